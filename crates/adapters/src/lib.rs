@@ -1,0 +1,125 @@
+//! The schedulers behind one narrow trait, the runner that reaches them, and the job wrapper.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+mod launch;
+pub mod local;
+mod process;
+mod runner;
+mod slurm;
+mod spool;
+mod wrapper;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+pub use launch::Launch;
+use onequeue_config::{Paths, Scheduler};
+use onequeue_model::dispatch::Submitted;
+use onequeue_model::order::Verb;
+use onequeue_model::{Listing, Problem, Record, Request, Token};
+pub use runner::{Chunk, Runner};
+use serde::{Deserialize, Serialize};
+
+/// Why a scheduler's answer could not be had. It says nothing about any job.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Silence(pub String);
+
+/// What a scheduler says about itself. The ledger keeps it, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Description {
+    /// Its own name.
+    pub name: String,
+    /// Equal for two files that reach the same controller.
+    pub controller: String,
+    pub version: Option<String>,
+    pub has_accounting: bool,
+    /// The least time for which it lists a job that has ended.
+    pub lists_ended_seconds: u32,
+    /// Whether it appends to output files unless told otherwise.
+    pub appends_output: bool,
+    /// Its native federation, and the other members' names.
+    pub federation: Option<String>,
+    pub siblings: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub nodes: u32,
+    pub cpus: u32,
+    pub idle_cpus: u32,
+}
+
+/// A copy to look up in accounting.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub native_id: String,
+    pub uid: u32,
+    pub token: Option<Token>,
+    /// It was first submitted between these times.
+    pub submitted: std::ops::RangeInclusive<Timestamp>,
+}
+
+/// A job for which a scheduler refused a command.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub native_id: String,
+    pub why: String,
+}
+
+/// One scheduler. Every call ends within a deadline.
+#[async_trait]
+pub trait Adapter: Send + Sync {
+    /// Refuses a request that this scheduler cannot honour, or returns warnings about it.
+    fn check(&self, request: &Request) -> Result<Vec<Problem>, Problem>;
+
+    async fn describe(&self) -> Result<Description, Silence>;
+
+    async fn capacity(&self) -> Result<Capacity, Silence>;
+
+    /// The jobs of this scheduler alone, never a merged view.
+    async fn list(&self) -> Result<Listing, Silence>;
+
+    async fn submit(&self, launch: &Launch<'_>) -> Submitted;
+
+    /// Gives an order for some jobs. Only a later listing shows whether it had its effect.
+    async fn tell(&self, verb: Verb, native_ids: &[String]) -> Result<Vec<Refusal>, Silence>;
+
+    /// The final record of each copy, where accounting has one.
+    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
+        Ok(vec![None; copies.len()])
+    }
+
+    /// The end that the scheduler's messages in a copy's log state.
+    fn stated_end(&self, _messages: &str) -> Option<Record> {
+        None
+    }
+
+    /// Another member of its native federation, reached through this one.
+    fn sibling(&self, _name: &str) -> Option<Arc<dyn Adapter>> {
+        None
+    }
+
+    /// Returns when a new listing would differ, if the scheduler can tell.
+    async fn changed(&self) {
+        std::future::pending().await
+    }
+}
+
+pub fn adapter(name: &str, scheduler: &Scheduler, paths: &Paths, runner: Runner) -> Arc<dyn Adapter> {
+    match scheduler {
+        Scheduler::Slurm(settings) => Arc::new(slurm::Slurm::new(settings.clone(), runner)),
+        Scheduler::Local => Arc::new(local::Local::new(name, paths.local_queue(name), runner)),
+    }
+}
+
+pub fn random_token() -> Token {
+    Token::from_random(rand::random())
+}
+
+pub fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}

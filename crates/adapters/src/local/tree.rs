@@ -1,0 +1,71 @@
+//! Finds and signals the processes of a local job.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{Pid, getpid};
+use onequeue_model::Token;
+use procfs::process::{Process, Stat, all_processes};
+
+use super::supervisor::SUPERVISE;
+use crate::launch::COPY_VARIABLE;
+
+/// The hidden flag of a daemon that a CLI started.
+pub const ON_DEMAND: &str = "--on-demand";
+
+fn processes() -> impl Iterator<Item = Process> {
+    all_processes().into_iter().flatten().flatten()
+}
+
+fn by_parent() -> HashMap<i32, Vec<Stat>> {
+    let mut children: HashMap<i32, Vec<Stat>> = HashMap::new();
+    for stat in processes().filter_map(|process| process.stat().ok()) {
+        children.entry(stat.ppid).or_default().push(stat);
+    }
+    children
+}
+
+/// A job that calls `onequeue` may start the daemon, which with its jobs is no part of that job.
+fn is_onequeue(pid: i32) -> bool {
+    let words = Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default();
+    matches!(&words[..], [_, a, b] if a == SUPERVISE || (a == "serve" && b == ON_DEMAND))
+}
+
+/// Sends a signal, or none, to every live descendant. Returns how many could be reached.
+pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
+    let mut children = by_parent();
+    let mut parents = vec![getpid().as_raw()];
+    let mut reached = 0;
+    while let Some(parent) = parents.pop() {
+        for stat in children.remove(&parent).into_iter().flatten() {
+            // A process whose first thread has ended shows as a zombie while the others run on.
+            if (stat.state != 'Z' || stat.num_threads > 1) && !is_onequeue(stat.pid) {
+                parents.push(stat.pid);
+                reached += usize::from(kill(Pid::from_raw(stat.pid), signal).is_ok());
+            }
+        }
+    }
+    reached
+}
+
+/// Collects the children that have ended, other than the script.
+pub(super) fn reap_orphans(script: u32) {
+    for stat in by_parent().remove(&getpid().as_raw()).into_iter().flatten() {
+        if stat.state == 'Z' && stat.pid.unsigned_abs() != script {
+            let _ = waitpid(Pid::from_raw(stat.pid), Some(WaitPidFlag::WNOHANG));
+        }
+    }
+}
+
+/// Kills what is left of a run whose supervisor is gone, known by the token in its environment.
+pub(super) fn kill_marked(token: &Token) {
+    let token = token.to_string();
+    for process in processes() {
+        let mark = process.environ().ok().and_then(|mut all| all.remove(OsStr::new(COPY_VARIABLE)));
+        if mark.is_some_and(|mark| mark == token.as_str()) && !is_onequeue(process.pid) {
+            let _ = kill(Pid::from_raw(process.pid), Signal::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Runs one command to its end or its deadline.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+/// Room for a listing of half a million jobs.
+const MAX_OUTPUT_BYTES: u64 = 512 << 20;
+/// How long output is awaited after the exit. A wrapper's background child may keep a pipe open.
+const LINGER: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Command {
+    pub program: PathBuf,
+    pub arguments: Vec<String>,
+    /// The whole environment: nothing is inherited.
+    pub environment: Vec<(OsString, OsString)>,
+    pub stdin: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Output {
+    /// Absent if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: Vec<u8>,
+    pub stderr: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RunError {
+    #[error("{program} cannot be run: {error}")]
+    Start { program: String, error: io::Error },
+    #[error("{program} gave no answer in {seconds} s")]
+    Deadline { program: String, seconds: u64 },
+    #[error("{program}'s answer was lost: {error}")]
+    Lost { program: String, error: io::Error },
+}
+
+async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::Result<()> {
+    let Some(pipe) = pipe else { return Ok(()) };
+    match pipe.take(MAX_OUTPUT_BYTES).read_to_end(into).await? as u64 {
+        MAX_OUTPUT_BYTES => Err(io::Error::other("it is too large")),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output, RunError> {
+    let program = || command.program.display().to_string();
+    let mut child = tokio::process::Command::new(&command.program)
+        .args(&command.arguments)
+        .env_clear()
+        .envs(command.environment.iter().map(|(name, value)| (name, value)))
+        .current_dir("/")
+        .process_group(0)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(|error| RunError::Start { program: program(), error })?;
+    let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
+
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let (input, out, err) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let feed = async {
+        if let Some(mut input) = input {
+            // A command may well exit without reading it.
+            let _ = input.write_all(&command.stdin).await;
+        }
+        Ok(())
+    };
+    let finished = tokio::time::timeout(deadline, async {
+        tokio::select! {
+            biased;
+            read = async { tokio::try_join!(feed, drain(out, &mut stdout), drain(err, &mut stderr)) } => {
+                read?;
+            }
+            () = async { drop(child.wait().await); tokio::time::sleep(LINGER).await } => {}
+        }
+        child.wait().await
+    })
+    .await;
+    match finished {
+        Ok(Ok(status)) => {
+            group.0 = None;
+            let stderr = String::from_utf8_lossy(&stderr).into_owned();
+            Ok(Output { code: status.code(), stdout, stderr })
+        }
+        Ok(Err(error)) => Err(RunError::Lost { program: program(), error }),
+        Err(_) => Err(RunError::Deadline { program: program(), seconds: deadline.as_secs() }),
+    }
+}
+
+/// Kills a command that is given up, with whatever it has started.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Runs Slurm's commands against one cluster, untouched by the daemon's own environment.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use onequeue_config::SlurmSettings;
+use onequeue_model::text::last_words;
+
+use crate::process::{Command, Output, RunError};
+use crate::{Runner, Silence};
+
+/// All that a command inherits: what it takes to find and run Slurm, and to prove who asks.
+/// `SQUEUE_*`, `SBATCH_*` and their like would hide jobs or change them.
+const INHERITED: [&str; 11] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "TZ",
+    "LD_LIBRARY_PATH",
+    "KRB5CCNAME",
+    "SSH_AUTH_SOCK",
+    "SLURM_CONF",
+    "SLURM_CONF_SERVER",
+    "SLURM_JWT",
+];
+/// Times as seconds since 1970, and array ids at their full length.
+const FIXED: [(&str, &str); 3] =
+    [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0"), ("LC_ALL", "C")];
+
+#[derive(Clone)]
+pub(super) struct Client {
+    pub settings: SlurmSettings,
+    pub runner: Runner,
+}
+
+impl From<RunError> for Silence {
+    fn from(error: RunError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Client {
+    /// The same commands, with another name for `-M` or with none.
+    pub fn aimed_at(&self, cluster: Option<&str>) -> Self {
+        let cluster = cluster.map(str::to_owned);
+        Self { settings: SlurmSettings { cluster, ..self.settings.clone() }, runner: self.runner }
+    }
+
+    fn path_of(&self, program: &str) -> PathBuf {
+        let SlurmSettings { bin, bin_overrides, .. } = &self.settings;
+        let in_bin = || bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program));
+        bin_overrides.get(program).cloned().unwrap_or_else(in_bin)
+    }
+
+    fn environment(&self) -> Vec<(OsString, OsString)> {
+        let inherited = INHERITED.iter().filter_map(|n| Some((n.into(), std::env::var_os(n)?)));
+        let conf = self.settings.conf.iter().map(|conf| ("SLURM_CONF".into(), conf.into()));
+        let own = self.settings.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let fixed = FIXED.iter().map(|(name, value)| (name.into(), value.into()));
+        inherited.chain(conf).chain(own).chain(fixed).collect()
+    }
+
+    pub async fn run(
+        &self,
+        program: &str,
+        arguments: Vec<String>,
+        stdin: Vec<u8>,
+    ) -> Result<Output, Silence> {
+        // Slurm's commands retry for a minute when their configuration is missing.
+        if let Some(conf) = self.settings.conf.clone() {
+            let name = conf.display().to_string();
+            let found = self.runner.files(move || conf.metadata()).await;
+            found.map_err(|error| Silence(format!("its conf {name} cannot be read: {error}")))?;
+        }
+        let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
+        let command = Command {
+            program: self.path_of(program),
+            arguments: aim.chain(arguments).collect(),
+            environment: self.environment(),
+            stdin,
+        };
+        Ok(self.runner.run(&command).await?)
+    }
+
+    /// The output of a query. Any failure is silence: none is an answer about a job.
+    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, Silence> {
+        let arguments = arguments.iter().map(|argument| (*argument).to_owned()).collect();
+        let output = self.run(program, arguments, Vec::new()).await?;
+        // Some failures to load exit 0.
+        if output.code == Some(0) && !output.stderr.contains("slurm_load_") {
+            return Ok(output.stdout);
+        }
+        Err(Silence(match last_words(&output.stderr) {
+            words if words.is_empty() => format!("{program} failed without a message"),
+            words => words,
+        }))
+    }
+}

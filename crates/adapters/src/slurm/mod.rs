@@ -1,0 +1,159 @@
+//! Slurm, from 22.05 on, through its own commands.
+
+mod client;
+mod submit;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use onequeue_config::SlurmSettings;
+use onequeue_model::dispatch::Submitted;
+use onequeue_model::order::Verb;
+use onequeue_model::text::last_words;
+use onequeue_model::{Listing, Problem, Record, Request};
+use onequeue_slurm_syntax::replies::{Delimiters, cluster, messages, sacct, squeue};
+use onequeue_slurm_syntax::sbatch;
+
+use self::client::Client;
+use crate::{Adapter, Capacity, Description, Launch, Lookup, Refusal, Runner, Silence, random_token};
+
+/// Ids for one command: far below the limit on one argument's length.
+const IDS_AT_ONCE: usize = 500;
+
+pub(crate) struct Slurm(Client);
+
+impl Slurm {
+    pub fn new(settings: SlurmSettings, runner: Runner) -> Self {
+        Self(Client { settings, runner })
+    }
+
+    /// `only` picks one member's rows out of a listing that has several.
+    async fn squeue(client: &Client, scope: &str, only: Option<&str>) -> Result<Listing, Silence> {
+        let (asked_at, marks) = (Timestamp::now(), Delimiters::new(&random_token()));
+        let output = client.ask("squeue", &[scope, "-a", "-t", "all", "-O", &squeue::format(&marks)]).await?;
+        let only = only.map(str::to_owned);
+        let parse = move || squeue::parse(&output, &marks, only.as_deref());
+        let parsed = tokio::task::spawn_blocking(parse).await.map_err(|e| Silence(e.to_string()))?;
+        let rows = parsed.map_err(|error| Silence(format!("squeue: {error}")))?;
+        Ok(Listing::new(asked_at, rows.rows, rows.complete))
+    }
+
+    async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+        Ok(String::from_utf8_lossy(&self.0.ask(program, arguments).await?).into_owned())
+    }
+}
+
+#[async_trait]
+impl Adapter for Slurm {
+    fn check(&self, request: &Request) -> Result<Vec<Problem>, Problem> {
+        let unknown = request.options.iter().filter(|option| !sbatch::is_known(&option.name));
+        let warn = |option: &onequeue_model::NativeOption| {
+            let message = format!("--{} is not one of sbatch's usual options", option.name);
+            let hint = "it is passed on as it is; check its spelling unless your site adds it";
+            Problem::new(message, hint).at(&option.place)
+        };
+        Ok(unknown.map(warn).collect())
+    }
+
+    async fn describe(&self) -> Result<Description, Silence> {
+        let (config, federation) = tokio::try_join!(
+            self.text("scontrol", &["show", "config"]),
+            self.text("scontrol", &["show", "federation"]),
+        )?;
+        let config = cluster::config(&config)
+            .ok_or_else(|| Silence("scontrol: its answer is not a configuration".to_owned()))?;
+        let (federation, siblings) = cluster::federation(&federation).unzip();
+        Ok(Description {
+            name: config.name,
+            controller: config.controller,
+            version: config.version,
+            has_accounting: config.has_accounting,
+            lists_ended_seconds: config.min_job_age.map_or(0, |s| if s == 0 { u32::MAX } else { s }),
+            appends_output: config.appends_output,
+            federation,
+            siblings: siblings.unwrap_or_default(),
+        })
+    }
+
+    async fn capacity(&self) -> Result<Capacity, Silence> {
+        let marks = Delimiters::new(&random_token());
+        let format = cluster::nodes_format(&marks);
+        let output = self.text("sinfo", &["--local", "-a", "-N", "-O", &format]).await?;
+        let nodes = cluster::nodes(&output, &marks);
+        Ok(Capacity { nodes: nodes.count, cpus: nodes.cpus, idle_cpus: nodes.idle_cpus })
+    }
+
+    async fn list(&self) -> Result<Listing, Silence> {
+        match (Self::squeue(&self.0, "--local", None).await, &self.0.settings.cluster) {
+            // -M needs the accounting database; a federation's view of its members does not. That
+            // view drops a silent member without a word, so only a member with rows has answered.
+            (Err(silence), Some(name)) if messages::lacked_database(&silence.0) => {
+                let listing = Self::squeue(&self.0.aimed_at(None), "--sibling", Some(name)).await;
+                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(silence)
+            }
+            (listing, _) => listing,
+        }
+    }
+
+    async fn submit(&self, launch: &Launch<'_>) -> Submitted {
+        submit::submit(&self.0, launch).await
+    }
+
+    async fn tell(&self, verb: Verb, native_ids: &[String]) -> Result<Vec<Refusal>, Silence> {
+        let mut refusals = Vec::new();
+        for ids in native_ids.chunks(IDS_AT_ONCE) {
+            let (program, arguments) = match verb {
+                Verb::Cancel => ("scancel", ids.to_vec()),
+                _ => ("scontrol", vec![verb.to_string(), ids.join(",")]),
+            };
+            let output = self.0.run(program, arguments, Vec::new()).await?;
+            if output.code == Some(0) {
+                continue;
+            }
+            if output.code.is_none() || messages::went_astray(&output.stderr) {
+                return Err(Silence(last_words(&output.stderr)));
+            }
+            refusals.extend(ids.iter().filter_map(|id| {
+                let why = messages::refusal_of(id, &output.stderr, ids.len() == 1)?;
+                Some(Refusal { native_id: id.clone(), why })
+            }));
+        }
+        Ok(refusals)
+    }
+
+    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
+        // Tasks that never started have one row for them all, found only by the array's id.
+        let whole = copies.iter().filter_map(|copy| copy.native_id.split(['_', '+']).next());
+        let ids: Vec<&str> = whole.collect::<BTreeSet<_>>().into_iter().collect();
+        let mut runs = Vec::new();
+        for ids in ids.chunks(IDS_AT_ONCE) {
+            let marks = Delimiters::new(&random_token());
+            let (format, ids) = (sacct::format(&marks), ids.join(","));
+            let mut arguments = vec!["--allusers", "-j", &ids];
+            arguments.extend(self.0.settings.cluster.is_none().then_some("--local"));
+            arguments.extend(format.iter().map(String::as_str));
+            let parsed = sacct::parse(&self.0.ask("sacct", &arguments).await?, &marks);
+            runs.extend(parsed.map_err(|error| Silence(format!("sacct: {error}")))?);
+        }
+        let mut by_id: HashMap<&str, Vec<&sacct::Run>> = HashMap::new();
+        for run in &runs {
+            by_id.entry(&run.native_id).or_default().push(run);
+        }
+        let record = |copy: &Lookup| {
+            let (token, submitted) = (copy.token.as_ref(), copy.submitted.clone());
+            let identity = sacct::Identity { uid: copy.uid, token, submitted };
+            sacct::last_record(by_id.get(copy.native_id.as_str())?, &identity)
+        };
+        Ok(copies.iter().map(record).collect())
+    }
+
+    fn stated_end(&self, messages: &str) -> Option<Record> {
+        messages::stated_end(messages)
+    }
+
+    fn sibling(&self, name: &str) -> Option<Arc<dyn Adapter>> {
+        Some(Arc::new(Self(self.0.aimed_at(Some(name)))))
+    }
+}

@@ -1,0 +1,151 @@
+//! The files of a job's directory. Its layout is a stored format, shared with `wrapper.bash`.
+//!
+//! ```text
+//! script, environment   what the job runs
+//! gate.N                the gate's entries, each the target of a symbolic link
+//! receipt.N             the end of the run that made the claim gate.N
+//! copy-TOKEN.log        the scheduler's own output for a copy
+//! ```
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use onequeue_model::advance::{SpoolContents, SpoolView};
+use onequeue_model::gate::{Claim, Entry, Gate};
+use onequeue_model::{Receipt, Request, Token};
+
+use crate::random_token;
+
+pub(crate) const SCRIPT: &str = "script";
+pub(crate) const ENVIRONMENT: &str = "environment";
+/// The wrapper's line in a copy's log that parts one run's messages from the run's before.
+const RUN_MARK: &str = "onequeue: run begins\n";
+const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
+/// Far more restarts than any job has. It bounds the work that a job's own code can make.
+const MAX_GATE_ENTRIES: usize = 100_000;
+
+/// The job's variables as `sbatch --export-file` reads them, which wants at least one.
+pub(crate) fn environment_file(request: &Request) -> Vec<u8> {
+    let entries = request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
+    entries.chain([b"ENVIRONMENT=BATCH\0".to_vec()]).flatten().collect()
+}
+
+pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Opens a file that a job's own code may have replaced, without waiting on a named pipe.
+pub(crate) fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    let file = options.custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+pub(crate) fn make_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
+    // Some network file systems cannot sync a directory, and need not.
+    let unsupported = |error: &io::Error| error.kind() == ErrorKind::InvalidInput;
+    File::open(dir)?.sync_all().or_else(|error| if unsupported(&error) { Ok(()) } else { Err(error) })
+}
+
+/// Writes a private file that is whole or absent, whatever happens.
+pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("part");
+    let mut options = OpenOptions::new();
+    let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+    let written = file.write_all(bytes).and_then(|()| file.sync_data());
+    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+pub(crate) fn stage(dir: &Path, script: &[u8], environment: &[u8]) -> io::Result<usize> {
+    make_private_dir(dir)?;
+    write_whole(&dir.join(SCRIPT), script)?;
+    write_whole(&dir.join(ENVIRONMENT), environment)?;
+    dir.parent().map_or(Ok(()), sync_dir)?;
+    Ok(read_gate(dir)?.0.len())
+}
+
+fn read_gate(dir: &Path) -> io::Result<Gate> {
+    let mut gate = Gate::default();
+    while gate.0.len() < MAX_GATE_ENTRIES {
+        gate.0.push(match fs::read_link(dir.join(format!("gate.{}", gate.0.len()))) {
+            Ok(text) => Entry::from_text(&text.to_string_lossy()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(gate),
+            Err(error) => return Err(error),
+        });
+    }
+    Err(io::Error::other("its gate is too long"))
+}
+
+/// Over NFS a link that was made can be reported as failed, so only reading it back decides.
+pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
+    let (link, text) = (dir.join(format!("gate.{index}")), entry.to_text(&random_token()));
+    let made = std::os::unix::fs::symlink(&text, &link);
+    let found = fs::read_link(&link).map_err(|unread| made.err().unwrap_or(unread))?;
+    sync_dir(dir)?;
+    Ok(found.as_os_str() == text.as_str())
+}
+
+/// Tries to win the gate. Returns the claim's index if it did.
+pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
+    loop {
+        let gate = read_gate(dir)?;
+        if !gate.admits(claim) {
+            return Ok(None);
+        }
+        if append(dir, gate.0.len(), &Entry::Claim(claim.clone()))? {
+            return Ok(Some(gate.0.len()));
+        }
+    }
+}
+
+pub(crate) fn write_receipt(dir: &Path, index: usize, receipt: &Receipt) -> io::Result<()> {
+    write_whole(&dir.join(format!("receipt.{index}")), receipt.to_text().as_bytes())
+}
+
+/// The last `limit` bytes of a file, or nothing if it cannot be read.
+fn tail(path: &Path, limit: u64) -> String {
+    let read = || -> io::Result<Vec<u8>> {
+        let mut file = open_regular(OpenOptions::new().read(true), path)?;
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+        let mut bytes = Vec::new();
+        file.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    String::from_utf8_lossy(&read().unwrap_or_default()).into_owned()
+}
+
+pub(crate) fn inspect(dir: &Path, token: &Token) -> SpoolView {
+    // The directory is looked for last, so that an empty gate is not that of one just removed.
+    let gate = match read_gate(dir).and_then(|gate| dir.join(SCRIPT).metadata().map(|_| gate)) {
+        Ok(gate) => gate,
+        Err(error) if error.kind() == ErrorKind::NotFound => return SpoolView::Missing,
+        Err(error) => return SpoolView::Unreadable(error.to_string()),
+    };
+    let receipt = gate.last_claim_of(token).and_then(|(index, _)| {
+        Receipt::parse(&tail(&dir.join(format!("receipt.{index}")), Receipt::MAX_BYTES))
+    });
+    let log = tail(&dir.join(token.log_name()), MAX_MESSAGE_BYTES);
+    let messages = log.rsplit(RUN_MARK).next().unwrap_or_default().to_owned();
+    SpoolView::Read(SpoolContents { gate, receipt, messages, stated_end: None })
+}
+
+pub(crate) fn deliver(dir: &Path, run: &str, text: &str, to: &Path) -> io::Result<()> {
+    match File::create_new(dir.join(format!("delivered.{run}"))) {
+        Ok(_) => open_regular(OpenOptions::new().append(true), to)?.write_all(text.as_bytes()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// The rename comes first: a wrapper must never find a gate with some of its entries removed.
+pub(crate) fn clean_up(dir: &Path) -> io::Result<()> {
+    let away = dir.with_added_extension("gone");
+    unless_gone(fs::remove_dir_all(&away))?;
+    unless_gone(fs::rename(dir, &away))?;
+    unless_gone(fs::remove_dir_all(&away))
+}

@@ -1,0 +1,148 @@
+#!/bin/bash -p
+# Onequeue's job wrapper: wins the job's start gate, runs its script, and leaves a receipt.
+#
+# The settings (_oq_dir and so on) are put after the first line. Every name has that prefix, since
+# a variable that the user exported would be changed for the script too. With -p, bash hands the
+# user's exported functions and BASH_ENV on without letting them act here.
+# shellcheck disable=SC2154 # the settings
+# shellcheck disable=SC2317 # functions that only traps call
+
+_oq_forwarded=(HUP INT QUIT ABRT USR1 USR2 ALRM TERM URG XCPU)
+_oq_restart=${SLURM_RESTART_COUNT:-0}
+_oq_signals=
+
+# ---------------------------------------------------------------- the gate
+
+# Reads on from entry _oq_index, leaving the last one in _oq_last.
+_oq_read_gate() {
+    while [[ -L $_oq_dir/gate.$_oq_index ]]; do
+        _oq_last=$(command -p readlink -- "$_oq_dir/gate.$_oq_index")
+        _oq_index=$((_oq_index + 1))
+    done
+}
+
+# After an open that names this copy, or after this native job's own claim from before a requeue.
+_oq_is_admitted() {
+    local kind tokens native restart
+    IFS=: read -r kind tokens native restart _ <<<"$_oq_last"
+    case $kind in
+    open) [[ ,$tokens, == *,$_oq_token,* ]] ;;
+    claim)
+        [[ $tokens == "$_oq_token" && $native == "$SLURM_JOB_ID" && $restart =~ ^[0-9]+$ ]] &&
+            ((10#$restart < _oq_restart))
+        ;;
+    *) false ;;
+    esac
+}
+
+# Returns with _oq_index at this run's claim, or exits.
+_oq_win_gate() {
+    local now claim found
+    _oq_index=0 _oq_last=
+    while _oq_read_gate && _oq_is_admitted; do
+        printf -v now '%(%s)T' -1
+        claim=claim:$_oq_token:$SLURM_JOB_ID:$_oq_restart:$now:$_oq_host:$$-$RANDOM$RANDOM$RANDOM
+        # Over NFS a link that was made can be reported as failed, so only reading it back decides.
+        command -p ln -sn -- "$claim" "$_oq_dir/gate.$_oq_index"
+        if ! found=$(command -p readlink -- "$_oq_dir/gate.$_oq_index"); then
+            echo "onequeue: the claim cannot be written in $_oq_dir" >&2
+            exit 74
+        fi
+        if [[ $found == "$claim" ]]; then
+            command -p sync -- "$_oq_dir" 2>/dev/null
+            return
+        fi
+        _oq_last=$found _oq_index=$((_oq_index + 1))
+    done
+    echo "onequeue: the start gate is not open to this launch, so the script was not run" >&2
+    exit 75
+}
+
+# ---------------------------------------------------------------- the receipt
+
+# _oq_finish CODE [ERROR]
+_oq_finish() {
+    local receipt=$_oq_dir/receipt.$_oq_index
+    trap '' "${_oq_forwarded[@]}"
+    printf 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\nend\n' \
+        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }" >"$receipt"
+    exit "$1"
+}
+
+# _oq_try WHAT COMMAND...: ends the run, with the cause, unless the command works in a subshell.
+_oq_try() {
+    local _oq_said
+    _oq_said=$("${@:2}" 2>&1) || _oq_finish 1 "$1: ${_oq_said##*: }"
+}
+
+_oq_can_read() { true <"$1"; }
+
+_oq_can_write() {
+    if ((_oq_append)); then true >>"$1"; else true >"$1"; fi
+}
+
+# ---------------------------------------------------------------- signals
+
+# The scheduler sends some signals to every process of the job, and some to this one alone. A
+# witness process tells which: if it got the signal, so did the script.
+_oq_post_witness() {
+    coproc _oq_witness {
+        trap exit "${_oq_forwarded[@]}"
+        while read -r _ || (($? > 128)); do :; done
+    }
+} 2>/dev/null
+
+_oq_on_signal() {
+    _oq_interrupted=1
+    [[ "$_oq_signals " == *" $1 "* ]] || _oq_signals+=" $1"
+    if [[ -n ${_oq_witness[0]:-} ]]; then
+        read -r -t 0.3 -u "${_oq_witness[0]}" _
+        if (($? > 128)); then
+            kill -s "$1" "$_oq_child"
+            return
+        fi
+    fi
+    _oq_post_witness
+} 2>/dev/null
+
+# ---------------------------------------------------------------- the run
+
+_oq_win_gate
+echo "onequeue: run begins" >&2
+
+[[ -z $_oq_umask ]] || umask "$_oq_umask"
+export "${_oq_variables[@]}"
+unset SLURM_OPEN_MODE
+[[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
+((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
+
+# Slurm would run the script in /tmp instead.
+if [[ ! . -ef $_oq_workdir ]]; then
+    _oq_try "its working directory $_oq_workdir" cd -- "$_oq_workdir"
+    cd -- "$_oq_workdir" || _oq_finish 1 "its working directory $_oq_workdir is gone"
+fi
+[[ -z $_oq_stdin ]] || _oq_try "its input file $_oq_stdin" _oq_can_read "$_oq_stdin"
+_oq_try "its output file $_oq_stdout" _oq_can_write "$_oq_stdout"
+[[ -z $_oq_stderr ]] || _oq_try "its error file $_oq_stderr" _oq_can_write "$_oq_stderr"
+type -P -- "${_oq_command[0]}" >/dev/null ||
+    _oq_finish 127 "its interpreter ${_oq_command[0]} is not on $_oq_host"
+
+# A background command would get no stdin, and would ignore INT and QUIT.
+(
+    trap - INT QUIT
+    exec "${_oq_command[@]}" >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
+) &
+_oq_child=$!
+_oq_post_witness
+for _oq_signal in "${_oq_forwarded[@]}"; do
+    # shellcheck disable=SC2064 # each trap gets its own signal's name
+    trap "_oq_on_signal $_oq_signal" "$_oq_signal"
+done
+
+_oq_interrupted=1
+while ((_oq_interrupted)); do
+    _oq_interrupted=0
+    wait "$_oq_child" 2>/dev/null
+    _oq_code=$?
+done
+_oq_finish "$_oq_code"

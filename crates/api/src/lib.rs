@@ -1,0 +1,44 @@
+//! The requests and replies of the HTTP API. Their JSON is public: add to it, and change nothing.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+mod cluster;
+mod job;
+mod submit;
+
+pub use cluster::{Capacity, Cluster, Sibling, Status};
+pub use job::{
+    Copy, Event, Job, JobDetail, JobFilter, LogQuery, Order, OrderResult, Stream, Verdict, WaitQuery,
+};
+use serde::{Deserialize, Serialize};
+pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted};
+use utoipa::ToSchema;
+
+pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+
+/// A cause, where it lies, and the next step.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub message: String,
+    /// A file and line, a variable, or the command line.
+    pub place: Option<String>,
+    pub hint: String,
+}
+
+impl From<onequeue_model::Problem> for Problem {
+    fn from(onequeue_model::Problem { message, place, hint }: onequeue_model::Problem) -> Self {
+        Self { message, place, hint }
+    }
+}
+
+impl From<Problem> for onequeue_model::Problem {
+    fn from(Problem { message, place, hint }: Problem) -> Self {
+        Self { message, place, hint }
+    }
+}
+
+/// The body of every reply that is not a success.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    pub error: Problem,
+}

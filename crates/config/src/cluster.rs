@@ -1,0 +1,197 @@
+//! One cluster file, in Open OnDemand's format. Onequeue's own keys are under `custom.onequeue`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use onequeue_model::Problem;
+use serde::Deserialize;
+
+use crate::yaml;
+
+/// Keys that Open OnDemand knows and that mean nothing here.
+const PORTAL_KEYS: [&str; 7] = [
+    "v1",
+    "v2.login",
+    "v2.batch_connect",
+    "v2.metadata.url",
+    "v2.metadata.hidden",
+    "v2.job.copy_environment",
+    "v2.job.strict_host_checking",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterFile {
+    pub title: Option<String>,
+    /// As the file spells it.
+    pub adapter: Option<String>,
+    /// Or why jobs cannot be sent there.
+    pub scheduler: Result<Scheduler, Problem>,
+    /// All must pass.
+    pub acls: Vec<Acl>,
+    pub features: Vec<String>,
+    /// The label of its storage domain, if that is not the daemon's.
+    pub storage: Option<String>,
+    /// An absolute path, in which `%u` is the user's name.
+    pub spool: Option<String>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scheduler {
+    Slurm(SlurmSettings),
+    Local,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlurmSettings {
+    /// The name for `-M`.
+    pub cluster: Option<String>,
+    pub conf: Option<PathBuf>,
+    pub bin: Option<PathBuf>,
+    pub bin_overrides: BTreeMap<String, PathBuf>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Acl {
+    adapter: AclAdapter,
+    groups: Vec<String>,
+    #[serde(default, rename = "type")]
+    kind: AclKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AclAdapter {
+    Group,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AclKind {
+    #[default]
+    #[serde(alias = "whitelist")]
+    Allowlist,
+    #[serde(alias = "blacklist")]
+    Blocklist,
+}
+
+impl Acl {
+    /// Why the rule shuts out a user who is in `groups`, if it does.
+    pub fn objection(&self, groups: &[String]) -> Option<String> {
+        match (self.kind, self.groups.iter().find(|group| groups.contains(group))) {
+            (AclKind::Allowlist, None) => {
+                Some(format!("its ACL admits only the groups {}", self.groups.join(", ")))
+            }
+            (AclKind::Blocklist, Some(group)) => Some(format!("its ACL shuts out the group {group}")),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct Document {
+    v2: Option<Body>,
+}
+
+#[derive(Deserialize)]
+struct Body {
+    metadata: Option<Metadata>,
+    job: Option<JobSection>,
+    acls: Option<Vec<Acl>>,
+    custom: Option<Custom>,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    title: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct JobSection {
+    adapter: Option<String>,
+    cluster: Option<String>,
+    conf: Option<String>,
+    bin: Option<String>,
+    bin_overrides: Option<BTreeMap<String, PathBuf>>,
+    submit_host: Option<String>,
+    acls: Option<Vec<Acl>>,
+}
+
+#[derive(Deserialize)]
+struct Custom {
+    onequeue: Option<OwnKeys>,
+}
+
+#[derive(Default, Deserialize)]
+struct OwnKeys {
+    features: Option<Vec<String>>,
+    storage: Option<String>,
+    spool: Option<String>,
+    env: Option<BTreeMap<String, String>>,
+    bin: Option<String>,
+}
+
+impl ClusterFile {
+    /// Fails only for a broken file. A sound one whose cluster cannot be used says why.
+    pub fn parse(file: &str, text: &str) -> Result<Self, Problem> {
+        let (document, unused) = yaml::read::<Document>(file, text)?;
+        let broken = |message: &str, hint: &str| Problem::new(message, hint).at(file);
+        let body = document.v2.ok_or_else(|| {
+            broken("there is no 'v2' section", "begin the file with 'v2:', and indent the rest")
+        })?;
+        let job = body.job.unwrap_or_default();
+        let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
+        let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
+        let spool = given(&own.spool);
+        if spool.as_ref().is_some_and(|spool| !spool.starts_with('/') || spool.contains('\\')) {
+            let hint = "give an absolute path without backslashes, such as /scratch/%u/.onequeue";
+            return Err(broken("'custom.onequeue.spool' is not a usable path", hint));
+        }
+
+        let scheduler = match (given(&job.adapter).as_deref(), given(&job.submit_host)) {
+            (None, _) => Err(broken(
+                "it has no 'job.adapter', so it takes no jobs",
+                "add 'job: {adapter: slurm}' if it has a scheduler",
+            )),
+            (Some("slurm" | "local"), Some(host)) => Err(broken(
+                &format!("its 'submit_host' ({host}) needs SSH, which this version cannot use"),
+                "run Onequeue on that host, with a file that has no 'submit_host'",
+            )),
+            (Some("local"), None) => Ok(Scheduler::Local),
+            (Some("slurm"), None) => Ok(Scheduler::Slurm(SlurmSettings {
+                cluster: given(&job.cluster),
+                conf: given(&job.conf).map(PathBuf::from),
+                bin: given(&own.bin).or(given(&job.bin)).map(PathBuf::from),
+                bin_overrides: job.bin_overrides.unwrap_or_default(),
+                env: own.env.unwrap_or_default(),
+            })),
+            (Some(other), _) => Err(broken(
+                &format!("the adapter '{other}' is not supported"),
+                "this version has the adapters slurm and local",
+            )),
+        };
+
+        let is_foreign = |key: &&String| {
+            PORTAL_KEYS.contains(&key.as_str())
+                || (key.starts_with("v2.custom.") && !key.starts_with("v2.custom.onequeue."))
+                || (key.starts_with("v2.job.") && job.adapter.is_some() && scheduler.is_err())
+        };
+        let unknown = unused.iter().filter(|key| !is_foreign(key));
+        let mut warnings: Vec<Problem> = unknown.map(|key| yaml::unknown_key(file, key)).collect();
+        if scheduler == Ok(Scheduler::Local) && given(&job.conf).is_some() {
+            let hint = "remove it; the local queue is first come, first served";
+            warnings.push(broken("'job.conf' has no effect on a local cluster", hint));
+        }
+        Ok(Self {
+            title: body.metadata.and_then(|metadata| metadata.title),
+            adapter: given(&job.adapter),
+            scheduler,
+            acls: body.acls.into_iter().chain(job.acls).flatten().collect(),
+            features: own.features.unwrap_or_default(),
+            storage: given(&own.storage),
+            spool,
+            warnings,
+        })
+    }
+}

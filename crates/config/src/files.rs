@@ -1,0 +1,75 @@
+//! Reads the configuration's files, within limits.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use onequeue_model::Problem;
+
+use crate::{Paths, Settings};
+
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+pub const MAX_CLUSTER_FILES: usize = 1000;
+
+/// The text of every file at one moment. Equal sources give an equal configuration.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sources {
+    pub(crate) settings: Result<(Settings, Vec<Problem>), Problem>,
+    /// By path. An error is the directory's.
+    pub(crate) clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
+}
+
+impl Sources {
+    /// While the settings are broken, those that are `running` say where the cluster files are.
+    pub fn read(paths: &Paths, running: Option<&Settings>) -> Self {
+        let file = paths.settings();
+        let text = if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
+        let settings = text.and_then(|text| Settings::parse(&file.display().to_string(), &text));
+        let current = settings.as_ref().ok().map(|(settings, _)| settings).or(running);
+        let clusters = match current.and_then(|settings| settings.clusters_dir.as_ref()) {
+            Some(dir) => read_clusters(&paths.config.join(dir)),
+            None if paths.clusters().symlink_metadata().is_err() => Ok(BTreeMap::new()),
+            None => read_clusters(&paths.clusters()),
+        };
+        Self { settings, clusters }
+    }
+}
+
+fn read_clusters(dir: &Path) -> Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem> {
+    let unreadable = |error: io::Error| {
+        let message = format!("the directory of cluster files cannot be read: {error}");
+        Problem::new(message, "create it, or mend 'clusters_dir'").at(dir.display())
+    };
+    let mut files = Vec::new();
+    for entry in dir.read_dir().map_err(unreadable)? {
+        let path = entry.map_err(unreadable)?.path();
+        let hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        if !hidden && path.extension().is_some_and(|ext| ext == "yml" || ext == "yaml") {
+            files.push(path);
+        }
+        if files.len() > MAX_CLUSTER_FILES {
+            let message = format!("there are more than {MAX_CLUSTER_FILES} cluster files");
+            return Err(Problem::new(message, "keep only cluster files there").at(dir.display()));
+        }
+    }
+    Ok(files.into_iter().map(|path| (path.clone(), read_text(&path))).collect())
+}
+
+fn read_text(path: &Path) -> Result<String, Problem> {
+    let problem = |message: String, hint| Problem::new(message, hint).at(path.display());
+    let unreadable = |error: io::Error| {
+        problem(format!("it cannot be read: {error}"), "make it a UTF-8 file that you may read")
+    };
+    // Opening a named pipe would wait for ever.
+    if !path.metadata().map_err(unreadable)?.is_file() {
+        return Err(unreadable(io::Error::other("not a regular file")));
+    }
+    let mut bytes = Vec::new();
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        let message = format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+        return Err(problem(message, "check that it is the right file"));
+    }
+    String::from_utf8(bytes).map_err(|error| unreadable(io::Error::other(error)))
+}

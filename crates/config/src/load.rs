@@ -1,0 +1,86 @@
+//! Makes one configuration of the files, keeping what ran before wherever an edit broke it.
+
+use std::collections::BTreeMap;
+
+use onequeue_model::Problem;
+
+use crate::{ClusterFile, Settings, Sources};
+
+/// The cluster that there is when no file names one.
+pub const LOCAL: &str = "local";
+const LOCAL_FILE: &str = "v2: {metadata: {title: This machine}, job: {adapter: local}}";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub settings: Settings,
+    pub clusters: BTreeMap<String, Cluster>,
+    /// Edits that are not in force, because they are broken.
+    pub broken: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cluster {
+    /// The text that `file` was read from.
+    pub text: String,
+    pub file: Result<ClusterFile, Problem>,
+    /// The file's latest edit is broken, and `file` is from before it.
+    pub broken_edit: Option<Problem>,
+}
+
+impl Cluster {
+    pub fn from_text(place: &str, text: &str) -> Self {
+        Self { text: text.to_owned(), file: ClusterFile::parse(place, text), broken_edit: None }
+    }
+}
+
+impl Config {
+    /// Fails only if the settings or the directory are broken and nothing is `running`.
+    pub fn load(sources: &Sources, running: Option<&Self>) -> Result<Self, Problem> {
+        let mut broken = Vec::new();
+        let mut keep = |problem: &Problem| {
+            broken.push(problem.clone());
+            running.ok_or_else(|| problem.clone())
+        };
+        let (settings, mut warnings) = match &sources.settings {
+            Ok(read) => read.clone(),
+            Err(problem) => (keep(problem)?.settings.clone(), Vec::new()),
+        };
+        let mut clusters = BTreeMap::new();
+        match &sources.clusters {
+            Err(problem) => clusters = keep(problem)?.clusters.clone(),
+            Ok(files) if files.is_empty() => {
+                clusters.insert(LOCAL.to_owned(), Cluster::from_text(LOCAL, LOCAL_FILE));
+            }
+            // In reverse, so that NAME.yml comes before NAME.yaml.
+            Ok(files) => {
+                for (path, text) in files.iter().rev() {
+                    let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+                    let place = path.display().to_string();
+                    if clusters.contains_key(&name) {
+                        let message = format!("it is ignored, since {name}.yml names the same cluster");
+                        warnings.push(Problem::new(message, "remove one of the two").at(place));
+                        continue;
+                    }
+                    let before = running.and_then(|running| running.clusters.get(&name));
+                    clusters.insert(name, reread(&place, text, before));
+                }
+            }
+        }
+        broken.extend(clusters.values().filter_map(|cluster| cluster.broken_edit.clone()));
+        Ok(Self { settings, clusters, broken, warnings })
+    }
+}
+
+fn reread(place: &str, text: &Result<String, Problem>, before: Option<&Cluster>) -> Cluster {
+    let now = match text {
+        Ok(text) => Cluster::from_text(place, text),
+        Err(problem) => Cluster { text: String::new(), file: Err(problem.clone()), broken_edit: None },
+    };
+    match (&now.file, before) {
+        (Err(problem), Some(before)) if before.file.is_ok() => {
+            Cluster { broken_edit: Some(problem.clone()), ..before.clone() }
+        }
+        _ => now,
+    }
+}

@@ -1,0 +1,18 @@
+//! The durable record of every job, in SQLite.
+//!
+//! One thread owns the database. Changes that arrive together are committed together, and nobody
+//! hears of a change, or reads it, before it is on disk. Jobs that are not closed are also kept in
+//! memory, for readers and reconcilers.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+mod error;
+mod owner;
+mod schema;
+mod store;
+mod transaction;
+
+pub use error::LedgerError;
+pub use owner::{OwnerError, Ownership};
+pub use store::Ledger;
+pub use transaction::{Records, Transaction};

@@ -1,0 +1,132 @@
+//! The ledger's thread, and the handle to it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+
+use jiff::Timestamp;
+use onequeue_model::{Event, Job, JobId};
+use parking_lot::RwLock;
+use rusqlite::Connection;
+use tokio::sync::{oneshot, watch};
+
+use crate::{LedgerError, Records, Transaction, schema};
+
+pub(crate) type OpenJobs = RwLock<BTreeMap<JobId, Arc<Job>>>;
+/// Tells a writer whether its change reached the disk.
+type Reply = Box<dyn FnOnce(Result<(), LedgerError>) + Send>;
+type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> Reply + Send>;
+
+enum Work {
+    Read(Box<dyn FnOnce(&Records<'_>) + Send>),
+    Write(Change),
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    work: mpsc::Sender<Work>,
+    open: Arc<OpenJobs>,
+    commits: watch::Receiver<u64>,
+}
+
+impl Ledger {
+    /// The caller must hold the ledger's [`crate::Ownership`].
+    pub fn open(path: &Path) -> Result<Self, LedgerError> {
+        let connection = schema::open(path)?;
+        let jobs = Records(&connection).jobs(false)?;
+        let open = Arc::new(RwLock::new(jobs.into_iter().map(|j| (j.id, Arc::new(j))).collect()));
+        let (work, queue) = mpsc::channel();
+        let (announce, commits) = watch::channel(0);
+        let shared = Arc::clone(&open);
+        std::thread::Builder::new()
+            .name("ledger".to_owned())
+            .spawn(move || serve(&connection, &queue, &shared, &announce))
+            .map_err(|error| LedgerError::Io(error.to_string()))?;
+        Ok(Self { work, open, commits })
+    }
+
+    /// Makes a change. When this returns `Ok`, it is on disk; otherwise none of it is.
+    pub async fn write<R: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Transaction<'_>) -> Result<R, LedgerError> + Send + 'static,
+    ) -> Result<R, LedgerError> {
+        let (answer, answered) = oneshot::channel();
+        let change: Change = Box::new(move |transaction| {
+            let result = transaction.attempt(change);
+            Box::new(move |committed| drop(answer.send(committed.and(result))))
+        });
+        self.work.send(Work::Write(change)).map_err(|_| LedgerError::Closed)?;
+        answered.await.map_err(|_| LedgerError::Closed)?
+    }
+
+    /// Changes one job, if the ledger has it. `change` is given the time, and returns its result
+    /// and what to add to the history.
+    pub async fn update<R: Send + 'static>(
+        &self,
+        id: JobId,
+        change: impl FnOnce(&mut Job, Timestamp) -> (R, Vec<Event>) + Send + 'static,
+    ) -> Result<Option<R>, LedgerError> {
+        self.write(move |transaction| transaction.update(id, change)).await
+    }
+
+    pub async fn read<R: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Records<'_>) -> Result<R, LedgerError> + Send + 'static,
+    ) -> Result<R, LedgerError> {
+        let (answer, answered) = oneshot::channel();
+        let query = Box::new(move |records: &Records<'_>| drop(answer.send(query(records))));
+        self.work.send(Work::Read(query)).map_err(|_| LedgerError::Closed)?;
+        answered.await.map_err(|_| LedgerError::Closed)?
+    }
+
+    /// The jobs that are not closed and are `wanted`, by id.
+    pub fn open_jobs(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Arc<Job>> {
+        self.open.read().values().filter(|job| wanted(job)).cloned().collect()
+    }
+
+    pub fn open_job(&self, id: JobId) -> Option<Arc<Job>> {
+        self.open.read().get(&id).cloned()
+    }
+
+    pub async fn job(&self, id: JobId) -> Result<Option<Arc<Job>>, LedgerError> {
+        match self.open_job(id) {
+            Some(job) => Ok(Some(job)),
+            None => self.read(move |records| Ok(records.job(id)?.map(Arc::new))).await,
+        }
+    }
+
+    /// Counts the commits that changed a job.
+    pub fn commits(&self) -> watch::Receiver<u64> {
+        self.commits.clone()
+    }
+}
+
+fn serve(
+    connection: &Connection,
+    queue: &mpsc::Receiver<Work>,
+    open: &OpenJobs,
+    announce: &watch::Sender<u64>,
+) {
+    while let Ok(first) = queue.recv() {
+        let mut changes = Vec::new();
+        for work in [first].into_iter().chain(queue.try_iter().take(1024)) {
+            match work {
+                Work::Read(query) => query(&Records(connection)),
+                Work::Write(change) => changes.push(change),
+            }
+        }
+        if changes.is_empty() {
+            continue;
+        }
+        let mut transaction = Transaction::begin(connection, open);
+        let replies: Vec<Reply> = changes.into_iter().map(|change| change(&mut transaction)).collect();
+        let committed = transaction.commit().map(|changed| {
+            if changed {
+                announce.send_modify(|count| *count += 1);
+            }
+        });
+        for reply in replies {
+            reply(committed.clone());
+        }
+    }
+}

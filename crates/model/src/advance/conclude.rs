@@ -1,0 +1,194 @@
+//! Decides what became of a job whose active copy is out of the queue.
+
+use jiff::SignedDuration;
+
+use super::{Account, Action, Pass, SpoolView};
+use crate::order::{self, Verb};
+use crate::outcome::{self, Outcome, Run};
+use crate::text::last_words;
+use crate::{Ending, JobCopy, Record, Sending, State, dispatch};
+
+/// A preempted job can be listed as ended for a moment before it is requeued.
+const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
+/// How long a job that the scheduler has ended waits for its gate to be shut, which a full or
+/// read-only spool prevents.
+const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
+/// Accounting is purged in time, after which its silence rules out no cancel.
+const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
+/// How far a node's clock and a controller's may differ.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+impl<'a> Pass<'a> {
+    pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
+        let waited = self.since(copy.out_since.unwrap_or(self.now));
+        let patient = waited < self.rules.evidence_wait;
+        let Some(run) = self.run(copy, patient) else { return };
+        let unstarted = matches!(run, Run::NeverStarted);
+        if unstarted && copy.record.is_none() && self.retries_at_once(copy) {
+            return;
+        }
+
+        let mut record = copy.record.clone();
+        if let Some(record) = record.as_ref().filter(|record| record.may_requeue)
+            && !copy.gone
+            && waited < REQUEUE_WAIT
+        {
+            let said = outcome::describe(&copy.cluster, record);
+            return self.await_evidence(format!("{said}; it may yet be requeued"));
+        }
+        if record.is_none() {
+            record = self.accounted(copy).or_else(|| self.spool()?.stated_end.clone());
+            let awaited = match &self.evidence.account {
+                Account::NotAsked => Some(String::new()),
+                Account::Silent(why) if patient => Some(format!(", which said: {why}")),
+                _ => None,
+            };
+            if let Some(trouble) = awaited.filter(|_| record.is_none()) {
+                let cluster = &copy.cluster;
+                return self.await_evidence(format!("asking {cluster}'s accounting{trouble}"));
+            }
+        }
+
+        let order = self.job.order.as_ref().filter(|order| order.verb == Verb::Cancel);
+        let outcome = if self.job.is_adopted() {
+            outcome::of_adopted(&copy.cluster, record.as_ref())
+        } else {
+            outcome::of_own(&copy.cluster, record.as_ref(), run, order.map(|o| o.by.as_str()))
+        };
+        let no_more_to_come =
+            matches!((run, &self.evidence.account), (Run::Ended(_), Account::NotKept));
+        if !outcome.sure && patient && !no_more_to_come {
+            let cluster = &copy.cluster;
+            if unstarted && record.is_none() {
+                self.job.reason = Some(format!("it has left {cluster}'s queue; finding out why"));
+                return;
+            }
+            return self.await_evidence(format!("it has left {cluster}'s queue; awaiting evidence"));
+        }
+        if unstarted {
+            // Only a `shut` that wins its place proves that no claim is there or can come.
+            if !self.shut(copy) && (record.is_none() || waited < SHUT_WAIT) {
+                return;
+            }
+            if record.is_none() && self.accounting_rules_out_a_cancel(copy) {
+                let why = format!("{} lost it, and its accounting shows no cancel", copy.cluster);
+                return self.replace(copy, &why);
+            }
+        }
+        self.finish(copy, outcome, record.as_ref(), run);
+    }
+
+    /// What the job's directory says of the latest run, or nothing if that has to wait.
+    fn run(&mut self, copy: &JobCopy, patient: bool) -> Option<Run<'a>> {
+        match (&self.job.spool, &self.evidence.spool) {
+            (None, _) | (_, Some(SpoolView::Missing)) => Some(Run::NoReceipt),
+            (_, None) => None,
+            (_, Some(SpoolView::Unreadable(why))) if patient => {
+                self.await_evidence(format!("its directory cannot be read: {why}"));
+                None
+            }
+            (_, Some(SpoolView::Unreadable(_))) => Some(Run::NoReceipt),
+            (_, Some(SpoolView::Read(spool))) => Some(match (copy.current_claim(), &spool.receipt) {
+                (None, _) => Run::NeverStarted,
+                (Some(_), None) => Run::NoReceipt,
+                (Some(_), Some(receipt)) => Run::Ended(receipt),
+            }),
+        }
+    }
+
+    /// Deals with an unstarted copy that nobody can have cancelled. False if somebody can have.
+    fn retries_at_once(&mut self, copy: &mut JobCopy) -> bool {
+        let (why, refusal) = match &copy.sending {
+            Sending::Intended => ("its submit was interrupted".to_owned(), false),
+            Sending::Unknown { why, refusal } => (why.clone(), *refusal),
+            Sending::Accepted => {
+                let unseen = copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+                // A cancelled job would still be listed.
+                if unseen >= self.evidence.lists_ended_for {
+                    return false;
+                }
+                (format!("{} forgot it after accepting it", copy.cluster), false)
+            }
+        };
+        if self.shut(copy) {
+            if refusal {
+                copy.withdrawn = true;
+                self.events.extend(dispatch::reject(&mut self.job, &why, self.now));
+            } else {
+                self.replace(copy, &why);
+            }
+        }
+        true
+    }
+
+    /// The last time at which the copy is known to have been in the queue.
+    fn seen_at(&self, copy: &JobCopy) -> jiff::Timestamp {
+        self.job.last_seen.max(self.evidence.last_seen).unwrap_or(copy.sent_at).max(copy.sent_at)
+    }
+
+    fn accounting_rules_out_a_cancel(&self, copy: &JobCopy) -> bool {
+        matches!(self.evidence.account, Account::Answered(None))
+            && self.since(self.seen_at(copy)) < ACCOUNTING_KEPT
+            && self.job.state != State::Lost
+    }
+
+    fn accounted(&mut self, copy: &JobCopy) -> Option<Record> {
+        let record = match &self.evidence.account {
+            Account::NotKept => return None,
+            Account::Answered(record) => record.clone(),
+            Account::NotAsked | Account::Silent(_) => None,
+        };
+        // Accounting lags: its last row may be that of a run which was since requeued.
+        let record = record.filter(|record| {
+            let interrupted = matches!(record.ending, Ending::Preempted | Ending::NodeFail);
+            let later_run = copy.claim.as_ref().zip(record.ended_at);
+            !interrupted || later_run.is_none_or(|(c, end)| c.at.duration_since(end) < CLOCK_SKEW)
+        });
+        if record.is_none() {
+            self.actions.push(Action::AskAccounting);
+        }
+        record
+    }
+
+    fn await_evidence(&mut self, reason: String) {
+        if self.job.state != State::Lost {
+            self.enter(State::Ending, Some(reason));
+        }
+    }
+
+    fn finish(&mut self, copy: &mut JobCopy, outcome: Outcome, record: Option<&Record>, run: Run) {
+        if outcome.state == State::Lost && self.job.state == State::Lost {
+            return;
+        }
+        let receipt = if let Run::Ended(receipt) = run { Some(receipt) } else { None };
+        if let Some(record) = record {
+            self.note(format!("record: {}", outcome::describe(&copy.cluster, record)));
+        }
+        if let Some(receipt) = receipt {
+            self.note(format!("receipt: {}", receipt.describe()));
+        }
+        let messages = self.spool().map(|spool| last_words(&spool.messages));
+        if let Some(messages) = messages.filter(|messages| !messages.is_empty()) {
+            self.note(format!("log: {messages}"));
+        }
+        match self.job.ordered() {
+            Some(Verb::Requeue) if !self.job.is_adopted() => {
+                copy.withdrawn = true;
+                return self.events.extend(order::start_over(&mut self.job, self.now));
+            }
+            Some(Verb::Requeue) if !copy.gone => {}
+            Some(Verb::Cancel) | None => {}
+            Some(verb) => {
+                let why = "the job ended first";
+                self.events.extend(order::refused(&mut self.job, verb, why, self.now));
+            }
+        }
+        self.job.started_at = match run {
+            Run::NeverStarted => None,
+            _ => record.and_then(|record| record.started_at).or(self.job.started_at),
+        };
+        self.job.ended_at = record.and_then(|r| r.ended_at).or(receipt.map(|r| r.ended_at));
+        self.job.exit_code = outcome.exit_code;
+        self.enter(outcome.state, Some(outcome.reason));
+    }
+}

@@ -1,0 +1,209 @@
+//! Moves the job with its active copy while that is in a queue, and carries out orders.
+
+use super::Pass;
+use crate::order::{self, Verb};
+use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State, dispatch};
+
+impl Pass<'_> {
+    /// The job has no copy: none yet, or all are withdrawn.
+    pub(super) fn unplaced(&mut self) {
+        if self.job.state.is_final() {
+            return;
+        }
+        match self.job.ordered() {
+            Some(Verb::Cancel) => return self.cancel_unstarted(),
+            Some(Verb::Hold) => self.job.hold = true,
+            Some(Verb::Release) => self.job.hold = false,
+            Some(Verb::Requeue) | None => {}
+        }
+        self.job.order = None;
+        let home = &self.job.home;
+        let trouble = self.evidence.home_trouble;
+        self.set_stale(trouble.map(|why| format!("{home} is not answering: {why}")));
+        let reason = match trouble {
+            Some(_) => Some(format!("it will be submitted when {} answers", self.job.home)),
+            None => self.job.reason.clone(),
+        };
+        self.enter(self.job.waiting_state(), reason);
+    }
+
+    pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        if self.job.state.is_final() && !self.is_reopened(copy, sighting) {
+            return;
+        }
+        self.read_claim(copy);
+        self.job.cluster = copy.cluster.clone();
+        self.job.restarts = copy.earlier_restarts.saturating_add(copy.restarts);
+
+        let ordered = self.job.ordered();
+        if !self.job.is_adopted() && matches!(ordered, Some(Verb::Cancel | Verb::Requeue)) {
+            if self.shut(copy) && copy.current_claim().is_none() {
+                return self.withdraw_on_order(copy, sighting);
+            }
+        } else if copy.current_claim().is_some() && !self.is_shut(copy) {
+            // The wrapper was quicker than the `shut`.
+            copy.closing = false;
+        }
+
+        match sighting {
+            Sighting::CouldNotTell(None) => {}
+            Sighting::CouldNotTell(_) if self.job.state.is_final() => {}
+            Sighting::CouldNotTell(why) => self.set_stale(why.clone()),
+            Sighting::Absent { .. } => {
+                self.set_stale(None);
+                if copy.is_out() {
+                    self.conclude(copy);
+                }
+            }
+            Sighting::Seen(seen) => {
+                self.set_stale(None);
+                self.take_details(seen);
+                self.pass_order_on(copy, seen);
+                if copy.record.is_some() { self.conclude(copy) } else { self.in_queue(copy, seen) }
+            }
+        }
+    }
+
+    /// Whether a job that has ended is to be looked at again. If not, a copy that lives on is
+    /// a leftover, and is removed if it is ours to remove.
+    fn is_reopened(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) -> bool {
+        if self.job.state == State::Lost {
+            return true;
+        }
+        let Sighting::Seen(seen) = sighting else { return false };
+        let cancelled = self.job.ordered() == Some(Verb::Cancel);
+        let requeued = copy.earlier_restarts.saturating_add(copy.restarts) > self.job.restarts;
+        let reopened = match &self.job.spool {
+            Some(spool) => requeued && !cancelled && !copy.closing && !spool.cleaned,
+            None => requeued || (seen.row.state.is_live() && !cancelled),
+        };
+        if reopened {
+            self.enter(State::Pending, Some(format!("{} lists it again", copy.cluster)));
+        } else if cancelled || !self.job.is_adopted() {
+            self.tell(Verb::Cancel, copy, seen);
+        } else if self.job.ordered() == Some(Verb::Requeue) {
+            self.tell(Verb::Requeue, copy, seen);
+        }
+        reopened
+    }
+
+    fn read_claim(&mut self, copy: &mut JobCopy) {
+        let Some((spool, token)) = self.spool().zip(copy.token.as_ref()) else { return };
+        let Some((_, claim)) = spool.gate.last_claim_of(token) else { return };
+        if copy.claim.as_ref() == Some(claim) {
+            return;
+        }
+        // The claim names the native job that runs, whatever the submit answered.
+        if copy.native_id.as_ref().is_some_and(|known| *known != claim.native_id) {
+            copy.native_submit = None;
+        }
+        copy.native_id = Some(claim.native_id.clone());
+        copy.sending = Sending::Accepted;
+        copy.restarts = copy.restarts.max(claim.restart);
+        copy.claim = Some(claim.clone());
+        self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
+        if copy.current_claim().is_some() {
+            self.job.started_at = Some(claim.at);
+        }
+    }
+
+    /// The gate is shut and no run is going, so the order needs no word from the scheduler.
+    fn withdraw_on_order(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        copy.withdrawn = true;
+        self.note(format!("gate: shut on {}", copy.label()));
+        if let Sighting::Seen(seen) = sighting {
+            self.tell(Verb::Cancel, copy, seen);
+        }
+        if self.job.ordered() == Some(Verb::Cancel) {
+            self.cancel_unstarted();
+        } else {
+            self.events.extend(order::start_over(&mut self.job, self.now));
+        }
+    }
+
+    fn cancel_unstarted(&mut self) {
+        let by = self.job.order.as_ref().map_or("", |order| &order.by);
+        self.job.started_at = None;
+        self.enter(State::Cancelled, Some(format!("cancelled by {by} while it waited")));
+    }
+
+    /// Gives up a copy on which the gate is shut, so that another is made.
+    pub(super) fn replace(&mut self, copy: &mut JobCopy, why: &str) {
+        copy.withdrawn = true;
+        self.note(format!("gate: shut on {}, which never started", copy.label()));
+        dispatch::back_off(&mut self.job, self.now);
+        self.job.cluster = self.job.home.clone();
+        self.enter(self.job.waiting_state(), Some(format!("it will be submitted again: {why}")));
+    }
+
+    fn take_details(&mut self, seen: &Seen<'_>) {
+        let row = seen.row;
+        self.job.placement = row.placement.clone();
+        if self.job.is_adopted() {
+            self.job.name = row.name.clone();
+            self.job.comment = row.comment.clone();
+            self.job.stdout = row.stdout.clone();
+            self.job.stderr = row.stderr.clone();
+        }
+    }
+
+    fn pass_order_on(&mut self, copy: &JobCopy, seen: &Seen<'_>) {
+        let Some(order) = self.job.order.clone() else { return };
+        let state = &seen.row.state;
+        let (verb, done) = match order.verb {
+            Verb::Requeue if self.job.is_adopted() => {
+                (Verb::Requeue, self.job.restarts > order.restarts)
+            }
+            Verb::Cancel | Verb::Requeue => (Verb::Cancel, false),
+            Verb::Hold => (Verb::Hold, *state == NativeState::Held),
+            Verb::Release => (Verb::Release, *state != NativeState::Held),
+        };
+        if done && seen.asked_at < order.at {
+            // An opposite command may have gone out since that listing.
+            self.actions.push(super::Action::LookAgain(copy.members.clone()));
+        } else if done {
+            self.job.order = None;
+        } else if verb == Verb::Hold && *state != NativeState::Pending {
+            let why = "the job was no longer waiting";
+            self.events.extend(order::refused(&mut self.job, verb, why, self.now));
+        } else {
+            self.tell(verb, copy, seen);
+        }
+    }
+
+    fn in_queue(&mut self, copy: &mut JobCopy, seen: &Seen<'_>) {
+        let row = seen.row;
+        let ending_it = matches!(self.job.ordered(), Some(Verb::Cancel | Verb::Requeue));
+        if copy.closing && !ending_it && copy.current_claim().is_none() {
+            if self.shut(copy) {
+                let why = format!("{} turned up after it was given up", copy.label());
+                self.replace(copy, &why);
+            }
+            return;
+        }
+        let (state, reason) = match row.state.as_state() {
+            // The listing is older than the claim, or the controller has forgotten the launch.
+            Some(state) if state.is_waiting() && copy.current_claim().is_some() => {
+                let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
+                let reason = format!("it has started, yet {} lists it as waiting", copy.cluster);
+                (if ended { State::Ending } else { State::Running }, Some(reason))
+            }
+            Some(State::Ending) => (State::Ending, Some(format!("{} is ending it", copy.cluster))),
+            Some(state) if state.is_waiting() => {
+                self.job.hold = state == State::Held;
+                let queued = || format!("queued on {}", copy.cluster);
+                (state, Some(row.reason.clone().unwrap_or_else(queued)))
+            }
+            Some(state) => (state, row.reason.clone()),
+            None => {
+                let name = if let NativeState::Other(name) = &row.state { name } else { "" };
+                let state = if self.job.state.is_final() { State::Ending } else { self.job.state };
+                (state, Some(format!("{} lists it as {name}", copy.cluster)))
+            }
+        };
+        self.enter(state, reason);
+        if !state.is_waiting() {
+            self.job.started_at = row.started_at.or(self.job.started_at);
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Keeps each copy's own record in step with the listings, and removes withdrawn copies.
+
+use jiff::SignedDuration;
+
+use super::{Action, Pass};
+use crate::order::Verb;
+use crate::{JobCopy, NativeState, Seen, Sending, Sighting};
+
+/// A controller that has just thawed may answer a listing before it gets to an older submit.
+const LATE_SUBMIT: SignedDuration = SignedDuration::from_secs(3);
+
+impl Pass<'_> {
+    pub(super) fn track(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        match sighting {
+            Sighting::Seen(seen) => {
+                self.seen(copy, seen);
+                if copy.withdrawn {
+                    self.tell(Verb::Cancel, copy, seen);
+                }
+            }
+            Sighting::Absent { .. } if copy.gone => {}
+            // Listings are taken at different moments, and a job can be between two members. So
+            // absence counts only when every member has said it after the first report of it.
+            Sighting::Absent { oldest, newest } => {
+                let since = *copy.absent_since.get_or_insert(*newest);
+                copy.out_since.get_or_insert(self.now);
+                let margin = match copy.sending {
+                    Sending::Intended | Sending::Unknown { refusal: false, .. } => LATE_SUBMIT,
+                    _ => SignedDuration::ZERO,
+                };
+                copy.gone = oldest.duration_since(since) > margin;
+                if !copy.gone && copy.record.is_none() {
+                    self.actions.push(Action::LookAgain(copy.members.clone()));
+                }
+            }
+            Sighting::CouldNotTell(_) => {}
+        }
+    }
+
+    fn seen(&mut self, copy: &mut JobCopy, seen: &Seen<'_>) {
+        let row = seen.row;
+        if copy.native_id.as_ref() != Some(&row.native_id) {
+            copy.native_id = Some(row.native_id.clone());
+            self.note(format!("the submit had landed: found by its token as {}", copy.label()));
+        }
+        if row.restarts > copy.restarts {
+            copy.restarts = row.restarts;
+            copy.ran_on = None;
+            copy.native_submit = None;
+            self.note(format!("{} requeued it", copy.cluster));
+        }
+        for member in row.viable.iter().map(String::as_str).chain([seen.member]) {
+            if !copy.members.iter().any(|known| known == member) {
+                copy.members.push(member.to_owned());
+            }
+        }
+        if row.started_at.is_some() {
+            copy.ran_on = Some(seen.member.to_owned());
+        }
+        copy.cluster = (self.evidence.cluster_of)(seen.member);
+        copy.sending = Sending::Accepted;
+        if !row.from_sibling {
+            copy.native_submit = Some(row.submitted_at);
+        }
+        copy.native_state = Some(row.state.clone());
+        copy.record = row.record();
+        copy.out_since = copy.record.as_ref().and(copy.out_since.or(Some(self.now)));
+        copy.absent_since = None;
+        copy.gone = false;
+        if row.state == NativeState::Finishing {
+            self.actions.push(Action::LookAgain(vec![seen.member.to_owned()]));
+        }
+    }
+
+    /// Asks for a native command, if the copy waits or runs anywhere.
+    pub(super) fn tell(&mut self, verb: Verb, copy: &JobCopy, seen: &Seen<'_>) {
+        let as_of = seen.live_on.iter().map(|(_, asked_at)| *asked_at).min();
+        let as_of = as_of.or((verb == Verb::Requeue).then_some(seen.asked_at));
+        if let Some((as_of, origin)) = as_of.zip(copy.members.first()) {
+            self.actions.push(Action::Tell {
+                verb,
+                native_id: seen.row.native_id.clone(),
+                origin: origin.clone(),
+                live_on: seen.live_on.iter().map(|(member, _)| (*member).to_owned()).collect(),
+                as_of,
+            });
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The start gate: an append-only chain of entries, of which only one writer can add the next.
+//!
+//! - A wrapper appends its claim only after an `open` that names its copy, or after its own copy's
+//!   claim with a lower restart count. Only then does the user's script start.
+//! - The daemon appends `open` or `shut` directly after the entry that its evidence concerns.
+//! - A withdrawn copy is never named again.
+//!
+//! The text of an entry is a stored format: wrappers that are already queued keep writing it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Token;
+
+/// A wrapper's exit code when the gate does not let it through. Grid Engine acts on 99 and 100.
+pub const EXIT_REFUSED: i32 = 75;
+/// A wrapper's exit code when it cannot write its claim.
+pub const EXIT_NO_CLAIM: i32 = 74;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Open(Vec<Token>),
+    Claim(Claim),
+    /// Also what an entry that cannot be read counts as: no wrapper goes past either.
+    Shut,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub token: Token,
+    pub native_id: String,
+    pub restart: u32,
+    pub at: Timestamp,
+    pub host: String,
+}
+
+impl Entry {
+    /// The entry's text, with the nonce by which its writer knows it again.
+    pub fn to_text(&self, nonce: &Token) -> String {
+        match self {
+            Self::Open(tokens) => {
+                let tokens: Vec<String> = tokens.iter().map(Token::to_string).collect();
+                format!("open:{}:{nonce}", tokens.join(","))
+            }
+            Self::Claim(Claim { token, native_id, restart, at, host }) => {
+                format!("claim:{token}:{native_id}:{restart}:{}:{host}:{nonce}", at.as_second())
+            }
+            Self::Shut => format!("shut:{nonce}"),
+        }
+    }
+
+    pub fn from_text(text: &str) -> Self {
+        let read = || match text.split(':').collect::<Vec<_>>()[..] {
+            ["open", tokens, _] => {
+                Some(Self::Open(tokens.split(',').map(Token::parse).collect::<Option<_>>()?))
+            }
+            ["claim", token, native_id, restart, at, host, _] => Some(Self::Claim(Claim {
+                token: Token::parse(token)?,
+                native_id: native_id.to_owned(),
+                restart: restart.parse().ok()?,
+                at: Timestamp::from_second(at.parse().ok()?).ok()?,
+                host: host.to_owned(),
+            })),
+            _ => None,
+        };
+        read().unwrap_or(Self::Shut)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Gate(pub Vec<Entry>);
+
+impl Gate {
+    /// Whether `claim` may be the next entry.
+    pub fn admits(&self, claim: &Claim) -> bool {
+        match self.0.last() {
+            Some(Entry::Open(tokens)) => tokens.contains(&claim.token),
+            Some(Entry::Claim(last)) => {
+                last.token == claim.token
+                    && last.native_id == claim.native_id
+                    && last.restart < claim.restart
+            }
+            Some(Entry::Shut) | None => false,
+        }
+    }
+
+    /// The copy's latest claim, and its index, which names its receipt.
+    pub fn last_claim_of(&self, token: &Token) -> Option<(usize, &Claim)> {
+        self.0.iter().enumerate().rev().find_map(|(index, entry)| match entry {
+            Entry::Claim(claim) if claim.token == *token => Some((index, claim)),
+            _ => None,
+        })
+    }
+
+    /// Whether it is shut for good on the copy whose `open` belongs at `index`. A `shut` from
+    /// before that place does not count: the `open` may be on its way.
+    pub fn is_shut_from(&self, index: usize) -> bool {
+        self.0.len() > index && self.0.last() == Some(&Entry::Shut)
+    }
+}

@@ -1,0 +1,103 @@
+//! The names of jobs and copies.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// A job's one id for life. Never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize)]
+pub struct JobId(pub u64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// 96 random bits in hex. One tells each copy from every other job that has had its native id.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Token(String);
+
+impl Token {
+    const DIGITS: usize = 24;
+
+    pub fn from_random(bits: u128) -> Self {
+        Self(format!("{:024x}", bits >> 32))
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let valid = text.len() == Self::DIGITS && text.bytes().all(|b| b.is_ascii_hexdigit());
+        valid.then(|| Self(text.to_owned()))
+    }
+
+    /// The name of the copy's log in the job's directory.
+    ///
+    /// The scheduler is given this as the output file, so its listings carry the token, and the
+    /// name and comment stay the user's own.
+    pub fn log_name(&self) -> String {
+        format!("copy-{self}.log")
+    }
+
+    /// The token of the first log name in `text`.
+    pub fn find_in(text: &str) -> Option<Self> {
+        text.split("/copy-").skip(1).find_map(|rest| Self::parse(rest.split_once(".log")?.0))
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A job as a user names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobRef {
+    Id(JobId),
+    Native { cluster: String, native_id: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not a job id")]
+pub struct JobRefError(pub String);
+
+impl FromStr for JobRef {
+    type Err = JobRefError;
+
+    fn from_str(text: &str) -> Result<Self, JobRefError> {
+        match (text.parse::<i64>(), text.rsplit_once(':')) {
+            (Ok(id @ 0..), _) => Ok(Self::Id(JobId(id.unsigned_abs()))),
+            (_, Some((cluster, native_id))) if !cluster.is_empty() && !native_id.is_empty() => {
+                Ok(Self::Native { cluster: cluster.to_owned(), native_id: native_id.to_owned() })
+            }
+            _ => Err(JobRefError(text.to_owned())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn token_is_found_only_in_a_log_name() {
+        let token = Token::from_random(u128::MAX / 7);
+        let line = format!("sbatch --output=/a/copy-cat/{} --hold", token.log_name());
+        assert_eq!(Token::find_in(&line), Some(token.clone()));
+        assert_eq!(Token::find_in(&format!("/a/{token}.log")), None);
+    }
+
+    #[test]
+    fn job_is_named_by_id_or_by_cluster_and_native_id() {
+        assert_eq!("12".parse::<JobRef>().unwrap(), JobRef::Id(JobId(12)));
+        assert_eq!(
+            "dev:7_1".parse::<JobRef>().unwrap(),
+            JobRef::Native { cluster: "dev".into(), native_id: "7_1".into() }
+        );
+        for wrong in ["", "-1", "dev:", ":1", "1.5", "99999999999999999999"] {
+            assert!(wrong.parse::<JobRef>().is_err(), "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! A job and its copies. The ledger stores these types as JSON: a new field needs a default.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::gate::Claim;
+use crate::order::{Order, Verb};
+use crate::{FileName, JobId, NativeState, Record, State, TimeLimit, Token};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub id: JobId,
+    pub name: String,
+    pub comment: Option<String>,
+    pub owner: Owner,
+    /// The cluster that it was sent to or found on, whose reconciler follows it.
+    pub home: String,
+    /// The cluster that has it: `home`, or the sibling that took it.
+    pub cluster: String,
+    pub state: State,
+    pub reason: Option<String>,
+    pub exit_code: Option<i32>,
+    /// Why the state cannot be confirmed now, if it cannot.
+    pub stale: Option<String>,
+    /// When a scheduler last listed it, as of its last change.
+    pub last_seen: Option<Timestamp>,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub restarts: u32,
+    pub placement: Placement,
+    pub workdir: String,
+    pub stdin: Option<FileName>,
+    pub stdout: Option<FileName>,
+    /// Absent when it goes with `stdout`.
+    pub stderr: Option<FileName>,
+    /// Its index, if it is a task of an array. Each task is a job, with its own copies.
+    pub array_index: Option<u32>,
+    /// Absent for an adopted job.
+    pub spool: Option<Spool>,
+    /// Whether a new copy would be submitted held.
+    pub hold: bool,
+    pub order: Option<Order>,
+    /// Why the last order could not be carried out.
+    pub order_refused: Option<String>,
+    /// Why the last try at making a copy failed before anything was sent.
+    pub obstacle: Option<String>,
+    /// Tries at placing it that have come to nothing since it was submitted or requeued.
+    pub setbacks: u32,
+    /// No copy is made before this time.
+    pub not_before: Option<Timestamp>,
+    /// Oldest first. All but the last are withdrawn.
+    pub copies: Vec<JobCopy>,
+    /// The scheduler would not take it.
+    pub rejected: bool,
+    /// Its submitter got an error and no id, so listings leave it out.
+    pub unlisted: bool,
+    /// Nothing is left to do or to learn.
+    pub closed: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub name: String,
+}
+
+/// What the scheduler has given a job, or will.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Placement {
+    pub partition: Option<String>,
+    pub nodes: Option<String>,
+    pub cpus: Option<u32>,
+    pub time_limit: Option<TimeLimit>,
+}
+
+/// The job's directory, which holds its script, gate and receipts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spool {
+    pub dir: String,
+    pub cleaned: bool,
+    /// The output files lie beside the directory, and go when the job leaves the ledger.
+    pub holds_output: bool,
+}
+
+/// One native job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobCopy {
+    /// Absent for an adopted job.
+    pub token: Option<Token>,
+    /// The cluster that has it.
+    pub cluster: String,
+    /// The schedulers that may hold it, by their own names. The first is its origin.
+    pub members: Vec<String>,
+    /// The member that started its latest run.
+    pub ran_on: Option<String>,
+    pub native_id: Option<String>,
+    pub native_submit: Option<Timestamp>,
+    pub native_state: Option<NativeState>,
+    pub sending: Sending,
+    /// Only a listing that was asked for after this can say anything about it.
+    pub sent_at: Timestamp,
+    /// The scheduler's own count.
+    pub restarts: u32,
+    /// The job's restarts before this copy was made.
+    pub earlier_restarts: u32,
+    /// Where in the gate its `open` belongs.
+    pub gate_index: usize,
+    /// Its latest claim.
+    pub claim: Option<Claim>,
+    /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
+    pub closing: bool,
+    /// The gate will never name it again.
+    pub withdrawn: bool,
+    /// The scheduler's final record.
+    pub record: Option<Record>,
+    /// When it was first found ended or missing.
+    pub out_since: Option<Timestamp>,
+    /// When it was first found missing.
+    pub absent_since: Option<Timestamp>,
+    /// Later listings confirmed that it is missing.
+    pub gone: bool,
+}
+
+/// How far a copy's submit has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sending {
+    /// The intent is recorded, and no result is.
+    #[default]
+    Intended,
+    /// The submit failed in a way that leaves open whether the job landed.
+    Unknown {
+        why: String,
+        /// The failure read as a refusal, so it stands as one if the job did not land.
+        refusal: bool,
+    },
+    /// The scheduler has had it.
+    Accepted,
+}
+
+/// One line of a job's history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub at: Timestamp,
+    /// The state that the job entered, if this is a change of state.
+    pub state: Option<State>,
+    pub message: String,
+}
+
+impl Event {
+    pub fn note(at: Timestamp, message: impl Into<String>) -> Self {
+        Self { at, state: None, message: message.into() }
+    }
+
+    pub fn entered(at: Timestamp, state: State, message: impl Into<String>) -> Self {
+        Self { at, state: Some(state), message: message.into() }
+    }
+}
+
+impl Job {
+    pub fn is_adopted(&self) -> bool {
+        self.spool.is_none()
+    }
+
+    /// The copy that stands for the job, if there is one.
+    pub fn active_copy(&self) -> Option<&JobCopy> {
+        self.copies.last().filter(|copy| !copy.withdrawn)
+    }
+
+    pub fn native_id(&self) -> Option<&str> {
+        let copy = if self.state.is_final() { self.copies.last() } else { self.active_copy() };
+        copy?.native_id.as_deref()
+    }
+
+    pub fn ordered(&self) -> Option<Verb> {
+        self.order.as_ref().map(|order| order.verb)
+    }
+
+    /// The short name of the host that its latest run started on.
+    pub fn host(&self) -> Option<&str> {
+        self.copies.iter().rev().find_map(|copy| copy.claim.as_ref()).map(|c| c.host.as_str())
+    }
+
+    pub(crate) fn waiting_state(&self) -> State {
+        if self.hold { State::Held } else { State::Pending }
+    }
+
+    /// Sets the state and its reason; a change of state is an event.
+    pub(crate) fn enter(
+        &mut self,
+        state: State,
+        reason: Option<String>,
+        now: Timestamp,
+    ) -> Option<Event> {
+        let changed = self.state != state;
+        self.state = state;
+        self.reason = reason;
+        if state.is_final() {
+            self.stale = None;
+            self.ended_at.get_or_insert(now);
+        } else {
+            self.ended_at = None;
+            self.exit_code = None;
+        }
+        if state.is_waiting() {
+            self.started_at = None;
+        }
+        changed.then(|| {
+            let place = || format!("on {}", self.cluster);
+            Event::entered(now, state, self.reason.clone().unwrap_or_else(place))
+        })
+    }
+}
+
+impl JobCopy {
+    /// The claim of the run that the scheduler is at, not of one that it has since requeued.
+    pub fn current_claim(&self) -> Option<&Claim> {
+        self.claim.as_ref().filter(|claim| claim.restart >= self.restarts)
+    }
+
+    /// Whether it is known to be neither waiting nor running.
+    pub fn is_out(&self) -> bool {
+        self.gone || self.record.is_some()
+    }
+
+    /// `CLUSTER:NATIVE_ID`, or as much of it as is known.
+    pub fn label(&self) -> String {
+        match &self.native_id {
+            Some(native_id) => format!("{}:{native_id}", self.cluster),
+            None => format!("the copy for {}", self.cluster),
+        }
+    }
+}

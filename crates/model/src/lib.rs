@@ -1,0 +1,31 @@
+//! Jobs, their states, and every decision about them, as pure functions of state, observation and
+//! time. No I/O and no async.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+pub mod adopt;
+pub mod advance;
+mod bytes;
+pub mod dispatch;
+pub mod gate;
+mod ids;
+mod job;
+mod listing;
+mod locate;
+pub mod order;
+mod outcome;
+mod problem;
+mod receipt;
+mod request;
+mod state;
+pub mod text;
+
+pub use bytes::Bytes;
+pub use ids::{JobId, JobRef, JobRefError, Token};
+pub use job::{Event, Job, JobCopy, Owner, Placement, Sending, Spool};
+pub use listing::{Ending, Listing, NativeState, Poll, Record, Row};
+pub use locate::{Seen, Sighting, locate};
+pub use problem::Problem;
+pub use receipt::Receipt;
+pub use request::{Export, FileName, NativeOption, Request, Resources, TimeLimit};
+pub use state::{State, UnknownState};

@@ -1,0 +1,199 @@
+//! What a scheduler says about its jobs.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{FileName, JobCopy, Owner, Placement, State, Token};
+
+/// How a scheduler says that a job ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    OutOfMemory,
+    Preempted,
+    NodeFail,
+}
+
+impl From<Ending> for State {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Completed => Self::Completed,
+            Ending::Failed => Self::Failed,
+            Ending::Cancelled => Self::Cancelled,
+            Ending::Timeout => Self::Timeout,
+            Ending::OutOfMemory => Self::OutOfMemory,
+            Ending::Preempted => Self::Preempted,
+            Ending::NodeFail => Self::NodeFail,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NativeState {
+    #[default]
+    Pending,
+    Held,
+    Running,
+    Suspended,
+    /// Its processes are being ended; a requeue may follow.
+    Finishing,
+    /// A federation's marker that a sibling has the job. Never an end.
+    Elsewhere,
+    Ended(Ending),
+    /// A state that this version does not know. Never an end.
+    Other(String),
+}
+
+impl NativeState {
+    /// Whether a cancel has anything left to do.
+    pub fn is_live(&self) -> bool {
+        !matches!(self, Self::Finishing | Self::Elsewhere | Self::Ended(_))
+    }
+
+    /// The state that this is by the scheduler's word alone.
+    pub fn as_state(&self) -> Option<State> {
+        match self {
+            Self::Pending => Some(State::Pending),
+            Self::Held => Some(State::Held),
+            Self::Running => Some(State::Running),
+            Self::Suspended => Some(State::Suspended),
+            Self::Finishing => Some(State::Ending),
+            Self::Ended(ending) => Some((*ending).into()),
+            Self::Elsewhere | Self::Other(_) => None,
+        }
+    }
+}
+
+/// A scheduler's record of an end, from its queue, its accounting or its messages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub ending: Ending,
+    pub exit_code: Option<i32>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    /// The scheduler's own words: a reason, or who cancelled.
+    pub detail: Option<String>,
+    /// The scheduler may yet put the job back in its queue.
+    pub may_requeue: bool,
+}
+
+/// One job in a listing.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row {
+    pub native_id: String,
+    pub array_index: Option<u32>,
+    pub token: Option<Token>,
+    pub owner: Owner,
+    pub name: String,
+    pub comment: Option<String>,
+    pub state: NativeState,
+    pub reason: Option<String>,
+    pub exit_code: Option<i32>,
+    pub restarts: u32,
+    pub requeueable: bool,
+    pub submitted_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub placement: Placement,
+    pub workdir: String,
+    pub stdout: Option<FileName>,
+    pub stderr: Option<FileName>,
+    /// In a federation: the member that it was submitted to.
+    pub origin: Option<String>,
+    /// In a federation: the row is from another member than that.
+    pub from_sibling: bool,
+    /// In a federation: the members that may run it.
+    pub viable: Vec<String>,
+    /// In a federation: the members that have it.
+    pub active: Vec<String>,
+}
+
+impl Row {
+    pub fn record(&self) -> Option<Record> {
+        let NativeState::Ended(ending) = self.state else { return None };
+        Some(Record {
+            ending,
+            exit_code: self.exit_code,
+            started_at: self.started_at,
+            ended_at: self.ended_at,
+            detail: self.reason.clone(),
+            may_requeue: self.requeueable && matches!(ending, Ending::Preempted | Ending::NodeFail),
+        })
+    }
+
+    /// Whether this row is the copy. A native id alone proves nothing: ids wrap and are reissued.
+    fn is(&self, copy: &JobCopy, owner: &Owner) -> bool {
+        if self.owner.uid != owner.uid {
+            return false;
+        }
+        let same_token = copy.token.is_some() && self.token == copy.token;
+        let same_submit = copy.native_submit == Some(self.submitted_at);
+        match &copy.native_id {
+            known if known.as_ref() != Some(&self.native_id) => false,
+            // Its owner can point a job's output elsewhere, which drops the token.
+            _ if copy.token.is_some() => same_token || (self.token.is_none() && same_submit),
+            // A sibling stamps its own submit time, but its ids are the origin's.
+            _ if self.from_sibling => self.origin.as_ref() == copy.members.first(),
+            // A requeue resets the submit time.
+            _ => same_submit || copy.native_submit.is_none() || self.restarts > copy.restarts,
+        }
+    }
+}
+
+/// One scheduler's own jobs.
+#[derive(Debug)]
+pub struct Listing {
+    /// When the question was put: the answer is no older than this.
+    pub asked_at: Timestamp,
+    /// False if any part could not be read, in which case no absence is proven.
+    pub complete: bool,
+    rows: Vec<Row>,
+    by_id: HashMap<String, usize>,
+    by_token: HashMap<(u32, Token), usize>,
+}
+
+impl Listing {
+    pub fn new(asked_at: Timestamp, rows: Vec<Row>, complete: bool) -> Self {
+        let mut by_id = HashMap::with_capacity(rows.len());
+        let mut by_token = HashMap::new();
+        for (index, row) in rows.iter().enumerate() {
+            by_id.insert(row.native_id.clone(), index);
+            if let Some(token) = &row.token {
+                by_token.insert((row.owner.uid, token.clone()), index);
+            }
+        }
+        Self { asked_at, complete, rows, by_id, by_token }
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn find(&self, copy: &JobCopy, owner: &Owner) -> Option<&Row> {
+        let row = |index: &usize| self.rows.get(*index);
+        let by_id = copy.native_id.as_ref().and_then(|id| self.by_id.get(id)).and_then(row);
+        // Until a listing or a claim has borne it out, the id is only what a submit printed.
+        let unproven = copy.native_state.is_none() && copy.claim.is_none();
+        by_id.filter(|row| row.is(copy, owner)).or_else(|| {
+            let token = copy.token.clone().filter(|_| unproven)?;
+            self.by_token.get(&(owner.uid, token)).and_then(row)
+        })
+    }
+}
+
+/// The result of the latest poll of one scheduler.
+#[derive(Clone, Debug, Default)]
+pub enum Poll {
+    #[default]
+    NotAsked,
+    Answered(Arc<Listing>),
+    Silent(String),
+}

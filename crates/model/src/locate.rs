@@ -1,0 +1,106 @@
+//! Finds a copy in the listings of the schedulers that may hold it.
+
+use jiff::Timestamp;
+
+use crate::{JobCopy, NativeState, Owner, Poll, Row};
+
+/// The three things that polls can say of a copy.
+#[derive(Clone, Debug)]
+pub enum Sighting<'a> {
+    Seen(Seen<'a>),
+    /// Every scheduler that could hold it answered in full without it.
+    Absent { oldest: Timestamp, newest: Timestamp },
+    /// With the trouble, or with none if the question has not been put yet.
+    CouldNotTell(Option<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Seen<'a> {
+    /// The member whose word counts, and that word.
+    pub member: &'a str,
+    pub row: &'a Row,
+    pub asked_at: Timestamp,
+    /// Every member where it waits or runs, and when that member was asked.
+    pub live_on: Vec<(&'a str, Timestamp)>,
+}
+
+/// Later runs outrank earlier ones. Within a run, the member that started it knows best, and a
+/// copy left waiting outranks a cancel that missed it.
+fn rank(row: &Row) -> (u32, u8) {
+    let class = match row.state {
+        NativeState::Ended(_) if row.started_at.is_none() => 0,
+        NativeState::Pending | NativeState::Held => 1,
+        NativeState::Ended(_) => 2,
+        _ => 3,
+    };
+    (row.restarts, class)
+}
+
+/// `poll` gives the latest poll of a scheduler by its own name.
+pub fn locate<'a>(
+    copy: &'a JobCopy,
+    owner: &Owner,
+    poll: impl Fn(&str) -> &'a Poll,
+) -> Sighting<'a> {
+    let mut best: Option<Seen<'a>> = None;
+    let mut live_on = Vec::new();
+    let mut holder = copy.ran_on.as_deref();
+    let mut answered = Vec::new();
+    let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
+
+    for member in copy.members.iter().map(String::as_str) {
+        let listing = match poll(member) {
+            Poll::Answered(listing) if listing.asked_at >= copy.sent_at => listing,
+            Poll::Answered(_) | Poll::NotAsked => {
+                unsure.push((member, None));
+                continue;
+            }
+            Poll::Silent(why) => {
+                unsure.push((member, Some(format!("{member} is not answering: {why}"))));
+                continue;
+            }
+        };
+        let asked_at = listing.asked_at;
+        match listing.find(copy, owner) {
+            Some(row) if row.state == NativeState::Elsewhere => {
+                if let [taker] = &row.active[..] {
+                    holder = Some(taker);
+                }
+                answered.push((member, asked_at));
+            }
+            Some(row) => {
+                if row.state.is_live() {
+                    live_on.push((member, asked_at));
+                }
+                if best.as_ref().is_none_or(|best| rank(row) > rank(best.row)) {
+                    best = Some(Seen { member, row, asked_at, live_on: Vec::new() });
+                }
+            }
+            None if listing.complete => answered.push((member, asked_at)),
+            None => {
+                let why = format!("part of {member}'s listing could not be read");
+                unsure.push((member, Some(why)));
+            }
+        }
+    }
+
+    let doubt = |about: &dyn Fn(&str) -> bool| {
+        let whys = unsure.iter().filter(|(member, _)| about(member)).map(|(_, why)| why.clone());
+        whys.max().map(Sighting::CouldNotTell)
+    };
+    if let Some(seen) = best {
+        // While the member that took the job is silent, only news of a later run overrules it.
+        let overruled = seen.row.restarts > copy.restarts || rank(seen.row).1 >= 2;
+        return doubt(&|member| Some(member) == holder && !overruled)
+            .unwrap_or(Sighting::Seen(Seen { live_on, ..seen }));
+    }
+    // A requeue goes back through the origin, so its word is needed beside the holder's.
+    let origin = copy.members.first().map(String::as_str);
+    let matters = |member: &str| holder.is_none() || [holder, origin].contains(&Some(member));
+    let times = || answered.iter().filter(|(member, _)| matters(member)).map(|(_, at)| *at);
+    match (doubt(&matters), times().min().zip(times().max())) {
+        (Some(doubt), _) => doubt,
+        (None, Some((oldest, newest))) => Sighting::Absent { oldest, newest },
+        (None, None) => Sighting::CouldNotTell(None),
+    }
+}

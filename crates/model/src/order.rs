@@ -1,0 +1,131 @@
+//! What a user tells a job to do. An order is recorded first; the reconciler carries it out.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Job, State};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    Cancel,
+    Hold,
+    Release,
+    Requeue,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cancel => "cancel",
+            Self::Hold => "hold",
+            Self::Release => "release",
+            Self::Requeue => "requeue",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub verb: Verb,
+    pub by: String,
+    pub at: Timestamp,
+    /// The job's restarts when the order was given, by which a requeue is known to have happened.
+    pub restarts: u32,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OrderError {
+    #[error("it is already {0}")]
+    Needless(State),
+    #[error("it is {0}, and only a waiting job can be held or released")]
+    NotWaiting(State),
+    #[error("it is {0} and has not started, so there is nothing to run again")]
+    NotStarted(State),
+    #[error("it is being cancelled")]
+    BeingCancelled,
+    #[error("it was submitted straight to {0}, which has forgotten it")]
+    Forgotten(String),
+}
+
+/// Records an order.
+pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<Event>, OrderError> {
+    let state = job.state;
+    match verb {
+        Verb::Cancel if state.is_final() => return Err(OrderError::Needless(state)),
+        Verb::Cancel => {}
+        _ if job.ordered() == Some(Verb::Cancel) && !state.is_final() => {
+            return Err(OrderError::BeingCancelled);
+        }
+        Verb::Hold | Verb::Release if !state.is_waiting() => {
+            return Err(OrderError::NotWaiting(state));
+        }
+        Verb::Hold | Verb::Release => {
+            if job.order.is_none() && (verb == Verb::Hold) == (state == State::Held) {
+                return Err(OrderError::Needless(state));
+            }
+        }
+        Verb::Requeue if state.is_waiting() => return Err(OrderError::NotStarted(state)),
+        Verb::Requeue if job.is_adopted() && job.copies.iter().all(|copy| copy.gone) => {
+            return Err(OrderError::Forgotten(job.home.clone()));
+        }
+        Verb::Requeue => {}
+    }
+    if job.ordered() == Some(verb) {
+        return Ok(Vec::new());
+    }
+    job.order_refused = None;
+    let mut events = vec![Event::note(now, format!("{by} asked to {verb} it"))];
+    if verb == Verb::Requeue && state.is_final() && !job.is_adopted() {
+        events.extend(start_over(job, now));
+    } else {
+        job.order = Some(Order { verb, by: by.to_owned(), at: now, restarts: job.restarts });
+    }
+    Ok(events)
+}
+
+/// Withdraws the copies of a job whose run is over, so that a new one is made.
+pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
+    for copy in &mut job.copies {
+        copy.withdrawn = true;
+    }
+    if let Some(spool) = &mut job.spool {
+        spool.cleaned = false;
+    }
+    job.restarts = job.restarts.saturating_add(1);
+    job.cluster = job.home.clone();
+    job.placement.nodes = None;
+    job.order = None;
+    job.setbacks = 0;
+    job.not_before = None;
+    job.hold = false;
+    job.rejected = false;
+    job.unlisted = false;
+    job.closed = false;
+    job.enter(State::Pending, Some("requeued".to_owned()), now)
+}
+
+/// Records that the scheduler refused to carry out the order.
+pub fn refused(job: &mut Job, verb: Verb, why: &str, now: Timestamp) -> Vec<Event> {
+    // The gate of a job of ours is shut by now, so its cancel has to be seen through.
+    let must_stand = verb == Verb::Cancel && !job.is_adopted();
+    let applies = job.ordered() == Some(verb) || must_stand;
+    if !applies || job.order_refused.as_deref() == Some(why) {
+        return Vec::new();
+    }
+    if !must_stand {
+        job.order = None;
+    }
+    job.order_refused = Some(why.to_owned());
+    vec![Event::note(now, format!("the {verb} was refused: {why}"))]
+}
+
+/// Whether the last order has had its whole effect, at the scheduler too.
+pub fn is_carried_out(job: &Job) -> bool {
+    match job.ordered() {
+        Some(Verb::Cancel) => job.state.is_final() && job.copies.iter().all(|copy| copy.is_out()),
+        order => order.is_none(),
+    }
+}

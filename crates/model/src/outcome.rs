@@ -1,0 +1,146 @@
+//! Weighs the scheduler's record against the wrapper's receipt, for a copy that is out of the queue.
+//!
+//! The scheduler decides cancel, time limit, memory, preemption and node failure. The receipt
+//! decides the exit code. `completed` needs a receipt of 0 and no contrary record.
+
+use crate::gate::{EXIT_NO_CLAIM, EXIT_REFUSED};
+use crate::{Ending, Receipt, Record, State};
+
+/// What the gate and the receipt say of the latest run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Run<'a> {
+    NeverStarted,
+    /// It started, or its directory can no longer tell.
+    NoReceipt,
+    Ended(&'a Receipt),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Outcome {
+    pub state: State,
+    pub exit_code: Option<i32>,
+    pub reason: String,
+    /// False if better evidence may yet come, and is worth the wait.
+    pub sure: bool,
+}
+
+impl Outcome {
+    fn sure(state: State, exit_code: Option<i32>, reason: String) -> Self {
+        Self { state, exit_code, reason, sure: true }
+    }
+
+    pub fn lost(reason: String) -> Self {
+        Self { state: State::Lost, exit_code: None, reason, sure: false }
+    }
+}
+
+pub(crate) fn describe(cluster: &str, record: &Record) -> String {
+    let what = match record.ending {
+        Ending::Completed => "completed",
+        Ending::Failed => "failed",
+        Ending::Cancelled => "was cancelled",
+        Ending::Timeout => "reached its time limit",
+        Ending::OutOfMemory => "ran out of memory",
+        Ending::Preempted => "was preempted",
+        Ending::NodeFail => "lost its node",
+    };
+    let detail = record.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
+    format!("{cluster} says that it {what}{detail}")
+}
+
+/// A zero beside anything but success is the scheduler's blank, not the script's exit code.
+fn code_of(record: &Record) -> Option<i32> {
+    record.exit_code.filter(|code| *code != 0 || record.ending == Ending::Completed)
+}
+
+/// An adopted job has no receipt, so the scheduler's record decides.
+pub(crate) fn of_adopted(cluster: &str, record: Option<&Record>) -> Outcome {
+    match record {
+        Some(r) => Outcome::sure(r.ending.into(), code_of(r), describe(cluster, r)),
+        None => Outcome::lost(format!(
+            "it left {cluster}'s queue, and no record says how it ended; look at its output"
+        )),
+    }
+}
+
+/// `cancelled_by` is whoever told Onequeue to cancel the job.
+pub(crate) fn of_own(
+    cluster: &str,
+    record: Option<&Record>,
+    run: Run<'_>,
+    cancelled_by: Option<&str>,
+) -> Outcome {
+    // When the gate stops a second launch, that launch's exit replaces the true run's record.
+    let relaunched = record.is_some_and(|record| {
+        let refused = record.ending == Ending::Failed && record.exit_code == Some(EXIT_REFUSED);
+        refused && !matches!(run, Run::NeverStarted)
+    });
+    let Some(record) = record.filter(|_| !relaunched) else {
+        return without_record(cluster, run, cancelled_by);
+    };
+    let said = describe(cluster, record);
+    match (record.ending, run) {
+        (Ending::Completed | Ending::Failed, Run::Ended(receipt)) if receipt.exit_code != 0 => {
+            Outcome::sure(State::Failed, Some(receipt.exit_code), receipt.describe())
+        }
+        (Ending::Completed, Run::Ended(receipt)) => {
+            Outcome::sure(State::Completed, Some(0), receipt.describe())
+        }
+        (Ending::Completed, _) => Outcome::lost(format!(
+            "{said}, but no receipt shows that the script ran to its end; look at its output"
+        )),
+        (Ending::Failed, Run::Ended(receipt)) => {
+            let reason = format!("{}, but {said}", receipt.describe());
+            Outcome::sure(State::Failed, code_of(record), reason)
+        }
+        (Ending::Failed, Run::NeverStarted) => {
+            let cause = match record.exit_code {
+                Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
+                _ => "check that the nodes can read and write the spool",
+            };
+            Outcome::sure(State::Failed, None, format!("{said} before the script started: {cause}"))
+        }
+        (ending, run) => {
+            let exit_code = match run {
+                Run::Ended(receipt) => Some(receipt.exit_code),
+                Run::NoReceipt => code_of(record),
+                Run::NeverStarted => None,
+            };
+            let reason = match (ending, cancelled_by) {
+                (Ending::Cancelled, Some(user)) => format!("cancelled by {user}"),
+                _ => said,
+            };
+            Outcome::sure(ending.into(), exit_code, reason)
+        }
+    }
+}
+
+fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Outcome {
+    let receipt = match run {
+        Run::Ended(receipt) => receipt,
+        Run::NoReceipt => {
+            return Outcome::lost(format!(
+                "it left {cluster}'s queue with no receipt and no record of its end; look at its \
+                 output before you requeue it"
+            ));
+        }
+        Run::NeverStarted => {
+            return Outcome::lost(format!(
+                "it left {cluster}'s queue without starting, and a cancel cannot be ruled out; \
+                 requeue it if it should run"
+            ));
+        }
+    };
+    let exit_code = Some(receipt.exit_code);
+    if receipt.signals.is_empty() {
+        let state = if receipt.exit_code == 0 { State::Completed } else { State::Failed };
+        return Outcome::sure(state, exit_code, receipt.describe());
+    }
+    if let Some(user) = cancelled_by.filter(|_| receipt.signals.iter().any(|s| s == "TERM")) {
+        return Outcome::sure(State::Cancelled, exit_code, format!("cancelled by {user}"));
+    }
+    // A script that traps TERM can exit 0 when it is cancelled or out of time.
+    let state = if receipt.exit_code == 0 { State::Lost } else { State::Failed };
+    let reason = format!("{}, and {cluster} has no record of why", receipt.describe());
+    Outcome { state, exit_code, reason, sure: false }
+}

@@ -1,0 +1,33 @@
+//! What a user is told when something is refused or amiss.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A cause, where it lies, and the next step. Typed errors become this at the edge.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub message: String,
+    /// A file and line, a variable, or the command line.
+    pub place: Option<String>,
+    pub hint: String,
+}
+
+impl Problem {
+    pub fn new(message: impl fmt::Display, hint: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), place: None, hint: hint.to_string() }
+    }
+
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self { place: Some(place.to_string()), ..self }
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Some(place) => write!(f, "{place}: {}", self.message),
+            None => self.message.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The exit receipt: what the wrapper that won the gate saw of the script's end.
+//!
+//! A stored format, of `key=value` lines between a first and a last line. Unknown keys are skipped.
+
+use jiff::Timestamp;
+
+const FIRST_LINE: &str = "onequeue-receipt 1";
+const LAST_LINE: &str = "end";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    /// 0 to 255; death by signal N is 128+N.
+    pub exit_code: i32,
+    pub ended_at: Timestamp,
+    /// The signals that reached the wrapper, without `SIG`.
+    pub signals: Vec<String>,
+    /// Why the script could not be started.
+    pub error: Option<String>,
+}
+
+impl Receipt {
+    /// Anything longer is not a receipt.
+    pub const MAX_BYTES: u64 = 16 * 1024;
+
+    /// Reads a whole receipt. The job's own code can write this file, so nothing is assumed.
+    pub fn parse(text: &str) -> Option<Self> {
+        let body = text.strip_prefix(FIRST_LINE)?.strip_suffix(&format!("\n{LAST_LINE}\n"))?;
+        let value = |key: &str| body.lines().find_map(|l| l.strip_prefix(key)?.strip_prefix('='));
+        Some(Self {
+            exit_code: value("exit")?.parse::<u8>().ok()?.into(),
+            ended_at: Timestamp::from_second(value("ended")?.parse().ok()?).ok()?,
+            signals: value("signals")?.split_whitespace().take(16).map(str::to_owned).collect(),
+            error: value("error").filter(|error| !error.is_empty()).map(str::to_owned),
+        })
+    }
+
+    pub fn to_text(&self) -> String {
+        format!(
+            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\n{LAST_LINE}\n",
+            self.exit_code,
+            self.ended_at.as_second(),
+            self.signals.join(" "),
+            self.error.as_deref().unwrap_or_default().replace('\n', " "),
+        )
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        match (&self.error, self.signals.is_empty()) {
+            (Some(error), _) => format!("the script could not start: {error}"),
+            (None, true) => format!("the script exited with code {}", self.exit_code),
+            (None, false) => format!(
+                "the script exited with code {} after SIG{}",
+                self.exit_code,
+                self.signals.join(", SIG")
+            ),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What a user asked for: all that is needed to make a copy of the job on any cluster.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Bytes;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    /// Begins with `#!`, and has no byte-order mark and no CRLF.
+    pub script: Bytes,
+    pub arguments: Vec<Bytes>,
+    /// The variables that the job gets, already chosen by `export`.
+    pub environment: BTreeMap<String, Bytes>,
+    pub export: Export,
+    pub submit_dir: String,
+    pub umask: Option<u32>,
+    /// Whether output files are appended to, if the user said.
+    pub append: Option<bool>,
+    pub resources: Resources,
+    /// Every option that is the scheduler's business, in order of rising precedence.
+    pub options: Vec<NativeOption>,
+}
+
+impl Request {
+    /// The interpreter of the `#!` line and its one optional argument, split as the kernel does.
+    pub fn interpreter(&self) -> Vec<&[u8]> {
+        let line = self.script.split(|b| *b == b'\n').next().unwrap_or_default();
+        let line = line.strip_prefix(b"#!").unwrap_or(line).trim_ascii();
+        let mut words = line.splitn(2, |b| matches!(b, b' ' | b'\t'));
+        words.next().into_iter().chain(words.map(<[u8]>::trim_ascii)).collect()
+    }
+}
+
+/// What `--export` asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Export {
+    #[default]
+    All,
+    /// The user's login environment only.
+    None,
+    /// No environment at all.
+    Nil,
+    /// These variables, over the user's login environment.
+    Named(Vec<String>),
+}
+
+/// An sbatch option under its full long name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NativeOption {
+    pub name: String,
+    pub value: Option<String>,
+    /// Where the user wrote it.
+    pub place: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resources {
+    pub min_nodes: Option<u32>,
+    pub tasks: Option<u32>,
+    pub tasks_per_node: Option<u32>,
+    pub cpus_per_task: Option<u32>,
+    /// Per node; zero asks for all of it.
+    pub memory_mb: Option<u64>,
+    pub memory_per_cpu_mb: Option<u64>,
+    pub time_limit: Option<TimeLimit>,
+    pub exclusive: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeLimit {
+    /// Never zero.
+    Minutes(u32),
+    Unlimited,
+    /// Whatever the partition allows.
+    Partition,
+}
+
+/// An absolute path, in pieces that the name of the job's first host joins.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileName(pub Vec<String>);
+
+impl FileName {
+    pub fn plain(path: impl Into<String>) -> Self {
+        Self(vec![path.into()])
+    }
+
+    pub fn on_host(&self, host: &str) -> String {
+        self.0.join(host)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn interpreter_line_has_at_most_one_argument() {
+        let words = |script: &str| {
+            let request = Request { script: script.into(), ..Request::default() };
+            request.interpreter().iter().map(|w| w.escape_ascii().to_string()).collect::<Vec<_>>()
+        };
+        assert_eq!(words("#!/bin/sh\nx y"), ["/bin/sh"]);
+        assert_eq!(words("#! /usr/bin/env  -S bash -e \n"), ["/usr/bin/env", "-S bash -e"]);
+    }
+}

@@ -1,0 +1,49 @@
+//! Other people's text, made safe to show.
+
+use std::borrow::Cow;
+
+/// Whether a terminal would act on the character: controls, and marks that reorder or break a line.
+pub fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The text on one line, with its control characters spelled out.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_control) {
+        return Cow::Borrowed(text);
+    }
+    let mut out = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if is_control(c) {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    Cow::Owned(out)
+}
+
+/// A program's complaint as one bounded line. The end is kept, since banners come first.
+pub fn last_words(text: &str) -> String {
+    const LINES: usize = 4;
+    const CHARS: usize = 600;
+    let mut lines: Vec<&str> = text.lines().map(str::trim).filter(|l| !l.is_empty()).collect();
+    lines.dedup();
+    let kept = lines.split_off(lines.len().saturating_sub(LINES)).join("; ");
+    kept.chars().skip(kept.chars().count().saturating_sub(CHARS)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_codes_are_spelled_out_and_letters_kept() {
+        assert_eq!(printable("a\x1b[2J\né\u{9b}\u{202e}"), r"a\u{1b}[2J\né\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn complaint_keeps_its_last_lines() {
+        assert_eq!(last_words("1\n2\n\n3\n3\n 4 \n5\n"), "2; 3; 4; 5");
+    }
+}

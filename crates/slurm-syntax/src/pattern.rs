@@ -1,0 +1,80 @@
+//! The file-name patterns of `--output`, `--error` and `--input`.
+
+use onequeue_model::FileName;
+
+/// What `%a` gives outside an array.
+const NO_INDEX: u64 = 4_294_967_294;
+const MAX_WIDTH: usize = 10;
+
+pub struct Facts<'a> {
+    pub id: u64,
+    /// The array's id and the task's index.
+    pub array: Option<(u64, u32)>,
+    pub name: &'a str,
+    pub user: &'a str,
+    pub workdir: &'a str,
+}
+
+/// The absolute path that a pattern names. Only `%N`, the first host, has to wait for the start.
+pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
+    let mut path = String::new();
+    if !pattern.starts_with('/') {
+        path = format!("{}/", facts.workdir.trim_end_matches('/'));
+    }
+    // A backslash anywhere switches patterns off.
+    if pattern.contains('\\') {
+        let parts: Vec<String> = pattern.split("\\\\").map(|part| part.replace('\\', "")).collect();
+        return FileName::plain(path + &parts.join("\\"));
+    }
+    let (array_id, index) = facts.array.map_or((facts.id, NO_INDEX), |(id, i)| (id, i.into()));
+    let mut pieces = Vec::new();
+    let mut rest = pattern;
+    while let Some((before, after)) = rest.split_once('%') {
+        path.push_str(before);
+        let spec = after.trim_start_matches(|c: char| c.is_ascii_digit());
+        let digits = after.strip_suffix(spec).unwrap_or_default();
+        let width = if digits.is_empty() { 0 } else { digits.parse().unwrap_or(MAX_WIDTH) };
+        let padded = |number: u64| format!("{number:0width$}", width = width.min(MAX_WIDTH));
+        let mut chars = spec.chars();
+        match chars.next() {
+            Some('j' | 'J') => path += &padded(facts.id),
+            Some('A') => path += &padded(array_id),
+            Some('a') => path += &padded(index),
+            Some('b') => path += &padded(index % 10),
+            Some('n' | 't') => path += &padded(0),
+            Some('s') => path += "batch",
+            Some('u') => path += facts.user,
+            Some('x') => path += facts.name,
+            Some('%') => path.push('%'),
+            Some('N') => pieces.push(std::mem::take(&mut path)),
+            other => path.extend(['%'].into_iter().chain(digits.chars()).chain(other)),
+        }
+        rest = chars.as_str();
+    }
+    pieces.push(path + rest);
+    FileName(pieces)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on_n1(pattern: &str) -> String {
+        let facts = Facts { id: 14, array: None, name: "nm", user: "ann", workdir: "/w%j" };
+        expand(pattern, &facts).on_host("n1")
+    }
+
+    #[test]
+    fn patterns_give_the_names_that_slurm_gives() {
+        assert_eq!(
+            on_n1("/p_%j_%J_%A_%a_%s_%t_%n_%N_%u_%x_%%_%5j_%15j_%3t_%3x_%z_%b_%"),
+            "/p_14_14_14_4294967294_batch_0_0_n1_ann_nm_%_00014_0000000014_000_nm_%z_4_%"
+        );
+        assert_eq!(on_n1(r"/q_\%j_%j"), "/q_%j_%j");
+    }
+
+    #[test]
+    fn relative_name_lies_in_the_working_directory_which_is_no_pattern() {
+        assert_eq!(on_n1("slurm-%j.out"), "/w%j/slurm-14.out");
+    }
+}

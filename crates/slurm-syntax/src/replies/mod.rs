@@ -1,0 +1,97 @@
+//! What Slurm's commands print, from 22.05 on.
+//!
+//! Names, comments and paths can hold any byte, so fields are parted by random delimiters, and a
+//! header must come first: it proves that the command answered, and sets banners aside.
+
+pub mod cluster;
+pub mod messages;
+pub mod sacct;
+pub mod squeue;
+
+use jiff::Timestamp;
+use onequeue_model::{Ending, NativeState, Token};
+
+/// The marks after each field and after each record.
+#[derive(Clone, Debug)]
+pub struct Delimiters {
+    field: String,
+    record: String,
+}
+
+impl Delimiters {
+    pub fn new(nonce: &Token) -> Self {
+        // 48 bits are past guessing, and every field of every row carries them.
+        let nonce: String = nonce.to_string().chars().take(12).collect();
+        // A suffix that began with a digit would be read as a width.
+        Self { field: format!("@f{nonce}"), record: format!("@r{nonce}") }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("its answer is not the listing that was asked for")]
+pub struct NoHeader;
+
+/// A time printed with `SLURM_TIME_FORMAT=%s`. Words such as `N/A` and `Unknown` are none.
+fn time(text: &str) -> Option<Timestamp> {
+    Timestamp::from_second(text.parse().ok().filter(|seconds| *seconds > 0)?).ok()
+}
+
+/// Slurm's ways of printing nothing.
+fn present(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !matches!(*text, "" | "(null)" | "None" | "N/A" | "NA"))
+}
+
+fn state(word: &str) -> NativeState {
+    NativeState::Ended(match word {
+        "COMPLETED" => Ending::Completed,
+        "FAILED" => Ending::Failed,
+        "CANCELLED" => Ending::Cancelled,
+        "TIMEOUT" | "DEADLINE" => Ending::Timeout,
+        "OUT_OF_MEMORY" => Ending::OutOfMemory,
+        "PREEMPTED" => Ending::Preempted,
+        "NODE_FAIL" | "BOOT_FAIL" => Ending::NodeFail,
+        "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" => return NativeState::Pending,
+        "REQUEUE_HOLD" | "SPECIAL_EXIT" | "RESV_DEL_HOLD" => return NativeState::Held,
+        "RUNNING" | "SIGNALING" | "RESIZING" => return NativeState::Running,
+        "SUSPENDED" | "STOPPED" => return NativeState::Suspended,
+        "COMPLETING" | "STAGE_OUT" => return NativeState::Finishing,
+        "REVOKED" => return NativeState::Elsewhere,
+        other => return NativeState::Other(other.to_owned()),
+    })
+}
+
+/// An exit code from `CODE:SIGNAL`, or from the raw wait status that squeue printed before 24.11.
+/// Death by signal N is 128+N. Slurm's own error numbers, which share the field, give none.
+fn exit_code(text: &str) -> Option<i32> {
+    /// Slurm's marks for "could not launch" and "out of memory" read as signals above these.
+    const ORDINARY_SIGNALS: std::ops::RangeInclusive<i32> = 1..=31;
+    let (code, signal): (i32, i32) = match text.split_once(':') {
+        Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
+        None => text.parse::<i32>().ok().map(|status| (status >> 8, status & 0x7f))?,
+    };
+    match (code, signal) {
+        (0..=255, 0) => Some(code),
+        (0, signal) if ORDINARY_SIGNALS.contains(&signal) => Some(128 + signal),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exit_codes_agree_between_versions() {
+        for (old, new, code) in [
+            ("0", "0:0", Some(0)),
+            ("768", "3:0", Some(3)),
+            ("35072", "137:0", Some(137)),
+            ("9", "0:9", Some(137)),
+            ("139", "0:11", Some(139)),
+            ("4021", "0:53", None),
+            ("253", "0:125", None),
+        ] {
+            assert_eq!((exit_code(old), exit_code(new)), (code, code), "{old}");
+        }
+    }
+}

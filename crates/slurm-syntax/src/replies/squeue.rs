@@ -1,0 +1,135 @@
+//! The listing of one controller's jobs.
+
+use onequeue_model::{FileName, NativeState, Owner, Placement, Row, Token};
+
+use super::{Delimiters, NoHeader, exit_code, present, state, time};
+use crate::pattern::{self, Facts};
+use crate::{array, units};
+
+/// The first field is never read: whatever was printed before a row ends up in it.
+const FIELDS: [&str; 26] = [
+    "Requeue",
+    "Cluster",
+    "JobArrayID",
+    "JobID",
+    "State",
+    "Reason",
+    "PriorityLong",
+    "exit_code",
+    "RestartCnt",
+    "Requeue",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "UserID",
+    "UserName",
+    "Partition",
+    "NodeList",
+    "NumCPUs",
+    "TimeLimit",
+    "Origin",
+    "SiblingsViable",
+    "SiblingsActive",
+    "WorkDir",
+    "STDOUT",
+    "STDERR",
+    "Name",
+];
+/// The id of a federated copy that is being purged.
+const PURGED: &str = "4294967294";
+
+/// The value for `squeue -O`.
+pub fn format(marks: &Delimiters) -> String {
+    let fields: String = FIELDS.iter().map(|field| format!("{field}:{},", marks.field)).collect();
+    format!("{fields}Comment:{}", marks.record)
+}
+
+#[derive(Debug, Default)]
+pub struct Rows {
+    pub rows: Vec<Row>,
+    /// False if a row could not be read.
+    pub complete: bool,
+}
+
+/// Reads the rows, or only those of `cluster` from a listing of a whole federation.
+pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result<Rows, NoHeader> {
+    let text = String::from_utf8_lossy(output);
+    let (body, tail) = text.rsplit_once(&marks.record).ok_or(NoHeader)?;
+    let mut records = body.split(&marks.record).map(|r| r.split(&marks.field).collect::<Vec<_>>());
+    // A wrapper may echo its arguments first, which hold the delimiters too.
+    records
+        .find(|header| header.len() == FIELDS.len() + 1 && header.get(2) == Some(&"JOBID"))
+        .ok_or(NoHeader)?;
+    let mut listing = Rows { rows: Vec::new(), complete: !tail.contains(&marks.field) };
+    for fields in records {
+        if fields.get(2) == Some(&PURGED) || cluster.is_some_and(|c| fields.get(1) != Some(&c)) {
+            continue;
+        }
+        listing.complete &= read_row(&fields, &mut listing.rows).is_some();
+    }
+    Ok(listing)
+}
+
+fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
+    #[rustfmt::skip]
+    let &[
+        _, cluster, ids, raw_id, word, reason, priority, exit, restarts, requeue, submit, start, end,
+        uid, user, partition, nodes, cpus, limit, origin, viable, active, workdir, stdout, stderr,
+        name, comment,
+    ] = fields else { return None };
+    let owned = |text| present(text).map(str::to_owned);
+    let list = |text| present(text).into_iter().flat_map(|t| t.split(',')).map(str::to_owned);
+    let state = match state(word) {
+        NativeState::Pending if priority == "0" => NativeState::Held,
+        state => state,
+    };
+    // Before a job has nodes its start time is an estimate, or the time of its cancel.
+    let started = present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
+    let row = Row {
+        token: Token::find_in(stdout),
+        owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },
+        name: name.to_owned(),
+        comment: Some(comment).filter(|c| !matches!(*c, "" | "(null)")).map(str::to_owned),
+        reason: owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into())),
+        exit_code: exit_code(exit),
+        restarts: restarts.parse().ok()?,
+        requeueable: requeue != "0",
+        submitted_at: time(submit)?,
+        started_at: time(start).filter(|_| started),
+        ended_at: time(end).filter(|_| matches!(state, NativeState::Ended(_))),
+        state,
+        placement: Placement {
+            partition: owned(partition),
+            nodes: owned(nodes),
+            cpus: units::count(cpus),
+            time_limit: units::time_limit(limit),
+        },
+        workdir: workdir.to_owned(),
+        origin: owned(origin),
+        from_sibling: present(origin).is_some_and(|origin| origin != cluster),
+        viable: list(viable).collect(),
+        active: list(active).collect(),
+        ..Row::default()
+    };
+    let id: u64 = raw_id.parse().ok()?;
+    let array_id = ids.split_once('_').and_then(|(array_id, _)| array_id.parse().ok());
+    let tasks = array::expand(ids)?;
+    let copies = std::iter::repeat_n(row, tasks.len());
+    for ((native_id, array_index), row) in tasks.into_iter().zip(copies) {
+        let facts = Facts { id, array: array_id.zip(array_index), name, user, workdir };
+        let stdout = output_file(stdout, &facts);
+        let stderr = present(stderr).map(|stderr| output_file(stderr, &facts));
+        let stderr = stderr.filter(|stderr| *stderr != stdout);
+        rows.push(Row { native_id, array_index, stdout: Some(stdout), stderr, ..row });
+    }
+    Some(())
+}
+
+fn output_file(listed: &str, facts: &Facts<'_>) -> FileName {
+    // squeue makes up the default name itself, and gets that of an array task wrong.
+    let is_default = present(listed).is_none_or(|path| {
+        path.strip_prefix(facts.workdir) == Some(&format!("/slurm-{}.out", facts.id))
+    });
+    let default = if facts.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    pattern::expand(if is_default { default } else { listed }, facts)
+}
