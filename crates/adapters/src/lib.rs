@@ -109,7 +109,12 @@ pub trait Adapter: Send + Sync {
     }
 }
 
-pub fn adapter(name: &str, scheduler: &Scheduler, paths: &Paths, runner: Runner) -> Arc<dyn Adapter> {
+pub fn adapter(
+    name: &str,
+    scheduler: &Scheduler,
+    paths: &Paths,
+    runner: Runner,
+) -> Arc<dyn Adapter> {
     match scheduler {
         Scheduler::Slurm(settings) => Arc::new(slurm::Slurm::new(settings.clone(), runner)),
         Scheduler::Local => Arc::new(local::Local::new(name, paths.local_queue(name), runner)),

@@ -55,13 +55,20 @@ impl Runner {
     /// Looks into each directory, for the copy named with it.
     pub async fn inspect(self, dirs: Vec<(PathBuf, Token)>) -> Vec<SpoolView> {
         let count = dirs.len();
-        let views = move || Ok(dirs.iter().map(|(dir, token)| spool::inspect(dir, token)).collect());
+        let views =
+            move || Ok(dirs.iter().map(|(dir, token)| spool::inspect(dir, token)).collect());
         let unreadable = |error: io::Error| vec![SpoolView::Unreadable(error.to_string()); count];
         self.files(views).await.unwrap_or_else(unreadable)
     }
 
     /// Adds the scheduler's messages to a job's output file, once for each `run`.
-    pub async fn deliver(self, dir: PathBuf, run: String, text: String, to: PathBuf) -> io::Result<()> {
+    pub async fn deliver(
+        self,
+        dir: PathBuf,
+        run: String,
+        text: String,
+        to: PathBuf,
+    ) -> io::Result<()> {
         self.files(move || spool::deliver(&dir, &run, &text, &to)).await
     }
 
@@ -72,8 +79,10 @@ impl Runner {
     }
 
     pub async fn remove_files(self, files: Vec<PathBuf>) -> io::Result<()> {
-        self.files(move || files.iter().try_for_each(|f| spool::unless_gone(std::fs::remove_file(f))))
-            .await
+        self.files(move || {
+            files.iter().try_for_each(|f| spool::unless_gone(std::fs::remove_file(f)))
+        })
+        .await
     }
 
     /// Fails unless the path is a directory.

@@ -28,7 +28,8 @@ const MAX_GATE_ENTRIES: usize = 100_000;
 
 /// The job's variables as `sbatch --export-file` reads them, which wants at least one.
 pub(crate) fn environment_file(request: &Request) -> Vec<u8> {
-    let entries = request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
+    let entries =
+        request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
     entries.chain([b"ENVIRONMENT=BATCH\0".to_vec()]).flatten().collect()
 }
 
@@ -49,7 +50,9 @@ pub(crate) fn make_private_dir(dir: &Path) -> io::Result<()> {
 pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
     // Some network file systems cannot sync a directory, and need not.
     let unsupported = |error: &io::Error| error.kind() == ErrorKind::InvalidInput;
-    File::open(dir)?.sync_all().or_else(|error| if unsupported(&error) { Ok(()) } else { Err(error) })
+    File::open(dir)?
+        .sync_all()
+        .or_else(|error| if unsupported(&error) { Ok(()) } else { Err(error) })
 }
 
 /// Writes a private file that is whole or absent, whatever happens.

@@ -8,10 +8,11 @@ mod submit;
 
 pub use cluster::{Capacity, Cluster, Sibling, Status};
 pub use job::{
-    Copy, Event, Job, JobDetail, JobFilter, LogQuery, Order, OrderResult, Stream, Verdict, WaitQuery,
+    Copy, Event, Job, JobDetail, JobFilter, LogQuery, Order, OrderResult, Stream, Verdict,
+    WaitQuery,
 };
 use serde::{Deserialize, Serialize};
-pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted};
+pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 use utoipa::ToSchema;
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";

@@ -23,7 +23,8 @@ impl Sources {
     /// While the settings are broken, those that are `running` say where the cluster files are.
     pub fn read(paths: &Paths, running: Option<&Settings>) -> Self {
         let file = paths.settings();
-        let text = if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
+        let text =
+            if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
         let settings = text.and_then(|text| Settings::parse(&file.display().to_string(), &text));
         let current = settings.as_ref().ok().map(|(settings, _)| settings).or(running);
         let clusters = match current.and_then(|settings| settings.clusters_dir.as_ref()) {

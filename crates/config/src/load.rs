@@ -58,7 +58,8 @@ impl Config {
                     let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
                     let place = path.display().to_string();
                     if clusters.contains_key(&name) {
-                        let message = format!("it is ignored, since {name}.yml names the same cluster");
+                        let message =
+                            format!("it is ignored, since {name}.yml names the same cluster");
                         warnings.push(Problem::new(message, "remove one of the two").at(place));
                         continue;
                     }
@@ -75,7 +76,9 @@ impl Config {
 fn reread(place: &str, text: &Result<String, Problem>, before: Option<&Cluster>) -> Cluster {
     let now = match text {
         Ok(text) => Cluster::from_text(place, text),
-        Err(problem) => Cluster { text: String::new(), file: Err(problem.clone()), broken_edit: None },
+        Err(problem) => {
+            Cluster { text: String::new(), file: Err(problem.clone()), broken_edit: None }
+        }
     };
     match (&now.file, before) {
         (Err(problem), Some(before)) if before.file.is_ok() => {

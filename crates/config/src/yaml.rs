@@ -31,8 +31,10 @@ pub(crate) fn read<T: DeserializeOwned + Default>(
         Ok(None) => Ok((T::default(), Vec::new())),
         Err(error) => {
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
-            let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
-            let hint = "mend the YAML there: indent with spaces, and write each entry as 'key: value'";
+            let cause =
+                message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+            let hint =
+                "mend the YAML there: indent with spaces, and write each entry as 'key: value'";
             let problem = Problem::new(cause, hint);
             Err(match error.location() {
                 Some(at) => problem.at(format_args!("{file}:{}:{}", at.line(), at.column())),

@@ -44,7 +44,8 @@ impl Ownership {
 
     /// Whether a daemon holds the lock.
     pub fn is_taken(lock: &Path) -> bool {
-        File::open(lock).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        File::open(lock)
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 }
 

@@ -119,7 +119,8 @@ fn serve(
             continue;
         }
         let mut transaction = Transaction::begin(connection, open);
-        let replies: Vec<Reply> = changes.into_iter().map(|change| change(&mut transaction)).collect();
+        let replies: Vec<Reply> =
+            changes.into_iter().map(|change| change(&mut transaction)).collect();
         let committed = transaction.commit().map(|changed| {
             if changed {
                 announce.send_modify(|count| *count += 1);

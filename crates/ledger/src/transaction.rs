@@ -144,7 +144,12 @@ impl<'a> Transaction<'a> {
         self.execute(
             "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4)
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?4",
-            params![id, job.closed, job.ended_at.map(|t| t.as_second()), serde_json::to_string(&job)?],
+            params![
+                id,
+                job.closed,
+                job.ended_at.map(|t| t.as_second()),
+                serde_json::to_string(&job)?
+            ],
         )?;
         for copy in &job.copies {
             for cluster in copy.native_id.iter().flat_map(|_| [&job.home, &copy.cluster]) {

@@ -9,7 +9,10 @@ use crate::{JobCopy, NativeState, Owner, Poll, Row};
 pub enum Sighting<'a> {
     Seen(Seen<'a>),
     /// Every scheduler that could hold it answered in full without it.
-    Absent { oldest: Timestamp, newest: Timestamp },
+    Absent {
+        oldest: Timestamp,
+        newest: Timestamp,
+    },
     /// With the trouble, or with none if the question has not been put yet.
     CouldNotTell(Option<String>),
 }

@@ -37,7 +37,8 @@ pub fn time_limit(text: &str) -> Option<TimeLimit> {
 
 /// A number of megabytes, or of `K`, `M`, `G` or `T` with an optional `B`, rounded up.
 pub fn megabytes(text: &str) -> Option<u64> {
-    let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
     let size = number(digits)?;
     match unit.to_ascii_uppercase().as_str() {
         "K" | "KB" => Some(size.div_ceil(1024)),
@@ -98,13 +99,10 @@ mod tests {
 
     #[test]
     fn memory_is_in_megabytes() {
-        assert_eq!(["512", "4G", "4gb", "1025K", "1T"].map(megabytes).map(Option::unwrap), [
-            512,
-            4096,
-            4096,
-            2,
-            1 << 20
-        ]);
+        assert_eq!(
+            ["512", "4G", "4gb", "1025K", "1T"].map(megabytes).map(Option::unwrap),
+            [512, 4096, 4096, 2, 1 << 20]
+        );
         assert_eq!(["", "G", "1.5G", "4 G", "4GiB"].map(megabytes), [None; 5]);
     }
 }

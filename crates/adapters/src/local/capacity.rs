@@ -10,7 +10,8 @@ const HONOURED: &str = "\
     comment cpus-per-task exclusive get-user-env mem mem-per-cpu no-requeue nodes ntasks \
     ntasks-per-node partition requeue tasks-per-node time wckey";
 /// Options that ask for nothing which a job could depend on.
-const WITHOUT_EFFECT: &str = "account hint mail-type mail-user nice oversubscribe priority qos time-min";
+const WITHOUT_EFFECT: &str =
+    "account hint mail-type mail-user nice oversubscribe priority qos time-min";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Size {
@@ -48,7 +49,11 @@ impl Size {
     }
 }
 
-pub(super) fn check(cluster: &str, request: &Request, machine: Size) -> Result<Vec<Problem>, Problem> {
+pub(super) fn check(
+    cluster: &str,
+    request: &Request,
+    machine: Size,
+) -> Result<Vec<Problem>, Problem> {
     let never = |why: String, hint: String| {
         Problem::new(format!("{cluster} cannot run this job: {why}"), hint)
     };

@@ -41,7 +41,14 @@ enum Progress {
 
 impl Queue {
     pub fn new(dir: PathBuf, machine: Size, changed: Arc<Notify>) -> Self {
-        Self { dir, machine, free: machine, changed, entries: HashMap::new(), ended: HashMap::new() }
+        Self {
+            dir,
+            machine,
+            free: machine,
+            changed,
+            entries: HashMap::new(),
+            ended: HashMap::new(),
+        }
     }
 
     pub fn add(&mut self, entry: &Entry, hold: bool) -> io::Result<()> {
@@ -138,7 +145,10 @@ impl Queue {
         } else if begun {
             tree::kill_marked(&entry.token);
             let detail = "its supervisor was killed, or the machine restarted";
-            Record { ended_at: None, ..supervisor::record(Ending::NodeFail, started_at, Some(detail)) }
+            Record {
+                ended_at: None,
+                ..supervisor::record(Ending::NodeFail, started_at, Some(detail))
+            }
         } else if has("cancel") {
             supervisor::record(Ending::Cancelled, None, None)
         } else {
@@ -180,7 +190,10 @@ impl Queue {
             let remove = |kind| spool::unless_gone(fs::remove_file(files.path(kind)));
             // The entry goes first: without its marks it would be a waiting job again.
             since.elapsed().as_secs() < LIST_ENDED_SECONDS.into()
-                || ["job", "run", "end", "hold", "cancel", "lock"].into_iter().try_for_each(remove).is_err()
+                || ["job", "run", "end", "hold", "cancel", "lock"]
+                    .into_iter()
+                    .try_for_each(remove)
+                    .is_err()
         });
     }
 }
@@ -210,7 +223,9 @@ fn row(entry: &Entry, progress: Progress, reason: Option<String>) -> Row {
             row.state = NativeState::Held;
             row.reason = Some("held until it is released".to_owned());
         }
-        Progress::Running(since) => (row.state, row.started_at) = (NativeState::Running, Some(since)),
+        Progress::Running(since) => {
+            (row.state, row.started_at) = (NativeState::Running, Some(since))
+        }
         Progress::Ended(record) => {
             row.state = NativeState::Ended(record.ending);
             (row.exit_code, row.reason) = (record.exit_code, record.detail);

@@ -29,7 +29,11 @@ const LOOK_FOR_CANCEL: Duration = Duration::from_millis(100);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub(super) fn record(ending: Ending, started_at: Option<Timestamp>, detail: Option<&str>) -> Record {
+pub(super) fn record(
+    ending: Ending,
+    started_at: Option<Timestamp>,
+    detail: Option<&str>,
+) -> Record {
     let (ended_at, detail) = (Some(Timestamp::now()), detail.map(str::to_owned));
     Record { ending, exit_code: None, started_at, ended_at, detail, may_requeue: false }
 }
@@ -63,7 +67,10 @@ pub async fn supervise(path: PathBuf) -> io::Result<()> {
         Ok(None) => (Ending::Failed, EXIT_REFUSED),
         Err(_) => (Ending::Failed, EXIT_NO_CLAIM),
     };
-    files.write("end", &Record { exit_code: Some(exit_code), ..record(ending, Some(started_at), None) })
+    files.write(
+        "end",
+        &Record { exit_code: Some(exit_code), ..record(ending, Some(started_at), None) },
+    )
 }
 
 /// Returns why the job was stopped, if it was, and its receipt.
@@ -74,7 +81,12 @@ async fn run(entry: &Entry, files: &Files) -> io::Result<(Option<Ending>, Receip
     for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
-    let receipt = |exit_code, signals, error| Receipt { exit_code, ended_at: Timestamp::now(), signals, error };
+    let receipt = |exit_code, signals, error| Receipt {
+        exit_code,
+        ended_at: Timestamp::now(),
+        signals,
+        error,
+    };
     let mut child = match start(entry) {
         Ok(child) => child,
         Err((exit_code, error)) => return Ok((None, receipt(exit_code, Vec::new(), Some(error)))),
@@ -117,7 +129,8 @@ async fn end_tree() {
 
 /// Fails with an exit code and the cause.
 fn start(entry: &Entry) -> Result<Child, (i32, String)> {
-    let failed = |what: &str, path: &str, error: io::Error| (1, format!("its {what} {path}: {error}"));
+    let failed =
+        |what: &str, path: &str, error: io::Error| (1, format!("its {what} {path}: {error}"));
     if let Some(mask) = entry.umask {
         umask(Mode::from_bits_truncate(mask));
     }
@@ -157,5 +170,7 @@ fn start(entry: &Entry) -> Result<Child, (i32, String)> {
     command.envs(entry.variables.iter().cloned());
     // In a group of its own, a script's `kill 0` does not reach this process.
     command.process_group(0).stdin(stdin).stdout(stdout).stderr(stderr);
-    command.spawn().map_err(|error| (127, format!("its interpreter {}: {error}", interpreter.display())))
+    command
+        .spawn()
+        .map_err(|error| (127, format!("its interpreter {}: {error}", interpreter.display())))
 }

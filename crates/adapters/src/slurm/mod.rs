@@ -17,7 +17,9 @@ use onequeue_slurm_syntax::replies::{Delimiters, cluster, messages, sacct, squeu
 use onequeue_slurm_syntax::sbatch;
 
 use self::client::Client;
-use crate::{Adapter, Capacity, Description, Launch, Lookup, Refusal, Runner, Silence, random_token};
+use crate::{
+    Adapter, Capacity, Description, Launch, Lookup, Refusal, Runner, Silence, random_token,
+};
 
 /// Ids for one command: far below the limit on one argument's length.
 const IDS_AT_ONCE: usize = 500;
@@ -32,10 +34,13 @@ impl Slurm {
     /// `only` picks one member's rows out of a listing that has several.
     async fn squeue(client: &Client, scope: &str, only: Option<&str>) -> Result<Listing, Silence> {
         let (asked_at, marks) = (Timestamp::now(), Delimiters::new(&random_token()));
-        let output = client.ask("squeue", &[scope, "-a", "-t", "all", "-O", &squeue::format(&marks)]).await?;
+        let output = client
+            .ask("squeue", &[scope, "-a", "-t", "all", "-O", &squeue::format(&marks)])
+            .await?;
         let only = only.map(str::to_owned);
         let parse = move || squeue::parse(&output, &marks, only.as_deref());
-        let parsed = tokio::task::spawn_blocking(parse).await.map_err(|e| Silence(e.to_string()))?;
+        let parsed =
+            tokio::task::spawn_blocking(parse).await.map_err(|e| Silence(e.to_string()))?;
         let rows = parsed.map_err(|error| Silence(format!("squeue: {error}")))?;
         Ok(Listing::new(asked_at, rows.rows, rows.complete))
     }
@@ -70,7 +75,9 @@ impl Adapter for Slurm {
             controller: config.controller,
             version: config.version,
             has_accounting: config.has_accounting,
-            lists_ended_seconds: config.min_job_age.map_or(0, |s| if s == 0 { u32::MAX } else { s }),
+            lists_ended_seconds: config
+                .min_job_age
+                .map_or(0, |s| if s == 0 { u32::MAX } else { s }),
             appends_output: config.appends_output,
             federation,
             siblings: siblings.unwrap_or_default(),

@@ -63,7 +63,8 @@ impl<'a> Pass<'a> {
                 self.job.reason = Some(format!("it has left {cluster}'s queue; finding out why"));
                 return;
             }
-            return self.await_evidence(format!("it has left {cluster}'s queue; awaiting evidence"));
+            return self
+                .await_evidence(format!("it has left {cluster}'s queue; awaiting evidence"));
         }
         if unstarted {
             // Only a `shut` that wins its place proves that no claim is there or can come.
@@ -88,11 +89,13 @@ impl<'a> Pass<'a> {
                 None
             }
             (_, Some(SpoolView::Unreadable(_))) => Some(Run::NoReceipt),
-            (_, Some(SpoolView::Read(spool))) => Some(match (copy.current_claim(), &spool.receipt) {
-                (None, _) => Run::NeverStarted,
-                (Some(_), None) => Run::NoReceipt,
-                (Some(_), Some(receipt)) => Run::Ended(receipt),
-            }),
+            (_, Some(SpoolView::Read(spool))) => {
+                Some(match (copy.current_claim(), &spool.receipt) {
+                    (None, _) => Run::NeverStarted,
+                    (Some(_), None) => Run::NoReceipt,
+                    (Some(_), Some(receipt)) => Run::Ended(receipt),
+                })
+            }
         }
     }
 
@@ -102,7 +105,8 @@ impl<'a> Pass<'a> {
             Sending::Intended => ("its submit was interrupted".to_owned(), false),
             Sending::Unknown { why, refusal } => (why.clone(), *refusal),
             Sending::Accepted => {
-                let unseen = copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+                let unseen =
+                    copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
                 // A cancelled job would still be listed.
                 if unseen >= self.evidence.lists_ended_for {
                     return false;

@@ -19,7 +19,8 @@ pub struct Config {
 /// Reads `scontrol show config`.
 pub fn config(output: &str) -> Option<Config> {
     let pairs = output.lines().filter_map(|line| line.split_once('='));
-    let values: BTreeMap<&str, &str> = pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
+    let values: BTreeMap<&str, &str> =
+        pairs.map(|(key, value)| (key.trim(), value.trim())).collect();
     let value = |key| values.get(key).copied();
     Some(Config {
         name: value("ClusterName")?.to_owned(),

@@ -74,7 +74,9 @@ pub fn submitted(code: Option<i32>, stdout: &str, stderr: &str) -> Submitted {
 }
 
 fn is_slurms_own_refusal(stderr: &str) -> bool {
-    ["Batch job submission failed: ", "sbatch: unrecognized option"].iter().any(|p| stderr.contains(p))
+    ["Batch job submission failed: ", "sbatch: unrecognized option"]
+        .iter()
+        .any(|p| stderr.contains(p))
 }
 
 /// The end that slurmstepd's lines in a job's log state. Preemption and node failure are left

@@ -87,10 +87,12 @@ pub fn last_record(runs: &[&Run], copy: &Identity<'_>) -> Option<Record> {
     let mut later = runs.into_iter().skip_while(|run| !is_first(run));
     let mut last = later.next()?;
     for run in later {
-        let interrupted = last.record.as_ref().is_none_or(|record| {
-            matches!(record.ending, Ending::Preempted | Ending::NodeFail)
-        });
-        let follows = last.ended_at.is_some_and(|end| run.submitted_at.duration_since(end) < REQUEUE_GAP);
+        let interrupted = last
+            .record
+            .as_ref()
+            .is_none_or(|record| matches!(record.ending, Ending::Preempted | Ending::NodeFail));
+        let follows =
+            last.ended_at.is_some_and(|end| run.submitted_at.duration_since(end) < REQUEUE_GAP);
         if is_first(run) || (interrupted && follows) {
             last = run;
         }

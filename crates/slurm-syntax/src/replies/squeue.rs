@@ -84,7 +84,8 @@ fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
         state => state,
     };
     // Before a job has nodes its start time is an estimate, or the time of its cancel.
-    let started = present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
+    let started =
+        present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
     let row = Row {
         token: Token::find_in(stdout),
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },

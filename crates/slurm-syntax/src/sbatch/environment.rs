@@ -54,7 +54,8 @@ fn describes_submitter(name: &str, inside_a_job: bool) -> bool {
 
 /// The variables that the job gets.
 pub fn exported(options: &Options, submitter: &Environment) -> Environment {
-    let inside_a_job = ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|v| submitter.contains_key(*v));
+    let inside_a_job =
+        ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|v| submitter.contains_key(*v));
     let wanted = |name: &str| match &options.export {
         Export::All => true,
         Export::Named(names) => name.starts_with("SLURM_") || names.iter().any(|n| n == name),

@@ -64,7 +64,9 @@ impl Fault {
             Self::Stray(word) if word.starts_with(['\u{2013}', '\u{2014}', '\u{2212}']) => {
                 "it begins with a typographic dash; type the option again with hyphens".into()
             }
-            Self::Stray(_) => "write --NAME=VALUE with no spaces, and quote a value that has any".into(),
+            Self::Stray(_) => {
+                "write --NAME=VALUE with no spaces, and quote a value that has any".into()
+            }
             Self::BadValue { expected, .. } => format!("give {expected}"),
             Self::Conflict(..) => "remove one of them".into(),
             Self::Unsupported { hint, .. } => (*hint).into(),

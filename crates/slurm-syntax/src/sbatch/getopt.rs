@@ -46,7 +46,8 @@ pub(super) fn parse_all<S: AsRef<str>>(words: &[(S, S)]) -> Result<Vec<NativeOpt
 fn parse(words: &[(&str, &str)], extras: &[Extra]) -> Result<Parsed, SbatchError> {
     let mut options = Vec::new();
     let mut rest = words.iter().peekable();
-    while let Some(&(word, place)) = rest.next_if(|(word, _)| word.starts_with('-') && *word != "-") {
+    while let Some(&(word, place)) = rest.next_if(|(word, _)| word.starts_with('-') && *word != "-")
+    {
         let found = match word.strip_prefix("--") {
             Some("") => break,
             Some(long) => read_long(long, extras).map(|found| vec![found]),
@@ -54,7 +55,9 @@ fn parse(words: &[(&str, &str)], extras: &[Extra]) -> Result<Parsed, SbatchError
         };
         for (name, takes, joined) in found.map_err(|fault| fault.at(place))? {
             let value = match (takes, joined) {
-                (Takes::Nothing, Some(_)) => return Err(Fault::UnwantedValue(name.into()).at(place)),
+                (Takes::Nothing, Some(_)) => {
+                    return Err(Fault::UnwantedValue(name.into()).at(place));
+                }
                 // A value is never taken from the next line, where it would swallow an option.
                 (Takes::Value, None) => match rest.next_if(|(_, next)| *next == place) {
                     Some((value, _)) => Some(*value),

@@ -42,7 +42,9 @@ pub(super) fn settle(sources: [Vec<NativeOption>; 3]) -> Result<Options, SbatchE
         // The ways of asking for memory exclude each other, so a later source replaces them all.
         if let Some(first) = source.iter().find(is_memory) {
             if let Some(other) = source.iter().filter(is_memory).find(|o| o.name != first.name) {
-                return Err(Fault::Conflict(first.name.clone(), other.name.clone()).at(&other.place));
+                return Err(
+                    Fault::Conflict(first.name.clone(), other.name.clone()).at(&other.place)
+                );
             }
             chosen.retain(|option| !is_memory(&option));
         }
@@ -89,7 +91,8 @@ impl Options {
             let value = text.chars().take(80).collect();
             Fault::BadValue { option: name.to_owned(), value, expected }
         };
-        let some = |expected| if text.is_empty() { Err(bad(expected)) } else { Ok(text.to_owned()) };
+        let some =
+            |expected| if text.is_empty() { Err(bad(expected)) } else { Ok(text.to_owned()) };
         // Slurm takes "none" for a file that is not wanted.
         let file = || some("a file name").map(|f| if f == "none" { "/dev/null".into() } else { f });
         if let Some(fault) = refusal(name) {
@@ -101,7 +104,9 @@ impl Options {
                 return Err(bad("at most 1024 bytes"));
             }
             "job-name" => self.name = Some(some("a name")?),
-            "clusters" | "cluster" => self.clusters = Some((some("a cluster")?, option.place.clone())),
+            "clusters" | "cluster" => {
+                self.clusters = Some((some("a cluster")?, option.place.clone()))
+            }
             "chdir" => self.chdir = Some((some("a directory")?, option.place.clone())),
             "input" => self.stdin = Some(file()?),
             "output" => self.stdout = Some(file()?),
@@ -114,8 +119,8 @@ impl Options {
                 });
             }
             "export" => {
-                (self.export, self.assignments) =
-                    export(text).ok_or_else(|| bad("ALL, NONE, or a list such as ALL,A=1 or A,B"))?;
+                (self.export, self.assignments) = export(text)
+                    .ok_or_else(|| bad("ALL, NONE, or a list such as ALL,A=1 or A,B"))?;
             }
             "hold" => self.hold = true,
             "wait" => self.wait = true,
@@ -188,7 +193,8 @@ fn export(text: &str) -> Option<(Export, Vec<(String, String)>)> {
         }
         names.push(name.to_owned());
         if let Some(value) = value {
-            let unquoted = ['"', '\''].iter().find_map(|q| value.strip_prefix(*q)?.strip_suffix(*q));
+            let unquoted =
+                ['"', '\''].iter().find_map(|q| value.strip_prefix(*q)?.strip_suffix(*q));
             assignments.push((name.to_owned(), unquoted.unwrap_or(value).to_owned()));
         }
     }

@@ -1,0 +1,126 @@
+//! Asks accounting about copies that have left the queue, in the background and in batches.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::{Description, Lookup, Silence};
+use onequeue_model::advance::Account;
+use onequeue_model::{Job, JobCopy, JobId, Record};
+use parking_lot::Mutex;
+
+use crate::cluster::Cluster;
+use crate::site::Site;
+
+/// How far this host's clock and a controller's may differ.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+/// A job, and when its copy went missing: an answer about an earlier absence does not count.
+type Absence = (JobId, Option<Timestamp>);
+
+#[derive(Default)]
+pub(crate) struct Accounting(Arc<Mutex<Answers>>);
+
+#[derive(Default)]
+struct Answers {
+    asking: bool,
+    latest: HashMap<Absence, (Account, Timestamp)>,
+}
+
+fn absence(job: &Job) -> Absence {
+    (job.id, job.active_copy().and_then(|copy| copy.absent_since))
+}
+
+/// The longer accounting has had nothing, the less often it is asked.
+fn is_due(missing_since: Timestamp, asked_at: Timestamp, now: Timestamp) -> bool {
+    let pause = asked_at.duration_since(missing_since) / 4;
+    now.duration_since(asked_at)
+        >= pause.clamp(SignedDuration::from_secs(2), SignedDuration::from_hours(1))
+}
+
+/// A record of a run outranks one of a copy that was only removed, and either outranks silence.
+fn merge(so_far: Account, next: Result<Option<Record>, Silence>) -> Account {
+    let weight = |record: &Record| (record.started_at.is_some(), record.ended_at);
+    match (so_far, next) {
+        (Account::Answered(Some(a)), Ok(Some(b))) => {
+            Account::Answered(Some(std::cmp::max_by_key(a, b, weight)))
+        }
+        (_, Ok(Some(record))) => Account::Answered(Some(record)),
+        (kept @ (Account::Answered(Some(_)) | Account::Silent(_)), _) => kept,
+        (_, Err(Silence(why))) => Account::Silent(why),
+        (_, Ok(None)) => Account::Answered(None),
+    }
+}
+
+fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
+    let latest = [job.last_seen, copy.native_submit, Some(copy.sent_at)].into_iter().max()??;
+    let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
+    Some(Lookup {
+        native_id: copy.native_id.clone()?,
+        uid: job.owner.uid,
+        token: copy.token.clone(),
+        submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
+    })
+}
+
+impl Accounting {
+    pub fn answer(&self, job: &Job, home: &Description) -> Account {
+        match self.0.lock().latest.get(&absence(job)) {
+            _ if !home.has_accounting => Account::NotKept,
+            Some((account, _)) => account.clone(),
+            None => Account::NotAsked,
+        }
+    }
+
+    /// Forgets the answers that concern none of these jobs.
+    pub fn keep(&self, jobs: &[Arc<Job>]) {
+        let mut answers = self.0.lock();
+        if !answers.latest.is_empty() {
+            let current: HashSet<Absence> = jobs.iter().map(|job| absence(job)).collect();
+            answers.latest.retain(|absence, _| current.contains(absence));
+        }
+    }
+
+    pub fn ask(&self, site: &Arc<Site>, home: &Arc<Cluster>, jobs: &[&Job]) {
+        let (mut answers, now) = (self.0.lock(), Timestamp::now());
+        let due = jobs.iter().filter(|job| match answers.latest.get(&absence(job)) {
+            Some((_, asked_at)) => is_due(absence(job).1.unwrap_or(now), *asked_at, now),
+            None => true,
+        });
+        let jobs: Vec<Job> = due.map(|job| Job::clone(job)).collect();
+        if jobs.is_empty() || std::mem::replace(&mut answers.asking, true) {
+            return;
+        }
+        let (site, woken, shared) = (Arc::clone(site), Arc::clone(home), Arc::clone(&self.0));
+        home.spawn(async move {
+            let accounts = ask_members(&site, &woken.name, &jobs).await;
+            let mut answers = shared.lock();
+            answers.latest.extend(accounts.into_iter().map(|(key, account)| (key, (account, now))));
+            answers.asking = false;
+            woken.wake_reconciler.notify_one();
+        });
+    }
+}
+
+/// Asks every member that may have had each copy, since each keeps its own records.
+async fn ask_members(site: &Site, home: &str, jobs: &[Job]) -> HashMap<Absence, Account> {
+    let mut accounts: HashMap<_, _> =
+        jobs.iter().map(|job| (absence(job), Account::Answered(None))).collect();
+    let copies: Vec<_> = jobs.iter().filter_map(|job| Some((job, job.active_copy()?))).collect();
+    for member in copies.iter().flat_map(|(_, copy)| &copy.members).collect::<BTreeSet<_>>() {
+        let (keys, lookups): (Vec<_>, Vec<_>) = (copies.iter())
+            .filter(|(_, copy)| copy.members.contains(member))
+            .filter_map(|(job, copy)| Some((absence(job), lookup(job, copy)?)))
+            .unzip();
+        let answer = match site.member(home, member) {
+            Some(member) => member.cluster.adapter.account(&lookups).await,
+            None => Err(Silence(format!("no cluster file reaches {member}"))),
+        };
+        for (index, key) in keys.into_iter().enumerate() {
+            let next = answer.as_ref().map(|records| records.get(index).cloned().flatten());
+            let so_far = accounts.remove(&key).unwrap_or_default();
+            accounts.insert(key, merge(so_far, next.map_err(Silence::clone)));
+        }
+    }
+    accounts
+}

@@ -1,0 +1,41 @@
+//! A job's output.
+
+use std::io;
+
+use onequeue_adapters::Chunk;
+use onequeue_api::{LogQuery, Stream};
+
+use crate::{Broker, BrokerError, ErrorKind, view};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+impl Broker {
+    /// Part of a job's output. It is empty while there is none yet.
+    pub async fn logs(&self, name: &str, query: &LogQuery) -> Result<Chunk, BrokerError> {
+        let job = self.resolve_one(name).await?;
+        // Until the job starts, a file of that name is some other job's.
+        if job.started_at.is_none() && job.host().is_none() && job.restarts == 0 {
+            return Ok(Chunk::default());
+        }
+        let path = match (query.stream, &job.stderr) {
+            (Stream::Stdout, _) => job.stdout.as_ref().and_then(|file| view::path(&job, file)),
+            (Stream::Stderr, Some(file)) if job.stderr != job.stdout => view::path(&job, file),
+            (Stream::Stderr, _) => return Ok(Chunk::default()),
+        };
+        let hint = format!("'onequeue show {}' tells how the job went", job.id);
+        let read = match &path {
+            Some(path) if path == "/dev/null" => return Ok(Chunk::default()),
+            Some(path) => self.site().runner().read(path.into(), query.offset, CHUNK_BYTES).await,
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "its name is not known")),
+        };
+        read.or_else(|error| {
+            let missing = error.kind() == io::ErrorKind::NotFound;
+            if missing && !job.state.is_final() {
+                return Ok(Chunk::default());
+            }
+            let file = path.as_deref().unwrap_or("file");
+            let kind = if missing { ErrorKind::NotFound } else { ErrorKind::Unavailable };
+            Err(kind.because(format!("the job's output {file} cannot be read: {error}"), hint))
+        })
+    }
+}

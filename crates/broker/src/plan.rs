@@ -1,0 +1,262 @@
+//! Decides which clusters are followed, and how they are related.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use onequeue_adapters::Description;
+use onequeue_config::{ClusterFile, Config, Scheduler};
+use serde::{Deserialize, Serialize};
+
+/// What the ledger keeps of a cluster, so that its jobs are followed when its file is gone or its
+/// controller is silent. A new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Remembered {
+    pub name: String,
+    /// The cluster file that reaches it.
+    pub text: String,
+    /// Its own name, if that file is a sibling's.
+    pub member: Option<String>,
+    pub description: Option<Description>,
+    pub last_seen: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It has a file, and takes jobs.
+    Configured,
+    /// A member of the native federation of `via`, with no file of its own.
+    Sibling { via: String },
+    /// It is no longer configured, and still has jobs.
+    Retired,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub role: Role,
+    pub text: String,
+    pub file: ClusterFile,
+    pub scheduler: Scheduler,
+    pub member: Option<String>,
+    pub description: Option<Description>,
+    /// By the schedulers' own names, the clusters that may hold its jobs. It is one of them.
+    pub members: BTreeMap<String, String>,
+    /// The clusters that may list the same jobs. It is one of them.
+    pub related: Vec<String>,
+    /// Another configured cluster that reaches the same controller.
+    pub twin: Option<String>,
+    pub adopts: bool,
+    /// Its copies stay on it, though it is in a native federation.
+    pub pins: bool,
+}
+
+type Plans = BTreeMap<String, Plan>;
+
+impl Plan {
+    fn new(role: Role, text: &str, file: &ClusterFile, known: Option<&Remembered>) -> Option<Self> {
+        Some(Self {
+            role,
+            text: text.to_owned(),
+            scheduler: file.scheduler.clone().ok()?,
+            file: file.clone(),
+            member: None,
+            description: known.and_then(|known| known.description.clone()),
+            members: BTreeMap::new(),
+            related: Vec::new(),
+            twin: None,
+            adopts: false,
+            pins: false,
+        })
+    }
+
+    fn same_controller(&self, other: &Self) -> bool {
+        let both = self.description.as_ref().zip(other.description.as_ref());
+        both.is_some_and(|(a, b)| a.name == b.name && a.controller == b.controller)
+    }
+}
+
+/// `homes` are the clusters that have open jobs, and `groups` the user's.
+pub(crate) fn plan(
+    config: &Config,
+    remembered: &BTreeMap<String, Remembered>,
+    homes: &BTreeSet<String>,
+    groups: &[String],
+) -> Plans {
+    let mut plans = Plans::new();
+    for (name, cluster) in &config.clusters {
+        let allowed = |file: &&ClusterFile| file.acls.iter().all(|a| a.objection(groups).is_none());
+        let plan = (cluster.file.as_ref().ok().filter(allowed)).and_then(|file| {
+            Plan::new(Role::Configured, &cluster.text, file, remembered.get(name))
+        });
+        plans.extend(plan.map(|plan| (name.clone(), plan)));
+    }
+    add_siblings(&mut plans, remembered);
+    for known in homes.iter().filter_map(|home| remembered.get(home)) {
+        let file = onequeue_config::Cluster::from_text(&known.name, &known.text).file;
+        let plan = file.ok().and_then(|f| Plan::new(Role::Retired, &known.text, &f, Some(known)));
+        if let Some(plan) = plan {
+            plans
+                .entry(known.name.clone())
+                .or_insert(Plan { member: known.member.clone(), ..plan });
+        }
+    }
+    add_siblings(&mut plans, remembered);
+    plans.keys().filter_map(|name| Some((name.clone(), relate(name, &plans)?))).collect()
+}
+
+/// The cluster that stands for a member of the federation that `of` is in.
+fn find_member<'a>(plans: &'a Plans, of: &Description, member: &str) -> Option<&'a String> {
+    let is_it = |name: &str, plan: &Plan| match (&plan.description, &plan.member) {
+        (Some(its), _) => its.name == member && its.federation == of.federation,
+        (None, Some(its_name)) => its_name == member,
+        // Until a file's controller has answered, the file's name is all there is to go by.
+        (None, None) => name == member,
+    };
+    let found = plans.iter().filter(|(name, plan)| is_it(name, plan));
+    found.min_by_key(|(_, plan)| plan.role != Role::Configured).map(|(name, _)| name)
+}
+
+fn add_siblings(plans: &mut Plans, remembered: &BTreeMap<String, Remembered>) {
+    for (via, plan) in plans.clone() {
+        let Some(description) = &plan.description else { continue };
+        for member in &description.siblings {
+            if find_member(plans, description, member).is_some() {
+                continue;
+            }
+            let taken = plans.contains_key(member);
+            let name = if taken { format!("{member}@{via}") } else { member.clone() };
+            let known = remembered.get(&name).and_then(|known| known.description.clone());
+            let sibling = Plan {
+                role: Role::Sibling { via: via.clone() },
+                member: Some(member.clone()),
+                description: known.filter(|known| {
+                    known.name == *member && known.federation == description.federation
+                }),
+                ..plan.clone()
+            };
+            plans.insert(name, sibling);
+        }
+    }
+}
+
+fn members(name: &str, plans: &Plans) -> BTreeMap<String, String> {
+    let Some(plan) = plans.get(name) else { return BTreeMap::new() };
+    let Some(description) = &plan.description else {
+        return plan.member.iter().map(|member| (member.clone(), name.to_owned())).collect();
+    };
+    let sibling = |m: &String| Some((m.clone(), find_member(plans, description, m)?.clone()));
+    let own = (description.name.clone(), name.to_owned());
+    description.siblings.iter().filter_map(sibling).chain([own]).collect()
+}
+
+/// Whether a file stands for its whole native federation: it has no `cluster` key, and no sibling
+/// has a file.
+fn stands_for_federation(name: &str, plans: &Plans) -> bool {
+    let named = |plan: &Plan| matches!(&plan.scheduler, Scheduler::Slurm(s) if s.cluster.is_some());
+    let has_file = |other: &String| plans.get(other).is_some_and(|p| p.role == Role::Configured);
+    plans.get(name).is_some_and(|plan| !named(plan))
+        && !members(name, plans).values().any(|other| other != name && has_file(other))
+}
+
+fn relate(name: &str, plans: &Plans) -> Option<Plan> {
+    let mut plan = plans.get(name)?.clone();
+    plan.members = members(name, plans);
+    let family: Vec<&Plan> = plan.members.values().filter_map(|other| plans.get(other)).collect();
+    let related = plans.iter().filter(|(other, its)| {
+        *other == name
+            || plan.members.values().any(|member| member == *other)
+            || family.iter().any(|member| member.same_controller(its))
+    });
+    let twins = plans.iter().filter(|(other, its)| {
+        *other != name && its.role == Role::Configured && its.same_controller(&plan)
+    });
+    let twin = twins.map(|(other, _)| other.clone()).next();
+    plan.related = related.map(|(other, _)| other.clone()).collect();
+    plan.adopts = match &plan.role {
+        Role::Configured => twin.as_deref().is_none_or(|twin| name < twin),
+        Role::Sibling { via } => {
+            plans.get(via)?.role == Role::Configured && stands_for_federation(via, plans)
+        }
+        Role::Retired => false,
+    };
+    plan.twin = twin;
+    plan.pins = plan.members.len() > 1 && !stands_for_federation(name, plans);
+    Some(plan)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SLURM: &str = "v2: {job: {adapter: slurm}}";
+
+    fn described(file: &str, name: &str) -> (String, Remembered) {
+        let federated = ["alpha", "beta", "gamma"];
+        let is_federated = federated.contains(&name);
+        let siblings = federated.iter().filter(|s| is_federated && **s != name);
+        let description = Description {
+            name: name.into(),
+            controller: format!("{name}:6817"),
+            federation: is_federated.then(|| "fed".into()),
+            siblings: siblings.map(|s| s.to_string()).collect(),
+            ..Description::default()
+        };
+        let known = Remembered { name: file.into(), text: SLURM.into(), ..Remembered::default() };
+        (file.into(), Remembered { description: Some(description), ..known })
+    }
+
+    fn planned(files: &[(&str, &str)], known: &[(&str, &str)], homes: &[&str]) -> Plans {
+        let cluster = |(name, text): &(&str, &str)| {
+            (name.to_string(), onequeue_config::Cluster::from_text(name, text))
+        };
+        let config = Config {
+            settings: Default::default(),
+            clusters: files.iter().map(cluster).collect(),
+            broken: vec![],
+            warnings: vec![],
+        };
+        let known = known.iter().map(|(file, name)| described(file, name)).collect();
+        plan(&config, &known, &homes.iter().map(|home| home.to_string()).collect(), &[])
+    }
+
+    #[test]
+    fn lone_file_stands_for_its_federation() {
+        let plans = planned(&[("a", SLURM)], &[("a", "alpha")], &[]);
+        assert_eq!(plans.keys().collect::<Vec<_>>(), ["a", "beta", "gamma"]);
+        assert!(!plans["a"].pins && plans["beta"].adopts);
+        assert_eq!(plans["a"].members["beta"], "beta");
+    }
+
+    #[test]
+    fn file_with_a_cluster_key_or_a_sibling_file_keeps_its_jobs() {
+        let keyed = "v2: {job: {adapter: slurm, cluster: alpha}}";
+        let plans = planned(&[("a", keyed)], &[("a", "alpha")], &[]);
+        assert!(plans["a"].pins && !plans["beta"].adopts);
+        let plans = planned(&[("a", SLURM), ("b", SLURM)], &[("a", "alpha"), ("b", "beta")], &[]);
+        assert!(plans["a"].pins && plans["b"].pins);
+        assert_eq!(plans["a"].members["beta"], "b");
+        assert_eq!(plans.keys().collect::<Vec<_>>(), ["a", "b", "gamma"]);
+    }
+
+    #[test]
+    fn sibling_is_not_taken_for_another_cluster_of_its_name() {
+        let files = [("a", SLURM), ("beta", SLURM)];
+        let plans = planned(&files, &[("a", "alpha"), ("beta", "dev")], &[]);
+        assert_eq!(plans["a"].members["beta"], "beta@a");
+        assert_eq!(plans["beta"].related, ["beta"]);
+    }
+
+    #[test]
+    fn only_one_of_two_files_for_a_controller_adopts() {
+        let plans = planned(&[("x", SLURM), ("y", SLURM)], &[("x", "dev"), ("y", "dev")], &[]);
+        assert_eq!((plans["x"].adopts, plans["y"].adopts), (true, false));
+        assert_eq!(plans["x"].twin.as_deref(), Some("y"));
+        assert_eq!(plans["x"].related, ["x", "y"]);
+    }
+
+    #[test]
+    fn removed_cluster_is_followed_only_while_it_has_jobs() {
+        assert!(planned(&[], &[("dev", "dev")], &[]).is_empty());
+        assert_eq!(planned(&[], &[("dev", "dev")], &["dev"])["dev"].role, Role::Retired);
+    }
+}

@@ -1,0 +1,219 @@
+//! The clusters as they are now, kept in step with the configuration and with what they say of
+//! themselves.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_adapters::{Description, Runner};
+use onequeue_config::{Config, Sources};
+use onequeue_model::advance::Rules;
+
+use crate::Broker;
+use crate::cluster::Cluster;
+use crate::plan::{self, Plan, Remembered};
+
+/// How long a request waits for the configuration's files, or for a cluster's first answer.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// A snapshot. A change makes a new one.
+pub(crate) struct Site {
+    pub config: Arc<Config>,
+    pub clusters: BTreeMap<String, Followed>,
+}
+
+pub(crate) struct Followed {
+    pub plan: Plan,
+    pub cluster: Arc<Cluster>,
+}
+
+/// What a [`Site`] is made from.
+pub(crate) struct Roster {
+    config: Arc<Config>,
+    pub remembered: BTreeMap<String, Remembered>,
+    /// What the ledger has of `remembered`.
+    saved: BTreeMap<String, Remembered>,
+    pub stopped: bool,
+}
+
+impl Roster {
+    pub fn new(config: Arc<Config>, remembered: Vec<Remembered>) -> Self {
+        let saved: BTreeMap<_, _> = remembered.into_iter().map(|r| (r.name.clone(), r)).collect();
+        Self { config, remembered: saved.clone(), saved, stopped: false }
+    }
+}
+
+impl Site {
+    pub fn empty(config: Arc<Config>) -> Self {
+        Self { config, clusters: BTreeMap::new() }
+    }
+
+    /// The cluster that a job of `home` means by a scheduler's own name.
+    pub fn member(&self, home: &str, member: &str) -> Option<&Followed> {
+        self.clusters.get(self.clusters.get(home)?.plan.members.get(member)?)
+    }
+
+    pub fn member_name(&self, home: &str, member: &str) -> String {
+        self.member(home, member).map_or(member, |followed| &followed.cluster.name).to_owned()
+    }
+
+    /// The clusters that may list the same jobs as this one, and itself.
+    pub fn related(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
+        let names = self.clusters.get(name).into_iter().flat_map(|it| &it.plan.related);
+        names.filter_map(|name| Some(&self.clusters.get(name)?.cluster))
+    }
+
+    pub fn rules(&self) -> Rules {
+        let seconds = self.config.settings.lost_after_seconds.into();
+        Rules { evidence_wait: jiff::SignedDuration::from_secs(seconds) }
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        Duration::from_secs(self.config.settings.poll_seconds.get().into())
+    }
+
+    pub fn runner(&self) -> Runner {
+        let seconds = self.config.settings.command_timeout_seconds.get().into();
+        Runner { deadline: Duration::from_secs(seconds) }
+    }
+}
+
+impl Broker {
+    pub(crate) async fn watch_configuration(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.site().poll_interval()).await;
+            self.reload().await;
+            self.rebuild().await;
+        }
+    }
+
+    /// Takes up any change to the configuration's files.
+    pub(crate) async fn reload(self: &Arc<Self>) {
+        let (broker, sources) = (Arc::clone(self), Arc::clone(&self.sources));
+        let reload = async move {
+            let mut last = sources.lock_owned().await;
+            // A task of its own, which keeps the lock for as long as a file system hangs.
+            tokio::spawn(async move {
+                let (paths, running) = (broker.paths.clone(), Arc::clone(&broker.site().config));
+                let read = move || Sources::read(&paths, Some(&running.settings));
+                match tokio::task::spawn_blocking(read).await {
+                    Ok(sources) if sources != *last => *last = sources,
+                    _ => return,
+                }
+                broker.load(&last);
+                broker.rebuild().await;
+            })
+            .await
+        };
+        let _ = tokio::time::timeout(PATIENCE, reload).await;
+    }
+
+    fn load(&self, sources: &Sources) {
+        let mut roster = self.roster.lock();
+        if let Ok(config) = Config::load(sources, Some(&roster.config)) {
+            tracing::info!("the configuration has changed");
+            for problem in &config.broken {
+                tracing::warn!(place = problem.place, cause = problem.message, "broken edit");
+            }
+            roster.config = Arc::new(config);
+        }
+    }
+
+    /// Takes up what a cluster says of itself.
+    pub(crate) async fn learn(self: &Arc<Self>, name: &str, description: Description) {
+        let before = {
+            let mut roster = self.roster.lock();
+            let known = roster.remembered.get_mut(name);
+            known.and_then(|known| known.description.replace(description.clone()))
+        };
+        if before != Some(description) {
+            self.rebuild().await;
+        }
+    }
+
+    /// Starts and stops clusters' tasks to match the roster.
+    pub(crate) async fn rebuild(self: &Arc<Self>) {
+        self.replace_site();
+        self.save_roster().await;
+    }
+
+    fn replace_site(self: &Arc<Self>) {
+        let mut roster = self.roster.lock();
+        if roster.stopped {
+            return;
+        }
+        let jobs = self.ledger.open_jobs(|_| true);
+        let homes: BTreeSet<&String> = jobs.iter().map(|job| &job.home).collect();
+        let homes = homes.into_iter().cloned().collect();
+        let (old, mut site) = (self.site(), Site::empty(Arc::clone(&roster.config)));
+        let (runner, mut started) = (site.runner(), Vec::new());
+        for (name, plan) in plan::plan(&roster.config, &roster.remembered, &homes, &self.groups) {
+            let known = roster.remembered.entry(name.clone()).or_default();
+            (known.name, known.text) = (name.clone(), plan.text.clone());
+            (known.member, known.description) = (plan.member.clone(), plan.description.clone());
+            let unchanged = old.clusters.get(&name).filter(|was| {
+                (&was.plan.scheduler, &was.plan.member) == (&plan.scheduler, &plan.member)
+                    && was.cluster.runner.deadline == runner.deadline
+            });
+            let cluster = unchanged.map(|was| Arc::clone(&was.cluster)).unwrap_or_else(|| {
+                let file = onequeue_adapters::adapter(&name, &plan.scheduler, &self.paths, runner);
+                let adapter = plan.member.as_ref().and_then(|m| file.sibling(m)).unwrap_or(file);
+                let cluster = Arc::new(Cluster::new(&name, adapter, runner, known.last_seen));
+                started.push(Arc::clone(&cluster));
+                cluster
+            });
+            site.clusters.insert(name, Followed { plan, cluster });
+        }
+        for (name, was) in &old.clusters {
+            if !site.clusters.get(name).is_some_and(|now| Arc::ptr_eq(&now.cluster, &was.cluster)) {
+                was.cluster.stop();
+            }
+        }
+        *self.site.write() = Arc::new(site);
+        for cluster in started {
+            cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster)));
+            cluster.spawn(Arc::clone(self).measure(Arc::clone(&cluster)));
+            cluster.spawn(Arc::clone(self).reconcile(Arc::clone(&cluster)));
+            tokio::spawn(Arc::clone(self).dispatch(cluster));
+        }
+    }
+
+    pub(crate) async fn remember_last_seen(&self) {
+        for (name, followed) in &self.site().clusters {
+            if let Some(known) = self.roster.lock().remembered.get_mut(name) {
+                known.last_seen = followed.cluster.heard.read().last_seen;
+            }
+        }
+        self.save_roster().await;
+    }
+
+    async fn save_roster(&self) {
+        let unsaved: Vec<Remembered> = {
+            let roster = self.roster.lock();
+            let changed = |known: &&Remembered| roster.saved.get(&known.name) != Some(known);
+            roster.remembered.values().filter(changed).cloned().collect()
+        };
+        if unsaved.is_empty() {
+            return;
+        }
+        let write = self.ledger.write(move |transaction| {
+            unsaved.iter().try_for_each(|known| transaction.put_cluster(&known.name, known))?;
+            Ok(unsaved)
+        });
+        let saved = self.stored(write.await).into_iter().flatten();
+        self.roster.lock().saved.extend(saved.map(|known| (known.name.clone(), known)));
+    }
+
+    /// Gives clusters that were only just started a moment for their first answer.
+    pub(crate) async fn warmed_up(&self) -> Arc<Site> {
+        // Twice, since a first answer can bring siblings to light.
+        for _ in 0..2 {
+            for Followed { cluster, .. } in self.site().clusters.values() {
+                let mut warm = cluster.warm.subscribe();
+                let deadline = cluster.created + PATIENCE;
+                let _ = tokio::time::timeout_at(deadline, warm.wait_for(|warm| *warm)).await;
+            }
+        }
+        self.site()
+    }
+}

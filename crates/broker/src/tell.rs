@@ -1,0 +1,126 @@
+//! Passes orders on to the schedulers, in the background and in batches, until a listing shows
+//! their effect.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_model::advance::Action;
+use onequeue_model::order::{self, Verb};
+use onequeue_model::{Job, JobId, Poll};
+use parking_lot::Mutex;
+
+use crate::Broker;
+use crate::cluster::Cluster;
+use crate::reconcile::Board;
+use crate::site::Site;
+
+/// One order for one copy.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Errand {
+    job: JobId,
+    verb: Verb,
+    native_id: String,
+    given_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tries {
+    made: u32,
+    under_way: u32,
+    ended_at: Timestamp,
+}
+
+impl Tries {
+    /// Whether a listing from `as_of` that still shows no effect calls for a try.
+    fn call_for_another(&self, verb: Verb, as_of: Timestamp) -> bool {
+        let seconds = match (self.made, verb) {
+            (0, _) => return true,
+            // A requeue that is repeated too soon could stop the new run as well.
+            (_, Verb::Requeue) => 64,
+            (made, _) => 1 << (made - 1).min(6),
+        };
+        self.under_way == 0
+            && as_of.duration_since(self.ended_at) >= SignedDuration::from_secs(seconds)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Teller(Arc<Mutex<HashMap<Errand, Tries>>>);
+
+impl Teller {
+    pub fn tell(
+        &self,
+        broker: &Arc<Broker>,
+        site: &Site,
+        board: &Board,
+        wanted: &[(&Job, &Action)],
+    ) {
+        let mut tried = self.0.lock();
+        tried.retain(|errand, _| broker.ledger.open_job(errand.job).is_some());
+        let mut batches: HashMap<(&str, Verb), (&Arc<Cluster>, Vec<Errand>)> = HashMap::new();
+        for (job, action) in wanted {
+            let Action::Tell { verb, native_id, origin, live_on, as_of } = action else { continue };
+            let given_at = job.order.as_ref().map(|order| order.at);
+            let errand =
+                Errand { job: job.id, verb: *verb, native_id: native_id.clone(), given_at };
+            let tries = tried.entry(errand.clone()).or_default();
+            // A native id is used only on the word of a listing that is newer than the order.
+            if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(*verb, *as_of) {
+                continue;
+            }
+            let origin_has_it = match board.poll(origin) {
+                Poll::Answered(listing) => (job.copies.iter())
+                    .filter_map(|copy| listing.find(copy, &job.owner))
+                    .any(|row| row.native_id == *native_id),
+                _ => false,
+            };
+            let through_origin = origin_has_it && (tries.made == 0 || *verb != Verb::Cancel);
+            let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
+            for member in members.iter().filter_map(|member| site.member(&job.home, member)) {
+                let key = (member.cluster.name.as_str(), *verb);
+                batches.entry(key).or_insert((&member.cluster, Vec::new())).1.push(errand.clone());
+                tries.under_way += 1;
+            }
+            tries.made += u32::from(tries.under_way > 0);
+        }
+        for ((_, verb), (cluster, errands)) in batches {
+            let (broker, cluster, tried) =
+                (Arc::clone(broker), Arc::clone(cluster), Arc::clone(&self.0));
+            tokio::spawn(async move {
+                broker.run_errands(&cluster, verb, &errands).await;
+                for errand in errands {
+                    tried.lock().entry(errand).and_modify(|tries| {
+                        tries.under_way = tries.under_way.saturating_sub(1);
+                        tries.ended_at = Timestamp::now();
+                    });
+                }
+                broker.site().related(&cluster.name).for_each(|cluster| cluster.expect_change());
+            });
+        }
+    }
+}
+
+impl Broker {
+    async fn run_errands(&self, cluster: &Cluster, verb: Verb, errands: &[Errand]) {
+        let native_ids: Vec<String> = errands.iter().map(|it| it.native_id.clone()).collect();
+        let refusals = cluster.adapter.tell(verb, &native_ids).await.unwrap_or_else(|silence| {
+            tracing::warn!(cluster = cluster.name, why = silence.0, "a {verb} went unanswered");
+            Vec::new()
+        });
+        if refusals.is_empty() {
+            return;
+        }
+        let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
+        let refused = |errand: &Errand| Some((errand.job, whys.get(&errand.native_id)?.clone()));
+        let refused: Vec<(JobId, String)> = errands.iter().filter_map(refused).collect();
+        let write = self.ledger.write(move |transaction| {
+            refused.into_iter().try_for_each(|(id, why)| {
+                transaction
+                    .update(id, |job, now| ((), order::refused(job, verb, &why, now)))
+                    .map(drop)
+            })
+        });
+        self.stored(write.await);
+    }
+}

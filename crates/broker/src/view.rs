@@ -1,0 +1,108 @@
+//! A job as readers see it.
+
+use jiff::Timestamp;
+use onequeue_api as api;
+use onequeue_model::{Event, FileName, Job, JobCopy, Sending, TimeLimit};
+
+use crate::site::Site;
+
+pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// One of a job's files, unless its name holds a host that is not known yet.
+pub(crate) fn path(job: &Job, file: &FileName) -> Option<String> {
+    let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
+    let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
+    Some(file.on_host(host))
+}
+
+fn copy(job: &Job, copy: &JobCopy) -> api::Copy {
+    let native = copy.native_state.as_ref().and_then(|state| state.as_state());
+    let state = match (&copy.sending, native) {
+        (_, Some(state)) if !copy.gone && !state.is_final() => state.as_str(),
+        _ if copy.withdrawn && copy.claim.is_none() => "withdrawn",
+        (_, Some(state)) if state.is_final() => state.as_str(),
+        _ if !copy.withdrawn && job.state.is_final() => job.state.as_str(),
+        (Sending::Intended, _) => "submitting",
+        (Sending::Accepted, None) if !copy.gone => job.state.as_str(),
+        _ => "unknown",
+    };
+    let (cluster, native_id) = (copy.cluster.clone(), copy.native_id.clone());
+    api::Copy { cluster, native_id, state: state.to_owned() }
+}
+
+fn viable(site: &Site, job: &Job) -> Vec<String> {
+    match job.active_copy() {
+        _ if job.state.is_final() => Vec::new(),
+        Some(copy) if job.state.is_waiting() => {
+            copy.members.iter().map(|member| site.member_name(&job.home, member)).collect()
+        }
+        _ => vec![job.cluster.clone()],
+    }
+}
+
+/// Why the state of an unfinished job is only the last one known.
+fn staleness(site: &Site, job: &Job) -> Option<String> {
+    let unheard =
+        |name: &&String| site.clusters.get(*name).is_some_and(|it| !*it.cluster.warm.borrow());
+    let placed = job.active_copy().is_some_and(|copy| copy.native_state.is_some());
+    let first_poll = Some(&job.cluster).filter(|_| placed && !job.state.is_final()).filter(unheard);
+    job.stale.clone().or(first_poll.map(|name| format!("{name} has not answered yet")))
+}
+
+pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
+    let seen =
+        site.clusters.get(&job.home).and_then(|it| it.cluster.seen.read().get(&job.id).copied());
+    let stale = staleness(site, job);
+    let order =
+        job.ordered().filter(|_| !job.state.is_final()).map(|verb| match &job.order_refused {
+            Some(why) => format!("the {verb} was refused and is tried again: {why}"),
+            None => format!("a {verb} is under way"),
+        });
+    let reasons: Vec<&str> = [stale.as_ref().or(job.reason.as_ref()), order.as_ref()]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect();
+    api::Job {
+        id: job.id.0,
+        name: job.name.clone(),
+        user: job.owner.name.clone(),
+        state: job.state,
+        reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
+        cluster: job.cluster.clone(),
+        native_id: job.native_id().map(str::to_owned),
+        partition: job.placement.partition.clone(),
+        exit_code: job.exit_code,
+        stale: stale.is_some(),
+        last_seen: job.last_seen.max(seen).map(whole_seconds),
+        submitted_at: whole_seconds(job.submitted_at),
+        started_at: job.started_at.map(whole_seconds),
+        ended_at: job.ended_at.map(whole_seconds),
+        restarts: job.restarts,
+        viable: viable(site, job),
+        copies: job.copies.iter().map(|it| copy(job, it)).collect(),
+        adopted: job.is_adopted(),
+    }
+}
+
+pub(crate) fn detail(site: &Site, stored: &Job, history: Vec<Event>) -> api::JobDetail {
+    let shown = |file: &FileName| path(stored, file).unwrap_or_else(|| file.on_host("%N"));
+    let event = |Event { at, state, message }| api::Event { at: whole_seconds(at), state, message };
+    api::JobDetail {
+        job: job(site, stored),
+        comment: stored.comment.clone(),
+        array_index: stored.array_index,
+        nodes: stored.placement.nodes.clone(),
+        cpus: stored.placement.cpus,
+        time_limit_minutes: match stored.placement.time_limit {
+            Some(TimeLimit::Minutes(minutes)) => Some(minutes),
+            _ => None,
+        },
+        workdir: stored.workdir.clone(),
+        stdout: stored.stdout.as_ref().map(shown),
+        stderr: stored.stderr.as_ref().or(stored.stdout.as_ref()).map(shown),
+        history: history.into_iter().map(event).collect(),
+    }
+}
