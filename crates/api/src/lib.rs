@@ -16,6 +16,8 @@ pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted
 use utoipa::ToSchema;
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
+/// The header that gives the whole size of a job's output.
+pub const FILE_SIZE: &str = "onequeue-file-size";
 
 /// A cause, where it lies, and the next step.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -13,6 +13,6 @@ mod store;
 mod transaction;
 
 pub use error::LedgerError;
-pub use owner::{OwnerError, Ownership};
+pub use owner::{Holder, OwnerError, Ownership};
 pub use store::Ledger;
 pub use transaction::{Records, Transaction};

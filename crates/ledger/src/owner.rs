@@ -21,6 +21,12 @@ pub enum OwnerError {
     Io(#[from] io::Error),
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Holder {
+    /// Not known while the daemon starts or ends.
+    pub pid: Option<u32>,
+}
+
 #[derive(Debug)]
 pub struct Ownership(File);
 
@@ -42,10 +48,13 @@ impl Ownership {
         }
     }
 
-    /// Whether a daemon holds the lock.
-    pub fn is_taken(lock: &Path) -> bool {
-        File::open(lock)
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    /// The daemon that holds the lock, if one does.
+    pub fn holder(lock: &Path) -> Option<Holder> {
+        let file = File::open(lock).ok()?;
+        matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)).then(|| {
+            let record = io::read_to_string(file).unwrap_or_default();
+            Holder { pid: record.split_whitespace().nth(1).and_then(|pid| pid.parse().ok()) }
+        })
     }
 }
 

@@ -1,1 +1,84 @@
-fn main() {}
+//! The `onequeue` binary: the daemon, and the commands that are its clients.
+
+mod cli;
+mod client;
+mod commands;
+mod daemon;
+mod error;
+mod launcher;
+mod progress;
+mod socket;
+mod table;
+mod terminal;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+use onequeue_adapters::local;
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+use onequeue_model::order::Verb;
+use tokio::runtime::Builder;
+
+use crate::cli::{Cli, Command};
+use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, wait};
+use crate::error::Error;
+
+/// As if by SIGPIPE.
+const READER_GONE: u8 = 141;
+
+fn main() -> ExitCode {
+    let Cli { json, command } = Cli::parse();
+    // Where 1 has a meaning of its own, an error of Onequeue's gets another code.
+    let (on_error, mut builder) = match command {
+        Command::Run(_) => (125, Builder::new_current_thread()),
+        Command::Wait { .. } => (2, Builder::new_current_thread()),
+        Command::Serve { .. } => (1, daemon::runtime()),
+        _ => (1, Builder::new_current_thread()),
+    };
+    let result = match builder.enable_all().build() {
+        Ok(runtime) => {
+            let result = runtime.block_on(perform(command, json));
+            // A thread that a hung file system holds must not hold the process.
+            runtime.shutdown_background();
+            result
+        }
+        Err(error) => Err(Problem::new(error, "check your limits with 'ulimit -a'").into()),
+    };
+    ExitCode::from(match result {
+        Ok(code) => code,
+        Err(Error::ReaderGone) => READER_GONE,
+        Err(Error::Problem(problem)) => {
+            terminal::report("error", &problem);
+            on_error
+        }
+    })
+}
+
+/// The words after the command's name, as they were typed: sbatch's grammar is not clap's.
+fn job_words() -> Vec<OsString> {
+    std::env::args_os().skip(1).skip_while(|word| word == "--json").skip(1).collect()
+}
+
+/// Returns the exit code.
+async fn perform(command: Command, json: bool) -> Result<u8, Error> {
+    let paths = Paths::from_environment;
+    let order = async |verb, order| order::order(paths()?, verb, order, json).await;
+    match command {
+        Command::Run(_) => run::run(paths()?, &job_words(), json).await,
+        Command::Submit(_) => submit::submit(paths()?, &job_words(), json).await,
+        Command::Jobs(filter) => jobs::jobs(paths()?, filter.into(), json).await,
+        Command::Show { id } => show::show(paths()?, &id, json).await,
+        Command::Logs { id, follow } => logs::logs(paths()?, &id, follow, json).await,
+        Command::Wait { ids, timeout } => wait::wait(paths()?, &ids, timeout, json).await,
+        Command::Cancel(jobs) => order(Verb::Cancel, jobs.into()).await,
+        Command::Hold(jobs) => order(Verb::Hold, jobs.into()).await,
+        Command::Release(jobs) => order(Verb::Release, jobs.into()).await,
+        Command::Requeue(jobs) => order(Verb::Requeue, jobs.into()).await,
+        Command::Clusters => clusters::clusters(paths()?, json).await,
+        Command::Serve { on_demand } => daemon::serve(paths()?, on_demand).await,
+        Command::Stop => stop::stop(paths()?, json).await,
+        Command::Supervise { entry } => Ok(u8::from(local::supervise(entry).await.is_err())),
+    }
+}

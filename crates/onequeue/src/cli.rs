@@ -1,0 +1,242 @@
+//! The command line and its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use onequeue_adapters::local::SUPERVISE;
+use onequeue_api::{JobFilter, Order};
+
+const EXAMPLES: &str = "\
+Examples:
+  onequeue run -- hostname          Run a command as a job, and see its output
+  onequeue submit -M dev job.sh     Queue a script on the cluster dev
+  onequeue jobs                     List the unfinished jobs of all clusters
+
+With no cluster files there is one cluster, local: this machine. The files are in
+~/.config/onequeue/clusters.d, or in $ONEQUEUE_HOME/clusters.d if that is set.";
+
+macro_rules! job_options {
+    () => {
+        "\
+Job options are sbatch's. Those not listed here are passed on to Slurm.
+  -M, --clusters NAME     The cluster [default: $ONEQUEUE_CLUSTER, else the default one]
+  -J, --job-name NAME     The job's name
+  -p, --partition NAME    The partition
+  -t, --time LIMIT        MM, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS
+  -c, --cpus-per-task N   CPUs for each task
+  -n, --ntasks N          The number of tasks
+  -N, --nodes N           The number of nodes
+      --mem SIZE          Memory for each node, as in 500M or 4G
+  -D, --chdir DIR         The working directory
+  -o, --output FILE       The file for the output; %j is the job's id and %x its name
+  -e, --error FILE        A file of its own for stderr
+  -i, --input FILE        The file for stdin
+      --export LIST       The variables to pass on: ALL, NONE, or a list [default: ALL]
+  -H, --hold              Queue it held
+"
+    };
+}
+
+const RUN: &str = concat!(
+    job_options!(),
+    "
+The exit code is the job's, or 125 if it could not be submitted or followed. Ctrl-C cancels it.
+
+Examples:
+  onequeue run -- hostname
+  onequeue run -M dev -c 4 -t 10 -- make -j4"
+);
+
+const SUBMIT: &str = concat!(
+    job_options!(),
+    "      --wrap COMMAND      Run this shell command instead of a script
+  -W, --wait              Wait for the job's end, and exit with its code
+
+Onequeue's own options:
+      --no-wait              Do not wait up to 3 s for the scheduler's verdict
+      --idempotency-key KEY  A repeat with this key gives the first job's id
+
+The command line wins over SBATCH_* variables, and those over #SBATCH lines.
+
+Examples:
+  onequeue submit job.sh input.dat
+  onequeue submit -M dev -t 1:00:00 --wrap 'python train.py'
+  id=$(onequeue submit < job.sh) && onequeue wait \"$id\""
+);
+
+/// One queue for all of an HPC site's clusters.
+#[derive(Parser)]
+#[command(name = "onequeue", version, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a command as a job, and stream its output
+    #[command(after_help = RUN, override_usage = "onequeue run [OPTIONS] -- COMMAND [ARGUMENT]...")]
+    Run(JobWords),
+
+    /// Queue a batch script, and print the job's id
+    #[command(after_help = SUBMIT, override_usage = "onequeue submit [OPTIONS] [SCRIPT [ARGUMENT]...]")]
+    Submit(JobWords),
+
+    /// List jobs
+    #[command(after_help = "Examples:
+  onequeue jobs -u \"$USER\"
+  onequeue jobs --state failed,timeout -M dev")]
+    Jobs(Listed),
+
+    /// Show a job, with its history and evidence
+    #[command(after_help = "Examples:
+  onequeue show 100000001
+  onequeue show dev:42        The job that Slurm on dev calls 42")]
+    Show {
+        /// An id, or CLUSTER:NATIVE_ID
+        id: String,
+    },
+
+    /// Print a job's output
+    #[command(after_help = "Examples:
+  onequeue logs 100000001
+  onequeue logs -f 100000001")]
+    Logs {
+        /// An id, or CLUSTER:NATIVE_ID
+        id: String,
+        /// Keep printing until the job ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+
+    /// Wait for jobs to end
+    #[command(after_help = "\
+The exit code is 0 if all completed, 1 if any ended otherwise, 124 on timeout and 2 on an error.
+
+Examples:
+  onequeue wait 100000001 100000002 && echo both completed
+  onequeue wait --timeout 600 dev:42")]
+    Wait {
+        /// Ids, or CLUSTER:NATIVE_ID
+        #[arg(required = true, value_name = "ID", value_delimiter = ',')]
+        ids: Vec<String>,
+        /// Give up after this long; the jobs go on
+        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        timeout: Option<Duration>,
+    },
+
+    /// Cancel jobs
+    #[command(after_help = "Examples:
+  onequeue cancel 100000001
+  onequeue cancel -M dev --dry-run    What would be cancelled: your jobs on dev, and no others")]
+    Cancel(Chosen),
+
+    /// Keep waiting jobs from starting
+    #[command(after_help = "Examples:\n  onequeue hold 100000001")]
+    Hold(Chosen),
+
+    /// Let held jobs start
+    #[command(after_help = "Examples:\n  onequeue release 100000001")]
+    Release(Chosen),
+
+    /// Run jobs again under the same ids, ending any run that is going
+    #[command(after_help = "Examples:\n  onequeue requeue 100000001")]
+    Requeue(Chosen),
+
+    /// List the clusters, with their health and capacity
+    #[command(after_help = "Examples:\n  onequeue clusters\n  onequeue clusters --json")]
+    Clusters,
+
+    /// Run the daemon in the foreground; other commands start it when they need it
+    #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
+    Serve {
+        #[arg(long, hide = true)]
+        on_demand: bool,
+    },
+
+    /// Stop the daemon; jobs run on
+    #[command(after_help = "Examples:\n  onequeue stop")]
+    Stop,
+
+    #[command(name = SUPERVISE, hide = true)]
+    Supervise { entry: PathBuf },
+}
+
+#[derive(Args)]
+pub struct JobWords {
+    #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Listed {
+    /// Only these jobs, finished or not
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Include finished jobs
+    #[arg(short, long)]
+    all: bool,
+    /// Only jobs that are on these clusters
+    #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
+    clusters: Vec<String>,
+    /// Only these users' jobs
+    #[arg(short, long)]
+    user: Vec<String>,
+    /// Only jobs in these states, such as running or failed
+    #[arg(short = 't', long)]
+    state: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    /// Ids, or CLUSTER:NATIVE_ID; with none, the unfinished jobs that -M and -u choose
+    #[arg(value_name = "ID", value_delimiter = ',')]
+    ids: Vec<String>,
+    /// Touch only jobs that are on these clusters
+    #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
+    clusters: Vec<String>,
+    /// Touch only these users' jobs [default with no ids: you]
+    #[arg(short, long)]
+    user: Vec<String>,
+    /// Only say what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+fn list(items: &[String]) -> Option<String> {
+    (!items.is_empty()).then(|| items.join(","))
+}
+
+impl From<Listed> for JobFilter {
+    fn from(Listed { ids, all, clusters, user, state }: Listed) -> Self {
+        Self {
+            all,
+            id: list(&ids),
+            cluster: list(&clusters),
+            user: list(&user),
+            state: list(&state),
+        }
+    }
+}
+
+impl From<Chosen> for Order {
+    fn from(Chosen { ids, clusters, user, dry_run }: Chosen) -> Self {
+        Self { jobs: ids, cluster: list(&clusters), user: list(&user), dry_run }
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("give a number of seconds, such as 90 or 0.5")
+}
+
+pub fn help(command: &str) -> String {
+    let mut cli = Cli::command();
+    cli.build();
+    cli.find_subcommand_mut(command).map(|it| it.render_help().to_string()).unwrap_or_default()
+}

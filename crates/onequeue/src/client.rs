@@ -1,0 +1,179 @@
+//! The commands' side of the API.
+
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::Bytes;
+use hyper::client::conn::http1;
+use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::{Method, Request, Response};
+use hyper_util::rt::TokioIo;
+use onequeue_api::{
+    Cluster, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery, Order,
+    OrderResult, Status, Submission, Submitted, WaitQuery,
+};
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+use onequeue_model::order::Verb;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::UnixStream;
+
+use crate::{launcher, terminal};
+
+/// Longer than any request takes, so only a daemon that is frozen meets it.
+const ANSWER_WAIT: Duration = Duration::from_secs(90);
+const RESTART_GRACE: Duration = Duration::from_secs(2);
+const TRIES: usize = 4;
+
+pub struct Client {
+    paths: Paths,
+    pub status: Option<Status>,
+}
+
+/// Why a request got no reply. It may have been carried out all the same.
+#[derive(Debug, thiserror::Error)]
+pub enum NoReply {
+    #[error("the daemon went away: {0}")]
+    Broken(#[from] hyper::Error),
+    #[error("the daemon has not answered in {} s", ANSWER_WAIT.as_secs())]
+    Frozen,
+}
+
+pub async fn exchange(
+    stream: UnixStream,
+    request: Request<Full<Bytes>>,
+) -> Result<Response<Bytes>, NoReply> {
+    let talk = async {
+        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+        tokio::spawn(connection);
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    };
+    tokio::time::timeout(ANSWER_WAIT, talk).await.map_err(|_| NoReply::Frozen)?
+}
+
+pub fn request(
+    route: &str,
+    body: Option<&impl Serialize>,
+    key: Option<&str>,
+) -> Result<Request<Full<Bytes>>, Problem> {
+    let method = if body.is_some() { Method::POST } else { Method::GET };
+    let mut request = Request::builder().method(method).uri(format!("/api/v1/{route}"));
+    request = request.header(HOST, "localhost").header(CONTENT_TYPE, "application/json");
+    if let Some(key) = key {
+        request = request.header(IDEMPOTENCY_KEY, key);
+    }
+    let body = body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default();
+    request.body(body.into()).map_err(|error| {
+        Problem::new(format!("the request cannot be made: {error}"), "check the arguments")
+    })
+}
+
+pub fn decode<T: DeserializeOwned>(reply: &Response<Bytes>) -> Result<T, Problem> {
+    serde_json::from_slice(reply.body()).map_err(|error| {
+        let message = format!("the daemon's answer ({}) cannot be read: {error}", reply.status());
+        Problem::new(message, "run 'onequeue stop', so that this version's daemon starts")
+    })
+}
+
+fn query(route: &str, values: &impl Serialize) -> String {
+    format!("{route}?{}", serde_urlencoded::to_string(values).unwrap_or_default())
+}
+
+fn job_route(id: &str, rest: &str) -> Result<String, Problem> {
+    if id.is_empty() {
+        return Err(Problem::new("the job id is empty", "give the id that submit printed"));
+    }
+    Ok(format!("jobs/{}{rest}", utf8_percent_encode(id, NON_ALPHANUMERIC)))
+}
+
+impl Client {
+    /// Reports what is wrong with the daemon, such as a broken edit of its configuration.
+    pub async fn connect(paths: Paths) -> Result<Self, Problem> {
+        let mut client = Self { paths, status: None };
+        let status: Status = decode(
+            &client.send(request("status", None::<&()>, None)?, Duration::ZERO, TRIES).await?,
+        )?;
+        for problem in &status.problems {
+            terminal::report("warning", &problem.clone().into());
+        }
+        if status.version != env!("CARGO_PKG_VERSION") {
+            let message = format!("the daemon is of version {}", status.version);
+            let hint = "run 'onequeue stop'; the next command starts this version's";
+            terminal::report("warning", &Problem::new(message, hint));
+        }
+        client.status = Some(status);
+        Ok(client)
+    }
+
+    async fn send(
+        &self,
+        request: Request<Full<Bytes>>,
+        grace: Duration,
+        tries: usize,
+    ) -> Result<Response<Bytes>, Problem> {
+        let mut tried = 0;
+        let reply = loop {
+            tried += 1;
+            match exchange(launcher::connect(&self.paths, grace).await?, request.clone()).await {
+                Ok(reply) => break reply,
+                Err(NoReply::Broken(_)) if tried < tries => {}
+                Err(error) => {
+                    let log = self.paths.log();
+                    let hint =
+                        format!("'onequeue jobs' shows what was done; see {}", log.display());
+                    return Err(Problem::new(error, hint));
+                }
+            }
+        };
+        if reply.status().is_success() {
+            Ok(reply)
+        } else {
+            Err(decode::<Failure>(&reply)?.error.into())
+        }
+    }
+
+    async fn get(&self, route: &str) -> Result<Response<Bytes>, Problem> {
+        self.send(request(route, None::<&()>, None)?, RESTART_GRACE, TRIES).await
+    }
+
+    /// The key makes it safe to send again when the daemon dies before it answers.
+    pub async fn submit(&self, submission: &Submission, key: &str) -> Result<Submitted, Problem> {
+        decode(
+            &self.send(request("jobs", Some(submission), Some(key))?, RESTART_GRACE, TRIES).await?,
+        )
+    }
+
+    pub async fn order(&self, verb: Verb, order: &Order) -> Result<Vec<OrderResult>, Problem> {
+        // A second requeue would run the job once more.
+        let tries = if verb == Verb::Requeue { 1 } else { TRIES };
+        let request = request(&format!("orders/{verb}"), Some(order), None)?;
+        decode(&self.send(request, RESTART_GRACE, tries).await?)
+    }
+
+    pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>, Problem> {
+        decode(&self.get(&query("jobs", filter)).await?)
+    }
+
+    pub async fn clusters(&self) -> Result<Vec<Cluster>, Problem> {
+        decode(&self.get("clusters").await?)
+    }
+
+    pub async fn show(&self, id: &str) -> Result<JobDetail, Problem> {
+        decode(&self.get(&job_route(id, "")?).await?)
+    }
+
+    pub async fn wait(&self, id: u64, time: Duration) -> Result<Job, Problem> {
+        let time = WaitQuery { timeout_ms: time.as_millis().try_into().unwrap_or(u64::MAX) };
+        decode(&self.get(&query(&format!("jobs/{id}/wait"), &time)).await?)
+    }
+
+    /// Some of a job's output, and the size of all of it.
+    pub async fn logs(&self, id: u64, part: &LogQuery) -> Result<(Bytes, u64), Problem> {
+        let reply = self.get(&query(&format!("jobs/{id}/logs"), part)).await?;
+        let size = reply.headers().get(FILE_SIZE).and_then(|size| size.to_str().ok()?.parse().ok());
+        Ok((reply.into_body(), size.unwrap_or_default()))
+    }
+}

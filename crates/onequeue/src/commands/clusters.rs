@@ -1,0 +1,87 @@
+//! `onequeue clusters`
+
+use onequeue_api::Cluster;
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+
+use crate::client::Client;
+use crate::error::Error;
+use crate::table::{self, Fit};
+use crate::terminal;
+
+const COLUMNS: [(&str, Fit); 8] = [
+    ("CLUSTER", Fit::Cut(12, 40)),
+    ("STATE", Fit::Whole),
+    ("RUNNING", Fit::Whole),
+    ("WAITING", Fit::Whole),
+    ("IDLE/CPUS", Fit::Optional),
+    ("LAST SEEN", Fit::Optional),
+    ("ADAPTER", Fit::Optional),
+    ("TITLE", Fit::Cut(5, 40)),
+];
+
+fn state(reachable: Option<bool>) -> &'static str {
+    match reachable {
+        Some(true) => "up",
+        Some(false) => "unreachable",
+        None => "no answer yet",
+    }
+}
+
+fn row(cluster: &Cluster) -> [String; 8] {
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+    let adapter: Vec<&str> =
+        cluster.adapter.iter().chain(&cluster.version).map(String::as_str).collect();
+    [
+        cluster.name.clone(),
+        if cluster.usable { state(cluster.reachable) } else { "unusable" }.to_owned(),
+        cluster.running.to_string(),
+        cluster.waiting.to_string(),
+        or_dash(cluster.capacity.map(|it| format!("{}/{}", it.idle_cpus, it.cpus))),
+        or_dash(cluster.last_seen.map(terminal::ago)),
+        or_dash((!adapter.is_empty()).then(|| adapter.join(" "))),
+        cluster.title.clone().unwrap_or_default(),
+    ]
+}
+
+/// What does not fit a table's cell.
+fn notes(cluster: &Cluster) -> Vec<String> {
+    let name = &cluster.name;
+    let reason = cluster.reason.iter().map(|reason| format!("{name}: {reason}"));
+    let hint = cluster.hint.iter().map(|hint| format!("  hint: {hint}"));
+    let siblings = cluster.siblings.iter().map(|sibling| {
+        let why = sibling.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        format!(
+            "{name}: its sibling {} is followed through it ({}{why})",
+            sibling.name,
+            state(sibling.reachable)
+        )
+    });
+    reason.chain(hint).chain(siblings).collect()
+}
+
+pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
+    let client = Client::connect(paths).await?;
+    let clusters = client.clusters().await?;
+    if json {
+        terminal::print_json(&clusters)?;
+    } else {
+        terminal::print(&table::render(COLUMNS, clusters.iter().map(row), terminal::width()))?;
+        let notes: Vec<String> = clusters.iter().flat_map(notes).collect();
+        let gap = notes.first().map(|_| "");
+        gap.into_iter()
+            .chain(notes.iter().map(String::as_str))
+            .try_for_each(terminal::print_line)?;
+    }
+    let (said, of_settings) =
+        client.status.map(|it| (it.problems, it.warnings)).unwrap_or_default();
+    for warning in of_settings.into_iter().chain(clusters.into_iter().flat_map(|it| it.warnings)) {
+        let is_said = |it: &onequeue_api::Problem| {
+            it.place == warning.place && it.message.starts_with(&warning.message)
+        };
+        if !said.iter().any(is_said) {
+            terminal::report("warning", &Problem::from(warning));
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,12 @@
+//! One module for each command. Each returns its exit code.
+
+pub mod clusters;
+pub mod jobs;
+pub mod logs;
+pub mod order;
+pub mod run;
+pub mod show;
+pub mod stop;
+mod submission;
+pub mod submit;
+pub mod wait;

@@ -1,0 +1,73 @@
+//! `onequeue run`
+
+use std::ffi::OsString;
+
+use onequeue_api::{Job, Order, Submission, Verdict};
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+use onequeue_model::order::Verb;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::logs::Tail;
+use super::submission::{self, CommandLine, misuse};
+use crate::client::Client;
+use crate::error::Error;
+use crate::terminal;
+
+/// bash, since it passes exported functions on.
+const SCRIPT: &str = "#!/bin/bash\nexec -- \"$@\"\n";
+
+async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
+    let order = Order { jobs: vec![job.id.to_string()], ..Order::default() };
+    for result in client.order(Verb::Cancel, &order).await? {
+        let recorded =
+            if result.verdict == Verdict::Recorded { "the cancel is recorded; " } else { "" };
+        terminal::say(&format!("onequeue: {recorded}{}", terminal::summary(&result.job)));
+    }
+    Ok(())
+}
+
+pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Error> {
+    let Some(mut line) = CommandLine::read("run", words)? else { return Ok(0) };
+    if line.take("json").is_some() || json {
+        return Err(misuse(
+            "run prints the job's own output, not JSON",
+            "use 'onequeue submit --json'",
+        ));
+    }
+    let (None, Some(program)) = (line.take("wrap"), line.operands.first()) else {
+        return Err(misuse(
+            "run takes a command after its options",
+            "write, for example, 'onequeue run -- hostname'",
+        ));
+    };
+    let name = program.display().to_string();
+    let (submission, key) = line.into_submission(SCRIPT.into(), Some(name))?;
+    let client = Client::connect(paths).await?;
+
+    // From here on a signal is kept until there is a job to cancel.
+    let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "use 'onequeue submit'"));
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let submission = Submission { keep_output: true, ..submission };
+    let job = submission::send(&client, &submission, &key).await?.job;
+    let mut tail = Tail::new(&client, &job);
+    let result = tokio::select! {
+        followed = tail.follow() => match followed {
+            Ok((job, unread)) => {
+                unread.inspect(|problem| terminal::report("warning", problem));
+                return Ok(submission::conclude(&job));
+            }
+            Err(Error::ReaderGone) => Err(Error::ReaderGone),
+            Err(error) => {
+                terminal::say(&format!("note: job {} goes on", job.id));
+                return Err(error);
+            }
+        },
+        _ = interrupt.recv() => Ok(130),
+        _ = terminate.recv() => Ok(143),
+    };
+    drop(tail);
+    cancel(&client, &job).await?;
+    result
+}

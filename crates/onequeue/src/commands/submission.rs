@@ -1,0 +1,148 @@
+//! What `submit` and `run` share: from a command line in sbatch's grammar to a recorded job.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+
+use nix::sys::stat::{Mode, umask};
+use onequeue_api::{Job, MAX_ENVIRONMENT_BYTES, Submission, Submitted};
+use onequeue_model::{Bytes, NativeOption, Problem, State};
+use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Extra};
+
+use crate::client::Client;
+use crate::error::Error;
+use crate::{cli, terminal};
+
+const EXTRAS: [Extra; 3] = [
+    Extra { name: "json", takes_value: false },
+    Extra { name: "no-wait", takes_value: false },
+    Extra { name: "idempotency-key", takes_value: true },
+];
+
+pub struct CommandLine {
+    options: Vec<NativeOption>,
+    /// The script or command, and its arguments.
+    pub operands: Vec<OsString>,
+}
+
+pub fn misuse(message: impl std::fmt::Display, hint: &str) -> Error {
+    Problem::new(message, hint).at(COMMAND_LINE).into()
+}
+
+/// Reads one byte past the limit, so that the daemon can refuse it without all of it being read.
+pub fn read_within(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl CommandLine {
+    /// Gives nothing if it only asked for help or the version, which is then printed.
+    pub fn read(command: &str, words: &[OsString]) -> Result<Option<Self>, Error> {
+        let texts: Vec<String> =
+            words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let sbatch::Parsed { options, used } = sbatch::parse_words(&texts, &EXTRAS)?;
+        let (option_words, operands) = words.split_at(used.min(words.len()));
+        // A label may lose a stray byte; a path or a command must not.
+        let altered = |option: &&NativeOption| {
+            !matches!(option.name.as_str(), "job-name" | "comment")
+                && option.value.as_ref().is_some_and(|value| value.contains('\u{fffd}'))
+                && option_words.iter().any(|word| word.to_str().is_none())
+        };
+        if let Some(option) = options.iter().find(altered) {
+            let message = format!("the value of --{} is not UTF-8", option.name);
+            return Err(misuse(message, "rename the file, or put the text in a script"));
+        }
+        let mut line = Self { options, operands: operands.to_vec() };
+        if line.take("help").or(line.take("usage")).is_some() {
+            terminal::print(&cli::help(command))?;
+        } else if line.take("version").is_some() {
+            terminal::print_line(concat!("onequeue ", env!("CARGO_PKG_VERSION")))?;
+        } else {
+            return Ok(Some(line));
+        }
+        Ok(None)
+    }
+
+    /// Removes an option that this process acts on, and gives its last value.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let taken = self.options.extract_if(.., |option| option.name == name).last();
+        taken.map(|option| option.value.unwrap_or_default())
+    }
+
+    fn environment(&mut self) -> Result<BTreeMap<String, Bytes>, Error> {
+        let own = std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into_owned(), Bytes(value.into_vec())));
+        let Some(file) = self.take("export-file") else { return Ok(own.collect()) };
+        let path =
+            file.parse::<u32>().map_or(file.clone(), |descriptor| format!("/dev/fd/{descriptor}"));
+        let bytes = File::open(path).and_then(|file| read_within(file, MAX_ENVIRONMENT_BYTES));
+        let unreadable = |error| {
+            misuse(format!("--export-file={file} cannot be read: {error}"), "check its name")
+        };
+        let steers = |name: &str| {
+            name.starts_with("SBATCH_") || matches!(name, "ONEQUEUE_CLUSTER" | "SLURM_CLUSTERS")
+        };
+        let steering = own.filter(|(name, _)| steers(name));
+        Ok(steering.chain(sbatch::from_export_file(&bytes.map_err(unreadable)?)).collect())
+    }
+
+    /// The job, with the operands that are left as its arguments, and its idempotency key.
+    pub fn into_submission(
+        mut self,
+        script: Vec<u8>,
+        script_name: Option<String>,
+    ) -> Result<(Submission, String), Error> {
+        let directory =
+            std::env::current_dir().map_err(|error| error.to_string()).and_then(|dir| {
+                dir.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
+            });
+        let directory = directory.map_err(|why| {
+            Problem::new(
+                format!("the current directory cannot be used: {why}"),
+                "change to another",
+            )
+        })?;
+        let key = self
+            .take("idempotency-key")
+            .unwrap_or_else(|| onequeue_adapters::random_token().to_string());
+        let (no_wait, environment) = (self.take("no-wait").is_some(), self.environment()?);
+        let mask = umask(Mode::empty());
+        umask(mask);
+        let word = |NativeOption { name, value, .. }| match value {
+            Some(value) => format!("--{name}={value}"),
+            None => format!("--{name}"),
+        };
+        let submission = Submission {
+            script: Bytes(script),
+            directory,
+            script_name,
+            arguments: self.operands.into_iter().map(|word| Bytes(word.into_vec())).collect(),
+            options: self.options.into_iter().map(word).collect(),
+            environment,
+            umask: Some(mask.bits()),
+            keep_output: false,
+            no_wait,
+        };
+        Ok((submission, key))
+    }
+}
+
+pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
+    let submitted = client.submit(submission, key).await?;
+    for warning in &submitted.warnings {
+        terminal::report("warning", &warning.clone().into());
+    }
+    Ok(submitted)
+}
+
+/// Says how a job ended unless it completed. The code is its own, and 0 only if it completed.
+pub fn conclude(job: &Job) -> u8 {
+    if job.state == State::Completed {
+        return 0;
+    }
+    terminal::say(&format!("onequeue: {}", terminal::summary(job)));
+    job.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1)
+}

@@ -1,0 +1,107 @@
+//! Reaches the daemon, starting it if there is none.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use onequeue_adapters::local::ON_DEMAND;
+use onequeue_config::Paths;
+use onequeue_ledger::Ownership;
+use onequeue_model::Problem;
+use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep};
+
+use crate::{daemon, socket};
+
+const START_WAIT: Duration = Duration::from_secs(60);
+const MAX_LOG_BYTES: u64 = 8 << 20;
+
+pub fn make_state_directory(paths: &Paths) -> Result<(), Problem> {
+    let make = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(&paths.state)?;
+        // Files that root made here would lock their user out.
+        match paths.ledger().metadata() {
+            Ok(ledger) if ledger.uid() != nix::unistd::geteuid().as_raw() => {
+                Err(io::Error::other("its ledger is another user's"))
+            }
+            _ => Ok(()),
+        }
+    };
+    make().map_err(|error| {
+        let message = format!("this directory cannot be used: {error}");
+        Problem::new(message, "set ONEQUEUE_HOME to a directory of yours").at(paths.state.display())
+    })
+}
+
+/// Gives nothing if no daemon listens.
+pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
+    use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+    match socket::connect(&paths.socket()).await {
+        Ok(stream) => Ok(Some(stream)),
+        Err(error)
+            if [NotFound, ConnectionRefused, ConnectionReset, WouldBlock]
+                .contains(&error.kind()) =>
+        {
+            Ok(None)
+        }
+        Err(error) => {
+            let message = format!("the daemon cannot be reached: {error}");
+            let hint = "set ONEQUEUE_HOME to a directory of yours";
+            Err(Problem::new(message, hint).at(paths.socket().display()))
+        }
+    }
+}
+
+/// Starts no daemon during the `grace`, which leaves time for one that is being restarted.
+pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Problem> {
+    let (began, mut child) = (Instant::now(), None::<Child>);
+    let trouble = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
+    loop {
+        if let Some(stream) = try_connect(paths).await? {
+            return Ok(stream);
+        }
+        if let Some(ended) = child.take_if(|child| !matches!(child.try_wait(), Ok(None))) {
+            let said = ended.wait_with_output().map_err(|error| trouble(error.to_string()))?;
+            if said.status.code() != Some(daemon::NOT_NEEDED.into()) {
+                let died = |_| trouble(format!("the daemon ended as it started ({})", said.status));
+                return Err(serde_json::from_slice(&said.stdout).unwrap_or_else(died));
+            }
+        }
+        if child.is_none() && began.elapsed() >= grace && Ownership::holder(&paths.lock()).is_none()
+        {
+            make_state_directory(paths)?;
+            let cannot = |error| {
+                let hint = format!("check the space and permissions of {}", paths.state.display());
+                Problem::new(format!("the daemon cannot be started: {error}"), hint)
+            };
+            child = Some(spawn(paths).map_err(cannot)?);
+        }
+        if began.elapsed() > START_WAIT {
+            return Err(trouble("the daemon is running, but does not listen".to_owned()));
+        }
+        sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)))
+            .await;
+    }
+}
+
+fn spawn(paths: &Paths) -> io::Result<Child> {
+    if paths.log().metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+        let _ = std::fs::rename(paths.log(), paths.log().with_added_extension("old"));
+    }
+    let log = OpenOptions::new().append(true).create(true).mode(0o600).open(paths.log())?;
+    // A pipe that the daemon inherited would keep whoever reads it waiting.
+    close_fds::set_fds_cloexec(3, &[]);
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["serve", ON_DEMAND]).current_dir("/");
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"ONEQUEUE_JOB_") {
+            command.env_remove(name);
+        } else if name == "ONEQUEUE_HOME" && paths.state == paths.config {
+            command.env(name, &paths.state);
+        }
+    }
+    command.spawn()
+}

@@ -1,0 +1,114 @@
+//! What the commands print. Other people's text never reaches a terminal as control codes.
+
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use onequeue_api::Job;
+use onequeue_model::Problem;
+use onequeue_model::text::{is_control, printable};
+use serde::Serialize;
+
+use crate::error::Error;
+
+pub fn print(text: &str) -> Result<(), Error> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(Error::of_output)
+}
+
+pub fn print_line(line: &str) -> Result<(), Error> {
+    print(&format!("{}\n", printable(line)))
+}
+
+/// A line on stderr. If that is closed there is nobody to tell.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn report(level: &str, problem: &Problem) {
+    say(&format!("{level}: {problem}"));
+    say(&format!("hint: {}", problem.hint));
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<(), Error> {
+    let write = if io::stdout().is_terminal() {
+        serde_json::to_string_pretty
+    } else {
+        serde_json::to_string
+    };
+    let json = write(value).map_err(|error| Error::of_output(error.into()))?;
+    print(&(escape_controls(json) + "\n"))
+}
+
+/// JSON allows DEL, the C1 codes and the marks that reorder text in a string as they are.
+fn escape_controls(json: String) -> String {
+    let unsafe_char = |c: char| c >= '\x7f' && is_control(c);
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return json;
+    }
+    json.chars().fold(String::with_capacity(json.len()), |mut out, c| {
+        let _ =
+            if unsafe_char(c) { write!(out, "\\u{:04x}", u32::from(c)) } else { out.write_char(c) };
+        out
+    })
+}
+
+/// The width that tables must fit, if there is one.
+pub fn width() -> Option<usize> {
+    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let measured = || Some(terminal_size::terminal_size_of(io::stdout())?.0.0.into());
+    asked.filter(|columns| *columns > 0).or_else(measured)
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// As Slurm writes one: `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
+pub fn duration(seconds: i64) -> String {
+    let seconds = seconds.max(0);
+    let (days, hours, minutes, seconds) =
+        (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    match (days, hours) {
+        (0, 0) => format!("{minutes}:{seconds:02}"),
+        (0, _) => format!("{hours}:{minutes:02}:{seconds:02}"),
+        _ => format!("{days}-{hours:02}:{minutes:02}:{seconds:02}"),
+    }
+}
+
+pub fn ago(time: Timestamp) -> String {
+    match Timestamp::now().duration_since(time).as_secs().max(0) {
+        seconds @ ..120 => format!("{seconds} s ago"),
+        seconds @ ..7200 => format!("{} min ago", seconds / 60),
+        seconds => format!("{} h ago", seconds / 3600),
+    }
+}
+
+pub fn state(job: &Job) -> String {
+    format!("{}{}", job.state, if job.stale { " (stale)" } else { "" })
+}
+
+/// How a job stands, in a line.
+pub fn summary(job: &Job) -> String {
+    let reason = job.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("job {} {} on {}{reason}", job.id, state(job), job.cluster)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn json_keeps_its_meaning_with_every_control_code_escaped() {
+        let text = "é\x1b\x7f\u{9b}\u{202e}";
+        let json = escape_controls(serde_json::to_string(text).unwrap());
+        assert!(!json.contains(is_control) && json.contains('é'), "{json:?}");
+        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
+    }
+
+    #[test]
+    fn durations_read_as_in_slurm() {
+        assert_eq!([-5, 61, 3661, 90_061].map(duration), ["0:00", "1:01", "1:01:01", "1-01:01:01"]);
+    }
+}

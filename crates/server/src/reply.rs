@@ -1,0 +1,59 @@
+//! Gives every failure the same JSON body.
+
+use axum::Json;
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use onequeue_api::Failure;
+use onequeue_broker::{BrokerError, ErrorKind};
+use onequeue_model::Problem;
+
+pub(crate) struct Refusal(StatusCode, Problem);
+
+impl Refusal {
+    pub fn malformed(status: StatusCode, message: impl std::fmt::Display) -> Self {
+        Self(status, Problem::new(message, "GET /api/v1/openapi.json describes the API"))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        (self.0, Json(Failure { error: self.1.into() })).into_response()
+    }
+}
+
+impl From<BrokerError> for Refusal {
+    fn from(BrokerError { kind, problem }: BrokerError) -> Self {
+        let status = match kind {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Conflict => StatusCode::CONFLICT,
+            ErrorKind::Refused => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, problem)
+    }
+}
+
+impl From<JsonRejection> for Refusal {
+    fn from(rejection: JsonRejection) -> Self {
+        let status = match rejection {
+            JsonRejection::JsonDataError(_) => StatusCode::BAD_REQUEST,
+            _ => rejection.status(),
+        };
+        Self::malformed(status, rejection.body_text())
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::malformed(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<PathRejection> for Refusal {
+    fn from(rejection: PathRejection) -> Self {
+        Self::malformed(rejection.status(), rejection.body_text())
+    }
+}

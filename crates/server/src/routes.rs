@@ -1,0 +1,171 @@
+//! The routes, and their OpenAPI description.
+
+use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use onequeue_api::{
+    Cluster, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
+    MAX_REQUEST_BYTES, Order, OrderResult, Status, Submission, Submitted, WaitQuery,
+};
+use onequeue_model::order::Verb;
+use utoipa::OpenApi;
+
+use crate::Service;
+use crate::reply::Refusal;
+
+type Reply<T> = Result<Json<T>, Refusal>;
+type InPath<T> = Result<Path<T>, PathRejection>;
+type InQuery<T> = Result<Query<T>, QueryRejection>;
+type InBody<T> = Result<Json<T>, JsonRejection>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Onequeue", description = "One queue for all of an HPC site's clusters."),
+    paths(jobs, submit, show, wait, logs, order, clusters, status, stop)
+)]
+struct Description;
+
+pub(crate) fn router(service: Service) -> Router {
+    let no_route = async |uri: Uri| {
+        Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+    };
+    let no_method = async |method: Method| {
+        Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
+    };
+    Router::new()
+        .route("/api/v1/jobs", get(jobs).post(submit))
+        .route("/api/v1/jobs/{id}", get(show))
+        .route("/api/v1/jobs/{id}/wait", get(wait))
+        .route("/api/v1/jobs/{id}/logs", get(logs))
+        .route("/api/v1/orders/{verb}", post(order))
+        .route("/api/v1/clusters", get(clusters))
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/stop", post(stop))
+        .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
+        .fallback(no_route)
+        .method_not_allowed_fallback(no_method)
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .with_state(service)
+}
+
+/// List jobs
+#[utoipa::path(get, path = "/api/v1/jobs", params(JobFilter), responses(
+    (status = 200, description = "The jobs, by id", body = [Job]),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn jobs(State(service): State<Service>, filter: InQuery<JobFilter>) -> Reply<Vec<Job>> {
+    Ok(Json(service.broker.jobs(&filter?.0).await?))
+}
+
+/// Submit a job
+#[utoipa::path(post, path = "/api/v1/jobs", request_body = Submission,
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat gives the first job")),
+    responses(
+        (status = 201, description = "The job is on disk", body = Submitted),
+        (status = 409, description = "The key was used for another submission", body = Failure),
+        (status = 422, description = "The cluster will not take it", body = Failure),
+        (status = "default", description = "Another failure; nothing was queued", body = Failure),
+    )
+)]
+async fn submit(
+    State(service): State<Service>,
+    headers: HeaderMap,
+    submission: InBody<Submission>,
+) -> Result<(StatusCode, Json<Submitted>), Refusal> {
+    let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
+    Ok((StatusCode::CREATED, Json(service.broker.submit(submission?.0, key).await?)))
+}
+
+/// Show a job, with its history
+#[utoipa::path(get, path = "/api/v1/jobs/{id}",
+    params(("id" = String, Path, description = "An id, or CLUSTER:NATIVE_ID")),
+    responses(
+        (status = 200, description = "The job", body = JobDetail),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn show(State(service): State<Service>, id: InPath<String>) -> Reply<JobDetail> {
+    Ok(Json(service.broker.show(&id?).await?))
+}
+
+/// Wait for a job's end
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/wait", params(("id" = String, Path), WaitQuery),
+    responses(
+        (status = 200, description = "The job, ended or as it is when time is up", body = Job),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn wait(
+    State(service): State<Service>,
+    id: InPath<String>,
+    query: InQuery<WaitQuery>,
+) -> Reply<Job> {
+    let (id, query, at_once) = (id?, query?, WaitQuery::default());
+    let job = tokio::select! {
+        job = service.broker.wait(&id, &query) => job,
+        () = service.stopped() => service.broker.wait(&id, &at_once).await,
+    };
+    Ok(Json(job?))
+}
+
+/// Read a job's output
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/logs", params(("id" = String, Path), LogQuery),
+    responses(
+        (status = 200, description = "Up to 1 MiB from the offset",
+            content_type = "application/octet-stream",
+            headers(("Onequeue-File-Size" = u64, description = "The whole file's size"))),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn logs(
+    State(service): State<Service>,
+    id: InPath<String>,
+    query: InQuery<LogQuery>,
+) -> Result<impl IntoResponse, Refusal> {
+    let chunk = service.broker.logs(&id?, &query?.0).await?;
+    Ok(([(FILE_SIZE, chunk.size.to_string())], chunk.bytes))
+}
+
+/// Cancel, hold, release or requeue jobs
+#[utoipa::path(post, path = "/api/v1/orders/{verb}", request_body = Order,
+    params(("verb" = String, Path, description = "cancel, hold, release or requeue")),
+    responses(
+        (status = 200, description = "How it stands for each job", body = [OrderResult]),
+        (status = "default", description = "A failure; no job was touched", body = Failure),
+    )
+)]
+async fn order(
+    State(service): State<Service>,
+    verb: InPath<Verb>,
+    order: InBody<Order>,
+) -> Reply<Vec<OrderResult>> {
+    Ok(Json(service.broker.order(verb?.0, &order?.0).await?))
+}
+
+/// List the clusters
+#[utoipa::path(get, path = "/api/v1/clusters",
+    responses((status = 200, description = "One for each cluster file", body = [Cluster]))
+)]
+async fn clusters(State(service): State<Service>) -> Json<Vec<Cluster>> {
+    Json(service.broker.clusters().await)
+}
+
+/// Show the daemon's version and problems
+#[utoipa::path(get, path = "/api/v1/status",
+    responses((status = 200, description = "The daemon", body = Status))
+)]
+async fn status(State(service): State<Service>) -> Json<Status> {
+    Json(service.broker.status().await)
+}
+
+/// Stop the daemon; jobs run on
+#[utoipa::path(post, path = "/api/v1/stop",
+    responses((status = 202, description = "It is stopping", body = Status))
+)]
+async fn stop(State(service): State<Service>) -> (StatusCode, Json<Status>) {
+    service.stopping.send_replace(true);
+    (StatusCode::ACCEPTED, Json(service.broker.status().await))
+}
