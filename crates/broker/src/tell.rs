@@ -58,7 +58,7 @@ impl Teller {
     ) {
         let mut tried = self.0.lock();
         tried.retain(|errand, _| broker.ledger.open_job(errand.job).is_some());
-        let mut batches: HashMap<(&str, Verb), (&Arc<Cluster>, Vec<Errand>)> = HashMap::new();
+        let mut batches: HashMap<_, (&Arc<Cluster>, Vec<Errand>)> = HashMap::new();
         for (job, action) in wanted {
             let Action::Tell { verb, native_id, origin, live_on, as_of } = action else { continue };
             let given_at = job.order.as_ref().map(|order| order.at);

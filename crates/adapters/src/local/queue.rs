@@ -134,7 +134,7 @@ impl Queue {
             return Ok(Progress::Ended(record.clone()));
         }
         // The lock is asked first: what a supervisor wrote is all there once it has let go.
-        let supervised = has("lock") && !try_lock(files)?.is_some_and(|lock| lock.unlock().is_ok());
+        let supervised = has("lock") && try_lock(files)?.is_none_or(|lock| lock.unlock().is_err());
         let begun = has("lock") && files.path("run").try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>("run")).transpose()?;
         if supervised {

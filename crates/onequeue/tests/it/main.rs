@@ -1,0 +1,5 @@
+//! Tests of the `onequeue` binary, as its users meet it.
+#![cfg(test)]
+
+mod slurm;
+mod support;

@@ -1,0 +1,145 @@
+//! Whatever fails around a submit, the script runs once, and no copy is left behind.
+
+use nix::sys::signal::Signal;
+
+use crate::support::lab::Lab;
+use crate::support::{assert_has, until};
+
+const TIMED_OUT: &str = "echo 'sbatch: error: Batch job submission failed: \
+    Socket timed out on send/recv operation' >&2; exit 1";
+
+/// Lets the job end, and checks that it was the only one.
+#[track_caller]
+fn ran_once(lab: &Lab, cluster: &str, id: &str) {
+    lab.go();
+    lab.ends(id, "completed", Some(0));
+    until("no copy is left", || lab.queue(cluster).is_empty());
+    assert_eq!(lab.runs(), 1);
+    let jobs = lab.jobs("--all");
+    let details = jobs.iter().filter(|job| job["name"] == "job.sh");
+    let here = details.filter(|job| lab.show(&job["id"].to_string())["workdir"] == lab.dir());
+    assert_eq!(here.count(), 1, "it is listed once");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn submit_that_times_out_on_a_frozen_controller_and_lands_runs_once() {
+    let lab = Lab::owning(&["teach"]);
+    let wait = "until [[ -e frozen ]]; do sleep 0.1; done";
+    lab.front(
+        "teach",
+        "sbatch",
+        &format!(r#"touch sending; {wait}; sbatch "$@"; s=$?; touch sent; exit $s"#),
+    );
+    let id = lab.submit("--no-wait job.sh");
+    lab.until_file("sending");
+    lab.signal_controller("teach", Signal::SIGSTOP);
+    lab.write("frozen", "");
+    lab.until_file("sent");
+    lab.signal_controller("teach", Signal::SIGCONT);
+    ran_once(&lab, "teach", &id);
+    assert_has(&lab.ok(&format!("onequeue show {id}")), &["timed out"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn submit_whose_answer_is_lost_is_found_by_its_token() {
+    let lab = Lab::sharing(&["teach"]);
+    lab.front("teach", "sbatch", &format!(r#"sbatch "$@" >>submits; {TIMED_OUT}"#));
+    let id = lab.submit("job.sh");
+    ran_once(&lab, "teach", &id);
+    assert_eq!(lab.read("submits"), format!("Submitted batch job {}\n", lab.native_id(&id)));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn submit_that_lands_after_it_was_given_up_is_stopped_by_the_gate() {
+    let lab = Lab::sharing(&["teach"]);
+    let keep = r#"printf '%s\0' "$@" >late.args; cat >late.sh"#;
+    lab.front(
+        "teach",
+        "sbatch",
+        &format!(r#"[[ -e late.sh ]] && exec sbatch "$@"; {keep}; {TIMED_OUT}"#),
+    );
+    let id = lab.submit("job.sh");
+    lab.until_runs(1);
+
+    lab.ok("onequeue stop");
+    let late =
+        lab.slurm("teach", "mapfile -d '' a <late.args; sbatch --parsable \"${a[@]}\" <late.sh");
+    lab.until_native("teach", &late, "FAILED");
+    assert_eq!(lab.until_state(&id, "running")["copies"].as_array().unwrap().len(), 2);
+    ran_once(&lab, "teach", &id);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn daemon_killed_at_each_step_of_dispatch_runs_the_script_once() {
+    for step in ["recorded", "staged", "intended", "opened", "submitted", "answered"] {
+        let lab = Lab::sharing(&["teach"]);
+        lab.start_doomed_daemon(step);
+        let doomed = lab.daemon();
+        let id = lab.submit("job.sh");
+        until(format_args!("the daemon has died at {step}"), || lab.daemon() != doomed);
+        ran_once(&lab, "teach", &id);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn daemon_killed_at_each_step_of_a_cancel_sees_it_through() {
+    for step in ["closing", "shut"] {
+        let lab = Lab::sharing(&["dev"]);
+        lab.start_doomed_daemon(step);
+        let (doomed, id) = (lab.daemon(), lab.submit("--hold job.sh"));
+        lab.ok(&format!("onequeue cancel {id}"));
+        lab.ends(&id, "cancelled", None);
+        assert_ne!(lab.daemon(), doomed);
+        until("no copy is left", || lab.queue("dev").is_empty());
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_a_crashed_controller_forgot_runs_and_the_stranger_with_its_id_is_left_alone() {
+    let lab = Lab::owning(&["teach"]);
+    lab.checkpoint("teach");
+    lab.slurm_as("root", "teach", "scontrol update partition=defq state=down");
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.ok("onequeue stop");
+    lab.crash_controller("teach");
+    assert_eq!(lab.sbatch("teach", "--hold -J stranger --wrap true"), native_id);
+
+    assert_ne!(lab.until_state(&id, "running")["native_id"], *native_id);
+    lab.go();
+    lab.ends(&id, "completed", Some(0));
+    assert_eq!(lab.runs(), 1);
+    assert_eq!(lab.until_state(&format!("teach:{native_id}"), "held")["name"], "stranger");
+    assert_eq!(lab.native_state("teach", &native_id), "PENDING");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn controller_that_launches_a_job_again_does_not_run_its_script_again() {
+    let lab = Lab::owning(&["teach"]);
+    lab.go();
+    let id = lab.submit("--hold job.sh");
+    let native_id = lab.native_id(&id);
+    lab.ok("onequeue stop");
+    lab.checkpoint("teach");
+    // On another node the second time, since the first would refuse to launch it twice.
+    let launch = |node| {
+        format!("scontrol update job={native_id} nodelist={node} && scontrol release {native_id}")
+    };
+    lab.slurm("teach", &launch("teach1"));
+    lab.until_native("teach", &native_id, "COMPLETED");
+    let output = format!("slurm-{id}.out");
+    lab.write(&output, "the first run's output");
+
+    lab.crash_controller("teach");
+    lab.slurm("teach", &launch("teach2"));
+    lab.until_native("teach", &native_id, "FAILED");
+    ran_once(&lab, "teach", &id);
+    assert!(lab.read(&output).starts_with("the first run's output"));
+}

@@ -1,0 +1,103 @@
+//! Other people's text, the daemon's environment and a site's own wrappers change no answer.
+
+use crate::support::lab::Lab;
+use crate::support::{assert_has, until};
+
+#[test]
+#[ignore = "needs the lab"]
+fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
+    let lab = Lab::sharing(&["dev"]);
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.until_state(&id, "running");
+    let log = lab.ok(&format!("echo $PWD/oq/spool/{id}-*/copy-*.log"));
+    let texts = [
+        format!(r"x\n{native_id} COMPLETED\n{native_id}|COMPLETED|0:0"),
+        r"a|b\x1f\x1e@f000000000000@r".to_owned(),
+        r"\e[2J\e]0;owned\a\r\x7f\xc2\x9b\xe2\x80\xae".to_owned(),
+        r"caf\xe9 \xff JobState=COMPLETED".to_owned(),
+        "é".repeat(500),
+    ];
+    let mut names = Vec::new();
+    for text in &texts {
+        let words = format!("--hold -J $'{text}' --comment=$'{text}' --wrap true");
+        // The output file of another user's job even bears this job's token.
+        let theirs =
+            lab.slurm_as("labuser2", "dev", &format!("sbatch --parsable -o {log} {words}"));
+        names.extend([format!("dev:{theirs}"), lab.submit(&words)]);
+    }
+    for (name, text) in names.iter().zip(texts.iter().flat_map(|text| [text, text])) {
+        let (job, text) = (lab.until_state(name, "held"), lab.ok(&format!("printf %s $'{text}'")));
+        assert_eq!([&job["name"], &job["comment"]], [&text, &text]);
+    }
+    let each =
+        format!("onequeue show {{}}; onequeue show --json {{}}; onequeue cancel --dry-run {{}}");
+    let line = format!("printf '%s\\n' {} | xargs -I{{}} sh -c '{each}'", names.join(" "));
+    let printed = lab.ok(&format!("(onequeue jobs; onequeue jobs --json; {line}) 2>&1"));
+    let control = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
+    assert!(!printed.contains(control), "{printed:?}");
+    assert_has(&printed, &[r"\u{1b}[2J"]);
+
+    let job = lab.show(&id);
+    assert_eq!((&job["stale"], &job["native_id"]), (&false.into(), &native_id.as_str().into()));
+    lab.go();
+    lab.ends(&id, "completed", Some(0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn slurms_variables_in_the_daemons_environment_change_nothing() {
+    let lab = Lab::sharing(&["teach"]);
+    lab.ok(
+        "SQUEUE_STATES=PD SQUEUE_USERS=root SQUEUE_PARTITION=lab1 SQUEUE_ACCOUNT=x SQUEUE_NAMES=x \
+        SQUEUE_FORMAT=%u SQUEUE_FORMAT2=Name SLURM_CLUSTERS=alpha SBATCH_CLUSTERS=alpha \
+        SBATCH_TIMELIMIT=1 SBATCH_ARRAY_INX=1-3 SBATCH_WAIT=1 SCANCEL_STATE=PENDING \
+        SLURM_TIME_FORMAT=relative TZ=Pacific/Kiritimati SLURM_CONF=/nowhere onequeue clusters",
+    );
+    let began = jiff::Timestamp::now().as_second();
+    let id = lab.submit("-t 30 job.sh");
+    let job = lab.until_state(&id, "running");
+    assert_eq!((&job["cluster"], &job["time_limit_minutes"]), (&"teach".into(), &30.into()));
+    let started: jiff::Timestamp = job["started_at"].as_str().unwrap().parse().unwrap();
+    assert!((began..=jiff::Timestamp::now().as_second()).contains(&started.as_second()));
+    assert_eq!(lab.queue("teach"), [lab.native_id(&id)]);
+    lab.until_runs(1);
+    lab.ok(&format!("onequeue cancel {id}"));
+    lab.ends(&id, "cancelled", Some(143));
+    assert_eq!(lab.ok("onequeue run -- printenv SBATCH_WAIT TZ || true"), "");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
+    let lab = Lab::sharing(&["teach"]);
+    let banner = r#"printf 'Welcome to Orion7\nquota 0.00%%\n2026\n'; echo "warning: $*" >&2"#;
+    for program in ["sbatch", "squeue", "scontrol", "scancel", "sinfo", "sacct"] {
+        let script =
+            format!(r#"{banner}; echo "+ $*"; {program} "$@" || exit; echo 'used 42 hours'"#);
+        lab.front("teach", program, &script);
+    }
+    let job = lab.json("onequeue submit --json --hold job.sh");
+    let id = job["id"].to_string();
+    assert_eq!(lab.queue("teach"), [lab.native_id(&id)]);
+    lab.go();
+    lab.ok(&format!("onequeue release {id}"));
+    lab.ends(&id, "completed", Some(0));
+    lab.sh("onequeue submit -p nosuch job.sh").refused(&["Invalid partition"]);
+    until("it is measured", || lab.json("onequeue clusters --json")[0]["capacity"]["cpus"] == 16);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn refusal_by_a_sites_wrapper_is_final_and_quoted() {
+    let lab = Lab::sharing(&["teach"]);
+    lab.front("teach", "sbatch", "echo >>tries; echo 'Your allocation is used up.' >&2; exit 1");
+    let submitted = lab.sh("onequeue submit job.sh");
+    // The verdict needs two listings, which a loaded machine may not give in time.
+    let said = match submitted.code {
+        0 => lab.ends(submitted.stdout.trim(), "failed", None)["reason"].to_string(),
+        _ => submitted.stderr,
+    };
+    assert_has(&said, &["teach rejected the job", "Your allocation is used up."]);
+    assert_eq!(lab.read("tries"), "\n");
+}

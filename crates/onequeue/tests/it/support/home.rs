@@ -1,0 +1,218 @@
+//! One user's installation in a temporary directory, driven through a shell.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, User};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{JOB, assert_has, until};
+
+const UNFINISHED: [&str; 5] = ["pending", "held", "running", "suspended", "ending"];
+
+/// Commands run in the directory itself, with `ONEQUEUE_HOME` at `oq` inside it.
+pub struct Home {
+    dir: TempDir,
+    bin: PathBuf,
+    user: Option<User>,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Its stdout without the last line end.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{self:#?}");
+        self.stdout.trim_end_matches('\n').to_owned()
+    }
+
+    /// It failed with nothing on stdout, a hint, and these words.
+    #[track_caller]
+    pub fn refused(self, words: &[&str]) {
+        assert!(self.code != 0 && self.stdout.is_empty(), "{self:#?}");
+        assert_has(&self.stderr, &[&["error: ", "\nhint: "], words].concat());
+    }
+}
+
+impl Home {
+    pub fn new() -> Self {
+        let bin = Path::new(env!("CARGO_BIN_EXE_onequeue")).parent().unwrap();
+        Self::at(TempDir::new().unwrap(), bin, None)
+    }
+
+    pub fn at(dir: TempDir, bin: &Path, user: Option<User>) -> Self {
+        if let Some(user) = &user {
+            nix::unistd::chown(dir.path(), Some(user.uid), Some(user.gid)).unwrap();
+        }
+        let home = Self { dir, bin: bin.to_owned(), user };
+        home.write("job.sh", JOB);
+        home.settings("");
+        home
+    }
+
+    pub fn dir(&self) -> &str {
+        self.dir.path().to_str().unwrap()
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/bash");
+        command.args(["-c", line]).current_dir(self.dir()).env_clear().stdin(Stdio::null());
+        command.env("PATH", format!("{}:/usr/bin:/bin", self.bin.display()));
+        command.env("HOME", self.dir()).env("ONEQUEUE_HOME", format!("{}/oq", self.dir()));
+        if let Some(user) = &self.user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("USER", &user.name);
+        }
+        command
+    }
+
+    pub fn sh(&self, line: &str) -> Ran {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        let code = output.status.code().unwrap_or(-1);
+        Ran { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        self.sh(line).ok()
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(line)).unwrap()
+    }
+
+    /// Writes an executable file in one step. Another process does it: a file that this one had
+    /// open while another test forked could not be executed.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        let line = r#"mkdir -p "$(dirname "$0")" && cat >.new && chmod +x .new && mv .new "$0""#;
+        let mut child = self.command(line).arg(name).stdin(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(content.as_ref()).unwrap();
+        assert!(child.wait().unwrap().success());
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        let bytes = std::fs::read(self.dir.path().join(name)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    #[track_caller]
+    pub fn until_file(&self, name: &str) {
+        until(format_args!("{name} is there"), || self.dir.path().join(name).exists());
+    }
+
+    pub fn settings(&self, more: &str) {
+        self.write("oq/onequeue.yml", format!("poll_seconds: 1\n{more}\n"));
+    }
+
+    /// `job` is the inside of the file's `job` section.
+    pub fn cluster(&self, name: &str, job: &str) {
+        self.write(&format!("oq/clusters.d/{name}.yml"), format!("v2:\n  job: {{{job}}}\n"));
+    }
+
+    #[track_caller]
+    pub fn submit(&self, words: &str) -> String {
+        let id = self.ok(&format!("onequeue submit {words}"));
+        assert!(id.parse::<u64>().is_ok(), "{id:?} is not an id alone");
+        id
+    }
+
+    #[track_caller]
+    pub fn show(&self, id: &str) -> Value {
+        self.json(&format!("onequeue show --json {id}"))
+    }
+
+    pub fn jobs(&self, words: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&format!("onequeue jobs --json {words}"))).unwrap()
+    }
+
+    /// The states that the job has been in, in order.
+    pub fn states(&self, id: &str) -> Vec<String> {
+        let job = self.show(id);
+        let history = job["history"].as_array().unwrap().iter();
+        history.filter_map(|event| Some(event["state"].as_str()?.to_owned())).collect()
+    }
+
+    #[track_caller]
+    pub fn until_job(&self, id: &str, what: &str, wanted: impl Fn(&Value) -> bool) -> Value {
+        let mut job = Value::Null;
+        until(format_args!("job {id} is {what}"), || {
+            let shown = self.sh(&format!("onequeue show --json {id}"));
+            job = serde_json::from_str(&shown.stdout).unwrap_or_default();
+            shown.code == 0 && wanted(&job)
+        });
+        job
+    }
+
+    /// Fails at once if the job ends in another state.
+    #[track_caller]
+    pub fn until_state(&self, id: &str, state: &str) -> Value {
+        let ended = |job: &Value| !UNFINISHED.iter().any(|state| job["state"] == *state);
+        let job = self.until_job(id, state, |job| job["state"] == state || ended(job));
+        assert_eq!(job["state"], state, "{job:#}");
+        job
+    }
+
+    /// Waits for the job's end, which must be this one and its only one.
+    #[track_caller]
+    pub fn ends(&self, id: &str, state: &str, exit_code: Option<i32>) -> Value {
+        let job = self.until_state(id, state);
+        assert_eq!(job["exit_code"], serde_json::json!(exit_code), "{job:#}");
+        let mut ends = self.states(id);
+        ends.retain(|state| !UNFINISHED.contains(&state.as_str()));
+        assert_eq!(ends, [state], "{job:#}");
+        job
+    }
+
+    /// How often `job.sh` has started.
+    pub fn runs(&self) -> usize {
+        self.read("runs").lines().count()
+    }
+
+    #[track_caller]
+    pub fn until_runs(&self, count: usize) {
+        until(format_args!("job.sh has started {count} times"), || self.runs() >= count);
+    }
+
+    /// Lets `job.sh` end.
+    pub fn go(&self) {
+        self.write("go", "");
+    }
+
+    pub fn daemon(&self) -> Option<Pid> {
+        let holder = onequeue_ledger::Ownership::holder(&self.dir.path().join("oq/daemon.lock"))?;
+        Some(Pid::from_raw(holder.pid?.try_into().unwrap()))
+    }
+
+    pub fn kill_daemon(&self) {
+        kill(self.daemon().unwrap(), Signal::SIGKILL).unwrap();
+        until("the daemon is dead", || self.daemon().is_none());
+    }
+
+    /// Starts a daemon that dies at this step of its work.
+    pub fn start_doomed_daemon(&self, step: &str) {
+        self.ok(&format!("onequeue stop && ONEQUEUE_CRASH_AT={step} onequeue clusters"));
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let own = "onequeue jobs --all --json | grep -o '{\"id\":[0-9]*[^]]*][^]]*],\"adopted\":false'";
+            let show = "cut -d, -f1 | tr -dc '0-9\\n' | head -n 12 | xargs -rn1 onequeue show";
+            println!("{}", self.sh(&format!("cat oq/daemon.log; {own} | {show}")).stdout);
+        }
+        self.sh("onequeue stop");
+    }
+}

@@ -1,0 +1,209 @@
+//! The Slurm lab that `SLURM_LAB_DIR` names. The tests run as root, and Onequeue as `labuser1`.
+
+use std::any::Any;
+use std::ops::Deref;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, User};
+use parking_lot::RwLock;
+use tempfile::TempDir;
+
+use super::{Home, until};
+
+/// Clusters that can disturb each other, in the order in which they are locked.
+const GROUPS: [&[&str]; 3] = [&["alpha", "beta", "gamma"], &["dev"], &["teach"]];
+static LOCKS: [RwLock<()>; 3] = [const { RwLock::new(()) }; 3];
+
+static DIR: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("SLURM_LAB_DIR").expect("these tests need the lab; run scripts/test as root")
+});
+
+/// Copies of the programs, where the lab's users can reach them.
+static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
+    let bin = PathBuf::from(format!("{}/bin", *DIR));
+    let mut install = Command::new("install");
+    install.arg("-Dt").arg(&bin).arg(env!("CARGO_BIN_EXE_onequeue"));
+    assert!(install.status().unwrap().success());
+    bin
+});
+
+/// A user's installation, with a file for each of the clusters that the test uses.
+pub struct Lab {
+    home: Home,
+    /// Every cluster of the groups that are locked, and whether the test has it to itself.
+    held: Vec<(&'static str, bool)>,
+    _locks: Vec<Box<dyn Any>>,
+}
+
+impl Deref for Lab {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
+
+fn user(name: &str) -> User {
+    User::from_name(name).unwrap().unwrap()
+}
+
+impl Lab {
+    /// For a test that leaves the clusters working, and has few jobs.
+    pub fn sharing(clusters: &[&str]) -> Self {
+        Self::new(&[], clusters)
+    }
+
+    /// For a test that fills, stops or reconfigures the clusters.
+    pub fn owning(clusters: &[&str]) -> Self {
+        Self::new(clusters, &[])
+    }
+
+    pub fn new(owned: &[&str], shared: &[&str]) -> Self {
+        let (mut held, mut locks) = (Vec::new(), Vec::<Box<dyn Any>>::new());
+        for (group, lock) in GROUPS.iter().zip(&LOCKS) {
+            let among = |names: &[&str]| group.iter().any(|name| names.contains(name));
+            match (among(owned), among(shared)) {
+                (true, _) => locks.push(Box::new(lock.write())),
+                (_, true) => locks.push(Box::new(lock.read())),
+                _ => continue,
+            }
+            held.extend(group.iter().map(|name| (*name, among(owned))));
+        }
+        let dir = TempDir::new_in(format!("{}/work", *DIR)).unwrap();
+        let home = Home::at(dir, &BIN, Some(user("labuser1")));
+        let lab = Self { home, held, _locks: locks };
+        for name in owned.iter().chain(shared) {
+            lab.cluster_file(name, "");
+        }
+        lab
+    }
+
+    pub fn conf(&self, cluster: &str) -> String {
+        format!("{}/{cluster}/slurm.conf", *DIR)
+    }
+
+    /// `more` is added to the file's `job` section.
+    pub fn cluster_file(&self, name: &str, more: &str) {
+        self.cluster(name, &format!("adapter: slurm, conf: {}, {more}", self.conf(name)));
+    }
+
+    /// Puts a site's own script in front of one of the cluster's commands. It runs in the test's
+    /// directory.
+    pub fn front(&self, cluster: &str, program: &str, script: &str) {
+        self.write(
+            &format!("site/{program}"),
+            format!("#!/bin/bash\ncd {}\n{script}\n", self.dir()),
+        );
+        let entry = |program: &str| format!("{program}: {}/site/{program}", self.dir());
+        let entries: Vec<String> = self.ok("ls site").lines().map(entry).collect();
+        self.cluster_file(cluster, &format!("bin_overrides: {{{}}}", entries.join(", ")));
+    }
+
+    /// Runs Slurm's own commands as the user.
+    #[track_caller]
+    pub fn slurm(&self, cluster: &str, line: &str) -> String {
+        self.ok(&format!("export SLURM_CONF={}; {line}", self.conf(cluster)))
+    }
+
+    #[track_caller]
+    pub fn slurm_as(&self, name: &str, cluster: &str, line: &str) -> String {
+        let (user, mut command) = (user(name), self.command(line));
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("SLURM_CONF", self.conf(cluster));
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+    }
+
+    /// Submits straight to Slurm, and gives the native id.
+    #[track_caller]
+    pub fn sbatch(&self, cluster: &str, words: &str) -> String {
+        let reply = self.slurm(cluster, &format!("sbatch --parsable {words}"));
+        reply.split(';').next().unwrap().to_owned()
+    }
+
+    pub fn native_id(&self, id: &str) -> String {
+        let job = self.until_job(id, "accepted", |job| job["native_id"].is_string());
+        job["native_id"].as_str().unwrap().to_owned()
+    }
+
+    /// Empty once the controller has forgotten the job.
+    pub fn native_state(&self, cluster: &str, native_id: &str) -> String {
+        let pick = format!("awk '$1 == \"{native_id}\" {{ print $2 }}'");
+        self.slurm(
+            cluster,
+            &format!("set -o pipefail; squeue --local -ahr -t all -o '%i %T' | {pick}"),
+        )
+    }
+
+    #[track_caller]
+    pub fn until_native(&self, cluster: &str, native_id: &str, state: &str) {
+        let what = format!("{cluster} lists {native_id} as '{state}'");
+        until(what, || self.native_state(cluster, native_id) == state);
+    }
+
+    /// The test's native jobs that wait or run there.
+    pub fn queue(&self, cluster: &str) -> Vec<String> {
+        let listing = self.slurm(cluster, "squeue --local -h -o '%i %Z'");
+        let rows = listing.lines().filter_map(|line| line.split_once(' '));
+        rows.filter(|(_, dir)| dir.starts_with(self.dir())).map(|(id, _)| id.to_owned()).collect()
+    }
+
+    /// Takes all of a federated cluster's CPUs, until the test ends.
+    pub fn fill(&self, cluster: &str) {
+        let id = self.sbatch(cluster, &format!("-M {cluster} -N2 --exclusive --wrap 'sleep 900'"));
+        self.until_native(cluster, &id, "RUNNING");
+    }
+
+    pub fn signal_controller(&self, cluster: &str, signal: Signal) {
+        let pid = std::fs::read_to_string(format!("{}/run/slurmctld-{cluster}.pid", *DIR));
+        if let Ok(pid) = pid {
+            let _ = kill(Pid::from_raw(pid.trim().parse().unwrap()), signal);
+        }
+    }
+
+    /// `verb` is `stop` or `start`, and `daemon` a cluster or `slurmdbd`.
+    pub fn control(&self, verb: &str, daemon: &str) {
+        let script = include_str!("../../../../../lab/slurm-lab");
+        let mut command = Command::new("bash");
+        let output =
+            command.args(["-c", script, "slurm-lab", verb, &DIR, daemon]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    /// Keeps the controller's jobs as they are now, for [`Self::crash_controller`].
+    pub fn checkpoint(&self, cluster: &str) {
+        self.control("stop", cluster);
+        self.slurm_as("root", cluster, &format!("cp -a {}/{cluster}/state saved", *DIR));
+        self.control("start", cluster);
+    }
+
+    /// Kills the controller and starts it from the checkpoint. A kill alone has that effect only
+    /// when it beats the controller's next save.
+    pub fn crash_controller(&self, cluster: &str) {
+        self.signal_controller(cluster, Signal::SIGKILL);
+        self.control("stop", cluster);
+        self.slurm_as("root", cluster, &format!("cp -a saved/. {}/{cluster}/state", *DIR));
+        self.control("start", cluster);
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let owned = || self.held.iter().filter(|(_, owned)| *owned).map(|(name, _)| *name);
+        if std::thread::panicking() {
+            owned().for_each(|cluster| self.signal_controller(cluster, Signal::SIGCONT));
+            ["slurmdbd"].into_iter().chain(owned()).for_each(|name| self.control("start", name));
+        }
+        for (cluster, _) in &self.held {
+            let ids = self.queue(cluster).join(" ");
+            self.slurm_as("root", cluster, &format!("xargs -r scancel -Q <<<'{ids}' || true"));
+        }
+        for cluster in owned() {
+            until(format_args!("{cluster} is empty"), || self.queue(cluster).is_empty());
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What the tests share: a user's installation, the Slurm lab, and waiting.
+
+mod home;
+pub mod lab;
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+pub use home::Home;
+
+/// Far longer than anything takes on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+/// Counts its runs in the file `runs`, then waits for the file `go` and exits with its argument.
+/// It also ends when the test's directory is removed.
+pub const JOB: &str = r#"#!/bin/bash
+echo run >>runs
+until [[ -e go || ! -e runs ]]; do sleep 0.2; done
+exit "${1:-0}"
+"#;
+
+#[track_caller]
+pub fn until(what: impl Display, condition: impl FnMut() -> bool) {
+    within(PATIENCE, what, condition);
+}
+
+#[track_caller]
+pub fn within(limit: Duration, what: impl Display, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < limit, "timed out waiting until {what}");
+        let pause = began.elapsed() / 5;
+        std::thread::sleep(pause.clamp(Duration::from_millis(20), Duration::from_millis(500)));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
