@@ -127,22 +127,37 @@ _oq_try "its output file $_oq_stdout" _oq_can_write "$_oq_stdout"
 type -P -- "${_oq_command[0]}" >/dev/null ||
     _oq_finish 127 "its interpreter ${_oq_command[0]} is not on $_oq_host"
 
-# A background command would get no stdin, and would ignore INT and QUIT.
+# bash can lose the status of a child that ends just as a trapped signal interrupts `wait`, which is
+# what a cancel does. So a keeper runs the script in the foreground, where traps are put off, and
+# reports its pid and then its status. Each descriptor is both ends of a pipe.
+exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
 (
-    trap - INT QUIT
-    exec "${_oq_command[@]}" >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
-) &
-_oq_child=$!
+    trap : "${_oq_forwarded[@]}"
+    (
+        # A background command would ignore INT and QUIT, and get no stdin.
+        trap - INT QUIT
+        echo "$BASHPID" >&"$_oq_report"
+        read -r -u "$_oq_ready" _oq_go
+        exec "${_oq_command[@]}" {_oq_report}>&- {_oq_ready}>&- \
+            >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
+    )
+    echo $? >&"$_oq_report"
+) 2>/dev/null &
+_oq_keeper=$!
+read -r -t 60 -u "$_oq_report" _oq_child || _oq_finish 1 "its process could not be made"
 _oq_post_witness
 for _oq_signal in "${_oq_forwarded[@]}"; do
     # shellcheck disable=SC2064 # each trap gets its own signal's name
     trap "_oq_on_signal $_oq_signal" "$_oq_signal"
 done
+echo >&"$_oq_ready"
 
 _oq_interrupted=1
-while ((_oq_interrupted)); do
+while ((_oq_interrupted)) && kill -0 "$_oq_keeper"; do
     _oq_interrupted=0
-    wait "$_oq_child" 2>/dev/null
-    _oq_code=$?
-done
+    wait "$_oq_keeper"
+done 2>/dev/null
+trap '' "${_oq_forwarded[@]}"
+# Only KILL keeps the keeper from reporting.
+read -r -t 1 -u "$_oq_report" _oq_code || _oq_code=137
 _oq_finish "$_oq_code"

@@ -61,3 +61,6 @@ pub(crate) fn script(launch: &Launch<'_>) -> Vec<u8> {
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
     format!("{first_line}\n{settings}{body}").into_bytes()
 }
+
+#[cfg(test)]
+mod tests;

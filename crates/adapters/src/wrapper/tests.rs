@@ -1,0 +1,160 @@
+//! The real wrapper, run by bash with no scheduler.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use onequeue_model::advance::{SpoolContents, SpoolView};
+use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry};
+use onequeue_model::{FileName, Job, Request, Token};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use tempfile::TempDir;
+
+use crate::{Description, Launch, spool};
+
+/// A job's directory, which is its working directory too.
+struct Staged(TempDir);
+
+fn token(copy: u8) -> Token {
+    Token::from_random(u128::from(copy) << 64)
+}
+
+fn signal_all(wrapper: &Child, signal: Signal) {
+    killpg(Pid::from_raw(wrapper.id().try_into().unwrap()), signal).unwrap();
+}
+
+/// None if it hangs.
+fn exit_code(mut wrapper: Child) -> Option<i32> {
+    let began = Instant::now();
+    while wrapper.try_wait().unwrap().is_none() {
+        if began.elapsed() > Duration::from_secs(60) {
+            signal_all(&wrapper, Signal::SIGKILL);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    wrapper.wait().unwrap().code()
+}
+
+impl Staged {
+    fn new(script: &str) -> Self {
+        let dir = TempDir::new().unwrap();
+        spool::stage(dir.path(), format!("#!/bin/bash\n{script}").as_bytes(), b"").unwrap();
+        Self(dir)
+    }
+
+    fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
+        let dir = self.0.path();
+        let job = Job {
+            workdir: dir.display().to_string(),
+            stdout: Some(FileName::plain("/dev/fd/1")),
+            ..Job::default()
+        };
+        let request = Request { script: "#!/bin/bash".into(), ..Request::default() };
+        let (token, scheduler) = (&token(copy), &Description::default());
+        let launch = Launch { job: &job, request: &request, token, dir, scheduler, pin: false };
+        let wrapper = String::from_utf8(super::script(&launch)).unwrap();
+        let mut bash = Command::new("bash");
+        bash.args(["-pc", &wrapper]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
+        bash.env("SLURM_JOB_ID", native_id.to_string());
+        bash.env("SLURM_RESTART_COUNT", restart.to_string()).spawn().unwrap()
+    }
+
+    fn contents(&self) -> SpoolContents {
+        match spool::inspect(self.0.path(), &token(0)) {
+            SpoolView::Read(contents) => contents,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn append(&self, entry: &Entry) -> bool {
+        spool::append(self.0.path(), self.contents().gate.0.len(), entry).unwrap()
+    }
+
+    fn runs(&self) -> usize {
+        fs::read_to_string(self.0.path().join("runs")).unwrap_or_default().lines().count()
+    }
+}
+
+/// bash can lose a child's status when a trapped signal comes just as the child ends.
+#[test]
+fn exit_code_is_kept_when_a_signal_ends_the_script_and_reaches_the_wrapper_at_once() {
+    for _ in 0..150 {
+        let staged = Staged::new("echo; exec sleep 60");
+        staged.append(&Entry::Open(vec![token(0)]));
+        let mut wrapper = staged.launch(0, 1, 0);
+        BufReader::new(wrapper.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        signal_all(&wrapper, Signal::SIGTERM);
+        assert_eq!(exit_code(wrapper), Some(143));
+        let receipt = staged.contents().receipt.unwrap();
+        assert_eq!((receipt.exit_code, receipt.signals), (143, vec!["TERM".to_owned()]));
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Move {
+    Open(Vec<u8>),
+    Shut,
+    Launch { copy: u8, native_id: u8, restart: u32 },
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    let launch = |(copy, native_id, restart)| Move::Launch { copy, native_id, restart };
+    prop_oneof![
+        2 => prop::collection::vec(0..2u8, 1..3).prop_map(Move::Open),
+        1 => Just(Move::Shut),
+        8 => (0..2u8, prop::sample::select(&[1, 1, 1, 2][..]), 0..3u32).prop_map(launch),
+    ]
+}
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), ..Config::with_cases(40) })]
+
+    #[test]
+    fn wrapper_runs_the_script_just_when_the_model_admits_it(
+        moves in prop::collection::vec(any_move(), 1..12),
+    ) {
+        let (staged, mut runs) = (Staged::new("echo >>runs"), 0);
+        for step in moves {
+            match step {
+                Move::Open(copies) => {
+                    staged.append(&Entry::Open(copies.into_iter().map(token).collect()));
+                }
+                Move::Shut => drop(staged.append(&Entry::Shut)),
+                Move::Launch { copy, native_id, restart } => {
+                    let admitted = staged.contents().gate.admits(&Claim {
+                        token: token(copy),
+                        native_id: native_id.to_string(),
+                        restart,
+                        at: Default::default(),
+                        host: String::new(),
+                    });
+                    let code = exit_code(staged.launch(copy, native_id, restart));
+                    prop_assert_eq!(code, Some(if admitted { 0 } else { EXIT_REFUSED }));
+                    runs += usize::from(admitted);
+                }
+            }
+            prop_assert_eq!(staged.runs(), runs);
+        }
+    }
+
+    #[test]
+    fn of_wrappers_and_a_shut_that_race_exactly_one_wins(
+        copies in prop::collection::vec(0..3u8, 1..6),
+        shut_after in 0..8usize,
+    ) {
+        let (staged, mut shut) = (Staged::new("echo >>runs"), false);
+        staged.append(&Entry::Open((0..3).map(token).collect()));
+        let mut wrappers = Vec::new();
+        for (index, copy) in copies.into_iter().enumerate() {
+            wrappers.push(staged.launch(copy, copy, 0));
+            shut |= index == shut_after && spool::append(staged.0.path(), 1, &Entry::Shut).unwrap();
+        }
+        let won = wrappers.into_iter().map(exit_code).filter(|code| *code == Some(0)).count();
+        prop_assert_eq!((won, staged.runs()), (usize::from(!shut), usize::from(!shut)));
+    }
+}
