@@ -41,6 +41,9 @@ impl Broker {
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
         let site = self.warmed_up().await;
         let jobs = self.addressees(&site, verb, order).await?;
+        if verb == Verb::Requeue {
+            self.await_starts(&site, &jobs).await?;
+        }
         let by = self.user.name.clone();
         if order.dry_run {
             let plan = |job: &Arc<Job>| {
@@ -89,6 +92,16 @@ impl Broker {
             results.push(api::OrderResult { verdict, problem, job });
         }
         Ok(results)
+    }
+
+    /// A job that was last listed as pending may have started since, which its user can have seen.
+    async fn await_starts(&self, site: &Site, jobs: &[Arc<Job>]) -> Result<(), BrokerError> {
+        let deadline = Instant::now() + EFFECT_WAIT;
+        for job in jobs.iter().filter(|job| job.state == State::Pending) {
+            site.related(&job.home).for_each(|cluster| cluster.expect_change());
+            self.job_when(job.id, deadline, |job| job.state != State::Pending).await?;
+        }
+        Ok(())
     }
 
     /// Fails, so that nothing is touched, if any id is wrong or lies outside the filters.

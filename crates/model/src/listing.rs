@@ -1,6 +1,6 @@
 //! What a scheduler says about its jobs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -158,6 +158,11 @@ pub struct Listing {
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     by_token: HashMap<(u32, Token), usize>,
+    arrays: HashSet<(u32, String)>,
+}
+
+fn array_of(native_id: &str, owner: &Owner) -> Option<(u32, String)> {
+    Some((owner.uid, native_id.split_once('_')?.0.to_owned()))
 }
 
 impl Listing {
@@ -170,7 +175,14 @@ impl Listing {
                 by_token.insert((row.owner.uid, token.clone()), index);
             }
         }
-        Self { asked_at, complete, rows, by_id, by_token }
+        let arrays = rows.iter().filter_map(|row| array_of(&row.native_id, &row.owner)).collect();
+        Self { asked_at, complete, rows, by_id, by_token, arrays }
+    }
+
+    /// Whether the copy is a task of an array that has tasks here.
+    pub(crate) fn has_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
+        let array = copy.native_id.as_ref().and_then(|id| array_of(id, owner));
+        array.is_some_and(|array| self.arrays.contains(&array))
     }
 
     pub fn rows(&self) -> &[Row] {

@@ -12,6 +12,8 @@ pub enum Sighting<'a> {
     Absent {
         oldest: Timestamp,
         newest: Timestamp,
+        /// It is a task of an array, and other tasks of that are listed.
+        array_listed: bool,
     },
     /// With the trouble, or with none if the question has not been put yet.
     CouldNotTell(Option<String>),
@@ -49,6 +51,7 @@ pub fn locate<'a>(
     let mut live_on = Vec::new();
     let mut holder = copy.ran_on.as_deref();
     let mut answered = Vec::new();
+    let mut array_listed = false;
     let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
 
     for member in copy.members.iter().map(String::as_str) {
@@ -79,7 +82,10 @@ pub fn locate<'a>(
                     best = Some(Seen { member, row, asked_at, live_on: Vec::new() });
                 }
             }
-            None if listing.complete => answered.push((member, asked_at)),
+            None if listing.complete => {
+                array_listed |= listing.has_array_of(copy, owner);
+                answered.push((member, asked_at));
+            }
             None => {
                 let why = format!("part of {member}'s listing could not be read");
                 unsure.push((member, Some(why)));
@@ -103,7 +109,7 @@ pub fn locate<'a>(
     let times = || answered.iter().filter(|(member, _)| matters(member)).map(|(_, at)| *at);
     match (doubt(&matters), times().min().zip(times().max())) {
         (Some(doubt), _) => doubt,
-        (None, Some((oldest, newest))) => Sighting::Absent { oldest, newest },
+        (None, Some((oldest, newest))) => Sighting::Absent { oldest, newest, array_listed },
         (None, None) => Sighting::CouldNotTell(None),
     }
 }

@@ -6,7 +6,7 @@ use super::{Account, Action, Pass, SpoolView};
 use crate::order::{self, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
-use crate::{Ending, JobCopy, Record, Sending, State, dispatch};
+use crate::{Ending, JobCopy, NativeState, Record, Sending, State, dispatch};
 
 /// A preempted job can be listed as ended for a moment before it is requeued.
 const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
@@ -104,15 +104,10 @@ impl<'a> Pass<'a> {
         let (why, refusal) = match &copy.sending {
             Sending::Intended => ("its submit was interrupted".to_owned(), false),
             Sending::Unknown { why, refusal } => (why.clone(), *refusal),
-            Sending::Accepted => {
-                let unseen =
-                    copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
-                // A cancelled job would still be listed.
-                if unseen >= self.evidence.lists_ended_for {
-                    return false;
-                }
+            Sending::Accepted if self.would_be_listed_had_it_ended(copy) => {
                 (format!("{} forgot it after accepting it", copy.cluster), false)
             }
+            Sending::Accepted => return false,
         };
         if self.shut(copy) {
             if refusal {
@@ -123,6 +118,27 @@ impl<'a> Pass<'a> {
             }
         }
         true
+    }
+
+    fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
+        let unseen = copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+        unseen < self.evidence.lists_ended_for
+    }
+
+    /// When a waiting task of an array is cancelled, Slurm takes its index out of the array and
+    /// keeps no record. Nothing else removes one task and leaves the rest.
+    pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
+        let waited = matches!(copy.native_state, Some(NativeState::Pending | NativeState::Held));
+        if waited && copy.record.is_none() && self.would_be_listed_had_it_ended(copy) {
+            copy.record = Some(Record {
+                ending: Ending::Cancelled,
+                exit_code: None,
+                started_at: None,
+                ended_at: copy.absent_since,
+                detail: Some("it was taken out of its array while it waited".to_owned()),
+                may_requeue: false,
+            });
+        }
     }
 
     /// The last time at which the copy is known to have been in the queue.

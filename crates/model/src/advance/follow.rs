@@ -49,8 +49,11 @@ impl Pass<'_> {
             Sighting::CouldNotTell(None) => {}
             Sighting::CouldNotTell(_) if self.job.state.is_final() => {}
             Sighting::CouldNotTell(why) => self.set_stale(why.clone()),
-            Sighting::Absent { .. } => {
+            Sighting::Absent { array_listed, .. } => {
                 self.set_stale(None);
+                if *array_listed && copy.gone {
+                    self.record_removed_task(copy);
+                }
                 if copy.is_out() {
                     self.conclude(copy);
                 }
@@ -130,7 +133,7 @@ impl Pass<'_> {
     /// Gives up a copy on which the gate is shut, so that another is made.
     pub(super) fn replace(&mut self, copy: &mut JobCopy, why: &str) {
         copy.withdrawn = true;
-        self.note(format!("gate: shut on {}, which never started", copy.label()));
+        self.note(format!("gate: shut on {}, which never started: {why}", copy.label()));
         dispatch::back_off(&mut self.job, self.now);
         self.job.cluster = self.job.home.clone();
         self.enter(self.job.waiting_state(), Some(format!("it will be submitted again: {why}")));

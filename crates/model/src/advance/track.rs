@@ -21,7 +21,7 @@ impl Pass<'_> {
             Sighting::Absent { .. } if copy.gone => {}
             // Listings are taken at different moments, and a job can be between two members. So
             // absence counts only when every member has said it after the first report of it.
-            Sighting::Absent { oldest, newest } => {
+            Sighting::Absent { oldest, newest, .. } => {
                 let since = *copy.absent_since.get_or_insert(*newest);
                 copy.out_since.get_or_insert(self.now);
                 let margin = match copy.sending {
