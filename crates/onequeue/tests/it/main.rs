@@ -1,5 +1,6 @@
 //! Tests of the `onequeue` binary, as its users meet it.
 #![cfg(test)]
 
+mod local;
 mod slurm;
 mod support;

@@ -43,6 +43,8 @@ fn job_forgotten_without_accounting_ends_by_its_receipt_or_is_lost() {
 /// Leaves the rows of the native ids in the file `forgotten` out of every listing.
 fn forget_on_request(lab: &Lab) {
     lab.write("forgotten", "");
+    // A job that vanished sooner than its cluster says that it keeps ended ones was never cancelled.
+    lab.front("teach", "scontrol", r#"scontrol "$@" | sed /MinJobAge/d"#);
     let rows = "<(sed 's/.*/^.@f.{12}teach@f.{12}&@f/' forgotten)";
     lab.front("teach", "squeue", &format!(r#"squeue "$@" | grep -avEf {rows}"#));
 }

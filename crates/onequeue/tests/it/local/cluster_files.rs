@@ -1,0 +1,95 @@
+//! Cluster files, sound and not.
+
+use serde_json::Value;
+
+use crate::support::{Home, assert_has};
+
+fn listed(home: &Home, name: &str) -> Value {
+    let clusters = home.json("onequeue clusters --json");
+    clusters.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+}
+
+#[test]
+fn cluster_that_cannot_be_used_is_listed_with_the_reason_and_hinders_no_other() {
+    let home = Home::new();
+    home.cluster("good", "adapter: local");
+    let files = [
+        ("lsf", "v2: {job: {adapter: lsf}}".into(), "the adapter 'lsf' is not supported"),
+        ("far", "v2: {job: {adapter: slurm, submit_host: far.test}}".into(), "needs SSH"),
+        ("login", "v2: {login: {host: login.test}}".into(), "no 'job.adapter'"),
+        ("torn", "v2:\n  job:\n\tadapter: slurm\n".into(), "torn.yml:3"),
+        ("typed", "v2:\n  job: [slurm]\n".into(), "typed.yml:2"),
+        ("empty", String::new(), "no 'v2' section"),
+        ("huge", "#".repeat(2 << 20), "limit of 1 MiB"),
+    ];
+    files.iter().for_each(|(name, text, _)| home.write(&format!("oq/clusters.d/{name}.yml"), text));
+    for (name, _, cause) in files {
+        let cluster = listed(&home, name);
+        assert_eq!((&cluster["usable"], &cluster["reachable"]), (&false.into(), &false.into()));
+        assert_has(&cluster["reason"].to_string(), &[cause]);
+        home.sh(&format!("onequeue submit -M {name} job.sh")).refused(&[cause]);
+    }
+    assert_eq!(home.ok("onequeue run -- echo fine"), "fine");
+}
+
+#[test]
+fn job_for_a_cluster_that_hangs_waits_with_the_reason_and_can_be_cancelled() {
+    let home = Home::new();
+    home.settings("command_timeout_seconds: 2");
+    for program in ["squeue", "scontrol", "sinfo"] {
+        home.write(&format!("hung/{program}"), "#!/bin/sh\nexec sleep 100\n");
+    }
+    home.cluster("hung", &format!("adapter: slurm, bin: {}/hung", home.dir()));
+    home.cluster("bare", "adapter: slurm, conf: /no/slurm.conf");
+    home.cluster("good", "adapter: local");
+    assert_eq!(home.ok("onequeue run -M good -- echo fine"), "fine");
+
+    let id = home.submit("-M hung job.sh");
+    let job = home.until_job(&id, "stale", |job| job["stale"] == true);
+    assert_eq!(job["state"], "pending");
+    assert_has(&listed(&home, "hung")["reason"].to_string(), &["2 s"]);
+    assert_has(&listed(&home, "bare")["reason"].to_string(), &["/no/slurm.conf"]);
+    home.ok(&format!("onequeue cancel {id}"));
+    home.ends(&id, "cancelled", None);
+}
+
+#[test]
+fn unknown_key_is_a_warning_and_the_portals_own_keys_are_none() {
+    let home = Home::new();
+    let file = "\u{feff}---\nv2:\n  metadata: {title: Own, url: x}\n  login: {host: h}\n  \
+        job: {adapter: local, colour: red}\n  batch_connect: {basic: {script_wrapper: '%s'}}\n  \
+        custom: {grafana: {}, onequeue: {features: [gpu]}}\n";
+    home.write("shared/own.yaml", file.replace('\n', "\r\n"));
+    home.settings(&format!("clusters_dir: {}/shared\npol_seconds: 3", home.dir()));
+    let ran = home.sh("onequeue clusters");
+    assert_eq!(ran.stderr.matches("warning: ").count(), 2, "{ran:?}");
+    assert_has(&ran.stderr, &["own.yaml", "'v2.job.colour'", "'pol_seconds'"]);
+    let own = listed(&home, "own");
+    assert_eq!((&own["title"], &own["features"][0]), (&"Own".into(), &"gpu".into()));
+    assert_eq!(own["usable"], true);
+}
+
+#[test]
+fn acls_admit_and_shut_out_groups() {
+    let home = Home::new();
+    let mine = home.ok("id -gn");
+    for (name, group, kind) in [
+        ("in", mine.as_str(), "allowlist"),
+        ("out", "nosuch", "whitelist"),
+        ("barred", &mine, "blocklist"),
+    ] {
+        let acl = format!("{{adapter: group, groups: [{group}], type: {kind}}}");
+        let file = format!("v2: {{job: {{adapter: local}}, acls: [{acl}]}}");
+        home.write(&format!("oq/clusters.d/{name}.yml"), file);
+    }
+    home.sh("onequeue submit -M out job.sh").refused(&["admits only the groups nosuch"]);
+    home.sh("onequeue submit -M barred job.sh").refused(&["shuts out the group"]);
+    assert_eq!(home.show(&home.submit("-H job.sh"))["cluster"], "in");
+}
+
+#[test]
+fn broken_settings_keep_a_daemon_from_starting_and_name_the_line() {
+    let home = Home::new();
+    home.settings("retention_days: soon");
+    home.sh("onequeue jobs").refused(&["onequeue.yml:2"]);
+}

@@ -1,0 +1,150 @@
+//! The personal daemon and its ledger.
+
+use std::collections::BTreeSet;
+
+use crate::support::{Home, assert_has, until};
+
+#[test]
+fn many_commands_at_once_get_one_daemon_and_an_id_each() {
+    let home = Home::new();
+    let ids = home.ok("for i in $(seq 24); do onequeue submit -H job.sh & done; wait");
+    assert_eq!(ids.lines().collect::<BTreeSet<_>>().len(), 24, "{ids}");
+    assert_eq!(home.jobs("").len(), 24);
+    assert_eq!(home.read("oq/daemon.log").matches("serving").count(), 1);
+}
+
+#[test]
+fn every_printed_id_survives_kills_amid_submits_and_runs_once() {
+    let home = Home::new();
+    let submit = "onequeue submit -o /dev/null --wrap 'echo $ONEQUEUE_JOB_ID >>ran' >>ids";
+    let line = format!("for i in 1 2 3; do until [ -e go ]; do {submit}; done & done; wait");
+    let mut submitters = home.command(&line).spawn().unwrap();
+    for round in 1..=4 {
+        until("more ids are printed", || home.read("ids").lines().count() >= 10 * round);
+        until("a daemon runs", || home.daemon().is_some());
+        home.kill_daemon();
+    }
+    home.go();
+    submitters.wait().unwrap();
+    home.ok("onequeue wait --timeout 150 $(cat ids)");
+    assert_eq!(home.ok("sort ran"), home.ok("sort ids"));
+}
+
+#[test]
+fn script_runs_once_whichever_step_the_daemon_dies_at() {
+    std::thread::scope(|scope| {
+        for step in ["recorded", "staged", "intended", "opened", "submitted", "answered"] {
+            scope.spawn(move || {
+                let home = Home::new();
+                home.go();
+                home.start_doomed_daemon(step);
+                home.ends(&home.submit("job.sh"), "completed", Some(0));
+                assert_eq!(home.read("oq/daemon.log").matches("serving").count(), 2, "{step}");
+                assert_eq!((home.runs(), home.jobs("--all").len()), (1, 1), "{step}");
+            });
+        }
+    });
+}
+
+#[test]
+fn serve_runs_in_the_foreground_until_stopped_and_admits_no_second() {
+    let home = Home::new();
+    let mut daemon = home.command("exec onequeue serve 2>log").spawn().unwrap();
+    home.until_file("oq/onequeue.sock");
+    home.sh("onequeue serve").refused(&["already running"]);
+    let id = home.submit("job.sh");
+    home.until_runs(1);
+    home.ok("onequeue stop");
+    assert!(daemon.wait().unwrap().success());
+    assert_eq!(home.show(&id)["state"], "running");
+}
+
+#[test]
+fn secrets_are_in_private_files_and_in_no_log() {
+    let home = Home::new();
+    let id = home.ok("umask 0; KEY=hunter2 onequeue submit -H --wrap ': hunter2'");
+    let holders = home.ok("grep -rl hunter2 oq | xargs stat -c '%a %n'");
+    assert!(holders.lines().all(|line| line.starts_with("600 ")), "{holders}");
+    assert!(!holders.contains(".log") && !home.show(&id).to_string().contains("hunter2"));
+    assert_eq!(home.ok("find oq/onequeue.sock -perm /077"), "");
+}
+
+#[test]
+fn change_of_settings_is_noticed_and_a_broken_one_is_reported_and_not_used() {
+    let home = Home::new();
+    home.cluster("one", "adapter: local");
+    home.cluster("two", "adapter: local");
+    home.sh("onequeue submit job.sh").refused(&["no cluster is chosen among one, two"]);
+    let daemon = home.daemon();
+    home.settings("default: two\nfirst_job_id: 500");
+    assert_eq!(home.show(&home.submit("-H job.sh"))["cluster"], "two");
+
+    home.settings("default: [one");
+    home.write("oq/clusters.d/two.yml", "v2:\n  job: {adapter: [}\n");
+    let ran = home.sh("onequeue submit -H job.sh");
+    assert_has(&ran.stderr, &["warning: ", "onequeue.yml:", "two.yml:2"]);
+    assert_eq!((ran.ok().as_str(), &home.show("501")["cluster"]), ("501", &"two".into()));
+
+    home.settings("default: two");
+    home.cluster("two", "adapter: local");
+    let ran = home.sh("ONEQUEUE_CLUSTER=one onequeue submit -H job.sh");
+    assert_eq!(ran.stderr, "");
+    assert_eq!(home.show(&ran.ok())["cluster"], "one");
+    assert_eq!(home.daemon(), daemon);
+}
+
+#[test]
+fn retention_removes_finished_jobs_only_and_their_ids_are_not_given_again() {
+    let home = Home::new();
+    let held = home.submit("-H job.sh");
+    home.ok("onequeue run -- echo kept");
+    home.settings("retention_days: 0");
+    until("the scheduler has forgotten it", || home.ok("ls oq/local/local/*.job | wc -l") == "1");
+    until("it is removed", || home.sh("onequeue stop; onequeue show 100000002").code != 0);
+    until("its output is removed", || home.ok("ls oq/spool | wc -l") == "1");
+    assert_eq!(home.show(&held)["state"], "held");
+    assert_eq!(home.submit("-H job.sh"), "100000003");
+}
+
+#[test]
+fn ledger_that_cannot_be_used_is_named_and_left_alone() {
+    let home = Home::new();
+    let id = home.submit("-H job.sh");
+    home.ok("onequeue stop && cp oq/ledger.db sound");
+    // Bytes 60 to 63 of an SQLite file are its user version.
+    let newer = r"printf '\x63' | dd of=oq/ledger.db bs=1 seek=63 conv=notrunc status=none";
+    let damaged = "printf rubbish | dd of=oq/ledger.db conv=notrunc status=none";
+    for (change, cause) in [(newer, "newer version"), (damaged, "damaged")] {
+        home.ok(&format!("{change} && cp oq/ledger.db changed"));
+        home.sh("onequeue jobs").refused(&["ledger.db", cause]);
+        home.ok("cmp changed oq/ledger.db && cp sound oq/ledger.db");
+    }
+    home.ok("echo elsewhere 1 >oq/daemon.lock");
+    home.sh("onequeue jobs").refused(&["a daemon on the host elsewhere"]);
+    home.ok("rm oq/daemon.lock");
+    assert_eq!(home.show(&id)["state"], "held");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn full_disk_refuses_the_submit_and_damages_nothing() {
+    let home = Home::new();
+    let script = r#"#!/bin/bash -e
+        mount -t tmpfs -o size=2m none oq
+        trap 'onequeue stop >&2' EXIT
+        onequeue submit -H --wrap true
+        cat /dev/zero >oq/filler 2>/dev/null || true
+        for try in running restarted; do
+            BIG=$(seq 9000) onequeue submit job.sh 2>$try || echo refused
+            onequeue stop
+        done >&2
+        rm oq/filler
+        onequeue release 100000001 >&2
+        onequeue wait 100000001 "$(onequeue submit --wrap true)" >&2
+        onequeue jobs --all | grep -c ^1"#;
+    home.write("full.sh", script);
+    assert_eq!(home.ok("unshare --mount ./full.sh"), "100000001\n2");
+    assert_has(&home.read("running"), &["error: ", "disk is full", "hint: "]);
+    assert_has(&home.read("restarted"), &["error: ", "disk is full", "hint: "]);
+    assert_eq!(home.runs(), 0);
+}
