@@ -114,6 +114,8 @@ pub struct JobCopy {
     pub claim: Option<Claim>,
     /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
     pub closing: bool,
+    /// That was decided before it had ended, so a refusal at the gate is no fault of the job's.
+    pub given_up: bool,
     /// The gate will never name it again.
     pub withdrawn: bool,
     /// The scheduler's final record.

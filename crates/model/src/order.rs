@@ -46,6 +46,8 @@ pub enum OrderError {
     NotStarted(State),
     #[error("it is being cancelled")]
     BeingCancelled,
+    #[error("it is being requeued; try again in a moment")]
+    BeingRequeued,
     #[error("it was submitted straight to {0}, which has forgotten it")]
     Forgotten(String),
 }
@@ -61,6 +63,9 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         }
         Verb::Hold | Verb::Release if !state.is_waiting() => {
             return Err(OrderError::NotWaiting(state));
+        }
+        Verb::Hold | Verb::Release if job.ordered() == Some(Verb::Requeue) => {
+            return Err(OrderError::BeingRequeued);
         }
         Verb::Hold | Verb::Release => {
             if job.order.is_none() && (verb == Verb::Hold) == (state == State::Held) {

@@ -53,6 +53,11 @@ fn code_of(record: &Record) -> Option<i32> {
     record.exit_code.filter(|code| *code != 0 || record.ending == Ending::Completed)
 }
 
+/// Whether the record can be that of a wrapper which the gate did not let through.
+pub(crate) fn was_refused(record: &Record) -> bool {
+    record.ending == Ending::Failed && record.exit_code == Some(EXIT_REFUSED)
+}
+
 /// An adopted job has no receipt, so the scheduler's record decides.
 pub(crate) fn of_adopted(cluster: &str, record: Option<&Record>) -> Outcome {
     match record {
@@ -71,10 +76,7 @@ pub(crate) fn of_own(
     cancelled_by: Option<&str>,
 ) -> Outcome {
     // When the gate stops a second launch, that launch's exit replaces the true run's record.
-    let relaunched = record.is_some_and(|record| {
-        let refused = record.ending == Ending::Failed && record.exit_code == Some(EXIT_REFUSED);
-        refused && !matches!(run, Run::NeverStarted)
-    });
+    let relaunched = record.is_some_and(was_refused) && !matches!(run, Run::NeverStarted);
     let Some(record) = record.filter(|_| !relaunched) else {
         return without_record(cluster, run, cancelled_by);
     };

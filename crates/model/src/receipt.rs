@@ -56,3 +56,22 @@ impl Receipt {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn receipt_that_was_cut_anywhere_is_none() {
+        let receipt = Receipt {
+            exit_code: 137,
+            ended_at: Timestamp::UNIX_EPOCH,
+            signals: vec!["TERM".into()],
+            error: None,
+        };
+        let text = receipt.to_text();
+        assert_eq!(Receipt::parse(&text), Some(receipt));
+        assert!((0..text.len()).all(|length| Receipt::parse(&text[..length]).is_none()));
+        assert_eq!(Receipt::parse(&text.replace("137", "256")), None);
+    }
+}

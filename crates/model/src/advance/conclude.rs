@@ -28,6 +28,10 @@ impl<'a> Pass<'a> {
             return;
         }
 
+        if unstarted && copy.given_up && copy.record.as_ref().is_some_and(outcome::was_refused) {
+            return self.replace_latecomer(copy);
+        }
+
         let mut record = copy.record.clone();
         if let Some(record) = record.as_ref().filter(|record| record.may_requeue)
             && !copy.gone

@@ -101,6 +101,11 @@ impl Pass<'_> {
             copy.native_submit = None;
         }
         copy.native_id = Some(claim.native_id.clone());
+        // It may have landed and started since the listings that were without it.
+        if copy.absent_since.is_some() && copy.record.is_none() {
+            (copy.gone, copy.absent_since, copy.out_since) = (false, None, None);
+            self.actions.push(super::Action::LookAgain(copy.members.clone()));
+        }
         copy.sending = Sending::Accepted;
         copy.restarts = copy.restarts.max(claim.restart);
         copy.claim = Some(claim.clone());
@@ -137,6 +142,12 @@ impl Pass<'_> {
         dispatch::back_off(&mut self.job, self.now);
         self.job.cluster = self.job.home.clone();
         self.enter(self.job.waiting_state(), Some(format!("it will be submitted again: {why}")));
+    }
+
+    pub(super) fn replace_latecomer(&mut self, copy: &mut JobCopy) {
+        if self.shut(copy) {
+            self.replace(copy, "it turned up after it was given up");
+        }
     }
 
     fn take_details(&mut self, seen: &Seen<'_>) {
@@ -178,11 +189,7 @@ impl Pass<'_> {
         let row = seen.row;
         let ending_it = matches!(self.job.ordered(), Some(Verb::Cancel | Verb::Requeue));
         if copy.closing && !ending_it && copy.current_claim().is_none() {
-            if self.shut(copy) {
-                let why = format!("{} turned up after it was given up", copy.label());
-                self.replace(copy, &why);
-            }
-            return;
+            return self.replace_latecomer(copy);
         }
         let (state, reason) = match row.state.as_state() {
             // The listing is older than the claim, or the controller has forgotten the launch.

@@ -194,6 +194,7 @@ impl<'a> Pass<'a> {
     /// Sees to it that the gate gets shut on the copy. True once it is.
     fn shut(&mut self, copy: &mut JobCopy) -> bool {
         copy.closing = true;
+        copy.given_up |= copy.record.is_none();
         if self.is_shut(copy) {
             return true;
         }
