@@ -1,0 +1,51 @@
+//! Cluster files, read from text.
+#![cfg(test)]
+
+use onequeue_config::{ClusterFile, Scheduler};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+const FILE: &str = "---
+v2:
+  metadata:
+    title: Gamma
+  job:
+    adapter: slurm
+    cluster: gamma # for -M
+    conf: /etc/slurm/gamma.conf
+    bin: /opt/drop-in
+    bin_overrides:
+      sbatch: /opt/site/sbatch
+  custom:
+    onequeue:
+      bin: /usr/bin
+      env: {SLURM_JWT: x}
+";
+
+#[test]
+fn own_bin_wins_over_the_portals() {
+    let file = ClusterFile::parse("f", FILE).unwrap();
+    let Ok(Scheduler::Slurm(slurm)) = file.scheduler else { panic!("{file:?}") };
+    assert_eq!((slurm.bin.unwrap(), slurm.cluster.unwrap()), ("/usr/bin".into(), "gamma".into()));
+    assert_eq!(slurm.bin_overrides["sbatch"].to_str(), Some("/opt/site/sbatch"));
+    assert_eq!((slurm.env["SLURM_JWT"].as_str(), file.warnings), ("x", vec![]));
+}
+
+proptest! {
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::with_cases(1000)
+    })]
+
+    #[test]
+    fn mistyped_file_is_read_alike_with_crlf_and_a_byte_order_mark(
+        at in 0..FILE.len(),
+        typed in r##"[\]\[{}:,&*!|>'"#%\t\n a-z0-9é-]{0,4}"##,
+    ) {
+        let clean = format!("{}{typed}{}", &FILE[..at], &FILE[at + 1..]);
+        let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+        let read = |text| ClusterFile::parse("f", text).ok();
+        prop_assert_eq!(read(&clean), read(&saved));
+    }
+}

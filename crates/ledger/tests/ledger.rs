@@ -1,0 +1,41 @@
+//! What the ledger keeps, and what it does not.
+#![cfg(test)]
+
+use onequeue_ledger::{Ledger, LedgerError, Transaction};
+use onequeue_model::{Job, JobId};
+
+fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
+    let id = transaction.new_id(1)?;
+    transaction.put(Job { id, ..Job::default() }, &[]).map(|()| id)
+}
+
+#[tokio::test]
+async fn change_that_fails_leaves_nothing_in_memory_or_on_disk() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let failed = ledger.write(|transaction| add(transaction).and(Err::<(), _>(LedgerError::Full)));
+    assert_eq!(failed.await, Err(LedgerError::Full));
+    assert_eq!(ledger.job(JobId(1)).await, Ok(None));
+
+    let id = ledger.write(add).await.unwrap();
+    let reopened = Ledger::open(&dir.path().join("db")).unwrap().open_jobs(|_| true);
+    assert_eq!(reopened.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
+}
+
+#[tokio::test]
+async fn changes_that_wait_together_share_a_commit() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let (release, released) = std::sync::mpsc::channel();
+    // The branches are polled in order, so all is queued while the read holds the ledger's thread.
+    let (_, a, b, c, _) = tokio::join!(
+        biased;
+        ledger.read(move |_| Ok(released.recv())),
+        ledger.write(add),
+        ledger.write(add),
+        ledger.write(add),
+        async { release.send(()) },
+    );
+    assert_eq!([a, b, c], [1, 2, 3].map(|id| Ok(JobId(id))));
+    assert_eq!(*ledger.commits().borrow(), 1);
+}

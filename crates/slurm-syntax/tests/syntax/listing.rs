@@ -1,0 +1,108 @@
+//! squeue
+
+use onequeue_model::{Ending, NativeState, TimeLimit};
+use onequeue_slurm_syntax::replies::squeue::{self, Rows};
+use proptest::prelude::*;
+
+use crate::{FIELD, RECORD, marks, seeded};
+
+/// What squeue prints for the format that it is given. A field with no value is `(null)`.
+fn row(values: &[(&str, &str)]) -> String {
+    let usual = [
+        ("JobArrayID", "70"),
+        ("JobID", "70"),
+        ("State", "RUNNING"),
+        ("RestartCnt", "0"),
+        ("SubmitTime", "1700000000"),
+        ("UserID", "1000"),
+    ];
+    let format = squeue::format(&marks());
+    let fields = format.split(',').map(|field| {
+        let (name, mark) = field.split_once(':').unwrap();
+        let value = values.iter().chain(&usual).find(|(known, _)| *known == name);
+        format!("{}{mark}", value.map_or("(null)", |(_, value)| value))
+    });
+    fields.chain(["\n".to_owned()]).collect()
+}
+
+fn listing(rows: &[String]) -> String {
+    row(&[("JobArrayID", "JOBID")]) + &rows.concat()
+}
+
+fn read(text: &str) -> Rows {
+    squeue::parse(text.as_bytes(), &marks(), None).unwrap()
+}
+
+#[test]
+fn cluster_line_before_the_rows_is_no_row() {
+    let read = read(&format!("CLUSTER: b\n{}", listing(&[row(&[("NodeList", "n1")])])));
+    assert!(read.complete && read.rows.len() == 1);
+    assert_eq!(read.rows[0].state, NativeState::Running);
+    assert_eq!(read.rows[0].placement.nodes.as_deref(), Some("n1"));
+}
+
+#[test]
+fn time_limit_in_words_is_typed_and_never_zero() {
+    for (text, limit) in [
+        ("Partition_Limit", Some(TimeLimit::Partition)),
+        ("UNLIMITED", Some(TimeLimit::Unlimited)),
+        ("INVALID", None),
+        ("365-00:00:00", Some(TimeLimit::Minutes(525_600))),
+    ] {
+        let read = read(&listing(&[row(&[("TimeLimit", text)])]));
+        assert_eq!(read.rows[0].placement.time_limit, limit);
+    }
+}
+
+#[test]
+fn only_a_known_end_is_an_end() {
+    let state = |word| read(&listing(&[row(&[("State", word)])])).rows.remove(0).state;
+    assert_eq!(state("OUT_OF_MEMORY"), NativeState::Ended(Ending::OutOfMemory));
+    assert_eq!(state("REVOKED"), NativeState::Elsewhere);
+    assert_eq!(state("COMPLETING"), NativeState::Finishing);
+    assert_eq!(state("EXPEDITING"), NativeState::Other("EXPEDITING".into()));
+}
+
+#[test]
+fn row_that_cannot_be_read_spares_the_others_and_proves_no_absence() {
+    let read = read(&listing(&[row(&[("SubmitTime", "soon")]), row(&[])]));
+    assert_eq!((read.rows.len(), read.complete), (1, false));
+    assert!(squeue::parse(b"Welcome\n", &marks(), None).is_err());
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_text_comes_back_whole_and_makes_no_other_row(
+        text in r"(?s)(.|\||\n|@f|@r|99 COMPLETED|, ){1,12}",
+        banner in "(?s).{0,30}",
+    ) {
+        let values = ["Name", "Comment", "WorkDir", "Reason"].map(|field| (field, text.as_str()));
+        let read = read(&format!("{banner}{}{banner}", listing(&[row(&values), row(&[])])));
+        prop_assert!(read.complete && read.rows.len() == 2);
+        let row = &read.rows[0];
+        let optional = [&row.comment, &row.reason].map(|it| it.as_ref().unwrap());
+        prop_assert_eq!([[&row.name, &row.workdir], optional], [[&text; 2]; 2]);
+    }
+
+    #[test]
+    fn listing_that_is_cut_inside_a_row_is_not_complete(cut in any::<prop::sample::Index>()) {
+        let last = row(&[]);
+        let begun = last.find(FIELD).unwrap() + FIELD.len();
+        let length = begun + cut.index(last.trim_end().len() - begun);
+        prop_assert!(!read(&listing(&[row(&[]), last[..length].to_owned()])).complete);
+    }
+
+    #[test]
+    fn rubbish_in_any_field_never_makes_a_row_vanish_unnoticed(
+        field in 0..27usize,
+        rubbish in r"[0-9_\[\]%,:+-]{0,12}|.{0,8}",
+    ) {
+        let sound = row(&[]).replace(RECORD, "");
+        let mut fields: Vec<&str> = sound.trim_end().split(FIELD).collect();
+        fields[field] = &rubbish;
+        let read = read(&listing(&[fields.join(FIELD) + RECORD]));
+        prop_assert_eq!(read.complete, !read.rows.is_empty());
+    }
+}

@@ -1,0 +1,26 @@
+//! Slurm's languages, read from text.
+#![cfg(test)]
+
+mod accounting;
+mod listing;
+mod messages;
+mod options;
+
+use onequeue_model::Token;
+use onequeue_slurm_syntax::replies::Delimiters;
+use proptest::test_runner::{Config, RngSeed};
+
+const FIELD: &str = "@f0123456789ab";
+const RECORD: &str = "@r0123456789ab";
+
+fn token() -> Token {
+    Token::parse("0123456789abcdef01234567").unwrap()
+}
+
+fn marks() -> Delimiters {
+    Delimiters::new(&token())
+}
+
+fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::with_cases(1000) }
+}
