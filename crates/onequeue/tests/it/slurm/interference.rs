@@ -30,8 +30,7 @@ fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
         let (job, text) = (lab.until_state(name, "held"), lab.ok(&format!("printf %s $'{text}'")));
         assert_eq!([&job["name"], &job["comment"]], [&text, &text]);
     }
-    let each =
-        format!("onequeue show {{}}; onequeue show --json {{}}; onequeue cancel --dry-run {{}}");
+    let each = "onequeue show {}; onequeue show --json {}; onequeue cancel --dry-run {}";
     let line = format!("printf '%s\\n' {} | xargs -I{{}} sh -c '{each}'", names.join(" "));
     let printed = lab.ok(&format!("(onequeue jobs; onequeue jobs --json; {line}) 2>&1"));
     let control = |c: char| (c.is_control() && c != '\n') || c == '\u{202e}';
