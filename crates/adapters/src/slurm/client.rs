@@ -67,15 +67,21 @@ impl Client {
         arguments: Vec<String>,
         stdin: Vec<u8>,
     ) -> Result<Output, Silence> {
-        // Slurm's commands retry for a minute when their configuration is missing.
-        if let Some(conf) = self.settings.conf.clone() {
-            let name = conf.display().to_string();
-            let found = self.runner.files(move || conf.metadata()).await;
-            found.map_err(|error| Silence(format!("its conf {name} cannot be read: {error}")))?;
-        }
+        let (conf, program) = (self.settings.conf.clone(), self.path_of(program));
+        let search = self.settings.env.get("PATH").map(OsString::from).or(std::env::var_os("PATH"));
+        let prepare = move || {
+            // Slurm's commands retry for a minute when their configuration is missing.
+            if let Some((conf, Err(error))) = conf.as_ref().map(|conf| (conf, conf.metadata())) {
+                let why = format!("its conf {} cannot be read: {error}", conf.display());
+                return Err(std::io::Error::other(why));
+            }
+            // With a whole path the process is spawned, and the daemon's memory is not forked.
+            Ok(which::which_in(&program, search, "/").unwrap_or(program))
+        };
+        let program = self.runner.files(prepare).await.map_err(|e| Silence(e.to_string()))?;
         let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
         let command = Command {
-            program: self.path_of(program),
+            program,
             arguments: aim.chain(arguments).collect(),
             environment: self.environment(),
             stdin,
