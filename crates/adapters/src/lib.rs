@@ -41,6 +41,8 @@ pub struct Description {
     pub lists_ended_seconds: u32,
     /// Whether it appends to output files unless told otherwise.
     pub appends_output: bool,
+    /// Whether it makes the missing directories of an output file.
+    pub makes_output_directories: bool,
     /// Its native federation, and the other members' names.
     pub federation: Option<String>,
     pub siblings: Vec<String>,

@@ -124,7 +124,7 @@ fn tail(path: &Path, limit: u64) -> String {
 
 pub(crate) fn inspect(dir: &Path, token: &Token) -> SpoolView {
     // The directory is looked for last, so that an empty gate is not that of one just removed.
-    let gate = match read_gate(dir).and_then(|gate| dir.join(SCRIPT).metadata().map(|_| gate)) {
+    let gate = match read_gate(dir).and_then(|gate| dir.metadata().map(|_| gate)) {
         Ok(gate) => gate,
         Err(error) if error.kind() == ErrorKind::NotFound => return SpoolView::Missing,
         Err(error) => return SpoolView::Unreadable(error.to_string()),

@@ -7,7 +7,8 @@
 # shellcheck disable=SC2154 # the settings
 # shellcheck disable=SC2317 # functions that only traps call
 
-_oq_forwarded=(HUP INT QUIT ABRT USR1 USR2 ALRM TERM URG XCPU)
+_oq_forwarded=(HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM TSTP TTIN TTOU URG
+    XCPU XFSZ VTALRM PROF WINCH IO PWR SYS {34..64})
 _oq_restart=${SLURM_RESTART_COUNT:-0}
 _oq_signals=
 
@@ -78,6 +79,9 @@ _oq_try() {
 _oq_can_read() { true <"$1"; }
 
 _oq_can_write() {
+    if ((_oq_make_directories)) && [[ ! -e ${1%/*}/ ]]; then
+        command -p mkdir -p -- "${1%/*}" || return
+    fi
     if ((_oq_append)); then true >>"$1"; else true >"$1"; fi
 }
 
@@ -94,10 +98,12 @@ _oq_post_witness() {
 
 _oq_on_signal() {
     _oq_interrupted=1
-    [[ "$_oq_signals " == *" $1 "* ]] || _oq_signals+=" $1"
+    # A pause says nothing of how the run ended, so the receipt leaves it out.
+    [[ "$_oq_signals TSTP TTIN TTOU " == *" $1 "* ]] || _oq_signals+=" $1"
     if [[ -n ${_oq_witness[0]:-} ]]; then
         read -r -t 0.3 -u "${_oq_witness[0]}" _
         if (($? > 128)); then
+            [[ $1 != T[ST]* ]] || trap '_oq_interrupted=1; kill -s CONT "$_oq_child"' CONT
             kill -s "$1" "$_oq_child"
             return
         fi

@@ -53,6 +53,7 @@ pub(crate) fn script(launch: &Launch<'_>) -> Vec<u8> {
         ("stdout", file(job.stdout.as_ref())),
         ("stderr", file(job.stderr.as_ref())),
         ("append", u8::from(launch.appends_output()).to_string()),
+        ("make_directories", u8::from(launch.scheduler.makes_output_directories).to_string()),
         ("open_mode", open_mode.to_owned()),
         ("variables", format!("({})", words(&variables))),
         ("command", format!("({})", words(&command))),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_api as api;
+use onequeue_config::Scheduler;
 use onequeue_model::{Poll, Problem};
 
 use crate::Broker;
@@ -16,6 +17,23 @@ pub(crate) fn unknown_cluster(site: &Site, name: &str) -> Problem {
     let guess = near.map(|near| format!("did you mean {near}? ")).unwrap_or_default();
     let hint = format!("{guess}the clusters are {}", names.join(", "));
     Problem::new(format!("there is no cluster named '{name}'"), hint)
+}
+
+/// Signs that a cluster's file does not do what its writer meant.
+pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<Problem> {
+    let (name, hint) = (&cluster.name, "give each file its own 'conf' or 'cluster', or remove one");
+    let twin = plan.twin.iter().map(|twin| format!("{name} and {twin} reach the same controller"));
+    let unaimed = matches!(&plan.scheduler, Scheduler::Slurm(it)
+        if it.conf.is_none() && it.cluster.is_none() && it.bin.is_none() && it.env.is_empty());
+    let reached = (plan.description.iter())
+        .filter(|it| {
+            unaimed && site.config.clusters.len() > 1 && !it.name.eq_ignore_ascii_case(name)
+        })
+        .map(|it| {
+            format!("{name} reaches this host's own Slurm cluster, which is named {}", it.name)
+        });
+    let own = twin.chain(reached).map(|message| Problem::new(message, hint));
+    plan.file.warnings.iter().cloned().chain(own).collect()
 }
 
 fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
@@ -49,7 +67,11 @@ impl Broker {
         let default =
             settings.default.clone().map(|it| (it, self.paths.settings().display().to_string()));
         let names = || site.config.clusters.keys();
-        let usable: Vec<&String> = names().filter(|name| self.usable(site, name).is_ok()).collect();
+        // A broken file counts, or a slip in it would send its jobs to the one that is left.
+        let counts = |name: &&String| {
+            self.usable(site, name).is_ok() || site.config.clusters[*name].file.is_err()
+        };
+        let usable: Vec<&String> = names().filter(counts).collect();
         let (name, place) = match (asked.or(default), &usable[..], &names().collect::<Vec<_>>()[..])
         {
             (Some((name, place)), ..) => (name, Some(place)),
@@ -108,11 +130,10 @@ impl Broker {
                 ((Some(false), Some(place + message)), Some(hint.clone()))
             }
         };
-        let twin = followed.and_then(|it| it.plan.twin.as_ref()).map(|twin| {
-            let hint = "give each file its own 'conf' or 'cluster', or remove one";
-            Problem::new(format!("{name} and {twin} reach the same controller"), hint)
-        });
-        let warnings = file.iter().flat_map(|file| file.warnings.clone()).chain(twin);
+        let warnings = match followed {
+            Some(followed) => doubts(site, followed).into_iter(),
+            None => file.map(|file| file.warnings.clone()).unwrap_or_default().into_iter(),
+        };
         let siblings = (followed.iter().flat_map(|it| it.plan.members.values()))
             .filter_map(|member| site.clusters.get(member))
             .filter(|member| matches!(member.plan.role, Role::Sibling { .. }))

@@ -72,7 +72,7 @@ impl Broker {
         crash::point("intended");
 
         let open = Entry::Open(vec![token.clone()]);
-        let not_sent = |why| Submitted::Unknown { why, refusal: false };
+        let not_sent = Submitted::NotSent;
         let result = match cluster.runner.append(dir.clone(), gate_index, open).await {
             Ok(true) => {
                 crash::point("opened");

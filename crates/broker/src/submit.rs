@@ -195,12 +195,15 @@ impl Broker {
             export: options.export.clone(),
             submit_dir: submission.directory.clone(),
             umask: submission.umask,
+            time_zone: (submission.environment.get("TZ"))
+                .map(|zone| String::from_utf8_lossy(zone).into_owned()),
             append: options.append,
             resources: options.resources.clone(),
             options: options.native.clone(),
         };
         warnings
             .extend(home.cluster.adapter.check(&request).map_err(|p| ErrorKind::Refused.of(p))?);
+        warnings.extend(crate::clusters::doubts(&site, home));
         let draft = self.draft(home, submission, options).await?;
 
         let (uid, first_id) = (self.user.uid, site.config.settings.first_job_id.get().into());
@@ -282,8 +285,10 @@ impl Broker {
             true => {
                 ErrorKind::Refused.because(why, "correct the job's options; nothing was queued")
             }
-            false => ErrorKind::Unavailable
-                .because(why, "check the space and permissions there; nothing was queued"),
+            false => ErrorKind::Unavailable.because(
+                why,
+                "check that it is there, with its space and permissions; nothing was queued",
+            ),
         })
     }
 }

@@ -28,7 +28,10 @@ impl Sources {
         let settings = text.and_then(|text| Settings::parse(&file.display().to_string(), &text));
         let current = settings.as_ref().ok().map(|(settings, _)| settings).or(running);
         let clusters = match current.and_then(|settings| settings.clusters_dir.as_ref()) {
-            Some(dir) => read_clusters(&paths.config.join(dir)),
+            Some(dir) => match dir.strip_prefix("~").ok().zip(std::env::home_dir()) {
+                Some((rest, home)) => read_clusters(&home.join(rest)),
+                None => read_clusters(&paths.config.join(dir)),
+            },
             None if paths.clusters().symlink_metadata().is_err() => Ok(BTreeMap::new()),
             None => read_clusters(&paths.clusters()),
         };

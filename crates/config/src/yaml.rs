@@ -34,8 +34,13 @@ pub(crate) fn read<T: DeserializeOwned + Default>(
             let cause =
                 message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
             let hint =
-                "mend the YAML there: indent with spaces, and write each entry as 'key: value'";
-            let problem = Problem::new(cause, hint);
+                "check the value's kind, indent with spaces, and write each entry as 'key: value'";
+            let index =
+                error.location().and_then(|at| usize::try_from(at.line()).ok()?.checked_sub(1));
+            let line = index.and_then(|index| text.lines().nth(index)).unwrap_or_default();
+            // Only the key is quoted, since a value can be a secret.
+            let key = line.split_once(':').map(|(key, _)| format!(" at '{:.40}'", key.trim()));
+            let problem = Problem::new(format!("{cause}{}", key.unwrap_or_default()), hint);
             Err(match error.location() {
                 Some(at) => problem.at(format_args!("{file}:{}:{}", at.line(), at.column())),
                 None => problem.at(file),

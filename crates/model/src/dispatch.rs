@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::{Event, Job, JobCopy, Sending, State, Token};
 
-/// The three results of a submit.
+/// The result of a submit: accepted, unknown, or certainly not landed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Submitted {
     Accepted {
@@ -12,6 +12,10 @@ pub enum Submitted {
     },
     /// The scheduler itself said no.
     Rejected(String),
+    /// The scheduler cannot take the job now, and will later.
+    Deferred(String),
+    /// The submit could not be made.
+    NotSent(String),
     /// The job may have landed.
     Unknown {
         why: String,
@@ -84,6 +88,12 @@ pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp
                 job.reason = Some(reason.clone());
             }
             vec![Event::note(now, reason)]
+        }
+        Submitted::Deferred(why) | Submitted::NotSent(why) => {
+            job.copies.retain(|copy| copy.token.as_ref() != Some(token));
+            let events = obstructed(job, why, now);
+            job.obstacle.take_if(|_| matches!(result, Submitted::Deferred(_)));
+            events
         }
         Submitted::Rejected(why) => {
             copy.withdrawn = true;

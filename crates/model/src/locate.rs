@@ -54,7 +54,10 @@ pub fn locate<'a>(
     let mut array_listed = false;
     let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
 
-    for member in copy.members.iter().map(String::as_str) {
+    let mut members: Vec<&str> = copy.members.iter().map(String::as_str).collect();
+    let mut asked = 0;
+    while let Some(&member) = members.get(asked) {
+        asked += 1;
         let listing = match poll(member) {
             Poll::Answered(listing) if listing.asked_at >= copy.sent_at => listing,
             Poll::Answered(_) | Poll::NotAsked => {
@@ -71,6 +74,12 @@ pub fn locate<'a>(
             Some(row) if row.state == NativeState::Elsewhere => {
                 if let [taker] = &row.active[..] {
                     holder = Some(taker);
+                }
+                // Its owner can hand a job to a member that it was never meant for.
+                for named in row.active.iter().chain(&row.viable) {
+                    if !members.contains(&named.as_str()) {
+                        members.push(named);
+                    }
                 }
                 answered.push((member, asked_at));
             }

@@ -68,6 +68,21 @@ pub(crate) fn of_adopted(cluster: &str, record: Option<&Record>) -> Outcome {
     }
 }
 
+/// A run that the scheduler stopped in order to start it again says nothing of the job's end.
+pub(crate) fn of_interrupted(cluster: &str) -> Outcome {
+    Outcome::lost(format!(
+        "{cluster} requeued or preempted its last run, and has no record of what followed; look at \
+         its output before you requeue it"
+    ))
+}
+
+pub(crate) fn of_removed(cluster: &str, dir: &str) -> Outcome {
+    Outcome::lost(format!(
+        "it left {cluster}'s queue with no record of its end, and its directory {dir} was removed; \
+         look at its output before you requeue it"
+    ))
+}
+
 /// `cancelled_by` is whoever told Onequeue to cancel the job.
 pub(crate) fn of_own(
     cluster: &str,

@@ -17,6 +17,8 @@ pub struct Request {
     pub export: Export,
     pub submit_dir: String,
     pub umask: Option<u32>,
+    /// The submitter's `TZ`, in which options such as `--begin` are meant.
+    pub time_zone: Option<String>,
     /// Whether output files are appended to, if the user said.
     pub append: Option<bool>,
     pub resources: Resources,

@@ -11,12 +11,11 @@ use crate::{Runner, Silence};
 
 /// All that a command inherits: what it takes to find and run Slurm, and to prove who asks.
 /// `SQUEUE_*`, `SBATCH_*` and their like would hide jobs or change them.
-const INHERITED: [&str; 11] = [
+const INHERITED: [&str; 10] = [
     "PATH",
     "HOME",
     "USER",
     "LOGNAME",
-    "TZ",
     "LD_LIBRARY_PATH",
     "KRB5CCNAME",
     "SSH_AUTH_SOCK",
@@ -66,7 +65,8 @@ impl Client {
         program: &str,
         arguments: Vec<String>,
         stdin: Vec<u8>,
-    ) -> Result<Output, Silence> {
+    ) -> Result<Output, RunError> {
+        let name = program.to_owned();
         let (conf, program) = (self.settings.conf.clone(), self.path_of(program));
         let search = self.settings.env.get("PATH").map(OsString::from).or(std::env::var_os("PATH"));
         let prepare = move || {
@@ -78,7 +78,8 @@ impl Client {
             // With a whole path the process is spawned, and the daemon's memory is not forked.
             Ok(which::which_in(&program, search, "/").unwrap_or(program))
         };
-        let program = self.runner.files(prepare).await.map_err(|e| Silence(e.to_string()))?;
+        let program = self.runner.files(prepare).await;
+        let program = program.map_err(|error| RunError::Start { program: name, error })?;
         let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
         let command = Command {
             program,
@@ -86,7 +87,7 @@ impl Client {
             environment: self.environment(),
             stdin,
         };
-        Ok(self.runner.run(&command).await?)
+        self.runner.run(&command).await
     }
 
     /// The output of a query. Any failure is silence: none is an answer about a job.

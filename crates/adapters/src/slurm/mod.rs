@@ -73,6 +73,7 @@ impl Adapter for Slurm {
         Ok(Description {
             name: config.name,
             controller: config.controller,
+            makes_output_directories: config.version.as_deref() >= Some("23.02"),
             version: config.version,
             has_accounting: config.has_accounting,
             lists_ended_seconds: config

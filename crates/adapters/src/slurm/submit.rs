@@ -10,17 +10,20 @@ use onequeue_model::{Export, NativeOption};
 use onequeue_slurm_syntax::replies::messages;
 
 use super::client::Client;
+use crate::process::RunError;
 use crate::{Launch, spool, wrapper};
 
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
-    let pinned = launch.pin.then(|| client.aimed_at(Some(&launch.scheduler.name)));
-    let client = pinned.as_ref().unwrap_or(client);
+    let pin = launch.pin.then_some(&launch.scheduler.name).or(client.settings.cluster.as_ref());
+    let mut client = client.aimed_at(pin.map(String::as_str));
+    client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
     match client.run("sbatch", arguments(launch), wrapper::script(launch)).await {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);
             messages::submitted(output.code, &stdout, &output.stderr)
         }
-        Err(silence) => Submitted::Unknown { why: silence.0, refusal: false },
+        Err(error @ RunError::Start { .. }) => Submitted::NotSent(error.to_string()),
+        Err(error) => Submitted::Unknown { why: error.to_string(), refusal: false },
     }
 }
 

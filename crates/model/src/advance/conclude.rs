@@ -40,8 +40,9 @@ impl<'a> Pass<'a> {
             let said = outcome::describe(&copy.cluster, record);
             return self.await_evidence(format!("{said}; it may yet be requeued"));
         }
+        let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
         if record.is_none() {
-            record = self.accounted(copy).or_else(|| self.spool()?.stated_end.clone());
+            record = self.accounted(copy).or(stated.filter(|end| !end.may_requeue).cloned());
             let awaited = match &self.evidence.account {
                 Account::NotAsked => Some(String::new()),
                 Account::Silent(why) if patient => Some(format!(", which said: {why}")),
@@ -54,10 +55,13 @@ impl<'a> Pass<'a> {
         }
 
         let order = self.job.order.as_ref().filter(|order| order.verb == Verb::Cancel);
-        let outcome = if self.job.is_adopted() {
-            outcome::of_adopted(&copy.cluster, record.as_ref())
-        } else {
-            outcome::of_own(&copy.cluster, record.as_ref(), run, order.map(|o| o.by.as_str()))
+        let outcome = match (&self.job.spool, &self.evidence.spool) {
+            (None, _) => outcome::of_adopted(&copy.cluster, record.as_ref()),
+            _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&copy.cluster),
+            (Some(spool), Some(SpoolView::Missing)) if record.is_none() => {
+                outcome::of_removed(&copy.cluster, &spool.dir)
+            }
+            _ => outcome::of_own(&copy.cluster, record.as_ref(), run, order.map(|o| o.by.as_str())),
         };
         let no_more_to_come =
             matches!((run, &self.evidence.account), (Run::Ended(_), Account::NotKept));

@@ -39,7 +39,7 @@ pub struct SpoolContents {
     pub receipt: Option<Receipt>,
     /// What the scheduler and the wrapper wrote to that copy's log during its latest run.
     pub messages: String,
-    /// An end that those messages state.
+    /// The end of that run that those messages state.
     pub stated_end: Option<Record>,
 }
 

@@ -1,6 +1,7 @@
 //! `onequeue run`
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 
 use onequeue_api::{Job, Order, Submission, Verdict};
 use onequeue_config::Paths;
@@ -49,6 +50,7 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "use 'onequeue submit'"));
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut hang_up = listen(SignalKind::hangup())?;
     let submission = Submission { keep_output: true, ..submission };
     let job = submission::send(&client, &submission, &key).await?.job;
     let mut tail = Tail::new(&client, &job);
@@ -64,6 +66,7 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
                 return Err(error);
             }
         },
+        _ = hang_up.recv(), if io::stdout().is_terminal() => Ok(129),
         _ = interrupt.recv() => Ok(130),
         _ = terminate.recv() => Ok(143),
     };

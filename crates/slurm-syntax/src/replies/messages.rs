@@ -34,7 +34,10 @@ pub fn went_astray(complaint: &str) -> bool {
     // Slurm's verdict is its last line. Before it come banners, and the user's own words.
     let verdict = complaint.lines().rev().find(|line| line.contains("error")).unwrap_or(complaint);
     let verdict = verdict.to_lowercase();
-    ASTRAY.iter().any(|phrase| verdict.contains(phrase))
+    // A site's wrapper may well say "try again next month" of a used-up allocation.
+    let is_technical =
+        ["error", "slurm", "ssh", "socket", "connect"].iter().any(|w| verdict.contains(w));
+    is_technical && ASTRAY.iter().any(|phrase| verdict.contains(phrase))
 }
 
 /// Whether a command failed for want of the accounting database, which `-M` needs.
@@ -67,6 +70,9 @@ pub fn submitted(code: Option<i32>, stdout: &str, stderr: &str) -> Submitted {
         (Some(0), _) => unknown("sbatch printed no clear job id", false),
         (None, _) => unknown("sbatch was killed", false),
         (Some(code), _) if why.is_empty() => unknown(&format!("sbatch exited with {code}"), false),
+        (_, []) if lacked_database(said) => {
+            Submitted::Deferred("slurmdbd is not answering, and sbatch -M needs it".to_owned())
+        }
         _ if went_astray(said) => unknown(&why, false),
         (_, []) if is_slurms_own_refusal(stderr) => Submitted::Rejected(why),
         _ => unknown(&why, true),
@@ -74,20 +80,20 @@ pub fn submitted(code: Option<i32>, stdout: &str, stderr: &str) -> Submitted {
 }
 
 fn is_slurms_own_refusal(stderr: &str) -> bool {
-    ["Batch job submission failed: ", "sbatch: unrecognized option"]
+    ["Batch job submission failed: ", "sbatch: unrecognized option", "sbatch: error: Invalid "]
         .iter()
         .any(|p| stderr.contains(p))
 }
 
-/// The end that slurmstepd's lines in a job's log state. Preemption and node failure are left
-/// out: the line is the same when a requeue follows.
+/// The end that slurmstepd's lines in a job's log state. The line of a preemption or a node
+/// failure is the same when a requeue follows.
 pub fn stated_end(log: &str) -> Option<Record> {
     let ending = log.lines().rev().find_map(|line| {
         let cancelled = line.contains("*** JOB ") && line.contains(" CANCELLED AT ");
         if cancelled && line.contains("DUE TO TIME LIMIT") {
             Some(Ending::Timeout)
-        } else if cancelled && !line.contains("DUE TO") {
-            Some(Ending::Cancelled)
+        } else if cancelled {
+            Some(if line.contains("DUE TO") { Ending::Preempted } else { Ending::Cancelled })
         } else {
             let out_of_memory = line.contains("oom-kill event") || line.contains("oom_kill event");
             out_of_memory.then_some(Ending::OutOfMemory)
@@ -99,7 +105,7 @@ pub fn stated_end(log: &str) -> Option<Record> {
         started_at: None,
         ended_at: None,
         detail: Some("in the job's log".to_owned()),
-        may_requeue: false,
+        may_requeue: ending == Ending::Preempted,
     })
 }
 

@@ -36,8 +36,11 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
     let first_line = 1 + lines_in(saved) - lines_in(body);
     let place = |index: usize| format!("{name}:{}", first_line + index);
 
-    let lines: Vec<&[u8]> =
-        body.split(|b| *b == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line)).collect();
+    let mut lines: Vec<&[u8]> = body.split(|b| *b == b'\n').collect();
+    // In a script with Unix line ends, a carriage return is data: a here-document's, or an archive's.
+    if lines.first().is_some_and(|line| line.ends_with(b"\r")) {
+        lines.iter_mut().for_each(|line| *line = line.strip_suffix(b"\r").unwrap_or(line));
+    }
     match lines.first().map(|line| line.strip_prefix(b"#!").map(<[u8]>::trim_ascii)) {
         _ if body.is_empty() => return Err(Fault::EmptyScript.at(name)),
         Some(Some(line)) if line.contains(&b'\r') => return Err(Fault::BareCarriageReturn.at(name)),

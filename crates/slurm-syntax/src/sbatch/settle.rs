@@ -56,6 +56,11 @@ pub(super) fn settle(sources: [Vec<NativeOption>; 3]) -> Result<Options, SbatchE
     chosen.retain(|option| option.name == "mail-type" || names.insert(option.name.clone()));
     chosen.reverse();
 
+    // Scripts write such as --dependency=$MAYBE, which sbatch takes as not given.
+    let may_be_empty = ["dependency", "job-name", "output", "error", "input", "export"];
+    chosen
+        .retain(|it| it.value.as_deref() != Some("") || !may_be_empty.contains(&it.name.as_str()));
+
     let mut options = Options::default();
     for option in chosen {
         if options.take(&option).map_err(|fault| fault.at(&option.place))? == Audience::Scheduler {

@@ -38,12 +38,12 @@ fn only_slurms_own_no_is_a_rejection() {
 }
 
 #[test]
-fn log_states_an_end_only_where_no_requeue_can_follow() {
+fn log_states_an_end_and_whether_a_requeue_can_follow() {
     let line = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00";
-    let ending = |cause| stated_end(&format!("{line} {cause}***\n")).map(|record| record.ending);
-    assert_eq!(ending(""), Some(Ending::Cancelled));
-    assert_eq!(ending("DUE TO TIME LIMIT "), Some(Ending::Timeout));
-    assert_eq!(ending("DUE TO PREEMPTION "), None);
+    let end = |cause| stated_end(&format!("{line} {cause}***\n")).unwrap();
+    assert_eq!((end("").ending, end("").may_requeue), (Ending::Cancelled, false));
+    assert_eq!(end("DUE TO TIME LIMIT ").ending, Ending::Timeout);
+    assert!(end("DUE TO PREEMPTION ").may_requeue && end("DUE TO JOB REQUEUE ").may_requeue);
 }
 
 proptest! {

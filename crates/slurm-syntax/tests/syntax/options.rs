@@ -58,6 +58,17 @@ fn wrapped_command_holds_no_directives() {
     assert!(!batch.options.hold);
 }
 
+#[test]
+fn empty_value_is_as_if_the_option_were_not_given() {
+    let options = read("#SBATCH -J x", &["--dependency=", "--job-name=", "--output=", "--export="]);
+    assert_eq!(options.unwrap().options, Default::default());
+}
+
+#[test]
+fn carriage_return_in_a_script_with_unix_line_ends_is_kept() {
+    assert!(read("cat <<E\na,b\r\nE", &[]).unwrap().script.ends_with(b"a,b\r\nE\n"));
+}
+
 const HEAD: &str = r##"(#SBATCH |--?|mem|time|J|t|export|=|[0-9]{1,22}|[ ,:'"\\#%\n-]|\PC){0,25}"##;
 
 proptest! {

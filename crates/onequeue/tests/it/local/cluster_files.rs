@@ -29,6 +29,8 @@ fn cluster_that_cannot_be_used_is_listed_with_the_reason_and_hinders_no_other() 
         assert_has(&cluster["reason"].to_string(), &[cause]);
         home.sh(&format!("onequeue submit -M {name} job.sh")).refused(&[cause]);
     }
+    home.sh("onequeue submit job.sh").refused(&["no cluster is chosen among", "torn"]);
+    home.ok("cd oq/clusters.d && rm torn.yml typed.yml empty.yml huge.yml");
     assert_eq!(home.ok("onequeue run -- echo fine"), "fine");
 }
 
@@ -60,7 +62,8 @@ fn unknown_key_is_a_warning_and_the_portals_own_keys_are_none() {
         job: {adapter: local, colour: red}\n  batch_connect: {basic: {script_wrapper: '%s'}}\n  \
         custom: {grafana: {}, onequeue: {features: [gpu]}}\n";
     home.write("shared/own.yaml", file.replace('\n', "\r\n"));
-    home.settings(&format!("clusters_dir: {}/shared\npol_seconds: 3", home.dir()));
+    home.settings("clusters_dir: ~/shared\npol_seconds: 3");
+    assert_has(&home.sh("onequeue submit -H job.sh").stderr, &["'v2.job.colour'"]);
     let ran = home.sh("onequeue clusters");
     assert_eq!(ran.stderr.matches("warning: ").count(), 2, "{ran:?}");
     assert_has(&ran.stderr, &["own.yaml", "'v2.job.colour'", "'pol_seconds'"]);
@@ -91,5 +94,5 @@ fn acls_admit_and_shut_out_groups() {
 fn broken_settings_keep_a_daemon_from_starting_and_name_the_line() {
     let home = Home::new();
     home.settings("retention_days: soon");
-    home.sh("onequeue jobs").refused(&["onequeue.yml:2"]);
+    home.sh("onequeue jobs").refused(&["onequeue.yml:2", "'retention_days'"]);
 }

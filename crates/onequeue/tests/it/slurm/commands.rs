@@ -128,3 +128,12 @@ fn spool_that_the_node_cannot_write_is_an_error_and_no_lost_race() {
     );
     assert_eq!(lab.runs(), 0);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn sbatch_that_cannot_be_run_is_an_error_and_nothing_is_queued() {
+    let lab = Lab::sharing(&["dev"]);
+    lab.cluster_file("dev", "bin_overrides: {sbatch: /no/sbatch}");
+    lab.sh("onequeue submit -J unsent job.sh").refused(&["/no/sbatch cannot be run"]);
+    assert!(lab.jobs("--all").iter().all(|job| job["name"] != "unsent"));
+}

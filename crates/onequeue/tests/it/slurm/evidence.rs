@@ -40,6 +40,25 @@ fn job_forgotten_without_accounting_ends_by_its_receipt_or_is_lost() {
     assert_eq!(lab.runs(), 4);
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn run_that_was_requeued_is_not_the_end_of_a_job_that_slurm_has_forgotten() {
+    let lab = Lab::sharing(&["dev"]);
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.until_runs(1);
+    lab.ok("onequeue stop");
+    lab.slurm("dev", &format!("scontrol requeue {native_id}"));
+    lab.until_native("dev", &native_id, "PENDING");
+    lab.slurm("dev", &format!("scancel {native_id}"));
+    lab.until_native("dev", &native_id, "");
+    // A script that requeues itself can exit before the signal comes.
+    lab.ok(&format!(
+        "sed -i 's/^exit=.*/exit=0/; s/^signals=.*/signals=/' oq/spool/{id}-*/receipt.1"
+    ));
+    assert_has(&lab.ends(&id, "lost", None)["reason"].to_string(), &["requeued"]);
+}
+
 /// Leaves the rows of the native ids in the file `forgotten` out of every listing.
 fn forget_on_request(lab: &Lab) {
     lab.write("forgotten", "");

@@ -142,3 +142,23 @@ fn job_stuck_on_a_sibling_is_one_unfinished_job_with_its_reason() {
     assert_eq!((&job["state"], &job["cluster"]), (&"pending".into(), &"beta".into()));
     assert_eq!(lab.jobs("--all").iter().filter(|job| job["native_id"] == *native_id).count(), 1);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_its_owner_hands_to_another_member_is_followed_there() {
+    let lab = Lab::owning(&MEMBERS);
+    lab.fill("alpha");
+    let own = lab.submit("-M alpha job.sh 3");
+    let native_ids = [lab.native_id(&own), lab.sbatch("alpha", "-M alpha job.sh 3")];
+    let names = [own, format!("alpha:{}", native_ids[1])];
+    names.iter().for_each(|name| drop(lab.until_state(name, "pending")));
+    for native_id in &native_ids {
+        lab.slurm("alpha", &format!("scontrol update job={native_id} clusters=beta"));
+    }
+    names.iter().for_each(|name| assert_eq!(lab.until_state(name, "running")["cluster"], "beta"));
+    lab.go();
+    for (name, native_id) in names.iter().zip(native_ids) {
+        assert_eq!(lab.ends(name, "failed", Some(3))["native_id"], native_id);
+    }
+    assert_eq!(lab.runs(), 2);
+}

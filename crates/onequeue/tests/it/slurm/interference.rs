@@ -64,6 +64,12 @@ fn slurms_variables_in_the_daemons_environment_change_nothing() {
     lab.ok(&format!("onequeue cancel {id}"));
     lab.ends(&id, "cancelled", Some(143));
     assert_eq!(lab.ok("onequeue run -- printenv SBATCH_WAIT TZ || true"), "");
+
+    for (zone, offset) in [("", 0), ("TZ=EST5", 5)] {
+        let id = lab.ok(&format!("{zone} onequeue submit --begin=2036-01-01T00:00:00 job.sh"));
+        let native = lab.slurm("teach", &format!("scontrol show job {}", lab.native_id(&id)));
+        assert_has(&native, &[&format!("EligibleTime=2036-01-01T0{offset}:00:00")]);
+    }
 }
 
 #[test]
@@ -90,7 +96,11 @@ fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
 #[ignore = "needs the lab"]
 fn refusal_by_a_sites_wrapper_is_final_and_quoted() {
     let lab = Lab::sharing(&["teach"]);
-    lab.front("teach", "sbatch", "echo >>tries; echo 'Your allocation is used up.' >&2; exit 1");
+    lab.front(
+        "teach",
+        "sbatch",
+        "echo >>tries; echo 'Your allocation is used up. Try again in May.' >&2; exit 1",
+    );
     let submitted = lab.sh("onequeue submit job.sh");
     // The verdict needs two listings, which a loaded machine may not give in time.
     let said = match submitted.code {

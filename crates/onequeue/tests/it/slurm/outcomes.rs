@@ -69,7 +69,7 @@ fn job_that_cannot_start_fails_with_the_cause_and_never_runs_elsewhere() {
     let lab = Lab::sharing(&["teach"]);
     lab.go();
     lab.sh("onequeue submit -D nowhere job.sh").refused(&["working directory", "nowhere"]);
-    let [own, adopted] = both(&lab, "teach", "-o nowhere/out job.sh");
+    let [own, adopted] = both(&lab, "teach", "-o /nowhere/out job.sh");
     lab.ends(&adopted.0, "failed", None);
 
     lab.ok("mkdir doomed");
@@ -85,6 +85,17 @@ fn job_that_cannot_start_fails_with_the_cause_and_never_runs_elsewhere() {
         assert_has(&lab.ends(&id, "failed", Some(code))["reason"].to_string(), &[cause]);
     }
     assert_eq!(lab.runs(), 0);
+}
+
+/// From 23.02 on, Slurm makes the directory.
+#[test]
+#[ignore = "needs the lab"]
+fn missing_output_directory_has_the_effect_that_it_has_on_that_slurm() {
+    let lab = Lab::sharing(&["teach"]);
+    let ended = |job: &serde_json::Value| job["ended_at"].is_string();
+    let jobs = both(&lab, "teach", "-o new-%j/out --wrap true");
+    let [own, adopted] = jobs.map(|(name, _)| lab.until_job(&name, "over", ended));
+    assert_eq!(own["state"], adopted["state"]);
 }
 
 /// The lab has no cgroups, so its Slurm never says this of a job by itself.

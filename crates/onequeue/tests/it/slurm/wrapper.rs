@@ -69,7 +69,7 @@ fn srun_starts_the_jobs_tasks_on_its_nodes() {
 #[ignore = "needs the lab"]
 fn each_signal_reaches_the_script_once() {
     let lab = Lab::sharing(&["teach"]);
-    let traps = "for s in USR1 USR2 INT QUIT HUP TERM; do trap \"echo $s >>got\" $s; done";
+    let traps = "for s in USR1 USR2 INT QUIT HUP TSTP 34 TERM; do trap \"echo $s >>got\" $s; done";
     lab.write("listen.sh", format!("#!/bin/bash\n{traps}\n{}", crate::support::JOB));
     let id = lab.submit("listen.sh");
     let (native_id, mut expected) = (lab.native_id(&id), String::new());
@@ -80,6 +80,8 @@ fn each_signal_reaches_the_script_once() {
         ("-b", "INT"),
         ("-f", "HUP"),
         ("-b", "QUIT"),
+        ("-b", "TSTP"),
+        ("-b", "34"),
         ("-b", "TERM"),
     ] {
         lab.slurm("teach", &format!("scancel {scope} -s {signal} {native_id}"));
