@@ -1,54 +1,66 @@
-//! One copy on its way to a scheduler: what any adapter needs to start it.
+//! Copies on their way to a scheduler: what any adapter needs to start them.
 
 use std::path::Path;
 
-use onequeue_model::{Bytes, Export, Job, Request, Token};
+use onequeue_model::{Bytes, Export, Job, Request, Token, array};
 
-use crate::{Description, spool};
+use crate::Description;
 
 /// Marks every process of a run.
 pub(crate) const COPY_VARIABLE: &str = "ONEQUEUE_JOB_COPY";
 
 pub struct Launch<'a> {
+    /// Its directory is already staged.
     pub job: &'a Job,
+    /// To send a native array, its tasks: the job, and others of its array and block.
+    pub tasks: &'a [Job],
+    /// In the cluster's own names.
     pub request: &'a Request,
     pub token: &'a Token,
-    /// The job's directory, already staged.
-    pub dir: &'a Path,
     pub scheduler: &'a Description,
     /// Keep the copy on this member of its native federation.
     pub pin: bool,
+    /// The cluster may not have the working directory.
+    pub abroad: bool,
+}
+
+pub(crate) fn directory(job: &Job) -> &Path {
+    Path::new(job.spool.as_ref().map_or("", |spool| &spool.dir))
+}
+
+pub fn native_index(task: &Job) -> Option<u32> {
+    task.array_index.map(|index| index % array::BLOCK)
 }
 
 impl Launch<'_> {
     /// What starts the script. Naming the interpreter works on a spool mounted `noexec` too.
-    pub(crate) fn command(&self) -> Vec<Bytes> {
-        let script = self.dir.join(spool::SCRIPT);
-        let words = self.request.interpreter().into_iter();
-        (words.chain([script.as_os_str().as_encoded_bytes()]).map(|word| Bytes(word.to_vec())))
-            .chain(self.request.arguments.iter().cloned())
-            .collect()
+    pub(crate) fn interpreter(&self) -> impl Iterator<Item = Bytes> {
+        self.request.interpreter().into_iter().map(|word| Bytes(word.to_vec()))
     }
 
     pub(crate) fn appends_output(&self) -> bool {
         self.request.append.unwrap_or(self.scheduler.appends_output)
     }
 
-    /// Variables that the job gets whatever `--export` says, and over what the scheduler sets.
-    pub(crate) fn variables(&self) -> Vec<(&'static str, String)> {
-        let mut variables = vec![
-            ("ONEQUEUE_JOB_ID", self.job.id.to_string()),
-            (COPY_VARIABLE, self.token.to_string()),
-            ("SLURM_JOB_NAME", self.job.name.clone()),
-            ("SLURM_SUBMIT_DIR", self.request.submit_dir.clone()),
-        ];
+    /// Variables that a job gets whatever `--export` says, and over what the scheduler sets.
+    pub(crate) fn variables(&self, job: &Job) -> Vec<(String, String)> {
         // srun in the job follows this.
-        match &self.request.export {
-            Export::All => {}
-            Export::None => variables.push(("SLURM_EXPORT_ENV", "NONE".to_owned())),
-            Export::Nil => variables.push(("SLURM_EXPORT_ENV", "NIL".to_owned())),
-            Export::Named(names) => variables.push(("SLURM_EXPORT_ENV", names.join(","))),
-        }
-        variables
+        let export = match &self.request.export {
+            Export::All => None,
+            Export::None => Some("NONE".to_owned()),
+            Export::Nil => Some("NIL".to_owned()),
+            Export::Named(names) => Some(names.join(",")),
+        };
+        let own = [
+            ("ONEQUEUE_JOB_ID", Some(job.id.to_string())),
+            (COPY_VARIABLE, Some(self.token.to_string())),
+            ("SLURM_JOB_NAME", Some(job.name.clone())),
+            ("SLURM_SUBMIT_DIR", Some(self.request.submit_dir.clone())),
+            ("SLURM_EXPORT_ENV", export),
+            ("SLURM_ARRAY_JOB_ID", job.array_id.map(|id| id.to_string())),
+            ("SLURM_ARRAY_TASK_ID", job.array_index.map(|index| index.to_string())),
+        ];
+        let own = own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        own.chain(self.request.variables.iter().cloned()).collect()
     }
 }

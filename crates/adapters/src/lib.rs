@@ -14,11 +14,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-pub use launch::Launch;
+pub use launch::{Launch, native_index};
 use onequeue_config::{Paths, Scheduler};
+use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::order::Verb;
-use onequeue_model::{Listing, Problem, Record, Request, Token};
+use onequeue_model::layout::Layout;
+use onequeue_model::{Listing, NativeOption, Problem, Record, Token};
 pub use runner::{Chunk, Runner};
 use serde::{Deserialize, Serialize};
 
@@ -43,16 +44,13 @@ pub struct Description {
     pub appends_output: bool,
     /// Whether it makes the missing directories of an output file.
     pub makes_output_directories: bool,
+    /// One more than the highest index that a native array may have.
+    pub max_array_size: u32,
+    /// A plugin of its own may change the jobs that it is sent.
+    pub rewrites_jobs: bool,
     /// Its native federation, and the other members' names.
     pub federation: Option<String>,
     pub siblings: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Capacity {
-    pub nodes: u32,
-    pub cpus: u32,
-    pub idle_cpus: u32,
 }
 
 /// A copy to look up in accounting.
@@ -75,12 +73,14 @@ pub struct Refusal {
 /// One scheduler. Every call ends within a deadline.
 #[async_trait]
 pub trait Adapter: Send + Sync {
-    /// Refuses a request that this scheduler cannot honour, or returns warnings about it.
-    fn check(&self, request: &Request) -> Result<Vec<Problem>, Problem>;
+    /// Refuses options that this scheduler cannot honour, in a clause that follows the cluster's
+    /// name, or returns warnings about them.
+    fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem>;
 
     async fn describe(&self) -> Result<Description, Silence>;
 
-    async fn capacity(&self) -> Result<Capacity, Silence>;
+    /// Unless it is `full`, only the nodes' use need be new.
+    async fn survey(&self, full: bool) -> Result<Layout, Silence>;
 
     /// The jobs of this scheduler alone, never a merged view.
     async fn list(&self) -> Result<Listing, Silence>;
@@ -88,7 +88,11 @@ pub trait Adapter: Send + Sync {
     async fn submit(&self, launch: &Launch<'_>) -> Submitted;
 
     /// Gives an order for some jobs. Only a later listing shows whether it had its effect.
-    async fn tell(&self, verb: Verb, native_ids: &[String]) -> Result<Vec<Refusal>, Silence>;
+    async fn tell(
+        &self,
+        what: &Instruction,
+        native_ids: &[String],
+    ) -> Result<Vec<Refusal>, Silence>;
 
     /// The final record of each copy, where accounting has one.
     async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
@@ -97,6 +101,11 @@ pub trait Adapter: Send + Sync {
 
     /// The end that the scheduler's messages in a copy's log state.
     fn stated_end(&self, _messages: &str) -> Option<Record> {
+        None
+    }
+
+    /// What one of its reasons for a waiting job means.
+    fn explain(&self, _reason: &str) -> Option<&'static str> {
         None
     }
 

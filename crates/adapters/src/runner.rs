@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use onequeue_model::advance::SpoolView;
-use onequeue_model::gate::Entry;
+use onequeue_model::gate::{Entry, Gate};
 use onequeue_model::{Request, Token};
 
 use crate::process::{self, Command, Output, RunError};
@@ -41,15 +41,20 @@ impl Runner {
         }
     }
 
-    /// Makes the job's directory with its script and environment. Returns the gate's length.
-    pub async fn stage(self, dir: PathBuf, request: &Request) -> io::Result<usize> {
+    /// Makes the directories of jobs that share a script and an environment. Returns their gates.
+    pub async fn stage(self, dirs: Vec<PathBuf>, request: &Request) -> io::Result<Vec<Gate>> {
         let (script, environment) = (request.script.clone(), spool::environment_file(request));
-        self.files(move || spool::stage(&dir, &script, &environment)).await
+        self.files(move || spool::stage(&dirs, &script, &environment)).await
     }
 
     /// Adds an entry to a gate. Returns false if another took that place.
     pub async fn append(self, dir: PathBuf, index: usize, entry: Entry) -> io::Result<bool> {
         self.files(move || spool::append(&dir, index, &entry)).await
+    }
+
+    /// Removes one job's directory, after which its gate lets nothing through.
+    pub async fn remove_directory(self, dir: PathBuf) -> io::Result<()> {
+        self.files(move || spool::clean_up(&dir)).await
     }
 
     /// Looks into each directory, for the copy named with it.

@@ -10,7 +10,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, Entry, Gate};
@@ -64,12 +64,19 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-pub(crate) fn stage(dir: &Path, script: &[u8], environment: &[u8]) -> io::Result<usize> {
-    make_private_dir(dir)?;
-    write_whole(&dir.join(SCRIPT), script)?;
-    write_whole(&dir.join(ENVIRONMENT), environment)?;
-    dir.parent().map_or(Ok(()), sync_dir)?;
-    Ok(read_gate(dir)?.0.len())
+/// The directories lie side by side, and share their files where the file system has hard links.
+pub(crate) fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::Result<Vec<Gate>> {
+    let Some(first) = dirs.first() else { return Ok(Vec::new()) };
+    for dir in dirs {
+        make_private_dir(dir)?;
+        for (name, bytes) in [(SCRIPT, script), (ENVIRONMENT, environment)] {
+            if dir == first || fs::hard_link(first.join(name), dir.join(name)).is_err() {
+                write_whole(&dir.join(name), bytes)?;
+            }
+        }
+    }
+    first.parent().map_or(Ok(()), sync_dir)?;
+    dirs.iter().map(|dir| read_gate(dir)).collect()
 }
 
 fn read_gate(dir: &Path) -> io::Result<Gate> {

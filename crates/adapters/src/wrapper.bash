@@ -29,7 +29,7 @@ _oq_is_admitted() {
     case $kind in
     open) [[ ,$tokens, == *,$_oq_token,* ]] ;;
     claim)
-        [[ $tokens == "$_oq_token" && $native == "$SLURM_JOB_ID" && $restart =~ ^[0-9]+$ ]] &&
+        [[ $tokens == "$_oq_token" && $native == "$_oq_native_id" && $restart =~ ^[0-9]+$ ]] &&
             ((10#$restart < _oq_restart))
         ;;
     *) false ;;
@@ -42,7 +42,7 @@ _oq_win_gate() {
     _oq_index=0 _oq_last=
     while _oq_read_gate && _oq_is_admitted; do
         printf -v now '%(%s)T' -1
-        claim=claim:$_oq_token:$SLURM_JOB_ID:$_oq_restart:$now:$_oq_host:$$-$RANDOM$RANDOM$RANDOM
+        claim=claim:$_oq_token:$_oq_native_id:$_oq_restart:$now:$_oq_host:$$-$RANDOM$RANDOM$RANDOM
         # Over NFS a link that was made can be reported as failed, so only reading it back decides.
         command -p ln -sn -- "$claim" "$_oq_dir/gate.$_oq_index"
         if ! found=$(command -p readlink -- "$_oq_dir/gate.$_oq_index"); then
@@ -116,12 +116,23 @@ _oq_on_signal() {
 _oq_win_gate
 echo "onequeue: run begins" >&2
 
+((${#_oq_mail[@]} == 0)) || command timeout 20 "${_oq_mail[@]}" "JobId=$_oq_native_id" >&2 ||
+    echo "onequeue: mail could not be turned on for this job" >&2
+
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 export "${_oq_variables[@]}"
 unset SLURM_OPEN_MODE
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
 
+if ((_oq_abroad)) && [[ ! -d $_oq_workdir ]]; then
+    _oq_home=$(unset HOME && echo ~)
+    echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_home" >&2
+    _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_home/"}
+    _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_home/"}
+    _oq_stderr=${_oq_stderr/#"$_oq_workdir/"/"$_oq_home/"}
+    _oq_workdir=$_oq_home
+fi
 # Slurm would run the script in /tmp instead.
 if [[ ! . -ef $_oq_workdir ]]; then
     _oq_try "its working directory $_oq_workdir" cd -- "$_oq_workdir"

@@ -1,10 +1,11 @@
-//! Writes the batch script that a scheduler gets: one copy's settings, then `wrapper.bash`.
+//! Writes the batch script that a scheduler gets: its copies' settings, then `wrapper.bash`.
 
 use std::fmt::Write;
 
-use onequeue_model::{Bytes, FileName};
+use onequeue_model::gate::EXIT_REFUSED;
+use onequeue_model::{FileName, Job};
 
-use crate::Launch;
+use crate::{Launch, launch, native_index, spool};
 
 const BODY: &str = include_str!("wrapper.bash");
 
@@ -26,41 +27,67 @@ fn file(name: Option<&FileName>) -> String {
     pieces.join("\"$_oq_host\"")
 }
 
-pub(crate) fn script(launch: &Launch<'_>) -> Vec<u8> {
-    let Launch { job, request, .. } = launch;
-    // bash would hand on its own value of these two, so they go round it.
-    let shell_options = ["SHELLOPTS", "BASHOPTS"].into_iter().filter_map(|name| {
-        Some(Bytes([name.as_bytes(), b"=", request.environment.get(name)?].concat()))
-    });
-    let mut command: Vec<Bytes> = shell_options.collect();
-    if !command.is_empty() {
-        command.insert(0, "/usr/bin/env".into());
-    }
-    command.extend(launch.command());
-    let words = |words: &[Bytes]| words.iter().map(|w| quote(w)).collect::<Vec<_>>().join(" ");
-    let variables: Vec<Bytes> =
-        launch.variables().iter().map(|(name, v)| format!("{name}={v}").as_str().into()).collect();
-    let open_mode = request.append.map_or("", |append| if append { "a" } else { "t" });
+fn words<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> String {
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
 
-    let settings = [
-        ("host", "${HOSTNAME%%.*}".to_owned()),
-        ("dir", quote(launch.dir.as_os_str().as_encoded_bytes())),
-        ("token", launch.token.to_string()),
+fn assignments(settings: &[(&str, String)]) -> String {
+    settings.iter().map(|(name, value)| format!("_oq_{name}={value}\n")).collect()
+}
+
+/// The settings that differ between the tasks of a native array.
+fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
+    let variables = launch.variables(job).into_iter().map(|(name, v)| format!("{name}={v}"));
+    assignments(&[
+        ("dir", quote(launch::directory(job).as_os_str().as_encoded_bytes())),
         ("earlier_restarts", job.restarts.to_string()),
-        ("workdir", quote(job.workdir.as_bytes())),
-        ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("stdin", file(job.stdin.as_ref())),
         ("stdout", file(job.stdout.as_ref())),
         ("stderr", file(job.stderr.as_ref())),
+        ("variables", format!("({})", words(variables))),
+    ])
+}
+
+/// The winner runs `mail_command`, if there is one.
+pub(crate) fn script(launch: &Launch<'_>, mail_command: &[String]) -> Vec<u8> {
+    let Launch { job, request, .. } = launch;
+    // bash would hand on its own value of these two, so they go round it.
+    let shell_options = ["SHELLOPTS", "BASHOPTS"]
+        .into_iter()
+        .filter_map(|name| Some([name.as_bytes(), b"=", request.environment.get(name)?].concat()));
+    let mut before: Vec<Vec<u8>> = shell_options.collect();
+    if !before.is_empty() {
+        before.insert(0, "/usr/bin/env".into());
+    }
+    before.extend(launch.interpreter().map(|word| word.0));
+    let after = words(request.arguments.iter().map(|word| &word.0));
+    let open_mode = request.append.map_or("", |append| if append { "a" } else { "t" });
+
+    let case =
+        |task: &Job| Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, task)));
+    let (native_id, own) = match launch.tasks {
+        [] => ("$SLURM_JOB_ID", own_settings(launch, job)),
+        _ => {
+            let cases: String = launch.tasks.iter().filter_map(case).collect();
+            let cases =
+                format!("case $SLURM_ARRAY_TASK_ID in\n{cases}*) exit {EXIT_REFUSED} ;;\nesac\n");
+            ("${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID", cases)
+        }
+    };
+    let shared = assignments(&[
+        ("native_id", native_id.to_owned()),
+        ("token", launch.token.to_string()),
+        ("workdir", quote(job.workdir.as_bytes())),
+        ("abroad", u8::from(launch.abroad).to_string()),
+        ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("append", u8::from(launch.appends_output()).to_string()),
         ("make_directories", u8::from(launch.scheduler.makes_output_directories).to_string()),
         ("open_mode", open_mode.to_owned()),
-        ("variables", format!("({})", words(&variables))),
-        ("command", format!("({})", words(&command))),
-    ];
-    let settings: String = settings.iter().map(|(name, v)| format!("_oq_{name}={v}\n")).collect();
+        ("mail", format!("({})", words(mail_command))),
+        ("command", format!("({} \"$_oq_dir/{}\" {after})", words(before), spool::SCRIPT)),
+    ]);
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
-    format!("{first_line}\n{settings}{body}").into_bytes()
+    format!("{first_line}\n_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{body}").into_bytes()
 }
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ pub struct Cluster {
     pub reachable: Option<bool>,
     /// Whether jobs may be sent to it. They wait while it is not reachable.
     pub usable: bool,
-    /// Why it is not usable or not reachable.
+    /// Why it is not usable, not reachable, drained or set aside.
     pub reason: Option<String>,
     /// What to do about that.
     pub hint: Option<String>,
@@ -31,6 +31,19 @@ pub struct Cluster {
     /// The members of its Slurm federation that have no cluster file, and are followed through it.
     pub siblings: Vec<Sibling>,
     pub warnings: Vec<Problem>,
+    /// The federations of the settings that it is in.
+    pub federations: Vec<String>,
+    /// It gets no new jobs until it is resumed. `reason` says why.
+    pub drained: bool,
+    /// It gets no new jobs for a while, since it has failed several at their start.
+    pub set_aside: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Drain {
+    /// Shown to those whose jobs wait for it.
+    pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,11 +1,11 @@
-//! Jobs as readers see them, and the orders that they can be given.
+//! Jobs as readers see them.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use onequeue_model::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-
-use crate::Problem;
 
 /// What is not known is null.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -19,8 +19,8 @@ pub struct Job {
     pub state: State,
     /// Why it waits, is stale or ended as it did.
     pub reason: Option<String>,
-    /// Where it is: in a Slurm federation, the member that took it.
-    pub cluster: String,
+    /// Where it is: in a Slurm federation, the member that took it. Null while that is open.
+    pub cluster: Option<String>,
     pub native_id: Option<String>,
     pub partition: Option<String>,
     /// Death by signal N is 128+N.
@@ -41,6 +41,14 @@ pub struct Job {
     pub copies: Vec<Copy>,
     /// It was submitted straight to a scheduler.
     pub adopted: bool,
+    /// `ID`; for a task `ARRAY_ID_INDEX`, and for an array `ID_[INDICES]`.
+    pub display_id: String,
+    /// For a task, its array, unless that was adopted.
+    pub array_id: Option<u64>,
+    pub array_index: Option<u32>,
+    /// For an array, how many of its tasks are in each state.
+    #[schema(value_type = Option<BTreeMap<String, u32>>)]
+    pub tasks: Option<BTreeMap<State, u32>>,
 }
 
 /// One native job.
@@ -57,7 +65,6 @@ pub struct JobDetail {
     #[serde(flatten)]
     pub job: Job,
     pub comment: Option<String>,
-    pub array_index: Option<u32>,
     pub nodes: Option<String>,
     pub cpus: Option<u32>,
     /// Null also when there is no limit.
@@ -86,13 +93,15 @@ pub struct Event {
 pub struct JobFilter {
     /// Include finished jobs.
     pub all: bool,
-    /// Only these jobs, finished or not: ids, or CLUSTER:NATIVE_ID.
+    /// Only these jobs, finished or not: ID, ID_INDEX or CLUSTER:NATIVE_ID. An array brings its tasks.
     pub id: Option<String>,
-    /// Only jobs that are on these clusters; `all` for every one.
+    /// Only jobs that are on or wait for these clusters or federations; `all` for every one.
     pub cluster: Option<String>,
     pub user: Option<String>,
     /// Only jobs in these states, final ones included.
     pub state: Option<String>,
+    pub name: Option<String>,
+    pub partition: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
@@ -122,37 +131,20 @@ pub struct LogQuery {
     pub offset: u64,
 }
 
-/// The jobs that a cancel, hold, release or requeue is for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Order {
-    /// Ids, or CLUSTER:NATIVE_ID. With none, every unfinished job that the filters let through.
-    pub jobs: Vec<String>,
-    /// Touch only jobs on these clusters.
-    pub cluster: Option<String>,
-    /// Touch only these users' jobs. With no ids, the default is the caller.
-    pub user: Option<String>,
-    /// Only say what would be done.
-    pub dry_run: bool,
+/// Why a job waits, went where it did, or ended as it did.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Why {
+    #[serde(flatten)]
+    pub job: Job,
+    /// In plain sentences.
+    pub explanation: Vec<String>,
+    pub ruled_out: Vec<RuledOut>,
+    /// What can be done about it.
+    pub hint: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct OrderResult {
-    pub verdict: Verdict,
-    /// Why the order was needless or refused.
-    pub problem: Option<Problem>,
-    pub job: Job,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Done,
-    /// Recorded, and it will be carried out when it can be.
-    Recorded,
-    /// The job was that way already.
-    Needless,
-    Refused,
-    /// It would be given, were this not a dry run.
-    Planned,
+pub struct RuledOut {
+    pub cluster: String,
+    pub reason: String,
 }

@@ -4,13 +4,12 @@
 
 mod cluster;
 mod job;
+mod order;
 mod submit;
 
-pub use cluster::{Capacity, Cluster, Sibling, Status};
-pub use job::{
-    Copy, Event, Job, JobDetail, JobFilter, LogQuery, Order, OrderResult, Stream, Verdict,
-    WaitQuery,
-};
+pub use cluster::{Capacity, Cluster, Drain, Sibling, Status};
+pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
+pub use order::{Move, Order, OrderResult, Verdict};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 use utoipa::ToSchema;
@@ -26,17 +25,22 @@ pub struct Problem {
     /// A file and line, a variable, or the command line.
     pub place: Option<String>,
     pub hint: String,
+    /// Lines that follow the message, such as each cluster's reason.
+    #[serde(default)]
+    pub details: Vec<String>,
 }
 
 impl From<onequeue_model::Problem> for Problem {
-    fn from(onequeue_model::Problem { message, place, hint }: onequeue_model::Problem) -> Self {
-        Self { message, place, hint }
+    fn from(
+        onequeue_model::Problem { message, place, hint, details }: onequeue_model::Problem,
+    ) -> Self {
+        Self { message, place, hint, details }
     }
 }
 
 impl From<Problem> for onequeue_model::Problem {
-    fn from(Problem { message, place, hint }: Problem) -> Self {
-        Self { message, place, hint }
+    fn from(Problem { message, place, hint, details }: Problem) -> Self {
+        Self { message, place, hint, details }
     }
 }
 

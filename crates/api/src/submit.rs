@@ -57,6 +57,8 @@ pub struct Submitted {
     #[serde(flatten)]
     pub job: Job,
     pub warnings: Vec<Problem>,
+    /// What the submit policy has to say to the submitter.
+    pub messages: Vec<String>,
     /// The options hold --wait: the submitter means to wait for the job's end.
     pub wait: bool,
 }

@@ -53,7 +53,7 @@ fn merge(so_far: Account, next: Result<Option<Record>, Silence>) -> Account {
 }
 
 fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
-    let latest = [job.last_seen, copy.native_submit, Some(copy.sent_at)].into_iter().max()??;
+    let latest = [copy.last_seen, copy.native_submit, Some(copy.sent_at)].into_iter().max()??;
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
     Some(Lookup {
         native_id: copy.native_id.clone()?,

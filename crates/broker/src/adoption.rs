@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use onequeue_config::Adopt;
 use onequeue_model::adopt::adopt;
-use onequeue_model::{Job, JobId, NativeState, Poll, Row, Seen};
+use onequeue_model::{Job, JobCopy, JobId, NativeState, Poll, Row, Seen};
 
 use crate::Broker;
 use crate::site::{Followed, Site};
@@ -16,9 +16,10 @@ impl Broker {
         let _alone = self.adopting.lock().await;
         // The listing comes first: a copy is in the ledger before any listing can have it.
         let Poll::Answered(listing) = cluster.poll() else { return };
-        let jobs = self.ledger.open_jobs(|job| plan.related.contains(&job.home));
+        let is_here = |copy: &JobCopy| plan.related.contains(&copy.via);
+        let jobs = self.ledger.open_jobs(|job| job.copies.iter().any(is_here));
         let copies = jobs.iter().flat_map(|job| job.copies.iter().map(|copy| (copy, &job.owner)));
-        let known: HashSet<&String> = copies
+        let known: HashSet<&String> = (copies.filter(|(copy, _)| is_here(copy)))
             .filter_map(|(copy, owner)| Some(&listing.find(copy, owner)?.native_id))
             .collect();
 
@@ -34,7 +35,7 @@ impl Broker {
         }
         rows.sort_by_key(|row| (row.submitted_at, row.native_id.len(), &row.native_id));
         let (rules, now, member) = (site.rules(), Timestamp::now(), description.name.as_str());
-        let cluster_of = |member: &str| site.member_name(&cluster.name, member);
+        let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
         let found = rows.into_iter().map(|row| {
             let origin = row.origin.as_deref().unwrap_or(member);
             let home = plan.members.get(origin).unwrap_or(&cluster.name);
@@ -44,7 +45,7 @@ impl Broker {
         let (found, first_id) = (found.collect::<Vec<_>>(), settings.first_job_id.get().into());
         let write = self.ledger.write(move |transaction| {
             found.into_iter().try_for_each(|(job, events)| {
-                let id = transaction.new_id(first_id)?;
+                let id = transaction.new_id(first_id, 0)?;
                 transaction.put(Job { id, ..job }, &events)
             })
         });

@@ -1,21 +1,36 @@
-//! Keeps a job's directory to one worker at a time: a submit, or its removal.
+//! Keeps each of some things to one worker at a time.
 
 use std::collections::HashSet;
+use std::hash::Hash;
 
-use onequeue_model::JobId;
 use tokio::sync::watch;
 
-#[derive(Default)]
-pub(crate) struct Busy(watch::Sender<HashSet<JobId>>);
+pub(crate) struct Busy<T>(watch::Sender<HashSet<T>>);
 
-pub(crate) struct Turn<'a>(&'a Busy, JobId);
+pub(crate) struct Turn<'a, T: Eq + Hash>(&'a Busy<T>, T);
 
-impl Busy {
-    pub fn take(&self, id: JobId) -> Option<Turn<'_>> {
-        self.0.send_if_modified(|ids| ids.insert(id)).then(|| Turn(self, id))
+impl<T> Default for Busy<T> {
+    fn default() -> Self {
+        Self(watch::Sender::default())
+    }
+}
+
+impl<T: Clone + Eq + Hash> Busy<T> {
+    pub fn take(&self, thing: T) -> Option<Turn<'_, T>> {
+        self.0.send_if_modified(|things| things.insert(thing.clone())).then(|| Turn(self, thing))
     }
 
-    pub fn now(&self) -> HashSet<JobId> {
+    /// Whoever waits for several must do so in ascending order.
+    pub async fn wait_for(&self, thing: T) -> Turn<'_, T> {
+        loop {
+            if let Some(turn) = self.take(thing.clone()) {
+                return turn;
+            }
+            let _ = self.0.subscribe().wait_for(|things| !things.contains(&thing)).await;
+        }
+    }
+
+    pub fn now(&self) -> HashSet<T> {
         self.0.borrow().clone()
     }
 
@@ -24,8 +39,8 @@ impl Busy {
     }
 }
 
-impl Drop for Turn<'_> {
+impl<T: Eq + Hash> Drop for Turn<'_, T> {
     fn drop(&mut self) {
-        self.0.0.send_if_modified(|ids| ids.remove(&self.1));
+        self.0.0.send_if_modified(|things| things.remove(&self.1));
     }
 }

@@ -1,23 +1,16 @@
-//! The clusters and the daemon as readers see them, and the choice of a cluster for a job.
+//! The clusters and the daemon as readers see them.
 
 use std::sync::Arc;
 
 use onequeue_api as api;
 use onequeue_config::Scheduler;
+use onequeue_model::route::Closure;
 use onequeue_model::{Poll, Problem};
 
 use crate::Broker;
 use crate::plan::Role;
 use crate::site::{Followed, Site};
 use crate::view::whole_seconds;
-
-pub(crate) fn unknown_cluster(site: &Site, name: &str) -> Problem {
-    let names: Vec<&str> = site.config.clusters.keys().map(String::as_str).collect();
-    let near = names.iter().find(|known| strsim::osa_distance(known, &name.to_lowercase()) < 3);
-    let guess = near.map(|near| format!("did you mean {near}? ")).unwrap_or_default();
-    let hint = format!("{guess}the clusters are {}", names.join(", "));
-    Problem::new(format!("there is no cluster named '{name}'"), hint)
-}
 
 /// Signs that a cluster's file does not do what its writer meant.
 pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<Problem> {
@@ -45,65 +38,6 @@ fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
 }
 
 impl Broker {
-    /// The configured cluster of that name, or why it takes no jobs.
-    fn usable<'a>(&self, site: &'a Site, name: &str) -> Result<&'a Followed, Problem> {
-        let cluster = site.config.clusters.get(name).ok_or_else(|| unknown_cluster(site, name))?;
-        let file = cluster.file.as_ref().map_err(Problem::clone)?;
-        file.scheduler.as_ref().map_err(Problem::clone)?;
-        let followed = site.clusters.get(name).filter(|it| it.plan.role == Role::Configured);
-        followed.ok_or_else(|| {
-            let objection = file.acls.iter().find_map(|acl| acl.objection(&self.groups));
-            Problem::new(objection.unwrap_or_default(), "ask the site's admins for access")
-        })
-    }
-
-    /// The cluster for a job. `asked` is the user's choice, with where it was made.
-    pub(crate) fn choose<'a>(
-        &self,
-        site: &'a Site,
-        asked: Option<(String, String)>,
-    ) -> Result<&'a Followed, Problem> {
-        let settings = &site.config.settings;
-        let default =
-            settings.default.clone().map(|it| (it, self.paths.settings().display().to_string()));
-        let names = || site.config.clusters.keys();
-        // A broken file counts, or a slip in it would send its jobs to the one that is left.
-        let counts = |name: &&String| {
-            self.usable(site, name).is_ok() || site.config.clusters[*name].file.is_err()
-        };
-        let usable: Vec<&String> = names().filter(counts).collect();
-        let (name, place) = match (asked.or(default), &usable[..], &names().collect::<Vec<_>>()[..])
-        {
-            (Some((name, place)), ..) => (name, Some(place)),
-            (None, [only], _) | (None, [], [only]) => ((*only).clone(), None),
-            (None, [], _) => {
-                let hint = "'onequeue clusters' gives each one's reason";
-                return Err(Problem::new("no cluster can take jobs", hint));
-            }
-            (None, several, _) => {
-                let several: Vec<&str> = several.iter().map(|name| name.as_str()).collect();
-                let message = format!("no cluster is chosen among {}", several.join(", "));
-                let hint =
-                    "name one with -M, or set ONEQUEUE_CLUSTER, or 'default' in onequeue.yml";
-                return Err(Problem::new(message, hint));
-            }
-        };
-        let federation = settings.federations.as_ref().is_some_and(|all| all.contains_key(&name));
-        if site.config.clusters.contains_key(&name) {
-            return self.usable(site, &name).map_err(|problem| Problem {
-                message: format!("{name} cannot take jobs: {}", problem.message),
-                ..problem
-            });
-        }
-        let problem = if federation || name == "all" || name.contains(',') {
-            let message = format!("a choice among several clusters ('{name}') is not supported");
-            Problem::new(message, "name one cluster")
-        } else {
-            unknown_cluster(site, &name)
-        };
-        Err(Problem { place, ..problem })
-    }
-
     pub async fn clusters(self: &Arc<Self>) -> Vec<api::Cluster> {
         self.reload().await;
         let site = self.warmed_up().await;
@@ -114,21 +48,33 @@ impl Broker {
             .collect()
     }
 
-    fn cluster(&self, site: &Site, name: &str, config: &onequeue_config::Cluster) -> api::Cluster {
+    pub(crate) fn cluster(
+        &self,
+        site: &Site,
+        name: &str,
+        config: &onequeue_config::Cluster,
+    ) -> api::Cluster {
         let (file, usable) = (config.file.as_ref().ok(), self.usable(site, name));
         let followed = usable.as_ref().ok();
         let heard = followed.map(|it| it.cluster.heard.read().clone()).unwrap_or_default();
         let description = followed.and_then(|it| it.plan.description.as_ref());
+        let closure = followed.and_then(|it| it.closure());
+        let layout = self.forecasts.layout(name).filter(|layout| !layout.nodes.is_empty());
+        let federations = site.config.settings.federations();
+        let federations =
+            federations.filter(|(_, it)| it.clusters.iter().any(|member| member == name));
         let ((reachable, reason), hint) = match &usable {
+            Ok(_) if let Some(Closure::Drained(why) | Closure::SetAside(why)) = &closure => {
+                let hint =
+                    format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
+                ((reach(&heard.poll).0, Some(why.clone())), Some(hint))
+            }
             Ok(_) => {
                 let silent = matches!(heard.poll, Poll::Silent(_));
                 let hint = "its jobs keep their last known state; if this lasts, check its file";
                 (reach(&heard.poll), silent.then(|| hint.to_owned()))
             }
-            Err(Problem { message, place, hint }) => {
-                let place = place.as_ref().map(|place| format!("{place}: ")).unwrap_or_default();
-                ((Some(false), Some(place + message)), Some(hint.clone()))
-            }
+            Err(problem) => ((Some(false), Some(problem.to_string())), Some(problem.hint.clone())),
         };
         let warnings = match followed {
             Some(followed) => doubts(site, followed).into_iter(),
@@ -142,7 +88,9 @@ impl Broker {
                 let last_seen = cluster.heard.read().last_seen.map(whole_seconds);
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
             });
-        let jobs = self.ledger.open_jobs(|job| job.cluster == name && !job.state.is_final());
+        let jobs = self
+            .ledger
+            .open_jobs(|job| job.cluster == name && !job.state.is_final() && job.array.is_none());
         let count = |waiting| jobs.iter().filter(|job| job.state.is_waiting() == waiting).count();
         api::Cluster {
             name: name.to_owned(),
@@ -156,14 +104,17 @@ impl Broker {
             features: file.map(|file| file.features.clone()).unwrap_or_default(),
             native_name: description.map(|it| it.name.clone()),
             version: description.and_then(|it| it.version.clone()),
-            capacity: heard.capacity.filter(|_| reachable == Some(true)).map(|it| api::Capacity {
-                nodes: it.nodes,
-                cpus: it.cpus,
-                idle_cpus: it.idle_cpus,
+            capacity: layout.filter(|_| reachable == Some(true)).map(|layout| api::Capacity {
+                nodes: layout.nodes.len().try_into().unwrap_or(u32::MAX),
+                cpus: layout.cpus(),
+                idle_cpus: layout.idle_cpus(),
             }),
             running: count(false).try_into().unwrap_or(u32::MAX),
             waiting: count(true).try_into().unwrap_or(u32::MAX),
             siblings: siblings.collect(),
+            federations: federations.map(|(name, _)| name.clone()).collect(),
+            drained: matches!(closure, Some(Closure::Drained(_))),
+            set_aside: matches!(closure, Some(Closure::SetAside(_))),
             warnings: warnings.chain(config.broken_edit.clone()).map(Into::into).collect(),
         }
     }

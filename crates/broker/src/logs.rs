@@ -13,6 +13,12 @@ impl Broker {
     /// Part of a job's output. It is empty while there is none yet.
     pub async fn logs(&self, name: &str, query: &LogQuery) -> Result<Chunk, BrokerError> {
         let job = self.resolve_one(name).await?;
+        if let Some(index) = job.array.as_ref().and_then(|array| array.indices.iter().next()) {
+            let message =
+                format!("job {} is an array, whose tasks each have their own output", job.id);
+            return Err(ErrorKind::Invalid
+                .because(message, format!("name one, such as {}_{index}", job.id)));
+        }
         // Until the job starts, a file of that name is some other job's.
         if job.started_at.is_none() && job.host().is_none() && job.restarts == 0 {
             return Ok(Chunk::default());
@@ -22,7 +28,7 @@ impl Broker {
             (Stream::Stderr, Some(file)) if job.stderr != job.stdout => view::path(&job, file),
             (Stream::Stderr, _) => return Ok(Chunk::default()),
         };
-        let hint = format!("'onequeue show {}' tells how the job went", job.id);
+        let hint = format!("'onequeue show {}' tells how the job went", job.label());
         let read = match &path {
             Some(path) if path == "/dev/null" => return Ok(Chunk::default()),
             Some(path) => self.site().runner().read(path.into(), query.offset, CHUNK_BYTES).await,

@@ -1,36 +1,121 @@
 //! Cancel, hold, release and requeue: each is recorded, and then awaited for a moment.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_api::{self as api, Verdict};
+use onequeue_api::{self as api, JobFilter, Verdict};
 use onequeue_model::order::{self, OrderError, Verb};
-use onequeue_model::{Job, JobId, Problem, State};
+use onequeue_model::scope::{self, Share};
+use onequeue_model::{Event, Job, JobId, Problem, State};
 use tokio::time::Instant;
 
+use crate::filter::{Filter, items};
 use crate::site::Site;
 use crate::{Broker, BrokerError, ErrorKind, view};
 
-const EFFECT_WAIT: Duration = Duration::from_secs(3);
+pub(crate) const EFFECT_WAIT: Duration = Duration::from_secs(3);
+
+/// The jobs of an order, each with whether it was named itself and not by a filter or its array.
+pub(crate) type Addressees = BTreeMap<JobId, (Arc<Job>, bool)>;
+
+/// What came of recording an order.
+enum Given {
+    Whole(Result<(), OrderError>),
+    TakenOff(Vec<String>),
+    /// The job has left the clusters that the cancel is for.
+    Untouched,
+}
+
+fn give(
+    job: &mut Job,
+    verb: Verb,
+    clusters: Option<&[String]>,
+    by: &str,
+    now: Timestamp,
+) -> (Given, Vec<Event>) {
+    match clusters.filter(|_| verb == Verb::Cancel).map(|it| (it, scope::share(job, it))) {
+        Some((_, Share::Nothing)) => (Given::Untouched, Vec::new()),
+        Some((clusters, Share::Part)) => {
+            let taken = scope::viable(job).into_iter().filter(|name| clusters.contains(name));
+            (Given::TakenOff(taken.collect()), scope::take(job, clusters, by, now))
+        }
+        _ => match order::give(job, verb, by, now) {
+            Ok(events) => (Given::Whole(Ok(())), events),
+            Err(error) => (Given::Whole(Err(error)), Vec::new()),
+        },
+    }
+}
+
+/// Whether the order has had its whole effect.
+fn is_done(given: &Given, job: &Job) -> bool {
+    match given {
+        Given::TakenOff(clusters) => {
+            scope::is_taken_off(job, clusters) && order::is_carried_out(job)
+        }
+        Given::Whole(Ok(())) => order::is_carried_out(job),
+        Given::Whole(Err(_)) | Given::Untouched => true,
+    }
+}
+
+pub(crate) fn cannot(
+    verb: impl std::fmt::Display,
+    job: &Job,
+    why: &dyn std::fmt::Display,
+) -> Option<api::Problem> {
+    let id = job.label();
+    Some(
+        Problem::new(
+            format!("cannot {verb} job {id}: {why}"),
+            format!("'onequeue why {id}' tells how it stands"),
+        )
+        .into(),
+    )
+}
 
 /// How an order stands, given what came of recording it and the job as it is now.
-fn verdict(verb: Verb, given: &Result<(), OrderError>, job: &Job) -> (Verdict, Option<Problem>) {
-    let hint = format!("'onequeue show {}' has its history", job.id);
-    let problem = |why: &dyn std::fmt::Display| {
-        Some(Problem::new(format!("cannot {verb} job {}: {why}", job.id), &hint))
-    };
-    match (given, &job.order_refused) {
-        (Err(error @ OrderError::Needless(_)), _) => (Verdict::Needless, problem(error)),
-        (Err(error), _) => (Verdict::Refused, problem(error)),
-        _ if verb == Verb::Cancel && job.state == State::Cancelled => (Verdict::Done, None),
-        _ if verb == Verb::Cancel && job.state.is_final() => {
+fn result(site: &Site, verb: Verb, given: Given, job: &Job, dry_run: bool) -> api::OrderResult {
+    let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
+    let cancels = verb == Verb::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
+    let (verdict, problem) = match (&given, &job.order_refused) {
+        (Given::Untouched, _) => {
+            (Verdict::Needless, problem(&format!("it is on {} by now", job.cluster)))
+        }
+        (Given::Whole(Err(error @ OrderError::Needless(_))), _) => {
+            (Verdict::Needless, problem(error))
+        }
+        (Given::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
+        _ if dry_run => (Verdict::Planned, None),
+        _ if cancels && job.state == State::Cancelled => (Verdict::Done, None),
+        _ if cancels && job.state.is_final() => {
             (Verdict::Needless, problem(&format!("it ended first, as {}", job.state)))
         }
         (_, Some(why)) => (Verdict::Refused, problem(why)),
-        _ if order::is_carried_out(job) => (Verdict::Done, None),
+        _ if is_done(&given, job) => (Verdict::Done, None),
         _ => (Verdict::Recorded, None),
-    }
+    };
+    let taken_off = match given {
+        Given::TakenOff(clusters) if job.ordered() != Some(Verb::Cancel) => clusters,
+        _ => Vec::new(),
+    };
+    api::OrderResult { verdict, problem, taken_off, job: view::job(site, job) }
+}
+
+/// Of the jobs that were not named themselves, those that the order is nothing to are left out,
+/// and so is an array whose order is all its tasks'.
+pub(crate) fn worth_telling(
+    mut results: Vec<api::OrderResult>,
+    jobs: &Addressees,
+) -> Vec<api::OrderResult> {
+    let named =
+        |it: &api::OrderResult| jobs.get(&JobId(it.job.id)).is_some_and(|(_, named)| *named);
+    results.retain(|it| named(it) || it.verdict != Verdict::Needless);
+    let arrays: BTreeSet<u64> = results.iter().filter_map(|it| it.job.array_id).collect();
+    results.retain(|it| {
+        it.problem.is_none() || it.job.tasks.is_none() || !arrays.contains(&it.job.id)
+    });
+    results
 }
 
 impl Broker {
@@ -39,100 +124,138 @@ impl Broker {
         verb: Verb,
         order: &api::Order,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
-        let site = self.warmed_up().await;
-        let jobs = self.addressees(&site, verb, order).await?;
+        let (site, by) = (self.warmed_up().await, self.user.name.clone());
+        let api::Order { cluster, name, partition, state, .. } = order.clone();
+        let filters = [&cluster, &order.user, &name, &partition, &state];
+        if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
+            let hint = "give ids, or choose jobs with -M, -u, --name, --partition or --state";
+            return Err(ErrorKind::Invalid.because(format!("no job is named to {verb}"), hint));
+        }
+        let user = order.user.clone().or(order.jobs.is_empty().then(|| by.clone()));
+        let asked = JobFilter { cluster, user, name, partition, state, ..JobFilter::default() };
+        let filter = self.filter(&site, &asked)?;
+        // Which jobs a filter takes must not hang on an old listing.
+        match &filter.clusters {
+            Some(clusters) => self.catch_up(&site, clusters.iter()).await,
+            None if order.jobs.is_empty() => self.catch_up(&site, site.clusters.keys()).await,
+            None => {}
+        }
+        let jobs = self.addressees(verb, &order.jobs, &filter).await?;
         if verb == Verb::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
-        let by = self.user.name.clone();
+        let clusters = filter.clusters;
         if order.dry_run {
-            let plan = |job: &Arc<Job>| {
-                let given =
-                    order::give(&mut Job::clone(job), verb, &by, Timestamp::now()).map(drop);
-                let (verdict, problem) = if given.is_ok() {
-                    (Verdict::Planned, None)
-                } else {
-                    verdict(verb, &given, job)
-                };
-                api::OrderResult {
-                    verdict,
-                    problem: problem.map(Into::into),
-                    job: view::job(&site, job),
-                }
+            let plan = |(job, _): &(Arc<Job>, bool)| {
+                let (given, _) =
+                    give(&mut Job::clone(job), verb, clusters.as_deref(), &by, Timestamp::now());
+                result(&site, verb, given, job, true)
             };
-            return Ok(jobs.iter().map(plan).collect());
+            return Ok(worth_telling(jobs.values().map(plan).collect(), &jobs));
         }
 
-        let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
+        let ids: Vec<JobId> = jobs.keys().copied().collect();
         let write = self.ledger.write(move |transaction| {
-            let give = |job: &mut Job, now| match order::give(job, verb, &by, now) {
-                Ok(events) => ((job.id, Ok(())), events),
-                Err(error) => ((job.id, Err(error)), Vec::new()),
+            let give = |job: &mut Job, now| {
+                let (given, events) = give(job, verb, clusters.as_deref(), &by, now);
+                ((job.id, given), events)
             };
             ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
         });
-        let given: Vec<(JobId, Result<(), OrderError>)> = write.await?;
-        if jobs.iter().any(|job| !site.clusters.contains_key(&job.home)) {
+        let given: Vec<(JobId, Given)> = write.await?;
+        let site = self.attend_to(&jobs).await;
+
+        // An array comes before its tasks, and is looked at after them.
+        let (deadline, mut results) = (Instant::now() + EFFECT_WAIT, Vec::new());
+        for (id, given) in given.into_iter().rev() {
+            let settled = |job: &Job| job.order_refused.is_some() || is_done(&given, job);
+            let job = self.job_when(id, deadline, settled).await?;
+            results.push(result(&site, verb, given, &job, false));
+        }
+        results.reverse();
+        Ok(worth_telling(results, &jobs))
+    }
+
+    /// Has the jobs looked at, now that they have orders.
+    pub(crate) async fn attend_to(self: &Arc<Self>, jobs: &Addressees) -> Arc<Site> {
+        let jobs = || jobs.values().map(|(job, _)| job).filter(|job| job.array.is_none());
+        if jobs().any(|job| !self.site().clusters.contains_key(&job.via)) {
             self.rebuild().await;
         }
         let site = self.site();
-        for cluster in jobs.iter().flat_map(|job| site.related(&job.home)) {
-            cluster.expect_change();
-            cluster.wake_reconciler.notify_one();
-        }
-
-        let (deadline, mut results) = (Instant::now() + EFFECT_WAIT, Vec::new());
-        for (id, given) in given {
-            let settled = |job: &Job| {
-                given.is_err() || job.order_refused.is_some() || order::is_carried_out(job)
-            };
-            let job = self.job_when(id, deadline, settled).await?;
-            let (verdict, problem) = verdict(verb, &given, &job);
-            let (problem, job) = (problem.map(Into::into), view::job(&site, &job));
-            results.push(api::OrderResult { verdict, problem, job });
-        }
-        Ok(results)
+        jobs().filter_map(|job| self.ledger.open_job(job.id)).for_each(|job| site.attend_to(&job));
+        site
     }
 
     /// A job that was last listed as pending may have started since, which its user can have seen.
-    async fn await_starts(&self, site: &Site, jobs: &[Arc<Job>]) -> Result<(), BrokerError> {
+    async fn await_starts(&self, site: &Site, jobs: &Addressees) -> Result<(), BrokerError> {
         let deadline = Instant::now() + EFFECT_WAIT;
-        for job in jobs.iter().filter(|job| job.state == State::Pending) {
-            site.related(&job.home).for_each(|cluster| cluster.expect_change());
+        for (job, _) in jobs
+            .values()
+            .filter(|(job, _)| job.state == State::Pending && job.active_copy().is_some())
+        {
+            site.attend_to(job);
             self.job_when(job.id, deadline, |job| job.state != State::Pending).await?;
         }
         Ok(())
     }
 
+    /// The named jobs, and the tasks of the arrays among them: all, or only the unfinished ones.
+    pub(crate) async fn named(
+        &self,
+        names: &[String],
+        finished: bool,
+    ) -> Result<Addressees, BrokerError> {
+        let mut jobs = Addressees::new();
+        let names = names.join(",");
+        for name in items(Some(&names)).unwrap_or_default() {
+            for job in self.resolve(name).await? {
+                for task in self.tasks(&job, finished).await? {
+                    jobs.entry(task.id).or_insert((task, false));
+                }
+                jobs.insert(job.id, (job, true));
+            }
+        }
+        Ok(jobs)
+    }
+
     /// Fails, so that nothing is touched, if any id is wrong or lies outside the filters.
     async fn addressees(
         &self,
-        site: &Site,
         verb: Verb,
-        order: &api::Order,
-    ) -> Result<Vec<Arc<Job>>, BrokerError> {
-        let (cluster, user) = (order.cluster.as_deref(), order.user.as_deref());
-        if order.jobs.is_empty() {
-            if cluster.is_none() && user.is_none() {
-                let hint = "give ids, or choose jobs with -M CLUSTER or -u USER";
-                return Err(ErrorKind::Invalid.because(format!("no job is named to {verb}"), hint));
-            }
-            let scope = self.scope(site, cluster, user.or(Some(&self.user.name)))?;
-            return Ok(self.ledger.open_jobs(|job| !job.state.is_final() && scope.holds(job)));
+        names: &[String],
+        filter: &Filter<'_>,
+    ) -> Result<Addressees, BrokerError> {
+        let takes = |job: &Job| {
+            // An order to an array is for its tasks that have no record.
+            let state = job.array.as_ref().map_or(job.state, |array| array.rest);
+            let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
+            filter.passes(job, state) && filter.clusters.as_ref().is_none_or(has_share)
+        };
+        if names.is_empty() {
+            let jobs = self.ledger.open_jobs(|job| !job.state.is_final() && takes(job));
+            return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
-        let (scope, mut jobs) = (self.scope(site, cluster, user)?, Vec::new());
-        for name in &order.jobs {
-            let named = self.resolve(name).await?;
-            if let Some(job) = named.iter().find(|job| !scope.holds_named(job)) {
-                let (user, cluster) = (&job.owner.name, &job.cluster);
-                let message =
-                    format!("job {name} is {user}'s on {cluster}, which -M or -u rules out");
-                return Err(ErrorKind::Invalid.because(message, "drop the filter, or the id"));
-            }
-            jobs.extend(named);
+        let mut jobs = self.named(names, verb == Verb::Requeue).await?;
+        let outside =
+            jobs.values().find(|(job, named)| *named && job.array.is_none() && !takes(job));
+        if let Some((job, _)) = outside {
+            let Job { name, state, owner, .. } = &**job;
+            let clusters = if job.cluster.is_empty() {
+                scope::viable(job).join(", ")
+            } else {
+                job.cluster.clone()
+            };
+            let (id, user) = (job.label(), &owner.name);
+            let message = format!(
+                "job {id} ({name}) is {user}'s and {state} on {clusters}, which a filter rules out"
+            );
+            return Err(ErrorKind::Invalid.because(message, "drop the filter, or the id"));
         }
-        jobs.sort_by_key(|job| job.id);
-        jobs.dedup_by_key(|job| job.id);
+        // Naming an array means those of its tasks that the order can apply to.
+        let applies =
+            |job: &Job| verb == Verb::Cancel || (verb == Verb::Requeue) != job.state.is_waiting();
+        jobs.retain(|_, (job, named)| takes(job) && (*named || applies(job)));
         Ok(jobs)
     }
 }

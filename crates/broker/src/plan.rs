@@ -19,6 +19,8 @@ pub(crate) struct Remembered {
     pub member: Option<String>,
     pub description: Option<Description>,
     pub last_seen: Option<Timestamp>,
+    /// Why it is drained, if it is.
+    pub drained: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ pub(crate) struct Plan {
     pub adopts: bool,
     /// Its copies stay on it, though it is in a native federation.
     pub pins: bool,
+    pub drained: Option<String>,
 }
 
 type Plans = BTreeMap<String, Plan>;
@@ -66,7 +69,16 @@ impl Plan {
             twin: None,
             adopts: false,
             pins: false,
+            drained: known.and_then(|known| known.drained.clone()),
         })
+    }
+
+    /// The clusters that a copy which is sent to it may start on.
+    pub fn reach(&self, name: &str) -> Vec<String> {
+        match self.pins || self.members.is_empty() {
+            true => vec![name.to_owned()],
+            false => self.members.values().cloned().collect(),
+        }
     }
 
     fn same_controller(&self, other: &Self) -> bool {
@@ -129,6 +141,7 @@ fn add_siblings(plans: &mut Plans, remembered: &BTreeMap<String, Remembered>) {
             let sibling = Plan {
                 role: Role::Sibling { via: via.clone() },
                 member: Some(member.clone()),
+                drained: None,
                 description: known.filter(|known| {
                     known.name == *member && known.federation == description.federation
                 }),
@@ -212,6 +225,7 @@ mod tests {
         let config = Config {
             settings: Default::default(),
             clusters: files.iter().map(cluster).collect(),
+            policy: None,
             broken: vec![],
             warnings: vec![],
         };

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use onequeue_adapters::Silence;
 use onequeue_model::{Listing, Poll};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use crate::Broker;
 use crate::cluster::Cluster;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(60);
-const MEASURE_EVERY: Duration = Duration::from_secs(15);
 
 /// The pause after a poll that `took` so long and ended when the cluster had been `quiet` so long.
 fn pause(quiet: Duration, took: Duration, longest: Duration) -> Duration {
@@ -28,7 +28,7 @@ impl Broker {
             let answer = self.ask(&cluster, describe).await;
             described_at =
                 answer.as_ref().ok().and(if describe { Some(began) } else { described_at });
-            self.publish(&cluster, answer).await;
+            self.publish(&cluster, answer, began.elapsed()).await;
 
             let ended = Instant::now();
             let took = ended - began;
@@ -59,7 +59,7 @@ impl Broker {
         listing
     }
 
-    async fn publish(&self, cluster: &Cluster, answer: Result<Listing, Silence>) {
+    async fn publish(&self, cluster: &Cluster, answer: Result<Listing, Silence>, took: Duration) {
         let was_silent = matches!(cluster.poll(), Poll::Silent(_));
         let fell_silent = answer.is_err() && !was_silent;
         match answer {
@@ -69,27 +69,23 @@ impl Broker {
                     cluster.expect_change();
                 }
                 let mut heard = cluster.heard.write();
-                heard.last_seen = Some(listing.asked_at);
+                (heard.last_seen, heard.silent_since, heard.took) =
+                    (Some(listing.asked_at), None, took);
                 heard.poll = Poll::Answered(Arc::new(listing));
             }
             Err(Silence(why)) => {
                 if fell_silent {
                     tracing::warn!(cluster = cluster.name, why, "not answering");
                 }
-                cluster.heard.write().poll = Poll::Silent(why);
+                let mut heard = cluster.heard.write();
+                heard.silent_since.get_or_insert_with(Timestamp::now);
+                heard.poll = Poll::Silent(why);
             }
         }
-        self.site().related(&cluster.name).for_each(|it| it.wake_reconciler.notify_one());
+        self.site().concerned(&cluster.name).for_each(|it| it.wake_reconciler.notify_one());
+        cluster.wake_surveyor.notify_one();
         if fell_silent {
             self.remember_last_seen().await;
-        }
-    }
-
-    pub(crate) async fn measure(self: Arc<Self>, cluster: Arc<Cluster>) {
-        loop {
-            let capacity = cluster.adapter.capacity().await.ok();
-            cluster.heard.write().capacity = capacity;
-            sleep(MEASURE_EVERY.max(self.site().poll_interval())).await;
         }
     }
 }

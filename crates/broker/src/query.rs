@@ -5,45 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_api as api;
-use onequeue_model::{Job, JobId, JobRef, State};
+use onequeue_ledger::Records;
+use onequeue_model::{Indices, Job, JobId, JobRef, JobRefError, State, array};
 use tokio::time::{Instant, timeout_at};
 
-use crate::clusters::unknown_cluster;
-use crate::site::Site;
+use crate::filter::items;
 use crate::{Broker, BrokerError, ErrorKind, view};
 
+const MAX_NAMED_TASKS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-
-fn items(list: Option<&str>) -> Option<Vec<&str>> {
-    list.map(|list| list.split(',').map(str::trim).collect())
-}
-
-/// The clusters and users that a request is limited to.
-pub(crate) struct Scope<'a> {
-    clusters: Option<Vec<&'a str>>,
-    users: Option<Vec<&'a str>>,
-}
-
-impl Scope<'_> {
-    fn has_user(&self, job: &Job) -> bool {
-        let is_owner = |user: &&str| *user == job.owner.name || user.parse() == Ok(job.owner.uid);
-        self.users.as_ref().is_none_or(|users| users.iter().any(is_owner))
-    }
-
-    fn has_cluster(&self, name: &str) -> bool {
-        self.clusters.as_ref().is_none_or(|clusters| clusters.contains(&name))
-    }
-
-    /// Goes by where the job is, so that an order for one cluster leaves its siblings' jobs alone.
-    pub fn holds(&self, job: &Job) -> bool {
-        self.has_cluster(&job.cluster) && self.has_user(job)
-    }
-
-    /// A job that is asked for by id is also found through the cluster that it was sent to.
-    pub fn holds_named(&self, job: &Job) -> bool {
-        (self.has_cluster(&job.cluster) || self.has_cluster(&job.home)) && self.has_user(job)
-    }
-}
 
 /// Of the jobs that have had a native id, those that the scheduler means by it now: the latest of
 /// each task, and none from before the id was last given out.
@@ -72,40 +42,92 @@ fn no_such_job(name: impl std::fmt::Display) -> BrokerError {
 }
 
 impl Broker {
-    pub(crate) fn scope<'a>(
-        &self,
-        site: &Site,
-        clusters: Option<&'a str>,
-        users: Option<&'a str>,
-    ) -> Result<Scope<'a>, BrokerError> {
-        let clusters = items(clusters).filter(|names| !names.contains(&"all"));
-        let known = |name: &str| {
-            site.config.clusters.contains_key(name)
-                || self.roster.lock().remembered.contains_key(name)
+    /// The jobs that a name stands for: one, or some tasks of an array. Never none.
+    pub(crate) async fn resolve(&self, name: &str) -> Result<Vec<Arc<Job>>, BrokerError> {
+        let hint =
+            "give the id that submit printed, ID_INDEX, ID_[FIRST-LAST] or CLUSTER:NATIVE_ID";
+        let wrong = |error: &dyn std::fmt::Display| ErrorKind::Invalid.because(error, hint);
+        let Some((array, list)) = name.strip_suffix(']').and_then(|rest| rest.split_once("_["))
+        else {
+            return self.find(&name.parse().map_err(|error| wrong(&error))?).await;
         };
-        match clusters.iter().flatten().find(|name| !known(name)) {
-            Some(name) => Err(ErrorKind::Invalid.of(unknown_cluster(site, name))),
-            None => Ok(Scope { clusters, users: items(users) }),
+        let named: Indices =
+            list.split('%').next().unwrap_or(list).parse().map_err(|error| wrong(&error))?;
+        let array = JobId(array.parse().map_err(|_| wrong(&JobRefError(name.to_owned())))?);
+        let whole = self.find(&JobRef::Id(array)).await?;
+        if whole.iter().flat_map(|job| &job.array).any(|array| array.indices == named) {
+            return Ok(whole);
+        }
+        let ids = whole
+            .iter()
+            .flat_map(|whole| named.iter().filter_map(|index| array::task_id(whole, index)));
+        let ids: Vec<JobId> = ids.take(MAX_NAMED_TASKS + 1).collect();
+        if ids.len() > MAX_NAMED_TASKS {
+            let message = format!("a range names more tasks than the limit of {MAX_NAMED_TASKS}");
+            return Err(
+                ErrorKind::TooLarge.because(message, "name the whole array, or fewer tasks")
+            );
+        }
+        let read = move |records: &Records<'_>| {
+            ids.into_iter().filter_map(|id| records.job(id).transpose()).collect()
+        };
+        let tasks: Vec<Job> = self.ledger.read(read).await?;
+        if tasks.is_empty() {
+            Err(no_such_job(name))
+        } else {
+            Ok(tasks.into_iter().map(Arc::new).collect())
         }
     }
 
-    /// The jobs that a name stands for: one, or the tasks of an array. Never none.
-    pub(crate) async fn resolve(&self, name: &str) -> Result<Vec<Arc<Job>>, BrokerError> {
-        let hint = "give the id that submit printed, or CLUSTER:NATIVE_ID";
-        let jobs: Vec<_> = match name.parse().map_err(|e| ErrorKind::Invalid.because(e, hint))? {
-            JobRef::Id(id) => self.ledger.job(id).await?.into_iter().collect(),
+    /// Never none.
+    pub(crate) async fn find(&self, name: &JobRef) -> Result<Vec<Arc<Job>>, BrokerError> {
+        let by_id = async |id| self.ledger.job(id).await?.ok_or_else(|| no_such_job(name));
+        match name.clone() {
+            JobRef::Id(id) => Ok(vec![by_id(id).await?]),
+            JobRef::Task { array, index } => {
+                let whole = by_id(array).await?;
+                let hint = match &whole.array {
+                    Some(array) => format!("its indices are {:.200}", array.indices.to_string()),
+                    None => format!("it is not an array; name it as {array}"),
+                };
+                let missing =
+                    ErrorKind::NotFound.because(format!("job {array} has no task {index}"), hint);
+                Ok(vec![by_id(array::task_id(&whole, index).ok_or(missing)?).await?])
+            }
             JobRef::Native { cluster, native_id } => {
-                self.scope(&self.site(), Some(&cluster), None)?;
+                self.clusters_named(&self.site(), Some(&cluster))?;
                 let read = self.ledger.read(move |records| {
                     Ok(current(records.by_native_id(&cluster, &native_id)?, &native_id))
                 });
-                read.await?.into_iter().map(Arc::new).collect()
+                let jobs: Vec<_> = read.await?.into_iter().map(Arc::new).collect();
+                if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
             }
-        };
-        if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
+        }
     }
 
-    /// An array is shown by a task that has not finished, if it has one.
+    /// Those of an array's tasks that have a record: all, or only the unfinished ones.
+    pub(crate) async fn tasks(
+        &self,
+        whole: &Arc<Job>,
+        finished: bool,
+    ) -> Result<Vec<Arc<Job>>, BrokerError> {
+        let whole = Arc::clone(whole);
+        Ok(match (&whole.array, finished) {
+            (None, _) => Vec::new(),
+            (Some(_), false) => {
+                self.ledger.open_jobs(|job| job.array_id == Some(whole.id) && !job.state.is_final())
+            }
+            (Some(_), true) => self
+                .ledger
+                .read(move |records| records.tasks(&whole))
+                .await?
+                .into_iter()
+                .map(Arc::new)
+                .collect(),
+        })
+    }
+
+    /// An adopted array is shown by a task that has not finished, if it has one.
     pub(crate) async fn resolve_one(&self, name: &str) -> Result<Arc<Job>, BrokerError> {
         let jobs = self.resolve(name).await?.into_iter();
         let order = |job: &Arc<Job>| (job.state.is_final(), job.state == State::Completed);
@@ -131,23 +153,23 @@ impl Broker {
 
     pub async fn jobs(&self, filter: &api::JobFilter) -> Result<Vec<api::Job>, BrokerError> {
         let site = self.warmed_up().await;
-        let scope = self.scope(&site, filter.cluster.as_deref(), filter.user.as_deref())?;
-        let states = items(filter.state.as_deref()).map(states).transpose()?;
-        let in_state = |job: &Job| states.as_ref().is_none_or(|states| states.contains(&job.state));
+        let scope = self.filter(&site, filter)?;
 
         let mut jobs = Vec::new();
         if let Some(names) = items(filter.id.as_deref()) {
             for name in names {
-                jobs.extend(self.resolve(name).await?);
+                for job in self.resolve(name).await? {
+                    jobs.extend(self.tasks(&job, true).await?.into_iter().chain([job]));
+                }
             }
-            jobs.retain(|job| scope.holds_named(job) && in_state(job));
+            jobs.retain(|job| {
+                scope.lists(job) || (scope.passes(job, job.state) && scope.has_cluster(&job.via))
+            });
         } else {
-            let finished = states.as_ref().map_or(filter.all, |s| s.iter().any(|s| s.is_final()));
+            let finished =
+                scope.states.as_ref().map_or(filter.all, |s| s.iter().any(|s| s.is_final()));
             let wanted = |job: &Job| {
-                (finished || !job.state.is_final())
-                    && !job.unlisted
-                    && scope.holds(job)
-                    && in_state(job)
+                (finished || !job.state.is_final()) && !job.unlisted && scope.lists(job)
             };
             // Both in one turn of the ledger's thread, so that no job moves between them unseen.
             jobs = if finished {
@@ -184,12 +206,6 @@ impl Broker {
         }
         Ok(view::job(&self.site(), &*self.resolve_one(name).await?))
     }
-}
-
-fn states(names: Vec<&str>) -> Result<Vec<State>, BrokerError> {
-    let hint = format!("the states are {}", State::ALL.map(State::as_str).join(", "));
-    let wrong = |name| ErrorKind::Invalid.because(format!("'{name}' is not a state"), &hint);
-    names.into_iter().map(|name| name.to_lowercase().parse().map_err(|_| wrong(name))).collect()
 }
 
 #[cfg(test)]

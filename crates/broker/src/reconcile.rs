@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::advance::{Action, Evidence, SpoolView, Step, advance, needs_spool};
 use onequeue_model::gate::Entry;
-use onequeue_model::{Job, JobId, Poll, Sighting, locate};
+use onequeue_model::{Job, JobCopy, JobId, Poll, Sighting, locate};
 
 use crate::accounting::Accounting;
 use crate::cluster::Cluster;
@@ -15,25 +15,32 @@ use crate::site::{Followed, Site};
 use crate::tell::Teller;
 use crate::{Broker, crash, view};
 
-/// The latest poll of each scheduler that may hold a cluster's jobs, by its own name.
-pub(crate) struct Board(HashMap<String, Poll>);
+/// The latest poll of each cluster, at one moment.
+pub(crate) struct Board<'a> {
+    site: &'a Site,
+    polls: HashMap<&'a str, Poll>,
+}
 
-impl Board {
-    fn new(site: &Site, home: &Followed) -> Self {
-        let poll = |name| Some(site.clusters.get(name)?.cluster.poll());
-        Self(
-            home.plan
-                .members
-                .iter()
-                .filter_map(|(m, name)| Some((m.clone(), poll(name)?)))
-                .collect(),
-        )
+impl<'a> Board<'a> {
+    fn new(site: &'a Site) -> Self {
+        let polls = site.clusters.iter().map(|(name, it)| (name.as_str(), it.cluster.poll()));
+        Self { site, polls: polls.collect() }
     }
 
-    pub fn poll(&self, member: &str) -> &Poll {
+    /// The poll of a scheduler that is known by its own name to the cluster `via`.
+    pub fn poll(&self, via: &str, member: &str) -> &Poll {
         static UNREACHED: LazyLock<Poll> =
             LazyLock::new(|| Poll::Silent("no cluster file reaches it".to_owned()));
-        self.0.get(member).unwrap_or(&UNREACHED)
+        let name = self.site.member(via, member).map(|it| it.cluster.name.as_str());
+        name.and_then(|name| self.polls.get(name)).unwrap_or(&UNREACHED)
+    }
+
+    fn oldest_listing(&self, names: &[String]) -> Timestamp {
+        let asked_at = |name: &String| match self.polls.get(name.as_str()) {
+            Some(Poll::Answered(listing)) => Some(listing.asked_at),
+            _ => None,
+        };
+        names.iter().filter_map(asked_at).min().unwrap_or_default()
     }
 }
 
@@ -61,8 +68,10 @@ impl Broker {
             let polled = !matches!(cluster.poll(), Poll::NotAsked);
             let site = broker.site();
             if let Some(home) = site.clusters.get(&cluster.name) {
-                reconciler.pass(&site, home).await;
+                let board = Board::new(&site);
+                reconciler.pass(&site, home, &board).await;
                 broker.adopt(&site, home).await;
+                cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
             cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
             // Polls wake it. The timer is for waits that run out while a poll hangs.
@@ -73,9 +82,8 @@ impl Broker {
 }
 
 impl Reconciler {
-    async fn pass(&self, site: &Arc<Site>, home: &Followed) {
-        let board = Board::new(site, home);
-        let decisions = self.decide(site, home, &board).await;
+    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>) {
+        let decisions = self.decide(site, home, board).await;
         for decision in &decisions {
             self.deliver_messages(decision).await;
         }
@@ -83,62 +91,74 @@ impl Reconciler {
 
         let (mut tells, mut lookups, mut finished) = (Vec::new(), Vec::new(), Vec::new());
         for Decision { before, step: Step { job, actions, .. }, .. } in &stored {
+            let changed = job != &**before;
             // Other people's jobs on a busy cluster change all the time, and set no pace.
-            let news = job != &**before && (!job.is_adopted() || job.order.is_some());
+            let news = changed && (!job.is_adopted() || job.order.is_some());
+            if news {
+                site.count_starts(before, job);
+            }
             for action in actions {
                 match action {
-                    Action::Dispatch => self.cluster.wake_dispatcher.notify_one(),
-                    Action::Shut { index } => self.shut(job, *index).await,
-                    Action::Tell { .. } => tells.push((job, action)),
+                    Action::Again if changed => site.wake_reconciler(&job.via),
+                    Action::Again => {}
+                    Action::Append { index, entry } => self.append(job, *index, entry).await,
+                    Action::Tell(tell) => tells.push((job, tell)),
                     Action::AskAccounting => lookups.push(job),
-                    Action::LookAgain(members) => (members.iter().filter(|_| news))
-                        .filter_map(|member| site.member(&job.home, member))
+                    Action::LookAgain { via, members } => (members.iter().filter(|_| news))
+                        .filter_map(|member| site.member(via, member))
                         .for_each(|member| member.cluster.expect_change()),
                     Action::CleanUp => finished.push(job.id),
                 }
             }
         }
-        self.teller.tell(&self.broker, site, &board, &tells);
+        self.teller.tell(&self.broker, site, board, &tells);
         self.accounting.ask(site, &self.cluster, &lookups);
         self.clean_up(finished).await;
     }
 
     /// The decisions that change a job or ask for an action.
-    async fn decide(&self, site: &Site, home: &Followed, board: &Board) -> Vec<Decision> {
-        let jobs = self.broker.ledger.open_jobs(|job| job.home == self.cluster.name);
+    async fn decide(&self, site: &Site, home: &Followed, board: &Board<'_>) -> Vec<Decision> {
+        let jobs = self.broker.ledger.open_jobs(|job| job.via == self.cluster.name);
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
-        let busy = self.broker.busy.now();
-        let sight = |job: &Job, copy| match busy.contains(&job.id) {
-            true => Sighting::CouldNotTell(None),
-            false => locate(copy, &job.owner, |member| board.poll(member)),
+        let in_flight = self.broker.in_flight.now();
+        let sight = |job: &Job, copy| {
+            let JobCopy { token, via, .. }: &JobCopy = copy;
+            match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
+                true => Sighting::CouldNotTell(None),
+                false => locate(copy, &job.owner, |member| board.poll(via, member)),
+            }
         };
         let sightings: Vec<Vec<Sighting<'_>>> = jobs
             .iter()
             .map(|job| job.copies.iter().map(|copy| sight(job, copy)).collect())
             .collect();
+        let elsewhere = jobs.iter().flat_map(|job| &job.copies);
+        let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
+        *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
         let mut spools = self.inspect(&jobs, &sightings).await;
 
         let description = home.plan.description.clone().unwrap_or_default();
         let lists_ended_for = SignedDuration::from_secs(description.lists_ended_seconds.into());
-        let home_poll = self.cluster.poll();
-        let home_trouble =
-            if let Poll::Silent(why) = &home_poll { Some(why.as_str()) } else { None };
-        let cluster_of = |member: &str| site.member_name(&self.cluster.name, member);
+        let cluster_of = |via: &str, member: &str| site.member_name(via, member);
         let (rules, now) = (site.rules(), Timestamp::now());
-        let (seen_before, mut seen) = (self.cluster.seen.read().clone(), HashMap::new());
+        let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
         for (job, sightings) in jobs.iter().zip(sightings) {
-            let last_seen = match sightings.last() {
-                Some(Sighting::Seen(seen)) => Some(seen.asked_at),
-                _ => seen_before.get(&job.id).copied(),
+            let sighted = |(copy, sighting): (&JobCopy, &Sighting<'_>)| match sighting {
+                Sighting::Seen(seen) => Some(seen.asked_at),
+                _ => self.cluster.last_seen(job.id, copy),
             };
-            seen.extend(last_seen.map(|at| (job.id, at)));
+            let last_seen: Vec<_> = job.copies.iter().zip(&sightings).map(sighted).collect();
+            let times = job.copies.iter().zip(&last_seen);
+            seen.insert(
+                job.id,
+                times.filter_map(|(copy, at)| Some((copy.token.clone(), (*at)?))).collect(),
+            );
             let evidence = Evidence {
                 spool: spools.remove(&job.id),
                 account: self.accounting.answer(job, &description),
                 last_seen,
                 lists_ended_for,
-                home_trouble,
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
@@ -180,7 +200,7 @@ impl Reconciler {
         if messages.is_empty() || before.state.is_final() || !job.state.is_final() {
             return None;
         }
-        let copy = job.copies.last().filter(|copy| copy.current_claim().is_some())?;
+        let copy = job.main_copy().filter(|copy| copy.current_claim().is_some())?;
         let run = format!("{}.{}", copy.token.as_ref()?, copy.restarts);
         let file = view::path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
         // If this fails, the job's history still has them.
@@ -198,8 +218,11 @@ impl Reconciler {
         let write = self.broker.ledger.write(move |transaction| {
             let mut stored = Vec::new();
             for change in changes {
-                if transaction.job(change.before.id)?.as_ref() == Some(&change.before) {
-                    transaction.put(change.step.job.clone(), &change.step.events)?;
+                if transaction.replace(
+                    &change.before,
+                    change.step.job.clone(),
+                    &change.step.events,
+                )? {
                     stored.push(change);
                 }
             }
@@ -214,10 +237,10 @@ impl Reconciler {
         standing
     }
 
-    async fn shut(&self, job: &Job, index: usize) {
+    async fn append(&self, job: &Job, index: usize, entry: &Entry) {
         let Some(dir) = directory(job) else { return };
         crash::point("closing");
-        match self.cluster.runner.append(dir, index, Entry::Shut).await {
+        match self.cluster.runner.append(dir, index, entry.clone()).await {
             Ok(_) => self.cluster.wake_reconciler.notify_one(),
             Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
         }

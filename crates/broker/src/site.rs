@@ -5,9 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use onequeue_adapters::{Description, Runner};
 use onequeue_config::{Config, Sources};
 use onequeue_model::advance::Rules;
+use onequeue_model::{Job, Poll};
 
 use crate::Broker;
 use crate::cluster::Cluster;
@@ -48,7 +50,7 @@ impl Site {
         Self { config, clusters: BTreeMap::new() }
     }
 
-    /// The cluster that a job of `home` means by a scheduler's own name.
+    /// The cluster that a copy sent to `home` means by a scheduler's own name.
     pub fn member(&self, home: &str, member: &str) -> Option<&Followed> {
         self.clusters.get(self.clusters.get(home)?.plan.members.get(member)?)
     }
@@ -61,6 +63,26 @@ impl Site {
     pub fn related(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
         let names = self.clusters.get(name).into_iter().flat_map(|it| &it.plan.related);
         names.filter_map(|name| Some(&self.clusters.get(name)?.cluster))
+    }
+
+    /// The clusters that follow jobs which this one may list.
+    pub fn concerned(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
+        let related = self.clusters.get(name).map_or(&[][..], |it| &it.plan.related);
+        let all = self.clusters.values().map(|it| &it.cluster);
+        all.filter(|it| {
+            related.iter().any(|name| *name == it.name || it.watches.read().contains(name))
+        })
+    }
+
+    /// Has the clusters that may list the job polled soon, and the job looked at.
+    pub fn attend_to(&self, job: &Job) {
+        let vias = job.copies.iter().filter(|copy| !copy.gone).map(|copy| &copy.via);
+        vias.flat_map(|via| self.related(via)).for_each(|cluster| cluster.expect_change());
+        self.wake_reconciler(&job.via);
+    }
+
+    pub fn wake_reconciler(&self, name: &str) {
+        self.clusters.get(name).inspect(|it| it.cluster.wake_reconciler.notify_one());
     }
 
     pub fn rules(&self) -> Rules {
@@ -134,6 +156,7 @@ impl Broker {
     /// Starts and stops clusters' tasks to match the roster.
     pub(crate) async fn rebuild(self: &Arc<Self>) {
         self.replace_site();
+        self.wake_router.notify_one();
         self.save_roster().await;
     }
 
@@ -143,7 +166,9 @@ impl Broker {
             return;
         }
         let jobs = self.ledger.open_jobs(|_| true);
-        let homes: BTreeSet<&String> = jobs.iter().map(|job| &job.home).collect();
+        let copies = jobs.iter().flat_map(|job| &job.copies).filter(|copy| !copy.gone);
+        let homes = jobs.iter().map(|job| &job.via).chain(copies.map(|copy| &copy.via));
+        let homes: BTreeSet<&String> = homes.collect();
         let homes = homes.into_iter().cloned().collect();
         let (old, mut site) = (self.site(), Site::empty(Arc::clone(&roster.config)));
         let (runner, mut started) = (site.runner(), Vec::new());
@@ -159,6 +184,7 @@ impl Broker {
                 let file = onequeue_adapters::adapter(&name, &plan.scheduler, &self.paths, runner);
                 let adapter = plan.member.as_ref().and_then(|m| file.sibling(m)).unwrap_or(file);
                 let cluster = Arc::new(Cluster::new(&name, adapter, runner, known.last_seen));
+                self.forecasts.forget(&name);
                 started.push(Arc::clone(&cluster));
                 cluster
             });
@@ -172,7 +198,7 @@ impl Broker {
         *self.site.write() = Arc::new(site);
         for cluster in started {
             cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster)));
-            cluster.spawn(Arc::clone(self).measure(Arc::clone(&cluster)));
+            cluster.spawn(Arc::clone(self).survey(Arc::clone(&cluster)));
             cluster.spawn(Arc::clone(self).reconcile(Arc::clone(&cluster)));
             tokio::spawn(Arc::clone(self).dispatch(cluster));
         }
@@ -202,6 +228,18 @@ impl Broker {
         });
         let saved = self.stored(write.await).into_iter().flatten();
         self.roster.lock().saved.extend(saved.map(|known| (known.name.clone(), known)));
+    }
+
+    /// Waits a moment for the jobs of these clusters to be as a new listing has them.
+    pub(crate) async fn catch_up(&self, site: &Site, names: impl Iterator<Item = &String>) {
+        let (now, deadline) = (Timestamp::now(), tokio::time::Instant::now() + 2 * PATIENCE);
+        let clusters: Vec<_> = names.flat_map(|name| site.related(name)).collect();
+        clusters.iter().for_each(|cluster| cluster.expect_change());
+        for cluster in clusters.iter().filter(|it| matches!(it.poll(), Poll::Answered(_))) {
+            let mut reconciled = cluster.reconciled.subscribe();
+            let _ =
+                tokio::time::timeout_at(deadline, reconciled.wait_for(|as_of| *as_of >= now)).await;
+        }
     }
 
     /// Gives clusters that were only just started a moment for their first answer.

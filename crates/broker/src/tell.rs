@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::advance::Action;
+use onequeue_model::advance::{Instruction, Tell};
 use onequeue_model::order::{self, Verb};
-use onequeue_model::{Job, JobId, Poll};
+use onequeue_model::{Job, JobId, Poll, scope};
 use parking_lot::Mutex;
 
 use crate::Broker;
@@ -19,7 +19,8 @@ use crate::site::Site;
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Errand {
     job: JobId,
-    verb: Verb,
+    what: Instruction,
+    via: String,
     native_id: String,
     given_at: Option<Timestamp>,
 }
@@ -33,11 +34,11 @@ struct Tries {
 
 impl Tries {
     /// Whether a listing from `as_of` that still shows no effect calls for a try.
-    fn call_for_another(&self, verb: Verb, as_of: Timestamp) -> bool {
-        let seconds = match (self.made, verb) {
+    fn call_for_another(&self, what: &Instruction, as_of: Timestamp) -> bool {
+        let seconds = match (self.made, what) {
             (0, _) => return true,
             // A requeue that is repeated too soon could stop the new run as well.
-            (_, Verb::Requeue) => 64,
+            (_, Instruction::Order(Verb::Requeue)) => 64,
             (made, _) => 1 << (made - 1).min(6),
         };
         self.under_way == 0
@@ -53,42 +54,53 @@ impl Teller {
         &self,
         broker: &Arc<Broker>,
         site: &Site,
-        board: &Board,
-        wanted: &[(&Job, &Action)],
+        board: &Board<'_>,
+        wanted: &[(&Job, &Tell)],
     ) {
         let mut tried = self.0.lock();
         tried.retain(|errand, _| broker.ledger.open_job(errand.job).is_some());
         let mut batches: HashMap<_, (&Arc<Cluster>, Vec<Errand>)> = HashMap::new();
-        for (job, action) in wanted {
-            let Action::Tell { verb, native_id, origin, live_on, as_of } = action else { continue };
+        for (job, Tell { what, via, native_id, origin, live_on, as_of }) in wanted {
             let given_at = job.order.as_ref().map(|order| order.at);
-            let errand =
-                Errand { job: job.id, verb: *verb, native_id: native_id.clone(), given_at };
+            let errand = Errand {
+                job: job.id,
+                what: what.clone(),
+                via: via.clone(),
+                native_id: native_id.clone(),
+                given_at,
+            };
             let tries = tried.entry(errand.clone()).or_default();
             // A native id is used only on the word of a listing that is newer than the order.
-            if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(*verb, *as_of) {
+            if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
                 continue;
             }
-            let origin_has_it = match board.poll(origin) {
-                Poll::Answered(listing) => (job.copies.iter())
+            let origin_has_it = match board.poll(via, origin) {
+                Poll::Answered(listing) => (job.copies.iter().filter(|copy| copy.via == *via))
                     .filter_map(|copy| listing.find(copy, &job.owner))
                     .any(|row| row.native_id == *native_id),
                 _ => false,
             };
-            let through_origin = origin_has_it && (tries.made == 0 || *verb != Verb::Cancel);
+            let through_origin = match what {
+                Instruction::Order(Verb::Cancel) => origin_has_it && tries.made == 0,
+                Instruction::Order(_) => origin_has_it,
+                Instruction::KeepTo(_) if origin_has_it => true,
+                // Only the origin can change where a job may run.
+                Instruction::KeepTo(_) => continue,
+            };
             let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
-            for member in members.iter().filter_map(|member| site.member(&job.home, member)) {
-                let key = (member.cluster.name.as_str(), *verb);
+            for member in members.iter().filter_map(|member| site.member(via, member)) {
+                let key = (member.cluster.name.as_str(), what);
                 batches.entry(key).or_insert((&member.cluster, Vec::new())).1.push(errand.clone());
                 tries.under_way += 1;
             }
             tries.made += u32::from(tries.under_way > 0);
         }
-        for ((_, verb), (cluster, errands)) in batches {
+        for ((_, what), (cluster, errands)) in batches {
+            let what = what.clone();
             let (broker, cluster, tried) =
                 (Arc::clone(broker), Arc::clone(cluster), Arc::clone(&self.0));
             tokio::spawn(async move {
-                broker.run_errands(&cluster, verb, &errands).await;
+                broker.run_errands(&cluster, what, &errands).await;
                 for errand in errands {
                     tried.lock().entry(errand).and_modify(|tries| {
                         tries.under_way = tries.under_way.saturating_sub(1);
@@ -102,10 +114,15 @@ impl Teller {
 }
 
 impl Broker {
-    async fn run_errands(&self, cluster: &Cluster, verb: Verb, errands: &[Errand]) {
+    async fn run_errands(&self, cluster: &Cluster, what: Instruction, errands: &[Errand]) {
         let native_ids: Vec<String> = errands.iter().map(|it| it.native_id.clone()).collect();
-        let refusals = cluster.adapter.tell(verb, &native_ids).await.unwrap_or_else(|silence| {
-            tracing::warn!(cluster = cluster.name, why = silence.0, "a {verb} went unanswered");
+        let refusals = cluster.adapter.tell(&what, &native_ids).await.unwrap_or_else(|silence| {
+            tracing::warn!(
+                cluster = cluster.name,
+                why = silence.0,
+                ?what,
+                "an order went unanswered"
+            );
             Vec::new()
         });
         if refusals.is_empty() {
@@ -116,9 +133,11 @@ impl Broker {
         let refused: Vec<(JobId, String)> = errands.iter().filter_map(refused).collect();
         let write = self.ledger.write(move |transaction| {
             refused.into_iter().try_for_each(|(id, why)| {
-                transaction
-                    .update(id, |job, now| ((), order::refused(job, verb, &why, now)))
-                    .map(drop)
+                let record = |job: &mut Job, now| match what {
+                    Instruction::Order(verb) => ((), order::refused(job, verb, &why, now)),
+                    Instruction::KeepTo(_) => ((), scope::refused(job, &why, now)),
+                };
+                transaction.update(id, record).map(drop)
             })
         });
         self.stored(write.await);

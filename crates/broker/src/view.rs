@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use onequeue_api as api;
-use onequeue_model::{Event, FileName, Job, JobCopy, Sending, TimeLimit};
+use onequeue_model::{Event, FileName, Job, JobCopy, Sending, TimeLimit, scope};
 
 use crate::site::Site;
 
@@ -32,14 +32,13 @@ fn copy(job: &Job, copy: &JobCopy) -> api::Copy {
     api::Copy { cluster, native_id, state: state.to_owned() }
 }
 
-fn viable(site: &Site, job: &Job) -> Vec<String> {
-    match job.active_copy() {
-        _ if job.state.is_final() => Vec::new(),
-        Some(copy) if job.state.is_waiting() => {
-            copy.members.iter().map(|member| site.member_name(&job.home, member)).collect()
-        }
-        _ => vec![job.cluster.clone()],
-    }
+fn display_id(job: &Job) -> String {
+    const LONGEST: usize = 24;
+    let Some(array) = &job.array else { return job.label() };
+    let (indices, limit) =
+        (array.indices.to_string(), array.limit.map(|limit| format!("%{limit}")));
+    let cut = if indices.len() > LONGEST { "..." } else { "" };
+    format!("{}_[{indices:.LONGEST$}{cut}{}]", job.id, limit.unwrap_or_default())
 }
 
 /// Why the state of an unfinished job is only the last one known.
@@ -52,15 +51,21 @@ fn staleness(site: &Site, job: &Job) -> Option<String> {
 }
 
 pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
-    let seen =
-        site.clusters.get(&job.home).and_then(|it| it.cluster.seen.read().get(&job.id).copied());
+    let seen = |copy: &JobCopy| {
+        let listed = site.clusters.get(&job.via).and_then(|it| it.cluster.last_seen(job.id, copy));
+        listed.max(copy.last_seen)
+    };
     let stale = staleness(site, job);
     let order =
         job.ordered().filter(|_| !job.state.is_final()).map(|verb| match &job.order_refused {
             Some(why) => format!("the {verb} was refused and is tried again: {why}"),
             None => format!("a {verb} is under way"),
         });
-    let reasons: Vec<&str> = [stale.as_ref().or(job.reason.as_ref()), order.as_ref()]
+    let bar =
+        job.bar.as_ref().map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
+    let moving = job.live_copies().any(|copy| copy.unwanted.is_some());
+    let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
+    let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref()]
         .into_iter()
         .flatten()
         .map(String::as_str)
@@ -71,19 +76,28 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         user: job.owner.name.clone(),
         state: job.state,
         reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
-        cluster: job.cluster.clone(),
+        cluster: Some(job.cluster.clone()).filter(|name| !name.is_empty()),
         native_id: job.native_id().map(str::to_owned),
         partition: job.placement.partition.clone(),
         exit_code: job.exit_code,
         stale: stale.is_some(),
-        last_seen: job.last_seen.max(seen).map(whole_seconds),
+        last_seen: job
+            .live_copies()
+            .chain(job.main_copy())
+            .filter_map(seen)
+            .max()
+            .map(whole_seconds),
         submitted_at: whole_seconds(job.submitted_at),
         started_at: job.started_at.map(whole_seconds),
         ended_at: job.ended_at.map(whole_seconds),
         restarts: job.restarts,
-        viable: viable(site, job),
+        viable: scope::viable(job),
         copies: job.copies.iter().map(|it| copy(job, it)).collect(),
         adopted: job.is_adopted(),
+        display_id: display_id(job),
+        array_id: job.array_id.map(|id| id.0),
+        array_index: job.array_index,
+        tasks: job.array.as_ref().map(|array| array.states()),
     }
 }
 
@@ -93,7 +107,6 @@ pub(crate) fn detail(site: &Site, stored: &Job, history: Vec<Event>) -> api::Job
     api::JobDetail {
         job: job(site, stored),
         comment: stored.comment.clone(),
-        array_index: stored.array_index,
         nodes: stored.placement.nodes.clone(),
         cpus: stored.placement.cpus,
         time_limit_minutes: match stored.placement.time_limit {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use onequeue_model::Problem;
+use onequeue_model::route::Dialect;
+use onequeue_slurm_syntax::sbatch::{self, Options};
 use serde::Deserialize;
 
 use crate::yaml;
@@ -33,6 +35,7 @@ pub struct ClusterFile {
     pub storage: Option<String>,
     /// An absolute path, in which `%u` is the user's name.
     pub spool: Option<String>,
+    pub dialect: Dialect,
     pub warnings: Vec<Problem>,
 }
 
@@ -132,6 +135,37 @@ struct OwnKeys {
     spool: Option<String>,
     env: Option<BTreeMap<String, String>>,
     bin: Option<String>,
+    partitions: Option<NameMap>,
+    accounts: Option<NameMap>,
+    qos: Option<NameMap>,
+    options: Option<Vec<String>>,
+}
+
+type NameMap = BTreeMap<String, Option<String>>;
+
+impl OwnKeys {
+    fn dialect(&self, file: &str) -> Result<Dialect, Problem> {
+        let place = format!("{file}, in 'custom.onequeue.options'");
+        let options = sbatch::read_lines(self.options.as_deref().unwrap_or_default(), &place)?;
+        let Options { resources, native, .. } = Options::of(&options)?;
+        if let Some(option) = options.iter().find(|option| !native.contains(option)) {
+            let message = format!("--{} is not for a cluster's file to set", option.name);
+            return Err(Problem::new(message, "set it in the job, or in policy.lua").at(place));
+        }
+        let names = |map: &Option<NameMap>| {
+            map.iter()
+                .flatten()
+                .map(|(from, to)| (from.clone(), to.clone().unwrap_or_default()))
+                .collect()
+        };
+        Ok(Dialect {
+            partitions: names(&self.partitions),
+            accounts: names(&self.accounts),
+            qos: names(&self.qos),
+            options,
+            defaults: resources,
+        })
+    }
 }
 
 impl ClusterFile {
@@ -145,7 +179,7 @@ impl ClusterFile {
         let job = body.job.unwrap_or_default();
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
         let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
-        let spool = given(&own.spool);
+        let (spool, dialect) = (given(&own.spool), own.dialect(file)?);
         if spool.as_ref().is_some_and(|spool| !spool.starts_with('/') || spool.contains('\\')) {
             let hint = "give an absolute path without backslashes, such as /scratch/%u/.onequeue";
             return Err(broken("'custom.onequeue.spool' is not a usable path", hint));
@@ -193,6 +227,7 @@ impl ClusterFile {
             features: own.features.unwrap_or_default(),
             storage: given(&own.storage),
             spool,
+            dialect,
             warnings,
         })
     }

@@ -17,6 +17,7 @@ pub struct Sources {
     pub(crate) settings: Result<(Settings, Vec<Problem>), Problem>,
     /// By path. An error is the directory's.
     pub(crate) clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
+    pub(crate) policy: Option<Result<String, Problem>>,
 }
 
 impl Sources {
@@ -35,7 +36,8 @@ impl Sources {
             None if paths.clusters().symlink_metadata().is_err() => Ok(BTreeMap::new()),
             None => read_clusters(&paths.clusters()),
         };
-        Self { settings, clusters }
+        let policy = paths.policy().symlink_metadata().ok().map(|_| read_text(&paths.policy()));
+        Self { settings, clusters, policy }
     }
 }
 

@@ -13,4 +13,4 @@ pub use cluster::{Acl, ClusterFile, Scheduler, SlurmSettings};
 pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
 pub use paths::Paths;
-pub use settings::{Adopt, Settings};
+pub use settings::{Adopt, Federation, Settings};

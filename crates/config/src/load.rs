@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use onequeue_model::Problem;
+use onequeue_model::text::suggestion;
 
 use crate::{ClusterFile, Settings, Sources};
 
@@ -14,6 +15,8 @@ const LOCAL_FILE: &str = "v2: {metadata: {title: This machine}, job: {adapter: l
 pub struct Config {
     pub settings: Settings,
     pub clusters: BTreeMap<String, Cluster>,
+    /// The text of the submit policy. While it cannot be read, no job is let past it.
+    pub policy: Option<Result<String, Problem>>,
     /// Edits that are not in force, because they are broken.
     pub broken: Vec<Problem>,
     pub warnings: Vec<Problem>,
@@ -69,8 +72,30 @@ impl Config {
             }
         }
         broken.extend(clusters.values().filter_map(|cluster| cluster.broken_edit.clone()));
-        Ok(Self { settings, clusters, broken, warnings })
+        warnings.extend(federation_faults(&settings, &clusters));
+        Ok(Self { settings, clusters, policy: sources.policy.clone(), broken, warnings })
     }
+}
+
+fn federation_faults(settings: &Settings, clusters: &BTreeMap<String, Cluster>) -> Vec<Problem> {
+    let mut faults = Vec::new();
+    for (name, federation) in settings.federations() {
+        if clusters.contains_key(name) || name == "all" {
+            let message =
+                format!("the federation '{name}' cannot be named, since its name is taken");
+            faults.push(Problem::new(message, "rename it"));
+        }
+        for member in federation.clusters.iter().filter(|member| !clusters.contains_key(*member)) {
+            let guess = suggestion(member, clusters.keys().map(String::as_str));
+            let message =
+                format!("the federation '{name}' lists '{member}', which has no cluster file");
+            faults.push(Problem::new(
+                message,
+                format!("{guess}each member needs a file of its name"),
+            ));
+        }
+    }
+    faults.into_iter().map(|fault| fault.at("onequeue.yml")).collect()
 }
 
 fn reread(place: &str, text: &Result<String, Problem>, before: Option<&Cluster>) -> Cluster {

@@ -37,6 +37,10 @@ impl Paths {
         self.config.join("clusters.d")
     }
 
+    pub fn policy(&self) -> PathBuf {
+        self.config.join("policy.lua")
+    }
+
     /// Beside the ledger, since `XDG_RUNTIME_DIR` goes at logout and is not set under cron.
     pub fn socket(&self) -> PathBuf {
         self.state.join("onequeue.sock")

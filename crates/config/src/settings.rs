@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use onequeue_model::Problem;
+use onequeue_model::route::Route;
 use serde::Deserialize;
 
 use crate::yaml;
@@ -27,13 +28,19 @@ pub struct Settings {
     /// The deadline of each scheduler command.
     pub command_timeout_seconds: NonZeroU32,
     pub adopt: Adopt,
+    /// The label of this host's storage domain.
+    pub storage: Option<String>,
+    /// How long a cluster may be silent before its waiting jobs move.
+    pub move_after_seconds: u32,
+    /// A cluster where so many copies of raced jobs wait gets no job's second copy.
+    pub race_limit: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Federation {
     pub clusters: Vec<String>,
-    pub route: Option<String>,
+    pub route: Option<Route>,
 }
 
 /// Whose jobs are adopted.
@@ -58,11 +65,18 @@ impl Default for Settings {
             // Longer than Slurm's own 10 s, so that its message is the one that users see.
             command_timeout_seconds: positive(15),
             adopt: Adopt::All,
+            storage: None,
+            move_after_seconds: 60,
+            race_limit: 50,
         }
     }
 }
 
 impl Settings {
+    pub fn federations(&self) -> impl Iterator<Item = (&String, &Federation)> {
+        self.federations.iter().flatten()
+    }
+
     /// The settings, and warnings about them.
     pub(crate) fn parse(file: &str, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
         let (settings, unused) = yaml::read::<Self>(file, text)?;

@@ -1,11 +1,14 @@
 -- `body` is the job as JSON. The other columns repeat what queries need of it.
 CREATE TABLE jobs (
-    id       INTEGER PRIMARY KEY,
-    closed   INTEGER NOT NULL,
-    ended_at INTEGER,
-    body     TEXT NOT NULL
+    id        INTEGER PRIMARY KEY,
+    closed    INTEGER NOT NULL,
+    ended_at  INTEGER,
+    -- For an array, the id of its last task. The ids between are its tasks', made or not.
+    last_task INTEGER,
+    body      TEXT NOT NULL
 ) STRICT;
 CREATE INDEX jobs_by_age ON jobs (closed, ended_at);
+CREATE INDEX arrays ON jobs (last_task) WHERE last_task IS NOT NULL;
 
 -- Scripts and environments, apart from the jobs so that no listing loads them.
 CREATE TABLE requests (

@@ -8,11 +8,15 @@
 
 mod error;
 mod owner;
+mod records;
 mod schema;
 mod store;
 mod transaction;
 
 pub use error::LedgerError;
 pub use owner::{Holder, OwnerError, Ownership};
+pub use records::Records;
 pub use store::Ledger;
-pub use transaction::{Records, Transaction};
+pub use transaction::Transaction;
+
+type Result<T> = std::result::Result<T, LedgerError>;

@@ -1,95 +1,36 @@
-//! The ledger's queries and changes.
+//! The ledger's changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_model::{Event, Job, JobId, Request};
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use onequeue_model::{Event, Job, JobId, Request, array};
+use rusqlite::{Connection, Params, params};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use crate::LedgerError;
 use crate::store::OpenJobs;
-
-type Result<T> = std::result::Result<T, LedgerError>;
-
-pub struct Records<'a>(pub(crate) &'a Connection);
-
-impl Records<'_> {
-    fn bodies<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
-        let mut statement = self.0.prepare_cached(sql)?;
-        let bodies = statement.query_map(values, |row| row.get::<_, String>(0))?;
-        bodies.map(|body| Ok(serde_json::from_str(&body?)?)).collect()
-    }
-
-    pub fn job(&self, id: JobId) -> Result<Option<Job>> {
-        Ok(self.bodies("SELECT body FROM jobs WHERE id = ?", [id.0])?.pop())
-    }
-
-    pub fn jobs(&self, closed: bool) -> Result<Vec<Job>> {
-        self.bodies("SELECT body FROM jobs WHERE closed = ? ORDER BY id", [closed])
-    }
-
-    /// Closed jobs that ended before `time`, some at a time.
-    pub fn expired(&self, time: Timestamp) -> Result<Vec<Job>> {
-        let sql = "SELECT body FROM jobs WHERE closed = 1 AND ended_at < ? LIMIT 1000";
-        self.bodies(sql, [time.as_second()])
-    }
-
-    /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
-    pub fn by_native_id(&self, cluster: &str, native_id: &str) -> Result<Vec<Job>> {
-        // ',' follows '+' and '`' follows '_', so each range is all that has one of those prefixes.
-        let sql = "SELECT body FROM jobs WHERE id IN (
-                       SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
-                           OR native_id > ?2 || '+' AND native_id < ?2 || ','
-                           OR native_id > ?2 || '_' AND native_id < ?2 || '`'))
-                   ORDER BY id";
-        self.bodies(sql, [cluster, native_id])
-    }
-
-    pub fn request(&self, id: JobId) -> Result<Option<Request>> {
-        Ok(self.bodies("SELECT body FROM requests WHERE job = ?", [id.0])?.pop())
-    }
-
-    pub fn history(&self, id: JobId) -> Result<Vec<Event>> {
-        let sql = "SELECT at_ms, state, message FROM events WHERE job = ? ORDER BY seq";
-        let mut statement = self.0.prepare_cached(sql)?;
-        let events = statement.query_map([id.0], |row| {
-            Ok(Event {
-                at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
-                state: row.get::<_, Option<String>>(1)?.and_then(|state| state.parse().ok()),
-                message: row.get(2)?,
-            })
-        })?;
-        Ok(events.collect::<rusqlite::Result<_>>()?)
-    }
-
-    /// The job that a user's idempotency key made, and the digest of its submission.
-    pub fn by_key(&self, uid: u32, key: &str) -> Result<Option<(JobId, String)>> {
-        let sql = "SELECT job, digest FROM idempotency_keys WHERE uid = ? AND key = ?";
-        let mut statement = self.0.prepare_cached(sql)?;
-        let read = |row: &rusqlite::Row<'_>| Ok((JobId(row.get(0)?), row.get(1)?));
-        Ok(statement.query_row(params![uid, key], read).optional()?)
-    }
-
-    pub fn clusters<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
-        self.bodies("SELECT body FROM clusters ORDER BY name", [])
-    }
-}
+use crate::{LedgerError, Records, Result};
 
 /// The changes that will be committed together. If one fails, all do.
 pub struct Transaction<'a> {
     pub records: Records<'a>,
     open: &'a OpenJobs,
     changed: BTreeMap<JobId, Arc<Job>>,
+    /// Arrays whose tasks have changed. Each is summed up and written once, at the commit.
+    recounted: BTreeSet<JobId>,
     failure: Option<LedgerError>,
 }
 
 impl<'a> Transaction<'a> {
     pub(crate) fn begin(connection: &'a Connection, open: &'a OpenJobs) -> Self {
         let failure = connection.execute_batch("BEGIN").err().map(LedgerError::from);
-        Self { records: Records(connection), open, changed: BTreeMap::new(), failure }
+        Self {
+            records: Records(connection),
+            open,
+            changed: BTreeMap::new(),
+            recounted: BTreeSet::new(),
+            failure,
+        }
     }
 
     /// After a failure SQLite may have rolled back by itself, and would commit what follows.
@@ -103,7 +44,9 @@ impl<'a> Transaction<'a> {
     /// Returns whether any job changed.
     pub(crate) fn commit(mut self) -> Result<bool> {
         let connection = self.records.0;
-        if let Err(error) = self.attempt(|_| Ok(connection.execute_batch("COMMIT")?)) {
+        if let Err(error) = self
+            .attempt(|it| it.sum_up_arrays().and_then(|()| Ok(connection.execute_batch("COMMIT")?)))
+        {
             // It fails only if there is nothing left to roll back.
             let _ = connection.execute_batch("ROLLBACK");
             return Err(error);
@@ -125,34 +68,73 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    pub fn job(&self, id: JobId) -> Result<Option<Arc<Job>>> {
+    fn sum_up_arrays(&mut self) -> Result<()> {
+        for id in std::mem::take(&mut self.recounted) {
+            let Some(mut whole) = self.changed.remove(&id).map(Arc::unwrap_or_clone) else {
+                continue;
+            };
+            let event = array::sum_up(&mut whole, Timestamp::now());
+            self.put(whole, event.as_slice())?;
+        }
+        Ok(())
+    }
+
+    fn stored(&self, id: JobId) -> Result<Option<Arc<Job>>> {
         match self.changed.get(&id).cloned().or_else(|| self.open.read().get(&id).cloned()) {
             Some(job) => Ok(Some(job)),
-            None => Ok(self.records.job(id)?.map(Arc::new)),
+            None => Ok(self.records.stored(id)?.map(Arc::new)),
         }
     }
 
-    /// An id that no job has had, and at least `first`.
-    pub fn new_id(&mut self, first: u64) -> Result<JobId> {
-        let sql = "UPDATE last_id SET id = max(id + 1, ?) RETURNING id";
-        Ok(JobId(self.records.0.prepare_cached(sql)?.query_row([first], |row| row.get(0))?))
+    /// Also a task that has no record yet.
+    pub fn job(&self, id: JobId) -> Result<Option<Arc<Job>>> {
+        if let Some(job) = self.stored(id)? {
+            return Ok(Some(job));
+        }
+        let whole = self.records.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
+        Ok(whole.flatten().and_then(|whole| array::unmade_task(&whole, id)).map(Arc::new))
+    }
+
+    /// An id that no job has had, and at least `first`. So many ids after it are kept for `tasks`.
+    pub fn new_id(&mut self, first: u64, tasks: u32) -> Result<JobId> {
+        let sql = "UPDATE last_id SET id = max(id + 1, ?1) + ?2 RETURNING id - ?2";
+        let mut statement = self.records.0.prepare_cached(sql)?;
+        Ok(JobId(statement.query_row(params![first, tasks], |row| row.get(0))?))
+    }
+
+    /// Keeps an array's count of its tasks in step with their records.
+    fn count(&mut self, task: &Job) -> Result<()> {
+        let Some(whole) = task.array_id else { return Ok(()) };
+        let before = self.stored(task.id)?.map(|before| before.state);
+        if before == Some(task.state) {
+            return Ok(());
+        }
+        let Some(stored) = self.stored(whole)? else { return Ok(()) };
+        if let Some(array) = &mut Arc::make_mut(self.changed.entry(whole).or_insert(stored)).array {
+            array.count(task, before);
+        }
+        self.recounted.insert(whole);
+        Ok(())
+    }
+
+    /// Stores a job, unless it is no longer as it was `before`. Returns whether it did.
+    pub fn replace(&mut self, before: &Job, job: Job, events: &[Event]) -> Result<bool> {
+        let stands = self.job(before.id)?.is_some_and(|stored| *stored == *before);
+        if stands { self.put(job, events).map(|()| true) } else { Ok(false) }
     }
 
     /// Stores a job and adds to its history.
     pub fn put(&mut self, job: Job, events: &[Event]) -> Result<()> {
-        let id = job.id.0;
+        self.count(&job)?;
+        let (id, ended_at) = (job.id.0, job.ended_at.map(|time| time.as_second()));
+        let last_task = job.array.as_ref().map(|_| array::last_id(&job).0);
         self.execute(
-            "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4)
-             ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?4",
-            params![
-                id,
-                job.closed,
-                job.ended_at.map(|t| t.as_second()),
-                serde_json::to_string(&job)?
-            ],
+            "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
+            params![id, job.closed, ended_at, last_task, serde_json::to_string(&job)?],
         )?;
         for copy in &job.copies {
-            for cluster in copy.native_id.iter().flat_map(|_| [&job.home, &copy.cluster]) {
+            for cluster in copy.native_id.iter().flat_map(|_| [&copy.via, &copy.cluster]) {
                 let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
                 self.execute(sql, params![cluster, copy.native_id, id])?;
             }

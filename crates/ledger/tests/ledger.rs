@@ -5,7 +5,7 @@ use onequeue_ledger::{Ledger, LedgerError, Transaction};
 use onequeue_model::{Job, JobId};
 
 fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
-    let id = transaction.new_id(1)?;
+    let id = transaction.new_id(1, 0)?;
     transaction.put(Job { id, ..Job::default() }, &[]).map(|()| id)
 }
 

@@ -12,12 +12,13 @@ pub fn adopt(
     home: &str,
     origin: &str,
     seen: Seen<'_>,
-    cluster_of: &dyn Fn(&str) -> String,
+    cluster_of: &dyn Fn(&str, &str) -> String,
     rules: &Rules,
     now: Timestamp,
 ) -> (Job, Vec<Event>) {
     let row = seen.row;
     let copy = JobCopy {
+        via: home.to_owned(),
         cluster: home.to_owned(),
         members: vec![origin.to_owned()],
         native_id: Some(row.native_id.clone()),
@@ -28,7 +29,7 @@ pub fn adopt(
     let job = Job {
         id,
         owner: row.owner.clone(),
-        home: home.to_owned(),
+        via: home.to_owned(),
         cluster: home.to_owned(),
         submitted_at: row.submitted_at,
         workdir: row.workdir.clone(),

@@ -2,14 +2,15 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{Event, Job, JobCopy, Sending, State, Token};
+use crate::gate::{Entry, Gate};
+use crate::route::{self, Route, RuledOut};
+use crate::{Event, FileName, Job, JobCopy, Problem, Sending, State, Token};
 
 /// The result of a submit: accepted, unknown, or certainly not landed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Submitted {
-    Accepted {
-        native_id: String,
-    },
+    /// For a native array, with the array's id.
+    Accepted { native_id: String },
     /// The scheduler itself said no.
     Rejected(String),
     /// The scheduler cannot take the job now, and will later.
@@ -24,42 +25,48 @@ pub enum Submitted {
     },
 }
 
-/// Whether a new copy is due. Never while an earlier run may still be going.
-pub fn is_due(job: &Job, now: Timestamp) -> bool {
-    !job.is_adopted()
+/// Whether a copy is due on the cluster. Never while an earlier run may still be going.
+pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
+    let makes_way = |copy: &JobCopy| match copy.withdrawn {
+        true => copy.current_claim().is_none() || copy.is_out(),
+        false => {
+            let leaving = copy.closing || copy.unwanted.is_some() || copy.is_out();
+            job.routing.route == Route::Race && !job.hold && copy.claim.is_none() && !leaving
+        }
+    };
+    job.routing.targets.iter().any(|target| target == cluster)
         && job.state.is_waiting()
         && job.order.is_none()
         && job.not_before.is_none_or(|time| time <= now)
-        && job.copies.iter().all(|c| c.withdrawn && (c.current_claim().is_none() || c.is_out()))
+        && job.copies.iter().all(makes_way)
 }
 
-/// Records the intent to submit a copy, if one is still due.
-pub fn intend(
-    job: &mut Job,
-    token: &Token,
-    members: Vec<String>,
-    gate_index: usize,
-    now: Timestamp,
-) -> bool {
-    if !is_due(job, now) {
-        return false;
+/// Records the intent to submit `copy`, if it is still due. Returns the `open` that belongs at the
+/// end of `gate`.
+pub fn intend(job: &mut Job, copy: JobCopy, gate: &Gate, now: Timestamp) -> Option<Entry> {
+    let has_claim = |rival: &JobCopy| rival.token.iter().any(|it| gate.last_claim_of(it).is_some());
+    if !is_due(job, &copy.via, now) || job.live_copies().any(has_claim) {
+        return None;
     }
+    job.routing.targets.retain(|target| *target != copy.via);
     job.obstacle = None;
-    job.reason = Some(format!("being submitted to {}", job.home));
-    job.copies.push(JobCopy {
-        token: Some(token.clone()),
-        cluster: job.home.clone(),
-        members,
-        sent_at: now,
-        earlier_restarts: job.restarts,
-        gate_index,
-        ..JobCopy::default()
-    });
-    true
+    if job.active_copy().is_none() {
+        (job.via, job.cluster) = (copy.via.clone(), copy.via.clone());
+        job.reason = Some(format!("being submitted to {}", job.via));
+    }
+    let (cluster, earlier_restarts) = (copy.via.clone(), job.restarts);
+    job.copies.push(JobCopy { cluster, sent_at: now, earlier_restarts, ..copy });
+    let mut tokens = Vec::new();
+    for live in job.copies.iter_mut().filter(|copy| !copy.withdrawn) {
+        live.gate_index = gate.0.len();
+        tokens.extend(live.token.clone());
+    }
+    Some(Entry::Open(tokens))
 }
 
 /// Records the result of a copy's submit.
 pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp) -> Vec<Event> {
+    let alone = job.live_copies().all(|copy| copy.token.as_ref() == Some(token));
     let Some(copy) = job.copies.iter_mut().find(|copy| copy.token.as_ref() == Some(token)) else {
         return Vec::new();
     };
@@ -68,70 +75,111 @@ pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp
     if copy.sending != Sending::Intended {
         return Vec::new();
     }
-    let stands_for_job = !copy.withdrawn;
+    let (cluster, wanted) = (copy.via.clone(), !copy.withdrawn && copy.unwanted.is_none());
     match result {
         Submitted::Accepted { native_id } => {
-            copy.sending = Sending::Accepted;
-            copy.native_id = Some(native_id.clone());
+            let task = copy.native_index.map(|index| format!("_{index}")).unwrap_or_default();
+            (copy.sending, copy.last_seen) = (Sending::Accepted, Some(now));
+            copy.native_id = Some(format!("{native_id}{task}"));
             let event = Event::note(now, format!("accepted as {}", copy.label()));
-            job.last_seen = Some(now);
-            if stands_for_job {
-                job.reason = Some(format!("queued on {}", job.home));
-                job.stale = None;
+            if wanted {
+                job.routing.fallback.clear();
+                job.routing.shunned.retain(|name| *name != cluster);
+            }
+            if wanted && alone {
+                (job.reason, job.stale) = (Some(format!("queued on {cluster}")), None);
             }
             vec![event]
         }
         Submitted::Unknown { why, refusal } => {
             copy.sending = Sending::Unknown { why: why.clone(), refusal: *refusal };
-            let reason = format!("finding out whether {} has it; the submit said: {why}", job.home);
-            if stands_for_job {
+            let reason = format!("finding out whether {cluster} has it; the submit said: {why}");
+            if wanted && alone {
                 job.reason = Some(reason.clone());
             }
             vec![Event::note(now, reason)]
         }
-        Submitted::Deferred(why) | Submitted::NotSent(why) => {
+        Submitted::Rejected(why) | Submitted::Deferred(why) | Submitted::NotSent(why) => {
             job.copies.retain(|copy| copy.token.as_ref() != Some(token));
-            let events = obstructed(job, why, now);
-            job.obstacle.take_if(|_| matches!(result, Submitted::Deferred(_)));
-            events
-        }
-        Submitted::Rejected(why) => {
-            copy.withdrawn = true;
-            copy.gone = true;
-            if stands_for_job { reject(job, why, now).into_iter().collect() } else { Vec::new() }
+            match result {
+                _ if !wanted => Vec::new(),
+                Submitted::Rejected(_) => job.lose_candidate(rejection(&cluster, why), now),
+                Submitted::Deferred(_) => {
+                    put_off(job, &cluster, &format!("{cluster} cannot take it yet: {why}"), now)
+                }
+                _ => hindered(job, &cluster, why, now),
+            }
         }
     }
 }
 
-/// Records that a copy could not be prepared. Nothing was sent, and it is tried again.
-pub fn obstructed(job: &mut Job, why: &str, now: Timestamp) -> Vec<Event> {
-    if !is_due(job, now) {
-        return Vec::new();
+pub(crate) fn rejection(cluster: &str, why: &str) -> RuledOut {
+    let hint = Some("correct the job's options; nothing was queued".to_owned());
+    RuledOut { hint, ..RuledOut::new(cluster, format!("rejected the job: {why}")) }
+}
+
+/// Records that a copy could not be prepared. Nothing was sent, and the job is routed again.
+pub fn obstructed(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    if is_due(job, cluster, now) { hindered(job, cluster, why, now) } else { Vec::new() }
+}
+
+fn hindered(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    let events = put_off(job, cluster, why, now);
+    job.obstacle = is_out_of_choices(job).then(|| why.to_owned());
+    events
+}
+
+fn is_out_of_choices(job: &Job) -> bool {
+    job.routing.candidates.iter().all(|name| job.routing.shunned.contains(name))
+}
+
+fn put_off(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    let is_news = !job.routing.shunned.iter().any(|name| name == cluster);
+    job.routing.targets.retain(|target| target != cluster);
+    job.routing.shun(cluster);
+    // Where there is another cluster to try, that is done at once.
+    if is_out_of_choices(job) || job.active_copy().is_some() {
+        job.setbacks = job.setbacks.max(1);
+        back_off(job, now);
     }
-    back_off(job, now);
-    let news = job.obstacle.as_deref() != Some(why);
-    job.obstacle = Some(why.to_owned());
-    job.reason = job.obstacle.clone();
-    news.then(|| Event::note(now, why)).into_iter().collect()
+    if job.active_copy().is_none() {
+        job.reason = Some(why.to_owned());
+    }
+    is_news.then(|| Event::note(now, why)).into_iter().collect()
+}
+
+/// Gives a job that has no copy its directory in another spool.
+pub fn relocate(job: &mut Job, dir: &str) {
+    let Some(spool) = &mut job.spool else { return };
+    let kept = |dir: &str, kind| Some(FileName::plain(format!("{dir}.{kind}")));
+    for (file, kind) in [(&mut job.stdout, "out"), (&mut job.stderr, "err")] {
+        if spool.holds_output && *file == kept(&spool.dir, kind) {
+            *file = kept(dir, kind);
+        }
+    }
+    dir.clone_into(&mut spool.dir);
 }
 
 /// Ends a job that could not be placed while its submitter still waits to hear, who then gets an
 /// error and no id. Returns the cause, if that is so.
-pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(String, Vec<Event>)> {
-    let mut events = Vec::new();
-    if job.copies.is_empty() && job.obstacle.is_some() {
-        events.extend(job.enter(State::Failed, job.obstacle.clone(), now));
-    } else if !job.rejected {
-        return None;
-    }
+pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)> {
+    let turned = match (job.obstacle.clone(), &job.routing.ruled_out[..]) {
+        (_, [only]) if job.rejected && only.asks.is_none() => {
+            let message = format!("{} {}", only.cluster, only.why);
+            (Problem::new(message, only.hint.clone().unwrap_or_default()), Vec::new())
+        }
+        (_, ruled_out) if job.rejected => (route::refusal(ruled_out), Vec::new()),
+        (Some(why), _) if job.copies.is_empty() => {
+            let hint = "check that it is there, with its space and permissions; nothing was queued";
+            (
+                Problem::new(&why, hint),
+                job.enter(State::Failed, Some(why), now).into_iter().collect(),
+            )
+        }
+        _ => return None,
+    };
     job.unlisted = true;
-    Some((job.reason.clone().unwrap_or_default(), events))
-}
-
-pub(crate) fn reject(job: &mut Job, why: &str, now: Timestamp) -> Option<Event> {
-    job.rejected = true;
-    job.order = None;
-    job.enter(State::Failed, Some(format!("{} rejected the job: {why}", job.home)), now)
+    Some(turned)
 }
 
 /// The first retry is at once; the wait then doubles, up to about four minutes.

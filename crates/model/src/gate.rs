@@ -92,6 +92,12 @@ impl Gate {
         })
     }
 
+    /// Whether the copy is kept out for good, while its rivals may still come through.
+    pub fn has_passed_over(&self, token: &Token, index: usize) -> bool {
+        let without_it = matches!(self.0.last(), Some(Entry::Open(open)) if !open.contains(token));
+        self.is_shut_from(index) || (self.0.len() > index && without_it)
+    }
+
     /// Whether it is shut for good on the copy whose `open` belongs at `index`. A `shut` from
     /// before that place does not count: the `open` may be on its way.
     pub fn is_shut_from(&self, index: usize) -> bool {

@@ -57,7 +57,18 @@ impl fmt::Display for Token {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobRef {
     Id(JobId),
+    Task { array: JobId, index: u32 },
     Native { cluster: String, native_id: String },
+}
+
+impl fmt::Display for JobRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => id.fmt(f),
+            Self::Task { array, index } => write!(f, "{array}_{index}"),
+            Self::Native { cluster, native_id } => write!(f, "{cluster}:{native_id}"),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -68,8 +79,13 @@ impl FromStr for JobRef {
     type Err = JobRefError;
 
     fn from_str(text: &str) -> Result<Self, JobRefError> {
-        match (text.parse::<i64>(), text.rsplit_once(':')) {
-            (Ok(id @ 0..), _) => Ok(Self::Id(JobId(id.unsigned_abs()))),
+        let id = |text: &str| Some(JobId(text.parse::<i64>().ok()?.try_into().ok()?));
+        let task = |(array, index): (&str, &str)| {
+            Some(Self::Task { array: id(array)?, index: index.parse().ok()? })
+        };
+        let own = id(text).map(Self::Id).or(text.split_once('_').and_then(task));
+        match (own, text.rsplit_once(':')) {
+            (Some(own), _) => Ok(own),
             (_, Some((cluster, native_id))) if !cluster.is_empty() && !native_id.is_empty() => {
                 Ok(Self::Native { cluster: cluster.to_owned(), native_id: native_id.to_owned() })
             }
@@ -97,7 +113,8 @@ mod tests {
             "dev:7_1".parse::<JobRef>().unwrap(),
             JobRef::Native { cluster: "dev".into(), native_id: "7_1".into() }
         );
-        for wrong in ["", "-1", "dev:", ":1", "1.5", "99999999999999999999"] {
+        assert_eq!("7_1".parse::<JobRef>().unwrap(), JobRef::Task { array: JobId(7), index: 1 });
+        for wrong in ["", "7_", "-1", "dev:", ":1", "1.5", "99999999999999999999"] {
             assert!(wrong.parse::<JobRef>().is_err(), "{wrong}");
         }
     }

@@ -3,9 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::array::Array;
+use crate::dependency::Dependency;
 use crate::gate::Claim;
 use crate::order::{Order, Verb};
-use crate::{FileName, JobId, NativeState, Record, State, TimeLimit, Token};
+use crate::route::Routing;
+use crate::scope::Bar;
+use crate::{FileName, Hindrance, JobId, NativeState, Record, State, TimeLimit, Token};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,17 +18,15 @@ pub struct Job {
     pub name: String,
     pub comment: Option<String>,
     pub owner: Owner,
-    /// The cluster that it was sent to or found on, whose reconciler follows it.
-    pub home: String,
-    /// The cluster that has it: `home`, or the sibling that took it.
+    /// The cluster whose reconciler follows it: that of its copy, when it has just one.
+    pub via: String,
+    /// The cluster that has it or is to get it. Empty while that is open.
     pub cluster: String,
     pub state: State,
     pub reason: Option<String>,
     pub exit_code: Option<i32>,
     /// Why the state cannot be confirmed now, if it cannot.
     pub stale: Option<String>,
-    /// When a scheduler last listed it, as of its last change.
-    pub last_seen: Option<Timestamp>,
     pub submitted_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -37,6 +39,16 @@ pub struct Job {
     pub stderr: Option<FileName>,
     /// Its index, if it is a task of an array. Each task is a job, with its own copies.
     pub array_index: Option<u32>,
+    /// The array that it is a task of, unless that was adopted.
+    pub array_id: Option<JobId>,
+    /// Its tasks, if it stands for a whole array. It then has no copies, and no reconciler.
+    pub array: Option<Box<Array>>,
+    /// What it still waits for before it is routed.
+    pub dependency: Option<Dependency>,
+    /// Empty for an adopted job.
+    pub routing: Box<Routing>,
+    /// Clusters that it is being taken off.
+    pub bar: Option<Bar>,
     /// Absent for an adopted job.
     pub spool: Option<Spool>,
     /// Whether a new copy would be submitted held.
@@ -50,9 +62,9 @@ pub struct Job {
     pub setbacks: u32,
     /// No copy is made before this time.
     pub not_before: Option<Timestamp>,
-    /// Oldest first. All but the last are withdrawn.
+    /// Oldest first. Only a race has several that are not withdrawn.
     pub copies: Vec<JobCopy>,
-    /// The scheduler would not take it.
+    /// No cluster would take it.
     pub rejected: bool,
     /// Its submitter got an error and no id, so listings leave it out.
     pub unlisted: bool,
@@ -92,15 +104,24 @@ pub struct Spool {
 pub struct JobCopy {
     /// Absent for an adopted job.
     pub token: Option<Token>,
-    /// The cluster that has it.
+    /// The cluster that it was sent to or found on.
+    pub via: String,
+    /// The cluster that has it: `via`, or the sibling that took it.
     pub cluster: String,
+    /// The clusters that may start it. Only a native federation gives it several.
+    pub reach: Vec<String>,
     /// The schedulers that may hold it, by their own names. The first is its origin.
     pub members: Vec<String>,
     /// The member that started its latest run.
     pub ran_on: Option<String>,
     pub native_id: Option<String>,
+    /// Its index in the native array that it went out in, whose tasks share one token.
+    pub native_index: Option<u32>,
     pub native_submit: Option<Timestamp>,
     pub native_state: Option<NativeState>,
+    pub hindrance: Hindrance,
+    /// When a scheduler last listed it, as of the job's last change.
+    pub last_seen: Option<Timestamp>,
     pub sending: Sending,
     /// Only a listing that was asked for after this can say anything about it.
     pub sent_at: Timestamp,
@@ -108,10 +129,14 @@ pub struct JobCopy {
     pub restarts: u32,
     /// The job's restarts before this copy was made.
     pub earlier_restarts: u32,
-    /// Where in the gate its `open` belongs.
+    /// Where in the gate the latest `open` that names it belongs.
     pub gate_index: usize,
     /// Its latest claim.
     pub claim: Option<Claim>,
+    /// Why it is to be withdrawn, unless it starts first.
+    pub unwanted: Option<String>,
+    /// Its cluster launched it, and failed before the gate.
+    pub false_start: bool,
     /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
     pub closing: bool,
     /// That was decided before it had ended, so a refusal at the gate is no fault of the job's.
@@ -171,12 +196,34 @@ impl Job {
 
     /// The copy that stands for the job, if there is one.
     pub fn active_copy(&self) -> Option<&JobCopy> {
-        self.copies.last().filter(|copy| !copy.withdrawn)
+        self.live_copies().next_back()
+    }
+
+    /// The copies that the gate may still let through.
+    pub fn live_copies(&self) -> impl DoubleEndedIterator<Item = &JobCopy> {
+        self.copies.iter().filter(|copy| !copy.withdrawn)
+    }
+
+    /// The copy that stands for the job, or that last did if the job has ended.
+    pub fn main_copy(&self) -> Option<&JobCopy> {
+        self.active_copy().or(self.copies.last().filter(|_| self.state.is_final()))
+    }
+
+    /// The id that its submitter was given.
+    pub fn group(&self) -> JobId {
+        self.array_id.unwrap_or(self.id)
+    }
+
+    /// Its id as users see it: `ID`, or `ID_INDEX` for a task.
+    pub fn label(&self) -> String {
+        match self.array_id.zip(self.array_index) {
+            Some((array, index)) => format!("{array}_{index}"),
+            None => self.id.to_string(),
+        }
     }
 
     pub fn native_id(&self) -> Option<&str> {
-        let copy = if self.state.is_final() { self.copies.last() } else { self.active_copy() };
-        copy?.native_id.as_deref()
+        self.main_copy()?.native_id.as_deref()
     }
 
     pub fn ordered(&self) -> Option<Verb> {
@@ -211,6 +258,8 @@ impl Job {
         }
         if state.is_waiting() {
             self.started_at = None;
+        } else {
+            self.routing.targets.clear();
         }
         changed.then(|| {
             let place = || format!("on {}", self.cluster);

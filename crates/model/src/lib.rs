@@ -5,27 +5,35 @@
 
 pub mod adopt;
 pub mod advance;
+pub mod array;
 mod bytes;
+pub mod dependency;
 pub mod dispatch;
 pub mod gate;
 mod ids;
+mod indices;
 mod job;
+pub mod layout;
 mod listing;
 mod locate;
 pub mod order;
 mod outcome;
+pub mod pattern;
 mod problem;
 mod receipt;
 mod request;
+pub mod route;
+pub mod scope;
 mod state;
 pub mod text;
 
 pub use bytes::Bytes;
 pub use ids::{JobId, JobRef, JobRefError, Token};
+pub use indices::{Indices, IndicesError};
 pub use job::{Event, Job, JobCopy, Owner, Placement, Sending, Spool};
-pub use listing::{Ending, Listing, NativeState, Poll, Record, Row};
+pub use listing::{Ending, Hindrance, Listing, NativeState, Poll, Record, Row};
 pub use locate::{Seen, Sighting, locate};
 pub use problem::Problem;
 pub use receipt::Receipt;
-pub use request::{Export, FileName, NativeOption, Request, Resources, TimeLimit};
+pub use request::{Export, FileName, Gres, NativeOption, Request, Resources, TimeLimit};
 pub use state::{State, UnknownState};

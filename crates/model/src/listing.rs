@@ -85,6 +85,23 @@ pub struct Record {
     pub may_requeue: bool,
 }
 
+/// What keeps a job waiting, as far as routing cares.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hindrance {
+    /// It waits its turn for nodes.
+    #[default]
+    Line,
+    /// Its own options, which would keep it waiting on any cluster.
+    Itself,
+    /// A limit or an outage of this cluster's, which leaves the nodes to others.
+    Limit,
+    /// This cluster accepted it, and will never start it as it is.
+    Refusal,
+    /// Its launch failed, and the scheduler holds it.
+    FalseStart,
+}
+
 /// One job in a listing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
@@ -96,6 +113,7 @@ pub struct Row {
     pub comment: Option<String>,
     pub state: NativeState,
     pub reason: Option<String>,
+    pub hindrance: Hindrance,
     pub exit_code: Option<i32>,
     pub restarts: u32,
     pub requeueable: bool,
@@ -157,7 +175,7 @@ pub struct Listing {
     pub complete: bool,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
-    by_token: HashMap<(u32, Token), usize>,
+    by_token: HashMap<(u32, Token, Option<u32>), usize>,
     arrays: HashSet<(u32, String)>,
 }
 
@@ -172,7 +190,7 @@ impl Listing {
         for (index, row) in rows.iter().enumerate() {
             by_id.insert(row.native_id.clone(), index);
             if let Some(token) = &row.token {
-                by_token.insert((row.owner.uid, token.clone()), index);
+                by_token.insert((row.owner.uid, token.clone(), row.array_index), index);
             }
         }
         let arrays = rows.iter().filter_map(|row| array_of(&row.native_id, &row.owner)).collect();
@@ -196,7 +214,7 @@ impl Listing {
         let unproven = copy.native_state.is_none() && copy.claim.is_none();
         by_id.filter(|row| row.is(copy, owner)).or_else(|| {
             let token = copy.token.clone().filter(|_| unproven)?;
-            self.by_token.get(&(owner.uid, token)).and_then(row)
+            self.by_token.get(&(owner.uid, token, copy.native_index)).and_then(row)
         })
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Job, State};
+use crate::{Event, Job, State, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -40,7 +40,7 @@ pub struct Order {
 pub enum OrderError {
     #[error("it is already {0}")]
     Needless(State),
-    #[error("it is {0}, and only a waiting job can be held or released")]
+    #[error("it is {0}, and only a waiting job can be held, released or moved")]
     NotWaiting(State),
     #[error("it is {0} and has not started, so there is nothing to run again")]
     NotStarted(State),
@@ -50,10 +50,15 @@ pub enum OrderError {
     BeingRequeued,
     #[error("it was submitted straight to {0}, which has forgotten it")]
     Forgotten(String),
+    #[error("it was submitted straight to {0}, so Onequeue does not have its script")]
+    Adopted(String),
 }
 
 /// Records an order.
 pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<Event>, OrderError> {
+    if job.array.is_some() {
+        return array::order_rest(job, verb, by, now);
+    }
     let state = job.state;
     match verb {
         Verb::Cancel if state.is_final() => return Err(OrderError::Needless(state)),
@@ -74,7 +79,7 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         }
         Verb::Requeue if state.is_waiting() => return Err(OrderError::NotStarted(state)),
         Verb::Requeue if job.is_adopted() && job.copies.iter().all(|copy| copy.gone) => {
-            return Err(OrderError::Forgotten(job.home.clone()));
+            return Err(OrderError::Forgotten(job.via.clone()));
         }
         Verb::Requeue => {}
     }
@@ -100,7 +105,10 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
         spool.cleaned = false;
     }
     job.restarts = job.restarts.saturating_add(1);
-    job.cluster = job.home.clone();
+    job.cluster = job.routing.only_candidate();
+    let routing = &mut job.routing;
+    routing.ruled_out.retain(|it| !routing.candidates.contains(&it.cluster));
+    (routing.moves, routing.shunned, job.bar) = Default::default();
     job.placement.nodes = None;
     job.order = None;
     job.setbacks = 0;

@@ -11,11 +11,19 @@ pub struct Problem {
     /// A file and line, a variable, or the command line.
     pub place: Option<String>,
     pub hint: String,
+    /// Lines that follow the message, such as each cluster's reason.
+    #[serde(default)]
+    pub details: Vec<String>,
 }
 
 impl Problem {
     pub fn new(message: impl fmt::Display, hint: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), place: None, hint: hint.to_string() }
+        Self {
+            message: message.to_string(),
+            place: None,
+            hint: hint.to_string(),
+            details: Vec::new(),
+        }
     }
 
     pub fn at(self, place: impl fmt::Display) -> Self {

@@ -14,6 +14,8 @@ pub struct Request {
     pub arguments: Vec<Bytes>,
     /// The variables that the job gets, already chosen by `export`.
     pub environment: BTreeMap<String, Bytes>,
+    /// Variables that the job gets over those that the scheduler sets.
+    pub variables: Vec<(String, String)>,
     pub export: Export,
     pub submit_dir: String,
     pub umask: Option<u32>,
@@ -22,6 +24,8 @@ pub struct Request {
     /// Whether output files are appended to, if the user said.
     pub append: Option<bool>,
     pub resources: Resources,
+    /// For a cluster that stands for a native federation, whose members' features it selects by.
+    pub cluster_constraint: Option<String>,
     /// Every option that is the scheduler's business, in order of rising precedence.
     pub options: Vec<NativeOption>,
 }
@@ -59,10 +63,28 @@ pub struct NativeOption {
     pub place: String,
 }
 
+impl NativeOption {
+    /// Whether it is one of the ways of asking for memory, which exclude each other.
+    pub fn is_memory(&self) -> bool {
+        matches!(self.name.as_str(), "mem" | "mem-per-cpu" | "mem-per-gpu")
+    }
+
+    /// As one word of a command line.
+    pub fn word(&self) -> String {
+        match &self.value {
+            Some(value) => format!("--{}={value}", self.name),
+            None => format!("--{}", self.name),
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resources {
+    /// A list, separated by commas.
+    pub partition: Option<String>,
     pub min_nodes: Option<u32>,
+    pub max_nodes: Option<u32>,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
@@ -70,7 +92,28 @@ pub struct Resources {
     pub memory_mb: Option<u64>,
     pub memory_per_cpu_mb: Option<u64>,
     pub time_limit: Option<TimeLimit>,
+    /// The least time that will do, in minutes.
+    pub least_time: Option<u32>,
     pub exclusive: bool,
+    /// Its tasks may share CPUs.
+    pub overcommit: bool,
+    /// On each node.
+    pub gres: Vec<Gres>,
+    pub gpus: Option<Gres>,
+    pub gpus_per_task: Option<Gres>,
+    /// The nodes' features, in the syntax of `--constraint`.
+    pub constraint: Option<String>,
+    /// It names a QOS or a reservation, either of which can lift a partition's limits.
+    pub has_qos: bool,
+    pub has_reservation: bool,
+}
+
+/// So many of a generic resource, such as `gpu`, and of one model of it if that is given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gres {
+    pub name: String,
+    pub model: Option<String>,
+    pub count: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

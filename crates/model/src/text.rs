@@ -33,6 +33,30 @@ pub fn last_words(text: &str) -> String {
     kept.chars().skip(kept.chars().count().saturating_sub(CHARS)).collect()
 }
 
+/// "did you mean NAME? " for the known name that `typed` is a slip for, or nothing.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let typed: String = typed.to_lowercase().chars().take(100).collect();
+    let distance = |name: &'a str| (strsim::osa_distance(&name.to_lowercase(), &typed), name);
+    let nearest = known.into_iter().map(distance).min();
+    let near = nearest.filter(|(distance, name)| *distance < 3.max(name.len() / 2));
+    near.map(|(_, name)| format!("did you mean {name}? ")).unwrap_or_default()
+}
+
+/// "1 CPU", "2 CPUs".
+pub fn counted(count: impl Into<u64>, thing: &str) -> String {
+    let count = count.into();
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A span of time as a person would guess it.
+pub fn roughly(seconds: i64) -> String {
+    match (seconds.max(1).unsigned_abs()).div_ceil(60) {
+        minutes @ ..120 => format!("{minutes} min"),
+        minutes @ ..2880 => format!("{} h", (minutes + 30) / 60),
+        minutes => format!("{} days", (minutes + 720) / 1440),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
+use onequeue_policy::JUDGE;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,7 +22,11 @@ macro_rules! job_options {
     () => {
         "\
 Job options are sbatch's. Those not listed here are passed on to Slurm.
-  -M, --clusters NAME     The cluster [default: $ONEQUEUE_CLUSTER, else the default one]
+  -M, --clusters LIST     Clusters, federations or all [default: $ONEQUEUE_CLUSTER, else the default]
+      --route ROUTE       How to choose among them: first-fit, earliest or race
+      --cluster-constraint LIST  Only clusters with one of these features, or with ! none
+      --no-local-files    It may run on clusters that do not see this host's files
+  -d, --dependency LIST   Wait for other jobs, as in afterok:ID:ID or singleton
   -J, --job-name NAME     The job's name
   -p, --partition NAME    The partition
   -t, --time LIMIT        MM, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS
@@ -51,7 +56,8 @@ Examples:
 
 const SUBMIT: &str = concat!(
     job_options!(),
-    "      --wrap COMMAND      Run this shell command instead of a script
+    "  -a, --array INDICES     An array, as in 1-100, 0-15:4, or 1-100%10 for ten at a time
+      --wrap COMMAND      Run this shell command instead of a script
   -W, --wait              Wait for the job's end, and exit with its code
 
 Onequeue's own options:
@@ -63,6 +69,7 @@ The command line wins over SBATCH_* variables, and those over #SBATCH lines.
 Examples:
   onequeue submit job.sh input.dat
   onequeue submit -M dev -t 1:00:00 --wrap 'python train.py'
+  onequeue submit -M alpha,beta --route race --array 1-100 job.sh
   id=$(onequeue submit < job.sh) && onequeue wait \"$id\""
 );
 
@@ -98,7 +105,14 @@ pub enum Command {
   onequeue show 100000001
   onequeue show dev:42        The job that Slurm on dev calls 42")]
     Show {
-        /// An id, or CLUSTER:NATIVE_ID
+        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        id: String,
+    },
+
+    /// Say why a job waits, why it went where it did, or how it ended
+    #[command(after_help = "Examples:\n  onequeue why 100000001")]
+    Why {
+        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
         id: String,
     },
 
@@ -107,7 +121,7 @@ pub enum Command {
   onequeue logs 100000001
   onequeue logs -f 100000001")]
     Logs {
-        /// An id, or CLUSTER:NATIVE_ID
+        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
         id: String,
         /// Keep printing until the job ends
         #[arg(short, long)]
@@ -122,8 +136,8 @@ Examples:
   onequeue wait 100000001 100000002 && echo both completed
   onequeue wait --timeout 600 dev:42")]
     Wait {
-        /// Ids, or CLUSTER:NATIVE_ID
-        #[arg(required = true, value_name = "ID", value_delimiter = ',')]
+        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
         /// Give up after this long; the jobs go on
         #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -131,9 +145,14 @@ Examples:
     },
 
     /// Cancel jobs
-    #[command(after_help = "Examples:
-  onequeue cancel 100000001
-  onequeue cancel -M dev --dry-run    What would be cancelled: your jobs on dev, and no others")]
+    #[command(after_help = "\
+With -M, jobs that run there or can run only there are ended. Those that also wait for other
+clusters are only taken off these.
+
+Examples:
+  onequeue cancel 100000001 100000007_3
+  onequeue cancel -M dev --dry-run    What would become of your jobs on dev
+  onequeue cancel --name sweep --state pending")]
     Cancel(Chosen),
 
     /// Keep waiting jobs from starting
@@ -148,9 +167,32 @@ Examples:
     #[command(after_help = "Examples:\n  onequeue requeue 100000001")]
     Requeue(Chosen),
 
-    /// List the clusters, with their health and capacity
-    #[command(after_help = "Examples:\n  onequeue clusters\n  onequeue clusters --json")]
-    Clusters,
+    /// Send waiting jobs to other clusters
+    #[command(after_help = "Examples:\n  onequeue move 100000001 -M beta")]
+    Move {
+        /// ID or ID_INDEX
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<String>,
+        /// The clusters or federations where they may run from now on
+        #[arg(
+            short = 'M',
+            long,
+            visible_alias = "cluster",
+            value_name = "CLUSTER",
+            required = true
+        )]
+        clusters: Vec<String>,
+    },
+
+    /// List the clusters with their health and capacity, or drain or resume one
+    #[command(after_help = "Examples:
+  onequeue clusters
+  onequeue clusters drain beta --reason 'new switches, until Monday'
+  onequeue clusters resume beta")]
+    Clusters {
+        #[command(subcommand)]
+        change: Option<ClusterChange>,
+    },
 
     /// Run the daemon in the foreground; other commands start it when they need it
     #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
@@ -165,6 +207,22 @@ Examples:
 
     #[command(name = SUPERVISE, hide = true)]
     Supervise { entry: PathBuf },
+
+    #[command(name = JUDGE, hide = true)]
+    Judge,
+}
+
+#[derive(Subcommand)]
+pub enum ClusterChange {
+    /// Send a cluster no new jobs, and move its waiting ones where they have other clusters
+    Drain {
+        cluster: String,
+        /// Shown to those whose jobs wait for it
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Let a cluster that is drained or set aside take jobs again
+    Resume { cluster: String },
 }
 
 #[derive(Args)]
@@ -174,35 +232,43 @@ pub struct JobWords {
 }
 
 #[derive(Args)]
-pub struct Listed {
-    /// Only these jobs, finished or not
-    #[arg(value_name = "ID")]
-    ids: Vec<String>,
-    /// Include finished jobs
-    #[arg(short, long)]
-    all: bool,
-    /// Only jobs that are on these clusters
+struct Filters {
+    /// Only these clusters or federations
     #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
     clusters: Vec<String>,
     /// Only these users' jobs
     #[arg(short, long)]
     user: Vec<String>,
-    /// Only jobs in these states, such as running or failed
+    /// Only jobs of these names
+    #[arg(short, long, visible_alias = "job-name", alias = "jobname", short_alias = 'J')]
+    name: Vec<String>,
+    /// Only jobs in these partitions
+    #[arg(short, long)]
+    partition: Vec<String>,
+    /// Only jobs in these states, such as pending or running
     #[arg(short = 't', long)]
     state: Vec<String>,
 }
 
 #[derive(Args)]
-pub struct Chosen {
-    /// Ids, or CLUSTER:NATIVE_ID; with none, the unfinished jobs that -M and -u choose
-    #[arg(value_name = "ID", value_delimiter = ',')]
+pub struct Listed {
+    /// Only these jobs, finished or not; an array brings its tasks
+    #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Touch only jobs that are on these clusters
-    #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
-    clusters: Vec<String>,
-    /// Touch only these users' jobs [default with no ids: you]
+    /// Include finished jobs
     #[arg(short, long)]
-    user: Vec<String>,
+    all: bool,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    /// ID, ID_INDEX or CLUSTER:NATIVE_ID; with none, your unfinished jobs that the options choose
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    #[command(flatten)]
+    filters: Filters,
     /// Only say what would be done
     #[arg(long)]
     dry_run: bool,
@@ -212,21 +278,24 @@ fn list(items: &[String]) -> Option<String> {
     (!items.is_empty()).then(|| items.join(","))
 }
 
+impl From<Filters> for JobFilter {
+    fn from(Filters { clusters, user, name, partition, state }: Filters) -> Self {
+        let [cluster, user, name, partition, state] =
+            [clusters, user, name, partition, state].map(|items| list(&items));
+        Self { cluster, user, name, partition, state, ..Self::default() }
+    }
+}
+
 impl From<Listed> for JobFilter {
-    fn from(Listed { ids, all, clusters, user, state }: Listed) -> Self {
-        Self {
-            all,
-            id: list(&ids),
-            cluster: list(&clusters),
-            user: list(&user),
-            state: list(&state),
-        }
+    fn from(Listed { ids, all, filters }: Listed) -> Self {
+        Self { all, id: list(&ids), ..filters.into() }
     }
 }
 
 impl From<Chosen> for Order {
-    fn from(Chosen { ids, clusters, user, dry_run }: Chosen) -> Self {
-        Self { jobs: ids, cluster: list(&clusters), user: list(&user), dry_run }
+    fn from(Chosen { ids, filters, dry_run }: Chosen) -> Self {
+        let JobFilter { cluster, user, name, partition, state, .. } = filters.into();
+        Self { jobs: ids, cluster, user, name, partition, state, dry_run }
     }
 }
 

@@ -9,8 +9,8 @@ use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    Cluster, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery, Order,
-    OrderResult, Status, Submission, Submitted, WaitQuery,
+    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery, Move,
+    Order, OrderResult, Status, Submission, Submitted, WaitQuery, Why,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -151,6 +151,31 @@ impl Client {
         let tries = if verb == Verb::Requeue { 1 } else { TRIES };
         let request = request(&format!("orders/{verb}"), Some(order), None)?;
         decode(&self.send(request, RESTART_GRACE, tries).await?)
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        body: &impl Serialize,
+    ) -> Result<T, Problem> {
+        decode(&self.send(request(route, Some(body), None)?, RESTART_GRACE, TRIES).await?)
+    }
+
+    pub async fn move_jobs(&self, order: &Move) -> Result<Vec<OrderResult>, Problem> {
+        self.post("orders/move", order).await
+    }
+
+    /// With no order, resumes the cluster.
+    pub async fn drain(&self, cluster: &str, order: Option<Drain>) -> Result<Cluster, Problem> {
+        let (name, verb) = (
+            utf8_percent_encode(cluster, NON_ALPHANUMERIC),
+            if order.is_some() { "drain" } else { "resume" },
+        );
+        self.post(&format!("clusters/{name}/{verb}"), &order).await
+    }
+
+    pub async fn why(&self, id: &str) -> Result<Why, Problem> {
+        decode(&self.get(&job_route(id, "/why")?).await?)
     }
 
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>, Problem> {

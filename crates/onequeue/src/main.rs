@@ -16,13 +16,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use onequeue_adapters::local;
+use onequeue_api::Move;
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_model::order::Verb;
 use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Command};
-use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, wait};
+use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, wait, why};
 use crate::error::Error;
 
 /// As if by SIGPIPE.
@@ -76,7 +77,15 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Hold(jobs) => order(Verb::Hold, jobs.into()).await,
         Command::Release(jobs) => order(Verb::Release, jobs.into()).await,
         Command::Requeue(jobs) => order(Verb::Requeue, jobs.into()).await,
-        Command::Clusters => clusters::clusters(paths()?, json).await,
+        Command::Why { id } => why::why(paths()?, &id, json).await,
+        Command::Move { ids, clusters } => {
+            order::move_jobs(paths()?, &Move { jobs: ids, to: clusters.join(",") }, json).await
+        }
+        Command::Clusters { change: None } => clusters::clusters(paths()?, json).await,
+        Command::Clusters { change: Some(change) } => {
+            clusters::change(paths()?, change, json).await
+        }
+        Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
         Command::Serve { on_demand } => daemon::serve(paths()?, on_demand).await,
         Command::Stop => stop::stop(paths()?, json).await,
         Command::Supervise { entry } => Ok(u8::from(local::supervise(entry).await.is_err())),

@@ -28,6 +28,7 @@ pub fn say(line: &str) {
 
 pub fn report(level: &str, problem: &Problem) {
     say(&format!("{level}: {problem}"));
+    problem.details.iter().for_each(|line| say(&format!("  {line}")));
     say(&format!("hint: {}", problem.hint));
 }
 
@@ -89,10 +90,24 @@ pub fn state(job: &Job) -> String {
     format!("{}{}", job.state, if job.stale { " (stale)" } else { "" })
 }
 
+/// Its cluster, or those that it may get.
+pub fn place(job: &Job) -> String {
+    match &job.cluster {
+        Some(cluster) => cluster.clone(),
+        None if job.viable.is_empty() => "-".to_owned(),
+        None => job.viable.join(","),
+    }
+}
+
+/// " on CLUSTER", if it has one.
+pub fn on_cluster(job: &Job) -> String {
+    job.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default()
+}
+
 /// How a job stands, in a line.
 pub fn summary(job: &Job) -> String {
     let reason = job.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("job {} {} on {}{reason}", job.id, state(job), job.cluster)
+    format!("job {} {}{}{reason}", job.display_id, state(job), on_cluster(job))
 }
 
 #[cfg(test)]

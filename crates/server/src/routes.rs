@@ -7,8 +7,8 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use onequeue_api::{
-    Cluster, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    MAX_REQUEST_BYTES, Order, OrderResult, Status, Submission, Submitted, WaitQuery,
+    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
+    MAX_REQUEST_BYTES, Move, Order, OrderResult, Status, Submission, Submitted, WaitQuery, Why,
 };
 use onequeue_model::order::Verb;
 use utoipa::OpenApi;
@@ -24,7 +24,10 @@ type InBody<T> = Result<Json<T>, JsonRejection>;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Onequeue", description = "One queue for all of an HPC site's clusters."),
-    paths(jobs, submit, show, wait, logs, order, clusters, status, stop)
+    paths(
+        jobs, submit, show, why, wait, logs, order, move_jobs, clusters, drain, resume, status,
+        stop
+    )
 )]
 struct Description;
 
@@ -38,10 +41,14 @@ pub(crate) fn router(service: Service) -> Router {
     Router::new()
         .route("/api/v1/jobs", get(jobs).post(submit))
         .route("/api/v1/jobs/{id}", get(show))
+        .route("/api/v1/jobs/{id}/why", get(why))
         .route("/api/v1/jobs/{id}/wait", get(wait))
         .route("/api/v1/jobs/{id}/logs", get(logs))
         .route("/api/v1/orders/{verb}", post(order))
+        .route("/api/v1/orders/move", post(move_jobs))
         .route("/api/v1/clusters", get(clusters))
+        .route("/api/v1/clusters/{name}/drain", post(drain))
+        .route("/api/v1/clusters/{name}/resume", post(resume))
         .route("/api/v1/status", get(status))
         .route("/api/v1/stop", post(stop))
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
@@ -66,7 +73,7 @@ async fn jobs(State(service): State<Service>, filter: InQuery<JobFilter>) -> Rep
     responses(
         (status = 201, description = "The job is on disk", body = Submitted),
         (status = 409, description = "The key was used for another submission", body = Failure),
-        (status = 422, description = "The cluster will not take it", body = Failure),
+        (status = 422, description = "The policy or every cluster refuses it", body = Failure),
         (status = "default", description = "Another failure; nothing was queued", body = Failure),
     )
 )]
@@ -81,7 +88,7 @@ async fn submit(
 
 /// Show a job, with its history
 #[utoipa::path(get, path = "/api/v1/jobs/{id}",
-    params(("id" = String, Path, description = "An id, or CLUSTER:NATIVE_ID")),
+    params(("id" = String, Path, description = "ID, ID_INDEX or CLUSTER:NATIVE_ID")),
     responses(
         (status = 200, description = "The job", body = JobDetail),
         (status = "default", description = "A failure", body = Failure),
@@ -89,6 +96,15 @@ async fn submit(
 )]
 async fn show(State(service): State<Service>, id: InPath<String>) -> Reply<JobDetail> {
     Ok(Json(service.broker.show(&id?).await?))
+}
+
+/// Explain a job's state
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/why", params(("id" = String, Path)), responses(
+    (status = 200, description = "The job, explained", body = Why),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn why(State(service): State<Service>, id: InPath<String>) -> Reply<Why> {
+    Ok(Json(service.broker.why(&id?).await?))
 }
 
 /// Wait for a job's end
@@ -143,6 +159,42 @@ async fn order(
     order: InBody<Order>,
 ) -> Reply<Vec<OrderResult>> {
     Ok(Json(service.broker.order(verb?.0, &order?.0).await?))
+}
+
+/// Move waiting jobs to other clusters
+#[utoipa::path(post, path = "/api/v1/orders/move", request_body = Move, responses(
+    (status = 200, description = "How it stands for each job", body = [OrderResult]),
+    (status = "default", description = "A failure; no job was touched", body = Failure),
+))]
+async fn move_jobs(State(service): State<Service>, order: InBody<Move>) -> Reply<Vec<OrderResult>> {
+    Ok(Json(service.broker.move_jobs(&order?.0).await?))
+}
+
+/// Keep new jobs off a cluster
+#[utoipa::path(post, path = "/api/v1/clusters/{name}/drain", request_body = Drain,
+    params(("name" = String, Path)),
+    responses(
+        (status = 200, description = "The cluster", body = Cluster),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn drain(
+    State(service): State<Service>,
+    name: InPath<String>,
+    order: InBody<Drain>,
+) -> Reply<Cluster> {
+    Ok(Json(service.broker.drain(&name?, Some(order?.0)).await?))
+}
+
+/// Let a cluster that is drained or set aside take jobs again
+#[utoipa::path(post, path = "/api/v1/clusters/{name}/resume", params(("name" = String, Path)),
+    responses(
+        (status = 200, description = "The cluster", body = Cluster),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn resume(State(service): State<Service>, name: InPath<String>) -> Reply<Cluster> {
+    Ok(Json(service.broker.drain(&name?, None).await?))
 }
 
 /// List the clusters

@@ -1,6 +1,8 @@
-//! Time limits, memory sizes and counts.
+//! Time limits, memory sizes, counts and generic resources.
 
-use onequeue_model::TimeLimit;
+use onequeue_model::{Gres, TimeLimit};
+
+use crate::hostlist;
 
 fn number(text: &str) -> Option<u64> {
     text.bytes().all(|b| b.is_ascii_digit()).then(|| text.parse().ok())?
@@ -58,10 +60,32 @@ pub fn count(text: &str) -> Option<u32> {
     u32::try_from(count).ok().filter(|count| *count > 0)
 }
 
-/// The least number of nodes in `N`, `MIN-MAX`, `MIN-MAX:STEP` or a list of these.
-pub fn min_nodes(text: &str) -> Option<u32> {
+/// The least and the greatest number of nodes in `N`, `MIN-MAX`, `MIN-MAX:STEP` or a list of these.
+pub fn nodes(text: &str) -> Option<(u32, u32)> {
     let counts: Vec<u32> = text.split([',', '-', ':']).map(count).collect::<Option<_>>()?;
-    counts.first().copied()
+    Some((*counts.first()?, *counts.iter().max()?))
+}
+
+/// A list of `NAME[:MODEL][:COUNT]`, as a job asks for them or a node has them.
+pub fn gres(list: &str) -> Vec<Gres> {
+    let size = |text: &str| {
+        let power = text.chars().last().and_then(|unit| "kmgtp".find(unit.to_ascii_lowercase()));
+        let digits = if power.is_some() { text.get(..text.len() - 1)? } else { text };
+        number(digits)?.checked_mul(1 << power.map_or(0, |power| 10 * (power + 1)))
+    };
+    let one = |item: &str| {
+        let item = item.split('(').next().unwrap_or(item);
+        let item = item.strip_prefix("gres:").or(item.strip_prefix("gres/")).unwrap_or(item);
+        let mut parts: Vec<&str> =
+            item.split([':', '=']).filter(|part| *part != "no_consume").collect();
+        let count = parts.last().filter(|_| parts.len() > 1).and_then(|last| size(last));
+        parts.truncate(parts.len() - usize::from(count.is_some()));
+        let name =
+            parts.first().filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("none"))?;
+        let model = parts.get(1).filter(|model| !model.is_empty()).map(|model| (*model).to_owned());
+        Some(Gres { name: (*name).to_owned(), model, count: count.unwrap_or(1) })
+    };
+    hostlist::items(list).filter_map(one).collect()
 }
 
 #[cfg(test)]
@@ -95,6 +119,20 @@ mod tests {
         for text in ["3600.0", "INVALID", "", "1:2:3:4", "1h", "-5", "+5", "9999999999999999999"] {
             assert_eq!(time_limit(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn generic_resources_are_read_from_options_and_from_nodes() {
+        let read = |list| {
+            gres(list).into_iter().map(|it| (it.name, it.model, it.count)).collect::<Vec<_>>()
+        };
+        assert_eq!(read("gpu"), [("gpu".into(), None, 1)]);
+        assert_eq!(read("gpu:1g.5gb"), [("gpu".into(), Some("1g.5gb".into()), 1)]);
+        assert_eq!(
+            read("gpu:a100:4(IDX:0,2),lscratch:no_consume:2K"),
+            [("gpu".into(), Some("a100".into()), 4), ("lscratch".into(), None, 2048)]
+        );
+        assert_eq!((read("(null)"), read("none")), (vec![], vec![]));
     }
 
     #[test]

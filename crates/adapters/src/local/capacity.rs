@@ -1,8 +1,11 @@
-//! What a request takes of this machine, and whether it can ever have it.
+//! What this machine has, what a request takes of it, and which options it can honour.
 
-use onequeue_model::{Problem, Request, Resources};
+use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::{NativeOption, Problem, Resources};
 use procfs::Current;
 use serde::{Deserialize, Serialize};
+
+use crate::host_name;
 
 pub(super) const PARTITION: &str = "local";
 /// Options that are honoured, or that only label a job.
@@ -49,43 +52,36 @@ impl Size {
     }
 }
 
-pub(super) fn check(
-    cluster: &str,
-    request: &Request,
-    machine: Size,
-) -> Result<Vec<Problem>, Problem> {
-    let never = |why: String, hint: String| {
-        Problem::new(format!("{cluster} cannot run this job: {why}"), hint)
+pub(super) fn layout(machine: Size, free: Size) -> Layout {
+    let room = |Size { cpus, memory_mb }| Room { cpus, memory_mb, gres: Vec::new() };
+    let node = Node {
+        name: host_name(),
+        size: room(machine),
+        free: room(free),
+        up: true,
+        ..Node::default()
     };
+    let partition = Partition {
+        name: PARTITION.to_owned(),
+        is_default: true,
+        nodes: vec![0],
+        ..Partition::default()
+    };
+    Layout { nodes: vec![node], partitions: vec![partition], ..Layout::default() }
+}
+
+pub(super) fn check(cluster: &str, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
     let mut warnings = Vec::new();
-    for option in &request.options {
-        let name = option.name.as_str();
+    for NativeOption { name, place, .. } in options {
         let listed = |list: &str| list.split(' ').any(|listed| listed == name);
-        let remove = || format!("leave --{name} out, or name a Slurm cluster with -M");
-        let why = match (name, option.value.as_deref()) {
-            ("partition", Some(asked)) if asked.split(',').all(|one| one != PARTITION) => {
-                format!("it has no partition '{asked}'")
-            }
-            ("nodes", _) if request.resources.min_nodes > Some(1) => "it has one node".to_owned(),
-            _ if listed(HONOURED) => continue,
-            _ if listed(WITHOUT_EFFECT) => {
-                let message = format!("--{name} has no effect on {cluster}");
-                warnings.push(Problem::new(message, remove()).at(&option.place));
-                continue;
-            }
-            _ => format!("it does not support --{name}"),
-        };
-        return Err(never(why, remove()).at(&option.place));
-    }
-    let asked = Size::asked(&request.resources, machine);
-    if asked.cpus > machine.cpus {
-        let why = format!("it asks for {} CPUs, and there are {}", asked.cpus, machine.cpus);
-        return Err(never(why, format!("ask for {} or fewer with -n and -c", machine.cpus)));
-    }
-    if asked.memory_mb > machine.memory_mb {
-        let (asked, has) = (asked.memory_mb, machine.memory_mb);
-        let why = format!("it asks for {asked} MB of memory, and there are {has} MB");
-        return Err(never(why, format!("ask for at most --mem={has}M")));
+        let remove = format!("leave --{name} out, or name a Slurm cluster with -M");
+        if listed(WITHOUT_EFFECT) {
+            warnings.push(
+                Problem::new(format!("--{name} has no effect on {cluster}"), remove).at(place),
+            );
+        } else if !listed(HONOURED) {
+            return Err(Problem::new(format!("does not support --{name}"), remove).at(place));
+        }
     }
     Ok(warnings)
 }

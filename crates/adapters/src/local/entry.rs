@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::capacity::{PARTITION, Size};
-use crate::{Launch, host_name, spool};
+use crate::{Launch, host_name, launch, spool};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -66,7 +66,9 @@ impl Entry {
             ("SLURM_RESTART_COUNT", Some(job.restarts).filter(|restarts| *restarts > 0)),
         ];
         let if_asked = if_asked.into_iter().filter_map(|(name, n)| Some((name, n?.to_string())));
-        let variables = always.into_iter().chain(if_asked).chain(launch.variables());
+        let variables = always.into_iter().chain(if_asked).map(|(name, v)| (name.to_owned(), v));
+        let dir = launch::directory(job);
+        let script = Bytes(dir.join(spool::SCRIPT).into_os_string().into_encoded_bytes());
         let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
         Self {
             token: launch.token.clone(),
@@ -75,16 +77,20 @@ impl Entry {
             submitted_at: Timestamp::now(),
             size,
             time_limit: request.resources.time_limit,
-            dir: launch.dir.to_owned(),
+            dir: dir.to_owned(),
             workdir: job.workdir.clone(),
             umask: request.umask,
             stdin: file(&job.stdin),
             stdout: file(&job.stdout),
             stderr: file(&job.stderr),
             append: launch.appends_output(),
-            command: launch.command(),
+            command: launch
+                .interpreter()
+                .chain([script])
+                .chain(request.arguments.clone())
+                .collect(),
             login_environment: matches!(request.export, Export::None | Export::Named(_)),
-            variables: variables.map(|(name, value)| (name.to_owned(), value)).collect(),
+            variables: variables.chain(launch.variables(job)).collect(),
             host,
         }
     }

@@ -14,9 +14,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::order::Verb;
-use onequeue_model::{Listing, Problem, Request};
+use onequeue_model::layout::Layout;
+use onequeue_model::{Listing, NativeOption, Problem};
 use parking_lot::Mutex;
 pub use supervisor::{SUPERVISE, supervise};
 use tokio::sync::Notify;
@@ -25,7 +26,7 @@ pub use tree::ON_DEMAND;
 use self::capacity::Size;
 use self::entry::Entry;
 use self::queue::Queue;
-use crate::{Adapter, Capacity, Description, Launch, Refusal, Runner, Silence};
+use crate::{Adapter, Description, Launch, Refusal, Runner, Silence};
 
 pub(crate) struct Local {
     name: String,
@@ -54,8 +55,8 @@ impl Local {
 
 #[async_trait]
 impl Adapter for Local {
-    fn check(&self, request: &Request) -> Result<Vec<Problem>, Problem> {
-        capacity::check(&self.name, request, self.machine)
+    fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
+        capacity::check(&self.name, options)
     }
 
     async fn describe(&self) -> Result<Description, Silence> {
@@ -67,9 +68,8 @@ impl Adapter for Local {
         })
     }
 
-    async fn capacity(&self) -> Result<Capacity, Silence> {
-        let free = self.with_queue(|queue| Ok(queue.free)).await?;
-        Ok(Capacity { nodes: 1, cpus: self.machine.cpus, idle_cpus: free.cpus })
+    async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
+        Ok(capacity::layout(self.machine, self.with_queue(|queue| Ok(queue.free)).await?))
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
@@ -90,7 +90,12 @@ impl Adapter for Local {
         }
     }
 
-    async fn tell(&self, verb: Verb, native_ids: &[String]) -> Result<Vec<Refusal>, Silence> {
+    async fn tell(
+        &self,
+        what: &Instruction,
+        native_ids: &[String],
+    ) -> Result<Vec<Refusal>, Silence> {
+        let &Instruction::Order(verb) = what else { return Ok(Vec::new()) };
         let native_ids = native_ids.iter().cloned().collect();
         self.with_queue(move |queue| queue.mark(verb, &native_ids)).await?;
         self.changed.notify_one();

@@ -46,10 +46,12 @@ impl Client {
         Self { settings: SlurmSettings { cluster, ..self.settings.clone() }, runner: self.runner }
     }
 
+    pub fn in_bin(&self, program: &str) -> PathBuf {
+        self.settings.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
+    }
+
     fn path_of(&self, program: &str) -> PathBuf {
-        let SlurmSettings { bin, bin_overrides, .. } = &self.settings;
-        let in_bin = || bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program));
-        bin_overrides.get(program).cloned().unwrap_or_else(in_bin)
+        self.settings.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
     }
 
     fn environment(&self) -> Vec<(OsString, OsString)> {

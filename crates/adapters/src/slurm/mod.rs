@@ -9,26 +9,37 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
+use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
+use onequeue_model::layout::Layout;
 use onequeue_model::order::Verb;
 use onequeue_model::text::last_words;
-use onequeue_model::{Listing, Problem, Record, Request};
-use onequeue_slurm_syntax::replies::{Delimiters, cluster, messages, sacct, squeue};
+use onequeue_model::{Listing, NativeOption, Problem, Record};
+use onequeue_slurm_syntax::replies::{
+    Delimiters, cluster, layout, messages, reasons, sacct, squeue,
+};
 use onequeue_slurm_syntax::sbatch;
+use parking_lot::Mutex;
 
 use self::client::Client;
-use crate::{
-    Adapter, Capacity, Description, Launch, Lookup, Refusal, Runner, Silence, random_token,
-};
+use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, random_token};
 
 /// Ids for one command: far below the limit on one argument's length.
 const IDS_AT_ONCE: usize = 500;
 
-pub(crate) struct Slurm(Client);
+pub(crate) struct Slurm {
+    client: Client,
+    /// What scontrol last printed of the partitions and the reservations.
+    plans: Mutex<Option<(String, String)>>,
+}
 
 impl Slurm {
     pub fn new(settings: SlurmSettings, runner: Runner) -> Self {
-        Self(Client { settings, runner })
+        Self::through(Client { settings, runner })
+    }
+
+    fn through(client: Client) -> Self {
+        Self { client, plans: Mutex::default() }
     }
 
     /// `only` picks one member's rows out of a listing that has several.
@@ -46,15 +57,15 @@ impl Slurm {
     }
 
     async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
-        Ok(String::from_utf8_lossy(&self.0.ask(program, arguments).await?).into_owned())
+        Ok(String::from_utf8_lossy(&self.client.ask(program, arguments).await?).into_owned())
     }
 }
 
 #[async_trait]
 impl Adapter for Slurm {
-    fn check(&self, request: &Request) -> Result<Vec<Problem>, Problem> {
-        let unknown = request.options.iter().filter(|option| !sbatch::is_known(&option.name));
-        let warn = |option: &onequeue_model::NativeOption| {
+    fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
+        let unknown = options.iter().filter(|option| !sbatch::is_known(&option.name));
+        let warn = |option: &NativeOption| {
             let message = format!("--{} is not one of sbatch's usual options", option.name);
             let hint = "it is passed on as it is; check its spelling unless your site adds it";
             Problem::new(message, hint).at(&option.place)
@@ -80,25 +91,38 @@ impl Adapter for Slurm {
                 .min_job_age
                 .map_or(0, |s| if s == 0 { u32::MAX } else { s }),
             appends_output: config.appends_output,
+            max_array_size: config.max_array_size,
+            rewrites_jobs: config.has_submit_plugin,
             federation,
             siblings: siblings.unwrap_or_default(),
         })
     }
 
-    async fn capacity(&self) -> Result<Capacity, Silence> {
-        let marks = Delimiters::new(&random_token());
-        let format = cluster::nodes_format(&marks);
-        let output = self.text("sinfo", &["--local", "-a", "-N", "-O", &format]).await?;
-        let nodes = cluster::nodes(&output, &marks);
-        Ok(Capacity { nodes: nodes.count, cpus: nodes.cpus, idle_cpus: nodes.idle_cpus })
+    async fn survey(&self, full: bool) -> Result<Layout, Silence> {
+        let (marks, known) = (Delimiters::new(&random_token()), self.plans.lock().clone());
+        let plans = async {
+            match known.filter(|_| !full) {
+                Some(plans) => Ok(plans),
+                None => tokio::try_join!(
+                    self.text("scontrol", &["--local", "-o", "-a", "show", "partition"]),
+                    self.text("scontrol", &["-o", "show", "reservation"]),
+                ),
+            }
+        };
+        let arguments = ["--local", "-a", "-N", "-O", &layout::nodes_format(&marks)];
+        let (nodes, plans) = tokio::try_join!(self.text("sinfo", &arguments), plans)?;
+        let layout = layout::parse(&nodes, &marks, &plans.0, &plans.1);
+        *self.plans.lock() = Some(plans);
+        layout.map_err(|error| Silence(format!("sinfo: {error}")))
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        match (Self::squeue(&self.0, "--local", None).await, &self.0.settings.cluster) {
+        match (Self::squeue(&self.client, "--local", None).await, &self.client.settings.cluster) {
             // -M needs the accounting database; a federation's view of its members does not. That
             // view drops a silent member without a word, so only a member with rows has answered.
             (Err(silence), Some(name)) if messages::lacked_database(&silence.0) => {
-                let listing = Self::squeue(&self.0.aimed_at(None), "--sibling", Some(name)).await;
+                let listing =
+                    Self::squeue(&self.client.aimed_at(None), "--sibling", Some(name)).await;
                 listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(silence)
             }
             (listing, _) => listing,
@@ -106,18 +130,30 @@ impl Adapter for Slurm {
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {
-        submit::submit(&self.0, launch).await
+        submit::submit(&self.client, launch).await
     }
 
-    async fn tell(&self, verb: Verb, native_ids: &[String]) -> Result<Vec<Refusal>, Silence> {
-        let mut refusals = Vec::new();
-        for ids in native_ids.chunks(IDS_AT_ONCE) {
-            let (program, arguments) = match verb {
-                Verb::Cancel => ("scancel", ids.to_vec()),
-                _ => ("scontrol", vec![verb.to_string(), ids.join(",")]),
+    async fn tell(
+        &self,
+        what: &Instruction,
+        native_ids: &[String],
+    ) -> Result<Vec<Refusal>, Silence> {
+        let (mut refusals, narrows) = (Vec::new(), matches!(what, Instruction::KeepTo(_)));
+        for ids in native_ids.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
+            let (program, arguments) = match what {
+                Instruction::Order(Verb::Cancel) => ("scancel", ids.to_vec()),
+                Instruction::Order(verb) => ("scontrol", vec![verb.to_string(), ids.join(",")]),
+                Instruction::KeepTo(members) => {
+                    let (job, members) = (ids.concat(), members.join(","));
+                    (
+                        "scontrol",
+                        vec!["update".into(), format!("job={job}"), format!("clusters={members}")],
+                    )
+                }
             };
-            let output = self.0.run(program, arguments, Vec::new()).await?;
-            if output.code == Some(0) {
+            let output = self.client.run(program, arguments, Vec::new()).await?;
+            // The next listing shows where a job has started that could no longer be narrowed.
+            if output.code == Some(0) || (narrows && output.stderr.contains("no longer pending")) {
                 continue;
             }
             if output.code.is_none() || messages::went_astray(&output.stderr) {
@@ -140,9 +176,9 @@ impl Adapter for Slurm {
             let marks = Delimiters::new(&random_token());
             let (format, ids) = (sacct::format(&marks), ids.join(","));
             let mut arguments = vec!["--allusers", "-j", &ids];
-            arguments.extend(self.0.settings.cluster.is_none().then_some("--local"));
+            arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
             arguments.extend(format.iter().map(String::as_str));
-            let parsed = sacct::parse(&self.0.ask("sacct", &arguments).await?, &marks);
+            let parsed = sacct::parse(&self.client.ask("sacct", &arguments).await?, &marks);
             runs.extend(parsed.map_err(|error| Silence(format!("sacct: {error}")))?);
         }
         let mut by_id: HashMap<&str, Vec<&sacct::Run>> = HashMap::new();
@@ -161,7 +197,11 @@ impl Adapter for Slurm {
         messages::stated_end(messages)
     }
 
+    fn explain(&self, reason: &str) -> Option<&'static str> {
+        reasons::read(reason).1
+    }
+
     fn sibling(&self, name: &str) -> Option<Arc<dyn Adapter>> {
-        Some(Arc::new(Self(self.0.aimed_at(Some(name)))))
+        Some(Arc::new(Self::through(self.client.aimed_at(Some(name)))))
     }
 }

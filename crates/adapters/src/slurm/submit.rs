@@ -1,4 +1,4 @@
-//! Sends a copy to sbatch.
+//! Sends a copy, or the copies of some tasks of an array, to sbatch.
 //!
 //! sbatch gets the wrapper, which has no `#SBATCH` lines, and every option on its command line. The
 //! job's variables go in a file, so that they neither steer sbatch nor show in a list of processes.
@@ -6,18 +6,21 @@
 use std::path::Path;
 
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::{Export, NativeOption};
+use onequeue_model::{Export, Indices, NativeOption};
 use onequeue_slurm_syntax::replies::messages;
 
 use super::client::Client;
 use crate::process::RunError;
-use crate::{Launch, spool, wrapper};
+use crate::{Launch, launch, native_index, spool, wrapper};
 
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
     let pin = launch.pin.then_some(&launch.scheduler.name).or(client.settings.cluster.as_ref());
     let mut client = client.aimed_at(pin.map(String::as_str));
     client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
-    match client.run("sbatch", arguments(launch), wrapper::script(launch)).await {
+    match client
+        .run("sbatch", arguments(launch), wrapper::script(launch, &mail_command(&client, launch)))
+        .await
+    {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);
             messages::submitted(output.code, &stdout, &output.stderr)
@@ -27,17 +30,37 @@ pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
     }
 }
 
+/// Mail is left to the winner of a race, or each loser would send its own.
+fn is_left_to_winner(launch: &Launch<'_>, option: &NativeOption) -> bool {
+    launch.job.routing.is_race() && option.name == "mail-type"
+}
+
+/// The command by which the winner turns mail on, less the word that names the job.
+fn mail_command(client: &Client, launch: &Launch<'_>) -> Vec<String> {
+    let options = launch.request.options.iter().filter(|option| is_left_to_winner(launch, option));
+    let types: Vec<&str> = options.filter_map(|option| option.value.as_deref()).collect();
+    let scontrol = client.in_bin("scontrol").display().to_string();
+    let command = vec![scontrol, "update".to_owned(), format!("MailType={}", types.join(","))];
+    if types.is_empty() { Vec::new() } else { command }
+}
+
 fn arguments(launch: &Launch<'_>) -> Vec<String> {
-    let Launch { job, request, dir, .. } = launch;
-    let passed_on = |NativeOption { name, value, .. }: &NativeOption| match (name.as_str(), value) {
+    let (job, request, dir) = (launch.job, launch.request, launch::directory(launch.job));
+    let passed_on = |option: &NativeOption| match (option.name.as_str(), &option.value) {
         // sbatch reads these files itself, and does not run where the user did.
-        ("nodefile" | "bbf", Some(file)) => {
+        (name @ ("nodefile" | "bbf"), Some(file)) => {
             format!("--{name}={}", Path::new(&request.submit_dir).join(file).display())
         }
-        (_, Some(value)) => format!("--{name}={value}"),
-        (_, None) => format!("--{name}"),
+        _ => option.word(),
     };
-    let log = dir.join(launch.token.log_name()).display().to_string().replace('%', "%%");
+    let mut log_dir = dir.display().to_string().replace('%', "%%");
+    let mut array = None;
+    if !launch.tasks.is_empty() {
+        log_dir = log_dir.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned() + "%a";
+        let indices: Indices = launch.tasks.iter().filter_map(native_index).collect();
+        array = Some(format!("--array={indices}"));
+    }
+    let log = format!("{log_dir}/{}", launch.token.log_name());
     // The log comes first: accounting cuts a long submit line, and the token must survive that.
     let mut arguments = vec![
         format!("--output={log}"),
@@ -53,6 +76,10 @@ fn arguments(launch: &Launch<'_>) -> Vec<String> {
         Export::Named(names) => Some(format!("--export={}", names.join(","))),
     });
     arguments.extend(job.hold.then(|| "--hold".to_owned()));
-    arguments.extend(request.options.iter().map(passed_on));
+    arguments.extend(array);
+    let constraint = request.cluster_constraint.iter();
+    arguments.extend(constraint.map(|features| format!("--cluster-constraint={features}")));
+    let options = request.options.iter().filter(|option| !is_left_to_winner(launch, option));
+    arguments.extend(options.map(passed_on));
     arguments
 }

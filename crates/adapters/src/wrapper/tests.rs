@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry};
-use onequeue_model::{FileName, Job, Request, Token};
+use onequeue_model::{FileName, Job, Request, Spool, Token};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
@@ -43,7 +43,8 @@ fn exit_code(mut wrapper: Child) -> Option<i32> {
 impl Staged {
     fn new(script: &str) -> Self {
         let dir = TempDir::new().unwrap();
-        spool::stage(dir.path(), format!("#!/bin/bash\n{script}").as_bytes(), b"").unwrap();
+        spool::stage(&[dir.path().into()], format!("#!/bin/bash\n{script}").as_bytes(), b"")
+            .unwrap();
         Self(dir)
     }
 
@@ -51,13 +52,22 @@ impl Staged {
         let dir = self.0.path();
         let job = Job {
             workdir: dir.display().to_string(),
+            spool: Some(Spool { dir: dir.display().to_string(), ..Spool::default() }),
             stdout: Some(FileName::plain("/dev/fd/1")),
             ..Job::default()
         };
         let request = Request { script: "#!/bin/bash".into(), ..Request::default() };
         let (token, scheduler) = (&token(copy), &Description::default());
-        let launch = Launch { job: &job, request: &request, token, dir, scheduler, pin: false };
-        let wrapper = String::from_utf8(super::script(&launch)).unwrap();
+        let launch = Launch {
+            job: &job,
+            tasks: &[],
+            request: &request,
+            token,
+            scheduler,
+            pin: false,
+            abroad: false,
+        };
+        let wrapper = String::from_utf8(super::script(&launch, &[])).unwrap();
         let mut bash = Command::new("bash");
         bash.args(["-pc", &wrapper]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
         bash.env("SLURM_JOB_ID", native_id.to_string());

@@ -79,6 +79,16 @@ impl<'a> Pass<'a> {
             if !self.shut(copy) && (record.is_none() || waited < SHUT_WAIT) {
                 return;
             }
+            if record
+                .as_ref()
+                .is_some_and(|it| matches!(it.ending, Ending::Failed | Ending::NodeFail))
+            {
+                copy.false_start = true;
+                let why = format!("failed the job at its start: {}", outcome.reason);
+                if self.is_shut(copy) && self.job.order.is_none() && self.give_up(copy, why) {
+                    return self.replace(copy, &outcome.reason);
+                }
+            }
             if record.is_none() && self.accounting_rules_out_a_cancel(copy) {
                 let why = format!("{} lost it, and its accounting shows no cancel", copy.cluster);
                 return self.replace(copy, &why);
@@ -120,7 +130,8 @@ impl<'a> Pass<'a> {
         if self.shut(copy) {
             if refusal {
                 copy.withdrawn = true;
-                self.events.extend(dispatch::reject(&mut self.job, &why, self.now));
+                let rejection = dispatch::rejection(&copy.via, &why);
+                self.events.extend(self.job.lose_candidate(rejection, self.now));
             } else {
                 self.replace(copy, &why);
             }
@@ -136,8 +147,13 @@ impl<'a> Pass<'a> {
     /// When a waiting task of an array is cancelled, Slurm takes its index out of the array and
     /// keeps no record. Nothing else removes one task and leaves the rest.
     pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
-        let waited = matches!(copy.native_state, Some(NativeState::Pending | NativeState::Held));
-        if waited && copy.record.is_none() && self.would_be_listed_had_it_ended(copy) {
+        let waited =
+            matches!(copy.native_state, None | Some(NativeState::Pending | NativeState::Held));
+        if waited
+            && copy.current_claim().is_none()
+            && copy.record.is_none()
+            && self.would_be_listed_had_it_ended(copy)
+        {
             copy.record = Some(Record {
                 ending: Ending::Cancelled,
                 exit_code: None,
@@ -151,7 +167,7 @@ impl<'a> Pass<'a> {
 
     /// The last time at which the copy is known to have been in the queue.
     fn seen_at(&self, copy: &JobCopy) -> jiff::Timestamp {
-        self.job.last_seen.max(self.evidence.last_seen).unwrap_or(copy.sent_at).max(copy.sent_at)
+        copy.last_seen.max(self.seen_at).unwrap_or(copy.sent_at).max(copy.sent_at)
     }
 
     fn accounting_rules_out_a_cancel(&self, copy: &JobCopy) -> bool {

@@ -2,7 +2,7 @@
 
 use super::Pass;
 use crate::order::{self, Verb};
-use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State, dispatch};
+use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State};
 
 impl Pass<'_> {
     /// The job has no copy: none yet, or all are withdrawn.
@@ -17,14 +17,7 @@ impl Pass<'_> {
             Some(Verb::Requeue) | None => {}
         }
         self.job.order = None;
-        let home = &self.job.home;
-        let trouble = self.evidence.home_trouble;
-        self.set_stale(trouble.map(|why| format!("{home} is not answering: {why}")));
-        let reason = match trouble {
-            Some(_) => Some(format!("it will be submitted when {} answers", self.job.home)),
-            None => self.job.reason.clone(),
-        };
-        self.enter(self.job.waiting_state(), reason);
+        self.enter(self.job.waiting_state(), self.job.reason.clone());
     }
 
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
@@ -43,12 +36,21 @@ impl Pass<'_> {
         } else if copy.current_claim().is_some() && !self.is_shut(copy) {
             // The wrapper was quicker than the `shut`.
             copy.closing = false;
+            self.keep_started(copy);
+        } else if self.leaves(copy, sighting) {
+            return;
         }
 
         match sighting {
-            Sighting::CouldNotTell(None) => {}
             Sighting::CouldNotTell(_) if self.job.state.is_final() => {}
-            Sighting::CouldNotTell(why) => self.set_stale(why.clone()),
+            Sighting::CouldNotTell(why) => {
+                if self.job.state.is_waiting() && copy.current_claim().is_some() {
+                    self.enter(State::Running, None);
+                }
+                if why.is_some() {
+                    self.set_stale(why.clone());
+                }
+            }
             Sighting::Absent { array_listed, .. } => {
                 self.set_stale(None);
                 if *array_listed && copy.gone {
@@ -62,6 +64,7 @@ impl Pass<'_> {
                 self.set_stale(None);
                 self.take_details(seen);
                 self.pass_order_on(copy, seen);
+                self.narrow(copy, seen);
                 if copy.record.is_some() { self.conclude(copy) } else { self.in_queue(copy, seen) }
             }
         }
@@ -90,7 +93,7 @@ impl Pass<'_> {
         reopened
     }
 
-    fn read_claim(&mut self, copy: &mut JobCopy) {
+    pub(super) fn read_claim(&mut self, copy: &mut JobCopy) {
         let Some((spool, token)) = self.spool().zip(copy.token.as_ref()) else { return };
         let Some((_, claim)) = spool.gate.last_claim_of(token) else { return };
         if copy.claim.as_ref() == Some(claim) {
@@ -104,7 +107,7 @@ impl Pass<'_> {
         // It may have landed and started since the listings that were without it.
         if copy.absent_since.is_some() && copy.record.is_none() {
             (copy.gone, copy.absent_since, copy.out_since) = (false, None, None);
-            self.actions.push(super::Action::LookAgain(copy.members.clone()));
+            self.look_again(copy);
         }
         copy.sending = Sending::Accepted;
         copy.restarts = copy.restarts.max(claim.restart);
@@ -112,41 +115,6 @@ impl Pass<'_> {
         self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
         if copy.current_claim().is_some() {
             self.job.started_at = Some(claim.at);
-        }
-    }
-
-    /// The gate is shut and no run is going, so the order needs no word from the scheduler.
-    fn withdraw_on_order(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        copy.withdrawn = true;
-        self.note(format!("gate: shut on {}", copy.label()));
-        if let Sighting::Seen(seen) = sighting {
-            self.tell(Verb::Cancel, copy, seen);
-        }
-        if self.job.ordered() == Some(Verb::Cancel) {
-            self.cancel_unstarted();
-        } else {
-            self.events.extend(order::start_over(&mut self.job, self.now));
-        }
-    }
-
-    fn cancel_unstarted(&mut self) {
-        let by = self.job.order.as_ref().map_or("", |order| &order.by);
-        self.job.started_at = None;
-        self.enter(State::Cancelled, Some(format!("cancelled by {by} while it waited")));
-    }
-
-    /// Gives up a copy on which the gate is shut, so that another is made.
-    pub(super) fn replace(&mut self, copy: &mut JobCopy, why: &str) {
-        copy.withdrawn = true;
-        self.note(format!("gate: shut on {}, which never started: {why}", copy.label()));
-        dispatch::back_off(&mut self.job, self.now);
-        self.job.cluster = self.job.home.clone();
-        self.enter(self.job.waiting_state(), Some(format!("it will be submitted again: {why}")));
-    }
-
-    pub(super) fn replace_latecomer(&mut self, copy: &mut JobCopy) {
-        if self.shut(copy) {
-            self.replace(copy, "it turned up after it was given up");
         }
     }
 
@@ -174,7 +142,7 @@ impl Pass<'_> {
         };
         if done && seen.asked_at < order.at {
             // An opposite command may have gone out since that listing.
-            self.actions.push(super::Action::LookAgain(copy.members.clone()));
+            self.look_again(copy);
         } else if done {
             self.job.order = None;
         } else if verb == Verb::Hold && *state != NativeState::Pending {

@@ -3,18 +3,21 @@
 //! Invariants:
 //! - Silence, an error or a missing row changes no state by itself.
 //! - A job ends only once its copy is out of the queue or the gate is shut on it.
-//! - A copy is replaced only after the gate was seen shut on it with no claim.
+//! - A copy is withdrawn only after the gate was seen closed to it with no claim.
 //! - An action follows from the returned job alone, so it is done after that job is stored, and
 //!   asked for again until its effect is seen. Recovery is therefore nothing special.
 
+mod bar;
 mod conclude;
 mod follow;
+mod leave;
+mod race;
 mod tidy;
 mod track;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::gate::Gate;
+use crate::gate::{Entry, Gate};
 use crate::order::Verb;
 use crate::{Event, Job, JobCopy, NativeState, Receipt, Record, Sighting, State};
 
@@ -59,26 +62,23 @@ pub struct Evidence<'a> {
     /// Needed when [`needs_spool`] says so.
     pub spool: Option<SpoolView>,
     pub account: Account,
-    /// When the job was last listed, if later than the job itself says.
-    pub last_seen: Option<Timestamp>,
-    /// The least time for which the scheduler lists a job that has ended.
+    /// For each copy, when it was last listed, if later than it says itself.
+    pub last_seen: Vec<Option<Timestamp>>,
+    /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
-    /// Why the job's home cannot take a copy now.
-    pub home_trouble: Option<&'a str>,
-    /// Onequeue's name for a scheduler.
-    pub cluster_of: &'a dyn Fn(&str) -> String,
+    /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
+    pub cluster_of: &'a dyn Fn(&str, &str) -> String,
 }
 
 impl<'a> Evidence<'a> {
     /// Sightings, and nothing else.
-    pub fn new(sightings: Vec<Sighting<'a>>, cluster_of: &'a dyn Fn(&str) -> String) -> Self {
+    pub fn new(sightings: Vec<Sighting<'a>>, cluster_of: &'a dyn Fn(&str, &str) -> String) -> Self {
         Self {
             sightings,
             spool: None,
             account: Account::NotAsked,
-            last_seen: None,
+            last_seen: Vec::new(),
             lists_ended_for: SignedDuration::ZERO,
-            home_trouble: None,
             cluster_of,
         }
     }
@@ -86,18 +86,41 @@ impl<'a> Evidence<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Make a copy.
-    Dispatch,
-    /// Append `shut` at this index, unless it is taken.
-    Shut { index: usize },
-    /// Tell the scheduler: at the copy's origin first, then wherever it is still live.
-    Tell { verb: Verb, native_id: String, origin: String, live_on: Vec<String>, as_of: Timestamp },
+    /// Have the reconciler of the job's `via` look at it at once.
+    Again,
+    /// Append to the gate at this index, unless it is taken.
+    Append {
+        index: usize,
+        entry: Entry,
+    },
+    Tell(Tell),
     /// Look the active copy up in accounting.
     AskAccounting,
-    /// Poll these schedulers soon: a conclusion waits on them.
-    LookAgain(Vec<String>),
+    /// Poll these members of a cluster's federation soon: a conclusion waits on them.
+    LookAgain {
+        via: String,
+        members: Vec<String>,
+    },
     /// Remove the job's directory.
     CleanUp,
+}
+
+/// A command for a scheduler: at the copy's origin first, then wherever it is still live.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tell {
+    pub what: Instruction,
+    pub via: String,
+    pub native_id: String,
+    pub origin: String,
+    pub live_on: Vec<String>,
+    pub as_of: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Instruction {
+    Order(Verb),
+    /// Leave the job to these members of its native federation.
+    KeepTo(Vec<String>),
 }
 
 #[derive(Debug)]
@@ -109,46 +132,65 @@ pub struct Step {
 
 /// Whether [`advance`] has a use for a look into the job's directory.
 pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
-    let (Some(spool), Some(copy)) = (&job.spool, job.active_copy()) else { return false };
-    if spool.cleaned || (job.state.is_final() && job.state != State::Lost) {
+    let over = job.state.is_final() && job.state != State::Lost;
+    if over || job.spool.as_ref().is_none_or(|spool| spool.cleaned) {
         return false;
     }
-    let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
-    copy.closing
-        || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
-        || match sightings.last() {
-            Some(Sighting::Seen(seen)) => match seen.row.state {
-                NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
-                NativeState::Ended(_) => true,
-                _ => !claimed(seen.row.restarts),
-            },
-            Some(Sighting::Absent { .. }) => true,
-            Some(Sighting::CouldNotTell(_)) | None => false,
-        }
+    let racing = job.live_copies().nth(1).is_some();
+    let mut live = job.copies.iter().zip(sightings).filter(|(copy, _)| !copy.withdrawn);
+    live.any(|(copy, sighting)| {
+        let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
+        copy.closing
+            || copy.unwanted.is_some()
+            || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
+            || match sighting {
+                Sighting::Seen(seen) => match seen.row.state {
+                    NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
+                    NativeState::Ended(_) => true,
+                    _ => !claimed(seen.row.restarts),
+                },
+                Sighting::Absent { .. } => true,
+                Sighting::CouldNotTell(trouble) => racing && trouble.is_some(),
+            }
+    })
 }
 
 pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Step {
-    let mut pass =
-        Pass { job: job.clone(), events: Vec::new(), actions: Vec::new(), evidence, rules, now };
+    let (events, actions) = Default::default();
+    let mut pass = Pass { job: job.clone(), events, actions, evidence, rules, now, seen_at: None };
     let mut copies = std::mem::take(&mut pass.job.copies);
     for (copy, sighting) in copies.iter_mut().zip(&evidence.sightings) {
         pass.track(copy, sighting);
     }
-    match copies.last_mut().zip(evidence.sightings.last()) {
-        Some((copy, sighting)) if !copy.withdrawn => pass.follow(copy, sighting),
-        _ => pass.unplaced(),
+    let last_seen = |index: usize| match evidence.sightings.get(index) {
+        Some(Sighting::Seen(seen)) => Some(seen.asked_at),
+        _ => evidence.last_seen.get(index).copied().flatten(),
+    };
+    let sighted = copies.iter_mut().zip(&evidence.sightings);
+    let mut live: Vec<_> = sighted.filter(|(copy, _)| !copy.withdrawn).collect();
+    match &mut live[..] {
+        [] => pass.unplaced(),
+        // The evidence is that of another cluster.
+        [(copy, _)] if copy.via != job.via => {
+            pass.job.via = copy.via.clone();
+            pass.actions.push(Action::Again);
+        }
+        [(copy, sighting)] => {
+            pass.seen_at = job.copies.iter().position(|copy| !copy.withdrawn).and_then(last_seen);
+            pass.follow(copy, sighting);
+        }
+        rivals => pass.race(rivals),
     }
     pass.job.copies = copies;
-    pass.tidy();
+    pass.enforce_bar();
 
     // Being seen again is no change worth storing, so the time rides along with one that is.
     if pass.job != *job {
-        let seen_now = match evidence.sightings.last() {
-            Some(Sighting::Seen(seen)) => Some(seen.asked_at),
-            _ => None,
-        };
-        pass.job.last_seen = pass.job.last_seen.max(evidence.last_seen).max(seen_now);
+        for (index, copy) in pass.job.copies.iter_mut().enumerate() {
+            copy.last_seen = copy.last_seen.max(last_seen(index));
+        }
     }
+    pass.tidy();
     Step { job: pass.job, events: pass.events, actions: pass.actions }
 }
 
@@ -160,6 +202,8 @@ struct Pass<'a> {
     evidence: &'a Evidence<'a>,
     rules: &'a Rules,
     now: Timestamp,
+    /// When the copy that is followed was last listed, if later than it says itself.
+    seen_at: Option<Timestamp>,
 }
 
 impl<'a> Pass<'a> {
@@ -198,9 +242,18 @@ impl<'a> Pass<'a> {
         if self.is_shut(copy) {
             return true;
         }
-        let action = self.spool().map(|spool| Action::Shut { index: spool.gate.0.len() });
-        self.actions.extend(action.filter(|action| !self.actions.contains(action)));
+        self.append(Entry::Shut);
         false
+    }
+
+    fn append(&mut self, entry: Entry) {
+        let action = self.spool().map(|spool| Action::Append { index: spool.gate.0.len(), entry });
+        self.actions.extend(action.filter(|action| !self.actions.contains(action)));
+    }
+
+    fn look_again(&mut self, copy: &JobCopy) {
+        self.actions
+            .push(Action::LookAgain { via: copy.via.clone(), members: copy.members.clone() });
     }
 
     fn since(&self, time: Timestamp) -> SignedDuration {

@@ -1,10 +1,10 @@
-//! What is left to do once the copies are accounted for: make one, clean up, or close the job.
+//! What is left to do once the copies are accounted for: clean up, or close the job.
 
 use jiff::SignedDuration;
 
 use super::{Action, Pass};
 use crate::order::{self, Verb};
-use crate::{Sending, State, dispatch};
+use crate::{Sending, State};
 
 /// How long a submit with an unknown result is watched for.
 const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
@@ -24,9 +24,6 @@ impl Pass<'_> {
         self.job.copies.retain(|copy| !(copy.withdrawn && in_doubt(copy) && overdue(copy)));
 
         if !self.job.state.is_final() {
-            if self.evidence.home_trouble.is_none() && dispatch::is_due(&self.job, now) {
-                self.actions.push(Action::Dispatch);
-            }
             return;
         }
         let all_gone = self.job.copies.iter().all(|copy| copy.gone);

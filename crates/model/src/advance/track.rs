@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Action, Pass};
+use super::{Action, Instruction, Pass, Tell};
 use crate::order::Verb;
 use crate::{JobCopy, NativeState, Seen, Sending, Sighting};
 
@@ -30,7 +30,7 @@ impl Pass<'_> {
                 };
                 copy.gone = oldest.duration_since(since) > margin;
                 if !copy.gone && copy.record.is_none() {
-                    self.actions.push(Action::LookAgain(copy.members.clone()));
+                    self.look_again(copy);
                 }
             }
             Sighting::CouldNotTell(_) => {}
@@ -57,7 +57,13 @@ impl Pass<'_> {
         if row.started_at.is_some() {
             copy.ran_on = Some(seen.member.to_owned());
         }
-        copy.cluster = (self.evidence.cluster_of)(seen.member);
+        let name = |member: &str| (self.evidence.cluster_of)(&copy.via, member);
+        let holders = seen.live_on.iter().map(|(member, _)| *member).chain([seen.member]);
+        let mut reach: Vec<&str> = row.viable.iter().map(String::as_str).chain(holders).collect();
+        reach.sort_unstable();
+        reach.dedup();
+        (copy.cluster, copy.reach) = (name(seen.member), reach.into_iter().map(name).collect());
+        copy.hindrance = row.hindrance;
         copy.sending = Sending::Accepted;
         if !row.from_sibling {
             copy.native_submit = Some(row.submitted_at);
@@ -68,22 +74,28 @@ impl Pass<'_> {
         copy.absent_since = None;
         copy.gone = false;
         if row.state == NativeState::Finishing {
-            self.actions.push(Action::LookAgain(vec![seen.member.to_owned()]));
+            let (via, members) = (copy.via.clone(), vec![seen.member.to_owned()]);
+            self.actions.push(Action::LookAgain { via, members });
         }
     }
 
     /// Asks for a native command, if the copy waits or runs anywhere.
     pub(super) fn tell(&mut self, verb: Verb, copy: &JobCopy, seen: &Seen<'_>) {
+        self.instruct(Instruction::Order(verb), copy, seen);
+    }
+
+    pub(super) fn instruct(&mut self, what: Instruction, copy: &JobCopy, seen: &Seen<'_>) {
         let as_of = seen.live_on.iter().map(|(_, asked_at)| *asked_at).min();
-        let as_of = as_of.or((verb == Verb::Requeue).then_some(seen.asked_at));
+        let as_of = as_of.or((what == Instruction::Order(Verb::Requeue)).then_some(seen.asked_at));
         if let Some((as_of, origin)) = as_of.zip(copy.members.first()) {
-            self.actions.push(Action::Tell {
-                verb,
+            self.actions.push(Action::Tell(Tell {
+                what,
+                via: copy.via.clone(),
                 native_id: seen.row.native_id.clone(),
                 origin: origin.clone(),
                 live_on: seen.live_on.iter().map(|(member, _)| (*member).to_owned()).collect(),
                 as_of,
-            });
+            }));
         }
     }
 }

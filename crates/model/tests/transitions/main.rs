@@ -1,51 +1,79 @@
-//! The three promises, under seeded random sequences of faults.
+//! The three promises, under seeded random sequences of faults and routing decisions.
 #![cfg(test)]
 
+mod cluster;
 mod world;
 
 use onequeue_model::order::Verb;
+use onequeue_model::route::Route;
 use onequeue_model::{NativeState, State};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use world::{Move, Run, Submit, World};
+use world::Move::At;
+use world::{Act, Local, Move, Run, Submit, World};
 
-const POLL: Move = Move::Poll { answered: true };
-const SUBMIT: Move = Move::Dispatch(Submit::Works);
-const RECONCILE: Move = Move::Reconcile { dies_before_acting: false };
+const POLL: Local = Local::Poll { answered: true };
+const SUBMIT: Local = Local::Dispatch(Submit::Works);
+const RECONCILE: Move = Move::Reconcile(Act::AtOnce);
+
+fn everywhere(local: Local) -> Vec<Move> {
+    (0..world::NAMES.len()).map(|at| At(at, local)).collect()
+}
 
 fn any_moves() -> impl Strategy<Value = Vec<Move>> {
     use Submit::*;
-    let submits = vec![
+    let submits = [
         DaemonDiesAfterIntent,
+        OpenHangs,
         DaemonDiesAfterOpening,
         DaemonDiesAfterSending,
         AnswerIsLost,
         LandsLate,
+        Rejected,
+        Deferred,
         Works,
     ];
     let faults = vec![
-        Move::Poll { answered: false },
-        Move::Reconcile { dies_before_acting: true },
-        Move::NativeCancel(0),
-        Move::NativeCancel(143),
-        Move::PreemptAndRequeue,
-        Move::Forget,
-        Move::Relaunch,
+        Local::Poll { answered: false },
+        Local::NativeCancel(0),
+        Local::NativeCancel(143),
+        Local::PreemptAndRequeue,
+        Local::Forget,
+        Local::Relaunch,
+        Local::FalseStart,
+        Local::LateSubmitLands,
+    ];
+    let changes = vec![
+        Local::MoveHere,
+        Local::ScopedCancel,
+        Local::Drain(true),
+        Local::Drain(false),
+        Local::Fill(true),
+        Local::Fill(false),
+    ];
+    let local = prop_oneof![
+        5 => select(submits.map(Local::Dispatch).to_vec()),
+        3 => Just(POLL),
+        3 => Just(Local::Launch),
+        2 => select(vec![Local::Exit(0), Local::Exit(3)]),
+        5 => select(faults),
+        2 => select(changes),
     ];
     let one = prop_oneof![
-        4 => select(submits).prop_map(Move::Dispatch),
-        4 => Just(POLL),
+        20 => (0..world::NAMES.len(), local).prop_map(|(at, local)| At(at, local)),
+        4 => Just(Move::Route),
         4 => Just(RECONCILE),
-        3 => Just(Move::Launch),
-        1 => Just(Move::LateSubmitLands),
-        2 => select(vec![Move::Exit(0), Move::Exit(3)]),
+        2 => select(vec![Move::Reconcile(Act::DaemonDiesFirst), Move::Reconcile(Act::AppendsHang), Move::HungAppendLands]),
         2 => select(vec![Move::Sleep(5), Move::Sleep(130), Move::Sleep(400)]),
-        2 => select(vec![Verb::Cancel, Verb::Hold, Verb::Release, Verb::Requeue]).prop_map(Move::Order),
-        4 => select(faults),
+        1 => select(vec![Verb::Cancel, Verb::Hold, Verb::Release, Verb::Requeue]).prop_map(Move::Order),
     ];
-    let group = prop_oneof![3 => one.prop_map(|one| vec![one]), 1 => Just(vec![POLL, RECONCILE])];
-    prop::collection::vec(group, 0..60).prop_map(|groups| groups.concat())
+    let group = prop_oneof![
+        8 => one.prop_map(|one| vec![one]),
+        2 => Just([everywhere(POLL), vec![RECONCILE]].concat()),
+        1 => Just([vec![Move::Route], everywhere(SUBMIT)].concat()),
+    ];
+    prop::collection::vec(group, 0..70).prop_map(|groups| groups.concat())
 }
 
 /// Makes a move, and checks what must hold after any.
@@ -63,12 +91,15 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
     prop_assert!(!before.is_final() || before == State::Lost || by_order, "{before}: {job:#?}");
     let is_true = match job.state {
         State::Completed => last_run == Some(&Run::Exited(0)),
-        State::Failed => match last_run {
-            Some(Run::Exited(code)) => *code != 0 && job.exit_code == Some(*code),
-            run => run == Some(&Run::Stopped) && job.exit_code.is_some(),
+        State::Failed => match (last_run, job.exit_code) {
+            (_, None) => world.let_down,
+            (Some(Run::Exited(code)), Some(told)) => *code != 0 && told == *code,
+            (run, Some(_)) => run == Some(&Run::Stopped),
         },
         State::Cancelled => world.cancelled,
-        State::Lost => world.cancelled || world.forgotten || last_run == Some(&Run::Stopped),
+        State::Lost => {
+            world.cancelled || world.forgotten || world.let_down || last_run == Some(&Run::Stopped)
+        }
         state => !state.is_final(),
     };
     prop_assert!(is_true, "after {:?}: {job:#?}", world.runs);
@@ -77,43 +108,60 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
 }
 
 /// Makes the moves, lets the faults cease, and gives the job's end.
-fn play(moves: &[Move]) -> Result<State, TestCaseError> {
-    let mut world = World::new();
+fn play(clusters: usize, route: Route, moves: &[Move]) -> Result<State, TestCaseError> {
+    let mut world = World::new(clusters, route);
     moves.iter().try_for_each(|next| step(&mut world, *next))?;
-    for _ in 0..14 {
+    let [resume, poll, submit, launch, exit] =
+        [Local::Drain(false), POLL, SUBMIT, Local::Launch, Local::Exit(0)].map(everywhere);
+    let round =
+        [resume, poll, vec![RECONCILE, Move::Route], submit, launch, exit, vec![Move::Sleep(30)]]
+            .concat();
+    for _ in 0..20 {
         if world.job.state == State::Held {
             step(&mut world, Move::Order(Verb::Release))?;
         }
-        for next in [POLL, RECONCILE, SUBMIT, Move::Launch, Move::Exit(0), Move::Sleep(40)] {
-            step(&mut world, next)?;
-        }
+        round.iter().try_for_each(|next| step(&mut world, *next))?;
     }
     prop_assert!(world.job.state.is_final(), "{:#?}", world.job);
-    prop_assert_eq!(world.find(NativeState::is_live), None, "{:#?}", world.job);
+    let live = world.clusters.iter().find_map(|cluster| cluster.find(NativeState::is_live));
+    prop_assert_eq!(live, None, "{:#?}", world.job);
     Ok(world.job.state)
 }
 
-const LATE_AND_MISSED: [Move; 5] =
-    [Move::Dispatch(Submit::LandsLate), POLL, RECONCILE, Move::Sleep(5), POLL];
+fn completes(clusters: usize, route: Route, parts: &[&[Move]]) {
+    assert_eq!(play(clusters, route, &parts.concat()).unwrap(), State::Completed);
+}
+
+const LATE_AND_MISSED: [Move; 6] = [
+    Move::Route,
+    At(0, Local::Dispatch(Submit::LandsLate)),
+    At(0, POLL),
+    RECONCILE,
+    Move::Sleep(5),
+    At(0, POLL),
+];
+const LANDS_AND_LAUNCHES: [Move; 2] = [At(0, Local::LateSubmitLands), At(0, Local::Launch)];
 
 #[test]
 fn late_copy_that_the_gate_turns_away_is_replaced() {
-    let rest = [RECONCILE, Move::LateSubmitLands, Move::Launch];
-    assert_eq!(play(&[&LATE_AND_MISSED[..], &rest].concat()).unwrap(), State::Completed);
+    completes(1, Route::Earliest, &[&LATE_AND_MISSED, &[RECONCILE], &LANDS_AND_LAUNCHES]);
 }
 
 #[test]
 fn late_copy_that_starts_after_the_listings_is_not_lost() {
-    let rest = [Move::LateSubmitLands, Move::Launch, Move::Sleep(130), RECONCILE];
-    assert_eq!(play(&[&LATE_AND_MISSED[..], &rest].concat()).unwrap(), State::Completed);
+    completes(
+        1,
+        Route::Earliest,
+        &[&LATE_AND_MISSED, &LANDS_AND_LAUNCHES, &[Move::Sleep(130), RECONCILE]],
+    );
 }
 
 #[test]
 fn hold_does_not_turn_a_requeue_into_a_cancel() {
     let (requeue, hold) = (Move::Order(Verb::Requeue), Move::Order(Verb::Hold));
-    let running = [SUBMIT, Move::Launch, POLL, RECONCILE];
-    let rest = [requeue, Move::PreemptAndRequeue, POLL, RECONCILE, hold];
-    assert_eq!(play(&[&running[..], &rest].concat()).unwrap(), State::Completed);
+    let running = [Move::Route, At(0, SUBMIT), At(0, Local::Launch), At(0, POLL), RECONCILE];
+    let rest = [requeue, At(0, Local::PreemptAndRequeue), At(0, POLL), RECONCILE, hold];
+    completes(1, Route::Earliest, &[&running, &rest]);
 }
 
 proptest! {
@@ -121,11 +169,15 @@ proptest! {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         max_shrink_iters: 100_000,
-        ..Config::with_cases(10_000)
+        ..Config::with_cases(std::env::var("PROPTEST_CASES").map_or(10_000, |n| n.parse().unwrap()))
     })]
 
     #[test]
-    fn job_runs_at_most_once_ends_as_it_truly_did_and_leaves_no_copy(moves in any_moves()) {
-        play(&moves)?;
+    fn job_runs_at_most_once_ends_as_it_truly_did_and_leaves_no_copy(
+        clusters in 1..=world::NAMES.len(),
+        route in select(&Route::ALL[..]),
+        moves in any_moves(),
+    ) {
+        play(clusters, route, &moves)?;
     }
 }

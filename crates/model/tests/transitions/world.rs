@@ -1,48 +1,76 @@
-//! One job, a scheduler with no accounting, the job's directory, and a daemon that can die.
+//! One job, its clusters and its directory, and a daemon that can die at any step.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::advance::{
-    Account, Action, Evidence, Rules, SpoolContents, SpoolView, advance, needs_spool,
+    Account, Action, Evidence, Instruction, Rules, SpoolContents, SpoolView, Tell, advance,
+    needs_spool,
 };
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry, Gate};
 use onequeue_model::order::{self, Verb};
-use onequeue_model::{Ending, Job, Listing, NativeState, Poll, Receipt, Row, Spool, Token, locate};
+use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
+use onequeue_model::scope::{self, Share};
+use onequeue_model::{
+    Ending, Job, JobCopy, NativeState, Poll, Receipt, Row, Sighting, Spool, Token, locate,
+};
 
-const LISTS_ENDED_FOR: SignedDuration = SignedDuration::from_secs(300);
+use crate::cluster::{Cluster, LISTS_ENDED_FOR};
+
+pub const NAMES: [&str; 3] = ["a", "b", "c"];
 const RULES: Rules = Rules { evidence_wait: SignedDuration::from_secs(120) };
+const POLICY: Policy = Policy { move_after: SignedDuration::from_secs(60), race_limit: 1 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Submit {
     DaemonDiesAfterIntent,
+    /// The file system hangs, and may make the link long after.
+    OpenHangs,
     DaemonDiesAfterOpening,
     DaemonDiesAfterSending,
     AnswerIsLost,
     LandsLate,
+    Rejected,
+    Deferred,
     Works,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Act {
+    AtOnce,
+    DaemonDiesFirst,
+    AppendsHang,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Move {
     Sleep(i64),
+    Route,
+    Reconcile(Act),
+    HungAppendLands,
+    Order(Verb),
+    At(usize, Local),
+}
+
+/// What happens on, or with regard to, one cluster.
+#[derive(Clone, Copy, Debug)]
+pub enum Local {
     Dispatch(Submit),
     Poll {
         answered: bool,
     },
-    Reconcile {
-        dies_before_acting: bool,
-    },
-    Order(Verb),
+    MoveHere,
+    ScopedCancel,
+    Drain(bool),
+    Fill(bool),
     LateSubmitLands,
     Launch,
+    FalseStart,
     Exit(i32),
     /// The script traps TERM and exits with this code.
     NativeCancel(i32),
     PreemptAndRequeue,
-    /// A crashed controller forgets its waiting jobs, and gives their ids to strangers.
     Forget,
     /// A crashed controller takes a job that has ended for one that waits.
     Relaunch,
@@ -58,133 +86,197 @@ pub enum Run {
 #[derive(Default)]
 pub struct World {
     pub job: Job,
-    pub rows: Vec<Row>,
+    pub clusters: Vec<Cluster>,
     /// The truth: every start of the script, and how it went.
     pub runs: Vec<Run>,
     pub requeues: usize,
     pub cancelled: bool,
     pub forgotten: bool,
+    /// A cluster has rejected a copy, or failed it before the gate.
+    pub let_down: bool,
     now: Timestamp,
-    poll: Poll,
-    last_seen: Option<Timestamp>,
-    late: Vec<Token>,
+    last_seen: HashMap<Option<Token>, Timestamp>,
     /// Absent while the job has no directory.
     gate: Option<Gate>,
+    hung: Vec<(usize, Entry)>,
     receipts: HashMap<usize, Receipt>,
-    ids_given: u32,
+}
+
+fn place_of(name: &str) -> usize {
+    NAMES.iter().position(|known| *known == name).unwrap()
 }
 
 impl World {
-    pub fn new() -> Self {
-        let (spool, reason) = (Some(Spool::default()), Some("submitted".into()));
-        let job = Job { home: "c".into(), spool, reason, ..Job::default() };
-        Self { job, ..Self::default() }
+    pub fn new(clusters: usize, route: Route) -> Self {
+        let candidates = NAMES.iter().take(clusters).map(|name| name.to_string()).collect();
+        let job = Job {
+            via: NAMES[0].into(),
+            routing: Box::new(Routing { route, candidates, ..Routing::default() }),
+            spool: Some(Spool::default()),
+            reason: Some("submitted".into()),
+            ..Job::default()
+        };
+        Self {
+            job,
+            clusters: (0..clusters).map(|_| Cluster::default()).collect(),
+            ..Self::default()
+        }
     }
 
     pub fn make(&mut self, step: Move) {
         self.now += SignedDuration::from_secs(if let Move::Sleep(s) = step { s } else { 1 });
         let now = self.now;
-        self.rows.retain(|row| row.ended_at.is_none_or(|end| now <= end + LISTS_ENDED_FOR));
+        for cluster in &mut self.clusters {
+            cluster.rows.retain(|row| row.ended_at.is_none_or(|end| now <= end + LISTS_ENDED_FOR));
+        }
         match step {
             Move::Sleep(_) => {}
-            Move::Dispatch(submit) => self.dispatch(submit),
-            Move::Poll { answered: false } => self.poll = Poll::Silent("down".into()),
-            Move::Poll { answered: true } => {
-                self.poll = Poll::Answered(Arc::new(Listing::new(now, self.rows.clone(), true)));
+            Move::Route => self.route(),
+            Move::Reconcile(act) => self.reconcile(act),
+            Move::HungAppendLands => {
+                self.hung.pop().into_iter().for_each(|(index, entry)| self.append(index, entry));
             }
-            Move::Reconcile { dies_before_acting } => self.reconcile(dies_before_acting),
             Move::Order(verb) => {
                 let given = order::give(&mut self.job, verb, "ann", now).is_ok();
                 self.requeues += usize::from(given && verb == Verb::Requeue);
                 self.cancelled |= given && verb == Verb::Cancel;
             }
-            Move::LateSubmitLands => drop(self.late.pop().map(|token| self.accept(token))),
-            Move::Launch => self.launch(),
-            Move::Exit(code) => {
-                let ending = if code == 0 { Ending::Completed } else { Ending::Failed };
-                if let Some(row) = self.find(|state| *state == NativeState::Running) {
-                    self.end(row, ending, code);
-                }
+            Move::At(at, local) => self.make_at(at % self.clusters.len(), local),
+        }
+    }
+
+    fn make_at(&mut self, at: usize, local: Local) {
+        let (now, here, cluster) = (self.now, vec![NAMES[at].to_owned()], &mut self.clusters[at]);
+        let running = cluster.find(|state| *state == NativeState::Running);
+        let pending = cluster.find(|state| *state == NativeState::Pending);
+        match local {
+            Local::Dispatch(submit) => self.dispatch(at, submit),
+            Local::Poll { answered } => cluster.ask(answered, now),
+            Local::MoveHere => {
+                let _ = route::move_to(
+                    &mut self.job,
+                    &Routing { candidates: here, ..Routing::default() },
+                    "ann",
+                    now,
+                );
             }
-            Move::NativeCancel(code) => {
-                if let Some(row) = self.find(NativeState::is_live) {
-                    self.cancelled = true;
-                    self.end(row, Ending::Cancelled, code);
+            Local::ScopedCancel => match scope::share(&self.job, &here) {
+                Share::Nothing => {}
+                Share::Part => {
+                    scope::take(&mut self.job, &here, "ann", now);
+                    self.cancelled |= running.is_some()
+                        || pending.is_some()
+                        || !cluster.late.is_empty()
+                        || !self.runs.is_empty();
                 }
+                Share::All => self.make(Move::Order(Verb::Cancel)),
+            },
+            Local::Drain(drained) => cluster.drained = drained,
+            Local::Fill(full) => cluster.full = full,
+            Local::LateSubmitLands => {
+                drop(cluster.late.pop().map(|it| cluster.accept(it, self.job.hold, now)))
             }
-            Move::PreemptAndRequeue => {
-                if let Some(row) = self.find(|state| *state == NativeState::Running) {
-                    self.end(row, Ending::Preempted, 143);
-                    self.put_back(row);
-                    (self.rows[row].restarts, self.rows[row].submitted_at) =
-                        (self.rows[row].restarts + 1, now);
-                    self.requeues += 1;
-                }
+            Local::Launch if let Some(row) = pending => self.launch(at, row),
+            Local::FalseStart if let Some(row) = pending.filter(|it| cluster.rows[*it].exit_code.is_none_or(|code| code == 143)) => {
+                (cluster.rows[row].started_at, self.let_down) = (Some(now), true);
+                self.end(at, row, Ending::Failed, 1);
             }
-            Move::Forget => {
-                for row in self.rows.iter_mut().filter(|row| row.started_at.is_none()) {
-                    (row.token, row.submitted_at, self.forgotten) = (None, now, true);
-                    (row.state, row.ended_at) = (NativeState::Held, None);
-                }
+            Local::Exit(code) if let Some(row) = running => {
+                self.end(at, row, if code == 0 { Ending::Completed } else { Ending::Failed }, code);
             }
-            Move::Relaunch => {
+            Local::NativeCancel(code) if let Some(row) = cluster.find(NativeState::is_live) => {
+                self.cancelled = true;
+                self.end(at, row, Ending::Cancelled, code);
+            }
+            Local::PreemptAndRequeue if let Some(row) = running => {
+                self.end(at, row, Ending::Preempted, 143);
+                self.clusters[at].put_back(row);
+                let row = &mut self.clusters[at].rows[row];
+                (row.restarts, row.submitted_at) = (row.restarts + 1, now);
+                self.requeues += 1;
+            }
+            Local::Forget => self.forgotten |= cluster.forget(now),
+            Local::Relaunch => {
                 let by_itself = [Ending::Completed, Ending::Failed].map(NativeState::Ended);
-                if let Some(row) = self.find(|state| by_itself.contains(state)) {
-                    self.put_back(row);
+                let ran = |row: &usize| cluster.rows[*row].exit_code != Some(1);
+                if let Some(row) = cluster.find(|state| by_itself.contains(state)).filter(ran) {
+                    cluster.put_back(row);
                 }
             }
+            _ => {}
         }
     }
 
-    /// The latest of the job's native jobs that is in such a state.
-    pub fn find(&self, wanted: impl Fn(&NativeState) -> bool) -> Option<usize> {
-        self.rows.iter().rposition(|row| row.token.is_some() && wanted(&row.state))
+    fn route(&mut self) {
+        let (dialect, now) = (Dialect::default(), self.now);
+        let mut loads: Vec<_> = self.clusters.iter().map(|cluster| cluster.load(now)).collect();
+        let mut outlooks = (NAMES.into_iter().zip(&self.clusters).zip(&mut loads))
+            .map(|((name, cluster), load)| {
+                let (closure, news, load) = (cluster.closure(), News::Fresh, Some(load));
+                (
+                    name,
+                    Outlook {
+                        dialect: &dialect,
+                        gate: (None, None),
+                        closure,
+                        news,
+                        load,
+                        siblings: vec![],
+                    },
+                )
+            })
+            .collect();
+        if let Some((job, _)) = route::steer(&self.job, &mut outlooks, &POLICY, now) {
+            self.job = job;
+        }
     }
 
-    fn put_back(&mut self, row: usize) {
-        let row = &mut self.rows[row];
-        (row.state, row.started_at, row.ended_at) = (NativeState::Pending, None, None);
-    }
-
-    fn accept(&mut self, token: Token) -> String {
-        self.ids_given += 1;
-        let native_id = self.ids_given.to_string();
-        self.rows.push(Row {
-            native_id: native_id.clone(),
-            token: Some(token),
-            state: if self.job.hold { NativeState::Held } else { NativeState::Pending },
-            submitted_at: self.now,
-            ..Row::default()
-        });
-        native_id
-    }
-
-    fn dispatch(&mut self, submit: Submit) {
-        if !dispatch::is_due(&self.job, self.now) {
+    fn dispatch(&mut self, at: usize, submit: Submit) {
+        let (name, now) = (NAMES[at].to_owned(), self.now);
+        if !dispatch::is_due(&self.job, &name, now) {
             return;
         }
-        let token = Token::from_random(u128::from(self.now.as_second().unsigned_abs()) << 32);
-        let index = self.gate.get_or_insert_default().0.len();
-        dispatch::intend(&mut self.job, &token, vec!["c".into()], index, self.now);
-        if submit == Submit::DaemonDiesAfterIntent {
+        let token = Token::from_random(u128::from(now.as_second().unsigned_abs()) << 32);
+        let copy = JobCopy {
+            token: Some(token.clone()),
+            members: vec![name.clone()],
+            via: name,
+            ..JobCopy::default()
+        };
+        let gate = self.gate.get_or_insert_default();
+        let (index, Some(open)) = (gate.0.len(), dispatch::intend(&mut self.job, copy, gate, now))
+        else {
             return;
+        };
+        match submit {
+            Submit::DaemonDiesAfterIntent => return,
+            Submit::OpenHangs => self.hung.push((index, open)),
+            _ => self.append(index, open),
         }
-        self.append(index, Entry::Open(vec![token.clone()]));
+        let (cluster, held) = (&mut self.clusters[at], self.job.hold);
         let unknown = Submitted::Unknown { why: "timed out".into(), refusal: false };
         let result = match submit {
             Submit::DaemonDiesAfterIntent | Submit::DaemonDiesAfterOpening => return,
-            Submit::DaemonDiesAfterSending => return drop(self.accept(token)),
-            Submit::Works => Submitted::Accepted { native_id: self.accept(token.clone()) },
+            Submit::DaemonDiesAfterSending => return drop(cluster.accept(token, held, now)),
+            Submit::Works => {
+                Submitted::Accepted { native_id: cluster.accept(token.clone(), held, now) }
+            }
+            Submit::OpenHangs => Submitted::NotSent("hung".into()),
+            Submit::Deferred => Submitted::Deferred("too many".into()),
+            Submit::Rejected => {
+                self.let_down = true;
+                Submitted::Rejected("no".into())
+            }
             Submit::AnswerIsLost => {
-                self.accept(token.clone());
+                cluster.accept(token.clone(), held, now);
                 unknown
             }
             Submit::LandsLate => {
-                self.late.push(token.clone());
+                cluster.late.push(token.clone());
                 unknown
             }
         };
-        dispatch::answered(&mut self.job, &token, &result, self.now);
+        dispatch::answered(&mut self.job, &token, &result, now);
     }
 
     fn append(&mut self, index: usize, entry: Entry) {
@@ -193,9 +285,8 @@ impl World {
         }
     }
 
-    fn launch(&mut self) {
-        let Some(index) = self.find(|state| *state == NativeState::Pending) else { return };
-        let row = &mut self.rows[index];
+    fn launch(&mut self, at: usize, index: usize) {
+        let row = &mut self.clusters[at].rows[index];
         row.started_at = Some(self.now);
         let claim = Claim {
             token: row.token.clone().unwrap(),
@@ -210,12 +301,12 @@ impl World {
                 self.runs.push(Run::Going { gate_index: gate.0.len() });
                 gate.0.push(Entry::Claim(claim));
             }
-            None => self.end(index, Ending::Failed, EXIT_REFUSED),
+            None => self.end(at, index, Ending::Failed, EXIT_REFUSED),
         }
     }
 
-    fn end(&mut self, row: usize, ending: Ending, exit_code: i32) {
-        let row = &mut self.rows[row];
+    fn end(&mut self, at: usize, row: usize, ending: Ending, exit_code: i32) {
+        let row = &mut self.clusters[at].rows[row];
         if let (NativeState::Running, Some(run)) = (&row.state, self.runs.last_mut())
             && let Run::Going { gate_index } = *run
         {
@@ -237,50 +328,68 @@ impl World {
         SpoolView::Read(SpoolContents { gate, receipt, ..SpoolContents::default() })
     }
 
-    fn reconcile(&mut self, dies_before_acting: bool) {
+    fn reconcile(&mut self, act: Act) {
         if self.job.closed {
             return;
         }
-        let (job, poll) = (self.job.clone(), self.poll.clone());
-        let sightings: Vec<_> =
-            job.copies.iter().map(|copy| locate(copy, &job.owner, |_| &poll)).collect();
-        if let Some(onequeue_model::Sighting::Seen(seen)) = sightings.last() {
-            self.last_seen = Some(seen.asked_at);
+        let job = self.job.clone();
+        let polls: Vec<Poll> = self.clusters.iter().map(|cluster| cluster.poll.clone()).collect();
+        let sightings: Vec<_> = job
+            .copies
+            .iter()
+            .map(|copy| locate(copy, &job.owner, |name| &polls[place_of(name)]))
+            .collect();
+        for (copy, sighting) in job.copies.iter().zip(&sightings) {
+            if let Sighting::Seen(seen) = sighting {
+                self.last_seen.insert(copy.token.clone(), seen.asked_at);
+            }
         }
         let evidence = Evidence {
             spool: needs_spool(&job, &sightings).then(|| self.spool()),
             account: Account::NotKept,
-            last_seen: self.last_seen,
+            last_seen: job
+                .copies
+                .iter()
+                .map(|copy| self.last_seen.get(&copy.token).copied())
+                .collect(),
             lists_ended_for: LISTS_ENDED_FOR,
-            ..Evidence::new(sightings, &str::to_owned)
+            ..Evidence::new(sightings, &|_, member| member.to_owned())
         };
         let step = advance(&job, &evidence, &RULES, self.now);
         self.job = step.job;
-        if dies_before_acting {
-            (self.poll, self.last_seen) = (Poll::NotAsked, None);
-        } else {
-            step.actions.into_iter().for_each(|action| self.act(action));
+        if act == Act::DaemonDiesFirst {
+            self.clusters.iter_mut().for_each(|cluster| cluster.poll = Poll::NotAsked);
+            return self.last_seen.clear();
+        }
+        for action in step.actions {
+            match action {
+                Action::Append { index, entry } if act == Act::AppendsHang => {
+                    self.hung.push((index, entry))
+                }
+                Action::Append { index, entry } => self.append(index, entry),
+                Action::CleanUp => {
+                    (self.gate, self.receipts, self.hung) = Default::default();
+                    self.job.spool.as_mut().unwrap().cleaned = true;
+                }
+                Action::Tell(tell) => self.tell(tell),
+                Action::Again | Action::AskAccounting | Action::LookAgain { .. } => {}
+            }
         }
     }
 
-    fn act(&mut self, action: Action) {
-        match action {
-            Action::Shut { index } => self.append(index, Entry::Shut),
-            Action::CleanUp => {
-                (self.gate, self.receipts) = Default::default();
-                self.job.spool.as_mut().unwrap().cleaned = true;
-            }
-            Action::Tell { verb, native_id, .. } => {
-                let is_it = |row: &Row| row.native_id == native_id && row.token.is_some();
-                let Some(row) = self.rows.iter().position(is_it) else { return };
-                match (verb, &self.rows[row].state) {
-                    (Verb::Cancel, state) if state.is_live() => self.end(row, Ending::Cancelled, 0),
-                    (Verb::Hold, NativeState::Pending) => self.rows[row].state = NativeState::Held,
-                    (Verb::Release, NativeState::Held) => self.put_back(row),
-                    _ => {}
-                }
-            }
-            Action::Dispatch | Action::AskAccounting | Action::LookAgain(_) => {}
+    fn tell(&mut self, Tell { what, via, native_id, .. }: Tell) {
+        let (at, is_it) =
+            (place_of(&via), |row: &Row| row.native_id == native_id && row.token.is_some());
+        let cluster = &mut self.clusters[at];
+        let (Some(row), Instruction::Order(verb)) = (cluster.rows.iter().position(is_it), what)
+        else {
+            return;
+        };
+        match (verb, &cluster.rows[row].state) {
+            (Verb::Cancel, state) if state.is_live() => self.end(at, row, Ending::Cancelled, 0),
+            (Verb::Hold, NativeState::Pending) => cluster.rows[row].state = NativeState::Held,
+            (Verb::Release, NativeState::Held) => cluster.put_back(row),
+            _ => {}
         }
     }
 }

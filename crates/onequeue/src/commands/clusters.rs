@@ -1,20 +1,22 @@
 //! `onequeue clusters`
 
-use onequeue_api::Cluster;
+use onequeue_api::{Cluster, Drain};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 
+use crate::cli::ClusterChange;
 use crate::client::Client;
 use crate::error::Error;
 use crate::table::{self, Fit};
 use crate::terminal;
 
-const COLUMNS: [(&str, Fit); 8] = [
+const COLUMNS: [(&str, Fit); 9] = [
     ("CLUSTER", Fit::Cut(12, 40)),
     ("STATE", Fit::Whole),
     ("RUNNING", Fit::Whole),
     ("WAITING", Fit::Whole),
     ("IDLE/CPUS", Fit::Optional),
+    ("FEDERATION", Fit::Optional),
     ("LAST SEEN", Fit::Optional),
     ("ADAPTER", Fit::Optional),
     ("TITLE", Fit::Cut(5, 40)),
@@ -28,16 +30,24 @@ fn state(reachable: Option<bool>) -> &'static str {
     }
 }
 
-fn row(cluster: &Cluster) -> [String; 8] {
+fn row(cluster: &Cluster) -> [String; 9] {
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
     let adapter: Vec<&str> =
         cluster.adapter.iter().chain(&cluster.version).map(String::as_str).collect();
     [
         cluster.name.clone(),
-        if cluster.usable { state(cluster.reachable) } else { "unusable" }.to_owned(),
+        match cluster {
+            Cluster { usable: false, .. } => "unusable",
+            Cluster { drained: true, reachable: Some(false), .. } => "drained, unreachable",
+            Cluster { drained: true, .. } => "drained",
+            Cluster { set_aside: true, .. } => "set aside",
+            _ => state(cluster.reachable),
+        }
+        .to_owned(),
         cluster.running.to_string(),
         cluster.waiting.to_string(),
         or_dash(cluster.capacity.map(|it| format!("{}/{}", it.idle_cpus, it.cpus))),
+        or_dash((!cluster.federations.is_empty()).then(|| cluster.federations.join(","))),
         or_dash(cluster.last_seen.map(terminal::ago)),
         or_dash((!adapter.is_empty()).then(|| adapter.join(" "))),
         cluster.title.clone().unwrap_or_default(),
@@ -82,6 +92,23 @@ pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
         if !said.iter().any(is_said) {
             terminal::report("warning", &Problem::from(warning));
         }
+    }
+    Ok(0)
+}
+
+pub async fn change(paths: Paths, change: ClusterChange, json: bool) -> Result<u8, Error> {
+    let (name, order) = match change {
+        ClusterChange::Drain { cluster, reason } => (cluster, Some(Drain { reason })),
+        ClusterChange::Resume { cluster } => (cluster, None),
+    };
+    let cluster = Client::connect(paths).await?.drain(&name, order).await?;
+    let Cluster { running, waiting, .. } = cluster;
+    match cluster.drained {
+        _ if json => terminal::print_json(&cluster)?,
+        true => terminal::print_line(&format!(
+            "drained {name}, which has {running} running and {waiting} waiting"
+        ))?,
+        false => terminal::print_line(&format!("resumed {name}"))?,
     }
     Ok(0)
 }

@@ -36,10 +36,10 @@ pub async fn jobs(paths: Paths, filter: JobFilter, json: bool) -> Result<u8, Err
     let (now, dash) = (Timestamp::now(), || "-".to_owned());
     let row = |job: &Job| {
         [
-            job.id.to_string(),
+            job.display_id.clone(),
             job.name.clone(),
             job.user.clone(),
-            job.cluster.clone(),
+            terminal::place(job),
             job.native_id.clone().unwrap_or_else(dash),
             terminal::state(job),
             run_time(job, now).unwrap_or_else(dash),
@@ -50,7 +50,7 @@ pub async fn jobs(paths: Paths, filter: JobFilter, json: bool) -> Result<u8, Err
 
     let stale = jobs.iter().filter(|job| job.stale);
     let last_seen: BTreeMap<_, _> =
-        stale.filter_map(|job| Some((&job.cluster, job.last_seen?))).collect();
+        stale.filter_map(|job| Some((job.cluster.as_ref()?, job.last_seen?))).collect();
     for (cluster, time) in last_seen {
         let time = terminal::local_time(time);
         terminal::say(&format!(

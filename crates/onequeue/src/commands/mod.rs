@@ -10,3 +10,4 @@ pub mod stop;
 mod submission;
 pub mod submit;
 pub mod wait;
+pub mod why;

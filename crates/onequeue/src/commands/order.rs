@@ -1,6 +1,6 @@
-//! `onequeue cancel`, `hold`, `release` and `requeue`
+//! `onequeue cancel`, `hold`, `release`, `requeue` and `move`
 
-use onequeue_api::{Job, Order, OrderResult, Verdict};
+use onequeue_api::{Move, Order, OrderResult, Verdict};
 use onequeue_config::Paths;
 use onequeue_model::order::Verb;
 
@@ -8,25 +8,31 @@ use crate::client::Client;
 use crate::error::Error;
 use crate::terminal;
 
-fn line(verb: Verb, verdict: Verdict, job: &Job) -> String {
-    let Job { id, name, cluster, .. } = job;
-    let done = match verb {
-        Verb::Cancel => "cancelled",
-        Verb::Hold => "held",
-        Verb::Release => "released",
-        Verb::Requeue => "requeued",
-    };
-    match verdict {
-        Verdict::Planned => format!("would {verb} job {id} ({name}), {} on {cluster}", job.state),
-        Verdict::Done => format!("{done} job {id} ({name}) on {cluster}"),
+/// `done` is the verb's past.
+fn line(
+    verb: &str,
+    done: &str,
+    OrderResult { verdict, taken_off, job, .. }: &OrderResult,
+) -> String {
+    let (it, place) = (format!("job {} ({})", job.display_id, job.name), terminal::on_cluster(job));
+    let left: Vec<&str> =
+        job.viable.iter().filter(|it| !taken_off.contains(it)).map(String::as_str).collect();
+    let off = format!("{it} off {}, leaving it {}", taken_off.join(", "), left.join(", "));
+    match (verdict, taken_off.is_empty()) {
+        (Verdict::Planned, true) => format!("would {verb} {it}, {}{place}", job.state),
+        (Verdict::Planned, false) => format!("would take {off}"),
+        (Verdict::Done, true) if verb == "move" => {
+            format!("{done} {it} to {}", terminal::place(job))
+        }
+        (Verdict::Done, true) => format!("{done} {it}{place}"),
+        (Verdict::Done, false) => format!("took {off}"),
         _ => {
             format!("the {verb} is recorded, and will be seen through; {}", terminal::summary(job))
         }
     }
 }
 
-pub async fn order(paths: Paths, verb: Verb, order: Order, json: bool) -> Result<u8, Error> {
-    let results = Client::connect(paths).await?.order(verb, &order).await?;
+fn report(verb: &str, done: &str, results: &[OrderResult], json: bool) -> Result<u8, Error> {
     let code = u8::from(results.iter().any(|result| result.verdict == Verdict::Refused));
     if json {
         return terminal::print_json(&results).map(|()| code);
@@ -34,12 +40,26 @@ pub async fn order(paths: Paths, verb: Verb, order: Order, json: bool) -> Result
     if results.is_empty() {
         terminal::say("note: no unfinished job matches");
     }
-    for OrderResult { verdict, problem, job } in results {
-        match (verdict, problem) {
-            (Verdict::Refused, Some(problem)) => terminal::report("error", &problem.into()),
+    for result in results {
+        match (result.verdict, &result.problem) {
+            (Verdict::Refused, Some(problem)) => terminal::report("error", &problem.clone().into()),
             (_, Some(problem)) => terminal::say(&format!("note: {}", problem.message)),
-            (_, None) => terminal::print_line(&line(verb, verdict, &job))?,
+            (_, None) => terminal::print_line(&line(verb, done, result))?,
         }
     }
     Ok(code)
+}
+
+pub async fn order(paths: Paths, verb: Verb, order: Order, json: bool) -> Result<u8, Error> {
+    let done = match verb {
+        Verb::Cancel => "cancelled",
+        Verb::Hold => "held",
+        Verb::Release => "released",
+        Verb::Requeue => "requeued",
+    };
+    report(&verb.to_string(), done, &Client::connect(paths).await?.order(verb, &order).await?, json)
+}
+
+pub async fn move_jobs(paths: Paths, order: &Move, json: bool) -> Result<u8, Error> {
+    report("move", "moved", &Client::connect(paths).await?.move_jobs(order).await?, json)
 }

@@ -17,7 +17,7 @@ fn lines(detail: &JobDetail) -> Vec<String> {
     };
     let adopted = if job.adopted { " (straight to the scheduler)" } else { "" };
     let facts = [
-        ("Job", Some(job.id.to_string())),
+        ("Job", Some(job.display_id.clone())),
         ("Name", Some(job.name.clone())),
         ("Comment", detail.comment.clone()),
         ("User", Some(job.user.clone())),
@@ -25,7 +25,7 @@ fn lines(detail: &JobDetail) -> Vec<String> {
         ("Reason", job.reason.clone()),
         ("Last seen", job.last_seen.filter(|_| job.stale).map(local_time)),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
-        ("Cluster", Some(job.cluster.clone())),
+        ("Cluster", job.cluster.clone()),
         ("May run on", list(job.viable.clone()).filter(|_| job.viable.len() > 1)),
         ("Copies", list(job.copies.iter().map(copy).collect())),
         ("Partition", job.partition.clone()),

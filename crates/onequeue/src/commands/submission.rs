@@ -111,16 +111,12 @@ impl CommandLine {
         let (no_wait, environment) = (self.take("no-wait").is_some(), self.environment()?);
         let mask = umask(Mode::empty());
         umask(mask);
-        let word = |NativeOption { name, value, .. }| match value {
-            Some(value) => format!("--{name}={value}"),
-            None => format!("--{name}"),
-        };
         let submission = Submission {
             script: Bytes(script),
             directory,
             script_name,
             arguments: self.operands.into_iter().map(|word| Bytes(word.into_vec())).collect(),
-            options: self.options.into_iter().map(word).collect(),
+            options: self.options.iter().map(NativeOption::word).collect(),
             environment,
             umask: Some(mask.bits()),
             keep_output: false,
@@ -132,6 +128,7 @@ impl CommandLine {
 
 pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
     let submitted = client.submit(submission, key).await?;
+    submitted.messages.iter().for_each(|line| terminal::say(&format!("policy: {line}")));
     for warning in &submitted.warnings {
         terminal::report("warning", &warning.clone().into());
     }

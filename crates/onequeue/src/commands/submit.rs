@@ -65,7 +65,8 @@ pub async fn submit(paths: Paths, words: &[OsString], json: bool) -> Result<u8, 
         await_all(&client, &mut jobs, None).await?;
         return Ok(submission::conclude(&jobs[0]));
     }
-    if job.native_id.is_none() && !submission.no_wait {
+    let is_placed = job.tasks.is_some() || job.copies.iter().any(|copy| copy.native_id.is_some());
+    if !is_placed && !submission.no_wait {
         terminal::say(&format!(
             "note: the job is recorded, and no scheduler has it yet; {}",
             terminal::summary(job)

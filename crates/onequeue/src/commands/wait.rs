@@ -52,6 +52,10 @@ pub async fn wait(
             client.jobs(&JobFilter { id: Some(ids.join(",")), ..JobFilter::default() }).await?,
         );
     }
+    // An array answers for its tasks.
+    let arrays: Vec<u64> =
+        jobs.iter().filter(|job| job.tasks.is_some()).map(|job| job.id).collect();
+    jobs.retain(|job| job.array_id.is_none_or(|array| !arrays.contains(&array)));
     await_all(&client, &mut jobs, timeout).await?;
     if json {
         terminal::print_json(&jobs)?;

@@ -29,6 +29,10 @@ const ASTRAY: [&str; 21] = [
     "talking to the database",
 ];
 
+/// Phrases of a "no" that will pass: too many queued jobs, or a partition that is closed.
+const FOR_NOW: [&str; 3] =
+    ["MaxSubmitJob", "GrpSubmitJob", "partition not available (inactive or drain)"];
+
 /// Whether a failure says that the scheduler was not reached, or its answer was lost.
 pub fn went_astray(complaint: &str) -> bool {
     // Slurm's verdict is its last line. Before it come banners, and the user's own words.
@@ -72,6 +76,11 @@ pub fn submitted(code: Option<i32>, stdout: &str, stderr: &str) -> Submitted {
         (Some(code), _) if why.is_empty() => unknown(&format!("sbatch exited with {code}"), false),
         (_, []) if lacked_database(said) => {
             Submitted::Deferred("slurmdbd is not answering, and sbatch -M needs it".to_owned())
+        }
+        (_, [])
+            if is_slurms_own_refusal(stderr) && FOR_NOW.iter().any(|it| stderr.contains(it)) =>
+        {
+            Submitted::Deferred(why)
         }
         _ if went_astray(said) => unknown(&why, false),
         (_, []) if is_slurms_own_refusal(stderr) => Submitted::Rejected(why),

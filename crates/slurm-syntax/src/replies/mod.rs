@@ -4,7 +4,9 @@
 //! header must come first: it proves that the command answered, and sets banners aside.
 
 pub mod cluster;
+pub mod layout;
 pub mod messages;
+pub mod reasons;
 pub mod sacct;
 pub mod squeue;
 

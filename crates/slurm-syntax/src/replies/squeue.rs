@@ -1,9 +1,9 @@
 //! The listing of one controller's jobs.
 
+use onequeue_model::pattern::{self, Facts};
 use onequeue_model::{FileName, NativeState, Owner, Placement, Row, Token};
 
-use super::{Delimiters, NoHeader, exit_code, present, state, time};
-use crate::pattern::{self, Facts};
+use super::{Delimiters, NoHeader, exit_code, present, reasons, state, time};
 use crate::{array, units};
 
 /// The first field is never read: whatever was printed before a row ends up in it.
@@ -86,12 +86,14 @@ fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
     // Before a job has nodes its start time is an estimate, or the time of its cancel.
     let started =
         present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
+    let reason = owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into()));
     let row = Row {
+        hindrance: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),
         token: Token::find_in(stdout),
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },
         name: name.to_owned(),
         comment: Some(comment).filter(|c| !matches!(*c, "" | "(null)")).map(str::to_owned),
-        reason: owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into())),
+        reason,
         exit_code: exit_code(exit),
         restarts: restarts.parse().ok()?,
         requeueable: requeue != "0",
@@ -131,6 +133,5 @@ fn output_file(listed: &str, facts: &Facts<'_>) -> FileName {
     let is_default = present(listed).is_none_or(|path| {
         path.strip_prefix(facts.workdir) == Some(&format!("/slurm-{}.out", facts.id))
     });
-    let default = if facts.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
-    pattern::expand(if is_default { default } else { listed }, facts)
+    pattern::expand(if is_default { facts.default_output() } else { listed }, facts)
 }

@@ -35,6 +35,8 @@ pub enum Fault {
     Stray(String),
     #[error("'{value}' is not a valid value for --{option}")]
     BadValue { option: String, value: String, expected: &'static str },
+    #[error("--{option} is wrong: {why}")]
+    Expression { option: &'static str, why: String, hint: String },
     #[error("--{0} and --{1} cannot be used together")]
     Conflict(String, String),
     #[error("{what} not supported by this version of Onequeue")]
@@ -68,6 +70,7 @@ impl Fault {
                 "write --NAME=VALUE with no spaces, and quote a value that has any".into()
             }
             Self::BadValue { expected, .. } => format!("give {expected}"),
+            Self::Expression { hint, .. } => hint.clone(),
             Self::Conflict(..) => "remove one of them".into(),
             Self::Unsupported { hint, .. } => (*hint).into(),
             Self::CommandLineOnly(_) => "give it to 'onequeue submit' instead".into(),

@@ -16,6 +16,12 @@ pub struct Extra {
     pub takes_value: bool,
 }
 
+/// Onequeue's own options for a job, which may stand wherever sbatch's do.
+const OWN: [Extra; 2] = [
+    Extra { name: "route", takes_value: true },
+    Extra { name: "no-local-files", takes_value: false },
+];
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Parsed {
     pub options: Vec<NativeOption>,
@@ -76,7 +82,7 @@ type Found<'a> = (&'a str, Takes, Option<&'a str>);
 
 fn read_long<'a>(word: &'a str, extras: &[Extra]) -> Result<Found<'a>, Fault> {
     let (name, value) = word.split_once('=').map_or((word, None), |(n, v)| (n, Some(v)));
-    if let Some(extra) = extras.iter().find(|extra| extra.name == name) {
+    if let Some(extra) = extras.iter().chain(&OWN).find(|extra| extra.name == name) {
         return Ok((name, if extra.takes_value { Takes::Value } else { Takes::Nothing }, value));
     }
     if let Some((name, takes)) = table::long(name) {

@@ -90,7 +90,7 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
 
 /// Splits a directive into words. Unlike in a shell, a backslash works inside either kind of
 /// quote, and a `#` starts a comment in the middle of a word too.
-fn split(line: &str) -> Result<Vec<String>, Fault> {
+pub(super) fn split(line: &str) -> Result<Vec<String>, Fault> {
     let mut words = Vec::new();
     let mut word: Option<String> = None;
     let mut quote = None;

@@ -1,12 +1,14 @@
 //! Turns the options of all sources into one set, and checks the values that Onequeue acts on.
 
-use onequeue_model::{Export, NativeOption, Resources, TimeLimit};
+use onequeue_model::dependency::Dependency;
+use onequeue_model::pattern::Patterns;
+use onequeue_model::route::Route;
+use onequeue_model::text::suggestion;
+use onequeue_model::{Export, Indices, JobRef, NativeOption, Resources};
 
-use super::COMMAND_LINE;
 use super::error::{Fault, SbatchError};
-use crate::units;
+use super::{COMMAND_LINE, dependency, resources};
 
-const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 /// Slurm's own limit for a name or a comment.
 const MAX_LABEL_BYTES: usize = 1024;
 
@@ -14,13 +16,17 @@ const MAX_LABEL_BYTES: usize = 1024;
 pub struct Options {
     pub name: Option<String>,
     pub comment: Option<String>,
-    pub partition: Option<String>,
     /// The value of `-M`, and where it was given.
     pub clusters: Option<(String, String)>,
     pub chdir: Option<(String, String)>,
-    pub stdin: Option<String>,
-    pub stdout: Option<String>,
-    pub stderr: Option<String>,
+    pub cluster_constraint: Option<(String, String)>,
+    pub route: Option<Route>,
+    /// It needs no files of the place that it is submitted from.
+    pub no_local_files: bool,
+    /// The indices, and the most tasks at once.
+    pub array: Option<(Indices, Option<u32>)>,
+    pub dependency: Option<(Dependency<JobRef>, String)>,
+    pub files: Patterns,
     pub append: Option<bool>,
     pub export: Export,
     /// The `NAME=VALUE` parts of `--export`.
@@ -34,9 +40,11 @@ pub struct Options {
     pub native: Vec<NativeOption>,
 }
 
-/// `sources` are in order of rising precedence.
-pub(super) fn settle(sources: [Vec<NativeOption>; 3]) -> Result<Options, SbatchError> {
-    let is_memory = |option: &&NativeOption| MEMORY.contains(&option.name.as_str());
+/// The options that count. `sources` are in order of rising precedence.
+pub fn merge(
+    sources: impl IntoIterator<Item = Vec<NativeOption>>,
+) -> Result<Vec<NativeOption>, SbatchError> {
+    let is_memory = |option: &&NativeOption| option.is_memory();
     let mut chosen: Vec<NativeOption> = Vec::new();
     for source in sources {
         // The ways of asking for memory exclude each other, so a later source replaces them all.
@@ -52,6 +60,9 @@ pub(super) fn settle(sources: [Vec<NativeOption>; 3]) -> Result<Options, SbatchE
     }
     // The last of a name wins; mail types add up.
     let mut names = std::collections::HashSet::new();
+    for option in chosen.iter_mut().filter(|option| option.name == "cluster") {
+        option.name.push('s');
+    }
     chosen.reverse();
     chosen.retain(|option| option.name == "mail-type" || names.insert(option.name.clone()));
     chosen.reverse();
@@ -60,14 +71,7 @@ pub(super) fn settle(sources: [Vec<NativeOption>; 3]) -> Result<Options, SbatchE
     let may_be_empty = ["dependency", "job-name", "output", "error", "input", "export"];
     chosen
         .retain(|it| it.value.as_deref() != Some("") || !may_be_empty.contains(&it.name.as_str()));
-
-    let mut options = Options::default();
-    for option in chosen {
-        if options.take(&option).map_err(|fault| fault.at(&option.place))? == Audience::Scheduler {
-            options.native.push(option);
-        }
-    }
-    Ok(options)
+    Ok(chosen)
 }
 
 #[derive(PartialEq)]
@@ -77,10 +81,7 @@ enum Audience {
 }
 
 fn refusal(name: &str) -> Option<Fault> {
-    let adopted = "submit it with Slurm's sbatch; Onequeue will adopt and follow it";
     let (what, hint) = match name {
-        "array" => ("job arrays (--array) are", adopted),
-        "dependency" => ("dependencies (--dependency) are", "use 'onequeue wait ID && ...'"),
         "test-only" => ("--test-only is", "ask the cluster with Slurm's own sbatch"),
         "uid" | "gid" => ("--uid and --gid are", "submit the job as the user who is to run it"),
         _ => return None,
@@ -88,7 +89,39 @@ fn refusal(name: &str) -> Option<Fault> {
     Some(Fault::Unsupported { what, hint })
 }
 
+fn route(text: &str) -> Result<Route, Fault> {
+    Route::ALL.into_iter().find(|route| route.as_str().eq_ignore_ascii_case(text)).ok_or_else(
+        || {
+            let names = Route::ALL.map(Route::as_str);
+            let hint = format!("{}the routes are {}", suggestion(text, names), names.join(", "));
+            Fault::Expression { option: "route", why: format!("'{text:.40}' is not a route"), hint }
+        },
+    )
+}
+
+fn array(text: &str) -> Result<(Indices, Option<u32>), Fault> {
+    let hint = "write, for example, 1-100, 0-15:4, 1,3,7, or 1-100%10 for ten at a time";
+    let wrong = |why| Fault::Expression { option: "array", why, hint: hint.to_owned() };
+    let bare = text.strip_prefix('[').map_or(text.to_owned(), |rest| rest.replacen(']', "", 1));
+    let (list, limit) = bare.split_once('%').unwrap_or((&bare, "0"));
+    let limit: u32 = limit.parse().map_err(|_| wrong(format!("'%{limit:.40}' is not a limit")))?;
+    let indices = list.parse().map_err(|error| wrong(format!("in '{text:.60}', {error}")))?;
+    Ok((indices, Some(limit).filter(|limit| *limit > 0)))
+}
+
 impl Options {
+    /// What options that have been [merged](merge) come to.
+    pub fn of(given: &[NativeOption]) -> Result<Self, SbatchError> {
+        let mut options = Self::default();
+        for option in given {
+            if options.take(option).map_err(|fault| fault.at(&option.place))? == Audience::Scheduler
+            {
+                options.native.push(option.clone());
+            }
+        }
+        Ok(options)
+    }
+
     fn take(&mut self, option: &NativeOption) -> Result<Audience, Fault> {
         let name = option.name.as_str();
         let text = option.value.as_deref().unwrap_or_default();
@@ -109,13 +142,25 @@ impl Options {
                 return Err(bad("at most 1024 bytes"));
             }
             "job-name" => self.name = Some(some("a name")?),
-            "clusters" | "cluster" => {
-                self.clusters = Some((some("a cluster")?, option.place.clone()))
+            "clusters" => self.clusters = Some((some("a cluster")?, option.place.clone())),
+            "cluster-constraint" => {
+                self.cluster_constraint = Some((some("a list of features")?, option.place.clone()));
+            }
+            "route" => self.route = Some(route(text)?),
+            "no-local-files" => self.no_local_files = true,
+            "array" => self.array = Some(array(text)?),
+            "dependency" if text == "0" => {}
+            "dependency" => {
+                self.dependency = Some((dependency::parse(text)?, option.place.clone()))
+            }
+            "comment" => {
+                self.comment = Some(text.to_owned());
+                return Ok(Audience::Scheduler);
             }
             "chdir" => self.chdir = Some((some("a directory")?, option.place.clone())),
-            "input" => self.stdin = Some(file()?),
-            "output" => self.stdout = Some(file()?),
-            "error" => self.stderr = Some(file()?),
+            "input" => self.files.stdin = Some(file()?),
+            "output" => self.files.stdout = Some(file()?),
+            "error" => self.files.stderr = Some(file()?),
             "open-mode" => {
                 self.append = Some(match text.chars().next() {
                     Some('a' | 'A') => true,
@@ -130,44 +175,19 @@ impl Options {
             "hold" => self.hold = true,
             "wait" => self.wait = true,
             "ignore-pbs" => self.ignore_foreign = true,
-            "parsable" | "quiet" | "verbose" => {}
+            "kill-on-invalid-dep" | "parsable" | "quiet" | "verbose" => {}
             "wrap" | "export-file" | "help" | "usage" | "version" => {
                 return Err(match option.place.as_str() {
                     COMMAND_LINE => Fault::Stray(format!("--{name}")),
                     _ => Fault::CommandLineOnly(name.to_owned()),
                 });
             }
-            _ => return self.take_resource(name, text).map(|()| Audience::Scheduler).map_err(bad),
+            _ => {
+                resources::take(&mut self.resources, name, text).map_err(bad)?;
+                return Ok(Audience::Scheduler);
+            }
         }
         Ok(Audience::Onequeue)
-    }
-
-    /// Fails with what was expected.
-    fn take_resource(&mut self, name: &str, text: &str) -> Result<(), &'static str> {
-        let count = || units::count(text).map(Some).ok_or("a whole number of at least 1");
-        let size = || units::megabytes(text).map(Some).ok_or("a whole number, as in 500M or 4G");
-        let resources = &mut self.resources;
-        match name {
-            "comment" => self.comment = Some(text.to_owned()),
-            "partition" => self.partition = Some(text.to_owned()),
-            "nodes" => {
-                resources.min_nodes = Some(units::min_nodes(text).ok_or("a count, or MIN-MAX")?);
-            }
-            "ntasks" => resources.tasks = count()?,
-            "ntasks-per-node" | "tasks-per-node" => resources.tasks_per_node = count()?,
-            "cpus-per-task" => resources.cpus_per_task = count()?,
-            "mem" => resources.memory_mb = size()?,
-            "mem-per-cpu" => resources.memory_per_cpu_mb = size()?,
-            "exclusive" => resources.exclusive = true,
-            "oversubscribe" => resources.exclusive = false,
-            "time" => {
-                let limit = units::time_limit(text).filter(|limit| *limit != TimeLimit::Partition);
-                let forms = "minutes, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS";
-                resources.time_limit = Some(limit.ok_or(forms)?);
-            }
-            _ => {}
-        }
-        Ok(())
     }
 }
 

@@ -75,7 +75,7 @@ fn every_failure_has_a_status_a_cause_and_a_hint() {
         ("POST jobs", "{", 400, "EOF"),
         ("POST jobs", r#"{"scirpt": ""}"#, 400, "scirpt"),
         ("POST jobs", relative, 400, "not an absolute path"),
-        ("POST jobs", &submission(&home, "#!/bin/sh\n#SBATCH -N9"), 422, "one node"),
+        ("POST jobs", &submission(&home, "#!/bin/sh\n#SBATCH -N9"), 422, "9 nodes"),
         ("POST jobs", &huge, 413, "limit"),
         ("GET jobs?al=true", "", 400, "al"),
         ("GET jobs/7", "", 404, "no job 7"),
@@ -102,9 +102,10 @@ fn description_names_real_routes_and_every_key_of_a_job() {
     assert!(described.keys().eq(home.jobs("--all")[0].as_object().unwrap().keys()));
 
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 8);
+    assert_eq!(paths.len(), 12);
     for (path, methods) in paths {
         let path = path.replace("{id}", &id).replace("{verb}", "cancel").replace("/api/v1/", "");
+        let path = path.replace("{name}", "local");
         for method in methods.as_object().unwrap().keys() {
             let (status, _) = call(&home, &format!("{} {path}", method.to_uppercase()), "", "");
             assert!(!matches!(status, 404 | 405), "{method} {path}");

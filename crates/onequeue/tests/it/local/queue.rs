@@ -45,10 +45,10 @@ fn job_that_can_never_run_here_is_refused() {
     for (option, cause) in [
         ("-c 100000", "100000 CPUs"),
         ("--mem=900T", "MB of memory"),
-        ("-N2", "one node"),
+        ("-N2", "has 1 node"),
         ("--gres=gpu:1", "--gres"),
     ] {
-        home.sh(&format!("onequeue submit {option} job.sh")).refused(&["local cannot run", cause]);
+        home.sh(&format!("onequeue submit {option} job.sh")).refused(&["no cluster can run", cause]);
     }
     assert!(home.jobs("--all").is_empty());
 }

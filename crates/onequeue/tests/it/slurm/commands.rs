@@ -51,8 +51,8 @@ fn job_that_slurm_rejects_is_an_error_and_is_not_listed() {
     let lab = Lab::sharing(&["dev"]);
     lab.settings("adopt: mine");
     for (option, cause) in [
-        ("-p nosuch", "Invalid partition"),
-        ("--mem=1T", "not available"),
+        ("-w nosuch", "node name"),
+        ("-L nosuch", "Invalid license"),
         ("--no-such-thing", "unrecognized option"),
         ("--begin=whenever", "begin"),
     ] {

@@ -88,7 +88,8 @@ fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
     lab.go();
     lab.ok(&format!("onequeue release {id}"));
     lab.ends(&id, "completed", Some(0));
-    lab.sh("onequeue submit -p nosuch job.sh").refused(&["Invalid partition"]);
+    lab.sh("onequeue submit -L nosuch job.sh").refused(&["Invalid license"]);
+    lab.sh("onequeue submit -p nosuch job.sh").refused(&["no such partition"]);
     until("it is measured", || lab.json("onequeue clusters --json")[0]["capacity"]["cpus"] == 16);
 }
 

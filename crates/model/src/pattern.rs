@@ -1,6 +1,8 @@
 //! The file-name patterns of `--output`, `--error` and `--input`.
 
-use onequeue_model::FileName;
+use serde::{Deserialize, Serialize};
+
+use crate::{FileName, Job};
 
 /// What `%a` gives outside an array.
 const NO_INDEX: u64 = 4_294_967_294;
@@ -13,6 +15,34 @@ pub struct Facts<'a> {
     pub name: &'a str,
     pub user: &'a str,
     pub workdir: &'a str,
+}
+
+/// A job's files as its options name them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Patterns {
+    pub stdin: Option<String>,
+    pub stdout: Option<String>,
+    pub stderr: Option<String>,
+}
+
+impl Patterns {
+    pub fn name_files(&self, job: &mut Job) {
+        let array = job.array_id.map(|id| id.0).zip(job.array_index);
+        let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
+        let facts = Facts { id: job.id.0, array, name, user, workdir };
+        let file = |pattern: &Option<String>| pattern.as_ref().map(|it| expand(it, &facts));
+        let stdout = file(&self.stdout).unwrap_or_else(|| expand(facts.default_output(), &facts));
+        job.stdin = file(&self.stdin);
+        job.stderr = file(&self.stderr).filter(|stderr| *stderr != stdout);
+        job.stdout = Some(stdout);
+    }
+}
+
+impl Facts<'_> {
+    pub fn default_output(&self) -> &'static str {
+        if self.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }
+    }
 }
 
 /// The absolute path that a pattern names. Only `%N`, the first host, has to wait for the start.

@@ -1,0 +1,219 @@
+//! From a submission to a job that lacks only its id.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_adapters::random_token;
+use onequeue_api::Submission;
+use onequeue_model::array::{self, Array};
+use onequeue_model::dependency::{Dependency, Parent, Term};
+use onequeue_model::pattern::Patterns;
+use onequeue_model::route::Routing;
+use onequeue_model::{FileName, Job, JobId, JobRef, Placement, Problem, Request, Spool, State};
+use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
+
+use crate::policy::{Judged, Plea};
+use crate::site::Site;
+use crate::{Broker, BrokerError, ErrorKind};
+
+pub(crate) struct Draft {
+    /// Its directory is still that of the whole spool.
+    pub job: Job,
+    files: Patterns,
+    pub request: Request,
+}
+
+/// What a submitter is told beside the id.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub warnings: Vec<Problem>,
+    pub messages: Vec<String>,
+}
+
+impl Draft {
+    pub fn into_job(self, id: JobId, now: Timestamp) -> (Job, Request) {
+        let mut job = Job { id, submitted_at: now, ..self.job };
+        self.files.name_files(&mut job);
+        if let Some(Spool { dir, holds_output, .. }) = &mut job.spool {
+            // The random part keeps apart the jobs of two ledgers that share a spool.
+            *dir = format!("{dir}/{id}-{:.8}", random_token().to_string());
+            if *holds_output {
+                job.stdout = Some(FileName::plain(format!("{dir}.out")));
+                job.stderr.get_or_insert(FileName::plain(format!("{dir}.err")));
+            }
+        }
+        if job.array.is_some() {
+            (job.stdin, job.stdout, job.stderr) = Default::default();
+            array::sum_up(&mut job, now);
+        }
+        (job, self.request)
+    }
+}
+
+fn name(submission: &Submission, options: &Options) -> String {
+    let script = submission.script_name.as_deref().and_then(|name| name.rsplit('/').next());
+    options
+        .name
+        .as_deref()
+        .or(script.filter(|name| !name.is_empty()))
+        .unwrap_or("sbatch")
+        .to_owned()
+}
+
+fn workdir(submission: &Submission, options: &Options) -> PathBuf {
+    let chdir = options.chdir.as_ref().map_or("", |(chdir, _)| chdir);
+    Path::new(&submission.directory).join(chdir).components().collect()
+}
+
+impl Broker {
+    pub(crate) async fn draft(
+        self: &Arc<Self>,
+        site: &Site,
+        submission: &Submission,
+        Batch { script, given, options, .. }: Batch,
+        remarks: &mut Remarks,
+    ) -> Result<Draft, BrokerError> {
+        let refused = |problem| ErrorKind::Refused.of(problem);
+        let variable = |name| {
+            submission.environment.get(name).map(|it| String::from_utf8_lossy(it).into_owned())
+        };
+        let login = variable("ONEQUEUE_CLUSTER").filter(|name| !name.is_empty());
+        let mut environment = sbatch::exported(&options, &submission.environment);
+        let plea = Plea {
+            name: &name(submission, &options),
+            directory: &workdir(submission, &options).display().to_string(),
+            script: &script,
+            arguments: &submission.arguments,
+            environment: &environment,
+            login: login.as_deref(),
+            given,
+            options,
+        };
+        let Judged { options, variables, messages, warnings } =
+            self.judge(site, plea).await.map_err(refused)?;
+        for (name, value) in variables {
+            environment.remove(&name);
+            environment.extend(value.map(|value| (name, value.as_str().into())));
+        }
+        remarks.messages = messages;
+        remarks.warnings.extend(warnings);
+
+        let state = if options.hold { State::Held } else { State::Pending };
+        let array = options
+            .array
+            .clone()
+            .map(|(indices, limit)| Array::new(indices, limit, options.files.clone(), state));
+        if array.is_some() && submission.keep_output {
+            let hint = "use 'onequeue submit --wait'";
+            return Err(ErrorKind::Invalid
+                .because("run streams the output of one job, not of an array", hint));
+        }
+        let request = Request {
+            script,
+            arguments: submission.arguments.clone(),
+            environment,
+            variables: array.iter().flat_map(Array::variables).collect(),
+            export: options.export.clone(),
+            submit_dir: submission.directory.clone(),
+            umask: submission.umask,
+            time_zone: variable("TZ"),
+            append: options.append,
+            resources: options.resources.clone(),
+            cluster_constraint: options.cluster_constraint.clone().map(|(features, _)| features),
+            options: options.native.clone(),
+        };
+        let mut routing = self.destinations(site, &options, login.as_deref()).map_err(refused)?;
+        let dependency = match &options.dependency {
+            Some((named, place)) => Some(self.find_parents(site, named, place).await?),
+            None => None,
+        };
+        remarks.warnings.extend(self.admit(site, &mut routing, &request).await.map_err(refused)?);
+        let workdir = workdir(submission, &options);
+        self.check_workdir(site, &routing, &workdir, &options).await?;
+
+        let first = routing.candidates.first().and_then(|name| site.clusters.get(name));
+        let dir = first.map(|it| self.spool_of(&it.plan)).unwrap_or_default().display().to_string();
+        let holds_output = submission.keep_output && options.files.stdout.is_none();
+        let waiting = dependency.as_ref().map(Dependency::reason);
+        let job = Job {
+            name: name(submission, &options),
+            comment: options.comment,
+            owner: self.user.clone(),
+            via: first
+                .filter(|_| array.is_none())
+                .map(|it| it.cluster.name.clone())
+                .unwrap_or_default(),
+            cluster: routing.only_candidate(),
+            state,
+            reason: waiting.clone().or(Some("it is being routed".to_owned())),
+            placement: Placement {
+                partition: options.resources.partition,
+                time_limit: options.resources.time_limit,
+                ..Placement::default()
+            },
+            workdir: workdir.display().to_string(),
+            array: array.map(|array| Box::new(Array { rest_reason: waiting, ..array })),
+            dependency,
+            routing: Box::new(routing),
+            spool: Some(Spool { dir, cleaned: false, holds_output }),
+            hold: options.hold,
+            ..Job::default()
+        };
+        Ok(Draft { job, files: options.files, request })
+    }
+
+    async fn check_workdir(
+        &self,
+        site: &Site,
+        routing: &Routing,
+        workdir: &Path,
+        options: &Options,
+    ) -> Result<(), BrokerError> {
+        // On other storage, only the wrapper can tell.
+        if routing.candidates.iter().all(|name| routing.abroad.contains(name)) {
+            return Ok(());
+        }
+        site.runner().check_directory(workdir.to_owned()).await.map_err(|error| {
+            let message =
+                format!("the working directory {} cannot be used: {error}", workdir.display());
+            let place = options.chdir.clone().map(|(_, place)| place);
+            ErrorKind::Invalid.of(Problem {
+                place,
+                ..Problem::new(message, "create it, or name another with --chdir")
+            })
+        })
+    }
+
+    async fn find_parents(
+        &self,
+        site: &Site,
+        named: &Dependency<JobRef>,
+        place: &str,
+    ) -> Result<Dependency, BrokerError> {
+        let native = named.terms.iter().filter_map(|term| match term {
+            Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
+            _ => None,
+        });
+        // A job that was only just submitted straight to its cluster is not adopted yet.
+        self.catch_up(site, native.collect::<std::collections::BTreeSet<_>>().into_iter()).await;
+        let mut terms = Vec::new();
+        for term in &named.terms {
+            let Term::On(condition, parent) = term else {
+                terms.push(Term::Singleton);
+                continue;
+            };
+            let found = self.find(parent).await.map_err(|BrokerError { kind, problem }| {
+                let message = format!("the dependency cannot be kept: {}", problem.message);
+                let kind = if kind == ErrorKind::NotFound { ErrorKind::Invalid } else { kind };
+                kind.of(Problem { message, ..problem }.at(place))
+            })?;
+            terms.extend(
+                found
+                    .iter()
+                    .map(|job| Term::On(*condition, Parent { id: job.id, label: job.label() })),
+            );
+        }
+        Ok(Dependency { any: named.any, terms })
+    }
+}

@@ -1,0 +1,107 @@
+//! The jobs that a listing or an order is limited to.
+
+use onequeue_api::JobFilter;
+use onequeue_model::text::suggestion;
+use onequeue_model::{Job, State, scope};
+use onequeue_slurm_syntax::hostlist;
+
+use crate::destination::{federation, unknown_cluster};
+use crate::site::Site;
+use crate::{Broker, BrokerError, ErrorKind};
+
+/// A list that is given has at least one item, so that an empty one lets nothing through.
+pub(crate) fn items(list: Option<&str>) -> Option<Vec<&str>> {
+    let items: Vec<&str> = hostlist::items(list?).map(str::trim).collect();
+    Some(if items.is_empty() { vec![""] } else { items })
+}
+
+pub(crate) struct Filter<'a> {
+    pub clusters: Option<Vec<String>>,
+    users: Option<Vec<&'a str>>,
+    /// As typed too, since a name can hold commas.
+    names: Option<Vec<&'a str>>,
+    partitions: Option<Vec<&'a str>>,
+    pub states: Option<Vec<State>>,
+}
+
+fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
+    list.as_ref().is_none_or(|list| list.iter().any(matches))
+}
+
+impl Filter<'_> {
+    /// Whether a job in this state passes all but the filter of clusters.
+    pub fn passes(&self, job: &Job, state: State) -> bool {
+        let partitions = job.placement.partition.as_deref().unwrap_or_default();
+        any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
+            && any(&self.names, |name| *name == job.name)
+            && any(&self.partitions, |name| {
+                !name.is_empty() && partitions.split(',').any(|it| it == *name)
+            })
+            && any(&self.states, |wanted| *wanted == state)
+    }
+
+    pub fn has_cluster(&self, name: &str) -> bool {
+        any(&self.clusters, |cluster| cluster == name)
+    }
+
+    /// A job is listed under the clusters whose queues it is in, or under all that it waits for
+    /// while it is in none.
+    pub fn lists(&self, job: &Job) -> bool {
+        let mut queues =
+            job.live_copies().filter(|_| job.state.is_waiting()).flat_map(|copy| &copy.reach);
+        let unplaced =
+            || job.cluster.is_empty() && scope::viable(job).iter().any(|it| self.has_cluster(it));
+        self.passes(job, job.state)
+            && (self.has_cluster(&job.cluster)
+                || queues.any(|it| self.has_cluster(it))
+                || unplaced())
+    }
+}
+
+fn state(name: &str) -> Result<State, BrokerError> {
+    name.parse().map_err(|_| {
+        let names = State::ALL.map(State::as_str);
+        let hint = format!("{}the states are {}", suggestion(name, names), names.join(", "));
+        ErrorKind::Invalid.because(format!("'{name}' is not a state"), hint)
+    })
+}
+
+impl Broker {
+    /// The clusters of a list that may have federations in it. None means all.
+    pub(crate) fn clusters_named(
+        &self,
+        site: &Site,
+        list: Option<&str>,
+    ) -> Result<Option<Vec<String>>, BrokerError> {
+        let Some(names) = items(list).filter(|names| !names.contains(&"all")) else {
+            return Ok(None);
+        };
+        let mut clusters = Vec::new();
+        for name in names {
+            let known = site.config.clusters.contains_key(name)
+                || self.roster.lock().remembered.contains_key(name);
+            match federation(site, name) {
+                Some(federation) => clusters.extend(federation.clusters.iter().cloned()),
+                None if known => clusters.push(name.to_owned()),
+                None => return Err(ErrorKind::Invalid.of(unknown_cluster(site, name))),
+            }
+        }
+        Ok(Some(clusters))
+    }
+
+    pub(crate) fn filter<'a>(
+        &self,
+        site: &Site,
+        asked: &'a JobFilter,
+    ) -> Result<Filter<'a>, BrokerError> {
+        let states =
+            items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
+        Ok(Filter {
+            clusters: self.clusters_named(site, asked.cluster.as_deref())?,
+            users: items(asked.user.as_deref()),
+            names: asked.name.as_deref().map(|name| name.split(',').chain([name]).collect()),
+            partitions: items(asked.partition.as_deref()),
+            states: states.transpose()?,
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! The limits on a submission, checked before any work is done on it.
+
+use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
+
+use crate::{BrokerError, ErrorKind};
+
+const MAX_KEY_BYTES: usize = 255;
+/// The kernel's limit for one argument or variable of a new process.
+const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
+
+pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), BrokerError> {
+    let Submission { environment, arguments, options, directory, script_name, .. } = submission;
+    let variables =
+        environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v].concat()).collect();
+    let texts = options.iter().chain([directory]).chain(script_name).map(|text| text.as_bytes());
+    let words = arguments.iter().map(|word| &word[..]).chain(texts).map(<[u8]>::to_vec).collect();
+    for (what, items, hint) in [
+        ("environment", variables, "unset the large variables, and pass such data in a file"),
+        ("command line", words, "pass such data in a file"),
+    ] {
+        let items: Vec<Vec<u8>> = items;
+        let too_large = |limit: String| ErrorKind::TooLarge.because(limit, hint);
+        if items.iter().map(|item| item.len() + 1).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
+            let mib = MAX_ENVIRONMENT_BYTES >> 20;
+            return Err(too_large(format!("the {what} is larger than the limit of {mib} MiB")));
+        }
+        if items.iter().any(|item| item.len() > MAX_WORD_BYTES) {
+            return Err(too_large(format!("one item of the {what} is past the limit of 128 KiB")));
+        }
+        if items.iter().any(|item| item.contains(&0)) {
+            return Err(ErrorKind::Invalid.because(format!("the {what} holds a NUL byte"), hint));
+        }
+    }
+    let wrong = |message: &str, hint| Err(ErrorKind::Invalid.because(message, hint));
+    if environment.keys().any(|name| name.is_empty() || name.contains('=')) {
+        wrong("a variable's name is empty or holds '='", "correct the environment")
+    } else if !directory.starts_with('/') {
+        wrong("'directory' is not an absolute path", "give the whole path")
+    } else if submission.umask.is_some_and(|umask| umask > 0o777) {
+        wrong("'umask' is past 511, which is 777 in octal", "give it as a decimal number")
+    } else if key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
+        wrong("an idempotency key has 1 to 255 bytes", "use a UUID, for example")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! Gives waiting jobs other clusters.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
+
+use onequeue_api::{self as api, Verdict};
+use onequeue_model::order::OrderError;
+use onequeue_model::route::{self, Closure, Routing};
+use onequeue_model::{Job, JobId, NativeOption, Problem, Sending};
+use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
+use tokio::time::Instant;
+
+use crate::orders::{EFFECT_WAIT, cannot, worth_telling};
+use crate::policy::Plea;
+use crate::site::{Followed, Site};
+use crate::{Broker, BrokerError, ErrorKind, view};
+
+/// Whether the job is where it was moved to, or waits for nothing that a move could give it.
+fn has_arrived(job: &Job) -> bool {
+    let waits_in_onequeue =
+        job.dependency.is_some() || job.array.is_some() || job.array_id.is_some();
+    match job.active_copy() {
+        Some(_) => job
+            .live_copies()
+            .all(|copy| copy.unwanted.is_none() && copy.sending == Sending::Accepted),
+        None => job.state.is_final() || (waits_in_onequeue && job.routing.targets.is_empty()),
+    }
+}
+
+impl Broker {
+    /// Fails, so that nothing is touched, if any job cannot run there.
+    pub async fn move_jobs(
+        self: &Arc<Self>,
+        order: &api::Move,
+    ) -> Result<Vec<api::OrderResult>, BrokerError> {
+        self.reload().await;
+        let site = self.warmed_up().await;
+        let mut jobs = self.named(&order.jobs, false).await?;
+        jobs.retain(|_, (job, named)| *named || job.state.is_waiting());
+        let mut routings = BTreeMap::new();
+        for (job, _) in jobs.values().filter(|(job, _)| !job.is_adopted() && !job.state.is_final())
+        {
+            if let Entry::Vacant(entry) = routings.entry(job.group()) {
+                entry.insert(self.reroute(&site, job, &order.to).await?);
+            }
+        }
+
+        let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), self.user.name.clone());
+        let write = self.ledger.write(move |transaction| {
+            let nowhere = Routing::default();
+            let give = |job: &mut Job, now| match route::move_to(
+                job,
+                routings.get(&job.group()).unwrap_or(&nowhere),
+                &by,
+                now,
+            ) {
+                Ok(events) => ((job.id, None), events),
+                Err(error) => ((job.id, Some(error)), Vec::new()),
+            };
+            ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
+        });
+        let given: Vec<(JobId, Option<OrderError>)> = write.await?;
+        let site = self.attend_to(&jobs).await;
+
+        let (deadline, mut results) = (Instant::now() + EFFECT_WAIT, Vec::new());
+        for (id, error) in given {
+            let settled =
+                |job: &Job| error.is_some() || job.order_refused.is_some() || has_arrived(job);
+            let job = self.job_when(id, deadline, settled).await?;
+            let (verdict, problem) =
+                match error.map(|error| error.to_string()).or(job.order_refused.clone()) {
+                    Some(why) => (Verdict::Refused, cannot("move", &job, &why)),
+                    None if has_arrived(&job) => (Verdict::Done, None),
+                    None => (Verdict::Recorded, None),
+                };
+            results.push(api::OrderResult {
+                verdict,
+                problem,
+                taken_off: Vec::new(),
+                job: view::job(&site, &job),
+            });
+        }
+        Ok(worth_telling(results, &jobs))
+    }
+
+    /// The clusters that the job would get if it were submitted with this `-M`.
+    async fn reroute(&self, site: &Site, job: &Job, to: &str) -> Result<Routing, BrokerError> {
+        let (refused, group) = (|problem| ErrorKind::Refused.of(problem), job.group());
+        let request =
+            self.ledger.read(move |records| records.request(group)).await?.unwrap_or_default();
+        let option = |name: &str, value: &str| NativeOption {
+            name: name.to_owned(),
+            value: Some(value.to_owned()),
+            place: COMMAND_LINE.to_owned(),
+        };
+        let constraint =
+            request.cluster_constraint.iter().map(|it| option("cluster-constraint", it));
+        let given: Vec<_> = request
+            .options
+            .iter()
+            .cloned()
+            .chain(constraint)
+            .chain([option("clusters", to)])
+            .collect();
+        let login =
+            request.environment.get("ONEQUEUE_CLUSTER").map(|name| String::from_utf8_lossy(name));
+        let plea = Plea {
+            options: Options::of(&given).map_err(|error| ErrorKind::Invalid.of(error))?,
+            given,
+            name: &job.name,
+            directory: &job.workdir,
+            script: &request.script,
+            arguments: &request.arguments,
+            environment: &request.environment,
+            login: login.as_deref(),
+        };
+        // The policy has a say in where it goes. Its other options stay as they were settled.
+        let judged = self.judge(site, plea).await.map_err(refused)?.options;
+        let options = Options { resources: request.resources.clone(), ..judged };
+        let mut routing = self.destinations(site, &options, login.as_deref()).map_err(refused)?;
+        self.admit(site, &mut routing, &request).await.map_err(refused)?;
+
+        let closure = |name: &String| {
+            let closure = site.clusters.get(name).and_then(Followed::closure);
+            closure.filter(|it| *it != Closure::Unheard).map(|it| format!("{name} {it}"))
+        };
+        match routing.candidates.iter().map(closure).collect::<Option<Vec<_>>>() {
+            Some(details) => {
+                let problem = Problem::new(
+                    format!("{to} takes no jobs for now"),
+                    "the job stays where it is; name another cluster",
+                );
+                Err(refused(Problem { details, ..problem }))
+            }
+            None => Ok(routing),
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The cached state that routing reads, and how it is had afresh when a choice hangs on it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_model::Poll;
+use onequeue_model::layout::Layout;
+use onequeue_model::route::{Closure, Load, News, Outlook, Outlooks, Policy};
+use parking_lot::Mutex;
+use tokio::sync::{RwLock, watch};
+use tokio::time::Instant;
+
+use crate::Broker;
+use crate::plan::Role;
+use crate::site::{Followed, Site};
+
+/// How long a load is good for a choice, beyond a multiple of the time that it took to get.
+const FRESH_FOR: Duration = Duration::from_millis(750);
+/// How long a choice waits for a cluster's load.
+const OVERDUE_AFTER: Duration = Duration::from_millis(1500);
+/// For so long after a choice, the loads are kept fresh for the next.
+const DEMAND_LASTS: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(crate) struct Forecasts {
+    each: Mutex<BTreeMap<String, Forecast>>,
+    /// Held for reading from a booking until its job is in the ledger, so that a new load counts
+    /// every job once.
+    pub booking: RwLock<()>,
+    /// Changes when any cluster has been heard from, or has failed to answer.
+    pub news: watch::Sender<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Forecast {
+    load: Option<Load>,
+    fresh_until: Timestamp,
+    wanted_at: Option<Instant>,
+    chosen_by_at: Option<Instant>,
+}
+
+impl Forecast {
+    pub fn new(load: Load, as_of: Timestamp, took: Duration) -> Self {
+        let fresh_until = as_of.checked_add(FRESH_FOR + 12 * took).unwrap_or(as_of);
+        Self { load: Some(load), fresh_until, ..Self::default() }
+    }
+
+    fn news(&self, now: Timestamp) -> News {
+        match self.wanted_at {
+            _ if now < self.fresh_until => News::Fresh,
+            None => News::Old,
+            Some(at) if at.elapsed() < OVERDUE_AFTER => News::Wanted,
+            Some(_) => News::Overdue,
+        }
+    }
+}
+
+impl Forecasts {
+    pub fn publish(&self, name: &str, new: Forecast) {
+        let mut each = self.each.lock();
+        let old = each.entry(name.to_owned()).or_default();
+        let wanted_at = old.wanted_at.filter(|_| new.news(Timestamp::now()) != News::Fresh);
+        *old = Forecast { wanted_at, chosen_by_at: old.chosen_by_at, ..new };
+    }
+
+    pub fn forget(&self, name: &str) {
+        self.each.lock().remove(name);
+    }
+
+    pub fn is_in_demand(&self, name: &str) -> bool {
+        let recent = |at: Instant| at.elapsed() < DEMAND_LASTS;
+        self.each
+            .lock()
+            .get(name)
+            .is_some_and(|it| it.wanted_at.is_some() || it.chosen_by_at.is_some_and(recent))
+    }
+
+    pub fn layout(&self, name: &str) -> Option<Arc<Layout>> {
+        Some(Arc::clone(&self.each.lock().get(name)?.load.as_ref()?.layout))
+    }
+}
+
+impl Followed {
+    /// Why it gets no copy for now.
+    pub fn closure(&self) -> Option<Closure> {
+        let heard = self.cluster.heard.read();
+        let unreachable = match (&heard.poll, heard.silent_since) {
+            (Poll::Silent(why), Some(since)) => Some(Closure::Silent { why: why.clone(), since }),
+            (Poll::NotAsked, _) => Some(Closure::Unheard),
+            _ => None,
+        };
+        (self.plan.role != Role::Configured)
+            .then_some(Closure::Removed)
+            .or(self.plan.drained.clone().map(Closure::Drained))
+            .or(self.cluster.false_starts.lock().verdict().map(Closure::SetAside))
+            .or(unreachable)
+    }
+}
+
+impl Site {
+    pub fn policy(&self) -> Policy {
+        let settings = &self.config.settings;
+        let move_after = jiff::SignedDuration::from_secs(settings.move_after_seconds.into());
+        Policy { move_after, race_limit: settings.race_limit }
+    }
+
+    /// The label of a cluster's storage domain.
+    pub fn storage_of<'a>(&'a self, followed: &'a Followed) -> Option<&'a str> {
+        followed.plan.file.storage.as_deref().or(self.config.settings.storage.as_deref())
+    }
+}
+
+impl Broker {
+    /// Runs a decision on the cached state, and then asks for the loads that it wants anew.
+    pub(crate) fn with_outlooks<T>(
+        &self,
+        site: &Site,
+        decide: impl FnOnce(&mut Outlooks<'_>) -> T,
+    ) -> T {
+        let (mut each, now) = (self.forecasts.each.lock(), Timestamp::now());
+        let mut siblings = BTreeMap::new();
+        for (name, Followed { plan, .. }) in &site.clusters {
+            if !each.contains_key(name) {
+                each.insert(name.clone(), Forecast::default());
+            }
+            if !plan.pins {
+                let others = plan.members.values().filter(|member| *member != name);
+                let layout = |member| Some(Arc::clone(&each.get(member)?.load.as_ref()?.layout));
+                siblings.insert(name, others.filter_map(layout).collect());
+            }
+        }
+        let mut outlooks = Outlooks::new();
+        for (name, forecast) in each.iter_mut() {
+            let Some((name, followed)) = site.clusters.get_key_value(name) else { continue };
+            let outlook = Outlook {
+                dialect: &followed.plan.file.dialect,
+                gate: (site.storage_of(followed), followed.plan.file.spool.as_deref()),
+                closure: followed.closure(),
+                news: forecast.news(now),
+                load: forecast.load.as_mut(),
+                siblings: siblings.remove(name).unwrap_or_default(),
+            };
+            outlooks.insert(name, outlook);
+        }
+        let decided = decide(&mut outlooks);
+        let wanted = outlooks.iter().filter(|(_, outlook)| outlook.news == News::Wanted);
+        for name in wanted.map(|(name, _)| (*name).to_owned()).collect::<Vec<_>>() {
+            let Some((forecast, followed)) = each.get_mut(&name).zip(site.clusters.get(&name))
+            else {
+                continue;
+            };
+            if forecast.wanted_at.is_none() {
+                forecast.wanted_at = Some(Instant::now());
+                followed.cluster.expect_change();
+                followed.cluster.wake_surveyor.notify_one();
+            }
+        }
+        decided
+    }
+
+    /// Waits until each of these clusters' loads is fresh, overdue or not to be had.
+    pub(crate) async fn await_loads(&self, site: &Site, names: &[String]) {
+        for (name, followed) in names.iter().filter_map(|name| site.clusters.get_key_value(name)) {
+            self.forecasts.each.lock().entry(name.clone()).or_default().chosen_by_at =
+                Some(Instant::now());
+            followed.cluster.expect_change();
+        }
+        let (mut news, deadline) =
+            (self.forecasts.news.subscribe(), Instant::now() + OVERDUE_AFTER);
+        let want = |outlooks: &mut Outlooks<'_>| {
+            let named = outlooks.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
+            named.fold(false, |any, (_, outlook)| outlook.want_news() || any)
+        };
+        while self.with_outlooks(site, want) && Instant::now() < deadline + OVERDUE_AFTER {
+            let _ = tokio::time::timeout(OVERDUE_AFTER / 10, news.changed()).await;
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Keeps one cluster's load up to date for the router, from each listing and the nodes' use.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_model::layout::Layout;
+use onequeue_model::route::Load;
+use onequeue_model::{Listing, Poll, Row};
+use tokio::time::Instant;
+
+use crate::Broker;
+use crate::cluster::Cluster;
+use crate::outlook::Forecast;
+
+/// Differs whenever the nodes' use has.
+fn occupancy(listing: &Listing) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    for row in listing.rows().iter().filter(|row| row.started_at.is_some()) {
+        (&row.native_id, row.restarts, row.state.as_state()).hash(&mut hasher);
+    }
+    hasher.finish()
+}
+
+impl Broker {
+    pub(crate) async fn survey(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let (mut layout, mut surveyed_for) = (Arc::<Layout>::default(), None);
+        let (mut full_at, mut full_took) = (Timestamp::default(), Default::default());
+        loop {
+            cluster.wake_surveyor.notified().await;
+            if let Poll::Answered(listing) = cluster.poll() {
+                let (site, now, began) = (self.site(), Timestamp::now(), Instant::now());
+                let age = now.duration_since(full_at).unsigned_abs();
+                let full = age > 3 * site.poll_interval()
+                    || (age > 10 * full_took && self.forecasts.is_in_demand(&cluster.name));
+                if surveyed_for.replace(occupancy(&listing)) != surveyed_for || full {
+                    // Without a layout the cluster is routed to blindly, and judges jobs itself.
+                    let mut surveyed = cluster.adapter.survey(full).await.unwrap_or_default();
+                    let described = site
+                        .clusters
+                        .get(&cluster.name)
+                        .and_then(|it| it.plan.description.as_ref());
+                    surveyed.rewrites_jobs = described.is_some_and(|it| it.rewrites_jobs);
+                    layout = Arc::new(surveyed);
+                }
+                if full {
+                    (full_at, full_took) = (now, began.elapsed());
+                }
+                let took = full_took + cluster.heard.read().took;
+                let _no_booking_is_under_way = self.forecasts.booking.write().await;
+                let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing);
+                self.forecasts.publish(
+                    &cluster.name,
+                    Forecast::new(load, listing.asked_at.min(full_at), took),
+                );
+            }
+            self.forecasts.news.send_replace(());
+            self.wake_router.notify_one();
+        }
+    }
+
+    /// The load by a listing, with the jobs that have been sent there since or are about to be.
+    fn load_of(&self, name: &str, layout: Arc<Layout>, listing: &Listing) -> Load {
+        let (site, now) = (self.site(), Timestamp::now());
+        let dialect =
+            site.clusters.get(name).map(|it| it.plan.file.dialect.clone()).unwrap_or_default();
+        let jobs = self.ledger.open_jobs(|job| {
+            let targeted = job.routing.targets.iter().any(|target| target == name);
+            let copied = !job.is_adopted() && job.live_copies().any(|copy| copy.via == name);
+            (targeted || copied) && job.state.is_waiting() && !job.hold
+        });
+        let (mut listed, mut unlisted) = (HashMap::new(), Vec::new());
+        for job in &jobs {
+            let copy = job.live_copies().find(|copy| copy.via == name);
+            match copy.and_then(|copy| listing.find(copy, &job.owner)) {
+                Some(row) => drop(listed.insert(&row.native_id, &job.routing.resources)),
+                None => unlisted.push(&job.routing.resources),
+            }
+        }
+        let known = |row: &Row| Some(dialect.resources(listed.get(&row.native_id)?));
+        let mut load = Load::new(layout, listing.rows(), known, now);
+        unlisted.into_iter().for_each(|asked| load.book(&dialect.resources(asked), now));
+        load.raced =
+            jobs.iter().filter(|job| job.routing.is_race()).count().try_into().unwrap_or(u32::MAX);
+        load
+    }
+}

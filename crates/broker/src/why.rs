@@ -1,0 +1,159 @@
+//! A job's state in plain words: why it waits, why it went there, or how it ended.
+
+use jiff::Timestamp;
+use onequeue_api as api;
+use onequeue_model::route::{Route, Start};
+use onequeue_model::text::counted;
+use onequeue_model::{Job, State};
+
+use crate::site::Site;
+use crate::{Broker, BrokerError, view};
+
+fn sentence(text: &str) -> String {
+    let mut chars = text.chars();
+    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
+    format!("{first}{}.", chars.as_str().trim_end_matches('.'))
+}
+
+fn headline(shown: &api::Job) -> String {
+    let is = match shown.state {
+        State::Pending => "is waiting",
+        State::Held => "is held",
+        State::Running => "is running",
+        State::Suspended => "is suspended",
+        State::Ending => "is ending",
+        State::Completed => "completed",
+        State::Failed => "failed",
+        State::Cancelled => "was cancelled",
+        State::Timeout => "reached its time limit",
+        State::OutOfMemory => "ran out of memory",
+        State::Preempted => "was preempted",
+        State::NodeFail => "lost its node",
+        State::Lost => "is lost",
+    };
+    let place = shown.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+    let known = if shown.stale { ", as last known" } else { "" };
+    let reason = shown.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("job {} {is}{place}{known}{reason}", shown.display_id)
+}
+
+/// How the job came to its cluster.
+fn way_there(job: &Job) -> Vec<String> {
+    let routing = &job.routing;
+    if job.is_adopted() {
+        return vec![format!(
+            "it was submitted straight to {}, so Onequeue did not route it",
+            job.via
+        )];
+    }
+    let rule = match routing.route {
+        Route::FirstFit => "the first that can start it at once, or else the last",
+        Route::Earliest => "the one that should start it soonest",
+        Route::Race => "a copy on each, of which the first to start wins",
+    };
+    let mut lines = vec![format!("its clusters come from {}", routing.source)];
+    if routing.candidates.len() > 1 || routing.standings.len() > 1 {
+        lines.push(format!("its route is {}: {rule}", routing.route));
+        let each: Vec<String> =
+            routing.standings.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
+        lines.extend(
+            (!each.is_empty()).then(|| format!("when it was last routed, {}", each.join("; "))),
+        );
+    }
+    if let Some(copy) = job.main_copy().filter(|copy| copy.cluster != copy.via) {
+        lines.push(format!(
+            "it was sent to {}, whose Slurm federation gave it to {}",
+            copy.via, copy.cluster
+        ));
+    }
+    let left = job.copies.iter().filter(|copy| copy.withdrawn);
+    lines.extend(
+        left.filter_map(|copy| Some(format!("it left {}: {}", copy.via, copy.unwanted.as_ref()?))),
+    );
+    lines
+}
+
+fn hint(job: &Job, shown: &api::Job) -> Option<String> {
+    let id = job.label();
+    Some(match job.state {
+        _ if job.array.is_some() => format!(
+            "'onequeue jobs {id}' lists its tasks, and 'onequeue why {id}_INDEX' explains one"
+        ),
+        State::Held => format!("'onequeue release {id}' lets it start"),
+        State::Pending if job.is_adopted() || job.dependency.is_some() => return None,
+        State::Pending => format!("'onequeue move {id} -M CLUSTER' sends it elsewhere"),
+        State::Timeout => "ask for more time with -t".to_owned(),
+        State::OutOfMemory => "ask for more memory with --mem".to_owned(),
+        State::Preempted | State::NodeFail => format!("'onequeue requeue {id}' runs it again"),
+        State::Failed | State::Lost if shown.started_at.is_some() => {
+            format!("'onequeue logs {id}' shows its output")
+        }
+        State::Failed | State::Lost => format!("'onequeue show {id}' has its history"),
+        _ => return None,
+    })
+}
+
+impl Broker {
+    pub async fn why(&self, name: &str) -> Result<api::Why, BrokerError> {
+        let site = self.warmed_up().await;
+        let job = self.resolve_one(name).await?;
+        let shown = view::job(&site, &job);
+        let mut lines = vec![headline(&shown)];
+        if job.state.is_waiting() {
+            lines.extend(self.hindrances(&site, &job));
+        }
+        lines.extend(
+            job.array
+                .iter()
+                .filter_map(|it| it.limit)
+                .map(|limit| format!("at most {} may run at once", counted(limit, "task"))),
+        );
+        lines.extend(
+            (job.restarts > 0)
+                .then(|| format!("it has been requeued {}", counted(job.restarts, "time"))),
+        );
+        lines.extend(way_there(&job));
+
+        let routing = &job.routing;
+        let ruled_out = routing.ruled_out.iter().map(|it| (it.cluster.clone(), it.in_full()));
+        let was_asked = |name: &String| {
+            routing.candidates.contains(name)
+                || routing.ruled_out.iter().any(|it| it.cluster == *name)
+        };
+        let others =
+            site.config.clusters.keys().filter(|name| !job.is_adopted() && !was_asked(name));
+        let others = others.map(|name| (name.clone(), format!("is not in {}", routing.source)));
+        Ok(api::Why {
+            explanation: lines.iter().map(|line| sentence(line)).collect(),
+            ruled_out: ruled_out
+                .chain(others)
+                .map(|(cluster, reason)| api::RuledOut { cluster, reason })
+                .collect(),
+            hint: hint(&job, &shown),
+            job: shown,
+        })
+    }
+
+    /// What the scheduler's reason means, and which of the job's clusters cannot start it for now.
+    fn hindrances(&self, site: &Site, job: &Job) -> Vec<String> {
+        let meaning = job.active_copy().and_then(|copy| {
+            site.clusters.get(&copy.via)?.cluster.adapter.explain(job.reason.as_deref()?)
+        });
+        let mut lines: Vec<String> =
+            meaning.map(|meaning| format!("that means that {meaning}")).into_iter().collect();
+        self.with_outlooks(site, |outlooks| {
+            for (name, outlook) in
+                job.routing.candidates.iter().filter_map(|it| outlooks.get_key_value(it.as_str()))
+            {
+                match (&outlook.closure, outlook.start(&job.routing.resources, Timestamp::now())) {
+                    (Some(closure), _) if job.active_copy().is_some() => {
+                        lines.push(format!("for now, {name} {closure}"))
+                    }
+                    (None, Start::Blocked(why)) => lines.push(format!("for now, {name} {why}")),
+                    _ => {}
+                }
+            }
+        });
+        lines
+    }
+}

@@ -1,0 +1,93 @@
+//! The ledger's queries.
+
+use jiff::Timestamp;
+use onequeue_model::{Event, Job, JobId, Request, array};
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use serde::de::DeserializeOwned;
+
+use crate::Result;
+
+pub struct Records<'a>(pub(crate) &'a Connection);
+
+impl Records<'_> {
+    fn bodies<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
+        let mut statement = self.0.prepare_cached(sql)?;
+        let bodies = statement.query_map(values, |row| row.get::<_, String>(0))?;
+        bodies.map(|body| Ok(serde_json::from_str(&body?)?)).collect()
+    }
+
+    pub(crate) fn stored(&self, id: JobId) -> Result<Option<Job>> {
+        Ok(self.bodies("SELECT body FROM jobs WHERE id = ?", [id.0])?.pop())
+    }
+
+    /// The only array that can have a task of this id.
+    pub(crate) fn array_around(&self, id: JobId) -> Result<Option<JobId>> {
+        let sql = "SELECT id FROM jobs WHERE last_task >= ? ORDER BY last_task LIMIT 1";
+        Ok(self.0.prepare_cached(sql)?.query_row([id.0], |row| row.get(0).map(JobId)).optional()?)
+    }
+
+    /// Also a task that has no record yet.
+    pub fn job(&self, id: JobId) -> Result<Option<Job>> {
+        if let Some(job) = self.stored(id)? {
+            return Ok(Some(job));
+        }
+        let whole = self.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
+        Ok(whole.flatten().and_then(|whole| array::unmade_task(&whole, id)))
+    }
+
+    /// Those of an array's tasks that have a record.
+    pub fn tasks(&self, whole: &Job) -> Result<Vec<Job>> {
+        let sql = "SELECT body FROM jobs WHERE id > ? AND id <= ? ORDER BY id";
+        self.bodies(sql, [whole.id.0, array::last_id(whole).0])
+    }
+
+    pub fn jobs(&self, closed: bool) -> Result<Vec<Job>> {
+        self.bodies("SELECT body FROM jobs WHERE closed = ? ORDER BY id", [closed])
+    }
+
+    /// Closed jobs that ended before `time`, some at a time.
+    pub fn expired(&self, time: Timestamp) -> Result<Vec<Job>> {
+        let sql = "SELECT body FROM jobs WHERE closed = 1 AND ended_at < ? LIMIT 1000";
+        self.bodies(sql, [time.as_second()])
+    }
+
+    /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
+    pub fn by_native_id(&self, cluster: &str, native_id: &str) -> Result<Vec<Job>> {
+        // ',' follows '+' and '`' follows '_', so each range is all that has one of those prefixes.
+        let sql = "SELECT body FROM jobs WHERE id IN (
+                       SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
+                           OR native_id > ?2 || '+' AND native_id < ?2 || ','
+                           OR native_id > ?2 || '_' AND native_id < ?2 || '`'))
+                   ORDER BY id";
+        self.bodies(sql, [cluster, native_id])
+    }
+
+    pub fn request(&self, id: JobId) -> Result<Option<Request>> {
+        Ok(self.bodies("SELECT body FROM requests WHERE job = ?", [id.0])?.pop())
+    }
+
+    pub fn history(&self, id: JobId) -> Result<Vec<Event>> {
+        let sql = "SELECT at_ms, state, message FROM events WHERE job = ? ORDER BY seq";
+        let mut statement = self.0.prepare_cached(sql)?;
+        let events = statement.query_map([id.0], |row| {
+            Ok(Event {
+                at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
+                state: row.get::<_, Option<String>>(1)?.and_then(|state| state.parse().ok()),
+                message: row.get(2)?,
+            })
+        })?;
+        Ok(events.collect::<rusqlite::Result<_>>()?)
+    }
+
+    /// The job that a user's idempotency key made, and the digest of its submission.
+    pub fn by_key(&self, uid: u32, key: &str) -> Result<Option<(JobId, String)>> {
+        let sql = "SELECT job, digest FROM idempotency_keys WHERE uid = ? AND key = ?";
+        let mut statement = self.0.prepare_cached(sql)?;
+        let read = |row: &rusqlite::Row<'_>| Ok((JobId(row.get(0)?), row.get(1)?));
+        Ok(statement.query_row(params![uid, key], read).optional()?)
+    }
+
+    pub fn clusters<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.bodies("SELECT body FROM clusters ORDER BY name", [])
+    }
+}

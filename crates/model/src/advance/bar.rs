@@ -1,0 +1,38 @@
+//! Sees through the order to take a job off some clusters.
+
+use super::{Action, Instruction, Pass};
+use crate::order::{self, Verb};
+use crate::{JobCopy, NativeState, Seen};
+
+impl Pass<'_> {
+    /// Takes the barred members from a copy that waits in a native federation.
+    pub(super) fn narrow(&mut self, copy: &JobCopy, seen: &Seen<'_>) {
+        let Some(bar) = self.job.bar.as_ref().filter(|bar| bar.touches(copy)) else { return };
+        let stays = |member: &&String| {
+            !bar.clusters.contains(&(self.evidence.cluster_of)(&copy.via, member))
+        };
+        let kept: Vec<String> = seen.row.viable.iter().filter(stays).cloned().collect();
+        let can = match seen.row.state {
+            NativeState::Pending => true,
+            // A held job that loses its origin is left with no member, and cannot be released.
+            NativeState::Held => copy.members.first().is_some_and(|origin| kept.contains(origin)),
+            _ => false,
+        };
+        if can && !kept.is_empty() {
+            self.instruct(Instruction::KeepTo(kept), copy, seen);
+        }
+    }
+
+    pub(super) fn enforce_bar(&mut self) {
+        let Some(bar) = self.job.bar.clone() else { return };
+        if self.job.state.is_waiting() && self.job.live_copies().any(|copy| bar.touches(copy)) {
+            return;
+        }
+        self.job.bar = None;
+        if !self.job.state.is_waiting() && bar.clusters.contains(&self.job.cluster) {
+            let given = order::give(&mut self.job, Verb::Cancel, &bar.by, self.now);
+            self.events.extend(given.unwrap_or_default());
+            self.actions.push(Action::Again);
+        }
+    }
+}

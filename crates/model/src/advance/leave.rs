@@ -1,0 +1,125 @@
+//! Withdraws the only copy of a job, which has not started: on an order, or to make another.
+
+use super::{Pass, SpoolView};
+use crate::order::{self, Verb};
+use crate::route::RuledOut;
+use crate::{Hindrance, JobCopy, Sighting, State, dispatch};
+
+impl Pass<'_> {
+    /// The gate is closed to the copy, and it has no run going.
+    pub(super) fn withdraw(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>, why: &str) {
+        copy.withdrawn = true;
+        self.note(format!("gate: shut on {}: {why}", copy.label()));
+        if let Sighting::Seen(seen) = sighting {
+            self.tell(Verb::Cancel, copy, seen);
+        }
+    }
+
+    /// The gate is shut and no run is going, so the order needs no word from the scheduler.
+    pub(super) fn withdraw_on_order(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        if self.job.ordered() == Some(Verb::Cancel) {
+            self.withdraw(copy, sighting, "the job is cancelled");
+            self.cancel_unstarted();
+        } else {
+            self.withdraw(copy, sighting, "the job is requeued");
+            self.events.extend(order::start_over(&mut self.job, self.now));
+        }
+    }
+
+    pub(super) fn cancel_unstarted(&mut self) {
+        let by = self.job.order.as_ref().map_or("", |order| &order.by);
+        self.job.started_at = None;
+        self.enter(State::Cancelled, Some(format!("cancelled by {by} while it waited")));
+    }
+
+    /// Gives up a copy that its cluster lists and will never start, if the job has other clusters.
+    pub(super) fn give_up_if_hopeless(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        let Sighting::Seen(seen) = sighting else { return };
+        let waits = seen.row.state.as_state().is_some_and(State::is_waiting);
+        let what = match seen.row.hindrance {
+            Hindrance::Refusal if waits => "will not start the job",
+            Hindrance::FalseStart if waits => "failed to launch the job",
+            _ => return,
+        };
+        copy.false_start = seen.row.hindrance == Hindrance::FalseStart;
+        self.give_up(copy, format!("{what}: {}", seen.row.reason.as_deref().unwrap_or_default()));
+    }
+
+    /// Rules the copy's cluster out, unless it is the last. Returns whether the copy is to go.
+    pub(super) fn give_up(&mut self, copy: &mut JobCopy, why: String) -> bool {
+        if copy.unwanted.is_none() && self.job.routing.has_other_than(&copy.via) {
+            copy.unwanted = Some(format!("{} {why}", copy.via));
+            self.job.rule_out(RuledOut::new(&copy.via, why));
+            self.job.cluster = copy.cluster.clone();
+        }
+        copy.unwanted.is_some()
+    }
+
+    /// Sees an unwanted copy out through the gate. False if it is to be followed as any other.
+    pub(super) fn leaves(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) -> bool {
+        if copy.current_claim().is_some() || self.job.state.is_final() {
+            return false;
+        }
+        self.give_up_if_hopeless(copy, sighting);
+        let Some(why) = copy.unwanted.clone() else { return false };
+        if self.shut(copy) {
+            self.withdraw(copy, sighting, &why);
+            self.await_next_copy(format!("it is being routed again: {why}"));
+            return true;
+        }
+        let trouble = match &self.evidence.spool {
+            Some(SpoolView::Unreadable(why)) => why,
+            Some(SpoolView::Missing) => "its directory is gone",
+            Some(SpoolView::Read(_)) => return true,
+            None => {
+                self.actions.push(super::Action::Again);
+                return true;
+            }
+        };
+        // Only the gate can tell that it has not started.
+        let waits = !copy.is_out()
+            && copy
+                .native_state
+                .as_ref()
+                .is_none_or(|it| it.as_state().is_some_and(State::is_waiting));
+        if waits {
+            self.job.reason =
+                Some(format!("it cannot move, since its gate is out of reach: {trouble}"));
+        }
+        waits
+    }
+
+    /// The copy has started, so whatever was meant for the job instead is off.
+    pub(super) fn keep_started(&mut self, copy: &mut JobCopy) {
+        if copy.unwanted.take().is_some() && self.job.bar.is_none() {
+            let why = format!("it had already started on {}", copy.cluster);
+            self.note(format!("it stays: {why}"));
+            self.job.routing.fall_back();
+            self.job.order_refused = Some(why);
+        }
+    }
+
+    /// Gives up a copy on which the gate is shut, so that another is made.
+    pub(super) fn replace(&mut self, copy: &mut JobCopy, why: &str) {
+        copy.withdrawn = true;
+        self.note(format!("gate: shut on {}, which never started: {why}", copy.label()));
+        dispatch::back_off(&mut self.job, self.now);
+        self.job.routing.shun(&copy.via);
+        self.await_next_copy(format!("it will be submitted again: {why}"));
+    }
+
+    pub(super) fn replace_latecomer(&mut self, copy: &mut JobCopy) {
+        if self.shut(copy) {
+            self.replace(copy, "it turned up after it was given up");
+        }
+    }
+
+    fn await_next_copy(&mut self, reason: String) {
+        let routing = &self.job.routing;
+        self.job.cluster =
+            routing.targets.first().cloned().unwrap_or_else(|| routing.only_candidate());
+        self.job.stale = None;
+        self.enter(self.job.waiting_state(), Some(reason));
+        self.actions.push(super::Action::Again);
+    }
+}

@@ -1,0 +1,171 @@
+//! Dependencies, decided from the ledger's own record of the parents.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Event, Job, JobId, State, array};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dependency<P = Parent> {
+    /// One term is enough, rather than all.
+    pub any: bool,
+    /// Those that are not met yet.
+    pub terms: Vec<Term<P>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Term<P = Parent> {
+    On(Condition, P),
+    /// No earlier job of this name and user is unfinished.
+    Singleton,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Started {
+        minutes_ago: u32,
+    },
+    Completed,
+    NotCompleted,
+    Ended,
+    /// The parent's task of the same index has completed.
+    TaskCompleted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parent {
+    pub id: JobId,
+    /// As users see it.
+    pub label: String,
+}
+
+impl fmt::Display for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::On(condition, Parent { label, .. }) = self else {
+            return f.write_str("the earlier jobs of its name to end");
+        };
+        match condition {
+            Condition::Started { minutes_ago: 0 } => write!(f, "job {label} to start"),
+            Condition::Started { minutes_ago } => {
+                write!(f, "{minutes_ago} min after job {label} starts")
+            }
+            Condition::Completed => write!(f, "job {label} to complete"),
+            Condition::NotCompleted => write!(f, "job {label} to fail"),
+            Condition::Ended => write!(f, "job {label} to end"),
+            Condition::TaskCompleted => write!(f, "the matching task of job {label} to complete"),
+        }
+    }
+}
+
+impl Dependency {
+    /// Whether each task of an array has to decide it for itself.
+    pub fn is_per_task(&self) -> bool {
+        self.terms.iter().any(|term| matches!(term, Term::On(Condition::TaskCompleted, _)))
+    }
+
+    pub fn reason(&self) -> String {
+        const NAMED: usize = 5;
+        let mut terms: Vec<String> = self.terms.iter().take(NAMED).map(Term::to_string).collect();
+        terms.extend(
+            (self.terms.len() > NAMED).then(|| format!("{} more", self.terms.len() - NAMED)),
+        );
+        format!(
+            "Dependency: it waits for {}",
+            terms.join(if self.any { ", or " } else { ", and " })
+        )
+    }
+}
+
+/// What a dependency is decided from.
+pub trait Parents {
+    /// `None` if the ledger does not have it.
+    fn job(&mut self, id: JobId) -> Option<Arc<Job>>;
+    /// Whether an earlier job with this one's name and owner is unfinished.
+    fn has_elder(&mut self, job: &Job) -> bool;
+}
+
+/// Whether the term is met yet, or why it never will be.
+fn judge(
+    term: &Term,
+    job: &Job,
+    parents: &mut impl Parents,
+    now: Timestamp,
+) -> Result<bool, String> {
+    let Term::On(condition, Parent { id, label }) = term else {
+        return Ok(!parents.has_elder(job));
+    };
+    let forgotten = || format!("job {label} is no longer in the ledger");
+    let mut parent = parents.job(*id).ok_or_else(forgotten)?;
+    // As in Slurm, where there is no matching task the whole parent counts.
+    if *condition == Condition::TaskCompleted
+        && let Some(task) = job.array_index.and_then(|index| array::task_id(&parent, index))
+    {
+        parent = parents.job(task).ok_or_else(forgotten)?;
+    }
+    let (state, label) = (parent.state, parent.label());
+    match (condition, state) {
+        (Condition::Started { minutes_ago }, _) => {
+            let tasks = parent.array.iter().flat_map(|array| array.states().into_keys());
+            let waits = tasks.chain([state]).any(State::is_waiting);
+            let delay = SignedDuration::from_mins((*minutes_ago).into());
+            let since = parent.started_at.or(parent.ended_at);
+            Ok(!waits && since.is_some_and(|it| delay.is_zero() || now.duration_since(it) >= delay))
+        }
+        _ if !state.is_final() => Ok(false),
+        (Condition::Ended, _) => Ok(true),
+        (_, State::Lost) => Err(format!("job {label} is lost, so its outcome is not known")),
+        _ if (*condition == Condition::NotCompleted) != (state == State::Completed) => Ok(true),
+        _ => Err(format!("job {label} ended as {state}")),
+    }
+}
+
+/// The job with its dependency brought up to date, if that changes anything.
+pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(Job, Vec<Event>)> {
+    let dependency = job.dependency.as_ref()?;
+    let waits = job.array.as_ref().map_or(job.state, |array| array.rest).is_waiting();
+    if !waits || (job.array.is_some() && dependency.is_per_task()) {
+        return None;
+    }
+    let (mut terms, mut met, mut never) = (Vec::new(), false, Vec::new());
+    for term in &dependency.terms {
+        match judge(term, job, parents, now) {
+            Ok(true) => met = true,
+            Ok(false) => terms.push(term.clone()),
+            Err(why) => never.push(why),
+        }
+    }
+    let (is_met, is_hopeless) = match dependency.any {
+        true => (met, !met && terms.is_empty()),
+        false => (terms.is_empty() && never.is_empty(), !never.is_empty()),
+    };
+    let waiting_reason = job.array.as_ref().map_or(&job.reason, |array| &array.rest_reason);
+    let left = Dependency { any: dependency.any, terms };
+    if !is_met && !is_hopeless && left == *dependency && *waiting_reason == Some(left.reason()) {
+        return None;
+    }
+
+    let (mut job, mut events) = (job.clone(), Vec::new());
+    let mut state = job.array.as_ref().map_or(job.state, |array| array.rest);
+    let reason = if is_hopeless {
+        // It keeps its dependency, so that a requeue waits for the parents' requeue.
+        never.truncate(5);
+        state = State::Cancelled;
+        Some(format!("its dependency can never be met: {}", never.join(", and ")))
+    } else if is_met {
+        events.push(Event::note(now, "its dependency is met"));
+        job.dependency = None;
+        job.array.is_none().then(|| "its dependency is met".to_owned())
+    } else {
+        Some(job.dependency.insert(left).reason())
+    };
+    events.extend(match job.array {
+        Some(_) => array::set_rest(&mut job, state, reason, now),
+        None => job.enter(state, reason, now),
+    });
+    Some((job, events))
+}

@@ -1,0 +1,98 @@
+//! What a cluster is made of, and how much of that is free, as it last said.
+
+use jiff::Timestamp;
+
+use crate::Gres;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Layout {
+    pub nodes: Vec<Node>,
+    pub partitions: Vec<Partition>,
+    pub maintenance: Vec<Maintenance>,
+    /// A submit plugin may give a job a partition.
+    pub rewrites_jobs: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub features: Vec<String>,
+    pub size: Room,
+    pub free: Room,
+    /// It takes new jobs: it is not down, drained or reserved.
+    pub up: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub cpus: u32,
+    pub memory_mb: u64,
+    pub gres: Vec<Gres>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partition {
+    pub name: String,
+    pub is_default: bool,
+    /// The scheduler's word for its state, if it starts no jobs.
+    pub stopped: Option<String>,
+    pub max_minutes: Option<u32>,
+    pub default_minutes: Option<u32>,
+    pub max_nodes: Option<u32>,
+    /// Places in [`Layout::nodes`].
+    pub nodes: Vec<usize>,
+    /// It has nodes that were not listed, so that its hardware proves nothing.
+    pub has_unlisted_nodes: bool,
+}
+
+/// A time for which some nodes are kept free of jobs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Maintenance {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// Places in [`Layout::nodes`], ascending.
+    pub nodes: Vec<usize>,
+}
+
+impl Layout {
+    pub fn nodes_of<'a>(
+        &'a self,
+        partition: &'a Partition,
+    ) -> impl Iterator<Item = (usize, &'a Node)> {
+        partition.nodes.iter().filter_map(|place| Some((*place, self.nodes.get(*place)?)))
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.nodes.iter().fold(0, |sum, node| sum.saturating_add(node.size.cpus))
+    }
+
+    pub fn idle_cpus(&self) -> u32 {
+        let up = self.nodes.iter().filter(|node| node.up);
+        up.fold(0, |sum, node| sum.saturating_add(node.free.cpus))
+    }
+}
+
+impl Gres {
+    fn serves(&self, asked: &Self) -> bool {
+        let same = |a: &str, b: &str| a.eq_ignore_ascii_case(b);
+        let is_model = |asked: &String| self.model.as_ref().is_some_and(|own| same(own, asked));
+        same(&self.name, &asked.name) && asked.model.as_ref().is_none_or(is_model)
+    }
+}
+
+impl Room {
+    /// How many it has of the kind that is asked for.
+    pub fn count_of(&self, asked: &Gres) -> u64 {
+        let serving = self.gres.iter().filter(|own| own.serves(asked));
+        serving.fold(0, |sum, own| sum.saturating_add(own.count))
+    }
+
+    /// Takes up to `count` of that kind. Returns how many were missing.
+    pub fn take(&mut self, asked: &Gres, mut count: u64) -> u64 {
+        for own in self.gres.iter_mut().filter(|own| own.serves(asked)) {
+            let taken = own.count.min(count);
+            (own.count, count) = (own.count - taken, count - taken);
+        }
+        count
+    }
+}

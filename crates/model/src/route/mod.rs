@@ -1,0 +1,245 @@
+//! Where a job may go, and where it does.
+//!
+//! The router only sets a job's targets and marks its copies unwanted. The dispatchers and the
+//! reconcilers carry that out through the gate, so a wrong choice can cost time and nothing else.
+
+mod choose;
+mod constraint;
+mod dialect;
+mod fit;
+mod load;
+mod outlook;
+mod shape;
+mod steer;
+
+use std::fmt;
+
+pub use dialect::Dialect;
+use jiff::Timestamp;
+pub use load::{Load, Start};
+pub use outlook::{Closure, News, Outlook, Outlooks};
+use serde::{Deserialize, Serialize};
+pub use steer::{Policy, is_placed, steer};
+
+use crate::order::{OrderError, Verb};
+use crate::{Event, Job, Problem, Resources, State, array};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Route {
+    #[serde(alias = "first_fit")]
+    FirstFit,
+    #[default]
+    Earliest,
+    Race,
+}
+
+impl Route {
+    pub const ALL: [Self; 3] = [Self::FirstFit, Self::Earliest, Self::Race];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::FirstFit => "first-fit",
+            Self::Earliest => "earliest",
+            Self::Race => "race",
+        }
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Routing {
+    pub route: Route,
+    /// What gave it its clusters, such as "-M prod".
+    pub source: String,
+    pub resources: Resources,
+    /// Where it may still run, in order.
+    pub candidates: Vec<String>,
+    pub ruled_out: Vec<RuledOut>,
+    /// The candidates that do not see the files of the place that it was submitted from.
+    pub abroad: Vec<String>,
+    /// The candidates from before a move, which stand again if the new ones reject it.
+    pub fallback: Vec<String>,
+    /// Candidates that have just let it down, and are tried last.
+    pub shunned: Vec<String>,
+    /// The clusters that are to get a copy.
+    pub targets: Vec<String>,
+    /// How each candidate stood when it was last routed.
+    pub standings: Vec<Standing>,
+    /// It was routed in the belief that it would start at once.
+    pub expected_at_once: bool,
+    pub moves: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    pub cluster: String,
+    /// A clause that follows the cluster's name.
+    pub was: String,
+    /// It could start nothing like this job for now.
+    pub blocked: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RuledOut {
+    pub cluster: String,
+    /// What the job asks for that the cluster lacks.
+    pub asks: Option<String>,
+    pub why: String,
+    pub hint: Option<String>,
+    /// The option or file that is the cause.
+    pub place: Option<String>,
+}
+
+impl RuledOut {
+    pub fn new(cluster: &str, why: impl fmt::Display) -> Self {
+        Self { cluster: cluster.to_owned(), why: why.to_string(), ..Self::default() }
+    }
+
+    pub fn because(cluster: &str, Problem { message, place, hint, .. }: Problem) -> Self {
+        Self { hint: Some(hint), place, ..Self::new(cluster, message) }
+    }
+
+    /// The reason, with what was asked for.
+    pub fn in_full(&self) -> String {
+        match &self.asks {
+            Some(asks) => format!("{}, and the job asks for {asks}", self.why),
+            None => self.why.clone(),
+        }
+    }
+}
+
+/// The error for a job that can run nowhere.
+pub fn refusal(ruled_out: &[RuledOut]) -> Problem {
+    let asks = ruled_out.iter().rev().find_map(|it| it.asks.as_ref());
+    let shared =
+        asks.filter(|_| ruled_out.iter().all(|it| it.asks.is_none() || it.asks.as_ref() == asks));
+    let message = shared.map(|asks| format!(": it asks for {asks}")).unwrap_or_default();
+    let width = ruled_out.iter().map(|it| it.cluster.chars().count()).max().unwrap_or(0);
+    let line = |it: &RuledOut| {
+        format!(
+            "{:width$}  {}",
+            it.cluster,
+            if shared.is_some() { it.why.clone() } else { it.in_full() }
+        )
+    };
+    // Those that were ruled out last came nearest to running it.
+    let nearest = ruled_out.iter().rev().find(|it| it.hint.is_some());
+    let hint = nearest.and_then(|it| it.hint.as_deref()).unwrap_or("correct the job's options");
+    Problem {
+        details: ruled_out.iter().map(line).collect(),
+        place: nearest.and_then(|it| it.place.clone()),
+        ..Problem::new(format!("no cluster can run this job{message}"), hint)
+    }
+}
+
+impl Routing {
+    /// The cluster of a job that has no copy: its one candidate, or none.
+    pub fn only_candidate(&self) -> String {
+        if let [only] = &self.candidates[..] { only.clone() } else { String::new() }
+    }
+
+    /// Whether its copies are made to compete.
+    pub fn is_race(&self) -> bool {
+        self.route == Route::Race && self.candidates.len() > 1
+    }
+
+    pub(crate) fn has_other_than(&self, cluster: &str) -> bool {
+        self.candidates.iter().any(|name| name != cluster)
+    }
+
+    pub(crate) fn shun(&mut self, cluster: &str) {
+        self.shunned.retain(|name| name != cluster);
+        self.shunned.push(cluster.to_owned());
+    }
+
+    /// Goes back to the candidates from before a move, if there was one.
+    pub(crate) fn fall_back(&mut self) {
+        if !self.fallback.is_empty() {
+            self.candidates = std::mem::take(&mut self.fallback);
+            self.targets.clear();
+        }
+    }
+}
+
+impl Job {
+    pub(crate) fn rule_out(&mut self, ruled_out: RuledOut) {
+        let routing = &mut self.routing;
+        for names in [&mut routing.candidates, &mut routing.targets, &mut routing.fallback] {
+            names.retain(|name| *name != ruled_out.cluster);
+        }
+        routing.ruled_out.retain(|earlier| earlier.cluster != ruled_out.cluster);
+        routing.ruled_out.push(ruled_out);
+        if self.active_copy().is_none() && self.routing.targets.is_empty() {
+            self.cluster = self.routing.only_candidate();
+        }
+    }
+
+    pub(crate) fn give_up_copy_on(&mut self, cluster: &str, why: &str) {
+        for copy in self.copies.iter_mut().filter(|copy| !copy.withdrawn && copy.via == cluster) {
+            copy.unwanted.get_or_insert_with(|| why.to_owned());
+        }
+    }
+
+    /// Rules a cluster out for a job that has no copy there, and ends the job if it was the last.
+    pub(crate) fn lose_candidate(&mut self, ruled_out: RuledOut, now: Timestamp) -> Vec<Event> {
+        let (cluster, why) = (ruled_out.cluster.clone(), ruled_out.in_full());
+        self.rule_out(ruled_out);
+        if self.routing.candidates.is_empty() && !self.routing.fallback.is_empty() {
+            self.routing.fall_back();
+            self.order_refused = Some(format!("{cluster} {why}"));
+        }
+        if !self.routing.candidates.is_empty() {
+            return vec![Event::note(now, format!("ruled out: {cluster} {why}"))];
+        }
+        let each =
+            self.routing.ruled_out.iter().map(|it| format!("{} {}", it.cluster, it.in_full()));
+        let reason = each.collect::<Vec<_>>().join("; ");
+        // A requeue tries this one again.
+        self.routing.candidates.push(cluster.clone());
+        (self.rejected, self.order, self.cluster) = (true, None, cluster);
+        self.enter(State::Failed, Some(reason), now).into_iter().collect()
+    }
+}
+
+/// Gives a waiting job other clusters, by its owner's order. `to` has what was made of them.
+pub fn move_to(
+    job: &mut Job,
+    to: &Routing,
+    by: &str,
+    now: Timestamp,
+) -> Result<Vec<Event>, OrderError> {
+    let state = job.array.as_ref().map_or(job.state, |array| array.rest);
+    match job.ordered() {
+        _ if job.is_adopted() => return Err(OrderError::Adopted(job.via.clone())),
+        _ if !state.is_waiting() => return Err(OrderError::NotWaiting(state)),
+        Some(Verb::Cancel) => return Err(OrderError::BeingCancelled),
+        Some(Verb::Requeue) => return Err(OrderError::BeingRequeued),
+        Some(Verb::Hold | Verb::Release) | None => {}
+    }
+    let why = format!("{by} moved it to {}", to.candidates.join(", "));
+    for copy in job.copies.iter_mut().filter(|it| !it.withdrawn && !to.candidates.contains(&it.via))
+    {
+        copy.unwanted = Some(why.clone());
+    }
+    let stays = is_placed(job);
+    let routing = &mut job.routing;
+    let before = std::mem::replace(&mut routing.candidates, to.candidates.clone());
+    routing.fallback = if stays { Vec::new() } else { before };
+    routing.ruled_out.retain(|it| !to.candidates.contains(&it.cluster));
+    routing.abroad.extend(to.abroad.iter().cloned());
+    routing.source = format!("{by}'s move with {}", to.source);
+    (routing.targets, routing.shunned, routing.standings) = Default::default();
+    (job.order_refused, job.not_before, job.setbacks) = (None, None, 0);
+    if job.active_copy().is_none() {
+        job.cluster = job.routing.only_candidate();
+    }
+    Ok([Event::note(now, why)].into_iter().chain(array::sum_up(job, now)).collect())
+}

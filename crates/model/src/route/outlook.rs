@@ -1,0 +1,104 @@
+//! The clusters as the router sees them: all that it reads, and none of it asked for on the spot.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Dialect, Load, RuledOut, Start, fit};
+use crate::layout::Layout;
+use crate::{Job, Resources};
+
+pub type Outlooks<'a> = BTreeMap<&'a str, Outlook<'a>>;
+
+pub struct Outlook<'a> {
+    pub dialect: &'a Dialect,
+    /// Copies can share a gate only where this is equal: the storage's label, and the spool.
+    pub gate: (Option<&'a str>, Option<&'a str>),
+    pub closure: Option<Closure>,
+    pub news: News,
+    pub load: Option<&'a mut Load>,
+    /// If it stands for a native federation, the other members' layouts.
+    pub siblings: Vec<Arc<Layout>>,
+}
+
+/// Why a cluster gets no copy for now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Closure {
+    Unheard,
+    Silent { why: String, since: Timestamp },
+    Drained(String),
+    SetAside(String),
+    Removed,
+}
+
+/// How recent a cluster's load is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum News {
+    Fresh,
+    Old,
+    /// The router waits for a newer one.
+    Wanted,
+    /// It has waited for long enough.
+    Overdue,
+}
+
+/// A clause that follows the cluster's name.
+impl fmt::Display for Closure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unheard => write!(f, "has not answered yet"),
+            Self::Silent { why, .. } => write!(f, "is not answering: {why}"),
+            Self::Drained(why) => write!(f, "is drained: {why}"),
+            Self::SetAside(why) => write!(f, "is set aside: {why}"),
+            Self::Removed => write!(f, "is no longer configured"),
+        }
+    }
+}
+
+impl Outlook<'_> {
+    /// Asks for a newer load if this one is too old to choose by. Returns whether to wait for it.
+    pub fn want_news(&mut self) -> bool {
+        let waits = matches!(self.news, News::Old | News::Wanted)
+            && !matches!(self.closure, Some(Closure::Silent { .. }));
+        if waits {
+            self.news = News::Wanted;
+        }
+        waits
+    }
+
+    /// Why the cluster can never run such a job. One that cannot be asked is not judged.
+    pub fn objection(&self, cluster: &str, asked: &Resources) -> Option<RuledOut> {
+        let silent = matches!(self.closure, Some(Closure::Silent { .. }));
+        let load = self.load.as_ref().filter(|_| !silent && self.news != News::Overdue)?;
+        let asked = self.dialect.resources(asked);
+        let objection = fit::partitions(&asked, &load.layout).err()?;
+        let sibling_can =
+            self.siblings.iter().any(|layout| fit::partitions(&asked, layout).is_ok());
+        (!sibling_can).then(|| RuledOut { cluster: cluster.to_owned(), ..objection })
+    }
+
+    pub fn start(&self, asked: &Resources, now: Timestamp) -> Start {
+        match self.load.as_ref().filter(|_| self.news != News::Overdue) {
+            Some(load) => match load.start(&self.dialect.resources(asked), now) {
+                Start::Blocked(_) if !self.siblings.is_empty() => Start::Unknown,
+                start => start,
+            },
+            None => Start::Unknown,
+        }
+    }
+
+    pub(super) fn starts_at_once(&self, asked: &Resources, now: Timestamp) -> bool {
+        self.closure.is_none()
+            && self.load.as_ref().is_some_and(|load| load.has_idle_cpus_for(asked))
+            && matches!(self.start(asked, now), Start::Now { .. })
+    }
+
+    pub(super) fn book(&mut self, job: &Job, now: Timestamp) {
+        if let Some(load) = self.load.as_mut().filter(|_| !job.hold) {
+            load.book(&self.dialect.resources(&job.routing.resources), now);
+            load.raced += u32::from(job.routing.is_race());
+        }
+    }
+}

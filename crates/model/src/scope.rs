@@ -1,0 +1,97 @@
+//! A cancel for some clusters only.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::route::RuledOut;
+use crate::{Event, Job, JobCopy};
+
+/// The order to take a waiting job off some clusters. If it starts on one first, it is cancelled.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bar {
+    pub clusters: Vec<String>,
+    pub by: String,
+}
+
+/// How much of a job lies on some clusters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Share {
+    Nothing,
+    /// It waits for them, and for others too.
+    Part,
+    /// It runs on one of them, or can run nowhere else.
+    All,
+}
+
+fn reach(copy: &JobCopy) -> &[String] {
+    if copy.reach.is_empty() { std::slice::from_ref(&copy.cluster) } else { &copy.reach }
+}
+
+/// Where the job may start by way of one of its candidates.
+fn by_way_of<'a>(job: &'a Job, candidate: &'a String) -> &'a [String] {
+    let copy = job.live_copies().find(|copy| copy.via == *candidate);
+    copy.map_or(std::slice::from_ref(candidate), reach)
+}
+
+/// The clusters where the job may still run.
+pub fn viable(job: &Job) -> Vec<String> {
+    let mut clusters: Vec<String> = match job.active_copy() {
+        _ if job.state.is_final() => return Vec::new(),
+        _ if !job.state.is_waiting() && job.array.is_none() => return vec![job.cluster.clone()],
+        Some(copy) if job.is_adopted() => reach(copy).to_vec(),
+        _ => job.routing.candidates.iter().flat_map(|it| by_way_of(job, it)).cloned().collect(),
+    };
+    clusters.retain(|name| job.bar.as_ref().is_none_or(|bar| !bar.clusters.contains(name)));
+    clusters
+}
+
+pub fn share(job: &Job, clusters: &[String]) -> Share {
+    let mut places = viable(job);
+    if places.is_empty() {
+        places.push(job.cluster.clone());
+    }
+    match places.iter().filter(|name| clusters.contains(name)).count() {
+        0 => Share::Nothing,
+        count if count < places.len() => Share::Part,
+        _ => Share::All,
+    }
+}
+
+/// Takes the clusters from a job that has [`Share::Part`] there.
+pub fn take(job: &mut Job, clusters: &[String], by: &str, now: Timestamp) -> Vec<Event> {
+    let taken: Vec<String> = viable(job).into_iter().filter(|it| clusters.contains(it)).collect();
+    let is_taken = |it: &&String| by_way_of(job, it).iter().all(|name| clusters.contains(name));
+    let candidates: Vec<String> = job.routing.candidates.iter().filter(is_taken).cloned().collect();
+    job.routing.fallback.retain(|name| !clusters.contains(name));
+    for cluster in candidates {
+        let why = format!("{by} cancelled its share there");
+        job.give_up_copy_on(&cluster, &why);
+        job.rule_out(RuledOut::new(&cluster, why));
+    }
+    let event = Event::note(now, format!("{by} took it off {}", taken.join(", ")));
+    if job.active_copy().is_some() {
+        job.order_refused = None;
+        let earlier = job.bar.take().into_iter().flat_map(|bar| bar.clusters);
+        job.bar = Some(Bar { clusters: earlier.chain(taken).collect(), by: by.to_owned() });
+    }
+    vec![event]
+}
+
+/// Whether the job is off the clusters, in the schedulers' queues too.
+pub fn is_taken_off(job: &Job, clusters: &[String]) -> bool {
+    let lingers = |it: &JobCopy| it.withdrawn && !it.is_out() && clusters.contains(&it.cluster);
+    job.bar.is_none() && !job.copies.iter().any(lingers)
+}
+
+/// Records that the scheduler would not take the job off the clusters.
+pub fn refused(job: &mut Job, why: &str, now: Timestamp) -> Vec<Event> {
+    let Some(bar) = job.bar.take() else { return Vec::new() };
+    job.order_refused = Some(why.to_owned());
+    vec![Event::note(now, format!("it cannot be taken off {}: {why}", bar.clusters.join(", ")))]
+}
+
+impl Bar {
+    pub(crate) fn touches(&self, copy: &JobCopy) -> bool {
+        reach(copy).iter().any(|name| self.clusters.contains(name))
+    }
+}

@@ -1,0 +1,79 @@
+//! A scheduler with no accounting.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::route::{Closure, Load};
+use onequeue_model::{Listing, NativeState, Poll, Row, Token};
+
+pub const LISTS_ENDED_FOR: SignedDuration = SignedDuration::from_secs(300);
+
+#[derive(Default)]
+pub struct Cluster {
+    pub rows: Vec<Row>,
+    pub poll: Poll,
+    /// Submits that are still on their way.
+    pub late: Vec<Token>,
+    pub drained: bool,
+    pub full: bool,
+    silent_since: Option<Timestamp>,
+    ids_given: u32,
+}
+
+impl Cluster {
+    pub fn ask(&mut self, answered: bool, now: Timestamp) {
+        self.silent_since = self.silent_since.or(Some(now)).filter(|_| !answered);
+        self.poll = match answered {
+            true => Poll::Answered(Arc::new(Listing::new(now, self.rows.clone(), true))),
+            false => Poll::Silent("down".into()),
+        };
+    }
+
+    pub fn closure(&self) -> Option<Closure> {
+        let silent = self.silent_since.map(|since| Closure::Silent { why: "down".into(), since });
+        self.drained.then(|| Closure::Drained("for a test".into())).or(silent)
+    }
+
+    pub fn load(&self, now: Timestamp) -> Load {
+        let room = |cpus| Room { cpus, ..Room::default() };
+        let node =
+            Node { size: room(1), free: room((!self.full).into()), up: true, ..Node::default() };
+        let partition = Partition { is_default: true, nodes: vec![0], ..Partition::default() };
+        let layout = Layout { nodes: vec![node], partitions: vec![partition], ..Layout::default() };
+        Load::new(Arc::new(layout), &[], |_| None, now)
+    }
+
+    /// The latest of the job's native jobs that is in such a state.
+    pub fn find(&self, wanted: impl Fn(&NativeState) -> bool) -> Option<usize> {
+        self.rows.iter().rposition(|row| row.token.is_some() && wanted(&row.state))
+    }
+
+    pub fn put_back(&mut self, row: usize) {
+        let row = &mut self.rows[row];
+        (row.state, row.started_at, row.ended_at) = (NativeState::Pending, None, None);
+    }
+
+    /// Every cluster counts its ids from 1.
+    pub fn accept(&mut self, token: Token, held: bool, now: Timestamp) -> String {
+        self.ids_given += 1;
+        self.rows.push(Row {
+            native_id: self.ids_given.to_string(),
+            token: Some(token),
+            state: if held { NativeState::Held } else { NativeState::Pending },
+            submitted_at: now,
+            ..Row::default()
+        });
+        self.ids_given.to_string()
+    }
+
+    /// As a crashed controller: forgets the waiting jobs, and gives their ids to strangers.
+    pub fn forget(&mut self, now: Timestamp) -> bool {
+        let waiting = self.rows.iter_mut().filter(|row| row.started_at.is_none());
+        let forget = |row: &mut Row| {
+            (row.token, row.submitted_at) = (None, now);
+            (row.state, row.ended_at) = (NativeState::Held, None);
+        };
+        waiting.map(forget).count() > 0
+    }
+}

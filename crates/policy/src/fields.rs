@@ -1,0 +1,190 @@
+//! A job's options as the fields of `job_desc`, and the script's changes as options again.
+
+use std::collections::BTreeSet;
+
+use onequeue_model::layout::{Layout, Partition};
+use onequeue_model::{NativeOption, Problem, Resources, TimeLimit};
+use onequeue_slurm_syntax::sbatch;
+use serde_json::{Value, json};
+
+use crate::codes::{INFINITE, MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16, NO_VAL64};
+use crate::{FILE, Fields};
+
+/// `FIELD=OPTION`, or one name for both. Each is nil unless it is given.
+const TEXTS: &str = "\
+    account array_inx=array burst_buffer=bb cluster_features=cluster-constraint clusters comment \
+    dependency exc_nodes=exclude extra features=constraint licenses mail_user=mail-user \
+    mcs_label=mcs-label name=job-name network partition prefer qos req_nodes=nodelist reservation \
+    route std_err=error std_in=input std_out=output wckey work_dir=chdir";
+/// Each is `NO_VAL16` unless it is given.
+const COUNTS: &str = "\
+    cores_per_socket=cores-per-socket cpus_per_task=cpus-per-task ntasks_per_core=ntasks-per-core \
+    ntasks_per_node=ntasks-per-node ntasks_per_socket=ntasks-per-socket \
+    sockets_per_node=sockets-per-node threads_per_core=threads-per-core";
+
+fn pairs(list: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    list.split(' ').map(|pair| pair.split_once('=').unwrap_or((pair, pair)))
+}
+
+/// The fields that follow from a job's options. A null is nil.
+pub fn describe(given: &[NativeOption], asked: &Resources) -> Fields {
+    let find = |name: &str| given.iter().rfind(|option| option.name == name);
+    let text = |name: &str| find(name)?.value.clone();
+    let number = |name: &str| text(name)?.parse::<i64>().ok();
+    let or_unset = |number: Option<u32>| number.map_or(NO_VAL, i64::from);
+    let gpus = |name: &str| text(name).map(|gpus| format!("gres/gpu:{gpus}"));
+    let gres = text("gres").map(|list| format!("gres/{}", list.replace(',', ",gres/")));
+    let per_node =
+        [gres, gpus("gpus-per-node")].into_iter().flatten().reduce(|a, b| format!("{a},{b}"));
+    let per_cpu = asked.memory_per_cpu_mb.map(|memory| json!(memory as f64 + MEM_PER_CPU));
+    let switch =
+        |off: &str, on: &str| find(off).map(|_| 0).or(find(on).map(|_| 1)).unwrap_or(NO_VAL16);
+    let time_limit = match asked.time_limit {
+        Some(TimeLimit::Minutes(minutes)) => minutes.into(),
+        Some(TimeLimit::Unlimited) => INFINITE,
+        Some(TimeLimit::Partition) | None => NO_VAL,
+    };
+    let tasks = asked
+        .tasks
+        .unwrap_or(asked.min_nodes.unwrap_or(1).saturating_mul(asked.tasks_per_node.unwrap_or(1)));
+    let others = [
+        ("time_limit", json!(time_limit)),
+        ("time_min", json!(or_unset(asked.least_time))),
+        ("num_tasks", json!(or_unset(asked.tasks))),
+        ("min_nodes", json!(or_unset(asked.min_nodes))),
+        ("max_nodes", json!(or_unset(asked.max_nodes))),
+        ("min_cpus", json!(tasks.saturating_mul(asked.cpus_per_task.unwrap_or(1)))),
+        ("min_mem_per_node", json!(asked.memory_mb)),
+        ("min_mem_per_cpu", json!(asked.memory_per_cpu_mb)),
+        ("pn_min_memory", asked.memory_mb.map(Value::from).or(per_cpu).unwrap_or(json!(NO_VAL64))),
+        ("gres", json!(per_node)),
+        ("tres_per_node", json!(per_node)),
+        ("tres_per_job", json!(gpus("gpus"))),
+        ("tres_per_task", json!(gpus("gpus-per-task"))),
+        ("shared", json!(switch("exclusive", "oversubscribe"))),
+        ("requeue", json!(switch("no-requeue", "requeue"))),
+        ("nice", json!(number("nice").map_or(NO_VAL, |nice| nice.saturating_add(NICE_OFFSET)))),
+        ("priority", json!(find("hold").map(|_| 0).or(number("priority")).unwrap_or(NO_VAL))),
+    ];
+    let texts = pairs(TEXTS).map(|(field, option)| (field, json!(text(option))));
+    let counts =
+        pairs(COUNTS).map(|(field, option)| (field, json!(number(option).unwrap_or(NO_VAL16))));
+    texts.chain(counts).chain(others).map(|(field, value)| (field.to_owned(), value)).collect()
+}
+
+/// An entry of `part_list`.
+pub fn describe_partition(partition: &Partition, layout: &Layout) -> Fields {
+    let cpus: u64 = layout.nodes_of(partition).map(|(_, node)| u64::from(node.size.cpus)).sum();
+    let fields = [
+        ("name", json!(partition.name)),
+        ("flag_default", json!(u8::from(partition.is_default))),
+        ("max_time", json!(partition.max_minutes.map_or(INFINITE, i64::from))),
+        ("default_time", json!(partition.default_minutes.map_or(NO_VAL, i64::from))),
+        ("max_nodes", json!(partition.max_nodes.map_or(INFINITE, i64::from))),
+        ("total_nodes", json!(partition.nodes.len())),
+        ("total_cpus", json!(cpus)),
+    ];
+    fields.into_iter().map(|(field, value)| (field.to_owned(), value)).collect()
+}
+
+/// A field's value as an option's, unless it is one of the ways to say that it is not set.
+fn text_of(value: Option<&Value>) -> Option<String> {
+    match value? {
+        Value::String(text) => Some(text.clone()).filter(|text| !text.is_empty()),
+        Value::Number(number) => Some(format!("{:.0}", number.as_f64()?.trunc())),
+        Value::Null => None,
+        other => Some(other.to_string()),
+    }
+}
+
+/// An option's name, and its value unless it is a switch.
+type Setting = (&'static str, Option<String>);
+
+/// The options that a changed field replaces, and the one that it sets. None if it has no option.
+fn change(field: &str, after: &Fields) -> Option<(Vec<&'static str>, Option<Setting>)> {
+    const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+    let text = text_of(after.get(field));
+    let unless = |unset: i64, text: Option<String>| text.filter(|text| *text != unset.to_string());
+    let (set, number) = (unless(NO_VAL, text.clone()), after.get(field).and_then(Value::as_f64));
+    let one = |name, value: Option<String>| (vec![name], value.map(|value| (name, Some(value))));
+    let bare =
+        |text: Option<String>| text.map(|text| text.replace("gres/", "").replace("gres:", ""));
+    let gpus = |text| bare(text).map(|text| text.trim_start_matches("gpu:").to_owned());
+    let switch = |off, on| {
+        (vec![off, on], number.filter(|n| *n < 2.0).map(|n| (if n < 1.0 { off } else { on }, None)))
+    };
+    Some(match field {
+        _ if let Some((_, option)) = pairs(TEXTS).find(|(name, _)| *name == field) => {
+            one(option, text)
+        }
+        _ if let Some((_, option)) = pairs(COUNTS).find(|(name, _)| *name == field) => {
+            one(option, unless(NO_VAL16, set))
+        }
+        "time_limit" if number == Some(INFINITE as f64) => {
+            one("time", Some("UNLIMITED".to_owned()))
+        }
+        "time_limit" => one("time", set),
+        "time_min" => one("time-min", set),
+        "num_tasks" => one("ntasks", set),
+        "min_nodes" | "max_nodes" => {
+            let [least, most] =
+                ["min_nodes", "max_nodes"].map(|it| unless(NO_VAL, text_of(after.get(it))));
+            one(
+                "nodes",
+                most.map(|most| format!("{}-{most}", least.as_deref().unwrap_or("1"))).or(least),
+            )
+        }
+        "pn_min_memory" if number >= Some(NO_VAL64) => (MEMORY.into(), None),
+        "pn_min_memory" if let Some(memory) = number.filter(|n| *n >= MEM_PER_CPU) => {
+            (MEMORY.into(), Some(("mem-per-cpu", Some(format!("{:.0}", memory - MEM_PER_CPU)))))
+        }
+        "min_mem_per_node" | "pn_min_memory" if text.is_some() => {
+            (MEMORY.into(), Some(("mem", text)))
+        }
+        "min_mem_per_cpu" if text.is_some() => (MEMORY.into(), Some(("mem-per-cpu", text))),
+        "min_mem_per_node" | "pn_min_memory" => one("mem", None),
+        "min_mem_per_cpu" => one("mem-per-cpu", None),
+        "gres" | "tres_per_node" => (vec!["gres", "gpus-per-node"], one("gres", bare(text)).1),
+        "tres_per_job" => one("gpus", gpus(text)),
+        "tres_per_task" => one("gpus-per-task", gpus(text)),
+        "shared" => switch("exclusive", "oversubscribe"),
+        "requeue" => switch("no-requeue", "requeue"),
+        "nice" => {
+            one("nice", set.and(number).map(|nice| format!("{:.0}", nice - NICE_OFFSET as f64)))
+        }
+        "priority" if number == Some(0.0) => (vec!["hold", "priority"], Some(("hold", None))),
+        "priority" => (vec!["hold", "priority"], one("priority", set).1),
+        _ => return None,
+    })
+}
+
+/// The options with the script's changes, and warnings of those changes that have no effect.
+pub fn amend(
+    mut given: Vec<NativeOption>,
+    before: &Fields,
+    after: &Fields,
+) -> Result<(Vec<NativeOption>, Vec<Problem>), Problem> {
+    let fields: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+    let changed = |field: &&String| {
+        *field != "environment" && text_of(before.get(*field)) != text_of(after.get(*field))
+    };
+    let mut warnings = Vec::new();
+    for field in fields.into_iter().filter(changed) {
+        let place = format!("{FILE}, job_desc.{field:.40}");
+        match change(field, after) {
+            Some((replaced, setting)) => {
+                given.retain(|option| !replaced.contains(&option.name.as_str()));
+                given.extend(setting.map(|(name, value)| NativeOption {
+                    name: name.to_owned(),
+                    value,
+                    place,
+                }));
+            }
+            None => {
+                let hint = "the manual lists the fields that a policy can set";
+                warnings.push(Problem::new("setting this field has no effect", hint).at(place));
+            }
+        }
+    }
+    Ok((sbatch::merge([given])?, warnings))
+}

@@ -1,0 +1,149 @@
+//! Runs the script on one case.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use mlua::{Function, HookTriggers, Lua, LuaSerdeExt, MultiValue, Table, Value, VmState};
+use onequeue_model::Problem;
+
+use crate::codes::{CONSTANTS, ERRORS, MEM_PER_CPU, NO_VAL64};
+use crate::{Case, FILE, Fields, MEMORY_LIMIT, Ruling, TIME_LIMIT, broken};
+
+const ENTRY: &str = "slurm_job_submit";
+const LOG_LEVELS: [&str; 7] = ["error", "info", "verbose", "debug", "debug2", "debug3", "debug4"];
+const MAX_MESSAGES: usize = 100;
+
+#[derive(Default)]
+struct Notes {
+    ruling: Ruling,
+    /// The line of the script that ran last.
+    line: Option<usize>,
+}
+
+pub(crate) fn judge(case: &Case) -> Ruling {
+    let (lua, notes) = (Lua::new(), Rc::<RefCell<Notes>>::default());
+    let result = call(&lua, case, &notes);
+    // What the script has printed must be out before the ruling is.
+    let _ = lua.load("io.stdout:flush()").exec();
+    let Notes { mut ruling, line } = notes.take();
+    let place = line.map_or(FILE.to_owned(), |line| format!("{FILE}:{line}"));
+    match result {
+        Ok((Value::Integer(0) | Value::Number(0.0), job_desc)) => ruling.job_desc = job_desc,
+        Ok((code, _)) => ruling.refusal = Some(refusal(&code, &mut ruling.for_user).at(place)),
+        Err(error) => ruling.refusal = Some(failure(&error, place)),
+    }
+    ruling
+}
+
+fn refusal(code: &Value, said: &mut Vec<String>) -> Problem {
+    let name = ERRORS.iter().find(|(_, number)| code.as_integer() == Some(*number));
+    let name = name.map(|(name, _)| format!(" ({})", name.replace('_', " ").to_lowercase()));
+    if !code.is_integer() && !code.is_number() {
+        let problem = broken(format_args!("{ENTRY} returned {}, not a code", code.type_name()));
+        return Problem { details: std::mem::take(said), ..problem };
+    }
+    let message = format!("the submit policy refused the job{}", name.unwrap_or_default());
+    let hint = "change the job as the policy asks, or ask whoever keeps it";
+    Problem { details: std::mem::take(said), ..Problem::new(message, hint) }
+}
+
+fn failure(error: &mlua::Error, place: String) -> Problem {
+    let message = match error {
+        mlua::Error::CallbackError { cause, .. } => return failure(cause, place),
+        mlua::Error::MemoryError(_) => format!("it used more than {} MiB", MEMORY_LIMIT >> 20),
+        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => {
+            message.clone()
+        }
+        other => other.to_string(),
+    };
+    let message = message.split("\nstack traceback").next().unwrap_or_default();
+    match message.split_once(": ").filter(|(named, _)| named.starts_with(&format!("{FILE}:"))) {
+        Some((named, cause)) => broken(cause).at(named),
+        None => broken(message).at(place),
+    }
+}
+
+fn limit(lua: &Lua, notes: &Rc<RefCell<Notes>>) -> mlua::Result<()> {
+    let (began, notes) = (Instant::now(), Rc::clone(notes));
+    lua.set_memory_limit(lua.used_memory() + MEMORY_LIMIT)?;
+    lua.set_global_hook(HookTriggers::EVERY_LINE, move |_, debug| {
+        if debug.source().short_src.as_deref() == Some(FILE) {
+            notes.borrow_mut().line = debug.current_line();
+        }
+        match began.elapsed() < TIME_LIMIT {
+            true => Ok(VmState::Continue),
+            false => Err(mlua::Error::runtime(format!(
+                "it ran for more than {} s",
+                TIME_LIMIT.as_secs()
+            ))),
+        }
+    })
+}
+
+fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<Table> {
+    let slurm = lua.create_table_from(CONSTANTS)?;
+    for (name, number) in ERRORS {
+        slurm.set(format!("ESLURM_{name}"), number)?;
+    }
+    for (name, number) in
+        [("NO_VAL64", NO_VAL64), ("INFINITE64", NO_VAL64), ("MEM_PER_CPU", MEM_PER_CPU)]
+    {
+        slurm.set(name, number)?;
+    }
+    slurm.set("CLUSTER_NAME", case.home.as_deref())?;
+    slurm.set("clusters", to_lua(lua, &case.clusters)?)?;
+
+    let format: Function = lua.globals().get::<Table>("string")?.get("format")?;
+    let logger = |for_user: bool, formats: bool| {
+        let (format, notes) = (format.clone(), Rc::clone(notes));
+        lua.create_function(move |lua, words: MultiValue| {
+            let text: mlua::LuaString = match formats {
+                true => format.call(words)?,
+                false => lua.unpack(words.into_iter().next_back().unwrap_or_default())?,
+            };
+            let ruling = &mut notes.borrow_mut().ruling;
+            let messages = if for_user { &mut ruling.for_user } else { &mut ruling.for_log };
+            messages.extend(text.to_string_lossy().lines().map(|line| format!("{line:.2000}")));
+            messages.truncate(MAX_MESSAGES);
+            Ok(())
+        })
+    };
+    for level in LOG_LEVELS {
+        let ignore = || lua.create_function(|_, _: MultiValue| Ok(()));
+        slurm.set(
+            format!("log_{level}"),
+            if level.starts_with("debug") { ignore()? } else { logger(false, true)? },
+        )?;
+    }
+    slurm.set("log", logger(false, false)?)?;
+    slurm.set("log_user", logger(true, true)?)?;
+    slurm.set("user_msg", logger(true, false)?)?;
+    Ok(slurm)
+}
+
+fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
+    let nil_for_null = mlua::serde::SerializeOptions::new().serialize_unit_to_null(false);
+    lua.to_value_with(value, nil_for_null.serialize_none_to_null(false))
+}
+
+/// What the script returned, and `job_desc` as it left it.
+fn call(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<(Value, Fields)> {
+    lua.globals().set("slurm", slurm_table(lua, case, notes)?)?;
+    let job_desc: Table = lua.unpack(to_lua(lua, &case.job_desc)?)?;
+    job_desc.set("argc", case.argv.len())?;
+    job_desc
+        .set("argv", lua.create_table_from(case.argv.iter().map(String::as_str).enumerate())?)?;
+    let part_list = to_lua(lua, &case.part_list)?;
+
+    limit(lua, notes)?;
+    let source = case.source.trim_start_matches('\u{feff}');
+    // Lua skips a first line that begins with '#' only in a file.
+    let source = if source.starts_with('#') { format!("--{source}") } else { source.to_owned() };
+    lua.load(source).set_name(format!("@{FILE}")).exec()?;
+    let entry: Option<Function> = lua.globals().get(ENTRY)?;
+    let entry = entry.ok_or_else(|| mlua::Error::runtime(format!("it has no function {ENTRY}")))?;
+    let code = entry.call((&job_desc, part_list, case.submit_uid))?;
+    ["argc", "argv"].into_iter().try_for_each(|name| job_desc.raw_remove(name))?;
+    Ok((code, lua.from_value(Value::Table(job_desc))?))
+}

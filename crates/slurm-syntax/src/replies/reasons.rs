@@ -1,0 +1,73 @@
+//! What Slurm's reasons for a waiting job mean.
+
+use onequeue_model::Hindrance::{self, FalseStart, Itself, Limit, Line, Refusal};
+
+const NOT_ALLOWED: &str = "its account or QOS may not use the partition";
+
+/// By how the reason begins.
+const REASONS: [(&str, Hindrance, &str); 26] = [
+    ("Resources", Line, "it is next in line, and waits for nodes to become free"),
+    ("Priority", Line, "jobs of higher priority are ahead of it"),
+    (
+        "Nodes required for job",
+        Line,
+        "its nodes are down, drained, or kept for a partition of higher priority",
+    ),
+    // Slurm says this of ordinary waiting jobs where it has no accounting.
+    ("InvalidAccount", Line, "Slurm does not know its account, or keeps no accounts"),
+    (
+        "BeginTime",
+        Itself,
+        "its start time has not come; after a requeue that takes about two minutes",
+    ),
+    ("Dependency", Itself, "it waits for other jobs"),
+    ("JobHeldUser", Itself, "it is held"),
+    ("JobHeldAdmin", Itself, "an admin holds it, and only an admin can release it"),
+    ("JobArrayTaskLimit", Itself, "as many tasks of its array run as its limit allows"),
+    ("Configuring", Itself, "its nodes are being made ready"),
+    ("launch failed", FalseStart, "a node failed to launch it, so Slurm holds it"),
+    (
+        "user env retrieval failed",
+        FalseStart,
+        "a node could not load its login environment, so Slurm holds it",
+    ),
+    ("PartitionTimeLimit", Refusal, "it asks for more time than the partition allows"),
+    (
+        "PartitionNodeLimit",
+        Refusal,
+        "it asks for a number of nodes that the partition does not allow",
+    ),
+    ("PartitionConfig", Refusal, "it asks for more than the partition has or allows"),
+    ("BadConstraints", Refusal, "no set of nodes has what it asks for"),
+    ("Job's account not permitted", Refusal, NOT_ALLOWED),
+    ("Job's QOS not permitted", Refusal, NOT_ALLOWED),
+    ("AccountNotAllowed", Refusal, NOT_ALLOWED),
+    ("QOSNotAllowed", Refusal, NOT_ALLOWED),
+    ("InvalidQOS", Refusal, "its account may not use that QOS"),
+    ("PartitionDown", Limit, "its partition is down"),
+    ("PartitionInactive", Limit, "its partition is inactive"),
+    (
+        "ReqNodeNotAvail",
+        Limit,
+        "nodes that it needs are down, drained, or reserved before it could end",
+    ),
+    ("Licenses", Limit, "it waits for licences"),
+    ("Reservation", Limit, "it waits for its reservation"),
+];
+
+/// The kind of a reason, and its meaning if that is known.
+pub fn read(reason: &str) -> (Hindrance, Option<&'static str>) {
+    if let Some((_, kind, meaning)) = REASONS.iter().find(|(start, ..)| reason.starts_with(start)) {
+        return (*kind, Some(meaning));
+    }
+    match ["Assoc", "QOS", "Max"].iter().any(|start| reason.starts_with(start)) {
+        true if reason.contains("PerJob") || reason.starts_with("QOSMin") => {
+            (Refusal, Some("it is outside a limit that its account or QOS sets for one job"))
+        }
+        true => (
+            Limit,
+            Some("its user, account or QOS has reached a limit, which frees up as jobs end"),
+        ),
+        false => (Limit, None),
+    }
+}

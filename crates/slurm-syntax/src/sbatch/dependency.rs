@@ -1,0 +1,85 @@
+//! The value of `--dependency`.
+
+use onequeue_model::JobRef;
+use onequeue_model::dependency::{Condition, Dependency, Term};
+use onequeue_model::text::suggestion;
+
+use super::error::Fault;
+
+const MAX_TERMS: usize = 10_000;
+const KINDS: [(&str, Condition); 5] = [
+    ("after", Condition::Started { minutes_ago: 0 }),
+    ("afterok", Condition::Completed),
+    ("afternotok", Condition::NotCompleted),
+    ("afterany", Condition::Ended),
+    ("aftercorr", Condition::TaskCompleted),
+];
+
+fn wrong(why: String, hint: impl Into<String>) -> Fault {
+    Fault::Expression { option: "dependency", why, hint: hint.into() }
+}
+
+pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, Fault> {
+    let any = text.contains('?');
+    if any && text.contains(',') {
+        return Err(wrong(
+            "it has both ',' and '?'".into(),
+            "use ',' for all of them, or '?' for any one",
+        ));
+    }
+    let mut terms = Vec::new();
+    for item in text.split([',', '?']).filter(|item| !item.is_empty()) {
+        let (kind, parents) = item.split_once(':').unwrap_or((item, ""));
+        match KINDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind)) {
+            Some((_, condition)) => terms.extend(on_each(*condition, parents, item)?),
+            None if item.eq_ignore_ascii_case("singleton") => terms.push(Term::Singleton),
+            None if item.starts_with(|c: char| c.is_ascii_digit()) => {
+                terms.extend(on_each(Condition::Ended, item, item)?);
+            }
+            None => {
+                let names = || KINDS.iter().map(|(name, _)| *name).chain(["singleton"]);
+                let (guess, names) =
+                    (suggestion(kind, names()), names().collect::<Vec<_>>().join(", "));
+                return Err(wrong(
+                    format!("'{kind:.40}' is not a kind of dependency"),
+                    format!("{guess}the kinds are {names}"),
+                ));
+            }
+        }
+        if terms.len() > MAX_TERMS {
+            return Err(wrong(
+                format!("it names more than {MAX_TERMS} jobs"),
+                "make the parents one array",
+            ));
+        }
+    }
+    match terms.is_empty() {
+        true => Err(wrong("it names no job".into(), "write, for example, afterok:ID")),
+        false => Ok(Dependency { any, terms }),
+    }
+}
+
+/// `parents` are parted by colons. A name among them is the cluster of the native id after it.
+fn on_each(condition: Condition, parents: &str, item: &str) -> Result<Vec<Term<JobRef>>, Fault> {
+    let malformed = || {
+        let hint = "write ids after the kind, as in afterok:ID:ID_INDEX:CLUSTER:NATIVE_ID or after:ID+MINUTES";
+        wrong(format!("'{item:.80}' lacks a job id, or has one that is malformed"), hint)
+    };
+    let (mut words, mut terms) = (parents.split(':'), Vec::new());
+    while let Some(word) = words.next() {
+        let parent = match word.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            true => format!("{word}:{}", words.next().ok_or_else(malformed)?),
+            false => word.to_owned(),
+        };
+        let (parent, condition) = match (parent.split_once('+'), condition) {
+            (Some((parent, minutes)), Condition::Started { .. }) => (
+                parent,
+                Condition::Started { minutes_ago: minutes.parse().map_err(|_| malformed())? },
+            ),
+            _ => (parent.as_str(), condition),
+        };
+        let parent = parent.strip_suffix("_*").unwrap_or(parent);
+        terms.push(Term::On(condition, parent.parse().map_err(|_| malformed())?));
+    }
+    Ok(terms)
+}
