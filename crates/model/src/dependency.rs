@@ -131,17 +131,15 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
     if !waits || (job.array.is_some() && dependency.is_per_task()) {
         return None;
     }
-    let (mut terms, mut met, mut never) = (Vec::new(), false, Vec::new());
+    let (mut terms, mut never) = (Vec::new(), Vec::new());
     for term in &dependency.terms {
-        match judge(term, job, parents, now) {
-            Ok(true) => met = true,
-            Ok(false) => terms.push(term.clone()),
-            Err(why) => never.push(why),
-        }
+        let verdict = judge(term, job, parents, now);
+        terms.extend((verdict != Ok(true)).then(|| term.clone()));
+        never.extend(verdict.err());
     }
     let (is_met, is_hopeless) = match dependency.any {
-        true => (met, !met && terms.is_empty()),
-        false => (terms.is_empty() && never.is_empty(), !never.is_empty()),
+        true => (terms.len() < dependency.terms.len(), never.len() == dependency.terms.len()),
+        false => (terms.is_empty(), !never.is_empty()),
     };
     let waiting_reason = job.array.as_ref().map_or(&job.reason, |array| &array.rest_reason);
     let left = Dependency { any: dependency.any, terms };

@@ -145,7 +145,9 @@ impl Pass<'_> {
             self.look_again(copy);
         } else if done {
             self.job.order = None;
-        } else if verb == Verb::Hold && *state != NativeState::Pending {
+        } else if verb == Verb::Hold
+            && (*state != NativeState::Pending || copy.current_claim().is_some())
+        {
             let why = "the job was no longer waiting";
             self.events.extend(order::refused(&mut self.job, verb, why, self.now));
         } else {
@@ -163,6 +165,10 @@ impl Pass<'_> {
             // The listing is older than the claim, or the controller has forgotten the launch.
             Some(state) if state.is_waiting() && copy.current_claim().is_some() => {
                 let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
+                // Its second launch will be stopped at the gate, which ends the native job.
+                if ended && state == State::Held && !ending_it {
+                    self.tell(Verb::Release, copy, seen);
+                }
                 let reason = format!("it has started, yet {} lists it as waiting", copy.cluster);
                 (if ended { State::Ending } else { State::Running }, Some(reason))
             }

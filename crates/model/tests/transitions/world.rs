@@ -177,7 +177,10 @@ impl World {
                 drop(cluster.late.pop().map(|it| cluster.accept(it, self.job.hold, now)))
             }
             Local::Launch if let Some(row) = pending => self.launch(at, row),
-            Local::FalseStart if let Some(row) = pending.filter(|it| cluster.rows[*it].exit_code.is_none_or(|code| code == 143)) => {
+            Local::FalseStart
+                if let Some(row) = pending
+                    .filter(|it| cluster.rows[*it].exit_code.is_none_or(|code| code == 143)) =>
+            {
                 (cluster.rows[row].started_at, self.let_down) = (Some(now), true);
                 self.end(at, row, Ending::Failed, 1);
             }

@@ -1,10 +1,15 @@
 //! Tests that need no scheduler: their jobs run on `local`.
 
 mod api;
+mod arrays;
 mod bad_input;
 mod cluster_files;
 mod daemon;
+mod dependencies;
+mod destinations;
+mod moves;
 mod orders;
+mod policy;
 mod queue;
 mod reports;
 mod run;

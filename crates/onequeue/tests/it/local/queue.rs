@@ -48,7 +48,8 @@ fn job_that_can_never_run_here_is_refused() {
         ("-N2", "has 1 node"),
         ("--gres=gpu:1", "--gres"),
     ] {
-        home.sh(&format!("onequeue submit {option} job.sh")).refused(&["no cluster can run", cause]);
+        home.sh(&format!("onequeue submit {option} job.sh"))
+            .refused(&["no cluster can run", cause]);
     }
     assert!(home.jobs("--all").is_empty());
 }

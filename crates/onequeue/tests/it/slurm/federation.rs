@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, MEMBERS};
 use crate::support::{assert_has, until, within};
-
-const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 
 /// Submits through alpha's file a job that only beta has room for, and that will exit with 7.
 fn job_on_beta(lab: &Lab) -> String {

@@ -1,11 +1,17 @@
 //! Tests on the lab's real Slurm. `scripts/test` runs them on each version.
 
 mod adoption;
+mod arrays;
 mod commands;
 mod evidence;
 mod exactly_once;
 mod federation;
 mod interference;
+mod moves;
 mod outages;
 mod outcomes;
+mod races;
+mod routes;
+mod scoped_cancel;
+mod viability;
 mod wrapper;

@@ -108,8 +108,8 @@ fn readers_are_answered_without_a_call_to_the_scheduler() {
         lab.front("dev", program, "echo >>calls; exec sleep 900");
     }
     lab.ok("onequeue jobs");
-    until("the first poll has begun", || lab.read("calls").len() == 4);
+    until("the first poll has begun", || lab.read("calls").len() == 3);
     let read = format!("onequeue jobs --all && onequeue show {id} && onequeue clusters");
     assert_has(&lab.ok(&format!("for _ in {{1..20}}; do {read} || exit; done")), &[&id, "held"]);
-    assert_eq!(lab.read("calls").len(), 4);
+    assert_eq!(lab.read("calls").len(), 3);
 }

@@ -121,6 +121,46 @@ impl Home {
         self.write(&format!("oq/clusters.d/{name}.yml"), format!("v2:\n  job: {{{job}}}\n"));
     }
 
+    /// Adds Onequeue's own keys to a cluster's file.
+    pub fn own_keys(&self, name: &str, keys: &str) {
+        let file = format!("oq/clusters.d/{name}.yml");
+        self.write(&file, format!("{}  custom: {{onequeue: {{{keys}}}}}\n", self.read(&file)));
+    }
+
+    /// With a local cluster of each name.
+    pub fn with_clusters(names: &[&str]) -> Self {
+        let home = Self::new();
+        names.iter().for_each(|name| home.cluster(name, "adapter: local"));
+        home
+    }
+
+    /// The clusters where the job may still run, parted by commas.
+    #[track_caller]
+    pub fn viable(&self, id: &str) -> String {
+        serde_json::from_value::<Vec<String>>(self.show(id)["viable"].clone()).unwrap().join(",")
+    }
+
+    #[track_caller]
+    pub fn runs_on(&self, id: &str, cluster: &str) {
+        let job = self.until_state(id, "running");
+        assert_eq!(job["cluster"], cluster, "{job:#}");
+    }
+
+    /// Waits until the cluster has accepted a copy of the job. Gives its native id.
+    #[track_caller]
+    pub fn queued_on(&self, id: &str, cluster: &str) -> String {
+        let native_id = |job: &Value| {
+            let waits = |copy: &&Value| copy["cluster"] == cluster && copy["state"] == "pending";
+            Some(job["copies"].as_array()?.iter().rfind(waits)?["native_id"].as_str()?.to_owned())
+        };
+        native_id(&self.until_job(id, "queued there", |job| native_id(job).is_some())).unwrap()
+    }
+
+    #[track_caller]
+    pub fn why(&self, id: &str) -> String {
+        self.ok(&format!("onequeue why {id}"))
+    }
+
     #[track_caller]
     pub fn submit(&self, words: &str) -> String {
         let id = self.ok(&format!("onequeue submit {words}"));

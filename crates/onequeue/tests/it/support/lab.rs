@@ -14,8 +14,9 @@ use tempfile::TempDir;
 
 use super::{Home, until};
 
+pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 /// Clusters that can disturb each other, in the order in which they are locked.
-const GROUPS: [&[&str]; 3] = [&["alpha", "beta", "gamma"], &["dev"], &["teach"]];
+const GROUPS: [&[&str]; 3] = [&MEMBERS, &["dev"], &["teach"]];
 static LOCKS: [RwLock<()>; 3] = [const { RwLock::new(()) }; 3];
 
 static DIR: LazyLock<String> = LazyLock::new(|| {
@@ -44,6 +45,14 @@ impl Deref for Lab {
 
     fn deref(&self) -> &Home {
         &self.home
+    }
+}
+
+pub struct Change<'a>(&'a Lab, &'static str, &'static str);
+
+impl Drop for Change<'_> {
+    fn drop(&mut self) {
+        self.0.slurm_as("root", self.1, &format!("scontrol {}", self.2));
     }
 }
 
@@ -152,10 +161,19 @@ impl Lab {
         rows.filter(|(_, dir)| dir.starts_with(self.dir())).map(|(id, _)| id.to_owned()).collect()
     }
 
-    /// Takes all of a federated cluster's CPUs, until the test ends.
-    pub fn fill(&self, cluster: &str) {
-        let id = self.sbatch(cluster, &format!("-M {cluster} -N2 --exclusive --wrap 'sleep 900'"));
+    /// Takes all of a cluster's CPUs, until the test ends. Gives the native id of the job that does.
+    pub fn fill(&self, cluster: &str) -> String {
+        let pin = if MEMBERS.contains(&cluster) { format!("-M {cluster}") } else { String::new() };
+        let id = self.sbatch(cluster, &format!("{pin} -N2 --exclusive -t 30 --wrap 'sleep 900'"));
         self.until_native(cluster, &id, "RUNNING");
+        id
+    }
+
+    /// Changes a cluster with scontrol, until the result is dropped.
+    #[must_use]
+    pub fn change(&self, cluster: &'static str, words: &str, undo: &'static str) -> Change<'_> {
+        self.slurm_as("root", cluster, &format!("scontrol {words}"));
+        Change(self, cluster, undo)
     }
 
     pub fn signal_controller(&self, cluster: &str, signal: Signal) {
