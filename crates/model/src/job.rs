@@ -137,6 +137,8 @@ pub struct JobCopy {
     pub unwanted: Option<String>,
     /// Its cluster launched it, and failed before the gate.
     pub false_start: bool,
+    /// Its controller has forgotten that it ran, so the scheduler's word is not about the run.
+    pub run_forgotten: bool,
     /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
     pub closing: bool,
     /// That was decided before it had ended, so a refusal at the gate is no fault of the job's.
@@ -271,7 +273,17 @@ impl Job {
 impl JobCopy {
     /// The claim of the run that the scheduler is at, not of one that it has since requeued.
     pub fn current_claim(&self) -> Option<&Claim> {
-        self.claim.as_ref().filter(|claim| claim.restart >= self.restarts)
+        self.claim.as_ref().filter(|claim| self.run_forgotten || claim.restart >= self.restarts)
+    }
+
+    /// The job's restarts, with those of this copy.
+    pub(crate) fn job_restarts(&self) -> u32 {
+        let own = self
+            .claim
+            .as_ref()
+            .filter(|_| self.run_forgotten)
+            .map_or(self.restarts, |it| it.restart);
+        self.earlier_restarts.saturating_add(own)
     }
 
     /// Whether it is known to be neither waiting nor running.

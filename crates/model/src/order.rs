@@ -108,7 +108,7 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     job.cluster = job.routing.only_candidate();
     let routing = &mut job.routing;
     routing.ruled_out.retain(|it| !routing.candidates.contains(&it.cluster));
-    (routing.moves, routing.shunned, job.bar) = Default::default();
+    (routing.moves, routing.shunned, routing.stumbled, job.bar) = Default::default();
     job.placement.nodes = None;
     job.order = None;
     job.setbacks = 0;

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Account, Action, Pass, SpoolView};
+use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView};
 use crate::order::{self, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
@@ -15,8 +15,6 @@ const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
 const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
 /// Accounting is purged in time, after which its silence rules out no cancel.
 const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
-/// How far a node's clock and a controller's may differ.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
@@ -32,7 +30,7 @@ impl<'a> Pass<'a> {
             return self.replace_latecomer(copy);
         }
 
-        let mut record = copy.record.clone();
+        let mut record = copy.record.clone().filter(|_| !copy.run_forgotten);
         if let Some(record) = record.as_ref().filter(|record| record.may_requeue)
             && !copy.gone
             && waited < REQUEUE_WAIT
@@ -41,7 +39,7 @@ impl<'a> Pass<'a> {
             return self.await_evidence(format!("{said}; it may yet be requeued"));
         }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
-        if record.is_none() {
+        if record.is_none() && !copy.run_forgotten {
             record = self.accounted(copy).or(stated.filter(|end| !end.may_requeue).cloned());
             let awaited = match &self.evidence.account {
                 Account::NotAsked => Some(String::new()),

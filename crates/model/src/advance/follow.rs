@@ -1,8 +1,8 @@
 //! Moves the job with its active copy while that is in a queue, and carries out orders.
 
-use super::Pass;
+use super::{CLOCK_SKEW, Pass};
 use crate::order::{self, Verb};
-use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State};
+use crate::{Hindrance, JobCopy, NativeState, Seen, Sending, Sighting, State};
 
 impl Pass<'_> {
     /// The job has no copy: none yet, or all are withdrawn.
@@ -21,18 +21,21 @@ impl Pass<'_> {
     }
 
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        self.read_claim(copy);
+        self.notice_forgotten_run(copy, sighting);
         if self.job.state.is_final() && !self.is_reopened(copy, sighting) {
             return;
         }
-        self.read_claim(copy);
         self.job.cluster = copy.cluster.clone();
-        self.job.restarts = copy.earlier_restarts.saturating_add(copy.restarts);
+        self.job.restarts = copy.job_restarts();
 
         let ordered = self.job.ordered();
         if !self.job.is_adopted() && matches!(ordered, Some(Verb::Cancel | Verb::Requeue)) {
             if self.shut(copy) && copy.current_claim().is_none() {
                 return self.withdraw_on_order(copy, sighting);
             }
+        } else if copy.run_forgotten {
+            self.shut(copy);
         } else if copy.current_claim().is_some() && !self.is_shut(copy) {
             // The wrapper was quicker than the `shut`.
             copy.closing = false;
@@ -78,7 +81,7 @@ impl Pass<'_> {
         }
         let Sighting::Seen(seen) = sighting else { return false };
         let cancelled = self.job.ordered() == Some(Verb::Cancel);
-        let requeued = copy.earlier_restarts.saturating_add(copy.restarts) > self.job.restarts;
+        let requeued = copy.job_restarts() > self.job.restarts;
         let reopened = match &self.job.spool {
             Some(spool) => requeued && !cancelled && !copy.closing && !spool.cleaned,
             None => requeued || (seen.row.state.is_live() && !cancelled),
@@ -91,6 +94,28 @@ impl Pass<'_> {
             self.tell(Verb::Requeue, copy, seen);
         }
         reopened
+    }
+
+    /// Finds out whether a controller that crashed has forgotten that it ran the copy.
+    fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        let (Some(claim), Sighting::Seen(seen), false) =
+            (&copy.claim, sighting, copy.run_forgotten)
+        else {
+            return;
+        };
+        let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
+        let ended_before =
+            receipt.is_some_and(|it| seen.asked_at.duration_since(it.ended_at) > CLOCK_SKEW);
+        copy.run_forgotten = match row.restarts.checked_sub(claim.restart) {
+            Some(0) => ended_before && row.state.as_state().is_some_and(State::is_waiting),
+            // A node refuses to launch a job twice, and that counts as a restart. After a true
+            // requeue it would be the second.
+            Some(1) => row.hindrance == Hindrance::FalseStart,
+            _ => false,
+        };
+        if copy.run_forgotten {
+            self.note(format!("{} has forgotten the run, and would launch it again", copy.cluster));
+        }
     }
 
     pub(super) fn read_claim(&mut self, copy: &mut JobCopy) {
@@ -111,7 +136,7 @@ impl Pass<'_> {
         }
         copy.sending = Sending::Accepted;
         copy.restarts = copy.restarts.max(claim.restart);
-        copy.claim = Some(claim.clone());
+        (copy.claim, copy.run_forgotten) = (Some(claim.clone()), false);
         self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
         if copy.current_claim().is_some() {
             self.job.started_at = Some(claim.at);
@@ -165,9 +190,8 @@ impl Pass<'_> {
             // The listing is older than the claim, or the controller has forgotten the launch.
             Some(state) if state.is_waiting() && copy.current_claim().is_some() => {
                 let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
-                // Its second launch will be stopped at the gate, which ends the native job.
-                if ended && state == State::Held && !ending_it {
-                    self.tell(Verb::Release, copy, seen);
+                if copy.run_forgotten && self.is_shut(copy) {
+                    self.tell(Verb::Cancel, copy, seen);
                 }
                 let reason = format!("it has started, yet {} lists it as waiting", copy.cluster);
                 (if ended { State::Ending } else { State::Running }, Some(reason))

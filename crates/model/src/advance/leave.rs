@@ -45,12 +45,19 @@ impl Pass<'_> {
         self.give_up(copy, format!("{what}: {}", seen.row.reason.as_deref().unwrap_or_default()));
     }
 
-    /// Rules the copy's cluster out, unless it is the last. Returns whether the copy is to go.
+    /// Gives a copy up, and rules its cluster out, unless that is the last. One false start is
+    /// forgiven, since it may be one node's. Returns whether the copy is to go.
     pub(super) fn give_up(&mut self, copy: &mut JobCopy, why: String) -> bool {
         if copy.unwanted.is_none() && self.job.routing.has_other_than(&copy.via) {
             copy.unwanted = Some(format!("{} {why}", copy.via));
-            self.job.rule_out(RuledOut::new(&copy.via, why));
-            self.job.cluster = copy.cluster.clone();
+            let routing = &mut self.job.routing;
+            if copy.false_start && !routing.stumbled.contains(&copy.via) {
+                routing.stumbled.push(copy.via.clone());
+                routing.shun(&copy.via);
+            } else {
+                self.job.rule_out(RuledOut::new(&copy.via, why));
+                self.job.cluster = copy.cluster.clone();
+            }
         }
         copy.unwanted.is_some()
     }

@@ -19,7 +19,10 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::gate::{Entry, Gate};
 use crate::order::Verb;
-use crate::{Event, Job, JobCopy, NativeState, Receipt, Record, Sighting, State};
+use crate::{Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting, State};
+
+/// How far a node's clock and another host's may differ.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -145,6 +148,7 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
             || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
             || match sighting {
                 Sighting::Seen(seen) => match seen.row.state {
+                    _ if seen.row.hindrance == Hindrance::FalseStart => true,
                     NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
                     NativeState::Ended(_) => true,
                     _ => !claimed(seen.row.restarts),

@@ -68,6 +68,8 @@ pub struct Routing {
     pub fallback: Vec<String>,
     /// Candidates that have just let it down, and are tried last.
     pub shunned: Vec<String>,
+    /// Candidates that have failed it once at its start. A second time rules them out.
+    pub stumbled: Vec<String>,
     /// The clusters that are to get a copy.
     pub targets: Vec<String>,
     /// How each candidate stood when it was last routed.

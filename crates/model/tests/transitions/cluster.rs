@@ -52,6 +52,7 @@ impl Cluster {
     pub fn put_back(&mut self, row: usize) {
         let row = &mut self.rows[row];
         (row.state, row.started_at, row.ended_at) = (NativeState::Pending, None, None);
+        row.hindrance = Default::default();
     }
 
     /// Every cluster counts its ids from 1.

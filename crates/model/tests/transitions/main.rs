@@ -41,6 +41,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         Local::PreemptAndRequeue,
         Local::Forget,
         Local::Relaunch,
+        Local::FailedRelaunch,
         Local::FalseStart,
         Local::LateSubmitLands,
     ];

@@ -13,7 +13,8 @@ use onequeue_model::order::{self, Verb};
 use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{
-    Ending, Job, JobCopy, NativeState, Poll, Receipt, Row, Sighting, Spool, Token, locate,
+    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Row, Sighting, Spool, Token,
+    locate,
 };
 
 use crate::cluster::{Cluster, LISTS_ENDED_FOR};
@@ -74,6 +75,8 @@ pub enum Local {
     Forget,
     /// A crashed controller takes a job that has ended for one that waits.
     Relaunch,
+    /// The node refuses that launch as a duplicate, so the job is requeued and held.
+    FailedRelaunch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -199,11 +202,16 @@ impl World {
                 self.requeues += 1;
             }
             Local::Forget => self.forgotten |= cluster.forget(now),
-            Local::Relaunch => {
+            Local::Relaunch | Local::FailedRelaunch => {
                 let by_itself = [Ending::Completed, Ending::Failed].map(NativeState::Ended);
                 let ran = |row: &usize| cluster.rows[*row].exit_code != Some(1);
                 if let Some(row) = cluster.find(|state| by_itself.contains(state)).filter(ran) {
                     cluster.put_back(row);
+                    if matches!(local, Local::FailedRelaunch) {
+                        let row = &mut cluster.rows[row];
+                        (row.state, row.hindrance) = (NativeState::Held, Hindrance::FalseStart);
+                        row.restarts += 1;
+                    }
                 }
             }
             _ => {}

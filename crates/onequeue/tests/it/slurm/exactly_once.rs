@@ -143,3 +143,27 @@ fn controller_that_launches_a_job_again_does_not_run_its_script_again() {
     ran_once(&lab, "teach", &id);
     assert!(lab.read(&output).starts_with("the first run's output"));
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn second_launch_that_the_node_refuses_is_no_requeue() {
+    let lab = Lab::owning(&["teach"]);
+    let id = lab.submit("--hold -w teach1 job.sh");
+    let native_id = lab.native_id(&id);
+    lab.ok("onequeue stop");
+    lab.checkpoint("teach");
+    lab.slurm("teach", &format!("scontrol release {native_id}"));
+    lab.until_runs(1);
+    lab.signal_controller("teach", Signal::SIGKILL);
+    lab.go();
+    until("the script has ended", || lab.sh(&format!("ls oq/spool/{id}-*/receipt.1")).code == 0);
+
+    lab.crash_controller("teach");
+    lab.slurm("teach", &format!("scontrol release {native_id}"));
+    let show = format!("scontrol show job {native_id}");
+    until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
+    lab.resume_nodes("teach");
+    assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
+    lab.until_native("teach", &native_id, "CANCELLED");
+    assert_eq!(lab.runs(), 1);
+}

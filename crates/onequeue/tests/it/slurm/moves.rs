@@ -65,7 +65,7 @@ fn cluster_that_fails_jobs_at_their_start_is_set_aside_and_they_run_elsewhere() 
     for _ in 0..3 {
         let id = lab.submit("-M dev,teach --route first-fit job.sh");
         assert_eq!(lab.ends(&id, "completed", Some(0))["cluster"], "teach");
-        assert_has(&lab.why(&id), &["dev  failed the job at its start"]);
+        assert_has(&lab.why(&id), &["It left dev: dev failed the job at its start"]);
     }
     assert_has(&lab.ok("onequeue clusters"), &["set aside", "failed 3 jobs in a row"]);
     let around = lab.submit("-M dev,teach --route first-fit job.sh");

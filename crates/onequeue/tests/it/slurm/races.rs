@@ -25,7 +25,17 @@ fn hundred_raced_jobs_each_run_once_while_the_daemon_and_the_controllers_are_kil
         lab.control("stop", victim);
         lab.control("start", victim);
     }
-    lab.ok(&format!("onequeue wait --timeout 300 {}", ids.replace('\n', " ")));
+    let wait = format!("onequeue wait --timeout 2 {}", ids.replace('\n', " "));
+    until("all have ended", || {
+        ["dev", "teach"].iter().for_each(|cluster| lab.resume_nodes(cluster));
+        lab.sh(&wait).code != 124
+    });
+    for cluster in ["dev", "teach"] {
+        // Uses up the ids that the nodes have seen, for the tests that follow.
+        lab.slurm(cluster, "for _ in {1..100}; do sbatch --test-only --wrap true 2>&1; done; true");
+        lab.resume_nodes(cluster);
+    }
+    lab.ok(&wait);
 
     let mut runs: Vec<usize> = lab.read("runs").lines().map(|line| line.parse().unwrap()).collect();
     runs.sort_unstable();

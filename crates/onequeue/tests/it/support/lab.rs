@@ -192,6 +192,16 @@ impl Lab {
         assert!(output.status.success(), "{output:?}");
     }
 
+    /// A controller that was killed reissues ids, and drains a node that has seen one of them.
+    pub fn resume_nodes(&self, cluster: &str) {
+        let drained = "sinfo --local -hN -t drain -o %N | sort -u";
+        self.slurm_as(
+            "root",
+            cluster,
+            &format!("{drained} | xargs -rI@ scontrol update node=@ state=resume || true"),
+        );
+    }
+
     /// Keeps the controller's jobs as they are now, for [`Self::crash_controller`].
     pub fn checkpoint(&self, cluster: &str) {
         self.control("stop", cluster);
