@@ -53,9 +53,9 @@ fn main() {
     };
     let mut times: Vec<Duration> = (0..JOBS).filter_map(decide).collect();
     times.sort_unstable();
-    let at = |percent: usize| times.get(times.len() * percent / 100).copied().unwrap_or_default();
+    let at = |percent: usize| times.get(times.len() * percent / 100).map_or(0, Duration::as_micros);
     let (count, median, high) = (times.len(), at(50), at(99));
     println!(
-        "{count} jobs, {CLUSTERS} clusters of {NODES} nodes: median {median:.0?}, 99th percentile {high:.0?}"
+        "{count} jobs, {CLUSTERS} clusters of {NODES} nodes: median {median} µs, 99th percentile {high} µs"
     );
 }

@@ -1,5 +1,8 @@
 //! How a job's tasks can be laid on nodes.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use super::constraint;
 use crate::layout::{Node, Room};
 use crate::{Gres, Resources};
@@ -68,29 +71,52 @@ impl<'a> Shape<'a> {
         &self,
         nodes: impl Iterator<Item = (usize, &'n Node, &'n Room)>,
     ) -> Option<Vec<(usize, u32)>> {
-        let gpus = |room: &Room| self.asked.gpus.as_ref().map_or(0, |gpus| room.count_of(gpus));
-        let mut gpus_missing = self.asked.gpus.as_ref().map_or(0, |gpus| gpus.count);
-        let mut offers = Vec::new();
-        for (place, node, room) in nodes {
-            let (slots, gpus) = (self.slots(node, room), gpus(room));
-            if self.min_nodes == 1 && slots >= self.tasks && gpus >= gpus_missing {
-                return Some(vec![(place, self.tasks)]);
+        let gpus_asked = self.asked.gpus.as_ref().map_or(0, |gpus| gpus.count);
+        // The best offers so far, no more of them than it may have nodes. The search ends as soon
+        // as they suffice.
+        let (mut offers, mut all_slots, mut all_gpus) = (BinaryHeap::new(), 0, 0);
+        for (place, node, room) in nodes.filter(|(.., room)| room.cpus >= self.task_cpus) {
+            let slots = self.slots(node, room);
+            if slots == 0 {
+                continue;
             }
-            offers.extend((slots > 0).then_some((gpus, slots, place)));
+            let gpus = self.asked.gpus.as_ref().map_or(0, |gpus| room.count_of(gpus));
+            offers.push(Reverse((gpus, slots, place)));
+            (all_slots, all_gpus) = (all_slots + u64::from(slots), all_gpus + u128::from(gpus));
+            if offers.len() > self.max_nodes as usize
+                && let Some(Reverse((gpus, slots, _))) = offers.pop()
+            {
+                (all_slots, all_gpus) = (all_slots - u64::from(slots), all_gpus - u128::from(gpus));
+            }
+            if offers.len() >= self.min_nodes as usize
+                && all_slots >= self.tasks.into()
+                && all_gpus >= gpus_asked.into()
+            {
+                let best_first = offers.into_sorted_vec().into_iter().map(|Reverse(offer)| offer);
+                return Some(self.spread(best_first, gpus_asked));
+            }
         }
-        offers.sort_unstable_by(|a, b| b.cmp(a));
+        None
+    }
+
+    /// Deals its tasks out to offers of GPUs and slots that suffice.
+    fn spread(
+        &self,
+        offers: impl Iterator<Item = (u64, u32, usize)>,
+        mut gpus_missing: u64,
+    ) -> Vec<(usize, u32)> {
         let (mut taken, mut tasks_missing) = (Vec::new(), self.tasks);
-        for ((gpus, slots, place), count) in offers.into_iter().zip(1..=self.max_nodes) {
+        for ((gpus, slots, place), count) in offers.zip(1..) {
             let kept_for_others = self.min_nodes.saturating_sub(count);
             let tasks = slots.min(tasks_missing.saturating_sub(kept_for_others)).max(1);
             tasks_missing = tasks_missing.saturating_sub(tasks);
             gpus_missing = gpus_missing.saturating_sub(gpus);
             taken.push((place, tasks));
             if count >= self.min_nodes && tasks_missing == 0 && gpus_missing == 0 {
-                return Some(taken);
+                break;
             }
         }
-        None
+        taken
     }
 
     /// Takes what [`Self::place`] found out of the nodes' free room.
