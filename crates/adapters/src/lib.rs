@@ -19,7 +19,7 @@ use onequeue_config::{Paths, Scheduler};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
-use onequeue_model::{Listing, NativeOption, Problem, Record, Token};
+use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Token};
 pub use runner::{Chunk, Runner};
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ pub struct Description {
 #[derive(Clone, Debug)]
 pub struct Lookup {
     pub native_id: String,
-    pub uid: u32,
+    pub account: Owner,
     pub token: Option<Token>,
     /// It was first submitted between these times.
     pub submitted: std::ops::RangeInclusive<Timestamp>,

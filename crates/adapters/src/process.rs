@@ -1,6 +1,7 @@
 //! Runs one command to its end or its deadline.
 
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -17,11 +18,50 @@ const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Command {
+    /// A path, or a name to look up where the command runs.
     pub program: PathBuf,
     pub arguments: Vec<String>,
-    /// The whole environment: nothing is inherited.
-    pub environment: Vec<(OsString, OsString)>,
+    /// The variables that it takes over from the place where it runs. It gets no others.
+    pub inherited: Vec<String>,
+    /// Set over those. The last value of a name counts.
+    pub environment: Vec<(String, String)>,
+    /// A file without which it is not even started.
+    pub conf: Option<PathBuf>,
     pub stdin: Vec<u8>,
+}
+
+impl Command {
+    fn variables(&self) -> BTreeMap<OsString, OsString> {
+        let inherited =
+            self.inherited.iter().filter_map(|n| Some((n.into(), std::env::var_os(n)?)));
+        let own = self.environment.iter().map(|(name, value)| (name.into(), value.into()));
+        inherited.chain(own).collect()
+    }
+
+    /// The whole path of its program, with which the daemon's memory need not be forked.
+    async fn locate(&self, deadline: Duration) -> io::Result<PathBuf> {
+        let (conf, program) = (self.conf.clone(), self.program.clone());
+        let search = self.variables().remove(OsStr::new("PATH"));
+        let locate = move || {
+            if let Some((conf, Err(error))) = conf.as_ref().map(|conf| (conf, conf.metadata())) {
+                let why = format!("its conf {} cannot be read: {error}", conf.display());
+                return Err(io::Error::other(why));
+            }
+            Ok(which::which_in(&program, search, "/").unwrap_or(program))
+        };
+        blocking(deadline, locate).await
+    }
+}
+
+/// Works on files, so that a hung file system is an error like a hung scheduler.
+pub(crate) async fn blocking<T: Send + 'static>(
+    deadline: Duration,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    match tokio::time::timeout(deadline, tokio::task::spawn_blocking(work)).await {
+        Ok(joined) => joined?,
+        Err(_) => Err(io::Error::new(io::ErrorKind::TimedOut, "the file system is not answering")),
+    }
 }
 
 #[derive(Debug)]
@@ -52,10 +92,12 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::
 
 pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output, RunError> {
     let program = || command.program.display().to_string();
-    let mut child = tokio::process::Command::new(&command.program)
+    let path = command.locate(deadline).await;
+    let path = path.map_err(|error| RunError::Start { program: program(), error })?;
+    let mut child = tokio::process::Command::new(path)
         .args(&command.arguments)
         .env_clear()
-        .envs(command.environment.iter().map(|(name, value)| (name, value)))
+        .envs(command.variables())
         .current_dir("/")
         .process_group(0)
         .stdin(Stdio::piped())

@@ -57,7 +57,7 @@ fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
     Some(Lookup {
         native_id: copy.native_id.clone()?,
-        uid: job.owner.uid,
+        account: copy.account(&job.owner).clone(),
         token: copy.token.clone(),
         submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
     })

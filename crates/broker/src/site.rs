@@ -181,9 +181,11 @@ impl Broker {
                     && was.cluster.runner.deadline == runner.deadline
             });
             let cluster = unchanged.map(|was| Arc::clone(&was.cluster)).unwrap_or_else(|| {
-                let file = onequeue_adapters::adapter(&name, &plan.scheduler, &self.paths, runner);
+                let file =
+                    onequeue_adapters::adapter(&name, &plan.scheduler, &self.paths, runner.clone());
                 let adapter = plan.member.as_ref().and_then(|m| file.sibling(m)).unwrap_or(file);
-                let cluster = Arc::new(Cluster::new(&name, adapter, runner, known.last_seen));
+                let cluster =
+                    Arc::new(Cluster::new(&name, adapter, runner.clone(), known.last_seen));
                 self.forecasts.forget(&name);
                 started.push(Arc::clone(&cluster));
                 cluster

@@ -78,6 +78,24 @@ pub struct Owner {
     pub name: String,
 }
 
+impl Owner {
+    /// No account has this uid.
+    pub const NO_UID: u32 = u32::MAX;
+
+    /// An account that is known by its name alone.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { uid: Self::NO_UID, name: name.into() }
+    }
+
+    /// Whether two accounts of one host are the same.
+    pub fn is(&self, other: &Self) -> bool {
+        match self.uid == Self::NO_UID || other.uid == Self::NO_UID {
+            true => self.name == other.name,
+            false => self.uid == other.uid,
+        }
+    }
+}
+
 /// What the scheduler has given a job, or will.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -112,6 +130,8 @@ pub struct JobCopy {
     pub reach: Vec<String>,
     /// The schedulers that may hold it, by their own names. The first is its origin.
     pub members: Vec<String>,
+    /// Whom its cluster knows it by, if that may not be the job's owner: SSH can lead to any account.
+    pub account: Option<Owner>,
     /// The member that started its latest run.
     pub ran_on: Option<String>,
     pub native_id: Option<String>,
@@ -271,6 +291,11 @@ impl Job {
 }
 
 impl JobCopy {
+    /// Whom its cluster knows it by, given the job's owner.
+    pub fn account<'a>(&'a self, owner: &'a Owner) -> &'a Owner {
+        self.account.as_ref().unwrap_or(owner)
+    }
+
     /// The claim of the run that the scheduler is at, not of one that it has since requeued.
     pub fn current_claim(&self) -> Option<&Claim> {
         self.claim.as_ref().filter(|claim| self.run_forgotten || claim.restart >= self.restarts)

@@ -1,6 +1,6 @@
 //! What a scheduler says about its jobs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -148,10 +148,7 @@ impl Row {
     }
 
     /// Whether this row is the copy. A native id alone proves nothing: ids wrap and are reissued.
-    fn is(&self, copy: &JobCopy, owner: &Owner) -> bool {
-        if self.owner.uid != owner.uid {
-            return false;
-        }
+    fn is(&self, copy: &JobCopy) -> bool {
         let same_token = copy.token.is_some() && self.token == copy.token;
         let same_submit = copy.native_submit == Some(self.submitted_at);
         match &copy.native_id {
@@ -175,32 +172,37 @@ pub struct Listing {
     pub complete: bool,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
-    by_token: HashMap<(u32, Token, Option<u32>), usize>,
-    arrays: HashSet<(u32, String)>,
+    /// Anyone can give a job another's token, so there may be several.
+    by_token: HashMap<(Token, Option<u32>), Vec<usize>>,
+    arrays: HashMap<String, usize>,
 }
 
-fn array_of(native_id: &str, owner: &Owner) -> Option<(u32, String)> {
-    Some((owner.uid, native_id.split_once('_')?.0.to_owned()))
+fn array_of(native_id: &str) -> Option<&str> {
+    Some(native_id.split_once('_')?.0)
 }
 
 impl Listing {
     pub fn new(asked_at: Timestamp, rows: Vec<Row>, complete: bool) -> Self {
         let mut by_id = HashMap::with_capacity(rows.len());
-        let mut by_token = HashMap::new();
+        let (mut by_token, mut arrays) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
         for (index, row) in rows.iter().enumerate() {
             by_id.insert(row.native_id.clone(), index);
             if let Some(token) = &row.token {
-                by_token.insert((row.owner.uid, token.clone(), row.array_index), index);
+                by_token.entry((token.clone(), row.array_index)).or_default().push(index);
             }
+            arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
-        let arrays = rows.iter().filter_map(|row| array_of(&row.native_id, &row.owner)).collect();
         Self { asked_at, complete, rows, by_id, by_token, arrays }
+    }
+
+    fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {
+        self.rows.get(index).filter(|row| row.owner.is(account))
     }
 
     /// Whether the copy is a task of an array that has tasks here.
     pub(crate) fn has_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
-        let array = copy.native_id.as_ref().and_then(|id| array_of(id, owner));
-        array.is_some_and(|array| self.arrays.contains(&array))
+        let task = copy.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
+        task.is_some_and(|index| self.row_of(*index, copy.account(owner)).is_some())
     }
 
     pub fn rows(&self) -> &[Row] {
@@ -208,13 +210,13 @@ impl Listing {
     }
 
     pub fn find(&self, copy: &JobCopy, owner: &Owner) -> Option<&Row> {
-        let row = |index: &usize| self.rows.get(*index);
+        let row = |index: &usize| self.row_of(*index, copy.account(owner));
         let by_id = copy.native_id.as_ref().and_then(|id| self.by_id.get(id)).and_then(row);
         // Until a listing or a claim has borne it out, the id is only what a submit printed.
         let unproven = copy.native_state.is_none() && copy.claim.is_none();
-        by_id.filter(|row| row.is(copy, owner)).or_else(|| {
+        by_id.filter(|row| row.is(copy)).or_else(|| {
             let token = copy.token.clone().filter(|_| unproven)?;
-            self.by_token.get(&(owner.uid, token, copy.native_index)).and_then(row)
+            self.by_token.get(&(token, copy.native_index))?.iter().rev().find_map(row)
         })
     }
 }

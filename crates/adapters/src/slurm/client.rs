@@ -1,6 +1,5 @@
 //! Runs Slurm's commands against one cluster, untouched by the daemon's own environment.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use onequeue_config::SlurmSettings;
@@ -43,7 +42,10 @@ impl Client {
     /// The same commands, with another name for `-M` or with none.
     pub fn aimed_at(&self, cluster: Option<&str>) -> Self {
         let cluster = cluster.map(str::to_owned);
-        Self { settings: SlurmSettings { cluster, ..self.settings.clone() }, runner: self.runner }
+        Self {
+            settings: SlurmSettings { cluster, ..self.settings.clone() },
+            runner: self.runner.clone(),
+        }
     }
 
     pub fn in_bin(&self, program: &str) -> PathBuf {
@@ -54,12 +56,11 @@ impl Client {
         self.settings.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
     }
 
-    fn environment(&self) -> Vec<(OsString, OsString)> {
-        let inherited = INHERITED.iter().filter_map(|n| Some((n.into(), std::env::var_os(n)?)));
-        let conf = self.settings.conf.iter().map(|conf| ("SLURM_CONF".into(), conf.into()));
-        let own = self.settings.env.iter().map(|(name, value)| (name.into(), value.into()));
-        let fixed = FIXED.iter().map(|(name, value)| (name.into(), value.into()));
-        inherited.chain(conf).chain(own).chain(fixed).collect()
+    fn environment(&self) -> Vec<(String, String)> {
+        let conf =
+            self.settings.conf.iter().map(|it| ("SLURM_CONF".into(), it.display().to_string()));
+        let fixed = FIXED.map(|(name, value)| (name.into(), value.into()));
+        conf.chain(self.settings.env.clone()).chain(fixed).collect()
     }
 
     pub async fn run(
@@ -68,25 +69,14 @@ impl Client {
         arguments: Vec<String>,
         stdin: Vec<u8>,
     ) -> Result<Output, RunError> {
-        let name = program.to_owned();
-        let (conf, program) = (self.settings.conf.clone(), self.path_of(program));
-        let search = self.settings.env.get("PATH").map(OsString::from).or(std::env::var_os("PATH"));
-        let prepare = move || {
-            // Slurm's commands retry for a minute when their configuration is missing.
-            if let Some((conf, Err(error))) = conf.as_ref().map(|conf| (conf, conf.metadata())) {
-                let why = format!("its conf {} cannot be read: {error}", conf.display());
-                return Err(std::io::Error::other(why));
-            }
-            // With a whole path the process is spawned, and the daemon's memory is not forked.
-            Ok(which::which_in(&program, search, "/").unwrap_or(program))
-        };
-        let program = self.runner.files(prepare).await;
-        let program = program.map_err(|error| RunError::Start { program: name, error })?;
         let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
         let command = Command {
-            program,
+            program: self.path_of(program),
             arguments: aim.chain(arguments).collect(),
+            inherited: INHERITED.map(str::to_owned).into(),
             environment: self.environment(),
+            // Slurm's commands retry for a minute when their configuration is missing.
+            conf: self.settings.conf.clone(),
             stdin,
         };
         self.runner.run(&command).await

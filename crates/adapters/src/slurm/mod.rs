@@ -187,7 +187,7 @@ impl Adapter for Slurm {
         }
         let record = |copy: &Lookup| {
             let (token, submitted) = (copy.token.as_ref(), copy.submitted.clone());
-            let identity = sacct::Identity { uid: copy.uid, token, submitted };
+            let identity = sacct::Identity { uid: copy.account.uid, token, submitted };
             sacct::last_record(by_id.get(copy.native_id.as_str())?, &identity)
         };
         Ok(copies.iter().map(record).collect())
