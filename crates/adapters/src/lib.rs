@@ -19,8 +19,8 @@ use onequeue_config::{Paths, Scheduler};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
-use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Token};
-pub use runner::{Chunk, Runner};
+use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Token};
+pub use runner::*;
 use serde::{Deserialize, Serialize};
 
 /// Why a scheduler's answer could not be had. It says nothing about any job.
@@ -38,6 +38,10 @@ pub struct Description {
     pub controller: String,
     pub version: Option<String>,
     pub has_accounting: bool,
+    /// Some jobs end without a record, so the lack of one rules out no cancel.
+    pub accounting_has_gaps: bool,
+    /// How long after a job has left the queue its record may come.
+    pub accounting_lag_seconds: u32,
     /// The least time for which it lists a job that has ended.
     pub lists_ended_seconds: u32,
     /// Whether it appends to output files unless told otherwise.
@@ -51,6 +55,8 @@ pub struct Description {
     /// Its native federation, and the other members' names.
     pub federation: Option<String>,
     pub siblings: Vec<String>,
+    /// What its adapter needs to know of it in order to submit, in that adapter's own terms.
+    pub particulars: serde_json::Value,
 }
 
 /// A copy to look up in accounting.
@@ -59,8 +65,19 @@ pub struct Lookup {
     pub native_id: String,
     pub account: Owner,
     pub token: Option<Token>,
+    /// Its submit time, as it was last listed.
+    pub native_submit: Option<Timestamp>,
     /// It was first submitted between these times.
     pub submitted: std::ops::RangeInclusive<Timestamp>,
+}
+
+/// A copy that a listing has to account for.
+#[derive(Clone, Debug, Default)]
+pub struct Sought {
+    pub native_id: Option<String>,
+    pub token: Option<Token>,
+    /// The one that it was sent to.
+    pub partition: Option<String>,
 }
 
 /// A job for which a scheduler refused a command.
@@ -77,6 +94,21 @@ pub trait Adapter: Send + Sync {
     /// name, or returns warnings about them.
     fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem>;
 
+    /// Likewise refuses resources that cannot be asked of it.
+    fn check_resources(
+        &self,
+        _asked: &Resources,
+        _options: &[NativeOption],
+        _scheduler: &Description,
+    ) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// The job option that carries words for this kind of scheduler alone.
+    fn own_option(&self) -> Option<&'static str> {
+        None
+    }
+
     async fn describe(&self) -> Result<Description, Silence>;
 
     /// Unless it is `full`, only the nodes' use need be new.
@@ -84,6 +116,14 @@ pub trait Adapter: Send + Sync {
 
     /// The jobs of this scheduler alone, never a merged view.
     async fn list(&self) -> Result<Listing, Silence>;
+
+    /// The same, for a scheduler whose jobs can be where only a search for them finds them.
+    async fn list_with(
+        &self,
+        _sought: &(dyn Fn() -> Vec<Sought> + Sync),
+    ) -> Result<Listing, Silence> {
+        self.list().await
+    }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted;
 

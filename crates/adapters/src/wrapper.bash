@@ -9,8 +9,8 @@
 
 _oq_forwarded=(HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM TSTP TTIN TTOU URG
     XCPU XFSZ VTALRM PROF WINCH IO PWR SYS {34..64})
-_oq_restart=${SLURM_RESTART_COUNT:-0}
 _oq_signals=
+_oq_before=()
 
 # ---------------------------------------------------------------- the gate
 
@@ -67,6 +67,8 @@ _oq_finish() {
     trap '' "${_oq_forwarded[@]}"
     printf 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\nend\n' \
         "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }" >"$receipt"
+    # The receipt has the code. The scheduler does not get one that it would take for an order.
+    [[ " ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1
     exit "$1"
 }
 
@@ -116,10 +118,11 @@ _oq_on_signal() {
 _oq_win_gate
 echo "onequeue: run begins" >&2
 
-((${#_oq_mail[@]} == 0)) || command timeout 20 "${_oq_mail[@]}" "JobId=$_oq_native_id" >&2 ||
+((${#_oq_mail[@]} == 0)) || command timeout 20 "${_oq_mail[@]}""$_oq_native_id" >&2 ||
     echo "onequeue: mail could not be turned on for this job" >&2
 
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
+_oq_enter
 export "${_oq_variables[@]}"
 unset SLURM_OPEN_MODE
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
@@ -155,7 +158,7 @@ exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
         trap - INT QUIT
         echo "$BASHPID" >&"$_oq_report"
         read -r -u "$_oq_ready" _oq_go
-        exec "${_oq_command[@]}" {_oq_report}>&- {_oq_ready}>&- \
+        exec "${_oq_before[@]}" "${_oq_command[@]}" {_oq_report}>&- {_oq_ready}>&- \
             >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
     )
     echo $? >&"$_oq_report"

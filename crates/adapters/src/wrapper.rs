@@ -9,6 +9,19 @@ use crate::{Launch, launch, native_index, spool};
 
 const BODY: &str = include_str!("wrapper.bash");
 
+/// How a run on one kind of scheduler learns what it is.
+pub(crate) struct Node {
+    /// A word of bash that gives the job's native id, unless it is a task of a native array.
+    pub native_id: &'static str,
+    /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate.
+    pub code: &'static [&'static str],
+}
+
+pub(crate) const SLURM: Node = Node {
+    native_id: "$SLURM_JOB_ID",
+    code: &["_oq_restart=${SLURM_RESTART_COUNT:-0}\n_oq_enter() { :; }\n"],
+};
+
 /// Quotes any bytes as printable ASCII on one line, which no scheduler reads as a directive.
 fn quote(bytes: &[u8]) -> String {
     let mut quoted = "$'".to_owned();
@@ -48,8 +61,8 @@ fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
     ])
 }
 
-/// The winner runs `mail_command`, if there is one.
-pub(crate) fn script(launch: &Launch<'_>, mail_command: &[String]) -> Vec<u8> {
+/// The winner runs `mail_command`, if there is one, with its native id added to the last word.
+pub(crate) fn script(launch: &Launch<'_>, node: &Node, mail_command: &[String]) -> Vec<u8> {
     let Launch { job, request, .. } = launch;
     // bash would hand on its own value of these two, so they go round it.
     let shell_options = ["SHELLOPTS", "BASHOPTS"]
@@ -66,7 +79,7 @@ pub(crate) fn script(launch: &Launch<'_>, mail_command: &[String]) -> Vec<u8> {
     let case =
         |task: &Job| Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, task)));
     let (native_id, own) = match launch.tasks {
-        [] => ("$SLURM_JOB_ID", own_settings(launch, job)),
+        [] => (node.native_id, own_settings(launch, job)),
         _ => {
             let cases: String = launch.tasks.iter().filter_map(case).collect();
             let cases =
@@ -87,7 +100,8 @@ pub(crate) fn script(launch: &Launch<'_>, mail_command: &[String]) -> Vec<u8> {
         ("command", format!("({} \"$_oq_dir/{}\" {after})", words(before), spool::SCRIPT)),
     ]);
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
-    format!("{first_line}\n_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{body}").into_bytes()
+    let code = node.code.concat();
+    format!("{first_line}\n_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{code}{body}").into_bytes()
 }
 
 #[cfg(test)]

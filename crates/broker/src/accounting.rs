@@ -4,11 +4,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{Description, Lookup, Silence};
+use onequeue_adapters::{Description, Lookup, Silence, Sought};
 use onequeue_model::advance::Account;
 use onequeue_model::{Job, JobCopy, JobId, Record};
 use parking_lot::Mutex;
 
+use crate::Broker;
 use crate::cluster::Cluster;
 use crate::site::Site;
 
@@ -52,6 +53,26 @@ fn merge(so_far: Account, next: Result<Option<Record>, Silence>) -> Account {
     }
 }
 
+/// What an answer is worth, from a scheduler with such an accounting.
+fn weigh(
+    account: &Account,
+    home: &Description,
+    missing_since: Option<Timestamp>,
+    asked_at: Timestamp,
+) -> Account {
+    let lag = SignedDuration::from_secs(home.accounting_lag_seconds.into());
+    let too_soon = missing_since.is_none_or(|since| asked_at.duration_since(since) < lag);
+    match account {
+        Account::Answered(None) if home.accounting_has_gaps => {
+            Account::Blank { awaited: too_soon, trouble: None }
+        }
+        Account::Silent(why) if home.accounting_has_gaps => {
+            Account::Blank { awaited: true, trouble: Some(why.clone()) }
+        }
+        account => account.clone(),
+    }
+}
+
 fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
     let latest = [copy.last_seen, copy.native_submit, Some(copy.sent_at)].into_iter().max()??;
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
@@ -59,6 +80,7 @@ fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
         native_id: copy.native_id.clone()?,
         account: copy.account(&job.owner).clone(),
         token: copy.token.clone(),
+        native_submit: copy.native_submit,
         submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
     })
 }
@@ -67,7 +89,7 @@ impl Accounting {
     pub fn answer(&self, job: &Job, home: &Description) -> Account {
         match self.0.lock().latest.get(&absence(job)) {
             _ if !home.has_accounting => Account::NotKept,
-            Some((account, _)) => account.clone(),
+            Some((account, asked_at)) => weigh(account, home, absence(job).1, *asked_at),
             None => Account::NotAsked,
         }
     }
@@ -99,6 +121,23 @@ impl Accounting {
             answers.asking = false;
             woken.wake_reconciler.notify_one();
         });
+    }
+}
+
+impl Broker {
+    /// The copies on a cluster that are not known to be gone.
+    pub(crate) fn sought_on(&self, name: &str) -> Vec<Sought> {
+        let site = self.site();
+        let Some(followed) = site.clusters.get(name) else { return Vec::new() };
+        let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
+        let jobs = self.ledger.open_jobs(|job| job.copies.iter().any(|copy| is_here(&copy)));
+        let copies = jobs.iter().flat_map(|job| job.copies.iter().map(move |copy| (job, copy)));
+        let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
+            native_id: copy.native_id.clone(),
+            token: copy.token.clone(),
+            partition: followed.plan.file.dialect.resources(&job.routing.resources).partition,
+        });
+        sought.collect()
     }
 }
 

@@ -1,11 +1,26 @@
 //! Narrows a job's clusters to those that could ever run it, and refuses a job that none could.
 
 use onequeue_model::route::{self, Routing, RuledOut};
-use onequeue_model::{Problem, Request};
+use onequeue_model::{NativeOption, Problem, Request};
 
 use crate::Broker;
 use crate::clusters::doubts;
-use crate::site::Site;
+use crate::site::{Followed, Site};
+
+fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
+    let message = format!("--{} has no effect on {cluster}, which is not {scheduler}", option.name);
+    Problem::new(message, "leave that cluster out of -M if the job depends on it").at(&option.place)
+}
+
+/// Why a cluster has no way to say what the job asks for, as far as it has described itself.
+fn inexpressible(site: &Site, name: &str, request: &Request) -> Option<RuledOut> {
+    let Followed { plan, cluster } = site.clusters.get(name)?;
+    let (dialect, description) = (&plan.file.dialect, plan.description.as_ref()?);
+    let (asked, options) =
+        (dialect.resources(&request.resources), dialect.options(&request.options));
+    let problem = cluster.adapter.check_resources(&asked, &options, description).err()?;
+    Some(RuledOut::because(name, problem))
+}
 
 impl Broker {
     /// Returns warnings about the job and its clusters.
@@ -18,13 +33,18 @@ impl Broker {
         let mut warnings = Vec::new();
         for name in std::mem::take(&mut routing.candidates) {
             let Some(followed) = site.clusters.get(&name) else { continue };
-            match followed
-                .cluster
-                .adapter
-                .check(&followed.plan.file.dialect.options(&request.options))
-            {
+            let (adapter, mut options) = (&followed.cluster.adapter, Vec::new());
+            let mut passed_over = Vec::new();
+            for option in followed.plan.file.dialect.options(&request.options) {
+                match option.addressee().filter(|_| adapter.own_option() != Some(&option.name)) {
+                    Some(other) => passed_over.push(not_for(&name, other, &option)),
+                    None => options.push(option),
+                }
+            }
+            match adapter.check(&options) {
                 Ok(about_options) => {
-                    let all = about_options.into_iter().chain(doubts(site, followed));
+                    let all = about_options.into_iter().chain(passed_over);
+                    let all = all.chain(doubts(site, followed));
                     warnings.extend(all.filter(|it| !warnings.contains(it)).collect::<Vec<_>>());
                     routing.candidates.push(name);
                 }
@@ -33,9 +53,12 @@ impl Broker {
         }
 
         let objections = || -> Vec<RuledOut> {
+            // A cluster may have described itself only just now.
+            let latest = self.site();
             self.with_outlooks(site, |outlooks| {
                 let objection = |name: &String| {
-                    outlooks.get(name.as_str())?.objection(name, &routing.resources)
+                    let lacking = outlooks.get(name.as_str())?.objection(name, &routing.resources);
+                    lacking.or_else(|| inexpressible(&latest, name, request))
                 };
                 routing.candidates.iter().filter_map(objection).collect()
             })

@@ -27,7 +27,7 @@ impl Broker {
         let wanted = |row: &&Row| {
             row.state != NativeState::Elsewhere
                 && !known.contains(&row.native_id)
-                && (settings.adopt == Adopt::All || row.owner.uid == self.user.uid)
+                && (settings.adopt == Adopt::All || row.owner.is(&self.user))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
         if rows.is_empty() {

@@ -44,11 +44,12 @@ impl Broker {
     }
 
     async fn ask(self: &Arc<Self>, cluster: &Cluster, describe: bool) -> Result<Listing, Silence> {
+        let sought = || self.sought_on(&cluster.name);
+        let listing = cluster.adapter.list_with(&sought);
         if !describe {
-            return cluster.adapter.list().await;
+            return listing.await;
         }
-        let (description, listing) =
-            tokio::join!(cluster.adapter.describe(), cluster.adapter.list());
+        let (description, listing) = tokio::join!(cluster.adapter.describe(), listing);
         let known = || self.site().clusters.get(&cluster.name)?.plan.description.clone();
         match description {
             Ok(description) => self.learn(&cluster.name, description).await,

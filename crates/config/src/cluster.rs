@@ -8,16 +8,18 @@ use onequeue_model::route::Dialect;
 use onequeue_slurm_syntax::sbatch::{self, Options};
 use serde::Deserialize;
 
-use crate::yaml;
+use crate::{GridEngineKeys, PbsKeys, Scheduler, yaml};
 
 /// Keys that Open OnDemand knows and that mean nothing here.
-const PORTAL_KEYS: [&str; 7] = [
+const PORTAL_KEYS: [&str; 9] = [
     "v1",
     "v2.login",
     "v2.batch_connect",
     "v2.metadata.url",
     "v2.metadata.hidden",
     "v2.job.copy_environment",
+    "v2.job.libdrmaa_path",
+    "v2.job.qstat_factor",
     "v2.job.strict_host_checking",
 ];
 
@@ -37,22 +39,6 @@ pub struct ClusterFile {
     pub spool: Option<String>,
     pub dialect: Dialect,
     pub warnings: Vec<Problem>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Scheduler {
-    Slurm(SlurmSettings),
-    Local,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct SlurmSettings {
-    /// The name for `-M`.
-    pub cluster: Option<String>,
-    pub conf: Option<PathBuf>,
-    pub bin: Option<PathBuf>,
-    pub bin_overrides: BTreeMap<String, PathBuf>,
-    pub env: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -113,13 +99,16 @@ struct Metadata {
 }
 
 #[derive(Default, Deserialize)]
-struct JobSection {
-    adapter: Option<String>,
-    cluster: Option<String>,
-    conf: Option<String>,
-    bin: Option<String>,
-    bin_overrides: Option<BTreeMap<String, PathBuf>>,
-    submit_host: Option<String>,
+pub(crate) struct JobSection {
+    pub adapter: Option<String>,
+    pub cluster: Option<String>,
+    pub conf: Option<String>,
+    pub bin: Option<String>,
+    pub bin_overrides: Option<BTreeMap<String, PathBuf>>,
+    pub sge_root: Option<String>,
+    pub host: Option<String>,
+    pub exec: Option<String>,
+    pub submit_host: Option<String>,
     acls: Option<Vec<Acl>>,
 }
 
@@ -129,12 +118,14 @@ struct Custom {
 }
 
 #[derive(Default, Deserialize)]
-struct OwnKeys {
+pub(crate) struct OwnKeys {
     features: Option<Vec<String>>,
     storage: Option<String>,
     spool: Option<String>,
-    env: Option<BTreeMap<String, String>>,
-    bin: Option<String>,
+    pub env: Option<BTreeMap<String, String>>,
+    pub bin: Option<String>,
+    pub sge: Option<GridEngineKeys>,
+    pub pbspro: Option<PbsKeys>,
     partitions: Option<NameMap>,
     accounts: Option<NameMap>,
     qos: Option<NameMap>,
@@ -185,28 +176,7 @@ impl ClusterFile {
             return Err(broken("'custom.onequeue.spool' is not a usable path", hint));
         }
 
-        let scheduler = match (given(&job.adapter).as_deref(), given(&job.submit_host)) {
-            (None, _) => Err(broken(
-                "it has no 'job.adapter', so it takes no jobs",
-                "add 'job: {adapter: slurm}' if it has a scheduler",
-            )),
-            (Some("slurm" | "local"), Some(host)) => Err(broken(
-                &format!("its 'submit_host' ({host}) needs SSH, which this version cannot use"),
-                "run Onequeue on that host, with a file that has no 'submit_host'",
-            )),
-            (Some("local"), None) => Ok(Scheduler::Local),
-            (Some("slurm"), None) => Ok(Scheduler::Slurm(SlurmSettings {
-                cluster: given(&job.cluster),
-                conf: given(&job.conf).map(PathBuf::from),
-                bin: given(&own.bin).or(given(&job.bin)).map(PathBuf::from),
-                bin_overrides: job.bin_overrides.unwrap_or_default(),
-                env: own.env.unwrap_or_default(),
-            })),
-            (Some(other), _) => Err(broken(
-                &format!("the adapter '{other}' is not supported"),
-                "this version has the adapters slurm and local",
-            )),
-        };
+        let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
             PORTAL_KEYS.contains(&key.as_str())

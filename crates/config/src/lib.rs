@@ -6,11 +6,13 @@ mod cluster;
 mod files;
 mod load;
 mod paths;
+mod scheduler;
 mod settings;
 mod yaml;
 
-pub use cluster::{Acl, ClusterFile, Scheduler, SlurmSettings};
+pub use cluster::{Acl, ClusterFile};
 pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
 pub use paths::Paths;
+pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Federation, Settings};

@@ -54,13 +54,16 @@ impl Entry {
             ["open", tokens, _] => {
                 Some(Self::Open(tokens.split(',').map(Token::parse).collect::<Option<_>>()?))
             }
-            ["claim", token, native_id, restart, at, host, _] => Some(Self::Claim(Claim {
-                token: Token::parse(token)?,
-                native_id: native_id.to_owned(),
-                restart: restart.parse().ok()?,
-                at: Timestamp::from_second(at.parse().ok()?).ok()?,
-                host: host.to_owned(),
-            })),
+            // A PBS id can end in its server's port.
+            ["claim", token, ref native_id @ .., restart, at, host, _] => {
+                Some(Self::Claim(Claim {
+                    token: Token::parse(token)?,
+                    native_id: native_id.join(":"),
+                    restart: restart.parse().ok()?,
+                    at: Timestamp::from_second(at.parse().ok()?).ok()?,
+                    host: host.to_owned(),
+                }))
+            }
             _ => None,
         };
         read().unwrap_or(Self::Shut)

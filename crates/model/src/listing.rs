@@ -83,6 +83,18 @@ pub struct Record {
     pub detail: Option<String>,
     /// The scheduler may yet put the job back in its queue.
     pub may_requeue: bool,
+    /// It would read no differently had the job been cancelled.
+    #[serde(default)]
+    pub hides_cancel: bool,
+}
+
+impl Record {
+    /// One that tells nothing but the kind of end.
+    pub fn of(ending: Ending) -> Self {
+        let (exit_code, started_at, ended_at, detail) = Default::default();
+        let (may_requeue, hides_cancel) = (false, false);
+        Self { ending, exit_code, started_at, ended_at, detail, may_requeue, hides_cancel }
+    }
 }
 
 /// What keeps a job waiting, as far as routing cares.
@@ -118,6 +130,8 @@ pub struct Row {
     pub restarts: u32,
     pub requeueable: bool,
     pub submitted_at: Timestamp,
+    /// That time was renewed, by a move or by a requeue that `restarts` may not count.
+    pub restamped: bool,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub placement: Placement,
@@ -144,6 +158,7 @@ impl Row {
             ended_at: self.ended_at,
             detail: self.reason.clone(),
             may_requeue: self.requeueable && matches!(ending, Ending::Preempted | Ending::NodeFail),
+            hides_cancel: false,
         })
     }
 
@@ -157,6 +172,7 @@ impl Row {
             _ if copy.token.is_some() => same_token || (self.token.is_none() && same_submit),
             // A sibling stamps its own submit time, but its ids are the origin's.
             _ if self.from_sibling => self.origin.as_ref() == copy.members.first(),
+            _ if self.restamped => copy.native_submit <= Some(self.submitted_at),
             // A requeue resets the submit time.
             _ => same_submit || copy.native_submit.is_none() || self.restarts > copy.restarts,
         }
@@ -170,6 +186,8 @@ pub struct Listing {
     pub asked_at: Timestamp,
     /// False if any part could not be read, in which case no absence is proven.
     pub complete: bool,
+    /// Native ids that have no row and are not proven absent, each with the trouble if there is any.
+    pub doubts: HashMap<String, Option<String>>,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another's token, so there may be several.
@@ -192,7 +210,7 @@ impl Listing {
             }
             arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
-        Self { asked_at, complete, rows, by_id, by_token, arrays }
+        Self { asked_at, complete, doubts: HashMap::new(), rows, by_id, by_token, arrays }
     }
 
     fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {

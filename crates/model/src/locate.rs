@@ -91,6 +91,11 @@ pub fn locate<'a>(
                     best = Some(Seen { member, row, asked_at, live_on: Vec::new() });
                 }
             }
+            None if let Some(why) =
+                copy.native_id.as_ref().and_then(|id| listing.doubts.get(id)) =>
+            {
+                unsure.push((member, why.clone()));
+            }
             None if listing.complete => {
                 array_listed |= listing.has_array_of(copy, owner);
                 answered.push((member, asked_at));

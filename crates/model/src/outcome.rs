@@ -15,6 +15,16 @@ pub(crate) enum Run<'a> {
     Ended(&'a Receipt),
 }
 
+/// The exit code after SIGKILL.
+pub(crate) const KILLED: i32 = 137;
+
+impl Run<'_> {
+    /// Whether its receipt shows that no signal had a part in its end.
+    pub fn ended_by_itself(self) -> bool {
+        matches!(self, Self::Ended(receipt) if receipt.signals.is_empty() && receipt.exit_code != KILLED)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Outcome {
     pub state: State,
@@ -68,6 +78,16 @@ pub(crate) fn of_adopted(cluster: &str, record: Option<&Record>) -> Outcome {
     }
 }
 
+/// The job ended on Onequeue's cancel, which the scheduler's record does not show.
+pub(crate) fn of_cancel(by: &str, record: Option<&Record>, run: Run<'_>) -> Outcome {
+    let exit_code = match run {
+        Run::Ended(receipt) => Some(receipt.exit_code),
+        Run::NoReceipt => record.and_then(|record| record.exit_code),
+        Run::NeverStarted => None,
+    };
+    Outcome::sure(State::Cancelled, exit_code, format!("cancelled by {by}"))
+}
+
 /// A run that the scheduler stopped in order to start it again says nothing of the job's end.
 pub(crate) fn of_interrupted(cluster: &str) -> Outcome {
     Outcome::lost(format!(
@@ -99,6 +119,15 @@ pub(crate) fn of_own(
     match (record.ending, run) {
         (Ending::Completed | Ending::Failed, Run::Ended(receipt)) if receipt.exit_code != 0 => {
             Outcome::sure(State::Failed, Some(receipt.exit_code), receipt.describe())
+        }
+        // These are the warnings of a kill. A script that traps them can exit 0.
+        (Ending::Completed, Run::Ended(receipt))
+            if record.hides_cancel
+                && receipt.signals.iter().any(|s| s == "USR2" || s == "TERM") =>
+        {
+            let why = format!("{cluster} does not record whether it was cancelled");
+            let reason = format!("{}, and {why}; look at its output", receipt.describe());
+            Outcome::sure(State::Lost, Some(0), reason)
         }
         (Ending::Completed, Run::Ended(receipt)) => {
             Outcome::sure(State::Completed, Some(0), receipt.describe())

@@ -69,6 +69,15 @@ impl NativeOption {
         matches!(self.name.as_str(), "mem" | "mem-per-cpu" | "mem-per-gpu")
     }
 
+    /// The scheduler in whose own words it is, if that is not Slurm.
+    pub fn addressee(&self) -> Option<&'static str> {
+        match self.name.as_str() {
+            "sge" => Some("Grid Engine"),
+            "pbs" => Some("PBS"),
+            _ => None,
+        }
+    }
+
     /// As one word of a command line.
     pub fn word(&self) -> String {
         match &self.value {

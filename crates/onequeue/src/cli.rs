@@ -21,7 +21,7 @@ With no cluster files there is one cluster, local: this machine. The files are i
 macro_rules! job_options {
     () => {
         "\
-Job options are sbatch's. Those not listed here are passed on to Slurm.
+Job options are sbatch's. Those not listed here are passed on to Slurm, or translated.
   -M, --clusters LIST     Clusters, federations or all [default: $ONEQUEUE_CLUSTER, else the default]
       --route ROUTE       How to choose among them: first-fit, earliest or race
       --cluster-constraint LIST  Only clusters with one of these features, or with ! none
@@ -40,6 +40,7 @@ Job options are sbatch's. Those not listed here are passed on to Slurm.
   -i, --input FILE        The file for stdin
       --export LIST       The variables to pass on: ALL, NONE, or a list [default: ALL]
   -H, --hold              Queue it held
+      --sge WORDS, --pbs WORDS  Options of qsub's own, for when it lands on Grid Engine or on PBS
 "
     };
 }

@@ -17,10 +17,8 @@ pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
     let pin = launch.pin.then_some(&launch.scheduler.name).or(client.settings.cluster.as_ref());
     let mut client = client.aimed_at(pin.map(String::as_str));
     client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
-    match client
-        .run("sbatch", arguments(launch), wrapper::script(launch, &mail_command(&client, launch)))
-        .await
-    {
+    let script = wrapper::script(launch, &wrapper::SLURM, &mail_command(&client, launch));
+    match client.run("sbatch", arguments(launch), script).await {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);
             messages::submitted(output.code, &stdout, &output.stderr)
@@ -35,13 +33,13 @@ fn is_left_to_winner(launch: &Launch<'_>, option: &NativeOption) -> bool {
     launch.job.routing.is_race() && option.name == "mail-type"
 }
 
-/// The command by which the winner turns mail on, less the word that names the job.
+/// The command by which the winner turns mail on, less the id that ends its last word.
 fn mail_command(client: &Client, launch: &Launch<'_>) -> Vec<String> {
     let options = launch.request.options.iter().filter(|option| is_left_to_winner(launch, option));
     let types: Vec<&str> = options.filter_map(|option| option.value.as_deref()).collect();
     let scontrol = client.in_bin("scontrol").display().to_string();
-    let command = vec![scontrol, "update".to_owned(), format!("MailType={}", types.join(","))];
-    if types.is_empty() { Vec::new() } else { command }
+    let command = [&scontrol, "update", &format!("MailType={}", types.join(",")), "JobId="];
+    if types.is_empty() { Vec::new() } else { command.map(str::to_owned).into() }
 }
 
 fn arguments(launch: &Launch<'_>) -> Vec<String> {
@@ -79,7 +77,7 @@ fn arguments(launch: &Launch<'_>) -> Vec<String> {
     arguments.extend(array);
     let constraint = request.cluster_constraint.iter();
     arguments.extend(constraint.map(|features| format!("--cluster-constraint={features}")));
-    let options = request.options.iter().filter(|option| !is_left_to_winner(launch, option));
-    arguments.extend(options.map(passed_on));
+    let options = request.options.iter().filter(|option| option.addressee().is_none());
+    arguments.extend(options.filter(|option| !is_left_to_winner(launch, option)).map(passed_on));
     arguments
 }

@@ -67,7 +67,7 @@ impl Staged {
             pin: false,
             abroad: false,
         };
-        let wrapper = String::from_utf8(super::script(&launch, &[])).unwrap();
+        let wrapper = String::from_utf8(super::script(&launch, &super::SLURM, &[])).unwrap();
         let mut bash = Command::new("bash");
         bash.args(["-pc", &wrapper]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
         bash.env("SLURM_JOB_ID", native_id.to_string());

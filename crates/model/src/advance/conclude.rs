@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView};
-use crate::order::{self, Verb};
+use crate::order::{self, Order, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
 use crate::{Ending, JobCopy, NativeState, Record, Sending, State, dispatch};
@@ -44,6 +44,9 @@ impl<'a> Pass<'a> {
             let awaited = match &self.evidence.account {
                 Account::NotAsked => Some(String::new()),
                 Account::Silent(why) if patient => Some(format!(", which said: {why}")),
+                Account::Blank { awaited: true, trouble } if patient && !run.ended_by_itself() => {
+                    Some(trouble.iter().map(|why| format!(", which said: {why}")).collect())
+                }
                 _ => None,
             };
             if let Some(trouble) = awaited.filter(|_| record.is_none()) {
@@ -53,7 +56,11 @@ impl<'a> Pass<'a> {
         }
 
         let order = self.job.order.as_ref().filter(|order| order.verb == Verb::Cancel);
+        let unrecorded = order.filter(|order| self.was_ended_by(order, copy, record.as_ref(), run));
         let outcome = match (&self.job.spool, &self.evidence.spool) {
+            _ if let Some(order) = unrecorded => {
+                outcome::of_cancel(&order.by, record.as_ref(), run)
+            }
             (None, _) => outcome::of_adopted(&copy.cluster, record.as_ref()),
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&copy.cluster),
             (Some(spool), Some(SpoolView::Missing)) if record.is_none() => {
@@ -93,6 +100,35 @@ impl<'a> Pass<'a> {
             }
         }
         self.finish(copy, outcome, record.as_ref(), run);
+    }
+
+    /// Whether Onequeue's cancel ended the copy, on a scheduler that keeps no trace of a cancel.
+    fn was_ended_by(
+        &self,
+        order: &Order,
+        copy: &JobCopy,
+        record: Option<&Record>,
+        run: Run,
+    ) -> bool {
+        // The command goes out on the word of a listing that is newer than the order.
+        let told = self.seen_at(copy) >= order.at;
+        let unseen = copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+        !run.ended_by_itself()
+            && match record {
+                Some(record) => {
+                    let killed = record.exit_code == Some(outcome::KILLED);
+                    let since = |end| order.at.duration_since(end) < CLOCK_SKEW;
+                    record.hides_cancel && (told || (killed && record.ended_at.is_some_and(since)))
+                }
+                None => {
+                    let is_blank = match self.evidence.account {
+                        Account::NotKept => self.evidence.lists_ended_for.is_zero(),
+                        Account::Blank { .. } => true,
+                        _ => false,
+                    };
+                    is_blank && told && unseen < self.rules.evidence_wait
+                }
+            }
     }
 
     /// What the job's directory says of the latest run, or nothing if that has to wait.
@@ -153,12 +189,9 @@ impl<'a> Pass<'a> {
             && self.would_be_listed_had_it_ended(copy)
         {
             copy.record = Some(Record {
-                ending: Ending::Cancelled,
-                exit_code: None,
-                started_at: None,
                 ended_at: copy.absent_since,
                 detail: Some("it was taken out of its array while it waited".to_owned()),
-                may_requeue: false,
+                ..Record::of(Ending::Cancelled)
             });
         }
     }
@@ -178,7 +211,7 @@ impl<'a> Pass<'a> {
         let record = match &self.evidence.account {
             Account::NotKept => return None,
             Account::Answered(record) => record.clone(),
-            Account::NotAsked | Account::Silent(_) => None,
+            Account::NotAsked | Account::Silent(_) | Account::Blank { .. } => None,
         };
         // Accounting lags: its last row may be that of a run which was since requeued.
         let record = record.filter(|record| {

@@ -57,6 +57,12 @@ pub enum Account {
     NotAsked,
     Silent(String),
     Answered(Option<Record>),
+    /// It gave no record, and does not keep one of every end. So that rules nothing out.
+    Blank {
+        /// It is behind, or out of reach, and may yet have one.
+        awaited: bool,
+        trouble: Option<String>,
+    },
 }
 
 pub struct Evidence<'a> {

@@ -72,7 +72,9 @@ impl Dialect {
         let same = |a: &NativeOption, b: &NativeOption| {
             a.name == b.name || (a.is_memory() && b.is_memory())
         };
-        let is_new = |added: &&NativeOption| !own.iter().any(|it| same(it, added));
+        let is_new = |added: &&NativeOption| {
+            added.addressee().is_some() || !own.iter().any(|it| same(it, added))
+        };
         self.options.iter().filter(is_new).chain(&own).cloned().collect()
     }
 

@@ -14,6 +14,10 @@ pub(super) fn partitions(asked: &Resources, layout: &Layout) -> Result<Vec<usize
         None => all().filter(|(_, it)| it.is_default && !layout.rewrites_jobs).collect(),
     };
     if meant.is_empty() {
+        // A queue on another server or host, or a pattern, is the scheduler's to judge.
+        if asked.partition.as_ref().is_some_and(|list| list.contains(['@', '*'])) {
+            return Ok(Vec::new());
+        }
         let names: Vec<&str> = all().map(|(_, it)| it.name.as_str()).collect();
         if let Some(list) =
             asked.partition.as_ref().filter(|_| !layout.rewrites_jobs && !names.is_empty())

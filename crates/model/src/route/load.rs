@@ -77,12 +77,10 @@ impl Load {
         for row in rows {
             let (placement, names) = (&row.placement, row.placement.partition.as_deref());
             let first = names.and_then(|names| names.split(',').next());
-            let mut partitions = layout.partitions.iter().enumerate();
-            let Some((place, partition)) =
-                partitions.find(|(_, it)| Some(it.name.as_str()) == first)
-            else {
-                continue;
-            };
+            // A job that names no partition may go to any.
+            let partitions = layout.partitions.iter().enumerate();
+            let mut meant = partitions.filter(|(_, it)| first.is_none_or(|name| name == it.name));
+            let Some((place, partition)) = meant.next() else { continue };
             match (&row.state, row.started_at, load.lines.get_mut(place)) {
                 (NativeState::Running, Some(start), Some(line)) => {
                     let limit =
@@ -92,7 +90,8 @@ impl Load {
                 (NativeState::Pending, ..) if row.hindrance == Hindrance::Line => {
                     let (tasks, time_limit) = (placement.cpus, placement.time_limit);
                     let listed = || Resources { tasks, time_limit, ..Resources::default() };
-                    load.book_in(&[place], &Shape::of(&known(row).unwrap_or_else(listed)), now);
+                    let places: Vec<_> = [place].into_iter().chain(meant.map(|it| it.0)).collect();
+                    load.book_in(&places, &Shape::of(&known(row).unwrap_or_else(listed)), now);
                 }
                 _ => {}
             }

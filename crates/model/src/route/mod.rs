@@ -19,6 +19,7 @@ use jiff::Timestamp;
 pub use load::{Load, Start};
 pub use outlook::{Closure, News, Outlook, Outlooks};
 use serde::{Deserialize, Serialize};
+pub use shape::Shape;
 pub use steer::{Policy, is_placed, steer};
 
 use crate::order::{OrderError, Verb};

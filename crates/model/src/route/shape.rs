@@ -7,7 +7,7 @@ use super::constraint;
 use crate::layout::{Node, Room};
 use crate::{Gres, Resources};
 
-pub(super) struct Shape<'a> {
+pub struct Shape<'a> {
     pub asked: &'a Resources,
     pub min_nodes: u32,
     pub max_nodes: u32,

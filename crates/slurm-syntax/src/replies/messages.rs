@@ -114,6 +114,7 @@ pub fn stated_end(log: &str) -> Option<Record> {
         started_at: None,
         ended_at: None,
         detail: Some("in the job's log".to_owned()),
+        hides_cancel: false,
         may_requeue: ending == Ending::Preempted,
     })
 }

@@ -48,6 +48,7 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
                 started_at: time(start),
                 ended_at: time(end),
                 detail: actor.map(|uid| format!("by uid {uid}")),
+                hides_cancel: false,
                 may_requeue: false,
             }),
             _ => None,

@@ -109,6 +109,7 @@ fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
         },
         workdir: workdir.to_owned(),
         origin: owned(origin),
+        restamped: false,
         from_sibling: present(origin).is_some_and(|origin| origin != cluster),
         viable: list(viable).collect(),
         active: list(active).collect(),

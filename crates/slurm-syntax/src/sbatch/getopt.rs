@@ -17,7 +17,9 @@ pub struct Extra {
 }
 
 /// Onequeue's own options for a job, which may stand wherever sbatch's do.
-const OWN: [Extra; 2] = [
+const OWN: [Extra; 4] = [
+    Extra { name: "sge", takes_value: true },
+    Extra { name: "pbs", takes_value: true },
     Extra { name: "route", takes_value: true },
     Extra { name: "no-local-files", takes_value: false },
 ];

@@ -70,9 +70,10 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
                 let hint = "start it in the first column";
                 script.warnings.push(ignored("it is indented".to_owned(), hint));
             }
-            (None, None) if line.starts_with("#PBS") || line.starts_with("#BSUB") => {
-                let message = "#PBS and #BSUB lines are ignored";
-                let problem = Problem::new(message, "write them as #SBATCH lines");
+            (None, None) if ["#PBS", "#BSUB", "#$ -"].iter().any(|it| line.starts_with(it)) => {
+                let message = "#$, #PBS and #BSUB lines are ignored";
+                let hint = "write them as #SBATCH lines, with --sge or --pbs for what has no equal";
+                let problem = Problem::new(message, hint);
                 script.foreign.get_or_insert(problem.at(place(index)));
             }
             (None, None) if !trimmed.is_empty() && !trimmed.starts_with('#') => {

@@ -58,13 +58,15 @@ pub fn merge(
         }
         chosen.extend(source);
     }
-    // The last of a name wins; mail types add up.
+    // The last of a name wins; mail types and other schedulers' options add up.
     let mut names = std::collections::HashSet::new();
     for option in chosen.iter_mut().filter(|option| option.name == "cluster") {
         option.name.push('s');
     }
     chosen.reverse();
-    chosen.retain(|option| option.name == "mail-type" || names.insert(option.name.clone()));
+    let adds_up =
+        |option: &NativeOption| option.name == "mail-type" || option.addressee().is_some();
+    chosen.retain(|option| adds_up(option) || names.insert(option.name.clone()));
     chosen.reverse();
 
     // Scripts write such as --dependency=$MAYBE, which sbatch takes as not given.

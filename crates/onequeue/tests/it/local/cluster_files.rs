@@ -15,7 +15,7 @@ fn cluster_that_cannot_be_used_is_listed_with_the_reason_and_hinders_no_other() 
     home.cluster("good", "adapter: local");
     let files = [
         ("lsf", "v2: {job: {adapter: lsf}}".into(), "the adapter 'lsf' is not supported"),
-        ("far", "v2: {job: {adapter: slurm, submit_host: far.test}}".into(), "needs SSH"),
+        ("far", "v2: {job: {adapter: local, submit_host: far.test}}".into(), "is this machine"),
         ("login", "v2: {login: {host: login.test}}".into(), "no 'job.adapter'"),
         ("torn", "v2:\n  job:\n\tadapter: slurm\n".into(), "torn.yml:3"),
         ("typed", "v2:\n  job: [slurm]\n".into(), "typed.yml:2"),

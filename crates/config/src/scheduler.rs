@@ -1,0 +1,104 @@
+//! The keys of a cluster's file that say which scheduler it has, and how that is reached.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use onequeue_model::Problem;
+use serde::Deserialize;
+
+use crate::cluster::{JobSection, OwnKeys};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scheduler {
+    Slurm(SlurmSettings),
+    Local,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SlurmSettings {
+    /// The name for `-M`.
+    pub cluster: Option<String>,
+    pub conf: Option<PathBuf>,
+    pub bin: Option<PathBuf>,
+    pub bin_overrides: BTreeMap<String, PathBuf>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// Where a scheduler's commands are, and the variables that aim them at it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Commands {
+    pub bin: Option<PathBuf>,
+    pub bin_overrides: BTreeMap<String, PathBuf>,
+    pub env: BTreeMap<String, String>,
+}
+
+/// `custom.onequeue.sge`: the site's names, where the cell leaves them in doubt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct GridEngineKeys {
+    /// In order of preference.
+    pub parallel_environments: Vec<String>,
+    pub memory_resource: Option<String>,
+    pub gpu_resource: Option<String>,
+    pub gpu_model_resource: Option<String>,
+    pub exclusive_resource: Option<String>,
+    pub account_option: Option<AccountOption>,
+}
+
+/// `custom.onequeue.pbspro`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct PbsKeys {
+    /// Further servers whose jobs are all followed.
+    pub servers: Vec<String>,
+    pub gpu_resource: Option<String>,
+    pub gpu_model_resource: Option<String>,
+    pub account_option: Option<AccountOption>,
+}
+
+/// The option of qsub's that takes a job's account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum AccountOption {
+    #[serde(rename = "-A")]
+    Account,
+    #[serde(rename = "-P")]
+    Project,
+}
+
+impl Scheduler {
+    pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
+        let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
+        // `aims` are the variables that Open OnDemand's keys stand for.
+        let commands = |bin: Option<String>, aims: &[(&str, &Option<String>)]| Commands {
+            bin: given(&own.bin).or(bin).map(PathBuf::from),
+            bin_overrides: job.bin_overrides.clone().unwrap_or_default(),
+            env: (aims.iter().filter_map(|(name, value)| Some(((*name).into(), given(value)?))))
+                .chain(own.env.clone().unwrap_or_default())
+                .collect(),
+        };
+        match given(&job.adapter).as_deref() {
+            None => Err(Problem::new(
+                "it has no 'job.adapter', so it takes no jobs",
+                "add 'job: {adapter: slurm}' if it has a scheduler",
+            )),
+            Some("local") if given(&job.submit_host).is_some() => Err(Problem::new(
+                "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
+                "remove 'submit_host', or name the scheduler that runs on that host",
+            )),
+            Some(_) if given(&job.submit_host).is_some() => Err(Problem::new(
+                "its 'submit_host' needs SSH, which this version cannot use",
+                "run Onequeue on that host, with a file that has no 'submit_host'",
+            )),
+            Some("local") => Ok(Self::Local),
+            Some("slurm") => {
+                let Commands { bin, bin_overrides, env } = commands(given(&job.bin), &[]);
+                let (cluster, conf) = (given(&job.cluster), given(&job.conf).map(PathBuf::from));
+                Ok(Self::Slurm(SlurmSettings { cluster, conf, bin, bin_overrides, env }))
+            }
+            Some(other) => Err(Problem::new(
+                format!("the adapter '{other}' is not supported"),
+                "this version has the adapters slurm and local",
+            )),
+        }
+    }
+}
