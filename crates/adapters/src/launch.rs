@@ -18,8 +18,8 @@ pub struct Launch<'a> {
     pub request: &'a Request,
     pub token: &'a Token,
     pub scheduler: &'a Description,
-    /// Keep the copy on this member of its native federation.
-    pub pin: bool,
+    /// The members of its native federation to keep the copy to, unless it may go to any.
+    pub pin: &'a [String],
     /// The cluster may not have the working directory.
     pub abroad: bool,
 }

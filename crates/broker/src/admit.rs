@@ -23,6 +23,20 @@ fn inexpressible(site: &Site, name: &str, request: &Request) -> Option<RuledOut>
 }
 
 impl Broker {
+    /// Warns of the limits that the job passes only if its QOS or reservation lifts them.
+    fn lifted_limits(&self, site: &Site, routing: &Routing) -> Vec<Problem> {
+        let hint = "it waits for ever there unless its QOS or reservation lifts that limit";
+        self.with_outlooks(site, |outlooks| {
+            let lifted = |name: &String| {
+                outlooks
+                    .get(name.as_str())?
+                    .lifted_limit(&routing.resources)
+                    .map(|it| format!("{name} {it}"))
+            };
+            routing.candidates.iter().filter_map(lifted).map(|it| Problem::new(it, hint)).collect()
+        })
+    }
+
     /// Returns warnings about the job and its clusters.
     pub(crate) async fn admit(
         &self,
@@ -71,6 +85,12 @@ impl Broker {
         let objections = objections();
         routing.candidates.retain(|name| objections.iter().all(|it| it.cluster != *name));
         routing.ruled_out.extend(objections);
+        let latest = self.site();
+        let reach =
+            |name: &String| Some((name.clone(), latest.clusters.get(name)?.plan.reach(name)));
+        routing.members = routing.candidates.iter().filter_map(reach).collect();
+        routing.members.retain(|_, members| members.len() > 1);
+        warnings.extend(self.lifted_limits(site, routing));
         if routing.candidates.is_empty() {
             Err(route::refusal(&routing.ruled_out))
         } else {

@@ -25,7 +25,12 @@ impl Broker {
 
         let settings = &site.config.settings;
         let wanted = |row: &&Row| {
+            // Slurm can keep a record of a submit of Onequeue's that it refused.
+            let was_refused = row.token.is_some()
+                && matches!(row.state, NativeState::Ended(_))
+                && row.placement.nodes.is_none();
             row.state != NativeState::Elsewhere
+                && !was_refused
                 && !known.contains(&row.native_id)
                 && (settings.adopt == Adopt::All || row.owner.is(&self.user))
         };

@@ -16,6 +16,10 @@ const ALL: &str = "all";
 pub(crate) type Named = (String, String);
 
 pub(crate) fn unknown_cluster(site: &Site, name: &str) -> Problem {
+    if let Some(federation) = federation(site, name) {
+        let hint = format!("name one of its clusters: {}", federation.clusters.join(", "));
+        return Problem::new(format!("{name} is a federation, not a cluster"), hint);
+    }
     let clusters: Vec<&str> = site.config.clusters.keys().map(String::as_str).collect();
     let federations: Vec<&str> =
         site.config.settings.federations().map(|(name, _)| name.as_str()).collect();

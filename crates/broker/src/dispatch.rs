@@ -15,7 +15,7 @@ use onequeue_model::gate::{Entry, Gate};
 use onequeue_model::{Job, JobCopy, JobId, Poll, Request, Token, array};
 
 use crate::cluster::Cluster;
-use crate::plan::Plan;
+use crate::plan::{Aim, Plan};
 use crate::{Broker, crash};
 
 /// The most tasks in one native array. Each has its settings in the wrapper.
@@ -29,7 +29,7 @@ fn batches(jobs: &[Arc<Job>], max_array_size: u32, size: usize) -> Vec<Vec<JobId
     for job in jobs {
         let fits = native_index(job).is_some_and(|index| index < max_array_size);
         let block = job.array_index.map(|index| index / array::BLOCK);
-        let kind = (job.group(), block, job.hold, job.routing.is_race());
+        let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.barred);
         let batch =
             open.get(&kind).filter(|_| fits).and_then(|place: &usize| batches.get_mut(*place));
         match batch.filter(|batch| batch.len() < size) {
@@ -98,14 +98,13 @@ impl Broker {
             }
         };
         plan.file.dialect.translate(&mut request);
-        let reach = plan.reach(&cluster.name);
-        request.cluster_constraint.take_if(|_| reach.len() == 1);
+        request.cluster_constraint.take_if(|_| plan.reach(&cluster.name).len() == 1);
+        let Aim { members, reach, pins } = plan.aim(&cluster.name, &jobs.first()?.routing.barred);
         crash::point("staged");
 
         let token = random_token();
         let _flight = self.in_flight.take(token.clone());
-        let siblings = scheduler.siblings.iter().filter(|_| !plan.pins);
-        let members = [&scheduler.name].into_iter().chain(siblings).cloned().collect();
+        let pin = if pins { members.clone() } else { Vec::new() };
         let (via, token) = (cluster.name.clone(), &token);
         let copy =
             JobCopy { token: Some(token.clone()), via, reach, members, ..JobCopy::default() };
@@ -118,7 +117,7 @@ impl Broker {
         crash::point("opened");
 
         let tasks = if as_array { &opened[..] } else { &[] };
-        let (pin, abroad) = (plan.pins, job.routing.abroad.contains(&cluster.name));
+        let (pin, abroad) = (&pin, job.routing.abroad.contains(&cluster.name));
         let launch = Launch { job, tasks, request: &request, token, scheduler, pin, abroad };
         let result = cluster.adapter.submit(&launch).await;
         crash::point("submitted");

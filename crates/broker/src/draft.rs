@@ -31,6 +31,16 @@ pub(crate) struct Remarks {
     pub messages: Vec<String>,
 }
 
+impl Remarks {
+    /// They may tell how the job came to be refused.
+    pub fn added_to(&self, mut error: BrokerError) -> BrokerError {
+        let messages = self.messages.iter().map(|message| format!("policy: {message}"));
+        let warnings = self.warnings.iter().map(|warning| format!("note: {warning}"));
+        error.problem.details.extend(messages.chain(warnings));
+        error
+    }
+}
+
 impl Draft {
     pub fn into_job(self, id: JobId, now: Timestamp) -> (Job, Request) {
         let mut job = Job { id, submitted_at: now, ..self.job };

@@ -1,6 +1,9 @@
 //! The jobs that a listing or an order is limited to.
 
+use std::collections::BTreeMap;
+
 use onequeue_api::JobFilter;
+use onequeue_model::route::Dialect;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Job, State, scope};
 use onequeue_slurm_syntax::hostlist;
@@ -22,6 +25,8 @@ pub(crate) struct Filter<'a> {
     names: Option<Vec<&'a str>>,
     partitions: Option<Vec<&'a str>>,
     pub states: Option<Vec<State>>,
+    /// Each cluster's names for partitions and its default one, if partitions are asked for.
+    dialects: BTreeMap<String, (Dialect, Option<String>)>,
 }
 
 fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
@@ -29,13 +34,26 @@ fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Filter<'_> {
+    /// As the job names them, and as the clusters do that have it or may get it.
+    fn partitions_of(&self, job: &Job) -> impl Iterator<Item = String> {
+        let asked = &job.routing.resources;
+        let is_listed = job.live_copies().any(|copy| copy.native_state.is_some());
+        let candidates =
+            job.routing.candidates.iter().filter(move |_| !is_listed && !job.state.is_final());
+        let theirs = candidates.filter_map(|name| {
+            let (dialect, default) = self.dialects.get(name)?;
+            dialect.resources(asked).partition.or(default.clone())
+        });
+        job.placement.partition.iter().chain(&asked.partition).cloned().chain(theirs)
+    }
+
     /// Whether a job in this state passes all but the filter of clusters.
     pub fn passes(&self, job: &Job, state: State) -> bool {
-        let partitions = job.placement.partition.as_deref().unwrap_or_default();
         any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {
-                !name.is_empty() && partitions.split(',').any(|it| it == *name)
+                !name.is_empty()
+                    && self.partitions_of(job).any(|list| list.split(',').any(|it| it == *name))
             })
             && any(&self.states, |wanted| *wanted == state)
     }
@@ -96,7 +114,15 @@ impl Broker {
     ) -> Result<Filter<'a>, BrokerError> {
         let states =
             items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
+        let dialects =
+            site.clusters.iter().filter(|_| asked.partition.is_some()).map(|(name, it)| {
+                let layout = self.forecasts.layout(name).unwrap_or_default();
+                let default =
+                    layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone());
+                (name.clone(), (it.plan.file.dialect.clone(), default))
+            });
         Ok(Filter {
+            dialects: dialects.collect(),
             clusters: self.clusters_named(site, asked.cluster.as_deref())?,
             users: items(asked.user.as_deref()),
             names: asked.name.as_deref().map(|name| name.split(',').chain([name]).collect()),

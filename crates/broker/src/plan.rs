@@ -53,6 +53,15 @@ pub(crate) struct Plan {
     pub drained: Option<String>,
 }
 
+/// Where one copy may go.
+pub(crate) struct Aim {
+    /// The schedulers that may hold it, by their own names, and as clusters.
+    pub members: Vec<String>,
+    pub reach: Vec<String>,
+    /// It has to be kept to them.
+    pub pins: bool,
+}
+
 type Plans = BTreeMap<String, Plan>;
 
 impl Plan {
@@ -79,6 +88,20 @@ impl Plan {
             true => vec![name.to_owned()],
             false => self.members.values().cloned().collect(),
         }
+    }
+
+    /// For a copy of a job that has been taken off the clusters `barred`.
+    pub fn aim(&self, name: &str, barred: &[String]) -> Aim {
+        let mut reach = self.reach(name);
+        let narrows = reach.len() > 1 && reach.iter().any(|it| barred.contains(it));
+        reach.retain(|it| !narrows || !barred.contains(it));
+        let own = self.description.iter().map(|it| &it.name);
+        let siblings = self.description.iter().flat_map(|it| &it.siblings).filter(|_| !self.pins);
+        let stays = |member: &&String| {
+            !narrows || self.members.get(*member).is_some_and(|it| reach.contains(it))
+        };
+        let members = own.chain(siblings).filter(stays).cloned().collect();
+        Aim { members, reach, pins: self.pins || narrows }
     }
 
     fn same_controller(&self, other: &Self) -> bool {

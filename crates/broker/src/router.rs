@@ -109,6 +109,9 @@ impl Broker {
         let mut slots = Slots::new(jobs.iter().map(|job| &**job));
         let changes: Vec<Change> = self.with_outlooks(site, |outlooks| {
             let steer = |job: &Arc<Job>| {
+                if let Some(changed) = slots.pass_over(job) {
+                    return Some((Arc::clone(job), changed, Vec::new()));
+                }
                 let (changed, events) =
                     route::steer(slots.admit(job).then_some(job)?, outlooks, &policy, now)?;
                 slots.note(Some(job), &changed);

@@ -89,7 +89,10 @@ impl Broker {
         };
         let (id, earlier_digest) = match earlier {
             Some((id, digest)) => (id, Some(digest)),
-            None => self.record(&submission, batch, key.clone(), &mut remarks).await?,
+            None => {
+                let recorded = self.record(&submission, batch, key.clone(), &mut remarks).await;
+                recorded.map_err(|error| remarks.added_to(error))?
+            }
         };
         if earlier_digest.is_some() && earlier_digest != key.map(|(_, digest)| digest) {
             let message = format!("this idempotency key made job {id}, from another submission");
@@ -191,8 +194,9 @@ impl Broker {
             Ok(Some(problem))
         });
         // If this cannot be stored the job stands, so its submitter must get its id.
-        let Some(mut problem) = self.stored(write.await).flatten() else { return Ok(()) };
-        problem.details.extend(remarks.warnings.iter().map(|warning| format!("note: {warning}")));
-        Err(if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem))
+        let Some(problem) = self.stored(write.await).flatten() else { return Ok(()) };
+        Err(remarks.added_to(
+            if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem),
+        ))
     }
 }

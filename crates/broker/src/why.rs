@@ -136,7 +136,7 @@ impl Broker {
 
     /// What the scheduler's reason means, and which of the job's clusters cannot start it for now.
     fn hindrances(&self, site: &Site, job: &Job) -> Vec<String> {
-        let meaning = job.active_copy().and_then(|copy| {
+        let meaning = job.active_copy().filter(|_| job.stale.is_none()).and_then(|copy| {
             site.clusters.get(&copy.via)?.cluster.adapter.explain(job.reason.as_deref()?)
         });
         let mut lines: Vec<String> =

@@ -110,8 +110,9 @@ impl<'a> Transaction<'a> {
             return Ok(());
         }
         let Some(stored) = self.stored(whole)? else { return Ok(()) };
-        if let Some(array) = &mut Arc::make_mut(self.changed.entry(whole).or_insert(stored)).array {
-            array.count(task, before);
+        let Job { array, routing, .. } = Arc::make_mut(self.changed.entry(whole).or_insert(stored));
+        if let Some(array) = array {
+            array.count(task, before, &routing.candidates);
         }
         self.recounted.insert(whole);
         Ok(())

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::order::{OrderError, Verb};
 use crate::pattern::Patterns;
+use crate::route::is_placed;
 use crate::{Event, Indices, Job, JobId, State};
 
 /// The most tasks of one array that wait with a record of their own.
@@ -46,7 +47,8 @@ impl Array {
     }
 
     /// Counts a task's record, in place of the state that it was stored with `before`.
-    pub fn count(&mut self, task: &Job, before: Option<State>) {
+    /// `candidates` are the whole array's.
+    pub fn count(&mut self, task: &Job, before: Option<State>, candidates: &[String]) {
         match before {
             Some(state) => drop(self.tally.entry(state).and_modify(|n| *n = n.saturating_sub(1))),
             None => task.array_index.into_iter().for_each(|index| self.unmade.remove(index)),
@@ -54,8 +56,11 @@ impl Array {
         *self.tally.entry(task.state).or_default() += 1;
         self.highest_exit_code = self.highest_exit_code.max(task.exit_code);
         self.first_start = self.first_start.or(task.started_at);
-        // All tasks ask for the same.
-        if task.rejected && self.rest.is_waiting() {
+        // All tasks ask for the same, but one may have lost a cluster that the others still have.
+        let refuses = |name: &String| {
+            task.routing.ruled_out.iter().any(|it| it.cluster == *name && it.is_refusal())
+        };
+        if task.rejected && candidates.iter().all(refuses) && self.rest.is_waiting() {
             (self.rest, self.rest_reason) = (State::Failed, task.reason.clone());
         }
     }
@@ -207,7 +212,22 @@ impl Slots {
     /// Whether the job may be routed. A held task is not, so that it keeps no other waiting.
     pub fn admit(&self, job: &Job) -> bool {
         let is_full = |whole| self.0.get(&whole) == Some(&0);
-        has_slot(job) || job.array_id.is_none_or(|whole| !job.hold && !is_full(whole))
+        let may_stay = |whole| has_slot(job) && !(job.hold && self.0.contains_key(&whole));
+        job.array_id.is_none_or(|whole| may_stay(whole) || (!job.hold && !is_full(whole)))
+    }
+
+    /// The task without its turn, if it was held after it got one.
+    pub fn pass_over(&self, task: &Job) -> Option<Job> {
+        let is_limited = task.array_id.is_some_and(|whole| self.0.contains_key(&whole));
+        let has_turn = is_placed(task) || !task.routing.targets.is_empty();
+        (is_limited && has_turn && task.state == State::Held && task.order.is_none()).then(|| {
+            let mut task = task.clone();
+            task.routing.targets.clear();
+            for copy in task.copies.iter_mut().filter(|copy| !copy.withdrawn) {
+                copy.unwanted.get_or_insert_with(|| "a held task gives up its turn".to_owned());
+            }
+            task
+        })
     }
 
     pub fn note(&mut self, before: Option<&Job>, job: &Job) {

@@ -28,9 +28,17 @@ fn reach(copy: &JobCopy) -> &[String] {
 }
 
 /// Where the job may start by way of one of its candidates.
-fn by_way_of<'a>(job: &'a Job, candidate: &'a String) -> &'a [String] {
-    let copy = job.live_copies().find(|copy| copy.via == *candidate);
-    copy.map_or(std::slice::from_ref(candidate), reach)
+fn by_way_of(job: &Job, candidate: &String) -> Vec<String> {
+    match (
+        job.live_copies().find(|copy| copy.via == *candidate),
+        job.routing.members.get(candidate),
+    ) {
+        (Some(copy), _) => reach(copy).to_vec(),
+        (None, Some(members)) => {
+            members.iter().filter(|it| !job.routing.barred.contains(it)).cloned().collect()
+        }
+        (None, None) => vec![candidate.clone()],
+    }
 }
 
 /// The clusters where the job may still run.
@@ -39,7 +47,7 @@ pub fn viable(job: &Job) -> Vec<String> {
         _ if job.state.is_final() => return Vec::new(),
         _ if !job.state.is_waiting() && job.array.is_none() => return vec![job.cluster.clone()],
         Some(copy) if job.is_adopted() => reach(copy).to_vec(),
-        _ => job.routing.candidates.iter().flat_map(|it| by_way_of(job, it)).cloned().collect(),
+        _ => job.routing.candidates.iter().flat_map(|it| by_way_of(job, it)).collect(),
     };
     clusters.retain(|name| job.bar.as_ref().is_none_or(|bar| !bar.clusters.contains(name)));
     clusters
@@ -64,10 +72,11 @@ pub fn take(job: &mut Job, clusters: &[String], by: &str, now: Timestamp) -> Vec
     let candidates: Vec<String> = job.routing.candidates.iter().filter(is_taken).cloned().collect();
     job.routing.fallback.retain(|name| !clusters.contains(name));
     for cluster in candidates {
-        let why = format!("{by} cancelled its share there");
-        job.give_up_copy_on(&cluster, &why);
+        let why = format!("was taken from it by {by}");
+        job.give_up_copy_on(&cluster, &format!("{cluster} {why}"));
         job.rule_out(RuledOut::new(&cluster, why));
     }
+    job.routing.barred.extend(taken.iter().cloned());
     let event = Event::note(now, format!("{by} took it off {}", taken.join(", ")));
     if job.active_copy().is_some() {
         job.order_refused = None;
@@ -86,6 +95,7 @@ pub fn is_taken_off(job: &Job, clusters: &[String]) -> bool {
 /// Records that the scheduler would not take the job off the clusters.
 pub fn refused(job: &mut Job, why: &str, now: Timestamp) -> Vec<Event> {
     let Some(bar) = job.bar.take() else { return Vec::new() };
+    job.routing.barred.retain(|name| !bar.clusters.contains(name));
     job.order_refused = Some(why.to_owned());
     vec![Event::note(now, format!("it cannot be taken off {}: {why}", bar.clusters.join(", ")))]
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use onequeue_model::layout::{Layout, Partition};
 use onequeue_model::{NativeOption, Problem, Resources, TimeLimit};
-use onequeue_slurm_syntax::sbatch;
+use onequeue_slurm_syntax::{sbatch, units};
 use serde_json::{Value, json};
 
 use crate::codes::{INFINITE, MEM_PER_CPU, NICE_OFFSET, NO_VAL, NO_VAL16, NO_VAL64};
@@ -61,6 +61,20 @@ pub fn describe(given: &[NativeOption], asked: &Resources) -> Fields {
         ("tres_per_node", json!(per_node)),
         ("tres_per_job", json!(gpus("gpus"))),
         ("tres_per_task", json!(gpus("gpus-per-task"))),
+        ("tres_per_socket", json!(gpus("gpus-per-socket"))),
+        ("cpus_per_tres", json!(gpus("cpus-per-gpu"))),
+        (
+            "mem_per_tres",
+            json!(
+                text("mem-per-gpu")
+                    .and_then(|size| units::megabytes(&size))
+                    .map(|mb| format!("gres/gpu:{mb}"))
+            ),
+        ),
+        ("pn_min_cpus", json!(number("mincpus").or(number("cpus-per-task")).unwrap_or(NO_VAL16))),
+        // Scripts compare these with numbers. Only Slurm can work out a start time.
+        ("begin_time", json!(0)),
+        ("bitflags", json!(0)),
         ("shared", json!(switch("exclusive", "oversubscribe"))),
         ("requeue", json!(switch("no-requeue", "requeue"))),
         ("nice", json!(number("nice").map_or(NO_VAL, |nice| nice.saturating_add(NICE_OFFSET)))),
@@ -147,6 +161,11 @@ fn change(field: &str, after: &Fields) -> Option<(Vec<&'static str>, Option<Sett
         "gres" | "tres_per_node" => (vec!["gres", "gpus-per-node"], one("gres", bare(text)).1),
         "tres_per_job" => one("gpus", gpus(text)),
         "tres_per_task" => one("gpus-per-task", gpus(text)),
+        "tres_per_socket" => one("gpus-per-socket", gpus(text)),
+        "cpus_per_tres" => one("cpus-per-gpu", gpus(text)),
+        "mem_per_tres" if text.is_some() => (MEMORY.into(), Some(("mem-per-gpu", gpus(text)))),
+        "mem_per_tres" => one("mem-per-gpu", None),
+        "pn_min_cpus" => one("mincpus", unless(NO_VAL16, set)),
         "shared" => switch("exclusive", "oversubscribe"),
         "requeue" => switch("no-requeue", "requeue"),
         "nice" => {

@@ -91,6 +91,9 @@ fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Resu
     {
         slurm.set(name, number)?;
     }
+    for name in ["jobs", "reservations"] {
+        slurm.set(name, lua.create_table()?)?;
+    }
     slurm.set("CLUSTER_NAME", case.home.as_deref())?;
     slurm.set("clusters", to_lua(lua, &case.clusters)?)?;
 
@@ -122,6 +125,31 @@ fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Resu
     Ok(slurm)
 }
 
+/// What scripts rely on that were written for Lua 5.1, which many builds of Slurm have.
+fn add_older_names(lua: &Lua) -> mlua::Result<()> {
+    let names = "unpack, loadstring, table.getn, string.gfind, math.mod, math.pow =
+        table.unpack, load, rawlen, string.gmatch, math.fmod, function(a, b) return a ^ b end";
+    lua.load(names).exec()?;
+    // There, %d cuts off a number's fraction.
+    let string: Table = lua.globals().get("string")?;
+    let strict: Function = string.get("format")?;
+    let format =
+        lua.create_function(move |_, (pattern, mut values): (mlua::LuaString, MultiValue)| {
+            let text = pattern.to_string_lossy().replace("%%", "");
+            let kinds =
+                text.split('%').skip(1).map(|rest| rest.chars().find(char::is_ascii_alphabetic));
+            for (kind, value) in kinds.zip(values.iter_mut()) {
+                if let (Some('d' | 'i' | 'u' | 'x' | 'X' | 'o' | 'c'), Value::Number(number)) =
+                    (kind, value)
+                {
+                    *number = number.trunc();
+                }
+            }
+            strict.call::<Value>((pattern, values))
+        })?;
+    string.set("format", format)
+}
+
 fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
     let nil_for_null = mlua::serde::SerializeOptions::new().serialize_unit_to_null(false);
     lua.to_value_with(value, nil_for_null.serialize_none_to_null(false))
@@ -129,6 +157,7 @@ fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
 
 /// What the script returned, and `job_desc` as it left it.
 fn call(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<(Value, Fields)> {
+    add_older_names(lua)?;
     lua.globals().set("slurm", slurm_table(lua, case, notes)?)?;
     let job_desc: Table = lua.unpack(to_lua(lua, &case.job_desc)?)?;
     job_desc.set("argc", case.argv.len())?;

@@ -35,7 +35,7 @@ pub(super) fn record(
     detail: Option<&str>,
 ) -> Record {
     let (ended_at, detail) = (Some(Timestamp::now()), detail.map(str::to_owned));
-    Record { ending, exit_code: None, started_at, ended_at, detail, may_requeue: false }
+    Record { started_at, ended_at, detail, ..Record::of(ending) }
 }
 
 /// Runs the entry at `path`. The entry's lock is this process's stdin.

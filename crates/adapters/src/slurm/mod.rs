@@ -95,6 +95,7 @@ impl Adapter for Slurm {
             rewrites_jobs: config.has_submit_plugin,
             federation,
             siblings: siblings.unwrap_or_default(),
+            ..Description::default()
         })
     }
 

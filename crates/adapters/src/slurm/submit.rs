@@ -14,8 +14,8 @@ use crate::process::RunError;
 use crate::{Launch, launch, native_index, spool, wrapper};
 
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
-    let pin = launch.pin.then_some(&launch.scheduler.name).or(client.settings.cluster.as_ref());
-    let mut client = client.aimed_at(pin.map(String::as_str));
+    let pin = Some(launch.pin.join(",")).filter(|members| !members.is_empty());
+    let mut client = client.aimed_at(pin.or(client.settings.cluster.clone()).as_deref());
     client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
     let script = wrapper::script(launch, &wrapper::SLURM, &mail_command(&client, launch));
     match client.run("sbatch", arguments(launch), script).await {

@@ -64,7 +64,7 @@ impl Staged {
             request: &request,
             token,
             scheduler,
-            pin: false,
+            pin: &[],
             abroad: false,
         };
         let wrapper = String::from_utf8(super::script(&launch, &super::SLURM, &[])).unwrap();

@@ -59,6 +59,10 @@ impl Pass<'_> {
         }
         let name = |member: &str| (self.evidence.cluster_of)(&copy.via, member);
         let holders = seen.live_on.iter().map(|(member, _)| *member).chain([seen.member]);
+        // A copy that was aimed at several members has for its origin the one that sbatch chose.
+        if copy.token.is_some() {
+            copy.members.sort_by_key(|member| row.origin.as_ref() != Some(member));
+        }
         let mut reach: Vec<&str> = row.viable.iter().map(String::as_str).chain(holders).collect();
         reach.sort_unstable();
         reach.dedup();

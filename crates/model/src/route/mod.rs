@@ -12,6 +12,7 @@ mod outlook;
 mod shape;
 mod steer;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub use dialect::Dialect;
@@ -63,6 +64,10 @@ pub struct Routing {
     /// Where it may still run, in order.
     pub candidates: Vec<String>,
     pub ruled_out: Vec<RuledOut>,
+    /// The members of each candidate that stands for a native federation.
+    pub members: BTreeMap<String, Vec<String>>,
+    /// Those of them that it has been taken off.
+    pub barred: Vec<String>,
     /// The candidates that do not see the files of the place that it was submitted from.
     pub abroad: Vec<String>,
     /// The candidates from before a move, which stand again if the new ones reject it.
@@ -108,6 +113,11 @@ impl RuledOut {
 
     pub fn because(cluster: &str, Problem { message, place, hint, .. }: Problem) -> Self {
         Self { hint: Some(hint), place, ..Self::new(cluster, message) }
+    }
+
+    /// Whether the cluster will not have such a job, as opposed to this one having left it.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.hint.is_some()
     }
 
     /// The reason, with what was asked for.
@@ -237,6 +247,8 @@ pub fn move_to(
     let before = std::mem::replace(&mut routing.candidates, to.candidates.clone());
     routing.fallback = if stays { Vec::new() } else { before };
     routing.ruled_out.retain(|it| !to.candidates.contains(&it.cluster));
+    routing.members.extend(to.members.clone());
+    routing.barred.retain(|name| to.members.values().flatten().all(|member| member != name));
     routing.abroad.extend(to.abroad.iter().cloned());
     routing.source = format!("{by}'s move with {}", to.source);
     (routing.targets, routing.shunned, routing.standings) = Default::default();

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::{Dialect, Load, RuledOut, Start, fit};
 use crate::layout::Layout;
+use crate::text::suggestion;
 use crate::{Job, Resources};
 
 pub type Outlooks<'a> = BTreeMap<&'a str, Outlook<'a>>;
@@ -72,11 +73,35 @@ impl Outlook<'_> {
     pub fn objection(&self, cluster: &str, asked: &Resources) -> Option<RuledOut> {
         let silent = matches!(self.closure, Some(Closure::Silent { .. }));
         let load = self.load.as_ref().filter(|_| !silent && self.news != News::Overdue)?;
-        let asked = self.dialect.resources(asked);
-        let objection = fit::partitions(&asked, &load.layout).err()?;
-        let sibling_can =
-            self.siblings.iter().any(|layout| fit::partitions(&asked, layout).is_ok());
-        (!sibling_can).then(|| RuledOut { cluster: cluster.to_owned(), ..objection })
+        let judge = |asked: &Resources| {
+            let sibling_can =
+                self.siblings.iter().any(|layout| fit::partitions(asked, layout).is_ok());
+            fit::partitions(asked, &load.layout).err().filter(|_| !sibling_can)
+        };
+        let mut objection = judge(&self.dialect.resources(asked))?;
+        let bare = Dialect { defaults: Resources::default(), ..self.dialect.clone() };
+        if judge(&bare.resources(asked)).is_none() {
+            objection.place = self.dialect.options.first().map(|option| option.place.clone());
+        }
+        let mapped = self.dialect.partitions.keys().map(String::as_str);
+        let unknown = asked.partition.as_deref().filter(|name| {
+            !self.dialect.partitions.contains_key(*name)
+                && load.layout.partitions.iter().all(|it| it.name != *name)
+        });
+        if let Some((name, hint)) = unknown.zip(objection.hint.as_mut()) {
+            hint.insert_str(0, &suggestion(name, mapped));
+        }
+        Some(RuledOut { cluster: cluster.to_owned(), ..objection })
+    }
+
+    /// The limit that the job is past, if it is let through only for its QOS or reservation.
+    pub fn lifted_limit(&self, asked: &Resources) -> Option<String> {
+        let (asked, layout) = (self.dialect.resources(asked), &self.load.as_ref()?.layout);
+        let plain = Resources { has_qos: false, has_reservation: false, ..asked.clone() };
+        fit::partitions(&asked, layout)
+            .ok()
+            .and(fit::partitions(&plain, layout).err())
+            .map(|it| it.in_full())
     }
 
     pub fn start(&self, asked: &Resources, now: Timestamp) -> Start {

@@ -68,3 +68,30 @@ fn tasks_beyond_the_first_window_run_too() {
     home.until_state(&id, "cancelled");
     assert_has(&home.ok("sort -n runs | xargs"), &["1 2 ", " 518 519 520"]);
 }
+
+#[test]
+fn held_task_gives_its_turn_to_the_next() {
+    let home = Home::new();
+    let full = home.submit("--exclusive job.sh");
+    home.until_state(&full, "running");
+    let id = home.submit("-a 1-2%1 --wrap true");
+    home.queued_on(&format!("{id}_1"), "local");
+    home.ok(&format!("onequeue hold {id}_1"));
+    home.go();
+    home.ends(&format!("{id}_2"), "completed", Some(0));
+    assert_eq!(home.show(&format!("{id}_1"))["state"], "held");
+    home.ok(&format!("onequeue release {id}_1"));
+    home.ends(&id, "completed", Some(0));
+}
+
+#[test]
+fn partition_filter_takes_jobs_that_no_cluster_has_yet_by_either_name() {
+    let home = Home::with_clusters(&["a"]);
+    home.own_keys("a", "partitions: {normal: local}");
+    let (plain, mapped) =
+        (home.submit("-H -a 1-3 job.sh"), home.submit("-H -a 1-3 -p normal job.sh"));
+    home.sh("onequeue submit -p norml job.sh").refused(&["did you mean normal?"]);
+    assert_eq!(home.jobs("-p local").len(), 2);
+    home.ok("onequeue cancel --partition normal");
+    assert_eq!([&home.show(&plain)["state"], &home.show(&mapped)["state"]], ["held", "cancelled"]);
+}

@@ -73,3 +73,12 @@ fn slips_in_federations_and_added_options_are_reported() {
     assert_eq!(viable(&home, "", "-M prod"), "a");
     home.sh("onequeue submit -M all job.sh").refused(&["there is no home"]);
 }
+
+#[test]
+fn refusal_names_the_file_or_the_federation_that_is_its_cause() {
+    let home = site();
+    home.own_keys("a", "options: [--cpus-per-task=9999]");
+    home.sh("onequeue submit job.sh")
+        .refused(&["9999 CPUs", "a.yml, in 'custom.onequeue.options'"]);
+    home.sh("onequeue clusters drain prod").refused(&["prod is a federation", "clusters: b, a"]);
+}

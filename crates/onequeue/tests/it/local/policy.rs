@@ -102,3 +102,17 @@ fn move_cannot_take_a_job_where_the_policy_would_not_let_it_be_submitted() {
     home.sh(&format!("onequeue move {id} -M b")).refused(&["access denied"]);
     assert_eq!(home.viable(&id), "a");
 }
+
+#[test]
+fn script_for_an_older_lua_runs_and_its_words_come_with_any_refusal() {
+    let home = Home::new();
+    set_policy(
+        &home,
+        r#"assert(job_desc.begin_time < 1 and job_desc.pn_min_cpus == 9999 and next(slurm.reservations) == nil)
+        slurm.log_user("%d%% of %.1f, %s", unpack({job_desc.time_limit / 2, 0.5, job_desc.mem_per_tres}))
+        job_desc.mem_per_tres = nil
+        return slurm.SUCCESS"#,
+    );
+    home.sh("onequeue submit -t 5 -c 9999 --mem-per-gpu=1G job.sh")
+        .refused(&["9999 CPUs", "policy: 2% of 0.5, gres/gpu:1024"]);
+}

@@ -71,3 +71,33 @@ fn file_that_stands_for_the_federation_can_cancel_on_a_sibling_alone() {
     queues_hold(&lab, ["own wrap", "", "own wrap"]);
     assert_eq!(lab.viable(&id), "alpha,gamma");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_is_taken_off_its_own_files_member_before_it_has_a_copy_runs_on_a_sibling() {
+    let lab = Lab::sharing(&["alpha"]);
+    let parent = lab.submit("-H --wrap true");
+    let id = lab.submit(&format!("-d after:{parent} job.sh"));
+    assert_eq!(lab.viable(&id), "alpha,beta,gamma");
+    lab.ok(&format!("onequeue cancel -M alpha {id}"));
+    assert_eq!(lab.viable(&id), "beta,gamma");
+    lab.ok(&format!("onequeue release {parent}"));
+    assert_ne!(lab.until_state(&id, "running")["cluster"], "alpha");
+    lab.ok(&format!("onequeue cancel {id}"));
+    lab.until_state(&id, "cancelled");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn task_that_is_left_only_a_cluster_that_rejects_it_fails_alone() {
+    let lab = Lab::sharing(&["dev", "teach"]);
+    lab.front(
+        "dev",
+        "sbatch",
+        "echo 'sbatch: error: Batch job submission failed: Access/permission denied' >&2; exit 1",
+    );
+    let id = lab.submit("-M teach,dev -H -a 1-3 --wrap true");
+    lab.ok(&format!("onequeue cancel -M teach {id}_1 && onequeue release {id}_1"));
+    lab.until_state(&format!("{id}_1"), "failed");
+    assert_eq!(lab.show(&id)["tasks"], serde_json::json!({"held": 2, "failed": 1}));
+}

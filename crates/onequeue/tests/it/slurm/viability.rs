@@ -47,6 +47,8 @@ fn job_past_a_partitions_limit_is_refused_though_slurm_would_queue_it() {
         lab.sh(&format!("onequeue submit -M dev {words} job.sh")).refused(&[limit]);
     }
     assert_eq!(lab.queue("dev").len(), 1);
+    let doubtful = lab.sh("onequeue submit -M dev -H -t 120 --qos=normal --no-wait job.sh").stderr;
+    assert_has(&doubtful, &["dev has a time limit of 00:30:00", "unless its QOS"]);
     assert_eq!(lab.viable(&lab.submit("-M dev,teach -H -t 120 job.sh")), "teach");
     assert_eq!(lab.viable(&lab.submit("-M dev,teach -H -t 120 --time-min=20 job.sh")), "dev,teach");
 }
@@ -119,4 +121,14 @@ fn cluster_that_queues_a_job_of_a_barred_account_for_ever_is_left() {
     let id = lab.submit("-M teach,dev --route first-fit -A research job.sh");
     lab.runs_on(&id, "dev");
     assert_has(&lab.why(&id), &["Ruled out:\n  teach  "]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn record_that_slurm_keeps_of_a_refused_submit_is_not_adopted() {
+    let lab = Lab::sharing(&["dev"]);
+    lab.sh("onequeue submit -J refused --mincpus=64 job.sh").refused(&["rejected"]);
+    let later = format!("dev:{}", lab.sbatch("dev", "-H job.sh"));
+    lab.until_state(&later, "held");
+    assert_eq!(lab.jobs("--all --name refused"), [] as [serde_json::Value; 0]);
 }
