@@ -20,7 +20,7 @@ use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
 use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Token};
-pub use runner::*;
+pub use runner::{Account, Chunk, Runner, Runners, agent, launcher, ssh};
 use serde::{Deserialize, Serialize};
 
 /// Why a scheduler's answer could not be had. It says nothing about any job.
@@ -52,6 +52,8 @@ pub struct Description {
     pub max_array_size: u32,
     /// A plugin of its own may change the jobs that it is sent.
     pub rewrites_jobs: bool,
+    /// It lists only the jobs of whoever asks.
+    pub hides_jobs: bool,
     /// Its native federation, and the other members' names.
     pub federation: Option<String>,
     pub siblings: Vec<String>,

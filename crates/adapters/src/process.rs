@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 /// Room for a listing of half a million jobs.
@@ -16,7 +17,7 @@ const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 /// How long output is awaited after the exit. A wrapper's background child may keep a pipe open.
 const LINGER: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Command {
     /// A path, or a name to look up where the command runs.
     pub program: PathBuf,
@@ -27,6 +28,7 @@ pub(crate) struct Command {
     pub environment: Vec<(String, String)>,
     /// A file without which it is not even started.
     pub conf: Option<PathBuf>,
+    #[serde(with = "text")]
     pub stdin: Vec<u8>,
 }
 
@@ -64,22 +66,40 @@ pub(crate) async fn blocking<T: Send + 'static>(
     }
 }
 
-#[derive(Debug)]
+/// In JSON, bytes would be a list of numbers.
+mod text {
+    use onequeue_model::Bytes;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        Bytes(bytes.to_vec()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
+        Ok(Bytes::deserialize(deserializer)?.0)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Output {
     /// Absent if a signal ended it.
     pub code: Option<i32>,
+    #[serde(with = "text")]
     pub stdout: Vec<u8>,
     pub stderr: String,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub(crate) enum RunError {
     #[error("{program} cannot be run: {error}")]
-    Start { program: String, error: io::Error },
+    Start { program: String, error: String },
     #[error("{program} gave no answer in {seconds} s")]
     Deadline { program: String, seconds: u64 },
     #[error("{program}'s answer was lost: {error}")]
-    Lost { program: String, error: io::Error },
+    Lost { program: String, error: String },
+    /// It may have run all the same.
+    #[error("{0}")]
+    Unreached(String),
 }
 
 async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::Result<()> {
@@ -93,7 +113,8 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::
 pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output, RunError> {
     let program = || command.program.display().to_string();
     let path = command.locate(deadline).await;
-    let path = path.map_err(|error| RunError::Start { program: program(), error })?;
+    let path =
+        path.map_err(|error| RunError::Start { program: program(), error: error.to_string() })?;
     let mut child = tokio::process::Command::new(path)
         .args(&command.arguments)
         .env_clear()
@@ -104,7 +125,7 @@ pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output,
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .map_err(|error| RunError::Start { program: program(), error })?;
+        .map_err(|error| RunError::Start { program: program(), error: error.to_string() })?;
     let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
 
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
@@ -133,7 +154,7 @@ pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output,
             let stderr = String::from_utf8_lossy(&stderr).into_owned();
             Ok(Output { code: status.code(), stdout, stderr })
         }
-        Ok(Err(error)) => Err(RunError::Lost { program: program(), error }),
+        Ok(Err(error)) => Err(RunError::Lost { program: program(), error: error.to_string() }),
         Err(_) => Err(RunError::Deadline { program: program(), seconds: deadline.as_secs() }),
     }
 }

@@ -1,4 +1,5 @@
-//! The files of a job's directory. Its layout is a stored format, shared with `wrapper.bash`.
+//! The files of a job's directory. Its layout is a stored format, shared with `wrapper.bash` and
+//! `files.bash`.
 //!
 //! ```text
 //! script, environment   what the job runs
@@ -9,9 +10,10 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::unistd::geteuid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, Entry, Gate};
 use onequeue_model::{Receipt, Request, Token};
@@ -22,9 +24,10 @@ pub(crate) const SCRIPT: &str = "script";
 pub(crate) const ENVIRONMENT: &str = "environment";
 /// The wrapper's line in a copy's log that parts one run's messages from the run's before.
 const RUN_MARK: &str = "onequeue: run begins\n";
-const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
+pub(crate) const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
 /// Far more restarts than any job has. It bounds the work that a job's own code can make.
 const MAX_GATE_ENTRIES: usize = 100_000;
+const MISSING: &str = "missing";
 
 /// The job's variables as `sbatch --export-file` reads them, which wants at least one.
 pub(crate) fn environment_file(request: &Request) -> Vec<u8> {
@@ -64,11 +67,30 @@ pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
+/// Fails if the way to a directory leads through something that any other user could have put
+/// there, who could then change the job's script.
+fn check_way_to(dir: &Path) -> io::Result<()> {
+    for (path, parent) in dir.ancestors().zip(dir.ancestors().skip(1)) {
+        let (Ok(entry), Ok(parent)) = (path.symlink_metadata(), parent.metadata()) else {
+            continue;
+        };
+        if parent.mode() & 0o002 != 0 && ![0, geteuid().as_raw()].contains(&entry.uid()) {
+            return Err(io::Error::other(format!("{} belongs to another user", path.display())));
+        }
+    }
+    Ok(())
+}
+
 /// The directories lie side by side, and share their files where the file system has hard links.
-pub(crate) fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::Result<Vec<Gate>> {
+/// Gives the text of their gates.
+pub(crate) fn stage(
+    dirs: &[PathBuf],
+    script: &[u8],
+    environment: &[u8],
+) -> io::Result<Vec<String>> {
     let Some(first) = dirs.first() else { return Ok(Vec::new()) };
     for dir in dirs {
-        make_private_dir(dir)?;
+        make_private_dir(dir).and_then(|()| check_way_to(dir))?;
         for (name, bytes) in [(SCRIPT, script), (ENVIRONMENT, environment)] {
             if dir == first || fs::hard_link(first.join(name), dir.join(name)).is_err() {
                 write_whole(&dir.join(name), bytes)?;
@@ -79,31 +101,42 @@ pub(crate) fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::
     dirs.iter().map(|dir| read_gate(dir)).collect()
 }
 
-fn read_gate(dir: &Path) -> io::Result<Gate> {
-    let mut gate = Gate::default();
-    while gate.0.len() < MAX_GATE_ENTRIES {
-        gate.0.push(match fs::read_link(dir.join(format!("gate.{}", gate.0.len()))) {
-            Ok(text) => Entry::from_text(&text.to_string_lossy()),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(gate),
+/// A line for each entry.
+fn read_gate(dir: &Path) -> io::Result<String> {
+    let mut text = String::new();
+    for index in 0..MAX_GATE_ENTRIES {
+        match fs::read_link(dir.join(format!("gate.{index}"))) {
+            Ok(entry) => text += &(entry.to_string_lossy().replace('\n', " ") + "\n"),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(text),
             Err(error) => return Err(error),
-        });
+        }
     }
     Err(io::Error::other("its gate is too long"))
 }
 
-/// Over NFS a link that was made can be reported as failed, so only reading it back decides.
-pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
-    let (link, text) = (dir.join(format!("gate.{index}")), entry.to_text(&random_token()));
-    let made = std::os::unix::fs::symlink(&text, &link);
+pub(crate) fn gate(text: &str) -> Gate {
+    Gate(text.split_terminator('\n').map(Entry::from_text).collect())
+}
+
+/// Tries to make an entry, and gives the text that it has then. Over NFS a link that was made can
+/// be reported as failed, so only reading it back decides.
+pub(crate) fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
+    let link = dir.join(format!("gate.{index}"));
+    let made = std::os::unix::fs::symlink(text, &link);
     let found = fs::read_link(&link).map_err(|unread| made.err().unwrap_or(unread))?;
-    sync_dir(dir)?;
-    Ok(found.as_os_str() == text.as_str())
+    sync_dir(dir).map(|()| found.display().to_string())
+}
+
+/// Returns false if another took that place.
+pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
+    let text = entry.to_text(&random_token());
+    Ok(link(dir, index, &text)? == text)
 }
 
 /// Tries to win the gate. Returns the claim's index if it did.
 pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
     loop {
-        let gate = read_gate(dir)?;
+        let gate = gate(&read_gate(dir)?);
         if !gate.admits(claim) {
             return Ok(None);
         }
@@ -129,24 +162,37 @@ fn tail(path: &Path, limit: u64) -> String {
     String::from_utf8_lossy(&read().unwrap_or_default()).into_owned()
 }
 
-pub(crate) fn inspect(dir: &Path, token: &Token) -> SpoolView {
+/// Why the directory cannot be read, or else its gate and the copy's receipt and log.
+pub(crate) fn look(dir: &Path, token: &Token) -> [String; 4] {
+    let unread = |why: String| [why, String::new(), String::new(), String::new()];
     // The directory is looked for last, so that an empty gate is not that of one just removed.
-    let gate = match read_gate(dir).and_then(|gate| dir.metadata().map(|_| gate)) {
-        Ok(gate) => gate,
-        Err(error) if error.kind() == ErrorKind::NotFound => return SpoolView::Missing,
-        Err(error) => return SpoolView::Unreadable(error.to_string()),
+    let text = match read_gate(dir).and_then(|text| dir.metadata().map(|_| text)) {
+        Ok(text) => text,
+        Err(error) if error.kind() == ErrorKind::NotFound => return unread(MISSING.to_owned()),
+        Err(error) => return unread(error.to_string()),
     };
-    let receipt = gate.last_claim_of(token).and_then(|(index, _)| {
-        Receipt::parse(&tail(&dir.join(format!("receipt.{index}")), Receipt::MAX_BYTES))
-    });
-    let log = tail(&dir.join(token.log_name()), MAX_MESSAGE_BYTES);
-    let messages = log.rsplit(RUN_MARK).next().unwrap_or_default().to_owned();
-    SpoolView::Read(SpoolContents { gate, receipt, messages, stated_end: None })
+    let receipt = gate(&text).last_claim_of(token).map(|(index, _)| format!("receipt.{index}"));
+    let receipt = receipt.map(|name| tail(&dir.join(name), Receipt::MAX_BYTES)).unwrap_or_default();
+    [String::new(), text, receipt, tail(&dir.join(token.log_name()), MAX_MESSAGE_BYTES)]
 }
 
-pub(crate) fn deliver(dir: &Path, run: &str, text: &str, to: &Path) -> io::Result<()> {
+/// What a [`look`] comes to.
+pub(crate) fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
+    match fault.as_str() {
+        "" => SpoolView::Read(SpoolContents {
+            gate: gate(entries),
+            receipt: Receipt::parse(receipt),
+            messages: log.rsplit(RUN_MARK).next().unwrap_or_default().to_owned(),
+            ..SpoolContents::default()
+        }),
+        MISSING => SpoolView::Missing,
+        _ => SpoolView::Unreadable(fault.clone()),
+    }
+}
+
+pub(crate) fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Result<()> {
     match File::create_new(dir.join(format!("delivered.{run}"))) {
-        Ok(_) => open_regular(OpenOptions::new().append(true), to)?.write_all(text.as_bytes()),
+        Ok(_) => open_regular(OpenOptions::new().append(true), to)?.write_all(text),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         Err(error) => Err(error),
     }

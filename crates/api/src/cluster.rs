@@ -37,6 +37,20 @@ pub struct Cluster {
     pub drained: bool,
     /// It gets no new jobs for a while, since it has failed several at their start.
     pub set_aside: bool,
+    /// The host that it is reached through, by SSH.
+    pub submit_host: Option<String>,
+}
+
+/// The caller's connection to a cluster's `submit_host`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Login {
+    pub host: String,
+    /// The account there, if the connection works.
+    pub account: Option<String>,
+    /// Why it does not.
+    pub problem: Option<Problem>,
+    /// The directory on the daemon's host where ssh is to leave the connection's socket.
+    pub sockets: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -66,6 +80,9 @@ pub struct Sibling {
 pub struct Status {
     pub version: String,
     pub pid: u32,
+    /// It serves all users of a site.
+    #[serde(default)]
+    pub site: bool,
     /// What is wrong now: broken edits of the configuration, or a ledger that cannot be written.
     pub problems: Vec<Problem>,
     /// Remarks on the settings, such as unknown keys.

@@ -6,12 +6,14 @@ mod cluster;
 mod job;
 mod order;
 mod submit;
+mod token;
 
-pub use cluster::{Capacity, Cluster, Drain, Sibling, Status};
+pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
 pub use order::{Move, Order, OrderResult, Verdict};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
+pub use token::{NewToken, Token, munge_payload};
 use utoipa::ToSchema;
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::{Description, Lookup, Silence, Sought};
 use onequeue_model::advance::Account;
@@ -115,9 +116,15 @@ impl Accounting {
         }
         let (site, woken, shared) = (Arc::clone(site), Arc::clone(home), Arc::clone(&self.0));
         home.spawn(async move {
-            let accounts = ask_members(&site, &woken.name, &jobs).await;
+            let mut by_viewer: HashMap<_, Vec<Job>> = HashMap::new();
+            jobs.into_iter()
+                .for_each(|job| by_viewer.entry(woken.viewer(&job.owner)).or_default().push(job));
+            let each = by_viewer
+                .iter()
+                .map(|(viewer, jobs)| ask_members(&site, &woken.name, *viewer, jobs));
+            let accounts = join_all(each).await.into_iter().flatten();
             let mut answers = shared.lock();
-            answers.latest.extend(accounts.into_iter().map(|(key, account)| (key, (account, now))));
+            answers.latest.extend(accounts.map(|(key, account)| (key, (account, now))));
             answers.asking = false;
             woken.wake_reconciler.notify_one();
         });
@@ -125,12 +132,15 @@ impl Accounting {
 }
 
 impl Broker {
-    /// The copies on a cluster that are not known to be gone.
-    pub(crate) fn sought_on(&self, name: &str) -> Vec<Sought> {
+    /// The copies on a cluster that are not known to be gone: all, or one user's.
+    pub(crate) fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
         let site = self.site();
         let Some(followed) = site.clusters.get(name) else { return Vec::new() };
         let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
-        let jobs = self.ledger.open_jobs(|job| job.copies.iter().any(|copy| is_here(&copy)));
+        let jobs = self.ledger.open_jobs(|job| {
+            viewer.is_none_or(|uid| uid == job.owner.uid)
+                && job.copies.iter().any(|copy| is_here(&copy))
+        });
         let copies = jobs.iter().flat_map(|job| job.copies.iter().map(move |copy| (job, copy)));
         let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
             native_id: copy.native_id.clone(),
@@ -142,7 +152,12 @@ impl Broker {
 }
 
 /// Asks every member that may have had each copy, since each keeps its own records.
-async fn ask_members(site: &Site, home: &str, jobs: &[Job]) -> HashMap<Absence, Account> {
+async fn ask_members(
+    site: &Site,
+    home: &str,
+    viewer: Option<u32>,
+    jobs: &[Job],
+) -> HashMap<Absence, Account> {
     let mut accounts: HashMap<_, _> =
         jobs.iter().map(|job| (absence(job), Account::Answered(None))).collect();
     let copies: Vec<_> = jobs.iter().filter_map(|job| Some((job, job.active_copy()?))).collect();
@@ -152,7 +167,7 @@ async fn ask_members(site: &Site, home: &str, jobs: &[Job]) -> HashMap<Absence, 
             .filter_map(|(job, copy)| Some((absence(job), lookup(job, copy)?)))
             .unzip();
         let answer = match site.member(home, member) {
-            Some(member) => member.cluster.adapter.account(&lookups).await,
+            Some(member) => member.cluster.adapter_as(viewer).account(&lookups).await,
             None => Err(Silence(format!("no cluster file reaches {member}"))),
         };
         for (index, key) in keys.into_iter().enumerate() {

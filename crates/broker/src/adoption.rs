@@ -1,21 +1,70 @@
 //! Gives an id to each listed job that the ledger does not know.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use onequeue_config::Adopt;
-use onequeue_model::adopt::adopt;
-use onequeue_model::{Job, JobCopy, JobId, NativeState, Poll, Row, Seen};
+use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::{Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
 
 use crate::Broker;
+use crate::cluster::Cluster;
 use crate::site::{Followed, Site};
 
 impl Broker {
-    pub(crate) async fn adopt(&self, site: &Site, Followed { plan, cluster }: &Followed) {
-        let Some(description) = plan.description.as_ref().filter(|_| plan.adopts) else { return };
+    pub(crate) async fn adopt(&self, site: &Site, followed: &Followed) {
+        let Followed { plan, cluster } = followed;
+        let viewers = match cluster.access.polls_each {
+            true => cluster.heard_by.read().keys().copied().map(Some).collect(),
+            false => vec![None],
+        };
+        for viewer in viewers.into_iter().filter(|_| plan.adopts) {
+            self.adopt_as(site, followed, viewer).await;
+        }
+    }
+
+    /// The user whom a listing was asked for, and that user's account on the cluster.
+    async fn asker(&self, cluster: &Cluster, viewer: Option<u32>) -> Option<(Owner, Owner)> {
+        let user = match viewer.or(cluster.access.poller) {
+            Some(uid) => self.people.with_uid(uid).await?.owner.clone(),
+            None => self.own.owner.clone(),
+        };
+        let account = match (&cluster.access.host, viewer) {
+            (None, _) => user.clone(),
+            (Some(host), Some(_)) => self.runner(&user, Some(host)).account().await.ok()?.owner,
+            (Some(_), None) => cluster.runner.account().await.ok()?.owner,
+        };
+        Some((user, account))
+    }
+
+    /// The user here whom another account of a cluster's stands for.
+    async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
+        match (&cluster.access.host, self.is_site) {
+            (None, _) if account.uid != Owner::NO_UID => Some(account.clone()),
+            (Some(_), false) if account.name == self.own.owner.name => {
+                Some(Owner::named(format!("{}@{}", account.name, cluster.name)))
+            }
+            (Some(_), false) => Some(Owner::named(&account.name)),
+            _ => self.people.named(&account.name).await,
+        }
+    }
+
+    async fn adopt_as(
+        &self,
+        site: &Site,
+        Followed { plan, cluster }: &Followed,
+        viewer: Option<u32>,
+    ) -> Option<()> {
+        let description = plan.description.as_ref()?;
+        let Poll::Answered(_) = cluster.heard_as(viewer, |heard| heard.poll.clone()) else {
+            return None;
+        };
+        let (user, account) = self.asker(cluster, viewer).await?;
         let _alone = self.adopting.lock().await;
         // The listing comes first: a copy is in the ledger before any listing can have it.
-        let Poll::Answered(listing) = cluster.poll() else { return };
+        let Poll::Answered(listing) = cluster.heard_as(viewer, |heard| heard.poll.clone()) else {
+            return None;
+        };
         let is_here = |copy: &JobCopy| plan.related.contains(&copy.via);
         let jobs = self.ledger.open_jobs(|job| job.copies.iter().any(is_here));
         let copies = jobs.iter().flat_map(|job| job.copies.iter().map(|copy| (copy, &job.owner)));
@@ -32,20 +81,32 @@ impl Broker {
             row.state != NativeState::Elsewhere
                 && !was_refused
                 && !known.contains(&row.native_id)
-                && (settings.adopt == Adopt::All || row.owner.is(&self.user))
+                && ((settings.adopt == Adopt::All && viewer.is_none()) || row.owner.is(&account))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
         if rows.is_empty() {
-            return;
+            return None;
         }
         rows.sort_by_key(|row| (row.submitted_at, row.native_id.len(), &row.native_id));
+        let mut users = HashMap::new();
+        for Row { owner, .. } in &rows {
+            if !users.contains_key(&owner.name) {
+                let found = if owner.is(&account) {
+                    user.clone()
+                } else {
+                    self.user_for(cluster, owner).await?
+                };
+                users.insert(&owner.name, found);
+            }
+        }
         let (rules, now, member) = (site.rules(), Timestamp::now(), description.name.as_str());
         let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
-        let found = rows.into_iter().map(|row| {
+        let found = rows.into_iter().filter_map(|row| {
             let origin = row.origin.as_deref().unwrap_or(member);
             let home = plan.members.get(origin).unwrap_or(&cluster.name);
+            let (host, owner) = (cluster.access.host.clone(), users.get(&row.owner.name)?.clone());
             let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
-            adopt(JobId::default(), home, origin, seen, &cluster_of, &rules, now)
+            Some(adopt(Find { home, origin, host, owner }, seen, &cluster_of, &rules, now))
         });
         let (found, first_id) = (found.collect::<Vec<_>>(), settings.first_job_id.get().into());
         let write = self.ledger.write(move |transaction| {
@@ -54,6 +115,6 @@ impl Broker {
                 transaction.put(Job { id, ..job }, &events)
             })
         });
-        self.stored(write.await);
+        self.stored(write.await)
     }
 }

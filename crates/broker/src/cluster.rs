@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Adapter, Runner};
-use onequeue_model::{JobCopy, JobId, Poll, Token};
+use onequeue_adapters::{Adapter, Description, Runner, Runners};
+use onequeue_config::{Paths, Scheduler};
+use onequeue_model::{JobCopy, JobId, Owner, Poll, Token};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -16,12 +17,40 @@ use crate::drain::FalseStarts;
 /// When each copy of a job was last listed.
 pub(crate) type LastSeen = Vec<(Option<Token>, Timestamp)>;
 
+/// How a cluster is reached. If any of it changes, the cluster's tasks start anew.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Access {
+    pub scheduler: Scheduler,
+    /// Its own name, if it is reached through a sibling's file.
+    pub member: Option<String>,
+    pub host: Option<String>,
+    /// The uid that polls it, if that is not the daemon's.
+    pub poller: Option<u32>,
+    /// Each user's jobs are polled as that user.
+    pub polls_each: bool,
+    /// Its commands are run as the owners of the jobs that they concern.
+    pub acts_as_owners: bool,
+    pub deadline: Duration,
+}
+
+impl Access {
+    /// Whether any account can ask it on behalf of all.
+    pub fn has_poller(&self) -> bool {
+        !self.polls_each || self.host.is_none()
+    }
+}
+
 pub(crate) struct Cluster {
     pub name: String,
+    pub access: Access,
+    /// These act as the account that polls.
     pub adapter: Arc<dyn Adapter>,
     pub runner: Runner,
+    adapter_as: Box<dyn Fn(Option<u32>) -> Arc<dyn Adapter> + Send + Sync>,
     pub created: Instant,
     pub heard: RwLock<Heard>,
+    /// By uid, where each user polls.
+    pub heard_by: RwLock<HashMap<u32, Heard>>,
     /// For each of its open jobs. Not worth a write to the ledger.
     pub seen: RwLock<HashMap<JobId, LastSeen>>,
     /// The other clusters that have copies of its jobs.
@@ -29,7 +58,7 @@ pub(crate) struct Cluster {
     pub false_starts: Mutex<FalseStarts>,
     /// When something last happened that makes a change likely.
     pub active_at: Mutex<Instant>,
-    pub wake_poller: Notify,
+    pub wake_pollers: watch::Sender<()>,
     pub wake_surveyor: Notify,
     pub wake_reconciler: Notify,
     pub wake_dispatcher: Notify,
@@ -47,19 +76,35 @@ pub(crate) struct Heard {
     pub silent_since: Option<Timestamp>,
     /// How long its last listing took.
     pub took: Duration,
+    /// What it said of itself over one user's connection, which that user can bend.
+    pub description: Option<Description>,
 }
 
 impl Cluster {
     pub fn new(
         name: &str,
-        adapter: Arc<dyn Adapter>,
-        runner: Runner,
+        access: Access,
+        paths: &Paths,
+        runners: &Arc<Runners>,
         last_seen: Option<Timestamp>,
     ) -> Self {
+        let runner = runners.get(access.poller, access.host.as_deref(), access.deadline);
+        let adapter_as = {
+            let (name, access, paths, runners) =
+                (name.to_owned(), access.clone(), paths.clone(), Arc::clone(runners));
+            move |uid| {
+                let runner = runners.get(uid, access.host.as_deref(), access.deadline);
+                let file = onequeue_adapters::adapter(&name, &access.scheduler, &paths, runner);
+                access.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+            }
+        };
         Self {
             name: name.to_owned(),
-            adapter,
+            adapter: adapter_as(access.poller),
+            adapter_as: Box::new(adapter_as),
+            access,
             runner,
+            heard_by: RwLock::default(),
             created: Instant::now(),
             heard: RwLock::new(Heard { last_seen, ..Heard::default() }),
             seen: RwLock::default(),
@@ -68,7 +113,7 @@ impl Cluster {
             wake_surveyor: Notify::new(),
             reconciled: watch::Sender::default(),
             active_at: Mutex::new(Instant::now()),
-            wake_poller: Notify::new(),
+            wake_pollers: watch::Sender::default(),
             wake_reconciler: Notify::new(),
             wake_dispatcher: Notify::new(),
             warm: watch::Sender::new(false),
@@ -80,6 +125,30 @@ impl Cluster {
         self.heard.read().poll.clone()
     }
 
+    /// The user whose own poll counts for the jobs of `owner`, unless one poll serves all.
+    pub fn viewer(&self, owner: &Owner) -> Option<u32> {
+        self.access.polls_each.then_some(owner.uid)
+    }
+
+    pub fn heard_as<T>(&self, viewer: Option<u32>, read: impl FnOnce(&Heard) -> T) -> T {
+        match viewer {
+            Some(uid) => read(self.heard_by.read().get(&uid).unwrap_or(&Heard::default())),
+            None => read(&self.heard.read()),
+        }
+    }
+
+    pub fn poll_for(&self, owner: &Owner) -> Poll {
+        self.heard_as(self.viewer(owner), |heard| heard.poll.clone())
+    }
+
+    /// The adapter that acts as a user, or with none as the account that polls.
+    pub fn adapter_as(&self, uid: Option<u32>) -> Arc<dyn Adapter> {
+        match uid.filter(|_| self.access.acts_as_owners) {
+            Some(uid) => (self.adapter_as)(Some(uid)),
+            None => Arc::clone(&self.adapter),
+        }
+    }
+
     pub fn last_seen(&self, job: JobId, copy: &JobCopy) -> Option<Timestamp> {
         let seen = self.seen.read();
         seen.get(&job)?.iter().find(|(token, _)| *token == copy.token).map(|(_, at)| *at)
@@ -88,7 +157,7 @@ impl Cluster {
     /// Polls it more often for a while.
     pub fn expect_change(&self) {
         *self.active_at.lock() = Instant::now();
-        self.wake_poller.notify_one();
+        self.wake_pollers.send_replace(());
     }
 
     pub fn stop(&self) {

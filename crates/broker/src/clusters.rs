@@ -1,16 +1,20 @@
 //! The clusters and the daemon as readers see them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_config::Scheduler;
 use onequeue_model::route::Closure;
-use onequeue_model::{Poll, Problem};
+use onequeue_model::{Poll, Problem, State};
 
-use crate::Broker;
+use crate::cluster::{Cluster, Heard};
 use crate::plan::Role;
 use crate::site::{Followed, Site};
 use crate::view::whole_seconds;
+use crate::{Broker, Caller};
 
 /// Signs that a cluster's file does not do what its writer meant.
 pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<Problem> {
@@ -37,26 +41,75 @@ fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
     }
 }
 
+/// How one cluster stands, for monitoring. The jobs that have no cluster yet are under no name.
+#[derive(Default)]
+pub struct Pulse {
+    /// Unknown where no one account polls.
+    pub answers: Option<bool>,
+    pub last_seen: Option<Timestamp>,
+    pub poll_took: Duration,
+    pub takes_jobs: bool,
+    /// Unfinished ones.
+    pub jobs: BTreeMap<State, u32>,
+    pub stale_jobs: u32,
+}
+
 impl Broker {
-    pub async fn clusters(self: &Arc<Self>) -> Vec<api::Cluster> {
+    pub fn pulses(&self) -> BTreeMap<String, Pulse> {
+        let pulse = |followed: &Followed| {
+            let Heard { poll, last_seen, took, .. } = followed.cluster.heard.read().clone();
+            Pulse {
+                answers: reach(&poll).0,
+                last_seen,
+                poll_took: took,
+                takes_jobs: followed.closure().is_none(),
+                ..Pulse::default()
+            }
+        };
+        let mut pulses: BTreeMap<_, _> =
+            self.site().clusters.iter().map(|(name, it)| (name.clone(), pulse(it))).collect();
+        for job in self.ledger.open_jobs(|job| !job.state.is_final()) {
+            let pulse = pulses.entry(job.cluster.clone()).or_default();
+            let (state, count) =
+                job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unmade.len()));
+            *pulse.jobs.entry(state).or_default() += count;
+            pulse.stale_jobs += u32::from(job.stale.is_some());
+        }
+        pulses
+    }
+
+    /// Why changes cannot be stored, while that is so.
+    pub fn ledger_trouble(&self) -> Option<Problem> {
+        self.ledger_trouble.lock().clone().map(|error| Problem {
+            message: format!("{error}; until it can be, the jobs' states may be out of date"),
+            ..error.into()
+        })
+    }
+
+    pub async fn clusters(self: &Arc<Self>, caller: &Caller) -> Vec<api::Cluster> {
         self.reload().await;
         let site = self.warmed_up().await;
         site.config
             .clusters
             .iter()
-            .map(|(name, config)| self.cluster(&site, name, config))
+            .map(|(name, config)| self.cluster(&site, caller, name, config))
             .collect()
     }
 
     pub(crate) fn cluster(
         &self,
         site: &Site,
+        caller: &Caller,
         name: &str,
         config: &onequeue_config::Cluster,
     ) -> api::Cluster {
-        let (file, usable) = (config.file.as_ref().ok(), self.usable(site, name));
+        let (file, usable) = (config.file.as_ref().ok(), self.usable(site, caller, name));
         let followed = usable.as_ref().ok();
-        let heard = followed.map(|it| it.cluster.heard.read().clone()).unwrap_or_default();
+        let viewer =
+            |cluster: &Cluster| Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
+        let heard = followed
+            .map(|it| it.cluster.heard_as(viewer(&it.cluster), Heard::clone))
+            .unwrap_or_default();
         let description = followed.and_then(|it| it.plan.description.as_ref());
         let closure = followed.and_then(|it| it.closure());
         let layout = self.forecasts.layout(name).filter(|layout| !layout.nodes.is_empty());
@@ -68,6 +121,9 @@ impl Broker {
                 let hint =
                     format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
                 ((reach(&heard.poll).0, Some(why.clone())), Some(hint))
+            }
+            Ok(it) if !it.cluster.access.has_poller() && matches!(heard.poll, Poll::NotAsked) => {
+                ((None, Some("it is asked only while you have jobs there".to_owned())), None)
             }
             Ok(_) => {
                 let silent = matches!(heard.poll, Poll::Silent(_));
@@ -84,8 +140,9 @@ impl Broker {
             .filter_map(|member| site.clusters.get(member))
             .filter(|member| matches!(member.plan.role, Role::Sibling { .. }))
             .map(|Followed { cluster, .. }| {
-                let (reachable, reason) = reach(&cluster.poll());
-                let last_seen = cluster.heard.read().last_seen.map(whole_seconds);
+                let heard = cluster.heard_as(viewer(cluster), Heard::clone);
+                let ((reachable, reason), last_seen) =
+                    (reach(&heard.poll), heard.last_seen.map(whole_seconds));
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
             });
         let jobs = self
@@ -115,6 +172,7 @@ impl Broker {
             federations: federations.map(|(name, _)| name.clone()).collect(),
             drained: matches!(closure, Some(Closure::Drained(_))),
             set_aside: matches!(closure, Some(Closure::SetAside(_))),
+            submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings.chain(config.broken_edit.clone()).map(Into::into).collect(),
         }
     }
@@ -129,18 +187,15 @@ impl Broker {
             ),
             ..problem.clone()
         };
-        let ledger = self.ledger_trouble.lock().clone().map(|error| Problem {
-            message: format!("{error}; until it can be, the jobs' states may be out of date"),
-            ..error.into()
-        });
         api::Status {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             pid: std::process::id(),
+            site: self.is_site,
             problems: config
                 .broken
                 .iter()
                 .map(not_in_force)
-                .chain(ledger)
+                .chain(self.ledger_trouble())
                 .map(Into::into)
                 .collect(),
             warnings: config.warnings.iter().cloned().map(Into::into).collect(),

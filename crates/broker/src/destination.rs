@@ -6,14 +6,43 @@ use onequeue_model::route::{Routing, RuledOut};
 use onequeue_model::text::suggestion;
 use onequeue_slurm_syntax::sbatch::Options;
 
-use crate::Broker;
 use crate::plan::Role;
 use crate::site::{Followed, Site};
+use crate::{Broker, Caller};
 
 const ALL: &str = "all";
 
 /// A name or a list of names, and where it was given.
 pub(crate) type Named = (String, String);
+
+/// Where a job is submitted from.
+pub(crate) struct Origin<'a> {
+    /// The submitter's `ONEQUEUE_CLUSTER`.
+    pub login: Option<&'a str>,
+    /// That is another host than the daemon's.
+    pub is_afar: bool,
+    /// It has files to be copied to other storage, or back.
+    pub copies_files: bool,
+}
+
+impl Origin<'_> {
+    /// The cluster whose login node it is. The daemon's host is none of a cluster behind SSH.
+    fn cluster<'a>(&self, site: &'a Site) -> Option<&'a Followed> {
+        site.clusters
+            .get(self.login?)
+            .filter(|it| self.is_afar || it.plan.file.submit_host.is_none())
+    }
+
+    fn storage<'a>(&self, site: &'a Site) -> Option<&'a str> {
+        let is_here =
+            |it: &&Followed| it.plan.role == Role::Configured && it.plan.file.submit_host.is_none();
+        let mut labels = site.clusters.values().filter(is_here).map(|it| site.storage_of(it));
+        let common =
+            labels.next().flatten().filter(|first| labels.all(|label| label == Some(first)));
+        let of_login = self.cluster(site).map(|it| site.storage_of(it));
+        of_login.unwrap_or(site.config.settings.storage.as_deref().or(common))
+    }
+}
 
 pub(crate) fn unknown_cluster(site: &Site, name: &str) -> Problem {
     if let Some(federation) = federation(site, name) {
@@ -85,19 +114,29 @@ impl<'a> Choice<'a> {
 
 impl Broker {
     /// The configured cluster of that name, or why it takes no jobs.
-    pub(crate) fn usable<'a>(&self, site: &'a Site, name: &str) -> Result<&'a Followed, Problem> {
+    pub(crate) fn usable<'a>(
+        &self,
+        site: &'a Site,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<&'a Followed, Problem> {
         let cluster = site.config.clusters.get(name).ok_or_else(|| unknown_cluster(site, name))?;
         let file = cluster.file.as_ref().map_err(Problem::clone)?;
         file.scheduler.as_ref().map_err(Problem::clone)?;
         let followed = site.clusters.get(name).filter(|it| it.plan.role == Role::Configured);
-        followed.ok_or_else(|| {
-            let objection = file.acls.iter().find_map(|acl| acl.objection(&self.groups));
+        let objection = file.objection(&caller.person.groups);
+        followed.filter(|_| objection.is_none()).ok_or_else(|| {
             Problem::new(objection.unwrap_or_default(), "ask the site's admins for access")
         })
     }
 
     /// Where a job goes that names no cluster. `login` is the submitter's `ONEQUEUE_CLUSTER`.
-    pub(crate) fn home(&self, site: &Site, login: Option<&str>) -> Result<Named, Problem> {
+    pub(crate) fn home(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        login: Option<&str>,
+    ) -> Result<Named, Problem> {
         let from_login = login.map(|name| (name.to_owned(), "$ONEQUEUE_CLUSTER".to_owned()));
         let default = site.config.settings.default.clone();
         if let Some(home) =
@@ -107,8 +146,9 @@ impl Broker {
         }
         // A broken file counts, or a slip in it would send its jobs to the one that is left.
         let all = &site.config.clusters;
-        let counted =
-            all.iter().filter(|(name, it)| it.file.is_err() || self.usable(site, name).is_ok());
+        let counted = all
+            .iter()
+            .filter(|(name, it)| it.file.is_err() || self.usable(site, caller, name).is_ok());
         let mut names: Vec<&str> = counted.map(|(name, _)| name.as_str()).collect();
         names.extend(all.keys().map(String::as_str).filter(|_| all.len() == 1).skip(names.len()));
         match names[..] {
@@ -125,24 +165,15 @@ impl Broker {
         }
     }
 
-    /// The storage domain that a job is submitted from.
-    fn origin_domain<'a>(&self, site: &'a Site, login: Option<&str>) -> Option<&'a str> {
-        let configured = site.clusters.values().filter(|it| it.plan.role == Role::Configured);
-        let mut labels = configured.map(|it| site.storage_of(it));
-        let common =
-            labels.next().flatten().filter(|first| labels.all(|label| label == Some(first)));
-        let of_login = login.and_then(|name| site.clusters.get(name)).map(|it| site.storage_of(it));
-        of_login.unwrap_or(site.config.settings.storage.as_deref().or(common))
-    }
-
     /// The job's candidates, and those of its clusters that the configuration rules out.
     pub(crate) fn destinations(
         &self,
         site: &Site,
+        caller: &Caller,
         options: &Options,
-        login: Option<&str>,
+        origin: &Origin<'_>,
     ) -> Result<Routing, Problem> {
-        let (home, mut choice) = (self.home(site, login), Choice::default());
+        let (home, mut choice) = (self.home(site, caller, origin.login), Choice::default());
         let source = match &options.clusters {
             None => {
                 let (home, place) = home.as_ref().map_err(Problem::clone)?;
@@ -174,9 +205,10 @@ impl Broker {
             options.route.or(choice.first_federation.and_then(|it| it.route)).unwrap_or_default();
         let mut routing =
             Routing { route, source, resources: options.resources.clone(), ..Routing::default() };
-        let domain = self.origin_domain(site, login);
+        let domain = origin.storage(site);
+        routing.origin_host = origin.cluster(site).and_then(|it| it.plan.file.submit_host.clone());
         for (name, named) in choice.clusters {
-            let followed = match self.usable(site, name) {
+            let followed = match self.usable(site, caller, name) {
                 Ok(followed) => followed,
                 Err(problem) => {
                     let problem =
@@ -229,6 +261,13 @@ impl Broker {
                             hint,
                         ),
                     )
+                }
+                None if abroad
+                    && origin.copies_files
+                    && followed.plan.file.submit_host.is_none() =>
+                {
+                    let why = "is on other storage, and has no submit_host to copy files through";
+                    RuledOut::because(name, Problem::new(why, "leave out --copy-in and --copy-out"))
                 }
                 None => {
                     routing.abroad.extend(abroad.then(|| name.to_owned()));

@@ -1,10 +1,10 @@
-//! Makes the copies that are due on one cluster, one submit at a time and oldest first.
+//! Makes the copies that are due on one cluster: for each user, one submit at a time and oldest first.
 //!
 //! The steps are: stage the directory, record the intent, open the gate, submit, record the answer.
 //! The daemon may die between any two; the reconciler then finds the copy or shuts the gate on it.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,60 +12,76 @@ use jiff::Timestamp;
 use onequeue_adapters::{Launch, native_index, random_token};
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
-use onequeue_model::{Job, JobCopy, JobId, Poll, Request, Token, array};
+use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Token};
+use tokio::sync::{Notify, Semaphore};
 
+use crate::batch::batches;
 use crate::cluster::Cluster;
-use crate::plan::{Aim, Plan};
+use crate::plan::Aim;
+use crate::stage::{Hitch, Staged, directory};
 use crate::{Broker, crash};
 
+/// The most submits that a scheduler gets at once. Users take turns at them.
+const SUBMITS_AT_ONCE: usize = 8;
 /// The most tasks in one native array. Each has its settings in the wrapper.
 const BATCH: usize = 100;
 /// The pause after a cluster has said that it takes no more for now.
 const RESPITE: Duration = Duration::from_secs(1);
 
-/// Parts the jobs into submits of at most `size`, keeping their order.
-fn batches(jobs: &[Arc<Job>], max_array_size: u32, size: usize) -> Vec<Vec<JobId>> {
-    let (mut batches, mut open) = (Vec::<Vec<JobId>>::new(), HashMap::new());
-    for job in jobs {
-        let fits = native_index(job).is_some_and(|index| index < max_array_size);
-        let block = job.array_index.map(|index| index / array::BLOCK);
-        let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.barred);
-        let batch =
-            open.get(&kind).filter(|_| fits).and_then(|place: &usize| batches.get_mut(*place));
-        match batch.filter(|batch| batch.len() < size) {
-            Some(batch) => batch.push(job.id),
-            None => {
-                open.extend(fits.then_some((kind, batches.len())));
-                batches.push(vec![job.id]);
-            }
-        }
-    }
-    batches
-}
-
-fn directory(job: &Job) -> PathBuf {
-    job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).unwrap_or_default()
-}
-
 impl Broker {
     pub(crate) async fn dispatch(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let mut size = BATCH;
+        let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
         while !cluster.is_stopped() {
             cluster.wake_dispatcher.notified().await;
+            let now = Timestamp::now();
+            for job in self.ledger.open_jobs(|job| dispatch::is_due(job, &cluster.name, now)) {
+                let start = || {
+                    let (woken, cluster) = (Arc::new(Notify::new()), Arc::clone(&cluster));
+                    let (owner, submits) = (job.owner.clone(), Arc::clone(&submits));
+                    tokio::spawn(Arc::clone(&self).dispatch_for(
+                        cluster,
+                        owner,
+                        Arc::clone(&woken),
+                        submits,
+                    ));
+                    woken
+                };
+                lanes.entry(job.owner.uid).or_insert_with(start).notify_one();
+            }
+        }
+        lanes.values().for_each(|woken| woken.notify_one());
+    }
+
+    async fn dispatch_for(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        owner: Owner,
+        woken: Arc<Notify>,
+        submits: Arc<Semaphore>,
+    ) {
+        let mut size = BATCH;
+        while !cluster.is_stopped() {
+            woken.notified().await;
             let (site, now) = (self.site(), Timestamp::now());
-            let scheduler =
-                site.clusters.get(&cluster.name).and_then(|it| it.plan.description.as_ref());
-            let due = self.ledger.open_jobs(|job| dispatch::is_due(job, &cluster.name, now));
-            for ids in batches(&due, scheduler.map_or(0, |it| it.max_array_size), size) {
-                if cluster.is_stopped() || !matches!(cluster.poll(), Poll::Answered(_)) {
+            let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
+            let due = self.ledger.open_jobs(|job| {
+                job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
+            });
+            if let Poll::Silent(why) = cluster.poll_for(&owner)
+                && cluster.access.polls_each
+            {
+                self.record_hitch(&cluster, &due, Hitch::Unreached(why)).await;
+            }
+            for ids in batches(&due, scheduler.as_ref(), size) {
+                if cluster.is_stopped() || !matches!(cluster.poll_for(&owner), Poll::Answered(_)) {
                     break;
                 }
-                match self.make_copies(&cluster, &ids).await {
+                match self.make_copies(&cluster, &ids, &submits).await {
                     // A limit on queued jobs may leave room for fewer tasks.
                     Some(Submitted::Deferred(_)) => {
                         size = (ids.len() / 2).max(1);
                         tokio::time::sleep(RESPITE / u32::try_from(ids.len()).unwrap_or(1)).await;
-                        cluster.wake_dispatcher.notify_one();
+                        woken.notify_one();
                         break;
                     }
                     _ => size = BATCH.min(size * 2),
@@ -74,26 +90,37 @@ impl Broker {
         }
     }
 
+    async fn record_hitch(&self, cluster: &Cluster, jobs: &[Arc<Job>], hitch: Hitch) {
+        let (ids, name) = (jobs.iter().map(|job| job.id).collect(), cluster.name.clone());
+        let record = move |job: &mut Job, now| match &hitch {
+            Hitch::Unreached(why) => dispatch::unreached(job, &name, why, now),
+            Hitch::Obstacle(why) => dispatch::obstructed(job, &name, why, now),
+        };
+        self.update_each(ids, record).await;
+    }
+
     /// Gives `None` if it stops short, which leaves the jobs to be tried again or recovered.
-    async fn make_copies(&self, cluster: &Cluster, ids: &[JobId]) -> Option<Submitted> {
+    async fn make_copies(
+        &self,
+        cluster: &Cluster,
+        ids: &[JobId],
+        submits: &Semaphore,
+    ) -> Option<Submitted> {
         let mut turns = Vec::new();
         for id in ids {
             turns.push(self.busy.wait_for(*id).await);
         }
         let (site, now) = (self.site(), Timestamp::now());
-        let plan = &site.clusters.get(&cluster.name)?.plan;
-        let scheduler = plan.description.as_ref()?;
         let jobs = ids.iter().filter_map(|id| self.ledger.open_job(*id));
         let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
-        let (group, as_array) = (jobs.first()?.group(), jobs.len() > 1);
+        let (followed, as_array) = (site.clusters.get(&cluster.name)?, jobs.len() > 1);
+        let (plan, scheduler) = (&followed.plan, &followed.description(&jobs.first()?.owner)?);
         crash::point("recorded");
 
-        let (mut request, gates) = match self.stage(cluster, plan, group, &jobs).await {
+        let Staged { mut request, gates, copy } = match self.stage(followed, &jobs).await {
             Ok(staged) => staged,
-            Err(why) => {
-                let (ids, name) = (jobs.iter().map(|job| job.id).collect(), cluster.name.clone());
-                self.update_each(ids, move |job, now| dispatch::obstructed(job, &name, &why, now))
-                    .await;
+            Err(hitch) => {
+                self.record_hitch(cluster, &jobs, hitch).await;
                 return None;
             }
         };
@@ -102,16 +129,15 @@ impl Broker {
         let Aim { members, reach, pins } = plan.aim(&cluster.name, &jobs.first()?.routing.barred);
         crash::point("staged");
 
-        let token = random_token();
+        let (_submit, token) = (submits.acquire().await, random_token());
         let _flight = self.in_flight.take(token.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
         let (via, token) = (cluster.name.clone(), &token);
-        let copy =
-            JobCopy { token: Some(token.clone()), via, reach, members, ..JobCopy::default() };
+        let copy = JobCopy { token: Some(token.clone()), via, reach, members, ..copy };
         let intended = self.intend(&jobs, gates, copy, as_array).await?;
         crash::point("intended");
 
-        let opened = self.open_gates(cluster, intended, token).await;
+        let opened = self.open_gates(intended, token).await;
         drop(turns);
         let job = opened.first()?;
         crash::point("opened");
@@ -119,7 +145,7 @@ impl Broker {
         let tasks = if as_array { &opened[..] } else { &[] };
         let (pin, abroad) = (&pin, job.routing.abroad.contains(&cluster.name));
         let launch = Launch { job, tasks, request: &request, token, scheduler, pin, abroad };
-        let result = cluster.adapter.submit(&launch).await;
+        let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
 
         self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
@@ -131,55 +157,6 @@ impl Broker {
             site.wake_reconciler(&job.via);
         }
         Some(result)
-    }
-
-    /// Makes the jobs' directories in this cluster's spool. Gives their request and their gates.
-    async fn stage(
-        &self,
-        cluster: &Cluster,
-        plan: &Plan,
-        group: JobId,
-        jobs: &[Arc<Job>],
-    ) -> Result<(Request, Vec<Gate>), String> {
-        let request = self.ledger.read(move |records| records.request(group)).await;
-        let request =
-            request.map_err(|error| error.to_string())?.ok_or("the ledger has lost its script")?;
-        let (spool, mut dirs) = (self.spool_of(plan), Vec::new());
-        for job in jobs {
-            dirs.push(self.bring_into(&spool, cluster, job).await?);
-        }
-        let first = dirs.first().cloned().unwrap_or_default();
-        let gates = cluster.runner.stage(dirs, &request).await;
-        Ok((
-            request,
-            gates.map_err(|error| {
-                format!("its directory {} cannot be made: {error}", first.display())
-            })?,
-        ))
-    }
-
-    /// The job's directory. One in another spool is removed first, so only one gate ever stands.
-    async fn bring_into(
-        &self,
-        spool: &Path,
-        cluster: &Cluster,
-        job: &Job,
-    ) -> Result<PathBuf, String> {
-        let old = directory(job);
-        let new = spool.join(old.file_name().unwrap_or_default());
-        if new == old || job.active_copy().is_some() {
-            return Ok(old);
-        }
-        // Its copies are withdrawn, but the gate's last entry may still be a claim.
-        if let Err(error) = cluster.runner.remove_directory(old.clone()).await
-            && job.copies.iter().any(|copy| copy.claim.is_some())
-        {
-            return Err(format!("its gate in {} is out of reach: {error}", old.display()));
-        }
-        let dir = new.display().to_string();
-        let update =
-            self.ledger.update(job.id, move |job, _| (dispatch::relocate(job, &dir), Vec::new()));
-        update.await.map(|_| new).map_err(|error| error.to_string())
     }
 
     /// Gives each job that is still due, with the `open` for its gate and that entry's place.
@@ -210,20 +187,19 @@ impl Broker {
     }
 
     /// Gives the jobs whose gates are now open to the new copy.
-    async fn open_gates(
-        &self,
-        cluster: &Cluster,
-        intended: Vec<(Job, usize, Entry)>,
-        token: &Token,
-    ) -> Vec<Job> {
+    async fn open_gates(&self, intended: Vec<(Job, usize, Entry)>, token: &Token) -> Vec<Job> {
         let mut opened = Vec::new();
         for (job, index, open) in intended {
-            let result = match cluster.runner.append(directory(&job), index, open).await {
+            let dir = directory(&job).unwrap_or_default();
+            let result = match self.spool_runner(&job).append(dir, index, open).await {
                 Ok(true) => {
                     opened.push(job);
                     continue;
                 }
                 Ok(false) => Submitted::Deferred("its gate was taken first".to_owned()),
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    Submitted::Deferred(error.to_string())
+                }
                 Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
             };
             self.record_answer(vec![job.id], token, &result).await;
@@ -234,10 +210,5 @@ impl Broker {
     async fn record_answer(&self, ids: Vec<JobId>, token: &Token, result: &Submitted) {
         let (token, result) = (token.clone(), result.clone());
         self.update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now)).await;
-    }
-
-    pub(crate) fn spool_of(&self, plan: &Plan) -> PathBuf {
-        let own = plan.file.spool.as_ref().map(|spool| spool.replace("%u", &self.user.name));
-        own.map_or_else(|| self.paths.spool(), PathBuf::from)
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::random_token;
+use onequeue_adapters::{Account, random_token};
 use onequeue_api::Submission;
 use onequeue_model::array::{self, Array};
 use onequeue_model::dependency::{Dependency, Parent, Term};
@@ -13,9 +13,10 @@ use onequeue_model::route::Routing;
 use onequeue_model::{FileName, Job, JobId, JobRef, Placement, Problem, Request, Spool, State};
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 
+use crate::destination::Origin;
 use crate::policy::{Judged, Plea};
 use crate::site::Site;
-use crate::{Broker, BrokerError, ErrorKind};
+use crate::{Broker, BrokerError, Caller, ErrorKind};
 
 pub(crate) struct Draft {
     /// Its directory is still that of the whole spool.
@@ -47,14 +48,17 @@ impl Draft {
         self.files.name_files(&mut job);
         if let Some(Spool { dir, holds_output, .. }) = &mut job.spool {
             // The random part keeps apart the jobs of two ledgers that share a spool.
-            *dir = format!("{dir}/{id}-{:.8}", random_token().to_string());
+            *dir = Path::new(dir)
+                .join(format!("{id}-{:.8}", random_token().to_string()))
+                .display()
+                .to_string();
             if *holds_output {
                 job.stdout = Some(FileName::plain(format!("{dir}.out")));
                 job.stderr.get_or_insert(FileName::plain(format!("{dir}.err")));
             }
         }
         if job.array.is_some() {
-            (job.stdin, job.stdout, job.stderr) = Default::default();
+            (job.stdin, job.stdout, job.stderr, job.copy_in, job.copy_out) = Default::default();
             array::sum_up(&mut job, now);
         }
         (job, self.request)
@@ -80,6 +84,7 @@ impl Broker {
     pub(crate) async fn draft(
         self: &Arc<Self>,
         site: &Site,
+        caller: &Caller,
         submission: &Submission,
         Batch { script, given, options, .. }: Batch,
         remarks: &mut Remarks,
@@ -101,7 +106,7 @@ impl Broker {
             options,
         };
         let Judged { options, variables, messages, warnings } =
-            self.judge(site, plea).await.map_err(refused)?;
+            self.judge(site, caller, plea).await.map_err(refused)?;
         for (name, value) in variables {
             environment.remove(&name);
             environment.extend(value.map(|value| (name, value.as_str().into())));
@@ -133,23 +138,35 @@ impl Broker {
             cluster_constraint: options.cluster_constraint.clone().map(|(features, _)| features),
             options: options.native.clone(),
         };
-        let mut routing = self.destinations(site, &options, login.as_deref()).map_err(refused)?;
+        let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
+        let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };
+        let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
         let dependency = match &options.dependency {
-            Some((named, place)) => Some(self.find_parents(site, named, place).await?),
+            Some((named, place)) => Some(self.find_parents(site, caller, named, place).await?),
             None => None,
         };
         remarks.warnings.extend(self.admit(site, &mut routing, &request).await.map_err(refused)?);
         let workdir = workdir(submission, &options);
-        self.check_workdir(site, &routing, &workdir, &options).await?;
+        self.check_workdir(caller, &routing, &workdir, &options).await?;
 
         let first = routing.candidates.first().and_then(|name| site.clusters.get(name));
-        let dir = first.map(|it| self.spool_of(&it.plan)).unwrap_or_default().display().to_string();
+        let account = Account {
+            owner: caller.owner().clone(),
+            home: caller.person.home.clone(),
+            search_path: None,
+        };
+        let here = first.filter(|it| it.plan.file.submit_host.is_none());
+        let dir = here
+            .map(|it| self.spool_of(&it.plan, &account))
+            .unwrap_or_default()
+            .display()
+            .to_string();
         let holds_output = submission.keep_output && options.files.stdout.is_none();
         let waiting = dependency.as_ref().map(Dependency::reason);
         let job = Job {
             name: name(submission, &options),
             comment: options.comment,
-            owner: self.user.clone(),
+            owner: account.owner,
             via: first
                 .filter(|_| array.is_none())
                 .map(|it| it.cluster.name.clone())
@@ -166,7 +183,7 @@ impl Broker {
             array: array.map(|array| Box::new(Array { rest_reason: waiting, ..array })),
             dependency,
             routing: Box::new(routing),
-            spool: Some(Spool { dir, cleaned: false, holds_output }),
+            spool: Some(Spool { dir, holds_output, ..Spool::default() }),
             hold: options.hold,
             ..Job::default()
         };
@@ -175,29 +192,32 @@ impl Broker {
 
     async fn check_workdir(
         &self,
-        site: &Site,
+        caller: &Caller,
         routing: &Routing,
         workdir: &Path,
         options: &Options,
     ) -> Result<(), BrokerError> {
-        // On other storage, only the wrapper can tell.
-        if routing.candidates.iter().all(|name| routing.abroad.contains(name)) {
+        // Of files that this host may not have, only the wrapper can tell.
+        if caller.is_afar || routing.candidates.iter().all(|name| routing.abroad.contains(name)) {
             return Ok(());
         }
-        site.runner().check_directory(workdir.to_owned()).await.map_err(|error| {
-            let message =
-                format!("the working directory {} cannot be used: {error}", workdir.display());
-            let place = options.chdir.clone().map(|(_, place)| place);
-            ErrorKind::Invalid.of(Problem {
-                place,
-                ..Problem::new(message, "create it, or name another with --chdir")
-            })
-        })
+        self.runner(caller.owner(), None).check_directory(workdir.to_owned()).await.map_err(
+            |error| {
+                let message =
+                    format!("the working directory {} cannot be used: {error}", workdir.display());
+                let place = options.chdir.clone().map(|(_, place)| place);
+                ErrorKind::Invalid.of(Problem {
+                    place,
+                    ..Problem::new(message, "create it, or name another with --chdir")
+                })
+            },
+        )
     }
 
     async fn find_parents(
         &self,
         site: &Site,
+        caller: &Caller,
         named: &Dependency<JobRef>,
         place: &str,
     ) -> Result<Dependency, BrokerError> {
@@ -213,11 +233,12 @@ impl Broker {
                 terms.push(Term::Singleton);
                 continue;
             };
-            let found = self.find(parent).await.map_err(|BrokerError { kind, problem }| {
-                let message = format!("the dependency cannot be kept: {}", problem.message);
-                let kind = if kind == ErrorKind::NotFound { ErrorKind::Invalid } else { kind };
-                kind.of(Problem { message, ..problem }.at(place))
-            })?;
+            let found =
+                self.find(caller, parent).await.map_err(|BrokerError { kind, problem }| {
+                    let message = format!("the dependency cannot be kept: {}", problem.message);
+                    let kind = if kind == ErrorKind::NotFound { ErrorKind::Invalid } else { kind };
+                    kind.of(Problem { message, ..problem }.at(place))
+                })?;
             terms.extend(
                 found
                     .iter()

@@ -8,9 +8,9 @@ use onequeue_model::text::roughly;
 use onequeue_model::{Job, JobCopy};
 use tokio::time::Instant;
 
-use crate::plan::Remembered;
+use crate::plan::{Remembered, Role};
 use crate::site::Site;
-use crate::{Broker, BrokerError, ErrorKind};
+use crate::{Broker, BrokerError, Caller, ErrorKind};
 
 const TOO_MANY: u32 = 3;
 const SET_ASIDE_FOR: Duration = Duration::from_secs(300);
@@ -20,6 +20,7 @@ const MAX_REASON_BYTES: usize = 1024;
 #[derive(Default)]
 pub(crate) struct FalseStarts {
     count: u32,
+    owners: Vec<u32>,
     last: Option<(Instant, String)>,
 }
 
@@ -36,14 +37,16 @@ impl FalseStarts {
 }
 
 impl Site {
-    /// Notes the starts and false starts that a change of a job has brought to light.
-    pub fn count_starts(&self, before: &Job, job: &Job) {
+    /// Notes the starts and false starts that a change of a job has brought to light. A user can
+    /// cause false starts, so on a site each counts once.
+    pub fn count_starts(&self, before: &Job, job: &Job, is_site: bool) {
         for copy in &job.copies {
             let Some(followed) = self.clusters.get(&copy.via) else { continue };
             let was = before.copies.iter().find(|it| it.token == copy.token);
             let is_new = |is: fn(&JobCopy) -> bool| is(copy) && !was.is_some_and(is);
             let mut false_starts = followed.cluster.false_starts.lock();
-            if is_new(|copy| copy.false_start) {
+            if is_new(|copy| copy.false_start) && !false_starts.owners.contains(&job.owner.uid) {
+                false_starts.owners.extend(is_site.then_some(job.owner.uid));
                 false_starts.count = false_starts.count.saturating_add(1);
                 false_starts.last = Some((Instant::now(), job.label()));
             } else if is_new(|copy| copy.claim.is_some()) {
@@ -57,13 +60,18 @@ impl Broker {
     /// Drains a cluster, or with no order resumes it.
     pub async fn drain(
         self: &Arc<Self>,
+        caller: &Caller,
         name: &str,
         order: Option<api::Drain>,
     ) -> Result<api::Cluster, BrokerError> {
+        caller.must_be_admin("drain or resume a cluster")?;
         self.reload().await;
         let site = self.site();
         let missing = |problem| ErrorKind::NotFound.of(problem);
-        let followed = self.usable(&site, name).map_err(missing)?;
+        // Its ACLs are about jobs, and keep no admin from it.
+        let followed = site.clusters.get(name).filter(|it| it.plan.role == Role::Configured);
+        let followed =
+            followed.map_or_else(|| self.usable(&site, caller, name), Ok).map_err(missing)?;
         let reason = order.map(|order| order.reason.filter(|reason| !reason.trim().is_empty()));
         if reason.iter().flatten().any(|reason| reason.len() > MAX_REASON_BYTES) {
             let message =
@@ -71,7 +79,7 @@ impl Broker {
             return Err(ErrorKind::TooLarge.because(message, "shorten it"));
         }
         let drained =
-            reason.map(|reason| reason.unwrap_or_else(|| format!("by {}", self.user.name)));
+            reason.map(|reason| reason.unwrap_or_else(|| format!("by {}", caller.name())));
         let known = self.roster.lock().remembered.get(name).cloned().unwrap_or_default();
         let known = Remembered { drained: drained.clone(), ..known };
         self.ledger.write(move |transaction| transaction.put_cluster(&known.name, &known)).await?;
@@ -84,7 +92,7 @@ impl Broker {
             .entry(name.to_owned())
             .and_modify(|known| known.drained = drained);
         self.rebuild().await;
-        let cluster = self.clusters().await.into_iter().find(|cluster| cluster.name == name);
+        let cluster = self.clusters(caller).await.into_iter().find(|cluster| cluster.name == name);
         cluster.ok_or_else(|| missing(crate::destination::unknown_cluster(&site, name)))
     }
 }

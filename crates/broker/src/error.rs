@@ -9,6 +9,8 @@ pub enum ErrorKind {
     Invalid,
     TooLarge,
     NotFound,
+    /// It is not for this caller to ask.
+    Forbidden,
     /// An idempotency key was used for another submission.
     Conflict,
     /// The cluster cannot or will not take the job.

@@ -8,7 +8,9 @@
 mod accounting;
 mod admit;
 mod adoption;
+mod batch;
 mod busy;
+mod caller;
 mod cluster;
 mod clusters;
 mod crash;
@@ -19,38 +21,49 @@ mod drain;
 mod error;
 mod filter;
 mod limits;
+mod login;
 mod logs;
 mod moves;
 mod orders;
 mod outlook;
+mod people;
 mod plan;
 mod policy;
 mod poll;
 mod query;
+mod quota;
 mod reconcile;
 mod retention;
 mod router;
 mod site;
+mod stage;
 mod submit;
 mod survey;
 mod tell;
+mod tokens;
+mod transfer;
 mod view;
 mod why;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use caller::Caller;
+pub use clusters::Pulse;
 pub use error::{BrokerError, ErrorKind};
 use jiff::Timestamp;
-use nix::unistd::{Gid, Group, Uid, User, getgroups};
-use onequeue_config::{Config, Paths, Sources};
+use onequeue_adapters::launcher::Launcher;
+use onequeue_adapters::{Runner, Runners};
+use onequeue_config::{Config, Paths, Settings, Sources};
 use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
 use parking_lot::{Mutex, RwLock};
 
 use crate::busy::Busy;
 use crate::outlook::Forecasts;
+use crate::people::{People, Person};
 use crate::plan::Remembered;
+use crate::quota::Quotas;
 use crate::site::{Roster, Site};
 
 /// How long a stop waits for the submits that are under way. One that it cuts off is recovered.
@@ -59,9 +72,12 @@ const STOP_WAIT: Duration = Duration::from_secs(3);
 pub struct Broker {
     paths: Paths,
     ledger: Ledger,
-    /// The one user whom a personal daemon serves, and the names of that user's groups.
-    user: Owner,
-    groups: Vec<String>,
+    /// The daemon's own account. A personal daemon serves no other.
+    own: Arc<Person>,
+    is_site: bool,
+    people: People,
+    runners: Arc<Runners>,
+    quotas: Quotas,
     roster: Mutex<Roster>,
     site: RwLock<Arc<Site>>,
     /// The files as last read. Locked while they are read again.
@@ -69,6 +85,8 @@ pub struct Broker {
     /// The jobs whose directories are being worked on, and the copies whose submits are under way.
     busy: Busy<JobId>,
     in_flight: Busy<Token>,
+    /// The jobs whose files are being copied back.
+    returning: Busy<JobId>,
     forecasts: Forecasts,
     wake_router: tokio::sync::Notify,
     /// Bounds the policy's processes.
@@ -80,18 +98,22 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// The caller must own the ledger.
-    pub async fn start(paths: Paths) -> Result<Arc<Self>, Problem> {
+    /// The caller must own the ledger. With a launcher, it serves all users of a site.
+    pub async fn start(paths: Paths, launcher: Option<Launcher>) -> Result<Arc<Self>, Problem> {
         let sources = Sources::read(&paths, None);
         let config = Arc::new(Config::load(&sources, None)?);
         let ledger = Ledger::open(&paths.ledger())
             .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
         let remembered = ledger.read(|records| records.clusters::<Remembered>()).await?;
         let broker = Arc::new(Self {
+            own: Arc::new(Person::this_process()),
+            is_site: launcher.is_some(),
+            people: People::default(),
+            runners: Arc::new(Runners::new(launcher, paths.connections())),
+            quotas: Quotas::default(),
             paths,
             ledger,
-            user: this_user(),
-            groups: these_groups(),
+            returning: Busy::default(),
             roster: Mutex::new(Roster::new(Arc::clone(&config), remembered)),
             site: RwLock::new(Arc::new(Site::empty(config))),
             sources: Arc::new(tokio::sync::Mutex::new(sources)),
@@ -116,6 +138,24 @@ impl Broker {
         self.site().clusters.values().for_each(|followed| followed.cluster.stop());
         let _ = tokio::time::timeout(STOP_WAIT, self.in_flight.drained()).await;
         self.remember_last_seen().await;
+    }
+
+    pub fn with_settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
+        read(&self.site().config.settings)
+    }
+
+    pub fn is_site(&self) -> bool {
+        self.is_site
+    }
+
+    /// What acts as a user, on this host or on one that is reached by SSH.
+    fn runner(&self, user: &Owner, host: Option<&str>) -> Runner {
+        self.runners.get(Some(user.uid), host, self.site().deadline())
+    }
+
+    /// What reaches a job's directory.
+    fn spool_runner(&self, job: &Job) -> Runner {
+        self.runner(&job.owner, job.spool.as_ref().and_then(|spool| spool.host.as_deref()))
     }
 
     fn site(&self) -> Arc<Site> {
@@ -144,15 +184,4 @@ impl Broker {
         *trouble = result.as_ref().err().cloned();
         result.ok()
     }
-}
-
-fn this_user() -> Owner {
-    let uid = Uid::effective();
-    let name = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
-    Owner { uid: uid.as_raw(), name }
-}
-
-fn these_groups() -> Vec<String> {
-    let gids = getgroups().unwrap_or_default().into_iter().chain([Gid::effective()]);
-    gids.filter_map(|gid| Some(Group::from_gid(gid).ok()??.name)).collect()
 }

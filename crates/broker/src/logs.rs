@@ -4,15 +4,26 @@ use std::io;
 
 use onequeue_adapters::Chunk;
 use onequeue_api::{LogQuery, Stream};
+use onequeue_model::{Job, Owner};
 
-use crate::{Broker, BrokerError, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
 impl Broker {
-    /// Part of a job's output. It is empty while there is none yet.
-    pub async fn logs(&self, name: &str, query: &LogQuery) -> Result<Chunk, BrokerError> {
-        let job = self.resolve_one(name).await?;
+    /// Part of a job's output, and whose it is. It is empty while there is none yet.
+    pub async fn logs(
+        &self,
+        caller: &Caller,
+        name: &str,
+        query: &LogQuery,
+    ) -> Result<(Owner, Chunk), BrokerError> {
+        let job = self.resolve_one(caller, name).await?;
+        caller.must_control(&job, "read the output of")?;
+        Ok((job.owner.clone(), self.output(&job, query).await?))
+    }
+
+    async fn output(&self, job: &Job, query: &LogQuery) -> Result<Chunk, BrokerError> {
         if let Some(index) = job.array.as_ref().and_then(|array| array.indices.iter().next()) {
             let message =
                 format!("job {} is an array, whose tasks each have their own output", job.id);
@@ -24,14 +35,18 @@ impl Broker {
             return Ok(Chunk::default());
         }
         let path = match (query.stream, &job.stderr) {
-            (Stream::Stdout, _) => job.stdout.as_ref().and_then(|file| view::path(&job, file)),
-            (Stream::Stderr, Some(file)) if job.stderr != job.stdout => view::path(&job, file),
+            (Stream::Stdout, _) => job.stdout.as_ref().and_then(|file| view::path(job, file)),
+            (Stream::Stderr, Some(file)) if job.stderr != job.stdout => view::path(job, file),
             (Stream::Stderr, _) => return Ok(Chunk::default()),
         };
         let hint = format!("'onequeue show {}' tells how the job went", job.label());
         let read = match &path {
             Some(path) if path == "/dev/null" => return Ok(Chunk::default()),
-            Some(path) => self.site().runner().read(path.into(), query.offset, CHUNK_BYTES).await,
+            Some(path) => {
+                self.runner(&job.owner, view::last_run(job).and_then(|copy| copy.host.as_deref()))
+                    .read(path.into(), query.offset, CHUNK_BYTES)
+                    .await
+            }
             None => Err(io::Error::new(io::ErrorKind::NotFound, "its name is not known")),
         };
         read.or_else(|error| {

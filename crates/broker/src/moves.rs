@@ -10,10 +10,11 @@ use onequeue_model::{Job, JobId, NativeOption, Problem, Sending};
 use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
 use tokio::time::Instant;
 
+use crate::destination::Origin;
 use crate::orders::{EFFECT_WAIT, cannot, worth_telling};
 use crate::policy::Plea;
 use crate::site::{Followed, Site};
-use crate::{Broker, BrokerError, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
 /// Whether the job is where it was moved to, or waits for nothing that a move could give it.
 fn has_arrived(job: &Job) -> bool {
@@ -31,21 +32,26 @@ impl Broker {
     /// Fails, so that nothing is touched, if any job cannot run there.
     pub async fn move_jobs(
         self: &Arc<Self>,
+        caller: &Caller,
         order: &api::Move,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
         self.reload().await;
         let site = self.warmed_up().await;
-        let mut jobs = self.named(&order.jobs, false).await?;
+        let mut jobs = self.named(caller, &order.jobs, false).await?;
+        self.check_right(caller, "move", &jobs).await?;
         jobs.retain(|_, (job, named)| *named || job.state.is_waiting());
         let mut routings = BTreeMap::new();
         for (job, _) in jobs.values().filter(|(job, _)| !job.is_adopted() && !job.state.is_final())
         {
             if let Entry::Vacant(entry) = routings.entry(job.group()) {
-                entry.insert(self.reroute(&site, job, &order.to).await?);
+                entry.insert(
+                    self.reroute(&site, &self.for_owner(job, caller).await?, job, &order.to)
+                        .await?,
+                );
             }
         }
 
-        let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), self.user.name.clone());
+        let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), caller.name());
         let write = self.ledger.write(move |transaction| {
             let nowhere = Routing::default();
             let give = |job: &mut Job, now| match route::move_to(
@@ -84,7 +90,13 @@ impl Broker {
     }
 
     /// The clusters that the job would get if it were submitted with this `-M`.
-    async fn reroute(&self, site: &Site, job: &Job, to: &str) -> Result<Routing, BrokerError> {
+    async fn reroute(
+        &self,
+        site: &Site,
+        owner: &Caller,
+        job: &Job,
+        to: &str,
+    ) -> Result<Routing, BrokerError> {
         let (refused, group) = (|problem| ErrorKind::Refused.of(problem), job.group());
         let request =
             self.ledger.read(move |records| records.request(group)).await?.unwrap_or_default();
@@ -115,9 +127,15 @@ impl Broker {
             login: login.as_deref(),
         };
         // The policy has a say in where it goes. Its other options stay as they were settled.
-        let judged = self.judge(site, plea).await.map_err(refused)?.options;
+        let judged = self.judge(site, owner, plea).await.map_err(refused)?.options;
         let options = Options { resources: request.resources.clone(), ..judged };
-        let mut routing = self.destinations(site, &options, login.as_deref()).map_err(refused)?;
+        let copies_files = !job.copy_in.is_empty() || !job.copy_out.is_empty();
+        let origin = Origin {
+            login: login.as_deref(),
+            is_afar: job.routing.origin_host.is_some(),
+            copies_files,
+        };
+        let mut routing = self.destinations(site, owner, &options, &origin).map_err(refused)?;
         self.admit(site, &mut routing, &request).await.map_err(refused)?;
 
         let closure = |name: &String| {

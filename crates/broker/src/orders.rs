@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::filter::{Filter, items};
 use crate::site::Site;
-use crate::{Broker, BrokerError, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
 pub(crate) const EFFECT_WAIT: Duration = Duration::from_secs(3);
 
@@ -121,10 +121,11 @@ pub(crate) fn worth_telling(
 impl Broker {
     pub async fn order(
         self: &Arc<Self>,
+        caller: &Caller,
         verb: Verb,
         order: &api::Order,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
-        let (site, by) = (self.warmed_up().await, self.user.name.clone());
+        let (site, by) = (self.warmed_up().await, caller.name());
         let api::Order { cluster, name, partition, state, .. } = order.clone();
         let filters = [&cluster, &order.user, &name, &partition, &state];
         if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
@@ -140,7 +141,8 @@ impl Broker {
             None if order.jobs.is_empty() => self.catch_up(&site, site.clusters.keys()).await,
             None => {}
         }
-        let jobs = self.addressees(verb, &order.jobs, &filter).await?;
+        let jobs = self.addressees(caller, verb, &order.jobs, &filter).await?;
+        self.check_right(caller, &verb.to_string(), &jobs).await?;
         if verb == Verb::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
@@ -176,6 +178,25 @@ impl Broker {
         Ok(worth_telling(results, &jobs))
     }
 
+    /// Fails, so that nothing is touched, unless the caller may change every one of the jobs.
+    pub(crate) async fn check_right(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        jobs: &Addressees,
+    ) -> Result<(), BrokerError> {
+        for (job, _) in jobs.values() {
+            caller.must_control(job, verb)?;
+            if let Some(why) = self.cannot_act_for(job).await {
+                let message = format!("cannot {verb} job {}: {why}", job.label());
+                return Err(
+                    ErrorKind::Forbidden.because(message, "use the scheduler's own commands")
+                );
+            }
+        }
+        Ok(())
+    }
+
     /// Has the jobs looked at, now that they have orders.
     pub(crate) async fn attend_to(self: &Arc<Self>, jobs: &Addressees) -> Arc<Site> {
         let jobs = || jobs.values().map(|(job, _)| job).filter(|job| job.array.is_none());
@@ -203,13 +224,14 @@ impl Broker {
     /// The named jobs, and the tasks of the arrays among them: all, or only the unfinished ones.
     pub(crate) async fn named(
         &self,
+        caller: &Caller,
         names: &[String],
         finished: bool,
     ) -> Result<Addressees, BrokerError> {
         let mut jobs = Addressees::new();
         let names = names.join(",");
         for name in items(Some(&names)).unwrap_or_default() {
-            for job in self.resolve(name).await? {
+            for job in self.resolve(caller, name).await? {
                 for task in self.tasks(&job, finished).await? {
                     jobs.entry(task.id).or_insert((task, false));
                 }
@@ -222,6 +244,7 @@ impl Broker {
     /// Fails, so that nothing is touched, if any id is wrong or lies outside the filters.
     async fn addressees(
         &self,
+        caller: &Caller,
         verb: Verb,
         names: &[String],
         filter: &Filter<'_>,
@@ -233,10 +256,12 @@ impl Broker {
             filter.passes(job, state) && filter.clusters.as_ref().is_none_or(has_share)
         };
         if names.is_empty() {
-            let jobs = self.ledger.open_jobs(|job| !job.state.is_final() && takes(job));
+            let jobs = self
+                .ledger
+                .open_jobs(|job| !job.state.is_final() && caller.sees(job) && takes(job));
             return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
-        let mut jobs = self.named(names, verb == Verb::Requeue).await?;
+        let mut jobs = self.named(caller, names, verb == Verb::Requeue).await?;
         let outside =
             jobs.values().find(|(job, named)| *named && job.array.is_none() && !takes(job));
         if let Some((job, _)) = outside {

@@ -65,6 +65,12 @@ impl Forecasts {
         *old = Forecast { wanted_at, chosen_by_at: old.chosen_by_at, ..new };
     }
 
+    /// For a cluster whose nodes nobody surveys: no choice waits for its load.
+    pub fn give_up_on(&self, name: &str) {
+        let load = Some(Load::new(Arc::default(), &[], |_| None, Timestamp::now()));
+        self.publish(name, Forecast { load, fresh_until: Timestamp::MAX, ..Forecast::default() });
+    }
+
     pub fn forget(&self, name: &str) {
         self.each.lock().remove(name);
     }
@@ -87,6 +93,8 @@ impl Followed {
     pub fn closure(&self) -> Option<Closure> {
         let heard = self.cluster.heard.read();
         let unreachable = match (&heard.poll, heard.silent_since) {
+            // Each of its users finds out alone.
+            _ if !self.cluster.access.has_poller() => None,
             (Poll::Silent(why), Some(since)) => Some(Closure::Silent { why: why.clone(), since }),
             (Poll::NotAsked, _) => Some(Closure::Unheard),
             _ => None,

@@ -110,16 +110,17 @@ impl Plan {
     }
 }
 
-/// `homes` are the clusters that have open jobs, and `groups` the user's.
+/// `homes` are the clusters that have open jobs, and `groups` those of a personal daemon's user.
 pub(crate) fn plan(
     config: &Config,
     remembered: &BTreeMap<String, Remembered>,
     homes: &BTreeSet<String>,
-    groups: &[String],
+    groups: Option<&[String]>,
 ) -> Plans {
     let mut plans = Plans::new();
     for (name, cluster) in &config.clusters {
-        let allowed = |file: &&ClusterFile| file.acls.iter().all(|a| a.objection(groups).is_none());
+        let allowed =
+            |file: &&ClusterFile| groups.and_then(|groups| file.objection(groups)).is_none();
         let plan = (cluster.file.as_ref().ok().filter(allowed)).and_then(|file| {
             Plan::new(Role::Configured, &cluster.text, file, remembered.get(name))
         });
@@ -253,7 +254,7 @@ mod tests {
             warnings: vec![],
         };
         let known = known.iter().map(|(file, name)| described(file, name)).collect();
-        plan(&config, &known, &homes.iter().map(|home| home.to_string()).collect(), &[])
+        plan(&config, &known, &homes.iter().map(|home| home.to_string()).collect(), None)
     }
 
     #[test]

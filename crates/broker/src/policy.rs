@@ -7,9 +7,9 @@ use onequeue_policy::{self as policy, Case, Fields};
 use onequeue_slurm_syntax::sbatch::Options;
 use serde_json::{Value, json};
 
-use crate::Broker;
 use crate::destination::federation;
 use crate::site::Site;
+use crate::{Broker, Caller};
 
 /// A job as the policy gets it.
 pub(crate) struct Plea<'a> {
@@ -55,11 +55,16 @@ fn changed_variables(before: &Fields, after: &Fields) -> Vec<(String, Option<Str
 }
 
 impl Broker {
-    pub(crate) async fn judge(&self, site: &Site, plea: Plea<'_>) -> Result<Judged, Problem> {
+    pub(crate) async fn judge(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        plea: Plea<'_>,
+    ) -> Result<Judged, Problem> {
         let Some(source) = site.config.policy.clone().transpose()? else {
             return Ok(Judged { options: plea.options, ..Judged::default() });
         };
-        let case = self.case(site, source, &plea).await;
+        let case = self.case(site, caller, source, &plea).await;
         let ruling = {
             let _turn = self.judging.acquire().await;
             policy::judge(&case).await?
@@ -73,8 +78,8 @@ impl Broker {
         Ok(Judged { options: Options::of(&given)?, variables, messages: ruling.for_user, warnings })
     }
 
-    async fn case(&self, site: &Site, source: String, plea: &Plea<'_>) -> Case {
-        let home = self.home(site, plea.login).ok().map(|(home, _)| home);
+    async fn case(&self, site: &Site, caller: &Caller, source: String, plea: &Plea<'_>) -> Case {
+        let home = self.home(site, caller, plea.login).ok().map(|(home, _)| home);
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
         let unseen = names.iter().filter(|name| self.forecasts.layout(name).is_none());
         self.await_loads(site, &unseen.cloned().collect::<Vec<_>>()).await;
@@ -102,9 +107,9 @@ impl Broker {
             ("work_dir", json!(plea.directory)),
             ("script", json!(text(plea.script))),
             ("environment", json!(environment)),
-            ("user_id", json!(self.user.uid)),
-            ("user_name", json!(self.user.name)),
-            ("group_id", json!(nix::unistd::getegid().as_raw())),
+            ("user_id", json!(caller.owner().uid)),
+            ("user_name", json!(caller.owner().name)),
+            ("group_id", json!(caller.person.gid)),
         ] {
             job_desc.insert(field.to_owned(), value);
         }
@@ -113,7 +118,7 @@ impl Broker {
             .chain(plea.arguments.iter().map(|word| text(word)))
             .collect();
         let clusters = site.config.clusters.iter().map(|(name, config)| {
-            let cluster = self.cluster(site, name, config);
+            let cluster = self.cluster(site, caller, name, config);
             let reachable = cluster.reachable == Some(true);
             let entry = json!({
                 "name": name,
@@ -135,7 +140,7 @@ impl Broker {
             job_desc,
             argv,
             part_list,
-            submit_uid: self.user.uid,
+            submit_uid: caller.owner().uid,
             home,
             clusters: clusters.collect(),
         }

@@ -1,15 +1,16 @@
 //! Asks a cluster for its jobs, as often as a change is likely and the scheduler can bear.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::Silence;
-use onequeue_model::{Listing, Poll};
+use onequeue_adapters::{Adapter, Silence, ssh};
+use onequeue_model::{Listing, Owner, Poll};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Broker;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Heard};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(60);
@@ -20,15 +21,18 @@ fn pause(quiet: Duration, took: Duration, longest: Duration) -> Duration {
 }
 
 impl Broker {
-    pub(crate) async fn poll(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let mut described_at = None;
-        loop {
+    /// Polls as the account that polls for all, or as one user for as long as that has jobs there.
+    pub(crate) async fn poll(self: Arc<Self>, cluster: Arc<Cluster>, viewer: Option<Owner>) {
+        let uid = viewer.as_ref().map(|viewer| viewer.uid);
+        let (adapter, mut woken) = (cluster.adapter_as(uid), cluster.wake_pollers.subscribe());
+        let (describes, mut described_at) = (uid.is_none() || !cluster.access.has_poller(), None);
+        while uid.is_none_or(|uid| self.viewers(&cluster.name).contains_key(&uid)) {
             let began = Instant::now();
-            let describe = described_at.is_none_or(|at| began - at > DESCRIBE_EVERY);
-            let answer = self.ask(&cluster, describe).await;
+            let describe = describes && described_at.is_none_or(|at| began - at > DESCRIBE_EVERY);
+            let answer = self.ask(&cluster, &*adapter, uid, describe).await;
             described_at =
                 answer.as_ref().ok().and(if describe { Some(began) } else { described_at });
-            self.publish(&cluster, answer, began.elapsed()).await;
+            self.publish(&cluster, viewer.as_ref(), answer, began.elapsed()).await;
 
             let ended = Instant::now();
             let took = ended - began;
@@ -36,58 +40,133 @@ impl Broker {
                 let quiet = ended.saturating_duration_since(*cluster.active_at.lock());
                 tokio::select! {
                     () = sleep_until(ended + pause(quiet, took, self.site().poll_interval())) => break,
-                    () = cluster.adapter.changed() => break,
-                    () = cluster.wake_poller.notified() => {}
+                    () = adapter.changed() => break,
+                    _ = woken.changed() => {}
                 }
             }
         }
+        cluster.heard_by.write().retain(|viewer, _| Some(*viewer) != uid);
     }
 
-    async fn ask(self: &Arc<Self>, cluster: &Cluster, describe: bool) -> Result<Listing, Silence> {
-        let sought = || self.sought_on(&cluster.name);
-        let listing = cluster.adapter.list_with(&sought);
+    /// The owners of the jobs that a cluster may list, or is about to get.
+    fn viewers(&self, name: &str) -> HashMap<u32, Owner> {
+        let site = self.site();
+        let related = site.clusters.get(name).map_or(&[][..], |it| &it.plan.related);
+        let jobs = self.ledger.open_jobs(|job| {
+            let vias = job.copies.iter().filter(|copy| !copy.gone).map(|copy| &copy.via);
+            let put_off = job.routing.shunned.iter().filter(|_| job.state.is_waiting());
+            let unsettled =
+                Some(&job.via).filter(|_| !job.copies.is_empty() && !job.state.is_final());
+            vias.chain(&job.routing.targets)
+                .chain(put_off)
+                .chain(unsettled)
+                .any(|name| related.contains(name))
+        });
+        jobs.iter().map(|job| (job.owner.uid, job.owner.clone())).collect()
+    }
+
+    /// Sees to it that each user with jobs there has a poller.
+    pub(crate) async fn poll_each(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let mut commits = self.ledger.commits();
+        loop {
+            for (uid, viewer) in self.viewers(&cluster.name) {
+                if let Entry::Vacant(entry) = cluster.heard_by.write().entry(uid) {
+                    entry.insert(Heard::default());
+                    cluster.spawn(Arc::clone(&self).poll(Arc::clone(&cluster), Some(viewer)));
+                }
+            }
+            tokio::time::sleep(SHORTEST_PAUSE / 5).await;
+            let _ = tokio::time::timeout(self.site().poll_interval(), commits.changed()).await;
+        }
+    }
+
+    async fn ask(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        adapter: &dyn Adapter,
+        viewer: Option<u32>,
+        describe: bool,
+    ) -> Result<Listing, Silence> {
+        let sought = || self.sought_on(&cluster.name, viewer);
+        let listing = adapter.list_with(&sought);
         if !describe {
             return listing.await;
         }
-        let (description, listing) = tokio::join!(cluster.adapter.describe(), listing);
+        let (description, listing) = tokio::join!(adapter.describe(), listing);
         let known = || self.site().clusters.get(&cluster.name)?.plan.description.clone();
-        match description {
-            Ok(description) => self.learn(&cluster.name, description).await,
+        match (description, viewer) {
+            (Ok(description), None) => self.learn(&cluster.name, description).await,
+            (Ok(description), Some(uid)) => {
+                // What one user's connection says must not change how others' jobs are followed.
+                let alone = self.viewers(&cluster.name).len() < 2;
+                match known().filter(|_| !alone).map(|known| known.name) {
+                    None => self.learn(&cluster.name, description.clone()).await,
+                    Some(name) if name == description.name => {}
+                    Some(name) => {
+                        return Err(Silence(format!(
+                            "this user's connection leads to {:.80}, and others' to {name:.80}",
+                            description.name
+                        )));
+                    }
+                }
+                cluster.heard_by.write().entry(uid).or_default().description = Some(description);
+            }
             // A listing can come by another way than a description, and is worth having alone.
-            Err(_) if known().is_some() && !matches!(cluster.poll(), Poll::NotAsked) => {}
-            Err(silence) => return listing.and(Err(silence)),
+            (Err(_), None) if known().is_some() && !matches!(cluster.poll(), Poll::NotAsked) => {}
+            (Err(silence), _) => return listing.and(Err(silence)),
         }
         listing
     }
 
-    async fn publish(&self, cluster: &Cluster, answer: Result<Listing, Silence>, took: Duration) {
-        let was_silent = matches!(cluster.poll(), Poll::Silent(_));
-        let fell_silent = answer.is_err() && !was_silent;
-        match answer {
+    async fn publish(
+        &self,
+        cluster: &Cluster,
+        viewer: Option<&Owner>,
+        answer: Result<Listing, Silence>,
+        took: Duration,
+    ) {
+        let (uid, user) = viewer.map(|it| (it.uid, &it.name)).unzip();
+        let was_silent = cluster.heard_as(uid, |heard| matches!(heard.poll, Poll::Silent(_)));
+        let (fell_silent, came_back) =
+            (answer.is_err() && !was_silent, answer.is_ok() && was_silent);
+        let answer = answer.map_err(|Silence(why)| advised(why, &cluster.name));
+        if let Some(why) = answer.as_ref().err().filter(|_| fell_silent) {
+            tracing::warn!(cluster = cluster.name, user, why, "not answering");
+        }
+        let take = |heard: &mut Heard| match answer {
             Ok(listing) => {
-                if was_silent {
-                    tracing::info!(cluster = cluster.name, "answering again");
-                    cluster.expect_change();
-                }
-                let mut heard = cluster.heard.write();
                 (heard.last_seen, heard.silent_since, heard.took) =
                     (Some(listing.asked_at), None, took);
                 heard.poll = Poll::Answered(Arc::new(listing));
             }
-            Err(Silence(why)) => {
-                if fell_silent {
-                    tracing::warn!(cluster = cluster.name, why, "not answering");
-                }
-                let mut heard = cluster.heard.write();
+            Err(why) => {
                 heard.silent_since.get_or_insert_with(Timestamp::now);
                 heard.poll = Poll::Silent(why);
             }
+        };
+        match uid {
+            Some(uid) => take(cluster.heard_by.write().entry(uid).or_default()),
+            None => take(&mut cluster.heard.write()),
         }
         self.site().concerned(&cluster.name).for_each(|it| it.wake_reconciler.notify_one());
-        cluster.wake_surveyor.notify_one();
-        if fell_silent {
-            self.remember_last_seen().await;
+        if uid.is_some() { &cluster.wake_dispatcher } else { &cluster.wake_surveyor }.notify_one();
+        if came_back {
+            tracing::info!(cluster = cluster.name, user, "answering again");
+            cluster.expect_change();
         }
+        match viewer {
+            Some(viewer) if came_back => self.retry_now(viewer, &cluster.name).await,
+            None if fell_silent => self.remember_last_seen().await,
+            _ => {}
+        }
+    }
+}
+
+/// A failure to reach a cluster, with what to do about it if it is one of SSH.
+pub(crate) fn advised(why: String, cluster: &str) -> String {
+    match ssh::hint(&why, cluster) {
+        Some(hint) => format!("{why}; {hint}"),
+        None => why,
     }
 }
 

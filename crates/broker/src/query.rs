@@ -10,7 +10,7 @@ use onequeue_model::{Indices, Job, JobId, JobRef, JobRefError, State, array};
 use tokio::time::{Instant, timeout_at};
 
 use crate::filter::items;
-use crate::{Broker, BrokerError, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
 const MAX_NAMED_TASKS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -43,18 +43,22 @@ fn no_such_job(name: impl std::fmt::Display) -> BrokerError {
 
 impl Broker {
     /// The jobs that a name stands for: one, or some tasks of an array. Never none.
-    pub(crate) async fn resolve(&self, name: &str) -> Result<Vec<Arc<Job>>, BrokerError> {
+    pub(crate) async fn resolve(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<Vec<Arc<Job>>, BrokerError> {
         let hint =
             "give the id that submit printed, ID_INDEX, ID_[FIRST-LAST] or CLUSTER:NATIVE_ID";
         let wrong = |error: &dyn std::fmt::Display| ErrorKind::Invalid.because(error, hint);
         let Some((array, list)) = name.strip_suffix(']').and_then(|rest| rest.split_once("_["))
         else {
-            return self.find(&name.parse().map_err(|error| wrong(&error))?).await;
+            return self.find(caller, &name.parse().map_err(|error| wrong(&error))?).await;
         };
         let named: Indices =
             list.split('%').next().unwrap_or(list).parse().map_err(|error| wrong(&error))?;
         let array = JobId(array.parse().map_err(|_| wrong(&JobRefError(name.to_owned())))?);
-        let whole = self.find(&JobRef::Id(array)).await?;
+        let whole = self.find(caller, &JobRef::Id(array)).await?;
         if whole.iter().flat_map(|job| &job.array).any(|array| array.indices == named) {
             return Ok(whole);
         }
@@ -80,8 +84,18 @@ impl Broker {
     }
 
     /// Never none.
-    pub(crate) async fn find(&self, name: &JobRef) -> Result<Vec<Arc<Job>>, BrokerError> {
-        let by_id = async |id| self.ledger.job(id).await?.ok_or_else(|| no_such_job(name));
+    pub(crate) async fn find(
+        &self,
+        caller: &Caller,
+        name: &JobRef,
+    ) -> Result<Vec<Arc<Job>>, BrokerError> {
+        let by_id = async |id| {
+            self.ledger
+                .job(id)
+                .await?
+                .filter(|job| caller.sees(job))
+                .ok_or_else(|| no_such_job(name))
+        };
         match name.clone() {
             JobRef::Id(id) => Ok(vec![by_id(id).await?]),
             JobRef::Task { array, index } => {
@@ -99,7 +113,8 @@ impl Broker {
                 let read = self.ledger.read(move |records| {
                     Ok(current(records.by_native_id(&cluster, &native_id)?, &native_id))
                 });
-                let jobs: Vec<_> = read.await?.into_iter().map(Arc::new).collect();
+                let jobs: Vec<_> =
+                    read.await?.into_iter().filter(|job| caller.sees(job)).map(Arc::new).collect();
                 if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
             }
         }
@@ -128,8 +143,12 @@ impl Broker {
     }
 
     /// An adopted array is shown by a task that has not finished, if it has one.
-    pub(crate) async fn resolve_one(&self, name: &str) -> Result<Arc<Job>, BrokerError> {
-        let jobs = self.resolve(name).await?.into_iter();
+    pub(crate) async fn resolve_one(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<Arc<Job>, BrokerError> {
+        let jobs = self.resolve(caller, name).await?.into_iter();
         let order = |job: &Arc<Job>| (job.state.is_final(), job.state == State::Completed);
         jobs.min_by_key(order).ok_or_else(|| no_such_job(name))
     }
@@ -151,14 +170,18 @@ impl Broker {
         }
     }
 
-    pub async fn jobs(&self, filter: &api::JobFilter) -> Result<Vec<api::Job>, BrokerError> {
+    pub async fn jobs(
+        &self,
+        caller: &Caller,
+        filter: &api::JobFilter,
+    ) -> Result<Vec<api::Job>, BrokerError> {
         let site = self.warmed_up().await;
         let scope = self.filter(&site, filter)?;
 
         let mut jobs = Vec::new();
         if let Some(names) = items(filter.id.as_deref()) {
             for name in names {
-                for job in self.resolve(name).await? {
+                for job in self.resolve(caller, name).await? {
                     jobs.extend(self.tasks(&job, true).await?.into_iter().chain([job]));
                 }
             }
@@ -169,7 +192,10 @@ impl Broker {
             let finished =
                 scope.states.as_ref().map_or(filter.all, |s| s.iter().any(|s| s.is_final()));
             let wanted = |job: &Job| {
-                (finished || !job.state.is_final()) && !job.unlisted && scope.lists(job)
+                (finished || !job.state.is_final())
+                    && !job.unlisted
+                    && caller.sees(job)
+                    && scope.lists(job)
             };
             // Both in one turn of the ledger's thread, so that no job moves between them unseen.
             jobs = if finished {
@@ -191,20 +217,29 @@ impl Broker {
         Ok(jobs.iter().map(|job| view::job(&site, job)).collect())
     }
 
-    pub async fn show(&self, name: &str) -> Result<api::JobDetail, BrokerError> {
+    pub async fn show(&self, caller: &Caller, name: &str) -> Result<api::JobDetail, BrokerError> {
         let site = self.warmed_up().await;
-        let id = self.resolve_one(name).await?.id;
-        let (job, history) = self.ledger.read(move |r| Ok((r.job(id)?, r.history(id)?))).await?;
-        Ok(view::detail(&site, &job.ok_or_else(|| no_such_job(name))?, history))
+        let id = self.resolve_one(caller, name).await?.id;
+        let (job, mut history) =
+            self.ledger.read(move |r| Ok((r.job(id)?, r.history(id)?))).await?;
+        let job = job.ok_or_else(|| no_such_job(name))?;
+        // The other lines can quote the job's log.
+        history.retain(|event| caller.controls(&job) || event.state.is_some());
+        Ok(view::detail(&site, &job, history))
     }
 
     /// The job once it has ended, or as it is when the time is up.
-    pub async fn wait(&self, name: &str, query: &api::WaitQuery) -> Result<api::Job, BrokerError> {
+    pub async fn wait(
+        &self,
+        caller: &Caller,
+        name: &str,
+        query: &api::WaitQuery,
+    ) -> Result<api::Job, BrokerError> {
         let deadline = Instant::now() + Duration::from_millis(query.timeout_ms).min(LONGEST_WAIT);
-        for task in self.resolve(name).await? {
+        for task in self.resolve(caller, name).await? {
             self.job_when(task.id, deadline, |job| job.state.is_final()).await?;
         }
-        Ok(view::job(&self.site(), &*self.resolve_one(name).await?))
+        Ok(view::job(&self.site(), &*self.resolve_one(caller, name).await?))
     }
 }
 

@@ -1,42 +1,59 @@
 //! Applies the latest evidence to one cluster's jobs: gather, decide, store, and only then act.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
+use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::advance::{Action, Evidence, SpoolView, Step, advance, needs_spool};
+use onequeue_adapters::Runner;
+use onequeue_model::advance::{Account, Action, Evidence, SpoolView, Step, advance, needs_spool};
 use onequeue_model::gate::Entry;
-use onequeue_model::{Job, JobCopy, JobId, Poll, Sighting, locate};
+use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
+use tokio::sync::Semaphore;
 
 use crate::accounting::Accounting;
 use crate::cluster::Cluster;
+use crate::poll::advised;
 use crate::site::{Followed, Site};
+use crate::stage::directory;
 use crate::tell::Teller;
 use crate::{Broker, crash, view};
 
 /// The latest poll of each cluster, at one moment.
 pub(crate) struct Board<'a> {
     site: &'a Site,
-    polls: HashMap<&'a str, Poll>,
+    /// By the cluster's name, and by the user's uid where each user polls.
+    polls: HashMap<(&'a str, Option<u32>), Poll>,
 }
 
 impl<'a> Board<'a> {
     fn new(site: &'a Site) -> Self {
-        let polls = site.clusters.iter().map(|(name, it)| (name.as_str(), it.cluster.poll()));
-        Self { site, polls: polls.collect() }
+        let mut polls = HashMap::new();
+        for (name, Followed { cluster, .. }) in &site.clusters {
+            polls.insert((name.as_str(), None), cluster.poll());
+            polls.extend(
+                cluster
+                    .heard_by
+                    .read()
+                    .iter()
+                    .map(|(uid, it)| ((name.as_str(), Some(*uid)), it.poll.clone())),
+            );
+        }
+        Self { site, polls }
     }
 
     /// The poll of a scheduler that is known by its own name to the cluster `via`.
-    pub fn poll(&self, via: &str, member: &str) -> &Poll {
+    pub fn poll(&self, via: &str, member: &str, owner: &Owner) -> &Poll {
         static UNREACHED: LazyLock<Poll> =
             LazyLock::new(|| Poll::Silent("no cluster file reaches it".to_owned()));
-        let name = self.site.member(via, member).map(|it| it.cluster.name.as_str());
-        name.and_then(|name| self.polls.get(name)).unwrap_or(&UNREACHED)
+        let Some(Followed { cluster, .. }) = self.site.member(via, member) else {
+            return &UNREACHED;
+        };
+        self.polls.get(&(cluster.name.as_str(), cluster.viewer(owner))).unwrap_or(&Poll::NotAsked)
     }
 
     fn oldest_listing(&self, names: &[String]) -> Timestamp {
-        let asked_at = |name: &String| match self.polls.get(name.as_str()) {
+        let asked_at = |name: &String| match self.polls.get(&(name.as_str(), None)) {
             Some(Poll::Answered(listing)) => Some(listing.asked_at),
             _ => None,
         };
@@ -65,7 +82,7 @@ impl Broker {
         let reconciler = Reconciler { broker: self, cluster, accounting, teller };
         let Reconciler { broker, cluster, .. } = &reconciler;
         loop {
-            let polled = !matches!(cluster.poll(), Poll::NotAsked);
+            let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
             let site = broker.site();
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let board = Board::new(&site);
@@ -84,24 +101,26 @@ impl Broker {
 impl Reconciler {
     async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>) {
         let decisions = self.decide(site, home, board).await;
-        for decision in &decisions {
-            self.deliver_messages(decision).await;
-        }
+        side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
         let (mut tells, mut lookups, mut finished) = (Vec::new(), Vec::new(), Vec::new());
+        let mut appends = Vec::new();
         for Decision { before, step: Step { job, actions, .. }, .. } in &stored {
             let changed = job != &**before;
             // Other people's jobs on a busy cluster change all the time, and set no pace.
             let news = changed && (!job.is_adopted() || job.order.is_some());
             if news {
-                site.count_starts(before, job);
+                site.count_starts(before, job, self.broker.is_site);
             }
             for action in actions {
                 match action {
                     Action::Again if changed => site.wake_reconciler(&job.via),
                     Action::Again => {}
-                    Action::Append { index, entry } => self.append(job, *index, entry).await,
+                    Action::Append { index, entry } => {
+                        appends.push(self.append(job, *index, entry))
+                    }
+                    Action::CopyOut => self.broker.copy_out(job),
                     Action::Tell(tell) => tells.push((job, tell)),
                     Action::AskAccounting => lookups.push(job),
                     Action::LookAgain { via, members } => (members.iter().filter(|_| news))
@@ -111,6 +130,7 @@ impl Reconciler {
                 }
             }
         }
+        side_by_side(appends).await;
         self.teller.tell(&self.broker, site, board, &tells);
         self.accounting.ask(site, &self.cluster, &lookups);
         self.clean_up(finished).await;
@@ -125,7 +145,7 @@ impl Reconciler {
             let JobCopy { token, via, .. }: &JobCopy = copy;
             match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
                 true => Sighting::CouldNotTell(None),
-                false => locate(copy, &job.owner, |member| board.poll(via, member)),
+                false => locate(copy, &job.owner, |member| board.poll(via, member, &job.owner)),
             }
         };
         let sightings: Vec<Vec<Sighting<'_>>> = jobs
@@ -137,8 +157,7 @@ impl Reconciler {
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
         let mut spools = self.inspect(&jobs, &sightings).await;
 
-        let description = home.plan.description.clone().unwrap_or_default();
-        let lists_ended_for = SignedDuration::from_secs(description.lists_ended_seconds.into());
+        let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
         let (rules, now) = (site.rules(), Timestamp::now());
         let mut seen = HashMap::with_capacity(jobs.len());
@@ -154,11 +173,19 @@ impl Reconciler {
                 job.id,
                 times.filter_map(|(copy, at)| Some((copy.token.clone(), (*at)?))).collect(),
             );
+            let description = descriptions
+                .entry(self.cluster.viewer(&job.owner))
+                .or_insert_with(|| home.description(&job.owner));
+            // With no word of what it keeps, its accounting is still to be heard.
+            let (account, lists_ended) =
+                description.as_ref().map_or((Account::NotAsked, 0), |it| {
+                    (self.accounting.answer(job, it), it.lists_ended_seconds)
+                });
             let evidence = Evidence {
                 spool: spools.remove(&job.id),
-                account: self.accounting.answer(job, &description),
+                account,
                 last_seen,
-                lists_ended_for,
+                lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
@@ -182,15 +209,41 @@ impl Reconciler {
     ) -> HashMap<JobId, SpoolView> {
         let wanted = jobs.iter().zip(sightings).filter(|(job, seen)| needs_spool(job, seen));
         let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
-        let (ids, dirs): (Vec<_>, Vec<_>) =
-            wanted.filter_map(|(job, _)| Some((job.id, place(job)?))).unzip();
-        let mut views = self.cluster.runner.inspect(dirs).await;
-        for view in &mut views {
-            if let SpoolView::Read(contents) = view {
-                contents.stated_end = self.cluster.adapter.stated_end(&contents.messages);
+        let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
+        let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+            ids.into_iter().zip(runner.inspect(dirs).await)
+        };
+        let views = side_by_side(self.by_runner(places).map(look)).await;
+        let mut views: HashMap<_, _> = views.into_iter().flatten().collect();
+        for view in views.values_mut() {
+            match view {
+                SpoolView::Read(contents) => {
+                    contents.stated_end = self.cluster.adapter.stated_end(&contents.messages)
+                }
+                SpoolView::Unreadable(why) => {
+                    *why = advised(std::mem::take(why), &self.cluster.name)
+                }
+                SpoolView::Missing => {}
             }
         }
-        ids.into_iter().zip(views).collect()
+        views
+    }
+
+    /// Parts things of jobs by the runner that reaches those jobs' directories.
+    fn by_runner<'a, T>(
+        &self,
+        things: impl Iterator<Item = (&'a Job, T)>,
+    ) -> impl Iterator<Item = (Runner, Vec<JobId>, Vec<T>)> {
+        let mut parts = HashMap::new();
+        for (job, thing) in things {
+            let key = (job.owner.uid, job.spool.as_ref().map(|spool| &spool.host));
+            let (_, ids, things) = parts
+                .entry(key)
+                .or_insert_with(|| (self.broker.spool_runner(job), Vec::new(), Vec::new()));
+            ids.push(job.id);
+            things.push(thing);
+        }
+        parts.into_values()
     }
 
     /// Puts the scheduler's last words where the user would have found them without the wrapper,
@@ -204,7 +257,11 @@ impl Reconciler {
         let run = format!("{}.{}", copy.token.as_ref()?, copy.restarts);
         let file = view::path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
         // If this fails, the job's history still has them.
-        self.cluster.runner.deliver(directory(job)?, run, messages.clone(), file.into()).await.ok()
+        self.broker
+            .spool_runner(job)
+            .deliver(directory(job)?, run, messages, file.into())
+            .await
+            .ok()
     }
 
     /// Returns the decisions that stand. One about a job that has changed since is void.
@@ -240,7 +297,7 @@ impl Reconciler {
     async fn append(&self, job: &Job, index: usize, entry: &Entry) {
         let Some(dir) = directory(job) else { return };
         crash::point("closing");
-        match self.cluster.runner.append(dir, index, entry.clone()).await {
+        match self.broker.spool_runner(job).append(dir, index, entry.clone()).await {
             Ok(_) => self.cluster.wake_reconciler.notify_one(),
             Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
         }
@@ -253,11 +310,18 @@ impl Reconciler {
         let take = |id: JobId| {
             let turn = busy.take(id)?;
             let job = ledger.open_job(id).filter(|job| job.state.is_final())?;
-            Some(((id, turn), directory(&job)?))
+            Some((job, turn))
         };
-        let (turns, dirs): (Vec<_>, Vec<_>) = ids.into_iter().filter_map(take).unzip();
-        let gone = turns.iter().zip(self.cluster.runner.clean_up(dirs).await);
-        let gone: Vec<JobId> = gone.filter_map(|((id, _), gone)| gone.then_some(*id)).collect();
+        let jobs: Vec<_> = ids.into_iter().filter_map(take).collect();
+        let dirs = jobs.iter().filter_map(|(job, _)| Some((&**job, directory(job)?)));
+        let remove = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+            ids.into_iter().zip(runner.clean_up(dirs).await)
+        };
+        let removed = side_by_side(self.by_runner(dirs).map(remove)).await.into_iter().flatten();
+        let never_made =
+            jobs.iter().filter(|(job, _)| directory(job).is_none()).map(|(job, _)| job.id);
+        let gone: Vec<JobId> =
+            removed.filter_map(|(id, gone)| gone.then_some(id)).chain(never_made).collect();
         if gone.is_empty() {
             return;
         }
@@ -274,6 +338,12 @@ impl Reconciler {
     }
 }
 
-fn directory(job: &Job) -> Option<PathBuf> {
-    job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir))
+/// So that one user's slow files or connection delay the others once, and not once for each job.
+async fn side_by_side<F: Future>(tasks: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+    let turns = Semaphore::new(32);
+    let in_turn = async |task: F| {
+        let _turn = turns.acquire().await;
+        task.await
+    };
+    join_all(tasks.into_iter().map(in_turn)).await
 }

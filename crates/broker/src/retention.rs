@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use onequeue_model::Job;
 
 use crate::Broker;
+use crate::stage::directory;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
@@ -35,8 +36,11 @@ impl Broker {
             Ok(expired)
         });
         let removed = write.await.inspect_err(|error| tracing::warn!("{error}")).ok()?;
-        for files in removed.iter().map(kept_output).filter(|files| !files.is_empty()) {
-            if let Err(error) = site.runner().remove_files(files.clone()).await {
+        let kept = removed.iter().map(|job| (job, kept_output(job)));
+        for (job, files) in
+            kept.filter(|(job, files)| !files.is_empty() && directory(job).is_some())
+        {
+            if let Err(error) = self.spool_runner(job).remove_files(files.clone()).await {
                 tracing::warn!(?files, %error, "kept output cannot be removed");
             }
         }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Description, Runner};
-use onequeue_config::{Config, Sources};
+use onequeue_adapters::Description;
+use onequeue_config::{Config, Scheduler, Sources};
 use onequeue_model::advance::Rules;
-use onequeue_model::{Job, Poll};
+use onequeue_model::{Job, Owner, Poll};
 
 use crate::Broker;
-use crate::cluster::Cluster;
+use crate::cluster::{Access, Cluster};
 use crate::plan::{self, Plan, Remembered};
 
 /// How long a request waits for the configuration's files, or for a cluster's first answer.
@@ -35,13 +35,15 @@ pub(crate) struct Roster {
     pub remembered: BTreeMap<String, Remembered>,
     /// What the ledger has of `remembered`.
     saved: BTreeMap<String, Remembered>,
+    /// The uid of each `poll_user`.
+    pollers: BTreeMap<String, u32>,
     pub stopped: bool,
 }
 
 impl Roster {
     pub fn new(config: Arc<Config>, remembered: Vec<Remembered>) -> Self {
         let saved: BTreeMap<_, _> = remembered.into_iter().map(|r| (r.name.clone(), r)).collect();
-        Self { config, remembered: saved.clone(), saved, stopped: false }
+        Self { config, remembered: saved.clone(), saved, pollers: BTreeMap::new(), stopped: false }
     }
 }
 
@@ -94,9 +96,18 @@ impl Site {
         Duration::from_secs(self.config.settings.poll_seconds.get().into())
     }
 
-    pub fn runner(&self) -> Runner {
-        let seconds = self.config.settings.command_timeout_seconds.get().into();
-        Runner { deadline: Duration::from_secs(seconds) }
+    pub fn deadline(&self) -> Duration {
+        Duration::from_secs(self.config.settings.command_timeout_seconds.get().into())
+    }
+}
+
+impl Followed {
+    /// What the cluster has said of itself, for the jobs of `owner`.
+    pub fn description(&self, owner: &Owner) -> Option<Description> {
+        match self.cluster.access.has_poller() {
+            true => self.plan.description.clone(),
+            false => self.cluster.heard_as(Some(owner.uid), |heard| heard.description.clone()),
+        }
     }
 }
 
@@ -155,9 +166,32 @@ impl Broker {
 
     /// Starts and stops clusters' tasks to match the roster.
     pub(crate) async fn rebuild(self: &Arc<Self>) {
+        let config = Arc::clone(&self.roster.lock().config);
+        let files = config.clusters.values().filter_map(|cluster| cluster.file.as_ref().ok());
+        for name in files.filter_map(|file| file.poll_user.as_ref()).filter(|_| self.is_site) {
+            if let Some(account) = self.people.named(name).await {
+                self.roster.lock().pollers.insert(name.clone(), account.uid);
+            }
+        }
         self.replace_site();
         self.wake_router.notify_one();
         self.save_roster().await;
+    }
+
+    fn access(&self, plan: &Plan, pollers: &BTreeMap<String, u32>, deadline: Duration) -> Access {
+        let (host, poll_user) = (plan.file.submit_host.clone(), plan.file.poll_user.as_ref());
+        let acts_as_owners = self.is_site && plan.scheduler != Scheduler::Local;
+        let hides_jobs = plan.description.as_ref().is_some_and(|it| it.hides_jobs);
+        let other = poll_user.filter(|name| acts_as_owners && **name != self.own.owner.name);
+        Access {
+            scheduler: plan.scheduler.clone(),
+            member: plan.member.clone(),
+            poller: other.map(|name| pollers.get(name).copied().unwrap_or(Owner::NO_UID)),
+            polls_each: acts_as_owners && poll_user.is_none() && (host.is_some() || hides_jobs),
+            acts_as_owners,
+            host,
+            deadline,
+        }
     }
 
     fn replace_site(self: &Arc<Self>) {
@@ -171,21 +205,21 @@ impl Broker {
         let homes: BTreeSet<&String> = homes.collect();
         let homes = homes.into_iter().cloned().collect();
         let (old, mut site) = (self.site(), Site::empty(Arc::clone(&roster.config)));
-        let (runner, mut started) = (site.runner(), Vec::new());
-        for (name, plan) in plan::plan(&roster.config, &roster.remembered, &homes, &self.groups) {
+        let (groups, mut started) = ((!self.is_site).then_some(&self.own.groups[..]), Vec::new());
+        for (name, plan) in plan::plan(&roster.config, &roster.remembered, &homes, groups) {
+            let access = self.access(&plan, &roster.pollers, site.deadline());
             let known = roster.remembered.entry(name.clone()).or_default();
             (known.name, known.text) = (name.clone(), plan.text.clone());
             (known.member, known.description) = (plan.member.clone(), plan.description.clone());
-            let unchanged = old.clusters.get(&name).filter(|was| {
-                (&was.plan.scheduler, &was.plan.member) == (&plan.scheduler, &plan.member)
-                    && was.cluster.runner.deadline == runner.deadline
-            });
+            let unchanged = old.clusters.get(&name).filter(|was| was.cluster.access == access);
             let cluster = unchanged.map(|was| Arc::clone(&was.cluster)).unwrap_or_else(|| {
-                let file =
-                    onequeue_adapters::adapter(&name, &plan.scheduler, &self.paths, runner.clone());
-                let adapter = plan.member.as_ref().and_then(|m| file.sibling(m)).unwrap_or(file);
-                let cluster =
-                    Arc::new(Cluster::new(&name, adapter, runner.clone(), known.last_seen));
+                let cluster = Arc::new(Cluster::new(
+                    &name,
+                    access,
+                    &self.paths,
+                    &self.runners,
+                    known.last_seen,
+                ));
                 self.forecasts.forget(&name);
                 started.push(Arc::clone(&cluster));
                 cluster
@@ -199,8 +233,15 @@ impl Broker {
         }
         *self.site.write() = Arc::new(site);
         for cluster in started {
-            cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster)));
-            cluster.spawn(Arc::clone(self).survey(Arc::clone(&cluster)));
+            if cluster.access.has_poller() {
+                cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster), None));
+                cluster.spawn(Arc::clone(self).survey(Arc::clone(&cluster)));
+            } else {
+                self.forecasts.give_up_on(&cluster.name);
+            }
+            if cluster.access.polls_each {
+                cluster.spawn(Arc::clone(self).poll_each(Arc::clone(&cluster)));
+            }
             cluster.spawn(Arc::clone(self).reconcile(Arc::clone(&cluster)));
             tokio::spawn(Arc::clone(self).dispatch(cluster));
         }

@@ -15,15 +15,18 @@ use tokio::time::Instant;
 
 use crate::draft::Remarks;
 use crate::site::{Followed, Site};
-use crate::{Broker, BrokerError, ErrorKind, limits, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
 
 const VERDICT_WAIT: Duration = Duration::from_secs(3);
 
 /// Leaves out the environment, which differs between two tries from one script.
 fn digest(submission: &Submission) -> String {
     let Submission { script, arguments, options, directory, .. } = submission;
-    let text = serde_json::to_vec(&(script, arguments, options, directory)).unwrap_or_default();
-    Sha256::digest(text).iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(serde_json::to_vec(&(script, arguments, options, directory)).unwrap_or_default())
+}
+
+pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The job that a key has made, with its digest. One that was turned away does not count.
@@ -71,9 +74,13 @@ impl Broker {
     /// With a `key` that was used before, gives the job that it made then.
     pub async fn submit(
         self: &Arc<Self>,
+        caller: &Caller,
         submission: Submission,
         key: Option<String>,
     ) -> Result<api::Submitted, BrokerError> {
+        if let Some(why) = &caller.person.unfit {
+            return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
+        }
         limits::check(&submission, key.as_deref())?;
         let Submission { script, script_name, environment, options, .. } = &submission;
         let batch =
@@ -81,7 +88,7 @@ impl Broker {
                 .map_err(|error| ErrorKind::Invalid.of(error))?;
         let wait = batch.options.wait;
         let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
-        let (uid, key) = (self.user.uid, key.map(|key| (key, digest(&submission))));
+        let (uid, key) = (caller.owner().uid, key.map(|key| (key, digest(&submission))));
 
         let earlier = match key.clone() {
             Some((key, _)) => self.ledger.read(move |records| keyed(records, uid, &key)).await?,
@@ -90,7 +97,8 @@ impl Broker {
         let (id, earlier_digest) = match earlier {
             Some((id, digest)) => (id, Some(digest)),
             None => {
-                let recorded = self.record(&submission, batch, key.clone(), &mut remarks).await;
+                let recorded =
+                    self.record(caller, &submission, batch, key.clone(), &mut remarks).await;
                 recorded.map_err(|error| remarks.added_to(error))?
             }
         };
@@ -122,6 +130,7 @@ impl Broker {
     /// Returns the job's id, and the earlier submission's digest if the key has been used by now.
     async fn record(
         self: &Arc<Self>,
+        caller: &Caller,
         submission: &Submission,
         batch: Batch,
         key: Option<(String, String)>,
@@ -129,7 +138,8 @@ impl Broker {
     ) -> Result<(JobId, Option<String>), BrokerError> {
         self.reload().await;
         let site = self.site();
-        let mut draft = self.draft(&site, submission, batch, remarks).await?;
+        let mut draft = self.draft(&site, caller, submission, batch, remarks).await?;
+        let _room = self.make_room(&draft.job)?;
 
         let _booking = self.forecasts.booking.read().await;
         let (job, now) = (&draft.job, Timestamp::now());
@@ -143,7 +153,7 @@ impl Broker {
             events.extend(routed);
         }
 
-        let (uid, first_id) = (self.user.uid, site.config.settings.first_job_id.get().into());
+        let (uid, first_id) = (caller.owner().uid, site.config.settings.first_job_id.get().into());
         let write = self.ledger.write(move |transaction| {
             if let Some((key, _)) = &key
                 && let Some((id, digest)) = keyed(&transaction.records, uid, key)?
@@ -165,7 +175,7 @@ impl Broker {
 
     /// Fails if the job was refused, which takes it out of the listings, with all of its array.
     async fn turn_away(&self, job: &Job, remarks: &Remarks) -> Result<(), BrokerError> {
-        let (id, whole, by) = (job.id, job.array_id, self.user.name.clone());
+        let (id, whole, by) = (job.id, job.array_id, job.owner.name.clone());
         let write = self.ledger.write(move |transaction| {
             let whole = whole.map(|id| transaction.job(id)).transpose()?.flatten();
             let tasks = whole

@@ -74,7 +74,7 @@ impl Teller {
             if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
                 continue;
             }
-            let origin_has_it = match board.poll(via, origin) {
+            let origin_has_it = match board.poll(via, origin, &job.owner) {
                 Poll::Answered(listing) => (job.copies.iter().filter(|copy| copy.via == *via))
                     .filter_map(|copy| listing.find(copy, &job.owner))
                     .any(|row| row.native_id == *native_id),
@@ -89,18 +89,19 @@ impl Teller {
             };
             let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
             for member in members.iter().filter_map(|member| site.member(via, member)) {
-                let key = (member.cluster.name.as_str(), what);
+                let actor = Some(job.owner.uid).filter(|_| member.cluster.access.acts_as_owners);
+                let key = (member.cluster.name.as_str(), what, actor);
                 batches.entry(key).or_insert((&member.cluster, Vec::new())).1.push(errand.clone());
                 tries.under_way += 1;
             }
             tries.made += u32::from(tries.under_way > 0);
         }
-        for ((_, what), (cluster, errands)) in batches {
+        for ((_, what, actor), (cluster, errands)) in batches {
             let what = what.clone();
             let (broker, cluster, tried) =
                 (Arc::clone(broker), Arc::clone(cluster), Arc::clone(&self.0));
             tokio::spawn(async move {
-                broker.run_errands(&cluster, what, &errands).await;
+                broker.run_errands(&cluster, actor, what, &errands).await;
                 for errand in errands {
                     tried.lock().entry(errand).and_modify(|tries| {
                         tries.under_way = tries.under_way.saturating_sub(1);
@@ -114,17 +115,24 @@ impl Teller {
 }
 
 impl Broker {
-    async fn run_errands(&self, cluster: &Cluster, what: Instruction, errands: &[Errand]) {
+    async fn run_errands(
+        &self,
+        cluster: &Cluster,
+        actor: Option<u32>,
+        what: Instruction,
+        errands: &[Errand],
+    ) {
         let native_ids: Vec<String> = errands.iter().map(|it| it.native_id.clone()).collect();
-        let refusals = cluster.adapter.tell(&what, &native_ids).await.unwrap_or_else(|silence| {
-            tracing::warn!(
-                cluster = cluster.name,
-                why = silence.0,
-                ?what,
-                "an order went unanswered"
-            );
-            Vec::new()
-        });
+        let refusals =
+            cluster.adapter_as(actor).tell(&what, &native_ids).await.unwrap_or_else(|silence| {
+                tracing::warn!(
+                    cluster = cluster.name,
+                    why = silence.0,
+                    ?what,
+                    "an order went unanswered"
+                );
+                Vec::new()
+            });
         if refusals.is_empty() {
             return;
         }

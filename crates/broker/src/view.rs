@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use onequeue_api as api;
-use onequeue_model::{Event, FileName, Job, JobCopy, Sending, TimeLimit, scope};
+use onequeue_model::{Event, FileName, Job, JobCopy, Poll, Sending, TimeLimit, scope};
 
 use crate::site::Site;
 
@@ -14,7 +14,13 @@ pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
 pub(crate) fn path(job: &Job, file: &FileName) -> Option<String> {
     let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
     let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
-    Some(file.on_host(host))
+    let path = file.on_host(host);
+    Some(last_run(job).map(|copy| copy.path_there(job, &path)).unwrap_or(path))
+}
+
+/// The copy whose cluster has the job's output.
+pub(crate) fn last_run(job: &Job) -> Option<&JobCopy> {
+    job.copies.iter().rfind(|copy| copy.claim.is_some()).or(job.main_copy())
 }
 
 fn copy(job: &Job, copy: &JobCopy) -> api::Copy {
@@ -43,8 +49,11 @@ fn display_id(job: &Job) -> String {
 
 /// Why the state of an unfinished job is only the last one known.
 fn staleness(site: &Site, job: &Job) -> Option<String> {
-    let unheard =
-        |name: &&String| site.clusters.get(*name).is_some_and(|it| !*it.cluster.warm.borrow());
+    let unheard = |name: &&String| {
+        site.clusters.get(*name).is_some_and(|it| {
+            !*it.cluster.warm.borrow() || matches!(it.cluster.poll_for(&job.owner), Poll::NotAsked)
+        })
+    };
     let placed = job.active_copy().is_some_and(|copy| copy.native_state.is_some());
     let first_poll = Some(&job.cluster).filter(|_| placed && !job.state.is_final()).filter(unheard);
     job.stale.clone().or(first_poll.map(|name| format!("{name} has not answered yet")))
@@ -68,6 +77,7 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
     let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref()]
         .into_iter()
         .flatten()
+        .chain(job.main_copy().iter().flat_map(|copy| &copy.returned).flat_map(|it| &it.faults))
         .map(String::as_str)
         .collect();
     api::Job {

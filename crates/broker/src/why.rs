@@ -7,7 +7,7 @@ use onequeue_model::text::counted;
 use onequeue_model::{Job, State};
 
 use crate::site::Site;
-use crate::{Broker, BrokerError, view};
+use crate::{Broker, BrokerError, Caller, view};
 
 fn sentence(text: &str) -> String {
     let mut chars = text.chars();
@@ -94,9 +94,9 @@ fn hint(job: &Job, shown: &api::Job) -> Option<String> {
 }
 
 impl Broker {
-    pub async fn why(&self, name: &str) -> Result<api::Why, BrokerError> {
+    pub async fn why(&self, caller: &Caller, name: &str) -> Result<api::Why, BrokerError> {
         let site = self.warmed_up().await;
-        let job = self.resolve_one(name).await?;
+        let job = self.resolve_one(caller, name).await?;
         let shown = view::job(&site, &job);
         let mut lines = vec![headline(&shown)];
         if job.state.is_waiting() {

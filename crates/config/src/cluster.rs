@@ -35,7 +35,11 @@ pub struct ClusterFile {
     pub features: Vec<String>,
     /// The label of its storage domain, if that is not the daemon's.
     pub storage: Option<String>,
-    /// An absolute path, in which `%u` is the user's name.
+    /// The host that its commands are run on, by SSH.
+    pub submit_host: Option<String>,
+    /// In site mode, the account that polls it.
+    pub poll_user: Option<String>,
+    /// An absolute path, in which `%u` is the user's name and a leading `~` the user's home.
     pub spool: Option<String>,
     pub dialect: Dialect,
     pub warnings: Vec<Problem>,
@@ -122,6 +126,7 @@ pub(crate) struct OwnKeys {
     features: Option<Vec<String>>,
     storage: Option<String>,
     spool: Option<String>,
+    poll_user: Option<String>,
     pub env: Option<BTreeMap<String, String>>,
     pub bin: Option<String>,
     pub sge: Option<GridEngineKeys>,
@@ -160,6 +165,11 @@ impl OwnKeys {
 }
 
 impl ClusterFile {
+    /// Why its ACLs shut out a user who is in `groups`, if they do.
+    pub fn objection(&self, groups: &[String]) -> Option<String> {
+        self.acls.iter().find_map(|acl| acl.objection(groups))
+    }
+
     /// Fails only for a broken file. A sound one whose cluster cannot be used says why.
     pub fn parse(file: &str, text: &str) -> Result<Self, Problem> {
         let (document, unused) = yaml::read::<Document>(file, text)?;
@@ -171,11 +181,22 @@ impl ClusterFile {
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
         let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
         let (spool, dialect) = (given(&own.spool), own.dialect(file)?);
-        if spool.as_ref().is_some_and(|spool| !spool.starts_with('/') || spool.contains('\\')) {
+        if spool.as_ref().is_some_and(|spool| {
+            !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')
+        }) {
             let hint = "give an absolute path without backslashes, such as /scratch/%u/.onequeue";
             return Err(broken("'custom.onequeue.spool' is not a usable path", hint));
         }
 
+        let submit_host = given(&job.submit_host);
+        if submit_host
+            .as_ref()
+            .is_some_and(|host| host.starts_with('-') || host.contains(char::is_whitespace))
+        {
+            let hint =
+                "give a name alone; its port, user and options belong in ssh's configuration";
+            return Err(broken("'job.submit_host' is not a host's name", hint));
+        }
         let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
@@ -195,7 +216,9 @@ impl ClusterFile {
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),
             features: own.features.unwrap_or_default(),
-            storage: given(&own.storage),
+            storage: given(&own.storage).or(submit_host.as_ref().map(|host| format!("ssh:{host}"))),
+            submit_host,
+            poll_user: given(&own.poll_user),
             spool,
             dialect,
             warnings,

@@ -23,10 +23,7 @@ pub struct Sources {
 impl Sources {
     /// While the settings are broken, those that are `running` say where the cluster files are.
     pub fn read(paths: &Paths, running: Option<&Settings>) -> Self {
-        let file = paths.settings();
-        let text =
-            if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
-        let settings = text.and_then(|text| Settings::parse(&file.display().to_string(), &text));
+        let settings = read_settings(paths);
         let current = settings.as_ref().ok().map(|(settings, _)| settings).or(running);
         let clusters = match current.and_then(|settings| settings.clusters_dir.as_ref()) {
             Some(dir) => match dir.strip_prefix("~").ok().zip(std::env::home_dir()) {
@@ -78,4 +75,11 @@ fn read_text(path: &Path) -> Result<String, Problem> {
         return Err(problem(message, "check that it is the right file"));
     }
     String::from_utf8(bytes).map_err(|error| unreadable(io::Error::other(error)))
+}
+
+/// With warnings about them.
+pub(crate) fn read_settings(paths: &Paths) -> Result<(Settings, Vec<Problem>), Problem> {
+    let file = paths.settings();
+    let text = if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
+    Settings::parse(&file.display().to_string(), &text?)
 }

@@ -15,4 +15,4 @@ pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
 pub use paths::Paths;
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
-pub use settings::{Adopt, Federation, Settings};
+pub use settings::{Adopt, Api, Federation, Settings};

@@ -1,18 +1,28 @@
-//! The directories of one personal installation.
+//! The directories of one installation.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use onequeue_model::Problem;
+
+use crate::files::read_settings;
+
+const SYSTEM_CONFIG: &str = "/etc/onequeue";
+const SYSTEM_RUN: &str = "/run/onequeue";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Paths {
     pub config: PathBuf,
     pub state: PathBuf,
+    /// Has the socket. A user's is beside the ledger, since `XDG_RUNTIME_DIR` goes at logout and is
+    /// not set under cron.
+    pub run: PathBuf,
 }
 
 impl Paths {
-    /// `ONEQUEUE_HOME` for everything, or else the XDG directories.
-    pub fn from_environment() -> Result<Self, Problem> {
+    /// `ONEQUEUE_HOME` for everything; else the system's directories, if this host has them or
+    /// they are `to_be_made`; else the XDG directories.
+    pub fn from_environment(to_be_made: bool) -> Result<Self, Problem> {
         let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
         let xdg = |name, default| {
             let base = variable(name).filter(|path| path.is_absolute());
@@ -20,13 +30,34 @@ impl Paths {
         };
         let found = match variable("ONEQUEUE_HOME") {
             Some(home) => std::path::absolute(home).ok().map(|home| (home.clone(), home)),
+            None if to_be_made
+                || Path::new(SYSTEM_RUN).exists()
+                || Path::new(SYSTEM_CONFIG).exists() =>
+            {
+                let (config, state) = (SYSTEM_CONFIG.into(), "/var/lib/onequeue".into());
+                return Ok(Self { config, state, run: SYSTEM_RUN.into() });
+            }
             None => xdg("XDG_CONFIG_HOME", ".config").zip(xdg("XDG_STATE_HOME", ".local/state")),
         };
         let found = found.filter(|(_, state)| state.to_str().is_some());
-        found.map(|(config, state)| Self { config, state }).ok_or_else(|| {
+        found.map(|(config, state)| Self { config, run: state.clone(), state }).ok_or_else(|| {
             let hint = "set ONEQUEUE_HOME to a directory of yours whose name is UTF-8";
             Problem::new("there is no home directory to keep Onequeue's files in", hint)
         })
+    }
+
+    /// The account of the daemon, if the installation is a site's.
+    pub fn service_user(&self) -> Result<Option<String>, Problem> {
+        let usual = (self.run == Path::new(SYSTEM_RUN)).then(|| "onequeue".to_owned());
+        Ok(read_settings(self)?.0.service_user.or(usual))
+    }
+
+    /// Whether the installation is a site's, whose daemon no command starts.
+    pub fn is_site(&self) -> bool {
+        let has_roots_socket =
+            || self.socket().metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o002 != 0);
+        self.service_user()
+            .map_or_else(|_| self.run != self.state || has_roots_socket(), |it| it.is_some())
     }
 
     pub fn settings(&self) -> PathBuf {
@@ -41,9 +72,8 @@ impl Paths {
         self.config.join("policy.lua")
     }
 
-    /// Beside the ledger, since `XDG_RUNTIME_DIR` goes at logout and is not set under cron.
     pub fn socket(&self) -> PathBuf {
-        self.state.join("onequeue.sock")
+        self.run.join("onequeue.sock")
     }
 
     pub fn ledger(&self) -> PathBuf {
@@ -56,6 +86,15 @@ impl Paths {
 
     pub fn log(&self) -> PathBuf {
         self.state.join("daemon.log")
+    }
+
+    pub fn audit_log(&self) -> PathBuf {
+        self.state.join("audit.log")
+    }
+
+    /// The sockets of the daemon's own SSH connections.
+    pub fn connections(&self) -> PathBuf {
+        self.state.join("ssh")
     }
 
     pub fn spool(&self) -> PathBuf {

@@ -85,10 +85,6 @@ impl Scheduler {
                 "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
                 "remove 'submit_host', or name the scheduler that runs on that host",
             )),
-            Some(_) if given(&job.submit_host).is_some() => Err(Problem::new(
-                "its 'submit_host' needs SSH, which this version cannot use",
-                "run Onequeue on that host, with a file that has no 'submit_host'",
-            )),
             Some("local") => Ok(Self::Local),
             Some("slurm") => {
                 let Commands { bin, bin_overrides, env } = commands(given(&job.bin), &[]);

@@ -1,6 +1,7 @@
 //! `onequeue.yml`. Every setting is optional.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -34,6 +35,28 @@ pub struct Settings {
     pub move_after_seconds: u32,
     /// A cluster where so many copies of raced jobs wait gets no job's second copy.
     pub race_limit: u32,
+    /// The account that a site's daemon runs as. This and the rest are for site mode alone.
+    pub service_user: Option<String>,
+    /// Unix groups.
+    pub admins: Vec<String>,
+    /// Users see only their own jobs.
+    pub private_jobs: bool,
+    pub max_jobs_per_user: u32,
+    /// For each user.
+    pub requests_per_second: NonZeroU32,
+    pub api: Option<Api>,
+}
+
+/// Where clients on other hosts reach a site's daemon.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Api {
+    pub listen: SocketAddr,
+    /// PEM files.
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Whether it takes MUNGE's credentials, as it does unless told otherwise.
+    pub munge: Option<bool>,
+    pub munge_socket: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -68,6 +91,12 @@ impl Default for Settings {
             storage: None,
             move_after_seconds: 60,
             race_limit: 50,
+            service_user: None,
+            admins: Vec::new(),
+            private_jobs: false,
+            max_jobs_per_user: 20_000,
+            requests_per_second: positive(200),
+            api: None,
         }
     }
 }

@@ -89,6 +89,15 @@ impl Records<'_> {
         Ok(statement.query_row(params![uid, key], read).optional()?)
     }
 
+    /// All passes, or the one with this digest.
+    pub fn passes<T: DeserializeOwned>(&self, digest: Option<&str>) -> Result<Vec<T>> {
+        let select = "SELECT json_set(body, '$.id', id) FROM passes";
+        match digest {
+            Some(digest) => self.bodies(&format!("{select} WHERE digest = ?"), [digest]),
+            None => self.bodies(&format!("{select} ORDER BY id"), []),
+        }
+    }
+
     pub fn clusters<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.bodies("SELECT body FROM clusters ORDER BY name", [])
     }

@@ -9,7 +9,10 @@ use rusqlite_migration::{Error, M, MigrationDefinitionError, Migrations};
 use crate::LedgerError;
 
 /// Only ever added to: a released ledger must open in every later version.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../migrations/1-initial.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("../migrations/1-initial.sql")),
+    M::up(include_str!("../migrations/2-passes.sql")),
+];
 
 pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
     // It holds scripts and environments. SQLite gives its journal the same mode.

@@ -176,6 +176,19 @@ impl<'a> Transaction<'a> {
         self.execute(sql, params![id.0, uid, key, digest])
     }
 
+    /// Gives its id.
+    pub fn put_pass(&mut self, digest: &str, body: &impl Serialize) -> Result<u64> {
+        let sql = "INSERT INTO passes (digest, body) VALUES (?, ?) RETURNING id";
+        Ok(self
+            .records
+            .0
+            .query_row(sql, [digest, &serde_json::to_string(body)?], |row| row.get(0))?)
+    }
+
+    pub fn remove_pass(&mut self, id: u64) -> Result<()> {
+        self.execute("DELETE FROM passes WHERE id = ?", [id])
+    }
+
     pub fn put_cluster(&mut self, name: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
         self.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?)", [name, &body])

@@ -3,14 +3,22 @@
 use jiff::Timestamp;
 
 use crate::advance::{Evidence, Rules, advance};
-use crate::{Event, Job, JobCopy, JobId, Seen, Sending, Sighting};
+use crate::{Event, Job, JobCopy, Owner, Seen, Sending, Sighting};
 
-/// The job for a row that belongs to no known copy. `home` is the cluster that it was submitted
-/// to, and `origin` that scheduler's own name.
+/// Where a row was found, and whose it is.
+pub struct Find<'a> {
+    /// The cluster that it was submitted to, and that scheduler's own name.
+    pub home: &'a str,
+    pub origin: &'a str,
+    /// That cluster's host, if it is reached by SSH.
+    pub host: Option<String>,
+    /// The user here whom the row's account stands for.
+    pub owner: Owner,
+}
+
+/// The job for a row that belongs to no known copy.
 pub fn adopt(
-    id: JobId,
-    home: &str,
-    origin: &str,
+    Find { home, origin, host, owner }: Find<'_>,
     seen: Seen<'_>,
     cluster_of: &dyn Fn(&str, &str) -> String,
     rules: &Rules,
@@ -22,13 +30,14 @@ pub fn adopt(
         cluster: home.to_owned(),
         members: vec![origin.to_owned()],
         native_id: Some(row.native_id.clone()),
+        account: Some(row.owner.clone()).filter(|account| *account != owner),
+        host,
         sending: Sending::Accepted,
         restarts: row.restarts,
         ..JobCopy::default()
     };
     let job = Job {
-        id,
-        owner: row.owner.clone(),
+        owner,
         via: home.to_owned(),
         cluster: home.to_owned(),
         submitted_at: row.submitted_at,

@@ -77,6 +77,15 @@ impl Array {
     }
 }
 
+/// How many jobs it counts as. An array counts the tasks that are next to get their records.
+pub fn weight(job: &Job) -> u32 {
+    job.array.as_ref().map_or(1, |array| {
+        let recorded = array.tally.get(&State::Pending).copied().unwrap_or(0);
+        let unmade = if array.rest.is_waiting() { array.unmade.len() } else { 0 };
+        unmade.min(WINDOW.saturating_sub(recorded))
+    })
+}
+
 /// The last id that belongs to the job: that of its last task, or its own.
 pub fn last_id(job: &Job) -> JobId {
     JobId(job.id.0 + job.array.as_ref().map_or(0, |array| u64::from(array.indices.len())))

@@ -123,6 +123,12 @@ pub fn obstructed(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Ve
     if is_due(job, cluster, now) { hindered(job, cluster, why, now) } else { Vec::new() }
 }
 
+/// Records that the cluster is out of its owner's reach for now, which is no reason to refuse it.
+pub fn unreached(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    let why = format!("{cluster} cannot be reached: {why}");
+    if is_due(job, cluster, now) { put_off(job, cluster, &why, now) } else { Vec::new() }
+}
+
 fn hindered(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
     let events = put_off(job, cluster, why, now);
     job.obstacle = is_out_of_choices(job).then(|| why.to_owned());
@@ -149,8 +155,9 @@ fn put_off(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event
 }
 
 /// Gives a job that has no copy its directory in another spool.
-pub fn relocate(job: &mut Job, dir: &str) {
+pub fn relocate(job: &mut Job, dir: &str, host: Option<String>) {
     let Some(spool) = &mut job.spool else { return };
+    spool.host = host;
     let kept = |dir: &str, kind| Some(FileName::plain(format!("{dir}.{kind}")));
     for (file, kind) in [(&mut job.stdout, "out"), (&mut job.stderr, "err")] {
         if spool.holds_output && *file == kept(&spool.dir, kind) {

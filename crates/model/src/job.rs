@@ -37,6 +37,9 @@ pub struct Job {
     pub stdout: Option<FileName>,
     /// Absent when it goes with `stdout`.
     pub stderr: Option<FileName>,
+    /// Files that go to a cluster on other storage before it, and that come back after it.
+    pub copy_in: Vec<FileName>,
+    pub copy_out: Vec<FileName>,
     /// Its index, if it is a task of an array. Each task is a job, with its own copies.
     pub array_index: Option<u32>,
     /// The array that it is a task of, unless that was adopted.
@@ -110,7 +113,10 @@ pub struct Placement {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spool {
+    /// Only its name, until the spool that it is to be in is known.
     pub dir: String,
+    /// The host that has it, if that is reached by SSH.
+    pub host: Option<String>,
     pub cleaned: bool,
     /// The output files lie beside the directory, and go when the job leaves the ledger.
     pub holds_output: bool,
@@ -132,6 +138,12 @@ pub struct JobCopy {
     pub members: Vec<String>,
     /// Whom its cluster knows it by, if that may not be the job's owner: SSH can lead to any account.
     pub account: Option<Owner>,
+    /// Its cluster's host, if that is reached by SSH.
+    pub host: Option<String>,
+    /// Where it runs instead, if that host does not have the job's working directory.
+    pub stand_in: Option<String>,
+    /// The copying back of the files of its latest run.
+    pub returned: Option<Returned>,
     /// The member that started its latest run.
     pub ran_on: Option<String>,
     pub native_id: Option<String>,
@@ -173,6 +185,15 @@ pub struct JobCopy {
     pub absent_since: Option<Timestamp>,
     /// Later listings confirmed that it is missing.
     pub gone: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Returned {
+    /// The run, by the restart count of its claim.
+    pub restart: u32,
+    /// Why files were not copied.
+    pub faults: Vec<String>,
 }
 
 /// How far a copy's submit has come.
@@ -294,6 +315,16 @@ impl JobCopy {
     /// Whom its cluster knows it by, given the job's owner.
     pub fn account<'a>(&'a self, owner: &'a Owner) -> &'a Owner {
         self.account.as_ref().unwrap_or(owner)
+    }
+
+    /// One of the job's paths, as this copy's cluster has it.
+    pub fn path_there(&self, job: &Job, path: &str) -> String {
+        let within = path.strip_prefix(&format!("{}/", job.workdir.trim_end_matches('/')));
+        let in_spool = job.spool.as_ref().is_some_and(|spool| path.starts_with(&spool.dir));
+        match self.stand_in.as_ref().zip(within).filter(|_| !in_spool) {
+            Some((dir, rest)) => format!("{dir}/{rest}"),
+            None => path.to_owned(),
+        }
     }
 
     /// The claim of the run that the scheduler is at, not of one that it has since requeued.

@@ -1,4 +1,4 @@
-//! The file-name patterns of `--output`, `--error` and `--input`.
+//! The file-name patterns of `--output`, `--error`, `--input`, `--copy-in` and `--copy-out`.
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ pub struct Patterns {
     pub stdin: Option<String>,
     pub stdout: Option<String>,
     pub stderr: Option<String>,
+    pub copy_in: Vec<String>,
+    pub copy_out: Vec<String>,
 }
 
 impl Patterns {
@@ -33,6 +35,9 @@ impl Patterns {
         let facts = Facts { id: job.id.0, array, name, user, workdir };
         let file = |pattern: &Option<String>| pattern.as_ref().map(|it| expand(it, &facts));
         let stdout = file(&self.stdout).unwrap_or_else(|| expand(facts.default_output(), &facts));
+        let [copy_in, copy_out] = [&self.copy_in, &self.copy_out]
+            .map(|patterns| patterns.iter().map(|it| expand(it, &facts)).collect());
+        (job.copy_in, job.copy_out) = (copy_in, copy_out);
         job.stdin = file(&self.stdin);
         job.stderr = file(&self.stderr).filter(|stderr| *stderr != stdout);
         job.stdout = Some(stdout);

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use onequeue_adapters::agent::AGENT;
 use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
+
+use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,6 +42,7 @@ Job options are sbatch's. Those not listed here are passed on to Slurm, or trans
   -e, --error FILE        A file of its own for stderr
   -i, --input FILE        The file for stdin
       --export LIST       The variables to pass on: ALL, NONE, or a list [default: ALL]
+      --copy-in FILES, --copy-out FILES  Copy these to a cluster on other storage, or back
   -H, --hold              Queue it held
       --sge WORDS, --pbs WORDS  Options of qsub's own, for when it lands on Grid Engine or on PBS
 "
@@ -185,21 +189,33 @@ Examples:
         clusters: Vec<String>,
     },
 
-    /// List the clusters with their health and capacity, or drain or resume one
+    /// List the clusters with their health and capacity, or drain, resume or log in to one
     #[command(after_help = "Examples:
   onequeue clusters
   onequeue clusters drain beta --reason 'new switches, until Monday'
-  onequeue clusters resume beta")]
+  onequeue clusters resume beta
+  onequeue clusters login summit")]
     Clusters {
         #[command(subcommand)]
         change: Option<ClusterChange>,
     },
 
-    /// Run the daemon in the foreground; other commands start it when they need it
+    /// List, create or revoke the tokens for ONEQUEUE_TOKEN, which says who you are on other hosts
+    #[command(after_help = "Examples:
+  onequeue tokens create --name laptop --days 30
+  onequeue tokens revoke 4")]
+    Tokens {
+        #[command(subcommand)]
+        change: Option<TokenChange>,
+    },
+
+    /// Run the daemon in the foreground: your own, which other commands start too, or as root a site's
     #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
     Serve {
         #[arg(long, hide = true)]
         on_demand: bool,
+        #[arg(long = SERVICE_USER, hide = true)]
+        service_user: Option<String>,
     },
 
     /// Stop the daemon; jobs run on
@@ -207,7 +223,14 @@ Examples:
     Stop,
 
     #[command(name = SUPERVISE, hide = true)]
-    Supervise { entry: PathBuf },
+    Supervise {
+        entry: PathBuf,
+        #[arg(long)]
+        agent: bool,
+    },
+
+    #[command(name = AGENT, hide = true)]
+    Agent { uid: u32, service: u32 },
 
     #[command(name = JUDGE, hide = true)]
     Judge,
@@ -224,6 +247,23 @@ pub enum ClusterChange {
     },
     /// Let a cluster that is drained or set aside take jobs again
     Resume { cluster: String },
+    /// Answer the password or code that a cluster's SSH host asks for, once for all your jobs
+    Login { cluster: String },
+}
+
+#[derive(Subcommand)]
+pub enum TokenChange {
+    /// Print a new token
+    Create {
+        /// What it is for
+        #[arg(long, value_name = "TEXT")]
+        name: Option<String>,
+        /// How long it is good for, up to 366 [default: 90]
+        #[arg(long)]
+        days: Option<f64>,
+    },
+    /// End a token at once
+    Revoke { id: u64 },
 }
 
 #[derive(Args)]

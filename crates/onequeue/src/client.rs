@@ -5,12 +5,13 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::client::conn::http1;
-use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Method, Request, Response};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery, Move,
-    Order, OrderResult, Status, Submission, Submitted, WaitQuery, Why,
+    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
+    Login, Move, NewToken, Order, OrderResult, Status, Submission, Submitted, Token, WaitQuery,
+    Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -18,8 +19,10 @@ use onequeue_model::order::Verb;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::UnixStream;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, sleep};
 
+use crate::afar::{self, Afar};
 use crate::{launcher, terminal};
 
 /// Longer than any request takes, so only a daemon that is frozen meets it.
@@ -29,6 +32,8 @@ const TRIES: usize = 4;
 
 pub struct Client {
     paths: Paths,
+    /// Takes the place of the socket.
+    afar: Option<Afar>,
     pub status: Option<Status>,
 }
 
@@ -42,7 +47,7 @@ pub enum NoReply {
 }
 
 pub async fn exchange(
-    stream: UnixStream,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,
 ) -> Result<Response<Bytes>, NoReply> {
     let talk = async {
@@ -89,17 +94,21 @@ fn job_route(id: &str, rest: &str) -> Result<String, Problem> {
     Ok(format!("jobs/{}{rest}", utf8_percent_encode(id, NON_ALPHANUMERIC)))
 }
 
+fn cluster_route(name: &str, verb: &str) -> String {
+    format!("clusters/{}/{verb}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}
+
 impl Client {
     /// Reports what is wrong with the daemon, such as a broken edit of its configuration.
     pub async fn connect(paths: Paths) -> Result<Self, Problem> {
-        let mut client = Self { paths, status: None };
+        let mut client = Self { paths, afar: Afar::from_environment()?, status: None };
         let status: Status = decode(
             &client.send(request("status", None::<&()>, None)?, Duration::ZERO, TRIES).await?,
         )?;
         for problem in &status.problems {
             terminal::report("warning", &problem.clone().into());
         }
-        if status.version != env!("CARGO_PKG_VERSION") {
+        if status.version != env!("CARGO_PKG_VERSION") && !status.site {
             let message = format!("the daemon is of version {}", status.version);
             let hint = "run 'onequeue stop'; the next command starts this version's";
             terminal::report("warning", &Problem::new(message, hint));
@@ -108,18 +117,46 @@ impl Client {
         Ok(client)
     }
 
+    pub fn is_afar(&self) -> bool {
+        self.afar.is_some()
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Full<Bytes>>,
+        grace: Duration,
+    ) -> Result<Result<Response<Bytes>, NoReply>, Problem> {
+        let Some(daemon) = &self.afar else {
+            return Ok(exchange(launcher::connect(&self.paths, grace).await?, request).await);
+        };
+        let stream = daemon.connect(grace).await?;
+        let payload = munge_payload(request.method().as_str(), request.uri().path());
+        request.headers_mut().insert(AUTHORIZATION, afar::authorization(&payload).await?);
+        Ok(exchange(stream, request).await)
+    }
+
     async fn send(
         &self,
         request: Request<Full<Bytes>>,
         grace: Duration,
         tries: usize,
     ) -> Result<Response<Bytes>, Problem> {
-        let mut tried = 0;
+        let (mut tried, deadline, mut pause) =
+            (1, Instant::now() + ANSWER_WAIT, Duration::from_millis(50));
         let reply = loop {
-            tried += 1;
-            match exchange(launcher::connect(&self.paths, grace).await?, request.clone()).await {
+            match self.exchange(request.clone(), grace).await? {
+                Ok(reply)
+                    if reply.status() == StatusCode::TOO_MANY_REQUESTS
+                        && Instant::now() < deadline =>
+                {
+                    sleep(pause).await;
+                    pause = RESTART_GRACE.min(pause * 2);
+                }
                 Ok(reply) => break reply,
-                Err(NoReply::Broken(_)) if tried < tries => {}
+                Err(NoReply::Broken(_)) if tried < tries => tried += 1,
+                Err(error) if self.is_afar() || self.paths.is_site() => {
+                    return Err(Problem::new(error, "'onequeue jobs' shows what was done"));
+                }
                 Err(error) => {
                     let log = self.paths.log();
                     let hint =
@@ -167,11 +204,30 @@ impl Client {
 
     /// With no order, resumes the cluster.
     pub async fn drain(&self, cluster: &str, order: Option<Drain>) -> Result<Cluster, Problem> {
-        let (name, verb) = (
-            utf8_percent_encode(cluster, NON_ALPHANUMERIC),
-            if order.is_some() { "drain" } else { "resume" },
-        );
-        self.post(&format!("clusters/{name}/{verb}"), &order).await
+        self.post(&cluster_route(cluster, if order.is_some() { "drain" } else { "resume" }), &order)
+            .await
+    }
+
+    pub async fn login(&self, cluster: &str) -> Result<Login, Problem> {
+        self.post(&cluster_route(cluster, "login"), &()).await
+    }
+
+    pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {
+        decode(&self.get("tokens").await?)
+    }
+
+    pub async fn create_token(&self, new: &NewToken) -> Result<Token, Problem> {
+        self.post("tokens", new).await
+    }
+
+    pub async fn revoke_token(&self, id: u64) -> Result<Token, Problem> {
+        let mut request = request(&format!("tokens/{id}"), None::<&()>, None)?;
+        *request.method_mut() = Method::DELETE;
+        decode(&self.send(request, RESTART_GRACE, 1).await?)
+    }
+
+    pub async fn stop(&self) -> Result<Status, Problem> {
+        decode(&self.send(request("stop", Some(&()), None)?, Duration::ZERO, 1).await?)
     }
 
     pub async fn why(&self, id: &str) -> Result<Why, Problem> {

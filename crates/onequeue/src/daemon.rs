@@ -2,15 +2,18 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
+use onequeue_adapters::launcher::Launcher;
 use onequeue_broker::Broker;
 use onequeue_config::Paths;
 use onequeue_ledger::{OwnerError, Ownership};
 use onequeue_model::Problem;
+use onequeue_server::TlsListener;
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,7 +21,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
-use crate::{launcher, socket};
+use crate::{launcher, site, socket};
 
 /// The exit code of a daemon that lost the race to another, which is no failure.
 pub const NOT_NEEDED: u8 = 3;
@@ -32,7 +35,16 @@ pub fn runtime() -> Builder {
     builder
 }
 
-pub async fn serve(paths: Paths, on_demand: bool) -> Result<u8, Error> {
+/// `service_user` is given only by the first process of a site's daemon.
+pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, Error> {
+    let paths = Paths::from_environment(!on_demand && nix::unistd::geteuid().is_root())?;
+    let site = match service_user {
+        Some(name) => Some(site::step_down(&name)?),
+        None if !on_demand && let Some(name) = paths.service_user()? => {
+            return Ok(site::preside(&paths, &name).await?);
+        }
+        None => None,
+    };
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     if on_demand {
         // Away from the terminal of the command that started it, and from its Ctrl-C.
@@ -44,21 +56,27 @@ pub async fn serve(paths: Paths, on_demand: bool) -> Result<u8, Error> {
         .log_internal_errors(false)
         .init();
     let started = match own(&paths).await {
-        Ok(Some(ownership)) => start(&paths).await.map(|started| (ownership, started)),
+        Ok(Some(ownership)) => start(&paths, site).await.map(|started| (ownership, started)),
         Ok(None) if on_demand => return Ok(NOT_NEEDED),
         Ok(None) => Err(Problem::new(OwnerError::Running, "end it first with 'onequeue stop'")),
         Err(problem) => Err(problem),
     };
-    let (_ownership, (broker, listener)) = started.inspect_err(|problem| {
+    let (_ownership, (broker, listener, network)) = started.inspect_err(|problem| {
         if on_demand {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!(problem));
         }
     })?;
     tracing::info!(pid = std::process::id(), socket = ?paths.socket(), "serving");
 
-    let (stopping, uid) = (watch::Sender::new(false), nix::unistd::geteuid().as_raw());
+    let stopping = watch::Sender::new(false);
     let mut asked = stopping.subscribe();
-    let server = onequeue_server::serve(listener, uid, Arc::clone(&broker), stopping.clone());
+    let server = onequeue_server::serve(
+        listener,
+        network,
+        Arc::clone(&broker),
+        paths.audit_log(),
+        stopping.clone(),
+    );
     let (server, socket) = (tokio::spawn(server), paths.socket());
     tokio::select! {
         _ = asked.wait_for(|stopping| *stopping) => {}
@@ -97,17 +115,30 @@ async fn own(paths: &Paths) -> Result<Option<Ownership>, Problem> {
     Ok(None)
 }
 
-async fn start(paths: &Paths) -> Result<(Arc<Broker>, UnixListener), Problem> {
-    let broker = Broker::start(paths.clone()).await?;
-    let listener = socket::listen(&paths.socket()).map_err(|error| {
+async fn start(
+    paths: &Paths,
+    site: Option<(Launcher, net::UnixListener)>,
+) -> Result<(Arc<Broker>, UnixListener, Option<TlsListener>), Problem> {
+    let (launcher, listener) = site.unzip();
+    let broker = Broker::start(paths.clone(), launcher).await?;
+    let listen = || {
+        let listener = listener.map_or_else(|| socket::listen(&paths.socket()), Ok)?;
+        listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))
+    };
+    let listener = listen().map_err(|error| {
         let hint = "set ONEQUEUE_HOME to a directory that can hold a socket";
         Problem::new(format!("the socket cannot be made: {error}"), hint)
             .at(paths.socket().display())
     })?;
-    Ok((broker, listener))
+    let network =
+        match broker.with_settings(|settings| settings.api.clone()).filter(|_| broker.is_site()) {
+            Some(api) => Some(TlsListener::open(&api, &paths.config).await?),
+            None => None,
+        };
+    Ok((broker, listener, network))
 }
 
-async fn signalled() -> io::Result<()> {
+pub async fn signalled() -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
         _ = terminate.recv() => Ok(()),

@@ -18,6 +18,15 @@ use crate::{daemon, socket};
 const START_WAIT: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
+/// How many times longer the restart of a site's daemon is given, which its clients cannot hasten.
+pub const SITE_PATIENCE: u32 = 15;
+
+pub fn site_is_down() -> Problem {
+    let hint =
+        "tell the site's admins; jobs that were sent run on, and the schedulers' own commands work";
+    Problem::new("the site's daemon is not running", hint)
+}
+
 pub fn make_state_directory(paths: &Paths) -> Result<(), Problem> {
     let make = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&paths.state)?;
@@ -54,13 +63,21 @@ pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
     }
 }
 
-/// Starts no daemon during the `grace`, which leaves time for one that is being restarted.
+/// Starts no daemon during the `grace`, which leaves time for one that is being restarted. A site's
+/// is never started.
 pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Problem> {
     let (began, mut child) = (Instant::now(), None::<Child>);
     let trouble = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
     loop {
         if let Some(stream) = try_connect(paths).await? {
             return Ok(stream);
+        }
+        if paths.is_site() {
+            if began.elapsed() >= SITE_PATIENCE * grace {
+                return Err(site_is_down().at(paths.socket().display()));
+            }
+            sleep(Duration::from_millis(100)).await;
+            continue;
         }
         if let Some(ended) = child.take_if(|child| !matches!(child.try_wait(), Ok(None))) {
             let said = ended.wait_with_output().map_err(|error| trouble(error.to_string()))?;

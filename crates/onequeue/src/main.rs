@@ -1,5 +1,6 @@
 //! The `onequeue` binary: the daemon, and the commands that are its clients.
 
+mod afar;
 mod cli;
 mod client;
 mod commands;
@@ -7,6 +8,7 @@ mod daemon;
 mod error;
 mod launcher;
 mod progress;
+mod site;
 mod socket;
 mod table;
 mod terminal;
@@ -15,7 +17,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use onequeue_adapters::local;
+use onequeue_adapters::{agent, local};
 use onequeue_api::Move;
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -23,7 +25,7 @@ use onequeue_model::order::Verb;
 use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Command};
-use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, wait, why};
+use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, tokens, wait, why};
 use crate::error::Error;
 
 /// As if by SIGPIPE.
@@ -64,7 +66,7 @@ fn job_words() -> Vec<OsString> {
 
 /// Returns the exit code.
 async fn perform(command: Command, json: bool) -> Result<u8, Error> {
-    let paths = Paths::from_environment;
+    let paths = || Paths::from_environment(false);
     let order = async |verb, order| order::order(paths()?, verb, order, json).await;
     match command {
         Command::Run(_) => run::run(paths()?, &job_words(), json).await,
@@ -86,8 +88,12 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
             clusters::change(paths()?, change, json).await
         }
         Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
-        Command::Serve { on_demand } => daemon::serve(paths()?, on_demand).await,
+        Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
+        Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
+        Command::Agent { uid, service } => Ok(u8::from(agent::serve(uid, service).await.is_err())),
         Command::Stop => stop::stop(paths()?, json).await,
-        Command::Supervise { entry } => Ok(u8::from(local::supervise(entry).await.is_err())),
+        Command::Supervise { entry, agent } => {
+            Ok(u8::from(local::supervise(entry, agent).await.is_err()))
+        }
     }
 }

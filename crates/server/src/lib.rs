@@ -1,64 +1,57 @@
-//! The HTTP API, on a Unix socket that only its owner may use.
+//! The HTTP API: on a Unix socket, and for a site's other hosts over TLS.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod audit;
+mod door;
+mod listen;
+mod metrics;
+mod munge;
 mod reply;
 mod routes;
+mod throttle;
+mod tls;
 
-use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::serve::Listener;
 use onequeue_broker::Broker;
-use tokio::net::unix::SocketAddr;
-use tokio::net::{UnixListener, UnixStream};
+pub use tls::TlsListener;
+use tokio::net::UnixListener;
 use tokio::sync::watch;
 
-#[derive(Clone)]
-struct Service {
+use crate::audit::Audit;
+use crate::metrics::Requests;
+use crate::munge::Munge;
+use crate::throttle::Throttle;
+
+type Service = Arc<Shared>;
+
+struct Shared {
     broker: Arc<Broker>,
     stopping: watch::Sender<bool>,
+    audit: Audit,
+    munge: Munge,
+    requests: Requests,
+    throttle: Throttle,
 }
 
-/// The socket's mode already says so, but not every file system enforces it.
-struct OwnerOnly {
-    listener: UnixListener,
-    uid: u32,
-}
-
-impl Listener for OwnerOnly {
-    type Io = UnixStream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (UnixStream, SocketAddr) {
-        loop {
-            let (stream, address) = Listener::accept(&mut self.listener).await;
-            if stream.peer_cred().is_ok_and(|peer| peer.uid() == self.uid) {
-                return (stream, address);
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.listener.local_addr()
-    }
-}
-
-/// Serves the user `uid` until `stopping` is set, by the caller or by a request, and the requests
-/// under way are answered.
+/// Serves until `stopping` is set, by the caller or by a request, and the requests under way are
+/// answered. A site's daemon writes who did what to `audit_log`.
 pub async fn serve(
-    listener: UnixListener,
-    uid: u32,
+    socket: UnixListener,
+    network: Option<TlsListener>,
     broker: Arc<Broker>,
+    audit_log: PathBuf,
     stopping: watch::Sender<bool>,
-) -> io::Result<()> {
-    let service = Service { broker, stopping };
-    let router = routes::router(service.clone());
-    let stopped = async move { service.stopped().await };
-    axum::serve(OwnerOnly { listener, uid }, router).with_graceful_shutdown(stopped).await
+) {
+    let audit = Audit::new(broker.is_site().then_some(audit_log));
+    let (munge, requests, throttle) = Default::default();
+    let service = Arc::new(Shared { broker, stopping, audit, munge, requests, throttle });
+    listen::listen(service, socket, network).await;
 }
 
-impl Service {
+impl Shared {
     async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }

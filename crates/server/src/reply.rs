@@ -3,12 +3,13 @@
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use onequeue_api::Failure;
 use onequeue_broker::{BrokerError, ErrorKind};
 use onequeue_model::Problem;
 
-pub(crate) struct Refusal(StatusCode, Problem);
+pub(crate) struct Refusal(pub StatusCode, pub Problem);
 
 impl Refusal {
     pub fn malformed(status: StatusCode, message: impl std::fmt::Display) -> Self {
@@ -18,7 +19,9 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        (self.0, Json(Failure { error: self.1.into() })).into_response()
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.0, challenge, Json(Failure { error: self.1.into() })).into_response()
     }
 }
 
@@ -28,6 +31,7 @@ impl From<BrokerError> for Refusal {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
             ErrorKind::Conflict => StatusCode::CONFLICT,
             ErrorKind::Refused => StatusCode::UNPROCESSABLE_ENTITY,
             ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,

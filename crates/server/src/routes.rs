@@ -4,19 +4,26 @@ use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::routing::{delete, get, post};
+use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
     Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    MAX_REQUEST_BYTES, Move, Order, OrderResult, Status, Submission, Submitted, WaitQuery, Why,
+    Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Status, Submission, Submitted,
+    Token, WaitQuery, Why,
 };
+use onequeue_broker::Caller;
 use onequeue_model::order::Verb;
+use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use crate::Service;
+use crate::audit::Detail;
 use crate::reply::Refusal;
+use crate::{Service, door, metrics};
 
 type Reply<T> = Result<Json<T>, Refusal>;
+type Who = Extension<Caller>;
+/// A reply, with what the audit log is to say of it.
+type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
 type InPath<T> = Result<Path<T>, PathRejection>;
 type InQuery<T> = Result<Query<T>, QueryRejection>;
 type InBody<T> = Result<Json<T>, JsonRejection>;
@@ -25,13 +32,28 @@ type InBody<T> = Result<Json<T>, JsonRejection>;
 #[openapi(
     info(title = "Onequeue", description = "One queue for all of an HPC site's clusters."),
     paths(
-        jobs, submit, show, why, wait, logs, order, move_jobs, clusters, drain, resume, status,
+        jobs,
+        submit,
+        show,
+        why,
+        wait,
+        logs,
+        order,
+        move_jobs,
+        clusters,
+        drain,
+        resume,
+        login,
+        tokens,
+        create_token,
+        revoke_token,
+        status,
         stop
     )
 )]
 struct Description;
 
-pub(crate) fn router(service: Service) -> Router {
+pub(crate) fn router(service: &Service) -> Router {
     let no_route = async |uri: Uri| {
         Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
     };
@@ -49,13 +71,30 @@ pub(crate) fn router(service: Service) -> Router {
         .route("/api/v1/clusters", get(clusters))
         .route("/api/v1/clusters/{name}/drain", post(drain))
         .route("/api/v1/clusters/{name}/resume", post(resume))
+        .route("/api/v1/clusters/{name}/login", post(login))
+        .route("/api/v1/tokens", get(tokens).post(create_token))
+        .route("/api/v1/tokens/{id}", delete(revoke_token))
+        .route("/metrics", get(metrics::metrics))
         .route("/api/v1/status", get(status))
         .route("/api/v1/stop", post(stop))
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .with_state(service)
+        .layer(middleware::from_fn_with_state(Service::clone(service), door::door))
+        .route("/healthz", get(metrics::health))
+        .with_state(Service::clone(service))
+}
+
+fn noted<T>(detail: Value, reply: T) -> Noted<T> {
+    Ok((Extension(Detail(detail)), reply))
+}
+
+fn noted_results(results: Vec<OrderResult>) -> Noted<Json<Vec<OrderResult>>> {
+    let each = results
+        .iter()
+        .map(|it| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict }));
+    noted(each.collect(), Json(results))
 }
 
 /// List jobs
@@ -63,8 +102,12 @@ pub(crate) fn router(service: Service) -> Router {
     (status = 200, description = "The jobs, by id", body = [Job]),
     (status = "default", description = "A failure", body = Failure),
 ))]
-async fn jobs(State(service): State<Service>, filter: InQuery<JobFilter>) -> Reply<Vec<Job>> {
-    Ok(Json(service.broker.jobs(&filter?.0).await?))
+async fn jobs(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    filter: InQuery<JobFilter>,
+) -> Reply<Vec<Job>> {
+    Ok(Json(service.broker.jobs(&caller, &filter?.0).await?))
 }
 
 /// Submit a job
@@ -79,11 +122,13 @@ async fn jobs(State(service): State<Service>, filter: InQuery<JobFilter>) -> Rep
 )]
 async fn submit(
     State(service): State<Service>,
+    Extension(caller): Who,
     headers: HeaderMap,
     submission: InBody<Submission>,
-) -> Result<(StatusCode, Json<Submitted>), Refusal> {
+) -> Noted<(StatusCode, Json<Submitted>)> {
     let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
-    Ok((StatusCode::CREATED, Json(service.broker.submit(submission?.0, key).await?)))
+    let submitted = service.broker.submit(&caller, submission?.0, key).await?;
+    noted(json!({ "job": submitted.job.display_id }), (StatusCode::CREATED, Json(submitted)))
 }
 
 /// Show a job, with its history
@@ -94,8 +139,12 @@ async fn submit(
         (status = "default", description = "A failure", body = Failure),
     )
 )]
-async fn show(State(service): State<Service>, id: InPath<String>) -> Reply<JobDetail> {
-    Ok(Json(service.broker.show(&id?).await?))
+async fn show(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    id: InPath<String>,
+) -> Reply<JobDetail> {
+    Ok(Json(service.broker.show(&caller, &id?).await?))
 }
 
 /// Explain a job's state
@@ -103,8 +152,12 @@ async fn show(State(service): State<Service>, id: InPath<String>) -> Reply<JobDe
     (status = 200, description = "The job, explained", body = Why),
     (status = "default", description = "A failure", body = Failure),
 ))]
-async fn why(State(service): State<Service>, id: InPath<String>) -> Reply<Why> {
-    Ok(Json(service.broker.why(&id?).await?))
+async fn why(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    id: InPath<String>,
+) -> Reply<Why> {
+    Ok(Json(service.broker.why(&caller, &id?).await?))
 }
 
 /// Wait for a job's end
@@ -116,13 +169,14 @@ async fn why(State(service): State<Service>, id: InPath<String>) -> Reply<Why> {
 )]
 async fn wait(
     State(service): State<Service>,
+    Extension(caller): Who,
     id: InPath<String>,
     query: InQuery<WaitQuery>,
 ) -> Reply<Job> {
     let (id, query, at_once) = (id?, query?, WaitQuery::default());
     let job = tokio::select! {
-        job = service.broker.wait(&id, &query) => job,
-        () = service.stopped() => service.broker.wait(&id, &at_once).await,
+        job = service.broker.wait(&caller, &id, &query) => job,
+        () = service.stopped() => service.broker.wait(&caller, &id, &at_once).await,
     };
     Ok(Json(job?))
 }
@@ -138,11 +192,14 @@ async fn wait(
 )]
 async fn logs(
     State(service): State<Service>,
+    Extension(caller): Who,
     id: InPath<String>,
     query: InQuery<LogQuery>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let chunk = service.broker.logs(&id?, &query?.0).await?;
-    Ok(([(FILE_SIZE, chunk.size.to_string())], chunk.bytes))
+    let (owner, chunk) = service.broker.logs(&caller, &id?, &query?.0).await?;
+    let is_anothers = owner != *caller.owner() && !chunk.bytes.is_empty();
+    let detail = is_anothers.then(|| Extension(Detail(json!({ "owner": owner.name }))));
+    Ok((detail, [(FILE_SIZE, chunk.size.to_string())], chunk.bytes))
 }
 
 /// Cancel, hold, release or requeue jobs
@@ -155,10 +212,11 @@ async fn logs(
 )]
 async fn order(
     State(service): State<Service>,
+    Extension(caller): Who,
     verb: InPath<Verb>,
     order: InBody<Order>,
-) -> Reply<Vec<OrderResult>> {
-    Ok(Json(service.broker.order(verb?.0, &order?.0).await?))
+) -> Noted<Json<Vec<OrderResult>>> {
+    noted_results(service.broker.order(&caller, verb?.0, &order?.0).await?)
 }
 
 /// Move waiting jobs to other clusters
@@ -166,8 +224,12 @@ async fn order(
     (status = 200, description = "How it stands for each job", body = [OrderResult]),
     (status = "default", description = "A failure; no job was touched", body = Failure),
 ))]
-async fn move_jobs(State(service): State<Service>, order: InBody<Move>) -> Reply<Vec<OrderResult>> {
-    Ok(Json(service.broker.move_jobs(&order?.0).await?))
+async fn move_jobs(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    order: InBody<Move>,
+) -> Noted<Json<Vec<OrderResult>>> {
+    noted_results(service.broker.move_jobs(&caller, &order?.0).await?)
 }
 
 /// Keep new jobs off a cluster
@@ -180,10 +242,11 @@ async fn move_jobs(State(service): State<Service>, order: InBody<Move>) -> Reply
 )]
 async fn drain(
     State(service): State<Service>,
+    Extension(caller): Who,
     name: InPath<String>,
     order: InBody<Drain>,
 ) -> Reply<Cluster> {
-    Ok(Json(service.broker.drain(&name?, Some(order?.0)).await?))
+    Ok(Json(service.broker.drain(&caller, &name?, Some(order?.0)).await?))
 }
 
 /// Let a cluster that is drained or set aside take jobs again
@@ -193,16 +256,71 @@ async fn drain(
         (status = "default", description = "A failure", body = Failure),
     )
 )]
-async fn resume(State(service): State<Service>, name: InPath<String>) -> Reply<Cluster> {
-    Ok(Json(service.broker.drain(&name?, None).await?))
+async fn resume(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    name: InPath<String>,
+) -> Reply<Cluster> {
+    Ok(Json(service.broker.drain(&caller, &name?, None).await?))
+}
+
+/// Try the caller's SSH connection to a cluster now
+#[utoipa::path(post, path = "/api/v1/clusters/{name}/login", params(("name" = String, Path)),
+    responses(
+        (status = 200, description = "How the connection stands", body = Login),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+async fn login(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    name: InPath<String>,
+) -> Reply<Login> {
+    Ok(Json(service.broker.login(&caller, &name?).await?))
+}
+
+/// List the caller's tokens, or for an admin everybody's
+#[utoipa::path(get, path = "/api/v1/tokens", responses(
+    (status = 200, description = "The tokens, without their secrets", body = [Token]),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn tokens(State(service): State<Service>, Extension(caller): Who) -> Reply<Vec<Token>> {
+    Ok(Json(service.broker.tokens(&caller).await?))
+}
+
+/// Create a token for the caller
+#[utoipa::path(post, path = "/api/v1/tokens", request_body = NewToken, responses(
+    (status = 201, description = "The token, with its secret", body = Token),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn create_token(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    new: InBody<NewToken>,
+) -> Noted<(StatusCode, Json<Token>)> {
+    let token = service.broker.create_token(&caller, new?.0).await?;
+    noted(json!({ "token": token.id }), (StatusCode::CREATED, Json(token)))
+}
+
+/// Revoke a token
+#[utoipa::path(delete, path = "/api/v1/tokens/{id}", params(("id" = u64, Path)), responses(
+    (status = 200, description = "The token that was", body = Token),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn revoke_token(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    id: InPath<u64>,
+) -> Reply<Token> {
+    Ok(Json(service.broker.revoke_token(&caller, id?.0).await?))
 }
 
 /// List the clusters
 #[utoipa::path(get, path = "/api/v1/clusters",
     responses((status = 200, description = "One for each cluster file", body = [Cluster]))
 )]
-async fn clusters(State(service): State<Service>) -> Json<Vec<Cluster>> {
-    Json(service.broker.clusters().await)
+async fn clusters(State(service): State<Service>, Extension(caller): Who) -> Json<Vec<Cluster>> {
+    Json(service.broker.clusters(&caller).await)
 }
 
 /// Show the daemon's version and problems
@@ -217,7 +335,11 @@ async fn status(State(service): State<Service>) -> Json<Status> {
 #[utoipa::path(post, path = "/api/v1/stop",
     responses((status = 202, description = "It is stopping", body = Status))
 )]
-async fn stop(State(service): State<Service>) -> (StatusCode, Json<Status>) {
+async fn stop(
+    State(service): State<Service>,
+    Extension(caller): Who,
+) -> Result<(StatusCode, Json<Status>), Refusal> {
+    caller.must_be_admin("stop the daemon")?;
     service.stopping.send_replace(true);
-    (StatusCode::ACCEPTED, Json(service.broker.status().await))
+    Ok((StatusCode::ACCEPTED, Json(service.broker.status().await)))
 }

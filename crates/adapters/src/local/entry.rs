@@ -21,12 +21,12 @@ use super::capacity::{PARTITION, Size};
 use crate::{Launch, host_name, launch, spool};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub token: Token,
     pub job: JobId,
     pub owner: Owner,
     pub submitted_at: Timestamp,
-    pub size: Size,
+    pub(super) size: Size,
     pub time_limit: Option<TimeLimit>,
     pub host: String,
     /// The job's directory in the spool.
@@ -44,7 +44,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn new(cluster: &str, launch: &Launch<'_>, machine: Size) -> Self {
+    pub(super) fn new(cluster: &str, launch: &Launch<'_>, machine: Size) -> Self {
         let Launch { job, request, .. } = launch;
         let host = host_name().split('.').next().unwrap_or_default().to_owned();
         let size = Size::asked(&request.resources, machine);

@@ -19,14 +19,15 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
 use onequeue_model::{Listing, NativeOption, Problem};
 use parking_lot::Mutex;
+pub(crate) use supervisor::supervise_as_user;
 pub use supervisor::{SUPERVISE, supervise};
 use tokio::sync::Notify;
 pub use tree::ON_DEMAND;
 
 use self::capacity::Size;
-use self::entry::Entry;
+pub(crate) use self::entry::Entry;
 use self::queue::Queue;
-use crate::{Adapter, Description, Launch, Refusal, Runner, Silence};
+use crate::{Adapter, Description, Launch, Refusal, Runner, Silence, process};
 
 pub(crate) struct Local {
     name: String,
@@ -39,8 +40,8 @@ pub(crate) struct Local {
 impl Local {
     pub fn new(name: &str, dir: PathBuf, runner: Runner) -> Self {
         let (machine, changed) = (Size::of_this_machine(), Arc::new(Notify::new()));
-        let queue = Arc::new(Mutex::new(Queue::new(dir, machine, Arc::clone(&changed))));
-        Self { name: name.to_owned(), machine, queue, changed, runner }
+        let queue = Queue::new(dir, machine, Arc::clone(&changed), runner.launcher.clone());
+        Self { name: name.to_owned(), machine, queue: Arc::new(Mutex::new(queue)), changed, runner }
     }
 
     async fn with_queue<T: Send + 'static>(
@@ -48,7 +49,7 @@ impl Local {
         work: impl FnOnce(&mut Queue) -> std::io::Result<T> + Send + 'static,
     ) -> Result<T, Silence> {
         let queue = Arc::clone(&self.queue);
-        let result = self.runner.files(move || work(&mut queue.lock())).await;
+        let result = process::blocking(self.runner.deadline, move || work(&mut queue.lock())).await;
         result.map_err(|error| Silence(format!("the local queue cannot be used: {error}")))
     }
 }

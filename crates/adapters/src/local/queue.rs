@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use super::capacity::{PARTITION, Size};
 use super::entry::{Entry, Files};
 use super::supervisor::{self, SUPERVISE};
 use super::tree;
+use crate::launcher::Launcher;
 use crate::spool;
 
 /// Counted from when this daemon first lists the end, so that no end goes unseen.
@@ -28,6 +30,7 @@ pub(super) struct Queue {
     /// As of the last turn.
     pub free: Size,
     changed: Arc<Notify>,
+    launcher: Option<Arc<Launcher>>,
     entries: HashMap<Token, Arc<Entry>>,
     ended: HashMap<Token, (Record, Instant)>,
 }
@@ -40,12 +43,18 @@ enum Progress {
 }
 
 impl Queue {
-    pub fn new(dir: PathBuf, machine: Size, changed: Arc<Notify>) -> Self {
+    pub fn new(
+        dir: PathBuf,
+        machine: Size,
+        changed: Arc<Notify>,
+        launcher: Option<Arc<Launcher>>,
+    ) -> Self {
         Self {
             dir,
             machine,
             free: machine,
             changed,
+            launcher,
             entries: HashMap::new(),
             ended: HashMap::new(),
         }
@@ -162,15 +171,17 @@ impl Queue {
     fn start(&self, entry: &Entry) -> io::Result<()> {
         let files = Files::of(&self.dir, &entry.token);
         let Some(lock) = try_lock(&files)? else { return Ok(()) };
+        let agent = self.launcher.as_ref().map(|it| it.start(entry.owner.uid)).transpose()?;
         // The link names this very program, even after an upgrade has replaced its file.
         let mut child = tokio::process::Command::new("/proc/self/exe")
             .arg0(supervisor::NAME)
             .arg(SUPERVISE)
             .arg(&files.0)
+            .args(agent.as_ref().map(|_| "--agent"))
             .env_clear()
             .current_dir("/")
             .stdin(lock)
-            .stdout(Stdio::null())
+            .stdout(agent.map_or_else(Stdio::null, |socket| OwnedFd::from(socket).into()))
             .stderr(Stdio::null())
             .spawn()?;
         let changed = Arc::clone(&self.changed);

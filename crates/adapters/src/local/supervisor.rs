@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -15,16 +16,20 @@ use nix::sys::stat::{Mode, umask};
 use onequeue_model::gate::{Claim, EXIT_NO_CLAIM, EXIT_REFUSED};
 use onequeue_model::{Ending, Receipt, Record, TimeLimit};
 use onequeue_slurm_syntax::sbatch;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::entry::{Entry, Files};
 use super::tree;
+use crate::agent::{self, Errand};
 use crate::spool;
 
 /// The hidden command of the `onequeue` binary that calls [`supervise`].
 pub const SUPERVISE: &str = "__supervise";
 pub(super) const NAME: &str = "oq-supervisor";
+const READY: u8 = 1;
 const LOOK_FOR_CANCEL: Duration = Duration::from_millis(100);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -38,17 +43,53 @@ pub(super) fn record(
     Record { started_at, ended_at, detail, ..Record::of(ending) }
 }
 
-/// Runs the entry at `path`. The entry's lock is this process's stdin.
-pub async fn supervise(path: PathBuf) -> io::Result<()> {
+/// Runs the entry at `path`. The entry's lock is this process's stdin. In site mode its stdout leads
+/// to an agent, which does as the job's owner all that concerns the job itself.
+pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_name(c"oq-supervisor")?;
-    // Orphans come to this process, so that no process of the job can leave its tree.
-    nix::sys::prctl::set_child_subreaper(true)?;
     let files = Files(path);
     let entry: Entry = files.read("job")?;
-    let started_at = Timestamp::now();
-    files.write("run", &started_at)?;
+    files.write("run", &Timestamp::now())?;
+    let cancelled = async {
+        while !files.path("cancel").exists() {
+            sleep(LOOK_FOR_CANCEL).await;
+        }
+        Ending::Cancelled
+    };
+    if !has_agent {
+        return files.write("end", &see_through(&entry, cancelled).await?);
+    }
+    let mut socket = agent::socket(io::stdout().as_fd())?;
+    agent::say(&mut socket, &Errand::Supervise(Box::new(entry))).await?;
+    // Once the agent has said that it has the entry, a byte stands for a cancel.
+    let end = match socket.read_u8().await? {
+        READY => {
+            let (mut from, mut to) = socket.split();
+            let pass_on = async {
+                cancelled.await;
+                let _ = to.write_u8(0).await;
+                std::future::pending().await
+            };
+            tokio::select! { end = agent::hear(&mut from) => end?, never = pass_on => never }
+        }
+        _ => record(Ending::Failed, None, Some("Onequeue does not act as its owner")),
+    };
+    files.write("end", &end)
+}
 
+/// The agent's part. The job ends if the supervisor does.
+pub(crate) async fn supervise_as_user(entry: &Entry, mut socket: UnixStream) -> io::Result<()> {
+    socket.write_u8(READY).await?;
+    let stopped = async { socket.read_u8().await.map_or(Ending::NodeFail, |_| Ending::Cancelled) };
+    let end = see_through(entry, stopped).await?;
+    agent::say(&mut socket, &end).await
+}
+
+async fn see_through(entry: &Entry, stopped: impl Future<Output = Ending>) -> io::Result<Record> {
+    // Orphans come to this process, so that no process of the job can leave its tree.
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let started_at = Timestamp::now();
     let claim = Claim {
         token: entry.token.clone(),
         native_id: entry.native_id(),
@@ -58,7 +99,7 @@ pub async fn supervise(path: PathBuf) -> io::Result<()> {
     };
     let (ending, exit_code) = match spool::claim(&entry.dir, &claim) {
         Ok(Some(index)) => {
-            let (stopped, receipt) = run(&entry, &files).await?;
+            let (stopped, receipt) = run(entry, stopped).await?;
             // If only this fails, the record below still tells a failure from an unknown end.
             let _ = spool::write_receipt(&entry.dir, index, &receipt);
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
@@ -67,14 +108,14 @@ pub async fn supervise(path: PathBuf) -> io::Result<()> {
         Ok(None) => (Ending::Failed, EXIT_REFUSED),
         Err(_) => (Ending::Failed, EXIT_NO_CLAIM),
     };
-    files.write(
-        "end",
-        &Record { exit_code: Some(exit_code), ..record(ending, Some(started_at), None) },
-    )
+    Ok(Record { exit_code: Some(exit_code), ..record(ending, Some(started_at), None) })
 }
 
 /// Returns why the job was stopped, if it was, and its receipt.
-async fn run(entry: &Entry, files: &Files) -> io::Result<(Option<Ending>, Receipt)> {
+async fn run(
+    entry: &Entry,
+    stopped: impl Future<Output = Ending>,
+) -> io::Result<(Option<Ending>, Receipt)> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminated = signal(SignalKind::terminate())?;
     // A signal that is handled here is not ignored in the job, however the daemon was started.
@@ -91,26 +132,25 @@ async fn run(entry: &Entry, files: &Files) -> io::Result<(Option<Ending>, Receip
         Ok(child) => child,
         Err((exit_code, error)) => return Ok((None, receipt(exit_code, Vec::new(), Some(error)))),
     };
-    let began = Instant::now();
-    let overdue = || match entry.time_limit {
-        Some(TimeLimit::Minutes(minutes)) => began.elapsed().as_secs() / 60 >= minutes.into(),
-        _ => false,
+    let overdue = async {
+        match entry.time_limit {
+            Some(TimeLimit::Minutes(minutes)) => sleep(Duration::from_mins(minutes.into())).await,
+            _ => std::future::pending().await,
+        }
     };
-
+    tokio::pin!(stopped, overdue);
     let stopped = loop {
         if child.try_wait()?.is_some() {
             break None;
-        } else if files.path("cancel").exists() {
-            break Some(Ending::Cancelled);
-        } else if overdue() {
-            break Some(Ending::Timeout);
         }
         tokio::select! {
             _ = child_ended.recv() => tree::reap_orphans(child.id()),
+            ending = &mut stopped => break Some(ending),
+            () = &mut overdue => break Some(Ending::Timeout),
             _ = terminated.recv() => break Some(Ending::NodeFail),
-            () = sleep(LOOK_FOR_CANCEL) => {}
         }
     };
+    let stopped = stopped.filter(|_| matches!(child.try_wait(), Ok(None)));
     end_tree().await;
     let status = child.wait()?;
     let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);

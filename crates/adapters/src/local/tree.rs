@@ -30,7 +30,7 @@ fn by_parent() -> HashMap<i32, Vec<Stat>> {
 /// A job that calls `onequeue` may start the daemon, which with its jobs is no part of that job.
 fn is_onequeue(pid: i32) -> bool {
     let words = Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default();
-    matches!(&words[..], [_, a, b] if a == SUPERVISE || (a == "serve" && b == ON_DEMAND))
+    matches!(&words[..], [_, a, b, ..] if a == SUPERVISE || (a == "serve" && b == ON_DEMAND))
 }
 
 /// Sends a signal, or none, to every live descendant. Returns how many could be reached.

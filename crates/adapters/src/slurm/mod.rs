@@ -93,6 +93,7 @@ impl Adapter for Slurm {
             appends_output: config.appends_output,
             max_array_size: config.max_array_size,
             rewrites_jobs: config.has_submit_plugin,
+            hides_jobs: config.hides_jobs,
             federation,
             siblings: siblings.unwrap_or_default(),
             ..Description::default()

@@ -75,7 +75,7 @@ impl Staged {
     }
 
     fn contents(&self) -> SpoolContents {
-        match spool::inspect(self.0.path(), &token(0)) {
+        match spool::view(&spool::look(self.0.path(), &token(0))) {
             SpoolView::Read(contents) => contents,
             other => panic!("{other:?}"),
         }

@@ -60,7 +60,7 @@ impl Pass<'_> {
                     self.record_removed_task(copy);
                 }
                 if copy.is_out() {
-                    self.conclude(copy);
+                    self.conclude_in_time(copy);
                 }
             }
             Sighting::Seen(seen) => {
@@ -68,7 +68,11 @@ impl Pass<'_> {
                 self.take_details(seen);
                 self.pass_order_on(copy, seen);
                 self.narrow(copy, seen);
-                if copy.record.is_some() { self.conclude(copy) } else { self.in_queue(copy, seen) }
+                if copy.record.is_some() {
+                    self.conclude_in_time(copy)
+                } else {
+                    self.in_queue(copy, seen)
+                }
             }
         }
     }

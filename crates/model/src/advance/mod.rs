@@ -7,6 +7,7 @@
 //! - An action follows from the returned job alone, so it is done after that job is stored, and
 //!   asked for again until its effect is seen. Recovery is therefore nothing special.
 
+mod afar;
 mod bar;
 mod conclude;
 mod follow;
@@ -110,6 +111,8 @@ pub enum Action {
         via: String,
         members: Vec<String>,
     },
+    /// Copy the files of the active copy's run back.
+    CopyOut,
     /// Remove the job's directory.
     CleanUp,
 }

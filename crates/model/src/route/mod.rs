@@ -70,6 +70,8 @@ pub struct Routing {
     pub barred: Vec<String>,
     /// The candidates that do not see the files of the place that it was submitted from.
     pub abroad: Vec<String>,
+    /// The host of that place, if that is reached by SSH.
+    pub origin_host: Option<String>,
     /// The candidates from before a move, which stand again if the new ones reject it.
     pub fallback: Vec<String>,
     /// Candidates that have just let it down, and are tried last.

@@ -383,7 +383,10 @@ impl World {
                     self.job.spool.as_mut().unwrap().cleaned = true;
                 }
                 Action::Tell(tell) => self.tell(tell),
-                Action::Again | Action::AskAccounting | Action::LookAgain { .. } => {}
+                Action::Again
+                | Action::AskAccounting
+                | Action::CopyOut
+                | Action::LookAgain { .. } => {}
             }
         }
     }

@@ -1,5 +1,6 @@
 //! `onequeue clusters`
 
+use onequeue_adapters::ssh;
 use onequeue_api::{Cluster, Drain};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -41,6 +42,7 @@ fn row(cluster: &Cluster) -> [String; 9] {
             Cluster { drained: true, reachable: Some(false), .. } => "drained, unreachable",
             Cluster { drained: true, .. } => "drained",
             Cluster { set_aside: true, .. } => "set aside",
+            Cluster { reason: Some(why), .. } if ssh::needs_login(why) => "needs login",
             _ => state(cluster.reachable),
         }
         .to_owned(),
@@ -100,6 +102,9 @@ pub async fn change(paths: Paths, change: ClusterChange, json: bool) -> Result<u
     let (name, order) = match change {
         ClusterChange::Drain { cluster, reason } => (cluster, Some(Drain { reason })),
         ClusterChange::Resume { cluster } => (cluster, None),
+        ClusterChange::Login { cluster } => {
+            return super::login::login(paths, &cluster, json).await;
+        }
     };
     let cluster = Client::connect(paths).await?.drain(&name, order).await?;
     let Cluster { running, waiting, .. } = cluster;

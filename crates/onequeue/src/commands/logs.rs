@@ -48,7 +48,7 @@ impl<'a> Tail<'a> {
         let is_own =
             || User::from_uid(geteuid()).is_ok_and(|me| me.is_some_and(|me| me.name == job.user));
         let streams = [Stream::Stdout, Stream::Stderr].map(|stream| LogQuery { stream, offset: 0 });
-        let foreign = job.adopted && !is_own();
+        let foreign = !is_own();
         Self { client, id: job.id, foreign, streams, progress: Progress::default() }
     }
 

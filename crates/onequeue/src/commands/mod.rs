@@ -2,6 +2,7 @@
 
 pub mod clusters;
 pub mod jobs;
+pub mod login;
 pub mod logs;
 pub mod order;
 pub mod run;
@@ -9,5 +10,6 @@ pub mod show;
 pub mod stop;
 mod submission;
 pub mod submit;
+pub mod tokens;
 pub mod wait;
 pub mod why;

@@ -15,6 +15,7 @@ pub struct Config {
     /// One more than the highest index that an array may have.
     pub max_array_size: u32,
     pub has_submit_plugin: bool,
+    pub hides_jobs: bool,
 }
 
 /// Reads `scontrol show config`.
@@ -31,6 +32,7 @@ pub fn config(output: &str) -> Option<Config> {
         min_job_age: value("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()),
         max_array_size: value("MaxArraySize").and_then(|size| size.parse().ok()).unwrap_or(0),
         has_submit_plugin: value("JobSubmitPlugins").and_then(super::present).is_some(),
+        hides_jobs: value("PrivateData").is_some_and(|list| list.split(',').any(|it| it == "jobs")),
         appends_output: value("JobFileAppend").is_some_and(|v| matches!(v, "1" | "yes" | "Yes")),
     })
 }

@@ -17,7 +17,9 @@ pub struct Extra {
 }
 
 /// Onequeue's own options for a job, which may stand wherever sbatch's do.
-const OWN: [Extra; 4] = [
+const OWN: [Extra; 6] = [
+    Extra { name: "copy-in", takes_value: true },
+    Extra { name: "copy-out", takes_value: true },
     Extra { name: "sge", takes_value: true },
     Extra { name: "pbs", takes_value: true },
     Extra { name: "route", takes_value: true },

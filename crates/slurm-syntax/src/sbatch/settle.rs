@@ -58,14 +58,16 @@ pub fn merge(
         }
         chosen.extend(source);
     }
-    // The last of a name wins; mail types and other schedulers' options add up.
+    // The last of a name wins; mail types, files to copy and other schedulers' options add up.
     let mut names = std::collections::HashSet::new();
     for option in chosen.iter_mut().filter(|option| option.name == "cluster") {
         option.name.push('s');
     }
     chosen.reverse();
-    let adds_up =
-        |option: &NativeOption| option.name == "mail-type" || option.addressee().is_some();
+    let adds_up = |option: &NativeOption| {
+        matches!(option.name.as_str(), "mail-type" | "copy-in" | "copy-out")
+            || option.addressee().is_some()
+    };
     chosen.retain(|option| adds_up(option) || names.insert(option.name.clone()));
     chosen.reverse();
 
@@ -163,6 +165,17 @@ impl Options {
             "input" => self.files.stdin = Some(file()?),
             "output" => self.files.stdout = Some(file()?),
             "error" => self.files.stderr = Some(file()?),
+            "copy-in" | "copy-out" => {
+                let is_inside = |file: &str| file.split('/').all(|part| !matches!(part, "" | ".."));
+                if !text.split(',').all(is_inside) {
+                    return Err(bad(
+                        "names of files within the working directory, such as a.dat,sub/b.dat",
+                    ));
+                }
+                let Patterns { copy_in, copy_out, .. } = &mut self.files;
+                if name == "copy-in" { copy_in } else { copy_out }
+                    .extend(text.split(',').map(str::to_owned));
+            }
             "open-mode" => {
                 self.append = Some(match text.chars().next() {
                     Some('a' | 'A') => true,

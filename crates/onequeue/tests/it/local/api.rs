@@ -102,7 +102,7 @@ fn description_names_real_routes_and_every_key_of_a_job() {
     assert!(described.keys().eq(home.jobs("--all")[0].as_object().unwrap().keys()));
 
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 12);
+    assert_eq!(paths.len(), 15);
     for (path, methods) in paths {
         let path = path.replace("{id}", &id).replace("{verb}", "cancel").replace("/api/v1/", "");
         let path = path.replace("{name}", "local");

@@ -13,5 +13,7 @@ mod outcomes;
 mod races;
 mod routes;
 mod scoped_cancel;
+mod site;
+mod ssh;
 mod viability;
 mod wrapper;

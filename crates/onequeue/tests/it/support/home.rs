@@ -14,7 +14,8 @@ use super::{JOB, assert_has, until};
 
 const UNFINISHED: [&str; 5] = ["pending", "held", "running", "suspended", "ending"];
 
-/// Commands run in the directory itself, with `ONEQUEUE_HOME` at `oq` inside it.
+/// Commands run in the directory itself, with `ONEQUEUE_HOME` at `oq` inside it, and `path`
+/// first on the PATH.
 pub struct Home {
     dir: TempDir,
     bin: PathBuf,
@@ -67,7 +68,7 @@ impl Home {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new("/bin/bash");
         command.args(["-c", line]).current_dir(self.dir()).env_clear().stdin(Stdio::null());
-        command.env("PATH", format!("{}:/usr/bin:/bin", self.bin.display()));
+        command.env("PATH", format!("{}/path:{}:/usr/bin:/bin", self.dir(), self.bin.display()));
         command.env("HOME", self.dir()).env("ONEQUEUE_HOME", format!("{}/oq", self.dir()));
         if let Some(user) = &self.user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("USER", &user.name);

@@ -19,7 +19,7 @@ pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 const GROUPS: [&[&str]; 3] = [&MEMBERS, &["dev"], &["teach"]];
 static LOCKS: [RwLock<()>; 3] = [const { RwLock::new(()) }; 3];
 
-static DIR: LazyLock<String> = LazyLock::new(|| {
+pub static DIR: LazyLock<String> = LazyLock::new(|| {
     std::env::var("SLURM_LAB_DIR").expect("these tests need the lab; run scripts/test as root")
 });
 
@@ -60,6 +60,11 @@ fn user(name: &str) -> User {
     User::from_name(name).unwrap().unwrap()
 }
 
+/// An installation of that user's, with no cluster.
+pub fn home_of(name: &str) -> Home {
+    Home::at(TempDir::new_in(format!("{}/work", *DIR)).unwrap(), &BIN, Some(user(name)))
+}
+
 impl Lab {
     /// For a test that leaves the clusters working, and has few jobs.
     pub fn sharing(clusters: &[&str]) -> Self {
@@ -82,9 +87,7 @@ impl Lab {
             }
             held.extend(group.iter().map(|name| (*name, among(owned))));
         }
-        let dir = TempDir::new_in(format!("{}/work", *DIR)).unwrap();
-        let home = Home::at(dir, &BIN, Some(user("labuser1")));
-        let lab = Self { home, held, _locks: locks };
+        let lab = Self { home: home_of("labuser1"), held, _locks: locks };
         for name in owned.iter().chain(shared) {
             lab.cluster_file(name, "");
         }

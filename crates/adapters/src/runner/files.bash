@@ -1,0 +1,131 @@
+# shellcheck shell=bash
+# The work of files.rs, for a host that has only bash and coreutils. A function that fails ends its
+# complaint with the system's words for the cause.
+
+export LC_ALL=C
+umask 077
+set -o pipefail
+
+_decode() { printf %s "$1" | base64 -d; }
+
+_sync() { sync -- "$@" 2>/dev/null || true; }
+
+_regular() {
+    [[ -f $1 ]] && return
+    stat -L -- "$1" >/dev/null && echo "not a regular file" >&2
+    return 1
+}
+
+# Sets the array gate.
+_read_gate() {
+    local entry
+    gate=()
+    while [[ -L $1/gate.${#gate[@]} ]]; do
+        ((${#gate[@]} < 100000)) && entry=$(readlink -- "$1/gate.${#gate[@]}") || return
+        gate+=("${entry//$'\n'/ }")
+    done
+    # A test that fails does not say why. Only an entry that is not there ends the gate.
+    [[ $(stat -- "$1/gate.${#gate[@]}" 2>&1) == *": No such file or directory" ]] &&
+        [[ -d $1/. ]]
+}
+
+_print_gate() {
+    ((${#gate[@]} == 0)) || printf '%s\n' "${gate[@]}"
+    printf '\0'
+}
+
+_tail() {
+    [[ -f $2 ]] && tail -c "$1" -- "$2" | tr -d '\0'
+    printf '\0'
+}
+
+_write_whole() {
+    _decode "$2" >"$1.part" && _sync "$1.part" && mv -fT -- "$1.part" "$1"
+}
+
+_check_way_to() {
+    local path=$1 owner
+    while [[ $path == /*[^/]* ]]; do
+        owner=$(stat -c %u -- "$path") || return
+        if ((owner != 0 && owner != EUID && 8#$(stat -Lc %a -- "${path%/*}/") & 2)); then
+            echo "$path belongs to another user" >&2
+            return 1
+        fi
+        path=${path%/*}
+    done
+}
+
+# SCRIPT ENVIRONMENT DIR...
+_stage() {
+    local dir
+    mkdir -p -- "${@:3}" && _check_way_to "$3" || return
+    _write_whole "$3/script" "$1" && _write_whole "$3/environment" "$2" || return
+    for dir in "${@:4}"; do
+        ln -f -- "$3/script" "$3/environment" "$dir" 2>/dev/null ||
+            { _write_whole "$dir/script" "$1" && _write_whole "$dir/environment" "$2"; } || return
+    done
+    _sync "${3%/*}"
+    for dir in "${@:3}"; do
+        _read_gate "$dir" && _print_gate || return
+    done
+}
+
+# DIR INDEX TEXT. Over NFS a link that was made can be reported as failed.
+_link() {
+    ln -sT -- "$3" "$1/gate.$2"
+    readlink -z -- "$1/gate.$2" && _sync "$1"
+}
+
+# RECEIPT_BYTES MESSAGE_BYTES [DIR TOKEN LOG]...
+_look() {
+    local receipt_bytes=$1 message_bytes=$2 index receipt said
+    shift 2
+    while (($#)); do
+        if _read_gate "$1"; then
+            receipt=
+            for index in "${!gate[@]}"; do
+                [[ ${gate[index]} != "claim:$2:"* ]] || receipt=$1/receipt.$index
+            done
+            printf '\0'
+            _print_gate
+            _tail "$receipt_bytes" "$receipt"
+            _tail "$message_bytes" "$1/$3"
+        else
+            said=$(stat -- "$1/." 2>&1) && said="its gate cannot be read"
+            [[ $said != *": No such file or directory" ]] || said=missing
+            printf '%s\0\0\0\0' "${said##*: }"
+        fi
+        shift 3
+    done
+}
+
+# DIR RUN TEXT FILE
+_deliver() {
+    [[ -e $1/delivered.$2 ]] || { : >"$1/delivered.$2" && _regular "$4" && _decode "$3" >>"$4"; }
+}
+
+# The rename comes first: a wrapper must never find a gate with some of its entries removed.
+_clean_up() {
+    local dir said
+    for dir; do
+        said=$({ rm -rf -- "$dir.gone" && mv -T -- "$dir" "$dir.gone" && rm -rf -- "$dir.gone"; } 2>&1)
+        [[ $said != *": No such file or directory" ]] || said=
+        printf '%s\0' "${said##*: }"
+    done
+}
+
+_remove() { rm -f -- "$@"; }
+
+_enter() { cd -- "$1" || return; }
+
+# FILE OFFSET LIMIT
+_read() {
+    _regular "$1" && stat -L --printf '%s\0%a\0' -- "$1" &&
+        dd if="$1" iflag=skip_bytes,count_bytes skip="$2" count="$3" bs=64k status=none
+}
+
+# DRAFT BYTES FILE [MODE]
+_write() {
+    mkdir -p -- "${1%/*}/" && _decode "$2" >>"$1" || return
+    [[ -z $4 ]] || { chmod -- "$4" "$1" && _sync "$1" && mv -fT -- "$1" "$3"; }
+}

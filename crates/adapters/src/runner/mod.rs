@@ -1,0 +1,135 @@
+//! The one door to a cluster's commands and to a user's files there: in this process, through an
+//! agent that runs as the user, or over SSH. Each call has a deadline.
+
+pub mod agent;
+mod files;
+pub mod launcher;
+mod remote;
+pub mod ssh;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use files::Chunk;
+use nix::unistd::{Uid, User};
+use onequeue_model::Owner;
+use parking_lot::Mutex;
+
+use self::agent::Agent;
+use self::files::Work;
+use self::launcher::Launcher;
+use self::ssh::Connection;
+use crate::process::{self, Command, Output, RunError};
+
+/// Whom a runner acts as, in the terms of the host that it leads to.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub owner: Owner,
+    pub home: String,
+    /// The `PATH` of a login, on a host that is reached by SSH.
+    pub search_path: Option<String>,
+}
+
+impl Account {
+    /// A path in which a leading `~` is this account's home, and `%u` its name.
+    pub fn expand(&self, path: &str) -> String {
+        let (home, rest) = path.strip_prefix('~').map_or(("", path), |rest| (&self.home, rest));
+        format!("{}{}", home.trim_end_matches('/'), rest.replace("%u", &self.owner.name))
+    }
+}
+
+#[derive(Clone)]
+pub struct Runner {
+    pub deadline: Duration,
+    /// In site mode.
+    pub(crate) launcher: Option<Arc<Launcher>>,
+    /// Absent for the daemon's own account.
+    agent: Option<Arc<Agent>>,
+    connection: Option<Arc<Connection>>,
+}
+
+/// A user, unless that is the daemon's own account, and a host.
+type Ends = (Option<u32>, String);
+
+/// Makes runners that share one agent for each user, and one connection for each user and host.
+pub struct Runners {
+    launcher: Option<Arc<Launcher>>,
+    /// Where the daemon's own connections have their sockets.
+    sockets: PathBuf,
+    agents: Mutex<HashMap<u32, Arc<Agent>>>,
+    connections: Mutex<HashMap<Ends, Arc<Connection>>>,
+}
+
+impl Runners {
+    /// With no launcher, all act as the daemon's own account.
+    pub fn new(launcher: Option<Launcher>, sockets: PathBuf) -> Self {
+        let launcher = launcher.map(Arc::new);
+        Self { launcher, sockets, agents: Mutex::default(), connections: Mutex::default() }
+    }
+
+    /// With no `uid`, for the daemon's own account.
+    pub fn get(&self, uid: Option<u32>, host: Option<&str>, deadline: Duration) -> Runner {
+        let uid = uid.filter(|_| self.launcher.is_some());
+        let agent = uid.zip(self.launcher.clone()).map(|(uid, launcher)| {
+            let new = || Arc::new(Agent::new(uid, launcher));
+            Arc::clone(self.agents.lock().entry(uid).or_insert_with(new))
+        });
+        let connection = host.map(|host| {
+            let own = self.sockets.display().to_string();
+            let new = || Arc::new(Connection::new(host, uid.map_or(&own, |_| ssh::USER_SOCKETS)));
+            Arc::clone(self.connections.lock().entry((uid, host.to_owned())).or_insert_with(new))
+        });
+        Runner { deadline, launcher: self.launcher.clone(), agent, connection }
+    }
+}
+
+impl Runner {
+    pub(crate) async fn run(&self, command: &Command) -> Result<Output, RunError> {
+        match &self.connection {
+            Some(connection) => connection.run(self, command).await,
+            None => self.run_here(command, self.deadline).await,
+        }
+    }
+
+    async fn run_here(&self, command: &Command, deadline: Duration) -> Result<Output, RunError> {
+        match &self.agent {
+            Some(agent) => agent.run(command, deadline).await,
+            None => process::run(command, deadline).await,
+        }
+    }
+
+    /// Fails with [`io::ErrorKind::NotConnected`] while the host cannot be reached.
+    async fn work(&self, work: Work) -> io::Result<Vec<u8>> {
+        match (&self.connection, &self.agent) {
+            (Some(connection), _) => connection.work(self, &work).await,
+            (None, Some(agent)) => agent.work(work, self.deadline).await,
+            (None, None) => process::blocking(self.deadline, move || work.perform()).await,
+        }
+    }
+
+    pub async fn account(&self) -> io::Result<Account> {
+        match &self.connection {
+            Some(connection) => connection.open(self).await,
+            None => self.account_here().await,
+        }
+    }
+
+    async fn account_here(&self) -> io::Result<Account> {
+        let other = self.agent.as_ref().map(|agent| Uid::from_raw(agent.uid));
+        let look_up = move || {
+            let uid = other.unwrap_or_else(Uid::effective);
+            let (name, home) = User::from_uid(uid)?.map(|user| (user.name, user.dir)).unzip();
+            let home = if other.is_some() { home } else { std::env::home_dir() };
+            let owner = Owner { uid: uid.as_raw(), name: name.unwrap_or(uid.to_string()) };
+            Ok(Account {
+                owner,
+                home: home.unwrap_or("/".into()).display().to_string(),
+                search_path: None,
+            })
+        };
+        process::blocking(self.deadline, look_up).await
+    }
+}

@@ -1,0 +1,122 @@
+//! The scripts that a remote bash is sent, and the frame that parts its answer from banners.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use onequeue_model::{Bytes, Owner, Receipt, Token};
+
+use super::Account;
+use super::files::Work;
+use crate::process::{Command, Output};
+use crate::spool;
+
+/// Any login shell reads this alike. All else comes on stdin, which no list of processes shows.
+pub(super) const SHELL: &str = r#"exec bash --norc -p -c 'eval "$(cat)"'"#;
+pub(super) const WHO_AM_I: &str = r#"printf '%s\0' "$EUID" "$(id -un)" "$HOME" "$PATH""#;
+/// `timeout`'s exit code when it has killed the command.
+pub(super) const KILLED: i32 = 137;
+
+fn words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> io::Result<String> {
+    let words: Vec<T> = words.into_iter().collect();
+    shlex::try_join(words.iter().map(T::as_ref)).map_err(io::Error::other)
+}
+
+/// The braces make a script that was cut short on its way a syntax error, so none of it runs.
+pub(super) fn framed(body: &str, mark: &Token) -> Vec<u8> {
+    let script = format!(
+        "{{\n_body() {{\n{body}\n}}\n_mark={mark}\nprintf '\\n%s\\n' $_mark\n\
+         {{ _said=$(_body 2>&1 >&3 3>&-); }} 3>&1\n\
+         printf '\\n%s\\n%d %s\\n%s\\n' $_mark $? \"$_said\" $_mark\n}}"
+    );
+    script.into_bytes()
+}
+
+/// The script's own output, if all of it has come.
+pub(super) fn unframe(stdout: &[u8], mark: &Token) -> Option<Output> {
+    let mark = format!("\n{mark}\n");
+    let mut marks = memchr::memmem::find_iter(stdout, &mark);
+    let (first, second, third) = (marks.next()?, marks.next()?, marks.next()?);
+    let status = String::from_utf8_lossy(stdout.get(second + mark.len()..third)?);
+    let (code, stderr) = status.split_once(' ')?;
+    let stdout = stdout.get(first + mark.len()..second)?.to_vec();
+    Some(Output { code: Some(code.parse().ok()?), stdout, stderr: stderr.to_owned() })
+}
+
+pub(super) fn account(answer: &[u8]) -> Option<Account> {
+    match str::from_utf8(answer).ok()?.split_terminator('\0').collect::<Vec<_>>()[..] {
+        [uid, name, home, path] if home.starts_with('/') => Some(Account {
+            owner: Owner { uid: uid.parse().ok()?, name: name.to_owned() },
+            home: home.to_owned(),
+            search_path: Some(path.to_owned()),
+        }),
+        _ => None,
+    }
+}
+
+/// If the command cannot be started, its stderr is the mark and then the cause.
+pub(super) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
+    let inherited = words([format!(" {} ", command.inherited.join(" "))])?;
+    let own = words(command.environment.iter().map(|(name, value)| format!("{name}={value}")))?;
+    let conf = words(command.conf.iter().map(|conf| conf.display().to_string()))?;
+    let (program, arguments) =
+        (words([command.program.to_string_lossy()])?, words(&command.arguments)?);
+    let (stdin, seconds) = (BASE64_STANDARD.encode(&command.stdin), deadline.as_secs());
+    Ok(format!(
+        r#"_stop() {{ echo "$_mark$1" >&2; exit 1; }}
+for _name in $(compgen -e); do [[ {inherited} == *" $_name "* ]] || export -n "$_name"; done
+for _pair in {own}; do export -- "$_pair"; done
+for _conf in {conf}; do [[ -r $_conf ]] || _stop "its conf $_conf cannot be read"; done
+_program=$(cd / && type -P -- {program}) || _stop "there is no such command"
+cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
+    command -p timeout -s KILL {seconds} "$_program" {arguments}"#
+    ))
+}
+
+pub(super) fn work(work: &Work) -> io::Result<String> {
+    let path = |path: &PathBuf| path.display().to_string();
+    let data = |bytes: &Bytes| BASE64_STANDARD.encode(&bytes.0);
+    let (function, arguments): (_, Vec<String>) = match work {
+        Work::Stage { dirs, script, environment } => (
+            "stage",
+            [data(script), data(environment)].into_iter().chain(dirs.iter().map(path)).collect(),
+        ),
+        Work::Link { dir, index, text } => {
+            ("link", vec![path(dir), index.to_string(), text.clone()])
+        }
+        Work::Look(dirs) => {
+            let limits = [Receipt::MAX_BYTES, spool::MAX_MESSAGE_BYTES].map(|it| it.to_string());
+            let each = dirs.iter().flat_map(|(dir, it)| [path(dir), it.to_string(), it.log_name()]);
+            ("look", limits.into_iter().chain(each).collect())
+        }
+        Work::Deliver { dir, run, text, to } => {
+            ("deliver", vec![path(dir), run.clone(), data(text), path(to)])
+        }
+        Work::CleanUp(dirs) => ("clean_up", dirs.iter().map(path).collect()),
+        Work::Remove(files) => ("remove", files.iter().map(path).collect()),
+        Work::Enter(dir) => ("enter", vec![path(dir)]),
+        Work::Read { path: file, offset, limit } => {
+            let offset = (*offset).min(1 << 43);
+            ("read", vec![path(file), offset.to_string(), limit.to_string()])
+        }
+        Work::Write { draft, bytes, path: file, mode } => {
+            let mode = mode.map(|mode| format!("{mode:o}")).unwrap_or_default();
+            ("write", vec![path(draft), data(bytes), path(file), mode])
+        }
+    };
+    Ok(format!("{}\n_{function} {}", include_str!("files.bash"), words(arguments)?))
+}
+
+/// What a function of `files.bash` came to.
+pub(super) fn worked(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
+    match stderr.trim_end().rsplit([':', '\n']).next().unwrap_or_default().trim() {
+        _ if code == Some(0) => Ok(stdout),
+        cause @ "No such file or directory" => Err(io::Error::new(io::ErrorKind::NotFound, cause)),
+        "" => Err(io::Error::other("it cannot be read")),
+        cause => Err(io::Error::other(cause)),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,121 @@
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Stdio;
+
+use super::*;
+use crate::random_token;
+
+fn bash(script: &[u8]) -> Vec<u8> {
+    let mut shell = std::process::Command::new("/bin/sh");
+    shell.args(["-c", SHELL]).env("SECRET", "1").env("KEPT", "2");
+    let mut shell =
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    shell.stdin.take().unwrap().write_all(script).unwrap();
+    shell.wait_with_output().unwrap().stdout
+}
+
+fn ask(body: &str) -> Output {
+    let mark = random_token();
+    unframe(&bash(&framed(body, &mark)), &mark).unwrap()
+}
+
+#[test]
+fn only_a_whole_frame_is_an_answer_whatever_surrounds_it() {
+    let mark = random_token();
+    let banner = "42|alice|RUNNING\n".repeat(14).into_bytes();
+    let stdout = bash(&framed("printf 'a\\0b'; echo oh no >&2; exit 3", &mark));
+    let output = unframe(&[&banner[..], &stdout, &banner].concat(), &mark).unwrap();
+    assert_eq!(
+        (output.code, &output.stdout[..], &*output.stderr),
+        (Some(3), &b"a\0b"[..], "oh no")
+    );
+    for cut in 0..stdout.len() - 1 {
+        assert!(unframe(&[&stdout[..cut], &banner[..]].concat(), &mark).is_none(), "{cut}");
+    }
+}
+
+#[test]
+fn script_that_is_cut_short_does_nothing() {
+    let script = framed("echo one\necho two", &random_token());
+    assert!((0..script.len()).step_by(7).all(|cut| bash(&script[..cut]).is_empty()));
+}
+
+#[test]
+fn command_gets_its_words_its_input_and_only_its_variables() {
+    let hostile = "$(id) `id` '\"; * \\\n!! é";
+    let show = r#"printf '%s|' "$1" "$2" "$OWN" "${SECRET-}" "$KEPT"; cat"#;
+    let sent = Command {
+        program: "sh".into(),
+        arguments: ["-c", show, "sh", hostile, ""].map(str::to_owned).into(),
+        inherited: vec!["KEPT".into(), "PATH".into()],
+        environment: vec![("OWN".into(), hostile.into())],
+        stdin: b"\0\xff".to_vec(),
+        conf: None,
+    };
+    let output = ask(&command(&sent, Duration::from_secs(100)).unwrap());
+    assert_eq!(output.stdout, [format!("{hostile}||{hostile}||2|").as_bytes(), b"\0\xff"].concat());
+}
+
+#[test]
+fn shell_does_to_files_what_this_program_does() {
+    let (token, name) = (random_token(), "a 'b' $(c)");
+    let run = |perform: &dyn Fn(Work) -> io::Result<Vec<u8>>| {
+        let top = tempfile::tempdir().unwrap();
+        let at = |path: &str| top.path().join(name).join(path);
+        let (dirs, mut said) = (vec![at("1"), at("2")], Vec::new());
+        let look =
+            || Work::Look(["1", "2", "3", "1/script"].map(|dir| (at(dir), token.clone())).into());
+        let link = |index, text: &str| Work::Link { dir: at("1"), index, text: text.to_owned() };
+        let read = |path, offset| Work::Read { path: at(path), offset, limit: 4 };
+        let write = |path, text: &str, mode| Work::Write {
+            draft: at("d"),
+            bytes: text.into(),
+            path: at(path),
+            mode,
+        };
+        let deliver =
+            || Work::Deliver { dir: at("1"), run: "r".into(), text: "!".into(), to: at("out") };
+        let stage = || Work::Stage {
+            dirs: dirs.clone(),
+            script: "#!x".into(),
+            environment: "A=1\0".into(),
+        };
+        for work in [
+            stage(),
+            link(0, "open:a:b"),
+            link(0, "shut:late"),
+            link(1, &format!("claim:{token}:7:0:1:host:n")),
+            link(2, "two\nlines"),
+            write("1/receipt.1", "rece\0ipt\n\n", Some(0o600)),
+            write("out", "ab", None),
+            write("out", "\0c", Some(0o750)),
+            deliver(),
+            deliver(),
+            stage(),
+            look(),
+            read("out", 1),
+            read("out", u64::MAX),
+            read("2/environment", 0),
+            read("none", 0),
+            read("1", 0),
+            Work::Enter(at("1")),
+            Work::Enter(at("out")),
+            Work::Enter(at("none")),
+            Work::CleanUp(vec![at("1"), at("none")]),
+            link(0, "shut:gone"),
+            Work::Remove(vec![at("out"), at("none")]),
+            read("out", 0),
+        ] {
+            let text = |answer: Vec<u8>| {
+                let text = answer.escape_ascii().to_string();
+                text.replace(" (os error 20)", "").replace("\\x00100", "\\x00")
+            };
+            said.push(perform(work).map(text).map_err(|it| it.kind() == io::ErrorKind::NotFound));
+        }
+        assert_eq!(at("2").metadata().unwrap().permissions().mode() & 0o777, 0o700);
+        said
+    };
+    let (here, there) = (run(&Work::perform), run(&|it| worked(ask(&work(&it).unwrap()))));
+    assert_eq!(here[12], Ok(r"5\x00750\x00b\x00c!".to_owned()));
+    here.iter().zip(&there).enumerate().for_each(|(step, (a, b))| assert_eq!(a, b, "step {step}"));
+}

@@ -1,0 +1,239 @@
+//! One user's shared connection to one host, through the system's `ssh`. It never prompts.
+
+use std::io;
+use std::time::Duration;
+
+use onequeue_model::Token;
+use onequeue_model::text::last_words;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
+
+use super::files::Work;
+use super::{Account, Runner, remote};
+use crate::process::{Command, Output, RunError};
+use crate::random_token;
+
+/// Where a user's connections have their sockets in site mode.
+pub(super) const USER_SOCKETS: &str = "~/.onequeue/ssh";
+/// sshd allows ten on one connection, unless told otherwise.
+const SESSIONS: usize = 8;
+/// Beyond a command's deadline, which the far side keeps.
+const TRANSIT: Duration = Duration::from_secs(2);
+/// A socket's address is short, so ssh runs in the sockets' directory.
+const IN_DIRECTORY: &str = r#"(umask 077 && mkdir -p "$0") && cd "$0" && exec ssh "$@""#;
+const SHARED: [&str; 7] = [
+    "ControlMaster=auto",
+    "ControlPath=%C",
+    "ServerAliveInterval=10",
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "ClearAllForwardings=yes",
+    "ForwardX11=no",
+];
+
+/// The command line of an `ssh` that shares the connection whose socket is in `dir`.
+fn command_line(dir: &str, options: &[&str], last: &[&str]) -> Vec<String> {
+    let options = SHARED.iter().chain(options).flat_map(|option| ["-o", option]);
+    let words = ["/bin/sh", "-c", IN_DIRECTORY, dir].into_iter().chain(options);
+    words.chain(last.iter().copied()).map(str::to_owned).collect()
+}
+
+/// The command line by which a user opens the connection, answering whatever the host asks.
+pub fn login_command(host: &str, dir: &str) -> Vec<String> {
+    command_line(dir, &["BatchMode=no", "ControlPersist=12h"], &["--", host, "true"])
+}
+
+/// Why a host cannot be reached.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Trouble {
+    #[error("{0} needs a login, since it asks for a password or a code")]
+    Login(String),
+    #[error("{0} refuses the login: {1}")]
+    Refused(String, String),
+    #[error("the host key of {0} is not known yet")]
+    UnknownKey(String),
+    #[error("the host key of {0} is not the one that is known for it")]
+    WrongKey(String),
+    #[error("the connection to {0} failed: {1}")]
+    Failed(String, String),
+}
+
+impl Trouble {
+    /// From what ssh said when it brought no answer. A banner comes before its last line.
+    fn of(host: &str, stderr: &str) -> Self {
+        let (host, last) = (host.to_owned(), stderr.trim_end().lines().last().unwrap_or_default());
+        match last.split_once("Permission denied (") {
+            Some((_, ways)) if ways.contains("password") || ways.contains("keyboard") => {
+                Self::Login(host)
+            }
+            Some(_) => Self::Refused(host, last_words(last)),
+            None if stderr.contains("HOST IDENTIFICATION HAS CHANGED") => Self::WrongKey(host),
+            None if last.contains("Host key verification failed") => Self::UnknownKey(host),
+            None if last.is_empty() => Self::Failed(host, "the answer broke off".to_owned()),
+            None => Self::Failed(host, last_words(last)),
+        }
+    }
+
+    /// The pause after so many failures. A host may ban an address that keeps failing to log in.
+    fn pause(&self, failures: u32) -> Duration {
+        let longest = if matches!(self, Self::Failed(..)) { 10 } else { 300 };
+        Duration::from_secs((1_u64 << failures.min(10)).min(longest)) / 2
+    }
+}
+
+const NEEDS_LOGIN: &str = " needs a login, since";
+
+pub fn needs_login(why: &str) -> bool {
+    why.contains(NEEDS_LOGIN)
+}
+
+/// What its user can do about a failure of the connection to `cluster`, if the text tells of one.
+pub fn hint(why: &str, cluster: &str) -> Option<String> {
+    let login = format!("'onequeue clusters login {cluster}'");
+    let hints = [
+        (NEEDS_LOGIN, format!("run {login}")),
+        (" refuses the login: ", "check the user and the key in ssh's configuration".to_owned()),
+        (" is not known yet", format!("add it to known_hosts, or accept it in {login}")),
+        (
+            " is not the one that is known",
+            "ask the host's admins, then mend known_hosts".to_owned(),
+        ),
+    ];
+    hints.into_iter().find(|(sign, _)| why.contains(sign)).map(|(_, hint)| hint)
+}
+
+impl From<Trouble> for io::Error {
+    fn from(trouble: Trouble) -> Self {
+        Self::new(io::ErrorKind::NotConnected, trouble)
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// Known while the connection works.
+    account: Option<Account>,
+    failures: u32,
+    /// The last failure, and when to try again.
+    trouble: Option<(Trouble, Instant)>,
+}
+
+pub(super) struct Connection {
+    host: String,
+    sockets: String,
+    /// Locked while the connection is opened, so that one is made and not several.
+    state: Mutex<State>,
+    sessions: Semaphore,
+}
+
+impl Connection {
+    pub fn new(host: &str, sockets: &str) -> Self {
+        let (host, sockets) = (host.to_owned(), sockets.to_owned());
+        Self { host, sockets, state: Mutex::default(), sessions: Semaphore::new(SESSIONS) }
+    }
+
+    async fn ssh(&self, runner: &Runner, last: &[&str], stdin: Vec<u8>) -> Result<Output, Trouble> {
+        let failed = |why: String| Trouble::Failed(self.host.clone(), why);
+        let dir = runner.sockets().await.map_err(|error| failed(error.to_string()))?;
+        let mut arguments = command_line(&dir, &["BatchMode=yes", "ControlPersist=60"], last);
+        // ssh's configuration may use any variable, and a site's daemon keeps its own to itself.
+        let inherited = match runner.agent {
+            Some(_) => vec!["PATH".to_owned()],
+            None => std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
+        };
+        let program = arguments.remove(0).into();
+        let command = Command { program, arguments, inherited, stdin, ..Command::default() };
+        runner.run_here(&command, runner.deadline + TRANSIT).await.map_err(|error| match error {
+            RunError::Deadline { seconds, .. } => failed(format!("no answer came in {seconds} s")),
+            other => failed(other.to_string()),
+        })
+    }
+
+    async fn exchange(&self, runner: &Runner, body: &str, mark: &Token) -> Result<Output, Trouble> {
+        let _session = self.sessions.acquire().await;
+        let script = remote::framed(body, mark);
+        let output = self.ssh(runner, &["--", &self.host, remote::SHELL], script).await?;
+        remote::unframe(&output.stdout, mark).ok_or_else(|| Trouble::of(&self.host, &output.stderr))
+    }
+
+    pub async fn open(&self, runner: &Runner) -> io::Result<Account> {
+        let mut state = self.state.lock().await;
+        if let Some(account) = &state.account {
+            return Ok(account.clone());
+        }
+        if let Some((trouble, _)) = state.trouble.as_ref().filter(|(_, at)| Instant::now() < *at) {
+            // This asks only the socket, which a login makes.
+            let check = ["-O", "check", "--", &self.host];
+            let may_be_open = !matches!(trouble, Trouble::Failed(..))
+                && self.ssh(runner, &check, Vec::new()).await.is_ok_and(|it| it.code == Some(0));
+            if !may_be_open {
+                return Err(trouble.clone().into());
+            }
+        }
+        let answer = self.exchange(runner, remote::WHO_AM_I, &random_token()).await;
+        let homeless = || Trouble::Failed(self.host.clone(), "the account has no home".to_owned());
+        match answer.and_then(|output| remote::account(&output.stdout).ok_or_else(homeless)) {
+            Ok(account) => {
+                *state = State { account: Some(account.clone()), ..State::default() };
+                Ok(account)
+            }
+            Err(trouble) => {
+                state.trouble =
+                    Some((trouble.clone(), Instant::now() + trouble.pause(state.failures)));
+                state.failures = state.failures.saturating_add(1);
+                Err(trouble.into())
+            }
+        }
+    }
+
+    async fn ask(&self, runner: &Runner, body: &str, mark: &Token) -> io::Result<Output> {
+        self.open(runner).await?;
+        let answer = self.exchange(runner, body, mark).await;
+        if answer.is_err() {
+            self.state.lock().await.account = None;
+        }
+        Ok(answer?)
+    }
+
+    pub async fn run(&self, runner: &Runner, command: &Command) -> Result<Output, RunError> {
+        let (program, mark) =
+            (format!("{} on {}", command.program.display(), self.host), random_token());
+        let not_started = |error: String| RunError::Start { program: program.clone(), error };
+        let body =
+            remote::command(command, runner.deadline).map_err(|it| not_started(it.to_string()))?;
+        let output = self.ask(runner, &body, &mark).await;
+        let output = output.map_err(|error| RunError::Unreached(error.to_string()))?;
+        match output.stderr.split_once(&mark.to_string()) {
+            Some((_, cause)) => Err(not_started(cause.to_owned())),
+            None if output.code == Some(remote::KILLED) => {
+                Err(RunError::Deadline { program, seconds: runner.deadline.as_secs() })
+            }
+            // A shell reports so the signals up to TERM. PBS has exit codes above those.
+            None => Ok(Output {
+                code: output.code.filter(|code| !(129..=143).contains(code)),
+                ..output
+            }),
+        }
+    }
+
+    pub async fn work(&self, runner: &Runner, work: &Work) -> io::Result<Vec<u8>> {
+        remote::worked(self.ask(runner, &remote::work(work)?, &random_token()).await?)
+    }
+}
+
+impl Runner {
+    /// The directory of its connection's socket.
+    pub async fn sockets(&self) -> io::Result<String> {
+        match self.connection.as_ref().map_or("", |connection| &connection.sockets) {
+            dir if dir.starts_with('~') => Ok(self.account_here().await?.expand(dir)),
+            dir => Ok(dir.to_owned()),
+        }
+    }
+
+    /// Tries the connection now, however lately it has failed.
+    pub async fn reconnect(&self) -> io::Result<Account> {
+        if let Some(connection) = &self.connection {
+            *connection.state.lock().await = State::default();
+        }
+        self.account().await
+    }
+}

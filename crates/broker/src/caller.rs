@@ -1,0 +1,105 @@
+//! Who asks, and what that user may see and change.
+
+use std::sync::Arc;
+
+use onequeue_model::{Job, Owner};
+
+use crate::people::Person;
+use crate::{Broker, BrokerError, ErrorKind};
+
+/// Only the kernel, MUNGE or a token says who this is: never a field of a request.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub(crate) person: Arc<Person>,
+    pub(crate) is_admin: bool,
+    sees_all: bool,
+    /// It came over the network.
+    pub is_afar: bool,
+    /// The token that it came with.
+    pub token: Option<u64>,
+}
+
+impl Caller {
+    pub fn owner(&self) -> &Owner {
+        &self.person.owner
+    }
+
+    pub(crate) fn name(&self) -> String {
+        self.owner().name.clone()
+    }
+
+    pub(crate) fn sees(&self, job: &Job) -> bool {
+        self.sees_all || self.controls(job)
+    }
+
+    pub(crate) fn controls(&self, job: &Job) -> bool {
+        self.is_admin || self.owner().uid == job.owner.uid
+    }
+
+    /// `what` is a verb, as in "cannot cancel job 7".
+    pub(crate) fn must_control(&self, job: &Job, what: &str) -> Result<(), BrokerError> {
+        if self.controls(job) {
+            return Ok(());
+        }
+        let message = format!("cannot {what} job {}: it is {}'s", job.label(), job.owner.name);
+        Err(ErrorKind::Forbidden.because(message, "ask its owner, or one of the site's admins"))
+    }
+
+    pub fn must_be_admin(&self, what: &str) -> Result<(), BrokerError> {
+        let hint = "ask one of them; 'admins' in onequeue.yml names their groups";
+        let refusal =
+            || ErrorKind::Forbidden.because(format!("only the site's admins may {what}"), hint);
+        self.is_admin.then_some(()).ok_or_else(refusal)
+    }
+}
+
+impl Broker {
+    async fn person(&self, uid: u32) -> Result<Arc<Person>, BrokerError> {
+        if uid == self.own.owner.uid && !self.is_site {
+            return Ok(Arc::clone(&self.own));
+        }
+        self.people.with_uid(uid).await.ok_or_else(|| {
+            let message = format!("the daemon's host cannot look up the account of uid {uid}");
+            ErrorKind::Unavailable
+                .because(message, "try again; if this lasts, tell the site's admins")
+        })
+    }
+
+    pub async fn caller(&self, uid: u32) -> Result<Caller, BrokerError> {
+        let (person, is_own) = (self.person(uid).await?, uid == self.own.owner.uid);
+        if !is_own && !self.is_site {
+            return Err(
+                ErrorKind::Forbidden.because("this daemon is another user's", "use your own")
+            );
+        }
+        let settings = &self.site().config.settings;
+        let is_admin =
+            is_own || uid == 0 || person.groups.iter().any(|it| settings.admins.contains(it));
+        Ok(Caller {
+            person,
+            is_admin,
+            sees_all: !settings.private_jobs,
+            is_afar: false,
+            token: None,
+        })
+    }
+
+    /// The job's owner, as if that were the caller.
+    pub(crate) async fn for_owner(
+        &self,
+        job: &Job,
+        caller: &Caller,
+    ) -> Result<Caller, BrokerError> {
+        Ok(if self.is_site {
+            Caller { person: self.person(job.owner.uid).await?, ..caller.clone() }
+        } else {
+            caller.clone()
+        })
+    }
+
+    /// Why nothing can be done as the job's owner, if that is so.
+    pub(crate) async fn cannot_act_for(&self, job: &Job) -> Option<String> {
+        let adopted = Some(job).filter(|job| self.is_site && job.is_adopted())?;
+        self.people.with_uid(adopted.owner.uid).await?.unfit.clone()
+    }
+}

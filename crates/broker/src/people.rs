@@ -1,0 +1,104 @@
+//! The accounts of this host. A lookup can be a trip to a directory server, so each is kept briefly.
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getgroups};
+use onequeue_adapters::launcher;
+use onequeue_model::Owner;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+const KEPT_FOR: Duration = Duration::from_secs(10);
+const LOOKUP_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(crate) struct Person {
+    pub owner: Owner,
+    pub gid: u32,
+    pub groups: Vec<String>,
+    pub home: String,
+    /// Why a site's daemon does not act as this account.
+    pub unfit: Option<String>,
+}
+
+impl Person {
+    fn new(uid: Uid, user: Option<User>, gids: Vec<Gid>, unfit: Option<String>) -> Self {
+        let groups =
+            gids.iter().filter_map(|gid| Some(Group::from_gid(*gid).ok()??.name)).collect();
+        let (name, gid, home) = match user {
+            Some(user) => (user.name, user.gid.as_raw(), user.dir.display().to_string()),
+            None => (uid.to_string(), uid.as_raw(), String::new()),
+        };
+        Self { owner: Owner { uid: uid.as_raw(), name }, gid, groups, home, unfit }
+    }
+
+    pub fn this_process() -> Self {
+        let (uid, gid) = (Uid::effective(), Gid::effective());
+        let gids = getgroups().unwrap_or_default().into_iter().chain([gid]).collect();
+        let home = std::env::home_dir().unwrap_or_default().display().to_string();
+        Self {
+            gid: gid.as_raw(),
+            home,
+            ..Self::new(uid, User::from_uid(uid).ok().flatten(), gids, None)
+        }
+    }
+
+    fn look_up(uid: u32) -> Option<Arc<Self>> {
+        let user = User::from_uid(uid.into()).ok()?;
+        let gids = match &user {
+            Some(user) => getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?,
+            None => Vec::new(),
+        };
+        let unfit = launcher::ordinary_user(uid, Uid::effective()).err();
+        Some(Arc::new(Self::new(uid.into(), user, gids, unfit)))
+    }
+}
+
+struct Cache<K, V>(Mutex<HashMap<K, (V, Instant)>>);
+
+impl<K, V> Default for Cache<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, V> {
+    /// While lookups fail, the last answer stands.
+    async fn get(&self, key: K, look_up: fn(K) -> Option<V>) -> Option<V> {
+        let known = self.0.lock().get(&key).cloned();
+        if let Some((value, _)) = known.as_ref().filter(|(_, at)| at.elapsed() < KEPT_FOR) {
+            return Some(value.clone());
+        }
+        let asked = key.clone();
+        let found = timeout(LOOKUP_WAIT, tokio::task::spawn_blocking(move || look_up(asked))).await;
+        let value = found.ok().and_then(Result::ok).flatten().or(known.map(|(value, _)| value))?;
+        self.0.lock().insert(key, (value.clone(), Instant::now()));
+        Some(value)
+    }
+}
+
+/// Each gives nothing if the lookup fails.
+#[derive(Default)]
+pub(crate) struct People {
+    by_uid: Cache<u32, Arc<Person>>,
+    by_name: Cache<String, Owner>,
+}
+
+impl People {
+    pub async fn with_uid(&self, uid: u32) -> Option<Arc<Person>> {
+        self.by_uid.get(uid, Person::look_up).await
+    }
+
+    /// One that has no account here has no uid.
+    pub async fn named(&self, name: &str) -> Option<Owner> {
+        let look_up = |name: String| {
+            let uid = User::from_name(&name).ok()?.map_or(Owner::NO_UID, |user| user.uid.as_raw());
+            Some(Owner { uid, name })
+        };
+        self.by_name.get(name.to_owned(), look_up).await
+    }
+}

@@ -1,0 +1,158 @@
+//! Prepares a cluster's storage for jobs: their directories, and the files that go with them.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use onequeue_adapters::Account;
+use onequeue_model::gate::Gate;
+use onequeue_model::{Job, JobCopy, Request, dispatch};
+
+use crate::Broker;
+use crate::plan::Plan;
+use crate::poll::advised;
+use crate::site::Followed;
+
+const USUAL_SPOOL: &str = "~/.onequeue/spool";
+/// Variables that would only mislead a job on another site's machine.
+const OF_THIS_HOST: [&str; 8] = [
+    "PWD",
+    "OLDPWD",
+    "TMPDIR",
+    "DISPLAY",
+    "KRB5CCNAME",
+    "SSH_AUTH_SOCK",
+    "SSH_CONNECTION",
+    "XDG_RUNTIME_DIR",
+];
+
+pub(crate) struct Staged {
+    pub request: Request,
+    pub gates: Vec<Gate>,
+    /// What their copies are to say of the host.
+    pub copy: JobCopy,
+}
+
+/// Why nothing was sent.
+pub(crate) enum Hitch {
+    /// The host is out of reach, which passes.
+    Unreached(String),
+    Obstacle(String),
+}
+
+impl Hitch {
+    pub fn of(error: &io::Error, cluster: &str, what: impl std::fmt::Display) -> Self {
+        match error.kind() {
+            ErrorKind::NotConnected => Self::Unreached(advised(error.to_string(), cluster)),
+            _ => Self::Obstacle(format!("{what}: {error}")),
+        }
+    }
+}
+
+/// None while it is in no spool.
+pub(crate) fn directory(job: &Job) -> Option<PathBuf> {
+    job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
+}
+
+/// Makes the job's variables those of the account that runs it.
+fn acclimatize(request: &mut Request, account: &Account) {
+    request.environment.retain(|name, _| !OF_THIS_HOST.contains(&name.as_str()));
+    let (name, path) = (Some(&account.owner.name), account.search_path.as_ref());
+    for (variable, value) in
+        [("HOME", Some(&account.home)), ("USER", name), ("LOGNAME", name), ("PATH", path)]
+    {
+        if let Some((old, new)) = request.environment.get_mut(variable).zip(value) {
+            *old = new.as_str().into();
+        }
+    }
+}
+
+impl Broker {
+    pub(crate) fn spool_of(&self, plan: &Plan, account: &Account) -> PathBuf {
+        match &plan.file.spool {
+            None if !self.is_site && plan.file.submit_host.is_none() => self.paths.spool(),
+            spool => account.expand(spool.as_deref().unwrap_or(USUAL_SPOOL)).into(),
+        }
+    }
+
+    /// For jobs of one submission.
+    pub(crate) async fn stage(
+        &self,
+        Followed { plan, cluster }: &Followed,
+        jobs: &[Arc<Job>],
+    ) -> Result<Staged, Hitch> {
+        let lost = || Hitch::Obstacle("the ledger has lost its script".to_owned());
+        let (first, name, host) =
+            (jobs.first().ok_or_else(lost)?, &cluster.name, &plan.file.submit_host);
+        let group = first.group();
+        let request = self.ledger.read(move |records| records.request(group)).await;
+        let mut request =
+            request.map_err(|error| Hitch::Obstacle(error.to_string()))?.ok_or_else(lost)?;
+        let runner = self.runner(&first.owner, host.as_deref());
+        let account = runner.account().await;
+        let account =
+            account.map_err(|error| Hitch::of(&error, name, "its owner cannot be looked up"))?;
+
+        let mut copy = JobCopy {
+            host: host.clone(),
+            account: host.as_ref().map(|_| account.owner.clone()),
+            ..JobCopy::default()
+        };
+        if host.is_some() && first.routing.abroad.contains(name) {
+            acclimatize(&mut request, &account);
+            match runner.check_directory(first.workdir.clone().into()).await {
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    return Err(Hitch::of(&error, name, ""));
+                }
+                Err(_) => copy.stand_in = Some(account.home.clone()),
+                Ok(()) => {}
+            }
+            self.copy_in(name, jobs, &copy).await?;
+        }
+
+        let (spool, mut places) = (self.spool_of(plan, &account), Vec::new());
+        for job in jobs {
+            places.push(self.bring_into(&spool, host, job).await?);
+        }
+        // The tasks of a race stay in the spool of their first copies.
+        let (dirs, mut hosts): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+        let made =
+            format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
+        let gates =
+            self.runner(&first.owner, hosts.pop().flatten().as_deref()).stage(dirs, &request).await;
+        Ok(Staged { gates: gates.map_err(|error| Hitch::of(&error, name, made))?, request, copy })
+    }
+
+    /// The job's directory, and its host. One in another spool is removed first, so that only one
+    /// gate ever stands.
+    async fn bring_into(
+        &self,
+        spool: &Path,
+        host: &Option<String>,
+        job: &Job,
+    ) -> Result<(PathBuf, Option<String>), Hitch> {
+        let was = job.spool.clone().unwrap_or_default();
+        let new = spool.join(Path::new(&was.dir).file_name().unwrap_or_default());
+        if (new == Path::new(&was.dir) && *host == was.host) || job.active_copy().is_some() {
+            return Ok((was.dir.into(), was.host));
+        }
+        // Its copies are withdrawn, but the gate's last entry may still be a claim.
+        if let Some(old) = directory(job)
+            && let Err(error) = self.spool_runner(job).remove_directory(old).await
+            && job.copies.iter().any(|copy| copy.claim.is_some())
+        {
+            return Err(Hitch::Obstacle(format!(
+                "its gate in {} is out of reach: {error}",
+                was.dir
+            )));
+        }
+        let (dir, to) = (new.display().to_string(), host.clone());
+        let update = self
+            .ledger
+            .update(job.id, move |job, _| (dispatch::relocate(job, &dir, to), Vec::new()));
+        update
+            .await
+            .map(|_| (new, host.clone()))
+            .map_err(|error| Hitch::Obstacle(error.to_string()))
+    }
+}

@@ -1,0 +1,89 @@
+//! Copies a job's named files to a cluster on other storage, and back.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_model::order::Verb;
+use onequeue_model::{Event, Job, JobCopy, Returned};
+
+use crate::Broker;
+use crate::stage::Hitch;
+
+/// The pause after a connection has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+
+impl Broker {
+    pub(crate) async fn copy_in(
+        &self,
+        cluster: &str,
+        jobs: &[Arc<Job>],
+        copy: &JobCopy,
+    ) -> Result<(), Hitch> {
+        let Some(job) = jobs.first() else { return Ok(()) };
+        let here = self.runner(&job.owner, job.routing.origin_host.as_deref());
+        let there = self.runner(&job.owner, copy.host.as_deref());
+        let files: BTreeSet<_> =
+            jobs.iter().flat_map(|job| &job.copy_in).map(|file| file.on_host("%N")).collect();
+        for file in files {
+            let copied =
+                here.copy(Path::new(&file), &there, Path::new(&copy.path_there(job, &file))).await;
+            copied.map_err(|error| {
+                Hitch::of(&error, cluster, format_args!("{file} cannot be copied to {cluster}"))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Starts to copy the files of the job's run back, unless that is under way.
+    pub(crate) fn copy_out(self: &Arc<Self>, job: &Job) {
+        let (broker, id) = (Arc::clone(self), job.id);
+        tokio::spawn(async move {
+            let _turn = broker.returning.take(id)?;
+            let job = broker.ledger.open_job(id)?;
+            let copy = job.active_copy()?;
+            let restart = copy.current_claim()?.restart;
+            if copy.returned.as_ref().is_some_and(|it| it.restart == restart) {
+                return None;
+            }
+            let Some(faults) = broker.fetch(&job, copy).await else {
+                tokio::time::sleep(RETRY_AFTER).await;
+                return None;
+            };
+            let token = copy.token.clone();
+            let record = move |job: &mut Job, now| {
+                let copies = job.copies.iter_mut().filter(|copy| copy.token == token);
+                copies.for_each(|copy| {
+                    copy.returned = Some(Returned { restart, faults: faults.clone() })
+                });
+                faults.iter().map(|fault| Event::note(now, fault)).collect()
+            };
+            broker.update_each(vec![id], record).await;
+            broker.site().wake_reconciler(&job.via);
+            Some(())
+        });
+    }
+
+    /// Why files were not copied, or nothing if it is worth another try.
+    async fn fetch(&self, job: &Job, copy: &JobCopy) -> Option<Vec<String>> {
+        let here = self.runner(&job.owner, job.routing.origin_host.as_deref());
+        let (there, mut faults) = (self.runner(&job.owner, copy.host.as_deref()), Vec::new());
+        for file in job.copy_out.iter().map(|file| file.on_host(job.host().unwrap_or_default())) {
+            let from = copy.path_there(job, &file);
+            match there.copy(Path::new(&from), &here, Path::new(&file)).await {
+                Ok(()) => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut)
+                        && job.ordered() != Some(Verb::Cancel) =>
+                {
+                    return None;
+                }
+                Err(error) => faults
+                    .push(format!("{from} was not copied back from {}: {error}", copy.cluster)),
+            }
+        }
+        Some(faults)
+    }
+}

@@ -1,0 +1,45 @@
+//! `onequeue clusters login`
+
+use std::process::Command;
+
+use onequeue_adapters::ssh;
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+
+use crate::client::Client;
+use crate::error::Error;
+use crate::terminal;
+
+/// The user answers ssh itself, so no password ever reaches Onequeue.
+pub async fn login(paths: Paths, cluster: &str, json: bool) -> Result<u8, Error> {
+    let client = Client::connect(paths).await?;
+    let mut login = client.login(cluster).await?;
+    if login.account.is_none() {
+        if client.is_afar() {
+            let hint = "run this command there, without ONEQUEUE_URL";
+            return Err(Problem::new(
+                format!("the connection to {} starts on the daemon's host", login.host),
+                hint,
+            )
+            .into());
+        }
+        let mut words = ssh::login_command(&login.host, &login.sockets).into_iter();
+        let status = Command::new(words.next().unwrap_or_default())
+            .args(words)
+            .stdout(std::io::stderr())
+            .status();
+        if !status.is_ok_and(|status| status.success()) {
+            let hint = format!("see whether 'ssh {}' works; its jobs wait until then", login.host);
+            return Err(Problem::new(format!("the login to {} failed", login.host), hint).into());
+        }
+        login = client.login(cluster).await?;
+    }
+    login.problem.clone().map_or(Ok(()), Err)?;
+    match &login.account {
+        Some(account) if !json => {
+            terminal::print_line(&format!("connected to {cluster}, as {account}@{}", login.host))?
+        }
+        _ => terminal::print_json(&login)?,
+    }
+    Ok(0)
+}

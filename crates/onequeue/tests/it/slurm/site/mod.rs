@@ -1,0 +1,102 @@
+//! Site mode: one daemon that root starts, and two real users.
+
+mod afar;
+mod running;
+mod users;
+
+use std::ops::Deref;
+use std::process::Child;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use crate::support::lab::{Lab, home_of};
+use crate::support::{Home, until};
+
+pub const SERVICE: &str = "labservice";
+
+/// It stands for root, whose `oq` is the site's. `ann` is labuser1, and `bob` labuser2.
+pub struct Site {
+    daemon: Option<Child>,
+    pub bob: Home,
+    pub ann: Lab,
+    root: Home,
+}
+
+impl Deref for Site {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.root
+    }
+}
+
+impl Site {
+    /// With the lab's cluster files. Its daemon is not started yet.
+    pub fn of(ann: Lab) -> Self {
+        let (root, bob) = (home_of("root"), home_of("labuser2"));
+        let (dir, anns, bobs) = (root.dir(), ann.dir(), bob.dir());
+        root.ok(&format!("chmod 755 . && chmod 700 {anns} {bobs} && cp -r {anns}/oq . && rm -r {anns}/oq {bobs}/oq"));
+        root.ok(&format!("ln -s {dir}/oq {anns}/oq && ln -s {dir}/oq {bobs}/oq"));
+        let site = Self { daemon: None, bob, ann, root };
+        site.set("");
+        site
+    }
+
+    pub fn serving(clusters: &[&str], settings: &str) -> Self {
+        let mut site = Self::of(Lab::sharing(clusters));
+        site.set(settings);
+        site.start();
+        site
+    }
+
+    /// Returns once a daemon that is running has the settings.
+    pub fn set(&self, settings: &str) {
+        self.settings(&format!("service_user: {SERVICE}\n{settings}"));
+        self.sh("onequeue clusters");
+    }
+
+    pub fn start(&mut self) {
+        let serve = "SECRET_OF_ROOT=1 exec onequeue serve 2>>oq/daemon.log";
+        self.daemon = Some(self.command(serve).spawn().unwrap());
+        until("the daemon serves", || {
+            assert!(self.daemon.as_mut().unwrap().try_wait().unwrap().is_none());
+            self.sh("onequeue jobs").code == 0
+        });
+    }
+
+    /// Gives the exit code of its first process.
+    pub fn end(&mut self, signal: Signal) -> Option<i32> {
+        let mut daemon = self.daemon.take()?;
+        kill(Pid::from_raw(daemon.id().try_into().unwrap()), signal).unwrap();
+        let code = daemon.wait().unwrap().code();
+        until("the daemon is gone", || self.daemon().is_none());
+        code
+    }
+
+    pub fn audit(&self) -> Vec<Value> {
+        self.read("oq/audit.log").lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        self.bob.sh("onequeue cancel --partition batch,local --state held,pending,running");
+        if !std::thread::panicking() {
+            self.end(Signal::SIGTERM);
+        }
+    }
+}
+
+/// The status and the body of a request that `curl` makes with these words.
+pub fn curl(home: &Home, words: &str) -> (u16, String) {
+    let reply = home.ok(&format!("curl -sS -w '%{{http_code}}' {words}"));
+    let (body, status) = reply.split_at(reply.len() - 3);
+    (status.parse().unwrap(), body.to_owned())
+}
+
+/// On the socket. `request` is a path, and then any words for curl.
+pub fn call(home: &Home, request: &str) -> (u16, String) {
+    curl(home, &format!("--unix-socket oq/onequeue.sock http://x{request}"))
+}

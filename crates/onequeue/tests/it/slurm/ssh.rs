@@ -1,0 +1,312 @@
+//! Clusters that are reached by SSH. The account there is labuser1, and the user here labuser2,
+//! who can read nothing of labuser1's.
+
+use std::net::{TcpListener, TcpStream};
+use std::ops::Deref;
+use std::process::Child;
+
+use super::site::Site;
+use crate::support::lab::{DIR, Lab, home_of};
+use crate::support::{Home, assert_has, until};
+
+/// Gives the user the lab's key, and `ssh` a configuration in which `first` overrides the lab's.
+fn equip(user: &Home, first: &str) {
+    let lab = |name: &str| std::fs::read_to_string(format!("{}/ssh/{name}", *DIR)).unwrap();
+    user.write("key", lab("labuser1"));
+    user.ok("chmod 600 key");
+    let config =
+        lab("config").replace(&format!("{}/ssh/labuser1", *DIR), &format!("{}/key", user.dir()));
+    user.write("config", format!("{first}\n{config}"));
+    user.write("path/ssh", format!("#!/bin/sh\nexec /usr/bin/ssh -F {}/config \"$@\"", user.dir()));
+}
+
+fn hang_up(user: &Home, sockets: &str) {
+    user.sh(&format!(
+        "cd {sockets} && for s in *; do /usr/bin/ssh -F /dev/null -S $s -O exit x; done"
+    ));
+}
+
+fn reach(home: &Home, lab: &Lab, job: &str, own: &str) {
+    home.cluster(
+        "far",
+        &format!("adapter: slurm, submit_host: lab-login, conf: {}, {job}", lab.conf("dev")),
+    );
+    home.own_keys("far", &format!("spool: {}/spool, {own}", lab.dir()));
+}
+
+/// A personal installation. `there` is the account's own storage.
+struct Laptop {
+    here: Home,
+    there: Lab,
+}
+
+impl Deref for Laptop {
+    type Target = Home;
+
+    fn deref(&self) -> &Home {
+        &self.here
+    }
+}
+
+impl Laptop {
+    fn new() -> Self {
+        let laptop = Self { here: home_of("labuser2"), there: Lab::sharing(&["dev"]) };
+        [&laptop.here, &laptop.there].into_iter().for_each(|home| drop(home.ok("chmod 700 .")));
+        equip(&laptop, "");
+        reach(&laptop, &laptop.there, "", "");
+        laptop
+    }
+
+    fn submit_there(&self, words: &str) -> String {
+        self.submit(&format!("-D {} {words}", self.there.dir()))
+    }
+
+    /// Puts a script in front of the sbatch there.
+    fn front(&self, script: &str) {
+        self.there.write("sbatch", format!("#!/bin/bash\ncd {}\n{script}", self.there.dir()));
+        reach(
+            self,
+            &self.there,
+            &format!("bin_overrides: {{sbatch: {}/sbatch}}", self.there.dir()),
+            "",
+        );
+    }
+}
+
+impl Drop for Laptop {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.sh("onequeue stop");
+        }
+        hang_up(self, "oq/ssh");
+    }
+}
+
+/// An sshd that takes only a password, which the script `answer` gives.
+struct Doorman {
+    sshd: Child,
+    port: u16,
+    root: Home,
+}
+
+impl Doorman {
+    fn new() -> Self {
+        let (root, port) = (
+            home_of("root"),
+            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+        );
+        let password = onequeue_adapters::random_token();
+        root.write("answer", format!("#!/bin/sh\necho {password}"));
+        root.write("banner", "Welcome\nPermission denied to strangers\n");
+        root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
+        let sshd = format!(
+            "exec /usr/sbin/sshd -D -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
+             -o PidFile=none -o AllowUsers=labuser1 -o AuthenticationMethods=password -o Banner=$PWD/banner \
+             -o 'ForceCommand=echo Message of the day; eval \"$SSH_ORIGINAL_COMMAND\"'",
+            *DIR
+        );
+        let sshd = root.command(&sshd).spawn().unwrap();
+        until("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { sshd, port, root }
+    }
+
+    fn guard(&self, user: &Home) {
+        let known = user.ok(&format!("cut -d' ' -f1 {}/ssh/known_hosts", *DIR));
+        equip(user, &format!("Port {}\nHostKeyAlias {known}", self.port));
+    }
+
+    fn login(&self, user: &Home) -> String {
+        user.ok(&format!(
+            "SSH_ASKPASS_REQUIRE=force SSH_ASKPASS={}/answer onequeue clusters login far",
+            self.root.dir()
+        ))
+    }
+}
+
+impl Drop for Doorman {
+    fn drop(&mut self) {
+        self.root.sh("/usr/sbin/usermod -p '*' labuser1");
+        self.sshd.kill().unwrap();
+        self.sshd.wait().unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
+    let laptop = Laptop::new();
+    assert_ne!(laptop.sh(&format!("ls {}", laptop.there.dir())).code, 0);
+    let name = r#"$(touch pwned); `touch pwned` "q" \ * '\''"#;
+    let id = laptop.submit_there(&format!(
+        "-J '{name}' --wrap 'echo \"$SLURM_JOB_NAME\" $USER $HOME; ./job.sh 3'"
+    ));
+    laptop.there.until_runs(1);
+    let job = laptop.until_state(&id, "running");
+    let name = name.replace(r"'\''", "'");
+    assert_eq!((&job["name"], &job["user"]), (&name.as_str().into(), &"labuser2".into()));
+    assert_eq!(
+        laptop.ok(&format!("onequeue logs {id}")),
+        format!("{name} labuser1 /home/labuser1")
+    );
+    assert_eq!(laptop.there.sh("ls pwned ~labuser1/pwned").stdout, "");
+
+    let (cancelled, array) =
+        (laptop.submit_there("--wrap 'sleep 900'"), laptop.submit_there("-a 1-3 --wrap true"));
+    laptop.until_state(&cancelled, "running");
+    laptop.ok(&format!("onequeue cancel {cancelled}"));
+    laptop.until_state(&cancelled, "cancelled");
+    assert_has(&laptop.ok(&format!("onequeue logs {cancelled}")), &["CANCELLED"]);
+    let adopted = format!("far:{}", laptop.there.sbatch("dev", "-H job.sh"));
+    assert_eq!(laptop.until_state(&adopted, "held")["user"], "labuser2");
+    laptop.there.go();
+    laptop.ends(&id, "failed", Some(3));
+    laptop.ends(&array, "completed", Some(0));
+    until("the spool is tidy", || laptop.there.ok("ls spool").is_empty());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn connection_that_is_cut_in_the_middle_of_a_submit_gives_one_run() {
+    for cut_after_landing in [true, false] {
+        let laptop = Laptop::new();
+        let (land, wait) =
+            ("sbatch \"$@\" >answer", "touch stuck; until [[ -e cut ]]; do sleep 0.1; done");
+        let first = if cut_after_landing { [land, wait] } else { [wait, land] };
+        laptop.front(&format!(
+            "[[ -e stuck ]] && exec sbatch \"$@\"\n{}\ntouch over",
+            first.join("\n")
+        ));
+        let id = laptop.submit_there("--no-wait --wrap ./job.sh");
+        laptop.there.until_file("stuck");
+        hang_up(&laptop, "oq/ssh");
+        laptop.until_state(&id, "running");
+        laptop.there.write("cut", "");
+        laptop.there.until_file("over");
+        laptop.there.go();
+        laptop.ends(&id, "completed", Some(0));
+        until("both copies are out", || laptop.there.queue("dev").is_empty());
+        assert_eq!(laptop.there.runs(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn named_files_go_with_a_job_and_come_back_before_it_ends() {
+    let laptop = Laptop::new();
+    let top = laptop.dir().rsplit('/').next().unwrap();
+    laptop.ok(&format!("mkdir -p work/{top} && head -c 3000000 /dev/urandom >'work/{top}/in put'"));
+    let copy = format!("cd {top} && cp in?put $SLURM_ARRAY_TASK_ID.dat && pwd");
+    let submitted = laptop.ok(&format!("cd work && onequeue submit -a 1-2 -o {top}/%a.out --copy-in '{top}/in put' --copy-out {top}/%a.dat,{top}/none --wrap '{copy}'"));
+    laptop.ends(&submitted, "completed", Some(0));
+    laptop.ok(&format!("cd work/{top} && cmp in?put 1.dat && cmp in?put 2.dat"));
+    assert_has(
+        &laptop.ok(&format!("onequeue logs {submitted}_2")),
+        &[&format!("/home/labuser1/{top}"), "so the job runs in"],
+    );
+    assert_has(
+        &laptop.why(&format!("{submitted}_1")),
+        &["none was not copied back from far: No such file"],
+    );
+    laptop.there.ok(&format!("rm -r ~labuser1/{top}"));
+
+    laptop
+        .sh("onequeue submit --copy-in nosuch job.sh")
+        .refused(&["nosuch cannot be copied to far"]);
+    laptop.sh("onequeue submit --copy-out ../x job.sh").refused(&["within the working directory"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
+    let laptop = Laptop::new();
+    laptop.ok(&format!("ssh-keygen -qt ed25519 -N '' -f other && echo $(cut -d' ' -f1 {}/ssh/known_hosts) $(cat other.pub) >wrong", *DIR));
+    laptop.ok(&format!(
+        "sed 's/^SlurmctldPort=.*/SlurmctldPort=1\\nMessageTimeout=1/' {} >dead.conf",
+        laptop.there.conf("dev")
+    ));
+    laptop.there.write("dead.conf", laptop.read("dead.conf"));
+    let (mut id, known) =
+        (None, |file: &str| format!("UserKnownHostsFile {}/{file}", laptop.dir()));
+    let dead = format!("env: {{SLURM_CONF: {}/dead.conf}}", laptop.there.dir());
+    for (ssh, own, words) in [
+        (known("wrong"), "", "is not the one that is known for it"),
+        (known("none"), "", "is not known yet"),
+        ("User nosuch".to_owned(), "", "refuses the login"),
+        ("Port 1".to_owned(), "", "Connection refused"),
+        (String::new(), "bin: /nowhere", "on lab-login cannot be run: there is no such command"),
+        (String::new(), &dead, "Unable to contact slurm controller"),
+    ] {
+        laptop.ok("onequeue stop");
+        equip(&laptop, &ssh);
+        reach(&laptop, &laptop.there, "", own);
+        let id = id.get_or_insert_with(|| laptop.submit_there("--wrap true"));
+        laptop.until_job(id, words, |job| job["reason"].as_str().unwrap().contains(words));
+        assert_has(&laptop.ok("onequeue clusters"), &[words]);
+    }
+    reach(&laptop, &laptop.there, "", "");
+    laptop.ends(&id.unwrap(), "completed", Some(0));
+}
+
+/// The site's `ssh` takes each user's configuration from that user's directory.
+fn site_with(site: &mut Site, own: &str) {
+    let (anns, bobs) = (site.ann.dir(), site.bob.dir());
+    site.write("path/ssh", format!("#!/bin/sh\n[ $USER = labuser1 ] && exec {anns}/path/ssh \"$@\"\nexec {bobs}/path/ssh \"$@\""));
+    site.ok("rm oq/clusters.d/*");
+    reach(site, &site.ann, "", own);
+    site.start();
+}
+
+/// One test, since the password is the machine's and a site's sockets are in its users' homes.
+#[test]
+#[ignore = "needs the lab"]
+fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
+    let doorman = Doorman::new();
+    let waits = |user: &Home, id: &str| {
+        let job = user.until_job(id, "waiting", |job| {
+            job["reason"].as_str().unwrap().contains("needs a login")
+        });
+        assert_has(&user.why(id), &["is waiting", "onequeue clusters login far"]);
+        assert_has(&user.ok("onequeue clusters"), &["needs login"]);
+        assert_eq!(job["copies"], serde_json::json!([]));
+    };
+    let laptop = Laptop::new();
+    doorman.guard(&laptop);
+    let id = laptop.submit_there("--wrap true");
+    waits(&laptop, &id);
+    laptop
+        .sh("SSH_ASKPASS_REQUIRE=force SSH_ASKPASS=echo onequeue clusters login far")
+        .refused(&["login to lab-login failed"]);
+    assert_eq!(doorman.login(&laptop), "connected to far, as labuser1@lab-login");
+    laptop.ends(&id, "completed", Some(0));
+    drop(laptop);
+
+    // On a site each user has a connection of their own, with or without an account that polls.
+    for own in ["", "poll_user: labuser1"] {
+        let mut site = Site::of(Lab::sharing(&["dev"]));
+        equip(&site.ann, "");
+        doorman.guard(&site.bob);
+        site_with(&mut site, own);
+        let (ann, bob) = (&site.ann, &site.bob);
+        let id = bob.submit(&format!("-D {} --wrap ./job.sh", ann.dir()));
+        bob.until_job(&id, "waiting", |job| {
+            job["reason"].as_str().unwrap().contains("clusters login far")
+        });
+        assert_eq!(ann.ok("onequeue run -- echo hers"), "hers");
+        assert_eq!(ann.json("onequeue clusters --json")[0]["reachable"], true);
+        doorman.login(bob);
+        bob.until_state(&id, "running");
+
+        // Its receipt is out of reach until he logs in again.
+        hang_up(bob, "~labuser2/.onequeue/ssh");
+        ann.go();
+        let job = bob.until_job(&id, "out of reach", |job| {
+            job["reason"].as_str().is_some_and(|it| it.contains("needs a login"))
+        });
+        assert!(job["stale"] == true || job["state"] == "ending", "{job:#}");
+        doorman.login(bob);
+        bob.ends(&id, "completed", Some(0));
+        site.ok("onequeue stop");
+        hang_up(bob, "~labuser2/.onequeue/ssh");
+        hang_up(ann, "~labuser1/.onequeue/ssh");
+    }
+}

@@ -1,0 +1,74 @@
+//! A site's log of who did what: a line of JSON for each change, and for each request that was
+//! not its caller's to make. No script, variable or credential is ever in it.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use jiff::Timestamp;
+use onequeue_broker::Caller;
+use serde_json::{Value, json};
+
+use crate::listen::Peer;
+
+pub(crate) struct Audit(Option<PathBuf>);
+
+pub(crate) struct Deed {
+    peer: Peer,
+    request: String,
+    changes: bool,
+}
+
+/// What a route adds to the line, by way of its response. It makes a reading request worth a line.
+#[derive(Clone)]
+pub(crate) struct Detail(pub Value);
+
+impl Deed {
+    pub fn new(peer: Peer, method: &Method, path: &str) -> Self {
+        Self {
+            peer,
+            request: format!("{:.10} {path:.200}", method.as_str()),
+            changes: !method.is_safe(),
+        }
+    }
+}
+
+impl Audit {
+    pub fn new(file: Option<PathBuf>) -> Self {
+        Self(file)
+    }
+
+    pub async fn write(&self, deed: Deed, caller: Option<&Caller>, response: Response) -> Response {
+        let (status, detail) = (response.status(), response.extensions().get::<Detail>());
+        let refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
+        let Some(file) = self.0.clone().filter(|_| deed.changes || refused || detail.is_some())
+        else {
+            return response;
+        };
+        let line = json!({
+            "time": Timestamp::now(),
+            "user": caller.map(|it| &it.owner().name),
+            "uid": caller.map(|it| it.owner().uid),
+            "from": match deed.peer {
+                Peer::Here(_) => "socket".to_owned(),
+                Peer::Afar(address) => address.ip().to_string(),
+            },
+            "token": caller.and_then(|it| it.token),
+            "request": deed.request,
+            "status": status.as_u16(),
+            "detail": detail.map(|it| &it.0),
+        });
+        // Opened for each line, so that it can be rotated without a signal.
+        let append = move || {
+            let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(file)?;
+            file.write_all(format!("{line}\n").as_bytes())
+        };
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(append).await {
+            tracing::error!(%error, "the audit log cannot be written");
+        }
+        response
+    }
+}

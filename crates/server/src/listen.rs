@@ -1,0 +1,91 @@
+//! Takes connections, and tells each request where it came from.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixListener;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tower_layer::Layer;
+
+use crate::throttle::Share;
+use crate::{Service, TlsListener, routes};
+
+/// For a handshake, and then for each request's head.
+const SLOWEST: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Peer {
+    /// With the uid that the kernel gives for it.
+    Here(u32),
+    Afar(SocketAddr),
+}
+
+async fn converse(
+    service: Service,
+    router: Router,
+    peer: Peer,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) {
+    let routes = TowerToHyperService::new(Extension(peer).layer(router));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(SLOWEST);
+    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), routes));
+    tokio::select! {
+        _ = &mut connection => return,
+        () = service.stopped() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+pub(crate) async fn listen(service: Service, socket: UnixListener, network: Option<TlsListener>) {
+    let (router, mut connections) = (routes::router(&service), JoinSet::new());
+    let own = nix::unistd::geteuid().as_raw();
+    loop {
+        let from_afar = async {
+            let Some(TlsListener { listener, acceptor }) = &network else {
+                return std::future::pending().await;
+            };
+            listener.accept().await.map(|(stream, address)| (stream, address, acceptor.clone()))
+        };
+        let (shared, router) = (Arc::clone(&service), router.clone());
+        let taken: io::Result<()> = tokio::select! {
+            () = service.stopped() => break,
+            Some(_) = connections.join_next() => Ok(()),
+            accepted = socket.accept() => accepted.map(|(stream, _)| {
+                connections.spawn(async move {
+                    let uid = stream.peer_cred().ok()?.uid();
+                    // A personal socket's mode says the same, but not every file system enforces it.
+                    let _share = match shared.broker.is_site() {
+                        true => Some(shared.throttle.try_take(Share::Connections(uid))?),
+                        false => (uid == own).then_some(None)?,
+                    };
+                    converse(shared, router, Peer::Here(uid), stream).await;
+                    Some(())
+                });
+            }),
+            accepted = from_afar => accepted.map(|(stream, address, acceptor)| {
+                connections.spawn(async move {
+                    let _share = shared.throttle.try_take(Share::Address(address.ip()))?;
+                    stream.set_nodelay(true).ok()?;
+                    let stream = timeout(SLOWEST, acceptor.accept(stream)).await.ok()?.ok()?;
+                    converse(shared, router, Peer::Afar(address), stream).await;
+                    Some(())
+                });
+            }),
+        };
+        // Out of descriptors, most likely.
+        if taken.is_err() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+    drop((socket, network));
+    while connections.join_next().await.is_some() {}
+}

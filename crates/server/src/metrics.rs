@@ -1,0 +1,92 @@
+//! What monitoring asks: `/healthz` and `/metrics`.
+
+use std::sync::atomic::AtomicU64;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use onequeue_broker::Pulse;
+use onequeue_model::State as JobState;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+use serde_json::{Value, json};
+
+use crate::Service;
+use crate::reply::Refusal;
+
+const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
+/// A name, what it means, and its value if that is known.
+type Measure = (&'static str, &'static str, fn(&Pulse) -> Option<f64>);
+
+const OF_CLUSTERS: [Measure; 5] = [
+    ("cluster_up", "Whether its last poll was answered", |it| it.answers.map(f64::from)),
+    ("cluster_takes_jobs", "Whether new jobs are sent to it", |it| Some(it.takes_jobs.into())),
+    ("cluster_last_seen_timestamp_seconds", "When it last answered", |it| {
+        it.last_seen.map(|at| at.as_duration().as_secs_f64())
+    }),
+    ("cluster_poll_seconds", "How long its last listing took", |it| {
+        it.last_seen.map(|_| it.poll_took.as_secs_f64())
+    }),
+    ("stale_jobs", "Jobs whose state is only the last one known", |it| Some(it.stale_jobs.into())),
+];
+
+#[derive(Default)]
+pub(crate) struct Requests(Family<Labels, Counter>);
+
+impl Requests {
+    pub fn count(&self, status: StatusCode) {
+        self.0.get_or_create(&vec![("status", status.as_str().to_owned())]).inc();
+    }
+}
+
+/// The encoder writes a label's value as it is, and a cluster has the name of any file.
+fn label(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
+/// A silent cluster is no fault of the daemon's, and a restart would not mend it.
+pub(crate) async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
+    match service.broker.ledger_trouble() {
+        Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem)),
+        None => Ok(Json(json!({ "status": "ok" }))),
+    }
+}
+
+pub(crate) async fn metrics(State(service): State<Service>) -> impl IntoResponse {
+    let (pulses, mut registry) = (service.broker.pulses(), Registry::with_prefix("onequeue"));
+    for (name, help, measure) in OF_CLUSTERS {
+        let gauges = Gauges::default();
+        for (cluster, pulse) in pulses.iter().filter(|(cluster, _)| !cluster.is_empty()) {
+            measure(pulse)
+                .map(|value| gauges.get_or_create(&vec![("cluster", label(cluster))]).set(value));
+        }
+        registry.register(name, help, gauges);
+    }
+    let jobs = Gauges::default();
+    for (cluster, pulse) in &pulses {
+        for state in JobState::ALL.into_iter().filter(|state| !state.is_final()) {
+            let labels = vec![("cluster", label(cluster)), ("state", state.to_string())];
+            jobs.get_or_create(&labels).set(pulse.jobs.get(&state).copied().unwrap_or(0).into());
+        }
+    }
+    registry.register("jobs", "Unfinished jobs", jobs);
+    let ledger = Gauge::<i64>::default();
+    ledger.set(service.broker.ledger_trouble().is_none().into());
+    registry.register("ledger_writable", "Whether the last change was stored", ledger);
+    registry.register(
+        "requests",
+        "Requests, by the status of their answer",
+        service.requests.0.clone(),
+    );
+    let mut text = String::new();
+    // Writing to a string does not fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    ([(CONTENT_TYPE, FORMAT)], text)
+}
