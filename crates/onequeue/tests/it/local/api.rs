@@ -103,8 +103,15 @@ fn description_names_real_routes_and_every_key_of_a_job() {
 
     let paths = description["paths"].as_object().unwrap();
     assert_eq!(paths.len(), 15);
+    home.ok("onequeue tokens create");
+    let mut paths: Vec<_> = paths.iter().collect();
+    paths.sort_by_key(|(path, _)| path.ends_with("stop"));
     for (path, methods) in paths {
-        let path = path.replace("{id}", &id).replace("{verb}", "cancel").replace("/api/v1/", "");
+        let path = path
+            .replace("tokens/{id}", "tokens/1")
+            .replace("{id}", &id)
+            .replace("{verb}", "cancel")
+            .replace("/api/v1/", "");
         let path = path.replace("{name}", "local");
         for method in methods.as_object().unwrap().keys() {
             let (status, _) = call(&home, &format!("{} {path}", method.to_uppercase()), "", "");
