@@ -57,8 +57,6 @@ impl Records<'_> {
         let sql = "SELECT body FROM jobs WHERE id IN (
                        SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
                            OR native_id > ?2 || '+' AND native_id < ?2 || ','
-                           OR native_id > ?2 || '.' AND native_id < ?2 || '/'
-                           OR native_id > ?2 || '[' AND native_id < ?2 || '[:'
                            OR native_id > ?2 || '_' AND native_id < ?2 || '`'))
                    ORDER BY id";
         self.bodies(sql, [cluster, native_id])
