@@ -2,9 +2,12 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod grid_engine;
 mod launch;
 pub mod local;
+mod pbs;
 mod process;
+mod qsub;
 mod runner;
 mod slurm;
 mod spool;
@@ -50,6 +53,8 @@ pub struct Description {
     pub makes_output_directories: bool,
     /// One more than the highest index that a native array may have.
     pub max_array_size: u32,
+    /// A native array is one range with a step, and has no index 0.
+    pub arrays_are_ranges: bool,
     /// A plugin of its own may change the jobs that it is sent.
     pub rewrites_jobs: bool,
     /// It lists only the jobs of whoever asks.
@@ -59,6 +64,18 @@ pub struct Description {
     pub siblings: Vec<String>,
     /// What its adapter needs to know of it in order to submit, in that adapter's own terms.
     pub particulars: serde_json::Value,
+}
+
+impl Description {
+    /// Whether a task can join a native array that has these indices so far.
+    pub fn admits_to_array(&self, so_far: &[u32], index: u32) -> bool {
+        let continues = match *so_far {
+            [] => index > 0,
+            [only] => index > only,
+            [.., before, last] => index.checked_sub(last) == last.checked_sub(before),
+        };
+        index < self.max_array_size && (continues || !self.arrays_are_ranges)
+    }
 }
 
 /// A copy to look up in accounting.
@@ -170,6 +187,10 @@ pub fn adapter(
 ) -> Arc<dyn Adapter> {
     match scheduler {
         Scheduler::Slurm(settings) => Arc::new(slurm::Slurm::new(settings.clone(), runner)),
+        Scheduler::GridEngine(commands, keys) => {
+            Arc::new(grid_engine::GridEngine::new(name, commands, keys, runner))
+        }
+        Scheduler::Pbs(commands, keys) => Arc::new(pbs::Pbs::new(name, commands, keys, runner)),
         Scheduler::Local => Arc::new(local::Local::new(name, paths.local_queue(name), runner)),
     }
 }

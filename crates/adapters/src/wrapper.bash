@@ -24,16 +24,12 @@ _oq_read_gate() {
 
 # After an open that names this copy, or after this native job's own claim from before a requeue.
 _oq_is_admitted() {
-    local kind tokens native restart
-    IFS=: read -r kind tokens native restart _ <<<"$_oq_last"
-    case $kind in
-    open) [[ ,$tokens, == *,$_oq_token,* ]] ;;
-    claim)
-        [[ $tokens == "$_oq_token" && $native == "$_oq_native_id" && $restart =~ ^[0-9]+$ ]] &&
-            ((10#$restart < _oq_restart))
-        ;;
-    *) false ;;
-    esac
+    if [[ $_oq_last =~ ^open:([^:]*): ]]; then
+        [[ ,${BASH_REMATCH[1]}, == *,$_oq_token,* ]]
+    else
+        [[ $_oq_last =~ ^claim:$_oq_token:"$_oq_native_id":([0-9]+): ]] &&
+            ((10#${BASH_REMATCH[1]} < _oq_restart))
+    fi
 }
 
 # Returns with _oq_index at this run's claim, or exits.
@@ -118,8 +114,11 @@ _oq_on_signal() {
 _oq_win_gate
 echo "onequeue: run begins" >&2
 
-((${#_oq_mail[@]} == 0)) || command timeout 20 "${_oq_mail[@]}""$_oq_native_id" >&2 ||
-    echo "onequeue: mail could not be turned on for this job" >&2
+if ((${#_oq_mail[@]})); then
+    _oq_mail[${#_oq_mail[@]} - 1]+=${_oq_mail_id:-$_oq_native_id}
+    command timeout 20 "${_oq_mail[@]}" >&2 ||
+        echo "onequeue: mail could not be turned on for this job" >&2
+fi
 
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
@@ -128,7 +127,7 @@ unset SLURM_OPEN_MODE
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
 
-if ((_oq_abroad)) && [[ ! -d $_oq_workdir ]]; then
+if ((_oq_abroad)) && [[ ! -d $_oq_workdir/. ]]; then
     _oq_home=$(unset HOME && echo ~)
     echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_home" >&2
     _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_home/"}

@@ -10,15 +10,18 @@ use crate::{Launch, launch, native_index, spool};
 const BODY: &str = include_str!("wrapper.bash");
 
 /// How a run on one kind of scheduler learns what it is.
-pub(crate) struct Node {
+pub(crate) struct Node<'a> {
     /// A word of bash that gives the job's native id, unless it is a task of a native array.
     pub native_id: &'static str,
+    /// Words that give the id of a native array, and the task's index in it.
+    pub task: (&'static str, &'static str),
     /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate.
-    pub code: &'static [&'static str],
+    pub code: &'a [&'a str],
 }
 
-pub(crate) const SLURM: Node = Node {
+pub(crate) const SLURM: Node<'_> = Node {
     native_id: "$SLURM_JOB_ID",
+    task: ("${SLURM_ARRAY_JOB_ID}", "$SLURM_ARRAY_TASK_ID"),
     code: &["_oq_restart=${SLURM_RESTART_COUNT:-0}\n_oq_enter() { :; }\n"],
 };
 
@@ -40,7 +43,7 @@ fn file(name: Option<&FileName>) -> String {
     pieces.join("\"$_oq_host\"")
 }
 
-fn words<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn words<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
@@ -53,6 +56,7 @@ fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
     let variables = launch.variables(job).into_iter().map(|(name, v)| format!("{name}={v}"));
     assignments(&[
         ("dir", quote(launch::directory(job).as_os_str().as_encoded_bytes())),
+        ("job", job.id.to_string()),
         ("earlier_restarts", job.restarts.to_string()),
         ("stdin", file(job.stdin.as_ref())),
         ("stdout", file(job.stdout.as_ref())),
@@ -62,7 +66,7 @@ fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
 }
 
 /// The winner runs `mail_command`, if there is one, with its native id added to the last word.
-pub(crate) fn script(launch: &Launch<'_>, node: &Node, mail_command: &[String]) -> Vec<u8> {
+pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[String]) -> Vec<u8> {
     let Launch { job, request, .. } = launch;
     // bash would hand on its own value of these two, so they go round it.
     let shell_options = ["SHELLOPTS", "BASHOPTS"]
@@ -79,16 +83,16 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node, mail_command: &[String]) 
     let case =
         |task: &Job| Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, task)));
     let (native_id, own) = match launch.tasks {
-        [] => (node.native_id, own_settings(launch, job)),
+        [] => (node.native_id.to_owned(), own_settings(launch, job)),
         _ => {
             let cases: String = launch.tasks.iter().filter_map(case).collect();
-            let cases =
-                format!("case $SLURM_ARRAY_TASK_ID in\n{cases}*) exit {EXIT_REFUSED} ;;\nesac\n");
-            ("${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID", cases)
+            let (array, index) = node.task;
+            let cases = format!("case {index} in\n{cases}*) exit {EXIT_REFUSED} ;;\nesac\n");
+            (format!("{array}_{index}"), cases)
         }
     };
     let shared = assignments(&[
-        ("native_id", native_id.to_owned()),
+        ("native_id", native_id),
         ("token", launch.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
         ("abroad", u8::from(launch.abroad).to_string()),

@@ -12,20 +12,25 @@ pub(crate) fn batches(
     scheduler: Option<&Description>,
     size: usize,
 ) -> Vec<Vec<JobId>> {
-    let (mut batches, mut open) = (Vec::<Vec<JobId>>::new(), HashMap::new());
-    let max_array_size = scheduler.map_or(0, |it| it.max_array_size);
+    let mut batches = Vec::<Vec<JobId>>::new();
+    // For each kind of task, the place of the batch that is being filled, and its indices.
+    let mut open = HashMap::<_, (usize, Vec<u32>)>::new();
     for job in jobs {
-        let fits = native_index(job).is_some_and(|index| index < max_array_size);
+        let joins = |so_far: &[u32]| {
+            let admitted =
+                |index: &u32| scheduler.is_some_and(|it| it.admits_to_array(so_far, *index));
+            native_index(job).filter(|index| so_far.len() < size && admitted(index))
+        };
         let block = job.array_index.map(|index| index / array::BLOCK);
         let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.barred);
-        let batch =
-            open.get(&kind).filter(|_| fits).and_then(|place: &usize| batches.get_mut(*place));
-        match batch.filter(|batch| batch.len() < size) {
-            Some(batch) => batch.push(job.id),
-            None => {
-                open.extend(fits.then_some((kind, batches.len())));
-                batches.push(vec![job.id]);
-            }
+        if let Some((place, indices)) = open.get_mut(&kind)
+            && let Some((index, batch)) = joins(indices).zip(batches.get_mut(*place))
+        {
+            indices.push(index);
+            batch.push(job.id);
+        } else {
+            open.extend(joins(&[]).map(|index| (kind, (batches.len(), vec![index]))));
+            batches.push(vec![job.id]);
         }
     }
     batches

@@ -11,6 +11,8 @@ use crate::cluster::{JobSection, OwnKeys};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scheduler {
     Slurm(SlurmSettings),
+    GridEngine(Commands, GridEngineKeys),
+    Pbs(Commands, PbsKeys),
     Local,
 }
 
@@ -91,9 +93,18 @@ impl Scheduler {
                 let (cluster, conf) = (given(&job.cluster), given(&job.conf).map(PathBuf::from));
                 Ok(Self::Slurm(SlurmSettings { cluster, conf, bin, bin_overrides, env }))
             }
+            Some("sge") => Ok(Self::GridEngine(
+                commands(given(&job.bin), &[("SGE_ROOT", &job.sge_root)]),
+                own.sge.clone().unwrap_or_default(),
+            )),
+            Some("pbspro") => {
+                let bin = given(&job.exec).map(|exec| exec + "/bin").or(given(&job.bin));
+                let aims = [("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)];
+                Ok(Self::Pbs(commands(bin, &aims), own.pbspro.clone().unwrap_or_default()))
+            }
             Some(other) => Err(Problem::new(
                 format!("the adapter '{other}' is not supported"),
-                "this version has the adapters slurm and local",
+                "this version has the adapters slurm, sge, pbspro and local",
             )),
         }
     }

@@ -107,3 +107,17 @@ impl Gate {
         self.0.len() > index && self.0.last() == Some(&Entry::Shut)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn claim_keeps_a_native_id_that_ends_in_a_port() {
+        let token = Token::from_random(u128::MAX);
+        let (native_id, host) = ("7.pbs1:15001".to_owned(), "n1".to_owned());
+        let at = Timestamp::UNIX_EPOCH;
+        let claim = Entry::Claim(Claim { token: token.clone(), native_id, restart: 2, at, host });
+        assert_eq!(Entry::from_text(&claim.to_text(&token)), claim);
+    }
+}

@@ -65,7 +65,9 @@ pub fn locate<'a>(
                 continue;
             }
             Poll::Silent(why) => {
-                unsure.push((member, Some(format!("{member} is not answering: {why}"))));
+                // A lone scheduler's own name, such as a cell's "default", may mean nothing to a user.
+                let name = if members.len() == 1 { &copy.via } else { member };
+                unsure.push((member, Some(format!("{name} is not answering: {why}"))));
                 continue;
             }
         };

@@ -6,7 +6,7 @@ use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView};
 use crate::order::{self, Order, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
-use crate::{Ending, JobCopy, NativeState, Record, Sending, State, dispatch};
+use crate::{Ending, Hindrance, JobCopy, NativeState, Record, Sending, State, dispatch};
 
 /// A preempted job can be listed as ended for a moment before it is requeued.
 const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
@@ -53,6 +53,14 @@ impl<'a> Pass<'a> {
                 let cluster = &copy.cluster;
                 return self.await_evidence(format!("asking {cluster}'s accounting{trouble}"));
             }
+        }
+
+        // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
+        if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
+            && copy.native_state == Some(NativeState::Finishing)
+            && !run.ended_by_itself()
+        {
+            (record.ending, record.detail) = (Ending::Cancelled, None);
         }
 
         let order = self.job.order.as_ref().filter(|order| order.verb == Verb::Cancel);
@@ -124,6 +132,7 @@ impl<'a> Pass<'a> {
                     let is_blank = match self.evidence.account {
                         Account::NotKept => self.evidence.lists_ended_for.is_zero(),
                         Account::Blank { .. } => true,
+                        Account::Answered(Some(ref set_aside)) => set_aside.hides_cancel,
                         _ => false,
                     };
                     is_blank && told && unseen < self.rules.evidence_wait
@@ -216,8 +225,11 @@ impl<'a> Pass<'a> {
         // Accounting lags: its last row may be that of a run which was since requeued.
         let record = record.filter(|record| {
             let interrupted = matches!(record.ending, Ending::Preempted | Ending::NodeFail);
+            // Such a record is the end only of a job that stayed in the error state that it caused.
+            let stayed = copy.hindrance == Hindrance::FalseStart && copy.current_claim().is_none();
             let later_run = copy.claim.as_ref().zip(record.ended_at);
-            !interrupted || later_run.is_none_or(|(c, end)| c.at.duration_since(end) < CLOCK_SKEW)
+            let is_last = later_run.is_none_or(|(c, end)| c.at.duration_since(end) < CLOCK_SKEW);
+            (is_last || !interrupted) && (stayed || !record.may_requeue)
         });
         if record.is_none() {
             self.actions.push(Action::AskAccounting);
@@ -246,6 +258,10 @@ impl<'a> Pass<'a> {
         if let Some(messages) = messages.filter(|messages| !messages.is_empty()) {
             self.note(format!("log: {messages}"));
         }
+        let has_run = match run {
+            Run::NeverStarted => false,
+            _ => record.is_none_or(|record| record.started_at.is_some()),
+        };
         match self.job.ordered() {
             Some(Verb::Requeue) if !self.job.is_adopted() => {
                 copy.withdrawn = true;
@@ -253,6 +269,8 @@ impl<'a> Pass<'a> {
             }
             Some(Verb::Requeue) if !copy.gone => {}
             Some(Verb::Cancel) | None => {}
+            // It can start and leave the queue between two polls.
+            Some(Verb::Release) if has_run => self.job.order = None,
             Some(verb) => {
                 let why = "the job ended first";
                 self.events.extend(order::refused(&mut self.job, verb, why, self.now));

@@ -74,6 +74,7 @@ impl Load {
             raced: 0,
             layout: Arc::clone(&layout),
         };
+        let all_cpus = layout.cpus();
         for row in rows {
             let (placement, names) = (&row.placement, row.placement.partition.as_deref());
             let first = names.and_then(|names| names.split(',').next());
@@ -87,6 +88,8 @@ impl Load {
                         seconds(placement.time_limit, partition).unwrap_or(UNLIMITED_SECONDS);
                     line.ends.push((start.as_second() + limit, placement.cpus.unwrap_or(1).into()));
                 }
+                // Some schedulers take a job that can never start, and run others past it.
+                (NativeState::Pending, ..) if placement.cpus > Some(all_cpus) => {}
                 (NativeState::Pending, ..) if row.hindrance == Hindrance::Line => {
                     let (tasks, time_limit) = (placement.cpus, placement.time_limit);
                     let listed = || Resources { tasks, time_limit, ..Resources::default() };

@@ -1,6 +1,9 @@
 //! Tests of the `onequeue` binary, as its users meet it.
 #![cfg(test)]
 
+mod conformance;
 mod local;
+mod pbs;
+mod sge;
 mod slurm;
 mod support;

@@ -1,7 +1,9 @@
-//! What the tests share: a user's installation, the Slurm lab, and waiting.
+//! What the tests share: a user's installation, the labs, and waiting.
 
+pub mod cells;
 mod home;
 pub mod lab;
+pub mod pbs;
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};

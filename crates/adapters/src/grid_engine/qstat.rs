@@ -1,0 +1,203 @@
+//! Reads `qstat -xml -r`, and makes rows of it with the help of each job's details.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use onequeue_model::{Hindrance, Listing, NativeState, Owner, Placement, Row, TimeLimit};
+use roxmltree::Node;
+
+use super::details::Details;
+use super::{name, xml};
+use crate::Silence;
+use crate::qsub::units;
+
+/// Tasks beyond so many are left out, and the listing is then incomplete.
+const MAX_ROWS: usize = 500_000;
+
+/// A job, a running task, or those waiting tasks of an array that are in one state.
+#[derive(Clone, Debug, Hash)]
+pub(super) struct Entry {
+    pub number: String,
+    tasks: Option<String>,
+    name: String,
+    owner: String,
+    letters: String,
+    /// qstat gives one of these two.
+    submitted_at: Option<Timestamp>,
+    started_at: Option<Timestamp>,
+    queue: Option<String>,
+    host: Option<String>,
+    slots: Option<u32>,
+    limit_seconds: Option<u32>,
+    predecessors: Vec<String>,
+}
+
+pub(super) struct Entries {
+    pub each: Vec<Entry>,
+    complete: bool,
+}
+
+/// A task is named as on Slurm, so that `CLUSTER:42_3` means the same everywhere.
+pub(super) fn native_id(number: &str, task: Option<impl std::fmt::Display>) -> String {
+    task.map_or_else(|| number.to_owned(), |task| format!("{number}_{task}"))
+}
+
+fn entry(job: Node<'_, '_>) -> Option<Entry> {
+    let text = |tag| xml::text(job, tag);
+    let texts = |tag| xml::all(job, tag).filter_map(|it| it.text());
+    let instance = text("queue_name").and_then(|name| name.split_once('@'));
+    let asked = texts("hard_req_queue").filter_map(|it| it.split('@').next()).collect::<Vec<_>>();
+    let asked = (!asked.is_empty()).then(|| asked.join(","));
+    Some(Entry {
+        number: text("JB_job_number")?.parse::<u64>().ok()?.to_string(),
+        tasks: text("tasks").map(str::to_owned),
+        name: xml::words(text("full_job_name").or(text("JB_name"))?),
+        owner: text("JB_owner")?.to_owned(),
+        letters: text("state")?.to_owned(),
+        submitted_at: text("JB_submission_time").and_then(units::time),
+        started_at: text("JAT_start_time").and_then(units::time),
+        queue: instance.map(|(queue, _)| queue.to_owned()).or(asked),
+        host: instance.map(|(_, host)| host.to_owned()),
+        slots: text("slots").and_then(|it| it.parse().ok()),
+        limit_seconds: xml::named(job, "hard_request", "h_rt").and_then(units::seconds),
+        predecessors: texts("predecessor_jobs").map(str::to_owned).collect(),
+    })
+}
+
+pub(super) fn parse(output: &str) -> Result<Entries, Silence> {
+    let text = xml::repaired(output, "job_info")?;
+    let document = xml::parse(&text)?;
+    if xml::child(document.root_element(), "queue_info").is_none() {
+        return Err(Silence("qstat: its answer is not a listing".to_owned()));
+    }
+    let read: Vec<_> = xml::all(document.root(), "job_list").map(entry).collect();
+    let complete = read.iter().all(Option::is_some);
+    let each = read.into_iter().flatten().filter(|entry| entry.letters != "z").collect();
+    Ok(Entries { each, complete })
+}
+
+/// A list such as `1-9:2,12`, if it has at most `most` indices.
+fn indices(list: &str, most: usize) -> Option<Vec<Option<u32>>> {
+    let mut all = Vec::new();
+    for item in list.split(',') {
+        let (range, step) = item.split_once(':').unwrap_or((item, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let step = step.parse().ok().filter(|step| *step > 0)?;
+        let run = (first.parse().ok()?..=last.parse().ok()?).step_by(step);
+        all.extend(run.take(most + 1).map(Some));
+        if all.len() > most {
+            return None;
+        }
+    }
+    Some(all)
+}
+
+impl Entry {
+    fn has(&self, letters: &str) -> bool {
+        self.letters.contains(|letter| letters.contains(letter))
+    }
+
+    /// Its native id, if it takes up slots.
+    pub fn occupant(&self) -> Option<String> {
+        self.started_at.map(|_| native_id(&self.number, self.tasks.as_ref()))
+    }
+
+    /// For a waiting job of Onequeue's: rises each time its age has doubled, which is when the
+    /// cell's reason for the wait is read anew.
+    pub fn age_class(&self, now: Timestamp) -> Option<u32> {
+        let waits = !self.has("hE") && name::split(&self.name).1.is_some();
+        (now.duration_since(self.submitted_at.filter(|_| waits)?).as_secs() / 4).checked_ilog2()
+    }
+
+    fn standing(
+        &self,
+        task: Option<u32>,
+        details: &Details,
+        now: Timestamp,
+    ) -> (NativeState, Hindrance, Option<String>) {
+        let (held, own) = (NativeState::Held, Hindrance::Itself);
+        let state = match () {
+            () if self.has("d") => NativeState::Finishing,
+            () if self.has("E") => {
+                let cause = details.error(task).unwrap_or("Grid Engine gives no cause");
+                let next = "mend that and release the job, or cancel it";
+                let reason = format!("it is in the error state {}: {cause}; {next}", self.letters);
+                return (held, Hindrance::FalseStart, Some(reason));
+            }
+            () if self.has("sST") => NativeState::Suspended,
+            () if self.has("rt") => NativeState::Running,
+            () if !self.has("qw") => NativeState::Other(self.letters.clone()),
+            () if !self.predecessors.is_empty() => {
+                return (held, own, Some(format!("it waits for {}", self.predecessors.join(", "))));
+            }
+            () if self.has("h") => return (held, own, Some("held".to_owned())),
+            () if let Some(time) = details.not_before.filter(|time| *time > now) => {
+                return (
+                    NativeState::Pending,
+                    own,
+                    Some(format!("it may not start before {time}")),
+                );
+            }
+            () => return (NativeState::Pending, Hindrance::Line, details.obstacle.clone()),
+        };
+        (state, Hindrance::Line, None)
+    }
+
+    fn row(&self, task: Option<u32>, details: &Details, now: Timestamp) -> Row {
+        let (name, token) = name::split(&self.name);
+        let (state, hindrance, reason) = self.standing(task, details, now);
+        let submitted_at = self.submitted_at.or(details.submitted_at).or(self.started_at);
+        let (stdout, stderr) = details.output_files(&self.number, task, &self.name, &self.owner);
+        let time_limit = self.limit_seconds.map(|it| TimeLimit::Minutes(it.div_ceil(60).max(1)));
+        let (partition, nodes) = (self.queue.clone(), self.host.clone());
+        Row {
+            native_id: native_id(&self.number, task),
+            array_index: task,
+            token,
+            owner: Owner::named(&self.owner),
+            name: name.to_owned(),
+            state,
+            reason,
+            hindrance,
+            restarts: self.has("R").into(),
+            submitted_at: submitted_at.unwrap_or_default(),
+            started_at: self.started_at,
+            placement: Placement { partition, nodes, cpus: self.slots, time_limit },
+            workdir: details.workdir.clone(),
+            stdout,
+            stderr,
+            ..Row::default()
+        }
+    }
+}
+
+/// `trouble` is why details are missing, if that is not just because their jobs have ended.
+pub(super) fn listing(
+    Entries { each, mut complete }: Entries,
+    details: &HashMap<String, Details>,
+    trouble: Option<&str>,
+    asked_at: Timestamp,
+) -> Listing {
+    // Putting one task back in the queue renews the submit time of its whole job.
+    let put_back = each.iter().filter(|entry| entry.has("RE"));
+    let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
+    let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::default());
+    for entry in &each {
+        let room = MAX_ROWS.saturating_sub(rows.len());
+        let tasks = entry.tasks.as_ref().map_or(Some(vec![None]), |list| indices(list, room));
+        complete &= tasks.is_some();
+        let details = details.get(&entry.number);
+        for task in tasks.into_iter().flatten() {
+            let row = entry.row(task, details.unwrap_or(&blank), asked_at);
+            // With neither a token nor a submit time, it could be any job that has had this id.
+            if details.is_none() && row.token.is_none() && entry.submitted_at.is_none() {
+                doubts.insert(row.native_id, trouble.map(str::to_owned));
+            } else {
+                rows.push(Row { restamped: restamped.contains(&entry.number), ..row });
+            }
+        }
+    }
+    let mut listing = Listing::new(asked_at, rows, complete);
+    listing.doubts = doubts;
+    listing
+}

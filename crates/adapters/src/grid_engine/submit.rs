@@ -1,0 +1,114 @@
+//! Sends a copy, or the copies of some tasks of an array, to qsub.
+
+use onequeue_model::dispatch::Submitted;
+use onequeue_model::route::Route;
+use onequeue_model::{NativeOption, Problem, Resources};
+
+use super::cell::Cell;
+use super::{GridEngine, PHRASES, SYNTAX, name, resources};
+use crate::qsub::{self, options};
+use crate::wrapper::{self, Node};
+use crate::{Description, Launch, native_index};
+
+/// Over anything that a `sge_request` file says.
+const FIXED: [&str; 13] =
+    ["-C", "", "-b", "n", "-S", "/bin/bash", "-j", "y", "-o", "/dev/null", "-sync", "n", "-terse"];
+
+/// `-t`'s value for these indices, if they are one range with a step.
+fn range(indices: &[u32]) -> Option<String> {
+    let (first, last) = indices.first().zip(indices.last())?;
+    let step = indices.get(1).map_or(Some(1), |second| second.checked_sub(*first))?;
+    let is_even = (*first..=*last).step_by(step.max(1) as usize).eq(indices.iter().copied());
+    is_even.then(|| format!("{first}-{last}:{step}"))
+}
+
+impl GridEngine {
+    /// The options that decide where and whether a job can run.
+    pub(super) fn demands(
+        &self,
+        asked: &Resources,
+        given: &[NativeOption],
+        scheduler: &Description,
+    ) -> Result<Vec<String>, Problem> {
+        SYNTAX.check(given)?;
+        let native = SYNTAX.native_words(given)?;
+        let has_environment = native.iter().any(|word| word == "-pe");
+        let mut all =
+            resources::arguments(asked, &Cell::of(scheduler), &self.keys, has_environment)?;
+        all.extend(options::labels(given, self.keys.account_option));
+        let rerun = options::requeues(given).map(|yes| if yes { "y" } else { "n" });
+        all.extend(rerun.into_iter().flat_map(|it| ["-r".to_owned(), it.to_owned()]));
+        all.extend(native);
+        Ok(all)
+    }
+
+    /// Whether first-fit chose this cell for its free slots alone, and has somewhere else to go.
+    fn is_on_trial(&self, launch: &Launch<'_>) -> bool {
+        let routing = &launch.job.routing;
+        routing.route == Route::FirstFit
+            && routing.expected_at_once
+            && routing.candidates.last() != Some(&self.name)
+            && !routing.shunned.contains(&self.name)
+    }
+
+    /// Why the cell would not start this user's job now. Only it knows its quotas and access lists.
+    async fn objection(&self, demands: &[String], zone: Option<&str>) -> Option<String> {
+        let probe = demands.iter().map(String::as_str).chain(["-w", "p", "-b", "y", "true"]);
+        let output = self.client.qsub(probe.map(str::to_owned).collect(), Vec::new(), zone).await;
+        let output = output.ok().filter(|it| it.code != Some(0))?;
+        let why = qsub::complaint("qsub", &output).replace("Unable to run job: ", "");
+        why.contains("no suitable queues").then(|| format!("it would not start at once: {why}"))
+    }
+
+    pub(super) async fn send(&self, launch: &Launch<'_>) -> Result<Submitted, Problem> {
+        let Launch { job, request, .. } = launch;
+        let zone = request.time_zone.as_deref();
+        let demands = self.demands(&request.resources, &request.options, launch.scheduler)?;
+        if self.is_on_trial(launch)
+            && let Some(why) = self.objection(&demands, zone).await
+        {
+            return Ok(Submitted::Deferred(why));
+        }
+
+        let mut arguments: Vec<String> = FIXED.map(str::to_owned).into();
+        arguments.extend(["-N".to_owned(), name::with_token(&job.name, launch.token)]);
+        arguments.extend(job.hold.then(|| "-h".to_owned()));
+        if !launch.tasks.is_empty() {
+            let indices: Vec<u32> = launch.tasks.iter().filter_map(native_index).collect();
+            let Some(range) = range(&indices) else {
+                return Ok(Submitted::Deferred("its array changed as it was sent".to_owned()));
+            };
+            arguments.extend(["-t".to_owned(), range]);
+        }
+        // Mail is left to the winner of a race, or each loser would send its own.
+        let (points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
+        if !points.is_empty() && job.routing.is_race() {
+            let qalter = self.client.in_bin("qalter").display().to_string();
+            mail = vec![qalter, "-m".to_owned(), points, String::new()];
+        } else if !points.is_empty() {
+            arguments.extend(["-m".to_owned(), points]);
+        }
+        arguments.extend(demands);
+
+        let settings = qsub::settings(&self.name, launch);
+        let node = Node {
+            native_id: "$JOB_ID",
+            task: ("${JOB_ID}", "$SGE_TASK_ID"),
+            code: &[&settings, qsub::NODE_CODE, include_str!("node.bash")],
+        };
+        let script = wrapper::script(launch, &node, &mail);
+        Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_evenly_spaced_indices_are_a_range() {
+        assert_eq!(range(&[3, 5, 7]).as_deref(), Some("3-7:2"));
+        assert_eq!(range(&[4]).as_deref(), Some("4-4:1"));
+        assert_eq!([&[1, 2, 4][..], &[2, 1], &[]].map(range), [None, None, None]);
+    }
+}

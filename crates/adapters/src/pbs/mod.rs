@@ -1,0 +1,198 @@
+//! OpenPBS and PBS Professional, through their own commands.
+//!
+//! Each task of an array is a job of its own here, since a subjob cannot be held or released alone.
+
+mod json;
+mod layout;
+mod search;
+mod status;
+mod submit;
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use onequeue_config::{Commands, PbsKeys};
+use onequeue_model::advance::Instruction;
+use onequeue_model::dispatch::Submitted;
+use onequeue_model::layout::Layout;
+use onequeue_model::order::Verb;
+use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
+use parking_lot::Mutex;
+
+use self::json::Object;
+use self::search::Trace;
+use crate::qsub::options::Syntax;
+use crate::qsub::{Client, Phrases, complaint, read_aside};
+use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought};
+
+const SYNTAX: Syntax = Syntax {
+    own_option: "pbs",
+    reserved: "-- -C -e -f -G -h -I -J -j -k -N -o -R -r -S -u -V -X -z",
+    without_value: "",
+    with_two_values: "",
+    joins_values: true,
+};
+
+const PHRASES: Phrases = Phrases {
+    astray: &[
+        "cannot connect to server",
+        "Couldn't connect",
+        "Connection refused",
+        "Connection reset",
+        "Connection timed out",
+        "Communication failure",
+        "End of File",
+        "Premature end of message",
+        "Protocol failure",
+    ],
+    for_now: &["Queue is not enabled", "would exceed", "Maximum number of jobs"],
+    verdict: &["qsub: "],
+    id_in: |line| {
+        let (number, server) = line.split_once('.')?;
+        let is_host = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
+        let is_server = server.contains(char::is_alphabetic) && server.chars().all(is_host);
+        (number.parse::<u64>().is_ok() && is_server).then_some(line)
+    },
+};
+
+pub(crate) struct Pbs {
+    name: String,
+    client: Client,
+    keys: PbsKeys,
+    default_queue: Mutex<Option<String>>,
+    /// Each sought job that was last seen on another server, and that server.
+    places: Mutex<HashMap<String, String>>,
+}
+
+impl Pbs {
+    pub fn new(name: &str, commands: &Commands, keys: &PbsKeys, runner: Runner) -> Self {
+        // A file that chooses its server must not get the one that the daemon began with.
+        let is_aimed = ["PBS_DEFAULT", "PBS_SERVER", "PBS_CONF_FILE"]
+            .iter()
+            .any(|it| commands.env.contains_key(*it));
+        let inherited: &[&str] = match is_aimed {
+            true => &["PBS_CONF_FILE", "PBS_EXEC"],
+            false => &["PBS_CONF_FILE", "PBS_EXEC", "PBS_DEFAULT", "PBS_SERVER"],
+        };
+        let (default_queue, places) = Default::default();
+        let client = Client { commands: commands.clone(), inherited, runner };
+        Self { name: name.to_owned(), client, keys: keys.clone(), default_queue, places }
+    }
+
+    async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, Silence> {
+        let Some((program, options)) = command.split_first() else { return Ok(Object::new()) };
+        let output = self.client.ask(program, &[options, &["-F", "json"]].concat()).await?;
+        read_aside(move || Ok(json::section(&output, name)?.1)).await
+    }
+}
+
+#[async_trait]
+impl Adapter for Pbs {
+    fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
+        SYNTAX.check(options).map(|()| Vec::new())
+    }
+
+    fn check_resources(
+        &self,
+        asked: &Resources,
+        options: &[NativeOption],
+        _scheduler: &Description,
+    ) -> Result<(), Problem> {
+        submit::demands(asked, options, &self.keys).map(drop)
+    }
+
+    fn own_option(&self) -> Option<&'static str> {
+        Some(SYNTAX.own_option)
+    }
+
+    async fn describe(&self) -> Result<Description, Silence> {
+        let (name, server) = (self.section(&["qstat", "-Bf"], "Server").await?.into_iter().next())
+            .ok_or_else(|| Silence("qstat: its answer describes no server".to_owned()))?;
+        *self.default_queue.lock() = json::text(&server, "/default_queue").map(str::to_owned);
+        Ok(Description {
+            controller: format!("pbs:{}", json::text(&server, "/server_host").unwrap_or(&name)),
+            name,
+            version: json::text(&server, "/pbs_version").map(str::to_owned),
+            has_accounting: json::is_true(&server, "/job_history_enable")
+                || !self.keys.servers.is_empty(),
+            // A history can be short, and a job's owner can remove it from there.
+            accounting_has_gaps: true,
+            hides_jobs: !json::is_true(&server, "/query_other_jobs"),
+            ..Description::default()
+        })
+    }
+
+    async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
+        let (nodes, queues) = tokio::try_join!(
+            self.section(&["pbsnodes", "-a"], "nodes"),
+            self.section(&["qstat", "-Qf"], "Queue"),
+        )?;
+        Ok(layout::of(&nodes, &queues, self.default_queue.lock().as_deref(), &self.keys))
+    }
+
+    async fn list(&self) -> Result<Listing, Silence> {
+        self.list_with(&Vec::new).await
+    }
+
+    async fn list_with(
+        &self,
+        sought: &(dyn Fn() -> Vec<Sought> + Sync),
+    ) -> Result<Listing, Silence> {
+        let asked_at = Timestamp::now();
+        self.search(asked_at, &sought()).await
+    }
+
+    async fn submit(&self, launch: &Launch<'_>) -> Submitted {
+        self.send(launch)
+            .await
+            .unwrap_or_else(|it| Submitted::Rejected(format!("it {}", it.message)))
+    }
+
+    async fn tell(
+        &self,
+        what: &Instruction,
+        native_ids: &[String],
+    ) -> Result<Vec<Refusal>, Silence> {
+        let program = match what {
+            Instruction::Order(Verb::Cancel) => "qdel",
+            Instruction::Order(Verb::Hold) => "qhold",
+            Instruction::Order(Verb::Release) => "qrls",
+            Instruction::Order(Verb::Requeue) => "qrerun",
+            Instruction::KeepTo(_) => return Ok(Vec::new()),
+        };
+        let (mut refusals, mut silence) = (Vec::new(), None);
+        // One id at a time: each may be on another server, and the exit code tells of only one.
+        for native_id in native_ids {
+            let output = self.client.run(program, &[native_id]).await?;
+            let why = complaint(program, &output);
+            match output.code {
+                // The next listing will show that a job is gone.
+                Some(0 | 35 | 153) => {}
+                _ if PHRASES.went_astray(&output) => silence = Some(Silence(why)),
+                _ => refusals.push(Refusal { native_id: native_id.clone(), why }),
+            }
+        }
+        silence.filter(|_| refusals.is_empty()).map_or(Ok(refusals), Err)
+    }
+
+    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
+        let mut ids: Vec<&str> = copies.iter().map(|copy| copy.native_id.as_str()).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let traces = self.history(&ids).await;
+        let record = |copy: &Lookup| match traces.get(&copy.native_id) {
+            Some(Trace::Found(job)) if job.is(copy) => Ok(job.record()),
+            Some(Trace::Untold(Some(why))) => Err(Silence(why.clone())),
+            _ => Ok(None),
+        };
+        copies.iter().map(record).collect()
+    }
+
+    fn stated_end(&self, messages: &str) -> Option<Record> {
+        status::stated_end(messages)
+    }
+}
+
+#[cfg(test)]
+mod tests;

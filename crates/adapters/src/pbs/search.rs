@@ -1,0 +1,239 @@
+//! Finds jobs wherever they are. A job keeps its id when it moves to another server, and leaves its
+//! first server's listing just as one does that has ended.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use jiff::Timestamp;
+use onequeue_model::{Listing, Row};
+
+use super::status::{self, Status};
+use super::{PHRASES, Pbs};
+use crate::qsub::{complaint, read_aside};
+use crate::{Silence, Sought};
+
+/// Ids for one command.
+const IDS_AT_ONCE: usize = 500;
+/// How many moves of one job are followed through the servers' histories.
+const MAX_MOVES: usize = 4;
+
+/// What became of a job that no listing had.
+pub(super) enum Trace {
+    Found(Status),
+    /// The server that had it last has no word of it.
+    Gone(String),
+    /// With the trouble, or with none if the next poll is likely to tell.
+    Untold(Option<String>),
+}
+
+/// One qstat's answer about some ids.
+struct Answer {
+    jobs: HashMap<String, Status>,
+    stderr: String,
+    trouble: Option<String>,
+}
+
+impl Answer {
+    fn says(&self, id: &str, phrase: &str) -> bool {
+        let names_it = |line: &str| line.split([' ', '@']).any(|word| word == id);
+        self.stderr.lines().any(|line| line.contains(phrase) && names_it(line))
+    }
+}
+
+/// Parts ids into those that one command can ask about. qstat stops at a server that hangs.
+fn by_server<'a>(
+    ids: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Vec<(&'a str, Vec<&'a str>)> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    ids.into_iter().for_each(|(id, server)| groups.entry(server).or_default().push(id));
+    let parts = groups
+        .iter()
+        .flat_map(|(server, ids)| ids.chunks(IDS_AT_ONCE).map(|it| (*server, it.to_vec())));
+    parts.collect()
+}
+
+impl Pbs {
+    /// The name of the cluster's own server, and the live jobs of that or of another.
+    async fn jobs_at(&self, server: Option<&str>) -> Result<(String, Vec<Status>), Silence> {
+        let server = server.map(|name| format!("@{name}"));
+        let arguments: Vec<_> =
+            ["-t", "-f", "-F", "json"].into_iter().chain(server.as_deref()).collect();
+        // With the server down it prints an empty listing, and only its exit code differs.
+        let output = self.client.ask("qstat", &arguments).await?;
+        read_aside(move || status::parse(&output)).await
+    }
+
+    async fn ask_about(&self, options: &[&str], ids: &[&str]) -> Result<Answer, Silence> {
+        let output =
+            self.client.run("qstat", &[options, &["-f", "-F", "json"], ids].concat()).await?;
+        // These are the codes for a job that has ended, and for one that is not known.
+        let has_answered = matches!(output.code, Some(0 | 35 | 153));
+        let astray = PHRASES.astray.iter().any(|phrase| output.stderr.contains(phrase));
+        let trouble = (astray || !has_answered).then(|| complaint("qstat", &output));
+        read_aside(move || {
+            let jobs = match (status::parse(&String::from_utf8_lossy(&output.stdout)), &trouble) {
+                (Err(silence), None) if output.stdout.contains(&b'{') => return Err(silence),
+                (jobs, _) => jobs.unwrap_or_default().1,
+            };
+            let jobs = jobs.into_iter().map(|job| (job.id.clone(), job)).collect();
+            Ok(Answer { jobs, stderr: output.stderr, trouble })
+        })
+        .await
+    }
+
+    /// Each job's last entry in the histories of the servers that have had it.
+    pub(super) async fn history(&self, ids: &[&str]) -> HashMap<String, Trace> {
+        let mut traces = HashMap::new();
+        let mut next: Vec<_> =
+            ids.iter().map(|id| ((*id).to_owned(), status::origin(id).to_owned())).collect();
+        for _ in 0..=MAX_MOVES {
+            let asking = std::mem::take(&mut next);
+            for (server, ids) in
+                by_server(asking.iter().map(|(id, server)| (id.as_str(), server.as_str())))
+            {
+                let address = |id: &&str| match status::origin(id) == server {
+                    true => (*id).to_owned(),
+                    false => format!("{id}@{server}"),
+                };
+                let addresses: Vec<String> = ids.iter().map(address).collect();
+                let addresses: Vec<&str> = addresses.iter().map(String::as_str).collect();
+                // Without -E, some versions print only the first job.
+                let options: &[&str] = if ids.len() > 1 { &["-x", "-E"] } else { &["-x"] };
+                let mut answer = self.ask_about(options, &addresses).await;
+                for id in ids {
+                    let trace = match answer.as_mut().map(|it| (it.jobs.remove(id), &it.trouble)) {
+                        Ok((Some(ref job), _)) if let Some(server) = job.moved_to() => {
+                            next.push((id.to_owned(), server.to_owned()));
+                            Trace::Untold(Some(format!("it has moved to {server}")))
+                        }
+                        Ok((Some(job), _)) => Trace::Found(job),
+                        Ok((None, None)) => Trace::Gone(server.to_owned()),
+                        Ok((None, Some(why))) => Trace::Untold(Some(format!("{server}: {why}"))),
+                        Err(Silence(why)) => Trace::Untold(Some(format!("{server}: {why}"))),
+                    };
+                    traces.insert(id.to_owned(), trace);
+                }
+            }
+        }
+        traces
+    }
+
+    /// Asked by id, a server passes the question on to wherever the job went, history or none.
+    async fn trace(&self, ids: &[&str]) -> HashMap<String, Trace> {
+        let (mut traces, mut left) = (HashMap::new(), Vec::new());
+        for (_, ids) in by_server(ids.iter().map(|id| (*id, status::origin(id)))) {
+            let mut answer = self.ask_about(&[], &ids).await;
+            for id in ids {
+                let trace = match answer.as_mut().map(|it| (it.jobs.remove(id), &*it)) {
+                    Ok((Some(job), _)) if job.moved_to().is_none() => Trace::Found(job),
+                    Ok((None, it)) if it.trouble.is_some() => Trace::Untold(it.trouble.clone()),
+                    Ok((None, it))
+                        if !it.says(id, "Unknown Job") && !it.says(id, "has finished") =>
+                    {
+                        Trace::Untold(None)
+                    }
+                    Ok(_) => {
+                        left.push(id);
+                        continue;
+                    }
+                    Err(Silence(why)) => Trace::Untold(Some(why.clone())),
+                };
+                traces.insert(id.to_owned(), trace);
+            }
+        }
+        traces.extend(self.history(&left).await);
+        traces
+    }
+
+    /// All jobs of the cluster's own server and of those in its file, and the sought ones anywhere.
+    pub(super) async fn search(
+        &self,
+        asked_at: Timestamp,
+        sought: &[Sought],
+    ) -> Result<Listing, Silence> {
+        let ids: HashSet<&str> = sought.iter().filter_map(|it| it.native_id.as_deref()).collect();
+        let tokens: HashSet<_> = sought.iter().filter_map(|it| it.token.as_ref()).collect();
+        let mut places = self.places.lock().clone();
+        places.retain(|id, _| ids.contains(id.as_str()));
+        // A submit whose answer was lost can be found only by its token, where it was sent.
+        let unanswered = sought.iter().filter(|it| it.native_id.is_none());
+        let targets: BTreeSet<&str> =
+            unanswered.filter_map(|it| Some(it.partition.as_deref()?.split_once('@')?.1)).collect();
+        let named = self.keys.servers.iter().chain(places.values()).map(String::as_str);
+        let others: BTreeSet<&str> = named.chain(targets.iter().copied()).collect();
+
+        let (home, own_jobs) = self.jobs_at(None).await?;
+        let mut found = Findings { home, complete: true, ..Findings::default() };
+        own_jobs.iter().for_each(|job| found.add(job));
+        let mut silent = HashMap::new();
+        for server in others {
+            let whole = self.keys.servers.iter().any(|it| it == server);
+            let is_wanted = |job: &&Status| {
+                whole
+                    || ids.contains(job.id.as_str())
+                    || job.token().is_some_and(|it| tokens.contains(&it))
+            };
+            match self.jobs_at(Some(server)).await {
+                Ok((_, jobs)) => jobs.iter().filter(is_wanted).for_each(|job| found.add(job)),
+                Err(Silence(why)) => {
+                    found.complete &= !targets.contains(server);
+                    silent.insert(server.to_owned(), format!("{server} is not answering: {why}"));
+                }
+            }
+        }
+
+        let (mut doubts, mut missing) = (HashMap::new(), Vec::new());
+        for id in ids.iter().filter(|id| !found.rows.contains_key(**id)) {
+            match places.get(*id).and_then(|server| silent.get(server)) {
+                Some(why) => drop(doubts.insert((*id).to_owned(), Some(why.clone()))),
+                None => missing.push(*id),
+            }
+        }
+        missing.sort_unstable();
+        for (id, trace) in self.trace(&missing).await {
+            match trace {
+                Trace::Found(job) if !job.is_over() => found.add(&job),
+                // A server without history says nothing even of a live job, so it has to be listed.
+                Trace::Gone(server)
+                    if server != status::origin(&id) && !places.contains_key(&id) =>
+                {
+                    places.insert(id.clone(), server);
+                    doubts.insert(id, None);
+                }
+                Trace::Found(_) | Trace::Gone(_) => {}
+                Trace::Untold(why) => drop(doubts.insert(id, why)),
+            }
+        }
+        places.extend(found.away.into_iter().filter(|(id, _)| ids.contains(id.as_str())));
+        *self.places.lock() = places;
+        let mut listing =
+            Listing::new(asked_at, found.rows.into_values().collect(), found.complete);
+        listing.doubts = doubts;
+        Ok(listing)
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    /// The cluster's own server.
+    home: String,
+    rows: BTreeMap<String, Row>,
+    /// Each job on another server than the cluster's own, and that server.
+    away: HashMap<String, String>,
+    complete: bool,
+}
+
+impl Findings {
+    fn add(&mut self, job: &Status) {
+        let is_away = !status::is_same_host(job.server(), &self.home);
+        // On its way, a job is on two servers at once.
+        let is_seen = job.is_in_transit() && self.rows.contains_key(&job.id);
+        match job.row(is_away) {
+            _ if is_seen || job.moved_to().is_some() => {}
+            Some(row) => {
+                self.away.extend(is_away.then(|| (job.id.clone(), job.server().to_owned())));
+                self.rows.insert(job.id.clone(), row);
+            }
+            None => self.complete &= job.is_over(),
+        }
+    }
+}

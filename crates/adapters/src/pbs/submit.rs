@@ -1,0 +1,166 @@
+//! Sends a copy to qsub.
+
+use onequeue_config::PbsKeys;
+use onequeue_model::dispatch::Submitted;
+use onequeue_model::{NativeOption, Problem, Resources, TimeLimit};
+
+use super::{PHRASES, Pbs, SYNTAX};
+use crate::qsub::options::{self, is_plain};
+use crate::qsub::{self, Spread};
+use crate::wrapper::{self, Node};
+use crate::{Launch, launch};
+
+pub(super) fn gpu_resource(keys: &PbsKeys) -> &str {
+    keys.gpu_resource.as_deref().unwrap_or("ngpus")
+}
+
+/// So many chunks, of so many tasks each. The first is the largest.
+fn chunks(spread: &Spread) -> Vec<(u32, u32)> {
+    let Some(nodes) = spread.nodes else { return vec![(spread.tasks, 1)] };
+    let (each, fuller) = (spread.tasks / nodes, spread.tasks % nodes);
+    let kinds = [(fuller, each.saturating_add(1)), (nodes - fuller, each)];
+    kinds.into_iter().filter(|(count, _)| *count > 0).collect()
+}
+
+fn chunk(
+    tasks: u32,
+    spread: &Spread,
+    asked: &Resources,
+    keys: &PbsKeys,
+) -> Result<String, Problem> {
+    let (threads, cpus) = (spread.task_cpus, u64::from(tasks) * u64::from(spread.task_cpus));
+    let mut chunk = format!("ncpus={cpus}");
+    if spread.tasks > 1 {
+        chunk += &format!(":mpiprocs={tasks}:ompthreads={threads}");
+    }
+    chunk.extend(spread.megabytes_for(tasks, asked).map(|megabytes| format!(":mem={megabytes}mb")));
+    for gres in spread.gres_for(tasks, asked)? {
+        let is_gpu = gres.name == "gpu";
+        if !is_plain(&gres.name) || gres.name.contains('+') {
+            let message = format!("has no resource for --gres={}", gres.name);
+            return Err(Problem::new(message, "'pbsnodes -a' lists its resources"));
+        }
+        chunk +=
+            &format!(":{}={}", if is_gpu { gpu_resource(keys) } else { &gres.name }, gres.count);
+        match (&gres.model, &keys.gpu_model_resource) {
+            (None, _) => {}
+            (Some(model), Some(resource)) if is_gpu && is_plain(model) && !model.contains('+') => {
+                chunk += &format!(":{resource}={model}");
+            }
+            (Some(model), _) => {
+                let hint = "if it has one, name it in 'custom.onequeue.pbspro.gpu_model_resource'";
+                return Err(Problem::new(format!("has no resource for the model {model}"), hint));
+            }
+        }
+    }
+    Ok(chunk)
+}
+
+/// Whether the job's own words for qsub ask for this resource.
+fn names_resource(native: &[String], resource: &str) -> bool {
+    let items = native.iter().flat_map(|word| word.trim_start_matches("-l").split(','));
+    items.filter_map(|item| item.split_once('=')).any(|(name, _)| name == resource)
+}
+
+/// The options that decide where and whether a job can run. Fails with a clause that follows the
+/// cluster's name.
+pub(super) fn demands(
+    asked: &Resources,
+    given: &[NativeOption],
+    keys: &PbsKeys,
+) -> Result<Vec<String>, Problem> {
+    SYNTAX.check(given)?;
+    let (spread, native) = (Spread::of(asked)?, SYNTAX.native_words(given)?);
+    let mut select = Vec::new();
+    for (count, tasks) in chunks(&spread) {
+        select.push(format!("{count}:{}", chunk(tasks, &spread, asked, keys)?));
+    }
+    let mut requests = Vec::new();
+    // A job that asks for nothing gets the queue's defaults.
+    if select != ["1:ncpus=1"] {
+        if names_resource(&native, "select") {
+            let message = "cannot take both a select statement in --pbs and sbatch's resources";
+            return Err(Problem::new(message, "ask for CPUs, memory and GPUs in one of the two"));
+        }
+        requests.push(format!("select={}", select.join("+")));
+    }
+    let place = [(spread.nodes > Some(1), "scatter"), (asked.exclusive, "excl")];
+    let place: Vec<&str> = place.iter().filter(|(wanted, _)| *wanted).map(|(_, it)| *it).collect();
+    if !place.is_empty() && !names_resource(&native, "place") {
+        requests.push(format!("place={}", place.join(":")));
+    }
+    match asked.time_limit {
+        Some(TimeLimit::Minutes(all)) => {
+            requests.push(format!("walltime={:02}:{:02}:00", all / 60, all % 60))
+        }
+        Some(TimeLimit::Unlimited) => {
+            return Err(Problem::new(
+                "does not support an unlimited --time",
+                "give a time with -t",
+            ));
+        }
+        Some(TimeLimit::Partition) | None => {}
+    }
+
+    let mut all: Vec<String> = requests.into_iter().flat_map(|it| ["-l".to_owned(), it]).collect();
+    if let Some(queue) = &asked.partition {
+        if queue.contains(',') {
+            let message = format!("takes one queue, not --partition={queue}");
+            return Err(Problem::new(message, "name one with -p"));
+        }
+        all.extend(["-q".to_owned(), queue.clone()]);
+    }
+    all.extend(options::labels(given, keys.account_option));
+    all.extend(native);
+    Ok(all)
+}
+
+impl Pbs {
+    pub(super) async fn send(&self, launch: &Launch<'_>) -> Result<Submitted, Problem> {
+        let Launch { job, request, .. } = launch;
+        let log = launch::directory(job).join(launch.token.log_name()).display().to_string();
+        let (name, requeues) =
+            (options::native_name(&job.name), options::requeues(&request.options) == Some(true));
+        let rerun = if requeues { "y" } else { "n" };
+        // Mail is left to the winner of a race, or each loser would send its own.
+        let (mut points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
+        if !points.is_empty() && job.routing.is_race() {
+            let qalter = self.client.in_bin("qalter").display().to_string();
+            mail = vec![qalter, "-m".to_owned(), std::mem::take(&mut points), String::new()];
+        }
+        let points = if points.is_empty() { "n" } else { &points };
+        // Without -f, qsub leaves a process behind, which serves later calls in its own environment.
+        let fixed = [
+            "-f",
+            "-S",
+            "/bin/bash",
+            "-j",
+            "oe",
+            "-o",
+            &log,
+            "-N",
+            &name,
+            "-r",
+            rerun,
+            "-m",
+            points,
+        ];
+        let mut arguments: Vec<String> = fixed.map(str::to_owned).into();
+        arguments.extend(job.hold.then(|| "-h".to_owned()));
+        arguments.extend(demands(&request.resources, &request.options, &self.keys)?);
+
+        let spread = Spread::of(&request.resources)?;
+        let tasks = chunks(&spread).first().map_or(1, |(_, tasks)| *tasks);
+        let qstat = if requeues { self.client.in_bin("qstat") } else { Default::default() };
+        let settings = format!(
+            "{}_oq_chunk_cpus={}\n_oq_qstat={}\n",
+            qsub::settings(&self.name, launch),
+            tasks.saturating_mul(spread.task_cpus),
+            wrapper::words([qstat.as_os_str().as_encoded_bytes()]),
+        );
+        let code = &[&settings, qsub::NODE_CODE, include_str!("node.bash")];
+        let node = Node { native_id: "$PBS_JOBID", task: ("", ""), code };
+        let (script, zone) = (wrapper::script(launch, &node, &mail), request.time_zone.as_deref());
+        Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
+    }
+}

@@ -1,0 +1,65 @@
+//! Runs one cluster's commands, untouched by the daemon's own environment.
+
+use std::path::PathBuf;
+
+use onequeue_config::Commands;
+
+use super::complaint;
+use crate::process::{Command, Output, RunError};
+use crate::{Runner, Silence};
+
+/// What any command needs in order to run, and to prove who asks.
+const INHERITED: [&str; 7] =
+    ["PATH", "HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CCNAME", "SSH_AUTH_SOCK"];
+
+pub(crate) struct Client {
+    pub commands: Commands,
+    /// The scheduler's own variables that its commands take over.
+    pub inherited: &'static [&'static str],
+    pub runner: Runner,
+}
+
+impl Client {
+    pub fn in_bin(&self, program: &str) -> PathBuf {
+        self.commands.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
+    }
+
+    fn command(&self, program: &str, arguments: Vec<String>, zone: Option<&str>) -> Command {
+        let fixed = [("LC_ALL", Some("C")), ("TZ", zone)];
+        let fixed =
+            fixed.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
+        let overridden = self.commands.bin_overrides.get(program).cloned();
+        Command {
+            program: overridden.unwrap_or_else(|| self.in_bin(program)),
+            arguments,
+            inherited: INHERITED.iter().chain(self.inherited).map(|it| (*it).to_owned()).collect(),
+            environment: self.commands.env.clone().into_iter().chain(fixed).collect(),
+            ..Command::default()
+        }
+    }
+
+    /// Times are printed without their zone, so they are asked for in UTC.
+    pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<Output, RunError> {
+        let arguments = arguments.iter().map(|argument| (*argument).to_owned()).collect();
+        self.runner.run(&self.command(program, arguments, Some("UTC0"))).await
+    }
+
+    /// `zone` is the one in which the submitter means any time among the arguments.
+    pub async fn qsub(
+        &self,
+        arguments: Vec<String>,
+        script: Vec<u8>,
+        zone: Option<&str>,
+    ) -> Result<Output, RunError> {
+        self.runner.run(&Command { stdin: script, ..self.command("qsub", arguments, zone) }).await
+    }
+
+    /// The output of a query. Any failure is silence: none is an answer about a job.
+    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+        let output = self.run(program, arguments).await?;
+        match output.code {
+            Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            _ => Err(Silence(complaint(program, &output))),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The binary on real cells of Grid Engine.
+
+mod evidence;
+mod outcomes;
+mod requests;
+mod routes;

@@ -1,0 +1,118 @@
+//! Each way in which a job can end on Grid Engine.
+
+use crate::support::cells::Cells;
+use crate::support::{assert_has, until};
+
+#[test]
+#[ignore = "needs the cells"]
+fn adopted_job_ends_as_its_last_record_says() {
+    let cells = Cells::sharing();
+    let cases = [
+        ("-o out", "echo hello", "completed", 0),
+        ("", "exit 3", "failed", 3),
+        ("", "kill -KILL $$", "failed", 137),
+        ("-l h_rt=2", "sleep 60", "timeout", 137),
+        ("", "((RESTARTED)) || exit 99", "completed", 0),
+    ];
+    let jobs = cases.map(|(options, script, ..)| cells.adopted("scc", options, script).1);
+    cells.ok(&format!("onequeue release {}", jobs.join(" ")));
+    for (id, (.., state, code)) in jobs.iter().zip(cases) {
+        cells.ends(id, state, Some(code));
+    }
+    assert_eq!(cells.ok(&format!("onequeue logs {}", jobs[0])), "hello");
+    assert_eq!(cells.show(&jobs[4])["restarts"], 1);
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_in_the_error_state_shows_its_reason_and_has_not_ended() {
+    let cells = Cells::sharing();
+    let (_, unopened) = cells.adopted("scc", &format!("-o {}/later/out", cells.dir()), "true");
+    let (_, exit_100) = cells.adopted("scc", "", "exit 100");
+    cells.ok(&format!("onequeue release {unopened} {exit_100}"));
+    for (id, cause) in
+        [(&unopened, "can't open output file"), (&exit_100, "exit_status of job start = 100")]
+    {
+        let is_eqw = |job: &serde_json::Value| job["reason"].to_string().contains("Eqw");
+        let job = cells.until_job(id, "in the error state", is_eqw);
+        assert_eq!(job["state"], "held");
+        assert_has(&cells.why(id), &[cause]);
+    }
+    cells.ok(&format!("mkdir later; onequeue release {unopened}; onequeue cancel {exit_100}"));
+    cells.ends(&unopened, "completed", Some(0));
+    cells.until_state(&exit_100, "cancelled");
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn cancel_that_leaves_a_record_of_success_or_none_is_still_a_cancel() {
+    let cells = Cells::sharing();
+    let (_, waiting) = cells.adopted("scc", "", "true");
+    let (native_id, warned) =
+        cells.adopted("scc", "-notify", "trap 'exit 0' USR2; ./job.sh & wait");
+    cells.ok(&format!("onequeue release {warned}"));
+    cells.until_runs(1);
+    cells.ok(&format!("onequeue cancel {waiting} {warned}"));
+    cells.ends(&warned, "cancelled", Some(0));
+    cells.ends(&waiting, "cancelled", None);
+    let record = cells.native("scc", &format!("qacct -j {native_id} | tr -s ' '"));
+    assert_has(&record, &["\nfailed 0", "\nexit_status 0"]);
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_that_is_deleted_behind_onequeues_back_is_never_completed_nor_sent_again() {
+    let cells = Cells::sharing();
+    cells.settings("lost_after_seconds: 4");
+    let waiting = cells.submit("--hold job.sh");
+    cells.native("scc", &format!("qdel {}", cells.native_id(&waiting)));
+    let trapping = "--wrap 'trap \"exit 0\" USR2; ./job.sh & wait'";
+    for (runs, options, ends) in
+        [(1, "", ["failed", "cancelled"]), (2, "--sge=-notify", ["lost", "cancelled"])]
+    {
+        let id = cells.submit(&format!("{options} {trapping}"));
+        cells.until_runs(runs);
+        cells.native("scc", &format!("qdel {}", cells.native_id(&id)));
+        assert_eq!(cells.sh(&format!("onequeue wait --timeout 120 {id}")).code, 1);
+        // It is known to be a cancel only if a poll came while it was being deleted.
+        let job = cells.show(&id);
+        assert!(ends.iter().any(|end| job["state"] == *end), "{job:#}");
+    }
+    let job = cells.ends(&waiting, "lost", None);
+    assert_has(&job["reason"].to_string(), &["a cancel cannot be ruled out"]);
+    assert_eq!((cells.runs(), job["copies"].as_array().unwrap().len()), (2, 1));
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn own_job_is_told_apart_by_time_limit_kill_and_exit_100() {
+    let cells = Cells::sharing();
+    let over_time = cells.submit("--sge '-l h_rt=2' job.sh");
+    let killed = cells.submit("--wrap 'kill -KILL $$'");
+    let exit_100 = cells.submit("--wrap 'exit 100'");
+    cells.ends(&over_time, "timeout", Some(137));
+    cells.ends(&killed, "failed", Some(137));
+    cells.ends(&exit_100, "failed", Some(100));
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_is_followed_through_a_suspension_and_each_restart_by_the_cell() {
+    let cells = Cells::sharing();
+    let id = cells.submit("--requeue --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>counts; ./job.sh'");
+    let native_id = cells.native_id(&id);
+    cells.until_runs(1);
+    for (option, state) in [("-sj", "suspended"), ("-usj", "running")] {
+        cells.native("scc", &format!("qmod {option} {native_id}"));
+        cells.until_state(&id, state);
+    }
+    for runs in [2, 3] {
+        let runs_now = || cells.native("scc", "qstat -s r").contains(&format!(" {native_id} "));
+        until("the cell lists it as running", runs_now);
+        cells.native("scc", &format!("qmod -rj {native_id}"));
+        cells.until_runs(runs);
+    }
+    cells.go();
+    assert_eq!(cells.ends(&id, "completed", Some(0))["restarts"], 2);
+    assert_eq!(cells.read("counts"), "0\n1\n2\n");
+}
