@@ -8,6 +8,7 @@ mod load;
 mod paths;
 mod scheduler;
 mod settings;
+mod slurm_conf;
 mod yaml;
 
 pub use cluster::{Acl, ClusterFile};
@@ -16,3 +17,4 @@ pub use load::{Cluster, Config, LOCAL};
 pub use paths::Paths;
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
+pub use slurm_conf::{read_saved_text, read_slurm_conf};

@@ -34,6 +34,8 @@ pub struct Room {
 pub struct Partition {
     pub name: String,
     pub is_default: bool,
+    /// Its jobs go before those of a lower tier, and may preempt them.
+    pub tier: u32,
     /// The scheduler's word for its state, if it starts no jobs.
     pub stopped: Option<String>,
     pub max_minutes: Option<u32>,

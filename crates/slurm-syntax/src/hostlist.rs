@@ -1,7 +1,22 @@
 //! Lists of hosts, such as `gpu[01-04,07],login1`.
 
+use std::ops::RangeInclusive;
+
 /// Far more nodes than any cluster has.
-const MAX_HOSTS: usize = 1 << 20;
+pub const MAX_HOSTS: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 255;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HostlistError {
+    #[error("a bracket is not closed, or not opened")]
+    Bracket,
+    #[error("'{0:.40}' is not a number or a rising range")]
+    Range(String),
+    #[error("it names more hosts than the limit of {MAX_HOSTS}")]
+    TooMany,
+    #[error("a name is longer than the limit of {MAX_NAME_BYTES} bytes")]
+    TooLong,
+}
 
 /// Splits at the commas that are outside brackets and parentheses.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
@@ -17,34 +32,65 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     parts.filter(|item| !item.is_empty())
 }
 
-/// Every host of the list, or nothing if it is malformed or too long.
-pub fn expand(list: &str) -> Option<Vec<String>> {
+/// Some text, and then each number of some ranges with its width.
+type Piece<'a> = (&'a str, Vec<(RangeInclusive<u64>, usize)>);
+
+/// The pieces of one item, and the text after them.
+fn pieces(mut rest: &str) -> Result<(Vec<Piece<'_>>, &str), HostlistError> {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let numbers = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
+        let numbers = numbers.filter(|it| !it.is_empty());
+        Ok((numbers.ok_or_else(|| HostlistError::Range(text.to_owned()))?, first.len().min(20)))
+    };
+    let mut pieces = Vec::new();
+    while let Some((prefix, after)) = rest.split_once('[') {
+        let (ranges, after) = after.split_once(']').ok_or(HostlistError::Bracket)?;
+        pieces.push((prefix, ranges.split(',').map(range).collect::<Result<_, _>>()?));
+        rest = after;
+    }
+    let length: usize = pieces.iter().map(|(prefix, _): &Piece<'_>| prefix.len() + 1).sum();
+    match length + rest.len() {
+        _ if rest.contains(']') => Err(HostlistError::Bracket),
+        ..=MAX_NAME_BYTES => Ok((pieces, rest)),
+        _ => Err(HostlistError::TooLong),
+    }
+}
+
+/// Every host of the list. They are counted first, so that too many cost nothing.
+pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
+    let items: Vec<_> = items(list).map(pieces).collect::<Result<_, _>>()?;
+    let numbers = |(_, ranges): &Piece<'_>| {
+        ranges.iter().map(|(it, _)| (it.end() - it.start()) as f64 + 1.0).sum::<f64>()
+    };
+    if items.iter().map(|(pieces, _)| pieces.iter().map(numbers).product::<f64>()).sum::<f64>()
+        > MAX_HOSTS as f64
+    {
+        return Err(HostlistError::TooMany);
+    }
     let mut hosts = Vec::new();
-    for mut rest in items(list) {
+    for (pieces, rest) in items {
         let mut heads = vec![String::new()];
-        while let Some((prefix, after)) = rest.split_once('[') {
-            let (ranges, after) = after.split_once(']')?;
-            let mut longer = Vec::new();
-            for (head, range) in
-                heads.iter().flat_map(|head| ranges.split(',').map(move |it| (head, it)))
-            {
-                let (first, last) = range.split_once('-').unwrap_or((range, range));
-                let (width, numbers) =
-                    (first.len().min(20), first.parse::<u64>().ok()?..=last.parse().ok()?);
-                let room = MAX_HOSTS.checked_sub(longer.len() + hosts.len())?;
-                longer.extend(
-                    numbers.take(room + 1).map(|number| format!("{head}{prefix}{number:0width$}")),
-                );
-            }
-            (heads, rest) = (longer, after);
+        for (prefix, ranges) in pieces {
+            let numbers = || {
+                ranges
+                    .iter()
+                    .flat_map(|(numbers, width)| numbers.clone().map(move |it| (it, *width)))
+            };
+            let longer = |head| {
+                numbers().map(move |(number, width)| format!("{head}{prefix}{number:0width$}"))
+            };
+            heads = heads.into_iter().flat_map(longer).collect();
         }
         hosts.extend(heads.into_iter().map(|head| head + rest));
     }
-    (hosts.len() <= MAX_HOSTS).then_some(hosts)
+    Ok(hosts)
 }
 
 #[cfg(test)]
 mod tests {
+    use HostlistError::{Bracket, Range, TooMany};
+
     use super::*;
 
     #[test]
@@ -54,6 +100,8 @@ mod tests {
             expand("r[1-2]n[1-2]-ib").unwrap(),
             ["r1n1-ib", "r1n2-ib", "r2n1-ib", "r2n2-ib"]
         );
-        assert_eq!(["a[1", "a[x]", "a[0-99999999999]"].map(expand), [None, None, None]);
+        let faults = ["a[1", "a[x]", "a[2-1]", "a[0-99999999999]", "a[0-9999]b[0-9999]"]
+            .map(|it| expand(it).unwrap_err());
+        assert_eq!(faults, [Bracket, Range("x".into()), Range("2-1".into()), TooMany, TooMany]);
     }
 }

@@ -3,6 +3,7 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 pub mod array;
+pub mod conf;
 pub mod hostlist;
 pub mod replies;
 pub mod sbatch;

@@ -59,6 +59,7 @@ fn partition(name: &str, queue: &Value, nodes: &Object, default: Option<&str>) -
     let stopped = [("/enabled", "disabled"), ("/started", "stopped")];
     let leads_away = json::text(queue, "/route_destinations").is_some_and(|it| it.contains('@'));
     Partition {
+        tier: 0,
         name: name.to_owned(),
         is_default: default == Some(name),
         stopped: stopped

@@ -102,6 +102,7 @@ pub fn parse(
         layout.partitions.push(Partition {
             name: value("PartitionName").to_owned(),
             is_default: value("Default") == "YES",
+            tier: value("PriorityTier").parse().unwrap_or(0),
             stopped: Some(value("State").to_owned()).filter(|state| state != "UP"),
             max_minutes: minutes("MaxTime"),
             default_minutes: minutes("DefaultTime"),
@@ -113,7 +114,7 @@ pub fn parse(
 
     let maintenance = |keys: HashMap<&str, &str>| {
         keys.get("Flags")?.split(',').find(|flag| *flag == "MAINT")?;
-        let hosts = hostlist::expand(keys.get("Nodes")?)?;
+        let hosts = hostlist::expand(keys.get("Nodes")?).ok()?;
         let mut nodes: Vec<usize> =
             hosts.iter().filter_map(|host| places.get(host).copied()).collect();
         nodes.sort_unstable();

@@ -1,0 +1,41 @@
+//! A `slurm.conf` on disk, with the files that it includes.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use onequeue_model::Problem;
+use onequeue_slurm_syntax::conf::Conf;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+/// A file as any editor or spreadsheet saved it. A byte that is not UTF-8 is at worst in a name.
+pub fn read_saved_text(file: File, limit: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if file.metadata()?.len() > limit
+        || file.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit
+    {
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} MiB",
+            limit >> 20
+        )));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// Fails only if the file itself cannot be read.
+pub fn read_slurm_conf(file: &Path) -> Result<Conf, Problem> {
+    let text =
+        File::open(file).and_then(|file| read_saved_text(file, MAX_BYTES)).map_err(|error| {
+            Problem::new(format!("it cannot be read: {error}"), "name a slurm.conf")
+                .at(file.display())
+        })?;
+    // An included named pipe must not hold the reader.
+    let open =
+        |file: &Path| File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(file);
+    let included = |file: &Path| {
+        open(file).and_then(|it| read_saved_text(it, MAX_BYTES)).map_err(|it| it.to_string())
+    };
+    Ok(Conf::read(file, &text, &included))
+}

@@ -1,0 +1,152 @@
+//! What the scheduler makes of a `slurm.conf`.
+
+mod nodes;
+mod partitions;
+mod unmodelled;
+mod values;
+
+use std::collections::BTreeMap;
+
+use onequeue_model::Problem;
+use onequeue_model::layout::Layout;
+use onequeue_slurm_syntax::conf::Conf;
+pub use unmodelled::unmodelled;
+
+use self::values::Reader;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Setup {
+    /// `ClusterName`
+    pub name: Option<String>,
+    /// With every node empty.
+    pub layout: Layout,
+    /// One for each partition of the layout.
+    pub rules: Vec<Rules>,
+    pub weights: Weights,
+    /// How many of a partition's jobs are tried behind one that has to wait. None without backfill.
+    pub backfill_depth: u32,
+    /// Whether jobs take up memory.
+    pub counts_memory: bool,
+    /// Whether a job may be requeued unless it says otherwise.
+    pub requeues: bool,
+}
+
+// No field is a float.
+impl Eq for Setup {}
+
+/// What becomes of a partition's job when one of a higher tier needs its room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Preempt {
+    #[default]
+    Off,
+    Cancel,
+    Requeue,
+    Suspend,
+}
+
+/// What a partition has beyond its nodes, tier and limits.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    pub job_factor: u32,
+    pub preempt: Preempt,
+    pub grace_seconds: u32,
+    pub min_nodes: u32,
+    pub whole_nodes: bool,
+    pub default_memory_mb: Option<u64>,
+    pub default_memory_per_cpu_mb: Option<u64>,
+    /// Empty for all.
+    pub groups: Vec<String>,
+}
+
+/// All zero unless the priority is multifactor.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Weights {
+    pub age: u32,
+    pub fair_share: u32,
+    pub size: u32,
+    pub partition: u32,
+    pub qos: u32,
+    pub max_age_seconds: i64,
+    /// Zero for usage that never fades.
+    pub half_life_seconds: i64,
+    /// How often waiting jobs' priorities are worked out anew.
+    pub period_seconds: i64,
+    pub favor_small: bool,
+    /// The priority of each QOS, which Slurm keeps in its database and not in the file.
+    pub qos_priorities: BTreeMap<String, u32>,
+}
+
+const DAY: i64 = 24 * 3600;
+
+fn weights(conf: &Conf, reader: &mut Reader) -> Weights {
+    let all = &conf.settings;
+    let is_on = !all.has("PriorityType", "priority/basic");
+    let [age, fair_share, size, partition, qos] =
+        ["Age", "Fairshare", "JobSize", "Partition", "QOS"].map(|factor| {
+            reader.number(all, &format!("PriorityWeight{factor}")).filter(|_| is_on).unwrap_or(0)
+        });
+    Weights {
+        age,
+        fair_share,
+        size,
+        partition,
+        qos,
+        max_age_seconds: reader.seconds(all, "PriorityMaxAge").unwrap_or(7 * DAY),
+        half_life_seconds: reader.seconds(all, "PriorityDecayHalfLife").unwrap_or(7 * DAY),
+        period_seconds: reader.seconds(all, "PriorityCalcPeriod").unwrap_or(300),
+        favor_small: reader.switch(all, "PriorityFavorSmall").unwrap_or(false),
+        qos_priorities: BTreeMap::new(),
+    }
+}
+
+fn backfill_depth(conf: &Conf) -> u32 {
+    let parameters =
+        conf.settings.get("SchedulerParameters").into_iter().flat_map(|it| it.value.split(','));
+    let depth = parameters
+        .filter_map(|it| it.to_lowercase().strip_prefix("bf_max_job_test=")?.parse().ok())
+        .next_back();
+    if conf.settings.has("SchedulerType", "sched/builtin") { 0 } else { depth.unwrap_or(500) }
+}
+
+impl Setup {
+    /// As much as can be made of the file, and the faults of the values that it uses.
+    pub fn read(conf: &Conf) -> (Self, Vec<Problem>) {
+        let (mut reader, all) = (Reader::default(), &conf.settings);
+        let nodes = nodes::read(conf, &mut reader);
+        let (partitions, rules) = partitions::read(conf, &nodes, &mut reader).into_iter().unzip();
+        let consumed = all.get("SelectTypeParameters").map(|it| it.value.to_lowercase());
+        let setup = Self {
+            name: all.get("ClusterName").map(|it| it.value.to_lowercase()),
+            layout: Layout { nodes: nodes.all, partitions, ..Layout::default() },
+            rules,
+            weights: weights(conf, &mut reader),
+            backfill_depth: backfill_depth(conf),
+            counts_memory: consumed.is_none_or(|it| it.contains("memory")),
+            requeues: reader.switch(all, "JobRequeue").unwrap_or(true),
+        };
+        (setup, reader.faults)
+    }
+
+    /// Fails with the file's first fault, and the others as its details.
+    pub fn of(conf: &Conf) -> Result<Self, Problem> {
+        let (setup, faults) = Self::read(conf);
+        let lacks = |what: &str, line: &str| {
+            Problem::new(format!("it has no {what}"), format!("add a line such as '{line}'"))
+                .at(&conf.file)
+        };
+        let missing = match (&setup.layout.nodes[..], &setup.layout.partitions[..]) {
+            ([], _) => Some(lacks("nodes", "NodeName=n[1-4] CPUs=8")),
+            (_, []) => Some(lacks("partitions", "PartitionName=all Nodes=ALL Default=YES")),
+            _ => None,
+        };
+        let mut all = conf.faults.iter().chain(&conf.unread).chain(&faults);
+        match all.next().or(missing.as_ref()) {
+            Some(first) => Err(Problem {
+                details: all.take(10).map(|it| format!("also {it}")).collect(),
+                ..first.clone()
+            }),
+            None => Ok(setup),
+        }
+    }
+}
