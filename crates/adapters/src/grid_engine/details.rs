@@ -72,6 +72,8 @@ pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, Silence> {
     let mut all: HashMap<_, _> = jobs.filter_map(details).collect();
     for numbers in xml::all(document.root(), "MES_job_number_list") {
         let note = numbers.parent().and_then(|it| xml::text(it, "MES_message")).map(xml::words);
+        // The listing has the state, which is newer than a note about it.
+        let note = note.filter(|note| !note.starts_with("Job is in "));
         for number in xml::all(numbers, "ULNG_value").filter_map(|it| it.text()) {
             if let Some(details) = all.get_mut(number).filter(|it| it.obstacle.is_none()) {
                 details.obstacle = note.clone();

@@ -234,3 +234,25 @@ fn native_array_takes_only_the_next_index_of_its_range() {
         [false, true, true, false, false]
     );
 }
+
+#[test]
+fn restart_is_counted_from_the_gate_unless_the_last_run_came_to_its_own_end() {
+    let dir = tempfile::TempDir::new().unwrap();
+    let count = |restarted: &str| {
+        let code = include_str!("node.bash");
+        let script = format!(
+            "_oq_dir=. _oq_token=t _oq_native_id=7; exec 3>&1\n{code}echo $_oq_restart >&3"
+        );
+        let mut bash = std::process::Command::new("bash");
+        let output =
+            bash.args(["-c", &script]).env("RESTARTED", restarted).current_dir(&dir).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let append = |name, entry| std::os::unix::fs::symlink(entry, dir.path().join(name)).unwrap();
+    append("gate.0", "claim:t:7:0:1:host:nonce");
+    assert_eq!([count("0"), count("1")], ["0\n", "1\n"]);
+    append("gate.1", "claim:t:7:1:2:host:nonce");
+    assert_eq!(count("1"), "2\n");
+    std::fs::write(dir.path().join("receipt.1"), "exit=0\nsignals=\n").unwrap();
+    assert_eq!(count("1"), "1\n");
+}

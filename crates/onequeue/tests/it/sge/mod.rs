@@ -2,5 +2,6 @@
 
 mod evidence;
 mod outcomes;
+mod reach;
 mod requests;
 mod routes;

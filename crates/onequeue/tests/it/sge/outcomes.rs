@@ -97,22 +97,27 @@ fn own_job_is_told_apart_by_time_limit_kill_and_exit_100() {
 
 #[test]
 #[ignore = "needs the cells"]
-fn job_is_followed_through_a_suspension_and_each_restart_by_the_cell() {
+fn job_is_followed_through_a_restart_by_the_cell_and_a_suspension() {
     let cells = Cells::sharing();
-    let id = cells.submit("--requeue --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>counts; ./job.sh'");
+    let id = cells.submit(
+        "--requeue --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>counts; echo $$ >pid; ./job.sh'",
+    );
     let native_id = cells.native_id(&id);
     cells.until_runs(1);
+    let listed = format!("qstat | awk '$1 == {native_id} {{ print $5 }}'");
+    let runs_now = || cells.native("scc", &listed).ends_with('r');
+    until("the cell lists it as running", runs_now);
+    // If it came back to its host before that had killed it, the old run would just go on.
+    cells.native("scc", &format!("qhold {native_id} && qmod -rj {native_id}"));
+    until("the run is killed", || cells.sh("grep -v ') Z' /proc/$(<pid)/stat").code != 0);
+    cells.native("scc", &format!("qrls {native_id}"));
+    cells.until_runs(2);
+    until("the cell lists it as running", runs_now);
     for (option, state) in [("-sj", "suspended"), ("-usj", "running")] {
         cells.native("scc", &format!("qmod {option} {native_id}"));
         cells.until_state(&id, state);
     }
-    for runs in [2, 3] {
-        let runs_now = || cells.native("scc", "qstat -s r").contains(&format!(" {native_id} "));
-        until("the cell lists it as running", runs_now);
-        cells.native("scc", &format!("qmod -rj {native_id}"));
-        cells.until_runs(runs);
-    }
     cells.go();
-    assert_eq!(cells.ends(&id, "completed", Some(0))["restarts"], 2);
-    assert_eq!(cells.read("counts"), "0\n1\n2\n");
+    assert_eq!(cells.ends(&id, "completed", Some(0))["restarts"], 1);
+    assert_eq!(cells.read("counts"), "0\n1\n");
 }

@@ -50,7 +50,7 @@ fn what_a_cell_cannot_honour_rules_it_out_by_name() {
         cells.sh(&format!("onequeue submit {options} job.sh")).refused(&[cause]);
     }
     cells.cluster("here", "adapter: local");
-    let id = cells.submit("-M scc,here --exclusive --wrap true");
+    let id = cells.submit("-M scc,here --exclusive --hold job.sh");
     assert_eq!(cells.viable(&id), "here");
     assert_has(&cells.why(&id), &["scc", "--exclusive"]);
     let ran = cells.sh("onequeue submit -M here --sge=-notify --wrap true");

@@ -10,7 +10,7 @@ use crate::support::lab::{DIR, Lab, home_of};
 use crate::support::{Home, assert_has, until};
 
 /// Gives the user the lab's key, and `ssh` a configuration in which `first` overrides the lab's.
-fn equip(user: &Home, first: &str) {
+pub fn equip(user: &Home, first: &str) {
     let lab = |name: &str| std::fs::read_to_string(format!("{}/ssh/{name}", *DIR)).unwrap();
     user.write("key", lab("labuser1"));
     user.ok("chmod 600 key");
@@ -20,7 +20,7 @@ fn equip(user: &Home, first: &str) {
     user.write("path/ssh", format!("#!/bin/sh\nexec /usr/bin/ssh -F {}/config \"$@\"", user.dir()));
 }
 
-fn hang_up(user: &Home, sockets: &str) {
+pub fn hang_up(user: &Home, sockets: &str) {
     user.sh(&format!(
         "cd {sockets} && for s in *; do /usr/bin/ssh -F /dev/null -S $s -O exit x; done"
     ));
