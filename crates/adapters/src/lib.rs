@@ -22,6 +22,7 @@ use onequeue_config::{Paths, Scheduler};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
+use onequeue_model::line::Score;
 use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Token};
 pub use runner::{Account, Chunk, Runner, Runners, agent, launcher, ssh};
 use serde::{Deserialize, Serialize};
@@ -158,6 +159,11 @@ pub trait Adapter: Send + Sync {
         Ok(vec![None; copies.len()])
     }
 
+    /// What the priorities of its waiting jobs are made of, as far as it says.
+    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+        Ok(Vec::new())
+    }
+
     /// The end that the scheduler's messages in a copy's log state.
     fn stated_end(&self, _messages: &str) -> Option<Record> {
         None
@@ -191,7 +197,7 @@ pub fn adapter(
             Arc::new(grid_engine::GridEngine::new(name, commands, keys, runner))
         }
         Scheduler::Pbs(commands, keys) => Arc::new(pbs::Pbs::new(name, commands, keys, runner)),
-        Scheduler::Local => Arc::new(local::Local::new(name, paths.local_queue(name), runner)),
+        Scheduler::Local(settings) => Arc::new(local::Local::new(name, settings, paths, runner)),
     }
 }
 

@@ -5,12 +5,14 @@
 mod cluster;
 mod job;
 mod order;
+mod priority;
 mod submit;
 mod token;
 
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
 pub use order::{Move, Order, OrderResult, Verdict};
+pub use priority::{Factor, Priorities, PriorityQuery, Ranked};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 pub use token::{NewToken, Token, munge_payload};

@@ -12,7 +12,7 @@ use crate::{Broker, BrokerError, ErrorKind};
 pub struct Caller {
     pub(crate) person: Arc<Person>,
     pub(crate) is_admin: bool,
-    sees_all: bool,
+    pub(crate) sees_all: bool,
     /// It came over the network.
     pub is_afar: bool,
     /// The token that it came with.

@@ -55,6 +55,7 @@ pub(crate) struct Cluster {
     pub seen: RwLock<HashMap<JobId, LastSeen>>,
     /// The other clusters that have copies of its jobs.
     pub watches: RwLock<BTreeSet<String>>,
+    pub scores: crate::priority::Scores,
     pub false_starts: Mutex<FalseStarts>,
     /// When something last happened that makes a change likely.
     pub active_at: Mutex<Instant>,
@@ -109,6 +110,7 @@ impl Cluster {
             heard: RwLock::new(Heard { last_seen, ..Heard::default() }),
             seen: RwLock::default(),
             watches: RwLock::default(),
+            scores: Default::default(),
             false_starts: Mutex::default(),
             wake_surveyor: Notify::new(),
             reconciled: watch::Sender::default(),

@@ -1,7 +1,8 @@
 //! The daemon's core: it takes jobs and orders, and follows each job to its end.
 //!
 //! Each cluster has a poller, a surveyor, a reconciler and a dispatcher of its own, so that one that
-//! hangs delays no other. One router serves them all. Readers are answered from the ledger and never cause a scheduler call.
+//! hangs delays no other. One router serves them all. Readers are answered from the ledger,
+//! and only those who ask for priorities' factors cause a scheduler call.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
@@ -30,10 +31,12 @@ mod people;
 mod plan;
 mod policy;
 mod poll;
+mod priority;
 mod query;
 mod quota;
 mod reconcile;
 mod retention;
+mod rivals;
 mod router;
 mod site;
 mod stage;

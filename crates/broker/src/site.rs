@@ -180,7 +180,7 @@ impl Broker {
 
     fn access(&self, plan: &Plan, pollers: &BTreeMap<String, u32>, deadline: Duration) -> Access {
         let (host, poll_user) = (plan.file.submit_host.clone(), plan.file.poll_user.as_ref());
-        let acts_as_owners = self.is_site && plan.scheduler != Scheduler::Local;
+        let acts_as_owners = self.is_site && !matches!(plan.scheduler, Scheduler::Local(_));
         let hides_jobs = plan.description.as_ref().is_some_and(|it| it.hides_jobs);
         let other = poll_user.filter(|name| acts_as_owners && **name != self.own.owner.name);
         Access {

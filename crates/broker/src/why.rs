@@ -101,7 +101,9 @@ impl Broker {
         let mut lines = vec![headline(&shown)];
         if job.state.is_waiting() {
             lines.extend(self.hindrances(&site, &job));
+            lines.extend(self.ahead(&site, caller, &job).await);
         }
+        lines.extend(self.preemption(caller, &job).await?);
         lines.extend(
             job.array
                 .iter()

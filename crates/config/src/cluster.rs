@@ -131,6 +131,7 @@ pub(crate) struct OwnKeys {
     pub bin: Option<String>,
     pub sge: Option<GridEngineKeys>,
     pub pbspro: Option<PbsKeys>,
+    pub qos_priorities: Option<BTreeMap<String, u32>>,
     partitions: Option<NameMap>,
     accounts: Option<NameMap>,
     qos: Option<NameMap>,
@@ -205,11 +206,7 @@ impl ClusterFile {
                 || (key.starts_with("v2.job.") && job.adapter.is_some() && scheduler.is_err())
         };
         let unknown = unused.iter().filter(|key| !is_foreign(key));
-        let mut warnings: Vec<Problem> = unknown.map(|key| yaml::unknown_key(file, key)).collect();
-        if scheduler == Ok(Scheduler::Local) && given(&job.conf).is_some() {
-            let hint = "remove it; the local queue is first come, first served";
-            warnings.push(broken("'job.conf' has no effect on a local cluster", hint));
-        }
+        let warnings = unknown.map(|key| yaml::unknown_key(file, key)).collect();
         Ok(Self {
             title: body.metadata.and_then(|metadata| metadata.title),
             adapter: given(&job.adapter),

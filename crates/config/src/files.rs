@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use onequeue_model::Problem;
+use onequeue_slurm_syntax::conf::Conf;
 
-use crate::{Paths, Settings};
+use crate::{Paths, Settings, local};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 pub const MAX_CLUSTER_FILES: usize = 1000;
@@ -17,6 +18,8 @@ pub struct Sources {
     pub(crate) settings: Result<(Settings, Vec<Problem>), Problem>,
     /// By path. An error is the directory's.
     pub(crate) clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
+    /// The `slurm.conf` of each local cluster that has one, by the path of the cluster's file.
+    pub(crate) confs: BTreeMap<PathBuf, Result<Conf, Problem>>,
     pub(crate) policy: Option<Result<String, Problem>>,
 }
 
@@ -34,7 +37,11 @@ impl Sources {
             None => read_clusters(&paths.clusters()),
         };
         let policy = paths.policy().symlink_metadata().ok().map(|_| read_text(&paths.policy()));
-        Self { settings, clusters, policy }
+        let conf = |(path, text): (&PathBuf, &Result<String, Problem>)| {
+            Some((path.clone(), local::read_conf(paths, text.as_ref().ok()?)?))
+        };
+        let confs = clusters.iter().flatten().filter_map(conf).collect();
+        Self { settings, clusters, confs, policy }
     }
 }
 

@@ -5,6 +5,7 @@
 mod cluster;
 mod files;
 mod load;
+mod local;
 mod paths;
 mod scheduler;
 mod settings;
@@ -14,6 +15,7 @@ mod yaml;
 pub use cluster::{Acl, ClusterFile};
 pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
+pub use local::LocalSettings;
 pub use paths::Paths;
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};

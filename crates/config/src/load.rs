@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use onequeue_model::Problem;
 use onequeue_model::text::suggestion;
+use onequeue_slurm_syntax::conf::Conf;
 
 use crate::{ClusterFile, Settings, Sources};
 
@@ -67,7 +68,7 @@ impl Config {
                         continue;
                     }
                     let before = running.and_then(|running| running.clusters.get(&name));
-                    clusters.insert(name, reread(&place, text, before));
+                    clusters.insert(name, reread(&place, text, sources.confs.get(path), before));
                 }
             }
         }
@@ -98,13 +99,21 @@ fn federation_faults(settings: &Settings, clusters: &BTreeMap<String, Cluster>) 
     faults.into_iter().map(|fault| fault.at("onequeue.yml")).collect()
 }
 
-fn reread(place: &str, text: &Result<String, Problem>, before: Option<&Cluster>) -> Cluster {
-    let now = match text {
+fn reread(
+    place: &str,
+    text: &Result<String, Problem>,
+    conf: Option<&Result<Conf, Problem>>,
+    before: Option<&Cluster>,
+) -> Cluster {
+    let mut now = match text {
         Ok(text) => Cluster::from_text(place, text),
         Err(problem) => {
             Cluster { text: String::new(), file: Err(problem.clone()), broken_edit: None }
         }
     };
+    if let Some(conf) = conf {
+        now.file = now.file.and_then(|file| file.with_conf(conf));
+    }
     match (&now.file, before) {
         (Err(problem), Some(before)) if before.file.is_ok() => {
             Cluster { broken_edit: Some(problem.clone()), ..before.clone() }

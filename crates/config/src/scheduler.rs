@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use onequeue_model::Problem;
 use serde::Deserialize;
 
+use crate::LocalSettings;
 use crate::cluster::{JobSection, OwnKeys};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,7 +14,7 @@ pub enum Scheduler {
     Slurm(SlurmSettings),
     GridEngine(Commands, GridEngineKeys),
     Pbs(Commands, PbsKeys),
-    Local,
+    Local(LocalSettings),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -87,7 +88,11 @@ impl Scheduler {
                 "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
                 "remove 'submit_host', or name the scheduler that runs on that host",
             )),
-            Some("local") => Ok(Self::Local),
+            Some("local") => Ok(Self::Local(LocalSettings {
+                conf: given(&job.conf).map(PathBuf::from),
+                qos_priorities: own.qos_priorities.clone().unwrap_or_default(),
+                setup: None,
+            })),
             Some("slurm") => {
                 let Commands { bin, bin_overrides, env } = commands(given(&job.bin), &[]);
                 let (cluster, conf) = (given(&job.cluster), given(&job.conf).map(PathBuf::from));

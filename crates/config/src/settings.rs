@@ -90,7 +90,7 @@ impl Default for Settings {
             adopt: Adopt::All,
             storage: None,
             move_after_seconds: 60,
-            race_limit: 50,
+            race_limit: onequeue_model::route::Policy::USUAL_RACE_LIMIT,
             service_user: None,
             admins: Vec::new(),
             private_jobs: false,

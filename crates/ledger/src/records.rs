@@ -51,6 +51,12 @@ impl Records<'_> {
         self.bodies(sql, [time.as_second()])
     }
 
+    /// The first closed jobs to have ended at `time` or later.
+    pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Job>> {
+        let sql = "SELECT body FROM jobs WHERE closed = 1 AND ended_at >= ? ORDER BY ended_at LIMIT 20000";
+        self.bodies(sql, [time.as_second()])
+    }
+
     /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
     pub fn by_native_id(&self, cluster: &str, native_id: &str) -> Result<Vec<Job>> {
         // ',' follows '+' and '`' follows '_', so each range is all that has one of those prefixes.

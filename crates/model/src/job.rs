@@ -7,6 +7,7 @@ use crate::array::Array;
 use crate::dependency::Dependency;
 use crate::gate::Claim;
 use crate::order::{Order, Verb};
+use crate::preemption::Interruption;
 use crate::route::Routing;
 use crate::scope::Bar;
 use crate::{FileName, Hindrance, JobId, NativeState, Record, State, TimeLimit, Token};
@@ -31,6 +32,8 @@ pub struct Job {
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub restarts: u32,
+    /// The last time that its scheduler stopped a run, as it does to preempt one.
+    pub interruption: Option<Box<Interruption>>,
     pub placement: Placement,
     pub workdir: String,
     pub stdin: Option<FileName>,

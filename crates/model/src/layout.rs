@@ -1,6 +1,7 @@
 //! What a cluster is made of, and how much of that is free, as it last said.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::Gres;
 
@@ -23,7 +24,7 @@ pub struct Node {
     pub up: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Room {
     pub cpus: u32,
     pub memory_mb: u64,
@@ -75,6 +76,10 @@ impl Layout {
 }
 
 impl Gres {
+    pub fn is_same_kind(&self, other: &Self) -> bool {
+        self.name == other.name && self.model == other.model
+    }
+
     fn serves(&self, asked: &Self) -> bool {
         let same = |a: &str, b: &str| a.eq_ignore_ascii_case(b);
         let is_model = |asked: &String| self.model.as_ref().is_some_and(|own| same(own, asked));
@@ -83,6 +88,38 @@ impl Gres {
 }
 
 impl Room {
+    pub fn add(&mut self, other: &Self) {
+        self.cpus = self.cpus.saturating_add(other.cpus);
+        self.memory_mb = self.memory_mb.saturating_add(other.memory_mb);
+        for more in &other.gres {
+            match self.gres.iter_mut().find(|own| own.is_same_kind(more)) {
+                Some(own) => own.count = own.count.saturating_add(more.count),
+                None => self.gres.push(more.clone()),
+            }
+        }
+    }
+
+    /// Nothing goes below zero.
+    pub fn subtract(&mut self, other: &Self) {
+        self.cpus = self.cpus.saturating_sub(other.cpus);
+        self.memory_mb = self.memory_mb.saturating_sub(other.memory_mb);
+        for less in &other.gres {
+            if let Some(own) = self.gres.iter_mut().find(|own| own.is_same_kind(less)) {
+                own.count = own.count.saturating_sub(less.count);
+            }
+        }
+    }
+
+    /// Keeps of each thing no more than `other` has.
+    pub fn limit_to(&mut self, other: &Self) {
+        self.cpus = self.cpus.min(other.cpus);
+        self.memory_mb = self.memory_mb.min(other.memory_mb);
+        for own in &mut self.gres {
+            let most = other.gres.iter().find(|it| it.is_same_kind(own));
+            own.count = own.count.min(most.map_or(0, |it| it.count));
+        }
+    }
+
     /// How many it has of the kind that is asked for.
     pub fn count_of(&self, asked: &Gres) -> u64 {
         let serving = self.gres.iter().filter(|own| own.serves(asked));

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::preemption::Preemptor;
 use crate::{FileName, JobCopy, Owner, Placement, State, Token};
 
 /// How a scheduler says that a job ended.
@@ -126,6 +127,10 @@ pub struct Row {
     pub state: NativeState,
     pub reason: Option<String>,
     pub hindrance: Hindrance,
+    /// Among the waiting jobs of one tier, the highest goes first.
+    pub priority: Option<u32>,
+    /// The job that last preempted it, if the scheduler says.
+    pub preemptor: Option<Preemptor>,
     pub exit_code: Option<i32>,
     pub restarts: u32,
     pub requeueable: bool,

@@ -10,6 +10,7 @@ use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
+use crate::commands::simulate::Simulation;
 use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
@@ -120,6 +121,28 @@ pub enum Command {
         /// ID, ID_INDEX or CLUSTER:NATIVE_ID
         id: String,
     },
+
+    /// List the waiting jobs in their true order, or show how one job's priority is made up
+    #[command(after_help = "\
+A higher tier always goes first. Priority counts only within a tier.
+
+Examples:
+  onequeue priority -M teach
+  onequeue priority 100000001")]
+    Priority {
+        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        id: Option<String>,
+        /// Only these clusters or federations
+        #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
+        clusters: Vec<String>,
+    },
+
+    /// Show what a slurm.conf would do to a workload
+    #[command(after_help = "Examples:
+  onequeue simulate --slurm-conf slurm.conf --jobs jobs.csv --html timeline.html
+  onequeue simulate --slurm-conf now.conf --compare tiers.conf --jobs sacct.txt
+  onequeue simulate --slurm-conf alpha.conf --slurm-conf beta.conf --jobs trace.swf")]
+    Simulate(Simulation),
 
     /// Print a job's output
     #[command(after_help = "Examples:
@@ -315,7 +338,7 @@ pub struct Chosen {
     dry_run: bool,
 }
 
-fn list(items: &[String]) -> Option<String> {
+pub fn list(items: &[String]) -> Option<String> {
     (!items.is_empty()).then(|| items.join(","))
 }
 

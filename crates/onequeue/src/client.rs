@@ -10,8 +10,8 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
     Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    Login, Move, NewToken, Order, OrderResult, Status, Submission, Submitted, Token, WaitQuery,
-    Why, munge_payload,
+    Login, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery, Status, Submission,
+    Submitted, Token, WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -236,6 +236,10 @@ impl Client {
 
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>, Problem> {
         decode(&self.get(&query("jobs", filter)).await?)
+    }
+
+    pub async fn priorities(&self, which: &PriorityQuery) -> Result<Priorities, Problem> {
+        decode(&self.get(&query("priority", which)).await?)
     }
 
     pub async fn clusters(&self) -> Result<Vec<Cluster>, Problem> {

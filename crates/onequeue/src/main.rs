@@ -18,14 +18,16 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use onequeue_adapters::{agent, local};
-use onequeue_api::Move;
+use onequeue_api::{Move, PriorityQuery};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_model::order::Verb;
 use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Command};
-use crate::commands::{clusters, jobs, logs, order, run, show, stop, submit, tokens, wait, why};
+use crate::commands::{
+    clusters, jobs, logs, order, priority, run, show, simulate, stop, submit, tokens, wait, why,
+};
 use crate::error::Error;
 
 /// As if by SIGPIPE.
@@ -80,6 +82,11 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Release(jobs) => order(Verb::Release, jobs.into()).await,
         Command::Requeue(jobs) => order(Verb::Requeue, jobs.into()).await,
         Command::Why { id } => why::why(paths()?, &id, json).await,
+        Command::Priority { id, clusters } => {
+            priority::priority(paths()?, &PriorityQuery { id, cluster: cli::list(&clusters) }, json)
+                .await
+        }
+        Command::Simulate(simulation) => simulate::simulate(&simulation, json),
         Command::Move { ids, clusters } => {
             order::move_jobs(paths()?, &Move { jobs: ids, to: clusters.join(",") }, json).await
         }

@@ -8,8 +8,8 @@ use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
     Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Status, Submission, Submitted,
-    Token, WaitQuery, Why,
+    Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery,
+    Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::Caller;
 use onequeue_model::order::Verb;
@@ -40,6 +40,7 @@ type InBody<T> = Result<Json<T>, JsonRejection>;
         logs,
         order,
         move_jobs,
+        priority,
         clusters,
         drain,
         resume,
@@ -68,6 +69,7 @@ pub(crate) fn router(service: &Service) -> Router {
         .route("/api/v1/jobs/{id}/logs", get(logs))
         .route("/api/v1/orders/{verb}", post(order))
         .route("/api/v1/orders/move", post(move_jobs))
+        .route("/api/v1/priority", get(priority))
         .route("/api/v1/clusters", get(clusters))
         .route("/api/v1/clusters/{name}/drain", post(drain))
         .route("/api/v1/clusters/{name}/resume", post(resume))
@@ -158,6 +160,19 @@ async fn why(
     id: InPath<String>,
 ) -> Reply<Why> {
     Ok(Json(service.broker.why(&caller, &id?).await?))
+}
+
+/// List the waiting jobs in the order in which they are tried
+#[utoipa::path(get, path = "/api/v1/priority", params(PriorityQuery), responses(
+    (status = 200, description = "Each job's place, tier and factors", body = Priorities),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn priority(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    query: InQuery<PriorityQuery>,
+) -> Reply<Priorities> {
+    Ok(Json(service.broker.priorities(&caller, &query?.0).await?))
 }
 
 /// Wait for a job's end

@@ -2,23 +2,27 @@
 //!
 //! ```text
 //! TOKEN.job      what to run; never changed
+//! TOKEN.course   what the scheduler has decided for it
 //! TOKEN.hold     it is held
 //! TOKEN.cancel   it is to be ended
 //! TOKEN.lock     locked for as long as its supervisor lives
-//! TOKEN.run      when its supervisor began
-//! TOKEN.end      how it ended
+//! TOKEN.runN     when the supervisor of its run after N requeues began
+//! TOKEN.endN     how that run ended
 //! ```
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use onequeue_model::{Bytes, Export, FileName, JobId, Owner, TimeLimit, Token};
+use onequeue_model::layout::Room;
+use onequeue_model::preemption::Preemptor;
+use onequeue_model::{Bytes, Export, FileName, JobId, Owner, Resources, Token};
+use onequeue_sched::Preempt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::capacity::{PARTITION, Size};
-use crate::{Launch, host_name, launch, spool};
+use super::machine;
+use crate::{Launch, launch, spool};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -26,8 +30,13 @@ pub(crate) struct Entry {
     pub job: JobId,
     pub owner: Owner,
     pub submitted_at: Timestamp,
-    pub(super) size: Size,
-    pub time_limit: Option<TimeLimit>,
+    /// Its id as users see it.
+    pub label: String,
+    pub resources: Resources,
+    pub qos: Option<String>,
+    pub requeue: Option<bool>,
+    /// Those of the job before this copy.
+    pub earlier_restarts: u32,
     pub host: String,
     /// The job's directory in the spool.
     pub dir: PathBuf,
@@ -43,40 +52,95 @@ pub(crate) struct Entry {
     pub variables: Vec<(String, String)>,
 }
 
+/// Only the daemon writes this. A supervisor follows it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Course {
+    pub restarts: u32,
+    /// When it was last requeued or released, from which its age counts.
+    pub queued_at: Option<Timestamp>,
+    pub grant: Grant,
+    /// It is suspended, or is to be ended.
+    pub displaced: Option<Displacement>,
+    /// The job that last preempted it.
+    pub preemptor: Option<Preemptor>,
+    /// When it last resumed, and the seconds that it had run for when it was last suspended.
+    pub resumed_at: Option<Timestamp>,
+    pub ran: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Displacement {
+    pub how: Preempt,
+    pub at: Timestamp,
+}
+
+/// What a run is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Grant {
+    pub partition: String,
+    /// By the nodes' names.
+    pub shares: Vec<(String, Room)>,
+    /// The numbers of its GPUs, unless the cluster has none.
+    pub devices: Option<Vec<u64>>,
+    pub limit_seconds: Option<i64>,
+    /// The memory that it is held to.
+    pub memory_mb: Option<u64>,
+}
+
+impl Grant {
+    pub fn nodes(&self) -> String {
+        self.shares.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn cpus(&self) -> u32 {
+        self.shares.iter().fold(0, |sum, (_, share)| sum.saturating_add(share.cpus))
+    }
+}
+
+impl Course {
+    /// The kind of the present run's file, for `run` or `end`.
+    pub fn file(&self, kind: &str) -> String {
+        format!("{kind}{}", self.restarts)
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.displaced.is_some_and(|it| it.how == Preempt::Suspend)
+    }
+}
+
 impl Entry {
-    pub(super) fn new(cluster: &str, launch: &Launch<'_>, machine: Size) -> Self {
+    pub(super) fn new(cluster: &str, launch: &Launch<'_>) -> Self {
         let Launch { job, request, .. } = launch;
-        let host = host_name().split('.').next().unwrap_or_default().to_owned();
-        let size = Size::asked(&request.resources, machine);
+        let host = machine::short_name();
         let tasks = request.resources.tasks.or(request.resources.tasks_per_node);
         let always = [
             ("SLURM_JOB_ID", job.id.to_string()),
             ("SLURM_JOBID", job.id.to_string()),
             ("SLURM_CLUSTER_NAME", cluster.to_owned()),
-            ("SLURM_JOB_PARTITION", PARTITION.to_owned()),
-            ("SLURM_JOB_NODELIST", host.clone()),
-            ("SLURM_JOB_NUM_NODES", "1".to_owned()),
-            ("SLURM_CPUS_ON_NODE", size.cpus.to_string()),
             ("SLURM_SUBMIT_HOST", host.clone()),
             ("PWD", job.workdir.clone()),
         ];
-        let if_asked = [
-            ("SLURM_NTASKS", tasks),
-            ("SLURM_CPUS_PER_TASK", request.resources.cpus_per_task),
-            ("SLURM_RESTART_COUNT", Some(job.restarts).filter(|restarts| *restarts > 0)),
-        ];
+        let if_asked =
+            [("SLURM_NTASKS", tasks), ("SLURM_CPUS_PER_TASK", request.resources.cpus_per_task)];
         let if_asked = if_asked.into_iter().filter_map(|(name, n)| Some((name, n?.to_string())));
         let variables = always.into_iter().chain(if_asked).map(|(name, v)| (name.to_owned(), v));
         let dir = launch::directory(job);
         let script = Bytes(dir.join(spool::SCRIPT).into_os_string().into_encoded_bytes());
         let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
+        let last =
+            |names: &[&str]| request.options.iter().rfind(|it| names.contains(&it.name.as_str()));
         Self {
             token: launch.token.clone(),
             job: job.id,
             owner: job.owner.clone(),
             submitted_at: Timestamp::now(),
-            size,
-            time_limit: request.resources.time_limit,
+            label: job.label(),
+            resources: request.resources.clone(),
+            qos: last(&["qos"]).and_then(|option| option.value.clone()),
+            requeue: last(&["requeue", "no-requeue"]).map(|option| option.name == "requeue"),
+            earlier_restarts: job.restarts,
             dir: dir.to_owned(),
             workdir: job.workdir.clone(),
             umask: request.umask,
@@ -93,6 +157,33 @@ impl Entry {
             variables: variables.chain(launch.variables(job)).collect(),
             host,
         }
+    }
+
+    pub(super) fn job(&self, course: &Course) -> onequeue_sched::Job<'_> {
+        onequeue_sched::Job {
+            user: &self.owner.name,
+            resources: &self.resources,
+            qos: self.qos.as_deref(),
+            requeue: self.requeue,
+            queued_at: course.queued_at.unwrap_or(self.submitted_at).as_second(),
+        }
+    }
+
+    /// The variables of one run.
+    pub(super) fn variables(&self, course: &Course) -> impl Iterator<Item = (String, String)> {
+        let Course { grant, restarts, .. } = course;
+        let restarts = Some(self.earlier_restarts.saturating_add(*restarts)).filter(|it| *it > 0);
+        let numbers = |all: &Vec<u64>| all.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+        let given = [
+            ("SLURM_JOB_PARTITION", Some(grant.partition.clone())),
+            ("SLURM_JOB_NODELIST", Some(grant.nodes())),
+            ("SLURM_JOB_NUM_NODES", Some(grant.shares.len().to_string())),
+            ("SLURM_CPUS_ON_NODE", grant.shares.first().map(|(_, share)| share.cpus.to_string())),
+            ("SLURM_RESTART_COUNT", restarts.map(|count| count.to_string())),
+            ("CUDA_VISIBLE_DEVICES", grant.devices.as_ref().map(numbers)),
+        ];
+        let given = given.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
+        self.variables.clone().into_iter().chain(given)
     }
 
     /// The job's own id, so that `%j` and `SLURM_JOB_ID` agree.
@@ -116,6 +207,14 @@ impl Files {
 
     pub fn read<T: DeserializeOwned>(&self, kind: &str) -> io::Result<T> {
         Ok(serde_json::from_slice(&std::fs::read(self.path(kind))?)?)
+    }
+
+    /// A job that has never been started or released has none on disk.
+    pub fn course(&self) -> io::Result<Course> {
+        match self.read("course") {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Course::default()),
+            read => read,
+        }
     }
 
     pub fn write(&self, kind: &str, value: &impl Serialize) -> io::Result<()> {

@@ -1,22 +1,28 @@
-//! This machine as a cluster: first come, first served, within its CPUs and memory.
+//! This machine as a cluster, under the embedded scheduler.
 //!
 //! The queue is a directory and each running job has a supervisor process of its own, so neither
 //! depends on the daemon staying up.
 
-mod capacity;
+mod admit;
+mod cgroup;
 mod entry;
+mod machine;
 mod queue;
+mod rows;
+mod script;
 mod supervisor;
 mod tree;
+mod turn;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
+use onequeue_config::{LocalSettings, Paths};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
+use onequeue_model::line::Score;
 use onequeue_model::{Listing, NativeOption, Problem};
 use parking_lot::Mutex;
 pub(crate) use supervisor::supervise_as_user;
@@ -24,24 +30,42 @@ pub use supervisor::{SUPERVISE, supervise};
 use tokio::sync::Notify;
 pub use tree::ON_DEMAND;
 
-use self::capacity::Size;
-pub(crate) use self::entry::Entry;
-use self::queue::Queue;
+use self::admit::Abilities;
+use self::cgroup::Cgroup;
+pub(crate) use self::entry::{Course, Entry};
+use self::queue::{Queue, Terms};
 use crate::{Adapter, Description, Launch, Refusal, Runner, Silence, process};
 
 pub(crate) struct Local {
     name: String,
-    machine: Size,
+    has_conf: bool,
+    terms: Arc<Terms>,
     queue: Arc<Mutex<Queue>>,
     changed: Arc<Notify>,
     runner: Runner,
 }
 
 impl Local {
-    pub fn new(name: &str, dir: PathBuf, runner: Runner) -> Self {
-        let (machine, changed) = (Size::of_this_machine(), Arc::new(Notify::new()));
-        let queue = Queue::new(dir, machine, Arc::clone(&changed), runner.launcher.clone());
-        Self { name: name.to_owned(), machine, queue: Arc::new(Mutex::new(queue)), changed, runner }
+    pub fn new(name: &str, settings: &LocalSettings, paths: &Paths, runner: Runner) -> Self {
+        // A cluster whose file is gone or broken is still followed for the jobs that it has.
+        let read = || settings.read(paths).map(|conf| settings.setup_of(&conf?));
+        let setup = settings.setup.clone().map(Ok).or_else(read);
+        let setup = setup.unwrap_or_else(|| Ok(Arc::new(machine::setup())));
+        let as_owners = "a site's jobs run as their owners, who may make no cgroup";
+        let terms = Arc::new(Terms {
+            fault: setup.as_ref().err().map(|fault| format!("its slurm.conf is broken: {fault}")),
+            setup: setup.unwrap_or_default(),
+            unconfined: runner
+                .launcher
+                .as_ref()
+                .map(|_| as_owners.to_owned())
+                .or_else(Cgroup::obstacle),
+        });
+        let (changed, dir) = (Arc::new(Notify::new()), paths.local_queue(name));
+        let queue =
+            Queue::new(dir, Arc::clone(&terms), Arc::clone(&changed), runner.launcher.clone());
+        let (name, has_conf) = (name.to_owned(), settings.conf.is_some());
+        Self { name, has_conf, terms, queue: Arc::new(Mutex::new(queue)), changed, runner }
     }
 
     async fn with_queue<T: Send + 'static>(
@@ -57,7 +81,9 @@ impl Local {
 #[async_trait]
 impl Adapter for Local {
     fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
-        capacity::check(&self.name, options)
+        let Terms { setup, unconfined, .. } = &*self.terms;
+        let conf = self.has_conf.then_some(&**setup);
+        Abilities { cluster: &self.name, conf, unconfined: unconfined.as_deref() }.check(options)
     }
 
     async fn describe(&self) -> Result<Description, Silence> {
@@ -70,23 +96,32 @@ impl Adapter for Local {
     }
 
     async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
-        Ok(capacity::layout(self.machine, self.with_queue(|queue| Ok(queue.free)).await?))
+        self.with_queue(|queue| Ok(queue.layout.clone())).await
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
         let asked_at = Timestamp::now();
-        let (rows, complete) = self.with_queue(Queue::turn).await?;
-        Ok(Listing::new(asked_at, rows, complete))
+        let report = self.with_queue(|queue| queue.turn(false)).await?;
+        Ok(Listing::new(asked_at, report.rows, report.complete))
+    }
+
+    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+        Ok(self.with_queue(|queue| queue.turn(true)).await?.scores)
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {
-        let (entry, hold) = (Entry::new(&self.name, launch, self.machine), launch.job.hold);
-        let native_id = entry.native_id();
-        match self.with_queue(move |queue| queue.add(&entry, hold)).await {
-            Ok(()) => {
+        let (mut entry, hold) = (Entry::new(&self.name, launch), launch.job.hold);
+        let (native_id, setup) = (entry.native_id(), Arc::clone(&self.terms.setup));
+        let add = move |queue: &mut Queue| match admit::admit(&setup, &mut entry) {
+            Ok(()) => queue.add(&entry, hold).map(Ok),
+            refused => Ok(refused),
+        };
+        match self.with_queue(add).await {
+            Ok(Ok(())) => {
                 self.changed.notify_one();
                 Submitted::Accepted { native_id }
             }
+            Ok(Err(why)) => Submitted::Rejected(why),
             Err(silence) => Submitted::Unknown { why: silence.0, refusal: false },
         }
     }

@@ -1,4 +1,4 @@
-//! The local queue: reads its directory, starts what fits, and lists it all.
+//! The local queue: reads its directory, carries out a turn's decisions, and lists it all.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
@@ -10,54 +10,64 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
+use onequeue_model::layout::Layout;
+use onequeue_model::line::Score;
 use onequeue_model::order::Verb;
-use onequeue_model::{Ending, NativeState, Placement, Record, Row, Token};
+use onequeue_model::{Ending, Record, Row, Token};
+use onequeue_sched::{Preempt, Setup, Usage};
 use tokio::sync::Notify;
 
-use super::capacity::{PARTITION, Size};
-use super::entry::{Entry, Files};
+use super::cgroup::Cgroup;
+use super::entry::{Course, Entry, Files};
+use super::rows::Lister;
 use super::supervisor::{self, SUPERVISE};
 use super::tree;
+use super::turn::{Change, Progress, Queued, Turn};
 use crate::launcher::Launcher;
 use crate::spool;
 
 /// Counted from when this daemon first lists the end, so that no end goes unseen.
 pub(super) const LIST_ENDED_SECONDS: u32 = 60;
 
+/// What a queue runs under.
+pub(super) struct Terms {
+    /// With no nodes while the `slurm.conf` cannot be used.
+    pub setup: Arc<Setup>,
+    /// Why it cannot.
+    pub fault: Option<String>,
+    /// Why memory is not enforced, if it is not.
+    pub unconfined: Option<String>,
+}
+
+/// What a turn found.
+pub(super) struct Report {
+    pub rows: Vec<Row>,
+    /// Whether every entry could be read.
+    pub complete: bool,
+    pub scores: Vec<Score>,
+}
+
 pub(super) struct Queue {
     dir: PathBuf,
-    machine: Size,
+    terms: Arc<Terms>,
     /// As of the last turn.
-    pub free: Size,
+    pub layout: Layout,
+    usage: Option<Usage>,
     changed: Arc<Notify>,
     launcher: Option<Arc<Launcher>>,
     entries: HashMap<Token, Arc<Entry>>,
-    ended: HashMap<Token, (Record, Instant)>,
-}
-
-enum Progress {
-    Waiting,
-    Held,
-    Running(Timestamp),
-    Ended(Record),
+    ended: HashMap<Token, (Record, Course, Instant)>,
 }
 
 impl Queue {
     pub fn new(
         dir: PathBuf,
-        machine: Size,
+        terms: Arc<Terms>,
         changed: Arc<Notify>,
         launcher: Option<Arc<Launcher>>,
     ) -> Self {
-        Self {
-            dir,
-            machine,
-            free: machine,
-            changed,
-            launcher,
-            entries: HashMap::new(),
-            ended: HashMap::new(),
-        }
+        let (layout, (usage, entries, ended)) = (terms.setup.layout.clone(), Default::default());
+        Self { dir, terms, layout, usage, changed, launcher, entries, ended }
     }
 
     pub fn add(&mut self, entry: &Entry, hold: bool) -> io::Result<()> {
@@ -69,68 +79,100 @@ impl Queue {
         files.write("job", entry)
     }
 
+    /// Keeps out the queue that this one replaces after an edit, which may still be in its turn.
+    /// Nothing if there is no directory yet.
+    fn lock(&self) -> io::Result<Option<Unlock>> {
+        match File::open(&self.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            dir => dir.and_then(|dir| dir.lock().map(|()| Some(Unlock(dir)))),
+        }
+    }
+
     pub fn mark(&mut self, verb: Verb, native_ids: &HashSet<String>) -> io::Result<()> {
+        let _alone = self.lock()?;
         let live = self.entries.values().filter(|entry| !self.ended.contains_key(&entry.token));
         for entry in live.filter(|entry| native_ids.contains(&entry.native_id())) {
             let files = Files::of(&self.dir, &entry.token);
             match verb {
                 Verb::Hold => drop(File::create(files.path("hold"))?),
-                Verb::Release => spool::unless_gone(fs::remove_file(files.path("hold")))?,
+                Verb::Release => {
+                    if self.terms.setup.weights.age > 0 {
+                        files.write(
+                            "course",
+                            &Course { queued_at: Some(Timestamp::now()), ..files.course()? },
+                        )?;
+                    }
+                    spool::unless_gone(fs::remove_file(files.path("hold")))?;
+                }
                 Verb::Cancel | Verb::Requeue => drop(File::create(files.path("cancel"))?),
             }
         }
         Ok(())
     }
 
-    /// Starts what can start. Returns every job's row, and whether every entry could be read.
-    pub fn turn(&mut self) -> io::Result<(Vec<Row>, bool)> {
-        let names: HashSet<String> = match fs::read_dir(&self.dir) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => HashSet::new(),
-            listed => listed?
-                .map(|file| Ok(file?.file_name().to_string_lossy().into_owned()))
-                .collect::<io::Result<_>>()?,
-        };
-        let mut complete = true;
-        let mut known = std::mem::take(&mut self.entries);
-        let mut jobs = Vec::new();
+    /// The jobs, oldest first, and whether they are all.
+    fn read(&mut self) -> io::Result<(Vec<Queued>, bool)> {
+        let names =
+            fs::read_dir(&self.dir)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned()));
+        let names: HashSet<String> = names.collect::<io::Result<_>>()?;
+        let (mut known, mut jobs, mut complete) =
+            (std::mem::take(&mut self.entries), Vec::new(), true);
         for token in names.iter().filter_map(|name| Token::parse(name.strip_suffix(".job")?)) {
             let files = Files::of(&self.dir, &token);
             let has = |kind: &str| names.contains(&format!("{token}.{kind}"));
             let entry = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
             match entry.and_then(|entry| Ok((self.progress(&entry, &files, has)?, entry))) {
-                Ok((progress, entry)) => {
+                Ok(((progress, course), entry)) => {
                     self.entries.insert(token, Arc::clone(&entry));
-                    jobs.push((entry, progress));
+                    jobs.push(Queued { entry, course, progress, id: None });
                 }
                 Err(_) => complete = false,
             }
         }
-        jobs.sort_by_key(|(entry, _)| (entry.submitted_at, entry.job));
+        jobs.sort_by_key(|job| (job.entry.submitted_at, job.entry.job));
+        Ok((jobs, complete))
+    }
 
-        let running = jobs.iter().filter(|(_, progress)| matches!(progress, Progress::Running(_)));
-        self.free = running.fold(self.machine, |free, (entry, _)| free.less(entry.size));
-        let mut line_moves = true;
-        let mut rows = Vec::with_capacity(jobs.len());
-        for (entry, mut progress) in jobs {
-            let mut reason = None;
-            if matches!(progress, Progress::Waiting) {
-                reason = Some(if !line_moves {
-                    "waiting behind earlier jobs".to_owned()
-                } else if !entry.size.fits_in(self.free) && self.free != self.machine {
-                    "waiting for free CPUs or memory".to_owned()
-                } else if let Err(error) = self.start(&entry) {
-                    format!("its supervisor cannot be started: {error}")
-                } else {
-                    self.free = self.free.less(entry.size);
-                    progress = Progress::Running(Timestamp::now());
-                    String::new()
-                });
-                line_moves = matches!(progress, Progress::Running(_));
+    /// Starts, preempts and resumes what the scheduler says.
+    pub fn turn(&mut self, with_scores: bool) -> io::Result<Report> {
+        let (alone, known_ends) = (self.lock()?, self.ended.len());
+        let (mut jobs, complete) = if alone.is_some() { self.read()? } else { (Vec::new(), true) };
+        let (terms, now, stored) =
+            (Arc::clone(&self.terms), Timestamp::now(), Files(self.dir.join("usage")));
+        let usage = self.usage.take().or_else(|| stored.read("json").ok()).unwrap_or_default();
+        let mut turn = Turn::new(&terms.setup, usage, &mut jobs, now);
+        let changes = if terms.fault.is_none() { turn.decide(&mut jobs) } else { Vec::new() };
+        // After one failure nothing more is done, since a later decision may rest on that one.
+        let mut failure = None;
+        for (place, change) in changes {
+            let job = &mut jobs[place];
+            job.course.grant.memory_mb.take_if(|_| terms.unconfined.is_some());
+            failure = failure.or_else(|| self.carry_out(job, &change).err());
+            match (&failure, change) {
+                (None, _) => {}
+                (Some(error), Change::Start) => {
+                    job.progress = Progress::Waiting;
+                    job.id = Some(Err(format!("its supervisor cannot be started: {error}")));
+                }
+                (Some(_), Change::Tell) => {
+                    job.course = Files::of(&self.dir, &job.entry.token).course()?
+                }
             }
-            rows.push(row(&entry, progress, reason.filter(|reason| !reason.is_empty())));
         }
+        if let Some(fault) = &terms.fault {
+            jobs.iter_mut().for_each(|job| job.id = Some(Err(fault.clone())));
+        }
+        let usage = self.usage.insert(turn.scheduler.usage().clone());
+        if self.ended.len() > known_ends && terms.setup.weights.fair_share > 0 {
+            // Without it, only the fair share after a restart is a little off.
+            let _ = stored.write("json", usage);
+        }
+        self.layout = turn.scheduler.layout();
         self.forget_ended();
-        Ok((rows, complete))
+        let lister = Lister { setup: &terms.setup, scheduler: &turn.scheduler, now };
+        let scores =
+            jobs.iter().filter(|_| with_scores).filter_map(|job| lister.score(job)).collect();
+        Ok(Report { rows: jobs.iter().map(|job| lister.row(job)).collect(), complete, scores })
     }
 
     fn progress(
@@ -138,19 +180,22 @@ impl Queue {
         entry: &Entry,
         files: &Files,
         has: impl Fn(&str) -> bool,
-    ) -> io::Result<Progress> {
-        if let Some((record, _)) = self.ended.get(&entry.token) {
-            return Ok(Progress::Ended(record.clone()));
+    ) -> io::Result<(Progress, Course)> {
+        if let Some((record, course, _)) = self.ended.get(&entry.token) {
+            return Ok((Progress::Ended(record.clone()), course.clone()));
         }
+        let course = if has("course") { files.course()? } else { Course::default() };
+        let (run, end) = (course.file("run"), course.file("end"));
         // The lock is asked first: what a supervisor wrote is all there once it has let go.
         let supervised = has("lock") && try_lock(files)?.is_none_or(|lock| lock.unlock().is_err());
-        let begun = has("lock") && files.path("run").try_exists()?;
-        let started_at = begun.then(|| files.read::<Timestamp>("run")).transpose()?;
+        let begun = has("lock") && files.path(&run).try_exists()?;
+        let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
-            return Ok(Progress::Running(started_at.unwrap_or_else(Timestamp::now)));
+            return Ok((Progress::Running(started_at.unwrap_or_else(Timestamp::now)), course));
         }
-        let record = if (has("end") || has("lock")) && files.path("end").try_exists()? {
-            files.read("end")?
+        let waiting = if has("hold") { Progress::Held } else { Progress::Waiting };
+        let mut record = if (has(&end) || has("lock")) && files.path(&end).try_exists()? {
+            files.read(&end)?
         } else if begun {
             tree::kill_marked(&entry.token);
             let detail = "its supervisor was killed, or the machine restarted";
@@ -161,16 +206,36 @@ impl Queue {
         } else if has("cancel") {
             supervisor::record(Ending::Cancelled, None, None)
         } else {
-            return Ok(if has("hold") { Progress::Held } else { Progress::Waiting });
+            return Ok((waiting, Course { displaced: None, ..course }));
         };
-        self.ended.insert(entry.token.clone(), (record.clone(), Instant::now()));
-        Ok(Progress::Ended(record))
+        if record.ending == Ending::Preempted
+            && course.displaced.is_some_and(|it| it.how == Preempt::Requeue)
+        {
+            if !has("cancel") {
+                let (restarts, queued_at) =
+                    (course.restarts.saturating_add(1), Some(Timestamp::now()));
+                let anew = Course {
+                    restarts,
+                    queued_at,
+                    preemptor: course.preemptor,
+                    ..Course::default()
+                };
+                return files.write("course", &anew).map(|()| (waiting, anew));
+            }
+            record.ending = Ending::Cancelled;
+        }
+        self.ended.insert(entry.token.clone(), (record.clone(), course.clone(), Instant::now()));
+        Ok((Progress::Ended(record), course))
     }
 
     /// The supervisor is born holding the lock, so there is no moment when nobody does.
-    fn start(&self, entry: &Entry) -> io::Result<()> {
+    fn carry_out(&self, Queued { entry, course, .. }: &Queued, change: &Change) -> io::Result<()> {
         let files = Files::of(&self.dir, &entry.token);
-        let Some(lock) = try_lock(&files)? else { return Ok(()) };
+        let lock = match change {
+            Change::Start => try_lock(&files)?.ok_or(io::ErrorKind::ResourceBusy)?,
+            Change::Tell => return files.write("course", course),
+        };
+        files.write("course", course)?;
         let agent = self.launcher.as_ref().map(|it| it.start(entry.owner.uid)).transpose()?;
         // The link names this very program, even after an upgrade has replaced its file.
         let mut child = tokio::process::Command::new("/proc/self/exe")
@@ -196,16 +261,34 @@ impl Queue {
 
     fn forget_ended(&mut self) {
         let dir = &self.dir;
-        self.ended.retain(|token, (_, since)| {
-            let files = Files::of(dir, token);
-            let remove = |kind| spool::unless_gone(fs::remove_file(files.path(kind)));
+        self.ended.retain(|token, (record, course, since)| {
+            if since.elapsed().as_secs() < LIST_ENDED_SECONDS.into() {
+                return true;
+            }
+            if record.ending == Ending::NodeFail {
+                Cgroup::remove(&token.to_string());
+            }
+            let runs = (0..=course.restarts).flat_map(|n| [format!("run{n}"), format!("end{n}")]);
             // The entry goes first: without its marks it would be a waiting job again.
-            since.elapsed().as_secs() < LIST_ENDED_SECONDS.into()
-                || ["job", "run", "end", "hold", "cancel", "lock"]
-                    .into_iter()
-                    .try_for_each(remove)
-                    .is_err()
+            let mut kinds = ["job", "course", "hold", "cancel", "lock"]
+                .map(str::to_owned)
+                .into_iter()
+                .chain(runs);
+            kinds
+                .try_for_each(|kind| {
+                    spool::unless_gone(fs::remove_file(Files::of(dir, token).path(&kind)))
+                })
+                .is_err()
         });
+    }
+}
+
+/// Lets go of a lock at once, which closing it would not while a child is between fork and exec.
+struct Unlock(File);
+
+impl Drop for Unlock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -217,37 +300,4 @@ fn try_lock(files: &Files) -> io::Result<Option<File>> {
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
     }
-}
-
-fn row(entry: &Entry, progress: Progress, reason: Option<String>) -> Row {
-    let mut row = Row {
-        native_id: entry.native_id(),
-        token: Some(entry.token.clone()),
-        owner: entry.owner.clone(),
-        reason,
-        submitted_at: entry.submitted_at,
-        ..Row::default()
-    };
-    match progress {
-        Progress::Waiting => {}
-        Progress::Held => {
-            row.state = NativeState::Held;
-            row.reason = Some("held until it is released".to_owned());
-        }
-        Progress::Running(since) => {
-            (row.state, row.started_at) = (NativeState::Running, Some(since))
-        }
-        Progress::Ended(record) => {
-            row.state = NativeState::Ended(record.ending);
-            (row.exit_code, row.reason) = (record.exit_code, record.detail);
-            (row.started_at, row.ended_at) = (record.started_at, record.ended_at);
-        }
-    }
-    row.placement = Placement {
-        partition: Some(PARTITION.to_owned()),
-        nodes: row.started_at.map(|_| entry.host.clone()),
-        cpus: Some(entry.size.cpus),
-        time_limit: entry.time_limit,
-    };
-    row
 }

@@ -1,28 +1,23 @@
-//! The process that sees one local job through: gate, script, time limit, cancel and receipt.
+//! The process that sees one run of a local job through: gate, script, time limit, the daemon's
+//! orders and receipt.
 
-use std::ffi::OsStr;
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, Command};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use nix::sys::stat::{Mode, umask};
 use onequeue_model::gate::{Claim, EXIT_NO_CLAIM, EXIT_REFUSED};
-use onequeue_model::{Ending, Receipt, Record, TimeLimit};
-use onequeue_slurm_syntax::sbatch;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use onequeue_model::{Ending, Receipt, Record};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-use super::entry::{Entry, Files};
-use super::tree;
+use super::entry::{Course, Entry, Files};
+use super::{script, tree};
 use crate::agent::{self, Errand};
 use crate::spool;
 
@@ -30,7 +25,12 @@ use crate::spool;
 pub const SUPERVISE: &str = "__supervise";
 pub(super) const NAME: &str = "oq-supervisor";
 const READY: u8 = 1;
-const LOOK_FOR_CANCEL: Duration = Duration::from_millis(100);
+/// What a run is to do, each as one byte.
+const CANCEL: u8 = 0;
+const PREEMPT: u8 = 1;
+const SUSPEND: u8 = 2;
+const RUN: u8 = 3;
+const LOOK_FOR_ORDERS: Duration = Duration::from_millis(100);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -49,57 +49,72 @@ pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_name(c"oq-supervisor")?;
     let files = Files(path);
-    let entry: Entry = files.read("job")?;
-    files.write("run", &Timestamp::now())?;
-    let cancelled = async {
-        while !files.path("cancel").exists() {
-            sleep(LOOK_FOR_CANCEL).await;
+    let (entry, course): (Entry, _) = (files.read("job")?, files.course()?);
+    files.write(&course.file("run"), &Timestamp::now())?;
+    let end_file = course.file("end");
+    let end = if has_agent {
+        let mut socket = agent::socket(io::stdout().as_fd())?;
+        agent::say(&mut socket, &Errand::Supervise(Box::new((entry, course)))).await?;
+        // Orders may follow only once the agent has said that it has the entry.
+        match (socket.read_u8().await?, socket.split()) {
+            (READY, (mut from, to)) => {
+                tokio::select! { end = agent::hear(&mut from) => end?, never = pass_orders(&files, to) => never }
+            }
+            _ => record(Ending::Failed, None, Some("Onequeue does not act as its owner")),
         }
-        Ending::Cancelled
+    } else {
+        let (mut from, to) = tokio::io::duplex(16);
+        tokio::select! { end = see_through(&entry, &course, &mut from) => end?, never = pass_orders(&files, to) => never }
     };
-    if !has_agent {
-        return files.write("end", &see_through(&entry, cancelled).await?);
+    files.write(&end_file, &end)
+}
+
+/// Sends each change in what the entry's files call for. It never returns.
+async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
+    let mut last = RUN;
+    loop {
+        let order = match files.course() {
+            _ if files.path("cancel").exists() => CANCEL,
+            Ok(course) if course.is_suspended() => SUSPEND,
+            Ok(course) if course.displaced.is_some_and(|it| it.at <= Timestamp::now()) => PREEMPT,
+            Ok(_) => RUN,
+            Err(_) => last,
+        };
+        if std::mem::replace(&mut last, order) != order {
+            let _ = to.write_u8(order).await;
+        }
+        sleep(LOOK_FOR_ORDERS).await;
     }
-    let mut socket = agent::socket(io::stdout().as_fd())?;
-    agent::say(&mut socket, &Errand::Supervise(Box::new(entry))).await?;
-    // Once the agent has said that it has the entry, a byte stands for a cancel.
-    let end = match socket.read_u8().await? {
-        READY => {
-            let (mut from, mut to) = socket.split();
-            let pass_on = async {
-                cancelled.await;
-                let _ = to.write_u8(0).await;
-                std::future::pending().await
-            };
-            tokio::select! { end = agent::hear(&mut from) => end?, never = pass_on => never }
-        }
-        _ => record(Ending::Failed, None, Some("Onequeue does not act as its owner")),
-    };
-    files.write("end", &end)
 }
 
 /// The agent's part. The job ends if the supervisor does.
-pub(crate) async fn supervise_as_user(entry: &Entry, mut socket: UnixStream) -> io::Result<()> {
+pub(crate) async fn supervise_as_user(
+    (entry, course): &(Entry, Course),
+    mut socket: UnixStream,
+) -> io::Result<()> {
     socket.write_u8(READY).await?;
-    let stopped = async { socket.read_u8().await.map_or(Ending::NodeFail, |_| Ending::Cancelled) };
-    let end = see_through(entry, stopped).await?;
+    let end = see_through(entry, course, &mut socket).await?;
     agent::say(&mut socket, &end).await
 }
 
-async fn see_through(entry: &Entry, stopped: impl Future<Output = Ending>) -> io::Result<Record> {
+async fn see_through(
+    entry: &Entry,
+    course: &Course,
+    orders: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Record> {
     // Orphans come to this process, so that no process of the job can leave its tree.
     nix::sys::prctl::set_child_subreaper(true)?;
     let started_at = Timestamp::now();
     let claim = Claim {
         token: entry.token.clone(),
         native_id: entry.native_id(),
-        restart: 0,
+        restart: course.restarts,
         at: started_at,
         host: entry.host.clone(),
     };
     let (ending, exit_code) = match spool::claim(&entry.dir, &claim) {
         Ok(Some(index)) => {
-            let (stopped, receipt) = run(entry, stopped).await?;
+            let (stopped, receipt) = run(entry, course, orders).await?;
             // If only this fails, the record below still tells a failure from an unknown end.
             let _ = spool::write_receipt(&entry.dir, index, &receipt);
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
@@ -114,7 +129,8 @@ async fn see_through(entry: &Entry, stopped: impl Future<Output = Ending>) -> io
 /// Returns why the job was stopped, if it was, and its receipt.
 async fn run(
     entry: &Entry,
-    stopped: impl Future<Output = Ending>,
+    course: &Course,
+    orders: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<(Option<Ending>, Receipt)> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminated = signal(SignalKind::terminate())?;
@@ -128,33 +144,43 @@ async fn run(
         signals,
         error,
     };
-    let mut child = match start(entry) {
-        Ok(child) => child,
+    let (mut child, group) = match script::start(entry, course) {
+        Ok(started) => started,
         Err((exit_code, error)) => return Ok((None, receipt(exit_code, Vec::new(), Some(error)))),
     };
-    let overdue = async {
-        match entry.time_limit {
-            Some(TimeLimit::Minutes(minutes)) => sleep(Duration::from_mins(minutes.into())).await,
-            _ => std::future::pending().await,
-        }
-    };
-    tokio::pin!(stopped, overdue);
+    let limit =
+        course.grant.limit_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
+    let (mut ran, mut is_suspended) = (Duration::ZERO, false);
     let stopped = loop {
         if child.try_wait()?.is_some() {
             break None;
         }
+        let (since, counts) = (Instant::now(), !is_suspended);
+        let left =
+            limit.filter(|_| counts).map_or(Duration::MAX, |limit| limit.saturating_sub(ran));
         tokio::select! {
             _ = child_ended.recv() => tree::reap_orphans(child.id()),
-            ending = &mut stopped => break Some(ending),
-            () = &mut overdue => break Some(Ending::Timeout),
+            order = orders.read_u8() => match order {
+                Ok(CANCEL) => break Some(Ending::Cancelled),
+                Ok(PREEMPT) => break Some(Ending::Preempted),
+                Ok(order) => {
+                    is_suspended = order == SUSPEND;
+                    tree::signal_all(if is_suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+                }
+                Err(_) => break Some(Ending::NodeFail),
+            },
+            () = sleep(left) => break Some(Ending::Timeout),
             _ = terminated.recv() => break Some(Ending::NodeFail),
         }
+        ran += if counts { since.elapsed() } else { Duration::ZERO };
     };
     let stopped = stopped.filter(|_| matches!(child.try_wait(), Ok(None)));
     end_tree().await;
     let status = child.wait()?;
     let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    Ok((stopped, receipt(exit_code, stopped.iter().map(|_| "TERM".to_owned()).collect(), None)))
+    let signals = stopped.iter().map(|_| "TERM".to_owned()).collect();
+    let starved = group.filter(|group| group.has_killed()).map(|_| Ending::OutOfMemory);
+    Ok((stopped.or(starved), receipt(exit_code, signals, None)))
 }
 
 /// Ends whatever is left of the job. As on a cluster, nothing outlives its script.
@@ -165,52 +191,4 @@ async fn end_tree() {
     while tree::signal_descendants((began.elapsed() > GRACE).then_some(Signal::SIGKILL)) > 0 {
         sleep(Duration::from_millis(20)).await;
     }
-}
-
-/// Fails with an exit code and the cause.
-fn start(entry: &Entry) -> Result<Child, (i32, String)> {
-    let failed =
-        |what: &str, path: &str, error: io::Error| (1, format!("its {what} {path}: {error}"));
-    if let Some(mask) = entry.umask {
-        umask(Mode::from_bits_truncate(mask));
-    }
-    std::env::set_current_dir(&entry.workdir)
-        .map_err(|error| failed("working directory", &entry.workdir, error))?;
-    let output = |what: &str, path: Option<&str>| {
-        let path = path.unwrap_or("/dev/null");
-        let file = File::options().create(true).append(true).open(path);
-        let file = file.map_err(|error| failed(what, path, error))?;
-        if !entry.append {
-            // A device cannot be cut short, and need not be.
-            let _ = file.set_len(0);
-        }
-        Ok(file)
-    };
-    let stdin = entry.stdin.as_deref().unwrap_or("/dev/null");
-    let stdin = File::open(stdin).map_err(|error| failed("input file", stdin, error))?;
-    let stdout = output("output file", entry.stdout.as_deref())?;
-    let stderr = output("error file", entry.stderr.as_deref().or(entry.stdout.as_deref()))?;
-    let exported = std::fs::read(entry.dir.join(spool::ENVIRONMENT))
-        .map_err(|error| failed("environment in", &entry.dir.to_string_lossy(), error))?;
-
-    let mut words = entry.command.iter().map(|word| OsStr::from_bytes(word));
-    let interpreter = words.next().unwrap_or_default();
-    let mut command = Command::new(interpreter);
-    command.args(words).env_clear();
-    if entry.login_environment {
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
-        command.env("USER", &entry.owner.name).env("LOGNAME", &entry.owner.name);
-        if let Ok(Some(user)) = nix::unistd::User::from_uid(entry.owner.uid.into()) {
-            command.env("HOME", user.dir).env("SHELL", user.shell);
-        }
-    }
-    for (name, value) in sbatch::from_export_file(&exported) {
-        command.env(name, OsStr::from_bytes(&value));
-    }
-    command.envs(entry.variables.iter().cloned());
-    // In a group of its own, a script's `kill 0` does not reach this process.
-    command.process_group(0).stdin(stdin).stdout(stdout).stderr(stderr);
-    command
-        .spawn()
-        .map_err(|error| (127, format!("its interpreter {}: {error}", interpreter.display())))
 }

@@ -50,6 +50,16 @@ pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
     reached
 }
 
+/// Sends a signal again for as long as that finds more processes, since one can fork meanwhile.
+pub(super) fn signal_all(signal: Signal) {
+    let mut reached = 0;
+    for _ in 0..10 {
+        if std::mem::replace(&mut reached, signal_descendants(Some(signal))) >= reached {
+            break;
+        }
+    }
+}
+
 /// Collects the children that have ended, other than the script.
 pub(super) fn reap_orphans(script: u32) {
     for stat in by_parent().remove(&getpid().as_raw()).into_iter().flatten() {

@@ -34,7 +34,7 @@ const PERSONAL: [&str; 8] =
 pub(crate) enum Errand {
     Run(Command, Duration),
     Work(Work),
-    Supervise(Box<local::Entry>),
+    Supervise(Box<(local::Entry, local::Course)>),
 }
 
 /// An answer, or why the agent does nothing for this user.

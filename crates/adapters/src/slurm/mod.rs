@@ -12,11 +12,12 @@ use onequeue_config::SlurmSettings;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
+use onequeue_model::line::Score;
 use onequeue_model::order::Verb;
 use onequeue_model::text::last_words;
 use onequeue_model::{Listing, NativeOption, Problem, Record};
 use onequeue_slurm_syntax::replies::{
-    Delimiters, cluster, layout, messages, reasons, sacct, squeue,
+    Delimiters, cluster, layout, messages, reasons, sacct, sprio, squeue,
 };
 use onequeue_slurm_syntax::sbatch;
 use parking_lot::Mutex;
@@ -193,6 +194,13 @@ impl Adapter for Slurm {
             sacct::last_record(by_id.get(copy.native_id.as_str())?, &identity)
         };
         Ok(copies.iter().map(record).collect())
+    }
+
+    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+        let config = self.text("scontrol", &["show", "config"]).await?;
+        let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
+        let output = self.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
+        sprio::parse(&output, weights).map_err(|error| Silence(format!("sprio: {error}")))
     }
 
     fn stated_end(&self, messages: &str) -> Option<Record> {

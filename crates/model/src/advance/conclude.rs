@@ -206,7 +206,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The last time at which the copy is known to have been in the queue.
-    fn seen_at(&self, copy: &JobCopy) -> jiff::Timestamp {
+    pub(super) fn seen_at(&self, copy: &JobCopy) -> jiff::Timestamp {
         copy.last_seen.max(self.seen_at).unwrap_or(copy.sent_at).max(copy.sent_at)
     }
 

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Action, Instruction, Pass, Tell};
 use crate::order::Verb;
-use crate::{JobCopy, NativeState, Seen, Sending, Sighting};
+use crate::{JobCopy, NativeState, Seen, Sending, Sighting, preemption};
 
 /// A controller that has just thawed may answer a listing before it gets to an older submit.
 const LATE_SUBMIT: SignedDuration = SignedDuration::from_secs(3);
@@ -43,11 +43,18 @@ impl Pass<'_> {
             copy.native_id = Some(row.native_id.clone());
             self.note(format!("the submit had landed: found by its token as {}", copy.label()));
         }
-        if row.restarts > copy.restarts {
+        let requeued = row.restarts > copy.restarts;
+        if !copy.withdrawn {
+            let times = (self.seen_at(copy), self.now);
+            let found = preemption::interruption(&self.job, row, requeued, times);
+            self.job.interruption = found.map(Box::new).or(self.job.interruption.take());
+        }
+        if requeued {
             copy.restarts = row.restarts;
             copy.ran_on = None;
             copy.native_submit = None;
-            self.note(format!("{} requeued it", copy.cluster));
+            let by = row.preemptor.iter().map(|by| format!(" for {by}")).collect::<String>();
+            self.note(format!("{} requeued it{by}", copy.cluster));
         }
         for member in row.viable.iter().map(String::as_str).chain([seen.member]) {
             if !copy.members.iter().any(|known| known == member) {

@@ -7,7 +7,7 @@ use crate::text::{counted, suggestion};
 use crate::{Gres, Resources, TimeLimit};
 
 /// The places in the layout of the partitions that could run the job. The error names no cluster.
-pub(super) fn partitions(asked: &Resources, layout: &Layout) -> Result<Vec<usize>, RuledOut> {
+pub fn partitions(asked: &Resources, layout: &Layout) -> Result<Vec<usize>, RuledOut> {
     let all = || layout.partitions.iter().enumerate();
     let mut meant: Vec<(usize, &Partition)> = match &asked.partition {
         Some(list) => all().filter(|(_, it)| list.split(',').any(|name| name == it.name)).collect(),

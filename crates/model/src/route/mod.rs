@@ -6,7 +6,7 @@
 mod choose;
 mod constraint;
 mod dialect;
-mod fit;
+pub mod fit;
 mod load;
 mod outlook;
 mod shape;
@@ -21,7 +21,7 @@ pub use load::{Load, Start};
 pub use outlook::{Closure, News, Outlook, Outlooks};
 use serde::{Deserialize, Serialize};
 pub use shape::Shape;
-pub use steer::{Policy, is_placed, steer};
+pub use steer::{Policy, is_placed, patience, steer};
 
 use crate::order::{OrderError, Verb};
 use crate::{Event, Job, Problem, Resources, State, array};

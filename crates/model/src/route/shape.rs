@@ -1,5 +1,6 @@
 //! How a job's tasks can be laid on nodes.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -48,10 +49,15 @@ impl<'a> Shape<'a> {
     }
 
     /// How many of its tasks fit in the room that a node has.
-    fn slots(&self, node: &Node, room: &Room) -> u32 {
+    pub fn slots(&self, node: &Node, room: &Room) -> u32 {
+        if room.cpus < self.task_cpus {
+            return 0;
+        }
         let asked = self.asked;
         let fits = (!asked.exclusive || room.cpus == node.size.cpus)
-            && asked.memory_mb.is_none_or(|memory| room.memory_mb >= memory)
+            && asked.memory_mb.is_none_or(|memory| {
+                room.memory_mb >= if memory == 0 { node.size.memory_mb } else { memory }
+            })
             && asked.gres.iter().all(|gres| room.count_of(gres) >= gres.count)
             && asked.gpus.as_ref().is_none_or(|gpus| room.count_of(gpus) >= gpus.count.min(1));
         let task_memory =
@@ -69,13 +75,14 @@ impl<'a> Shape<'a> {
     /// The nodes that it would take of these, each with its number of tasks.
     pub fn place<'n>(
         &self,
-        nodes: impl Iterator<Item = (usize, &'n Node, &'n Room)>,
+        nodes: impl Iterator<Item = (usize, &'n Node, impl Borrow<Room>)>,
     ) -> Option<Vec<(usize, u32)>> {
         let gpus_asked = self.asked.gpus.as_ref().map_or(0, |gpus| gpus.count);
         // The best offers so far, no more of them than it may have nodes. The search ends as soon
         // as they suffice.
         let (mut offers, mut all_slots, mut all_gpus) = (BinaryHeap::new(), 0, 0);
-        for (place, node, room) in nodes.filter(|(.., room)| room.cpus >= self.task_cpus) {
+        for (place, node, room) in nodes {
+            let room = room.borrow();
             let slots = self.slots(node, room);
             if slots == 0 {
                 continue;
@@ -129,7 +136,10 @@ impl<'a> Shape<'a> {
                 if asked.exclusive { room.cpus } else { tasks.saturating_mul(self.task_cpus) };
             let per_cpu = asked.memory_per_cpu_mb.unwrap_or(0).saturating_mul(cpus.into());
             room.cpus = room.cpus.saturating_sub(cpus);
-            room.memory_mb = room.memory_mb.saturating_sub(asked.memory_mb.unwrap_or(per_cpu));
+            room.memory_mb = match asked.memory_mb {
+                Some(0) => 0,
+                memory => room.memory_mb.saturating_sub(memory.unwrap_or(per_cpu)),
+            };
             for gres in &asked.gres {
                 room.take(gres, gres.count);
             }

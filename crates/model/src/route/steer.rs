@@ -10,7 +10,9 @@ use crate::{Event, Hindrance, Job, JobCopy, State};
 
 /// How long a copy may wait before a cluster with room gets the job. It doubles with each move,
 /// since a move gives up the job's place in line.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+pub fn patience(moves: u32) -> SignedDuration {
+    SignedDuration::from_secs(10 << moves.min(10))
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -18,6 +20,10 @@ pub struct Policy {
     pub move_after: SignedDuration,
     /// A cluster where so many copies of raced jobs wait gets no job's second copy.
     pub race_limit: u32,
+}
+
+impl Policy {
+    pub const USUAL_RACE_LIMIT: u32 = 50;
 }
 
 /// Whether the job has a copy that is to stay.
@@ -161,8 +167,7 @@ impl Turn<'_, '_> {
             }
             return;
         }
-        let waited =
-            self.now.duration_since(copy.sent_at) >= PATIENCE * (1 << routing.moves.min(10));
+        let waited = self.now.duration_since(copy.sent_at) >= patience(routing.moves);
         let stuck = waited
             && job.state == State::Pending
             && job.stale.is_none()

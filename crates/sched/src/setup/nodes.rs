@@ -43,8 +43,8 @@ pub(super) fn read(conf: &Conf, reader: &mut Reader) -> Nodes {
             .megabytes(settings, "RealMemory")
             .unwrap_or(AMPLE_MEMORY_MB)
             .saturating_sub(kept);
-        let size =
-            Room { cpus: cpus(settings, reader), memory_mb, gres: units::gres(text("Gres")) };
+        let mut size = Room { cpus: cpus(settings, reader), memory_mb, gres: Vec::new() };
+        size.add(&Room { gres: units::gres(text("Gres")), ..Room::default() });
         let features =
             text("Features").split(',').filter(|it| !it.is_empty()).map(str::to_owned).collect();
         let node = Node {

@@ -8,6 +8,7 @@ pub mod layout;
 pub mod messages;
 pub mod reasons;
 pub mod sacct;
+pub mod sprio;
 pub mod squeue;
 
 use jiff::Timestamp;

@@ -94,6 +94,7 @@ fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
         name: name.to_owned(),
         comment: Some(comment).filter(|c| !matches!(*c, "" | "(null)")).map(str::to_owned),
         reason,
+        priority: priority.parse().ok(),
         exit_code: exit_code(exit),
         restarts: restarts.parse().ok()?,
         requeueable: requeue != "0",

@@ -13,4 +13,6 @@ mod policy;
 mod queue;
 mod reports;
 mod run;
+mod simulate;
 mod submit;
+mod tiers;

@@ -40,6 +40,24 @@ fn job_waits_for_memory() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn job_past_its_memory_is_killed_where_a_cgroup_can_be_made_and_is_warned_where_not() {
+    let home = Home::new();
+    let grab = |mb: u32| {
+        format!("onequeue submit --mem=40 --wrap 'head -c {mb}M /dev/zero | tail | wc -c'")
+    };
+    let ran = home.sh(&grab(300));
+    if ran.stderr.is_empty() {
+        let id = ran.ok();
+        assert_has(&home.until_state(&id, "out_of_memory")["reason"].to_string(), &["memory"]);
+        home.ends(&home.ok(&grab(4)), "completed", Some(0));
+    } else {
+        eprintln!("SKIPPED: a kill for memory: {}", ran.stderr);
+        assert_has(&ran.stderr, &["--mem is not enforced on local", "cgroup"]);
+    }
+}
+
+#[test]
 fn job_that_can_never_run_here_is_refused() {
     let home = Home::new();
     for (option, cause) in [

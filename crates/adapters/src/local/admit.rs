@@ -1,0 +1,83 @@
+//! Which options a local cluster honours, and which jobs it takes.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use nix::unistd::{Group, User, getgrouplist};
+use onequeue_model::{NativeOption, Owner, Problem};
+use onequeue_sched::{Scheduler, Setup, Usage};
+
+use super::entry::{Course, Entry};
+
+/// Options that are honoured, or that only label a job.
+const HONOURED: &str = "\
+    comment cpus-per-task exclusive get-user-env mem mem-per-cpu no-requeue nodes ntasks \
+    ntasks-per-node partition requeue tasks-per-node time wckey";
+/// Those that are honoured where a `slurm.conf` says what the nodes have.
+const WITH_CONF: &str = "constraint gpus gpus-per-node gpus-per-task gres";
+/// Options that ask for nothing which a job could depend on.
+const WITHOUT_EFFECT: &str =
+    "account hint mail-type mail-user nice oversubscribe priority qos time-min";
+
+pub(super) struct Abilities<'a> {
+    pub cluster: &'a str,
+    /// What its `slurm.conf` says, if it has one.
+    pub conf: Option<&'a Setup>,
+    /// Why memory is not enforced, if it is not.
+    pub unconfined: Option<&'a str>,
+}
+
+impl Abilities<'_> {
+    pub fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
+        let (Self { cluster, conf, unconfined }, mut warnings) = (self, Vec::new());
+        let qos = conf.map(|it| &it.weights.qos_priorities).filter(|all| !all.is_empty());
+        for option @ NativeOption { name, value, place } in options {
+            let listed = |list: &str| list.split(' ').any(|listed| listed == name);
+            let remove = format!("leave --{name} out, or name a Slurm cluster with -M");
+            if let Some((known, value)) = qos.zip(value.as_ref()).filter(|_| name == "qos") {
+                if !known.contains_key(value) {
+                    let names = known.keys().cloned().collect::<Vec<_>>().join(", ");
+                    let hint = format!("name one of {names}");
+                    return Err(Problem::new(format!("has no QOS '{value}'"), hint).at(place));
+                }
+            } else if listed(WITHOUT_EFFECT) {
+                let message = format!("--{name} has no effect on {cluster}");
+                warnings.push(Problem::new(message, remove).at(place));
+            } else if !(listed(HONOURED) || (conf.is_some() && listed(WITH_CONF))) {
+                return Err(Problem::new(format!("does not support --{name}"), remove).at(place));
+            } else if let Some(why) = unconfined.filter(|_| option.is_memory()) {
+                let message = format!("--{name} is not enforced on {cluster}: {why}");
+                let hint = "the memory is only reserved, so see that the job keeps within it";
+                warnings.push(Problem::new(message, hint).at(place));
+            }
+        }
+        Ok(warnings)
+    }
+}
+
+fn is_in_any(owner: &Owner, groups: &[String]) -> Option<bool> {
+    let user = User::from_uid(owner.uid.into()).ok()??;
+    let own = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
+    let mut named = groups.iter().filter_map(|name| Group::from_name(name).ok()?);
+    Some(named.any(|group| own.contains(&group.gid)))
+}
+
+/// Keeps the job to the partitions that could run it and that its owner may use, or says why there
+/// is none.
+pub(super) fn admit(setup: &Arc<Setup>, entry: &mut Entry) -> Result<(), String> {
+    let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
+    let id = scheduler
+        .submit(&entry.job(&Course::default()), 0)
+        .map_err(|it| format!("it {}", it.in_full()))?;
+    let (mut open, mut refusal) = (Vec::new(), String::new());
+    for (place, ..) in scheduler.standing(id) {
+        let (name, groups) = (&setup.layout.partitions[place].name, &setup.rules[place].groups);
+        if groups.is_empty() || is_in_any(&entry.owner, groups) == Some(true) {
+            open.push(name.as_str());
+        } else {
+            refusal = format!("partition {name} admits only the groups {}", groups.join(", "));
+        }
+    }
+    entry.resources.partition = Some(open.join(","));
+    if open.is_empty() { Err(refusal) } else { Ok(()) }
+}

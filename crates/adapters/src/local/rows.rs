@@ -1,0 +1,131 @@
+//! The local queue's jobs as a scheduler lists them.
+
+use jiff::Timestamp;
+use onequeue_model::line::Score;
+use onequeue_model::route::Shape;
+use onequeue_model::text::roughly;
+use onequeue_model::{Ending, Hindrance, NativeState, Placement, Row, TimeLimit};
+use onequeue_sched::{Id, Preempt, Scheduler, Setup, Wait};
+
+use super::entry::{Course, Displacement, Entry};
+use super::turn::{Progress, Queued};
+
+/// What a turn has left, to explain its jobs by.
+pub(super) struct Lister<'a> {
+    pub setup: &'a Setup,
+    pub scheduler: &'a Scheduler,
+    pub now: Timestamp,
+}
+
+/// A reason for a job that is still placed, though it has been preempted.
+fn displacement(Course { displaced, preemptor, .. }: &Course) -> Option<String> {
+    let (Displacement { how, at }, by) = displaced.zip(preemptor.as_ref())?;
+    let at = at.strftime("%FT%TZ");
+    Some(match how {
+        Preempt::Suspend => format!("it made way for {by}"),
+        Preempt::Requeue => format!("it is to be requeued at {at}, for {by}"),
+        _ => format!("it is to be ended at {at}, for {by}"),
+    })
+}
+
+impl Lister<'_> {
+    fn reason(&self, id: Id, entry: &Entry) -> (Hindrance, String) {
+        let (asked, Setup { layout, weights, .. }) = (&entry.resources, self.setup);
+        let asks_gres =
+            !asked.gres.is_empty() || asked.gpus.is_some() || asked.gpus_per_task.is_some();
+        let needs = if asks_gres { "CPUs, memory or GPUs" } else { "CPUs or memory" };
+        let is_plain = layout.partitions.len() == 1
+            && weights.fair_share == 0
+            && weights.size == 0
+            && weights.qos == 0;
+        let text = match self.scheduler.wait(id) {
+            Wait::Room(start) => {
+                let left =
+                    start.map(|start| start - self.now.as_second()).filter(|it| *it < 365 * 86400);
+                let left =
+                    left.map(|left| format!(", for at most {} by the time limits", roughly(left)));
+                format!("waiting for free {needs}{}", left.unwrap_or_default())
+            }
+            Wait::Victims => "waiting for preempted jobs to end".to_owned(),
+            Wait::Behind if is_plain => "waiting behind earlier jobs".to_owned(),
+            Wait::Behind => "waiting behind other jobs".to_owned(),
+            Wait::Partition => {
+                return (Hindrance::Limit, "its partition starts no jobs".to_owned());
+            }
+            Wait::Nodes => {
+                return (Hindrance::Limit, "nodes that it needs are down or missing".to_owned());
+            }
+        };
+        (Hindrance::Line, text)
+    }
+
+    pub fn row(&self, Queued { entry, course, progress, id }: &Queued) -> Row {
+        let Course { grant, restarts, preemptor, .. } = course;
+        let mut row = Row {
+            native_id: entry.native_id(),
+            token: Some(entry.token.clone()),
+            owner: entry.owner.clone(),
+            submitted_at: entry.submitted_at,
+            restarts: *restarts,
+            preemptor: preemptor.clone(),
+            placement: Placement {
+                partition: entry.resources.partition.clone(),
+                nodes: None,
+                cpus: Shape::of(&entry.resources).cpus().try_into().ok(),
+                time_limit: entry.resources.time_limit,
+            },
+            ..Row::default()
+        };
+        match (progress, id) {
+            (Progress::Waiting, Some(Ok(id))) => {
+                let (hindrance, reason) = self.reason(*id, entry);
+                (row.hindrance, row.reason) = (hindrance, Some(reason));
+                row.priority =
+                    self.scheduler.standing(*id).first().map(|(_, priority, _)| *priority);
+            }
+            (Progress::Waiting, id) => {
+                (row.hindrance, row.reason) = (Hindrance::Limit, id.clone().and_then(Result::err));
+            }
+            (Progress::Held, _) => {
+                (row.state, row.reason) =
+                    (NativeState::Held, Some("held until it is released".to_owned()));
+            }
+            (Progress::Running(since), _) => {
+                row.state = if course.is_suspended() {
+                    NativeState::Suspended
+                } else {
+                    NativeState::Running
+                };
+                (row.started_at, row.reason) = (Some(*since), displacement(course));
+            }
+            (Progress::Ended(record), _) => {
+                let by = preemptor.as_ref().filter(|_| record.ending == Ending::Preempted);
+                row.state = NativeState::Ended(record.ending);
+                row.reason = by.map(|by| format!("by {by}")).or(record.detail.clone());
+                (row.exit_code, row.started_at, row.ended_at) =
+                    (record.exit_code, record.started_at, record.ended_at);
+            }
+        }
+        if row.started_at.is_some() {
+            let minutes = grant.limit_seconds.and_then(|seconds| u32::try_from(seconds / 60).ok());
+            row.placement = Placement {
+                partition: Some(grant.partition.clone()),
+                nodes: Some(grant.nodes()),
+                cpus: Some(grant.cpus()),
+                time_limit: minutes.map(TimeLimit::Minutes).or(entry.resources.time_limit),
+            };
+        }
+        row
+    }
+
+    pub fn score(&self, job: &Queued) -> Option<Score> {
+        let (Progress::Waiting, Some(Ok(id))) = (&job.progress, &job.id) else { return None };
+        let (place, priority, _) = *self.scheduler.standing(*id).first()?;
+        Some(Score {
+            native_id: job.entry.native_id(),
+            partition: self.setup.layout.partitions[place].name.clone(),
+            priority,
+            factors: self.scheduler.factors(*id, place, self.now.as_second()),
+        })
+    }
+}

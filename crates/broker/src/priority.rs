@@ -1,0 +1,175 @@
+//! The order of each cluster's waiting jobs, as a caller may see it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_adapters::Silence;
+use onequeue_api as api;
+use onequeue_model::line::{self, Place, Score};
+use onequeue_model::{Job, Listing, NativeState, Owner, Poll, State};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::cluster::Cluster;
+use crate::site::Site;
+use crate::{Broker, BrokerError, Caller};
+
+/// How long a reader waits for a listing that has the jobs which were just submitted.
+const CATCH_UP: Duration = Duration::from_secs(2);
+
+type Answer = Result<Arc<Vec<Score>>, Silence>;
+
+/// A scheduler's last word on its factors, with the time of the listing that it goes with. So all
+/// readers together ask no more often than it is polled.
+#[derive(Default)]
+pub(crate) struct Scores(Mutex<HashMap<Option<u32>, (Timestamp, Answer)>>);
+
+async fn scores(cluster: &Cluster, viewer: Option<u32>, listing: &Listing) -> Answer {
+    let mut known = cluster.scores.0.lock().await;
+    if let Some((_, answer)) = known.get(&viewer).filter(|(as_of, _)| *as_of >= listing.asked_at) {
+        return answer.clone();
+    }
+    let answer = cluster.adapter_as(viewer).scores().await.map(Arc::new);
+    known.insert(viewer, (listing.asked_at, answer.clone()));
+    answer
+}
+
+/// The jobs that Onequeue knows a listing's waiting rows as, by native id.
+pub(crate) struct Known<'a>(HashMap<&'a str, Arc<Job>>);
+
+impl Known<'_> {
+    pub fn job(&self, place: &Place<'_>) -> Option<&Job> {
+        self.0.get(place.row.native_id.as_str()).map(|job| &**job)
+    }
+
+    /// Its id for this caller, unless it is hidden.
+    pub fn label(&self, caller: &Caller, cluster: &str, place: &Place<'_>) -> Option<String> {
+        match self.job(place) {
+            Some(job) => caller.sees(job).then(|| job.label()),
+            None => (caller.sees_all || caller.is_admin)
+                .then(|| format!("{cluster}:{}", place.row.native_id)),
+        }
+    }
+}
+
+impl Broker {
+    pub(crate) fn known<'a>(&self, site: &Site, cluster: &str, listing: &'a Listing) -> Known<'a> {
+        let related = site.clusters.get(cluster).map_or(&[][..], |it| &it.plan.related);
+        let mut known = HashMap::new();
+        for job in self.ledger.open_jobs(|job| job.state.is_waiting()) {
+            let copies = job.live_copies().filter(|copy| related.contains(&copy.via));
+            let rows = copies.filter_map(|copy| listing.find(copy, &job.owner));
+            known.extend(rows.map(|row| (row.native_id.as_str(), Arc::clone(&job))));
+        }
+        Known(known)
+    }
+
+    /// The cluster's latest poll, once that is no older than the latest submit to it.
+    pub(crate) async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
+        let jobs = self.ledger.open_jobs(|job| job.state == State::Pending);
+        let copies = jobs.iter().flat_map(|job| job.live_copies());
+        let latest = copies.filter(|it| it.via == cluster.name).map(|copy| copy.sent_at).max();
+        let mut news = self.forecasts.news.subscribe();
+        let is_behind =
+            || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
+        let _ =
+            timeout(CATCH_UP, async { while is_behind() && news.changed().await.is_ok() {} }).await;
+        cluster.poll_for(owner)
+    }
+
+    async fn ranked_on(&self, site: &Site, caller: &Caller, cluster: &Cluster) -> api::Priorities {
+        let (name, mut found) = (&cluster.name, api::Priorities::default());
+        let listing = match self.caught_up(cluster, caller.owner()).await {
+            Poll::Answered(listing) => listing,
+            Poll::NotAsked if cluster.access.polls_each => return found,
+            Poll::NotAsked => return note(format!("{name} has not answered yet")),
+            Poll::Silent(why) => return note(format!("{name} is not answering: {why}")),
+        };
+        let waiting = listing.rows().iter().filter(|row| row.state == NativeState::Pending);
+        let ranked: Vec<bool> = waiting.map(|row| row.priority.is_some()).collect();
+        let layout = self.forecasts.layout(name).unwrap_or_default();
+        if ranked.is_empty() {
+            return found;
+        } else if !ranked.contains(&true) || layout.partitions.is_empty() {
+            return note(format!("{name} does not say in what order its jobs wait"));
+        }
+        let scores =
+            scores(cluster, cluster.viewer(caller.owner()), &listing).await.unwrap_or_else(|why| {
+                found.notes.push(format!("{name} does not give the factors: {why}"));
+                Arc::default()
+            });
+        if cluster.access.polls_each {
+            found.notes.push(format!("{name} may have jobs that it does not show you"));
+        }
+        let known = self.known(site, name, &listing);
+        let ranked = |(position, place): (usize, Place<'_>)| {
+            let (Place { row, partition, priority, score }, job) = (place, known.job(&place));
+            Some(api::Ranked {
+                cluster: name.clone(),
+                position,
+                id: job.map(|job| job.id.0),
+                display_id: known.label(caller, name, &place)?,
+                native_id: row.native_id.clone(),
+                name: job.map_or(&row.name, |job| &job.name).clone(),
+                user: job.map_or(&row.owner, |job| &job.owner).name.clone(),
+                partition: partition.name.clone(),
+                tier: partition.tier,
+                priority,
+                factors: score.iter().flat_map(|it| &it.factors).map(Into::into).collect(),
+                reason: row.reason.clone(),
+            })
+        };
+        found.jobs =
+            (1..).zip(line::order(listing.rows(), &layout, &scores)).filter_map(ranked).collect();
+        found
+    }
+
+    pub async fn priorities(
+        &self,
+        caller: &Caller,
+        query: &api::PriorityQuery,
+    ) -> Result<api::Priorities, BrokerError> {
+        let site = self.warmed_up().await;
+        let (named, mut jobs) = (self.clusters_named(&site, query.cluster.as_deref())?, Vec::new());
+        if let Some(id) = &query.id {
+            for job in self.resolve(caller, id).await? {
+                jobs.extend(self.tasks(&job, false).await?.into_iter().chain([job]));
+            }
+        }
+        let has_copy = |name: &String| {
+            let mut copies = jobs
+                .iter()
+                .filter(|job| job.state == State::Pending)
+                .flat_map(|job| job.live_copies());
+            copies.any(|copy| copy.via == *name || copy.reach.contains(name))
+        };
+        let clusters = site.clusters.iter().filter(|(name, it)| {
+            named.as_ref().is_none_or(|named| named.contains(name))
+                && (query.id.is_none() || has_copy(name))
+                && it.plan.file.objection(&caller.person.groups).is_none_or(|_| caller.is_admin)
+        });
+        let each: Vec<_> =
+            clusters.map(|(_, it)| self.ranked_on(&site, caller, &it.cluster)).collect();
+        let mut all = api::Priorities::default();
+        for found in futures_util::future::join_all(each).await {
+            let is_meant = |it: &api::Ranked| {
+                query.id.is_none() || jobs.iter().any(|job| Some(job.id.0) == it.id)
+            };
+            all.jobs.extend(found.jobs.into_iter().filter(is_meant));
+            all.notes.extend(found.notes);
+        }
+        if let Some(job) = jobs.last().filter(|_| all.jobs.is_empty()) {
+            let (id, state) = (job.label(), job.state);
+            all.notes.push(format!(
+                "job {id} is {state}, and in no scheduler's line; 'onequeue why {id}' says more"
+            ));
+        }
+        Ok(all)
+    }
+}
+
+fn note(text: String) -> api::Priorities {
+    api::Priorities { jobs: Vec::new(), notes: vec![text] }
+}

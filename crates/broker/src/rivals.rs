@@ -1,0 +1,142 @@
+//! The other jobs in a job's explanation: those that stand ahead of it, and the one that preempted it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use onequeue_model::layout::Layout;
+use onequeue_model::line::{self, Place};
+use onequeue_model::preemption::{Interruption, Preemptor, Stop};
+use onequeue_model::text::counted;
+use onequeue_model::{Hindrance, Job, Placement, Poll};
+use onequeue_slurm_syntax::hostlist;
+
+use crate::site::Site;
+use crate::{Broker, BrokerError, Caller};
+
+const NAMED: usize = 3;
+/// A scheduler's times are whole seconds.
+const BEFORE: SignedDuration = SignedDuration::from_secs(2);
+/// A preemptor starts once its victims' processes and epilogs have ended.
+const AFTER: SignedDuration = SignedDuration::from_mins(3);
+
+fn nodes(placement: &Placement) -> HashSet<String> {
+    placement.nodes.iter().flat_map(|list| hostlist::expand(list)).flatten().collect()
+}
+
+fn tier(layout: &Layout, placement: &Placement) -> Option<(String, u32)> {
+    let named = |name| layout.partitions.iter().find(|it| it.name == name);
+    let partition = named(placement.partition.as_deref()?.split(',').next()?)?;
+    Some((partition.name.clone(), partition.tier))
+}
+
+/// The first job of a higher tier to start on the run's nodes, around the time that it was stopped.
+fn successor<'a>(
+    jobs: &'a [Arc<Job>],
+    stopped: &Interruption,
+    layout: &Layout,
+) -> Option<(&'a Job, Preemptor)> {
+    let ((_, own_tier), own_nodes) = (tier(layout, &stopped.placement)?, nodes(&stopped.placement));
+    let time = stopped.after.checked_sub(BEFORE).ok()?..=stopped.before.checked_add(AFTER).ok()?;
+    let fitting = jobs.iter().filter_map(|job| {
+        let started = job.started_at.filter(|at| time.contains(at))?;
+        let (partition, tier) =
+            tier(layout, &job.placement).filter(|(_, tier)| *tier > own_tier)?;
+        let by = Preemptor { job: job.label(), partition, tier };
+        (!nodes(&job.placement).is_disjoint(&own_nodes)).then_some((started, &**job, by))
+    });
+    // One that started in the seconds before counts only if none did afterwards.
+    let first =
+        fitting.min_by_key(|(started, job, _)| (*started < stopped.after, *started, job.id));
+    first.map(|(_, job, by)| (job, by))
+}
+
+impl Broker {
+    /// Nothing for a run that was stopped for another cause, as far as can be told.
+    pub(crate) async fn preemption(
+        &self,
+        caller: &Caller,
+        job: &Job,
+    ) -> Result<Option<String>, BrokerError> {
+        let Some(stopped) = job.interruption.as_deref() else { return Ok(None) };
+        let (cluster, layout) =
+            (&stopped.cluster, self.forecasts.layout(&stopped.cluster).unwrap_or_default());
+        let own = tier(&layout, &stopped.placement);
+        let own = own
+            .map(|(name, tier)| format!("; its own partition {name} has tier {tier}"))
+            .unwrap_or_default();
+        let verb = match stopped.stop {
+            Stop::Ended => "preempted",
+            Stop::Requeued => "requeued",
+            Stop::Suspended => "suspended",
+        };
+        if let Some(by) = &stopped.by {
+            return Ok(Some(format!("it was {verb} to make way for {by}{own}")));
+        }
+        let (ledger, since) =
+            (self.ledger.clone(), stopped.after.checked_sub(BEFORE).unwrap_or_default());
+        let read =
+            self.ledger.read(move |it| Ok((ledger.open_jobs(|_| true), it.ended_since(since)?)));
+        let (mut jobs, closed) = read.await?;
+        jobs.extend(closed.into_iter().map(Arc::new));
+        jobs.retain(|other| other.cluster == *cluster);
+        Ok(match successor(&jobs, stopped, &layout) {
+            Some((other, by)) => {
+                let by = if caller.sees(other) {
+                    by
+                } else {
+                    Preemptor { job: "(another user's)".into(), ..by }
+                };
+                Some(format!(
+                    "{cluster} does not record for whom it {verb} the job, but {by} then started on its nodes{own}"
+                ))
+            }
+            None if stopped.stop == Stop::Ended => Some(format!(
+                "{cluster} does not record for whom it preempted the job, and Onequeue has seen no job of a higher tier start on its nodes"
+            )),
+            None => None,
+        })
+    }
+
+    /// The waiting jobs that come before this one and could have its nodes.
+    pub(crate) async fn ahead(&self, site: &Site, caller: &Caller, job: &Job) -> Option<String> {
+        let copy = job.active_copy().filter(|copy| copy.hindrance == Hindrance::Line)?;
+        let cluster = &site.clusters.get(&copy.cluster)?.cluster;
+        let Poll::Answered(listing) = self.caught_up(cluster, &job.owner).await else {
+            return None;
+        };
+        let (layout, row) =
+            (self.forecasts.layout(&cluster.name)?, listing.find(copy, &job.owner)?);
+        let mut places = line::order(listing.rows(), &layout, &[]);
+        let own = *places.iter().find(|it| it.row.native_id == row.native_id)?;
+        let rivals = layout.partitions.iter().filter(|it| it.shares_nodes_with(own.partition));
+        let rivals: HashSet<&String> = rivals.map(|it| &it.name).collect();
+        places.truncate(places.iter().take_while(|it| it.row.native_id != row.native_id).count());
+        places.retain(|it| {
+            it.row.hindrance == Hindrance::Line && rivals.contains(&it.partition.name)
+        });
+
+        let standing = |it: &Place<'_>| {
+            format!(
+                "partition {} (tier {}, priority {})",
+                it.partition.name, it.partition.tier, it.priority
+            )
+        };
+        let known = self.known(site, &cluster.name, &listing);
+        let name = |it: &Place<'_>| match known.label(caller, &cluster.name, it) {
+            Some(id) => format!("job {id} of {}", standing(it)),
+            None => format!("another user's of {}", standing(it)),
+        };
+        let mut named: Vec<String> = places.iter().take(NAMED).map(name).collect();
+        named.extend((places.len() > NAMED).then(|| format!("and {} more", places.len() - NAMED)));
+        Some(match places.len() {
+            0 => format!("it waits in {}, and no job is ahead of it", standing(&own)),
+            count => format!(
+                "it waits in {}, behind {}: {}",
+                standing(&own),
+                counted(count as u64, "job"),
+                named.join(", ")
+            ),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! The order in which a scheduler tries its waiting jobs, and what their priorities are made of.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use crate::layout::{Layout, Partition};
+use crate::{NativeState, Row};
+
+/// One term of a priority.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Factor {
+    pub name: &'static str,
+    /// A term without these two is plain points.
+    pub weight: Option<u32>,
+    /// From 0 to 1.
+    pub value: Option<f64>,
+    pub points: f64,
+    /// What the value comes from.
+    pub basis: Option<String>,
+}
+
+/// A waiting job's priority in one partition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Score {
+    pub native_id: String,
+    pub partition: String,
+    pub priority: u32,
+    pub factors: Vec<Factor>,
+}
+
+/// A waiting job's place in the order.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'a> {
+    pub row: &'a Row,
+    /// Of those that it waits in, the one of the highest tier.
+    pub partition: &'a Partition,
+    pub priority: u32,
+    pub score: Option<&'a Score>,
+}
+
+/// First to last. Held jobs have no place, and nor have those of a scheduler that gives no priority.
+/// A job's score, where it has one, is newer than its row and tells its partitions apart.
+pub fn order<'a>(rows: &'a [Row], layout: &'a Layout, scores: &'a [Score]) -> Vec<Place<'a>> {
+    let scores: HashMap<_, _> =
+        scores.iter().map(|it| ((&*it.native_id, &*it.partition), it)).collect();
+    let place = |row: &'a Row| {
+        let names = row.placement.partition.as_deref()?;
+        let named = layout.partitions.iter().filter(|it| names.split(',').any(|n| n == it.name));
+        let places = named.filter_map(|partition| {
+            let score = |id| scores.get(&(id, &*partition.name)).copied();
+            // An array's waiting tasks have one score, under the array's id.
+            let array = || {
+                score(row.native_id.split_once('_')?.0)
+                    .filter(|it| Some(it.priority) == row.priority)
+            };
+            let score = score(&row.native_id).or_else(array);
+            Some(Place {
+                row,
+                partition,
+                priority: score.map(|it| it.priority).or(row.priority)?,
+                score,
+            })
+        });
+        places.min_by_key(|it| Reverse((it.partition.tier, it.priority)))
+    };
+    let waiting = rows.iter().filter(|row| row.state == NativeState::Pending);
+    let mut places: Vec<_> = waiting.filter_map(place).collect();
+    places.sort_by_cached_key(|Place { row, partition, priority, .. }| {
+        let id = row.native_id.split('_').next().and_then(|id| id.parse::<u64>().ok());
+        (Reverse((partition.tier, *priority)), row.submitted_at, id, row.array_index)
+    });
+    places
+}
+
+impl Partition {
+    pub fn shares_nodes_with(&self, other: &Self) -> bool {
+        let own: HashSet<&usize> = self.nodes.iter().collect();
+        other.nodes.iter().any(|node| own.contains(node))
+    }
+}

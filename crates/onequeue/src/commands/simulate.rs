@@ -1,0 +1,194 @@
+//! `onequeue simulate`
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use onequeue_config::{read_saved_text, read_slurm_conf};
+use onequeue_model::Problem;
+use onequeue_model::route::Route;
+use onequeue_model::text::counted;
+use onequeue_simulator::report::{Figures, Report, Summary, length};
+use onequeue_simulator::timeline::{self, Subject};
+use onequeue_simulator::workload::{self, Workload};
+use onequeue_simulator::{Cluster, Fate};
+use serde::Serialize;
+
+use crate::error::Error;
+use crate::table::{self, Fit};
+use crate::terminal;
+
+/// Jobs that did not run and are named, for each simulation.
+const NAMED: usize = 5;
+
+#[derive(Args)]
+pub struct Simulation {
+    /// The configuration; give one for each cluster to compare the routes between them
+    #[arg(long, value_name = "FILE", required = true)]
+    slurm_conf: Vec<PathBuf>,
+    /// The workload: Standard Workload Format, sacct's output, or a CSV with the columns id,
+    /// submit, partition, cpus and runtime
+    #[arg(long, value_name = "FILE")]
+    jobs: PathBuf,
+    /// Another configuration, to run the same workload on; again one for each cluster
+    #[arg(long, value_name = "FILE")]
+    compare: Vec<PathBuf>,
+    /// Write a timeline to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// The route to report in full: first-fit, earliest or race
+    #[arg(long, default_value_t, value_parser = route)]
+    route: Route,
+    /// The priority of each QOS, which a slurm.conf does not have
+    #[arg(long, value_name = "NAME=PRIORITY", value_delimiter = ',', value_parser = qos)]
+    qos: Vec<(String, u32)>,
+}
+
+fn route(text: &str) -> Result<Route, &'static str> {
+    Route::ALL.into_iter().find(|it| it.as_str() == text).ok_or("give first-fit, earliest or race")
+}
+
+fn qos(text: &str) -> Result<(String, u32), &'static str> {
+    let pair =
+        text.split_once('=').and_then(|(name, it)| Some((name.to_owned(), it.parse().ok()?)));
+    pair.ok_or("write it as in high=100")
+}
+
+#[derive(Serialize)]
+struct Output<'a> {
+    #[serde(flatten)]
+    report: &'a Report<'a>,
+    /// The workload's records of jobs that never ran.
+    skipped: usize,
+    compared: Option<&'a Report<'a>>,
+    /// With several clusters, what each route gives.
+    routes: BTreeMap<&'static str, Summary>,
+}
+
+fn clusters(files: &[PathBuf], qos: &BTreeMap<String, u32>) -> Result<Vec<Cluster>, Problem> {
+    let mut clusters = Vec::new();
+    for file in files {
+        clusters.push(Cluster::new(&read_slurm_conf(file)?, qos, &clusters)?);
+    }
+    Ok(clusters)
+}
+
+fn read_workload(file: &Path) -> Result<Workload, Problem> {
+    let name = file.display().to_string();
+    let text = File::open(file).and_then(|it| read_saved_text(it, workload::MAX_BYTES));
+    let unreadable =
+        |error| Problem::new(format!("it cannot be read: {error}"), "name a workload").at(&name);
+    Workload::read(&name, &text.map_err(unreadable)?)
+}
+
+fn figures<'a>(first: &str, rows: impl Iterator<Item = (String, &'a Figures)>) -> String {
+    let titles = Figures::TITLES.map(str::to_uppercase);
+    let title = |at: usize| {
+        at.checked_sub(1).map_or((first, Fit::Cut(9, 60)), |at| (&titles[at], Fit::Whole))
+    };
+    let row = |(name, figures): (String, &Figures)| {
+        let [a, b, c, d, e, f, g] = figures.cells();
+        [name, a, b, c, d, e, f, g]
+    };
+    table::render(std::array::from_fn(title), rows.map(row), terminal::width())
+}
+
+fn print(Subject { title, clusters, report, .. }: &Subject<'_>) -> Result<(), Error> {
+    let Summary { figures: all, makespan, refused, never_started } = &report.summary;
+    let others =
+        [(all.timeouts, "out of time"), (*refused, "refused"), (*never_started, "never started")];
+    let others = others
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("; {count} {what}"));
+    let (jobs, others) = (counted(report.jobs.len() as u64, "job"), others.collect::<String>());
+    terminal::print_line(&format!("{title}: {jobs} over {}{others}", length(*makespan)))?;
+    let rows = report.partitions.iter().map(|it| {
+        let cluster = if clusters.len() > 1 { format!("{}: ", it.cluster) } else { String::new() };
+        (format!("{cluster}{} ({})", it.name, it.tier), &it.figures)
+    });
+    terminal::print(&figures("PARTITION (TIER)", rows.chain([("all".to_owned(), all)])))?;
+    let line = |it: &onequeue_simulator::report::Unmodelled<'_>| {
+        format!("Not modelled: {:.80} ({})", it.setting, it.place)
+    };
+    report.not_modelled.iter().try_for_each(|it| terminal::print_line(&line(it)))
+}
+
+fn warn_of_unrun(file: &Path, workload: &Workload, fates: &[Fate]) {
+    let mut unrun = workload
+        .jobs
+        .iter()
+        .zip(fates)
+        .filter_map(|(work, fate)| Some((work, fate.reason.as_ref()?)));
+    for (work, why) in unrun.by_ref().take(NAMED) {
+        terminal::say(&format!(
+            "warning: {}:{}: job {:.40} did not run: {why}",
+            file.display(),
+            work.line,
+            work.id
+        ));
+    }
+    if let more @ 1.. = unrun.count() {
+        terminal::say(&format!("warning: nor did {more} more; --json gives each one's reason"));
+    }
+}
+
+pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
+    let qos = asked.qos.iter().cloned().collect();
+    let mut sites = vec![clusters(&asked.slurm_conf, &qos)?, clusters(&asked.compare, &qos)?];
+    sites.retain(|site| !site.is_empty());
+    let workload = read_workload(&asked.jobs)?;
+    let run = |site: &[Cluster], route| onequeue_simulator::simulate(site, &workload.jobs, route);
+    let fates: Vec<_> = sites.iter().map(|site| run(site, asked.route)).collect();
+    let reports: Vec<_> =
+        sites.iter().zip(&fates).map(|(site, it)| Report::new(site, &workload.jobs, it)).collect();
+    let subjects = sites.iter().zip(&fates).zip(&reports).map(|((clusters, fates), report)| {
+        let files: Vec<&str> = clusters.iter().map(|it| it.file.as_str()).collect();
+        let route = if files.len() > 1 { format!(", by {}", asked.route) } else { String::new() };
+        Subject { title: files.join(" + ") + &route, clusters, fates, report }
+    });
+    let subjects: Vec<_> = subjects.collect();
+    let summary = |route: Route| {
+        let other = (route != asked.route).then(|| run(&sites[0], route));
+        (
+            route.as_str(),
+            Report::new(&sites[0], &workload.jobs, other.as_ref().unwrap_or(&fates[0])).summary,
+        )
+    };
+    let routes: BTreeMap<_, _> =
+        Route::ALL.into_iter().filter(|_| sites[0].len() > 1).map(summary).collect();
+
+    fates.iter().for_each(|fates| warn_of_unrun(&asked.jobs, &workload, fates));
+    if let Some(file) = &asked.html {
+        let page = timeline::page(&asked.jobs.display().to_string(), &workload.jobs, &subjects);
+        page.map_err(std::io::Error::other).and_then(|page| std::fs::write(file, page)).map_err(
+            |error| {
+                Problem::new(format!("it cannot be written: {error}"), "name another file")
+                    .at(file.display())
+            },
+        )?;
+    }
+    if json {
+        let (report, skipped, compared) = (&reports[0], workload.skipped, reports.get(1));
+        return terminal::print_json(&Output { report, skipped, compared, routes }).map(|()| 0);
+    }
+    if workload.skipped > 0 {
+        terminal::say(&format!(
+            "note: left out {} that never ran",
+            counted(workload.skipped as u64, "job")
+        ));
+    }
+    print(&subjects[0])?;
+    if let Some(other) = subjects.get(1) {
+        terminal::print("\n")?;
+        print(other)?;
+        let rows = subjects.iter().map(|it| (it.title.clone(), &it.report.summary.figures));
+        terminal::print(&format!("\n{}", figures("CONFIGURATION", rows)))?;
+    }
+    if !routes.is_empty() {
+        let rows = routes.iter().map(|(route, summary)| ((*route).to_owned(), &summary.figures));
+        terminal::print(&format!("\n{}", figures("ROUTE", rows)))?;
+    }
+    Ok(0)
+}

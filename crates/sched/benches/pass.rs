@@ -1,0 +1,81 @@
+//! Times one scheduling pass over a long queue on a large cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use onequeue_model::{Problem, Resources, TimeLimit};
+use onequeue_sched::{Decision, Job, Scheduler, Setup, Usage};
+use onequeue_slurm_syntax::conf::Conf;
+
+const WAITING: usize = 100_000;
+const HEAD: &str = "\
+PreemptType=preempt/partition_prio
+PriorityWeightAge=1000 PriorityWeightFairshare=10000 PriorityWeightJobSize=1000
+NodeName=n[1-5000] CPUs=64 RealMemory=256000
+PartitionName=windfall Nodes=ALL PriorityTier=100 PreemptMode=CANCEL
+PartitionName=defq Nodes=ALL PriorityTier=200 PreemptMode=REQUEUE
+";
+
+fn submit(scheduler: &mut Scheduler, partitions: &[&str], now: i64) {
+    for n in 0..WAITING {
+        let pick = |salt: usize, among: usize| (n * salt + n / 7) % among;
+        let (nodes, cpus) =
+            [(1, 1), (1, 1), (1, 4), (1, 8), (1, 16), (1, 64), (4, 64)][pick(31, 7)];
+        let resources = Resources {
+            partition: Some(partitions[pick(13, partitions.len())].to_owned()),
+            min_nodes: Some(nodes),
+            cpus_per_task: Some(cpus),
+            memory_per_cpu_mb: Some(500 << pick(17, 3)),
+            time_limit: Some(TimeLimit::Minutes(30 + 30 * pick(101, 96) as u32)),
+            ..Resources::default()
+        };
+        let (user, queued_at) = (format!("u{}", pick(37, 500)), now);
+        let job = Job { user: &user, resources: &resources, qos: None, requeue: None, queued_at };
+        let _ = scheduler.submit(&job, now);
+    }
+}
+
+/// Each pass works out all priorities anew, since it is its scheduler's first.
+fn time(what: &str, setup: &Arc<Setup>, running: &[&str], waiting: &[&str]) {
+    let mut times = Vec::new();
+    let (mut starts, mut victims) = (0, 0);
+    for _ in 0..9 {
+        let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
+        if !running.is_empty() {
+            let mut earlier = Scheduler::new(Arc::clone(setup), Usage::default());
+            submit(&mut earlier, running, 0);
+            earlier.pass(0, false);
+            let resources = &Resources::default();
+            let job = Job { user: "u0", resources, qos: None, requeue: None, queued_at: 0 };
+            (0..WAITING)
+                .filter_map(|id| earlier.run(id))
+                .for_each(|run| _ = scheduler.restore(&job, run.clone()));
+        }
+        submit(&mut scheduler, waiting, 0);
+        let began = Instant::now();
+        let decisions = scheduler.pass(600, true);
+        times.push(began.elapsed().as_millis());
+        starts = decisions.iter().filter(|it| matches!(it, Decision::Start(_))).count();
+        victims = decisions.len() - starts;
+    }
+    times.sort_unstable();
+    println!(
+        "{what}: median {} ms, most {} ms; {starts} started, {victims} preempted",
+        times[4], times[8]
+    );
+}
+
+fn main() -> Result<(), Problem> {
+    let groups = (0..20).map(|n| {
+        format!("PartitionName=g{n} Nodes=n[{}-{}] PriorityTier=300\n", n * 8 + 1, n * 8 + 8)
+    });
+    let text = HEAD.to_owned() + &groups.collect::<String>();
+    let setup =
+        Arc::new(Setup::of(&Conf::read(Path::new("bench"), &text, &|_| Err(String::new())))?);
+    println!("{WAITING} waiting jobs, {} nodes", setup.layout.nodes.len());
+    time("empty cluster", &setup, &[], &["defq", "windfall"]);
+    time("full cluster", &setup, &["defq"], &["defq", "windfall"]);
+    time("full cluster, preempting", &setup, &["windfall"], &["defq", "windfall", "defq", "g3"]);
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The Standard Workload Format: 18 numbers on a line, with -1 for what is not known.
+
+use onequeue_model::Resources;
+
+use super::{Fault, MAX_SECONDS, Work, cells};
+
+const FIELDS: usize = 18;
+const HINT: &str = "a line of the Standard Workload Format has 18 numbers, with -1 for the unknown";
+
+fn records(text: &str) -> impl Iterator<Item = (u64, &str)> {
+    let lines = text.lines().map(|line| line.split([';', '#']).next().unwrap_or(line).trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty())
+}
+
+/// Any other workload begins with its columns' names.
+pub(super) fn is_meant(text: &str) -> bool {
+    let is_numbers = |line: &str| {
+        line.split_whitespace().take(2).filter(|it| it.parse::<f64>().is_ok()).count() == 2
+    };
+    records(text).next().is_none_or(|(_, line)| is_numbers(line))
+}
+
+fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
+    let words: Vec<&str> = text.split_whitespace().take(FIELDS + 1).collect();
+    if words.len() != FIELDS {
+        return Err(Fault(
+            line,
+            format!("it has {} fields", text.split_whitespace().count()),
+            HINT,
+        ));
+    }
+    let mut numbers = [0; FIELDS];
+    for (field, (word, number)) in (1..).zip(words.iter().zip(&mut numbers)) {
+        let read = word.parse::<f64>().ok().filter(|it| it.abs() <= MAX_SECONDS as f64);
+        let fault = || {
+            Fault(
+                line,
+                format!("field {field} is '{word:.40}', and no number up to {MAX_SECONDS}"),
+                HINT,
+            )
+        };
+        *number = read.ok_or_else(fault)?.round() as i64;
+    }
+    let [
+        _,
+        submit,
+        _,
+        runtime,
+        given,
+        _,
+        _,
+        asked,
+        limit,
+        memory_kb,
+        _,
+        user,
+        _,
+        _,
+        _,
+        partition,
+        ..,
+    ] = numbers;
+    let positive = |number: i64| u64::try_from(number).ok().filter(|it| *it > 0);
+    let Some(cpus) = positive(asked).or(positive(given)).filter(|_| runtime >= 0 && submit >= 0)
+    else {
+        return Ok(None);
+    };
+    let resources = Resources {
+        partition: (partition >= 0).then(|| partition.to_string()),
+        tasks: Some(cpus.try_into().unwrap_or(u32::MAX)),
+        memory_per_cpu_mb: positive(memory_kb).map(|kb| kb.div_ceil(1024)),
+        time_limit: cells::limit(limit),
+        ..Resources::default()
+    };
+    let (id, user) = (words[0].to_owned(), user.to_string());
+    Ok(Some(Work {
+        id,
+        line,
+        user,
+        submit,
+        runtime,
+        resources,
+        any_partition: true,
+        ..Work::default()
+    }))
+}
+
+pub(super) fn read(
+    text: &str,
+    take: &mut impl FnMut(Option<Work>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
+    records(text).try_for_each(|(line, text)| take(work(line, text)?))
+}
