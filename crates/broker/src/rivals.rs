@@ -38,12 +38,16 @@ fn successor<'a>(
 ) -> Option<(&'a Job, Preemptor)> {
     let ((_, own_tier), own_nodes) = (tier(layout, &stopped.placement)?, nodes(&stopped.placement));
     let time = stopped.after.checked_sub(BEFORE).ok()?..=stopped.before.checked_add(AFTER).ok()?;
-    let fitting = jobs.iter().filter_map(|job| {
-        let started = job.started_at.filter(|at| time.contains(at))?;
-        let (partition, tier) =
-            tier(layout, &job.placement).filter(|(_, tier)| *tier > own_tier)?;
+    // It may have been requeued in its turn.
+    let runs = jobs.iter().flat_map(|job| {
+        let earlier = job.interruption.iter().map(|it| (it.started_at, &it.placement));
+        earlier.chain([(job.started_at, &job.placement)]).map(move |run| (job, run))
+    });
+    let fitting = runs.filter_map(|(job, (started, placement))| {
+        let started = started.filter(|at| time.contains(at))?;
+        let (partition, tier) = tier(layout, placement).filter(|(_, tier)| *tier > own_tier)?;
         let by = Preemptor { job: job.label(), partition, tier };
-        (!nodes(&job.placement).is_disjoint(&own_nodes)).then_some((started, &**job, by))
+        (!nodes(placement).is_disjoint(&own_nodes)).then_some((started, &**job, by))
     });
     // One that started in the seconds before counts only if none did afterwards.
     let first =

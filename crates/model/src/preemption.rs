@@ -36,7 +36,8 @@ pub struct Interruption {
     /// It happened between these times.
     pub after: Timestamp,
     pub before: Timestamp,
-    /// What the run had.
+    /// When the run had started, and what it had.
+    pub started_at: Option<Timestamp>,
     pub placement: Placement,
     /// Only if the scheduler said.
     pub by: Option<Preemptor>,
@@ -64,5 +65,5 @@ pub(crate) fn interruption(
     placement.nodes = placement.nodes.or(row.placement.nodes.clone());
     let (after, before) = at.map_or((seen_at, now), |at| (at, at));
     let (cluster, by) = (job.cluster.clone(), row.preemptor.clone());
-    Some(Interruption { stop, cluster, after, before, placement, by })
+    Some(Interruption { stop, cluster, after, before, started_at: job.started_at, placement, by })
 }

@@ -16,7 +16,7 @@ fn number(text: &str, expected: &'static str) -> Read<f64> {
     if may_be_thousands && rest.bytes().all(|it| it.is_ascii_digit()) {
         return Err("that could be a fraction or thousands; save the numbers without separators");
     }
-    let number = text.replacen(',', ".", 1).parse::<f64>().ok();
+    let number = text.replacen(',', ".", 1).replace(char::is_whitespace, "").parse::<f64>().ok();
     number.filter(|it| (0.0..=MAX_SECONDS as f64).contains(it)).ok_or(expected)
 }
 

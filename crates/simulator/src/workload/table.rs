@@ -61,9 +61,16 @@ pub(super) fn read(
             "save a spreadsheet as CSV, and unpack a compressed file",
         ));
     }
+    // A title or a note may stand above the header.
+    let is_header = |line: &str| {
+        let lower = line.to_lowercase();
+        ["submit", "partition", "cpus"].iter().all(|name| lower.contains(name)) && !is_aside(line)
+    };
+    let first = || text.lines().position(|line| !line.trim().is_empty() && !is_aside(line));
+    let titles = text.lines().take(20).position(is_header).or_else(first).unwrap_or(0);
     let (mut columns, mut lines_of_ids) = (None::<Columns>, HashMap::new());
     let mut row = |line: u64, cells: &[&str]| {
-        if cells.iter().all(|cell| cell.is_empty()) || (columns.is_none() && is_aside(cells[0])) {
+        if cells.iter().all(|cell| cell.is_empty()) || line <= titles as u64 {
             return Ok(());
         }
         let Some(columns) = &columns else {
@@ -85,11 +92,10 @@ pub(super) fn read(
         }
         take(work)
     };
-    let mut lines = text.lines().filter(|line| !line.trim().is_empty() && !is_aside(line));
-    match (lines.next(), lines.next()) {
-        (_, Some(dashes)) if dashes.trim_matches(['-', ' ']).is_empty() => {
+    match text.lines().nth(titles + 1) {
+        Some(dashes) if dashes.contains('-') && dashes.trim_matches(['-', ' ']).is_empty() => {
             aligned(text, dashes, &mut row)
         }
-        (header, _) => delimited(text, header.unwrap_or_default(), &mut row),
+        _ => delimited(text, text.lines().nth(titles).unwrap_or_default(), &mut row),
     }
 }

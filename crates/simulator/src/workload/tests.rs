@@ -20,6 +20,7 @@ fn csv_reads_the_same_however_a_spreadsheet_saved_it() {
         (100_000, 5, Some(2))
     );
     for text in [
+        "Jobs of March;;;;\n;;;;\nid;submit;partition;cpus;runtime\n1;0;defq;2;100\u{202f}000\nb;5;low;1;60\n",
         "sep=;\r\nID;Submit;Partition;CPUs;Run time\r\n1;0;defq;2,0;1E+05\r\nb;5,00;low;1;60\r\n;;;;\r\n",
         "\"id\",\"submit\",\"partition\",\"cpus\",\"runtime\",\"note\"\n\"1\",0,\"defq\",2,100000.0,\"a,\nb\"\nb,5,low,1,60",
         "runtime\tid\tsubmit\tpartition\tcpus\t\t\r27:46:40\t1\t0\tdefq\t2\t\t\r60\tb\t5\tlow\t1\t\t\r",
