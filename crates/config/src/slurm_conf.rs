@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use onequeue_model::Problem;
@@ -31,9 +30,11 @@ pub fn read_slurm_conf(file: &Path) -> Result<Conf, Problem> {
             Problem::new(format!("it cannot be read: {error}"), "name a slurm.conf")
                 .at(file.display())
         })?;
-    // An included named pipe must not hold the reader.
-    let open =
-        |file: &Path| File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(file);
+    // An included named pipe or device must not hold the reader.
+    let open = |file: &Path| match file.metadata()?.is_file() {
+        true => File::open(file),
+        false => Err(io::Error::other("it is not a regular file")),
+    };
     let included = |file: &Path| {
         open(file).and_then(|it| read_saved_text(it, MAX_BYTES)).map_err(|it| it.to_string())
     };

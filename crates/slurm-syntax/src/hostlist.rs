@@ -59,7 +59,8 @@ fn pieces(mut rest: &str) -> Result<(Vec<Piece<'_>>, &str), HostlistError> {
 
 /// Every host of the list. They are counted first, so that too many cost nothing.
 pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
-    let items: Vec<_> = items(list).map(pieces).collect::<Result<_, _>>()?;
+    let items: Vec<_> =
+        items(list).flat_map(str::split_whitespace).map(pieces).collect::<Result<_, _>>()?;
     let numbers = |(_, ranges): &Piece<'_>| {
         ranges.iter().map(|(it, _)| (it.end() - it.start()) as f64 + 1.0).sum::<f64>()
     };
@@ -87,6 +88,39 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     Ok(hosts)
 }
 
+/// The shortest list that keeps the hosts' order, with ranges in their last numbers.
+pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
+    // Each prefix with its runs of digits, from first to last.
+    let mut groups: Vec<(&str, Vec<(&str, &str)>)> = Vec::new();
+    for host in hosts {
+        let (prefix, digits) =
+            host.split_at(host.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+        let is_open = |(known, runs): &&mut (&str, Vec<_>)| {
+            *known == prefix && !digits.is_empty() && !runs.is_empty()
+        };
+        let Some((_, runs)) = groups.last_mut().filter(is_open) else {
+            groups.push((prefix, Vec::from_iter((!digits.is_empty()).then_some((digits, digits)))));
+            continue;
+        };
+        let next = |(first, last): (&str, &str)| {
+            Some(format!("{:01$}", last.parse::<u64>().ok()?.checked_add(1)?, first.len().min(20)))
+        };
+        match runs.last_mut() {
+            Some(run) if next(*run).as_deref() == Some(digits) => run.1 = digits,
+            _ => runs.push((digits, digits)),
+        }
+    }
+    let run = |(first, last): &(&str, &str)| {
+        if first == last { (*first).to_owned() } else { format!("{first}-{last}") }
+    };
+    let group = |(prefix, runs): &(&str, Vec<(&str, &str)>)| match runs[..] {
+        [] => (*prefix).to_owned(),
+        [(first, last)] if first == last => format!("{prefix}{first}"),
+        _ => format!("{prefix}[{}]", runs.iter().map(run).collect::<Vec<_>>().join(",")),
+    };
+    groups.iter().map(group).collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use HostlistError::{Bracket, Range, TooMany};
@@ -103,5 +137,13 @@ mod tests {
         let faults = ["a[1", "a[x]", "a[2-1]", "a[0-99999999999]", "a[0-9999]b[0-9999]"]
             .map(|it| expand(it).unwrap_err());
         assert_eq!(faults, [Bracket, Range("x".into()), Range("2-1".into()), TooMany, TooMany]);
+    }
+
+    #[test]
+    fn compressed_list_expands_to_the_same_hosts() {
+        for list in ["g[08-10,3],x,x1,r2n[9-11]", "login", "n7"] {
+            assert_eq!(compress(expand(list).unwrap().iter().map(String::as_str)), list);
+        }
+        assert_eq!(expand("a b[1-2], c").unwrap(), ["a", "b1", "b2", "c"]);
     }
 }

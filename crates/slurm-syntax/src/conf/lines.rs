@@ -4,6 +4,9 @@ use onequeue_model::Problem;
 
 use super::Setting;
 
+/// Several times what any line can have.
+const MAX_SETTINGS: usize = 200;
+
 pub(super) struct Statement<'a> {
     file: &'a str,
     pub text: String,
@@ -48,11 +51,18 @@ impl Statement<'_> {
         let (mut settings, mut rest) = (Vec::new(), self.text.trim_start());
         while !rest.is_empty() {
             let place = self.place(rest);
+            if settings.len() == MAX_SETTINGS {
+                let message =
+                    format!("the line has more settings than the limit of {MAX_SETTINGS}");
+                return Err(Problem::new(message, "check that this is a slurm.conf").at(place));
+            }
             let is_in_key =
                 |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '[' | ']');
             let (key, after) = rest.split_at(rest.find(|c| !is_in_key(c)).unwrap_or(rest.len()));
-            let Some(after) = after.trim_start().strip_prefix('=').filter(|_| !key.is_empty())
-            else {
+            // Slurm takes `+=` and its like for `=`.
+            let after = after.trim_start();
+            let after = after.strip_prefix(['+', '-', '*', '/']).unwrap_or(after);
+            let Some(after) = after.strip_prefix('=').filter(|_| !key.is_empty()) else {
                 let word = rest.split_whitespace().next().unwrap_or(rest);
                 let hint = "write KEY=VALUE, with quotes around a value that has spaces, and none inside a list";
                 return Err(Problem::new(format!("'{word:.60}' is not a setting"), hint).at(place));

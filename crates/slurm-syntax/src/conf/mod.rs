@@ -9,6 +9,9 @@ use onequeue_model::Problem;
 /// Far more than any site has. It ends a file that includes itself.
 const MAX_FILES: usize = 1000;
 const MAX_DEPTH: usize = 20;
+/// For all files and for the copies of `DEFAULT` settings, either of which can multiply a small file.
+const MAX_BYTES: usize = 256 << 20;
+const MAX_FAULTS: usize = 1000;
 /// A key's present name, and its older one. `Priority` stood for two.
 const OLDER: [(&str, &str); 7] = [
     ("CPUs", "Procs"),
@@ -76,9 +79,10 @@ impl Setting {
 }
 
 impl Settings {
-    /// The one that counts.
+    /// The one that counts: the last, except that `Priority` wins over both keys that replaced it.
     pub fn get(&self, key: &str) -> Option<&Setting> {
-        self.0.iter().rfind(|setting| setting.is(key))
+        let named = self.0.iter().filter(|setting| setting.is(key));
+        named.max_by_key(|setting| setting.key.eq_ignore_ascii_case("Priority"))
     }
 
     pub fn has(&self, key: &str, word: &str) -> bool {
@@ -90,6 +94,7 @@ struct Reader<'a> {
     conf: Conf,
     open: &'a dyn Fn(&Path) -> Result<String, String>,
     files: usize,
+    bytes: usize,
     node_defaults: Settings,
     partition_defaults: Settings,
 }
@@ -99,7 +104,8 @@ impl Conf {
     pub fn read(file: &Path, text: &str, open: &dyn Fn(&Path) -> Result<String, String>) -> Self {
         let conf = Self { file: file.display().to_string(), ..Self::default() };
         let (node_defaults, partition_defaults) = Default::default();
-        let mut reader = Reader { conf, open, files: 0, node_defaults, partition_defaults };
+        let mut reader =
+            Reader { conf, open, files: 0, bytes: 0, node_defaults, partition_defaults };
         reader.read(&[file.to_owned()], text);
         reader.conf
     }
@@ -109,7 +115,11 @@ impl Reader<'_> {
     /// `chain` is the first file, and those through which the last one is included.
     fn read(&mut self, chain: &[PathBuf], text: &str) {
         let name = chain.last().map(|file| file.display().to_string()).unwrap_or_default();
+        self.bytes += text.len();
         for statement in lines::statements(&name, text) {
+            if self.is_spent(&statement) {
+                return;
+            }
             let words = statement.text.trim().split_once(char::is_whitespace);
             match words.filter(|(word, _)| word.eq_ignore_ascii_case("include")) {
                 Some((_, target)) => {
@@ -121,6 +131,24 @@ impl Reader<'_> {
                 },
             }
         }
+    }
+
+    /// Whether reading ends here, which the last fault then says.
+    fn is_spent(&mut self, at: &lines::Statement<'_>) -> bool {
+        let why = match self.conf.faults.len() {
+            MAX_FAULTS.. => format!("after {MAX_FAULTS} bad lines"),
+            _ if self.bytes > MAX_BYTES => format!(
+                "since its includes and DEFAULT lines pass the limit of {} MiB",
+                MAX_BYTES >> 20
+            ),
+            _ => return false,
+        };
+        let message = format!("the rest is not read, {why}");
+        if self.conf.faults.last().is_none_or(|last| last.message != message) {
+            let fault = Problem::new(message, "check that this is a slurm.conf");
+            self.conf.faults.push(fault.at(at.place(&at.text)));
+        }
+        true
     }
 
     fn include(&mut self, chain: &[PathBuf], target: &str, place: String) {
@@ -162,9 +190,14 @@ impl Reader<'_> {
         };
         settings.remove(0);
         if let Some(defaults) = defaults {
-            let inherited =
-                defaults.0.iter().filter(|it| settings.iter().all(|own| !own.is(&it.key)));
+            let is_replaced =
+                |it: &Setting| settings.iter().any(|own| own.key.eq_ignore_ascii_case(&it.key));
+            let inherited = defaults.0.iter().filter(|it| !is_replaced(it));
             settings = inherited.chain(&settings).cloned().collect();
+            let size = |it: &Setting| {
+                size_of::<Setting>() + it.key.len() + it.value.len() + it.place.len()
+            };
+            self.bytes += settings.iter().map(size).sum::<usize>();
             if head.value.eq_ignore_ascii_case("default") {
                 return defaults.0 = settings;
             }
@@ -211,5 +244,25 @@ mod tests {
         assert_eq!(places(&conf.faults), ["/etc/slurm.conf:1", "/etc/loop:1", "/etc/slurm.conf:3"]);
         assert_eq!(places(&conf.unread), ["/etc/slurm.conf:4"]);
         assert!(conf.settings.has("C", "3"));
+    }
+
+    #[test]
+    fn priority_wins_over_its_successors_and_any_operator_sets() {
+        let conf = read("DebugFlags+=Backfill\nPartitionName=p Priority=7 PriorityTier=9");
+        assert!(conf.settings.has("DebugFlags", "backfill"));
+        assert!(conf.partitions[0].settings.has("PriorityTier", "7"));
+    }
+
+    #[test]
+    fn file_that_would_multiply_or_is_all_bad_lines_ends_at_a_stated_limit() {
+        let large = format!("NodeName=DEFAULT Features={}\n", "f".repeat(8 << 20));
+        for (text, limit) in [
+            (large + &"NodeName=n\n".repeat(1000), "256 MiB"),
+            ("?\n".repeat(5000), "1000 bad lines"),
+            ("A=1 ".repeat(5000), "limit of 200"),
+        ] {
+            let faults = read(&text).faults;
+            assert!(faults.last().unwrap().message.contains(limit), "{:?}", faults.last());
+        }
     }
 }
