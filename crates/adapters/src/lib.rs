@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod examine;
 mod grid_engine;
 mod launch;
 pub mod local;
@@ -16,6 +17,7 @@ mod wrapper;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+pub use examine::Examiner;
 use jiff::Timestamp;
 pub use launch::{Launch, native_index};
 use onequeue_config::{Paths, Scheduler};

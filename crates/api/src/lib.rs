@@ -3,6 +3,7 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod cluster;
+mod doctor;
 mod job;
 mod order;
 mod priority;
@@ -10,6 +11,7 @@ mod submit;
 mod token;
 
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
+pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
 pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
 pub use order::{Move, Order, OrderResult, Verdict};
 pub use priority::{Factor, Priorities, PriorityQuery, Ranked};

@@ -12,6 +12,8 @@ mod adoption;
 mod batch;
 mod busy;
 mod caller;
+mod checkup;
+mod chronicle;
 mod cluster;
 mod clusters;
 mod crash;
@@ -63,6 +65,7 @@ use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
 use parking_lot::{Mutex, RwLock};
 
 use crate::busy::Busy;
+use crate::chronicle::Chronicles;
 use crate::outlook::Forecasts;
 use crate::people::{People, Person};
 use crate::plan::Remembered;
@@ -91,6 +94,9 @@ pub struct Broker {
     /// The jobs whose files are being copied back.
     returning: Busy<JobId>,
     forecasts: Forecasts,
+    chronicles: Chronicles,
+    /// The users whose checkups are under way.
+    checkups: Busy<u32>,
     wake_router: tokio::sync::Notify,
     /// Bounds the policy's processes.
     judging: tokio::sync::Semaphore,
@@ -123,6 +129,8 @@ impl Broker {
             busy: Busy::default(),
             in_flight: Busy::default(),
             forecasts: Forecasts::default(),
+            chronicles: Chronicles::default(),
+            checkups: Busy::default(),
             wake_router: tokio::sync::Notify::new(),
             judging: tokio::sync::Semaphore::new(4),
             adopting: tokio::sync::Mutex::default(),

@@ -236,6 +236,7 @@ impl Broker {
             if cluster.access.has_poller() {
                 cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster), None));
                 cluster.spawn(Arc::clone(self).survey(Arc::clone(&cluster)));
+                cluster.spawn(Arc::clone(self).keep_chronicle(Arc::clone(&cluster)));
             } else {
                 self.forecasts.give_up_on(&cluster.name);
             }

@@ -102,6 +102,10 @@ impl Records<'_> {
         }
     }
 
+    pub fn chronicle<T: DeserializeOwned>(&self, cluster: &str) -> Result<Option<T>> {
+        Ok(self.bodies("SELECT body FROM chronicles WHERE cluster = ?", [cluster])?.pop())
+    }
+
     pub fn clusters<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.bodies("SELECT body FROM clusters ORDER BY name", [])
     }

@@ -12,6 +12,7 @@ use crate::LedgerError;
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/1-initial.sql")),
     M::up(include_str!("../migrations/2-passes.sql")),
+    M::up(include_str!("../migrations/3-chronicles.sql")),
 ];
 
 pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {

@@ -194,6 +194,11 @@ impl<'a> Transaction<'a> {
         self.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?)", [name, &body])
     }
 
+    pub fn put_chronicle(&mut self, cluster: &str, body: &impl Serialize) -> Result<()> {
+        let body = serde_json::to_string(body)?;
+        self.execute("INSERT OR REPLACE INTO chronicles VALUES (?, ?)", [cluster, &body])
+    }
+
     /// Removes a job with all that belongs to it, if it is closed. Returns whether it was.
     pub fn remove(&mut self, id: JobId) -> Result<bool> {
         let sql = "DELETE FROM jobs WHERE id = ? AND closed = 1";

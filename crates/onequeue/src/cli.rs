@@ -10,6 +10,7 @@ use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
+use crate::commands::doctor;
 use crate::commands::simulate::Simulation;
 use crate::site::SERVICE_USER;
 
@@ -223,6 +224,10 @@ Examples:
         change: Option<ClusterChange>,
     },
 
+    /// Check the clusters, or a slurm.conf, and say how to mend what is amiss
+    #[command(after_help = doctor::HELP)]
+    Doctor(doctor::Options),
+
     /// List, create or revoke the tokens for ONEQUEUE_TOKEN, which says who you are on other hosts
     #[command(after_help = "Examples:
   onequeue tokens create --name laptop --days 30
@@ -363,7 +368,7 @@ impl From<Chosen> for Order {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("give a number of seconds, such as 90 or 0.5")
 }

@@ -9,9 +9,9 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    Login, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery, Status, Submission,
-    Submitted, Token, WaitQuery, Why, munge_payload,
+    Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail,
+    JobFilter, LogQuery, Login, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery,
+    Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -210,6 +210,10 @@ impl Client {
 
     pub async fn login(&self, cluster: &str) -> Result<Login, Problem> {
         self.post(&cluster_route(cluster, "login"), &()).await
+    }
+
+    pub async fn doctor(&self, checkup: &Checkup) -> Result<Diagnosis, Problem> {
+        decode(&self.get(&query("doctor", checkup)).await?)
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {

@@ -94,6 +94,7 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Clusters { change: Some(change) } => {
             clusters::change(paths()?, change, json).await
         }
+        Command::Doctor(options) => commands::doctor::doctor(options, json).await,
         Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,

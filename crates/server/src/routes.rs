@@ -7,9 +7,9 @@ use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
-    Cluster, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, LogQuery,
-    Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery,
-    Status, Submission, Submitted, Token, WaitQuery, Why,
+    Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail,
+    JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
+    PriorityQuery, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::Caller;
 use onequeue_model::order::Verb;
@@ -45,6 +45,7 @@ type InBody<T> = Result<Json<T>, JsonRejection>;
         drain,
         resume,
         login,
+        doctor,
         tokens,
         create_token,
         revoke_token,
@@ -74,6 +75,7 @@ pub(crate) fn router(service: &Service) -> Router {
         .route("/api/v1/clusters/{name}/drain", post(drain))
         .route("/api/v1/clusters/{name}/resume", post(resume))
         .route("/api/v1/clusters/{name}/login", post(login))
+        .route("/api/v1/doctor", get(doctor))
         .route("/api/v1/tokens", get(tokens).post(create_token))
         .route("/api/v1/tokens/{id}", delete(revoke_token))
         .route("/metrics", get(metrics::metrics))
@@ -292,6 +294,19 @@ async fn login(
     name: InPath<String>,
 ) -> Reply<Login> {
     Ok(Json(service.broker.login(&caller, &name?).await?))
+}
+
+/// Ask the clusters afresh, and say what is amiss
+#[utoipa::path(get, path = "/api/v1/doctor", params(Checkup), responses(
+    (status = 200, description = "The findings, errors first", body = Diagnosis),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn doctor(
+    State(service): State<Service>,
+    Extension(caller): Who,
+    checkup: InQuery<Checkup>,
+) -> Reply<Diagnosis> {
+    Ok(Json(service.broker.doctor(&caller, &checkup?.0).await?))
 }
 
 /// List the caller's tokens, or for an admin everybody's

@@ -87,6 +87,10 @@ impl Runners {
 }
 
 impl Runner {
+    pub(crate) fn is_remote(&self) -> bool {
+        self.connection.is_some()
+    }
+
     pub(crate) async fn run(&self, command: &Command) -> Result<Output, RunError> {
         match &self.connection {
             Some(connection) => connection.run(self, command).await,

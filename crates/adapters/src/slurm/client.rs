@@ -52,7 +52,7 @@ impl Client {
         self.settings.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
     }
 
-    fn path_of(&self, program: &str) -> PathBuf {
+    pub fn path_of(&self, program: &str) -> PathBuf {
         self.settings.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
     }
 
@@ -61,6 +61,15 @@ impl Client {
             self.settings.conf.iter().map(|it| ("SLURM_CONF".into(), it.display().to_string()));
         let fixed = FIXED.map(|(name, value)| (name.into(), value.into()));
         conf.chain(self.settings.env.clone()).chain(fixed).collect()
+    }
+
+    /// Any program, with the variables that Slurm's commands get.
+    pub fn in_environment(&self) -> Command {
+        Command {
+            inherited: INHERITED.map(str::to_owned).into(),
+            environment: self.environment(),
+            ..Command::default()
+        }
     }
 
     pub async fn run(
@@ -73,11 +82,10 @@ impl Client {
         let command = Command {
             program: self.path_of(program),
             arguments: aim.chain(arguments).collect(),
-            inherited: INHERITED.map(str::to_owned).into(),
-            environment: self.environment(),
             // Slurm's commands retry for a minute when their configuration is missing.
             conf: self.settings.conf.clone(),
             stdin,
+            ..self.in_environment()
         };
         self.runner.run(&command).await
     }

@@ -1,6 +1,7 @@
 //! Slurm, from 22.05 on, through its own commands.
 
 mod client;
+pub(crate) mod examine;
 mod submit;
 
 use std::collections::{BTreeSet, HashMap};

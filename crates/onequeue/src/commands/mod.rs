@@ -1,6 +1,7 @@
 //! One module for each command. Each returns its exit code.
 
 pub mod clusters;
+pub mod doctor;
 pub mod jobs;
 pub mod login;
 pub mod logs;

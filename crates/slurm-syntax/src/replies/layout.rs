@@ -62,7 +62,7 @@ fn node<'a>(fields: &[&'a str]) -> Option<(Node, &'a str)> {
 }
 
 /// The `KEY=VALUE` words of each line of `scontrol -o show` that begins with `first`.
-fn entities<'a>(
+pub(super) fn entities<'a>(
     output: &'a str,
     first: &'a str,
 ) -> impl Iterator<Item = HashMap<&'a str, &'a str>> {

@@ -4,6 +4,7 @@
 //! header must come first: it proves that the command answered, and sets banners aside.
 
 pub mod cluster;
+pub mod health;
 pub mod layout;
 pub mod messages;
 pub mod reasons;

@@ -7,6 +7,7 @@ mod cluster_files;
 mod daemon;
 mod dependencies;
 mod destinations;
+mod doctor;
 mod moves;
 mod orders;
 mod policy;

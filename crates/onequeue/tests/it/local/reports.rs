@@ -100,7 +100,8 @@ fn long_wait_shows_its_progress_on_a_terminal() {
 #[test]
 fn every_command_has_help_with_examples_and_starts_no_daemon_for_it() {
     let home = Home::new();
-    let commands = "run submit jobs show logs wait cancel hold release requeue clusters serve stop";
+    let commands =
+        "run submit jobs show logs wait cancel hold release requeue clusters doctor serve stop";
     for command in commands.split(' ') {
         let help = home.ok(&format!("onequeue {command} --help"));
         assert_has(help.split_once("Examples:").unwrap().1, &[&format!("onequeue {command}")]);

@@ -1,5 +1,6 @@
 //! The binary on real cells of Grid Engine.
 
+mod doctor;
 mod evidence;
 mod outcomes;
 mod reach;

@@ -3,6 +3,7 @@
 mod adoption;
 mod arrays;
 mod commands;
+mod doctor;
 mod evidence;
 mod exactly_once;
 mod federation;

@@ -273,10 +273,12 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
     doorman.guard(&laptop);
     let id = laptop.submit_there("--wrap true");
     waits(&laptop, &id);
+    laptop.doctor("").has("ssh-needs-login", &["error: far", "onequeue clusters login far"]);
     laptop
         .sh("SSH_ASKPASS_REQUIRE=force SSH_ASKPASS=echo onequeue clusters login far")
         .refused(&["login to lab-login failed"]);
     assert_eq!(doorman.login(&laptop), "connected to far, as labuser1@lab-login");
+    laptop.doctor("").has_errors(&[]);
     laptop.ends(&id, "completed", Some(0));
     drop(laptop);
 

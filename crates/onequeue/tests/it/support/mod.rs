@@ -1,6 +1,7 @@
 //! What the tests share: a user's installation, the labs, and waiting.
 
 pub mod cells;
+pub mod doctor;
 mod home;
 pub mod lab;
 pub mod pbs;

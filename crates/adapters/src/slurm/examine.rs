@@ -1,0 +1,193 @@
+//! Gathers the evidence about a Slurm cluster: its conf, ping, settings, nodes, database and log.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use onequeue_config::SlurmSettings;
+use onequeue_doctor::evidence::{self, Controller, Host, Ping, Slurm};
+use onequeue_model::Problem;
+use onequeue_slurm_syntax::conf::Conf;
+use onequeue_slurm_syntax::replies::health;
+
+use super::client::Client;
+use crate::examine::look_around;
+use crate::process::RunError;
+use crate::{Description, Examiner, Runner, Silence};
+
+const COMMANDS: [&str; 5] = ["sbatch", "squeue", "scancel", "scontrol", "sinfo"];
+const MAX_CONF_BYTES: u64 = 4 << 20;
+const MAX_CONF_FILES: usize = 100;
+const LOG_TAIL_BYTES: u64 = 4 << 20;
+
+pub(crate) struct SlurmExaminer {
+    client: Client,
+    /// For the questions that tell a silent daemon from one that answers.
+    hasty: Client,
+}
+
+impl SlurmExaminer {
+    pub fn new(settings: SlurmSettings, runner: Runner) -> Self {
+        let hasty = Client { settings: settings.clone(), runner: Examiner::hasty(&runner) };
+        Self { client: Client { settings, runner }, hasty }
+    }
+
+    async fn text(&self, file: &Path) -> Result<String, String> {
+        match self.hasty.runner.read(Path::new("/").join(file), 0, MAX_CONF_BYTES).await {
+            Ok(chunk) if chunk.size > MAX_CONF_BYTES => {
+                Err(format!("it is larger than the limit of {} MiB", MAX_CONF_BYTES >> 20))
+            }
+            Ok(chunk) => Ok(String::from_utf8_lossy(&chunk.bytes).into_owned()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    /// The reader cannot wait for a host, so it is run again until it has all that it asks for.
+    async fn conf(&self, file: &str) -> Result<Conf, Problem> {
+        let text = self.text(file.as_ref()).await.map_err(|why| {
+            Problem::new(format!("its conf {file} cannot be read: {why}"), "name a slurm.conf")
+        })?;
+        let mut included: HashMap<PathBuf, Result<String, String>> = HashMap::new();
+        loop {
+            let (conf, wanted) = {
+                let wanted = RefCell::new(Vec::new());
+                let open = |file: &Path| {
+                    included.get(file).cloned().unwrap_or_else(|| {
+                        wanted.borrow_mut().push(file.to_owned());
+                        Err(format!("it is past the limit of {MAX_CONF_FILES} files"))
+                    })
+                };
+                (Conf::read(file.as_ref(), &text, &open), wanted.into_inner())
+            };
+            if wanted.is_empty() || included.len() + wanted.len() > MAX_CONF_FILES {
+                return Ok(conf);
+            }
+            for file in wanted {
+                let text = self.text(&file).await;
+                included.insert(file, text);
+            }
+        }
+    }
+
+    async fn ping(&self) -> Ping {
+        match self.hasty.run("scontrol", vec!["ping".to_owned()], Vec::new()).await {
+            Ok(output) => match String::from_utf8_lossy(&output.stdout) {
+                said if said.contains(" is UP") => Ping::Up,
+                said => Ping::Failed(format!("{}{said}", output.stderr)),
+            },
+            Err(RunError::Deadline { .. }) => Ping::Hung,
+            Err(error) => Ping::Failed(error.to_string()),
+        }
+    }
+
+    async fn on_host(&self) -> (Host, Slurm) {
+        let Client { settings, runner } = &self.client;
+        let programs = COMMANDS.map(|name| self.client.path_of(name)).into();
+        let host = look_around(runner, self.client.in_environment(), programs).await;
+        let client_conf = match &host.conf {
+            Some(file) => Some(self.conf(file).await),
+            None => None,
+        };
+        let slurm = Slurm {
+            cluster: settings.cluster.clone(),
+            is_aimed: runner.is_remote() || *settings != SlurmSettings::default(),
+            client_conf,
+            ..Slurm::default()
+        };
+        (host, slurm)
+    }
+
+    pub async fn probe(&self) -> (Host, Slurm) {
+        let ((host, slurm), ping) = tokio::join!(self.on_host(), self.ping());
+        (host, Slurm { ping, ..slurm })
+    }
+
+    async fn show(&self, arguments: &[&str]) -> Result<String, Silence> {
+        Ok(String::from_utf8_lossy(&self.client.ask("scontrol", arguments).await?).into_owned())
+    }
+
+    /// All of the controller but its nodes, and its own conf if that is needed and can be had.
+    async fn add_controller(&self, slurm: &mut Slurm) -> Result<(), Silence> {
+        let asked = Timestamp::now();
+        let (config, partitions) = tokio::try_join!(
+            self.show(&["show", "config"]),
+            self.show(&["--local", "-o", "-a", "show", "partition"]),
+        )?;
+        let (settings, clock) = health::config(&config);
+        let file = settings.get("SLURM_CONF").cloned();
+        slurm.controller = Some(Controller {
+            settings,
+            partitions: health::partitions(&partitions),
+            nodes: Vec::new(),
+            ahead: clock.map_or(0, |told| evidence::ahead(told, asked, Timestamp::now())),
+        });
+        if let Some(file) = file.filter(|_| slurm.own_conf().is_none()) {
+            slurm.controller_conf = self.conf(&file).await.ok();
+        }
+        Ok(())
+    }
+
+    pub async fn settings(&self) -> Slurm {
+        let (_, mut slurm) = self.on_host().await;
+        if self.add_controller(&mut slurm).await.is_err() {
+            // Without the controller's name, the file may be another cluster's.
+            return Slurm::default();
+        }
+        slurm
+    }
+
+    /// Nothing where there is no sacctmgr to ask, or it has no failure to connect to report.
+    async fn database(&self) -> Option<Result<Vec<String>, String>> {
+        let arguments = ["-nP", "list", "clusters", "format=cluster"].map(str::to_owned).into();
+        match self.hasty.aimed_at(None).run("sacctmgr", arguments, Vec::new()).await {
+            Ok(output) if output.code == Some(0) => {
+                Some(Ok(String::from_utf8_lossy(&output.stdout)
+                    .lines()
+                    .map(str::to_owned)
+                    .collect()))
+            }
+            Ok(output) => Some(&output.stderr)
+                .filter(|said| said.contains("persistent connection"))
+                .map(|said| Err(onequeue_model::text::last_words(said))),
+            Err(error @ RunError::Deadline { .. }) => Some(Err(error.to_string())),
+            Err(_) => None,
+        }
+    }
+
+    async fn log(&self, slurm: &Slurm) -> Option<String> {
+        let live = slurm.controller.as_ref().map(|it| it.setting("SlurmctldLogFile"));
+        let written = || Some(slurm.own_conf()?.settings.get("SlurmctldLogFile")?.value.as_str());
+        let file = PathBuf::from(live.or_else(written).filter(|file| file.starts_with('/'))?);
+        let size = self.hasty.runner.read(file.clone(), 0, 1).await.ok()?.size;
+        let tail =
+            self.hasty.runner.read(file, size.saturating_sub(LOG_TAIL_BYTES), LOG_TAIL_BYTES);
+        Some(String::from_utf8_lossy(&tail.await.ok()?.bytes).into_owned())
+    }
+
+    pub async fn follow_up(
+        &self,
+        slurm: &mut Slurm,
+        described: Option<&Description>,
+    ) -> Result<(), Silence> {
+        // A credential that the controller refuses is not tried on slurmdbd, which can die of it.
+        let asks_database = match (described, &slurm.ping) {
+            (Some(description), _) => description.has_accounting,
+            (None, Ping::Failed(said)) => said.contains("known by database"),
+            (None, ping) => *ping == Ping::Hung && slurm.cluster.is_some(),
+        };
+        let database = async { if asks_database { self.database().await } else { None } };
+        let controller = async {
+            if described.is_some() {
+                let nodes = self.show(&["--local", "-o", "-a", "show", "node"]);
+                let (nodes, ()) = tokio::try_join!(nodes, self.add_controller(slurm))?;
+                slurm.controller.iter_mut().for_each(|it| it.nodes = health::nodes(&nodes));
+            }
+            slurm.log = self.log(slurm).await;
+            Ok(())
+        };
+        let (database, outcome) = tokio::join!(database, controller);
+        slurm.database = database;
+        outcome
+    }
+}

@@ -1,0 +1,85 @@
+//! Whether each file reaches the cluster that it names, and no other file does.
+
+use onequeue_api::{Finding, Severity};
+
+use crate::Code;
+use crate::evidence::{Case, Identity};
+use crate::finding::Amend;
+
+fn answered(cases: &[Case]) -> impl Iterator<Item = (&Case, &Identity)> {
+    let files = cases.iter().filter(|case| case.via.is_none());
+    files.filter_map(|case| Some((case, &case.answer.as_ref().ok()?.identity)))
+}
+
+/// Whether some Slurm cluster goes by this name.
+fn is_taken(name: &str, cases: &[Case]) -> bool {
+    let in_database =
+        cases.iter().filter_map(|case| case.slurm.as_ref()?.database.as_ref()?.as_ref().ok());
+    let answers = || cases.iter().filter_map(|case| case.answer.as_ref().ok());
+    let names = answers().flat_map(|it| it.siblings.iter().chain([&it.identity.name]));
+    in_database.flatten().chain(names).any(|known| known.eq_ignore_ascii_case(name))
+}
+
+/// Grid Engine and PBS have no name that a file would bear.
+fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> {
+    let (slurm, file, actual) = (case.slurm.as_ref()?, case.file(), &reached.name);
+    let in_conf = slurm.client_conf().and_then(|conf| conf.settings.get("ClusterName"));
+    if let Some(setting) = in_conf.filter(|it| slurm.cluster.is_none() && !it.has(actual)) {
+        let message = format!(
+            "{} names the cluster {:.80}, but the controller at its address is that of {actual}",
+            setting.place, setting.value
+        );
+        let hint = "correct SlurmctldHost and SlurmctldPort in that conf";
+        return Some(Code::CLUSTER_MISMATCH.finding(&case.name, message, hint));
+    }
+    let named = slurm.cluster.as_ref().unwrap_or(&case.name);
+    if named.eq_ignore_ascii_case(actual) {
+        return None;
+    }
+    let how = match slurm.is_aimed {
+        true => "",
+        false => "has neither 'conf' nor 'cluster', so it ",
+    };
+    let message =
+        format!("{file} {how}reaches the cluster {actual}, and jobs for {named} run there");
+    let hint = format!(
+        "set 'job.conf' in {file} to the slurm.conf of {named}; or, if {actual} is meant, name the file {actual}.yml"
+    );
+    // A site may well call a cluster something else than Slurm does.
+    let may_be_meant = slurm.cluster.is_none()
+        && !is_taken(named, cases)
+        && (slurm.is_aimed || answered(cases).count() == 1);
+    let severity = if may_be_meant { Severity::Warning } else { Severity::Error };
+    Some(Code::CLUSTER_MISMATCH.finding(&case.name, message, hint).rated(severity))
+}
+
+fn twinned(case: &Case, reached: &Identity, twin: &str) -> Finding {
+    let message = format!(
+        "{} and {twin}.yml reach the same controller, that of {}",
+        case.file(),
+        reached.name
+    );
+    let hint = format!("point {} at its own cluster, or remove one of the two files", case.file());
+    let hint = match case.slurm {
+        Some(_) => format!("{hint}; 'job.conf' names a cluster's slurm.conf"),
+        None => hint,
+    };
+    Code::CLUSTER_MISMATCH.finding(&case.name, message, hint)
+}
+
+pub(super) fn mismatches(cases: &[Case], others: &[(String, Identity)]) -> Vec<Finding> {
+    let mismatch = |(case, reached): (&Case, &Identity)| {
+        let asked = answered(cases).map(|(case, identity)| (&case.name, identity));
+        let all = asked.chain(others.iter().map(|(name, identity)| (name, identity)));
+        let same = all.filter(|(_, identity)| *identity == reached).map(|(name, _)| name);
+        // Of several files, the one that bears the cluster's name is taken to be right.
+        let rightful = same.min_by_key(|name| (!name.eq_ignore_ascii_case(&reached.name), *name));
+        let finding = match rightful.filter(|name| **name != case.name) {
+            Some(twin) => twinned(case, reached, twin),
+            None => misnamed(case, reached, cases)?,
+        };
+        let conf = case.host.conf.as_ref().map(|conf| format!("its commands read {conf}"));
+        Some(finding.showing([format!("the controller is {}", reached.controller)]).showing(conf))
+    };
+    answered(cases).filter_map(mismatch).collect()
+}

@@ -1,0 +1,131 @@
+//! A running controller's settings, and the file that they should come from.
+
+use std::collections::HashMap;
+
+use onequeue_api::{Finding, Severity};
+use onequeue_sched::Setup;
+use onequeue_slurm_syntax::conf::Conf;
+use onequeue_slurm_syntax::replies::health::Keys;
+
+use crate::evidence::{Case, Controller};
+use crate::finding::{Amend, hosts};
+use crate::tiers::{self, Rank};
+use crate::{Code, conf};
+
+const COMPARED: [&str; 5] =
+    ["PreemptType", "PriorityType", "PriorityWeightPartition", "SchedulerType", "SelectType"];
+
+fn rank(keys: &Keys) -> Option<Rank<'_>> {
+    Some(Rank {
+        partition: keys.get("PartitionName")?,
+        tier: keys.get("PriorityTier")?.parse().ok()?,
+        job_factor: keys.get("PriorityJobFactor")?.parse().ok()?,
+    })
+}
+
+/// By the controller and not by its file, since `scontrol update` changes only the first.
+pub(super) fn tier_not_in_priority(case: &Case) -> Vec<Finding> {
+    let Some(controller) = case.controller() else { return Vec::new() };
+    let weight = controller.setting("PriorityWeightPartition").parse().ok();
+    let weight = weight.filter(|_| controller.setting("PriorityType") != "priority/basic");
+    let ranks: Vec<Rank<'_>> = controller.partitions.iter().filter_map(rank).collect();
+    Vec::from_iter(tiers::not_in_priority(&case.name, weight.unwrap_or(0), &ranks))
+}
+
+fn is_loaded(case: &Case, conf: &Conf) -> bool {
+    case.host.conf.as_ref() == Some(&conf.file)
+        && case.controller().is_some_and(|it| it.setting("HASH_VAL") == "Match")
+}
+
+/// The checks of a file alone. The cluster answers, so nothing in them is failing yet.
+pub(super) fn of_file(case: &Case) -> Vec<Finding> {
+    let Some((slurm, controller)) = case.slurm.as_ref().zip(case.controller()) else {
+        return Vec::new();
+    };
+    let Some(file) = slurm.own_conf().filter(|conf| !conf.nodes.is_empty()) else {
+        return Vec::from_iter(single_cpus(case, controller));
+    };
+    // A submit host's copy may leave parts out.
+    let matters = |it: &Finding| {
+        let is_disproved =
+            (Code::CONF_INVALID.is(it) || Code::KEY_MISSPELT.is(it)) && is_loaded(case, file);
+        !is_disproved && !Code::CONF_INCOMPLETE.is(it) && !Code::TIER_NOT_IN_PRIORITY.is(it)
+    };
+    let of_cluster = |it: Finding| Finding {
+        message: format!("{}: {}", it.subject, it.message),
+        subject: case.name.clone(),
+        severity: it.severity.max(Severity::Warning),
+        ..it
+    };
+    conf::check(file).into_iter().filter(matters).map(of_cluster).collect()
+}
+
+/// All that can be said without the file.
+fn single_cpus(case: &Case, controller: &Controller) -> Option<Finding> {
+    let single = controller.nodes.iter().filter(|node| node.cpus == 1);
+    let names = Some(hosts(single.map(|node| node.name.as_str()))).filter(|it| !it.is_empty())?;
+    let message = format!(
+        "Slurm counts one CPU on {names}, as it does where none are declared; their NodeName lines \
+         cannot be read from {}",
+        case.place()
+    );
+    let hint = "if they have more, add the CPUs= that 'slurmd -C' prints there, then restart slurmctld and slurmd";
+    Some(Code::NODE_CPUS_UNDECLARED.finding(&case.name, message, hint))
+}
+
+fn differences(conf: &Conf, controller: &Controller) -> Vec<String> {
+    let (setup, mut lines) = (Setup::read(conf).0, Vec::new());
+    let mut compare = |what: String, file: String, live: String| {
+        if !file.eq_ignore_ascii_case(&live) {
+            lines.push(format!(
+                "{what} is {file:.60} in the file, and {live:.60} on the controller"
+            ));
+        }
+    };
+    for (key, setting) in COMPARED.iter().filter_map(|key| Some((key, conf.settings.get(key)?))) {
+        // A newer Slurm prints no name for a plugin that does nothing.
+        if !setting.value.ends_with("/none") && controller.settings.contains_key(*key) {
+            compare((*key).to_owned(), setting.value.clone(), controller.setting(key).to_owned());
+        }
+    }
+    let ranks: HashMap<&str, Rank<'_>> =
+        controller.partitions.iter().filter_map(rank).map(|it| (it.partition, it)).collect();
+    for (partition, rules) in setup.layout.partitions.iter().zip(&setup.rules) {
+        let Some(live) = ranks.get(partition.name.as_str()) else { continue };
+        let of = |key| format!("{key} of {}", partition.name);
+        compare(of("PriorityTier"), partition.tier.to_string(), live.tier.to_string());
+        compare(of("PriorityJobFactor"), rules.job_factor.to_string(), live.job_factor.to_string());
+    }
+    // The setup's memory is RealMemory only where that is given, and none is set aside.
+    let is_plain = |key| conf.nodes.iter().filter(|line| line.settings.get(key).is_some()).count();
+    let has_memory = (is_plain("RealMemory"), is_plain("MemSpecLimit")) == (conf.nodes.len(), 0);
+    let nodes: HashMap<&String, _> = controller.nodes.iter().map(|it| (&it.name, it)).collect();
+    for (node, live) in setup.layout.nodes.iter().filter_map(|it| Some((it, nodes.get(&it.name)?)))
+    {
+        let of = |key| format!("{key} of {}", node.name);
+        compare(of("CPUs"), node.size.cpus.to_string(), live.cpus.to_string());
+        if has_memory {
+            compare(of("RealMemory"), node.size.memory_mb.to_string(), live.memory_mb.to_string());
+        }
+    }
+    lines
+}
+
+pub(super) fn conf_differs(case: &Case) -> Vec<Finding> {
+    let conf = case.slurm.as_ref().and_then(|slurm| slurm.own_conf());
+    let Some((conf, controller)) = conf.zip(case.controller()) else { return Vec::new() };
+    // The hash is that of the file which the commands read.
+    let is_hashed =
+        case.host.conf.as_ref() == Some(&conf.file) && !controller.setting("HASH_VAL").is_empty();
+    let found = if is_loaded(case, conf) { Vec::new() } else { differences(conf, controller) };
+    let severity = match found.is_empty() {
+        true if !is_hashed || is_loaded(case, conf) => return Vec::new(),
+        true => Severity::Note,
+        false => Severity::Warning,
+    };
+    let message =
+        format!("{} on {} is not what the controller has loaded", conf.file, case.place());
+    let hint = "if it was edited, copy it to every host and run 'scontrol reconfigure'; if it is out of \
+                date, copy the controller's";
+    vec![Code::CONF_DIFFERS.finding(&case.name, message, hint).rated(severity).showing(found)]
+}

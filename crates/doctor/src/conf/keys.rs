@@ -1,0 +1,50 @@
+//! Slips in keys. Each version of Slurm has keys of its own, so one that is merely unknown passes.
+
+use std::collections::HashSet;
+
+use onequeue_api::Finding;
+use onequeue_slurm_syntax::conf::Setting;
+
+use super::File;
+use crate::Code;
+
+const OF_CLUSTER: &str = "\
+    ClusterName NodeName PartitionName SlurmctldHost SelectType SelectTypeParameters SchedulerType \
+    SchedulerParameters PreemptType PreemptMode PreemptExemptTime PriorityType PriorityMaxAge \
+    PriorityDecayHalfLife PriorityWeightAge PriorityWeightFairshare PriorityWeightJobSize \
+    PriorityWeightPartition PriorityWeightQOS PriorityWeightAssoc PriorityWeightTRES GresTypes";
+const OF_NODES: &str =
+    "CPUs Sockets CoresPerSocket ThreadsPerCore RealMemory Features Gres Weight State";
+const OF_PARTITIONS: &str = "\
+    Nodes Default DefaultTime MaxTime MaxNodes MinNodes PriorityTier PriorityJobFactor PreemptMode \
+    GraceTime AllowGroups AllowAccounts OverSubscribe State";
+
+/// The key that this one is a single slip away from.
+fn meant(setting: &Setting, keys: &'static str) -> Option<&'static str> {
+    let typed = Some(&setting.key).filter(|key| key.len() < 40)?.to_lowercase();
+    let is_near = |key: &&str| {
+        key.len().abs_diff(typed.len()) < 2
+            && strsim::osa_distance(&key.to_lowercase(), &typed) == 1
+    };
+    keys.split(' ').find(is_near).filter(|_| !keys.split(' ').any(|key| setting.is(key)))
+}
+
+pub(super) fn misspelt(File { conf, .. }: &File<'_>) -> Vec<Finding> {
+    let nodes = conf.nodes.iter().map(|line| (&line.settings, OF_NODES));
+    let partitions = conf.partitions.iter().map(|line| (&line.settings, OF_PARTITIONS));
+    let (mut seen, mut findings) = (HashSet::new(), Vec::new());
+    for (settings, keys) in
+        [(&conf.settings, OF_CLUSTER)].into_iter().chain(nodes).chain(partitions)
+    {
+        for setting in settings.0.iter().filter(|it| seen.insert((&it.key, keys.as_ptr()))) {
+            findings.extend(meant(setting, keys).map(|key| {
+                let message = format!(
+                    "{} looks like a slip for {key}, and Slurm refuses a key that it does not know",
+                    setting.key
+                );
+                Code::KEY_MISSPELT.finding(&setting.place, message, format!("write {key}"))
+            }));
+        }
+    }
+    findings
+}

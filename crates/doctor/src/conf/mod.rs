@@ -1,0 +1,63 @@
+//! The checks of one `slurm.conf`. They look at nothing that the file names but its includes.
+
+mod keys;
+mod nodes;
+mod preemption;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use onequeue_api::Finding;
+use onequeue_model::Problem;
+use onequeue_sched::Setup;
+use onequeue_slurm_syntax::conf::Conf;
+
+use crate::tiers::{self, Rank};
+
+/// Of one check. A file that is no `slurm.conf` has a fault on each line.
+const MAX_FINDINGS: usize = 50;
+
+struct File<'a> {
+    conf: &'a Conf,
+    setup: Setup,
+    /// Those of the values that the setup uses.
+    faults: Vec<Problem>,
+}
+
+const CHECKS: [fn(&File<'_>) -> Vec<Finding>; 10] = [
+    syntax::bad_lines,
+    syntax::bad_values,
+    syntax::crowded_lines,
+    syntax::missing_parts,
+    keys::misspelt,
+    nodes::cpus_undeclared,
+    nodes::memory_undeclared,
+    preemption::refused,
+    preemption::idle,
+    tier_not_in_priority,
+];
+
+pub fn check(conf: &Conf) -> Vec<Finding> {
+    let (setup, faults) = Setup::read(conf);
+    let file = File { conf, setup, faults };
+    let bounded = |mut found: Vec<Finding>| {
+        let more = found.drain(MAX_FINDINGS.min(found.len())..).count();
+        if let Some(last) = found.last_mut().filter(|_| more > 0) {
+            last.evidence.push(format!("{more} more findings of this kind are left out"));
+        }
+        found
+    };
+    CHECKS.iter().flat_map(|check| bounded(check(&file))).collect()
+}
+
+fn tier_not_in_priority(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
+    let ranks: Vec<Rank<'_>> = (setup.layout.partitions.iter().zip(&setup.rules))
+        .map(|(it, rules)| Rank {
+            partition: &it.name,
+            tier: it.tier,
+            job_factor: rules.job_factor,
+        })
+        .collect();
+    let place = conf.settings.get("PriorityWeightPartition").map_or(&conf.file, |it| &it.place);
+    Vec::from_iter(tiers::not_in_priority(place, setup.weights.partition, &ranks))
+}

@@ -1,0 +1,70 @@
+//! Settings of preemption that do not go together.
+
+use onequeue_api::Finding;
+use onequeue_slurm_syntax::conf::{Conf, Setting};
+
+use super::File;
+use crate::Code;
+use crate::finding::Amend;
+
+/// `GANG` alone shares nodes in turns, and displaces nothing.
+fn displaces(mode: &&Setting) -> bool {
+    ["CANCEL", "REQUEUE", "SUSPEND", "CHECKPOINT", "ON"].iter().any(|word| mode.has(word))
+}
+
+fn plugin(conf: &Conf) -> Option<&Setting> {
+    conf.settings.get("PreemptType").filter(|it| !it.has("preempt/none"))
+}
+
+pub(super) fn is_on(conf: &Conf) -> bool {
+    conf.settings.get("PreemptMode").is_some_and(|mode| !mode.has("OFF"))
+}
+
+pub(super) fn refused(File { conf, .. }: &File<'_>) -> Vec<Finding> {
+    let (mode, is_whole) = (conf.settings.get("PreemptMode"), conf.unread.is_empty());
+    let fault = match (plugin(conf), mode.filter(displaces)) {
+        (_, Some(mode)) if mode.has("SUSPEND") && !mode.has("GANG") => mode.fault(
+            "GANG is missing, so slurmctld will not start",
+            "write PreemptMode=SUSPEND,GANG",
+        ),
+        (None, Some(mode)) if is_whole => mode.fault(
+            "there is no PreemptType to go with it, so slurmctld will not start",
+            "add the line PreemptType=preempt/partition_prio",
+        ),
+        (Some(plugin), None) if is_whole && !is_on(conf) => plugin.fault(
+            "the cluster's own PreemptMode is OFF, so slurmctld will not start",
+            "add the line PreemptMode=REQUEUE, which each partition's PreemptMode then overrides",
+        ),
+        _ => return Vec::new(),
+    };
+    vec![Code::CONF_INVALID.of(&conf.file, &fault)]
+}
+
+pub(super) fn idle(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
+    let own = conf.partitions.iter().filter_map(|line| line.settings.get("PreemptMode"));
+    let modes: Vec<&Setting> = own.filter(displaces).collect();
+    let tiers = || setup.layout.partitions.iter().map(|it| it.tier);
+    let finding = match (plugin(conf), modes.first()) {
+        _ if !conf.unread.is_empty() => return Vec::new(),
+        (None, Some(first)) => Code::PREEMPTION_IDLE
+            .finding(
+                &first.place,
+                "partitions have a PreemptMode, but there is no PreemptType, so no job is preempted",
+                "add the lines PreemptType=preempt/partition_prio and PreemptMode=REQUEUE",
+            )
+            .showing(modes.iter().map(|it| format!("{}: PreemptMode={:.40}", it.place, it.value))),
+        (Some(plugin), _)
+            if plugin.has("preempt/partition_prio")
+                && tiers().min() == tiers().max()
+                && !conf.settings.has("PreemptMode", "WITHIN") =>
+        {
+            Code::PREEMPTION_IDLE.finding(
+                &plugin.place,
+                "preemption goes by PriorityTier, and all partitions have the same, so no job is preempted",
+                "give a higher PriorityTier to each partition whose jobs may displace others",
+            )
+        }
+        _ => return Vec::new(),
+    };
+    vec![finding]
+}

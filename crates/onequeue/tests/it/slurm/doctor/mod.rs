@@ -1,0 +1,75 @@
+//! `onequeue doctor` on real clusters. Each finding is provoked, and is absent once it is mended.
+
+mod callers;
+mod reach;
+mod settings;
+
+use crate::support::lab::Lab;
+use crate::support::{assert_has, until};
+
+#[test]
+#[ignore = "needs the lab"]
+fn sound_clusters_have_no_error_and_get_a_job_only_when_one_is_asked_for() {
+    let lab = Lab::sharing(&["alpha", "dev"]);
+    lab.front("dev", "sbatch", r#"echo >>submits; exec sbatch "$@""#);
+    (lab.doctor("").has_errors(&[]).lacks("cluster-mismatch").lacks("conf-differs"))
+        .lacks("node-cpus-undeclared")
+        .lacks("node-config-differs")
+        .lacks("clock-skew");
+    assert_eq!(lab.read("submits"), "");
+    (lab.doctor("--test-job --timeout 80").has_errors(&[]))
+        .has("test-job-passed", &["note: alpha", "ran on dev (node dev"]);
+    assert_eq!(lab.read("submits"), "\n");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn file_that_reaches_another_cluster_or_another_files_controller_is_a_mismatch() {
+    let lab = Lab::sharing(&["alpha", "dev"]);
+    let aim = |name, at| lab.cluster(name, &format!("adapter: slurm, conf: {}", lab.conf(at)));
+    aim("copy", "dev");
+    (lab.doctor("-M copy").has_errors(&["copy cluster-mismatch"]))
+        .has("cluster-mismatch", &["copy.yml and dev.yml reach the same controller"]);
+
+    // A name that no cluster has may be the site's own word for it.
+    lab.ok("rm oq/clusters.d/dev.yml");
+    lab.doctor("").has("cluster-mismatch", &["warning: copy", "name the file dev.yml"]);
+    lab.ok("cd oq/clusters.d && mv copy.yml teach.yml");
+    (lab.doctor("").has_errors(&["teach cluster-mismatch"]))
+        .has("cluster-mismatch", &["teach.yml reaches the cluster dev"]);
+
+    lab.ok("rm oq/clusters.d/teach.yml && onequeue stop");
+    lab.cluster("summit", "adapter: slurm");
+    lab.slurm("dev", "onequeue clusters");
+    (lab.doctor("").has_errors(&["summit cluster-mismatch"]))
+        .has("cluster-mismatch", &["neither 'conf' nor 'cluster'"]);
+    lab.ok("cd oq/clusters.d && mv summit.yml dev.yml");
+    lab.doctor("").lacks("cluster-mismatch");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn jobs_that_can_never_start_are_named_with_their_reasons_until_they_are_mended() {
+    let lab = Lab::sharing(&["dev"]);
+    let parent = lab.sbatch("dev", "-H job.sh");
+    let long = lab.sbatch("dev", "-t 2-0 -J \"$(printf 'long\\033[2J')\" --wrap true");
+    let orphan = lab.sbatch("dev", &format!("-d afterok:{parent} --wrap true"));
+    let is_named =
+        |id: &str| lab.doctor("").text("job-never-starts").contains(&format!("dev:{id})"));
+    assert!(!is_named(&parent) && !is_named(&orphan));
+    lab.slurm("dev", &format!("scancel {parent}"));
+    until("both are found", || is_named(&long) && is_named(&orphan));
+    let shown = lab.ok("onequeue doctor");
+    assert_has(
+        &shown,
+        &["PartitionTimeLimit", "DependencyNeverSatisfied", r"labuser1's long\u{1b}[2J"],
+    );
+
+    lab.slurm(
+        "dev",
+        &format!(
+            "scontrol update job={long} timelimit=5; scontrol update job={orphan} dependency="
+        ),
+    );
+    until("neither is found", || !is_named(&long) && !is_named(&orphan));
+}

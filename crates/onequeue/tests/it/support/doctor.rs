@@ -1,0 +1,59 @@
+//! What `onequeue doctor` finds.
+
+use onequeue_api::{Diagnosis, Finding, Severity};
+
+use super::{Home, assert_has};
+
+#[derive(Debug)]
+pub struct Findings(pub Vec<Finding>);
+
+impl Home {
+    /// Also holds the exit code to the findings.
+    #[track_caller]
+    pub fn doctor(&self, words: &str) -> Findings {
+        let ran = self.sh(&format!("onequeue doctor --json {words}"));
+        let diagnosis: Diagnosis = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
+        let findings = Findings(diagnosis.findings);
+        assert_eq!(ran.code, i32::from(!findings.errors().is_empty()), "{ran:#?}");
+        findings
+    }
+}
+
+impl Findings {
+    /// Each as `SUBJECT CODE`.
+    pub fn errors(&self) -> Vec<String> {
+        let errors = self.0.iter().filter(|it| it.severity == Severity::Error);
+        errors.map(|it| format!("{} {}", it.subject, it.code)).collect()
+    }
+
+    /// All that the findings of this code say, from their severities to their hints.
+    pub fn text(&self, code: &str) -> String {
+        let text = |Finding { severity, subject, message, evidence, hint, .. }: &Finding| {
+            format!(
+                "{}: {subject}: {message}\n{}\n{hint}\n",
+                severity.as_str(),
+                evidence.join("\n")
+            )
+        };
+        self.0.iter().filter(|it| it.code == code).map(text).collect()
+    }
+
+    #[track_caller]
+    pub fn has(&self, code: &str, words: &[&str]) -> &Self {
+        assert_ne!(self.text(code), "", "no {code} in {self:#?}");
+        assert_has(&self.text(code), words);
+        self
+    }
+
+    #[track_caller]
+    pub fn lacks(&self, code: &str) -> &Self {
+        assert_eq!(self.text(code), "");
+        self
+    }
+
+    #[track_caller]
+    pub fn has_errors(&self, errors: &[&str]) -> &Self {
+        assert_eq!(self.errors(), errors, "{self:#?}");
+        self
+    }
+}
