@@ -188,6 +188,11 @@ impl Reader<'_> {
             "frontendname" | "switchname" => (&mut self.conf.others, None),
             _ => return self.conf.settings.0.extend(settings),
         };
+        // With no name, the next setting has been taken for it.
+        if head.value.is_empty() || head.value.contains('=') {
+            let hint = format_args!("give a name right after {}=, with no space in it", head.key);
+            return self.conf.faults.push(head.fault("the name is missing or runs on", hint));
+        }
         settings.remove(0);
         if let Some(defaults) = defaults {
             let is_replaced =
@@ -238,10 +243,13 @@ mod tests {
 
     #[test]
     fn each_bad_line_is_named_and_the_rest_is_read() {
-        let conf = read("A=1, 2\nInclude loop\nB=\"x\nInclude gone\nC=3");
+        let conf = read("A=1, 2\nInclude loop\nB=\"x\nInclude gone\nC=3\nNodeName= CPUs=2");
         let places =
             |all: &[Problem]| all.iter().map(|it| it.place.clone().unwrap()).collect::<Vec<_>>();
-        assert_eq!(places(&conf.faults), ["/etc/slurm.conf:1", "/etc/loop:1", "/etc/slurm.conf:3"]);
+        assert_eq!(
+            places(&conf.faults),
+            ["/etc/slurm.conf:1", "/etc/loop:1", "/etc/slurm.conf:3", "/etc/slurm.conf:6"]
+        );
         assert_eq!(places(&conf.unread), ["/etc/slurm.conf:4"]);
         assert!(conf.settings.has("C", "3"));
     }
