@@ -1,43 +1,31 @@
-//! Gathers fresh evidence from the clusters for the doctor's checks.
+//! A checkup: which clusters are asked and as whom, and what is amiss with the daemon itself.
 //!
 //! An admin's checkup runs as the account that polls. Anybody else's runs as that user, so it shows
 //! nothing that the user could not find out alone, and adds nothing to a cluster's chronicle.
 
-use std::collections::{BTreeSet, HashMap};
+mod visit;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use jiff::Timestamp;
-use onequeue_adapters::{Adapter, Description, Examiner, Runner, Silence, ssh};
 use onequeue_api::{self as api, Finding, Severity};
-use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
-use onequeue_doctor::{Code, Snapshot};
-use onequeue_model::route::Closure;
-use onequeue_model::{Listing, Poll, Problem, Row};
+use onequeue_doctor::Code;
+use onequeue_doctor::evidence::Case;
+use onequeue_model::{Poll, Problem};
 use tokio::time::{Instant, timeout_at};
 
+use self::visit::{Visit, identity};
 use crate::destination::{federation, unknown_cluster};
 use crate::filter::items;
 use crate::plan::Role;
-use crate::site::{Followed, Site};
+use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind};
 
 /// Less than a client waits for its answer.
 const LONGEST: Duration = Duration::from_secs(75);
 const AT_ONCE: usize = 32;
-
-/// A cluster, and the account as which it is asked.
-struct Visit<'a> {
-    followed: &'a Followed,
-    runner: Runner,
-    /// That is the account that polls.
-    as_poller: bool,
-}
-
-fn identity(description: &Description) -> Identity {
-    Identity { name: description.name.clone(), controller: description.controller.clone() }
-}
 
 /// The configured clusters that a list of clusters and federations stands for.
 fn chosen<'a>(site: &'a Site, list: Option<&str>) -> Result<BTreeSet<&'a String>, Problem> {
@@ -171,133 +159,4 @@ impl Broker {
         let visit = |followed| Visit { followed, runner: runner.clone(), as_poller };
         Ok([followed].into_iter().chain(siblings).map(visit).collect())
     }
-
-    async fn case_of(&self, caller: &Caller, visit: &Visit<'_>, deadline: Instant) -> Case {
-        let Followed { plan, cluster } = visit.followed;
-        let late = format!("the checkup was given up after {} s", LONGEST.as_secs());
-        let mut case = Case {
-            name: cluster.name.clone(),
-            via: if let Role::Sibling { via } = &plan.role { Some(via.clone()) } else { None },
-            closed: match visit.followed.closure() {
-                Some(Closure::Drained(why)) => Some(format!("it is drained ({why})")),
-                Some(Closure::SetAside(why)) => Some(why),
-                _ => None,
-            },
-            host: Host::default(),
-            answer: Err(Failure::Partial(late)),
-            slurm: None,
-            chronicle: Default::default(),
-        };
-        if let Ok(answer) = timeout_at(deadline, self.examine(caller, visit, &mut case)).await {
-            case.answer = answer;
-        }
-        case.host.name = cluster.access.host.clone();
-        if let (Ok(answer), Ok(shared)) = (&case.answer, self.chronicle(&case.name).await) {
-            let shared =
-                if visit.as_poller { shared } else { Arc::new(shared.lock().clone().into()) };
-            case.chronicle = {
-                let (mut chronicle, now) = (shared.lock(), Timestamp::now());
-                chronicle.observe_nodes(&answer.layout, now);
-                chronicle.observe_settings(
-                    case.slurm.as_ref().map(Snapshot::of).unwrap_or_default(),
-                    now,
-                );
-                chronicle.clone()
-            };
-            if visit.as_poller {
-                self.store_chronicle(&case.name, &shared).await;
-            }
-        }
-        case
-    }
-
-    async fn examine(
-        &self,
-        caller: &Caller,
-        visit: &Visit<'_>,
-        case: &mut Case,
-    ) -> Result<Answer, Failure> {
-        let (Followed { plan, cluster }, runner) = (visit.followed, &visit.runner);
-        // The siblings share the connection of their file's cluster.
-        let account =
-            if case.via.is_none() { runner.reconnect().await } else { runner.account().await };
-        let account = account.map_err(|error| match error.to_string() {
-            why if cluster.access.host.is_none() => Failure::Partial(why),
-            why => Failure::Ssh {
-                needs_login: ssh::needs_login(&why),
-                hint: ssh::hint(&why, &case.name),
-                why,
-            },
-        })?;
-
-        // A local queue lives in its one adapter, and to list it is to give it a turn.
-        let is_local = plan.file.adapter.as_deref() == Some(onequeue_config::LOCAL);
-        let adapter_on = |runner: Runner| -> Arc<dyn Adapter> {
-            if is_local {
-                return Arc::clone(&cluster.adapter);
-            }
-            let file = onequeue_adapters::adapter(&case.name, &plan.scheduler, &self.paths, runner);
-            plan.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
-        };
-        let (hasty, adapter) = (adapter_on(Examiner::hasty(runner)), adapter_on(runner.clone()));
-        let examiner = Examiner::new(&plan.scheduler, plan.member.as_deref(), runner.clone());
-        let (first, probed) = tokio::join!(hasty.describe(), examiner.probe());
-        (case.host, case.slurm) = probed;
-        // An adapter learns from its own description, and one that is only slow gets its full time.
-        let described = match (first, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
-            (Ok(_), None) | (Err(_), Some(Ping::Up)) => adapter.describe().await,
-            (first, _) => first,
-        };
-        let followed_up = examiner.follow_up(case.slurm.as_mut(), described.as_ref().ok());
-        let description = match &described {
-            Ok(description) => description,
-            Err(Silence(why)) => {
-                return Err(followed_up
-                    .await
-                    .map_or_else(partial, |()| Failure::Silent(why.clone())));
-            }
-        };
-        let listing = async {
-            match cluster.poll() {
-                _ if !is_local => adapter.list().await.map(Arc::new),
-                Poll::Answered(listing) => Ok(listing),
-                Poll::Silent(why) => Err(Silence(why)),
-                Poll::NotAsked => Ok(Arc::new(Listing::new(Timestamp::now(), Vec::new(), false))),
-            }
-        };
-        let (listing, layout, ()) =
-            tokio::try_join!(listing, adapter.survey(true), followed_up).map_err(partial)?;
-
-        let asker = if visit.as_poller { caller.owner() } else { &account.owner };
-        let is_shown = |row: &&Row| {
-            row.state.as_state().is_some_and(|state| state.is_waiting())
-                && (caller.is_admin || row.owner.is(asker))
-        };
-        Ok(Answer {
-            identity: identity(description),
-            siblings: description.siblings.clone(),
-            layout: Arc::new(layout),
-            waiting: listing.rows().iter().filter(is_shown).cloned().collect(),
-            ids: self.waiting_ids(caller, &case.name, &listing),
-        })
-    }
-
-    fn waiting_ids(
-        &self,
-        caller: &Caller,
-        cluster: &str,
-        listing: &Listing,
-    ) -> HashMap<String, String> {
-        let jobs = self.ledger.open_jobs(|job| job.state.is_waiting() && caller.sees(job));
-        let ids = jobs.iter().filter_map(|job| {
-            let copy =
-                job.live_copies().find(|copy| copy.via == cluster || copy.cluster == cluster)?;
-            Some((listing.find(copy, &job.owner)?.native_id.clone(), job.label()))
-        });
-        ids.collect()
-    }
-}
-
-fn partial(Silence(why): Silence) -> Failure {
-    Failure::Partial(why)
 }

@@ -109,6 +109,8 @@ fn conf_missing(silence: &Silence<'_>) -> Option<Finding> {
     let (case, place) = (silence.case, silence.case.place());
     let set = format!("set 'job.conf' in {} to the cluster's slurm.conf on {place}", case.file());
     let (message, hint) = match &silence.slurm?.client_conf {
+        // The ping has read its conf, whatever kept the checkup from doing so.
+        _ if silence.says(&[" is down"]) => return None,
         Some(Err(problem)) => (problem.message.clone(), set),
         Some(Ok(conf)) => conf.unread.first().map(|it| (it.to_string(), it.hint.clone()))?,
         None if silence.says(&["configuration source", "resolve_ctls_from_dns_srv"]) => {
@@ -213,7 +215,7 @@ fn database(silence: &Silence<'_>) -> Option<Finding> {
 fn controller(silence: &Silence<'_>) -> Option<Finding> {
     let own = silence.slurm.and_then(Slurm::own_conf);
     let host = own.and_then(|conf| conf.settings.0.iter().find(|it| it.is("SlurmctldHost")));
-    let host = host.map_or("its host", |it| &it.value);
+    let host = host.map_or("its host", |it| it.value.split('(').next().unwrap_or_default());
     let daemon = if silence.slurm.is_some() { "slurmctld" } else { "the scheduler's server" };
     // Slurm's other commands retry a closed port for so long that they seem to hang. A ping does not.
     let is_frozen = match silence.slurm.map(|slurm| &slurm.ping) {

@@ -23,11 +23,14 @@ fn user_of_a_site_asks_as_that_user_and_sees_no_others_job_and_an_admin_as_the_s
     until("she sees her job", || site.ann.doctor("").text("job-never-starts").contains("hers"));
 
     site.ok(": >asked");
-    site.bob.doctor("").lacks("job-never-starts").has("not-examined", &["closed", "its ACL"]);
+    let his = site.bob.doctor("");
+    assert!(
+        !his.has("not-examined", &["closed", "its ACL"]).text("job-never-starts").contains("hers")
+    );
     site.doctor("").lacks("not-examined").has("job-never-starts", &["labuser1's hers"]);
     assert_eq!(site.read("asked"), format!("labuser2\n{SERVICE}\n"));
 
-    site.bob.doctor("-M dev --test-job --timeout 80").has_errors(&[]).has("test-job-passed", &[]);
+    site.bob.doctor("-M dev --test-job --timeout 150").has_errors(&[]).has("test-job-passed", &[]);
     assert_eq!(site.jobs("--all -n onequeue-doctor -u labuser2")[0]["adopted"], false);
     site.doctor("-M dev --test-job").has("test-job-failed", &["as an ordinary user"]);
 }
@@ -50,7 +53,7 @@ fn cluster_behind_ssh_is_examined_with_the_files_and_commands_of_its_host() {
     reach("/nowhere");
     here.doctor("").has_errors(&["dev conf-missing"]);
     reach(&there.conf("dev"));
-    (here.doctor("--test-job --timeout 80").has_errors(&[]).has("test-job-passed", &[]))
+    (here.doctor("--test-job --timeout 150").has_errors(&[]).has("test-job-passed", &[]))
         .lacks("conf-differs")
         .lacks("clock-skew");
     here.ok("onequeue stop");

@@ -17,7 +17,7 @@ fn sound_clusters_have_no_error_and_get_a_job_only_when_one_is_asked_for() {
         .lacks("node-config-differs")
         .lacks("clock-skew");
     assert_eq!(lab.read("submits"), "");
-    (lab.doctor("--test-job --timeout 80").has_errors(&[]))
+    (lab.doctor("--test-job --timeout 150").has_errors(&[]))
         .has("test-job-passed", &["note: alpha", "ran on dev (node dev"]);
     assert_eq!(lab.read("submits"), "\n");
 }

@@ -1,0 +1,164 @@
+//! Gathers fresh evidence from one cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_adapters::{Adapter, Description, Examiner, Runner, Silence, ssh};
+use onequeue_doctor::Snapshot;
+use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
+use onequeue_model::route::Closure;
+use onequeue_model::{Listing, Poll, Row};
+use tokio::time::{Instant, timeout_at};
+
+use super::LONGEST;
+use crate::plan::Role;
+use crate::site::Followed;
+use crate::{Broker, Caller};
+
+/// A cluster, and the account as which it is asked.
+pub(super) struct Visit<'a> {
+    pub followed: &'a Followed,
+    pub runner: Runner,
+    /// That is the account that polls.
+    pub as_poller: bool,
+}
+
+pub(super) fn identity(description: &Description) -> Identity {
+    Identity { name: description.name.clone(), controller: description.controller.clone() }
+}
+
+impl Broker {
+    pub(super) async fn case_of(
+        &self,
+        caller: &Caller,
+        visit: &Visit<'_>,
+        deadline: Instant,
+    ) -> Case {
+        let Followed { plan, cluster } = visit.followed;
+        let late = format!("the checkup was given up after {} s", LONGEST.as_secs());
+        let mut case = Case {
+            name: cluster.name.clone(),
+            via: if let Role::Sibling { via } = &plan.role { Some(via.clone()) } else { None },
+            closed: match visit.followed.closure() {
+                Some(Closure::Drained(why)) => Some(format!("it is drained ({why})")),
+                Some(Closure::SetAside(why)) => Some(why),
+                _ => None,
+            },
+            host: Host::default(),
+            answer: Err(Failure::Partial(late)),
+            slurm: None,
+            chronicle: Default::default(),
+        };
+        if let Ok(answer) = timeout_at(deadline, self.examine(caller, visit, &mut case)).await {
+            case.answer = answer;
+        }
+        case.host.name = cluster.access.host.clone();
+        if let (Ok(answer), Ok(shared)) = (&case.answer, self.chronicle(&case.name).await) {
+            let shared =
+                if visit.as_poller { shared } else { Arc::new(shared.lock().clone().into()) };
+            case.chronicle = {
+                let (mut chronicle, now) = (shared.lock(), Timestamp::now());
+                chronicle.observe_nodes(&answer.layout, now);
+                chronicle.observe_settings(
+                    case.slurm.as_ref().map(Snapshot::of).unwrap_or_default(),
+                    now,
+                );
+                chronicle.clone()
+            };
+            if visit.as_poller {
+                self.store_chronicle(&case.name, &shared).await;
+            }
+        }
+        case
+    }
+
+    async fn examine(
+        &self,
+        caller: &Caller,
+        visit: &Visit<'_>,
+        case: &mut Case,
+    ) -> Result<Answer, Failure> {
+        let (Followed { plan, cluster }, runner) = (visit.followed, &visit.runner);
+        // The siblings share the connection of their file's cluster.
+        let account =
+            if case.via.is_none() { runner.reconnect().await } else { runner.account().await };
+        let account = account.map_err(|error| match error.to_string() {
+            why if cluster.access.host.is_none() => Failure::Partial(why),
+            why => Failure::Ssh {
+                needs_login: ssh::needs_login(&why),
+                hint: ssh::hint(&why, &case.name),
+                why,
+            },
+        })?;
+
+        // A local queue lives in its one adapter, and to list it is to give it a turn.
+        let is_local = plan.file.adapter.as_deref() == Some(onequeue_config::LOCAL);
+        let adapter_on = |runner: Runner| -> Arc<dyn Adapter> {
+            if is_local {
+                return Arc::clone(&cluster.adapter);
+            }
+            let file = onequeue_adapters::adapter(&case.name, &plan.scheduler, &self.paths, runner);
+            plan.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+        };
+        let (hasty, adapter) = (adapter_on(Examiner::hasty(runner)), adapter_on(runner.clone()));
+        let examiner = Examiner::new(&plan.scheduler, plan.member.as_deref(), runner.clone());
+        let (first, probed) = tokio::join!(hasty.describe(), examiner.probe());
+        (case.host, case.slurm) = probed;
+        // An adapter learns from its own description, and one that is only slow gets its full time.
+        let described = match (first, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
+            (Ok(_), None) | (Err(_), Some(Ping::Up)) => adapter.describe().await,
+            (first, _) => first,
+        };
+        let followed_up = examiner.follow_up(case.slurm.as_mut(), described.as_ref().ok());
+        let description = match &described {
+            Ok(description) => description,
+            Err(Silence(why)) => {
+                followed_up.await.map_err(partial)?;
+                return Err(Failure::Silent(why.clone()));
+            }
+        };
+        let listing = async {
+            match cluster.poll() {
+                _ if !is_local => adapter.list().await.map(Arc::new),
+                Poll::Answered(listing) => Ok(listing),
+                Poll::Silent(why) => Err(Silence(why)),
+                Poll::NotAsked => Ok(Arc::new(Listing::new(Timestamp::now(), Vec::new(), false))),
+            }
+        };
+        let (listing, layout, ()) =
+            tokio::try_join!(listing, adapter.survey(true), followed_up).map_err(partial)?;
+
+        let asker = if visit.as_poller { caller.owner() } else { &account.owner };
+        let is_shown = |row: &&Row| {
+            row.state.as_state().is_some_and(|state| state.is_waiting())
+                && (caller.is_admin || row.owner.is(asker))
+        };
+        Ok(Answer {
+            identity: identity(description),
+            siblings: description.siblings.clone(),
+            layout: Arc::new(layout),
+            waiting: listing.rows().iter().filter(is_shown).cloned().collect(),
+            ids: self.waiting_ids(caller, &case.name, &listing),
+        })
+    }
+
+    fn waiting_ids(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        listing: &Listing,
+    ) -> HashMap<String, String> {
+        let jobs = self.ledger.open_jobs(|job| job.state.is_waiting() && caller.sees(job));
+        let ids = jobs.iter().filter_map(|job| {
+            let copy =
+                job.live_copies().find(|copy| copy.via == cluster || copy.cluster == cluster)?;
+            Some((listing.find(copy, &job.owner)?.native_id.clone(), job.label()))
+        });
+        ids.collect()
+    }
+}
+
+fn partial(Silence(why): Silence) -> Failure {
+    Failure::Partial(why)
+}
