@@ -102,7 +102,7 @@ impl Examiner {
             Scheduler::Pbs(commands, _) => {
                 self.look_for(commands, &["qsub", "qstat", "qdel", "pbsnodes"]).await
             }
-            _ => Host::default(),
+            Scheduler::Slurm(_) | Scheduler::Local(_) => Host::default(),
         };
         (host, None)
     }

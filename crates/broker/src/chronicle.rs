@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_adapters::Examiner;
-use onequeue_doctor::Chronicle;
+use onequeue_config::Scheduler;
+use onequeue_doctor::{Chronicle, Snapshot};
 use onequeue_ledger::LedgerError;
+use onequeue_slurm_syntax::conf::Conf;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -43,6 +45,12 @@ impl Broker {
         let _ = write.await;
     }
 
+    pub(crate) async fn local_conf(&self, scheduler: &Scheduler) -> Option<Conf> {
+        let Scheduler::Local(settings) = scheduler else { return None };
+        let (settings, paths) = (settings.clone(), self.paths.clone());
+        tokio::task::spawn_blocking(move || settings.read(&paths)?.ok()).await.ok()?
+    }
+
     pub(crate) async fn keep_chronicle(self: Arc<Self>, cluster: Arc<Cluster>) {
         let Cluster { name, access, runner, .. } = &*cluster;
         let examiner = Examiner::new(&access.scheduler, access.member.as_deref(), runner.clone());
@@ -60,7 +68,10 @@ impl Broker {
                 if is_news || refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
                     // The sizes are stored first, in case the daemon is stopped soon after its start.
                     self.store_chronicle(name, &chronicle).await;
-                    let snapshot = examiner.snapshot().await;
+                    let snapshot = match self.local_conf(&access.scheduler).await {
+                        Some(conf) => Snapshot::of_file(Some(&conf)),
+                        None => examiner.snapshot().await,
+                    };
                     chronicle.lock().observe_settings(snapshot, Timestamp::now());
                     self.store_chronicle(name, &chronicle).await;
                     refreshed = Some(Instant::now());

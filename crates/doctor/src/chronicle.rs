@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::layout::{Layout, Room};
+use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health::Keys;
 use serde::{Deserialize, Serialize};
 
@@ -71,17 +72,30 @@ pub(crate) struct Change {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot(BTreeMap<String, Keys>);
 
+/// Each setting comes with the words that say whose it is.
+fn keys<'a>(all: impl Iterator<Item = (String, &'a String, &'a String)>) -> Keys {
+    let is_setting = |key: &str| {
+        !NO_SETTINGS.iter().any(|it| key.eq_ignore_ascii_case(it)) && !key.ends_with("Pass")
+    };
+    let all = all.filter(|(_, key, _)| is_setting(key)).take(MAX_SETTINGS);
+    all.map(|(of, key, value)| (format!("{key:.60}{of}"), format!("{value:.200}"))).collect()
+}
+
 impl Snapshot {
+    /// Its `NodeName` lines, which say what no controller does: whether a size was declared.
+    pub fn of_file(conf: Option<&Conf>) -> Self {
+        let source = conf.filter(|conf| conf.unread.is_empty()).map(|conf| {
+            let nodes = conf.nodes.iter().flat_map(|line| {
+                let of = format!(" of NodeName={:.100}", line.head.value);
+                line.settings.0.iter().map(move |it| (of.clone(), &it.key, &it.value))
+            });
+            ("file".to_owned(), keys(nodes))
+        });
+        Self(source.into_iter().collect())
+    }
+
     pub fn of(slurm: &Slurm) -> Self {
-        fn keys<'a>(all: impl Iterator<Item = (String, &'a String, &'a String)>) -> Keys {
-            let is_setting = |key: &str| {
-                !NO_SETTINGS.iter().any(|it| key.eq_ignore_ascii_case(it)) && !key.ends_with("Pass")
-            };
-            let all = all.filter(|(_, key, _)| is_setting(key)).take(MAX_SETTINGS);
-            all.map(|(of, key, value)| (format!("{key:.60}{of}"), format!("{value:.200}")))
-                .collect()
-        }
-        let mut sources = BTreeMap::new();
+        let mut snapshot = Self::of_file(slurm.own_conf());
         if let Some(controller) = &slurm.controller {
             let own = controller.settings.iter().map(|(key, value)| (String::new(), key, value));
             let partitions = controller.partitions.iter().flat_map(|keys| {
@@ -89,16 +103,9 @@ impl Snapshot {
                 keys.iter()
                     .map(move |(key, value)| (format!(" of partition {name:.60}"), key, value))
             });
-            sources.insert("controller".to_owned(), keys(own.chain(partitions)));
+            snapshot.0.insert("controller".to_owned(), keys(own.chain(partitions)));
         }
-        if let Some(conf) = slurm.own_conf().filter(|conf| conf.unread.is_empty()) {
-            let nodes = conf.nodes.iter().flat_map(|line| {
-                let of = format!(" of NodeName={:.100}", line.head.value);
-                line.settings.0.iter().map(move |it| (of.clone(), &it.key, &it.value))
-            });
-            sources.insert("file".to_owned(), keys(nodes));
-        }
-        Self(sources)
+        snapshot
     }
 }
 

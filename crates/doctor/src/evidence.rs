@@ -23,6 +23,8 @@ pub struct Case {
     pub answer: Result<Answer, Failure>,
     /// Absent for another scheduler, and where the host is out of reach.
     pub slurm: Option<Slurm>,
+    /// The `slurm.conf` of a local cluster that has one.
+    pub local_conf: Option<Conf>,
     pub chronicle: Chronicle,
 }
 

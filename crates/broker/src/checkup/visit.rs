@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_adapters::{Adapter, Description, Examiner, Runner, Silence, ssh};
+use onequeue_config::Scheduler;
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
 use onequeue_model::route::Closure;
@@ -48,6 +49,7 @@ impl Broker {
             host: Host::default(),
             answer: Err(Failure::Partial(late)),
             slurm: None,
+            local_conf: None,
             chronicle: Default::default(),
         };
         if let Ok(answer) = timeout_at(deadline, self.examine(caller, visit, &mut case)).await {
@@ -57,13 +59,12 @@ impl Broker {
         if let (Ok(answer), Ok(shared)) = (&case.answer, self.chronicle(&case.name).await) {
             let shared =
                 if visit.as_poller { shared } else { Arc::new(shared.lock().clone().into()) };
+            let of_file = || Snapshot::of_file(case.local_conf.as_ref());
             case.chronicle = {
                 let (mut chronicle, now) = (shared.lock(), Timestamp::now());
                 chronicle.observe_nodes(&answer.layout, now);
-                chronicle.observe_settings(
-                    case.slurm.as_ref().map(Snapshot::of).unwrap_or_default(),
-                    now,
-                );
+                chronicle
+                    .observe_settings(case.slurm.as_ref().map_or_else(of_file, Snapshot::of), now);
                 chronicle.clone()
             };
             if visit.as_poller {
@@ -93,7 +94,8 @@ impl Broker {
         })?;
 
         // A local queue lives in its one adapter, and to list it is to give it a turn.
-        let is_local = plan.file.adapter.as_deref() == Some(onequeue_config::LOCAL);
+        let is_local = matches!(plan.scheduler, Scheduler::Local(_));
+        case.local_conf = self.local_conf(&plan.scheduler).await;
         let adapter_on = |runner: Runner| -> Arc<dyn Adapter> {
             if is_local {
                 return Arc::clone(&cluster.adapter);

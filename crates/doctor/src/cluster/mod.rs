@@ -14,7 +14,7 @@ use crate::Code;
 use crate::evidence::{Case, Identity};
 use crate::finding::Amend;
 
-const CHECKS: [fn(&Case) -> Vec<Finding>; 12] = [
+const CHECKS: [fn(&Case) -> Vec<Finding>; 13] = [
     silence::missing_commands,
     silence::cause,
     silence::accounting,
@@ -25,6 +25,7 @@ const CHECKS: [fn(&Case) -> Vec<Finding>; 12] = [
     nodes::with_another_conf,
     settings::conf_differs,
     settings::of_file,
+    settings::of_local_file,
     settings::tier_not_in_priority,
     jobs::never_start,
 ];

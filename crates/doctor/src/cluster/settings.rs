@@ -51,13 +51,36 @@ pub(super) fn of_file(case: &Case) -> Vec<Finding> {
             (Code::CONF_INVALID.is(it) || Code::KEY_MISSPELT.is(it)) && is_loaded(case, file);
         !is_disproved && !Code::CONF_INCOMPLETE.is(it) && !Code::TIER_NOT_IN_PRIORITY.is(it)
     };
-    let of_cluster = |it: Finding| Finding {
-        message: format!("{}: {}", it.subject, it.message),
+    conf::check(file).into_iter().filter(matters).map(|it| of_cluster(case, it)).collect()
+}
+
+fn of_cluster(case: &Case, of_file: Finding) -> Finding {
+    Finding {
+        message: format!("{}: {}", of_file.subject, of_file.message),
         subject: case.name.clone(),
-        severity: it.severity.max(Severity::Warning),
+        severity: of_file.severity.max(Severity::Warning),
+        ..of_file
+    }
+}
+
+/// Those that hold for the embedded scheduler too. It refuses a bad file by itself.
+pub(super) fn of_local_file(case: &Case) -> Vec<Finding> {
+    let codes = [
+        Code::KEY_MISSPELT,
+        Code::NODE_CPUS_UNDECLARED,
+        Code::PREEMPTION_IDLE,
+        Code::TIER_NOT_IN_PRIORITY,
+    ];
+    let found = case
+        .local_conf
+        .iter()
+        .flat_map(conf::check)
+        .filter(|it| codes.iter().any(|code| code.is(it)));
+    let local = |it: Finding| Finding {
+        hint: format!("{}; on a local cluster the edit is enough", it.hint),
         ..it
     };
-    conf::check(file).into_iter().filter(matters).map(of_cluster).collect()
+    found.map(|it| local(of_cluster(case, it))).collect()
 }
 
 /// All that can be said without the file.

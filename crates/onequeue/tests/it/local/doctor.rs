@@ -121,6 +121,21 @@ fn faults_of_the_daemons_own_files_are_findings_until_they_are_mended() {
 }
 
 #[test]
+fn local_cluster_that_loses_cpus_and_gpus_by_an_edit_is_told_which_edit() {
+    let home = Home::new();
+    let declare =
+        |size| home.write("oq/q.conf", format!("NodeName=n {size}\nPartitionName=p Nodes=n"));
+    declare("CPUs=4 Gres=gpu:2");
+    home.cluster("q", "adapter: local, conf: q.conf");
+    assert_eq!(home.ok("onequeue doctor"), "no findings; asked q");
+    declare("Gres=gpu:1");
+    (home.doctor("").has("node-cpus-undeclared", &["warning: q", "q.conf:1"]))
+        .has("capacity-dropped", &["4 CPUs to 1", "2 GPUs to 1", "from gpu:2 to gpu:1"]);
+    declare("CPUs=4 Gres=gpu:2");
+    assert_eq!(home.ok("onequeue doctor"), "no findings; asked q");
+}
+
+#[test]
 fn pbs_server_that_is_down_is_told_from_a_missing_command() {
     let pbs = FakePbs::new(true);
     pbs.doctor("").has_errors(&[]);
