@@ -61,10 +61,10 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
         ..,
     ] = numbers;
     let positive = |number: i64| u64::try_from(number).ok().filter(|it| *it > 0);
-    let Some(cpus) = positive(asked).or(positive(given)).filter(|_| runtime >= 0 && submit >= 0)
-    else {
+    if runtime < 0 || submit < 0 {
         return Ok(None);
-    };
+    }
+    let cpus = positive(asked).or(positive(given)).unwrap_or(1);
     let resources = Resources {
         partition: (partition >= 0).then(|| partition.to_string()),
         tasks: Some(cpus.try_into().unwrap_or(u32::MAX)),

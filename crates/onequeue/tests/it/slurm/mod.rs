@@ -16,5 +16,6 @@ mod routes;
 mod scoped_cancel;
 pub mod site;
 pub mod ssh;
+mod tiers;
 mod viability;
 mod wrapper;

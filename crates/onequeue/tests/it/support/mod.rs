@@ -5,6 +5,7 @@ pub mod doctor;
 mod home;
 pub mod lab;
 pub mod pbs;
+pub mod teach;
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
