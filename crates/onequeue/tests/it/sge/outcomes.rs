@@ -100,16 +100,19 @@ fn own_job_is_told_apart_by_time_limit_kill_and_exit_100() {
 fn job_is_followed_through_a_restart_by_the_cell_and_a_suspension() {
     let cells = Cells::sharing();
     let id = cells.submit(
-        "--requeue --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>counts; echo $$ >pid; ./job.sh'",
+        "--requeue --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>counts; echo $(ps -o pgid= $$) >group
+        echo $SGE_JOB_SPOOL_DIR >spool; ./job.sh'",
     );
     let native_id = cells.native_id(&id);
     cells.until_runs(1);
     let listed = format!("qstat | awk '$1 == {native_id} {{ print $5 }}'");
     let runs_now = || cells.native("scc", &listed).ends_with('r');
     until("the cell lists it as running", runs_now);
-    // If it came back to its host before that had killed it, the old run would just go on.
+    // The cell does not always kill the old run, which would then go on as the new one. So the job
+    // is held until that run has been killed as the cell would do it, and its host has let go of it.
     cells.native("scc", &format!("qhold {native_id} && qmod -rj {native_id}"));
-    until("the run is killed", || cells.sh("grep -v ') Z' /proc/$(<pid)/stat").code != 0);
+    cells.sh("kill -KILL -- -$(<group)");
+    until("its host has let go of the run", || cells.sh("test -e $(<spool)").code != 0);
     cells.native("scc", &format!("qrls {native_id}"));
     cells.until_runs(2);
     until("the cell lists it as running", runs_now);

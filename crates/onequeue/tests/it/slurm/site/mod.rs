@@ -82,7 +82,12 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        self.bob.sh("onequeue cancel --partition batch,local --state held,pending,running");
+        // By id: a filter would also take his jobs of other tests, which this daemon has adopted.
+        let listed = self.bob.sh("onequeue jobs --json -u labuser2").stdout;
+        let jobs: Vec<Value> = serde_json::from_str(&listed).unwrap_or_default();
+        let own = jobs.iter().filter(|job| job["adopted"] == false);
+        let ids: Vec<String> = own.map(|job| job["id"].to_string()).collect();
+        self.bob.sh(&format!("xargs -r onequeue cancel <<<'{}'", ids.join(" ")));
         if !std::thread::panicking() {
             self.end(Signal::SIGTERM);
         }
