@@ -83,6 +83,14 @@ _oq_can_write() {
     if ((_oq_append)); then true >>"$1"; else true >"$1"; fi
 }
 
+# A line for each file to copy back, by which the daemon tells whether the run has written it.
+_oq_stamp_files() {
+    local _oq_file
+    for _oq_file in "${_oq_copy_out[@]}"; do
+        LC_ALL=C command -p stat -Lc '%s %.9Z' -- "$_oq_file" 2>/dev/null || echo || return
+    done >"$_oq_dir/$_oq_stamps"
+}
+
 # ---------------------------------------------------------------- signals
 
 # The scheduler sends some signals to every process of the job, and some to this one alone. A
@@ -120,6 +128,24 @@ if ((${#_oq_mail[@]})); then
         echo "onequeue: mail could not be turned on for this job" >&2
 fi
 
+if [[ -n $_oq_stand_in ]]; then
+    _oq_try "its directory $_oq_stand_in" command -p mkdir -p -m 700 -- "$_oq_stand_in"
+elif ((_oq_may_go_home)) && [[ ! -d $_oq_workdir/. ]]; then
+    _oq_stand_in=$(unset HOME && echo ~)
+fi
+if [[ -n $_oq_stand_in ]]; then
+    echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_stand_in" >&2
+    _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_stand_in/"}
+    _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_stand_in/"}
+    _oq_stderr=${_oq_stderr/#"$_oq_workdir/"/"$_oq_stand_in/"}
+    _oq_copy_out=("${_oq_copy_out[@]/#"$_oq_workdir/"/"$_oq_stand_in/"}")
+    _oq_workdir=$_oq_stand_in
+fi
+# A run that the scheduler restarts keeps what it wrote before.
+if ((${#_oq_copy_out[@]})) && [[ ! -s $_oq_dir/$_oq_stamps ]]; then
+    _oq_try "its directory $_oq_dir" _oq_stamp_files
+fi
+
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
 export "${_oq_variables[@]}"
@@ -127,14 +153,6 @@ unset SLURM_OPEN_MODE
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
 
-if ((_oq_abroad)) && [[ ! -d $_oq_workdir/. ]]; then
-    _oq_home=$(unset HOME && echo ~)
-    echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_home" >&2
-    _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_home/"}
-    _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_home/"}
-    _oq_stderr=${_oq_stderr/#"$_oq_workdir/"/"$_oq_home/"}
-    _oq_workdir=$_oq_home
-fi
 # Slurm would run the script in /tmp instead.
 if [[ ! . -ef $_oq_workdir ]]; then
     _oq_try "its working directory $_oq_workdir" cd -- "$_oq_workdir"

@@ -54,7 +54,9 @@ fn assignments(settings: &[(&str, String)]) -> String {
 /// The settings that differ between the tasks of a native array.
 fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
     let variables = launch.variables(job).into_iter().map(|(name, v)| format!("{name}={v}"));
+    let copy_out = job.copy_out.iter().filter(|_| launch.abroad).map(|name| file(Some(name)));
     assignments(&[
+        ("copy_out", format!("({})", copy_out.collect::<Vec<_>>().join(" "))),
         ("dir", quote(launch::directory(job).as_os_str().as_encoded_bytes())),
         ("job", job.id.to_string()),
         ("earlier_restarts", job.restarts.to_string()),
@@ -91,11 +93,16 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
             (format!("{array}_{index}"), cases)
         }
     };
+    // A job that copies files runs where they were put, whatever its node has.
+    let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
+    let own_dir = copy.and_then(|copy| copy.stand_in.as_deref()).filter(|_| job.copies_files());
     let shared = assignments(&[
         ("native_id", native_id),
         ("token", launch.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
-        ("abroad", u8::from(launch.abroad).to_string()),
+        ("stand_in", quote(own_dir.unwrap_or_default().as_bytes())),
+        ("may_go_home", u8::from(launch.abroad && !job.copies_files()).to_string()),
+        ("stamps", launch.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("append", u8::from(launch.appends_output()).to_string()),
         ("make_directories", u8::from(launch.scheduler.makes_output_directories).to_string()),

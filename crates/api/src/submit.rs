@@ -29,6 +29,9 @@ pub struct Submission {
     pub script: Bytes,
     /// The absolute path that the job is submitted from.
     pub directory: String,
+    /// The host that it is submitted from, for SLURM_SUBMIT_HOST, if that is not the daemon's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// What messages call the script. Its last part is the job's default name.
     #[serde(default)]
     pub script_name: Option<String>,

@@ -33,6 +33,19 @@ pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<
     plan.file.warnings.iter().cloned().chain(own).collect()
 }
 
+/// Says so if a federation has to choose without knowing the cluster's load.
+fn unsurveyed(cluster: &Cluster, federations: &[&str]) -> Option<Problem> {
+    (!cluster.access.has_poller() && !federations.is_empty()).then(|| {
+        let message = format!(
+            "nobody looks at the nodes of {}, so routing in {} never finds room there, nor rules \
+             it out for a job that is too large",
+            cluster.name,
+            federations.join(", ")
+        );
+        Problem::new(message, "name an account in its file's 'custom.onequeue.poll_user'")
+    })
+}
+
 fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
     match poll {
         Poll::NotAsked => (None, Some("it has not answered yet".to_owned())),
@@ -114,8 +127,11 @@ impl Broker {
         let closure = followed.and_then(|it| it.closure());
         let layout = self.forecasts.layout(name).filter(|layout| !layout.nodes.is_empty());
         let federations = site.config.settings.federations();
-        let federations =
-            federations.filter(|(_, it)| it.clusters.iter().any(|member| member == name));
+        let federations: Vec<_> =
+            federations.filter(|(_, it)| it.clusters.iter().any(|member| member == name)).collect();
+        let choosing = federations.iter().filter(|(_, it)| it.clusters.len() > 1);
+        let choosing: Vec<&str> = choosing.map(|(name, _)| name.as_str()).collect();
+        let unsurveyed = followed.and_then(|it| unsurveyed(&it.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
             Ok(_) if let Some(Closure::Drained(why) | Closure::SetAside(why)) = &closure => {
                 let hint =
@@ -169,11 +185,15 @@ impl Broker {
             running: count(false).try_into().unwrap_or(u32::MAX),
             waiting: count(true).try_into().unwrap_or(u32::MAX),
             siblings: siblings.collect(),
-            federations: federations.map(|(name, _)| name.clone()).collect(),
+            federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
             drained: matches!(closure, Some(Closure::Drained(_))),
             set_aside: matches!(closure, Some(Closure::SetAside(_))),
             submit_host: file.and_then(|file| file.submit_host.clone()),
-            warnings: warnings.chain(config.broken_edit.clone()).map(Into::into).collect(),
+            warnings: warnings
+                .chain(unsurveyed)
+                .chain(config.broken_edit.clone())
+                .map(Into::into)
+                .collect(),
         }
     }
 

@@ -16,7 +16,7 @@ use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 use crate::destination::Origin;
 use crate::policy::{Judged, Plea};
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller, ErrorKind};
+use crate::{Broker, BrokerError, Caller, ErrorKind, native_array};
 
 pub(crate) struct Draft {
     /// Its directory is still that of the whole spool.
@@ -124,11 +124,12 @@ impl Broker {
             return Err(ErrorKind::Invalid
                 .because("run streams the output of one job, not of an array", hint));
         }
+        let host = submission.host.clone().map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
         let request = Request {
             script,
             arguments: submission.arguments.clone(),
             environment,
-            variables: array.iter().flat_map(Array::variables).collect(),
+            variables: array.iter().flat_map(Array::variables).chain(host).collect(),
             export: options.export.clone(),
             submit_dir: submission.directory.clone(),
             umask: submission.umask,
@@ -239,6 +240,16 @@ impl Broker {
                     let kind = if kind == ErrorKind::NotFound { ErrorKind::Invalid } else { kind };
                     kind.of(Problem { message, ..problem }.at(place))
                 })?;
+            if let JobRef::Native { native_id, .. } = parent
+                && let Some(task) = found.last().filter(|it| it.native_id() != Some(native_id))
+                && let more @ 1.. = native_array::left_out(site, task)
+            {
+                let message = format!(
+                    "the dependency cannot be kept: {more} tasks of {parent} have no id yet"
+                );
+                let hint = format!("submit the job after 'onequeue wait {parent}'");
+                return Err(ErrorKind::Refused.of(Problem::new(message, hint).at(place)));
+            }
             terms.extend(
                 found
                     .iter()

@@ -27,6 +27,7 @@ mod limits;
 mod login;
 mod logs;
 mod moves;
+mod native_array;
 mod orders;
 mod outlook;
 mod people;

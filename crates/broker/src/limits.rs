@@ -12,7 +12,8 @@ pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), Br
     let Submission { environment, arguments, options, directory, script_name, .. } = submission;
     let variables =
         environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v].concat()).collect();
-    let texts = options.iter().chain([directory]).chain(script_name).map(|text| text.as_bytes());
+    let texts = options.iter().chain([directory]).chain(script_name).chain(&submission.host);
+    let texts = texts.map(|text| text.as_bytes());
     let words = arguments.iter().map(|word| &word[..]).chain(texts).map(<[u8]>::to_vec).collect();
     for (what, items, hint) in [
         ("environment", variables, "unset the large variables, and pass such data in a file"),

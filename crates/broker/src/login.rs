@@ -37,8 +37,18 @@ impl Broker {
             site.related(name).for_each(|cluster| cluster.expect_change());
             self.retry_now(caller.owner(), name).await;
         }
-        let (account, problem) =
+        let (account, mut problem) =
             (account.as_ref().ok().map(|it| it.owner.name.clone()), account.err());
+        if problem.is_none()
+            && let Some(poller) = self.shared_poller(name)
+            && let Err(error) = followed.cluster.runner.account().await
+        {
+            let message = format!(
+                "you are connected, but {poller}, which polls {name} for all users, is not: {error}"
+            );
+            let hint = format!("ask the site's admins to log {poller} in; jobs wait until then");
+            problem = Some(Problem::new(message, hint).into());
+        }
         Ok(api::Login { host, account, problem, sockets })
     }
 

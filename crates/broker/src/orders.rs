@@ -146,6 +146,10 @@ impl Broker {
         if verb == Verb::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
+        let rooms = match verb {
+            Verb::Requeue => self.make_room_to_requeue(jobs.values().map(|(job, _)| &**job))?,
+            _ => Vec::new(),
+        };
         let clusters = filter.clusters;
         if order.dry_run {
             let plan = |(job, _): &(Arc<Job>, bool)| {
@@ -157,14 +161,21 @@ impl Broker {
         }
 
         let ids: Vec<JobId> = jobs.keys().copied().collect();
+        let whole = self.ordered_whole(&site, verb, order, &jobs);
         let write = self.ledger.write(move |transaction| {
-            let give = |job: &mut Job, now| {
+            // One time for all, since one command can carry it out for all tasks of an array.
+            let now = Timestamp::now();
+            let give = |job: &mut Job, _| {
                 let (given, events) = give(job, verb, clusters.as_deref(), &by, now);
+                if let Some(order) = job.order.as_mut().filter(|order| order.verb == verb) {
+                    order.whole_array |= whole.contains(&job.id);
+                }
                 ((job.id, given), events)
             };
             ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
         });
         let given: Vec<(JobId, Given)> = write.await?;
+        drop(rooms);
         let site = self.attend_to(&jobs).await;
 
         // An array comes before its tasks, and is looked at after them.

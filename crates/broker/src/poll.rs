@@ -118,6 +118,11 @@ impl Broker {
         listing
     }
 
+    /// The account that polls a cluster for all of a site's users, if its file names one.
+    pub(crate) fn shared_poller(&self, name: &str) -> Option<String> {
+        self.site().clusters.get(name)?.plan.file.poll_user.clone().filter(|_| self.is_site)
+    }
+
     async fn publish(
         &self,
         cluster: &Cluster,
@@ -129,7 +134,13 @@ impl Broker {
         let was_silent = cluster.heard_as(uid, |heard| matches!(heard.poll, Poll::Silent(_)));
         let (fell_silent, came_back) =
             (answer.is_err() && !was_silent, answer.is_ok() && was_silent);
-        let answer = answer.map_err(|Silence(why)| advised(why, &cluster.name));
+        let answer = answer.map_err(|Silence(why)| match self.shared_poller(&cluster.name) {
+            Some(poller) if ssh::hint(&why, &cluster.name).is_some() => format!(
+                "{why}; that is the connection of {poller}, which polls for all users, so ask the \
+                 site's admins to mend it"
+            ),
+            _ => advised(why, &cluster.name),
+        });
         if let Some(why) = answer.as_ref().err().filter(|_| fell_silent) {
             tracing::warn!(cluster = cluster.name, user, why, "not answering");
         }

@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use onequeue_model::{Job, array};
+use jiff::Timestamp;
+use onequeue_model::order::{self, Verb};
+use onequeue_model::{Job, Owner, array};
 use parking_lot::Mutex;
 
 use crate::{Broker, BrokerError, ErrorKind};
@@ -24,29 +26,51 @@ impl Drop for Room<'_> {
     }
 }
 
+/// How many jobs it counts as.
+fn weight(job: &Job) -> u32 {
+    if job.is_adopted() || job.state.is_final() { 0 } else { array::weight(job) }
+}
+
 impl Broker {
     pub(crate) fn make_room(&self, job: &Job) -> Result<Option<Room<'_>>, BrokerError> {
+        self.make_room_for(&job.owner, array::weight(job))
+    }
+
+    pub(crate) fn make_room_to_requeue<'a>(
+        &self,
+        jobs: impl Iterator<Item = &'a Job>,
+    ) -> Result<Vec<Room<'_>>, BrokerError> {
+        let mut added = HashMap::new();
+        for job in jobs {
+            let mut requeued = job.clone();
+            if order::give(&mut requeued, Verb::Requeue, "", Timestamp::now()).is_ok() {
+                let (_, sum) = added.entry(job.owner.uid).or_insert((&job.owner, 0_u32));
+                *sum = sum.saturating_add(weight(&requeued).saturating_sub(weight(job)));
+            }
+        }
+        let added = added.into_values().filter(|(_, sum)| *sum > 0);
+        added.filter_map(|(owner, sum)| self.make_room_for(owner, sum).transpose()).collect()
+    }
+
+    fn make_room_for(&self, owner: &Owner, added: u32) -> Result<Option<Room<'_>>, BrokerError> {
         if !self.is_site {
             return Ok(None);
         }
-        let (uid, weight) = (job.owner.uid, array::weight(job));
-        let limit = self.site().config.settings.max_jobs_per_user;
+        let (uid, limit) = (owner.uid, self.site().config.settings.max_jobs_per_user);
         let mut coming = self.quotas.0.lock();
         let coming = coming.entry(uid).or_default();
-        let jobs = self
-            .ledger
-            .open_jobs(|it| it.owner.uid == uid && !it.is_adopted() && !it.state.is_final());
-        let count = jobs.iter().map(|job| array::weight(job)).fold(*coming, u32::saturating_add);
-        if count.saturating_add(weight) > limit {
+        let jobs = self.ledger.open_jobs(|it| it.owner.uid == uid);
+        let count = jobs.iter().map(|job| weight(job)).fold(*coming, u32::saturating_add);
+        if count.saturating_add(added) > limit {
             let message = format!(
                 "{} has {count} unfinished jobs, and this would pass the limit of {limit}",
-                job.owner.name
+                owner.name
             );
             let hint =
                 "wait for some to end, or cancel some; the site sets it as 'max_jobs_per_user'";
             return Err(ErrorKind::Refused.because(message, hint));
         }
-        *coming += weight;
-        Ok(Some(Room { quotas: &self.quotas, uid, weight }))
+        *coming += added;
+        Ok(Some(Room { quotas: &self.quotas, uid, weight: added }))
     }
 }

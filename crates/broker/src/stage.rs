@@ -14,6 +14,7 @@ use crate::poll::advised;
 use crate::site::Followed;
 
 const USUAL_SPOOL: &str = "~/.onequeue/spool";
+const OWN_DIRECTORIES: &str = "onequeue-jobs";
 /// Variables that would only mislead a job on another site's machine.
 const OF_THIS_HOST: [&str; 8] = [
     "PWD",
@@ -52,6 +53,16 @@ impl Hitch {
 /// None while it is in no spool.
 pub(crate) fn directory(job: &Job) -> Option<PathBuf> {
     job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
+}
+
+/// Where a job runs on a host that lacks its working directory. Files that are copied must not meet
+/// those of other jobs, but the tasks of an array share a directory, as they would have.
+fn stand_in(job: &Job, home: &str) -> String {
+    let spool = job.spool.as_ref().and_then(|spool| spool.dir.rsplit('/').next());
+    match spool.and_then(|name| name.split('.').next()).filter(|_| job.copies_files()) {
+        Some(name) => format!("{}/{OWN_DIRECTORIES}/{name}", home.trim_end_matches('/')),
+        None => home.to_owned(),
+    }
 }
 
 /// Makes the job's variables those of the account that runs it.
@@ -104,7 +115,7 @@ impl Broker {
                 Err(error) if error.kind() == ErrorKind::NotConnected => {
                     return Err(Hitch::of(&error, name, ""));
                 }
-                Err(_) => copy.stand_in = Some(account.home.clone()),
+                Err(_) => copy.stand_in = Some(stand_in(first, &account.home)),
                 Ok(()) => {}
             }
             self.copy_in(name, jobs, &copy).await?;

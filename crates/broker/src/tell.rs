@@ -1,7 +1,7 @@
 //! Passes orders on to the schedulers, in the background and in batches, until a listing shows
 //! their effect.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -122,7 +122,10 @@ impl Broker {
         what: Instruction,
         errands: &[Errand],
     ) {
-        let native_ids: Vec<String> = errands.iter().map(|it| it.native_id.clone()).collect();
+        // The tasks of an array that is ordered as a whole all name that.
+        let mut told = HashSet::new();
+        let native_ids = errands.iter().map(|it| &it.native_id).filter(|id| told.insert(*id));
+        let native_ids: Vec<String> = native_ids.cloned().collect();
         let refusals =
             cluster.adapter_as(actor).tell(&what, &native_ids).await.unwrap_or_else(|silence| {
                 tracing::warn!(

@@ -1,7 +1,7 @@
 //! Copies a job's named files to a cluster on other storage, and back.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,10 +10,12 @@ use onequeue_model::order::Verb;
 use onequeue_model::{Event, Job, JobCopy, Returned};
 
 use crate::Broker;
-use crate::stage::Hitch;
+use crate::stage::{Hitch, directory};
 
 /// The pause after a connection has failed.
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// More than the stamp of one file takes.
+const STAMP_BYTES: u64 = 64;
 
 impl Broker {
     pub(crate) async fn copy_in(
@@ -66,13 +68,40 @@ impl Broker {
         });
     }
 
+    /// How the copy found each of the files to copy back, if it came so far.
+    async fn stamps(&self, job: &Job, copy: &JobCopy) -> io::Result<Vec<String>> {
+        let Some((dir, token)) = directory(job).zip(copy.token.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let (file, limit) =
+            (dir.join(token.stamps_name()), STAMP_BYTES * job.copy_out.len() as u64);
+        match self.spool_runner(job).read(file, 0, limit).await {
+            Ok(it) => Ok(String::from_utf8_lossy(&it.bytes).lines().map(str::to_owned).collect()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
     /// Why files were not copied, or nothing if it is worth another try.
     async fn fetch(&self, job: &Job, copy: &JobCopy) -> Option<Vec<String>> {
         let here = self.runner(&job.owner, job.routing.origin_host.as_deref());
         let (there, mut faults) = (self.runner(&job.owner, copy.host.as_deref()), Vec::new());
-        for file in job.copy_out.iter().map(|file| file.on_host(job.host().unwrap_or_default())) {
+        let stamps = self.stamps(job, copy).await;
+        for (index, name) in job.copy_out.iter().enumerate() {
+            let file = name.on_host(job.host().unwrap_or_default());
             let from = copy.path_there(job, &file);
-            match there.copy(Path::new(&from), &here, Path::new(&file)).await {
+            let fetch = async {
+                let stamps =
+                    stamps.as_ref().map_err(|it| io::Error::new(it.kind(), it.to_string()));
+                let (before, now) = (stamps?.get(index), there.stamp(from.clone().into()).await?);
+                match before.is_some_and(|before| *before != now) {
+                    true => there.copy(Path::new(&from), &here, Path::new(&file)).await,
+                    // It is still the file that was sent.
+                    false if job.copy_in.contains(name) => Ok(()),
+                    false => Err(io::Error::other("the job did not write it")),
+                }
+            };
+            match fetch.await {
                 Ok(()) => {}
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut)

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_model::{Event, FileName, Job, JobCopy, Poll, Sending, TimeLimit, scope};
 
+use crate::native_array;
 use crate::site::Site;
 
 pub(crate) fn whole_seconds(time: Timestamp) -> Timestamp {
@@ -74,7 +75,9 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         job.bar.as_ref().map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
     let moving = job.live_copies().any(|copy| copy.unwanted.is_some());
     let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
-    let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref()]
+    let more = Some(native_array::left_out(site, job)).filter(|n| *n > 0 && job.state.is_waiting());
+    let more = more.map(|n| format!("its array has {n} more waiting, which get ids in their turn"));
+    let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref(), more.as_ref()]
         .into_iter()
         .flatten()
         .chain(job.main_copy().iter().flat_map(|copy| &copy.returned).flat_map(|it| &it.faults))

@@ -49,7 +49,7 @@ fn way_there(job: &Job) -> Vec<String> {
     let rule = match routing.route {
         Route::FirstFit => "the first that can start it at once, or else the last",
         Route::Earliest => "the one that should start it soonest",
-        Route::Race => "a copy on each, of which the first to start wins",
+        Route::Race => "the first of its copies to start wins",
     };
     let mut lines = vec![format!("its clusters come from {}", routing.source)];
     if routing.candidates.len() > 1 || routing.standings.len() > 1 {
@@ -65,6 +65,11 @@ fn way_there(job: &Job) -> Vec<String> {
             "it was sent to {}, whose Slurm federation gave it to {}",
             copy.via, copy.cluster
         ));
+    }
+    if let Some(copy) = view::last_run(job)
+        && let Some(dir) = &copy.stand_in
+    {
+        lines.push(format!("since {} has no {}, its directory is {dir}", copy.via, job.workdir));
     }
     let left = job.copies.iter().filter(|copy| copy.withdrawn);
     lines.extend(
@@ -115,6 +120,7 @@ impl Broker {
                 .then(|| format!("it has been requeued {}", counted(job.restarts, "time"))),
         );
         lines.extend(way_there(&job));
+        lines.extend(self.missing_rivals(&site, &job));
 
         let routing = &job.routing;
         let ruled_out = routing.ruled_out.iter().map(|it| (it.cluster.clone(), it.in_full()));
@@ -133,6 +139,32 @@ impl Broker {
                 .collect(),
             hint: hint(&job, &shown),
             job: shown,
+        })
+    }
+
+    /// Why a raced job has no copy on some of its clusters.
+    fn missing_rivals(&self, site: &Site, job: &Job) -> Vec<String> {
+        let Some(own) = job.main_copy().filter(|_| job.routing.route == Route::Race) else {
+            return Vec::new();
+        };
+        self.with_outlooks(site, |outlooks| {
+            let missing = |name: &String| {
+                let (outlook, first) = (outlooks.get(name.as_str())?, &own.via);
+                let raced = outlook.load.as_ref().map_or(0, |load| load.raced);
+                let why = match job.state {
+                    _ if outlook.gate != outlooks.get(first.as_str())?.gate => format!(
+                        "copies must share a start gate, and its storage or spool is not {first}'s"
+                    ),
+                    State::Held => "a held job has only one".to_owned(),
+                    State::Pending if raced >= site.policy().race_limit => {
+                        "as many raced jobs wait there as 'race_limit' allows".to_owned()
+                    }
+                    _ => return None,
+                };
+                Some(format!("it has no copy on {name}: {why}"))
+            };
+            let has_none = |name: &&String| job.copies.iter().all(|copy| copy.via != **name);
+            job.routing.candidates.iter().filter(has_none).filter_map(missing).collect()
         })
     }
 

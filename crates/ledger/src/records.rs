@@ -63,9 +63,13 @@ impl Records<'_> {
         let sql = "SELECT body FROM jobs WHERE id IN (
                        SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
                            OR native_id > ?2 || '+' AND native_id < ?2 || ','
-                           OR native_id > ?2 || '_' AND native_id < ?2 || '`'))
+                           OR native_id > ?2 || '_' AND native_id < ?2 || '`'
+                           OR native_id > ?3 || '[' AND native_id < ?3 || '\\'
+                               AND substr(native_id, instr(native_id, ']') + 1) = ?4))
                    ORDER BY id";
-        self.bodies(sql, [cluster, native_id])
+        // PBS's array 7[].server has the tasks 7[N].server.
+        let (number, server) = native_id.split_once("[]").unzip();
+        self.bodies(sql, (cluster, native_id, number, server))
     }
 
     pub fn request(&self, id: JobId) -> Result<Option<Request>> {

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use onequeue_ledger::{Ledger, LedgerError, Transaction};
-use onequeue_model::{Job, JobId};
+use onequeue_model::{Job, JobCopy, JobId};
 
 fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
     let id = transaction.new_id(1, 0)?;
@@ -38,4 +38,20 @@ async fn changes_that_wait_together_share_a_commit() {
     );
     assert_eq!([a, b, c], [1, 2, 3].map(|id| Ok(JobId(id))));
     assert_eq!(*ledger.commits().borrow(), 1);
+}
+
+#[tokio::test]
+async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    for (id, native_id) in (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1"]) {
+        let (cluster, native_id) = ("c".to_owned(), Some(native_id.to_owned()));
+        let copy = JobCopy { via: cluster.clone(), cluster, native_id, ..JobCopy::default() };
+        let job = Job { id: JobId(id), copies: vec![copy], ..Job::default() };
+        ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
+    }
+    for (array, tasks) in [("7[].a", &[1, 2][..]), ("7", &[5])] {
+        let found = ledger.read(|records| records.by_native_id("c", array)).await.unwrap();
+        assert_eq!(found.iter().map(|job| job.id.0).collect::<Vec<_>>(), tasks);
+    }
 }

@@ -41,6 +41,11 @@ impl Token {
         format!("copy-{self}.log")
     }
 
+    /// The name of the file in which the wrapper notes how the copy found the files to copy back.
+    pub fn stamps_name(&self) -> String {
+        format!("stamps.{self}")
+    }
+
     /// The token of the first log name in `text`.
     pub fn find_in(text: &str) -> Option<Self> {
         text.split("/copy-").skip(1).find_map(|rest| Self::parse(rest.split_once(".log")?.0))

@@ -240,6 +240,10 @@ impl Job {
         self.spool.is_none()
     }
 
+    pub fn copies_files(&self) -> bool {
+        !self.copy_in.is_empty() || !self.copy_out.is_empty()
+    }
+
     /// The copy that stands for the job, if there is one.
     pub fn active_copy(&self) -> Option<&JobCopy> {
         self.live_copies().next_back()

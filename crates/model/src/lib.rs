@@ -27,6 +27,7 @@ mod request;
 pub mod route;
 pub mod scope;
 mod state;
+pub mod tasks;
 pub mod text;
 
 pub use bytes::Bytes;

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
+use crate::tasks::LeftOut;
 use crate::{FileName, JobCopy, Owner, Placement, State, Token};
 
 /// How a scheduler says that a job ended.
@@ -193,6 +194,8 @@ pub struct Listing {
     pub complete: bool,
     /// Native ids that have no row and are not proven absent, each with the trouble if there is any.
     pub doubts: HashMap<String, Option<String>>,
+    /// Tasks that are there, and have no row.
+    pub left_out: LeftOut,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another's token, so there may be several.
@@ -215,7 +218,8 @@ impl Listing {
             }
             arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
-        Self { asked_at, complete, doubts: HashMap::new(), rows, by_id, by_token, arrays }
+        let (doubts, left_out) = Default::default();
+        Self { asked_at, complete, doubts, left_out, rows, by_id, by_token, arrays }
     }
 
     fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 
+use crate::tasks::LISTED;
 use crate::{JobCopy, NativeState, Owner, Poll, Row};
 
 /// The three things that polls can say of a copy.
@@ -97,6 +98,11 @@ pub fn locate<'a>(
                 copy.native_id.as_ref().and_then(|id| listing.doubts.get(id)) =>
             {
                 unsure.push((member, why.clone()));
+            }
+            None if copy.native_id.as_ref().is_some_and(|id| listing.left_out.has(id)) => {
+                let why =
+                    format!("only the first {LISTED} waiting tasks of its array are followed");
+                unsure.push((member, Some(why)));
             }
             None if listing.complete => {
                 array_listed |= listing.has_array_of(copy, owner);

@@ -34,6 +34,9 @@ pub struct Order {
     pub at: Timestamp,
     /// The job's restarts when the order was given, by which a requeue is known to have happened.
     pub restarts: u32,
+    /// It is for all of the adopted array that the job is a task of.
+    #[serde(default)]
+    pub whole_array: bool,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,7 +94,8 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
     if verb == Verb::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));
     } else {
-        job.order = Some(Order { verb, by: by.to_owned(), at: now, restarts: job.restarts });
+        let (by, restarts) = (by.to_owned(), job.restarts);
+        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false });
     }
     Ok(events)
 }

@@ -37,6 +37,8 @@ pub fn runtime() -> Builder {
 
 /// `service_user` is given only by the first process of a site's daemon.
 pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, Error> {
+    // What its starter had open must reach neither the service's account nor any job.
+    close_fds::set_fds_cloexec(3, &[]);
     let paths = Paths::from_environment(!on_demand && nix::unistd::geteuid().is_root())?;
     let site = match service_user {
         Some(name) => Some(site::step_down(&name)?),

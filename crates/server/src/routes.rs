@@ -11,7 +11,7 @@ use onequeue_api::{
     JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
     PriorityQuery, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
-use onequeue_broker::Caller;
+use onequeue_broker::{BrokerError, Caller};
 use onequeue_model::order::Verb;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
@@ -19,6 +19,8 @@ use utoipa::OpenApi;
 use crate::audit::Detail;
 use crate::reply::Refusal;
 use crate::{Service, door, metrics};
+
+const AUDITED_IDS: usize = 100;
 
 type Reply<T> = Result<Json<T>, Refusal>;
 type Who = Extension<Caller>;
@@ -94,11 +96,18 @@ fn noted<T>(detail: Value, reply: T) -> Noted<T> {
     Ok((Extension(Detail(detail)), reply))
 }
 
-fn noted_results(results: Vec<OrderResult>) -> Noted<Json<Vec<OrderResult>>> {
-    let each = results
-        .iter()
-        .map(|it| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict }));
-    noted(each.collect(), Json(results))
+/// An order that fails as a whole is noted with the first of the ids that it `asked` for.
+fn noted_results(
+    asked: &[String],
+    results: Result<Vec<OrderResult>, BrokerError>,
+) -> Noted<Reply<Vec<OrderResult>>> {
+    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
+    let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
+    let detail = match &results {
+        Ok(results) => results.iter().map(each).collect(),
+        Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
+    };
+    noted(detail, results.map(Json).map_err(Refusal::from))
 }
 
 /// List jobs
@@ -232,8 +241,9 @@ async fn order(
     Extension(caller): Who,
     verb: InPath<Verb>,
     order: InBody<Order>,
-) -> Noted<Json<Vec<OrderResult>>> {
-    noted_results(service.broker.order(&caller, verb?.0, &order?.0).await?)
+) -> Noted<Reply<Vec<OrderResult>>> {
+    let (verb, order) = (verb?.0, order?.0);
+    noted_results(&order.jobs, service.broker.order(&caller, verb, &order).await)
 }
 
 /// Move waiting jobs to other clusters
@@ -245,8 +255,9 @@ async fn move_jobs(
     State(service): State<Service>,
     Extension(caller): Who,
     order: InBody<Move>,
-) -> Noted<Json<Vec<OrderResult>>> {
-    noted_results(service.broker.move_jobs(&caller, &order?.0).await?)
+) -> Noted<Reply<Vec<OrderResult>>> {
+    let order = order?.0;
+    noted_results(&order.jobs, service.broker.move_jobs(&caller, &order).await)
 }
 
 /// Keep new jobs off a cluster

@@ -1,32 +1,37 @@
 //! Native job ids as Slurm prints them: `7`, `8+1`, `70_3` and `70_[2-4,9%2]`.
 
+use onequeue_model::tasks::Ranges;
+
 /// Slurm's own ceiling for an array index.
 const MAX_INDEX: u32 = 4_000_000;
 
-/// One id for each job that `text` stands for, with its index if it is a task of an array.
-pub fn expand(text: &str) -> Option<Vec<(String, Option<u32>)>> {
-    let digits = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit());
-    let Some((array, tasks)) = text.split_once('_') else {
-        return text.splitn(2, '+').all(digits).then(|| vec![(text.to_owned(), None)]);
-    };
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())
+}
+
+/// The array and the indices, if `text` stands for tasks.
+pub fn tasks(text: &str) -> Option<(&str, Ranges)> {
+    let (array, tasks) = text.split_once('_').filter(|(array, _)| is_number(array))?;
     let list = match tasks.strip_prefix('[') {
         Some(list) => list.strip_suffix(']')?,
         None => tasks,
     };
-    let list = list.split_once('%').map_or(list, |(list, _limit)| list);
-    let index = |text: &str| text.parse::<u32>().ok().filter(|index| *index <= MAX_INDEX);
-    let mut ids = Vec::new();
-    for item in list.split(',') {
-        let (range, step) = item.split_once(':').unwrap_or((item, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let step = step.parse::<usize>().ok().filter(|step| *step > 0)?;
-        let indices = (index(first)?..=index(last)?).step_by(step);
-        ids.extend(indices.map(|index| (format!("{array}_{index}"), Some(index))));
-        if ids.len() > MAX_INDEX as usize + 1 {
-            return None;
-        }
+    let ranges = Ranges::parse(list.split_once('%').map_or(list, |(list, _limit)| list))?;
+    (ranges.count() <= u64::from(MAX_INDEX) + 1).then_some((array, ranges))
+}
+
+/// One id for each job that `text` stands for, with its index if it is a task of an array.
+pub fn expand(text: &str) -> Option<Vec<(String, Option<u32>)>> {
+    expand_up_to(text, u32::MAX)
+}
+
+/// The same, without the tasks whose index is above `last`.
+pub fn expand_up_to(text: &str, last: u32) -> Option<Vec<(String, Option<u32>)>> {
+    if text.splitn(2, '+').all(is_number) {
+        return Some(vec![(text.to_owned(), None)]);
     }
-    (digits(array) && !ids.is_empty()).then_some(ids)
+    let (array, ranges) = tasks(text)?;
+    Some(ranges.up_to(last).map(|index| (format!("{array}_{index}"), Some(index))).collect())
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ const LAG_MARGIN_SECONDS: u32 = 3;
 pub(super) struct Cell {
     /// The resources that a job may ask for.
     pub resources: BTreeMap<String, Counted>,
+    /// Their other names, each with the full one.
+    pub shortcuts: BTreeMap<String, String>,
     /// The parallel environments in order of preference, each with its allocation rule.
     pub environments: Vec<(String, String)>,
 }
@@ -62,6 +64,16 @@ pub(super) fn resources(text: &str) -> BTreeMap<String, Counted> {
     text.lines().filter_map(resource).collect()
 }
 
+/// Reads `qconf -sc`.
+pub(super) fn shortcuts(text: &str) -> BTreeMap<String, String> {
+    let shortcut = |line: &str| {
+        let mut words = line.split_whitespace();
+        let (name, short) = (words.next()?, words.next()?);
+        (name != short && !name.starts_with('#')).then(|| (short.to_owned(), name.to_owned()))
+    };
+    text.lines().filter_map(shortcut).collect()
+}
+
 /// How late a record may be by `qconf -sconf`, if records are kept.
 pub(super) fn accounting_lag(configuration: &str) -> Option<u32> {
     let parameter = |key: &str| {
@@ -76,6 +88,10 @@ pub(super) fn accounting_lag(configuration: &str) -> Option<u32> {
 impl Cell {
     pub fn of(description: &Description) -> Self {
         Self::deserialize(&description.particulars).unwrap_or_default()
+    }
+
+    pub fn full_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.shortcuts.get(name).map_or(name, String::as_str)
     }
 
     pub fn consumes(&self, name: &str) -> bool {

@@ -40,7 +40,7 @@ const AIMS: [&str; 4] = ["SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_CLUSTE
 
 const SYNTAX: Syntax = Syntax {
     own_option: "sge",
-    reserved: "-@ -b -C -clear -cwd -e -h -help -i -j -N -now -o -S -sync -t -terse -V -verify -w -wd",
+    reserved: "-@ -b -C -clear -clearp -cwd -e -h -help -i -j -N -now -o -S -sync -t -terse -V -verify -w -wd",
     without_value: "-hard -notify -soft",
     with_two_values: "-pe",
     joins_values: false,
@@ -218,6 +218,7 @@ impl Adapter for GridEngine {
         }
         let mut memory = self.memory.lock();
         memory.cell.resources = cell::resources(&complexes);
+        memory.cell.shortcuts = cell::shortcuts(&complexes);
 
         let aim = |name: &str| self.client.commands.env.get(name).map(String::as_str);
         let (host, root) = (host.lines().last().unwrap_or_default(), aim("SGE_ROOT"));

@@ -32,5 +32,6 @@ _oq_enter() {
     ((_oq_cpus)) || _oq_cpus=${NSLOTS:-1} _oq_all=("$_oq_host")
     export JOB_NAME="${JOB_NAME%".oq-$_oq_token"}"
     _oq_take_environment 'SGE_.*|JOB_(ID|NAME|SCRIPT)|N(SLOTS|HOSTS|QUEUES)|PE|PE_HOSTFILE|QUEUE|RESTARTED|TMP'
+    export SGE_O_WORKDIR="$_oq_workdir" SGE_O_PATH="$PATH"
     _oq_describe_run "$QUEUE" "$SGE_O_HOST" "$_oq_cpus" "${_oq_all[@]}"
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{Hindrance, Listing, NativeState, Owner, Placement, Row, TimeLimit};
 use roxmltree::Node;
 
@@ -10,9 +11,6 @@ use super::details::Details;
 use super::{name, xml};
 use crate::Silence;
 use crate::qsub::units;
-
-/// Tasks beyond so many are left out, and the listing is then incomplete.
-const MAX_ROWS: usize = 500_000;
 
 /// A job, a running task, or those waiting tasks of an array that are in one state.
 #[derive(Clone, Debug, Hash)]
@@ -74,22 +72,6 @@ pub(super) fn parse(output: &str) -> Result<Entries, Silence> {
     let complete = read.iter().all(Option::is_some);
     let each = read.into_iter().flatten().filter(|entry| entry.letters != "z").collect();
     Ok(Entries { each, complete })
-}
-
-/// A list such as `1-9:2,12`, if it has at most `most` indices.
-fn indices(list: &str, most: usize) -> Option<Vec<Option<u32>>> {
-    let mut all = Vec::new();
-    for item in list.split(',') {
-        let (range, step) = item.split_once(':').unwrap_or((item, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let step = step.parse().ok().filter(|step| *step > 0)?;
-        let run = (first.parse().ok()?..=last.parse().ok()?).step_by(step);
-        all.extend(run.take(most + 1).map(Some));
-        if all.len() > most {
-            return None;
-        }
-    }
-    Some(all)
 }
 
 impl Entry {
@@ -182,9 +164,16 @@ pub(super) fn listing(
     let put_back = each.iter().filter(|entry| entry.has("RE"));
     let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
     let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::default());
+    let waiting = each.iter().filter(|entry| entry.started_at.is_none());
+    let left_out = LeftOut::among(
+        waiting.filter_map(|it| Some((it.number.clone(), Ranges::parse(it.tasks.as_ref()?)?))),
+    );
     for entry in &each {
-        let room = MAX_ROWS.saturating_sub(rows.len());
-        let tasks = entry.tasks.as_ref().map_or(Some(vec![None]), |list| indices(list, room));
+        let last = entry.started_at.map_or(left_out.last_listed(&entry.number), |_| u32::MAX);
+        let tasks = match &entry.tasks {
+            Some(list) => Ranges::parse(list).map(|it| it.up_to(last).map(Some).collect()),
+            None => Some(vec![None]),
+        };
         complete &= tasks.is_some();
         let details = details.get(&entry.number);
         for task in tasks.into_iter().flatten() {
@@ -198,6 +187,6 @@ pub(super) fn listing(
         }
     }
     let mut listing = Listing::new(asked_at, rows, complete);
-    listing.doubts = doubts;
+    (listing.doubts, listing.left_out) = (doubts, left_out);
     listing
 }

@@ -94,7 +94,6 @@ pub(super) fn arguments(
     asked: &Resources,
     cell: &Cell,
     keys: &GridEngineKeys,
-    has_own_environment: bool,
 ) -> Result<Vec<String>, Problem> {
     let spread = Spread::of(asked)?;
     let tasks = spread.nodes.map_or(1, |nodes| spread.tasks.div_ceil(nodes));
@@ -130,7 +129,7 @@ pub(super) fn arguments(
     }
 
     let mut arguments = Vec::new();
-    if spread.cpus() > 1 && !has_own_environment {
+    if spread.cpus() > 1 {
         let name = environment(cell, &spread)?;
         arguments.extend(["-pe".to_owned(), name.to_owned(), spread.cpus().to_string()]);
     }

@@ -31,14 +31,19 @@ impl GridEngine {
         scheduler: &Description,
     ) -> Result<Vec<String>, Problem> {
         SYNTAX.check(given)?;
-        let native = SYNTAX.native_words(given)?;
-        let has_environment = native.iter().any(|word| word == "-pe");
-        let mut all =
-            resources::arguments(asked, &Cell::of(scheduler), &self.keys, has_environment)?;
+        let cell = Cell::of(scheduler);
+        let mut all = resources::arguments(asked, &cell, &self.keys)?;
         all.extend(options::labels(given, self.keys.account_option));
         let rerun = options::requeues(given).map(|yes| if yes { "y" } else { "n" });
         all.extend(rerun.into_iter().flat_map(|it| ["-r".to_owned(), it.to_owned()]));
-        all.extend(native);
+        // Memory and GPUs for a node are asked for by the slot, so more slots would multiply them.
+        let by_slot = asked.memory_mb.is_some()
+            || !asked.gres.is_empty()
+            || asked.gpus.is_some()
+            || asked.gpus_per_task.is_some();
+        let implied: &[&str] = if qsub::asks_for_cpus(asked) || by_slot { &["-pe"] } else { &[] };
+        SYNTAX.refuse_clash(given, &all, implied, &|name| cell.full_name(name).to_owned())?;
+        all.extend(SYNTAX.native_words(given)?);
         Ok(all)
     }
 

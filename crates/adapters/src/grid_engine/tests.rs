@@ -1,6 +1,8 @@
 //! The readers against Grid Engine's captured output, and the translation of requests.
 
-use onequeue_model::{Ending, Hindrance, NativeState, Owner, Token};
+use onequeue_model::{
+    Ending, Hindrance, JobCopy, NativeState, Owner, Poll, Sighting, Token, locate,
+};
 
 use super::*;
 use crate::qsub::testing::{self, adopted, output, request};
@@ -54,9 +56,22 @@ fn running_job_whose_submit_time_is_not_known_is_in_doubt() {
 fn listing_that_is_cut_or_has_an_unreadable_row_proves_no_absence() {
     let text = fixture("qstat-mixed-r.xml");
     assert!((0..text.trim_end().len()).all(|length| qstat::parse(&text[..length]).is_err()));
-    for (from, to) in [("5,9", "1-4000000000:1"), ("5,9", "1-9:0"), (">11<", ">x<")] {
+    for (from, to) in [("5,9", "1-9:0"), (">11<", ">x<")] {
         assert!(!listing_of(&text.replace(from, to)).complete, "{to}");
     }
+}
+
+#[test]
+fn array_of_any_size_has_a_thousand_waiting_rows_and_leaves_the_listing_complete() {
+    let listing = listing_of(&fixture("qstat-mixed-r.xml").replace("5,9", "9-4000000000:1"));
+    assert_eq!((listing.complete, listing.rows().len()), (true, 1008));
+    let poll = Poll::Answered(listing.into());
+    let is_absent = |native_id: &str| {
+        let (native_id, members) = (Some(native_id.to_owned()), vec!["cell".to_owned()]);
+        let copy = JobCopy { native_id, members, ..JobCopy::default() };
+        matches!(locate(&copy, &Owner::named("labuser1"), |_| &poll), Sighting::Absent { .. })
+    };
+    assert_eq!(["10_600000", "10_8", "77"].map(is_absent), [false, true, true]);
 }
 
 #[test]
@@ -186,7 +201,7 @@ fn resources_are_asked_for_as_the_cell_counts_them_or_refused_by_name() {
         alone a BOOL EXCL YES YES 0 0\nfpga f INT <= YES YES 0 0";
     let rules = [("omp", "$pe_slots"), ("mpi", "$fill_up"), ("mpi8", "8")];
     let environments = rules.map(|(name, rule)| (name.to_owned(), rule.to_owned())).into();
-    let cell = Cell { resources: cell::resources(complexes), environments };
+    let cell = Cell { resources: cell::resources(complexes), environments, ..Cell::default() };
     let keys =
         GridEngineKeys { gpu_model_resource: Some("kind".into()), ..GridEngineKeys::default() };
     for (line, expected) in [
@@ -203,7 +218,7 @@ fn resources_are_asked_for_as_the_cell_counts_them_or_refused_by_name() {
         ("-N 2 -n 16 -G 3", "cannot share --gpus=3 evenly among 2 nodes"),
         ("--mem 0", "does not support --mem=0"),
     ] {
-        let words = resources::arguments(&request(line).0, &cell, &keys, false);
+        let words = resources::arguments(&request(line).0, &cell, &keys);
         assert_eq!(words.map_or_else(|it| it.message, |it| it.join(" ")), expected, "{line}");
     }
 }

@@ -23,6 +23,6 @@ _oq_enter() {
     done <"$PBS_NODEFILE"
     ((${#_oq_all[@]})) || _oq_all=("$_oq_host")
     _oq_take_environment 'PBS_.*|NCPUS'
-    export PBS_O_WORKDIR="$_oq_workdir"
+    export PBS_O_WORKDIR="$_oq_workdir" PBS_O_PATH="$PATH"
     _oq_describe_run "$PBS_QUEUE" "$PBS_O_HOST" "$_oq_chunk_cpus" "${_oq_all[@]}"
 }

@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use onequeue_model::{Listing, Row};
+use onequeue_model::tasks::{LeftOut, Ranges, task_of};
+use onequeue_model::{Listing, NativeState, Row};
 
 use super::status::{self, Status};
 use super::{PHRASES, Pbs};
@@ -205,11 +206,26 @@ impl Pbs {
         }
         places.extend(found.away.into_iter().filter(|(id, _)| ids.contains(id.as_str())));
         *self.places.lock() = places;
-        let mut listing =
-            Listing::new(asked_at, found.rows.into_values().collect(), found.complete);
-        listing.doubts = doubts;
+        let (rows, left_out) = thinned(found.rows.into_values().collect(), &ids);
+        let mut listing = Listing::new(asked_at, rows, found.complete);
+        (listing.doubts, listing.left_out) = (doubts, left_out);
         Ok(listing)
     }
+}
+
+/// Leaves out the waiting subjobs whose turn has not come, unless they are `sought`.
+pub(super) fn thinned(mut rows: Vec<Row>, sought: &HashSet<&str>) -> (Vec<Row>, LeftOut) {
+    let waiting = |row: &Row| {
+        let waits = matches!(row.state, NativeState::Pending | NativeState::Held);
+        task_of(&row.native_id).filter(|_| waits)
+    };
+    let tasks = rows.iter().filter_map(waiting);
+    let left_out = LeftOut::among(tasks.map(|(array, index)| (array, Ranges::only(index))));
+    rows.retain(|row| {
+        sought.contains(row.native_id.as_str())
+            || waiting(row).is_none_or(|(array, index)| index <= left_out.last_listed(&array))
+    });
+    (rows, left_out)
 }
 
 #[derive(Default)]

@@ -56,12 +56,6 @@ fn chunk(
     Ok(chunk)
 }
 
-/// Whether the job's own words for qsub ask for this resource.
-fn names_resource(native: &[String], resource: &str) -> bool {
-    let items = native.iter().flat_map(|word| word.trim_start_matches("-l").split(','));
-    items.filter_map(|item| item.split_once('=')).any(|(name, _)| name == resource)
-}
-
 /// The options that decide where and whether a job can run. Fails with a clause that follows the
 /// cluster's name.
 pub(super) fn demands(
@@ -78,15 +72,11 @@ pub(super) fn demands(
     let mut requests = Vec::new();
     // A job that asks for nothing gets the queue's defaults.
     if select != ["1:ncpus=1"] {
-        if names_resource(&native, "select") {
-            let message = "cannot take both a select statement in --pbs and sbatch's resources";
-            return Err(Problem::new(message, "ask for CPUs, memory and GPUs in one of the two"));
-        }
         requests.push(format!("select={}", select.join("+")));
     }
     let place = [(spread.nodes > Some(1), "scatter"), (asked.exclusive, "excl")];
     let place: Vec<&str> = place.iter().filter(|(wanted, _)| *wanted).map(|(_, it)| *it).collect();
-    if !place.is_empty() && !names_resource(&native, "place") {
+    if !place.is_empty() {
         requests.push(format!("place={}", place.join(":")));
     }
     match asked.time_limit {
@@ -111,6 +101,8 @@ pub(super) fn demands(
         all.extend(["-q".to_owned(), queue.clone()]);
     }
     all.extend(options::labels(given, keys.account_option));
+    let implied: &[&str] = if qsub::asks_for_cpus(asked) { &["-l select"] } else { &[] };
+    SYNTAX.refuse_clash(given, &all, implied, &str::to_ascii_lowercase)?;
     all.extend(native);
     Ok(all)
 }

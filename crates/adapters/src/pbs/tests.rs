@@ -1,6 +1,6 @@
 //! The readers against OpenPBS's captured output, and the translation of requests.
 
-use onequeue_model::{Ending, Hindrance, NativeState, Owner};
+use onequeue_model::{Ending, Hindrance, NativeState, Owner, Row};
 
 use super::status::Status;
 use super::*;
@@ -72,6 +72,16 @@ fn subjob_that_ended_without_history_does_not_take_its_arrays_exit_status() {
 }
 
 #[test]
+fn waiting_subjobs_beyond_the_first_thousand_have_rows_only_if_they_are_sought() {
+    let waiting = jobs("array-t")[3].row(false).unwrap();
+    let subjob = |index| Row { native_id: format!("7[{index}].pbs1"), ..waiting.clone() };
+    let (rows, left_out) =
+        search::thinned((1..=3000).map(subjob).collect(), &["7[2000].pbs1"].into());
+    assert_eq!((rows.len(), left_out.count("7[].pbs1")), (1001, 2000));
+    assert!(left_out.has("7[1001].pbs1") && !left_out.has("7[1000].pbs1"));
+}
+
+#[test]
 fn record_of_another_job_with_the_same_id_is_not_the_copys() {
     let (job, copy) = (&jobs("running")[0], adopted("8.pbs1", "17:21:44"));
     assert!(job.is(&copy));
@@ -135,10 +145,18 @@ fn resources_become_chunks_or_are_refused_by_name() {
             "-l select=1:ncpus=2:mpiprocs=2:ompthreads=1+1:ncpus=1:mpiprocs=1:ompthreads=1 -l place=scatter:excl",
         ),
         ("--pbs=-lselect=2:x=y", "-lselect=2:x=y"),
+        ("-c 2 --pbs '-l select=2'", "cannot take both -l select in --pbs and sbatch's resources"),
+        ("-c 1 --pbs=-lselect=9", "cannot take both -l select in --pbs and sbatch's resources"),
         (
-            "-c 2 --pbs '-l select=2'",
-            "cannot take both a select statement in --pbs and sbatch's resources",
+            "-t 9 --pbs '-l a=b,WallTime=5'",
+            "cannot take both -l walltime in --pbs and sbatch's --time",
         ),
+        (
+            "--exclusive --pbs '-l place=free'",
+            "cannot take both -l place in --pbs and sbatch's --exclusive or --nodes",
+        ),
+        ("-p a --pbs=-qb", "cannot take both -q in --pbs and sbatch's --partition"),
+        ("-t 1 --pbs '-l place=free'", "-l walltime=00:01:00 -l place=free"),
         ("--gres gpu:a100:1", "has no resource for the model a100"),
         ("-p a,b", "takes one queue, not --partition=a,b"),
         ("-t 0", "does not support an unlimited --time"),

@@ -2,6 +2,7 @@
 //! options or of Slurm's variables.
 
 mod answer;
+mod clash;
 mod client;
 mod node;
 pub(crate) mod options;
@@ -9,6 +10,7 @@ mod spread;
 pub(crate) mod units;
 
 pub(crate) use answer::{Phrases, complaint};
+pub(crate) use clash::asks_for_cpus;
 pub(crate) use client::Client;
 pub(crate) use node::settings;
 pub(crate) use spread::Spread;

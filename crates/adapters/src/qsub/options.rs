@@ -139,11 +139,21 @@ impl Syntax {
         Ok(all)
     }
 
+    /// A word's option, the value that is joined to that, and how many values follow it.
+    pub(super) fn read_word<'a>(&self, word: &'a str) -> (&'a str, &'a str, usize) {
+        let joined = word.split_at_checked(2).filter(|_| self.joins_values);
+        let (flag, joined) = joined.unwrap_or((word, ""));
+        match !joined.is_empty() || is_among(self.without_value, flag) {
+            true => (flag, joined, 0),
+            false => (flag, joined, 1 + usize::from(is_among(self.with_two_values, flag))),
+        }
+    }
+
     /// qsub takes the first word that is no option for the script, and would run it with no gate.
     fn check_words(&self, words: &[String]) -> Result<(), (String, &'static str)> {
         let mut words = words.iter();
         while let Some(word) = words.next() {
-            let flag = if self.joins_values { word.get(..2).unwrap_or(word) } else { word };
+            let (flag, _, values) = self.read_word(word);
             if !word.starts_with('-') || word == "-" {
                 return Err((format!("'{word}' is not an option"), "give only options of qsub's"));
             }
@@ -151,10 +161,6 @@ impl Syntax {
                 let hint = "use sbatch's option of that meaning, if there is one";
                 return Err((format!("{flag} is Onequeue's to set"), hint));
             }
-            let values = match flag.len() < word.len() || is_among(self.without_value, flag) {
-                true => 0,
-                false => 1 + usize::from(is_among(self.with_two_values, flag)),
-            };
             if words.by_ref().take(values).count() < values {
                 return Err((format!("{flag} lacks a value"), "put both in one pair of quotes"));
             }

@@ -118,6 +118,8 @@ _remove() { rm -f -- "$@"; }
 
 _enter() { cd -- "$1" || return; }
 
+_stamp() { stat -L --printf '%s %.9Z\0' -- "$1"; }
+
 # FILE OFFSET LIMIT
 _read() {
     _regular "$1" && stat -L --printf '%s\0%a\0' -- "$1" &&

@@ -5,7 +5,7 @@
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use onequeue_model::advance::SpoolView;
@@ -46,6 +46,8 @@ pub(crate) enum Work {
     CleanUp(Vec<PathBuf>),
     Remove(Vec<PathBuf>),
     Enter(PathBuf),
+    /// Gives the size and the time of the last change, as the wrapper notes them.
+    Stamp(PathBuf),
     /// Gives the size and the mode, and then the bytes as they are.
     Read {
         path: PathBuf,
@@ -104,6 +106,10 @@ impl Work {
                 files.iter().try_for_each(|it| spool::unless_gone(fs::remove_file(it))).map(nothing)
             }
             Self::Enter(path) => path.join(".").metadata().map(|_| Vec::new()),
+            Self::Stamp(path) => {
+                let it = path.metadata()?;
+                Ok(answer([format!("{} {}.{:09}", it.len(), it.ctime(), it.ctime_nsec())]))
+            }
             Self::Read { path, offset, limit } => {
                 let mut file = spool::open_regular(OpenOptions::new().read(true), &path)?;
                 let (size, mode) = file.metadata().map(|it| (it.len(), it.permissions().mode()))?;
@@ -194,6 +200,11 @@ impl Runner {
     /// Fails unless the path is a directory.
     pub async fn check_directory(&self, path: PathBuf) -> io::Result<()> {
         self.work(Work::Enter(path)).await.map(drop)
+    }
+
+    /// A text that differs whenever the file has been written or replaced.
+    pub async fn stamp(&self, path: PathBuf) -> io::Result<String> {
+        Ok(items(&self.work(Work::Stamp(path)).await?, 1)?.concat())
     }
 
     /// Up to `limit` bytes of a file, from `offset`.

@@ -96,6 +96,7 @@ pub(super) fn work(work: &Work) -> io::Result<String> {
         Work::CleanUp(dirs) => ("clean_up", dirs.iter().map(path).collect()),
         Work::Remove(files) => ("remove", files.iter().map(path).collect()),
         Work::Enter(dir) => ("enter", vec![path(dir)]),
+        Work::Stamp(file) => ("stamp", vec![path(file)]),
         Work::Read { path: file, offset, limit } => {
             let offset = (*offset).min(1 << 43);
             ("read", vec![path(file), offset.to_string(), limit.to_string()])

@@ -20,7 +20,16 @@ const SESSIONS: usize = 8;
 /// Beyond a command's deadline, which the far side keeps.
 const TRANSIT: Duration = Duration::from_secs(2);
 /// A socket's address is short, so ssh runs in the sockets' directory.
-const IN_DIRECTORY: &str = r#"(umask 077 && mkdir -p "$0") && cd "$0" && exec ssh "$@""#;
+const IN_DIRECTORY: &str = r#"(umask 077 && mkdir -p "$0") && cd "$0" || exit"#;
+/// Puts `askpass.bash` there. An ssh before 8.4 uses it only if there is a display.
+const REFUSING_PROMPTS: &str = r#"
+[ "$(cat .askpass 2>/dev/null)" = "$ONEQUEUE_ASKPASS" ] ||
+    (umask 077 && printf '%s\n' "$ONEQUEUE_ASKPASS" >".askpass.$$" &&
+    chmod 700 ".askpass.$$" && mv -f ".askpass.$$" .askpass) || exit
+export SSH_ASKPASS="$PWD/.askpass" SSH_ASKPASS_REQUIRE=force DISPLAY="${DISPLAY:-none}"
+export ONEQUEUE_SSH_PID=$$"#;
+/// Troubles are read from ssh's messages, which its configuration could turn off.
+const UNATTENDED: [&str; 3] = ["BatchMode=yes", "ControlPersist=60", "LogLevel=ERROR"];
 const SHARED: [&str; 7] = [
     "ControlMaster=auto",
     "ControlPath=%C",
@@ -32,15 +41,16 @@ const SHARED: [&str; 7] = [
 ];
 
 /// The command line of an `ssh` that shares the connection whose socket is in `dir`.
-fn command_line(dir: &str, options: &[&str], last: &[&str]) -> Vec<String> {
+fn command_line(dir: &str, first: &str, options: &[&str], last: &[&str]) -> Vec<String> {
+    let script = format!("{IN_DIRECTORY}{first}\nexec ssh \"$@\"");
     let options = SHARED.iter().chain(options).flat_map(|option| ["-o", option]);
-    let words = ["/bin/sh", "-c", IN_DIRECTORY, dir].into_iter().chain(options);
+    let words = ["/bin/sh", "-c", &script, dir].into_iter().chain(options);
     words.chain(last.iter().copied()).map(str::to_owned).collect()
 }
 
 /// The command line by which a user opens the connection, answering whatever the host asks.
 pub fn login_command(host: &str, dir: &str) -> Vec<String> {
-    command_line(dir, &["BatchMode=no", "ControlPersist=12h"], &["--", host, "true"])
+    command_line(dir, "", &["BatchMode=no", "ControlPersist=12h"], &["--", host, "true"])
 }
 
 /// Why a host cannot be reached.
@@ -54,21 +64,28 @@ enum Trouble {
     UnknownKey(String),
     #[error("the host key of {0} is not the one that is known for it")]
     WrongKey(String),
+    /// ssh hides why a jump host did that, which may be a refused login.
+    #[error("{0}, or a jump host on the way to it, closed the connection before a login")]
+    Closed(String),
     #[error("the connection to {0} failed: {1}")]
     Failed(String, String),
 }
 
 impl Trouble {
-    /// From what ssh said when it brought no answer. A banner comes before its last line.
+    /// From what ssh said when it brought no answer. A jump host's words come before its last line.
     fn of(host: &str, stderr: &str) -> Self {
         let (host, last) = (host.to_owned(), stderr.trim_end().lines().last().unwrap_or_default());
-        match last.split_once("Permission denied (") {
+        let denial = |line| Some((line, str::split_once(line, "Permission denied (")?.1));
+        match stderr.lines().rev().find_map(denial) {
             Some((_, ways)) if ways.contains("password") || ways.contains("keyboard") => {
                 Self::Login(host)
             }
-            Some(_) => Self::Refused(host, last_words(last)),
+            Some((line, _)) => Self::Refused(host, last_words(line)),
             None if stderr.contains("HOST IDENTIFICATION HAS CHANGED") => Self::WrongKey(host),
-            None if last.contains("Host key verification failed") => Self::UnknownKey(host),
+            None if stderr.contains("Host key verification failed") => Self::UnknownKey(host),
+            None if stderr.contains("exchange_identification: Connection closed") => {
+                Self::Closed(host)
+            }
             None if last.is_empty() => Self::Failed(host, "the answer broke off".to_owned()),
             None => Self::Failed(host, last_words(last)),
         }
@@ -93,6 +110,7 @@ pub fn hint(why: &str, cluster: &str) -> Option<String> {
     let hints = [
         (NEEDS_LOGIN, format!("run {login}")),
         (" refuses the login: ", "check the user and the key in ssh's configuration".to_owned()),
+        (" closed the connection before", format!("see what {login} says")),
         (" is not known yet", format!("add it to known_hosts, or accept it in {login}")),
         (
             " is not the one that is known",
@@ -134,14 +152,16 @@ impl Connection {
     async fn ssh(&self, runner: &Runner, last: &[&str], stdin: Vec<u8>) -> Result<Output, Trouble> {
         let failed = |why: String| Trouble::Failed(self.host.clone(), why);
         let dir = runner.sockets().await.map_err(|error| failed(error.to_string()))?;
-        let mut arguments = command_line(&dir, &["BatchMode=yes", "ControlPersist=60"], last);
+        let mut arguments = command_line(&dir, REFUSING_PROMPTS, &UNATTENDED, last);
         // ssh's configuration may use any variable, and a site's daemon keeps its own to itself.
         let inherited = match runner.agent {
             Some(_) => vec!["PATH".to_owned()],
             None => std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
         };
         let program = arguments.remove(0).into();
-        let command = Command { program, arguments, inherited, stdin, ..Command::default() };
+        let environment =
+            vec![("ONEQUEUE_ASKPASS".into(), include_str!("askpass.bash").trim_end().into())];
+        let command = Command { program, arguments, inherited, environment, stdin, conf: None };
         runner.run_here(&command, runner.deadline + TRANSIT).await.map_err(|error| match error {
             RunError::Deadline { seconds, .. } => failed(format!("no answer came in {seconds} s")),
             other => failed(other.to_string()),
@@ -235,5 +255,26 @@ impl Runner {
             *connection.state.lock().await = State::default();
         }
         self.account().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failure_at_a_jump_host_is_read_from_any_line_and_is_tried_again_rarely() {
+        let closed = "kex_exchange_identification: Connection closed by remote host\r\n\
+            Connection closed by UNKNOWN port 65535\r\n";
+        for (first, words) in [
+            ("ann@jump: Permission denied (publickey,password).\r\n", "needs a login"),
+            ("ann@jump: Permission denied (publickey).\r\n", "refuses the login: ann@jump"),
+            ("Host key verification failed.\r\n", "is not known yet"),
+            ("", "or a jump host"),
+        ] {
+            let trouble = Trouble::of("far", &format!("{first}{closed}"));
+            assert!(trouble.to_string().contains(words), "{trouble}");
+            assert_eq!(trouble.pause(20), Duration::from_secs(150));
+        }
     }
 }

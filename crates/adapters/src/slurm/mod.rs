@@ -55,7 +55,9 @@ impl Slurm {
         let parsed =
             tokio::task::spawn_blocking(parse).await.map_err(|e| Silence(e.to_string()))?;
         let rows = parsed.map_err(|error| Silence(format!("squeue: {error}")))?;
-        Ok(Listing::new(asked_at, rows.rows, rows.complete))
+        let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
+        listing.left_out = rows.left_out;
+        Ok(listing)
     }
 
     async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Action, Instruction, Pass, Tell};
 use crate::order::Verb;
+use crate::tasks::task_of;
 use crate::{JobCopy, NativeState, Seen, Sending, Sighting, preemption};
 
 /// A controller that has just thawed may answer a listing before it gets to an older submit.
@@ -98,11 +99,13 @@ impl Pass<'_> {
     pub(super) fn instruct(&mut self, what: Instruction, copy: &JobCopy, seen: &Seen<'_>) {
         let as_of = seen.live_on.iter().map(|(_, asked_at)| *asked_at).min();
         let as_of = as_of.or((what == Instruction::Order(Verb::Requeue)).then_some(seen.asked_at));
+        let order = self.job.order.as_ref().filter(|order| what == Instruction::Order(order.verb));
+        let array = order.filter(|it| it.whole_array).and_then(|_| task_of(&seen.row.native_id));
         if let Some((as_of, origin)) = as_of.zip(copy.members.first()) {
             self.actions.push(Action::Tell(Tell {
                 what,
                 via: copy.via.clone(),
-                native_id: seen.row.native_id.clone(),
+                native_id: array.map_or_else(|| seen.row.native_id.clone(), |(array, _)| array),
                 origin: origin.clone(),
                 live_on: seen.live_on.iter().map(|(member, _)| (*member).to_owned()).collect(),
                 as_of,

@@ -114,6 +114,7 @@ impl CommandLine {
         let submission = Submission {
             script: Bytes(script),
             directory,
+            host: None,
             script_name,
             arguments: self.operands.into_iter().map(|word| Bytes(word.into_vec())).collect(),
             options: self.options.iter().map(NativeOption::word).collect(),
@@ -127,7 +128,8 @@ impl CommandLine {
 }
 
 pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
-    let submitted = client.submit(submission, key).await?;
+    let host = client.is_afar().then(onequeue_adapters::host_name);
+    let submitted = client.submit(&Submission { host, ..submission.clone() }, key).await?;
     submitted.messages.iter().for_each(|line| terminal::say(&format!("policy: {line}")));
     for warning in &submitted.warnings {
         terminal::report("warning", &warning.clone().into());

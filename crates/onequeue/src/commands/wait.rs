@@ -1,5 +1,6 @@
 //! `onequeue wait`
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use onequeue_api::{Job, JobFilter};
@@ -40,13 +41,8 @@ pub async fn await_all(
     Ok(())
 }
 
-pub async fn wait(
-    paths: Paths,
-    ids: &[String],
-    timeout: Option<Duration>,
-    json: bool,
-) -> Result<u8, Error> {
-    let (client, mut jobs) = (Client::connect(paths).await?, Vec::new());
+async fn named(client: &Client, ids: &[String]) -> Result<Vec<Job>, Error> {
+    let mut jobs = Vec::new();
     for ids in ids.chunks(IDS_AT_ONCE) {
         jobs.extend(
             client.jobs(&JobFilter { id: Some(ids.join(",")), ..JobFilter::default() }).await?,
@@ -56,7 +52,32 @@ pub async fn wait(
     let arrays: Vec<u64> =
         jobs.iter().filter(|job| job.tasks.is_some()).map(|job| job.id).collect();
     jobs.retain(|job| job.array_id.is_none_or(|array| !arrays.contains(&array)));
-    await_all(&client, &mut jobs, timeout).await?;
+    Ok(jobs)
+}
+
+pub async fn wait(
+    paths: Paths,
+    ids: &[String],
+    timeout: Option<Duration>,
+    json: bool,
+) -> Result<u8, Error> {
+    let (client, began) = (Client::connect(paths).await?, Instant::now());
+    let mut jobs = named(&client, ids).await?;
+    loop {
+        let left = timeout.map(|all| all.saturating_sub(began.elapsed()));
+        await_all(&client, &mut jobs, left).await?;
+        // The tasks of a large adopted array get their ids in turn.
+        let is_task = |job: &Job| job.adopted && job.array_index.is_some();
+        if !jobs.iter().any(is_task) || jobs.iter().any(|job| !job.state.is_final()) {
+            break;
+        }
+        let (known, count): (HashSet<u64>, _) = (jobs.iter().map(|it| it.id).collect(), jobs.len());
+        let all = named(&client, ids).await?.into_iter();
+        jobs.extend(all.filter(|job| is_task(job) && !known.contains(&job.id)));
+        if jobs.len() == count {
+            break;
+        }
+    }
     if json {
         terminal::print_json(&jobs)?;
     } else {

@@ -1,6 +1,7 @@
 //! The listing of one controller's jobs.
 
 use onequeue_model::pattern::{self, Facts};
+use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{FileName, NativeState, Owner, Placement, Row, Token};
 
 use super::{Delimiters, NoHeader, exit_code, present, reasons, state, time};
@@ -49,6 +50,7 @@ pub struct Rows {
     pub rows: Vec<Row>,
     /// False if a row could not be read.
     pub complete: bool,
+    pub left_out: LeftOut,
 }
 
 /// Reads the rows, or only those of `cluster` from a listing of a whole federation.
@@ -60,17 +62,28 @@ pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result
     records
         .find(|header| header.len() == FIELDS.len() + 1 && header.get(2) == Some(&"JOBID"))
         .ok_or(NoHeader)?;
-    let mut listing = Rows { rows: Vec::new(), complete: !tail.contains(&marks.field) };
-    for fields in records {
-        if fields.get(2) == Some(&PURGED) || cluster.is_some_and(|c| fields.get(1) != Some(&c)) {
-            continue;
-        }
-        listing.complete &= read_row(&fields, &mut listing.rows).is_some();
+    let is_wanted = |fields: &Vec<&str>| {
+        fields.get(2) != Some(&PURGED) && cluster.is_none_or(|c| fields.get(1) == Some(&c))
+    };
+    let records: Vec<_> = records.filter(is_wanted).collect();
+    let waiting = records.iter().filter_map(|fields| unstarted_tasks(fields));
+    let left_out = LeftOut::among(waiting.map(|(array, tasks)| (array.to_owned(), tasks)));
+    let (mut rows, mut complete) = (Vec::new(), !tail.contains(&marks.field));
+    for fields in &records {
+        let last = unstarted_tasks(fields).map_or(u32::MAX, |(it, _)| left_out.last_listed(it));
+        complete &= read_row(fields, last, &mut rows).is_some();
     }
-    Ok(listing)
+    Ok(Rows { rows, complete, left_out })
 }
 
-fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
+/// Tasks that wait, or that were cancelled together as they waited.
+fn unstarted_tasks<'a>(fields: &[&'a str]) -> Option<(&'a str, Ranges)> {
+    let ids = fields.get(2).filter(|ids| ids.contains('[') || fields.get(4) == Some(&"PENDING"));
+    array::tasks(ids?)
+}
+
+/// Leaves out the tasks whose index is above `last`.
+fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     #[rustfmt::skip]
     let &[
         _, cluster, ids, raw_id, word, reason, priority, exit, restarts, requeue, submit, start, end,
@@ -118,7 +131,7 @@ fn read_row(fields: &[&str], rows: &mut Vec<Row>) -> Option<()> {
     };
     let id: u64 = raw_id.parse().ok()?;
     let array_id = ids.split_once('_').and_then(|(array_id, _)| array_id.parse().ok());
-    let tasks = array::expand(ids)?;
+    let tasks = array::expand_up_to(ids, last)?;
     let copies = std::iter::repeat_n(row, tasks.len());
     for ((native_id, array_index), row) in tasks.into_iter().zip(copies) {
         let facts = Facts { id, array: array_id.zip(array_index), name, user, workdir };

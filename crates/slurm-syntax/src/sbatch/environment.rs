@@ -57,6 +57,10 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
     let inside_a_job =
         ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|v| submitter.contains_key(*v));
     let wanted = |name: &str| match &options.export {
+        // The submitter's key to the daemon would be stored wherever the job goes.
+        Export::All if name == "ONEQUEUE_TOKEN" => {
+            options.named_variables.iter().any(|(named, _)| named == name)
+        }
         Export::All => true,
         Export::Named(names) => name.starts_with("SLURM_") || names.iter().any(|n| n == name),
         Export::None | Export::Nil => false,
@@ -65,7 +69,8 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
         .iter()
         .filter(|(name, _)| wanted(name) && !describes_submitter(name, inside_a_job))
         .map(|(name, value)| (name.clone(), value.clone()));
-    let assigned = options.assignments.iter().map(|(name, v)| (name.clone(), v.as_str().into()));
+    let assigned = (options.named_variables.iter())
+        .filter_map(|(name, value)| Some((name.clone(), value.as_deref()?.into())));
     inherited.chain(assigned).collect()
 }
 

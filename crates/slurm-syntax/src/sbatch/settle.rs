@@ -29,8 +29,8 @@ pub struct Options {
     pub files: Patterns,
     pub append: Option<bool>,
     pub export: Export,
-    /// The `NAME=VALUE` parts of `--export`.
-    pub assignments: Vec<(String, String)>,
+    /// The variables that `--export` names, each with its value if it gives one.
+    pub named_variables: Vec<NamedVariable>,
     pub hold: bool,
     /// The submitter is to wait for the job's end.
     pub wait: bool,
@@ -184,7 +184,7 @@ impl Options {
                 });
             }
             "export" => {
-                (self.export, self.assignments) = export(text)
+                (self.export, self.named_variables) = export(text)
                     .ok_or_else(|| bad("ALL, NONE, or a list such as ALL,A=1 or A,B"))?;
             }
             "hold" => self.hold = true,
@@ -206,8 +206,10 @@ impl Options {
     }
 }
 
+type NamedVariable = (String, Option<String>);
+
 /// A value may be quoted, to hold commas.
-fn export(text: &str) -> Option<(Export, Vec<(String, String)>)> {
+fn export(text: &str) -> Option<(Export, Vec<NamedVariable>)> {
     let mut quote = None;
     let items = text.split(|c| {
         match quote {
@@ -225,19 +227,19 @@ fn export(text: &str) -> Option<(Export, Vec<(String, String)>)> {
         [item] if is(item, "NIL") => return Some((Export::Nil, Vec::new())),
         _ => {}
     }
-    let (mut names, mut assignments) = (Vec::new(), Vec::new());
+    let mut named = Vec::new();
     for item in items.iter().filter(|item| !is(item, "ALL") && !is(item, "NONE")) {
         let (name, value) = item.split_once('=').map_or((*item, None), |(n, v)| (n, Some(v)));
         if name.is_empty() {
             return None;
         }
-        names.push(name.to_owned());
-        if let Some(value) = value {
-            let unquoted =
-                ['"', '\''].iter().find_map(|q| value.strip_prefix(*q)?.strip_suffix(*q));
-            assignments.push((name.to_owned(), unquoted.unwrap_or(value).to_owned()));
-        }
+        let unquoted = |value: &str| {
+            let inside = ['"', '\''].iter().find_map(|q| value.strip_prefix(*q)?.strip_suffix(*q));
+            inside.unwrap_or(value).to_owned()
+        };
+        named.push((name.to_owned(), value.map(unquoted)));
     }
+    let names = named.iter().map(|(name, _)| name.clone()).collect();
     let all = items.iter().any(|item| is(item, "ALL"));
-    Some((if all { Export::All } else { Export::Named(names) }, assignments))
+    Some((if all { Export::All } else { Export::Named(names) }, named))
 }

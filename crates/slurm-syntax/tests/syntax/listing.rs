@@ -70,6 +70,17 @@ fn row_that_cannot_be_read_spares_the_others_and_proves_no_absence() {
     assert!(squeue::parse(b"Welcome\n", &marks(), None).is_err());
 }
 
+#[test]
+fn only_the_first_thousand_unstarted_tasks_of_an_array_have_rows() {
+    for state in ["PENDING", "CANCELLED"] {
+        let rest = row(&[("JobArrayID", "70_[0-4,6-3999999%9]"), ("State", state)]);
+        let held = row(&[("JobArrayID", "70_5"), ("State", "PENDING")]);
+        let read = read(&listing(&[rest, held, row(&[("JobArrayID", "70_4000000")])]));
+        assert_eq!((read.complete, read.rows.len()), (true, 1001));
+        assert!(read.left_out.has("70_1000") && !read.left_out.has("70_4000000"));
+    }
+}
+
 proptest! {
     #![proptest_config(seeded())]
 

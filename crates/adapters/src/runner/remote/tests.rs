@@ -119,3 +119,10 @@ fn shell_does_to_files_what_this_program_does() {
     assert_eq!(here[12], Ok(r"5\x00750\x00b\x00c!".to_owned()));
     here.iter().zip(&there).enumerate().for_each(|(step, (a, b))| assert_eq!(a, b, "step {step}"));
 }
+
+#[test]
+fn shell_gives_a_file_the_stamp_that_this_program_gives() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let stamp = || Work::Stamp(file.path().to_owned());
+    assert_eq!(worked(ask(&work(&stamp()).unwrap())).unwrap(), stamp().perform().unwrap());
+}

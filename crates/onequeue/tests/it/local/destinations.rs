@@ -82,3 +82,13 @@ fn refusal_names_the_file_or_the_federation_that_is_its_cause() {
         .refused(&["9999 CPUs", "a.yml, in 'custom.onequeue.options'"]);
     home.sh("onequeue clusters drain prod").refused(&["prod is a federation", "clusters: b, a"]);
 }
+
+#[test]
+fn race_says_why_a_cluster_has_no_copy() {
+    let home = site();
+    home.own_keys("c", "storage: other");
+    let id = home.submit("-M a,c --route race job.sh");
+    home.runs_on(&id, "a");
+    assert_has(&home.why(&id), &["no copy on c: copies must share a start gate"]);
+    home.ok(&format!("onequeue cancel {id}"));
+}

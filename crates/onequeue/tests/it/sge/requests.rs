@@ -1,7 +1,7 @@
 //! sbatch's options, as a cell gets them.
 
-use crate::support::assert_has;
 use crate::support::cells::Cells;
+use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the cells"]
@@ -44,11 +44,21 @@ fn what_a_cell_cannot_honour_rules_it_out_by_name() {
         ("--gres gpu:1", "has no GPUs"),
         ("-N 2", "2 nodes"),
         ("--sge '-t 1-9'", "-t is Onequeue's to set"),
+        ("-t 10 --sge '-l h_rt=5'", "both -l h_rt in --sge and sbatch's --time"),
+        ("-c 2 --sge '-pe smp 3'", "both -pe in --sge and sbatch's resources"),
+        ("--mem 1M --sge '-pe smp 3'", "both -pe in --sge"),
+        ("--mem 1M --sge '-l arch=x,mf=2M'", "both -l mem_free in --sge"),
+        (
+            "-p all.q --sge '-soft -l a=x -hard -q all.q'",
+            "both -q in --sge and sbatch's --partition",
+        ),
         ("--sge other.sh", "'other.sh' is not an option"),
         ("--sge '-l nosuch=1'", "unknown resource \"nosuch\""),
     ] {
         cells.sh(&format!("onequeue submit {options} job.sh")).refused(&[cause]);
     }
+    let apart = cells.submit("-H -t 10 -p all.q --sge '-pe smp 2 -soft -q all.q' job.sh");
+    cells.ok(&format!("onequeue cancel {apart}"));
     cells.cluster("here", "adapter: local");
     let id = cells.submit("-M scc,here --exclusive --hold job.sh");
     assert_eq!(cells.viable(&id), "here");
@@ -84,4 +94,35 @@ fn job_that_the_cell_passes_over_waits_with_the_cells_reason() {
     let id = cells.submit("--sge '-l arch=vax' job.sh");
     cells.until_job(&id, "explained", |job| job["reason"].to_string().contains("arch=vax"));
     cells.ok(&format!("onequeue cancel {id}"));
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_has_its_submitters_directory_and_path_in_the_cells_own_variables() {
+    let cells = Cells::sharing();
+    let line = "PATH=/mine:$PATH onequeue run -- printenv SGE_O_WORKDIR SGE_O_PATH";
+    let seen = cells.ok(&format!("onequeue clusters >/dev/null; {line}"));
+    assert!(seen.starts_with(&format!("{}\n/mine:", cells.dir())), "{seen}");
+}
+
+#[test]
+#[ignore = "needs the cells"]
+fn large_adopted_array_gets_ids_in_turn_delays_no_other_job_and_takes_orders_as_a_whole() {
+    let cells = Cells::owning(&["ood"]);
+    let submitted = cells.native("ood", "qsub -terse -h -t 1-75000 -l arch=vax -b y true");
+    let number = submitted.split('.').next().unwrap();
+    let array = format!("ood:{number}");
+    cells.until_state(&format!("{array}_1000"), "held");
+    assert_eq!(cells.jobs("").len(), 1000);
+    assert_has(&cells.why(&array), &["74000 more waiting"]);
+    cells.sh(&format!("onequeue submit -d afterok:{array} job.sh")).refused(&["74000 tasks"]);
+    cells.ok("onequeue run -- true");
+
+    cells.ok(&format!("onequeue release {array}"));
+    until("no task is held", || !cells.native("ood", "qstat").contains("hqw"));
+    cells.ok(&format!("onequeue cancel {array}_1"));
+    cells.until_state(&format!("{array}_1001"), "pending");
+    cells.ok(&format!("onequeue cancel {array}"));
+    until("no task is left", || cells.native("ood", "qstat").is_empty());
+    cells.ends(&format!("{array}_1001"), "cancelled", None);
 }

@@ -50,6 +50,26 @@ fn throttled_array_is_not_over_while_a_task_is_queued() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn order_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
+    let lab = Lab::owning(&["dev"]);
+    let number = lab.sbatch("dev", "--hold --begin=now+1day --array=0-1000 --wrap true");
+    let array = format!("dev:{number}");
+    lab.until_state(&format!("{array}_999"), "held");
+    assert_has(&lab.why(&array), &["1 more waiting"]);
+    let mut wait = lab.command(&format!("onequeue wait {array} >waited 2>said")).spawn().unwrap();
+    lab.ok(&format!("onequeue release {array}"));
+    lab.until_state(&format!("{array}_999"), "pending");
+
+    // A cancel of the whole array would leave its tasks listed, for every other test to adopt.
+    lab.slurm("dev", &format!("scancel {number}_[0-999]"));
+    lab.until_state(&format!("{array}_999"), "cancelled");
+    assert_eq!(lab.until_job(&format!("{array}_1000"), "adopted", |_| true)["state"], "pending");
+    lab.ok(&format!("onequeue cancel {array}"));
+    assert_eq!((wait.wait().unwrap().code(), lab.read("waited").lines().count()), (Some(1), 1001));
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn other_users_job_is_listed_and_its_cancel_is_refused_with_slurms_reason() {
     let lab = Lab::sharing(&["dev"]);
     let native_id = lab.slurm_as("labuser2", "dev", "sbatch --parsable --hold --wrap true");

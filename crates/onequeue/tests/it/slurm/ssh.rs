@@ -61,6 +61,14 @@ impl Laptop {
         self.submit(&format!("-D {} {words}", self.there.dir()))
     }
 
+    /// The one that a job got in the account's home.
+    fn remove_own_directory(&self, id: &str) {
+        let why = self.why(id);
+        let (_, name) = why.split_once("is /home/labuser1/onequeue-jobs/").unwrap();
+        self.there
+            .ok(&format!("rm -r ~labuser1/onequeue-jobs/{}", name.split('.').next().unwrap()));
+    }
+
     /// Puts a script in front of the sbatch there.
     fn front(&self, script: &str) {
         self.there.write("sbatch", format!("#!/bin/bash\ncd {}\n{script}", self.there.dir()));
@@ -87,27 +95,34 @@ struct Doorman {
     sshd: Child,
     port: u16,
     root: Home,
+    has_password: bool,
 }
 
 impl Doorman {
     fn new() -> Self {
+        let (mut doorman, password) = (Self::without_password(), onequeue_adapters::random_token());
+        doorman.has_password = true;
+        doorman.root.write("answer", format!("#!/bin/sh\necho {password}"));
+        doorman.root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
+        doorman
+    }
+
+    /// It leaves the account's password alone, so it lets nobody in.
+    fn without_password() -> Self {
         let (root, port) = (
             home_of("root"),
             TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
         );
-        let password = onequeue_adapters::random_token();
-        root.write("answer", format!("#!/bin/sh\necho {password}"));
         root.write("banner", "Welcome\nPermission denied to strangers\n");
-        root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
         let sshd = format!(
-            "exec /usr/sbin/sshd -D -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
+            "exec /usr/sbin/sshd -D -E $PWD/log -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
              -o PidFile=none -o AllowUsers=labuser1 -o AuthenticationMethods=password -o Banner=$PWD/banner \
              -o 'ForceCommand=echo Message of the day; eval \"$SSH_ORIGINAL_COMMAND\"'",
             *DIR
         );
         let sshd = root.command(&sshd).spawn().unwrap();
         until("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { sshd, port, root }
+        Self { sshd, port, root, has_password: false }
     }
 
     fn guard(&self, user: &Home) {
@@ -125,7 +140,9 @@ impl Doorman {
 
 impl Drop for Doorman {
     fn drop(&mut self) {
-        self.root.sh("/usr/sbin/usermod -p '*' labuser1");
+        if self.has_password {
+            self.root.sh("/usr/sbin/usermod -p '*' labuser1");
+        }
         self.sshd.kill().unwrap();
         self.sshd.wait().unwrap();
     }
@@ -193,26 +210,66 @@ fn connection_that_is_cut_in_the_middle_of_a_submit_gives_one_run() {
 #[ignore = "needs the lab"]
 fn named_files_go_with_a_job_and_come_back_before_it_ends() {
     let laptop = Laptop::new();
-    let top = laptop.dir().rsplit('/').next().unwrap();
-    laptop.ok(&format!("mkdir -p work/{top} && head -c 3000000 /dev/urandom >'work/{top}/in put'"));
-    let copy = format!("cd {top} && cp in?put $SLURM_ARRAY_TASK_ID.dat && pwd");
-    let submitted = laptop.ok(&format!("cd work && onequeue submit -a 1-2 -o {top}/%a.out --copy-in '{top}/in put' --copy-out {top}/%a.dat,{top}/none --wrap '{copy}'"));
+    laptop.ok("mkdir -p work/sub && head -c 3000000 /dev/urandom >'work/sub/in put'");
+    let copy = "cd sub && cp in?put $SLURM_ARRAY_TASK_ID.dat && pwd";
+    let submitted = laptop.ok(&format!("cd work && onequeue submit -a 1-2 -o sub/%a.out --copy-in 'sub/in put' --copy-out sub/%a.dat,none --wrap '{copy}'"));
     laptop.ends(&submitted, "completed", Some(0));
-    laptop.ok(&format!("cd work/{top} && cmp in?put 1.dat && cmp in?put 2.dat"));
+    laptop.ok("cd work/sub && cmp in?put 1.dat && cmp in?put 2.dat");
     assert_has(
         &laptop.ok(&format!("onequeue logs {submitted}_2")),
-        &[&format!("/home/labuser1/{top}"), "so the job runs in"],
+        &["/sub\n", "so the job runs in"],
     );
     assert_has(
         &laptop.why(&format!("{submitted}_1")),
         &["none was not copied back from far: No such file"],
     );
-    laptop.there.ok(&format!("rm -r ~labuser1/{top}"));
+    laptop.remove_own_directory(&format!("{submitted}_1"));
 
     laptop
         .sh("onequeue submit --copy-in nosuch job.sh")
         .refused(&["nosuch cannot be copied to far"]);
     laptop.sh("onequeue submit --copy-out ../x job.sh").refused(&["within the working directory"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn jobs_that_copy_files_of_one_name_get_and_give_back_only_their_own() {
+    let laptop = Laptop::new();
+    let submit = |dir: &str, script: &str| {
+        laptop.ok(&format!("mkdir {dir} && cd {dir} && echo {dir} | tee in >out"));
+        let words = format!("--copy-in in --copy-out out,in --wrap '{script}'");
+        laptop.ok(&format!("cd {dir} && onequeue submit -H {words}"))
+    };
+    let ids = [submit("a", "cat in in >out"), submit("b", "cat in in >out"), submit("c", "true")];
+    laptop.write("c/in", "edited");
+    for id in &ids {
+        laptop.ok(&format!("onequeue release {id}"));
+        laptop.ends(id, "completed", Some(0));
+        laptop.remove_own_directory(id);
+    }
+    assert_eq!(laptop.ok("cat a/out b/out c/out c/in | xargs"), "a a b b c edited");
+    assert_eq!(laptop.ok("onequeue run -- pwd"), "/home/labuser1");
+
+    // Both hosts have this directory, and the job does not write the file that lies there.
+    laptop.there.write("old", "stale");
+    let id = laptop.submit_there("--copy-out old --wrap true");
+    assert_has(&laptop.ends(&id, "completed", Some(0)).to_string(), &["the job did not write it"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn jump_host_that_asks_for_a_password_is_sent_none_and_needs_a_login() {
+    let (laptop, doorman) = (Laptop::new(), Doorman::without_password());
+    let jump = format!(
+        "LogLevel QUIET\nHost lab-login\nProxyJump labuser1@jump:{}\nHost jump\nHostName 127.0.0.1\n\
+         StrictHostKeyChecking no\nUserKnownHostsFile /dev/null",
+        doorman.port
+    );
+    equip(&laptop, &jump);
+    let id = laptop.submit_there("--wrap true");
+    laptop.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
+    until("sshd has seen it leave", || doorman.root.read("log").contains("authenticating user"));
+    assert!(!doorman.root.read("log").contains("Failed password"));
 }
 
 #[test]
@@ -237,7 +294,7 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
         (String::new(), &dead, "Unable to contact slurm controller"),
     ] {
         laptop.ok("onequeue stop");
-        equip(&laptop, &ssh);
+        equip(&laptop, &format!("LogLevel QUIET\n{ssh}"));
         reach(&laptop, &laptop.there, "", own);
         let id = id.get_or_insert_with(|| laptop.submit_there("--wrap true"));
         laptop.until_job(id, words, |job| job["reason"].as_str().unwrap().contains(words));
@@ -311,4 +368,33 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         hang_up(bob, "~labuser2/.onequeue/ssh");
         hang_up(ann, "~labuser1/.onequeue/ssh");
     }
+
+    // Only a login of the account that polls can help when its connection is the one that is down.
+    let mut site = Site::of(Lab::sharing(&["dev"]));
+    equip(&site.ann, "");
+    doorman.guard(&site.bob);
+    site_with(&mut site, "poll_user: labuser2");
+    let (ann, bob) = (&site.ann, &site.bob);
+    let id = ann.submit("--wrap true");
+    ann.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
+    let said = ann.why(&id) + &ann.ok("onequeue clusters");
+    assert_has(&said, &["connection of labuser2", "admins"]);
+    assert!(!said.contains("clusters login"), "{said}");
+    ann.sh("onequeue clusters login far").refused(&["labuser2, which polls far", "admins"]);
+    doorman.login(bob);
+    ann.ends(&id, "completed", Some(0));
+    site.ok("onequeue stop");
+    hang_up(bob, "~labuser2/.onequeue/ssh");
+    hang_up(ann, "~labuser1/.onequeue/ssh");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn federation_with_a_cluster_whose_nodes_nobody_looks_at_is_warned_of() {
+    let site = Site::serving(&[], "");
+    site.cluster("here", "adapter: local");
+    reach(&site, &site.ann, "", "");
+    assert!(!site.sh("onequeue clusters").stderr.contains("poll_user"));
+    site.set("federations: {both: {clusters: [far, here]}}");
+    assert_has(&site.sh("onequeue clusters").stderr, &["nodes of far", "in both", "poll_user"]);
 }

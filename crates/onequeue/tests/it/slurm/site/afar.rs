@@ -87,6 +87,15 @@ fn token_stands_for_its_user_until_it_expires_or_is_revoked() {
     assert_eq!(site.sh(&format!("grep -rs {token} oq")).stdout, "");
     let id = with(&token, &format!("submit -H -D {} --wrap true", bob.dir())).ok();
     assert_eq!(bob.show(&id)["user"], "labuser2");
+    assert_eq!(site.sh(&format!("grep -rls {token} oq ~labuser2/.onequeue/spool")).stdout, "");
+    for (export, shown) in [("ALL", ""), ("ALL,ONEQUEUE_TOKEN", &token), ("ONEQUEUE_TOKEN", &token)]
+    {
+        let run = format!("run -D / --export={export} -- sh -c 'echo $ONEQUEUE_TOKEN'");
+        assert_eq!(with(&token, &run).ok(), shown);
+    }
+    let run = "onequeue run -D / -- printenv SLURM_SUBMIT_HOST";
+    let elsewhere = format!("unshare --uts sh -c 'hostname laptop && {run}'");
+    assert_eq!(site.ok(&format!("{afar} ONEQUEUE_TOKEN={token} {elsewhere}")), "laptop");
     with(&token, "tokens create").refused(&["cannot create another"]);
 
     assert_eq!(ann.ok("onequeue tokens --json"), "[]");

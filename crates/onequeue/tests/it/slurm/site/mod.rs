@@ -58,7 +58,7 @@ impl Site {
     }
 
     pub fn start(&mut self) {
-        let serve = "SECRET_OF_ROOT=1 exec onequeue serve 2>>oq/daemon.log";
+        let serve = "SECRET_OF_ROOT=1 exec onequeue serve 2>>oq/daemon.log 7>>of-root";
         self.daemon = Some(self.command(serve).spawn().unwrap());
         until("the daemon serves", || {
             assert!(self.daemon.as_mut().unwrap().try_wait().unwrap().is_none());

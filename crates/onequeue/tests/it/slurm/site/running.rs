@@ -28,6 +28,8 @@ fn job_has_its_owners_ids_groups_and_variables_and_none_of_the_daemons() {
             assert_eq!(user.ok("stat -c %U made && rm made"), name);
         }
     }
+    let written = site.ann.sh("onequeue run -M here -- bash -c 'echo x >&7'");
+    assert_eq!((written.code, site.read("of-root").as_str()), (1, ""), "{written:?}");
     site.sh("onequeue submit -M here --wrap true").refused(&["root is root or a system account"]);
     site.sh(
         "setpriv --reuid munge --regid munge --clear-groups onequeue submit -M dev --wrap true",
@@ -69,6 +71,16 @@ fn one_user_cannot_take_more_than_a_share_of_jobs_or_requests() {
     site.ann.sh("onequeue submit -H -a 1-2 job.sh").refused(&["2 unfinished jobs", "limit of 3"]);
     site.ann.sh("for n in 1 2 3 4; do onequeue submit -H job.sh & done; wait");
     assert_eq!(site.ann.jobs("").len(), 2);
+    let over = site.bob.submit("-H -a 1-3 job.sh");
+    site.bob.ok(&format!("onequeue cancel {over}"));
+    let single = site.bob.submit("job.sh");
+    site.bob.sh(&format!("onequeue requeue {over}")).refused(&["1 unfinished jobs", "limit of 3"]);
+    site.bob.ok(&format!("onequeue cancel {single}"));
+    site.bob.until_state(&single, "cancelled");
+    site.bob.ok(&format!("onequeue requeue {over}"));
+    site.bob.sh(&format!("onequeue requeue {single}")).refused(&["3 unfinished jobs"]);
+    site.bob.go();
+    site.bob.until_state(&over, "completed");
     site.bob.submit("-H job.sh");
 
     site.set("requests_per_second: 2");
@@ -106,7 +118,7 @@ fn health_metrics_and_the_audit_log_tell_how_things_stand_and_who_did_what() {
         lines.collect::<Vec<_>>(),
         [
             format!("labuser2 POST /api/v1/jobs 201 {{job:{id}}}"),
-            "labuser1 POST /api/v1/orders/cancel 403 null".to_owned(),
+            format!("labuser1 POST /api/v1/orders/cancel 403 {{asked:[{id}]}}"),
             format!(
                 "root POST /api/v1/orders/cancel 200 [{{job:{id},owner:labuser2,verdict:done}}]"
             ),

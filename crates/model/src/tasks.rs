@@ -1,0 +1,128 @@
+//! The tasks of native arrays. A scheduler lists any number of waiting tasks in one line, so only
+//! the first of them get rows, and the rest stay ranges until their turn comes.
+
+use std::collections::HashMap;
+
+/// So many waiting tasks of each native array have rows. No array of Onequeue's own is larger.
+pub const LISTED: usize = 1000;
+
+/// The array that a native job is a task of, as its scheduler names that, and the task's index.
+pub fn task_of(native_id: &str) -> Option<(String, u32)> {
+    if let Some((array, index)) = native_id.split_once('_')
+        && let (Ok(_), Ok(index)) = (array.parse::<u64>(), index.parse())
+    {
+        return Some((array.to_owned(), index));
+    }
+    // On PBS, 7[3].server is a task of 7[].server.
+    let (number, rest) = native_id.split_once('[')?;
+    let (index, server) = rest.split_once(']')?;
+    Some((format!("{number}[]{server}"), index.parse().ok()?))
+}
+
+/// Indices as a scheduler lists them: each first, last and step, in order of the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ranges(Vec<(u32, u32, u32)>);
+
+impl Ranges {
+    /// Reads such as `1-9:2,12`.
+    pub fn parse(list: &str) -> Option<Self> {
+        let range = |item: &str| {
+            let (range, step) = item.split_once(':').unwrap_or((item, "1"));
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let (first, last, step) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+            (first <= last && step > 0).then_some((first, last, step))
+        };
+        let mut ranges = list.split(',').map(range).collect::<Option<Vec<_>>>()?;
+        ranges.sort_unstable();
+        Some(Self(ranges))
+    }
+
+    pub fn only(index: u32) -> Self {
+        Self(vec![(index, index, 1)])
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|(first, last, step)| u64::from((last - first) / step) + 1).sum()
+    }
+
+    /// Those that are no higher than `most`.
+    pub fn up_to(&self, most: u32) -> impl Iterator<Item = u32> {
+        let each = move |&(first, last, step): &(u32, u32, u32)| {
+            (first..=last.min(most)).step_by(step as usize)
+        };
+        self.0.iter().flat_map(each)
+    }
+
+    fn contains(&self, index: u32) -> bool {
+        self.0.iter().any(|&(first, last, step)| {
+            (first..=last).contains(&index) && (index - first).is_multiple_of(step)
+        })
+    }
+}
+
+/// The waiting tasks that have no row in a listing, by their array.
+#[derive(Debug, Default)]
+pub struct LeftOut(HashMap<String, Rest>);
+
+#[derive(Debug)]
+struct Rest {
+    waiting: Vec<Ranges>,
+    last_listed: u32,
+    count: u64,
+}
+
+impl LeftOut {
+    /// `waiting` has all the waiting tasks, in any number of parts for each array.
+    pub fn among(waiting: impl IntoIterator<Item = (String, Ranges)>) -> Self {
+        let mut arrays = HashMap::<_, Vec<_>>::new();
+        waiting.into_iter().for_each(|(array, part)| arrays.entry(array).or_default().push(part));
+        let rest = |(array, waiting): (String, Vec<Ranges>)| {
+            let all: u64 = waiting.iter().map(Ranges::count).sum();
+            let count = all.checked_sub(LISTED as u64).filter(|count| *count > 0)?;
+            let mut first: Vec<u32> =
+                waiting.iter().flat_map(|part| part.up_to(u32::MAX).take(LISTED)).collect();
+            first.sort_unstable();
+            Some((array, Rest { waiting, last_listed: *first.get(LISTED - 1)?, count }))
+        };
+        Self(arrays.into_iter().filter_map(rest).collect())
+    }
+
+    /// The highest index with which a waiting task of the array has a row.
+    pub fn last_listed(&self, array: &str) -> u32 {
+        self.0.get(array).map_or(u32::MAX, |rest| rest.last_listed)
+    }
+
+    pub fn count(&self, array: &str) -> u64 {
+        self.0.get(array).map_or(0, |rest| rest.count)
+    }
+
+    pub fn has(&self, native_id: &str) -> bool {
+        task_of(native_id).is_some_and(|(array, index)| {
+            let rest = self.0.get(&array).filter(|rest| index > rest.last_listed);
+            rest.is_some_and(|rest| rest.waiting.iter().any(|part| part.contains(index)))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_waiting_tasks_beyond_their_arrays_first_thousand_are_left_out() {
+        let parts = [("7", "11-4000000000:2"), ("7", "1-10"), ("8", "1-1000")];
+        let left_out =
+            LeftOut::among(parts.map(|(array, it)| (array.to_owned(), Ranges::parse(it).unwrap())));
+        assert_eq!((left_out.last_listed("7"), left_out.count("7")), (1989, 1_999_999_005));
+        assert_eq!((left_out.last_listed("8"), left_out.count("8")), (u32::MAX, 0));
+        let ids = ["7_1989", "7_1991", "7_1992", "8_1000", "7"];
+        assert_eq!(ids.map(|id| left_out.has(id)), [false, true, false, false, false]);
+    }
+
+    #[test]
+    fn task_names_its_array_as_its_scheduler_does() {
+        assert_eq!(task_of("7_3"), Some(("7".to_owned(), 3)));
+        assert_eq!(task_of("7[3].pbs_a"), Some(("7[].pbs_a".to_owned(), 3)));
+        assert_eq!(["7", "8+1", "7.pbs_1", "7[].pbs"].map(task_of), [None, None, None, None]);
+    }
+}
