@@ -287,7 +287,8 @@ impl<'a> Pass<'a> {
         match phase {
             Phase::Running => run.since = self.now,
             Phase::Suspended => {
-                self.usage.charge(job.user, run.cpus(), run.since, self.now);
+                let half_life = self.setup.weights.half_life_seconds;
+                self.usage.charge(job.user, run.cpus(), run.since..self.now, half_life);
                 (run.ran, run.since) = (run.ran + self.now - run.since, self.now);
             }
             Phase::Leaving(_) | Phase::Suspending => {}

@@ -135,7 +135,8 @@ impl Scheduler {
         if let State::Placed(run) = std::mem::replace(&mut job.state, State::Gone) {
             self.floor.leave(&self.setup, id, &run);
             if run.phase != Phase::Suspended {
-                self.usage.charge(job.user, run.cpus(), run.since, now);
+                let half_life = self.setup.weights.half_life_seconds;
+                self.usage.charge(job.user, run.cpus(), run.since..now, half_life);
             }
         }
     }
@@ -193,7 +194,8 @@ impl Scheduler {
             let runs = self.floor.runs.iter().flatten().filter(|(_, share)| *share == 0);
             for job in runs.map(|(id, _)| &self.jobs[*id]) {
                 if let Some(run) = job.run().filter(|run| run.phase != Phase::Suspended) {
-                    self.usage.charge(job.user, run.cpus(), run.since, now);
+                    let half_life = self.setup.weights.half_life_seconds;
+                    self.usage.charge(job.user, run.cpus(), run.since..now, half_life);
                 }
             }
             self.usage.fade(now, self.setup.weights.half_life_seconds);

@@ -1,6 +1,8 @@
 //! What each user has had of the cluster, fading with time.
 
 use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,19 @@ pub struct Usage {
     /// Places in `cpu_seconds`.
     users: BTreeMap<String, usize>,
     cpu_seconds: Vec<f64>,
+    /// For each user, the time up to which the sum has faded, where that is later than `at`.
+    faded_to: Vec<i64>,
+}
+
+/// How much of a second's use still counts after so long.
+fn kept(seconds: i64, half_life: i64) -> f64 {
+    if half_life > 0 { 0.5_f64.powf(seconds.max(0) as f64 / half_life as f64) } else { 1.0 }
+}
+
+/// What so many seconds of use count for at their end, when the first have already faded.
+fn worth(seconds: i64, half_life: i64) -> f64 {
+    let mean_life = half_life as f64 / LN_2;
+    if half_life > 0 { -mean_life * (-seconds as f64 / mean_life).exp_m1() } else { seconds as f64 }
 }
 
 impl Usage {
@@ -25,17 +40,28 @@ impl Usage {
         place
     }
 
-    /// Counts the part of a run that is not yet counted.
-    pub fn charge(&mut self, user: usize, cpus: u64, from: i64, to: i64) {
-        self.cpu_seconds[user] += cpus as f64 * (to - from.max(self.at)).max(0) as f64;
+    /// Counts the part of a run that is not yet counted. Each second fades from its own time.
+    pub fn charge(&mut self, user: usize, cpus: u64, time: Range<i64>, half_life: i64) {
+        let seconds = time.end - time.start.max(self.at);
+        if seconds > 0 {
+            let late = self.fade_one(user, time.end, half_life) - time.end;
+            self.cpu_seconds[user] +=
+                cpus as f64 * worth(seconds, half_life) * kept(late, half_life);
+        }
+    }
+
+    /// Returns the time that the user's sum then stands for, which never goes back.
+    fn fade_one(&mut self, user: usize, to: i64, half_life: i64) -> i64 {
+        self.faded_to.resize(self.cpu_seconds.len(), 0);
+        let from = self.faded_to[user].max(self.at);
+        self.cpu_seconds[user] *= kept(to - from, half_life);
+        self.faded_to[user] = from.max(to);
+        self.faded_to[user]
     }
 
     /// Comes after all runs have been charged up to `now`.
     pub(crate) fn fade(&mut self, now: i64, half_life: i64) {
-        if half_life > 0 && self.at > 0 {
-            let kept = 0.5_f64.powf((now - self.at).max(0) as f64 / half_life as f64);
-            self.cpu_seconds.iter_mut().for_each(|used| *used *= kept);
-        }
+        (0..self.cpu_seconds.len()).for_each(|user| _ = self.fade_one(user, now, half_life));
         self.at = self.at.max(now);
     }
 
@@ -45,5 +71,34 @@ impl Usage {
         sorted.sort_unstable_by(f64::total_cmp);
         let rank = |own: &f64| sorted.len() - sorted.partition_point(|used| used < own);
         self.cpu_seconds.iter().map(rank).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn use_fades_alike_however_often_and_in_whatever_order_it_is_counted() {
+        let (mut often, mut once) = (Usage::default(), Usage::default());
+        let (user, _) = (often.user("a"), once.user("a"));
+        for now in 1..=300 {
+            often.charge(user, 2, 0..now.min(200), 100);
+            often.fade(now, 100);
+        }
+        once.charge(user, 2, 150..200, 100);
+        once.charge(user, 2, 0..150, 100);
+        once.fade(300, 100);
+        let expected = 2.0 * 100.0 / LN_2 * (0.5 - 0.125);
+        for usage in [often, once] {
+            assert!((usage.cpu_seconds[user] - expected).abs() < 1e-6, "{usage:?}");
+        }
+    }
+
+    #[test]
+    fn stored_sums_without_times_of_their_own_fade_from_the_last_count() {
+        let mut usage = Usage { at: 1000, cpu_seconds: vec![8.0], ..Usage::default() };
+        usage.fade(1200, 100);
+        assert_eq!(usage.cpu_seconds, [2.0]);
     }
 }

@@ -99,7 +99,13 @@ impl<'a> Turn<'a> {
             {
                 let (user, from) =
                     (usage.user(&entry.owner.name), course.resumed_at.unwrap_or(*from));
-                usage.charge(user, course.grant.cpus().into(), from.as_second(), to.as_second());
+                let time = from.as_second()..to.as_second();
+                usage.charge(
+                    user,
+                    course.grant.cpus().into(),
+                    time,
+                    setup.weights.half_life_seconds,
+                );
             }
         }
         let nodes = setup.layout.nodes.iter().map(|it| it.name.as_str()).zip(0..).collect();

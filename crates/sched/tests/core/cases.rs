@@ -172,3 +172,22 @@ fn tier_goes_before_any_priority() {
     assert_eq!(scheduler.pass(600, true), [Start(new)]);
     assert_eq!(scheduler.standing(old), [(0, 9999, 1)]);
 }
+
+#[test]
+fn much_use_long_ago_counts_for_less_than_some_use_just_now() {
+    let conf = "NodeName=n CPUs=1\nPriorityWeightFairshare=1000\nPriorityDecayHalfLife=1-0";
+    let (mut scheduler, asked) = (running(conf, &[]), ask("mid", 1, 600));
+    let submit = |scheduler: &mut Scheduler, user, now| {
+        let id = scheduler.submit(&Job { user, ..job(&asked, now) }, now).unwrap();
+        scheduler.pass(now, true);
+        id
+    };
+    for (user, from, to) in [("a", 1, 20_001), ("b", 500_000, 510_000)] {
+        let id = submit(&mut scheduler, user, from);
+        scheduler.remove(id, to);
+    }
+    let [c, _, a] = [("c", 510_000), ("b", 510_100), ("a", 510_101)]
+        .map(|(user, now)| submit(&mut scheduler, user, now));
+    scheduler.remove(c, 511_000);
+    assert_eq!(scheduler.pass(511_000, true), [Start(a)]);
+}
