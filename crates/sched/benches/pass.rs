@@ -9,6 +9,7 @@ use onequeue_sched::{Decision, Job, Scheduler, Setup, Usage};
 use onequeue_slurm_syntax::conf::Conf;
 
 const WAITING: usize = 100_000;
+const PREEMPTORS: usize = 1000;
 const HEAD: &str = "\
 PreemptType=preempt/partition_prio
 PriorityWeightAge=1000 PriorityWeightFairshare=10000 PriorityWeightJobSize=1000
@@ -66,16 +67,43 @@ fn time(what: &str, setup: &Arc<Setup>, running: &[&str], waiting: &[&str]) {
     );
 }
 
+/// A pass in which each preemptor only waits for its victim's grace time to end.
+fn time_grace(setup: &Arc<Setup>) {
+    let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
+    for (partition, count) in [("windfall", setup.layout.nodes.len()), ("defq", PREEMPTORS)] {
+        let (partition, cpus_per_task) = (Some(partition.to_owned()), Some(64));
+        let resources = &Resources { partition, cpus_per_task, ..Resources::default() };
+        let job = Job { user: "u0", resources, qos: None, requeue: None, queued_at: 0 };
+        (0..count).for_each(|_| _ = scheduler.submit(&job, 0));
+        while !scheduler.pass(0, false).is_empty() {}
+    }
+    let mut times = [(); 9].map(|()| {
+        let began = Instant::now();
+        scheduler.pass(1, true);
+        began.elapsed().as_micros()
+    });
+    times.sort_unstable();
+    println!(
+        "{PREEMPTORS} preemptors in a grace time: median {} µs, most {} µs",
+        times[4], times[8]
+    );
+}
+
+fn setup(text: &str) -> Result<Arc<Setup>, Problem> {
+    Setup::of(&Conf::read(Path::new("bench"), text, &|_| Err(String::new()))).map(Arc::new)
+}
+
 fn main() -> Result<(), Problem> {
     let groups = (0..20).map(|n| {
         format!("PartitionName=g{n} Nodes=n[{}-{}] PriorityTier=300\n", n * 8 + 1, n * 8 + 8)
     });
     let text = HEAD.to_owned() + &groups.collect::<String>();
-    let setup =
-        Arc::new(Setup::of(&Conf::read(Path::new("bench"), &text, &|_| Err(String::new())))?);
+    let (setup, with_grace) =
+        (setup(&text)?, setup(&text.replace("CANCEL", "CANCEL GraceTime=60"))?);
     println!("{WAITING} waiting jobs, {} nodes", setup.layout.nodes.len());
     time("empty cluster", &setup, &[], &["defq", "windfall"]);
     time("full cluster", &setup, &["defq"], &["defq", "windfall"]);
     time("full cluster, preempting", &setup, &["windfall"], &["defq", "windfall", "defq", "g3"]);
+    time_grace(&with_grace);
     Ok(())
 }

@@ -14,6 +14,7 @@ mod scheduler;
 pub mod setup;
 mod trial;
 mod usage;
+mod vacancies;
 mod victims;
 
 pub use pass::{Decision, Wait};

@@ -16,6 +16,7 @@ use crate::plan::Plan;
 use crate::run::{LEAVING, Level, only_cpus};
 use crate::scheduler::{Choice, Rank, Slot, State};
 use crate::trial::Trial;
+use crate::vacancies::Vacancies;
 use crate::victims::Search;
 use crate::{Id, Phase, Preempt, Run, Setup, Usage};
 
@@ -68,6 +69,7 @@ pub(crate) struct Pass<'a> {
     usage: &'a mut Usage,
     pub now: i64,
     learnt: HashMap<usize, Learnt>,
+    pub vacancies: Vacancies,
     /// For each partition, how many of its first nodes are full.
     full: Vec<usize>,
     /// Firsts in line whose promises have not been needed yet. Most passes end without them.
@@ -90,7 +92,7 @@ impl<'a> Pass<'a> {
         now: i64,
     ) -> Self {
         plan.clear();
-        let (learnt, unreserved, to_suspend, decisions, waits) = Default::default();
+        let (learnt, vacancies, unreserved, to_suspend, decisions, waits) = Default::default();
         let (full, weighed) = (vec![0; setup.rules.len()], 0);
         Self {
             setup,
@@ -101,6 +103,7 @@ impl<'a> Pass<'a> {
             usage,
             now,
             learnt,
+            vacancies,
             full,
             unreserved,
             to_suspend,
@@ -233,6 +236,10 @@ impl<'a> Pass<'a> {
             return false;
         }
         self.reserve_for_firsts();
+        if levels.first() == Some(&LEAVING) && self.promise_vacancy(choice, end) {
+            self.waits.insert(id, Wait::Victims);
+            return true;
+        }
         let (layout, shape) = (&setup.layout, Shape::of(&ask.resources));
         let fits = |level: &Level| {
             let up = layout.nodes_of(&layout.partitions[ask.partition]).filter(|(_, node)| node.up);
@@ -255,6 +262,7 @@ impl<'a> Pass<'a> {
                 Search { setup, jobs, floor, trial: &mut trial, ceiling }.choose();
             self.weighed += weighed + trial.seats.len();
             victims.into_iter().for_each(|victim| self.displace(victim, id, ask.partition));
+            self.vacancies = Vacancies::default();
         }
         self.waits.insert(id, Wait::Victims);
         self.promise(&trial, choice, self.now)

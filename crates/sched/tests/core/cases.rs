@@ -1,7 +1,7 @@
 use onequeue_model::Resources;
 use onequeue_sched::Decision::{self, Resume, Start};
 use onequeue_sched::Preempt::{self, Cancel, Requeue, Suspend};
-use onequeue_sched::{Id, Job, Scheduler, Usage, Wait};
+use onequeue_sched::{Id, Job, Phase, Scheduler, Usage, Wait};
 use onequeue_slurm_syntax::units;
 
 use crate::{ask, job, setup, submit};
@@ -102,6 +102,27 @@ fn room_is_kept_and_nobody_else_is_preempted_during_a_grace_time() {
     assert_eq!((scheduler.pass(20, true), scheduler.wait(top)), (vec![], Wait::Victims));
     scheduler.remove(0, 40);
     assert_eq!(scheduler.pass(40, true), [Start(top)]);
+}
+
+#[test]
+fn preemptors_share_the_room_that_is_being_left_and_take_no_victim_twice() {
+    let mut scheduler = running("NodeName=n[1-6] CPUs=4", &[("slow", 4); 6]);
+    let tops = [3, 4, 1, 2, 2, 3].map(|cpus| submit(&mut scheduler, &ask("top", cpus, 5), 10));
+    assert_eq!(victims(&scheduler.pass(10, true)).len(), 4);
+    assert_eq!(scheduler.pass(20, true), []);
+    assert_eq!(tops.map(|id| scheduler.wait(id)), [Wait::Victims; 6]);
+    (0..4).for_each(|victim| scheduler.remove(victim, 40));
+    assert_eq!(scheduler.pass(40, true), tops.map(Start));
+}
+
+#[test]
+fn victim_is_still_to_end_when_its_preemptor_is_withdrawn() {
+    let mut scheduler = running("NodeName=n CPUs=1", &[("slow", 1)]);
+    let top = submit(&mut scheduler, &ask("top", 1, 5), 10);
+    scheduler.pass(10, true);
+    scheduler.remove(top, 20);
+    assert_eq!(scheduler.pass(20, true), []);
+    assert_eq!(scheduler.run(0).unwrap().phase, Phase::Leaving(40));
 }
 
 #[test]
