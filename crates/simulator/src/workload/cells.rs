@@ -5,50 +5,44 @@ use jiff::tz::Offset;
 use onequeue_model::TimeLimit;
 
 use super::MAX_SECONDS;
+use super::numbers::{Decimal, number};
 
 pub(super) type Read<T> = Result<T, &'static str>;
 
-/// With a point or a comma before its fraction.
-fn number(text: &str, expected: &'static str) -> Read<f64> {
-    let (whole, rest) = text.split_once([',', '.']).unwrap_or((text, ""));
-    let may_be_thousands =
-        rest.len() == 3 && (1..=3).contains(&whole.len()) && !whole.starts_with('0');
-    if may_be_thousands && rest.bytes().all(|it| it.is_ascii_digit()) {
-        return Err("that could be a fraction or thousands; save the numbers without separators");
-    }
-    let number = text.replacen(',', ".", 1).replace(char::is_whitespace, "").parse::<f64>().ok();
-    number.filter(|it| (0.0..=MAX_SECONDS as f64).contains(it)).ok_or(expected)
-}
-
-pub(super) fn count(text: &str) -> Read<u32> {
+pub(super) fn count(text: &str, decimal: Decimal) -> Read<u32> {
     const EXPECTED: &str = "give a whole number";
     // sacct writes 2048 as 2K.
     let (digits, unit) = text.strip_suffix('K').map_or((text, 1.0), |digits| (digits, 1024.0));
-    let count = number(digits, EXPECTED)? * unit;
+    let count = number(digits, decimal, EXPECTED)? * unit;
     (count <= u32::MAX.into() && (count.fract() == 0.0 || unit > 1.0))
         .then_some(count as u32)
         .ok_or(EXPECTED)
 }
 
 /// Seconds, or `[DAYS-][HOURS:]MINUTES:SECONDS`.
-pub(super) fn seconds(text: &str) -> Read<i64> {
+pub(super) fn seconds(text: &str, decimal: Decimal) -> Read<i64> {
     const EXPECTED: &str = "give seconds from 0 to 10^10, or HH:MM:SS";
     if !text.contains(':') {
-        return number(text, EXPECTED).map(|it| it.round() as i64);
+        return number(text, decimal, EXPECTED).map(|it| it.round() as i64);
     }
     let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let (mut sum, mut parts) = (number(days, EXPECTED)? * 86400.0, clock.rsplit(':'));
+    let (mut sum, mut parts) = (number(days, None, EXPECTED)? * 86400.0, clock.rsplit(':'));
     for (unit, part) in [1.0, 60.0, 3600.0].into_iter().zip(parts.by_ref()) {
-        sum += unit * number(part.split('.').next().unwrap_or(part), EXPECTED)?;
+        sum += unit * number(part.split('.').next().unwrap_or(part), Some(','), EXPECTED)?;
     }
     (parts.next().is_none() && sum <= MAX_SECONDS as f64).then_some(sum as i64).ok_or(EXPECTED)
 }
 
+pub(super) fn is_date(text: &str) -> bool {
+    text.as_bytes().get(4) == Some(&b'-')
+}
+
 /// A date counts as seconds since 1970. One without an offset is taken as it reads.
-pub(super) fn moment(text: &str) -> Read<i64> {
+pub(super) fn moment(text: &str, decimal: Decimal) -> Read<i64> {
     const EXPECTED: &str = "give seconds from the start, or a date such as 2031-03-09T14:00:00";
-    if text.as_bytes().get(4) != Some(&b'-') {
-        return seconds(text).map_err(|why| if why.starts_with("give") { EXPECTED } else { why });
+    if !is_date(text) {
+        return seconds(text, decimal)
+            .map_err(|why| if why.starts_with("give") { EXPECTED } else { why });
     }
     let civil = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
     let moment = text.parse::<jiff::Timestamp>().ok().or_else(civil).map(|it| it.as_second());
@@ -62,14 +56,14 @@ pub(super) fn limit(seconds: i64) -> Option<TimeLimit> {
 }
 
 /// Megabytes, or a size such as `1.50G`.
-pub(super) fn megabytes(text: &str) -> Read<u64> {
+pub(super) fn megabytes(text: &str, decimal: Decimal) -> Read<u64> {
     const EXPECTED: &str = "give megabytes, or a size such as 4G";
     let (digits, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = match unit.to_ascii_uppercase().trim_end_matches('B') {
         "" => 1,
         unit => ["K", "M", "G", "T"].iter().position(|it| *it == unit).ok_or(EXPECTED)?,
     };
-    Ok((number(digits.trim(), EXPECTED)? * 1024_f64.powi(power as i32 - 1)).ceil() as u64)
+    Ok((number(digits.trim(), decimal, EXPECTED)? * 1024_f64.powi(power as i32 - 1)).ceil() as u64)
 }
 
 pub(super) fn switch(text: &str) -> Read<bool> {

@@ -2,6 +2,7 @@
 
 mod cells;
 mod columns;
+mod numbers;
 mod swf;
 mod table;
 

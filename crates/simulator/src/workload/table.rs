@@ -20,11 +20,40 @@ fn aligned(text: &str, dashes: &str, take: Take<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
+/// Where a record has a quote that is never closed. Its cell would take in the lines after it, up to
+/// the end of the file or to the quote that opens another cell.
+fn open_quote(record: &[u8], delimiter: u8) -> Option<usize> {
+    let find =
+        |byte: u8, from: usize| Some(from + record.get(from..)?.iter().position(|it| *it == byte)?);
+    let mut cell = 0;
+    loop {
+        let mut end = cell;
+        if record.get(cell) == Some(&b'"') {
+            // Two quotes stand for one, which is as if the cell were closed and opened again.
+            while record.get(end) == Some(&b'"') {
+                let Some(closing) = find(b'"', end + 1) else { return Some(cell) };
+                end = closing + 1;
+            }
+            let rest = &record[end..find(delimiter, end).unwrap_or(record.len())];
+            if record[cell..end].contains(&b'\n') && !rest.trim_ascii().is_empty() {
+                return Some(cell);
+            }
+        }
+        cell = find(delimiter, end)? + 1;
+    }
+}
+
+fn line_ends(text: &[u8]) -> u64 {
+    text.iter().filter(|it| **it == b'\n').count() as u64
+}
+
 fn delimited(text: &str, header: &str, take: Take<'_>) -> Result<(), Fault> {
     let delimiter = ['|', '\t', ';', ','].into_iter().max_by_key(|it| header.matches(*it).count());
+    let delimiter = delimiter.unwrap_or(',') as u8;
+    let has_quotes = delimiter != b'|' && text.contains('"');
     let mut reader = csv::ReaderBuilder::new()
-        .delimiter(delimiter.unwrap_or(',') as u8)
-        .quoting(delimiter != Some('|'))
+        .delimiter(delimiter)
+        .quoting(has_quotes)
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());
@@ -38,8 +67,15 @@ fn delimited(text: &str, header: &str, take: Take<'_>) -> Result<(), Fault> {
         let from = record.position().map_or(0, |it| it.byte() as usize - counted);
         let before =
             from + rest[from..].iter().take_while(|it| matches!(it, b'\r' | b'\n')).count();
-        line += rest[..before].iter().filter(|it| **it == b'\n').count() as u64;
+        line += line_ends(&rest[..before]);
         counted += before;
+        let raw =
+            text.as_bytes().get(counted..reader.position().byte() as usize).unwrap_or_default();
+        if has_quotes && let Some(at) = open_quote(raw, delimiter) {
+            let why = "it opens a double quote that is not closed".to_owned();
+            let hint = "close the quote at the end of its value, or remove it";
+            return Err(Fault(line + line_ends(&raw[..at]), why, hint));
+        }
         take(line, &record.iter().map(|cell| cell.trim().trim_matches('"')).collect::<Vec<_>>())?;
     }
     Ok(())
@@ -68,15 +104,30 @@ pub(super) fn read(
     };
     let first = || text.lines().position(|line| !line.trim().is_empty() && !is_aside(line));
     let titles = text.lines().take(20).position(is_header).or_else(first).unwrap_or(0);
-    let (mut columns, mut lines_of_ids) = (None::<Columns>, HashMap::new());
-    let mut row = |line: u64, cells: &[&str]| {
-        if cells.iter().all(|cell| cell.is_empty()) || line <= titles as u64 {
-            return Ok(());
-        }
-        let Some(columns) = &columns else {
-            return Columns::new(line, cells).map(|it| columns = Some(it));
+    let each_row = |take: Take<'_>| {
+        let mut row = |line: u64, cells: &[&str]| {
+            let is_blank = cells.iter().all(|cell| cell.is_empty());
+            if is_blank || line <= titles as u64 { Ok(()) } else { take(line, cells) }
         };
-        if columns.is_step(cells) || (cells.len() == 1 && is_aside(cells[0])) {
+        match text.lines().nth(titles + 1) {
+            Some(dashes) if dashes.contains('-') && dashes.trim_matches(['-', ' ']).is_empty() => {
+                aligned(text, dashes, &mut row)
+            }
+            _ => delimited(text, text.lines().nth(titles).unwrap_or_default(), &mut row),
+        }
+    };
+    let mut header = None::<(u64, Columns)>;
+    each_row(&mut |line, cells| {
+        match &mut header {
+            Some((_, columns)) => columns.learn(cells),
+            None => header = Some((line, Columns::new(line, cells)?)),
+        }
+        Ok(())
+    })?;
+    let Some((header, mut columns)) = header else { return Ok(()) };
+    let mut lines_of_ids = HashMap::new();
+    each_row(&mut |line, cells| {
+        if line <= header || columns.is_step(cells) || (cells.len() == 1 && is_aside(cells[0])) {
             return Ok(());
         }
         let work = columns.work(line, cells)?;
@@ -91,11 +142,5 @@ pub(super) fn read(
             ));
         }
         take(work)
-    };
-    match text.lines().nth(titles + 1) {
-        Some(dashes) if dashes.contains('-') && dashes.trim_matches(['-', ' ']).is_empty() => {
-            aligned(text, dashes, &mut row)
-        }
-        _ => delimited(text, text.lines().nth(titles).unwrap_or_default(), &mut row),
-    }
+    })
 }

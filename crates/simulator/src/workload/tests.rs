@@ -91,3 +91,72 @@ fn trace_gives_what_was_asked_for_and_skips_what_never_ran() {
         (Some(TimeLimit::Minutes(2)), Some(2))
     );
 }
+
+#[test]
+fn unclosed_quote_is_refused_at_its_line_and_swallows_no_jobs() {
+    for later in
+        ["", "3,0,p,1,5,x", "3,0,p,1,5,\"x\"\n4,0,p,1,5,", "3,0,p,1,5,\"x", "3,0,p,1,5,\"\""]
+    {
+        for end in ["\n", "\r\n", "\r"] {
+            let text = format!(
+                "id,submit,partition,cpus,runtime,note\n1,0,p,1,5,\"a\nb\"\n2,0,p,1,5,\"abc\n{later}"
+            );
+            let found = fault(&text.replace('\n', end));
+            assert!(found.starts_with("w:4: it opens a double quote"), "{later}: {found}");
+        }
+    }
+    for note in ["5\" disk", "\"a \"\"b\"\",\n\"\"c\"\"\" ", "\"a\" b", "\"\""] {
+        let text = format!("id,submit,partition,cpus,runtime,note\n1,0,p,1,5,{note}\n2,0,p,1,5,\n");
+        assert_eq!(jobs(&text).len(), 2, "{note}");
+    }
+}
+
+#[test]
+fn submits_are_all_dates_or_all_seconds() {
+    let mixed =
+        |a, b| fault(&format!("id,submit,partition,cpus,runtime\n1,{a},p,1,5\n2,{b},p,1,5"));
+    let found = mixed("2031-03-09T14:00:00", "60");
+    assert!(found.starts_with("w:3: its submit is '60', and that of line 2 is a date"), "{found}");
+    assert!(mixed("60", "2031-03-09T14:00:00").contains("that of line 2 is in seconds"));
+}
+
+#[test]
+fn number_is_read_by_its_own_marks_or_else_by_those_of_its_column() {
+    let table = |cells: &[&str]| {
+        let rows = cells.iter().enumerate().map(|(id, it)| format!("{id};0.5;p;1;{it}\n"));
+        format!("id;submit;partition;cpus;runtime\n{}", rows.collect::<String>())
+    };
+    for (cells, expected) in [
+        (
+            &["3,600.00", "1,234,567", "3.600,00", "1.234.567"][..],
+            &[3600, 1_234_567, 3600, 1_234_567][..],
+        ),
+        (&["12.345", "7.25", "3,600"], &[12, 7, 3600]),
+        (&["12.345", "7,25", "3,600"], &[12_345, 7, 4]),
+        (&["12,345", "1,234,567"], &[12_345, 1_234_567]),
+        (&["12.345", "1234.567"], &[12, 1235]),
+    ] {
+        let read: Vec<i64> = jobs(&table(cells)).iter().map(|it| it.runtime).collect();
+        assert_eq!(read, expected, "{cells:?}");
+    }
+    for cells in [&["12.345", "60"][..], &["12.345", "1.5", "1,5"], &["12.345", "0:01.5"]] {
+        assert!(fault(&table(cells)).contains("could be a fraction or thousands"), "{cells:?}");
+    }
+    for cell in ["1,23,456", "1,2.5", "1.234,567.8", "9.3.2031", ","] {
+        let is_refused = Workload::read("w", &table(&[cell])).is_err();
+        assert!(is_refused, "{cell}");
+    }
+}
+
+#[test]
+fn sacct_job_takes_what_it_was_given_where_that_is_known() {
+    let read = jobs(
+        "JobID|Partition|Submit|Elapsed|ReqCPUS|AllocCPUS|ReqMem|ReqTRES|AllocTRES\n\
+         1|p|2031-03-09T14:00:00|00:01:00|1|64|64G|gres/gpu=1|gres/gpu=4\n\
+         2|p|2031-03-09T14:00:00|00:01:00|2|0|2G|gres/gpu=1|\n",
+    );
+    let size = |Work { resources: it, .. }: &Work| {
+        (it.tasks.unwrap(), it.memory_per_cpu_mb.unwrap(), it.gpus.as_ref().unwrap().count)
+    };
+    assert_eq!(read.iter().map(size).collect::<Vec<_>>(), [(64, 1024, 4), (2, 1024, 1)]);
+}
