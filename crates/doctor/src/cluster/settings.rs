@@ -63,19 +63,8 @@ fn of_cluster(case: &Case, of_file: Finding) -> Finding {
     }
 }
 
-/// Those that hold for the embedded scheduler too. It refuses a bad file by itself.
 pub(super) fn of_local_file(case: &Case) -> Vec<Finding> {
-    let codes = [
-        Code::KEY_MISSPELT,
-        Code::NODE_CPUS_UNDECLARED,
-        Code::PREEMPTION_IDLE,
-        Code::TIER_NOT_IN_PRIORITY,
-    ];
-    let found = case
-        .local_conf
-        .iter()
-        .flat_map(conf::check)
-        .filter(|it| codes.iter().any(|code| code.is(it)));
+    let found = case.local_conf.iter().flat_map(conf::check_local);
     let local = |it: Finding| Finding {
         hint: format!("{}; on a local cluster the edit is enough", it.hint),
         ..it

@@ -6,6 +6,7 @@ mod preemption;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use onequeue_api::Finding;
 use onequeue_model::Problem;
@@ -24,20 +25,55 @@ struct File<'a> {
     faults: Vec<Problem>,
 }
 
-const CHECKS: [fn(&File<'_>) -> Vec<Finding>; 10] = [
+type Check = fn(&File<'_>) -> Vec<Finding>;
+
+const FOR_SLURM: [Check; 12] = [
     syntax::bad_lines,
     syntax::bad_values,
     syntax::crowded_lines,
     syntax::missing_parts,
     keys::misspelt,
+    words::unknown,
     nodes::cpus_undeclared,
     nodes::memory_undeclared,
     preemption::refused,
     preemption::idle,
+    preemption::suspends_without_gang,
     tier_not_in_priority,
 ];
 
+/// Those that hold for the embedded scheduler too. It refuses a bad file by itself.
+const FOR_LOCAL: [Check; 5] = [
+    keys::misspelt,
+    words::unknown,
+    nodes::cpus_undeclared,
+    preemption::idle,
+    tier_not_in_priority,
+];
+
+/// Where a simulation runs, and shows what Slurm would not do or what the file does not mean.
+const FOR_SIMULATION: [Check; 6] = [
+    syntax::bad_values,
+    keys::misspelt,
+    words::unknown,
+    preemption::refused,
+    preemption::idle,
+    preemption::suspends_without_gang,
+];
+
 pub fn check(conf: &Conf) -> Vec<Finding> {
+    run(&FOR_SLURM, conf)
+}
+
+pub(crate) fn check_local(conf: &Conf) -> Vec<Finding> {
+    run(&FOR_LOCAL, conf)
+}
+
+pub fn check_simulated(conf: &Conf) -> Vec<Finding> {
+    run(&FOR_SIMULATION, conf)
+}
+
+fn run(checks: &[Check], conf: &Conf) -> Vec<Finding> {
     let (setup, faults) = Setup::read(conf);
     let file = File { conf, setup, faults };
     let bounded = |mut found: Vec<Finding>| {
@@ -47,7 +83,7 @@ pub fn check(conf: &Conf) -> Vec<Finding> {
         }
         found
     };
-    CHECKS.iter().flat_map(|check| bounded(check(&file))).collect()
+    checks.iter().flat_map(|check| bounded(check(&file))).collect()
 }
 
 fn tier_not_in_priority(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {

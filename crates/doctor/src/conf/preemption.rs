@@ -1,7 +1,10 @@
 //! Settings of preemption that do not go together.
 
+use std::collections::HashSet;
+
 use onequeue_api::Finding;
-use onequeue_slurm_syntax::conf::{Conf, Setting};
+use onequeue_sched::Preempt;
+use onequeue_slurm_syntax::conf::{Conf, Entity, Setting};
 
 use super::File;
 use crate::Code;
@@ -67,4 +70,36 @@ pub(super) fn idle(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
         _ => return Vec::new(),
     };
     vec![finding]
+}
+
+/// Only Slurm's gang scheduler suspends a job. The embedded scheduler needs none.
+pub(super) fn suspends_without_gang(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
+    // The cluster's own SUSPEND without GANG is refused outright.
+    let is_settled = ["GANG", "SUSPEND"].iter().any(|it| conf.settings.has("PreemptMode", it));
+    if is_settled || !conf.unread.is_empty() {
+        return Vec::new();
+    }
+    let partitions = &setup.layout.partitions;
+    let top = partitions.iter().map(|it| it.tier).max();
+    let suspended: HashSet<&String> = (partitions.iter().zip(&setup.rules))
+        .filter(|(it, rules)| rules.preempt == Preempt::Suspend && Some(it.tier) < top)
+        .map(|(it, _)| &it.name)
+        .collect();
+    let finding = |line: &Entity| {
+        let (name, mode) = (&line.head.value, line.settings.get("PreemptMode")?);
+        Some(Code::PREEMPTION_IDLE.finding(
+            &mode.place,
+            format!(
+                "the partition {name:.60} has PreemptMode=SUSPEND, but the cluster's own PreemptMode \
+                 lacks GANG, so Slurm preempts none of its jobs"
+            ),
+            "add GANG to the cluster's PreemptMode, as in PreemptMode=REQUEUE,GANG, or give the \
+             partition CANCEL or REQUEUE",
+        ))
+    };
+    conf.partitions
+        .iter()
+        .filter(|it| suspended.contains(&it.head.value))
+        .filter_map(finding)
+        .collect()
 }

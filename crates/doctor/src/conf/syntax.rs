@@ -10,8 +10,8 @@ use super::File;
 use crate::Code;
 use crate::finding::Amend;
 
-/// Keys of nodes and partitions that take plain digits, with the most that each can hold.
-const NUMBERS: [(&str, u64); 8] = [
+/// Keys that take a number without a unit, with the most that each can hold.
+const NUMBERS: [(&str, u64); 13] = [
     ("CPUs", 65535),
     ("Sockets", 65535),
     ("CoresPerSocket", 65535),
@@ -20,6 +20,11 @@ const NUMBERS: [(&str, u64); 8] = [
     ("PriorityJobFactor", 65535),
     ("RealMemory", u64::MAX),
     ("MemSpecLimit", u64::MAX),
+    ("DefMemPerCPU", u64::MAX),
+    ("DefMemPerGPU", u64::MAX),
+    ("DefMemPerNode", u64::MAX),
+    ("MaxMemPerCPU", u64::MAX),
+    ("MaxMemPerNode", u64::MAX),
 ];
 
 fn settings_of(line: &Entity) -> impl Iterator<Item = &Setting> {
@@ -34,11 +39,13 @@ pub(super) fn bad_lines(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     conf.faults.iter().map(|it| Code::CONF_INVALID.of(&conf.file, it)).chain(unread).collect()
 }
 
-/// The embedded scheduler reads `4G` and `1k` here, and Slurm does not.
+/// The embedded scheduler reads `4G` here. Slurm knows only `k`, for 1024 times as many.
 fn unfit_number(setting: &Setting) -> Option<Problem> {
     let (key, most) = NUMBERS.iter().find(|(key, _)| setting.is(key))?;
     let unit = if key.contains("Mem") { " of megabytes" } else { "" };
-    match setting.value.parse::<u64>() {
+    let value = setting.value.as_str();
+    let (digits, times) = value.strip_suffix(['k', 'K']).map_or((value, 1), |it| (it, 1024));
+    match digits.parse::<u64>().map(|it| it.saturating_mul(times)) {
         Ok(number) if number <= *most => None,
         Ok(_) => {
             Some(setting.fault("the number is too large", format_args!("give at most {most}")))
@@ -54,7 +61,8 @@ fn unfit_number(setting: &Setting) -> Option<Problem> {
 pub(super) fn bad_values(File { conf, faults, .. }: &File<'_>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     let settings = conf.nodes.iter().chain(&conf.partitions).flat_map(|line| &line.settings.0);
-    let numbers: Vec<Problem> = settings.filter_map(unfit_number).collect();
+    let numbers: Vec<Problem> =
+        conf.settings.0.iter().chain(settings).filter_map(unfit_number).collect();
     // Slurm starts in spite of an unknown node on these lines.
     let harmless: HashSet<&String> = conf
         .down_nodes

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use onequeue_api::Finding;
 use onequeue_config::{read_saved_text, read_slurm_conf};
+use onequeue_doctor::conf;
 use onequeue_model::Problem;
 use onequeue_model::route::Route;
 use onequeue_model::text::counted;
@@ -69,7 +71,12 @@ struct Output<'a> {
 fn clusters(files: &[PathBuf], qos: &BTreeMap<String, u32>) -> Result<Vec<Cluster>, Problem> {
     let mut clusters = Vec::new();
     for file in files {
-        clusters.push(Cluster::new(&read_slurm_conf(file)?, qos, &clusters)?);
+        let conf = read_slurm_conf(file)?;
+        clusters.push(Cluster::new(&conf, qos, &clusters)?);
+        for Finding { code, subject, message, hint, .. } in conf::check_simulated(&conf) {
+            terminal::say(&format!("warning[{code}]: {subject}: {message}"));
+            terminal::say(&format!("hint: {hint}"));
+        }
     }
     Ok(clusters)
 }

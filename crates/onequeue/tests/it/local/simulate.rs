@@ -167,3 +167,22 @@ fn real_trace_never_has_more_cpus_in_use_than_there_are() {
     });
     assert_eq!((changes.len(), used.max()), (6000, Some(100)));
 }
+
+#[test]
+fn what_slurm_would_refuse_or_do_otherwise_is_said_beside_the_figures() {
+    let more = "PartitionName=q PriorityTeir=3 DefMemPerCPU=2G\nSchedulerType=sched/backfil";
+    let home = home_with(&format!("{TIERS}{more}\nPreemptMode=REQUEUE"), "1,0,defq,1,5\n");
+    let ran = home.sh(&format!("{SIMULATE} --json"));
+    let words = [
+        "warning[preemption-idle]: a.conf:5: the partition nap",
+        "warning[key-misspelt]: a.conf:8: PriorityTeir",
+        "a.conf:8: in DefMemPerCPU=2G",
+        "hint: write SchedulerType=sched/backfill",
+    ];
+    assert_has(&ran.stderr, &words);
+    let report: Value = serde_json::from_str(&ran.ok()).unwrap();
+    assert_eq!(report["jobs"][0]["state"], "completed");
+
+    home.write("a.conf", format!("{TIERS}PreemptMode=SUSPEND,GANG"));
+    assert_eq!(home.sh(SIMULATE).stderr, "");
+}

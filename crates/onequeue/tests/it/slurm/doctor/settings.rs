@@ -91,6 +91,16 @@ fn file_is_an_error_exactly_where_slurms_own_commands_refuse_it() {
         "PartitionName=q Nodes=dev1 PriorityTier=70000",
         "NodeName=n CPUs=1 RealMemory=4G",
         "PriorityWeightAge=1,000",
+        "PreemptMode=REQUEUE,GANG\nPreemptType=preempt/partition_prio",
+        "SelectTypeParameters=CR_Core_Mem",
+        "SelectTypeParameters=CR_Core,CR_CPU",
+        "SelectTypeParameters=CR_Core,CR_LLN",
+        "MaxMemPerCPU=2G",
+        "MaxMemPerCPU=2k",
+        "PartitionName=q Nodes=dev1 DefMemPerCPU=2G",
+        "PartitionName=q Nodes=dev1 OverSubscribe=MAYBE",
+        "PartitionName=q Nodes=dev1 OverSubscribe=FORCE:2",
+        "PartitionName=q Nodes=dev1 State=OPEN",
         "Licenses=a:1, KillWait=3",
     ] {
         lab.write(
