@@ -25,8 +25,8 @@ pub struct Priorities {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Ranked {
     pub cluster: String,
-    /// From 1, among all that wait there.
-    pub position: usize,
+    /// From 1, among all that wait their turn there. Null for a job that `reason` keeps from starting.
+    pub position: Option<usize>,
     /// Null for a job that Onequeue does not follow.
     pub id: Option<u64>,
     pub display_id: String,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use onequeue_adapters::Silence;
 use onequeue_api as api;
 use onequeue_model::line::{self, Place, Score};
-use onequeue_model::{Job, Listing, NativeState, Owner, Poll, State};
+use onequeue_model::{Hindrance, Job, Listing, NativeState, Owner, Poll, State};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -88,6 +88,9 @@ impl Broker {
             Poll::Silent(why) => return note(format!("{name} is not answering: {why}")),
         };
         let waiting = listing.rows().iter().filter(|row| row.state == NativeState::Pending);
+        // A scheduler that has an order may still give no priority to a job that it cannot start.
+        let waiting =
+            waiting.filter(|row| row.priority.is_some() || row.hindrance == Hindrance::Line);
         let ranked: Vec<bool> = waiting.map(|row| row.priority.is_some()).collect();
         let layout = self.forecasts.layout(name).unwrap_or_default();
         if ranked.is_empty() {
@@ -104,11 +107,12 @@ impl Broker {
             found.notes.push(format!("{name} may have jobs that it does not show you"));
         }
         let known = self.known(site, name, &listing);
-        let ranked = |(position, place): (usize, Place<'_>)| {
-            let (Place { row, partition, priority, score }, job) = (place, known.job(&place));
+        let ranked = |place: Place<'_>| {
+            let (Place { row, number, partition, priority, score }, job) =
+                (place, known.job(&place));
             Some(api::Ranked {
                 cluster: name.clone(),
-                position,
+                position: number,
                 id: job.map(|job| job.id.0),
                 display_id: known.label(caller, name, &place)?,
                 native_id: row.native_id.clone(),
@@ -122,7 +126,7 @@ impl Broker {
             })
         };
         found.jobs =
-            (1..).zip(line::order(listing.rows(), &layout, &scores)).filter_map(ranked).collect();
+            line::order(listing.rows(), &layout, &scores).into_iter().filter_map(ranked).collect();
         found
     }
 

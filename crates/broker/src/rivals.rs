@@ -116,9 +116,7 @@ impl Broker {
         let rivals = layout.partitions.iter().filter(|it| it.shares_nodes_with(own.partition));
         let rivals: HashSet<&String> = rivals.map(|it| &it.name).collect();
         places.truncate(places.iter().take_while(|it| it.row.native_id != row.native_id).count());
-        places.retain(|it| {
-            it.row.hindrance == Hindrance::Line && rivals.contains(&it.partition.name)
-        });
+        places.retain(|it| it.number.is_some() && rivals.contains(&it.partition.name));
 
         let standing = |it: &Place<'_>| {
             format!(

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use crate::layout::{Layout, Partition};
-use crate::{NativeState, Row};
+use crate::{Hindrance, NativeState, Row};
 
 /// One term of a priority.
 #[derive(Clone, Debug, PartialEq)]
@@ -32,6 +32,8 @@ pub struct Score {
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
     pub row: &'a Row,
+    /// From 1. None for a job that waits for more than its turn, and so is ahead of no other.
+    pub number: Option<usize>,
     /// Of those that it waits in, the one of the highest tier.
     pub partition: &'a Partition,
     pub priority: u32,
@@ -56,6 +58,7 @@ pub fn order<'a>(rows: &'a [Row], layout: &'a Layout, scores: &'a [Score]) -> Ve
             let score = score(&row.native_id).or_else(array);
             Some(Place {
                 row,
+                number: None,
                 partition,
                 priority: score.map(|it| it.priority).or(row.priority)?,
                 score,
@@ -69,6 +72,8 @@ pub fn order<'a>(rows: &'a [Row], layout: &'a Layout, scores: &'a [Score]) -> Ve
         let id = row.native_id.split('_').next().and_then(|id| id.parse::<u64>().ok());
         (Reverse((partition.tier, *priority)), row.submitted_at, id, row.array_index)
     });
+    let in_line = places.iter_mut().filter(|it| it.row.hindrance == Hindrance::Line);
+    in_line.zip(1..).for_each(|(place, number)| place.number = Some(number));
     places
 }
 

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use onequeue_model::layout::Layout;
 use onequeue_model::line::Score;
 use onequeue_model::order::Verb;
-use onequeue_model::{Ending, Record, Row, Token};
+use onequeue_model::{Ending, Hindrance, Record, Row, Token};
 use onequeue_sched::{Preempt, Setup, Usage};
 use tokio::sync::Notify;
 
@@ -152,7 +152,8 @@ impl Queue {
                 (None, _) => {}
                 (Some(error), Change::Start) => {
                     job.progress = Progress::Waiting;
-                    job.id = Some(Err(format!("its supervisor cannot be started: {error}")));
+                    let why = format!("its supervisor cannot be started: {error}");
+                    job.id = Some(Err((Hindrance::Limit, why)));
                 }
                 (Some(_), Change::Tell) => {
                     job.course = Files::of(&self.dir, &job.entry.token).course()?
@@ -160,7 +161,8 @@ impl Queue {
             }
         }
         if let Some(fault) = &terms.fault {
-            jobs.iter_mut().for_each(|job| job.id = Some(Err(fault.clone())));
+            // No refusal, since the mended file may well have room for each.
+            jobs.iter_mut().for_each(|job| job.id = Some(Err((Hindrance::Limit, fault.clone()))));
         }
         let usage = self.usage.insert(turn.scheduler.usage().clone());
         if self.ended.len() > known_ends && terms.setup.weights.fair_share > 0 {

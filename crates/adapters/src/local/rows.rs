@@ -83,9 +83,10 @@ impl Lister<'_> {
                 row.priority =
                     self.scheduler.standing(*id).first().map(|(_, priority, _)| *priority);
             }
-            (Progress::Waiting, id) => {
-                (row.hindrance, row.reason) = (Hindrance::Limit, id.clone().and_then(Result::err));
+            (Progress::Waiting, Some(Err((hindrance, reason)))) => {
+                (row.hindrance, row.reason) = (*hindrance, Some(reason.clone()));
             }
+            (Progress::Waiting, None) => row.hindrance = Hindrance::Limit,
             (Progress::Held, _) => {
                 (row.state, row.reason) =
                     (NativeState::Held, Some("held until it is released".to_owned()));
@@ -97,6 +98,10 @@ impl Lister<'_> {
                     NativeState::Running
                 };
                 (row.started_at, row.reason) = (Some(*since), displacement(course));
+                if let Some(Err((_, fault))) = id.as_ref().filter(|_| course.is_suspended()) {
+                    let before = row.reason.map(|it| it + ", and ").unwrap_or_default();
+                    row.reason = Some(format!("{before}it cannot resume: {fault}"));
+                }
             }
             (Progress::Ended(record), _) => {
                 let by = preemptor.as_ref().filter(|_| record.ending == Ending::Preempted);

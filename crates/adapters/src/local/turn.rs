@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_model::Record;
 use onequeue_model::layout::{Layout, Room};
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
+use onequeue_model::{Hindrance, Record};
 use onequeue_sched::{Decision, Id, Phase, Preempt, Run, Scheduler, Setup, Usage};
 
 use super::entry::{Course, Displacement, Entry, Grant};
@@ -24,8 +24,8 @@ pub(super) struct Queued {
     pub entry: Arc<Entry>,
     pub course: Course,
     pub progress: Progress,
-    /// Its id in this turn's scheduler, or why it cannot start.
-    pub id: Option<Result<Id, String>>,
+    /// Its id in this turn's scheduler, or why it cannot start or resume.
+    pub id: Option<Result<Id, (Hindrance, String)>>,
 }
 
 /// What is to be done for a job whose course has changed.
@@ -113,11 +113,9 @@ impl<'a> Turn<'a> {
         for (place, Queued { entry, course, progress, id }) in jobs.iter_mut().enumerate() {
             let job = entry.job(course);
             *id = match progress {
-                Progress::Waiting => Some(
-                    scheduler
-                        .submit(&job, now.as_second())
-                        .map_err(|it| format!("the cluster now {}", it.in_full())),
-                ),
+                Progress::Waiting => Some(scheduler.submit(&job, now.as_second()).map_err(|it| {
+                    (Hindrance::Refusal, format!("the cluster now {}", it.in_full()))
+                })),
                 Progress::Running(started) => Some(Ok(
                     scheduler.restore(&job, restored(&setup.layout, &nodes, course, *started))
                 )),

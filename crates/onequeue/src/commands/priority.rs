@@ -12,6 +12,10 @@ fn words(factor: &Factor) -> String {
     factor.name.replace('_', " ")
 }
 
+fn obstacle(job: &Ranked) -> &str {
+    job.reason.as_deref().unwrap_or("no reason is given")
+}
+
 fn list(jobs: Vec<Ranked>) -> String {
     let columns = [
         ("CLUSTER", Fit::Whole),
@@ -27,8 +31,11 @@ fn list(jobs: Vec<Ranked>) -> String {
     let row = |job: Ranked| {
         let terms: Vec<String> =
             job.factors.iter().map(|it| format!("{} {:.0}", words(it), it.points)).collect();
-        let [position, tier, priority] =
-            [job.position, job.tier as usize, job.priority as usize].map(|it| it.to_string());
+        let (position, last) = match job.position {
+            Some(position) => (position.to_string(), terms.join(" + ")),
+            None => ("-".to_owned(), format!("not in line: {}", obstacle(&job))),
+        };
+        let [tier, priority] = [job.tier, job.priority].map(|it| it.to_string());
         [
             job.cluster,
             position,
@@ -38,16 +45,18 @@ fn list(jobs: Vec<Ranked>) -> String {
             job.partition,
             tier,
             priority,
-            terms.join(" + "),
+            last,
         ]
     };
     table::render(columns, jobs.into_iter().map(row), terminal::width())
 }
 
-fn arithmetic(
-    Ranked { cluster, position, display_id, partition, tier, priority, factors, .. }: &Ranked,
-) -> Result<(), Error> {
-    terminal::print_line(&format!("Job {display_id} is number {position} in line on {cluster}."))?;
+fn arithmetic(job: &Ranked) -> Result<(), Error> {
+    let Ranked { cluster, position, display_id, partition, tier, priority, factors, .. } = job;
+    terminal::print_line(&match position {
+        Some(position) => format!("Job {display_id} is number {position} in line on {cluster}."),
+        None => format!("Job {display_id} is not in line on {cluster}: {}.", obstacle(job)),
+    })?;
     terminal::print_line(&format!(
         "Its partition {partition} has tier {tier}, which counts first. Within that tier, its priority is {priority}."
     ))?;

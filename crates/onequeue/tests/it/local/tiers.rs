@@ -85,6 +85,52 @@ fn suspended_job_is_stopped_and_goes_on_where_it_was() {
 }
 
 #[test]
+fn suspended_job_says_that_a_broken_conf_keeps_it_from_resuming() {
+    let home = home_with(TIERS);
+    let (low, top) = (running(&home, "low", "-p nap -c2"), running(&home, "top", "-p lab1"));
+    home.until_state(&low, "suspended");
+    home.ok("onequeue stop");
+    home.write("oq/slurm.conf", TIERS.replace("CPUs=2", "CPUs=two"));
+    home.ok("touch top low");
+    home.ends(&top, "completed", Some(0));
+    home.until_job(&low, "told", |job| job["reason"].to_string().contains("cannot resume"));
+    assert_has(&home.why(&low), &["its slurm.conf is broken", "slurm.conf:2"]);
+    home.write("oq/slurm.conf", TIERS);
+    home.ends(&low, "completed", Some(0));
+}
+
+#[test]
+fn job_whose_partition_is_renamed_is_found_by_the_doctor_and_starts_once_it_is_back() {
+    let home = home_with(TIERS);
+    running(&home, "top", "-p lab1 -c2");
+    let id = submit(&home, "low", "-p windfall");
+    home.until_job(&id, "queued", |job| job["reason"].to_string().contains("free CPUs"));
+    home.doctor("").lacks("job-never-starts").lacks("preemption-idle");
+    home.write("oq/slurm.conf", TIERS.replace("windfall", "spare"));
+    home.until_job(&id, "stranded", |job| job["reason"].to_string().contains("the cluster now"));
+    home.doctor("").has("job-never-starts", &[&id, "windfall"]);
+    assert_has(&home.sh(&format!("onequeue priority {id}")).stderr, &["in no scheduler's line"]);
+    home.write("oq/slurm.conf", TIERS);
+    home.ok("touch top low");
+    home.ends(&id, "completed", Some(0));
+}
+
+#[test]
+fn job_that_cannot_start_has_no_number_and_is_ahead_of_none() {
+    let conf = format!("{TIERS}PartitionName=shut PriorityTier=250 State=DOWN\n");
+    let home = home_with(&conf);
+    running(&home, "top", "-p lab1 -c2");
+    let [shut, _, last] = ["-p shut", "", ""].map(|words| submit(&home, "next", words));
+    let listed = home.json("onequeue priority --json");
+    let numbers = listed["jobs"].as_array().unwrap().iter().map(|job| job["position"].clone());
+    assert_eq!(numbers.collect::<Value>(), json!([null, 1, 2]));
+    assert_has(&home.ok("onequeue priority"), &["not in line: its partition"]);
+    assert_has(&home.ok(&format!("onequeue priority {shut}")), &["not in line", "starts no jobs"]);
+    assert_has(&home.ok(&format!("onequeue priority {last}")), &["number 2 in line"]);
+    assert_has(&home.why(&last), &["behind 1 job:"]);
+}
+
+#[test]
 fn job_that_ends_within_its_grace_time_has_completed() {
     let home = home_with(&TIERS.replace("CANCEL", "CANCEL GraceTime=3600"));
     let (low, top) = (running(&home, "low", "-p windfall -c2"), submit(&home, "top", "-p lab1"));
