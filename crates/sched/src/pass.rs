@@ -213,6 +213,7 @@ impl<'a> Pass<'a> {
         let (partition, limit) = (Some(ask.partition), choice.limit);
         let run = Run { partition, shares, limit, since: self.now, ran: 0, phase: Phase::Running };
         self.floor.enter(self.setup, id, &run);
+        self.vacancies = Vacancies::default();
         self.jobs[id].state = State::Placed(run);
         self.decisions.push(Decision::Start(id));
         true
@@ -262,7 +263,6 @@ impl<'a> Pass<'a> {
                 Search { setup, jobs, floor, trial: &mut trial, ceiling }.choose();
             self.weighed += weighed + trial.seats.len();
             victims.into_iter().for_each(|victim| self.displace(victim, id, ask.partition));
-            self.vacancies = Vacancies::default();
         }
         self.waits.insert(id, Wait::Victims);
         self.promise(&trial, choice, self.now)
@@ -303,6 +303,7 @@ impl<'a> Pass<'a> {
         }
         run.phase = phase;
         self.floor.enter(self.setup, id, run);
+        self.vacancies = Vacancies::default();
     }
 
     /// A job that cannot resume keeps its CPUs from all that come after it.

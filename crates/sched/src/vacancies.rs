@@ -13,7 +13,7 @@ use crate::pass::Pass;
 use crate::run::{LEAVING, UNLIMITED};
 use crate::scheduler::Choice;
 
-/// It holds until a run is displaced, since nothing else in a pass adds to that room.
+/// It holds until a run starts or changes its phase. In between, promises only shrink that room.
 #[derive(Default)]
 pub(crate) struct Vacancies {
     /// For each partition, its nodes that have CPUs which are free or being left.
