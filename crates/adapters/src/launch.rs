@@ -5,6 +5,7 @@ use std::path::Path;
 use onequeue_model::{Bytes, Export, Job, Request, Token, array};
 
 use crate::Description;
+use crate::steps::{self, Place};
 
 /// Marks every process of a run.
 pub(crate) const COPY_VARIABLE: &str = "ONEQUEUE_JOB_COPY";
@@ -43,7 +44,7 @@ impl Launch<'_> {
     }
 
     /// Variables that a job gets whatever `--export` says, and over what the scheduler sets.
-    pub(crate) fn variables(&self, job: &Job) -> Vec<(String, String)> {
+    pub(crate) fn variables(&self, job: &Job, place: Place<'_>) -> Vec<(String, String)> {
         // srun in the job follows this.
         let export = match &self.request.export {
             Export::All => None,
@@ -51,12 +52,16 @@ impl Launch<'_> {
             Export::Nil => Some("NIL".to_owned()),
             Export::Named(names) => Some(names.join(",")),
         };
+        let bin =
+            place.gives_commands(self.request).then(|| steps::directory(job).display().to_string());
         let own = [
+            (steps::BIN_VARIABLE, bin),
             ("ONEQUEUE_JOB_ID", Some(job.id.to_string())),
             (COPY_VARIABLE, Some(self.token.to_string())),
             ("SLURM_JOB_NAME", Some(job.name.clone())),
             ("SLURM_SUBMIT_DIR", Some(self.request.submit_dir.clone())),
             ("SLURM_EXPORT_ENV", export),
+            ("SLURM_OPEN_MODE", self.request.append.filter(|it| *it).map(|_| "a".to_owned())),
             ("SLURM_ARRAY_JOB_ID", job.array_id.map(|id| id.to_string())),
             ("SLURM_ARRAY_TASK_ID", job.array_index.map(|index| index.to_string())),
         ];

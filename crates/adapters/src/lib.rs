@@ -12,6 +12,7 @@ mod qsub;
 mod runner;
 mod slurm;
 mod spool;
+pub mod steps;
 mod wrapper;
 
 use std::sync::Arc;
@@ -25,7 +26,7 @@ use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
 use onequeue_model::line::Score;
-use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Token};
+use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Row, Token};
 pub use runner::{Account, Chunk, Runner, Runners, agent, launcher, ssh};
 use serde::{Deserialize, Serialize};
 
@@ -109,6 +110,23 @@ pub struct Refusal {
     pub why: String,
 }
 
+/// A change to a job that no later listing could prove, so that it is asked for once.
+#[derive(Clone, Debug)]
+pub enum Amendment {
+    /// A signal's name, and whether it is for `steps`, `batch` or `full`.
+    Signal(&'static str, &'static str),
+    /// The words of `scontrol update`.
+    Update(Vec<String>),
+}
+
+/// What `scontrol show` prints of a cluster, as far as its scheduler has the like.
+#[derive(Clone, Debug, Default)]
+pub struct Shown {
+    pub nodes: String,
+    pub partitions: String,
+    pub config: String,
+}
+
 /// One scheduler. Every call ends within a deadline.
 #[async_trait]
 pub trait Adapter: Send + Sync {
@@ -164,6 +182,25 @@ pub trait Adapter: Send + Sync {
     /// What the priorities of its waiting jobs are made of, as far as it says.
     async fn scores(&self) -> Result<Vec<Score>, Silence> {
         Ok(Vec::new())
+    }
+
+    async fn show(&self) -> Result<Shown, Silence> {
+        Ok(Shown::default())
+    }
+
+    /// What `sacctmgr -nP` prints of a user's associations, if the scheduler has such.
+    async fn associations(&self, _user: &str, _format: &str) -> Result<String, Silence> {
+        Ok(String::new())
+    }
+
+    /// The jobs of this id that have ended and that its accounting has, whoever submitted them.
+    async fn recall(&self, _native_id: &str) -> Result<Vec<Row>, Silence> {
+        Ok(Vec::new())
+    }
+
+    /// False if the scheduler has no way to make it. Fails with its words.
+    async fn amend(&self, _native_id: &str, _what: &Amendment) -> Result<bool, Silence> {
+        Ok(false)
     }
 
     /// The end that the scheduler's messages in a copy's log state.

@@ -124,7 +124,7 @@ echo "onequeue: run begins" >&2
 
 if ((${#_oq_mail[@]})); then
     _oq_mail[${#_oq_mail[@]} - 1]+=${_oq_mail_id:-$_oq_native_id}
-    command timeout 20 "${_oq_mail[@]}" >&2 ||
+    ONEQUEUE_WANTS_REAL=1 command timeout 20 "${_oq_mail[@]}" >&2 ||
         echo "onequeue: mail could not be turned on for this job" >&2
 fi
 
@@ -149,7 +149,7 @@ fi
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
 export "${_oq_variables[@]}"
-unset SLURM_OPEN_MODE
+unset SLURM_OPEN_MODE ONEQUEUE_WANTS_REAL
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
 

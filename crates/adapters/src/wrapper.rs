@@ -5,6 +5,7 @@ use std::fmt::Write;
 use onequeue_model::gate::EXIT_REFUSED;
 use onequeue_model::{FileName, Job};
 
+use crate::steps::Place;
 use crate::{Launch, launch, native_index, spool};
 
 const BODY: &str = include_str!("wrapper.bash");
@@ -17,12 +18,14 @@ pub(crate) struct Node<'a> {
     pub task: (&'static str, &'static str),
     /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate.
     pub code: &'a [&'a str],
+    pub place: Place<'a>,
 }
 
 pub(crate) const SLURM: Node<'_> = Node {
     native_id: "$SLURM_JOB_ID",
     task: ("${SLURM_ARRAY_JOB_ID}", "$SLURM_ARRAY_TASK_ID"),
     code: &["_oq_restart=${SLURM_RESTART_COUNT:-0}\n_oq_enter() { :; }\n"],
+    place: Place::Slurm(None),
 };
 
 /// Quotes any bytes as printable ASCII on one line, which no scheduler reads as a directive.
@@ -52,8 +55,8 @@ fn assignments(settings: &[(&str, String)]) -> String {
 }
 
 /// The settings that differ between the tasks of a native array.
-fn own_settings(launch: &Launch<'_>, job: &Job) -> String {
-    let variables = launch.variables(job).into_iter().map(|(name, v)| format!("{name}={v}"));
+fn own_settings(launch: &Launch<'_>, place: Place<'_>, job: &Job) -> String {
+    let variables = launch.variables(job, place).into_iter().map(|(name, v)| format!("{name}={v}"));
     let copy_out = job.copy_out.iter().filter(|_| launch.abroad).map(|name| file(Some(name)));
     assignments(&[
         ("copy_out", format!("({})", copy_out.collect::<Vec<_>>().join(" "))),
@@ -78,14 +81,16 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
     if !before.is_empty() {
         before.insert(0, "/usr/bin/env".into());
     }
+    before.splice(..0, node.place.prelude(request).into_iter().map(|word| word.0));
     before.extend(launch.interpreter().map(|word| word.0));
     let after = words(request.arguments.iter().map(|word| &word.0));
     let open_mode = request.append.map_or("", |append| if append { "a" } else { "t" });
 
-    let case =
-        |task: &Job| Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, task)));
+    let case = |task: &Job| {
+        Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, node.place, task)))
+    };
     let (native_id, own) = match launch.tasks {
-        [] => (node.native_id.to_owned(), own_settings(launch, job)),
+        [] => (node.native_id.to_owned(), own_settings(launch, node.place, job)),
         _ => {
             let cases: String = launch.tasks.iter().filter_map(case).collect();
             let (array, index) = node.task;

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod doctor;
+mod drop_in;
 mod job;
 mod order;
 mod priority;
@@ -12,6 +13,7 @@ mod token;
 
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
+pub use drop_in::{Call, EXIT_CODE, Forecast, RealCommand, STDERR_BYTES};
 pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
 pub use order::{Move, Order, OrderResult, Verdict};
 pub use priority::{Factor, Priorities, PriorityQuery, Ranked};

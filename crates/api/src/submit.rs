@@ -53,6 +53,9 @@ pub struct Submission {
     /// Answer as soon as the job is in the ledger, without waiting for the scheduler's verdict.
     #[serde(default)]
     pub no_wait: bool,
+    /// It comes from the drop-in sbatch or srun, so that by default it sees Onequeue's id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drop_in: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

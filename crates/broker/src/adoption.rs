@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use jiff::Timestamp;
 use onequeue_config::Adopt;
 use onequeue_model::adopt::{Find, adopt};
-use onequeue_model::{Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
+use onequeue_model::{Event, Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
 
 use crate::Broker;
 use crate::cluster::Cluster;
@@ -38,7 +38,7 @@ impl Broker {
     }
 
     /// The user here whom another account of a cluster's stands for.
-    async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
+    pub(crate) async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
         match (&cluster.access.host, self.is_site) {
             (None, _) if account.uid != Owner::NO_UID => Some(account.clone()),
             (Some(_), false) if account.name == self.own.owner.name => {
@@ -108,11 +108,27 @@ impl Broker {
             let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
             Some(adopt(Find { home, origin, host, owner }, seen, &cluster_of, &rules, now))
         });
-        let (found, first_id) = (found.collect::<Vec<_>>(), settings.first_job_id.get().into());
+        self.take_in(site, found.collect()).await
+    }
+
+    /// Stores adopted jobs, the tasks of a native array under one id.
+    pub(crate) async fn take_in(&self, site: &Site, found: Vec<(Job, Vec<Event>)>) -> Option<()> {
+        let array = |job: &Job| {
+            Some((
+                job.via.clone(),
+                job.native_id()?.split_once('_')?.0.to_owned(),
+                job.owner.name.clone(),
+            ))
+        };
+        let tasks = self.ledger.open_jobs(|job| job.first_task.is_some());
+        let mut firsts: HashMap<_, _> =
+            tasks.iter().filter_map(|task| array(task).zip(task.first_task)).collect();
+        let first_id = site.config.settings.first_job_id.get().into();
         let write = self.ledger.write(move |transaction| {
             found.into_iter().try_for_each(|(job, events)| {
                 let id = transaction.new_id(first_id, 0)?;
-                transaction.put(Job { id, ..job }, &events)
+                let first_task = array(&job).map(|array| *firsts.entry(array).or_insert(id));
+                transaction.put(Job { id, first_task, ..job }, &events)
             })
         });
         self.stored(write.await)

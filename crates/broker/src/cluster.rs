@@ -12,7 +12,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use onequeue_model::line::Score;
+use onequeue_shims::inventory::Inventory;
+use onequeue_shims::sacctmgr::Association;
+
 use crate::drain::FalseStarts;
+use crate::on_demand::OnDemand;
 
 /// When each copy of a job was last listed.
 pub(crate) type LastSeen = Vec<(Option<Token>, Timestamp)>;
@@ -55,7 +60,10 @@ pub(crate) struct Cluster {
     pub seen: RwLock<HashMap<JobId, LastSeen>>,
     /// The other clusters that have copies of its jobs.
     pub watches: RwLock<BTreeSet<String>>,
-    pub scores: crate::priority::Scores,
+    /// Each by the uid that asks, where each user polls.
+    pub scores: OnDemand<Option<u32>, Vec<Score>>,
+    pub inventory: OnDemand<Option<u32>, Inventory>,
+    pub associations: OnDemand<(u32, String), Vec<Association>>,
     pub false_starts: Mutex<FalseStarts>,
     /// When something last happened that makes a change likely.
     pub active_at: Mutex<Instant>,
@@ -110,7 +118,9 @@ impl Cluster {
             heard: RwLock::new(Heard { last_seen, ..Heard::default() }),
             seen: RwLock::default(),
             watches: RwLock::default(),
-            scores: Default::default(),
+            scores: OnDemand::default(),
+            inventory: OnDemand::default(),
+            associations: OnDemand::default(),
             false_starts: Mutex::default(),
             wake_surveyor: Notify::new(),
             reconciled: watch::Sender::default(),

@@ -10,7 +10,10 @@ use onequeue_model::array::{self, Array};
 use onequeue_model::dependency::{Dependency, Parent, Term};
 use onequeue_model::pattern::Patterns;
 use onequeue_model::route::Routing;
-use onequeue_model::{FileName, Job, JobId, JobRef, Placement, Problem, Request, Spool, State};
+use onequeue_model::{
+    FileName, Job, JobId, JobRef, Particular, Particulars, Placement, Problem, Request, Spool,
+    State,
+};
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 
 use crate::destination::Origin;
@@ -137,6 +140,8 @@ impl Broker {
             append: options.append,
             resources: options.resources.clone(),
             cluster_constraint: options.cluster_constraint.clone().map(|(features, _)| features),
+            drop_in: submission.drop_in,
+            job_ids: options.job_ids,
             options: options.native.clone(),
         };
         let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
@@ -164,7 +169,9 @@ impl Broker {
             .to_string();
         let holds_output = submission.keep_output && options.files.stdout.is_none();
         let waiting = dependency.as_ref().map(Dependency::reason);
+        let asked = self.particulars(caller, submission, &request, &routing);
         let job = Job {
+            asked,
             name: name(submission, &options),
             comment: options.comment,
             owner: account.owner,
@@ -191,6 +198,38 @@ impl Broker {
         Ok(Draft { job, files: options.files, request })
     }
 
+    fn particulars(
+        &self,
+        caller: &Caller,
+        submission: &Submission,
+        request: &Request,
+        routing: &Routing,
+    ) -> Particulars {
+        let script = submission
+            .script_name
+            .as_ref()
+            .filter(|name| !submission.keep_output && *name != "wrap");
+        let script = script.map(|name| {
+            Path::new(&submission.directory).join(name).components().collect::<PathBuf>()
+        });
+        let layout = routing
+            .candidates
+            .first()
+            .and_then(|name| self.forecasts.layout(name))
+            .unwrap_or_default();
+        let known = [
+            (Particular::Command, script.map(|path| path.display().to_string())),
+            (Particular::Group, caller.person.group.clone()),
+            (Particular::GroupId, Some(caller.person.gid.to_string())),
+            (
+                Particular::Partition,
+                layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone()),
+            ),
+        ];
+        let known = known.into_iter().filter_map(|(which, text)| Some((which, text?)));
+        known.chain(sbatch::particulars(&request.options, &request.resources)).collect()
+    }
+
     async fn check_workdir(
         &self,
         caller: &Caller,
@@ -215,7 +254,7 @@ impl Broker {
         )
     }
 
-    async fn find_parents(
+    pub(crate) async fn find_parents(
         &self,
         site: &Site,
         caller: &Caller,
@@ -234,6 +273,7 @@ impl Broker {
                 terms.push(Term::Singleton);
                 continue;
             };
+            let parent = &self.or_native(site, caller, parent).await?;
             let found =
                 self.find(caller, parent).await.map_err(|BrokerError { kind, problem }| {
                     let message = format!("the dependency cannot be kept: {}", problem.message);

@@ -19,6 +19,8 @@ const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 pub(crate) struct Person {
     pub owner: Owner,
     pub gid: u32,
+    /// The name of that one, and of all.
+    pub group: Option<String>,
     pub groups: Vec<String>,
     pub home: String,
     /// Why a site's daemon does not act as this account.
@@ -27,13 +29,20 @@ pub(crate) struct Person {
 
 impl Person {
     fn new(uid: Uid, user: Option<User>, gids: Vec<Gid>, unfit: Option<String>) -> Self {
-        let groups =
-            gids.iter().filter_map(|gid| Some(Group::from_gid(*gid).ok()??.name)).collect();
+        let name_of = |gid: Gid| Some(Group::from_gid(gid).ok()??.name);
+        let groups = gids.into_iter().filter_map(name_of).collect();
         let (name, gid, home) = match user {
             Some(user) => (user.name, user.gid.as_raw(), user.dir.display().to_string()),
             None => (uid.to_string(), uid.as_raw(), String::new()),
         };
-        Self { owner: Owner { uid: uid.as_raw(), name }, gid, groups, home, unfit }
+        Self {
+            owner: Owner { uid: uid.as_raw(), name },
+            gid,
+            group: name_of(gid.into()),
+            groups,
+            home,
+            unfit,
+        }
     }
 
     pub fn this_process() -> Self {

@@ -4,12 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_adapters::Silence;
 use onequeue_api as api;
 use onequeue_model::line::{self, Place, Score};
 use onequeue_model::{Hindrance, Job, Listing, NativeState, Owner, Poll, State};
-use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
@@ -19,21 +17,16 @@ use crate::{Broker, BrokerError, Caller};
 /// How long a reader waits for a listing that has the jobs which were just submitted.
 const CATCH_UP: Duration = Duration::from_secs(2);
 
-type Answer = Result<Arc<Vec<Score>>, Silence>;
-
-/// A scheduler's last word on its factors, with the time of the listing that it goes with. So all
-/// readers together ask no more often than it is polled.
-#[derive(Default)]
-pub(crate) struct Scores(Mutex<HashMap<Option<u32>, (Timestamp, Answer)>>);
-
-async fn scores(cluster: &Cluster, viewer: Option<u32>, listing: &Listing) -> Answer {
-    let mut known = cluster.scores.0.lock().await;
-    if let Some((_, answer)) = known.get(&viewer).filter(|(as_of, _)| *as_of >= listing.asked_at) {
-        return answer.clone();
-    }
-    let answer = cluster.adapter_as(viewer).scores().await.map(Arc::new);
-    known.insert(viewer, (listing.asked_at, answer.clone()));
-    answer
+pub(crate) async fn scores(
+    cluster: &Cluster,
+    viewer: Option<u32>,
+    listing: &Listing,
+) -> Result<Arc<Vec<Score>>, Silence> {
+    let adapter = cluster.adapter_as(viewer);
+    cluster
+        .scores
+        .get(viewer, Some(listing.asked_at), || async move { adapter.scores().await })
+        .await
 }
 
 /// The jobs that Onequeue knows a listing's waiting rows as, by native id.

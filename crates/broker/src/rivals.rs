@@ -15,6 +15,8 @@ use crate::site::Site;
 use crate::{Broker, BrokerError, Caller};
 
 const NAMED: usize = 3;
+/// The most closed jobs that are looked through for a preemptor.
+const WEIGHED: u32 = 20_000;
 /// A scheduler's times are whole seconds.
 const BEFORE: SignedDuration = SignedDuration::from_secs(2);
 /// A preemptor starts once its victims' processes and epilogs have ended.
@@ -79,8 +81,9 @@ impl Broker {
         }
         let (ledger, since) =
             (self.ledger.clone(), stopped.after.checked_sub(BEFORE).unwrap_or_default());
-        let read =
-            self.ledger.read(move |it| Ok((ledger.open_jobs(|_| true), it.ended_since(since)?)));
+        let read = self
+            .ledger
+            .read(move |it| Ok((ledger.open_jobs(|_| true), it.ended_since(since, WEIGHED)?)));
         let (mut jobs, closed) = read.await?;
         jobs.extend(closed.into_iter().map(Arc::new));
         jobs.retain(|other| other.cluster == *cluster);

@@ -70,6 +70,20 @@ fn blockage(job: &Job) -> Option<Problem> {
     ))
 }
 
+pub(crate) fn read(
+    caller: &Caller,
+    submission: &Submission,
+    key: Option<&str>,
+) -> Result<Batch, BrokerError> {
+    if let Some(why) = &caller.person.unfit {
+        return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
+    }
+    limits::check(submission, key)?;
+    let Submission { script, script_name, environment, options, .. } = submission;
+    sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
+        .map_err(|error| ErrorKind::Invalid.of(error))
+}
+
 impl Broker {
     /// With a `key` that was used before, gives the job that it made then.
     pub async fn submit(
@@ -78,14 +92,7 @@ impl Broker {
         submission: Submission,
         key: Option<String>,
     ) -> Result<api::Submitted, BrokerError> {
-        if let Some(why) = &caller.person.unfit {
-            return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
-        }
-        limits::check(&submission, key.as_deref())?;
-        let Submission { script, script_name, environment, options, .. } = &submission;
-        let batch =
-            sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
-                .map_err(|error| ErrorKind::Invalid.of(error))?;
+        let batch = read(caller, &submission, key.as_deref())?;
         let wait = batch.options.wait;
         let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
         let (uid, key) = (caller.owner().uid, key.map(|key| (key, digest(&submission))));

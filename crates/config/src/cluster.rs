@@ -132,6 +132,7 @@ pub(crate) struct OwnKeys {
     pub sge: Option<GridEngineKeys>,
     pub pbspro: Option<PbsKeys>,
     pub qos_priorities: Option<BTreeMap<String, u32>>,
+    job_ids: Option<onequeue_model::JobIds>,
     partitions: Option<NameMap>,
     accounts: Option<NameMap>,
     qos: Option<NameMap>,
@@ -161,6 +162,7 @@ impl OwnKeys {
             qos: names(&self.qos),
             options,
             defaults: resources,
+            job_ids: self.job_ids,
         })
     }
 }

@@ -52,9 +52,10 @@ impl Records<'_> {
     }
 
     /// The first closed jobs to have ended at `time` or later.
-    pub fn ended_since(&self, time: Timestamp) -> Result<Vec<Job>> {
-        let sql = "SELECT body FROM jobs WHERE closed = 1 AND ended_at >= ? ORDER BY ended_at LIMIT 20000";
-        self.bodies(sql, [time.as_second()])
+    pub fn ended_since(&self, time: Timestamp, most: u32) -> Result<Vec<Job>> {
+        let sql =
+            "SELECT body FROM jobs WHERE closed = 1 AND ended_at >= ? ORDER BY ended_at LIMIT ?";
+        self.bodies(sql, [time.as_second(), most.into()])
     }
 
     /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.

@@ -168,7 +168,7 @@ impl<'a> Transaction<'a> {
 
     pub fn put_request(&mut self, id: JobId, request: &Request) -> Result<()> {
         let body = serde_json::to_string(request)?;
-        self.execute("INSERT INTO requests VALUES (?, ?)", params![id.0, body])
+        self.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![id.0, body])
     }
 
     pub fn put_key(&mut self, id: JobId, uid: u32, key: &str, digest: &str) -> Result<()> {

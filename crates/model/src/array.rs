@@ -116,6 +116,7 @@ pub fn unmade_task(whole: &Job, id: JobId) -> Option<Job> {
         submitted_at: whole.submitted_at,
         ended_at: whole.ended_at.filter(|_| ended),
         placement: whole.placement.clone(),
+        asked: whole.asked.clone(),
         workdir: whole.workdir.clone(),
         array_index: Some(index),
         array_id: Some(whole.id),

@@ -10,7 +10,9 @@ use crate::order::{Order, Verb};
 use crate::preemption::Interruption;
 use crate::route::Routing;
 use crate::scope::Bar;
-use crate::{FileName, Hindrance, JobId, NativeState, Record, State, TimeLimit, Token};
+use crate::{
+    FileName, Hindrance, JobId, NativeState, Particulars, Record, State, TimeLimit, Token,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +37,11 @@ pub struct Job {
     /// The last time that its scheduler stopped a run, as it does to preempt one.
     pub interruption: Option<Box<Interruption>>,
     pub placement: Placement,
+    /// By its options, and by its scheduler's last listing.
+    pub asked: Particulars,
+    pub listed: Particulars,
+    /// As of its start, or else of its first listing.
+    pub priority: Option<u32>,
     pub workdir: String,
     pub stdin: Option<FileName>,
     pub stdout: Option<FileName>,
@@ -47,6 +54,8 @@ pub struct Job {
     pub array_index: Option<u32>,
     /// The array that it is a task of, unless that was adopted.
     pub array_id: Option<JobId>,
+    /// For an adopted task, the first of its native array to be adopted, whose id stands for them all.
+    pub first_task: Option<JobId>,
     /// Its tasks, if it stands for a whole array. It then has no copies, and no reconciler.
     pub array: Option<Box<Array>>,
     /// What it still waits for before it is routed.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
 use crate::tasks::LeftOut;
-use crate::{FileName, JobCopy, Owner, Placement, State, Token};
+use crate::{FileName, JobCopy, Owner, Particulars, Placement, State, Token};
 
 /// How a scheduler says that a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +141,10 @@ pub struct Row {
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub placement: Placement,
+    pub particulars: Particulars,
+    /// When and on which nodes its scheduler expects it to start.
+    pub expected_start: Option<Timestamp>,
+    pub expected_nodes: Option<String>,
     pub workdir: String,
     pub stdout: Option<FileName>,
     pub stderr: Option<FileName>,

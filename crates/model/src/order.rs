@@ -113,7 +113,7 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     let routing = &mut job.routing;
     routing.ruled_out.retain(|it| !routing.candidates.contains(&it.cluster));
     (routing.moves, routing.shunned, routing.stumbled, job.bar) = Default::default();
-    job.placement.nodes = None;
+    (job.placement.nodes, job.listed) = Default::default();
     job.order = None;
     job.setbacks = 0;
     job.not_before = None;

@@ -26,11 +26,31 @@ pub struct Request {
     pub resources: Resources,
     /// For a cluster that stands for a native federation, whose members' features it selects by.
     pub cluster_constraint: Option<String>,
+    /// It came through the drop-in `sbatch` or `srun`.
+    pub drop_in: bool,
+    pub job_ids: Option<JobIds>,
     /// Every option that is the scheduler's business, in order of rising precedence.
     pub options: Vec<NativeOption>,
 }
 
+/// The id that a job on Slurm has in `SLURM_JOB_ID`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobIds {
+    Onequeue,
+    Native,
+}
+
 impl Request {
+    pub fn has_own_ids(&self) -> bool {
+        self.job_ids.map_or(self.drop_in, |ids| ids == JobIds::Onequeue)
+    }
+
+    /// Whether it gets Onequeue's `srun` and signals where the scheduler is not Slurm.
+    pub fn has_steps(&self) -> bool {
+        self.drop_in || self.has_own_ids() || self.options.iter().any(|it| it.name == "signal")
+    }
+
     /// The interpreter of the `#!` line and its one optional argument, split as the kernel does.
     pub fn interpreter(&self) -> Vec<&[u8]> {
         let line = self.script.split(|b| *b == b'\n').next().unwrap_or_default();

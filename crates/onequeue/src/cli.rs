@@ -237,6 +237,13 @@ Examples:
         change: Option<TokenChange>,
     },
 
+    /// Make sbatch, squeue and the rest lead to Onequeue
+    #[command(after_help = "Examples:\n  onequeue shims install ~/.local/share/onequeue/bin")]
+    Shims {
+        #[command(subcommand)]
+        action: ShimsAction,
+    },
+
     /// Run the daemon in the foreground: your own, which other commands start too, or as root a site's
     #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
     Serve {
@@ -277,6 +284,12 @@ pub enum ClusterChange {
     Resume { cluster: String },
     /// Answer the password or code that a cluster's SSH host asks for, once for all your jobs
     Login { cluster: String },
+}
+
+#[derive(Subcommand)]
+pub enum ShimsAction {
+    /// Link the drop-in Slurm commands into a directory, which is made if need be
+    Install { dir: PathBuf },
 }
 
 #[derive(Subcommand)]

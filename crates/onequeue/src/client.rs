@@ -9,9 +9,9 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail,
-    JobFilter, LogQuery, Login, Move, NewToken, Order, OrderResult, Priorities, PriorityQuery,
-    Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
+    Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast, IDEMPOTENCY_KEY, Job,
+    JobDetail, JobFilter, LogQuery, Login, Move, NewToken, Order, OrderResult, Priorities,
+    PriorityQuery, Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -28,6 +28,8 @@ use crate::{launcher, terminal};
 /// Longer than any request takes, so only a daemon that is frozen meets it.
 const ANSWER_WAIT: Duration = Duration::from_secs(90);
 const RESTART_GRACE: Duration = Duration::from_secs(2);
+/// Rides out a quick restart of a site's daemon, within the time that clients give a command.
+const CALL_GRACE: Duration = Duration::from_millis(200);
 const TRIES: usize = 4;
 
 pub struct Client {
@@ -99,9 +101,14 @@ fn cluster_route(name: &str, verb: &str) -> String {
 }
 
 impl Client {
+    /// Has not yet been in touch with the daemon.
+    pub fn unchecked(paths: Paths) -> Result<Self, Problem> {
+        Ok(Self { paths, afar: Afar::from_environment()?, status: None })
+    }
+
     /// Reports what is wrong with the daemon, such as a broken edit of its configuration.
     pub async fn connect(paths: Paths) -> Result<Self, Problem> {
-        let mut client = Self { paths, afar: Afar::from_environment()?, status: None };
+        let mut client = Self::unchecked(paths)?;
         let status: Status = decode(
             &client.send(request("status", None::<&()>, None)?, Duration::ZERO, TRIES).await?,
         )?;
@@ -244,6 +251,20 @@ impl Client {
 
     pub async fn priorities(&self, which: &PriorityQuery) -> Result<Priorities, Problem> {
         decode(&self.get(&query("priority", which)).await?)
+    }
+
+    pub async fn call(
+        &self,
+        command: &str,
+        call: &Call,
+        is_repeatable: bool,
+    ) -> Result<Response<Bytes>, Problem> {
+        let request = request(&format!("slurm/{command}"), Some(call), None)?;
+        self.send(request, CALL_GRACE, if is_repeatable { TRIES } else { 1 }).await
+    }
+
+    pub async fn forecast(&self, submission: &Submission) -> Result<Forecast, Problem> {
+        self.post("forecast", submission).await
     }
 
     pub async fn clusters(&self) -> Result<Vec<Cluster>, Problem> {

@@ -8,6 +8,7 @@ mod daemon;
 mod error;
 mod launcher;
 mod progress;
+mod shims;
 mod site;
 mod socket;
 mod table;
@@ -34,17 +35,32 @@ use crate::error::Error;
 const READER_GONE: u8 = 141;
 
 fn main() -> ExitCode {
+    if let Some(command) = shims::called_as() {
+        let report = |problem: &Problem| drop(shims::finish(shims::failure(command, problem, 1)));
+        return conclude(Builder::new_current_thread(), shims::perform(command), 1, report);
+    }
     let Cli { json, command } = Cli::parse();
     // Where 1 has a meaning of its own, an error of Onequeue's gets another code.
-    let (on_error, mut builder) = match command {
+    let (on_error, builder) = match command {
         Command::Run(_) => (125, Builder::new_current_thread()),
         Command::Wait { .. } => (2, Builder::new_current_thread()),
         Command::Serve { .. } => (1, daemon::runtime()),
         _ => (1, Builder::new_current_thread()),
     };
+    conclude(builder, perform(command, json), on_error, |problem| {
+        terminal::report("error", problem)
+    })
+}
+
+fn conclude(
+    mut builder: Builder,
+    work: impl Future<Output = Result<u8, Error>>,
+    on_error: u8,
+    report: impl Fn(&Problem),
+) -> ExitCode {
     let result = match builder.enable_all().build() {
         Ok(runtime) => {
-            let result = runtime.block_on(perform(command, json));
+            let result = runtime.block_on(work);
             // A thread that a hung file system holds must not hold the process.
             runtime.shutdown_background();
             result
@@ -55,7 +71,7 @@ fn main() -> ExitCode {
         Ok(code) => code,
         Err(Error::ReaderGone) => READER_GONE,
         Err(Error::Problem(problem)) => {
-            terminal::report("error", &problem);
+            report(&problem);
             on_error
         }
     })
@@ -99,6 +115,9 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
         Command::Agent { uid, service } => Ok(u8::from(agent::serve(uid, service).await.is_err())),
+        Command::Shims { action: cli::ShimsAction::Install { dir } } => {
+            shims::install::install(&dir, json)
+        }
         Command::Stop => stop::stop(paths()?, json).await,
         Command::Supervise { entry, agent } => {
             Ok(u8::from(local::supervise(entry, agent).await.is_err()))

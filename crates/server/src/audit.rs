@@ -31,7 +31,7 @@ impl Deed {
         Self {
             peer,
             request: format!("{:.10} {path:.200}", method.as_str()),
-            changes: !method.is_safe(),
+            changes: !method.is_safe() && !path.starts_with(crate::drop_in::PREFIX),
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod audit;
 mod door;
+mod drop_in;
 mod listen;
 mod metrics;
 mod munge;

@@ -23,12 +23,12 @@ use crate::{Service, door, metrics};
 const AUDITED_IDS: usize = 100;
 
 type Reply<T> = Result<Json<T>, Refusal>;
-type Who = Extension<Caller>;
+pub(crate) type Who = Extension<Caller>;
 /// A reply, with what the audit log is to say of it.
 type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
-type InPath<T> = Result<Path<T>, PathRejection>;
+pub(crate) type InPath<T> = Result<Path<T>, PathRejection>;
 type InQuery<T> = Result<Query<T>, QueryRejection>;
-type InBody<T> = Result<Json<T>, JsonRejection>;
+pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -42,6 +42,8 @@ type InBody<T> = Result<Json<T>, JsonRejection>;
         logs,
         order,
         move_jobs,
+        crate::drop_in::call,
+        crate::drop_in::forecast,
         priority,
         clusters,
         drain,
@@ -73,6 +75,8 @@ pub(crate) fn router(service: &Service) -> Router {
         .route("/api/v1/orders/{verb}", post(order))
         .route("/api/v1/orders/move", post(move_jobs))
         .route("/api/v1/priority", get(priority))
+        .route("/api/v1/forecast", post(crate::drop_in::forecast))
+        .route("/api/v1/slurm/{command}", post(crate::drop_in::call))
         .route("/api/v1/clusters", get(clusters))
         .route("/api/v1/clusters/{name}/drain", post(drain))
         .route("/api/v1/clusters/{name}/resume", post(resume))

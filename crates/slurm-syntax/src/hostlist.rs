@@ -121,6 +121,12 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     groups.iter().map(group).collect::<Vec<_>>().join(",")
 }
 
+/// What to sort hosts by, so that `n9` comes before `n10`.
+pub fn order(host: &str) -> (&str, usize, &str) {
+    let prefix = host.trim_end_matches(|it: char| it.is_ascii_digit());
+    (prefix, host.len(), host)
+}
+
 #[cfg(test)]
 mod tests {
     use HostlistError::{Bracket, Range, TooMany};

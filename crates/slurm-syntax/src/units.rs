@@ -88,6 +88,26 @@ pub fn gres(list: &str) -> Vec<Gres> {
     hostlist::items(list).filter_map(one).collect()
 }
 
+const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
+    CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+
+/// The name of a signal that is given by its name, with or without `SIG`, or by its number.
+pub fn signal(text: &str) -> Option<&'static str> {
+    let (upper, mut names) = (text.to_ascii_uppercase(), SIGNALS.split(' '));
+    match text.parse::<usize>() {
+        Ok(number) => names.nth(number.checked_sub(1)?),
+        Err(_) => names.find(|name| *name == upper.trim_start_matches("SIG")),
+    }
+}
+
+/// The value of `--signal`: whether it is for the script alone, the signal, and the seconds before
+/// the job's time is up.
+pub fn warning(text: &str) -> Option<(bool, &'static str, u16)> {
+    let (flags, rest) = text.split_once(':').unwrap_or(("", text));
+    let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
+    Some((flags.contains(['B', 'b']), signal(name)?, seconds.parse().ok()?))
+}
+
 #[cfg(test)]
 mod tests {
     use TimeLimit::{Minutes, Partition, Unlimited};

@@ -97,6 +97,7 @@ impl GridEngine {
 
         let settings = qsub::settings(&self.name, launch);
         let node = Node {
+            place: crate::steps::Place::Elsewhere,
             native_id: "$JOB_ID",
             task: ("${JOB_ID}", "$SGE_TASK_ID"),
             code: &[&settings, qsub::NODE_CODE, include_str!("node.bash")],

@@ -12,7 +12,7 @@ use super::entry::{Course, Entry};
 /// Options that are honoured, or that only label a job.
 const HONOURED: &str = "\
     comment cpus-per-task exclusive get-user-env mem mem-per-cpu no-requeue nodes ntasks \
-    ntasks-per-node partition requeue tasks-per-node time wckey";
+    ntasks-per-node partition requeue signal tasks-per-node time wckey";
 /// Those that are honoured where a `slurm.conf` says what the nodes have.
 const WITH_CONF: &str = "constraint gpus gpus-per-node gpus-per-task gres";
 /// Options that ask for nothing which a job could depend on.

@@ -16,12 +16,14 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use onequeue_model::layout::Room;
 use onequeue_model::preemption::Preemptor;
+use onequeue_model::route::Shape;
 use onequeue_model::{Bytes, Export, FileName, JobId, Owner, Resources, Token};
 use onequeue_sched::Preempt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::machine;
+use crate::steps::Place;
 use crate::{Launch, launch, spool};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -114,12 +116,16 @@ impl Entry {
     pub(super) fn new(cluster: &str, launch: &Launch<'_>) -> Self {
         let Launch { job, request, .. } = launch;
         let host = machine::short_name();
-        let tasks = request.resources.tasks.or(request.resources.tasks_per_node);
+        let asked = &request.resources;
+        let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| Shape::of(asked).tasks);
         let always = [
             ("SLURM_JOB_ID", job.id.to_string()),
             ("SLURM_JOBID", job.id.to_string()),
             ("SLURM_CLUSTER_NAME", cluster.to_owned()),
             ("SLURM_SUBMIT_HOST", host.clone()),
+            ("SLURM_NODEID", "0".to_owned()),
+            ("SLURM_PROCID", "0".to_owned()),
+            ("SLURM_LOCALID", "0".to_owned()),
             ("PWD", job.workdir.clone()),
         ];
         let if_asked =
@@ -148,13 +154,13 @@ impl Entry {
             stdout: file(&job.stdout),
             stderr: file(&job.stderr),
             append: launch.appends_output(),
-            command: launch
-                .interpreter()
+            command: (Place::Elsewhere.prelude(request).into_iter())
+                .chain(launch.interpreter())
                 .chain([script])
                 .chain(request.arguments.clone())
                 .collect(),
             login_environment: matches!(request.export, Export::None | Export::Named(_)),
-            variables: variables.chain(launch.variables(job)).collect(),
+            variables: variables.chain(launch.variables(job, Place::Elsewhere)).collect(),
             host,
         }
     }
@@ -177,6 +183,13 @@ impl Entry {
         let given = [
             ("SLURM_JOB_PARTITION", Some(grant.partition.clone())),
             ("SLURM_JOB_NODELIST", Some(grant.nodes())),
+            ("SLURM_NODELIST", Some(grant.nodes())),
+            ("SLURM_NNODES", Some(grant.shares.len().to_string())),
+            ("SLURM_GPUS", self.resources.gpus.as_ref().map(|it| it.count.to_string())),
+            (
+                "SLURM_JOB_END_TIME",
+                grant.limit_seconds.map(|it| (Timestamp::now().as_second() + it).to_string()),
+            ),
             ("SLURM_JOB_NUM_NODES", Some(grant.shares.len().to_string())),
             ("SLURM_CPUS_ON_NODE", grant.shares.first().map(|(_, share)| share.cpus.to_string())),
             ("SLURM_RESTART_COUNT", restarts.map(|count| count.to_string())),

@@ -34,7 +34,8 @@ use self::admit::Abilities;
 use self::cgroup::Cgroup;
 pub(crate) use self::entry::{Course, Entry};
 use self::queue::{Queue, Terms};
-use crate::{Adapter, Description, Launch, Refusal, Runner, Silence, process};
+use crate::{Adapter, Description, Launch, Refusal, Runner, Shown, Silence, process};
+use onequeue_sched::setup::Weights;
 
 pub(crate) struct Local {
     name: String,
@@ -107,6 +108,22 @@ impl Adapter for Local {
 
     async fn scores(&self) -> Result<Vec<Score>, Silence> {
         Ok(self.with_queue(|queue| queue.turn(true)).await?.scores)
+    }
+
+    async fn show(&self) -> Result<Shown, Silence> {
+        let Weights { age, fair_share, size, partition, qos, .. } = &self.terms.setup.weights;
+        let weights = [
+            ("Age", age),
+            ("FairShare", fair_share),
+            ("JobSize", size),
+            ("Partition", partition),
+            ("QOS", qos),
+        ];
+        let lines = weights.map(|(name, weight)| format!("PriorityWeight{name:9} = {weight}\n"));
+        Ok(Shown {
+            config: format!("PriorityType            = priority/multifactor\n{}", lines.concat()),
+            ..Shown::default()
+        })
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {

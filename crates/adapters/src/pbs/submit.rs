@@ -151,7 +151,12 @@ impl Pbs {
             wrapper::words([qstat.as_os_str().as_encoded_bytes()]),
         );
         let code = &[&settings, qsub::NODE_CODE, include_str!("node.bash")];
-        let node = Node { native_id: "$PBS_JOBID", task: ("", ""), code };
+        let node = Node {
+            place: crate::steps::Place::Elsewhere,
+            native_id: "$PBS_JOBID",
+            task: ("", ""),
+            code,
+        };
         let (script, zone) = (wrapper::script(launch, &node, &mail), request.time_zone.as_deref());
         Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
     }

@@ -18,6 +18,7 @@ pub(crate) fn settings(cluster: &str, launch: &Launch<'_>) -> String {
         ("CPUS_PER_TASK", count(asked.cpus_per_task)),
         ("MEM_PER_NODE", asked.memory_mb.map(|it| it.to_string())),
         ("MEM_PER_CPU", asked.memory_per_cpu_mb.map(|it| it.to_string())),
+        ("GPUS", asked.gpus.as_ref().map(|it| it.count.to_string())),
         ("JOB_ACCOUNT", options::value(options, "account").map(str::to_owned)),
     ];
     let set = variables.into_iter().filter_map(|(name, it)| Some(format!("SLURM_{name}={}", it?)));

@@ -8,7 +8,7 @@ use onequeue_slurm_syntax::units;
 const HONOURED: &str = "\
     account comment cpus-per-task exclusive get-user-env gpus gpus-per-node gpus-per-task gres \
     mail-type mail-user mem mem-per-cpu no-requeue nodes ntasks ntasks-per-node oversubscribe \
-    partition requeue tasks-per-node time time-min";
+    partition requeue signal tasks-per-node time time-min wckey";
 const MAX_NAME_BYTES: usize = 200;
 
 /// What one scheduler's qsub takes. Each list is parted by spaces.

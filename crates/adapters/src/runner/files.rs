@@ -221,6 +221,14 @@ impl Runner {
         })
     }
 
+    /// Writes a small file of the user's own, which arrives whole.
+    pub async fn put(&self, path: PathBuf, text: &str) -> io::Result<()> {
+        let draft = path.with_file_name(format!(".{}.part", random_token()));
+        self.work(Work::Write { draft, bytes: text.into(), path, mode: Some(0o600) })
+            .await
+            .map(drop)
+    }
+
     /// Copies a file to where another runner leads. It arrives whole or not at all.
     pub async fn copy(&self, from: &Path, other: &Self, to: &Path) -> io::Result<()> {
         let draft = to.with_added_extension(format!("{:.8}.part", random_token().to_string()));

@@ -22,9 +22,13 @@ const INHERITED: [&str; 10] = [
     "SLURM_CONF_SERVER",
     "SLURM_JWT",
 ];
-/// Times as seconds since 1970, and array ids at their full length.
-const FIXED: [(&str, &str); 3] =
-    [("SLURM_TIME_FORMAT", "%s"), ("SLURM_BITSTR_LEN", "0"), ("LC_ALL", "C")];
+/// The real commands, times as seconds since 1970, and array ids at their full length.
+const FIXED: [(&str, &str); 4] = [
+    (crate::steps::WANTS_REAL, "1"),
+    ("SLURM_TIME_FORMAT", "%s"),
+    ("SLURM_BITSTR_LEN", "0"),
+    ("LC_ALL", "C"),
+];
 
 #[derive(Clone)]
 pub(super) struct Client {

@@ -16,15 +16,17 @@ use onequeue_model::layout::Layout;
 use onequeue_model::line::Score;
 use onequeue_model::order::Verb;
 use onequeue_model::text::last_words;
-use onequeue_model::{Listing, NativeOption, Problem, Record};
+use onequeue_model::{Listing, NativeOption, Problem, Record, Row};
 use onequeue_slurm_syntax::replies::{
-    Delimiters, cluster, layout, messages, reasons, sacct, sprio, squeue,
+    Delimiters, cluster, history, layout, messages, reasons, sacct, sprio, squeue,
 };
 use onequeue_slurm_syntax::sbatch;
 use parking_lot::Mutex;
 
 use self::client::Client;
-use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, random_token};
+use crate::{
+    Adapter, Amendment, Description, Launch, Lookup, Refusal, Runner, Shown, Silence, random_token,
+};
 
 /// Ids for one command: far below the limit on one argument's length.
 const IDS_AT_ONCE: usize = 500;
@@ -48,7 +50,10 @@ impl Slurm {
     async fn squeue(client: &Client, scope: &str, only: Option<&str>) -> Result<Listing, Silence> {
         let (asked_at, marks) = (Timestamp::now(), Delimiters::new(&random_token()));
         let output = client
-            .ask("squeue", &[scope, "-a", "-t", "all", "-O", &squeue::format(&marks)])
+            .ask(
+                "squeue",
+                &[scope, "-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)],
+            )
             .await?;
         let only = only.map(str::to_owned);
         let parse = move || squeue::parse(&output, &marks, only.as_deref());
@@ -204,6 +209,55 @@ impl Adapter for Slurm {
         let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
         let output = self.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
         sprio::parse(&output, weights).map_err(|error| Silence(format!("sprio: {error}")))
+    }
+
+    async fn show(&self) -> Result<Shown, Silence> {
+        let (nodes, partitions, config) = tokio::try_join!(
+            self.text("scontrol", &["--local", "-a", "-d", "show", "node"]),
+            self.text("scontrol", &["--local", "-a", "show", "partition"]),
+            self.text("scontrol", &["show", "config"]),
+        )?;
+        Ok(Shown { nodes, partitions, config })
+    }
+
+    async fn associations(&self, user: &str, format: &str) -> Result<String, Silence> {
+        let (client, user) = (self.client.aimed_at(None), format!("user={user}"));
+        let output = client
+            .ask("sacctmgr", &["-nP", "show", "associations", format, "where", &user])
+            .await?;
+        Ok(String::from_utf8_lossy(&output).into_owned())
+    }
+
+    async fn recall(&self, native_id: &str) -> Result<Vec<Row>, Silence> {
+        let marks = Delimiters::new(&random_token());
+        let (format, mut arguments) =
+            (history::format(&marks), vec!["--allusers", "-j", native_id]);
+        arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
+        arguments.extend(format.iter().map(String::as_str));
+        Ok(history::parse(&self.text("sacct", &arguments).await?, &marks))
+    }
+
+    async fn amend(&self, native_id: &str, what: &Amendment) -> Result<bool, Silence> {
+        let (program, words) = match what {
+            Amendment::Signal(name, reach) => {
+                let reach = (*reach != "steps").then(|| format!("--{reach}"));
+                (
+                    "scancel",
+                    [format!("--signal={name}"), native_id.to_owned()]
+                        .into_iter()
+                        .chain(reach)
+                        .collect(),
+                )
+            }
+            Amendment::Update(words) => (
+                "scontrol",
+                [&["update".into(), format!("jobid={native_id}")], &words[..]].concat(),
+            ),
+        };
+        self.client
+            .ask(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
+            .await
+            .map(|_| true)
     }
 
     fn stated_end(&self, messages: &str) -> Option<Record> {

@@ -11,13 +11,16 @@ use onequeue_slurm_syntax::replies::messages;
 
 use super::client::Client;
 use crate::process::RunError;
+use crate::steps::Place;
 use crate::{Launch, launch, native_index, spool, wrapper};
 
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
     let pin = Some(launch.pin.join(",")).filter(|members| !members.is_empty());
     let mut client = client.aimed_at(pin.or(client.settings.cluster.clone()).as_deref());
     client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
-    let script = wrapper::script(launch, &wrapper::SLURM, &mail_command(&client, launch));
+    let node =
+        wrapper::Node { place: Place::Slurm(client.settings.bin.as_deref()), ..wrapper::SLURM };
+    let script = wrapper::script(launch, &node, &mail_command(&client, launch));
     match client.run("sbatch", arguments(launch), script).await {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);

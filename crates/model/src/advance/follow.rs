@@ -149,7 +149,11 @@ impl Pass<'_> {
 
     fn take_details(&mut self, seen: &Seen<'_>) {
         let row = seen.row;
-        self.job.placement = row.placement.clone();
+        (self.job.placement, self.job.listed) = (row.placement.clone(), row.particulars.clone());
+        // A waiting job's priority changes all the time, which is not worth a write.
+        if row.started_at.is_some() || self.job.priority.is_none() {
+            self.job.priority = row.priority;
+        }
         if self.job.is_adopted() {
             self.job.name = row.name.clone();
             self.job.comment = row.comment.clone();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{NativeOption, Request, Resources};
+use crate::{JobIds, NativeOption, Request, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Dialect {
@@ -13,6 +13,7 @@ pub struct Dialect {
     /// For jobs that do not give them, and the resources that these ask for.
     pub options: Vec<NativeOption>,
     pub defaults: Resources,
+    pub job_ids: Option<JobIds>,
 }
 
 fn translate(map: &BTreeMap<String, String>, list: &str) -> Option<String> {
@@ -79,6 +80,7 @@ impl Dialect {
     }
 
     pub fn translate(&self, request: &mut Request) {
+        request.job_ids = request.job_ids.or(self.job_ids);
         request.options = self.options(&request.options);
         request.resources = self.resources(&request.resources);
     }

@@ -74,6 +74,8 @@ pub struct Routing {
     pub origin_host: Option<String>,
     /// The candidates from before a move, which stand again if the new ones reject it.
     pub fallback: Vec<String>,
+    /// Those that moves have taken from it.
+    pub former: Vec<String>,
     /// Candidates that have just let it down, and are tried last.
     pub shunned: Vec<String>,
     /// Candidates that have failed it once at its start. A second time rules them out.
@@ -247,6 +249,8 @@ pub fn move_to(
     let stays = is_placed(job);
     let routing = &mut job.routing;
     let before = std::mem::replace(&mut routing.candidates, to.candidates.clone());
+    routing.former.retain(|name| !before.contains(name));
+    routing.former.extend(before.iter().cloned());
     routing.fallback = if stays { Vec::new() } else { before };
     routing.ruled_out.retain(|it| !to.candidates.contains(&it.cluster));
     routing.members.extend(to.members.clone());

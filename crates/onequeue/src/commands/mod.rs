@@ -11,7 +11,7 @@ pub mod run;
 pub mod show;
 pub mod simulate;
 pub mod stop;
-mod submission;
+pub mod submission;
 pub mod submit;
 pub mod tokens;
 pub mod wait;

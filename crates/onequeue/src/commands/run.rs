@@ -44,16 +44,19 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
     };
     let name = program.display().to_string();
     let (submission, key) = line.into_submission(SCRIPT.into(), Some(name))?;
-    let client = Client::connect(paths).await?;
+    follow(&Client::connect(paths).await?, submission, &key).await
+}
 
+/// Submits the job, and streams its output to its end.
+pub async fn follow(client: &Client, submission: Submission, key: &str) -> Result<u8, Error> {
     // From here on a signal is kept until there is a job to cancel.
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "use 'onequeue submit'"));
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let mut hang_up = listen(SignalKind::hangup())?;
     let submission = Submission { keep_output: true, ..submission };
-    let job = submission::send(&client, &submission, &key).await?.job;
-    let mut tail = Tail::new(&client, &job);
+    let job = submission::send(client, &submission, key).await?.job;
+    let mut tail = Tail::new(client, &job);
     let result = tokio::select! {
         followed = tail.follow() => match followed {
             Ok((job, unread)) => {
@@ -71,6 +74,6 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
         _ = terminate.recv() => Ok(143),
     };
     drop(tail);
-    cancel(&client, &job).await?;
+    cancel(client, &job).await?;
     result
 }

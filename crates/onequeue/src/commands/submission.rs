@@ -122,6 +122,7 @@ impl CommandLine {
             umask: Some(mask.bits()),
             keep_output: false,
             no_wait,
+            drop_in: false,
         };
         Ok((submission, key))
     }
@@ -137,11 +138,16 @@ pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result
     Ok(submitted)
 }
 
-/// Says how a job ended unless it completed. The code is its own, and 0 only if it completed.
+/// The job's own, and 0 only if it completed.
+pub fn exit_code(job: &Job) -> u8 {
+    let own = job.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1);
+    if job.state == State::Completed { 0 } else { own }
+}
+
+/// Says how a job ended unless it completed, and gives its exit code.
 pub fn conclude(job: &Job) -> u8 {
-    if job.state == State::Completed {
-        return 0;
+    if job.state != State::Completed {
+        terminal::say(&format!("onequeue: {}", terminal::summary(job)));
     }
-    terminal::say(&format!("onequeue: {}", terminal::summary(job)));
-    job.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1)
+    exit_code(job)
 }

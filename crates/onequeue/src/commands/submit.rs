@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::terminal;
 
 /// Takes the script off the command line, and gives its text and name.
-fn script(line: &mut CommandLine) -> Result<(Vec<u8>, Option<String>), Error> {
+pub fn script(line: &mut CommandLine) -> Result<(Vec<u8>, Option<String>), Error> {
     let file = (!line.operands.is_empty()).then(|| line.operands.remove(0));
     let (read, name) = match (line.take("wrap"), file) {
         (Some(_), Some(file)) => {

@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod health;
+pub mod history;
 pub mod layout;
 pub mod messages;
 pub mod reasons;

@@ -2,7 +2,7 @@
 
 use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
-use onequeue_model::{FileName, NativeState, Owner, Placement, Row, Token};
+use onequeue_model::{FileName, NativeState, Owner, Particular, Placement, Row, Token};
 
 use super::{Delimiters, NoHeader, exit_code, present, reasons, state, time};
 use crate::{array, units};
@@ -36,13 +36,52 @@ const FIELDS: [&str; 26] = [
     "STDERR",
     "Name",
 ];
+/// The fields after the comment, each with the value that is not worth keeping.
+const PARTICULARS: [(&str, Particular, &str); 35] = [
+    ("Account", Particular::Account, ""),
+    ("AllocNodes", Particular::SubmitHost, ""),
+    ("BatchHost", Particular::BatchHost, "n/a"),
+    ("Command", Particular::Command, ""),
+    ("Contiguous", Particular::Contiguous, "0"),
+    ("CoreSpec", Particular::CoreSpec, ""),
+    ("Cores", Particular::Cores, "*"),
+    ("cpus-per-task", Particular::CpusPerTask, "1"),
+    ("Dependency", Particular::Dependency, ""),
+    ("EligibleTime", Particular::Eligible, ""),
+    ("ExcNodes", Particular::ExcludedNodes, ""),
+    ("Feature", Particular::Features, ""),
+    ("GroupID", Particular::GroupId, ""),
+    ("GroupName", Particular::Group, ""),
+    ("Licenses", Particular::Licenses, ""),
+    ("MinCpus", Particular::MinCpus, "1"),
+    ("MinMemory", Particular::Memory, "0"),
+    ("MinTmpDisk", Particular::TmpDisk, "0"),
+    ("Nice", Particular::Nice, "0"),
+    ("ntpernode", Particular::TasksPerNode, "0"),
+    ("NumNodes", Particular::Nodes, ""),
+    ("NumTasks", Particular::Tasks, "4294967294"),
+    ("OverSubscribe", Particular::Oversubscribe, "OK"),
+    ("QOS", Particular::Qos, ""),
+    ("ReqNodes", Particular::RequiredNodes, ""),
+    ("Requeue", Particular::Requeue, "1"),
+    ("Reservation", Particular::Reservation, ""),
+    ("Sockets", Particular::Sockets, "*"),
+    ("STDIN", Particular::Input, "/dev/null"),
+    ("Threads", Particular::Threads, "*"),
+    ("tres-alloc", Particular::Tres, ""),
+    ("tres-per-job", Particular::TresPerJob, ""),
+    ("tres-per-node", Particular::TresPerNode, ""),
+    ("tres-per-task", Particular::TresPerTask, ""),
+    ("WCKey", Particular::Wckey, ""),
+];
 /// The id of a federated copy that is being purged.
 const PURGED: &str = "4294967294";
 
-/// The value for `squeue -O`.
+/// The value for `squeue --noconvert -O`.
 pub fn format(marks: &Delimiters) -> String {
-    let fields: String = FIELDS.iter().map(|field| format!("{field}:{},", marks.field)).collect();
-    format!("{fields}Comment:{}", marks.record)
+    let all = FIELDS.into_iter().chain(["Comment"]).chain(PARTICULARS.map(|(name, ..)| name));
+    let fields: String = all.map(|field| format!("{field}:{},", marks.field)).collect();
+    format!("{fields}SchedNodes:{}", marks.record)
 }
 
 #[derive(Debug, Default)]
@@ -59,8 +98,8 @@ pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result
     let (body, tail) = text.rsplit_once(&marks.record).ok_or(NoHeader)?;
     let mut records = body.split(&marks.record).map(|r| r.split(&marks.field).collect::<Vec<_>>());
     // A wrapper may echo its arguments first, which hold the delimiters too.
-    records
-        .find(|header| header.len() == FIELDS.len() + 1 && header.get(2) == Some(&"JOBID"))
+    let header = records
+        .find(|header| header.len() > FIELDS.len() && header.get(2) == Some(&"JOBID"))
         .ok_or(NoHeader)?;
     let is_wanted = |fields: &Vec<&str>| {
         fields.get(2) != Some(&PURGED) && cluster.is_none_or(|c| fields.get(1) == Some(&c))
@@ -71,7 +110,7 @@ pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result
     let (mut rows, mut complete) = (Vec::new(), !tail.contains(&marks.field));
     for fields in &records {
         let last = unstarted_tasks(fields).map_or(u32::MAX, |(it, _)| left_out.last_listed(it));
-        complete &= read_row(fields, last, &mut rows).is_some();
+        complete &= fields.len() == header.len() && read_row(fields, last, &mut rows).is_some();
     }
     Ok(Rows { rows, complete, left_out })
 }
@@ -88,7 +127,7 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let &[
         _, cluster, ids, raw_id, word, reason, priority, exit, restarts, requeue, submit, start, end,
         uid, user, partition, nodes, cpus, limit, origin, viable, active, workdir, stdout, stderr,
-        name, comment,
+        name, comment, ref more @ ..,
     ] = fields else { return None };
     let owned = |text| present(text).map(str::to_owned);
     let list = |text| present(text).into_iter().flat_map(|t| t.split(',')).map(str::to_owned);
@@ -100,7 +139,15 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let started =
         present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
     let reason = owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into()));
+    let particulars = PARTICULARS.iter().zip(more).filter_map(|((_, which, usual), text)| {
+        Some((*which, present(text).filter(|text| text != usual)?))
+    });
+    let array_limit =
+        ids.split_once('%').map(|(_, it)| (Particular::ArrayLimit, it.trim_end_matches(']')));
     let row = Row {
+        particulars: particulars.chain(array_limit).collect(),
+        expected_start: time(start).filter(|_| state == NativeState::Pending),
+        expected_nodes: more.last().and_then(|nodes| owned(nodes)),
         hindrance: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),
         token: Token::find_in(stdout),
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },

@@ -68,7 +68,15 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
     let inherited = submitter
         .iter()
         .filter(|(name, _)| wanted(name) && !describes_submitter(name, inside_a_job))
-        .map(|(name, value)| (name.clone(), value.clone()));
+        .map(|(name, value)| match (name.as_str(), submitter.get("ONEQUEUE_JOB_BIN")) {
+            // Those commands stand for the submitter's own job.
+            ("PATH", Some(own)) => {
+                let dirs: Vec<_> =
+                    value.split(|it| *it == b':').filter(|dir| **dir != own[..]).collect();
+                (name.clone(), Bytes(dirs.join(&b':')))
+            }
+            _ => (name.clone(), value.clone()),
+        });
     let assigned = (options.named_variables.iter())
         .filter_map(|(name, value)| Some((name.clone(), value.as_deref()?.into())));
     inherited.chain(assigned).collect()

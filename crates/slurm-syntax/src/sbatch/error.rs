@@ -73,8 +73,19 @@ impl Fault {
             Self::Expression { hint, .. } => hint.clone(),
             Self::Conflict(..) => "remove one of them".into(),
             Self::Unsupported { hint, .. } => (*hint).into(),
-            Self::CommandLineOnly(_) => "give it to 'onequeue submit' instead".into(),
+            Self::CommandLineOnly(_) => "give it there, and not in the script".into(),
         }
+    }
+}
+
+impl SbatchError {
+    /// Whether it is in the options, and not in the script as a file.
+    pub fn is_in_options(&self) -> bool {
+        use Fault::{BareCarriageReturn, EmptyScript, NoInterpreter, NulInScript, ScriptTooLarge};
+        !matches!(
+            self.fault,
+            EmptyScript | ScriptTooLarge | NulInScript | BareCarriageReturn | NoInterpreter
+        )
     }
 }
 

@@ -17,7 +17,8 @@ pub struct Extra {
 }
 
 /// Onequeue's own options for a job, which may stand wherever sbatch's do.
-const OWN: [Extra; 6] = [
+const OWN: [Extra; 7] = [
+    Extra { name: "job-ids", takes_value: true },
     Extra { name: "copy-in", takes_value: true },
     Extra { name: "copy-out", takes_value: true },
     Extra { name: "sge", takes_value: true },

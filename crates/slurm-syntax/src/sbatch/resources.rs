@@ -38,6 +38,7 @@ pub(super) fn take(resources: &mut Resources, name: &str, text: &str) -> Result<
         "gpus" => resources.gpus = gpus().next(),
         "gpus-per-task" => resources.gpus_per_task = gpus().next(),
         "constraint" => resources.constraint = given(),
+        "signal" => drop(units::warning(text).ok_or("[B:]SIGNAL[@SECONDS], as in B:USR1@60")?),
         "qos" => resources.has_qos = !text.is_empty(),
         "reservation" => resources.has_reservation = !text.is_empty(),
         _ => {}

@@ -4,7 +4,7 @@ use onequeue_model::dependency::Dependency;
 use onequeue_model::pattern::Patterns;
 use onequeue_model::route::Route;
 use onequeue_model::text::suggestion;
-use onequeue_model::{Export, Indices, JobRef, NativeOption, Resources};
+use onequeue_model::{Export, Indices, JobIds, JobRef, NativeOption, Resources};
 
 use super::error::{Fault, SbatchError};
 use super::{COMMAND_LINE, dependency, resources};
@@ -21,6 +21,7 @@ pub struct Options {
     pub chdir: Option<(String, String)>,
     pub cluster_constraint: Option<(String, String)>,
     pub route: Option<Route>,
+    pub job_ids: Option<JobIds>,
     /// It needs no files of the place that it is submitted from.
     pub no_local_files: bool,
     /// The indices, and the most tasks at once.
@@ -86,7 +87,6 @@ enum Audience {
 
 fn refusal(name: &str) -> Option<Fault> {
     let (what, hint) = match name {
-        "test-only" => ("--test-only is", "ask the cluster with Slurm's own sbatch"),
         "uid" | "gid" => ("--uid and --gid are", "submit the job as the user who is to run it"),
         _ => return None,
     };
@@ -151,6 +151,13 @@ impl Options {
                 self.cluster_constraint = Some((some("a list of features")?, option.place.clone()));
             }
             "route" => self.route = Some(route(text)?),
+            "job-ids" => {
+                self.job_ids = Some(match text {
+                    "onequeue" => JobIds::Onequeue,
+                    "native" => JobIds::Native,
+                    _ => return Err(bad("onequeue or native")),
+                });
+            }
             "no-local-files" => self.no_local_files = true,
             "array" => self.array = Some(array(text)?),
             "dependency" if text == "0" => {}
@@ -191,7 +198,7 @@ impl Options {
             "wait" => self.wait = true,
             "ignore-pbs" => self.ignore_foreign = true,
             "kill-on-invalid-dep" | "parsable" | "quiet" | "verbose" => {}
-            "wrap" | "export-file" | "help" | "usage" | "version" => {
+            "wrap" | "export-file" | "test-only" | "help" | "usage" | "version" => {
                 return Err(match option.place.as_str() {
                     COMMAND_LINE => Fault::Stray(format!("--{name}")),
                     _ => Fault::CommandLineOnly(name.to_owned()),

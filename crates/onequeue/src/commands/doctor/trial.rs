@@ -27,6 +27,7 @@ fn submission(cluster: &str) -> Submission {
     let variable =
         |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?.as_str().into()));
     Submission {
+        drop_in: false,
         host: None,
         script: Bytes(test_job::script().into()),
         // Every node has it.

@@ -1,0 +1,90 @@
+//! The commands that a job finds first on its PATH, so that it sees one id and has an `srun`
+//! wherever it runs. They are bash, since a node need not have Onequeue.
+
+use std::path::{Path, PathBuf};
+
+use onequeue_model::{Bytes, Job, Request, TimeLimit};
+use onequeue_slurm_syntax::units;
+
+use crate::launch;
+use crate::wrapper::words;
+
+/// Names the directory of a job's commands.
+pub const BIN_VARIABLE: &str = "ONEQUEUE_JOB_BIN";
+/// Tells a drop-in command that the real one is meant. It counts those that have passed the call on.
+pub const WANTS_REAL: &str = "ONEQUEUE_WANTS_REAL";
+/// A file that marks a directory of drop-in commands.
+pub const SHIMS_MARK: &str = ".onequeue-shims";
+/// The `srun` of a job whose scheduler is not Slurm.
+pub const LAUNCHER: &str = concat!(include_str!("options.bash"), include_str!("elsewhere.bash"));
+const ON_SLURM: &str = concat!(include_str!("options.bash"), include_str!("slurm.bash"));
+
+/// Where a job runs.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    /// With the directory of its commands, if its cluster's file gives one.
+    Slurm(Option<&'a Path>),
+    Elsewhere,
+}
+
+pub(crate) fn directory(job: &Job) -> PathBuf {
+    launch::directory(job).join("bin")
+}
+
+/// The file by which a job that is not on Slurm is asked to signal its processes.
+pub fn signal_file(job: &Job) -> PathBuf {
+    directory(job).join(format!("signal.{}", crate::random_token()))
+}
+
+impl Place<'_> {
+    pub fn gives_commands(self, request: &Request) -> bool {
+        match self {
+            Self::Slurm(_) => request.has_own_ids(),
+            Self::Elsewhere => request.has_steps(),
+        }
+    }
+
+    /// What goes before the script's command line.
+    pub fn prelude(self, request: &Request) -> Vec<Bytes> {
+        if !self.gives_commands(request) {
+            return Vec::new();
+        }
+        let path = |path: Option<&Path>| words(path.map(|it| it.as_os_str().as_encoded_bytes()));
+        let (code, settings) = match self {
+            Self::Slurm(bin) => {
+                let commands = ".prolog sacct sbcast scancel scontrol squeue srun sstat";
+                (
+                    ON_SLURM,
+                    format!(
+                        "_oq_on_slurm=1 _oq_limit=0 _oq_slurm_bin={}\n_oq_commands=({commands})",
+                        path(bin)
+                    ),
+                )
+            }
+            Self::Elsewhere => {
+                let signal = request.options.iter().rfind(|it| it.name == "signal");
+                let warning = signal.and_then(|it| units::warning(it.value.as_deref()?));
+                let warning = warning.map(|(batch, name, seconds)| {
+                    format!("{} {name} {seconds}", if batch { "batch" } else { "steps" })
+                });
+                let limit = if let Some(TimeLimit::Minutes(minutes)) = request.resources.time_limit
+                {
+                    60 * u64::from(minutes)
+                } else {
+                    0
+                };
+                let (program, home) =
+                    (std::env::current_exe().ok(), std::env::var_os("ONEQUEUE_HOME"));
+                let settings = format!(
+                    "_oq_on_slurm=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
+                    warning.unwrap_or_default(),
+                    path(program.as_deref()),
+                    path(home.as_deref().map(Path::new)),
+                );
+                (LAUNCHER, settings)
+            }
+        };
+        let prelude = format!("{settings}\n{}", include_str!("prelude.bash"));
+        ["/bin/bash", "--norc", "-pc", &prelude, "onequeue", code].map(Bytes::from).into()
+    }
+}

@@ -1,0 +1,93 @@
+# The commands of a job on Slurm that has Onequeue's id. They give the real ones the native id.
+# shellcheck shell=bash disable=SC2154 # the settings
+
+_oq_name=${0##*/}
+
+# Sets _oq_next to the command that this one stands in front of.
+_oq_find_next() {
+    local dir dirs
+    IFS=: read -ra dirs <<<"$PATH:$_oq_slurm_bin:/usr/bin"
+    for dir in "${dirs[@]}"; do
+        _oq_next=$dir/$_oq_name
+        [[ $dir != /* || -e $dir/.code || ! -x $_oq_next ]] || return 0
+    done
+    echo "$_oq_name: error: Slurm's own $_oq_name is not on this node's PATH" >&2
+    exit 1
+}
+
+_oq_real() {
+    [[ ! -x $_oq_slurm_bin/$_oq_name ]] || _oq_next=$_oq_slurm_bin/$_oq_name
+    [[ -z $_oq_conf ]] || export SLURM_CONF=${SLURM_CONF:-$_oq_conf}
+    SLURM_JOB_ID=$_oq_native SLURM_JOBID=$_oq_native ONEQUEUE_WANTS_REAL=1 exec "$_oq_next" "$@"
+}
+
+# Sets _oq_words to the arguments with the job's own id as Slurm knows it. Fails if none has it.
+_oq_translate() {
+    local word own=$_oq_job found=1
+    [[ -z $_oq_array ]] || own+="|${_oq_array}_$_oq_index"
+    _oq_words=()
+    for word; do
+        if [[ $word =~ ^(-j|-*[Jj][A-Za-z]*=)?($own)(\..*)?$ ]]; then
+            word=${BASH_REMATCH[1]}$_oq_native${BASH_REMATCH[3]} found=0
+        fi
+        _oq_words+=("$word")
+    done
+    return $found
+}
+
+# Slurm gives each task the native id again. What this prints is applied after that.
+if [[ $_oq_name == .prolog ]]; then
+    printf 'export %s\n' "SLURM_JOB_ID=$_oq_job" "SLURM_JOBID=$_oq_job" "ONEQUEUE_JOB_BIN=$_oq_bin"
+    [[ -z $_oq_array ]] ||
+        printf 'export %s\n' "SLURM_ARRAY_JOB_ID=$_oq_array" "SLURM_ARRAY_TASK_ID=$_oq_index"
+    printf 'unset %s\n' ONEQUEUE_WANTS_REAL SLURM_TASK_PROLOG SLURM_ONEQUEUE_PROLOG
+    [[ -z ${SLURM_ONEQUEUE_PROLOG:-} ]] ||
+        SLURM_JOB_ID=$_oq_job SLURM_JOBID=$_oq_job exec "$SLURM_ONEQUEUE_PROLOG"
+    exit 0
+fi
+
+_oq_find_next
+# Another job may have inherited this one's PATH, or been allocated from within it.
+if [[ ${SLURM_JOB_ID:-$_oq_job} != "$_oq_job" && $SLURM_JOB_ID != "$_oq_native" ]]; then
+    unset ONEQUEUE_JOB_BIN
+    exec "$_oq_next" "$@"
+fi
+
+case $_oq_name in
+srun)
+    _oq_read_options "$@"
+    _oq_words=()
+    export SLURM_ONEQUEUE_PROLOG=${SLURM_TASK_PROLOG:-}
+    for _oq_option in "${_oq_options[@]}"; do
+        case $_oq_option in
+        output=* | error=* | input=*)
+            _oq_expand "$_oq_option" "j=$_oq_job" "J=$_oq_job.%s" "A=${_oq_array:-$_oq_job}" ${_oq_index:+"a=$_oq_index"}
+            _oq_words+=("--$_oq_file")
+            ;;
+        task-prolog=*) SLURM_ONEQUEUE_PROLOG=${_oq_option#*=} ;;
+        "jobid=$_oq_job") ;;
+        -*) _oq_words+=("${_oq_option%%=*}") ;;
+        *) _oq_words+=("--$_oq_option") ;;
+        esac
+    done
+    # By the variable, since it then holds for each part of a heterogeneous step.
+    export SLURM_TASK_PROLOG=$_oq_bin/.prolog
+    _oq_real "${_oq_words[@]}" "${_oq_payload[@]}"
+    ;;
+sbcast | sstat)
+    _oq_translate "$@"
+    _oq_real "${_oq_words[@]}"
+    ;;
+esac
+
+# Onequeue's own listings have the right id already.
+if ! _oq_translate "$@" || [[ $_oq_name =~ ^(squeue|sacct)$ && -e ${_oq_next%/*}/.onequeue-shims ]]; then
+    unset ONEQUEUE_JOB_BIN
+    exec "$_oq_next" "$@"
+elif [[ $_oq_name == scontrol && " $* " == *" sho"* ]]; then
+    _oq_shown=$( (_oq_real "${_oq_words[@]}") && echo .) || exit
+    _oq_shown=${_oq_shown%.}
+    printf '%s' "${_oq_shown/#"JobId=$_oq_native "/"JobId=$_oq_job "}"
+    exit
+fi
+_oq_real "${_oq_words[@]}"

@@ -1,0 +1,221 @@
+//! `scancel`
+
+use std::sync::Arc;
+
+use onequeue_adapters::{Amendment, steps};
+use onequeue_api::{self as api, Verdict};
+use onequeue_model::order::Verb;
+use onequeue_model::scope::{self, Share};
+use onequeue_model::{Job, Poll, State};
+use onequeue_shims::scancel::Query;
+use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
+
+use super::{Section, Shim};
+use crate::{BrokerError, ErrorKind};
+
+pub(super) const DENIED: &str = "Access/permission denied";
+/// Slurm's exit code for a job that cannot be signalled yet.
+const NOT_NOW: u8 = 228;
+
+fn complain(output: &mut Output, id: &str, why: &str) {
+    output.say(format_args!("scancel: error: Kill job error on job id {id}: {}", harmless(why)));
+}
+
+impl Shim<'_> {
+    /// Makes a change to the job's copy. False if its scheduler has no way to.
+    pub(super) async fn amend(&self, job: &Job, what: &Amendment) -> Result<bool, String> {
+        let copy = job.active_copy().ok_or("no scheduler has it")?;
+        let cluster = &self.site.clusters.get(&copy.cluster).ok_or("its cluster is gone")?.cluster;
+        // A native id is used only on the word of a listing.
+        let native_id = match self.broker.caught_up(cluster, &job.owner).await {
+            Poll::Answered(listing) => {
+                listing.find(copy, &job.owner).map(|row| row.native_id.clone())
+            }
+            _ => return Err(format!("{} is not answering", cluster.name)),
+        };
+        let native_id = native_id.ok_or("it has left the queue")?;
+        let amended = cluster.adapter_as(Some(job.owner.uid)).amend(&native_id, what).await;
+        amended.map_err(|why| why.0.trim_end_matches(&format!(" for job {native_id}")).to_owned())
+    }
+
+    async fn signal(
+        &self,
+        job: &Job,
+        (name, reach): (&'static str, &'static str),
+    ) -> Result<(), String> {
+        if self.amend(job, &Amendment::Signal(name, reach)).await? {
+            return Ok(());
+        }
+        let group = job.group();
+        let request = self.broker.ledger.read(move |records| records.request(group)).await;
+        if !request.map_err(|it| it.to_string())?.is_some_and(|it| it.has_steps()) {
+            return Err(format!(
+                "on {}, only a job from Onequeue's sbatch takes signals",
+                job.cluster
+            ));
+        }
+        let asked = self
+            .broker
+            .spool_runner(job)
+            .put(steps::signal_file(job), &format!("{reach} {name}\n"))
+            .await;
+        asked.map_err(|error| error.to_string())
+    }
+
+    /// The unfinished jobs that the filters choose.
+    async fn chosen(
+        &self,
+        query: &Query,
+        clusters: Option<&[String]>,
+    ) -> Result<Vec<Entry>, Output> {
+        let names: Vec<&String> =
+            clusters.map_or(self.site.clusters.keys().collect(), |all| all.iter().collect());
+        self.broker.catch_up(&self.site, names.into_iter()).await;
+        let mut entries = self.listed(&Section { title: None, clusters: None }, None).await?;
+        let is_anyones = query.filter.users.is_some() || self.caller.owner().uid == 0;
+        entries.retain(|Entry { job, .. }| {
+            (is_anyones || job.owner.uid == self.caller.owner().uid)
+                && clusters.is_none_or(|it| scope::share(job, it) != Share::Nothing)
+        });
+        Ok(entries)
+    }
+
+    fn passing(&self, query: &Query, entries: &[Entry]) -> Vec<Arc<Job>> {
+        let listings = self.listings();
+        let passes = |entry: &&Entry| {
+            !listings
+                .rows([*entry], false, |it| !it.state.is_final() && query.filter.passes(it))
+                .is_empty()
+        };
+        entries.iter().filter(passes).map(|entry| Arc::clone(&entry.job)).collect()
+    }
+
+    async fn cancel(
+        &self,
+        query: &Query,
+        jobs: Vec<String>,
+        clusters: Option<&[String]>,
+        output: &mut Output,
+    ) -> Result<(), BrokerError> {
+        let state = query
+            .filter
+            .states
+            .as_ref()
+            .map(|all| all.iter().map(|it| it.as_str()).collect::<Vec<_>>().join(","));
+        let order = api::Order {
+            jobs,
+            cluster: clusters.map(|all| all.join(",")),
+            state,
+            ..api::Order::default()
+        };
+        let results = if order.jobs.is_empty() {
+            Vec::new()
+        } else {
+            self.broker.order(self.caller, Verb::Cancel, &order).await?
+        };
+        for api::OrderResult { verdict, problem, job, .. } in results {
+            if query.is_verbose {
+                output.say(format_args!("scancel: Terminating job {}", job.display_id));
+            }
+            if verdict == Verdict::Refused {
+                complain(
+                    output,
+                    &job.display_id,
+                    &problem.map(|it| it.message).unwrap_or_default(),
+                );
+                output.code = 1;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn scancel(&self) -> Result<Output, Output> {
+        // An order touches no job if one has changed its state or its cluster since it was chosen.
+        for _ in 0..3 {
+            match self.try_scancel().await? {
+                Err(error) if error.kind == ErrorKind::Invalid => {}
+                result => return result.map_err(|error| self.failure(error)),
+            }
+        }
+        self.try_scancel().await?.map_err(|error| self.failure(error))
+    }
+
+    async fn try_scancel(&self) -> Result<Result<Output, BrokerError>, Output> {
+        let (query, mut output) = (
+            Query::read(&self.call.arguments, &self.call.environment, self.me())?,
+            Output::default(),
+        );
+        if let Some(name) = self.stranger(&query.filter.users).await {
+            return Err(Output::failure(format_args!("scancel: error: Invalid user name: {name}")));
+        }
+        let named =
+            query.clusters.as_deref().filter(|names| names.iter().all(|name| name != "all"));
+        let scope = Self::scope(&self.sections(named, false)?);
+        // Each id with the names of its jobs, and those of them that the filters let through.
+        let mut targets = Vec::new();
+        for id in &query.ids {
+            if id.step.is_some() {
+                return Err(Output::lacking("scancel", format_args!("the step {}", id.text)));
+            }
+            let found = self.find(id, &scope, false).await?;
+            let is_over = found.iter().flat_map(|it| &it.entries).all(|it| it.job.state.is_final());
+            if is_over && !query.is_quiet && (query.is_verbose || query.signal.is_some()) {
+                let has_ended = found.is_some() && query.signal.is_none();
+                output.stderr.extend(
+                    query.is_verbose.then(|| format!("scancel: Terminating job {}\n", id.number)),
+                );
+                complain(
+                    &mut output,
+                    &id.text,
+                    if has_ended {
+                        "Job/step already completing or completed"
+                    } else {
+                        NO_SUCH_JOB
+                    },
+                );
+                output.code |= u8::from(query.signal.is_some());
+            }
+            targets.extend(found.map(|it| (Some(it.names), self.passing(&query, &it.entries))));
+        }
+        let clusters = named.filter(|_| query.ids.is_empty()).map(|names| {
+            names.iter().map(|it| self.clusters_of(it)).collect::<Result<Vec<_>, _>>()
+        });
+        let clusters = clusters.transpose()?.map(|all| all.concat());
+        if query.ids.is_empty() {
+            targets.push((
+                None,
+                self.passing(&query, &self.chosen(&query, clusters.as_deref()).await?),
+            ));
+        }
+
+        let mut names = Vec::new();
+        for (own_names, mut jobs) in targets {
+            for job in jobs.extract_if(.., |job| !self.caller.controls(job)).take(10) {
+                complain(&mut output, &job.label(), DENIED);
+                output.code = 1;
+            }
+            jobs.retain(|job| self.caller.controls(job));
+            let Some(signal) = query.signal else {
+                let each = || jobs.iter().map(|job| job.id.to_string()).collect();
+                names.extend(
+                    own_names
+                        .filter(|_| !jobs.is_empty() && query.filter.states.is_none())
+                        .unwrap_or_else(each),
+                );
+                continue;
+            };
+            for job in jobs.iter().filter(|job| job.array.is_none()) {
+                let (code, why) = match job.state {
+                    State::Running | State::Suspended => (1, self.signal(job, signal).await.err()),
+                    _ if job.array_index.is_some() || query.ids.is_empty() => continue,
+                    _ => (NOT_NOW, Some("Job can not be altered now, try again later".to_owned())),
+                };
+                if let Some(why) = why {
+                    complain(&mut output, &job.label(), &why);
+                    output.code = code;
+                }
+            }
+        }
+        Ok(self.cancel(&query, names, clusters.as_deref(), &mut output).await.map(|()| output))
+    }
+}

@@ -1,0 +1,112 @@
+//! `scontrol`
+
+use jiff::Timestamp;
+use onequeue_api::{self as api, Verdict};
+use onequeue_model::State;
+use onequeue_model::order::Verb;
+use onequeue_shims::scontrol::{Query, Request};
+use onequeue_shims::{Entry, Id, NO_SUCH_JOB, Output, harmless};
+
+use super::cancel::DENIED;
+use super::ids::Found;
+use super::{Answer, Section, Shim};
+
+pub(super) const FINISHED: &str = "Job has already finished";
+pub(super) const STARTED: &str = "Job is no longer pending execution";
+
+impl Shim<'_> {
+    /// The jobs of an id, or Slurm's words for why the caller cannot change them.
+    pub(super) async fn to_change(
+        &self,
+        text: &str,
+        scope: &Section,
+    ) -> Result<Result<Found, &'static str>, Output> {
+        let found = match Id::parse(text) {
+            Some(id) => self.find(&id, scope, false).await?,
+            None => None,
+        };
+        let is_callers =
+            |found: &Found| found.entries.iter().all(|it| self.caller.controls(&it.job));
+        Ok(found
+            .ok_or(NO_SUCH_JOB)
+            .and_then(|it| if is_callers(&it) { Ok(it) } else { Err(DENIED) }))
+    }
+
+    async fn give(&self, verb: Verb, Found { entries, names }: Found) -> Result<(), String> {
+        let all = |is: fn(State) -> bool| entries.iter().all(|Entry { job, .. }| is(job.state));
+        match verb {
+            Verb::Requeue
+                if all(State::is_waiting)
+                    && entries.iter().all(|it| it.job.active_copy().is_none() || it.job.hold) =>
+            {
+                return Err("Job is pending execution".to_owned());
+            }
+            Verb::Hold | Verb::Release if all(State::is_final) => return Err(FINISHED.to_owned()),
+            Verb::Release if all(|state| !state.is_waiting()) => return Ok(()),
+            Verb::Hold if all(|state| !state.is_waiting()) => return Err(STARTED.to_owned()),
+            _ => {}
+        }
+        let order = api::Order { jobs: names, ..api::Order::default() };
+        let results =
+            self.broker.order(self.caller, verb, &order).await.map_err(|it| it.problem.message)?;
+        let refusal =
+            results.into_iter().find(|it| it.verdict == Verdict::Refused).and_then(|it| it.problem);
+        refusal.map_or(Ok(()), |problem| Err(harmless(&problem.message)))
+    }
+
+    async fn order(&self, verb: Verb, ids: &[String], scope: &Section) -> Result<Output, Output> {
+        let (mut output, mut last) = (Output::default(), None);
+        for text in ids {
+            let given = match self.to_change(text, scope).await? {
+                Ok(found) => self.give(verb, found).await,
+                Err(why) => Err(why.to_owned()),
+            };
+            if let Err(why) = given {
+                output = output.failing(format_args!("{why} for job {text}"));
+                last = Some(why).filter(|_| verb != Verb::Requeue);
+            }
+        }
+        last.into_iter().for_each(|why| output.say(format_args!("slurm_suspend error: {why}")));
+        Ok(output)
+    }
+
+    pub(super) async fn scontrol(&self) -> Result<Answer, Output> {
+        let query = Query::read(&self.call.arguments, &self.call.environment, Timestamp::now())?;
+        let scope = Self::scope(&self.sections(query.clusters.as_deref(), query.local)?);
+        Ok(Answer::Printed(match &query.request {
+            Request::Jobs(None) => query.jobs(self.listings().rows(
+                &self.listed(&scope, self.lately()).await?,
+                false,
+                |_| true,
+            )),
+            Request::Jobs(Some(text)) => {
+                match self.named(Id::parse(text).as_slice(), &scope, false).await? {
+                    entries if entries.is_empty() => {
+                        Output::failure(format_args!("slurm_load_jobs error: {NO_SUCH_JOB}"))
+                    }
+                    entries => query.jobs(self.listings().rows(&entries, false, |_| true)),
+                }
+            }
+            Request::Nodes(_) | Request::Partitions(_) => query.records(
+                &self.inventories(&scope).await?.iter().map(|(_, it)| &**it).collect::<Vec<_>>(),
+            ),
+            Request::Config => {
+                let inventories = self.inventories(&scope).await?;
+                Output::of(
+                    inventories.first().map(|(name, it)| it.config(name)).unwrap_or_default(),
+                )
+            }
+            Request::Ping => Output::of(format!(
+                "Slurmctld(primary) at {} is UP\n",
+                onequeue_adapters::host_name()
+            )),
+            Request::Order(verb, ids) => {
+                return self.order(*verb, ids, &scope).await.map(Answer::Done);
+            }
+            Request::Update(id, words) => {
+                return self.update(id, words, &scope).await.map(Answer::Done);
+            }
+            Request::Real(job) => return self.real(job.as_deref()).await,
+        }))
+    }
+}

@@ -1,0 +1,259 @@
+//! The jobs that a bare number stands for: Onequeue's id, or else a native one that only one cluster has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::{Job, JobId, JobRef, Poll, Seen};
+use onequeue_shims::{Entry, Id, Output};
+
+use super::{Section, Shim};
+use crate::site::{Followed, Site};
+use crate::{Broker, BrokerError, Caller, ErrorKind};
+
+/// The jobs of an id.
+pub(super) struct Found {
+    pub entries: Vec<Entry>,
+    /// The names by which an order reaches just these.
+    pub names: Vec<String>,
+}
+
+/// Whether the job was sent to one of these clusters, or has been on or meant for one.
+fn concerns(job: &Job, scope: &Section) -> bool {
+    let routing = &job.routing;
+    let copies = job
+        .copies
+        .iter()
+        .flat_map(|copy| [&copy.via, &copy.cluster].into_iter().chain(&copy.reach));
+    let meant =
+        routing.candidates.iter().chain(&routing.former).chain(routing.members.values().flatten());
+    let mut all = [&job.via, &job.cluster]
+        .into_iter()
+        .chain(copies)
+        .chain(meant)
+        .chain(routing.ruled_out.iter().map(|it| &it.cluster));
+    all.any(|name| scope.has(name))
+}
+
+impl Broker {
+    async fn by_native_id(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        native_id: &str,
+    ) -> Result<Vec<Arc<Job>>, BrokerError> {
+        match self
+            .find(
+                caller,
+                &JobRef::Native { cluster: cluster.to_owned(), native_id: native_id.to_owned() },
+            )
+            .await
+        {
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
+            found => found,
+        }
+    }
+
+    /// Adopts what a cluster's accounting has of a job that ended before Onequeue saw it.
+    async fn recall(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        Followed { plan, cluster }: &Followed,
+        native_id: &str,
+    ) -> Option<()> {
+        let member = &plan.description.as_ref().filter(|it| it.has_accounting && plan.adopts)?.name;
+        let Poll::Answered(listing) = cluster.poll_for(caller.owner()) else { return None };
+        let rows = cluster.adapter_as(Some(caller.owner().uid)).recall(native_id).await.ok()?;
+        let _alone = self.adopting.lock().await;
+        let known = self.ledger.read({
+            let (cluster, native_id) = (cluster.name.clone(), native_id.to_owned());
+            move |records| records.by_native_id(&cluster, &native_id)
+        });
+        known.await.ok().filter(Vec::is_empty)?;
+        let (cluster_of, mut found) =
+            (|_: &str, member: &str| site.member_name(&cluster.name, member), Vec::new());
+        for row in &rows {
+            let owner = self.user_for(cluster, &row.owner).await?;
+            let find = Find {
+                home: &cluster.name,
+                origin: member,
+                host: cluster.access.host.clone(),
+                owner,
+            };
+            let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
+            found.push(adopt(find, seen, &cluster_of, &site.rules(), Timestamp::now()));
+        }
+        self.take_in(site, found).await
+    }
+
+    /// The one cluster that has had a job of this native id. With `recalls`, accounting counts too.
+    async fn cluster_with(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        (native_id, scope, recalls): (&str, &Section, bool),
+    ) -> Result<Option<String>, BrokerError> {
+        let clusters: Vec<_> = site.clusters.iter().filter(|(name, _)| scope.has(name)).collect();
+        for round in 0..2 + u8::from(recalls) {
+            let mut found = BTreeMap::new();
+            for (name, followed) in &clusters {
+                if round == 2 {
+                    self.recall(site, caller, followed, native_id).await;
+                }
+                let jobs = self.by_native_id(caller, name, native_id).await?;
+                // The members of a native federation share their ids.
+                found.extend(
+                    jobs.first().map(|job| (job.id, (*name, job.owner.uid == caller.owner().uid))),
+                );
+            }
+            if found.values().any(|(_, is_own)| *is_own) {
+                found.retain(|_, (_, is_own)| *is_own);
+            }
+            match found.values().map(|(name, _)| name.as_str()).collect::<Vec<_>>()[..] {
+                [] if round == 0 => {
+                    self.catch_up(
+                        site,
+                        clusters.iter().map(|(name, _)| *name).collect::<Vec<_>>().into_iter(),
+                    )
+                    .await
+                }
+                [] => {}
+                [only] => return Ok(Some(only.to_owned())),
+                ref several => {
+                    let message = format!(
+                        "{native_id} is the native id of jobs on {}",
+                        several.join(" and on ")
+                    );
+                    return Err(ErrorKind::Conflict.because(
+                        message,
+                        "name the cluster, or use the id that 'onequeue jobs' gives",
+                    ));
+                }
+            }
+        }
+        let silent = clusters.iter().find(|(_, it)| {
+            matches!(it.cluster.poll_for(caller.owner()), Poll::Silent(_))
+                || !*it.cluster.warm.borrow()
+        });
+        silent.map_or(Ok(None), |(name, _)| {
+            Err(ErrorKind::Unavailable.because(
+                format!("{name} is not answering, and may have a job {native_id}"),
+                "try again later",
+            ))
+        })
+    }
+
+    /// A parent that is no id of Onequeue's may be a native one from before the switch to it.
+    pub(crate) async fn or_native(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        parent: &JobRef,
+    ) -> Result<JobRef, BrokerError> {
+        let (JobRef::Id(id) | JobRef::Task { array: id, .. }) = parent else {
+            return Ok(parent.clone());
+        };
+        let cluster = match self.ledger.job(*id).await? {
+            Some(job) if job.first_task == Some(*id) => {
+                let array = job.native_id().and_then(|it| it.split('_').next()).unwrap_or_default();
+                return Ok(JobRef::Native {
+                    cluster: job.via.clone(),
+                    native_id: parent.to_string().replacen(&id.to_string(), array, 1),
+                });
+            }
+            Some(_) => None,
+            None => {
+                self.cluster_with(
+                    site,
+                    caller,
+                    (&id.to_string(), &Section { title: None, clusters: None }, true),
+                )
+                .await?
+            }
+        };
+        Ok(cluster.map_or(parent.clone(), |cluster| JobRef::Native {
+            cluster,
+            native_id: parent.to_string(),
+        }))
+    }
+}
+
+impl Shim<'_> {
+    /// Nothing if there is no such job on these clusters.
+    pub(super) async fn find(
+        &self,
+        id: &Id,
+        scope: &Section,
+        recalls: bool,
+    ) -> Result<Option<Found>, Output> {
+        self.look_up(id, scope, recalls).await.map_err(|error| self.failure(error))
+    }
+
+    async fn look_up(
+        &self,
+        id: &Id,
+        scope: &Section,
+        recalls: bool,
+    ) -> Result<Option<Found>, BrokerError> {
+        let (Self { broker, site, caller, .. }, number) = (self, id.number.to_string());
+        let (mut alias, only) = (None, id.indices.clone().map(Arc::new));
+        let (name, jobs) = match broker.ledger.job(JobId(id.number)).await? {
+            Some(job) if !caller.sees(&job) || job.unlisted || !concerns(&job, scope) => {
+                return Ok(None);
+            }
+            Some(job) if job.first_task == Some(job.id) => {
+                let array = job.native_id().and_then(|it| it.split('_').next()).unwrap_or_default();
+                let mut tasks = broker.by_native_id(caller, &job.via, array).await?;
+                tasks.retain(|task| task.first_task == Some(job.id));
+                // The native id may have been given out again.
+                if tasks.is_empty() {
+                    (number, vec![job])
+                } else {
+                    (format!("{}:{array}", job.via), tasks)
+                }
+            }
+            Some(job) => {
+                (number, broker.tasks(&job, true).await?.into_iter().chain([job]).collect())
+            }
+            None => {
+                // A job that has its native id means itself by that.
+                let own = self
+                    .variable("SLURM_CLUSTER_NAME")
+                    .filter(|_| self.variable("SLURM_JOB_ID") == Some(&number));
+                let own = own
+                    .and_then(|name| self.clusters_of(name).ok())
+                    .map(|it| Section { title: None, clusters: Some(it) });
+                let asked = (number.as_str(), own.as_ref().unwrap_or(scope), recalls);
+                let Some(cluster) = broker.cluster_with(site, caller, asked).await? else {
+                    return Ok(None);
+                };
+                alias = Some(id.number);
+                (
+                    format!("{cluster}:{number}"),
+                    broker.by_native_id(caller, &cluster, &number).await?,
+                )
+            }
+        };
+        let is_asked = |job: &Job| {
+            only.as_ref()
+                .is_none_or(|only| job.array_index.is_some_and(|it| only.position(it).is_some()))
+        };
+        let jobs: Vec<_> =
+            jobs.into_iter().filter(|job| job.array.is_some() || is_asked(job)).collect();
+        let names = match (&id.indices, jobs.iter().find_map(|job| job.array.as_ref())) {
+            (None, _) => vec![name],
+            (Some(asked), Some(array))
+                if asked.iter().any(|it| array.indices.position(it).is_some()) =>
+            {
+                vec![format!("{name}_[{asked}]")]
+            }
+            (Some(_), Some(_)) => Vec::new(),
+            (Some(_), None) => jobs.iter().map(|job| job.id.to_string()).collect(),
+        };
+        let mut entries = self.entries(jobs).await?;
+        entries.iter_mut().for_each(|entry| (entry.alias, entry.only) = (alias, only.clone()));
+        Ok((!names.is_empty()).then_some(Found { entries, names }))
+    }
+}

@@ -1,0 +1,79 @@
+//! What a scheduler is asked only when a reader wants it. All readers together ask no more often than
+//! it is polled, and none waits long for it.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_adapters::Silence;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_KEYS: usize = 10_000;
+
+struct Known<T> {
+    /// Of the latest question.
+    as_of: Timestamp,
+    is_asking: bool,
+    /// The last answer stands through failures.
+    answer: Result<Arc<T>, Silence>,
+}
+
+pub(crate) struct OnDemand<K, T>(Mutex<HashMap<K, watch::Sender<Known<T>>>>);
+
+impl<K, T> Default for OnDemand<K, T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
+    /// Asks anew unless it has asked since `as_of`. With no such time it does not ask.
+    pub async fn get<F>(
+        &self,
+        key: K,
+        as_of: Option<Timestamp>,
+        ask: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, Silence>
+    where
+        F: Future<Output = Result<T, Silence>> + Send + 'static,
+    {
+        let known = {
+            let mut all = self.0.lock();
+            if all.len() >= MAX_KEYS {
+                all.clear();
+            }
+            let answer = Err(Silence("it has not answered yet".to_owned()));
+            all.entry(key)
+                .or_insert_with(|| {
+                    watch::Sender::new(Known { as_of: Timestamp::MIN, is_asking: false, answer })
+                })
+                .clone()
+        };
+        let asks = known.send_if_modified(|it| {
+            let asks = !it.is_asking && as_of > Some(it.as_of);
+            if asks {
+                (it.as_of, it.is_asking) = (Timestamp::now(), true);
+            }
+            asks
+        });
+        if asks {
+            let (known, answer) = (known.clone(), ask());
+            tokio::spawn(async move {
+                let answer = answer.await.map(Arc::new);
+                known.send_modify(|it| {
+                    it.is_asking = false;
+                    if answer.is_ok() || it.answer.is_err() {
+                        it.answer = answer;
+                    }
+                });
+            });
+        }
+        let _ =
+            tokio::time::timeout(PATIENCE, known.subscribe().wait_for(|it| !it.is_asking)).await;
+        known.borrow().answer.clone()
+    }
+}

@@ -1,0 +1,55 @@
+//! `onequeue shims install`
+
+use std::path::Path;
+use std::{fs, io};
+
+use onequeue_adapters::steps::SHIMS_MARK;
+use onequeue_model::Problem;
+use onequeue_shims::COMMANDS;
+use serde_json::json;
+
+use crate::error::Error;
+use crate::terminal;
+
+pub fn install(dir: &Path, json: bool) -> Result<u8, Error> {
+    let failed = |error: io::Error| {
+        Problem::new(
+            format!("the commands cannot be linked here: {error}"),
+            "name a directory of yours",
+        )
+        .at(dir.display())
+    };
+    let (dir, program) =
+        (std::path::absolute(dir).map_err(failed)?, std::env::current_exe().map_err(failed)?);
+    let is_ours = |path: &Path| {
+        (path.is_symlink() && dir.join(SHIMS_MARK).exists())
+            || path.canonicalize().is_ok_and(|it| it == program)
+    };
+    let mut paths = COMMANDS.iter().map(|command| dir.join(command));
+    if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok() && !is_ours(path)) {
+        let hint = "name a directory of their own; the real commands must stay where they are";
+        return Err(Problem::new("this file is in the way, so nothing was linked", hint)
+            .at(path.display())
+            .into());
+    }
+    fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(SHIMS_MARK), "")).map_err(failed)?;
+    for command in COMMANDS {
+        // A job may be calling the old link.
+        let draft = dir.join(format!(".{command}.{}", std::process::id()));
+        std::os::unix::fs::symlink(&program, &draft)
+            .and_then(|()| fs::rename(&draft, dir.join(command)))
+            .map_err(failed)?;
+    }
+    if json {
+        terminal::print_json(
+            &json!({ "directory": dir.display().to_string(), "commands": COMMANDS }),
+        )?;
+    } else {
+        terminal::print_line(&format!(
+            "Linked {} commands in {}. Put that directory first on the PATH.",
+            COMMANDS.len(),
+            dir.display()
+        ))?;
+    }
+    Ok(0)
+}

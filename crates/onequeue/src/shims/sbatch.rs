@@ -1,0 +1,129 @@
+//! The drop-in `sbatch`. Its stdout has the job's id and nothing else.
+
+use std::ffi::OsString;
+
+use jiff::tz::TimeZone;
+use onequeue_api::{Forecast, Submission};
+use onequeue_config::Paths;
+use onequeue_model::Problem;
+use onequeue_shims::{Output, harmless, usage};
+use onequeue_slurm_syntax::sbatch;
+
+use super::finish;
+use crate::client::Client;
+use crate::commands::submission::{self, CommandLine};
+use crate::commands::submit;
+use crate::commands::wait::await_all;
+use crate::error::Error;
+use crate::terminal;
+
+/// Slurm's exit code for a wrong option.
+const MISUSE: u8 = 255;
+
+/// Slurm's words for a refusal, which clients and people search for.
+fn verdict(problem: &Problem) -> Option<&'static str> {
+    let text = [problem.message.clone(), problem.details.join(" ")].join(" ");
+    let verdicts = [
+        ("the dependency cannot be kept", "Job dependency problem"),
+        ("no such partition", "Invalid partition name specified"),
+        ("has a time limit", "Requested time limit is invalid (missing or exceeds some limit)"),
+        ("it asks for", "Requested node configuration is not available"),
+    ];
+    verdicts.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, verdict)| verdict)
+}
+
+pub fn failure(command: &str, problem: &Problem, code: u8) -> Output {
+    let lines =
+        [problem.to_string()].into_iter().chain(problem.details.iter().map(|it| format!("  {it}")));
+    let lines = lines
+        .chain([problem.hint.clone()])
+        .chain(verdict(problem).map(|it| format!("Batch job submission failed: {it}")));
+    let output = lines.fold(Output::default(), |output, line| {
+        output.failing(format_args!("{command}: error: {}", harmless(&line)))
+    });
+    Output { code, ..output }
+}
+
+pub async fn connect(command: &str) -> Result<Client, Output> {
+    let client = async { Client::connect(Paths::from_environment(false)?).await };
+    client.await.map_err(|problem| {
+        Output::unreachable(command, format_args!("{problem}; {}", problem.hint))
+    })
+}
+
+fn forecast(Forecast { cluster, partition, nodes, cpus, start }: Forecast) -> Output {
+    let start =
+        start.map(|it| it.to_zoned_datetime(TimeZone::system()).strftime("%FT%T").to_string());
+    let [start, nodes, partition] =
+        [start, nodes, partition].map(|it| it.unwrap_or("Unknown".to_owned()));
+    let mut output = Output::default();
+    output.say(format_args!("sbatch: Job 0 to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"));
+    output.say(format_args!("sbatch: on cluster {cluster}"));
+    output
+}
+
+async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
+    let refused = |code| {
+        move |error| match error {
+            Error::Problem(problem) => failure("sbatch", &problem, code),
+            Error::ReaderGone => Output::default(),
+        }
+    };
+    if matches!(words, [only] if only == "-V" || only == "--version") {
+        return Err(usage("sbatch", "version", ""));
+    }
+    let Some(mut line) = CommandLine::read("submit", words).map_err(refused(MISUSE))? else {
+        return Ok(Ok(0));
+    };
+    let is_test = line.take("test-only").is_some();
+    let (script, name) = submit::script(&mut line).map_err(refused(1))?;
+    let (submission, key) = line.into_submission(script, name).map_err(refused(1))?;
+    let submission = Submission { drop_in: true, ..submission };
+    let Submission { script, script_name, environment, options, .. } = &submission;
+    let batch =
+        sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
+            .map_err(|error| {
+                let code = if error.is_in_options() { MISUSE } else { 1 };
+                failure("sbatch", &error.into(), code)
+            })?;
+    let has = |name: &str| batch.given.iter().any(|option| option.name == name);
+
+    let client = connect("sbatch").await?;
+    if is_test {
+        return Err(client
+            .forecast(&submission)
+            .await
+            .map_or_else(|problem| failure("sbatch", &problem, 1), forecast));
+    }
+    let submitted =
+        client.submit(&submission, &key).await.map_err(|problem| failure("sbatch", &problem, 1))?;
+    submitted
+        .messages
+        .iter()
+        .for_each(|line| terminal::say(&format!("sbatch: {}", harmless(line))));
+    for warning in submitted.warnings.iter().filter(|_| !has("quiet")) {
+        terminal::say(&format!(
+            "sbatch: warning: {}",
+            harmless(&Problem::from(warning.clone()).to_string())
+        ));
+    }
+    Ok(async {
+        if has("parsable") || !has("quiet") {
+            terminal::print_line(&format!(
+                "{}{}",
+                if has("parsable") { "" } else { "Submitted batch job " },
+                submitted.job.id
+            ))?;
+        }
+        let mut jobs = [submitted.job];
+        if !submitted.wait {
+            return Ok(0);
+        }
+        await_all(&client, &mut jobs, None).await.map(|()| submission::exit_code(&jobs[0]))
+    }
+    .await)
+}
+
+pub async fn sbatch(words: &[OsString]) -> Result<u8, Error> {
+    submit(words).await.unwrap_or_else(finish)
+}

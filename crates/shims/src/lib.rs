@@ -1,0 +1,116 @@
+//! The drop-in commands' command lines and output, as Slurm 24.11 has them. No I/O.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+mod columns;
+mod getopt;
+pub mod inventory;
+pub mod sacct;
+pub mod sacctmgr;
+pub mod scancel;
+pub mod scontrol;
+mod select;
+mod shown;
+pub mod sinfo;
+pub mod sprio;
+pub mod squeue;
+pub mod srun;
+mod style;
+mod table;
+mod when;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+pub use getopt::usage;
+use onequeue_model::text::printable;
+pub use select::{Filter, Id};
+pub use shown::{Entry, Shown};
+pub use style::Style;
+
+pub const COMMANDS: [&str; 12] = [
+    "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "sinfo", "sprio",
+    "squeue", "srun", "sstat",
+];
+/// For how long a job that has ended is listed.
+pub const MIN_JOB_AGE: i64 = 3600;
+/// The words by which Slurm's clients know that nothing has been said about their jobs.
+pub const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
+pub const NO_SUCH_JOB: &str = "Invalid job id specified";
+
+pub type Environment = BTreeMap<String, String>;
+
+/// What a command prints, and its exit code.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+    pub code: u8,
+}
+
+impl Output {
+    pub fn of(stdout: String) -> Self {
+        Self { stdout, ..Self::default() }
+    }
+
+    pub fn failure(line: impl Display) -> Self {
+        Self::default().failing(line)
+    }
+
+    /// Adds a line to stderr.
+    pub fn say(&mut self, line: impl Display) {
+        self.stderr += &printable(&line.to_string());
+        self.stderr.push('\n');
+    }
+
+    pub fn failing(mut self, line: impl Display) -> Self {
+        self.say(line);
+        Self { code: 1, ..self }
+    }
+
+    /// For an option or a request that Slurm has and the drop-in command lacks.
+    pub fn lacking(command: &str, what: impl Display) -> Self {
+        Self::failure(format_args!(
+            "{command}: error: {what} is not supported by Onequeue's {command}"
+        ))
+    }
+
+    pub fn unknown_cluster(command: &str, name: &str) -> Self {
+        Self::failure(format_args!("{command}: error: No cluster '{name}' known by database."))
+            .failing(format_args!(
+                "{command}: error: '{name}' can't be reached now, or it is an invalid entry for --cluster.  Use 'onequeue clusters' to see available clusters."
+            ))
+            .failing(format_args!("{command}: fatal: Could not get cluster information"))
+    }
+
+    /// For a command that got no answer about its jobs. `why` follows on a line of its own.
+    pub fn unreachable(command: &str, why: impl Display) -> Self {
+        let lead = match command {
+            "squeue" | "scontrol" | "sprio" => "slurm_load_jobs error".to_owned(),
+            "sinfo" => "slurm_load_partitions".to_owned(),
+            "sbatch" => "sbatch: error: Batch job submission failed".to_owned(),
+            _ => format!("{command}: error"),
+        };
+        Self::failure(format_args!("{lead}: {UNREACHABLE}"))
+            .failing(format_args!("{command}: {}", harmless(&why.to_string())))
+    }
+}
+
+/// Text of a scheduler's, without the words on which clients submit again or give a job up.
+pub fn harmless(text: &str) -> String {
+    text.replace("Socket timed out", "No answer came").replace(NO_SUCH_JOB, "It knows no such job")
+}
+
+/// The variables that steer a command which the daemon answers.
+pub fn is_setting(name: &str) -> bool {
+    let prefixes = ["SQUEUE_", "SACCT_", "SINFO_", "SPRIO_", "SCANCEL_", "SCONTROL_"];
+    let names = [
+        "TZ",
+        "SLURM_TIME_FORMAT",
+        "SLURM_CLUSTERS",
+        "SLURM_CLUSTER_NAME",
+        "SLURM_JOB_ID",
+        "ONEQUEUE_CLUSTER",
+    ];
+    names.contains(&name) || prefixes.iter().any(|prefix| name.starts_with(prefix))
+}

@@ -1,0 +1,139 @@
+//! sacct's fields. Those that only a job's steps fill are empty, as they are with `-X`.
+
+use onequeue_model::Particular::*;
+use onequeue_model::{State, TimeLimit};
+
+use crate::style::clock;
+use crate::{Shown, Style};
+
+/// Each with its usual width, which is negative for a column that is to the left.
+const FIELDS: &str = "\
+    Account:10 AdminComment:15 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AssocID:7 AveCPU:10 \
+    AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10 AveRSS:10 AveVMSize:10 BlockID:16 \
+    Cluster:10 Comment:14 Constraints:19 ConsumedEnergy:14 ConsumedEnergyRaw:17 Container:19 \
+    CPUTime:10 CPUTimeRAW:10 DBIndex:-21 DerivedExitCode:15 Elapsed:10 ElapsedRaw:10 Eligible:19 \
+    End:19 ExitCode:8 Extra:14 FailedNode:8 Flags:19 GID:6 Group:9 JobID:-12 JobIDRaw:-12 \
+    JobName:10 Layout:9 Licenses:10 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15 \
+    MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12 \
+    MaxPagesTask:14 MaxRSS:10 MaxRSSNode:10 MaxRSSTask:10 MaxVMSize:10 MaxVMSizeNode:14 \
+    MaxVMSizeTask:14 McsLabel:12 MinCPU:10 MinCPUNode:10 MinCPUTask:10 NCPUS:10 NNodes:8 \
+    NodeList:15 NTasks:8 Partition:10 Planned:10 PlannedCPU:10 PlannedCPURAW:13 Priority:10 QOS:10 \
+    QOSRAW:6 QOSREQ:10 Reason:22 ReqCPUFreq:10 ReqCPUFreqGov:13 ReqCPUFreqMax:13 ReqCPUFreqMin:13 \
+    ReqCPUS:8 ReqMem:10 ReqNodes:8 ReqTRES:10 Reservation:20 ReservationId:8 Restarts:8 SLUID:14 \
+    Start:19 State:10 StdErr:20 StdIn:20 StdOut:20 Submit:19 SubmitLine:20 Suspended:10 \
+    SystemComment:15 SystemCPU:10 Timelimit:10 TimelimitRaw:10 TotalCPU:10 TRESUsageInAve:14 \
+    TRESUsageInMax:14 TRESUsageInMaxNode:18 TRESUsageInMaxTask:18 TRESUsageInMin:14 \
+    TRESUsageInMinNode:18 TRESUsageInMinTask:18 TRESUsageInTot:14 TRESUsageOutAve:15 \
+    TRESUsageOutMax:15 TRESUsageOutMaxNode:19 TRESUsageOutMaxTask:19 TRESUsageOutMin:15 \
+    TRESUsageOutMinNode:19 TRESUsageOutMinTask:19 TRESUsageOutTot:15 UID:6 User:9 UserCPU:10 \
+    WCKey:10 WCKeyID:10 WorkDir:20";
+
+pub(super) fn all() -> impl Iterator<Item = (&'static str, i32)> {
+    FIELDS
+        .split(' ')
+        .filter_map(|it| it.split_once(':'))
+        .map(|(name, width)| (name, width.parse().unwrap_or(10)))
+}
+
+/// By any beginning of its name, in any case.
+pub(super) fn named(typed: &str) -> Option<(&'static str, i32)> {
+    let typed = if typed.eq_ignore_ascii_case("Reserved") {
+        "planned".to_owned()
+    } else {
+        typed.to_lowercase()
+    };
+    let begins =
+        |(name, _): &(&str, i32)| !typed.is_empty() && name.to_lowercase().starts_with(&typed);
+    all().find(|(name, _)| name.eq_ignore_ascii_case(&typed)).or_else(|| all().find(begins))
+}
+
+/// Whether a user wrote its value.
+pub(super) fn is_text(name: &str) -> bool {
+    let names = "Account Comment Constraints JobName Licenses Partition QOS Reservation StdErr StdIn StdOut WCKey WorkDir";
+    names.split(' ').any(|it| it == name)
+}
+
+/// Whether it is a time, which is not cut to its column.
+pub(super) fn is_duration(name: &str) -> bool {
+    matches!(name, "Elapsed" | "CPUTime" | "Planned" | "PlannedCPU" | "Suspended")
+}
+
+pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
+    let (job, has_run, now) = (shown.job, shown.started_at().is_some(), style.now.timestamp());
+    let (elapsed, cpus) = (shown.elapsed(now), shown.cpus().min(u32::MAX.into()).cast_signed());
+    let given = |count: i64| (if has_run { count } else { 0 }).to_string();
+    let waited = || {
+        let until = shown.started_at().or(shown.ended_at()).unwrap_or(now);
+        shown.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
+    };
+    let tres = || {
+        let mut all = style.sizes.tres(&shown.tres());
+        all.sort_unstable();
+        all
+    };
+    let limit = |write: fn(i64) -> String| match (shown.time_limit(), job.placement.time_limit) {
+        (Some(seconds), _) => write(seconds),
+        (None, Some(TimeLimit::Partition)) => "Partition_Limit".to_owned(),
+        (None, _) => "UNLIMITED".to_owned(),
+    };
+    let text = |which| shown.or(which, "").to_owned();
+    match name {
+        "Account" => text(Account),
+        "AllocCPUS" | "NCPUS" => given(cpus),
+        "AllocNodes" => given(shown.node_count().into()),
+        "AllocTRES" if has_run => tres().join(","),
+        "Cluster" => job.cluster.clone(),
+        "Comment" => job.comment.clone().unwrap_or_default(),
+        "Constraints" => text(Features),
+        "CPUTime" => clock(elapsed.saturating_mul(cpus)),
+        "CPUTimeRAW" => elapsed.saturating_mul(cpus).to_string(),
+        "DerivedExitCode" => "0:0".to_owned(),
+        "Elapsed" => clock(elapsed),
+        "ElapsedRaw" => elapsed.to_string(),
+        "Eligible" => style.time_or(shown.eligible_at(), "Unknown"),
+        "End" => style.time_or(shown.ended_at(), "Unknown"),
+        "ExitCode"
+            if matches!(shown.state, State::Cancelled | State::Preempted | State::Timeout) =>
+        {
+            "0:0".to_owned()
+        }
+        "ExitCode" => format!("{}:{}", shown.exit().0, shown.exit().1),
+        "GID" => text(GroupId),
+        "Group" => text(Group),
+        "JobID" => shown.id(),
+        "JobIDRaw" => shown.raw_id.to_string(),
+        "JobName" => job.name.clone(),
+        "Licenses" => text(Licenses),
+        "NNodes" | "ReqNodes" => shown.node_count().to_string(),
+        "NodeList" => if has_run { shown.nodes() } else { "None assigned" }.to_owned(),
+        "Partition" => shown.partition().to_owned(),
+        "Planned" => clock(waited()),
+        "PlannedCPU" => clock(waited().saturating_mul(cpus)),
+        "PlannedCPURAW" => waited().saturating_mul(cpus).to_string(),
+        "Priority" => shown.priority().to_string(),
+        "QOS" => text(Qos),
+        "Reason" => if shown.state == State::Pending { shown.reason() } else { "None" }.to_owned(),
+        "ReqCPUFreq" | "ReqCPUFreqGov" | "ReqCPUFreqMax" | "ReqCPUFreqMin" => "Unknown".to_owned(),
+        "ReqCPUS" => cpus.to_string(),
+        "ReqMem" => tres().iter().find_map(|it| it.strip_prefix("mem=")).unwrap_or("0?").to_owned(),
+        "ReqTRES" => tres().join(","),
+        "Reservation" => text(Reservation),
+        "Restarts" => job.restarts.to_string(),
+        "Start" => style
+            .time_or(shown.started_at(), if shown.state.is_final() { "None" } else { "Unknown" }),
+        "State" => shown.state_name().to_owned(),
+        "StdErr" => shown.path(job.stderr.as_ref()).unwrap_or_default(),
+        "StdIn" => shown.stdin(),
+        "StdOut" => shown.stdout(),
+        "Submit" => style.time(job.submitted_at),
+        // What a job has used is not known. Slurm says the same where it gathers none.
+        "Suspended" | "SystemCPU" | "TotalCPU" | "UserCPU" => clock(0),
+        "Timelimit" => limit(clock),
+        "TimelimitRaw" => limit(|seconds| (seconds / 60).to_string()),
+        "UID" => job.owner.uid.to_string(),
+        "User" => job.owner.name.clone(),
+        "WCKey" => text(Wckey),
+        "WorkDir" => job.workdir.clone(),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,175 @@
+//! `sacct`, with one row for each job: its latest run, and no steps.
+
+mod fields;
+
+use jiff::Timestamp;
+use onequeue_model::State;
+
+use crate::getopt::{Grammar, items};
+use crate::style::Sizes;
+use crate::table::{self, Table};
+use crate::{Environment, Filter, Id, Output, Shown, Style, select, when};
+
+const GRAMMAR: Grammar = Grammar {
+    command: "sacct",
+    options: "account|accounts|A= allclusters|L allocations|X allusers|a array brief|b \
+        clusters|cluster|M= delimiter= endtime|E= federation format|fields|o= group|gid|g= help|h \
+        helpformat|help-fields|e jobs|j= local long|l name= noconvert nodelist|N= noheader|n \
+        parsable|p parsable2|P partition|r= qos|q= starttime|S= state|s= units= user|uid|u= \
+        wckey|wckeys|W= !associations|x= !batch-script|B !completion|c !constraints|C= !duplicates|D \
+        !env-vars !expand-patterns !file|f= !flags|F= !helpreason !helpstate !json? !ncpus|I= \
+        !nnodes|i= !reason|R= !timelimit-max|K= !timelimit-min|k= !truncate|T !use-local-uid \
+        !verbose|v !whole-hetjob? !yaml?",
+    variables: "SACCT_FORMAT=format SACCT_LOCAL=local SLURM_CLUSTERS=clusters",
+};
+const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,\
+    MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,\
+    MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,\
+    ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,\
+    MaxDiskWrite,MaxDiskWriteNode,MaxDiskWriteTask,AveDiskWrite,ReqTRES,AllocTRES,TRESUsageInAve,\
+    TRESUsageInMax,TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,\
+    TRESUsageInMinTask,TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,\
+    TRESUsageOutAve,TRESUsageOutTot";
+
+pub struct Query {
+    pub ids: Option<Vec<Id>>,
+    pub clusters: Option<Vec<String>>,
+    pub local: bool,
+    pub filter: Filter,
+    pub each_task: bool,
+    pub since: Timestamp,
+    until: Timestamp,
+    table: Table,
+    style: Style,
+}
+
+fn help_format() -> Output {
+    let names: Vec<String> = fields::all().map(|(name, _)| format!("{name:20}")).collect();
+    Output::of(names.chunks(4).map(|line| line.concat() + "\n").collect())
+}
+
+impl Query {
+    /// Root sees all users' jobs without asking for them.
+    pub fn read(
+        words: &[String],
+        environment: &Environment,
+        me: &str,
+        now: Timestamp,
+    ) -> Result<Self, Output> {
+        let (arguments, mut style) =
+            (GRAMMAR.read(words, environment)?, Style::new(environment, now));
+        let failure = |what: String| Output::failure(format_args!("sacct: {what}"));
+        if arguments.has("helpformat") {
+            return Err(help_format());
+        }
+        if !arguments.operands.is_empty() {
+            let each = arguments.operands.iter().map(|word| format!("sacct: error:  {word}"));
+            return Err(each.fold(failure("error: Unknown arguments:".into()), Output::failing));
+        }
+        let id = |text: &String| {
+            Id::parse(text).ok_or_else(|| failure(format!("fatal: Bad job/step specified: {text}")))
+        };
+        let ids: Option<Vec<Id>> =
+            arguments.lists("jobs").map(|all| all.iter().map(id).collect()).transpose()?;
+        let state = |words: Vec<String>| {
+            select::states(&words)
+                .map_err(|word| failure(format!("fatal: unrecognized job state value '{word}'")))
+        };
+        let mut filter = Filter {
+            states: arguments.lists("state").map(state).transpose()?,
+            ..Filter::of(&arguments, me)
+        };
+        let is_everyone = arguments.has("allusers") || ids.is_some() || me == "root";
+        filter.users = arguments.lists("user").or((!is_everyone).then(|| vec![me.to_owned()]));
+
+        let time = |name| {
+            let read = |text| {
+                when::parse(text, &style.now).ok_or_else(|| {
+                    Output::failure(format_args!("Invalid time specification (pos=0): {text}"))
+                })
+            };
+            arguments.value(name).map(read).transpose()
+        };
+        let (start, end) = (time("starttime")?, time("endtime")?);
+        let midnight = style.now.start_of_day().map_or(now, |it| it.timestamp());
+        let is_instant = filter.states.is_some() && ids.is_none();
+        let since = start.unwrap_or(if ids.is_some() {
+            Timestamp::UNIX_EPOCH
+        } else if is_instant {
+            now
+        } else {
+            midnight
+        });
+        let until = end.unwrap_or(if is_instant { since } else { Timestamp::MAX });
+
+        let preset = arguments
+            .last_of(&["brief", "long"])
+            .map(|(name, _)| if name == "long" { LONG } else { "JobID,State,ExitCode" });
+        let names = [preset.map(items), arguments.lists("format")]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| [a, b].concat());
+        let mut columns = Vec::new();
+        for name in
+            names.unwrap_or_else(|| items(USUAL)).iter().flat_map(|it| it.split(' ')).take(1000)
+        {
+            let unknown = || {
+                failure(format!(
+                    "error: Invalid field requested: \"{}\"",
+                    name.split('%').next().unwrap_or(name)
+                ))
+            };
+            match name.eq_ignore_ascii_case("all") {
+                true => columns.extend(fields::all()),
+                false => columns.push(table::column(name, fields::named).ok_or_else(unknown)?),
+            }
+        }
+        style.sizes = match arguments.value("units") {
+            Some(unit) => Sizes::named(unit).ok_or_else(|| {
+                failure(format!("error: Invalid unit type '{unit}'. Possible options are 'KMGTP'"))
+            })?,
+            None if arguments.has("noconvert") => Sizes::Megabytes,
+            None => Sizes::Fitting,
+        };
+        let clusters = arguments
+            .lists("clusters")
+            .filter(|all| !arguments.has("allclusters") && all.iter().all(|it| it != "-1"));
+        let (local, each_task, table) =
+            (arguments.has("local"), arguments.has("array"), Table::new(&arguments, columns));
+        Ok(Self { ids, clusters, local, filter, each_task, since, until, table, style })
+    }
+
+    /// Whether the job was in one of the states, or in any, at some time of the period.
+    pub fn passes(&self, shown: &Shown<'_>) -> bool {
+        let (submit, start, end) = (shown.job.submitted_at, shown.started_at(), shown.ended_at());
+        let touches = |from: Timestamp, to: Option<Timestamp>| {
+            from.as_second() <= self.until.as_second()
+                && to.is_none_or(|to| to.as_second() >= self.since.as_second())
+        };
+        let was = |state: &State| match state {
+            State::Pending => touches(submit, start.or(end)),
+            State::Running => start.is_some_and(|start| touches(start, end)),
+            state => *state == shown.state && end.is_some_and(|at| touches(at, end)),
+        };
+        let states = self.filter.states.as_ref();
+        states.map_or(touches(submit, end), |states| states.iter().any(was))
+            && self.filter.describes(shown)
+    }
+
+    pub fn print(&self, rows: Vec<Shown<'_>>) -> String {
+        let (mut rows, mut out) = (Shown::gather(rows), String::new());
+        rows.sort_by_key(|row| (row.job.submitted_at.as_second(), row.order()));
+        self.table.header(&mut out);
+        for row in &rows {
+            self.table.row(&mut out, |name, _| {
+                let mut text = fields::value(name, row, &self.style);
+                if fields::is_text(name) {
+                    self.table.defuse(&mut text);
+                }
+                (text, (!fields::is_duration(name)).then_some("+"))
+            });
+        }
+        out
+    }
+}

@@ -1,0 +1,101 @@
+//! The queries by which clients ask `sacctmgr` for a user's accounts.
+
+use crate::getopt::{Grammar, items};
+use crate::table::{self, Table};
+use crate::{Environment, Output};
+
+const GRAMMAR: Grammar = Grammar {
+    command: "sacctmgr",
+    options: "associations|s immediate|i noheader|n parsable|p parsable2|P quiet|Q readonly|r",
+    variables: "",
+};
+const COLUMNS: [(&str, i32); 5] =
+    [("User", 10), ("Account", 10), ("Cluster", 10), ("Partition", 10), ("QOS", 20)];
+/// What real sacctmgr is asked for.
+pub const FORMAT: &str = "format=account,cluster,partition,qos";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Association {
+    pub account: String,
+    pub cluster: String,
+    pub partition: String,
+    pub qos: String,
+}
+
+impl Association {
+    pub fn parse(output: &str) -> Vec<Self> {
+        let one = |line: &str| {
+            let [account, cluster, partition, qos] =
+                line.split('|').map(str::to_owned).collect::<Vec<_>>().try_into().ok()?;
+            Some(Self { account, cluster, partition, qos })
+        };
+        output.lines().filter_map(one).collect()
+    }
+}
+
+pub struct Query {
+    pub user: String,
+    pub clusters: Option<Vec<String>>,
+    table: Table,
+}
+
+impl Query {
+    /// Nothing for any other request, which is for the real command.
+    pub fn read(words: &[String]) -> Result<Option<Self>, Output> {
+        let arguments = match GRAMMAR.read(words, &Environment::new()) {
+            Err(output) if output.code == 0 => return Err(output),
+            read => read.unwrap_or_default(),
+        };
+        let is = |word: &str, full: &str, least: usize| {
+            word.len() >= least && full.starts_with(&word.to_lowercase())
+        };
+        let [verb, entity, rest @ ..] = &arguments.operands[..] else { return Ok(None) };
+        let (mut user, mut clusters, mut format) = (None, None, None);
+        let mut has_associations = arguments.has("associations") || is(entity, "associations", 3);
+        for word in rest {
+            match word.split_once('=') {
+                Some((key, name)) if is(key, "users", 1) || is(key, "names", 1) => {
+                    user = Some(name)
+                }
+                Some((key, list)) if is(key, "clusters", 1) => clusters = Some(items(list)),
+                Some((key, list)) if is(key, "format", 1) => format = Some(items(list)),
+                None if is(word, "withassoc", 5) => has_associations = true,
+                None if is(word, "where", 5) => {}
+                None if is(entity, "users", 1) => user = Some(word),
+                _ => return Ok(None),
+            }
+        }
+        let named =
+            |name: &str| COLUMNS.into_iter().find(|(own, _)| is(name, &own.to_lowercase(), 1));
+        let columns =
+            format.and_then(|all| all.iter().map(|it| table::column(it, named)).collect());
+        let asks = (is(verb, "show", 3) || is(verb, "list", 3))
+            && (is(entity, "users", 1) || is(entity, "associations", 3));
+        let user =
+            user.filter(|name| asks && has_associations && !name.contains(',') && !name.is_empty());
+        Ok(user.zip(columns).map(|(user, columns)| Self {
+            user: user.to_owned(),
+            clusters,
+            table: Table::new(&arguments, columns),
+        }))
+    }
+
+    pub fn print(&self, associations: &[Association]) -> String {
+        let mut out = String::new();
+        self.table.header(&mut out);
+        for Association { account, cluster, partition, qos } in associations {
+            self.table.row(&mut out, |name, _| {
+                let values = [&self.user, account, cluster, partition, qos];
+                let mut text = COLUMNS
+                    .iter()
+                    .zip(values)
+                    .find(|(own, _)| own.0 == name)
+                    .map(|(_, it)| it.clone())
+                    .unwrap_or_default();
+                self.table.defuse(&mut text);
+                (text, Some("+"))
+            });
+        }
+        out
+    }
+}

@@ -1,0 +1,84 @@
+//! `scancel`
+
+use onequeue_model::State;
+use onequeue_slurm_syntax::units;
+
+use crate::getopt::{Grammar, items};
+use crate::{Environment, Filter, Id, Output, select};
+
+const GRAMMAR: Grammar = Grammar {
+    command: "scancel",
+    options: "account|A= batch|b clusters|cluster|M= ctld full|f me name|jobname|n= nodelist|w= \
+        partition|p= qos|q= quiet|Q reservation|R= signal|s= state|t= user|u= verbose|v wckey= \
+        !cron|c !hurry|H !interactive|i !sibling=",
+    variables: "SCANCEL_ACCOUNT=account SCANCEL_NAME=name SCANCEL_PARTITION=partition SCANCEL_QOS=qos \
+        SCANCEL_STATE=state SCANCEL_USER=user SCANCEL_WCKEY=wckey SLURM_CLUSTERS=clusters",
+};
+
+#[derive(Debug)]
+pub struct Query {
+    pub ids: Vec<Id>,
+    pub clusters: Option<Vec<String>>,
+    pub filter: Filter,
+    /// The signal, and whether it is for `steps`, `batch` or `full`. Without one the jobs are ended.
+    pub signal: Option<(&'static str, &'static str)>,
+    pub is_quiet: bool,
+    pub is_verbose: bool,
+}
+
+impl Query {
+    pub fn read(words: &[String], environment: &Environment, me: &str) -> Result<Self, Output> {
+        let arguments = GRAMMAR.read(words, environment)?;
+        let id = |text: String| {
+            Id::parse(&text).ok_or_else(|| {
+                Output::failure(format_args!("scancel: error: Invalid job id {text}"))
+            })
+        };
+        let ids: Vec<Id> =
+            arguments.operands.iter().flat_map(|it| items(it)).map(id).collect::<Result<_, _>>()?;
+        let chooses = [
+            "account",
+            "me",
+            "name",
+            "nodelist",
+            "partition",
+            "qos",
+            "reservation",
+            "state",
+            "user",
+            "wckey",
+        ];
+        if ids.is_empty() && arguments.last_of(&chooses).is_none() {
+            return Err(Output::failure("scancel: error: No job identification provided"));
+        }
+        let state = |words: Vec<String>| {
+            let states =
+                select::states(&words).ok().filter(|all| !all.iter().copied().any(State::is_final));
+            let wrong = || {
+                Output::failure(format_args!("Invalid job state specified: {}", words.join(",")))
+            };
+            states.ok_or_else(|| {
+                wrong().failing("Valid job states are PENDING, RUNNING, and SUSPENDED")
+            })
+        };
+        let signal = |name| {
+            units::signal(name)
+                .ok_or_else(|| Output::failure(format_args!("Unknown job signal: {name}")))
+        };
+        let signal = arguments.value("signal").map(signal).transpose()?;
+        let reach = ["full", "batch"].into_iter().find(|name| arguments.has(name));
+        Ok(Self {
+            ids,
+            clusters: arguments.list("clusters"),
+            filter: Filter {
+                states: arguments.list("state").map(state).transpose()?,
+                ..Filter::of(&arguments, me)
+            },
+            signal: signal
+                .filter(|name| *name != "KILL")
+                .map(|name| (name, reach.unwrap_or("steps"))),
+            is_quiet: arguments.has("quiet"),
+            is_verbose: arguments.has("verbose"),
+        })
+    }
+}

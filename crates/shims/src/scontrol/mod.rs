@@ -1,0 +1,236 @@
+//! `scontrol`
+
+mod job;
+pub mod update;
+
+use jiff::Timestamp;
+use onequeue_model::order::Verb;
+use onequeue_slurm_syntax::hostlist;
+
+use crate::getopt::{Grammar, items};
+use crate::inventory::{Inventory, NEXT_LINE, Record};
+use crate::{Environment, Output, Shown, Style};
+
+const GRAMMAR: Grammar = Grammar {
+    command: "scontrol",
+    options: "all|a clusters|cluster|M= details|d federation help|h local oneliner|o quiet|Q sibling \
+        !future|F !hide !json? !uid|u= !verbose|v !yaml?",
+    variables: "SLURM_CLUSTERS=clusters",
+};
+/// Verbs that only the real command has, and whose operand is a job.
+const OF_A_JOB: [&str; 8] =
+    ["listpids", "notify", "pidinfo", "requeuehold", "resume", "suspend", "top", "wait_job"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Request {
+    Jobs(Option<String>),
+    Nodes(Option<String>),
+    Partitions(Option<String>),
+    Config,
+    Ping,
+    Order(Verb, Vec<String>),
+    /// The job, and the other `KEY=VALUE` words.
+    Update(String, Vec<String>),
+    /// For the real command, with the operand that may be a job.
+    Real(Option<String>),
+}
+
+pub struct Query {
+    pub request: Request,
+    pub clusters: Option<Vec<String>>,
+    pub local: bool,
+    is_one_line: bool,
+    has_details: bool,
+    style: Style,
+}
+
+fn is(word: &str, full: &str, least: usize) -> bool {
+    word.len() >= least && full.starts_with(&word.to_lowercase())
+}
+
+/// The answer to a request that is about host lists alone.
+fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output {
+    let of_job = || {
+        environment
+            .get("SLURM_JOB_NODELIST")
+            .or(environment.get("SLURM_NODELIST"))
+            .map(String::as_str)
+    };
+    let mut output = Output::default();
+    match list
+        .or_else(of_job)
+        .map(|list| hostlist::expand(&list.replace(char::is_whitespace, ",")).map_err(|_| list))
+    {
+        None => output.say("scontrol: error: host list is empty"),
+        Some(Err(list)) => output.say(format_args!("Invalid hostlist: {list}")),
+        Some(Ok(names)) if is(entity, "hostnames", 5) => {
+            output.stdout = names.into_iter().map(|it| it + "\n").collect()
+        }
+        Some(Ok(mut names)) => {
+            if !is(entity, "hostlist", 5) {
+                names.sort_by(|a, b| hostlist::order(a).cmp(&hostlist::order(b)));
+            }
+            output.stdout = hostlist::compress(names.iter().map(String::as_str)) + "\n";
+        }
+    }
+    output
+}
+
+fn show(words: &[String], environment: &Environment) -> Result<Request, Output> {
+    let first =
+        words.first().ok_or_else(|| Output::failure("too few arguments for keyword:show"))?;
+    let (entity, name) = first
+        .split_once('=')
+        .map_or((first.as_str(), words.get(1).map(String::as_str)), |(a, b)| (a, Some(b)));
+    let owned = name.map(str::to_owned);
+    Ok(match () {
+        () if is(entity, "hostnames", 5) || is(entity, "hostlistsorted", 5) => {
+            return Err(hosts(entity, name, environment));
+        }
+        () if is(entity, "jobs", 1) || is(entity, "jobid", 1) => Request::Jobs(owned),
+        () if is(entity, "nodes", 1) || is(entity, "nodename", 1) => Request::Nodes(owned),
+        () if is(entity, "partitions", 1) || is(entity, "partitionname", 1) => {
+            Request::Partitions(owned)
+        }
+        () if is(entity, "config", 1) => Request::Config,
+        () => Request::Real(owned.filter(|_| is(entity, "steps", 2))),
+    })
+}
+
+impl Query {
+    /// Fails with the whole answer where that needs no daemon.
+    pub fn read(
+        words: &[String],
+        environment: &Environment,
+        now: Timestamp,
+    ) -> Result<Self, Output> {
+        let arguments = GRAMMAR.scan(words, environment, true)?;
+        let (verb, rest) = arguments
+            .operands
+            .split_first()
+            .map_or(("", &[][..]), |(verb, rest)| (verb.as_str(), rest));
+        let order = |order| match rest
+            .iter()
+            .flat_map(|it| {
+                items(
+                    it.rsplit('=')
+                        .next()
+                        .filter(|_| is(it.split('=').next().unwrap_or(it), "jobid", 3))
+                        .unwrap_or(it),
+                )
+            })
+            .collect()
+        {
+            _ if rest.is_empty() => {
+                Err(Output::failure(format_args!("too few arguments for keyword:{verb}")))
+            }
+            ids => Ok(Request::Order(order, ids)),
+        };
+        let names_job =
+            |word: &String| word.split_once('=').is_some_and(|(key, _)| is(key, "jobid", 3));
+        let request = match () {
+            () if is(verb, "show", 3) => show(rest, environment)?,
+            () if is(verb, "hold", 4) || is(verb, "uhold", 5) => order(Verb::Hold)?,
+            () if is(verb, "release", 3) => order(Verb::Release)?,
+            () if is(verb, "requeue", 3) => order(Verb::Requeue)?,
+            () if is(verb, "ping", 3) => Request::Ping,
+            () if is(verb, "version", 4) => return Err(crate::usage("scontrol", "version", "")),
+            () if is(verb, "update", 1) && rest.iter().any(names_job) => {
+                let (jobs, others): (Vec<_>, _) = rest.iter().cloned().partition(names_job);
+                Request::Update(
+                    jobs.last().and_then(|it| it.rsplit('=').next()).unwrap_or_default().to_owned(),
+                    others,
+                )
+            }
+            () => Request::Real(
+                rest.first().filter(|_| OF_A_JOB.iter().any(|it| is(verb, it, 3))).cloned(),
+            ),
+        };
+        let has_details = arguments.has("details");
+        let lacking = arguments
+            .lacking
+            .or((has_details && matches!(request, Request::Jobs(_))).then_some("details"));
+        if let Some(name) = lacking.filter(|_| !matches!(request, Request::Real(_))) {
+            return Err(Output::lacking("scontrol", format_args!("--{name}")));
+        }
+        let (clusters, local, is_one_line) =
+            (arguments.list("clusters"), arguments.has("local"), arguments.has("oneliner"));
+        Ok(Self {
+            request,
+            clusters,
+            local,
+            is_one_line,
+            has_details,
+            style: Style::new(environment, now),
+        })
+    }
+
+    fn record(&self, text: &str) -> String {
+        if self.is_one_line { text.replace(NEXT_LINE, " ") + "\n" } else { format!("{text}\n\n") }
+    }
+
+    pub fn jobs(&self, rows: Vec<Shown<'_>>) -> Output {
+        let mut rows = Shown::gather(rows);
+        // As in Slurm, an array's waiting tasks come first, and then its latest.
+        rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.order().1)));
+        let records: String =
+            rows.iter().map(|row| self.record(&job::record(row, &self.style))).collect();
+        Output::of(if records.is_empty() { "No jobs in the system\n".to_owned() } else { records })
+    }
+
+    /// A scheduler's times are seconds since 1970.
+    fn readable(&self, Record { text, .. }: &Record) -> String {
+        let is_detail =
+            |line: &&str| ["GresDrain=", "GresUsed="].iter().any(|key| line.starts_with(key));
+        let time = |text: &str| {
+            Timestamp::from_second(text.parse().ok().filter(|it| *it > 100_000_000)?).ok()
+        };
+        let word = |word: &str| match word.trim_end_matches(']').rsplit_once(['=', '@']) {
+            Some((key, seconds))
+                if let Some(time) =
+                    time(seconds).filter(|_| key.ends_with("Time") || key.starts_with('[')) =>
+            {
+                word.replace(seconds, &self.style.time(time))
+            }
+            _ => word.to_owned(),
+        };
+        let lines = text.split(NEXT_LINE).filter(|line| self.has_details || !is_detail(line));
+        self.record(
+            &lines
+                .map(|line| line.split(' ').map(word).collect::<Vec<_>>().join(" "))
+                .collect::<Vec<_>>()
+                .join(NEXT_LINE),
+        )
+    }
+
+    /// Its nodes or partitions, whichever it asks for.
+    pub fn records(&self, clusters: &[&Inventory]) -> Output {
+        let (kind, names, records): (_, _, fn(&Inventory) -> &[Record]) = match &self.request {
+            Request::Nodes(list) => (
+                "Node",
+                list.as_ref().map(|it| hostlist::expand(it).unwrap_or(vec![it.clone()])),
+                |it| &it.nodes,
+            ),
+            Request::Partitions(name) => {
+                ("Partition", name.clone().map(|it| vec![it]), |it| &it.partitions)
+            }
+            _ => return Output::default(),
+        };
+        let (all, key) = (|| clusters.iter().flat_map(|it| records(it)), format!("{kind}Name"));
+        let Some(names) = names else {
+            return Output::of(all().map(|it| self.readable(it)).collect());
+        };
+        let mut output = Output::default();
+        for name in names.iter().take(100_000) {
+            let found: String =
+                all().filter(|it| it.or(&key, "") == name).map(|it| self.readable(it)).collect();
+            output.code |= u8::from(found.is_empty());
+            output.stdout += &if found.is_empty() {
+                format!("{kind} {} not found\n", onequeue_model::text::printable(name))
+            } else {
+                found
+            };
+        }
+        output
+    }
+}

@@ -1,0 +1,68 @@
+//! The keys of `scontrol update JobId=...`, as sbatch's options.
+
+use onequeue_model::NativeOption;
+use onequeue_slurm_syntax::sbatch::COMMAND_LINE;
+
+use super::is;
+use crate::Output;
+
+/// Each key, the fewest of its letters that will do, and the option.
+const KEYS: [(&str, usize, &str); 28] = [
+    ("account", 1, "account"),
+    ("arraytaskthrottle", 10, "array"),
+    ("comment", 3, "comment"),
+    ("cpuspertask", 4, "cpus-per-task"),
+    ("deadline", 3, "deadline"),
+    ("dependency", 1, "dependency"),
+    ("eligibletime", 2, "begin"),
+    ("excnodelist", 3, "exclude"),
+    ("features", 1, "constraint"),
+    ("gres", 2, "gres"),
+    ("jobname", 4, "job-name"),
+    ("licenses", 1, "licenses"),
+    ("mailtype", 5, "mail-type"),
+    ("mailuser", 5, "mail-user"),
+    ("minmemorycpu", 10, "mem-per-cpu"),
+    ("minmemorynode", 10, "mem"),
+    ("name", 2, "job-name"),
+    ("nice", 2, "nice"),
+    ("numnodes", 4, "nodes"),
+    ("numtasks", 4, "ntasks"),
+    ("partition", 2, "partition"),
+    ("qos", 2, "qos"),
+    ("reqnodelist", 8, "nodelist"),
+    ("reservationname", 3, "reservation"),
+    ("starttime", 2, "begin"),
+    ("timelimit", 5, "time"),
+    ("timemin", 5, "time-min"),
+    ("wckey", 1, "wckey"),
+];
+
+/// The option `array` holds the limit alone.
+pub fn options(words: &[String]) -> Result<Vec<NativeOption>, Output> {
+    let option = |word: &String| {
+        let known = word
+            .split_once('=')
+            .and_then(|(key, value)| Some((KEYS.iter().find(|it| is(key, it.0, it.1))?.2, value)));
+        let refusal = || {
+            Output::failure(format_args!("Update of this parameter is not supported: {word}"))
+                .failing("Request aborted")
+        };
+        let (name, value) = known.ok_or_else(refusal)?;
+        Ok(NativeOption {
+            name: name.to_owned(),
+            value: Some(value.to_owned()),
+            place: COMMAND_LINE.to_owned(),
+        })
+    };
+    if words.is_empty() {
+        Err(Output::failure("No changes specified"))
+    } else {
+        words.iter().map(option).collect()
+    }
+}
+
+/// The word by which the real command is told of an option.
+pub fn word(option: &NativeOption) -> Option<String> {
+    Some(format!("{}={}", KEYS.iter().rfind(|it| it.2 == option.name)?.0, option.value.as_ref()?))
+}

@@ -1,0 +1,356 @@
+//! A job as Slurm's commands show it. No state or reason here makes a client take a job for ended
+//! that is not, or wait for one that is.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_model::dependency::{Condition, Term};
+use onequeue_model::{FileName, Indices, Job, Particular, Row, State, TimeLimit, array};
+
+use crate::select::state_words;
+
+/// A job that a command may show.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub job: Arc<Job>,
+    /// The array that it is a task of.
+    pub whole: Option<Arc<Job>>,
+    /// The id that it was asked for by, if that is not its own.
+    pub alias: Option<u64>,
+    /// The only tasks that were asked for.
+    pub only: Option<Arc<Indices>>,
+}
+
+impl From<Arc<Job>> for Entry {
+    fn from(job: Arc<Job>) -> Self {
+        Self { job, whole: None, alias: None, only: None }
+    }
+}
+
+/// One row.
+#[derive(Clone, Debug)]
+pub struct Shown<'a> {
+    pub job: &'a Job,
+    /// In its scheduler's latest listing.
+    pub row: Option<&'a Row>,
+    pub state: State,
+    /// Its id, or its array's.
+    pub(crate) base: u64,
+    pub(crate) raw_id: u64,
+    /// Ascending. Empty unless it is of an array.
+    pub(crate) indices: Vec<u32>,
+    /// It stands for an array's waiting tasks, however few.
+    pub(crate) is_range: bool,
+    pub(crate) limit: Option<u32>,
+}
+
+impl<'a> Shown<'a> {
+    /// One for the job, or for each task of an array that has no record. Unless `each_task` is set
+    /// those are one.
+    pub fn of(entry: &'a Entry, row: Option<&'a Row>, each_task: bool, mut take: impl FnMut(Self)) {
+        let Entry { job, whole, alias, only } = entry;
+        let array = job.array.as_ref().or(whole.as_ref().and_then(|it| it.array.as_ref()));
+        let limit = array
+            .and_then(|it| it.limit)
+            .or_else(|| job.listed.get(Particular::ArrayLimit)?.parse().ok());
+        let base = alias.or(job.array_id.or(job.first_task).map(|id| id.0)).unwrap_or(job.id.0);
+        // As in Slurm, the last task has the array's own id.
+        let last = array.and_then(|it| it.indices.iter().next_back());
+        let raw_id = |index: Option<u32>, own: u64| {
+            if index == last || (index.is_none() && alias.is_some()) { base } else { own }
+        };
+        let shown = |state, raw_id, indices, is_range| Self {
+            job,
+            row,
+            state,
+            base,
+            raw_id,
+            indices,
+            is_range,
+            limit,
+        };
+        let is_asked =
+            |index: &u32| only.as_ref().is_none_or(|only| only.position(*index).is_some());
+        match &job.array {
+            None if job.array_index.iter().all(is_asked) => {
+                let waits =
+                    job.started_at.is_none() && job.restarts == 0 && job.array_index.is_some();
+                let is_range = waits && job.state.is_waiting() && !each_task && only.is_none();
+                take(shown(
+                    job.state,
+                    raw_id(job.array_index, job.id.0),
+                    job.array_index.into_iter().collect(),
+                    is_range,
+                ));
+            }
+            Some(array) if each_task || only.is_some() => {
+                for index in array.unmade.iter().filter(is_asked) {
+                    let own = array::task_id(job, index).map_or(base, |id| id.0);
+                    take(shown(array.rest, raw_id(Some(index), own), vec![index], false));
+                }
+            }
+            Some(array) if !array.unmade.is_empty() => {
+                take(shown(array.rest, base, array.unmade.iter().collect(), true))
+            }
+            _ => {}
+        }
+    }
+
+    /// Makes one row of an array's waiting tasks that are in one state.
+    pub fn gather(rows: Vec<Self>) -> Vec<Self> {
+        let (mut gathered, mut places) = (Vec::<Self>::with_capacity(rows.len()), HashMap::new());
+        for row in rows {
+            match row
+                .is_range
+                .then(|| *places.entry((row.base, row.state)).or_insert(gathered.len()))
+            {
+                Some(place) if place < gathered.len() => {
+                    let known = &mut gathered[place];
+                    known.indices.extend(row.indices);
+                    // A task that a scheduler lists tells more than the array's record does.
+                    if known.job.listed.is_empty() && row.job.array.is_none() {
+                        (known.job, known.row) = (row.job, row.row);
+                    }
+                }
+                _ => gathered
+                    .push(Self { raw_id: if row.is_range { row.base } else { row.raw_id }, ..row }),
+            }
+        }
+        places.into_values().for_each(|place| gathered[place].indices.sort_unstable());
+        gathered
+    }
+
+    /// Ranges have no steps, which some clients cannot read.
+    pub(crate) fn write_indices(&self, out: &mut String) {
+        for (place, run) in self.indices.chunk_by(|a, b| a + 1 == *b).enumerate() {
+            let comma = if place > 0 { "," } else { "" };
+            let _ = match run {
+                [first, .., last] => write!(out, "{comma}{first}-{last}"),
+                _ => write!(out, "{comma}{}", run[0]),
+            };
+        }
+        if let Some(limit) = self.limit.filter(|_| self.is_range) {
+            let _ = write!(out, "%{limit}");
+        }
+    }
+
+    pub(crate) fn write_id(&self, out: &mut String) {
+        let _ = write!(out, "{}", self.base);
+        if !self.indices.is_empty() {
+            out.push_str(if self.is_range { "_[" } else { "_" });
+            self.write_indices(out);
+            out.extend(self.is_range.then_some(']'));
+        }
+    }
+
+    pub fn id(&self) -> String {
+        let mut id = String::new();
+        self.write_id(&mut id);
+        id
+    }
+
+    pub(crate) fn order(&self) -> (u64, Option<u32>) {
+        (self.base, self.indices.first().copied())
+    }
+
+    pub(crate) fn get(&self, which: Particular) -> Option<&'a str> {
+        self.job.listed.get(which).or_else(|| self.job.asked.get(which))
+    }
+
+    pub(crate) fn or(&self, which: Particular, usual: &'a str) -> &'a str {
+        self.get(which).unwrap_or(usual)
+    }
+
+    pub(crate) fn state_name(&self) -> &'static str {
+        state_words(self.state).0
+    }
+
+    pub(crate) fn state_code(&self) -> &'static str {
+        state_words(self.state).1
+    }
+
+    pub(crate) fn partition(&self) -> &'a str {
+        self.job
+            .placement
+            .partition
+            .as_deref()
+            .unwrap_or_else(|| self.or(Particular::Partition, "(null)"))
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Timestamp> {
+        self.job.started_at.filter(|_| self.job.array.is_none())
+    }
+
+    pub(crate) fn ended_at(&self) -> Option<Timestamp> {
+        self.state.is_final().then(|| self.job.ended_at.unwrap_or(self.job.submitted_at))
+    }
+
+    pub(crate) fn nodes(&self) -> &'a str {
+        let nodes = self.job.placement.nodes.as_deref().or(self.job.host());
+        nodes.filter(|_| self.started_at().is_some()).unwrap_or_default()
+    }
+
+    pub(crate) fn node_count(&self) -> u32 {
+        let listed = self.get(Particular::Nodes).and_then(|it| it.split('-').next()?.parse().ok());
+        listed.unwrap_or_else(|| self.nodes().split(',').count().try_into().unwrap_or(1))
+    }
+
+    pub(crate) fn batch_host(&self) -> Option<&'a str> {
+        self.started_at()?;
+        self.get(Particular::BatchHost).or(self.job.host()).or(self.nodes().split(',').next())
+    }
+
+    pub(crate) fn cpus(&self) -> u64 {
+        let asked = || onequeue_model::route::Shape::of(&self.job.routing.resources).cpus();
+        self.job.placement.cpus.map_or_else(asked, u64::from)
+    }
+
+    pub(crate) fn tres(&self) -> Cow<'a, str> {
+        self.get(Particular::Tres).map_or_else(
+            || format!("cpu={},node={}", self.cpus(), self.node_count()).into(),
+            Cow::from,
+        )
+    }
+
+    pub(crate) fn priority(&self) -> u32 {
+        let known = self.row.and_then(|row| row.priority).or(self.job.priority);
+        if self.state == State::Held {
+            0
+        } else {
+            known.unwrap_or(1).max(self.state.is_waiting().into())
+        }
+    }
+
+    /// In seconds.
+    pub(crate) fn time_limit(&self) -> Option<i64> {
+        match self.job.placement.time_limit? {
+            TimeLimit::Minutes(minutes) => Some(60 * i64::from(minutes)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn elapsed(&self, now: Timestamp) -> i64 {
+        self.started_at().map_or(0, |start| {
+            (self.ended_at().unwrap_or(now).as_second() - start.as_second()).max(0)
+        })
+    }
+
+    /// Or when it is expected, or was cancelled.
+    pub(crate) fn start_time(&self) -> Option<Timestamp> {
+        self.started_at().or(self.ended_at()).or(self.row.and_then(|row| row.expected_start))
+    }
+
+    pub(crate) fn end_time(&self) -> Option<Timestamp> {
+        self.ended_at().or_else(|| {
+            Timestamp::from_second(self.start_time()?.as_second() + self.time_limit()?).ok()
+        })
+    }
+
+    pub(crate) fn eligible_at(&self) -> Option<Timestamp> {
+        match self.job.listed.get(Particular::Eligible) {
+            Some(seconds) => Timestamp::from_second(seconds.parse().ok()?).ok(),
+            None if self.job.hold
+                || self.job.dependency.is_some()
+                || self.reason() == "JobArrayTaskLimit" =>
+            {
+                None
+            }
+            None => Some(self.job.submitted_at)
+                .filter(|_| self.job.listed.is_empty() || self.started_at().is_some()),
+        }
+    }
+
+    /// One word. For a failed job it is one that all clients know.
+    pub(crate) fn reason(&self) -> &'a str {
+        let (job, words) = (self.job, self.job.reason.as_deref().unwrap_or_default());
+        let first = words.split([' ', ',', ':']).next().unwrap_or_default();
+        let is_slurms =
+            first.starts_with(char::is_uppercase) && (first == words || first == "ReqNodeNotAvail");
+        match self.state {
+            State::Held if first == "JobHeldAdmin" => first,
+            State::Held => "JobHeldUser",
+            State::Pending if job.dependency.is_some() => "Dependency",
+            State::Pending if is_slurms => first,
+            State::Pending if job.active_copy().is_none() && self.limit.is_some() => {
+                "JobArrayTaskLimit"
+            }
+            State::Pending if words.starts_with("waiting behind") => "Priority",
+            State::Pending
+                if words.starts_with("waiting for") || words.starts_with("Nodes required") =>
+            {
+                "Resources"
+            }
+            State::Failed | State::OutOfMemory if job.exit_code.is_some() => "NonZeroExitCode",
+            State::Failed => "JobLaunchFailure",
+            State::OutOfMemory | State::Lost => "SystemFailure",
+            State::Timeout => "TimeLimit",
+            State::NodeFail => "NodeDown",
+            State::Cancelled if job.hold && job.started_at.is_none() => "JobHeldUser",
+            _ => "None",
+        }
+    }
+
+    /// The exit code and the signal.
+    pub(crate) fn exit(&self) -> (i32, i32) {
+        match (self.state, self.job.exit_code) {
+            (State::Completed, _) => (0, 0),
+            (State::OutOfMemory, _) => (0, 125),
+            (State::Failed | State::Lost, code) => (code.filter(|it| *it != 0).unwrap_or(1), 0),
+            (state, Some(code @ 129..=192)) if state.is_final() => (0, code - 128),
+            _ => (0, 0),
+        }
+    }
+
+    pub(crate) fn dependency(&self) -> Cow<'a, str> {
+        let Some(dependency) = &self.job.dependency else {
+            return self.or(Particular::Dependency, "(null)").into();
+        };
+        let term = |term: &Term| {
+            let Term::On(condition, parent) = term else {
+                return "singleton(unfulfilled)".to_owned();
+            };
+            let (kind, minutes) = match *condition {
+                Condition::Started { minutes_ago } => ("after", minutes_ago),
+                Condition::Completed => ("afterok", 0),
+                Condition::NotCompleted => ("afternotok", 0),
+                Condition::Ended => ("afterany", 0),
+                Condition::TaskCompleted => ("aftercorr", 0),
+            };
+            format!(
+                "{kind}:{}{}(unfulfilled)",
+                parent.label,
+                if minutes > 0 { format!("+{minutes}") } else { String::new() }
+            )
+        };
+        dependency
+            .terms
+            .iter()
+            .map(term)
+            .collect::<Vec<_>>()
+            .join(if dependency.any { "?" } else { "," })
+            .into()
+    }
+
+    pub(crate) fn path(&self, file: Option<&FileName>) -> Option<String> {
+        file.map(|file| file.on_host(self.batch_host().unwrap_or("%N")))
+    }
+
+    pub(crate) fn stdout(&self) -> String {
+        let pattern = self
+            .job
+            .array
+            .as_ref()
+            .map(|it| it.patterns.stdout.as_deref().unwrap_or("slurm-%A_%a.out"));
+        let pattern = pattern
+            .map(|it| std::path::Path::new(&self.job.workdir).join(it).display().to_string());
+        self.path(self.job.stdout.as_ref()).or(pattern).unwrap_or_default()
+    }
+
+    pub(crate) fn stdin(&self) -> String {
+        self.path(self.job.stdin.as_ref())
+            .unwrap_or_else(|| self.or(Particular::Input, "/dev/null").to_owned())
+    }
+}

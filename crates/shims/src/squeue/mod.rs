@@ -1,0 +1,184 @@
+//! `squeue`
+
+mod fields;
+
+use std::cmp::{Ordering, Reverse};
+
+use jiff::Timestamp;
+use onequeue_model::State;
+
+use self::fields::{FIELDS, Fill};
+use crate::columns::{Field, Format, sort_keys};
+use crate::getopt::{Grammar, items};
+use crate::style::Sizes;
+use crate::{Environment, Filter, Id, Output, Shown, Style, select};
+
+const GRAMMAR: Grammar = Grammar {
+    command: "squeue",
+    options: "account|accounts|A= all|a array|r clusters|cluster|M= federation format|o= Format|O= \
+        jobs|j? licenses|L= local long|l me name|n= noconvert nodelist|nodes|w= noheader|h \
+        only-job-state partition|partitions|p= qos|q= reservation|R= sibling sort|S= start \
+        states|t= user|users|u= !array-unique !autocomplete= !expand-patterns !hide !iterate|i= \
+        !json? !priority|P !steps|s? !verbose|v !yaml?",
+    variables: "SLURM_CLUSTERS=clusters SQUEUE_ACCOUNT=account SQUEUE_ARRAY=array SQUEUE_FORMAT2=Format \
+        SQUEUE_FORMAT=format SQUEUE_LICENSES=licenses SQUEUE_LOCAL=local SQUEUE_NAMES=name \
+        SQUEUE_PARTITION=partition SQUEUE_QOS=qos SQUEUE_SORT=sort SQUEUE_STATES=states SQUEUE_USERS=user",
+};
+const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const ALL: &str = "abcdefghijklmnopqrtuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+const UNFINISHED: [State; 5] =
+    [State::Pending, State::Held, State::Running, State::Suspended, State::Ending];
+
+pub struct Query {
+    pub ids: Option<Vec<Id>>,
+    pub clusters: Option<Vec<String>>,
+    /// Only the home cluster.
+    pub local: bool,
+    pub filter: Filter,
+    pub each_task: bool,
+    pub has_header: bool,
+    is_long: bool,
+    format: Format<Fill>,
+    sort: Vec<(&'static Field<Fill>, bool)>,
+    pub style: Style,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    Number(i64, Option<u32>),
+    Word(&'a str),
+    Text(String),
+}
+
+fn key<'a>(field: &Field<Fill>, job: &Shown<'a>, style: &Style) -> Key<'a> {
+    let (number, now) = (|it: i64| Key::Number(it, None), style.now.timestamp());
+    let time = |time: Option<Timestamp>| number(time.map_or(i64::MAX, |it| it.as_second()));
+    match field.0 {
+        'i' | 'F' => Key::Number(job.order().0.cast_signed(), job.order().1),
+        'P' => Key::Word(job.partition()),
+        't' => Key::Word(job.state_code()),
+        'p' | 'Q' => number(job.priority().into()),
+        'M' => number(job.elapsed(now)),
+        'l' => number(job.time_limit().unwrap_or(i64::MAX)),
+        'L' => number(job.time_limit().map_or(i64::MAX, |limit| limit - job.elapsed(now))),
+        'S' => time(job.start_time()),
+        'e' => time(job.end_time()),
+        'V' => time(Some(job.job.submitted_at)),
+        _ => {
+            let mut text = String::new();
+            field.4(job, &Style { sizes: Sizes::Megabytes, ..style.clone() }, &mut text);
+            let digits =
+                if matches!(field.0, 'm' | 'd') { text.trim_end_matches('M') } else { &text };
+            digits.parse().ok().filter(|_| field.0 != 'j').map_or(Key::Text(text), number)
+        }
+    }
+}
+
+impl Query {
+    pub fn read(
+        words: &[String],
+        environment: &Environment,
+        me: &str,
+        now: Timestamp,
+    ) -> Result<Self, Output> {
+        let (arguments, error) = (GRAMMAR.read(words, environment)?, |what| {
+            Output::failure(format_args!("squeue: error: {what}"))
+        });
+        let mut operands = arguments.operands.iter();
+        let listed = arguments
+            .has("jobs")
+            .then(|| arguments.value("jobs").or_else(|| operands.next().map(String::as_str)));
+        if let Some(operand) = operands.next() {
+            return Err(error(format!("Unrecognized option: {operand}")));
+        }
+        let id =
+            |text: &String| Id::parse(text).ok_or_else(|| error(format!("Invalid job id: {text}")));
+        let ids = listed.flatten().map(|list| items(list).iter().map(id).collect()).transpose()?;
+
+        let (is_long, starts) = (arguments.has("long"), arguments.has("start"));
+        let states = match arguments.list("states") {
+            Some(words) => select::states(&words).map_err(|word| {
+                let mut output = error(format!("Invalid job state specified: {word}"));
+                output.say(format_args!(
+                    "squeue: error: Valid job states include: {}",
+                    select::state_names()
+                ));
+                output.failing("")
+            })?,
+            None if starts => vec![State::Pending, State::Held],
+            None => UNFINISHED.into(),
+        };
+        let format = match arguments.last_of(&["format", "Format"]) {
+            Some(("Format", text)) => Format::long(text, FIELDS),
+            Some((_, "%all")) => Format::short(
+                &ALL.chars().map(|it| format!("%{it}")).collect::<Vec<_>>().join("|"),
+                FIELDS,
+            ),
+            Some((_, text)) => Format::short(text, FIELDS),
+            None if arguments.has("only-job-state") => Format::short("%.18i %.2t", FIELDS),
+            None => Format::short(
+                if starts {
+                    START
+                } else if is_long {
+                    LONG
+                } else {
+                    USUAL
+                },
+                FIELDS,
+            ),
+        };
+        if let Some(name) = format.unknown.first() {
+            return Err(error(format!("Invalid job format specification: {name}")));
+        }
+        let field = |(letter, descends): (char, bool)| {
+            let field = FIELDS.iter().find(|field| field.0 == letter && letter != ' ');
+            Ok((
+                field.ok_or_else(|| error(format!("Invalid sort specification: {letter}")))?,
+                descends,
+            ))
+        };
+        let sort =
+            sort_keys(arguments.value("sort").unwrap_or(if starts { "S" } else { "P,t,-p" }));
+        let sizes = if arguments.has("noconvert") { Sizes::Megabytes } else { Sizes::Fitting };
+        Ok(Self {
+            ids,
+            clusters: arguments.list("clusters"),
+            local: arguments.has("local"),
+            filter: Filter { states: Some(states), ..Filter::of(&arguments, me) },
+            each_task: arguments.has("array"),
+            has_header: !arguments.has("noheader"),
+            is_long,
+            format,
+            sort: sort.into_iter().map(field).collect::<Result<_, Output>>()?,
+            style: Style { sizes, ..Style::new(environment, now) },
+        })
+    }
+
+    /// `rows` have passed the filter.
+    pub fn print(&self, rows: Vec<Shown<'_>>, out: &mut String) {
+        let (rows, width) = (Shown::gather(rows), self.sort.len());
+        let keys: Vec<Key<'_>> = rows
+            .iter()
+            .flat_map(|row| self.sort.iter().map(|(field, _)| key(field, row, &self.style)))
+            .collect();
+        let mut order: Vec<usize> = (0..rows.len()).rev().collect();
+        order.sort_by(|a, b| {
+            let pairs = keys[a * width..].iter().zip(&keys[b * width..]).zip(&self.sort);
+            let mut each =
+                pairs.map(|((a, b), (_, descends))| if *descends { b.cmp(a) } else { a.cmp(b) });
+            let newest = |row: &Shown<'_>| (Reverse(row.order().0), row.order().1);
+            each.find(|it| *it != Ordering::Equal)
+                .unwrap_or_else(|| newest(&rows[*a]).cmp(&newest(&rows[*b])))
+        });
+        if self.has_header {
+            out.extend(self.is_long.then(|| self.style.dateline()));
+            self.format.header(out);
+        }
+        out.reserve(rows.len() * 90);
+        for row in order.into_iter().map(|place| &rows[place]) {
+            self.format.row(out, |column, cell| column.field.4(row, &self.style, cell));
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! How Slurm writes times, durations and sizes.
+
+use std::fmt::Write;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ZonedDateTime};
+use onequeue_slurm_syntax::units;
+
+use crate::Environment;
+
+const UNITS: [&str; 5] = ["K", "M", "G", "T", "P"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Sizes {
+    /// The largest unit that gives a whole or a half.
+    #[default]
+    Fitting,
+    Megabytes,
+    /// A place in the units.
+    In(usize),
+}
+
+impl Sizes {
+    pub fn named(letter: &str) -> Option<Self> {
+        UNITS.iter().position(|unit| unit.eq_ignore_ascii_case(letter)).map(Self::In)
+    }
+
+    pub fn write(self, megabytes: u64) -> String {
+        let (mut size, mut unit) = (megabytes as f64, 1);
+        match self {
+            _ if megabytes == 0 => return "0".to_owned(),
+            Self::Fitting => {
+                while size >= 1024.0 && size % 512.0 == 0.0 && unit + 1 < UNITS.len() {
+                    (size, unit) = (size / 1024.0, unit + 1);
+                }
+            }
+            Self::Megabytes => {}
+            Self::In(own) => (size, unit) = (size / 1024_f64.powi(own as i32 - 1), own),
+        }
+        format!("{size:.*}{}", if size.fract() == 0.0 { 0 } else { 2 }, UNITS[unit])
+    }
+
+    /// A size that is given with its unit.
+    pub fn convert(self, size: &str) -> String {
+        units::megabytes(size).map_or_else(|| size.to_owned(), |it| self.write(it))
+    }
+
+    /// A list such as `cpu=2,mem=1024M`.
+    pub fn tres(self, list: &str) -> Vec<String> {
+        let one = |item: &str| {
+            item.strip_prefix("mem=")
+                .map_or_else(|| item.to_owned(), |it| format!("mem={}", self.convert(it)))
+        };
+        list.split(',').filter(|it| !it.is_empty()).map(one).collect()
+    }
+}
+
+/// What the caller's variables and options make of a value.
+#[derive(Clone, Debug)]
+pub struct Style {
+    pub now: ZonedDateTime,
+    pub time_format: Option<String>,
+    pub(crate) sizes: Sizes,
+}
+
+impl Style {
+    pub fn new(environment: &Environment, now: Timestamp) -> Self {
+        let zone = match environment.get("TZ").map(|name| name.trim_start_matches(':')) {
+            None | Some("/etc/localtime") => TimeZone::system(),
+            Some(name) => {
+                let name = name.rsplit("zoneinfo/").next().unwrap_or(name);
+                TimeZone::get(name).or_else(|_| TimeZone::posix(name)).unwrap_or(TimeZone::UTC)
+            }
+        };
+        let time_format =
+            environment.get("SLURM_TIME_FORMAT").filter(|it| it.contains('%') || *it == "relative");
+        Self {
+            now: now.to_zoned_datetime(zone),
+            time_format: time_format.cloned(),
+            sizes: Sizes::default(),
+        }
+    }
+
+    pub(crate) fn time(&self, time: Timestamp) -> String {
+        let time = time.to_zoned_datetime(self.now.time_zone().clone());
+        let format = match self.time_format.as_deref() {
+            None => "%Y-%m-%dT%H:%M:%S",
+            Some("relative") => match (time.date() - self.now.date()).get_days() {
+                -1 => "Ystday %H:%M",
+                0 => "%H:%M:%S",
+                1 => "Tomorr %H:%M",
+                ..-365 | 366.. => "%-d %b %Y",
+                2..=6 => "%a %H:%M",
+                _ => "%-d %b %H:%M",
+            },
+            Some(format) => format,
+        };
+        format!("{:.255}", time.strftime(format).to_string())
+    }
+
+    pub(crate) fn time_or(&self, time: Option<Timestamp>, otherwise: &str) -> String {
+        time.map_or_else(|| otherwise.to_owned(), |time| self.time(time))
+    }
+
+    /// The first line of a long listing.
+    pub(crate) fn dateline(&self) -> String {
+        self.now.strftime("%a %b %d %H:%M:%S %Y\n").to_string()
+    }
+}
+
+fn parts(seconds: i64) -> [i64; 4] {
+    let seconds = seconds.max(0);
+    [seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60]
+}
+
+/// As squeue and sinfo write a duration.
+pub(crate) fn brief(seconds: i64, out: &mut String) {
+    let _ = match parts(seconds) {
+        [0, 0, minutes, seconds] => write!(out, "{minutes}:{seconds:02}"),
+        [0, hours, minutes, seconds] => write!(out, "{hours}:{minutes:02}:{seconds:02}"),
+        _ => out.write_str(&clock(seconds)),
+    };
+}
+
+/// As sacct and scontrol do.
+pub(crate) fn clock(seconds: i64) -> String {
+    let [days, hours, minutes, seconds] = parts(seconds);
+    format!(
+        "{}{hours:02}:{minutes:02}:{seconds:02}",
+        if days > 0 { format!("{days}-") } else { String::new() }
+    )
+}
