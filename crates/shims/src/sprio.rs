@@ -50,9 +50,9 @@ impl Ranked<'_> {
     }
 }
 
-#[rustfmt::skip]
 type Value = fn(&Ranked<'_>) -> String;
 
+#[rustfmt::skip]
 static FIELDS: &[Field<Value>] = &[
     Field('a', "", "AGE", Plain, |j| j.value("age")),
     Field('A', "", "AGE", Plain, |j| j.points("age")),
@@ -114,7 +114,7 @@ impl Query {
             .map_or(Ok(query), |it| Err(error(format!("Invalid job format specification: {it}"))))
     }
 
-    fn format(&self, weights: [u32; 6]) -> Format<fn(&Ranked<'_>) -> String> {
+    fn format(&self, weights: [u32; 6]) -> Format<Value> {
         let (is_long, is_normal) = (self.arguments.has("long"), self.arguments.has("norm"));
         let mut letters: Vec<char> = FACTORS
             .iter()

@@ -85,6 +85,10 @@ if ! _oq_translate "$@" || [[ $_oq_name =~ ^(squeue|sacct)$ && -e ${_oq_next%/*}
     unset ONEQUEUE_JOB_BIN
     exec "$_oq_next" "$@"
 elif [[ $_oq_name == scontrol && " $* " == *" sho"* ]]; then
+    # Only Onequeue knows the script's name and files. Slurm answers if it cannot.
+    if [[ -e ${_oq_next%/*}/.onequeue-shims ]] && ONEQUEUE_JOB_BIN='' "$_oq_next" "$@" 2>/dev/null; then
+        exit 0
+    fi
     _oq_shown=$( (_oq_real "${_oq_words[@]}") && echo .) || exit
     _oq_shown=${_oq_shown%.}
     printf '%s' "${_oq_shown/#"JobId=$_oq_native "/"JobId=$_oq_job "}"

@@ -11,6 +11,7 @@ mod update;
 use std::sync::Arc;
 
 use onequeue_api as api;
+use onequeue_model::JobId;
 use onequeue_shims::Output;
 
 use crate::destination::federation;
@@ -130,7 +131,17 @@ impl Shim<'_> {
         Section { title: None, clusters: clusters.map(|all| all.concat()) }
     }
 
+    /// A job that asks about itself may have started since the last poll.
+    async fn catch_up_with_caller(&self) -> Option<()> {
+        let id = JobId(self.variable("SLURM_JOB_ID")?.parse().ok()?);
+        let job = self.broker.ledger.job(id).await.ok()?.filter(|job| job.state.is_waiting())?;
+        let clusters: Vec<&String> = job.live_copies().map(|copy| &copy.cluster).collect();
+        self.broker.catch_up(&self.site, clusters.into_iter()).await;
+        Some(())
+    }
+
     async fn answer(&self) -> Result<Answer, Output> {
+        self.catch_up_with_caller().await;
         match self.command {
             "squeue" => self.squeue().await.map(Answer::Printed),
             "sacct" => self.sacct().await.map(Answer::Printed),

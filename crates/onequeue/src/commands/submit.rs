@@ -48,6 +48,10 @@ pub fn script(line: &mut CommandLine) -> Result<(Vec<u8>, Option<String>), Error
 pub async fn submit(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Error> {
     let Some(mut line) = CommandLine::read("submit", words)? else { return Ok(0) };
     let json = line.take("json").is_some() || json;
+    if line.take("test-only").is_some() {
+        let hint = "give it to the sbatch that 'onequeue shims install DIR' makes";
+        return Err(misuse("--test-only is not supported by this command", hint));
+    }
     let (script, name) = script(&mut line)?;
     let (submission, key) = line.into_submission(script, name)?;
     let client = Client::connect(paths).await?;

@@ -80,7 +80,9 @@ pub async fn perform(command: &'static str) -> Result<u8, Error> {
         return finish(real::pass_on(command, &words, passed));
     }
     // A job's own commands know its native id, even where a module has put these before them.
-    let of_job = std::env::var_os(BIN_VARIABLE).map(|bin| Path::new(&bin).join(command));
+    let of_job = std::env::var_os(BIN_VARIABLE)
+        .filter(|bin| !bin.is_empty())
+        .map(|bin| Path::new(&bin).join(command));
     if let Some(own) = of_job
         .filter(|it| matches!(command, "srun" | "scontrol" | "sstat" | "sbcast") && it.exists())
     {

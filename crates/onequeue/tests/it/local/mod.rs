@@ -8,6 +8,7 @@ mod daemon;
 mod dependencies;
 mod destinations;
 mod doctor;
+mod drop_in;
 mod moves;
 mod orders;
 mod policy;

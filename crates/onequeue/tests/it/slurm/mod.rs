@@ -4,6 +4,7 @@ mod adoption;
 mod arrays;
 mod commands;
 mod doctor;
+mod drop_in;
 mod evidence;
 mod exactly_once;
 mod federation;

@@ -10,7 +10,7 @@ pub mod teach;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-pub use home::Home;
+pub use home::{Home, Ran};
 
 /// Far longer than anything takes on a loaded machine.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -1,0 +1,158 @@
+//! The drop-in Slurm commands where there is no Slurm.
+
+use crate::support::{Home, assert_has, until};
+
+fn with_shims(home: Home) -> Home {
+    home.ok("onequeue shims install path");
+    home
+}
+
+#[test]
+fn install_can_be_repeated_and_replaces_no_other_file() {
+    let home = with_shims(with_shims(Home::new()));
+    assert_eq!(home.ok("ls path | wc -l"), "12");
+    home.write("bin/squeue", "real");
+    home.sh("onequeue shims install bin").refused(&["bin/squeue", "in the way"]);
+    assert_eq!((home.ok("ls bin"), home.read("bin/squeue")), ("squeue".into(), "real".into()));
+}
+
+#[test]
+fn job_is_listed_before_sbatch_returns_and_keeps_its_outcome() {
+    let home = with_shims(Home::new());
+    assert_eq!(home.ok("sbatch job.sh 7"), "Submitted batch job 100000001");
+    assert_eq!(home.ok("squeue -ho %i; sacct -nP -o jobid"), "100000001\n100000001");
+    home.go();
+    home.ends("100000001", "failed", Some(7));
+    assert_eq!(home.ok("squeue -h"), "");
+    assert_eq!(home.ok("squeue -ht all -o '%t %r'"), "F NonZeroExitCode");
+    assert_eq!(home.ok("sacct -nP -o state,exitcode"), "FAILED|7:0");
+    assert_eq!(home.sh("sbatch --wait --wrap 'exit 5'").code, 5);
+}
+
+#[test]
+fn users_text_forges_no_row_and_no_field() {
+    let home = with_shims(Home::new());
+    home.write("text", "a|b\x1fc\x1e^^^,d\n7 R JobState=COMPLETED \x1b[2J");
+    home.ok(r#"sbatch -H -J "$(<text)" --comment="$(<text)" job.sh"#);
+    for (line, separator, fields) in [
+        ("squeue -ho '%j|%k|%T'", "|", 3),
+        ("squeue -ho '%j^^^%k^^^%T'", "^^^", 3),
+        ("squeue -ho $'%j\\x1f%k\\x1f%T'", "\x1f", 3),
+        ("squeue -hO 'name:|,comment:|,state:'", "|", 3),
+        ("sacct -nP -o jobname,comment,state", "|", 3),
+        ("sacct -nP --delimiter=, -o jobname,comment,state", ",", 3),
+        ("scontrol -o show job", " JobState=", 2),
+    ] {
+        let text = home.ok(line);
+        assert_eq!(text.split(separator).count(), fields, "{line}: {text:?}");
+        assert!(text.contains("PENDING") && !text.contains(['\n', '\x1b', '\x1e']), "{text:?}");
+    }
+}
+
+#[test]
+fn daemon_that_is_down_is_never_an_empty_listing_or_an_unknown_job() {
+    let home = with_shims(Home::new());
+    // Nothing listens at this address, and no daemon is started for one.
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    for line in ["squeue", "squeue -j 1", "sacct", "sinfo", "scancel 1", "sbatch job.sh"] {
+        let ran = home.sh(&format!("ONEQUEUE_TOKEN=t ONEQUEUE_URL=https://{closed} {line}"));
+        assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:#?}");
+        assert_has(&ran.stderr, &["Unable to contact slurm controller"]);
+        assert!(!line.starts_with("squeue") || ran.stderr.starts_with("slurm_load_jobs error: Un"));
+        assert!(!ran.stderr.contains("Invalid job id"));
+    }
+}
+
+#[test]
+fn option_that_is_lacking_is_refused_by_name() {
+    let home = with_shims(Home::new());
+    for (line, word) in [
+        ("squeue --steps", "--steps"),
+        ("squeue -i 5", "--iterate"),
+        ("sacct --json", "--json"),
+        ("sinfo -T", "--reservation"),
+        ("scancel -i 1", "--interactive"),
+        ("sbatch --licenses=x job.sh", "--licenses"),
+        ("salloc", "not a Slurm cluster"),
+        ("srun --pty bash", "not a Slurm cluster"),
+        ("scontrol reconfigure", "not a Slurm cluster"),
+    ] {
+        let ran = home.sh(line);
+        assert!(ran.code != 0 && ran.stdout.is_empty(), "{ran:#?}");
+        assert_has(&ran.stderr, &[word]);
+    }
+}
+
+#[test]
+fn cancel_by_user_touches_only_the_cluster_that_it_names() {
+    let home = with_shims(Home::with_clusters(&["a", "b"]));
+    let [on_a, on_b] =
+        ["a", "b"].map(|name| home.ok(&format!("sbatch --parsable -HM {name} job.sh")));
+    assert_eq!(home.ok("squeue -h -S i -o %i"), format!("{on_a}\n{on_b}"));
+    assert_eq!(home.ok("squeue -o %i -M b"), format!("CLUSTER: b\nJOBID\n{on_b}"));
+    home.ok("scancel -u $(id -un) -M a");
+    home.ends(&on_a, "cancelled", None);
+    assert_eq!(home.ok("squeue -ho %i"), on_b);
+}
+
+#[test]
+fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
+    let home = with_shims(Home::with_clusters(&["a", "b"]));
+    let ids = ["a", "b"].map(|name| home.ok(&format!("sbatch --parsable -HM {name} job.sh")));
+    let native_id = home.until_state(&ids[0], "held")["native_id"].as_str().unwrap().to_owned();
+    home.until_job(&ids[1], "accepted", |job| job["native_id"] == *native_id);
+    let ran = home.sh(&format!("scancel {native_id}"));
+    assert_eq!(ran.code, 1);
+    assert_has(&ran.stderr, &["on a and on b"]);
+    home.ok(&format!("scancel {native_id} -M b"));
+    home.ends(&ids[1], "cancelled", None);
+    assert_eq!(home.show(&ids[0])["state"], "held");
+}
+
+#[test]
+fn srun_launches_tasks_in_a_job_and_is_a_job_outside_one() {
+    let home = with_shims(Home::new());
+    let step =
+        r#"srun -n2 -l bash -c "echo \$SLURM_PROCID of \$SLURM_NTASKS" | sort; srun -N2 true"#;
+    let ran = home.sh(&format!("sbatch -W -o out --wrap '{step}'"));
+    assert_eq!(ran.code, 1);
+    assert_has(&home.read("out"), &["0: 0 of 2\n1: 1 of 2\nsrun: error: ", "node"]);
+    let ran = home.sh("echo in | srun bash -c 'cat; exit 3'");
+    assert_eq!((ran.code, ran.stdout.as_str()), (3, "in\n"), "{ran:#?}");
+}
+
+#[test]
+fn signal_reaches_the_script_and_does_not_end_the_job() {
+    let home = with_shims(Home::new());
+    home.write("trap.sh", "#!/bin/bash\ntrap 'touch go' USR1\n. ./job.sh\n");
+    let id = home.ok("sbatch --parsable trap.sh");
+    home.until_runs(1);
+    until("it is listed as running", || home.ok("squeue -ho %t") == "R");
+    home.ok(&format!("scancel --batch --signal=USR1 {id}"));
+    home.ends(&id, "completed", Some(0));
+}
+
+#[test]
+fn waiting_job_is_updated_and_a_trial_submits_nothing() {
+    let home = with_shims(Home::new());
+    assert_has(&home.sh("sbatch --test-only job.sh").stderr, &["to start at", "partition local"]);
+    home.sh("onequeue submit --test-only job.sh").refused(&["--test-only"]);
+    assert_eq!(home.jobs("--all").len(), 0);
+    let id = home.ok("sbatch --parsable -H --wrap 'echo $SLURM_JOB_NAME >>runs'");
+    home.ok(&format!("scontrol update job={id} name=new timelimit=20"));
+    until("it is listed", || home.ok("squeue -ho '%j %l'") == "new 20:00");
+    home.ok(&format!("scontrol release {id}"));
+    home.ends(&id, "completed", Some(0));
+    assert_eq!(home.read("runs"), "new\n");
+}
+
+#[test]
+fn aiida_finds_as_many_fields_in_a_row_as_in_the_header() {
+    let home = with_shims(Home::new());
+    let id = home.ok("sbatch --parsable --wait --wrap true");
+    let fields = "$(sacct --helpformat | xargs | tr ' ' ,)";
+    let text = home.ok(&format!("sacct --format={fields} --parsable --jobs={id}"));
+    let rows: Vec<Vec<&str>> = text.lines().map(|line| line.split('|').collect()).collect();
+    assert_eq!((rows.len(), rows[0].len()), (2, rows[1].len()));
+    assert!(rows[0].iter().zip(&rows[1]).any(|pair| pair == (&"State", &"COMPLETED")));
+}

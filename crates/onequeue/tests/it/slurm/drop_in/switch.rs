@@ -1,0 +1,60 @@
+//! Putting the drop-in commands in front of clusters that have jobs.
+
+use super::{shimmed, with_shims};
+use crate::support::lab::Lab;
+use crate::support::{assert_has, until};
+
+#[test]
+#[ignore = "needs the lab"]
+fn native_ids_from_before_the_switch_still_work() {
+    let lab = Lab::sharing(&["teach"]);
+    let ended = lab.sbatch("teach", "-W --wrap true");
+    let (running, unwanted) = (lab.sbatch("teach", "job.sh"), lab.sbatch("teach", "-H job.sh"));
+    lab.until_native("teach", &running, "RUNNING");
+    let lab = with_shims(lab);
+    let ask = |line: String| lab.ok(&shimmed(&line));
+
+    assert_eq!(ask(format!("squeue -h -o '%i %T' -j {running}")), format!("{running} RUNNING"));
+    assert_eq!(ask(format!("sacct -nP -o jobid,state -j {ended}")), format!("{ended}|COMPLETED"));
+    ask(format!("scancel {unwanted}"));
+    lab.until_native("teach", &unwanted, "CANCELLED");
+    let child = ask(format!("sbatch --parsable -d afterok:{running} --wrap 'test -e go'"));
+    assert_eq!(ask(format!("squeue -h -o %r -j {child}")), "Dependency");
+    lab.go();
+    lab.ends(&child, "completed", Some(0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn adapter_passes_over_the_shims_on_its_path_and_behind_a_sites_wrapper() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    lab.front("dev", "sbatch", "echo called >>calls; exec sbatch \"$@\"");
+    let id = lab.ok(&shimmed("sbatch --parsable --wait --wrap 'echo run >>runs'"));
+    lab.ends(&id, "completed", Some(0));
+    let own = lab.jobs("--all").into_iter().filter(|job| job["adopted"] == false).count();
+    assert_eq!((own, lab.runs(), lab.read("calls").as_str()), (1, 1, "called\n"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn update_of_a_waiting_job_reaches_slurm() {
+    let lab = with_shims(Lab::sharing(&["teach"]));
+    let id = lab.ok(&shimmed("sbatch --parsable -H -t 30 job.sh"));
+    lab.native_id(&id);
+    lab.ok(&shimmed(&format!("scontrol update JobId={id} TimeLimit=20 Partition=lab1 Name=new")));
+    let wanted = "new lab1 20:00";
+    until("Slurm has the changes", || {
+        let line = format!("squeue -h -o '%j %P %l' -j {}", lab.native_id(&id));
+        lab.slurm("teach", &line) == wanted
+    });
+    until("they are listed", || {
+        lab.ok(&shimmed(&format!("squeue -ho '%j %P %l' -j {id}"))) == wanted
+    });
+    let refused = lab.sh(&shimmed(&format!("scontrol update JobId={id} Partition=nowhere")));
+    assert_eq!(refused.code, 1);
+    assert_has(&refused.stderr, &["artition"]);
+    lab.go();
+    lab.ok(&shimmed(&format!("scontrol release {id}")));
+    lab.ends(&id, "completed", Some(0));
+    assert_eq!(lab.runs(), 1);
+}
