@@ -5,7 +5,7 @@ use onequeue_model::Hindrance::{self, FalseStart, Itself, Limit, Line, Refusal};
 const NOT_ALLOWED: &str = "its account or QOS may not use the partition";
 
 /// By how the reason begins.
-const REASONS: [(&str, Hindrance, &str); 26] = [
+const REASONS: [(&str, Hindrance, &str); 27] = [
     ("Resources", Line, "it is next in line, and waits for nodes to become free"),
     ("Priority", Line, "jobs of higher priority are ahead of it"),
     (
@@ -41,6 +41,8 @@ const REASONS: [(&str, Hindrance, &str); 26] = [
     ("BadConstraints", Refusal, "no set of nodes has what it asks for"),
     ("Job's account not permitted", Refusal, NOT_ALLOWED),
     ("Job's QOS not permitted", Refusal, NOT_ALLOWED),
+    // 24.11 queues a job that 22.05 rejects: "uid 1000 not in group permitted to use this partition".
+    ("uid ", Refusal, "its user is in no group that may use the partition"),
     ("AccountNotAllowed", Refusal, NOT_ALLOWED),
     ("QOSNotAllowed", Refusal, NOT_ALLOWED),
     ("InvalidQOS", Refusal, "its account may not use that QOS"),

@@ -104,21 +104,21 @@ fn cluster_that_rejects_the_user_is_ruled_out_and_the_next_is_tried() {
     );
     let id = lab.submit("-M dev,teach --route first-fit job.sh");
     lab.runs_on(&id, "teach");
-    assert_has(&lab.why(&id), &["dev  rejected the job", "not permitted"]);
+    assert_has(&lab.why(&id), &["Ruled out:\n  dev  ", "group"]);
     lab.sh("onequeue submit -M dev,teach -L none job.sh")
         .refused(&["dev    rejected", "teach  rejected"]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
-fn cluster_that_queues_a_job_of_a_barred_account_for_ever_is_left() {
+fn cluster_that_queues_a_job_of_a_barred_qos_for_ever_is_left() {
     let lab = Lab::new(&["teach"], &["dev"]);
     let _closed = lab.change(
         "teach",
-        "update partition=defq allowaccounts=other",
-        "update partition=defq allowaccounts=all",
+        "update partition=defq denyqos=normal",
+        "update partition=defq denyqos=",
     );
-    let id = lab.submit("-M teach,dev --route first-fit -A research job.sh");
+    let id = lab.submit("-M teach,dev --route first-fit job.sh");
     lab.runs_on(&id, "dev");
     assert_has(&lab.why(&id), &["Ruled out:\n  teach  "]);
 }
