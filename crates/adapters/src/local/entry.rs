@@ -30,6 +30,9 @@ use crate::{Launch, launch, spool};
 pub(crate) struct Entry {
     pub token: Token,
     pub job: JobId,
+    /// How many of the job's copies here were given up before this one. One may still be queued.
+    #[serde(default)]
+    pub given_up: usize,
     pub owner: Owner,
     pub submitted_at: Timestamp,
     /// Its id as users see it.
@@ -140,6 +143,13 @@ impl Entry {
         Self {
             token: launch.token.clone(),
             job: job.id,
+            given_up: (job.copies.iter())
+                .filter(|it| {
+                    it.via == cluster
+                        && it.unwanted.is_some()
+                        && it.token.as_ref() != Some(launch.token)
+                })
+                .count(),
             owner: job.owner.clone(),
             submitted_at: Timestamp::now(),
             label: job.label(),
@@ -199,9 +209,13 @@ impl Entry {
         self.variables.clone().into_iter().chain(given)
     }
 
-    /// The job's own id, so that `%j` and `SLURM_JOB_ID` agree.
+    /// The job's own id, so that `%j` and `SLURM_JOB_ID` agree. A later copy has one of its own,
+    /// so that the cancel of an earlier one does not reach it.
     pub fn native_id(&self) -> String {
-        self.job.to_string()
+        match self.given_up {
+            0 => self.job.to_string(),
+            count => format!("{}.{count}", self.job),
+        }
     }
 }
 
