@@ -61,7 +61,7 @@ impl Broker {
 
     /// The cluster's latest poll, once that is no older than the latest submit to it.
     pub(crate) async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
-        let jobs = self.ledger.open_jobs(|job| job.state == State::Pending);
+        let jobs = self.ledger.open_jobs(|job| job.state.is_waiting());
         let copies = jobs.iter().flat_map(|job| job.live_copies());
         let latest = copies.filter(|it| it.via == cluster.name).map(|copy| copy.sent_at).max();
         let mut news = self.forecasts.news.subscribe();

@@ -25,6 +25,7 @@ fn verdict(problem: &Problem) -> Option<&'static str> {
     let text = [problem.message.clone(), problem.details.join(" ")].join(" ");
     let verdicts = [
         ("the dependency cannot be kept", "Job dependency problem"),
+        ("--dependency is wrong", "Job dependency problem"),
         ("no such partition", "Invalid partition name specified"),
         ("has a time limit", "Requested time limit is invalid (missing or exceeds some limit)"),
         ("it asks for", "Requested node configuration is not available"),
@@ -84,7 +85,9 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
         sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
             .map_err(|error| {
                 let code = if error.is_in_options() { MISUSE } else { 1 };
-                failure("sbatch", &error.into(), code)
+                let problem = Problem::from(error);
+                // Slurm leaves a dependency to its controller.
+                failure("sbatch", &problem, if verdict(&problem).is_some() { 1 } else { code })
             })?;
     let has = |name: &str| batch.given.iter().any(|option| option.name == name);
 
@@ -95,8 +98,10 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
             .await
             .map_or_else(|problem| failure("sbatch", &problem, 1), forecast));
     }
-    let submitted =
-        client.submit(&submission, &key).await.map_err(|problem| failure("sbatch", &problem, 1))?;
+    let submitted = client.submit(&submission, &key).await.map_err(|problem| {
+        let is_misuse = problem.message.contains("unrecognized option");
+        failure("sbatch", &problem, if is_misuse { MISUSE } else { 1 })
+    })?;
     submitted
         .messages
         .iter()

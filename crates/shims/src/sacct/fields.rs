@@ -53,9 +53,12 @@ pub(super) fn is_text(name: &str) -> bool {
     names.split(' ').any(|it| it == name)
 }
 
-/// Whether it is a time, which is not cut to its column.
-pub(super) fn is_duration(name: &str) -> bool {
-    matches!(name, "Elapsed" | "CPUTime" | "Planned" | "PlannedCPU" | "Suspended")
+/// Whether it is an id or a time, which is not cut to its column.
+pub(super) fn is_whole(name: &str) -> bool {
+    matches!(
+        name,
+        "JobID" | "JobIDRaw" | "Elapsed" | "CPUTime" | "Planned" | "PlannedCPU" | "Suspended"
+    )
 }
 
 pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {

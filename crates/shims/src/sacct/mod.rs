@@ -45,8 +45,8 @@ pub struct Query {
 }
 
 fn help_format() -> Output {
-    let names: Vec<String> = fields::all().map(|(name, _)| format!("{name:20}")).collect();
-    Output::of(names.chunks(4).map(|line| line.concat() + "\n").collect())
+    let names: Vec<String> = fields::all().map(|(name, _)| format!("{name:19}")).collect();
+    Output::of(names.chunks(4).map(|line| line.join(" ") + "\n").collect())
 }
 
 impl Query {
@@ -167,7 +167,7 @@ impl Query {
                 if fields::is_text(name) {
                     self.table.defuse(&mut text);
                 }
-                (text, (!fields::is_duration(name)).then_some("+"))
+                (text, (!fields::is_whole(name)).then_some("+"))
             });
         }
         out

@@ -92,7 +92,10 @@ pub(super) fn record(shown: &Shown<'_>, style: &Style) -> String {
         optional("BatchHost", shown.batch_host()),
         Some(format!(
             "NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={} ReqB:S:C:T=0:0:{}:{}",
-            shown.node_count(),
+            match shown.node_count() {
+                count if shown.state.is_waiting() => format!("{count}-{count}"),
+                count => count.to_string(),
+            },
             shown.cpus(),
             or(Tasks, "1"),
             or(CpusPerTask, "1"),

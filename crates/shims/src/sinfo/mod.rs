@@ -98,7 +98,8 @@ impl Query {
         let widest = |least: usize, width: fn(&Seat<'_>) -> usize| {
             groups.iter().flatten().map(width).fold(least, usize::max)
         };
-        let (n, p) = (widest(8, |it| it.name().len()), widest(9, |it| it.partition_label().len()));
+        let (n, p) =
+            (widest(8, |it| it.name().len()) + 1, widest(9, |it| it.partition_label().len()));
         let (has, is_long) = (|name| self.arguments.has(name), self.arguments.has("long"));
         let text = match self.arguments.last_of(&["format", "Format"]) {
             Some(("Format", text)) => return Format::long(text, FIELDS),
@@ -209,8 +210,15 @@ impl Query {
             out.extend(self.arguments.has("long").then(|| self.style.dateline()));
             format.header(out);
         }
-        groups
-            .iter()
-            .for_each(|group| format.row(out, |column, cell| *cell += &column.field.4.text(group)));
+        for group in &groups {
+            format.row(out, |column, cell| {
+                *cell += &column.field.4.text(group);
+                // The default's mark outlasts the name.
+                let kept = column.width.checked_sub(1).filter(|_| column.field.0 == 'P');
+                if let Some(kept) = kept.filter(|_| cell.ends_with('*')) {
+                    *cell = cell.trim_end_matches('*').chars().take(kept).chain(['*']).collect();
+                }
+            });
+        }
     }
 }

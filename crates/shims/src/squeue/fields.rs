@@ -7,7 +7,7 @@ use onequeue_model::State;
 
 use crate::columns::Field;
 use crate::columns::Kind::{Plain, Text, Whole};
-use crate::style::brief;
+use crate::style::{Sizes, brief};
 use crate::{Shown, Style};
 
 pub(super) type Fill = fn(&Shown<'_>, &Style, &mut String);
@@ -122,8 +122,8 @@ pub(super) static FIELDS: &[Field<Fill>] = &[
     Field(' ', "STDERR", "STDERR", Text, |j, _, o| o.push_str(j.path(j.job.stderr.as_ref()).as_deref().unwrap_or(NULL))),
     Field(' ', "STDIN", "STDIN", Text, |j, _, o| put(o, j.stdin())),
     Field(' ', "STDOUT", "STDOUT", Text, |j, _, o| put(o, j.stdout())),
-    Field(' ', "tres", "TRES_ALLOC", Plain, |j, s, o| put(o, s.sizes.tres(&j.tres()).join(","))),
-    Field(' ', "tres-alloc", "TRES_ALLOC", Plain, |j, s, o| put(o, s.sizes.tres(&j.tres()).join(","))),
+    Field(' ', "tres", "TRES_ALLOC", Plain, |j, _, o| put(o, Sizes::Fitting.tres(&j.tres()).join(","))),
+    Field(' ', "tres-alloc", "TRES_ALLOC", Plain, |j, _, o| put(o, Sizes::Fitting.tres(&j.tres()).join(","))),
     Field(' ', "tres-per-job", "TRES_PER_JOB", Text, |j, _, o| o.push_str(j.or(TresPerJob, "N/A"))),
     Field(' ', "tres-per-task", "TRES_PER_TASK", Text, |j, _, o| o.push_str(j.or(TresPerTask, "N/A"))),
 ];

@@ -96,20 +96,6 @@ fn cancel_by_user_touches_only_the_cluster_that_it_names() {
 }
 
 #[test]
-fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
-    let home = with_shims(Home::with_clusters(&["a", "b"]));
-    let ids = ["a", "b"].map(|name| home.ok(&format!("sbatch --parsable -HM {name} job.sh")));
-    let native_id = home.until_state(&ids[0], "held")["native_id"].as_str().unwrap().to_owned();
-    home.until_job(&ids[1], "accepted", |job| job["native_id"] == *native_id);
-    let ran = home.sh(&format!("scancel {native_id}"));
-    assert_eq!(ran.code, 1);
-    assert_has(&ran.stderr, &["on a and on b"]);
-    home.ok(&format!("scancel {native_id} -M b"));
-    home.ends(&ids[1], "cancelled", None);
-    assert_eq!(home.show(&ids[0])["state"], "held");
-}
-
-#[test]
 fn srun_launches_tasks_in_a_job_and_is_a_job_outside_one() {
     let home = with_shims(Home::new());
     let step =

@@ -7,15 +7,7 @@ use crate::support::{assert_has, until};
 #[ignore = "needs the lab"]
 fn same_native_id_on_two_clusters_is_two_jobs() {
     let lab = Lab::owning(&["dev", "teach"]);
-    // An estimate uses up an id.
-    let skip = |cluster: &str| -> u64 {
-        let said = lab.slurm(cluster, "sbatch --test-only --wrap true 2>&1");
-        said.split(' ').nth(2).unwrap().parse().unwrap()
-    };
-    let (mut dev, mut teach) = (skip("dev"), skip("teach"));
-    while dev != teach {
-        if dev < teach { dev = skip("dev") } else { teach = skip("teach") }
-    }
+    lab.align_ids();
     let [dev, teach] = ["dev", "teach"].map(|name| lab.submit(&format!("-M {name} job.sh")));
     let native_id = lab.native_id(&dev);
     assert_eq!(lab.native_id(&teach), native_id);

@@ -164,6 +164,19 @@ impl Lab {
         rows.filter(|(_, dir)| dir.starts_with(self.dir())).map(|(id, _)| id.to_owned()).collect()
     }
 
+    /// Makes the next job on dev and the next on teach get one native id.
+    pub fn align_ids(&self) {
+        // An estimate uses up an id.
+        let skip = |cluster: &str| -> u64 {
+            let said = self.slurm(cluster, "sbatch --test-only --wrap true 2>&1");
+            said.split(' ').nth(2).unwrap().parse().unwrap()
+        };
+        let (mut dev, mut teach) = (skip("dev"), skip("teach"));
+        while dev != teach {
+            if dev < teach { dev = skip("dev") } else { teach = skip("teach") }
+        }
+    }
+
     /// Takes all of a cluster's CPUs, until the test ends. Gives the native id of the job that does.
     pub fn fill(&self, cluster: &str) -> String {
         let pin = if MEMBERS.contains(&cluster) { format!("-M {cluster}") } else { String::new() };
@@ -230,7 +243,9 @@ impl Drop for Lab {
             ["slurmdbd"].into_iter().chain(owned()).for_each(|name| self.control("start", name));
         }
         for (cluster, _) in &self.held {
-            let ids = self.queue(cluster).join(" ");
+            let ids = self.queue(cluster);
+            let ids: Vec<_> = ids.iter().filter_map(|id| id.split('_').next()).collect();
+            let ids = ids.join(" ");
             self.slurm_as("root", cluster, &format!("xargs -r scancel -Q <<<'{ids}' || true"));
         }
         for cluster in owned() {

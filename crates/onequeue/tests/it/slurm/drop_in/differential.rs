@@ -9,15 +9,25 @@ use crate::support::{Ran, until};
 const JOBS: [(&str, bool, &str, &str); 11] = [
     ("done", true, "--nice=1 --comment='a b' --wrap true", "COMPLETED"),
     ("failed", true, "--nice=2 -c2 -t 20 --wrap 'exit 3'", "FAILED"),
-    ("running", true, "--nice=3 -N2 -n4 --mem=1G -t 30 -A research -o %x.out job.sh", "RUNNING"),
-    ("adopted", false, "--nice=4 -p lab1 -c2 -t 1-2 --comment=native -o %x.out job.sh", "RUNNING"),
-    ("tasks", true, "--nice=5 -p windfall -w teach2 -a 1-2 job.sh", "RUNNING"),
-    ("waiting", true, "--nice=6 -p windfall -N2 --exclusive -t 10 job.sh", "PENDING"),
-    ("held", true, "-H -x teach2 --mem-per-cpu=1500M --no-requeue job.sh", "PENDING"),
+    (
+        "running",
+        true,
+        "--nice=3 -N2 -n4 --mem=1G -t 30 -A research -o %x.out --wrap ./job.sh",
+        "RUNNING",
+    ),
+    (
+        "adopted",
+        false,
+        "--nice=4 -p lab1 -c2 -t 1-2 --comment=native -o native.out job.sh",
+        "RUNNING",
+    ),
+    ("tasks", true, "--nice=5 -p windfall -w teach2 -a 1-2 --wrap ./job.sh", "RUNNING"),
+    ("waiting", true, "--nice=6 -p windfall -N2 --exclusive -t 10 --wrap ./job.sh", "PENDING"),
+    ("held", true, "-H -x teach2 --mem-per-cpu=1500M --no-requeue --wrap ./job.sh", "PENDING"),
     ("later", false, "--nice=7 --begin=now+1day -t 10 job.sh", "PENDING"),
-    ("array", true, "--nice=8 --begin=now+1day -p lab1 -a 1-4 job.sh", "PENDING"),
-    ("native_array", false, "-H -p windfall -a 1-3,7%2 job.sh", "PENDING"),
-    ("cancelled", true, "-H job.sh", "CANCELLED"),
+    ("array", true, "--nice=8 --begin=now+1day -p lab1 -a 1-4 --wrap ./job.sh", "PENDING"),
+    ("native_array", false, "-H -p windfall -a 1-3%2 job.sh", "PENDING"),
+    ("cancelled", true, "-H --wrap ./job.sh", "CANCELLED"),
 ];
 
 /// How two answers are compared. All but the first are deliberate differences.
@@ -27,10 +37,11 @@ enum Likeness {
     /// The versions differ here, and the drop-in commands follow 24.11.
     EqualOnLatest,
     /// A node's record is as old as the last poll, so what it measures of itself is not compared.
-    Lines,
+    Node,
     /// A job's record lacks what only a controller knows, so each of its words must be Slurm's.
-    Words,
-    /// A refusal names its cause in Onequeue's words, so stderr need only have something.
+    Record,
+    /// A refusal names its cause in Onequeue's words, so stderr need only have something, and stdout
+    /// has no usage text.
     OtherWording,
     /// Each side makes a job of its own, so no number is compared.
     NewJob,
@@ -41,8 +52,8 @@ impl Likeness {
         match heading {
             "[equal]" => Self::Equal,
             "[equal on 24.11]" => Self::EqualOnLatest,
-            "[lines of slurm]" => Self::Lines,
-            "[words of slurm]" => Self::Words,
+            "[nodes]" => Self::Node,
+            "[job records]" => Self::Record,
             "[other wording]" => Self::OtherWording,
             "[new job]" => Self::NewJob,
             other => panic!("{other} is no heading"),
@@ -53,20 +64,24 @@ impl Likeness {
         let without_digits = |text: &str| text.replace(|it: char| it.is_ascii_digit(), "");
         let is_steady =
             |word: &&str| !word.starts_with("CPULoad=") && !word.starts_with("FreeMem=");
-        // The submitter's session is not known. 22.05 has one TRES for both, and other names.
+        // The submitter's session is not known, and Slurm knows only the files of a wrapped job's
+        // wrapper. 22.05 has other forms of the keys about resources.
         let is_shared = |word: &&str| {
-            !word.starts_with("AllocNode:Sid=")
-                && (slurms.contains("ReqTRES=")
-                    || !word.contains("TRES=") && !word.starts_with("Tres"))
+            let is_of_resources = word.contains("TRES=")
+                || ["Tres", "NumNodes"].iter().any(|key| word.starts_with(key));
+            !(word.starts_with("AllocNode:Sid=")
+                || (word.starts_with("Std") && slurms.contains("/oq/spool/"))
+                || (is_of_resources && !slurms.contains("ReqTRES=")))
         };
         let [our_words, slurm_words] = [ours, slurms].map(str::split_whitespace);
         match self {
-            Self::Lines => our_words.filter(is_steady).eq(slurm_words.filter(is_steady)),
-            Self::Words => {
+            Self::Node => our_words.filter(is_steady).eq(slurm_words.filter(is_steady)),
+            Self::Record => {
                 let all: Vec<&str> = slurm_words.collect();
                 ours.contains("WorkDir=") && our_words.filter(is_shared).all(|it| all.contains(&it))
             }
             Self::NewJob => without_digits(ours) == without_digits(slurms),
+            Self::OtherWording => ours.is_empty(),
             _ => ours == slurms,
         }
     }

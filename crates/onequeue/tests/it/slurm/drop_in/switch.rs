@@ -58,3 +58,18 @@ fn update_of_a_waiting_job_reaches_slurm() {
     lab.ends(&id, "completed", Some(0));
     assert_eq!(lab.runs(), 1);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
+    let lab = with_shims(Lab::owning(&["dev", "teach"]));
+    lab.align_ids();
+    let [on_dev, on_teach] = ["dev", "teach"].map(|name| lab.sbatch(name, "-H job.sh"));
+    assert_eq!(on_dev, on_teach);
+    let ran = lab.sh(&shimmed(&format!("scancel {on_dev}")));
+    assert_eq!(ran.code, 1);
+    assert_has(&ran.stderr, &["on dev and on teach"]);
+    lab.ok(&shimmed(&format!("scancel {on_dev} -M teach")));
+    lab.until_native("teach", &on_teach, "CANCELLED");
+    assert_eq!(lab.native_state("dev", &on_dev), "PENDING");
+}
