@@ -43,6 +43,12 @@ impl Launch<'_> {
         self.request.append.unwrap_or(self.scheduler.appends_output)
     }
 
+    /// The drop-in `sbatch` does as Slurm has since 23.02. submitit makes a job's directory only
+    /// when it has the id, and a job may start sooner than that.
+    pub(crate) fn makes_output_directories(&self) -> bool {
+        self.request.drop_in || self.scheduler.makes_output_directories
+    }
+
     /// Variables that a job gets whatever `--export` says, and over what the scheduler sets.
     pub(crate) fn variables(&self, job: &Job, place: Place<'_>) -> Vec<(String, String)> {
         // srun in the job follows this.

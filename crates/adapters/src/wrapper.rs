@@ -110,7 +110,7 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
         ("stamps", launch.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("append", u8::from(launch.appends_output()).to_string()),
-        ("make_directories", u8::from(launch.scheduler.makes_output_directories).to_string()),
+        ("make_directories", u8::from(launch.makes_output_directories()).to_string()),
         ("open_mode", open_mode.to_owned()),
         ("mail", format!("({})", words(mail_command))),
         ("command", format!("({} \"$_oq_dir/{}\" {after})", words(before), spool::SCRIPT)),

@@ -51,6 +51,8 @@ pub(crate) struct Entry {
     pub stdout: Option<String>,
     pub stderr: Option<String>,
     pub append: bool,
+    #[serde(default)]
+    pub makes_directories: bool,
     pub command: Vec<Bytes>,
     /// Start from the user's basic variables, as `--export` without `ALL` does on Slurm.
     pub login_environment: bool,
@@ -164,6 +166,7 @@ impl Entry {
             stdout: file(&job.stdout),
             stderr: file(&job.stderr),
             append: launch.appends_output(),
+            makes_directories: launch.makes_output_directories(),
             command: (Place::Elsewhere.prelude(request).into_iter())
                 .chain(launch.interpreter())
                 .chain([script])

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command};
 
 use nix::sys::stat::{Mode, umask};
@@ -28,6 +29,9 @@ pub(super) fn start(
         .map_err(|error| failed("working directory", &entry.workdir, error))?;
     let output = |what: &str, path: Option<&str>| {
         let path = path.unwrap_or("/dev/null");
+        if let Some(directory) = Path::new(path).parent().filter(|_| entry.makes_directories) {
+            std::fs::create_dir_all(directory).map_err(|error| failed(what, path, error))?;
+        }
         let file = File::options().create(true).append(true).open(path);
         let file = file.map_err(|error| failed(what, path, error))?;
         if !entry.append {

@@ -15,6 +15,7 @@ macro_rules! conforms {
         conforms!(@each [$(#[$mark])?] $scheduler, $rig;
             script_gets_its_arguments_and_files_and_its_exit_code_is_the_outcome
             script_gets_its_submitters_variables_and_slurms
+            drop_in_job_gets_the_missing_directories_of_its_output
             any_name_is_kept_and_stays_text
             held_job_waits_until_it_is_released
             job_that_is_cancelled_while_it_waits_never_runs

@@ -31,6 +31,14 @@ pub fn script_gets_its_submitters_variables_and_slurms(home: &Home) {
     );
 }
 
+pub fn drop_in_job_gets_the_missing_directories_of_its_output(home: &Home) {
+    home.ok("onequeue shims install shims");
+    let words = "-o logs/%j/out -e errors/err --wrap 'echo one; echo two >&2'";
+    let id = home.ok(&format!("shims/sbatch --parsable {words}"));
+    home.ends(&id, "completed", Some(0));
+    assert_eq!([home.read(&format!("logs/{id}/out")), home.read("errors/err")], ["one\n", "two\n"]);
+}
+
 pub fn any_name_is_kept_and_stays_text(home: &Home) {
     let name = "1 <é>/@:*,\"$(touch made)\"";
     let id = home.submit(&format!("-J '{name}' -o out --wrap 'printenv SLURM_JOB_NAME'"));
