@@ -17,6 +17,7 @@ use onequeue_model::{
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 
 use crate::destination::Origin;
+use crate::drop_in::Inside;
 use crate::policy::{Judged, Plea};
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, native_array};
@@ -147,8 +148,13 @@ impl Broker {
         let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
         let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
+        let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
+        let inside = variable("SLURM_JOB_ID").zip(variable("SLURM_CLUSTER_NAME"));
+        let inside = inside.map(|(id, cluster)| Inside { id, cluster });
         let dependency = match &options.dependency {
-            Some((named, place)) => Some(self.find_parents(site, caller, named, place).await?),
+            Some((named, place)) => {
+                Some(self.find_parents(site, caller, named, place, inside).await?)
+            }
             None => None,
         };
         remarks.warnings.extend(self.admit(site, &mut routing, &request).await.map_err(refused)?);
@@ -260,6 +266,7 @@ impl Broker {
         caller: &Caller,
         named: &Dependency<JobRef>,
         place: &str,
+        inside: Option<Inside<'_>>,
     ) -> Result<Dependency, BrokerError> {
         let native = named.terms.iter().filter_map(|term| match term {
             Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
@@ -273,7 +280,7 @@ impl Broker {
                 terms.push(Term::Singleton);
                 continue;
             };
-            let parent = &self.or_native(site, caller, parent).await?;
+            let parent = &self.or_native(site, caller, parent, inside).await?;
             let found =
                 self.find(caller, parent).await.map_err(|BrokerError { kind, problem }| {
                     let message = format!("the dependency cannot be kept: {}", problem.message);

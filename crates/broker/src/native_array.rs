@@ -13,7 +13,7 @@ use crate::orders::Addressees;
 use crate::site::Site;
 
 /// The cluster and the native id of the array that an adopted job is a task of.
-fn array_of(job: &Job) -> Option<(&str, String)> {
+pub(crate) fn array_of(job: &Job) -> Option<(&str, String)> {
     job.array_index.filter(|_| job.is_adopted())?;
     Some((&job.via, task_of(job.native_id()?)?.0))
 }

@@ -100,6 +100,16 @@ fn cluster_route(name: &str, verb: &str) -> String {
     format!("clusters/{}/{verb}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
+pub const IN_DOUBT: &str = "the daemon stopped before it answered";
+
+/// For a daemon that went away after it was sent a request.
+fn in_doubt(problem: &Problem) -> Problem {
+    Problem::new(
+        format!("{IN_DOUBT}, and now {problem}"),
+        "it may have been carried out: see 'onequeue jobs' before you repeat it",
+    )
+}
+
 impl Client {
     /// Has not yet been in touch with the daemon.
     pub fn unchecked(paths: Paths) -> Result<Self, Problem> {
@@ -151,7 +161,9 @@ impl Client {
         let (mut tried, deadline, mut pause) =
             (1, Instant::now() + ANSWER_WAIT, Duration::from_millis(50));
         let reply = loop {
-            match self.exchange(request.clone(), grace).await? {
+            let exchanged = self.exchange(request.clone(), grace).await;
+            let may_have_acted = tried > 1 && request.method() != hyper::Method::GET;
+            match exchanged.map_err(|it| if may_have_acted { in_doubt(&it) } else { it })? {
                 Ok(reply)
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS
                         && Instant::now() < deadline =>

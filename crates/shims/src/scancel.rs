@@ -72,6 +72,7 @@ impl Query {
             clusters: arguments.list("clusters"),
             filter: Filter {
                 states: arguments.list("state").map(state).transpose()?,
+                names: arguments.value("name").map(|name| vec![name.to_owned()]),
                 ..Filter::of(&arguments, me)
             },
             signal: signal

@@ -13,11 +13,16 @@ _oq_write_commands() {
     for _oq_name in "${_oq_commands[@]}"; do
         printf '#!/bin/bash -p\n. %q\n' "$_oq_bin/.code" >"$_oq_bin/$_oq_name" || return
     done
+    # shellcheck disable=SC2016 # for the job's shells to expand
+    printf '[[ -z ${ONEQUEUE_JOB_BIN:-} || :$PATH: == *":$ONEQUEUE_JOB_BIN:"* ]] || %s\n' \
+        'PATH=$ONEQUEUE_JOB_BIN:$PATH' >"$_oq_bin/.onequeue-path" || return
     command -p chmod 700 -- "${_oq_commands[@]/#/$_oq_bin/}" && [[ -x $_oq_bin/srun ]]
 }
 
 if _oq_write_commands "$1"; then
     export PATH=$_oq_bin:$PATH SLURM_JOB_ID=$_oq_job SLURM_JOBID=$_oq_job
+    # A login shell's profile may set the PATH anew. Bash reads this file after it.
+    [[ -n ${BASH_ENV:-} && $BASH_ENV != */.onequeue-path ]] || export BASH_ENV=$_oq_bin/.onequeue-path
     ((_oq_on_slurm)) || (command -p env -i "$_oq_bin/.signals" </dev/null &>/dev/null &)
 else
     echo "onequeue: no program can be run from $_oq_bin, so this job lacks Onequeue's srun" \

@@ -22,13 +22,16 @@ _oq_real() {
 }
 
 # Sets _oq_words to the arguments with the job's own id as Slurm knows it. Fails if none has it.
+# Sets _oq_others if one may be another job's id.
 _oq_translate() {
     local word own=$_oq_job found=1
     [[ -z $_oq_array ]] || own+="|${_oq_array}_$_oq_index"
-    _oq_words=()
+    _oq_words=() _oq_others=0
     for word; do
         if [[ $word =~ ^(-j|-*[Jj][A-Za-z]*=)?($own)(\..*)?$ ]]; then
             word=${BASH_REMATCH[1]}$_oq_native${BASH_REMATCH[3]} found=0
+        elif [[ $word =~ ^[0-9]+([_,].*)?$ ]]; then
+            _oq_others=1
         fi
         _oq_words+=("$word")
     done
@@ -80,8 +83,13 @@ sbcast | sstat)
     ;;
 esac
 
-# Onequeue's own listings have the right id already.
-if ! _oq_translate "$@" || [[ $_oq_name =~ ^(squeue|sacct)$ && -e ${_oq_next%/*}/.onequeue-shims ]]; then
+# Onequeue's own listings have the right id already. Only it knows other jobs' ids, and keeps changes.
+_oq_is_onequeues() {
+    [[ -e ${_oq_next%/*}/.onequeue-shims ]] &&
+        [[ $_oq_name =~ ^(squeue|sacct)$ || $_oq_others == 1 || " $* " == *" upd"* ]]
+}
+
+if ! _oq_translate "$@" || _oq_is_onequeues "$@"; then
     unset ONEQUEUE_JOB_BIN
     exec "$_oq_next" "$@"
 elif [[ $_oq_name == scontrol && " $* " == *" sho"* ]]; then

@@ -1,16 +1,19 @@
 //! `scancel`
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use onequeue_adapters::{Amendment, steps};
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::order::Verb;
 use onequeue_model::scope::{self, Share};
-use onequeue_model::{Job, Poll, State};
+use onequeue_model::{Job, JobId, Poll, State};
 use onequeue_shims::scancel::Query;
 use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
 
+use super::ids::Found;
 use super::{Section, Shim};
+use crate::native_array::array_of;
 use crate::{BrokerError, ErrorKind};
 
 pub(super) const DENIED: &str = "Access/permission denied";
@@ -90,6 +93,22 @@ impl Shim<'_> {
         entries.iter().filter(passes).map(|entry| Arc::clone(&entry.job)).collect()
     }
 
+    /// With `wholes`, an adopted array that is there with all its tasks has one name, since Slurm
+    /// keeps no record of waiting tasks that are cancelled one by one.
+    fn names_of(&self, jobs: &[Arc<Job>], wholes: bool) -> Vec<String> {
+        let chosen: HashSet<JobId> = jobs.iter().map(|job| job.id).collect();
+        let others = self.broker.ledger.open_jobs(|job| {
+            job.is_adopted() && !job.state.is_final() && !chosen.contains(&job.id)
+        });
+        let partial: HashSet<_> = others.iter().filter_map(|job| array_of(job)).collect();
+        let name = |job: &Arc<Job>| match array_of(job).filter(|it| wholes && !partial.contains(it))
+        {
+            Some((cluster, array)) => format!("{cluster}:{array}"),
+            None => job.id.to_string(),
+        };
+        jobs.iter().map(name).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     async fn cancel(
         &self,
         query: &Query,
@@ -157,7 +176,13 @@ impl Shim<'_> {
             if id.step.is_some() {
                 return Err(Output::lacking("scancel", format_args!("the step {}", id.text)));
             }
-            let found = self.find(id, &scope, false).await?;
+            let found = match self.find(id, &scope, false).await {
+                Ok(found) => found,
+                Err(failure) => {
+                    (output.stderr, output.code) = (output.stderr + &failure.stderr, failure.code);
+                    continue;
+                }
+            };
             let is_over = found.iter().flat_map(|it| &it.entries).all(|it| it.job.state.is_final());
             if is_over && !query.is_quiet && (query.is_verbose || query.signal.is_some()) {
                 let has_ended = found.is_some() && query.signal.is_none();
@@ -175,7 +200,13 @@ impl Shim<'_> {
                 );
                 output.code |= u8::from(query.signal.is_some());
             }
-            targets.extend(found.map(|it| (Some(it.names), self.passing(&query, &it.entries))));
+            targets.extend(found.map(|Found { entries, names }| {
+                let jobs = self.passing(&query, &entries);
+                let is_task = |job: &Job| job.array.is_none() && !job.state.is_final();
+                let is_all = jobs.iter().filter(|job| is_task(job)).count()
+                    == entries.iter().filter(|it| is_task(&it.job)).count();
+                (is_all.then_some(names), jobs)
+            }));
         }
         let clusters = named.filter(|_| query.ids.is_empty()).map(|names| {
             names.iter().map(|it| self.clusters_of(it)).collect::<Result<Vec<_>, _>>()
@@ -196,7 +227,7 @@ impl Shim<'_> {
             }
             jobs.retain(|job| self.caller.controls(job));
             let Some(signal) = query.signal else {
-                let each = || jobs.iter().map(|job| job.id.to_string()).collect();
+                let each = || self.names_of(&jobs, query.filter.states.is_none());
                 names.extend(
                     own_names
                         .filter(|_| !jobs.is_empty() && query.filter.states.is_none())

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, Verdict};
-use onequeue_model::State;
 use onequeue_model::order::Verb;
+use onequeue_model::{Particular, State};
 use onequeue_shims::scontrol::{Query, Request};
 use onequeue_shims::{Entry, Id, NO_SUCH_JOB, Output, harmless};
 
@@ -41,6 +41,11 @@ impl Shim<'_> {
             {
                 return Err("Job is pending execution".to_owned());
             }
+            Verb::Requeue
+                if entries.iter().any(|it| it.job.asked.get(Particular::Requeue) == Some("0")) =>
+            {
+                return Err("Requested operation is presently disabled".to_owned());
+            }
             Verb::Hold | Verb::Release if all(State::is_final) => return Err(FINISHED.to_owned()),
             Verb::Release if all(|state| !state.is_waiting()) => return Ok(()),
             Verb::Hold if all(|state| !state.is_waiting()) => return Err(STARTED.to_owned()),
@@ -62,6 +67,7 @@ impl Shim<'_> {
                 Err(why) => Err(why.to_owned()),
             };
             if let Err(why) = given {
+                let why = why.split(" for job ").next().unwrap_or_default().to_owned();
                 output = output.failing(format_args!("{why} for job {text}"));
                 last = Some(why).filter(|_| verb != Verb::Requeue);
             }

@@ -19,6 +19,26 @@ pub(super) struct Found {
     pub names: Vec<String>,
 }
 
+/// The job from which a call comes, by `SLURM_JOB_ID` and `SLURM_CLUSTER_NAME`.
+#[derive(Clone, Copy)]
+pub(crate) struct Inside<'a> {
+    pub id: &'a str,
+    pub cluster: &'a str,
+}
+
+impl Inside<'_> {
+    /// A job that has its native id means itself by that number.
+    fn scope_of(self, site: &Site, number: &str) -> Option<Section> {
+        let is_own = |it: &Followed| {
+            self.id == number
+                && it.plan.description.as_ref().is_some_and(|it| it.name == self.cluster)
+        };
+        let own = site.clusters.iter().filter(|(_, it)| is_own(it)).map(|(name, _)| name.clone());
+        let own: Vec<String> = own.collect();
+        (!own.is_empty()).then_some(Section { title: None, clusters: Some(own) })
+    }
+}
+
 /// Whether the job was sent to one of these clusters, or has been on or meant for one.
 fn concerns(job: &Job, scope: &Section) -> bool {
     let routing = &job.routing;
@@ -96,6 +116,7 @@ impl Broker {
         (native_id, scope, recalls): (&str, &Section, bool),
     ) -> Result<Option<String>, BrokerError> {
         let clusters: Vec<_> = site.clusters.iter().filter(|(name, _)| scope.has(name)).collect();
+        let began = Timestamp::now();
         for round in 0..2 + u8::from(recalls) {
             let mut found = BTreeMap::new();
             for (name, followed) in &clusters {
@@ -134,8 +155,12 @@ impl Broker {
             }
         }
         let silent = clusters.iter().find(|(_, it)| {
+            // An outage is known only once a poll has timed out.
+            let is_behind = matches!(it.cluster.poll(), Poll::Answered(_))
+                && *it.cluster.reconciled.borrow() < began;
             matches!(it.cluster.poll_for(caller.owner()), Poll::Silent(_))
                 || !*it.cluster.warm.borrow()
+                || is_behind
         });
         silent.map_or(Ok(None), |(name, _)| {
             Err(ErrorKind::Unavailable.because(
@@ -151,6 +176,7 @@ impl Broker {
         site: &Site,
         caller: &Caller,
         parent: &JobRef,
+        inside: Option<Inside<'_>>,
     ) -> Result<JobRef, BrokerError> {
         let (JobRef::Id(id) | JobRef::Task { array: id, .. }) = parent else {
             return Ok(parent.clone());
@@ -165,12 +191,10 @@ impl Broker {
             }
             Some(_) => None,
             None => {
-                self.cluster_with(
-                    site,
-                    caller,
-                    (&id.to_string(), &Section { title: None, clusters: None }, true),
-                )
-                .await?
+                let number = id.to_string();
+                let own = inside.and_then(|it| it.scope_of(site, &number));
+                let scope = own.unwrap_or(Section { title: None, clusters: None });
+                self.cluster_with(site, caller, (&number, &scope, true)).await?
             }
         };
         Ok(cluster.map_or(parent.clone(), |cluster| JobRef::Native {
@@ -181,6 +205,12 @@ impl Broker {
 }
 
 impl Shim<'_> {
+    pub(super) fn inside(&self) -> Option<Inside<'_>> {
+        let (id, cluster) =
+            self.variable("SLURM_JOB_ID").zip(self.variable("SLURM_CLUSTER_NAME"))?;
+        Some(Inside { id, cluster })
+    }
+
     /// Nothing if there is no such job on these clusters.
     pub(super) async fn find(
         &self,
@@ -218,13 +248,7 @@ impl Shim<'_> {
                 (number, broker.tasks(&job, true).await?.into_iter().chain([job]).collect())
             }
             None => {
-                // A job that has its native id means itself by that.
-                let own = self
-                    .variable("SLURM_CLUSTER_NAME")
-                    .filter(|_| self.variable("SLURM_JOB_ID") == Some(&number));
-                let own = own
-                    .and_then(|name| self.clusters_of(name).ok())
-                    .map(|it| Section { title: None, clusters: Some(it) });
+                let own = self.inside().and_then(|it| it.scope_of(site, &number));
                 let asked = (number.as_str(), own.as_ref().unwrap_or(scope), recalls);
                 let Some(cluster) = broker.cluster_with(site, caller, asked).await? else {
                     return Ok(None);

@@ -14,6 +14,7 @@ use onequeue_api as api;
 use onequeue_model::JobId;
 use onequeue_shims::Output;
 
+pub(crate) use self::ids::Inside;
 use crate::destination::federation;
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind};

@@ -1,11 +1,12 @@
 //! `scontrol update` of a job.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_adapters::Amendment;
-use onequeue_model::dependency::Dependency;
-use onequeue_model::{Event, Job, NativeOption, Request, State, TimeLimit};
+use onequeue_model::dependency::{Dependency, Term};
+use onequeue_model::{Event, Job, JobId, NativeOption, Request, State, TimeLimit};
 use onequeue_shims::scontrol::update;
 use onequeue_shims::{Output, harmless};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Options};
@@ -155,8 +156,11 @@ impl Shim<'_> {
             change.limit = limit.transpose()?.map(|it: u32| Some(it).filter(|it| *it > 0));
             if let Some(text) = dependency {
                 jobs.iter().any(|job| job.state.is_waiting()).then_some(()).ok_or(STARTED)?;
-                change.dependency =
-                    Some(self.parents(&text).await.map_err(|it| it.problem.message)?);
+                let parents = self.parents(&text).await.map_err(|it| it.problem.message)?;
+                if self.leads_to(parents.as_ref(), &jobs).await? {
+                    return Err("Circular job dependency".to_owned());
+                }
+                change.dependency = Some(parents);
             }
             let of_request: Vec<_> =
                 options.iter().filter(|it| it.name != "job-name").cloned().collect();
@@ -219,6 +223,25 @@ impl Shim<'_> {
         Ok(())
     }
 
+    /// Whether one of the jobs is among the parents, or among theirs.
+    async fn leads_to(&self, from: Option<&Dependency>, jobs: &[Arc<Job>]) -> Result<bool, String> {
+        let parents = |dependency: Option<&Dependency>| -> Vec<JobId> {
+            let parent = |term: &Term| if let Term::On(_, it) = term { Some(it.id) } else { None };
+            dependency.iter().flat_map(|it| &it.terms).filter_map(parent).collect()
+        };
+        let own: HashSet<JobId> = jobs.iter().flat_map(|job| [job.id, job.group()]).collect();
+        let (mut next, mut seen) = (parents(from), HashSet::new());
+        while let Some(id) = next.pop() {
+            if own.contains(&id) {
+                return Ok(true);
+            } else if seen.insert(id) {
+                let job = self.broker.ledger.job(id).await.map_err(|it| it.to_string())?;
+                next.extend(job.iter().flat_map(|job| parents(job.dependency.as_ref())));
+            }
+        }
+        Ok(false)
+    }
+
     async fn parents(&self, text: &str) -> Result<Option<Dependency>, BrokerError> {
         let option = NativeOption {
             name: "dependency".to_owned(),
@@ -227,9 +250,11 @@ impl Shim<'_> {
         };
         let read = sbatch::merge([vec![option]]).and_then(|given| Options::of(&given));
         match read.map_err(|error| crate::ErrorKind::Invalid.of(error))?.dependency {
-            Some((named, place)) => {
-                self.broker.find_parents(&self.site, self.caller, &named, &place).await.map(Some)
-            }
+            Some((named, place)) => self
+                .broker
+                .find_parents(&self.site, self.caller, &named, &place, self.inside())
+                .await
+                .map(Some),
             None => Ok(None),
         }
     }

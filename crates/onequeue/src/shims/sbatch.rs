@@ -6,11 +6,11 @@ use jiff::tz::TimeZone;
 use onequeue_api::{Forecast, Submission};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
-use onequeue_shims::{Output, harmless, usage};
+use onequeue_shims::{Output, UNREACHABLE, harmless, usage};
 use onequeue_slurm_syntax::sbatch;
 
 use super::finish;
-use crate::client::Client;
+use crate::client::{Client, IN_DOUBT};
 use crate::commands::submission::{self, CommandLine};
 use crate::commands::submit;
 use crate::commands::wait::await_all;
@@ -26,6 +26,7 @@ fn verdict(problem: &Problem) -> Option<&'static str> {
     let verdicts = [
         ("the dependency cannot be kept", "Job dependency problem"),
         ("--dependency is wrong", "Job dependency problem"),
+        (IN_DOUBT, UNREACHABLE),
         ("no such partition", "Invalid partition name specified"),
         ("has a time limit", "Requested time limit is invalid (missing or exceeds some limit)"),
         ("it asks for", "Requested node configuration is not available"),

@@ -142,3 +142,25 @@ fn aiida_finds_as_many_fields_in_a_row_as_in_the_header() {
     assert_eq!((rows.len(), rows[0].len()), (2, rows[1].len()));
     assert!(rows[0].iter().zip(&rows[1]).any(|pair| pair == (&"State", &"COMPLETED")));
 }
+
+#[test]
+fn name_with_a_comma_is_one_name_to_scancel() {
+    let home = with_shims(Home::new());
+    home.ok("sbatch -HJ a job.sh; sbatch -HJ a,b job.sh; scancel -n a,b");
+    home.ends("100000002", "cancelled", None);
+    assert_eq!(home.ok("squeue -ho %j"), "a");
+}
+
+#[test]
+fn circular_dependency_and_requeue_of_a_job_that_forbids_it_are_refused() {
+    let home = with_shims(Home::new());
+    home.ok(
+        "sbatch -H job.sh; sbatch -d afterok:100000001 job.sh; sbatch -W --no-requeue --wrap true",
+    );
+    for (line, why) in [
+        ("update job=100000001 dependency=afterok:100000002", "Circular job dependency"),
+        ("requeue 100000003", "presently disabled for job 100000003"),
+    ] {
+        assert_has(&home.sh(&format!("scontrol {line}")).stderr, &[why]);
+    }
+}

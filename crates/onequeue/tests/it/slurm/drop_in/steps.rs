@@ -11,6 +11,7 @@ srun -l --task-prolog="$PWD/prolog" bash -c 'echo "$SLURM_JOB_ID $SLURMD_NODENAM
 srun -N1 -n1 -o 'step-%j-%t' printenv SLURM_JOBID
 scontrol show job "$SLURM_JOB_ID" | grep -o -E '^JobId=[0-9]+|JobState=\S+|StdOut=\S+'
 squeue -h -j "$SLURM_JOB_ID" -o '%i %T'
+bash -lc 'srun -N1 -n1 printenv SLURM_JOB_ID'
 sbcast "$PWD/prolog" "$PWD/cast" -f
 "#;
 
@@ -24,7 +25,7 @@ fn job_has_one_id_in_its_script_in_its_tasks_on_two_nodes_and_in_its_files() {
     lab.ends(&id, "completed", Some(0));
     let expected = format!(
         "script {id}\n0: {id} dev1 prolog-{id} %j\n1: {id} dev2 prolog-{id} %j\n\
-         JobId={id}\nJobState=RUNNING\nStdOut={}/log-{id}\n{id} RUNNING\n",
+         JobId={id}\nJobState=RUNNING\nStdOut={}/log-{id}\n{id} RUNNING\n{id}\n",
         lab.dir()
     );
     assert_eq!(lab.read(&format!("log-{id}")), expected);
@@ -59,4 +60,16 @@ fn srun_outside_a_job_is_a_job_and_salloc_and_other_verbs_are_slurms() {
     assert_eq!((ran.code, ran.stdout.as_str()), (4, "dev1\ndev2\n"), "{ran:#?}");
     assert_eq!(lab.ok(&shimmed("salloc -Q srun printenv SLURM_CLUSTER_NAME")), "dev");
     assert_has(&lab.ok(&shimmed("scontrol show reservation")), &["No reservations"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_cancels_itself_and_another_reaches_both() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let other = lab.ok(&shimmed("sbatch --parsable -H job.sh"));
+    let id = lab.ok(&shimmed(&format!(
+        "sbatch --parsable --wrap 'scancel {other} $SLURM_JOB_ID; ./job.sh'"
+    )));
+    lab.ends(&other, "cancelled", None);
+    lab.until_state(&id, "cancelled");
 }
