@@ -132,7 +132,9 @@ impl Broker {
             if found.values().any(|(_, is_own)| *is_own) {
                 found.retain(|_, (_, is_own)| *is_own);
             }
-            match found.values().map(|(name, _)| name.as_str()).collect::<Vec<_>>()[..] {
+            let mut names: Vec<&str> = found.values().map(|(name, _)| name.as_str()).collect();
+            names.sort_unstable();
+            match names[..] {
                 [] if round == 0 => {
                     self.catch_up(
                         site,
