@@ -22,7 +22,6 @@ fn wrong_option_is_refused_with_its_place_and_nothing_is_queued() {
         ("-d after:1,after:2?after:3", "both ',' and '?'"),
         ("--route rcae", "did you mean race?"),
         ("--cluster-constraint=gpu", "has no features"),
-        ("--test-only", "not supported"),
         ("-M locl", "did you mean local?"),
         ("-D nowhere", "working directory"),
     ] {
@@ -30,6 +29,8 @@ fn wrong_option_is_refused_with_its_place_and_nothing_is_queued() {
         home.write("a.sh", format!("#!/bin/sh\n\n#SBATCH {option}\n"));
         home.sh("onequeue submit a.sh").refused(&["a.sh:3", cause]);
     }
+    home.write("a.sh", "#!/bin/sh\n#SBATCH --test-only\n");
+    home.sh("onequeue submit a.sh").refused(&["a.sh:2", "only on the command line"]);
     home.sh("SBATCH_TIMELIMIT=1h onequeue submit job.sh").refused(&["$SBATCH_TIMELIMIT", "'1h'"]);
     assert!(home.jobs("--all").is_empty());
 }
