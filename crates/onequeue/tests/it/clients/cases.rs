@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::client::{Client, SNAKEMAKE};
+use crate::support::lab::RESTART_SOON;
 use crate::support::{Home, assert_has, lab};
 
 /// The lab's cluster that these run on. It has no accounting, so `sacct` is all Onequeue's.
@@ -50,7 +51,7 @@ pub fn submitit_resumes_a_requeued_job_from_its_checkpoint(home: &Home) {
     if job["cluster"] == ON_SLURM {
         // Slurm keeps a requeued job waiting for two minutes.
         home.until_job(&id, "waiting", |job| job["reason"] == "BeginTime");
-        home.ok(&format!("scontrol update JobId={id} StartTime=now"));
+        home.ok(&format!("scontrol update JobId={id} {RESTART_SOON}"));
     }
     let seen = submitit.report();
     assert_eq!(seen["result"], json!([id, id]), "{seen:#}");

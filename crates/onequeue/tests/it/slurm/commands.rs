@@ -1,6 +1,6 @@
 //! Submits and orders, on Slurm.
 
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, RESTART_SOON};
 use crate::support::{assert_has, until};
 
 #[test]
@@ -64,7 +64,7 @@ fn hold_release_and_requeue_act_on_the_native_job() {
     assert_eq!(lab.until_state(&id, "held")["reason"], "JobHeldUser");
     lab.ok(&format!("onequeue release {id}"));
     lab.until_state(&id, "pending");
-    lab.slurm("teach", &format!("scontrol update job={native_id} starttime=now"));
+    lab.slurm("teach", &format!("scontrol update job={native_id} {RESTART_SOON}"));
     lab.until_state(&id, "running");
     lab.slurm_as("root", "teach", &format!("scontrol suspend {native_id}"));
     lab.until_state(&id, "suspended");

@@ -1,7 +1,7 @@
 //! Each way that a job can end, for a job of Onequeue's and for an adopted one.
 
 use crate::support::assert_has;
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, RESTART_SOON};
 
 /// Submits the same job through Onequeue and straight to Slurm. Gives their names and native ids.
 fn both(lab: &Lab, cluster: &str, words: &str) -> [(String, String); 2] {
@@ -132,7 +132,7 @@ fn preempted_job_ends_or_runs_again_as_its_partition_says() {
     for (name, native_id) in &requeued {
         lab.slurm(
             "teach",
-            &format!("scontrol update job={native_id} nodelist=teach2 starttime=now"),
+            &format!("scontrol update job={native_id} nodelist=teach2 {RESTART_SOON}"),
         );
         let job = lab.ends(name, "completed", Some(0));
         assert_eq!((&job["restarts"], &job["native_id"]), (&1.into(), &native_id.as_str().into()));

@@ -1,5 +1,6 @@
 //! Which cluster a job goes to.
 
+use crate::support::lab::RESTART_SOON;
 use crate::support::lab::{Lab, MEMBERS};
 use crate::support::{assert_has, until};
 
@@ -138,7 +139,7 @@ fn preempted_and_requeued_job_is_one_job_with_one_end() {
     lab.ends(&owner, "completed", Some(0));
     lab.until_job(&id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
     lab.go();
-    lab.slurm("teach", &format!("scontrol update job={native_id} starttime=now"));
+    lab.slurm("teach", &format!("scontrol update job={native_id} {RESTART_SOON}"));
     assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 1);
     assert_has(&lab.why(&id), &["requeued 1 time"]);
     lab.ends(&after, "completed", Some(0));

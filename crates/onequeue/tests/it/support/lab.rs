@@ -15,6 +15,9 @@ use tempfile::TempDir;
 use super::{Home, until};
 
 pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
+/// For `scontrol update`, to shorten the two minutes that a requeued job waits. A node refuses a job
+/// that comes back in the second in which its last run was revoked.
+pub const RESTART_SOON: &str = "starttime=now+3";
 /// Clusters that can disturb each other, in the order in which they are locked.
 const GROUPS: [&[&str]; 3] = [&MEMBERS, &["dev"], &["teach"]];
 static LOCKS: [RwLock<()>; 3] = [const { RwLock::new(()) }; 3];
