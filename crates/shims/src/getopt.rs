@@ -200,3 +200,8 @@ impl Grammar {
         }
     }
 }
+
+/// Whether the word is the keyword `full`, or at least `least` of its first letters, in any case.
+pub(crate) fn abbreviates(word: &str, full: &str, least: usize) -> bool {
+    word.len() >= least && full.starts_with(&word.to_lowercase())
+}

@@ -1,6 +1,6 @@
 //! The queries by which clients ask `sacctmgr` for a user's accounts.
 
-use crate::getopt::{Grammar, items};
+use crate::getopt::{Grammar, abbreviates, items};
 use crate::table::{self, Table};
 use crate::{Environment, Output};
 
@@ -46,31 +46,34 @@ impl Query {
             Err(output) if output.code == 0 => return Err(output),
             read => read.unwrap_or_default(),
         };
-        let is = |word: &str, full: &str, least: usize| {
-            word.len() >= least && full.starts_with(&word.to_lowercase())
-        };
         let [verb, entity, rest @ ..] = &arguments.operands[..] else { return Ok(None) };
         let (mut user, mut clusters, mut format) = (None, None, None);
-        let mut has_associations = arguments.has("associations") || is(entity, "associations", 3);
+        let mut has_associations =
+            arguments.has("associations") || abbreviates(entity, "associations", 3);
         for word in rest {
             match word.split_once('=') {
-                Some((key, name)) if is(key, "users", 1) || is(key, "names", 1) => {
+                Some((key, name))
+                    if abbreviates(key, "users", 1) || abbreviates(key, "names", 1) =>
+                {
                     user = Some(name)
                 }
-                Some((key, list)) if is(key, "clusters", 1) => clusters = Some(items(list)),
-                Some((key, list)) if is(key, "format", 1) => format = Some(items(list)),
-                None if is(word, "withassoc", 5) => has_associations = true,
-                None if is(word, "where", 5) => {}
-                None if is(entity, "users", 1) => user = Some(word),
+                Some((key, list)) if abbreviates(key, "clusters", 1) => {
+                    clusters = Some(items(list))
+                }
+                Some((key, list)) if abbreviates(key, "format", 1) => format = Some(items(list)),
+                None if abbreviates(word, "withassoc", 5) => has_associations = true,
+                None if abbreviates(word, "where", 5) => {}
+                None if abbreviates(entity, "users", 1) => user = Some(word),
                 _ => return Ok(None),
             }
         }
-        let named =
-            |name: &str| COLUMNS.into_iter().find(|(own, _)| is(name, &own.to_lowercase(), 1));
+        let named = |name: &str| {
+            COLUMNS.into_iter().find(|(own, _)| abbreviates(name, &own.to_lowercase(), 1))
+        };
         let columns =
             format.and_then(|all| all.iter().map(|it| table::column(it, named)).collect());
-        let asks = (is(verb, "show", 3) || is(verb, "list", 3))
-            && (is(entity, "users", 1) || is(entity, "associations", 3));
+        let asks = (abbreviates(verb, "show", 3) || abbreviates(verb, "list", 3))
+            && (abbreviates(entity, "users", 1) || abbreviates(entity, "associations", 3));
         let user =
             user.filter(|name| asks && has_associations && !name.contains(',') && !name.is_empty());
         Ok(user.zip(columns).map(|(user, columns)| Self {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use onequeue_model::order::Verb;
 use onequeue_slurm_syntax::hostlist;
 
-use crate::getopt::{Grammar, items};
+use crate::getopt::{Grammar, abbreviates, items};
 use crate::inventory::{Inventory, NEXT_LINE, Record};
 use crate::{Environment, Output, Shown, Style};
 
@@ -44,10 +44,6 @@ pub struct Query {
     style: Style,
 }
 
-fn is(word: &str, full: &str, least: usize) -> bool {
-    word.len() >= least && full.starts_with(&word.to_lowercase())
-}
-
 /// The answer to a request that is about host lists alone.
 fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output {
     let of_job = || {
@@ -63,11 +59,11 @@ fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output 
     {
         None => output.say("scontrol: error: host list is empty"),
         Some(Err(list)) => output.say(format_args!("Invalid hostlist: {list}")),
-        Some(Ok(names)) if is(entity, "hostnames", 5) => {
+        Some(Ok(names)) if abbreviates(entity, "hostnames", 5) => {
             output.stdout = names.into_iter().map(|it| it + "\n").collect()
         }
         Some(Ok(mut names)) => {
-            if !is(entity, "hostlist", 5) {
+            if !abbreviates(entity, "hostlist", 5) {
                 names.sort_by(|a, b| hostlist::order(a).cmp(&hostlist::order(b)));
             }
             output.stdout = hostlist::compress(names.iter().map(String::as_str)) + "\n";
@@ -84,16 +80,20 @@ fn show(words: &[String], environment: &Environment) -> Result<Request, Output> 
         .map_or((first.as_str(), words.get(1).map(String::as_str)), |(a, b)| (a, Some(b)));
     let owned = name.map(str::to_owned);
     Ok(match () {
-        () if is(entity, "hostnames", 5) || is(entity, "hostlistsorted", 5) => {
+        () if abbreviates(entity, "hostnames", 5) || abbreviates(entity, "hostlistsorted", 5) => {
             return Err(hosts(entity, name, environment));
         }
-        () if is(entity, "jobs", 1) || is(entity, "jobid", 1) => Request::Jobs(owned),
-        () if is(entity, "nodes", 1) || is(entity, "nodename", 1) => Request::Nodes(owned),
-        () if is(entity, "partitions", 1) || is(entity, "partitionname", 1) => {
+        () if abbreviates(entity, "jobs", 1) || abbreviates(entity, "jobid", 1) => {
+            Request::Jobs(owned)
+        }
+        () if abbreviates(entity, "nodes", 1) || abbreviates(entity, "nodename", 1) => {
+            Request::Nodes(owned)
+        }
+        () if abbreviates(entity, "partitions", 1) || abbreviates(entity, "partitionname", 1) => {
             Request::Partitions(owned)
         }
-        () if is(entity, "config", 1) => Request::Config,
-        () => Request::Real(owned.filter(|_| is(entity, "steps", 2))),
+        () if abbreviates(entity, "config", 1) => Request::Config,
+        () => Request::Real(owned.filter(|_| abbreviates(entity, "steps", 2))),
     })
 }
 
@@ -115,7 +115,7 @@ impl Query {
                 items(
                     it.rsplit('=')
                         .next()
-                        .filter(|_| is(it.split('=').next().unwrap_or(it), "jobid", 3))
+                        .filter(|_| abbreviates(it.split('=').next().unwrap_or(it), "jobid", 3))
                         .unwrap_or(it),
                 )
             })
@@ -126,16 +126,21 @@ impl Query {
             }
             ids => Ok(Request::Order(order, ids)),
         };
-        let names_job =
-            |word: &String| word.split_once('=').is_some_and(|(key, _)| is(key, "jobid", 3));
+        let names_job = |word: &String| {
+            word.split_once('=').is_some_and(|(key, _)| abbreviates(key, "jobid", 3))
+        };
         let request = match () {
-            () if is(verb, "show", 3) => show(rest, environment)?,
-            () if is(verb, "hold", 4) || is(verb, "uhold", 5) => order(Verb::Hold)?,
-            () if is(verb, "release", 3) => order(Verb::Release)?,
-            () if is(verb, "requeue", 3) => order(Verb::Requeue)?,
-            () if is(verb, "ping", 3) => Request::Ping,
-            () if is(verb, "version", 4) => return Err(crate::usage("scontrol", "version", "")),
-            () if is(verb, "update", 1) && rest.iter().any(names_job) => {
+            () if abbreviates(verb, "show", 3) => show(rest, environment)?,
+            () if abbreviates(verb, "hold", 4) || abbreviates(verb, "uhold", 5) => {
+                order(Verb::Hold)?
+            }
+            () if abbreviates(verb, "release", 3) => order(Verb::Release)?,
+            () if abbreviates(verb, "requeue", 3) => order(Verb::Requeue)?,
+            () if abbreviates(verb, "ping", 3) => Request::Ping,
+            () if abbreviates(verb, "version", 4) => {
+                return Err(crate::usage("scontrol", "version", ""));
+            }
+            () if abbreviates(verb, "update", 1) && rest.iter().any(names_job) => {
                 let (jobs, others): (Vec<_>, _) = rest.iter().cloned().partition(names_job);
                 Request::Update(
                     jobs.last().and_then(|it| it.rsplit('=').next()).unwrap_or_default().to_owned(),
@@ -143,7 +148,9 @@ impl Query {
                 )
             }
             () => Request::Real(
-                rest.first().filter(|_| OF_A_JOB.iter().any(|it| is(verb, it, 3))).cloned(),
+                rest.first()
+                    .filter(|_| OF_A_JOB.iter().any(|it| abbreviates(verb, it, 3)))
+                    .cloned(),
             ),
         };
         let has_details = arguments.has("details");

@@ -3,8 +3,8 @@
 use onequeue_model::NativeOption;
 use onequeue_slurm_syntax::sbatch::COMMAND_LINE;
 
-use super::is;
 use crate::Output;
+use crate::getopt::abbreviates;
 
 /// Each key, the fewest of its letters that will do, and the option.
 const KEYS: [(&str, usize, &str); 28] = [
@@ -41,9 +41,9 @@ const KEYS: [(&str, usize, &str); 28] = [
 /// The option `array` holds the limit alone.
 pub fn options(words: &[String]) -> Result<Vec<NativeOption>, Output> {
     let option = |word: &String| {
-        let known = word
-            .split_once('=')
-            .and_then(|(key, value)| Some((KEYS.iter().find(|it| is(key, it.0, it.1))?.2, value)));
+        let known = word.split_once('=').and_then(|(key, value)| {
+            Some((KEYS.iter().find(|it| abbreviates(key, it.0, it.1))?.2, value))
+        });
         let refusal = || {
             Output::failure(format_args!("Update of this parameter is not supported: {word}"))
                 .failing("Request aborted")

@@ -10,7 +10,7 @@ use nix::unistd::User;
 use parking_lot::RwLock;
 use tempfile::TempDir;
 
-use super::{Home, until};
+use super::{Home, installed_in, until};
 
 const PROGRAMS: &str = "/usr/lib/gridengine";
 /// With 2 slots and with 4, in the order in which they are locked.
@@ -22,13 +22,7 @@ static DIR: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// A copy of the binary, where the lab's user can reach it.
-static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let bin = PathBuf::from(format!("{}/tests", *DIR));
-    let mut install = Command::new("install");
-    install.arg("-Dt").arg(&bin).arg(env!("CARGO_BIN_EXE_onequeue"));
-    assert!(install.status().unwrap().success());
-    bin
-});
+static BIN: LazyLock<PathBuf> = LazyLock::new(|| installed_in(format!("{}/tests", *DIR)));
 
 /// A user's installation, with a file for each of the cells that the test uses.
 pub struct Cells {

@@ -12,7 +12,7 @@ use nix::unistd::{Pid, User};
 use parking_lot::RwLock;
 use tempfile::TempDir;
 
-use super::{Home, until};
+use super::{Home, installed_in, until};
 
 pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 /// For `scontrol update`, to shorten the two minutes that a requeued job waits. A node refuses a job
@@ -27,13 +27,7 @@ pub static DIR: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Copies of the programs, where the lab's users can reach them.
-static BIN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let bin = PathBuf::from(format!("{}/bin", *DIR));
-    let mut install = Command::new("install");
-    install.arg("-Dt").arg(&bin).arg(env!("CARGO_BIN_EXE_onequeue"));
-    assert!(install.status().unwrap().success());
-    bin
-});
+static BIN: LazyLock<PathBuf> = LazyLock::new(|| installed_in(format!("{}/bin", *DIR)));
 
 /// A user's installation, with a file for each of the clusters that the test uses.
 pub struct Lab {

@@ -8,6 +8,8 @@ pub mod pbs;
 pub mod teach;
 
 use std::fmt::Display;
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use home::{Home, Ran};
@@ -43,4 +45,12 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// Copies the binary to this directory, and gives the directory back.
+fn installed_in(dir: String) -> PathBuf {
+    let mut install = Command::new("install");
+    install.arg("-Dt").arg(&dir).arg(env!("CARGO_BIN_EXE_onequeue"));
+    assert!(install.status().unwrap().success());
+    dir.into()
 }
