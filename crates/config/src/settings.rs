@@ -9,7 +9,7 @@ use onequeue_model::Problem;
 use onequeue_model::route::Route;
 use serde::Deserialize;
 
-use crate::yaml;
+use crate::{Portal, yaml};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -35,6 +35,7 @@ pub struct Settings {
     pub move_after_seconds: u32,
     /// A cluster where so many copies of raced jobs wait gets no job's second copy.
     pub race_limit: u32,
+    pub portal: Portal,
     /// The account that a site's daemon runs as. This and the rest are for site mode alone.
     pub service_user: Option<String>,
     /// Unix groups.
@@ -91,6 +92,7 @@ impl Default for Settings {
             storage: None,
             move_after_seconds: 60,
             race_limit: onequeue_model::route::Policy::USUAL_RACE_LIMIT,
+            portal: Portal::default(),
             service_user: None,
             admins: Vec::new(),
             private_jobs: false,
