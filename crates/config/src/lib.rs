@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+pub mod assets;
 mod cluster;
 mod files;
 mod load;

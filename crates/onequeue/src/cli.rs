@@ -244,6 +244,13 @@ Examples:
         action: ShimsAction,
     },
 
+    /// Install the portal's browser libraries
+    #[command(after_help = crate::commands::assets::HELP)]
+    Assets {
+        #[command(subcommand)]
+        action: crate::commands::assets::Action,
+    },
+
     /// Run the daemon in the foreground: your own, which other commands start too, or as root a site's
     #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
     Serve {

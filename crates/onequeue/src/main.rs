@@ -118,6 +118,7 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Shims { action: cli::ShimsAction::Install { dir } } => {
             shims::install::install(&dir, json)
         }
+        Command::Assets { action } => commands::assets::assets(action, json).await,
         Command::Stop => stop::stop(paths()?, json).await,
         Command::Supervise { entry, agent } => {
             Ok(u8::from(local::supervise(entry, agent).await.is_err()))

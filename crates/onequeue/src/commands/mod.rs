@@ -1,5 +1,6 @@
 //! One module for each command. Each returns its exit code.
 
+pub mod assets;
 pub mod clusters;
 pub mod doctor;
 pub mod jobs;

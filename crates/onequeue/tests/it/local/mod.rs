@@ -2,6 +2,7 @@
 
 mod api;
 mod arrays;
+mod assets;
 mod bad_input;
 mod cluster_files;
 mod daemon;

@@ -1,0 +1,104 @@
+//! The portal's browser libraries: which they are, and where an installation finds them.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use crate::Paths;
+
+/// Names the only directory to look in.
+pub const VARIABLE: &str = "ONEQUEUE_ASSETS";
+/// The file that says what a directory of libraries holds.
+pub const MANIFEST: &str = "onequeue-assets.txt";
+/// Not in a site's state directory: that is the service account's, and root installs them.
+const HOSTS: &str = "/usr/local/share/onequeue/assets";
+const PACKAGED: &str = "/usr/share/onequeue/assets";
+
+/// An npm package. `crates/onequeue/assets` pins the same versions, with their hashes.
+pub struct Library {
+    pub package: &'static str,
+    pub version: &'static str,
+    /// What is kept of it. A file's name may have one `*`.
+    pub files: &'static [&'static str],
+}
+
+pub const LIBRARIES: &[Library] = &[
+    Library {
+        package: "@xterm/addon-fit",
+        version: "0.11.0",
+        files: &["LICENSE", "lib/addon-fit.js", "lib/addon-fit.mjs"],
+    },
+    Library {
+        package: "@xterm/xterm",
+        version: "6.0.0",
+        files: &["LICENSE", "css/xterm.css", "lib/xterm.js", "lib/xterm.mjs"],
+    },
+    Library {
+        package: "ace-builds",
+        version: "1.45.2",
+        files: &[
+            "LICENSE",
+            "css/ace.css",
+            "css/chrome-*",
+            "css/main-*",
+            "css/one_dark-*",
+            "css/textmate-*",
+            "css/theme/chrome.css",
+            "css/theme/one_dark.css",
+            "css/theme/textmate.css",
+            "css/theme/tomorrow_night.css",
+            "css/tomorrow_night-*",
+            "src-min-noconflict/ace.js",
+            "src-min-noconflict/ext-modelist.js",
+            "src-min-noconflict/ext-searchbox.js",
+            "src-min-noconflict/mode-*.js",
+            "src-min-noconflict/theme-chrome.js",
+            "src-min-noconflict/theme-one_dark.js",
+            "src-min-noconflict/theme-textmate.js",
+            "src-min-noconflict/theme-tomorrow_night.js",
+        ],
+    },
+    Library {
+        package: "uplot",
+        version: "1.6.32",
+        files: &["LICENSE", "dist/uPlot.esm.js", "dist/uPlot.iife.min.js", "dist/uPlot.min.css"],
+    },
+];
+
+/// The text of [`MANIFEST`] for this binary.
+pub fn manifest() -> &'static str {
+    static TEXT: LazyLock<String> = LazyLock::new(|| {
+        let line = |it: &Library| format!("{}@{} {}\n", it.package, it.version, it.files.join(" "));
+        LIBRARIES.iter().map(line).collect()
+    });
+    &TEXT
+}
+
+/// Whether it has the very libraries that this binary's pages are written for.
+pub fn are_in(dir: &Path) -> bool {
+    let (wanted, mut found) = (manifest(), String::new());
+    let read = |file: File| file.take(wanted.len() as u64 + 1).read_to_string(&mut found);
+    File::open(dir.join(MANIFEST)).and_then(read).is_ok() && found == wanted
+}
+
+fn named() -> Option<PathBuf> {
+    std::env::var_os(VARIABLE).and_then(|dir| std::path::absolute(dir).ok())
+}
+
+impl Paths {
+    /// The directory of the browser libraries, if they are installed. Each call looks anew.
+    pub fn assets(&self) -> Option<PathBuf> {
+        let places = match named() {
+            Some(dir) => vec![dir],
+            None => vec![self.assets_target(), HOSTS.into(), PACKAGED.into()],
+        };
+        places.into_iter().find(|dir| are_in(dir))
+    }
+
+    /// Where `onequeue assets install` puts them.
+    pub fn assets_target(&self) -> PathBuf {
+        let is_systems = self.run != self.state;
+        named().unwrap_or_else(|| if is_systems { HOSTS.into() } else { self.state.join("assets") })
+    }
+}
