@@ -10,6 +10,7 @@ mod pbs;
 mod process;
 mod qsub;
 mod runner;
+pub mod shell;
 mod slurm;
 mod spool;
 pub mod steps;
@@ -27,7 +28,10 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
 use onequeue_model::line::Score;
 use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Row, Token};
-pub use runner::{Account, Chunk, Runner, Runners, agent, launcher, ssh};
+pub use process::Command;
+pub use runner::{
+    Account, Chunk, Ended, Process, Runner, Runners, Running, Size, agent, browse, launcher, ssh,
+};
 use serde::{Deserialize, Serialize};
 
 /// Why a scheduler's answer could not be had. It says nothing about any job.
@@ -201,6 +205,11 @@ pub trait Adapter: Send + Sync {
     /// False if the scheduler has no way to make it. Fails with its words.
     async fn amend(&self, _native_id: &str, _what: &Amendment) -> Result<bool, Silence> {
         Ok(false)
+    }
+
+    /// What gives the owner of a running job a shell on one of its nodes, in the directory `dir`.
+    async fn shell(&self, _native_id: &str, node: &str, dir: &str) -> Result<Command, Silence> {
+        Ok(shell::on_node(node, dir))
     }
 
     /// The end that the scheduler's messages in a copy's log state.

@@ -15,10 +15,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 /// Room for a listing of half a million jobs.
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
 /// How long output is awaited after the exit. A wrapper's background child may keep a pipe open.
-const LINGER: Duration = Duration::from_secs(1);
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Command {
+pub struct Command {
     /// A path, or a name to look up where the command runs.
     pub program: PathBuf,
     pub arguments: Vec<String>,
@@ -33,7 +33,7 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    fn variables(&self) -> BTreeMap<OsString, OsString> {
+    pub(crate) fn variables(&self) -> BTreeMap<OsString, OsString> {
         let inherited =
             self.inherited.iter().filter_map(|n| Some((n.into(), std::env::var_os(n)?)));
         let own = self.environment.iter().map(|(name, value)| (name.into(), value.into()));
@@ -41,7 +41,7 @@ impl Command {
     }
 
     /// The whole path of its program, with which the daemon's memory need not be forked.
-    async fn locate(&self, deadline: Duration) -> io::Result<PathBuf> {
+    pub(crate) async fn locate(&self, deadline: Duration) -> io::Result<PathBuf> {
         let (conf, program) = (self.conf.clone(), self.program.clone());
         let search = self.variables().remove(OsStr::new("PATH"));
         let locate = move || {

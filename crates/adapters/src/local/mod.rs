@@ -14,6 +14,7 @@ mod supervisor;
 mod tree;
 mod turn;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -44,6 +45,8 @@ pub(crate) struct Local {
     queue: Arc<Mutex<Queue>>,
     changed: Arc<Notify>,
     runner: Runner,
+    /// In a demo, the file that makes it silent.
+    switch: Option<PathBuf>,
 }
 
 impl Local {
@@ -66,13 +69,17 @@ impl Local {
         let queue =
             Queue::new(dir, Arc::clone(&terms), Arc::clone(&changed), runner.launcher.clone());
         let (name, has_conf) = (name.to_owned(), settings.conf.is_some());
-        Self { name, has_conf, terms, queue: Arc::new(Mutex::new(queue)), changed, runner }
+        let switch = Some(paths.demo_switches()).filter(|it| it.is_dir()).map(|it| it.join(&name));
+        Self { name, has_conf, terms, queue: Arc::new(Mutex::new(queue)), changed, runner, switch }
     }
 
     async fn with_queue<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Queue) -> std::io::Result<T> + Send + 'static,
     ) -> Result<T, Silence> {
+        if self.switch.as_ref().is_some_and(|it| it.exists()) {
+            return Err(Silence("it is switched off".to_owned()));
+        }
         let queue = Arc::clone(&self.queue);
         let result = process::blocking(self.runner.deadline, move || work(&mut queue.lock())).await;
         result.map_err(|error| Silence(format!("the local queue cannot be used: {error}")))
@@ -153,6 +160,10 @@ impl Adapter for Local {
         self.with_queue(move |queue| queue.mark(verb, &native_ids)).await?;
         self.changed.notify_one();
         Ok(Vec::new())
+    }
+
+    async fn shell(&self, _: &str, _: &str, dir: &str) -> Result<crate::Command, Silence> {
+        Ok(crate::shell::here(Some(dir)))
     }
 
     async fn changed(&self) {

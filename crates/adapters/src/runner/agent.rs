@@ -2,7 +2,7 @@
 //! JSON. The user can signal the agent, so its answer is neither trusted nor awaited for long.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout};
 
 use super::files::Work;
 use super::launcher::{self, Launcher};
+use super::stream::{self, Start};
 use crate::local;
 use crate::process::{self, Command, Output, RunError};
 
@@ -34,6 +35,8 @@ const PERSONAL: [&str; 8] =
 pub(crate) enum Errand {
     Run(Command, Duration),
     Work(Work),
+    /// Once that is answered, its stdin and stdout follow.
+    Attend(Start),
     Supervise(Box<(local::Entry, local::Course)>),
 }
 
@@ -77,28 +80,34 @@ impl Agent {
         Self { uid, launcher, hung_until: Mutex::default() }
     }
 
+    async fn call(&self, errand: &Errand) -> io::Result<UnixStream> {
+        let (uid, launcher) = (self.uid, Arc::clone(&self.launcher));
+        let started = tokio::task::spawn_blocking(move || launcher.start(uid)).await??;
+        let mut socket = socket(started.as_fd())?;
+        // An agent that refuses does not wait for the errand.
+        let _ = say(&mut socket, errand).await;
+        Ok(socket)
+    }
+
     async fn send<T: DeserializeOwned>(
         &self,
         errand: Errand,
         deadline: Duration,
     ) -> io::Result<Reply<T>> {
-        let (uid, launcher) = (self.uid, Arc::clone(&self.launcher));
-        let talk = async {
-            let started = tokio::task::spawn_blocking(move || launcher.start(uid)).await??;
-            let mut socket = socket(started.as_fd())?;
-            // An agent that refuses does not wait for the errand.
-            let _ = say(&mut socket, &errand).await;
-            hear(&mut socket).await
-        };
-        timeout(deadline, talk).await?
+        timeout(deadline, async { hear(&mut self.call(&errand).await?).await }).await?
+    }
+
+    /// Gives the command's control socket.
+    pub async fn attend(&self, start: Start, ends: [OwnedFd; 2]) -> io::Result<UnixStream> {
+        let errand = Errand::Attend(Start { command: for_agent(&start.command), ..start });
+        let mut socket = self.call(&errand).await?;
+        hear::<Reply<()>>(&mut socket).await?.map_err(io::Error::other)?;
+        stream::hand_over(&socket, &ends).await.map(|()| socket)
     }
 
     pub async fn run(&self, command: &Command, deadline: Duration) -> Result<Output, RunError> {
-        let shared = command.inherited.iter().filter(|name| !PERSONAL.contains(&name.as_str()));
-        let shared = shared.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
-        let environment = shared.chain(command.environment.iter().cloned()).collect();
         let program = command.program.display().to_string();
-        let errand = Errand::Run(Command { environment, ..command.clone() }, deadline);
+        let errand = Errand::Run(for_agent(command), deadline);
         match self.send(errand, deadline + OVERHEAD).await {
             Ok(reply) => reply.map_err(|error| RunError::Start { program, error })?,
             Err(error) => Err(RunError::Lost { program, error: error.to_string() }),
@@ -123,6 +132,14 @@ impl Agent {
     }
 }
 
+/// An agent has no variables of its own to pass on.
+fn for_agent(command: &Command) -> Command {
+    let shared = command.inherited.iter().filter(|name| !PERSONAL.contains(&name.as_str()));
+    let shared = shared.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+    let environment = shared.chain(command.environment.iter().cloned()).collect();
+    Command { environment, ..command.clone() }
+}
+
 /// Started as root by the launcher, with the socket as stdin.
 pub async fn serve(uid: u32, service: u32) -> io::Result<()> {
     let user = launcher::ordinary_user(uid, service.into()).and_then(|user| {
@@ -144,6 +161,12 @@ pub async fn serve(uid: u32, service: u32) -> io::Result<()> {
             let fault =
                 |error: io::Error| (error.kind() == io::ErrorKind::NotFound, error.to_string());
             say(&mut socket, &Reply::<Worked>::Ok(work.perform().map(Bytes).map_err(fault))).await
+        }
+        Errand::Attend(start) => {
+            say(&mut socket, &Reply::Ok(())).await?;
+            let ends = stream::take_over(&socket).await?;
+            let start = Start { command: as_user(start.command, &user), ..start };
+            stream::attend(start, ends, socket).await
         }
         Errand::Supervise(entry) => local::supervise_as_user(&entry, socket).await,
     }

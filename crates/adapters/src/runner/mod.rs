@@ -1,11 +1,14 @@
 //! The one door to a cluster's commands and to a user's files there: in this process, through an
-//! agent that runs as the user, or over SSH. Each call has a deadline.
+//! agent that runs as the user, or over SSH. Each call has a deadline, though what it starts as a
+//! stream has none.
 
 pub mod agent;
+pub mod browse;
 mod files;
 pub mod launcher;
-mod remote;
+pub(crate) mod remote;
 pub mod ssh;
+mod stream;
 
 use std::collections::HashMap;
 use std::io;
@@ -17,6 +20,7 @@ pub use files::Chunk;
 use nix::unistd::{Uid, User};
 use onequeue_model::Owner;
 use parking_lot::Mutex;
+pub use stream::{Ended, Process, Running, Size};
 
 use self::agent::Agent;
 use self::files::Work;

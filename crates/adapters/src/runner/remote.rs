@@ -14,6 +14,8 @@ use crate::spool;
 
 /// Any login shell reads this alike. All else comes on stdin, which no list of processes shows.
 pub(super) const SHELL: &str = r#"exec bash --norc -p -c 'eval "$(cat)"'"#;
+/// The same for a script that ends in a NUL byte, which leaves the rest of stdin to its command.
+pub(super) const STREAM_SHELL: &str = r#"exec bash --norc -p -c 'IFS= read -rd "" s && eval "$s"'"#;
 pub(super) const WHO_AM_I: &str = r#"printf '%s\0' "$EUID" "$(id -un)" "$HOME" "$PATH""#;
 /// `timeout`'s exit code when it has killed the command.
 pub(super) const KILLED: i32 = 137;
@@ -55,23 +57,61 @@ pub(super) fn account(answer: &[u8]) -> Option<Account> {
     }
 }
 
-/// If the command cannot be started, its stderr is the mark and then the cause.
-pub(super) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
+/// Leaves a command only the variables that it inherits.
+fn forget_variables(command: &Command) -> io::Result<String> {
     let inherited = words([format!(" {} ", command.inherited.join(" "))])?;
+    Ok(format!(
+        r#"for _name in $(compgen -e); do [[ {inherited} == *" $_name "* ]] || export -n "$_name"; done"#
+    ))
+}
+
+/// Sets a command's variables and `_program`, or ends with `_mark` and the cause on stderr.
+fn prepare(command: &Command) -> io::Result<String> {
     let own = words(command.environment.iter().map(|(name, value)| format!("{name}={value}")))?;
     let conf = words(command.conf.iter().map(|conf| conf.display().to_string()))?;
-    let (program, arguments) =
-        (words([command.program.to_string_lossy()])?, words(&command.arguments)?);
-    let (stdin, seconds) = (BASE64_STANDARD.encode(&command.stdin), deadline.as_secs());
+    let program = words([command.program.to_string_lossy()])?;
     Ok(format!(
         r#"_stop() {{ echo "$_mark$1" >&2; exit 1; }}
-for _name in $(compgen -e); do [[ {inherited} == *" $_name "* ]] || export -n "$_name"; done
 for _pair in {own}; do export -- "$_pair"; done
 for _conf in {conf}; do [[ -r $_conf ]] || _stop "its conf $_conf cannot be read"; done
-_program=$(cd / && type -P -- {program}) || _stop "there is no such command"
+_program=$(cd / && type -P -- {program}) || _stop "there is no such command""#
+    ))
+}
+
+/// If the command cannot be started, its stderr is the mark and then the cause.
+pub(super) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
+    let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
+    let arguments = words(&command.arguments)?;
+    let (stdin, seconds) = (BASE64_STANDARD.encode(&command.stdin), deadline.as_secs());
+    Ok(format!(
+        r#"{forget}
+{prepare}
 cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
     command -p timeout -s KILL {seconds} "$_program" {arguments}"#
     ))
+}
+
+/// For [`STREAM_SHELL`]. The command's output begins after a line that is the mark.
+pub(super) fn stream(command: &Command, mark: &Token) -> io::Result<String> {
+    let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
+    let arguments = words(&command.arguments)?;
+    Ok(format!(
+        "_mark={mark}\n{forget}\n{prepare}\nprintf '\\n%s\\n' $_mark\n\
+         cd / && exec \"$_program\" {arguments}\0"
+    ))
+}
+
+/// What ssh is to run for a command whose stdin is a terminal.
+pub(super) fn on_terminal(command: &Command) -> io::Result<String> {
+    let name = words([format!("{}: ", command.program.display())])?;
+    let (prepare, arguments) = (prepare(command)?, words(&command.arguments)?);
+    Ok(on_command_line(&format!("_mark={name}\n{prepare}\nexec \"$_program\" {arguments}")))
+}
+
+/// A script for bash, in a form that any login shell reads alike. Lists of processes show it.
+pub(crate) fn on_command_line(script: &str) -> String {
+    let script = BASE64_STANDARD.encode(script);
+    format!(r#"exec bash --norc -p -c 'eval "$(echo {script} | command -p base64 -d)"'"#)
 }
 
 pub(super) fn work(work: &Work) -> io::Result<String> {

@@ -1,6 +1,9 @@
 //! One user's shared connection to one host, through the system's `ssh`. It never prompts.
 
+mod streams;
+
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_model::Token;
@@ -16,7 +19,9 @@ use crate::random_token;
 /// Where a user's connections have their sockets in site mode.
 pub(super) const USER_SOCKETS: &str = "~/.onequeue/ssh";
 /// sshd allows ten on one connection, unless told otherwise.
-const SESSIONS: usize = 8;
+const SESSIONS: usize = 9;
+/// Streams may hold so many of those, and terminals as many again. The rest are the polls'.
+const LONG_SESSIONS: usize = 3;
 /// Beyond a command's deadline, which the far side keeps.
 const TRANSIT: Duration = Duration::from_secs(2);
 /// A socket's address is short, so ssh runs in the sockets' directory.
@@ -43,7 +48,8 @@ const SHARED: [&str; 7] = [
 /// The command line of an `ssh` that shares the connection whose socket is in `dir`.
 fn command_line(dir: &str, first: &str, options: &[&str], last: &[&str]) -> Vec<String> {
     let script = format!("{IN_DIRECTORY}{first}\nexec ssh \"$@\"");
-    let options = SHARED.iter().chain(options).flat_map(|option| ["-o", option]);
+    // An option's first value counts.
+    let options = options.iter().chain(&SHARED).flat_map(|option| ["-o", option]);
     let words = ["/bin/sh", "-c", &script, dir].into_iter().chain(options);
     words.chain(last.iter().copied()).map(str::to_owned).collect()
 }
@@ -140,28 +146,23 @@ pub(super) struct Connection {
     sockets: String,
     /// Locked while the connection is opened, so that one is made and not several.
     state: Mutex<State>,
-    sessions: Semaphore,
+    sessions: Arc<Semaphore>,
+    streams: Arc<Semaphore>,
+    terminals: Arc<Semaphore>,
 }
 
 impl Connection {
     pub fn new(host: &str, sockets: &str) -> Self {
         let (host, sockets) = (host.to_owned(), sockets.to_owned());
-        Self { host, sockets, state: Mutex::default(), sessions: Semaphore::new(SESSIONS) }
+        let [sessions, streams, terminals] =
+            [SESSIONS, LONG_SESSIONS, LONG_SESSIONS].map(|count| Arc::new(Semaphore::new(count)));
+        Self { host, sockets, state: Mutex::default(), sessions, streams, terminals }
     }
 
     async fn ssh(&self, runner: &Runner, last: &[&str], stdin: Vec<u8>) -> Result<Output, Trouble> {
         let failed = |why: String| Trouble::Failed(self.host.clone(), why);
-        let dir = runner.sockets().await.map_err(|error| failed(error.to_string()))?;
-        let mut arguments = command_line(&dir, REFUSING_PROMPTS, &UNATTENDED, last);
-        // ssh's configuration may use any variable, and a site's daemon keeps its own to itself.
-        let inherited = match runner.agent {
-            Some(_) => vec!["PATH".to_owned()],
-            None => std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
-        };
-        let program = arguments.remove(0).into();
-        let environment =
-            vec![("ONEQUEUE_ASKPASS".into(), include_str!("askpass.bash").trim_end().into())];
-        let command = Command { program, arguments, inherited, environment, stdin, conf: None };
+        let command = runner.ssh(REFUSING_PROMPTS, &UNATTENDED, last).await;
+        let command = Command { stdin, ..command.map_err(|error| failed(error.to_string()))? };
         runner.run_here(&command, runner.deadline + TRANSIT).await.map_err(|error| match error {
             RunError::Deadline { seconds, .. } => failed(format!("no answer came in {seconds} s")),
             other => failed(other.to_string()),
@@ -181,10 +182,8 @@ impl Connection {
             return Ok(account.clone());
         }
         if let Some((trouble, _)) = state.trouble.as_ref().filter(|(_, at)| Instant::now() < *at) {
-            // This asks only the socket, which a login makes.
-            let check = ["-O", "check", "--", &self.host];
-            let may_be_open = !matches!(trouble, Trouble::Failed(..))
-                && self.ssh(runner, &check, Vec::new()).await.is_ok_and(|it| it.code == Some(0));
+            let may_be_open =
+                !matches!(trouble, Trouble::Failed(..)) && runner.is_connected().await;
             if !may_be_open {
                 return Err(trouble.clone().into());
             }
@@ -241,6 +240,24 @@ impl Connection {
 }
 
 impl Runner {
+    /// What runs `ssh` on this host, after the script `first`.
+    async fn ssh(&self, first: &str, options: &[&str], last: &[&str]) -> io::Result<Command> {
+        let mut arguments = command_line(&self.sockets().await?, first, options, last);
+        let program = arguments.remove(0).into();
+        let environment =
+            vec![("ONEQUEUE_ASKPASS".into(), include_str!("askpass.bash").trim_end().into())];
+        let inherited = self.ssh_variables();
+        Ok(Command { program, arguments, inherited, environment, ..Command::default() })
+    }
+
+    /// ssh's configuration may use any variable, and a site's daemon keeps its own to itself.
+    fn ssh_variables(&self) -> Vec<String> {
+        match self.agent {
+            Some(_) => vec!["PATH".to_owned()],
+            None => std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).collect(),
+        }
+    }
+
     /// The directory of its connection's socket.
     pub async fn sockets(&self) -> io::Result<String> {
         match self.connection.as_ref().map_or("", |connection| &connection.sockets) {

@@ -60,11 +60,15 @@ impl Client {
         self.settings.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
     }
 
-    fn environment(&self) -> Vec<(String, String)> {
+    /// The variables that lead Slurm's commands to this cluster.
+    pub fn aim(&self) -> impl Iterator<Item = (String, String)> {
         let conf =
             self.settings.conf.iter().map(|it| ("SLURM_CONF".into(), it.display().to_string()));
-        let fixed = FIXED.map(|(name, value)| (name.into(), value.into()));
-        conf.chain(self.settings.env.clone()).chain(fixed).collect()
+        conf.chain(self.settings.env.clone())
+    }
+
+    fn environment(&self) -> Vec<(String, String)> {
+        self.aim().chain(FIXED.map(|(name, value)| (name.into(), value.into()))).collect()
     }
 
     /// Any program, with the variables that Slurm's commands get.

@@ -2,6 +2,7 @@
 
 mod client;
 pub(crate) mod examine;
+mod shell;
 mod submit;
 
 use std::collections::{BTreeSet, HashMap};
@@ -25,7 +26,8 @@ use parking_lot::Mutex;
 
 use self::client::Client;
 use crate::{
-    Adapter, Amendment, Description, Launch, Lookup, Refusal, Runner, Shown, Silence, random_token,
+    Adapter, Amendment, Command, Description, Launch, Lookup, Refusal, Runner, Shown, Silence,
+    random_token,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -258,6 +260,10 @@ impl Adapter for Slurm {
             .ask(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
             .await
             .map(|_| true)
+    }
+
+    async fn shell(&self, native_id: &str, node: &str, dir: &str) -> Result<Command, Silence> {
+        shell::command(&self.client, native_id, node, dir).await
     }
 
     fn stated_end(&self, messages: &str) -> Option<Record> {

@@ -1,0 +1,135 @@
+# shellcheck shell=bash
+# One piece of a user's own file work, alike on this host and over SSH. The request is on stdin: a
+# count, and that many words. Each word, and each item of the answer, ends in a NUL byte. An answer
+# begins with "ok", or with "no" and the cause.
+
+export LC_ALL=C
+unset CDPATH
+
+_no() {
+    printf 'no\0%s\0' "$1"
+    exit 1
+}
+
+# A complaint ends with the system's words for its cause.
+_try() { said=$("$@" 2>&1) || _no "${said##*: }"; }
+
+_is_there() { [[ -e $1 || -L $1 ]]; }
+
+_must_be_new() { ! _is_there "$1" || _no "File exists"; }
+
+_stamp() { stat -L --printf '%i %s %.9Y' -- "$1" 2>/dev/null; }
+
+_open() { : <"$1"; }
+
+_create() { (set -C && : >"$1"); }
+
+_fill() { cat >"$1"; }
+
+_pour() { cat -- "$1" >"$2"; }
+
+# DIR PATTERN
+_list() {
+    _try cd -- "$1"
+    { cd -- "$1" && [[ -r . ]]; } || _no "Permission denied"
+    type -P find >/dev/null || _no "the host has no find"
+    printf 'ok\0directory\0%s\0' "$([[ -w . ]] && echo w)"
+    find . -mindepth 1 -maxdepth 1 -iname "$2" -printf '%y %Y %s %T@ %m\0%f\0%l\0' 2>/dev/null
+    printf '\0'
+}
+
+# PATH BYTES [PATTERN]. Without a pattern a directory is not listed.
+_look() {
+    local size
+    _try stat -L -- "$1"
+    if [[ -d $1 && -n $3 ]]; then
+        _list "$1" "$3"
+    elif [[ -f $1 ]]; then
+        _try _open "$1"
+        exec <"$1"
+        size=$(stat -c %s -)
+        printf 'ok\0file\0%s\0' "$([[ -w $1 ]] && echo w)"
+        stat --printf "f f $size"' %Y %a\0%i %s %.9Y\0' -
+        dd iflag=count_bytes count=$((size < $2 ? size : $2)) bs=128k status=none
+    else
+        printf 'ok\0%s\0' "$([[ -d $1 ]] && echo unlisted || echo special)"
+    fi
+}
+
+# FILE new|any|STAMP
+_check() {
+    case $2 in
+    new) _must_be_new "$1" ;;
+    any) ;;
+    *) [[ $(_stamp "$1") == "$2" ]] || _no changed ;;
+    esac
+    [[ ! -d $1 ]] || _no "Is a directory"
+    [[ ! -e $1 || -f $1 ]] || _no "not a regular file"
+    [[ ! -e $1 || -w $1 ]] || _no "Permission denied"
+}
+
+# FILE new|any|STAMP MARK. The content follows, and only the mark after it shows that it is whole.
+_write() {
+    local file
+    # The end of its input ends it, and then it has a draft to remove.
+    trap '' HUP PIPE
+    _check "$1" "$2"
+    IFS= read -rd '' file < <(realpath -zm -- "$1") || _no "its path cannot be followed"
+    draft=${file%/*}/.onequeue-${3:0:12}.part
+    if [[ -e $file ]]; then
+        umask 077
+        [[ -w ${file%/*}/ ]] || draft=${TMPDIR:-/tmp}/${draft##*/}
+    fi
+    _try _create "$draft"
+    trap 'rm -f -- "$draft"' EXIT
+    printf 'ok\0'
+    _try _fill "$draft"
+    [[ $(tail -c ${#3} -- "$draft" | tr -d '\0') == "$3" ]] || _no "it was cut short"
+    _try truncate -s -${#3} -- "$draft"
+    sync -- "$draft" 2>/dev/null
+    _check "$1" "$2"
+    if [[ ! -e $file ]]; then
+        _rename "$draft" "$file"
+        return
+    fi
+    # A rename would part it from its other names, its owner or its group.
+    if [[ -O $file && -w ${file%/*}/ && $(stat -c %h -- "$file") == 1 ]] &&
+        chgrp --reference="$file" -- "$draft" 2>/dev/null; then
+        cp --attributes-only --preserve=mode,xattr -- "$file" "$draft" 2>/dev/null
+        _try chmod --reference="$file" -- "$draft"
+        _try mv -fT -- "$draft" "$file"
+    else
+        _try _pour "$draft" "$file"
+    fi
+    printf 'ok\0'
+}
+
+# FROM TO. Some versions of mv -n leave both as they are without a word.
+_rename() {
+    _must_be_new "$2"
+    _try mv -nT -- "$1" "$2"
+    ! _is_there "$1" || _no "File exists"
+    printf 'ok\0'
+}
+
+_delete() {
+    _try stat -- "$1"
+    [[ -L $1 || ! $1 -ef $HOME ]] || _no "it is your home"
+    _try rm -rf --one-file-system -- "$1"
+    printf 'ok\0'
+}
+
+_make_directory() {
+    _try mkdir -- "$1"
+    printf 'ok\0'
+}
+
+# Over SSH the login's own umask stands.
+[[ -z $1 ]] || umask "$1"
+words=()
+IFS= read -rd '' count || exit
+while ((${#words[@]} < count)); do
+    IFS= read -rd '' word || exit
+    words+=("$word")
+done
+"_${words[0]}" "${words[@]:1}"

@@ -1,0 +1,324 @@
+//! A user's own files, as a person browses them. `browse.bash` does the work on every host, so
+//! that a file of any size is one stream. Paths are absolute, and need not be text.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_model::Token;
+use onequeue_model::text::last_words;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::{Runner, Running};
+use crate::process::Command;
+use crate::random_token;
+
+/// A directory's further entries are reached by a filter.
+pub const MAX_ENTRIES: usize = 50_000;
+const MAX_ITEM_BYTES: u64 = 8 << 10;
+const MAX_LISTING_BYTES: usize = 16 << 20;
+/// For removing a large tree, or getting a large file onto its disk.
+const LONG_WORK: Duration = Duration::from_secs(600);
+/// The daemon's and the agents' own would hide a new file from the user's group.
+pub(crate) const USUAL_UMASK: &str = "022";
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    #[error("there is no such file or folder")]
+    Missing,
+    #[error("you do not have the permission")]
+    Denied,
+    #[error("that name is taken")]
+    Exists,
+    #[error("it has changed since it was opened")]
+    Changed,
+    /// In the system's words.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the file system is not answering")]
+    Hung,
+    /// The work may have been done all the same.
+    #[error("{0}")]
+    Unreached(#[from] io::Error),
+}
+
+impl FileError {
+    fn of(cause: &str) -> Self {
+        match cause {
+            "No such file or directory" | "Not a directory" => Self::Missing,
+            "Permission denied" | "Operation not permitted" => Self::Denied,
+            "File exists" => Self::Exists,
+            "changed" => Self::Changed,
+            other => Self::Refused(last_words(other)),
+        }
+    }
+}
+
+fn garbled() -> FileError {
+    io::Error::other("the answer about it is garbled").into()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Directory,
+    File,
+    /// A pipe, a socket or a device.
+    Special,
+    /// A link that leads nowhere.
+    Broken,
+}
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// Of what it leads to, if it is a link.
+    pub kind: Kind,
+    pub size: u64,
+    pub modified: Timestamp,
+    pub mode: u32,
+}
+
+impl Facts {
+    fn read(item: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(item).ok()?.split(' ');
+        let kind = match words.nth(1)? {
+            "d" => Kind::Directory,
+            "f" => Kind::File,
+            "b" | "c" | "p" | "s" => Kind::Special,
+            _ => Kind::Broken,
+        };
+        let size = words.next()?.parse().ok()?;
+        let seconds = words.next()?.split('.').next()?.parse().ok()?;
+        let modified = Timestamp::from_second(seconds).unwrap_or_default();
+        Some(Self { kind, size, modified, mode: u32::from_str_radix(words.next()?, 8).ok()? })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: OsString,
+    pub facts: Facts,
+    pub link: Option<PathBuf>,
+}
+
+#[derive(Debug, Default)]
+pub struct Directory {
+    pub entries: Vec<Entry>,
+    pub is_writable: bool,
+    /// It has more entries than these.
+    pub is_cut: bool,
+}
+
+/// A regular file that is open for reading.
+pub struct Opened {
+    pub facts: Facts,
+    pub is_writable: bool,
+    /// For [`Replace::Unchanged`].
+    pub stamp: String,
+    /// How many of its bytes are still to come.
+    left: u64,
+    talk: Talk,
+}
+
+impl Opened {
+    /// The next of its bytes, or nothing after the last.
+    pub async fn chunk(&mut self) -> Result<Option<Vec<u8>>, FileError> {
+        if self.left == 0 {
+            return Ok(None);
+        }
+        let mut chunk = Vec::with_capacity(self.left.min(256 << 10) as usize);
+        let mut rest = (&mut self.talk.running.output).take(self.left);
+        match timeout(LONG_WORK, rest.read_buf(&mut chunk)).await.map_err(|_| FileError::Hung)?? {
+            0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it broke off").into()),
+            count => {
+                self.left -= count as u64;
+                Ok(Some(chunk))
+            }
+        }
+    }
+}
+
+pub enum Found {
+    Directory(Directory),
+    File(Box<Opened>),
+    /// It is never opened, since that could wait for ever.
+    Special,
+}
+
+/// What a write may take the place of.
+#[derive(Clone, Debug)]
+pub enum Replace {
+    Nothing,
+    Anything,
+    /// The file that has this stamp.
+    Unchanged(String),
+}
+
+/// A file on its way. Dropping it leaves the old file as it was, and no draft.
+pub struct Draft {
+    talk: Talk,
+    mark: Token,
+}
+
+impl Draft {
+    pub async fn add(&mut self, bytes: &[u8]) -> Result<(), FileError> {
+        match timeout(LONG_WORK, self.talk.running.input.write_all(bytes)).await {
+            Ok(Ok(())) => Ok(()),
+            // Its answer has the cause, such as a full disk.
+            Ok(Err(error)) => self.talk.verdict().await.and(Err(error.into())),
+            Err(_) => Err(FileError::Hung),
+        }
+    }
+
+    pub async fn finish(mut self) -> Result<(), FileError> {
+        self.add(self.mark.to_string().as_bytes()).await?;
+        self.talk.running.input.shutdown().await?;
+        self.talk.deadline = LONG_WORK;
+        self.talk.verdict().await
+    }
+}
+
+struct Talk {
+    running: Running,
+    /// For each item.
+    deadline: Duration,
+}
+
+impl Talk {
+    async fn item(&mut self) -> Result<Vec<u8>, FileError> {
+        let Running { output, process, .. } = &mut self.running;
+        let read = async {
+            let mut item = Vec::new();
+            output.take(MAX_ITEM_BYTES).read_until(0, &mut item).await?;
+            match item.pop() {
+                Some(0) => Ok(item),
+                Some(_) => Err(garbled()),
+                None => {
+                    let said = last_words(&process.ended().await.stderr);
+                    let why = format!("the answer broke off: {said}");
+                    Err(io::Error::other(why.trim_end_matches([':', ' '])).into())
+                }
+            }
+        };
+        timeout(self.deadline, read).await.map_err(|_| FileError::Hung)?
+    }
+
+    async fn verdict(&mut self) -> Result<(), FileError> {
+        match &self.item().await?[..] {
+            b"ok" => Ok(()),
+            b"no" => Err(FileError::of(&String::from_utf8_lossy(&self.item().await?))),
+            _ => Err(garbled()),
+        }
+    }
+
+    async fn directory(&mut self) -> Result<Directory, FileError> {
+        let is_writable = !self.item().await?.is_empty();
+        let (mut directory, mut bytes) = (Directory { is_writable, ..Directory::default() }, 0);
+        loop {
+            let facts = self.item().await?;
+            directory.is_cut = !facts.is_empty();
+            if facts.is_empty()
+                || directory.entries.len() == MAX_ENTRIES
+                || bytes > MAX_LISTING_BYTES
+            {
+                return Ok(directory);
+            }
+            let (name, link) = (self.item().await?, self.item().await?);
+            bytes += name.len() + link.len();
+            directory.entries.push(Entry {
+                name: OsString::from_vec(name),
+                link: facts.starts_with(b"l").then(|| OsString::from_vec(link).into()),
+                facts: Facts::read(&facts).ok_or_else(garbled)?,
+            });
+        }
+    }
+}
+
+/// For find: any name that holds the text.
+fn pattern(text: &str) -> String {
+    let literal = |c: char| if "*?[]\\".contains(c) { format!("\\{c}") } else { c.to_string() };
+    format!("*{}*", text.chars().map(literal).collect::<String>())
+}
+
+impl Runner {
+    /// Returns once the first verdict is in.
+    async fn browse(&self, words: &[&OsStr], deadline: Duration) -> Result<Talk, FileError> {
+        if words.iter().any(|word| word.as_bytes().contains(&0)) {
+            return Err(FileError::Refused("no name can hold a NUL byte".to_owned()));
+        }
+        let umask = if self.is_remote() { "" } else { USUAL_UMASK };
+        let arguments = ["--norc", "-pc", include_str!("browse.bash"), "onequeue-files", umask];
+        let command = Command {
+            program: "bash".into(),
+            arguments: arguments.map(str::to_owned).into(),
+            inherited: ["PATH", "HOME", "TMPDIR", "KRB5CCNAME"].map(str::to_owned).into(),
+            ..Command::default()
+        };
+        let mut request = format!("{}\0", words.len()).into_bytes();
+        request.extend(words.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])));
+        let mut talk = Talk { running: self.start(&command).await?, deadline };
+        // If it has ended already, its answer says why.
+        let _ = timeout(deadline, talk.running.input.write_all(&request)).await;
+        talk.verdict().await.map(|()| talk)
+    }
+
+    /// Opens up to `limit` bytes of a file. With a `filter`, lists the names in a directory that
+    /// hold it, in either case.
+    pub async fn look(
+        &self,
+        path: &Path,
+        limit: u64,
+        filter: Option<&str>,
+    ) -> Result<Found, FileError> {
+        let (most, pattern) = (limit.min(1 << 62).to_string(), filter.map(pattern));
+        let pattern = pattern.unwrap_or_default();
+        let words = ["look".as_ref(), path.as_os_str(), most.as_ref(), pattern.as_ref()];
+        let mut talk = self.browse(&words, self.deadline).await?;
+        match &talk.item().await?[..] {
+            b"directory" => talk.directory().await.map(Found::Directory),
+            b"unlisted" => Ok(Found::Directory(Directory::default())),
+            b"special" => Ok(Found::Special),
+            b"file" => {
+                let is_writable = !talk.item().await?.is_empty();
+                let facts = Facts::read(&talk.item().await?).ok_or_else(garbled)?;
+                let stamp = String::from_utf8_lossy(&talk.item().await?).into_owned();
+                let left = facts.size.min(limit);
+                Ok(Found::File(Box::new(Opened { facts, is_writable, stamp, left, talk })))
+            }
+            _ => Err(garbled()),
+        }
+    }
+
+    /// A file that it replaces keeps its mode, and a link to one stays a link.
+    pub async fn draft(&self, path: &Path, replace: &Replace) -> Result<Draft, FileError> {
+        let rule = match replace {
+            Replace::Nothing => "new",
+            Replace::Anything => "any",
+            Replace::Unchanged(stamp) => stamp,
+        };
+        let mark = random_token();
+        let text = mark.to_string();
+        let words = ["write".as_ref(), path.as_os_str(), rule.as_ref(), text.as_ref()];
+        Ok(Draft { talk: self.browse(&words, self.deadline).await?, mark })
+    }
+
+    /// Never overwrites.
+    pub async fn rename(&self, from: &Path, to: &Path) -> Result<(), FileError> {
+        self.browse(&["rename".as_ref(), from.as_ref(), to.as_ref()], self.deadline).await.map(drop)
+    }
+
+    /// With all that is in it. A link is removed, and not what it leads to.
+    pub async fn delete(&self, path: &Path) -> Result<(), FileError> {
+        self.browse(&["delete".as_ref(), path.as_ref()], LONG_WORK).await.map(drop)
+    }
+
+    pub async fn make_directory(&self, path: &Path) -> Result<(), FileError> {
+        self.browse(&["make_directory".as_ref(), path.as_ref()], self.deadline).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+//! Streams and terminals over SSH. They last long, so each kind has a share of the connection's
+//! sessions. One that finds its share taken makes a connection of its own.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_model::text::last_words;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+use super::{Connection, REFUSING_PROMPTS, TRANSIT, Trouble, UNATTENDED, login_command};
+use crate::process::Command;
+use crate::runner::{Runner, Running, Size, remote};
+use crate::{random_token, shell};
+
+const MAX_BANNER_BYTES: u64 = 1 << 20;
+/// Most streams are short, so a session is soon free.
+const SESSION_WAIT: Duration = Duration::from_secs(2);
+const UNSHARED: &str = "ControlPath=none";
+const ON_TERMINAL: [&str; 4] =
+    ["RequestTTY=force", "EscapeChar=none", "ControlMaster=no", "LogLevel=ERROR"];
+
+impl Connection {
+    /// Empty if there is no room on the shared connection.
+    async fn share(&self, of: &Arc<Semaphore>) -> Vec<OwnedSemaphorePermit> {
+        let Ok(Ok(share)) = timeout(SESSION_WAIT, Arc::clone(of).acquire_owned()).await else {
+            return Vec::new();
+        };
+        Arc::clone(&self.sessions).acquire_owned().await.into_iter().chain([share]).collect()
+    }
+
+    pub async fn start(&self, runner: &Runner, command: &Command) -> io::Result<Running> {
+        self.open(runner).await?;
+        let (mark, sessions) = (random_token(), self.share(&self.streams).await);
+        let (script, is_shared) = (remote::stream(command, &mark)?, !sessions.is_empty());
+        let options: Vec<_> =
+            UNATTENDED.into_iter().chain((!is_shared).then_some(UNSHARED)).collect();
+        let last = ["--", &self.host, remote::STREAM_SHELL];
+        let ssh = runner.ssh(REFUSING_PROMPTS, &options, &last).await?;
+        let mut running = runner.start_here(&ssh, None).await?;
+        running.process.sessions = sessions;
+
+        let (mark, deadline) = (mark.to_string(), runner.deadline + TRANSIT);
+        let trouble = match timeout(deadline, reach(&mut running, &script, &mark)).await {
+            Ok(Ok(())) => return Ok(running),
+            Ok(Err(stderr)) => match stderr.split_once(&mark) {
+                Some((_, cause)) => {
+                    let (program, cause) = (command.program.display(), last_words(cause));
+                    let why = format!("{program} on {} cannot be run: {cause}", self.host);
+                    return Err(io::Error::other(why));
+                }
+                None => Trouble::of(&self.host, &stderr),
+            },
+            Err(_) => {
+                let why = format!("no answer came in {} s", deadline.as_secs());
+                Trouble::Failed(self.host.clone(), why)
+            }
+        };
+        if is_shared {
+            self.state.lock().await.account = None;
+        } else if matches!(trouble, Trouble::Login(_)) {
+            let why = format!("your connection to {} is busy with other transfers", self.host);
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+        }
+        Err(trouble.into())
+    }
+
+    pub async fn terminal(
+        &self,
+        runner: &Runner,
+        command: &Command,
+        size: Size,
+    ) -> io::Result<Running> {
+        let sessions = self.share(&self.terminals).await;
+        let options: Vec<_> =
+            ON_TERMINAL.into_iter().chain(sessions.is_empty().then_some(UNSHARED)).collect();
+        let last = ["--", &self.host, &remote::on_terminal(command)?];
+        let mut ssh = runner.ssh("", &options, &last).await?;
+        ssh.environment = vec![(shell::TERM.0.to_owned(), shell::TERM.1.to_owned())];
+        let mut running = runner.start_here(&ssh, Some(size)).await?;
+        running.process.sessions = sessions;
+        Ok(running)
+    }
+}
+
+/// Sends the script, and reads past any banner to the mark. Fails with what ssh said.
+async fn reach(running: &mut Running, script: &str, mark: &str) -> Result<(), String> {
+    let _ = running.input.write_all(script.as_bytes()).await;
+    let mut lines = (&mut running.output).take(MAX_BANNER_BYTES).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        if line == mark.as_bytes() {
+            return Ok(());
+        }
+    }
+    Err(running.process.ended().await.stderr)
+}
+
+impl Runner {
+    /// Whether the shared connection is open now. This asks only its socket, so it costs no failed
+    /// login.
+    pub async fn is_connected(&self) -> bool {
+        let Some(connection) = &self.connection else { return false };
+        let check = ["-O", "check", "--", &connection.host];
+        connection.ssh(self, &check, Vec::new()).await.is_ok_and(|it| it.code == Some(0))
+    }
+
+    /// A terminal on which the user opens the shared connection, answering whatever the host asks.
+    pub async fn login(&self, size: Size) -> io::Result<Running> {
+        let connection = self.connection.as_ref();
+        let connection = connection.ok_or_else(|| io::Error::other("this host needs no login"))?;
+        // With job control, the end of the terminal does not hang up on a jump host's ssh.
+        let mut login = shell::command("bash", &["--norc", "-pmc", r#""$@"; exit"#, "login"]);
+        login.arguments.extend(login_command(&connection.host, &self.sockets().await?));
+        self.start_here(&Command { inherited: self.ssh_variables(), ..login }, Some(size)).await
+    }
+}

@@ -1,0 +1,56 @@
+//! The commands that give a user a shell. Each is for [`Runner::terminal`](crate::Runner::terminal).
+
+use crate::process::Command;
+use crate::runner::browse::USUAL_UMASK;
+use crate::runner::remote;
+use crate::steps::WANTS_REAL;
+use crate::wrapper::words;
+
+/// What a login would have, and what leads `onequeue` to this daemon.
+const INHERITED: [&str; 14] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "TZ",
+    "KRB5CCNAME",
+    "SSH_AUTH_SOCK",
+    "ONEQUEUE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "XDG_RUNTIME_DIR",
+];
+pub(crate) const TERM: (&str, &str) = ("TERM", "xterm-256color");
+
+pub(crate) fn command(program: &str, arguments: &[&str]) -> Command {
+    Command {
+        program: program.into(),
+        arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
+        inherited: INHERITED.map(str::to_owned).into(),
+        environment: vec![(TERM.0.to_owned(), TERM.1.to_owned())],
+        ..Command::default()
+    }
+}
+
+/// For bash, which knows the user's shell even where no variable names it.
+pub(crate) fn script(dir: Option<&str>) -> String {
+    let enter = dir.map(|dir| format!("cd -- {} 2>/dev/null || ", words([dir.as_bytes()])));
+    format!(
+        "unset {WANTS_REAL}; [[ -n $SSH_CONNECTION ]] || umask {USUAL_UMASK}; {}cd; \
+         export SHELL LANG=${{LANG:-C.UTF-8}}; exec \"$SHELL\" -l",
+        enter.unwrap_or_default()
+    )
+}
+
+/// The user's login shell, in this directory or else at home.
+pub fn here(dir: Option<&str>) -> Command {
+    command("bash", &["--norc", "-pc", &script(dir)])
+}
+
+/// The same on a node, by ssh.
+pub(crate) fn on_node(node: &str, dir: &str) -> Command {
+    command("ssh", &["-t", "-e", "none", "--", node, &remote::on_command_line(&script(Some(dir)))])
+}
