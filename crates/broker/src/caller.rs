@@ -5,9 +5,10 @@ use std::sync::Arc;
 use onequeue_model::{Job, Owner};
 
 use crate::people::Person;
+use crate::sign_ins::Browser;
 use crate::{Broker, BrokerError, ErrorKind};
 
-/// Only the kernel, MUNGE or a token says who this is: never a field of a request.
+/// Only the kernel, MUNGE, a token or a sign-in says who this is: never a field of a request.
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub(crate) person: Arc<Person>,
@@ -17,11 +18,25 @@ pub struct Caller {
     pub is_afar: bool,
     /// The token that it came with.
     pub token: Option<u64>,
+    /// It came through the portal.
+    pub(crate) browser: Option<Browser>,
 }
 
 impl Caller {
     pub fn owner(&self) -> &Owner {
         &self.person.owner
+    }
+
+    pub fn home(&self) -> &str {
+        &self.person.home
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.is_admin
+    }
+
+    pub fn sees_others(&self) -> bool {
+        self.sees_all || self.is_admin
     }
 
     pub(crate) fn name(&self) -> String {
@@ -81,7 +96,14 @@ impl Broker {
             sees_all: !settings.private_jobs,
             is_afar: false,
             token: None,
+            browser: None,
         })
+    }
+
+    /// The same caller, with the rights that the account and the settings give now.
+    pub async fn afresh(&self, caller: &Caller) -> Result<Caller, BrokerError> {
+        let Caller { person, is_admin, sees_all, .. } = self.caller(caller.owner().uid).await?;
+        Ok(Caller { person, is_admin, sees_all, ..caller.clone() })
     }
 
     /// The job's owner, as if that were the caller.

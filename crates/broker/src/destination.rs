@@ -165,6 +165,11 @@ impl Broker {
         }
     }
 
+    /// Whether a job of the caller's that names no cluster has somewhere to go.
+    pub fn has_home(&self, caller: &Caller) -> bool {
+        self.home(&self.site(), caller, None).is_ok()
+    }
+
     /// The job's candidates, and those of its clusters that the configuration rules out.
     pub(crate) fn destinations(
         &self,

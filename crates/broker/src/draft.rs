@@ -144,6 +144,7 @@ impl Broker {
             drop_in: submission.drop_in,
             job_ids: options.job_ids,
             options: options.native.clone(),
+            words: Some(submission.options.clone()),
         };
         let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
         let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };

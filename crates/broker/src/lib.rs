@@ -10,6 +10,7 @@ mod accounting;
 mod admit;
 mod adoption;
 mod batch;
+mod browse;
 mod busy;
 mod caller;
 mod checkup;
@@ -23,7 +24,9 @@ mod draft;
 mod drain;
 mod drop_in;
 mod error;
+pub mod files;
 mod filter;
+mod hosts;
 mod limits;
 mod login;
 mod logs;
@@ -43,6 +46,9 @@ mod reconcile;
 mod retention;
 mod rivals;
 mod router;
+mod seats;
+pub mod shell;
+mod sign_ins;
 mod site;
 mod stage;
 mod submit;
@@ -50,6 +56,7 @@ mod survey;
 mod tell;
 mod tokens;
 mod transfer;
+mod trends;
 mod trial;
 mod view;
 mod why;
@@ -57,10 +64,12 @@ mod why;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use browse::{JobPage, Whereabouts};
 pub use caller::Caller;
 pub use clusters::Pulse;
 pub use drop_in::Answer;
 pub use error::{BrokerError, ErrorKind};
+pub use hosts::Door;
 use jiff::Timestamp;
 use onequeue_adapters::launcher::Launcher;
 use onequeue_adapters::{Runner, Runners};
@@ -68,6 +77,9 @@ use onequeue_config::{Config, Paths, Settings, Sources};
 use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
 use parking_lot::{Mutex, RwLock};
+pub use sign_ins::Secret;
+pub use submit::digest;
+pub use trial::{Prospect, Prospects};
 
 use crate::busy::Busy;
 use crate::chronicle::Chronicles;
@@ -75,7 +87,10 @@ use crate::outlook::Forecasts;
 use crate::people::{People, Person};
 use crate::plan::Remembered;
 use crate::quota::Quotas;
+use crate::seats::Seats;
+use crate::sign_ins::SignIns;
 use crate::site::{Roster, Site};
+use crate::trends::Trends;
 
 /// How long a stop waits for the submits that are under way. One that it cuts off is recovered.
 const STOP_WAIT: Duration = Duration::from_secs(3);
@@ -89,6 +104,9 @@ pub struct Broker {
     people: People,
     runners: Arc<Runners>,
     quotas: Quotas,
+    /// Each user's file work that is under way, and open terminals.
+    browsing: Seats,
+    terminals: Seats,
     roster: Mutex<Roster>,
     site: RwLock<Arc<Site>>,
     /// The files as last read. Locked while they are read again.
@@ -100,6 +118,8 @@ pub struct Broker {
     returning: Busy<JobId>,
     forecasts: Forecasts,
     chronicles: Chronicles,
+    trends: Trends,
+    sign_ins: SignIns,
     /// The users whose checkups are under way.
     checkups: Busy<u32>,
     wake_router: tokio::sync::Notify,
@@ -119,12 +139,15 @@ impl Broker {
         let ledger = Ledger::open(&paths.ledger())
             .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
         let remembered = ledger.read(|records| records.clusters::<Remembered>()).await?;
+        let (trends, sign_ins) = ledger.read(|it| Ok((it.trends()?, it.sign_ins()?))).await?;
         let broker = Arc::new(Self {
             own: Arc::new(Person::this_process()),
             is_site: launcher.is_some(),
             people: People::default(),
             runners: Arc::new(Runners::new(launcher, paths.connections())),
             quotas: Quotas::default(),
+            browsing: Seats::new(files::MAX_AT_ONCE),
+            terminals: Seats::new(shell::MAX_TERMINALS),
             paths,
             ledger,
             returning: Busy::default(),
@@ -135,6 +158,8 @@ impl Broker {
             in_flight: Busy::default(),
             forecasts: Forecasts::default(),
             chronicles: Chronicles::default(),
+            trends: Trends::new(trends),
+            sign_ins: SignIns::new(sign_ins),
             checkups: Busy::default(),
             wake_router: tokio::sync::Notify::new(),
             judging: tokio::sync::Semaphore::new(4),
@@ -145,6 +170,7 @@ impl Broker {
         tokio::spawn(Arc::clone(&broker).watch_configuration());
         tokio::spawn(Arc::clone(&broker).route());
         tokio::spawn(Arc::clone(&broker).enforce_retention());
+        tokio::spawn(Arc::clone(&broker).keep_trends());
         Ok(broker)
     }
 
@@ -154,10 +180,15 @@ impl Broker {
         self.site().clusters.values().for_each(|followed| followed.cluster.stop());
         let _ = tokio::time::timeout(STOP_WAIT, self.in_flight.drained()).await;
         self.remember_last_seen().await;
+        self.store_trends().await;
     }
 
     pub fn with_settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
         read(&self.site().config.settings)
+    }
+
+    pub fn paths(&self) -> &Paths {
+        &self.paths
     }
 
     pub fn is_site(&self) -> bool {

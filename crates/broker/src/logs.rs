@@ -1,6 +1,7 @@
 //! A job's output.
 
 use std::io;
+use std::sync::Arc;
 
 use onequeue_adapters::Chunk;
 use onequeue_api::{LogQuery, Stream};
@@ -11,6 +12,12 @@ use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 const CHUNK_BYTES: u64 = 1 << 20;
 
 impl Broker {
+    /// A job whose output the caller may read.
+    pub async fn readable(&self, caller: &Caller, name: &str) -> Result<Arc<Job>, BrokerError> {
+        let job = self.resolve_one(caller, name).await?;
+        caller.must_control(&job, "read the output of").map(|()| job)
+    }
+
     /// Part of a job's output, and whose it is. It is empty while there is none yet.
     pub async fn logs(
         &self,
@@ -18,8 +25,7 @@ impl Broker {
         name: &str,
         query: &LogQuery,
     ) -> Result<(Owner, Chunk), BrokerError> {
-        let job = self.resolve_one(caller, name).await?;
-        caller.must_control(&job, "read the output of")?;
+        let job = self.readable(caller, name).await?;
         Ok((job.owner.clone(), self.output(&job, query).await?))
     }
 

@@ -121,7 +121,7 @@ impl Broker {
     }
 
     /// Takes up any change to the configuration's files.
-    pub(crate) async fn reload(self: &Arc<Self>) {
+    pub async fn reload(self: &Arc<Self>) {
         let (broker, sources) = (Arc::clone(self), Arc::clone(&self.sources));
         let reload = async move {
             let mut last = sources.lock_owned().await;

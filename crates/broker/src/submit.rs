@@ -20,7 +20,7 @@ use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
 const VERDICT_WAIT: Duration = Duration::from_secs(3);
 
 /// Leaves out the environment, which differs between two tries from one script.
-fn digest(submission: &Submission) -> String {
+pub fn digest(submission: &Submission) -> String {
     let Submission { script, arguments, options, directory, .. } = submission;
     sha256(serde_json::to_vec(&(script, arguments, options, directory)).unwrap_or_default())
 }

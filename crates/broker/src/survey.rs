@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::layout::Layout;
 use onequeue_model::route::Load;
+use onequeue_model::trend::Reading;
 use onequeue_model::{Listing, Poll, Row};
 use tokio::time::Instant;
 
@@ -47,6 +48,8 @@ impl Broker {
                 if full {
                     (full_at, full_took) = (now, began.elapsed());
                 }
+                let reading = Reading::of(&layout, listing.rows(), now);
+                self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
                 let took = full_took + cluster.heard.read().took;
                 let _no_booking_is_under_way = self.forecasts.booking.write().await;
                 let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing);
@@ -54,6 +57,8 @@ impl Broker {
                     &cluster.name,
                     Forecast::new(load, listing.asked_at.min(full_at), took),
                 );
+            } else {
+                self.trends.observe(&cluster.name, None);
             }
             self.forecasts.news.send_replace(());
             self.wake_router.notify_one();

@@ -38,8 +38,10 @@ impl Broker {
         new: api::NewToken,
     ) -> Result<api::Token, BrokerError> {
         let lifetime = new.lifetime_seconds.unwrap_or(90 * DAY);
-        if caller.token.is_some() {
-            let hint = "create it on the daemon's host, or on one that has MUNGE";
+        let hint = "create it on the daemon's host, or on one that has MUNGE";
+        if caller.browser.is_some() {
+            return Err(ErrorKind::Forbidden.because("a browser cannot create a token", hint));
+        } else if caller.token.is_some() {
             return Err(ErrorKind::Forbidden.because("a token cannot create another", hint));
         } else if !(1..=366 * DAY).contains(&lifetime) {
             return Err(ErrorKind::Invalid
@@ -92,6 +94,7 @@ impl Broker {
         };
         let token = token.ok_or_else(missing)?;
         self.ledger.write(move |transaction| transaction.remove_pass(id)).await?;
+        self.end_sign_ins_of_token(id).await?;
         Ok(token)
     }
 

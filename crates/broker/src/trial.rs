@@ -4,48 +4,102 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{self as api, Submission};
-use onequeue_model::route::{Route, Shape, Start, fit};
+use onequeue_model::Problem;
+use onequeue_model::route::{Route, Routing, Shape, Start, fit};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::draft::Remarks;
+use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, submit};
 
+/// How a job would fare on each of its clusters.
+pub struct Prospects {
+    pub each: Vec<Prospect>,
+    pub ruled_out: Vec<api::RuledOut>,
+    pub warnings: Vec<Problem>,
+    /// From the submit policy.
+    pub messages: Vec<String>,
+}
+
+pub struct Prospect {
+    pub cluster: String,
+    pub start: Start,
+    /// The job would go there.
+    pub is_chosen: bool,
+}
+
 impl Broker {
+    async fn trial(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: &Submission,
+    ) -> Result<(Arc<Site>, Box<Routing>, Remarks), BrokerError> {
+        let batch = submit::read(caller, submission, None)?;
+        self.reload().await;
+        let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let site = self.site();
+        let draft = self.draft(&site, caller, submission, batch, &mut remarks).await;
+        let routing = draft.map_err(|error| remarks.added_to(error))?.job.routing;
+        self.await_loads(&site, &routing.candidates).await;
+        Ok((site, routing, remarks))
+    }
+
+    fn prospects_of(&self, site: &Site, routing: &Routing, now: Timestamp) -> Vec<Prospect> {
+        self.with_outlooks(site, |outlooks| {
+            let all = || {
+                let named = routing.candidates.iter();
+                named.filter_map(|name| Some((name, outlooks.get(name.as_str())?)))
+            };
+            let open = all().filter(|(_, outlook)| outlook.closure.is_none());
+            let starts: Vec<_> =
+                open.map(|(name, it)| (name, it.start(&routing.resources, now))).collect();
+            let chosen = match routing.route {
+                Route::FirstFit => {
+                    starts.iter().find(|it| matches!(it.1, Start::Now { .. })).or(starts.last())
+                }
+                Route::Earliest | Route::Race => starts.iter().min_by_key(|it| &it.1),
+            };
+            let chosen = chosen.map(|(name, _)| *name);
+            let closed = all().filter_map(|(name, outlook)| {
+                Some((name, Start::Blocked(outlook.closure.as_ref()?.to_string())))
+            });
+            let prospect = |(name, start): (&String, Start)| Prospect {
+                cluster: name.clone(),
+                start,
+                is_chosen: chosen == Some(name),
+            };
+            starts.into_iter().chain(closed).map(prospect).collect()
+        })
+    }
+
     /// Fails as a submit would before it reaches a scheduler.
+    pub async fn prospects(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: &Submission,
+    ) -> Result<Prospects, BrokerError> {
+        let (site, routing, Remarks { warnings, messages }) =
+            self.trial(caller, submission).await?;
+        let ruled_out = routing.ruled_out.iter();
+        let ruled_out =
+            ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });
+        let each = self.prospects_of(&site, &routing, Timestamp::now());
+        Ok(Prospects { each, ruled_out: ruled_out.collect(), warnings, messages })
+    }
+
+    /// The same, of the one cluster that would be chosen.
     pub async fn try_out(
         self: &Arc<Self>,
         caller: &Caller,
         submission: &Submission,
     ) -> Result<api::Forecast, BrokerError> {
-        let batch = submit::read(caller, submission, None)?;
-        self.reload().await;
-        let (site, mut remarks) = (self.site(), Remarks::default());
-        let draft = self.draft(&site, caller, submission, batch, &mut remarks).await;
-        let routing = draft.map_err(|error| remarks.added_to(error))?.job.routing;
-        self.await_loads(&site, &routing.candidates).await;
+        let (site, routing, _) = self.trial(caller, submission).await?;
         let now = Timestamp::now();
-        let chosen = self.with_outlooks(&site, |outlooks| {
-            let open = routing
-                .candidates
-                .iter()
-                .filter_map(|name| Some((name, outlooks.get(name.as_str())?)));
-            let open = open.filter(|(_, outlook)| outlook.closure.is_none());
-            let starts: Vec<_> = open
-                .map(|(name, it)| {
-                    (
-                        it.start(&routing.resources, now),
-                        name,
-                        it.dialect.resources(&routing.resources),
-                    )
-                })
-                .collect();
-            match routing.route {
-                Route::FirstFit => {
-                    starts.iter().find(|it| matches!(it.0, Start::Now { .. })).or(starts.last())
-                }
-                Route::Earliest | Route::Race => starts.iter().min_by_key(|it| &it.0),
-            }
-            .cloned()
+        let chosen = self.prospects_of(&site, &routing, now).into_iter().find(|it| it.is_chosen);
+        let chosen = chosen.and_then(|Prospect { cluster, start, .. }| {
+            let asked =
+                site.clusters.get(&cluster)?.plan.file.dialect.resources(&routing.resources);
+            Some((start, cluster, asked))
         });
         let closed = || {
             ErrorKind::Unavailable.because(
@@ -55,7 +109,7 @@ impl Broker {
         };
         let (start, cluster, asked) = chosen.ok_or_else(closed)?;
         let (layout, shape) =
-            (self.forecasts.layout(cluster).unwrap_or_default(), Shape::of(&asked));
+            (self.forecasts.layout(&cluster).unwrap_or_default(), Shape::of(&asked));
         let partition = fit::partitions(&asked, &layout)
             .ok()
             .and_then(|places| layout.partitions.get(*places.first()?));
@@ -70,7 +124,7 @@ impl Broker {
             Some(hostlist::compress(places.iter().map(|(at, _)| layout.nodes[*at].name.as_str())))
         });
         Ok(api::Forecast {
-            cluster: cluster.clone(),
+            cluster,
             partition: partition.map(|it| it.name.clone()),
             nodes,
             cpus: shape.cpus(),

@@ -11,12 +11,9 @@ use serde::Deserialize;
 use crate::{GridEngineKeys, PbsKeys, Scheduler, yaml};
 
 /// Keys that Open OnDemand knows and that mean nothing here.
-const PORTAL_KEYS: [&str; 9] = [
+const PORTAL_KEYS: [&str; 6] = [
     "v1",
-    "v2.login",
-    "v2.batch_connect",
     "v2.metadata.url",
-    "v2.metadata.hidden",
     "v2.job.copy_environment",
     "v2.job.libdrmaa_path",
     "v2.job.qstat_factor",
@@ -30,6 +27,13 @@ pub struct ClusterFile {
     pub adapter: Option<String>,
     /// Or why jobs cannot be sent there.
     pub scheduler: Result<Scheduler, Problem>,
+    /// It is left out of the portal's menus.
+    pub hidden: bool,
+    /// The host for a shell, and whether that is the one to offer first.
+    pub login_host: Option<String>,
+    pub is_default_login: bool,
+    /// Whether a job's owner is offered a shell on its nodes.
+    pub allows_node_shell: bool,
     /// All must pass.
     pub acls: Vec<Acl>,
     pub features: Vec<String>,
@@ -92,14 +96,48 @@ struct Document {
 #[derive(Deserialize)]
 struct Body {
     metadata: Option<Metadata>,
+    login: Option<Login>,
+    batch_connect: Option<BatchConnect>,
     job: Option<JobSection>,
     acls: Option<Vec<Acl>>,
     custom: Option<Custom>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Metadata {
     title: Option<String>,
+    hidden: Option<Truthy>,
+}
+
+#[derive(Default, Deserialize)]
+struct Login {
+    host: Option<String>,
+    default: Option<Truthy>,
+}
+
+#[derive(Deserialize)]
+struct BatchConnect {
+    ssh_allow: Option<Truthy>,
+}
+
+/// As in Ruby, any value but `false` is true.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Truthy {
+    Flag(bool),
+    Other(serde::de::IgnoredAny),
+}
+
+impl Truthy {
+    fn is_true(self) -> bool {
+        !matches!(self, Self::Flag(false))
+    }
+}
+
+/// Whether ssh would take it for a host, and not for an option.
+pub fn is_host_name(name: &str) -> bool {
+    let is_odd = |c: char| c.is_whitespace() || c.is_control();
+    !name.is_empty() && !name.starts_with('-') && !name.contains(is_odd)
 }
 
 #[derive(Default, Deserialize)]
@@ -192,25 +230,34 @@ impl ClusterFile {
         }
 
         let submit_host = given(&job.submit_host);
-        if submit_host
-            .as_ref()
-            .is_some_and(|host| host.starts_with('-') || host.contains(char::is_whitespace))
-        {
-            let hint =
-                "give a name alone; its port, user and options belong in ssh's configuration";
+        let hint = "give a name alone; its port, user and options belong in ssh's configuration";
+        if submit_host.as_ref().is_some_and(|host| !is_host_name(host)) {
             return Err(broken("'job.submit_host' is not a host's name", hint));
         }
+        let (metadata, login) = (body.metadata.unwrap_or_default(), body.login.unwrap_or_default());
+        // A slip in this one is no reason to stop the cluster's jobs.
+        let mut login_host = given(&login.host);
+        let bad_login = login_host.take_if(|host| !is_host_name(host));
+        let bad_login = bad_login.map(|_| broken("'login.host' is not a host's name", hint));
         let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
             PORTAL_KEYS.contains(&key.as_str())
+                || ["v2.login.", "v2.batch_connect."].iter().any(|it| key.starts_with(it))
                 || (key.starts_with("v2.custom.") && !key.starts_with("v2.custom.onequeue."))
                 || (key.starts_with("v2.job.") && job.adapter.is_some() && scheduler.is_err())
         };
         let unknown = unused.iter().filter(|key| !is_foreign(key));
-        let warnings = unknown.map(|key| yaml::unknown_key(file, key)).collect();
+        let warnings = unknown.map(|key| yaml::unknown_key(file, key)).chain(bad_login).collect();
         Ok(Self {
-            title: body.metadata.and_then(|metadata| metadata.title),
+            title: metadata.title,
+            hidden: metadata.hidden.is_some_and(Truthy::is_true),
+            login_host,
+            is_default_login: login.default.is_some_and(Truthy::is_true),
+            allows_node_shell: body
+                .batch_connect
+                .and_then(|it| it.ssh_allow)
+                .is_none_or(Truthy::is_true),
             adapter: given(&job.adapter),
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),

@@ -14,7 +14,7 @@ mod settings;
 mod slurm_conf;
 mod yaml;
 
-pub use cluster::{Acl, ClusterFile};
+pub use cluster::{Acl, ClusterFile, is_host_name};
 pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
 pub use local::LocalSettings;

@@ -101,6 +101,11 @@ impl Paths {
         self.state.join("spool")
     }
 
+    /// Only a demo has this directory. A file in it switches off the `local` cluster of its name.
+    pub fn demo_switches(&self) -> PathBuf {
+        self.state.join("switched-off")
+    }
+
     /// The queue of a cluster that has the `local` adapter.
     pub fn local_queue(&self, cluster: &str) -> PathBuf {
         self.state.join("local").join(cluster)

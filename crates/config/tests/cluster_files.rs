@@ -31,6 +31,19 @@ fn own_bin_wins_over_the_portals() {
     assert_eq!((slurm.env["SLURM_JWT"].as_str(), file.warnings), ("x", vec![]));
 }
 
+#[test]
+fn keys_for_shells_are_read_as_the_portal_reads_them() {
+    let read = |body: &str| ClusterFile::parse("f", &format!("v2: {{{body}}}")).unwrap();
+    let file = read(
+        "metadata: {hidden: yes}, login: {host: gate, default: 1, user: x}, \
+         batch_connect: {ssh_allow: no, basic: {set_host: x}}",
+    );
+    assert!(file.hidden && file.is_default_login && !file.allows_node_shell);
+    assert_eq!((file.login_host.as_deref(), file.warnings), (Some("gate"), vec![]));
+    let file = read("login: {host: -oProxyCommand=x}");
+    assert!(file.login_host.is_none() && file.warnings.len() == 1 && file.allows_node_shell);
+}
+
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),

@@ -1,6 +1,7 @@
 //! The ledger's queries.
 
 use jiff::Timestamp;
+use onequeue_model::trend::Trend;
 use onequeue_model::{Event, Job, JobId, Request, array};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
@@ -43,6 +44,11 @@ impl Records<'_> {
 
     pub fn jobs(&self, closed: bool) -> Result<Vec<Job>> {
         self.bodies("SELECT body FROM jobs WHERE closed = ? ORDER BY id", [closed])
+    }
+
+    /// The next jobs by id, some at a time.
+    pub(crate) fn after(&self, id: JobId) -> Result<Vec<Job>> {
+        self.bodies("SELECT body FROM jobs WHERE id > ? ORDER BY id LIMIT 500", [id.0])
     }
 
     /// Closed jobs that ended before `time`, some at a time.
@@ -105,6 +111,16 @@ impl Records<'_> {
             Some(digest) => self.bodies(&format!("{select} WHERE digest = ?"), [digest]),
             None => self.bodies(&format!("{select} ORDER BY id"), []),
         }
+    }
+
+    /// Each with its digest.
+    pub fn sign_ins<T: DeserializeOwned>(&self) -> Result<Vec<(String, T)>> {
+        self.bodies("SELECT json_array(digest, json(body)) FROM sign_ins", [])
+    }
+
+    /// Each with its cluster's name.
+    pub fn trends(&self) -> Result<Vec<(String, Trend)>> {
+        self.bodies("SELECT json_array(cluster, json(body)) FROM trends", [])
     }
 
     pub fn chronicle<T: DeserializeOwned>(&self, cluster: &str) -> Result<Option<T>> {

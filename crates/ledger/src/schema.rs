@@ -13,6 +13,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/1-initial.sql")),
     M::up(include_str!("../migrations/2-passes.sql")),
     M::up(include_str!("../migrations/3-chronicles.sql")),
+    M::up(include_str!("../migrations/4-portal.sql")),
 ];
 
 pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {

@@ -5,14 +5,17 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
+use onequeue_model::catalogue::{Catalogue, Found, Search};
 use onequeue_model::{Event, Job, JobId};
 use parking_lot::RwLock;
 use rusqlite::Connection;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{OnceCell, oneshot, watch};
 
 use crate::{LedgerError, Records, Transaction, schema};
 
 pub(crate) type OpenJobs = RwLock<BTreeMap<JobId, Arc<Job>>>;
+/// There is none until somebody searches, so that a start does not grow with the history.
+pub(crate) type SharedCatalogue = RwLock<Option<Catalogue>>;
 /// Tells a writer whether its change reached the disk.
 type Reply = Box<dyn FnOnce(Result<(), LedgerError>) + Send>;
 type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> Reply + Send>;
@@ -26,6 +29,8 @@ enum Work {
 pub struct Ledger {
     work: mpsc::Sender<Work>,
     open: Arc<OpenJobs>,
+    catalogue: Arc<SharedCatalogue>,
+    catalogued: Arc<OnceCell<()>>,
     commits: watch::Receiver<u64>,
 }
 
@@ -37,12 +42,13 @@ impl Ledger {
         let open = Arc::new(RwLock::new(jobs.into_iter().map(|j| (j.id, Arc::new(j))).collect()));
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
-        let shared = Arc::clone(&open);
+        let catalogue = Arc::<SharedCatalogue>::default();
+        let shared = (Arc::clone(&open), Arc::clone(&catalogue));
         std::thread::Builder::new()
             .name("ledger".to_owned())
-            .spawn(move || serve(&connection, &queue, &shared, &announce))
+            .spawn(move || serve(&connection, &queue, &shared.0, &shared.1, &announce))
             .map_err(|error| LedgerError::Io(error.to_string()))?;
-        Ok(Self { work, open, commits })
+        Ok(Self { work, open, catalogue, catalogued: Arc::default(), commits })
     }
 
     /// Makes a change. When this returns `Ok`, it is on disk; otherwise none of it is.
@@ -95,6 +101,28 @@ impl Ledger {
         }
     }
 
+    /// Reads a few jobs at a time, between commits, which keep up what has been read.
+    async fn fill_catalogue(&self) -> Result<(), LedgerError> {
+        let mut last = Some(JobId(0));
+        while let Some(id) = last {
+            let catalogue = Arc::clone(&self.catalogue);
+            let read = move |records: &Records<'_>| {
+                let (jobs, mut catalogue) = (records.after(id)?, catalogue.write());
+                let catalogue = catalogue.get_or_insert_default();
+                jobs.iter().for_each(|job| catalogue.put(job));
+                Ok(jobs.last().map(|job| job.id))
+            };
+            last = self.read(read).await?;
+        }
+        Ok(())
+    }
+
+    /// Among all jobs, closed or not. Only the first search reads them from the disk.
+    pub async fn search(&self, search: &Search) -> Result<Found, LedgerError> {
+        self.catalogued.get_or_try_init(|| self.fill_catalogue()).await?;
+        Ok(self.catalogue.read().as_ref().map(|it| it.search(search)).unwrap_or_default())
+    }
+
     /// Counts the commits that changed a job.
     pub fn commits(&self) -> watch::Receiver<u64> {
         self.commits.clone()
@@ -105,6 +133,7 @@ fn serve(
     connection: &Connection,
     queue: &mpsc::Receiver<Work>,
     open: &OpenJobs,
+    catalogue: &SharedCatalogue,
     announce: &watch::Sender<u64>,
 ) {
     while let Ok(first) = queue.recv() {
@@ -121,7 +150,7 @@ fn serve(
         let mut transaction = Transaction::begin(connection, open);
         let replies: Vec<Reply> =
             changes.into_iter().map(|change| change(&mut transaction)).collect();
-        let committed = transaction.commit().map(|changed| {
+        let committed = transaction.commit(catalogue).map(|changed| {
             if changed {
                 announce.send_modify(|count| *count += 1);
             }

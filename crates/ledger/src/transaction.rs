@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use onequeue_model::trend::Trend;
 use onequeue_model::{Event, Job, JobId, Request, array};
 use rusqlite::{Connection, Params, params};
 use serde::Serialize;
 
-use crate::store::OpenJobs;
+use crate::store::{OpenJobs, SharedCatalogue};
 use crate::{LedgerError, Records, Result};
 
 /// The changes that will be committed together. If one fails, all do.
@@ -16,6 +17,7 @@ pub struct Transaction<'a> {
     pub records: Records<'a>,
     open: &'a OpenJobs,
     changed: BTreeMap<JobId, Arc<Job>>,
+    removed: Vec<JobId>,
     /// Arrays whose tasks have changed. Each is summed up and written once, at the commit.
     recounted: BTreeSet<JobId>,
     failure: Option<LedgerError>,
@@ -28,6 +30,7 @@ impl<'a> Transaction<'a> {
             records: Records(connection),
             open,
             changed: BTreeMap::new(),
+            removed: Vec::new(),
             recounted: BTreeSet::new(),
             failure,
         }
@@ -42,7 +45,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Returns whether any job changed.
-    pub(crate) fn commit(mut self) -> Result<bool> {
+    pub(crate) fn commit(mut self, catalogue: &SharedCatalogue) -> Result<bool> {
         let connection = self.records.0;
         if let Err(error) = self
             .attempt(|it| it.sum_up_arrays().and_then(|()| Ok(connection.execute_batch("COMMIT")?)))
@@ -52,6 +55,10 @@ impl<'a> Transaction<'a> {
             return Err(error);
         }
         let any = !self.changed.is_empty();
+        if let Some(catalogue) = &mut *catalogue.write() {
+            self.changed.values().for_each(|job| catalogue.put(job));
+            self.removed.iter().for_each(|id| catalogue.remove(*id));
+        }
         let mut open = self.open.write();
         for (id, job) in self.changed {
             if job.closed {
@@ -189,6 +196,19 @@ impl<'a> Transaction<'a> {
         self.execute("DELETE FROM passes WHERE id = ?", [id])
     }
 
+    pub fn put_sign_in(&mut self, digest: &str, body: &impl Serialize) -> Result<()> {
+        self.execute("INSERT INTO sign_ins VALUES (?, ?)", [digest, &serde_json::to_string(body)?])
+    }
+
+    pub fn remove_sign_in(&mut self, digest: &str) -> Result<()> {
+        self.execute("DELETE FROM sign_ins WHERE digest = ?", [digest])
+    }
+
+    pub fn put_trend(&mut self, cluster: &str, trend: &Trend) -> Result<()> {
+        let body = serde_json::to_string(trend)?;
+        self.execute("INSERT OR REPLACE INTO trends VALUES (?, ?)", [cluster, &body])
+    }
+
     pub fn put_cluster(&mut self, name: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
         self.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?)", [name, &body])
@@ -202,6 +222,8 @@ impl<'a> Transaction<'a> {
     /// Removes a job with all that belongs to it, if it is closed. Returns whether it was.
     pub fn remove(&mut self, id: JobId) -> Result<bool> {
         let sql = "DELETE FROM jobs WHERE id = ? AND closed = 1";
-        Ok(self.records.0.prepare_cached(sql)?.execute([id.0])? > 0)
+        let was_closed = self.records.0.prepare_cached(sql)?.execute([id.0])? > 0;
+        self.removed.extend(was_closed.then_some(id));
+        Ok(was_closed)
     }
 }

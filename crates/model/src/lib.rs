@@ -7,6 +7,7 @@ pub mod adopt;
 pub mod advance;
 pub mod array;
 mod bytes;
+pub mod catalogue;
 pub mod dependency;
 pub mod dispatch;
 pub mod gate;
@@ -30,6 +31,7 @@ pub mod scope;
 mod state;
 pub mod tasks;
 pub mod text;
+pub mod trend;
 
 pub use bytes::Bytes;
 pub use ids::{JobId, JobRef, JobRefError, Token};

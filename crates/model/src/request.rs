@@ -31,6 +31,8 @@ pub struct Request {
     pub job_ids: Option<JobIds>,
     /// Every option that is the scheduler's business, in order of rising precedence.
     pub options: Vec<NativeOption>,
+    /// The options beside the script's, as its submitter gave them, so that it can be run again.
+    pub words: Option<Vec<String>>,
 }
 
 /// The id that a job on Slurm has in `SLURM_JOB_ID`.

@@ -10,8 +10,8 @@ use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
-use crate::commands::doctor;
 use crate::commands::simulate::Simulation;
+use crate::commands::{demo, doctor};
 use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
@@ -227,6 +227,19 @@ Examples:
     /// Check the clusters, or a slurm.conf, and say how to mend what is amiss
     #[command(after_help = doctor::HELP)]
     Doctor(doctor::Options),
+
+    /// Print a link that signs you in to the web portal
+    #[command(after_help = "\
+The link works once. A daemon of your own opens its portal only now, on 'portal.listen' or else on
+a free port of 127.0.0.1.
+
+Examples:
+  xdg-open \"$(onequeue portal)\"")]
+    Portal,
+
+    /// Start a throw-away site to try things on, and print its portal's link
+    #[command(after_help = demo::HELP)]
+    Demo(demo::Options),
 
     /// List, create or revoke the tokens for ONEQUEUE_TOKEN, which says who you are on other hosts
     #[command(after_help = "Examples:

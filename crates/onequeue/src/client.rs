@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use onequeue_api::{
     Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast, IDEMPOTENCY_KEY, Job,
     JobDetail, JobFilter, LogQuery, Login, Move, NewToken, Order, OrderResult, Priorities,
-    PriorityQuery, Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
+    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -233,6 +233,10 @@ impl Client {
 
     pub async fn doctor(&self, checkup: &Checkup) -> Result<Diagnosis, Problem> {
         decode(&self.get(&query("doctor", checkup)).await?)
+    }
+
+    pub async fn portal(&self) -> Result<SignInLink, Problem> {
+        self.post("portal", &()).await
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {

@@ -13,7 +13,7 @@ use onequeue_broker::Broker;
 use onequeue_config::Paths;
 use onequeue_ledger::{OwnerError, Ownership};
 use onequeue_model::Problem;
-use onequeue_server::TlsListener;
+use onequeue_server::Server;
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,29 +57,24 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
         .with_target(false)
         .log_internal_errors(false)
         .init();
+    let stopping = watch::Sender::new(false);
     let started = match own(&paths).await {
-        Ok(Some(ownership)) => start(&paths, site).await.map(|started| (ownership, started)),
+        Ok(Some(ownership)) => {
+            start(&paths, site, &stopping).await.map(|started| (ownership, started))
+        }
         Ok(None) if on_demand => return Ok(NOT_NEEDED),
         Ok(None) => Err(Problem::new(OwnerError::Running, "end it first with 'onequeue stop'")),
         Err(problem) => Err(problem),
     };
-    let (_ownership, (broker, listener, network)) = started.inspect_err(|problem| {
+    let (_ownership, (broker, listener, server)) = started.inspect_err(|problem| {
         if on_demand {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!(problem));
         }
     })?;
     tracing::info!(pid = std::process::id(), socket = ?paths.socket(), "serving");
 
-    let stopping = watch::Sender::new(false);
     let mut asked = stopping.subscribe();
-    let server = onequeue_server::serve(
-        listener,
-        network,
-        Arc::clone(&broker),
-        paths.audit_log(),
-        stopping.clone(),
-    );
-    let (server, socket) = (tokio::spawn(server), paths.socket());
+    let (server, socket) = (tokio::spawn(server.serve(listener)), paths.socket());
     tokio::select! {
         _ = asked.wait_for(|stopping| *stopping) => {}
         Ok(()) = signalled() => {}
@@ -120,7 +115,8 @@ async fn own(paths: &Paths) -> Result<Option<Ownership>, Problem> {
 async fn start(
     paths: &Paths,
     site: Option<(Launcher, net::UnixListener)>,
-) -> Result<(Arc<Broker>, UnixListener, Option<TlsListener>), Problem> {
+    stopping: &watch::Sender<bool>,
+) -> Result<(Arc<Broker>, UnixListener, Server), Problem> {
     let (launcher, listener) = site.unzip();
     let broker = Broker::start(paths.clone(), launcher).await?;
     let listen = || {
@@ -132,12 +128,8 @@ async fn start(
         Problem::new(format!("the socket cannot be made: {error}"), hint)
             .at(paths.socket().display())
     })?;
-    let network =
-        match broker.with_settings(|settings| settings.api.clone()).filter(|_| broker.is_site()) {
-            Some(api) => Some(TlsListener::open(&api, &paths.config).await?),
-            None => None,
-        };
-    Ok((broker, listener, network))
+    let server = Server::open(Arc::clone(&broker), stopping.clone()).await?;
+    Ok((broker, listener, server))
 }
 
 pub async fn signalled() -> io::Result<()> {

@@ -111,6 +111,8 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
             clusters::change(paths()?, change, json).await
         }
         Command::Doctor(options) => commands::doctor::doctor(options, json).await,
+        Command::Portal => commands::portal::portal(paths()?, json).await,
+        Command::Demo(options) => commands::demo::demo(options, json).await,
         Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,

@@ -20,6 +20,8 @@ use crate::reply::Refusal;
 use crate::throttle::Share;
 
 const LARGE_BODY_BYTES: u64 = 1 << 20;
+/// The routes whose bodies are never held in memory.
+const STREAMED: &str = "/files/upload";
 
 fn unknown(message: impl std::fmt::Display) -> Refusal {
     let hint = "set ONEQUEUE_TOKEN to one from 'onequeue tokens create', or use a host with the site's MUNGE";
@@ -68,21 +70,31 @@ fn too_many(what: String) -> Response {
     ([("retry-after", "1")], Refusal(StatusCode::TOO_MANY_REQUESTS, problem)).into_response()
 }
 
-async fn let_in(service: Service, peer: Peer, mut request: Request, next: Next) -> Response {
+/// Strangers must not be able to fill the disk, so few of their refusals are written down.
+pub(crate) async fn turn_away(service: &Service, deed: Deed, response: Response) -> Response {
+    match service.throttle.admits(None, NonZeroU32::MIN.saturating_add(9)) {
+        true => service.audit.write(deed, None, response).await,
+        false => response,
+    }
+}
+
+async fn let_in(service: Service, peer: Peer, request: Request, next: Next) -> Response {
     let deed = Deed::new(peer, request.method(), request.uri().path());
     let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     let payload = munge_payload(request.method().as_str(), request.uri().path());
-    let caller = match identify(&service, peer, header.unwrap_or_default(), &payload).await {
-        Ok(caller) => caller,
-        Err(refusal) => {
-            let response = refusal.into_response();
-            // Strangers must not be able to fill the disk.
-            return match service.throttle.admits(None, NonZeroU32::MIN.saturating_add(9)) {
-                true => service.audit.write(deed, None, response).await,
-                false => response,
-            };
-        }
-    };
+    match identify(&service, peer, header.unwrap_or_default(), &payload).await {
+        Ok(caller) => serve_as(service, deed, caller, request, next).await,
+        Err(refusal) => turn_away(&service, deed, refusal.into_response()).await,
+    }
+}
+
+pub(crate) async fn serve_as(
+    service: Service,
+    deed: Deed,
+    caller: Caller,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let (uid, mut shares) = (caller.owner().uid, Vec::new());
     if service.broker.is_site() {
         let rate = service.broker.with_settings(|settings| settings.requests_per_second);
@@ -93,7 +105,8 @@ async fn let_in(service: Service, peer: Peer, mut request: Request, next: Next) 
             return too_many("requests at once".to_owned());
         };
         shares.push(share);
-        if request.body().size_hint().upper().is_none_or(|size| size > LARGE_BODY_BYTES) {
+        let is_large = request.body().size_hint().upper().is_none_or(|it| it > LARGE_BODY_BYTES);
+        if is_large && !request.uri().path().starts_with(STREAMED) {
             shares.extend(service.throttle.take(Share::LargeBodies(uid)).await);
         }
     }

@@ -10,13 +10,15 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::UnixListener;
+use tokio::net::{TcpStream, UnixListener};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tower_layer::Layer;
 
 use crate::throttle::Share;
-use crate::{Service, TlsListener, routes};
+use crate::tls::TlsListener;
+use crate::{Service, routes};
 
 /// For a handshake, and then for each request's head.
 const SLOWEST: Duration = Duration::from_secs(30);
@@ -32,17 +34,37 @@ async fn converse(
     service: Service,
     router: Router,
     peer: Peer,
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
     let routes = TowerToHyperService::new(Extension(peer).layer(router));
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(SLOWEST);
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), routes));
+    let connection = builder.serve_connection(TokioIo::new(stream), routes).with_upgrades();
+    let mut connection = std::pin::pin!(connection);
     tokio::select! {
         _ = &mut connection => return,
         () = service.stopped() => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
+}
+
+pub(crate) async fn converse_afar(
+    service: Service,
+    router: Router,
+    stream: TcpStream,
+    address: SocketAddr,
+    tls: Option<TlsAcceptor>,
+) -> Option<()> {
+    let _share = service.throttle.try_take(Share::Address(address.ip()))?;
+    stream.set_nodelay(true).ok()?;
+    match tls {
+        Some(tls) => {
+            let stream = timeout(SLOWEST, tls.accept(stream)).await.ok()?.ok()?;
+            converse(service, router, Peer::Afar(address), stream).await;
+        }
+        None => converse(service, router, Peer::Afar(address), stream).await,
+    }
+    Some(())
 }
 
 pub(crate) async fn listen(service: Service, socket: UnixListener, network: Option<TlsListener>) {
@@ -72,13 +94,7 @@ pub(crate) async fn listen(service: Service, socket: UnixListener, network: Opti
                 });
             }),
             accepted = from_afar => accepted.map(|(stream, address, acceptor)| {
-                connections.spawn(async move {
-                    let _share = shared.throttle.try_take(Share::Address(address.ip()))?;
-                    stream.set_nodelay(true).ok()?;
-                    let stream = timeout(SLOWEST, acceptor.accept(stream)).await.ok()?.ok()?;
-                    converse(shared, router, Peer::Afar(address), stream).await;
-                    Some(())
-                });
+                connections.spawn(converse_afar(shared, router, stream, address, Some(acceptor)));
             }),
         };
         // Out of descriptors, most likely.

@@ -1,10 +1,10 @@
 //! Gives every failure the same JSON body.
 
-use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::{FormRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use onequeue_api::Failure;
 use onequeue_broker::{BrokerError, ErrorKind};
 use onequeue_model::Problem;
@@ -21,7 +21,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let challenge =
             (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, Json(Failure { error: self.1.into() })).into_response()
+        // The portal makes a page of it.
+        let problem = Extension(self.1.clone());
+        (self.0, challenge, problem, Json(Failure { error: self.1.into() })).into_response()
     }
 }
 
@@ -59,5 +61,12 @@ impl From<QueryRejection> for Refusal {
 impl From<PathRejection> for Refusal {
     fn from(rejection: PathRejection) -> Self {
         Self::malformed(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<FormRejection> for Refusal {
+    fn from(rejection: FormRejection) -> Self {
+        let hint = "go back, load the page again, and send less";
+        Self(rejection.status(), Problem::new(rejection.body_text(), hint))
     }
 }

@@ -9,7 +9,7 @@ use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
     Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail,
     JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
-    PriorityQuery, Status, Submission, Submitted, Token, WaitQuery, Why,
+    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::{BrokerError, Caller};
 use onequeue_model::order::Verb;
@@ -25,9 +25,9 @@ const AUDITED_IDS: usize = 100;
 type Reply<T> = Result<Json<T>, Refusal>;
 pub(crate) type Who = Extension<Caller>;
 /// A reply, with what the audit log is to say of it.
-type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
+pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
 pub(crate) type InPath<T> = Result<Path<T>, PathRejection>;
-type InQuery<T> = Result<Query<T>, QueryRejection>;
+pub(crate) type InQuery<T> = Result<Query<T>, QueryRejection>;
 pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
 
 #[derive(OpenApi)]
@@ -53,19 +53,23 @@ pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
         tokens,
         create_token,
         revoke_token,
+        portal,
         status,
         stop
     )
 )]
 struct Description;
 
-pub(crate) fn router(service: &Service) -> Router {
-    let no_route = async |uri: Uri| {
-        Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
-    };
-    let no_method = async |method: Method| {
-        Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
-    };
+pub(crate) async fn no_route(uri: Uri) -> Refusal {
+    Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
+}
+
+pub(crate) async fn no_method(method: Method) -> Refusal {
+    Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
+}
+
+/// For callers who are known. The portal has these too.
+pub(crate) fn api() -> Router<Service> {
     Router::new()
         .route("/api/v1/jobs", get(jobs).post(submit))
         .route("/api/v1/jobs/{id}", get(show))
@@ -84,10 +88,15 @@ pub(crate) fn router(service: &Service) -> Router {
         .route("/api/v1/doctor", get(doctor))
         .route("/api/v1/tokens", get(tokens).post(create_token))
         .route("/api/v1/tokens/{id}", delete(revoke_token))
+        .route("/api/v1/portal", post(portal))
         .route("/metrics", get(metrics::metrics))
         .route("/api/v1/status", get(status))
         .route("/api/v1/stop", post(stop))
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
+}
+
+pub(crate) fn router(service: &Service) -> Router {
+    api()
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
@@ -96,22 +105,28 @@ pub(crate) fn router(service: &Service) -> Router {
         .with_state(Service::clone(service))
 }
 
-fn noted<T>(detail: Value, reply: T) -> Noted<T> {
+pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
     Ok((Extension(Detail(detail)), reply))
 }
 
 /// An order that fails as a whole is noted with the first of the ids that it `asked` for.
+pub(crate) fn order_detail(
+    asked: &[String],
+    results: &Result<Vec<OrderResult>, BrokerError>,
+) -> Value {
+    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
+    let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
+    match results {
+        Ok(results) => results.iter().map(each).collect(),
+        Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
+    }
+}
+
 fn noted_results(
     asked: &[String],
     results: Result<Vec<OrderResult>, BrokerError>,
 ) -> Noted<Reply<Vec<OrderResult>>> {
-    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
-    let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
-    let detail = match &results {
-        Ok(results) => results.iter().map(each).collect(),
-        Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
-    };
-    noted(detail, results.map(Json).map_err(Refusal::from))
+    noted(order_detail(asked, &results), results.map(Json).map_err(Refusal::from))
 }
 
 /// List jobs
@@ -358,6 +373,15 @@ async fn revoke_token(
     id: InPath<u64>,
 ) -> Reply<Token> {
     Ok(Json(service.broker.revoke_token(&caller, id?.0).await?))
+}
+
+/// Open the portal if need be, and make a link that signs the caller in once
+#[utoipa::path(post, path = "/api/v1/portal", responses(
+    (status = 200, description = "The link", body = SignInLink),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn portal(State(service): State<Service>, Extension(caller): Who) -> Reply<SignInLink> {
+    Ok(Json(crate::portal::link(&service, &caller).await?))
 }
 
 /// List the clusters

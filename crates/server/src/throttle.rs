@@ -20,6 +20,7 @@ pub(crate) enum Share {
     Address(IpAddr),
     Requests(u32),
     LargeBodies(u32),
+    Streams(u32),
 }
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Throttle {
     fn semaphore(&self, share: Share) -> Arc<Semaphore> {
         let size = match share {
             Share::Connections(_) | Share::Address(_) => 4096,
-            Share::Requests(_) => 2048,
+            Share::Requests(_) | Share::Streams(_) => 2048,
             Share::LargeBodies(_) => 2,
         };
         let mut shares = self.shares.lock();

@@ -1,5 +1,6 @@
-//! The port for clients on other hosts.
+//! TCP ports, and their certificates.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,31 +13,44 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub struct TlsListener {
-    pub(crate) listener: TcpListener,
-    pub(crate) acceptor: TlsAcceptor,
+pub(crate) struct TlsListener {
+    pub listener: TcpListener,
+    pub acceptor: TlsAcceptor,
+}
+
+/// `section` is that of the settings which names the files.
+pub(crate) fn acceptor(
+    section: &str,
+    certificate: &Path,
+    key: &Path,
+) -> Result<TlsAcceptor, Problem> {
+    let unusable = |file: &Path, error: &dyn std::fmt::Display| {
+        let hint = format!(
+            "'{section}' needs a certificate and its key, as PEM files that the daemon can read"
+        );
+        Problem::new(format!("it cannot be used for TLS: {error}"), hint).at(file.display())
+    };
+    let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+    let chain = chain.map_err(|error| unusable(certificate, &error))?;
+    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
+    let versions = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions();
+    let tls = versions.and_then(|it| it.with_no_client_auth().with_single_cert(chain, secret));
+    Ok(Arc::new(tls.map_err(|error| unusable(certificate, &error))?).into())
+}
+
+pub(crate) async fn bind(section: &str, address: SocketAddr) -> Result<TcpListener, Problem> {
+    TcpListener::bind(address).await.map_err(|error| {
+        let hint =
+            format!("give '{section}.listen' a free port from 1024 up, on an address of this host");
+        Problem::new(format!("the daemon cannot listen on {address}: {error}"), hint)
+    })
 }
 
 impl TlsListener {
     /// Relative paths are within `config`.
     pub async fn open(api: &Api, config: &Path) -> Result<Self, Problem> {
-        let (certificate, key) = (config.join(&api.certificate), config.join(&api.key));
-        let unusable = |file: &Path, error: &dyn std::fmt::Display| {
-            let hint =
-                "'api' needs a certificate and its key, as PEM files that service_user can read";
-            Problem::new(format!("it cannot be used for TLS: {error}"), hint).at(file.display())
-        };
-        let chain = CertificateDer::pem_file_iter(&certificate).and_then(Iterator::collect);
-        let chain = chain.map_err(|error| unusable(&certificate, &error))?;
-        let secret = PrivateKeyDer::from_pem_file(&key).map_err(|error| unusable(&key, &error))?;
-        let versions = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions();
-        let tls = versions.and_then(|it| it.with_no_client_auth().with_single_cert(chain, secret));
-        let tls = tls.map_err(|error| unusable(&certificate, &error))?;
-        let listener = TcpListener::bind(api.listen).await.map_err(|error| {
-            let hint = "give 'api.listen' a free port from 1024 up, on an address of this host";
-            Problem::new(format!("the daemon cannot listen on {}: {error}", api.listen), hint)
-        })?;
-        Ok(Self { listener, acceptor: Arc::new(tls).into() })
+        let acceptor = acceptor("api", &config.join(&api.certificate), &config.join(&api.key))?;
+        Ok(Self { listener: bind("api", api.listen).await?, acceptor })
     }
 }

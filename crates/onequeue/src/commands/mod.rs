@@ -2,11 +2,13 @@
 
 pub mod assets;
 pub mod clusters;
+pub mod demo;
 pub mod doctor;
 pub mod jobs;
 pub mod login;
 pub mod logs;
 pub mod order;
+pub mod portal;
 pub mod priority;
 pub mod run;
 pub mod show;

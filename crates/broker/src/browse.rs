@@ -1,0 +1,94 @@
+//! A page of jobs out of all that the ledger has, and a job's script.
+
+use std::sync::Arc;
+
+use onequeue_api as api;
+use onequeue_model::catalogue::Search;
+use onequeue_model::{Job, Request};
+use tokio::sync::watch;
+
+use crate::{Broker, BrokerError, Caller, view};
+
+#[derive(Default)]
+pub struct JobPage {
+    pub jobs: Vec<api::Job>,
+    /// On all pages.
+    pub total: usize,
+}
+
+impl Broker {
+    pub async fn prepare_to_browse(&self) {
+        // A failure is met again by the first search.
+        let _ = self.ledger.search(&Search::default()).await;
+    }
+
+    /// `clusters` is a list that may have federations in it.
+    pub async fn browse(
+        &self,
+        caller: &Caller,
+        mut search: Search,
+        clusters: Option<&str>,
+    ) -> Result<JobPage, BrokerError> {
+        let site = self.warmed_up().await;
+        search.clusters = self.clusters_named(&site, clusters)?;
+        if !caller.sees_others() {
+            search.uid = Some(caller.owner().uid);
+        }
+        let found = self.ledger.search(&search).await?;
+        let open: Option<Vec<_>> = found.ids.iter().map(|id| self.ledger.open_job(*id)).collect();
+        let jobs = match open {
+            Some(jobs) => jobs,
+            None => {
+                let read = self.ledger.read(|records| {
+                    found.ids.into_iter().filter_map(|id| records.job(id).transpose()).collect()
+                });
+                let jobs: Vec<Job> = read.await?;
+                jobs.into_iter().map(Arc::new).collect()
+            }
+        };
+        let jobs = jobs.iter().map(|job| view::job(&site, job)).collect();
+        Ok(JobPage { jobs, total: found.total })
+    }
+
+    /// A job that the caller controls, and what was asked for, unless it was adopted.
+    pub async fn request_of(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<(Arc<Job>, Option<Request>), BrokerError> {
+        let job = self.resolve_one(caller, name).await?;
+        caller.must_control(&job, "read the script of")?;
+        let group = job.group();
+        Ok((job, self.ledger.read(move |records| records.request(group)).await?))
+    }
+
+    /// Where a job's files are, if the caller may change the job.
+    pub async fn whereabouts(&self, caller: &Caller, name: &str) -> Option<Whereabouts> {
+        let job = self.resolve_one(caller, name).await.ok().filter(|job| caller.controls(job))?;
+        let copy = view::last_run(&job);
+        Some(Whereabouts {
+            is_own: job.owner.uid == caller.owner().uid,
+            cluster: copy.filter(|copy| copy.host.is_some()).map(|copy| copy.via.clone()),
+            directory: copy.and_then(|copy| copy.stand_in.clone()).unwrap_or(job.workdir.clone()),
+        })
+    }
+
+    /// The names that a list of jobs can be limited to: federations, and then clusters.
+    pub fn places(&self) -> Vec<String> {
+        let site = self.site();
+        let federations = site.config.settings.federations().map(|(name, _)| name);
+        federations.chain(site.clusters.keys()).cloned().collect()
+    }
+
+    /// Changes whenever a job has.
+    pub fn changes(&self) -> watch::Receiver<u64> {
+        self.ledger.commits()
+    }
+}
+
+pub struct Whereabouts {
+    pub is_own: bool,
+    /// Absent for the daemon's host.
+    pub cluster: Option<String>,
+    pub directory: String,
+}

@@ -1,0 +1,24 @@
+//! Bounds how many of a thing each user has at once.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+pub(crate) struct Seats {
+    each: usize,
+    by_uid: Mutex<HashMap<u32, Arc<Semaphore>>>,
+}
+
+impl Seats {
+    pub fn new(each: usize) -> Self {
+        Self { each, by_uid: Mutex::default() }
+    }
+
+    /// The seat is free again when this is dropped.
+    pub fn take(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
+        let new = || Arc::new(Semaphore::new(self.each));
+        Arc::clone(self.by_uid.lock().entry(uid).or_insert_with(new)).try_acquire_owned().ok()
+    }
+}

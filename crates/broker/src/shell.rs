@@ -1,0 +1,224 @@
+//! Terminals. A request names a cluster or a job, and the host follows from the cluster's file or
+//! from what the scheduler has given the job.
+
+use std::io;
+use std::sync::Arc;
+
+use onequeue_adapters::{Adapter, Runner, shell, ssh};
+pub use onequeue_adapters::{Process, Running, Size};
+use onequeue_config::is_host_name;
+use onequeue_model::{Job, State};
+use onequeue_slurm_syntax::hostlist;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::site::{Followed, Site};
+use crate::{Broker, BrokerError, Caller, ErrorKind, hosts};
+
+/// For each user.
+pub(crate) const MAX_TERMINALS: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A cluster's login host.
+    Cluster(String),
+    /// A node of the caller's own running job: the first, unless one is named.
+    Job { id: String, node: Option<String> },
+    /// No shell: only the opening of the connection that a cluster's jobs and files use.
+    Login(String),
+}
+
+/// A target that the caller may have a terminal on.
+pub struct Destination {
+    pub cluster: String,
+    /// The host or the node that the shell is on.
+    pub place: String,
+    /// All of the job's, if it is a job.
+    pub nodes: Vec<String>,
+    caller: Caller,
+    /// The host that ssh goes to first.
+    host: Option<String>,
+    runner: Runner,
+    work: Work,
+}
+
+enum Work {
+    Login,
+    Shell,
+    InJob { adapter: Arc<dyn Adapter>, native_id: String, dir: String },
+}
+
+/// A running job of the caller's that a shell can be had in.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub id: String,
+    pub name: String,
+    pub cluster: String,
+    pub nodes: Vec<String>,
+}
+
+/// One of the caller's terminals, for as long as this is kept.
+pub struct Seat {
+    _permit: OwnedSemaphorePermit,
+}
+
+/// The cluster that runs the job, and its nodes there.
+fn allocation<'a>(
+    site: &'a Site,
+    caller: &Caller,
+    job: &Job,
+) -> Result<(&'a Followed, Vec<String>), BrokerError> {
+    let id = job.label();
+    let refuse = |why: String, hint| Err(ErrorKind::Refused.because(why, hint));
+    if job.owner.uid != caller.owner().uid {
+        let message =
+            format!("job {id} is {}'s, and only its owner gets a shell in it", job.owner.name);
+        return Err(ErrorKind::Forbidden.because(message, "open a shell on a login host"));
+    }
+    if job.array.is_some() {
+        return refuse(format!("job {id} is an array"), "choose one of its running tasks");
+    }
+    if job.state != State::Running {
+        let why = format!("job {id} is {}, so it has no node", job.state.as_str());
+        return refuse(why, "a shell can be opened while the job runs");
+    }
+    let Some(followed) = job.active_copy().and_then(|copy| site.clusters.get(&copy.cluster)) else {
+        return refuse(
+            format!("the cluster of job {id} is not known now"),
+            "try again in a moment",
+        );
+    };
+    let name = &followed.cluster.name;
+    hosts::must_admit(&followed.plan.file, name, caller)?;
+    if !followed.plan.file.allows_node_shell {
+        let message = format!("{name} allows no shells on its nodes");
+        let hint = "use its login host; the site sets this as 'batch_connect.ssh_allow'";
+        return Err(ErrorKind::Forbidden.because(message, hint));
+    }
+    let listed = job.placement.nodes.as_deref().unwrap_or_default();
+    let mut nodes = hostlist::expand(listed).unwrap_or_default();
+    nodes.retain(|node| is_host_name(node));
+    nodes.dedup();
+    if nodes.is_empty() {
+        return refuse(format!("the nodes of job {id} are not known yet"), "try again in a moment");
+    }
+    Ok((followed, nodes))
+}
+
+impl Broker {
+    /// Newest first.
+    pub fn allocations(&self, caller: &Caller) -> Vec<Allocation> {
+        let (site, uid) = (self.site(), caller.owner().uid);
+        let mut jobs =
+            self.ledger.open_jobs(|it| it.owner.uid == uid && it.state == State::Running);
+        jobs.sort_by_key(|job| std::cmp::Reverse(job.id));
+        let describe = |job: &Arc<Job>| {
+            let (followed, nodes) = allocation(&site, caller, job).ok()?;
+            let cluster = followed.cluster.name.clone();
+            Some(Allocation { id: job.label(), name: job.name.clone(), cluster, nodes })
+        };
+        jobs.iter().filter_map(describe).collect()
+    }
+
+    /// Asks no host and no scheduler.
+    pub async fn shell_destination(
+        &self,
+        caller: &Caller,
+        target: &Target,
+    ) -> Result<Destination, BrokerError> {
+        self.must_act_as(caller)?;
+        let site = self.site();
+        let at = |cluster: &str, host: Option<String>, work| Destination {
+            cluster: cluster.to_owned(),
+            place: host.clone().unwrap_or_else(onequeue_adapters::host_name),
+            nodes: Vec::new(),
+            caller: caller.clone(),
+            runner: self.runner(caller.owner(), host.as_deref()),
+            host,
+            work,
+        };
+        let (id, node) = match target {
+            Target::Job { id, node } => (id, node),
+            Target::Cluster(name) => {
+                return Ok(at(name, hosts::door(&site, caller, name)?.shell_host, Work::Shell));
+            }
+            Target::Login(name) => {
+                let host = hosts::door(&site, caller, name)?.files_host.ok_or_else(|| {
+                    let message = format!("{name} is not reached by SSH");
+                    ErrorKind::Refused.because(message, "it needs no login")
+                })?;
+                return Ok(at(name, Some(host), Work::Login));
+            }
+        };
+        let job = self.resolve_one(caller, id).await?;
+        let (followed, nodes) = allocation(&site, caller, &job)?;
+        let chosen = nodes.iter().find(|it| node.as_ref().is_none_or(|node| node == *it));
+        let place = chosen.cloned().ok_or_else(|| {
+            let hint = format!("choose from {}", hostlist::compress(nodes.iter().map(|it| &**it)));
+            ErrorKind::Forbidden.because(format!("job {} has no such node", job.label()), hint)
+        })?;
+        let stand_in = job.active_copy().and_then(|copy| copy.stand_in.clone());
+        let work = Work::InJob {
+            adapter: followed.cluster.adapter_as(Some(job.owner.uid)),
+            native_id: job.native_id().unwrap_or_default().to_owned(),
+            dir: stand_in.unwrap_or_else(|| job.workdir.clone()),
+        };
+        let host = followed.cluster.access.host.clone();
+        Ok(Destination { place, nodes, ..at(&followed.cluster.name, host, work) })
+    }
+
+    pub fn terminal_seat(&self, caller: &Caller) -> Result<Seat, BrokerError> {
+        let permit = self.terminals.take(caller.owner().uid).ok_or_else(|| {
+            let message = format!("you have {MAX_TERMINALS} terminals open, which is the limit");
+            ErrorKind::Refused.because(message, "close one of them")
+        })?;
+        Ok(Seat { _permit: permit })
+    }
+
+    /// Takes up a connection that the user has opened: the jobs that waited for it go on.
+    pub async fn logged_in(self: &Arc<Self>, to: &Destination) -> Result<(), BrokerError> {
+        if to.host.is_none() {
+            return Ok(());
+        }
+        to.runner.reconnect().await.map_err(|error| to.fault(&error))?;
+        let site = self.site();
+        let there = site.clusters.iter().filter(|(_, it)| it.cluster.access.host == to.host);
+        let mut outcome = Ok(());
+        for (name, _) in there {
+            let problem = self.login(&to.caller, name).await.ok().and_then(|it| it.problem);
+            if let Some(problem) = problem.filter(|_| *name == to.cluster) {
+                outcome = Err(ErrorKind::Unavailable.of(problem));
+            }
+        }
+        outcome
+    }
+}
+
+impl Destination {
+    fn fault(&self, error: &io::Error) -> BrokerError {
+        let why = error.to_string();
+        let hint = ssh::hint(&why, &self.cluster).unwrap_or_else(|| "try again in a while".into());
+        ErrorKind::Unavailable.because(why, hint)
+    }
+
+    /// A terminal on which to open the connection, unless that works as it is.
+    pub async fn login(&self, size: Size) -> Result<Option<Running>, BrokerError> {
+        if self.host.is_none() || self.runner.is_connected().await {
+            return Ok(None);
+        }
+        self.runner.login(size).await.map(Some).map_err(|error| self.fault(&error))
+    }
+
+    /// Gives nothing if only a login was asked for.
+    pub async fn shell(&self, size: Size) -> Result<Option<Running>, BrokerError> {
+        let command = match &self.work {
+            Work::Login => return Ok(None),
+            Work::Shell => shell::here(None),
+            Work::InJob { adapter, native_id, dir } => {
+                let command = adapter.shell(native_id, &self.place, dir).await;
+                command
+                    .map_err(|why| ErrorKind::Unavailable.because(why, "try again in a while"))?
+            }
+        };
+        self.runner.terminal(&command, size).await.map(Some).map_err(|error| self.fault(&error))
+    }
+}

@@ -1,0 +1,230 @@
+//! The browsers that are signed in to the portal, and the links that sign one in.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::random_token;
+use onequeue_model::Owner;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::submit::sha256;
+use crate::view::whole_seconds;
+use crate::{Broker, BrokerError, Caller, ErrorKind};
+
+/// Of links, and again of sign-ins. One more ends the user's oldest.
+const MAX_EACH: usize = 100;
+
+/// The ledger keeps it, so a new field needs a default.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SignIn {
+    owner: Owner,
+    expires_at: Timestamp,
+    /// The token that asked for its link. It ends with that.
+    token: Option<u64>,
+    /// The portal's port, which the next daemon takes again.
+    port: u16,
+}
+
+/// By the digests of their secrets.
+type Known = HashMap<String, SignIn>;
+
+pub(crate) struct SignIns {
+    known: Mutex<Known>,
+    links: Mutex<Known>,
+    /// How often each user has signed out everywhere. It is also touched by any other end.
+    ends: watch::Sender<HashMap<u32, u64>>,
+}
+
+/// What a browser has to show, and for how long.
+pub struct Secret {
+    pub text: String,
+    pub expires_at: Timestamp,
+}
+
+/// How a caller's browser was known.
+#[derive(Clone, Debug)]
+pub(crate) struct Browser {
+    /// Absent if a front proxy names the user.
+    digest: Option<String>,
+    ends: u64,
+    expires_at: Timestamp,
+}
+
+impl SignIns {
+    pub fn new(stored: Vec<(String, SignIn)>) -> Self {
+        let known = Mutex::new(stored.into_iter().collect());
+        Self { known, links: Mutex::default(), ends: watch::Sender::default() }
+    }
+}
+
+/// Rounded up to a second, so that the time which a user is told is the one that counts.
+fn after(count: NonZeroU32, unit: i64) -> Timestamp {
+    let span = SignedDuration::from_secs(unit * i64::from(count.get()) + 1);
+    whole_seconds(Timestamp::now().checked_add(span).unwrap_or(Timestamp::MAX))
+}
+
+fn new_secret(expires_at: Timestamp) -> Secret {
+    let text = format!("{}{}", random_token(), random_token());
+    Secret { text, expires_at: whole_seconds(expires_at) }
+}
+
+/// Those that have expired, and those that leave no room for another of that user's.
+fn superfluous(known: &Known, uid: u32, now: Timestamp) -> Vec<String> {
+    let mut own: Vec<_> = known.iter().filter(|(_, it)| it.owner.uid == uid).collect();
+    own.sort_by_key(|(_, it)| std::cmp::Reverse(it.expires_at));
+    let expired = known.iter().filter(|(_, it)| it.expires_at <= now);
+    expired.chain(own.into_iter().skip(MAX_EACH - 1)).map(|(digest, _)| digest.clone()).collect()
+}
+
+impl Broker {
+    /// The secret of a link that signs the caller in once.
+    pub fn new_link(&self, caller: &Caller, port: u16) -> Result<Secret, BrokerError> {
+        if caller.browser.is_some() {
+            let hint = "run 'onequeue portal' in a terminal";
+            return Err(ErrorKind::Forbidden.because("a browser cannot sign in another", hint));
+        }
+        let expires_at = after(self.with_settings(|it| it.portal.link_seconds), 1);
+        let (secret, owner) = (new_secret(expires_at), caller.owner().clone());
+        let mut links = self.sign_ins.links.lock();
+        for digest in superfluous(&links, owner.uid, Timestamp::now()) {
+            links.remove(&digest);
+        }
+        links.insert(sha256(&secret.text), SignIn { owner, expires_at, token: caller.token, port });
+        Ok(secret)
+    }
+
+    /// Uses up a link. Gives its user, and the cookie's secret.
+    pub async fn follow_link(&self, secret: &str) -> Result<(Caller, Secret), BrokerError> {
+        let link = self.sign_ins.links.lock().remove(&sha256(secret));
+        let link = link.filter(|it| Timestamp::now() < it.expires_at).ok_or_else(|| {
+            let hint = "run 'onequeue portal' for a new one";
+            ErrorKind::Forbidden.because("this link has been used, or has expired", hint)
+        })?;
+        let caller = Caller { token: link.token, ..self.caller(link.owner.uid).await? };
+        let secret = self.sign_in(&caller, link.port).await?;
+        Ok((caller, secret))
+    }
+
+    /// The user whom a provider or a front proxy knows by this name.
+    pub async fn vouched_for(&self, name: &str) -> Result<Caller, BrokerError> {
+        let account = self.with_settings(|it| it.portal.users.account(name).map(str::to_owned));
+        let refusal = |why: &str| {
+            let hint = "ask the site's admins; 'portal.users' maps names to accounts";
+            ErrorKind::Forbidden.because(format!("you are known as '{name:.100}', {why}"), hint)
+        };
+        let owner = match account {
+            Some(account) => self.people.named(&account).await,
+            None => None,
+        };
+        let owner = owner.filter(|it| it.uid != Owner::NO_UID);
+        let caller = self.caller(owner.ok_or_else(|| refusal("who has no account here"))?.uid);
+        match caller.await? {
+            caller if caller.person.unfit.is_some() => Err(refusal("which is a system account")),
+            caller => {
+                let expires_at = after(self.with_settings(|it| it.portal.sign_in_hours), 3600);
+                Ok(self.in_browser(caller, None, expires_at))
+            }
+        }
+    }
+
+    fn in_browser(&self, caller: Caller, digest: Option<String>, expires_at: Timestamp) -> Caller {
+        let ends = self.sign_ins.ends.borrow().get(&caller.owner().uid).copied().unwrap_or(0);
+        Caller { browser: Some(Browser { digest, ends, expires_at }), ..caller }
+    }
+
+    /// Gives the cookie's secret, once it is on disk.
+    pub async fn sign_in(&self, caller: &Caller, port: u16) -> Result<Secret, BrokerError> {
+        let mut expires_at = after(self.with_settings(|it| it.portal.sign_in_hours), 3600);
+        if let Some(id) = caller.token {
+            let token = self.tokens(caller).await?.into_iter().find(|token| token.id == id);
+            expires_at = expires_at.min(token.map(|it| it.expires_at).unwrap_or_default());
+        }
+        let (secret, owner) = (new_secret(expires_at), caller.owner().clone());
+        let old = superfluous(&self.sign_ins.known.lock(), owner.uid, Timestamp::now());
+        self.end_sign_ins(old).await?;
+        let new = (sha256(&secret.text), SignIn { owner, expires_at, token: caller.token, port });
+        let write = self.ledger.write(|it| it.put_sign_in(&new.0, &new.1).map(|()| new));
+        let (digest, new) = write.await?;
+        self.sign_ins.known.lock().insert(digest, new);
+        Ok(secret)
+    }
+
+    /// Whoever's browser has this cookie.
+    pub async fn signed_in(&self, secret: &str) -> Result<Option<Caller>, BrokerError> {
+        let digest = sha256(secret);
+        let known = self.sign_ins.known.lock().get(&digest).cloned();
+        let Some(known) = known.filter(|it| Timestamp::now() < it.expires_at) else {
+            return Ok(None);
+        };
+        let caller = Caller { token: known.token, ..self.caller(known.owner.uid).await? };
+        let is_same_account = *caller.owner() == known.owner;
+        Ok(is_same_account.then(|| self.in_browser(caller, Some(digest), known.expires_at)))
+    }
+
+    /// They end at once, even if that cannot be stored.
+    async fn end_sign_ins(&self, digests: Vec<String>) -> Result<(), BrokerError> {
+        if digests.is_empty() {
+            return Ok(());
+        }
+        for digest in &digests {
+            self.sign_ins.known.lock().remove(digest);
+        }
+        self.sign_ins.ends.send_modify(|_| {});
+        let write = self.ledger.write(move |transaction| {
+            digests.iter().try_for_each(|digest| transaction.remove_sign_in(digest))
+        });
+        Ok(write.await?)
+    }
+
+    async fn end_all(&self, ends: impl Fn(&SignIn) -> bool) -> Result<(), BrokerError> {
+        self.sign_ins.links.lock().retain(|_, link| !ends(link));
+        let ending = |(digest, it): (&String, &SignIn)| ends(it).then(|| digest.clone());
+        let digests = self.sign_ins.known.lock().iter().filter_map(ending).collect();
+        self.end_sign_ins(digests).await
+    }
+
+    pub(crate) async fn end_sign_ins_of_token(&self, id: u64) -> Result<(), BrokerError> {
+        self.end_all(|it| it.token == Some(id)).await
+    }
+
+    pub async fn sign_out(&self, caller: &Caller) -> Result<(), BrokerError> {
+        self.end_sign_ins(caller.browser.iter().filter_map(|it| it.digest.clone()).collect()).await
+    }
+
+    pub async fn sign_out_everywhere(&self, caller: &Caller) -> Result<(), BrokerError> {
+        let uid = caller.owner().uid;
+        self.sign_ins.ends.send_modify(|ends| *ends.entry(uid).or_default() += 1);
+        self.end_all(|it| it.owner.uid == uid).await
+    }
+
+    /// Returns when the caller's sign-in ends, which is when its streams have to.
+    pub async fn signed_out(&self, caller: &Caller) {
+        let Some(Browser { digest, ends, expires_at }) = &caller.browser else {
+            return std::future::pending().await;
+        };
+        let has_ended = |all: &HashMap<u32, u64>| {
+            all.get(&caller.owner().uid).is_some_and(|now| now != ends)
+                || digest.as_ref().is_some_and(|it| !self.sign_ins.known.lock().contains_key(it))
+        };
+        let left = Timestamp::now().duration_until(*expires_at).try_into().unwrap_or_default();
+        let _ =
+            tokio::time::timeout(left, self.sign_ins.ends.subscribe().wait_for(has_ended)).await;
+    }
+
+    /// How many browsers the caller is signed in with.
+    pub fn browsers_of(&self, caller: &Caller) -> usize {
+        let (uid, now) = (caller.owner().uid, Timestamp::now());
+        let known = self.sign_ins.known.lock();
+        known.values().filter(|it| it.owner.uid == uid && now < it.expires_at).count()
+    }
+
+    /// The port that the portal last had, if anybody is still signed in there.
+    pub fn last_portal_port(&self) -> Option<u16> {
+        let known = self.sign_ins.known.lock();
+        let last = known.values().max_by_key(|it| it.expires_at)?;
+        (Timestamp::now() < last.expires_at).then_some(last.port)
+    }
+}

@@ -1,0 +1,52 @@
+//! The demo's settings and clusters.
+
+use std::net::SocketAddr;
+
+const SETTINGS: &str = "\
+default: campus
+federations:
+  campus: {clusters: [alpha, beta, gamma], route: earliest}
+poll_seconds: 2
+move_after_seconds: 10
+portal:
+  title: Onequeue demo
+  announcement: This is a **demo**. Its jobs are real but small, and all run on this machine.
+";
+
+const TIERS: &str = "\
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=2000
+GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PriorityType=priority/multifactor
+PriorityWeightPartition=100000
+PriorityWeightAge=1000
+PartitionName=DEFAULT MaxTime=1-00:00:00 DefaultTime=00:30:00
+PartitionName=windfall Nodes=ALL PriorityTier=100 PriorityJobFactor=100 PreemptMode=CANCEL
+PartitionName=batch Nodes=ALL PriorityTier=200 PriorityJobFactor=200 PreemptMode=REQUEUE Default=YES
+PartitionName=urgent Nodes=ALL PriorityTier=300 PriorityJobFactor=300 PreemptMode=OFF MaxTime=01:00:00
+";
+
+/// Each with its title, its features and its nodes.
+const CLUSTERS: [(&str, &str, &str, &str); 3] = [
+    ("alpha", "Alpha", "", "a[01-08] CPUs=16 RealMemory=64000"),
+    ("beta", "Beta", "bigmem", "b[01-04] CPUs=32 RealMemory=512000 Features=bigmem"),
+    ("gamma", "Gamma", "gpu", "g[01-02] CPUs=16 RealMemory=128000 Gres=gpu:4 Features=gpu"),
+];
+
+/// Their names in the configuration's directory, and their texts.
+pub fn files(listen: Option<SocketAddr>) -> Vec<(String, String)> {
+    let listen = listen.map(|address| format!("  listen: '{address}'\n")).unwrap_or_default();
+    let mut files = vec![("onequeue.yml".to_owned(), format!("{SETTINGS}{listen}"))];
+    for (name, title, features, nodes) in CLUSTERS {
+        let cluster = format!(
+            "v2:\n  metadata: {{title: {title}}}\n  job: {{adapter: local, conf: {name}.conf}}\n  \
+             custom: {{onequeue: {{features: [{features}]}}}}\n"
+        );
+        let conf = format!("ClusterName={name}\nNodeName={nodes}\n{TIERS}");
+        files.extend([(format!("clusters.d/{name}.yml"), cluster), (format!("{name}.conf"), conf)]);
+    }
+    files
+}

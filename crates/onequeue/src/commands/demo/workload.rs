@@ -1,0 +1,163 @@
+//! The demo's jobs. They ask for much, and only print and sleep.
+
+/// With more than this, the next job is left out.
+pub const MOST_UNFINISHED: usize = 24;
+
+/// Fills the site, so that there is at once a job that waits, one that fails and one that is
+/// preempted: `train-resnet` needs the GPUs of `fold-proteins`.
+pub const OPENING: &[&str] = &[
+    "fold-proteins",
+    "climate-ensemble",
+    "assemble-genome",
+    "plot-results",
+    "mesh-wing",
+    "relax-lattice",
+    "align-reads",
+    "train-resnet",
+    "md-equilibrate",
+    "climate-ensemble",
+    "cfd-turbine",
+    "md-equilibrate",
+];
+
+/// Then these, over and over.
+pub const ROUND: &[&str] = &[
+    "plot-results",
+    "cfd-turbine",
+    "storm-forecast",
+    "md-equilibrate",
+    "plot-results",
+    "align-reads",
+    "assemble-genome",
+    "mesh-wing",
+    "plot-results",
+    "fold-proteins",
+    "climate-ensemble",
+    "relax-lattice",
+    "md-equilibrate",
+    "plot-results",
+    "cfd-turbine",
+    "train-resnet",
+];
+
+struct Sample {
+    name: &'static str,
+    options: &'static str,
+    /// Of two seconds each.
+    steps: u32,
+    /// What it prints at each, and its last command.
+    line: &'static str,
+    end: &'static str,
+}
+
+const SAMPLES: &[Sample] = &[
+    Sample {
+        name: "align-reads",
+        options: "--array=1-8%3 --cpus-per-task=4 --time=5",
+        steps: 5,
+        line: "sample $SLURM_ARRAY_TASK_ID: $((step * 250000)) reads aligned",
+        end: r#"echo "wrote sample-$SLURM_ARRAY_TASK_ID.bam""#,
+    },
+    Sample {
+        name: "assemble-genome",
+        options: "--constraint=bigmem --cpus-per-task=24 --time=10",
+        steps: 40,
+        line: "k=$((19 + 2 * step)): $((90000 / step)) contigs",
+        end: "echo 'N50 is 4.2 Mb'",
+    },
+    Sample {
+        name: "cfd-turbine",
+        options: "--nodes=3 --ntasks-per-node=16 --time=5",
+        steps: 20,
+        line: "iteration $((step * 50)): residual $((RANDOM % 9 + 1)).0e-$((step / 4 + 2))",
+        end: "echo converged",
+    },
+    Sample {
+        name: "climate-ensemble",
+        options: "--nodes=4 --ntasks-per-node=16 --time=10",
+        steps: 35,
+        line: "year $((2025 + step)): anomaly +1.$((20 + step + RANDOM % 9)) K",
+        end: "echo 'wrote ensemble.nc'",
+    },
+    Sample {
+        name: "fold-proteins",
+        options: "--partition=windfall --nodes=2 --gres=gpu:4 --time=30",
+        steps: 150,
+        line: "structure $step: pLDDT $((70 + RANDOM % 25))",
+        end: "echo 'all folded'",
+    },
+    Sample {
+        name: "md-equilibrate",
+        options: "--nodes=2 --ntasks-per-node=16 --time=5",
+        steps: 25,
+        line: "step $((step * 5000)): T = $((297 + RANDOM % 6)) K",
+        end: "echo equilibrated",
+    },
+    Sample {
+        name: "mesh-wing",
+        options: "--cpus-per-task=2 --time=5",
+        steps: 2,
+        line: "refining level $step",
+        end: "echo 'error: cell 48211 has a negative volume' >&2\nexit 2",
+    },
+    Sample {
+        name: "plot-results",
+        options: "--time=2",
+        steps: 2,
+        line: "drawing figure $step",
+        end: "echo 'wrote figures.pdf'",
+    },
+    Sample {
+        name: "relax-lattice",
+        options: "--cpus-per-task=8 --time=1",
+        steps: 300,
+        line: "cycle $step: largest force 0.$((RANDOM % 80 + 10)) eV/A, not yet converged",
+        end: "echo relaxed",
+    },
+    Sample {
+        name: "storm-forecast",
+        options: "--partition=urgent --clusters=alpha --nodes=4 --ntasks-per-node=16 --time=2",
+        steps: 8,
+        line: "+$((step * 6)) h: lowest pressure $((990 - step * 3)) hPa",
+        end: "echo 'forecast issued'",
+    },
+    Sample {
+        name: "train-resnet",
+        options: "--gres=gpu:2 --cpus-per-task=8 --time=10",
+        steps: 30,
+        line: "epoch $step: loss 0.$((100 + 800 / step)), on GPUs $CUDA_VISIBLE_DEVICES",
+        end: "echo 'saved model.pt'",
+    },
+];
+
+impl Sample {
+    fn script(&self) -> String {
+        let Self { name, options, steps, line, end } = self;
+        let options: String = options.split(' ').map(|it| format!("#SBATCH {it}\n")).collect();
+        format!(
+            "#!/bin/bash\n#SBATCH --job-name={name}\n{options}\n\
+             for step in {{1..{steps}}}; do\n    echo \"{line}\"\n    sleep 2\ndone\n{end}\n"
+        )
+    }
+}
+
+pub fn file_name(job: &str) -> String {
+    format!("{job}.sh")
+}
+
+/// The scripts' names and texts.
+pub fn files() -> Vec<(String, String)> {
+    SAMPLES.iter().map(|sample| (file_name(sample.name), sample.script())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_job_that_is_submitted_has_a_script() {
+        for name in OPENING.iter().chain(ROUND) {
+            assert!(SAMPLES.iter().any(|sample| sample.name == *name), "{name}");
+        }
+    }
+}

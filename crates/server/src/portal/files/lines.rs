@@ -1,0 +1,60 @@
+//! A file's text on its way to an editor and back. Browsers end every line with CRLF.
+
+use std::collections::{HashMap, VecDeque};
+
+const BOM: char = '\u{feff}';
+
+/// Nothing if a form would not bring it back as it is.
+pub(super) fn editable(bytes: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))?;
+    Some(text.strip_prefix(BOM).unwrap_or(text))
+}
+
+/// Each with its end, as a browser parts them.
+fn lines(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        let (line, rest) = text.split_at(text.find(['\r', '\n']).unwrap_or(text.len()));
+        let end = ["\r\n", "\r", "\n"].into_iter().find(|end| rest.starts_with(end));
+        text = &rest[end.map_or(0, str::len)..];
+        (end.is_some() || !line.is_empty()).then_some((line, end.unwrap_or_default()))
+    })
+}
+
+/// What was typed, with the old text's byte order mark. A line that the old text has keeps its end,
+/// and a new one gets the commoner of LF and CRLF.
+pub(super) fn like(old: &str, typed: &str) -> String {
+    let body = old.strip_prefix(BOM).unwrap_or(old);
+    let count = |wanted| lines(body).filter(|(_, end)| *end == wanted).count();
+    let usual = if count("\r\n") > count("\n") { "\r\n" } else { "\n" };
+    let mut ends: HashMap<&str, VecDeque<&str>> = HashMap::new();
+    if lines(body).any(|(_, end)| !end.is_empty() && end != usual) {
+        for (line, end) in lines(body).filter(|(_, end)| !end.is_empty()) {
+            ends.entry(line).or_default().push_back(end);
+        }
+    }
+    let mut text = old[..old.len() - body.len()].to_owned();
+    for (line, end) in lines(typed) {
+        text.push_str(line);
+        if !end.is_empty() {
+            text.push_str(ends.get_mut(line).and_then(VecDeque::pop_front).unwrap_or(usual));
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn edit_keeps_the_line_ends_and_the_byte_order_mark() {
+        for (old, typed, saved) in [
+            ("", "a\r\nb", "a\nb"),
+            ("a\n", "\r\na\r\nb\r\n", "\na\nb\n"),
+            ("\u{feff}a\r\nb", "a\r\nb\r\nc\n", "\u{feff}a\r\nb\r\nc\r\n"),
+            ("a\nb\r\n1%\r9%\n", "x\r\nb\r\n1%\r\n9%\r\n", "x\nb\r\n1%\r9%\n"),
+        ] {
+            assert_eq!(like(old, typed), saved);
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The names that the portal answers to, and which requests come from its own pages.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, header};
+use cookie::{Cookie, SameSite};
+use onequeue_adapters::host_name;
+use onequeue_config::Portal as Settings;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Origin {
+    pub address: SocketAddr,
+    pub has_tls: bool,
+}
+
+/// What a request says of the page that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Source {
+    Own,
+    Foreign,
+    /// A browser never leaves it open for a change or a WebSocket.
+    Unsaid,
+}
+
+pub(super) fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+impl Origin {
+    /// Without a final slash.
+    pub fn base(&self, settings: &Settings) -> String {
+        let (scheme, address) = (if self.has_tls { "https" } else { "http" }, self.address);
+        match &settings.url {
+            Some(url) => url.origin().ascii_serialization(),
+            None if address.ip().is_unspecified() => {
+                format!("{scheme}://{}:{}", host_name(), address.port())
+            }
+            None => format!("{scheme}://{address}"),
+        }
+    }
+
+    pub fn is_secure(&self, settings: &Settings) -> bool {
+        self.has_tls || settings.url.as_ref().is_some_and(|url| url.scheme() == "https")
+    }
+
+    /// A stranger can point a name at this host, but not an address or `localhost`. Any port will
+    /// do, since `ssh -L` changes it.
+    pub fn answers_to(&self, settings: &Settings, host: &str) -> bool {
+        let Ok(authority) = host.parse::<Authority>() else { return false };
+        let (name, own) = (authority.host(), self.address.ip());
+        let is = |other: &str| name.eq_ignore_ascii_case(other);
+        match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            _ if host.contains('@') => false,
+            _ if settings.url.as_ref().and_then(|url| url.host_str()).is_some_and(is) => true,
+            Ok(address) => address.is_loopback() || address == own || own.is_unspecified(),
+            Err(_) => is("localhost") || (!own.is_loopback() && is(&host_name())),
+        }
+    }
+
+    /// `same-site` is not enough: every user of a host can serve pages on another of its ports.
+    pub fn source(&self, settings: &Settings, headers: &HeaderMap) -> Source {
+        let is_own = |origin: &str| {
+            let scheme = if self.is_secure(settings) { "https://" } else { "http://" };
+            origin == self.base(settings)
+                || origin
+                    .strip_prefix(scheme)
+                    .is_some_and(|it| Some(it) == text(headers, header::HOST))
+        };
+        match (text(headers, "sec-fetch-site"), text(headers, header::ORIGIN).map(is_own)) {
+            (Some("same-origin"), _) | (None | Some("none"), Some(true)) => Source::Own,
+            (None | Some("none"), None) => Source::Unsaid,
+            _ => Source::Foreign,
+        }
+    }
+
+    /// Browsers do not keep the cookies of a host's ports apart, so the name has the port.
+    pub fn cookie(&self, settings: &Settings, name: &str, value: &str) -> Cookie<'static> {
+        let is_secure = self.is_secure(settings);
+        let prefix = if is_secure { "__Host-" } else { "" };
+        let name = format!("{prefix}{name}-{}", self.address.port());
+        let cookie = Cookie::build((name, value.to_owned())).path("/").same_site(SameSite::Lax);
+        cookie.http_only(true).secure(is_secure).build()
+    }
+
+    /// Another port's page can add one of the same name, so there may be several.
+    pub fn cookies(&self, settings: &Settings, name: &str, headers: &HeaderMap) -> Vec<String> {
+        let own = self.cookie(settings, name, "");
+        let lines = headers.get_all(header::COOKIE).iter();
+        let all = lines.flat_map(|it| Cookie::split_parse(String::from_utf8_lossy(it.as_bytes())));
+        all.flatten().filter(|it| it.name() == own.name()).map(|it| it.value().to_owned()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn origin() -> Origin {
+        Origin { address: "127.0.0.1:8470".parse().unwrap(), has_tls: false }
+    }
+
+    #[test]
+    fn only_loopback_and_the_sites_own_name_are_answered() {
+        let url = Some("https://hpc.example.org".parse().unwrap());
+        let answers =
+            |host| origin().answers_to(&Settings { url: url.clone(), ..Settings::default() }, host);
+        for host in ["127.0.0.1:8470", "localhost:9000", "[::1]:8470", "HPC.example.org"] {
+            assert!(answers(host), "{host}");
+        }
+        for host in ["", "evil.example:8470", "127.0.0.1.evil.example", "10.0.0.1", "a@localhost"] {
+            assert!(!answers(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn page_on_another_port_of_the_same_host_is_foreign() {
+        let source = |pairs: &[(&'static str, &str)]| {
+            let all = pairs.iter().chain(&[("host", "localhost:9000")]);
+            let headers = all.map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
+            origin().source(&Settings::default(), &headers.collect())
+        };
+        assert_eq!(source(&[("origin", "http://localhost:9000")]), Source::Own);
+        assert_eq!(source(&[("origin", "http://localhost:9001")]), Source::Foreign);
+        assert_eq!(source(&[("origin", "null")]), Source::Foreign);
+        assert_eq!(source(&[("sec-fetch-site", "same-site")]), Source::Foreign);
+        assert_eq!(source(&[]), Source::Unsaid);
+    }
+}

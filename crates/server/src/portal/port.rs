@@ -1,0 +1,140 @@
+//! When the portal listens, and where.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use onequeue_api::SignInLink;
+use onequeue_broker::Caller;
+use onequeue_config::Portal as Settings;
+use onequeue_model::Problem;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_rustls::TlsAcceptor;
+
+use super::origin::Origin;
+use crate::reply::Refusal;
+use crate::{Service, listen, tls};
+
+#[derive(Default)]
+pub(super) struct Port(Mutex<Option<Open>>);
+
+struct Open {
+    wanted: Wanted,
+    origin: Origin,
+    task: JoinHandle<()>,
+}
+
+/// The settings that a change of opens the port anew.
+#[derive(Debug, PartialEq, Eq)]
+struct Wanted {
+    listen: Option<SocketAddr>,
+    /// The certificate and its key.
+    tls: Option<(PathBuf, PathBuf)>,
+}
+
+fn wanted(settings: &Settings, is_site: bool) -> Result<Wanted, Problem> {
+    let Settings { listen, certificate, key, allow_http, .. } = settings;
+    let wrong = |message: &str, hint| Err(Problem::new(message, hint).at("onequeue.yml"));
+    let is_exposed = listen.is_some_and(|it| !it.ip().to_canonical().is_loopback());
+    if listen.is_none() && is_site {
+        wrong("this site has no portal", "its admins can set 'portal.listen'")
+    } else if certificate.is_some() != key.is_some() {
+        wrong("'portal' has only one of 'certificate' and 'key'", "give both, or neither")
+    } else if is_exposed && certificate.is_none() && !allow_http {
+        let hint = "give 'portal' a 'certificate' and a 'key'; behind a proxy that has TLS, listen \
+                    on 127.0.0.1 or set 'allow_http: true'";
+        wrong("the portal would send sign-ins over the network as plain HTTP", hint)
+    } else if settings.url.as_ref().is_some_and(|it| it.path() != "/" || !it.has_host()) {
+        let hint = "give the portal a host or a port of its own, as in https://hpc.example.org";
+        wrong("'portal.url' is more or less than a scheme, a host and a port", hint)
+    } else {
+        Ok(Wanted { listen: *listen, tls: certificate.clone().zip(key.clone()) })
+    }
+}
+
+async fn serve(service: Service, origin: Origin, port: TcpListener, tls: Option<TlsAcceptor>) {
+    let (router, mut connections) = (super::router(&service, origin), JoinSet::new());
+    // The first search reads the whole ledger, which no page should have to wait for.
+    let broker = std::sync::Arc::clone(&service.broker);
+    tokio::spawn(async move { broker.prepare_to_browse().await });
+    loop {
+        tokio::select! {
+            () = service.stopped() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = port.accept() => match accepted {
+                Ok((stream, address)) => {
+                    let (service, router) = (Service::clone(&service), router.clone());
+                    connections.spawn(listen::converse_afar(service, router, stream, address, tls.clone()));
+                }
+                // Out of descriptors, most likely.
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+    drop(port);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn open(service: &Service) -> Result<Origin, Problem> {
+    let (broker, mut port) = (&service.broker, service.portal.port.0.lock().await);
+    let wanted = broker.with_settings(|it| wanted(&it.portal, broker.is_site()))?;
+    if let Some(open) = port.as_ref().filter(|open| open.wanted == wanted) {
+        return Ok(open.origin);
+    }
+    let config = &broker.paths().config;
+    let tls = wanted.tls.as_ref();
+    let tls =
+        tls.map(|(chain, key)| tls::acceptor("portal", &config.join(chain), &config.join(key)));
+    let tls = tls.transpose()?;
+    if let Some(Open { task, .. }) = port.take() {
+        task.abort();
+        let _ = task.await;
+    }
+    let free = wanted.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    // The port of the last daemon, so that pages which are open go on.
+    let last = broker.last_portal_port().filter(|_| free.port() == 0);
+    let listener = match TcpListener::bind((free.ip(), last.unwrap_or(free.port()))).await {
+        Ok(listener) => listener,
+        Err(_) => tls::bind("portal", free).await?,
+    };
+    let origin = Origin { address: listener.local_addr().unwrap_or(free), has_tls: tls.is_some() };
+    tracing::info!(address = %origin.address, "the portal is open");
+    let task = tokio::spawn(serve(Service::clone(service), origin, listener, tls));
+    *port = Some(Open { wanted, origin, task });
+    Ok(origin)
+}
+
+/// A personal daemon opens no port until it is asked to, and starts even if it cannot.
+pub(crate) async fn open_at_start(service: &Service) -> Result<(), Problem> {
+    let (broker, settings) =
+        (&service.broker, service.broker.with_settings(|it| it.portal.clone()));
+    let needs_no_link = settings.oidc.is_some() || settings.proxy.is_some();
+    if broker.is_site() && settings.listen.is_some() {
+        open(service).await?;
+    } else if !broker.is_site()
+        && (needs_no_link || broker.last_portal_port().is_some())
+        && let Err(problem) = open(service).await
+    {
+        tracing::warn!("the portal cannot be opened: {problem}");
+    }
+    Ok(())
+}
+
+pub(crate) async fn until_closed(service: &Service) {
+    let open = service.portal.port.0.lock().await.take();
+    if let Some(Open { task, .. }) = open {
+        let _ = task.await;
+    }
+}
+
+pub(crate) async fn link(service: &Service, caller: &Caller) -> Result<SignInLink, Refusal> {
+    service.broker.reload().await;
+    let origin = open(service).await.map_err(|it| Refusal(StatusCode::SERVICE_UNAVAILABLE, it))?;
+    let secret = service.broker.new_link(caller, origin.address.port())?;
+    let base = service.broker.with_settings(|it| origin.base(&it.portal));
+    let url = format!("{base}/sign-in?key={}", secret.text);
+    Ok(SignInLink { url, expires_at: secret.expires_at })
+}

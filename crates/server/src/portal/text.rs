@@ -1,0 +1,139 @@
+//! Values as pages show them.
+
+use std::borrow::Borrow;
+use std::fmt::{self, Write};
+
+use jiff::Timestamp;
+use onequeue_api::Job;
+use onequeue_model::State;
+use onequeue_model::text::is_control;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use pulldown_cmark::{Event, Options, Parser};
+
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// The templates' escaper: markup stays text, and control codes are spelled out. A text that has to
+/// come back from a form unchanged takes `escape("xml")` instead.
+#[derive(Clone, Copy)]
+pub(crate) struct Escaper;
+
+impl askama::filters::Escaper for Escaper {
+    fn write_escaped_str<W: Write>(&self, to: W, text: &str) -> fmt::Result {
+        match text.contains(is_hidden) {
+            true => askama::filters::Html.write_escaped_str(to, &spelled_out(text)),
+            false => askama::filters::Html.write_escaped_str(to, text),
+        }
+    }
+}
+
+fn is_hidden(c: char) -> bool {
+    is_control(c) && !matches!(c, '\n' | '\t')
+}
+
+/// The text in its lines, with any other control code spelled out.
+pub(super) fn spelled_out(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        match c {
+            // A progress bar's steps each get a line.
+            '\r' => out.push('\n'),
+            _ if is_hidden(c) => out.extend(c.escape_default()),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// As one part of a path or of a query.
+pub(super) fn in_url(text: impl AsRef<str>) -> String {
+    utf8_percent_encode(text.as_ref(), IN_URL).to_string()
+}
+
+/// An admin's Markdown. HTML in it stays text.
+pub(super) fn markdown(text: &str) -> String {
+    let events = Parser::new_ext(text, Options::ENABLE_TABLES).map(|event| match event {
+        Event::Html(html) | Event::InlineHtml(html) => Event::Text(html),
+        other => other,
+    });
+    let mut html = String::new();
+    pulldown_cmark::html::push_html(&mut html, events);
+    html
+}
+
+/// A message of the broker's, which begins in lower case and has no full stop.
+pub(super) fn sentence(text: impl AsRef<str>) -> String {
+    let mut chars = text.as_ref().chars();
+    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
+    let stop = if text.as_ref().ends_with(['.', '?', ':']) { "" } else { "." };
+    format!("{first}{}{stop}", chars.as_str())
+}
+
+pub(super) fn state(state: impl Borrow<State>) -> &'static str {
+    match state.borrow() {
+        State::Pending => "Pending",
+        State::Held => "Held",
+        State::Running => "Running",
+        State::Suspended => "Suspended",
+        State::Ending => "Ending",
+        State::Completed => "Completed",
+        State::Failed => "Failed",
+        State::Cancelled => "Cancelled",
+        State::Timeout => "Timed out",
+        State::OutOfMemory => "Out of memory",
+        State::Preempted => "Preempted",
+        State::NodeFail => "Node failure",
+        State::Lost => "Lost",
+    }
+}
+
+/// With a comma before each three digits.
+pub(super) fn number(count: impl fmt::Display) -> String {
+    let mut digits = count.to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+pub(super) fn span(seconds: impl Borrow<i64>) -> String {
+    match *seconds.borrow() {
+        seconds @ ..60 => format!("{} s", seconds.max(0)),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 if seconds % 3600 < 60 => format!("{} h", seconds / 3600),
+        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+        seconds => format!("{} d {} h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
+/// How long a job has run, as far as that is known.
+pub(super) fn run_time(job: &Job) -> Option<String> {
+    let until =
+        if job.stale { job.last_seen? } else { job.ended_at.unwrap_or_else(Timestamp::now) };
+    Some(span(until.duration_since(job.started_at?).as_secs()))
+}
+
+/// A time in UTC, which the page's script turns into the viewer's.
+pub(super) fn utc(time: impl Borrow<Timestamp>) -> String {
+    time.borrow().strftime("%b %-d, %H:%M:%S UTC").to_string()
+}
+
+pub(super) fn percent(part: impl Borrow<u32>, whole: impl Borrow<u32>) -> u64 {
+    (100 * u64::from(*part.borrow())).checked_div((*whole.borrow()).into()).unwrap_or(0).min(100)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_spans_read_as_people_write_them() {
+        assert_eq!(
+            [7, 999, 1000, 123_456, 1_234_567].map(number),
+            ["7", "999", "1,000", "123,456", "1,234,567"]
+        );
+        assert_eq!(
+            [-3, 59, 60, 3600, 3660, 180_000].map(span),
+            ["0 s", "59 s", "1 min", "1 h", "1 h 1 min", "2 d 2 h"]
+        );
+    }
+}

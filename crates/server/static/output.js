@@ -1,0 +1,48 @@
+// Adds to a job's output as it is written.
+
+import { follow } from "./portal.js";
+
+const MOST_CHARACTERS = 500_000;
+
+/** @param {HTMLElement} section */
+function watch(section) {
+  const output = section.querySelector("pre");
+  const cut = section.querySelector("[data-part=cut]");
+  const trouble = section.querySelector("[data-part=trouble]");
+  if (!output || !cut || !trouble) return;
+  let offset = Number(section.dataset.offset);
+  let hasEnded = false;
+  output.scrollTop = output.scrollHeight;
+
+  /** @param {{text: string, start: number, end: number, trouble: string?, is_last: boolean}} tail */
+  const take = (tail) => {
+    const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
+    if (tail.start !== offset) {
+      output.replaceChildren();
+      cut.toggleAttribute("hidden", tail.start === 0);
+    }
+    if (tail.text) output.append(tail.text);
+    if (tail.text && output.textContent.length > MOST_CHARACTERS) {
+      output.textContent = output.textContent.slice(-MOST_CHARACTERS / 2);
+      cut.removeAttribute("hidden");
+    }
+    if (isAtEnd) output.scrollTop = output.scrollHeight;
+    trouble.textContent = tail.trouble;
+    offset = tail.end;
+    hasEnded = tail.is_last;
+    return !hasEnded;
+  };
+  const start = () => follow(() => `${section.dataset.output}&offset=${offset}`, take);
+  // A job that has ended can be requeued, and then has a button to cancel it again.
+  document.addEventListener("refreshed", () => {
+    if (hasEnded && document.getElementById("order-cancel")) {
+      hasEnded = false;
+      start();
+    }
+  });
+  start();
+}
+
+for (const section of document.querySelectorAll("[data-output]")) {
+  if (section instanceof HTMLElement) watch(section);
+}

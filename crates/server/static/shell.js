@@ -1,0 +1,105 @@
+// The terminal. Binary messages are its bytes, and text messages are JSON about it.
+
+import { FitAddon } from "/assets/@xterm/addon-fit/lib/addon-fit.mjs";
+import { Terminal } from "/assets/@xterm/xterm/lib/xterm.mjs";
+
+// With so many bytes waiting to be drawn the output is paused, so that Ctrl-C is seen soon.
+const BEHIND = 256 << 10;
+const MESSAGE_BYTES = 64 << 10;
+const KEYS = { escape: "\x1b", tab: "\t", interrupt: "\x03" };
+const ARROWS = { up: "A", down: "B", right: "C", left: "D" };
+
+const screen = document.querySelector("#terminal");
+const status = document.querySelector("#terminal-status");
+const again = document.querySelector("#terminal-again");
+const reader = document.querySelector("#terminal-reader");
+
+const terminal = new Terminal({
+  cursorBlink: !matchMedia("(prefers-reduced-motion)").matches,
+  fontFamily: getComputedStyle(screen).fontFamily,
+  fontSize: innerWidth < 600 ? 12 : 14,
+  minimumContrastRatio: 4.5,
+  scrollback: 10000,
+  theme: { background: getComputedStyle(screen.parentElement).backgroundColor, foreground: "#e6e9ef" },
+});
+const fit = new FitAddon();
+terminal.loadAddon(fit);
+terminal.open(screen);
+fit.fit();
+new ResizeObserver(() => fit.fit()).observe(screen);
+
+let socket;
+const send = (message) => socket.readyState === WebSocket.OPEN && socket.send(message);
+const size = () => ({ rows: terminal.rows, columns: terminal.cols });
+
+function type(bytes) {
+  if (socket.readyState === WebSocket.CONNECTING) {
+    return socket.addEventListener("open", () => type(bytes));
+  }
+  for (let at = 0; at < bytes.length; at += MESSAGE_BYTES) {
+    send(bytes.subarray(at, at + MESSAGE_BYTES));
+  }
+}
+
+function tell(state, words) {
+  status.dataset.state = state;
+  status.textContent = words;
+}
+
+function connect() {
+  const url = new URL(`/shell/socket${location.search}`, location);
+  url.protocol = url.protocol.replace("http", "ws");
+  Object.entries(size()).forEach(([name, value]) => url.searchParams.set(name, value));
+  let end = { is_well: false, words: "The connection was lost." };
+  let waiting = 0;
+  let paused = false;
+  const pace = (bytes) => {
+    waiting += bytes;
+    if (paused ? waiting < BEHIND / 4 : waiting > BEHIND) {
+      paused = !paused;
+      send(JSON.stringify({ paused }));
+    }
+  };
+
+  again.hidden = true;
+  tell("waiting", "Connecting…");
+  socket = new WebSocket(url);
+  socket.binaryType = "arraybuffer";
+  socket.onopen = () => send(JSON.stringify(size()));
+  socket.onmessage = ({ data }) => {
+    if (typeof data === "string") {
+      end = JSON.parse(data);
+      return;
+    }
+    if (status.dataset.state !== "open") tell("open", "Connected");
+    pace(data.byteLength);
+    terminal.write(new Uint8Array(data), () => pace(-data.byteLength));
+  };
+  socket.onclose = () => {
+    tell(end.is_well ? "ended" : "failed", end.words);
+    again.hidden = false;
+  };
+  terminal.focus();
+}
+
+terminal.onData((text) => type(new TextEncoder().encode(text)));
+terminal.onBinary((text) => type(Uint8Array.from(text, (it) => it.charCodeAt(0))));
+terminal.onResize(() => send(JSON.stringify(size())));
+// The shell takes Tab, so the keyboard needs another way out.
+terminal.attachCustomKeyEventHandler((event) => !(event.key === "Tab" && event.shiftKey));
+
+again.addEventListener("click", () => {
+  terminal.reset();
+  connect();
+});
+reader.addEventListener("change", () => (terminal.options.screenReaderMode = reader.checked));
+for (const button of document.querySelectorAll("[data-key]")) {
+  button.addEventListener("click", () => {
+    const { key } = button.dataset;
+    const lead = terminal.modes.applicationCursorKeysMode ? "\x1bO" : "\x1b[";
+    terminal.input(KEYS[key] ?? lead + ARROWS[key]);
+    terminal.focus();
+  });
+}
+
+connect();
