@@ -1,6 +1,7 @@
 //! Tests of the `onequeue` binary, as its users meet it.
 #![cfg(test)]
 
+mod browser;
 mod clients;
 mod conformance;
 mod local;

@@ -7,6 +7,7 @@ use std::process::Child;
 
 use super::site::Site;
 use crate::support::lab::{DIR, Lab, home_of};
+use crate::support::tab::Tab;
 use crate::support::{Home, assert_has, until};
 
 /// Gives the user the lab's key, and `ssh` a configuration in which `first` overrides the lab's.
@@ -128,6 +129,14 @@ impl Doorman {
     fn guard(&self, user: &Home) {
         let known = user.ok(&format!("cut -d' ' -f1 {}/ssh/known_hosts", *DIR));
         equip(user, &format!("Port {}\nHostKeyAlias {known}", self.port));
+    }
+
+    /// On the portal's terminal.
+    fn login_in(&self, tab: &Tab) {
+        let mut terminal = tab.terminal("login=far");
+        terminal.shows("password:");
+        terminal.enter(&self.root.ok("./answer"));
+        assert_has(&terminal.end(), &["connected to far"]);
     }
 
     fn login(&self, user: &Home) -> String {
@@ -304,6 +313,32 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
     laptop.ends(&id.unwrap(), "completed", Some(0));
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn portal_reaches_the_files_the_login_host_and_a_jobs_node_while_polls_go_on() {
+    let laptop = Laptop::new();
+    laptop.write("oq/clusters.d/gate.yml", "v2: {login: {host: lab-login}}");
+    let (tab, there) = (Tab::of(&laptop), laptop.there.dir());
+    laptop.ok("head -c 3000000 /dev/urandom >sent");
+    let file = format!("path={there}/a%0A%FF");
+    assert_eq!(tab.send(&format!("/files/upload?cluster=far&{file}"), "-T sent").0, 204);
+    assert_eq!(tab.send(&format!("/files/download?cluster=gate&{file}"), "-o back").0, 200);
+    laptop.ok("cmp sent back");
+    assert_has(&tab.get(&format!("/files?cluster=far&path={there}")).1, &[r"a\n\xff"]);
+    assert_eq!(tab.get(&format!("/files/download?{file}")).0, 403);
+
+    // More than their share of the connection.
+    let mut terminals = [(); 4].map(|()| tab.terminal("cluster=gate"));
+    terminals.iter_mut().for_each(|it| it.answers("id -un", "labuser1"));
+    let id = laptop.submit_there("--wrap ./job.sh");
+    laptop.until_state(&id, "running");
+    let mut terminal = tab.terminal(&format!("job={id}"));
+    terminal.answers(
+        "echo $SLURM_JOB_ID $PWD",
+        &format!("{} {there}", laptop.show(&id)["native_id"].as_str().unwrap()),
+    );
+}
+
 /// The site's `ssh` takes each user's configuration from that user's directory.
 fn site_with(site: &mut Site, own: &str) {
     let (anns, bobs) = (site.ann.dir(), site.bob.dir());
@@ -352,8 +387,12 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         });
         assert_eq!(ann.ok("onequeue run -- echo hers"), "hers");
         assert_eq!(ann.json("onequeue clusters --json")[0]["reachable"], true);
-        doorman.login(bob);
+        let (tab, anns_script) =
+            (Tab::of(bob), format!("/files?cluster=far&path={}/job.sh", ann.dir()));
+        assert_has(&tab.get(&anns_script).1, &["/shell?login=far"]);
+        doorman.login_in(&tab);
         bob.until_state(&id, "running");
+        assert_has(&tab.get(&anns_script).1, &["echo run"]);
 
         // Its receipt is out of reach until he logs in again.
         hang_up(bob, "~labuser2/.onequeue/ssh");

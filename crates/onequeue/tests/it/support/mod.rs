@@ -1,10 +1,12 @@
 //! What the tests share: a user's installation, the labs, and waiting.
 
+pub mod browser;
 pub mod cells;
 pub mod doctor;
 mod home;
 pub mod lab;
 pub mod pbs;
+pub mod tab;
 pub mod teach;
 
 use std::fmt::Display;

@@ -1,6 +1,8 @@
 //! Site mode: one daemon that root starts, and two real users.
 
 mod afar;
+mod files_and_shell;
+mod routes;
 mod running;
 mod users;
 

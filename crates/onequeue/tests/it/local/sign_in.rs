@@ -1,0 +1,111 @@
+//! The ways into the portal, and the requests that it turns away.
+
+use std::net::TcpListener;
+
+use crate::support::tab::Tab;
+use crate::support::{Home, assert_has, until};
+
+/// The status line, the headers and the body.
+fn fetch(home: &Home, words: &str) -> String {
+    home.ok(&format!("curl -sSi {words}"))
+}
+
+#[test]
+fn link_is_on_the_set_address_works_once_and_expires() {
+    let home = Home::new();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    home.settings(&format!("portal: {{listen: '{address}'}}"));
+    let link = home.ok("onequeue portal");
+    assert!(link.starts_with(&format!("http://{address}/sign-in?key=")), "{link}");
+    assert!(!fetch(&home, &format!("-I '{link}'")).contains("set-cookie"));
+    let first = fetch(&home, &format!("-c jar '{link}'"));
+    assert_has(&first, &[" 303 ", "set-cookie: onequeue-", "HttpOnly", "SameSite=Lax"]);
+    assert_has(&fetch(&home, &format!("'{link}'")), &[" 401 ", "has been used"]);
+    let page = fetch(&home, &format!("-b jar http://{address}/"));
+    assert_has(&page, &[" 200 ", "content-security-policy: default-src 'self'", "My jobs"]);
+
+    home.settings(&format!("portal: {{listen: '{address}', link_seconds: 1}}"));
+    let late = home.json("onequeue portal --json");
+    let end: jiff::Timestamp = late["expires_at"].as_str().unwrap().parse().unwrap();
+    until("the link has expired", || jiff::Timestamp::now() > end);
+    assert_has(&fetch(&home, &late["url"].to_string()), &[" 401 ", "expired"]);
+}
+
+#[test]
+fn sign_in_outlasts_the_daemon_and_ends_everywhere_on_request() {
+    let home = Home::new();
+    let [one, two, three] = [(); 3].map(|()| Tab::of(&home));
+    let unused = home.ok("onequeue portal");
+    assert_eq!(one.send("/sign-out", "-d ''").0, 303);
+    assert_eq!([&one, &two].map(|it| it.get("/").0), [401, 200]);
+    let stream = three.begin("GET", "/live?page=/", "");
+    assert_eq!(two.send("/sign-out", "-d everywhere=1").0, 303);
+    std::io::read_to_string(stream).unwrap();
+    assert_has(&fetch(&home, &format!("'{unused}'")), &[" 401 "]);
+
+    let four = Tab::of(&home);
+    home.kill_daemon();
+    home.ok("onequeue jobs");
+    assert_eq!([&two, &three, &four].map(|it| it.get("/").0), [401, 401, 200]);
+}
+
+#[test]
+fn request_from_another_site_or_for_another_host_is_refused() {
+    let home = Home::new();
+    let (tab, id) = (Tab::of(&home), home.submit("--hold job.sh"));
+    let send = |path, words| {
+        fetch(&home, &format!("-b '{}' {words} http://{}{path}", tab.cookie, tab.host))
+    };
+    let cancel = format!("-d 'verb=cancel&id={id}'");
+    let upgrade = "-H 'Connection: upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13' \
+                   -H 'Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=='";
+    for source in ["", "-H 'Origin: http://127.0.0.1:1'", "-H 'Sec-Fetch-Site: same-site'"] {
+        assert_has(&send("/orders", format!("{source} {cancel}")), &[" 403 "]);
+        assert_has(&send("/api/v1/stop", format!("{source} -X POST")), &[" 403 "]);
+        assert_has(&send("/shell/socket?cluster=local", format!("{source} {upgrade}")), &[" 403 "]);
+    }
+    assert_has(&send("/", "-H 'Host: rebound.example'".to_owned()), &[" 400 ", "portal.url"]);
+    assert_eq!(home.show(&id)["state"], "held");
+    tab.send("/orders", &cancel);
+    home.ends(&id, "cancelled", None);
+}
+
+#[test]
+fn cookie_is_secure_under_tls_and_plain_http_stays_on_loopback() {
+    let home = Home::new();
+    home.settings("portal: {listen: '0.0.0.0:0'}");
+    home.sh("onequeue portal").refused(&["plain HTTP", "allow_http"]);
+    home.ok(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=portal \
+             -addext subjectAltName=IP:127.0.0.1 -keyout oq/portal.key -out oq/portal.pem",
+    );
+    home.settings("portal: {certificate: portal.pem, key: portal.key}");
+    let link = home.ok("onequeue portal");
+    assert!(link.starts_with("https://127.0.0.1:"), "{link}");
+    let answer = fetch(&home, &format!("--cacert oq/portal.pem -L -c jar '{link}'"));
+    assert_has(&answer, &["set-cookie: __Host-onequeue-", "; Secure", "My jobs"]);
+}
+
+#[test]
+fn header_names_the_user_only_from_the_trusted_peer_with_its_secret() {
+    let home = Home::new();
+    home.write("oq/secret", "sesame\n");
+    home.settings(&format!(
+        "portal:\n  proxy: {{header: X-User, peers: [127.0.0.2], secret_file: secret}}\n  \
+         users: {{domain: uni.example, map: {{ann@far.example: {}}}}}",
+        home.ok("id -un")
+    ));
+    let host = Tab::of(&home).host;
+    let status = |peer, secret, names: &[&str]| {
+        let names: String = names.iter().map(|name| format!(" -H 'X-User: {name}'")).collect();
+        let words = format!("--interface {peer} -H 'Onequeue-Proxy-Secret: {secret}'{names}");
+        fetch(&home, &format!("{words} http://{host}/jobs"))[9..12].to_owned()
+    };
+    let ann = "ann@far.example";
+    assert_eq!(status("127.0.0.2", "sesame", &[ann]), "200");
+    assert_eq!(status("127.0.0.1", "sesame", &[ann]), "401");
+    assert_eq!(status("127.0.0.2", "guess", &[ann]), "401");
+    assert_eq!(status("127.0.0.2", "sesame", &[ann, ann]), "401");
+    assert_eq!(status("127.0.0.2", "sesame", &["root@far.example"]), "403");
+    assert_eq!(status("127.0.0.2", "sesame", &["nobody@uni.example"]), "403");
+}

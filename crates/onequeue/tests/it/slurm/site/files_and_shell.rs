@@ -1,0 +1,58 @@
+//! The portal's files and terminals, each as its own user.
+
+use super::Site;
+use crate::support::assert_has;
+use crate::support::lab::Lab;
+use crate::support::tab::Tab;
+
+#[test]
+#[ignore = "needs the lab"]
+fn files_are_reached_as_their_user_and_neither_dots_nor_links_reach_more() {
+    let site = Site::serving(&[], "portal: {listen: '127.0.0.1:0'}");
+    let (ann, bob, anns, bobs) = (&site.ann, &site.bob, site.ann.dir(), site.bob.dir());
+    ann.write("secret", "of ann's");
+    bob.ok(&format!("ln -s {anns}/secret link"));
+    let (tab, dots) = (Tab::of(bob), format!("{bobs}/../{}", anns.rsplit('/').next().unwrap()));
+    for path in ["link", "oq/ledger.db"].map(|it| format!("{bobs}/{it}")).into_iter().chain([dots])
+    {
+        for page in ["", "/download", "/edit"] {
+            let (status, body) = tab.get(&format!("/files{page}?path={path}"));
+            assert!(
+                [403, 404, 422].contains(&status) && !body.contains("secret"),
+                "{path}: {body}"
+            );
+        }
+    }
+    let put = |path| tab.send(&format!("/files/upload?replace=true&path={path}"), "-T job.sh").0;
+    assert_eq!((put(format!("{bobs}/link")), put(format!("{bobs}/own"))), (403, 204));
+    assert_eq!(
+        (&*ann.read("secret"), &*bob.ok("stat -c '%U %a' own")),
+        ("of ann's", "labuser2 644")
+    );
+    assert!(site.audit().iter().any(|line| line["detail"]["path"] == format!("{bobs}/own")));
+
+    let root = Tab::of(&site);
+    for (status, page) in ["/files", "/shell"].map(|path| root.get(path)) {
+        assert_has(&format!("{status} {page}"), &["403 ", "system account"]);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn only_its_owner_gets_a_shell_on_a_jobs_node_on_the_sibling_that_runs_it() {
+    let lab = Lab::sharing(&["alpha"]);
+    let native_id = lab.sbatch("alpha", "-M beta -N2 --array=3-4%1 job.sh");
+    let mut site = Site::of(lab);
+    site.set("admins: [labuser2]\nportal: {listen: '127.0.0.1:0'}");
+    site.start();
+    let id = site.ann.until_state(&format!("beta:{native_id}_3"), "running")["id"].to_string();
+    let (ann, bob) = (Tab::of(&site.ann), Tab::of(&site.bob));
+    let mut terminal = ann.terminal(&format!("job={id}&node=beta2"));
+    let expected = format!("labuser1 beta2 {}", site.ann.dir());
+    terminal.answers("echo $(id -un) $SLURMD_NODENAME $PWD", &expected);
+    assert_eq!(bob.try_terminal(&format!("job={id}")).err(), Some(403));
+    let said = "echo $(id -un) $(stat -Lc %U /dev/stdin) $SECRET_OF_ROOT";
+    bob.terminal("cluster=alpha").answers(said, "labuser2 labuser2");
+    site.ann.ok(&format!("onequeue cancel {id}"));
+    terminal.end();
+}

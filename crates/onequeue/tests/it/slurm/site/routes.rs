@@ -1,0 +1,85 @@
+//! Every route of the portal, as the router itself lists them, tried by a visitor and by another user.
+
+use super::Site;
+use crate::support::tab::Tab;
+
+const PUBLIC: [&str; 6] =
+    ["/sign-in", "/sign-in/oidc", "/sign-in/oidc/callback", "/static/{file}", "/logo", "/healthz"];
+const SECRETS: [&str; 5] = ["of-script", "of-output", "of-file", "of-token", "of-variable"];
+
+fn routes() -> Vec<String> {
+    let description = onequeue_server::describe_routes();
+    let quoted = description.split('"').skip(1).step_by(2);
+    let paths = quoted.filter(|it| it.starts_with('/') && !it.contains("__private__"));
+    paths.map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
+
+/// Each request that could lead a route to Ann's job, file or token: a method, a target and a body.
+fn requests(route: &str, id: &str, file: &str) -> Vec<(&'static str, String, String)> {
+    let blanks = [
+        ("tokens/{id}", "tokens/1"),
+        ("{id}", id),
+        ("{name}", "dev"),
+        ("{verb}", "cancel"),
+        ("{command}", "scancel"),
+        ("{file}", "portal.css"),
+        ("{*file}", &format!("../../../../../../../..{file}")),
+    ];
+    let path = blanks.iter().fold(route.to_owned(), |path, (blank, it)| path.replace(blank, it));
+    assert!(!path.contains('{'), "say here what of Ann's {route} could name");
+    let queries = match route.ends_with("/wait") {
+        true => "timeout_ms=1".to_owned(),
+        false => {
+            format!(" path={file} job={id} again={id} id={id} page=/jobs/{id} user=* offset=0")
+        }
+    };
+    let form = format!("verb=cancel&id={id}&again={id}&name=x&text=x&version=&script=%23!/bin/sh");
+    let json = [format!(r#"{{"jobs": ["{id}"]}}"#), format!(r#"{{"arguments": ["{id}"]}}"#)];
+    let mut ways = vec![("GET", String::new()), ("DELETE", String::new()), ("PUT", form.clone())];
+    ways.extend([form, "{}".to_owned()].into_iter().chain(json).map(|body| ("POST", body)));
+    let each = |query| ways.iter().map(move |(method, body)| (*method, query, body.clone()));
+    let all = queries.split(' ').flat_map(each);
+    all.map(|(method, query, body)| (method, format!("{path}?{query}"), body)).collect()
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
+    let site =
+        Site::serving(&["dev"], "requests_per_second: 100000\nportal: {listen: '127.0.0.1:0'}");
+    let (ann, file) = (&site.ann, format!("{}/secret", site.ann.dir()));
+    ann.write("secret", "of-file");
+    ann.ok("onequeue tokens create --name of-token");
+    let id =
+        ann.ok("V=of-variable onequeue submit --wrap ': of-script; echo of-out\\put; ./job.sh'");
+    ann.until_runs(1);
+    let (routes, hers, mut bobs) = (routes(), Tab::of(ann), Tab::of(&site.bob));
+    assert!(routes.len() > 40 && PUBLIC.iter().all(|it| routes.contains(&(*it).to_owned())));
+    let mut seen_by_her = String::new();
+    for route in &routes {
+        for (method, target, body) in requests(route, &id, &file) {
+            let (status, to_visitor) = hers.visitor().ask(method, &target, &body);
+            let is_public = PUBLIC.contains(&route.as_str());
+            assert!(is_public || status == 401, "{method} {target}: {to_visitor}");
+            assert!(!to_visitor.contains("labuser"), "{method} {target}: {to_visitor}");
+            let (status, to_bob) = bobs.ask(method, &target, &body);
+            for secret in SECRETS {
+                assert!(!to_bob.contains(secret), "{method} {target}: {to_bob}");
+            }
+            assert!(status < 500 && (status != 401 || is_public), "{method} {target}: {to_bob}");
+            if route == "/sign-out" && status == 303 {
+                bobs = Tab::of(&site.bob);
+            } else if method == "GET" {
+                seen_by_her += &hers.ask(method, &target, &body).1;
+            }
+        }
+    }
+    // So the same requests do reach these. No page has a job's variables.
+    crate::support::assert_has(&seen_by_her, &SECRETS[..4]);
+    assert_eq!((&*ann.read("secret"), ann.runs()), ("of-file", 1));
+    assert_eq!(ann.json("onequeue clusters --json")[0]["drained"], false);
+    assert_eq!(ann.json("onequeue tokens --json")[0]["name"], "of-token");
+    assert!(site.bob.jobs("--all -u labuser2").iter().all(|job| job["adopted"] == true));
+    ann.go();
+    ann.ends(&id, "completed", Some(0));
+}

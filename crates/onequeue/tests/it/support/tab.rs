@@ -1,0 +1,149 @@
+//! A user's way to the portal, without a browser.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::time::Instant;
+
+use tungstenite::client::IntoClientRequest;
+use tungstenite::{Message, WebSocket};
+
+use super::{Home, PATIENCE};
+
+pub struct Tab<'a> {
+    home: &'a Home,
+    pub host: String,
+    pub cookie: String,
+}
+
+impl<'a> Tab<'a> {
+    pub fn of(home: &'a Home) -> Self {
+        let link = home.ok("onequeue portal");
+        let cookie = home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' '{link}'"));
+        let (host, cookie) = (link.split('/').nth(2).unwrap(), cookie.split(';').next().unwrap());
+        Self { home, host: host.to_owned(), cookie: cookie.to_owned() }
+    }
+
+    /// The command line of a request. `words` are curl's.
+    pub fn curl(&self, path: &str, words: &str) -> String {
+        let Self { host, cookie, .. } = self;
+        format!("curl -sS -b '{cookie}' -H 'Origin: http://{host}' {words} 'http://{host}{path}'")
+    }
+
+    /// The status and the body.
+    pub fn send(&self, path: &str, words: &str) -> (u16, String) {
+        let reply = self.home.ok(&self.curl(path, &format!("-w '%{{http_code}}' {words}")));
+        let (body, status) = reply.split_at(reply.len() - 3);
+        (status.parse().unwrap(), body.to_owned())
+    }
+
+    pub fn get(&self, path: &str) -> (u16, String) {
+        self.send(path, "")
+    }
+
+    /// The same way in, for somebody who is not signed in.
+    pub fn visitor(&self) -> Self {
+        Self { home: self.home, host: self.host.clone(), cookie: "none=1".to_owned() }
+    }
+
+    /// Sends a request whose answer is yet to be read. A `body` in braces is JSON, any other a form.
+    pub fn begin(&self, method: &str, target: &str, body: &str) -> BufReader<TcpStream> {
+        let (Self { host, cookie, .. }, size) = (self, body.len());
+        let kind = if body.starts_with('{') { "json" } else { "x-www-form-urlencoded" };
+        let request = format!(
+            "{method} {target} HTTP/1.0\r\nHost: {host}\r\nOrigin: http://{host}\r\nCookie: {cookie}\r\n\
+             Content-Type: application/{kind}\r\nContent-Length: {size}\r\n\r\n{body}"
+        );
+        let mut stream = TcpStream::connect(host).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        BufReader::new(stream)
+    }
+
+    /// The status, and the whole answer; of a stream, up to its first event.
+    pub fn ask(&self, method: &str, target: &str, body: &str) -> (u16, String) {
+        let mut answer = String::new();
+        for line in self.begin(method, target, body).split(b'\n').map_while(Result::ok) {
+            answer += &(String::from_utf8_lossy(&line) + "\n");
+            if line.starts_with(b"data:") {
+                break;
+            }
+        }
+        (answer[9..12].parse().unwrap(), answer)
+    }
+
+    /// Fails with the status of a refusal.
+    pub fn try_terminal(&self, query: &str) -> Result<Terminal, u16> {
+        let url = format!("ws://{}/shell/socket?{query}&rows=30&columns=200", self.host);
+        let mut request = url.into_client_request().unwrap();
+        request.headers_mut().insert("cookie", self.cookie.parse().unwrap());
+        request.headers_mut().insert("origin", format!("http://{}", self.host).parse().unwrap());
+        let stream = TcpStream::connect(&self.host).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        match tungstenite::client(request, stream) {
+            Ok((socket, _)) => Ok(Terminal { socket, screen: String::new() }),
+            Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(refusal))) => {
+                Err(refusal.status().as_u16())
+            }
+            Err(other) => panic!("{other}"),
+        }
+    }
+
+    #[track_caller]
+    pub fn terminal(&self, query: &str) -> Terminal {
+        self.try_terminal(query).unwrap()
+    }
+}
+
+pub struct Terminal {
+    socket: WebSocket<TcpStream>,
+    screen: String,
+}
+
+impl Terminal {
+    pub fn enter(&mut self, line: &str) {
+        self.socket.send(Message::binary(format!("{line}\r"))).unwrap();
+    }
+
+    pub fn control(&mut self, json: &str) {
+        self.socket.send(Message::text(json)).unwrap();
+    }
+
+    /// Gives the portal's last words, once they have come.
+    #[track_caller]
+    fn read(&mut self, began: Instant) -> Option<String> {
+        assert!(began.elapsed() < PATIENCE, "timed out at:\n{}", self.screen);
+        match self.socket.read() {
+            Ok(Message::Binary(bytes)) => self.screen += &String::from_utf8_lossy(&bytes),
+            Ok(Message::Text(end)) => return Some(end.to_string()),
+            other => assert!(other.is_ok(), "{other:?} after:\n{}", self.screen),
+        }
+        None
+    }
+
+    #[track_caller]
+    pub fn shows(&mut self, text: &str) {
+        let began = Instant::now();
+        while !self.screen.contains(text) {
+            assert_eq!(self.read(began), None, "{text:?} is not in:\n{}", self.screen);
+        }
+    }
+
+    /// The marks tell the command's output from the echo of what is typed.
+    #[track_caller]
+    pub fn answers(&mut self, command: &str, output: &str) {
+        self.screen.clear();
+        self.enter(&format!("printf '<%s>%s\\n' \"$({command})\" ok"));
+        self.shows(">ok");
+        assert!(self.screen.contains(&format!("<{output}>ok")), "{}", self.screen);
+    }
+
+    #[track_caller]
+    pub fn end(&mut self) -> String {
+        let began = Instant::now();
+        loop {
+            if let Some(end) = self.read(began) {
+                return end;
+            }
+        }
+    }
+}
