@@ -1,6 +1,8 @@
 // Saves by Ctrl+S, and asks before a text that is not saved is left.
 
-const form = document.querySelector("#file");
+import { find } from "./portal.js";
+
+const form = find("#file", HTMLFormElement);
 let isUnsaved = "unsaved" in form.dataset;
 
 form.addEventListener("input", () => (isUnsaved = true));

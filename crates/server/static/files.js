@@ -1,20 +1,31 @@
 // Uploads with their progress, and by drag and drop. The form works without this.
 
-import { localize } from "./portal.js";
+import { find, localize } from "./portal.js";
 
-const form = document.querySelector("#upload");
-const list = document.querySelector("#uploads");
-const folder = form.dataset.folder;
+const form = find("#upload", HTMLFormElement);
+const list = find("#uploads", HTMLElement);
+const chooser = find("[name=file]", HTMLInputElement, form);
+const { folder, cluster = "", done = "" } = form.dataset;
 let queue = Promise.resolve();
 let waiting = 0;
 let allArrived = true;
 
-// The path is not put through URLSearchParams, which would mangle one that is not UTF-8.
+/**
+ * The path is not put through URLSearchParams, which would mangle one that is not UTF-8.
+ * @param {string} page
+ * @param {File} file
+ */
 function address(page, file, more = "") {
-  const cluster = encodeURIComponent(form.dataset.cluster);
-  return `/files/${page}?path=${folder}/${encodeURIComponent(file.name)}&cluster=${cluster}${more}`;
+  return `/files/${page}?path=${folder}/${encodeURIComponent(file.name)}&cluster=${encodeURIComponent(cluster)}${more}`;
 }
 
+/**
+ * @param {File} file
+ * @param {boolean} replace
+ * @param {HTMLProgressElement} bar
+ * @param {AbortSignal} signal
+ * @returns {Promise<void>}
+ */
 function put(file, replace, bar, signal) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
@@ -34,17 +45,22 @@ function put(file, replace, bar, signal) {
   });
 }
 
-// Asked first, so that a large file is not sent only to be refused.
+/**
+ * Asked first, so that a large file is not sent only to be refused.
+ * @param {File} file
+ */
 async function mayReplace(file) {
-  if (form.elements.replace.checked) return true;
+  if (find("[name=replace]", HTMLInputElement, form).checked) return true;
   if (!(await fetch(address("download", file), { method: "HEAD" })).ok) return false;
   if (confirm(`${file.name} is already in this folder. Replace it?`)) return true;
   throw new Error("Skipped, since that name is taken.");
 }
 
+/** @param {File} file */
 function add(file) {
-  const row = document.querySelector("#upload-row").content.firstElementChild.cloneNode(true);
-  const [name, bar, said, cancel] = row.children;
+  const row = document.importNode(find("*", HTMLElement, find("#upload-row", HTMLTemplateElement).content), true);
+  const [name, , said] = row.children;
+  const [bar, cancel] = [find("progress", HTMLProgressElement, row), find("button", HTMLElement, row)];
   const stop = new AbortController();
   name.textContent = file.name;
   bar.ariaLabel = `Upload of ${file.name}`;
@@ -58,7 +74,7 @@ function add(file) {
     } catch (error) {
       allArrived = false;
       row.classList.add("failed");
-      said.textContent = error.message;
+      said.textContent = error instanceof Error ? error.message : String(error);
     }
     bar.remove();
     cancel.remove();
@@ -67,31 +83,32 @@ function add(file) {
 }
 
 async function finish() {
-  if (allArrived) return location.assign(form.dataset.done);
+  if (allArrived) return location.assign(done);
   // The causes stay on the page, and the list is brought up to date under them.
-  const page = await (await fetch(form.dataset.done)).text();
+  const page = await (await fetch(done)).text();
   const entries = new DOMParser().parseFromString(page, "text/html").querySelector("#entries");
-  if (entries) document.querySelector("#entries").replaceWith(entries);
+  if (entries) document.querySelector("#entries")?.replaceWith(entries);
   localize(document);
 }
 
-form.querySelector("[type=submit]").hidden = true;
-document.querySelector("#drop-hint").hidden = false;
-form.elements.file.addEventListener("change", ({ target }) => {
-  [...target.files].forEach(add);
-  target.value = "";
-  form.closest("details").open = false;
+find("[type=submit]", HTMLElement, form).hidden = true;
+find("#drop-hint", HTMLElement).hidden = false;
+chooser.addEventListener("change", () => {
+  [...(chooser.files ?? [])].forEach(add);
+  chooser.value = "";
+  form.closest("details")?.removeAttribute("open");
 });
 
+/** @param {boolean} is */
 const dropping = (is) => document.body.classList.toggle("dropping", is);
 document.addEventListener("dragover", (event) => {
-  if (!event.dataTransfer.types.includes("Files")) return;
+  if (!event.dataTransfer?.types.includes("Files")) return;
   event.preventDefault();
   dropping(true);
 });
 document.addEventListener("dragleave", (event) => event.relatedTarget || dropping(false));
 document.addEventListener("drop", (event) => {
-  if (!event.dataTransfer.files.length) return;
+  if (!event.dataTransfer?.files.length) return;
   event.preventDefault();
   dropping(false);
   [...event.dataTransfer.files].forEach(add);

@@ -4,6 +4,20 @@ const today = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const otherDay = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /**
+ * An element that the page's template always has.
+ * @template {Element} T
+ * @param {string} selector
+ * @param {new () => T} kind
+ * @param {ParentNode} root
+ * @returns {T}
+ */
+export function find(selector, kind, root = document) {
+  const found = root.querySelector(selector);
+  if (found instanceof kind) return found;
+  throw new Error(`The page has no ${selector}`);
+}
+
+/**
  * Puts the times in the viewer's zone.
  * @param {ParentNode} root
  */

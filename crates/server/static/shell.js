@@ -1,18 +1,22 @@
 // The terminal. Binary messages are its bytes, and text messages are JSON about it.
 
-import { FitAddon } from "/assets/@xterm/addon-fit/lib/addon-fit.mjs";
-import { Terminal } from "/assets/@xterm/xterm/lib/xterm.mjs";
+import { find } from "./portal.js";
+
+const libraries = ["addon-fit/lib/addon-fit", "xterm/lib/xterm"].map((name) => import(`/assets/@xterm/${name}.mjs`));
+const [{ FitAddon }, { Terminal }] = await Promise.all(libraries);
 
 // With so many bytes waiting to be drawn the output is paused, so that Ctrl-C is seen soon.
 const BEHIND = 256 << 10;
 const MESSAGE_BYTES = 64 << 10;
+/** @type {Record<string, string>} */
 const KEYS = { escape: "\x1b", tab: "\t", interrupt: "\x03" };
+/** @type {Record<string, string>} */
 const ARROWS = { up: "A", down: "B", right: "C", left: "D" };
 
-const screen = document.querySelector("#terminal");
-const status = document.querySelector("#terminal-status");
-const again = document.querySelector("#terminal-again");
-const reader = document.querySelector("#terminal-reader");
+const screen = find("#terminal", HTMLElement);
+const status = find("#terminal-status", HTMLElement);
+const again = find("#terminal-again", HTMLElement);
+const reader = find("#terminal-reader", HTMLInputElement);
 
 const terminal = new Terminal({
   cursorBlink: !matchMedia("(prefers-reduced-motion)").matches,
@@ -20,7 +24,7 @@ const terminal = new Terminal({
   fontSize: innerWidth < 600 ? 12 : 14,
   minimumContrastRatio: 4.5,
   scrollback: 10000,
-  theme: { background: getComputedStyle(screen.parentElement).backgroundColor, foreground: "#e6e9ef" },
+  theme: { background: getComputedStyle(find(".terminal-frame", HTMLElement)).backgroundColor, foreground: "#e6e9ef" },
 });
 const fit = new FitAddon();
 terminal.loadAddon(fit);
@@ -28,10 +32,13 @@ terminal.open(screen);
 fit.fit();
 new ResizeObserver(() => fit.fit()).observe(screen);
 
+/** @type {WebSocket} */
 let socket;
+/** @param {string | Uint8Array<ArrayBuffer>} message */
 const send = (message) => socket.readyState === WebSocket.OPEN && socket.send(message);
 const size = () => ({ rows: terminal.rows, columns: terminal.cols });
 
+/** @param {Uint8Array<ArrayBuffer>} bytes */
 function type(bytes) {
   if (socket.readyState === WebSocket.CONNECTING) {
     return socket.addEventListener("open", () => type(bytes));
@@ -41,18 +48,23 @@ function type(bytes) {
   }
 }
 
+/**
+ * @param {string} state
+ * @param {string} words
+ */
 function tell(state, words) {
   status.dataset.state = state;
   status.textContent = words;
 }
 
 function connect() {
-  const url = new URL(`/shell/socket${location.search}`, location);
+  const url = new URL(`/shell/socket${location.search}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   Object.entries(size()).forEach(([name, value]) => url.searchParams.set(name, value));
   let end = { is_well: false, words: "The connection was lost." };
   let waiting = 0;
   let paused = false;
+  /** @param {number} bytes */
   const pace = (bytes) => {
     waiting += bytes;
     if (paused ? waiting < BEHIND / 4 : waiting > BEHIND) {
@@ -82,11 +94,11 @@ function connect() {
   terminal.focus();
 }
 
-terminal.onData((text) => type(new TextEncoder().encode(text)));
-terminal.onBinary((text) => type(Uint8Array.from(text, (it) => it.charCodeAt(0))));
+terminal.onData((/** @type {string} */ text) => type(new TextEncoder().encode(text)));
+terminal.onBinary((/** @type {string} */ text) => type(Uint8Array.from(text, (it) => it.charCodeAt(0))));
 terminal.onResize(() => send(JSON.stringify(size())));
 // The shell takes Tab, so the keyboard needs another way out.
-terminal.attachCustomKeyEventHandler((event) => !(event.key === "Tab" && event.shiftKey));
+terminal.attachCustomKeyEventHandler((/** @type {KeyboardEvent} */ event) => !(event.key === "Tab" && event.shiftKey));
 
 again.addEventListener("click", () => {
   terminal.reset();
@@ -95,7 +107,7 @@ again.addEventListener("click", () => {
 reader.addEventListener("change", () => (terminal.options.screenReaderMode = reader.checked));
 for (const button of document.querySelectorAll("[data-key]")) {
   button.addEventListener("click", () => {
-    const { key } = button.dataset;
+    const key = button.getAttribute("data-key") ?? "";
     const lead = terminal.modes.applicationCursorKeysMode ? "\x1bO" : "\x1b[";
     terminal.input(KEYS[key] ?? lead + ARROWS[key]);
     terminal.focus();

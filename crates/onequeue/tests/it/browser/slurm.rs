@@ -60,8 +60,9 @@ fn job_is_followed_on_a_sibling_through_its_outage_and_files_and_a_shell_are_at_
     let other = crate::support::Home::new();
     other.write("notes <b>.txt", "sent\n");
     browser.upload("#upload [type=file]", format!("{}/notes <b>.txt", other.dir()));
-    browser.click("#upload [type=submit]");
     browser.until_text("#entries", "notes <b>.txt");
+    // The page has asked first whether the name is taken.
+    assert_has(&browser.errors().concat(), &["404"]);
     assert_eq!(lab.read("notes <b>.txt"), "sent\n");
     browser.inspect("files");
     browser.press("notes <b>.txt");
