@@ -78,8 +78,13 @@ impl Broker {
         caller: &Caller,
         submission: &Submission,
     ) -> Result<Prospects, BrokerError> {
-        let (site, routing, Remarks { warnings, messages }) =
+        let (site, mut routing, Remarks { warnings, messages }) =
             self.trial(caller, submission).await?;
+        // A native federation starts the job on whichever member can.
+        let members =
+            |name: &String| routing.members.get(name).cloned().unwrap_or(vec![name.clone()]);
+        routing.candidates = routing.candidates.iter().flat_map(members).collect();
+        self.await_loads(&site, &routing.candidates).await;
         let ruled_out = routing.ruled_out.iter();
         let ruled_out =
             ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });

@@ -22,6 +22,8 @@ const terminal = new Terminal({
   cursorBlink: !matchMedia("(prefers-reduced-motion)").matches,
   fontFamily: getComputedStyle(screen).fontFamily,
   fontSize: innerWidth < 600 ? 12 : 14,
+  // Some fonts lose their underscores in less.
+  lineHeight: 1.15,
   minimumContrastRatio: 4.5,
   scrollback: 10000,
   theme: { background: getComputedStyle(find(".terminal-frame", HTMLElement)).backgroundColor, foreground: "#e6e9ef" },

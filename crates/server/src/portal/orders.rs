@@ -96,12 +96,12 @@ impl OrderPage {
                 format!("The array ends, with its {waiting} waiting tasks.")
             }
             (_, Verdict::Planned, Verb::Cancel) if !job.state.is_waiting() => {
-                format!("Its run is ended: {copies}.")
+                format!("Its run will be ended: {copies}.")
             }
             (_, Verdict::Planned, Verb::Cancel) if copies.is_empty() => "It never starts.".into(),
             (_, Verdict::Planned, Verb::Cancel) => format!("It leaves the queue: {copies}."),
             (_, Verdict::Planned, _) if job.state.is_final() => "It runs again.".into(),
-            (_, Verdict::Planned, _) => "Its run is ended, and it starts over.".into(),
+            (_, Verdict::Planned, _) => "Its run will be ended, and it will start over.".into(),
             _ => "Done.".into(),
         }
     }

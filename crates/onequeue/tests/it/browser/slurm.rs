@@ -20,7 +20,7 @@ fn job_is_followed_on_a_sibling_through_its_outage_and_files_and_a_shell_are_at_
     browser.until_text("[role=alert]", "soon");
     browser.errors();
     browser.fill("[name=time]", "20");
-    browser.until_text("#prospects", "It would go here");
+    browser.until_text("#prospects", "beta\nIt would go here");
     browser.inspect("submit");
     browser.click("#submit");
     browser.until_text("#state", "Running");
