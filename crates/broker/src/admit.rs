@@ -5,6 +5,7 @@ use onequeue_model::{NativeOption, Problem, Request};
 
 use crate::Broker;
 use crate::clusters::doubts;
+use crate::outlook::Recency;
 use crate::site::{Followed, Site};
 
 fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
@@ -43,6 +44,7 @@ impl Broker {
         site: &Site,
         routing: &mut Routing,
         request: &Request,
+        recency: Recency,
     ) -> Result<Vec<Problem>, Problem> {
         let mut warnings = Vec::new();
         for name in std::mem::take(&mut routing.candidates) {
@@ -79,7 +81,9 @@ impl Broker {
         };
         // A choice, a first look and a refusal are each worth a look at the clusters as they are now.
         let unseen = routing.candidates.iter().any(|name| self.forecasts.layout(name).is_none());
-        if routing.candidates.len() > 1 || unseen || !objections().is_empty() {
+        if recency == Recency::LastKnown {
+            self.await_first_loads(site, &routing.candidates).await;
+        } else if routing.candidates.len() > 1 || unseen || !objections().is_empty() {
             self.await_loads(site, &routing.candidates).await;
         }
         let objections = objections();

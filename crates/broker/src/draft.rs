@@ -18,6 +18,7 @@ use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 
 use crate::destination::Origin;
 use crate::drop_in::Inside;
+use crate::outlook::Recency;
 use crate::policy::{Judged, Plea};
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, native_array};
@@ -91,6 +92,7 @@ impl Broker {
         caller: &Caller,
         submission: &Submission,
         Batch { script, given, options, .. }: Batch,
+        recency: Recency,
         remarks: &mut Remarks,
     ) -> Result<Draft, BrokerError> {
         let refused = |problem| ErrorKind::Refused.of(problem);
@@ -158,7 +160,8 @@ impl Broker {
             }
             None => None,
         };
-        remarks.warnings.extend(self.admit(site, &mut routing, &request).await.map_err(refused)?);
+        let admitted = self.admit(site, &mut routing, &request, recency).await;
+        remarks.warnings.extend(admitted.map_err(refused)?);
         let workdir = workdir(submission, &options);
         self.check_workdir(caller, &routing, &workdir, &options).await?;
 

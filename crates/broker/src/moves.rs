@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::destination::Origin;
 use crate::orders::{EFFECT_WAIT, cannot, worth_telling};
+use crate::outlook::Recency;
 use crate::policy::Plea;
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind, view};
@@ -136,7 +137,7 @@ impl Broker {
             copies_files,
         };
         let mut routing = self.destinations(site, owner, &options, &origin).map_err(refused)?;
-        self.admit(site, &mut routing, &request).await.map_err(refused)?;
+        self.admit(site, &mut routing, &request, Recency::Fresh).await.map_err(refused)?;
 
         let closure = |name: &String| {
             let closure = site.clusters.get(name).and_then(Followed::closure);

@@ -23,6 +23,14 @@ const OVERDUE_AFTER: Duration = Duration::from_millis(1500);
 /// For so long after a choice, the loads are kept fresh for the next.
 const DEMAND_LASTS: Duration = Duration::from_secs(2);
 
+/// How recent the loads must be that a job is judged by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Recency {
+    Fresh,
+    /// For a reader, who causes no scheduler call.
+    LastKnown,
+}
+
 #[derive(Default)]
 pub(crate) struct Forecasts {
     each: Mutex<BTreeMap<String, Forecast>>,
@@ -166,6 +174,16 @@ impl Broker {
             }
         }
         decided
+    }
+
+    /// Waits only for the clusters whose load is not known at all, and could be.
+    pub(crate) async fn await_first_loads(&self, site: &Site, names: &[String]) {
+        let is_awaited = |name: &&String| {
+            let closure = site.clusters.get(*name).and_then(Followed::closure);
+            self.forecasts.layout(name).is_none()
+                && !matches!(closure, Some(Closure::Silent { .. }))
+        };
+        self.await_loads(site, &names.iter().filter(is_awaited).cloned().collect::<Vec<_>>()).await;
     }
 
     /// Waits until each of these clusters' loads is fresh, overdue or not to be had.

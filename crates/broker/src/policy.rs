@@ -81,8 +81,7 @@ impl Broker {
     async fn case(&self, site: &Site, caller: &Caller, source: String, plea: &Plea<'_>) -> Case {
         let home = self.home(site, caller, plea.login).ok().map(|(home, _)| home);
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
-        let unseen = names.iter().filter(|name| self.forecasts.layout(name).is_none());
-        self.await_loads(site, &unseen.cloned().collect::<Vec<_>>()).await;
+        self.await_first_loads(site, &names).await;
 
         let members =
             home.as_deref().and_then(|home| federation(site, home)).map(|it| it.clusters.clone());

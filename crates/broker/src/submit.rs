@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
 use crate::draft::Remarks;
+use crate::outlook::Recency;
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
 
@@ -145,7 +146,8 @@ impl Broker {
     ) -> Result<(JobId, Option<String>), BrokerError> {
         self.reload().await;
         let site = self.site();
-        let mut draft = self.draft(&site, caller, submission, batch, remarks).await?;
+        let mut draft =
+            self.draft(&site, caller, submission, batch, Recency::Fresh, remarks).await?;
         let _room = self.make_room(&draft.job)?;
 
         let _booking = self.forecasts.booking.read().await;

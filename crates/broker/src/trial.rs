@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{self as api, Submission};
-use onequeue_model::Problem;
 use onequeue_model::route::{Route, Routing, Shape, Start, fit};
+use onequeue_model::{Job, Problem};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::draft::Remarks;
+use crate::outlook::Recency;
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, submit};
 
@@ -33,15 +34,15 @@ impl Broker {
         self: &Arc<Self>,
         caller: &Caller,
         submission: &Submission,
-    ) -> Result<(Arc<Site>, Box<Routing>, Remarks), BrokerError> {
+        recency: Recency,
+    ) -> Result<(Arc<Site>, Job, Remarks), BrokerError> {
         let batch = submit::read(caller, submission, None)?;
         self.reload().await;
         let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
         let site = self.site();
-        let draft = self.draft(&site, caller, submission, batch, &mut remarks).await;
-        let routing = draft.map_err(|error| remarks.added_to(error))?.job.routing;
-        self.await_loads(&site, &routing.candidates).await;
-        Ok((site, routing, remarks))
+        let draft = self.draft(&site, caller, submission, batch, recency, &mut remarks).await;
+        let job = draft.map_err(|error| remarks.added_to(error))?.job;
+        Ok((site, job, remarks))
     }
 
     fn prospects_of(&self, site: &Site, routing: &Routing, now: Timestamp) -> Vec<Prospect> {
@@ -78,17 +79,22 @@ impl Broker {
         caller: &Caller,
         submission: &Submission,
     ) -> Result<Prospects, BrokerError> {
-        let (site, mut routing, Remarks { warnings, messages }) =
-            self.trial(caller, submission).await?;
+        let (site, Job { mut routing, hold, dependency, .. }, Remarks { warnings, messages }) =
+            self.trial(caller, submission, Recency::LastKnown).await?;
         // A native federation starts the job on whichever member can.
         let members =
             |name: &String| routing.members.get(name).cloned().unwrap_or(vec![name.clone()]);
         routing.candidates = routing.candidates.iter().flat_map(members).collect();
-        self.await_loads(&site, &routing.candidates).await;
+        self.await_first_loads(&site, &routing.candidates).await;
         let ruled_out = routing.ruled_out.iter();
         let ruled_out =
             ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });
-        let each = self.prospects_of(&site, &routing, Timestamp::now());
+        let mut each = self.prospects_of(&site, &routing, Timestamp::now());
+        let held = hold.then_some("would be held until you release it");
+        if let Some(why) = held.or(dependency.map(|_| "would first wait for its dependency")) {
+            let open = each.iter_mut().filter(|it| !matches!(it.start, Start::Blocked(_)));
+            open.for_each(|it| (it.start, it.is_chosen) = (Start::Blocked(why.to_owned()), false));
+        }
         Ok(Prospects { each, ruled_out: ruled_out.collect(), warnings, messages })
     }
 
@@ -98,7 +104,8 @@ impl Broker {
         caller: &Caller,
         submission: &Submission,
     ) -> Result<api::Forecast, BrokerError> {
-        let (site, routing, _) = self.trial(caller, submission).await?;
+        let (site, Job { routing, .. }, _) = self.trial(caller, submission, Recency::Fresh).await?;
+        self.await_loads(&site, &routing.candidates).await;
         let now = Timestamp::now();
         let chosen = self.prospects_of(&site, &routing, now).into_iter().find(|it| it.is_chosen);
         let chosen = chosen.and_then(|Prospect { cluster, start, .. }| {

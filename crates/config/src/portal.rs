@@ -1,11 +1,12 @@
 //! The `portal` section of `onequeue.yml`.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use ipnet::IpNet;
+use onequeue_model::Problem;
 use serde::Deserialize;
 use url::Url;
 
@@ -94,6 +95,49 @@ impl Users {
             }
             (None, None) => Some(name),
         }
+    }
+}
+
+impl Portal {
+    /// Fails if no portal may be opened with these settings.
+    pub fn check(&self) -> Result<(), Problem> {
+        let wrong = |message: &str, hint| Err(Problem::new(message, hint).at("onequeue.yml"));
+        let is_exposed = self.listen.is_some_and(|it| !it.ip().to_canonical().is_loopback());
+        if self.certificate.is_some() != self.key.is_some() {
+            wrong("'portal' has only one of 'certificate' and 'key'", "give both, or neither")
+        } else if is_exposed && self.certificate.is_none() && !self.allow_http {
+            let hint = "give 'portal' a 'certificate' and a 'key'; behind a proxy that has TLS, \
+                        listen on 127.0.0.1 or set 'allow_http: true'";
+            wrong("the portal would send sign-ins over the network as plain HTTP", hint)
+        } else if self.url.as_ref().is_some_and(|it| it.path() != "/" || !it.has_host()) {
+            let hint = "give the portal a host or a port of its own, as in https://hpc.example.org";
+            wrong("'portal.url' is more or less than a scheme, a host and a port", hint)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn doubt(&self) -> Option<Problem> {
+        let proxy = self.proxy.as_ref().filter(|it| it.secret_file.is_none())?;
+        let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        let message = "anyone who can run a program on this host can sign in as any user";
+        let problem = Problem::new(message, "set 'portal.proxy.secret_file'").at("onequeue.yml");
+        own.into_iter().any(|it| proxy.is_at(it)).then_some(problem)
+    }
+
+    /// Each file that it names, with the key that does.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
+        let files = [
+            ("certificate", self.certificate.as_ref()),
+            ("key", self.key.as_ref()),
+            ("logo", self.logo.as_ref()),
+            ("proxy.secret_file", self.proxy.as_ref().and_then(|it| it.secret_file.as_ref())),
+            (
+                "oidc.client_secret_file",
+                self.oidc.as_ref().and_then(|it| it.client_secret_file.as_ref()),
+            ),
+        ];
+        files.into_iter().filter_map(|(key, file)| Some((key, file?)))
     }
 }
 

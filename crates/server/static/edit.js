@@ -6,7 +6,7 @@ const form = find("#file", HTMLFormElement);
 let isUnsaved = "unsaved" in form.dataset;
 
 form.addEventListener("input", () => (isUnsaved = true));
-form.addEventListener("submit", () => (isUnsaved = false));
+form.addEventListener("submit", (event) => (isUnsaved &&= event.defaultPrevented));
 addEventListener("beforeunload", (event) => isUnsaved && event.preventDefault());
 addEventListener("keydown", (event) => {
   if (event.key !== "s" || !(event.ctrlKey || event.metaKey)) return;

@@ -77,6 +77,34 @@ export function follow(address, take, tell = () => {}) {
   connect();
 }
 
+/**
+ * Why the portal would turn a form away without showing its text again, if it would.
+ * @param {HTMLFormElement} form
+ * @returns {Promise<string>}
+ */
+async function hindrance(form) {
+  const reply = await fetch(form.action, { headers: { accept: "application/json" } }).catch(() => null);
+  if (!reply) return "The portal cannot be reached. Try again in a while.";
+  if (reply.status === 401) return "You are signed out. Sign in again in another tab, and come back.";
+  return reply.headers.get("content-type")?.includes("json") ? "The portal is busy. Try again in a while." : "";
+}
+
+for (const form of document.querySelectorAll("form")) {
+  if (!("precious" in form.dataset)) continue;
+  let isCleared = false;
+  form.addEventListener("submit", async (event) => {
+    if (isCleared) return;
+    event.preventDefault();
+    const why = await hindrance(form);
+    const banner = find("#offline", HTMLElement);
+    banner.textContent = why && `Nothing was sent, and your text is still here. ${why}`;
+    if (why) return banner.scrollIntoView({ block: "center" });
+    isCleared = true;
+    form.requestSubmit(event.submitter);
+    isCleared = false;
+  });
+}
+
 localize(document);
 
 document.addEventListener("change", ({ target }) => {

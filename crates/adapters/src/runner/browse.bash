@@ -34,6 +34,8 @@ _list() {
     { cd -- "$1" && [[ -r . ]]; } || _no "Permission denied"
     type -P find >/dev/null || _no "the host has no find"
     printf 'ok\0directory\0%s\0' "$([[ -w . ]] && echo w)"
+    # Only then, since some versions of find pass over the names that are no text in their locale.
+    [[ $2 != *[!\ -~]* ]] || LC_ALL=C.UTF-8
     find . -mindepth 1 -maxdepth 1 -iname "$2" -printf '%y %Y %s %T@ %m\0%f\0%l\0' 2>/dev/null
     printf '\0'
 }
@@ -48,6 +50,8 @@ _look() {
         _try _open "$1"
         exec <"$1"
         size=$(stat -c %s -)
+        # Those in /proc claim to be empty.
+        ((size)) || size=$(head -c 1M -- "$1" | wc -c)
         printf 'ok\0file\0%s\0' "$([[ -w $1 ]] && echo w)"
         stat --printf "f f $size"' %Y %a\0%i %s %.9Y\0' -
         dd iflag=count_bytes count=$((size < $2 ? size : $2)) bs=128k status=none

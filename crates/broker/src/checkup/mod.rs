@@ -109,11 +109,21 @@ impl Broker {
             Problem::new(format!("in 'default', {message}"), hint)
         });
         let policy = config.policy.as_ref().and_then(|policy| policy.as_ref().err());
-        let invalid = config.broken.iter().chain(policy).chain(&default);
+        let portal = &config.settings.portal;
+        let unread = portal.files().filter_map(|(key, file)| {
+            let file = self.paths.config.join(file);
+            let error = std::fs::File::open(&file).err()?;
+            let message = format!("the daemon cannot read 'portal.{key}': {error}");
+            Some(Problem::new(message, "correct the path or the file's mode").at(file.display()))
+        });
+        let faults: Vec<_> = portal.check().err().into_iter().chain(unread).collect();
+        let invalid = config.broken.iter().chain(policy).chain(&default).chain(&faults);
+        let doubt = portal.doubt();
+        let doubts = config.warnings.iter().chain(&doubt);
         let ledger = self.ledger_trouble().map(|it| Code::DAEMON_FAULT.of("the ledger", &it));
         (ledger.into_iter())
             .chain(invalid.map(|it| Code::CONFIG_INVALID.of(&settings, it)))
-            .chain(config.warnings.iter().map(|it| Code::CONFIG_DOUBTFUL.of(&settings, it)))
+            .chain(doubts.map(|it| Code::CONFIG_DOUBTFUL.of(&settings, it)))
             .collect()
     }
 

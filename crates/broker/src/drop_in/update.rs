@@ -16,6 +16,7 @@ use super::control::{FINISHED, STARTED};
 use super::ids::Found;
 use super::{Section, Shim};
 use crate::BrokerError;
+use crate::outlook::Recency;
 use crate::policy::Plea;
 
 /// What an update does to the ledger's record of a job.
@@ -115,7 +116,7 @@ impl Shim<'_> {
             ..(*job.routing).clone()
         };
         broker
-            .admit(site, &mut routing, &changed)
+            .admit(site, &mut routing, &changed, Recency::Fresh)
             .await
             .map_err(|it| [vec![it.message], it.details].concat().join("; "))?;
         Ok(changed)

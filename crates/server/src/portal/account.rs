@@ -126,6 +126,14 @@ pub(super) struct SignOut {
     everywhere: Option<String>,
 }
 
+/// A front proxy would sign the user in again at the next page.
+#[derive(Template)]
+#[template(path = "signed-out.html")]
+struct SignedOut {
+    frame: Frame,
+    proxy_sign_out: Option<String>,
+}
+
 pub(super) async fn sign_out(
     visit: Visit,
     Extension(origin): Extension<Origin>,
@@ -137,5 +145,12 @@ pub(super) async fn sign_out(
     }
     let mut cookie = visit.broker().with_settings(|it| origin.cookie(&it.portal, COOKIE, ""));
     cookie.make_removal();
-    Ok(([(SET_COOKIE, cookie.to_string())], Redirect::to("/sign-in")).into_response())
+    let page = match visit.broker().with_settings(|it| it.portal.proxy.clone()) {
+        Some(proxy) => render(&SignedOut {
+            frame: Frame::new(&visit.service, None, ""),
+            proxy_sign_out: proxy.sign_out_url.map(String::from),
+        }),
+        None => Redirect::to("/sign-in").into_response(),
+    };
+    Ok(([(SET_COOKIE, cookie.to_string())], page).into_response())
 }

@@ -100,6 +100,8 @@ impl OrderPage {
             }
             (_, Verdict::Planned, Verb::Cancel) if copies.is_empty() => "It never starts.".into(),
             (_, Verdict::Planned, Verb::Cancel) => format!("It leaves the queue: {copies}."),
+            (_, Verdict::Planned, Verb::Hold) => "It will not start until it is released.".into(),
+            (_, Verdict::Planned, Verb::Release) => "It may start.".into(),
             (_, Verdict::Planned, _) if job.state.is_final() => "It runs again.".into(),
             (_, Verdict::Planned, _) => "Its run will be ended, and it will start over.".into(),
             _ => "Done.".into(),
@@ -123,7 +125,7 @@ async fn carry_out(visit: &Visit, asked: Asked, is_preview: bool) -> Page {
     Ok((detail, page).into_response())
 }
 
-/// A hold and a release lose nothing, and are given at once.
+/// The hold or release of one job loses nothing, and is given at once.
 pub(super) async fn preview(visit: Visit, fields: Fields) -> Page {
     let mut asked = Asked::of(&fields?)?;
     if asked.is_for_all {
@@ -140,7 +142,8 @@ pub(super) async fn preview(visit: Visit, fields: Fields) -> Page {
         let is_meant = |job: &&onequeue_api::Job| job.tasks.is_none() || !view.narrows_arrays();
         asked.ids = found.jobs.iter().filter(is_meant).map(|job| job.id.to_string()).collect();
     }
-    let is_preview = matches!(asked.verb, Verb::Cancel | Verb::Requeue);
+    let is_for_many = asked.is_for_all || asked.ids.len() > 1;
+    let is_preview = is_for_many || matches!(asked.verb, Verb::Cancel | Verb::Requeue);
     carry_out(&visit, asked, is_preview).await
 }
 

@@ -1,5 +1,6 @@
 //! When the portal listens, and where.
 
+use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -36,23 +37,13 @@ struct Wanted {
 }
 
 fn wanted(settings: &Settings, is_site: bool) -> Result<Wanted, Problem> {
-    let Settings { listen, certificate, key, allow_http, .. } = settings;
-    let wrong = |message: &str, hint| Err(Problem::new(message, hint).at("onequeue.yml"));
-    let is_exposed = listen.is_some_and(|it| !it.ip().to_canonical().is_loopback());
+    let Settings { listen, certificate, key, .. } = settings;
     if listen.is_none() && is_site {
-        wrong("this site has no portal", "its admins can set 'portal.listen'")
-    } else if certificate.is_some() != key.is_some() {
-        wrong("'portal' has only one of 'certificate' and 'key'", "give both, or neither")
-    } else if is_exposed && certificate.is_none() && !allow_http {
-        let hint = "give 'portal' a 'certificate' and a 'key'; behind a proxy that has TLS, listen \
-                    on 127.0.0.1 or set 'allow_http: true'";
-        wrong("the portal would send sign-ins over the network as plain HTTP", hint)
-    } else if settings.url.as_ref().is_some_and(|it| it.path() != "/" || !it.has_host()) {
-        let hint = "give the portal a host or a port of its own, as in https://hpc.example.org";
-        wrong("'portal.url' is more or less than a scheme, a host and a port", hint)
-    } else {
-        Ok(Wanted { listen: *listen, tls: certificate.clone().zip(key.clone()) })
+        let problem = Problem::new("this site has no portal", "its admins can set 'portal.listen'");
+        return Err(problem.at("onequeue.yml"));
     }
+    settings.check()?;
+    Ok(Wanted { listen: *listen, tls: certificate.clone().zip(key.clone()) })
 }
 
 async fn serve(service: Service, origin: Origin, port: TcpListener, tls: Option<TlsAcceptor>) {
@@ -89,17 +80,23 @@ async fn open(service: &Service) -> Result<Origin, Problem> {
     let tls =
         tls.map(|(chain, key)| tls::acceptor("portal", &config.join(chain), &config.join(key)));
     let tls = tls.transpose()?;
-    if let Some(Open { task, .. }) = port.take() {
-        task.abort();
-        let _ = task.await;
-    }
     let free = wanted.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     // The port of the last daemon, so that pages which are open go on.
     let last = broker.last_portal_port().filter(|_| free.port() == 0);
-    let listener = match TcpListener::bind((free.ip(), last.unwrap_or(free.port()))).await {
+    let first = SocketAddr::new(free.ip(), last.unwrap_or(free.port()));
+    // A portal that works is closed only for one that will.
+    let mut bound = TcpListener::bind(first).await;
+    let is_taken = bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
+    if let Some(old) = port.take_if(|it| is_taken && it.origin.address.port() == first.port()) {
+        old.task.abort();
+        let _ = old.task.await;
+        bound = TcpListener::bind(first).await;
+    }
+    let listener = match bound {
         Ok(listener) => listener,
         Err(_) => tls::bind("portal", free).await?,
     };
+    port.take().inspect(|old| old.task.abort());
     let origin = Origin { address: listener.local_addr().unwrap_or(free), has_tls: tls.is_some() };
     tracing::info!(address = %origin.address, "the portal is open");
     let task = tokio::spawn(serve(Service::clone(service), origin, listener, tls));

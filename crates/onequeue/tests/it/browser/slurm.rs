@@ -71,6 +71,14 @@ fn job_is_followed_on_a_sibling_through_its_outage_and_files_and_a_shell_are_at_
     browser.press("Edit");
     browser.edit("edited");
     browser.inspect("edit");
+    browser.run(
+        "return fetch('/sign-out', {method: 'POST', body: new URLSearchParams()}).then(() => 0)",
+    );
+    browser.click("#save");
+    browser.until_text("#offline", "You are signed out");
+    browser.errors();
+    let link = lab.ok("onequeue portal");
+    browser.run(&format!("return fetch('{link}').then(() => 0)"));
     browser.click("#save");
     browser.until_text("main", "aved");
     assert_eq!(lab.read("notes <b>.txt"), "edited");

@@ -20,7 +20,9 @@ fn files_are_made_uploaded_renamed_and_deleted_by_plain_forms() {
     home.ok("echo one >a; echo two >b");
     let upload = |words| tab.send(&format!("/files/upload{dir}"), words).0;
     assert_eq!(upload("-F file=@a -F file=@b"), 303);
-    assert_eq!(upload("-F 'file=@b;filename=a'"), 409);
+    let (status, page) = tab.send(&format!("/files/upload{dir}"), "-F file=@a -F file=@b");
+    assert_has(&page, &["/d/a cannot be written", "/d/b cannot be written"]);
+    assert_eq!(status, 409);
     assert_eq!(upload("-F 'file=@b;filename=../c'"), 400);
     assert_eq!(tab.send(&format!("/files/rename{dir}/a"), "-d name=b").0, 409);
     assert_eq!(home.ok("cat d/a d/b; stat -c %a d d/a"), "one\ntwo\n755\n644");
@@ -51,6 +53,9 @@ fn names_and_contents_stay_text_and_a_large_directory_is_paged() {
     assert_has(&view, &["&#60;script&#62;x"]);
     assert!(![page, view].concat().contains("<img src=x"));
     assert_has(&tab.get(&format!("/files{dir}&q=N30")).1, &["2 entries"]);
+    home.ok("touch d/Ärger");
+    assert_has(&tab.get(&format!("/files{dir}&q=%C3%A4rg")).1, &["Ärger"]);
+    assert_has(&tab.get("/files?path=/proc/version").1, &["Linux version"]);
 
     let head = |more| tab.send(&format!("/files/download{dir}/a.svg{more}"), "-I").1;
     assert_has(&head(""), &["attachment", "application/octet-stream", "nosniff", "sandbox"]);

@@ -37,6 +37,8 @@ fn cancel_touches_only_the_jobs_that_its_preview_showed() {
     let tab = Tab::of(&home);
     let preview = tab.send("/orders/preview", "-d 'verb=cancel&all=1&back=/jobs?q=sweep'").1;
     assert_has(&preview, &["Cancel 2 jobs?"]);
+    let release = tab.send("/orders/preview", "-d 'verb=release&all=1&back=/jobs?q=sweep'").1;
+    assert_has(&release, &["Release 2 jobs?", "It may start."]);
     let late = home.submit("-H -J sweep job.sh");
     assert_eq!(home.jobs("").len(), 4);
     let shown = preview.split("name=\"id\" value=\"").nth(1).unwrap().split('"').next().unwrap();
@@ -60,6 +62,8 @@ fn refused_form_keeps_its_text_and_one_sent_twice_makes_one_job() {
     assert_eq!((status, home.jobs("--all").len()), (400, 0));
     assert_has(&tab.send("/submit/prospects", &form("5")).1, &["Can start now"]);
     assert_has(&tab.send("/submit/prospects", &form("5&cpus=9999")).1, &["9999 CPUs"]);
+    let held = tab.send("/submit/prospects", &form("5&options=--hold")).1;
+    assert!(held.contains("until you release it") && !held.contains("Can start now"), "{held}");
     assert_eq!([(); 2].map(|()| tab.send("/submit", &form("5")).0), [303, 303]);
     let [job] = &home.jobs("--all")[..] else { panic!("there is not one job") };
     let again = tab.get(&format!("/submit?again={}", job["id"])).1;

@@ -109,3 +109,17 @@ fn header_names_the_user_only_from_the_trusted_peer_with_its_secret() {
     assert_eq!(status("127.0.0.2", "sesame", &["root@far.example"]), "403");
     assert_eq!(status("127.0.0.2", "sesame", &["nobody@uni.example"]), "403");
 }
+
+#[test]
+fn wrong_settings_leave_the_open_portal_alone_and_the_doctor_names_them() {
+    let home = Home::new();
+    let (tab, taken) = (Tab::of(&home), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    home.settings(&format!("portal: {{listen: '{}'}}", taken.local_addr().unwrap()));
+    home.sh("onequeue portal").refused(&["cannot listen on"]);
+    assert_eq!(tab.get("/").0, 200);
+
+    home.settings("portal: {key: k.pem, proxy: {header: X-User, peers: [127.0.0.0/8]}}");
+    let findings = home.sh("onequeue doctor --json").stdout;
+    assert_has(&findings, &["only one of", "cannot read 'portal.key'", "sign in as any user"]);
+    assert_has(&tab.send("/sign-out", "-d ''").1, &["your sign-in with the site still stands"]);
+}

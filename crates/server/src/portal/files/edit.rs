@@ -81,7 +81,7 @@ pub(super) async fn form(errand: Errand, options: InQuery<Options>) -> Page {
     let options = options?.0;
     let page = current(&errand).await.and_then(|file| {
         let content = lines::editable(&file.bytes).ok_or_else(|| {
-            let message = format!("{} is not text in UTF-8", errand.place.name());
+            let message = format!("the file {} is not text in UTF-8", errand.place.name());
             refusal(ErrorKind::Refused, message, "download it, or use a shell")
         })?;
         Ok(render(&Editor { options, ..editor(&errand, content, &file.version) }))
@@ -107,7 +107,7 @@ pub(super) async fn save(errand: Errand, typed: Result<Form<Typed>, FormRejectio
     };
     if file.version != *typed.over.as_ref().unwrap_or(&typed.version) {
         let what = if file.version == GONE { "been removed" } else { "changed" };
-        let message = format!("{} has {what} since you opened it", errand.place.name());
+        let message = format!("the file {} has {what} since you opened it", errand.place.name());
         let hint = "nothing was saved, and your text is below";
         let error = refusal(ErrorKind::Conflict, message, hint);
         return Ok(refused(&errand, &typed, error, Some(file.version)));

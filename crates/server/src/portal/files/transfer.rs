@@ -146,7 +146,7 @@ async fn store(
     mut form: Multipart,
     gathered: &AtomicUsize,
 ) -> Result<(), BrokerError> {
-    let (mut replace, mut outcome) = (false, None);
+    let (mut replace, mut outcome) = (false, None::<Result<(), BrokerError>>);
     while let Some(field) = form.next_field().await.map_err(|it| broke_off(it.body_text()))? {
         replace |= field.name() == Some("replace");
         let Some(name) = field.file_name().filter(|name| !name.is_empty()) else { continue };
@@ -162,7 +162,13 @@ async fn store(
             problem.hint =
                 "rename one of the two, or tick 'Replace files' and send it again".into();
         }
-        outcome = Some(outcome.unwrap_or(Ok(())).and(written));
+        outcome = Some(match (outcome, written) {
+            (Some(Err(mut first)), Err(next)) => {
+                first.problem.details.push(next.problem.message);
+                Err(first)
+            }
+            (earlier, written) => earlier.unwrap_or(Ok(())).and(written),
+        });
     }
     outcome.unwrap_or_else(|| Err(refusal(ErrorKind::Invalid, "no file was chosen", "choose one")))
 }
