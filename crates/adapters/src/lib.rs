@@ -212,6 +212,11 @@ pub trait Adapter: Send + Sync {
         Ok(shell::on_node(node, dir))
     }
 
+    /// For each node, its name and then any others that lead to it.
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+        Ok(nodes.iter().map(|node| vec![node.clone()]).collect())
+    }
+
     /// The end that the scheduler's messages in a copy's log state.
     fn stated_end(&self, _messages: &str) -> Option<Record> {
         None

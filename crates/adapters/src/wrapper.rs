@@ -98,15 +98,16 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
             (format!("{array}_{index}"), cases)
         }
     };
-    // A job that copies files runs where they were put, whatever its node has.
+    // A job that comes with files runs where they were put, whatever its node has.
     let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
-    let own_dir = copy.and_then(|copy| copy.stand_in.as_deref()).filter(|_| job.copies_files());
+    let has_files = job.copies_files() || job.app.is_some();
+    let own_dir = copy.and_then(|copy| copy.stand_in.as_deref()).filter(|_| has_files);
     let shared = assignments(&[
         ("native_id", native_id),
         ("token", launch.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
         ("stand_in", quote(own_dir.unwrap_or_default().as_bytes())),
-        ("may_go_home", u8::from(launch.abroad && !job.copies_files()).to_string()),
+        ("may_go_home", u8::from(launch.abroad && !has_files).to_string()),
         ("stamps", launch.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("append", u8::from(launch.appends_output()).to_string()),

@@ -65,6 +65,9 @@ pub struct JobDetail {
     #[serde(flatten)]
     pub job: Job,
     pub comment: Option<String>,
+    /// The interactive app that it runs.
+    #[serde(default)]
+    pub app: Option<String>,
     pub nodes: Option<String>,
     pub cpus: Option<u32>,
     /// Null also when there is no limit.

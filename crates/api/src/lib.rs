@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod apps;
 mod cluster;
 mod doctor;
 mod drop_in;
@@ -12,6 +13,7 @@ mod priority;
 mod submit;
 mod token;
 
+pub use apps::{App, Launch, NewLaunch, Phase};
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
 pub use drop_in::{Call, EXIT_CODE, Forecast, RealCommand, STDERR_BYTES};

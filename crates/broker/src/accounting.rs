@@ -145,7 +145,12 @@ impl Broker {
         let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
             native_id: copy.native_id.clone(),
             token: copy.token.clone(),
-            partition: followed.plan.file.dialect.resources(&job.routing.resources).partition,
+            partition: followed
+                .plan
+                .file
+                .dialect
+                .resources(job.routing.resources_on(&followed.cluster.name))
+                .partition,
         });
         sought.collect()
     }

@@ -31,7 +31,7 @@ impl Broker {
             let lifted = |name: &String| {
                 outlooks
                     .get(name.as_str())?
-                    .lifted_limit(&routing.resources)
+                    .lifted_limit(routing.resources_on(name))
                     .map(|it| format!("{name} {it}"))
             };
             routing.candidates.iter().filter_map(lifted).map(|it| Problem::new(it, hint)).collect()
@@ -47,8 +47,17 @@ impl Broker {
         recency: Recency,
     ) -> Result<Vec<Problem>, Problem> {
         let mut warnings = Vec::new();
+        routing.ask_for(request);
         for name in std::mem::take(&mut routing.candidates) {
             let Some(followed) = site.clusters.get(&name) else { continue };
+            let Some(request) = request.on(&name) else {
+                let problem = Problem::new(
+                    "is not one that the app was prepared for",
+                    "launch it there anew",
+                );
+                routing.ruled_out.push(RuledOut::because(&name, problem));
+                continue;
+            };
             let (adapter, mut options) = (&followed.cluster.adapter, Vec::new());
             let mut passed_over = Vec::new();
             for option in followed.plan.file.dialect.options(&request.options) {
@@ -73,8 +82,9 @@ impl Broker {
             let latest = self.site();
             self.with_outlooks(site, |outlooks| {
                 let objection = |name: &String| {
-                    let lacking = outlooks.get(name.as_str())?.objection(name, &routing.resources);
-                    lacking.or_else(|| inexpressible(&latest, name, request))
+                    let lacking =
+                        outlooks.get(name.as_str())?.objection(name, routing.resources_on(name));
+                    lacking.or_else(|| inexpressible(&latest, name, request.on(name)?))
                 };
                 routing.candidates.iter().filter_map(objection).collect()
             })

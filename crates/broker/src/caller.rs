@@ -1,8 +1,9 @@
 //! Who asks, and what that user may see and change.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use onequeue_model::{Job, Owner};
+use onequeue_model::{Bytes, Job, Owner};
 
 use crate::people::Person;
 use crate::sign_ins::Browser;
@@ -29,6 +30,13 @@ impl Caller {
 
     pub fn home(&self) -> &str {
         &self.person.home
+    }
+
+    /// For a job that comes with no environment, as from a browser.
+    pub fn login_variables(&self) -> BTreeMap<String, Bytes> {
+        let (name, path) = (&*self.owner().name, "/usr/local/bin:/usr/bin:/bin");
+        let all = [("HOME", self.home()), ("USER", name), ("LOGNAME", name), ("PATH", path)];
+        all.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect()
     }
 
     pub fn is_admin(&self) -> bool {

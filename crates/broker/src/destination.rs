@@ -33,7 +33,7 @@ impl Origin<'_> {
             .filter(|it| self.is_afar || it.plan.file.submit_host.is_none())
     }
 
-    fn storage<'a>(&self, site: &'a Site) -> Option<&'a str> {
+    pub fn storage<'a>(&self, site: &'a Site) -> Option<&'a str> {
         let is_here =
             |it: &&Followed| it.plan.role == Role::Configured && it.plan.file.submit_host.is_none();
         let mut labels = site.clusters.values().filter(is_here).map(|it| site.storage_of(it));

@@ -38,6 +38,14 @@ pub(crate) struct Remarks {
 }
 
 impl Remarks {
+    /// Adds those that are new.
+    pub fn absorb(&mut self, Self { mut warnings, mut messages }: Self) {
+        warnings.retain(|it| !self.warnings.contains(it));
+        messages.retain(|it| !self.messages.contains(it));
+        self.warnings.extend(warnings);
+        self.messages.extend(messages);
+    }
+
     /// They may tell how the job came to be refused.
     pub fn added_to(&self, mut error: BrokerError) -> BrokerError {
         let messages = self.messages.iter().map(|message| format!("policy: {message}"));
@@ -147,6 +155,7 @@ impl Broker {
             job_ids: options.job_ids,
             options: options.native.clone(),
             words: Some(submission.options.clone()),
+            ..Request::default()
         };
         let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
         let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };

@@ -9,6 +9,7 @@
 mod accounting;
 mod admit;
 mod adoption;
+pub mod apps;
 mod batch;
 mod browse;
 mod busy;
@@ -51,6 +52,7 @@ pub mod shell;
 mod sign_ins;
 mod site;
 mod stage;
+mod stock;
 mod submit;
 mod survey;
 mod tell;
@@ -120,6 +122,7 @@ pub struct Broker {
     chronicles: Chronicles,
     trends: Trends,
     sign_ins: SignIns,
+    apps: apps::Apps,
     /// The users whose checkups are under way.
     checkups: Busy<u32>,
     wake_router: tokio::sync::Notify,
@@ -160,6 +163,7 @@ impl Broker {
             chronicles: Chronicles::default(),
             trends: Trends::new(trends),
             sign_ins: SignIns::new(sign_ins),
+            apps: apps::Apps::default(),
             checkups: Busy::default(),
             wake_router: tokio::sync::Notify::new(),
             judging: tokio::sync::Semaphore::new(4),
@@ -171,6 +175,7 @@ impl Broker {
         tokio::spawn(Arc::clone(&broker).route());
         tokio::spawn(Arc::clone(&broker).enforce_retention());
         tokio::spawn(Arc::clone(&broker).keep_trends());
+        broker.ledger.open_jobs(|job| job.app.is_some()).iter().for_each(|job| broker.watch(job));
         Ok(broker)
     }
 

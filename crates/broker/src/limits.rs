@@ -39,9 +39,15 @@ pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), Br
         wrong("'directory' is not an absolute path", "give the whole path")
     } else if submission.umask.is_some_and(|umask| umask > 0o777) {
         wrong("'umask' is past 511, which is 777 in octal", "give it as a decimal number")
-    } else if key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
-        wrong("an idempotency key has 1 to 255 bytes", "use a UUID, for example")
     } else {
-        Ok(())
+        check_key(key)
+    }
+}
+
+pub(crate) fn check_key(key: Option<&str>) -> Result<(), BrokerError> {
+    match key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
+        true => Err(ErrorKind::Invalid
+            .because("an idempotency key has 1 to 255 bytes", "use a UUID, for example")),
+        false => Ok(()),
     }
 }

@@ -99,6 +99,11 @@ impl Forecasts {
 impl Followed {
     /// Why it gets no copy for now.
     pub fn closure(&self) -> Option<Closure> {
+        (self.plan.role != Role::Configured).then_some(Closure::Removed).or_else(|| self.trouble())
+    }
+
+    /// The same, of a cluster that may get jobs through a sibling.
+    pub fn trouble(&self) -> Option<Closure> {
         let heard = self.cluster.heard.read();
         let unreachable = match (&heard.poll, heard.silent_since) {
             // Each of its users finds out alone.
@@ -107,9 +112,7 @@ impl Followed {
             (Poll::NotAsked, _) => Some(Closure::Unheard),
             _ => None,
         };
-        (self.plan.role != Role::Configured)
-            .then_some(Closure::Removed)
-            .or(self.plan.drained.clone().map(Closure::Drained))
+        (self.plan.drained.clone().map(Closure::Drained))
             .or(self.cluster.false_starts.lock().verdict().map(Closure::SetAside))
             .or(unreachable)
     }
@@ -179,7 +182,7 @@ impl Broker {
     /// Waits only for the clusters whose load is not known at all, and could be.
     pub(crate) async fn await_first_loads(&self, site: &Site, names: &[String]) {
         let is_awaited = |name: &&String| {
-            let closure = site.clusters.get(*name).and_then(Followed::closure);
+            let closure = site.clusters.get(*name).and_then(Followed::trouble);
             self.forecasts.layout(name).is_none()
                 && !matches!(closure, Some(Closure::Silent { .. }))
         };

@@ -16,9 +16,17 @@ impl Seats {
         Self { each, by_uid: Mutex::default() }
     }
 
+    fn of(&self, uid: u32) -> Arc<Semaphore> {
+        let new = || Arc::new(Semaphore::new(self.each));
+        Arc::clone(self.by_uid.lock().entry(uid).or_insert_with(new))
+    }
+
+    pub async fn wait_for(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
+        self.of(uid).acquire_owned().await.ok()
+    }
+
     /// The seat is free again when this is dropped.
     pub fn take(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
-        let new = || Arc::new(Semaphore::new(self.each));
-        Arc::clone(self.by_uid.lock().entry(uid).or_insert_with(new)).try_acquire_owned().ok()
+        self.of(uid).try_acquire_owned().ok()
     }
 }

@@ -99,6 +99,9 @@ impl Broker {
         let request = self.ledger.read(move |records| records.request(group)).await;
         let mut request =
             request.map_err(|error| Hitch::Obstacle(error.to_string()))?.ok_or_else(lost)?;
+        if let Some(variant) = request.variants.remove(name) {
+            request = variant;
+        }
         let runner = self.runner(&first.owner, host.as_deref());
         let account = runner.account().await;
         let account =
@@ -115,6 +118,7 @@ impl Broker {
                 Err(error) if error.kind() == ErrorKind::NotConnected => {
                     return Err(Hitch::of(&error, name, ""));
                 }
+                _ if request.directory.is_some() => copy.stand_in = request.directory.clone(),
                 Err(_) => copy.stand_in = Some(stand_in(first, &account.home)),
                 Ok(()) => {}
             }

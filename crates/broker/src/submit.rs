@@ -13,12 +13,18 @@ use onequeue_slurm_syntax::sbatch::{self, Batch};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use crate::draft::Remarks;
+use crate::apps::Launch;
+use crate::draft::{Draft, Remarks};
 use crate::outlook::Recency;
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
 
 const VERDICT_WAIT: Duration = Duration::from_secs(3);
+
+/// An idempotency key, and the digest of what was sent with it.
+pub(crate) type Key = (String, String);
+/// A job's id, and the digest of the earlier submission if its key had been used.
+pub(crate) type Recorded = (JobId, Option<String>);
 
 /// Leaves out the environment, which differs between two tries from one script.
 pub fn digest(submission: &Submission) -> String {
@@ -96,20 +102,42 @@ impl Broker {
         let batch = read(caller, &submission, key.as_deref())?;
         let wait = batch.options.wait;
         let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
-        let (uid, key) = (caller.owner().uid, key.map(|key| (key, digest(&submission))));
-
-        let earlier = match key.clone() {
-            Some((key, _)) => self.ledger.read(move |records| keyed(records, uid, &key)).await?,
-            None => None,
-        };
-        let (id, earlier_digest) = match earlier {
-            Some((id, digest)) => (id, Some(digest)),
+        let key = key.map(|key| (key, digest(&submission)));
+        let recorded = match self.made_by(caller, key.as_ref()).await? {
+            Some(earlier) => earlier,
             None => {
-                let recorded =
-                    self.record(caller, &submission, batch, key.clone(), &mut remarks).await;
-                recorded.map_err(|error| remarks.added_to(error))?
+                self.reload().await;
+                let (site, fresh) = (self.site(), Recency::Fresh);
+                let record = async {
+                    let draft = self.draft(&site, caller, &submission, batch, fresh, &mut remarks);
+                    self.record(&site, draft.await?, key.clone(), None).await
+                };
+                record.await.map_err(|error| remarks.added_to(error))?
             }
         };
+        let submitted = self.see_through(recorded, key, submission.no_wait, remarks).await?;
+        Ok(api::Submitted { wait, ..submitted })
+    }
+
+    /// The job that a key has made before.
+    pub(crate) async fn made_by(
+        &self,
+        caller: &Caller,
+        key: Option<&Key>,
+    ) -> Result<Option<Recorded>, BrokerError> {
+        let (uid, Some((key, _))) = (caller.owner().uid, key.cloned()) else { return Ok(None) };
+        let earlier = self.ledger.read(move |records| keyed(records, uid, &key)).await?;
+        Ok(earlier.map(|(id, digest)| (id, Some(digest))))
+    }
+
+    /// Waits a moment for a scheduler's verdict.
+    pub(crate) async fn see_through(
+        &self,
+        (id, earlier_digest): Recorded,
+        key: Option<Key>,
+        no_wait: bool,
+        mut remarks: Remarks,
+    ) -> Result<api::Submitted, BrokerError> {
         if earlier_digest.is_some() && earlier_digest != key.map(|(_, digest)| digest) {
             let message = format!("this idempotency key made job {id}, from another submission");
             return Err(ErrorKind::Conflict.because(message, "use a new key for each new job"));
@@ -118,7 +146,7 @@ impl Broker {
         // An array's first task speaks for all.
         let is_array = self.ledger.open_job(id).is_some_and(|job| job.array.is_some());
         let (site, first) = (self.site(), JobId(id.0 + u64::from(is_array)));
-        if !submission.no_wait {
+        if !no_wait {
             let job = self
                 .job_when(first, Instant::now() + VERDICT_WAIT, |job| has_verdict(&site, job))
                 .await?;
@@ -131,23 +159,17 @@ impl Broker {
             job: view::job(&site, &*self.job_when(id, Instant::now(), |_| true).await?),
             warnings: remarks.warnings.into_iter().map(Into::into).collect(),
             messages: remarks.messages,
-            wait,
+            wait: false,
         })
     }
 
-    /// Returns the job's id, and the earlier submission's digest if the key has been used by now.
-    async fn record(
-        self: &Arc<Self>,
-        caller: &Caller,
-        submission: &Submission,
-        batch: Batch,
-        key: Option<(String, String)>,
-        remarks: &mut Remarks,
-    ) -> Result<(JobId, Option<String>), BrokerError> {
-        self.reload().await;
-        let site = self.site();
-        let mut draft =
-            self.draft(&site, caller, submission, batch, Recency::Fresh, remarks).await?;
+    pub(crate) async fn record(
+        &self,
+        site: &Site,
+        mut draft: Draft,
+        key: Option<Key>,
+        launch: Option<Launch>,
+    ) -> Result<Recorded, BrokerError> {
         let _room = self.make_room(&draft.job)?;
 
         let _booking = self.forecasts.booking.read().await;
@@ -156,13 +178,13 @@ impl Broker {
             format!("submitted by {} for {}", job.owner.name, job.routing.candidates.join(", "));
         let mut events = vec![Event::entered(now, job.state, message)];
         let steered =
-            self.with_outlooks(&site, |outlooks| route::steer(job, outlooks, &site.policy(), now));
+            self.with_outlooks(site, |outlooks| route::steer(job, outlooks, &site.policy(), now));
         if let Some((job, routed)) = steered {
             draft.job = job;
             events.extend(routed);
         }
 
-        let (uid, first_id) = (caller.owner().uid, site.config.settings.first_job_id.get().into());
+        let (uid, first_id) = (draft.job.owner.uid, site.config.settings.first_job_id.get().into());
         let write = self.ledger.write(move |transaction| {
             if let Some((key, _)) = &key
                 && let Some((id, digest)) = keyed(&transaction.records, uid, key)?
@@ -172,13 +194,15 @@ impl Broker {
             let tasks = draft.job.array.as_ref().map_or(0, |array| array.indices.len());
             let id = transaction.new_id(first_id, tasks)?;
             let (job, request) = draft.into_job(id, now);
+            let launched = launch.map(|launch| (job.clone(), launch));
             transaction.put(job, &events)?;
+            launched.map_or(Ok(()), |(job, launch)| transaction.put_launch(&job, &launch))?;
             transaction.put_request(id, &request)?;
             key.map_or(Ok(()), |(key, digest)| transaction.put_key(id, uid, &key, &digest))?;
             Ok((id, None))
         });
         let recorded = write.await?;
-        self.wake_dispatchers(&site, self.ledger.open_job(recorded.0).as_deref().into_iter());
+        self.wake_dispatchers(site, self.ledger.open_job(recorded.0).as_deref().into_iter());
         Ok(recorded)
     }
 

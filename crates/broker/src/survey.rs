@@ -79,8 +79,8 @@ impl Broker {
         for job in &jobs {
             let copy = job.live_copies().find(|copy| copy.via == name);
             match copy.and_then(|copy| listing.find(copy, &job.owner)) {
-                Some(row) => drop(listed.insert(&row.native_id, &job.routing.resources)),
-                None => unlisted.push(&job.routing.resources),
+                Some(row) => drop(listed.insert(&row.native_id, job.routing.resources_on(name))),
+                None => unlisted.push(job.routing.resources_on(name)),
             }
         }
         let known = |row: &Row| Some(dialect.resources(listed.get(&row.native_id)?));

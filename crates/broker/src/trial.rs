@@ -51,7 +51,8 @@ impl Broker {
                 let named = routing.candidates.iter();
                 named.filter_map(|name| Some((name, outlooks.get(name.as_str())?)))
             };
-            let open = all().filter(|(_, outlook)| outlook.closure.is_none());
+            let trouble = |name: &String| site.clusters.get(name)?.trouble();
+            let open = all().filter(|(name, _)| trouble(name).is_none());
             let starts: Vec<_> =
                 open.map(|(name, it)| (name, it.start(&routing.resources, now))).collect();
             let chosen = match routing.route {
@@ -61,9 +62,8 @@ impl Broker {
                 Route::Earliest | Route::Race => starts.iter().min_by_key(|it| &it.1),
             };
             let chosen = chosen.map(|(name, _)| *name);
-            let closed = all().filter_map(|(name, outlook)| {
-                Some((name, Start::Blocked(outlook.closure.as_ref()?.to_string())))
-            });
+            let closed = all()
+                .filter_map(|(name, _)| Some((name, Start::Blocked(trouble(name)?.to_string()))));
             let prospect = |(name, start): (&String, Start)| Prospect {
                 cluster: name.clone(),
                 start,

@@ -119,6 +119,7 @@ pub(crate) fn detail(site: &Site, stored: &Job, history: Vec<Event>) -> api::Job
     let event = |Event { at, state, message }| api::Event { at: whole_seconds(at), state, message };
     api::JobDetail {
         job: job(site, stored),
+        app: stored.app.clone(),
         comment: stored.comment.clone(),
         nodes: stored.placement.nodes.clone(),
         cpus: stored.placement.cpus,

@@ -179,7 +179,10 @@ impl Broker {
             for (name, outlook) in
                 job.routing.candidates.iter().filter_map(|it| outlooks.get_key_value(it.as_str()))
             {
-                match (&outlook.closure, outlook.start(&job.routing.resources, Timestamp::now())) {
+                match (
+                    &outlook.closure,
+                    outlook.start(job.routing.resources_on(name), Timestamp::now()),
+                ) {
                     (Some(closure), _) if job.active_copy().is_some() => {
                         lines.push(format!("for now, {name} {closure}"))
                     }

@@ -25,6 +25,23 @@ pub struct Library {
 
 pub const LIBRARIES: &[Library] = &[
     Library {
+        package: "@novnc/novnc",
+        version: "1.7.0",
+        files: &[
+            "AUTHORS",
+            "LICENSE.txt",
+            "core/*.js",
+            "core/crypto/*.js",
+            "core/decoders/*.js",
+            "core/input/*.js",
+            "core/util/*.js",
+            "docs/LICENSE*",
+            "vendor/pako/LICENSE",
+            "vendor/pako/lib/utils/*.js",
+            "vendor/pako/lib/zlib/*.js",
+        ],
+    },
+    Library {
         package: "@xterm/addon-fit",
         version: "0.11.0",
         files: &["LICENSE", "lib/addon-fit.js", "lib/addon-fit.mjs"],
@@ -59,6 +76,7 @@ pub const LIBRARIES: &[Library] = &[
             "src-min-noconflict/theme-tomorrow_night.js",
         ],
     },
+    Library { package: "jquery", version: "3.7.1", files: &["LICENSE.txt", "dist/jquery.min.js"] },
     Library {
         package: "uplot",
         version: "1.6.32",

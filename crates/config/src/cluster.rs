@@ -7,6 +7,7 @@ use onequeue_model::Problem;
 use onequeue_model::route::Dialect;
 use onequeue_slurm_syntax::sbatch::{self, Options};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{GridEngineKeys, PbsKeys, Scheduler, yaml};
 
@@ -46,6 +47,12 @@ pub struct ClusterFile {
     /// An absolute path, in which `%u` is the user's name and a leading `~` the user's home.
     pub spool: Option<String>,
     pub dialect: Dialect,
+    /// Its `v2` section less Onequeue's own keys, which may hold secrets.
+    pub for_apps: Value,
+    /// The host through which its nodes are reached by SSH.
+    pub tunnel: Option<String>,
+    /// A node's name in one of these domains is that node's.
+    pub node_domains: Vec<String>,
     pub warnings: Vec<Problem>,
 }
 
@@ -129,7 +136,7 @@ enum Truthy {
 }
 
 impl Truthy {
-    fn is_true(self) -> bool {
+    fn holds(self) -> bool {
         !matches!(self, Self::Flag(false))
     }
 }
@@ -165,6 +172,8 @@ pub(crate) struct OwnKeys {
     storage: Option<String>,
     spool: Option<String>,
     poll_user: Option<String>,
+    tunnel: Option<Tunnel>,
+    node_domains: Option<Vec<String>>,
     pub env: Option<BTreeMap<String, String>>,
     pub bin: Option<String>,
     pub sge: Option<GridEngineKeys>,
@@ -175,6 +184,14 @@ pub(crate) struct OwnKeys {
     accounts: Option<NameMap>,
     qos: Option<NameMap>,
     options: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Tunnel {
+    /// Through the login host, or not at all.
+    Flag(bool),
+    Host(String),
 }
 
 type NameMap = BTreeMap<String, Option<String>>;
@@ -203,6 +220,12 @@ impl OwnKeys {
             job_ids: self.job_ids,
         })
     }
+}
+
+fn for_apps(file: &str, text: &str) -> Result<Value, Problem> {
+    let mut keys = yaml::read_yaml(file, text)?.get_mut("v2").map(Value::take).unwrap_or_default();
+    keys.get_mut("custom").and_then(Value::as_object_mut).map(|custom| custom.remove("onequeue"));
+    Ok(keys)
 }
 
 impl ClusterFile {
@@ -239,6 +262,21 @@ impl ClusterFile {
         let mut login_host = given(&login.host);
         let bad_login = login_host.take_if(|host| !is_host_name(host));
         let bad_login = bad_login.map(|_| broken("'login.host' is not a host's name", hint));
+        let tunnel = match &own.tunnel {
+            None => submit_host.clone(),
+            Some(Tunnel::Flag(false)) => None,
+            Some(Tunnel::Flag(true)) => {
+                Some(submit_host.clone().or(login_host.clone()).unwrap_or_default())
+            }
+            Some(Tunnel::Host(host)) => Some(host.clone()),
+        };
+        if tunnel.as_ref().is_some_and(|host| !is_host_name(host)) {
+            return Err(broken("'custom.onequeue.tunnel' leads to no host's name", hint));
+        }
+        let (for_apps, not_for_apps) = match for_apps(file, text) {
+            Ok(keys) => (keys, None),
+            Err(problem) => (Value::Null, Some(problem)),
+        };
         let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
@@ -248,16 +286,17 @@ impl ClusterFile {
                 || (key.starts_with("v2.job.") && job.adapter.is_some() && scheduler.is_err())
         };
         let unknown = unused.iter().filter(|key| !is_foreign(key));
-        let warnings = unknown.map(|key| yaml::unknown_key(file, key)).chain(bad_login).collect();
+        let unknown = unknown.map(|key| yaml::unknown_key(file, key));
+        let warnings = unknown.chain(bad_login).chain(not_for_apps).collect();
         Ok(Self {
             title: metadata.title,
-            hidden: metadata.hidden.is_some_and(Truthy::is_true),
+            hidden: metadata.hidden.is_some_and(Truthy::holds),
             login_host,
-            is_default_login: login.default.is_some_and(Truthy::is_true),
+            is_default_login: login.default.is_some_and(Truthy::holds),
             allows_node_shell: body
                 .batch_connect
                 .and_then(|it| it.ssh_allow)
-                .is_none_or(Truthy::is_true),
+                .is_none_or(Truthy::holds),
             adapter: given(&job.adapter),
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),
@@ -267,6 +306,9 @@ impl ClusterFile {
             poll_user: given(&own.poll_user),
             spool,
             dialect,
+            for_apps,
+            tunnel,
+            node_domains: own.node_domains.unwrap_or_default(),
             warnings,
         })
     }

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod apps;
 pub mod assets;
 mod cluster;
 mod files;
@@ -14,6 +15,7 @@ mod settings;
 mod slurm_conf;
 mod yaml;
 
+pub use apps::Apps;
 pub use cluster::{Acl, ClusterFile, is_host_name};
 pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
 pub use load::{Cluster, Config, LOCAL};
@@ -23,3 +25,4 @@ pub use portal::{FrontProxy, Oidc, Portal, Users};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};
+pub use yaml::read_yaml;

@@ -9,7 +9,7 @@ use onequeue_model::Problem;
 use onequeue_model::route::Route;
 use serde::Deserialize;
 
-use crate::{Portal, yaml};
+use crate::{Apps, Portal, yaml};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -36,6 +36,7 @@ pub struct Settings {
     /// A cluster where so many copies of raced jobs wait gets no job's second copy.
     pub race_limit: u32,
     pub portal: Portal,
+    pub apps: Apps,
     /// The account that a site's daemon runs as. This and the rest are for site mode alone.
     pub service_user: Option<String>,
     /// Unix groups.
@@ -93,6 +94,7 @@ impl Default for Settings {
             move_after_seconds: 60,
             race_limit: onequeue_model::route::Policy::USUAL_RACE_LIMIT,
             portal: Portal::default(),
+            apps: Apps::default(),
             service_user: None,
             admins: Vec::new(),
             private_jobs: false,

@@ -49,6 +49,11 @@ pub(crate) fn read<T: DeserializeOwned + Default>(
     }
 }
 
+/// Any document. An empty one is null.
+pub fn read_yaml(file: &str, text: &str) -> Result<serde_json::Value, Problem> {
+    Ok(read(file, text)?.0)
+}
+
 pub(crate) fn unknown_key(file: &str, key: &str) -> Problem {
     let hint = "check its spelling and its indentation, or remove it";
     Problem::new(format!("the key '{key}' is unknown and has no effect"), hint).at(file)

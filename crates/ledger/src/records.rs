@@ -83,6 +83,23 @@ impl Records<'_> {
         Ok(self.bodies("SELECT body FROM requests WHERE job = ?", [id.0])?.pop())
     }
 
+    pub fn launch<T: DeserializeOwned>(&self, id: JobId) -> Result<Option<T>> {
+        Ok(self.bodies("SELECT body FROM launches WHERE job = ?", [id.0])?.pop())
+    }
+
+    /// A user's newest, of one app or of all, each with its job.
+    pub fn launches<T: DeserializeOwned>(
+        &self,
+        uid: u32,
+        app: Option<&str>,
+        most: u32,
+    ) -> Result<Vec<(Job, T)>> {
+        let sql = "SELECT json_array(json(jobs.body), json(launches.body))
+                   FROM launches JOIN jobs ON id = job
+                   WHERE uid = ?1 AND coalesce(app = ?2, 1) ORDER BY job DESC LIMIT ?3";
+        self.bodies(sql, params![uid, app, most])
+    }
+
     pub fn history(&self, id: JobId) -> Result<Vec<Event>> {
         let sql = "SELECT at_ms, state, message FROM events WHERE job = ? ORDER BY seq";
         let mut statement = self.0.prepare_cached(sql)?;

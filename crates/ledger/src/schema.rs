@@ -14,6 +14,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/2-passes.sql")),
     M::up(include_str!("../migrations/3-chronicles.sql")),
     M::up(include_str!("../migrations/4-portal.sql")),
+    M::up(include_str!("../migrations/5-apps.sql")),
 ];
 
 pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {

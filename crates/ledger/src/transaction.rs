@@ -178,6 +178,11 @@ impl<'a> Transaction<'a> {
         self.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![id.0, body])
     }
 
+    pub fn put_launch(&mut self, job: &Job, body: &impl Serialize) -> Result<()> {
+        let values = params![job.id.0, job.owner.uid, job.app, serde_json::to_string(body)?];
+        self.execute("INSERT OR REPLACE INTO launches VALUES (?, ?, ?, ?)", values)
+    }
+
     pub fn put_key(&mut self, id: JobId, uid: u32, key: &str, digest: &str) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO idempotency_keys VALUES (?, ?, ?, ?)";
         self.execute(sql, params![id.0, uid, key, digest])

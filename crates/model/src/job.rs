@@ -20,6 +20,9 @@ pub struct Job {
     pub id: JobId,
     pub name: String,
     pub comment: Option<String>,
+    /// The interactive app that it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<String>,
     pub owner: Owner,
     /// The cluster whose reconciler follows it: that of its copy, when it has just one.
     pub via: String,

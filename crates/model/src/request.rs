@@ -33,6 +33,12 @@ pub struct Request {
     pub options: Vec<NativeOption>,
     /// The options beside the script's, as its submitter gave them, so that it can be run again.
     pub words: Option<Vec<String>>,
+    /// An app is rendered for each of its clusters, and can run on no other.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variants: BTreeMap<String, Request>,
+    /// Where a variant's files were put, on storage that lacks the job's directory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<String>,
 }
 
 /// The id that a job on Slurm has in `SLURM_JOB_ID`.
@@ -44,6 +50,11 @@ pub enum JobIds {
 }
 
 impl Request {
+    /// What a copy on that cluster is made from.
+    pub fn on(&self, cluster: &str) -> Option<&Self> {
+        if self.variants.is_empty() { Some(self) } else { self.variants.get(cluster) }
+    }
+
     pub fn has_own_ids(&self) -> bool {
         self.job_ids.map_or(self.drop_in, |ids| ids == JobIds::Onequeue)
     }

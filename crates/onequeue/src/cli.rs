@@ -11,7 +11,7 @@ use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
 use crate::commands::simulate::Simulation;
-use crate::commands::{demo, doctor};
+use crate::commands::{apps, demo, doctor};
 use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
@@ -237,6 +237,13 @@ Examples:
   xdg-open \"$(onequeue portal)\"")]
     Portal,
 
+    /// List, launch or check interactive apps
+    #[command(after_help = apps::HELP)]
+    Apps {
+        #[command(subcommand)]
+        action: Option<apps::Action>,
+    },
+
     /// Start a throw-away site to try things on, and print its portal's link
     #[command(after_help = demo::HELP)]
     Demo(demo::Options),
@@ -289,6 +296,9 @@ Examples:
 
     #[command(name = JUDGE, hide = true)]
     Judge,
+
+    #[command(name = onequeue_apps::WORK, hide = true)]
+    AppWork,
 }
 
 #[derive(Subcommand)]

@@ -9,9 +9,10 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast, IDEMPOTENCY_KEY, Job,
-    JobDetail, JobFilter, LogQuery, Login, Move, NewToken, Order, OrderResult, Priorities,
-    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why, munge_payload,
+    App, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast, IDEMPOTENCY_KEY,
+    Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken, Order,
+    OrderResult, Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token,
+    WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -237,6 +238,19 @@ impl Client {
 
     pub async fn portal(&self) -> Result<SignInLink, Problem> {
         self.post("portal", &()).await
+    }
+
+    pub async fn apps(&self) -> Result<Vec<App>, Problem> {
+        decode(&self.get("apps").await?)
+    }
+
+    pub async fn launch(&self, new: &NewLaunch, key: &str) -> Result<Launch, Problem> {
+        decode(&self.send(request("launches", Some(new), Some(key))?, RESTART_GRACE, TRIES).await?)
+    }
+
+    pub async fn await_launch(&self, id: u64, time: Duration) -> Result<Launch, Problem> {
+        let time = WaitQuery { timeout_ms: time.as_millis().try_into().unwrap_or(u64::MAX) };
+        decode(&self.get(&query(&format!("launches/{id}"), &time)).await?)
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {

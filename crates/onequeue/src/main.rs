@@ -112,6 +112,8 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         }
         Command::Doctor(options) => commands::doctor::doctor(options, json).await,
         Command::Portal => commands::portal::portal(paths()?, json).await,
+        Command::Apps { action } => commands::apps::apps(paths()?, action, json).await,
+        Command::AppWork => onequeue_apps::work().map(|()| 0).map_err(Error::of_output),
         Command::Demo(options) => commands::demo::demo(options, json).await,
         Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,

@@ -32,6 +32,12 @@ pub fn report(level: &str, problem: &Problem) {
     say(&format!("hint: {}", problem.hint));
 }
 
+/// What the daemon has to say of a new job.
+pub fn pass_on(messages: &[String], warnings: &[onequeue_api::Problem]) {
+    messages.iter().for_each(|line| say(&format!("policy: {line}")));
+    warnings.iter().for_each(|warning| report("warning", &warning.clone().into()));
+}
+
 pub fn print_json(value: &impl Serialize) -> Result<(), Error> {
     let write = if io::stdout().is_terminal() {
         serde_json::to_string_pretty

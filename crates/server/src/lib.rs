@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod apps;
 mod audit;
 mod door;
 mod drop_in;

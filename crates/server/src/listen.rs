@@ -1,11 +1,15 @@
 //! Takes connections, and tells each request where it came from.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Request;
+use axum::response::Response;
 use axum::{Extension, Router};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -30,13 +34,38 @@ pub(crate) enum Peer {
     Afar(SocketAddr),
 }
 
+/// What answers the requests of one connection.
+pub(crate) trait Routes:
+    hyper::service::Service<
+        Request<Incoming>,
+        Response = Response,
+        Error = Infallible,
+        Future: Send,
+    > + Send
+    + 'static
+{
+}
+
+impl<T> Routes for T where
+    T: hyper::service::Service<
+            Request<Incoming>,
+            Response = Response,
+            Error = Infallible,
+            Future: Send,
+        > + Send
+        + 'static
+{
+}
+
+pub(crate) fn routes_for(peer: Peer, router: Router) -> impl Routes + Sync {
+    TowerToHyperService::new(Extension(peer).layer(router))
+}
+
 async fn converse(
     service: Service,
-    router: Router,
-    peer: Peer,
+    routes: impl Routes,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
-    let routes = TowerToHyperService::new(Extension(peer).layer(router));
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(SLOWEST);
     let connection = builder.serve_connection(TokioIo::new(stream), routes).with_upgrades();
@@ -50,7 +79,7 @@ async fn converse(
 
 pub(crate) async fn converse_afar(
     service: Service,
-    router: Router,
+    routes: impl Routes,
     stream: TcpStream,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
@@ -60,9 +89,9 @@ pub(crate) async fn converse_afar(
     match tls {
         Some(tls) => {
             let stream = timeout(SLOWEST, tls.accept(stream)).await.ok()?.ok()?;
-            converse(service, router, Peer::Afar(address), stream).await;
+            converse(service, routes, stream).await;
         }
-        None => converse(service, router, Peer::Afar(address), stream).await,
+        None => converse(service, routes, stream).await,
     }
     Some(())
 }
@@ -89,12 +118,13 @@ pub(crate) async fn listen(service: Service, socket: UnixListener, network: Opti
                         true => Some(shared.throttle.try_take(Share::Connections(uid))?),
                         false => (uid == own).then_some(None)?,
                     };
-                    converse(shared, router, Peer::Here(uid), stream).await;
+                    converse(shared, routes_for(Peer::Here(uid), router), stream).await;
                     Some(())
                 });
             }),
             accepted = from_afar => accepted.map(|(stream, address, acceptor)| {
-                connections.spawn(converse_afar(shared, router, stream, address, Some(acceptor)));
+                let routes = routes_for(Peer::Afar(address), router);
+                connections.spawn(converse_afar(shared, routes, stream, address, Some(acceptor)));
             }),
         };
         // Out of descriptors, most likely.

@@ -18,11 +18,11 @@ use utoipa::OpenApi;
 
 use crate::audit::Detail;
 use crate::reply::Refusal;
-use crate::{Service, door, metrics};
+use crate::{Service, apps, door, metrics};
 
 const AUDITED_IDS: usize = 100;
 
-type Reply<T> = Result<Json<T>, Refusal>;
+pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
 pub(crate) type Who = Extension<Caller>;
 /// A reply, with what the audit log is to say of it.
 pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
@@ -54,6 +54,10 @@ pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
         create_token,
         revoke_token,
         portal,
+        crate::apps::apps,
+        crate::apps::launch,
+        crate::apps::launches,
+        crate::apps::show_launch,
         status,
         stop
     )
@@ -89,6 +93,9 @@ pub(crate) fn api() -> Router<Service> {
         .route("/api/v1/tokens", get(tokens).post(create_token))
         .route("/api/v1/tokens/{id}", delete(revoke_token))
         .route("/api/v1/portal", post(portal))
+        .route("/api/v1/apps", get(apps::apps))
+        .route("/api/v1/launches", get(apps::launches).post(apps::launch))
+        .route("/api/v1/launches/{id}", get(apps::show_launch))
         .route("/metrics", get(metrics::metrics))
         .route("/api/v1/status", get(status))
         .route("/api/v1/stop", post(stop))

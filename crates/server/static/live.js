@@ -8,6 +8,7 @@ import { follow, localize } from "./portal.js";
  * @param {Element} fresh
  */
 function morph(old, fresh) {
+  if (fresh.hasAttribute("data-keep")) return;
   for (const { name } of [...old.attributes]) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
@@ -37,6 +38,17 @@ function morph(old, fresh) {
   }
 }
 
+/** An app's panel may have scripts, and those that come by a parser do not run. */
+const started = new WeakSet(document.querySelectorAll("[data-keep]"));
+
+function startPanels() {
+  for (const panel of document.querySelectorAll("[data-keep]")) {
+    if (started.has(panel)) continue;
+    started.add(panel);
+    panel.replaceChildren(document.createRange().createContextualFragment(panel.innerHTML));
+  }
+}
+
 /** @param {string} html */
 function show(html) {
   const page = new DOMParser().parseFromString(html, "text/html");
@@ -46,6 +58,7 @@ function show(html) {
     const old = document.getElementById(fresh.id);
     if (old) morph(old, fresh);
   }
+  startPanels();
   if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
   document.dispatchEvent(new Event("refreshed"));
   return true;

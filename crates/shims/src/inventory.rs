@@ -185,6 +185,19 @@ impl Inventory {
         self.partitions.is_empty()
     }
 
+    /// Each partition that takes jobs, with the accounts that it allows and those that it denies. The
+    /// default one is first.
+    pub fn open_partitions(&self) -> Vec<(&str, [Vec<String>; 2])> {
+        let is_open = |it: &&Record| it.or("Hidden", "NO") == "NO" && it.or("State", "UP") == "UP";
+        let mut open: Vec<_> = self.partitions.iter().filter(is_open).collect();
+        open.sort_by_key(|it| it.or("Default", "NO") != "YES");
+        let accounts = |it: &Record, key| {
+            it.or(key, "ALL").split(',').filter(|it| *it != "ALL").map(str::to_owned).collect()
+        };
+        let rules = |it: &Record| ["AllowAccounts", "DenyAccounts"].map(|key| accounts(it, key));
+        open.into_iter().map(|it| (it.or("PartitionName", ""), rules(it))).collect()
+    }
+
     pub fn weights(&self) -> Option<[u32; 6]> {
         onequeue_slurm_syntax::replies::sprio::weights(&self.config)
     }

@@ -166,6 +166,11 @@ impl Adapter for Local {
         Ok(crate::shell::here(Some(dir)))
     }
 
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+        let names = |node: &String| vec![node.clone(), "localhost".into(), "127.0.0.1".into()];
+        Ok(nodes.iter().map(names).collect())
+    }
+
     async fn changed(&self) {
         self.changed.notified().await;
     }

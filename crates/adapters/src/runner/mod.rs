@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod browse;
+mod errands;
 mod files;
 pub mod launcher;
 pub(crate) mod remote;

@@ -230,6 +230,17 @@ impl Adapter for Slurm {
         Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+        let list = onequeue_slurm_syntax::hostlist::compress(nodes.iter().map(String::as_str));
+        let listed =
+            self.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
+        let names_of = |node: &String| {
+            let line = listed.lines().find(|it| it.split(' ').next() == Some(node));
+            line.unwrap_or(node).split_whitespace().map(str::to_owned).collect()
+        };
+        Ok(nodes.iter().map(names_of).collect())
+    }
+
     async fn recall(&self, native_id: &str) -> Result<Vec<Row>, Silence> {
         let marks = Delimiters::new(&random_token());
         let (format, mut arguments) =

@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::Shown;
-use onequeue_model::Poll;
+use jiff::Timestamp;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
 use onequeue_shims::{Output, sinfo};
@@ -12,36 +10,7 @@ use onequeue_shims::{Output, sinfo};
 use super::{Answer, Section, Shim};
 use crate::site::Followed;
 
-const ACCOUNTS_KEPT: SignedDuration = SignedDuration::from_secs(60);
-
 impl Shim<'_> {
-    /// As last known, if the cluster does not answer.
-    pub(super) async fn inventory(&self, Followed { cluster, .. }: &Followed) -> Arc<Inventory> {
-        let viewer = Some(self.caller.owner().uid).filter(|_| !cluster.access.has_poller());
-        let as_of = cluster.heard_as(viewer, |heard| match &heard.poll {
-            Poll::Answered(listing) => Some(listing.asked_at),
-            _ => None,
-        });
-        let (adapter, layout) = (
-            cluster.adapter_as(viewer),
-            self.broker.forecasts.layout(&cluster.name).unwrap_or_default(),
-        );
-        let ask = || async move {
-            let Shown { nodes, partitions, config } = adapter.show().await?;
-            let layout = if partitions.is_empty() {
-                adapter.survey(false).await?
-            } else {
-                Default::default()
-            };
-            Ok(Inventory::new(&nodes, &partitions, &config, &layout))
-        };
-        cluster
-            .inventory
-            .get(viewer, as_of, ask)
-            .await
-            .unwrap_or_else(|_| Arc::new(Inventory::new("", "", "", &layout)))
-    }
-
     /// Those of the section's clusters that the caller may use, the home's first.
     pub(super) async fn inventories(
         &self,
@@ -55,7 +24,8 @@ impl Shim<'_> {
                 && (it.plan.adopts || section.clusters.is_some() || it.plan.twin.is_none())
         });
         clusters.sort_by_key(|(name, _)| !home.contains(name));
-        let each: Vec<_> = clusters.iter().map(|(_, it)| self.inventory(it)).collect();
+        let each: Vec<_> =
+            clusters.iter().map(|(_, it)| self.broker.inventory(self.caller, it)).collect();
         let all = clusters
             .iter()
             .map(|(name, _)| name.as_str())
@@ -95,14 +65,10 @@ impl Shim<'_> {
     /// On a cluster that keeps no accounts, any will do, and the user's group is offered as one.
     async fn associations(
         &self,
-        Followed { plan, cluster }: &Followed,
+        followed @ Followed { cluster, .. }: &Followed,
         user: &str,
     ) -> Result<Vec<Association>, Output> {
-        let (uid, description) =
-            (self.caller.owner().uid, plan.description.clone().unwrap_or_default());
-        if !description.has_accounting
-            || !matches!(plan.scheduler, onequeue_config::Scheduler::Slurm(_))
-        {
+        if !followed.keeps_accounts() {
             let uid = self.broker.people.named(user).await.map(|it| it.uid);
             let person = self.broker.people.with_uid(uid.unwrap_or(u32::MAX)).await;
             let own = |account| Association {
@@ -112,19 +78,9 @@ impl Shim<'_> {
             };
             return Ok(person.and_then(|it| it.group.clone()).map(own).into_iter().collect());
         }
-        let (adapter, name) = (cluster.adapter_as(Some(uid)), user.to_owned());
-        let ask = || async move {
-            Ok(Association::parse(&adapter.associations(&name, sacctmgr::FORMAT).await?))
-        };
-        let all = cluster
-            .associations
-            .get((uid, user.to_owned()), Timestamp::now().checked_sub(ACCOUNTS_KEPT).ok(), ask)
-            .await;
-        let all = all.map_err(|why| {
+        followed.associations(self.caller.owner().uid, user).await.map_err(|why| {
             Output::failure(format_args!("sacctmgr: error: {}: {why}", cluster.name))
-        })?;
-        let own = all.iter().filter(|it| it.cluster == description.name);
-        Ok(own.map(|it| Association { cluster: cluster.name.clone(), ..it.clone() }).collect())
+        })
     }
 
     pub(super) async fn sacctmgr(&self) -> Result<Answer, Output> {

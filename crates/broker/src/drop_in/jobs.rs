@@ -214,7 +214,12 @@ impl Shim<'_> {
             let (mut lines, mut weights) = (Vec::new(), [0; 6]);
             for (name, followed) in self.site.clusters.iter().filter(|(name, _)| section.has(name))
             {
-                let own = self.inventory(followed).await.weights().unwrap_or_default();
+                let own = self
+                    .broker
+                    .inventory(self.caller, followed)
+                    .await
+                    .weights()
+                    .unwrap_or_default();
                 weights = std::array::from_fn(|at| weights[at].max(own[at]));
                 let Poll::Answered(listing) =
                     self.broker.caught_up(&followed.cluster, self.caller.owner()).await

@@ -44,13 +44,13 @@ impl Change {
             job.routing.targets.clear();
             job.dependency = dependency;
         }
-        if let Some(Request { options, resources, .. }) = &self.request {
+        if let Some(request @ Request { options, resources, .. }) = &self.request {
             job.asked.extend(sbatch::particulars(options, resources));
             if job.active_copy().is_none() {
                 (job.placement.partition, job.placement.time_limit) =
                     (resources.partition.clone(), resources.time_limit);
             }
-            job.routing.resources = resources.clone();
+            job.routing.ask_for(request);
         }
         for copy in job.copies.iter_mut().filter(|copy| remakes && !copy.withdrawn) {
             copy.unwanted.get_or_insert_with(|| "the job was changed".to_owned());
@@ -82,11 +82,18 @@ impl Shim<'_> {
         let request = broker.ledger.read(move |records| records.request(group)).await;
         let request =
             request.map_err(|it| it.to_string())?.ok_or("the ledger has lost its script")?;
-        let given = sbatch::merge([request.options.clone(), options.to_vec()])
-            .map_err(|it| it.fault.to_string())?;
-        let read = Options::of(&given).map_err(|it| it.fault.to_string())?;
-        let changed =
+        let merged = |request: &Request| {
+            let given = sbatch::merge([request.options.clone(), options.to_vec()]);
+            let read = given.and_then(|given| Ok((Options::of(&given)?, given)));
+            read.map_err(|it| it.fault.to_string())
+        };
+        let (read, given) = merged(&request)?;
+        let mut changed =
             Request { options: read.native.clone(), resources: read.resources.clone(), ..request };
+        for variant in changed.variants.values_mut() {
+            let (read, _) = merged(variant)?;
+            (variant.options, variant.resources) = (read.native, read.resources);
+        }
         let login = changed
             .environment
             .get("ONEQUEUE_CLUSTER")
@@ -111,10 +118,7 @@ impl Shim<'_> {
         {
             return Err(format!("The site's policy does not allow {}", option.word()));
         }
-        let mut routing = onequeue_model::route::Routing {
-            resources: changed.resources.clone(),
-            ..(*job.routing).clone()
-        };
+        let mut routing = (*job.routing).clone();
         broker
             .admit(site, &mut routing, &changed, Recency::Fresh)
             .await

@@ -55,7 +55,7 @@ pub(super) fn choose(
     for name in names {
         match (closure(outlooks, name), outlooks.get(name.as_str())) {
             (None, Some(outlook)) => {
-                let start = outlook.start(&routing.resources, now);
+                let start = outlook.start(routing.resources_on(name), now);
                 standings.push(standing(name, &start));
                 // The longer ago a cluster let the job down, the sooner it is tried again.
                 let shunned = routing.shunned.iter().position(|shunned| shunned == *name);

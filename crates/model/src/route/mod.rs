@@ -24,7 +24,7 @@ pub use shape::Shape;
 pub use steer::{Policy, is_placed, patience, steer};
 
 use crate::order::{OrderError, Verb};
-use crate::{Event, Job, Problem, Resources, State, array};
+use crate::{Event, Job, Problem, Request, Resources, State, array};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -61,6 +61,9 @@ pub struct Routing {
     /// What gave it its clusters, such as "-M prod".
     pub source: String,
     pub resources: Resources,
+    /// The clusters on which it asks for other ones.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub variants: BTreeMap<String, Resources>,
     /// Where it may still run, in order.
     pub candidates: Vec<String>,
     pub ruled_out: Vec<RuledOut>,
@@ -158,6 +161,16 @@ pub fn refusal(ruled_out: &[RuledOut]) -> Problem {
 }
 
 impl Routing {
+    pub fn ask_for(&mut self, request: &Request) {
+        let each = request.variants.iter().filter(|(_, it)| it.resources != request.resources);
+        self.variants = each.map(|(name, it)| (name.clone(), it.resources.clone())).collect();
+        self.resources = request.resources.clone();
+    }
+
+    pub fn resources_on(&self, cluster: &str) -> &Resources {
+        self.variants.get(cluster).unwrap_or(&self.resources)
+    }
+
     /// The cluster of a job that has no copy: its one candidate, or none.
     pub fn only_candidate(&self) -> String {
         if let [only] = &self.candidates[..] { only.clone() } else { String::new() }

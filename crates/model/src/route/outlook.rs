@@ -120,9 +120,9 @@ impl Outlook<'_> {
             && matches!(self.start(asked, now), Start::Now { .. })
     }
 
-    pub(super) fn book(&mut self, job: &Job, now: Timestamp) {
+    pub(super) fn book(&mut self, name: &str, job: &Job, now: Timestamp) {
         if let Some(load) = self.load.as_mut().filter(|_| !job.hold) {
-            load.book(&self.dialect.resources(&job.routing.resources), now);
+            load.book(&self.dialect.resources(job.routing.resources_on(name)), now);
             load.raced += u32::from(job.routing.is_race());
         }
     }

@@ -73,7 +73,7 @@ struct Turn<'a, 'b> {
 
 impl Turn<'_, '_> {
     fn objection(&self, name: &str) -> Option<RuledOut> {
-        self.outlooks.get(name)?.objection(name, &self.job.routing.resources)
+        self.outlooks.get(name)?.objection(name, self.job.routing.resources_on(name))
     }
 
     fn place(&mut self) {
@@ -134,7 +134,7 @@ impl Turn<'_, '_> {
 
     fn target(&mut self, name: String) {
         if let Some(outlook) = self.outlooks.get_mut(name.as_str()) {
-            outlook.book(&self.job, self.now);
+            outlook.book(&name, &self.job, self.now);
         }
         self.job.to_mut().routing.targets.push(name);
     }
@@ -189,7 +189,7 @@ impl Turn<'_, '_> {
                 (None, Route::Race) if Some(outlook.gate) == own_gate && copy.claim.is_none() => {
                     false
                 }
-                (None, _) => outlook.starts_at_once(&routing.resources, self.now),
+                (None, _) => outlook.starts_at_once(routing.resources_on(name), self.now),
             }
         };
         let others: Vec<&String> = routing.candidates.iter().filter(serves).collect();

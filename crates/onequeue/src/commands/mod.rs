@@ -1,5 +1,6 @@
 //! One module for each command. Each returns its exit code.
 
+pub mod apps;
 pub mod assets;
 pub mod clusters;
 pub mod demo;

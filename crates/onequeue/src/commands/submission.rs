@@ -131,10 +131,7 @@ impl CommandLine {
 pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
     let host = client.is_afar().then(onequeue_adapters::host_name);
     let submitted = client.submit(&Submission { host, ..submission.clone() }, key).await?;
-    submitted.messages.iter().for_each(|line| terminal::say(&format!("policy: {line}")));
-    for warning in &submitted.warnings {
-        terminal::report("warning", &warning.clone().into());
-    }
+    terminal::pass_on(&submitted.messages, &submitted.warnings);
     Ok(submitted)
 }
 

@@ -14,10 +14,11 @@ use crate::Service;
 use crate::reply::Refusal;
 
 /// Each by its path, which is also the name of its icon.
-pub(super) const SECTIONS: [(&str, &str); 6] = [
+pub(super) const SECTIONS: [(&str, &str); 7] = [
     ("", "Home"),
     ("jobs", "Jobs"),
     ("submit", "Submit"),
+    ("apps", "Apps"),
     ("clusters", "Clusters"),
     ("files", "Files"),
     ("shell", "Shell"),
@@ -52,7 +53,7 @@ impl Frame {
                 .map(text::markdown),
             user: caller.map(|it| it.owner().name.clone()).unwrap_or_default(),
             is_admin: caller.is_some_and(Caller::is_admin),
-            section: path.split('/').nth(1).unwrap_or_default().to_owned(),
+            section: path.split('/').nth(1).unwrap_or_default().replace("cards", "apps"),
             has_assets,
         })
     }
@@ -69,6 +70,11 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    /// For one that has no page.
+    pub fn of(service: &Service, caller: Caller) -> Self {
+        Self { service: Service::clone(service), caller, is_refresh: false, path: String::new() }
+    }
+
     pub fn broker(&self) -> &std::sync::Arc<Broker> {
         &self.service.broker
     }

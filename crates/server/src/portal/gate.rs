@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use super::account::{self, COOKIE};
 use super::frame::{self, Frame};
 use super::origin::{Origin, Source, text};
+use super::proxy;
 use crate::audit::Deed;
 use crate::listen::Peer;
 use crate::reply::Refusal;
@@ -64,7 +65,7 @@ async fn vouched(
     }
 }
 
-async fn identify(
+pub(super) async fn identify(
     service: &Service,
     (origin, peer): (Origin, Peer),
     settings: &Settings,
@@ -82,10 +83,16 @@ async fn identify(
     }
 }
 
-fn check_source(origin: Origin, settings: &Settings, request: &Request) -> Result<(), Refusal> {
+pub(super) fn check_source<B>(
+    origin: Origin,
+    settings: &Settings,
+    request: &Request<B>,
+) -> Result<(), Refusal> {
     let acts = !request.method().is_safe() || request.headers().contains_key(header::UPGRADE);
     let hint = "use the portal's own pages; a script sends the portal's address as its Origin";
     match origin.source(settings, request.headers()) {
+        // Scripts talk to apps too, and those know nothing of this rule.
+        Source::Unsaid if proxy::Target::of(request.uri().path()).is_some() => Ok(()),
         Source::Foreign | Source::Unsaid if acts => {
             let problem = Problem::new("the request does not come from a page of the portal", hint);
             Err(Refusal(StatusCode::FORBIDDEN, problem))

@@ -50,6 +50,8 @@ struct Viewer {
     pages: Router,
     uri: Uri,
     changes: watch::Receiver<u64>,
+    /// For a page with cards.
+    app_news: Option<watch::Receiver<()>>,
     /// The hash and the size of what was last sent.
     sent: Option<(u64, usize)>,
 }
@@ -75,7 +77,11 @@ impl Viewer {
         loop {
             if let Some((_, size)) = self.sent {
                 sleep(SOONEST.max(Duration::from_secs_f32(size as f32 / BYTES_A_SECOND))).await;
-                let _ = timeout(LATEST, self.changes.changed()).await;
+                let app_news = async { self.app_news.as_mut()?.changed().await.ok() };
+                tokio::select! {
+                    _ = timeout(LATEST, self.changes.changed()) => {}
+                    Some(()) = app_news => {}
+                }
             }
             let (page, mut hasher) = (self.render().await?, DefaultHasher::new());
             page.hash(&mut hasher);
@@ -110,9 +116,11 @@ pub(super) async fn follow(
     Extension(Pages(pages)): Extension<Pages>,
     followed: InQuery<Followed>,
 ) -> Page {
-    let uri =
+    let uri: Uri =
         followed?.page.parse().map_err(|it| Refusal::malformed(StatusCode::BAD_REQUEST, it))?;
     let changes = visit.broker().changes();
-    let viewer = Viewer { visit: visit.clone(), pages, uri, changes, sent: None };
+    let has_cards = ["/apps", "/cards/"].iter().any(|it| uri.path().starts_with(it));
+    let app_news = has_cards.then(|| visit.broker().app_news());
+    let viewer = Viewer { visit: visit.clone(), pages, uri, changes, app_news, sent: None };
     events(&visit, stream::unfold(viewer, async |mut it| Some((it.next().await?, it))))
 }

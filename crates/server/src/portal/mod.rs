@@ -1,6 +1,7 @@
 //! The portal: pages that are rendered here, from the same state and permissions as the API.
 
 mod account;
+mod apps;
 mod clusters;
 mod files;
 mod frame;
@@ -14,16 +15,17 @@ mod orders;
 mod origin;
 mod output;
 mod port;
+mod proxy;
 mod shell;
 mod statics;
 mod submit;
 mod text;
 
 use axum::extract::DefaultBodyLimit;
-use axum::routing::{get, post};
+use axum::routing::{any, get, post};
 use axum::{Extension, Router, middleware};
 use onequeue_api::MAX_REQUEST_BYTES;
-pub(crate) use port::{link, open_at_start, until_closed};
+pub(crate) use port::{base, link, open_at_start, until_closed};
 
 use self::origin::Origin;
 use crate::{Service, metrics, routes};
@@ -44,6 +46,8 @@ fn live_pages() -> Router<Service> {
         .route("/jobs/{id}", get(job::job))
         .route("/clusters", get(clusters::list))
         .route("/clusters/{name}", get(clusters::cluster))
+        .route("/apps", get(apps::cards::all))
+        .route("/cards/{id}", get(apps::cards::one))
 }
 
 /// For those who are signed in.
@@ -63,6 +67,9 @@ fn private() -> Router<Service> {
         .route("/account", get(account::account))
         .route("/sign-out", post(account::sign_out))
         .route("/assets/{*file}", get(statics::library))
+        .route("/node/{*target}", any(proxy::refused))
+        .route("/rnode/{*target}", any(proxy::refused))
+        .merge(apps::routes())
         .merge(files::routes())
         .merge(shell::routes())
         .merge(routes::api())

@@ -38,7 +38,9 @@ impl Asked {
     fn of(fields: &[(String, String)]) -> Result<Self, Refusal> {
         let all = |name| fields.iter().filter(move |it| it.0 == name).map(|it| it.1.as_str());
         let verb = serde_json::from_value(all("verb").next().into());
-        let back = all("back").next().filter(|it| it.starts_with("/jobs"));
+        let back = all("back")
+            .next()
+            .filter(|it| ["/jobs", "/apps", "/cards/"].iter().any(|page| it.starts_with(page)));
         Ok(Self {
             verb: verb.map_err(|_| refusal("no order is given", "go back, and choose one"))?,
             ids: all("id").flat_map(|ids| ids.split(',')).map(str::to_owned).collect(),

@@ -16,6 +16,8 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio_rustls::TlsAcceptor;
 
 use super::origin::Origin;
+use super::proxy;
+use crate::listen::Peer;
 use crate::reply::Refusal;
 use crate::{Service, listen, tls};
 
@@ -57,8 +59,9 @@ async fn serve(service: Service, origin: Origin, port: TcpListener, tls: Option<
             Some(_) = connections.join_next() => {}
             accepted = port.accept() => match accepted {
                 Ok((stream, address)) => {
-                    let (service, router) = (Service::clone(&service), router.clone());
-                    connections.spawn(listen::converse_afar(service, router, stream, address, tls.clone()));
+                    let routes = proxy::before(&service, origin, Peer::Afar(address), router.clone());
+                    let (service, tls) = (Service::clone(&service), tls.clone());
+                    connections.spawn(listen::converse_afar(service, routes, stream, address, tls));
                 }
                 // Out of descriptors, most likely.
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -127,11 +130,20 @@ pub(crate) async fn until_closed(service: &Service) {
     }
 }
 
-pub(crate) async fn link(service: &Service, caller: &Caller) -> Result<SignInLink, Refusal> {
+/// Opens the portal, if it is not. Gives its address too, without a final slash.
+async fn opened(service: &Service) -> Result<(Origin, String), Refusal> {
     service.broker.reload().await;
     let origin = open(service).await.map_err(|it| Refusal(StatusCode::SERVICE_UNAVAILABLE, it))?;
+    Ok((origin, service.broker.with_settings(|it| origin.base(&it.portal))))
+}
+
+pub(crate) async fn base(service: &Service) -> Result<String, Refusal> {
+    Ok(opened(service).await?.1)
+}
+
+pub(crate) async fn link(service: &Service, caller: &Caller) -> Result<SignInLink, Refusal> {
+    let (origin, base) = opened(service).await?;
     let secret = service.broker.new_link(caller, origin.address.port())?;
-    let base = service.broker.with_settings(|it| origin.base(&it.portal));
     let url = format!("{base}/sign-in?key={}", secret.text);
     Ok(SignInLink { url, expires_at: secret.expires_at })
 }

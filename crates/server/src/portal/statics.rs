@@ -21,11 +21,18 @@ use crate::routes::InPath;
 /// A browser keeps them, and asks each time whether they have changed.
 const ASK_FIRST: [(header::HeaderName, &str); 1] = [(CACHE_CONTROL, "no-cache")];
 
+/// An SVG that is opened as a page runs nothing.
+pub(super) const INERT_IMAGE: [(header::HeaderName, &str); 1] =
+    [(CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'")];
+
 macro_rules! files {
     ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../../static/", $name))),)*] };
 }
 
 const FILES: &[(&str, &str)] = files![
+    "app-form.js",
+    "apps.css",
+    "desktop.js",
     "edit.js",
     "editor.js",
     "files.css",
@@ -69,9 +76,7 @@ pub(super) async fn logo(State(service): State<Service>, request: Request) -> Pa
         return Err(no_page(request.uri().clone()).await);
     };
     let file = ServeFile::new(service.broker.paths().config.join(file)).oneshot(request).await;
-    let inert =
-        [(CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'")];
-    Ok((ASK_FIRST, inert, file).into_response())
+    Ok((ASK_FIRST, INERT_IMAGE, file).into_response())
 }
 
 pub(super) async fn library(State(service): State<Service>, mut request: Request) -> Page {

@@ -49,15 +49,26 @@ pub(super) fn in_url(text: impl AsRef<str>) -> String {
     utf8_percent_encode(text.as_ref(), IN_URL).to_string()
 }
 
+fn html_of<'a>(text: &'a str, each: impl Fn(Event<'a>) -> Event<'a>) -> String {
+    let mut html = String::new();
+    pulldown_cmark::html::push_html(
+        &mut html,
+        Parser::new_ext(text, Options::ENABLE_TABLES).map(each),
+    );
+    html
+}
+
 /// An admin's Markdown. HTML in it stays text.
 pub(super) fn markdown(text: &str) -> String {
-    let events = Parser::new_ext(text, Options::ENABLE_TABLES).map(|event| match event {
+    html_of(text, |event| match event {
         Event::Html(html) | Event::InlineHtml(html) => Event::Text(html),
         other => other,
-    });
-    let mut html = String::new();
-    pulldown_cmark::html::push_html(&mut html, events);
-    html
+    })
+}
+
+/// An installed app's Markdown, whose HTML counts.
+pub(super) fn app_markdown(text: impl AsRef<str>) -> String {
+    html_of(text.as_ref(), |event| event)
 }
 
 /// A message of the broker's, which begins in lower case and has no full stop.

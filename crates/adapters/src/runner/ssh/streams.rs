@@ -106,6 +106,16 @@ impl Runner {
         connection.ssh(self, &check, Vec::new()).await.is_ok_and(|it| it.code == Some(0))
     }
 
+    /// A TCP connection from its host. It takes none of the shared connection's sessions. If nothing
+    /// listens there, it ends without a byte.
+    pub async fn tunnel(&self, node: &str, port: u16) -> io::Result<Running> {
+        let connection = self.connection.as_ref();
+        let connection = connection.ok_or_else(|| io::Error::other("this host needs no tunnel"))?;
+        connection.open(self).await?;
+        let last = ["-W", &format!("[{node}]:{port}"), "--", &connection.host];
+        self.start_here(&self.ssh(REFUSING_PROMPTS, &UNATTENDED, &last).await?, None).await
+    }
+
     /// A terminal on which the user opens the shared connection, answering whatever the host asks.
     pub async fn login(&self, size: Size) -> io::Result<Running> {
         let connection = self.connection.as_ref();

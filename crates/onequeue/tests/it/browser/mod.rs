@@ -1,5 +1,6 @@
 //! The portal in Chromium.
 
+mod apps;
 mod demo;
 mod oidc;
 mod slurm;

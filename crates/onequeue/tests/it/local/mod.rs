@@ -1,6 +1,9 @@
 //! Tests that need no scheduler: their jobs run on `local`.
 
 mod api;
+mod app_check;
+mod app_proxy;
+mod apps;
 mod arrays;
 mod assets;
 mod bad_input;

@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::process::Child;
 
 use super::site::Site;
+use crate::support::app::Backend;
 use crate::support::lab::{DIR, Lab, home_of};
 use crate::support::tab::Tab;
 use crate::support::{Home, assert_has, until};
@@ -436,4 +437,42 @@ fn federation_with_a_cluster_whose_nodes_nobody_looks_at_is_warned_of() {
     assert!(!site.sh("onequeue clusters").stderr.contains("poll_user"));
     site.set("federations: {both: {clusters: [far, here]}}");
     assert_has(&site.sh("onequeue clusters").stderr, &["nodes of far", "in both", "poll_user"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
+    let (laptop, backend) = (Laptop::new(), Backend::start());
+    let data = format!("{}.%u", laptop.there.dir());
+    laptop.settings(&format!("apps: {{data: {data}}}"));
+    laptop.write(
+        "path/ssh",
+        laptop
+            .read("path/ssh")
+            .replace("exec", &format!("echo \"$@\" >>{}/calls\nexec", laptop.dir())),
+    );
+    laptop.app(
+        "echo",
+        &[
+            ("form.yml", "form: []"),
+            ("template/before.sh", &format!("port={}", backend.port)),
+            (
+                "template/script.sh.erb",
+                "#!/bin/bash\necho <%= session.staged_root %> is $PWD; sleep 900",
+            ),
+        ],
+    );
+    let ((id, path), tab) = (laptop.launch("echo"), Tab::of(&laptop));
+    assert_has(&tab.get(&format!("{path}a?b")).1, &[&format!("GET {path}a?b HTTP")]);
+    assert_has(&laptop.read("calls"), &[&format!(":{} -- lab-login", backend.port)]);
+    let mut socket = tab.socket(&path).unwrap();
+    socket.send("through".into()).unwrap();
+    assert_eq!(socket.read().unwrap(), "through".into());
+    drop(backend);
+    assert_eq!(tab.get(&path).0, 503);
+
+    laptop.ok(&format!("onequeue cancel {id}"));
+    laptop.until_state(&id, "cancelled");
+    let (log, there) = (laptop.ok(&format!("onequeue logs {id}")), data.replace("%u", "labuser1"));
+    assert_eq!(log.lines().next().unwrap().matches(&there).count(), 2, "{log}");
 }

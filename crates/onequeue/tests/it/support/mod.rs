@@ -1,5 +1,6 @@
 //! What the tests share: a user's installation, the labs, and waiting.
 
+pub mod app;
 pub mod browser;
 pub mod cells;
 pub mod doctor;

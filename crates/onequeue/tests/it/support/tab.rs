@@ -71,16 +71,21 @@ impl<'a> Tab<'a> {
         (answer[9..12].parse().unwrap(), answer)
     }
 
-    /// Fails with the status of a refusal.
     pub fn try_terminal(&self, query: &str) -> Result<Terminal, u16> {
-        let url = format!("ws://{}/shell/socket?{query}&rows=30&columns=200", self.host);
+        let socket = self.socket(&format!("/shell/socket?{query}&rows=30&columns=200"))?;
+        Ok(Terminal { socket, screen: String::new() })
+    }
+
+    /// Fails with the status of a refusal.
+    pub fn socket(&self, target: &str) -> Result<WebSocket<TcpStream>, u16> {
+        let url = format!("ws://{}{target}", self.host);
         let mut request = url.into_client_request().unwrap();
         request.headers_mut().insert("cookie", self.cookie.parse().unwrap());
         request.headers_mut().insert("origin", format!("http://{}", self.host).parse().unwrap());
         let stream = TcpStream::connect(&self.host).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        match tungstenite::client(request, stream) {
-            Ok((socket, _)) => Ok(Terminal { socket, screen: String::new() }),
+        match tungstenite::client::client_with_config(request, stream, super::app::unlimited()) {
+            Ok((socket, _)) => Ok(socket),
             Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(refusal))) => {
                 Err(refusal.status().as_u16())
             }

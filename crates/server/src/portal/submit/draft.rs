@@ -89,7 +89,7 @@ impl Draft {
     /// `earlier` is the request of the job that is run again.
     pub fn submission(
         &self,
-        (user, home): (&str, &str),
+        (home, mut environment): (&str, BTreeMap<String, Bytes>),
         earlier: Option<Request>,
     ) -> Result<Submission, Problem> {
         let mut options = shlex::split(&self.options).ok_or_else(|| {
@@ -103,14 +103,6 @@ impl Draft {
             "" | "~" => home.to_owned(),
             within => format!("{home}/{}", within.trim_start_matches("~/")),
         };
-        let login = [
-            ("HOME", home),
-            ("USER", user),
-            ("LOGNAME", user),
-            ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-        ];
-        let mut environment: BTreeMap<String, Bytes> =
-            login.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect();
         let Request { arguments, environment: theirs, umask, .. } = earlier.unwrap_or_default();
         environment.extend(theirs);
         Ok(Submission {
@@ -153,7 +145,8 @@ mod tests {
             ..Request::default()
         };
         let draft = Draft::like(&Job { name: "x y".into(), ..Job::default() }, &request).unwrap();
-        let again = draft.submission(("ann", "/home/ann"), Some(request.clone())).unwrap();
+        let again =
+            draft.submission(("/home/ann", BTreeMap::new()), Some(request.clone())).unwrap();
         let options =
             ["--job-name=x y", "--time=5", "--clusters=a,b", "--comment=it's mine", "--array=1-3"];
         assert_eq!(

@@ -39,9 +39,32 @@ struct SubmitPage {
 
 #[derive(Template)]
 #[template(path = "submitted.html")]
-struct SubmittedPage {
+pub(super) struct SubmittedPage {
     frame: Frame,
-    submitted: Submitted,
+    id: u64,
+    /// The page that follows the job.
+    onward: String,
+    warnings: Vec<onequeue_api::Problem>,
+    messages: Vec<String>,
+}
+
+impl SubmittedPage {
+    pub fn new(
+        visit: &Visit,
+        id: u64,
+        onward: String,
+        (warnings, messages): (Vec<onequeue_api::Problem>, Vec<String>),
+    ) -> Self {
+        Self { frame: visit.frame(), id, onward, warnings, messages }
+    }
+
+    /// It is passed over if it has nothing to say.
+    pub fn or_onward(&self) -> Response {
+        match self.warnings.is_empty() && self.messages.is_empty() {
+            true => Redirect::to(&self.onward).into_response(),
+            false => render(self),
+        }
+    }
 }
 
 /// The kind of badge that a start gets, and its words.
@@ -80,6 +103,9 @@ async fn earlier(visit: &Visit, id: &str) -> Result<(Job, Request), Refusal> {
         (job, _) if job.owner != *visit.caller.owner() => {
             refusal(StatusCode::FORBIDDEN, "it is not yours")
         }
+        (job, _) if job.app.is_some() => {
+            refusal(StatusCode::CONFLICT, "its card launches the app again")
+        }
         (job, Some(request)) => Ok((Job::clone(&job), request)),
         (_, None) => refusal(StatusCode::NOT_FOUND, "it was submitted straight to its scheduler"),
     }
@@ -91,7 +117,7 @@ async fn submission(visit: &Visit, draft: &Draft) -> Result<Submission, Refusal>
         "" => None,
         id => Some(earlier(visit, id).await?.1),
     };
-    let submission = draft.submission((&caller.owner().name, caller.home()), request);
+    let submission = draft.submission((caller.home(), caller.login_variables()), request);
     let mut submission = submission.map_err(|problem| Refusal(StatusCode::BAD_REQUEST, problem))?;
     // Where there is no home, any cluster will do that has the user's files.
     if !broker.has_home(caller) && !draft::names_clusters(&submission) {
@@ -132,14 +158,10 @@ pub(super) async fn prospects(visit: Visit, draft: Posted) -> Page {
     Ok(render(&SubmitPage { prospects, ..page(&visit, draft).await }))
 }
 
-fn accepted(visit: &Visit, submitted: Submitted) -> Response {
-    let detail = Extension(Detail(serde_json::json!({ "job": submitted.job.display_id })));
-    match submitted.warnings.is_empty() && submitted.messages.is_empty() {
-        true => (detail, Redirect::to(&format!("/jobs/{}", submitted.job.id))).into_response(),
-        false => {
-            (detail, render(&SubmittedPage { frame: visit.frame(), submitted })).into_response()
-        }
-    }
+fn accepted(visit: &Visit, Submitted { job, warnings, messages, .. }: Submitted) -> Response {
+    let detail = Extension(Detail(serde_json::json!({ "job": job.display_id })));
+    let page = SubmittedPage::new(visit, job.id, format!("/jobs/{}", job.id), (warnings, messages));
+    (detail, page.or_onward()).into_response()
 }
 
 pub(super) async fn submit(visit: Visit, draft: Posted) -> Page {

@@ -1,6 +1,7 @@
 //! Site mode: one daemon that root starts, and two real users.
 
 mod afar;
+mod apps;
 mod files_and_shell;
 mod routes;
 mod running;

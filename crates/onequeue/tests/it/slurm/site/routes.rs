@@ -1,11 +1,15 @@
 //! Every route of the portal, as the router itself lists them, tried by a visitor and by another user.
 
 use super::Site;
+use crate::support::app::Backend;
 use crate::support::tab::Tab;
 
 const PUBLIC: [&str; 6] =
     ["/sign-in", "/sign-in/oidc", "/sign-in/oidc/callback", "/static/{file}", "/logo", "/healthz"];
-const SECRETS: [&str; 5] = ["of-script", "of-output", "of-file", "of-token", "of-variable"];
+const SETTINGS: &str = "requests_per_second: 100000\nportal: {listen: '127.0.0.1:0'}";
+/// The first is in whatever Ann's app answers.
+const SECRETS: [&str; 7] =
+    ["X-Forwarded-User", "of-form", "of-script", "of-output", "of-file", "of-token", "of-variable"];
 
 fn routes() -> Vec<String> {
     let description = onequeue_server::describe_routes();
@@ -15,10 +19,16 @@ fn routes() -> Vec<String> {
 }
 
 /// Each request that could lead a route to Ann's job, file or token: a method, a target and a body.
-fn requests(route: &str, id: &str, file: &str) -> Vec<(&'static str, String, String)> {
+fn requests(
+    route: &str,
+    id: &str,
+    (file, target): (&str, &str),
+) -> Vec<(&'static str, String, String)> {
     let blanks = [
         ("tokens/{id}", "tokens/1"),
         ("{id}", id),
+        ("{*app}", "echo"),
+        ("{*target}", target),
         ("{name}", "dev"),
         ("{verb}", "cancel"),
         ("{command}", "scancel"),
@@ -45,19 +55,25 @@ fn requests(route: &str, id: &str, file: &str) -> Vec<(&'static str, String, Str
 #[test]
 #[ignore = "needs the lab"]
 fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
-    let site =
-        Site::serving(&["dev"], "requests_per_second: 100000\nportal: {listen: '127.0.0.1:0'}");
+    let site = Site::serving(&["dev"], SETTINGS);
     let (ann, file) = (&site.ann, format!("{}/secret", site.ann.dir()));
     ann.write("secret", "of-file");
     ann.ok("onequeue tokens create --name of-token");
     let id =
         ann.ok("V=of-variable onequeue submit --wrap ': of-script; echo of-out\\put; ./job.sh'");
     ann.until_runs(1);
+    let backend = Backend::start();
+    site.set(&format!("{SETTINGS}\napps: {{data: {}/data}}", ann.dir()));
+    site.echo_app("form: [x]\nattributes: {x: {display: true}}", &backend);
+    let (launch, app) = ann.launch("echo --set x=of-form");
     let (routes, hers, mut bobs) = (routes(), Tab::of(ann), Tab::of(&site.bob));
     assert!(routes.len() > 40 && PUBLIC.iter().all(|it| routes.contains(&(*it).to_owned())));
     let mut seen_by_her = String::new();
     for route in &routes {
-        for (method, target, body) in requests(route, &id, &file) {
+        let is_of_apps =
+            ["/cards", "/apps", "/api/v1/launches"].iter().any(|it| route.starts_with(it));
+        let id = if is_of_apps { &launch } else { &id };
+        for (method, target, body) in requests(route, id, (&file, &app["/node/".len()..])) {
             let (status, to_visitor) = hers.visitor().ask(method, &target, &body);
             let is_public = PUBLIC.contains(&route.as_str());
             assert!(is_public || status == 401, "{method} {target}: {to_visitor}");
@@ -75,11 +91,12 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
         }
     }
     // So the same requests do reach these. No page has a job's variables.
-    crate::support::assert_has(&seen_by_her, &SECRETS[..4]);
+    crate::support::assert_has(&seen_by_her, &SECRETS[..6]);
     assert_eq!((&*ann.read("secret"), ann.runs()), ("of-file", 1));
     assert_eq!(ann.json("onequeue clusters --json")[0]["drained"], false);
     assert_eq!(ann.json("onequeue tokens --json")[0]["name"], "of-token");
     assert!(site.bob.jobs("--all -u labuser2").iter().all(|job| job["adopted"] == true));
+    assert_eq!(ann.show(&launch)["state"], "running");
     ann.go();
     ann.ends(&id, "completed", Some(0));
 }

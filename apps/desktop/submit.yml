@@ -1,0 +1,2 @@
+batch_connect:
+  template: vnc

@@ -1,0 +1,97 @@
+//! What interactive apps need of a runner.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use onequeue_model::text::last_words;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+
+use super::{Runner, Running};
+use crate::process::{Command, Output, RunError};
+use crate::shell;
+
+const UNPACK: &str = r#"umask 077 && mkdir -p -- "$0" && cd -- "$0" && exec tar -xpf -"#;
+const LONGEST_COPY: Duration = Duration::from_secs(60);
+
+fn stdout(ran: Result<Output, RunError>) -> io::Result<Vec<u8>> {
+    match ran.map_err(io::Error::other)? {
+        Output { code: Some(0), stdout, .. } => Ok(stdout),
+        Output { stderr, .. } => Err(io::Error::other(last_words(&stderr))),
+    }
+}
+
+async fn end(mut running: Running) -> io::Result<()> {
+    let ended = running.process.ended().await;
+    (ended.code == Some(0)).then_some(()).ok_or_else(|| io::Error::other(last_words(&ended.stderr)))
+}
+
+impl Runner {
+    /// The output of one of this binary's commands, run on this host.
+    pub async fn run_own(
+        &self,
+        command: &str,
+        stdin: Vec<u8>,
+        deadline: Duration,
+    ) -> io::Result<Vec<u8>> {
+        let mut command = Command { stdin, ..shell::command("/proc/self/exe", &[command]) };
+        command.inherited.extend(["RUBYLIB", "GEM_HOME", "GEM_PATH"].map(str::to_owned));
+        stdout(self.run_here(&command, deadline).await)
+    }
+
+    /// What its host calls itself.
+    pub async fn host_name(&self) -> io::Result<String> {
+        let name = stdout(self.run(&shell::command("uname", &["-n"])).await)?;
+        Ok(String::from_utf8_lossy(&name).trim().to_owned())
+    }
+
+    /// Copies the directory `part` of `from` into `to`, where another runner leads.
+    pub async fn copy_tree(
+        &self,
+        from: &str,
+        part: &str,
+        other: &Self,
+        to: &str,
+    ) -> io::Result<()> {
+        let mut packing =
+            self.start(&shell::command("tar", &["-C", from, "-cf", "-", part])).await?;
+        let mut unpacking = other.start(&shell::command("sh", &["-c", UNPACK, to])).await?;
+        let copy = async {
+            let copied = tokio::io::copy_buf(&mut packing.output, &mut unpacking.input).await;
+            let _ = unpacking.input.shutdown().await;
+            end(unpacking).await.and(copied)?;
+            end(packing).await
+        };
+        tokio::time::timeout(LONGEST_COPY, copy).await?
+    }
+}
+
+/// A command's output and input as one stream, which keeps the command running.
+impl AsyncRead for Running {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        to: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.output).poll_read(cx, to)
+    }
+}
+
+impl AsyncWrite for Running {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.input).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.input).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.input).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,51 @@
+# shellcheck shell=bash disable=SC2317 # An app's scripts call these.
+source_helpers() {
+    # random_number LOWEST HIGHEST
+    random_number() {
+        echo $(($1 + (RANDOM * 32768 + RANDOM) % ($2 - $1 + 1)))
+    }
+
+    # port_used [HOST:]PORT
+    port_used() {
+        local at=localhost
+        [[ $1 != *:* ]] || at=${1%:*}
+        (: <"/dev/tcp/${at:-localhost}/${1##*:}") 2>/dev/null
+    }
+
+    # find_port [HOST [LOWEST [HIGHEST]]]
+    find_port() {
+        local lowest=${2:-${ONEQUEUE_MIN_PORT:-2000}} highest=${3:-${ONEQUEUE_MAX_PORT:-65535}}
+        local count=$((highest - lowest + 1)) first step
+        first=$(random_number 0 $((count - 1)))
+        for ((step = 0; step < count; step++)); do
+            if ! port_used "${1:-localhost}:$((lowest + (first + step) % count))"; then
+                echo $((lowest + (first + step) % count))
+                return
+            fi
+        done
+        echo "No port from $lowest to $highest is free." >&2
+        return 1
+    }
+
+    # wait_until_port_used [HOST:]PORT [SECONDS]
+    wait_until_port_used() {
+        local tries
+        for ((tries = ${2:-30} * 2; tries > 0; tries--)); do
+            port_used "$1" && return
+            sleep 0.5
+        done
+        return 1
+    }
+
+    # create_passwd [LENGTH]
+    create_passwd() {
+        local length=${1:-${ONEQUEUE_PASSWORD_SIZE:-8}} letters=
+        while ((${#letters} < length)); do
+            letters+=$(head -c 256 /dev/urandom | LC_ALL=C tr -cd 'A-Za-z0-9')
+        done
+        printf %s "${letters:0:length}"
+    }
+
+    export -f random_number port_used find_port wait_until_port_used create_passwd
+}
+export -f source_helpers

@@ -1,0 +1,105 @@
+# frozen_string_literal: true
+
+# Answers each line of JSON with another. Templates get neither stream, since many of them print.
+
+# Not in a module, whose constants would hide an app's own.
+EMPTY_SCOPE = proc { binding }
+
+# One file to render.
+class OnequeueRendering
+  # Not a StandardError, which an app may rescue.
+  class TooSlow < SystemStackError; end
+  class Unfit < StandardError; end
+
+  MEMORY_BYTES = 2 << 30
+
+  def initialize(question)
+    @question = question
+    @file = question['file']
+  end
+
+  def answer
+    JSON.generate(rendered: Timeout.timeout(@question['seconds'], TooSlow) { result })
+  rescue Exception => e # rubocop:disable Lint/RescueException -- an exit or a syntax error too
+    message, hint = explain(e)
+    JSON.generate(failed: { message: message.scrub[0, 2000], line: line_of(e), hint: hint })
+  end
+
+  private
+
+  def result
+    case @question['kind']
+    when 'world' then take_world(@question['world'])
+    when 'load' then load(@file)
+    else @question['yaml'] ? parse(render) : render
+    end
+  end
+
+  def take_world(world)
+    Process.setrlimit(:DATA, [MEMORY_BYTES, Process.getrlimit(:DATA).first].min)
+    clusters = world['clusters'].map { |cluster| OodAppkit::Cluster.new(cluster) }
+    OodAppkit.clusters = OodAppkit::Clusters.new(clusters)
+    true
+  end
+
+  def scope(names)
+    case @question['kind']
+    when 'lenient' then Names.new(names.merge(objects_among(names)), lenient: true)
+    when 'session' then Session.new(names)
+    when 'template'
+      Names.new({ context: Names.new(names['context']), session: Session.new(names['session']) })
+    else Object.new
+    end
+  end
+
+  def objects_among(names)
+    session = names['session'] if names['session'].is_a?(Hash)
+    { 'staged_root' => names['staged_root'] && Pathname.new(names['staged_root']),
+      'session' => session && Session.new(session) }.compact
+  end
+
+  def render
+    template = ERB.new(@question['source'], trim_mode: '-')
+    template.filename = @file
+    text = template.result(scope(@question['names']).instance_eval(&EMPTY_SCOPE))
+    most = @question['most']
+    raise Unfit, "it renders to more than the limit of #{most >> 20} MiB" if text.bytesize > most
+
+    text.dup.force_encoding('UTF-8').scrub
+  end
+
+  def parse(text)
+    YAML.safe_load(text, permitted_classes: [Symbol, Date], aliases: true)
+  rescue Psych::SyntaxError => e
+    # Only the key is quoted, since a value can be a secret.
+    key = text.lines[e.line - 1].to_s[/\A\s*([\w-]+):/, 1]
+    raise Unfit, "what it renders to is not YAML: #{e.problem} #{e.context}, " \
+                 "at line #{e.line} of that#{" ('#{key}')" if key}"
+  end
+
+  def explain(error)
+    message = error.message.sub(/\A#{Regexp.escape(@file)}:\d+: /, '').lines.first(3).join.strip
+    case error
+    when TooSlow
+      ["it did not finish in #{@question['seconds']} s", 'look for a loop, or a command that waits']
+    when LoadError, NameError, SystemCallError
+      [message, "the app's admins can install it, or define it in one of 'apps.initializers'"]
+    when RuntimeError then [message, "change the form's values, or tell the app's admins"]
+    else [message, "the app's admins can mend it; 'onequeue apps check' helps"]
+    end
+  end
+
+  def line_of(error)
+    places = [error.message, *error.backtrace]
+    places.filter_map { |place| place.scrub[/\A#{Regexp.escape(@file)}:(\d+)/, 1] }.first&.to_i
+  end
+end
+
+proc do
+  questions = $stdin.dup
+  answers = $stdout.dup
+  $stdin.reopen(File::NULL)
+  $stdout.reopen(File::NULL, 'w')
+  answers.sync = true
+  questions.each_line { |line| answers.puts OnequeueRendering.new(JSON.parse(line)).answer }
+end.call

@@ -1,0 +1,185 @@
+//! Renders an app with its defaults, and submits nothing.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use onequeue_model::Problem;
+use onequeue_slurm_syntax::sbatch;
+use serde_json::json;
+
+use crate::form::{CLUSTER, Form, Values};
+use crate::value::{given, items};
+use crate::{App, Cluster, Definition, Folder, Order, Panel, Scene, Staged, World};
+use crate::{catalogue, definition, panels, prepare};
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// The app, or its sub-apps.
+    pub apps: Vec<String>,
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+fn add(list: &mut Vec<Problem>, problem: Problem) {
+    if !list.contains(&problem) {
+        list.push(problem);
+    }
+}
+
+impl Report {
+    fn not_configured(&mut self, cluster: &str, place: String) {
+        let message = format!("no cluster named {cluster} is configured for you");
+        if self.warnings.iter().all(|it| it.message != message) {
+            let hint = "it was checked as if for Slurm; add the cluster's file, or name another";
+            self.warnings.push(Problem::new(message, hint).at(place));
+        }
+    }
+
+    /// With a stand-in for each cluster that the form names and the site lacks.
+    fn widened(&mut self, world: &World, definition: &Definition) -> World {
+        let mut wider = world.clone();
+        let named: Vec<_> = items(&definition.keys[CLUSTER]).iter().filter_map(given).collect();
+        let has_any = !world.all_matching(named.iter().map(String::as_str)).is_empty();
+        for name in named.into_iter().filter(|it| world.matching(it).is_empty()) {
+            self.not_configured(&name, definition.place_of(&name));
+            let keys = json!({"job": {"adapter": "slurm"}});
+            let stand_in = Cluster { id: name.clone(), title: name, keys, ..Cluster::default() };
+            wider.clusters.extend((!has_any).then_some(stand_in));
+        }
+        wider
+    }
+
+    fn try_panels(
+        &mut self,
+        world: &World,
+        order: &Order,
+        definition: &Definition,
+        staged: &Staged,
+    ) {
+        let connection = [
+            ("host", "node1"),
+            ("port", "8080"),
+            ("password", "secret"),
+            ("display", "1"),
+            ("websocket", "8081"),
+        ];
+        let published = staged
+            .script
+            .lines()
+            .filter_map(|it| it.strip_prefix("_published=(")?.strip_suffix(')'));
+        let published = published.flat_map(|it| it.split(' ')).map(|name| (name, "value"));
+        let now = jiff::Timestamp::now().as_second();
+        let session = json!({
+            "id": order.id, "job_id": "1", "cluster_id": staged.cluster, "token": order.app.token(),
+            "title": order.title, "created_at": now, "completed_at": now, "status": "running",
+            "staged_root": staged.directory, "app": {"title": order.title, "token": order.app.token()},
+            "user_context": order.wishes.first().map(|it| &it.values),
+            "info": {
+                "allocated_nodes": ["node1"], "procs": 1, "gpus": 0, "queue_name": "batch",
+                "accounting_id": null, "wallclock_time": 0, "wallclock_limit": 3600, "dispatch_time": now,
+            },
+        });
+        let connection =
+            published.chain(connection).map(|(name, it)| (name.to_owned(), it.to_owned()));
+        let scene = Scene {
+            folder: order.app.folder.clone(),
+            view: definition.view.clone(),
+            session,
+            connection: Some(connection.collect()),
+            has_ended: true,
+        };
+        let panels = panels::render(world, &scene);
+        if let Some(Panel::Failed(problem)) = panels.view {
+            add(&mut self.errors, problem);
+        }
+        // These may read what only a real run writes, and the app works without them.
+        for note in panels.notes {
+            if let Panel::Failed(problem) = note {
+                add(&mut self.warnings, problem);
+            }
+        }
+    }
+
+    fn try_app(&mut self, site: &World, app: App, scratch: &Path) -> Result<(), Problem> {
+        let definition = definition::read(site, &app)?;
+        let world = &self.widened(site, &definition);
+        let form = Form::new(&definition, world, &[])?;
+        form.warnings.iter().for_each(|it| add(&mut self.warnings, it.clone()));
+        let (defaults, mut wishes) = (Values::new(), Vec::new());
+        for cluster in form.places_for(&defaults) {
+            let (wish, wrong) = form.wish(&cluster, &defaults);
+            for (field, message) in wrong {
+                let problem = Problem::new(
+                    message,
+                    "users have to change it, unless it gets a 'value' that fits",
+                );
+                add(&mut self.warnings, problem.at(definition.place_of(&field)));
+            }
+            wishes.push(wish);
+        }
+        let order = Order {
+            submit: definition.submit.clone(),
+            title: definition.title(&app),
+            id: "00000000-0000-4000-8000-000000000000".to_owned(),
+            directory: scratch.join(&app.name).display().to_string(),
+            elsewhere: BTreeMap::new(),
+            wishes,
+            is_trial: true,
+            app,
+        };
+        let prepared = prepare::prepare(world, &order)?;
+        for (cluster, problem) in prepared.failed {
+            let message = format!("it cannot run on {cluster}: {}", problem.message);
+            add(&mut self.warnings, Problem { message, ..problem });
+        }
+        let submit = order.submit.last().map(|it| order.app.folder.path(it).display().to_string());
+        let submit = submit.unwrap_or(definition.place.clone());
+        for staged in &prepared.staged {
+            match staged.cluster.as_str() {
+                "" => add(&mut self.warnings, site.no_cluster(&[]).at(&definition.place)),
+                id if site.cluster(id).is_none() && world.cluster(id).is_none() => {
+                    self.not_configured(id, submit.clone())
+                }
+                _ => {}
+            }
+            let read = sbatch::read(
+                "the job's script",
+                staged.script.as_bytes(),
+                &BTreeMap::new(),
+                &staged.options,
+            );
+            // A value that a user has to fill in may be all that it lacks.
+            if let Err(error) = read {
+                let problem = Problem::from(error);
+                let message =
+                    format!("with the defaults, the job would be refused: {}", problem.message);
+                add(&mut self.warnings, Problem::new(message, problem.hint).at(&submit));
+            }
+        }
+        if let Some(staged) = prepared.staged.first() {
+            self.try_panels(world, &order, &definition, staged);
+        }
+        Ok(())
+    }
+}
+
+/// `dir` is an absolute path. What is rendered goes under `scratch`.
+pub fn check(world: &World, dir: &Path, scratch: &Path) -> Report {
+    let (name, mut report) =
+        (dir.file_name().unwrap_or_default().to_string_lossy(), Report::default());
+    let apps = catalogue::in_folder(world, &name, &Folder::Disk(dir.to_owned()));
+    if apps.is_empty() {
+        let problem = Problem::new(
+            "it has no form.yml or form.yml.erb that you may read",
+            "name an app's folder",
+        );
+        report.errors.push(problem.at(dir.display()));
+    }
+    for app in apps {
+        report.apps.push(app.name.clone());
+        if let Err(problem) = report.try_app(world, app, scratch) {
+            add(&mut report.errors, problem);
+        }
+    }
+    report
+}

@@ -1,0 +1,142 @@
+//! What is kept of a launch, and what its card makes of that.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use onequeue_model::{Job, Particular, State, TimeLimit};
+use onequeue_slurm_syntax::hostlist;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::connection::{Connection, Node};
+use crate::form::{Form, Values};
+use crate::{App, Definition, Folder, Order, Scene, Staged, Template};
+
+/// The ledger keeps it, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub uuid: String,
+    pub title: String,
+    pub folder: Folder,
+    pub view: Option<PathBuf>,
+    /// The app's own address, with names of `connection.yml` in braces.
+    pub connect: Option<String>,
+    pub is_at_root: bool,
+    pub allows_shell: bool,
+    /// The form's, without its passwords.
+    pub values: Values,
+    /// The labels and values that the card shows.
+    pub displayed: Vec<(String, String)>,
+    /// By cluster.
+    pub places: BTreeMap<String, Place>,
+    /// The last allocation that a scheduler has told the addresses of: its cluster and list of nodes.
+    pub allocation: Option<(String, String)>,
+    pub nodes: Vec<Node>,
+    /// Its user has put the card away.
+    pub is_dismissed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub directory: String,
+    pub template: Template,
+}
+
+fn seconds(time: Option<Timestamp>) -> Option<i64> {
+    time.map(Timestamp::as_second)
+}
+
+impl Launch {
+    pub fn new(
+        order: &Order,
+        definition: &Definition,
+        form: &Form,
+        given: &Values,
+        staged: &[Staged],
+    ) -> Self {
+        let App { folder, connect, .. } = order.app.clone();
+        let mut values = form.opened(given).values;
+        values.retain(|name, _| form.field(name).is_some_and(|it| !it.is_secret()));
+        let shown = form.fields.iter().filter(|it| it.is_displayed);
+        let displayed =
+            shown.filter_map(|it| Some((it.label.clone(), values.get(&it.name)?.clone())));
+        let place = |it: &Staged| Place { directory: it.directory.clone(), template: it.template };
+        Self {
+            uuid: order.id.clone(),
+            title: order.title.clone(),
+            folder,
+            view: definition.view.clone(),
+            // Anything else would lead away from the portal.
+            connect: connect.filter(|it| it.starts_with("/node/") || it.starts_with("/rnode/")),
+            is_at_root: definition.is_at_root,
+            allows_shell: definition.allows_shell(),
+            displayed: displayed.collect(),
+            values,
+            places: staged.iter().map(|it| (it.cluster.clone(), place(it))).collect(),
+            allocation: None,
+            nodes: Vec::new(),
+            is_dismissed: false,
+        }
+    }
+
+    /// Where its files are for the cluster that has the job, or else for any.
+    pub fn place(&self, job: &Job) -> Option<&Place> {
+        let ran = job.copies.iter().rfind(|copy| copy.claim.is_some());
+        let own = job.active_copy().or(ran).and_then(|copy| self.places.get(&copy.via));
+        own.or(self.places.values().next())
+    }
+
+    pub fn is_desktop(&self, job: &Job) -> bool {
+        self.place(job).is_some_and(|it| it.template == Template::Vnc)
+    }
+
+    /// The path of the app on the portal.
+    pub fn address(&self, job: &Job, connection: &Connection) -> String {
+        match &self.connect {
+            Some(address) => connection.fill(address),
+            None if self.is_desktop(job) => format!("/cards/{}/desktop", job.id),
+            None if self.is_at_root => connection.fill("/rnode/{host}/{port}/"),
+            None => connection.fill("/node/{host}/{port}/"),
+        }
+    }
+
+    pub fn scene(&self, job: &Job, connection: Option<&Connection>) -> Scene {
+        let status = match job.state {
+            State::Pending => "queued",
+            State::Running if connection.is_none() => "starting",
+            State::Held | State::Suspended | State::Running => job.state.as_str(),
+            State::Ending => "undetermined",
+            _ => "completed",
+        };
+        let token = format!("sys/{}", job.app.as_deref().unwrap_or_default());
+        let limit = match job.placement.time_limit {
+            Some(TimeLimit::Minutes(minutes)) => Some(60 * u64::from(minutes)),
+            _ => None,
+        };
+        let nodes = hostlist::expand(job.placement.nodes.as_deref().unwrap_or_default());
+        let asked = job.routing.resources_on(&job.via);
+        let gpus = asked.gres.iter().chain(&asked.gpus).filter(|it| it.name == "gpu");
+        let session = json!({
+            "id": self.uuid, "job_id": job.id.to_string(), "cluster_id": job.via, "token": token,
+            "title": self.title, "created_at": job.submitted_at.as_second(),
+            "completed_at": seconds(job.ended_at), "status": status, "user_context": self.values,
+            "staged_root": self.place(job).map_or("", |it| &it.directory),
+            "app": {"title": self.title, "token": token, "root": self.folder.path("")},
+            "info": {
+                "allocated_nodes": nodes.unwrap_or_default(), "procs": job.placement.cpus,
+                "gpus": gpus.map(|it| it.count).max().unwrap_or(0),
+                "queue_name": job.placement.partition, "wallclock_limit": limit,
+                "accounting_id": job.asked.get(Particular::Account),
+                "dispatch_time": seconds(job.started_at), "ended_at": seconds(job.ended_at),
+            },
+        });
+        Scene {
+            folder: self.folder.clone(),
+            view: self.view.clone(),
+            session,
+            connection: connection.map(|it| it.keys.clone()),
+            has_ended: job.state.is_final(),
+        }
+    }
+}

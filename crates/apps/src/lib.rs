@@ -1,0 +1,35 @@
+//! Interactive apps in Open OnDemand's layout: their forms, and what a launch comes to.
+//!
+//! An app's files are read, and its code is run, only by a [`Task`], in a process of the user's. The
+//! rest is pure, and works on what the tasks answer.
+//!
+//! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
+
+mod catalogue;
+pub mod check;
+pub mod connection;
+mod definition;
+mod folder;
+pub mod form;
+mod launch;
+mod native;
+mod options;
+mod own;
+mod panels;
+mod prepare;
+mod ruby;
+mod script;
+mod settings;
+mod task;
+mod value;
+mod world;
+
+pub use catalogue::App;
+pub use definition::Definition;
+pub use folder::Folder;
+pub use launch::{Launch, Place};
+pub use panels::{Panel, Panels, Scene};
+pub use prepare::{Order, Prepared, Staged, Template, files_of};
+pub use script::{CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, PATH_VARIABLE};
+pub use task::{Task, WORK, work};
+pub use world::{Cluster, Dialect, World};

@@ -1,0 +1,197 @@
+//! `script.native`, as sbatch's options.
+
+use onequeue_model::Problem;
+use onequeue_slurm_syntax::sbatch;
+use serde_json::Value;
+
+use crate::value::text;
+use crate::{Dialect, World};
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Native {
+    pub options: Vec<String>,
+    /// Where it sends the job, if it does.
+    pub clusters: Vec<String>,
+}
+
+/// An item such as `-N 1` is two words.
+fn words(items: &[Value]) -> Vec<String> {
+    let split = |item: String| match item.trim().split_once(char::is_whitespace) {
+        Some((flag, _)) if flag.starts_with('-') && !flag.contains('=') => {
+            shlex::split(&item).unwrap_or_else(|| vec![item])
+        }
+        _ => vec![item.trim().to_owned()],
+    };
+    items.iter().flat_map(crate::value::items).map(text).flat_map(split).collect()
+}
+
+/// A field that was left blank gives an empty word. Its option goes with it.
+fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
+    let mut kept: Vec<String> = Vec::new();
+    for word in words {
+        let wants_value = || sbatch::parse_words(&kept, &[]).is_err();
+        match word.is_empty() {
+            true if wants_value() => drop(kept.pop()),
+            true => {}
+            false => kept.push(word),
+        }
+    }
+    let parsed = sbatch::parse_words(&kept, &[])?;
+    if let Some(stray) = kept.get(parsed.used) {
+        let message = format!("'{stray:.80}' in script.native is not an option");
+        return Err(Problem::new(message, "give each option, and each value, an item of its own"));
+    }
+    let mut native = Native::default();
+    for option in parsed.options {
+        match (option.name.as_str(), option.value.as_deref()) {
+            (_, Some("")) => {}
+            ("clusters" | "cluster", Some(list)) => {
+                native.clusters =
+                    list.split(',').map(|it| world.known_as(it.trim()).to_owned()).collect();
+            }
+            _ => native.options.push(option.word()),
+        }
+    }
+    Ok(native)
+}
+
+/// `[[HH:]MM:]SS`
+pub(crate) fn seconds(clock: &str) -> Option<u64> {
+    clock
+        .trim()
+        .split(':')
+        .try_fold(0_u64, |sum, it| sum.checked_mul(60)?.checked_add(it.parse().ok()?))
+}
+
+pub(crate) fn time_option(seconds: u64) -> String {
+    format!("--time={}", seconds.div_ceil(60))
+}
+
+/// What Onequeue sets itself becomes its options, and the rest stays in qsub's words.
+fn of_qsub(words: Vec<String>, dialect: Dialect, world: &World) -> Result<Native, Problem> {
+    let (own, time, account) = match dialect {
+        Dialect::Pbs => ("pbs", "walltime=", "-A"),
+        _ => ("sge", "h_rt=", "-P"),
+    };
+    let (mut native, mut rest, mut words) = (Native::default(), Vec::new(), words.into_iter());
+    while let Some(word) = words.next() {
+        let (flag, joined) =
+            word.split_at_checked(2).filter(|_| dialect == Dialect::Pbs).unwrap_or((&word, ""));
+        let mut value =
+            || if joined.is_empty() { words.next().unwrap_or_default() } else { joined.to_owned() };
+        let mut option = |name: &str, value: &str| {
+            native.options.extend((!value.is_empty()).then(|| format!("--{name}={value}")));
+        };
+        match flag {
+            "" | "-cwd" => {}
+            "-j" | "-S" => drop(value()),
+            "-V" => option("export", "ALL"),
+            "-N" => option("job-name", &value()),
+            "-o" => option("output", &value()),
+            "-e" => option("error", &value()),
+            "-M" => option("mail-user", &value()),
+            _ if flag == account => option("account", &value()),
+            "-q" => {
+                let value = value();
+                match value.split_once('@').map(|(queue, at)| (queue, world.known_as(at))) {
+                    // On Grid Engine that is a node, unless a cluster has the name.
+                    Some((queue, at)) if dialect == Dialect::Pbs || world.cluster(at).is_some() => {
+                        option("partition", queue);
+                        native.clusters = vec![at.to_owned()];
+                    }
+                    Some(_) => rest.extend(["-q".to_owned(), value]),
+                    None => option("partition", &value),
+                }
+            }
+            "-l" => {
+                for resource in value().split(',').filter(|it| !it.is_empty()) {
+                    match resource.strip_prefix(time).and_then(seconds) {
+                        Some(seconds) => native.options.push(time_option(seconds)),
+                        None => rest.extend(["-l".to_owned(), resource.to_owned()]),
+                    }
+                }
+            }
+            _ => rest.push(word),
+        }
+    }
+    let rest = shlex::try_join(rest.iter().map(String::as_str))
+        .map_err(|error| Problem::new(format!("script.native has a {error}"), "remove it"))?;
+    native.options.extend((!rest.is_empty()).then(|| format!("--{own}={rest}")));
+    Ok(native)
+}
+
+pub(crate) fn read(native: &Value, dialect: Dialect, world: &World) -> Result<Native, Problem> {
+    let words = match native {
+        Value::Null => Vec::new(),
+        Value::Array(items) => words(items),
+        Value::String(_) => words(std::slice::from_ref(native)),
+        _ => {
+            let hint = "list the options of Slurm, PBS or Grid Engine, one word to an item";
+            return Err(Problem::new("script.native is not a list", hint));
+        }
+    };
+    // No qsub has these, so the app was written for Slurm.
+    let is_sbatchs = words.iter().any(|it| it == "-n" || (it.starts_with("--") && it.len() > 2));
+    match dialect == Dialect::Slurm || is_sbatchs {
+        true => of_sbatch(words, world),
+        false => of_qsub(words, dialect, world),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Cluster;
+
+    fn options(native: Value, dialect: Dialect) -> (String, String) {
+        let far = Cluster {
+            id: "far".into(),
+            names: vec!["head.example.org".into()],
+            ..Cluster::default()
+        };
+        let world = World { clusters: vec![far], ..World::default() };
+        let native = read(&native, dialect, &world).unwrap();
+        (native.options.join(" | "), native.clusters.join(","))
+    }
+
+    #[test]
+    fn blank_values_go_with_their_options_and_an_item_may_hold_both() {
+        let native = json!([
+            "-N 1",
+            "-p",
+            "",
+            "--exclusive",
+            "",
+            "--mem",
+            4,
+            "--comment=a b",
+            "--qos=",
+            "-Mhead"
+        ]);
+        let expected = "--nodes=1 | --exclusive | --mem=4 | --comment=a b";
+        assert_eq!(options(native, Dialect::Slurm), (expected.into(), "far".into()));
+    }
+
+    #[test]
+    fn queue_at_a_server_routes_the_job_and_a_queue_on_a_node_does_not() {
+        let native = json!(["-q", "big@head", "-lselect=1:ncpus=2,walltime=01:30:00", "-j", "oe"]);
+        let expected = "--partition=big | --time=90 | --pbs=-l 'select=1:ncpus=2'";
+        assert_eq!(options(native, Dialect::Pbs), (expected.into(), "far".into()));
+        let native = json!(["-q", "all.q@node7", "-pe", "smp", 2, "-cwd"]);
+        let (options, clusters) = options(native, Dialect::GridEngine);
+        assert_eq!(
+            (&*options.replace('\'', ""), &*clusters),
+            ("--sge=-q all.q@node7 -pe smp 2", "")
+        );
+    }
+
+    #[test]
+    fn app_for_slurm_keeps_its_meaning_on_another_scheduler() {
+        assert_eq!(
+            options(json!(["-N", 1, "--mem", "1G"]), Dialect::GridEngine).0,
+            "--nodes=1 | --mem=1G"
+        );
+    }
+}

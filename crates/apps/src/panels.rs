@@ -1,0 +1,78 @@
+//! What an app itself puts on its card.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use onequeue_model::Problem;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::ruby::{Renderer, Scope};
+use crate::{Folder, World};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scene {
+    pub folder: Folder,
+    pub view: Option<PathBuf>,
+    /// The members of Open OnDemand's session.
+    pub session: Value,
+    /// Of an app that is ready.
+    pub connection: Option<BTreeMap<String, String>>,
+    pub has_ended: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Panel {
+    Html(String),
+    /// It may have HTML in it.
+    Markdown(String),
+    Failed(Problem),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Panels {
+    pub view: Option<Panel>,
+    /// The info, and after the end what it has for that.
+    pub notes: Vec<Panel>,
+}
+
+/// With the type that YAML gives it, but a password of digits stays as it is.
+fn typed((name, value): (&String, &String)) -> (String, Value) {
+    let number = value
+        .parse::<u32>()
+        .ok()
+        .filter(|it| it.to_string() == *value && !name.contains("password"));
+    let value = match (value.as_str(), number) {
+        ("", _) => Value::Null,
+        ("true" | "false", _) => (value == "true").into(),
+        (_, Some(number)) => number.into(),
+        (text, None) => text.into(),
+    };
+    (name.clone(), value)
+}
+
+pub(crate) fn render(world: &World, scene: &Scene) -> Panels {
+    let mut renderer = Renderer::new(world, &scene.folder);
+    let mut panel = |file: &Path, scope: &Scope| match renderer.text(file, scope) {
+        // Markdown would take HTML that is indented for code.
+        Ok(text)
+            if text.trim_start().starts_with('<') && !file.to_string_lossy().contains(".md") =>
+        {
+            Panel::Html(text)
+        }
+        Ok(text) => Panel::Markdown(text),
+        Err(problem) => Panel::Failed(problem),
+    };
+    let mut session = scene.session.clone();
+    let connect: Option<Value> = scene.connection.as_ref().map(|it| it.iter().map(typed).collect());
+    crate::value::merge(&mut session, json!({"connect": connect}));
+    let view = scene.view.as_ref().zip(connect).map(|(file, mut names)| {
+        names["session"] = session.clone();
+        panel(file, &Scope::Lenient(names))
+    });
+    let info = scene.folder.first(&["info.md.erb", "info.html.erb"]);
+    let end =
+        scene.folder.first(&["completed.md.erb", "completed.html.erb"]).filter(|_| scene.has_ended);
+    let scope = Scope::Session(session);
+    Panels { view, notes: info.iter().chain(&end).map(|file| panel(file, &scope)).collect() }
+}

@@ -1,0 +1,164 @@
+//! What an app may know of the site and of its user.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use onequeue_config::{Apps, ClusterFile, Config, Paths, Scheduler};
+use onequeue_model::Problem;
+use onequeue_model::text::suggestion;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+const USUAL_DATA: &str = "~/ondemand/data/sys/dashboard";
+
+/// Whose words `script.native` is in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Dialect {
+    #[default]
+    Slurm,
+    Pbs,
+    GridEngine,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub id: String,
+    pub title: String,
+    pub dialect: Dialect,
+    /// What its scheduler calls it.
+    pub names: Vec<String>,
+    /// Its file's `v2` section.
+    pub keys: Value,
+    pub hidden: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct World {
+    pub user: String,
+    pub home: String,
+    /// The primary one is first.
+    pub groups: Vec<String>,
+    /// With whole paths.
+    pub settings: Apps,
+    /// Where the launches have their directories. It may have `~` and `%u`.
+    pub data: String,
+    /// Those that take the user's jobs.
+    pub clusters: Vec<Cluster>,
+    pub federations: BTreeMap<String, Vec<String>>,
+    /// The cluster or federation of a job that names none.
+    pub default: Option<String>,
+}
+
+impl Cluster {
+    fn of(id: &str, file: &ClusterFile) -> Option<Self> {
+        let dialect = match file.scheduler.as_ref().ok()? {
+            Scheduler::Slurm(_) | Scheduler::Local(_) => Dialect::Slurm,
+            Scheduler::Pbs(..) => Dialect::Pbs,
+            Scheduler::GridEngine(..) => Dialect::GridEngine,
+        };
+        let name = |key| crate::value::given(&file.for_apps["job"][key]);
+        Some(Self {
+            id: id.to_owned(),
+            title: file.title.clone().unwrap_or_else(|| id.to_owned()),
+            dialect,
+            names: ["cluster", "host"].into_iter().filter_map(name).collect(),
+            keys: file.for_apps.clone(),
+            hidden: file.hidden,
+        })
+    }
+}
+
+impl World {
+    pub fn new(
+        (config, paths): (&Config, &Paths),
+        (user, home): (&str, &str),
+        groups: Vec<String>,
+        is_site: bool,
+    ) -> Self {
+        let whole = |path: &PathBuf| {
+            let path = PathBuf::from(path.to_string_lossy().replace("%u", user));
+            path.strip_prefix("~").map_or(paths.config.join(&path), |it| Path::new(home).join(it))
+        };
+        let given = &config.settings.apps;
+        let settings = Apps {
+            dirs: ["apps".into()].iter().chain(&given.dirs).map(whole).collect(),
+            ondemand: given.ondemand.as_ref().map(whole),
+            initializers: given.initializers.iter().map(whole).collect(),
+            module_file_dir: given.module_file_dir.as_ref().map(whole),
+            ..given.clone()
+        };
+        let usable = |(id, cluster): (&String, &onequeue_config::Cluster)| {
+            Cluster::of(
+                id,
+                cluster.file.as_ref().ok().filter(|it| it.objection(&groups).is_none())?,
+            )
+        };
+        let clusters: Vec<_> = config.clusters.iter().filter_map(usable).collect();
+        let only = clusters.first().filter(|_| clusters.len() == 1).map(|it| it.id.clone());
+        let has_one_directory = !is_site && paths.config == paths.state;
+        let own_data =
+            has_one_directory.then(|| paths.state.join("launches").display().to_string());
+        let federations = config.settings.federations();
+        Self {
+            user: user.to_owned(),
+            home: home.to_owned(),
+            groups,
+            data: given.data.clone().or(own_data).unwrap_or(USUAL_DATA.to_owned()),
+            settings,
+            clusters,
+            federations: federations
+                .map(|(name, it)| (name.clone(), it.clusters.clone()))
+                .collect(),
+            default: config.settings.default.clone().or(only),
+        }
+    }
+
+    /// The same on storage whose paths are not this host's.
+    pub fn data_elsewhere(&self) -> &str {
+        self.settings.data.as_deref().unwrap_or(USUAL_DATA)
+    }
+
+    pub fn cluster(&self, id: &str) -> Option<&Cluster> {
+        self.clusters.iter().find(|it| it.id == id)
+    }
+
+    /// The clusters that an id, a federation or a glob stands for.
+    pub fn matching(&self, name: &str) -> Vec<&Cluster> {
+        match (self.cluster(name), self.federations.get(name)) {
+            (Some(cluster), _) => vec![cluster],
+            (None, Some(members)) => members.iter().filter_map(|it| self.cluster(it)).collect(),
+            (None, None) => {
+                self.clusters.iter().filter(|it| fast_glob::glob_match(name, &it.id)).collect()
+            }
+        }
+    }
+
+    /// The same for several, in order and each once.
+    pub fn all_matching<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<&Cluster> {
+        let mut all: Vec<&Cluster> = Vec::new();
+        for cluster in names.into_iter().flat_map(|name| self.matching(name.trim())) {
+            if all.iter().all(|it| it.id != cluster.id) {
+                all.push(cluster);
+            }
+        }
+        all
+    }
+
+    /// The id of the cluster that a scheduler knows by this name.
+    pub(crate) fn known_as<'a>(&'a self, name: &'a str) -> &'a str {
+        let is_its = |own: &String| own == name || own.split('.').next() == Some(name);
+        let found = self.clusters.iter().find(|it| it.names.iter().any(is_its));
+        self.cluster(name).or(found).map_or(name, |it| &it.id)
+    }
+
+    pub fn no_cluster(&self, names: &[String]) -> Problem {
+        let ids: Vec<&str> = self.clusters.iter().map(|it| it.id.as_str()).collect();
+        let Some(first) = names.first() else {
+            let hint = "give its form a 'cluster' key, or set 'default' in onequeue.yml";
+            return Problem::new("the app names no cluster", hint);
+        };
+        let guess = suggestion(first, ids.iter().copied());
+        let message = format!("no cluster that you may use is named {:.200}", names.join(" or "));
+        Problem::new(message, format!("{guess}the clusters are {}", ids.join(", ")))
+    }
+}

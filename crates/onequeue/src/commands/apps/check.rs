@@ -1,0 +1,47 @@
+//! `onequeue apps check`, which needs no daemon.
+
+use std::path::Path;
+
+use nix::unistd::{Gid, Group, Uid, User, getgroups};
+use onequeue_apps::World;
+use onequeue_config::{Config, Paths, Sources};
+use onequeue_model::Problem;
+use onequeue_model::text::counted;
+use serde_json::json;
+
+use crate::error::Error;
+use crate::terminal;
+
+fn world(paths: &Paths) -> Result<World, Problem> {
+    let config = Config::load(&Sources::read(paths, None), None)?;
+    let user =
+        User::from_uid(Uid::effective()).ok().flatten().map(|it| it.name).unwrap_or_default();
+    let home = std::env::home_dir().unwrap_or_default().display().to_string();
+    let others = getgroups().unwrap_or_default().into_iter().filter(|it| *it != Gid::effective());
+    let name_of = |gid| Some(Group::from_gid(gid).ok()??.name);
+    let groups = [Gid::effective()].into_iter().chain(others).filter_map(name_of).collect();
+    Ok(World::new((&config, paths), (&user, &home), groups, paths.is_site()))
+}
+
+pub fn check(paths: &Paths, dir: &Path, json: bool) -> Result<u8, Error> {
+    let unusable = |error, hint| {
+        Problem::new(format!("it cannot be checked: {error}"), hint).at(dir.display())
+    };
+    let whole = dir.canonicalize().map_err(|it| unusable(it, "name an app's folder"))?;
+    let scratch =
+        tempfile::tempdir().map_err(|it| unusable(it, "set TMPDIR to a directory of yours"))?;
+    let report = onequeue_apps::check::check(&world(paths)?, &whole, scratch.path());
+    if json {
+        terminal::print_json(
+            &json!({ "apps": report.apps, "errors": report.errors, "warnings": report.warnings }),
+        )?;
+    } else {
+        report.warnings.iter().for_each(|it| terminal::report("warning", it));
+        report.errors.iter().for_each(|it| terminal::report("error", it));
+        let verdict = if report.errors.is_empty() { "renders" } else { "does not render" };
+        let counts = [(&report.errors, "error"), (&report.warnings, "warning")]
+            .map(|(all, it)| counted(all.len() as u64, it));
+        terminal::print_line(&format!("{} {verdict}: {}", dir.display(), counts.join(", ")))?;
+    }
+    Ok(u8::from(!report.errors.is_empty()))
+}
