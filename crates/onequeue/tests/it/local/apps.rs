@@ -53,7 +53,8 @@ fn app_without_erb_needs_no_ruby_and_gets_its_values_as_they_were_typed() {
     let card = Tab::of(&home).get(&format!("/cards/{id}")).1;
     assert_has(&card, &["Failed", "&#60;$(touch x); &#34;a: b&#34;&#62; 5", "Launch again"]);
     let waited = home.sh("onequeue apps launch plain --wait --set words=x");
-    assert!(waited.code == 1 || waited.stdout.contains("/node/"), "{waited:?}");
+    assert_has(&waited.stderr, &["the app ended before it was ready", "failed"]);
+    assert_eq!(waited.code, 1);
 }
 
 #[test]
