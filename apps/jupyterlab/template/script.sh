@@ -9,6 +9,6 @@ if ! command -v jupyter-lab >/dev/null; then
 fi
 directory=${ONEQUEUE_FORM_DIRECTORY:-.}
 cd ~ && cd -- "${directory/#\~/$HOME}" || exit
-exec jupyter-lab --no-browser --allow-root --ip=0.0.0.0 --port="$port" --ServerApp.port_retries=0 \
-    --ServerApp.base_url="/node/$host/$port/" --ServerApp.allow_remote_access=True \
-    --ServerApp.trust_xheaders=True
+exec jupyter-lab --no-browser --allow-root --ip="${ONEQUEUE_APP_LISTEN:-0.0.0.0}" --port="$port" \
+    --ServerApp.port_retries=0 --ServerApp.base_url="/node/$host/$port/" \
+    --ServerApp.allow_remote_access=True --ServerApp.trust_xheaders=True

@@ -63,10 +63,10 @@ _begin_desktop() {
 
 # _open_desktop WEBSOCKIFY...
 _open_desktop() {
-    local line
+    local line at=${ONEQUEUE_APP_LISTEN:+$ONEQUEUE_APP_LISTEN:}
     websocket=$(find_port) || clean_up 1
-    "$@" "$websocket" --heartbeat="$_heartbeat" "localhost:$port" >"$_directory/websockify.log" 2>&1 &
-    if ! wait_until_port_used "$websocket" "$_patience"; then
+    "$@" "$at$websocket" --heartbeat="$_heartbeat" "localhost:$port" >"$_directory/websockify.log" 2>&1 &
+    if ! wait_until_port_used "$at$websocket" "$_patience"; then
         echo "websockify did not start." >&2
         tail -n 20 "$_directory/websockify.log" >&2
         clean_up 1

@@ -124,11 +124,23 @@ module OodAppkit
   end
 end
 
+module BatchConnect
+  # Only the app that is being rendered is known.
+  module App
+    class << self
+      attr_accessor :current
+
+      def from_token(token) = token == current&.token ? current : raise("there is no app #{token}")
+    end
+  end
+end
+
 # A launch, as templates and panels see it.
 class Session < Names
   def initialize(members)
     root = Pathname.new(members['staged_root'])
-    records = %w[app connect].to_h { |name| [name, Names.new(members[name] || {}, lenient: true)] }
+    records = { 'app' => app_of(members['app'] || {}),
+                'connect' => Names.new(members['connect'] || {}, lenient: true) }
     super(members.merge(records, 'staged_root' => root, 'output_file' => root.join('output.log'),
                                  'cluster' => OodAppkit.clusters[members['cluster_id']],
                                  'info' => info_of(members['info'] || {})))
@@ -139,6 +151,11 @@ class Session < Names
   end
 
   private
+
+  def app_of(members)
+    root = members['root'] && Pathname.new(members['root'])
+    BatchConnect::App.current = Names.new(members.merge('root' => root), lenient: true)
+  end
 
   def info_of(members)
     nodes = members.fetch('allocated_nodes', []).map { |name| Names.new({ name: name }) }

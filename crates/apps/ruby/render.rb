@@ -37,6 +37,7 @@ class OnequeueRendering
 
   def take_world(world)
     Process.setrlimit(:DATA, [MEMORY_BYTES, Process.getrlimit(:DATA).first].min)
+    ENV['USER'] ||= world['user']
     clusters = world['clusters'].map { |cluster| OodAppkit::Cluster.new(cluster) }
     OodAppkit.clusters = OodAppkit::Clusters.new(clusters)
     true
@@ -78,15 +79,22 @@ class OnequeueRendering
   end
 
   def explain(error)
-    message = error.message.sub(/\A#{Regexp.escape(@file)}:\d+: /, '').lines.first(3).join.strip
+    message = gist(error)
     case error
     when TooSlow
       ["it did not finish in #{@question['seconds']} s", 'look for a loop, or a command that waits']
     when LoadError, NameError, SystemCallError
       [message, "the app's admins can install it, or define it in one of 'apps.initializers'"]
-    when RuntimeError then [message, "change the form's values, or tell the app's admins"]
+    when RuntimeError, ->(it) { it.instance_of?(StandardError) }
+      [message, "change the form's values, or tell the app's admins"]
     else [message, "the app's admins can mend it; 'onequeue apps check' helps"]
     end
+  end
+
+  # Ruby 3.1 adds the code that raised a NameError, which may be this program's.
+  def gist(error)
+    lines = error.message.scrub.sub(/\A#{Regexp.escape(@file)}:\d+: /, '').lines
+    lines.first(error.is_a?(NameError) ? 1 : 3).join.strip
   end
 
   def line_of(error)

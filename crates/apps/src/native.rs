@@ -4,7 +4,7 @@ use onequeue_model::Problem;
 use onequeue_slurm_syntax::sbatch;
 use serde_json::Value;
 
-use crate::value::text;
+use crate::value::{entries, given, text};
 use crate::{Dialect, World};
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -120,14 +120,56 @@ fn of_qsub(words: Vec<String>, dialect: Dialect, world: &World) -> Result<Native
     Ok(native)
 }
 
+/// Torque's `resources`, such as `nodes: "2:ppn=28:gpus=1:ib"`, as sbatch's options.
+fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
+    let unknown = |what: &str| {
+        let message = format!("Torque's '{what:.80}' in script.native has no equal here");
+        Problem::new(message, "write script.native as a list of your scheduler's options")
+    };
+    let mut options = Vec::new();
+    for (name, value) in entries(resources).filter_map(|(name, it)| Some((name, given(it)?))) {
+        match name.as_str() {
+            "walltime" => {
+                options.push(time_option(seconds(&value).ok_or_else(|| unknown(&value))?))
+            }
+            "mem" => options.push(format!("--mem={}", value.trim_end_matches(['b', 'B']))),
+            "nodes" if value.contains('+') => return Err(unknown(&value)),
+            "nodes" => {
+                let (mut parts, mut features) = (value.split(':'), Vec::new());
+                options.extend(parts.next().map(|count| format!("--nodes={count}")));
+                for part in parts.filter(|it| !it.is_empty()) {
+                    match part.split_once('=') {
+                        Some(("ppn", count)) => options.push(format!("--ntasks-per-node={count}")),
+                        Some(("gpus", count)) => options.push(format!("--gpus-per-node={count}")),
+                        Some(_) => return Err(unknown(part)),
+                        None => features.push(part),
+                    }
+                }
+                options.extend(
+                    (!features.is_empty()).then(|| format!("--constraint={}", features.join("&"))),
+                );
+            }
+            _ => return Err(unknown(name)),
+        }
+    }
+    Ok(options)
+}
+
 pub(crate) fn read(native: &Value, dialect: Dialect, world: &World) -> Result<Native, Problem> {
     let words = match native {
         Value::Null => Vec::new(),
         Value::Array(items) => words(items),
         Value::String(_) => words(std::slice::from_ref(native)),
+        Value::Object(map) if map.keys().all(|it| it == "resources") => {
+            return of_sbatch(of_torque(&native["resources"])?, world);
+        }
         _ => {
             let hint = "list the options of Slurm, PBS or Grid Engine, one word to an item";
-            return Err(Problem::new("script.native is not a list", hint));
+            let message = match native["container"].is_null() {
+                true => "script.native is not a list",
+                false => "script.native describes a pod, and Onequeue runs nothing on Kubernetes",
+            };
+            return Err(Problem::new(message, hint));
         }
     };
     // No qsub has these, so the app was written for Slurm.
@@ -185,6 +227,17 @@ mod tests {
             (&*options.replace('\'', ""), &*clusters),
             ("--sge=-q all.q@node7 -pe smp 2", "")
         );
+    }
+
+    #[test]
+    fn torques_resources_become_options_or_are_named_as_unknown() {
+        let native =
+            json!({"resources": {"nodes": "2:ppn=28:gpus=1:ib:vis", "walltime": "1:00:00"}});
+        let expected = "--nodes=2 | --ntasks-per-node=28 | --gpus-per-node=1 | --constraint=ib&vis | --time=60";
+        assert_eq!(options(native, Dialect::Pbs).0, expected);
+        let refused =
+            read(&json!({"resources": {"pvmem": "1gb"}}), Dialect::Pbs, &World::default());
+        assert!(refused.unwrap_err().message.contains("'pvmem'"));
     }
 
     #[test]

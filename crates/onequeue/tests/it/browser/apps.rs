@@ -15,8 +15,16 @@ fn jupyter() -> String {
     std::env::var("JUPYTER_DIR").unwrap_or("/var/cache/onequeue-lab/jupyter".into())
 }
 
+fn keep_on_loopback(lab: &Lab, cluster: &str) {
+    let file = format!("oq/clusters.d/{cluster}.yml");
+    let keys = "{script_wrapper: 'export ONEQUEUE_APP_LISTEN=127.0.0.1; %s'}";
+    lab.write(
+        &file,
+        format!("{}  batch_connect: {{basic: {keys}, vnc: {keys}}}\n", lab.read(&file)),
+    );
+}
+
 fn run_cell(browser: &Browser, code: &str, answer: &str) {
-    browser.until_text("#jp-main-statusbar", "Idle");
     let cell = ".jp-Notebook .jp-Cell.jp-mod-active .cm-content";
     browser.click(cell);
     browser.type_in(cell, &format!("{code}{}{}", Key::Shift, Key::Enter));
@@ -30,6 +38,7 @@ fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daem
     for full in ["alpha", "gamma"] {
         lab.fill(full);
     }
+    keep_on_loopback(&lab, "beta");
     let browser = signed_in(&lab);
     browser.press("Apps");
     browser.press("JupyterLab");
@@ -50,6 +59,7 @@ fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daem
 
     browser.open(address.as_str().unwrap());
     browser.click(".jp-LauncherCard[data-category=Notebook]");
+    browser.until_text("#jp-main-statusbar", "Idle");
     run_cell(&browser, "n = 6 * 7; import os; os.environ['SLURM_CLUSTER_NAME'] + str(n)", "beta42");
 
     lab.control("stop", "beta");
@@ -89,6 +99,7 @@ fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daem
 #[ignore = "needs the lab and the browser"]
 fn desktop_shows_a_window_that_takes_keys() {
     let lab = Lab::sharing(&["dev"]);
+    keep_on_loopback(&lab, "dev");
     let browser = signed_in(&lab);
     let program =
         format!("cd {}; xterm -bg red -geometry 300x100+0+0 -e 'head -n 1 >typed'", lab.dir());
@@ -146,7 +157,6 @@ fn form_follows_the_cluster_and_the_apps_own_scripts_run() {
     // The card is open before the app is ready, so its view comes by a refresh.
     home.ok("onequeue clusters drain old");
     browser.click("#launch");
-    browser.press("Follow it");
     browser.until_text(".launch", "drained");
     home.ok("onequeue clusters resume old");
     browser.until_there("#in[href]");

@@ -66,3 +66,14 @@ fn app_that_was_saved_on_windows_runs_as_any_other() {
     assert_eq!(home.ends(&id, "completed", Some(0))["name"], "saved");
     assert_eq!(home.ok(&format!("onequeue logs {id}")), "é12.");
 }
+
+#[test]
+fn template_finds_its_own_folder_and_user_and_a_missing_name_is_one_line() {
+    let home = Home::new();
+    let script = "<% raise unless ENV['USER'] == Etc.getpwuid.name %>\
+        <%= BatchConnect::App.from_token(session.token).root.join('form.yml').read %>";
+    home.app("x", &[("form.yml", "form: []"), ("template/script.sh.erb", script)]);
+    home.ok("onequeue apps check oq/apps/x");
+    home.app("x", &[("template/script.sh.erb", "<%= context.size %>")]);
+    assert_has(&home.sh("onequeue apps check oq/apps/x").stderr, &["no 'size' here\nhint: "]);
+}
