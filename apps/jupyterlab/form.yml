@@ -31,4 +31,4 @@ attributes:
   setup:
     widget: text_area
     label: Commands that make Jupyter available
-    help: Such as `module load python` or `source ~/venv/bin/activate`. `$ONEQUEUE_FORM_CLUSTER` is the cluster.
+    help: Such as `module load python` or `source ~/venv/bin/activate`. `$ONEQUEUE_APP_CLUSTER` is the cluster.

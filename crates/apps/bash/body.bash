@@ -16,6 +16,8 @@ create_yml() {
 }
 
 clean_up() {
+    # The app's own scripts may have set it, and pkill fails if nothing is left.
+    set +e
     : clean_script
     : end_desktop
     [[ -z ${SCRIPT_PID:-} ]] || pkill -P "$SCRIPT_PID"

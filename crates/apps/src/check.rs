@@ -124,6 +124,7 @@ impl Report {
             directory: scratch.join(&app.name).display().to_string(),
             elsewhere: BTreeMap::new(),
             wishes,
+            unfit: BTreeMap::new(),
             is_trial: true,
             app,
         };

@@ -47,7 +47,7 @@ impl Connection {
         let port = as_port(port).ok_or(format!(
             "names the port '{port:.20}', which is not from {LOWEST_PORT} to 65535"
         ))?;
-        let is_port = |name: &str| name == "websocket" || name.to_lowercase().contains("port");
+        let is_port = |name: &str| !name.ends_with("password");
         let ports = keys
             .iter()
             .filter(|(name, _)| is_port(name))
@@ -106,11 +106,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_stay_text_and_only_ports_are_ports() {
+    fn values_stay_text_and_a_password_is_no_port() {
         let text =
-            "host: n1\r\nport: 8080\npassword: 012345\nwebsocket: 9000\napi_port: 22\nsize: 4000\n";
+            "host: n1\r\nport: 8080\npassword: 012345\nwebsocket: 9000\napi_port: 22\ntb: 4000\n";
         let it = Connection::parse(text).unwrap();
-        assert_eq!((&*it.keys["password"], it.ports), ("012345", vec![8080, 9000]));
+        assert_eq!((&*it.keys["password"], it.ports), ("012345", vec![8080, 4000, 9000]));
         let wrong = |text| Connection::parse(text).unwrap_err();
         assert_eq!(wrong("host: \nport: 8080"), "names no host");
         assert!(wrong("host: a/../b\nport: 8080").contains("no host's name"));

@@ -32,9 +32,8 @@ pub struct Definition {
     pub is_at_root: bool,
     /// `form.js`, and a sub-app's.
     pub scripts: Vec<String>,
-    /// ERB may paste a value into a script.
-    pub(crate) pastes: bool,
-    /// The words of the submit files that have ERB: a field that is among them may go into YAML.
+    /// The words of the templates' ERB, and of the submit files that have any.
+    pub(crate) in_scripts: BTreeSet<String>,
     pub(crate) in_yaml: BTreeSet<String>,
 }
 
@@ -76,6 +75,20 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_')
 }
 
+/// Whether ERB that has these words can get at the field, by its name or among all.
+pub(crate) fn may_paste(words: &BTreeSet<String>, field: &str) -> bool {
+    const WAYS: [&str; 7] =
+        ["binding", "eval", "public_send", "send", "to_h", "to_json", "user_context"];
+    words.contains(field) || WAYS.iter().any(|it| words.contains(*it))
+}
+
+fn words_of_erb(text: &str) -> Vec<String> {
+    // `context[name]` can be any field.
+    let code = text.split("<%").skip(1).filter_map(|it| it.split("%>").next());
+    let code = code.collect::<Vec<_>>().join(" ").replace("context[", "to_h ");
+    words(&code).map(str::to_lowercase).collect()
+}
+
 pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
     let (folder, mut renderer) = (&app.folder, Renderer::new(world, &app.folder));
     manifest(folder)?;
@@ -97,6 +110,8 @@ pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
 
     let with_erb = submit.iter().filter(|it| is_erb(it));
     let sources = with_erb.map(|it| folder.text(it)).collect::<Result<Vec<_>, _>>()?.concat();
+    let templates = folder.template()?.into_iter().filter(|it| is_erb(&it.source));
+    let templates = templates.filter_map(|it| folder.text(&it.source).ok());
     let mut definition = Definition {
         keys,
         place: folder.path(&form).display().to_string(),
@@ -104,7 +119,7 @@ pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
         is_at_root: view.iter().any(|it| folder.text(it).is_ok_and(|it| it.contains("/rnode/"))),
         view,
         scripts: scripts.iter().map(|it| folder.text(it)).collect::<Result<_, _>>()?,
-        pastes: sources.contains("<%") || folder.template()?.iter().any(|it| is_erb(&it.source)),
+        in_scripts: templates.flat_map(|it| words_of_erb(&it)).collect(),
         in_yaml: words(&sources).map(str::to_lowercase).collect(),
         submit,
         ..Definition::default()

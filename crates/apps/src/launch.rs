@@ -26,7 +26,7 @@ pub struct Launch {
     pub allows_shell: bool,
     /// The form's, without its passwords.
     pub values: Values,
-    /// The labels and values that the card shows.
+    /// The labels and names of the fields that the card shows.
     pub displayed: Vec<(String, String)>,
     /// By cluster.
     pub places: BTreeMap<String, Place>,
@@ -41,6 +41,8 @@ pub struct Launch {
 pub struct Place {
     pub directory: String,
     pub template: Template,
+    /// The form's, after that cluster's rules.
+    pub values: Values,
 }
 
 fn seconds(time: Option<Timestamp>) -> Option<i64> {
@@ -56,12 +58,16 @@ impl Launch {
         staged: &[Staged],
     ) -> Self {
         let App { folder, connect, .. } = order.app.clone();
-        let mut values = form.opened(given).values;
-        values.retain(|name, _| form.field(name).is_some_and(|it| !it.is_secret()));
+        let public = |mut values: Values| {
+            values.retain(|name, _| form.field(name).is_some_and(|it| !it.is_secret()));
+            values
+        };
         let shown = form.fields.iter().filter(|it| it.is_displayed);
-        let displayed =
-            shown.filter_map(|it| Some((it.label.clone(), values.get(&it.name)?.clone())));
-        let place = |it: &Staged| Place { directory: it.directory.clone(), template: it.template };
+        let place = |it: &Staged| Place {
+            directory: it.directory.clone(),
+            template: it.template,
+            values: public(it.values.clone()),
+        };
         Self {
             uuid: order.id.clone(),
             title: order.title.clone(),
@@ -71,8 +77,8 @@ impl Launch {
             connect: connect.filter(|it| it.starts_with("/node/") || it.starts_with("/rnode/")),
             is_at_root: definition.is_at_root,
             allows_shell: definition.allows_shell(),
-            displayed: displayed.collect(),
-            values,
+            displayed: shown.map(|it| (it.label.clone(), it.name.clone())).collect(),
+            values: public(form.opened(given).values),
             places: staged.iter().map(|it| (it.cluster.clone(), place(it))).collect(),
             allocation: None,
             nodes: Vec::new(),
@@ -80,11 +86,27 @@ impl Launch {
         }
     }
 
+    fn own_place(&self, job: &Job) -> Option<&Place> {
+        let ran = job.copies.iter().rfind(|copy| copy.claim.is_some());
+        self.places.get(&job.active_copy().or(ran)?.via)
+    }
+
     /// Where its files are for the cluster that has the job, or else for any.
     pub fn place(&self, job: &Job) -> Option<&Place> {
-        let ran = job.copies.iter().rfind(|copy| copy.claim.is_some());
-        let own = job.active_copy().or(ran).and_then(|copy| self.places.get(&copy.via));
-        own.or(self.places.values().next())
+        self.own_place(job).or(self.places.values().next())
+    }
+
+    fn values_of(&self, job: &Job) -> &Values {
+        self.own_place(job).map_or(&self.values, |it| &it.values)
+    }
+
+    /// The labels and values for its card.
+    pub fn shown(&self, job: &Job) -> Vec<(String, String)> {
+        let each = self.displayed.iter();
+        each.filter_map(|(label, name)| {
+            Some((label.clone(), self.values_of(job).get(name)?.clone()))
+        })
+        .collect()
     }
 
     pub fn is_desktop(&self, job: &Job) -> bool {
@@ -120,7 +142,7 @@ impl Launch {
         let session = json!({
             "id": self.uuid, "job_id": job.id.to_string(), "cluster_id": job.via, "token": token,
             "title": self.title, "created_at": job.submitted_at.as_second(),
-            "completed_at": seconds(job.ended_at), "status": status, "user_context": self.values,
+            "completed_at": seconds(job.ended_at), "status": status, "user_context": self.values_of(job),
             "staged_root": self.place(job).map_or("", |it| &it.directory),
             "app": {"title": self.title, "token": token, "root": self.folder.path("")},
             "info": {

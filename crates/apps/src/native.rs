@@ -14,15 +14,22 @@ pub(crate) struct Native {
     pub clusters: Vec<String>,
 }
 
-/// An item such as `-N 1` is two words.
+/// An item such as `-N 1` is two words, unless it is the value of the option before it.
 fn words(items: &[Value]) -> Vec<String> {
-    let split = |item: String| match item.trim().split_once(char::is_whitespace) {
-        Some((flag, _)) if flag.starts_with('-') && !flag.contains('=') => {
-            shlex::split(&item).unwrap_or_else(|| vec![item])
+    let mut words: Vec<String> = Vec::new();
+    for item in items.iter().flat_map(crate::value::items).map(text) {
+        let last = words.last().filter(|it| it.starts_with('-')).map(std::slice::from_ref);
+        let is_value = last.is_some_and(|it| sbatch::parse_words(it, &[]).is_err());
+        match item.trim().split_once(char::is_whitespace) {
+            Some((flag, value)) if flag.starts_with('-') && !flag.contains('=') && !is_value => {
+                let unquoted = shlex::split(value).and_then(|it| <[String; 1]>::try_from(it).ok());
+                words
+                    .extend([flag.to_owned(), unquoted.map_or(value.trim().to_owned(), |[it]| it)]);
+            }
+            _ => words.push(item.trim().to_owned()),
         }
-        _ => vec![item.trim().to_owned()],
-    };
-    items.iter().flat_map(crate::value::items).map(text).flat_map(split).collect()
+    }
+    words
 }
 
 /// A field that was left blank gives an empty word. Its option goes with it.
@@ -226,6 +233,15 @@ mod tests {
         assert_eq!(
             (&*options.replace('\'', ""), &*clusters),
             ("--sge=-q all.q@node7 -pe smp 2", "")
+        );
+    }
+
+    #[test]
+    fn pasted_value_stays_one_value() {
+        let native = json!(["--comment", "-x --time=9", "-J a --time=9"]);
+        assert_eq!(
+            options(native, Dialect::Slurm).0,
+            "--comment=-x --time=9 | --job-name=a --time=9"
         );
     }
 

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::folder::{self, Kind, is_erb};
-use crate::form::{CLUSTER, Wish, options_of};
+use crate::form::{CLUSTER, Values, Wish, options_of};
 use crate::ruby::{Renderer, Scope};
 pub use crate::script::Template;
 use crate::value::{entries, given, items, merge};
@@ -35,6 +35,8 @@ pub struct Order {
     /// The clusters on other storage, each with the directory there if that is known.
     pub elsewhere: BTreeMap<String, Option<String>>,
     pub wishes: Vec<Wish>,
+    /// The clusters whose rules the values break.
+    pub unfit: BTreeMap<String, Problem>,
     /// It is a check, to which a cluster that is not configured is as good as any.
     pub is_trial: bool,
 }
@@ -44,6 +46,7 @@ pub struct Staged {
     pub cluster: String,
     pub directory: String,
     pub template: Template,
+    pub values: Values,
     /// What runs the app, with any `#SBATCH` lines; and the options beside those.
     pub script: String,
     pub options: Vec<String>,
@@ -279,6 +282,7 @@ impl Preparing<'_> {
             cluster: cluster.id.clone(),
             directory,
             template,
+            values: wish.values,
             script: content,
             options,
             environment,
@@ -298,6 +302,9 @@ impl Preparing<'_> {
             match self.directory_on(&cluster.id).map(str::to_owned) {
                 _ if cluster.id != wish.cluster && left.contains(&cluster.id.as_str()) => {
                     has_left = true
+                }
+                _ if let Some(problem) = self.order.unfit.get(&cluster.id) => {
+                    self.done.failed.push((cluster.id.clone(), problem.clone()));
                 }
                 None => self.done.unplaced.push(cluster.id.clone()),
                 Some(directory) => {

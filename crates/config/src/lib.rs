@@ -10,6 +10,7 @@ mod load;
 mod local;
 mod paths;
 mod portal;
+mod psych;
 mod scheduler;
 mod settings;
 mod slurm_conf;

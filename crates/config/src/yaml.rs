@@ -1,4 +1,4 @@
-//! The one place that knows the YAML library.
+//! Reads YAML, and words its faults.
 
 use onequeue_model::Problem;
 use serde::de::DeserializeOwned;
@@ -49,9 +49,9 @@ pub(crate) fn read<T: DeserializeOwned + Default>(
     }
 }
 
-/// Any document. An empty one is null.
+/// Any document of Open OnDemand's. An empty one is null.
 pub fn read_yaml(file: &str, text: &str) -> Result<serde_json::Value, Problem> {
-    Ok(read(file, text)?.0)
+    Ok(read(file, &crate::psych::as_ruby_reads(text))?.0)
 }
 
 pub(crate) fn unknown_key(file: &str, key: &str) -> Problem {

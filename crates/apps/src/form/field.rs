@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::rule::{self, Rule};
 use crate::Definition;
+use crate::definition::may_paste;
 use crate::value::{entries, given, is_truthy, items, text};
 
 /// The keys that are not passed on to a field's element.
@@ -87,8 +88,9 @@ pub struct Field {
     pub(super) hides_when_empty: bool,
     pub(super) min: Option<f64>,
     pub(super) max: Option<f64>,
-    /// ERB may paste it into YAML or a script.
+    /// ERB may paste it into YAML or a script, and into YAML.
     pub(super) is_pasted: bool,
+    pub(super) is_in_yaml: bool,
     /// An option of sbatch's, with `%s` for the value.
     pub(super) job_option: Option<String>,
     /// A checkbox's, while it is ticked and while it is not.
@@ -155,6 +157,7 @@ impl Field {
         let either = |key: &str| keys["html_options"].get(key).unwrap_or(&keys[key]);
         let widget = Widget::named(&text(&keys["widget"]));
         let is_secret = widget == Widget::Input("password");
+        let is_in_yaml = may_paste(&definition.in_yaml, name);
         let mut field = Self {
             name: name.to_owned(),
             label: given(&keys["label"]).unwrap_or(name.to_title_case()),
@@ -172,10 +175,10 @@ impl Field {
             hides_when_empty: is_truthy(&keys["hide_when_empty"]),
             min: number(&text(either("min"))),
             max: number(&text(either("max"))),
-            is_pasted: match widget {
-                Widget::TextArea => definition.in_yaml.contains(name),
-                _ => definition.pastes,
-            },
+            // A text area in a script is meant to be commands.
+            is_pasted: is_in_yaml
+                || (widget != Widget::TextArea && may_paste(&definition.in_scripts, name)),
+            is_in_yaml,
             job_option: given(&keys["job_option"]),
             rules: rule::of_checkbox(&attributes, names),
             attributes,

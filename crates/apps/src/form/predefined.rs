@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Values;
+use super::field::number;
 use crate::Dialect;
 use crate::value::{merge, whole};
 
@@ -39,6 +40,10 @@ pub(crate) fn options_of(values: &Values, dialect: Dialect) -> Value {
         let native = |words: [String; 2]| script("native", json!(words));
         let own = match (name, dialect) {
             _ if value.is_empty() => continue,
+            // No time at all would be no limit.
+            ("bc_num_hours", _) if let Some(part @ 0.0..1.0) = number(value) => {
+                script("wall_time", (part * 3600.0).ceil().into())
+            }
             ("bc_num_hours", _) => script("wall_time", whole(value).saturating_mul(3600).into()),
             ("bc_email_on_started", _) => script("email_on_started", (whole(value) > 0).into()),
             ("bc_account" | "auto_accounts" | "auto_groups" | "auto_primary_group", _) => {

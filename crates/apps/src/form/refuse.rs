@@ -11,13 +11,26 @@ const MAX_TEXT_BYTES: usize = 64 << 10;
 /// What would end a word, a string or a value in bash or in YAML.
 const UNSAFE: [&str; 14] =
     ["\"", "'", "`", "\\", ";", "&", "|", "<", ">", "(", ")", ": ", ":\n", " #"];
+/// What would begin something else than a word in YAML.
+const UNSAFE_FIRST: [char; 7] = ['[', '{', '*', '!', '@', '%', '#'];
 
-fn in_number(field: &Field, text: &str) -> Option<String> {
+/// The part of a text that would not stay a part of it, if it were pasted.
+fn breach<'a>(field: &Field, text: &'a str) -> Option<&'a str> {
+    let in_yaml = || {
+        let first =
+            text.trim_start().split_at_checked(1).filter(|it| it.0.starts_with(UNSAFE_FIRST));
+        let next_item = text.split(',').skip(1).any(|it| it.trim_start().starts_with('-'));
+        first.map(|it| it.0).or(next_item.then_some(", -")).filter(|_| field.is_in_yaml)
+    };
+    UNSAFE.into_iter().find(|it| field.is_pasted && text.contains(it)).or_else(in_yaml)
+}
+
+fn in_number(field: &Field, look: &Look, text: &str) -> Option<String> {
     let Some(now) = number(text).filter(|_| !text.contains(['e', 'E'])) else {
         return Some("is not a number".to_owned());
     };
     let step = field.attribute("step").map_or(Some(1.0), number).filter(|it| *it > 0.0)?;
-    let base = field.min.or(number(&field.default)).unwrap_or(0.0);
+    let base = look.min.or(number(&field.default)).unwrap_or(0.0);
     let steps = (now - base) / step;
     ((steps - steps.round()).abs() > 1e-6).then(|| match step == 1.0 && base.fract() == 0.0 {
         true => "is not a whole number".to_owned(),
@@ -40,7 +53,7 @@ fn in_text(field: &Field, text: &str) -> Option<String> {
         Some(Ok(pattern)) if pattern.is_match(text) => None,
         Some(Ok(_)) => Some(format!("does not match {}", field.attribute("pattern")?)),
         _ => {
-            let found = UNSAFE.into_iter().find(|it| field.is_pasted && text.contains(it))?;
+            let found = breach(field, text)?;
             Some(format!("has {found:?}, which the app would paste into a script or into YAML"))
         }
     }
@@ -60,7 +73,7 @@ pub(super) fn flaw(field: &Field, look: &Look, text: &str) -> Option<String> {
         _ if field.choices.iter().any(|it| it.value == text) => None,
         Widget::CheckBox if text == field.checked || text == field.unchecked => None,
         Widget::CheckBox => Some(format!("is neither {} nor {}", field.checked, field.unchecked)),
-        widget if widget.is_number() => in_number(field, text),
+        widget if widget.is_number() => in_number(field, look, text),
         _ => in_text(field, text),
     }
 }

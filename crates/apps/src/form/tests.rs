@@ -32,7 +32,9 @@ fn form_of(text: &str, offers: &[Offer]) -> Form {
     let cluster = |id: &str| Cluster { id: id.into(), title: id.into(), ..Cluster::default() };
     let world = World { clusters: vec![cluster("new"), cluster("old_one")], ..World::default() };
     let keys = onequeue_config::read_yaml("form.yml", text).unwrap();
-    Form::new(&Definition { keys, pastes: true, ..Definition::default() }, &world, offers).unwrap()
+    let (in_scripts, in_yaml) = (["note".into()].into(), ["comment".into()].into());
+    Form::new(&Definition { keys, in_scripts, in_yaml, ..Definition::default() }, &world, offers)
+        .unwrap()
 }
 
 fn values(pairs: &str) -> Values {
@@ -149,4 +151,31 @@ fn accounts_and_queues_follow_the_cluster_and_each_other() {
     assert_eq!(clusters(&form, "auto_accounts=lab_a&auto_queues=batch"), "new,old_one");
     assert_eq!(clusters(&form, "auto_accounts=lab_b&auto_queues=own"), "new");
     assert!(clusters(&form, "auto_accounts=lab_a&auto_queues=own").contains("is not one of batch"));
+}
+
+#[test]
+fn only_a_field_that_is_pasted_is_held_to_what_may_be() {
+    let form = form_of("cluster: new\nform: [note, comment, other]", &[]);
+    for given in ["comment=[x]", "comment= *a", "comment=x, -M, new"] {
+        assert!(clusters(&form, given).contains("would paste"), "{given}");
+    }
+    assert_eq!(clusters(&form, "comment=a,b@c&note=[x]&other=Study (2024)"), "new");
+}
+
+#[test]
+fn untouched_field_gets_its_clusters_value_and_steps_count_from_the_limit_in_force() {
+    let text = "cluster: '*'\nform: [cluster, module, cores]\nattributes:\n  module: {value: none}\n  \
+        cores: {widget: number_field, value: 1, min: 1, step: 4}\n  \
+        cluster: {options: [[new, data-set-module: b, data-min-cores: 4], [old_one, data-set-module: a]]}";
+    let form = form_of(text, &[]);
+    let modules = |given| -> Vec<_> {
+        let wishes = form.wishes(&values(given)).unwrap().wishes;
+        wishes.iter().map(|it| it.values["module"].clone()).collect()
+    };
+    assert_eq!(
+        [modules("cluster=any&module=none"), modules("module=mine")],
+        [["b", "a"], ["mine"; 2]]
+    );
+    assert_eq!(modules("cluster=new&module=none"), ["none"]);
+    assert_eq!(["cores=8", "cores=5"].map(|it| clusters(&form, it)), ["new", "old_one"]);
 }

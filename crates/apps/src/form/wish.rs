@@ -1,5 +1,7 @@
 //! From the values that a user sent, to checked ones for each cluster that they fit.
 
+use std::collections::BTreeMap;
+
 use onequeue_model::Problem;
 use onequeue_model::route::RuledOut;
 use onequeue_model::text::suggestion;
@@ -69,8 +71,10 @@ impl Form {
             let next = |((field, own), shown): ((&Field, &Look), &Look)| {
                 let now = value(&values, &field.name);
                 let is_unseen = field.widget == Widget::Hidden || shown.is_hidden;
+                // With any cluster, the form cannot show what each of them would set.
+                let is_unasked = own.is_hidden || (own.set.is_some() && shown.set.is_none());
                 let is_given =
-                    given.contains_key(&field.name) && !(own.is_hidden && now == field.default);
+                    given.contains_key(&field.name) && !(is_unasked && now == field.default);
                 let is_locked = is_unseen || field.attribute("readonly").is_some();
                 let set = own.set.as_ref().filter(|_| is_locked || !is_given);
                 let wanted = set.map_or(now.to_owned(), |(to, _)| field.as_meant(to));
@@ -137,6 +141,19 @@ impl Form {
     /// The clusters that a launch with these values is tried for.
     pub(crate) fn places_for(&self, given: &Values) -> Vec<String> {
         self.places(&self.filled(given))
+    }
+
+    /// The form's clusters that the values do not fit, even if the submit file names them.
+    pub fn unfit(&self, given: &Values) -> BTreeMap<String, Problem> {
+        let judge = |cluster: &String| {
+            let mut given = given.clone();
+            given.insert(CLUSTER.to_owned(), cluster.clone());
+            let (_, sentence) =
+                self.wish(cluster, &given).1.into_iter().find(|it| it.0 != CLUSTER)?;
+            let message = format!("the app sends this to {cluster}, where {sentence}");
+            Some((cluster.clone(), Problem::new(message, "change that, and launch it again")))
+        };
+        self.clusters.iter().filter_map(judge).collect()
     }
 
     /// Fails unless the values fit some cluster.

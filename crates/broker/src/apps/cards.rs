@@ -110,8 +110,8 @@ impl Broker {
             is_desktop: launch.is_desktop(job),
             has_view: launch.view.is_some(),
             scene: launch.scene(job, connection),
+            displayed: launch.shown(job),
             values: launch.values,
-            displayed: launch.displayed,
         }
     }
 

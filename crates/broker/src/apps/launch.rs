@@ -168,10 +168,13 @@ impl Broker {
         let given = opened.form.named_values(new.values.clone()).map_err(invalid)?;
         let Wishes { wishes, mut ruled_out } = opened.form.wishes(&given).map_err(invalid)?;
         let site = &self.site();
-        let (setting, mut order) =
-            ((&**site, caller, &opened.world), self.order_for(site, caller, &opened, wishes));
+        let (setting, mut order) = (
+            (&**site, caller, &opened.world),
+            self.order_for(site, caller, &opened, wishes, &given),
+        );
         let prepared = self.prepare(setting, &mut order).await?;
-        ruled_out.extend(prepared.ruled_out());
+        let known: Vec<_> = ruled_out.iter().map(|it| it.cluster.clone()).collect();
+        ruled_out.extend(prepared.ruled_out().filter(|it| !known.contains(&it.cluster)));
         let route = prepared.federation.as_ref().or(opened.form.federation.as_ref());
         let own_path = || std::env::var("PATH").ok().filter(|_| !self.is_site);
         let ready = Ready {

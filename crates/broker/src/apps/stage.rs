@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use onequeue_adapters::Account;
-use onequeue_apps::form::Wish;
+use onequeue_apps::form::{Values, Wish};
 use onequeue_apps::{Order, Prepared, Staged, Task, World, files_of};
 use onequeue_model::Problem;
 
@@ -77,6 +77,7 @@ impl Broker {
         caller: &Caller,
         opened: &Opened,
         wishes: Vec<Wish>,
+        given: &Values,
     ) -> Order {
         let Opened { app, definition, world, .. } = opened;
         let abroad = site.clusters.keys().filter(|it| host_abroad(site, it).is_some());
@@ -88,6 +89,7 @@ impl Broker {
             directory: String::new(),
             elsewhere: abroad.map(|name| (name.clone(), None)).collect::<BTreeMap<_, _>>(),
             wishes,
+            unfit: opened.form.unfit(given),
             is_trial: false,
         };
         let account =

@@ -130,3 +130,12 @@ fn connection_with_no_host_or_a_strange_one_is_not_ready_and_says_why() {
         home.ok(&format!("onequeue cancel {id}"));
     }
 }
+
+#[test]
+fn safe_request_is_repeated_if_the_app_closes_a_connection_that_was_kept() {
+    let (home, backend) = (Home::new(), Backend::start());
+    let ((_, node), tab) = (running(&home, &backend), Tab::of(&home));
+    let twice = format!("'http://{}{node}/[1-2]'", tab.host);
+    let said = home.ok(&format!("curl -sSf -b '{}' -H 'X-Hang-Up: 1' {twice}", tab.cookie));
+    assert_has(&said, &["/1 HTTP", "/2 HTTP"]);
+}

@@ -219,3 +219,24 @@ fn requeued_app_is_ready_only_where_its_new_run_says() {
     assert_eq!([tab.get(&old).0, tab.get(&new).0], [403, 200]);
     home.go();
 }
+
+#[test]
+fn rules_and_card_are_those_of_the_cluster_that_runs_it() {
+    let home = Home::with_clusters(&["old", "new"]);
+    let form = "cluster: [old, new]\nform: [cores, module, bc_num_hours]\nattributes:\n  \
+        cluster: {options: [[old, data-max-cores: 2, data-set-module: py-old], [new]]}\n  \
+        cores: {widget: number_field, value: 1}\n  module: {value: none, display: true}\n  \
+        bc_num_hours: {min: 0.5, step: 0.5}";
+    home.app(
+        "x",
+        &[("form.yml", form), ("submit.yml", "cluster: old"), ("template/before.sh", "set -e")],
+    );
+    for cluster in ["any", "new"] {
+        let launch = format!("onequeue apps launch x --set cluster={cluster} --set cores=8");
+        home.sh(&launch).refused(&["sends this to old", "is more than 2"]);
+    }
+    home.write("go", "0");
+    let id = home.ok("onequeue apps launch x --set bc_num_hours=0.5");
+    assert_eq!(home.ends(&id, "completed", Some(0))["time_limit_minutes"], 30);
+    assert_has(&Tab::of(&home).get(&format!("/cards/{id}")).1, &["<dd>py-old</dd>"]);
+}

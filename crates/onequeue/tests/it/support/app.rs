@@ -41,10 +41,11 @@ pub fn unlimited() -> Option<WebSocketConfig> {
 }
 
 /// Answers with the head that it got, and then with each piece of the body as that comes. The
-/// request's `X-Reply` headers become the answer's. A WebSocket is echoed.
+/// request's `X-Reply` headers become the answer's. A WebSocket is echoed. `X-Hang-Up` closes a
+/// connection that was used before.
 fn serve(stream: &TcpStream) -> io::Result<()> {
     let (mut from, mut to) = (BufReader::new(stream), stream);
-    loop {
+    for earlier in 0.. {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             if from.read_line(&mut head)? == 0 {
@@ -55,6 +56,9 @@ fn serve(stream: &TcpStream) -> io::Result<()> {
             let pairs = head.lines().filter_map(|line| line.split_once(": "));
             pairs.filter(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1).collect()
         };
+        if earlier > 0 && !values("x-hang-up").is_empty() {
+            break;
+        }
         if let [key] = values("sec-websocket-key")[..] {
             let key = derive_accept_key(key.as_bytes());
             write!(
@@ -70,6 +74,7 @@ fn serve(stream: &TcpStream) -> io::Result<()> {
         write!(to, "HTTP/1.1 200 OK\r\n{more}Content-Length: {}\r\n\r\n{head}", head.len() + size)?;
         io::copy(&mut (&mut from).take(size as u64), &mut to)?;
     }
+    Ok(())
 }
 
 /// It stops listening when it is dropped.

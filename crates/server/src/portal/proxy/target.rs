@@ -1,5 +1,7 @@
 //! The addresses of apps, and how an app's answers are fitted to them.
 
+use std::net::IpAddr;
+
 #[derive(Debug, PartialEq, Eq)]
 pub(in crate::portal) struct Target<'a> {
     /// `/node/HOST/PORT` or `/rnode/HOST/PORT`.
@@ -25,6 +27,18 @@ impl<'a> Target<'a> {
         if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") }
     }
 
+    /// Whether an app may take that for its own address.
+    fn is_reached_at(&self, authority: &str, portal: &str) -> bool {
+        let ((name, port), portal) = (parts(authority), parts(portal));
+        let is_here =
+            name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
+        let is_alias = is_here || name.split('.').next() == self.host.split('.').next();
+        let is_usual = port.is_none_or(|it| [80, 443, self.port].contains(&it)) || port == portal.1;
+        name.eq_ignore_ascii_case(self.host)
+            || (name.eq_ignore_ascii_case(portal.0) && is_usual)
+            || (is_alias && port == Some(self.port))
+    }
+
     /// `portal` is the Host that the request came with. An address on any third host stays whole, as
     /// that of a provider which the app signs in by must.
     pub(super) fn location(&self, given: &str, portal: &str) -> String {
@@ -34,10 +48,7 @@ impl<'a> Target<'a> {
             .map(|it| it.split_at(it.find(['/', '?', '#']).unwrap_or(it.len())))
         {
             Some((authority, path)) => {
-                let is_own = |own: &str| name(authority).eq_ignore_ascii_case(name(own));
-                let is_apps_port =
-                    authority.rsplit_once(':').is_some_and(|it| it.1.parse() == Ok(self.port));
-                if !is_apps_port && ![self.host, portal].into_iter().any(is_own) {
+                if !self.is_reached_at(authority, portal) {
                     return given.to_owned();
                 }
                 format!("/{}", path.trim_start_matches('/'))
@@ -71,8 +82,10 @@ impl<'a> Target<'a> {
     }
 }
 
-fn name(authority: &str) -> &str {
-    authority.rsplit_once(':').map_or(authority, |(name, _)| name)
+fn parts(authority: &str) -> (&str, Option<u16>) {
+    let split =
+        authority.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
+    split.map_or((authority, None), |(name, port)| (name, Some(port)))
 }
 
 #[cfg(test)]
@@ -91,6 +104,8 @@ mod tests {
             (&rnode, "/a/../b", "/rnode/n1/8000/a/../b"),
             (&rnode, ".././a", "/rnode/n1/8000/a"),
             (&rnode, "a/b", "a/b"),
+            (&rnode, "https://login.example:8000/a", "https://login.example:8000/a"),
+            (&rnode, "https://portal.example:8443/a", "https://portal.example:8443/a"),
             (&rnode, "/rnode/n1/8000/a", "/rnode/n1/8000/a"),
             (&rnode, "https://login.example/a", "https://login.example/a"),
         ] {

@@ -96,14 +96,11 @@ impl Upstream {
         browser: Option<OnUpgrade>,
     ) -> Result<Response<Incoming>, Refusal> {
         let is_repeatable = request.method().is_safe() && request.body().is_end_stream();
-        let mut spare = None;
         let (head, body) = request.into_parts();
-        match (self.used_at.elapsed() > RESTED, is_repeatable) {
-            (true, true) => {
-                spare = Some(Request::from_parts(head.clone(), Either::Right(Empty::new())))
-            }
-            (true, false) => self.sender = None,
-            (false, _) => {}
+        let spare =
+            is_repeatable.then(|| Request::from_parts(head.clone(), Either::Right(Empty::new())));
+        if !is_repeatable && self.used_at.elapsed() > RESTED {
+            self.sender = None;
         }
         let mut response =
             match (self.ask(Request::from_parts(head, Either::Left(body))).await, spare) {
