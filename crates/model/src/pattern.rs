@@ -72,7 +72,7 @@ pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
         let padded = |number: u64| format!("{number:0width$}", width = width.min(MAX_WIDTH));
         let mut chars = spec.chars();
         match chars.next() {
-            Some('j' | 'J') => path += &padded(facts.id),
+            Some('j' | 'J' | 'S') => path += &padded(facts.id),
             Some('A') => path += &padded(array_id),
             Some('a') => path += &padded(index),
             Some('b') => path += &padded(index % 10),
@@ -105,6 +105,7 @@ mod tests {
             on_n1("/p_%j_%J_%A_%a_%s_%t_%n_%N_%u_%x_%%_%5j_%15j_%3t_%3x_%z_%b_%"),
             "/p_14_14_14_4294967294_batch_0_0_n1_ann_nm_%_00014_0000000014_000_nm_%z_4_%"
         );
+        assert_eq!(on_n1("/%S"), "/14");
         assert_eq!(on_n1(r"/q_\%j_%j"), "/q_%j_%j");
     }
 

@@ -9,6 +9,7 @@ use roxmltree::Node;
 
 use super::xml;
 use crate::Silence;
+use crate::qsub::units;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Details {
@@ -26,8 +27,11 @@ pub(super) struct Details {
 }
 
 fn time(job: Node<'_, '_>, tag: &str) -> Option<Timestamp> {
-    let mut number: i64 = xml::text(job, tag)?.parse().ok().filter(|it| *it > 0)?;
-    // Other lines of Grid Engine count in milliseconds or microseconds.
+    // Other lines of Grid Engine print a date, or count in milliseconds or microseconds.
+    let text = xml::text(job, tag)?;
+    let Some(mut number) = text.parse::<i64>().ok().filter(|it| *it > 0) else {
+        return units::time(text);
+    };
     while number > 99_999_999_999 {
         number /= 1000;
     }

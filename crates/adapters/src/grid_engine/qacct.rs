@@ -44,7 +44,8 @@ impl Run<'_> {
     }
 
     fn asked(&self, resource: &str) -> Option<&str> {
-        let mut items = self.text("category").split([' ', ',']);
+        let request = self.0.get("category").or(self.0.get("submit_cmd_line"))?;
+        let mut items = request.split([' ', ',']);
         items.find_map(|item| item.strip_prefix(resource)?.strip_prefix('='))
     }
 
@@ -89,6 +90,15 @@ impl Run<'_> {
             // It was moved or rescheduled, so its end is in a later record or in none.
             (24 | 25, _) => return None,
             (37, _) if let Some(ending) = self.limit_reached() => (ending, None),
+            // Open Cluster Scheduler has no code for a limit, and names the daemon that enforced it.
+            (100, _)
+                if matches!(
+                    self.text("deleted_by").split_once('@'),
+                    Some(("execd" | "qmaster", _))
+                ) && let Some(ending) = self.limit_reached() =>
+            {
+                (ending, None)
+            }
             (100, 129..) => {
                 let signal = exit_code - 128;
                 (Ending::Failed, Some(format!("killed by signal {signal}, from qdel or elsewhere")))

@@ -52,7 +52,9 @@ fn entry(job: Node<'_, '_>) -> Option<Entry> {
         name: xml::words(text("full_job_name").or(text("JB_name"))?),
         owner: text("JB_owner")?.to_owned(),
         letters: text("state")?.to_owned(),
-        submitted_at: text("JB_submission_time").and_then(units::time),
+        submitted_at: text("JB_submission_time")
+            .or(text("JAT_submission_time"))
+            .and_then(units::time),
         started_at: text("JAT_start_time").and_then(units::time),
         queue: instance.map(|(queue, _)| queue.to_owned()).or(asked),
         host: instance.map(|(_, host)| host.to_owned()),
@@ -70,7 +72,8 @@ pub(super) fn parse(output: &str) -> Result<Entries, Silence> {
     }
     let read: Vec<_> = xml::all(document.root(), "job_list").map(entry).collect();
     let complete = read.iter().all(Option::is_some);
-    let each = read.into_iter().flatten().filter(|entry| entry.letters != "z").collect();
+    let has_ended = |entry: &Entry| matches!(&*entry.letters, "z" | "f");
+    let each = read.into_iter().flatten().filter(|entry| !has_ended(entry)).collect();
     Ok(Entries { each, complete })
 }
 

@@ -126,6 +126,30 @@ fn limit_is_named_only_if_the_usage_shows_it() {
 }
 
 #[test]
+fn open_cluster_schedulers_dates_tags_and_limits_are_read() {
+    let dated = fixture("qstat-j-running.xml").replace("1798218725", "2026-12-25T17:12:05.000123");
+    assert!(dated.contains(".000123"));
+    assert_eq!(
+        details::parse(&dated).unwrap()["9"].submitted_at.unwrap().as_second(),
+        1_798_218_725
+    );
+
+    let listed = fixture("qstat-mixed-r.xml");
+    let times = |text: &str| -> Vec<_> {
+        listing_of(text).rows().iter().map(|it| it.submitted_at).collect()
+    };
+    assert_eq!(times(&listed.replace("JB_submission", "JAT_submission")), times(&listed));
+    assert!(times(&listed.replace("<state>r<", "<state>f<")).len() < times(&listed).len());
+
+    let ending = |by: &str| {
+        let text = fixture("qacct-h_rt.out").replace("failed       37", "failed       100");
+        let text = text.replace("category", &format!("deleted_by {by}@n1\nsubmit_cmd_line qsub"));
+        record_of(&text, &adopted("5", "17:11:46")).unwrap().ending
+    };
+    assert_eq!(["execd", "ann"].map(ending), [Ending::Timeout, Ending::Failed]);
+}
+
+#[test]
 fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
     let text = fixture("rollover-qacct.out");
     let code = |text: &str, copy: Lookup| record_of(text, &copy).and_then(|it| it.exit_code);

@@ -70,11 +70,12 @@ fn arguments(launch: &Launch<'_>) -> Vec<String> {
         format!("--chdir={}", job.workdir),
         format!("--export-file={}", dir.join(spool::ENVIRONMENT).display()),
     ];
-    arguments.extend(match &request.export {
-        Export::All => None,
-        Export::None => Some("--export=NONE".to_owned()),
-        Export::Nil => Some("--export=NIL".to_owned()),
-        Export::Named(names) => Some(format!("--export={}", names.join(","))),
+    arguments.push(match &request.export {
+        // It is the default, but without it Slurm 26.05 drops the variables of that file.
+        Export::All => "--export=ALL".to_owned(),
+        Export::None => "--export=NONE".to_owned(),
+        Export::Nil => "--export=NIL".to_owned(),
+        Export::Named(names) => format!("--export={}", names.join(",")),
     });
     arguments.extend(job.hold.then(|| "--hold".to_owned()));
     arguments.extend(array);

@@ -10,7 +10,8 @@ _oq_letters=' A=account b=begin B=extra-node-info C=constraint c=cpus-per-task D
 _oq_switches=' bcast compress contiguous disable-status exact exclusive external-launcher help hold
     immediate kill-on-bad-exit label multi-prog nice no-allocate no-kill oom-kill-step overcommit overlap
     oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports send-libs
-    spread-job test-only unbuffered usage use-min-nodes verbose version whole x11 '
+    spread-job test-only unbuffered usage use-min-nodes verbose version whole x11
+    async consolidate-segments interactive parsable spread-segments stepmgr wait-for-children '
 # Those that may be abbreviated and are acted on here.
 _oq_noted=' error input jobid ntasks nodes output task-prolog '
 
@@ -33,7 +34,7 @@ _oq_read_options() {
         done
         [[ $word == --?* ]] || continue
         name=${word#--} name=${name%%=*}
-        if [[ $_oq_noted$_oq_switches =~ [[:space:]]("$name"[a-z0-9-]*) && $name != threads ]]; then
+        if [[ $_oq_noted$_oq_switches =~ [[:space:]]("$name"[a-z0-9-]*) && $name != threads && $name != wait ]]; then
             name=${BASH_REMATCH[1]}
         fi
         if [[ $word == *=* ]]; then

@@ -30,8 +30,8 @@ const ASTRAY: [&str; 21] = [
 ];
 
 /// Phrases of a "no" that will pass: too many queued jobs, or a partition that is closed.
-const FOR_NOW: [&str; 3] =
-    ["MaxSubmitJob", "GrpSubmitJob", "partition not available (inactive or drain)"];
+const FOR_NOW: [&str; 4] =
+    ["MaxJobCount", "MaxSubmitJob", "GrpSubmitJob", "partition not available (inactive or drain)"];
 
 /// Whether a failure says that the scheduler was not reached, or its answer was lost.
 pub fn went_astray(complaint: &str) -> bool {

@@ -55,7 +55,9 @@ fn state(word: &str) -> NativeState {
         "OUT_OF_MEMORY" => Ending::OutOfMemory,
         "PREEMPTED" => Ending::Preempted,
         "NODE_FAIL" | "BOOT_FAIL" => Ending::NodeFail,
-        "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" => return NativeState::Pending,
+        "PENDING" | "CONFIGURING" | "REQUEUED" | "REQUEUE_FED" | "EXPEDITING" => {
+            return NativeState::Pending;
+        }
         "REQUEUE_HOLD" | "SPECIAL_EXIT" | "RESV_DEL_HOLD" => return NativeState::Held,
         "RUNNING" | "SIGNALING" | "RESIZING" => return NativeState::Running,
         "SUSPENDED" | "STOPPED" => return NativeState::Suspended,

@@ -70,6 +70,8 @@ pub fn read(reason: &str) -> (Hindrance, Option<&'static str>) {
             Limit,
             Some("its user, account or QOS has reached a limit, which frees up as jobs end"),
         ),
+        // Since 26.05 these take the place of `Resources`.
+        false if reason.contains("topology") => (Line, None),
         false => (Limit, None),
     }
 }

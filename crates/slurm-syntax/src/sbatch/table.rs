@@ -18,12 +18,13 @@ const WITH_VALUE: &str = "\
     ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket ntasks-per-tres open-mode \
     output partition power prefer priority profile qos reservation segment signal sockets-per-node \
     switches tasks-per-node thread-spec threads-per-core time time-min tmp tres-bind tres-per-task \
-    uid wait-all-nodes wckey wrap";
+    uid wait-all-nodes wckey wrap container-type context mem-update resources runtime";
 const WITH_OPTIONAL_VALUE: &str =
     "exclusive get-user-env nice no-kill oom-kill-step propagate requeue resv-ports";
 const WITHOUT_VALUE: &str = "\
     contiguous help hold ignore-pbs no-requeue overcommit oversubscribe parsable quiet reboot \
-    spread-job stepmgr test-only usage use-min-nodes verbose version wait";
+    spread-job stepmgr test-only usage use-min-nodes verbose version wait consolidate-segments \
+    spread-segments";
 
 const SHORT: &str = "\
     A=account a=array B=extra-node-info b=begin C=constraint c=cpus-per-task D=chdir d=dependency \
@@ -38,7 +39,8 @@ const NAMED_VARIABLES: &str = "\
     gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint ignore-pbs input \
     job-name mem-bind mem-per-cpu mem-per-gpu network no-kill no-requeue open-mode output \
     overcommit partition power profile qos requeue reservation signal spread-job thread-spec \
-    threads-per-core tres-bind tres-per-task use-min-nodes wait wait-all-nodes wckey";
+    threads-per-core tres-bind tres-per-task use-min-nodes wait wait-all-nodes wckey \
+    consolidate-segments container-type spread-segments";
 const OTHER_VARIABLES: &str = "\
     SBATCH_ARRAY_INX=array SBATCH_BURST_BUFFER=bb SBATCH_CPU_FREQ_REQ=cpu-freq \
     SBATCH_MEM_PER_NODE=mem SBATCH_REQ_SWITCH=switches SBATCH_SEGMENT_SIZE=segment \

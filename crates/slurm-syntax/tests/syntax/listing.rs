@@ -60,7 +60,8 @@ fn only_a_known_end_is_an_end() {
     assert_eq!(state("OUT_OF_MEMORY"), NativeState::Ended(Ending::OutOfMemory));
     assert_eq!(state("REVOKED"), NativeState::Elsewhere);
     assert_eq!(state("COMPLETING"), NativeState::Finishing);
-    assert_eq!(state("EXPEDITING"), NativeState::Other("EXPEDITING".into()));
+    assert_eq!(state("EXPEDITING"), NativeState::Pending);
+    assert_eq!(state("DORMANT"), NativeState::Other("DORMANT".into()));
 }
 
 #[test]
