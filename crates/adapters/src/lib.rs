@@ -261,3 +261,10 @@ pub fn random_token() -> Token {
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }
+
+/// This program's path, where an upgrade may have put a newer one since it started.
+pub fn program() -> std::io::Result<std::path::PathBuf> {
+    let path = std::env::current_exe()?;
+    let replaced = path.to_str().and_then(|it| it.strip_suffix(" (deleted)"));
+    Ok(replaced.map(Into::into).unwrap_or(path))
+}

@@ -3,6 +3,7 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod apps;
+mod backup;
 mod cluster;
 mod doctor;
 mod drop_in;
@@ -14,6 +15,7 @@ mod submit;
 mod token;
 
 pub use apps::{App, Launch, NewLaunch, Phase};
+pub use backup::Backup;
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
 pub use drop_in::{Call, EXIT_CODE, Forecast, RealCommand, STDERR_BYTES};

@@ -10,6 +10,7 @@ mod accounting;
 mod admit;
 mod adoption;
 pub mod apps;
+mod backup;
 mod batch;
 mod browse;
 mod busy;
@@ -130,6 +131,7 @@ pub struct Broker {
     judging: tokio::sync::Semaphore,
     /// Members of a federation list the same jobs, so one adopts at a time.
     adopting: tokio::sync::Mutex<()>,
+    backing_up: tokio::sync::Mutex<()>,
     /// Why the last change that nobody was waiting for could not be stored.
     ledger_trouble: Mutex<Option<LedgerError>>,
 }
@@ -168,6 +170,7 @@ impl Broker {
             wake_router: tokio::sync::Notify::new(),
             judging: tokio::sync::Semaphore::new(4),
             adopting: tokio::sync::Mutex::default(),
+            backing_up: tokio::sync::Mutex::default(),
             ledger_trouble: Mutex::default(),
         });
         broker.rebuild().await;

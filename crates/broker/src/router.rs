@@ -68,7 +68,8 @@ impl Broker {
     }
 
     async fn review_dependencies(&self, jobs: &[Arc<Job>]) {
-        let jobs: Vec<_> = jobs.iter().filter(|job| job.dependency.is_some()).cloned().collect();
+        let waits = |job: &&Arc<Job>| job.dependency.is_some() && job.backed_up_at.is_none();
+        let jobs: Vec<_> = jobs.iter().filter(waits).cloned().collect();
         if jobs.is_empty() {
             return;
         }

@@ -29,6 +29,15 @@ impl From<rusqlite::Error> for LedgerError {
     }
 }
 
+impl From<std::io::Error> for LedgerError {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::StorageFull => Self::Full,
+            _ => Self::Io(error.to_string()),
+        }
+    }
+}
+
 impl From<serde_json::Error> for LedgerError {
     // The error's own text would quote the record, which may be a script.
     fn from(error: serde_json::Error) -> Self {
@@ -41,7 +50,9 @@ impl From<LedgerError> for Problem {
         let hint = match error {
             LedgerError::Full => "free some space and try again; nothing was changed",
             LedgerError::TooNew => "use that version, or another ONEQUEUE_HOME",
-            LedgerError::Damaged(_) => "restore ledger.db from a backup, or move it away",
+            LedgerError::Damaged(_) => {
+                "put a backup in its place with 'onequeue restore FILE', or move it away"
+            }
             LedgerError::Io(_) => "check the space, quota and permissions of its directory",
             LedgerError::Closed => "the daemon is stopping; try again",
         };

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+pub mod backup;
 mod error;
 mod owner;
 mod records;

@@ -1,10 +1,11 @@
 //! Opens the database and brings it to the current format.
 
+use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rusqlite::Connection;
-use rusqlite_migration::{Error, M, MigrationDefinitionError, Migrations};
+use rusqlite_migration::{Error, M, Migrations};
 
 use crate::LedgerError;
 
@@ -17,13 +18,29 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/5-apps.sql")),
 ];
 
-pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
-    // It holds scripts and environments. SQLite gives its journal the same mode.
-    let mut private = std::fs::OpenOptions::new();
-    let created = private.append(true).create(true).mode(0o600).open(path);
-    drop(created.map_err(|error| LedgerError::Io(error.to_string()))?);
+/// A ledger holds scripts and environments. SQLite gives its journal the same mode.
+pub(crate) fn create_private(path: &Path) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(true).mode(0o600).open(path)
+}
 
+pub(crate) fn check_version(connection: &Connection) -> Result<(), LedgerError> {
+    match connection.pragma_query_value(None, "user_version", |row| row.get::<_, usize>(0))? {
+        0 => Err(LedgerError::Damaged("it is empty, or not Onequeue's".to_owned())),
+        version if version > MIGRATIONS.len() => Err(LedgerError::TooNew),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
+    // A new one gets its name only when it is whole, so that an empty one is known for damage.
+    if !path.try_exists()? {
+        let draft = path.with_added_extension("new");
+        create_private(&draft)?;
+        migrate(&mut Connection::open(&draft)?)?;
+        std::fs::rename(draft, path)?;
+    }
     let mut connection = Connection::open(path)?;
+    check_version(&connection)?;
     // A write-ahead log needs shared memory, which NFS and Lustre cannot give. A rollback journal
     // is safe there, and one that is kept has room for small changes when the disk is full.
     connection.execute_batch(
@@ -34,12 +51,12 @@ pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
          PRAGMA secure_delete = ON;",
     )?;
     connection.set_prepared_statement_cache_capacity(32);
-    Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(|error| match error {
-        Error::MigrationDefinition(MigrationDefinitionError::DatabaseTooFarAhead) => {
-            LedgerError::TooNew
-        }
+    migrate(&mut connection).map(|()| connection)
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), LedgerError> {
+    Migrations::from_slice(MIGRATIONS).to_latest(connection).map_err(|error| match error {
         Error::RusqliteError { err, .. } => err.into(),
         other => LedgerError::Damaged(other.to_string()),
-    })?;
-    Ok(connection)
+    })
 }

@@ -1,7 +1,7 @@
 //! The ledger's thread, and the handle to it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot, watch};
 
-use crate::{LedgerError, Records, Transaction, schema};
+use crate::{LedgerError, Records, Transaction, backup, schema};
 
 pub(crate) type OpenJobs = RwLock<BTreeMap<JobId, Arc<Job>>>;
 /// There is none until somebody searches, so that a start does not grow with the history.
@@ -23,6 +23,7 @@ type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> Reply + Send>;
 enum Work {
     Read(Box<dyn FnOnce(&Records<'_>) + Send>),
     Write(Change),
+    BackUp(PathBuf, oneshot::Sender<Result<(), LedgerError>>),
 }
 
 #[derive(Clone)]
@@ -38,16 +39,23 @@ impl Ledger {
     /// The caller must hold the ledger's [`crate::Ownership`].
     pub fn open(path: &Path) -> Result<Self, LedgerError> {
         let connection = schema::open(path)?;
+        let none = OpenJobs::default();
+        let mut transaction = Transaction::begin(&connection, &none);
+        transaction.attempt(Transaction::take_up_backup)?;
+        transaction.commit(&SharedCatalogue::default())?;
         let jobs = Records(&connection).jobs(false)?;
         let open = Arc::new(RwLock::new(jobs.into_iter().map(|j| (j.id, Arc::new(j))).collect()));
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
         let catalogue = Arc::<SharedCatalogue>::default();
-        let shared = (Arc::clone(&open), Arc::clone(&catalogue));
-        std::thread::Builder::new()
-            .name("ledger".to_owned())
-            .spawn(move || serve(&connection, &queue, &shared.0, &shared.1, &announce))
-            .map_err(|error| LedgerError::Io(error.to_string()))?;
+        let keeper = Keeper {
+            connection,
+            queue,
+            open: Arc::clone(&open),
+            catalogue: Arc::clone(&catalogue),
+            announce,
+        };
+        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keeper.serve())?;
         Ok(Self { work, open, catalogue, catalogued: Arc::default(), commits })
     }
 
@@ -82,6 +90,13 @@ impl Ledger {
         let (answer, answered) = oneshot::channel();
         let query = Box::new(move |records: &Records<'_>| drop(answer.send(query(records))));
         self.work.send(Work::Read(query)).map_err(|_| LedgerError::Closed)?;
+        answered.await.map_err(|_| LedgerError::Closed)?
+    }
+
+    /// Writes a backup to a new file, while other work goes on.
+    pub async fn back_up(&self, to: PathBuf) -> Result<(), LedgerError> {
+        let (answer, answered) = oneshot::channel();
+        self.work.send(Work::BackUp(to, answer)).map_err(|_| LedgerError::Closed)?;
         answered.await.map_err(|_| LedgerError::Closed)?
     }
 
@@ -129,30 +144,48 @@ impl Ledger {
     }
 }
 
-fn serve(
-    connection: &Connection,
-    queue: &mpsc::Receiver<Work>,
-    open: &OpenJobs,
-    catalogue: &SharedCatalogue,
-    announce: &watch::Sender<u64>,
-) {
-    while let Ok(first) = queue.recv() {
-        let mut changes = Vec::new();
-        for work in [first].into_iter().chain(queue.try_iter().take(1024)) {
+/// What the ledger's thread has.
+struct Keeper {
+    connection: Connection,
+    queue: mpsc::Receiver<Work>,
+    open: Arc<OpenJobs>,
+    catalogue: Arc<SharedCatalogue>,
+    announce: watch::Sender<u64>,
+}
+
+impl Keeper {
+    fn serve(&self) {
+        while let Ok(first) = self.queue.recv() {
+            self.turn(Some(first));
+        }
+    }
+
+    /// Does the work that waits.
+    fn turn(&self, first: Option<Work>) {
+        let (mut changes, mut backups) = (Vec::new(), Vec::new());
+        for work in first.into_iter().chain(self.queue.try_iter().take(1024)) {
             match work {
-                Work::Read(query) => query(&Records(connection)),
+                Work::Read(query) => query(&Records(&self.connection)),
                 Work::Write(change) => changes.push(change),
+                Work::BackUp(to, answer) => backups.push((to, answer)),
             }
         }
-        if changes.is_empty() {
-            continue;
+        if !changes.is_empty() {
+            self.commit(changes);
         }
-        let mut transaction = Transaction::begin(connection, open);
+        for (to, answer) in backups {
+            let copy = |_| backup::copy(&self.connection, &to, || self.turn(None));
+            drop(answer.send(schema::create_private(&to).map_err(Into::into).and_then(copy)));
+        }
+    }
+
+    fn commit(&self, changes: Vec<Change>) {
+        let mut transaction = Transaction::begin(&self.connection, &self.open);
         let replies: Vec<Reply> =
             changes.into_iter().map(|change| change(&mut transaction)).collect();
-        let committed = transaction.commit(catalogue).map(|changed| {
+        let committed = transaction.commit(&self.catalogue).map(|changed| {
             if changed {
-                announce.send_modify(|count| *count += 1);
+                self.announce.send_modify(|count| *count += 1);
             }
         });
         for reply in replies {

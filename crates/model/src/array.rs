@@ -199,6 +199,7 @@ pub(crate) fn order_rest(
         (Verb::Requeue, Some(rest)) if rest.is_final() => (State::Pending, None),
         _ => return Err(OrderError::Needless(whole.state)),
     };
+    whole.backed_up_at.take_if(|_| state == State::Pending);
     let asked = Event::note(now, format!("{by} asked to {verb} it"));
     Ok([asked].into_iter().chain(set_rest(whole, state, why, now)).collect())
 }

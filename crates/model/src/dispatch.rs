@@ -37,6 +37,7 @@ pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
     job.routing.targets.iter().any(|target| target == cluster)
         && job.state.is_waiting()
         && job.order.is_none()
+        && job.backed_up_at.is_none()
         && job.not_before.is_none_or(|time| time <= now)
         && job.copies.iter().all(makes_way)
 }

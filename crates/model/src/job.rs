@@ -82,6 +82,9 @@ pub struct Job {
     pub not_before: Option<Timestamp>,
     /// Oldest first. Only a race has several that are not withdrawn.
     pub copies: Vec<JobCopy>,
+    /// When the backup that it was restored from was taken, while it may have run since.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backed_up_at: Option<Timestamp>,
     /// No cluster would take it.
     pub rejected: bool,
     /// Its submitter got an error and no id, so listings leave it out.

@@ -26,6 +26,7 @@ pub mod preemption;
 mod problem;
 mod receipt;
 mod request;
+pub mod restore;
 pub mod route;
 pub mod scope;
 mod state;

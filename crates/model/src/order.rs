@@ -90,6 +90,7 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         return Ok(Vec::new());
     }
     job.order_refused = None;
+    job.backed_up_at.take_if(|_| matches!(verb, Verb::Release | Verb::Requeue));
     let mut events = vec![Event::note(now, format!("{by} asked to {verb} it"))];
     if verb == Verb::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));

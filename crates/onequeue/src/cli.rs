@@ -11,7 +11,7 @@ use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
 use crate::commands::simulate::Simulation;
-use crate::commands::{apps, demo, doctor};
+use crate::commands::{apps, backup, demo, doctor};
 use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
@@ -271,6 +271,24 @@ Examples:
         action: crate::commands::assets::Action,
     },
 
+    /// Print a shell's completions
+    #[command(after_help = "Examples:\n  source <(onequeue completions bash)")]
+    Completions { shell: clap_complete::Shell },
+
+    /// Back up the ledger, while the daemon runs
+    #[command(after_help = backup::BACKUP_HELP)]
+    Backup {
+        /// A new file [default: one beside the ledger]
+        file: Option<PathBuf>,
+    },
+
+    /// Put a backup in the ledger's place, while the daemon is stopped
+    #[command(after_help = backup::RESTORE_HELP)]
+    Restore {
+        /// What 'onequeue backup' has made
+        file: PathBuf,
+    },
+
     /// Run the daemon in the foreground: your own, which other commands start too, or as root a site's
     #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
     Serve {
@@ -293,6 +311,9 @@ Examples:
 
     #[command(name = AGENT, hide = true)]
     Agent { uid: u32, service: u32 },
+
+    #[command(name = "__man-pages", hide = true)]
+    ManPages { dir: PathBuf },
 
     #[command(name = JUDGE, hide = true)]
     Judge,

@@ -9,10 +9,10 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use onequeue_api::{
-    App, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast, IDEMPOTENCY_KEY,
-    Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken, Order,
-    OrderResult, Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token,
-    WaitQuery, Why, munge_payload,
+    App, Backup, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Forecast,
+    IDEMPOTENCY_KEY, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken,
+    Order, OrderResult, Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted,
+    Token, WaitQuery, Why, munge_payload,
 };
 use onequeue_config::Paths;
 use onequeue_model::Problem;
@@ -53,13 +53,16 @@ pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,
 ) -> Result<Response<Bytes>, NoReply> {
+    // A backup takes as long as the ledger is large.
+    let patience =
+        if request.uri().path().ends_with("/backups") { Duration::MAX } else { ANSWER_WAIT };
     let talk = async {
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     };
-    tokio::time::timeout(ANSWER_WAIT, talk).await.map_err(|_| NoReply::Frozen)?
+    tokio::time::timeout(patience, talk).await.map_err(|_| NoReply::Frozen)?
 }
 
 pub fn request(
@@ -238,6 +241,10 @@ impl Client {
 
     pub async fn portal(&self) -> Result<SignInLink, Problem> {
         self.post("portal", &()).await
+    }
+
+    pub async fn back_up(&self) -> Result<Backup, Problem> {
+        self.post("backups", &()).await
     }
 
     pub async fn apps(&self) -> Result<Vec<App>, Problem> {

@@ -110,7 +110,7 @@ fn spawn(paths: &Paths) -> io::Result<Child> {
     let log = OpenOptions::new().append(true).create(true).mode(0o600).open(paths.log())?;
     // A pipe that the daemon inherited would keep whoever reads it waiting.
     close_fds::set_fds_cloexec(3, &[]);
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = Command::new(onequeue_adapters::program()?);
     command.args(["serve", ON_DEMAND]).current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
     for (name, _) in std::env::vars_os() {

@@ -123,6 +123,10 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
             shims::install::install(&dir, json)
         }
         Command::Assets { action } => commands::assets::assets(action, json).await,
+        Command::Backup { file } => commands::backup::backup(paths()?, file, json).await,
+        Command::Restore { file } => commands::backup::restore(&paths()?, &file, json),
+        Command::Completions { shell } => commands::manual::completions(shell),
+        Command::ManPages { dir } => commands::manual::man_pages(&dir),
         Command::Stop => stop::stop(paths()?, json).await,
         Command::Supervise { entry, agent } => {
             Ok(u8::from(local::supervise(entry, agent).await.is_err()))

@@ -22,7 +22,7 @@ use crate::{daemon, socket};
 /// The hidden option by which the daemon is told its account.
 pub const SERVICE_USER: &str = "service-user";
 
-fn account(name: &str) -> Result<User, Problem> {
+pub fn account(name: &str) -> Result<User, Problem> {
     let hint =
         format!("create one with 'useradd --system {name}', or set 'service_user' in onequeue.yml");
     match User::from_name(name) {
@@ -38,7 +38,7 @@ fn account(name: &str) -> Result<User, Problem> {
     }
 }
 
-fn make_directories(paths: &Paths, user: &User) -> io::Result<()> {
+pub fn make_directories(paths: &Paths, user: &User) -> io::Result<()> {
     if paths.ledger().metadata().is_ok_and(|ledger| ledger.uid() != user.uid.as_raw()) {
         return Err(io::Error::other(format!("its ledger is not {}'s", user.name)));
     }

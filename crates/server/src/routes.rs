@@ -7,9 +7,9 @@ use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
-    Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job, JobDetail,
-    JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
-    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
+    Backup, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job,
+    JobDetail, JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult,
+    Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::{BrokerError, Caller};
 use onequeue_model::order::Verb;
@@ -58,6 +58,7 @@ pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
         crate::apps::launch,
         crate::apps::launches,
         crate::apps::show_launch,
+        backup,
         status,
         stop
     )
@@ -97,6 +98,7 @@ pub(crate) fn api() -> Router<Service> {
         .route("/api/v1/launches", get(apps::launches).post(apps::launch))
         .route("/api/v1/launches/{id}", get(apps::show_launch))
         .route("/metrics", get(metrics::metrics))
+        .route("/api/v1/backups", post(backup))
         .route("/api/v1/status", get(status))
         .route("/api/v1/stop", post(stop))
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
@@ -397,6 +399,19 @@ async fn portal(State(service): State<Service>, Extension(caller): Who) -> Reply
 )]
 async fn clusters(State(service): State<Service>, Extension(caller): Who) -> Json<Vec<Cluster>> {
     Json(service.broker.clusters(&caller).await)
+}
+
+/// Write a backup of the ledger beside it
+#[utoipa::path(post, path = "/api/v1/backups", responses(
+    (status = 201, description = "The backup, which is whole and on disk", body = Backup),
+    (status = "default", description = "A failure", body = Failure),
+))]
+async fn backup(
+    State(service): State<Service>,
+    Extension(caller): Who,
+) -> Noted<(StatusCode, Json<Backup>)> {
+    let backup = service.broker.back_up(&caller).await?;
+    noted(json!({ "file": backup.file }), (StatusCode::CREATED, Json(backup)))
 }
 
 /// Show the daemon's version and problems

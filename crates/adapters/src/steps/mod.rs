@@ -73,8 +73,7 @@ impl Place<'_> {
                 } else {
                     0
                 };
-                let (program, home) =
-                    (std::env::current_exe().ok(), std::env::var_os("ONEQUEUE_HOME"));
+                let (program, home) = (crate::program().ok(), std::env::var_os("ONEQUEUE_HOME"));
                 let settings = format!(
                     "_oq_on_slurm=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
                     warning.unwrap_or_default(),

@@ -18,6 +18,9 @@ const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
+        if self.drops_restored(copy) {
+            return;
+        }
         let waited = self.since(copy.out_since.unwrap_or(self.now));
         let patient = waited < self.rules.evidence_wait;
         let Some(run) = self.run(copy, patient) else { return };
@@ -73,6 +76,10 @@ impl<'a> Pass<'a> {
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&copy.cluster),
             (Some(spool), Some(SpoolView::Missing)) if record.is_none() => {
                 outcome::of_removed(&copy.cluster, &spool.dir)
+            }
+            // The ledger that was lost has read its receipt, and cleaned up.
+            (_, Some(SpoolView::Missing)) if self.job.backed_up_at.is_some() => {
+                outcome::of_adopted(&copy.cluster, record.as_ref())
             }
             _ => outcome::of_own(&copy.cluster, record.as_ref(), run, order.map(|o| o.by.as_str())),
         };

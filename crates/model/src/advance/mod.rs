@@ -13,6 +13,7 @@ mod conclude;
 mod follow;
 mod leave;
 mod race;
+mod restored;
 mod tidy;
 mod track;
 
@@ -20,7 +21,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::gate::{Entry, Gate};
 use crate::order::Verb;
-use crate::{Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting, State};
+use crate::{
+    Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting, State, restore,
+};
 
 /// How far a node's clock and another host's may differ.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
@@ -196,6 +199,7 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
     }
     pass.job.copies = copies;
     pass.enforce_bar();
+    pass.events.extend(restore::hold_back(&mut pass.job, now));
 
     // Being seen again is no change worth storing, so the time rides along with one that is.
     if pass.job != *job {

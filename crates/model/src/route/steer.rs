@@ -39,7 +39,7 @@ pub fn steer(
     now: Timestamp,
 ) -> Option<(Job, Vec<Event>)> {
     let is_free = job.order.is_none() && job.dependency.is_none() && job.array.is_none();
-    if job.is_adopted() || !job.state.is_waiting() || !is_free {
+    if job.is_adopted() || !job.state.is_waiting() || !is_free || job.backed_up_at.is_some() {
         return None;
     }
     let mut turn = Turn { job: Cow::Borrowed(job), events: Vec::new(), outlooks, policy, now };

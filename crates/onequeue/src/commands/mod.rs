@@ -2,12 +2,14 @@
 
 pub mod apps;
 pub mod assets;
+pub mod backup;
 pub mod clusters;
 pub mod demo;
 pub mod doctor;
 pub mod jobs;
 pub mod login;
 pub mod logs;
+pub mod manual;
 pub mod order;
 pub mod portal;
 pub mod priority;

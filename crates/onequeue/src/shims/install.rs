@@ -20,7 +20,7 @@ pub fn install(dir: &Path, json: bool) -> Result<u8, Error> {
         .at(dir.display())
     };
     let (dir, program) =
-        (std::path::absolute(dir).map_err(failed)?, std::env::current_exe().map_err(failed)?);
+        (std::path::absolute(dir).map_err(failed)?, onequeue_adapters::program().map_err(failed)?);
     let is_ours = |path: &Path| {
         (path.is_symlink() && dir.join(SHIMS_MARK).exists())
             || path.canonicalize().is_ok_and(|it| it == program)

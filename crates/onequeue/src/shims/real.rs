@@ -11,7 +11,7 @@ use onequeue_shims::Output;
 
 /// Whether it is a drop-in command, or one of a job's own.
 fn is_shim(path: &Path) -> bool {
-    let is_this_program = || path.canonicalize().ok() == std::env::current_exe().ok();
+    let is_this_program = || path.canonicalize().ok() == onequeue_adapters::program().ok();
     (path.with_file_name(SHIMS_MARK).exists() && path.is_symlink())
         || path.with_file_name(".code").exists()
         || is_this_program()

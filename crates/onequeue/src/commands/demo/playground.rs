@@ -49,7 +49,7 @@ impl Playground {
         let make = || {
             let mut builder = tempfile::Builder::new();
             let dir = builder.prefix("onequeue-demo.").permissions(Permissions::from_mode(0o700));
-            let made = Self { dir: dir.tempdir()?, program: std::env::current_exe()?, assets };
+            let made = Self { dir: dir.tempdir()?, program: onequeue_adapters::program()?, assets };
             write_all(&made.paths().config, site::files(listen))?;
             write_all(&made.work(), workload::files())?;
             fs::create_dir(made.work().join("logs"))?;

@@ -102,13 +102,14 @@ fn description_names_real_routes_and_every_key_of_a_job() {
     assert!(described.keys().eq(home.jobs("--all")[0].as_object().unwrap().keys()));
 
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 20);
+    assert_eq!(paths.len(), 24);
     home.ok("onequeue tokens create");
     let mut paths: Vec<_> = paths.iter().collect();
     paths.sort_by_key(|(path, _)| path.ends_with("stop"));
     for (path, methods) in paths {
         let path = path
             .replace("tokens/{id}", "tokens/1")
+            .replace("launches/{id}", "launches/none")
             .replace("{id}", &id)
             .replace("{verb}", "cancel")
             .replace("/api/v1/", "");

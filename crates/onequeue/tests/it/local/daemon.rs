@@ -114,7 +114,9 @@ fn ledger_that_cannot_be_used_is_named_and_left_alone() {
     // Bytes 60 to 63 of an SQLite file are its user version.
     let newer = r"printf '\x63' | dd of=oq/ledger.db bs=1 seek=63 conv=notrunc status=none";
     let damaged = "printf rubbish | dd of=oq/ledger.db conv=notrunc status=none";
-    for (change, cause) in [(newer, "newer version"), (damaged, "damaged")] {
+    for (change, cause) in
+        [(newer, "newer version"), (damaged, "damaged"), (": >oq/ledger.db", "empty")]
+    {
         home.ok(&format!("{change} && cp oq/ledger.db changed"));
         home.sh("onequeue jobs").refused(&["ledger.db", cause]);
         home.ok("cmp changed oq/ledger.db && cp sound oq/ledger.db");

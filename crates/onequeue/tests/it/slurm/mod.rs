@@ -13,6 +13,7 @@ mod moves;
 mod outages;
 mod outcomes;
 mod races;
+mod restore;
 mod routes;
 mod scoped_cancel;
 pub mod site;

@@ -27,7 +27,7 @@ fn user_can_neither_read_nor_change_anothers_job_by_any_command_or_route() {
     for command in ["cancel -u labuser1", "release -u labuser1,labuser2 -M dev"] {
         bob.sh(&format!("onequeue {command}")).refused(&["it is labuser1's"]);
     }
-    for command in ["clusters drain dev", "clusters resume dev", "stop"] {
+    for command in ["clusters drain dev", "clusters resume dev", "backup", "stop"] {
         bob.sh(&format!("onequeue {command}")).refused(&["only the site's admins"]);
     }
     let mut changes = vec![

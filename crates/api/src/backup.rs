@@ -1,0 +1,14 @@
+//! Backups of the ledger.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Backup {
+    /// Its path on the daemon's host.
+    pub file: String,
+    pub bytes: u64,
+    #[schema(value_type = String, format = DateTime)]
+    pub taken_at: Timestamp,
+}

@@ -1,0 +1,40 @@
+//! Backs up the ledger while the daemon runs.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_api as api;
+use onequeue_ledger::{LedgerError, backup};
+
+use crate::{Broker, BrokerError, Caller};
+
+/// A file of a backup's name is whole and sound.
+fn finish(draft: &Path, file: &Path) -> Result<api::Backup, LedgerError> {
+    let taken_at = backup::verify(draft)?.unwrap_or_default();
+    File::open(draft)?.sync_all()?;
+    fs::rename(draft, file)?;
+    Ok(api::Backup { file: file.display().to_string(), bytes: file.metadata()?.len(), taken_at })
+}
+
+impl Broker {
+    pub async fn back_up(self: &Arc<Self>, caller: &Caller) -> Result<api::Backup, BrokerError> {
+        caller.must_be_admin("back up the ledger")?;
+        let broker = Arc::clone(self);
+        // In a task of its own, which a caller that hangs up does not cut short.
+        let work = tokio::spawn(async move {
+            let _alone = broker.backing_up.lock().await;
+            let state = &broker.paths.state;
+            let name = Timestamp::now().strftime("backup-%Y%m%dT%H%M%S%.3fZ.db").to_string();
+            let (draft, file) = (state.join("backup.part"), state.join(name));
+            let copied = broker.ledger.back_up(draft.clone()).await;
+            let rest = move || {
+                let made = copied.and_then(|()| finish(&draft, &file));
+                made.inspect_err(|_| drop(fs::remove_file(draft)))
+            };
+            tokio::task::spawn_blocking(rest).await
+        });
+        Ok(work.await.flatten().unwrap_or(Err(LedgerError::Closed))?)
+    }
+}

@@ -1,0 +1,116 @@
+//! Backups. Each says in a table of its own when it was taken, so that whichever way it is put back,
+//! the daemon that opens it knows that the world has moved on.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use onequeue_model::restore;
+use rusqlite::backup::{Backup, StepResult};
+use rusqlite::{Connection, OpenFlags};
+
+use crate::{LedgerError, Result, Transaction, schema};
+
+const PAGES_AT_A_TIME: i32 = 256;
+/// Ids are skipped for the jobs that may have come since a backup: so many, and so many a second.
+const IDS_SKIPPED: (u64, u64) = (10_000_000, 10);
+
+/// Copies the database into an empty file, and does other work `between` the pieces. What that
+/// work changes goes into the copy too.
+pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) -> Result<()> {
+    let mut target = Connection::open(to)?;
+    // The file is new, and is synced once it is whole.
+    target.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+    let backup = Backup::new(source, &mut target)?;
+    loop {
+        match backup.step(PAGES_AT_A_TIME)? {
+            StepResult::Done => break,
+            StepResult::More => between(),
+            _ => return Err(LedgerError::Io("another process has it locked".to_owned())),
+        }
+    }
+    drop(backup);
+    let sql = "CREATE TABLE backup AS SELECT ? AS taken_at";
+    Ok(target.execute(sql, [Timestamp::now().as_second()]).map(drop)?)
+}
+
+fn taken_at(connection: &Connection) -> Result<Option<Timestamp>> {
+    if !connection.table_exists(None, "backup")? {
+        return Ok(None);
+    }
+    let second = connection.query_row("SELECT taken_at FROM backup", [], |row| row.get(0))?;
+    Ok(Some(Timestamp::from_second(second).unwrap_or_default()))
+}
+
+fn read_only(path: &Path) -> Result<Connection> {
+    Ok(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)
+}
+
+/// Reads all of a backup. Gives its time, or nothing if it is a ledger but no backup.
+pub fn verify(path: &Path) -> Result<Option<Timestamp>> {
+    let connection = read_only(path)?;
+    schema::check_version(&connection)?;
+    let verdict: String = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(LedgerError::Damaged(verdict.replace('\n', " ")));
+    }
+    taken_at(&connection)
+}
+
+fn beside(path: &Path, ending: impl AsRef<OsStr>) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+/// Puts a backup in a ledger's place. Gives where that ledger has gone, if there was one. The caller
+/// must hold its [`crate::Ownership`].
+pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
+    let (draft, directory) = (beside(ledger, ".new"), ledger.parent().unwrap_or(ledger));
+    let mut file = schema::create_private(&draft)?;
+    std::io::copy(&mut File::open(backup)?, &mut file)?;
+    // On a site root does this, for the daemon's account.
+    let owner = directory.metadata()?;
+    if file.metadata()?.uid() != owner.uid() {
+        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
+    }
+    let last_id =
+        |it: Connection| it.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok();
+    let last_id: u64 = read_only(ledger).ok().and_then(last_id).unwrap_or(0);
+    Connection::open(&draft)?.execute("UPDATE last_id SET id = max(id, ?)", [last_id])?;
+    file.sync_all()?;
+
+    let aside = beside(ledger, format!(".replaced-{}", Timestamp::now().as_millisecond()));
+    let aside = ledger.exists().then_some(aside);
+    // By a link, so that there is no moment without a ledger.
+    aside.iter().try_for_each(|aside| fs::hard_link(ledger, aside))?;
+    // SQLite would play the old ledger's journal into the new one.
+    let journal = beside(ledger, "-journal");
+    match &aside {
+        _ if !journal.exists() => {}
+        Some(aside) => fs::rename(journal, beside(aside, "-journal"))?,
+        None => fs::remove_file(journal)?,
+    }
+    fs::rename(draft, ledger)?;
+    Ok(aside)
+}
+
+impl Transaction<'_> {
+    /// Makes a ledger of a backup, if this is one.
+    pub(crate) fn take_up_backup(&mut self) -> Result<()> {
+        let connection = self.records.0;
+        let Some(taken_at) = taken_at(connection)? else { return Ok(()) };
+        let seconds =
+            Timestamp::now().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
+        let skipped = IDS_SKIPPED.0 + IDS_SKIPPED.1 * seconds;
+        connection.execute("UPDATE last_id SET id = id + ?", [skipped])?;
+        // Any of these may have been revoked since.
+        connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
+        for job in self.records.jobs(false)? {
+            self.update(job.id, |job, now| ((), restore::mark(job, taken_at, now)))?;
+        }
+        Ok(())
+    }
+}
