@@ -32,6 +32,7 @@ mod hosts;
 mod limits;
 mod login;
 mod logs;
+mod lookout;
 mod moves;
 mod native_array;
 mod on_demand;
@@ -107,9 +108,10 @@ pub struct Broker {
     people: People,
     runners: Arc<Runners>,
     quotas: Quotas,
-    /// Each user's file work that is under way, and open terminals.
+    /// Each user's file work that is under way, open terminals, and jobs that are waited for.
     browsing: Seats,
     terminals: Seats,
+    lookouts: Seats,
     roster: Mutex<Roster>,
     site: RwLock<Arc<Site>>,
     /// The files as last read. Locked while they are read again.
@@ -153,6 +155,7 @@ impl Broker {
             quotas: Quotas::default(),
             browsing: Seats::new(files::MAX_AT_ONCE),
             terminals: Seats::new(shell::MAX_TERMINALS),
+            lookouts: Seats::new(lookout::AT_ONCE),
             paths,
             ledger,
             returning: Busy::default(),

@@ -237,7 +237,10 @@ impl Broker {
     ) -> Result<api::Job, BrokerError> {
         let deadline = Instant::now() + Duration::from_millis(query.timeout_ms).min(LONGEST_WAIT);
         for task in self.resolve(caller, name).await? {
-            self.job_when(task.id, deadline, |job| job.state.is_final()).await?;
+            tokio::select! {
+                job = self.job_when(task.id, deadline, |job| job.state.is_final()) => drop(job?),
+                never = self.keep_lookout(caller.owner().uid, task.id) => match never {},
+            }
         }
         Ok(view::job(&self.site(), &*self.resolve_one(caller, name).await?))
     }

@@ -23,7 +23,8 @@ fn assert_kept(stored: &Value, read: &Value, path: &str) {
 
 #[tokio::test]
 async fn every_field_of_every_job_and_request_is_read_and_no_id_is_reissued() {
-    let (dir, formats) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats"));
+    let (dir, formats) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats"));
     for format in std::fs::read_dir(formats).unwrap().map(Result::unwrap) {
         let copy = dir.path().join(format.file_name());
         std::fs::copy(format.path(), &copy).unwrap();
@@ -38,7 +39,8 @@ async fn every_field_of_every_job_and_request_is_read_and_no_id_is_reissued() {
         let ledger = Ledger::open(&copy).unwrap();
         let next = ledger.write(|it| it.new_id(1, 0)).await.unwrap();
         for (id, stored) in stored {
-            let read = ledger.read(move |it| Ok((json!([it.job(id)?, it.request(id)?]), it.history(id)?)));
+            let read =
+                ledger.read(move |it| Ok((json!([it.job(id)?, it.request(id)?]), it.history(id)?)));
             let (read, history) = read.await.unwrap();
             assert_kept(&serde_json::from_str(&stored).unwrap(), &read, &id.to_string());
             assert!(!history.is_empty() && id < next);

@@ -1,10 +1,11 @@
 //! A few facts of every job, by which 100,000 of them are searched, sorted and paged in one scan.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, JobId, State, scope};
@@ -19,6 +20,7 @@ struct Entry {
     clusters: Arc<str>,
     state: State,
     is_stale: bool,
+    is_removed: bool,
     array: Option<JobId>,
     /// In seconds.
     started: Option<i64>,
@@ -27,7 +29,10 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Catalogue {
-    entries: BTreeMap<JobId, Entry>,
+    /// By id, and side by side, which makes a scan several times quicker than that of a tree.
+    entries: Vec<Entry>,
+    /// Since the last time that the removed ones were dropped.
+    removals: usize,
     shared: HashSet<Arc<str>>,
 }
 
@@ -103,7 +108,8 @@ impl Entry {
         let is_on = |names: &Vec<String>| {
             self.clusters.split('/').any(|own| names.iter().any(|name| name == own))
         };
-        search.uid.is_none_or(|uid| uid == self.uid)
+        !self.is_removed
+            && search.uid.is_none_or(|uid| uid == self.uid)
             && self.is(search.kind)
             && search.user.as_ref().is_none_or(|user| *user == *self.user)
             && search.array.is_none_or(|array| self.array == Some(array))
@@ -112,15 +118,32 @@ impl Entry {
             && search.clusters.as_ref().is_none_or(is_on)
     }
 
+    /// Its place in the order. Of a text, it has only the beginning.
+    fn rank(&self, sort: Sort) -> u128 {
+        let of_text = |text: &str| {
+            let bytes = text.bytes().chain(std::iter::repeat(0)).take(16);
+            bytes.fold(0, |rank, byte| rank << 8 | u128::from(byte))
+        };
+        let of_time =
+            |time: Option<i64>| time.map_or(0, |it| u128::from(it.max(0).unsigned_abs()) + 1);
+        let first = match sort {
+            Sort::Name => return of_text(&self.words),
+            Sort::User => return of_text(&self.user),
+            Sort::Cluster => return of_text(&self.clusters),
+            Sort::Id => 0,
+            Sort::State => self.state as u128,
+            Sort::Started => of_time(self.started),
+            Sort::Ended => of_time(self.ended),
+        };
+        first << 64 | u128::from(self.id.0)
+    }
+
+    /// For two of one rank.
     fn compare(&self, other: &Self, sort: Sort) -> Ordering {
         let first = match sort {
-            Sort::Id => Ordering::Equal,
-            Sort::Name => self.words.cmp(&other.words),
             Sort::User => self.user.cmp(&other.user),
-            Sort::State => self.state.cmp(&other.state),
             Sort::Cluster => self.clusters.cmp(&other.clusters),
-            Sort::Started => self.started.cmp(&other.started),
-            Sort::Ended => self.ended.cmp(&other.ended),
+            _ => self.words.cmp(&other.words),
         };
         first.then(self.id.cmp(&other.id))
     }
@@ -155,26 +178,40 @@ impl Catalogue {
             clusters: self.share(&clusters),
             state: job.state,
             is_stale: job.stale.is_some(),
+            is_removed: false,
             array: job.array_id,
             started: job.started_at.map(Timestamp::as_second),
             ended: job.ended_at.map(Timestamp::as_second),
         };
-        self.entries.insert(job.id, entry);
+        let place = self.entries.partition_point(|it| it.id < job.id);
+        match self.entries.get_mut(place).filter(|it| it.id == job.id) {
+            Some(old) => *old = entry,
+            None => self.entries.insert(place, entry),
+        }
     }
 
     pub fn remove(&mut self, id: JobId) {
-        self.entries.remove(&id);
+        let place = self.entries.binary_search_by_key(&id, |it| it.id);
+        if let Some(entry) = place.ok().and_then(|place| self.entries.get_mut(place)) {
+            entry.is_removed = true;
+            self.removals += 1;
+        }
+        if self.removals > self.entries.len() / 4 {
+            self.entries.retain(|it| !it.is_removed);
+            self.removals = 0;
+        }
     }
 
     pub fn search(&self, search: &Search) -> Found {
         let text = search.text.trim().to_lowercase();
-        let passes =
-            |it: &&Entry| it.passes(search) && (text.is_empty() || it.words.contains(&text));
-        let mut found: Vec<&Entry> = self.entries.values().filter(passes).collect();
+        let finder = Finder::new(&text);
+        let has_text = |it: &Entry| text.is_empty() || finder.find(it.words.as_bytes()).is_some();
+        let passing = self.entries.iter().filter(|it| it.passes(search) && has_text(it));
+        let mut found: Vec<_> = passing.map(|it| (it.rank(search.sort), it)).collect();
         let total = found.len();
-        let order = |a: &&Entry, b: &&Entry| match search.ascending {
-            true => a.compare(b, search.sort),
-            false => b.compare(a, search.sort),
+        let order = |a: &(u128, &Entry), b: &(u128, &Entry)| {
+            let (a, b) = if search.ascending { (a, b) } else { (b, a) };
+            a.0.cmp(&b.0).then_with(|| a.1.compare(b.1, search.sort))
         };
         // Only the page itself is sorted.
         let end = search.skip.saturating_add(search.take);
@@ -187,7 +224,7 @@ impl Catalogue {
         }
         let page = found.get_mut(search.skip..).unwrap_or_default();
         page.sort_unstable_by(order);
-        Found { ids: page.iter().map(|it| it.id).collect(), total }
+        Found { ids: page.iter().map(|it| it.1.id).collect(), total }
     }
 }
 
@@ -223,6 +260,17 @@ mod tests {
         let names: Vec<u64> =
             (0..1100).step_by(37).flat_map(page).map(|id| id.0 * 7919 % 1000).collect();
         assert_eq!(names, (1..1000).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn removed_job_is_found_no_more_unless_it_is_put_back() {
+        let mut catalogue = catalogue();
+        (1..=600).for_each(|id| catalogue.remove(JobId(id)));
+        for id in [600, 7] {
+            catalogue.put(&Job { id: JobId(id), ..Job::default() });
+        }
+        let found = catalogue.search(&Search { ascending: true, take: 3, ..Search::default() });
+        assert_eq!((found.total, found.ids), (401, [7, 600, 601].map(JobId).into()));
     }
 
     #[test]

@@ -31,6 +31,10 @@ use crate::commands::{
 };
 use crate::error::Error;
 
+/// The C library's keeps what a large answer has freed, and slows the proxy.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// As if by SIGPIPE.
 const READER_GONE: u8 = 141;
 

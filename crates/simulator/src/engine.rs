@@ -174,8 +174,9 @@ impl World<'_> {
     }
 }
 
-/// A fate for each job. `route` chooses among the clusters, if there are several.
-pub fn simulate(clusters: &[Cluster], works: &[Work], route: Route) -> Vec<Fate> {
+/// A fate for each job. `route` chooses among the clusters, if there are several. With none, a job
+/// goes where it should start soonest, and is never moved.
+pub fn simulate(clusters: &[Cluster], works: &[Work], route: Option<Route>) -> Vec<Fate> {
     let queue = |cluster: &Cluster| Queue {
         scheduler: Scheduler::new(Arc::clone(&cluster.setup), Usage::default()),
         works: Vec::new(),

@@ -14,8 +14,9 @@ const POLICY: Policy =
 
 pub(crate) struct Router {
     route: Route,
+    chooses_once: bool,
     /// The jobs that have not ended, by their order of arrival, each with its place in the workload.
-    /// Only one that has never started has a record.
+    /// Only one that may yet move has a record.
     open: BTreeMap<usize, (usize, Option<Job>)>,
     arrived: usize,
     /// When waiting jobs' patience runs out.
@@ -27,8 +28,9 @@ fn time(seconds: i64) -> Timestamp {
 }
 
 impl Router {
-    pub fn new(route: Route) -> Self {
-        Self { route, open: BTreeMap::new(), arrived: 0, alarms: BTreeSet::new() }
+    pub fn new(route: Option<Route>) -> Self {
+        let (chooses_once, route) = (route.is_none(), route.unwrap_or(Route::Earliest));
+        Self { route, chooses_once, open: BTreeMap::new(), arrived: 0, alarms: BTreeSet::new() }
     }
 
     pub fn next_alarm(&mut self, now: i64) -> Option<i64> {
@@ -86,7 +88,8 @@ impl Router {
 
     pub fn steer(&mut self, world: &mut World<'_>) {
         self.open.retain(|_, (work, job)| {
-            job.take_if(|_| !world.fates[*work].spans.is_empty());
+            let is_settled = |job: &mut Job| self.chooses_once && !job.copies.is_empty();
+            job.take_if(|job| is_settled(job) || !world.fates[*work].spans.is_empty());
             !world.fates[*work].state.is_final()
         });
         if self.open.values().all(|(_, job)| job.is_none()) {

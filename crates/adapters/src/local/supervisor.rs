@@ -159,7 +159,9 @@ async fn run(
         let left =
             limit.filter(|_| counts).map_or(Duration::MAX, |limit| limit.saturating_sub(ran));
         tokio::select! {
-            _ = child_ended.recv() => tree::reap_orphans(child.id()),
+            _ = child_ended.recv() => if child.try_wait()?.is_none() {
+                tree::reap_orphans(child.id());
+            },
             order = orders.read_u8() => match order {
                 Ok(CANCEL) => break Some(Ending::Cancelled),
                 Ok(PREEMPT) => break Some(Ending::Preempted),

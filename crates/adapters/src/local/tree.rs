@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 
+use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 use onequeue_model::Token;
 use procfs::process::{Process, Stat, all_processes};
@@ -35,6 +36,11 @@ fn is_onequeue(pid: i32) -> bool {
 
 /// Sends a signal, or none, to every live descendant. Returns how many could be reached.
 pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
+    // The usual case, which needs no look at every process of the machine.
+    let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    if waitid(Id::All, only_look) == Err(Errno::ECHILD) {
+        return 0;
+    }
     let mut children = by_parent();
     let mut parents = vec![getpid().as_raw()];
     let mut reached = 0;

@@ -66,6 +66,8 @@ struct Output<'a> {
     compared: Option<&'a Report<'a>>,
     /// With several clusters, what each route gives.
     routes: BTreeMap<&'static str, Summary>,
+    /// And what choosing at the submit alone would.
+    chosen_once: Option<Summary>,
 }
 
 fn clusters(files: &[PathBuf], qos: &BTreeMap<String, u32>) -> Result<Vec<Cluster>, Problem> {
@@ -147,7 +149,7 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     sites.retain(|site| !site.is_empty());
     let workload = read_workload(&asked.jobs)?;
     let run = |site: &[Cluster], route| onequeue_simulator::simulate(site, &workload.jobs, route);
-    let fates: Vec<_> = sites.iter().map(|site| run(site, asked.route)).collect();
+    let fates: Vec<_> = sites.iter().map(|site| run(site, Some(asked.route))).collect();
     let reports: Vec<_> =
         sites.iter().zip(&fates).map(|(site, it)| Report::new(site, &workload.jobs, it)).collect();
     let subjects = sites.iter().zip(&fates).zip(&reports).map(|((clusters, fates), report)| {
@@ -157,7 +159,7 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     });
     let subjects: Vec<_> = subjects.collect();
     let summary = |route: Route| {
-        let other = (route != asked.route).then(|| run(&sites[0], route));
+        let other = (route != asked.route).then(|| run(&sites[0], Some(route)));
         (
             route.as_str(),
             Report::new(&sites[0], &workload.jobs, other.as_ref().unwrap_or(&fates[0])).summary,
@@ -165,6 +167,8 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     };
     let routes: BTreeMap<_, _> =
         Route::ALL.into_iter().filter(|_| sites[0].len() > 1).map(summary).collect();
+    let once = || Report::new(&sites[0], &workload.jobs, &run(&sites[0], None)).summary;
+    let chosen_once = (sites[0].len() > 1).then(once);
 
     fates.iter().for_each(|fates| warn_of_unrun(&asked.jobs, &workload, fates));
     if let Some(file) = &asked.html {
@@ -178,7 +182,8 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     }
     if json {
         let (report, skipped, compared) = (&reports[0], workload.skipped, reports.get(1));
-        return terminal::print_json(&Output { report, skipped, compared, routes }).map(|()| 0);
+        return terminal::print_json(&Output { report, skipped, compared, routes, chosen_once })
+            .map(|()| 0);
     }
     if workload.skipped > 0 {
         terminal::say(&format!(
@@ -193,8 +198,9 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
         let rows = subjects.iter().map(|it| (it.title.clone(), &it.report.summary.figures));
         terminal::print(&format!("\n{}", figures("CONFIGURATION", rows)))?;
     }
-    if !routes.is_empty() {
-        let rows = routes.iter().map(|(route, summary)| ((*route).to_owned(), &summary.figures));
+    if let Some(once) = &chosen_once {
+        let all = routes.iter().chain([(&"chosen once", once)]);
+        let rows = all.map(|(route, summary)| ((*route).to_owned(), &summary.figures));
         terminal::print(&format!("\n{}", figures("ROUTE", rows)))?;
     }
     Ok(0)

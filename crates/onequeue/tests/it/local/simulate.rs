@@ -95,6 +95,9 @@ fn routes_differ_as_the_brokers_do() {
         [(); 3].map(|()| (json!("b"), json!(101)))
     );
 
+    let report = home.json(&format!("{SIMULATE} --slurm-conf b.conf --json"));
+    assert_eq!([&report["summary"], &report["chosen_once"]].map(|it| &it["makespan"]), [500, 550]);
+
     // Now b is free before the patience of a job that waits for a has run out.
     home.ok("sed -i s/,100,/,4,/ jobs.csv");
     assert_eq!(["first-fit", "earliest", "race"].map(|route| last(route).1), [5, 12, 5]);
