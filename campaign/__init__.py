@@ -1,0 +1,1 @@
+"""The seeded fault campaign. scripts/campaign runs it; docs/reliability.md describes it."""

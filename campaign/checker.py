@@ -1,0 +1,164 @@
+"""Compares what Onequeue reported with what happened, as pure functions.
+
+Onequeue's reports are only ever the claims under test. The facts are the scripts' records, the
+campaign's, and the controller's log of preemptions.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+
+from .records import Journal, Kind, Preemption, Report, Run, Story
+
+UNFINISHED = frozenset({"pending", "held", "running", "suspended", "ending"})
+# How long a script may run before or after the step of its scheduler or wrapper that goes with it.
+LAG = 2.0
+
+
+class Rule(StrEnum):
+    FORGOTTEN = "forgotten"
+    RUN_TWICE = "run twice"
+    WRONG_OUTCOME = "wrong outcome"
+    COPY_LEFT = "copy left"
+
+
+@dataclass(frozen=True)
+class Violation:
+    rule: Rule
+    job: str | None
+    detail: str
+
+
+def check(journal: Journal) -> list[Violation]:
+    found = [Violation(Rule.COPY_LEFT, None, leftover) for leftover in journal.leftovers]
+    for story in journal.stories.values():
+        for rule, details in (
+            (Rule.FORGOTTEN, forgotten(story)),
+            (Rule.RUN_TWICE, run_twice(story, journal)),
+            (Rule.WRONG_OUTCOME, wrong_outcome(story, journal)),
+        ):
+            found += [Violation(rule, story.name, detail) for detail in details]
+    return found
+
+
+def forgotten(story: Story) -> Iterator[str]:
+    if not story.ids:
+        yield "no submit of it was ever accepted"
+    for missing in set(story.ids) - {row.id for row in story.listed}:
+        yield f"its id {missing} is not listed"
+    for row in story.listed:
+        if row.state in UNFINISHED:
+            yield f"it is still {row.state}"
+
+
+def run_twice(story: Story, journal: Journal) -> Iterator[str]:
+    ids = {*story.ids, *(row.id for row in story.listed)}
+    if len(ids) > 1:
+        yield f"one idempotency key made the jobs {sorted(ids)}"
+    spent: set[Preemption] = set()
+    for earlier, later in pairwise(story.runs):
+        requeues = [
+            it
+            for it in preemptions_of(earlier, journal)
+            if it.requeued and it.at <= later.started and it not in spent
+        ]
+        # A requeued job waits like any other, so its next start may be another copy's.
+        if requeues and (earlier.ended is None or earlier.ended <= later.started):
+            spent.add(requeues[0])
+        else:
+            gap = later.started - earlier.started
+            yield f"it started as {place(earlier)}, and {gap:.1f} s later as {place(later)}"
+
+
+def wrong_outcome(story: Story, journal: Journal) -> Iterator[str]:
+    """Judges every outcome that was ever reported, so one that is taken back is found too."""
+    last = story.runs[-1] if story.runs else None
+    for report in story.reports:
+        if report.state in UNFINISHED or report.state == "lost":
+            continue
+        said = f"it was reported as {report.state} with code {report.code}"
+        if last and last.started > report.at:
+            yield f"{said}, and started afterwards"
+        elif not is_true(report, story, journal):
+            yield f"{said}, but {describe(last)}"
+        elif any((row.state, row.code) != (report.state, report.code) for row in story.listed):
+            yield f"{said}, and later otherwise"
+    if last and story.cancel_done is not None and last.started > story.cancel_done:
+        yield "it started after its cancel was reported done"
+    if any(row.state == "lost" for row in story.listed) and not may_be_lost(story, journal):
+        yield f"it is lost, but {describe(last)} and no fault took the evidence"
+
+
+def is_true(report: Report, story: Story, journal: Journal) -> bool:
+    last = story.runs[-1] if story.runs else None
+    match report.state:
+        case "completed":
+            return report.code == 0 and exited_as_reported(last, report)
+        case "failed" if last is None:
+            return could_not_start(story.submitted, report.at, journal)
+        case "failed" if last is not None and report.code is None:
+            requeues = (it for it in preemptions_of(last, journal) if it.requeued)
+            return any(could_not_start(it.at, report.at, journal) for it in requeues)
+        case "failed":
+            return report.code != 0 and exited_as_reported(last, report)
+        case "cancelled":
+            return story.cancel_sent is not None and story.cancel_sent <= report.at
+        case "preempted" if last is None:
+            # It may be hit between its launch and its first line, and so not know its native id.
+            hits = (it for it in journal.preemptions if not it.requeued)
+            return any(story.submitted <= it.at <= report.at for it in hits)
+        case "preempted" if last is not None:
+            return any(not it.requeued for it in preemptions_of(last, journal))
+        case _:
+            # No job has a time or memory limit that it could reach, and no node fails.
+            return False
+
+
+def exited_as_reported(run: Run | None, report: Report) -> bool:
+    if run is None or run.ended is None or run.signalled:
+        return False
+    return run.code == report.code and run.ended <= report.at
+
+
+def could_not_start(since: float, until: float, journal: Journal) -> bool:
+    return struck(journal, {Kind.FILL_DISK, Kind.KILL_CONTROLLER}, since, until)
+
+
+def may_be_lost(story: Story, journal: Journal) -> bool:
+    if not story.runs:
+        return struck(journal, set(Kind), story.submitted, story.listed[0].at)
+    last = story.runs[-1]
+    if last.ended is not None and struck(journal, {Kind.FILL_DISK}, last.ended, last.ended + LAG):
+        return True
+    # A controller that is killed can forget a new job, which its node then kills.
+    launch = (last.started - LAG, last.started + 2 * LAG)
+    if last.ended is None and struck(journal, {Kind.KILL_CONTROLLER}, *launch):
+        return True
+    was_cut_short = last.ended is None or last.signalled
+    return bool(preemptions_of(last, journal)) or (was_cut_short and story.cancel_sent is not None)
+
+
+def struck(journal: Journal, kinds: set[Kind], since: float, until: float) -> bool:
+    return any(
+        it.kind in kinds and it.began <= until and since <= it.ended for it in journal.outages
+    )
+
+
+def preemptions_of(run: Run, journal: Journal) -> list[Preemption]:
+    """A controller that was killed gives ids again, so the id alone does not tell."""
+    return [
+        it for it in journal.preemptions if place(it) == place(run) and it.at >= run.started - LAG
+    ]
+
+
+def place(it: Run | Preemption) -> str:
+    return f"{it.cluster}:{it.native_id}"
+
+
+def describe(run: Run | None) -> str:
+    if run is None:
+        return "its script never started"
+    if run.ended is None:
+        return f"its run as {place(run)} recorded no exit"
+    return f"its run as {place(run)} exited with {run.code}{' on TERM' if run.signalled else ''}"
