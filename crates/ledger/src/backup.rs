@@ -3,6 +3,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -79,7 +80,12 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     let last_id =
         |it: Connection| it.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok();
     let last_id: u64 = read_only(ledger).ok().and_then(last_id).unwrap_or(0);
-    Connection::open(&draft)?.execute("UPDATE last_id SET id = max(id, ?)", [last_id])?;
+    // An earlier restore may have been of this backup too, and have gone on from the same id.
+    let mut tally = File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
+    let skipped = IDS_SKIPPED.0 * tally.metadata()?.len();
+    tally.write_all(b"\n")?;
+    let sql = "UPDATE last_id SET id = max(id + ?, ?)";
+    Connection::open(&draft)?.execute(sql, [skipped, last_id])?;
     file.sync_all()?;
 
     let aside = beside(ledger, format!(".replaced-{}", Timestamp::now().as_millisecond()));

@@ -192,7 +192,7 @@ pub(crate) fn order_rest(
     let rest = whole.array.as_ref().filter(|it| !it.unmade.is_empty()).map(|it| it.rest);
     let (state, why) = match (verb, rest) {
         (Verb::Cancel, Some(State::Pending | State::Held)) => {
-            (State::Cancelled, Some(format!("cancelled by {by} while it waited")))
+            (State::Cancelled, Some(crate::restore::cancel_reason(whole, by)))
         }
         (Verb::Hold, Some(State::Pending)) => (State::Held, Some(format!("held by {by}"))),
         (Verb::Release, Some(State::Held)) => (State::Pending, None),

@@ -18,7 +18,7 @@ fn reason(taken_at: Timestamp) -> String {
 
 /// Marks a job that the backup has as open.
 pub fn mark(job: &mut Job, taken_at: Timestamp, now: Timestamp) -> Vec<Event> {
-    let has_rest = |it: &Array| it.rest == State::Pending && !it.unmade.is_empty();
+    let has_rest = |it: &Array| it.rest.is_waiting() && !it.unmade.is_empty();
     if job.is_adopted() || !job.array.as_deref().is_none_or(has_rest) {
         return Vec::new();
     }
@@ -40,4 +40,12 @@ pub(crate) fn hold_back(job: &mut Job, now: Timestamp) -> Option<Event> {
     (job.hold, job.order, job.stale) = (true, None, None);
     job.routing.targets.clear();
     job.enter(State::Held, Some(reason(taken_at)), now)
+}
+
+/// For a job that is cancelled with no run that this ledger knows of.
+pub(crate) fn cancel_reason(job: &Job, by: &str) -> String {
+    match job.backed_up_at {
+        Some(_) => format!("cancelled by {by} after a restore; it may have run before that"),
+        None => format!("cancelled by {by} while it waited"),
+    }
 }

@@ -2,6 +2,7 @@
 //! orders and receipt.
 
 use std::io;
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -31,6 +32,9 @@ const PREEMPT: u8 = 1;
 const SUSPEND: u8 = 2;
 const RUN: u8 = 3;
 const LOOK_FOR_ORDERS: Duration = Duration::from_millis(100);
+const LOOK_FOR_ROOM: Duration = Duration::from_millis(500);
+/// A job keeps its CPUs meanwhile, so a user who is over quota is not waited for long.
+const RECEIPT_WAIT: Duration = Duration::from_secs(60);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -66,7 +70,26 @@ pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
         let (mut from, to) = tokio::io::duplex(16);
         tokio::select! { end = see_through(&entry, &course, &mut from) => end?, never = pass_orders(&files, to) => never }
     };
-    files.write(&end_file, &end)
+    // An end that is not on disk would be taken for the death of this process.
+    when_there_is_room(Duration::MAX, || files.write(&end_file, &end)).await
+}
+
+async fn when_there_is_room(
+    patience: Duration,
+    write: impl Fn() -> io::Result<()>,
+) -> io::Result<()> {
+    let began = Instant::now();
+    loop {
+        match write() {
+            Err(error)
+                if matches!(error.kind(), StorageFull | QuotaExceeded)
+                    && began.elapsed() < patience =>
+            {
+                sleep(LOOK_FOR_ROOM).await;
+            }
+            written => return written,
+        }
+    }
 }
 
 /// Sends each change in what the entry's files call for. It never returns.
@@ -116,7 +139,8 @@ async fn see_through(
         Ok(Some(index)) => {
             let (stopped, receipt) = run(entry, course, orders).await?;
             // If only this fails, the record below still tells a failure from an unknown end.
-            let _ = spool::write_receipt(&entry.dir, index, &receipt);
+            let write = || spool::write_receipt(&entry.dir, index, &receipt);
+            let _ = when_there_is_room(RECEIPT_WAIT, write).await;
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
             (stopped.unwrap_or(by_itself), receipt.exit_code)
         }

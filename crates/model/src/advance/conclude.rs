@@ -18,9 +18,6 @@ const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
-        if self.drops_restored(copy) {
-            return;
-        }
         let waited = self.since(copy.out_since.unwrap_or(self.now));
         let patient = waited < self.rules.evidence_wait;
         let Some(run) = self.run(copy, patient) else { return };

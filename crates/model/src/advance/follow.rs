@@ -17,6 +17,9 @@ impl Pass<'_> {
             Some(Verb::Requeue) | None => {}
         }
         self.job.order = None;
+        if self.job.backed_up_at.is_some() {
+            return;
+        }
         self.enter(self.job.waiting_state(), self.job.reason.clone());
     }
 

@@ -3,7 +3,7 @@
 use super::{Pass, SpoolView};
 use crate::order::{self, Verb};
 use crate::route::RuledOut;
-use crate::{Hindrance, JobCopy, Sighting, State, dispatch};
+use crate::{Hindrance, JobCopy, Sighting, State, dispatch, restore};
 
 impl Pass<'_> {
     /// The gate is closed to the copy, and it has no run going.
@@ -29,7 +29,8 @@ impl Pass<'_> {
     pub(super) fn cancel_unstarted(&mut self) {
         let by = self.job.order.as_ref().map_or("", |order| &order.by);
         self.job.started_at = None;
-        self.enter(State::Cancelled, Some(format!("cancelled by {by} while it waited")));
+        let reason = restore::cancel_reason(&self.job, by);
+        self.enter(State::Cancelled, Some(reason));
     }
 
     /// Gives up a copy that its cluster lists and will never start, if the job has other clusters.

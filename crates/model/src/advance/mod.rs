@@ -156,6 +156,7 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
     live.any(|(copy, sighting)| {
         let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
         copy.closing
+            || job.backed_up_at.is_some()
             || copy.unwanted.is_some()
             || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
             || match sighting {
@@ -182,9 +183,11 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
         Some(Sighting::Seen(seen)) => Some(seen.asked_at),
         _ => evidence.last_seen.get(index).copied().flatten(),
     };
+    let may_go_on = pass.catch_up(&mut copies);
     let sighted = copies.iter_mut().zip(&evidence.sightings);
     let mut live: Vec<_> = sighted.filter(|(copy, _)| !copy.withdrawn).collect();
     match &mut live[..] {
+        _ if !may_go_on => {}
         [] => pass.unplaced(),
         // The evidence is that of another cluster.
         [(copy, _)] if copy.via != job.via => {

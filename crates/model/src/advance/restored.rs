@@ -1,36 +1,74 @@
-//! A restored job whose copy is out of the queue, which the ledger that was lost may have seen to.
+//! A restored job that has copies. Its gate tells whether the ledger that was lost went on with it.
+//!
+//! A gate that has moved on is left as it is, since a copy that only that ledger knew may be waiting.
 
 use super::{Account, Pass, SpoolView};
 use crate::gate::Entry;
 use crate::order::Verb;
-use crate::{JobCopy, outcome};
+use crate::{JobCopy, Token, outcome};
+
+enum Since {
+    /// Nothing has happened that this ledger cannot follow.
+    Nothing,
+    /// Its copies are over, and another may have taken their place.
+    Replaced,
+    /// A rival that it does not know may still win.
+    Contested,
+    NotKnown,
+}
 
 impl Pass<'_> {
-    /// Withdraws a copy that never ran, if another may have taken its place. The gate stays as it
-    /// is, since that other one may still be waiting.
-    pub(super) fn drops_restored(&mut self, copy: &mut JobCopy) -> bool {
-        let is_cancelled = self.job.ordered() == Some(Verb::Cancel);
-        if self.job.backed_up_at.is_none() || copy.claim.is_some() || is_cancelled {
-            return false;
-        }
-        let accounted = match &self.evidence.account {
-            Account::Answered(record) => record.as_ref(),
-            _ => None,
-        };
-        copy.withdrawn = match &self.evidence.spool {
-            Some(SpoolView::Read(spool)) => {
-                let since = spool.gate.0.get(copy.gate_index..).unwrap_or_default();
-                let is_untouched = matches!(since, [Entry::Open(_)]);
-                self.job.backed_up_at.take_if(|_| is_untouched);
-                !is_untouched
+    fn since_backup(&self, live: &[&mut JobCopy]) -> Since {
+        let is_own = |token: &Token| live.iter().any(|copy| copy.token.as_ref() == Some(token));
+        let are_out = live.iter().all(|copy| copy.is_out());
+        match (&self.evidence.spool, live) {
+            (Some(SpoolView::Read(spool)), _) => {
+                let is_shut = spool.gate.0.last() == Some(&Entry::Shut);
+                match spool.gate.0.iter().rfind(|it| **it != Entry::Shut) {
+                    Some(Entry::Claim(claim)) if !is_own(&claim.token) => Since::Replaced,
+                    Some(Entry::Claim(_)) if is_shut => Since::NotKnown,
+                    Some(Entry::Claim(_)) => Since::Nothing,
+                    Some(Entry::Open(open)) if !is_shut && open.iter().all(is_own) => {
+                        Since::Nothing
+                    }
+                    Some(Entry::Open(open)) if !is_shut && !are_out && open.iter().any(is_own) => {
+                        Since::Contested
+                    }
+                    _ => Since::Replaced,
+                }
             }
-            Some(SpoolView::Missing) => (copy.record.as_ref().or(accounted))
-                .is_some_and(|it| it.started_at.is_none() || outcome::was_refused(it)),
-            _ => false,
-        };
-        if copy.withdrawn {
-            self.note(format!("{} has left its queue without starting", copy.label()));
+            (Some(SpoolView::Missing), [copy]) if are_out && copy.claim.is_none() => {
+                let accounted = match &self.evidence.account {
+                    Account::Answered(record) => record.as_ref(),
+                    _ => None,
+                };
+                match copy.record.as_ref().or(accounted) {
+                    Some(it) if it.started_at.is_none() || outcome::was_refused(it) => {
+                        Since::Replaced
+                    }
+                    _ => Since::NotKnown,
+                }
+            }
+            (Some(SpoolView::Missing), [_, _, ..]) if are_out => Since::Replaced,
+            _ => Since::NotKnown,
         }
-        copy.withdrawn
+    }
+
+    /// False if nothing may be done with the job for now.
+    pub(super) fn catch_up(&mut self, copies: &mut [JobCopy]) -> bool {
+        let mut live: Vec<_> = copies.iter_mut().filter(|copy| !copy.withdrawn).collect();
+        if self.job.backed_up_at.is_none() || self.job.state.is_final() || live.is_empty() {
+            return true;
+        }
+        match self.since_backup(&live) {
+            Since::Nothing => self.job.backed_up_at = None,
+            Since::Replaced => {
+                live.iter_mut().for_each(|copy| copy.withdrawn = true);
+                self.note("after the backup, it went on without the copies that it had then");
+            }
+            Since::Contested => return self.job.ordered() == Some(Verb::Cancel),
+            Since::NotKnown => {}
+        }
+        true
     }
 }

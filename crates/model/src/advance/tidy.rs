@@ -32,7 +32,9 @@ impl Pass<'_> {
             self.events.extend(order::refused(&mut self.job, Verb::Requeue, why, now));
         }
         let age = self.since(self.job.ended_at.unwrap_or(now));
-        if self.job.state == State::Lost && age < LOST_WATCH {
+        // A copy that only the lost ledger knew may still need a restored job's directory.
+        let may_be_shared = self.job.backed_up_at.is_some() && self.job.active_copy().is_none();
+        if (self.job.state == State::Lost || may_be_shared) && age < LOST_WATCH {
             return;
         }
         if self.job.spool.as_ref().is_some_and(|spool| !spool.cleaned) {

@@ -47,7 +47,7 @@ fn backup_that_is_copied_back_by_hand_is_known_for_one() {
     home.ok(&format!("onequeue stop && cp {} oq/ledger.db", backup["file"]));
     assert_has(&home.why(&id), &["may have run since"]);
     home.ok(&format!("onequeue cancel {id}"));
-    home.ends(&id, "cancelled", None);
+    assert_has(home.ends(&id, "cancelled", None)["reason"].as_str().unwrap(), &["may have run"]);
 }
 
 #[test]
@@ -68,4 +68,50 @@ fn file_that_is_no_sound_backup_is_refused_and_changes_nothing() {
         home.sh(&format!("onequeue restore {file}")).refused(&[file, cause]);
     }
     home.ok("cmp plain oq/ledger.db");
+}
+
+#[test]
+fn second_restore_of_one_backup_reissues_no_id_and_a_held_array_says_that_it_may_have_run() {
+    let home = Home::new();
+    let held = home.submit("-H -a 1-2 job.sh");
+    home.ok("onequeue backup saved");
+    let [first, second] = [(); 2].map(|()| {
+        home.ok("onequeue stop && : >oq/ledger.db && onequeue restore saved");
+        home.submit("-H -a 1-100000 job.sh").parse::<u64>().unwrap()
+    });
+    assert!(second > first + 100_000, "{first} {second}");
+    assert_has(&home.why(&held), &["may have run since"]);
+}
+
+#[test]
+fn job_that_was_requeued_after_the_backup_does_not_end_with_its_first_run() {
+    let home = Home::new();
+    let id = home.submit("job.sh");
+    home.until_state(&id, "running");
+    home.until_runs(1);
+    home.ok(&format!("onequeue backup saved && onequeue requeue {id}"));
+    home.until_runs(2);
+    home.ok("onequeue stop && onequeue restore saved");
+    home.until_state(&id, "held");
+    home.go();
+}
+
+#[test]
+fn race_that_an_unknown_rival_has_won_or_that_is_cleaned_up_is_held_and_not_run_again() {
+    let home = Home::with_clusters(&["a", "b", "c"]);
+    let fill = |name| home.submit(&format!("-M {name} -c $(nproc) --wrap 'sleep 900'"));
+    let fillers = ["a", "b"].map(fill);
+    fillers.iter().for_each(|id| drop(home.until_state(id, "running")));
+    home.ok("onequeue clusters drain c");
+    let id = home.submit("-M a,b,c --route race job.sh");
+    ["a", "b"].iter().for_each(|name| drop(home.queued_on(&id, name)));
+    home.ok("onequeue backup saved && onequeue clusters resume c");
+    home.until_runs(1);
+    for loss in ["true", &format!("rm -r oq/spool/{id}*")] {
+        home.ok(&format!("onequeue stop && {loss} && onequeue restore saved"));
+        home.ok(&format!("onequeue cancel {}", fillers.join(" ")));
+        home.until_state(&id, "held");
+    }
+    assert_eq!(home.runs(), 1);
+    home.go();
 }

@@ -150,3 +150,22 @@ fn full_disk_refuses_the_submit_and_damages_nothing() {
     assert_has(&home.read("restarted"), &["error: ", "disk is full", "hint: "]);
     assert_eq!(home.runs(), 0);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn job_that_ends_while_the_disk_is_full_keeps_its_outcome() {
+    let home = Home::new();
+    let script = r#"#!/bin/bash -e
+        mount -t tmpfs -o size=2m none oq
+        trap 'onequeue stop >&2' EXIT
+        id=$(onequeue submit job.sh)
+        until [[ -e runs ]]; do sleep 0.1; done
+        touch -d @0 oq/spool/*
+        cat /dev/zero >oq/filler 2>/dev/null || touch go
+        # Until it has tried to write its receipt.
+        until [[ -n $(find oq/spool/* -maxdepth 0 -newermt @1) ]]; do sleep 0.1; done
+        rm oq/filler
+        onequeue wait "$id""#;
+    home.write("try", script);
+    assert_has(&home.ok("unshare --mount ./try 2>&1"), &["completed"]);
+}
