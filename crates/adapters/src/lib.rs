@@ -33,6 +33,7 @@ pub use runner::{
     Account, Chunk, Ended, Process, Runner, Runners, Running, Size, agent, browse, launcher, ssh,
 };
 use serde::{Deserialize, Serialize};
+pub use wrapper::for_the_user;
 
 /// Why a scheduler's answer could not be had. It says nothing about any job.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,6 +10,13 @@ use crate::{Launch, launch, native_index, spool};
 
 const BODY: &str = include_str!("wrapper.bash");
 
+/// What is worth telling a user of the log of a copy that has run. That the gate has stopped a second
+/// launch would read as if the script had not run at all.
+pub fn for_the_user(messages: &str) -> String {
+    let is_refusal = |line: &str| line.starts_with("onequeue: the start gate is not open");
+    messages.split_inclusive('\n').filter(|line| !is_refusal(line)).collect()
+}
+
 /// How a run on one kind of scheduler learns what it is.
 pub(crate) struct Node<'a> {
     /// A word of bash that gives the job's native id, unless it is a task of a native array.

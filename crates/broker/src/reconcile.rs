@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::Runner;
+use onequeue_adapters::{Runner, for_the_user};
 use onequeue_model::advance::{Account, Action, Evidence, SpoolView, Step, advance, needs_spool};
 use onequeue_model::gate::Entry;
 use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
@@ -191,7 +191,7 @@ impl Reconciler {
             let step = advance(job, &evidence, &rules, now);
             if step.job != **job || !step.actions.is_empty() {
                 let messages = match evidence.spool {
-                    Some(SpoolView::Read(contents)) => contents.messages,
+                    Some(SpoolView::Read(contents)) => for_the_user(&contents.messages),
                     _ => String::new(),
                 };
                 decisions.push(Decision { before: Arc::clone(job), step, messages });

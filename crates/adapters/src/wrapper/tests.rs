@@ -168,3 +168,12 @@ proptest! {
         prop_assert_eq!((won, staged.runs()), (usize::from(!shut), usize::from(!shut)));
     }
 }
+
+#[test]
+fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
+    let refusal = super::BODY.split('"').find(|it| it.contains("the script was not run")).unwrap();
+    assert_eq!(
+        super::for_the_user(&format!("slurmstepd: error\n{refusal}\n")),
+        "slurmstepd: error\n"
+    );
+}

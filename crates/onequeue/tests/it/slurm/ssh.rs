@@ -380,6 +380,7 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         let mut site = Site::of(Lab::sharing(&["dev"]));
         equip(&site.ann, "");
         doorman.guard(&site.bob);
+        site.set("portal: {listen: '127.0.0.1:0'}");
         site_with(&mut site, own);
         let (ann, bob) = (&site.ann, &site.bob);
         let id = bob.submit(&format!("-D {} --wrap ./job.sh", ann.dir()));
