@@ -118,8 +118,6 @@ pub(crate) fn some_of(all: impl IntoIterator<Item = impl Display>, parted_by: &s
 /// Nodes, as Slurm lists them.
 pub(crate) fn hosts<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names: Vec<&str> = names.into_iter().collect();
-    names.sort_by_key(|name| {
-        (name.trim_end_matches(|c: char| c.is_ascii_digit()), name.len(), *name)
-    });
+    names.sort_by_key(|name| hostlist::order(name));
     some_of(hostlist::items(&hostlist::compress(names)), ",")
 }
