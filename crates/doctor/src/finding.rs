@@ -105,6 +105,20 @@ pub fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings
 }
 
+/// The first findings. The last of them says how many `others` there are.
+pub(crate) fn at_most(
+    most: usize,
+    all: impl ExactSizeIterator<Item = Finding>,
+    others: &str,
+) -> Vec<Finding> {
+    let more = all.len().saturating_sub(most);
+    let mut findings: Vec<Finding> = all.take(most).collect();
+    if let Some(last) = findings.last_mut().filter(|_| more > 0) {
+        last.evidence.push(format!("{more} more {others} are left out"));
+    }
+    findings
+}
+
 /// The first few, and how many more there are.
 pub(crate) fn some_of(all: impl IntoIterator<Item = impl Display>, parted_by: &str) -> String {
     let mut all = all.into_iter();

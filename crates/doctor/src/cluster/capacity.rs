@@ -9,7 +9,7 @@ use onequeue_model::text::counted;
 use crate::Code;
 use crate::chronicle::{ACCEPTED_AFTER_DAYS, Change, Chronicle, Dip, Resource};
 use crate::evidence::Case;
-use crate::finding::{hosts, some_of};
+use crate::finding::{at_most, hosts, some_of};
 
 /// A file may be edited long before it is loaded, and an old Slurm cuts a node only when it next reports.
 const CHANGES_BEFORE: SignedDuration = SignedDuration::from_hours(24);
@@ -94,10 +94,5 @@ pub(super) fn dropped(case: &Case) -> Vec<Finding> {
     };
     let mut alike: Vec<_> = alike.into_iter().collect();
     alike.sort_by_key(|(_, (_, nodes))| std::cmp::Reverse(nodes.len()));
-    let more = alike.drain(MAX_FINDINGS.min(alike.len())..).count();
-    let mut findings: Vec<Finding> = alike.into_iter().map(finding).collect();
-    if let Some(last) = findings.last_mut().filter(|_| more > 0) {
-        last.evidence.push(format!("{more} more drops, of fewer nodes, are left out"));
-    }
-    findings
+    at_most(MAX_FINDINGS, alike.into_iter().map(finding), "drops, of fewer nodes,")
 }

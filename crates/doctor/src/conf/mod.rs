@@ -13,6 +13,7 @@ use onequeue_model::Problem;
 use onequeue_sched::Setup;
 use onequeue_slurm_syntax::conf::Conf;
 
+use crate::finding::at_most;
 use crate::tiers::{self, Rank};
 
 /// Of one check. A file that is no `slurm.conf` has a fault on each line.
@@ -76,13 +77,8 @@ pub fn check_simulated(conf: &Conf) -> Vec<Finding> {
 fn run(checks: &[Check], conf: &Conf) -> Vec<Finding> {
     let (setup, faults) = Setup::read(conf);
     let file = File { conf, setup, faults };
-    let bounded = |mut found: Vec<Finding>| {
-        let more = found.drain(MAX_FINDINGS.min(found.len())..).count();
-        if let Some(last) = found.last_mut().filter(|_| more > 0) {
-            last.evidence.push(format!("{more} more findings of this kind are left out"));
-        }
-        found
-    };
+    let bounded =
+        |found: Vec<Finding>| at_most(MAX_FINDINGS, found.into_iter(), "findings of this kind");
     checks.iter().flat_map(|check| bounded(check(&file))).collect()
 }
 
