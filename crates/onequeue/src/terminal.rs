@@ -74,14 +74,9 @@ pub fn local_time(time: Timestamp) -> String {
 
 /// As Slurm writes one: `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
 pub fn duration(seconds: i64) -> String {
-    let seconds = seconds.max(0);
-    let (days, hours, minutes, seconds) =
-        (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
-    match (days, hours) {
-        (0, 0) => format!("{minutes}:{seconds:02}"),
-        (0, _) => format!("{hours}:{minutes:02}:{seconds:02}"),
-        _ => format!("{days}-{hours:02}:{minutes:02}:{seconds:02}"),
-    }
+    let mut text = String::new();
+    onequeue_shims::brief(seconds, &mut text);
+    text
 }
 
 pub fn ago(time: Timestamp) -> String {

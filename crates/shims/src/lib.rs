@@ -26,7 +26,7 @@ pub use getopt::usage;
 use onequeue_model::text::printable;
 pub use select::{Filter, Id};
 pub use shown::{Entry, Shown};
-pub use style::Style;
+pub use style::{Style, brief};
 
 pub const COMMANDS: [&str; 12] = [
     "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "sinfo", "sprio",

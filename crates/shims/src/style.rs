@@ -114,7 +114,7 @@ fn parts(seconds: i64) -> [i64; 4] {
 }
 
 /// As squeue and sinfo write a duration.
-pub(crate) fn brief(seconds: i64, out: &mut String) {
+pub fn brief(seconds: i64, out: &mut String) {
     let _ = match parts(seconds) {
         [0, 0, minutes, seconds] => write!(out, "{minutes}:{seconds:02}"),
         [0, hours, minutes, seconds] => write!(out, "{hours}:{minutes:02}:{seconds:02}"),
