@@ -1,161 +1,16 @@
-//! A job as Slurm's commands show it. No state or reason here makes a client take a job for ended
+//! A row's values, in Slurm's words. No state or reason here makes a client take a job for ended
 //! that is not, or wait for one that is.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::fmt::Write;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_model::dependency::{Condition, Term};
-use onequeue_model::{FileName, Indices, Job, Particular, Row, State, TimeLimit, array};
+use onequeue_model::{FileName, Particular, State, TimeLimit};
 
+use super::Shown;
 use crate::select::state_words;
 
-/// A job that a command may show.
-#[derive(Clone, Debug)]
-pub struct Entry {
-    pub job: Arc<Job>,
-    /// The array that it is a task of.
-    pub whole: Option<Arc<Job>>,
-    /// The id that it was asked for by, if that is not its own.
-    pub alias: Option<u64>,
-    /// The only tasks that were asked for.
-    pub only: Option<Arc<Indices>>,
-}
-
-impl From<Arc<Job>> for Entry {
-    fn from(job: Arc<Job>) -> Self {
-        Self { job, whole: None, alias: None, only: None }
-    }
-}
-
-/// One row.
-#[derive(Clone, Debug)]
-pub struct Shown<'a> {
-    pub job: &'a Job,
-    /// In its scheduler's latest listing.
-    pub row: Option<&'a Row>,
-    pub state: State,
-    /// Its id, or its array's.
-    pub(crate) base: u64,
-    pub(crate) raw_id: u64,
-    /// Ascending. Empty unless it is of an array.
-    pub(crate) indices: Vec<u32>,
-    /// It stands for an array's waiting tasks, however few.
-    pub(crate) is_range: bool,
-    pub(crate) limit: Option<u32>,
-}
-
 impl<'a> Shown<'a> {
-    /// One for the job, or for each task of an array that has no record. Unless `each_task` is set
-    /// those are one.
-    pub fn of(entry: &'a Entry, row: Option<&'a Row>, each_task: bool, mut take: impl FnMut(Self)) {
-        let Entry { job, whole, alias, only } = entry;
-        let array = job.array.as_ref().or(whole.as_ref().and_then(|it| it.array.as_ref()));
-        let limit = array
-            .and_then(|it| it.limit)
-            .or_else(|| job.listed.get(Particular::ArrayLimit)?.parse().ok());
-        let base = alias.or(job.array_id.or(job.first_task).map(|id| id.0)).unwrap_or(job.id.0);
-        // As in Slurm, the last task has the array's own id.
-        let last = array.and_then(|it| it.indices.iter().next_back());
-        let raw_id = |index: Option<u32>, own: u64| {
-            if index == last || (index.is_none() && alias.is_some()) { base } else { own }
-        };
-        let shown = |state, raw_id, indices, is_range| Self {
-            job,
-            row,
-            state,
-            base,
-            raw_id,
-            indices,
-            is_range,
-            limit,
-        };
-        let is_asked =
-            |index: &u32| only.as_ref().is_none_or(|only| only.position(*index).is_some());
-        match &job.array {
-            None if job.array_index.iter().all(is_asked) => {
-                let waits =
-                    job.started_at.is_none() && job.restarts == 0 && job.array_index.is_some();
-                let is_range = waits && job.state.is_waiting() && !each_task && only.is_none();
-                take(shown(
-                    job.state,
-                    raw_id(job.array_index, job.id.0),
-                    job.array_index.into_iter().collect(),
-                    is_range,
-                ));
-            }
-            Some(array) if each_task || only.is_some() => {
-                for index in array.unmade.iter().filter(is_asked) {
-                    let own = array::task_id(job, index).map_or(base, |id| id.0);
-                    take(shown(array.rest, raw_id(Some(index), own), vec![index], false));
-                }
-            }
-            Some(array) if !array.unmade.is_empty() => {
-                take(shown(array.rest, base, array.unmade.iter().collect(), true))
-            }
-            _ => {}
-        }
-    }
-
-    /// Makes one row of an array's waiting tasks that are in one state.
-    pub fn gather(rows: Vec<Self>) -> Vec<Self> {
-        let (mut gathered, mut places) = (Vec::<Self>::with_capacity(rows.len()), HashMap::new());
-        for row in rows {
-            match row
-                .is_range
-                .then(|| *places.entry((row.base, row.state)).or_insert(gathered.len()))
-            {
-                Some(place) if place < gathered.len() => {
-                    let known = &mut gathered[place];
-                    known.indices.extend(row.indices);
-                    // A task that a scheduler lists tells more than the array's record does.
-                    if known.job.listed.is_empty() && row.job.array.is_none() {
-                        (known.job, known.row) = (row.job, row.row);
-                    }
-                }
-                _ => gathered
-                    .push(Self { raw_id: if row.is_range { row.base } else { row.raw_id }, ..row }),
-            }
-        }
-        places.into_values().for_each(|place| gathered[place].indices.sort_unstable());
-        gathered
-    }
-
-    /// Ranges have no steps, which some clients cannot read.
-    pub(crate) fn write_indices(&self, out: &mut String) {
-        for (place, run) in self.indices.chunk_by(|a, b| a + 1 == *b).enumerate() {
-            let comma = if place > 0 { "," } else { "" };
-            let _ = match run {
-                [first, .., last] => write!(out, "{comma}{first}-{last}"),
-                _ => write!(out, "{comma}{}", run[0]),
-            };
-        }
-        if let Some(limit) = self.limit.filter(|_| self.is_range) {
-            let _ = write!(out, "%{limit}");
-        }
-    }
-
-    pub(crate) fn write_id(&self, out: &mut String) {
-        let _ = write!(out, "{}", self.base);
-        if !self.indices.is_empty() {
-            out.push_str(if self.is_range { "_[" } else { "_" });
-            self.write_indices(out);
-            out.extend(self.is_range.then_some(']'));
-        }
-    }
-
-    pub fn id(&self) -> String {
-        let mut id = String::new();
-        self.write_id(&mut id);
-        id
-    }
-
-    pub(crate) fn order(&self) -> (u64, Option<u32>) {
-        (self.base, self.indices.first().copied())
-    }
-
     pub(crate) fn get(&self, which: Particular) -> Option<&'a str> {
         self.job.listed.get(which).or_else(|| self.job.asked.get(which))
     }
