@@ -1,0 +1,79 @@
+//! What `scontrol show` prints of jobs, nodes and partitions.
+
+use jiff::Timestamp;
+use onequeue_slurm_syntax::hostlist;
+
+use super::{Query, Request, job};
+use crate::inventory::{Inventory, NEXT_LINE, Record};
+use crate::{Output, Shown};
+
+impl Query {
+    fn record(&self, text: &str) -> String {
+        if self.is_one_line { text.replace(NEXT_LINE, " ") + "\n" } else { format!("{text}\n\n") }
+    }
+
+    pub fn jobs(&self, rows: Vec<Shown<'_>>) -> Output {
+        let mut rows = Shown::gather(rows);
+        // As in Slurm, an array's waiting tasks come first, and then its latest.
+        rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.order().1)));
+        let records: String =
+            rows.iter().map(|row| self.record(&job::record(row, &self.style))).collect();
+        Output::of(if records.is_empty() { "No jobs in the system\n".to_owned() } else { records })
+    }
+
+    /// A scheduler's times are seconds since 1970.
+    fn readable(&self, Record { text, .. }: &Record) -> String {
+        let is_detail =
+            |line: &&str| ["GresDrain=", "GresUsed="].iter().any(|key| line.starts_with(key));
+        let time = |text: &str| {
+            Timestamp::from_second(text.parse().ok().filter(|it| *it > 100_000_000)?).ok()
+        };
+        let word = |word: &str| match word.trim_end_matches(']').rsplit_once(['=', '@']) {
+            Some((key, seconds))
+                if let Some(time) =
+                    time(seconds).filter(|_| key.ends_with("Time") || key.starts_with('[')) =>
+            {
+                word.replace(seconds, &self.style.time(time))
+            }
+            _ => word.to_owned(),
+        };
+        let lines = text.split(NEXT_LINE).filter(|line| self.has_details || !is_detail(line));
+        self.record(
+            &lines
+                .map(|line| line.split(' ').map(word).collect::<Vec<_>>().join(" "))
+                .collect::<Vec<_>>()
+                .join(NEXT_LINE),
+        )
+    }
+
+    /// Its nodes or partitions, whichever it asks for.
+    pub fn records(&self, clusters: &[&Inventory]) -> Output {
+        let (kind, names, records): (_, _, fn(&Inventory) -> &[Record]) = match &self.request {
+            Request::Nodes(list) => (
+                "Node",
+                list.as_ref().map(|it| hostlist::expand(it).unwrap_or(vec![it.clone()])),
+                |it| &it.nodes,
+            ),
+            Request::Partitions(name) => {
+                ("Partition", name.clone().map(|it| vec![it]), |it| &it.partitions)
+            }
+            _ => return Output::default(),
+        };
+        let (all, key) = (|| clusters.iter().flat_map(|it| records(it)), format!("{kind}Name"));
+        let Some(names) = names else {
+            return Output::of(all().map(|it| self.readable(it)).collect());
+        };
+        let mut output = Output::default();
+        for name in names.iter().take(100_000) {
+            let found: String =
+                all().filter(|it| it.or(&key, "") == name).map(|it| self.readable(it)).collect();
+            output.code |= u8::from(found.is_empty());
+            output.stdout += &if found.is_empty() {
+                format!("{kind} {} not found\n", onequeue_model::text::printable(name))
+            } else {
+                found
+            };
+        }
+        output
+    }
+}
