@@ -1,5 +1,7 @@
 //! What `scontrol show` prints of jobs, nodes and partitions.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
 use onequeue_slurm_syntax::hostlist;
 
@@ -63,10 +65,18 @@ impl Query {
         let Some(names) = names else {
             return Output::of(all().map(|it| self.readable(it)).collect());
         };
+        let mut by_name: HashMap<&str, Vec<&Record>> = HashMap::new();
+        for record in all() {
+            by_name.entry(record.or(&key, "")).or_default().push(record);
+        }
         let mut output = Output::default();
         for name in names.iter().take(100_000) {
-            let found: String =
-                all().filter(|it| it.or(&key, "") == name).map(|it| self.readable(it)).collect();
+            let found: String = by_name
+                .get(name.as_str())
+                .into_iter()
+                .flatten()
+                .map(|it| self.readable(it))
+                .collect();
             output.code |= u8::from(found.is_empty());
             output.stdout += &if found.is_empty() {
                 format!("{kind} {} not found\n", onequeue_model::text::printable(name))
