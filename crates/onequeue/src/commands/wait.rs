@@ -49,7 +49,7 @@ async fn named(client: &Client, ids: &[String]) -> Result<Vec<Job>, Error> {
         );
     }
     // An array answers for its tasks.
-    let arrays: Vec<u64> =
+    let arrays: HashSet<u64> =
         jobs.iter().filter(|job| job.tasks.is_some()).map(|job| job.id).collect();
     jobs.retain(|job| job.array_id.is_none_or(|array| !arrays.contains(&array)));
     Ok(jobs)
