@@ -55,7 +55,10 @@ impl Arguments {
         let of = |options: &[(&str, Option<String>)]| {
             let values =
                 options.iter().filter(|(own, _)| *own == name).filter_map(|(_, it)| it.as_deref());
-            values.map(items).reduce(|all, more| [all, more].concat())
+            values.map(items).reduce(|mut all, more| {
+                all.extend(more);
+                all
+            })
         };
         of(&self.options[self.inherited..]).or_else(|| of(&self.options))
     }
