@@ -3,6 +3,7 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod examine;
+pub mod fuzz;
 mod grid_engine;
 mod launch;
 pub mod local;

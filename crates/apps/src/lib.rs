@@ -11,6 +11,7 @@ pub mod connection;
 mod definition;
 mod folder;
 pub mod form;
+pub mod fuzz;
 mod launch;
 mod native;
 mod options;

@@ -6,6 +6,7 @@ mod apps;
 pub mod assets;
 mod cluster;
 mod files;
+pub mod fuzz;
 mod load;
 mod local;
 mod paths;

@@ -2,6 +2,7 @@
 
 mod cell;
 mod details;
+pub(crate) mod fuzz;
 mod name;
 mod qacct;
 mod qstat;

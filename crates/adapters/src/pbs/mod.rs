@@ -2,6 +2,7 @@
 //!
 //! Each task of an array is a job of its own here, since a subjob cannot be held or released alone.
 
+pub(crate) mod fuzz;
 mod json;
 mod layout;
 mod search;

@@ -82,7 +82,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    fn read(item: &[u8]) -> Option<Self> {
+    pub(crate) fn read(item: &[u8]) -> Option<Self> {
         let mut words = str::from_utf8(item).ok()?.split(' ');
         let kind = match words.nth(1)? {
             "d" => Kind::Directory,

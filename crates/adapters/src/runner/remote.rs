@@ -36,7 +36,7 @@ pub(super) fn framed(body: &str, mark: &Token) -> Vec<u8> {
 }
 
 /// The script's own output, if all of it has come.
-pub(super) fn unframe(stdout: &[u8], mark: &Token) -> Option<Output> {
+pub(crate) fn unframe(stdout: &[u8], mark: &Token) -> Option<Output> {
     let mark = format!("\n{mark}\n");
     let mut marks = memchr::memmem::find_iter(stdout, &mark);
     let (first, second, third) = (marks.next()?, marks.next()?, marks.next()?);
@@ -46,7 +46,7 @@ pub(super) fn unframe(stdout: &[u8], mark: &Token) -> Option<Output> {
     Some(Output { code: Some(code.parse().ok()?), stdout, stderr: stderr.to_owned() })
 }
 
-pub(super) fn account(answer: &[u8]) -> Option<Account> {
+pub(crate) fn account(answer: &[u8]) -> Option<Account> {
     match str::from_utf8(answer).ok()?.split_terminator('\0').collect::<Vec<_>>()[..] {
         [uid, name, home, path] if home.starts_with('/') => Some(Account {
             owner: Owner { uid: uid.parse().ok()?, name: name.to_owned() },
@@ -150,7 +150,7 @@ pub(super) fn work(work: &Work) -> io::Result<String> {
 }
 
 /// What a function of `files.bash` came to.
-pub(super) fn worked(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
+pub(crate) fn worked(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
     match stderr.trim_end().rsplit([':', '\n']).next().unwrap_or_default().trim() {
         _ if code == Some(0) => Ok(stdout),
         cause @ "No such file or directory" => Err(io::Error::new(io::ErrorKind::NotFound, cause)),

@@ -4,7 +4,7 @@
 ///
 /// As in Slurm, `&` and `|` bind alike, from left to right. With counts or square brackets the
 /// nodes may differ from each other, so any of the named features will do.
-pub(super) fn admits(constraint: &str, features: &[String]) -> bool {
+pub fn admits(constraint: &str, features: &[String]) -> bool {
     let has = |name: &str| features.iter().any(|feature| feature == name);
     if constraint.contains(['[', '*']) {
         return constraint.split(|c| "[]()&|,*".contains(c)).any(has);

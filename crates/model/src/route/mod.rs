@@ -15,6 +15,7 @@ mod steer;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use constraint::admits;
 pub use dialect::Dialect;
 use jiff::Timestamp;
 pub use load::{Load, Start};

@@ -1,0 +1,23 @@
+//! The fuzzer's way in to this adapter's parsers.
+
+use std::hint::black_box as keep;
+
+use onequeue_config::PbsKeys;
+use onequeue_model::{NativeOption, Resources};
+
+use super::{SYNTAX, json, layout, status, submit};
+
+pub fn read(answer: &str) -> bool {
+    keep(status::stated_end(answer));
+    let section = |name| json::section(answer, name).map(|(_, it)| it).unwrap_or_default();
+    keep(layout::of(&section("nodes"), &section("Queue"), None, &PbsKeys::default()));
+    let Ok((_, jobs)) = status::parse(answer) else { return false };
+    for job in jobs {
+        keep((job.row(false), job.record(), job.moved_to(), job.is(&crate::fuzz::copy(&job.id))));
+    }
+    true
+}
+
+pub(crate) fn translate(asked: &Resources, options: &[NativeOption]) {
+    keep((SYNTAX.check(options).ok(), submit::demands(asked, options, &PbsKeys::default()).ok()));
+}
