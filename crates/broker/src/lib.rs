@@ -48,6 +48,7 @@ mod quota;
 mod reconcile;
 mod retention;
 mod rivals;
+mod roster;
 mod router;
 mod seats;
 pub mod shell;
@@ -91,9 +92,10 @@ use crate::outlook::Forecasts;
 use crate::people::{People, Person};
 use crate::plan::Remembered;
 use crate::quota::Quotas;
+use crate::roster::Roster;
 use crate::seats::Seats;
 use crate::sign_ins::SignIns;
-use crate::site::{Roster, Site};
+use crate::site::Site;
 use crate::trends::Trends;
 
 /// How long a stop waits for the submits that are under way. One that it cuts off is recovered.
