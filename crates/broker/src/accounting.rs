@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{Description, Lookup, Silence, Sought};
+use onequeue_adapters::{Description, Lookup, Silence};
 use onequeue_model::advance::Account;
 use onequeue_model::{Job, JobCopy, JobId, Record};
 use parking_lot::Mutex;
 
-use crate::Broker;
 use crate::cluster::Cluster;
 use crate::site::Site;
 
@@ -128,31 +127,6 @@ impl Accounting {
             answers.asking = false;
             woken.wake_reconciler.notify_one();
         });
-    }
-}
-
-impl Broker {
-    /// The copies on a cluster that are not known to be gone: all, or one user's.
-    pub(crate) fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
-        let site = self.site();
-        let Some(followed) = site.clusters.get(name) else { return Vec::new() };
-        let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
-        let jobs = self.ledger.open_jobs(|job| {
-            viewer.is_none_or(|uid| uid == job.owner.uid)
-                && job.copies.iter().any(|copy| is_here(&copy))
-        });
-        let copies = jobs.iter().flat_map(|job| job.copies.iter().map(move |copy| (job, copy)));
-        let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
-            native_id: copy.native_id.clone(),
-            token: copy.token.clone(),
-            partition: followed
-                .plan
-                .file
-                .dialect
-                .resources(job.routing.resources_on(&followed.cluster.name))
-                .partition,
-        });
-        sought.collect()
     }
 }
 

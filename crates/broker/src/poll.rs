@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Adapter, Silence, ssh};
-use onequeue_model::{Listing, Owner, Poll};
+use onequeue_adapters::{Adapter, Silence, Sought, ssh};
+use onequeue_model::{JobCopy, Listing, Owner, Poll};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Broker;
@@ -78,6 +78,29 @@ impl Broker {
             tokio::time::sleep(SHORTEST_PAUSE / 5).await;
             let _ = tokio::time::timeout(self.site().poll_interval(), commits.changed()).await;
         }
+    }
+
+    /// The copies on a cluster that are not known to be gone: all, or one user's.
+    fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
+        let site = self.site();
+        let Some(followed) = site.clusters.get(name) else { return Vec::new() };
+        let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
+        let jobs = self.ledger.open_jobs(|job| {
+            viewer.is_none_or(|uid| uid == job.owner.uid)
+                && job.copies.iter().any(|copy| is_here(&copy))
+        });
+        let copies = jobs.iter().flat_map(|job| job.copies.iter().map(move |copy| (job, copy)));
+        let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
+            native_id: copy.native_id.clone(),
+            token: copy.token.clone(),
+            partition: followed
+                .plan
+                .file
+                .dialect
+                .resources(job.routing.resources_on(&followed.cluster.name))
+                .partition,
+        });
+        sought.collect()
     }
 
     async fn ask(
