@@ -58,8 +58,8 @@ impl Broker {
     ) -> Result<(Arc<Job>, Option<Request>), BrokerError> {
         let job = self.resolve_one(caller, name).await?;
         caller.must_control(&job, "read the script of")?;
-        let group = job.group();
-        Ok((job, self.ledger.read(move |records| records.request(group)).await?))
+        let request = self.ledger.request(&job).await?;
+        Ok((job, request))
     }
 
     /// Where a job's files are, if the caller may change the job.

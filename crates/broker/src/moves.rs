@@ -98,9 +98,8 @@ impl Broker {
         job: &Job,
         to: &str,
     ) -> Result<Routing, BrokerError> {
-        let (refused, group) = (|problem| ErrorKind::Refused.of(problem), job.group());
-        let request =
-            self.ledger.read(move |records| records.request(group)).await?.unwrap_or_default();
+        let refused = |problem| ErrorKind::Refused.of(problem);
+        let request = self.ledger.request(job).await?.unwrap_or_default();
         let option = |name: &str, value: &str| NativeOption {
             name: name.to_owned(),
             value: Some(value.to_owned()),

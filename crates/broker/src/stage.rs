@@ -95,8 +95,7 @@ impl Broker {
         let lost = || Hitch::Obstacle("the ledger has lost its script".to_owned());
         let (first, name, host) =
             (jobs.first().ok_or_else(lost)?, &cluster.name, &plan.file.submit_host);
-        let group = first.group();
-        let request = self.ledger.read(move |records| records.request(group)).await;
+        let request = self.ledger.request(first).await;
         let mut request =
             request.map_err(|error| Hitch::Obstacle(error.to_string()))?.ok_or_else(lost)?;
         if let Some(variant) = request.variants.remove(name) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use jiff::Timestamp;
 use onequeue_model::catalogue::{Catalogue, Found, Search};
-use onequeue_model::{Event, Job, JobId};
+use onequeue_model::{Event, Job, JobId, Request};
 use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot, watch};
@@ -114,6 +114,12 @@ impl Ledger {
             Some(job) => Ok(Some(job)),
             None => self.read(move |records| Ok(records.job(id)?.map(Arc::new))).await,
         }
+    }
+
+    /// What the job, or the array that it is a task of, asked for. An adopted job has nothing.
+    pub async fn request(&self, job: &Job) -> Result<Option<Request>, LedgerError> {
+        let group = job.group();
+        self.read(move |records| records.request(group)).await
     }
 
     /// Reads a few jobs at a time, between commits, which keep up what has been read.

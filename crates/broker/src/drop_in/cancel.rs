@@ -49,8 +49,7 @@ impl Shim<'_> {
         if self.amend(job, &Amendment::Signal(name, reach)).await? {
             return Ok(());
         }
-        let group = job.group();
-        let request = self.broker.ledger.read(move |records| records.request(group)).await;
+        let request = self.broker.ledger.request(job).await;
         if !request.map_err(|it| it.to_string())?.is_some_and(|it| it.has_steps()) {
             return Err(format!(
                 "on {}, only a job from Onequeue's sbatch takes signals",

@@ -78,8 +78,8 @@ fn make_absolute(option: &mut NativeOption, job: &Job) {
 impl Shim<'_> {
     /// The job's request with these options, if the policy and a cluster still take it.
     async fn amended(&self, job: &Job, options: &[NativeOption]) -> Result<Request, String> {
-        let (Self { broker, site, .. }, group) = (self, job.group());
-        let request = broker.ledger.read(move |records| records.request(group)).await;
+        let Self { broker, site, .. } = self;
+        let request = broker.ledger.request(job).await;
         let request =
             request.map_err(|it| it.to_string())?.ok_or("the ledger has lost its script")?;
         let merged = |request: &Request| {
