@@ -197,20 +197,12 @@ impl Broker {
                     && caller.sees(job)
                     && scope.lists(job)
             };
-            // Both in one turn of the ledger's thread, so that no job moves between them unseen.
-            jobs = if finished {
-                let ledger = self.ledger.clone();
-                let (open, closed) = self
-                    .ledger
-                    .read(move |r| Ok((ledger.open_jobs(|_| true), r.jobs(true)?)))
-                    .await?;
-                open.into_iter()
-                    .chain(closed.into_iter().map(Arc::new))
-                    .filter(|j| wanted(j))
-                    .collect()
+            if finished {
+                jobs = self.ledger.open_jobs_and(|records| records.jobs(true)).await?;
+                jobs.retain(|job| wanted(job));
             } else {
-                self.ledger.open_jobs(wanted)
-            };
+                jobs = self.ledger.open_jobs(wanted);
+            }
         }
         jobs.sort_by_key(|job| job.id);
         jobs.dedup_by_key(|job| job.id);

@@ -79,13 +79,8 @@ impl Broker {
         if let Some(by) = &stopped.by {
             return Ok(Some(format!("it was {verb} to make way for {by}{own}")));
         }
-        let (ledger, since) =
-            (self.ledger.clone(), stopped.after.checked_sub(BEFORE).unwrap_or_default());
-        let read = self
-            .ledger
-            .read(move |it| Ok((ledger.open_jobs(|_| true), it.ended_since(since, WEIGHED)?)));
-        let (mut jobs, closed) = read.await?;
-        jobs.extend(closed.into_iter().map(Arc::new));
+        let since = stopped.after.checked_sub(BEFORE).unwrap_or_default();
+        let mut jobs = self.ledger.open_jobs_and(move |it| it.ended_since(since, WEIGHED)).await?;
         jobs.retain(|other| other.cluster == *cluster);
         Ok(match successor(&jobs, stopped, &layout) {
             Some((other, by)) => {

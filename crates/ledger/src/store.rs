@@ -105,6 +105,19 @@ impl Ledger {
         self.open.read().values().filter(|job| wanted(job)).cloned().collect()
     }
 
+    /// All open jobs, and then the `closed` ones. Both are read in one turn of the ledger's thread,
+    /// so that no job moves between them unseen.
+    pub async fn open_jobs_and(
+        &self,
+        closed: impl FnOnce(&Records<'_>) -> Result<Vec<Job>, LedgerError> + Send + 'static,
+    ) -> Result<Vec<Arc<Job>>, LedgerError> {
+        let ledger = self.clone();
+        let read = self.read(move |records| Ok((ledger.open_jobs(|_| true), closed(records)?)));
+        let (mut jobs, closed) = read.await?;
+        jobs.extend(closed.into_iter().map(Arc::new));
+        Ok(jobs)
+    }
+
     pub fn open_job(&self, id: JobId) -> Option<Arc<Job>> {
         self.open.read().get(&id).cloned()
     }

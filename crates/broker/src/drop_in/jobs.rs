@@ -84,19 +84,14 @@ impl Shim<'_> {
                 && self.caller.sees(job)
                 && scope.lists(job)
         };
-        let ledger = self.broker.ledger.clone();
+        let ledger = &self.broker.ledger;
         let jobs = match since {
             None => ledger.open_jobs(wanted),
-            // Both in one turn of the ledger's thread, so that no job moves between them unseen.
             Some(since) => {
-                let read = self.broker.ledger.read(move |it| {
-                    Ok((ledger.open_jobs(|_| true), it.ended_since(since, u32::MAX)?))
-                });
-                let (open, closed) = read.await.map_err(|error| self.failure(error.into()))?;
-                open.into_iter()
-                    .chain(closed.into_iter().map(Arc::new))
-                    .filter(|job| wanted(job))
-                    .collect()
+                let read = ledger.open_jobs_and(move |it| it.ended_since(since, u32::MAX));
+                let mut jobs = read.await.map_err(|error| self.failure(error.into()))?;
+                jobs.retain(|job| wanted(job));
+                jobs
             }
         };
         self.entries(jobs).await.map_err(|error| self.failure(error))
