@@ -62,17 +62,8 @@ impl Filter<'_> {
         any(&self.clusters, |cluster| cluster == name)
     }
 
-    /// A job is listed under the clusters whose queues it is in, or under all that it waits for
-    /// while it is in none.
     pub fn lists(&self, job: &Job) -> bool {
-        let mut queues =
-            job.live_copies().filter(|_| job.state.is_waiting()).flat_map(|copy| &copy.reach);
-        let unplaced =
-            || job.cluster.is_empty() && scope::viable(job).iter().any(|it| self.has_cluster(it));
-        self.passes(job, job.state)
-            && (self.has_cluster(&job.cluster)
-                || queues.any(|it| self.has_cluster(it))
-                || unplaced())
+        self.passes(job, job.state) && scope::is_listed_under(job, |name| self.has_cluster(name))
     }
 }
 

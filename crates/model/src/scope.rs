@@ -1,4 +1,4 @@
-//! A cancel for some clusters only.
+//! Which clusters a job is on or may go to, and a cancel for some of them only.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,16 @@ pub fn viable(job: &Job) -> Vec<String> {
     };
     clusters.retain(|name| job.bar.as_ref().is_none_or(|bar| !bar.clusters.contains(name)));
     clusters
+}
+
+/// Whether a list of the jobs of some clusters has this one. A job is listed under the clusters
+/// whose queues it is in, or under all that it waits for while it is in none.
+pub fn is_listed_under(job: &Job, is_meant: impl Fn(&str) -> bool) -> bool {
+    let mut queues =
+        job.live_copies().filter(|_| job.state.is_waiting()).flat_map(|copy| &copy.reach);
+    is_meant(&job.cluster)
+        || queues.any(|name| is_meant(name))
+        || (job.cluster.is_empty() && viable(job).iter().any(|name| is_meant(name)))
 }
 
 pub fn share(job: &Job, clusters: &[String]) -> Share {

@@ -36,11 +36,7 @@ impl Listings<'_> {
 impl Section {
     /// Whether the job is there, or waits for it.
     pub(super) fn lists(&self, job: &Job) -> bool {
-        let mut queues =
-            job.live_copies().filter(|_| job.state.is_waiting()).flat_map(|copy| &copy.reach);
-        self.has(&job.cluster)
-            || queues.any(|name| self.has(name))
-            || (job.cluster.is_empty() && scope::viable(job).iter().any(|name| self.has(name)))
+        scope::is_listed_under(job, |name| self.has(name))
     }
 }
 
