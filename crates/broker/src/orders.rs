@@ -262,7 +262,7 @@ impl Broker {
     ) -> Result<Addressees, BrokerError> {
         let takes = |job: &Job| {
             // An order to an array is for its tasks that have no record.
-            let state = job.array.as_ref().map_or(job.state, |array| array.rest);
+            let state = job.own_state();
             let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
             filter.passes(job, state) && filter.clusters.as_ref().is_none_or(has_share)
         };

@@ -127,7 +127,7 @@ fn judge(
 /// The job with its dependency brought up to date, if that changes anything.
 pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(Job, Vec<Event>)> {
     let dependency = job.dependency.as_ref()?;
-    let waits = job.array.as_ref().map_or(job.state, |array| array.rest).is_waiting();
+    let waits = job.own_state().is_waiting();
     if !waits || (job.array.is_some() && dependency.is_per_task()) {
         return None;
     }
@@ -148,7 +148,7 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
     }
 
     let (mut job, mut events) = (job.clone(), Vec::new());
-    let mut state = job.array.as_ref().map_or(job.state, |array| array.rest);
+    let mut state = job.own_state();
     let reason = if is_hopeless {
         // It keeps its dependency, so that a requeue waits for the parents' requeue.
         never.truncate(5);

@@ -300,6 +300,11 @@ impl Job {
         self.copies.iter().rev().find_map(|copy| copy.claim.as_ref()).map(|c| c.host.as_str())
     }
 
+    /// Its state, or for an array that of the tasks which have no record.
+    pub fn own_state(&self) -> State {
+        self.array.as_ref().map_or(self.state, |array| array.rest)
+    }
+
     pub(crate) fn waiting_state(&self) -> State {
         if self.hold { State::Held } else { State::Pending }
     }

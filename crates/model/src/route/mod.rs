@@ -247,7 +247,7 @@ pub fn move_to(
     by: &str,
     now: Timestamp,
 ) -> Result<Vec<Event>, OrderError> {
-    let state = job.array.as_ref().map_or(job.state, |array| array.rest);
+    let state = job.own_state();
     match job.ordered() {
         _ if job.is_adopted() => return Err(OrderError::Adopted(job.via.clone())),
         _ if !state.is_waiting() => return Err(OrderError::NotWaiting(state)),
