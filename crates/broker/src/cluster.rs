@@ -43,6 +43,11 @@ impl Access {
     pub fn has_poller(&self) -> bool {
         !self.polls_each || self.host.is_none()
     }
+
+    pub fn adapter(&self, name: &str, paths: &Paths, runner: Runner) -> Arc<dyn Adapter> {
+        let file = onequeue_adapters::adapter(name, &self.scheduler, paths, runner);
+        self.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+    }
 }
 
 pub(crate) struct Cluster {
@@ -103,8 +108,7 @@ impl Cluster {
                 (name.to_owned(), access.clone(), paths.clone(), Arc::clone(runners));
             move |uid| {
                 let runner = runners.get(uid, access.host.as_deref(), access.deadline);
-                let file = onequeue_adapters::adapter(&name, &access.scheduler, &paths, runner);
-                access.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+                access.adapter(&name, &paths, runner)
             }
         };
         Self {

@@ -100,8 +100,7 @@ impl Broker {
             if is_local {
                 return Arc::clone(&cluster.adapter);
             }
-            let file = onequeue_adapters::adapter(&case.name, &plan.scheduler, &self.paths, runner);
-            plan.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+            cluster.access.adapter(&cluster.name, &self.paths, runner)
         };
         let (hasty, adapter) = (adapter_on(Examiner::hasty(runner)), adapter_on(runner.clone()));
         let examiner = Examiner::new(&plan.scheduler, plan.member.as_deref(), runner.clone());
