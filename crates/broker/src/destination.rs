@@ -130,6 +130,21 @@ impl Broker {
         })
     }
 
+    /// The same, but a cluster's ACLs are about jobs, and keep no admin from it.
+    pub(crate) fn accessible<'a>(
+        &self,
+        site: &'a Site,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<&'a Followed, Problem> {
+        match site.clusters.get(name) {
+            Some(followed) if caller.is_admin && followed.plan.role == Role::Configured => {
+                Ok(followed)
+            }
+            _ => self.usable(site, caller, name),
+        }
+    }
+
     /// Where a job goes that names no cluster. `login` is the submitter's `ONEQUEUE_CLUSTER`.
     pub(crate) fn home(
         &self,

@@ -8,7 +8,7 @@ use onequeue_model::text::roughly;
 use onequeue_model::{Job, JobCopy};
 use tokio::time::Instant;
 
-use crate::plan::{Remembered, Role};
+use crate::plan::Remembered;
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind};
 
@@ -68,10 +68,7 @@ impl Broker {
         self.reload().await;
         let site = self.site();
         let missing = |problem| ErrorKind::NotFound.of(problem);
-        // Its ACLs are about jobs, and keep no admin from it.
-        let followed = site.clusters.get(name).filter(|it| it.plan.role == Role::Configured);
-        let followed =
-            followed.map_or_else(|| self.usable(&site, caller, name), Ok).map_err(missing)?;
+        let followed = self.accessible(&site, caller, name).map_err(missing)?;
         let reason = order.map(|order| order.reason.filter(|reason| !reason.trim().is_empty()));
         if reason.iter().flatten().any(|reason| reason.len() > MAX_REASON_BYTES) {
             let message =

@@ -135,23 +135,17 @@ impl Broker {
         name: &str,
     ) -> Result<Vec<Visit<'a>>, Box<Finding>> {
         let file = site.config.clusters.get(name).map(|it| &it.file);
-        // A cluster's ACLs are about jobs, and keep no admin from it.
-        let for_admin = site
-            .clusters
-            .get(name)
-            .filter(|it| caller.is_admin && it.plan.role == Role::Configured);
-        let followed =
-            for_admin.map_or_else(|| self.usable(site, caller, name), Ok).map_err(|problem| {
-                let noted = || Code::NOT_EXAMINED.finding(name, &problem, &problem.hint);
-                match file {
-                    Some(Err(_)) => Code::CONFIG_INVALID.of(name, &problem),
-                    // A portal's directory has files for login hosts, and for other schedulers.
-                    Some(Ok(file)) if file.scheduler.is_err() && file.adapter.is_some() => {
-                        Finding { severity: Severity::Warning, ..noted() }
-                    }
-                    _ => noted(),
+        let followed = self.accessible(site, caller, name).map_err(|problem| {
+            let noted = || Code::NOT_EXAMINED.finding(name, &problem, &problem.hint);
+            match file {
+                Some(Err(_)) => Code::CONFIG_INVALID.of(name, &problem),
+                // A portal's directory has files for login hosts, and for other schedulers.
+                Some(Ok(file)) if file.scheduler.is_err() && file.adapter.is_some() => {
+                    Finding { severity: Severity::Warning, ..noted() }
                 }
-            })?;
+                _ => noted(),
+            }
+        })?;
         let access = &followed.cluster.access;
         let as_poller = !access.acts_as_owners || (caller.is_admin && access.has_poller());
         if let Some(why) = caller.person.unfit.as_ref().filter(|_| !as_poller) {
