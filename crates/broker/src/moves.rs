@@ -129,11 +129,10 @@ impl Broker {
         // The policy has a say in where it goes. Its other options stay as they were settled.
         let judged = self.judge(site, owner, plea).await.map_err(refused)?.options;
         let options = Options { resources: request.resources.clone(), ..judged };
-        let copies_files = !job.copy_in.is_empty() || !job.copy_out.is_empty();
         let origin = Origin {
             login: login.as_deref(),
             is_afar: job.routing.origin_host.is_some(),
-            copies_files,
+            copies_files: job.copies_files(),
         };
         let mut routing = self.destinations(site, owner, &options, &origin).map_err(refused)?;
         self.admit(site, &mut routing, &request, Recency::Fresh).await.map_err(refused)?;

@@ -41,8 +41,7 @@ impl Known<'_> {
     pub fn label(&self, caller: &Caller, cluster: &str, place: &Place<'_>) -> Option<String> {
         match self.job(place) {
             Some(job) => caller.sees(job).then(|| job.label()),
-            None => (caller.sees_all || caller.is_admin)
-                .then(|| format!("{cluster}:{}", place.row.native_id)),
+            None => caller.sees_others().then(|| format!("{cluster}:{}", place.row.native_id)),
         }
     }
 }

@@ -33,7 +33,7 @@ pub fn digest(submission: &Submission) -> String {
 }
 
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    format!("{:x}", Sha256::digest(bytes))
 }
 
 /// The job that a key has made, with its digest. One that was turned away does not count.
