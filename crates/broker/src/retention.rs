@@ -32,7 +32,7 @@ impl Broker {
         let cutoff = Timestamp::now().checked_sub(kept).ok()?;
         let write = self.ledger.write(move |transaction| {
             let expired = transaction.records.expired(cutoff)?;
-            expired.iter().try_for_each(|job| transaction.remove(job.id).map(drop))?;
+            expired.iter().try_for_each(|job| transaction.remove(job.id))?;
             Ok(expired)
         });
         let removed = write.await.inspect_err(|error| tracing::warn!("{error}")).ok()?;

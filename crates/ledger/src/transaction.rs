@@ -224,11 +224,11 @@ impl<'a> Transaction<'a> {
         self.execute("INSERT OR REPLACE INTO chronicles VALUES (?, ?)", [cluster, &body])
     }
 
-    /// Removes a job with all that belongs to it, if it is closed. Returns whether it was.
-    pub fn remove(&mut self, id: JobId) -> Result<bool> {
+    /// Removes a job with all that belongs to it, if it is closed.
+    pub fn remove(&mut self, id: JobId) -> Result<()> {
         let sql = "DELETE FROM jobs WHERE id = ? AND closed = 1";
         let was_closed = self.records.0.prepare_cached(sql)?.execute([id.0])? > 0;
         self.removed.extend(was_closed.then_some(id));
-        Ok(was_closed)
+        Ok(())
     }
 }

@@ -115,10 +115,6 @@ impl Load {
         Shape::of(asked).cpus() <= self.idle_cpus
     }
 
-    pub fn idle_cpus(&self) -> u64 {
-        self.idle_cpus
-    }
-
     pub fn start(&self, asked: &Resources, now: Timestamp) -> Start {
         let (shape, places) = (Shape::of(asked), fit::partitions(asked, &self.layout));
         let starts = places.into_iter().flatten().map(|place| self.start_in(place, &shape, now));
