@@ -11,7 +11,7 @@ pub enum ErrorKind {
     NotFound,
     /// It is not for this caller to ask.
     Forbidden,
-    /// An idempotency key was used for another submission.
+    /// It clashes with what is there, as a key that was used for another submission does.
     Conflict,
     /// The cluster cannot or will not take the job.
     Refused,

@@ -1,8 +1,9 @@
 //! The daemon's core: it takes jobs and orders, and follows each job to its end.
 //!
-//! Each cluster has a poller, a surveyor, a reconciler and a dispatcher of its own, so that one that
-//! hangs delays no other. One router serves them all. Readers are answered from the ledger,
-//! and only those who ask for priorities' factors cause a scheduler call.
+//! Each cluster has a poller, a surveyor, a chronicler, a reconciler and a dispatcher of its own, so
+//! that one that hangs delays no other. One router serves them all. Readers of jobs are answered
+//! from the ledger. A scheduler is asked for a reader only for a checkup, for priorities' factors,
+//! for its nodes and accounts, and about a native id that the ledger does not know.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 

@@ -57,7 +57,7 @@ impl Broker {
             self.review_dependencies(&jobs).await;
             self.make_tasks(&jobs).await;
             let took = self.steer(&self.site(), &jobs).await;
-            // However many jobs wait, the router takes a tenth of a core at most.
+            // However many jobs wait, steering them takes a tenth of a core at most.
             sleep(9 * took).await;
             tokio::select! {
                 _ = commits.changed() => {}

@@ -1,4 +1,4 @@
-//! Other people's text, made safe to show.
+//! Text for messages: other people's made safe to show, and the wording of hints and amounts.
 
 use std::borrow::Cow;
 
