@@ -157,7 +157,7 @@ impl Broker {
             words: Some(submission.options.clone()),
             ..Request::default()
         };
-        let copies_files = !options.files.copy_in.is_empty() || !options.files.copy_out.is_empty();
+        let copies_files = options.files.copies_files();
         let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
         let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();

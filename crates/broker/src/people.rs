@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 const KEPT_FOR: Duration = Duration::from_secs(10);
+/// More than a site has users. A filter can name any number of people who are none.
+const MOST_KEPT: usize = 100_000;
 const LOOKUP_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
@@ -85,7 +87,11 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> Cache<K, 
         let asked = key.clone();
         let found = timeout(LOOKUP_WAIT, tokio::task::spawn_blocking(move || look_up(asked))).await;
         let value = found.ok().and_then(Result::ok).flatten().or(known.map(|(value, _)| value))?;
-        self.0.lock().insert(key, (value.clone(), Instant::now()));
+        let mut kept = self.0.lock();
+        if kept.len() >= MOST_KEPT {
+            kept.clear();
+        }
+        kept.insert(key, (value.clone(), Instant::now()));
         Some(value)
     }
 }

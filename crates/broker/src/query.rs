@@ -57,8 +57,10 @@ impl Broker {
         };
         let named: Indices =
             list.split('%').next().unwrap_or(list).parse().map_err(|error| wrong(&error))?;
-        let array = JobId(array.parse().map_err(|_| wrong(&JobRefError(name.to_owned())))?);
-        let whole = self.find(caller, &JobRef::Id(array)).await?;
+        let Ok(array @ JobRef::Id(_)) = array.parse() else {
+            return Err(wrong(&JobRefError(name.to_owned())));
+        };
+        let whole = self.find(caller, &array).await?;
         if whole.iter().flat_map(|job| &job.array).any(|array| array.indices == named) {
             return Ok(whole);
         }
@@ -198,8 +200,7 @@ impl Broker {
                     && scope.lists(job)
             };
             if finished {
-                jobs = self.ledger.open_jobs_and(|records| records.jobs(true)).await?;
-                jobs.retain(|job| wanted(job));
+                jobs = self.ledger.all_jobs(wanted).await?;
             } else {
                 jobs = self.ledger.open_jobs(wanted);
             }

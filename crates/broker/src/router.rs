@@ -50,14 +50,16 @@ impl Broker {
         let mut commits = self.ledger.commits();
         while !self.roster.lock().stopped {
             commits.mark_unchanged();
+            let began = Instant::now();
             let jobs = self.ledger.open_jobs(|job| {
                 let in_array = job.array.is_some() || job.array_id.is_some();
                 !job.is_adopted() && !job.state.is_final() && (in_array || job.state.is_waiting())
             });
-            self.review_dependencies(&jobs).await;
+            let mut took = began.elapsed();
+            took += self.review_dependencies(&jobs).await;
             self.make_tasks(&jobs).await;
-            let took = self.steer(&self.site(), &jobs).await;
-            // However many jobs wait, steering them takes a tenth of a core at most.
+            took += self.steer(&self.site(), &jobs).await;
+            // However many jobs wait, seeing to them takes a tenth of a core at most.
             sleep(9 * took).await;
             tokio::select! {
                 _ = commits.changed() => {}
@@ -67,11 +69,12 @@ impl Broker {
         }
     }
 
-    async fn review_dependencies(&self, jobs: &[Arc<Job>]) {
+    /// Returns how long the decisions took.
+    async fn review_dependencies(&self, jobs: &[Arc<Job>]) -> Duration {
         let waits = |job: &&Arc<Job>| job.dependency.is_some() && job.backed_up_at.is_none();
         let jobs: Vec<_> = jobs.iter().filter(waits).cloned().collect();
         if jobs.is_empty() {
-            return;
+            return Duration::ZERO;
         }
         let ledger = self.ledger.clone();
         // On the ledger's thread, no job moves between memory and disk unseen.
@@ -82,13 +85,16 @@ impl Broker {
                 let (changed, events) = dependency::review(&job, &mut kin, now)?;
                 Some((job, changed, events))
             };
+            let began = Instant::now();
             let changes: Vec<Change> = jobs.into_iter().filter_map(review).collect();
-            kin.failure.map_or(Ok(changes), Err)
+            kin.failure.map_or(Ok((changes, began.elapsed())), Err)
         });
-        match review.await {
-            Ok(changes) => self.store(changes).await,
-            Err(error) => drop(self.stored::<()>(Err(error))),
-        }
+        let (changes, took) = match review.await {
+            Ok(reviewed) => reviewed,
+            failed => self.stored(failed).unwrap_or_default(),
+        };
+        self.store(changes).await;
+        took
     }
 
     async fn make_tasks(&self, jobs: &[Arc<Job>]) {

@@ -55,13 +55,7 @@ impl Broker {
             let open = all().filter(|(name, _)| trouble(name).is_none());
             let starts: Vec<_> =
                 open.map(|(name, it)| (name, it.start(&routing.resources, now))).collect();
-            let chosen = match routing.route {
-                Route::FirstFit => {
-                    starts.iter().find(|it| matches!(it.1, Start::Now { .. })).or(starts.last())
-                }
-                Route::Earliest | Route::Race => starts.iter().min_by_key(|it| &it.1),
-            };
-            let chosen = chosen.map(|(name, _)| *name);
+            let chosen = routing.route.pick(&starts, |(_, start)| start).map(|(name, _)| *name);
             let closed = all()
                 .filter_map(|(name, _)| Some((name, Start::Blocked(trouble(name)?.to_string()))));
             let prospect = |(name, start): (&String, Start)| Prospect {

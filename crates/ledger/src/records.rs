@@ -29,6 +29,10 @@ impl Records<'_> {
 
     /// Also a task that has no record yet.
     pub fn job(&self, id: JobId) -> Result<Option<Job>> {
+        // No job has an id that SQLite cannot hold.
+        if i64::try_from(id.0).is_err() {
+            return Ok(None);
+        }
         if let Some(job) = self.stored(id)? {
             return Ok(Some(job));
         }

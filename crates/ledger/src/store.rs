@@ -118,6 +118,21 @@ impl Ledger {
         Ok(jobs)
     }
 
+    /// Open or closed, by id. They are read some at a time, so that a long history delays no commit.
+    pub async fn all_jobs(
+        &self,
+        wanted: impl Fn(&Job) -> bool,
+    ) -> Result<Vec<Arc<Job>>, LedgerError> {
+        let (mut jobs, mut last) = (Vec::new(), JobId(0));
+        loop {
+            let some = self.read(move |records| records.after(last)).await?;
+            let Some(end) = some.last() else { return Ok(jobs) };
+            last = end.id;
+            let latest = |job: Job| self.open_job(job.id).unwrap_or_else(|| Arc::new(job));
+            jobs.extend(some.into_iter().map(latest).filter(|job| wanted(job)));
+        }
+    }
+
     pub fn open_job(&self, id: JobId) -> Option<Arc<Job>> {
         self.open.read().get(&id).cloned()
     }

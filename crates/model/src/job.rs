@@ -256,7 +256,10 @@ impl Job {
     }
 
     pub fn copies_files(&self) -> bool {
-        !self.copy_in.is_empty() || !self.copy_out.is_empty()
+        match &self.array {
+            Some(array) => array.patterns.copies_files(),
+            None => !self.copy_in.is_empty() || !self.copy_out.is_empty(),
+        }
     }
 
     /// The copy that stands for the job, if there is one.

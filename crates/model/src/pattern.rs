@@ -29,6 +29,10 @@ pub struct Patterns {
 }
 
 impl Patterns {
+    pub fn copies_files(&self) -> bool {
+        !self.copy_in.is_empty() || !self.copy_out.is_empty()
+    }
+
     pub fn name_files(&self, job: &mut Job) {
         let array = job.array_id.map(|id| id.0).zip(job.array_index);
         let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);

@@ -147,7 +147,10 @@ impl Broker {
     ) -> Result<(Arc<Job>, Launch), BrokerError> {
         let job =
             self.ledger.job(JobId(id)).await?.filter(|job| job.owner.uid == caller.owner().uid);
-        let launch = self.ledger.read(move |records| records.launch(JobId(id))).await?;
+        let launch = match job {
+            Some(_) => self.ledger.read(move |records| records.launch(JobId(id))).await?,
+            None => None,
+        };
         job.zip(launch).ok_or_else(|| {
             ErrorKind::NotFound
                 .because(format!("job {id} is no app of yours"), "the page of apps has your cards")

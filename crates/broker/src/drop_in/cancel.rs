@@ -1,13 +1,13 @@
 //! `scancel`
 
 use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
 
 use onequeue_adapters::{Amendment, steps};
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::order::Verb;
 use onequeue_model::scope::{self, Share};
-use onequeue_model::{Job, JobId, Poll, State};
+use onequeue_model::array::Array;
+use onequeue_model::{Indices, Job, JobId, Poll, State};
 use onequeue_shims::scancel::Query;
 use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
 
@@ -82,30 +82,45 @@ impl Shim<'_> {
         Ok(entries)
     }
 
-    fn passing(&self, query: &Query, entries: &[Entry]) -> Vec<Arc<Job>> {
+    fn passing(&self, query: &Query, entries: &[Entry]) -> Vec<Entry> {
         let listings = self.listings();
         let passes = |entry: &&Entry| {
             !listings
                 .rows([*entry], false, |it| !it.state.is_final() && query.filter.passes(it))
                 .is_empty()
         };
-        entries.iter().filter(passes).map(|entry| Arc::clone(&entry.job)).collect()
+        entries.iter().filter(passes).cloned().collect()
     }
 
-    /// With `wholes`, an adopted array that is there with all its tasks has one name, since Slurm
-    /// keeps no record of waiting tasks that are cancelled one by one.
-    fn names_of(&self, jobs: &[Arc<Job>], wholes: bool) -> Vec<String> {
-        let chosen: HashSet<JobId> = jobs.iter().map(|job| job.id).collect();
+    /// The names by which an order with the query's states reaches these jobs and no others.
+    fn names_of(&self, query: &Query, entries: &[Entry]) -> Vec<String> {
+        let states = query.filter.states.as_ref();
+        let chosen: HashSet<JobId> = entries.iter().map(|it| it.job.id).collect();
         let others = self.broker.ledger.open_jobs(|job| {
-            job.is_adopted() && !job.state.is_final() && !chosen.contains(&job.id)
+            let is_task = job.is_adopted() || job.array_id.is_some_and(|it| chosen.contains(&it));
+            is_task && !job.state.is_final() && !chosen.contains(&job.id)
         });
         let partial: HashSet<_> = others.iter().filter_map(|job| array_of(job)).collect();
-        let name = |job: &Arc<Job>| match array_of(job).filter(|it| wholes && !partial.contains(it))
-        {
-            Some((cluster, array)) => format!("{cluster}:{array}"),
-            None => job.id.to_string(),
+        let spares_a_task = |whole: &Job, array: &Array| {
+            others.iter().filter(|it| it.array_id == Some(whole.id)).any(|task| {
+                states.is_none_or(|states| states.contains(&task.state))
+                    && task.array_index.is_some_and(|it| array.unmade.position(it).is_none())
+            })
         };
-        jobs.iter().map(name).collect::<BTreeSet<_>>().into_iter().collect()
+        let name = |Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
+            // An array's record stands for its tasks that have none.
+            (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
+                let is_asked = |it: &u32| only.as_ref().is_none_or(|only| only.position(*it).is_some());
+                let rest: Indices = array.unmade.iter().filter(is_asked).collect();
+                (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
+            }
+            // Slurm keeps no record of waiting tasks that are cancelled one by one.
+            (_, Some(whole)) if states.is_none() && !partial.contains(&whole) => {
+                Some(format!("{}:{}", whole.0, whole.1))
+            }
+            _ => Some(job.id.to_string()),
+        };
+        entries.iter().filter_map(name).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     async fn cancel(
@@ -202,7 +217,7 @@ impl Shim<'_> {
             targets.extend(found.map(|Found { entries, names }| {
                 let jobs = self.passing(&query, &entries);
                 let is_task = |job: &Job| job.array.is_none() && !job.state.is_final();
-                let is_all = jobs.iter().filter(|job| is_task(job)).count()
+                let is_all = jobs.iter().filter(|it| is_task(&it.job)).count()
                     == entries.iter().filter(|it| is_task(&it.job)).count();
                 (is_all.then_some(names), jobs)
             }));
@@ -220,13 +235,13 @@ impl Shim<'_> {
 
         let mut names = Vec::new();
         for (own_names, mut jobs) in targets {
-            for job in jobs.extract_if(.., |job| !self.caller.controls(job)).take(10) {
+            for Entry { job, .. } in jobs.extract_if(.., |it| !self.caller.controls(&it.job)).take(10) {
                 complain(&mut output, &job.label(), DENIED);
                 output.code = 1;
             }
-            jobs.retain(|job| self.caller.controls(job));
+            jobs.retain(|it| self.caller.controls(&it.job));
             let Some(signal) = query.signal else {
-                let each = || self.names_of(&jobs, query.filter.states.is_none());
+                let each = || self.names_of(&query, &jobs);
                 names.extend(
                     own_names
                         .filter(|_| !jobs.is_empty() && query.filter.states.is_none())
@@ -234,7 +249,7 @@ impl Shim<'_> {
                 );
                 continue;
             };
-            for job in jobs.iter().filter(|job| job.array.is_none()) {
+            for Entry { job, .. } in jobs.iter().filter(|it| it.job.array.is_none()) {
                 let (code, why) = match job.state {
                     State::Running | State::Suspended => (1, self.signal(job, signal).await.err()),
                     _ if job.array_index.is_some() || query.ids.is_empty() => continue,

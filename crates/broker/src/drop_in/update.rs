@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_adapters::Amendment;
 use onequeue_model::dependency::{Dependency, Term};
-use onequeue_model::{Event, Job, JobId, NativeOption, Request, State, TimeLimit};
+use onequeue_model::{array, Event, Job, JobId, NativeOption, Request, State, TimeLimit};
 use onequeue_shims::scontrol::update;
 use onequeue_shims::{Output, harmless};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Options};
@@ -33,6 +33,7 @@ struct Change {
 impl Change {
     /// `remakes` gives up a waiting copy that could not be changed.
     fn apply(&self, job: &mut Job, remakes: bool, note: &str, now: Timestamp) -> Vec<Event> {
+        let mut events = vec![Event::note(now, note)];
         job.name = self.name.clone().unwrap_or(std::mem::take(&mut job.name));
         job.comment = self.comment.clone().or(job.comment.take());
         if let Some((array, limit)) = job.array.as_mut().zip(self.limit) {
@@ -43,6 +44,10 @@ impl Change {
         {
             job.routing.targets.clear();
             job.dependency = dependency;
+            if let Some(whole) = job.array.as_mut().filter(|it| it.rest.is_waiting()) {
+                whole.rest_reason = None;
+                events.extend(array::sum_up(job, now));
+            }
         }
         if let Some(request @ Request { options, resources, .. }) = &self.request {
             job.asked.extend(sbatch::particulars(options, resources));
@@ -55,7 +60,7 @@ impl Change {
         for copy in job.copies.iter_mut().filter(|copy| remakes && !copy.withdrawn) {
             copy.unwanted.get_or_insert_with(|| "the job was changed".to_owned());
         }
-        vec![Event::note(now, note)]
+        events
     }
 }
 

@@ -33,6 +33,18 @@ fn standing(name: &str, start: &Start) -> Standing {
     Standing { cluster: name.to_owned(), was, blocked: matches!(start, Start::Blocked(_)) }
 }
 
+impl Route {
+    /// The one of these clusters that it takes, by when each would start the job.
+    pub fn pick<T>(self, open: &[T], start: impl Fn(&T) -> &Start) -> Option<&T> {
+        match self {
+            Self::FirstFit => (open.iter().find(|it| matches!(start(it), Start::Now { .. })))
+                .or(open.iter().rfind(|it| !matches!(start(it), Start::Blocked(_))))
+                .or(open.last()),
+            Self::Earliest | Self::Race => open.iter().min_by_key(|it| start(*it)),
+        }
+    }
+}
+
 /// Chooses among `names`, which are candidates of the job's.
 pub(super) fn choose(
     routing: &Routing,
@@ -78,13 +90,7 @@ pub(super) fn choose(
     }
     let least_doubt = open.iter().map(|(doubt, ..)| *doubt).min();
     open.retain(|(doubt, ..)| Some(*doubt) == least_doubt);
-    let chosen = match routing.route {
-        Route::FirstFit => (open.iter().find(|(.., start)| matches!(start, Start::Now { .. })))
-            .or(open.iter().rfind(|(.., start)| !matches!(start, Start::Blocked(_))))
-            .or(open.last()),
-        Route::Earliest | Route::Race => open.iter().min_by_key(|(.., start)| start),
-    };
-    match chosen {
+    match routing.route.pick(&open, |(.., start)| start) {
         Some((_, name, start)) => {
             Choice::Cluster { name: (*name).clone(), start: start.clone(), standings }
         }

@@ -253,6 +253,8 @@ pub fn move_to(
         _ if !state.is_waiting() => return Err(OrderError::NotWaiting(state)),
         Some(Verb::Cancel) => return Err(OrderError::BeingCancelled),
         Some(Verb::Requeue) => return Err(OrderError::BeingRequeued),
+        // It had ended when its new clusters were chosen.
+        _ if to.candidates.is_empty() => return Err(OrderError::BeingRequeued),
         Some(Verb::Hold | Verb::Release) | None => {}
     }
     let why = format!("{by} moved it to {}", to.candidates.join(", "));
