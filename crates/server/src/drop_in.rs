@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::Service;
 use crate::audit::Detail;
+use crate::extract::{InBody, InPath, Who};
 use crate::reply::Refusal;
-use crate::routes::{InBody, InPath, Who};
 
 /// The routes under this take a body, and yet mostly only read.
 pub(crate) const PREFIX: &str = "/api/v1/slurm/";

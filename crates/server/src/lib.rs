@@ -6,6 +6,7 @@ mod apps;
 mod audit;
 mod door;
 mod drop_in;
+mod extract;
 mod listen;
 mod metrics;
 mod munge;

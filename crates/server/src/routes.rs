@@ -1,7 +1,6 @@
 //! The routes, and their OpenAPI description.
 
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
@@ -11,24 +10,21 @@ use onequeue_api::{
     JobDetail, JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult,
     Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
-use onequeue_broker::{BrokerError, Caller};
+use onequeue_broker::BrokerError;
 use onequeue_model::order::Verb;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use crate::audit::Detail;
+use crate::extract::{InBody, InPath, InQuery, Who};
 use crate::reply::Refusal;
 use crate::{Service, apps, door, metrics};
 
 const AUDITED_IDS: usize = 100;
 
 pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
-pub(crate) type Who = Extension<Caller>;
 /// A reply, with what the audit log is to say of it.
 pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
-pub(crate) type InPath<T> = Result<Path<T>, PathRejection>;
-pub(crate) type InQuery<T> = Result<Query<T>, QueryRejection>;
-pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
 
 #[derive(OpenApi)]
 #[openapi(

@@ -1,12 +1,11 @@
 //! Signing in and out.
 
 use askama::Template;
+use axum::Extension;
 use axum::extract::State;
-use axum::extract::rejection::FormRejection;
 use axum::http::header::SET_COOKIE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::{Extension, Form};
 use jiff::Timestamp;
 use onequeue_broker::{Caller, ErrorKind, Secret};
 use onequeue_config::Portal as Settings;
@@ -16,9 +15,9 @@ use serde::Deserialize;
 use super::frame::{Frame, Page, Visit, render};
 use super::origin::Origin;
 use crate::audit::{Deed, Detail};
+use crate::extract::{InForm, InQuery};
 use crate::listen::Peer;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 use crate::{Service, door};
 
 pub(super) const COOKIE: &str = "onequeue";
@@ -137,7 +136,7 @@ struct SignedOut {
 pub(super) async fn sign_out(
     visit: Visit,
     Extension(origin): Extension<Origin>,
-    form: Result<Form<SignOut>, FormRejection>,
+    form: InForm<SignOut>,
 ) -> Page {
     match form?.everywhere {
         Some(_) => visit.broker().sign_out_everywhere(&visit.caller).await?,

@@ -1,8 +1,6 @@
 //! The clusters' pages, and what admins do there.
 
 use askama::Template;
-use axum::Form;
-use axum::extract::rejection::FormRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
@@ -15,8 +13,8 @@ use serde::Deserialize;
 
 use super::frame::{Frame, Page, Visit, render};
 use super::text::{self, in_url};
+use crate::extract::{InForm, InPath};
 use crate::reply::Refusal;
-use crate::routes::InPath;
 
 /// A checkup asks the schedulers, so it is made on an admin's word, and pages show the last one.
 #[derive(Default)]
@@ -146,11 +144,7 @@ fn back_to(name: &str) -> Page {
     Ok(Redirect::to(&format!("/clusters/{}", in_url(name))).into_response())
 }
 
-pub(super) async fn drain(
-    visit: Visit,
-    name: InPath<String>,
-    order: Result<Form<Drain>, FormRejection>,
-) -> Page {
+pub(super) async fn drain(visit: Visit, name: InPath<String>, order: InForm<Drain>) -> Page {
     back_to(&visit.broker().drain(&visit.caller, &name?, Some(order?.0)).await?.name)
 }
 
@@ -179,7 +173,7 @@ pub(super) struct From {
     cluster: Option<String>,
 }
 
-pub(super) async fn examine(visit: Visit, from: Result<Form<From>, FormRejection>) -> Page {
+pub(super) async fn examine(visit: Visit, from: InForm<From>) -> Page {
     visit.caller.must_be_admin("run the portal's checkup")?;
     let diagnosis = visit.broker().doctor(&visit.caller, &Checkup::default()).await?;
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();

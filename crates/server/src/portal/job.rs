@@ -12,7 +12,7 @@ use super::frame::{Frame, Page, Visit, render};
 use super::output::{self, Tail};
 use super::text::in_url;
 use crate::audit::Detail;
-use crate::routes::InPath;
+use crate::extract::InPath;
 
 const MOST_EVENTS: usize = 100;
 const MOST_SCRIPT_BYTES: usize = 128 << 10;

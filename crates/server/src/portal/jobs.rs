@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::frame::{Frame, Page, Visit, render};
 use super::text;
+use crate::extract::InQuery;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 
 const ROWS: usize = 50;
 /// Stands for all users. No account can have this name.

@@ -19,8 +19,8 @@ use tokio::time::{Instant, sleep, timeout};
 use tower::ServiceExt;
 
 use super::frame::{Page, Visit};
+use crate::extract::InQuery;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 use crate::throttle::Share;
 
 const SOONEST: Duration = Duration::from_millis(500);

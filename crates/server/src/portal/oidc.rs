@@ -32,9 +32,9 @@ use super::account;
 use super::frame::Page;
 use super::origin::Origin;
 use crate::audit::Deed;
+use crate::extract::InQuery;
 use crate::listen::Peer;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 use crate::{Service, door};
 
 pub(super) const CALLBACK: &str = "/sign-in/oidc/callback";

@@ -1,10 +1,9 @@
 //! Orders to several jobs: what one would touch, and what came of it.
 
 use askama::Template;
-use axum::extract::rejection::FormRejection;
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use axum::{Extension, Form};
 use onequeue_api::{Order, OrderResult, Verdict};
 use onequeue_model::Problem;
 use onequeue_model::order::Verb;
@@ -13,13 +12,14 @@ use super::frame::{Frame, Page, Visit, render};
 use super::jobs::View;
 use super::text;
 use crate::audit::Detail;
+use crate::extract::InForm;
 use crate::reply::Refusal;
 use crate::routes::order_detail;
 
 const MOST_JOBS: usize = 10_000;
 const MOST_ROWS: usize = 200;
 
-type Fields = Result<Form<Vec<(String, String)>>, FormRejection>;
+type Fields = InForm<Vec<(String, String)>>;
 
 struct Asked {
     verb: Verb,

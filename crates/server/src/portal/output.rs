@@ -18,8 +18,8 @@ use tokio::time::timeout;
 use super::frame::{Page, Visit};
 use super::{live, text};
 use crate::audit::Detail;
+use crate::extract::{InPath, InQuery};
 use crate::reply::Refusal;
-use crate::routes::{InPath, InQuery};
 
 /// A page shows no more than this of a long output, and skips what it cannot keep up with.
 const TAIL_BYTES: u64 = 64 << 10;

@@ -15,8 +15,8 @@ use super::frame::Page;
 use super::gate::no_page;
 use super::origin::text;
 use crate::Service;
+use crate::extract::InPath;
 use crate::reply::Refusal;
-use crate::routes::InPath;
 
 /// A browser keeps them, and asks each time whether they have changed.
 const ASK_FIRST: [(header::HeaderName, &str); 1] = [(CACHE_CONTROL, "no-cache")];

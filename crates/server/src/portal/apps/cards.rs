@@ -16,10 +16,10 @@ use onequeue_broker::apps::{Card, Extras};
 use onequeue_model::{Problem, State};
 
 use super::{in_path, with_scripts};
+use crate::extract::InPath;
 use crate::portal::frame::{Frame, Page, Visit, render};
 use crate::portal::text;
 use crate::reply::Refusal;
-use crate::routes::InPath;
 
 /// A page waits no longer for an app's panels. They come with its next refresh.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -1,9 +1,8 @@
 //! An app's form, with the names and ids that Open OnDemand gives its elements.
 
 use askama::Template;
-use axum::extract::rejection::FormRejection;
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Form, Json};
+use axum::{Extension, Json};
 use onequeue_adapters::random_token;
 use onequeue_api::NewLaunch;
 use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
@@ -15,11 +14,11 @@ use sha2::{Digest, Sha256};
 
 use super::{in_path, with_scripts};
 use crate::audit::Detail;
+use crate::extract::{InForm, InPath, InQuery};
 use crate::portal::frame::{Frame, Page, Visit};
 use crate::portal::submit::SubmittedPage;
 use crate::portal::text;
 use crate::reply::Refusal;
-use crate::routes::{InPath, InQuery};
 
 const CONTEXT: &str = "batch_connect_session_context";
 
@@ -155,11 +154,7 @@ pub(super) async fn follow(visit: Visit, name: InPath<String>, pairs: InQuery<Pa
         .into_response())
 }
 
-pub(super) async fn launch(
-    visit: Visit,
-    name: InPath<String>,
-    pairs: Result<Form<Pairs>, FormRejection>,
-) -> Page {
+pub(super) async fn launch(visit: Visit, name: InPath<String>, pairs: InForm<Pairs>) -> Page {
     let (broker, caller) = (visit.broker(), &visit.caller);
     let (opened, pairs) = (broker.open_app(caller, &name?).await?, pairs?.0);
     let new = NewLaunch {

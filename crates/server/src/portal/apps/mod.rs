@@ -13,7 +13,7 @@ use super::frame::{Page, Visit, render};
 use super::statics::INERT_IMAGE;
 use super::text::in_url;
 use crate::Service;
-use crate::routes::InPath;
+use crate::extract::InPath;
 
 /// The portal's own policy, but that an installed app's scripts run, and its pictures load.
 const POLICY: &str = "default-src 'self'; script-src 'self' 'unsafe-inline' 'unsafe-eval'; \

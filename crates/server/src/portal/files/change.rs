@@ -1,8 +1,6 @@
 //! Making, renaming and deleting.
 
 use askama::Template;
-use axum::Form;
-use axum::extract::rejection::FormRejection;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use onequeue_broker::files::{Found, Replace};
@@ -13,6 +11,7 @@ use serde::Deserialize;
 use super::list::{self, Refused};
 use super::place::Place;
 use super::{Errand, Options, invalid, status};
+use crate::extract::InForm;
 use crate::portal::frame::{Frame, Page, render};
 
 #[derive(Deserialize)]
@@ -21,8 +20,6 @@ pub(super) struct Named {
     #[serde(default)]
     is_folder: bool,
 }
-
-type Naming = Result<Form<Named>, FormRejection>;
 
 #[derive(Template)]
 #[template(path = "files/rename.html")]
@@ -53,7 +50,7 @@ async fn make(errand: &Errand, named: &Named) -> Result<Response, BrokerError> {
     Ok(errand.done(new.url(if named.is_folder { "" } else { "/edit" }), "new"))
 }
 
-pub(super) async fn create(errand: Errand, named: Naming) -> Page {
+pub(super) async fn create(errand: Errand, named: InForm<Named>) -> Page {
     let named = named?.0;
     let error = match make(&errand, &named).await {
         Ok(response) => return Ok(response),
@@ -77,7 +74,7 @@ pub(super) async fn ask_name(errand: Errand) -> Response {
     name_form(&errand, &errand.place.path.file_name().unwrap_or_default().to_string_lossy(), None)
 }
 
-pub(super) async fn rename(errand: Errand, named: Naming) -> Page {
+pub(super) async fn rename(errand: Errand, named: InForm<Named>) -> Page {
     let (name, folder) = (named?.0.name, errand.place.parent());
     let renamed = match folder.child(&name) {
         Ok(new) if new.path == errand.place.path => Ok(()),

@@ -1,8 +1,6 @@
 //! The editor. Its form carries a digest of the file as it was opened, so no newer one is lost.
 
 use askama::Template;
-use axum::Form;
-use axum::extract::rejection::FormRejection;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use onequeue_broker::files::{Replace, wants_login};
@@ -13,8 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::place::Place;
 use super::{Errand, Options, lines, refusal, size, status};
+use crate::extract::{InForm, InQuery};
 use crate::portal::frame::{Frame, Page, render};
-use crate::routes::InQuery;
 
 pub(super) const MAX_BYTES: u64 = 2 << 20;
 /// A line end takes six bytes in a form.
@@ -96,7 +94,7 @@ fn refused(errand: &Errand, typed: &Typed, error: BrokerError, newer: Option<Str
     (status, errand.noted(), render(&page)).into_response()
 }
 
-pub(super) async fn save(errand: Errand, typed: Result<Form<Typed>, FormRejection>) -> Page {
+pub(super) async fn save(errand: Errand, typed: InForm<Typed>) -> Page {
     let typed = typed?.0;
     let file = match current(&errand).await {
         Ok(file) => file,

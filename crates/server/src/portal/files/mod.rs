@@ -24,8 +24,8 @@ use self::place::Place;
 use super::frame::{Frame, Page, Visit, render};
 use crate::Service;
 use crate::audit::Detail;
+use crate::extract::InQuery;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 
 pub(super) fn routes() -> Router<Service> {
     let (any_size, form) =

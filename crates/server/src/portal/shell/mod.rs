@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::frame::{Frame, Page, Visit, render};
 use super::text;
 use crate::Service;
-use crate::routes::InQuery;
+use crate::extract::InQuery;
 
 /// The chooser lists no more. Each job's own page leads to its shell.
 const MAX_JOBS: usize = 50;

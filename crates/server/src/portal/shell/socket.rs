@@ -18,10 +18,10 @@ use tokio::time::{Instant, interval, timeout};
 
 use super::Asked;
 use crate::audit::Detail;
+use crate::extract::InQuery;
 use crate::portal::frame::{Page, Visit};
 use crate::portal::text::sentence;
 use crate::reply::Refusal;
-use crate::routes::InQuery;
 
 /// Of one message, and of what is typed ahead of a command that does not read.
 const MAX_TYPED_BYTES: usize = 1 << 20;

@@ -5,10 +5,9 @@ mod draft;
 use std::collections::BTreeSet;
 
 use askama::Template;
-use axum::extract::rejection::FormRejection;
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::{Extension, Form};
 use onequeue_adapters::random_token;
 use onequeue_api::{Submission, Submitted};
 use onequeue_broker::Prospects;
@@ -20,10 +19,8 @@ use serde::Deserialize;
 use self::draft::Draft;
 use super::frame::{Frame, Page, Visit, render};
 use crate::audit::Detail;
+use crate::extract::{InForm, InQuery};
 use crate::reply::Refusal;
-use crate::routes::InQuery;
-
-type Posted = Result<Form<Draft>, FormRejection>;
 
 #[derive(Template)]
 #[template(path = "submit.html")]
@@ -148,7 +145,7 @@ pub(super) async fn form(visit: Visit, asked: InQuery<Asked>) -> Page {
 }
 
 /// The whole page, so that it works without a script.
-pub(super) async fn prospects(visit: Visit, draft: Posted) -> Page {
+pub(super) async fn prospects(visit: Visit, draft: InForm<Draft>) -> Page {
     let draft = draft?.0;
     let ask = async {
         let submission = submission(&visit, &draft).await?;
@@ -164,7 +161,7 @@ fn accepted(visit: &Visit, Submitted { job, warnings, messages, .. }: Submitted)
     (detail, page.or_onward()).into_response()
 }
 
-pub(super) async fn submit(visit: Visit, draft: Posted) -> Page {
+pub(super) async fn submit(visit: Visit, draft: InForm<Draft>) -> Page {
     let draft = draft?.0;
     let send = async {
         let submission = submission(&visit, &draft).await?;

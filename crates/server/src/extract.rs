@@ -1,0 +1,14 @@
+//! What routes and pages take from a request.
+//!
+//! A part that cannot be read reaches its route as an error, which `?` makes a refusal like any other.
+
+use axum::extract::rejection::{FormRejection, JsonRejection, PathRejection, QueryRejection};
+use axum::extract::{Path, Query};
+use axum::{Extension, Form, Json};
+use onequeue_broker::Caller;
+
+pub(crate) type Who = Extension<Caller>;
+pub(crate) type InPath<T> = Result<Path<T>, PathRejection>;
+pub(crate) type InQuery<T> = Result<Query<T>, QueryRejection>;
+pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
+pub(crate) type InForm<T> = Result<Form<T>, FormRejection>;
