@@ -8,8 +8,9 @@ use axum::{Extension, Json};
 use onequeue_api::{App, Failure, IDEMPOTENCY_KEY, Launch, NewLaunch, WaitQuery};
 use serde_json::json;
 
+use crate::audit::{Noted, noted};
 use crate::extract::{InBody, InPath, InQuery, Who};
-use crate::routes::{Noted, Reply, noted};
+use crate::reply::Reply;
 use crate::{Service, portal};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);

@@ -6,13 +6,18 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
+use axum::Extension;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::Timestamp;
-use onequeue_broker::Caller;
+use onequeue_api::OrderResult;
+use onequeue_broker::{BrokerError, Caller};
 use serde_json::{Value, json};
 
 use crate::listen::Peer;
+use crate::reply::Refusal;
+
+const AUDITED_IDS: usize = 100;
 
 pub(crate) struct Audit(Option<PathBuf>);
 
@@ -25,6 +30,26 @@ pub(crate) struct Deed {
 /// What a route adds to the line, by way of its response. It makes a reading request worth a line.
 #[derive(Clone)]
 pub(crate) struct Detail(pub Value);
+
+/// A reply, with what the log is to say of it.
+pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
+
+pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
+    Ok((Extension(Detail(detail)), reply))
+}
+
+/// An order that fails as a whole is noted with the first of the ids that it `asked` for.
+pub(crate) fn order_detail(
+    asked: &[String],
+    results: &Result<Vec<OrderResult>, BrokerError>,
+) -> Value {
+    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
+    let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
+    match results {
+        Ok(results) => results.iter().map(each).collect(),
+        Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
+    }
+}
 
 impl Deed {
     pub fn new(peer: Peer, method: &Method, path: &str) -> Self {

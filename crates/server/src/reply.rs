@@ -9,6 +9,8 @@ use onequeue_api::Failure;
 use onequeue_broker::{BrokerError, ErrorKind};
 use onequeue_model::Problem;
 
+pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
+
 pub(crate) struct Refusal(pub StatusCode, pub Problem);
 
 impl Refusal {

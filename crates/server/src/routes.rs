@@ -12,19 +12,13 @@ use onequeue_api::{
 };
 use onequeue_broker::BrokerError;
 use onequeue_model::order::Verb;
-use serde_json::{Value, json};
+use serde_json::json;
 use utoipa::OpenApi;
 
-use crate::audit::Detail;
+use crate::audit::{Detail, Noted, noted, order_detail};
 use crate::extract::{InBody, InPath, InQuery, Who};
-use crate::reply::Refusal;
+use crate::reply::{Refusal, Reply};
 use crate::{Service, apps, door, metrics};
-
-const AUDITED_IDS: usize = 100;
-
-pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
-/// A reply, with what the audit log is to say of it.
-pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -61,7 +55,7 @@ pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
 )]
 struct Description;
 
-pub(crate) async fn no_route(uri: Uri) -> Refusal {
+async fn no_route(uri: Uri) -> Refusal {
     Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
 }
 
@@ -108,23 +102,6 @@ pub(crate) fn router(service: &Service) -> Router {
         .layer(middleware::from_fn_with_state(Service::clone(service), door::door))
         .route("/healthz", get(metrics::health))
         .with_state(Service::clone(service))
-}
-
-pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
-    Ok((Extension(Detail(detail)), reply))
-}
-
-/// An order that fails as a whole is noted with the first of the ids that it `asked` for.
-pub(crate) fn order_detail(
-    asked: &[String],
-    results: &Result<Vec<OrderResult>, BrokerError>,
-) -> Value {
-    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
-    let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
-    match results {
-        Ok(results) => results.iter().map(each).collect(),
-        Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
-    }
 }
 
 fn noted_results(

@@ -11,10 +11,9 @@ use onequeue_model::order::Verb;
 use super::frame::{Frame, Page, Visit, render};
 use super::jobs::View;
 use super::text;
-use crate::audit::Detail;
+use crate::audit::{Detail, order_detail};
 use crate::extract::InForm;
 use crate::reply::Refusal;
-use crate::routes::order_detail;
 
 const MOST_JOBS: usize = 10_000;
 const MOST_ROWS: usize = 200;
