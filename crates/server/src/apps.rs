@@ -5,11 +5,11 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::{Extension, Json};
-use onequeue_api::{App, Failure, IDEMPOTENCY_KEY, Launch, NewLaunch, WaitQuery};
+use onequeue_api::{App, Failure, Launch, NewLaunch, WaitQuery};
 use serde_json::json;
 
 use crate::audit::{Noted, noted};
-use crate::extract::{InBody, InPath, InQuery, Who};
+use crate::extract::{InBody, InPath, InQuery, Who, idempotency_key};
 use crate::reply::Reply;
 use crate::{Service, portal};
 
@@ -49,7 +49,7 @@ pub(crate) async fn launch(
     headers: HeaderMap,
     new: InBody<NewLaunch>,
 ) -> Noted<(StatusCode, Json<Launch>)> {
-    let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
+    let key = idempotency_key(&headers);
     let (new, base) = (new?.0, portal::base(&service).await?);
     let launch = on_portal(&base, service.broker.launch(&caller, &new, key).await?);
     noted(json!({ "job": launch.id, "app": launch.app }), (StatusCode::CREATED, Json(launch)))

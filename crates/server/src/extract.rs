@@ -4,7 +4,9 @@
 
 use axum::extract::rejection::{FormRejection, JsonRejection, PathRejection, QueryRejection};
 use axum::extract::{Path, Query};
+use axum::http::HeaderMap;
 use axum::{Extension, Form, Json};
+use onequeue_api::IDEMPOTENCY_KEY;
 use onequeue_broker::Caller;
 
 pub(crate) type Who = Extension<Caller>;
@@ -12,3 +14,7 @@ pub(crate) type InPath<T> = Result<Path<T>, PathRejection>;
 pub(crate) type InQuery<T> = Result<Query<T>, QueryRejection>;
 pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
 pub(crate) type InForm<T> = Result<Form<T>, FormRejection>;
+
+pub(crate) fn idempotency_key(headers: &HeaderMap) -> Option<String> {
+    headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string())
+}

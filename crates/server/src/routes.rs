@@ -6,9 +6,9 @@ use axum::response::IntoResponse;
 use axum::routing::{delete, get, post};
 use axum::{Extension, Json, Router, middleware};
 use onequeue_api::{
-    Backup, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, IDEMPOTENCY_KEY, Job,
-    JobDetail, JobFilter, LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult,
-    Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
+    Backup, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Failure, Job, JobDetail, JobFilter,
+    LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
+    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::BrokerError;
 use onequeue_model::order::Verb;
@@ -16,7 +16,7 @@ use serde_json::json;
 use utoipa::OpenApi;
 
 use crate::audit::{Detail, Noted, noted, order_detail};
-use crate::extract::{InBody, InPath, InQuery, Who};
+use crate::extract::{InBody, InPath, InQuery, Who, idempotency_key};
 use crate::reply::{Refusal, Reply};
 use crate::{Service, apps, door, metrics};
 
@@ -140,7 +140,7 @@ async fn submit(
     headers: HeaderMap,
     submission: InBody<Submission>,
 ) -> Noted<(StatusCode, Json<Submitted>)> {
-    let key = headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
+    let key = idempotency_key(&headers);
     let submitted = service.broker.submit(&caller, submission?.0, key).await?;
     noted(json!({ "job": submitted.job.display_id }), (StatusCode::CREATED, Json(submitted)))
 }
