@@ -19,6 +19,7 @@ mod proxy;
 mod shell;
 mod statics;
 mod submit;
+mod submitted;
 mod text;
 
 use axum::extract::DefaultBodyLimit;

@@ -16,8 +16,7 @@ use super::{in_path, with_scripts};
 use crate::audit::Detail;
 use crate::extract::{InForm, InPath, InQuery};
 use crate::portal::frame::{Frame, Page, Visit};
-use crate::portal::submit::SubmittedPage;
-use crate::portal::text;
+use crate::portal::{submitted, text};
 use crate::reply::Refusal;
 
 const CONTEXT: &str = "batch_connect_session_context";
@@ -168,13 +167,9 @@ pub(super) async fn launch(visit: Visit, name: InPath<String>, pairs: InForm<Pai
     Ok(match broker.launch(caller, &new, key).await {
         Ok(launch) => {
             let detail = Extension(Detail(json!({ "job": launch.id, "app": launch.app })));
-            let page = SubmittedPage::new(
-                &visit,
-                launch.id,
-                launch.card,
-                (launch.warnings, launch.messages),
-            );
-            (detail, page.or_onward()).into_response()
+            let page =
+                submitted::page(&visit, launch.id, launch.card, launch.warnings, launch.messages);
+            (detail, page).into_response()
         }
         Err(error) => {
             let Refusal(status, problem) = error.into();

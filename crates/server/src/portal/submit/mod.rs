@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use askama::Template;
 use axum::Extension;
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{IntoResponse, Response};
 use onequeue_adapters::random_token;
 use onequeue_api::{Submission, Submitted};
 use onequeue_broker::Prospects;
@@ -18,6 +18,7 @@ use serde::Deserialize;
 
 use self::draft::Draft;
 use super::frame::{Frame, Page, Visit, render};
+use super::submitted;
 use crate::audit::Detail;
 use crate::extract::{InForm, InQuery};
 use crate::reply::Refusal;
@@ -32,36 +33,6 @@ struct SubmitPage {
     problem: Option<Problem>,
     /// Absent until it is asked for.
     prospects: Option<Result<Prospects, Problem>>,
-}
-
-#[derive(Template)]
-#[template(path = "submitted.html")]
-pub(super) struct SubmittedPage {
-    frame: Frame,
-    id: u64,
-    /// The page that follows the job.
-    onward: String,
-    warnings: Vec<onequeue_api::Problem>,
-    messages: Vec<String>,
-}
-
-impl SubmittedPage {
-    pub fn new(
-        visit: &Visit,
-        id: u64,
-        onward: String,
-        (warnings, messages): (Vec<onequeue_api::Problem>, Vec<String>),
-    ) -> Self {
-        Self { frame: visit.frame(), id, onward, warnings, messages }
-    }
-
-    /// It is passed over if it has nothing to say.
-    pub fn or_onward(&self) -> Response {
-        match self.warnings.is_empty() && self.messages.is_empty() {
-            true => Redirect::to(&self.onward).into_response(),
-            false => render(self),
-        }
-    }
 }
 
 /// The kind of badge that a start gets, and its words.
@@ -157,8 +128,8 @@ pub(super) async fn prospects(visit: Visit, draft: InForm<Draft>) -> Page {
 
 fn accepted(visit: &Visit, Submitted { job, warnings, messages, .. }: Submitted) -> Response {
     let detail = Extension(Detail(serde_json::json!({ "job": job.display_id })));
-    let page = SubmittedPage::new(visit, job.id, format!("/jobs/{}", job.id), (warnings, messages));
-    (detail, page.or_onward()).into_response()
+    let page = submitted::page(visit, job.id, format!("/jobs/{}", job.id), warnings, messages);
+    (detail, page).into_response()
 }
 
 pub(super) async fn submit(visit: Visit, draft: InForm<Draft>) -> Page {
