@@ -89,15 +89,19 @@ pub(super) fn check_source<B>(
     request: &Request<B>,
 ) -> Result<(), Refusal> {
     let acts = !request.method().is_safe() || request.headers().contains_key(header::UPGRADE);
-    let hint = "use the portal's own pages; a script sends the portal's address as its Origin";
+    if !acts {
+        return Ok(());
+    }
     match origin.source(settings, request.headers()) {
+        Source::Own => Ok(()),
         // Scripts talk to apps too, and those know nothing of this rule.
         Source::Unsaid if proxy::Target::of(request.uri().path()).is_some() => Ok(()),
-        Source::Foreign | Source::Unsaid if acts => {
+        Source::Foreign | Source::Unsaid => {
+            let hint =
+                "use the portal's own pages; a script sends the portal's address as its Origin";
             let problem = Problem::new("the request does not come from a page of the portal", hint);
             Err(Refusal(StatusCode::FORBIDDEN, problem))
         }
-        _ => Ok(()),
     }
 }
 
