@@ -12,7 +12,7 @@ use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::value::{given, items, merge};
+use crate::value::{all_given, given, merge};
 use crate::{Folder, World, folder, own};
 
 pub(crate) const FORMS: [&str; 2] = ["form.yml.erb", "form.yml"];
@@ -109,7 +109,7 @@ pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> 
             title,
             description: either("description"),
             category: either("category"),
-            clusters: items(&keys["cluster"]).iter().filter_map(given).collect(),
+            clusters: all_given(&keys["cluster"]),
             icon: folder.first(&["icon.svg", "icon.png"]),
             connect: given(&manifest["connect"]),
             stamp,

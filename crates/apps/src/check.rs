@@ -8,7 +8,7 @@ use onequeue_slurm_syntax::sbatch;
 use serde_json::json;
 
 use crate::form::{CLUSTER, Form, Values};
-use crate::value::{given, items};
+use crate::value::all_given;
 use crate::{App, Cluster, Definition, Folder, Order, Panel, Scene, Staged, World};
 use crate::{catalogue, definition, panels, prepare};
 
@@ -38,7 +38,7 @@ impl Report {
     /// With a stand-in for each cluster that the form names and the site lacks.
     fn widened(&mut self, world: &World, definition: &Definition) -> World {
         let mut wider = world.clone();
-        let named: Vec<_> = items(&definition.keys[CLUSTER]).iter().filter_map(given).collect();
+        let named = all_given(&definition.keys[CLUSTER]);
         let has_any = !world.all_matching(named.iter().map(String::as_str)).is_empty();
         for name in named.into_iter().filter(|it| world.matching(it).is_empty()) {
             self.not_configured(&name, definition.place_of(&name));

@@ -6,7 +6,7 @@ use onequeue_model::Problem;
 use serde_json::Value;
 
 use crate::native::{seconds, time_option};
-use crate::value::{entries, given, is_truthy, items, text};
+use crate::value::{all_given, entries, given, is_truthy, text};
 
 const PLAIN: [(&str, &str); 11] = [
     ("job_name", "job-name"),
@@ -60,7 +60,7 @@ pub(crate) fn of_script(script: &Value) -> Result<Vec<String>, Problem> {
         add(name, given(&script[key]));
     }
     add("gpus-per-node", given(&script["gpus_per_node"]).filter(|it| it != "0"));
-    let addresses: Vec<_> = items(&script["email"]).iter().filter_map(given).collect();
+    let addresses = all_given(&script["email"]);
     add("mail-user", Some(addresses.join(",")).filter(|it| !it.is_empty()));
     add("mail-type", mail_type(script).map(str::to_owned));
     if let Some(start) = given(&script["start_time"]) {

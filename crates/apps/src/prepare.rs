@@ -19,7 +19,7 @@ use crate::folder::{self, Kind, is_erb};
 use crate::form::{CLUSTER, Values, Wish, options_of};
 use crate::ruby::{Renderer, Scope};
 pub use crate::script::Template;
-use crate::value::{entries, given, items, merge};
+use crate::value::{all_given, entries, given, merge, without_nulls};
 use crate::{App, Cluster, Folder, World, native, options, script};
 
 const MAIN_SCRIPT: &str = "script.sh";
@@ -139,19 +139,13 @@ impl Preparing<'_> {
         for file in &self.order.submit {
             merge(&mut own, self.renderer.map(file, &scope)?);
         }
-        let mut named: Vec<_> = items(&own[CLUSTER]).iter().filter_map(given).collect();
+        let mut named = all_given(&own[CLUSTER]);
         if let Some(first) = world.all_matching(named.iter().map(String::as_str)).first() {
             dialect = first.dialect;
         }
         let mut keys = options_of(&wish.values, dialect);
         // A section that is there but empty takes nothing away.
-        merge(
-            &mut keys,
-            entries(&own)
-                .filter(|it| !it.1.is_null())
-                .map(|(key, it)| (key.clone(), it.clone()))
-                .collect(),
-        );
+        merge(&mut keys, without_nulls(entries(&own)));
 
         let native = native::read(&keys["script"]["native"], dialect, world);
         let native = native.map_err(|it| self.at_submit(it, "native"))?;
@@ -231,8 +225,7 @@ impl Preparing<'_> {
             (self.order, &asked.keys["script"], &asked.keys["batch_connect"]);
         let (template, section) = Template::of(own).map_err(|it| self.at_submit(it, "template"))?;
         let both = entries(&cluster.keys["batch_connect"][section]).chain(entries(own));
-        let keys: Value =
-            both.filter(|it| !it.1.is_null()).map(|(key, it)| (key.clone(), it.clone())).collect();
+        let keys = without_nulls(both);
         let shell = given(&script["shell_path"]).unwrap_or("/bin/bash".to_owned());
         let content = script::content(&keys, &shell, &directory, template);
         let content = content.map_err(|it| match own["script_wrapper"].is_null() {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::folder;
 use crate::ruby::{Renderer, Scope};
-use crate::value::{entries, given, is_truthy, merge};
+use crate::value::{entries, given, is_truthy, merge, without_nulls};
 
 const MAX_MODULE_FILE_BYTES: u64 = 256 << 20;
 
@@ -36,9 +36,7 @@ pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
         "module_file_dir": own.module_file_dir,
         "auto_groups_filter": own.auto_groups_filter,
     });
-    let set =
-        entries(&own).filter(|(_, it)| !it.is_null()).map(|(key, it)| (key.clone(), it.clone()));
-    merge(&mut all, set.collect());
+    merge(&mut all, without_nulls(entries(&own)));
     Ok(all)
 }
 

@@ -29,8 +29,18 @@ pub(crate) fn items(value: &Value) -> &[Value] {
     }
 }
 
+/// The texts of those items that are not blank.
+pub(crate) fn all_given(value: &Value) -> Vec<String> {
+    items(value).iter().filter_map(given).collect()
+}
+
 pub(crate) fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
+}
+
+/// A map of the entries that are not null. Of two with one key, the last counts.
+pub(crate) fn without_nulls<'a>(all: impl Iterator<Item = (&'a String, &'a Value)>) -> Value {
+    all.filter(|(_, it)| !it.is_null()).map(|(key, it)| (key.clone(), it.clone())).collect()
 }
 
 /// Maps merge key by key. Anything else is replaced.

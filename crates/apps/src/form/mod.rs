@@ -24,7 +24,7 @@ pub use wish::{Wish, Wishes};
 
 use crate::definition::MODULES;
 use crate::settings::in_field_name;
-use crate::value::{entries, given, items, merge};
+use crate::value::{all_given, entries, given, merge};
 use crate::{Definition, World};
 
 pub const CLUSTER: &str = "cluster";
@@ -74,7 +74,7 @@ fn as_map(attributes: Value) -> Value {
 impl Form {
     /// `offers` are what the schedulers have for the user.
     pub fn new(definition: &Definition, world: &World, offers: &[Offer]) -> Result<Self, Problem> {
-        let named: Vec<_> = items(&definition.keys[CLUSTER]).iter().filter_map(given).collect();
+        let named = all_given(&definition.keys[CLUSTER]);
         let mut written = definition.fields();
         if written.len() > MAX_FIELDS {
             let message = format!("the form has more than {MAX_FIELDS} fields");
