@@ -4,9 +4,7 @@
 //! moves its own up, so that the app finds them where Open OnDemand would have put them.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, Permissions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -15,14 +13,12 @@ use onequeue_model::route::RuledOut;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::folder::{self, Kind, is_erb};
+use crate::files::{MAIN_SCRIPT, copy_template, make_directory, write};
 use crate::form::{CLUSTER, Values, Wish, options_of};
 use crate::ruby::{Renderer, Scope};
-pub use crate::script::Template;
+use crate::script::Template;
 use crate::value::{all_given, entries, given, merge, without_nulls};
-use crate::{App, Cluster, Folder, World, native, options, script};
-
-const MAIN_SCRIPT: &str = "script.sh";
+use crate::{App, Cluster, World, native, options, script};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
@@ -87,21 +83,6 @@ struct Preparing<'a> {
 /// Where a cluster's files wait, within the launch's directory.
 pub fn files_of(cluster: &str) -> String {
     format!(".clusters/{cluster}")
-}
-
-fn unwritable(path: &Path, error: &io::Error) -> Problem {
-    let hint = "check your quota, and the setting 'apps.data'";
-    Problem::new(format!("{} cannot be written: {error}", path.display()), hint)
-}
-
-fn make_directory(path: &Path) -> Result<(), Problem> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|it| unwritable(path, &it))
-}
-
-fn write(path: &Path, bytes: impl AsRef<[u8]>, mode: u32) -> Result<(), Problem> {
-    let written = fs::write(path, bytes)
-        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)));
-    written.map_err(|error| unwritable(path, &error))
 }
 
 /// One field to a line, in the form's order, since some sites read it so.
@@ -183,37 +164,6 @@ impl Preparing<'_> {
         Ok(Asked { keys, options, clusters })
     }
 
-    fn copy_template(&mut self, to: &Path, scope: &Scope) -> Result<(), Problem> {
-        let folder = &self.order.app.folder;
-        for entry in folder.template()? {
-            let path = to.join(&entry.within);
-            let path = if is_erb(&path) { path.with_extension("") } else { path };
-            let is_script = path.extension().is_some_and(|it| it == "sh");
-            // Not every way of copying an app keeps that bit.
-            let mode = entry.mode | if path == to.join(MAIN_SCRIPT) { 0o700 } else { 0o600 };
-            match entry.kind {
-                Kind::Directory => make_directory(&path)?,
-                Kind::Link(target) => {
-                    symlink(target, &path).map_err(|it| unwritable(&path, &it))?
-                }
-                Kind::File if is_erb(&entry.source) || matches!(folder, Folder::Own(_)) => {
-                    write(&path, self.renderer.text(&entry.source, scope)?, mode)?;
-                }
-                Kind::File => {
-                    let read = folder::open(&entry.source).and_then(|_| fs::read(&entry.source));
-                    let bytes = read.map_err(|it| folder::unreadable(&entry.source, it))?;
-                    let first_line = bytes.split(|it| *it == b'\n').next().unwrap_or_default();
-                    // As Windows saves it. In any other script a carriage return is data.
-                    match is_script && (first_line.ends_with(b"\r") || !first_line.is_ascii()) {
-                        true => write(&path, folder.text(&entry.source)?, mode)?,
-                        false => write(&path, bytes, mode)?,
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn stage(
         &mut self,
         wish: &Wish,
@@ -249,7 +199,8 @@ impl Preparing<'_> {
         let to = Path::new(&order.directory).join(files_of(&cluster.id));
         make_directory(&to)?;
         write(&to.join("user_defined_context.json"), context_file(&wish), 0o600)?;
-        self.copy_template(&to, &Scope::Template { context: json!(wish.values), session })?;
+        let scope = Scope::Template { context: json!(wish.values), session };
+        copy_template(&mut self.renderer, &order.app.folder, &to, &scope)?;
         if keys["run_script"].is_null() && to.join(MAIN_SCRIPT).symlink_metadata().is_err() {
             let problem = Problem::new(
                 "the app has no script.sh",
