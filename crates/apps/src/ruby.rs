@@ -45,6 +45,12 @@ enum Answer {
     Failed { message: String, line: Option<u32>, hint: String },
 }
 
+enum Content {
+    /// The source of a file that has no ERB.
+    Plain(String),
+    Rendered(Value),
+}
+
 struct Ruby {
     child: Child,
     answers: Receiver<Vec<u8>>,
@@ -139,16 +145,10 @@ impl<'a> Renderer<'a> {
         fresh.ruby.ok_or_else(|| Problem::new("ruby has ended", "try again"))
     }
 
-    /// Gives the source as it is, if it has no ERB.
-    fn render(
-        &mut self,
-        file: &Path,
-        scope: &Scope,
-        yaml: bool,
-    ) -> Result<Result<Value, String>, Problem> {
+    fn render(&mut self, file: &Path, scope: &Scope, yaml: bool) -> Result<Content, Problem> {
         let source = self.folder.text(file)?;
         if !is_erb(file) || !source.contains("<%") {
-            return Ok(Err(source));
+            return Ok(Content::Plain(source));
         }
         let (kind, names) = match scope {
             Scope::Form => ("form", Value::Null),
@@ -159,19 +159,24 @@ impl<'a> Renderer<'a> {
             Scope::Session(session) => ("session", session.clone()),
         };
         let question = json!({"kind": kind, "names": names, "source": source, "yaml": yaml});
-        self.ask(&self.folder.path(file), question).map(Ok)
+        self.ask(&self.folder.path(file), question).map(Content::Rendered)
     }
 
     pub fn text(&mut self, file: &Path, scope: &Scope) -> Result<String, Problem> {
-        Ok(self
-            .render(file, scope, false)?
-            .map_or_else(|plain| plain, |it| crate::value::text(&it)))
+        Ok(match self.render(file, scope, false)? {
+            Content::Plain(text) => text,
+            Content::Rendered(value) => crate::value::text(&value),
+        })
     }
 
     /// An empty file gives an empty map.
     pub fn map(&mut self, file: &Path, scope: &Scope) -> Result<Value, Problem> {
         let place = self.folder.path(file).display().to_string();
-        match self.render(file, scope, true)?.or_else(|plain| read_yaml(&place, &plain))? {
+        let value = match self.render(file, scope, true)? {
+            Content::Plain(text) => read_yaml(&place, &text)?,
+            Content::Rendered(value) => value,
+        };
+        match value {
             Value::Null | Value::Bool(false) => Ok(json!({})),
             map @ Value::Object(_) => Ok(map),
             _ => Err(Problem::new("it is not a map", "write each entry as 'key: value'").at(place)),
