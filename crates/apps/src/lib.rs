@@ -1,7 +1,7 @@
 //! Interactive apps in Open OnDemand's layout: their forms, and what a launch comes to.
 //!
-//! An app's files are read, and its code is run, only by a [`Task`], in a process of the user's. The
-//! rest is pure, and works on what the tasks answer.
+//! An app's files are read, and its code is run, only in a process of the user's: by a [`Task`], or by
+//! [`check`]. The rest works on what the tasks answer.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 

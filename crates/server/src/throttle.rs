@@ -1,4 +1,4 @@
-//! Keeps each user, and each address that has not said who it is, to a share of the daemon.
+//! Keeps each user, and the connections from each address, to a share of the daemon.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

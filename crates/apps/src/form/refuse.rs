@@ -6,8 +6,8 @@ use super::field::number;
 use super::state::value;
 use super::{Field, Form, Look, Values, Widget};
 
-const MAX_LINE_BYTES: usize = 4 << 10;
-const MAX_TEXT_BYTES: usize = 64 << 10;
+const MAX_LINE_CHARS: usize = 4 << 10;
+const MAX_TEXT_CHARS: usize = 64 << 10;
 /// What would end a word, a string or a value in bash or in YAML.
 const UNSAFE: [&str; 14] =
     ["\"", "'", "`", "\\", ";", "&", "|", "<", ">", "(", ")", ": ", ":\n", " #"];
@@ -40,7 +40,7 @@ fn in_number(field: &Field, look: &Look, text: &str) -> Option<String> {
 
 fn in_text(field: &Field, text: &str) -> Option<String> {
     let is_lines = field.widget == Widget::TextArea;
-    let most = if is_lines { MAX_TEXT_BYTES } else { MAX_LINE_BYTES };
+    let most = if is_lines { MAX_TEXT_CHARS } else { MAX_LINE_CHARS };
     let most =
         field.attribute("maxlength").and_then(|it| it.parse().ok()).unwrap_or(most).min(most);
     if text.chars().count() > most {

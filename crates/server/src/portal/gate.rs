@@ -1,4 +1,6 @@
-//! What every request to the portal passes, and what every answer gets.
+//! What every request to the portal's router passes, and what its answers get.
+//!
+//! What the proxy passes on to an app never comes this way: it asks `identify` and `check_source` itself.
 
 use axum::Extension;
 use axum::extract::{Request, State};
