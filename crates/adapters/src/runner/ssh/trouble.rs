@@ -1,0 +1,100 @@
+//! Reads from ssh's messages why a host cannot be reached, and says what its user can do about it.
+
+use std::io;
+use std::time::Duration;
+
+use onequeue_model::text::last_words;
+
+/// Why a host cannot be reached.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Trouble {
+    #[error("{0} needs a login, since it asks for a password or a code")]
+    Login(String),
+    #[error("{0} refuses the login: {1}")]
+    Refused(String, String),
+    #[error("the host key of {0} is not known yet")]
+    UnknownKey(String),
+    #[error("the host key of {0} is not the one that is known for it")]
+    WrongKey(String),
+    /// ssh hides why a jump host did that, which may be a refused login.
+    #[error("{0}, or a jump host on the way to it, closed the connection before a login")]
+    Closed(String),
+    #[error("the connection to {0} failed: {1}")]
+    Failed(String, String),
+}
+
+impl Trouble {
+    /// From what ssh said when it brought no answer. A jump host's words come before its last line.
+    pub fn of(host: &str, stderr: &str) -> Self {
+        let (host, last) = (host.to_owned(), stderr.trim_end().lines().last().unwrap_or_default());
+        let denial = |line| Some((line, str::split_once(line, "Permission denied (")?.1));
+        match stderr.lines().rev().find_map(denial) {
+            Some((_, ways)) if ways.contains("password") || ways.contains("keyboard") => {
+                Self::Login(host)
+            }
+            Some((line, _)) => Self::Refused(host, last_words(line)),
+            None if stderr.contains("HOST IDENTIFICATION HAS CHANGED") => Self::WrongKey(host),
+            None if stderr.contains("Host key verification failed") => Self::UnknownKey(host),
+            None if stderr.contains("exchange_identification: Connection closed") => {
+                Self::Closed(host)
+            }
+            None if last.is_empty() => Self::Failed(host, "the answer broke off".to_owned()),
+            None => Self::Failed(host, last_words(last)),
+        }
+    }
+
+    /// The pause after so many failures. A host may ban an address that keeps failing to log in.
+    pub fn pause(&self, failures: u32) -> Duration {
+        let longest = if matches!(self, Self::Failed(..)) { 10 } else { 300 };
+        Duration::from_secs((1_u64 << failures.min(10)).min(longest)) / 2
+    }
+}
+
+const NEEDS_LOGIN: &str = " needs a login, since";
+
+pub fn needs_login(why: &str) -> bool {
+    why.contains(NEEDS_LOGIN)
+}
+
+/// What its user can do about a failure of the connection to `cluster`, if the text tells of one.
+pub fn hint(why: &str, cluster: &str) -> Option<String> {
+    let login = format!("'onequeue clusters login {cluster}'");
+    let hints = [
+        (NEEDS_LOGIN, format!("run {login}")),
+        (" refuses the login: ", "check the user and the key in ssh's configuration".to_owned()),
+        (" closed the connection before", format!("see what {login} says")),
+        (" is not known yet", format!("add it to known_hosts, or accept it in {login}")),
+        (
+            " is not the one that is known",
+            "ask the host's admins, then mend known_hosts".to_owned(),
+        ),
+    ];
+    hints.into_iter().find(|(sign, _)| why.contains(sign)).map(|(_, hint)| hint)
+}
+
+impl From<Trouble> for io::Error {
+    fn from(trouble: Trouble) -> Self {
+        Self::new(io::ErrorKind::NotConnected, trouble)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failure_at_a_jump_host_is_read_from_any_line_and_is_tried_again_rarely() {
+        let closed = "kex_exchange_identification: Connection closed by remote host\r\n\
+            Connection closed by UNKNOWN port 65535\r\n";
+        for (first, words) in [
+            ("ann@jump: Permission denied (publickey,password).\r\n", "needs a login"),
+            ("ann@jump: Permission denied (publickey).\r\n", "refuses the login: ann@jump"),
+            ("Host key verification failed.\r\n", "is not known yet"),
+            ("", "or a jump host"),
+        ] {
+            let trouble = Trouble::of("far", &format!("{first}{closed}"));
+            assert!(trouble.to_string().contains(words), "{trouble}");
+            assert_eq!(trouble.pause(20), Duration::from_secs(150));
+        }
+    }
+}
