@@ -16,6 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::net::UnixStream;
 use tokio::time::{Instant, timeout};
 
+use super::attendant::attend;
 use super::files::Work;
 use super::launcher::{self, Launcher};
 use super::stream::{self, Start};
@@ -166,7 +167,7 @@ pub async fn serve(uid: u32, service: u32) -> io::Result<()> {
             say(&mut socket, &Reply::Ok(())).await?;
             let ends = stream::take_over(&socket).await?;
             let start = Start { command: as_user(start.command, &user), ..start };
-            stream::attend(start, ends, socket).await
+            attend(start, ends, socket).await
         }
         Errand::Supervise(entry) => local::supervise_as_user(&entry, socket).await,
     }

@@ -3,6 +3,7 @@
 //! stream has none.
 
 pub mod agent;
+mod attendant;
 pub mod browse;
 mod errands;
 mod files;

@@ -6,32 +6,31 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
-use std::process::Stdio;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader, Interest,
+    ReadBuf,
+};
 use tokio::net::UnixStream;
-use tokio::process::Child;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
 use super::Runner;
 use super::agent::{Reply, say, socket};
-use crate::process::{Command, LINGER};
+use super::attendant::attend;
+use crate::process::Command;
 
 const BUFFER_BYTES: usize = 128 << 10;
-const MAX_STDERR_BYTES: usize = 8 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 10;
-/// Between a hang-up and the kill: time to remove a large draft.
-const GRACE: Duration = Duration::from_secs(10);
 
 /// A terminal's, in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +68,35 @@ pub struct Running {
     pub process: Process,
 }
 
+/// A command's output and input as one stream, which keeps the command running.
+impl AsyncRead for Running {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        to: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.output).poll_read(cx, to)
+    }
+}
+
+impl AsyncWrite for Running {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.input).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.input).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.input).poll_shutdown(cx)
+    }
+}
+
 /// Dropping it hangs up, which ends the command.
 pub struct Process {
     control: BufReader<UnixStream>,
@@ -86,7 +114,7 @@ impl Process {
     }
 }
 
-async fn next<T: DeserializeOwned>(from: &mut (impl AsyncBufRead + Unpin)) -> Option<T> {
+pub(super) async fn next<T: DeserializeOwned>(from: &mut (impl AsyncBufRead + Unpin)) -> Option<T> {
     let mut line = Vec::new();
     from.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()?;
     serde_json::from_slice(&line).ok()
@@ -163,120 +191,6 @@ pub(super) async fn take_over(from: &UnixStream) -> io::Result<[OwnedFd; 2]> {
         ends.try_into().map_err(|_| io::Error::other("the daemon sent no stdin and stdout"))
     };
     from.async_io(Interest::READABLE, receive).await
-}
-
-/// A terminal, and the sockets that its bytes are relayed to.
-struct Relay {
-    pty: pty_process::Pty,
-    input: UnixStream,
-    output: UnixStream,
-}
-
-async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Child, Option<Relay>)> {
-    let mut command = tokio::process::Command::new(start.command.locate(start.deadline).await?);
-    command.args(&start.command.arguments).current_dir("/");
-    command.env_clear().envs(start.command.variables());
-    let Some(size) = start.terminal else {
-        command.process_group(0).stdin(stdin).stdout(stdout).stderr(Stdio::piped());
-        return Ok((command.spawn()?, None));
-    };
-    let (input, output) = (socket(stdin.as_fd())?, socket(stdout.as_fd())?);
-    let open = || {
-        let (pty, pts) = pty_process::open()?;
-        pty.resize(size.into())?;
-        pty_process::Result::Ok((pty_process::Command::from(command).spawn(pts)?, pty))
-    };
-    let (child, pty) = open().map_err(io::Error::other)?;
-    Ok((child, Some(Relay { pty, input, output })))
-}
-
-/// Says whether the command has started, and later how it has ended.
-pub(super) async fn attend(
-    start: Start,
-    ends: [OwnedFd; 2],
-    mut control: UnixStream,
-) -> io::Result<()> {
-    let (mut child, relay) = match spawn(&start, ends).await {
-        Ok(started) => started,
-        Err(error) => {
-            let why = format!("{} cannot be run: {error}", start.command.program.display());
-            return say(&mut control, &Reply::<()>::Err(why)).await;
-        }
-    };
-    // A daemon that is gone by now is noticed below.
-    let _ = say(&mut control, &Reply::Ok(())).await;
-    let mut orders = BufReader::new(&mut control);
-    let ended = match relay {
-        Some(relay) => on_terminal(&mut child, relay, &mut orders).await,
-        None => on_sockets(&mut child, &mut orders).await,
-    };
-    match ended {
-        Some(ended) => say(&mut control, &ended).await,
-        None => hang_up(child).await,
-    }
-}
-
-/// The exit code, once `rest` has passed on the last of its output or has had the time to.
-async fn exit(child: &mut Child, rest: impl Future<Output = ()>) -> Option<i32> {
-    let mut rest = std::pin::pin!(rest);
-    tokio::select! {
-        () = &mut rest => {}
-        _ = child.wait() => drop(timeout(LINGER, rest).await),
-    }
-    child.wait().await.ok()?.code()
-}
-
-/// Gives nothing at a hang-up.
-async fn on_sockets(child: &mut Child, orders: &mut (impl AsyncBufRead + Unpin)) -> Option<Ended> {
-    let (mut pipe, mut said) = (child.stderr.take()?, Vec::new());
-    let listen = async {
-        while pipe.read_buf(&mut said).await.is_ok_and(|count| count > 0) {
-            said.drain(..said.len().saturating_sub(MAX_STDERR_BYTES));
-        }
-    };
-    let code = tokio::select! {
-        code = exit(child, listen) => code,
-        () = async { while next::<Size>(orders).await.is_some() {} } => return None,
-    };
-    Some(Ended { code, stderr: String::from_utf8_lossy(&said).into_owned() })
-}
-
-async fn on_terminal(
-    child: &mut Child,
-    Relay { mut pty, mut input, mut output }: Relay,
-    orders: &mut (impl AsyncBufRead + Unpin),
-) -> Option<Ended> {
-    // A handle of its own, since typing may be stuck behind a command that does not read.
-    let handle = pty.as_fd().try_clone_to_owned().ok()?;
-    let (mut screen, mut keyboard) = pty.split();
-    let show = async { drop(tokio::io::copy(&mut screen, &mut output).await) };
-    let feed = async {
-        let _ = tokio::io::copy(&mut input, &mut keyboard).await;
-        std::future::pending().await
-    };
-    let resize = async {
-        while let Some(size) = next::<Size>(orders).await {
-            let _ = rustix::termios::tcsetwinsize(&handle, pty_process::Size::from(size).into());
-        }
-    };
-    tokio::select! {
-        code = exit(child, show) => Some(Ended { code, stderr: String::new() }),
-        () = resize => None,
-        () = feed => None,
-    }
-}
-
-/// Most commands end at the loss of their input. Only one that stays is signalled, since its group
-/// may hold the jump of an SSH connection that others use.
-async fn hang_up(mut child: Child) -> io::Result<()> {
-    let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
-    for (patience, signal) in [(LINGER, Signal::SIGHUP), (GRACE, Signal::SIGKILL)] {
-        if timeout(patience, child.wait()).await.is_ok() {
-            break;
-        }
-        let _ = group.map(|group| killpg(group, signal));
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,0 +1,136 @@
+//! Stands by a stream's command, in the daemon or in an agent: starts it, relays its terminal, and
+//! tells of its end or hangs up on it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::process::Child;
+use tokio::time::timeout;
+
+use super::agent::{Reply, say, socket};
+use super::stream::{Ended, Size, Start, next};
+use crate::process::LINGER;
+
+const MAX_STDERR_BYTES: usize = 8 << 10;
+/// Between a hang-up and the kill: time to remove a large draft.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A terminal, and the sockets that its bytes are relayed to.
+struct Relay {
+    pty: pty_process::Pty,
+    input: UnixStream,
+    output: UnixStream,
+}
+
+async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Child, Option<Relay>)> {
+    let mut command = tokio::process::Command::new(start.command.locate(start.deadline).await?);
+    command.args(&start.command.arguments).current_dir("/");
+    command.env_clear().envs(start.command.variables());
+    let Some(size) = start.terminal else {
+        command.process_group(0).stdin(stdin).stdout(stdout).stderr(Stdio::piped());
+        return Ok((command.spawn()?, None));
+    };
+    let (input, output) = (socket(stdin.as_fd())?, socket(stdout.as_fd())?);
+    let open = || {
+        let (pty, pts) = pty_process::open()?;
+        pty.resize(size.into())?;
+        pty_process::Result::Ok((pty_process::Command::from(command).spawn(pts)?, pty))
+    };
+    let (child, pty) = open().map_err(io::Error::other)?;
+    Ok((child, Some(Relay { pty, input, output })))
+}
+
+/// Says whether the command has started, and later how it has ended.
+pub(super) async fn attend(
+    start: Start,
+    ends: [OwnedFd; 2],
+    mut control: UnixStream,
+) -> io::Result<()> {
+    let (mut child, relay) = match spawn(&start, ends).await {
+        Ok(started) => started,
+        Err(error) => {
+            let why = format!("{} cannot be run: {error}", start.command.program.display());
+            return say(&mut control, &Reply::<()>::Err(why)).await;
+        }
+    };
+    // A daemon that is gone by now is noticed below.
+    let _ = say(&mut control, &Reply::Ok(())).await;
+    let mut orders = BufReader::new(&mut control);
+    let ended = match relay {
+        Some(relay) => on_terminal(&mut child, relay, &mut orders).await,
+        None => on_sockets(&mut child, &mut orders).await,
+    };
+    match ended {
+        Some(ended) => say(&mut control, &ended).await,
+        None => hang_up(child).await,
+    }
+}
+
+/// The exit code, once `rest` has passed on the last of its output or has had the time to.
+async fn exit(child: &mut Child, rest: impl Future<Output = ()>) -> Option<i32> {
+    let mut rest = std::pin::pin!(rest);
+    tokio::select! {
+        () = &mut rest => {}
+        _ = child.wait() => drop(timeout(LINGER, rest).await),
+    }
+    child.wait().await.ok()?.code()
+}
+
+/// Gives nothing at a hang-up.
+async fn on_sockets(child: &mut Child, orders: &mut (impl AsyncBufRead + Unpin)) -> Option<Ended> {
+    let (mut pipe, mut said) = (child.stderr.take()?, Vec::new());
+    let listen = async {
+        while pipe.read_buf(&mut said).await.is_ok_and(|count| count > 0) {
+            said.drain(..said.len().saturating_sub(MAX_STDERR_BYTES));
+        }
+    };
+    let code = tokio::select! {
+        code = exit(child, listen) => code,
+        () = async { while next::<Size>(orders).await.is_some() {} } => return None,
+    };
+    Some(Ended { code, stderr: String::from_utf8_lossy(&said).into_owned() })
+}
+
+async fn on_terminal(
+    child: &mut Child,
+    Relay { mut pty, mut input, mut output }: Relay,
+    orders: &mut (impl AsyncBufRead + Unpin),
+) -> Option<Ended> {
+    // A handle of its own, since typing may be stuck behind a command that does not read.
+    let handle = pty.as_fd().try_clone_to_owned().ok()?;
+    let (mut screen, mut keyboard) = pty.split();
+    let show = async { drop(tokio::io::copy(&mut screen, &mut output).await) };
+    let feed = async {
+        let _ = tokio::io::copy(&mut input, &mut keyboard).await;
+        std::future::pending().await
+    };
+    let resize = async {
+        while let Some(size) = next::<Size>(orders).await {
+            let _ = rustix::termios::tcsetwinsize(&handle, pty_process::Size::from(size).into());
+        }
+    };
+    tokio::select! {
+        code = exit(child, show) => Some(Ended { code, stderr: String::new() }),
+        () = resize => None,
+        () = feed => None,
+    }
+}
+
+/// Most commands end at the loss of their input. Only one that stays is signalled, since its group
+/// may hold the jump of an SSH connection that others use.
+async fn hang_up(mut child: Child) -> io::Result<()> {
+    let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
+    for (patience, signal) in [(LINGER, Signal::SIGHUP), (GRACE, Signal::SIGKILL)] {
+        if timeout(patience, child.wait()).await.is_ok() {
+            break;
+        }
+        let _ = group.map(|group| killpg(group, signal));
+    }
+    Ok(())
+}
