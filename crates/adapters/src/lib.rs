@@ -36,10 +36,35 @@ pub use runner::{
 use serde::{Deserialize, Serialize};
 pub use wrapper::for_the_user;
 
+use self::process::RunError;
+
 /// Why a scheduler's answer could not be had. It says nothing about any job.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Silence(pub String);
+
+impl From<RunError> for Silence {
+    fn from(error: RunError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+/// Only a command that never started is sure to have submitted nothing.
+impl From<RunError> for Submitted {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Start { .. } => Self::NotSent(error.to_string()),
+            _ => Self::Unknown { why: error.to_string(), refusal: false },
+        }
+    }
+}
+
+/// Reads a long answer away from the threads that serve requests.
+async fn read_aside<T: Send + 'static>(
+    read: impl FnOnce() -> Result<T, Silence> + Send + 'static,
+) -> Result<T, Silence> {
+    tokio::task::spawn_blocking(read).await.map_err(|error| Silence(error.to_string()))?
+}
 
 /// What a scheduler says about itself. The ledger keeps it, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,8 +29,8 @@ use self::cell::Cell;
 use self::details::Details;
 use self::qstat::Entry;
 use crate::qsub::options::{Syntax, is_plain};
-use crate::qsub::{Client, Phrases, complaint, read_aside};
-use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence};
+use crate::qsub::{Client, Phrases, complaint};
+use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, read_aside};
 
 /// Ids for one command. The details of more jobs than this are asked for with `*`.
 const IDS_AT_ONCE: usize = 500;

@@ -24,8 +24,8 @@ use parking_lot::Mutex;
 use self::json::Object;
 use self::search::Trace;
 use crate::qsub::options::Syntax;
-use crate::qsub::{Client, Phrases, complaint, read_aside};
-use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought};
+use crate::qsub::{Client, Phrases, complaint};
+use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, read_aside};
 
 const SYNTAX: Syntax = Syntax {
     own_option: "pbs",

@@ -9,8 +9,8 @@ use onequeue_model::{Listing, NativeState, Row};
 
 use super::status::{self, Status};
 use super::{PHRASES, Pbs};
-use crate::qsub::{complaint, read_aside};
-use crate::{Silence, Sought};
+use crate::qsub::complaint;
+use crate::{Silence, Sought, read_aside};
 
 /// Ids for one command.
 const IDS_AT_ONCE: usize = 500;

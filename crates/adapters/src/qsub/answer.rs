@@ -44,8 +44,7 @@ impl Phrases {
         let unknown = |why: String, refusal| Submitted::Unknown { why, refusal };
         let output = match answer {
             Ok(output) => output,
-            Err(error @ RunError::Start { .. }) => return Submitted::NotSent(error.to_string()),
-            Err(error) => return unknown(error.to_string(), false),
+            Err(error) => return error.into(),
         };
         let stdout = String::from_utf8_lossy(&output.stdout);
         let ids: Vec<&str> = stdout.lines().filter_map(|line| (self.id_in)(line.trim())).collect();

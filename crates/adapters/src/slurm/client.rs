@@ -36,12 +36,6 @@ pub(super) struct Client {
     pub runner: Runner,
 }
 
-impl From<RunError> for Silence {
-    fn from(error: RunError) -> Self {
-        Self(error.to_string())
-    }
-}
-
 impl Client {
     /// The same commands, with another name for `-M` or with none.
     pub fn aimed_at(&self, cluster: Option<&str>) -> Self {

@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use self::client::Client;
 use crate::{
     Adapter, Amendment, Command, Description, Launch, Lookup, Refusal, Runner, Shown, Silence,
-    random_token,
+    random_token, read_aside,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -58,10 +58,11 @@ impl Slurm {
             )
             .await?;
         let only = only.map(str::to_owned);
-        let parse = move || squeue::parse(&output, &marks, only.as_deref());
-        let parsed =
-            tokio::task::spawn_blocking(parse).await.map_err(|e| Silence(e.to_string()))?;
-        let rows = parsed.map_err(|error| Silence(format!("squeue: {error}")))?;
+        let parse = move || {
+            squeue::parse(&output, &marks, only.as_deref())
+                .map_err(|error| Silence(format!("squeue: {error}")))
+        };
+        let rows = read_aside(parse).await?;
         let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
         listing.left_out = rows.left_out;
         Ok(listing)

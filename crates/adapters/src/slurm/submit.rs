@@ -10,7 +10,6 @@ use onequeue_model::{Export, Indices, NativeOption};
 use onequeue_slurm_syntax::replies::messages;
 
 use super::client::Client;
-use crate::process::RunError;
 use crate::steps::Place;
 use crate::{Launch, launch, native_index, spool, wrapper};
 
@@ -26,8 +25,7 @@ pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
             let stdout = String::from_utf8_lossy(&output.stdout);
             messages::submitted(output.code, &stdout, &output.stderr)
         }
-        Err(error @ RunError::Start { .. }) => Submitted::NotSent(error.to_string()),
-        Err(error) => Submitted::Unknown { why: error.to_string(), refusal: false },
+        Err(error) => error.into(),
     }
 }
 
