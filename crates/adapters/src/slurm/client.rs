@@ -105,4 +105,9 @@ impl Client {
             words => words,
         }))
     }
+
+    /// The same, as text.
+    pub async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+        Ok(String::from_utf8_lossy(&self.ask(program, arguments).await?).into_owned())
+    }
 }

@@ -104,7 +104,7 @@ impl SlurmExaminer {
     }
 
     async fn show(&self, arguments: &[&str]) -> Result<String, Silence> {
-        Ok(String::from_utf8_lossy(&self.client.ask("scontrol", arguments).await?).into_owned())
+        self.client.text("scontrol", arguments).await
     }
 
     /// All of the controller but its nodes, and its own conf if that is needed and can be had.

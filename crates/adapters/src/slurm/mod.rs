@@ -67,10 +67,6 @@ impl Slurm {
         listing.left_out = rows.left_out;
         Ok(listing)
     }
-
-    async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
-        Ok(String::from_utf8_lossy(&self.client.ask(program, arguments).await?).into_owned())
-    }
 }
 
 #[async_trait]
@@ -87,8 +83,8 @@ impl Adapter for Slurm {
 
     async fn describe(&self) -> Result<Description, Silence> {
         let (config, federation) = tokio::try_join!(
-            self.text("scontrol", &["show", "config"]),
-            self.text("scontrol", &["show", "federation"]),
+            self.client.text("scontrol", &["show", "config"]),
+            self.client.text("scontrol", &["show", "federation"]),
         )?;
         let config = cluster::config(&config)
             .ok_or_else(|| Silence("scontrol: its answer is not a configuration".to_owned()))?;
@@ -118,13 +114,13 @@ impl Adapter for Slurm {
             match known.filter(|_| !full) {
                 Some(plans) => Ok(plans),
                 None => tokio::try_join!(
-                    self.text("scontrol", &["--local", "-o", "-a", "show", "partition"]),
-                    self.text("scontrol", &["-o", "show", "reservation"]),
+                    self.client.text("scontrol", &["--local", "-o", "-a", "show", "partition"]),
+                    self.client.text("scontrol", &["-o", "show", "reservation"]),
                 ),
             }
         };
         let arguments = ["--local", "-a", "-N", "-O", &layout::nodes_format(&marks)];
-        let (nodes, plans) = tokio::try_join!(self.text("sinfo", &arguments), plans)?;
+        let (nodes, plans) = tokio::try_join!(self.client.text("sinfo", &arguments), plans)?;
         let layout = layout::parse(&nodes, &marks, &plans.0, &plans.1);
         *self.plans.lock() = Some(plans);
         layout.map_err(|error| Silence(format!("sinfo: {error}")))
@@ -208,33 +204,30 @@ impl Adapter for Slurm {
     }
 
     async fn scores(&self) -> Result<Vec<Score>, Silence> {
-        let config = self.text("scontrol", &["show", "config"]).await?;
+        let config = self.client.text("scontrol", &["show", "config"]).await?;
         let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
-        let output = self.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
+        let output = self.client.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
         sprio::parse(&output, weights).map_err(|error| Silence(format!("sprio: {error}")))
     }
 
     async fn show(&self) -> Result<Shown, Silence> {
         let (nodes, partitions, config) = tokio::try_join!(
-            self.text("scontrol", &["--local", "-a", "-d", "show", "node"]),
-            self.text("scontrol", &["--local", "-a", "show", "partition"]),
-            self.text("scontrol", &["show", "config"]),
+            self.client.text("scontrol", &["--local", "-a", "-d", "show", "node"]),
+            self.client.text("scontrol", &["--local", "-a", "show", "partition"]),
+            self.client.text("scontrol", &["show", "config"]),
         )?;
         Ok(Shown { nodes, partitions, config })
     }
 
     async fn associations(&self, user: &str, format: &str) -> Result<String, Silence> {
         let (client, user) = (self.client.aimed_at(None), format!("user={user}"));
-        let output = client
-            .ask("sacctmgr", &["-nP", "show", "associations", format, "where", &user])
-            .await?;
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        client.text("sacctmgr", &["-nP", "show", "associations", format, "where", &user]).await
     }
 
     async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
         let list = onequeue_slurm_syntax::hostlist::compress(nodes.iter().map(String::as_str));
         let listed =
-            self.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
+            self.client.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
         let names_of = |node: &String| {
             let line = listed.lines().find(|it| it.split(' ').next() == Some(node));
             line.unwrap_or(node).split_whitespace().map(str::to_owned).collect()
@@ -248,7 +241,7 @@ impl Adapter for Slurm {
             (history::format(&marks), vec!["--allusers", "-j", native_id]);
         arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
         arguments.extend(format.iter().map(String::as_str));
-        Ok(history::parse(&self.text("sacct", &arguments).await?, &marks))
+        Ok(history::parse(&self.client.text("sacct", &arguments).await?, &marks))
     }
 
     async fn amend(&self, native_id: &str, what: &Amendment) -> Result<bool, Silence> {

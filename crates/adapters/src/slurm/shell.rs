@@ -27,7 +27,7 @@ async fn number(client: &Client, native_id: &str) -> Result<u64, Silence> {
     if let Ok(number) = native_id.parse() {
         return Ok(number);
     }
-    let listed = client.ask("squeue", &["--local", "-h", "-o", "%A", "-j", native_id]).await?;
-    let number = String::from_utf8_lossy(&listed).lines().rev().find_map(|it| it.parse().ok());
+    let listed = client.text("squeue", &["--local", "-h", "-o", "%A", "-j", native_id]).await?;
+    let number = listed.lines().rev().find_map(|it| it.parse().ok());
     number.ok_or_else(|| Silence(format!("squeue no longer lists {native_id}")))
 }
