@@ -76,17 +76,11 @@ impl Examiner {
     }
 
     async fn look_for(&self, commands: &Commands, names: &[&str]) -> Host {
-        let path = |name: &&str| {
-            let usual = || commands.bin.clone().unwrap_or_default().join(name);
-            commands.bin_overrides.get(*name).cloned().unwrap_or_else(usual)
-        };
+        let programs = names.iter().map(|name| commands.path_of(name)).collect();
         let (inherited, environment) =
             (vec!["PATH".into()], commands.env.clone().into_iter().collect());
         let like = Command { inherited, environment, ..Command::default() };
-        Host {
-            conf: None,
-            ..look_around(&self.runner, like, names.iter().map(path).collect()).await
-        }
+        Host { conf: None, ..look_around(&self.runner, like, programs).await }
     }
 
     /// What can be learnt whether or not the scheduler answers.

@@ -35,6 +35,18 @@ pub struct Commands {
     pub env: BTreeMap<String, String>,
 }
 
+impl Commands {
+    /// Where a command is, whatever overrides it.
+    pub fn in_bin(&self, program: &str) -> PathBuf {
+        self.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
+    }
+
+    /// What is run for a command.
+    pub fn path_of(&self, program: &str) -> PathBuf {
+        self.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
+    }
+}
+
 /// `custom.onequeue.sge`: the site's names, where the cell leaves them in doubt.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]

@@ -88,7 +88,7 @@ impl GridEngine {
         // Mail is left to the winner of a race, or each loser would send its own.
         let (points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
         if !points.is_empty() && job.routing.is_race() {
-            let qalter = self.client.in_bin("qalter").display().to_string();
+            let qalter = self.client.commands.in_bin("qalter").display().to_string();
             mail = vec![qalter, "-m".to_owned(), points, String::new()];
         } else if !points.is_empty() {
             arguments.extend(["-m".to_owned(), points]);

@@ -117,7 +117,7 @@ impl Pbs {
         // Mail is left to the winner of a race, or each loser would send its own.
         let (mut points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
         if !points.is_empty() && job.routing.is_race() {
-            let qalter = self.client.in_bin("qalter").display().to_string();
+            let qalter = self.client.commands.in_bin("qalter").display().to_string();
             mail = vec![qalter, "-m".to_owned(), std::mem::take(&mut points), String::new()];
         }
         let points = if points.is_empty() { "n" } else { &points };
@@ -143,7 +143,8 @@ impl Pbs {
 
         let spread = Spread::of(&request.resources)?;
         let tasks = chunks(&spread).first().map_or(1, |(_, tasks)| *tasks);
-        let qstat = if requeues { self.client.in_bin("qstat") } else { Default::default() };
+        let qstat =
+            if requeues { self.client.commands.in_bin("qstat") } else { Default::default() };
         let settings = format!(
             "{}_oq_chunk_cpus={}\n_oq_qstat={}\n",
             qsub::settings(&self.name, launch),

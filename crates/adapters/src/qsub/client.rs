@@ -1,7 +1,5 @@
 //! Runs one cluster's commands, untouched by the daemon's own environment.
 
-use std::path::PathBuf;
-
 use onequeue_config::Commands;
 
 use super::complaint;
@@ -20,17 +18,12 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub fn in_bin(&self, program: &str) -> PathBuf {
-        self.commands.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
-    }
-
     fn command(&self, program: &str, arguments: Vec<String>, zone: Option<&str>) -> Command {
         let fixed = [("LC_ALL", Some("C")), ("TZ", zone)];
         let fixed =
             fixed.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into())));
-        let overridden = self.commands.bin_overrides.get(program).cloned();
         Command {
-            program: overridden.unwrap_or_else(|| self.in_bin(program)),
+            program: self.commands.path_of(program),
             arguments,
             inherited: INHERITED.iter().chain(self.inherited).map(|it| (*it).to_owned()).collect(),
             environment: self.commands.env.clone().into_iter().chain(fixed).collect(),
