@@ -84,7 +84,7 @@ impl Reader {
 
     /// Counts the nodes that a list stands for. False once the file has too many.
     pub fn afford(&mut self, setting: &Setting, count: usize) -> bool {
-        let before = std::mem::replace(&mut self.names, 0);
+        let before = self.names;
         self.names = before.saturating_add(count);
         if before <= MAX_NAMES && self.names > MAX_NAMES {
             self.fault(setting.fault(

@@ -109,13 +109,9 @@ pub fn stated_end(log: &str) -> Option<Record> {
         }
     })?;
     Some(Record {
-        ending,
-        exit_code: None,
-        started_at: None,
-        ended_at: None,
         detail: Some("in the job's log".to_owned()),
-        hides_cancel: false,
         may_requeue: ending == Ending::Preempted,
+        ..Record::of(ending)
     })
 }
 

@@ -43,13 +43,11 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
         let record = match state(word) {
             NativeState::Elsewhere => continue,
             NativeState::Ended(ending) => Some(Record {
-                ending,
                 exit_code: exit_code(exit),
                 started_at: time(start),
                 ended_at: time(end),
                 detail: actor.map(|uid| format!("by uid {uid}")),
-                hides_cancel: false,
-                may_requeue: false,
+                ..Record::of(ending)
             }),
             _ => None,
         };

@@ -85,14 +85,6 @@ enum Audience {
     Scheduler,
 }
 
-fn refusal(name: &str) -> Option<Fault> {
-    let (what, hint) = match name {
-        "uid" | "gid" => ("--uid and --gid are", "submit the job as the user who is to run it"),
-        _ => return None,
-    };
-    Some(Fault::Unsupported { what, hint })
-}
-
 fn route(text: &str) -> Result<Route, Fault> {
     Route::ALL.into_iter().find(|route| route.as_str().eq_ignore_ascii_case(text)).ok_or_else(
         || {
@@ -137,10 +129,11 @@ impl Options {
             |expected| if text.is_empty() { Err(bad(expected)) } else { Ok(text.to_owned()) };
         // Slurm takes "none" for a file that is not wanted.
         let file = || some("a file name").map(|f| if f == "none" { "/dev/null".into() } else { f });
-        if let Some(fault) = refusal(name) {
-            return Err(fault);
-        }
         match name {
+            "uid" | "gid" => {
+                let hint = "submit the job as the user who is to run it";
+                return Err(Fault::Unsupported { what: "--uid and --gid are", hint });
+            }
             _ if text.contains('\0') => return Err(bad("text without a NUL byte")),
             "job-name" | "comment" if text.len() > MAX_LABEL_BYTES => {
                 return Err(bad("at most 1024 bytes"));
