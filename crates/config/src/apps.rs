@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::settings::positive;
+
 /// A path may have `~` and `%u`. A relative one is within the configuration's directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,7 +38,7 @@ impl Default for Apps {
             initializers: Vec::new(),
             data: None,
             own: true,
-            render_seconds: NonZeroU32::MIN.saturating_add(9),
+            render_seconds: positive(10),
             module_file_dir: None,
             global_bc_form_items: Value::Null,
             auto_groups_filter: None,

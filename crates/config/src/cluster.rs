@@ -141,6 +141,11 @@ impl Truthy {
     }
 }
 
+/// An empty value counts as none.
+pub(crate) fn given(value: &Option<String>) -> Option<String> {
+    value.clone().filter(|text| !text.is_empty())
+}
+
 /// Whether ssh would take it for a host, and not for an option.
 pub fn is_host_name(name: &str) -> bool {
     let is_odd = |c: char| c.is_whitespace() || c.is_control();
@@ -243,7 +248,6 @@ impl ClusterFile {
         })?;
         let job = body.job.unwrap_or_default();
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
-        let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
         let (spool, dialect) = (given(&own.spool), own.dialect(file)?);
         if spool.as_ref().is_some_and(|spool| {
             !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')

@@ -20,7 +20,7 @@ pub struct LocalSettings {
 }
 
 impl LocalSettings {
-    /// Nothing if there is no such file.
+    /// Nothing if the cluster's file names none.
     pub fn read(&self, paths: &Paths) -> Option<Result<Conf, Problem>> {
         let file = paths.config.join(self.conf.as_ref()?);
         // Opening a named pipe would wait for ever.

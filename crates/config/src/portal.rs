@@ -10,6 +10,8 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 use url::Url;
 
+use crate::settings::positive;
+
 /// Relative paths are within the configuration's directory.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -143,7 +145,6 @@ impl Portal {
 
 impl Default for Portal {
     fn default() -> Self {
-        let positive = |n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN);
         Self {
             listen: None,
             url: None,

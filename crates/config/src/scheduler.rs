@@ -7,7 +7,7 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 
 use crate::LocalSettings;
-use crate::cluster::{JobSection, OwnKeys};
+use crate::cluster::{JobSection, OwnKeys, given};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -82,7 +82,6 @@ pub enum AccountOption {
 
 impl Scheduler {
     pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
-        let given = |value: &Option<String>| value.clone().filter(|text| !text.is_empty());
         // `aims` are the variables that Open OnDemand's keys stand for.
         let commands = |bin: Option<String>, aims: &[(&str, &Option<String>)]| Commands {
             bin: given(&own.bin).or(bin).map(PathBuf::from),

@@ -76,9 +76,13 @@ pub enum Adopt {
     Mine,
 }
 
+/// For a default.
+pub(crate) fn positive(number: u32) -> NonZeroU32 {
+    NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN)
+}
+
 impl Default for Settings {
     fn default() -> Self {
-        let positive = |n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN);
         Self {
             default: None,
             federations: None,
