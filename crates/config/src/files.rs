@@ -9,8 +9,8 @@ use onequeue_slurm_syntax::conf::Conf;
 
 use crate::{Paths, Settings, local};
 
-pub const MAX_FILE_BYTES: u64 = 1 << 20;
-pub const MAX_CLUSTER_FILES: usize = 1000;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_CLUSTER_FILES: usize = 1000;
 
 /// The text of every file at one moment. Equal sources give an equal configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -19,8 +19,8 @@ mod yaml;
 
 pub use apps::Apps;
 pub use cluster::{Acl, ClusterFile, is_host_name};
-pub use files::{MAX_CLUSTER_FILES, MAX_FILE_BYTES, Sources};
-pub use load::{Cluster, Config, LOCAL};
+pub use files::Sources;
+pub use load::{Cluster, Config};
 pub use local::LocalSettings;
 pub use paths::Paths;
 pub use portal::{FrontProxy, Oidc, Portal, Users};

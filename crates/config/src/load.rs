@@ -9,7 +9,7 @@ use onequeue_slurm_syntax::conf::Conf;
 use crate::{ClusterFile, Settings, Sources};
 
 /// The cluster that there is when no file names one.
-pub const LOCAL: &str = "local";
+const LOCAL: &str = "local";
 const LOCAL_FILE: &str = "v2: {metadata: {title: This machine}, job: {adapter: local}}";
 
 #[derive(Clone, Debug, PartialEq, Eq)]

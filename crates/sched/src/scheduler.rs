@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use onequeue_model::Resources;
-use onequeue_model::layout::{Layout, Room};
+use onequeue_model::layout::Layout;
 use onequeue_model::line::Factor;
 use onequeue_model::route::RuledOut;
 
@@ -279,14 +279,14 @@ impl Scheduler {
         &self.usage
     }
 
-    pub fn free(&self) -> &[Room] {
-        &self.floor.free
-    }
-
     /// With what is free now.
     pub fn layout(&self) -> Layout {
         let mut layout = self.setup.layout.clone();
-        layout.nodes.iter_mut().zip(self.free()).for_each(|(node, free)| node.free = free.clone());
+        layout
+            .nodes
+            .iter_mut()
+            .zip(&self.floor.free)
+            .for_each(|(node, free)| node.free = free.clone());
         layout
     }
 }

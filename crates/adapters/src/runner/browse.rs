@@ -18,7 +18,7 @@ use crate::process::Command;
 use crate::random_token;
 
 /// A directory's further entries are reached by a filter.
-pub const MAX_ENTRIES: usize = 50_000;
+const MAX_ENTRIES: usize = 50_000;
 const MAX_ITEM_BYTES: u64 = 8 << 10;
 const MAX_LISTING_BYTES: usize = 16 << 20;
 /// For removing a large tree, or getting a large file onto its disk.
