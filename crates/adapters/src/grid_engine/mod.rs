@@ -259,7 +259,9 @@ impl Adapter for GridEngine {
         let mut details = {
             let mut memory = self.memory.lock();
             let mut known = std::mem::take(&mut memory.details);
-            known.retain(|number, _| memory.looks.get(number) == looks.get(number));
+            known.retain(|number, _| {
+                looks.contains_key(number) && memory.looks.get(number) == looks.get(number)
+            });
             known
         };
         let new = looks.keys().filter(|number| !details.contains_key(*number));
