@@ -147,7 +147,8 @@ pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
 }
 
 pub(crate) fn write_receipt(dir: &Path, index: usize, receipt: &Receipt) -> io::Result<()> {
-    write_whole(&dir.join(format!("receipt.{index}")), receipt.to_text().as_bytes())
+    write_whole(&dir.join(format!("receipt.{index}")), receipt.to_text().as_bytes())?;
+    sync_dir(dir)
 }
 
 /// The last `limit` bytes of a file, or nothing if it cannot be read.

@@ -18,7 +18,7 @@ use tokio::net::{TcpStream, UnixListener};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
-use tower_layer::Layer;
+use tower::Layer;
 
 use crate::throttle::Share;
 use crate::tls::TlsListener;

@@ -62,7 +62,12 @@ pub fn count(text: &str) -> Option<u32> {
 
 /// The least and the greatest number of nodes in `N`, `MIN-MAX`, `MIN-MAX:STEP` or a list of these.
 pub fn nodes(text: &str) -> Option<(u32, u32)> {
-    let counts: Vec<u32> = text.split([',', '-', ':']).map(count).collect::<Option<_>>()?;
+    let bounds = text.split(',').map(|item| match item.split_once(':') {
+        Some((range, step)) => count(step).map(|_| range),
+        None => Some(item),
+    });
+    let bounds = bounds.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|it| it.split('-'));
+    let counts: Vec<u32> = bounds.map(count).collect::<Option<_>>()?;
     Some((*counts.first()?, *counts.iter().max()?))
 }
 
@@ -139,6 +144,11 @@ mod tests {
         for text in ["3600.0", "INVALID", "", "1:2:3:4", "1h", "-5", "+5", "9999999999999999999"] {
             assert_eq!(time_limit(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn step_of_a_range_of_nodes_is_no_bound() {
+        assert_eq!(["1-4:8", "2-9:2,12", "1-4:x"].map(nodes), [Some((1, 4)), Some((2, 12)), None]);
     }
 
     #[test]

@@ -47,6 +47,16 @@ pub(super) struct Report {
     pub scores: Vec<Score>,
 }
 
+/// What is in the directory.
+#[derive(Default)]
+struct Contents {
+    /// Oldest first.
+    jobs: Vec<Queued>,
+    has_gaps: bool,
+    /// Why a job that may be running is not among them. What it has taken is then unknown.
+    unseen: Option<String>,
+}
+
 pub(super) struct Queue {
     dir: PathBuf,
     terms: Arc<Terms>,
@@ -89,7 +99,7 @@ impl Queue {
     }
 
     pub fn mark(&mut self, verb: Verb, native_ids: &HashSet<String>) -> io::Result<()> {
-        let _alone = self.lock()?;
+        let Some(_alone) = self.lock()? else { return Ok(()) };
         let live = self.entries.values().filter(|entry| !self.ended.contains_key(&entry.token));
         for entry in live.filter(|entry| native_ids.contains(&entry.native_id())) {
             let files = Files::of(&self.dir, &entry.token);
@@ -107,16 +117,14 @@ impl Queue {
                 Verb::Cancel | Verb::Requeue => drop(File::create(files.path("cancel"))?),
             }
         }
-        Ok(())
+        spool::sync_dir(&self.dir)
     }
 
-    /// The jobs, oldest first, and whether they are all.
-    fn read(&mut self) -> io::Result<(Vec<Queued>, bool)> {
+    fn read(&mut self) -> io::Result<Contents> {
         let names =
             fs::read_dir(&self.dir)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned()));
         let names: HashSet<String> = names.collect::<io::Result<_>>()?;
-        let (mut known, mut jobs, mut complete) =
-            (std::mem::take(&mut self.entries), Vec::new(), true);
+        let (mut known, mut found) = (std::mem::take(&mut self.entries), Contents::default());
         for token in names.iter().filter_map(|name| Token::parse(name.strip_suffix(".job")?)) {
             let files = Files::of(&self.dir, &token);
             let has = |kind: &str| names.contains(&format!("{token}.{kind}"));
@@ -124,24 +132,32 @@ impl Queue {
             match entry.and_then(|entry| Ok((self.progress(&entry, &files, has)?, entry))) {
                 Ok(((progress, course), entry)) => {
                     self.entries.insert(token, Arc::clone(&entry));
-                    jobs.push(Queued { entry, course, progress, id: None });
+                    found.jobs.push(Queued { entry, course, progress, id: None });
                 }
-                Err(_) => complete = false,
+                Err(error) => {
+                    found.has_gaps = true;
+                    if has("lock") && is_supervised(&files).unwrap_or(true) {
+                        found.unseen =
+                            Some(format!("a running job's files cannot be read: {error}"));
+                    }
+                }
             }
         }
-        jobs.sort_by_key(|job| (job.entry.submitted_at, job.entry.job));
-        Ok((jobs, complete))
+        found.jobs.sort_by_key(|job| (job.entry.submitted_at, job.entry.job));
+        Ok(found)
     }
 
     /// Starts, preempts and resumes what the scheduler says.
     pub fn turn(&mut self, with_scores: bool) -> io::Result<Report> {
         let (alone, known_ends) = (self.lock()?, self.ended.len());
-        let (mut jobs, complete) = if alone.is_some() { self.read()? } else { (Vec::new(), true) };
+        let Contents { mut jobs, has_gaps, unseen } =
+            if alone.is_some() { self.read()? } else { Contents::default() };
+        let fault = self.terms.fault.clone().or(unseen);
         let (terms, now, stored) =
             (Arc::clone(&self.terms), Timestamp::now(), Files(self.dir.join("usage")));
         let usage = self.usage.take().or_else(|| stored.read("json").ok()).unwrap_or_default();
         let mut turn = Turn::new(&terms.setup, usage, &mut jobs, now);
-        let changes = if terms.fault.is_none() { turn.decide(&mut jobs) } else { Vec::new() };
+        let changes = if fault.is_none() { turn.decide(&mut jobs) } else { Vec::new() };
         // After one failure nothing more is done, since a later decision may rest on that one.
         let mut failure = None;
         for (place, change) in changes {
@@ -160,7 +176,7 @@ impl Queue {
                 }
             }
         }
-        if let Some(fault) = &terms.fault {
+        if let Some(fault) = &fault {
             // No refusal, since the mended file may well have room for each.
             jobs.iter_mut().for_each(|job| job.id = Some(Err((Hindrance::Limit, fault.clone()))));
         }
@@ -174,7 +190,11 @@ impl Queue {
         let lister = Lister { setup: &terms.setup, scheduler: &turn.scheduler, now };
         let scores =
             jobs.iter().filter(|_| with_scores).filter_map(|job| lister.score(job)).collect();
-        Ok(Report { rows: jobs.iter().map(|job| lister.row(job)).collect(), complete, scores })
+        Ok(Report {
+            rows: jobs.iter().map(|job| lister.row(job)).collect(),
+            complete: !has_gaps,
+            scores,
+        })
     }
 
     fn progress(
@@ -189,7 +209,7 @@ impl Queue {
         let course = if has("course") { files.course()? } else { Course::default() };
         let (run, end) = (course.file("run"), course.file("end"));
         // The lock is asked first: what a supervisor wrote is all there once it has let go.
-        let supervised = has("lock") && try_lock(files)?.is_none_or(|lock| lock.unlock().is_err());
+        let supervised = has("lock") && is_supervised(files)?;
         let begun = has("lock") && files.path(&run).try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
@@ -292,6 +312,10 @@ impl Drop for Unlock {
     fn drop(&mut self) {
         let _ = self.0.unlock();
     }
+}
+
+fn is_supervised(files: &Files) -> io::Result<bool> {
+    Ok(try_lock(files)?.is_none_or(|lock| lock.unlock().is_err()))
 }
 
 /// The entry's lock, unless a supervisor has it.

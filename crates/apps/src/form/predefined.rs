@@ -41,8 +41,8 @@ pub(crate) fn options_of(values: &Values, dialect: Dialect) -> Value {
         let own = match (name, dialect) {
             _ if value.is_empty() => continue,
             // No time at all would be no limit.
-            ("bc_num_hours", _) if let Some(part @ 0.0..1.0) = number(value) => {
-                script("wall_time", (part * 3600.0).ceil().into())
+            ("bc_num_hours", _) if let Some(hours @ 0.0..1e6) = number(value) => {
+                script("wall_time", ((hours * 3600.0).round() as u64).max(60).into())
             }
             ("bc_num_hours", _) => script("wall_time", whole(value).saturating_mul(3600).into()),
             ("bc_email_on_started", _) => script("email_on_started", (whole(value) > 0).into()),

@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use onequeue_adapters::{Amendment, steps};
 use onequeue_api::{self as api, Verdict};
+use onequeue_model::array::Array;
 use onequeue_model::order::Verb;
 use onequeue_model::scope::{self, Share};
-use onequeue_model::array::Array;
 use onequeue_model::{Indices, Job, JobId, Poll, State};
 use onequeue_shims::scancel::Query;
 use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
@@ -110,7 +110,8 @@ impl Shim<'_> {
         let name = |Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
             // An array's record stands for its tasks that have none.
             (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
-                let is_asked = |it: &u32| only.as_ref().is_none_or(|only| only.position(*it).is_some());
+                let is_asked =
+                    |it: &u32| only.as_ref().is_none_or(|only| only.position(*it).is_some());
                 let rest: Indices = array.unmade.iter().filter(is_asked).collect();
                 (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
             }
@@ -235,7 +236,9 @@ impl Shim<'_> {
 
         let mut names = Vec::new();
         for (own_names, mut jobs) in targets {
-            for Entry { job, .. } in jobs.extract_if(.., |it| !self.caller.controls(&it.job)).take(10) {
+            for Entry { job, .. } in
+                jobs.extract_if(.., |it| !self.caller.controls(&it.job)).take(10)
+            {
                 complain(&mut output, &job.label(), DENIED);
                 output.code = 1;
             }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_adapters::Amendment;
 use onequeue_model::dependency::{Dependency, Term};
-use onequeue_model::{array, Event, Job, JobId, NativeOption, Request, State, TimeLimit};
+use onequeue_model::{Event, Job, JobId, NativeOption, Request, State, TimeLimit, array};
 use onequeue_shims::scontrol::update;
 use onequeue_shims::{Output, harmless};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Options};

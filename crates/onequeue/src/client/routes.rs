@@ -42,6 +42,8 @@ impl Client {
 
     /// The key makes it safe to send again when the daemon dies before it answers.
     pub async fn submit(&self, submission: &Submission, key: &str) -> Result<Submitted, Problem> {
+        let host = self.is_afar().then(onequeue_adapters::host_name);
+        let submission = &Submission { host, ..submission.clone() };
         decode(
             &self.send(request("jobs", Some(submission), Some(key))?, RESTART_GRACE, TRIES).await?,
         )

@@ -129,8 +129,7 @@ impl CommandLine {
 }
 
 pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
-    let host = client.is_afar().then(onequeue_adapters::host_name);
-    let submitted = client.submit(&Submission { host, ..submission.clone() }, key).await?;
+    let submitted = client.submit(submission, key).await?;
     terminal::pass_on(&submitted.messages, &submitted.warnings);
     Ok(submitted)
 }

@@ -35,8 +35,8 @@ pub(super) struct Pages(pub Router);
 #[derive(Clone)]
 pub(super) struct Refresh;
 
-/// Refreshes take turns, and each rests for as long as it took. However many view, they use at most
-/// half of a thread.
+/// Refreshes take turns, and each rests for as long as it took, up to [`SOONEST`]. However many view,
+/// they use about half of a thread.
 #[derive(Default)]
 pub(super) struct Refreshes(Mutex<()>);
 

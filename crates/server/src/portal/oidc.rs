@@ -124,7 +124,9 @@ async fn client(service: &Service, origin: Origin, settings: &Settings) -> Resul
     if issuer.url().scheme() != "https" && !is_loopback {
         return Err(fault(std::io::Error::other("its issuer is not an https address")));
     }
-    let mut known = service.portal.provider.0.lock().await;
+    // While a provider is silent, the line of those who wait for its description stays short.
+    let known = tokio::time::timeout(DEADLINE, service.portal.provider.0.lock()).await;
+    let mut known = known.map_err(fault)?;
     known.take_if(|(at, it)| at.elapsed() > KEEP_METADATA || *it.issuer() != issuer);
     let (_, metadata) = match &mut *known {
         Some(known) => known,

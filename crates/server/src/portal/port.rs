@@ -133,7 +133,12 @@ pub(crate) async fn until_closed(service: &Service) {
 /// Opens the portal, if it is not. Gives its address too, without a final slash.
 async fn opened(service: &Service) -> Result<(Origin, String), Refusal> {
     service.broker.reload().await;
-    let origin = open(service).await.map_err(|it| Refusal(StatusCode::SERVICE_UNAVAILABLE, it))?;
+    // A task of its own, since this request may have come by the port that it closes.
+    let shared = Service::clone(service);
+    let origin = tokio::spawn(async move { open(&shared).await }).await.unwrap_or_else(|error| {
+        Err(Problem::new(format!("the portal cannot be opened: {error}"), "try again"))
+    });
+    let origin = origin.map_err(|it| Refusal(StatusCode::SERVICE_UNAVAILABLE, it))?;
     Ok((origin, service.broker.with_settings(|it| origin.base(&it.portal))))
 }
 

@@ -152,6 +152,39 @@ fn name_with_a_comma_is_one_name_to_scancel() {
 }
 
 #[test]
+fn filtered_scancel_spares_the_tasks_that_it_does_not_name() {
+    let home = with_shims(Home::new());
+    let waiting = || home.ok("squeue -hr -o %K | xargs");
+    let id = home.ok("sbatch --parsable -H -J old -a 1-5 job.sh");
+    home.ok(&format!("scancel -t PENDING {id}_4"));
+    assert_eq!(waiting(), "1 2 3 5");
+    home.ok(&format!("scontrol update JobId={id}_2 JobName=new; scancel -n old"));
+    assert_eq!(waiting(), "2");
+}
+
+#[test]
+fn array_whose_dependency_is_cleared_no_longer_says_that_it_waits_for_it() {
+    let home = with_shims(Home::new());
+    home.ok("sbatch -H job.sh; sbatch -H -a 1-2 -d afterok:100000001 job.sh");
+    home.ok("scontrol update JobId=100000002 Dependency=");
+    assert_eq!(home.show("100000002")["reason"], "tasks: 2 held");
+}
+
+#[test]
+fn last_of_requeue_and_no_requeue_is_the_one_that_is_shown() {
+    let home = with_shims(Home::new());
+    let id = home.ok("SBATCH_NO_REQUEUE=1 sbatch --parsable -H --requeue job.sh");
+    assert_has(&home.ok(&format!("scontrol show job {id}")), &["Requeue=1"]);
+}
+
+#[test]
+fn id_too_large_for_the_ledger_is_only_a_wrong_id() {
+    let home = with_shims(Home::new());
+    home.sh("onequeue show '9223372036854775808_[1]'").refused(&["not a job id"]);
+    home.sh("squeue -j 9223372036854775808").refused(&["Invalid job id"]);
+}
+
+#[test]
 fn circular_dependency_and_requeue_of_a_job_that_forbids_it_are_refused() {
     let home = with_shims(Home::new());
     home.ok(

@@ -124,6 +124,23 @@ fn job_whose_supervisor_is_killed_is_a_node_failure_and_is_not_run_again() {
 }
 
 #[test]
+fn room_of_a_running_job_whose_files_cannot_be_read_goes_to_no_other() {
+    let home = Home::new();
+    let first = home.submit("--exclusive job.sh");
+    home.until_runs(1);
+    home.ok("cd oq/local/local && cp *.course ../kept && echo x >$(ls *.course)");
+    let second = home.submit("--exclusive --wrap true");
+    home.until_job(&second, "is kept back", |job| {
+        job["reason"].to_string().contains("cannot be read")
+    });
+    home.ok("cd oq/local/local && mv ../kept *.course");
+    home.go();
+    for id in [first, second] {
+        home.ends(&id, "completed", Some(0));
+    }
+}
+
+#[test]
 fn job_that_cannot_start_fails_with_the_cause() {
     let home = Home::new();
     home.write("alien.sh", "#!/no/such/shell\n");

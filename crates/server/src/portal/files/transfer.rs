@@ -112,8 +112,8 @@ pub(super) async fn put(errand: Errand, manner: InQuery<Manner>, body: Body) -> 
     let written = errand.files.write(&errand.place.path, &rule, &mut body).await;
     // A browser hears no answer until it has sent everything.
     body.count().await;
-    written?;
-    Ok((StatusCode::NO_CONTENT, errand.noted()).into_response())
+    let reply = written.map(|_| StatusCode::NO_CONTENT).map_err(Refusal::from);
+    Ok((errand.noted(), reply).into_response())
 }
 
 /// A form's files, into a directory.
