@@ -56,7 +56,7 @@ fn features_acls_and_storage_narrow_the_choice() {
         &["admits only the groups nosuch", "other storage"],
     );
     let array = home.submit("-H -M a -a 1-2 --copy-in job.sh job.sh");
-    home.sh(&format!("onequeue move {array} --to c")).refused(&["no submit_host to copy files"]);
+    home.sh(&format!("onequeue move {array} -M c")).refused(&["no submit_host to copy files"]);
     home.sh("onequeue submit -M a,dev --cluster-constraint=gup job.sh").refused(&[
         "a    has the features gpu, fast",
         "dev  has no features",

@@ -15,6 +15,7 @@ mod destinations;
 mod doctor;
 mod drop_in;
 mod files;
+mod limits;
 mod moves;
 mod orders;
 mod package;
