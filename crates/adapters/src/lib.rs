@@ -75,6 +75,8 @@ pub struct Description {
     /// Equal for two files that reach the same controller.
     pub controller: String,
     pub version: Option<String>,
+    /// When it last started, if a crash can make it forget that a job has ended.
+    pub booted_at: Option<Timestamp>,
     pub has_accounting: bool,
     /// Some jobs end without a record, so the lack of one rules out no cancel.
     pub accounting_has_gaps: bool,

@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::{Runner, for_the_user};
-use onequeue_model::advance::{Account, Action, Evidence, SpoolView, Step, advance, needs_spool};
+use onequeue_model::advance::{
+    Account, Action, Evidence, SpoolView, Step, advance, may_have_ended, needs_spool,
+};
 use onequeue_model::gate::Entry;
 use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
 use tokio::sync::Semaphore;
@@ -18,6 +20,9 @@ use crate::site::{Followed, Site};
 use crate::stage::directory;
 use crate::tell::Teller;
 use crate::{Broker, crash, view};
+
+/// When each cluster's controller started.
+type Boots = HashMap<String, Timestamp>;
 
 /// The latest poll of each cluster, at one moment.
 pub(crate) struct Board<'a> {
@@ -40,6 +45,17 @@ impl<'a> Board<'a> {
             );
         }
         Self { site, polls }
+    }
+
+    /// Of those that answer.
+    fn boots(&self, clusters: &[String]) -> Boots {
+        let boot = |name: &String| {
+            let Followed { plan, cluster } = self.site.clusters.get(name)?;
+            let answers = matches!(self.polls.get(&(name.as_str(), None)), Some(Poll::Answered(_)));
+            let at = plan.description.as_ref()?.booted_at?;
+            (answers || !cluster.access.has_poller()).then(|| (name.clone(), at))
+        };
+        clusters.iter().filter_map(boot).collect()
     }
 
     /// The poll of a scheduler that is known by its own name to the cluster `via`.
@@ -81,12 +97,16 @@ impl Broker {
         let (accounting, teller) = (Accounting::default(), Teller::default());
         let reconciler = Reconciler { broker: self, cluster, accounting, teller };
         let Reconciler { broker, cluster, .. } = &reconciler;
+        let mut boots = Boots::new();
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
             let site = broker.site();
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let board = Board::new(&site);
-                reconciler.pass(&site, home, &board).await;
+                let known = std::mem::replace(&mut boots, board.boots(&home.plan.related));
+                let new = boots.iter().filter(|(name, at)| known.get(*name) != Some(at));
+                let new = new.map(|(name, at)| (name.clone(), *at)).collect();
+                reconciler.pass(&site, home, &board, &new).await;
                 broker.adopt(&site, home).await;
                 cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
@@ -99,8 +119,8 @@ impl Broker {
 }
 
 impl Reconciler {
-    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>) {
-        let decisions = self.decide(site, home, board).await;
+    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>, new: &Boots) {
+        let decisions = self.decide(site, home, board, new).await;
         side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
@@ -137,7 +157,13 @@ impl Reconciler {
     }
 
     /// The decisions that change a job or ask for an action.
-    async fn decide(&self, site: &Site, home: &Followed, board: &Board<'_>) -> Vec<Decision> {
+    async fn decide(
+        &self,
+        site: &Site,
+        home: &Followed,
+        board: &Board<'_>,
+        new: &Boots,
+    ) -> Vec<Decision> {
         let jobs = self.broker.ledger.open_jobs(|job| job.via == self.cluster.name);
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
         let in_flight = self.broker.in_flight.now();
@@ -155,7 +181,7 @@ impl Reconciler {
         let elsewhere = jobs.iter().flat_map(|job| &job.copies);
         let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
-        let mut spools = self.inspect(&jobs, &sightings).await;
+        let mut spools = self.inspect(&jobs, &sightings, new).await;
 
         let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
@@ -186,6 +212,7 @@ impl Reconciler {
                 account,
                 last_seen,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
+                booted_at: new.get(&job.cluster).copied(),
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
@@ -206,8 +233,11 @@ impl Reconciler {
         &self,
         jobs: &[Arc<Job>],
         sightings: &[Vec<Sighting<'_>>],
+        new: &Boots,
     ) -> HashMap<JobId, SpoolView> {
-        let wanted = jobs.iter().zip(sightings).filter(|(job, seen)| needs_spool(job, seen));
+        let wanted = jobs.iter().zip(sightings).filter(|(job, seen)| {
+            needs_spool(job, seen) || (new.contains_key(&job.cluster) && may_have_ended(job))
+        });
         let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
         let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {

@@ -189,6 +189,9 @@ pub struct JobCopy {
     pub false_start: bool,
     /// Its controller has forgotten that it ran, so the scheduler's word is not about the run.
     pub run_forgotten: bool,
+    /// Since when a controller that has restarted lists it as running, though it has its receipt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overstays_since: Option<Timestamp>,
     /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
     pub closing: bool,
     /// That was decided before it had ended, so a refusal at the gate is no fault of the job's.

@@ -94,6 +94,7 @@ impl Adapter for Slurm {
             controller: config.controller,
             makes_output_directories: config.version.as_deref() >= Some("23.02"),
             version: config.version,
+            booted_at: config.booted_at,
             has_accounting: config.has_accounting,
             lists_ended_seconds: config
                 .min_job_age

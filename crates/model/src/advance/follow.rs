@@ -1,8 +1,8 @@
 //! Moves the job with its active copy while that is in a queue, and carries out orders.
 
-use super::{CLOCK_SKEW, Pass};
+use super::Pass;
 use crate::order::{self, Verb};
-use crate::{Hindrance, JobCopy, NativeState, Seen, Sending, Sighting, State};
+use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State};
 
 impl Pass<'_> {
     /// The job has no copy: none yet, or all are withdrawn.
@@ -103,28 +103,6 @@ impl Pass<'_> {
         reopened
     }
 
-    /// Finds out whether a controller that crashed has forgotten that it ran the copy.
-    fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let (Some(claim), Sighting::Seen(seen), false) =
-            (&copy.claim, sighting, copy.run_forgotten)
-        else {
-            return;
-        };
-        let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
-        let ended_before =
-            receipt.is_some_and(|it| seen.asked_at.duration_since(it.ended_at) > CLOCK_SKEW);
-        copy.run_forgotten = match row.restarts.checked_sub(claim.restart) {
-            Some(0) => ended_before && row.state.as_state().is_some_and(State::is_waiting),
-            // A node refuses to launch a job twice, and that counts as a restart. After a true
-            // requeue it would be the second.
-            Some(1) => row.hindrance == Hindrance::FalseStart,
-            _ => false,
-        };
-        if copy.run_forgotten {
-            self.note(format!("{} has forgotten the run, and would launch it again", copy.cluster));
-        }
-    }
-
     pub(super) fn read_claim(&mut self, copy: &mut JobCopy) {
         let Some((spool, token)) = self.spool().zip(copy.token.as_ref()) else { return };
         let Some((_, claim)) = spool.gate.last_claim_of(token) else { return };
@@ -206,6 +184,14 @@ impl Pass<'_> {
                 }
                 let reason = format!("it has started, yet {} lists it as waiting", copy.cluster);
                 (if ended { State::Ending } else { State::Running }, Some(reason))
+            }
+            Some(State::Running) if copy.overstays_since.is_some() => {
+                if copy.run_forgotten && self.is_shut(copy) {
+                    self.tell(Verb::Cancel, copy, seen);
+                }
+                let reason =
+                    format!("its script has ended, yet {} lists it as running", copy.cluster);
+                (State::Ending, Some(reason))
             }
             Some(State::Ending) => (State::Ending, Some(format!("{} is ending it", copy.cluster))),
             Some(state) if state.is_waiting() => {

@@ -11,6 +11,7 @@ mod afar;
 mod bar;
 mod conclude;
 mod follow;
+mod forgotten;
 mod leave;
 mod race;
 mod restored;
@@ -79,6 +80,9 @@ pub struct Evidence<'a> {
     pub last_seen: Vec<Option<Timestamp>>,
     /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
+    /// When the controller of the job's cluster started. It is given once after each start or outage,
+    /// with a look into the job's directory.
+    pub booted_at: Option<Timestamp>,
     /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
     pub cluster_of: &'a dyn Fn(&str, &str) -> String,
 }
@@ -92,6 +96,7 @@ impl<'a> Evidence<'a> {
             account: Account::NotAsked,
             last_seen: Vec::new(),
             lists_ended_for: SignedDuration::ZERO,
+            booted_at: None,
             cluster_of,
         }
     }
@@ -156,6 +161,7 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
     live.any(|(copy, sighting)| {
         let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
         copy.closing
+            || copy.overstays_since.is_some()
             || job.backed_up_at.is_some()
             || copy.unwanted.is_some()
             || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
@@ -170,6 +176,13 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
                 Sighting::CouldNotTell(trouble) => racing && trouble.is_some(),
             }
     })
+}
+
+/// Whether a controller that has just started can have forgotten the job's end.
+pub fn may_have_ended(job: &Job) -> bool {
+    !job.state.is_final()
+        && job.active_copy().is_some_and(|copy| copy.token.is_some())
+        && job.started_at.is_some()
 }
 
 pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Step {

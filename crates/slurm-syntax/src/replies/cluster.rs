@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub name: String,
     /// `HOST:PORT` of the primary controller.
     pub controller: String,
     pub version: Option<String>,
+    pub booted_at: Option<Timestamp>,
     pub has_accounting: bool,
     /// How long an ended job stays listed. Zero is for ever.
     pub min_job_age: Option<u32>,
@@ -28,6 +31,7 @@ pub fn config(output: &str) -> Option<Config> {
         name: value("ClusterName")?.to_owned(),
         controller: format!("{}:{}", value("SlurmctldHost[0]")?, value("SlurmctldPort")?),
         version: value("SLURM_VERSION").map(str::to_owned),
+        booted_at: value("BOOT_TIME").and_then(super::time),
         has_accounting: value("AccountingStorageType").is_some_and(|t| t.ends_with("slurmdbd")),
         min_job_age: value("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()),
         max_array_size: value("MaxArraySize").and_then(|size| size.parse().ok()).unwrap_or(0),

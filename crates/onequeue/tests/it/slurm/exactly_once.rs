@@ -167,3 +167,24 @@ fn second_launch_that_the_node_refuses_is_no_requeue() {
     lab.until_native("teach", &native_id, "CANCELLED");
     assert_eq!(lab.runs(), 1);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn controller_that_forgets_an_end_does_not_run_the_script_again() {
+    let lab = Lab::owning(&["teach"]);
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.until_state(&id, "running");
+    lab.ok("onequeue stop");
+    lab.checkpoint("teach");
+    // Slurm misses a job on its node only after `BatchStartTimeout`.
+    let used = format!("squeue -hj {native_id} -o %M");
+    until("it has run for 11 s", || lab.slurm("teach", &used).as_str() > "0:10");
+    lab.go();
+    lab.until_native("teach", &native_id, "COMPLETED");
+
+    lab.crash_controller("teach");
+    assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
+    lab.until_native("teach", &native_id, "CANCELLED");
+    assert_eq!(lab.runs(), 1);
+}
