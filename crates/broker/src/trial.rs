@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{self as api, Submission};
-use onequeue_model::route::{Route, Routing, Shape, Start, fit};
+use onequeue_model::route::{Routing, Shape, Start, fit};
 use onequeue_model::{Job, Problem};
 use onequeue_slurm_syntax::hostlist;
 

@@ -23,6 +23,7 @@ use tokio::time::timeout;
 use super::{Errand, invalid, refusal};
 use crate::extract::InQuery;
 use crate::portal::frame::{Page, Visit};
+use crate::reply::Refusal;
 
 /// Should a browser take a file for a page all the same, it has no origin and runs nothing.
 const INERT: &str = "sandbox; default-src 'none'; img-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
