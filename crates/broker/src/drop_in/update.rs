@@ -133,15 +133,17 @@ impl Shim<'_> {
 
     async fn change(
         &self,
-        Found { entries, .. }: Found,
+        Found { entries, names }: Found,
         mut options: Vec<NativeOption>,
         words: &[String],
     ) -> Result<(), String> {
-        let jobs: Vec<Arc<Job>> = entries
-            .iter()
-            .map(|it| Arc::clone(&it.job))
-            .filter(|job| !job.state.is_final())
-            .collect();
+        let mut jobs: Vec<Arc<Job>> = entries.iter().map(|it| Arc::clone(&it.job)).collect();
+        // Some of the named tasks may have no record yet.
+        if entries.iter().any(|it| it.only.is_some() && it.job.array.is_some()) {
+            let named = self.broker.named(self.caller, &names, false).await;
+            jobs = named.map_err(|it| it.problem.message)?.into_values().map(|it| it.0).collect();
+        }
+        jobs.retain(|job| !job.state.is_final());
         let first = jobs.first().ok_or(FINISHED)?;
         options.iter_mut().filter(|it| it.name == "time").for_each(|it| make_absolute(it, first));
         let value =
@@ -149,8 +151,8 @@ impl Shim<'_> {
         let mut change =
             Change { name: value("job-name"), comment: value("comment"), ..Change::default() };
         let (limit, dependency) = (value("array"), value("dependency"));
-        let is_whole = entries.iter().all(|it| it.only.is_none())
-            && (first.array_id.is_none() || jobs.iter().any(|job| job.array.is_some()));
+        let is_whole = jobs.iter().any(|job| job.array.is_some())
+            || (first.array_id.is_none() && entries.iter().all(|it| it.only.is_none()));
         if first.is_adopted()
             && dependency.as_ref().is_some_and(|it| it.contains(|it: char| it.is_ascii_digit()))
         {

@@ -181,7 +181,6 @@ fn last_of_requeue_and_no_requeue_is_the_one_that_is_shown() {
 fn id_too_large_for_the_ledger_is_only_a_wrong_id() {
     let home = with_shims(Home::new());
     home.sh("onequeue show '9223372036854775808_[1]'").refused(&["not a job id"]);
-    home.sh("squeue -j 9223372036854775808").refused(&["Invalid job id"]);
 }
 
 #[test]

@@ -59,10 +59,11 @@ fn settings_past_a_limit_are_refused_in_little_memory() {
             ("cp laughs oq/clusters.d/b.yml; onequeue clusters", "b.yml"),
             ("cp deep oq/clusters.d/b.yml; onequeue clusters", "b.yml"),
             (
-                "touch oq/clusters.d/{1..5000}.yml; onequeue clusters; rm oq/clusters.d/[0-9b]*",
+                "rm oq/*/b.yml; mkdir many; touch many/{1..5000}.yml; mv oq/clusters.d few; \
+                 mv many oq/clusters.d; onequeue clusters; rm -r oq/clusters.d; mv few oq/clusters.d",
                 "1000",
             ),
-            ("cp endless.lua oq/policy.lua; onequeue submit job.sh", "memory"),
+            ("cp endless.lua oq/policy.lua; onequeue submit job.sh", "64 MiB"),
             ("echo 'while true do end' >oq/policy.lua; onequeue submit job.sh", "2 s"),
         ],
     );
