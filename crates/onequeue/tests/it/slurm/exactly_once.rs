@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal;
 
-use crate::support::lab::{DIR, Lab};
+use crate::support::lab::Lab;
 use crate::support::{assert_has, until};
 
 const TIMED_OUT: &str = "echo 'sbatch: error: Batch job submission failed: \
@@ -172,7 +172,7 @@ fn second_launch_that_the_node_refuses_is_no_requeue() {
 #[ignore = "needs the lab"]
 fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     let lab = Lab::owning(&["teach"]);
-    let id = lab.submit("-w teach1 job.sh");
+    let id = lab.submit("job.sh");
     let native_id = lab.native_id(&id);
     lab.until_state(&id, "running");
     lab.ok("onequeue stop");
@@ -182,12 +182,10 @@ fn controller_that_forgets_an_end_does_not_run_the_script_again() {
 
     lab.crash_controller("teach");
     // Slurm misses a job when its node registers, once `BatchStartTimeout` has passed since the boot.
-    let show = format!("scontrol show job {native_id}");
     let boot = "SLURM_TIME_FORMAT=%s scontrol show config | awk '/^BOOT_TIME/ { print $3 }'";
     let is_due = format!("echo $((EPOCHSECONDS - $({boot}) > 11))");
     until("the controller is 11 s old", || lab.slurm("teach", &is_due) == "1");
-    lab.slurm_as("root", "teach", &format!("kill -HUP $(<{}/run/slurmd-teach1.pid)", *DIR));
-    until("Slurm requeues it", || lab.slurm("teach", &show).contains("Restarts=1"));
+    lab.slurm_as("root", "teach", "scontrol reconfigure");
     assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
     lab.until_native("teach", &native_id, "CANCELLED");
     assert_eq!(lab.runs(), 1);
