@@ -1,0 +1,8 @@
+//! The tests start a debug build many thousand times, and half of each start would go to relocating it.
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if std::env::var("PROFILE").is_ok_and(|profile| profile == "debug") {
+        println!("cargo::rustc-link-arg-bins=-no-pie");
+    }
+}
