@@ -19,6 +19,15 @@ use onequeue_shims::sacctmgr::Association;
 use crate::drain::FalseStarts;
 use crate::on_demand::OnDemand;
 
+/// Follows a pass over all of a cluster's jobs. `local` is polled at each start and end, and passes
+/// at that pace would take the cores from its jobs.
+pub(crate) async fn rest_after(began: Instant) {
+    let took = began.elapsed();
+    if took > Duration::from_micros(500) {
+        tokio::time::sleep((took * 9).min(Duration::from_millis(100))).await;
+    }
+}
+
 /// When each copy of a job was last listed.
 pub(crate) type LastSeen = Vec<(Option<Token>, Timestamp)>;
 

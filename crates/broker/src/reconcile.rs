@@ -12,9 +12,11 @@ use onequeue_model::advance::{
 use onequeue_model::gate::Entry;
 use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::accounting::Accounting;
 use crate::cluster::Cluster;
+use crate::cluster::rest_after;
 use crate::poll::advised;
 use crate::site::{Followed, Site};
 use crate::stage::directory;
@@ -100,7 +102,7 @@ impl Broker {
         let mut boots = Boots::new();
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
-            let site = broker.site();
+            let (site, began) = (broker.site(), Instant::now());
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let board = Board::new(&site);
                 let known = std::mem::replace(&mut boots, board.boots(&home.plan.related));
@@ -111,6 +113,7 @@ impl Broker {
                 cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
             cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
+            rest_after(began).await;
             // Polls wake it. The timer is for waits that run out while a poll hangs.
             let woken = cluster.wake_reconciler.notified();
             let _ = tokio::time::timeout(site.poll_interval() * 2, woken).await;

@@ -12,7 +12,7 @@ use onequeue_model::{Listing, Poll, Row};
 use tokio::time::Instant;
 
 use crate::Broker;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, rest_after};
 use crate::outlook::Forecast;
 
 /// Differs whenever the nodes' use has.
@@ -30,6 +30,7 @@ impl Broker {
         let (mut full_at, mut full_took) = (Timestamp::default(), Default::default());
         loop {
             cluster.wake_surveyor.notified().await;
+            let mut surveyed_at = Instant::now();
             if let Poll::Answered(listing) = cluster.poll() {
                 let (site, now, began) = (self.site(), Timestamp::now(), Instant::now());
                 let age = now.duration_since(full_at).unsigned_abs();
@@ -48,6 +49,7 @@ impl Broker {
                 if full {
                     (full_at, full_took) = (now, began.elapsed());
                 }
+                surveyed_at = Instant::now();
                 let reading = Reading::of(&layout, listing.rows(), now);
                 self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
                 let took = full_took + cluster.heard.read().took;
@@ -62,6 +64,7 @@ impl Broker {
             }
             self.forecasts.news.send_replace(());
             self.wake_router.notify_one();
+            rest_after(surveyed_at).await;
         }
     }
 
