@@ -13,6 +13,7 @@ mod adoption;
 pub mod apps;
 mod backup;
 mod batch;
+mod boots;
 mod browse;
 mod busy;
 mod caller;

@@ -6,25 +6,20 @@ use std::sync::{Arc, LazyLock};
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::{Runner, for_the_user};
-use onequeue_model::advance::{
-    Account, Action, Evidence, SpoolView, Step, advance, may_have_ended, needs_spool,
-};
+use onequeue_model::advance::{Account, Action, Evidence, SpoolView, Step, advance, needs_spool};
 use onequeue_model::gate::Entry;
 use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::accounting::Accounting;
-use crate::cluster::Cluster;
-use crate::cluster::rest_after;
+use crate::boots::Boots;
+use crate::cluster::{Cluster, rest_after};
 use crate::poll::advised;
 use crate::site::{Followed, Site};
 use crate::stage::directory;
 use crate::tell::Teller;
 use crate::{Broker, crash, view};
-
-/// When each cluster's controller started.
-type Boots = HashMap<String, Timestamp>;
 
 /// The latest poll of each cluster, at one moment.
 pub(crate) struct Board<'a> {
@@ -47,17 +42,6 @@ impl<'a> Board<'a> {
             );
         }
         Self { site, polls }
-    }
-
-    /// Of those that answer.
-    fn boots(&self, clusters: &[String]) -> Boots {
-        let boot = |name: &String| {
-            let Followed { plan, cluster } = self.site.clusters.get(name)?;
-            let answers = matches!(self.polls.get(&(name.as_str(), None)), Some(Poll::Answered(_)));
-            let at = plan.description.as_ref()?.booted_at?;
-            (answers || !cluster.access.has_poller()).then(|| (name.clone(), at))
-        };
-        clusters.iter().filter_map(boot).collect()
     }
 
     /// The poll of a scheduler that is known by its own name to the cluster `via`.
@@ -99,16 +83,13 @@ impl Broker {
         let (accounting, teller) = (Accounting::default(), Teller::default());
         let reconciler = Reconciler { broker: self, cluster, accounting, teller };
         let Reconciler { broker, cluster, .. } = &reconciler;
-        let mut boots = Boots::new();
+        let mut boots = Boots::default();
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
             let (site, began) = (broker.site(), Instant::now());
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let board = Board::new(&site);
-                let known = std::mem::replace(&mut boots, board.boots(&home.plan.related));
-                let new = boots.iter().filter(|(name, at)| known.get(*name) != Some(at));
-                let new = new.map(|(name, at)| (name.clone(), *at)).collect();
-                reconciler.pass(&site, home, &board, &new).await;
+                reconciler.pass(&site, home, &board, &mut boots).await;
                 broker.adopt(&site, home).await;
                 cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
@@ -122,8 +103,8 @@ impl Broker {
 }
 
 impl Reconciler {
-    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>, new: &Boots) {
-        let decisions = self.decide(site, home, board, new).await;
+    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>, boots: &mut Boots) {
+        let decisions = self.decide(site, home, board, boots).await;
         side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
@@ -165,7 +146,7 @@ impl Reconciler {
         site: &Site,
         home: &Followed,
         board: &Board<'_>,
-        new: &Boots,
+        boots: &mut Boots,
     ) -> Vec<Decision> {
         let jobs = self.broker.ledger.open_jobs(|job| job.via == self.cluster.name);
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
@@ -184,7 +165,8 @@ impl Reconciler {
         let elsewhere = jobs.iter().flat_map(|job| &job.copies);
         let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
-        let mut spools = self.inspect(&jobs, &sightings, new).await;
+        boots.notice(site, &home.plan.related, &jobs);
+        let mut spools = self.inspect(&jobs, &sightings, boots).await;
 
         let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
@@ -215,10 +197,18 @@ impl Reconciler {
                 account,
                 last_seen,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
-                booted_at: new.get(&job.cluster).copied(),
+                booted_at: boots.unchecked.get(&job.id).copied(),
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
+            // A step that changes the job may yet be void.
+            if evidence.booted_at.is_some()
+                && matches!(evidence.spool, Some(SpoolView::Read(_) | SpoolView::Missing))
+                && is_listed(job, &evidence.sightings)
+                && step.job == **job
+            {
+                boots.unchecked.remove(&job.id);
+            }
             if step.job != **job || !step.actions.is_empty() {
                 let messages = match evidence.spool {
                     Some(SpoolView::Read(contents)) => for_the_user(&contents.messages),
@@ -236,10 +226,11 @@ impl Reconciler {
         &self,
         jobs: &[Arc<Job>],
         sightings: &[Vec<Sighting<'_>>],
-        new: &Boots,
+        boots: &Boots,
     ) -> HashMap<JobId, SpoolView> {
         let wanted = jobs.iter().zip(sightings).filter(|(job, seen)| {
-            needs_spool(job, seen) || (new.contains_key(&job.cluster) && may_have_ended(job))
+            needs_spool(job, seen)
+                || (boots.unchecked.contains_key(&job.id) && is_listed(job, seen))
         });
         let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
@@ -369,6 +360,11 @@ impl Reconciler {
             self.cluster.wake_reconciler.notify_one();
         }
     }
+}
+
+fn is_listed(job: &Job, sightings: &[Sighting<'_>]) -> bool {
+    let mut copies = job.copies.iter().zip(sightings);
+    copies.any(|(copy, sighting)| !copy.withdrawn && matches!(sighting, Sighting::Seen(_)))
 }
 
 /// So that one user's slow files or connection delay the others once, and not once for each job.

@@ -137,8 +137,10 @@ impl Queue {
                 Err(error) => {
                     found.has_gaps = true;
                     if has("lock") && is_supervised(&files).unwrap_or(true) {
-                        found.unseen =
-                            Some(format!("a running job's files cannot be read: {error}"));
+                        found.unseen = Some(format!(
+                            "a running job's files, {}.*, cannot be read: {error}",
+                            files.0.display()
+                        ));
                     }
                 }
             }

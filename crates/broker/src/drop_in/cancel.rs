@@ -217,7 +217,10 @@ impl Shim<'_> {
             }
             targets.extend(found.map(|Found { entries, names }| {
                 let jobs = self.passing(&query, &entries);
-                let is_task = |job: &Job| job.array.is_none() && !job.state.is_final();
+                let is_task = |job: &Job| match &job.array {
+                    Some(array) => !array.unmade.is_empty() && array.rest.is_waiting(),
+                    None => !job.state.is_final(),
+                };
                 let is_all = jobs.iter().filter(|it| is_task(&it.job)).count()
                     == entries.iter().filter(|it| is_task(&it.job)).count();
                 (is_all.then_some(names), jobs)

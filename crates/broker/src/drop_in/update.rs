@@ -160,6 +160,8 @@ impl Shim<'_> {
                 "Its dependency is {}'s own; use that cluster's scontrol",
                 first.cluster
             ));
+        } else if !first.is_adopted() && limit.is_some() && !is_whole {
+            return Err("ArrayTaskThrottle is for the whole array; name it by its id".to_owned());
         } else if !first.is_adopted() {
             options.retain(|it| !matches!(it.name.as_str(), "array" | "dependency"));
             Options::of(&options).map_err(|it| it.fault.to_string())?;

@@ -121,7 +121,7 @@ impl Pass<'_> {
         }
         copy.sending = Sending::Accepted;
         copy.restarts = copy.restarts.max(claim.restart);
-        (copy.claim, copy.run_forgotten) = (Some(claim.clone()), false);
+        (copy.claim, copy.run_forgotten, copy.overstays_since) = (Some(claim.clone()), false, None);
         self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
         if copy.current_claim().is_some() {
             self.job.started_at = Some(claim.at);

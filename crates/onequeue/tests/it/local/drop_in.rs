@@ -158,6 +158,10 @@ fn filtered_scancel_spares_the_tasks_that_it_does_not_name() {
     let id = home.ok("sbatch --parsable -H -J old -a 1-5 job.sh");
     home.ok(&format!("scancel -t PENDING {id}_4"));
     assert_eq!(waiting(), "1 2 3 5");
+    home.ok(&format!("scontrol update JobId={id}_3 JobName=odd; scancel -n odd {id}"));
+    assert_eq!(waiting(), "1 2 5");
+    let throttled = home.sh(&format!("scontrol update JobId={id}_2 ArrayTaskThrottle=2"));
+    assert_has(&throttled.stderr, &["the whole array"]);
     home.ok(&format!("scontrol update JobId={id}_2 JobName=new; scancel -n old"));
     assert_eq!(waiting(), "2");
 }

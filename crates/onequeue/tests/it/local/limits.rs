@@ -34,12 +34,12 @@ fn submit_past_a_limit_is_refused_in_little_memory() {
             ("onequeue submit -J $(<word) job.sh", "1024"),
             ("onequeue submit --comment $(<word) job.sh", "1024"),
             ("onequeue submit --idempotency-key $(<word) job.sh", "255"),
-            ("onequeue submit -a 0-4000000 job.sh", "1000001"),
+            ("onequeue submit -a 0-4000000 job.sh", "limit of 1000001"),
             ("onequeue submit -a 1-99999999999 job.sh", "4000000"),
-            ("onequeue submit -d afterok:$(seq -s: 20000) job.sh", "10000"),
+            ("onequeue submit -d afterok:$(seq -s: 20000) job.sh", "more than 10000 jobs"),
             (
                 "id=$(onequeue submit -Ha 0-999999 job.sh); onequeue cancel ${id}_[1-999999]",
-                "10000",
+                "limit of 10000",
             ),
         ],
     );
@@ -100,14 +100,14 @@ fn app_past_a_limit_is_refused_in_little_memory() {
     refuses(
         &home,
         &[
-            ("onequeue apps launch fields", "500"),
-            ("onequeue apps launch choices", "10000"),
+            ("onequeue apps launch fields", "500 fields"),
+            ("onequeue apps launch choices", "10000 choices"),
             ("onequeue apps launch erb", "4 MiB"),
             ("onequeue apps launch plain --set a=$(printf %100000s | tr ' ' x)", "4096"),
             ("HUGE oq/apps/plain/template/big; onequeue apps launch plain", "256 MiB"),
             (
                 "cd oq/apps/plain/template; rm big; touch {1..10500}; onequeue apps launch plain",
-                "10000",
+                "10000 files",
             ),
             ("HUGE oq/apps/plain/form.yml; onequeue apps launch plain", "4 MiB"),
         ],

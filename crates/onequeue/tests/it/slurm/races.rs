@@ -14,8 +14,9 @@ const RACE: &str = "-M dev,teach --route race";
 fn hundred_raced_jobs_each_run_once_while_the_daemon_and_the_controllers_are_killed() {
     let lab = Lab::owning(&["dev", "teach"]);
     lab.write("a.sh", "#!/bin/sh\necho $1 >>runs; echo begin $1; sleep 0.5; echo end $1");
+    // A node that finds its controller gone says so in the error file.
     let submit = |from: usize| {
-        let each = format!("onequeue submit {RACE} -c2 -o out.{{}} a.sh {{}}");
+        let each = format!("onequeue submit {RACE} -c2 -o out.{{}} -e err.{{}} a.sh {{}}");
         lab.ok(&format!("seq {from} {} | xargs -P4 -I{{}} {each}", from + 24)) + "\n"
     };
     let mut ids = String::new();
