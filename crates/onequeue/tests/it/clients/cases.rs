@@ -101,6 +101,7 @@ pub fn parsl_runs_an_app_on_a_worker_and_ends_its_job(home: &Home) {
 pub fn parsl_does_not_take_a_new_job_for_completed(home: &Home) {
     let mut parsl = Client::drive(home, "parsl", "watch");
     parsl.until_job_runs();
+    home.until_file("parsl/polled");
     parsl.go();
     let seen = parsl.report();
     let [first, .., last] = &seen["states"].as_array().unwrap()[..] else { panic!("{seen:#}") };

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import parsl
 from parsl.executors import HighThroughputExecutor
@@ -41,6 +42,7 @@ def watch():
         [status] = slurm.status([job])
         if status.state.name not in states[-1:]:
             states.append(status.state.name)
+            Path("polled").write_text(status.state.name)
         if status.terminal:
             return {"states": states}
         time.sleep(0.5)

@@ -237,8 +237,10 @@ impl Home {
     }
 
     pub fn kill_daemon(&self) {
-        kill(self.daemon().unwrap(), Signal::SIGKILL).unwrap();
-        until("the daemon is dead", || self.daemon().is_none());
+        let daemon = self.daemon().unwrap();
+        kill(daemon, Signal::SIGKILL).unwrap();
+        // A waiting command may start the next at once.
+        until("the daemon is dead", || self.daemon() != Some(daemon));
     }
 
     /// Starts a daemon that dies at this step of its work.
