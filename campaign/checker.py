@@ -14,6 +14,9 @@ from .records import Journal, Kind, Preemption, Report, Run, Story
 UNFINISHED = frozenset({"pending", "held", "running", "suspended", "ending"})
 # How long a script may run before or after the step of its scheduler or wrapper that goes with it.
 LAG = 2.0
+# How long a node keeps the step of a job that its controller has forgotten.
+STALE_STEP = 20.0
+KILLED = 128 + 9
 
 
 class Rule(StrEnum):
@@ -100,6 +103,8 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
         case "failed" if last is not None and report.code is None:
             requeues = (it for it in preemptions_of(last, journal) if it.requeued)
             return any(could_not_start(it.at, report.at, journal) for it in requeues)
+        case "failed" if last is not None and last.ended is None:
+            return report.code == KILLED and node_may_have_killed(last, journal)
         case "failed":
             return report.code != 0 and exited_as_reported(last, report)
         case "cancelled":
@@ -123,6 +128,11 @@ def exited_as_reported(run: Run | None, report: Report) -> bool:
 
 def could_not_start(since: float, until: float, journal: Journal) -> bool:
     return struck(journal, {Kind.FILL_DISK, Kind.KILL_CONTROLLER}, since, until)
+
+
+def node_may_have_killed(run: Run, journal: Journal) -> bool:
+    """A controller that was killed gives an id again, and has the node kill whatever has it."""
+    return struck(journal, {Kind.KILL_CONTROLLER}, run.started - STALE_STEP, run.started)
 
 
 def may_be_lost(story: Story, journal: Journal) -> bool:

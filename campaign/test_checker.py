@@ -117,6 +117,12 @@ class WrongOutcome(unittest.TestCase):
         self.assertEqual(broken(story("lost", None, KILLED)), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(story("lost", None, GOOD), outages=[crash]), {Rule.WRONG_OUTCOME})
 
+    def test_kill_by_the_node_is_true_only_just_after_a_controllers_crash(self) -> None:
+        crash, killed = Outage(Kind.KILL_CONTROLLER, "teach", 1, 8), story("failed", 137, KILLED)
+        self.assertEqual(broken(killed, outages=[crash]), set())
+        self.assertEqual(broken(killed), {Rule.WRONG_OUTCOME})
+        self.assertEqual(broken(story("failed", 3, KILLED), outages=[crash]), {Rule.WRONG_OUTCOME})
+
     def test_only_lost_may_be_taken_back(self) -> None:
         for state, found in (("lost", set()), ("cancelled", {Rule.WRONG_OUTCOME})):
             it = replace(story("completed", 0, GOOD), cancel_sent=11)

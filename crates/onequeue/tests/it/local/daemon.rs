@@ -17,7 +17,9 @@ fn many_commands_at_once_get_one_daemon_and_an_id_each() {
 fn every_printed_id_survives_kills_amid_submits_and_runs_once() {
     let home = Home::new();
     let submit = "onequeue submit -o /dev/null --wrap 'echo $ONEQUEUE_JOB_ID >>ran' >>ids";
-    let line = format!("for i in 1 2 3; do until [ -e go ]; do {submit}; done & done; wait");
+    let line = format!(
+        "for i in 1 2 3; do until [[ -e go || ! -e job.sh ]]; do {submit}; done & done; wait"
+    );
     let mut submitters = home.command(&line).spawn().unwrap();
     for round in 1..=4 {
         until("more ids are printed", || home.read("ids").lines().count() >= 10 * round);
