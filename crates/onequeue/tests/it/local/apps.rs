@@ -236,6 +236,8 @@ fn rules_and_card_are_those_of_the_cluster_that_runs_it() {
         home.sh(&launch).refused(&["sends this to old", "is more than 2"]);
     }
     home.write("go", "0");
+    let half = home.ok("onequeue apps launch x --set bc_num_hours=0.5");
+    assert_eq!(home.ends(&half, "completed", Some(0))["time_limit_minutes"], 30);
     let id = home.ok("onequeue apps launch x --set bc_num_hours=1.5");
     assert_eq!(home.ends(&id, "completed", Some(0))["time_limit_minutes"], 90);
     assert_has(&Tab::of(&home).get(&format!("/cards/{id}")).1, &["<dd>py-old</dd>"]);

@@ -46,6 +46,8 @@ fn hundred_raced_jobs_each_run_once_while_the_daemon_and_the_controllers_are_kil
     assert_eq!(runs, (1..=100).collect::<Vec<_>>());
     for n in 1..=100 {
         assert_eq!(lab.read(&format!("out.{n}")), format!("begin {n}\nend {n}\n"));
+        let errors = lab.read(&format!("err.{n}"));
+        assert!(errors.lines().all(|line| line.starts_with("slurmstepd")), "{n}: {errors}");
     }
     until("no copy is left", || lab.queue("dev").is_empty() && lab.queue("teach").is_empty());
     let copies = |job: &serde_json::Value| job["copies"].as_array().unwrap().len();
