@@ -21,7 +21,7 @@ pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<
     let (name, hint) = (&cluster.name, "give each file its own 'conf' or 'cluster', or remove one");
     let twin = plan.twin.iter().map(|twin| format!("{name} and {twin} reach the same controller"));
     let unaimed = matches!(&plan.scheduler, Scheduler::Slurm(it)
-        if it.conf.is_none() && it.cluster.is_none() && it.bin.is_none() && it.env.is_empty());
+        if it.conf.is_none() && it.cluster.is_none() && it.commands.bin.is_none() && it.commands.env.is_empty());
     let reached = (plan.description.iter())
         .filter(|it| {
             unaimed && site.config.clusters.len() > 1 && !it.name.eq_ignore_ascii_case(name)

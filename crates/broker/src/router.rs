@@ -89,6 +89,7 @@ impl Broker {
             let changes: Vec<Change> = jobs.into_iter().filter_map(review).collect();
             kin.failure.map_or(Ok((changes, began.elapsed())), Err)
         });
+        // A read that succeeds says nothing of whether the ledger can be written.
         let (changes, took) = match review.await {
             Ok(reviewed) => reviewed,
             failed => self.stored(failed).unwrap_or_default(),

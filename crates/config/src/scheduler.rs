@@ -22,9 +22,7 @@ pub struct SlurmSettings {
     /// The name for `-M`.
     pub cluster: Option<String>,
     pub conf: Option<PathBuf>,
-    pub bin: Option<PathBuf>,
-    pub bin_overrides: BTreeMap<String, PathBuf>,
-    pub env: BTreeMap<String, String>,
+    pub commands: Commands,
 }
 
 /// Where a scheduler's commands are, and the variables that aim them at it.
@@ -105,9 +103,9 @@ impl Scheduler {
                 setup: None,
             })),
             Some("slurm") => {
-                let Commands { bin, bin_overrides, env } = commands(given(&job.bin), &[]);
+                let commands = commands(given(&job.bin), &[]);
                 let (cluster, conf) = (given(&job.cluster), given(&job.conf).map(PathBuf::from));
-                Ok(Self::Slurm(SlurmSettings { cluster, conf, bin, bin_overrides, env }))
+                Ok(Self::Slurm(SlurmSettings { cluster, conf, commands }))
             }
             Some("sge") => Ok(Self::GridEngine(
                 commands(given(&job.bin), &[("SGE_ROOT", &job.sge_root)]),

@@ -26,9 +26,12 @@ v2:
 fn own_bin_wins_over_the_portals() {
     let file = ClusterFile::parse("f", FILE).unwrap();
     let Ok(Scheduler::Slurm(slurm)) = file.scheduler else { panic!("{file:?}") };
-    assert_eq!((slurm.bin.unwrap(), slurm.cluster.unwrap()), ("/usr/bin".into(), "gamma".into()));
-    assert_eq!(slurm.bin_overrides["sbatch"].to_str(), Some("/opt/site/sbatch"));
-    assert_eq!((slurm.env["SLURM_JWT"].as_str(), file.warnings), ("x", vec![]));
+    assert_eq!(
+        (slurm.commands.bin.unwrap(), slurm.cluster.unwrap()),
+        ("/usr/bin".into(), "gamma".into())
+    );
+    assert_eq!(slurm.commands.bin_overrides["sbatch"].to_str(), Some("/opt/site/sbatch"));
+    assert_eq!((slurm.commands.env["SLURM_JWT"].as_str(), file.warnings), ("x", vec![]));
 }
 
 #[test]

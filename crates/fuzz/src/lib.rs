@@ -1,4 +1,4 @@
-//! Feeds any bytes to each of Onequeue's parsers, and what they make of them to its first users.
+//! Feeds any bytes to Onequeue's parsers, and what they make of them to its first users.
 //!
 //! A target has found a fault if it panics, or takes much time or memory.
 

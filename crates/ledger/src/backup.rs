@@ -114,7 +114,7 @@ impl Transaction<'_> {
         connection.execute("UPDATE last_id SET id = id + ?", [skipped])?;
         // Any of these may have been revoked since.
         connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
-        for job in self.records.jobs(false)? {
+        for job in self.records.open()? {
             self.update(job.id, |job, now| ((), restore::mark(job, taken_at, now)))?;
         }
         Ok(())

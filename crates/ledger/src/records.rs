@@ -46,8 +46,8 @@ impl Records<'_> {
         self.bodies(sql, [whole.id.0, array::last_id(whole).0])
     }
 
-    pub fn jobs(&self, closed: bool) -> Result<Vec<Job>> {
-        self.bodies("SELECT body FROM jobs WHERE closed = ? ORDER BY id", [closed])
+    pub(crate) fn open(&self) -> Result<Vec<Job>> {
+        self.bodies("SELECT body FROM jobs WHERE closed = 0 ORDER BY id", [])
     }
 
     /// The next jobs by id, some at a time.

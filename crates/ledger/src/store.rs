@@ -43,7 +43,7 @@ impl Ledger {
         let mut transaction = Transaction::begin(&connection, &none);
         transaction.attempt(Transaction::take_up_backup)?;
         transaction.commit(&SharedCatalogue::default())?;
-        let jobs = Records(&connection).jobs(false)?;
+        let jobs = Records(&connection).open()?;
         let open = Arc::new(RwLock::new(jobs.into_iter().map(|j| (j.id, Arc::new(j))).collect()));
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);

@@ -97,6 +97,15 @@ pub struct NativeOption {
 }
 
 impl NativeOption {
+    /// Whether the scheduler may start the job again, if one of the options says.
+    pub fn requeues(options: &[Self]) -> Option<bool> {
+        options.iter().rev().find_map(|option| match option.name.as_str() {
+            "requeue" => Some(true),
+            "no-requeue" => Some(false),
+            _ => None,
+        })
+    }
+
     /// Whether it is one of the ways of asking for memory, which exclude each other.
     pub fn is_memory(&self) -> bool {
         matches!(self.name.as_str(), "mem" | "mem-per-cpu" | "mem-per-gpu")

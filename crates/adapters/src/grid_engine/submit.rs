@@ -34,7 +34,7 @@ impl GridEngine {
         let cell = Cell::of(scheduler);
         let mut all = resources::arguments(asked, &cell, &self.keys)?;
         all.extend(options::labels(given, self.keys.account_option));
-        let rerun = options::requeues(given).map(|yes| if yes { "y" } else { "n" });
+        let rerun = NativeOption::requeues(given).map(|yes| if yes { "y" } else { "n" });
         all.extend(rerun.into_iter().flat_map(|it| ["-r".to_owned(), it.to_owned()]));
         // Memory and GPUs for a node are asked for by the slot, so more slots would multiply them.
         let by_slot = asked.memory_mb.is_some()

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use onequeue_model::layout::Room;
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
-use onequeue_model::{Bytes, Export, FileName, JobId, Owner, Resources, Token};
+use onequeue_model::{Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, Token};
 use onequeue_sched::Preempt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -140,8 +140,7 @@ impl Entry {
         let dir = launch::directory(job);
         let script = Bytes(dir.join(spool::SCRIPT).into_os_string().into_encoded_bytes());
         let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
-        let last =
-            |names: &[&str]| request.options.iter().rfind(|it| names.contains(&it.name.as_str()));
+        let qos = request.options.iter().rfind(|it| it.name == "qos");
         Self {
             token: launch.token.clone(),
             job: job.id,
@@ -156,8 +155,8 @@ impl Entry {
             submitted_at: Timestamp::now(),
             label: job.label(),
             resources: request.resources.clone(),
-            qos: last(&["qos"]).and_then(|option| option.value.clone()),
-            requeue: last(&["requeue", "no-requeue"]).map(|option| option.name == "requeue"),
+            qos: qos.and_then(|option| option.value.clone()),
+            requeue: NativeOption::requeues(&request.options),
             earlier_restarts: job.restarts,
             dir: dir.to_owned(),
             workdir: job.workdir.clone(),

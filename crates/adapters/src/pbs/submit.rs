@@ -111,8 +111,10 @@ impl Pbs {
     pub(super) async fn send(&self, launch: &Launch<'_>) -> Result<Submitted, Problem> {
         let Launch { job, request, .. } = launch;
         let log = launch::directory(job).join(launch.token.log_name()).display().to_string();
-        let (name, requeues) =
-            (options::native_name(&job.name), options::requeues(&request.options) == Some(true));
+        let (name, requeues) = (
+            options::native_name(&job.name),
+            NativeOption::requeues(&request.options) == Some(true),
+        );
         let rerun = if requeues { "y" } else { "n" };
         // Mail is left to the winner of a race, or each loser would send its own.
         let (mut points, mut mail) = (options::mail_points(&request.options)?, Vec::new());

@@ -72,15 +72,6 @@ pub(crate) fn mail_points(options: &[NativeOption]) -> Result<String, Problem> {
     Ok("abe".chars().filter(|letter| letters.contains(*letter)).collect())
 }
 
-/// Whether the scheduler may start the job again, if the user said.
-pub(crate) fn requeues(options: &[NativeOption]) -> Option<bool> {
-    options.iter().rev().find_map(|option| match option.name.as_str() {
-        "requeue" => Some(true),
-        "no-requeue" => Some(false),
-        _ => None,
-    })
-}
-
 /// The options for the account and the mail address, which both schedulers spell alike.
 pub(crate) fn labels(options: &[NativeOption], account: Option<AccountOption>) -> Vec<String> {
     let account = if account == Some(AccountOption::Project) { "-P" } else { "-A" };

@@ -1,7 +1,5 @@
 //! Runs Slurm's commands against one cluster, untouched by the daemon's own environment.
 
-use std::path::PathBuf;
-
 use onequeue_config::SlurmSettings;
 use onequeue_model::text::last_words;
 
@@ -46,19 +44,11 @@ impl Client {
         }
     }
 
-    pub fn in_bin(&self, program: &str) -> PathBuf {
-        self.settings.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
-    }
-
-    pub fn path_of(&self, program: &str) -> PathBuf {
-        self.settings.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
-    }
-
     /// The variables that lead Slurm's commands to this cluster.
     pub fn aim(&self) -> impl Iterator<Item = (String, String)> {
         let conf =
             self.settings.conf.iter().map(|it| ("SLURM_CONF".into(), it.display().to_string()));
-        conf.chain(self.settings.env.clone())
+        conf.chain(self.settings.commands.env.clone())
     }
 
     fn environment(&self) -> Vec<(String, String)> {
@@ -82,7 +72,7 @@ impl Client {
     ) -> Result<Output, RunError> {
         let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
         let command = Command {
-            program: self.path_of(program),
+            program: self.settings.commands.path_of(program),
             arguments: aim.chain(arguments).collect(),
             // Slurm's commands retry for a minute when their configuration is missing.
             conf: self.settings.conf.clone(),

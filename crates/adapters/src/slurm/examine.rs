@@ -83,7 +83,7 @@ impl SlurmExaminer {
 
     async fn on_host(&self) -> (Host, Slurm) {
         let Client { settings, runner } = &self.client;
-        let programs = COMMANDS.map(|name| self.client.path_of(name)).into();
+        let programs = COMMANDS.map(|name| self.client.settings.commands.path_of(name)).into();
         let host = look_around(runner, self.client.in_environment(), programs).await;
         let client_conf = match &host.conf {
             Some(file) => Some(self.conf(file).await),

@@ -19,7 +19,11 @@ pub(super) async fn command(
     let mut srun = shell::command("srun", &arguments);
     srun.inherited.extend(client.in_environment().inherited);
     srun.environment.extend(client.aim().chain([(WANTS_REAL.to_owned(), "1".to_owned())]));
-    Ok(Command { program: client.path_of("srun"), conf: client.settings.conf.clone(), ..srun })
+    Ok(Command {
+        program: client.settings.commands.path_of("srun"),
+        conf: client.settings.conf.clone(),
+        ..srun
+    })
 }
 
 /// Older versions of srun know a task of an array only by a number of its own.

@@ -16,9 +16,15 @@ use crate::{Launch, launch, native_index, spool, wrapper};
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
     let pin = Some(launch.pin.join(",")).filter(|members| !members.is_empty());
     let mut client = client.aimed_at(pin.or(client.settings.cluster.clone()).as_deref());
-    client.settings.env.extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
-    let node =
-        wrapper::Node { place: Place::Slurm(client.settings.bin.as_deref()), ..wrapper::SLURM };
+    client
+        .settings
+        .commands
+        .env
+        .extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
+    let node = wrapper::Node {
+        place: Place::Slurm(client.settings.commands.bin.as_deref()),
+        ..wrapper::SLURM
+    };
     let script = wrapper::script(launch, &node, &mail_command(&client, launch));
     match client.run("sbatch", arguments(launch), script).await {
         Ok(output) => {
@@ -38,7 +44,7 @@ fn is_left_to_winner(launch: &Launch<'_>, option: &NativeOption) -> bool {
 fn mail_command(client: &Client, launch: &Launch<'_>) -> Vec<String> {
     let options = launch.request.options.iter().filter(|option| is_left_to_winner(launch, option));
     let types: Vec<&str> = options.filter_map(|option| option.value.as_deref()).collect();
-    let scontrol = client.in_bin("scontrol").display().to_string();
+    let scontrol = client.settings.commands.in_bin("scontrol").display().to_string();
     let command = [&scontrol, "update", &format!("MailType={}", types.join(",")), "JobId="];
     if types.is_empty() { Vec::new() } else { command.map(str::to_owned).into() }
 }

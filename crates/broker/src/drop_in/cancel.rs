@@ -107,12 +107,10 @@ impl Shim<'_> {
                     && task.array_index.is_some_and(|it| array.unmade.position(it).is_none())
             })
         };
-        let name = |Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
+        let name = |entry @ Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
             // An array's record stands for its tasks that have none.
             (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
-                let is_asked =
-                    |it: &u32| only.as_ref().is_none_or(|only| only.position(*it).is_some());
-                let rest: Indices = array.unmade.iter().filter(is_asked).collect();
+                let rest: Indices = array.unmade.iter().filter(|it| entry.is_asked(*it)).collect();
                 (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
             }
             // Slurm keeps no record of waiting tasks that are cancelled one by one.

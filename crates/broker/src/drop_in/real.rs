@@ -1,7 +1,7 @@
 //! Aims a call at a cluster's real command, which the caller then runs.
 
 use onequeue_api as api;
-use onequeue_config::Scheduler;
+use onequeue_config::{Commands, Scheduler};
 use onequeue_shims::{Id, NO_SUCH_JOB, Output};
 
 use super::{Answer, Section, Shim};
@@ -111,16 +111,13 @@ impl Shim<'_> {
             .as_ref()
             .or(settings.cluster.as_ref())
             .filter(|_| matches!(command, "salloc" | "scontrol" | "srun"));
-        let program = settings
-            .bin_overrides
-            .get(command)
-            .cloned()
-            .or(settings.bin.as_ref().map(|bin| bin.join(command)));
+        let Commands { bin, bin_overrides, env } = &settings.commands;
+        let program =
+            bin_overrides.get(command).cloned().or(bin.as_ref().map(|bin| bin.join(command)));
         let conf =
             settings.conf.iter().map(|it| ("SLURM_CONF".to_owned(), it.display().to_string()));
         // A cluster's other variables may be secrets of the daemon's.
-        let own = settings
-            .env
+        let own = env
             .clone()
             .into_iter()
             .filter(|(name, _)| !self.broker.is_site || name.starts_with("SLURM_CONF"));

@@ -20,6 +20,12 @@ pub struct Entry {
     pub only: Option<Arc<Indices>>,
 }
 
+impl Entry {
+    pub fn is_asked(&self, index: u32) -> bool {
+        self.only.as_ref().is_none_or(|only| only.position(index).is_some())
+    }
+}
+
 impl From<Arc<Job>> for Entry {
     fn from(job: Arc<Job>) -> Self {
         Self { job, whole: None, alias: None, only: None }
@@ -68,8 +74,7 @@ impl<'a> Shown<'a> {
             is_range,
             limit,
         };
-        let is_asked =
-            |index: &u32| only.as_ref().is_none_or(|only| only.position(*index).is_some());
+        let is_asked = |index: &u32| entry.is_asked(*index);
         match &job.array {
             None if job.array_index.iter().all(is_asked) => {
                 let waits =

@@ -48,7 +48,6 @@ pub fn particulars(options: &[NativeOption], asked: &Resources) -> Vec<(Particul
         Some(format!("node={}", shape.min_nodes)),
         gpus.map(|it| format!("gres/gpu={it}")),
     ];
-    let requeue = options.iter().rfind(|it| matches!(it.name.as_str(), "requeue" | "no-requeue"));
     let derived = [
         (Particular::Tres, Some(all.into_iter().flatten().collect::<Vec<_>>().join(","))),
         (Particular::Nodes, count(Some(shape.min_nodes))),
@@ -62,7 +61,10 @@ pub fn particulars(options: &[NativeOption], asked: &Resources) -> Vec<(Particul
         ),
         (Particular::Oversubscribe, asked.exclusive.then(|| "NO".to_owned())),
         (Particular::Contiguous, option("contiguous").map(|_| "1".to_owned())),
-        (Particular::Requeue, requeue.filter(|it| it.name == "no-requeue").map(|_| "0".to_owned())),
+        (
+            Particular::Requeue,
+            NativeOption::requeues(options).filter(|may| !may).map(|_| "0".to_owned()),
+        ),
         (Particular::TresPerNode, tres(&asked.gres)),
         (Particular::TresPerJob, tres(&asked.gpus)),
         (Particular::TresPerTask, tres(&asked.gpus_per_task)),
