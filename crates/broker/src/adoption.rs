@@ -66,7 +66,7 @@ impl Broker {
             return None;
         };
         let is_here = |copy: &JobCopy| plan.related.contains(&copy.via);
-        let jobs = self.ledger.open_jobs(|job| job.copies.iter().any(is_here));
+        let jobs = self.ledger.open_jobs_on(&plan.related, |job| job.copies.iter().any(is_here));
         let copies = jobs.iter().flat_map(|job| job.copies.iter().map(|copy| (copy, &job.owner)));
         let known: HashSet<&String> = (copies.filter(|(copy, _)| is_here(copy)))
             .filter_map(|(copy, owner)| Some(&listing.find(copy, owner)?.native_id))

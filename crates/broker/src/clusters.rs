@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_config::Scheduler;
+use onequeue_ledger::Backlog;
 use onequeue_model::route::Closure;
 use onequeue_model::{Poll, Problem, State};
 
@@ -161,10 +162,7 @@ impl Broker {
                     (reach(&heard.poll), heard.last_seen.map(whole_seconds));
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
             });
-        let jobs = self
-            .ledger
-            .open_jobs(|job| job.cluster == name && !job.state.is_final() && job.array.is_none());
-        let count = |waiting| jobs.iter().filter(|job| job.state.is_waiting() == waiting).count();
+        let Backlog { running, waiting } = self.ledger.backlog(name);
         api::Cluster {
             name: name.to_owned(),
             title: file.and_then(|file| file.title.clone()),
@@ -182,8 +180,8 @@ impl Broker {
                 cpus: layout.cpus(),
                 idle_cpus: layout.idle_cpus(),
             }),
-            running: count(false).try_into().unwrap_or(u32::MAX),
-            waiting: count(true).try_into().unwrap_or(u32::MAX),
+            running,
+            waiting,
             siblings: siblings.collect(),
             federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
             drained: matches!(closure, Some(Closure::Drained(_))),

@@ -34,7 +34,10 @@ impl Broker {
         while !cluster.is_stopped() {
             cluster.wake_dispatcher.notified().await;
             let now = Timestamp::now();
-            for job in self.ledger.open_jobs(|job| dispatch::is_due(job, &cluster.name, now)) {
+            for job in self
+                .ledger
+                .open_jobs_on(&[&cluster.name], |job| dispatch::is_due(job, &cluster.name, now))
+            {
                 let start = || {
                     let (woken, cluster) = (Arc::new(Notify::new()), Arc::clone(&cluster));
                     let (owner, submits) = (job.owner.clone(), Arc::clone(&submits));
@@ -64,7 +67,7 @@ impl Broker {
             woken.notified().await;
             let (site, now) = (self.site(), Timestamp::now());
             let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
-            let due = self.ledger.open_jobs(|job| {
+            let due = self.ledger.open_jobs_on(&[&cluster.name], |job| {
                 job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
             });
             if let Poll::Silent(why) = cluster.poll_for(&owner)

@@ -52,7 +52,7 @@ impl Broker {
     fn viewers(&self, name: &str) -> HashMap<u32, Owner> {
         let site = self.site();
         let related = site.clusters.get(name).map_or(&[][..], |it| &it.plan.related);
-        let jobs = self.ledger.open_jobs(|job| {
+        let jobs = self.ledger.open_jobs_on(related, |job| {
             let vias = job.copies.iter().filter(|copy| !copy.gone).map(|copy| &copy.via);
             let put_off = job.routing.shunned.iter().filter(|_| job.state.is_waiting());
             let unsettled =
@@ -85,7 +85,7 @@ impl Broker {
         let site = self.site();
         let Some(followed) = site.clusters.get(name) else { return Vec::new() };
         let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
-        let jobs = self.ledger.open_jobs(|job| {
+        let jobs = self.ledger.open_jobs_on(&[name], |job| {
             viewer.is_none_or(|uid| uid == job.owner.uid)
                 && job.copies.iter().any(|copy| is_here(&copy))
         });

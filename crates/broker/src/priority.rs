@@ -50,7 +50,7 @@ impl Broker {
     pub(crate) fn known<'a>(&self, site: &Site, cluster: &str, listing: &'a Listing) -> Known<'a> {
         let related = site.clusters.get(cluster).map_or(&[][..], |it| &it.plan.related);
         let mut known = HashMap::new();
-        for job in self.ledger.open_jobs(|job| job.state.is_waiting()) {
+        for job in self.ledger.open_jobs_on(related, |job| job.state.is_waiting()) {
             let copies = job.live_copies().filter(|copy| related.contains(&copy.via));
             let rows = copies.filter_map(|copy| listing.find(copy, &job.owner));
             known.extend(rows.map(|row| (row.native_id.as_str(), Arc::clone(&job))));
@@ -60,7 +60,7 @@ impl Broker {
 
     /// The cluster's latest poll, once that is no older than the latest submit to it.
     pub(crate) async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
-        let jobs = self.ledger.open_jobs(|job| job.state.is_waiting());
+        let jobs = self.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
         let copies = jobs.iter().flat_map(|job| job.live_copies());
         let latest = copies.filter(|it| it.via == cluster.name).map(|copy| copy.sent_at).max();
         let mut news = self.forecasts.news.subscribe();

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
+use onequeue_model::array::weight;
 use onequeue_model::order::{self, Verb};
-use onequeue_model::{Job, Owner, array};
+use onequeue_model::{Job, Owner};
 use parking_lot::Mutex;
 
 use crate::{Broker, BrokerError, ErrorKind};
@@ -26,14 +27,9 @@ impl Drop for Room<'_> {
     }
 }
 
-/// How many jobs it counts as.
-fn weight(job: &Job) -> u32 {
-    if job.is_adopted() || job.state.is_final() { 0 } else { array::weight(job) }
-}
-
 impl Broker {
     pub(crate) fn make_room(&self, job: &Job) -> Result<Option<Room<'_>>, BrokerError> {
-        self.make_room_for(&job.owner, array::weight(job))
+        self.make_room_for(&job.owner, weight(job))
     }
 
     pub(crate) fn make_room_to_requeue<'a>(
@@ -59,8 +55,7 @@ impl Broker {
         let (uid, limit) = (owner.uid, self.site().config.settings.max_jobs_per_user);
         let mut coming = self.quotas.0.lock();
         let coming = coming.entry(uid).or_default();
-        let jobs = self.ledger.open_jobs(|it| it.owner.uid == uid);
-        let count = jobs.iter().map(|job| weight(job)).fold(*coming, u32::saturating_add);
+        let count = self.ledger.weight_of(uid).saturating_add(*coming);
         if count.saturating_add(added) > limit {
             let message = format!(
                 "{} has {count} unfinished jobs, and this would pass the limit of {limit}",

@@ -148,7 +148,8 @@ impl Reconciler {
         board: &Board<'_>,
         boots: &mut Boots,
     ) -> Vec<Decision> {
-        let jobs = self.broker.ledger.open_jobs(|job| job.via == self.cluster.name);
+        let name = &self.cluster.name;
+        let jobs = self.broker.ledger.open_jobs_on(&[name], |job| job.via == *name);
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
         let in_flight = self.broker.in_flight.now();
         let sight = |job: &Job, copy| {

@@ -73,7 +73,7 @@ impl Broker {
         let (site, now) = (self.site(), Timestamp::now());
         let dialect =
             site.clusters.get(name).map(|it| it.plan.file.dialect.clone()).unwrap_or_default();
-        let jobs = self.ledger.open_jobs(|job| {
+        let jobs = self.ledger.open_jobs_on(&[name], |job| {
             let targeted = job.routing.targets.iter().any(|target| target == name);
             let copied = !job.is_adopted() && job.live_copies().any(|copy| copy.via == name);
             (targeted || copied) && job.state.is_waiting() && !job.hold

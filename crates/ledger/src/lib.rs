@@ -8,6 +8,7 @@
 
 pub mod backup;
 mod error;
+mod open;
 mod owner;
 mod records;
 mod schema;
@@ -15,6 +16,7 @@ mod store;
 mod transaction;
 
 pub use error::LedgerError;
+pub use open::Backlog;
 pub use owner::{Holder, OwnerError, Ownership};
 pub use records::Records;
 pub use store::Ledger;

@@ -1,6 +1,5 @@
 //! The ledger's thread, and the handle to it.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
@@ -11,9 +10,9 @@ use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot, watch};
 
+use crate::open::{Backlog, OpenJobs};
 use crate::{LedgerError, Records, Transaction, backup, schema};
 
-pub(crate) type OpenJobs = RwLock<BTreeMap<JobId, Arc<Job>>>;
 /// There is none until somebody searches, so that a start does not grow with the history.
 pub(crate) type SharedCatalogue = RwLock<Option<Catalogue>>;
 /// Tells a writer whether its change reached the disk.
@@ -29,7 +28,7 @@ enum Work {
 #[derive(Clone)]
 pub struct Ledger {
     work: mpsc::Sender<Work>,
-    open: Arc<OpenJobs>,
+    open: Arc<RwLock<OpenJobs>>,
     catalogue: Arc<SharedCatalogue>,
     catalogued: Arc<OnceCell<()>>,
     commits: watch::Receiver<u64>,
@@ -38,13 +37,11 @@ pub struct Ledger {
 impl Ledger {
     /// The caller must hold the ledger's [`crate::Ownership`].
     pub fn open(path: &Path) -> Result<Self, LedgerError> {
-        let connection = schema::open(path)?;
-        let none = OpenJobs::default();
-        let mut transaction = Transaction::begin(&connection, &none);
+        let (connection, open) = (schema::open(path)?, Arc::<RwLock<OpenJobs>>::default());
+        let mut transaction = Transaction::begin(&connection, &open);
         transaction.attempt(Transaction::take_up_backup)?;
         transaction.commit(&SharedCatalogue::default())?;
-        let jobs = Records(&connection).open()?;
-        let open = Arc::new(RwLock::new(jobs.into_iter().map(|j| (j.id, Arc::new(j))).collect()));
+        Records(&connection).open()?.into_iter().for_each(|job| open.write().put(Arc::new(job)));
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
         let catalogue = Arc::<SharedCatalogue>::default();
@@ -102,7 +99,32 @@ impl Ledger {
 
     /// The jobs that are not closed and are `wanted`, by id.
     pub fn open_jobs(&self, wanted: impl Fn(&Job) -> bool) -> Vec<Arc<Job>> {
-        self.open.read().values().filter(|job| wanted(job)).cloned().collect()
+        self.open.read().all().filter(|job| wanted(job)).cloned().collect()
+    }
+
+    /// Those of them that have one of these among their [`Job::clusters`].
+    pub fn open_jobs_on(
+        &self,
+        clusters: &[impl AsRef<str>],
+        wanted: impl Fn(&Job) -> bool,
+    ) -> Vec<Arc<Job>> {
+        let open = self.open.read();
+        let jobs = clusters.iter().flat_map(|name| open.on(name.as_ref()));
+        let mut jobs: Vec<_> = jobs.filter(|job| wanted(job)).cloned().collect();
+        if clusters.len() > 1 {
+            jobs.sort_by_key(|job| job.id);
+            jobs.dedup_by_key(|job| job.id);
+        }
+        jobs
+    }
+
+    pub fn backlog(&self, cluster: &str) -> Backlog {
+        self.open.read().backlog(cluster)
+    }
+
+    /// The sum of [`onequeue_model::array::weight`] over a user's jobs.
+    pub fn weight_of(&self, uid: u32) -> u32 {
+        self.open.read().weight_of(uid)
     }
 
     /// All open jobs, and then the `closed` ones. Both are read in one turn of the ledger's thread,
@@ -134,7 +156,7 @@ impl Ledger {
     }
 
     pub fn open_job(&self, id: JobId) -> Option<Arc<Job>> {
-        self.open.read().get(&id).cloned()
+        self.open.read().get(id)
     }
 
     pub async fn job(&self, id: JobId) -> Result<Option<Arc<Job>>, LedgerError> {
@@ -182,7 +204,7 @@ impl Ledger {
 struct Keeper {
     connection: Connection,
     queue: mpsc::Receiver<Work>,
-    open: Arc<OpenJobs>,
+    open: Arc<RwLock<OpenJobs>>,
     catalogue: Arc<SharedCatalogue>,
     announce: watch::Sender<u64>,
 }

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::trend::Trend;
 use onequeue_model::{Event, Job, JobId, Request, array};
+use parking_lot::RwLock;
 use rusqlite::{Connection, Params, params};
 use serde::Serialize;
 
-use crate::store::{OpenJobs, SharedCatalogue};
+use crate::open::OpenJobs;
+use crate::store::SharedCatalogue;
 use crate::{LedgerError, Records, Result};
 
 /// The changes that will be committed together. If one fails, all do.
 pub struct Transaction<'a> {
     pub records: Records<'a>,
-    open: &'a OpenJobs,
+    open: &'a RwLock<OpenJobs>,
     changed: BTreeMap<JobId, Arc<Job>>,
     removed: Vec<JobId>,
     /// Arrays whose tasks have changed. Each is summed up and written once, at the commit.
@@ -24,7 +26,7 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub(crate) fn begin(connection: &'a Connection, open: &'a OpenJobs) -> Self {
+    pub(crate) fn begin(connection: &'a Connection, open: &'a RwLock<OpenJobs>) -> Self {
         let failure = connection.execute_batch("BEGIN").err().map(LedgerError::from);
         Self {
             records: Records(connection),
@@ -60,13 +62,7 @@ impl<'a> Transaction<'a> {
             self.removed.iter().for_each(|id| catalogue.remove(*id));
         }
         let mut open = self.open.write();
-        for (id, job) in self.changed {
-            if job.closed {
-                open.remove(&id);
-            } else {
-                open.insert(id, job);
-            }
-        }
+        self.changed.into_values().for_each(|job| open.put(job));
         Ok(any)
     }
 
@@ -87,7 +83,7 @@ impl<'a> Transaction<'a> {
     }
 
     fn stored(&self, id: JobId) -> Result<Option<Arc<Job>>> {
-        match self.changed.get(&id).cloned().or_else(|| self.open.read().get(&id).cloned()) {
+        match self.changed.get(&id).cloned().or_else(|| self.open.read().get(id)) {
             Some(job) => Ok(Some(job)),
             None => Ok(self.records.stored(id)?.map(Arc::new)),
         }

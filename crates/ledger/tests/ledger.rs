@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use onequeue_ledger::{Ledger, LedgerError, Transaction};
-use onequeue_model::{Job, JobCopy, JobId};
+use onequeue_model::{Job, JobCopy, JobId, Spool, State};
 
 fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
     let id = transaction.new_id(1, 0)?;
@@ -53,5 +53,38 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     for (array, tasks) in [("7[].a", &[1, 2][..]), ("7", &[5])] {
         let found = ledger.read(|records| records.by_native_id("c", array)).await.unwrap();
         assert_eq!(found.iter().map(|job| job.id.0).collect::<Vec<_>>(), tasks);
+    }
+}
+
+#[tokio::test]
+async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_after_a_restart() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let seen = |ledger: &Ledger| {
+        let ids = |names: &[&str]| -> Vec<u64> {
+            ledger.open_jobs_on(names, |_| true).iter().map(|job| job.id.0).collect()
+        };
+        let [a, b] = ["a", "b"].map(|name| ledger.backlog(name)).map(|it| (it.waiting, it.running));
+        (ids(&["a"]), ids(&["b"]), ids(&["b", "a"]), a, b, ledger.weight_of(0))
+    };
+    let mut raced = Job { id: JobId(2), spool: Some(Spool::default()), ..Job::default() };
+    raced.routing.targets = vec!["a".into(), "b".into()];
+    let on = |id, name: &str, state| {
+        let (via, cluster, spool) = (name.into(), name.into(), raced.spool.clone());
+        Job { id: JobId(id), via, cluster, state, spool, ..Job::default() }
+    };
+    for (job, expected) in [
+        (on(1, "a", State::Pending), (vec![1], vec![], vec![1], (1, 0), (0, 0), 1)),
+        (raced.clone(), (vec![1, 2], vec![2], vec![1, 2], (1, 0), (0, 0), 2)),
+        (on(2, "b", State::Running), (vec![1], vec![2], vec![1, 2], (1, 0), (0, 1), 2)),
+        (on(2, "b", State::Failed), (vec![1], vec![2], vec![1, 2], (1, 0), (0, 0), 1)),
+        (
+            Job { closed: true, ..on(2, "b", State::Failed) },
+            (vec![1], vec![], vec![1], (1, 0), (0, 0), 1),
+        ),
+    ] {
+        ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
+        assert_eq!(seen(&ledger), expected);
+        assert_eq!(seen(&Ledger::open(&dir.path().join("db")).unwrap()), expected);
     }
 }

@@ -77,8 +77,12 @@ impl Array {
     }
 }
 
-/// How many jobs it counts as. An array counts the tasks that are next to get their records.
+/// How many jobs it counts as against its owner's limit. An array counts the tasks that are next to
+/// get their records.
 pub fn weight(job: &Job) -> u32 {
+    if job.is_adopted() || job.state.is_final() {
+        return 0;
+    }
     job.array.as_ref().map_or(1, |array| {
         let recorded = array.tally.get(&State::Pending).copied().unwrap_or(0);
         let unmade = if array.rest.is_waiting() { array.unmade.len() } else { 0 };

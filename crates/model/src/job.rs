@@ -254,6 +254,12 @@ impl Event {
 }
 
 impl Job {
+    /// The clusters whose tasks may have work with it, some of them more than once.
+    pub fn clusters(&self) -> impl Iterator<Item = &String> {
+        let routed = self.routing.targets.iter().chain(&self.routing.shunned);
+        [&self.via].into_iter().chain(self.copies.iter().map(|copy| &copy.via)).chain(routed)
+    }
+
     pub fn is_adopted(&self) -> bool {
         self.spool.is_none()
     }

@@ -1,0 +1,75 @@
+//! The jobs that are not closed, in memory. They are indexed and counted, so that neither a submit
+//! nor a cluster's poll costs more for the jobs of others.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use onequeue_model::{Job, JobId, array};
+
+type ById = BTreeMap<JobId, Arc<Job>>;
+
+/// A cluster's unfinished jobs, less the records that stand for whole arrays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub running: u32,
+    pub waiting: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct OpenJobs {
+    all: ById,
+    by_cluster: HashMap<String, ById>,
+    backlogs: HashMap<String, Backlog>,
+    /// By the owner's uid.
+    weights: HashMap<u32, u32>,
+}
+
+impl OpenJobs {
+    pub fn get(&self, id: JobId) -> Option<Arc<Job>> {
+        self.all.get(&id).cloned()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.all.values()
+    }
+
+    pub fn on(&self, cluster: &str) -> impl Iterator<Item = &Arc<Job>> {
+        self.by_cluster.get(cluster).into_iter().flat_map(ById::values)
+    }
+
+    pub fn backlog(&self, cluster: &str) -> Backlog {
+        self.backlogs.get(cluster).copied().unwrap_or_default()
+    }
+
+    pub fn weight_of(&self, uid: u32) -> u32 {
+        self.weights.get(&uid).copied().unwrap_or(0)
+    }
+
+    /// Takes the place of the job's earlier version. One that is closed only removes that.
+    pub fn put(&mut self, job: Arc<Job>) {
+        if let Some(before) = self.all.remove(&job.id) {
+            self.count(&before, u32::saturating_sub);
+            for name in before.clusters() {
+                self.by_cluster.get_mut(name).and_then(|jobs| jobs.remove(&job.id));
+            }
+        }
+        if !job.closed {
+            self.count(&job, u32::saturating_add);
+            for name in job.clusters() {
+                self.by_cluster.entry(name.clone()).or_default().insert(job.id, Arc::clone(&job));
+            }
+            self.all.insert(job.id, job);
+        }
+    }
+
+    fn count(&mut self, job: &Job, change: fn(u32, u32) -> u32) {
+        let weight = self.weights.entry(job.owner.uid).or_default();
+        *weight = change(*weight, array::weight(job));
+        if !job.state.is_final() && job.array.is_none() {
+            let Backlog { running, waiting } =
+                self.backlogs.entry(job.cluster.clone()).or_default();
+            let count = if job.state.is_waiting() { waiting } else { running };
+            *count = change(*count, 1);
+        }
+    }
+}
