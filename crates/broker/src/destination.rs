@@ -217,7 +217,10 @@ impl Broker {
                         _ => choice.add(site, name, place)?,
                     }
                 }
-                format!("-M {list}")
+                match onequeue_policy::has_set(place) {
+                    true => format!("the submit policy's choice, {list}"),
+                    false => format!("-M {list}"),
+                }
             }
         };
 

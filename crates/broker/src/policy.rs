@@ -78,6 +78,17 @@ impl Broker {
         Ok(Judged { options: Options::of(&given)?, variables, messages: ruling.for_user, warnings })
     }
 
+    /// Why no job can pass the policy, if that shows without a job.
+    pub(crate) async fn policy_fault(&self, site: &Site) -> Option<Problem> {
+        match site.config.policy.clone()? {
+            Ok(source) => {
+                let _turn = self.judging.acquire().await;
+                policy::fault(source).await
+            }
+            Err(unread) => Some(unread),
+        }
+    }
+
     async fn case(&self, site: &Site, caller: &Caller, source: String, plea: &Plea<'_>) -> Case {
         let home = self.home(site, caller, plea.login).ok().map(|(home, _)| home);
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
@@ -142,6 +153,7 @@ impl Broker {
             submit_uid: caller.owner().uid,
             home,
             clusters: clusters.collect(),
+            only_loads: false,
         }
     }
 }

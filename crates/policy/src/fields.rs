@@ -177,6 +177,11 @@ fn change(field: &str, after: &Fields) -> Option<(Vec<&'static str>, Option<Sett
     })
 }
 
+/// Whether an option's place is one that [`amend`] gave it.
+pub fn has_set(place: &str) -> bool {
+    place.strip_prefix(FILE).is_some_and(|rest| rest.starts_with(", job_desc."))
+}
+
 /// The options with the script's changes, and warnings of those changes that have no effect.
 pub fn amend(
     mut given: Vec<NativeOption>,

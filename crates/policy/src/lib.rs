@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::time::Duration;
 
-pub use fields::{amend, describe, describe_partition};
+pub use fields::{amend, describe, describe_partition, has_set};
 use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -40,6 +40,8 @@ pub struct Case {
     pub submit_uid: u32,
     pub home: Option<String>,
     pub clusters: BTreeMap<String, Value>,
+    /// There is no job: the script is loaded, and its function is not called.
+    pub only_loads: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -72,6 +74,12 @@ pub async fn judge(case: &Case) -> Result<Ruling, Problem> {
     // Whatever the script has printed comes first.
     let answer = output.stdout.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
     serde_json::from_slice(answer).map_err(|_| broken("it ended without returning"))
+}
+
+/// Why the script would refuse every job, if that shows when it is loaded.
+pub async fn fault(source: String) -> Option<Problem> {
+    let case = Case { source, only_loads: true, ..Case::default() };
+    judge(&case).await.map_or_else(Some, |ruling| ruling.refusal)
 }
 
 /// Reads a case from stdin, and writes the ruling as the last line of stdout.

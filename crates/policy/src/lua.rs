@@ -172,6 +172,9 @@ fn call(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<(Val
     lua.load(source).set_name(format!("@{FILE}")).exec()?;
     let entry: Option<Function> = lua.globals().get(ENTRY)?;
     let entry = entry.ok_or_else(|| mlua::Error::runtime(format!("it has no function {ENTRY}")))?;
+    if case.only_loads {
+        return Ok((Value::Integer(0), Fields::new()));
+    }
     let code = entry.call((&job_desc, part_list, case.submit_uid))?;
     ["argc", "argv"].into_iter().try_for_each(|name| job_desc.raw_remove(name))?;
     Ok((code, lua.from_value(Value::Table(job_desc))?))

@@ -63,7 +63,7 @@ impl Broker {
         let names =
             chosen(&site, checkup.cluster.as_deref()).map_err(|it| ErrorKind::Refused.of(it))?;
 
-        let (mut findings, mut visits) = (self.own_findings(&site), Vec::new());
+        let (mut findings, mut visits) = (self.own_findings(&site).await, Vec::new());
         for name in &names {
             match self.visits(&site, caller, name) {
                 Ok(more) => visits.extend(more),
@@ -99,7 +99,8 @@ impl Broker {
     }
 
     /// What is amiss with the daemon and its own files.
-    fn own_findings(&self, site: &Site) -> Vec<Finding> {
+    async fn own_findings(&self, site: &Site) -> Vec<Finding> {
+        let policy = self.policy_fault(site).await;
         let (config, settings) = (&site.config, self.paths.settings().display().to_string());
         let is_unknown = |name: &&String| {
             !config.clusters.contains_key(*name) && federation(site, name).is_none()
@@ -108,7 +109,6 @@ impl Broker {
             let Problem { message, hint, .. } = unknown_cluster(site, name);
             Problem::new(format!("in 'default', {message}"), hint)
         });
-        let policy = config.policy.as_ref().and_then(|policy| policy.as_ref().err());
         let portal = &config.settings.portal;
         let unread = portal.files().filter_map(|(key, file)| {
             let file = self.paths.config.join(file);
@@ -117,7 +117,7 @@ impl Broker {
             Some(Problem::new(message, "correct the path or the file's mode").at(file.display()))
         });
         let faults: Vec<_> = portal.check().err().into_iter().chain(unread).collect();
-        let invalid = config.broken.iter().chain(policy).chain(&default).chain(&faults);
+        let invalid = config.broken.iter().chain(&policy).chain(&default).chain(&faults);
         let doubt = portal.doubt();
         let doubts = config.warnings.iter().chain(&doubt);
         let ledger = self.ledger_trouble().map(|it| Code::DAEMON_FAULT.of("the ledger", &it));

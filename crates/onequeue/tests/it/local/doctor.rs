@@ -106,7 +106,10 @@ fn faults_of_the_daemons_own_files_are_findings_until_they_are_mended() {
     home.own_keys("a", "spol: /x");
     home.write("oq/clusters.d/broken.yml", "v2: [");
     home.write("oq/clusters.d/login.yml", "v2: {login: {host: x}}");
+    home.write("oq/policy.lua", "\nif then");
     home.ok("onequeue clusters drain a --reason dusty");
+    home.doctor("").has("config-invalid", &["policy.lua:2"]);
+    home.write("oq/policy.lua", "function slurm_job_submit() error('no job is to come') end");
     (home.doctor("--test-job").lacks("test-job-passed"))
         .has("config-invalid", &["no cluster named 'b'", "broken.yml"])
         .has("config-doubtful", &["spol"])

@@ -26,12 +26,16 @@ fn policy_sees_the_home_and_the_clusters_and_can_choose_among_them() {
         end
         return slurm.SUCCESS"#,
     );
-    for (words, said, clusters) in
-        [("", "nil from a, 2", "a"), ("-J roam", "nil", "b"), ("-J roam -M a", "a from a", "a")]
-    {
+    for (words, said, clusters, source) in [
+        ("", "nil from a, 2", "a", "its home"),
+        ("-J roam", "nil", "b", "the submit policy's choice"),
+        ("-J roam -M a", "a from a", "a", "-M a"),
+    ] {
         let submitted = home.sh(&format!("onequeue submit -H {words} job.sh 0"));
         assert_has(&submitted.stderr, &[&format!("policy: {said}")]);
-        assert_eq!(home.viable(&submitted.ok()), clusters);
+        let id = submitted.ok();
+        assert_eq!(home.viable(&id), clusters);
+        assert_has(&home.why(&id), &[&format!("clusters come from {source}")]);
     }
 }
 
