@@ -37,6 +37,8 @@ pub(crate) struct Entry {
     pub submitted_at: Timestamp,
     /// Its id as users see it.
     pub label: String,
+    #[serde(default)]
+    pub name: String,
     pub resources: Resources,
     pub qos: Option<String>,
     pub requeue: Option<bool>,
@@ -154,6 +156,7 @@ impl Entry {
             owner: job.owner.clone(),
             submitted_at: Timestamp::now(),
             label: job.label(),
+            name: job.name.clone(),
             resources: request.resources.clone(),
             qos: qos.and_then(|option| option.value.clone()),
             requeue: NativeOption::requeues(&request.options),

@@ -65,6 +65,7 @@ impl Lister<'_> {
             native_id: entry.native_id(),
             token: Some(entry.token.clone()),
             owner: entry.owner.clone(),
+            name: entry.name.clone(),
             submitted_at: entry.submitted_at,
             restarts: *restarts,
             preemptor: preemptor.clone(),

@@ -8,6 +8,7 @@ use onequeue_shims::sacctmgr::{self, Association};
 use onequeue_shims::{Output, sinfo};
 
 use super::{Answer, Section, Shim};
+use crate::plan::Role;
 use crate::site::Followed;
 
 impl Shim<'_> {
@@ -21,6 +22,7 @@ impl Shim<'_> {
             self.site.clusters.iter().filter(|(name, _)| section.has(name)).collect();
         clusters.retain(|(_, it)| {
             it.plan.file.objection(groups).is_none()
+                && (it.plan.role != Role::Retired || section.clusters.is_some())
                 && (it.plan.adopts || section.clusters.is_some() || it.plan.twin.is_none())
         });
         clusters.sort_by_key(|(name, _)| !home.contains(name));

@@ -101,9 +101,11 @@ impl Shim<'_> {
             }
             (Scheduler::Slurm(settings), ..) => settings,
             _ => {
-                return Err(refusal(format!(
-                    "{name} is not a Slurm cluster; use sbatch, or srun without --pty"
-                )));
+                let instead = match command {
+                    "salloc" | "srun" => "use sbatch, or srun without --pty",
+                    _ => "set ONEQUEUE_CLUSTER to one that is",
+                };
+                return Err(refusal(format!("{name} is not a Slurm cluster; {instead}")));
             }
         };
         let aim = plan

@@ -39,7 +39,12 @@ fn draft_for(to: &Path) -> Result<NamedTempFile, Problem> {
     }
     let directory = to.parent().unwrap_or(to);
     // Its own error would name the draft.
-    NamedTempFile::new_in(directory).map_err(|error| unwritable(to, error.kind()))
+    NamedTempFile::new_in(directory).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => {
+            unwritable(to, format_args!("there is no directory {}", directory.display()))
+        }
+        kind => unwritable(to, kind),
+    })
 }
 
 fn take_away(from: &Path, mut draft: NamedTempFile, to: &Path) -> io::Result<()> {

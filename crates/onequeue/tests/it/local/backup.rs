@@ -1,6 +1,6 @@
 //! `onequeue backup` and `onequeue restore`
 
-use crate::support::{Home, assert_has};
+use crate::support::{Home, assert_has, until};
 
 #[test]
 fn restore_runs_nothing_twice_and_reissues_no_id() {
@@ -39,6 +39,16 @@ fn restore_runs_nothing_twice_and_reissues_no_id() {
 }
 
 #[test]
+fn job_that_the_backup_does_not_know_is_adopted_under_its_name() {
+    let home = Home::new();
+    home.ok("onequeue backup saved");
+    home.submit("-J later job.sh");
+    home.until_runs(1);
+    home.ok("onequeue stop && onequeue restore saved");
+    until("it is adopted", || home.jobs("--name later").len() == 1);
+}
+
+#[test]
 fn backup_that_is_copied_back_by_hand_is_known_for_one() {
     let home = Home::new();
     home.ok("onequeue clusters drain local");
@@ -56,7 +66,7 @@ fn file_that_is_no_sound_backup_is_refused_and_changes_nothing() {
     home.submit("-H job.sh");
     home.ok("onequeue backup saved");
     home.sh("onequeue backup saved").refused(&["saved", "taken"]);
-    home.sh("onequeue backup no/such").refused(&["no/such", "not found"]);
+    home.sh("onequeue backup no/such").refused(&["no/such", "there is no directory"]);
     home.ok("onequeue stop && cp oq/ledger.db plain && head -c 9000 saved >cut && : >empty");
     for (file, cause) in [
         ("missing", "No such file"),

@@ -73,7 +73,8 @@ fn option_that_is_lacking_is_refused_by_name() {
         ("sinfo -T", "--reservation"),
         ("scancel -i 1", "--interactive"),
         ("sbatch --licenses=x job.sh", "--licenses"),
-        ("salloc", "not a Slurm cluster"),
+        ("salloc", "not a Slurm cluster; use sbatch"),
+        ("sacctmgr show qos", "not a Slurm cluster; set ONEQUEUE_CLUSTER"),
         ("srun --pty bash", "not a Slurm cluster"),
         ("scontrol reconfigure", "not a Slurm cluster"),
     ] {
@@ -81,6 +82,15 @@ fn option_that_is_lacking_is_refused_by_name() {
         assert!(ran.code != 0 && ran.stdout.is_empty(), "{ran:#?}");
         assert_has(&ran.stderr, &[word]);
     }
+}
+
+#[test]
+fn cluster_whose_file_is_gone_keeps_its_jobs_in_squeue_and_offers_no_nodes_in_sinfo() {
+    let home = with_shims(Home::with_clusters(&["a", "b"]));
+    let id = home.ok("sbatch --parsable -HM b job.sh");
+    assert_eq!(home.ok("sinfo -hO cluster: | sort -u"), "a\nb");
+    home.ok("rm oq/clusters.d/b.yml && onequeue clusters");
+    assert_eq!([home.ok("sinfo -hO cluster: | sort -u"), home.ok("squeue -ho %i")], ["a", &id]);
 }
 
 #[test]
