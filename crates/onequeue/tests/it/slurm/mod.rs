@@ -1,4 +1,4 @@
-//! Tests on the lab's real Slurm. `scripts/test` runs them on each version.
+//! Tests on the lab's real Slurm. `scripts/test` shares them out among its versions.
 
 mod adoption;
 mod arrays;
