@@ -21,11 +21,12 @@ use onequeue_slurm_syntax::{array, hostlist, sbatch, units};
 pub type Target = fn(&[u8]) -> bool;
 
 /// Each has a file of that name in `seeds`.
-pub const TARGETS: [(&str, Target); 11] = [
+pub const TARGETS: [(&str, Target); 12] = [
     ("app", |input| onequeue_apps::fuzz::read(&lossy(input))),
     ("drop-in", |input| drop_in(&lossy(input)).is_some()),
     ("grid-engine", |input| onequeue_adapters::fuzz::grid_engine(&lossy(input))),
     ("pbs", |input| onequeue_adapters::fuzz::pbs(&lossy(input))),
+    ("policy", |input| policy(input).is_some()),
     ("sbatch", script),
     ("settings", |input| onequeue_config::fuzz::read(&lossy(input))),
     ("slurm-conf", |input| slurm_conf(&lossy(input))),
@@ -51,6 +52,16 @@ fn script(input: &[u8]) -> bool {
     batch.options.files.name_files(&mut Job::default());
     onequeue_adapters::fuzz::translate(&batch.options.resources, &batch.options.native);
     true
+}
+
+/// The fields that a policy has set, as JSON.
+fn policy(input: &[u8]) -> Option<()> {
+    let before = onequeue_policy::describe(&[], &Default::default());
+    let mut after = before.clone();
+    after.extend(serde_json::from_slice::<onequeue_policy::Fields>(input).ok()?);
+    let (given, _) = onequeue_policy::amend(Vec::new(), &before, &after).ok()?;
+    keep(onequeue_policy::describe(&given, &sbatch::Options::of(&given).ok()?.resources));
+    Some(())
 }
 
 fn slurm_conf(text: &str) -> bool {
@@ -106,6 +117,10 @@ fn drop_in(text: &str) -> Option<()> {
         "scontrol" => {
             let query = scontrol::Query::read(words, environment, now).ok()?;
             keep((query.jobs(rows), query.records(&[inventory])));
+            if let scontrol::Request::Update(_, words) = &query.request {
+                let given = sbatch::merge([scontrol::update::options(words).ok()?]).ok()?;
+                keep(sbatch::Options::of(&given).ok());
+            }
         }
         "sprio" => sprio::Query::read(words, environment).ok()?.print(Vec::new(), [1; 6], out),
         "sacctmgr" => *out = sacctmgr::Query::read(words).ok()??.print(&[]),

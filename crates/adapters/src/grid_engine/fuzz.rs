@@ -8,9 +8,10 @@ use onequeue_config::GridEngineKeys;
 use onequeue_model::{NativeOption, Resources};
 
 use super::cell::{self, Cell};
-use super::{SYNTAX, details, qacct, qstat, queues, resources};
+use super::{PHRASES, SYNTAX, details, qacct, qstat, queues, resources};
 
 pub fn read(answer: &str) -> bool {
+    crate::fuzz::qsub(&PHRASES, answer);
     let (resources, shortcuts) = (cell::resources(answer), cell::shortcuts(answer));
     let cell = Cell { resources, shortcuts, ..Cell::default() };
     keep(cell::accounting_lag(answer));

@@ -5,9 +5,10 @@ use std::hint::black_box as keep;
 use onequeue_config::PbsKeys;
 use onequeue_model::{NativeOption, Resources};
 
-use super::{SYNTAX, json, layout, status, submit};
+use super::{PHRASES, SYNTAX, json, layout, status, submit};
 
 pub fn read(answer: &str) -> bool {
+    crate::fuzz::qsub(&PHRASES, answer);
     keep(status::stated_end(answer));
     let section = |name| json::section(answer, name).map(|(_, it)| it).unwrap_or_default();
     keep(layout::of(&section("nodes"), &section("Queue"), None, &PbsKeys::default()));

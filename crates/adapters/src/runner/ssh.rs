@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 pub use trouble::{hint, needs_login};
 
-use self::trouble::Trouble;
+pub(crate) use self::trouble::Trouble;
 use super::files::Work;
 use super::{Account, Runner, remote};
 use crate::process::{Command, Output, RunError};

@@ -7,7 +7,7 @@ use onequeue_model::text::last_words;
 
 /// Why a host cannot be reached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Trouble {
+pub(crate) enum Trouble {
     #[error("{0} needs a login, since it asks for a password or a code")]
     Login(String),
     #[error("{0} refuses the login: {1}")]

@@ -57,4 +57,14 @@ mod tests {
             assert_eq!(like(old, typed), saved);
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fixed_seed())]
+
+        #[test]
+        fn any_text_that_is_saved_as_it_came_is_unchanged(old in "\u{feff}?[aé\r\n]{0,12}") {
+            let typed = editable(old.as_bytes()).unwrap().replace("\r\n", "\n").replace('\r', "\n");
+            assert_eq!(like(&old, &typed.replace('\n', "\r\n")), old);
+        }
+    }
 }

@@ -119,4 +119,17 @@ mod tests {
         let place = Place { cluster: None, path: "/h".into() };
         assert!(["", "..", "../x", "/etc/x"].iter().all(|name| place.child(name).is_err()));
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fixed_seed())]
+
+        #[test]
+        fn any_query_names_a_whole_path_that_is_shown_on_one_line(
+            query in "(path=|at=|&|/|\\.\\.|~|%[0-9a-f]{0,2}|%25|\\PC){0,12}",
+        ) {
+            let path = resolve(Path::new("/home/a"), &asked_path(&query));
+            assert!(path.is_absolute() && path.components().all(|it| it != Component::ParentDir));
+            assert!(!shown(&path).contains(['\n', '\r', '\x1b']));
+        }
+    }
 }

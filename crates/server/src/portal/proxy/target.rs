@@ -124,4 +124,22 @@ mod tests {
         );
         assert_eq!(["/node/n1", "/node/n1/x/", "/nodes/n1/80"].map(Target::of), [None, None, None]);
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::fixed_seed())]
+
+        #[test]
+        fn any_path_redirect_and_cookie_stay_with_the_app(
+            path in "/r?node/(n1|é|)/\\+?[0-9]{0,5}(/|\\?|\\PC){0,4}",
+            given in "(https?:|/|\\.\\./|n1|:8000|\\[|;|=|Path|\\PC){0,8}",
+        ) {
+            let Some(target) = Target::of(&path) else { return Ok(()) };
+            assert!(path.starts_with(target.prefix) && target.inner(&path).starts_with('/'));
+            assert!(target.cookie(given.as_bytes()).ends_with(target.prefix.as_bytes()));
+            let place = target.location(&given, "portal");
+            if target.is_at_root && place.starts_with('/') && !given.starts_with("//") {
+                assert_eq!(Target::of(place.split(['?', '#']).next().unwrap()), Some(target));
+            }
+        }
+    }
 }
