@@ -170,12 +170,14 @@ type -P -- "${_oq_command[0]}" >/dev/null ||
 exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
 (
     trap : "${_oq_forwarded[@]}"
+    # With the reading end alone, the wait for the word to begin ends if the wrapper is killed.
+    exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&-
     (
         # A background command would ignore INT and QUIT, and get no stdin.
         trap - INT QUIT
         echo "$BASHPID" >&"$_oq_report"
-        read -r -u "$_oq_ready" _oq_go
-        exec "${_oq_before[@]}" "${_oq_command[@]}" {_oq_report}>&- {_oq_ready}>&- \
+        read -r -u "$_oq_word" _oq_go || exit
+        exec "${_oq_before[@]}" "${_oq_command[@]}" {_oq_report}>&- {_oq_word}<&- \
             >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
     )
     echo $? >&"$_oq_report"

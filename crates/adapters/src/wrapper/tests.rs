@@ -28,6 +28,13 @@ fn signal_all(wrapper: &Child, signal: Signal) {
     killpg(Pid::from_raw(wrapper.id().try_into().unwrap()), signal).unwrap();
 }
 
+fn start(wrapper: &str, native_id: u8, restart: u32) -> Child {
+    let mut bash = Command::new("bash");
+    bash.args(["-pc", wrapper]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
+    bash.env("SLURM_JOB_ID", native_id.to_string());
+    bash.env("SLURM_RESTART_COUNT", restart.to_string()).spawn().unwrap()
+}
+
 /// None if it hangs.
 fn exit_code(mut wrapper: Child) -> Option<i32> {
     let began = Instant::now();
@@ -48,7 +55,7 @@ impl Staged {
         Self(dir)
     }
 
-    fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
+    fn wrapper(&self, copy: u8) -> String {
         let dir = self.0.path();
         let job = Job {
             workdir: dir.display().to_string(),
@@ -67,11 +74,11 @@ impl Staged {
             pin: &[],
             abroad: false,
         };
-        let wrapper = String::from_utf8(super::script(&launch, &super::SLURM, &[])).unwrap();
-        let mut bash = Command::new("bash");
-        bash.args(["-pc", &wrapper]).process_group(0).stdout(Stdio::piped()).stderr(Stdio::null());
-        bash.env("SLURM_JOB_ID", native_id.to_string());
-        bash.env("SLURM_RESTART_COUNT", restart.to_string()).spawn().unwrap()
+        String::from_utf8(super::script(&launch, &super::SLURM, &[])).unwrap()
+    }
+
+    fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
+        start(&self.wrapper(copy), native_id, restart)
     }
 
     fn contents(&self) -> SpoolContents {
@@ -176,4 +183,16 @@ fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
         super::for_the_user(&format!("slurmstepd: error\n{refusal}\n")),
         "slurmstepd: error\n"
     );
+}
+
+#[test]
+fn wrapper_that_is_killed_just_before_the_script_begins_leaves_no_process_and_no_run() {
+    let staged = Staged::new("echo >>runs");
+    staged.append(&Entry::Open(vec![token(0)]));
+    let doomed = staged.wrapper(0).replace(r#"echo >&"$_oq_ready""#, "kill -s KILL $$");
+    let mut wrapper = start(&doomed, 1, 0);
+    // Each of its processes holds the pipe, so cat ends with the last of them.
+    let mut cat = Command::new("cat");
+    let cat = cat.stdin(wrapper.stdout.take().unwrap()).process_group(0).spawn().unwrap();
+    assert_eq!((exit_code(cat), exit_code(wrapper), staged.runs()), (Some(0), None, 0));
 }
