@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncBufRead, AsyncReadExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 use super::agent::{Reply, say, socket};
@@ -28,6 +29,17 @@ struct Relay {
     output: UnixStream,
 }
 
+/// A signal that is ignored here, as under nohup, would be ignored by the command too, which would
+/// then outlive its terminal. One that is caught is not, and does as little here.
+fn catch_ignored_signals() -> io::Result<()> {
+    let status = procfs::process::Process::myself().and_then(|it| it.status());
+    let ignored = status.map_err(io::Error::other)?.sigign;
+    [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()]
+        .into_iter()
+        .filter(|kind| (ignored >> (kind.as_raw_value() - 1)) & 1 == 1)
+        .try_for_each(|kind| signal(kind).map(drop))
+}
+
 async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Child, Option<Relay>)> {
     let mut command = tokio::process::Command::new(start.command.locate(start.deadline).await?);
     command.args(&start.command.arguments).current_dir("/");
@@ -36,6 +48,7 @@ async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Chil
         command.process_group(0).stdin(stdin).stdout(stdout).stderr(Stdio::piped());
         return Ok((command.spawn()?, None));
     };
+    catch_ignored_signals()?;
     let (input, output) = (socket(stdin.as_fd())?, socket(stdout.as_fd())?);
     let open = || {
         let (pty, pts) = pty_process::open()?;

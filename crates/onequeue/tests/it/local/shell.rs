@@ -22,6 +22,14 @@ fn terminal_is_resized_and_ends_with_its_shell_when_its_user_signs_out() {
 }
 
 #[test]
+fn terminal_heeds_a_hang_up_though_the_daemon_was_started_under_nohup() {
+    let home = Home::new();
+    home.ok("nohup onequeue jobs");
+    let mut terminal = Tab::of(&home).terminal("cluster=local");
+    terminal.answers("sh -c 'kill -HUP $$'; echo code $?", "code 129");
+}
+
+#[test]
 fn hosts_follow_from_the_cluster_files_and_the_jobs_allocation() {
     let home = Home::with_clusters(&["here"]);
     let file =
