@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 pub(crate) use supervisor::supervise_as_user;
 pub use supervisor::{SUPERVISE, supervise};
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 pub use tree::ON_DEMAND;
 
 use self::admit::Abilities;
@@ -44,6 +45,9 @@ pub(crate) struct Local {
     terms: Arc<Terms>,
     queue: Arc<Mutex<Queue>>,
     changed: Arc<Notify>,
+    added: Notify,
+    /// Until then a new job causes no turn, so that a burst of submits is not one turn for each.
+    rests_until: Mutex<Instant>,
     runner: Runner,
     /// In a demo, the file that makes it silent.
     switch: Option<PathBuf>,
@@ -70,7 +74,9 @@ impl Local {
             Queue::new(dir, Arc::clone(&terms), Arc::clone(&changed), runner.launcher.clone());
         let (name, has_conf) = (name.to_owned(), settings.conf.is_some());
         let switch = Some(paths.demo_switches()).filter(|it| it.is_dir()).map(|it| it.join(&name));
-        Self { name, has_conf, terms, queue: Arc::new(Mutex::new(queue)), changed, runner, switch }
+        let (queue, added) = (Arc::new(Mutex::new(queue)), Notify::new());
+        let rests_until = Mutex::new(Instant::now());
+        Self { name, has_conf, terms, queue, changed, added, rests_until, runner, switch }
     }
 
     async fn with_queue<T: Send + 'static>(
@@ -108,8 +114,9 @@ impl Adapter for Local {
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        let asked_at = Timestamp::now();
+        let (asked_at, began) = (Timestamp::now(), Instant::now());
         let report = self.with_queue(|queue| queue.turn(false)).await?;
+        *self.rests_until.lock() = began + began.elapsed() * 10;
         Ok(Listing::new(asked_at, report.rows, report.complete))
     }
 
@@ -142,7 +149,7 @@ impl Adapter for Local {
         };
         match self.with_queue(add).await {
             Ok(Ok(())) => {
-                self.changed.notify_one();
+                self.added.notify_one();
                 Submitted::Accepted { native_id }
             }
             Ok(Err(why)) => Submitted::Rejected(why),
@@ -172,6 +179,11 @@ impl Adapter for Local {
     }
 
     async fn changed(&self) {
-        self.changed.notified().await;
+        let rests_until = *self.rests_until.lock();
+        let added = async {
+            sleep_until(rests_until).await;
+            self.added.notified().await;
+        };
+        tokio::select! { () = self.changed.notified() => {}, () = added => {} }
     }
 }

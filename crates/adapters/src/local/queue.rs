@@ -123,11 +123,16 @@ impl Queue {
     fn read(&mut self) -> io::Result<Contents> {
         let names =
             fs::read_dir(&self.dir)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned()));
-        let names: HashSet<String> = names.collect::<io::Result<_>>()?;
+        let names: Vec<String> = names.collect::<io::Result<_>>()?;
+        let mut kinds = HashMap::<&str, Vec<&str>>::new();
+        for (stem, kind) in names.iter().filter_map(|name| name.split_once('.')) {
+            kinds.entry(stem).or_default().push(kind);
+        }
         let (mut known, mut found) = (std::mem::take(&mut self.entries), Contents::default());
-        for token in names.iter().filter_map(|name| Token::parse(name.strip_suffix(".job")?)) {
+        for (stem, kinds) in kinds {
+            let has = |kind: &str| kinds.contains(&kind);
+            let Some(token) = Token::parse(stem).filter(|_| has("job")) else { continue };
             let files = Files::of(&self.dir, &token);
-            let has = |kind: &str| names.contains(&format!("{token}.{kind}"));
             let entry = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
             match entry.and_then(|entry| Ok((self.progress(&entry, &files, has)?, entry))) {
                 Ok(((progress, course), entry)) => {
