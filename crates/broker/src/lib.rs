@@ -147,7 +147,7 @@ impl Broker {
     pub async fn start(paths: Paths, launcher: Option<Launcher>) -> Result<Arc<Self>, Problem> {
         let sources = Sources::read(&paths, None);
         let config = Arc::new(Config::load(&sources, None)?);
-        let ledger = Ledger::open(&paths.ledger())
+        let ledger = Ledger::open(&paths.ledger(), config.settings.first_job_id.get().into())
             .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
         let remembered = ledger.read(|records| records.clusters::<Remembered>()).await?;
         let (trends, sign_ins) = ledger.read(|it| Ok((it.trends()?, it.sign_ins()?))).await?;

@@ -33,7 +33,7 @@ pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) ->
         }
     }
     drop(backup);
-    let sql = "CREATE TABLE backup AS SELECT ? AS taken_at";
+    let sql = "CREATE TABLE backup AS SELECT ? AS taken_at, 0 AS restores, 0 AS replaced_id";
     Ok(target.execute(sql, [Timestamp::now().as_second()]).map(drop)?)
 }
 
@@ -82,10 +82,10 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     let last_id: u64 = read_only(ledger).ok().and_then(last_id).unwrap_or(0);
     // An earlier restore may have been of this backup too, and have gone on from the same id.
     let mut tally = File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
-    let skipped = IDS_SKIPPED.0 * tally.metadata()?.len();
+    let restores = tally.metadata()?.len();
     tally.write_all(b"\n")?;
-    let sql = "UPDATE last_id SET id = max(id + ?, ?)";
-    Connection::open(&draft)?.execute(sql, [skipped, last_id])?;
+    let sql = "UPDATE backup SET restores = ?, replaced_id = ?";
+    Connection::open(&draft)?.execute(sql, [restores, last_id])?;
     file.sync_all()?;
 
     let aside = beside(ledger, format!(".replaced-{}", Timestamp::now().as_millisecond()));
@@ -105,13 +105,15 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
 
 impl Transaction<'_> {
     /// Makes a ledger of a backup, if this is one.
-    pub(crate) fn take_up_backup(&mut self) -> Result<()> {
+    pub(crate) fn take_up_backup(&mut self, first_id: u64) -> Result<()> {
         let connection = self.records.0;
         let Some(taken_at) = taken_at(connection)? else { return Ok(()) };
         let seconds =
             Timestamp::now().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
         let skipped = IDS_SKIPPED.0 + IDS_SKIPPED.1 * seconds;
-        connection.execute("UPDATE last_id SET id = id + ?", [skipped])?;
+        let sql =
+            "UPDATE last_id SET id = max(max(id, ?) + restores * ?, replaced_id) + ? FROM backup";
+        connection.execute(sql, [first_id, IDS_SKIPPED.0, skipped])?;
         // Any of these may have been revoked since.
         connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
         for job in self.records.open()? {

@@ -35,11 +35,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The caller must hold the ledger's [`crate::Ownership`].
-    pub fn open(path: &Path) -> Result<Self, LedgerError> {
+    /// The caller must hold the ledger's [`crate::Ownership`]. In a backup, ids skip from `first_id`
+    /// at least.
+    pub fn open(path: &Path, first_id: u64) -> Result<Self, LedgerError> {
         let (connection, open) = (schema::open(path)?, Arc::<RwLock<OpenJobs>>::default());
         let mut transaction = Transaction::begin(&connection, &open);
-        transaction.attempt(Transaction::take_up_backup)?;
+        transaction.attempt(|it| it.take_up_backup(first_id))?;
         transaction.commit(&SharedCatalogue::default())?;
         Records(&connection).open()?.into_iter().for_each(|job| open.write().put(Arc::new(job)));
         let (work, queue) = mpsc::channel();

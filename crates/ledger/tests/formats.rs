@@ -36,7 +36,7 @@ async fn every_field_of_every_job_and_request_is_read_and_no_id_is_reissued() {
         let stored: Vec<(JobId, String)> = rows.map(Result::unwrap).collect();
         assert!(stored.len() > 13);
 
-        let ledger = Ledger::open(&copy).unwrap();
+        let ledger = Ledger::open(&copy, 1).unwrap();
         let next = ledger.write(|it| it.new_id(1, 0)).await.unwrap();
         for (id, stored) in stored {
             let read =

@@ -12,20 +12,20 @@ fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
 #[tokio::test]
 async fn change_that_fails_leaves_nothing_in_memory_or_on_disk() {
     let dir = tempfile::tempdir().unwrap();
-    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     let failed = ledger.write(|transaction| add(transaction).and(Err::<(), _>(LedgerError::Full)));
     assert_eq!(failed.await, Err(LedgerError::Full));
     assert_eq!(ledger.job(JobId(1)).await, Ok(None));
 
     let id = ledger.write(add).await.unwrap();
-    let reopened = Ledger::open(&dir.path().join("db")).unwrap().open_jobs(|_| true);
+    let reopened = Ledger::open(&dir.path().join("db"), 1).unwrap().open_jobs(|_| true);
     assert_eq!(reopened.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
 }
 
 #[tokio::test]
 async fn changes_that_wait_together_share_a_commit() {
     let dir = tempfile::tempdir().unwrap();
-    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     let (release, released) = std::sync::mpsc::channel();
     // The branches are polled in order, so all is queued while the read holds the ledger's thread.
     let (_, a, b, c, _) = tokio::join!(
@@ -43,7 +43,7 @@ async fn changes_that_wait_together_share_a_commit() {
 #[tokio::test]
 async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     let dir = tempfile::tempdir().unwrap();
-    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     for (id, native_id) in (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1"]) {
         let (cluster, native_id) = ("c".to_owned(), Some(native_id.to_owned()));
         let copy = JobCopy { via: cluster.clone(), cluster, native_id, ..JobCopy::default() };
@@ -59,7 +59,7 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
 #[tokio::test]
 async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_after_a_restart() {
     let dir = tempfile::tempdir().unwrap();
-    let ledger = Ledger::open(&dir.path().join("db")).unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     let seen = |ledger: &Ledger| {
         let ids = |names: &[&str]| -> Vec<u64> {
             ledger.open_jobs_on(names, |_| true).iter().map(|job| job.id.0).collect()
@@ -85,6 +85,6 @@ async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_af
     ] {
         ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
         assert_eq!(seen(&ledger), expected);
-        assert_eq!(seen(&Ledger::open(&dir.path().join("db")).unwrap()), expected);
+        assert_eq!(seen(&Ledger::open(&dir.path().join("db"), 1).unwrap()), expected);
     }
 }

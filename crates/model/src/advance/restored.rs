@@ -5,7 +5,7 @@
 use super::{Account, Pass, SpoolView};
 use crate::gate::Entry;
 use crate::order::Verb;
-use crate::{JobCopy, Token, outcome};
+use crate::{Ending, JobCopy, Record, Token, outcome};
 
 enum Since {
     /// Nothing has happened that this ledger cannot follow.
@@ -37,16 +37,21 @@ impl Pass<'_> {
                     _ => Since::Replaced,
                 }
             }
-            (Some(SpoolView::Missing), [copy]) if are_out && copy.claim.is_none() => {
+            (Some(SpoolView::Missing), [copy]) if are_out => {
                 let accounted = match &self.evidence.account {
                     Account::Answered(record) => record.as_ref(),
                     _ => None,
                 };
-                match copy.record.as_ref().or(accounted) {
-                    Some(it) if it.started_at.is_none() || outcome::was_refused(it) => {
-                        Since::Replaced
-                    }
-                    _ => Since::NotKnown,
+                let is_cancelled = self.job.ordered() == Some(Verb::Cancel);
+                let gave_way = |it: &Record| {
+                    let never_ran = it.started_at.is_none() || outcome::was_refused(it);
+                    // A requeue cancels the copy too.
+                    (copy.claim.is_none() && never_ran)
+                        || (it.ending == Ending::Cancelled && !is_cancelled)
+                };
+                match copy.record.as_ref().or(accounted).is_some_and(gave_way) {
+                    true => Since::Replaced,
+                    false => Since::NotKnown,
                 }
             }
             (Some(SpoolView::Missing), [_, _, ..]) if are_out => Since::Replaced,

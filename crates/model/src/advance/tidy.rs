@@ -33,7 +33,7 @@ impl Pass<'_> {
         }
         let age = self.since(self.job.ended_at.unwrap_or(now));
         // A copy that only the lost ledger knew may still need a restored job's directory.
-        let may_be_shared = self.job.backed_up_at.is_some() && self.job.active_copy().is_none();
+        let may_be_shared = self.job.backed_up_at.is_some();
         if (self.job.state == State::Lost || may_be_shared) && age < LOST_WATCH {
             return;
         }
@@ -44,5 +44,40 @@ impl Pass<'_> {
         } else {
             self.job.closed = all_gone && !self.job.copies.iter().any(in_doubt);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::advance::{Evidence, Rules, advance};
+    use crate::{Job, JobCopy, Sighting};
+
+    #[test]
+    fn directory_of_a_job_that_had_ended_at_the_backup_is_kept_for_a_later_run() {
+        let ended_at = Timestamp::UNIX_EPOCH;
+        let is_removed = |backed_up_at, age| {
+            let job = Job {
+                state: State::Failed,
+                ended_at: Some(ended_at),
+                backed_up_at,
+                spool: Some(Default::default()),
+                copies: vec![JobCopy {
+                    sending: Sending::Accepted,
+                    gone: true,
+                    ..JobCopy::default()
+                }],
+                ..Job::default()
+            };
+            let cluster_of = |via: &str, _: &str| via.to_owned();
+            let evidence = Evidence::new(vec![Sighting::CouldNotTell(None)], &cluster_of);
+            let rules = Rules { evidence_wait: SignedDuration::ZERO };
+            advance(&job, &evidence, &rules, ended_at + age).actions.contains(&Action::CleanUp)
+        };
+        assert!(is_removed(None, KEEP_DIRECTORY));
+        assert!(!is_removed(Some(ended_at), KEEP_DIRECTORY));
+        assert!(is_removed(Some(ended_at), LOST_WATCH));
     }
 }

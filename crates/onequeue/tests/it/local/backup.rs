@@ -107,6 +107,18 @@ fn job_that_was_requeued_after_the_backup_does_not_end_with_its_first_run() {
 }
 
 #[test]
+fn backup_from_before_the_first_job_reissues_no_id() {
+    let home = Home::new();
+    home.ok("onequeue backup saved");
+    let ids = [(); 3].map(|()| {
+        let id = home.submit("-H job.sh").parse::<u64>().unwrap();
+        home.ok("onequeue stop && rm oq/ledger.db && onequeue restore saved");
+        id
+    });
+    assert!(ids.is_sorted_by(|earlier, later| earlier + 1_000_000 < *later), "{ids:?}");
+}
+
+#[test]
 fn race_that_an_unknown_rival_has_won_or_that_is_cleaned_up_is_held_and_not_run_again() {
     let home = Home::with_clusters(&["a", "b", "c"]);
     let fill = |name| home.submit(&format!("-M {name} -c $(nproc) --wrap 'sleep 900'"));

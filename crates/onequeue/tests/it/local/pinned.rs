@@ -102,7 +102,7 @@ fn committed_ledger_opens_with_a_job_in_every_state_and_its_launch() {
     assert_has(&home.ok("onequeue clusters && onequeue tokens"), &["new disks", "laptop"]);
 
     home.ok("onequeue stop");
-    let ledger = Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref()).unwrap();
+    let ledger = Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1).unwrap();
     let launch = ledger.read(|it| it.launch::<Launch>(JobId(100_002_016)));
     let launch = tokio::runtime::Runtime::new().unwrap().block_on(launch).unwrap().unwrap();
     assert_eq!(launch.values["note"], "kept");
