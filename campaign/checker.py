@@ -17,6 +17,9 @@ LAG = 2.0
 # How long a node keeps the step of a job that its controller has forgotten.
 STALE_STEP = 20.0
 KILLED = 128 + 9
+OF_ONE_SCHEDULER = frozenset(
+    {Kind.KILL_CONTROLLER, Kind.KILL_QMASTER, Kind.FREEZE_CONTROLLER, Kind.FREEZE_QMASTER}
+)
 
 
 class Rule(StrEnum):
@@ -99,20 +102,21 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
         case "completed":
             return report.code == 0 and exited_as_reported(last, report)
         case "failed" if last is None:
-            return could_not_start(story.submitted, report.at, journal)
+            return could_not_start(story, story.submitted, report.at, journal)
         case "failed" if last is not None and report.code is None:
             requeues = (it for it in preemptions_of(last, journal) if it.requeued)
-            return any(could_not_start(it.at, report.at, journal) for it in requeues)
+            return any(could_not_start(story, it.at, report.at, journal) for it in requeues)
         case "failed" if last is not None and last.ended is None:
-            return report.code == KILLED and node_may_have_killed(last, journal)
+            return report.code == KILLED and node_may_have_killed(story, last, journal)
         case "failed":
             return report.code != 0 and exited_as_reported(last, report)
         case "cancelled":
-            return story.cancel_sent is not None and story.cancel_sent <= report.at
+            sent = story.cancel_sent
+            return sent is not None and sent <= report.at and not was_over(story, sent, journal)
         case "preempted" if last is None:
             # It may be hit between its launch and its first line, and so not know its native id.
-            hits = (it for it in journal.preemptions if not it.requeued)
-            return any(story.submitted <= it.at <= report.at for it in hits)
+            hits = (it for it in journal.preemptions if it.cluster in story.schedulers)
+            return any(not it.requeued and story.submitted <= it.at <= report.at for it in hits)
         case "preempted" if last is not None:
             return any(not it.requeued for it in preemptions_of(last, journal))
         case _:
@@ -126,32 +130,45 @@ def exited_as_reported(run: Run | None, report: Report) -> bool:
     return run.code == report.code and run.ended <= report.at
 
 
-def could_not_start(since: float, until: float, journal: Journal) -> bool:
-    return struck(journal, {Kind.FILL_DISK, Kind.KILL_CONTROLLER}, since, until)
+def was_over(story: Story, at: float, journal: Journal) -> bool:
+    """Whether it had ended by itself well before then, and its scheduler could know."""
+    last = story.runs[-1] if story.runs else None
+    if last is None or last.ended is None or last.signalled or preemptions_of(last, journal):
+        return False
+    unheard = struck(story, journal, {*OF_ONE_SCHEDULER, Kind.FILL_DISK}, last.started, at)
+    return last.ended + LAG < at and not unheard
 
 
-def node_may_have_killed(run: Run, journal: Journal) -> bool:
+def could_not_start(story: Story, since: float, until: float, journal: Journal) -> bool:
+    return struck(story, journal, {Kind.FILL_DISK, Kind.KILL_CONTROLLER}, since, until)
+
+
+def node_may_have_killed(story: Story, run: Run, journal: Journal) -> bool:
     """A controller that was killed gives an id again, and has the node kill whatever has it."""
-    return struck(journal, {Kind.KILL_CONTROLLER}, run.started - STALE_STEP, run.started)
+    return struck(story, journal, {Kind.KILL_CONTROLLER}, run.started - STALE_STEP, run.started)
 
 
 def may_be_lost(story: Story, journal: Journal) -> bool:
     if not story.runs:
-        return struck(journal, set(Kind), story.submitted, story.listed[0].at)
+        lost_at = min(it.at for it in story.reports if it.state == "lost")
+        return struck(story, journal, set(Kind) - {Kind.KILL_DAEMON}, story.submitted, lost_at)
     last = story.runs[-1]
-    if last.ended is not None and struck(journal, {Kind.FILL_DISK}, last.ended, last.ended + LAG):
+    end = last.ended
+    if end is not None and struck(story, journal, {Kind.FILL_DISK}, end, end + LAG):
         return True
     # A controller that is killed can forget a new job, which its node then kills.
     launch = (last.started - LAG, last.started + 2 * LAG)
-    if last.ended is None and struck(journal, {Kind.KILL_CONTROLLER}, *launch):
+    if end is None and struck(story, journal, {Kind.KILL_CONTROLLER}, *launch):
         return True
-    was_cut_short = last.ended is None or last.signalled
+    was_cut_short = end is None or last.signalled
     return bool(preemptions_of(last, journal)) or (was_cut_short and story.cancel_sent is not None)
 
 
-def struck(journal: Journal, kinds: set[Kind], since: float, until: float) -> bool:
+def struck(story: Story, journal: Journal, kinds: set[Kind], since: float, until: float) -> bool:
     return any(
-        it.kind in kinds and it.began <= until and since <= it.ended for it in journal.outages
+        it.kind in kinds and it.began <= until and since <= it.ended
+        for it in journal.outages
+        if it.kind not in OF_ONE_SCHEDULER or it.target in story.schedulers
     )
 
 

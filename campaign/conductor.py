@@ -63,7 +63,8 @@ class Conductor:
                 continue
             if not until(lambda: self.workload.unfinished() < MOST_UNFINISHED, SECONDS_TO_END):
                 break
-            story = self.journal.stories[step.name] = Story(step.name, time.time())
+            story = Story(step.name, time.time(), step.schedulers())
+            self.journal.stories[step.name] = story
             tasks.append(self.pool.submit(self.workload.play, step, story))
             if len(self.journal.stories) % 200 == 0:
                 print(f"{step.name}; {self.workload.unfinished()} unfinished", flush=True)

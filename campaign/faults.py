@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from .installation import Installation
 from .labs import Labs
-from .plan import CELLS, SLURM, Fault
+from .plan import CELLS, FEDERATION, SLURM, Fault
 from .records import Journal, Kind, Outage
 from .system import CampaignError, children, until
 
@@ -26,7 +26,7 @@ class Faults:
         self.locks = {name: threading.Lock() for name in names}
         self.locks |= dict.fromkeys(("blocks", "inodes"), threading.Lock())
         # A member that starts without its siblings or slurmdbd may never rejoin the federation.
-        self.locks |= dict.fromkeys(("alpha", "beta", "gamma", "slurmdbd"), threading.Lock())
+        self.locks |= dict.fromkeys((*FEDERATION, "slurmdbd"), threading.Lock())
 
     def inflict(self, fault: Fault) -> None:
         with self.locks[fault.target]:

@@ -14,6 +14,7 @@ T = TypeVar("T")
 SLURM = {"alpha": "alpha", "beta": "beta", "far": "gamma", "dev": "dev", "teach": "teach"}
 CELLS = ("ood", "scc")
 CLUSTERS = (*SLURM, *CELLS, "local")
+FEDERATION = frozenset({"alpha", "beta", "gamma"})
 # How long a job runs that waits to be cancelled or preempted.
 LINGER = 12.0
 MOST_JOBS_PER_FAULT = 20
@@ -51,6 +52,14 @@ class Job:
     # Before its order, if it gets one.
     delay: float
     move_to: str
+
+    def schedulers(self) -> list[str]:
+        """A federation's job hangs on every member."""
+        names = self.options[self.options.index("-M") + 1].split(",")
+        if self.fate in (Fate.MOVE_SOON, Fate.MOVE_HELD):
+            names.append(self.move_to)
+        reached = {SLURM.get(name, name) for name in names}
+        return sorted(reached | FEDERATION if reached & FEDERATION else reached)
 
 
 @dataclass(frozen=True)

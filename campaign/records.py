@@ -61,6 +61,8 @@ class Story:
 
     name: str
     submitted: float
+    # The labs' names for the schedulers that it may reach.
+    schedulers: list[str]
     # One for each submit that was answered.
     ids: list[int] = field(default_factory=list)
     cancel_sent: float | None = None

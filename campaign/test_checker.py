@@ -19,7 +19,7 @@ FULL_DISK = Outage(Kind.FILL_DISK, "blocks", 11, 13)
 
 def story(state: str, code: int | None, *runs: Run) -> Story:
     report = Report(50, 1, state, code)
-    return Story("job", 0, ids=[1], runs=list(runs), reports=[report], listed=[report])
+    return Story("job", 0, ["teach"], ids=[1], runs=list(runs), reports=[report], listed=[report])
 
 
 def broken(
@@ -32,7 +32,7 @@ class Forgotten(unittest.TestCase):
     def test_job_that_is_unlisted_unfinished_or_never_accepted(self) -> None:
         done = story("completed", 0, GOOD)
         self.assertEqual(broken(done), set())
-        for it in (replace(done, listed=[]), story("pending", None), Story("job", 0)):
+        for it in (replace(done, listed=[]), story("pending", None), Story("job", 0, [])):
             self.assertEqual(broken(it), {Rule.FORGOTTEN}, it)
 
 
@@ -90,6 +90,7 @@ class WrongOutcome(unittest.TestCase):
             replace(it, cancel_sent=None),
             replace(it, cancel_sent=60),
             replace(it, cancel_done=6),
+            replace(it, runs=[GOOD], cancel_sent=20),
             replace(it, runs=[replace(KILLED, started=60)]),
         ):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
@@ -104,6 +105,16 @@ class WrongOutcome(unittest.TestCase):
         for it in (story("failed", None), story("lost", None), story("lost", None, GOOD)):
             self.assertEqual(broken(it, outages=[FULL_DISK]), set())
             self.assertEqual(broken(it, outages=[later]), {Rule.WRONG_OUTCOME})
+
+    def test_fault_on_another_scheduler_or_after_the_report_excuses_nothing(self) -> None:
+        crash = Outage(Kind.KILL_CONTROLLER, "teach", 11, 13)
+        for it in (story("failed", None), story("lost", None), story("lost", None, KILLED)):
+            it.listed = [replace(it.listed[0], at=99)]
+            self.assertEqual(broken(it, outages=[crash]), set())
+            for other in (replace(crash, target="dev"), replace(crash, began=60, ended=61)):
+                self.assertEqual(broken(it, outages=[other]), {Rule.WRONG_OUTCOME}, other)
+        elsewhere = replace(EVICTION, cluster="dev")
+        self.assertEqual(broken(story("preempted", None), [elsewhere]), {Rule.WRONG_OUTCOME})
 
     def test_failure_to_start_again_needs_a_requeue_and_a_fault(self) -> None:
         it = story("failed", None, TRAPPED)
