@@ -37,7 +37,8 @@ fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved
 #[test]
 #[ignore = "needs the lab"]
 fn job_that_was_requeued_and_cleaned_up_after_the_backup_is_not_taken_for_cancelled() {
-    let lab = Lab::sharing(&["dev"]);
+    // Not `dev`, which has no accounting and soon forgets the first copy.
+    let lab = Lab::sharing(&["teach"]);
     let id = lab.submit("job.sh");
     lab.until_state(&id, "running");
     lab.until_runs(1);
