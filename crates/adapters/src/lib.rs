@@ -198,6 +198,12 @@ pub trait Adapter: Send + Sync {
         self.list().await
     }
 
+    /// A listing with at least these jobs, to check their ids by just before they are used. Nothing
+    /// if the scheduler never gives an id again after a crash.
+    async fn list_anew(&self, _native_ids: &[String]) -> Result<Option<Listing>, Silence> {
+        Ok(None)
+    }
+
     async fn submit(&self, launch: &Launch<'_>) -> Submitted;
 
     /// Gives an order for some jobs. Only a later listing shows whether it had its effect.

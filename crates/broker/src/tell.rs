@@ -5,9 +5,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::{Adapter, Refusal, Silence};
 use onequeue_model::advance::{Instruction, Tell};
 use onequeue_model::order::{self, Verb};
-use onequeue_model::{Job, JobId, Poll, scope};
+use onequeue_model::tasks::task_of;
+use onequeue_model::{Job, JobId, Listing, Poll, scope};
 use parking_lot::Mutex;
 
 use crate::Broker;
@@ -114,7 +116,39 @@ impl Teller {
     }
 }
 
+/// Each once: the tasks of an array that is ordered as a whole all name that.
+fn native_ids<'a>(errands: impl IntoIterator<Item = &'a Errand>) -> Vec<String> {
+    let mut told = HashSet::new();
+    errands.into_iter().map(|it| &it.native_id).filter(|id| told.insert(*id)).cloned().collect()
+}
+
+/// Whether a listing has a copy of the job under this id, or under a task of the array of this id.
+fn is_listed_as(job: &Job, via: &str, native_id: &str, listing: &Listing) -> bool {
+    let copies = job.copies.iter().filter(|copy| copy.via == via);
+    copies.filter_map(|copy| listing.find(copy, &job.owner)).any(|row| {
+        row.native_id == native_id || task_of(&row.native_id).is_some_and(|it| it.0 == native_id)
+    })
+}
+
 impl Broker {
+    /// A command waits for a controller that has crashed, which may then give the id to another job.
+    async fn tell_if_unchanged(
+        &self,
+        adapter: &dyn Adapter,
+        what: &Instruction,
+        errands: &[Errand],
+    ) -> Result<Vec<Refusal>, Silence> {
+        let listing = adapter.list_anew(&native_ids(errands)).await?;
+        let holds = |Errand { job, via, native_id, .. }: &&Errand| {
+            listing.as_ref().is_none_or(|listing| {
+                self.ledger
+                    .open_job(*job)
+                    .is_some_and(|it| is_listed_as(&it, via, native_id, listing))
+            })
+        };
+        adapter.tell(what, &native_ids(errands.iter().filter(holds))).await
+    }
+
     async fn run_errands(
         &self,
         cluster: &Cluster,
@@ -122,20 +156,11 @@ impl Broker {
         what: Instruction,
         errands: &[Errand],
     ) {
-        // The tasks of an array that is ordered as a whole all name that.
-        let mut told = HashSet::new();
-        let native_ids = errands.iter().map(|it| &it.native_id).filter(|id| told.insert(*id));
-        let native_ids: Vec<String> = native_ids.cloned().collect();
-        let refusals =
-            cluster.adapter_as(actor).tell(&what, &native_ids).await.unwrap_or_else(|silence| {
-                tracing::warn!(
-                    cluster = cluster.name,
-                    why = silence.0,
-                    ?what,
-                    "an order went unanswered"
-                );
-                Vec::new()
-            });
+        let told = self.tell_if_unchanged(&*cluster.adapter_as(actor), &what, errands).await;
+        let refusals = told.unwrap_or_else(|Silence(why)| {
+            tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
+            Vec::new()
+        });
         if refusals.is_empty() {
             return;
         }

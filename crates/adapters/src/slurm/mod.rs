@@ -49,14 +49,14 @@ impl Slurm {
     }
 
     /// `only` picks one member's rows out of a listing that has several.
-    async fn squeue(client: &Client, scope: &str, only: Option<&str>) -> Result<Listing, Silence> {
+    async fn squeue(
+        client: &Client,
+        scope: &[&str],
+        only: Option<&str>,
+    ) -> Result<Listing, Silence> {
         let (asked_at, marks) = (Timestamp::now(), Delimiters::new(&random_token()));
-        let output = client
-            .ask(
-                "squeue",
-                &[scope, "-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)],
-            )
-            .await?;
+        let arguments = ["-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)];
+        let output = client.ask("squeue", &[scope, &arguments].concat()).await?;
         let only = only.map(str::to_owned);
         let parse = move || {
             squeue::parse(&output, &marks, only.as_deref())
@@ -66,6 +66,21 @@ impl Slurm {
         let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
         listing.left_out = rows.left_out;
         Ok(listing)
+    }
+
+    /// Its own jobs, narrowed by the arguments in `filter`.
+    async fn own_jobs(&self, filter: &[&str]) -> Result<Listing, Silence> {
+        let listing = Self::squeue(&self.client, &[&["--local"], filter].concat(), None).await;
+        match (listing, &self.client.settings.cluster) {
+            // -M needs the accounting database; a federation's view of its members does not. That
+            // view drops a silent member without a word, so only a member with rows has answered.
+            (Err(silence), Some(name)) if messages::lacked_database(&silence.0) => {
+                let listing =
+                    Self::squeue(&self.client.aimed_at(None), &["--sibling"], Some(name)).await;
+                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(silence)
+            }
+            (listing, _) => listing,
+        }
     }
 }
 
@@ -128,16 +143,16 @@ impl Adapter for Slurm {
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        match (Self::squeue(&self.client, "--local", None).await, &self.client.settings.cluster) {
-            // -M needs the accounting database; a federation's view of its members does not. That
-            // view drops a silent member without a word, so only a member with rows has answered.
-            (Err(silence), Some(name)) if messages::lacked_database(&silence.0) => {
-                let listing =
-                    Self::squeue(&self.client.aimed_at(None), "--sibling", Some(name)).await;
-                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(silence)
-            }
-            (listing, _) => listing,
-        }
+        self.own_jobs(&[]).await
+    }
+
+    async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
+        let listing = match native_ids {
+            [id] => self.own_jobs(&["-j", id.split(['_', '+']).next().unwrap_or(id)]).await,
+            // For several ids, squeue fetches all jobs anyway.
+            _ => self.list().await,
+        };
+        listing.map(Some)
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {

@@ -36,8 +36,14 @@ impl Shim<'_> {
             }
             _ => return Err(format!("{} is not answering", cluster.name)),
         };
-        let native_id = native_id.ok_or("it has left the queue")?;
-        let amended = cluster.adapter_as(Some(job.owner.uid)).amend(&native_id, what).await;
+        let (gone, adapter) = ("it has left the queue", cluster.adapter_as(Some(job.owner.uid)));
+        let native_id = native_id.ok_or(gone)?;
+        let listing =
+            adapter.list_anew(std::slice::from_ref(&native_id)).await.map_err(|it| it.0)?;
+        if listing.is_some_and(|it| it.find(copy, &job.owner).is_none()) {
+            return Err(gone.to_owned());
+        }
+        let amended = adapter.amend(&native_id, what).await;
         amended.map_err(|why| why.0.trim_end_matches(&format!(" for job {native_id}")).to_owned())
     }
 

@@ -172,7 +172,7 @@ fn second_launch_that_the_node_refuses_is_no_requeue() {
 #[ignore = "needs the lab"]
 fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     let lab = Lab::owning(&["teach"]);
-    let id = lab.submit("job.sh");
+    let id = lab.submit("-w teach1 job.sh");
     let native_id = lab.native_id(&id);
     lab.until_state(&id, "running");
     lab.ok("onequeue stop");
@@ -181,12 +181,42 @@ fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     lab.until_native("teach", &native_id, "COMPLETED");
 
     lab.crash_controller("teach");
-    // Slurm misses a job when its node registers, once `BatchStartTimeout` has passed since the boot.
+    // Slurm misses a job when its node registers, once `BatchStartTimeout` and `MessageTimeout` have
+    // passed since the boot. `scontrol reconfigure` would be a new boot on 24.11.
     let boot = "SLURM_TIME_FORMAT=%s scontrol show config | awk '/^BOOT_TIME/ { print $3 }'";
-    let is_due = format!("echo $((EPOCHSECONDS - $({boot}) > 11))");
-    until("the controller is 11 s old", || lab.slurm("teach", &is_due) == "1");
-    lab.slurm_as("root", "teach", "scontrol reconfigure");
+    let is_due = format!("echo $((EPOCHSECONDS - $({boot}) > 21))");
+    until("the controller is 21 s old", || lab.slurm("teach", &is_due) == "1");
+    lab.signal_daemon("slurmd-teach1", Signal::SIGHUP);
     assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
     lab.until_native("teach", &native_id, "CANCELLED");
     assert_eq!(lab.runs(), 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn cancel_spares_the_job_that_got_its_id_from_a_controller_that_crashed() {
+    let lab = Lab::owning(&["dev"]);
+    // While there is a file `late`, the first listing is held back until that is gone.
+    let slow = r#"[ -e silent ] && exit 1
+        rows=$(squeue "$@") || exit
+        [ -e late ] && mkdir listed && while [ -e late ]; do sleep 0.1; done
+        printf '%s\n' "$rows""#;
+    lab.front("dev", "squeue", slow);
+    lab.checkpoint("dev");
+    let id = lab.submit("--hold job.sh");
+    let native_id = lab.native_id(&id);
+    lab.ok("touch silent");
+    lab.until_job(&id, "stale", |job| job["stale"] == true);
+    lab.ok(&format!("onequeue cancel {id} && touch late && rm silent"));
+    until("the job is listed", || lab.sh("ls listed").code == 0);
+
+    lab.crash_controller("dev");
+    assert_eq!(lab.sbatch("dev", "--hold --wrap true"), native_id);
+    lab.ok("rm late");
+    // A later cancel has its effect only after the first would have had its own.
+    let later = lab.submit("--hold job.sh");
+    let later_native_id = lab.native_id(&later);
+    lab.ok(&format!("onequeue cancel {later}"));
+    lab.until_native("dev", &later_native_id, "CANCELLED");
+    assert_eq!(lab.native_state("dev", &native_id), "PENDING");
 }

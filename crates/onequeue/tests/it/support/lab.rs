@@ -190,7 +190,11 @@ impl Lab {
     }
 
     pub fn signal_controller(&self, cluster: &str, signal: Signal) {
-        let pid = std::fs::read_to_string(format!("{}/run/slurmctld-{cluster}.pid", *DIR));
+        self.signal_daemon(&format!("slurmctld-{cluster}"), signal);
+    }
+
+    pub fn signal_daemon(&self, name: &str, signal: Signal) {
+        let pid = std::fs::read_to_string(format!("{}/run/{name}.pid", *DIR));
         if let Ok(pid) = pid {
             let _ = kill(Pid::from_raw(pid.trim().parse().unwrap()), signal);
         }
