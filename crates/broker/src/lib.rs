@@ -118,8 +118,8 @@ pub struct Broker {
     lookouts: Seats,
     roster: Mutex<Roster>,
     site: RwLock<Arc<Site>>,
-    /// The files as last read. Locked while they are read again.
-    sources: Arc<tokio::sync::Mutex<Sources>>,
+    /// The files as last read, and when that began. Locked while they are read again.
+    sources: Arc<tokio::sync::Mutex<(Sources, std::time::Instant)>>,
     /// The jobs whose directories are being worked on, and the copies whose submits are under way.
     busy: Busy<JobId>,
     in_flight: Busy<Token>,
@@ -165,7 +165,7 @@ impl Broker {
             returning: Busy::default(),
             roster: Mutex::new(Roster::new(Arc::clone(&config), remembered)),
             site: RwLock::new(Arc::new(Site::empty(config))),
-            sources: Arc::new(tokio::sync::Mutex::new(sources)),
+            sources: Arc::new(tokio::sync::Mutex::new((sources, std::time::Instant::now()))),
             busy: Busy::default(),
             in_flight: Busy::default(),
             forecasts: Forecasts::default(),

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use onequeue_adapters::Description;
 use onequeue_config::{Config, Scheduler, Sources};
@@ -47,17 +47,23 @@ impl Broker {
     /// Takes up any change to the configuration's files.
     pub async fn reload(self: &Arc<Self>) {
         let (broker, sources) = (Arc::clone(self), Arc::clone(&self.sources));
+        let asked_at = Instant::now();
         let reload = async move {
             let mut last = sources.lock_owned().await;
+            // One reading serves all who asked before it began.
+            if last.1 > asked_at {
+                return Ok(());
+            }
+            last.1 = Instant::now();
             // A task of its own, which keeps the lock for as long as a file system hangs.
             tokio::spawn(async move {
                 let (paths, running) = (broker.paths.clone(), Arc::clone(&broker.site().config));
                 let read = move || Sources::read(&paths, Some(&running.settings));
                 match tokio::task::spawn_blocking(read).await {
-                    Ok(sources) if sources != *last => *last = sources,
+                    Ok(sources) if sources != last.0 => last.0 = sources,
                     _ => return,
                 }
-                broker.load(&last);
+                broker.load(&last.0);
                 broker.rebuild().await;
             })
             .await
