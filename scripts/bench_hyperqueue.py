@@ -14,7 +14,7 @@ def main(count: int) -> None:
         submitted = []
         for _ in range(count):
             job = Job()
-            job.program(["./job.sh"], stdout=None, stderr=None)
+            job.program(["/bin/sh", "job.sh"], stdout=None, stderr=None)
             submitted.append(client.submit(job))
         client.wait_for_jobs(submitted)
         print(time.monotonic() - began)
