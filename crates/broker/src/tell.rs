@@ -77,9 +77,7 @@ impl Teller {
                 continue;
             }
             let origin_has_it = match board.poll(via, origin, &job.owner) {
-                Poll::Answered(listing) => (job.copies.iter().filter(|copy| copy.via == *via))
-                    .filter_map(|copy| listing.find(copy, &job.owner))
-                    .any(|row| row.native_id == *native_id),
+                Poll::Answered(listing) => listed_ids(job, via, listing).any(|id| id == native_id),
                 _ => false,
             };
             let through_origin = match what {
@@ -122,12 +120,16 @@ fn native_ids<'a>(errands: impl IntoIterator<Item = &'a Errand>) -> Vec<String> 
     errands.into_iter().map(|it| &it.native_id).filter(|id| told.insert(*id)).cloned().collect()
 }
 
+/// The ids under which a listing has the copies of the job that went through `via`.
+fn listed_ids<'a>(job: &Job, via: &str, listing: &'a Listing) -> impl Iterator<Item = &'a str> {
+    let copies = job.copies.iter().filter(move |copy| copy.via == via);
+    copies.filter_map(|copy| listing.find(copy, &job.owner)).map(|row| row.native_id.as_str())
+}
+
 /// Whether a listing has a copy of the job under this id, or under a task of the array of this id.
 fn is_listed_as(job: &Job, via: &str, native_id: &str, listing: &Listing) -> bool {
-    let copies = job.copies.iter().filter(|copy| copy.via == via);
-    copies.filter_map(|copy| listing.find(copy, &job.owner)).any(|row| {
-        row.native_id == native_id || task_of(&row.native_id).is_some_and(|it| it.0 == native_id)
-    })
+    listed_ids(job, via, listing)
+        .any(|id| id == native_id || task_of(id).is_some_and(|it| it.0 == native_id))
 }
 
 impl Broker {

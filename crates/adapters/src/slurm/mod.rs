@@ -33,6 +33,11 @@ use crate::{
 /// Ids for one command: far below the limit on one argument's length.
 const IDS_AT_ONCE: usize = 500;
 
+/// The id of the whole job, given that of an array's task or of a heterogeneous job's part.
+fn whole_of(native_id: &str) -> &str {
+    native_id.split(['_', '+']).next().unwrap_or(native_id)
+}
+
 pub(crate) struct Slurm {
     client: Client,
     /// What scontrol last printed of the partitions and the reservations.
@@ -148,7 +153,7 @@ impl Adapter for Slurm {
 
     async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
         let listing = match native_ids {
-            [id] => self.own_jobs(&["-j", id.split(['_', '+']).next().unwrap_or(id)]).await,
+            [id] => self.own_jobs(&["-j", whole_of(id)]).await,
             // For several ids, squeue fetches all jobs anyway.
             _ => self.list().await,
         };
@@ -195,7 +200,7 @@ impl Adapter for Slurm {
 
     async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
         // Tasks that never started have one row for them all, found only by the array's id.
-        let whole = copies.iter().filter_map(|copy| copy.native_id.split(['_', '+']).next());
+        let whole = copies.iter().map(|copy| whole_of(&copy.native_id));
         let ids: Vec<&str> = whole.collect::<BTreeSet<_>>().into_iter().collect();
         let mut runs = Vec::new();
         for ids in ids.chunks(IDS_AT_ONCE) {
