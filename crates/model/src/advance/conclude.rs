@@ -15,6 +15,8 @@ const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
 const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
 /// Accounting is purged in time, after which its silence rules out no cancel.
 const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
+/// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
+const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
@@ -187,8 +189,9 @@ impl<'a> Pass<'a> {
     }
 
     fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
-        let unseen = copy.absent_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
-        unseen < self.evidence.lists_ended_for
+        // Not `absent_since`, which is when the question was put: the answer can be much later.
+        let unseen = copy.out_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+        unseen < self.evidence.lists_ended_for - ROUNDING
     }
 
     /// When a waiting task of an array is cancelled, Slurm takes its index out of the array and
@@ -287,5 +290,43 @@ impl<'a> Pass<'a> {
         self.job.ended_at = record.and_then(|r| r.ended_at).or(receipt.map(|r| r.ended_at));
         self.job.exit_code = outcome.exit_code;
         self.enter(outcome.state, Some(outcome.reason));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::advance::{Evidence, Rules, advance};
+    use crate::{Job, Sighting, Token};
+
+    /// Whether a waiting copy, last listed at 0 by a scheduler that keeps ended jobs for 10 s, is to
+    /// be submitted again after a listing without it. The times are in milliseconds.
+    fn is_sent_again(asked: i64, answered: i64) -> bool {
+        let at = |ms| Timestamp::from_millisecond(ms).unwrap();
+        let (token, sending) = (Some(Token::from_random(1)), Sending::Accepted);
+        let copies = vec![JobCopy { token, sending, ..JobCopy::default() }];
+        let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
+        for (asked, now) in [(asked, answered), (answered + 1, answered + 2)] {
+            let absent =
+                Sighting::Absent { oldest: at(asked), newest: at(asked), array_listed: false };
+            let evidence = Evidence {
+                spool: Some(SpoolView::Read(Default::default())),
+                account: Account::NotKept,
+                lists_ended_for: SignedDuration::from_secs(10),
+                ..Evidence::new(vec![absent], &|_, _| String::new())
+            };
+            let rules = Rules { evidence_wait: SignedDuration::from_secs(60) };
+            job = advance(&job, &evidence, &rules, at(now)).job;
+        }
+        job.copies[0].closing
+    }
+
+    #[test]
+    fn vanished_copy_is_sent_again_only_if_its_cancel_would_still_be_listed() {
+        assert!(is_sent_again(8000, 8100));
+        assert!(!is_sent_again(9500, 9600));
+        assert!(!is_sent_again(2000, 12_000));
     }
 }
