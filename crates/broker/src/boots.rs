@@ -1,11 +1,11 @@
 //! The jobs whose directories are to be read, since their controller has started anew.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_model::advance::may_have_ended;
-use onequeue_model::{Job, JobId};
+use onequeue_model::advance::BootCheck;
+use onequeue_model::{Job, JobId, Sighting};
 
 use crate::site::Site;
 
@@ -13,12 +13,19 @@ use crate::site::Site;
 #[derive(Default)]
 pub(crate) struct Boots {
     known: HashMap<String, Timestamp>,
-    /// Each with the time of that boot. A job stays until it has been both listed and read.
-    pub unchecked: HashMap<JobId, Timestamp>,
+    /// Each with the time of that boot.
+    unchecked: HashMap<JobId, Timestamp>,
 }
 
 impl Boots {
-    pub fn notice(&mut self, site: &Site, clusters: &[String], jobs: &[Arc<Job>]) {
+    /// Gives the jobs that are to be checked in this pass, each with the time of the boot.
+    pub fn due(
+        &mut self,
+        site: &Site,
+        clusters: &[String],
+        jobs: &[Arc<Job>],
+        sightings: &[Vec<Sighting<'_>>],
+    ) -> HashMap<JobId, Timestamp> {
         let boot = |name| site.clusters.get(name)?.plan.description.as_ref()?.booted_at;
         for (name, at) in clusters.iter().filter_map(|name| Some((name, boot(name)?))) {
             if self.known.insert(name.clone(), at) != Some(at) {
@@ -26,10 +33,17 @@ impl Boots {
                 self.unchecked.extend(there.map(|job| (job.id, at)));
             }
         }
-        if !self.unchecked.is_empty() {
-            let open: HashSet<_> =
-                jobs.iter().filter(|it| may_have_ended(it)).map(|it| it.id).collect();
-            self.unchecked.retain(|id, _| open.contains(id));
+        let (before, mut due) = (std::mem::take(&mut self.unchecked), HashMap::new());
+        for (job, sightings) in jobs.iter().zip(sightings) {
+            let Some(&at) = before.get(&job.id) else { continue };
+            let check = BootCheck::of(job, sightings);
+            self.unchecked.extend((check != BootCheck::Needless).then_some((job.id, at)));
+            due.extend((check == BootCheck::Now).then_some((job.id, at)));
         }
+        due
+    }
+
+    pub fn checked(&mut self, id: JobId) {
+        self.unchecked.remove(&id);
     }
 }

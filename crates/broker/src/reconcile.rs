@@ -166,8 +166,8 @@ impl Reconciler {
         let elsewhere = jobs.iter().flat_map(|job| &job.copies);
         let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
-        boots.notice(site, &home.plan.related, &jobs);
-        let mut spools = self.inspect(&jobs, &sightings, boots).await;
+        let booted = boots.due(site, &home.plan.related, &jobs, &sightings);
+        let mut spools = self.inspect(&jobs, &sightings, &booted).await;
 
         let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
@@ -198,17 +198,16 @@ impl Reconciler {
                 account,
                 last_seen,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
-                booted_at: boots.unchecked.get(&job.id).copied(),
+                booted_at: booted.get(&job.id).copied(),
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
             // A step that changes the job may yet be void.
             if evidence.booted_at.is_some()
                 && matches!(evidence.spool, Some(SpoolView::Read(_) | SpoolView::Missing))
-                && is_listed(job, &evidence.sightings)
                 && step.job == **job
             {
-                boots.unchecked.remove(&job.id);
+                boots.checked(job.id);
             }
             if step.job != **job || !step.actions.is_empty() {
                 let messages = match evidence.spool {
@@ -227,12 +226,12 @@ impl Reconciler {
         &self,
         jobs: &[Arc<Job>],
         sightings: &[Vec<Sighting<'_>>],
-        boots: &Boots,
+        booted: &HashMap<JobId, Timestamp>,
     ) -> HashMap<JobId, SpoolView> {
-        let wanted = jobs.iter().zip(sightings).filter(|(job, seen)| {
-            needs_spool(job, seen)
-                || (boots.unchecked.contains_key(&job.id) && is_listed(job, seen))
-        });
+        let wanted = jobs
+            .iter()
+            .zip(sightings)
+            .filter(|(job, seen)| needs_spool(job, seen) || booted.contains_key(&job.id));
         let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
         let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
@@ -361,11 +360,6 @@ impl Reconciler {
             self.cluster.wake_reconciler.notify_one();
         }
     }
-}
-
-fn is_listed(job: &Job, sightings: &[Sighting<'_>]) -> bool {
-    let mut copies = job.copies.iter().zip(sightings);
-    copies.any(|(copy, sighting)| !copy.withdrawn && matches!(sighting, Sighting::Seen(_)))
 }
 
 /// So that one user's slow files or connection delay the others once, and not once for each job.

@@ -3,10 +3,37 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{CLOCK_SKEW, Pass};
-use crate::{Hindrance, JobCopy, NativeState, Sighting, State};
+use crate::{Hindrance, Job, JobCopy, NativeState, Seen, Sighting, State};
 
 /// Within this time of a controller's return, its nodes have told it of their jobs. They try every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
+
+/// When to read a job's directory for an end that its controller, which has just started, forgot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BootCheck {
+    Needless,
+    Later,
+    Now,
+}
+
+impl BootCheck {
+    pub fn of(job: &Job, sightings: &[Sighting<'_>]) -> Self {
+        let active = job.copies.iter().zip(sightings).rfind(|(copy, _)| !copy.withdrawn);
+        match active.filter(|_| !job.state.is_final() && !job.is_adopted()) {
+            None => Self::Needless,
+            // A requeue shows its time only once the last run has been cleared away.
+            Some((_, Sighting::Seen(seen))) if seen.row.state == NativeState::Finishing => {
+                Self::Later
+            }
+            // It can have run, and ended, before its claim was ever read.
+            Some((copy, Sighting::Seen(Seen { row, .. }))) => {
+                let has_started = row.restarts > 0 || row.started_at.is_some();
+                if has_started || copy.claim.is_some() { Self::Now } else { Self::Needless }
+            }
+            Some(_) => Self::Later,
+        }
+    }
+}
 
 impl Pass<'_> {
     pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
@@ -47,6 +74,7 @@ impl Pass<'_> {
             _ => false,
         };
         if copy.run_forgotten {
+            self.job.started_at = Some(claim.at);
             self.note(format!("{} has forgotten the run, and would launch it again", copy.cluster));
         }
     }
@@ -55,9 +83,9 @@ impl Pass<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::advance::{Evidence, Rules, SpoolContents, SpoolView, advance, may_have_ended};
+    use crate::advance::{Evidence, Rules, SpoolContents, SpoolView, advance};
     use crate::gate::Claim;
-    use crate::{Job, Receipt, Row, Seen, Sending, Token};
+    use crate::{Receipt, Row, Sending, Token};
 
     /// Its time, the boot that is news, and when the job was requeued if it no longer runs.
     type Listed = (i64, Option<i64>, Option<i64>);
@@ -89,13 +117,29 @@ mod tests {
             let contents = SpoolContents { receipt: receipt.clone(), ..Default::default() };
             let evidence = Evidence {
                 spool: Some(SpoolView::Read(contents)),
-                booted_at: boot.filter(|_| may_have_ended(&job)).map(at),
+                booted_at: boot.map(at),
                 ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
             };
             let rules = Rules { evidence_wait: SignedDuration::ZERO };
             job = advance(&job, &evidence, &rules, at(second)).job;
         }
         (job.state, job.copies[0].run_forgotten)
+    }
+
+    #[test]
+    fn check_after_a_boot_needs_no_known_claim_and_outlasts_the_clearing_of_a_run() {
+        let spool = Some(Default::default());
+        let job = Job { copies: vec![JobCopy::default()], spool, ..Job::default() };
+        let check = |state, restarts, started_at| {
+            let row = Row { state, restarts, started_at, ..Row::default() };
+            let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
+            BootCheck::of(&job, &[Sighting::Seen(seen)])
+        };
+        assert_eq!(check(NativeState::Pending, 0, None), BootCheck::Needless);
+        assert_eq!(check(NativeState::Running, 0, Some(at(1))), BootCheck::Now);
+        assert_eq!(check(NativeState::Finishing, 1, Some(at(1))), BootCheck::Later);
+        assert_eq!(check(NativeState::Pending, 1, None), BootCheck::Now);
+        assert_eq!(BootCheck::of(&job, &[Sighting::CouldNotTell(None)]), BootCheck::Later);
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod track;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::forgotten::BootCheck;
 use crate::gate::{Entry, Gate};
 use crate::order::Verb;
 use crate::{
@@ -80,8 +81,8 @@ pub struct Evidence<'a> {
     pub last_seen: Vec<Option<Timestamp>>,
     /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
-    /// When the controller of the job's cluster started. It is given after each start, until the job's
-    /// directory has been read.
+    /// When the controller of the job's cluster started. It is given after each start, until the job
+    /// has had its [`BootCheck`].
     pub booted_at: Option<Timestamp>,
     /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
     pub cluster_of: &'a dyn Fn(&str, &str) -> String,
@@ -176,11 +177,6 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
                 Sighting::CouldNotTell(trouble) => racing && trouble.is_some(),
             }
     })
-}
-
-/// Whether a controller that has just started can have forgotten the job's end.
-pub fn may_have_ended(job: &Job) -> bool {
-    !job.state.is_final() && job.active_copy().is_some_and(|copy| copy.claim.is_some())
 }
 
 pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Step {

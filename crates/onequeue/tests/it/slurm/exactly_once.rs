@@ -172,10 +172,11 @@ fn second_launch_that_the_node_refuses_is_no_requeue() {
 #[ignore = "needs the lab"]
 fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     let lab = Lab::owning(&["teach"]);
-    let id = lab.submit("-w teach1 job.sh");
+    let id = lab.submit("--hold -w teach1 job.sh");
     let native_id = lab.native_id(&id);
-    lab.until_state(&id, "running");
     lab.ok("onequeue stop");
+    lab.slurm("teach", &format!("scontrol release {native_id}"));
+    lab.until_runs(1);
     lab.checkpoint("teach");
     lab.go();
     lab.until_native("teach", &native_id, "COMPLETED");
@@ -187,7 +188,10 @@ fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     let is_due = format!("echo $((EPOCHSECONDS - $({boot}) > 21))");
     until("the controller is 21 s old", || lab.slurm("teach", &is_due) == "1");
     lab.signal_daemon("slurmd-teach1", Signal::SIGHUP);
-    assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
+    let show = format!("scontrol show job {native_id}");
+    until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
+    let job = lab.ends(&id, "completed", Some(0));
+    assert_eq!((&job["restarts"], job["started_at"].is_string()), (&0.into(), true));
     lab.until_native("teach", &native_id, "CANCELLED");
     assert_eq!(lab.runs(), 1);
 }
