@@ -42,9 +42,11 @@ pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
     let mut connection = Connection::open(path)?;
     check_version(&connection)?;
     // A write-ahead log needs shared memory, which NFS and Lustre cannot give. A rollback journal
-    // is safe there, and one that is kept has room for small changes when the disk is full.
+    // is safe there, and one that is kept has room for small changes when the disk is full. With
+    // the lock kept too, a commit opens and locks nothing, and no outside reader can make it fail.
     connection.execute_batch(
-        "PRAGMA journal_mode = PERSIST;
+        "PRAGMA locking_mode = EXCLUSIVE;
+         PRAGMA journal_mode = PERSIST;
          PRAGMA journal_size_limit = 1048576;
          PRAGMA synchronous = FULL;
          PRAGMA foreign_keys = ON;

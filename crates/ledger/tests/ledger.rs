@@ -18,8 +18,20 @@ async fn change_that_fails_leaves_nothing_in_memory_or_on_disk() {
     assert_eq!(ledger.job(JobId(1)).await, Ok(None));
 
     let id = ledger.write(add).await.unwrap();
+    drop(ledger);
     let reopened = Ledger::open(&dir.path().join("db"), 1).unwrap().open_jobs(|_| true);
     assert_eq!(reopened.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
+}
+
+#[tokio::test]
+async fn reader_from_outside_holds_up_no_commit() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
+    ledger.write(add).await.unwrap();
+    let outside = rusqlite::Connection::open(dir.path().join("db")).unwrap();
+    outside.busy_timeout(std::time::Duration::ZERO).unwrap();
+    assert!(outside.execute_batch("BEGIN; SELECT id FROM last_id").is_err());
+    assert_eq!(ledger.write(add).await, Ok(JobId(2)));
 }
 
 #[tokio::test]
@@ -85,6 +97,7 @@ async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_af
     ] {
         ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
         assert_eq!(seen(&ledger), expected);
-        assert_eq!(seen(&Ledger::open(&dir.path().join("db"), 1).unwrap()), expected);
+        std::fs::copy(dir.path().join("db"), dir.path().join("copy")).unwrap();
+        assert_eq!(seen(&Ledger::open(&dir.path().join("copy"), 1).unwrap()), expected);
     }
 }
