@@ -12,7 +12,7 @@ use onequeue_slurm_syntax::hostlist;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::site::{Followed, Site};
-use crate::{Broker, BrokerError, Caller, ErrorKind, hosts};
+use crate::{Broker, BrokerError, Caller, ErrorKind, hosts, tell};
 
 /// For each user.
 pub(crate) const MAX_TERMINALS: usize = 10;
@@ -44,7 +44,7 @@ pub struct Destination {
 enum Work {
     Login,
     Shell,
-    InJob { adapter: Arc<dyn Adapter>, native_id: String, dir: String },
+    InJob { adapter: Arc<dyn Adapter>, job: Arc<Job>, dir: String },
 }
 
 /// A running job of the caller's that a shell can be had in.
@@ -159,7 +159,7 @@ impl Broker {
         let stand_in = job.active_copy().and_then(|copy| copy.stand_in.clone());
         let work = Work::InJob {
             adapter: followed.cluster.adapter_as(Some(job.owner.uid)),
-            native_id: job.native_id().unwrap_or_default().to_owned(),
+            job: Arc::clone(&job),
             dir: stand_in.unwrap_or_else(|| job.workdir.clone()),
         };
         let host = followed.cluster.access.host.clone();
@@ -213,9 +213,14 @@ impl Destination {
         let command = match &self.work {
             Work::Login => return Ok(None),
             Work::Shell => shell::here(None),
-            Work::InJob { adapter, native_id, dir } => {
-                let command = adapter.shell(native_id, &self.place, dir).await;
+            Work::InJob { adapter, job, dir } => {
+                let native_id = job.native_id().unwrap_or_default();
+                let command = async {
+                    tell::confirm(&**adapter, job, native_id).await?;
+                    adapter.shell(native_id, &self.place, dir).await
+                };
                 command
+                    .await
                     .map_err(|why| ErrorKind::Unavailable.because(why, "try again in a while"))?
             }
         };

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{Adapter, Refusal, Silence};
+use onequeue_adapters::{Adapter, Silence};
 use onequeue_model::advance::{Instruction, Tell};
 use onequeue_model::order::{self, Verb};
 use onequeue_model::tasks::task_of;
@@ -16,6 +16,8 @@ use crate::Broker;
 use crate::cluster::Cluster;
 use crate::reconcile::Board;
 use crate::site::Site;
+
+pub(crate) const GONE: &str = "it has left the queue";
 
 /// One order for one copy.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -132,14 +134,28 @@ fn is_listed_as(job: &Job, via: &str, native_id: &str, listing: &Listing) -> boo
         .any(|id| id == native_id || task_of(id).is_some_and(|it| it.0 == native_id))
 }
 
+/// Fails unless the scheduler, asked now, still has the job's active copy under this id.
+pub(crate) async fn confirm(
+    adapter: &dyn Adapter,
+    job: &Job,
+    native_id: &str,
+) -> Result<(), Silence> {
+    let listing = adapter.list_anew(&[native_id.to_owned()]).await?;
+    let has = |listing: Listing| {
+        job.active_copy().is_some_and(|it| listing.find(it, &job.owner).is_some())
+    };
+    listing.is_none_or(has).then_some(()).ok_or_else(|| Silence(GONE.to_owned()))
+}
+
 impl Broker {
-    /// A command waits for a controller that has crashed, which may then give the id to another job.
+    /// Gives the jobs that were refused, each with the cause. A command waits for a controller that
+    /// has crashed, which may then give the id to another job.
     async fn tell_if_unchanged(
         &self,
         adapter: &dyn Adapter,
         what: &Instruction,
         errands: &[Errand],
-    ) -> Result<Vec<Refusal>, Silence> {
+    ) -> Result<Vec<(JobId, String)>, Silence> {
         let listing = adapter.list_anew(&native_ids(errands)).await?;
         let holds = |Errand { job, via, native_id, .. }: &&Errand| {
             listing.as_ref().is_none_or(|listing| {
@@ -148,7 +164,11 @@ impl Broker {
                     .is_some_and(|it| is_listed_as(&it, via, native_id, listing))
             })
         };
-        adapter.tell(what, &native_ids(errands.iter().filter(holds))).await
+        let errands: Vec<_> = errands.iter().filter(holds).collect();
+        let refusals = adapter.tell(what, &native_ids(errands.iter().copied())).await?;
+        let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
+        let refused = |errand: &Errand| Some((errand.job, whys.get(&errand.native_id)?.clone()));
+        Ok(errands.into_iter().filter_map(refused).collect())
     }
 
     async fn run_errands(
@@ -159,16 +179,13 @@ impl Broker {
         errands: &[Errand],
     ) {
         let told = self.tell_if_unchanged(&*cluster.adapter_as(actor), &what, errands).await;
-        let refusals = told.unwrap_or_else(|Silence(why)| {
+        let refused = told.unwrap_or_else(|Silence(why)| {
             tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
             Vec::new()
         });
-        if refusals.is_empty() {
+        if refused.is_empty() {
             return;
         }
-        let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
-        let refused = |errand: &Errand| Some((errand.job, whys.get(&errand.native_id)?.clone()));
-        let refused: Vec<(JobId, String)> = errands.iter().filter_map(refused).collect();
         let write = self.ledger.write(move |transaction| {
             refused.into_iter().try_for_each(|(id, why)| {
                 let record = |job: &mut Job, now| match what {

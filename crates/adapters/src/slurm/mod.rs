@@ -152,8 +152,14 @@ impl Adapter for Slurm {
     }
 
     async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
+        let asked_at = Timestamp::now();
         let listing = match native_ids {
-            [id] => self.own_jobs(&["-j", whole_of(id)]).await,
+            [id] => match self.own_jobs(&["-j", whole_of(id)]).await {
+                Err(Silence(why)) if messages::knows_no_such_job(&why) => {
+                    Ok(Listing::new(asked_at, Vec::new(), true))
+                }
+                listing => listing,
+            },
             // For several ids, squeue fetches all jobs anyway.
             _ => self.list().await,
         };

@@ -14,7 +14,7 @@ use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
 use super::ids::Found;
 use super::{Section, Shim};
 use crate::native_array::array_of;
-use crate::{BrokerError, ErrorKind};
+use crate::{BrokerError, ErrorKind, tell};
 
 pub(super) const DENIED: &str = "Access/permission denied";
 /// Slurm's exit code for a job that cannot be signalled yet.
@@ -36,13 +36,9 @@ impl Shim<'_> {
             }
             _ => return Err(format!("{} is not answering", cluster.name)),
         };
-        let (gone, adapter) = ("it has left the queue", cluster.adapter_as(Some(job.owner.uid)));
-        let native_id = native_id.ok_or(gone)?;
-        let listing =
-            adapter.list_anew(std::slice::from_ref(&native_id)).await.map_err(|it| it.0)?;
-        if listing.is_some_and(|it| it.find(copy, &job.owner).is_none()) {
-            return Err(gone.to_owned());
-        }
+        let (native_id, adapter) =
+            (native_id.ok_or(tell::GONE)?, cluster.adapter_as(Some(job.owner.uid)));
+        tell::confirm(&*adapter, job, &native_id).await.map_err(|why| why.0)?;
         let amended = adapter.amend(&native_id, what).await;
         amended.map_err(|why| why.0.trim_end_matches(&format!(" for job {native_id}")).to_owned())
     }

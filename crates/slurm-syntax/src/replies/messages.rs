@@ -49,6 +49,11 @@ pub fn lacked_database(complaint: &str) -> bool {
     complaint.contains("talking to database") || complaint.contains("talking to the database")
 }
 
+/// Whether `squeue -j` failed because its controller has no such job.
+pub fn knows_no_such_job(complaint: &str) -> bool {
+    complaint.contains("Invalid job id specified")
+}
+
 /// The job ids in the lines that are a whole reply of sbatch, and nothing else.
 fn replied_ids(stdout: &str) -> Vec<&str> {
     let is_id = |id: &&str| !id.is_empty() && id.bytes().all(|b| b.is_ascii_digit());

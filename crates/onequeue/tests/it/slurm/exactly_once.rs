@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 
 use crate::support::lab::Lab;
+use crate::support::tab::Tab;
 use crate::support::{assert_has, until};
 
 const TIMED_OUT: &str = "echo 'sbatch: error: Batch job submission failed: \
@@ -223,4 +224,18 @@ fn cancel_spares_the_job_that_got_its_id_from_a_controller_that_crashed() {
     lab.ok(&format!("onequeue cancel {later}"));
     lab.until_native("dev", &later_native_id, "CANCELLED");
     assert_eq!(lab.native_state("dev", &native_id), "PENDING");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_was_dropped_since_its_last_listing_gets_no_signal_and_no_shell() {
+    let lab = Lab::sharing(&["dev"]);
+    lab.front("dev", "squeue", r#"[[ $* == *' -j '* ]] && set -- -j 60000000; squeue "$@""#);
+    let id = lab.submit("job.sh");
+    lab.until_job(&id, "placed", |job| job["state"] == "running" && !job["nodes"].is_null());
+    lab.ok("onequeue shims install shims");
+    assert_has(&lab.sh(&format!("shims/scancel -fs KILL {id}")).stderr, &["it has left the queue"]);
+    assert_has(&Tab::of(&lab).terminal(&format!("job={id}")).end(), &["it has left the queue"]);
+    lab.go();
+    lab.ends(&id, "completed", Some(0));
 }
