@@ -144,7 +144,11 @@ pub(crate) fn of_own(
                 Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
                 _ => "check that the nodes can read and write the spool",
             };
-            Outcome::sure(State::Failed, None, format!("{said} before the script started: {cause}"))
+            Outcome::sure(
+                State::Failed,
+                None,
+                format!("{said}, and its last launch did not start the script: {cause}"),
+            )
         }
         (ending, run) => {
             let exit_code = match run {
