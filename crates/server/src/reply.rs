@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use onequeue_api::Failure;
+use onequeue_api::{Failure, MAX_REQUEST_BYTES};
 use onequeue_broker::{BrokerError, ErrorKind};
 use onequeue_model::Problem;
 
@@ -48,6 +48,11 @@ impl From<JsonRejection> for Refusal {
     fn from(rejection: JsonRejection) -> Self {
         let status = match rejection {
             JsonRejection::JsonDataError(_) => StatusCode::BAD_REQUEST,
+            _ if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
+                let message =
+                    format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
+                return Self(rejection.status(), Problem::new(message, "keep large data in files"));
+            }
             _ => rejection.status(),
         };
         Self::malformed(status, rejection.body_text())
@@ -68,7 +73,12 @@ impl From<PathRejection> for Refusal {
 
 impl From<FormRejection> for Refusal {
     fn from(rejection: FormRejection) -> Self {
-        let hint = "go back, load the page again, and send less";
-        Self(rejection.status(), Problem::new(rejection.body_text(), hint))
+        let problem = match rejection.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                Problem::new("the form is too large", "go back, and send less")
+            }
+            _ => Problem::new(rejection.body_text(), "go back, and load the page again"),
+        };
+        Self(rejection.status(), problem)
     }
 }

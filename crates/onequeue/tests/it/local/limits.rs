@@ -1,6 +1,7 @@
 //! Input far past each stated limit, with every process held to 1 GB of data and a minute of CPU.
 
 use crate::support::Home;
+use crate::support::tab::Tab;
 
 const CAPS: &str = "ulimit -d 1000000 -t 60";
 /// Makes a file that is larger than the cap, and takes no room.
@@ -110,6 +111,30 @@ fn app_past_a_limit_is_refused_in_little_memory() {
                 "10000 files",
             ),
             ("HUGE oq/apps/plain/form.yml; onequeue apps launch plain", "4 MiB"),
+        ],
+    );
+}
+
+#[test]
+fn request_past_a_limit_is_refused_in_little_memory() {
+    let home = Home::new();
+    home.write("deep", "[".repeat(9_000_000));
+    home.ok(&format!("{CAPS}; {HUGE} big; onequeue jobs"));
+    let api = |words: &str| {
+        let curl = "curl -sS --unix-socket oq/onequeue.sock -H content-type:application/json";
+        format!("{curl} -X POST {words} http://x/api/v1/jobs")
+    };
+    let (tab, big) = (Tab::of(&home), format!("path={}/big", home.dir()));
+    let page = |path: &str, words| tab.curl(path, words) + " | grep -o '>[^<]*[.]<'";
+    let form = "-X POST -T big -H content-type:application/x-www-form-urlencoded";
+    refuses(
+        &home,
+        &[
+            (&api("-T big"), "40 MiB"),
+            (&api("-T - <big"), "40 MiB"),
+            (&api("-T deep"), "recursion limit"),
+            (&page(&format!("/files/edit?{big}"), ""), "2.0 MiB"),
+            (&page(&format!("/files/edit?{big}"), form), "form is too large"),
         ],
     );
 }

@@ -130,3 +130,14 @@ fn hidden_cluster_is_left_out_and_pages_work_without_the_libraries() {
     }
     assert_eq!(tab.send("/clusters/open/switch", "-d ''").0, 404);
 }
+
+#[test]
+fn sites_logo_is_on_its_pages_and_can_run_no_script() {
+    let home = Home::new();
+    assert_eq!(Tab::of(&home).get("/logo").0, 404);
+    home.write("oq/crest.svg", "<svg>crest</svg>");
+    home.settings("portal: {logo: crest.svg}");
+    let tab = Tab::of(&home);
+    assert_has(&tab.get("/").1, &["<img src=\"/logo\""]);
+    assert_has(&tab.send("/logo", "-i").1, &["image/svg+xml", "sandbox", "<svg>crest</svg>"]);
+}
