@@ -96,13 +96,21 @@ impl Broker {
         Ok(secret)
     }
 
-    /// Uses up a link. Gives its user, and the cookie's secret.
-    pub async fn follow_link(&self, secret: &str) -> Result<(Caller, Secret), BrokerError> {
+    /// Uses up a link, in a browser that is signed in as `present`. Gives its user, and the cookie's secret.
+    pub async fn follow_link(
+        &self,
+        secret: &str,
+        present: Option<&Caller>,
+    ) -> Result<(Caller, Secret), BrokerError> {
         let link = self.sign_ins.links.lock().remove(&sha256(secret));
         let link = link.filter(|it| Timestamp::now() < it.expires_at).ok_or_else(|| {
             let hint = "run 'onequeue portal' for a new one";
             ErrorKind::Forbidden.because("this link has been used, or has expired", hint)
         })?;
+        if let Some(present) = present.filter(|it| it.owner().uid != link.owner.uid) {
+            let message = format!("this link is not for {}, who is signed in here", present.name());
+            return Err(ErrorKind::Forbidden.because(message, "sign out, and get a new link"));
+        }
         let caller = Caller { token: link.token, ..self.caller(link.owner.uid).await? };
         let secret = self.sign_in(&caller, link.port).await?;
         Ok((caller, secret))

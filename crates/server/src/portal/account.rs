@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Extension;
 use axum::extract::State;
 use axum::http::header::SET_COOKIE;
-use axum::http::{Method, StatusCode, Uri};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use onequeue_broker::{Caller, ErrorKind, Secret};
@@ -13,7 +13,7 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 
 use super::frame::{Frame, Page, Visit, render};
-use super::origin::Origin;
+use super::origin::{Origin, Source};
 use crate::audit::{Deed, Detail};
 use crate::extract::{InForm, InQuery};
 use crate::listen::Peer;
@@ -79,20 +79,24 @@ pub(super) async fn sign_in(
     Extension(origin): Extension<Origin>,
     Extension(peer): Extension<Peer>,
     caller: Option<Extension<Caller>>,
-    (method, uri): (Method, Uri),
+    (method, uri, headers): (Method, Uri, HeaderMap),
     link: InQuery<Link>,
 ) -> Page {
     // A HEAD is some program's look at the link, which must not use it up.
     let key = link?.0.key.filter(|_| method == Method::GET);
     let (deed, mut problem) = (Deed::new(peer, &method, uri.path()), None);
-    if let Some(key) = key {
-        match service.broker.follow_link(&key).await {
+    let settings = service.broker.with_settings(|it| it.portal.clone());
+    // Another site's page could send a link of its own, to have the user work in its account.
+    if key.is_some() && origin.source(&settings, &headers) == Source::Foreign {
+        let hint = "if the link is yours, paste it into the address bar";
+        problem = Some(Problem::new("another site has led you to this link", hint));
+    } else if let Some(key) = key {
+        match service.broker.follow_link(&key, caller.as_deref()).await {
             Ok(followed) => return Ok(let_in(&service, origin, deed, followed, "/").await),
             Err(error) if error.kind == ErrorKind::Forbidden => problem = Some(error.problem),
             Err(error) => return Err(error.into()),
         }
     }
-    let settings = service.broker.with_settings(|it| it.portal.clone());
     let page = || welcome(Frame::new(&service, None, ""), &settings, &uri, problem.as_ref());
     Ok(match (caller, &problem) {
         (Some(_), None) => Redirect::to("/").into_response(),

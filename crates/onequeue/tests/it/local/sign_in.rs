@@ -18,6 +18,10 @@ fn link_is_on_the_set_address_works_once_and_expires() {
     let link = home.ok("onequeue portal");
     assert!(link.starts_with(&format!("http://{address}/sign-in?key=")), "{link}");
     assert!(!fetch(&home, &format!("-I '{link}'")).contains("set-cookie"));
+    for source in ["cross-site", "same-site"] {
+        let led = fetch(&home, &format!("-H 'Sec-Fetch-Site: {source}' '{link}'"));
+        assert_has(&led, &[" 401 ", "another site has led you"]);
+    }
     let first = fetch(&home, &format!("-c jar '{link}'"));
     assert_has(&first, &[" 303 ", "set-cookie: onequeue-", "HttpOnly", "SameSite=Lax"]);
     assert_has(&fetch(&home, &format!("'{link}'")), &[" 401 ", "has been used"]);
