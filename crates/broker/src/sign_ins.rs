@@ -199,7 +199,11 @@ impl Broker {
     }
 
     pub async fn sign_out(&self, caller: &Caller) -> Result<(), BrokerError> {
-        self.end_sign_ins(caller.browser.iter().filter_map(|it| it.digest.clone()).collect()).await
+        match caller.browser.as_ref().and_then(|it| it.digest.clone()) {
+            Some(digest) => self.end_sign_ins(vec![digest]).await,
+            // Behind a front proxy, a user's browsers cannot be told apart.
+            None => self.sign_out_everywhere(caller).await,
+        }
     }
 
     pub async fn sign_out_everywhere(&self, caller: &Caller) -> Result<(), BrokerError> {

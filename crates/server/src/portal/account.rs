@@ -111,16 +111,13 @@ struct Account<'a> {
     frame: Frame,
     home: &'a str,
     browsers: usize,
-    proxy_sign_out: Option<String>,
 }
 
 pub(super) async fn account(visit: Visit) -> Response {
-    let proxy = visit.broker().with_settings(|it| it.portal.proxy.clone());
     render(&Account {
         frame: visit.frame(),
         home: visit.caller.home(),
         browsers: visit.broker().browsers_of(&visit.caller),
-        proxy_sign_out: proxy.and_then(|it| it.sign_out_url).map(String::from),
     })
 }
 

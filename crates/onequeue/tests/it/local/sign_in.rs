@@ -112,6 +112,15 @@ fn header_names_the_user_only_from_the_trusted_peer_with_its_secret() {
     assert_eq!(status("127.0.0.2", "sesame", &[ann, ann]), "401");
     assert_eq!(status("127.0.0.2", "sesame", &["root@far.example"]), "403");
     assert_eq!(status("127.0.0.2", "sesame", &["nobody@uni.example"]), "403");
+
+    let curl = format!(
+        "curl -sSf --interface 127.0.0.2 -H 'Onequeue-Proxy-Secret: sesame' -H 'X-User: {ann}' \
+         -H 'Origin: http://{host}' http://{host}"
+    );
+    let mut stream = home.command(&format!("{curl}/live?page=/ -N >seen")).spawn().unwrap();
+    until("the page is live", || home.sh("grep -q data: seen").code == 0);
+    assert_has(&home.ok(&format!("{curl}/sign-out -d ''")), &["still stands"]);
+    until("its stream is closed", || stream.try_wait().unwrap().is_some());
 }
 
 #[test]
