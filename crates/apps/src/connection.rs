@@ -75,6 +75,16 @@ pub fn is_loopback(name: &str) -> bool {
 }
 
 impl Node {
+    /// Those of its names that lead to it, the surest first. A short name may be another cluster's
+    /// too, so it does not count for a node elsewhere that has an address or a full name.
+    pub fn leads(&self) -> Vec<String> {
+        // The scheduler's first name for a node need not be any host's.
+        let names = self.0.iter().skip(usize::from(self.0.len() > 1)).rev();
+        let is_full = |name: &String| name.contains(['.', ':']);
+        let needs_full = names.clone().any(is_full) && !names.clone().any(|it| is_loopback(it));
+        names.filter(|it| !needs_full || is_full(it)).cloned().collect()
+    }
+
     /// The names to try in turn, if `host` is this node by its name alone. `domains` is the text of
     /// the site's own settings, in which any domain that its nodes have is written.
     pub fn way_to(&self, host: &str, domains: &str) -> Option<Vec<String>> {
@@ -90,12 +100,14 @@ impl Node {
         if !is_own && !in_domain && !self.0.iter().any(is_short) {
             return None;
         }
-        // The scheduler's first name for a node need not be any host's.
-        let is_mere_name =
-            self.0.len() > 1 && self.0.first().is_some_and(|it| it.eq_ignore_ascii_case(&host));
-        let first = Some(host).filter(|_| (is_own && !is_mere_name) || in_domain);
-        let mut ways: Vec<String> = first.into_iter().chain(self.0.iter().rev().cloned()).collect();
-        ways.sort_by_key(|it| !is_loopback(it));
+        let mut ways = self.leads();
+        let is_host = |name: &String| name.eq_ignore_ascii_case(&host);
+        if in_domain && !ways.iter().any(is_host) {
+            ways.push(host.clone());
+        }
+        // A job that gives its node's plain name has made no choice among the node's networks.
+        let is_chosen = !self.0.first().is_some_and(is_host);
+        ways.sort_by_key(|it| (!is_loopback(it), !(is_chosen && is_host(it))));
         ways.dedup();
         Some(ways)
     }
@@ -135,5 +147,17 @@ mod tests {
         ] {
             assert_eq!(first(host), None, "{host}");
         }
+    }
+
+    #[test]
+    fn name_that_may_be_another_clusters_is_not_tried() {
+        let ways = |names: &str, host| {
+            Node(names.split(' ').map(String::from).collect()).way_to(host, "").unwrap().join(" ")
+        };
+        assert_eq!(ways("n1 n1 10.2.0.1", "n1"), "10.2.0.1");
+        assert_eq!(ways("n1 host7 host7", "n1"), "host7");
+        assert_eq!(ways("n1 n1 n1-ib", "n1"), "n1-ib n1");
+        assert_eq!(ways("n1", "n1"), "n1");
+        assert_eq!(ways("n1 n1 127.0.0.1 here", "here"), "127.0.0.1 here n1");
     }
 }

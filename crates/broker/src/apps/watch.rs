@@ -95,8 +95,9 @@ async fn addresses(name: &str) -> Vec<IpAddr> {
 /// For another name of a node: the addresses that it shares with the node's own names.
 async fn by_address(host: &str, nodes: &[Node]) -> Option<Vec<String>> {
     let mut own = addresses(host).await;
-    let names = nodes.iter().take(16).flat_map(|it| &it.0).filter(|_| !own.is_empty());
-    let theirs = join_all(names.map(|it| addresses(it)).collect::<Vec<_>>()).await.concat();
+    let names: Vec<_> =
+        nodes.iter().take(16).flat_map(Node::leads).filter(|_| !own.is_empty()).collect();
+    let theirs = join_all(names.iter().map(|it| addresses(it)).collect::<Vec<_>>()).await.concat();
     own.retain(|it| theirs.contains(it));
     Some(own.iter().map(IpAddr::to_string).collect()).filter(|_| !own.is_empty())
 }
