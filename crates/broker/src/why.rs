@@ -123,7 +123,12 @@ impl Broker {
         lines.extend(self.missing_rivals(&site, &job));
 
         let routing = &job.routing;
-        let ruled_out = routing.ruled_out.iter().map(|it| (it.cluster.clone(), it.in_full()));
+        // An app's reasons can quote the values of its form.
+        let is_private = job.app.is_some() && !caller.controls(&job);
+        let ruled_out = routing.ruled_out.iter().map(|it| match is_private {
+            true => (it.cluster.clone(), "does not suit this launch; its owner can see why".into()),
+            false => (it.cluster.clone(), it.in_full()),
+        });
         let was_asked = |name: &String| {
             routing.candidates.contains(name)
                 || routing.ruled_out.iter().any(|it| it.cluster == *name)

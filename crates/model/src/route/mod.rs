@@ -230,8 +230,10 @@ impl Job {
         if !self.routing.candidates.is_empty() {
             return vec![Event::note(now, format!("ruled out: {cluster} {why}"))];
         }
-        let each =
-            self.routing.ruled_out.iter().map(|it| format!("{} {}", it.cluster, it.in_full()));
+        // Every user sees the reason, and an app's earlier ones can quote the values of its form.
+        let told =
+            self.routing.ruled_out.iter().filter(|it| self.app.is_none() || it.cluster == cluster);
+        let each = told.map(|it| format!("{} {}", it.cluster, it.in_full()));
         let reason = each.collect::<Vec<_>>().join("; ");
         // A requeue tries this one again.
         self.routing.candidates.push(cluster.clone());

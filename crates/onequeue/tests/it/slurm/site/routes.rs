@@ -8,8 +8,17 @@ const PUBLIC: [&str; 6] =
     ["/sign-in", "/sign-in/oidc", "/sign-in/oidc/callback", "/static/{file}", "/logo", "/healthz"];
 const SETTINGS: &str = "requests_per_second: 100000\nportal: {listen: '127.0.0.1:0'}";
 /// The first is in whatever Ann's app answers.
-const SECRETS: [&str; 7] =
-    ["X-Forwarded-User", "of-form", "of-script", "of-output", "of-file", "of-token", "of-variable"];
+const SECRETS: [&str; 9] = [
+    "X-Forwarded-User",
+    "of-form",
+    "of-refusal",
+    "of-password",
+    "of-script",
+    "of-output",
+    "of-file",
+    "of-token",
+    "of-variable",
+];
 
 fn routes() -> Vec<String> {
     let description = onequeue_server::describe_routes();
@@ -39,8 +48,9 @@ fn requests(
     assert!(!path.contains('{'), "say here what of Ann's {route} could name");
     let queries = match route.ends_with("/wait") {
         true => "timeout_ms=1".to_owned(),
+        false if route == "/live" => format!("page=/jobs/{id} page=/cards/{id} page=/apps page=/"),
         false => {
-            format!(" path={file} job={id} again={id} id={id} page=/jobs/{id} user=* offset=0")
+            format!(" path={file} job={id} again={id} id={id} user=* offset=0")
         }
     };
     let form = format!("verb=cancel&id={id}&again={id}&name=x&text=x&version=&script=%23!/bin/sh");
@@ -64,8 +74,18 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     ann.until_runs(1);
     let backend = Backend::start();
     site.set(&format!("{SETTINGS}\napps: {{data: {}/data}}", ann.dir()));
-    site.echo_app("form: [x]\nattributes: {x: {display: true}}", &backend);
+    site.cluster("unfit", "adapter: local");
+    site.app(
+        "echo",
+        &[
+            ("form.yml", "cluster: [dev, unfit]\nform: [x]\nattributes: {x: {display: true}}"),
+            ("template/before.sh", &format!("port={} password=of-password", backend.port)),
+            ("template/after.sh.erb", "<% raise 'of-refusal' if session.cluster_id == 'unfit' %>"),
+            ("manifest.yml", "connect: /node/{host}/{port}/?key={password}"),
+        ],
+    );
     let (launch, app) = ann.launch("echo --set x=of-form");
+    let app = app["/node/".len()..].split('?').next().unwrap();
     let (routes, hers, mut bobs) = (routes(), Tab::of(ann), Tab::of(&site.bob));
     assert!(routes.len() > 40 && PUBLIC.iter().all(|it| routes.contains(&(*it).to_owned())));
     let his_link = site.bob.ok("onequeue portal");
@@ -75,8 +95,8 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     for route in &routes {
         let is_of_apps =
             ["/cards", "/apps", "/api/v1/launches"].iter().any(|it| route.starts_with(it));
-        let id = if is_of_apps { &launch } else { &id };
-        for (method, target, body) in requests(route, id, (&file, &app["/node/".len()..])) {
+        let ids = [&launch, &id].into_iter().take(if is_of_apps { 1 } else { 2 });
+        for (method, target, body) in ids.flat_map(|id| requests(route, id, (&file, app))) {
             let (status, to_visitor) = hers.visitor().ask(method, &target, &body);
             let is_public = PUBLIC.contains(&route.as_str());
             assert!(is_public || status == 401, "{method} {target}: {to_visitor}");
@@ -94,7 +114,7 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
         }
     }
     // So the same requests do reach these. No page has a job's variables.
-    crate::support::assert_has(&seen_by_her, &SECRETS[..6]);
+    crate::support::assert_has(&seen_by_her, &SECRETS[..8]);
     assert_eq!((&*ann.read("secret"), ann.runs()), ("of-file", 1));
     assert_eq!(ann.json("onequeue clusters --json")[0]["drained"], false);
     assert_eq!(ann.json("onequeue tokens --json")[0]["name"], "of-token");
