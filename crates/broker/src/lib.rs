@@ -83,6 +83,7 @@ use onequeue_adapters::{Runner, Runners};
 use onequeue_config::{Config, Paths, Settings, Sources};
 use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
+pub use outlook::Recency;
 use parking_lot::{Mutex, RwLock};
 pub use sign_ins::Secret;
 pub use submit::digest;

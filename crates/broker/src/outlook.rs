@@ -23,9 +23,9 @@ const OVERDUE_AFTER: Duration = Duration::from_millis(1500);
 /// For so long after a choice, the loads are kept fresh for the next.
 const DEMAND_LASTS: Duration = Duration::from_secs(2);
 
-/// How recent the loads must be that a job is judged by.
+/// How recent the news must be that a job is judged or explained by.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Recency {
+pub enum Recency {
     Fresh,
     /// For a reader, who causes no scheduler call.
     LastKnown,

@@ -12,7 +12,7 @@ use onequeue_model::{Hindrance, Job, Placement, Poll};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller};
+use crate::{Broker, BrokerError, Caller, Recency};
 
 const NAMED: usize = 3;
 /// The most closed jobs that are looked through for a preemptor.
@@ -101,10 +101,20 @@ impl Broker {
     }
 
     /// The waiting jobs that come before this one and could have its nodes.
-    pub(crate) async fn ahead(&self, site: &Site, caller: &Caller, job: &Job) -> Option<String> {
+    pub(crate) async fn ahead(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        job: &Job,
+        recency: Recency,
+    ) -> Option<String> {
         let copy = job.active_copy().filter(|copy| copy.hindrance == Hindrance::Line)?;
         let cluster = &site.clusters.get(&copy.cluster)?.cluster;
-        let Poll::Answered(listing) = self.caught_up(cluster, &job.owner).await else {
+        let poll = match recency {
+            Recency::Fresh => self.caught_up(cluster, &job.owner).await,
+            Recency::LastKnown => cluster.poll_for(&job.owner),
+        };
+        let Poll::Answered(listing) = poll else {
             return None;
         };
         let (layout, row) =

@@ -7,7 +7,7 @@ use onequeue_model::text::counted;
 use onequeue_model::{Job, State};
 
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller, view};
+use crate::{Broker, BrokerError, Caller, Recency, view};
 
 fn sentence(text: &str) -> String {
     let mut chars = text.chars();
@@ -99,14 +99,19 @@ fn hint(job: &Job, shown: &api::Job) -> Option<String> {
 }
 
 impl Broker {
-    pub async fn why(&self, caller: &Caller, name: &str) -> Result<api::Why, BrokerError> {
+    pub async fn why(
+        &self,
+        caller: &Caller,
+        name: &str,
+        recency: Recency,
+    ) -> Result<api::Why, BrokerError> {
         let site = self.warmed_up().await;
         let job = self.resolve_one(caller, name).await?;
         let shown = view::job(&site, &job);
         let mut lines = vec![headline(&shown)];
         if job.state.is_waiting() {
             lines.extend(self.hindrances(&site, &job));
-            lines.extend(self.ahead(&site, caller, &job).await);
+            lines.extend(self.ahead(&site, caller, &job, recency).await);
         }
         lines.extend(self.preemption(caller, &job).await?);
         lines.extend(

@@ -10,7 +10,7 @@ use onequeue_api::{
     LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
     PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
-use onequeue_broker::BrokerError;
+use onequeue_broker::{BrokerError, Recency};
 use onequeue_model::order::Verb;
 use serde_json::json;
 use utoipa::OpenApi;
@@ -171,7 +171,7 @@ async fn why(
     Extension(caller): Who,
     id: InPath<String>,
 ) -> Reply<Why> {
-    Ok(Json(service.broker.why(&caller, &id?).await?))
+    Ok(Json(service.broker.why(&caller, &id?, Recency::Fresh).await?))
 }
 
 /// List the waiting jobs in the order in which they are tried

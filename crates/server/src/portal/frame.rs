@@ -5,7 +5,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
-use onequeue_broker::{Broker, Caller};
+use onequeue_broker::{Broker, Caller, Recency};
 use onequeue_model::Problem;
 
 use super::live::Refresh;
@@ -70,6 +70,11 @@ pub(super) struct Visit {
 }
 
 impl Visit {
+    /// Refreshes take turns, so none may wait for a poll.
+    pub fn recency(&self) -> Recency {
+        if self.is_refresh { Recency::LastKnown } else { Recency::Fresh }
+    }
+
     /// For one that has no page.
     pub fn of(service: &Service, caller: Caller) -> Self {
         Self { service: Service::clone(service), caller, is_refresh: false, path: String::new() }

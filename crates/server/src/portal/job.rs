@@ -67,7 +67,7 @@ pub(super) async fn job(visit: Visit, name: InPath<String>) -> Page {
     let detail = broker.show(caller, &name?).await?;
     let id = detail.job.id.to_string();
     let (why, whereabouts) =
-        (broker.why(caller, &id).await?, broker.whereabouts(caller, &id).await);
+        (broker.why(caller, &id, visit.recency()).await?, broker.whereabouts(caller, &id).await);
     let (mut script, mut outputs) = (None, Vec::new());
     if whereabouts.is_some() && !visit.is_refresh {
         script = broker.request_of(caller, &id).await?.1.map(|request| {

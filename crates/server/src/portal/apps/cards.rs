@@ -48,7 +48,7 @@ impl Shown {
         let (broker, caller) = (visit.broker(), &visit.caller);
         let mut why = Vec::new();
         if matches!(card.launch.phase, Phase::Waiting | Phase::Ended) {
-            let told = broker.why(caller, &card.launch.id.to_string()).await;
+            let told = broker.why(caller, &card.launch.id.to_string(), visit.recency()).await;
             why = told.map(|it| it.explanation).unwrap_or_default();
             why.truncate(if card.launch.phase == Phase::Ended { 1 } else { 6 });
         }
