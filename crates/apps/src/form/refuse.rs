@@ -19,8 +19,10 @@ fn breach<'a>(field: &Field, text: &'a str) -> Option<&'a str> {
     let in_yaml = || {
         let first =
             text.trim_start().split_at_checked(1).filter(|it| it.0.starts_with(UNSAFE_FIRST));
-        let next_item = text.split(',').skip(1).any(|it| it.trim_start().starts_with('-'));
-        first.map(|it| it.0).or(next_item.then_some(", -")).filter(|_| field.is_in_yaml)
+        let begins_item =
+            |mark| text.split(mark).skip(1).any(|it| it.trim_start().starts_with('-'));
+        let next_item = [(',', ", -"), ('\n', "\n-")].into_iter().find(|it| begins_item(it.0));
+        first.map(|it| it.0).or(next_item.map(|it| it.1)).filter(|_| field.is_in_yaml)
     };
     UNSAFE.into_iter().find(|it| field.is_pasted && text.contains(it)).or_else(in_yaml)
 }

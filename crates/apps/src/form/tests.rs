@@ -160,6 +160,10 @@ fn only_a_field_that_is_pasted_is_held_to_what_may_be() {
         assert!(clusters(&form, given).contains("would paste"), "{given}");
     }
     assert_eq!(clusters(&form, "comment=a,b@c&note=[x]&other=Study (2024)"), "new");
+    let form =
+        form_of("cluster: new\nform: [comment]\nattributes: {comment: {widget: text_area}}", &[]);
+    assert!(clusters(&form, "comment=x\n  - --partition=other").contains("would paste"));
+    assert_eq!(clusters(&form, "comment=two\nlines"), "new");
 }
 
 #[test]

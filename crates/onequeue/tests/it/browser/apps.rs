@@ -64,9 +64,12 @@ fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daem
 
     lab.control("stop", "beta");
     lab.until_job(&id, "stale", |job| job["stale"] == true);
+    let phase = || lab.until_launch(&id, "shown", |_| true)["phase"].clone();
+    assert_eq!(phase(), "ready");
     run_cell(&browser, "n * 1001", "42042");
     lab.kill_daemon();
     lab.ok("onequeue jobs");
+    assert_ne!(phase(), "ended");
     browser.run(
         "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(it => it.json())",
     );
