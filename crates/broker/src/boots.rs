@@ -36,7 +36,7 @@ impl Boots {
         let (before, mut due) = (std::mem::take(&mut self.unchecked), HashMap::new());
         for (job, sightings) in jobs.iter().zip(sightings) {
             let Some(&at) = before.get(&job.id) else { continue };
-            let check = BootCheck::of(job, sightings);
+            let check = BootCheck::of(job, sightings, at);
             self.unchecked.extend((check != BootCheck::Needless).then_some((job.id, at)));
             due.extend((check == BootCheck::Now).then_some((job.id, at)));
         }

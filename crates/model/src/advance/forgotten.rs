@@ -17,7 +17,7 @@ pub enum BootCheck {
 }
 
 impl BootCheck {
-    pub fn of(job: &Job, sightings: &[Sighting<'_>]) -> Self {
+    pub fn of(job: &Job, sightings: &[Sighting<'_>], boot: Timestamp) -> Self {
         let active = job.copies.iter().zip(sightings).rfind(|(copy, _)| !copy.withdrawn);
         match active.filter(|_| !job.state.is_final() && !job.is_adopted()) {
             None => Self::Needless,
@@ -26,9 +26,14 @@ impl BootCheck {
                 Self::Later
             }
             // It can have run, and ended, before its claim was ever read.
-            Some((copy, Sighting::Seen(Seen { row, .. }))) => {
+            Some((copy, Sighting::Seen(Seen { row, asked_at, .. }))) => {
                 let has_started = row.restarts > 0 || row.started_at.is_some();
-                if has_started || copy.claim.is_some() { Self::Now } else { Self::Needless }
+                match has_started || copy.claim.is_some() {
+                    true => Self::Now,
+                    // A listing from before the crash says nothing of its last moments.
+                    false if *asked_at < boot => Self::Later,
+                    false => Self::Needless,
+                }
             }
             Some(_) => Self::Later,
         }
@@ -130,16 +135,18 @@ mod tests {
     fn check_after_a_boot_needs_no_known_claim_and_outlasts_the_clearing_of_a_run() {
         let spool = Some(Default::default());
         let job = Job { copies: vec![JobCopy::default()], spool, ..Job::default() };
-        let check = |state, restarts, started_at| {
+        let check_after = |boot, state, restarts, started_at| {
             let row = Row { state, restarts, started_at, ..Row::default() };
             let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
-            BootCheck::of(&job, &[Sighting::Seen(seen)])
+            BootCheck::of(&job, &[Sighting::Seen(seen)], at(boot))
         };
+        let check = |state, restarts, started_at| check_after(5, state, restarts, started_at);
+        assert_eq!(check_after(10, NativeState::Pending, 0, None), BootCheck::Later);
         assert_eq!(check(NativeState::Pending, 0, None), BootCheck::Needless);
         assert_eq!(check(NativeState::Running, 0, Some(at(1))), BootCheck::Now);
         assert_eq!(check(NativeState::Finishing, 1, Some(at(1))), BootCheck::Later);
         assert_eq!(check(NativeState::Pending, 1, None), BootCheck::Now);
-        assert_eq!(BootCheck::of(&job, &[Sighting::CouldNotTell(None)]), BootCheck::Later);
+        assert_eq!(BootCheck::of(&job, &[Sighting::CouldNotTell(None)], at(5)), BootCheck::Later);
     }
 
     #[test]
