@@ -51,7 +51,8 @@ impl From<LedgerError> for Problem {
             LedgerError::Full => "free some space and try again; nothing was changed",
             LedgerError::TooNew => "use that version, or another ONEQUEUE_HOME",
             LedgerError::Damaged(_) => {
-                "put a backup in its place with 'onequeue restore FILE', or move it away"
+                "put a backup in its place with 'onequeue restore FILE', or move it away and raise \
+                 'first_job_id' above every id that was given"
             }
             LedgerError::Io(_) => "check the space, quota and permissions of its directory",
             LedgerError::Closed => "the daemon is stopping; try again",

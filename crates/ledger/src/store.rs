@@ -1,7 +1,7 @@
 //! The ledger's thread, and the handle to it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use jiff::Timestamp;
 use onequeue_model::catalogue::{Catalogue, Found, Search};
@@ -32,6 +32,8 @@ pub struct Ledger {
     catalogue: Arc<SharedCatalogue>,
     catalogued: Arc<OnceCell<()>>,
     commits: watch::Receiver<u64>,
+    /// A start reads only the open jobs, so damage elsewhere is met later. Nothing is written after it.
+    damage: Arc<OnceLock<LedgerError>>,
 }
 
 impl Ledger {
@@ -54,7 +56,27 @@ impl Ledger {
             announce,
         };
         std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keeper.serve())?;
-        Ok(Self { work, open, catalogue, catalogued: Arc::default(), commits })
+        Ok(Self {
+            work,
+            open,
+            catalogue,
+            catalogued: Arc::default(),
+            commits,
+            damage: Arc::default(),
+        })
+    }
+
+    async fn answer<R>(
+        &self,
+        work: Work,
+        answered: oneshot::Receiver<Result<R, LedgerError>>,
+    ) -> Result<R, LedgerError> {
+        self.work.send(work).map_err(|_| LedgerError::Closed)?;
+        answered.await.map_err(|_| LedgerError::Closed)?.inspect_err(|error| {
+            if matches!(error, LedgerError::Damaged(_)) {
+                self.damage.get_or_init(|| error.clone());
+            }
+        })
     }
 
     /// Makes a change. When this returns `Ok`, it is on disk; otherwise none of it is.
@@ -62,13 +84,15 @@ impl Ledger {
         &self,
         change: impl FnOnce(&mut Transaction<'_>) -> Result<R, LedgerError> + Send + 'static,
     ) -> Result<R, LedgerError> {
+        if let Some(damage) = self.damage.get() {
+            return Err(damage.clone());
+        }
         let (answer, answered) = oneshot::channel();
         let change: Change = Box::new(move |transaction| {
             let result = transaction.attempt(change);
             Box::new(move |committed| drop(answer.send(committed.and(result))))
         });
-        self.work.send(Work::Write(change)).map_err(|_| LedgerError::Closed)?;
-        answered.await.map_err(|_| LedgerError::Closed)?
+        self.answer(Work::Write(change), answered).await
     }
 
     /// Changes one job, if the ledger has it. `change` is given the time, and returns its result
@@ -87,15 +111,13 @@ impl Ledger {
     ) -> Result<R, LedgerError> {
         let (answer, answered) = oneshot::channel();
         let query = Box::new(move |records: &Records<'_>| drop(answer.send(query(records))));
-        self.work.send(Work::Read(query)).map_err(|_| LedgerError::Closed)?;
-        answered.await.map_err(|_| LedgerError::Closed)?
+        self.answer(Work::Read(query), answered).await
     }
 
     /// Writes a backup to a new file, while other work goes on.
     pub async fn back_up(&self, to: PathBuf) -> Result<(), LedgerError> {
         let (answer, answered) = oneshot::channel();
-        self.work.send(Work::BackUp(to, answer)).map_err(|_| LedgerError::Closed)?;
-        answered.await.map_err(|_| LedgerError::Closed)?
+        self.answer(Work::BackUp(to, answer), answered).await
     }
 
     /// The jobs that are not closed and are `wanted`, by id.

@@ -129,6 +129,35 @@ fn ledger_that_cannot_be_used_is_named_and_left_alone() {
     assert_eq!(home.show(&id)["state"], "held");
 }
 
+const FIRST_PAGE_OF_HISTORY: &str = r#"
+import sqlite3
+query = "SELECT rootpage - 1 FROM sqlite_schema WHERE name = 'events'"
+print(*sqlite3.connect("oq/ledger.db").execute(query).fetchone())
+"#;
+
+#[test]
+fn ledger_is_written_no_more_once_damage_in_its_history_is_met() {
+    let home = Home::new();
+    let (id, held) = (home.submit("-H --wrap true"), home.submit("-H --wrap true"));
+    home.ok(&format!("onequeue cancel {id}"));
+    home.ends(&id, "cancelled", None);
+    home.ok("onequeue stop");
+    home.write("first_page.py", FIRST_PAGE_OF_HISTORY);
+    let page = home.ok("python3 first_page.py");
+    home.ok(&format!(
+        "dd if=/dev/zero of=oq/ledger.db bs=4096 seek={page} count=1 conv=notrunc status=none"
+    ));
+    home.sh(&format!("onequeue show {id}")).refused(&[
+        "damaged",
+        "onequeue restore",
+        "first_job_id",
+    ]);
+    home.ok("cp oq/ledger.db changed");
+    home.sh("onequeue clusters drain local").refused(&["damaged"]);
+    assert_eq!(home.jobs("")[0]["id"].to_string(), held);
+    home.ok("onequeue stop && cmp changed oq/ledger.db");
+}
+
 #[test]
 #[ignore = "needs root"]
 fn full_disk_refuses_the_submit_and_damages_nothing() {
