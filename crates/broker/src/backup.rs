@@ -15,6 +15,7 @@ fn finish(draft: &Path, file: &Path) -> Result<api::Backup, LedgerError> {
     let taken_at = backup::verify(draft)?.unwrap_or_default();
     File::open(draft)?.sync_all()?;
     fs::rename(draft, file)?;
+    File::open(file.parent().unwrap_or(file))?.sync_all()?;
     Ok(api::Backup { file: file.display().to_string(), bytes: file.metadata()?.len(), taken_at })
 }
 

@@ -84,6 +84,7 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     let mut tally = File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
     let restores = tally.metadata()?.len();
     tally.write_all(b"\n")?;
+    tally.sync_all()?;
     let sql = "UPDATE backup SET restores = ?, replaced_id = ?";
     Connection::open(&draft)?.execute(sql, [restores, last_id])?;
     file.sync_all()?;
@@ -100,6 +101,7 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
         None => fs::remove_file(journal)?,
     }
     fs::rename(draft, ledger)?;
+    File::open(directory)?.sync_all()?;
     Ok(aside)
 }
 

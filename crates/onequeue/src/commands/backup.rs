@@ -51,6 +51,7 @@ fn take_away(from: &Path, mut draft: NamedTempFile, to: &Path) -> io::Result<()>
     io::copy(&mut File::open(from)?, &mut draft)?;
     draft.as_file().sync_all()?;
     draft.persist_noclobber(to)?;
+    File::open(to.parent().unwrap_or(to))?.sync_all()?;
     fs::remove_file(from)
 }
 

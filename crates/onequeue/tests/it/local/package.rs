@@ -23,6 +23,7 @@ as_user onequeue wait $running $waiting >/dev/null &
 until [[ -e mine/runs ]] && as_user pgrep -f "^onequeue wait $running" >/dev/null; do sleep 0.1; done
 
 dpkg --no-triggers --path-include='/usr/share/*' --install "$new" >&2
+as_user onequeue run -- true
 as_user onequeue stop >&2
 as_user touch go
 wait $!
