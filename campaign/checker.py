@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 
-from .records import Journal, Kind, Preemption, Report, Run, Story
+from .plan import SLURM
+from .records import Journal, Kind, Outage, Preemption, Report, Run, Story
 
 UNFINISHED = frozenset({"pending", "held", "running", "suspended", "ending"})
 # How long a script may run before or after the step of its scheduler or wrapper that goes with it.
@@ -92,8 +93,16 @@ def wrong_outcome(story: Story, journal: Journal) -> Iterator[str]:
             yield f"{said}, and later otherwise"
     if last and story.cancel_done is not None and last.started > story.cancel_done:
         yield "it started after its cancel was reported done"
+    if last and ran_on(last, story):
+        yield "it ran on to its own end after its cancel"
     if any(row.state == "lost" for row in story.listed) and not may_be_lost(story, journal):
         yield f"it is lost, but {describe(last)} and no fault took the evidence"
+
+
+def ran_on(run: Run, story: Story) -> bool:
+    told = [story.cancel_done, *(it.at for it in story.reports if it.state == "cancelled")]
+    end = None if run.signalled else run.ended
+    return end is not None and any(at is not None and at + LAG < end for at in told)
 
 
 def is_true(report: Report, story: Story, journal: Journal) -> bool:
@@ -168,8 +177,18 @@ def struck(story: Story, journal: Journal, kinds: set[Kind], since: float, until
     return any(
         it.kind in kinds and it.began <= until and since <= it.ended
         for it in journal.outages
-        if it.kind not in OF_ONE_SCHEDULER or it.target in story.schedulers
+        if is_on_its_way(it, story)
     )
+
+
+def is_on_its_way(outage: Outage, story: Story) -> bool:
+    match outage.kind:
+        case Kind.CUT_SSH:
+            return SLURM["far"] in story.schedulers
+        case Kind.STOP_ACCOUNTING:
+            return any(name in story.schedulers for name in SLURM.values())
+        case _:
+            return outage.kind not in OF_ONE_SCHEDULER or outage.target in story.schedulers
 
 
 def preemptions_of(run: Run, journal: Journal) -> list[Preemption]:

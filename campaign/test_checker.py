@@ -95,6 +95,22 @@ class WrongOutcome(unittest.TestCase):
         ):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
 
+    def test_cancel_must_stop_the_script(self) -> None:
+        told = replace(story("cancelled", None, GOOD), cancel_sent=10)
+        self.assertEqual(broken(told), set())
+        for wrong in (
+            replace(told, runs=[replace(GOOD, ended=60)]),
+            replace(story("completed", 0, replace(GOOD, ended=22)), cancel_sent=10, cancel_done=11),
+        ):
+            self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
+
+    def test_ssh_and_accounting_excuse_only_jobs_that_depend_on_them(self) -> None:
+        for kind, scheduler in ((Kind.CUT_SSH, "gamma"), (Kind.STOP_ACCOUNTING, "teach")):
+            outages = [Outage(kind, "", 11, 13)]
+            for name, found in ((scheduler, set()), ("local", {Rule.WRONG_OUTCOME})):
+                it = replace(story("lost", None), schedulers=[name])
+                self.assertEqual(broken(it, outages=outages), found)
+
     def test_preempted_needs_a_preemption_that_ended_it(self) -> None:
         for it in (story("preempted", 0, TRAPPED), story("preempted", None)):
             self.assertEqual(broken(it, [EVICTION]), set())
