@@ -20,7 +20,7 @@ fn link_is_on_the_set_address_works_once_and_expires() {
     assert!(!fetch(&home, &format!("-I '{link}'")).contains("set-cookie"));
     for source in ["cross-site", "same-site"] {
         let led = fetch(&home, &format!("-H 'Sec-Fetch-Site: {source}' '{link}'"));
-        assert_has(&led, &[" 401 ", "another site has led you"]);
+        assert_has(&led, &[" 401 ", "Another site has led you"]);
     }
     let first = fetch(&home, &format!("-c jar '{link}'"));
     assert_has(&first, &[" 303 ", "set-cookie: onequeue-", "HttpOnly", "SameSite=Lax"]);

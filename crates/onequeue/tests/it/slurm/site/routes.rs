@@ -90,7 +90,7 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     assert!(routes.len() > 40 && PUBLIC.iter().all(|it| routes.contains(&(*it).to_owned())));
     let his_link = site.bob.ok("onequeue portal");
     let switched = hers.get(&his_link[his_link.find("/sign-in").unwrap()..]).1;
-    crate::support::assert_has(&switched, &["this link is not for labuser1"]);
+    crate::support::assert_has(&switched, &["This link is not for labuser1"]);
     let mut seen_by_her = String::new();
     for route in &routes {
         let is_of_apps =
