@@ -26,6 +26,9 @@ impl Pass<'_> {
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         self.read_claim(copy);
         self.notice_forgotten_run(copy, sighting);
+        if self.job.state.is_final() && self.job.state != State::Lost {
+            self.notice_forgotten_end(copy, sighting);
+        }
         if self.job.state.is_final() && !self.is_reopened(copy, sighting) {
             return;
         }

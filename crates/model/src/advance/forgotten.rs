@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{CLOCK_SKEW, Pass};
-use crate::{Hindrance, Job, JobCopy, NativeState, Seen, Sighting, State};
+use crate::{Hindrance, Job, JobCopy, NativeState, Row, Seen, Sighting, State};
 
 /// Within this time of a controller's return, its nodes have told it of their jobs. They try every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
@@ -19,12 +19,17 @@ pub enum BootCheck {
 impl BootCheck {
     pub fn of(job: &Job, sightings: &[Sighting<'_>], boot: Timestamp) -> Self {
         let active = job.copies.iter().zip(sightings).rfind(|(copy, _)| !copy.withdrawn);
-        match active.filter(|_| !job.state.is_final() && !job.is_adopted()) {
+        match active.filter(|_| job.state != State::Lost && !job.is_adopted()) {
             None => Self::Needless,
             // A requeue shows its time only once the last run has been cleared away.
             Some((_, Sighting::Seen(seen))) if seen.row.state == NativeState::Finishing => {
                 Self::Later
             }
+            Some((_, Sighting::Seen(seen))) if job.state.is_final() => match seen.row.state {
+                _ if seen.asked_at < boot => Self::Later,
+                NativeState::Pending => Self::Now,
+                _ => Self::Needless,
+            },
             // It can have run, and ended, before its claim was ever read.
             Some((copy, Sighting::Seen(Seen { row, asked_at, .. }))) => {
                 let has_started = row.restarts > 0 || row.started_at.is_some();
@@ -40,7 +45,41 @@ impl BootCheck {
     }
 }
 
+/// A requeue renews a job's submit time.
+fn is_requeued_soon_after(boot: Timestamp, row: &Row) -> bool {
+    let after = row.submitted_at.duration_since(boot);
+    row.state == NativeState::Pending && (SignedDuration::ZERO..NODES_REPORT).contains(&after)
+}
+
 impl Pass<'_> {
+    /// An outcome that has been told stands, whatever becomes of a copy that a crash has revived.
+    pub(super) fn notice_forgotten_end(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        let (Sighting::Seen(Seen { row, .. }), Some(ended_at)) = (sighting, self.job.ended_at)
+        else {
+            return;
+        };
+        if !copy.run_forgotten && copy.claim.is_some() {
+            let boot =
+                self.evidence.booted_at.filter(|it| ended_at.duration_since(*it) <= CLOCK_SKEW);
+            copy.run_forgotten = match copy.job_restarts() > self.job.restarts {
+                true => {
+                    copy.current_claim().is_none()
+                        && boot.is_some_and(|it| is_requeued_soon_after(it, row))
+                }
+                false => row.state.is_live(),
+            };
+            if copy.run_forgotten {
+                self.note(format!(
+                    "{} has forgotten the end, so its copy is removed",
+                    copy.cluster
+                ));
+            }
+        }
+        if copy.run_forgotten {
+            self.shut(copy);
+        }
+    }
+
     pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         let (Some(claim), Sighting::Seen(seen), false) =
             (&copy.claim, sighting, copy.run_forgotten)
@@ -70,11 +109,7 @@ impl Pass<'_> {
             Some(1) if row.hindrance == Hindrance::FalseStart => true,
             // A job that its node no longer has is requeued. So may one be that failed, by the site's rule.
             Some(1) if ended_by_itself.is_some_and(|it| it.exit_code == 0) => {
-                // A requeue renews a job's submit time.
-                let after = boot.map(|boot| row.submitted_at.duration_since(boot));
-                let is_soon =
-                    after.is_some_and(|it| (SignedDuration::ZERO..NODES_REPORT).contains(&it));
-                overstayed.is_some() || (is_soon && row.state == NativeState::Pending)
+                overstayed.is_some() || boot.is_some_and(|it| is_requeued_soon_after(it, row))
             }
             _ => false,
         };
@@ -90,7 +125,7 @@ mod tests {
     use super::*;
     use crate::advance::{Evidence, Rules, SpoolContents, SpoolView, advance};
     use crate::gate::Claim;
-    use crate::{Receipt, Row, Sending, Token};
+    use crate::{Receipt, Sending, Token};
 
     /// Its time, the boot that is news, and when the job was requeued if it no longer runs.
     type Listed = (i64, Option<i64>, Option<i64>);
@@ -100,14 +135,28 @@ mod tests {
     }
 
     /// The state of a job whose script ended at 10 s, and whether its run counts as forgotten.
-    fn after((exit_code, signal): (i32, Option<&str>), listings: &[Listed]) -> (State, bool) {
+    fn after(receipt: (i32, Option<&str>), listings: &[Listed]) -> (State, bool) {
+        after_state(State::Running, receipt, listings)
+    }
+
+    fn after_state(
+        state: State,
+        (exit_code, signal): (i32, Option<&str>),
+        listings: &[Listed],
+    ) -> (State, bool) {
         let (token, native_id) = (Token::from_random(1), "7".to_owned());
         let claim =
             Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
         let (token, claim, sending) = (Some(token), Some(claim), Sending::Accepted);
         let copies = vec![JobCopy { token, claim, sending, ..JobCopy::default() }];
         let spool = Some(Default::default());
-        let mut job = Job { state: State::Running, copies, spool, ..Job::default() };
+        let mut job = Job {
+            state,
+            ended_at: state.is_final().then(|| at(10)),
+            copies,
+            spool,
+            ..Job::default()
+        };
         let signals = signal.iter().map(|it| it.to_string()).collect();
         let receipt = Some(Receipt { exit_code, ended_at: at(10), signals, error: None });
         for &(second, boot, requeued) in listings {
@@ -157,6 +206,15 @@ mod tests {
         assert_eq!(after(clean, &[first, (70, Some(69), None), late]), (State::Ending, false));
         assert_eq!(after(clean, &[(20, Some(2), None), late]), (State::Running, false));
         assert_eq!(after((0, Some("TERM")), &[first, late]), (State::Running, false));
+    }
+
+    #[test]
+    fn outcome_stands_unless_a_requeue_has_nothing_to_do_with_a_crash() {
+        let after = |listings| after_state(State::Failed, (3, None), listings);
+        assert_eq!(after(&[(20, None, None), (21, None, Some(21))]), (State::Failed, true));
+        assert_eq!(after(&[(30, Some(15), Some(28))]), (State::Failed, true));
+        assert_eq!(after(&[(30, Some(2), Some(28))]), (State::Pending, false));
+        assert_eq!(after(&[(900, Some(15), Some(800))]), (State::Pending, false));
     }
 
     #[test]

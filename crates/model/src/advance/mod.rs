@@ -154,11 +154,16 @@ pub struct Step {
 /// Whether [`advance`] has a use for a look into the job's directory.
 pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
     let over = job.state.is_final() && job.state != State::Lost;
-    if over || job.spool.as_ref().is_none_or(|spool| spool.cleaned) {
+    if job.spool.as_ref().is_none_or(|spool| spool.cleaned) {
         return false;
     }
     let racing = job.live_copies().nth(1).is_some();
     let mut live = job.copies.iter().zip(sightings).filter(|(copy, _)| !copy.withdrawn);
+    if over {
+        let is_live =
+            |it: &Sighting<'_>| matches!(it, Sighting::Seen(it) if it.row.state.is_live());
+        return live.any(|(copy, sighting)| copy.run_forgotten && is_live(sighting));
+    }
     live.any(|(copy, sighting)| {
         let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
         copy.closing

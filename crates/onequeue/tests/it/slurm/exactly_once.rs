@@ -199,6 +199,28 @@ fn controller_that_forgets_an_end_does_not_run_the_script_again() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn outcome_stands_when_a_controller_forgets_the_end_and_requeues_the_job() {
+    let lab = Lab::owning(&["teach"]);
+    let id = lab.submit("-w teach1 --wrap './job.sh; exit 3'");
+    let native_id = lab.native_id(&id);
+    lab.until_runs(1);
+    lab.checkpoint("teach");
+    lab.go();
+    lab.ends(&id, "failed", Some(3));
+    lab.ok("onequeue stop");
+
+    lab.crash_controller("teach");
+    lab.slurm("teach", &format!("scontrol requeue {native_id}"));
+    lab.until_native("teach", &native_id, "PENDING");
+    lab.ok("onequeue jobs");
+    lab.until_native("teach", &native_id, "CANCELLED");
+    lab.ends(&id, "failed", Some(3));
+    assert_eq!(lab.runs(), 1);
+    assert_eq!(lab.states(&id).iter().filter(|it| *it == "pending").count(), 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn cancel_spares_the_job_that_got_its_id_from_a_controller_that_crashed() {
     let lab = Lab::owning(&["dev"]);
     // While there is a file `late`, the first listing is held back until that is gone.
