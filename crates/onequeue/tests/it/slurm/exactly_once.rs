@@ -256,8 +256,8 @@ fn job_that_was_dropped_since_its_last_listing_gets_no_signal_and_no_shell() {
     let id = lab.submit("job.sh");
     lab.until_job(&id, "placed", |job| job["state"] == "running" && !job["nodes"].is_null());
     lab.ok("onequeue shims install shims");
-    assert_has(&lab.sh(&format!("shims/scancel -fs KILL {id}")).stderr, &["it has left the queue"]);
-    assert_has(&Tab::of(&lab).terminal(&format!("job={id}")).end(), &["it has left the queue"]);
+    assert_has(&lab.sh(&format!("shims/scancel -fs TERM {id}")).stderr, &["it has left the queue"]);
+    assert_has(&Tab::of(&lab).terminal(&format!("job={id}")).end(), &["It has left the queue"]);
     lab.go();
     lab.ends(&id, "completed", Some(0));
 }
