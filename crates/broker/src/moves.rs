@@ -11,7 +11,7 @@ use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
 use tokio::time::Instant;
 
 use crate::destination::Origin;
-use crate::orders::{EFFECT_WAIT, cannot, worth_telling};
+use crate::orders::{cannot, worth_telling};
 use crate::outlook::Recency;
 use crate::policy::Plea;
 use crate::site::{Followed, Site};
@@ -69,7 +69,7 @@ impl Broker {
         let given: Vec<(JobId, Option<OrderError>)> = write.await?;
         let site = self.attend_to(&jobs).await;
 
-        let (deadline, mut results) = (Instant::now() + EFFECT_WAIT, Vec::new());
+        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
         for (id, error) in given {
             let settled =
                 |job: &Job| error.is_some() || job.order_refused.is_some() || has_arrived(job);

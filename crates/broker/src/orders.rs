@@ -15,7 +15,7 @@ use crate::filter::{Filter, items};
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
-pub(crate) const EFFECT_WAIT: Duration = Duration::from_secs(3);
+const START_WAIT: Duration = Duration::from_secs(3);
 
 /// The jobs of an order, each with whether it was named itself and not by a filter or its array.
 pub(crate) type Addressees = BTreeMap<JobId, (Arc<Job>, bool)>;
@@ -185,7 +185,7 @@ impl Broker {
         let site = self.attend_to(&jobs).await;
 
         // An array comes before its tasks, and is looked at after them.
-        let (deadline, mut results) = (Instant::now() + EFFECT_WAIT, Vec::new());
+        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
         for (id, given) in given.into_iter().rev() {
             let settled = |job: &Job| job.order_refused.is_some() || is_done(&given, job);
             let job = self.job_when(id, deadline, settled).await?;
@@ -227,7 +227,7 @@ impl Broker {
 
     /// A job that was last listed as pending may have started since, which its user can have seen.
     async fn await_starts(&self, site: &Site, jobs: &Addressees) -> Result<(), BrokerError> {
-        let deadline = Instant::now() + EFFECT_WAIT;
+        let deadline = Instant::now() + START_WAIT;
         for (job, _) in jobs
             .values()
             .filter(|(job, _)| job.state == State::Pending && job.active_copy().is_some())

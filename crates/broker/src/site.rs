@@ -77,6 +77,10 @@ impl Site {
         Duration::from_secs(self.config.settings.poll_seconds.get().into())
     }
 
+    pub fn confirm_wait(&self) -> Duration {
+        self.config.settings.confirm_seconds.0
+    }
+
     pub fn deadline(&self) -> Duration {
         Duration::from_secs(self.config.settings.command_timeout_seconds.get().into())
     }

@@ -1,7 +1,6 @@
 //! Takes a new job: check it, record it, and wait a moment for a scheduler's verdict.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, Submission};
@@ -18,8 +17,6 @@ use crate::draft::{Draft, Remarks};
 use crate::outlook::Recency;
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
-
-const VERDICT_WAIT: Duration = Duration::from_secs(3);
 
 /// An idempotency key, and the digest of what was sent with it.
 pub(crate) type Key = (String, String);
@@ -147,9 +144,8 @@ impl Broker {
         let is_array = self.ledger.open_job(id).is_some_and(|job| job.array.is_some());
         let (site, first) = (self.site(), JobId(id.0 + u64::from(is_array)));
         if !no_wait {
-            let job = self
-                .job_when(first, Instant::now() + VERDICT_WAIT, |job| has_verdict(&site, job))
-                .await?;
+            let deadline = Instant::now() + site.confirm_wait();
+            let job = self.job_when(first, deadline, |job| has_verdict(&site, job)).await?;
             if earlier_digest.is_none() && (job.rejected || job.obstacle.is_some()) {
                 self.turn_away(&job, &remarks).await?;
             }

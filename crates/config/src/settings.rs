@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use onequeue_model::Problem;
 use onequeue_model::route::Route;
@@ -28,6 +29,7 @@ pub struct Settings {
     pub poll_seconds: NonZeroU32,
     /// The deadline of each scheduler command.
     pub command_timeout_seconds: NonZeroU32,
+    pub confirm_seconds: ConfirmWait,
     pub adopt: Adopt,
     /// The label of this host's storage domain.
     pub storage: Option<String>,
@@ -68,6 +70,21 @@ pub struct Federation {
     pub route: Option<Route>,
 }
 
+/// How long a submit waits for the scheduler's verdict, and an order for its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "u64")]
+pub struct ConfirmWait(pub Duration);
+
+impl TryFrom<u64> for ConfirmWait {
+    type Error = &'static str;
+
+    fn try_from(seconds: u64) -> Result<Self, Self::Error> {
+        // The answer must come well before a client takes the daemon for frozen.
+        let fits = (1..=30).contains(&seconds);
+        fits.then(|| Self(Duration::from_secs(seconds))).ok_or("expected 1 to 30 seconds")
+    }
+}
+
 /// Whose jobs are adopted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -93,6 +110,7 @@ impl Default for Settings {
             poll_seconds: positive(5),
             // Longer than Slurm's own 10 s, so that its message is the one that users see.
             command_timeout_seconds: positive(15),
+            confirm_seconds: ConfirmWait(Duration::from_secs(3)),
             adopt: Adopt::All,
             storage: None,
             move_after_seconds: 60,

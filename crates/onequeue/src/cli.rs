@@ -68,7 +68,7 @@ const SUBMIT: &str = concat!(
   -W, --wait              Wait for the job's end, and exit with its code
 
 Onequeue's own options:
-      --no-wait              Do not wait up to 3 s for the scheduler's verdict
+      --no-wait              Do not wait for the scheduler's verdict
       --idempotency-key KEY  A repeat with this key gives the first job's id
 
 The command line wins over SBATCH_* variables, and those over #SBATCH lines.

@@ -32,6 +32,7 @@ fn moved_job_takes_its_gate_to_the_other_clusters_spool() {
 #[test]
 fn job_whose_gate_is_out_of_reach_stays_and_says_why() {
     let home = full_pair();
+    home.settings("confirm_seconds: 1");
     let id = home.submit("-M a job.sh");
     home.queued_on(&id, "a");
     home.ok(&format!("mv oq/spool away && onequeue move {id} -M b"));

@@ -56,6 +56,22 @@ fn job_that_slurm_rejects_is_an_error_and_is_not_listed() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn slow_rejection_is_an_error_within_confirm_seconds_and_fails_the_job_after_them() {
+    let lab = Lab::sharing(&["dev"]);
+    // Slower than the default allows for.
+    lab.front("dev", "sbatch", r#"sleep 4; exec sbatch "$@""#);
+    lab.sh("onequeue submit -L nosuch job.sh").refused(&["Invalid license"]);
+
+    lab.ok("onequeue stop");
+    lab.settings("confirm_seconds: 1");
+    lab.front("dev", "sbatch", r#"until [ -e go ]; do sleep 0.1; done; exec sbatch "$@""#);
+    let id = lab.submit("-L nosuch job.sh");
+    lab.go();
+    assert_has(&lab.ends(&id, "failed", None)["reason"].to_string(), &["Invalid license"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn hold_release_and_requeue_act_on_the_native_job() {
     let lab = Lab::sharing(&["teach"]);
     let id = lab.submit("--begin=now+1hour job.sh");

@@ -223,6 +223,7 @@ fn outcome_stands_when_a_controller_forgets_the_end_and_requeues_the_job() {
 #[ignore = "needs the lab"]
 fn cancel_spares_the_job_that_got_its_id_from_a_controller_that_crashed() {
     let lab = Lab::owning(&["dev"]);
+    lab.settings("confirm_seconds: 3");
     // While there is a file `late`, the first listing is held back until that is gone.
     let slow = r#"[ -e silent ] && exit 1
         rows=$(squeue "$@") || exit

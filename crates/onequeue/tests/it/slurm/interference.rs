@@ -72,16 +72,6 @@ fn slurms_variables_in_the_daemons_environment_change_nothing() {
     }
 }
 
-/// Behind a wrapper the verdict needs two listings, which a loaded machine may not give before the
-/// submit returns.
-fn rejection(lab: &Lab, words: &str) -> String {
-    let submitted = lab.sh(&format!("onequeue submit {words}"));
-    match submitted.code {
-        0 => lab.ends(submitted.stdout.trim(), "failed", None)["reason"].to_string(),
-        _ => submitted.stderr,
-    }
-}
-
 #[test]
 #[ignore = "needs the lab"]
 fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
@@ -98,7 +88,7 @@ fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
     lab.go();
     lab.ok(&format!("onequeue release {id}"));
     lab.ends(&id, "completed", Some(0));
-    assert_has(&rejection(&lab, "-L nosuch job.sh"), &["Invalid license"]);
+    lab.sh("onequeue submit -L nosuch job.sh").refused(&["Invalid license"]);
     lab.sh("onequeue submit -p nosuch job.sh").refused(&["no such partition"]);
     until("it is measured", || lab.json("onequeue clusters --json")[0]["capacity"]["cpus"] == 16);
 }
@@ -112,7 +102,7 @@ fn refusal_by_a_sites_wrapper_is_final_and_quoted() {
         "sbatch",
         "echo >>tries; echo 'Your allocation is used up. Try again in May.' >&2; exit 1",
     );
-    let said = rejection(&lab, "job.sh");
-    assert_has(&said, &["teach rejected the job", "Your allocation is used up."]);
+    lab.sh("onequeue submit job.sh")
+        .refused(&["teach rejected the job", "Your allocation is used up."]);
     assert_eq!(lab.read("tries"), "\n");
 }

@@ -39,6 +39,7 @@ fn five_clusters_jobs_reach_their_true_ends_through_an_outage_and_a_restart() {
 #[ignore = "needs the lab"]
 fn silent_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
     let lab = Lab::owning(&["teach"]);
+    lab.settings("confirm_seconds: 3");
     let unwanted = lab.submit("--hold --wrap 'touch unwanted'");
     let native_id = lab.native_id(&unwanted);
     lab.signal_controller("teach", Signal::SIGSTOP);

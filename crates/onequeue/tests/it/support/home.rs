@@ -113,8 +113,10 @@ impl Home {
         until(format_args!("{name} is there"), || self.dir.path().join(name).exists());
     }
 
+    /// So that load decides no answer, commands wait as long as they can for the scheduler's. A key
+    /// in `more` overrides these.
     pub fn settings(&self, more: &str) {
-        self.write("oq/onequeue.yml", format!("poll_seconds: 1\n{more}\n"));
+        self.write("oq/onequeue.yml", format!("poll_seconds: 1\nconfirm_seconds: 30\n{more}\n"));
     }
 
     /// `job` is the inside of the file's `job` section.
