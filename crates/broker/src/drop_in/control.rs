@@ -1,5 +1,6 @@
 //! `scontrol`
 
+use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::order::Verb;
@@ -60,12 +61,14 @@ impl Shim<'_> {
     }
 
     async fn order(&self, verb: Verb, ids: &[String], scope: &Section) -> Result<Output, Output> {
-        let (mut output, mut last) = (Output::default(), None);
+        let mut orders = Vec::new();
         for text in ids {
-            let given = match self.to_change(text, scope).await? {
-                Ok(found) => self.give(verb, found).await,
-                Err(why) => Err(why.to_owned()),
-            };
+            let found = self.to_change(text, scope).await?;
+            orders.push(async move { self.give(verb, found?).await });
+        }
+        let (mut output, mut last) = (Output::default(), None);
+        // Side by side, since each can wait its full time for a silent cluster.
+        for (text, given) in ids.iter().zip(join_all(orders).await) {
             if let Err(why) = given {
                 let why = why.split(" for job ").next().unwrap_or_default().to_owned();
                 output = output.failing(format_args!("{why} for job {text}"));

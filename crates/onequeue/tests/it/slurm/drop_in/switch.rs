@@ -63,6 +63,28 @@ fn update_of_a_waiting_job_reaches_slurm() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn order_for_a_list_of_jobs_is_recorded_for_all_before_slurm_has_answered_for_one() {
+    let lab = with_shims(Lab::sharing(&["teach"]));
+    lab.settings("command_timeout_seconds: 900");
+    let slow = r#"[[ $* == *release* ]] && until [ -e go -o ! -e oq ]; do sleep 0.1; done
+        exec scontrol "$@""#;
+    lab.front("teach", "scontrol", slow);
+    // So many that a wait for each in turn would outlast the command's patience.
+    let ids = [(); 5].map(|()| lab.submit("-H --wrap true"));
+    let release = shimmed(&format!("scontrol release {}", ids.join(",")));
+    let mut release = lab.command(&release).spawn().unwrap();
+    for id in &ids {
+        lab.until_job(id, "ordered", |job| job["history"].to_string().contains("release"));
+    }
+    lab.go();
+    assert!(release.wait().unwrap().success());
+    for id in &ids {
+        lab.ends(id, "completed", Some(0));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
     let lab = with_shims(Lab::owning(&["dev", "teach"]));
     lab.align_ids();
