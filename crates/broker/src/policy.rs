@@ -67,7 +67,7 @@ impl Broker {
         let case = self.case(site, caller, source, &plea).await;
         let ruling = {
             let _turn = self.judging.acquire().await;
-            policy::judge(&case).await?
+            policy::judge(&case, site.deadline()).await?
         };
         ruling.for_log.iter().for_each(|line| tracing::info!(line, "policy.lua"));
         if let Some(refusal) = ruling.refusal {
@@ -83,7 +83,7 @@ impl Broker {
         match site.config.policy.clone()? {
             Ok(source) => {
                 let _turn = self.judging.acquire().await;
-                policy::fault(source).await
+                policy::fault(source, site.deadline()).await
             }
             Err(unread) => Some(unread),
         }

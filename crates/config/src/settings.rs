@@ -27,7 +27,7 @@ pub struct Settings {
     pub lost_after_seconds: u32,
     /// The time between polls of a cluster where nothing is about to change.
     pub poll_seconds: NonZeroU32,
-    /// The deadline of each scheduler command.
+    /// The deadline of each scheduler command, and of the submit policy.
     pub command_timeout_seconds: NonZeroU32,
     pub confirm_seconds: ConfirmWait,
     pub adopt: Adopt,

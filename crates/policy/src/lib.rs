@@ -23,10 +23,9 @@ use tokio::io::AsyncWriteExt;
 /// The hidden command of the `onequeue` binary that calls [`judge_here`].
 pub const JUDGE: &str = "__policy";
 const FILE: &str = "policy.lua";
-const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// Not by the clock, so that a busy host does not make a sound script refuse jobs.
+const CPU_LIMIT: Duration = Duration::from_secs(2);
 const MEMORY_LIMIT: usize = 64 << 20;
-/// When a script that Lua cannot interrupt is killed.
-const KILL_AFTER: Duration = Duration::from_secs(5);
 
 pub type Fields = BTreeMap<String, Value>;
 
@@ -58,7 +57,8 @@ fn broken(message: impl std::fmt::Display) -> Problem {
     Problem::new(format!("the submit policy failed: {message}"), hint).at(FILE)
 }
 
-pub async fn judge(case: &Case) -> Result<Ruling, Problem> {
+/// A script that waits, or that Lua cannot interrupt, is killed at the deadline.
+pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
     let ask = async {
         // The link names this very program, even after an upgrade has replaced its file.
         let mut command = tokio::process::Command::new("/proc/self/exe");
@@ -69,17 +69,17 @@ pub async fn judge(case: &Case) -> Result<Ruling, Problem> {
         }
         child.wait_with_output().await
     };
-    let late = |_| broken(format_args!("it gave no answer in {} s", KILL_AFTER.as_secs()));
-    let output = tokio::time::timeout(KILL_AFTER, ask).await.map_err(late)?.map_err(broken)?;
+    let late = |_| broken(format_args!("it gave no answer in {} s", deadline.as_secs()));
+    let output = tokio::time::timeout(deadline, ask).await.map_err(late)?.map_err(broken)?;
     // Whatever the script has printed comes first.
     let answer = output.stdout.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
     serde_json::from_slice(answer).map_err(|_| broken("it ended without returning"))
 }
 
 /// Why the script would refuse every job, if that shows when it is loaded.
-pub async fn fault(source: String) -> Option<Problem> {
+pub async fn fault(source: String, deadline: Duration) -> Option<Problem> {
     let case = Case { source, only_loads: true, ..Case::default() };
-    judge(&case).await.map_or_else(Some, |ruling| ruling.refusal)
+    judge(&case, deadline).await.map_or_else(Some, |ruling| ruling.refusal)
 }
 
 /// Reads a case from stdin, and writes the ruling as the last line of stdout.

@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::Duration;
 
 use mlua::{Function, HookTriggers, Lua, LuaSerdeExt, MultiValue, Table, Value, VmState};
+use nix::time::ClockId;
 use onequeue_model::Problem;
 
 use crate::codes::{CONSTANTS, ERRORS, MEM_PER_CPU, NO_VAL64};
-use crate::{Case, FILE, Fields, MEMORY_LIMIT, Ruling, TIME_LIMIT, broken};
+use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, broken};
 
 const ENTRY: &str = "slurm_job_submit";
 const LOG_LEVELS: [&str; 7] = ["error", "info", "verbose", "debug", "debug2", "debug3", "debug4"];
@@ -64,18 +65,22 @@ fn failure(error: &mlua::Error, place: String) -> Problem {
     }
 }
 
+fn cpu_time() -> mlua::Result<Duration> {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).map_err(mlua::Error::external)
+}
+
 fn limit(lua: &Lua, notes: &Rc<RefCell<Notes>>) -> mlua::Result<()> {
-    let (began, notes) = (Instant::now(), Rc::clone(notes));
+    let (spent_at, notes) = (cpu_time()? + CPU_LIMIT, Rc::clone(notes));
     lua.set_memory_limit(lua.used_memory() + MEMORY_LIMIT)?;
     lua.set_global_hook(HookTriggers::EVERY_LINE, move |_, debug| {
         if debug.source().short_src.as_deref() == Some(FILE) {
             notes.borrow_mut().line = debug.current_line();
         }
-        match began.elapsed() < TIME_LIMIT {
+        match cpu_time()? < spent_at {
             true => Ok(VmState::Continue),
             false => Err(mlua::Error::runtime(format!(
-                "it ran for more than {} s",
-                TIME_LIMIT.as_secs()
+                "it ran for more than {} s of CPU time",
+                CPU_LIMIT.as_secs()
             ))),
         }
     })

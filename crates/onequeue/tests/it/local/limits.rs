@@ -52,7 +52,8 @@ fn settings_past_a_limit_are_refused_in_little_memory() {
     let laughs = (1..10).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10)));
     home.write("laughs", "a0: &a0 x\n".to_owned() + &laughs.collect::<String>());
     home.write("deep", "[".repeat(500_000));
-    home.write("endless.lua", "local t = {} while true do t[#t + 1] = ('x'):rep(1e6) .. #t end");
+    home.write("endless.lua", "local s = 'x' while true do s = s .. s end");
+    home.settings("command_timeout_seconds: 80");
     refuses(
         &home,
         &[
