@@ -94,7 +94,7 @@ fn acls_admit_and_shut_out_groups() {
 fn broken_settings_keep_a_daemon_from_starting_and_name_the_line() {
     let home = Home::new();
     home.settings("retention_days: soon");
-    home.sh("onequeue jobs").refused(&["onequeue.yml:3", "'retention_days'"]);
+    home.sh("onequeue jobs").refused(&["onequeue.yml:4", "'retention_days'"]);
     home.settings("confirm_seconds: 31");
-    home.sh("onequeue jobs").refused(&["onequeue.yml:3", "'confirm_seconds'", "1 to 30 seconds"]);
+    home.sh("onequeue jobs").refused(&["onequeue.yml:4", "'confirm_seconds'", "1 to 30 seconds"]);
 }

@@ -445,7 +445,7 @@ fn federation_with_a_cluster_whose_nodes_nobody_looks_at_is_warned_of() {
 fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
     let (laptop, backend) = (Laptop::new(), Backend::start());
     let data = format!("{}/work/%u/apps", *DIR);
-    laptop.settings(&format!("apps: {{data: {data}}}"));
+    laptop.settings(&format!("apps: {{render_seconds: 60, data: {data}}}"));
     laptop.write(
         "path/ssh",
         laptop

@@ -113,10 +113,11 @@ impl Home {
         until(format_args!("{name} is there"), || self.dir.path().join(name).exists());
     }
 
-    /// So that load decides no answer, commands wait as long as they can for the scheduler's. A key
+    /// So that load decides no answer, commands wait long for the scheduler's and for Ruby's. A key
     /// in `more` overrides these.
     pub fn settings(&self, more: &str) {
-        self.write("oq/onequeue.yml", format!("poll_seconds: 1\nconfirm_seconds: 30\n{more}\n"));
+        let usual = "poll_seconds: 1\nconfirm_seconds: 30\napps: {render_seconds: 60}";
+        self.write("oq/onequeue.yml", format!("{usual}\n{more}\n"));
     }
 
     /// `job` is the inside of the file's `job` section.

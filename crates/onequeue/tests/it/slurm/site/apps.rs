@@ -11,7 +11,7 @@ fn app_is_rendered_as_its_user_and_admits_nobody_else() {
     let (site, backend) =
         (Site::serving(&["dev"], "portal: {listen: '127.0.0.1:0'}"), Backend::start());
     site.set(&format!(
-        "portal: {{listen: '127.0.0.1:0'}}\napps: {{data: {}/data}}",
+        "portal: {{listen: '127.0.0.1:0'}}\napps: {{render_seconds: 60, data: {}/data}}",
         site.ann.dir()
     ));
     site.app(

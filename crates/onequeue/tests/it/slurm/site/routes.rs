@@ -73,7 +73,7 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
         ann.ok("V=of-variable onequeue submit --wrap ': of-script; echo of-out\\put; ./job.sh'");
     ann.until_runs(1);
     let backend = Backend::start();
-    site.set(&format!("{SETTINGS}\napps: {{data: {}/data}}", ann.dir()));
+    site.set(&format!("{SETTINGS}\napps: {{render_seconds: 60, data: {}/data}}", ann.dir()));
     site.cluster("unfit", "adapter: local");
     site.app(
         "echo",
