@@ -1,6 +1,5 @@
 //! A client at work in the background.
 
-use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::sync::LazyLock;
 
@@ -40,8 +39,9 @@ impl<'a> Client<'a> {
         home.ok("onequeue shims install path && onequeue clusters");
         FILES.iter().for_each(|(file, text)| home.write(&format!("{name}/{file}"), text));
         let path = format!("$PWD/front:$HOME/path:{}/bin:$PATH", *DIR);
-        let line = format!("cd {name} && PATH={path} TMPDIR=$PWD exec {line} >stdout 2>stderr");
-        Self { home, name, child: home.command(&line).process_group(0).spawn().unwrap() }
+        let line =
+            format!("cd {name} && PATH={path} TMPDIR=$PWD exec setsid {line} >stdout 2>stderr");
+        Self { home, name, child: home.command(&line).spawn().unwrap() }
     }
 
     /// Starts one case of the client's Python driver.

@@ -1,11 +1,9 @@
 //! Jobs with a copy on each of several clusters.
 
-use std::time::Duration;
-
 use nix::sys::signal::Signal;
 
 use crate::support::lab::Lab;
-use crate::support::{assert_has, until, within};
+use crate::support::{assert_has, until};
 
 const RACE: &str = "-M dev,teach --route race";
 
@@ -30,7 +28,7 @@ fn hundred_raced_jobs_each_run_once_while_the_daemon_and_the_controllers_are_kil
     }
     let wait = format!("onequeue wait --timeout 2 {}", ids.replace('\n', " "));
     // An end that a controller forgot takes up to two minutes to find out.
-    within(Duration::from_secs(300), "all have ended", || {
+    until("all have ended", || {
         ["dev", "teach"].iter().for_each(|cluster| lab.resume_nodes(cluster));
         lab.sh(&wait).code != 124
     });

@@ -5,7 +5,6 @@
 
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -75,10 +74,10 @@ impl Driver {
         let dir = TempDir::new().unwrap();
         let log = File::create(dir.path().join("log")).unwrap();
         let driver = which::which("chromedriver").expect("chromedriver is not on the PATH");
-        let mut command = Command::new("bash");
+        let mut command = Command::new("setsid");
         // Its stdin closes even if the tests are killed.
-        command.args(["-c", r#""$0" --port=0 & read -r; kill -KILL 0"#]).arg(driver);
-        command.env("HOME", dir.path()).env("TMPDIR", dir.path()).process_group(0);
+        command.args(["bash", "-c", r#""$0" --port=0 & read -r; kill -KILL 0"#]).arg(driver);
+        command.env("HOME", dir.path()).env("TMPDIR", dir.path());
         command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
         Self { child: command.spawn().unwrap(), dir }
     }

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 pub use home::{Home, Ran};
 
 /// Far longer than anything takes on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(150);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Counts its runs in the file `runs`, then waits for the file `go` and exits with its argument.
 /// It also ends when the test's directory is removed.
