@@ -11,10 +11,13 @@ mod lua;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
 pub use fields::{amend, describe, describe_partition, has_set};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::Signal;
 use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,6 +29,8 @@ const FILE: &str = "policy.lua";
 /// Not by the clock, so that a busy host does not make a sound script refuse jobs.
 const CPU_LIMIT: Duration = Duration::from_secs(2);
 const MEMORY_LIMIT: usize = 64 << 20;
+/// The answer must come before a client takes the daemon for frozen.
+const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 
 pub type Fields = BTreeMap<String, Value>;
 
@@ -57,8 +62,13 @@ fn broken(message: impl std::fmt::Display) -> Problem {
     Problem::new(format!("the submit policy failed: {message}"), hint).at(FILE)
 }
 
-/// A script that waits, or that Lua cannot interrupt, is killed at the deadline.
+fn overspent() -> String {
+    format!("it ran for more than {} s of CPU time", CPU_LIMIT.as_secs())
+}
+
+/// A script that waits is killed at the deadline.
 pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
+    let deadline = deadline.min(LONGEST_DEADLINE);
     let ask = async {
         // The link names this very program, even after an upgrade has replaced its file.
         let mut command = tokio::process::Command::new("/proc/self/exe");
@@ -71,6 +81,9 @@ pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
     };
     let late = |_| broken(format_args!("it gave no answer in {} s", deadline.as_secs()));
     let output = tokio::time::timeout(deadline, ask).await.map_err(late)?.map_err(broken)?;
+    if output.status.signal() == Some(Signal::SIGXCPU as i32) {
+        return Err(broken(overspent()));
+    }
     // Whatever the script has printed comes first.
     let answer = output.stdout.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
     serde_json::from_slice(answer).map_err(|_| broken("it ended without returning"))
@@ -85,6 +98,10 @@ pub async fn fault(source: String, deadline: Duration) -> Option<Problem> {
 /// Reads a case from stdin, and writes the ruling as the last line of stdout.
 pub fn judge_here() -> io::Result<()> {
     let case: Case = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+    // Lua keeps the limit itself, so that it can name the line. This is for what it cannot interrupt.
+    let (_, hard) = getrlimit(Resource::RLIMIT_CPU)?;
+    setrlimit(Resource::RLIMIT_CPU, hard.min(CPU_LIMIT.as_secs() + 1), hard)?;
+    setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     let ruling = serde_json::to_string(&lua::judge(&case))?;
     write!(io::stdout(), "\n{ruling}").and_then(|()| io::stdout().flush())
 }

@@ -2,14 +2,14 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mlua::{Function, HookTriggers, Lua, LuaSerdeExt, MultiValue, Table, Value, VmState};
 use nix::time::ClockId;
 use onequeue_model::Problem;
 
 use crate::codes::{CONSTANTS, ERRORS, MEM_PER_CPU, NO_VAL64};
-use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, broken};
+use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, broken, overspent};
 
 const ENTRY: &str = "slurm_job_submit";
 const LOG_LEVELS: [&str; 7] = ["error", "info", "verbose", "debug", "debug2", "debug3", "debug4"];
@@ -70,18 +70,16 @@ fn cpu_time() -> mlua::Result<Duration> {
 }
 
 fn limit(lua: &Lua, notes: &Rc<RefCell<Notes>>) -> mlua::Result<()> {
-    let (spent_at, notes) = (cpu_time()? + CPU_LIMIT, Rc::clone(notes));
+    let (began, spent_at, notes) = (Instant::now(), cpu_time()? + CPU_LIMIT, Rc::clone(notes));
     lua.set_memory_limit(lua.used_memory() + MEMORY_LIMIT)?;
     lua.set_global_hook(HookTriggers::EVERY_LINE, move |_, debug| {
         if debug.source().short_src.as_deref() == Some(FILE) {
             notes.borrow_mut().line = debug.current_line();
         }
-        match cpu_time()? < spent_at {
+        // The clock is far cheaper to read.
+        match began.elapsed() < CPU_LIMIT || cpu_time()? < spent_at {
             true => Ok(VmState::Continue),
-            false => Err(mlua::Error::runtime(format!(
-                "it ran for more than {} s of CPU time",
-                CPU_LIMIT.as_secs()
-            ))),
+            false => Err(mlua::Error::runtime(overspent())),
         }
     })
 }

@@ -66,7 +66,7 @@ fn policy_reads_and_sets_fields_in_slurms_conventions() {
 #[test]
 fn refusal_or_fault_of_the_policy_names_its_line_and_queues_nothing() {
     let home = Home::new();
-    home.settings("command_timeout_seconds: 80");
+    home.settings("command_timeout_seconds: 60");
     for (body, words) in [
         (
             "slurm.log_user('give -A')\nreturn slurm.ESLURM_INVALID_ACCOUNT",
@@ -79,6 +79,7 @@ fn refusal_or_fault_of_the_policy_names_its_line_and_queues_nothing() {
         ("local n = 0", &["returned nil"]),
         ("while true do end", &["policy.lua:2", "more than 2 s of CPU time"]),
         ("local s = 'x' while true do s = s .. s end", &["policy.lua:2", "64 MiB"]),
+        ("string.rep('a', 99999):find('.-.-.-b')", &["policy.lua", "more than 2 s of CPU time"]),
         ("os.exit(0)", &["without returning"]),
         ("job_desc.time_limit = 'soon' return 0", &["job_desc.time_limit", "'soon'"]),
         ("job_desc.clusters = 'locl' return 0", &["job_desc.clusters", "did you mean local?"]),
@@ -98,17 +99,14 @@ fn refusal_or_fault_of_the_policy_names_its_line_and_queues_nothing() {
 #[test]
 fn time_off_the_cpu_counts_against_the_policys_deadline_alone() {
     let home = Home::new();
-    home.settings("command_timeout_seconds: 80");
+    home.settings("command_timeout_seconds: 60");
     set_policy(&home, "os.execute('sleep 6')\nreturn slurm.SUCCESS");
     home.submit("-H job.sh");
 
     home.settings("command_timeout_seconds: 1");
     home.ok("mkfifo silent");
-    let waits = format!("io.open('{}/silent')", home.dir());
-    for body in [&waits, "string.rep('a', 99999):find('.-.-.-b')"] {
-        set_policy(&home, body);
-        home.sh("onequeue submit job.sh").refused(&["policy.lua", "no answer in 1 s"]);
-    }
+    set_policy(&home, &format!("io.open('{}/silent')", home.dir()));
+    home.sh("onequeue submit job.sh").refused(&["policy.lua", "no answer in 1 s"]);
     assert_eq!(home.jobs("--all").len(), 1);
 }
 
