@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_adapters::Silence;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+use crate::site::Site;
+
 const MAX_KEYS: usize = 10_000;
 
 struct Known<T> {
@@ -34,6 +34,7 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
     /// Asks anew unless it has asked since `as_of`. With no such time it does not ask.
     pub async fn get<F>(
         &self,
+        site: &Site,
         key: K,
         as_of: Option<Timestamp>,
         ask: impl FnOnce() -> F,
@@ -72,8 +73,8 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
                 });
             });
         }
-        let _ =
-            tokio::time::timeout(PATIENCE, known.subscribe().wait_for(|it| !it.is_asking)).await;
+        let mut news = known.subscribe();
+        let _ = tokio::time::timeout(3 * site.patience(), news.wait_for(|it| !it.is_asking)).await;
         known.borrow().answer.clone()
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, JobFilter, Verdict};
@@ -14,8 +13,6 @@ use tokio::time::Instant;
 use crate::filter::{Filter, items};
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind, view};
-
-const START_WAIT: Duration = Duration::from_secs(3);
 
 /// The jobs of an order, each with whether it was named itself and not by a filter or its array.
 pub(crate) type Addressees = BTreeMap<JobId, (Arc<Job>, bool)>;
@@ -227,7 +224,7 @@ impl Broker {
 
     /// A job that was last listed as pending may have started since, which its user can have seen.
     async fn await_starts(&self, site: &Site, jobs: &Addressees) -> Result<(), BrokerError> {
-        let deadline = Instant::now() + START_WAIT;
+        let deadline = Instant::now() + 3 * site.patience();
         for (job, _) in jobs
             .values()
             .filter(|(job, _)| job.state == State::Pending && job.active_copy().is_some())

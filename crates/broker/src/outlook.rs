@@ -18,10 +18,10 @@ use crate::site::{Followed, Site};
 
 /// How long a load is good for a choice, beyond a multiple of the time that it took to get.
 const FRESH_FOR: Duration = Duration::from_millis(750);
-/// How long a choice waits for a cluster's load.
-const OVERDUE_AFTER: Duration = Duration::from_millis(1500);
 /// For so long after a choice, the loads are kept fresh for the next.
 const DEMAND_LASTS: Duration = Duration::from_secs(2);
+/// No news tells that a load has become overdue.
+const LOOK_EVERY: Duration = Duration::from_millis(150);
 
 /// How recent the news must be that a job is judged or explained by.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,11 +55,11 @@ impl Forecast {
         Self { load: Some(load), fresh_until, ..Self::default() }
     }
 
-    fn news(&self, now: Timestamp) -> News {
+    fn news(&self, now: Timestamp, overdue_after: Duration) -> News {
         match self.wanted_at {
             _ if now < self.fresh_until => News::Fresh,
             None => News::Old,
-            Some(at) if at.elapsed() < OVERDUE_AFTER => News::Wanted,
+            Some(at) if at.elapsed() < overdue_after => News::Wanted,
             Some(_) => News::Overdue,
         }
     }
@@ -69,7 +69,7 @@ impl Forecasts {
     pub fn publish(&self, name: &str, new: Forecast) {
         let mut each = self.each.lock();
         let old = each.entry(name.to_owned()).or_default();
-        let wanted_at = old.wanted_at.filter(|_| new.news(Timestamp::now()) != News::Fresh);
+        let wanted_at = old.wanted_at.filter(|_| new.fresh_until <= Timestamp::now());
         *old = Forecast { wanted_at, chosen_by_at: old.chosen_by_at, ..new };
     }
 
@@ -119,6 +119,11 @@ impl Followed {
 }
 
 impl Site {
+    /// How long a choice waits for a cluster's load.
+    fn overdue_after(&self) -> Duration {
+        self.patience() * 3 / 2
+    }
+
     pub fn policy(&self) -> Policy {
         let settings = &self.config.settings;
         let move_after = jiff::SignedDuration::from_secs(settings.move_after_seconds.into());
@@ -157,7 +162,7 @@ impl Broker {
                 dialect: &followed.plan.file.dialect,
                 gate: (site.storage_of(followed), followed.plan.file.spool.as_deref()),
                 closure: followed.closure(),
-                news: forecast.news(now),
+                news: forecast.news(now, site.overdue_after()),
                 load: forecast.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),
             };
@@ -197,13 +202,13 @@ impl Broker {
             followed.cluster.expect_change();
         }
         let (mut news, deadline) =
-            (self.forecasts.news.subscribe(), Instant::now() + OVERDUE_AFTER);
+            (self.forecasts.news.subscribe(), Instant::now() + 2 * site.overdue_after());
         let want = |outlooks: &mut Outlooks<'_>| {
             let named = outlooks.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
             named.fold(false, |any, (_, outlook)| outlook.want_news() || any)
         };
-        while self.with_outlooks(site, want) && Instant::now() < deadline + OVERDUE_AFTER {
-            let _ = tokio::time::timeout(OVERDUE_AFTER / 10, news.changed()).await;
+        while self.with_outlooks(site, want) && Instant::now() < deadline {
+            let _ = tokio::time::timeout(LOOK_EVERY, news.changed()).await;
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use onequeue_adapters::Silence;
 use onequeue_api as api;
@@ -14,10 +13,8 @@ use crate::cluster::Cluster;
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller};
 
-/// How long a reader waits for a listing that has the jobs which were just submitted.
-const CATCH_UP: Duration = Duration::from_secs(2);
-
 pub(crate) async fn scores(
+    site: &Site,
     cluster: &Cluster,
     viewer: Option<u32>,
     listing: &Listing,
@@ -25,7 +22,7 @@ pub(crate) async fn scores(
     let adapter = cluster.adapter_as(viewer);
     cluster
         .scores
-        .get(viewer, Some(listing.asked_at), || async move { adapter.scores().await })
+        .get(site, viewer, Some(listing.asked_at), || async move { adapter.scores().await })
         .await
 }
 
@@ -66,8 +63,8 @@ impl Broker {
         let mut news = self.forecasts.news.subscribe();
         let is_behind =
             || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
-        let _ =
-            timeout(CATCH_UP, async { while is_behind() && news.changed().await.is_ok() {} }).await;
+        let catch_up = async { while is_behind() && news.changed().await.is_ok() {} };
+        let _ = timeout(2 * self.site().patience(), catch_up).await;
         cluster.poll_for(owner)
     }
 
@@ -90,8 +87,9 @@ impl Broker {
         } else if !ranked.contains(&true) || layout.partitions.is_empty() {
             return note(format!("{name} does not say in what order its jobs wait"));
         }
-        let scores =
-            scores(cluster, cluster.viewer(caller.owner()), &listing).await.unwrap_or_else(|why| {
+        let scores = scores(site, cluster, cluster.viewer(caller.owner()), &listing)
+            .await
+            .unwrap_or_else(|why| {
                 found.notes.push(format!("{name} does not give the factors: {why}"));
                 Arc::default()
             });

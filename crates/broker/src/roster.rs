@@ -14,9 +14,6 @@ use crate::cluster::{Access, Cluster};
 use crate::plan::{self, Plan, Remembered};
 use crate::site::{Followed, Site};
 
-/// How long a request waits for the configuration's files.
-const PATIENCE: Duration = Duration::from_secs(1);
-
 /// What a [`Site`] is made from.
 pub(crate) struct Roster {
     config: Arc<Config>,
@@ -68,7 +65,7 @@ impl Broker {
             })
             .await
         };
-        let _ = tokio::time::timeout(PATIENCE, reload).await;
+        let _ = tokio::time::timeout(self.site().patience(), reload).await;
     }
 
     fn load(&self, sources: &Sources) {

@@ -14,9 +14,6 @@ use crate::Broker;
 use crate::cluster::Cluster;
 use crate::plan::Plan;
 
-/// How long a request waits for a cluster's first answer.
-const PATIENCE: Duration = Duration::from_secs(1);
-
 /// A snapshot. A change makes a new one.
 pub(crate) struct Site {
     pub config: Arc<Config>,
@@ -81,6 +78,10 @@ impl Site {
         self.config.settings.confirm_seconds.0
     }
 
+    pub fn patience(&self) -> Duration {
+        self.config.settings.confirm_seconds.patience()
+    }
+
     pub fn deadline(&self) -> Duration {
         Duration::from_secs(self.config.settings.command_timeout_seconds.get().into())
     }
@@ -99,7 +100,7 @@ impl Followed {
 impl Broker {
     /// Waits a moment for the jobs of these clusters to be as a new listing has them.
     pub(crate) async fn catch_up(&self, site: &Site, names: impl Iterator<Item = &String>) {
-        let (now, deadline) = (Timestamp::now(), tokio::time::Instant::now() + 2 * PATIENCE);
+        let (now, deadline) = (Timestamp::now(), tokio::time::Instant::now() + 2 * site.patience());
         let clusters: Vec<_> = names.flat_map(|name| site.related(name)).collect();
         clusters.iter().for_each(|cluster| cluster.expect_change());
         for cluster in clusters.iter().filter(|it| matches!(it.poll(), Poll::Answered(_))) {
@@ -113,9 +114,10 @@ impl Broker {
     pub(crate) async fn warmed_up(&self) -> Arc<Site> {
         // Twice, since a first answer can bring siblings to light.
         for _ in 0..2 {
-            for Followed { cluster, .. } in self.site().clusters.values() {
+            let site = self.site();
+            for Followed { cluster, .. } in site.clusters.values() {
                 let mut warm = cluster.warm.subscribe();
-                let deadline = cluster.created + PATIENCE;
+                let deadline = cluster.created + site.patience();
                 let _ = tokio::time::timeout_at(deadline, warm.wait_for(|warm| *warm)).await;
             }
         }

@@ -9,7 +9,7 @@ use onequeue_model::Poll;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
 
-use crate::site::Followed;
+use crate::site::{Followed, Site};
 use crate::{Broker, Caller};
 
 const ACCOUNTS_KEPT: SignedDuration = SignedDuration::from_secs(60);
@@ -39,7 +39,7 @@ impl Broker {
         };
         cluster
             .inventory
-            .get(viewer, as_of, ask)
+            .get(&self.site(), viewer, as_of, ask)
             .await
             .unwrap_or_else(|_| Arc::new(Inventory::new("", "", "", &layout)))
     }
@@ -52,14 +52,19 @@ impl Followed {
     }
 
     /// Those of `user` on this cluster, as far as they are shown to `uid`.
-    pub async fn associations(&self, uid: u32, user: &str) -> Result<Vec<Association>, Silence> {
+    pub async fn associations(
+        &self,
+        site: &Site,
+        uid: u32,
+        user: &str,
+    ) -> Result<Vec<Association>, Silence> {
         let Self { plan, cluster } = self;
         let (adapter, name) = (cluster.adapter_as(Some(uid)), user.to_owned());
         let ask = || async move {
             Ok(Association::parse(&adapter.associations(&name, sacctmgr::FORMAT).await?))
         };
         let as_of = Timestamp::now().checked_sub(ACCOUNTS_KEPT).ok();
-        let all = cluster.associations.get((uid, user.to_owned()), as_of, ask).await?;
+        let all = cluster.associations.get(site, (uid, user.to_owned()), as_of, ask).await?;
         let own_name = plan.description.as_ref().map(|it| &it.name);
         let own = all.iter().filter(|it| Some(&it.cluster) == own_name);
         Ok(own.map(|it| Association { cluster: cluster.name.clone(), ..it.clone() }).collect())

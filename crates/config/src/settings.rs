@@ -75,6 +75,14 @@ pub struct Federation {
 #[serde(try_from = "u64")]
 pub struct ConfirmWait(pub Duration);
 
+impl ConfirmWait {
+    /// The unit of the waits for news, after which a request goes on with what is known. One request
+    /// can meet several of them, so it has a ceiling.
+    pub fn patience(self) -> Duration {
+        (self.0 / 3).clamp(Duration::from_secs(1), Duration::from_secs(5))
+    }
+}
+
 impl TryFrom<u64> for ConfirmWait {
     type Error = &'static str;
 
@@ -136,5 +144,22 @@ impl Settings {
     pub(crate) fn parse(file: &str, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
         let (settings, unused) = yaml::read::<Self>(file, text)?;
         Ok((settings, unused.iter().map(|key| yaml::unknown_key(file, key)).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_for_news_grow_with_confirm_seconds_up_to_fivefold() {
+        let waits = |text| {
+            let wait = Settings::parse("onequeue.yml", text).unwrap().0.confirm_seconds;
+            (wait.0.as_secs(), wait.patience().as_secs())
+        };
+        assert_eq!(waits("{}"), (3, 1));
+        assert_eq!(waits("confirm_seconds: 1"), (1, 1));
+        assert_eq!(waits("confirm_seconds: 9"), (9, 3));
+        assert_eq!(waits("confirm_seconds: 30"), (30, 5));
     }
 }

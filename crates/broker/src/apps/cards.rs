@@ -248,12 +248,13 @@ impl Broker {
         Extras { panels: render.await.unwrap_or_else(failed), log }
     }
 
-    /// Nothing if they are not made within that time. [`Self::app_news`] tells when they are.
+    /// Nothing if they are not made at once or, for a caller who `waits`, soon.
+    /// [`Self::app_news`] tells when they are.
     pub async fn extras(
         self: &Arc<Self>,
         caller: &Caller,
         card: &Card,
-        patience: Duration,
+        waits: bool,
     ) -> Option<Arc<Extras>> {
         let (id, now) = (JobId(card.launch.id), Instant::now());
         let mut made = {
@@ -283,6 +284,7 @@ impl Broker {
             }
             kept.extras.subscribe()
         };
+        let patience = if waits { 2 * self.site().patience() } else { Duration::ZERO };
         let made = timeout(patience, made.wait_for(Option::is_some)).await;
         made.ok()?.ok()?.clone()
     }

@@ -119,7 +119,11 @@ impl Broker {
         let is_asked = followed.keeps_accounts()
             && matches!(followed.cluster.poll_for(user), Poll::Answered(_));
         let accounts = async {
-            if is_asked { followed.associations(user.uid, &user.name).await.ok() } else { None }
+            if is_asked {
+                followed.associations(&self.site(), user.uid, &user.name).await.ok()
+            } else {
+                None
+            }
         };
         let (accounts, inventory) = tokio::join!(accounts, self.inventory(caller, followed));
         let associations = accounts.into_iter().flatten().map(|it| Association {

@@ -80,7 +80,7 @@ impl Shim<'_> {
             };
             return Ok(person.and_then(|it| it.group.clone()).map(own).into_iter().collect());
         }
-        followed.associations(self.caller.owner().uid, user).await.map_err(|why| {
+        followed.associations(&self.site, self.caller.owner().uid, user).await.map_err(|why| {
             Output::failure(format_args!("sacctmgr: error: {}: {why}", cluster.name))
         })
     }

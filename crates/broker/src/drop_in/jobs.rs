@@ -218,6 +218,7 @@ impl Shim<'_> {
                     continue;
                 };
                 let scores = scores(
+                    &self.site,
                     &followed.cluster,
                     followed.cluster.viewer(self.caller.owner()),
                     &listing,

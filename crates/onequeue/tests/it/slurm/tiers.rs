@@ -66,6 +66,8 @@ fn slurm_and_the_simulator_choose_the_same_victims_except_where_fewer_will_do() 
 #[ignore = "needs the lab"]
 fn jobs_start_in_the_order_that_priority_and_the_simulator_give() {
     let lab = Lab::owning(&["teach"]);
+    // Slower than the default `confirm_seconds` allows for.
+    lab.front("teach", "sprio", r#"sleep 4; echo >>answered; exec sprio "$@""#);
     let jobs =
         [("lab1", 8, 1), ("windfall", 16, 2), ("defq", 16, 2), ("lab1", 8, 1), ("defq", 16, 2)];
     lab.runs_on(&lab.submit(&format!("{} job.sh", words(&jobs[0]))), "teach");
@@ -76,6 +78,10 @@ fn jobs_start_in_the_order_that_priority_and_the_simulator_give() {
     let names: Vec<&Value> =
         listed["jobs"].as_array().unwrap().iter().map(|job| &job["name"]).collect();
     assert_eq!(names, ["3", "2", "4", "1"]);
+    assert!(
+        !lab.read("answered").is_empty() && !listed.to_string().contains("factors:"),
+        "{listed:#}"
+    );
     let ahead = format!("behind 3 jobs: job {} of partition lab1 (tier 300", ids[2]);
     until("why names the jobs ahead", || lab.why(&ids[0]).contains(&ahead));
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::time::Duration;
 
 use askama::Template;
 use axum::http::StatusCode;
@@ -20,9 +19,6 @@ use crate::extract::InPath;
 use crate::portal::frame::{Frame, Page, Visit, render};
 use crate::portal::text;
 use crate::reply::Refusal;
-
-/// A page waits no longer for an app's panels. They come with its next refresh.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Shown {
     card: Card,
@@ -52,8 +48,8 @@ impl Shown {
             why = told.map(|it| it.explanation).unwrap_or_default();
             why.truncate(if card.launch.phase == Phase::Ended { 1 } else { 6 });
         }
-        let patience = if visit.is_refresh { Duration::ZERO } else { PATIENCE };
-        Self { extras: broker.extras(caller, &card, patience).await, card, why }
+        // Panels that are late come with the page's next refresh.
+        Self { extras: broker.extras(caller, &card, !visit.is_refresh).await, card, why }
     }
 
     /// The kind of its badge, and the word on it.
