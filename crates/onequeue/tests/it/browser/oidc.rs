@@ -1,17 +1,17 @@
 //! Signing in to a site at a real OpenID Connect provider.
 
 use std::io::{BufRead, BufReader};
-use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
 use crate::slurm::site::Site;
 use crate::support::assert_has;
 use crate::support::browser::{Browser, tools};
+use crate::support::free_address;
 
 #[test]
 #[ignore = "needs the lab and the browser"]
 fn provider_signs_in_those_who_have_an_ordinary_account_and_only_in_the_browser_that_asked() {
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_address();
     let portal = format!("http://{address}");
     let mut node = Command::new("node");
     node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/browser/provider.mjs"));

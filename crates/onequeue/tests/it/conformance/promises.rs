@@ -104,8 +104,9 @@ pub fn requeued_job_runs_again_under_its_id(home: &Home) {
 pub fn job_runs_once_wherever_its_submit_is_cut_short(home: &Home) {
     for step in ["opened", "submitted"] {
         home.start_doomed_daemon(step);
+        let doomed = home.daemon();
         home.sh(&format!("onequeue submit --no-wait -J {step} --wrap 'echo >>{step}'"));
-        crate::support::until("the daemon has died", || home.daemon().is_none());
+        crate::support::until("the daemon has died", || home.daemon() != doomed);
         let jobs = home.jobs("--all");
         let own = jobs.iter().find(|job| job["name"] == step && job["adopted"] == false);
         home.ends(&own.unwrap()["id"].to_string(), "completed", Some(0));

@@ -37,7 +37,7 @@ fn cluster_that_cannot_be_used_is_listed_with_the_reason_and_hinders_no_other() 
 #[test]
 fn job_for_a_cluster_that_hangs_waits_with_the_reason_and_can_be_cancelled() {
     let home = Home::new();
-    home.settings("command_timeout_seconds: 2");
+    home.settings("command_timeout_seconds: 8");
     for program in ["squeue", "scontrol", "sinfo"] {
         home.write(&format!("hung/{program}"), "#!/bin/sh\nexec sleep 100\n");
     }
@@ -49,7 +49,7 @@ fn job_for_a_cluster_that_hangs_waits_with_the_reason_and_can_be_cancelled() {
     let id = home.submit("-M hung job.sh");
     let job = home.until_job(&id, "stale", |job| job["stale"] == true);
     assert_eq!(job["state"], "pending");
-    assert_has(&listed(&home, "hung")["reason"].to_string(), &["2 s"]);
+    assert_has(&listed(&home, "hung")["reason"].to_string(), &["8 s"]);
     assert_has(&listed(&home, "bare")["reason"].to_string(), &["/no/slurm.conf"]);
     home.ok(&format!("onequeue cancel {id}"));
     home.ends(&id, "cancelled", None);

@@ -21,8 +21,10 @@ fn every_printed_id_survives_kills_amid_submits_and_runs_once() {
         "for i in 1 2 3; do until [[ -e go || ! -e job.sh ]]; do {submit}; done & done; wait"
     );
     let mut submitters = home.command(&line).spawn().unwrap();
-    for round in 1..=4 {
-        until("more ids are printed", || home.read("ids").lines().count() >= 10 * round);
+    let printed = || home.read("ids").lines().count();
+    for _ in 0..4 {
+        let before = printed();
+        until("more ids are printed", || printed() >= before + 10);
         until("a daemon runs", || home.daemon().is_some());
         home.kill_daemon();
     }
@@ -55,7 +57,7 @@ fn serve_runs_in_the_foreground_until_stopped_and_admits_no_second() {
     home.until_file("oq/onequeue.sock");
     home.sh("onequeue serve").refused(&["already running"]);
     let id = home.submit("job.sh");
-    home.until_runs(1);
+    home.until_state(&id, "running");
     home.ok("onequeue stop");
     assert!(daemon.wait().unwrap().success());
     assert_eq!(home.show(&id)["state"], "running");

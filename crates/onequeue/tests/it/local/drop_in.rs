@@ -1,6 +1,6 @@
 //! The drop-in Slurm commands where there is no Slurm.
 
-use crate::support::{Home, assert_has, until};
+use crate::support::{Home, assert_has, free_address, until};
 
 fn with_shims(home: Home) -> Home {
     home.ok("onequeue shims install path");
@@ -53,7 +53,7 @@ fn users_text_forges_no_row_and_no_field() {
 fn daemon_that_is_down_is_never_an_empty_listing_or_an_unknown_job() {
     let home = with_shims(Home::new());
     // Nothing listens at this address, and no daemon is started for one.
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let closed = free_address();
     for line in ["squeue", "squeue -j 1", "sacct", "sinfo", "scancel 1", "sbatch job.sh"] {
         let ran = home.sh(&format!("ONEQUEUE_TOKEN=t ONEQUEUE_URL=https://{closed} {line}"));
         assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:#?}");
@@ -113,7 +113,7 @@ fn srun_launches_tasks_in_a_job_and_is_a_job_outside_one() {
     let ran = home.sh(&format!("sbatch -W -o out --wrap '{step}'"));
     assert_eq!(ran.code, 1);
     assert_has(&home.read("out"), &["0: 0 of 2\n1: 1 of 2\nsrun: error: ", "node"]);
-    let ran = home.sh("echo in | srun bash -c 'cat; exit 3'");
+    let ran = home.sh("srun bash -c 'cat; exit 3' <<<in");
     assert_eq!((ran.code, ran.stdout.as_str()), (3, "in\n"), "{ran:#?}");
 }
 

@@ -53,15 +53,15 @@ fn settings_past_a_limit_are_refused_in_little_memory() {
     home.write("laughs", "a0: &a0 x\n".to_owned() + &laughs.collect::<String>());
     home.write("deep", "[".repeat(500_000));
     home.write("endless.lua", "local s = 'x' while true do s = s .. s end");
-    home.settings("command_timeout_seconds: 80");
+    home.settings("command_timeout_seconds: 60");
     refuses(
         &home,
         &[
             ("HUGE oq/clusters.d/b.yml; onequeue clusters", "1 MiB"),
-            ("cp laughs oq/clusters.d/b.yml; onequeue clusters", "b.yml"),
-            ("cp deep oq/clusters.d/b.yml; onequeue clusters", "b.yml"),
+            ("rm oq/*/b.yml; cp laughs oq/clusters.d/c.yml; onequeue clusters", "c.yml"),
+            ("rm oq/*/c.yml; cp deep oq/clusters.d/d.yml; onequeue clusters", "d.yml"),
             (
-                "rm oq/*/b.yml; mkdir many; touch many/{1..5000}.yml; mv oq/clusters.d few; \
+                "rm oq/*/d.yml; mkdir many; touch many/{1..5000}.yml; mv oq/clusters.d few; \
                  mv many oq/clusters.d; onequeue clusters; rm -r oq/clusters.d; mv few oq/clusters.d",
                 "1000",
             ),

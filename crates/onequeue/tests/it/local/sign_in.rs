@@ -1,9 +1,7 @@
 //! The ways into the portal, and the requests that it turns away.
 
-use std::net::TcpListener;
-
 use crate::support::tab::Tab;
-use crate::support::{Home, assert_has, until};
+use crate::support::{Home, assert_has, free_address, until};
 
 /// The status line, the headers and the body.
 fn fetch(home: &Home, words: &str) -> String {
@@ -13,7 +11,7 @@ fn fetch(home: &Home, words: &str) -> String {
 #[test]
 fn link_is_on_the_set_address_works_once_and_expires() {
     let home = Home::new();
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_address();
     home.settings(&format!("portal: {{listen: '{address}'}}"));
     let link = home.ok("onequeue portal");
     assert!(link.starts_with(&format!("http://{address}/sign-in?key=")), "{link}");

@@ -106,6 +106,7 @@ fn banners_are_not_answers_and_half_a_listing_is_no_listing() {
     );
     cells.front("scc", &["qsub", "qstat", "qacct", "qdel", "qconf"], &script);
     let id = cells.submit("job.sh");
+    cells.until_runs(1);
     cells.until_state(&id, "running");
     cells.write("cut", "");
     assert_eq!(cells.until_job(&id, "stale", |job| job["stale"] == true)["state"], "running");

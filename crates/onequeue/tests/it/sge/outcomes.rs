@@ -87,7 +87,7 @@ fn job_that_is_deleted_behind_onequeues_back_is_never_completed_nor_sent_again()
 #[ignore = "needs the cells"]
 fn own_job_is_told_apart_by_time_limit_kill_and_exit_100() {
     let cells = Cells::sharing();
-    let over_time = cells.submit("--sge '-l h_rt=2' job.sh");
+    let over_time = cells.submit("--sge '-l h_rt=15' job.sh");
     let killed = cells.submit("--wrap 'kill -KILL $$'");
     let exit_100 = cells.submit("--wrap 'exit 100'");
     cells.ends(&over_time, "timeout", Some(137));

@@ -73,7 +73,9 @@ fn race_is_capped_and_only_its_winner_has_mail() {
     lab.until_runs(4);
     assert_has(&native("teach", &winner), &["MailType=END"]);
     until("the losers are withdrawn", || lab.queue("dev").len() == 1);
-    assert_has(&lab.show(&ids[0])["copies"].to_string(), &[&loser, "withdrawn"]);
+    let job = lab
+        .until_job(&ids[0], "rid of a copy", |job| job["copies"].to_string().contains("withdrawn"));
+    assert_has(&job["copies"].to_string(), &[&loser]);
 }
 
 #[test]

@@ -134,6 +134,7 @@ fn preempted_and_requeued_job_is_one_job_with_one_end() {
     // Only teach has the node, so dev drops out of the race.
     let id = lab.submit("-M dev,teach --route race -w teach1 job.sh");
     lab.runs_on(&id, "teach");
+    lab.until_runs(1);
     let (native_id, owner) = (lab.native_id(&id), lab.submit("-M teach -p lab1 -c8 --wrap true"));
     let after = lab.submit(&format!("-M dev -d afterany:{id} --wrap 'wc -l <runs >seen'"));
     lab.ends(&owner, "completed", Some(0));

@@ -1,7 +1,7 @@
 //! Clusters that are reached by SSH. The account there is labuser1, and the user here labuser2,
 //! who can read nothing of labuser1's.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::ops::Deref;
 use std::process::Child;
 
@@ -9,7 +9,7 @@ use super::site::Site;
 use crate::support::app::Backend;
 use crate::support::lab::{DIR, Lab, home_of};
 use crate::support::tab::Tab;
-use crate::support::{Home, assert_has, until};
+use crate::support::{Home, assert_has, free_address, until};
 
 /// Gives the user the lab's key, and `ssh` a configuration in which `first` overrides the lab's.
 pub fn equip(user: &Home, first: &str) {
@@ -111,10 +111,7 @@ impl Doorman {
 
     /// It leaves the account's password alone, so it lets nobody in.
     fn without_password() -> Self {
-        let (root, port) = (
-            home_of("root"),
-            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
-        );
+        let (root, port) = (home_of("root"), free_address().port());
         root.write("banner", "Welcome\nPermission denied to strangers\n");
         let sshd = format!(
             "exec /usr/sbin/sshd -D -E $PWD/log -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
@@ -177,12 +174,16 @@ fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
     );
     assert_eq!(laptop.there.sh("ls pwned ~labuser1/pwned").stdout, "");
 
-    let (cancelled, array) =
-        (laptop.submit_there("--wrap 'sleep 900'"), laptop.submit_there("-a 1-3 --wrap true"));
+    let (cancelled, array) = (
+        laptop.submit_there("--wrap 'echo began; sleep 900'"),
+        laptop.submit_there("-a 1-3 --wrap true"),
+    );
+    let logs = format!("onequeue logs {cancelled}");
+    until("the script has begun", || laptop.sh(&logs).stdout.contains("began"));
     laptop.until_state(&cancelled, "running");
     laptop.ok(&format!("onequeue cancel {cancelled}"));
     laptop.until_state(&cancelled, "cancelled");
-    assert_has(&laptop.ok(&format!("onequeue logs {cancelled}")), &["CANCELLED"]);
+    assert_has(&laptop.ok(&logs), &["CANCELLED"]);
     let adopted = format!("far:{}", laptop.there.sbatch("dev", "-H job.sh"));
     assert_eq!(laptop.until_state(&adopted, "held")["user"], "labuser2");
     laptop.there.go();
@@ -472,6 +473,9 @@ fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
     drop(backend);
     assert_eq!(tab.get(&path).0, 503);
 
+    until("the script has begun", || {
+        laptop.sh(&format!("onequeue logs {id}")).stdout.contains(" is ")
+    });
     laptop.ok(&format!("onequeue cancel {id}"));
     laptop.until_state(&id, "cancelled");
     let (log, there) = (laptop.ok(&format!("onequeue logs {id}")), data.replace("%u", "labuser1"));

@@ -88,6 +88,11 @@ impl Lab {
         for name in owned.iter().chain(shared) {
             lab.cluster_file(name, "");
         }
+        // A test that shares a cluster does not wait for its cancelled jobs to free their nodes.
+        for name in owned {
+            let leaving = || lab.slurm(name, "squeue --local -h -t COMPLETING");
+            until(format_args!("no job is leaving {name}"), || leaving().is_empty());
+        }
         lab
     }
 

@@ -11,8 +11,10 @@ pub mod tab;
 pub mod teach;
 
 use std::fmt::Display;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use home::{Home, Ran};
@@ -48,6 +50,13 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// Below the ports that the kernel gives out, so that no other test takes it meanwhile.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(24_000);
+    let next = || SocketAddr::from(([127, 0, 0, 1], NEXT.fetch_add(1, Ordering::Relaxed)));
+    std::iter::repeat_with(next).take(1000).find(|it| TcpListener::bind(it).is_ok()).unwrap()
 }
 
 /// Copies the binary to this directory, and gives the directory back.

@@ -1,12 +1,10 @@
 //! Clients that reach the daemon over TLS.
 
-use std::net::TcpListener;
-
 use nix::sys::signal::Signal;
 
 use super::{SERVICE, Site, curl};
 use crate::support::lab::{DIR, Lab};
-use crate::support::{assert_has, until};
+use crate::support::{assert_has, free_address, until};
 
 /// With the daemon's URL, and the variables that lead a command there.
 fn serving() -> (Site, String, String) {
@@ -16,7 +14,7 @@ fn serving() -> (Site, String, String) {
          -addext subjectAltName=DNS:localhost -addext basicConstraints=critical,CA:FALSE \
          -keyout oq/api.key -out oq/api.pem && chown {SERVICE} oq/api.key"
     ));
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = free_address();
     let munge = format!("{}/munge/socket", *DIR);
     site.set(&format!(
         "api: {{listen: '{address}', certificate: api.pem, key: api.key, munge_socket: {munge}}}"
