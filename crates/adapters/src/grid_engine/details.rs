@@ -24,6 +24,8 @@ pub(super) struct Details {
     merges_stderr: bool,
     /// Each task in the error state, and the cause. A plain job is task 1.
     errors: HashMap<u32, String>,
+    /// Stands for every cause, if qstat did not give these details.
+    unread: Option<String>,
 }
 
 fn time(job: Node<'_, '_>, tag: &str) -> Option<Timestamp> {
@@ -61,6 +63,7 @@ fn details(job: Node<'_, '_>) -> Option<(String, Details)> {
         stderr: path("JB_stderr_path_list"),
         merges_stderr: xml::text(job, "JB_merge_stderr") == Some("true"),
         errors: tasks.filter_map(error).collect(),
+        unread: None,
     };
     Some((xml::text(job, "JB_job_number")?.to_owned(), details))
 }
@@ -88,8 +91,15 @@ pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, Silence> {
 }
 
 impl Details {
-    pub fn error(&self, task: Option<u32>) -> Option<&str> {
-        self.errors.get(&task.unwrap_or(1)).map(String::as_str)
+    /// For a job whose details are missing.
+    pub fn unread(trouble: Option<&str>) -> Self {
+        let why = trouble.map(|why| format!(" ({why})")).unwrap_or_default();
+        Self { unread: Some(format!("its cause could not be read{why}")), ..Self::default() }
+    }
+
+    pub fn error(&self, task: Option<u32>) -> &str {
+        let cause = self.errors.get(&task.unwrap_or(1)).or(self.unread.as_ref());
+        cause.map_or("Grid Engine gives no cause", String::as_str)
     }
 
     /// Where its stdout goes, and its stderr if that goes elsewhere.

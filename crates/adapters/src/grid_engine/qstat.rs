@@ -104,7 +104,7 @@ impl Entry {
         let state = match () {
             () if self.has("d") => NativeState::Finishing,
             () if self.has("E") => {
-                let cause = details.error(task).unwrap_or("Grid Engine gives no cause");
+                let cause = details.error(task);
                 let next = "mend that and release the job, or cancel it";
                 let reason = format!("it is in the error state {}: {cause}; {next}", self.letters);
                 return (held, Hindrance::FalseStart, Some(reason));
@@ -166,7 +166,7 @@ pub(super) fn listing(
     // Putting one task back in the queue renews the submit time of its whole job.
     let put_back = each.iter().filter(|entry| entry.has("RE"));
     let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
-    let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::default());
+    let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::unread(trouble));
     let waiting = each.iter().filter(|entry| entry.started_at.is_none());
     let left_out = LeftOut::among(
         waiting.filter_map(|it| Some((it.number.clone(), Ranges::parse(it.tasks.as_ref()?)?))),

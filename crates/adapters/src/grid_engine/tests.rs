@@ -50,6 +50,8 @@ fn running_job_whose_submit_time_is_not_known_is_in_doubt() {
     let listing = qstat::listing(entries, &HashMap::new(), Some("down"), Timestamp::now());
     assert_eq!(listing.doubts["9"].as_deref(), Some("down"));
     assert!(listing.rows().iter().all(|row| row.state != NativeState::Running));
+    let in_error = listing.rows().iter().find(|row| row.hindrance == Hindrance::FalseStart);
+    assert!(in_error.unwrap().reason.as_ref().unwrap().contains("could not be read (down)"));
 }
 
 #[test]
@@ -78,6 +80,17 @@ fn array_of_any_size_has_a_thousand_waiting_rows_and_leaves_the_listing_complete
 fn names_and_variables_of_any_bytes_spoil_no_answer() {
     assert_eq!(listing_of(&fixture("qstat-hostile-names.xml")).rows()[0].name, "a<b>&\"c'd<");
     assert!(details::parse(&fixture("qstat-j-hostile-env.xml")).unwrap().contains_key("49"));
+}
+
+#[test]
+fn list_whose_name_is_no_legal_tag_spoils_no_answer() {
+    let text = fixture("qstat-j-eqw.xml").replace("Job is in error state", "a > b c");
+    // The first is in every answer while a rescheduled job waits for the clean-up of its last run.
+    for name in ["job ids", "", "TASK:  1."] {
+        let read = details::parse(&text.replace("ulong_sublist", name)).unwrap();
+        assert!(read["8"].error(None).contains("can't open output file"), "{name}");
+        assert_eq!(read["8"].obstacle.as_deref(), Some("a > b c"));
+    }
 }
 
 #[test]

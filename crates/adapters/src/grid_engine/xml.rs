@@ -1,4 +1,4 @@
-//! qstat's XML, which one job's name or variables can leave malformed.
+//! qstat's XML, which one job's name, variables or state can leave malformed.
 
 use roxmltree::{Document, Node};
 
@@ -11,7 +11,27 @@ pub(super) fn repaired(output: &str, root: &str) -> Result<String, Silence> {
     let document = document.and_then(|(start, end)| output.get(start..end + close.len()));
     let document = document.ok_or_else(|| Silence(format!("qstat: its answer has no <{root}>")))?;
     let is_illegal = |c| matches!(c, '\0'..='\x08' | '\x0b'..='\x1f' | '\u{fffe}' | '\u{ffff}');
-    Ok(document.replace(is_illegal, "\u{fffd}"))
+    Ok(with_legal_tags(&document.replace(is_illegal, "\u{fffd}")))
+}
+
+/// The items of a list are tagged with the list's name inside qmaster, which may be empty or have
+/// spaces, as in `<job ids>`. Nothing is read by such a name.
+fn with_legal_tags(document: &str) -> String {
+    let mut legal = String::with_capacity(document.len());
+    for piece in document.split('<').skip(1) {
+        let (start, piece) = piece.strip_prefix('/').map_or(("<", piece), |piece| ("</", piece));
+        let is_name = |tag: &str| {
+            tag.starts_with(|c: char| c.is_ascii_alphabetic())
+                && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        };
+        match piece.split_once('>') {
+            Some((tag, text)) if !is_name(tag) && !tag.contains(['=', '/', '!']) => {
+                legal.extend([start, "element>", text]);
+            }
+            _ => legal.extend([start, piece]),
+        }
+    }
+    legal
 }
 
 pub(super) fn parse(text: &str) -> Result<Document<'_>, Silence> {
