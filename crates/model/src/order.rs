@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Event, Job, State, array};
+use crate::{Event, Hindrance, Job, State, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -37,6 +37,9 @@ pub struct Order {
     /// It is for all of the adopted array that the job is a task of.
     #[serde(default)]
     pub whole_array: bool,
+    /// When the scheduler took a release that clears an error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_at: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -96,7 +99,7 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         events.extend(start_over(job, now));
     } else {
         let (by, restarts) = (by.to_owned(), job.restarts);
-        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false });
+        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false, taken_at: None });
     }
     Ok(events)
 }
@@ -138,6 +141,19 @@ pub fn refused(job: &mut Job, verb: Verb, why: &str, now: Timestamp) -> Vec<Even
     }
     job.order_refused = Some(why.to_owned());
     vec![Event::note(now, format!("the {verb} was refused: {why}"))]
+}
+
+/// Whether its order is a release that would have it launched again each time that it was sent.
+pub fn clears_error(job: &Job) -> bool {
+    job.ordered() == Some(Verb::Release)
+        && job.live_copies().any(|copy| copy.hindrance == Hindrance::FalseStart)
+}
+
+/// Records that the scheduler has taken the order that was given at `given_at`.
+pub fn taken(job: &mut Job, given_at: Option<Timestamp>, now: Timestamp) {
+    if let Some(order) = job.order.as_mut().filter(|order| Some(order.at) == given_at) {
+        order.taken_at = Some(now);
+    }
 }
 
 /// Whether the last order has had its whole effect, at the scheduler too.

@@ -2,7 +2,7 @@
 
 use super::Pass;
 use crate::order::{self, Verb};
-use crate::{JobCopy, NativeState, Seen, Sending, Sighting, State};
+use crate::{Hindrance, JobCopy, NativeState, Seen, Sending, Sighting, State};
 
 impl Pass<'_> {
     /// The job has no copy: none yet, or all are withdrawn.
@@ -162,6 +162,15 @@ impl Pass<'_> {
             self.look_again(copy);
         } else if done {
             self.job.order = None;
+        } else if let Some(at) =
+            order.taken_at.filter(|_| seen.row.hindrance == Hindrance::FalseStart)
+        {
+            if seen.asked_at < at {
+                return self.look_again(copy);
+            }
+            let why =
+                format!("{} took the release, and has it in error still or again", copy.cluster);
+            self.events.extend(order::refused(&mut self.job, verb, &why, self.now));
         } else if verb == Verb::Hold
             && (*state != NativeState::Pending || copy.current_claim().is_some())
         {

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use super::{Action, Instruction, Pass, Tell};
 use crate::order::Verb;
 use crate::tasks::task_of;
-use crate::{JobCopy, NativeState, Seen, Sending, Sighting, preemption};
+use crate::{Hindrance, JobCopy, NativeState, Seen, Sending, Sighting, preemption};
 
 /// A controller that has just thawed may answer a listing before it gets to an older submit.
 const LATE_SUBMIT: SignedDuration = SignedDuration::from_secs(3);
@@ -75,6 +75,12 @@ impl Pass<'_> {
         reach.sort_unstable();
         reach.dedup();
         (copy.cluster, copy.reach) = (name(seen.member), reach.into_iter().map(name).collect());
+        // It has been launched since the last listing. A second release would run it again.
+        if row.hindrance == Hindrance::FalseStart && copy.hindrance != row.hindrance {
+            self.job
+                .order
+                .take_if(|order| order.verb == Verb::Release && order.at <= seen.asked_at);
+        }
         copy.hindrance = row.hindrance;
         copy.sending = Sending::Accepted;
         if !row.from_sibling {

@@ -45,6 +45,37 @@ fn job_in_the_error_state_shows_its_reason_and_has_not_ended() {
 
 #[test]
 #[ignore = "needs the cells"]
+fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
+    let cells = Cells::sharing();
+    cells.settings("command_timeout_seconds: 300");
+    let (native_id, id) = cells.adopted("scc", "", "echo >>runs; exit 100");
+    // From the release until the test says so, no poll is answered.
+    let script = r#"[[ $real == *qrls && -e armed ]] && mv armed blind
+        [[ $real == *qstat ]] || exec $real "$@"
+        answer=$($real "$@") || exit
+        [[ -e blind ]] || exec cat <<<"$answer"
+        while [[ -e blind ]]; do sleep 0.1; done
+        exec $real "$@""#;
+    cells.front("scc", &["qrls", "qstat"], script);
+    let state = format!("qstat | awk '$1 == {native_id} {{ print $5 }}'");
+    // From a hold, and then from the error state.
+    for runs in [1, 2] {
+        let line = format!("touch armed; onequeue release {id} >said 2>&1");
+        let mut release = cells.command(&line).spawn().unwrap();
+        until("it has failed", || cells.runs() >= runs && cells.native("scc", &state) == "Eqw");
+        cells.ok("rm blind");
+        release.wait().unwrap();
+        cells.until_job(&id, "in error", |job| job["reason"].to_string().contains("Eqw"));
+        assert_eq!(cells.runs(), runs, "{}", cells.read("said"));
+    }
+    let told = || cells.ok(&format!("onequeue show {id}"));
+    until("the job tells of it", || told().contains("took the release, and has it in error"));
+    assert_eq!(cells.runs(), 2);
+    cells.ok(&format!("onequeue cancel {id}"));
+}
+
+#[test]
+#[ignore = "needs the cells"]
 fn cancel_that_leaves_a_record_of_success_or_none_is_still_a_cancel() {
     let cells = Cells::sharing();
     let (_, waiting) = cells.adopted("scc", "", "true");
