@@ -179,29 +179,23 @@ impl Broker {
         errands: &[Errand],
     ) {
         let told = self.tell_if_unchanged(&*cluster.adapter_as(actor), &what, errands).await;
-        let refused = match told {
-            Ok(refused) => refused,
-            Err(Silence(why)) => {
-                return tracing::warn!(
-                    cluster = cluster.name,
-                    why,
-                    ?what,
-                    "an order went unanswered"
-                );
-            }
-        };
+        let refused = told.unwrap_or_else(|Silence(why)| {
+            tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
+            Vec::new()
+        });
+        // Such a release is not repeated even if it went unanswered, since it may have landed.
         let clears_error = |errand: &&Errand| {
             what == Instruction::Order(Verb::Release)
                 && self.ledger.open_job(errand.job).is_some_and(|job| order::clears_error(&job))
         };
-        let taken: Vec<Errand> = errands.iter().filter(clears_error).cloned().collect();
-        if refused.is_empty() && taken.is_empty() {
+        let tried: Vec<Errand> = errands.iter().filter(clears_error).cloned().collect();
+        if refused.is_empty() && tried.is_empty() {
             return;
         }
         let write = self.ledger.write(move |transaction| {
-            for Errand { job, given_at, .. } in taken {
+            for Errand { job, given_at, .. } in tried {
                 transaction
-                    .update(job, |job, now| (order::taken(job, given_at, now), Vec::new()))?;
+                    .update(job, |job, now| (order::tried(job, given_at, now), Vec::new()))?;
             }
             refused.into_iter().try_for_each(|(id, why)| {
                 let record = |job: &mut Job, now| match what {

@@ -37,9 +37,9 @@ pub struct Order {
     /// It is for all of the adopted array that the job is a task of.
     #[serde(default)]
     pub whole_array: bool,
-    /// When the scheduler took a release that clears an error.
+    /// When a release that clears an error had its one try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub taken_at: Option<Timestamp>,
+    pub tried_at: Option<Timestamp>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -99,7 +99,7 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         events.extend(start_over(job, now));
     } else {
         let (by, restarts) = (by.to_owned(), job.restarts);
-        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false, taken_at: None });
+        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false, tried_at: None });
     }
     Ok(events)
 }
@@ -149,10 +149,10 @@ pub fn clears_error(job: &Job) -> bool {
         && job.live_copies().any(|copy| copy.hindrance == Hindrance::FalseStart)
 }
 
-/// Records that the scheduler has taken the order that was given at `given_at`.
-pub fn taken(job: &mut Job, given_at: Option<Timestamp>, now: Timestamp) {
+/// Records that the scheduler may have taken the order that was given at `given_at`.
+pub fn tried(job: &mut Job, given_at: Option<Timestamp>, now: Timestamp) {
     if let Some(order) = job.order.as_mut().filter(|order| Some(order.at) == given_at) {
-        order.taken_at = Some(now);
+        order.tried_at = Some(now);
     }
 }
 

@@ -291,8 +291,8 @@ impl Adapter for GridEngine {
         let commands: &[&[&str]] = match what {
             Instruction::Order(Verb::Cancel) => &[&["qdel"]],
             Instruction::Order(Verb::Hold) => &[&["qhold"]],
-            // A job in the error state counts as held.
-            Instruction::Order(Verb::Release) => &[&["qrls"], &["qmod", "-cj"]],
+            // A job in the error state counts as held. After qrls, an error could be a new one.
+            Instruction::Order(Verb::Release) => &[&["qmod", "-cj"], &["qrls"]],
             Instruction::Order(Verb::Requeue) => &[&["qmod", "-rj"]],
             Instruction::KeepTo(_) => &[],
         };

@@ -163,13 +163,15 @@ impl Pass<'_> {
         } else if done {
             self.job.order = None;
         } else if let Some(at) =
-            order.taken_at.filter(|_| seen.row.hindrance == Hindrance::FalseStart)
+            order.tried_at.filter(|_| seen.row.hindrance == Hindrance::FalseStart)
         {
             if seen.asked_at < at {
                 return self.look_again(copy);
             }
-            let why =
-                format!("{} took the release, and has it in error still or again", copy.cluster);
+            let why = format!(
+                "{} has it in error still or again, and a release is tried once",
+                copy.cluster
+            );
             self.events.extend(order::refused(&mut self.job, verb, &why, self.now));
         } else if verb == Verb::Hold
             && (*state != NativeState::Pending || copy.current_claim().is_some())

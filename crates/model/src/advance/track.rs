@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::{Action, Instruction, Pass, Tell};
-use crate::order::Verb;
+use crate::order::{Order, Verb};
 use crate::tasks::task_of;
 use crate::{Hindrance, JobCopy, NativeState, Seen, Sending, Sighting, preemption};
 
@@ -76,10 +76,14 @@ impl Pass<'_> {
         reach.dedup();
         (copy.cluster, copy.reach) = (name(seen.member), reach.into_iter().map(name).collect());
         // It has been launched since the last listing. A second release would run it again.
-        if row.hindrance == Hindrance::FalseStart && copy.hindrance != row.hindrance {
-            self.job
-                .order
-                .take_if(|order| order.verb == Verb::Release && order.at <= seen.asked_at);
+        let is_new_error =
+            row.hindrance == Hindrance::FalseStart && copy.hindrance != row.hindrance;
+        let is_spent = |order: &mut Order| order.verb == Verb::Release && order.at <= seen.asked_at;
+        if is_new_error && !copy.withdrawn && self.job.order.take_if(is_spent).is_some() {
+            self.note(format!(
+                "{} has a new error, which the release does not clear",
+                copy.label()
+            ));
         }
         copy.hindrance = row.hindrance;
         copy.sending = Sending::Accepted;

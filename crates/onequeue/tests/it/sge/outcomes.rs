@@ -48,15 +48,15 @@ fn job_in_the_error_state_shows_its_reason_and_has_not_ended() {
 fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
     let cells = Cells::sharing();
     cells.settings("command_timeout_seconds: 300");
-    let (native_id, id) = cells.adopted("scc", "", "echo >>runs; exit 100");
     // From the release until the test says so, no poll is answered.
-    let script = r#"[[ $real == *qrls && -e armed ]] && mv armed blind
+    let script = r#"[[ $real == *qmod && -e armed ]] && mv armed blind
         [[ $real == *qstat ]] || exec $real "$@"
         answer=$($real "$@") || exit
         [[ -e blind ]] || exec cat <<<"$answer"
         while [[ -e blind ]]; do sleep 0.1; done
         exec $real "$@""#;
-    cells.front("scc", &["qrls", "qstat"], script);
+    cells.front("scc", &["qmod", "qstat"], script);
+    let (native_id, id) = cells.adopted("scc", "", "echo >>runs; exit 100");
     let state = format!("qstat | awk '$1 == {native_id} {{ print $5 }}'");
     // From a hold, and then from the error state.
     for runs in [1, 2] {
@@ -69,7 +69,7 @@ fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
         assert_eq!(cells.runs(), runs, "{}", cells.read("said"));
     }
     let told = || cells.ok(&format!("onequeue show {id}"));
-    until("the job tells of it", || told().contains("took the release, and has it in error"));
+    until("the job tells of it", || told().contains("has it in error still or again"));
     assert_eq!(cells.runs(), 2);
     cells.ok(&format!("onequeue cancel {id}"));
 }
