@@ -104,7 +104,7 @@ impl Accounting {
     }
 
     pub fn ask(&self, site: &Arc<Site>, home: &Arc<Cluster>, jobs: &[&Job]) {
-        let (mut answers, now) = (self.0.lock(), Timestamp::now());
+        let (mut answers, now) = (self.0.lock(), onequeue_clock::now());
         let due = jobs.iter().filter(|job| match answers.latest.get(&absence(job)) {
             Some((_, asked_at)) => is_due(absence(job).1.unwrap_or(now), *asked_at, now),
             None => true,

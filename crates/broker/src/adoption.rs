@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use jiff::Timestamp;
 use onequeue_config::Adopt;
 use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::{Event, Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
@@ -99,7 +98,7 @@ impl Broker {
                 users.insert(&owner.name, found);
             }
         }
-        let (rules, now, member) = (site.rules(), Timestamp::now(), description.name.as_str());
+        let (rules, now, member) = (site.rules(), onequeue_clock::now(), description.name.as_str());
         let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
         let found = rows.into_iter().filter_map(|row| {
             let origin = row.origin.as_deref().unwrap_or(member);

@@ -8,7 +8,6 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_adapters::{Launch, native_index, random_token};
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
@@ -33,7 +32,7 @@ impl Broker {
         let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
         while !cluster.is_stopped() {
             cluster.wake_dispatcher.notified().await;
-            let now = Timestamp::now();
+            let now = onequeue_clock::now();
             for job in self
                 .ledger
                 .open_jobs_on(&[&cluster.name], |job| dispatch::is_due(job, &cluster.name, now))
@@ -65,7 +64,7 @@ impl Broker {
         let mut size = BATCH;
         while !cluster.is_stopped() {
             woken.notified().await;
-            let (site, now) = (self.site(), Timestamp::now());
+            let (site, now) = (self.site(), onequeue_clock::now());
             let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
             let due = self.ledger.open_jobs_on(&[&cluster.name], |job| {
                 job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
@@ -113,7 +112,7 @@ impl Broker {
         for id in ids {
             turns.push(self.busy.wait_for(*id).await);
         }
-        let (site, now) = (self.site(), Timestamp::now());
+        let (site, now) = (self.site(), onequeue_clock::now());
         let jobs = ids.iter().filter_map(|id| self.ledger.open_job(*id));
         let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
         let (followed, as_array) = (site.clusters.get(&cluster.name)?, jobs.len() > 1);

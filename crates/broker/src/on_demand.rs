@@ -57,7 +57,7 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
         let asks = known.send_if_modified(|it| {
             let asks = !it.is_asking && as_of > Some(it.as_of);
             if asks {
-                (it.as_of, it.is_asking) = (Timestamp::now(), true);
+                (it.as_of, it.is_asking) = (onequeue_clock::now(), true);
             }
             asks
         });

@@ -156,8 +156,13 @@ impl Broker {
         let clusters = filter.clusters;
         if order.dry_run {
             let plan = |(job, _): &(Arc<Job>, bool)| {
-                let (given, _) =
-                    give(&mut Job::clone(job), verb, clusters.as_deref(), &by, Timestamp::now());
+                let (given, _) = give(
+                    &mut Job::clone(job),
+                    verb,
+                    clusters.as_deref(),
+                    &by,
+                    onequeue_clock::now(),
+                );
                 result(&site, verb, given, job, true)
             };
             return Ok(worth_telling(jobs.values().map(plan).collect(), &jobs));
@@ -167,7 +172,7 @@ impl Broker {
         let whole = self.ordered_whole(&site, verb, order, &jobs);
         let write = self.ledger.write(move |transaction| {
             // One time for all, since one command can carry it out for all tasks of an array.
-            let now = Timestamp::now();
+            let now = onequeue_clock::now();
             let give = |job: &mut Job, _| {
                 let (given, events) = give(job, verb, clusters.as_deref(), &by, now);
                 if let Some(order) = job.order.as_mut().filter(|order| order.verb == verb) {

@@ -69,13 +69,13 @@ impl Forecasts {
     pub fn publish(&self, name: &str, new: Forecast) {
         let mut each = self.each.lock();
         let old = each.entry(name.to_owned()).or_default();
-        let wanted_at = old.wanted_at.filter(|_| new.fresh_until <= Timestamp::now());
+        let wanted_at = old.wanted_at.filter(|_| new.fresh_until <= onequeue_clock::now());
         *old = Forecast { wanted_at, chosen_by_at: old.chosen_by_at, ..new };
     }
 
     /// For a cluster whose nodes nobody surveys: no choice waits for its load.
     pub fn give_up_on(&self, name: &str) {
-        let load = Some(Load::new(Arc::default(), &[], |_| None, Timestamp::now()));
+        let load = Some(Load::new(Arc::default(), &[], |_| None, onequeue_clock::wall()));
         self.publish(name, Forecast { load, fresh_until: Timestamp::MAX, ..Forecast::default() });
     }
 
@@ -127,7 +127,7 @@ impl Site {
     pub fn policy(&self) -> Policy {
         let settings = &self.config.settings;
         let move_after = jiff::SignedDuration::from_secs(settings.move_after_seconds.into());
-        Policy { move_after, race_limit: settings.race_limit }
+        Policy { move_after, race_limit: settings.race_limit, clock_lead: onequeue_clock::lead() }
     }
 
     /// The label of a cluster's storage domain.
@@ -143,7 +143,7 @@ impl Broker {
         site: &Site,
         decide: impl FnOnce(&mut Outlooks<'_>) -> T,
     ) -> T {
-        let (mut each, now) = (self.forecasts.each.lock(), Timestamp::now());
+        let (mut each, now) = (self.forecasts.each.lock(), onequeue_clock::now());
         let mut siblings = BTreeMap::new();
         for (name, Followed { plan, .. }) in &site.clusters {
             if !each.contains_key(name) {

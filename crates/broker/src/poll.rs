@@ -4,7 +4,6 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_adapters::{Adapter, Silence, Sought, ssh};
 use onequeue_model::{JobCopy, Listing, Owner, Poll};
 use tokio::time::{Instant, sleep_until};
@@ -170,11 +169,11 @@ impl Broker {
         let take = |heard: &mut Heard| match answer {
             Ok(listing) => {
                 (heard.last_seen, heard.silent_since, heard.took) =
-                    (Some(listing.asked_at), None, took);
+                    (Some(onequeue_clock::to_wall(listing.asked_at)), None, took);
                 heard.poll = Poll::Answered(Arc::new(listing));
             }
             Err(why) => {
-                heard.silent_since.get_or_insert_with(Timestamp::now);
+                heard.silent_since.get_or_insert_with(onequeue_clock::now);
                 heard.poll = Poll::Silent(why);
             }
         };

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
 use onequeue_model::array::weight;
 use onequeue_model::order::{self, Verb};
 use onequeue_model::{Job, Owner};
@@ -39,7 +38,7 @@ impl Broker {
         let mut added = HashMap::new();
         for job in jobs {
             let mut requeued = job.clone();
-            if order::give(&mut requeued, Verb::Requeue, "", Timestamp::now()).is_ok() {
+            if order::give(&mut requeued, Verb::Requeue, "", onequeue_clock::now()).is_ok() {
                 let (_, sum) = added.entry(job.owner.uid).or_insert((&job.owner, 0_u32));
                 *sum = sum.saturating_add(weight(&requeued).saturating_sub(weight(job)));
             }

@@ -171,7 +171,8 @@ impl Reconciler {
 
         let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
-        let (rules, now) = (site.rules(), Timestamp::now());
+        let (rules, now) = (site.rules(), onequeue_clock::now());
+        let clock_lead = onequeue_clock::lead();
         let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
         for (job, sightings) in jobs.iter().zip(sightings) {
@@ -197,6 +198,7 @@ impl Reconciler {
                 spool: spools.remove(&job.id),
                 account,
                 last_seen,
+                clock_lead,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
                 booted_at: booted.get(&job.id).copied(),
                 ..Evidence::new(sightings, &cluster_of)

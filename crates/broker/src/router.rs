@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_ledger::{Ledger, LedgerError, Records};
 use onequeue_model::array::{self, Slots};
 use onequeue_model::dependency::{self, Parents};
@@ -79,8 +78,10 @@ impl Broker {
         let ledger = self.ledger.clone();
         // On the ledger's thread, no job moves between memory and disk unseen.
         let review = self.ledger.read(move |records| {
-            let (mut kin, now) =
-                (Kin { ledger: &ledger, records, eldest: None, failure: None }, Timestamp::now());
+            let (mut kin, now) = (
+                Kin { ledger: &ledger, records, eldest: None, failure: None },
+                onequeue_clock::wall(),
+            );
             let review = |job: Arc<Job>| {
                 let (changed, events) = dependency::review(&job, &mut kin, now)?;
                 Some((job, changed, events))
@@ -113,7 +114,7 @@ impl Broker {
     /// Returns how long the decisions took.
     async fn steer(&self, site: &Site, jobs: &[Arc<Job>]) -> Duration {
         let booking = self.forecasts.booking.read().await;
-        let (began, policy, now) = (Instant::now(), site.policy(), Timestamp::now());
+        let (began, policy, now) = (Instant::now(), site.policy(), onequeue_clock::now());
         let mut slots = Slots::new(jobs.iter().map(|job| &**job));
         let changes: Vec<Change> = self.with_outlooks(site, |outlooks| {
             let steer = |job: &Arc<Job>| {
@@ -135,7 +136,7 @@ impl Broker {
     }
 
     pub(crate) fn wake_dispatchers<'a>(&self, site: &Site, jobs: impl Iterator<Item = &'a Job>) {
-        let now = Timestamp::now();
+        let now = onequeue_clock::now();
         let targets =
             jobs.flat_map(|job| job.routing.targets.iter().map(move |target| (job, target)));
         let due: BTreeSet<_> =

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_adapters::Description;
 use onequeue_config::Config;
 use onequeue_model::advance::Rules;
@@ -100,7 +99,8 @@ impl Followed {
 impl Broker {
     /// Waits a moment for the jobs of these clusters to be as a new listing has them.
     pub(crate) async fn catch_up(&self, site: &Site, names: impl Iterator<Item = &String>) {
-        let (now, deadline) = (Timestamp::now(), tokio::time::Instant::now() + 2 * site.patience());
+        let (now, deadline) =
+            (onequeue_clock::now(), tokio::time::Instant::now() + 2 * site.patience());
         let clusters: Vec<_> = names.flat_map(|name| site.related(name)).collect();
         clusters.iter().for_each(|cluster| cluster.expect_change());
         for cluster in clusters.iter().filter(|it| matches!(it.poll(), Poll::Answered(_))) {

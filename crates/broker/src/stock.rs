@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use onequeue_adapters::{Shown, Silence};
 use onequeue_config::Scheduler;
 use onequeue_model::Poll;
@@ -63,7 +63,7 @@ impl Followed {
         let ask = || async move {
             Ok(Association::parse(&adapter.associations(&name, sacctmgr::FORMAT).await?))
         };
-        let as_of = Timestamp::now().checked_sub(ACCOUNTS_KEPT).ok();
+        let as_of = onequeue_clock::now().checked_sub(ACCOUNTS_KEPT).ok();
         let all = cluster.associations.get(site, (uid, user.to_owned()), as_of, ask).await?;
         let own_name = plan.description.as_ref().map(|it| &it.name);
         let own = all.iter().filter(|it| Some(&it.cluster) == own_name);

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_api::{self as api, Submission};
 use onequeue_ledger::{LedgerError, Records};
 use onequeue_model::order::{self, Verb};
@@ -51,8 +50,8 @@ fn has_verdict(site: &Site, job: &Job) -> bool {
         .candidates
         .iter()
         .all(|name| closure(name).is_some_and(|it| it != Closure::Unheard));
-    let put_off =
-        job.active_copy().is_none() && job.not_before.is_some_and(|time| time > Timestamp::now());
+    let put_off = job.active_copy().is_none()
+        && job.not_before.is_some_and(|time| time > onequeue_clock::now());
     job.copies.iter().any(|copy| copy.sending == Sending::Accepted)
         || job.state.is_final()
         || job.dependency.is_some()
@@ -169,7 +168,7 @@ impl Broker {
         let _room = self.make_room(&draft.job)?;
 
         let _booking = self.forecasts.booking.read().await;
-        let (job, now) = (&draft.job, Timestamp::now());
+        let (job, now) = (&draft.job, onequeue_clock::now());
         let message =
             format!("submitted by {} for {}", job.owner.name, job.routing.candidates.join(", "));
         let mut events = vec![Event::entered(now, job.state, message)];
@@ -189,7 +188,7 @@ impl Broker {
             }
             let tasks = draft.job.array.as_ref().map_or(0, |array| array.indices.len());
             let id = transaction.new_id(first_id, tasks)?;
-            let (job, request) = draft.into_job(id, now);
+            let (job, request) = draft.into_job(id, onequeue_clock::to_wall(now));
             let launched = launch.map(|launch| (job.clone(), launch));
             transaction.put(job, &events)?;
             launched.map_or(Ok(()), |(job, launch)| transaction.put_launch(&job, &launch))?;

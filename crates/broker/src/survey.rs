@@ -32,7 +32,7 @@ impl Broker {
             cluster.wake_surveyor.notified().await;
             let mut surveyed_at = Instant::now();
             if let Poll::Answered(listing) = cluster.poll() {
-                let (site, now, began) = (self.site(), Timestamp::now(), Instant::now());
+                let (site, now, began) = (self.site(), onequeue_clock::now(), Instant::now());
                 let age = now.duration_since(full_at).unsigned_abs();
                 let full = age > 3 * site.poll_interval()
                     || (age > 10 * full_took && self.forecasts.is_in_demand(&cluster.name));
@@ -50,7 +50,7 @@ impl Broker {
                     (full_at, full_took) = (now, began.elapsed());
                 }
                 surveyed_at = Instant::now();
-                let reading = Reading::of(&layout, listing.rows(), now);
+                let reading = Reading::of(&layout, listing.rows(), onequeue_clock::wall());
                 self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
                 let took = full_took + cluster.heard.read().took;
                 let _no_booking_is_under_way = self.forecasts.booking.write().await;
@@ -70,7 +70,7 @@ impl Broker {
 
     /// The load by a listing, with the jobs that have been sent there since or are about to be.
     fn load_of(&self, name: &str, layout: Arc<Layout>, listing: &Listing) -> Load {
-        let (site, now) = (self.site(), Timestamp::now());
+        let (site, now) = (self.site(), onequeue_clock::wall());
         let dialect =
             site.clusters.get(name).map(|it| it.plan.file.dialect.clone()).unwrap_or_default();
         let jobs = self.ledger.open_jobs_on(&[name], |job| {

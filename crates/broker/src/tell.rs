@@ -107,7 +107,7 @@ impl Teller {
                 for errand in errands {
                     tried.lock().entry(errand).and_modify(|tries| {
                         tries.under_way = tries.under_way.saturating_sub(1);
-                        tries.ended_at = Timestamp::now();
+                        tries.ended_at = onequeue_clock::now();
                     });
                 }
                 broker.site().related(&cluster.name).for_each(|cluster| cluster.expect_change());

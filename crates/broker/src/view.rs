@@ -63,7 +63,7 @@ fn staleness(site: &Site, job: &Job) -> Option<String> {
 pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
     let seen = |copy: &JobCopy| {
         let listed = site.clusters.get(&job.via).and_then(|it| it.cluster.last_seen(job.id, copy));
-        listed.max(copy.last_seen)
+        listed.max(copy.last_seen).map(onequeue_clock::to_wall)
     };
     let stale = staleness(site, job);
     let order =

@@ -44,7 +44,10 @@ impl Ledger {
         let mut transaction = Transaction::begin(&connection, &open);
         transaction.attempt(|it| it.take_up_backup(first_id))?;
         transaction.commit(&SharedCatalogue::default())?;
-        Records(&connection).open()?.into_iter().for_each(|job| open.write().put(Arc::new(job)));
+        for mut job in Records(&connection).open()? {
+            job.rewind_to(onequeue_clock::now());
+            open.write().put(Arc::new(job));
+        }
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
         let catalogue = Arc::<SharedCatalogue>::default();

@@ -76,7 +76,7 @@ impl<'a> Transaction<'a> {
             let Some(mut whole) = self.changed.remove(&id).map(Arc::unwrap_or_clone) else {
                 continue;
             };
-            let event = array::sum_up(&mut whole, Timestamp::now());
+            let event = array::sum_up(&mut whole, onequeue_clock::now());
             self.put(whole, event.as_slice())?;
         }
         Ok(())
@@ -128,7 +128,14 @@ impl<'a> Transaction<'a> {
     }
 
     /// Stores a job and adds to its history.
-    pub fn put(&mut self, job: Job, events: &[Event]) -> Result<()> {
+    ///
+    /// The history is shown by the system's clock. The monotonic clock, which times the events and
+    /// an end that no scheduler dated, is ahead of the system's after a step back.
+    pub fn put(&mut self, mut job: Job, events: &[Event]) -> Result<()> {
+        let wall = onequeue_clock::wall();
+        if events.iter().any(|event| Some(event.at) == job.ended_at) {
+            job.ended_at = job.ended_at.min(Some(wall));
+        }
         self.count(&job)?;
         let (id, ended_at) = (job.id.0, job.ended_at.map(|time| time.as_second()));
         let last_task = job.array.as_ref().map(|_| array::last_id(&job).0);
@@ -147,7 +154,12 @@ impl<'a> Transaction<'a> {
             self.execute(
                 "INSERT INTO events
                  SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?3, ?4 FROM events WHERE job = ?1",
-                params![id, at.as_millisecond(), state.map(|state| state.as_str()), message],
+                params![
+                    id,
+                    wall.min(*at).as_millisecond(),
+                    state.map(|state| state.as_str()),
+                    message
+                ],
             )?;
         }
         self.changed.insert(job.id, Arc::new(job));
@@ -162,7 +174,7 @@ impl<'a> Transaction<'a> {
     ) -> Result<Option<R>> {
         let Some(before) = self.job(id)? else { return Ok(None) };
         let mut job = Job::clone(&before);
-        let (result, events) = change(&mut job, Timestamp::now());
+        let (result, events) = change(&mut job, onequeue_clock::now());
         if job != *before || !events.is_empty() {
             self.put(job, &events)?;
         }

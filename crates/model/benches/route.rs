@@ -46,7 +46,11 @@ fn main() {
     let routing =
         Box::new(Routing { candidates: candidates.clone(), resources, ..Routing::default() });
     let job = Job { routing, spool: Some(Spool::default()), ..Job::default() };
-    let policy = Policy { move_after: SignedDuration::ZERO, race_limit: 0 };
+    let policy = Policy {
+        move_after: SignedDuration::ZERO,
+        race_limit: 0,
+        clock_lead: SignedDuration::ZERO,
+    };
     let decide = |_| {
         let began = Instant::now();
         steer(&job, &mut outlooks, &policy, now).map(|_| began.elapsed())

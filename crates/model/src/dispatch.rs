@@ -190,6 +190,8 @@ pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)>
     Some(turned)
 }
 
+pub(crate) const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_secs(1 << 8);
+
 /// The first retry is at once; the wait then doubles, up to about four minutes.
 pub(crate) fn back_off(job: &mut Job, now: Timestamp) {
     let seconds = (1_i64 << job.setbacks.min(8)) - 1;

@@ -27,6 +27,7 @@ mod problem;
 mod receipt;
 mod request;
 pub mod restore;
+mod rewind;
 pub mod route;
 pub mod scope;
 mod state;

@@ -9,8 +9,11 @@ use onequeue_model::{Job, JobCopy, NativeState, Placement, Row, Spool, State, Ti
 
 use crate::engine::World;
 
-const POLICY: Policy =
-    Policy { move_after: SignedDuration::MAX, race_limit: Policy::USUAL_RACE_LIMIT };
+const POLICY: Policy = Policy {
+    move_after: SignedDuration::MAX,
+    race_limit: Policy::USUAL_RACE_LIMIT,
+    clock_lead: SignedDuration::ZERO,
+};
 
 pub(crate) struct Router {
     route: Route,

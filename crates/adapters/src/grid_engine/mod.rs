@@ -252,10 +252,10 @@ impl Adapter for GridEngine {
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        let asked_at = Timestamp::now();
+        let asked_at = onequeue_clock::now();
         let output = self.client.ask("qstat", &["-xml", "-r", "-s", "a", "-u", "*"]).await?;
         let entries = read_aside(move || qstat::parse(&output)).await?;
-        let looks = looks(&entries.each, asked_at);
+        let looks = looks(&entries.each, onequeue_clock::wall());
         let mut details = {
             let mut memory = self.memory.lock();
             let mut known = std::mem::take(&mut memory.details);

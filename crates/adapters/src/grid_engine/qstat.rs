@@ -163,6 +163,7 @@ pub(super) fn listing(
     trouble: Option<&str>,
     asked_at: Timestamp,
 ) -> Listing {
+    let wall = onequeue_clock::to_wall(asked_at);
     // Putting one task back in the queue renews the submit time of its whole job.
     let put_back = each.iter().filter(|entry| entry.has("RE"));
     let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
@@ -180,7 +181,7 @@ pub(super) fn listing(
         complete &= tasks.is_some();
         let details = details.get(&entry.number);
         for task in tasks.into_iter().flatten() {
-            let row = entry.row(task, details.unwrap_or(&blank), asked_at);
+            let row = entry.row(task, details.unwrap_or(&blank), wall);
             // With neither a token nor a submit time, it could be any job that has had this id.
             if details.is_none() && row.token.is_none() && entry.submitted_at.is_none() {
                 doubts.insert(row.native_id, trouble.map(str::to_owned));

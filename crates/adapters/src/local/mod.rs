@@ -18,7 +18,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use onequeue_config::{LocalSettings, Paths};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
@@ -114,7 +113,7 @@ impl Adapter for Local {
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        let (asked_at, began) = (Timestamp::now(), Instant::now());
+        let (asked_at, began) = (onequeue_clock::now(), Instant::now());
         let report = self.with_queue(|queue| queue.turn(false)).await?;
         *self.rests_until.lock() = began + began.elapsed() * 10;
         Ok(Listing::new(asked_at, report.rows, report.complete))

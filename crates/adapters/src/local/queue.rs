@@ -86,7 +86,10 @@ impl Queue {
         if hold {
             File::create(files.path("hold"))?;
         }
-        files.write("job", entry)
+        // Jobs wait in the order of these times, which a step of the clock must not change.
+        let earlier = self.entries.values().map(|earlier| earlier.submitted_at);
+        let submitted_at = earlier.fold(entry.submitted_at, Timestamp::max);
+        files.write("job", &Entry { submitted_at, ..entry.clone() })
     }
 
     /// Keeps out the queue that this one replaces after an edit, which may still be in its turn.

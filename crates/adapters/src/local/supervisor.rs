@@ -95,11 +95,19 @@ async fn when_there_is_room(
 /// Sends each change in what the entry's files call for. It never returns.
 async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
     let mut last = RUN;
+    // The end of a grace time is read once, so that a later step of the clock does not move it.
+    let mut grace: Option<(Timestamp, Instant, Duration)> = None;
+    let mut has_come = |end: Timestamp| {
+        let left = || Timestamp::now().duration_until(end).try_into().unwrap_or_default();
+        grace.take_if(|(known, ..)| *known != end);
+        let (_, since, left) = grace.get_or_insert_with(|| (end, Instant::now(), left()));
+        since.elapsed() >= *left
+    };
     loop {
         let order = match files.course() {
             _ if files.path("cancel").exists() => CANCEL,
             Ok(course) if course.is_suspended() => SUSPEND,
-            Ok(course) if course.displaced.is_some_and(|it| it.at <= Timestamp::now()) => PREEMPT,
+            Ok(course) if course.displaced.is_some_and(|it| has_come(it.at)) => PREEMPT,
             Ok(_) => RUN,
             Err(_) => last,
         };

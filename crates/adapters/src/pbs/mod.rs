@@ -12,7 +12,6 @@ mod submit;
 use std::collections::HashMap;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use onequeue_config::{Commands, PbsKeys};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
@@ -140,7 +139,7 @@ impl Adapter for Pbs {
         &self,
         sought: &(dyn Fn() -> Vec<Sought> + Sync),
     ) -> Result<Listing, Silence> {
-        let asked_at = Timestamp::now();
+        let asked_at = onequeue_clock::now();
         self.search(asked_at, &sought()).await
     }
 

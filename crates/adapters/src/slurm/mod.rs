@@ -9,7 +9,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
@@ -59,7 +58,7 @@ impl Slurm {
         scope: &[&str],
         only: Option<&str>,
     ) -> Result<Listing, Silence> {
-        let (asked_at, marks) = (Timestamp::now(), Delimiters::new(&random_token()));
+        let (asked_at, marks) = (onequeue_clock::now(), Delimiters::new(&random_token()));
         let arguments = ["-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)];
         let output = client.ask("squeue", &[scope, &arguments].concat()).await?;
         let only = only.map(str::to_owned);
@@ -152,7 +151,7 @@ impl Adapter for Slurm {
     }
 
     async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
-        let asked_at = Timestamp::now();
+        let asked_at = onequeue_clock::now();
         let listing = match native_ids {
             [id] => match self.own_jobs(&["-j", whole_of(id)]).await {
                 Err(Silence(why)) if messages::knows_no_such_job(&why) => {

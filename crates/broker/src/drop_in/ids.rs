@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::{Job, JobId, JobRef, Poll, Seen};
 use onequeue_shims::{Entry, Id, Output};
@@ -103,7 +102,7 @@ impl Broker {
                 owner,
             };
             let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
-            found.push(adopt(find, seen, &cluster_of, &site.rules(), Timestamp::now()));
+            found.push(adopt(find, seen, &cluster_of, &site.rules(), onequeue_clock::now()));
         }
         self.take_in(site, found).await
     }
@@ -116,7 +115,7 @@ impl Broker {
         (native_id, scope, recalls): (&str, &Section, bool),
     ) -> Result<Option<String>, BrokerError> {
         let clusters: Vec<_> = site.clusters.iter().filter(|(name, _)| scope.has(name)).collect();
-        let began = Timestamp::now();
+        let began = onequeue_clock::now();
         for round in 0..2 + u8::from(recalls) {
             let mut found = BTreeMap::new();
             for (name, followed) in &clusters {

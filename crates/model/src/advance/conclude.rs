@@ -131,7 +131,7 @@ impl<'a> Pass<'a> {
             && match record {
                 Some(record) => {
                     let killed = record.exit_code == Some(outcome::KILLED);
-                    let since = |end| order.at.duration_since(end) < CLOCK_SKEW;
+                    let since = |end| self.wall(order.at).duration_since(end) < CLOCK_SKEW;
                     record.hides_cancel && (told || (killed && record.ended_at.is_some_and(since)))
                 }
                 None => {
@@ -205,7 +205,7 @@ impl<'a> Pass<'a> {
             && self.would_be_listed_had_it_ended(copy)
         {
             copy.record = Some(Record {
-                ended_at: copy.absent_since,
+                ended_at: copy.absent_since.map(|since| self.wall(since)),
                 detail: Some("it was taken out of its array while it waited".to_owned()),
                 ..Record::of(Ending::Cancelled)
             });

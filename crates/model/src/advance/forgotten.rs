@@ -87,8 +87,8 @@ impl Pass<'_> {
             return;
         };
         let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
-        let ended_before =
-            receipt.is_some_and(|it| seen.asked_at.duration_since(it.ended_at) > CLOCK_SKEW);
+        let ended_before = receipt
+            .is_some_and(|it| self.wall(seen.asked_at).duration_since(it.ended_at) > CLOCK_SKEW);
         let is_uninterrupted = self.spool().is_some_and(|spool| spool.stated_end.is_none());
         let ended_by_itself = receipt.filter(|it| it.signals.is_empty() && is_uninterrupted);
         let ended_before_boot = |boot: &Timestamp| {

@@ -79,6 +79,8 @@ pub struct Evidence<'a> {
     pub account: Account,
     /// For each copy, when it was last listed, if later than it says itself.
     pub last_seen: Vec<Option<Timestamp>>,
+    /// How far `now` and the listings' times, which are monotonic, are ahead of the system's clock.
+    pub clock_lead: SignedDuration,
     /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
     /// When the controller of the job's cluster started. It is given after each start, until the job
@@ -96,6 +98,7 @@ impl<'a> Evidence<'a> {
             spool: None,
             account: Account::NotAsked,
             last_seen: Vec::new(),
+            clock_lead: SignedDuration::ZERO,
             lists_ended_for: SignedDuration::ZERO,
             booted_at: None,
             cluster_of,
@@ -286,6 +289,11 @@ impl<'a> Pass<'a> {
     fn look_again(&mut self, copy: &JobCopy) {
         self.actions
             .push(Action::LookAgain { via: copy.via.clone(), members: copy.members.clone() });
+    }
+
+    /// Converts one of the daemon's own times, to compare it with a scheduler's or a node's.
+    fn wall(&self, time: Timestamp) -> Timestamp {
+        time.checked_sub(self.evidence.clock_lead).unwrap_or(time)
     }
 
     fn since(&self, time: Timestamp) -> SignedDuration {

@@ -31,7 +31,7 @@ impl Pass<'_> {
             let why = "the scheduler has forgotten the job";
             self.events.extend(order::refused(&mut self.job, Verb::Requeue, why, now));
         }
-        let age = self.since(self.job.ended_at.unwrap_or(now));
+        let age = self.wall(now).duration_since(self.job.ended_at.unwrap_or(now));
         // A copy that only the lost ledger knew may still need a restored job's directory.
         let may_be_shared = self.job.backed_up_at.is_some();
         if (self.job.state == State::Lost || may_be_shared) && age < LOST_WATCH {

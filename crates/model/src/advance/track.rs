@@ -46,7 +46,7 @@ impl Pass<'_> {
         }
         let requeued = row.restarts > copy.restarts;
         if !copy.withdrawn {
-            let times = (self.seen_at(copy), self.now);
+            let times = (self.wall(self.seen_at(copy)), self.wall(self.now));
             let found = preemption::interruption(&self.job, row, requeued, times);
             self.job.interruption = found.map(Box::new).or(self.job.interruption.take());
         }

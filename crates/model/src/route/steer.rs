@@ -20,6 +20,8 @@ pub struct Policy {
     pub move_after: SignedDuration,
     /// A cluster where so many copies of raced jobs wait gets no job's second copy.
     pub race_limit: u32,
+    /// How far `now`, which is monotonic, is ahead of the system's clock, which the loads go by.
+    pub clock_lead: SignedDuration,
 }
 
 impl Policy {
@@ -42,7 +44,9 @@ pub fn steer(
     if job.is_adopted() || !job.state.is_waiting() || !is_free || job.backed_up_at.is_some() {
         return None;
     }
-    let mut turn = Turn { job: Cow::Borrowed(job), events: Vec::new(), outlooks, policy, now };
+    let wall = now.checked_sub(policy.clock_lead).unwrap_or(now);
+    let mut turn =
+        Turn { job: Cow::Borrowed(job), events: Vec::new(), outlooks, policy, now, wall };
     if job.routing.targets.iter().any(|name| closure(turn.outlooks, name).is_some()) {
         turn.job.to_mut().routing.targets.retain(|name| closure(turn.outlooks, name).is_none());
     }
@@ -69,6 +73,7 @@ struct Turn<'a, 'b> {
     outlooks: &'a mut Outlooks<'b>,
     policy: &'a Policy,
     now: Timestamp,
+    wall: Timestamp,
 }
 
 impl Turn<'_, '_> {
@@ -93,7 +98,7 @@ impl Turn<'_, '_> {
             routing,
             &routing.candidates.iter().collect::<Vec<_>>(),
             self.outlooks,
-            self.now,
+            self.wall,
         ) {
             Choice::Later => {}
             Choice::Nowhere(closed) => self.wait(&closed),
@@ -134,7 +139,7 @@ impl Turn<'_, '_> {
 
     fn target(&mut self, name: String) {
         if let Some(outlook) = self.outlooks.get_mut(name.as_str()) {
-            outlook.book(&name, &self.job, self.now);
+            outlook.book(&name, &self.job, self.wall);
         }
         self.job.to_mut().routing.targets.push(name);
     }
@@ -189,11 +194,11 @@ impl Turn<'_, '_> {
                 (None, Route::Race) if Some(outlook.gate) == own_gate && copy.claim.is_none() => {
                     false
                 }
-                (None, _) => outlook.starts_at_once(routing.resources_on(name), self.now),
+                (None, _) => outlook.starts_at_once(routing.resources_on(name), self.wall),
             }
         };
         let others: Vec<&String> = routing.candidates.iter().filter(serves).collect();
-        let choice = choose(routing, &others, self.outlooks, self.now);
+        let choice = choose(routing, &others, self.outlooks, self.wall);
         let Choice::Cluster { name, start, .. } = &choice else { return };
         let why = match (dead_end, start) {
             (Some(why), _) => why,

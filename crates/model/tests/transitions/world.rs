@@ -21,7 +21,11 @@ use crate::cluster::{Cluster, LISTS_ENDED_FOR};
 
 pub const NAMES: [&str; 3] = ["a", "b", "c"];
 const RULES: Rules = Rules { evidence_wait: SignedDuration::from_secs(120) };
-const POLICY: Policy = Policy { move_after: SignedDuration::from_secs(60), race_limit: 1 };
+const POLICY: Policy = Policy {
+    move_after: SignedDuration::from_secs(60),
+    race_limit: 1,
+    clock_lead: SignedDuration::ZERO,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Submit {

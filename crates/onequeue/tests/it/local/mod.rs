@@ -8,6 +8,7 @@ mod arrays;
 mod assets;
 mod backup;
 mod bad_input;
+mod clock;
 mod cluster_files;
 mod daemon;
 mod dependencies;
