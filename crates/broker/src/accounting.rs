@@ -121,7 +121,11 @@ impl Accounting {
             let each = by_viewer
                 .iter()
                 .map(|(viewer, jobs)| ask_members(&site, &woken.name, *viewer, jobs));
-            let accounts = join_all(each).await.into_iter().flatten();
+            let accounts = crate::tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
+                let silent = |job| (absence(job), Account::Silent(bug.to_string()));
+                vec![by_viewer.values().flatten().map(silent).collect()]
+            });
+            let accounts = accounts.into_iter().flatten();
             let mut answers = shared.lock();
             answers.latest.extend(accounts.map(|(key, account)| (key, (account, now))));
             answers.asking = false;

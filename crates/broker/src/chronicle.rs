@@ -78,6 +78,7 @@ impl Broker {
                 }
                 last = Some(layout);
             }
+            crate::tasks::passed();
             if news.changed().await.is_err() {
                 return;
             }

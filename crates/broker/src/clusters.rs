@@ -92,14 +92,6 @@ impl Broker {
         pulses
     }
 
-    /// Why changes cannot be stored, while that is so.
-    pub fn ledger_trouble(&self) -> Option<Problem> {
-        self.ledger_trouble.lock().clone().map(|error| Problem {
-            message: format!("{error}; until it can be, the jobs' states may be out of date"),
-            ..error.into()
-        })
-    }
-
     pub async fn clusters(self: &Arc<Self>, caller: &Caller) -> Vec<api::Cluster> {
         self.reload().await;
         let site = self.warmed_up().await;
@@ -197,6 +189,7 @@ impl Broker {
 
     pub async fn status(self: &Arc<Self>) -> api::Status {
         self.reload().await;
+        let trouble = self.known_trouble().await;
         let config = &self.site().config;
         let not_in_force = |problem: &Problem| Problem {
             message: format!(
@@ -213,7 +206,7 @@ impl Broker {
                 .broken
                 .iter()
                 .map(not_in_force)
-                .chain(self.ledger_trouble())
+                .chain(trouble)
                 .map(Into::into)
                 .collect(),
             warnings: config.warnings.iter().cloned().map(Into::into).collect(),

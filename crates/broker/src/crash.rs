@@ -6,3 +6,9 @@ pub(crate) fn point(step: &str) {
         let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
     }
 }
+
+/// Panics while the file that `ONEQUEUE_PANIC_FILE` names holds the name of this background task.
+pub(crate) fn panic_point(task: &str) {
+    let named = || std::fs::read_to_string(std::env::var_os("ONEQUEUE_PANIC_FILE")?).ok();
+    debug_assert!(named().is_none_or(|named| named != task), "a test stops the {task}");
+}

@@ -31,6 +31,7 @@ impl Broker {
     pub(crate) async fn dispatch(self: Arc<Self>, cluster: Arc<Cluster>) {
         let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
         while !cluster.is_stopped() {
+            crate::tasks::passed();
             cluster.wake_dispatcher.notified().await;
             let now = onequeue_clock::now();
             for job in self
@@ -40,12 +41,16 @@ impl Broker {
                 let start = || {
                     let (woken, cluster) = (Arc::new(Notify::new()), Arc::clone(&cluster));
                     let (owner, submits) = (job.owner.clone(), Arc::clone(&submits));
-                    tokio::spawn(Arc::clone(&self).dispatch_for(
-                        cluster,
-                        owner,
-                        Arc::clone(&woken),
-                        submits,
-                    ));
+                    let signal = Arc::clone(&woken);
+                    let lane = move |broker: Arc<Self>, cluster| {
+                        broker.dispatch_for(
+                            cluster,
+                            owner.clone(),
+                            Arc::clone(&signal),
+                            Arc::clone(&submits),
+                        )
+                    };
+                    tokio::spawn(self.supervised("submitter", &cluster, lane));
                     woken
                 };
                 lanes.entry(job.owner.uid).or_insert_with(start).notify_one();
@@ -63,6 +68,7 @@ impl Broker {
     ) {
         let mut size = BATCH;
         while !cluster.is_stopped() {
+            crate::tasks::passed();
             woken.notified().await;
             let (site, now) = (self.site(), onequeue_clock::now());
             let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
@@ -81,7 +87,8 @@ impl Broker {
                 match self.make_copies(&cluster, &ids, &submits).await {
                     // A limit on queued jobs may leave room for fewer tasks.
                     Some(Submitted::Deferred(_)) => {
-                        size = (ids.len() / 2).max(1);
+                        let is_first = !self.has_job_on(&cluster, &owner, &Poll::NotAsked);
+                        size = if is_first { 1 } else { (ids.len() / 2).max(1) };
                         tokio::time::sleep(RESPITE / u32::try_from(ids.len()).unwrap_or(1)).await;
                         woken.notify_one();
                         break;
@@ -147,8 +154,10 @@ impl Broker {
         let tasks = if as_array { &opened[..] } else { &[] };
         let (pin, abroad) = (&pin, job.routing.abroad.contains(&cluster.name));
         let launch = Launch { job, tasks, request: &request, token, scheduler, pin, abroad };
+        let before = cluster.poll_for(&job.owner);
         let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
+        let result = self.weigh_submit_limit(cluster, (&opened, token), &before, result).await;
 
         self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
         crash::point("answered");

@@ -30,7 +30,9 @@ mod drop_in;
 mod error;
 pub mod files;
 mod filter;
+mod health;
 mod hosts;
+mod job_list;
 mod limits;
 mod login;
 mod logs;
@@ -59,7 +61,9 @@ mod site;
 mod stage;
 mod stock;
 mod submit;
+mod submit_limit;
 mod survey;
+mod tasks;
 mod tell;
 mod tokens;
 mod transfer;
@@ -69,6 +73,7 @@ mod view;
 mod why;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use browse::{JobPage, Whereabouts};
@@ -87,10 +92,12 @@ pub use outlook::Recency;
 use parking_lot::{Mutex, RwLock};
 pub use sign_ins::Secret;
 pub use submit::digest;
+pub use tasks::TaskStatus;
 pub use trial::{Prospect, Prospects};
 
 use crate::busy::Busy;
 use crate::chronicle::Chronicles;
+use crate::health::LastProbe;
 use crate::outlook::Forecasts;
 use crate::people::{People, Person};
 use crate::plan::Remembered;
@@ -99,6 +106,7 @@ use crate::roster::Roster;
 use crate::seats::Seats;
 use crate::sign_ins::SignIns;
 use crate::site::Site;
+use crate::tasks::Tasks;
 use crate::trends::Trends;
 
 /// How long a stop waits for the submits that are under way. One that it cuts off is recovered.
@@ -139,8 +147,16 @@ pub struct Broker {
     /// Members of a federation list the same jobs, so one adopts at a time.
     adopting: tokio::sync::Mutex<()>,
     backing_up: tokio::sync::Mutex<()>,
-    /// Why the last change that nobody was waiting for could not be stored.
-    ledger_trouble: Mutex<Option<LedgerError>>,
+    /// Each user's lists of jobs and drop-in commands that are under way, and reads of finished jobs.
+    listing: Seats,
+    calling: Seats,
+    reading_history: Seats,
+    /// Held while a long answer is written, which takes a thread and much memory.
+    printing: tokio::sync::Mutex<()>,
+    tasks: Tasks,
+    last_probe: LastProbe,
+    /// The last change that nobody was waiting for could not be stored, and the log says so.
+    has_logged_failure: AtomicBool,
 }
 
 impl Broker {
@@ -179,15 +195,30 @@ impl Broker {
             judging: tokio::sync::Semaphore::new(4),
             adopting: tokio::sync::Mutex::default(),
             backing_up: tokio::sync::Mutex::default(),
-            ledger_trouble: Mutex::default(),
+            listing: Seats::new(limits::LISTS_AT_ONCE),
+            calling: Seats::new(limits::CALLS_AT_ONCE),
+            reading_history: Seats::new(limits::HISTORIES_AT_ONCE),
+            printing: tokio::sync::Mutex::default(),
+            tasks: Tasks::default(),
+            last_probe: LastProbe::default(),
+            has_logged_failure: AtomicBool::default(),
         });
         broker.rebuild().await;
-        tokio::spawn(Arc::clone(&broker).watch_configuration());
-        tokio::spawn(Arc::clone(&broker).route());
-        tokio::spawn(Arc::clone(&broker).enforce_retention());
-        tokio::spawn(Arc::clone(&broker).keep_trends());
+        broker.spawn("configuration-watcher", Self::watch_configuration);
+        broker.spawn("router", Self::route);
+        broker.spawn("retention", Self::enforce_retention);
+        broker.spawn("trend-keeper", Self::keep_trends);
         broker.ledger.open_jobs(|job| job.app.is_some()).iter().for_each(|job| broker.watch(job));
         Ok(broker)
+    }
+
+    /// Starts a supervised task that serves all clusters.
+    fn spawn<F>(self: &Arc<Self>, name: &'static str, task: fn(Arc<Self>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let broker = Arc::clone(self);
+        tokio::spawn(self.tasks.supervise(name, "", move || task(Arc::clone(&broker))));
     }
 
     /// Stops following jobs. They go on, and the next daemon takes them up.
@@ -238,13 +269,12 @@ impl Broker {
         self.stored(write.await);
     }
 
-    /// Takes the result of a change that nobody waits for, and keeps its failure for `status`.
+    /// Takes the result of a change that nobody waits for, and logs the first failure of a series.
     fn stored<T>(&self, result: Result<T, LedgerError>) -> Option<T> {
-        let mut trouble = self.ledger_trouble.lock();
-        if let (Err(error), None) = (&result, &*trouble) {
+        let was_logged = self.has_logged_failure.swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (&result, was_logged) {
             tracing::error!("{error}");
         }
-        *trouble = result.as_ref().err().cloned();
         result.ok()
     }
 }

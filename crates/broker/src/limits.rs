@@ -1,4 +1,4 @@
-//! The limits on a submission, checked before any work is done on it.
+//! The limits on a request, checked before any work is done on it.
 
 use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
 
@@ -7,6 +7,21 @@ use crate::{BrokerError, ErrorKind};
 const MAX_KEY_BYTES: usize = 255;
 /// The kernel's limit for one argument or variable of a new process.
 const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
+
+/// How many of each one user has under way at once. More wait for their turn.
+pub(crate) const LISTS_AT_ONCE: usize = 8;
+pub(crate) const CALLS_AT_ONCE: usize = 32;
+pub(crate) const HISTORIES_AT_ONCE: usize = 4;
+/// The most jobs that one request may bring into memory from the ledger's file, at about 3 KB each.
+const MAX_NAMED_JOBS: usize = 100_000;
+
+pub(crate) fn check_named(jobs: usize) -> Result<(), BrokerError> {
+    if jobs > MAX_NAMED_JOBS {
+        let message = format!("the request concerns more jobs than the limit of {MAX_NAMED_JOBS}");
+        return Err(ErrorKind::TooLarge.because(message, "name fewer jobs, or a range of tasks"));
+    }
+    Ok(())
+}
 
 pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), BrokerError> {
     let Submission { environment, arguments, options, directory, script_name, .. } = submission;

@@ -64,7 +64,9 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
         if asks {
             let (known, answer) = (known.clone(), ask());
             tokio::spawn(async move {
-                let answer = answer.await.map(Arc::new);
+                let answer = crate::tasks::catch_panic(answer).await;
+                let answer =
+                    answer.unwrap_or_else(|bug| Err(Silence(bug.to_string()))).map(Arc::new);
                 known.send_modify(|it| {
                     it.is_asking = false;
                     if answer.is_ok() || it.answer.is_err() {

@@ -256,6 +256,7 @@ impl Broker {
                 }
                 jobs.insert(job.id, (job, true));
             }
+            crate::limits::check_named(jobs.len())?;
         }
         Ok(jobs)
     }

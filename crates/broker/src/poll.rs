@@ -32,6 +32,7 @@ impl Broker {
             described_at =
                 answer.as_ref().ok().and(if describe { Some(began) } else { described_at });
             self.publish(&cluster, viewer.as_ref(), answer, began.elapsed()).await;
+            crate::tasks::passed();
 
             let ended = Instant::now();
             let took = ended - began;
@@ -71,9 +72,13 @@ impl Broker {
             for (uid, viewer) in self.viewers(&cluster.name) {
                 if let Entry::Vacant(entry) = cluster.heard_by.write().entry(uid) {
                     entry.insert(Heard::default());
-                    cluster.spawn(Arc::clone(&self).poll(Arc::clone(&cluster), Some(viewer)));
+                    let poll = move |broker: Arc<Self>, cluster| {
+                        broker.poll(cluster, Some(viewer.clone()))
+                    };
+                    cluster.spawn(self.supervised("poller", &cluster, poll));
                 }
             }
+            crate::tasks::passed();
             tokio::time::sleep(SHORTEST_PAUSE / 5).await;
             let _ = tokio::time::timeout(self.site().poll_interval(), commits.changed()).await;
         }

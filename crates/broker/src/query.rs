@@ -9,8 +9,7 @@ use onequeue_ledger::Records;
 use onequeue_model::{Indices, Job, JobId, JobRef, JobRefError, State, array};
 use tokio::time::{Instant, timeout_at};
 
-use crate::filter::items;
-use crate::{Broker, BrokerError, Caller, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
 
 const MAX_NAMED_TASKS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -128,6 +127,9 @@ impl Broker {
         whole: &Arc<Job>,
         finished: bool,
     ) -> Result<Vec<Arc<Job>>, BrokerError> {
+        if finished {
+            limits::check_named(array::records(whole) as usize)?;
+        }
         let whole = Arc::clone(whole);
         Ok(match (&whole.array, finished) {
             (None, _) => Vec::new(),
@@ -170,44 +172,6 @@ impl Broker {
                 return Ok(job);
             }
         }
-    }
-
-    pub async fn jobs(
-        &self,
-        caller: &Caller,
-        filter: &api::JobFilter,
-    ) -> Result<Vec<api::Job>, BrokerError> {
-        let site = self.warmed_up().await;
-        let scope = self.filter(&site, filter)?;
-
-        let mut jobs = Vec::new();
-        if let Some(names) = items(filter.id.as_deref()) {
-            for name in names {
-                for job in self.resolve(caller, name).await? {
-                    jobs.extend(self.tasks(&job, true).await?.into_iter().chain([job]));
-                }
-            }
-            jobs.retain(|job| {
-                scope.lists(job) || (scope.passes(job, job.state) && scope.has_cluster(&job.via))
-            });
-        } else {
-            let finished =
-                scope.states.as_ref().map_or(filter.all, |s| s.iter().any(|s| s.is_final()));
-            let wanted = |job: &Job| {
-                (finished || !job.state.is_final())
-                    && !job.unlisted
-                    && caller.sees(job)
-                    && scope.lists(job)
-            };
-            if finished {
-                jobs = self.ledger.all_jobs(wanted).await?;
-            } else {
-                jobs = self.ledger.open_jobs(wanted);
-            }
-        }
-        jobs.sort_by_key(|job| job.id);
-        jobs.dedup_by_key(|job| job.id);
-        Ok(jobs.iter().map(|job| view::job(&site, job)).collect())
     }
 
     pub async fn show(&self, caller: &Caller, name: &str) -> Result<api::JobDetail, BrokerError> {

@@ -94,6 +94,7 @@ impl Broker {
                 cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
             cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
+            crate::tasks::passed();
             rest_after(began).await;
             // Polls wake it. The timer is for waits that run out while a poll hangs.
             let woken = cluster.wake_reconciler.notified();

@@ -1,16 +1,25 @@
 //! Removes jobs from the ledger once they have been over for long enough.
+//!
+//! Only a job's record says where its files are, so the record goes last. A job whose files cannot
+//! be removed stays for the next sweep.
 
+use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use onequeue_ledger::EndCursor;
 use onequeue_model::Job;
 
-use crate::Broker;
 use crate::stage::directory;
+use crate::{Broker, tasks};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+
+/// The places that did not answer in this sweep: a user's uid, and the host if it is reached by SSH.
+type Unreached = HashSet<(u32, Option<String>)>;
 
 /// The output files that Onequeue named, which are the only ones that it removes.
 fn kept_output(job: &Job) -> Vec<PathBuf> {
@@ -21,29 +30,53 @@ fn kept_output(job: &Job) -> Vec<PathBuf> {
 impl Broker {
     pub(crate) async fn enforce_retention(self: Arc<Self>) {
         loop {
-            while self.sweep().await.is_some_and(|removed| removed > 0) {}
+            self.sweep().await;
+            tasks::passed();
             tokio::time::sleep(SWEEP_EVERY).await;
         }
     }
 
-    async fn sweep(&self) -> Option<usize> {
-        let site = self.site();
-        let kept = SignedDuration::from_hours(24 * i64::from(site.config.settings.retention_days));
-        let cutoff = Timestamp::now().checked_sub(kept).ok()?;
-        let write = self.ledger.write(move |transaction| {
-            let expired = transaction.records.expired(cutoff)?;
-            expired.iter().try_for_each(|job| transaction.remove(job.id))?;
-            Ok(expired)
-        });
-        let removed = write.await.inspect_err(|error| tracing::warn!("{error}")).ok()?;
-        let kept = removed.iter().map(|job| (job, kept_output(job)));
-        for (job, files) in
-            kept.filter(|(job, files)| !files.is_empty() && directory(job).is_some())
-        {
-            if let Err(error) = self.spool_runner(job).remove_files(files.clone()).await {
-                tracing::warn!(?files, %error, "kept output cannot be removed");
+    async fn sweep(&self) -> Option<()> {
+        let days = i64::from(self.site().config.settings.retention_days);
+        let kept = SignedDuration::from_hours(24 * days);
+        let cutoff = onequeue_clock::wall().checked_sub(kept).ok()?;
+        let (mut cursor, mut unreached) = (EndCursor::at(Timestamp::MIN), Unreached::new());
+        loop {
+            let read = self.ledger.read(move |records| records.ended_between(cursor, cutoff));
+            let expired = self.stored(read.await)?;
+            cursor = EndCursor::after(expired.last()?);
+            let mut bare = Vec::new();
+            for job in &expired {
+                if self.remove_output(job, &mut unreached).await {
+                    bare.push(job.id);
+                }
+            }
+            let write = self.ledger.write(move |transaction| {
+                bare.into_iter().try_for_each(|id| transaction.remove(id))
+            });
+            self.stored(write.await)?;
+        }
+    }
+
+    /// Returns whether the job has no files left.
+    async fn remove_output(&self, job: &Job, unreached: &mut Unreached) -> bool {
+        let files = kept_output(job);
+        if files.is_empty() || directory(job).is_none() {
+            return true;
+        }
+        let place = (job.owner.uid, job.spool.as_ref().and_then(|spool| spool.host.clone()));
+        // With its turn taken, a job that is requeued from now on runs only after the removal.
+        let turn = self.busy.take(job.id);
+        if turn.is_none() || self.ledger.open_job(job.id).is_some() || unreached.contains(&place) {
+            return false;
+        }
+        let removed = self.spool_runner(job).remove_files(files.clone()).await;
+        if let Err(error) = &removed {
+            tracing::warn!(job = job.id.0, ?files, %error, "kept output cannot be removed yet");
+            if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut) {
+                unreached.insert(place);
             }
         }
-        Some(removed.len())
+        removed.is_ok()
     }
 }

@@ -38,6 +38,7 @@ impl Broker {
             tokio::time::sleep(self.site().poll_interval()).await;
             self.reload().await;
             self.rebuild().await;
+            crate::tasks::passed();
         }
     }
 
@@ -161,18 +162,38 @@ impl Broker {
         *self.site.write() = Arc::new(site);
         for cluster in started {
             if cluster.access.has_poller() {
-                cluster.spawn(Arc::clone(self).poll(Arc::clone(&cluster), None));
-                cluster.spawn(Arc::clone(self).survey(Arc::clone(&cluster)));
-                cluster.spawn(Arc::clone(self).keep_chronicle(Arc::clone(&cluster)));
+                cluster.spawn(
+                    self.supervised("poller", &cluster, |broker, cluster| {
+                        broker.poll(cluster, None)
+                    }),
+                );
+                cluster.spawn(self.supervised("surveyor", &cluster, Self::survey));
+                cluster.spawn(self.supervised("chronicler", &cluster, Self::keep_chronicle));
             } else {
                 self.forecasts.give_up_on(&cluster.name);
             }
             if cluster.access.polls_each {
-                cluster.spawn(Arc::clone(self).poll_each(Arc::clone(&cluster)));
+                cluster.spawn(self.supervised("poller-starter", &cluster, Self::poll_each));
             }
-            cluster.spawn(Arc::clone(self).reconcile(Arc::clone(&cluster)));
-            tokio::spawn(Arc::clone(self).dispatch(cluster));
+            cluster.spawn(self.supervised("reconciler", &cluster, Self::reconcile));
+            tokio::spawn(self.supervised("dispatcher", &cluster, Self::dispatch));
         }
+    }
+
+    /// One of a cluster's tasks, to be started again if it panics.
+    pub(crate) fn supervised<S, F>(
+        self: &Arc<Self>,
+        name: &'static str,
+        cluster: &Arc<Cluster>,
+        start: S,
+    ) -> impl Future<Output = ()> + use<S, F>
+    where
+        S: Fn(Arc<Self>, Arc<Cluster>) -> F,
+        F: Future<Output = ()>,
+    {
+        let (broker, own) = (Arc::clone(self), Arc::clone(cluster));
+        let start = move || start(Arc::clone(&broker), Arc::clone(&own));
+        self.tasks.supervise(name, &cluster.name, start)
     }
 
     pub(crate) async fn remember_last_seen(&self) {

@@ -58,6 +58,7 @@ impl Broker {
             took += self.review_dependencies(&jobs).await;
             self.make_tasks(&jobs).await;
             took += self.steer(&self.site(), &jobs).await;
+            crate::tasks::passed();
             // However many jobs wait, seeing to them takes a tenth of a core at most.
             sleep(9 * took).await;
             tokio::select! {

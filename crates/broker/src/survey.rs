@@ -64,6 +64,7 @@ impl Broker {
             }
             self.forecasts.news.send_replace(());
             self.wake_router.notify_one();
+            crate::tasks::passed();
             rest_after(surveyed_at).await;
         }
     }

@@ -103,7 +103,10 @@ impl Teller {
             let (broker, cluster, tried) =
                 (Arc::clone(broker), Arc::clone(cluster), Arc::clone(&self.0));
             tokio::spawn(async move {
-                broker.run_errands(&cluster, actor, what, &errands).await;
+                // After a panic the order is tried again, like one that went unanswered.
+                let _ =
+                    crate::tasks::catch_panic(broker.run_errands(&cluster, actor, what, &errands))
+                        .await;
                 for errand in errands {
                     tried.lock().entry(errand).and_modify(|tries| {
                         tries.under_way = tries.under_way.saturating_sub(1);

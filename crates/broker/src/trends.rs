@@ -35,8 +35,9 @@ impl Trends {
 impl Broker {
     pub(crate) async fn keep_trends(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(STORE_EVERY).await;
             self.store_trends().await;
+            crate::tasks::passed();
+            tokio::time::sleep(STORE_EVERY).await;
         }
     }
 

@@ -109,7 +109,12 @@ fn drop_in(text: &str) -> Option<()> {
     let out = &mut String::new();
     match command.as_str() {
         "squeue" => squeue::Query::read(words, environment, "me", now).ok()?.print(rows, out),
-        "sacct" => *out = sacct::Query::read(words, environment, "me", now).ok()?.print(rows),
+        "sacct" => {
+            let query = sacct::Query::read(words, environment, "me", now).ok()?;
+            let mut lines = sacct::Lines::default();
+            query.add(rows, &mut lines);
+            *out = query.print(lines);
+        }
         "sinfo" => {
             let listed = [sinfo::Listed { name: "alpha", inventory, is_home: true }];
             sinfo::Query::read(words, environment, now).ok()?.print(&listed, out);

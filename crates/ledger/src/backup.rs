@@ -106,6 +106,14 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
 }
 
 impl Transaction<'_> {
+    /// Marks a plain copy of a ledger as a backup that was taken at its last event.
+    pub(crate) fn mark_as_backup(&mut self) -> Result<()> {
+        let sql = "CREATE TABLE IF NOT EXISTS backup AS
+                   SELECT coalesce(max(at_ms) / 1000, ?) AS taken_at, 0 AS restores, 0 AS replaced_id
+                   FROM events";
+        Ok(self.records.0.execute(sql, [Timestamp::now().as_second()]).map(drop)?)
+    }
+
     /// Makes a ledger of a backup, if this is one.
     pub(crate) fn take_up_backup(&mut self, first_id: u64) -> Result<()> {
         let connection = self.records.0;

@@ -8,8 +8,10 @@
 
 pub mod backup;
 mod error;
+mod generation;
 mod open;
 mod owner;
+mod probe;
 mod records;
 mod schema;
 mod store;
@@ -18,7 +20,7 @@ mod transaction;
 pub use error::LedgerError;
 pub use open::Backlog;
 pub use owner::{Holder, OwnerError, Ownership};
-pub use records::Records;
+pub use records::{EndCursor, PAGE, Records};
 pub use store::Ledger;
 pub use transaction::Transaction;
 

@@ -8,6 +8,27 @@ use serde::de::DeserializeOwned;
 
 use crate::Result;
 
+/// A long history is read so many jobs at a time, so that it delays no commit and fills no memory.
+pub const PAGE: usize = 500;
+
+/// A place among the closed jobs, in the order of their ends.
+#[derive(Clone, Copy, Debug)]
+pub struct EndCursor {
+    second: i64,
+    id: JobId,
+}
+
+impl EndCursor {
+    /// Before the jobs that ended in the second of `time`.
+    pub fn at(time: Timestamp) -> Self {
+        Self { second: time.as_second(), id: JobId(0) }
+    }
+
+    pub fn after(job: &Job) -> Self {
+        Self { second: job.ended_at.unwrap_or_default().as_second(), id: job.id }
+    }
+}
+
 pub struct Records<'a>(pub(crate) &'a Connection);
 
 impl Records<'_> {
@@ -50,15 +71,18 @@ impl Records<'_> {
         self.bodies("SELECT body FROM jobs WHERE closed = 0 ORDER BY id", [])
     }
 
-    /// The next jobs by id, some at a time.
-    pub(crate) fn after(&self, id: JobId) -> Result<Vec<Job>> {
-        self.bodies("SELECT body FROM jobs WHERE id > ? ORDER BY id LIMIT 500", [id.0])
+    /// See [`crate::Ledger::page`].
+    pub(crate) fn between(&self, after: JobId, last: JobId) -> Result<Vec<Job>> {
+        let sql = "SELECT body FROM jobs WHERE id > ? AND id <= ? ORDER BY id LIMIT ?";
+        self.bodies(sql, params![after.0, i64::try_from(last.0).unwrap_or(i64::MAX), PAGE])
     }
 
-    /// Closed jobs that ended before `time`, some at a time.
-    pub fn expired(&self, time: Timestamp) -> Result<Vec<Job>> {
-        let sql = "SELECT body FROM jobs WHERE closed = 1 AND ended_at < ? LIMIT 1000";
-        self.bodies(sql, [time.as_second()])
+    /// The next [`PAGE`] closed jobs, in the order of their ends, that ended before `time`.
+    pub fn ended_between(&self, cursor: EndCursor, time: Timestamp) -> Result<Vec<Job>> {
+        let sql =
+            "SELECT body FROM jobs WHERE closed = 1 AND (ended_at, id) > (?, ?) AND ended_at < ?
+                   ORDER BY ended_at, id LIMIT ?";
+        self.bodies(sql, params![cursor.second, cursor.id.0, time.as_second(), PAGE])
     }
 
     /// The first closed jobs to have ended at `time` or later.

@@ -1,6 +1,8 @@
 //! The ledger's thread, and the handle to it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use jiff::Timestamp;
@@ -10,8 +12,9 @@ use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot, watch};
 
+use crate::generation::Witness;
 use crate::open::{Backlog, OpenJobs};
-use crate::{LedgerError, Records, Transaction, backup, schema};
+use crate::{LedgerError, Records, Transaction, backup, probe, schema};
 
 /// There is none until somebody searches, so that a start does not grow with the history.
 pub(crate) type SharedCatalogue = RwLock<Option<Catalogue>>;
@@ -34,16 +37,24 @@ pub struct Ledger {
     commits: watch::Receiver<u64>,
     /// A start reads only the open jobs, so damage elsewhere is met later. Nothing is written after it.
     damage: Arc<OnceLock<LedgerError>>,
+    /// A write has failed, and no probe has succeeded since.
+    has_failed: Arc<AtomicBool>,
+    path: Arc<Path>,
 }
 
 impl Ledger {
     /// The caller must hold the ledger's [`crate::Ownership`]. In a backup, ids skip from `first_id`
     /// at least.
     pub fn open(path: &Path, first_id: u64) -> Result<Self, LedgerError> {
+        let witness = Witness::open(path);
         let (connection, open) = (schema::open(path)?, Arc::<RwLock<OpenJobs>>::default());
         let mut transaction = Transaction::begin(&connection, &open);
+        if witness.is_ahead_of(&connection)? {
+            transaction.attempt(|it| it.mark_as_backup())?;
+        }
         transaction.attempt(|it| it.take_up_backup(first_id))?;
         transaction.commit(&SharedCatalogue::default())?;
+        witness.record(&connection);
         for mut job in Records(&connection).open()? {
             job.rewind_to(onequeue_clock::now());
             open.write().put(Arc::new(job));
@@ -57,6 +68,7 @@ impl Ledger {
             open: Arc::clone(&open),
             catalogue: Arc::clone(&catalogue),
             announce,
+            witness,
         };
         std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keeper.serve())?;
         Ok(Self {
@@ -66,6 +78,8 @@ impl Ledger {
             catalogued: Arc::default(),
             commits,
             damage: Arc::default(),
+            has_failed: Arc::default(),
+            path: path.into(),
         })
     }
 
@@ -75,7 +89,8 @@ impl Ledger {
         answered: oneshot::Receiver<Result<R, LedgerError>>,
     ) -> Result<R, LedgerError> {
         self.work.send(work).map_err(|_| LedgerError::Closed)?;
-        answered.await.map_err(|_| LedgerError::Closed)?.inspect_err(|error| {
+        let panicked = |_| LedgerError::Io("a bug in Onequeue stopped the work".to_owned());
+        answered.await.map_err(panicked)?.inspect_err(|error| {
             if matches!(error, LedgerError::Damaged(_)) {
                 self.damage.get_or_init(|| error.clone());
             }
@@ -95,7 +110,25 @@ impl Ledger {
             let result = transaction.attempt(change);
             Box::new(move |committed| drop(answer.send(committed.and(result))))
         });
-        self.answer(Work::Write(change), answered).await
+        let written = self.answer(Work::Write(change), answered).await;
+        self.has_failed.fetch_or(written.is_err(), Ordering::Relaxed);
+        written
+    }
+
+    /// Whether a write has failed since the last [`Self::probe`] that succeeded.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed) || self.damage.get().is_some()
+    }
+
+    /// Fails if a submit could not be stored now.
+    pub async fn probe(&self) -> Result<(), LedgerError> {
+        let path = Arc::clone(&self.path);
+        self.read(move |_| probe::write_beside(&path)).await?;
+        if self.has_failed() {
+            self.write(|transaction| transaction.write_filler()).await?;
+            self.has_failed.store(false, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     /// Changes one job, if the ledger has it. `change` is given the time, and returns its result
@@ -166,19 +199,11 @@ impl Ledger {
         Ok(jobs)
     }
 
-    /// Open or closed, by id. They are read some at a time, so that a long history delays no commit.
-    pub async fn all_jobs(
-        &self,
-        wanted: impl Fn(&Job) -> bool,
-    ) -> Result<Vec<Arc<Job>>, LedgerError> {
-        let (mut jobs, mut last) = (Vec::new(), JobId(0));
-        loop {
-            let some = self.read(move |records| records.after(last)).await?;
-            let Some(end) = some.last() else { return Ok(jobs) };
-            last = end.id;
-            let latest = |job: Job| self.open_job(job.id).unwrap_or_else(|| Arc::new(job));
-            jobs.extend(some.into_iter().map(latest).filter(|job| wanted(job)));
-        }
+    /// The next [`crate::PAGE`] jobs by id, open or closed, that come `after` one id and not after `last`.
+    pub async fn page(&self, after: JobId, last: JobId) -> Result<Vec<Arc<Job>>, LedgerError> {
+        let stored = self.read(move |records| records.between(after, last)).await?;
+        let latest = |job: Job| self.open_job(job.id).unwrap_or_else(|| Arc::new(job));
+        Ok(stored.into_iter().map(latest).collect())
     }
 
     pub fn open_job(&self, id: JobId) -> Option<Arc<Job>> {
@@ -204,7 +229,8 @@ impl Ledger {
         while let Some(id) = last {
             let catalogue = Arc::clone(&self.catalogue);
             let read = move |records: &Records<'_>| {
-                let (jobs, mut catalogue) = (records.after(id)?, catalogue.write());
+                let (jobs, mut catalogue) =
+                    (records.between(id, JobId(u64::MAX))?, catalogue.write());
                 let catalogue = catalogue.get_or_insert_default();
                 jobs.iter().for_each(|job| catalogue.put(job));
                 Ok(jobs.last().map(|job| job.id))
@@ -233,12 +259,16 @@ struct Keeper {
     open: Arc<RwLock<OpenJobs>>,
     catalogue: Arc<SharedCatalogue>,
     announce: watch::Sender<u64>,
+    witness: Witness,
 }
 
 impl Keeper {
     fn serve(&self) {
         while let Ok(first) = self.queue.recv() {
-            self.turn(Some(first));
+            // Those who waited for this turn get an error, and the thread serves the next.
+            if catch_unwind(AssertUnwindSafe(|| self.turn(Some(first)))).is_err() {
+                let _ = self.connection.execute_batch("ROLLBACK");
+            }
         }
     }
 
@@ -267,6 +297,7 @@ impl Keeper {
             changes.into_iter().map(|change| change(&mut transaction)).collect();
         let committed = transaction.commit(&self.catalogue).map(|changed| {
             if changed {
+                self.witness.record(&self.connection);
                 self.announce.send_modify(|count| *count += 1);
             }
         });

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::open::OpenJobs;
 use crate::store::SharedCatalogue;
-use crate::{LedgerError, Records, Result};
+use crate::{LedgerError, Records, Result, generation};
 
 /// The changes that will be committed together. If one fails, all do.
 pub struct Transaction<'a> {
@@ -49,9 +49,14 @@ impl<'a> Transaction<'a> {
     /// Returns whether any job changed.
     pub(crate) fn commit(mut self, catalogue: &SharedCatalogue) -> Result<bool> {
         let connection = self.records.0;
-        if let Err(error) = self
-            .attempt(|it| it.sum_up_arrays().and_then(|()| Ok(connection.execute_batch("COMMIT")?)))
-        {
+        let finish = |transaction: &mut Self| {
+            transaction.sum_up_arrays()?;
+            if !transaction.changed.is_empty() {
+                generation::advance(connection)?;
+            }
+            Ok(connection.execute_batch("COMMIT")?)
+        };
+        if let Err(error) = self.attempt(finish) {
             // It fails only if there is nothing left to roll back.
             let _ = connection.execute_batch("ROLLBACK");
             return Err(error);

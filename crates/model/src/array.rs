@@ -90,6 +90,11 @@ pub fn weight(job: &Job) -> u32 {
     })
 }
 
+/// How many of its tasks have a record, if the job is an array.
+pub fn records(job: &Job) -> u32 {
+    job.array.as_ref().map_or(0, |array| array.tally.values().sum())
+}
+
 /// The last id that belongs to the job: that of its last task, or its own.
 pub fn last_id(job: &Job) -> JobId {
     JobId(job.id.0 + job.array.as_ref().map_or(0, |array| u64::from(array.indices.len())))

@@ -31,6 +31,7 @@ mod rewind;
 pub mod route;
 pub mod scope;
 mod state;
+pub mod submit_limit;
 pub mod tasks;
 pub mod text;
 pub mod trend;

@@ -74,14 +74,22 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     tracing::info!(pid = std::process::id(), socket = ?paths.socket(), "serving");
 
     let mut asked = stopping.subscribe();
-    let (server, socket) = (tokio::spawn(server.serve(listener)), paths.socket());
+    let (mut server, socket) = (tokio::spawn(server.serve(listener)), paths.socket());
     tokio::select! {
         _ = asked.wait_for(|stopping| *stopping) => {}
         Ok(()) = signalled() => {}
+        // A daemon that nobody can reach must make way for the next.
+        Err(error) = &mut server => {
+            broker.stop().await;
+            let hint = "this is a bug in Onequeue; start the daemon again";
+            return Err(Problem::new(format!("the API's listener has failed: {error}"), hint).into());
+        }
         () = replaced(&socket) => tracing::warn!("the socket is gone"),
     }
     stopping.send_replace(true);
-    let _ = timeout(LAST_REQUESTS, server).await;
+    if !server.is_finished() {
+        let _ = timeout(LAST_REQUESTS, server).await;
+    }
     broker.stop().await;
     tracing::info!("stopped");
     Ok(0)

@@ -3,7 +3,6 @@
 use std::num::NonZeroU32;
 
 use axum::Extension;
-use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
@@ -13,15 +12,16 @@ use onequeue_api::munge_payload;
 use onequeue_broker::{Caller, ErrorKind};
 use onequeue_model::Problem;
 
-use crate::Service;
-use crate::audit::Deed;
+use crate::audit::{Deed, Detail};
 use crate::listen::Peer;
 use crate::reply::Refusal;
 use crate::throttle::Share;
+use crate::{Service, bodies, drop_in};
 
-const LARGE_BODY_BYTES: u64 = 1 << 20;
 /// The routes whose bodies are never held in memory.
 const STREAMED: &str = "/files/upload";
+/// The routes that can bring many jobs into memory, and keep them there while a scheduler is slow.
+const ORDERS: [&str; 2] = ["/api/v1/orders/", "/orders"];
 
 fn unknown(message: impl std::fmt::Display) -> Refusal {
     let hint = "set ONEQUEUE_TOKEN to one from 'onequeue tokens create', or use a host with the site's MUNGE";
@@ -88,6 +88,37 @@ async fn let_in(service: Service, peer: Peer, request: Request, next: Next) -> R
     }
 }
 
+async fn run(
+    service: &Service,
+    uid: u32,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    let path = request.uri().path();
+    if path.starts_with(STREAMED) {
+        return Ok(next.run(request).await);
+    }
+    let _turn = match ORDERS.iter().any(|prefix| path.starts_with(prefix)) {
+        true => service.throttle.take_many(Share::Orders(uid), 1).await,
+        false => None,
+    };
+    let (request, _room) = bodies::receive(&service.throttle, uid, request).await?;
+    Ok(next.run(request).await)
+}
+
+/// Takes the place of an answer for which its user has no room. Clients repeat a request after a 429,
+/// so a request that may have changed something gets another status.
+fn unsent(is_read: bool) -> Response {
+    if is_read {
+        return too_many("answers that wait to be read".to_owned());
+    }
+    let problem = Problem::new(
+        "the request was carried out, but too many of your answers wait to be read",
+        "'onequeue jobs' shows what was done",
+    );
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, problem).into_response()
+}
+
 pub(crate) async fn serve_as(
     service: Service,
     deed: Deed,
@@ -105,16 +136,16 @@ pub(crate) async fn serve_as(
             return too_many("requests at once".to_owned());
         };
         shares.push(share);
-        let is_large = request.body().size_hint().upper().is_none_or(|it| it > LARGE_BODY_BYTES);
-        if is_large && !request.uri().path().starts_with(STREAMED) {
-            shares.extend(service.throttle.take(Share::LargeBodies(uid)).await);
-        }
     }
     request.extensions_mut().insert(caller.clone());
     let changes = !request.method().is_safe();
     let answer = async move {
         let _shares = shares;
-        service.audit.write(deed, Some(&caller), next.run(request).await).await
+        let is_drop_in = request.uri().path().starts_with(drop_in::PREFIX);
+        let response = run(&service, uid, request, next).await.into_response();
+        let response = service.audit.write(deed, Some(&caller), response).await;
+        let is_read = !changes || (is_drop_in && response.extensions().get::<Detail>().is_none());
+        bodies::hold(&service.throttle, uid, response).await.unwrap_or_else(|| unsent(is_read))
     };
     // A client that hangs up cuts short neither its change nor the record of it.
     match changes {

@@ -37,8 +37,9 @@ pub(crate) async fn call(
     };
     let headers =
         [(EXIT_CODE, output.code.to_string()), (STDERR_BYTES, output.stderr.len().to_string())];
-    let body =
-        if output.stderr.is_empty() { output.stdout } else { output.stderr + &output.stdout };
+    let mut body = output.stdout;
+    body.insert_str(0, &output.stderr);
+    body.shrink_to_fit();
     Ok((headers, detail, body).into_response())
 }
 

@@ -4,9 +4,11 @@
 
 mod apps;
 mod audit;
+mod bodies;
 mod door;
 mod drop_in;
 mod extract;
+mod job_list;
 mod listen;
 mod metrics;
 mod munge;

@@ -51,15 +51,35 @@ fn label(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
-/// A silent cluster is no fault of the daemon's, and a restart would not mend it.
 pub(crate) async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
-    match service.broker.ledger_trouble() {
+    match service.broker.trouble().await {
         Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(json!({ "status": "ok" }))),
     }
 }
 
+fn register_tasks(service: &Service, registry: &mut Registry) {
+    let (up, last_pass) = (Gauges::default(), Gauges::default());
+    let panics = Family::<Labels, Counter>::default();
+    for ((task, cluster), status) in service.broker.task_statuses() {
+        let labels = vec![("task", task.to_owned()), ("cluster", label(&cluster))];
+        up.get_or_create(&labels).set((!status.is_failing).into());
+        panics.get_or_create(&labels).inc_by(status.panics);
+        if let Some(time) = status.last_pass {
+            last_pass.get_or_create(&labels).set(time.as_duration().as_secs_f64());
+        }
+    }
+    registry.register("task_up", "Whether it has completed a pass since its last panic", up);
+    registry.register(
+        "task_last_pass_timestamp_seconds",
+        "When it last completed a pass",
+        last_pass,
+    );
+    registry.register("task_panics", "How often it has panicked", panics);
+}
+
 pub(crate) async fn metrics(State(service): State<Service>) -> impl IntoResponse {
+    let is_writable = service.broker.ledger_trouble().await.is_none();
     let (pulses, mut registry) = (service.broker.pulses(), Registry::with_prefix("onequeue"));
     for (name, help, measure) in OF_CLUSTERS {
         let gauges = Gauges::default();
@@ -78,8 +98,9 @@ pub(crate) async fn metrics(State(service): State<Service>) -> impl IntoResponse
     }
     registry.register("jobs", "Unfinished jobs", jobs);
     let ledger = Gauge::<i64>::default();
-    ledger.set(service.broker.ledger_trouble().is_none().into());
-    registry.register("ledger_writable", "Whether the last change was stored", ledger);
+    ledger.set(is_writable.into());
+    registry.register("ledger_writable", "Whether a submit can be stored", ledger);
+    register_tasks(&service, &mut registry);
     registry.register(
         "requests",
         "Requests, by the status of their answer",

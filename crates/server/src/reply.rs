@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use onequeue_api::{Failure, MAX_REQUEST_BYTES};
+use onequeue_api::Failure;
 use onequeue_broker::{BrokerError, ErrorKind};
 use onequeue_model::Problem;
 
@@ -15,6 +15,8 @@ pub(crate) struct Refusal(pub StatusCode, pub Problem);
 
 impl Refusal {
     pub fn malformed(status: StatusCode, message: impl std::fmt::Display) -> Self {
+        // A parser's message can quote the request.
+        let message = format!("{:.2000}", message.to_string());
         Self(status, Problem::new(message, "GET /api/v1/openapi.json describes the API"))
     }
 }
@@ -48,11 +50,6 @@ impl From<JsonRejection> for Refusal {
     fn from(rejection: JsonRejection) -> Self {
         let status = match rejection {
             JsonRejection::JsonDataError(_) => StatusCode::BAD_REQUEST,
-            _ if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => {
-                let message =
-                    format!("the request is over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
-                return Self(rejection.status(), Problem::new(message, "keep large data in files"));
-            }
             _ => rejection.status(),
         };
         Self::malformed(status, rejection.body_text())

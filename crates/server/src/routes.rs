@@ -120,8 +120,8 @@ async fn jobs(
     State(service): State<Service>,
     Extension(caller): Who,
     filter: InQuery<JobFilter>,
-) -> Reply<Vec<Job>> {
-    Ok(Json(service.broker.jobs(&caller, &filter?.0).await?))
+) -> Result<impl IntoResponse, Refusal> {
+    crate::job_list::answer(service.broker.clone(), caller, filter?.0).await
 }
 
 /// Submit a job

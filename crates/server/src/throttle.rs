@@ -14,12 +14,18 @@ const BURST: Duration = Duration::from_secs(2);
 /// Past this, idle entries are dropped.
 const MANY: usize = 4096;
 
+/// The memory for one user's requests that are under way, and for that user's answers that are unsent.
+pub(crate) const BODY_BYTES: u32 = 128 << 20;
+const ANSWER_BYTES: usize = 256 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Share {
     Connections(u32),
     Address(IpAddr),
     Requests(u32),
-    LargeBodies(u32),
+    Orders(u32),
+    BodyBytes(u32),
+    AnswerBytes(u32),
     Streams(u32),
 }
 
@@ -41,7 +47,9 @@ impl Throttle {
         let size = match share {
             Share::Connections(_) | Share::Address(_) => 4096,
             Share::Requests(_) | Share::Streams(_) => 2048,
-            Share::LargeBodies(_) => 2,
+            Share::Orders(_) => 32,
+            Share::BodyBytes(_) => BODY_BYTES as usize,
+            Share::AnswerBytes(_) => ANSWER_BYTES,
         };
         let mut shares = self.shares.lock();
         if shares.len() > MANY {
@@ -54,8 +62,12 @@ impl Throttle {
         self.semaphore(share).try_acquire_owned().ok()
     }
 
-    pub async fn take(&self, share: Share) -> Option<OwnedSemaphorePermit> {
-        self.semaphore(share).acquire_owned().await.ok()
+    pub fn try_take_many(&self, share: Share, count: u32) -> Option<OwnedSemaphorePermit> {
+        self.semaphore(share).try_acquire_many_owned(count).ok()
+    }
+
+    pub async fn take_many(&self, share: Share, count: u32) -> Option<OwnedSemaphorePermit> {
+        self.semaphore(share).acquire_many_owned(count).await.ok()
     }
 
     pub fn admits(&self, uid: Option<u32>, per_second: NonZeroU32) -> bool {

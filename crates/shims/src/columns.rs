@@ -2,6 +2,8 @@
 
 use onequeue_model::text::is_control;
 
+use crate::size::is_over_limit;
+
 /// Slurm's default for `-O`.
 const LONG_WIDTH: usize = 20;
 const MAX_WIDTH: usize = 4096;
@@ -144,6 +146,9 @@ impl<F> Format<F> {
         is_header: bool,
         mut fill: impl FnMut(&Column<F>, &mut String),
     ) {
+        if is_over_limit(out) {
+            return;
+        }
         let mut cell = String::with_capacity(64);
         out.push_str(&self.prefix);
         for (place, column) in self.columns.iter().enumerate() {
@@ -167,6 +172,9 @@ impl<F> Format<F> {
             }
             pad(out, &cell, *width, *right);
             out.push_str(suffix);
+            if is_over_limit(out) {
+                return;
+            }
         }
         out.push('\n');
     }

@@ -12,6 +12,7 @@ pub mod scontrol;
 mod select;
 mod shown;
 pub mod sinfo;
+pub mod size;
 pub mod sprio;
 pub mod squeue;
 pub mod srun;

@@ -2,6 +2,7 @@
 
 use crate::columns::{defuse, pad};
 use crate::getopt::Arguments;
+use crate::size::is_over_limit;
 
 pub(crate) struct Table {
     /// Each title, with its width. A negative one is to the left.
@@ -47,6 +48,9 @@ impl Table {
         cell: impl Fn(&'static str, usize) -> (String, Option<&'static str>),
     ) {
         for (place, (name, width)) in self.columns.iter().enumerate() {
+            if is_over_limit(out) {
+                return;
+            }
             let room = width.unsigned_abs() as usize;
             let (mut text, mark) = cell(name, room);
             if let Some((delimiter, ends)) = &self.parsable {

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 /// Far more nodes than any cluster has.
 pub const MAX_HOSTS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 255;
+/// For all names of a list together.
+const MAX_LIST_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostlistError {
@@ -16,6 +18,8 @@ pub enum HostlistError {
     TooMany,
     #[error("a name is longer than the limit of {MAX_NAME_BYTES} bytes")]
     TooLong,
+    #[error("its names together are longer than the limit of {} MiB", MAX_LIST_BYTES >> 20)]
+    TooLarge,
 }
 
 /// Splits at the commas that are outside brackets and parentheses.
@@ -68,6 +72,16 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
         > MAX_HOSTS as f64
     {
         return Err(HostlistError::TooMany);
+    }
+    let length = |(prefix, ranges): &Piece<'_>| {
+        prefix.len() + ranges.iter().map(|(_, width)| *width).max().unwrap_or(0)
+    };
+    let bytes = items.iter().map(|(pieces, rest)| {
+        let each = pieces.iter().map(length).sum::<usize>() + rest.len();
+        pieces.iter().map(numbers).product::<f64>() * each as f64
+    });
+    if bytes.sum::<f64>() > MAX_LIST_BYTES as f64 {
+        return Err(HostlistError::TooLarge);
     }
     let mut hosts = Vec::new();
     for (pieces, rest) in items {

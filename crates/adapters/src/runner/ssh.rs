@@ -5,13 +5,14 @@ mod trouble;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use onequeue_model::Token;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::time::Instant;
 pub use trouble::{hint, needs_login};
 
+use self::trouble::Backoff;
 pub(crate) use self::trouble::Trouble;
 use super::files::Work;
 use super::{Account, Runner, remote};
@@ -29,11 +30,19 @@ const TRANSIT: Duration = Duration::from_secs(2);
 /// A socket's address is short, so ssh runs in the sockets' directory.
 const IN_DIRECTORY: &str = r#"(umask 077 && mkdir -p "$0") && cd "$0" || exit"#;
 /// Puts `askpass.bash` there. An ssh before 8.4 uses it only if there is a display.
+///
+/// On a `noexec` file system ssh cannot run that script, and would send an empty password. There it
+/// runs bash through a link. Bash takes the prompt for a script's name, but reads `BASH_ENV` first.
 const REFUSING_PROMPTS: &str = r#"
 [ "$(cat .askpass 2>/dev/null)" = "$ONEQUEUE_ASKPASS" ] ||
     (umask 077 && printf '%s\n' "$ONEQUEUE_ASKPASS" >".askpass.$$" &&
     chmod 700 ".askpass.$$" && mv -f ".askpass.$$" .askpass) || exit
 export SSH_ASKPASS="$PWD/.askpass" SSH_ASKPASS_REQUIRE=force DISPLAY="${DISPLAY:-none}"
+if [ ! -x .askpass ]; then
+    [ -L .bash ] || { echo '[[ $BASH != */.bash ]] || exec bash "${BASH%/*}/.askpass" "$0"' >.bash-env &&
+        ln -sf "$(command -v bash)" .bash; } || exit
+    export SSH_ASKPASS="$PWD/.bash" BASH_ENV="$PWD/.bash-env"
+fi
 export ONEQUEUE_SSH_PID=$$"#;
 /// Troubles are read from ssh's messages, which its configuration could turn off.
 const UNATTENDED: [&str; 3] = ["BatchMode=yes", "ControlPersist=60", "LogLevel=ERROR"];
@@ -63,11 +72,9 @@ pub fn login_command(host: &str, dir: &str) -> Vec<String> {
 
 #[derive(Default)]
 struct State {
-    /// Known while the connection works.
+    /// As of the last login.
     account: Option<Account>,
-    failures: u32,
-    /// The last failure, and when to try again.
-    trouble: Option<(Trouble, Instant)>,
+    backoff: Backoff,
 }
 
 pub(super) struct Connection {
@@ -75,6 +82,10 @@ pub(super) struct Connection {
     sockets: String,
     /// Locked while the connection is opened, so that one is made and not several.
     state: Mutex<State>,
+    /// Whether the connection works. It is apart from `state`, whose lock can wait for a session.
+    is_open: AtomicBool,
+    /// For the connections that streams make when the shared one is full. Locked during their logins.
+    unshared: Mutex<Backoff>,
     sessions: Arc<Semaphore>,
     streams: Arc<Semaphore>,
     terminals: Arc<Semaphore>,
@@ -85,7 +96,8 @@ impl Connection {
         let (host, sockets) = (host.to_owned(), sockets.to_owned());
         let [sessions, streams, terminals] =
             [SESSIONS, LONG_SESSIONS, LONG_SESSIONS].map(|count| Arc::new(Semaphore::new(count)));
-        Self { host, sockets, state: Mutex::default(), sessions, streams, terminals }
+        let (state, is_open, unshared) = Default::default();
+        Self { host, sockets, state, is_open, unshared, sessions, streams, terminals }
     }
 
     async fn ssh(&self, runner: &Runner, last: &[&str], stdin: Vec<u8>) -> Result<Output, Trouble> {
@@ -98,48 +110,67 @@ impl Connection {
         })
     }
 
-    async fn exchange(&self, runner: &Runner, body: &str, mark: &Token) -> Result<Output, Trouble> {
-        let _session = self.sessions.acquire().await;
+    /// The caller holds a session. `trouble` reads what ssh said if no answer came.
+    async fn exchange(
+        &self,
+        runner: &Runner,
+        (body, mark): (&str, &Token),
+        trouble: fn(&str, &str) -> Trouble,
+    ) -> Result<Output, Trouble> {
         let script = remote::framed(body, mark);
         let output = self.ssh(runner, &["--", &self.host, remote::SHELL], script).await?;
-        remote::unframe(&output.stdout, mark).ok_or_else(|| Trouble::of(&self.host, &output.stderr))
+        remote::unframe(&output.stdout, mark).ok_or_else(|| trouble(&self.host, &output.stderr))
     }
 
     pub async fn open(&self, runner: &Runner) -> io::Result<Account> {
         let mut state = self.state.lock().await;
-        if let Some(account) = &state.account {
+        if let Some(account) = state.account.as_ref().filter(|_| self.is_open()) {
             return Ok(account.clone());
         }
-        if let Some((trouble, _)) = state.trouble.as_ref().filter(|(_, at)| Instant::now() < *at) {
+        if let Some(trouble) = state.backoff.pending() {
             let may_be_open =
-                !matches!(trouble, Trouble::Failed(..)) && runner.is_connected().await;
+                !matches!(trouble, Trouble::Unreachable(..)) && runner.is_connected().await;
             if !may_be_open {
                 return Err(trouble.clone().into());
             }
         }
-        let answer = self.exchange(runner, remote::WHO_AM_I, &random_token()).await;
+        let _session = self.sessions.acquire().await;
+        let mark = random_token();
+        let answer = self.exchange(runner, (remote::WHO_AM_I, &mark), Trouble::of_login).await;
         let homeless = || Trouble::Failed(self.host.clone(), "the account has no home".to_owned());
         match answer.and_then(|output| remote::account(&output.stdout).ok_or_else(homeless)) {
             Ok(account) => {
                 *state = State { account: Some(account.clone()), ..State::default() };
+                self.is_open.store(true, Ordering::Relaxed);
                 Ok(account)
             }
             Err(trouble) => {
-                state.trouble =
-                    Some((trouble.clone(), Instant::now() + trouble.pause(state.failures)));
-                state.failures = state.failures.saturating_add(1);
+                state.backoff.record(&trouble);
                 Err(trouble.into())
             }
         }
     }
 
+    fn is_open(&self) -> bool {
+        self.is_open.load(Ordering::Relaxed)
+    }
+
+    /// Sends all further work through [`Self::open`], which logs in once and backs off.
+    fn mark_broken(&self) {
+        self.is_open.store(false, Ordering::Relaxed);
+    }
+
     async fn ask(&self, runner: &Runner, body: &str, mark: &Token) -> io::Result<Output> {
-        self.open(runner).await?;
-        let answer = self.exchange(runner, body, mark).await;
-        if answer.is_err() {
-            self.state.lock().await.account = None;
-        }
-        Ok(answer?)
+        // If the connection breaks during the wait for a session, each waiter's ssh would log in.
+        let _session = loop {
+            self.open(runner).await?;
+            let session = self.sessions.acquire().await;
+            if self.is_open() {
+                break session;
+            }
+        };
+        let answer = self.exchange(runner, (body, mark), Trouble::of).await;
+        Ok(answer.inspect_err(|_| self.mark_broken())?)
     }
 
     pub async fn run(&self, runner: &Runner, command: &Command) -> Result<Output, RunError> {

@@ -123,7 +123,9 @@ impl Broker {
                 sight: watch::Sender::new(sight),
                 wanted: Notify::new(),
             });
-            tokio::spawn(Arc::clone(self).follow(job.id, Arc::clone(&watched)));
+            let (broker, id, shared) = (Arc::clone(self), job.id, Arc::clone(&watched));
+            let follow = move || Arc::clone(&broker).follow(id, Arc::clone(&shared));
+            tokio::spawn(self.tasks.supervise("app-watcher", "", follow));
             watched
         };
         Arc::clone(self.apps.watched.lock().entry(job.id).or_insert_with(start))
@@ -148,6 +150,7 @@ impl Broker {
             let (is_news, is_awaited) = (found != before.found, run.is_some() && found.is_err());
             watched.sight.send_replace(Sight { run: run.clone(), at, found });
             self.apps.news.send_if_modified(|()| is_news);
+            crate::tasks::passed();
 
             let pause =
                 (began.1.elapsed() / 20).clamp(Duration::from_millis(200), Duration::from_secs(30));

@@ -120,7 +120,7 @@ impl Broker {
         let invalid = config.broken.iter().chain(&policy).chain(&default).chain(&faults);
         let doubt = portal.doubt();
         let doubts = config.warnings.iter().chain(&doubt);
-        let ledger = self.ledger_trouble().map(|it| Code::DAEMON_FAULT.of("the ledger", &it));
+        let ledger = self.ledger_trouble().await.map(|it| Code::DAEMON_FAULT.of("the ledger", &it));
         (ledger.into_iter())
             .chain(invalid.map(|it| Code::CONFIG_INVALID.of(&settings, it)))
             .chain(doubts.map(|it| Code::CONFIG_DOUBTFUL.of(&settings, it)))

@@ -83,17 +83,19 @@ impl Shim<'_> {
         let query = Query::read(&self.call.arguments, &self.call.environment, Timestamp::now())?;
         let scope = Self::scope(&self.sections(query.clusters.as_deref(), query.local)?);
         Ok(Answer::Printed(match &query.request {
-            Request::Jobs(None) => query.jobs(self.listings().rows(
-                &self.listed(&scope, self.lately()).await?,
-                false,
-                |_| true,
-            )),
+            Request::Jobs(None) => {
+                let _seat = self.history_seat().await;
+                let entries = self.listed(&scope, self.lately()).await?;
+                self.print_rows(&entries, false, |_| true, |rows| query.jobs(rows)).await?
+            }
             Request::Jobs(Some(text)) => {
                 match self.named(Id::parse(text).as_slice(), &scope, false).await? {
                     entries if entries.is_empty() => {
                         Output::failure(format_args!("slurm_load_jobs error: {NO_SUCH_JOB}"))
                     }
-                    entries => query.jobs(self.listings().rows(&entries, false, |_| true)),
+                    entries => {
+                        self.print_rows(&entries, false, |_| true, |rows| query.jobs(rows)).await?
+                    }
                 }
             }
             Request::Nodes(_) | Request::Partitions(_) => query.records(

@@ -246,7 +246,8 @@ impl Shim<'_> {
                 }
             }
             Some(job) => {
-                (number, broker.tasks(&job, true).await?.into_iter().chain([job]).collect())
+                let tasks = broker.tasks_in_reach(&job, id.indices.as_ref()).await?;
+                (number, tasks.into_iter().chain([job]).collect())
             }
             None => {
                 let own = self.inside().and_then(|it| it.scope_of(site, &number));

@@ -5,33 +5,59 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Hindrance, Job, Listing, Owner, Poll, State, line, scope};
+use onequeue_shims::size::MAX_ROWS;
 use onequeue_shims::sprio::Ranked;
 use onequeue_shims::{Entry, Id, MIN_JOB_AGE, NO_SUCH_JOB, Output, Shown, sacct, sprio, squeue};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Section, Shim};
-use crate::BrokerError;
 use crate::priority::scores;
+use crate::{BrokerError, limits};
+
+/// An answer of fewer rows is written in some tens of milliseconds.
+const LONG_ANSWER_ROWS: usize = 20_000;
 
 /// The latest listing of each cluster that answers.
 pub(super) struct Listings<'a>(HashMap<&'a str, Arc<Listing>>);
 
 impl Listings<'_> {
+    /// The rows of one job or array, which are never too many.
     pub fn rows<'a>(
+        &'a self,
+        entry: [&'a Entry; 1],
+        each_task: bool,
+        passes: impl Fn(&Shown<'_>) -> bool,
+    ) -> Vec<Shown<'a>> {
+        self.rows_within_limit(entry, each_task, passes).unwrap_or_default()
+    }
+
+    /// Fails as soon as there are too many.
+    fn rows_within_limit<'a>(
         &'a self,
         entries: impl IntoIterator<Item = &'a Entry>,
         each_task: bool,
         passes: impl Fn(&Shown<'_>) -> bool,
-    ) -> Vec<Shown<'a>> {
-        let mut rows = Vec::new();
+    ) -> Result<Vec<Shown<'a>>, TooManyRows> {
+        let (mut rows, mut size) = (Vec::new(), 0);
         for entry @ Entry { job, .. } in entries {
             let copy = job.active_copy().filter(|_| job.state == State::Pending);
             let row =
                 copy.and_then(|copy| self.0.get(copy.cluster.as_str())?.find(copy, &job.owner));
-            Shown::of(entry, row, each_task, |shown| rows.extend(passes(&shown).then_some(shown)));
+            Shown::of(entry, row, each_task, |shown| {
+                if size <= MAX_ROWS && passes(&shown) {
+                    size += shown.size_in_rows();
+                    rows.push(shown);
+                }
+            });
+            if size > MAX_ROWS {
+                return Err(TooManyRows);
+            }
         }
-        rows
+        Ok(rows)
     }
 }
+
+struct TooManyRows;
 
 impl Section {
     /// Whether the job is there, or waits for it.
@@ -69,28 +95,42 @@ impl Shim<'_> {
         scope: &Section,
         since: Option<Timestamp>,
     ) -> Result<Vec<Entry>, Output> {
-        let wanted = |job: &Job| {
-            let is_recent = || {
-                since.is_some_and(|since| {
-                    job.ended_at.is_none_or(|end| end.as_second() >= since.as_second())
-                })
-            };
-            (!job.state.is_final() || is_recent())
-                && !job.unlisted
-                && self.caller.sees(job)
-                && scope.lists(job)
-        };
-        let ledger = &self.broker.ledger;
-        let jobs = match since {
-            None => ledger.open_jobs(wanted),
-            Some(since) => {
-                let read = ledger.open_jobs_and(move |it| it.ended_since(since, u32::MAX));
-                let mut jobs = read.await.map_err(|error| self.failure(error.into()))?;
-                jobs.retain(|job| wanted(job));
-                jobs
-            }
-        };
+        if let Some(since) = since {
+            return self.all_since(scope, since).await;
+        }
+        let wanted = |job: &Job| !job.state.is_final() && self.may_list(scope, job);
+        let jobs = self.broker.ledger.open_jobs(wanted);
         self.entries(jobs).await.map_err(|error| self.failure(error))
+    }
+
+    pub(super) fn may_list(&self, scope: &Section, job: &Job) -> bool {
+        !job.unlisted && self.caller.sees(job) && scope.lists(job)
+    }
+
+    /// To be held for as long as the finished jobs that a command reads are in memory.
+    pub(super) async fn history_seat(&self) -> Option<OwnedSemaphorePermit> {
+        self.broker.reading_history.wait_for(self.caller.owner().uid).await
+    }
+
+    /// Gives the rows of the entries to `print`. Long answers are written one at a time, and on a
+    /// thread of their own, so that the daemon's other work goes on.
+    pub(super) async fn print_rows<T>(
+        &self,
+        entries: &[Entry],
+        each_task: bool,
+        passes: impl Fn(&Shown<'_>) -> bool,
+        print: impl FnOnce(Vec<Shown<'_>>) -> T,
+    ) -> Result<T, Output> {
+        let listings = self.listings();
+        let work = || listings.rows_within_limit(entries, each_task, passes).map(print);
+        let most_rows = entries.iter().map(|entry| entry.most_rows(each_task));
+        let printed = if most_rows.sum::<usize>() > LONG_ANSWER_ROWS {
+            let _alone = self.broker.printing.lock().await;
+            tokio::task::block_in_place(work)
+        } else {
+            work()
+        };
+        printed.map_err(|TooManyRows| Output::too_many_rows(self.command))
     }
 
     /// A job that is named twice is there once. No step is known.
@@ -144,6 +184,7 @@ impl Shim<'_> {
         let sections = self.sections(query.clusters.as_deref(), query.local)?;
         let (scope, mut output) = (Self::scope(&sections), Output::default());
         let has_ended = query.filter.states.iter().flatten().any(|state| state.is_final());
+        let _seat = if has_ended && query.ids.is_none() { self.history_seat().await } else { None };
         let mut entries = match &query.ids {
             Some(ids) => self.named(ids, &scope, false).await?,
             None => self.listed(&scope, self.lately().filter(|_| has_ended)).await?,
@@ -155,17 +196,14 @@ impl Shim<'_> {
             output.say(format_args!("squeue: error: Invalid user: {name}"));
             output.say("");
         }
-        let listings = self.listings();
         for (place, section) in sections.iter().enumerate() {
             // The last section takes the named jobs that have gone on to other clusters.
             let is_last = place + 1 == sections.len();
             let own: Vec<Entry> =
                 entries.extract_if(.., |it| is_last || section.lists(&it.job)).collect();
             section.begin(place == 0, query.has_header, &mut output.stdout);
-            query.print(
-                listings.rows(&own, query.each_task, |it| query.filter.passes(it)),
-                &mut output.stdout,
-            );
+            let print = |rows: Vec<Shown<'_>>| query.print(rows, &mut output.stdout);
+            self.print_rows(&own, query.each_task, |it| query.filter.passes(it), print).await?;
         }
         Ok(output)
     }
@@ -183,13 +221,36 @@ impl Shim<'_> {
         if let Some(name) = self.stranger(&query.filter.users).await {
             return Err(Output::failure(format_args!("sacct: error: Invalid user id: {name}")));
         }
-        let entries = match &query.ids {
-            Some(ids) => self.named(ids, &scope, true).await?,
-            None => self.listed(&scope, Some(query.since)).await?,
+        let _seat = self.history_seat().await;
+        // Unfinished jobs and arrays can stand for many rows, so they are printed together at the end.
+        let (mut lines, mut rest, mut arrays) = (sacct::Lines::default(), Vec::new(), 0);
+        let listings = self.listings();
+        let mut take = |mut page: Vec<Entry>| {
+            arrays += page.iter().filter(|it| it.job.array.is_some()).count();
+            limits::check_named(arrays)?;
+            rest.extend(page.extract_if(.., |it| !it.job.closed || it.job.array.is_some()));
+            for entry in &page {
+                query.add(
+                    listings.rows([entry], query.each_task, |it| query.passes(it)),
+                    &mut lines,
+                );
+            }
+            Ok(!lines.is_over_limit())
         };
-        Ok(Output::of(
-            query.print(self.listings().rows(&entries, query.each_task, |it| query.passes(it))),
-        ))
+        let read = match &query.ids {
+            Some(ids) => {
+                let entries = self.named(ids, &scope, true).await?;
+                let read = self.each_page_left_out(&entries, &mut take).await;
+                read.and_then(|()| take(entries).map(drop))
+            }
+            None => self.each_page_since(&scope, query.since, take).await,
+        };
+        read.map_err(|error| self.failure(error))?;
+        let print = |rows: Vec<Shown<'_>>| {
+            query.add(rows, &mut lines);
+            Output::of(query.print(lines))
+        };
+        self.print_rows(&rest, query.each_task, |it| query.passes(it), print).await
     }
 
     pub(super) async fn sprio(&self) -> Result<Output, Output> {
@@ -244,21 +305,20 @@ impl Shim<'_> {
             });
             let places: HashMap<_, _> =
                 places.filter(|(_, it)| it.row.hindrance != Hindrance::Itself).collect();
-            let ranked =
-                Shown::gather(listings.rows(&entries, false, |it| query.filter.passes(it)))
-                    .into_iter()
-                    .filter_map(|shown| {
-                        let cluster = shown.job.active_copy()?.cluster.as_str();
-                        let place = places.get(&(cluster, shown.row?.native_id.as_str()))?;
-                        let factors = place.score.map_or(&[][..], |it| &it.factors);
-                        Some(Ranked {
-                            shown,
-                            cluster,
-                            partition: &place.partition.name,
-                            priority: place.priority,
-                            factors,
-                        })
-                    });
+            let rows = listings.rows_within_limit(&entries, false, |it| query.filter.passes(it));
+            let rows = rows.map_err(|TooManyRows| Output::too_many_rows(self.command))?;
+            let ranked = Shown::gather(rows).into_iter().filter_map(|shown| {
+                let cluster = shown.job.active_copy()?.cluster.as_str();
+                let place = places.get(&(cluster, shown.row?.native_id.as_str()))?;
+                let factors = place.score.map_or(&[][..], |it| &it.factors);
+                Some(Ranked {
+                    shown,
+                    cluster,
+                    partition: &place.partition.name,
+                    priority: place.priority,
+                    factors,
+                })
+            });
             section.begin(place == 0, query.has_header, &mut out);
             query.print(ranked.collect(), weights, &mut out);
         }

@@ -3,6 +3,7 @@
 mod cancel;
 mod clusters;
 mod control;
+mod history;
 mod ids;
 mod jobs;
 mod real;
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use onequeue_api as api;
 use onequeue_model::JobId;
-use onequeue_shims::Output;
+use onequeue_shims::{Output, size};
 
 pub(crate) use self::ids::Inside;
 use crate::destination::federation;
@@ -142,7 +143,9 @@ impl Shim<'_> {
     }
 
     async fn answer(&self) -> Result<Answer, Output> {
+        size::check_call(self.command, &self.call.arguments, &self.call.environment)?;
         self.catch_up_with_caller().await;
+        let _seat = self.broker.calling.wait_for(self.caller.owner().uid).await;
         match self.command {
             "squeue" => self.squeue().await.map(Answer::Printed),
             "sacct" => self.sacct().await.map(Answer::Printed),
@@ -167,6 +170,9 @@ impl Broker {
         call: &api::Call,
     ) -> Answer {
         let shim = Shim { broker: self, site: self.warmed_up().await, caller, command, call };
-        shim.answer().await.unwrap_or_else(Answer::Printed)
+        match shim.answer().await.unwrap_or_else(Answer::Printed) {
+            Answer::Printed(output) => Answer::Printed(output.within_limit(command)),
+            other => other,
+        }
     }
 }

@@ -43,7 +43,7 @@ pub(super) async fn home(visit: Visit) -> Page {
     alerts.retain(|(_, page)| page.total > 0);
     let problems = match caller.is_admin() {
         true => broker.status().await.problems,
-        false => broker.ledger_trouble().into_iter().map(Into::into).collect(),
+        false => broker.known_trouble().await.into_iter().map(Into::into).collect(),
     };
     Ok(render(&Home {
         frame: visit.frame(),

@@ -2,10 +2,13 @@
 
 mod fields;
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use onequeue_model::State;
 
 use crate::getopt::{Grammar, items};
+use crate::size::is_over_limit;
 use crate::style::Sizes;
 use crate::table::{self, Table};
 use crate::{Environment, Filter, Id, Output, Shown, Style, select, when};
@@ -42,6 +45,23 @@ pub struct Query {
     until: Timestamp,
     table: Table,
     style: Style,
+}
+
+/// The lines of an answer, in the order in which their jobs were read. A line is far smaller than
+/// its job, which need not be kept.
+#[derive(Default)]
+pub struct Lines {
+    text: String,
+    places: Vec<(SortKey, Range<usize>)>,
+}
+
+/// The second of the submit, and then the id.
+type SortKey = (i64, (u64, Option<u32>));
+
+impl Lines {
+    pub fn is_over_limit(&self) -> bool {
+        is_over_limit(&self.text)
+    }
 }
 
 fn help_format() -> Output {
@@ -157,19 +177,34 @@ impl Query {
             && self.filter.describes(shown)
     }
 
-    pub fn print(&self, rows: Vec<Shown<'_>>) -> String {
-        let (mut rows, mut out) = (Shown::gather(rows), String::new());
-        rows.sort_by_key(|row| (row.job.submitted_at.as_second(), row.order()));
-        self.table.header(&mut out);
-        for row in &rows {
-            self.table.row(&mut out, |name, _| {
-                let mut text = fields::value(name, row, &self.style);
+    /// `rows` have passed the filter. The waiting tasks of one array must come in one call.
+    pub fn add(&self, rows: Vec<Shown<'_>>, lines: &mut Lines) {
+        for row in Shown::gather(rows) {
+            if lines.is_over_limit() {
+                return;
+            }
+            let start = lines.text.len();
+            self.table.row(&mut lines.text, |name, _| {
+                let mut text = fields::value(name, &row, &self.style);
                 if fields::is_text(name) {
                     self.table.defuse(&mut text);
                 }
                 (text, (!fields::is_whole(name)).then_some("+"))
             });
+            let key = (row.job.submitted_at.as_second(), row.order());
+            lines.places.push((key, start..lines.text.len()));
         }
+    }
+
+    pub fn print(&self, mut lines: Lines) -> String {
+        if lines.is_over_limit() {
+            return lines.text;
+        }
+        lines.places.sort_by_key(|(key, _)| *key);
+        let mut out = String::new();
+        self.table.header(&mut out);
+        out.reserve_exact(lines.text.len());
+        out.extend(lines.places.into_iter().filter_map(|(_, place)| lines.text.get(place)));
         out
     }
 }

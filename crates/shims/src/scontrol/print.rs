@@ -7,6 +7,7 @@ use onequeue_slurm_syntax::hostlist;
 
 use super::{Query, Request, job};
 use crate::inventory::{Inventory, NEXT_LINE, Record};
+use crate::size::is_over_limit;
 use crate::{Output, Shown};
 
 impl Query {
@@ -18,8 +19,13 @@ impl Query {
         let mut rows = Shown::gather(rows);
         // As in Slurm, an array's waiting tasks come first, and then its latest.
         rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.order().1)));
-        let records: String =
-            rows.iter().map(|row| self.record(&job::record(row, &self.style))).collect();
+        let mut records = String::new();
+        for row in &rows {
+            if is_over_limit(&records) {
+                break;
+            }
+            records += &self.record(&job::record(row, &self.style));
+        }
         Output::of(if records.is_empty() { "No jobs in the system\n".to_owned() } else { records })
     }
 
@@ -71,6 +77,9 @@ impl Query {
         }
         let mut output = Output::default();
         for name in names.iter().take(100_000) {
+            if is_over_limit(&output.stdout) {
+                break;
+            }
             let found: String = by_name
                 .get(name.as_str())
                 .into_iter()

@@ -21,6 +21,15 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// At most how much work it is to print, in plain rows.
+    pub fn most_rows(&self, each_task: bool) -> usize {
+        let tasks = self.job.array.as_ref().map_or(0, |array| array.unmade.len() as usize);
+        match &self.only {
+            Some(only) => 1 + tasks.min(only.len() as usize) + tasks / 16,
+            None => 1 + if each_task { tasks } else { tasks / 16 },
+        }
+    }
+
     pub fn is_asked(&self, index: u32) -> bool {
         self.only.as_ref().is_none_or(|only| only.position(index).is_some())
     }
@@ -30,6 +39,18 @@ impl From<Arc<Job>> for Entry {
     fn from(job: Arc<Job>) -> Self {
         Self { job, whole: None, alias: None, only: None }
     }
+}
+
+/// Joins ascending runs of indices wherever one follows another without a gap.
+fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
+    let mut joined: Vec<(u32, u32)> = Vec::new();
+    for (first, last) in runs {
+        match joined.last_mut() {
+            Some((_, end)) if end.checked_add(1) == Some(first) => *end = last,
+            _ => joined.push((first, last)),
+        }
+    }
+    joined
 }
 
 /// One row.
@@ -42,8 +63,8 @@ pub struct Shown<'a> {
     /// Its id, or its array's.
     pub(crate) base: u64,
     pub(crate) raw_id: u64,
-    /// Ascending. Empty unless it is of an array.
-    pub(crate) indices: Vec<u32>,
+    /// The first and last index of each run of neighbours, ascending. Empty unless it is of an array.
+    pub(crate) indices: Vec<(u32, u32)>,
     /// It stands for an array's waiting tasks, however few.
     pub(crate) is_range: bool,
     pub(crate) limit: Option<u32>,
@@ -83,19 +104,22 @@ impl<'a> Shown<'a> {
                 take(shown(
                     job.state,
                     raw_id(job.array_index, job.id.0),
-                    job.array_index.into_iter().collect(),
+                    job.array_index.map(|index| (index, index)).into_iter().collect(),
                     is_range,
                 ));
             }
             Some(array) if each_task || only.is_some() => {
                 for index in array.unmade.iter().filter(is_asked) {
                     let own = array::task_id(job, index).map_or(base, |id| id.0);
-                    take(shown(array.rest, raw_id(Some(index), own), vec![index], false));
+                    take(shown(array.rest, raw_id(Some(index), own), vec![(index, index)], false));
                 }
             }
-            Some(array) if !array.unmade.is_empty() => {
-                take(shown(array.rest, base, array.unmade.iter().collect(), true))
-            }
+            Some(array) if !array.unmade.is_empty() => take(shown(
+                array.rest,
+                base,
+                joined(array.unmade.iter().map(|index| (index, index))),
+                true,
+            )),
             _ => {}
         }
     }
@@ -120,17 +144,26 @@ impl<'a> Shown<'a> {
                     .push(Self { raw_id: if row.is_range { row.base } else { row.raw_id }, ..row }),
             }
         }
-        places.into_values().for_each(|place| gathered[place].indices.sort_unstable());
+        for place in places.into_values() {
+            let runs = &mut gathered[place].indices;
+            runs.sort_unstable();
+            *runs = joined(runs.iter().copied());
+        }
         gathered
+    }
+
+    /// The memory that it takes, in plain rows. An array with gaps between its indices takes more.
+    pub fn size_in_rows(&self) -> usize {
+        1 + self.indices.len() / 16
     }
 
     /// Ranges have no steps, which some clients cannot read.
     pub(crate) fn write_indices(&self, out: &mut String) {
-        for (place, run) in self.indices.chunk_by(|a, b| a + 1 == *b).enumerate() {
+        for (place, (first, last)) in self.indices.iter().enumerate() {
             let comma = if place > 0 { "," } else { "" };
-            let _ = match run {
-                [first, .., last] => write!(out, "{comma}{first}-{last}"),
-                _ => write!(out, "{comma}{}", run[0]),
+            let _ = match first == last {
+                true => write!(out, "{comma}{first}"),
+                false => write!(out, "{comma}{first}-{last}"),
             };
         }
         if let Some(limit) = self.limit.filter(|_| self.is_range) {
@@ -154,6 +187,6 @@ impl<'a> Shown<'a> {
     }
 
     pub(crate) fn order(&self) -> (u64, Option<u32>) {
-        (self.base, self.indices.first().copied())
+        (self.base, self.indices.first().map(|(first, _)| *first))
     }
 }

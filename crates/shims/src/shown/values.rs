@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use onequeue_model::dependency::{Condition, Term};
+use onequeue_model::submit_limit::SubmitLimit;
 use onequeue_model::{FileName, Particular, State, TimeLimit};
 
 use super::Shown;
@@ -129,6 +130,7 @@ impl<'a> Shown<'a> {
             State::Held => "JobHeldUser",
             State::Pending if job.dependency.is_some() => "Dependency",
             State::Pending if is_slurms => first,
+            State::Pending if let Some(limit) = SubmitLimit::slurm_name_in(words) => limit,
             State::Pending if job.active_copy().is_none() && self.limit.is_some() => {
                 "JobArrayTaskLimit"
             }

@@ -2,7 +2,8 @@
 
 mod fields;
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use onequeue_model::State;
@@ -10,6 +11,7 @@ use onequeue_model::State;
 use self::fields::{FIELDS, Fill};
 use crate::columns::{Field, Format, sort_keys};
 use crate::getopt::{Grammar, items};
+use crate::size::MAX_OUTPUT_BYTES;
 use crate::style::Sizes;
 use crate::{Environment, Filter, Id, Output, Shown, Style, select};
 
@@ -139,8 +141,11 @@ impl Query {
                 descends,
             ))
         };
-        let sort =
+        let mut sort =
             sort_keys(arguments.value("sort").unwrap_or(if starts { "S" } else { "P,t,-p" }));
+        // A field that is named again decides nothing.
+        let mut seen = HashSet::new();
+        sort.retain(|(letter, _)| seen.insert(*letter));
         let sizes = if arguments.has("noconvert") { Sizes::Megabytes } else { Sizes::Fitting };
         Ok(Self {
             ids,
@@ -158,26 +163,29 @@ impl Query {
 
     /// `rows` have passed the filter.
     pub fn print(&self, rows: Vec<Shown<'_>>, out: &mut String) {
-        let (rows, width) = (Shown::gather(rows), self.sort.len());
-        let keys: Vec<Key<'_>> = rows
-            .iter()
-            .flat_map(|row| self.sort.iter().map(|(field, _)| key(field, row, &self.style)))
-            .collect();
-        let mut order: Vec<usize> = (0..rows.len()).rev().collect();
-        order.sort_by(|a, b| {
-            let pairs = keys[a * width..].iter().zip(&keys[b * width..]).zip(&self.sort);
-            let mut each =
-                pairs.map(|((a, b), (_, descends))| if *descends { b.cmp(a) } else { a.cmp(b) });
-            let newest = |row: &Shown<'_>| (Reverse(row.order().0), row.order().1);
-            each.find(|it| *it != Ordering::Equal)
-                .unwrap_or_else(|| newest(&rows[*a]).cmp(&newest(&rows[*b])))
-        });
+        let rows = Shown::gather(rows);
+        let mut order: Vec<&Shown<'_>> = rows.iter().rev().collect();
+        order.sort_by_key(|row| (Reverse(row.order().0), row.order().1));
+        // One field at a time, the least significant first, so that only the distinct values of one
+        // field are in memory at once.
+        for (field, descends) in self.sort.iter().rev() {
+            let mut groups = BTreeMap::<Key<'_>, Vec<&Shown<'_>>>::new();
+            for row in order {
+                groups.entry(key(field, row, &self.style)).or_default().push(row);
+            }
+            let groups = groups.into_values();
+            order = if *descends {
+                groups.rev().flatten().collect()
+            } else {
+                groups.flatten().collect()
+            };
+        }
         if self.has_header {
             out.extend(self.is_long.then(|| self.style.dateline()));
             self.format.header(out);
         }
-        out.reserve(rows.len() * 90);
-        for row in order.into_iter().map(|place| &rows[place]) {
+        out.reserve((rows.len() * 90).min(MAX_OUTPUT_BYTES));
+        for row in order {
             self.format.row(out, |column, cell| column.field.4(row, &self.style, cell));
         }
     }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::{Connection, REFUSING_PROMPTS, TRANSIT, Trouble, UNATTENDED, login_command};
+use super::{Backoff, Connection, REFUSING_PROMPTS, TRANSIT, Trouble, UNATTENDED, login_command};
 use crate::process::Command;
 use crate::runner::{Runner, Running, Size, remote};
 use crate::{random_token, shell};
@@ -35,6 +35,10 @@ impl Connection {
         self.open(runner).await?;
         let (mark, sessions) = (random_token(), self.share(&self.streams).await);
         let (script, is_shared) = (remote::stream(command, &mark)?, !sessions.is_empty());
+        let mut backoff = if is_shared { None } else { Some(self.unshared.lock().await) };
+        if backoff.as_ref().is_some_and(|backoff| backoff.pending().is_some()) {
+            return Err(self.busy());
+        }
         let options: Vec<_> =
             UNATTENDED.into_iter().chain((!is_shared).then_some(UNSHARED)).collect();
         let last = ["--", &self.host, remote::STREAM_SHELL];
@@ -44,7 +48,10 @@ impl Connection {
 
         let (mark, deadline) = (mark.to_string(), runner.deadline + TRANSIT);
         let trouble = match timeout(deadline, reach(&mut running, &script, &mark)).await {
-            Ok(Ok(())) => return Ok(running),
+            Ok(Ok(())) => {
+                backoff.iter_mut().for_each(|backoff| **backoff = Backoff::default());
+                return Ok(running);
+            }
             Ok(Err(stderr)) => match stderr.split_once(&mark) {
                 Some((_, cause)) => {
                     let (program, cause) = (command.program.display(), last_words(cause));
@@ -58,13 +65,20 @@ impl Connection {
                 Trouble::Failed(self.host.clone(), why)
             }
         };
-        if is_shared {
-            self.state.lock().await.account = None;
-        } else if matches!(trouble, Trouble::Login(_)) {
-            let why = format!("your connection to {} is busy with other transfers", self.host);
-            return Err(io::Error::new(io::ErrorKind::ResourceBusy, why));
+        match &mut backoff {
+            Some(backoff) => backoff.record(&trouble),
+            None => self.mark_broken(),
         }
-        Err(trouble.into())
+        Err(if !is_shared && matches!(trouble, Trouble::Login(_)) {
+            self.busy()
+        } else {
+            trouble.into()
+        })
+    }
+
+    fn busy(&self) -> io::Error {
+        let why = format!("your connection to {} is busy with other transfers", self.host);
+        io::Error::new(io::ErrorKind::ResourceBusy, why)
     }
 
     pub async fn terminal(

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use onequeue_model::text::last_words;
+use tokio::time::Instant;
 
 /// Why a host cannot be reached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,6 +20,9 @@ pub(crate) enum Trouble {
     /// ssh hides why a jump host did that, which may be a refused login.
     #[error("{0}, or a jump host on the way to it, closed the connection before a login")]
     Closed(String),
+    /// No connection was made, so the host saw no attempt to log in.
+    #[error("the connection to {0} failed: {1}")]
+    Unreachable(String, String),
     #[error("the connection to {0} failed: {1}")]
     Failed(String, String),
 }
@@ -33,23 +37,62 @@ impl Trouble {
                 Self::Login(host)
             }
             Some((line, _)) => Self::Refused(host, last_words(line)),
+            None if let Some(line) = stderr.lines().find(|line| line.contains(TOO_MANY_KEYS)) => {
+                Self::Refused(host, last_words(line))
+            }
             None if stderr.contains("HOST IDENTIFICATION HAS CHANGED") => Self::WrongKey(host),
             None if stderr.contains("Host key verification failed") => Self::UnknownKey(host),
             None if stderr.contains("exchange_identification: Connection closed") => {
                 Self::Closed(host)
+            }
+            None if NOT_CONNECTED.iter().any(|start| last.starts_with(start)) => {
+                Self::Unreachable(host, last_words(last))
             }
             None if last.is_empty() => Self::Failed(host, "the answer broke off".to_owned()),
             None => Self::Failed(host, last_words(last)),
         }
     }
 
-    /// The pause after so many failures. A host may ban an address that keeps failing to log in.
-    pub fn pause(&self, failures: u32) -> Duration {
-        let longest = if matches!(self, Self::Failed(..)) { 10 } else { 300 };
-        Duration::from_secs((1_u64 << failures.min(10)).min(longest)) / 2
+    /// The same for a new connection. From 9.5, OpenSSH is silent when the host closes one.
+    pub fn of_login(host: &str, stderr: &str) -> Self {
+        match stderr.trim() {
+            "" => Self::Closed(host.to_owned()),
+            _ => Self::of(host, stderr),
+        }
+    }
+
+    /// The pause after so many earlier failures. A host may ban an address that keeps failing to log
+    /// in, so every failure counts as such unless ssh says that it made no connection.
+    fn pause(&self, failures: u32) -> Duration {
+        match self {
+            Self::Unreachable(..) => Duration::from_millis((500 << failures.min(4)).min(5000)),
+            _ => Duration::from_secs(4_u64.pow(failures.min(4)).min(150)),
+        }
     }
 }
 
+/// The failed logins since the last one that succeeded.
+#[derive(Default)]
+pub(super) struct Backoff {
+    failures: u32,
+    /// The last failure, and when to try again.
+    last: Option<(Trouble, Instant)>,
+}
+
+impl Backoff {
+    pub fn record(&mut self, trouble: &Trouble) {
+        self.last = Some((trouble.clone(), Instant::now() + trouble.pause(self.failures)));
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// The last failure, while it is too soon to try again.
+    pub fn pending(&self) -> Option<&Trouble> {
+        self.last.as_ref().filter(|(_, at)| Instant::now() < *at).map(|(trouble, _)| trouble)
+    }
+}
+
+const TOO_MANY_KEYS: &str = "Too many authentication failures";
+const NOT_CONNECTED: [&str; 2] = ["ssh: connect to host ", "ssh: Could not resolve hostname "];
 const NEEDS_LOGIN: &str = " needs a login, since";
 
 pub fn needs_login(why: &str) -> bool {
@@ -61,6 +104,10 @@ pub fn hint(why: &str, cluster: &str) -> Option<String> {
     let login = format!("'onequeue clusters login {cluster}'");
     let hints = [
         (NEEDS_LOGIN, format!("run {login}")),
+        (
+            TOO_MANY_KEYS,
+            "name one key with IdentityFile and IdentitiesOnly in ssh's configuration".to_owned(),
+        ),
         (" refuses the login: ", "check the user and the key in ssh's configuration".to_owned()),
         (" closed the connection before", format!("see what {login} says")),
         (" is not known yet", format!("add it to known_hosts, or accept it in {login}")),
@@ -96,5 +143,14 @@ mod tests {
             assert!(trouble.to_string().contains(words), "{trouble}");
             assert_eq!(trouble.pause(20), Duration::from_secs(150));
         }
+    }
+
+    #[test]
+    fn only_a_host_that_was_never_reached_is_tried_again_soon() {
+        let pause = |said| Trouble::of_login("far", said).pause(20).as_secs();
+        for said in ["", "Connection reset by 10.0.0.1 port 22", "Your account has expired"] {
+            assert_eq!(pause(said), 150, "{said}");
+        }
+        assert_eq!(pause("ssh: connect to host far port 22: Connection refused\r\n"), 5);
     }
 }

@@ -137,3 +137,18 @@ fn race_that_an_unknown_rival_has_won_or_that_is_cleaned_up_is_held_and_not_run_
     assert_eq!(home.runs(), 1);
     home.go();
 }
+
+#[test]
+fn plain_copy_of_the_ledger_that_is_put_back_runs_nothing_twice_and_reissues_no_id() {
+    let home = Home::new();
+    home.ok("onequeue clusters drain local");
+    let id = home.submit("--wrap 'echo >>ran'");
+    home.ok("onequeue stop && cp oq/ledger.db copy && onequeue clusters resume local");
+    home.ends(&id, "completed", Some(0));
+    let last: u64 = home.submit("-H job.sh").parse().unwrap();
+
+    home.ok("onequeue stop && cp copy oq/ledger.db && onequeue clusters resume local");
+    assert_has(&home.why(&id), &["is held", "may have run since"]);
+    assert!(home.submit("-H job.sh").parse::<u64>().unwrap() > last);
+    assert_eq!(home.read("ran"), "\n");
+}

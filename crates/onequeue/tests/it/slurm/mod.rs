@@ -18,6 +18,7 @@ mod routes;
 mod scoped_cancel;
 pub mod site;
 pub mod ssh;
+mod submit_limits;
 mod tiers;
 mod viability;
 mod wrapper;

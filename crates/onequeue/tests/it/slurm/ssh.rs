@@ -111,11 +111,16 @@ impl Doorman {
 
     /// It leaves the account's password alone, so it lets nobody in.
     fn without_password() -> Self {
+        Self::with_options("-o AuthenticationMethods=password")
+    }
+
+    /// It knows no key either.
+    fn with_options(options: &str) -> Self {
         let (root, port) = (home_of("root"), free_address().port());
         root.write("banner", "Welcome\nPermission denied to strangers\n");
         let sshd = format!(
             "exec /usr/sbin/sshd -D -E $PWD/log -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
-             -o PidFile=none -o AllowUsers=labuser1 -o AuthenticationMethods=password -o Banner=$PWD/banner \
+             -o PidFile=none -o AllowUsers=labuser1 -o AuthorizedKeysFile=none {options} -o Banner=$PWD/banner \
              -o 'ForceCommand=echo Message of the day; eval \"$SSH_ORIGINAL_COMMAND\"'",
             *DIR
         );
@@ -270,13 +275,59 @@ fn jobs_that_copy_files_of_one_name_get_and_give_back_only_their_own() {
 #[test]
 #[ignore = "needs the lab"]
 fn jump_host_that_asks_for_a_password_is_sent_none_and_needs_a_login() {
-    let (laptop, doorman) = (Laptop::new(), Doorman::without_password());
+    sends_no_password_to_a_jump_host(&Laptop::new());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn jump_host_is_sent_no_password_from_a_noexec_file_system() {
+    let (laptop, root) = (Laptop::new(), home_of("root"));
+    laptop.ok("mkdir oq/ssh");
+    let line = format!(
+        "cd {} && mount -t tmpfs -o noexec,mode=700,uid=labuser2 none oq/ssh && \
+         setpriv --reuid labuser2 --regid labuser2 --init-groups \
+         env HOME=$PWD ONEQUEUE_HOME=$PWD/oq PATH=$PWD/path:$PATH onequeue clusters",
+        laptop.dir()
+    );
+    // The daemon keeps this mount to itself. It reaches no host until the test names one.
+    laptop.ok("mv oq/clusters.d/far.yml .");
+    root.ok(&format!("unshare --mount bash -c '{line}'"));
+    sends_no_password_to_a_jump_host(&laptop);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn login_that_fails_in_any_words_is_tried_ever_more_rarely() {
+    let (laptop, doorman) = (Laptop::new(), Doorman::with_options("-o MaxAuthTries=1"));
+    doorman.guard(&laptop);
+    laptop.until_job(&laptop.submit_there("--wrap true"), "waiting", |job| {
+        job["reason"].to_string().contains("refuses the login")
+    });
+    assert_has(&laptop.ok("onequeue clusters"), &["Too many authentication", "IdentitiesOnly"]);
+
+    // From 9.5, this is all that ssh does when a host closes the connection.
+    laptop.ok("onequeue stop");
+    let tries = format!("{}/tries", laptop.dir());
+    laptop.write(
+        "path/ssh",
+        format!("#!/bin/bash\n[[ $* == *-O* ]] || date +%s.%N >>{tries}\nexit 255"),
+    );
+    laptop.ok("onequeue clusters");
+    let times = || laptop.read("tries").lines().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
+    until("it has tried three times", || times().len() >= 3);
+    assert!(times()[2] - times()[1] >= 4.0, "{:?}", times());
+    assert_has(&laptop.ok("onequeue clusters"), &["closed the connection before a login"]);
+}
+
+fn sends_no_password_to_a_jump_host(laptop: &Laptop) {
+    let doorman = Doorman::without_password();
     let jump = format!(
         "LogLevel QUIET\nHost lab-login\nProxyJump labuser1@jump:{}\nHost jump\nHostName 127.0.0.1\n\
          StrictHostKeyChecking no\nUserKnownHostsFile /dev/null",
         doorman.port
     );
-    equip(&laptop, &jump);
+    equip(laptop, &jump);
+    reach(laptop, &laptop.there, "", "");
     let id = laptop.submit_there("--wrap true");
     laptop.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
     until("sshd has seen it leave", || doorman.root.read("log").contains("authenticating user"));

@@ -1,0 +1,77 @@
+//! Tells a limit on queued jobs that will pass from one that will not.
+//!
+//! A scheduler uses the same words for both. Sites set such a limit to 0 to say that a user has no
+//! valid account, so a job waits for room only if its owner has a job there whose end could make room.
+
+use onequeue_model::dispatch::{self, Submitted};
+use onequeue_model::submit_limit::SubmitLimit;
+use onequeue_model::{Job, JobCopy, Listing, Owner, Poll, Sending, Token};
+
+use crate::Broker;
+use crate::cluster::Cluster;
+
+impl Broker {
+    /// Whether the user has a job on the cluster, by the ledger. A job that was sent after `before`
+    /// counts even if it has ended.
+    pub(crate) fn has_job_on(&self, cluster: &Cluster, owner: &Owner, before: &Poll) -> bool {
+        let site = self.site();
+        let related = site.clusters.get(&cluster.name).map_or(&[][..], |it| &it.plan.related);
+        let counts = |copy: &JobCopy| {
+            let is_new = matches!(before, Poll::Answered(it) if copy.sent_at >= it.asked_at);
+            related.contains(&copy.via)
+                && copy.sending != Sending::Intended
+                && (!copy.is_out() || is_new)
+        };
+        let is_there = |job: &Job| job.owner.uid == owner.uid && job.copies.iter().any(counts);
+        !self.ledger.open_jobs_on(related, is_there).is_empty()
+    }
+
+    /// Makes a rejection of a submit that met a limit which no job's end will lift. `before` is the
+    /// last poll from before the submit.
+    pub(crate) async fn weigh_submit_limit(
+        &self,
+        cluster: &Cluster,
+        (jobs, token): (&[Job], &Token),
+        before: &Poll,
+        result: Submitted,
+    ) -> Submitted {
+        let (Submitted::Deferred(why), Some(job)) = (&result, jobs.first()) else { return result };
+        let Some(limit) = SubmitLimit::named_in(why) else { return result };
+        // The limit has let this array through before, so other users' jobs have filled it.
+        let whole = job.array_id.and_then(|id| self.ledger.open_job(id));
+        let has_run = whole.is_some_and(|it| it.array.iter().any(|it| it.first_start.is_some()));
+        if (limit == SubmitLimit::Shared && has_run) || self.has_job_on(cluster, &job.owner, before)
+        {
+            return result;
+        }
+        // A job that the user gave straight to the scheduler can end just after the submit, or be
+        // newer than the last poll. So the listings on both sides of the submit must be without one.
+        let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(token));
+        let account = copy.map_or(&job.owner, |copy| copy.account(&job.owner));
+        let has_none = |listing: &Listing| {
+            let mut rows = listing.rows().iter();
+            listing.complete && !rows.any(|row| row.owner.is(account) && row.record().is_none())
+        };
+        let adapter = cluster.adapter_as(Some(job.owner.uid));
+        if !matches!(before, Poll::Answered(listing) if has_none(listing))
+            || !adapter.list().await.is_ok_and(|listing| has_none(&listing))
+        {
+            return result;
+        }
+        if jobs.len() == 1 {
+            return Submitted::Rejected(format!(
+                "{why}; you have no job there whose end would make room, so check your account"
+            ));
+        }
+        // There may be room for one task. It is tried with no pause, while the submitter still waits.
+        let (ids, token, answer) =
+            (jobs.iter().map(|job| job.id).collect(), token.clone(), result.clone());
+        let retry_now = move |job: &mut Job, now| {
+            let events = dispatch::answered(job, &token, &answer, now);
+            job.not_before = None;
+            events
+        };
+        self.update_each(ids, retry_now).await;
+        result
+    }
+}

@@ -1,0 +1,36 @@
+//! The schedulers' limits on how many jobs may be queued.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SubmitLimit {
+    /// Only the user's own jobs count towards it.
+    Own,
+    /// The jobs of an account, a group or a QOS count towards it together.
+    Shared,
+}
+
+/// Slurm's names for its limits.
+const SLURM: [(&str, SubmitLimit); 5] = [
+    ("AssocMaxSubmitJobLimit", SubmitLimit::Own),
+    ("QOSMaxSubmitJobPerUserLimit", SubmitLimit::Own),
+    ("MaxSubmitJobsPerAccount", SubmitLimit::Shared),
+    ("AssocGrpSubmitJobsLimit", SubmitLimit::Shared),
+    ("QOSGrpSubmitJobsLimit", SubmitLimit::Shared),
+];
+
+impl SubmitLimit {
+    /// The limit that a refusal names. A limit on a whole scheduler or queue is none of these: it
+    /// says nothing about the user.
+    pub fn named_in(refusal: &str) -> Option<Self> {
+        let slurms = SLURM.iter().find(|(name, _)| refusal.contains(name));
+        // These are PBS's words, for a limit of all users alike and for one user's.
+        let is_per_user = ["per-user limit", "would exceed user ", "already in queue for user"]
+            .iter()
+            .any(|phrase| refusal.contains(phrase));
+        slurms.map(|(_, limit)| *limit).or(is_per_user.then_some(Self::Own))
+    }
+
+    /// Slurm's own name for the limit that a refusal names.
+    pub fn slurm_name_in(refusal: &str) -> Option<&'static str> {
+        SLURM.iter().map(|(name, _)| *name).find(|name| refusal.contains(name))
+    }
+}

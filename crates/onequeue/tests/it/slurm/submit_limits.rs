@@ -1,0 +1,66 @@
+//! Slurm's limits on how many jobs a user may have queued.
+
+use crate::support::lab::Lab;
+use crate::support::until;
+
+const ENFORCE: &str = "AccountingStorageEnforce=limits";
+
+/// Has `teach` enforce its associations' limits, until this is dropped.
+struct Limits<'a>(&'a Lab);
+
+impl<'a> Limits<'a> {
+    fn enforce(lab: &'a Lab) -> Self {
+        let limits = Self(lab);
+        limits.restart_after(&format!("echo {ENFORCE} >>$SLURM_CONF"));
+        limits
+    }
+
+    fn restart_after(&self, line: &str) {
+        self.0.control("stop", "teach");
+        self.0.slurm_as("root", "teach", line);
+        self.0.control("start", "teach");
+    }
+
+    fn change(&self, settings: &str) {
+        let line = format!("sacctmgr -i modify user labuser1 where cluster=teach set {settings}");
+        self.0.slurm_as("root", "teach", &line);
+    }
+
+    /// Returns once the controller has heard of the change, and lets a job in or not.
+    fn set(&self, settings: &str, has_room: bool) {
+        self.change(settings);
+        let test = format!("SLURM_CONF={} sbatch --test-only --wrap true", self.0.conf("teach"));
+        until("the limit is in force", || (self.0.sh(&test).code == 0) == has_room);
+    }
+}
+
+impl Drop for Limits<'_> {
+    fn drop(&mut self) {
+        self.change("MaxSubmitJobs=-1 GrpSubmitJobs=-1");
+        self.restart_after(&format!("sed -i /^{ENFORCE}$/d $SLURM_CONF"));
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn limit_on_queued_jobs_refuses_a_user_who_has_none_and_delays_one_who_has() {
+    let lab = Lab::owning(&["teach"]);
+    let limits = Limits::enforce(&lab);
+    lab.ok("onequeue shims install shims");
+    limits.set("MaxSubmitJobs=0", false);
+    lab.sh("onequeue submit job.sh").refused(&["AssocMaxSubmitJobLimit", "no job there"]);
+    lab.sh("onequeue submit -a 1-20 job.sh").refused(&["AssocMaxSubmitJobLimit"]);
+    let ran = lab.sh("shims/sbatch job.sh");
+    assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:?}");
+
+    limits.set("MaxSubmitJobs=1", true);
+    let direct = lab.sbatch("teach", "-H job.sh");
+    let id = lab.submit("job.sh");
+    let reason = || lab.ok(&format!("shims/squeue -h -o '%t %r' -j {id}"));
+    until("it waits for the limit", || reason() == "PD AssocMaxSubmitJobLimit");
+    lab.go();
+    lab.slurm("teach", &format!("scancel {direct}"));
+    lab.ends(&id, "completed", Some(0));
+    lab.ends(&lab.submit("-a 1-2 job.sh"), "completed", Some(0));
+    assert_eq!(lab.runs(), 3);
+}
