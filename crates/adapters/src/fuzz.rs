@@ -37,6 +37,7 @@ pub(crate) fn qsub(phrases: &Phrases, said: &str) {
 /// A copy that the captured answers in `tests/fixtures` could be about.
 pub(crate) fn copy(native_id: &str) -> Lookup {
     Lookup {
+        may_exit_on_cancel: false,
         native_id: native_id.to_owned(),
         account: Owner::named("labuser1"),
         token: None,

@@ -29,6 +29,14 @@ pub(crate) fn directory(job: &Job) -> &Path {
     Path::new(job.spool.as_ref().map_or("", |spool| &spool.dir))
 }
 
+/// Where a job runs on a cluster that lacks its working directory, relative to the home there. Its
+/// files must not meet those of other jobs, but the tasks of an array share it, as they would have.
+/// It lies outside the spool, so no clean-up removes the job's results.
+pub fn own_directory(job: &Job) -> String {
+    let name = directory(job).file_prefix().unwrap_or_default();
+    format!("onequeue-jobs/{}", name.display())
+}
+
 pub fn native_index(task: &Job) -> Option<u32> {
     task.array_index.map(|index| index % array::BLOCK)
 }

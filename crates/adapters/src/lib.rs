@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod cancel_waiting;
 mod examine;
 pub mod fuzz;
 mod grid_engine;
@@ -22,7 +23,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 pub use examine::Examiner;
 use jiff::Timestamp;
-pub use launch::{Launch, native_index};
+pub use launch::{Launch, native_index, own_directory};
 use onequeue_config::{Paths, Scheduler};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
@@ -96,6 +97,8 @@ pub struct Description {
     pub rewrites_jobs: bool,
     /// It lists only the jobs of whoever asks.
     pub hides_jobs: bool,
+    /// About the id that its next job gets, if it says. This is rounded, so that it rarely changes.
+    pub next_job_id: Option<u64>,
     /// Its native federation, and the other members' names.
     pub federation: Option<String>,
     pub siblings: Vec<String>,
@@ -123,6 +126,8 @@ pub struct Lookup {
     pub token: Option<Token>,
     /// Its submit time, as it was last listed.
     pub native_submit: Option<Timestamp>,
+    /// It is an adopted job whose record may show a success although it was cancelled.
+    pub may_exit_on_cancel: bool,
     /// It was first submitted between these times.
     pub submitted: std::ops::RangeInclusive<Timestamp>,
 }

@@ -128,12 +128,13 @@ if ((${#_oq_mail[@]})); then
         echo "onequeue: mail could not be turned on for this job" >&2
 fi
 
-if [[ -n $_oq_stand_in ]]; then
-    _oq_try "its directory $_oq_stand_in" command -p mkdir -p -m 700 -- "$_oq_stand_in"
-elif ((_oq_may_go_home)) && [[ ! -d $_oq_workdir/. ]]; then
-    _oq_stand_in=$(unset HOME && echo ~)
+if [[ -n $_oq_own_directory && ! -d $_oq_workdir/. ]]; then
+    _oq_stand_in=$(unset HOME && echo ~)/$_oq_own_directory
 fi
 if [[ -n $_oq_stand_in ]]; then
+    _oq_try "its directory $_oq_stand_in" command -p mkdir -p -m 700 -- "$_oq_stand_in"
+    # A new directory has none of the subdirectories that the output files' names may need.
+    _oq_make_directories=1
     echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_stand_in" >&2
     _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_stand_in/"}
     _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_stand_in/"}
@@ -149,6 +150,7 @@ fi
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
 export "${_oq_variables[@]}"
+[[ -z ${ONEQUEUE_JOB_BIN:-} ]] || export ONEQUEUE_JOB_NATIVE_ID=$_oq_native_id
 unset SLURM_OPEN_MODE ONEQUEUE_WANTS_REAL
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))

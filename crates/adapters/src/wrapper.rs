@@ -109,12 +109,13 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
     let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
     let has_files = job.copies_files() || job.app.is_some();
     let own_dir = copy.and_then(|copy| copy.stand_in.as_deref()).filter(|_| has_files);
+    let if_missing = (launch.abroad && !has_files).then(|| launch::own_directory(job));
     let shared = assignments(&[
         ("native_id", native_id),
         ("token", launch.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
         ("stand_in", quote(own_dir.unwrap_or_default().as_bytes())),
-        ("may_go_home", u8::from(launch.abroad && !has_files).to_string()),
+        ("own_directory", quote(if_missing.unwrap_or_default().as_bytes())),
         ("stamps", launch.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
         ("append", u8::from(launch.appends_output()).to_string()),

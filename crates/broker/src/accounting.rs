@@ -81,6 +81,7 @@ fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
         account: copy.account(&job.owner).clone(),
         token: copy.token.clone(),
         native_submit: copy.native_submit,
+        may_exit_on_cancel: copy.may_exit_on_cancel && job.is_adopted(),
         submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
     })
 }

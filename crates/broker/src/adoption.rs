@@ -8,6 +8,7 @@ use onequeue_model::{Event, Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
 
 use crate::Broker;
 use crate::cluster::Cluster;
+use crate::native_array::array_of;
 use crate::site::{Followed, Site};
 
 impl Broker {
@@ -83,6 +84,7 @@ impl Broker {
                 && ((settings.adopt == Adopt::All && viewer.is_none()) || row.owner.is(&account))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
+        self.drop_emptied_arrays(&cluster.name, &mut rows).await?;
         if rows.is_empty() {
             return None;
         }
@@ -113,11 +115,8 @@ impl Broker {
     /// Stores adopted jobs, the tasks of a native array under one id.
     pub(crate) async fn take_in(&self, site: &Site, found: Vec<(Job, Vec<Event>)>) -> Option<()> {
         let array = |job: &Job| {
-            Some((
-                job.via.clone(),
-                job.native_id()?.split_once('_')?.0.to_owned(),
-                job.owner.name.clone(),
-            ))
+            let (cluster, array) = array_of(job)?;
+            Some((cluster.to_owned(), array, job.owner.name.clone()))
         };
         let tasks = self.ledger.open_jobs(|job| job.first_task.is_some());
         let mut firsts: HashMap<_, _> =

@@ -161,8 +161,7 @@ impl Broker {
         let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
         let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
-        let inside = variable("SLURM_JOB_ID").zip(variable("SLURM_CLUSTER_NAME"));
-        let inside = inside.map(|(id, cluster)| Inside { id, cluster });
+        let inside = Inside::of(variable);
         let dependency = match &options.dependency {
             Some((named, place)) => {
                 Some(self.find_parents(site, caller, named, place, inside).await?)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use onequeue_api::JobFilter;
 use onequeue_model::route::Dialect;
+use onequeue_model::scope::Share;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Job, State, scope};
 use onequeue_slurm_syntax::hostlist;
@@ -18,12 +19,12 @@ pub(crate) fn items(list: Option<&str>) -> Option<Vec<&str>> {
     Some(if items.is_empty() { vec![""] } else { items })
 }
 
-pub(crate) struct Filter<'a> {
+pub(crate) struct Filter {
     pub clusters: Option<Vec<String>>,
-    users: Option<Vec<&'a str>>,
+    users: Option<Vec<String>>,
     /// As typed too, since a name can hold commas.
-    names: Option<Vec<&'a str>>,
-    partitions: Option<Vec<&'a str>>,
+    names: Option<Vec<String>>,
+    partitions: Option<Vec<String>>,
     pub states: Option<Vec<State>>,
     /// Each cluster's names for partitions and its default one, if partitions are asked for.
     dialects: BTreeMap<String, (Dialect, Option<String>)>,
@@ -33,7 +34,7 @@ fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
     list.as_ref().is_none_or(|list| list.iter().any(matches))
 }
 
-impl Filter<'_> {
+impl Filter {
     /// As the job names them, and as the clusters do that have it or may get it.
     fn partitions_of(&self, job: &Job) -> impl Iterator<Item = String> {
         let asked = &job.routing.resources;
@@ -56,6 +57,13 @@ impl Filter<'_> {
                     && self.partitions_of(job).any(|list| list.split(',').any(|it| it == *name))
             })
             && any(&self.states, |wanted| *wanted == state)
+    }
+
+    /// Whether an order with this filter is for the job.
+    pub fn chooses(&self, job: &Job) -> bool {
+        let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
+        // An order to an array is for its tasks that have no record.
+        self.passes(job, job.own_state()) && self.clusters.as_ref().is_none_or(has_share)
     }
 
     pub fn has_cluster(&self, name: &str) -> bool {
@@ -98,11 +106,7 @@ impl Broker {
         Ok(Some(clusters))
     }
 
-    pub(crate) fn filter<'a>(
-        &self,
-        site: &Site,
-        asked: &'a JobFilter,
-    ) -> Result<Filter<'a>, BrokerError> {
+    pub(crate) fn filter(&self, site: &Site, asked: &JobFilter) -> Result<Filter, BrokerError> {
         let states =
             items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
         let dialects =
@@ -112,12 +116,17 @@ impl Broker {
                     layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone());
                 (name.clone(), (it.plan.file.dialect.clone(), default))
             });
+        let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
         Ok(Filter {
             dialects: dialects.collect(),
             clusters: self.clusters_named(site, asked.cluster.as_deref())?,
-            users: items(asked.user.as_deref()),
-            names: asked.name.as_deref().map(|name| name.split(',').chain([name]).collect()),
-            partitions: items(asked.partition.as_deref()),
+            users: items(asked.user.as_deref()).map(owned),
+            names: asked
+                .name
+                .as_deref()
+                .map(|name| name.split(',').chain([name]).collect())
+                .map(owned),
+            partitions: items(asked.partition.as_deref()).map(owned),
             states: states.transpose()?,
         })
     }

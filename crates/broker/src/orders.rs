@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, JobFilter, Verdict};
-use onequeue_model::order::{self, OrderError, Verb};
+use onequeue_model::order::{self, Condition, OrderError, Verb};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{Event, Job, JobId, Problem, State};
 use tokio::time::Instant;
 
 use crate::filter::{Filter, items};
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller, ErrorKind, view};
+use crate::{Broker, BrokerError, Caller, ErrorKind, native_array, view};
 
 /// The jobs of an order, each with whether it was named itself and not by a filter or its array.
 pub(crate) type Addressees = BTreeMap<JobId, (Arc<Job>, bool)>;
@@ -21,24 +21,46 @@ pub(crate) type Addressees = BTreeMap<JobId, (Arc<Job>, bool)>;
 enum Given {
     Whole(Result<(), OrderError>),
     TakenOff(Vec<String>),
-    /// The job has left the clusters that the cancel is for.
+    /// The job no longer passes the filters.
     Untouched,
 }
 
+/// What becomes of an order that names a job which its filters rule out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mismatch {
+    /// No job is touched.
+    Fails,
+    /// That job is left alone.
+    IsSkipped,
+}
+
+fn condition(job: &Job, verb: Verb, filter: &Filter) -> Option<Condition> {
+    Condition::of(verb, job.state, filter.states.as_deref()?)
+}
+
+/// The filter is applied once more, since the job may have changed since it was chosen.
 fn give(
     job: &mut Job,
     verb: Verb,
-    clusters: Option<&[String]>,
+    filter: &Filter,
     by: &str,
     now: Timestamp,
 ) -> (Given, Vec<Event>) {
-    match clusters.filter(|_| verb == Verb::Cancel).map(|it| (it, scope::share(job, it))) {
-        Some((_, Share::Nothing)) => (Given::Untouched, Vec::new()),
-        Some((clusters, Share::Part)) => {
-            let taken = scope::viable(job).into_iter().filter(|name| clusters.contains(name));
-            (Given::TakenOff(taken.collect()), scope::take(job, clusters, by, now))
+    if !filter.chooses(job) {
+        return (Given::Untouched, Vec::new());
+    }
+    let only_if = condition(job, verb, filter);
+    match filter.clusters.as_deref().filter(|_| verb == Verb::Cancel) {
+        Some(clusters) if scope::share(job, clusters) == Share::Part => {
+            let mut taken = scope::viable(job);
+            taken.retain(|name| clusters.contains(name));
+            let events = scope::take(job, clusters, by, now);
+            if only_if == Some(Condition::Waiting) {
+                scope::spare_if_started(job, &taken);
+            }
+            (Given::TakenOff(taken), events)
         }
-        _ => match order::give(job, verb, by, now) {
+        _ => match order::give_if(job, verb, only_if, by, now) {
             Ok(events) => (Given::Whole(Ok(())), events),
             Err(error) => (Given::Whole(Err(error)), Vec::new()),
         },
@@ -77,13 +99,19 @@ fn result(site: &Site, verb: Verb, given: Given, job: &Job, dry_run: bool) -> ap
     let cancels = verb == Verb::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
     let (verdict, problem) = match (&given, &job.order_refused) {
         (Given::Untouched, _) => {
-            (Verdict::Needless, problem(&format!("it is on {} by now", job.cluster)))
+            let place = Some(&job.cluster).filter(|name| !name.is_empty());
+            let place = place.map(|name| format!(" on {name}")).unwrap_or_default();
+            let why = format!("it is {}{place} by now, which a filter rules out", job.state);
+            (Verdict::Needless, problem(&why))
         }
         (Given::Whole(Err(error @ OrderError::Needless(_))), _) => {
             (Verdict::Needless, problem(error))
         }
         (Given::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
         _ if dry_run => (Verdict::Planned, None),
+        _ if let Some(why) = &job.order_dropped => {
+            (Verdict::Needless, problem(&format!("{why}, which the state filter rules out")))
+        }
         _ if cancels && job.state == State::Cancelled => (Verdict::Done, None),
         _ if cancels && job.state.is_final() => {
             (Verdict::Needless, problem(&format!("it ended first, as {}", job.state)))
@@ -93,7 +121,11 @@ fn result(site: &Site, verb: Verb, given: Given, job: &Job, dry_run: bool) -> ap
         _ => (Verdict::Recorded, None),
     };
     let taken_off = match given {
-        Given::TakenOff(clusters) if job.ordered() != Some(Verb::Cancel) => clusters,
+        Given::TakenOff(clusters)
+            if job.ordered() != Some(Verb::Cancel) && verdict != Verdict::Needless =>
+        {
+            clusters
+        }
         _ => Vec::new(),
     };
     api::OrderResult { verdict, problem, taken_off, job: view::job(site, job) }
@@ -116,11 +148,32 @@ pub(crate) fn worth_telling(
 }
 
 impl Broker {
+    /// Fails, so that nothing is touched, if the order names a job that its filters rule out.
     pub async fn order(
         self: &Arc<Self>,
         caller: &Caller,
         verb: Verb,
         order: &api::Order,
+    ) -> Result<Vec<api::OrderResult>, BrokerError> {
+        self.carry_out(caller, verb, order, Mismatch::Fails).await
+    }
+
+    /// Gives the order to those of the named jobs that still pass its filters.
+    pub async fn order_matching(
+        self: &Arc<Self>,
+        caller: &Caller,
+        verb: Verb,
+        order: &api::Order,
+    ) -> Result<Vec<api::OrderResult>, BrokerError> {
+        self.carry_out(caller, verb, order, Mismatch::IsSkipped).await
+    }
+
+    async fn carry_out(
+        self: &Arc<Self>,
+        caller: &Caller,
+        verb: Verb,
+        order: &api::Order,
+        mismatch: Mismatch,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
         let (site, by) = (self.warmed_up().await, caller.name());
         let api::Order { cluster, name, partition, state, .. } = order.clone();
@@ -144,7 +197,7 @@ impl Broker {
             }
             None => {}
         }
-        let jobs = self.addressees(caller, verb, &order.jobs, &filter).await?;
+        let jobs = self.addressees(caller, verb, &order.jobs, &filter, mismatch).await?;
         self.check_right(caller, &verb.to_string(), &jobs).await?;
         if verb == Verb::Requeue {
             self.await_starts(&site, &jobs).await?;
@@ -153,29 +206,27 @@ impl Broker {
             Verb::Requeue => self.make_room_to_requeue(jobs.values().map(|(job, _)| &**job))?,
             _ => Vec::new(),
         };
-        let clusters = filter.clusters;
         if order.dry_run {
             let plan = |(job, _): &(Arc<Job>, bool)| {
-                let (given, _) = give(
-                    &mut Job::clone(job),
-                    verb,
-                    clusters.as_deref(),
-                    &by,
-                    onequeue_clock::now(),
-                );
+                let (given, _) =
+                    give(&mut Job::clone(job), verb, &filter, &by, onequeue_clock::now());
                 result(&site, verb, given, job, true)
             };
             return Ok(worth_telling(jobs.values().map(plan).collect(), &jobs));
         }
 
         let ids: Vec<JobId> = jobs.keys().copied().collect();
-        let whole = self.ordered_whole(&site, verb, order, &jobs);
+        let whole = self.ordered_whole(&site, verb, &order.jobs, &filter, &jobs);
         let write = self.ledger.write(move |transaction| {
             // One time for all, since one command can carry it out for all tasks of an array.
             let now = onequeue_clock::now();
             let give = |job: &mut Job, _| {
-                let (given, events) = give(job, verb, clusters.as_deref(), &by, now);
-                if let Some(order) = job.order.as_mut().filter(|order| order.verb == verb) {
+                let only_if = condition(job, verb, &filter);
+                let (given, events) = give(job, verb, &filter, &by, now);
+                // An earlier order with another condition must not spread to the whole array.
+                if let (Given::Whole(Ok(())), Some(order)) = (&given, &mut job.order)
+                    && (order.verb, order.only_if) == (verb, only_if)
+                {
                     order.whole_array |= whole.contains(&job.id);
                 }
                 ((job.id, given), events)
@@ -261,20 +312,16 @@ impl Broker {
         Ok(jobs)
     }
 
-    /// Fails, so that nothing is touched, if any id is wrong or lies outside the filters.
+    /// Fails, so that nothing is touched, if any id is wrong.
     async fn addressees(
         &self,
         caller: &Caller,
         verb: Verb,
         names: &[String],
-        filter: &Filter<'_>,
+        filter: &Filter,
+        mismatch: Mismatch,
     ) -> Result<Addressees, BrokerError> {
-        let takes = |job: &Job| {
-            // An order to an array is for its tasks that have no record.
-            let state = job.own_state();
-            let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
-            filter.passes(job, state) && filter.clusters.as_ref().is_none_or(has_share)
-        };
+        let takes = |job: &Job| filter.chooses(job);
         if names.is_empty() {
             let jobs = self
                 .ledger
@@ -282,9 +329,15 @@ impl Broker {
             return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
         let mut jobs = self.named(caller, names, verb == Verb::Requeue).await?;
+        // Among the tasks of an adopted array that is named as a whole, a state filter chooses.
+        let native_names = native_array::native_names(names);
+        jobs.retain(|_, (job, _)| {
+            let is_chosen = filter.states.as_ref().is_none_or(|states| states.contains(&job.state));
+            is_chosen || !native_array::is_named_whole(job, &native_names)
+        });
         let outside =
             jobs.values().find(|(job, named)| *named && job.array.is_none() && !takes(job));
-        if let Some((job, _)) = outside {
+        if let Some((job, _)) = outside.filter(|_| mismatch == Mismatch::Fails) {
             let Job { name, state, owner, .. } = &**job;
             let clusters = if job.cluster.is_empty() {
                 scope::viable(job).join(", ")
@@ -300,7 +353,11 @@ impl Broker {
         // Naming an array means those of its tasks that the order can apply to.
         let applies =
             |job: &Job| verb == Verb::Cancel || (verb == Verb::Requeue) != job.state.is_waiting();
-        jobs.retain(|_, (job, named)| takes(job) && (*named || applies(job)));
+        jobs.retain(|_, (job, named)| match named {
+            // If a filter rules it out, the result says so.
+            true => job.array.is_none() || takes(job),
+            false => takes(job) && applies(job),
+        });
         Ok(jobs)
     }
 }

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use onequeue_adapters::Account;
+use onequeue_adapters::{Account, own_directory};
 use onequeue_model::gate::Gate;
 use onequeue_model::{Job, JobCopy, Request, dispatch};
 
@@ -14,7 +14,6 @@ use crate::poll::advised;
 use crate::site::Followed;
 
 const USUAL_SPOOL: &str = "~/.onequeue/spool";
-const OWN_DIRECTORIES: &str = "onequeue-jobs";
 /// Variables that would only mislead a job on another site's machine.
 const OF_THIS_HOST: [&str; 8] = [
     "PWD",
@@ -53,16 +52,6 @@ impl Hitch {
 /// None while it is in no spool.
 pub(crate) fn directory(job: &Job) -> Option<PathBuf> {
     job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
-}
-
-/// Where a job runs on a host that lacks its working directory. Files that are copied must not meet
-/// those of other jobs, but the tasks of an array share a directory, as they would have.
-fn stand_in(job: &Job, home: &str) -> String {
-    let spool = job.spool.as_ref().and_then(|spool| spool.dir.rsplit('/').next());
-    match spool.and_then(|name| name.split('.').next()).filter(|_| job.copies_files()) {
-        Some(name) => format!("{}/{OWN_DIRECTORIES}/{name}", home.trim_end_matches('/')),
-        None => home.to_owned(),
-    }
 }
 
 /// Makes the job's variables those of the account that runs it.
@@ -118,7 +107,10 @@ impl Broker {
                     return Err(Hitch::of(&error, name, ""));
                 }
                 _ if request.directory.is_some() => copy.stand_in = request.directory.clone(),
-                Err(_) => copy.stand_in = Some(stand_in(first, &account.home)),
+                Err(_) => {
+                    let home = account.home.trim_end_matches('/');
+                    copy.stand_in = Some(format!("{home}/{}", own_directory(first)));
+                }
                 Ok(()) => {}
             }
             self.copy_in(name, jobs, &copy).await?;

@@ -83,7 +83,9 @@ impl Teller {
                 _ => false,
             };
             let through_origin = match what {
-                Instruction::Order(Verb::Cancel) => origin_has_it && tries.made == 0,
+                Instruction::Order(Verb::Cancel) | Instruction::CancelWaiting => {
+                    origin_has_it && tries.made == 0
+                }
                 Instruction::Order(_) => origin_has_it,
                 Instruction::KeepTo(_) if origin_has_it => true,
                 // Only the origin can change where a job may run.
@@ -203,6 +205,9 @@ impl Broker {
             refused.into_iter().try_for_each(|(id, why)| {
                 let record = |job: &mut Job, now| match what {
                     Instruction::Order(verb) => ((), order::refused(job, verb, &why, now)),
+                    Instruction::CancelWaiting => {
+                        ((), order::refused(job, Verb::Cancel, &why, now))
+                    }
                     Instruction::KeepTo(_) => ((), scope::refused(job, &why, now)),
                 };
                 transaction.update(id, record).map(drop)

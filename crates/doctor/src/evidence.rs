@@ -53,6 +53,10 @@ pub struct Answer {
     pub waiting: Vec<Row>,
     /// Onequeue's ids for them, by their native ids.
     pub ids: HashMap<String, String>,
+    /// The numbers that the scheduler is giving to its jobs. Empty if these are Onequeue's own ids.
+    pub native_ids: Vec<u64>,
+    /// The least and the greatest id that Onequeue has given, or is about to give.
+    pub own_ids: (u64, u64),
 }
 
 /// Equal for two files that reach the same controller.

@@ -39,6 +39,7 @@ impl Code {
     pub(crate) const CAPACITY_DROPPED: Self = Self("capacity-dropped", Warning);
     pub(crate) const NODE_CONFIG_DIFFERS: Self = Self("node-config-differs", Warning);
     pub(crate) const CONF_DIFFERS: Self = Self("conf-differs", Warning);
+    pub(crate) const JOB_IDS_OVERLAP: Self = Self("job-ids-overlap", Warning);
     pub(crate) const JOB_NEVER_STARTS: Self = Self("job-never-starts", Warning);
 
     pub(crate) const CONF_INVALID: Self = Self("conf-invalid", Error);

@@ -98,13 +98,18 @@ impl Records<'_> {
         let sql = "SELECT body FROM jobs WHERE id IN (
                        SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
                            OR native_id > ?2 || '+' AND native_id < ?2 || ','
-                           OR native_id > ?2 || '_' AND native_id < ?2 || '`'
+                           OR native_id > ?2 || '_' AND native_id < ?2 || '`' AND instr(?2, '.') = 0
                            OR native_id > ?3 || '[' AND native_id < ?3 || '\\'
                                AND substr(native_id, instr(native_id, ']') + 1) = ?4))
                    ORDER BY id";
-        // PBS's array 7[].server has the tasks 7[N].server.
+        // PBS's array 7[].server has the tasks 7[N].server, and its job 7.pbs_a is no task of 7.pbs.
         let (number, server) = native_id.split_once("[]").unzip();
         self.bodies(sql, (cluster, native_id, number, server))
+    }
+
+    /// The highest id that has been given to a job.
+    pub fn last_id(&self) -> Result<u64> {
+        Ok(self.0.query_row("SELECT id FROM last_id", [], |row| row.get(0))?)
     }
 
     pub fn request(&self, id: JobId) -> Result<Option<Request>> {

@@ -89,19 +89,25 @@ pub struct Found {
     pub total: usize,
 }
 
+impl Kind {
+    /// Whether a job of this kind can be in the state.
+    pub fn admits(self, state: State) -> bool {
+        match self {
+            Self::Any | Self::Stale => true,
+            Self::Unfinished => !state.is_final(),
+            Self::Waiting => state.is_waiting(),
+            Self::Finished => state.is_final(),
+            Self::Unsuccessful => {
+                state.is_final() && !matches!(state, State::Completed | State::Cancelled)
+            }
+            Self::In(wanted) => state == wanted,
+        }
+    }
+}
+
 impl Entry {
     fn is(&self, kind: Kind) -> bool {
-        match kind {
-            Kind::Any => true,
-            Kind::Unfinished => !self.state.is_final(),
-            Kind::Waiting => self.state.is_waiting(),
-            Kind::Finished => self.state.is_final(),
-            Kind::Unsuccessful => {
-                self.state.is_final() && !matches!(self.state, State::Completed | State::Cancelled)
-            }
-            Kind::Stale => self.is_stale,
-            Kind::In(state) => self.state == state,
-        }
+        kind.admits(self.state) && (kind != Kind::Stale || self.is_stale)
     }
 
     fn passes(&self, search: &Search) -> bool {

@@ -74,6 +74,9 @@ pub struct Job {
     pub order: Option<Order>,
     /// Why the last order could not be carried out.
     pub order_refused: Option<String>,
+    /// Why the last order was dropped: the job had left the state that the order was meant for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order_dropped: Option<String>,
     /// Why the last try at making a copy failed before anything was sent.
     pub obstacle: Option<String>,
     /// Tries at placing it that have come to nothing since it was submitted or requeued.
@@ -170,6 +173,9 @@ pub struct JobCopy {
     pub native_submit: Option<Timestamp>,
     pub native_state: Option<NativeState>,
     pub hindrance: Hindrance,
+    /// See [`crate::Row::may_exit_on_cancel`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub may_exit_on_cancel: bool,
     /// When a scheduler last listed it, as of the job's last change.
     pub last_seen: Option<Timestamp>,
     pub sending: Sending,
@@ -269,6 +275,11 @@ impl Job {
             Some(array) => array.patterns.copies_files(),
             None => !self.copy_in.is_empty() || !self.copy_out.is_empty(),
         }
+    }
+
+    /// Whether files have to come back from this copy's cluster after a run.
+    pub(crate) fn copies_back_from(&self, copy: &JobCopy) -> bool {
+        !self.copy_out.is_empty() && self.routing.abroad.contains(&copy.via)
     }
 
     /// The copy that stands for the job, if there is one.

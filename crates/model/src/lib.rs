@@ -11,6 +11,7 @@ pub mod catalogue;
 pub mod dependency;
 pub mod dispatch;
 pub mod gate;
+pub mod id_range;
 mod ids;
 mod indices;
 mod job;

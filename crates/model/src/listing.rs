@@ -135,6 +135,8 @@ pub struct Row {
     pub exit_code: Option<i32>,
     pub restarts: u32,
     pub requeueable: bool,
+    /// The scheduler warns the job before a cancel, and records a success if it then exits with 0.
+    pub may_exit_on_cancel: bool,
     pub submitted_at: Timestamp,
     /// That time was renewed, by a move or by a requeue that `restarts` may not count.
     pub restamped: bool,
@@ -170,6 +172,10 @@ impl Row {
             may_requeue: self.requeueable && matches!(ending, Ending::Preempted | Ending::NodeFail),
             hides_cancel: false,
         })
+    }
+
+    pub fn was_cancelled_unstarted(&self) -> bool {
+        self.state == NativeState::Ended(Ending::Cancelled) && self.started_at.is_none()
     }
 
     /// Whether this row is the copy. A native id alone proves nothing: ids wrap and are reissued.
@@ -208,7 +214,7 @@ pub struct Listing {
 }
 
 fn array_of(native_id: &str) -> Option<&str> {
-    Some(native_id.split_once('_')?.0)
+    Some(native_id.split_once('_')?.0).filter(|array| array.parse::<u64>().is_ok())
 }
 
 impl Listing {

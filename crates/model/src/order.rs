@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::advance::Instruction;
 use crate::{Event, Hindrance, Job, State, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -27,6 +28,38 @@ impl fmt::Display for Verb {
     }
 }
 
+/// What must still be true of a job when an order takes effect. A state filter chooses jobs by the
+/// last listing, and a job may have started or stopped since then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    Waiting,
+    Running,
+}
+
+impl Condition {
+    /// The condition for a job in `state` that was chosen by a filter for `states`. A hold or a
+    /// release needs none, since neither ends a run.
+    pub fn of(verb: Verb, state: State, states: &[State]) -> Option<Self> {
+        match (verb, state) {
+            (Verb::Cancel, State::Pending | State::Held) if !states.contains(&State::Running) => {
+                Some(Self::Waiting)
+            }
+            (Verb::Cancel, State::Running | State::Suspended)
+                if !states.contains(&State::Pending) =>
+            {
+                Some(Self::Running)
+            }
+            (Verb::Requeue, State::Running | State::Suspended)
+                if !states.iter().any(|state| state.is_final()) =>
+            {
+                Some(Self::Running)
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
     pub verb: Verb,
@@ -40,6 +73,19 @@ pub struct Order {
     /// When a release that clears an error had its one try.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tried_at: Option<Timestamp>,
+    /// The order is dropped if the job turns out not to meet this condition.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_if: Option<Condition>,
+}
+
+impl Order {
+    /// The command that carries the order out at a scheduler.
+    pub(crate) fn instruction(&self) -> Instruction {
+        match self.only_if {
+            Some(Condition::Waiting) => Instruction::CancelWaiting,
+            _ => Instruction::Order(self.verb),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -62,6 +108,17 @@ pub enum OrderError {
 
 /// Records an order.
 pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<Event>, OrderError> {
+    give_if(job, verb, None, by, now)
+}
+
+/// Records an order that may depend on a condition.
+pub fn give_if(
+    job: &mut Job,
+    verb: Verb,
+    only_if: Option<Condition>,
+    by: &str,
+    now: Timestamp,
+) -> Result<Vec<Event>, OrderError> {
     if job.array.is_some() {
         return array::order_rest(job, verb, by, now);
     }
@@ -89,17 +146,30 @@ pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<E
         }
         Verb::Requeue => {}
     }
-    if job.ordered() == Some(verb) {
+    if let Some(earlier) = job.order.as_mut().filter(|order| order.verb == verb) {
+        // The two orders add up to one without a condition, but only for this task of an array.
+        if earlier.only_if.take_if(|condition| Some(*condition) != only_if).is_some() {
+            earlier.whole_array = false;
+        }
         return Ok(Vec::new());
     }
     job.order_refused = None;
+    job.order_dropped = None;
     job.backed_up_at.take_if(|_| matches!(verb, Verb::Release | Verb::Requeue));
     let mut events = vec![Event::note(now, format!("{by} asked to {verb} it"))];
     if verb == Verb::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));
     } else {
         let (by, restarts) = (by.to_owned(), job.restarts);
-        job.order = Some(Order { verb, by, at: now, restarts, whole_array: false, tried_at: None });
+        job.order = Some(Order {
+            verb,
+            by,
+            at: now,
+            restarts,
+            whole_array: false,
+            tried_at: None,
+            only_if,
+        });
     }
     Ok(events)
 }

@@ -7,10 +7,13 @@ use crate::route::RuledOut;
 use crate::{Event, Job, JobCopy};
 
 /// The order to take a waiting job off some clusters. If it starts on one first, it is cancelled.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bar {
     pub clusters: Vec<String>,
     pub by: String,
+    /// Those of the clusters for which only a waiting job was meant. A start there is let run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only_while_waiting: Vec<String>,
 }
 
 /// How much of a job lies on some clusters.
@@ -88,12 +91,21 @@ pub fn take(job: &mut Job, clusters: &[String], by: &str, now: Timestamp) -> Vec
     }
     job.routing.barred.extend(taken.iter().cloned());
     let event = Event::note(now, format!("{by} took it off {}", taken.join(", ")));
+    job.order_dropped = None;
     if job.active_copy().is_some() {
         job.order_refused = None;
-        let earlier = job.bar.take().into_iter().flat_map(|bar| bar.clusters);
-        job.bar = Some(Bar { clusters: earlier.chain(taken).collect(), by: by.to_owned() });
+        let bar = job.bar.get_or_insert_default();
+        bar.clusters.extend(taken);
+        by.clone_into(&mut bar.by);
     }
     vec![event]
+}
+
+/// Lets the job run if it starts on one of these clusters before it has been taken off them.
+pub fn spare_if_started(job: &mut Job, clusters: &[String]) {
+    if let Some(bar) = &mut job.bar {
+        bar.only_while_waiting.extend_from_slice(clusters);
+    }
 }
 
 /// Whether the job is off the clusters, in the schedulers' queues too.

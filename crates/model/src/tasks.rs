@@ -3,6 +3,8 @@
 
 use std::collections::HashMap;
 
+use crate::State;
+
 /// So many waiting tasks of each native array have rows. No array of Onequeue's own is larger.
 pub const LISTED: usize = 1000;
 
@@ -17,6 +19,14 @@ pub fn task_of(native_id: &str) -> Option<(String, u32)> {
     let (number, rest) = native_id.split_once('[')?;
     let (index, server) = rest.split_once(']')?;
     Some((format!("{number}[]{server}"), index.parse().ok()?))
+}
+
+/// The native id of an array's task. This is the reverse of [`task_of`].
+pub fn task_id(array: &str, index: u32) -> String {
+    match array.split_once("[]") {
+        Some((number, server)) => format!("{number}[{index}]{server}"),
+        None => format!("{array}_{index}"),
+    }
 }
 
 /// Indices as a scheduler lists them: each first, last and step, in order of the first.
@@ -69,20 +79,32 @@ struct Rest {
     waiting: Vec<Ranges>,
     last_listed: u32,
     count: u64,
+    states: Vec<State>,
 }
 
 impl LeftOut {
-    /// `waiting` has all the waiting tasks, in any number of parts for each array.
-    pub fn among(waiting: impl IntoIterator<Item = (String, Ranges)>) -> Self {
+    /// `waiting` has all the waiting tasks, in any number of parts for each array. Each part says
+    /// whether its tasks are held.
+    pub fn among(waiting: impl IntoIterator<Item = (String, Ranges, bool)>) -> Self {
         let mut arrays = HashMap::<_, Vec<_>>::new();
-        waiting.into_iter().for_each(|(array, part)| arrays.entry(array).or_default().push(part));
-        let rest = |(array, waiting): (String, Vec<Ranges>)| {
+        for (array, part, is_held) in waiting {
+            let state = if is_held { State::Held } else { State::Pending };
+            arrays.entry(array).or_default().push((part, state));
+        }
+        let rest = |(array, parts): (String, Vec<(Ranges, State)>)| {
+            let (waiting, states): (Vec<Ranges>, Vec<State>) = parts.into_iter().unzip();
             let all: u64 = waiting.iter().map(Ranges::count).sum();
             let count = all.checked_sub(LISTED as u64).filter(|count| *count > 0)?;
             let mut first: Vec<u32> =
                 waiting.iter().flat_map(|part| part.up_to(u32::MAX).take(LISTED)).collect();
             first.sort_unstable();
-            Some((array, Rest { waiting, last_listed: *first.get(LISTED - 1)?, count }))
+            let last_listed = *first.get(LISTED - 1)?;
+            let goes_on = |part: &Ranges| part.0.iter().any(|(_, last, _)| *last > last_listed);
+            let unlisted = waiting.iter().zip(states).filter(|(part, _)| goes_on(part));
+            let mut states: Vec<State> = unlisted.map(|(_, state)| state).collect();
+            states.sort_unstable();
+            states.dedup();
+            Some((array, Rest { waiting, last_listed, count, states }))
         };
         Self(arrays.into_iter().filter_map(rest).collect())
     }
@@ -94,6 +116,21 @@ impl LeftOut {
 
     pub fn count(&self, array: &str) -> u64 {
         self.0.get(array).map_or(0, |rest| rest.count)
+    }
+
+    /// The states of the array's tasks that have no row.
+    pub fn states(&self, array: &str) -> &[State] {
+        self.0.get(array).map_or(&[], |rest| &rest.states)
+    }
+
+    /// The native ids of the array's waiting tasks that have no row.
+    pub fn ids<'a>(&'a self, array: &'a str) -> impl Iterator<Item = String> + 'a {
+        self.0.get(array).into_iter().flat_map(move |rest| {
+            let indices = rest.waiting.iter().flat_map(|part| part.up_to(u32::MAX));
+            indices
+                .filter(|index| *index > rest.last_listed)
+                .map(move |index| task_id(array, index))
+        })
     }
 
     pub fn has(&self, native_id: &str) -> bool {
@@ -111,12 +148,15 @@ mod tests {
     #[test]
     fn only_waiting_tasks_beyond_their_arrays_first_thousand_are_left_out() {
         let parts = [("7", "11-4000000000:2"), ("7", "1-10"), ("8", "1-1000")];
-        let left_out =
-            LeftOut::among(parts.map(|(array, it)| (array.to_owned(), Ranges::parse(it).unwrap())));
+        let left_out = LeftOut::among(
+            parts.map(|(array, it)| (array.to_owned(), Ranges::parse(it).unwrap(), it == "1-10")),
+        );
         assert_eq!((left_out.last_listed("7"), left_out.count("7")), (1989, 1_999_999_005));
         assert_eq!((left_out.last_listed("8"), left_out.count("8")), (u32::MAX, 0));
+        assert_eq!(left_out.states("7"), [State::Pending]);
         let ids = ["7_1989", "7_1991", "7_1992", "8_1000", "7"];
         assert_eq!(ids.map(|id| left_out.has(id)), [false, true, false, false, false]);
+        assert_eq!(left_out.ids("7").take(2).collect::<Vec<_>>(), ["7_1991", "7_1993"]);
     }
 
     #[test]

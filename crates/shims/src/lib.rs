@@ -111,6 +111,8 @@ pub fn is_setting(name: &str) -> bool {
         "SLURM_CLUSTERS",
         "SLURM_CLUSTER_NAME",
         "SLURM_JOB_ID",
+        "SLURM_ARRAY_JOB_ID",
+        "ONEQUEUE_JOB_ID",
         "ONEQUEUE_CLUSTER",
     ];
     names.contains(&name) || prefixes.iter().any(|prefix| name.starts_with(prefix))

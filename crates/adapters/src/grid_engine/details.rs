@@ -18,6 +18,8 @@ pub(super) struct Details {
     /// Why the scheduler last passed it over, in a cell that keeps such notes.
     pub obstacle: Option<String>,
     pub workdir: String,
+    /// It was submitted with `-notify`, or that is not known.
+    pub may_be_notified: bool,
     home: String,
     stdout: Option<String>,
     stderr: Option<String>,
@@ -58,6 +60,7 @@ fn details(job: Node<'_, '_>) -> Option<(String, Details)> {
         not_before: time(job, "JB_execution_time"),
         obstacle: None,
         workdir: xml::words(xml::text(job, "JB_cwd").unwrap_or(home)),
+        may_be_notified: xml::text(job, "JB_notify") == Some("true"),
         home: xml::words(home),
         stdout: path("JB_stdout_path_list"),
         stderr: path("JB_stderr_path_list"),
@@ -94,7 +97,8 @@ impl Details {
     /// For a job whose details are missing.
     pub fn unread(trouble: Option<&str>) -> Self {
         let why = trouble.map(|why| format!(" ({why})")).unwrap_or_default();
-        Self { unread: Some(format!("its cause could not be read{why}")), ..Self::default() }
+        let unread = Some(format!("its cause could not be read{why}"));
+        Self { unread, may_be_notified: true, ..Self::default() }
     }
 
     pub fn error(&self, task: Option<u32>) -> &str {

@@ -1,6 +1,7 @@
 //! One cell of Grid Engine, through its own commands.
 
 mod cell;
+mod deletions;
 mod details;
 pub(crate) mod fuzz;
 mod name;
@@ -30,7 +31,9 @@ use self::details::Details;
 use self::qstat::Entry;
 use crate::qsub::options::{Syntax, is_plain};
 use crate::qsub::{Client, Phrases, complaint};
-use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, read_aside};
+use crate::{
+    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, cancel_waiting, read_aside,
+};
 
 /// Ids for one command. The details of more jobs than this are asked for with `*`.
 const IDS_AT_ONCE: usize = 500;
@@ -294,6 +297,9 @@ impl Adapter for GridEngine {
             // A job in the error state counts as held. After qrls, an error could be a new one.
             Instruction::Order(Verb::Release) => &[&["qmod", "-cj"], &["qrls"]],
             Instruction::Order(Verb::Requeue) => &[&["qmod", "-rj"]],
+            Instruction::CancelWaiting => {
+                return cancel_waiting::by_holding(self, native_ids).await;
+            }
             Instruction::KeepTo(_) => &[],
         };
         let mut refusals = Vec::new();
@@ -324,13 +330,15 @@ impl Adapter for GridEngine {
         if output.code != Some(0) && !has_none {
             return Err(Silence(complaint("qacct", &output)));
         }
-        let copies = copies.to_vec();
-        read_aside(move || {
+        let wanted = copies.to_vec();
+        let read = read_aside(move || {
             let text = String::from_utf8_lossy(&output.stdout);
             let runs = qacct::parse(&text);
-            Ok(copies.iter().map(|it| qacct::last_record(runs.get(&it.native_id)?, it)).collect())
-        })
-        .await
+            Ok(wanted.iter().map(|it| qacct::last_record(runs.get(&it.native_id)?, it)).collect())
+        });
+        let mut records: Vec<Option<Record>> = read.await?;
+        deletions::check(&self.client, copies, &mut records).await?;
+        Ok(records)
     }
 }
 

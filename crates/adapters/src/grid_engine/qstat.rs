@@ -145,6 +145,7 @@ impl Entry {
             reason,
             hindrance,
             restarts: self.has("R").into(),
+            may_exit_on_cancel: details.may_be_notified,
             submitted_at: submitted_at.unwrap_or_default(),
             started_at: self.started_at,
             placement: Placement { partition, nodes, cpus: self.slots, time_limit },
@@ -169,9 +170,9 @@ pub(super) fn listing(
     let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
     let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::unread(trouble));
     let waiting = each.iter().filter(|entry| entry.started_at.is_none());
-    let left_out = LeftOut::among(
-        waiting.filter_map(|it| Some((it.number.clone(), Ranges::parse(it.tasks.as_ref()?)?))),
-    );
+    let left_out = LeftOut::among(waiting.filter_map(|it| {
+        Some((it.number.clone(), Ranges::parse(it.tasks.as_ref()?)?, it.has("hE")))
+    }));
     for entry in &each {
         let last = entry.started_at.map_or(left_out.last_listed(&entry.number), |_| u32::MAX);
         let tasks = match &entry.tasks {

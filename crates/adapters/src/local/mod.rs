@@ -35,7 +35,9 @@ use self::admit::Abilities;
 use self::cgroup::Cgroup;
 pub(crate) use self::entry::{Course, Entry};
 use self::queue::{Queue, Terms};
-use crate::{Adapter, Description, Launch, Refusal, Runner, Shown, Silence, process};
+use crate::{
+    Adapter, Description, Launch, Refusal, Runner, Shown, Silence, cancel_waiting, process,
+};
 use onequeue_sched::setup::Weights;
 
 pub(crate) struct Local {
@@ -161,7 +163,13 @@ impl Adapter for Local {
         what: &Instruction,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, Silence> {
-        let &Instruction::Order(verb) = what else { return Ok(Vec::new()) };
+        let verb = match what {
+            Instruction::Order(verb) => *verb,
+            Instruction::CancelWaiting => {
+                return cancel_waiting::by_holding(self, native_ids).await;
+            }
+            Instruction::KeepTo(_) => return Ok(Vec::new()),
+        };
         let native_ids = native_ids.iter().cloned().collect();
         self.with_queue(move |queue| queue.mark(verb, &native_ids)).await?;
         self.changed.notify_one();

@@ -24,7 +24,10 @@ use self::json::Object;
 use self::search::Trace;
 use crate::qsub::options::Syntax;
 use crate::qsub::{Client, Phrases, complaint};
-use crate::{Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, read_aside};
+use crate::{
+    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, cancel_waiting,
+    read_aside,
+};
 
 const SYNTAX: Syntax = Syntax {
     own_option: "pbs",
@@ -159,6 +162,9 @@ impl Adapter for Pbs {
             Instruction::Order(Verb::Hold) => "qhold",
             Instruction::Order(Verb::Release) => "qrls",
             Instruction::Order(Verb::Requeue) => "qrerun",
+            Instruction::CancelWaiting => {
+                return cancel_waiting::by_holding(self, native_ids).await;
+            }
             Instruction::KeepTo(_) => return Ok(Vec::new()),
         };
         let (mut refusals, mut silence) = (Vec::new(), None);

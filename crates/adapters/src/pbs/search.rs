@@ -219,8 +219,10 @@ pub(super) fn thinned(mut rows: Vec<Row>, sought: &HashSet<&str>) -> (Vec<Row>, 
         let waits = matches!(row.state, NativeState::Pending | NativeState::Held);
         task_of(&row.native_id).filter(|_| waits)
     };
-    let tasks = rows.iter().filter_map(waiting);
-    let left_out = LeftOut::among(tasks.map(|(array, index)| (array, Ranges::only(index))));
+    let left_out = LeftOut::among(rows.iter().filter_map(|row| {
+        let (array, index) = waiting(row)?;
+        Some((array, Ranges::only(index), row.state == NativeState::Held))
+    }));
     rows.retain(|row| {
         sought.contains(row.native_id.as_str())
             || waiting(row).is_none_or(|(array, index)| index <= left_out.last_listed(&array))

@@ -1,6 +1,7 @@
 //! What `qstat -f` says of one job.
 
 use jiff::Timestamp;
+use onequeue_model::tasks::task_of;
 use onequeue_model::{
     Ending, FileName, Hindrance, NativeState, Owner, Placement, Record, Row, TimeLimit, Token,
 };
@@ -210,7 +211,8 @@ impl Status {
         }
         Some(Row {
             native_id: self.id.clone(),
-            array_index: json::number(&self.attributes, "/array_index"),
+            // A subjob has no `array_index` until it has started.
+            array_index: task_of(&self.id).map(|(_, index)| index),
             token: self.token(),
             owner: Owner::named(self.owner()?),
             name: self.text("/Job_Name").unwrap_or_default().to_owned(),

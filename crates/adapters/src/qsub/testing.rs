@@ -27,5 +27,12 @@ pub(crate) fn request(line: &str) -> (Resources, Vec<NativeOption>) {
 pub(crate) fn adopted(native_id: &str, submitted: &str) -> Lookup {
     let at: Timestamp = format!("2026-12-25T{submitted}Z").parse().unwrap();
     let (native_id, account) = (native_id.to_owned(), Owner::named("labuser1"));
-    Lookup { native_id, account, token: None, native_submit: Some(at), submitted: at..=at }
+    Lookup {
+        native_id,
+        account,
+        token: None,
+        native_submit: Some(at),
+        may_exit_on_cancel: false,
+        submitted: at..=at,
+    }
 }

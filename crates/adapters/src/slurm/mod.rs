@@ -15,6 +15,7 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::Layout;
 use onequeue_model::line::Score;
 use onequeue_model::order::Verb;
+use onequeue_model::tasks::task_of;
 use onequeue_model::text::last_words;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Row};
 use onequeue_slurm_syntax::replies::{
@@ -26,7 +27,7 @@ use parking_lot::Mutex;
 use self::client::Client;
 use crate::{
     Adapter, Amendment, Command, Description, Launch, Lookup, Refusal, Runner, Shown, Silence,
-    random_token, read_aside,
+    cancel_waiting, random_token, read_aside,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -122,6 +123,7 @@ impl Adapter for Slurm {
             max_array_size: config.max_array_size,
             rewrites_jobs: config.has_submit_plugin,
             hides_jobs: config.hides_jobs,
+            next_job_id: config.next_job_id.map(|id| id - id % 100_000),
             federation,
             siblings: siblings.unwrap_or_default(),
             ..Description::default()
@@ -175,9 +177,16 @@ impl Adapter for Slurm {
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, Silence> {
         let (mut refusals, narrows) = (Vec::new(), matches!(what, Instruction::KeepTo(_)));
-        for ids in native_ids.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
+        let only_waiting = *what == Instruction::CancelWaiting;
+        // With a filter, the scancel of Slurm 22.05 takes one waiting task for all that wait with it.
+        let mut direct = native_ids.to_vec();
+        direct.retain(|id| !only_waiting || task_of(id).is_none());
+        for ids in direct.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
             let (program, arguments) = match what {
                 Instruction::Order(Verb::Cancel) => ("scancel", ids.to_vec()),
+                Instruction::CancelWaiting => {
+                    ("scancel", [&["--quiet".into(), "--state=PENDING".into()], ids].concat())
+                }
                 Instruction::Order(verb) => ("scontrol", vec![verb.to_string(), ids.join(",")]),
                 Instruction::KeepTo(members) => {
                     let (job, members) = (ids.concat(), members.join(","));
@@ -199,6 +208,12 @@ impl Adapter for Slurm {
                 let why = messages::refusal_of(id, &output.stderr, ids.len() == 1)?;
                 Some(Refusal { native_id: id.clone(), why })
             }));
+        }
+        if only_waiting {
+            // That leaves single tasks, and copies on a sibling that scancel's merged view hides.
+            let mut rest = native_ids.to_vec();
+            rest.retain(|id| refusals.iter().all(|refusal| refusal.native_id != *id));
+            refusals.extend(cancel_waiting::by_holding(self, &rest).await?);
         }
         Ok(refusals)
     }

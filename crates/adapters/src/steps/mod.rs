@@ -36,10 +36,15 @@ pub fn signal_file(job: &Job) -> PathBuf {
     directory(job).join(format!("signal.{}", crate::random_token()))
 }
 
+fn is_array(request: &Request) -> bool {
+    request.variables.iter().any(|(name, _)| name == "SLURM_ARRAY_TASK_COUNT")
+}
+
 impl Place<'_> {
     pub fn gives_commands(self, request: &Request) -> bool {
         match self {
-            Self::Slurm(_) => request.has_own_ids(),
+            // Even with native ids, a task's `SLURM_ARRAY_JOB_ID` is Onequeue's.
+            Self::Slurm(_) => request.has_own_ids() || is_array(request),
             Self::Elsewhere => request.has_steps(),
         }
     }
@@ -52,11 +57,14 @@ impl Place<'_> {
         let path = |path: Option<&Path>| words(path.map(|it| it.as_os_str().as_encoded_bytes()));
         let (code, settings) = match self {
             Self::Slurm(bin) => {
-                let commands = ".prolog sacct sbcast scancel scontrol squeue srun sstat";
+                let (keeps_native, commands) = match request.has_own_ids() {
+                    true => (0, ".prolog sacct sbcast scancel scontrol squeue srun sstat"),
+                    false => (1, "scancel scontrol"),
+                };
                 (
                     ON_SLURM,
                     format!(
-                        "_oq_on_slurm=1 _oq_limit=0 _oq_slurm_bin={}\n_oq_commands=({commands})",
+                        "_oq_on_slurm=1 _oq_keeps_native={keeps_native} _oq_limit=0 _oq_slurm_bin={}\n_oq_commands=({commands})",
                         path(bin)
                     ),
                 )
@@ -75,7 +83,7 @@ impl Place<'_> {
                 };
                 let (program, home) = (crate::program().ok(), std::env::var_os("ONEQUEUE_HOME"));
                 let settings = format!(
-                    "_oq_on_slurm=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
+                    "_oq_on_slurm=0 _oq_keeps_native=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
                     warning.unwrap_or_default(),
                     path(program.as_deref()),
                     path(home.as_deref().map(Path::new)),

@@ -1,4 +1,5 @@
-# The commands of a job on Slurm that has Onequeue's id. They give the real ones the native id.
+# The commands of a job on Slurm that has Onequeue's id for itself or for its array. They give the real
+# ones the native id.
 # shellcheck shell=bash disable=SC2154 # the settings
 
 _oq_name=${0##*/}
@@ -21,15 +22,18 @@ _oq_real() {
     SLURM_JOB_ID=$_oq_native SLURM_JOBID=$_oq_native ONEQUEUE_WANTS_REAL=1 exec "$_oq_next" "$@"
 }
 
-# Sets _oq_words to the arguments with the job's own id as Slurm knows it. Fails if none has it.
-# Sets _oq_others if one may be another job's id.
+# _oq_translate ID WORD...: sets _oq_words to the words with ID wherever one names this job, and fails
+# if none does. Sets _oq_others if a word may be another job's id, and _oq_relative to a word that
+# names this job's array or other tasks of it.
 _oq_translate() {
-    local word own=$_oq_job found=1
-    [[ -z $_oq_array ]] || own+="|${_oq_array}_$_oq_index"
-    _oq_words=() _oq_others=0
-    for word; do
-        if [[ $word =~ ^(-j|-*[Jj][A-Za-z]*=)?($own)(\..*)?$ ]]; then
-            word=${BASH_REMATCH[1]}$_oq_native${BASH_REMATCH[3]} found=0
+    local word own=$_oq_job found=1 option='^(-j|-*[Jj][A-Za-z]*=)?'
+    [[ -z $_oq_array ]] || own+="|${_oq_array}_$_oq_index|${_oq_array}_\[$_oq_index]"
+    _oq_words=() _oq_others=0 _oq_relative=
+    for word in "${@:2}"; do
+        if [[ $word =~ $option($own)(\..*)?$ ]]; then
+            word=${BASH_REMATCH[1]}$1${BASH_REMATCH[3]} found=0
+        elif [[ -n $_oq_array && $word =~ $option(.*,)?$_oq_array([_,.].*)?$ ]]; then
+            _oq_others=1 _oq_relative=$word
         elif [[ $word =~ ^[0-9]+([_,].*)?$ ]]; then
             _oq_others=1
         fi
@@ -78,23 +82,39 @@ srun)
     _oq_real "${_oq_words[@]}" "${_oq_payload[@]}"
     ;;
 sbcast | sstat)
-    _oq_translate "$@"
+    _oq_translate "$_oq_native" "$@"
     _oq_real "${_oq_words[@]}"
     ;;
 esac
 
+_oq_next_is_drop_in() { [[ -e ${_oq_next%/*}/.onequeue-shims ]]; }
+
 # Onequeue's own listings have the right id already. Only it knows other jobs' ids, and keeps changes.
 _oq_is_onequeues() {
-    [[ -e ${_oq_next%/*}/.onequeue-shims ]] &&
+    _oq_next_is_drop_in &&
         [[ $_oq_name =~ ^(squeue|sacct)$ || $_oq_others == 1 || " $* " == *" upd"* ]]
 }
 
-if ! _oq_translate "$@" || _oq_is_onequeues "$@"; then
+# These verbs of scontrol read a plain number, and never take it for a whole array.
+[[ $_oq_name != scontrol || ! " $* " =~ \ (listpids|liststeps|notify|wait_job|write)\  ]] ||
+    _oq_exact=$_oq_native
+
+_oq_translate "$_oq_exact" "$@"
+_oq_names_this_job=$((!$?))
+# To Slurm, the array's id would mean no job, or somebody else's.
+if [[ -n $_oq_relative ]] && ! _oq_next_is_drop_in; then
+    echo "$_oq_name: error: $_oq_relative has an id of Onequeue's that Slurm does not know;" \
+        "put the drop-in commands on this job's PATH" >&2
+    exit 1
+fi
+
+if ((!_oq_names_this_job)) || _oq_is_onequeues "$@"; then
     unset ONEQUEUE_JOB_BIN
+    ((_oq_keeps_native)) && _oq_translate "$_oq_onequeues" "$@" && set -- "${_oq_words[@]}"
     exec "$_oq_next" "$@"
 elif [[ $_oq_name == scontrol && " $* " == *" sho"* ]]; then
     # Only Onequeue knows the script's name and files. Slurm answers if it cannot.
-    if [[ -e ${_oq_next%/*}/.onequeue-shims ]] && ONEQUEUE_JOB_BIN='' "$_oq_next" "$@" 2>/dev/null; then
+    if _oq_next_is_drop_in && ONEQUEUE_JOB_BIN='' "$_oq_next" "$@" 2>/dev/null; then
         exit 0
     fi
     _oq_shown=$( (_oq_real "${_oq_words[@]}") && echo .) || exit

@@ -9,7 +9,7 @@ use onequeue_config::Scheduler;
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
 use onequeue_model::route::Closure;
-use onequeue_model::{Listing, Poll, Row};
+use onequeue_model::{Listing, Poll, Row, id_range};
 use tokio::time::{Instant, timeout_at};
 
 use super::LONGEST;
@@ -135,7 +135,13 @@ impl Broker {
             row.state.as_state().is_some_and(|state| state.is_waiting())
                 && (caller.is_admin || row.owner.is(asker))
         };
+        let native_ids = id_range::numbers(&listing).chain(description.next_job_id);
+        let native_ids = native_ids.filter(|_| !is_local).collect();
+        let first_id = u64::from(self.site().config.settings.first_job_id.get());
+        let last_id = self.ledger.read(|records| records.last_id()).await.unwrap_or_default();
         Ok(Answer {
+            native_ids,
+            own_ids: (first_id, last_id.max(first_id)),
             identity: identity(description),
             siblings: description.siblings.clone(),
             layout: Arc::new(layout),

@@ -14,7 +14,7 @@ use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
 use super::ids::Found;
 use super::{Section, Shim};
 use crate::native_array::array_of;
-use crate::{BrokerError, ErrorKind, tell};
+use crate::{BrokerError, tell};
 
 pub(super) const DENIED: &str = "Access/permission denied";
 /// Slurm's exit code for a job that cannot be signalled yet.
@@ -102,7 +102,9 @@ impl Shim<'_> {
             let is_task = job.is_adopted() || job.array_id.is_some_and(|it| chosen.contains(&it));
             is_task && !job.state.is_final() && !chosen.contains(&job.id)
         });
-        let partial: HashSet<_> = others.iter().filter_map(|job| array_of(job)).collect();
+        let only_waiting = states.is_some_and(|states| states.iter().all(|it| it.is_waiting()));
+        let spared = others.iter().filter(|job| !only_waiting || job.state.is_waiting());
+        let partial: HashSet<_> = spared.filter_map(|job| array_of(job)).collect();
         let spares_a_task = |whole: &Job, array: &Array| {
             others.iter().filter(|it| it.array_id == Some(whole.id)).any(|task| {
                 states.is_none_or(|states| states.contains(&task.state))
@@ -115,8 +117,12 @@ impl Shim<'_> {
                 let rest: Indices = array.unmade.iter().filter(|it| entry.is_asked(*it)).collect();
                 (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
             }
-            // Slurm keeps no record of waiting tasks that are cancelled one by one.
-            (_, Some(whole)) if states.is_none() && !partial.contains(&whole) => {
+            // The whole array's name also reaches the tasks that have no id yet.
+            (_, Some(whole))
+                if (states.is_none() || only_waiting)
+                    && only.is_none()
+                    && !partial.contains(&whole) =>
+            {
                 Some(format!("{}:{}", whole.0, whole.1))
             }
             _ => Some(job.id.to_string()),
@@ -145,10 +151,10 @@ impl Shim<'_> {
         let results = if order.jobs.is_empty() {
             Vec::new()
         } else {
-            self.broker.order(self.caller, Verb::Cancel, &order).await?
+            self.broker.order_matching(self.caller, Verb::Cancel, &order).await?
         };
         for api::OrderResult { verdict, problem, job, .. } in results {
-            if query.is_verbose {
+            if query.is_verbose && verdict != Verdict::Needless {
                 output.say(format_args!("scancel: Terminating job {}", job.display_id));
             }
             if verdict == Verdict::Refused {
@@ -164,17 +170,6 @@ impl Shim<'_> {
     }
 
     pub(super) async fn scancel(&self) -> Result<Output, Output> {
-        // An order touches no job if one has changed its state or its cluster since it was chosen.
-        for _ in 0..3 {
-            match self.try_scancel().await? {
-                Err(error) if error.kind == ErrorKind::Invalid => {}
-                result => return result.map_err(|error| self.failure(error)),
-            }
-        }
-        self.try_scancel().await?.map_err(|error| self.failure(error))
-    }
-
-    async fn try_scancel(&self) -> Result<Result<Output, BrokerError>, Output> {
         let (query, mut output) = (
             Query::read(&self.call.arguments, &self.call.environment, self.me())?,
             Output::default(),
@@ -185,6 +180,13 @@ impl Shim<'_> {
         let named =
             query.clusters.as_deref().filter(|names| names.iter().all(|name| name != "all"));
         let scope = Self::scope(&self.sections(named, false)?);
+        // A named job may have started since the last poll. The order itself checks the opposite case.
+        let wants_running =
+            query.filter.states.as_ref().is_some_and(|it| it.contains(&State::Running));
+        if wants_running && !query.ids.is_empty() {
+            let names = self.site.clusters.keys().filter(|name| scope.has(name));
+            self.broker.catch_up(&self.site, names.collect::<Vec<_>>().into_iter()).await;
+        }
         // Each id with the names of its jobs, and those of them that the filters let through.
         let mut targets = Vec::new();
         for id in &query.ids {
@@ -267,6 +269,7 @@ impl Shim<'_> {
                 }
             }
         }
-        Ok(self.cancel(&query, names, clusters.as_deref(), &mut output).await.map(|()| output))
+        let cancelled = self.cancel(&query, names, clusters.as_deref(), &mut output).await;
+        cancelled.map(|()| output).map_err(|error| self.failure(error))
     }
 }

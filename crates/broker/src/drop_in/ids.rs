@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use onequeue_model::adopt::{Find, adopt};
-use onequeue_model::{Job, JobId, JobRef, Poll, Seen};
+use onequeue_model::tasks::task_id;
+use onequeue_model::{Job, JobRef, Poll, Seen};
 use onequeue_shims::{Entry, Id, Output};
 
-use super::{Section, Shim};
+use super::ambiguity::Number;
+use super::{Inside, Section, Shim};
+use crate::native_array::array_of;
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind};
 
@@ -18,28 +21,8 @@ pub(super) struct Found {
     pub names: Vec<String>,
 }
 
-/// The job from which a call comes, by `SLURM_JOB_ID` and `SLURM_CLUSTER_NAME`.
-#[derive(Clone, Copy)]
-pub(crate) struct Inside<'a> {
-    pub id: &'a str,
-    pub cluster: &'a str,
-}
-
-impl Inside<'_> {
-    /// A job that has its native id means itself by that number.
-    fn scope_of(self, site: &Site, number: &str) -> Option<Section> {
-        let is_own = |it: &Followed| {
-            self.id == number
-                && it.plan.description.as_ref().is_some_and(|it| it.name == self.cluster)
-        };
-        let own = site.clusters.iter().filter(|(_, it)| is_own(it)).map(|(name, _)| name.clone());
-        let own: Vec<String> = own.collect();
-        (!own.is_empty()).then_some(Section { title: None, clusters: Some(own) })
-    }
-}
-
 /// Whether the job was sent to one of these clusters, or has been on or meant for one.
-fn concerns(job: &Job, scope: &Section) -> bool {
+pub(super) fn concerns(job: &Job, scope: &Section) -> bool {
     let routing = &job.routing;
     let copies = job
         .copies
@@ -53,6 +36,11 @@ fn concerns(job: &Job, scope: &Section) -> bool {
         .chain(meant)
         .chain(routing.ruled_out.iter().map(|it| &it.cluster));
     all.any(|name| scope.has(name))
+}
+
+/// The native id of the adopted array that the job's id stands for, if it is such a first task.
+fn array_named_by(job: &Job) -> Option<String> {
+    array_of(job).filter(|_| job.first_task == Some(job.id)).map(|(_, array)| array)
 }
 
 impl Broker {
@@ -182,20 +170,28 @@ impl Broker {
         let (JobRef::Id(id) | JobRef::Task { array: id, .. }) = parent else {
             return Ok(parent.clone());
         };
-        let cluster = match self.ledger.job(*id).await? {
-            Some(job) if job.first_task == Some(*id) => {
-                let array = job.native_id().and_then(|it| it.split('_').next()).unwrap_or_default();
-                return Ok(JobRef::Native {
-                    cluster: job.via.clone(),
-                    native_id: parent.to_string().replacen(&id.to_string(), array, 1),
-                });
+        let anywhere = Section { title: None, clusters: None };
+        let number = Number { value: id.0, scope: &anywhere, inside, is_acted_on: true };
+        let cluster = match self.job_meant_by(site, caller, number).await? {
+            Some(job) if let Some(array) = array_named_by(&job) => {
+                let native_id = match parent {
+                    JobRef::Task { index, .. } => task_id(&array, *index),
+                    _ => array,
+                };
+                return Ok(JobRef::Native { cluster: job.via.clone(), native_id });
             }
             Some(_) => None,
             None => {
                 let number = id.to_string();
-                let own = inside.and_then(|it| it.scope_of(site, &number));
-                let scope = own.unwrap_or(Section { title: None, clusters: None });
-                self.cluster_with(site, caller, (&number, &scope, true)).await?
+                let scope = inside.and_then(|it| it.scope_of(site, &number)).unwrap_or(anywhere);
+                let cluster = self.cluster_with(site, caller, (&number, &scope, true)).await?;
+                if let (Some(cluster), Some(inside), JobRef::Id(_)) = (&cluster, inside, parent) {
+                    let jobs = self.by_native_id(caller, cluster, &number).await?;
+                    if let Some(task) = jobs.iter().find(|job| inside.is_task(&number, job)) {
+                        return Ok(JobRef::Id(task.id));
+                    }
+                }
+                cluster
             }
         };
         Ok(cluster.map_or(parent.clone(), |cluster| JobRef::Native {
@@ -207,9 +203,7 @@ impl Broker {
 
 impl Shim<'_> {
     pub(super) fn inside(&self) -> Option<Inside<'_>> {
-        let (id, cluster) =
-            self.variable("SLURM_JOB_ID").zip(self.variable("SLURM_CLUSTER_NAME"))?;
-        Some(Inside { id, cluster })
+        Inside::of(|name| self.variable(name))
     }
 
     /// Nothing if there is no such job on these clusters.
@@ -230,13 +224,11 @@ impl Shim<'_> {
     ) -> Result<Option<Found>, BrokerError> {
         let (Self { broker, site, caller, .. }, number) = (self, id.number.to_string());
         let (mut alias, only) = (None, id.indices.clone().map(Arc::new));
-        let (name, jobs) = match broker.ledger.job(JobId(id.number)).await? {
-            Some(job) if !caller.sees(&job) || job.unlisted || !concerns(&job, scope) => {
-                return Ok(None);
-            }
-            Some(job) if job.first_task == Some(job.id) => {
-                let array = job.native_id().and_then(|it| it.split('_').next()).unwrap_or_default();
-                let mut tasks = broker.by_native_id(caller, &job.via, array).await?;
+        let is_acted_on = !matches!(self.command, "squeue" | "sacct" | "sprio");
+        let asked = Number { value: id.number, scope, inside: self.inside(), is_acted_on };
+        let (name, jobs) = match broker.job_meant_by(site, caller, asked).await? {
+            Some(job) if let Some(array) = array_named_by(&job) => {
+                let mut tasks = broker.by_native_id(caller, &job.via, &array).await?;
                 tasks.retain(|task| task.first_task == Some(job.id));
                 // The native id may have been given out again.
                 if tasks.is_empty() {
@@ -256,10 +248,15 @@ impl Shim<'_> {
                     return Ok(None);
                 };
                 alias = Some(id.number);
-                (
-                    format!("{cluster}:{number}"),
-                    broker.by_native_id(caller, &cluster, &number).await?,
-                )
+                let jobs = broker.by_native_id(caller, &cluster, &number).await?;
+                // The last task of a native array has the array's id as its own.
+                let is_caller = |job: &&Arc<Job>| {
+                    id.indices.is_none() && self.inside().is_some_and(|it| it.is_task(&number, job))
+                };
+                match jobs.iter().find(is_caller) {
+                    Some(task) => (task.id.to_string(), vec![Arc::clone(task)]),
+                    None => (format!("{cluster}:{number}"), jobs),
+                }
             }
         };
         let is_asked = |job: &Job| {

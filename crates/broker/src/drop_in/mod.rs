@@ -1,10 +1,12 @@
 //! Answers the drop-in Slurm commands.
 
+mod ambiguity;
 mod cancel;
 mod clusters;
 mod control;
 mod history;
 mod ids;
+mod inside;
 mod jobs;
 mod real;
 mod update;
@@ -15,7 +17,7 @@ use onequeue_api as api;
 use onequeue_model::JobId;
 use onequeue_shims::{Output, size};
 
-pub(crate) use self::ids::Inside;
+pub(crate) use self::inside::Inside;
 use crate::destination::federation;
 use crate::site::Site;
 use crate::{Broker, BrokerError, Caller, ErrorKind};

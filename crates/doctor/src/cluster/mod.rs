@@ -3,6 +3,7 @@
 mod capacity;
 mod clock;
 mod identity;
+mod ids;
 mod jobs;
 mod nodes;
 mod settings;
@@ -14,7 +15,7 @@ use crate::Code;
 use crate::evidence::{Case, Identity};
 use crate::finding::Amend;
 
-const CHECKS: [fn(&Case) -> Vec<Finding>; 13] = [
+const CHECKS: [fn(&Case) -> Vec<Finding>; 14] = [
     silence::missing_commands,
     silence::cause,
     silence::accounting,
@@ -28,6 +29,7 @@ const CHECKS: [fn(&Case) -> Vec<Finding>; 13] = [
     settings::of_local_file,
     settings::tier_not_in_priority,
     jobs::never_start,
+    ids::overlap,
 ];
 
 /// `others` are the configured clusters that were not asked, as they last answered.

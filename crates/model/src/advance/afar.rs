@@ -8,8 +8,7 @@ impl Pass<'_> {
     /// Concludes, once the copy's host has given up its receipt and the job's files.
     pub(super) fn conclude_in_time(&mut self, copy: &mut JobCopy) {
         let is_returned = |run| copy.returned.as_ref().is_some_and(|it| it.restart == run);
-        let has_files =
-            !self.job.copy_out.is_empty() && self.job.routing.abroad.contains(&copy.via);
+        let has_files = self.job.copies_back_from(copy);
         let is_remote = self.job.spool.as_ref().is_some_and(|spool| spool.host.is_some());
         let awaited = match &self.evidence.spool {
             // The receipt is there to be had, however long its owner takes to log in again.

@@ -1,5 +1,6 @@
 //! Sees through the order to take a job off some clusters.
 
+use super::condition::ALREADY_STARTED;
 use super::{Action, Instruction, Pass};
 use crate::order::{self, Verb};
 use crate::{JobCopy, NativeState, Seen};
@@ -29,7 +30,12 @@ impl Pass<'_> {
             return;
         }
         self.job.bar = None;
-        if !self.job.state.is_waiting() && bar.clusters.contains(&self.job.cluster) {
+        if self.job.state.is_waiting() {
+            return;
+        }
+        if bar.only_while_waiting.contains(&self.job.cluster) {
+            self.note_dropped(Verb::Cancel, ALREADY_STARTED);
+        } else if bar.clusters.contains(&self.job.cluster) {
             let given = order::give(&mut self.job, Verb::Cancel, &bar.by, self.now);
             self.events.extend(given.unwrap_or_default());
             self.actions.push(Action::Again);

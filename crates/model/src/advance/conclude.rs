@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView};
+use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView, success};
 use crate::order::{self, Order, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
@@ -65,6 +65,7 @@ impl<'a> Pass<'a> {
             (record.ending, record.detail) = (Ending::Cancelled, None);
         }
 
+        self.check_order_condition_by_record(record.as_ref());
         let order = self.job.order.as_ref().filter(|order| order.verb == Verb::Cancel);
         let unrecorded = order.filter(|order| self.was_ended_by(order, copy, record.as_ref(), run));
         let outcome = match (&self.job.spool, &self.evidence.spool) {
@@ -251,6 +252,7 @@ impl<'a> Pass<'a> {
     }
 
     fn finish(&mut self, copy: &mut JobCopy, outcome: Outcome, record: Option<&Record>, run: Run) {
+        let outcome = success::verified(outcome, &self.job, copy, record);
         if outcome.state == State::Lost && self.job.state == State::Lost {
             return;
         }

@@ -35,7 +35,8 @@ impl Pass<'_> {
         self.job.cluster = copy.cluster.clone();
         self.job.restarts = copy.job_restarts();
 
-        let ordered = self.job.ordered();
+        self.check_order_condition(copy, sighting);
+        let ordered = self.job.ordered().filter(|_| !self.order_awaits_listing());
         if !self.job.is_adopted() && matches!(ordered, Some(Verb::Cancel | Verb::Requeue)) {
             if self.shut(copy) && copy.current_claim().is_none() {
                 return self.withdraw_on_order(copy, sighting);
@@ -148,6 +149,9 @@ impl Pass<'_> {
 
     fn pass_order_on(&mut self, copy: &JobCopy, seen: &Seen<'_>) {
         let Some(order) = self.job.order.clone() else { return };
+        if order.only_if.is_some() {
+            return self.pass_conditional_order_on(&order, copy, seen);
+        }
         let state = &seen.row.state;
         let (verb, done) = match order.verb {
             Verb::Requeue if self.job.is_adopted() => {

@@ -10,11 +10,13 @@
 mod afar;
 mod bar;
 mod conclude;
+mod condition;
 mod follow;
 mod forgotten;
 mod leave;
 mod race;
 mod restored;
+mod success;
 mod tidy;
 mod track;
 
@@ -143,6 +145,8 @@ pub struct Tell {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {
     Order(Verb),
+    /// Cancel the job, or those tasks of an array, only if not yet started.
+    CancelWaiting,
     /// Leave the job to these members of its native federation.
     KeepTo(Vec<String>),
 }

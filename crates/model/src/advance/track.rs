@@ -86,6 +86,7 @@ impl Pass<'_> {
             ));
         }
         copy.hindrance = row.hindrance;
+        copy.may_exit_on_cancel = row.may_exit_on_cancel;
         copy.sending = Sending::Accepted;
         if !row.from_sibling {
             copy.native_submit = Some(row.submitted_at);
@@ -109,7 +110,7 @@ impl Pass<'_> {
     pub(super) fn instruct(&mut self, what: Instruction, copy: &JobCopy, seen: &Seen<'_>) {
         let as_of = seen.live_on.iter().map(|(_, asked_at)| *asked_at).min();
         let as_of = as_of.or((what == Instruction::Order(Verb::Requeue)).then_some(seen.asked_at));
-        let order = self.job.order.as_ref().filter(|order| what == Instruction::Order(order.verb));
+        let order = self.job.order.as_ref().filter(|order| what == order.instruction());
         let array = order.filter(|it| it.whole_array).and_then(|_| task_of(&seen.row.native_id));
         if let Some((as_of, origin)) = as_of.zip(copy.members.first()) {
             self.actions.push(Action::Tell(Tell {

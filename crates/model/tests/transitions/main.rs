@@ -68,6 +68,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         2 => select(vec![Move::Reconcile(Act::DaemonDiesFirst), Move::Reconcile(Act::AppendsHang), Move::HungAppendLands]),
         2 => select(vec![Move::Sleep(5), Move::Sleep(130), Move::Sleep(400)]),
         1 => select(vec![Verb::Cancel, Verb::Hold, Verb::Release, Verb::Requeue]).prop_map(Move::Order),
+        1 => Just(Move::CancelWaiting),
     ];
     let group = prop_oneof![
         8 => one.prop_map(|one| vec![one]),
@@ -85,6 +86,7 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
     prop_assert!(world.runs.len() <= 1 + world.requeues, "run twice: {:?}", world.runs);
     let going = world.runs.iter().filter(|run| matches!(run, Run::Going { .. })).count();
     prop_assert!(going <= usize::from(!job.state.is_final()), "{:?} and {job:#?}", world.runs);
+    prop_assert!(!world.stopped_a_run_unasked, "a run was cancelled: {job:#?}");
     if job.state == before {
         return Ok(());
     }

@@ -9,7 +9,7 @@ use onequeue_model::advance::{
 };
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry, Gate};
-use onequeue_model::order::{self, Verb};
+use onequeue_model::order::{self, Condition, Verb};
 use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{
@@ -55,6 +55,8 @@ pub enum Move {
     Reconcile(Act),
     HungAppendLands,
     Order(Verb),
+    /// A cancel with a filter for waiting jobs.
+    CancelWaiting,
     At(usize, Local),
 }
 
@@ -98,6 +100,10 @@ pub struct World {
     pub runs: Vec<Run>,
     pub requeues: usize,
     pub cancelled: bool,
+    /// Somebody has given an order that may end a run.
+    may_stop_a_run: bool,
+    /// Onequeue has ended a run without such an order.
+    pub stopped_a_run_unasked: bool,
     pub forgotten: bool,
     /// A cluster has rejected a copy, or failed it before the gate.
     pub let_down: bool,
@@ -147,7 +153,14 @@ impl World {
                 let given = order::give(&mut self.job, verb, "ann", now).is_ok();
                 self.requeues += usize::from(given && verb == Verb::Requeue);
                 self.cancelled |= given && verb == Verb::Cancel;
+                self.may_stop_a_run |= matches!(verb, Verb::Cancel | Verb::Requeue);
             }
+            Move::CancelWaiting if self.job.state.is_waiting() => {
+                let only_if = Some(Condition::Waiting);
+                self.cancelled |=
+                    order::give_if(&mut self.job, Verb::Cancel, only_if, "ann", now).is_ok();
+            }
+            Move::CancelWaiting => {}
             Move::At(at, local) => self.make_at(at % self.clusters.len(), local),
         }
     }
@@ -171,6 +184,7 @@ impl World {
                 Share::Nothing => {}
                 Share::Part => {
                     scope::take(&mut self.job, &here, "ann", now);
+                    self.may_stop_a_run = true;
                     self.cancelled |= running.is_some()
                         || pending.is_some()
                         || !cluster.late.is_empty()
@@ -403,6 +417,8 @@ impl World {
         else {
             return;
         };
+        let ends_a_run = verb == Verb::Cancel && cluster.rows[row].state == NativeState::Running;
+        self.stopped_a_run_unasked |= ends_a_run && !self.may_stop_a_run;
         match (verb, &cluster.rows[row].state) {
             (Verb::Cancel, state) if state.is_live() => self.end(at, row, Ending::Cancelled, 0),
             (Verb::Hold, NativeState::Pending) => cluster.rows[row].state = NativeState::Held,

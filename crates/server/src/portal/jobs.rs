@@ -65,6 +65,14 @@ impl View {
         !self.cluster.is_empty() || !matches!(self.state.as_str(), "" | "unfinished")
     }
 
+    /// The states that the list is limited to, as an order's filter takes them.
+    pub fn states(&self) -> Result<Option<String>, Refusal> {
+        let kind = self.kind()?;
+        let states: Vec<&str> =
+            State::ALL.into_iter().filter(|state| kind.admits(*state)).map(State::as_str).collect();
+        Ok((states.len() < State::ALL.len()).then(|| states.join(",")))
+    }
+
     fn kind(&self) -> Result<Kind, Refusal> {
         let named = KINDS.iter().find(|(name, ..)| *name == self.state).map(|(.., kind)| Ok(*kind));
         named.unwrap_or_else(|| self.state.parse().map(Kind::In)).map_err(|error| {

@@ -50,6 +50,11 @@ impl Asked {
             is_for_all: all("all").next().is_some(),
         })
     }
+
+    /// The list of jobs that it came from, if it came from one.
+    fn view(&self) -> Option<View> {
+        serde_urlencoded::from_str(self.back.strip_prefix("/jobs?")?).ok()
+    }
 }
 
 #[derive(Template)]
@@ -114,8 +119,10 @@ async fn carry_out(visit: &Visit, asked: Asked, is_preview: bool) -> Page {
     if asked.ids.is_empty() {
         return Err(refusal("no job is chosen", "go back, and tick the jobs that it is for"));
     }
-    let order = Order { jobs: asked.ids.clone(), dry_run: is_preview, ..Order::default() };
-    let results = visit.broker().order(&visit.caller, asked.verb, &order).await;
+    // A job that was chosen from a list of waiting jobs, say, is spared if it has started since.
+    let state = asked.view().map(|view| view.states()).transpose()?.flatten();
+    let order = Order { jobs: asked.ids.clone(), state, dry_run: is_preview, ..Order::default() };
+    let results = visit.broker().order_matching(&visit.caller, asked.verb, &order).await;
     let detail = Extension(Detail(order_detail(&order.jobs, &results)));
     let page = results.map_err(Refusal::from).map(|results| {
         match results.iter().all(|it| it.verdict == Verdict::Done) && !is_preview {
@@ -130,10 +137,7 @@ async fn carry_out(visit: &Visit, asked: Asked, is_preview: bool) -> Page {
 pub(super) async fn preview(visit: Visit, fields: Fields) -> Page {
     let mut asked = Asked::of(&fields?)?;
     if asked.is_for_all {
-        let query = asked.back.strip_prefix("/jobs?").map(serde_urlencoded::from_str::<View>);
-        let view = query
-            .and_then(Result::ok)
-            .ok_or_else(|| refusal("the list is not named", "go back"))?;
+        let view = asked.view().ok_or_else(|| refusal("the list is not named", "go back"))?;
         let found = view.find(&visit, 0, MOST_JOBS).await?;
         if found.total > MOST_JOBS {
             let message = format!("an order is for at most {} jobs", text::number(MOST_JOBS));

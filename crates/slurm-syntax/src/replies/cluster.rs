@@ -19,6 +19,8 @@ pub struct Config {
     pub max_array_size: u32,
     pub has_submit_plugin: bool,
     pub hides_jobs: bool,
+    /// In a federation, this includes the member's own prefix.
+    pub next_job_id: Option<u64>,
 }
 
 /// Reads `scontrol show config`.
@@ -37,6 +39,7 @@ pub fn config(output: &str) -> Option<Config> {
         max_array_size: value("MaxArraySize").and_then(|size| size.parse().ok()).unwrap_or(0),
         has_submit_plugin: value("JobSubmitPlugins").and_then(super::present).is_some(),
         hides_jobs: value("PrivateData").is_some_and(|list| list.split(',').any(|it| it == "jobs")),
+        next_job_id: value("NEXT_JOB_ID").and_then(|id| id.parse().ok()),
         appends_output: value("JobFileAppend").is_some_and(|v| matches!(v, "1" | "yes" | "Yes")),
     })
 }

@@ -105,8 +105,11 @@ pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result
         fields.get(2) != Some(&PURGED) && cluster.is_none_or(|c| fields.get(1) == Some(&c))
     };
     let records: Vec<_> = records.filter(is_wanted).collect();
-    let waiting = records.iter().filter_map(|fields| unstarted_tasks(fields));
-    let left_out = LeftOut::among(waiting.map(|(array, tasks)| (array.to_owned(), tasks)));
+    let left_out = LeftOut::among(records.iter().filter_map(|fields| {
+        let (array, tasks) = unstarted_tasks(fields)?;
+        let priority = fields.get(6);
+        Some((array.to_owned(), tasks, priority == Some(&"0")))
+    }));
     let (mut rows, mut complete) = (Vec::new(), !tail.contains(&marks.field));
     for fields in &records {
         let last = unstarted_tasks(fields).map_or(u32::MAX, |(it, _)| left_out.last_listed(it));

@@ -1,5 +1,7 @@
 //! The binary on a fake PBS, which answers with OpenPBS's captured output.
 
+mod arrays;
+
 use crate::support::pbs::FakePbs;
 use crate::support::{assert_has, until};
 

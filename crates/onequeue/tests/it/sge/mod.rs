@@ -1,5 +1,6 @@
 //! The binary on real cells of Grid Engine.
 
+mod cancels;
 mod doctor;
 mod evidence;
 mod outcomes;

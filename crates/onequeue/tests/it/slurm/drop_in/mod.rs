@@ -1,7 +1,9 @@
 //! The drop-in commands on real Slurm.
 
 mod differential;
+mod ids;
 mod portal;
+mod state_filter;
 mod steps;
 mod switch;
 
