@@ -24,3 +24,37 @@ pub(crate) fn settings(cluster: &str, launch: &Launch<'_>) -> String {
     let set = variables.into_iter().filter_map(|(name, it)| Some(format!("SLURM_{name}={}", it?)));
     format!("_oq_asked=({})\n", wrapper::words(set))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    #[test]
+    fn variables_that_bash_cannot_set_reach_the_script_by_no_command_line() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let entries =
+            ["a.b=secret ${HOME} 'x'\n=", "BASH_FUNC_f%%=() { echo secret; }", "IFS=secret"];
+        std::fs::write(dir.path().join("environment"), entries.join("\0") + "\0").unwrap();
+        for env_has_option in ["true", "false"] {
+            let code = format!(
+                r#"{}
+                _oq_env_can_expand() {{ {env_has_option}; }}
+                _oq_dir=$1
+                _oq_take_environment NONE
+                echo "${{_oq_before[*]}}" >&2
+                exec "${{_oq_before[@]}}" /usr/bin/env -0"#,
+                crate::qsub::NODE_CODE
+            );
+            let mut bash = Command::new("/bin/bash");
+            let output =
+                bash.env_clear().args(["-pc", &code, "-"]).arg(dir.path()).output().unwrap();
+            let command_line = String::from_utf8(output.stderr).unwrap();
+            assert!(!command_line.contains("secret"), "{command_line}");
+            let environment = String::from_utf8(output.stdout).unwrap();
+            let mut secrets: Vec<_> =
+                environment.split('\0').filter(|it| it.contains("secret")).collect();
+            secrets.sort_unstable();
+            assert_eq!(secrets, [entries[1], entries[2], entries[0]]);
+        }
+    }
+}
