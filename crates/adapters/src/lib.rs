@@ -33,6 +33,7 @@ use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, R
 pub use process::Command;
 pub use runner::{
     Account, Chunk, Ended, Process, Runner, Runners, Running, Size, agent, browse, launcher, ssh,
+    umask,
 };
 use serde::{Deserialize, Serialize};
 pub use wrapper::for_the_user;

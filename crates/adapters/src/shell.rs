@@ -1,7 +1,6 @@
 //! The commands that give a user a shell. Each is for [`Runner::terminal`](crate::Runner::terminal).
 
 use crate::process::Command;
-use crate::runner::browse::USUAL_UMASK;
 use crate::runner::remote;
 use crate::steps::WANTS_REAL;
 use crate::wrapper::words;
@@ -23,6 +22,8 @@ const INHERITED: [&str; 14] = [
     "XDG_STATE_HOME",
     "XDG_RUNTIME_DIR",
 ];
+/// The variable that gives a shell its umask. Over SSH it is not set, and the login's umask stands.
+pub(crate) const INITIAL_UMASK: &str = "ONEQUEUE_UMASK";
 pub(crate) const TERM: (&str, &str) = ("TERM", "xterm-256color");
 
 pub(crate) fn command(program: &str, arguments: &[&str]) -> Command {
@@ -39,8 +40,8 @@ pub(crate) fn command(program: &str, arguments: &[&str]) -> Command {
 pub(crate) fn script(dir: Option<&str>) -> String {
     let enter = dir.map(|dir| format!("cd -- {} 2>/dev/null || ", words([dir.as_bytes()])));
     format!(
-        "unset {WANTS_REAL}; [[ -n $SSH_CONNECTION ]] || umask {USUAL_UMASK}; {}cd; \
-         export SHELL LANG=${{LANG:-C.UTF-8}}; exec \"$SHELL\" -l",
+        "[[ -z ${INITIAL_UMASK} ]] || umask ${INITIAL_UMASK}; unset {WANTS_REAL} {INITIAL_UMASK}; \
+         {}cd; export SHELL LANG=${{LANG:-C.UTF-8}}; exec \"$SHELL\" -l",
         enter.unwrap_or_default()
     )
 }

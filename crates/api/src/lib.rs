@@ -21,7 +21,7 @@ pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
 pub use drop_in::{Call, EXIT_CODE, Forecast, RealCommand, STDERR_BYTES};
 pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
 pub use order::{Move, Order, OrderResult, Verdict};
-pub use portal::SignInLink;
+pub use portal::{Identity, SignInLink};
 pub use priority::{Factor, Priorities, PriorityQuery, Ranked};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};

@@ -11,3 +11,16 @@ pub struct SignInLink {
     #[schema(value_type = String, format = DateTime)]
     pub expires_at: Timestamp,
 }
+
+/// The OpenID Connect identity that an account is bound to.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Identity {
+    /// The account's name.
+    pub user: String,
+    pub issuer: String,
+    /// The provider's `sub` claim.
+    pub subject: String,
+    /// The time of the account's first sign-in.
+    #[schema(value_type = String, format = DateTime)]
+    pub bound_at: Timestamp,
+}

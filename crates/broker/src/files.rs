@@ -34,6 +34,11 @@ impl Broker {
         let host = door.as_ref().and_then(|door| door.files_host.as_deref());
         Ok(Files { runner: self.runner(caller.owner(), host), door, _seat: seat })
     }
+
+    /// The caller's own umask on this host, for a job that is submitted without one.
+    pub async fn umask_of(&self, caller: &Caller) -> u32 {
+        self.runner(caller.owner(), None).login_umask().await
+    }
 }
 
 /// Whether a login in a terminal may mend what stood in the way.

@@ -1,6 +1,6 @@
 //! The hosts that a user reaches files and shells on. They follow from the cluster files alone.
 
-use onequeue_config::ClusterFile;
+use onequeue_config::{ClusterFile, Scheduler};
 
 use crate::destination::unknown_cluster;
 use crate::plan::Role;
@@ -75,6 +75,27 @@ impl Broker {
         let mut offered: Vec<_> = files.filter(|(_, file)| !file.hidden).collect();
         offered.sort_by_key(|(_, file)| !file.is_default_login);
         offered.into_iter().filter_map(|(name, _)| door(&site, caller, name).ok()).collect()
+    }
+
+    /// On a site, a shell is had only through a host's sshd, so that its rules and limits apply.
+    pub(crate) fn offers_shell(&self, door: &Door) -> bool {
+        door.shell_host.is_some() || !self.is_site
+    }
+
+    /// The clusters on whose login hosts the caller is offered a shell.
+    pub fn shell_doors(&self, caller: &Caller) -> Vec<Door> {
+        self.doors(caller).into_iter().filter(|door| self.offers_shell(door)).collect()
+    }
+
+    pub fn has_shell(&self, caller: &Caller, cluster: &str) -> bool {
+        door(&self.site(), caller, cluster).is_ok_and(|door| self.offers_shell(&door))
+    }
+
+    /// Whether a job's owner gets a shell in it. A `local` job's shell would be on the daemon's host,
+    /// and outside the job's limits, so a site gives none.
+    pub(crate) fn offers_job_shell(&self, file: &ClusterFile) -> bool {
+        let is_local = matches!(file.scheduler, Ok(Scheduler::Local(_)));
+        file.allows_node_shell && !(self.is_site && is_local)
     }
 
     pub fn is_hidden(&self, cluster: &str) -> bool {

@@ -7,6 +7,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod account_checks;
 mod accounting;
 mod admit;
 mod adoption;
@@ -32,6 +33,7 @@ pub mod files;
 mod filter;
 mod health;
 mod hosts;
+mod identities;
 mod job_list;
 mod limits;
 mod login;
@@ -47,6 +49,7 @@ mod plan;
 mod policy;
 mod poll;
 mod priority;
+mod proxied_browsers;
 mod query;
 mod quota;
 mod reconcile;
@@ -82,6 +85,7 @@ pub use clusters::Pulse;
 pub use drop_in::Answer;
 pub use error::{BrokerError, ErrorKind};
 pub use hosts::Door;
+pub use identities::Claims;
 use jiff::Timestamp;
 use onequeue_adapters::launcher::Launcher;
 use onequeue_adapters::{Runner, Runners};
@@ -90,11 +94,12 @@ use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
 pub use outlook::Recency;
 use parking_lot::{Mutex, RwLock};
-pub use sign_ins::Secret;
+pub use sign_ins::{PortalAddress, Secret, Visitor};
 pub use submit::digest;
 pub use tasks::TaskStatus;
 pub use trial::{Prospect, Prospects};
 
+use crate::account_checks::AccountChecks;
 use crate::busy::Busy;
 use crate::chronicle::Chronicles;
 use crate::health::LastProbe;
@@ -119,6 +124,7 @@ pub struct Broker {
     own: Arc<Person>,
     is_site: bool,
     people: People,
+    account_checks: AccountChecks,
     runners: Arc<Runners>,
     quotas: Quotas,
     /// Each user's file work that is under way, open terminals, and jobs that are waited for.
@@ -172,6 +178,7 @@ impl Broker {
             own: Arc::new(Person::this_process()),
             is_site: launcher.is_some(),
             people: People::default(),
+            account_checks: AccountChecks::default(),
             runners: Arc::new(Runners::new(launcher, paths.connections())),
             quotas: Quotas::default(),
             browsing: Seats::new(files::MAX_AT_ONCE),

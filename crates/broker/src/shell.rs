@@ -63,6 +63,7 @@ pub struct Seat {
 
 /// The cluster that runs the job, and its nodes there.
 fn allocation<'a>(
+    broker: &Broker,
     site: &'a Site,
     caller: &Caller,
     job: &Job,
@@ -89,9 +90,12 @@ fn allocation<'a>(
     };
     let name = &followed.cluster.name;
     hosts::must_admit(&followed.plan.file, name, caller)?;
-    if !followed.plan.file.allows_node_shell {
+    if !broker.offers_job_shell(&followed.plan.file) {
         let message = format!("{name} allows no shells on its nodes");
-        let hint = "use its login host; the site sets this as 'batch_connect.ssh_allow'";
+        let hint = match followed.plan.file.allows_node_shell {
+            true => "use a login host; this cluster's only node is the daemon's host",
+            false => "use its login host; the site sets this as 'batch_connect.ssh_allow'",
+        };
         return Err(ErrorKind::Forbidden.because(message, hint));
     }
     let listed = job.placement.nodes.as_deref().unwrap_or_default();
@@ -112,7 +116,7 @@ impl Broker {
             self.ledger.open_jobs(|it| it.owner.uid == uid && it.state == State::Running);
         jobs.sort_by_key(|job| std::cmp::Reverse(job.id));
         let describe = |job: &Arc<Job>| {
-            let (followed, nodes) = allocation(&site, caller, job).ok()?;
+            let (followed, nodes) = allocation(self, &site, caller, job).ok()?;
             let cluster = followed.cluster.name.clone();
             Some(Allocation { id: job.label(), name: job.name.clone(), cluster, nodes })
         };
@@ -139,7 +143,14 @@ impl Broker {
         let (id, node) = match target {
             Target::Job { id, node } => (id, node),
             Target::Cluster(name) => {
-                return Ok(at(name, hosts::door(&site, caller, name)?.shell_host, Work::Shell));
+                let door = hosts::door(&site, caller, name)?;
+                if !self.offers_shell(&door) {
+                    let message = format!("{name} has no login host to open a shell on");
+                    let hint =
+                        "the site's admins can name one as 'login.host' in the cluster's file";
+                    return Err(ErrorKind::Forbidden.because(message, hint));
+                }
+                return Ok(at(name, door.shell_host, Work::Shell));
             }
             Target::Login(name) => {
                 let host = hosts::door(&site, caller, name)?.files_host.ok_or_else(|| {
@@ -150,7 +161,7 @@ impl Broker {
             }
         };
         let job = self.resolve_one(caller, id).await?;
-        let (followed, nodes) = allocation(&site, caller, &job)?;
+        let (followed, nodes) = allocation(self, &site, caller, &job)?;
         let chosen = nodes.iter().find(|it| node.as_ref().is_none_or(|node| node == *it));
         let place = chosen.cloned().ok_or_else(|| {
             let hint = format!("choose from {}", hostlist::compress(nodes.iter().map(|it| &**it)));

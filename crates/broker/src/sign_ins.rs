@@ -1,15 +1,18 @@
 //! The browsers that are signed in to the portal, and the links that sign one in.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::random_token;
-use onequeue_model::Owner;
+use onequeue_model::{Owner, Token};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::proxied_browsers::{ProxiedBrowsers, Stay};
 use crate::submit::sha256;
 use crate::view::whole_seconds;
 use crate::{Broker, BrokerError, Caller, ErrorKind};
@@ -24,8 +27,41 @@ pub(crate) struct SignIn {
     expires_at: Timestamp,
     /// The token that asked for its link. It ends with that.
     token: Option<u64>,
-    /// The portal's port, which the next daemon takes again.
+    /// The portal's port and private name, which the next daemon takes again.
     port: u16,
+    #[serde(default)]
+    private_name: Option<u64>,
+    /// The account on this host from which the browser connected when it signed in.
+    #[serde(default)]
+    peer_uid: Option<u32>,
+}
+
+impl SignIn {
+    /// Browsers send a cookie to every port of a host, so another user's server there may get hold of
+    /// it. That user cannot connect from the same account, nor as the cookie's owner or as root.
+    fn holds_for(&self, visitor: &Visitor) -> bool {
+        let peers = [self.peer_uid, Some(self.owner.uid), Some(0)];
+        let has_name =
+            visitor.portal.private_name.is_none_or(|name| self.private_name == Some(name));
+        has_name && peers.contains(&visitor.uid)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PortalAddress {
+    pub port: u16,
+    /// The random part of a personal portal's host name, if it uses one.
+    pub private_name: Option<u64>,
+}
+
+/// What is known of a request to the portal before its user is.
+pub struct Visitor {
+    pub portal: PortalAddress,
+    pub address: IpAddr,
+    /// The account that made the connection, if that came over loopback.
+    pub uid: Option<u32>,
+    /// The secrets in its sign-in cookies.
+    pub cookies: Vec<String>,
 }
 
 /// By the digests of their secrets.
@@ -36,6 +72,7 @@ pub(crate) struct SignIns {
     links: Mutex<Known>,
     /// How often each user has signed out everywhere. It is also touched by any other end.
     ends: watch::Sender<HashMap<u32, u64>>,
+    proxied: ProxiedBrowsers,
 }
 
 /// What a browser has to show, and for how long.
@@ -49,6 +86,9 @@ pub struct Secret {
 pub(crate) struct Browser {
     /// Absent if a front proxy names the user.
     digest: Option<String>,
+    /// Present if a front proxy names the user, and the browser has its mark.
+    stay: Option<Arc<Stay>>,
+    address: IpAddr,
     ends: u64,
     expires_at: Timestamp,
 }
@@ -56,7 +96,12 @@ pub(crate) struct Browser {
 impl SignIns {
     pub fn new(stored: Vec<(String, SignIn)>) -> Self {
         let known = Mutex::new(stored.into_iter().collect());
-        Self { known, links: Mutex::default(), ends: watch::Sender::default() }
+        Self {
+            known,
+            links: Mutex::default(),
+            ends: watch::Sender::default(),
+            proxied: ProxiedBrowsers::default(),
+        }
     }
 }
 
@@ -81,7 +126,7 @@ fn superfluous(known: &Known, uid: u32, now: Timestamp) -> Vec<String> {
 
 impl Broker {
     /// The secret of a link that signs the caller in once.
-    pub fn new_link(&self, caller: &Caller, port: u16) -> Result<Secret, BrokerError> {
+    pub fn new_link(&self, caller: &Caller, portal: PortalAddress) -> Result<Secret, BrokerError> {
         if caller.browser.is_some() {
             let hint = "run 'onequeue portal' in a terminal";
             return Err(ErrorKind::Forbidden.because("a browser cannot sign in another", hint));
@@ -92,7 +137,10 @@ impl Broker {
         for digest in superfluous(&links, owner.uid, Timestamp::now()) {
             links.remove(&digest);
         }
-        links.insert(sha256(&secret.text), SignIn { owner, expires_at, token: caller.token, port });
+        let PortalAddress { port, private_name } = portal;
+        let link =
+            SignIn { owner, expires_at, token: caller.token, port, private_name, peer_uid: None };
+        links.insert(sha256(&secret.text), link);
         Ok(secret)
     }
 
@@ -101,6 +149,7 @@ impl Broker {
         &self,
         secret: &str,
         present: Option<&Caller>,
+        visitor: &Visitor,
     ) -> Result<(Caller, Secret), BrokerError> {
         let link = self.sign_ins.links.lock().remove(&sha256(secret));
         let link = link.filter(|it| Timestamp::now() < it.expires_at).ok_or_else(|| {
@@ -112,12 +161,12 @@ impl Broker {
             return Err(ErrorKind::Forbidden.because(message, "sign out, and get a new link"));
         }
         let caller = Caller { token: link.token, ..self.caller(link.owner.uid).await? };
-        let secret = self.sign_in(&caller, link.port).await?;
+        let secret = self.sign_in(&caller, visitor).await?;
         Ok((caller, secret))
     }
 
     /// The user whom a provider or a front proxy knows by this name.
-    pub async fn vouched_for(&self, name: &str) -> Result<Caller, BrokerError> {
+    pub(crate) async fn vouched_for(&self, name: &str) -> Result<Caller, BrokerError> {
         let account = self.with_settings(|it| it.portal.users.account(name).map(str::to_owned));
         let refusal = |why: &str| {
             let hint = "ask the site's admins; 'portal.users' maps names to accounts";
@@ -131,45 +180,92 @@ impl Broker {
         let caller = self.caller(owner.ok_or_else(|| refusal("who has no account here"))?.uid);
         match caller.await? {
             caller if caller.person.unfit.is_some() => Err(refusal("which is a system account")),
-            caller => {
-                let expires_at = after(self.with_settings(|it| it.portal.sign_in_hours), 3600);
-                Ok(self.in_browser(caller, None, expires_at))
-            }
+            caller => Ok(caller),
         }
     }
 
-    fn in_browser(&self, caller: Caller, digest: Option<String>, expires_at: Timestamp) -> Caller {
-        let ends = self.sign_ins.ends.borrow().get(&caller.owner().uid).copied().unwrap_or(0);
-        Caller { browser: Some(Browser { digest, ends, expires_at }), ..caller }
+    /// The user whom a front proxy names. Any other user's sign-in in that browser ends.
+    pub async fn behind_proxy(
+        &self,
+        name: &str,
+        visitor: &Visitor,
+        mark: Option<Token>,
+    ) -> Result<Caller, BrokerError> {
+        let stay = mark.map(|mark| self.sign_ins.proxied.enter(mark, name));
+        let caller = self.vouched_for(name).await;
+        let uid = caller.as_ref().ok().map(|caller| caller.owner().uid);
+        self.end_held(visitor, |held| Some(held.owner.uid) != uid).await?;
+        let caller = caller?;
+        self.check_account(caller.owner(), visitor.address).await?;
+        let expires_at = after(self.with_settings(|it| it.portal.sign_in_hours), 3600);
+        let browser = Browser { stay, ..self.browser_of(&caller, visitor, expires_at) };
+        Ok(Caller { browser: Some(browser), ..caller })
     }
 
-    /// Gives the cookie's secret, once it is on disk.
-    pub async fn sign_in(&self, caller: &Caller, port: u16) -> Result<Secret, BrokerError> {
+    fn browser_of(&self, caller: &Caller, visitor: &Visitor, expires_at: Timestamp) -> Browser {
+        let ends = self.sign_ins.ends.borrow().get(&caller.owner().uid).copied().unwrap_or(0);
+        Browser { digest: None, stay: None, address: visitor.address, ends, expires_at }
+    }
+
+    /// Ends the sign-in that the browser held, and gives the new cookie's secret once it is on disk.
+    pub async fn sign_in(&self, caller: &Caller, visitor: &Visitor) -> Result<Secret, BrokerError> {
+        self.check_account_now(caller.owner(), visitor.address).await?;
         let mut expires_at = after(self.with_settings(|it| it.portal.sign_in_hours), 3600);
         if let Some(id) = caller.token {
             let token = self.tokens(caller).await?.into_iter().find(|token| token.id == id);
             expires_at = expires_at.min(token.map(|it| it.expires_at).unwrap_or_default());
         }
         let (secret, owner) = (new_secret(expires_at), caller.owner().clone());
+        self.end_held(visitor, |_| true).await?;
         let old = superfluous(&self.sign_ins.known.lock(), owner.uid, Timestamp::now());
         self.end_sign_ins(old).await?;
-        let new = (sha256(&secret.text), SignIn { owner, expires_at, token: caller.token, port });
+        let PortalAddress { port, private_name } = visitor.portal;
+        let new = SignIn {
+            owner,
+            expires_at,
+            token: caller.token,
+            port,
+            private_name,
+            peer_uid: visitor.uid,
+        };
+        let new = (sha256(&secret.text), new);
         let write = self.ledger.write(|it| it.put_sign_in(&new.0, &new.1).map(|()| new));
         let (digest, new) = write.await?;
         self.sign_ins.known.lock().insert(digest, new);
         Ok(secret)
     }
 
-    /// Whoever's browser has this cookie.
-    pub async fn signed_in(&self, secret: &str) -> Result<Option<Caller>, BrokerError> {
+    /// The user whose cookie the visitor has. If the host refuses that account, the sign-in ends.
+    pub async fn signed_in(&self, visitor: &Visitor) -> Result<Option<Caller>, BrokerError> {
+        // With two, one may be planted, to have its victim work in another's account.
+        let [secret] = &visitor.cookies[..] else { return Ok(None) };
         let digest = sha256(secret);
         let known = self.sign_ins.known.lock().get(&digest).cloned();
-        let Some(known) = known.filter(|it| Timestamp::now() < it.expires_at) else {
-            return Ok(None);
-        };
+        let is_good = |it: &SignIn| Timestamp::now() < it.expires_at && it.holds_for(visitor);
+        let Some(known) = known.filter(is_good) else { return Ok(None) };
         let caller = Caller { token: known.token, ..self.caller(known.owner.uid).await? };
-        let is_same_account = *caller.owner() == known.owner;
-        Ok(is_same_account.then(|| self.in_browser(caller, Some(digest), known.expires_at)))
+        if *caller.owner() != known.owner {
+            return Ok(None);
+        }
+        if let Err(error) = self.check_account(&known.owner, visitor.address).await {
+            if error.kind == ErrorKind::Forbidden {
+                self.end_sign_ins(vec![digest]).await?;
+            }
+            return Err(error);
+        }
+        let browser = self.browser_of(&caller, visitor, known.expires_at);
+        Ok(Some(Caller { browser: Some(Browser { digest: Some(digest), ..browser }), ..caller }))
+    }
+
+    /// Ends the chosen ones among the sign-ins whose cookies the visitor has.
+    pub(crate) async fn end_held(
+        &self,
+        visitor: &Visitor,
+        is_chosen: impl Fn(&SignIn) -> bool,
+    ) -> Result<(), BrokerError> {
+        let mut digests: Vec<_> = visitor.cookies.iter().map(sha256).collect();
+        digests.retain(|digest| self.sign_ins.known.lock().get(digest).is_some_and(&is_chosen));
+        self.end_sign_ins(digests).await
     }
 
     /// They end at once, even if that cannot be stored.
@@ -207,14 +303,18 @@ impl Broker {
     }
 
     pub async fn sign_out_everywhere(&self, caller: &Caller) -> Result<(), BrokerError> {
-        let uid = caller.owner().uid;
+        self.sign_out_user(caller.owner().uid).await
+    }
+
+    pub(crate) async fn sign_out_user(&self, uid: u32) -> Result<(), BrokerError> {
         self.sign_ins.ends.send_modify(|ends| *ends.entry(uid).or_default() += 1);
         self.end_all(|it| it.owner.uid == uid).await
     }
 
-    /// Returns when the caller's sign-in ends, which is when its streams have to.
+    /// Returns when the caller's streams have to end: the sign-in is over, or the host no longer
+    /// admits the account.
     pub async fn signed_out(&self, caller: &Caller) {
-        let Some(Browser { digest, ends, expires_at }) = &caller.browser else {
+        let Some(Browser { digest, stay, address, ends, expires_at }) = &caller.browser else {
             return std::future::pending().await;
         };
         let has_ended = |all: &HashMap<u32, u64>| {
@@ -222,8 +322,23 @@ impl Broker {
                 || digest.as_ref().is_some_and(|it| !self.sign_ins.known.lock().contains_key(it))
         };
         let left = Timestamp::now().duration_until(*expires_at).try_into().unwrap_or_default();
-        let _ =
-            tokio::time::timeout(left, self.sign_ins.ends.subscribe().wait_for(has_ended)).await;
+        let ended = async { drop(self.sign_ins.ends.subscribe().wait_for(has_ended).await) };
+        let replaced = async {
+            match stay {
+                Some(stay) => stay.until_over().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            _ = tokio::time::timeout(left, ended) => {}
+            () = replaced => {}
+            () = self.until_account_is_refused(caller.owner(), *address) => {}
+        }
+    }
+
+    /// Why the host no longer admits the user of this browser, if that is so.
+    pub async fn account_refusal(&self, caller: &Caller) -> Option<BrokerError> {
+        self.check_account(caller.owner(), caller.browser.as_ref()?.address).await.err()
     }
 
     /// How many browsers the caller is signed in with.
@@ -233,10 +348,11 @@ impl Broker {
         known.values().filter(|it| it.owner.uid == uid && now < it.expires_at).count()
     }
 
-    /// The port that the portal last had, if anybody is still signed in there.
-    pub fn last_portal_port(&self) -> Option<u16> {
+    /// The address that the portal last had, if anybody is still signed in there.
+    pub fn last_portal_address(&self) -> Option<PortalAddress> {
         let known = self.sign_ins.known.lock();
         let last = known.values().max_by_key(|it| it.expires_at)?;
-        (Timestamp::now() < last.expires_at).then_some(last.port)
+        (Timestamp::now() < last.expires_at)
+            .then_some(PortalAddress { port: last.port, private_name: last.private_name })
     }
 }

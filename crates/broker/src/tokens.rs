@@ -1,6 +1,8 @@
 //! The tokens by which clients on other hosts say who they are. In the code and in the ledger each
 //! is a pass, since a token is what names a copy.
 
+use std::net::IpAddr;
+
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::random_token;
 use onequeue_api as api;
@@ -98,8 +100,8 @@ impl Broker {
         Ok(token)
     }
 
-    /// Whoever holds this token.
-    pub async fn bearer(&self, secret: &str) -> Result<Caller, BrokerError> {
+    /// Whoever holds this token, if the host would let that user log in from there.
+    pub async fn bearer(&self, secret: &str, from: IpAddr) -> Result<Caller, BrokerError> {
         let refusal = |why: &str| {
             ErrorKind::Forbidden
                 .because(why, "get another with 'onequeue tokens create' on the daemon's host")
@@ -115,6 +117,7 @@ impl Broker {
         } else if *caller.owner() != pass.owner {
             Err(refusal("the token's account is gone"))
         } else {
+            self.check_account(&pass.owner, from).await?;
             caller.token = Some(pass.id);
             Ok(caller)
         }

@@ -23,7 +23,7 @@ pub use files::Sources;
 pub use load::{Cluster, Config};
 pub use local::LocalSettings;
 pub use paths::Paths;
-pub use portal::{FrontProxy, Oidc, Portal, Users};
+pub use portal::{FrontProxy, Oidc, Portal, ProxySecret, Users};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};

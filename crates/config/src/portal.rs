@@ -1,9 +1,10 @@
 //! The `portal` section of `onequeue.yml`.
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use onequeue_model::Problem;
@@ -53,7 +54,7 @@ pub struct Oidc {
 pub struct FrontProxy {
     pub header: String,
     pub peers: Vec<Network>,
-    /// If given, the proxy must send this file's text too.
+    /// The proxy proves itself by sending this file's text. Without one, its header never counts.
     pub secret_file: Option<PathBuf>,
     pub sign_out_url: Option<Url>,
 }
@@ -76,6 +77,48 @@ impl FrontProxy {
     pub fn is_at(&self, address: IpAddr) -> bool {
         self.peers.iter().any(|network| network.0.contains(&address.to_canonical()))
     }
+
+    /// Reads the secret. `config` is the configuration's directory.
+    pub fn secret(&self, config: &Path) -> Result<ProxySecret, Problem> {
+        let useless = |why: &str| {
+            let message = format!("the front proxy's header signs nobody in, since {why}");
+            let hint = "put a random text in a private file, name that as 'portal.proxy.secret_file', \
+                        and have the proxy send it as Onequeue-Proxy-Secret";
+            Problem::new(message, hint).at("onequeue.yml")
+        };
+        let file = self.secret_file.as_ref().map(|file| config.join(file));
+        let file = file.ok_or_else(|| useless("the proxy has no secret to prove itself with"))?;
+        let read = || Ok((std::fs::read_to_string(&file)?, is_public(&file)?));
+        let (text, is_public) = read().map_err(|error: std::io::Error| {
+            useless(&format!("its secret cannot be read: {error}"))
+        })?;
+        if text.trim().is_empty() {
+            return Err(useless("its secret is empty"));
+        }
+        let exposure = is_public.then(|| {
+            let message =
+                "every user can read 'portal.proxy.secret_file', so the secret proves nothing";
+            let hint = "write a new secret to it, and let only the daemon's account read it";
+            Problem::new(message, hint).at(file.display())
+        });
+        Ok(ProxySecret { text: text.trim().to_owned(), exposure })
+    }
+}
+
+pub struct ProxySecret {
+    pub text: String,
+    /// Present if every user of this host can read the secret.
+    pub exposure: Option<Problem>,
+}
+
+/// Whether the modes of the file and of its directories let everybody read it.
+fn is_public(file: &Path) -> std::io::Result<bool> {
+    let file = file.canonicalize()?;
+    let mut is_public = file.metadata()?.mode() & 0o004 != 0;
+    for directory in file.ancestors().skip(1) {
+        is_public &= directory.metadata()?.mode() & 0o001 != 0;
+    }
+    Ok(is_public)
 }
 
 /// From the names that a provider or a proxy gives, to Unix accounts.
@@ -119,21 +162,17 @@ impl Portal {
         }
     }
 
-    pub fn doubt(&self) -> Option<Problem> {
-        let proxy = self.proxy.as_ref().filter(|it| it.secret_file.is_none())?;
-        let own = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
-        let message = "anyone who can run a program on this host can sign in as any user";
-        let problem = Problem::new(message, "set 'portal.proxy.secret_file'").at("onequeue.yml");
-        own.into_iter().any(|it| proxy.is_at(it)).then_some(problem)
+    /// What keeps a front proxy from proving itself.
+    pub fn proxy_fault(&self, config: &Path) -> Option<Problem> {
+        self.proxy.as_ref()?.secret(config).map_or_else(Some, |secret| secret.exposure)
     }
 
-    /// Each file that it names, with the key that does.
+    /// Each file that it names beside the proxy's secret, with the key that does.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
         let files = [
             ("certificate", self.certificate.as_ref()),
             ("key", self.key.as_ref()),
             ("logo", self.logo.as_ref()),
-            ("proxy.secret_file", self.proxy.as_ref().and_then(|it| it.secret_file.as_ref())),
             (
                 "oidc.client_secret_file",
                 self.oidc.as_ref().and_then(|it| it.client_secret_file.as_ref()),

@@ -168,6 +168,20 @@ impl Records<'_> {
         self.bodies("SELECT json_array(digest, json(body)) FROM sign_ins", [])
     }
 
+    /// The identities of all accounts, by the account's name.
+    pub fn identities<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.bodies("SELECT body FROM identities ORDER BY account", [])
+    }
+
+    pub fn identity_of_account<T: DeserializeOwned>(&self, account: &str) -> Result<Option<T>> {
+        Ok(self.bodies("SELECT body FROM identities WHERE account = ?", [account])?.pop())
+    }
+
+    pub fn identity<T: DeserializeOwned>(&self, issuer: &str, subject: &str) -> Result<Option<T>> {
+        let sql = "SELECT body FROM identities WHERE issuer = ? AND subject = ?";
+        Ok(self.bodies(sql, [issuer, subject])?.pop())
+    }
+
     /// Each with its cluster's name.
     pub fn trends(&self) -> Result<Vec<(String, Trend)>> {
         self.bodies("SELECT json_array(cluster, json(body)) FROM trends", [])

@@ -16,6 +16,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/3-chronicles.sql")),
     M::up(include_str!("../migrations/4-portal.sql")),
     M::up(include_str!("../migrations/5-apps.sql")),
+    M::up(include_str!("../migrations/6-identities.sql")),
 ];
 
 /// A ledger holds scripts and environments. SQLite gives its journal the same mode.

@@ -222,6 +222,22 @@ impl<'a> Transaction<'a> {
         self.execute("DELETE FROM sign_ins WHERE digest = ?", [digest])
     }
 
+    /// Binds an account to an identity, unless either is bound already.
+    pub fn put_identity(
+        &mut self,
+        account: &str,
+        issuer: &str,
+        subject: &str,
+        body: &impl Serialize,
+    ) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO identities VALUES (?, ?, ?, ?)";
+        self.execute(sql, [account, issuer, subject, &serde_json::to_string(body)?])
+    }
+
+    pub fn remove_identity(&mut self, account: &str) -> Result<()> {
+        self.execute("DELETE FROM identities WHERE account = ?", [account])
+    }
+
     pub fn put_trend(&mut self, cluster: &str, trend: &Trend) -> Result<()> {
         let body = serde_json::to_string(trend)?;
         self.execute("INSERT OR REPLACE INTO trends VALUES (?, ?)", [cluster, &body])

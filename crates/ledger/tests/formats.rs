@@ -47,3 +47,16 @@ async fn every_field_of_every_job_and_request_is_read_and_no_id_is_reissued() {
         }
     }
 }
+
+#[tokio::test]
+async fn ledger_of_format_5_gains_identities_and_keeps_the_first_of_each_account_and_subject() {
+    let dir = tempfile::tempdir().unwrap();
+    let copy = dir.path().join("ledger.db");
+    std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/5.db"), &copy).unwrap();
+    let ledger = Ledger::open(&copy, 1).unwrap();
+    let attempts = [("ann", "a", "1"), ("ann", "a", "2"), ("bob", "a", "1"), ("bob", "b", "1")];
+    for (number, (account, issuer, subject)) in attempts.into_iter().enumerate() {
+        ledger.write(move |it| it.put_identity(account, issuer, subject, &number)).await.unwrap();
+    }
+    assert_eq!(ledger.read(|it| it.identities::<usize>()).await.unwrap(), [0, 3]);
+}

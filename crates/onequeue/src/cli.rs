@@ -231,7 +231,8 @@ Examples:
     /// Print a link that signs you in to the web portal
     #[command(after_help = "\
 The link works once. A daemon of your own opens its portal only now, on 'portal.listen' or else on
-a free port of 127.0.0.1.
+a free port of 127.0.0.1. Its link has a random name under .localhost. To use it from another
+computer, forward its port with 'ssh -L', and keep the name.
 
 Examples:
   xdg-open \"$(onequeue portal)\"")]
@@ -255,6 +256,13 @@ Examples:
     Tokens {
         #[command(subcommand)]
         change: Option<TokenChange>,
+    },
+
+    /// List or reset the OpenID Connect identities that accounts are bound to
+    #[command(after_help = crate::commands::identities::HELP)]
+    Identities {
+        #[command(subcommand)]
+        change: Option<crate::commands::identities::Change>,
     },
 
     /// Make sbatch, squeue and the rest lead to Onequeue
@@ -311,6 +319,9 @@ Examples:
 
     #[command(name = AGENT, hide = true)]
     Agent { uid: u32, service: u32 },
+
+    #[command(name = onequeue_adapters::launcher::CHECK_ACCOUNT, hide = true)]
+    CheckAccount { uid: u32, service: u32, from: std::net::IpAddr },
 
     #[command(name = "__man-pages", hide = true)]
     ManPages { dir: PathBuf },

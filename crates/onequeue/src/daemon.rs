@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::stat::{Mode, umask};
 use onequeue_adapters::launcher::Launcher;
 use onequeue_broker::Broker;
 use onequeue_config::Paths;
@@ -47,7 +46,7 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
         }
         None => None,
     };
-    umask(Mode::S_IRWXG | Mode::S_IRWXO);
+    onequeue_adapters::umask::make_private();
     if on_demand {
         // Away from the terminal of the command that started it, and from its Ctrl-C.
         let _ = nix::unistd::setsid();

@@ -1,5 +1,6 @@
 //! The `onequeue` binary: the daemon, and the commands that are its clients.
 
+mod account_check;
 mod afar;
 mod cli;
 mod client;
@@ -123,6 +124,12 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
         Command::Agent { uid, service } => Ok(u8::from(agent::serve(uid, service).await.is_err())),
+        Command::CheckAccount { uid, service, from } => {
+            Ok(u8::from(account_check::serve(uid, service, from).is_err()))
+        }
+        Command::Identities { change } => {
+            commands::identities::identities(paths()?, change, json).await
+        }
         Command::Shims { action: cli::ShimsAction::Install { dir } } => {
             shims::install::install(&dir, json)
         }

@@ -79,7 +79,7 @@ impl Audit {
             "uid": caller.map(|it| it.owner().uid),
             "from": match deed.peer {
                 Peer::Here(_) => "socket".to_owned(),
-                Peer::Afar(address) => address.ip().to_string(),
+                Peer::Afar(address) | Peer::Loopback(address, _) => address.ip().to_string(),
             },
             "token": caller.and_then(|it| it.token),
             "request": deed.request,

@@ -44,7 +44,7 @@ async fn identify(
     let (scheme, credential) = authorization.split_once(' ').unwrap_or_default();
     let mut caller = match (scheme.to_ascii_lowercase().as_str(), api) {
         ("bearer", _) => {
-            broker.bearer(credential.trim()).await.map_err(|error| match error.kind {
+            broker.bearer(credential.trim(), peer.ip()).await.map_err(|error| match error.kind {
                 ErrorKind::Forbidden => Refusal(StatusCode::UNAUTHORIZED, error.problem),
                 _ => error.into(),
             })?

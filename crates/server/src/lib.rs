@@ -8,6 +8,7 @@ mod bodies;
 mod door;
 mod drop_in;
 mod extract;
+mod identities;
 mod job_list;
 mod listen;
 mod metrics;

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,24 @@ pub(crate) enum Peer {
     /// With the uid that the kernel gives for it.
     Here(u32),
     Afar(SocketAddr),
+    /// Over TCP from this host, with the uid that owns the other end.
+    Loopback(SocketAddr, u32),
+}
+
+impl Peer {
+    pub fn ip(self) -> IpAddr {
+        match self {
+            Self::Here(_) => Ipv4Addr::LOCALHOST.into(),
+            Self::Afar(address) | Self::Loopback(address, _) => address.ip().to_canonical(),
+        }
+    }
+
+    pub fn uid(self) -> Option<u32> {
+        match self {
+            Self::Here(uid) | Self::Loopback(_, uid) => Some(uid),
+            Self::Afar(_) => None,
+        }
+    }
 }
 
 /// What answers the requests of one connection.

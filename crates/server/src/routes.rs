@@ -44,6 +44,8 @@ use crate::{Service, apps, door, metrics};
         create_token,
         revoke_token,
         portal,
+        crate::identities::identities,
+        crate::identities::reset_identity,
         crate::apps::apps,
         crate::apps::launch,
         crate::apps::launches,
@@ -84,6 +86,8 @@ pub(crate) fn api() -> Router<Service> {
         .route("/api/v1/tokens", get(tokens).post(create_token))
         .route("/api/v1/tokens/{id}", delete(revoke_token))
         .route("/api/v1/portal", post(portal))
+        .route("/api/v1/identities", get(crate::identities::identities))
+        .route("/api/v1/identities/{name}", delete(crate::identities::reset_identity))
         .route("/api/v1/apps", get(apps::apps))
         .route("/api/v1/launches", get(apps::launches).post(apps::launch))
         .route("/api/v1/launches/{id}", get(apps::show_launch))

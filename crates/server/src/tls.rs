@@ -39,18 +39,18 @@ pub(crate) fn acceptor(
     Ok(Arc::new(tls.map_err(|error| unusable(certificate, &error))?).into())
 }
 
-pub(crate) async fn bind(section: &str, address: SocketAddr) -> Result<TcpListener, Problem> {
-    TcpListener::bind(address).await.map_err(|error| {
-        let hint =
-            format!("give '{section}.listen' a free port from 1024 up, on an address of this host");
-        Problem::new(format!("the daemon cannot listen on {address}: {error}"), hint)
-    })
+pub(crate) fn cannot_listen(section: &str, address: SocketAddr, error: &std::io::Error) -> Problem {
+    let hint =
+        format!("give '{section}.listen' a free port from 1024 up, on an address of this host");
+    Problem::new(format!("the daemon cannot listen on {address}: {error}"), hint)
 }
 
 impl TlsListener {
     /// Relative paths are within `config`.
     pub async fn open(api: &Api, config: &Path) -> Result<Self, Problem> {
         let acceptor = acceptor("api", &config.join(&api.certificate), &config.join(&api.key))?;
-        Ok(Self { listener: bind("api", api.listen).await?, acceptor })
+        let bound = TcpListener::bind(api.listen).await;
+        let listener = bound.map_err(|error| cannot_listen("api", api.listen, &error))?;
+        Ok(Self { listener, acceptor })
     }
 }

@@ -26,7 +26,37 @@ _create() { (set -C && : >"$1"); }
 
 _fill() { cat >"$1"; }
 
-_pour() { cat -- "$1" >"$2"; }
+# FROM TO OFFSET COUNT. Copies those bytes to the same place in TO, and waits until they are on disk.
+_patch() {
+    dd if="$1" of="$2" skip="$3" seek="$3" count="$4" bs=128k status=none \
+        iflag=skip_bytes,count_bytes oflag=seek_bytes conv=notrunc,fsync
+}
+
+# DRAFT FILE. Gives the file the draft's content, and keeps its inode. The file grows first, so a full
+# disk is usually met before any old byte has changed. Overwriting needs room too if the file is sparse
+# or the file system copies on write, so the old bytes are saved beforehand.
+_overwrite() {
+    local old new common saved=${1%.part}.old
+    { old=$(stat -c %s -- "$2") && new=$(stat -c %s -- "$1"); } || _no changed
+    common=$((old < new ? old : new))
+    _try _create "$saved"
+    if said=$(_patch "$2" "$saved" 0 "$common" 2>&1 &&
+        _patch "$1" "$2" "$common" $((new - common)) 2>&1); then
+        if said=$(_patch "$1" "$2" 0 "$common" 2>&1 && truncate -s "$new" -- "$2" 2>&1); then
+            rm -f -- "$saved"
+            return
+        fi
+        rm -f -- "$1"
+        truncate -s "$old" -- "$2"
+        _patch "$saved" "$2" 0 "$common"
+        cmp -s -n "$common" -- "$saved" "$2" ||
+            _no "${said##*: }; its first $common bytes could not be put back, and are kept in $saved"
+    elif [[ $(stat -c %s -- "$2") != "$old" ]]; then
+        truncate -s "$old" -- "$2"
+    fi
+    rm -f -- "$saved"
+    _no "${said##*: }"
+}
 
 # DIR PATTERN
 _list() {
@@ -72,7 +102,7 @@ _check() {
     [[ ! -e $1 || -w $1 ]] || _no "Permission denied"
 }
 
-# FILE new|any|STAMP MARK. The content follows, and only the mark after it shows that it is whole.
+# FILE new|any|STAMP MARK UMASK. The content follows, and only the mark after it shows that it is whole.
 _write() {
     local file
     # The end of its input ends it, and then it has a draft to remove.
@@ -80,6 +110,7 @@ _write() {
     _check "$1" "$2"
     IFS= read -rd '' file < <(realpath -zm -- "$1") || _no "its path cannot be followed"
     draft=${file%/*}/.onequeue-${3:0:12}.part
+    umask "$4"
     if [[ -e $file ]]; then
         umask 077
         [[ -w ${file%/*}/ ]] || draft=${TMPDIR:-/tmp}/${draft##*/}
@@ -90,7 +121,8 @@ _write() {
     _try _fill "$draft"
     [[ $(tail -c ${#3} -- "$draft" | tr -d '\0') == "$3" ]] || _no "it was cut short"
     _try truncate -s -${#3} -- "$draft"
-    sync -- "$draft" 2>/dev/null
+    # A network file system may tell of a full disk only now. Some others cannot sync at all.
+    said=$(sync -- "$draft" 2>&1) || [[ $said != *@(space|quota|output)* ]] || _no "${said##*: }"
     _check "$1" "$2"
     if [[ ! -e $file ]]; then
         _rename "$draft" "$file"
@@ -103,7 +135,7 @@ _write() {
         _try chmod --reference="$file" -- "$draft"
         _try mv -fT -- "$draft" "$file"
     else
-        _try _pour "$draft" "$file"
+        _overwrite "$draft" "$file"
     fi
     printf 'ok\0'
 }
@@ -123,13 +155,13 @@ _delete() {
     printf 'ok\0'
 }
 
+# DIR UMASK
 _make_directory() {
+    umask "$2"
     _try mkdir -- "$1"
     printf 'ok\0'
 }
 
-# Over SSH the login's own umask stands.
-[[ -z $1 ]] || umask "$1"
 words=()
 IFS= read -rd '' count || exit
 while ((${#words[@]} < count)); do

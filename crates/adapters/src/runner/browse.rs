@@ -23,8 +23,6 @@ const MAX_ITEM_BYTES: u64 = 8 << 10;
 const MAX_LISTING_BYTES: usize = 16 << 20;
 /// For removing a large tree, or getting a large file onto its disk.
 const LONG_WORK: Duration = Duration::from_secs(600);
-/// The daemon's and the agents' own would hide a new file from the user's group.
-pub(crate) const USUAL_UMASK: &str = "022";
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -249,8 +247,7 @@ impl Runner {
         if words.iter().any(|word| word.as_bytes().contains(&0)) {
             return Err(FileError::Refused("no name can hold a NUL byte".to_owned()));
         }
-        let umask = if self.is_remote() { "" } else { USUAL_UMASK };
-        let arguments = ["--norc", "-pc", include_str!("browse.bash"), "onequeue-files", umask];
+        let arguments = ["--norc", "-pc", include_str!("browse.bash"), "onequeue-files"];
         let command = Command {
             program: "bash".into(),
             arguments: arguments.map(str::to_owned).into(),
@@ -301,7 +298,9 @@ impl Runner {
         };
         let mark = random_token();
         let text = mark.to_string();
-        let words = ["write".as_ref(), path.as_os_str(), rule.as_ref(), text.as_ref()];
+        let umask = format!("{:03o}", self.login_umask().await);
+        let words =
+            ["write".as_ref(), path.as_os_str(), rule.as_ref(), text.as_ref(), umask.as_ref()];
         Ok(Draft { talk: self.browse(&words, self.deadline).await?, mark })
     }
 
@@ -316,7 +315,9 @@ impl Runner {
     }
 
     pub async fn make_directory(&self, path: &Path) -> Result<(), FileError> {
-        self.browse(&["make_directory".as_ref(), path.as_ref()], self.deadline).await.map(drop)
+        let umask = format!("{:03o}", self.login_umask().await);
+        let words = ["make_directory".as_ref(), path.as_os_str(), umask.as_ref()];
+        self.browse(&words, self.deadline).await.map(drop)
     }
 }
 

@@ -1,13 +1,16 @@
 //! The one part of site mode that keeps root. All that it reads is a uid and a socket, for which it
-//! starts an agent. The agent becomes that user before it reads from the socket.
+//! starts an agent. The agent becomes that user before it reads from the socket. If an IP address
+//! follows the uid, it starts a check of that user's account instead, which only writes to the socket.
 
 use std::ffi::CString;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use nix::unistd::{Uid, User, initgroups, setgid, setuid};
 use rustix::net::{
@@ -15,9 +18,14 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg, sendmsg, socketpair,
 };
 
-use super::agent::AGENT;
+use super::agent::{AGENT, Reply, hear, socket};
 
+/// The hidden command of the `onequeue` binary that checks an account, and answers with an [`AccountVerdict`].
+pub const CHECK_ACCOUNT: &str = "__check-account";
 const NOBODY: u32 = 65534;
+
+/// Why the host does not let a user log in, if it does not. An error says why the check itself failed.
+pub type AccountVerdict = Reply<Option<String>>;
 
 /// The daemon's end.
 pub struct Launcher(OwnedFd);
@@ -37,41 +45,68 @@ impl Launcher {
 
     /// Gives a socket to a new agent of that user's.
     pub(crate) fn start(&self, uid: u32) -> io::Result<UnixStream> {
+        self.request(&uid.to_ne_bytes())
+    }
+
+    /// Asks whether the host would let that user log in from that address.
+    pub async fn check_account(self: Arc<Self>, uid: u32, from: IpAddr) -> AccountVerdict {
+        let from = match from {
+            IpAddr::V4(address) => address.to_ipv6_mapped(),
+            IpAddr::V6(address) => address,
+        };
+        let message = [&uid.to_ne_bytes()[..], &from.octets()].concat();
+        let ask = async {
+            let started = tokio::task::spawn_blocking(move || self.request(&message)).await??;
+            hear(&mut socket(started.as_fd())?).await
+        };
+        ask.await.unwrap_or_else(|_: io::Error| Err("the check gave no answer".to_owned()))
+    }
+
+    fn request(&self, message: &[u8]) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         let (sockets, mut space) = ([theirs.as_fd()], [MaybeUninit::uninit(); 64]);
         let mut control = SendAncillaryBuffer::new(&mut space);
         control.push(SendAncillaryMessage::ScmRights(&sockets));
-        sendmsg(&self.0, &[IoSlice::new(&uid.to_ne_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        sendmsg(&self.0, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)?;
         Ok(ours)
     }
+}
+
+/// The arguments of the process that a message asks for. Gives nothing if it is no such message.
+fn arguments_for(message: &[u8], service: Uid) -> Option<Vec<String>> {
+    let (uid, rest) = message.split_first_chunk()?;
+    let uid = u32::from_ne_bytes(*uid).to_string();
+    if rest.is_empty() {
+        return Some(vec![AGENT.to_owned(), uid, service.to_string()]);
+    }
+    let from = Ipv6Addr::from(<[u8; 16]>::try_from(rest).ok()?).to_canonical();
+    Some(vec![CHECK_ACCOUNT.to_owned(), uid, service.to_string(), from.to_string()])
 }
 
 /// Serves the daemon, which runs as `service`, until that closes the channel.
 pub fn serve(channel: &OwnedFd, service: Uid) -> io::Result<()> {
     loop {
-        let (mut uid, mut space) = ([0; 4], [MaybeUninit::uninit(); 64]);
+        let (mut message, mut space) = ([0; 20], [MaybeUninit::uninit(); 64]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let receive = || {
             recvmsg(
                 channel,
-                &mut [IoSliceMut::new(&mut uid)],
+                &mut [IoSliceMut::new(&mut message)],
                 &mut control,
                 RecvFlags::CMSG_CLOEXEC,
             )
         };
-        if rustix::io::retry_on_intr(receive)?.bytes != uid.len() {
+        let length = rustix::io::retry_on_intr(receive)?.bytes;
+        let Some(arguments) = message.get(..length).and_then(|it| arguments_for(it, service))
+        else {
             return Ok(());
-        }
+        };
         let Some(RecvAncillaryMessage::ScmRights(mut sockets)) = control.drain().next() else {
             continue;
         };
         let Some(socket) = sockets.next() else { continue };
         let mut agent = Command::new("/proc/self/exe");
-        agent.arg0("oq-agent").args([
-            AGENT,
-            &u32::from_ne_bytes(uid).to_string(),
-            &service.to_string(),
-        ]);
+        agent.arg0("oq-agent").args(arguments);
         agent
             .env_clear()
             .current_dir("/")

@@ -11,6 +11,7 @@ pub mod launcher;
 pub(crate) mod remote;
 pub mod ssh;
 mod stream;
+pub mod umask;
 
 use std::collections::HashMap;
 use std::io;
@@ -28,6 +29,7 @@ use self::agent::Agent;
 use self::files::Work;
 use self::launcher::Launcher;
 use self::ssh::Connection;
+use self::umask::Umasks;
 use crate::process::{self, Command, Output, RunError};
 
 /// Whom a runner acts as, in the terms of the host that it leads to.
@@ -55,6 +57,7 @@ pub struct Runner {
     /// Absent for the daemon's own account.
     agent: Option<Arc<Agent>>,
     connection: Option<Arc<Connection>>,
+    umasks: Arc<Umasks>,
 }
 
 /// A user, unless that is the daemon's own account, and a host.
@@ -67,13 +70,20 @@ pub struct Runners {
     sockets: PathBuf,
     agents: Mutex<HashMap<u32, Arc<Agent>>>,
     connections: Mutex<HashMap<Ends, Arc<Connection>>>,
+    umasks: Arc<Umasks>,
 }
 
 impl Runners {
     /// With no launcher, all act as the daemon's own account.
     pub fn new(launcher: Option<Launcher>, sockets: PathBuf) -> Self {
         let launcher = launcher.map(Arc::new);
-        Self { launcher, sockets, agents: Mutex::default(), connections: Mutex::default() }
+        Self {
+            launcher,
+            sockets,
+            agents: Mutex::default(),
+            connections: Mutex::default(),
+            umasks: Arc::default(),
+        }
     }
 
     /// With no `uid`, for the daemon's own account.
@@ -88,7 +98,18 @@ impl Runners {
             let new = || Arc::new(Connection::new(host, uid.map_or(&own, |_| ssh::USER_SOCKETS)));
             Arc::clone(self.connections.lock().entry((uid, host.to_owned())).or_insert_with(new))
         });
-        Runner { deadline, launcher: self.launcher.clone(), agent, connection }
+        Runner {
+            deadline,
+            launcher: self.launcher.clone(),
+            agent,
+            connection,
+            umasks: Arc::clone(&self.umasks),
+        }
+    }
+
+    /// Absent for a personal daemon.
+    pub fn launcher(&self) -> Option<&Arc<Launcher>> {
+        self.launcher.as_ref()
     }
 }
 

@@ -78,7 +78,7 @@ struct State {
 }
 
 pub(super) struct Connection {
-    host: String,
+    pub host: String,
     sockets: String,
     /// Locked while the connection is opened, so that one is made and not several.
     state: Mutex<State>,

@@ -28,6 +28,7 @@ use super::Runner;
 use super::agent::{Reply, say, socket};
 use super::attendant::attend;
 use crate::process::Command;
+use crate::shell::INITIAL_UMASK;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 10;
@@ -134,7 +135,12 @@ impl Runner {
     pub async fn terminal(&self, command: &Command, size: Size) -> io::Result<Running> {
         match &self.connection {
             Some(connection) => connection.terminal(self, command, size).await,
-            None => self.start_here(command, Some(size)).await,
+            None => {
+                let mut command = command.clone();
+                let umask = format!("{:03o}", self.initial_umask().await);
+                command.environment.push((INITIAL_UMASK.to_owned(), umask));
+                self.start_here(&command, Some(size)).await
+            }
         }
     }
 

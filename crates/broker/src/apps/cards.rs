@@ -106,7 +106,7 @@ impl Broker {
             },
             nodes: job.placement.nodes.clone(),
             ends_at,
-            allows_shell: launch.allows_shell && file.is_some_and(|it| it.allows_node_shell),
+            allows_shell: launch.allows_shell && file.is_some_and(|it| self.offers_job_shell(it)),
             is_desktop: launch.is_desktop(job),
             has_view: launch.view.is_some(),
             scene: launch.scene(job, connection),

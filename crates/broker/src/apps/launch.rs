@@ -27,6 +27,7 @@ struct Ready<'a> {
     staged: &'a [Staged],
     route: Option<Route>,
     search_path: Option<String>,
+    umask: u32,
 }
 
 /// What the clusters of one submission have in common.
@@ -55,7 +56,7 @@ impl Ready<'_> {
             arguments: Vec::new(),
             options: route.into_iter().chain(like.options.iter().cloned()).chain(own).collect(),
             environment,
-            umask: Some(0o022),
+            umask: Some(self.umask),
             keep_output: false,
             no_wait: false,
             drop_in: false,
@@ -184,6 +185,7 @@ impl Broker {
             staged: &prepared.staged,
             route: route.and_then(|name| federation(site, name)?.route),
             search_path: new.search_path.clone().or_else(own_path),
+            umask: self.umask_of(caller).await,
         };
         let (launch, mut remarks) = (
             Launch::new(&order, &opened.definition, &opened.form, &given, &prepared.staged),

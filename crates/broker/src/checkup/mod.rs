@@ -116,11 +116,16 @@ impl Broker {
             let message = format!("the daemon cannot read 'portal.{key}': {error}");
             Some(Problem::new(message, "correct the path or the file's mode").at(file.display()))
         });
-        let faults: Vec<_> = portal.check().err().into_iter().chain(unread).collect();
+        let faults: Vec<_> = portal
+            .check()
+            .err()
+            .into_iter()
+            .chain(unread)
+            .chain(portal.proxy_fault(&self.paths.config))
+            .collect();
         let invalid = config.broken.iter().chain(&policy).chain(&default).chain(&faults);
-        let doubt = portal.doubt();
-        let doubts = config.warnings.iter().chain(&doubt);
         let ledger = self.ledger_trouble().await.map(|it| Code::DAEMON_FAULT.of("the ledger", &it));
+        let doubts = config.warnings.iter();
         (ledger.into_iter())
             .chain(invalid.map(|it| Code::CONFIG_INVALID.of(&settings, it)))
             .chain(doubts.map(|it| Code::CONFIG_DOUBTFUL.of(&settings, it)))

@@ -5,9 +5,9 @@ use std::time::Duration;
 use hyper::body::Bytes;
 use hyper::{Method, Response};
 use onequeue_api::{
-    App, Backup, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Forecast, Job, JobDetail,
-    JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken, Order, OrderResult, Priorities,
-    PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
+    App, Backup, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Forecast, Identity, Job,
+    JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken, Order, OrderResult,
+    Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
 use onequeue_model::order::Verb;
@@ -113,6 +113,17 @@ impl Client {
 
     pub async fn revoke_token(&self, id: u64) -> Result<Token, Problem> {
         let mut request = request(&format!("tokens/{id}"), None::<&()>, None)?;
+        *request.method_mut() = Method::DELETE;
+        decode(&self.send(request, RESTART_GRACE, 1).await?)
+    }
+
+    pub async fn identities(&self) -> Result<Vec<Identity>, Problem> {
+        decode(&self.get("identities").await?)
+    }
+
+    pub async fn reset_identity(&self, user: &str) -> Result<Identity, Problem> {
+        let route = format!("identities/{}", utf8_percent_encode(user, NON_ALPHANUMERIC));
+        let mut request = request(&route, None::<&()>, None)?;
         *request.method_mut() = Method::DELETE;
         decode(&self.send(request, RESTART_GRACE, 1).await?)
     }

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod clusters;
 pub mod demo;
 pub mod doctor;
+pub mod identities;
 pub mod jobs;
 pub mod login;
 pub mod logs;

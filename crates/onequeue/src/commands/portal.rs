@@ -16,8 +16,22 @@ pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
     terminal::print_line(&link.url)?;
     let left = roughly(Timestamp::now().duration_until(link.expires_at).as_secs());
     terminal::say(&format!("note: the link signs you in once, within {left}; show it to nobody"));
-    if std::env::var_os("SSH_CONNECTION").is_some() && link.url.starts_with("http://127.") {
-        terminal::say("note: from another computer, forward the link's port with 'ssh -L'");
+    if std::env::var_os("SSH_CONNECTION").is_some()
+        && let Some((address, port)) = loopback_port(&link.url)
+    {
+        let host = onequeue_adapters::host_name();
+        terminal::say(&format!(
+            "note: from another computer, first run 'ssh -L {port}:{address}:{port} {host}' there"
+        ));
     }
     Ok(0)
+}
+
+/// The address and the port that a link leads to, if only this host can reach them.
+fn loopback_port(link: &str) -> Option<(&str, &str)> {
+    let (host, port) = link.split('/').nth(2)?.rsplit_once(':')?;
+    match host.ends_with(".localhost") {
+        true => Some(("127.0.0.1", port)),
+        false => host.starts_with("127.").then_some((host, port)),
+    }
 }

@@ -13,6 +13,7 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 
 use super::frame::{Frame, Page, Visit, render};
+use super::gate;
 use super::origin::{Origin, Source};
 use crate::audit::{Deed, Detail};
 use crate::extract::{InForm, InQuery};
@@ -90,8 +91,14 @@ pub(super) async fn sign_in(
     if key.is_some() && origin.source(&settings, &headers) == Source::Foreign {
         let hint = "if the link is yours, paste it into the address bar";
         problem = Some(Problem::new("another site has led you to this link", hint));
+    } else if key.is_some() && !origin.is_at_sign_in_host(&settings, &headers) {
+        let message = "this link works only under the host name that it was printed with";
+        let hint = "keep that name and change only the port; for a browser that cannot find \
+                    the name, set 'portal.url'";
+        problem = Some(Problem::new(message, hint));
     } else if let Some(key) = key {
-        match service.broker.follow_link(&key, caller.as_deref()).await {
+        let visitor = gate::visitor((origin, peer), &settings, &headers);
+        match service.broker.follow_link(&key, caller.as_deref(), &visitor).await {
             Ok(followed) => return Ok(let_in(&service, origin, deed, followed, "/").await),
             Err(error) if error.kind == ErrorKind::Forbidden => problem = Some(error.problem),
             Err(error) => return Err(error.into()),

@@ -70,6 +70,7 @@ struct ClusterPage<'a> {
     trend: Trend,
     /// Absent unless this is a demo.
     is_switched_off: Option<bool>,
+    has_shell: bool,
     checkup: Option<(Timestamp, Vec<Finding>)>,
 }
 
@@ -137,7 +138,8 @@ pub(super) async fn cluster(visit: Visit, name: InPath<String>) -> Page {
     let switches = Some(visit.broker().paths().demo_switches()).filter(|it| it.is_dir());
     let is_switched_off = switches.map(|it| it.join(&cluster.name).exists());
     let (frame, layout) = (visit.frame(), &layout);
-    Ok(render(&ClusterPage { frame, cluster, layout, trend, is_switched_off, checkup }))
+    let has_shell = visit.broker().has_shell(&visit.caller, &cluster.name);
+    Ok(render(&ClusterPage { frame, cluster, layout, trend, is_switched_off, has_shell, checkup }))
 }
 
 fn back_to(name: &str) -> Page {

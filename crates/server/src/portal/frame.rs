@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
 use onequeue_broker::{Broker, Caller, Recency};
 use onequeue_model::Problem;
+use tokio::task::JoinSet;
 
 use super::live::Refresh;
 use super::{account, text};
@@ -88,15 +89,18 @@ impl Visit {
         Frame::new(&self.service, Some(&self.caller), &self.path)
     }
 
-    /// Returns when a stream has to end: its viewer has signed out, or the daemon stops.
+    /// Returns when a stream has to end: its viewer is no longer signed in, or the daemon stops.
     pub fn end(&self) -> impl Future<Output = ()> + use<> {
         let (service, caller) = (Service::clone(&self.service), self.caller.clone());
-        async move {
+        // A task of its own, since a download is not polled while its reader stalls.
+        let mut watcher = JoinSet::new();
+        watcher.spawn(async move {
             tokio::select! {
                 () = service.stopped() => {}
                 () = service.broker.signed_out(&caller) => {}
             }
-        }
+        });
+        async move { drop(watcher.join_next().await) }
     }
 }
 

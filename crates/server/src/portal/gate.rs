@@ -8,22 +8,18 @@ use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use onequeue_broker::Caller;
-use onequeue_config::{FrontProxy, Portal as Settings};
+use onequeue_broker::{Caller, Visitor};
+use onequeue_config::Portal as Settings;
 use onequeue_model::Problem;
-use sha2::{Digest, Sha256};
 
 use super::account::{self, COOKIE};
 use super::frame::{self, Frame};
 use super::origin::{Origin, Source, text};
-use super::proxy;
+use super::{front_proxy, proxy};
 use crate::audit::Deed;
 use crate::listen::Peer;
 use crate::reply::Refusal;
 use crate::{Service, door};
-
-/// The header in which a front proxy sends the text of its `secret_file`.
-pub(super) const PROXY_SECRET: &str = "onequeue-proxy-secret";
 
 /// Unless an answer has its own. The terminal and the editor style their elements themselves.
 const HEADERS: [(HeaderName, &str); 5] = [
@@ -44,26 +40,21 @@ pub(super) async fn no_page(uri: Uri) -> Refusal {
     Refusal(StatusCode::NOT_FOUND, problem)
 }
 
-/// The name that a front proxy gives, if the request is from one.
-async fn vouched(
-    service: &Service,
-    proxy: &FrontProxy,
-    peer: Peer,
+pub(super) fn visitor(
+    (origin, peer): (Origin, Peer),
+    settings: &Settings,
     headers: &HeaderMap,
-) -> Option<String> {
-    matches!(peer, Peer::Afar(address) if proxy.is_at(address.ip())).then_some(())?;
-    if let Some(file) = &proxy.secret_file {
-        let file = service.broker.paths().config.join(file);
-        let secret = tokio::fs::read_to_string(&file).await;
-        let secret = secret.inspect_err(|error| tracing::warn!(?file, %error)).ok()?;
-        let given = text(headers, PROXY_SECRET).filter(|given| !given.is_empty())?;
-        // Digests, so that the time that this takes tells nothing of the secret.
-        (Sha256::digest(given) == Sha256::digest(secret.trim())).then_some(())?;
-    }
-    // A second one would be the visitor's own, which the proxy has let through.
-    match headers.get_all(&proxy.header).iter().collect::<Vec<_>>()[..] {
-        [name] if !name.is_empty() => Some(str::from_utf8(name.as_bytes()).ok()?.to_owned()),
-        _ => None,
+) -> Visitor {
+    let may_have_cookie = origin.is_at_sign_in_host(settings, headers);
+    Visitor {
+        portal: origin.portal_address(settings),
+        address: peer.ip(),
+        uid: peer.uid(),
+        cookies: if may_have_cookie {
+            origin.cookies(settings, COOKIE, headers)
+        } else {
+            Vec::new()
+        },
     }
 }
 
@@ -73,16 +64,14 @@ pub(super) async fn identify(
     settings: &Settings,
     headers: &HeaderMap,
 ) -> Result<Option<Caller>, Refusal> {
+    let visitor = visitor((origin, peer), settings, headers);
     if let Some(proxy) = &settings.proxy
-        && let Some(name) = vouched(service, proxy, peer, headers).await
+        && let Some(name) = front_proxy::named_user(service, proxy, peer, headers).await
     {
-        return Ok(Some(service.broker.vouched_for(&name).await?));
+        let mark = front_proxy::mark(origin, settings, headers);
+        return Ok(Some(service.broker.behind_proxy(&name, &visitor, mark).await?));
     }
-    match &origin.cookies(settings, COOKIE, headers)[..] {
-        [secret] => Ok(service.broker.signed_in(secret).await?),
-        // With two, one may be planted, to have its victim work in another's account.
-        _ => Ok(None),
-    }
+    Ok(service.broker.signed_in(&visitor).await?)
 }
 
 pub(super) fn check_source<B>(
@@ -125,6 +114,11 @@ async fn pass(
         return (StatusCode::BAD_REQUEST, words).into_response();
     }
     let (wants_page, uri) = (wants_page(&request), request.uri().clone());
+    // The page that tells a user of a refusal needs its style sheet too.
+    if uri.path().starts_with("/static/") && request.method().is_safe() {
+        return next.run(request).await;
+    }
+    let new_mark = front_proxy::ensure_mark(origin, &settings, request.headers_mut());
     let identified = identify(service, ends, &settings, request.headers()).await;
     let caller = identified.as_ref().ok().cloned().flatten();
     let checked =
@@ -139,14 +133,17 @@ async fn pass(
             door::turn_away(service, deed, refusal.into_response()).await
         }
     };
-    let Some(problem) = response.extensions_mut().remove::<Problem>().filter(|_| wants_page) else {
-        return response;
-    };
-    let frame = Frame::new(service, caller.as_ref(), uri.path());
-    match response.status() {
-        StatusCode::UNAUTHORIZED => account::welcome(frame, &settings, &uri, None),
-        status => frame::failure(frame, status, &problem),
+    if let Some(problem) = response.extensions_mut().remove::<Problem>().filter(|_| wants_page) {
+        let frame = Frame::new(service, caller.as_ref(), uri.path());
+        response = match response.status() {
+            StatusCode::UNAUTHORIZED => account::welcome(frame, &settings, &uri, None),
+            status => frame::failure(frame, status, &problem),
+        };
     }
+    if let Some(cookie) = new_mark.filter(|_| caller.is_some()) {
+        response.headers_mut().append(header::SET_COOKIE, cookie);
+    }
+    response
 }
 
 pub(super) async fn gate(

@@ -12,6 +12,7 @@ use axum::extract::State;
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect};
+use onequeue_broker::Claims;
 use onequeue_config::{Oidc, Portal as Settings};
 use onequeue_model::Problem;
 use openidconnect::core::{
@@ -28,9 +29,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 
-use super::account;
 use super::frame::Page;
 use super::origin::Origin;
+use super::{account, gate};
 use crate::audit::Deed;
 use crate::extract::InQuery;
 use crate::listen::Peer;
@@ -198,21 +199,22 @@ async fn redeem(
     code: String,
     attempt: Attempt,
     claim: &str,
-) -> Result<String, Refusal> {
+) -> Result<Claims, Refusal> {
     let exchange = client.exchange_code(AuthorizationCode::new(code)).map_err(fault)?;
     let exchange = exchange.set_pkce_verifier(attempt.verifier);
     let tokens = exchange.request_async(&Web).await.map_err(fault)?;
     let token = tokens.id_token().ok_or_else(|| denied("the provider sent no ID token"))?;
     let token: Token = token.to_string().parse().map_err(fault)?;
     let claims = token.claims(&client.id_token_verifier(), &attempt.nonce).map_err(fault)?;
+    let (issuer, subject) = (claims.issuer().to_string(), claims.subject().to_string());
     if let Ok(name) = name_in(&json!(claims), claim) {
-        return Ok(name);
+        return Ok(Claims { issuer, subject, name });
     }
     // Many providers keep all but the subject for this second request.
     let ask = client.user_info(tokens.access_token().clone(), Some(claims.subject().clone()));
     let more: UserInfoClaims<OtherClaims, CoreGenderClaim> =
         ask.map_err(fault)?.request_async(&Web).await.map_err(fault)?;
-    name_in(&json!(more), claim)
+    Ok(Claims { issuer, subject, name: name_in(&json!(more), claim)? })
 }
 
 #[derive(Deserialize)]
@@ -242,10 +244,11 @@ pub(super) async fn finish(
         let code =
             answer.code.ok_or_else(|| denied(format!("the provider says: {refused:.100}")))?;
         let next = own_page(Some(attempt.next.clone()));
-        let name =
+        let claims =
             redeem(&client(&service, origin, &settings).await?, code, attempt, claim).await?;
-        let caller = service.broker.vouched_for(&name).await?;
-        let secret = service.broker.sign_in(&caller, origin.address.port()).await?;
+        let visitor = gate::visitor((origin, peer), &settings, &headers);
+        let caller = service.broker.identified_by(claims, &visitor).await?;
+        let secret = service.broker.sign_in(&caller, &visitor).await?;
         Ok::<_, Refusal>(((caller, secret), next))
     };
     let deed = Deed::new(peer, &method, uri.path());

@@ -6,12 +6,15 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use cookie::{Cookie, SameSite};
 use onequeue_adapters::host_name;
+use onequeue_broker::PortalAddress;
 use onequeue_config::Portal as Settings;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
     pub address: SocketAddr,
     pub has_tls: bool,
+    /// For a personal portal on loopback, the random part of its name under `.localhost`.
+    pub private_name: Option<u64>,
 }
 
 /// What a request says of the page that made it.
@@ -28,11 +31,40 @@ pub(super) fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Opti
 }
 
 impl Origin {
+    /// A certificate, a provider and a front proxy each need an address that does not change.
+    pub fn portal_address(&self, settings: &Settings) -> PortalAddress {
+        let is_fixed = self.has_tls
+            || settings.url.is_some()
+            || settings.oidc.is_some()
+            || settings.proxy.is_some();
+        PortalAddress {
+            port: self.address.port(),
+            private_name: self.private_name.filter(|_| !is_fixed),
+        }
+    }
+
+    /// Browsers send a host's cookies to all of its ports, and other users have ports on 127.0.0.1.
+    /// They cannot lead a browser to a name that they do not know, so no visitor may be told it.
+    pub fn private_host(&self, settings: &Settings) -> Option<String> {
+        self.portal_address(settings).private_name.map(|name| format!("oq-{name:016x}.localhost"))
+    }
+
+    /// Whether a sign-in cookie may be given to this request, or taken from it.
+    pub fn is_at_sign_in_host(&self, settings: &Settings, headers: &HeaderMap) -> bool {
+        self.private_host(settings).is_none_or(|own| {
+            let asked = text(headers, header::HOST).and_then(|it| it.parse::<Authority>().ok());
+            asked.is_some_and(|asked| asked.host().eq_ignore_ascii_case(&own))
+        })
+    }
+
     /// Without a final slash.
     pub fn base(&self, settings: &Settings) -> String {
         let (scheme, address) = (if self.has_tls { "https" } else { "http" }, self.address);
         match &settings.url {
             Some(url) => url.origin().ascii_serialization(),
+            None if let Some(host) = self.private_host(settings) => {
+                format!("{scheme}://{host}:{}", address.port())
+            }
             None if address.ip().is_unspecified() => {
                 format!("{scheme}://{}:{}", host_name(), address.port())
             }
@@ -54,6 +86,9 @@ impl Origin {
             _ if host.contains('@') => false,
             _ if settings.url.as_ref().and_then(|url| url.host_str()).is_some_and(is) => true,
             Ok(address) => address.is_loopback() || address == own || own.is_unspecified(),
+            Err(_) if name.to_ascii_lowercase().ends_with(".localhost") => {
+                self.private_name.is_some()
+            }
             Err(_) => is("localhost") || (!own.is_loopback() && is(&host_name())),
         }
     }
@@ -97,7 +132,7 @@ mod tests {
     use super::*;
 
     fn origin() -> Origin {
-        Origin { address: "127.0.0.1:8470".parse().unwrap(), has_tls: false }
+        Origin { address: "127.0.0.1:8470".parse().unwrap(), has_tls: false, private_name: None }
     }
 
     #[test]

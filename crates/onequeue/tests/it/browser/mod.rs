@@ -3,6 +3,7 @@
 mod apps;
 mod demo;
 mod oidc;
+mod personal;
 mod slurm;
 
 use crate::support::Home;

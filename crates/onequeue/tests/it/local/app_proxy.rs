@@ -1,7 +1,6 @@
 //! The proxy to apps.
 
 use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
 
 use tungstenite::Message;
 
@@ -45,6 +44,7 @@ fn request_reaches_the_app_as_it_was_sent_but_for_the_portals_credentials() {
     let head = tab.send(&rnode, replies).1;
     let cookies = ["a=1", "b=2"].map(|it| format!("set-cookie: {it}; Path={rnode}\r\n"));
     assert_has(&head, &[&format!("location: {rnode}/in\r\n"), &cookies[0], &cookies[1]]);
+    assert_has(&head, &["referrer-policy: same-origin\r\n"]);
     assert!(!head.contains("security-policy") && !head.contains("worker"), "{head}");
 }
 
@@ -52,7 +52,7 @@ fn request_reaches_the_app_as_it_was_sent_but_for_the_portals_credentials() {
 fn bodies_stream_both_ways_and_a_connection_admits_only_whom_it_was_opened_for() {
     let (home, backend) = (Home::new(), Backend::start());
     let ((_, node), tab) = (running(&home, &backend), Tab::of(&home));
-    let mut stream = TcpStream::connect(&tab.host).unwrap();
+    let mut stream = tab.connect();
     let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map(Result::unwrap);
     let head = |cookie| {
         format!(

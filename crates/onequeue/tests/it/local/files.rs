@@ -102,3 +102,58 @@ fn upload_that_breaks_off_leaves_the_old_file_and_no_draft() {
         assert_eq!(home.read("d/f"), "old\n");
     }
 }
+
+#[test]
+fn new_files_folders_and_jobs_get_the_umask_of_the_users_login() {
+    for (at_start, startup_file, modes, umask) in [
+        ("022", "umask 027", "640 640 750", "0027"),
+        ("022", "[[ $- == *i* ]] || return; echo Welcome; umask 002", "664 664 775", "0002"),
+        ("077", "umask 022", "600 600 700", "0077"),
+        ("022", "exit", "600 600 700", "0077"),
+    ] {
+        let home = Home::new();
+        home.write(".bash_profile", startup_file);
+        home.ok(&format!("umask {at_start}; SHELL=/bin/bash onequeue jobs"));
+        let (tab, dir) = (Tab::of(&home), home.dir());
+        assert_eq!(tab.send(&format!("/files/upload?path={dir}/sent"), "-T job.sh").0, 204);
+        for form in ["name=empty", "name=folder&is_folder=true"] {
+            assert_eq!(tab.send(&format!("/files/new?path={dir}"), &format!("-d '{form}'")).0, 303);
+        }
+        assert_eq!(home.ok("echo $(stat -c %a sent empty folder)"), modes, "{startup_file}");
+        tab.send("/submit", r"--data-urlencode script=$'#!/bin/sh\numask >mask'");
+        until("the job has run", || !home.read("mask").is_empty());
+        assert_eq!(home.read("mask").trim(), umask);
+    }
+}
+
+/// A file with a second name is overwritten in place. The disk has room for the draft, but not for
+/// the file to grow, or for its holes to be filled.
+#[test]
+#[ignore = "needs root"]
+fn save_on_a_full_disk_keeps_the_old_content() {
+    let home = Home::new();
+    home.ok("mkdir disk && unshare --mount sh -c 'mount -t tmpfs -o size=1m none disk && onequeue jobs'");
+    let (tab, daemon) = (Tab::of(&home), home.daemon().unwrap());
+    let on_disk = |line: &str| home.ok(&format!("cd /proc/{daemon}/root$PWD/disk && {line}"));
+    let upload = format!("/files/upload?replace=true&path={}/disk/file", home.dir());
+    let save = |size: &str| {
+        home.ok(&format!("head -c {size} /dev/urandom >new"));
+        tab.send(&upload, "-T new")
+    };
+    for (old, new) in
+        [("seq 9999 >file", "700k"), ("echo old >file; truncate -s 400k file", "400k")]
+    {
+        let before = on_disk(&format!("{old}; ln -f file twin; cksum file"));
+        for size in [new, "2M"] {
+            let (status, page) = save(size);
+            assert_eq!(status, 422, "{old}, {size}");
+            assert_has(&page, &["No space left"]);
+            until("the draft is gone", || on_disk("ls -A") == "file\ntwin");
+            assert_eq!(on_disk("cksum file"), before, "{old}, {size}");
+        }
+    }
+    for size in ["10k", "200k", "0"] {
+        assert_eq!(save(size).0, 204);
+        on_disk(&format!("cmp twin {}/new", home.dir()));
+    }
+}

@@ -1,6 +1,6 @@
 //! The ways into the portal, and the requests that it turns away.
 
-use crate::support::tab::Tab;
+use crate::support::tab::{Tab, assert_cut_short};
 use crate::support::{Home, assert_has, free_address, until};
 
 /// The status line, the headers and the body.
@@ -14,7 +14,8 @@ fn link_is_on_the_set_address_works_once_and_expires() {
     let address = free_address();
     home.settings(&format!("portal: {{listen: '{address}'}}"));
     let link = home.ok("onequeue portal");
-    assert!(link.starts_with(&format!("http://{address}/sign-in?key=")), "{link}");
+    let (origin, _) = link.split_once("/sign-in?key=").unwrap();
+    assert!(origin.ends_with(&format!(".localhost:{}", address.port())), "{link}");
     assert!(!fetch(&home, &format!("-I '{link}'")).contains("set-cookie"));
     for source in ["cross-site", "same-site"] {
         let led = fetch(&home, &format!("-H 'Sec-Fetch-Site: {source}' '{link}'"));
@@ -23,7 +24,7 @@ fn link_is_on_the_set_address_works_once_and_expires() {
     let first = fetch(&home, &format!("-c jar '{link}'"));
     assert_has(&first, &[" 303 ", "set-cookie: onequeue-", "HttpOnly", "SameSite=Lax"]);
     assert_has(&fetch(&home, &format!("'{link}'")), &[" 401 ", "has been used"]);
-    let page = fetch(&home, &format!("-b jar http://{address}/"));
+    let page = fetch(&home, &format!("-b jar {origin}/"));
     assert_has(&page, &[" 200 ", "content-security-policy: default-src 'self'", "My jobs"]);
 
     home.settings(&format!("portal: {{listen: '{address}', link_seconds: 1}}"));
@@ -131,6 +132,67 @@ fn wrong_settings_leave_the_open_portal_alone_and_the_doctor_names_them() {
 
     home.settings("portal: {key: k.pem, proxy: {header: X-User, peers: [127.0.0.0/8]}}");
     let findings = home.sh("onequeue doctor --json").stdout;
-    assert_has(&findings, &["only one of", "cannot read 'portal.key'", "sign in as any user"]);
+    assert_has(&findings, &["only one of", "cannot read 'portal.key'", "header signs nobody in"]);
     assert_has(&tab.send("/sign-out", "-d ''").1, &["your sign-in with the site still stands"]);
+}
+
+#[test]
+fn header_counts_for_nothing_without_a_secret() {
+    let home = Home::new();
+    home.write("oq/empty", "\n");
+    let user = home.ok("id -un");
+    for secret in ["", "secret_file: empty", "secret_file: missing"] {
+        home.settings(&format!(
+            "portal: {{proxy: {{header: X-User, peers: [127.0.0.1], {secret}}}}}"
+        ));
+        let visitor = Tab::of(&home).visitor();
+        for proof in ["", "-H 'Onequeue-Proxy-Secret;'", "-H 'Onequeue-Proxy-Secret: guess'"] {
+            let (status, page) = visitor.send("/jobs", &format!("-H 'X-User: {user}' {proof}"));
+            assert_eq!(status, 401, "{secret} {proof}");
+            assert_has(&page, &["did not prove"]);
+        }
+        assert_has(&home.sh("onequeue doctor --json").stdout, &["header signs nobody in"]);
+    }
+}
+
+#[test]
+fn second_link_in_a_browser_ends_its_first_sign_in_with_the_terminal_and_the_download() {
+    let home = Home::new();
+    let (first, elsewhere) = (Tab::of(&home), Tab::of(&home));
+    let mut terminal = first.terminal("cluster=local");
+    terminal.answers("echo $$ >pid", "");
+    let download = first.begin_large_download();
+
+    let second = Tab::signing_in(&home, &format!("-b '{}'", first.cookie));
+    assert_eq!([&first, &second, &elsewhere].map(|it| it.get("/").0), [401, 200, 200]);
+    assert_has(&terminal.end(), &["signed out"]);
+    until("the shell has ended", || home.sh("kill -0 $(<pid)").code != 0);
+    assert_cut_short(download);
+    home.kill_daemon();
+    home.ok("onequeue jobs");
+    assert_eq!([&first, &second].map(|it| it.get("/").0), [401, 200]);
+}
+
+#[test]
+fn personal_portal_signs_in_only_under_a_name_that_no_visitor_is_told() {
+    let (home, other) = (Home::new(), Home::new());
+    let tab = Tab::of(&home);
+    let (name, port) = tab.host.split_once(':').unwrap();
+    assert!(name.ends_with(".localhost") && !Tab::of(&other).host.starts_with(name), "{name}");
+
+    let link = home.ok("onequeue portal");
+    for plain in ["127.0.0.1", "localhost", "guess.localhost"] {
+        let refusal = fetch(&home, &format!("'{}'", link.replace(name, plain)));
+        assert_has(&refusal, &[" 401 ", "only under the host name"]);
+        let page = fetch(&home, &format!("-b '{}' http://{plain}:{port}/", tab.cookie));
+        assert_has(&page, &[" 401 "]);
+        assert!(![name, "set-cookie"].iter().any(|it| refusal.contains(it) || page.contains(it)));
+    }
+    // The link is not used up. As through `ssh -L`, the browser has another port.
+    let forwarded = link.replace(&tab.host, &format!("{name}:9"));
+    let words = format!("--connect-to :9:127.0.0.1:{port} -L -c jar '{forwarded}'");
+    assert_has(&fetch(&home, &words), &["My jobs"]);
+
+    // Browsers try ::1 first for such a name, so nobody else may have the port there.
+    assert!(std::net::TcpListener::bind(format!("[::1]:{port}")).is_err());
 }

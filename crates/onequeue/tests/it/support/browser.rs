@@ -184,8 +184,16 @@ impl Browser {
         self.once(self.client.goto(url));
     }
 
-    pub fn forget_cookies(&self) {
-        self.devtools("Network.clearBrowserCookies", json!({}));
+    /// The `Cookie` header that the present page would be sent.
+    pub fn cookies(&self) -> String {
+        let cookies = self.once(self.client.get_all_cookies());
+        let pairs: Vec<_> =
+            cookies.iter().map(|it| format!("{}={}", it.name(), it.value())).collect();
+        pairs.join("; ")
+    }
+
+    pub fn forget_cookies_of_this_host(&self) {
+        self.once(self.client.delete_all_cookies());
     }
 
     /// Opens another page of the same site.

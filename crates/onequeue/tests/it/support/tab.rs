@@ -9,6 +9,15 @@ use tungstenite::{Message, WebSocket};
 
 use super::{Home, PATIENCE};
 
+const LARGE_BYTES: u64 = 1 << 30;
+
+/// Reads the rest of a download from [`Tab::begin_large_download`], which must end early.
+#[track_caller]
+pub fn assert_cut_short(mut download: BufReader<TcpStream>) {
+    let bytes = std::io::copy(&mut download, &mut std::io::sink()).unwrap();
+    assert!(bytes < LARGE_BYTES / 8, "{bytes} bytes came");
+}
+
 pub struct Tab<'a> {
     home: &'a Home,
     pub host: String,
@@ -17,10 +26,37 @@ pub struct Tab<'a> {
 
 impl<'a> Tab<'a> {
     pub fn of(home: &'a Home) -> Self {
+        Self::signing_in(home, "")
+    }
+
+    /// Follows a new link. `words` are curl's.
+    pub fn signing_in(home: &'a Home, words: &str) -> Self {
         let link = home.ok("onequeue portal");
-        let cookie = home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' '{link}'"));
+        let cookie =
+            home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' {words} '{link}'"));
         let (host, cookie) = (link.split('/').nth(2).unwrap(), cookie.split(';').next().unwrap());
         Self { home, host: host.to_owned(), cookie: cookie.to_owned() }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.host.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    /// By address, since the C library may know no names under `.localhost`.
+    pub fn connect(&self) -> TcpStream {
+        let stream = TcpStream::connect(("127.0.0.1", self.port())).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    /// Starts to download a file of [`LARGE_BYTES`], and reads only the start of the answer.
+    pub fn begin_large_download(&self) -> BufReader<TcpStream> {
+        self.home.ok(&format!("truncate -s {LARGE_BYTES} large"));
+        let target = format!("/files/download?path={}/large", self.home.dir());
+        let (mut download, mut status) = (self.begin("GET", &target, ""), String::new());
+        download.read_line(&mut status).unwrap();
+        assert!(status.contains(" 200 "), "{status}");
+        download
     }
 
     /// The command line of a request. `words` are curl's.
@@ -53,8 +89,7 @@ impl<'a> Tab<'a> {
             "{method} {target} HTTP/1.0\r\nHost: {host}\r\nOrigin: http://{host}\r\nCookie: {cookie}\r\n\
              Content-Type: application/{kind}\r\nContent-Length: {size}\r\n\r\n{body}"
         );
-        let mut stream = TcpStream::connect(host).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut stream = self.connect();
         stream.write_all(request.as_bytes()).unwrap();
         BufReader::new(stream)
     }
@@ -82,8 +117,7 @@ impl<'a> Tab<'a> {
         let mut request = url.into_client_request().unwrap();
         request.headers_mut().insert("cookie", self.cookie.parse().unwrap());
         request.headers_mut().insert("origin", format!("http://{}", self.host).parse().unwrap());
-        let stream = TcpStream::connect(&self.host).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let stream = self.connect();
         match tungstenite::client::client_with_config(request, stream, super::app::unlimited()) {
             Ok((socket, _)) => Ok(socket),
             Err(tungstenite::HandshakeError::Failure(tungstenite::Error::Http(refusal))) => {

@@ -7,7 +7,7 @@ use onequeue_config::Portal as Settings;
 
 use super::Target;
 use crate::portal::account::COOKIE;
-use crate::portal::gate::PROXY_SECRET;
+use crate::portal::front_proxy::SECRET_HEADER as PROXY_SECRET;
 use crate::portal::origin::{Origin, text};
 
 const PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -28,6 +28,8 @@ pub(super) struct Terms {
     user: Option<HeaderValue>,
     proto: HeaderValue,
     host: String,
+    /// The portal's host name is private, so no link out of the app may pass it on.
+    hides_referrer: bool,
 }
 
 fn is_sign_in(cookie: &[u8]) -> bool {
@@ -88,6 +90,7 @@ impl Terms {
                 "http"
             }),
             host: text(headers, header::HOST).unwrap_or_default().to_owned(),
+            hides_referrer: origin.private_host(&settings).is_some(),
             settings,
         }
     }
@@ -130,6 +133,11 @@ impl Terms {
         let headers = response.headers_mut();
         // With that, a worker of the app's could stand between the browser and the whole portal.
         strip(headers, is_upgrade, |name| name == "service-worker-allowed");
+        if self.hides_referrer {
+            headers
+                .entry(header::REFERRER_POLICY)
+                .or_insert(HeaderValue::from_static("same-origin"));
+        }
         if let Some(place) = headers.get_mut(header::LOCATION) {
             let fitted = target.location(&String::from_utf8_lossy(place.as_bytes()), &self.host);
             *place = HeaderValue::from_bytes(fitted.as_bytes()).unwrap_or(place.clone());

@@ -58,7 +58,7 @@ async fn page(visit: Visit, asked: InQuery<Asked>) -> Page {
     let (broker, caller, frame) = (visit.broker(), &visit.caller, visit.frame());
     broker.must_act_as(caller)?;
     let Some(target) = asked?.0.target() else {
-        let (doors, jobs) = (broker.doors(caller), broker.allocations(caller));
+        let (doors, jobs) = (broker.shell_doors(caller), broker.allocations(caller));
         let this_host = onequeue_adapters::host_name();
         return Ok(render(&Chooser { frame, doors, this_host, jobs }));
     };

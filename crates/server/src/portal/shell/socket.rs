@@ -143,7 +143,10 @@ async fn serve(visit: Visit, to: Destination, first: Control, socket: WebSocket)
     session.take(first);
     let (Ok(end) | Err(end)) = tokio::select! {
         end = session.run(&visit, &to) => end,
-        () = visit.end() => Err(End::new(false, "You have signed out, or the portal has stopped.")),
+        () = visit.end() => Err(match visit.broker().account_refusal(&visit.caller).await {
+            Some(refusal) => refusal.into(),
+            None => End::new(false, "You have signed out, or the portal has stopped."),
+        }),
     };
     let farewell = async {
         session.send(Message::text(json!(end).to_string())).await?;

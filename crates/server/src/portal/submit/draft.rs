@@ -114,7 +114,7 @@ impl Draft {
             arguments,
             options,
             environment,
-            umask: umask.or(Some(0o022)),
+            umask,
             keep_output: false,
             no_wait: false,
             drop_in: false,

@@ -135,7 +135,10 @@ fn accepted(visit: &Visit, Submitted { job, warnings, messages, .. }: Submitted)
 pub(super) async fn submit(visit: Visit, draft: InForm<Draft>) -> Page {
     let draft = draft?.0;
     let send = async {
-        let submission = submission(&visit, &draft).await?;
+        let mut submission = submission(&visit, &draft).await?;
+        if submission.umask.is_none() {
+            submission.umask = Some(visit.broker().umask_of(&visit.caller).await);
+        }
         let key = Some(&draft.key).filter(|key| !key.is_empty());
         // A form that is changed after the Back button is another job.
         let key =

@@ -2,7 +2,7 @@
 
 use super::Site;
 use crate::support::assert_has;
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, home_of};
 use crate::support::tab::Tab;
 
 #[test]
@@ -52,7 +52,40 @@ fn only_its_owner_gets_a_shell_on_a_jobs_node_on_the_sibling_that_runs_it() {
     terminal.answers("echo $(id -un) $SLURMD_NODENAME $PWD", &expected);
     assert_eq!(bob.try_terminal(&format!("job={id}")).err(), Some(403));
     let said = "echo $(id -un) $(stat -Lc %U /dev/stdin) $SECRET_OF_ROOT";
-    bob.terminal("cluster=alpha").answers(said, "labuser2 labuser2");
+    terminal.answers(said, "labuser1 labuser1");
     site.ann.ok(&format!("onequeue cancel {id}"));
     terminal.end();
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn cluster_file_with_no_host_gives_no_shell_on_the_daemons_host() {
+    let mut site = Site::of(Lab::sharing(&["dev"]));
+    site.cluster("here", "adapter: local");
+    site.write("oq/clusters.d/gate.yml", "v2: {login: {host: lab-login}}");
+    site.set("portal: {listen: '127.0.0.1:0'}");
+    site.start();
+    let (tab, id) = (Tab::of(&site.ann), site.ann.submit("-M here job.sh"));
+    site.ann.until_state(&id, "running");
+    for query in ["cluster=dev", "cluster=here", &format!("job={id}")] {
+        assert_eq!(tab.try_terminal(query).err(), Some(403), "{query}");
+    }
+    assert_has(&tab.get("/shell?cluster=dev").1, &["no login host", "login.host"]);
+    let offers = tab.get("/shell").1 + &tab.get("/clusters/dev").1;
+    assert_has(&offers, &["/shell?cluster=gate", "/files?cluster=dev"]);
+    assert_eq!(offers.matches("/shell?cluster=").count(), 1, "{offers}");
+    assert!(!offers.contains(&format!("/shell?job={id}")), "{offers}");
+    site.ann.go();
+    site.ann.ends(&id, "completed", Some(0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn cookie_that_reaches_another_user_of_the_host_is_of_no_use_there() {
+    let site = Site::serving(&[], "portal: {listen: '127.0.0.1:0'}");
+    let personal = home_of("labuser1");
+    for tab in [Tab::of(&site.ann), Tab::of(&personal)] {
+        let ask = tab.curl("/api/v1/jobs", "-o /dev/null -w '%{http_code}'");
+        assert_eq!([site.ann.ok(&ask), site.bob.ok(&ask)], ["200", "401"], "{}", tab.host);
+    }
 }

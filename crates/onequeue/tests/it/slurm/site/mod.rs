@@ -1,8 +1,10 @@
 //! Site mode: one daemon that root starts, and two real users.
 
+mod accounts;
 mod afar;
 mod apps;
 mod files_and_shell;
+mod front_proxy;
 mod routes;
 mod running;
 mod users;
