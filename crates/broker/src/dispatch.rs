@@ -30,8 +30,8 @@ const RESPITE: Duration = Duration::from_secs(1);
 impl Broker {
     pub(crate) async fn dispatch(self: Arc<Self>, cluster: Arc<Cluster>) {
         let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
+        cluster.wake_dispatcher.notify_one();
         while !cluster.is_stopped() {
-            crate::tasks::passed();
             cluster.wake_dispatcher.notified().await;
             let now = onequeue_clock::now();
             for job in self
@@ -55,6 +55,7 @@ impl Broker {
                 };
                 lanes.entry(job.owner.uid).or_insert_with(start).notify_one();
             }
+            crate::tasks::passed();
         }
         lanes.values().for_each(|woken| woken.notify_one());
     }
@@ -67,8 +68,9 @@ impl Broker {
         submits: Arc<Semaphore>,
     ) {
         let mut size = BATCH;
+        // After a panic, the pass that was cut short is made again.
+        woken.notify_one();
         while !cluster.is_stopped() {
-            crate::tasks::passed();
             woken.notified().await;
             let (site, now) = (self.site(), onequeue_clock::now());
             let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
@@ -96,6 +98,7 @@ impl Broker {
                     _ => size = BATCH.min(size * 2),
                 }
             }
+            crate::tasks::passed();
         }
     }
 

@@ -85,7 +85,7 @@ impl Broker {
     }
 
     /// The copies on a cluster that are not known to be gone: all, or one user's.
-    fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
+    pub(crate) fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
         let site = self.site();
         let Some(followed) = site.clusters.get(name) else { return Vec::new() };
         let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;

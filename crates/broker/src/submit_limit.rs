@@ -53,8 +53,9 @@ impl Broker {
             listing.complete && !rows.any(|row| row.owner.is(account) && row.record().is_none())
         };
         let adapter = cluster.adapter_as(Some(job.owner.uid));
+        let sought = || self.sought_on(&cluster.name, cluster.viewer(&job.owner));
         if !matches!(before, Poll::Answered(listing) if has_none(listing))
-            || !adapter.list().await.is_ok_and(|listing| has_none(&listing))
+            || !adapter.list_with(&sought).await.is_ok_and(|listing| has_none(&listing))
         {
             return result;
         }

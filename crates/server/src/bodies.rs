@@ -20,6 +20,8 @@ use crate::throttle::{BODY_BYTES, Share, Throttle};
 const MAX_VALUES: usize = 250_000;
 /// For a body with its escapes undone. The largest script, environment and arguments take 9 MiB.
 const MAX_TEXT_BYTES: usize = 16 << 20;
+/// For the words of a command, which the kernel usually holds to this.
+const MAX_COMMAND_BYTES: usize = 2 << 20;
 /// How many times its own size a body may take once it is parsed.
 const PARSED_FACTOR: u64 = 8;
 /// A smaller answer costs no more than its connection does.
@@ -29,6 +31,8 @@ const SMALL_ANSWER_BYTES: u64 = 32 << 10;
 #[derive(Default)]
 struct Meter {
     is_form: bool,
+    /// Its strings are lists, whose items will each be a value too.
+    is_command: bool,
     bytes: usize,
     values: usize,
     text: usize,
@@ -56,6 +60,7 @@ impl Meter {
                 b'"' => self.in_string = !self.in_string,
                 _ if self.in_string => {
                     self.is_escaped = *byte == b'\\';
+                    self.values += usize::from(self.is_command && *byte == b',');
                     self.text += 1;
                 }
                 b',' | b']' | b'}' => self.values += 1,
@@ -71,7 +76,8 @@ impl Meter {
         } else if self.values > MAX_VALUES {
             Some(format!("{MAX_VALUES} values"))
         } else {
-            (self.text > MAX_TEXT_BYTES).then(|| format!("{} MiB of text", MAX_TEXT_BYTES >> 20))
+            let most = if self.is_command { MAX_COMMAND_BYTES } else { MAX_TEXT_BYTES };
+            (self.text > most).then(|| format!("{} MiB of text", most >> 20))
         }
     }
 
@@ -93,10 +99,12 @@ fn cost(bytes: u64) -> u32 {
 }
 
 /// Reads the request's body into memory, once its user has room for it. The permit is that room.
+/// An order and a drop-in command are each a command.
 pub(crate) async fn receive(
     throttle: &Throttle,
     uid: u32,
     request: Request,
+    is_command: bool,
 ) -> Result<(Request, Option<OwnedSemaphorePermit>), Refusal> {
     let declared = request.body().size_hint().upper();
     if declared == Some(0) {
@@ -106,7 +114,7 @@ pub(crate) async fn receive(
     let kind = head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
     let is_form = kind.starts_with(b"application/x-www-form-urlencoded");
     let bytes = declared.map_or(0, |bytes| bytes.try_into().unwrap_or(usize::MAX));
-    let mut meter = Meter { is_form, ..Meter::default() };
+    let mut meter = Meter { is_form, is_command, ..Meter::default() };
     if let Some(limit) = (Meter { bytes, ..Meter::default() }).excess() {
         return Err(meter.refusal(&limit));
     }

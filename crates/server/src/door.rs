@@ -98,11 +98,13 @@ async fn run(
     if path.starts_with(STREAMED) {
         return Ok(next.run(request).await);
     }
-    let _turn = match ORDERS.iter().any(|prefix| path.starts_with(prefix)) {
+    let is_order = ORDERS.iter().any(|prefix| path.starts_with(prefix));
+    let is_command = is_order || path.starts_with(drop_in::PREFIX);
+    let _turn = match is_order {
         true => service.throttle.take_many(Share::Orders(uid), 1).await,
         false => None,
     };
-    let (request, _room) = bodies::receive(&service.throttle, uid, request).await?;
+    let (request, _room) = bodies::receive(&service.throttle, uid, request, is_command).await?;
     Ok(next.run(request).await)
 }
 

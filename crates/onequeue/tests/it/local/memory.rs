@@ -75,6 +75,8 @@ fn body_that_is_too_large_is_refused_before_it_is_parsed() {
     let words = r#""","#.repeat(6_000_000);
     let body = format!(r#"{{"script": "", "directory": "/", "arguments": [{words}""]}}"#);
     assert_eq!(post(&home, "jobs", body.len(), &body).0, "413");
+    let ids = format!(r#"{{"arguments": ["-j", "{}"]}}"#, "1,".repeat(900_000));
+    assert_eq!(post(&home, "slurm/squeue", ids.len(), &ids).0, "413");
     assert!(peak_megabytes(&home) < before + 40, "{before} MB, then {}", peak_megabytes(&home));
     // Its stated length is enough: none of it is sent.
     assert_eq!(post(&home, "jobs", 50 << 20, "").0, "413");
