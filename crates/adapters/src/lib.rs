@@ -79,6 +79,8 @@ pub struct Description {
     pub version: Option<String>,
     /// When it last started, if a crash can make it forget that a job has ended.
     pub booted_at: Option<Timestamp>,
+    /// The exit codes after which it requeues a job, such as `3,10-19`.
+    pub requeue_codes: String,
     pub has_accounting: bool,
     /// Some jobs end without a record, so the lack of one rules out no cancel.
     pub accounting_has_gaps: bool,

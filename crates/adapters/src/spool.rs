@@ -5,9 +5,12 @@
 //! script, environment   what the job runs
 //! gate.N                the gate's entries, each the target of a symbolic link
 //! receipt.N             the end of the run that made the claim gate.N
+//! receipt.N.part        the room that is kept for it
 //! copy-TOKEN.log        the scheduler's own output for a copy
 //! ```
 
+use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -25,8 +28,8 @@ pub(crate) const ENVIRONMENT: &str = "environment";
 /// The wrapper's line in a copy's log that parts one run's messages from the run's before.
 const RUN_MARK: &str = "onequeue: run begins\n";
 pub(crate) const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
-/// Far more restarts than any job has. It bounds the work that a job's own code can make.
-const MAX_GATE_ENTRIES: usize = 100_000;
+/// Far more files than any job's restarts make. It bounds the work that a job's own code can make.
+const MAX_NAMES: usize = 200_000;
 const MISSING: &str = "missing";
 
 /// The job's variables as `sbatch --export-file` reads them, which wants at least one.
@@ -98,20 +101,39 @@ pub(crate) fn stage(
         }
     }
     first.parent().map_or(Ok(()), sync_dir)?;
-    dirs.iter().map(|dir| read_gate(dir)).collect()
+    dirs.iter().map(|dir| read_gate(dir, &list(dir)?)).collect()
+}
+
+/// The names in a job's directory. Only those are looked up: a network file system remembers for a
+/// while that a name was missing, but checks a directory each time it is opened.
+struct Names(HashSet<OsString>);
+
+impl Names {
+    fn path(&self, dir: &Path, name: &str) -> Option<PathBuf> {
+        self.0.contains(std::ffi::OsStr::new(name)).then(|| dir.join(name))
+    }
+}
+
+fn list(dir: &Path) -> io::Result<Names> {
+    let entries = fs::read_dir(dir)?.take(MAX_NAMES + 1);
+    let names: HashSet<_> =
+        entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+    if names.len() > MAX_NAMES {
+        Err(io::Error::other("it holds too many files"))
+    } else {
+        Ok(Names(names))
+    }
 }
 
 /// A line for each entry.
-fn read_gate(dir: &Path) -> io::Result<String> {
-    let mut text = String::new();
-    for index in 0..MAX_GATE_ENTRIES {
-        match fs::read_link(dir.join(format!("gate.{index}"))) {
-            Ok(entry) => text += &(entry.to_string_lossy().replace('\n', " ") + "\n"),
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(text),
-            Err(error) => return Err(error),
-        }
-    }
-    Err(io::Error::other("its gate is too long"))
+fn read_gate(dir: &Path, names: &Names) -> io::Result<String> {
+    let links = (0..).map_while(|index: usize| names.path(dir, &format!("gate.{index}")));
+    links.map(|link| Ok(fs::read_link(link)?.to_string_lossy().replace('\n', " ") + "\n")).collect()
+}
+
+fn read_receipt(dir: &Path, names: &Names, index: usize) -> String {
+    let path = names.path(dir, &format!("receipt.{index}"));
+    path.map(|path| tail(&path, Receipt::MAX_BYTES)).unwrap_or_default()
 }
 
 pub(crate) fn gate(text: &str) -> Gate {
@@ -133,11 +155,17 @@ pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool
     Ok(link(dir, index, &text)? == text)
 }
 
-/// Tries to win the gate. Returns the claim's index if it did.
+/// Tries to win the gate. Returns the claim's index if it did. Fails with `NotFound` if the job's
+/// files are missing.
 pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
     loop {
-        let gate = gate(&read_gate(dir)?);
-        if !gate.admits(claim) {
+        let names = list(dir)?;
+        if ["gate.0", SCRIPT, ENVIRONMENT].iter().any(|name| names.path(dir, name).is_none()) {
+            return Err(ErrorKind::NotFound.into());
+        }
+        let gate = gate(&read_gate(dir, &names)?);
+        let receipt = Receipt::parse(&read_receipt(dir, &names, gate.0.len().saturating_sub(1)));
+        if !gate.admits(claim, receipt.as_ref()) {
             return Ok(None);
         }
         if append(dir, gate.0.len(), &Entry::Claim(claim.clone()))? {
@@ -166,15 +194,21 @@ fn tail(path: &Path, limit: u64) -> String {
 /// Why the directory cannot be read, or else its gate and the copy's receipt and log.
 pub(crate) fn look(dir: &Path, token: &Token) -> [String; 4] {
     let unread = |why: String| [why, String::new(), String::new(), String::new()];
-    // The directory is looked for last, so that an empty gate is not that of one just removed.
-    let text = match read_gate(dir).and_then(|text| dir.metadata().map(|_| text)) {
-        Ok(text) => text,
+    // The directory is looked for again last, so that an empty gate is not that of one just removed.
+    let read = || {
+        let names = list(dir)?;
+        let text = read_gate(dir, &names)?;
+        dir.metadata().map(|_| (names, text))
+    };
+    let (names, text) = match read() {
+        Ok(found) => found,
         Err(error) if error.kind() == ErrorKind::NotFound => return unread(MISSING.to_owned()),
         Err(error) => return unread(error.to_string()),
     };
-    let receipt = gate(&text).last_claim_of(token).map(|(index, _)| format!("receipt.{index}"));
-    let receipt = receipt.map(|name| tail(&dir.join(name), Receipt::MAX_BYTES)).unwrap_or_default();
-    [String::new(), text, receipt, tail(&dir.join(token.log_name()), MAX_MESSAGE_BYTES)]
+    let receipt =
+        gate(&text).last_claim_of(token).map(|(index, _)| read_receipt(dir, &names, index));
+    let log = names.path(dir, &token.log_name()).map(|log| tail(&log, MAX_MESSAGE_BYTES));
+    [String::new(), text, receipt.unwrap_or_default(), log.unwrap_or_default()]
 }
 
 /// What a [`look`] comes to.

@@ -14,21 +14,39 @@ _oq_before=()
 
 # ---------------------------------------------------------------- the gate
 
+# Sets _oq_listed to the names in the job's directory. Only those are looked up: a network file
+# system remembers for a while that a name was missing, but checks a directory each time it is opened.
+_oq_list() {
+    local path
+    declare -gA _oq_listed=()
+    for path in "$_oq_dir"/*; do _oq_listed[${path##*/}]=1; done
+}
+
+_oq_has() { [[ -n ${_oq_listed[$1]:-} ]]; }
+
 # Reads on from entry _oq_index, leaving the last one in _oq_last.
 _oq_read_gate() {
-    while [[ -L $_oq_dir/gate.$_oq_index ]]; do
+    _oq_list
+    if ! { _oq_has gate.0 && _oq_has script && _oq_has environment; }; then
+        echo "onequeue: the job's files are missing from $_oq_dir, so the script was not run" >&2
+        exit 117
+    fi
+    while _oq_has "gate.$_oq_index"; do
         _oq_last=$(command -p readlink -- "$_oq_dir/gate.$_oq_index")
         _oq_index=$((_oq_index + 1))
     done
 }
 
-# After an open that names this copy, or after this native job's own claim from before a requeue.
+# After an open that names this copy, or after this native job's own claim from before a requeue,
+# unless that run was the job's end.
 _oq_is_admitted() {
+    local receipt=receipt.$((_oq_index - 1))
     if [[ $_oq_last =~ ^open:([^:]*): ]]; then
         [[ ,${BASH_REMATCH[1]}, == *,$_oq_token,* ]]
     else
         [[ $_oq_last =~ ^claim:$_oq_token:"$_oq_native_id":([0-9]+): ]] &&
-            ((10#${BASH_REMATCH[1]} < _oq_restart))
+            ((10#${BASH_REMATCH[1]} < _oq_restart)) &&
+            ! { _oq_has "$receipt" && [[ $(<"$_oq_dir/$receipt") == *$'\nfinal=1\nend' ]]; }
     fi
 }
 
@@ -46,6 +64,8 @@ _oq_win_gate() {
             exit 74
         fi
         if [[ $found == "$claim" ]]; then
+            # This keeps room for the receipt, in case the disk or the quota is full by then.
+            echo 2>/dev/null >"$_oq_dir/receipt.$_oq_index.part"
             command -p sync -- "$_oq_dir" 2>/dev/null
             return
         fi
@@ -57,14 +77,26 @@ _oq_win_gate() {
 
 # ---------------------------------------------------------------- the receipt
 
+# _oq_write_receipt FILE TEXT IS_FINAL: writes in place, which needs no new room.
+_oq_write_receipt() { printf '%sfinal=%s\nend\n' "$2" "$3" 1<>"$1"; }
+
 # _oq_finish CODE [ERROR]
 _oq_finish() {
-    local receipt=$_oq_dir/receipt.$_oq_index
+    local receipt=$_oq_dir/receipt.$_oq_index text is_final=1 tries=60
     trap '' "${_oq_forwarded[@]}"
-    printf 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\nend\n' \
-        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }" >"$receipt"
-    # The receipt has the code. The scheduler does not get one that it would take for an order.
-    [[ " ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1
+    printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\n' \
+        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }"
+    [[ -z $_oq_signals && $1 != 137 && $1 != 143 ]] || is_final=0
+    until _oq_write_receipt "$receipt.part" "$text" $is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
+        if [[ ! -w $_oq_dir ]] || ((--tries == 0)); then break; fi
+        command -p sleep 1
+    done 2>/dev/null
+    # The receipt comes first, since the scheduler may be slow to answer.
+    if ((is_final)) && [[ -e $receipt ]] && _oq_may_restart "$1"; then
+        _oq_write_receipt "$receipt" "$text" 0
+    fi
+    # The receipt has the code. The scheduler does not get one that would be taken for something else.
+    [[ " 117 ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1
     exit "$1"
 }
 

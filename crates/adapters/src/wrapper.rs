@@ -1,12 +1,13 @@
 //! Writes the batch script that a scheduler gets: its copies' settings, then `wrapper.bash`.
 
 use std::fmt::Write;
+use std::path::Path;
 
 use onequeue_model::gate::EXIT_REFUSED;
 use onequeue_model::{FileName, Job};
 
 use crate::steps::Place;
-use crate::{Launch, launch, native_index, spool};
+use crate::{Description, Launch, launch, native_index, spool};
 
 const BODY: &str = include_str!("wrapper.bash");
 
@@ -23,17 +24,33 @@ pub(crate) struct Node<'a> {
     pub native_id: &'static str,
     /// Words that give the id of a native array, and the task's index in it.
     pub task: (&'static str, &'static str),
-    /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate.
+    /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate and
+    /// `_oq_may_restart` for the end of its run.
     pub code: &'a [&'a str],
     pub place: Place<'a>,
 }
 
-pub(crate) const SLURM: Node<'_> = Node {
-    native_id: "$SLURM_JOB_ID",
-    task: ("${SLURM_ARRAY_JOB_ID}", "$SLURM_ARRAY_TASK_ID"),
-    code: &["_oq_restart=${SLURM_RESTART_COUNT:-0}\n_oq_enter() { :; }\n"],
-    place: Place::Slurm(None),
-};
+/// A run on Slurm. `code` is from [`slurm_code`].
+pub(crate) fn slurm<'a>(code: &'a [&'a str], bin: Option<&'a Path>) -> Node<'a> {
+    Node {
+        native_id: "$SLURM_JOB_ID",
+        task: ("${SLURM_ARRAY_JOB_ID}", "$SLURM_ARRAY_TASK_ID"),
+        code,
+        place: Place::Slurm(bin),
+    }
+}
+
+/// The code of a run on Slurm, whose commands are in `bin` or else on the PATH.
+pub(crate) fn slurm_code(bin: Option<&Path>, scheduler: &Description) -> String {
+    // A requeue in a federation shows first at the job's origin.
+    let scope = if scheduler.federation.is_some() { "--sibling" } else { "--local" };
+    let settings = assignments(&[
+        ("slurm_bin", quote(bin.map_or(&[], |bin| bin.as_os_str().as_encoded_bytes()))),
+        ("scope", scope.to_owned()),
+        ("requeue_codes", quote(scheduler.requeue_codes.as_bytes())),
+    ]);
+    settings + include_str!("slurm/node.bash")
+}
 
 /// Quotes any bytes as printable ASCII on one line, which no scheduler reads as a directive.
 fn quote(bytes: &[u8]) -> String {

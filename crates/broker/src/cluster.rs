@@ -81,6 +81,8 @@ pub(crate) struct Cluster {
     pub false_starts: Mutex<FalseStarts>,
     /// When something last happened that makes a change likely.
     pub active_at: Mutex<Instant>,
+    /// When a controller was last suspected of having restarted.
+    pub doubted_at: Mutex<Instant>,
     pub wake_pollers: watch::Sender<()>,
     pub wake_surveyor: Notify,
     pub wake_reconciler: Notify,
@@ -138,6 +140,7 @@ impl Cluster {
             wake_surveyor: Notify::new(),
             reconciled: watch::Sender::default(),
             active_at: Mutex::new(Instant::now()),
+            doubted_at: Mutex::new(Instant::now()),
             wake_pollers: watch::Sender::default(),
             wake_reconciler: Notify::new(),
             wake_dispatcher: Notify::new(),
@@ -183,6 +186,12 @@ impl Cluster {
     pub fn expect_change(&self) {
         *self.active_at.lock() = Instant::now();
         self.wake_pollers.send_replace(());
+    }
+
+    /// Has the next poll ask the scheduler about itself too.
+    pub fn doubt_description(&self) {
+        *self.doubted_at.lock() = Instant::now();
+        self.expect_change();
     }
 
     pub fn stop(&self) {

@@ -88,7 +88,7 @@ impl Broker {
                 }
                 match self.make_copies(&cluster, &ids, &submits).await {
                     // A limit on queued jobs may leave room for fewer tasks.
-                    Some(Submitted::Deferred(_)) => {
+                    Some(Submitted::Deferred(_) | Submitted::Postponed(_)) => {
                         let is_first = !self.has_job_on(&cluster, &owner, &Poll::NotAsked);
                         size = if is_first { 1 } else { (ids.len() / 2).max(1) };
                         tokio::time::sleep(RESPITE / u32::try_from(ids.len()).unwrap_or(1)).await;
@@ -145,7 +145,8 @@ impl Broker {
         let _flight = self.in_flight.take(token.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
         let (via, token) = (cluster.name.clone(), &token);
-        let copy = JobCopy { token: Some(token.clone()), via, reach, members, ..copy };
+        let controllers = site.controllers(followed, &jobs.first()?.owner);
+        let copy = JobCopy { token: Some(token.clone()), via, reach, members, controllers, ..copy };
         let intended = self.intend(&jobs, gates, copy, as_array).await?;
         crash::point("intended");
 
@@ -167,7 +168,7 @@ impl Broker {
         for member in plan.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
             member.cluster.expect_change();
         }
-        if job.via != cluster.name {
+        if job.via != cluster.name || !matches!(result, Submitted::Accepted { .. }) {
             site.wake_reconciler(&job.via);
         }
         Some(result)
@@ -210,9 +211,9 @@ impl Broker {
                     opened.push(job);
                     continue;
                 }
-                Ok(false) => Submitted::Deferred("its gate was taken first".to_owned()),
+                Ok(false) => Submitted::Postponed("its gate was taken first".to_owned()),
                 Err(error) if error.kind() == ErrorKind::NotConnected => {
-                    Submitted::Deferred(error.to_string())
+                    Submitted::Postponed(error.to_string())
                 }
                 Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
             };

@@ -27,7 +27,8 @@ impl Broker {
         let (describes, mut described_at) = (uid.is_none() || !cluster.access.has_poller(), None);
         while uid.is_none_or(|uid| self.viewers(&cluster.name).contains_key(&uid)) {
             let began = Instant::now();
-            let describe = describes && described_at.is_none_or(|at| began - at > DESCRIBE_EVERY);
+            let is_old = |at| began - at > DESCRIBE_EVERY || at < *cluster.doubted_at.lock();
+            let describe = describes && described_at.is_none_or(is_old);
             let answer = self.ask(&cluster, &*adapter, uid, describe).await;
             described_at =
                 answer.as_ref().ok().and(if describe { Some(began) } else { described_at });

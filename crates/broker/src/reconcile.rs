@@ -1,21 +1,23 @@
 //! Applies the latest evidence to one cluster's jobs: gather, decide, store, and only then act.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::{Runner, for_the_user};
-use onequeue_model::advance::{Account, Action, Evidence, SpoolView, Step, advance, needs_spool};
+use onequeue_model::advance::{
+    Account, Action, Evidence, SpoolView, Step, advance, needs_spool, seen_at,
+};
 use onequeue_model::gate::Entry;
 use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use crate::accounting::Accounting;
-use crate::boots::Boots;
 use crate::cluster::{Cluster, rest_after};
 use crate::poll::advised;
+use crate::rechecks::{self, Checked};
 use crate::site::{Followed, Site};
 use crate::stage::directory;
 use crate::tell::Teller;
@@ -83,13 +85,13 @@ impl Broker {
         let (accounting, teller) = (Accounting::default(), Teller::default());
         let reconciler = Reconciler { broker: self, cluster, accounting, teller };
         let Reconciler { broker, cluster, .. } = &reconciler;
-        let mut boots = Boots::default();
+        let mut checked = Checked::default();
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
             let (site, began) = (broker.site(), Instant::now());
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let board = Board::new(&site);
-                reconciler.pass(&site, home, &board, &mut boots).await;
+                reconciler.pass(&site, home, &board, &mut checked).await;
                 broker.adopt(&site, home).await;
                 cluster.reconciled.send_replace(board.oldest_listing(&home.plan.related));
             }
@@ -104,8 +106,14 @@ impl Broker {
 }
 
 impl Reconciler {
-    async fn pass(&self, site: &Arc<Site>, home: &Followed, board: &Board<'_>, boots: &mut Boots) {
-        let decisions = self.decide(site, home, board, boots).await;
+    async fn pass(
+        &self,
+        site: &Arc<Site>,
+        home: &Followed,
+        board: &Board<'_>,
+        checked: &mut Checked,
+    ) {
+        let decisions = self.decide(site, home, board, checked).await;
         side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
@@ -127,6 +135,10 @@ impl Reconciler {
                     }
                     Action::CopyOut => self.broker.copy_out(job),
                     Action::Tell(tell) => tells.push((job, tell)),
+                    Action::Describe if changed => {
+                        site.related(&job.via).for_each(|member| member.doubt_description())
+                    }
+                    Action::Describe => {}
                     Action::AskAccounting => lookups.push(job),
                     Action::LookAgain { via, members } => (members.iter().filter(|_| news))
                         .filter_map(|member| site.member(via, member))
@@ -147,7 +159,7 @@ impl Reconciler {
         site: &Site,
         home: &Followed,
         board: &Board<'_>,
-        boots: &mut Boots,
+        checked: &mut Checked,
     ) -> Vec<Decision> {
         let name = &self.cluster.name;
         let jobs = self.broker.ledger.open_jobs_on(&[name], |job| job.via == *name);
@@ -167,8 +179,20 @@ impl Reconciler {
         let elsewhere = jobs.iter().flat_map(|job| &job.copies);
         let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
-        let booted = boots.due(site, &home.plan.related, &jobs, &sightings);
-        let mut spools = self.inspect(&jobs, &sightings, &booted).await;
+        let mut starts = HashMap::new();
+        let mut controllers = |job: &Job| {
+            let viewer = self.cluster.viewer(&job.owner);
+            *starts.entry(viewer).or_insert_with(|| site.controllers(home, &job.owner))
+        };
+        let (checked_before, mut unchecked) = (std::mem::take(checked), HashSet::new());
+        for (job, sightings) in jobs.iter().zip(&sightings) {
+            match checked_before.get(&job.id) {
+                Some(then) if *then == controllers(job) => drop(checked.insert(job.id, *then)),
+                _ if rechecks::is_listed_run(job, sightings) => drop(unchecked.insert(job.id)),
+                _ => {}
+            }
+        }
+        let mut spools = self.inspect(&jobs, &sightings, &unchecked).await;
 
         let mut descriptions = HashMap::new();
         let cluster_of = |via: &str, member: &str| site.member_name(via, member);
@@ -177,16 +201,13 @@ impl Reconciler {
         let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
         for (job, sightings) in jobs.iter().zip(sightings) {
-            let sighted = |(copy, sighting): (&JobCopy, &Sighting<'_>)| match sighting {
-                Sighting::Seen(seen) => Some(seen.asked_at),
-                _ => self.cluster.last_seen(job.id, copy),
-            };
-            let last_seen: Vec<_> = job.copies.iter().zip(&sightings).map(sighted).collect();
-            let times = job.copies.iter().zip(&last_seen);
-            seen.insert(
-                job.id,
-                times.filter_map(|(copy, at)| Some((copy.token.clone(), (*at)?))).collect(),
-            );
+            let last_seen: Vec<_> =
+                job.copies.iter().map(|copy| self.cluster.last_seen(job.id, copy)).collect();
+            let times = job.copies.iter().zip(&sightings).zip(&last_seen);
+            let times = times.filter_map(|((copy, sighting), before)| {
+                Some((copy.token.clone(), seen_at(copy, sighting).or(*before)?))
+            });
+            seen.insert(job.id, times.collect());
             let description = descriptions
                 .entry(self.cluster.viewer(&job.owner))
                 .or_insert_with(|| home.description(&job.owner));
@@ -201,16 +222,16 @@ impl Reconciler {
                 last_seen,
                 clock_lead,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
-                booted_at: booted.get(&job.id).copied(),
+                controllers: controllers(job),
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
             // A step that changes the job may yet be void.
-            if evidence.booted_at.is_some()
+            if unchecked.contains(&job.id)
                 && matches!(evidence.spool, Some(SpoolView::Read(_) | SpoolView::Missing))
                 && step.job == **job
             {
-                boots.checked(job.id);
+                checked.insert(job.id, evidence.controllers);
             }
             if step.job != **job || !step.actions.is_empty() {
                 let messages = match evidence.spool {
@@ -229,12 +250,12 @@ impl Reconciler {
         &self,
         jobs: &[Arc<Job>],
         sightings: &[Vec<Sighting<'_>>],
-        booted: &HashMap<JobId, Timestamp>,
+        unchecked: &HashSet<JobId>,
     ) -> HashMap<JobId, SpoolView> {
         let wanted = jobs
             .iter()
             .zip(sightings)
-            .filter(|(job, seen)| needs_spool(job, seen) || booted.contains_key(&job.id));
+            .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
         let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
         let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {

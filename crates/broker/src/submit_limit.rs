@@ -3,7 +3,7 @@
 //! A scheduler uses the same words for both. Sites set such a limit to 0 to say that a user has no
 //! valid account, so a job waits for room only if its owner has a job there whose end could make room.
 
-use onequeue_model::dispatch::{self, Submitted};
+use onequeue_model::dispatch::Submitted;
 use onequeue_model::submit_limit::SubmitLimit;
 use onequeue_model::{Job, JobCopy, Listing, Owner, Poll, Sending, Token};
 
@@ -20,6 +20,7 @@ impl Broker {
             let is_new = matches!(before, Poll::Answered(it) if copy.sent_at >= it.asked_at);
             related.contains(&copy.via)
                 && copy.sending != Sending::Intended
+                && !copy.is_refused()
                 && (!copy.is_out() || is_new)
         };
         let is_there = |job: &Job| job.owner.uid == owner.uid && job.copies.iter().any(counts);
@@ -59,20 +60,12 @@ impl Broker {
         {
             return result;
         }
-        if jobs.len() == 1 {
-            return Submitted::Rejected(format!(
+        match jobs {
+            [_] => Submitted::Rejected(format!(
                 "{why}; you have no job there whose end would make room, so check your account"
-            ));
+            )),
+            // There may be room for one task, which is tried next.
+            _ => result,
         }
-        // There may be room for one task. It is tried with no pause, while the submitter still waits.
-        let (ids, token, answer) =
-            (jobs.iter().map(|job| job.id).collect(), token.clone(), result.clone());
-        let retry_now = move |job: &mut Job, now| {
-            let events = dispatch::answered(job, &token, &answer, now);
-            job.not_before = None;
-            events
-        };
-        self.update_each(ids, retry_now).await;
-        result
     }
 }

@@ -105,7 +105,7 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         ended_at: job.ended_at.map(whole_seconds),
         restarts: job.restarts,
         viable: scope::viable(job),
-        copies: job.copies.iter().map(|it| copy(job, it)).collect(),
+        copies: job.copies.iter().filter(|it| !it.is_refused()).map(|it| copy(job, it)).collect(),
         adopted: job.is_adopted(),
         display_id: display_id(job),
         array_id: job.array_id.map(|id| id.0),

@@ -89,15 +89,29 @@ pub trait Parents {
     fn has_elder(&mut self, job: &Job) -> bool;
 }
 
+#[derive(PartialEq, Eq)]
+enum Progress {
+    Met,
+    Unmet,
+    /// The parent with this label is lost. Evidence or a requeue may yet give it an outcome.
+    Unknown(String),
+}
+
+impl Progress {
+    fn of(is_met: bool) -> Self {
+        if is_met { Self::Met } else { Self::Unmet }
+    }
+}
+
 /// Whether the term is met yet, or why it never will be.
 fn judge(
     term: &Term,
     job: &Job,
     parents: &mut impl Parents,
     now: Timestamp,
-) -> Result<bool, String> {
+) -> Result<Progress, String> {
     let Term::On(condition, Parent { id, label }) = term else {
-        return Ok(!parents.has_elder(job));
+        return Ok(Progress::of(!parents.has_elder(job)));
     };
     let forgotten = || format!("job {label} is no longer in the ledger");
     let mut parent = parents.job(*id).ok_or_else(forgotten)?;
@@ -107,19 +121,26 @@ fn judge(
     {
         parent = parents.job(task).ok_or_else(forgotten)?;
     }
-    let (state, label) = (parent.state, parent.label());
+    // One task that is known to have failed decides for an array, whatever became of its lost ones.
+    let mut tasks = parent.array.iter().flat_map(|array| array.states().into_keys());
+    let failure = tasks.find(|state| !matches!(state, State::Completed | State::Lost));
+    let state = failure.filter(|_| parent.state == State::Lost).unwrap_or(parent.state);
+    let label = parent.label();
     match (condition, state) {
         (Condition::Started { minutes_ago }, _) => {
             let tasks = parent.array.iter().flat_map(|array| array.states().into_keys());
             let waits = tasks.chain([state]).any(State::is_waiting);
             let delay = SignedDuration::from_mins((*minutes_ago).into());
             let since = parent.started_at.or(parent.ended_at);
-            Ok(!waits && since.is_some_and(|it| delay.is_zero() || now.duration_since(it) >= delay))
+            let is_due = since.is_some_and(|it| delay.is_zero() || now.duration_since(it) >= delay);
+            Ok(Progress::of(!waits && is_due))
         }
-        _ if !state.is_final() => Ok(false),
-        (Condition::Ended, _) => Ok(true),
-        (_, State::Lost) => Err(format!("job {label} is lost, so its outcome is not known")),
-        _ if (*condition == Condition::NotCompleted) != (state == State::Completed) => Ok(true),
+        _ if !state.is_final() => Ok(Progress::Unmet),
+        (Condition::Ended, _) => Ok(Progress::Met),
+        (_, State::Lost) => Ok(Progress::Unknown(label)),
+        _ if (*condition == Condition::NotCompleted) != (state == State::Completed) => {
+            Ok(Progress::Met)
+        }
         _ => Err(format!("job {label} ended as {state}")),
     }
 }
@@ -131,11 +152,14 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
     if !waits || (job.array.is_some() && dependency.is_per_task()) {
         return None;
     }
-    let (mut terms, mut never) = (Vec::new(), Vec::new());
+    let (mut terms, mut never, mut lost) = (Vec::new(), Vec::new(), None);
     for term in &dependency.terms {
         let verdict = judge(term, job, parents, now);
-        terms.extend((verdict != Ok(true)).then(|| term.clone()));
-        never.extend(verdict.err());
+        terms.extend((verdict != Ok(Progress::Met)).then(|| term.clone()));
+        match verdict {
+            Ok(Progress::Unknown(label)) => drop(lost.get_or_insert(label)),
+            verdict => never.extend(verdict.err()),
+        }
     }
     let (is_met, is_hopeless) = match dependency.any {
         true => (terms.len() < dependency.terms.len(), never.len() == dependency.terms.len()),
@@ -143,7 +167,13 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
     };
     let waiting_reason = job.array.as_ref().map_or(&job.reason, |array| &array.rest_reason);
     let left = Dependency { any: dependency.any, terms };
-    if !is_met && !is_hopeless && left == *dependency && *waiting_reason == Some(left.reason()) {
+    let doubt = lost.map(|label| {
+        format!(
+            "; job {label} is lost, so its outcome is not known: requeue it, or cancel this job"
+        )
+    });
+    let waits_for = Some(left.reason() + &doubt.unwrap_or_default());
+    if !is_met && !is_hopeless && left == *dependency && *waiting_reason == waits_for {
         return None;
     }
 
@@ -159,7 +189,8 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
         job.dependency = None;
         job.array.is_none().then(|| "its dependency is met".to_owned())
     } else {
-        Some(job.dependency.insert(left).reason())
+        job.dependency = Some(left);
+        waits_for
     };
     events.extend(match job.array {
         Some(_) => array::set_rest(&mut job, state, reason, now),

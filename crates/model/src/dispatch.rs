@@ -6,17 +6,19 @@ use crate::gate::{Entry, Gate};
 use crate::route::{self, Route, RuledOut};
 use crate::{Event, FileName, Job, JobCopy, Problem, Sending, State, Token};
 
-/// The result of a submit: accepted, unknown, or certainly not landed.
+/// The result of a submit. Only one that was never made is sure to have queued nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Submitted {
     /// For a native array, with the array's id.
     Accepted { native_id: String },
-    /// The scheduler itself said no.
+    /// The scheduler seems to have said no.
     Rejected(String),
-    /// The scheduler cannot take the job now, and will later.
+    /// The scheduler seems unable to take the job now, and will later.
     Deferred(String),
     /// The submit could not be made.
     NotSent(String),
+    /// The submit was not made, for a reason that will pass.
+    Postponed(String),
     /// The job may have landed.
     Unknown {
         why: String,
@@ -100,18 +102,27 @@ pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp
             }
             vec![Event::note(now, reason)]
         }
-        Submitted::Rejected(why) | Submitted::Deferred(why) | Submitted::NotSent(why) => {
+        Submitted::Rejected(why) | Submitted::Deferred(why) => {
+            let for_now = matches!(result, Submitted::Deferred(_));
+            copy.sending = Sending::Refused { why: why.clone(), for_now };
+            if wanted && alone {
+                job.reason = Some(format!("{cluster} did not take it: {why}"));
+            }
+            Vec::new()
+        }
+        Submitted::NotSent(why) | Submitted::Postponed(why) => {
             job.copies.retain(|copy| copy.token.as_ref() != Some(token));
             match result {
                 _ if !wanted => Vec::new(),
-                Submitted::Rejected(_) => job.lose_candidate(rejection(&cluster, why), now),
-                Submitted::Deferred(_) => {
-                    put_off(job, &cluster, &format!("{cluster} cannot take it yet: {why}"), now)
-                }
+                Submitted::Postponed(_) => deferred(job, &cluster, why, now),
                 _ => hindered(job, &cluster, why, now),
             }
         }
     }
+}
+
+pub(crate) fn deferred(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    put_off(job, cluster, &format!("{cluster} cannot take it yet: {why}"), now)
 }
 
 pub(crate) fn rejection(cluster: &str, why: &str) -> RuledOut {
@@ -177,7 +188,7 @@ pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)>
             (Problem::new(message, only.hint.clone().unwrap_or_default()), Vec::new())
         }
         (_, ruled_out) if job.rejected => (route::refusal(ruled_out), Vec::new()),
-        (Some(why), _) if job.copies.is_empty() => {
+        (Some(why), _) if job.copies.iter().all(|copy| copy.withdrawn && copy.is_refused()) => {
             let hint = "check that it is there, with its space and permissions; nothing was queued";
             (
                 Problem::new(&why, hint),

@@ -1,7 +1,8 @@
 //! The start gate: an append-only chain of entries, of which only one writer can add the next.
 //!
 //! - A wrapper appends its claim only after an `open` that names its copy, or after its own copy's
-//!   claim with a lower restart count. Only then does the user's script start.
+//!   claim with a lower restart count whose run left no final receipt. Only then does the user's
+//!   script start.
 //! - The daemon appends `open` or `shut` directly after the entry that its evidence concerns.
 //! - A withdrawn copy is never named again.
 //!
@@ -10,12 +11,15 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Token;
+use crate::{Receipt, Token};
 
 /// A wrapper's exit code when the gate does not let it through. Grid Engine acts on 99 and 100.
 pub const EXIT_REFUSED: i32 = 75;
 /// A wrapper's exit code when it cannot write its claim.
 pub const EXIT_NO_CLAIM: i32 = 74;
+/// A wrapper's exit code when the job's directory lacks its files. It proves that the script did not
+/// start, since a script that exits with this code is reported to the scheduler as exiting with 1.
+pub const EXIT_NO_FILES: i32 = 117;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
@@ -74,17 +78,23 @@ impl Entry {
 pub struct Gate(pub Vec<Entry>);
 
 impl Gate {
-    /// Whether `claim` may be the next entry.
-    pub fn admits(&self, claim: &Claim) -> bool {
+    /// Whether `claim` may be the next entry. `receipt` is that of the last entry, if it has one.
+    pub fn admits(&self, claim: &Claim, receipt: Option<&Receipt>) -> bool {
         match self.0.last() {
             Some(Entry::Open(tokens)) => tokens.contains(&claim.token),
             Some(Entry::Claim(last)) => {
                 last.token == claim.token
                     && last.native_id == claim.native_id
                     && last.restart < claim.restart
+                    && !receipt.is_some_and(Receipt::is_final)
             }
             Some(Entry::Shut) | None => false,
         }
+    }
+
+    /// Whether any `open` names the copy.
+    pub fn names(&self, token: &Token) -> bool {
+        self.0.iter().any(|entry| matches!(entry, Entry::Open(open) if open.contains(token)))
     }
 
     /// The copy's latest claim, and its index, which names its receipt.

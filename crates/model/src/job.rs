@@ -81,6 +81,9 @@ pub struct Job {
     pub obstacle: Option<String>,
     /// Tries at placing it that have come to nothing since it was submitted or requeued.
     pub setbacks: u32,
+    /// How often it was submitted again to its last cluster after a launch that never reached its script.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub relaunches: u32,
     /// No copy is made before this time.
     pub not_before: Option<Timestamp>,
     /// Oldest first. Only a race has several that are not withdrawn.
@@ -185,6 +188,14 @@ pub struct JobCopy {
     pub restarts: u32,
     /// The job's restarts before this copy was made.
     pub earlier_restarts: u32,
+    /// The highest of the scheduler's counts that the gate is known to admit.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub admitted_restarts: u32,
+    /// The count after the last requeue that came while the scheduler knew that the job had ended.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub requested_restarts: u32,
+    /// When its cluster's controllers had last started, as of its submit.
+    pub controllers: ControllerStarts,
     /// Where in the gate the latest `open` that names it belongs.
     pub gate_index: usize,
     /// Its latest claim.
@@ -195,7 +206,7 @@ pub struct JobCopy {
     pub false_start: bool,
     /// Its controller has forgotten that it ran, so the scheduler's word is not about the run.
     pub run_forgotten: bool,
-    /// Since when a controller that has restarted lists it as running, though it has its receipt.
+    /// Since when its scheduler has listed it as unfinished, though it has a final receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overstays_since: Option<Timestamp>,
     /// The gate is to be shut on it. Recorded first, so that a shut gate is never a surprise.
@@ -236,8 +247,29 @@ pub enum Sending {
         /// The failure read as a refusal, so it stands as one if the job did not land.
         refusal: bool,
     },
+    /// The scheduler said no. That is believed only once the gate is closed to the copy.
+    Refused {
+        why: String,
+        /// The scheduler will take the job later.
+        for_now: bool,
+    },
     /// The scheduler has had it.
     Accepted,
+}
+
+/// A value that changes whenever one of a cluster's controllers restarts, or a backup takes over.
+/// Only a change means anything: a backup reports an earlier start than the controller it replaces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ControllerStarts(i64);
+
+impl FromIterator<Timestamp> for ControllerStarts {
+    fn from_iter<T: IntoIterator<Item = Timestamp>>(starts: T) -> Self {
+        Self(starts.into_iter().fold(0, |sum, start| sum.wrapping_add(start.as_second())))
+    }
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// One line of a job's history.
@@ -390,6 +422,16 @@ impl JobCopy {
             .filter(|_| self.run_forgotten)
             .map_or(self.restarts, |it| it.restart);
         self.earlier_restarts.saturating_add(own)
+    }
+
+    pub fn is_refused(&self) -> bool {
+        matches!(self.sending, Sending::Refused { .. })
+    }
+
+    /// Whether the scheduler counts a restart that the job's directory has not been checked for.
+    pub(crate) fn has_unchecked_restart(&self, restarts: u32) -> bool {
+        let claimed = self.claim.as_ref().map_or(0, |claim| claim.restart);
+        !self.run_forgotten && restarts > self.admitted_restarts.max(claimed)
     }
 
     /// Whether it is known to be neither waiting nor running.

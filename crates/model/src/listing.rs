@@ -88,14 +88,26 @@ pub struct Record {
     /// It would read no differently had the job been cancelled.
     #[serde(default)]
     pub hides_cancel: bool,
+    /// The scheduler could not start the job's first process.
+    #[serde(default)]
+    pub launch_failed: bool,
 }
 
 impl Record {
     /// One that tells nothing but the kind of end.
     pub fn of(ending: Ending) -> Self {
         let (exit_code, started_at, ended_at, detail) = Default::default();
-        let (may_requeue, hides_cancel) = (false, false);
-        Self { ending, exit_code, started_at, ended_at, detail, may_requeue, hides_cancel }
+        let (may_requeue, hides_cancel, launch_failed) = (false, false, false);
+        Self {
+            ending,
+            exit_code,
+            started_at,
+            ended_at,
+            detail,
+            may_requeue,
+            hides_cancel,
+            launch_failed,
+        }
     }
 }
 
@@ -133,6 +145,8 @@ pub struct Row {
     /// The job that last preempted it, if the scheduler says.
     pub preemptor: Option<Preemptor>,
     pub exit_code: Option<i32>,
+    /// It ended because the scheduler could not start its first process.
+    pub launch_failed: bool,
     pub restarts: u32,
     pub requeueable: bool,
     /// The scheduler warns the job before a cancel, and records a success if it then exits with 0.
@@ -171,6 +185,7 @@ impl Row {
             detail: self.reason.clone(),
             may_requeue: self.requeueable && matches!(ending, Ending::Preempted | Ending::NodeFail),
             hides_cancel: false,
+            launch_failed: self.launch_failed,
         })
     }
 
@@ -210,6 +225,8 @@ pub struct Listing {
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another's token, so there may be several.
     by_token: HashMap<(Token, Option<u32>), Vec<usize>>,
+    /// For each token, a row of each account that has a job with it.
+    submits: HashMap<Token, Vec<usize>>,
     arrays: HashMap<String, usize>,
 }
 
@@ -221,23 +238,40 @@ impl Listing {
     pub fn new(asked_at: Timestamp, rows: Vec<Row>, complete: bool) -> Self {
         let mut by_id = HashMap::with_capacity(rows.len());
         let (mut by_token, mut arrays) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        let mut submits = HashMap::<_, Vec<usize>>::new();
         for (index, row) in rows.iter().enumerate() {
             by_id.insert(row.native_id.clone(), index);
             if let Some(token) = &row.token {
                 by_token.entry((token.clone(), row.array_index)).or_default().push(index);
+                let known = submits.entry(token.clone()).or_default();
+                if !known.iter().filter_map(|it| rows.get(*it)).any(|it| it.owner == row.owner) {
+                    known.push(index);
+                }
             }
             arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
         let (doubts, left_out) = Default::default();
-        Self { asked_at, complete, doubts, left_out, rows, by_id, by_token, arrays }
+        Self { asked_at, complete, doubts, left_out, rows, by_id, by_token, submits, arrays }
     }
 
     fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {
         self.rows.get(index).filter(|row| row.owner.is(account))
     }
 
-    /// Whether the copy is a task of an array that has tasks here.
+    /// Whether any job is listed under the copy's native id, or under that of its array.
+    pub(crate) fn has_id_of(&self, copy: &JobCopy) -> bool {
+        let id = copy.native_id.as_deref().map(|id| array_of(id).unwrap_or(id));
+        id.is_some_and(|id| self.by_id.contains_key(id) || self.arrays.contains_key(id))
+    }
+
+    /// Whether the copy is a task of an array that is listed, if only as a record with no tasks left.
     pub(crate) fn has_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
+        // The array's id may have gone to another array, and its token cannot have.
+        if let Some(token) = &copy.token {
+            let mut rows = self.submits.get(token).into_iter().flatten();
+            return copy.native_index.is_some()
+                && rows.any(|index| self.row_of(*index, copy.account(owner)).is_some());
+        }
         let task = copy.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
         task.is_some_and(|index| self.row_of(*index, copy.account(owner)).is_some())
     }

@@ -13,8 +13,10 @@ pub enum Sighting<'a> {
     Absent {
         oldest: Timestamp,
         newest: Timestamp,
-        /// It is a task of an array, and other tasks of that are listed.
+        /// It is a task of an array that is listed.
         array_listed: bool,
+        /// Some job is listed under its native id, or under its array's.
+        id_reused: bool,
     },
     /// With the trouble, or with none if the question has not been put yet.
     CouldNotTell(Option<String>),
@@ -60,7 +62,7 @@ pub fn locate<'a>(
     let mut live_on = Vec::new();
     let mut holder = copy.ran_on.as_deref();
     let mut answered = Vec::new();
-    let mut array_listed = false;
+    let (mut array_listed, mut id_reused) = (false, false);
     let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
 
     let mut members: Vec<&str> = copy.members.iter().map(String::as_str).collect();
@@ -115,6 +117,9 @@ pub fn locate<'a>(
             None if listing.complete => {
                 array_listed |= listing.has_array_of(copy, owner);
                 array_listed |= has_emptied_array_of(listing, copy, owner);
+                // Members of a federation share their ids, which only the origin gives out.
+                id_reused |=
+                    listing.has_id_of(copy) && copy.members.first().is_some_and(|it| it == member);
                 answered.push((member, asked_at));
             }
             None => {
@@ -140,7 +145,9 @@ pub fn locate<'a>(
     let times = || answered.iter().filter(|(member, _)| matters(member)).map(|(_, at)| *at);
     match (doubt(&matters), times().min().zip(times().max())) {
         (Some(doubt), _) => doubt,
-        (None, Some((oldest, newest))) => Sighting::Absent { oldest, newest, array_listed },
+        (None, Some((oldest, newest))) => {
+            Sighting::Absent { oldest, newest, array_listed, id_reused }
+        }
         (None, None) => Sighting::CouldNotTell(None),
     }
 }

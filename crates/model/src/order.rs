@@ -189,7 +189,7 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     (routing.moves, routing.shunned, routing.stumbled, job.bar) = Default::default();
     (job.placement.nodes, job.listed) = Default::default();
     job.order = None;
-    job.setbacks = 0;
+    (job.setbacks, job.relaunches) = (0, 0);
     job.not_before = None;
     job.hold = false;
     job.rejected = false;

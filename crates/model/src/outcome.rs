@@ -1,9 +1,9 @@
 //! Weighs the scheduler's record against the wrapper's receipt, for a copy that is out of the queue.
 //!
-//! The scheduler decides cancel, time limit, memory, preemption and node failure. The receipt
-//! decides the exit code. `completed` needs a receipt of 0 and no contrary record.
+//! A final receipt decides by itself. Otherwise the scheduler decides cancel, time limit, memory,
+//! preemption and node failure, and the receipt decides the exit code.
 
-use crate::gate::{EXIT_NO_CLAIM, EXIT_REFUSED};
+use crate::gate::{EXIT_NO_CLAIM, EXIT_NO_FILES, EXIT_REFUSED};
 use crate::{Ending, Receipt, Record, State};
 
 /// What the gate and the receipt say of the latest run.
@@ -22,6 +22,14 @@ impl Run<'_> {
     /// Whether its receipt shows that no signal had a part in its end.
     pub fn ended_by_itself(self) -> bool {
         matches!(self, Self::Ended(receipt) if receipt.signals.is_empty() && receipt.exit_code != KILLED)
+    }
+
+    /// Whether the record tells of something that came after the script's own end, as that of a
+    /// controller does which forgot the end. A script can outlive a kill for memory.
+    pub fn overrules(self, record: &Record) -> bool {
+        let Self::Ended(receipt) = self else { return false };
+        let own = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
+        receipt.is_final() && record.ending != own && record.ending != Ending::OutOfMemory
     }
 }
 
@@ -65,7 +73,14 @@ fn code_of(record: &Record) -> Option<i32> {
 
 /// Whether the record can be that of a wrapper which the gate did not let through.
 pub(crate) fn was_refused(record: &Record) -> bool {
-    record.ending == Ending::Failed && record.exit_code == Some(EXIT_REFUSED)
+    record.ending == Ending::Failed
+        && matches!(record.exit_code, Some(EXIT_REFUSED | EXIT_NO_FILES))
+}
+
+/// Whether the record proves that the launch failed before the start gate.
+pub(crate) fn never_began(record: &Record) -> bool {
+    record.ending == Ending::Failed
+        && (record.launch_failed || record.exit_code == Some(EXIT_NO_FILES))
 }
 
 /// An adopted job has no receipt, so the scheduler's record decides.
@@ -112,7 +127,7 @@ pub(crate) fn of_own(
 ) -> Outcome {
     // When the gate stops a second launch, that launch's exit replaces the true run's record.
     let relaunched = record.is_some_and(was_refused) && !matches!(run, Run::NeverStarted);
-    let Some(record) = record.filter(|_| !relaunched) else {
+    let Some(record) = record.filter(|record| !relaunched && !run.overrules(record)) else {
         return without_record(cluster, run, cancelled_by);
     };
     let said = describe(cluster, record);
@@ -132,6 +147,10 @@ pub(crate) fn of_own(
         (Ending::Completed, Run::Ended(receipt)) => {
             Outcome::sure(State::Completed, Some(0), receipt.describe())
         }
+        // The wrapper exits with 0 only after the script has.
+        (Ending::Completed, Run::NoReceipt) if !record.hides_cancel => {
+            Outcome::sure(State::Completed, Some(0), said)
+        }
         (Ending::Completed, _) => Outcome::lost(format!(
             "{said}, but no receipt shows that the script ran to its end; look at its output"
         )),
@@ -142,6 +161,7 @@ pub(crate) fn of_own(
         (Ending::Failed, Run::NeverStarted) => {
             let cause = match record.exit_code {
                 Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
+                Some(EXIT_NO_FILES) => "the node did not find the job's files in the spool",
                 _ => "check that the nodes can read and write the spool",
             };
             Outcome::sure(
@@ -182,6 +202,12 @@ fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Ou
         }
     };
     let exit_code = Some(receipt.exit_code);
+    if receipt.signals.is_empty() && receipt.exit_code == 0 && receipt.finality == Some(false) {
+        return Outcome::lost(format!(
+            "the script exited with 0 as {cluster} was cancelling or requeueing it, and no record says \
+             what followed; look at its output"
+        ));
+    }
     if receipt.signals.is_empty() {
         let state = if receipt.exit_code == 0 { State::Completed } else { State::Failed };
         return Outcome::sure(state, exit_code, receipt.describe());

@@ -16,6 +16,9 @@ pub struct Receipt {
     pub signals: Vec<String>,
     /// Why the script could not be started.
     pub error: Option<String>,
+    /// Whether the run came to its own end, with no cancel or requeue under way or due. The receipts
+    /// of wrappers that were queued before this key existed do not say.
+    pub finality: Option<bool>,
 }
 
 impl Receipt {
@@ -31,16 +34,24 @@ impl Receipt {
             ended_at: Timestamp::from_second(value("ended")?.parse().ok()?).ok()?,
             signals: value("signals")?.split_whitespace().take(16).map(str::to_owned).collect(),
             error: value("error").filter(|error| !error.is_empty()).map(str::to_owned),
+            finality: value("final").map(|value| value == "1"),
         })
     }
 
+    /// Whether this is the job's end, so that the start gate admits no restart.
+    pub fn is_final(&self) -> bool {
+        self.finality == Some(true)
+    }
+
     pub fn to_text(&self) -> String {
+        let finality = self.finality.map(|it| format!("final={}\n", u8::from(it)));
         format!(
-            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\n{LAST_LINE}\n",
+            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\n{}{LAST_LINE}\n",
             self.exit_code,
             self.ended_at.as_second(),
             self.signals.join(" "),
             self.error.as_deref().unwrap_or_default().replace('\n', " "),
+            finality.unwrap_or_default(),
         )
     }
 
@@ -68,6 +79,7 @@ mod tests {
             ended_at: Timestamp::UNIX_EPOCH,
             signals: vec!["TERM".into()],
             error: None,
+            finality: Some(false),
         };
         let text = receipt.to_text();
         assert_eq!(Receipt::parse(&text), Some(receipt));

@@ -106,6 +106,7 @@ impl Run<'_> {
             _ => (Ending::Failed, words),
         };
         Some(Record {
+            launch_failed: false,
             ending,
             exit_code: Some(exit_code),
             started_at: self.time("start_time"),

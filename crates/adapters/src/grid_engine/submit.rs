@@ -72,7 +72,7 @@ impl GridEngine {
         if self.is_on_trial(launch)
             && let Some(why) = self.objection(&demands, zone).await
         {
-            return Ok(Submitted::Deferred(why));
+            return Ok(Submitted::Postponed(why));
         }
 
         let mut arguments: Vec<String> = FIXED.map(str::to_owned).into();
@@ -81,7 +81,7 @@ impl GridEngine {
         if !launch.tasks.is_empty() {
             let indices: Vec<u32> = launch.tasks.iter().filter_map(native_index).collect();
             let Some(range) = range(&indices) else {
-                return Ok(Submitted::Deferred("its array changed as it was sent".to_owned()));
+                return Ok(Submitted::Postponed("its array changed as it was sent".to_owned()));
             };
             arguments.extend(["-t".to_owned(), range]);
         }

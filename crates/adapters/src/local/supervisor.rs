@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
-use onequeue_model::gate::{Claim, EXIT_NO_CLAIM, EXIT_REFUSED};
+use onequeue_model::gate::{Claim, EXIT_NO_CLAIM, EXIT_NO_FILES, EXIT_REFUSED};
 use onequeue_model::{Ending, Receipt, Record};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
@@ -150,9 +150,11 @@ async fn see_through(
             let write = || spool::write_receipt(&entry.dir, index, &receipt);
             let _ = when_there_is_room(RECEIPT_WAIT, write).await;
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
-            (stopped.unwrap_or(by_itself), receipt.exit_code)
+            let code = if receipt.exit_code == EXIT_NO_FILES { 1 } else { receipt.exit_code };
+            (stopped.unwrap_or(by_itself), code)
         }
         Ok(None) => (Ending::Failed, EXIT_REFUSED),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => (Ending::Failed, EXIT_NO_FILES),
         Err(_) => (Ending::Failed, EXIT_NO_CLAIM),
     };
     Ok(Record { exit_code: Some(exit_code), ..record(ending, Some(started_at), None) })
@@ -170,8 +172,9 @@ async fn run(
     for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
-    let receipt = |exit_code, signals, error| Receipt {
+    let receipt = |exit_code, signals: Vec<String>, error| Receipt {
         exit_code,
+        finality: Some(signals.is_empty()),
         ended_at: Timestamp::now(),
         signals,
         error,

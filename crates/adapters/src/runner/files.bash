@@ -16,17 +16,22 @@ _regular() {
     return 1
 }
 
-# Sets the array gate.
+# Sets the array gate, and the names in the directory as the keys of listed. Only those are looked up:
+# a network file system remembers for a while that a name was missing, but checks a directory each
+# time it is opened.
 _read_gate() {
-    local entry
+    local entry paths=("$1"/*)
     gate=()
-    while [[ -L $1/gate.${#gate[@]} ]]; do
-        ((${#gate[@]} < 100000)) && entry=$(readlink -- "$1/gate.${#gate[@]}") || return
+    declare -gA listed=()
+    ((${#paths[@]} <= 200000)) || return
+    # A pattern that matches nothing does not say why.
+    [[ ${paths[0]} != "$1/*" ]] || ls -- "$1/." >/dev/null || return
+    for entry in "${paths[@]}"; do listed[${entry##*/}]=1; done
+    while [[ -n ${listed[gate.${#gate[@]}]:-} ]]; do
+        entry=$(readlink -- "$1/gate.${#gate[@]}") || return
         gate+=("${entry//$'\n'/ }")
     done
-    # A test that fails does not say why. Only an entry that is not there ends the gate.
-    [[ $(stat -- "$1/gate.${#gate[@]}" 2>&1) == *": No such file or directory" ]] &&
-        [[ -d $1/. ]]
+    [[ -d $1/. ]]
 }
 
 _print_gate() {
@@ -34,8 +39,9 @@ _print_gate() {
     printf '\0'
 }
 
+# BYTES DIR NAME, after _read_gate.
 _tail() {
-    [[ -f $2 ]] && tail -c "$1" -- "$2" | tr -d '\0'
+    [[ -n ${listed[$3]:-} && -f $2/$3 ]] && tail -c "$1" -- "$2/$3" | tr -d '\0'
     printf '\0'
 }
 
@@ -82,14 +88,14 @@ _look() {
     shift 2
     while (($#)); do
         if _read_gate "$1"; then
-            receipt=
+            receipt=none
             for index in "${!gate[@]}"; do
-                [[ ${gate[index]} != "claim:$2:"* ]] || receipt=$1/receipt.$index
+                [[ ${gate[index]} != "claim:$2:"* ]] || receipt=receipt.$index
             done
             printf '\0'
             _print_gate
-            _tail "$receipt_bytes" "$receipt"
-            _tail "$message_bytes" "$1/$3"
+            _tail "$receipt_bytes" "$1" "$receipt"
+            _tail "$message_bytes" "$1" "$3"
         else
             said=$(stat -- "$1/." 2>&1) && said="its gate cannot be read"
             [[ $said != *": No such file or directory" ]] || said=missing

@@ -115,6 +115,7 @@ impl Adapter for Slurm {
             makes_output_directories: config.version.as_deref() >= Some("23.02"),
             version: config.version,
             booted_at: config.booted_at,
+            requeue_codes: config.requeue_codes,
             has_accounting: config.has_accounting,
             lists_ended_seconds: config
                 .min_job_age

@@ -10,7 +10,6 @@ use onequeue_model::{Export, Indices, NativeOption};
 use onequeue_slurm_syntax::replies::messages;
 
 use super::client::Client;
-use crate::steps::Place;
 use crate::{Launch, launch, native_index, spool, wrapper};
 
 pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
@@ -21,11 +20,10 @@ pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
         .commands
         .env
         .extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
-    let node = wrapper::Node {
-        place: Place::Slurm(client.settings.commands.bin.as_deref()),
-        ..wrapper::SLURM
-    };
-    let script = wrapper::script(launch, &node, &mail_command(&client, launch));
+    let bin = client.settings.commands.bin.as_deref();
+    let code = wrapper::slurm_code(bin, launch.scheduler);
+    let script =
+        wrapper::script(launch, &wrapper::slurm(&[&code], bin), &mail_command(&client, launch));
     match client.run("sbatch", arguments(launch), script).await {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);

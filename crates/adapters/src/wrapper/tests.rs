@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
-use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry};
-use onequeue_model::{FileName, Job, Request, Spool, Token};
+use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry};
+use onequeue_model::{FileName, Job, Receipt, Request, Spool, Token};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
@@ -52,7 +52,25 @@ impl Staged {
         let dir = TempDir::new().unwrap();
         spool::stage(&[dir.path().into()], format!("#!/bin/bash\n{script}").as_bytes(), b"")
             .unwrap();
-        Self(dir)
+        let staged = Self(dir);
+        staged.answer("squeue", "RUNNING|0|N/A|None");
+        staged.answer("scontrol", "RequeueExit = (null)");
+        staged
+    }
+
+    /// Stands in for one of Slurm's commands. Another process writes the file, since one that this
+    /// process had open while another test forked could not be executed.
+    fn answer(&self, program: &str, text: &str) {
+        let write = r#"printf '#!/bin/sh\nprintf "%s"\n' "$1" >"$0" && chmod +x "$0""#;
+        let mut sh = Command::new("sh");
+        assert!(
+            sh.args(["-c", write])
+                .arg(self.0.path().join(program))
+                .arg(text)
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     fn wrapper(&self, copy: u8) -> String {
@@ -64,7 +82,8 @@ impl Staged {
             ..Job::default()
         };
         let request = Request { script: "#!/bin/bash".into(), ..Request::default() };
-        let (token, scheduler) = (&token(copy), &Description::default());
+        let token = &token(copy);
+        let scheduler = &Description { requeue_codes: "9".into(), ..Description::default() };
         let launch = Launch {
             job: &job,
             tasks: &[],
@@ -74,7 +93,8 @@ impl Staged {
             pin: &[],
             abroad: false,
         };
-        String::from_utf8(super::script(&launch, &super::SLURM, &[])).unwrap()
+        let code = super::slurm_code(Some(dir), scheduler);
+        String::from_utf8(super::script(&launch, &super::slurm(&[&code], None), &[])).unwrap()
     }
 
     fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
@@ -112,19 +132,62 @@ fn exit_code_is_kept_when_a_signal_ends_the_script_and_reaches_the_wrapper_at_on
     }
 }
 
+#[test]
+fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ended() {
+    let (running, none) = ("RUNNING|0|N/A|None", "RequeueExit = (null)\\nRequeueExitHold = (null)");
+    let some = "RequeueExit = 2,4-6\\nRequeueExitHold = 8";
+    for (code, listed, config, runs) in [
+        (0, running, none, 1),
+        (3, running, some, 1),
+        (9, running, some, 1),
+        (0, "", "", 1),
+        (0, "PENDING|1|N/A|launch failed requeued held", none, 1),
+        (0, "Welcome\\nCOMPLETING|1|N/A|None", none, 2),
+        (0, "RUNNING|0|N/A|None\\nREQUEUE_FED|0|N/A|None", none, 2),
+        (1, "RUNNING|0|2026-01-01T00:00:00|None", none, 2),
+        (5, running, some, 2),
+        (8, running, some, 2),
+        (9, "", "", 2),
+    ] {
+        let staged = Staged::new(&format!("echo >>runs; exit {code}"));
+        staged.answer("squeue", listed);
+        staged.answer("scontrol", config);
+        staged.append(&Entry::Open(vec![token(0)]));
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(code));
+        exit_code(staged.launch(0, 1, 1));
+        assert_eq!(staged.runs(), runs, "exit {code}, {listed}, {config}");
+    }
+}
+
+#[test]
+fn launch_without_the_jobs_files_makes_no_claim_and_has_an_exit_code_that_no_script_has() {
+    for name in ["script", "environment", "gate.0"] {
+        let staged = Staged::new("echo >>runs");
+        staged.append(&Entry::Open(vec![token(0)]));
+        fs::remove_file(staged.0.path().join(name)).unwrap();
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(EXIT_NO_FILES));
+        assert_eq!(staged.contents().gate.last_claim_of(&token(0)), None);
+    }
+    let staged = Staged::new(&format!("exit {EXIT_NO_FILES}"));
+    staged.append(&Entry::Open(vec![token(0)]));
+    assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(1));
+    assert_eq!(staged.contents().receipt.unwrap().exit_code, EXIT_NO_FILES);
+}
+
 #[derive(Clone, Debug)]
 enum Move {
     Open(Vec<u8>),
     Shut,
-    Launch { copy: u8, native_id: u8, restart: u32 },
+    Launch { copy: u8, native_id: u8, restart: u32, requeues: bool },
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
-    let launch = |(copy, native_id, restart)| Move::Launch { copy, native_id, restart };
+    let launch =
+        |(copy, native_id, restart, requeues)| Move::Launch { copy, native_id, restart, requeues };
     prop_oneof![
         2 => prop::collection::vec(0..2u8, 1..3).prop_map(Move::Open),
         1 => Just(Move::Shut),
-        8 => (0..2u8, prop::sample::select(&[1, 1, 1, 2][..]), 0..3u32).prop_map(launch),
+        8 => (0..2u8, prop::sample::select(&[1, 1, 1, 2][..]), 0..3u32, any::<bool>()).prop_map(launch),
     ]
 }
 
@@ -142,16 +205,21 @@ proptest! {
                     staged.append(&Entry::Open(copies.into_iter().map(token).collect()));
                 }
                 Move::Shut => drop(staged.append(&Entry::Shut)),
-                Move::Launch { copy, native_id, restart } => {
-                    let admitted = staged.contents().gate.admits(&Claim {
+                Move::Launch { copy, native_id, restart, requeues } => {
+                    staged.answer("squeue", &format!("RUNNING|{}|N/A|None", restart + u32::from(requeues)));
+                    let gate = staged.contents().gate;
+                    let last = staged.0.path().join(format!("receipt.{}", gate.0.len().saturating_sub(1)));
+                    let receipt = Receipt::parse(&fs::read_to_string(last).unwrap_or_default());
+                    let admitted = gate.admits(&Claim {
                         token: token(copy),
                         native_id: native_id.to_string(),
                         restart,
                         at: Default::default(),
                         host: String::new(),
-                    });
+                    }, receipt.as_ref());
+                    let refusal = if gate.0.is_empty() { EXIT_NO_FILES } else { EXIT_REFUSED };
                     let code = exit_code(staged.launch(copy, native_id, restart));
-                    prop_assert_eq!(code, Some(if admitted { 0 } else { EXIT_REFUSED }));
+                    prop_assert_eq!(code, Some(if admitted { 0 } else { refusal }));
                     runs += usize::from(admitted);
                 }
             }
@@ -178,7 +246,7 @@ proptest! {
 
 #[test]
 fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
-    let refusal = super::BODY.split('"').find(|it| it.contains("the script was not run")).unwrap();
+    let refusal = super::BODY.split('"').find(|it| it.contains("is not open to")).unwrap();
     assert_eq!(
         super::for_the_user(&format!("slurmstepd: error\n{refusal}\n")),
         "slurmstepd: error\n"

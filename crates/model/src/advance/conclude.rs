@@ -6,17 +6,10 @@ use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView, success};
 use crate::order::{self, Order, Verb};
 use crate::outcome::{self, Outcome, Run};
 use crate::text::last_words;
-use crate::{Ending, Hindrance, JobCopy, NativeState, Record, Sending, State, dispatch};
+use crate::{Ending, Hindrance, JobCopy, NativeState, Record, State};
 
 /// A preempted job can be listed as ended for a moment before it is requeued.
 const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
-/// How long a job that the scheduler has ended waits for its gate to be shut, which a full or
-/// read-only spool prevents.
-const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
-/// Accounting is purged in time, after which its silence rules out no cancel.
-const ACCOUNTING_KEPT: SignedDuration = SignedDuration::from_hours(24);
-/// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
-const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
@@ -24,7 +17,7 @@ impl<'a> Pass<'a> {
         let patient = waited < self.rules.evidence_wait;
         let Some(run) = self.run(copy, patient) else { return };
         let unstarted = matches!(run, Run::NeverStarted);
-        if unstarted && copy.record.is_none() && self.retries_at_once(copy) {
+        if unstarted && copy.record.is_none() && self.replace_if_lost(copy) {
             return;
         }
 
@@ -41,6 +34,7 @@ impl<'a> Pass<'a> {
             return self.await_evidence(format!("{said}; it may yet be requeued"));
         }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
+        let stated = stated.filter(|end| !run.overrules(end));
         if record.is_none() && !copy.run_forgotten {
             record = self.accounted(copy).or(stated.filter(|end| !end.may_requeue).cloned());
             let awaited = match &self.evidence.account {
@@ -55,6 +49,16 @@ impl<'a> Pass<'a> {
                 let cluster = &copy.cluster;
                 return self.await_evidence(format!("asking {cluster}'s accounting{trouble}"));
             }
+        }
+
+        // Such a record is that of a launch which found no files, and says nothing of any run.
+        let is_deleted = self.has_lost_directory(copy);
+        if is_deleted
+            && self.job.backed_up_at.is_none()
+            && record.take_if(|record| outcome::never_began(record)).is_some()
+            && self.restage(copy)
+        {
+            return;
         }
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
@@ -74,7 +78,7 @@ impl<'a> Pass<'a> {
             }
             (None, _) => outcome::of_adopted(&copy.cluster, record.as_ref()),
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&copy.cluster),
-            (Some(spool), Some(SpoolView::Missing)) if record.is_none() => {
+            (Some(spool), _) if is_deleted && record.is_none() => {
                 outcome::of_removed(&copy.cluster, &spool.dir)
             }
             // The ledger that was lost has read its receipt, and cleaned up.
@@ -94,25 +98,8 @@ impl<'a> Pass<'a> {
             return self
                 .await_evidence(format!("it has left {cluster}'s queue; awaiting evidence"));
         }
-        if unstarted {
-            // Only a `shut` that wins its place proves that no claim is there or can come.
-            if !self.shut(copy) && (record.is_none() || waited < SHUT_WAIT) {
-                return;
-            }
-            if record
-                .as_ref()
-                .is_some_and(|it| matches!(it.ending, Ending::Failed | Ending::NodeFail))
-            {
-                copy.false_start = true;
-                let why = format!("failed the job at its start: {}", outcome.reason);
-                if self.is_shut(copy) && self.job.order.is_none() && self.give_up(copy, why) {
-                    return self.replace(copy, &outcome.reason);
-                }
-            }
-            if record.is_none() && self.accounting_rules_out_a_cancel(copy) {
-                let why = format!("{} lost it, and its accounting shows no cancel", copy.cluster);
-                return self.replace(copy, &why);
-            }
+        if unstarted && self.shut_and_retry(copy, record.as_ref(), &outcome.reason) {
+            return;
         }
         self.finish(copy, outcome, record.as_ref(), run);
     }
@@ -151,6 +138,7 @@ impl<'a> Pass<'a> {
     fn run(&mut self, copy: &JobCopy, patient: bool) -> Option<Run<'a>> {
         match (&self.job.spool, &self.evidence.spool) {
             (None, _) | (_, Some(SpoolView::Missing)) => Some(Run::NoReceipt),
+            _ if self.has_lost_directory(copy) => Some(Run::NoReceipt),
             (_, None) => None,
             (_, Some(SpoolView::Unreadable(why))) if patient => {
                 self.await_evidence(format!("its directory cannot be read: {why}"));
@@ -167,61 +155,9 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Deals with an unstarted copy that nobody can have cancelled. False if somebody can have.
-    fn retries_at_once(&mut self, copy: &mut JobCopy) -> bool {
-        let (why, refusal) = match &copy.sending {
-            Sending::Intended => ("its submit was interrupted".to_owned(), false),
-            Sending::Unknown { why, refusal } => (why.clone(), *refusal),
-            Sending::Accepted if self.would_be_listed_had_it_ended(copy) => {
-                (format!("{} forgot it after accepting it", copy.cluster), false)
-            }
-            Sending::Accepted => return false,
-        };
-        if self.shut(copy) {
-            if refusal {
-                copy.withdrawn = true;
-                let rejection = dispatch::rejection(&copy.via, &why);
-                self.events.extend(self.job.lose_candidate(rejection, self.now));
-            } else {
-                self.replace(copy, &why);
-            }
-        }
-        true
-    }
-
-    fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
-        // Not `absent_since`, which is when the question was put: the answer can be much later.
-        let unseen = copy.out_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
-        unseen < self.evidence.lists_ended_for - ROUNDING
-    }
-
-    /// When a waiting task of an array is cancelled, Slurm takes its index out of the array and
-    /// keeps no record. Nothing else removes one task and leaves the rest.
-    pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
-        let waited =
-            matches!(copy.native_state, None | Some(NativeState::Pending | NativeState::Held));
-        if waited
-            && copy.current_claim().is_none()
-            && copy.record.is_none()
-            && self.would_be_listed_had_it_ended(copy)
-        {
-            copy.record = Some(Record {
-                ended_at: copy.absent_since.map(|since| self.wall(since)),
-                detail: Some("it was taken out of its array while it waited".to_owned()),
-                ..Record::of(Ending::Cancelled)
-            });
-        }
-    }
-
     /// The last time at which the copy is known to have been in the queue.
     pub(super) fn seen_at(&self, copy: &JobCopy) -> jiff::Timestamp {
         copy.last_seen.max(self.seen_at).unwrap_or(copy.sent_at).max(copy.sent_at)
-    }
-
-    fn accounting_rules_out_a_cancel(&self, copy: &JobCopy) -> bool {
-        matches!(self.evidence.account, Account::Answered(None))
-            && self.since(self.seen_at(copy)) < ACCOUNTING_KEPT
-            && self.job.state != State::Lost
     }
 
     fn accounted(&mut self, copy: &JobCopy) -> Option<Record> {
@@ -260,6 +196,7 @@ impl<'a> Pass<'a> {
         if let Some(record) = record {
             self.note(format!("record: {}", outcome::describe(&copy.cluster, record)));
         }
+        let record = record.filter(|record| !run.overrules(record));
         if let Some(receipt) = receipt {
             self.note(format!("receipt: {}", receipt.describe()));
         }
@@ -292,43 +229,5 @@ impl<'a> Pass<'a> {
         self.job.ended_at = record.and_then(|r| r.ended_at).or(receipt.map(|r| r.ended_at));
         self.job.exit_code = outcome.exit_code;
         self.enter(outcome.state, Some(outcome.reason));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use jiff::Timestamp;
-
-    use super::*;
-    use crate::advance::{Evidence, Rules, advance};
-    use crate::{Job, Sighting, Token};
-
-    /// Whether a waiting copy, last listed at 0 by a scheduler that keeps ended jobs for 10 s, is to
-    /// be submitted again after a listing without it. The times are in milliseconds.
-    fn is_sent_again(asked: i64, answered: i64) -> bool {
-        let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-        let (token, sending) = (Some(Token::from_random(1)), Sending::Accepted);
-        let copies = vec![JobCopy { token, sending, ..JobCopy::default() }];
-        let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
-        for (asked, now) in [(asked, answered), (answered + 1, answered + 2)] {
-            let absent =
-                Sighting::Absent { oldest: at(asked), newest: at(asked), array_listed: false };
-            let evidence = Evidence {
-                spool: Some(SpoolView::Read(Default::default())),
-                account: Account::NotKept,
-                lists_ended_for: SignedDuration::from_secs(10),
-                ..Evidence::new(vec![absent], &|_, _| String::new())
-            };
-            let rules = Rules { evidence_wait: SignedDuration::from_secs(60) };
-            job = advance(&job, &evidence, &rules, at(now)).job;
-        }
-        job.copies[0].closing
-    }
-
-    #[test]
-    fn vanished_copy_is_sent_again_only_if_its_cancel_would_still_be_listed() {
-        assert!(is_sent_again(8000, 8100));
-        assert!(!is_sent_again(9500, 9600));
-        assert!(!is_sent_again(2000, 12_000));
     }
 }

@@ -26,9 +26,6 @@ impl Pass<'_> {
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         self.read_claim(copy);
         self.notice_forgotten_run(copy, sighting);
-        if self.job.state.is_final() && self.job.state != State::Lost {
-            self.notice_forgotten_end(copy, sighting);
-        }
         if self.job.state.is_final() && !self.is_reopened(copy, sighting) {
             return;
         }
@@ -61,7 +58,8 @@ impl Pass<'_> {
                     self.set_stale(why.clone());
                 }
             }
-            Sighting::Absent { array_listed, .. } => {
+            Sighting::Absent { array_listed, id_reused, .. } => {
+                self.id_reused = *id_reused && !array_listed;
                 self.set_stale(None);
                 if *array_listed && copy.gone {
                     self.record_removed_task(copy);
@@ -97,6 +95,9 @@ impl Pass<'_> {
             Some(spool) => requeued && !cancelled && !copy.closing && !spool.cleaned,
             None => requeued || (seen.row.state.is_live() && !cancelled),
         };
+        if reopened && !self.job.is_adopted() && copy.has_unchecked_restart(seen.row.restarts) {
+            return false;
+        }
         if reopened {
             self.enter(State::Pending, Some(format!("{} lists it again", copy.cluster)));
         } else if cancelled || !self.job.is_adopted() {
@@ -203,13 +204,22 @@ impl Pass<'_> {
                 let reason = format!("it has started, yet {} lists it as waiting", copy.cluster);
                 (if ended { State::Ending } else { State::Running }, Some(reason))
             }
-            Some(State::Running) if copy.overstays_since.is_some() => {
+            Some(State::Running) if copy.overstays_since.is_some_and(|it| it < seen.asked_at) => {
                 if copy.run_forgotten && self.is_shut(copy) {
                     self.tell(Verb::Cancel, copy, seen);
                 }
                 let reason =
                     format!("its script has ended, yet {} lists it as running", copy.cluster);
                 (State::Ending, Some(reason))
+            }
+            Some(_) if copy.run_forgotten && row.state.is_live() => {
+                if self.is_shut(copy) {
+                    self.tell(Verb::Cancel, copy, seen);
+                }
+                (
+                    State::Ending,
+                    Some(format!("its script has ended, yet {} restarts it", copy.cluster)),
+                )
             }
             Some(State::Ending) => (State::Ending, Some(format!("{} is ending it", copy.cluster))),
             Some(state) if state.is_waiting() => {

@@ -1,232 +1,121 @@
-//! Finds out whether a controller that crashed has forgotten that it ran a copy, or that the run ended.
+//! A scheduler that lists a job as unfinished after its run has ended.
+//!
+//! A controller that crashes can forget that a job started or ended, and then launches or requeues
+//! it. The start gate refuses that launch by itself. The rules here only spare the job the wait for
+//! it: they remove the copy, and let the receipt decide the outcome.
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{CLOCK_SKEW, Pass};
-use crate::{Hindrance, Job, JobCopy, NativeState, Row, Seen, Sighting, State};
+use crate::gate::Entry;
+use crate::{Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State};
 
-/// Within this time of a controller's return, its nodes have told it of their jobs. They try every 15 s.
+/// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
+/// A controller that has forgotten an end takes longer than this to requeue the job: by default, 20 s
+/// pass after its start before it misses a job on a node.
+const TOO_SOON_FOR_A_CRASH: SignedDuration = SignedDuration::from_secs(15);
 
-/// When to read a job's directory for an end that its controller, which has just started, forgot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BootCheck {
-    Needless,
-    Later,
-    Now,
-}
-
-impl BootCheck {
-    pub fn of(job: &Job, sightings: &[Sighting<'_>], boot: Timestamp) -> Self {
-        let active = job.copies.iter().zip(sightings).rfind(|(copy, _)| !copy.withdrawn);
-        match active.filter(|_| job.state != State::Lost && !job.is_adopted()) {
-            None => Self::Needless,
-            // A requeue shows its time only once the last run has been cleared away.
-            Some((_, Sighting::Seen(seen))) if seen.row.state == NativeState::Finishing => {
-                Self::Later
-            }
-            Some((_, Sighting::Seen(seen))) if job.state.is_final() => match seen.row.state {
-                _ if seen.asked_at < boot => Self::Later,
-                NativeState::Pending => Self::Now,
-                _ => Self::Needless,
-            },
-            // It can have run, and ended, before its claim was ever read.
-            Some((copy, Sighting::Seen(Seen { row, asked_at, .. }))) => {
-                let has_started = row.restarts > 0 || row.started_at.is_some();
-                match has_started || copy.claim.is_some() {
-                    true => Self::Now,
-                    // A listing from before the crash says nothing of its last moments.
-                    false if *asked_at < boot => Self::Later,
-                    false => Self::Needless,
-                }
-            }
-            Some(_) => Self::Later,
-        }
+/// A requeue that follows closely on a listing of the job's end was asked for by someone.
+/// `last_seen` is the time of the listing before this one.
+pub(super) fn note_requested_restart(
+    copy: &mut JobCopy,
+    sighting: &Sighting<'_>,
+    last_seen: Option<Timestamp>,
+) {
+    if let Sighting::Seen(Seen { row, asked_at, .. }) = sighting
+        && row.restarts > copy.restarts
+        && row.hindrance != Hindrance::FalseStart
+        && copy.record.as_ref().is_some_and(|record| !record.may_requeue)
+        && last_seen.is_some_and(|at| asked_at.duration_since(at) < TOO_SOON_FOR_A_CRASH)
+    {
+        copy.requested_restarts = row.restarts;
     }
 }
 
-/// A requeue renews a job's submit time.
-fn is_requeued_soon_after(boot: Timestamp, row: &Row) -> bool {
-    let after = row.submitted_at.duration_since(boot);
-    row.state == NativeState::Pending && (SignedDuration::ZERO..NODES_REPORT).contains(&after)
-}
-
 impl Pass<'_> {
-    /// An outcome that has been told stands, whatever becomes of a copy that a crash has revived.
-    pub(super) fn notice_forgotten_end(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let (Sighting::Seen(Seen { row, .. }), Some(ended_at)) = (sighting, self.job.ended_at)
-        else {
-            return;
-        };
-        if !copy.run_forgotten && copy.claim.is_some() {
-            let boot =
-                self.evidence.booted_at.filter(|it| ended_at.duration_since(*it) <= CLOCK_SKEW);
-            copy.run_forgotten = match copy.job_restarts() > self.job.restarts {
-                true => {
-                    copy.current_claim().is_none()
-                        && boot.is_some_and(|it| is_requeued_soon_after(it, row))
-                }
-                false => row.state.is_live(),
-            };
-            if copy.run_forgotten {
-                self.note(format!(
-                    "{} has forgotten the end, so its copy is removed",
-                    copy.cluster
-                ));
+    pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
+        let Sighting::Seen(seen) = sighting else { return };
+        let is_told = self.job.state.is_final() && self.job.state != State::Lost;
+        if !copy.run_forgotten
+            && let Some(why) = self.forgotten(copy, seen, is_told)
+        {
+            copy.run_forgotten = true;
+            self.note(format!("{} {why}", copy.cluster));
+            if !is_told {
+                self.job.started_at = copy.claim.as_ref().map(|claim| claim.at);
             }
         }
-        if copy.run_forgotten {
+        if copy.run_forgotten && is_told {
             self.shut(copy);
         }
     }
 
-    pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let (Some(claim), Sighting::Seen(seen), false) =
-            (&copy.claim, sighting, copy.run_forgotten)
-        else {
-            return;
-        };
+    /// What shows that the scheduler's word is no longer about the run, if anything does.
+    fn forgotten(
+        &mut self,
+        copy: &mut JobCopy,
+        seen: &Seen<'_>,
+        is_told: bool,
+    ) -> Option<&'static str> {
+        const RELAUNCH: &str = "has forgotten the run, and would launch it again";
         let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
-        let ended_before = receipt
-            .is_some_and(|it| self.wall(seen.asked_at).duration_since(it.ended_at) > CLOCK_SKEW);
-        let is_uninterrupted = self.spool().is_some_and(|spool| spool.stated_end.is_none());
-        let ended_by_itself = receipt.filter(|it| it.signals.is_empty() && is_uninterrupted);
-        let ended_before_boot = |boot: &Timestamp| {
-            ended_by_itself.is_some_and(|it| it.ended_at.duration_since(*boot) <= CLOCK_SKEW)
-        };
-        let boot = self.evidence.booted_at.filter(ended_before_boot);
-        // The mark stands until the directory can be read.
-        let overstayed = copy.overstays_since.take_if(|_| self.spool().is_some());
-        copy.run_forgotten = match row.restarts.checked_sub(claim.restart) {
-            Some(0) if row.state == NativeState::Running && ended_by_itself.is_some() => {
-                let since = overstayed.filter(|since| boot.is_none_or(|boot| boot <= *since));
-                copy.overstays_since = since.or(boot.map(|boot| seen.asked_at.max(boot)));
-                since.is_some_and(|since| seen.asked_at.duration_since(since) > NODES_REPORT)
+        let is_final = receipt.is_some_and(Receipt::is_final);
+        match copy.claim.as_ref().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
+            Some(0) if !row.state.is_live() => None,
+            Some(0) if is_told => Some("has forgotten the end, so its copy is removed"),
+            Some(0) => {
+                if is_final {
+                    copy.overstays_since.get_or_insert(self.now);
+                }
+                let waits = row.state.as_state().is_some_and(State::is_waiting);
+                let ended_before = receipt.is_some_and(|it| {
+                    self.wall(seen.asked_at).duration_since(it.ended_at) > CLOCK_SKEW
+                });
+                let is_overdue = |since| seen.asked_at.duration_since(since) > NODES_REPORT;
+                let is_forgotten =
+                    (waits && ended_before) || copy.overstays_since.is_some_and(is_overdue);
+                is_forgotten.then_some(RELAUNCH)
             }
-            Some(0) => ended_before && row.state.as_state().is_some_and(State::is_waiting),
             // A node refuses to launch a job twice, and that counts as a restart. After a true
             // requeue it would be the second.
-            Some(1) if row.hindrance == Hindrance::FalseStart => true,
-            // A job that its node no longer has is requeued. So may one be that failed, by the site's rule.
-            Some(1) if ended_by_itself.is_some_and(|it| it.exit_code == 0) => {
-                overstayed.is_some() || boot.is_some_and(|it| is_requeued_soon_after(it, row))
+            Some(1)
+                if row.hindrance == Hindrance::FalseStart
+                    && copy.admitted_restarts < row.restarts =>
+            {
+                Some(RELAUNCH)
             }
-            _ => false,
-        };
-        if copy.run_forgotten {
-            self.job.started_at = Some(claim.at);
-            self.note(format!("{} has forgotten the run, and would launch it again", copy.cluster));
+            _ => self.check_restart(copy, seen, is_final),
         }
+    }
+
+    /// Finds out whether the gate admits the restart that the scheduler has counted.
+    fn check_restart(
+        &mut self,
+        copy: &mut JobCopy,
+        seen: &Seen<'_>,
+        is_final: bool,
+    ) -> Option<&'static str> {
+        // The wrapper has its last word on the receipt only just before it exits.
+        if !copy.has_unchecked_restart(seen.row.restarts)
+            || seen.row.state == NativeState::Finishing
+        {
+            return None;
+        }
+        let is_open = matches!(self.spool()?.gate.0.last(), Some(Entry::Open(_)));
+        if !is_final || is_open {
+            (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
+        } else if copy.requested_restarts == seen.row.restarts && !copy.closing {
+            self.append(Entry::Open(copy.token.iter().cloned().collect()));
+        } else {
+            return Some(
+                "requeued it after its script had ended, as a controller does that has forgotten the \
+                 end. It is not run again unless you requeue it through Onequeue",
+            );
+        }
+        None
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::advance::{Evidence, Rules, SpoolContents, SpoolView, advance};
-    use crate::gate::Claim;
-    use crate::{Receipt, Sending, Token};
-
-    /// Its time, the boot that is news, and when the job was requeued if it no longer runs.
-    type Listed = (i64, Option<i64>, Option<i64>);
-
-    fn at(second: i64) -> Timestamp {
-        Timestamp::from_second(second).unwrap()
-    }
-
-    /// The state of a job whose script ended at 10 s, and whether its run counts as forgotten.
-    fn after(receipt: (i32, Option<&str>), listings: &[Listed]) -> (State, bool) {
-        after_state(State::Running, receipt, listings)
-    }
-
-    fn after_state(
-        state: State,
-        (exit_code, signal): (i32, Option<&str>),
-        listings: &[Listed],
-    ) -> (State, bool) {
-        let (token, native_id) = (Token::from_random(1), "7".to_owned());
-        let claim =
-            Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
-        let (token, claim, sending) = (Some(token), Some(claim), Sending::Accepted);
-        let copies = vec![JobCopy { token, claim, sending, ..JobCopy::default() }];
-        let spool = Some(Default::default());
-        let mut job = Job {
-            state,
-            ended_at: state.is_final().then(|| at(10)),
-            copies,
-            spool,
-            ..Job::default()
-        };
-        let signals = signal.iter().map(|it| it.to_string()).collect();
-        let receipt = Some(Receipt { exit_code, ended_at: at(10), signals, error: None });
-        for &(second, boot, requeued) in listings {
-            let row = Row {
-                native_id: "7".into(),
-                state: requeued.map_or(NativeState::Running, |_| NativeState::Pending),
-                restarts: requeued.is_some().into(),
-                submitted_at: at(requeued.unwrap_or(0)),
-                ..Row::default()
-            };
-            let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
-            let contents = SpoolContents { receipt: receipt.clone(), ..Default::default() };
-            let evidence = Evidence {
-                spool: Some(SpoolView::Read(contents)),
-                booted_at: boot.map(at),
-                ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
-            };
-            let rules = Rules { evidence_wait: SignedDuration::ZERO };
-            job = advance(&job, &evidence, &rules, at(second)).job;
-        }
-        (job.state, job.copies[0].run_forgotten)
-    }
-
-    #[test]
-    fn check_after_a_boot_needs_no_known_claim_and_outlasts_the_clearing_of_a_run() {
-        let spool = Some(Default::default());
-        let job = Job { copies: vec![JobCopy::default()], spool, ..Job::default() };
-        let check_after = |boot, state, restarts, started_at| {
-            let row = Row { state, restarts, started_at, ..Row::default() };
-            let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
-            BootCheck::of(&job, &[Sighting::Seen(seen)], at(boot))
-        };
-        let check = |state, restarts, started_at| check_after(5, state, restarts, started_at);
-        assert_eq!(check_after(10, NativeState::Pending, 0, None), BootCheck::Later);
-        assert_eq!(check(NativeState::Pending, 0, None), BootCheck::Needless);
-        assert_eq!(check(NativeState::Running, 0, Some(at(1))), BootCheck::Now);
-        assert_eq!(check(NativeState::Finishing, 1, Some(at(1))), BootCheck::Later);
-        assert_eq!(check(NativeState::Pending, 1, None), BootCheck::Now);
-        assert_eq!(BootCheck::of(&job, &[Sighting::CouldNotTell(None)], at(5)), BootCheck::Later);
-    }
-
-    #[test]
-    fn ended_run_that_is_listed_as_running_is_given_up_only_a_minute_after_the_last_boot() {
-        let (clean, first, late) = ((0, None), (20, Some(15), None), (81, None, None));
-        assert_eq!(after(clean, &[first, (30, Some(15), None), late]), (State::Ending, true));
-        assert_eq!(after(clean, &[first, (79, None, None)]), (State::Ending, false));
-        assert_eq!(after(clean, &[first, (70, Some(69), None), late]), (State::Ending, false));
-        assert_eq!(after(clean, &[(20, Some(2), None), late]), (State::Running, false));
-        assert_eq!(after((0, Some("TERM")), &[first, late]), (State::Running, false));
-    }
-
-    #[test]
-    fn outcome_stands_unless_a_requeue_has_nothing_to_do_with_a_crash() {
-        let after = |listings| after_state(State::Failed, (3, None), listings);
-        assert_eq!(after(&[(20, None, None), (21, None, Some(21))]), (State::Failed, true));
-        assert_eq!(after(&[(30, Some(15), Some(28))]), (State::Failed, true));
-        assert_eq!(after(&[(30, Some(2), Some(28))]), (State::Pending, false));
-        assert_eq!(after(&[(900, Some(15), Some(800))]), (State::Pending, false));
-    }
-
-    #[test]
-    fn requeue_is_barred_only_where_a_boot_has_lost_a_clean_end() {
-        let (clean, barred, stands) = ((0, None), (State::Ending, true), (State::Pending, false));
-        assert_eq!(after(clean, &[(30, Some(15), Some(28))]), barred);
-        assert_eq!(after(clean, &[(30, None, Some(28)), (70, Some(15), Some(28))]), barred);
-        assert_eq!(after(clean, &[(20, Some(15), None), (78, None, Some(77))]), barred);
-        assert_eq!(after(clean, &[(30, Some(2), Some(28))]), stands);
-        assert_eq!(after(clean, &[(30, Some(15), Some(12))]), stands);
-        assert_eq!(after(clean, &[(900, Some(15), Some(800))]), stands);
-        assert_eq!(after((3, None), &[(30, Some(15), Some(28))]), stands);
-        assert_eq!(after((0, Some("TERM")), &[(30, Some(15), Some(28))]), stands);
-    }
-}
+mod tests;

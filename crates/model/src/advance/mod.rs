@@ -15,18 +15,20 @@ mod follow;
 mod forgotten;
 mod leave;
 mod race;
+mod refusal;
 mod restored;
 mod success;
 mod tidy;
 mod track;
+mod unstarted;
 
 use jiff::{SignedDuration, Timestamp};
 
-pub use self::forgotten::BootCheck;
 use crate::gate::{Entry, Gate};
 use crate::order::Verb;
 use crate::{
-    Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting, State, restore,
+    ControllerStarts, Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting,
+    State, restore,
 };
 
 /// How far a node's clock and another host's may differ.
@@ -79,15 +81,14 @@ pub struct Evidence<'a> {
     /// Needed when [`needs_spool`] says so.
     pub spool: Option<SpoolView>,
     pub account: Account,
-    /// For each copy, when it was last listed, if later than it says itself.
+    /// For each copy, when this daemon last saw it listed before these sightings. See [`seen_at`].
     pub last_seen: Vec<Option<Timestamp>>,
     /// How far `now` and the listings' times, which are monotonic, are ahead of the system's clock.
     pub clock_lead: SignedDuration,
     /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
-    /// When the controller of the job's cluster started. It is given after each start, until the job
-    /// has had its [`BootCheck`].
-    pub booted_at: Option<Timestamp>,
+    /// When the controllers of the job's `via` last started.
+    pub controllers: ControllerStarts,
     /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
     pub cluster_of: &'a dyn Fn(&str, &str) -> String,
 }
@@ -102,7 +103,7 @@ impl<'a> Evidence<'a> {
             last_seen: Vec::new(),
             clock_lead: SignedDuration::ZERO,
             lists_ended_for: SignedDuration::ZERO,
-            booted_at: None,
+            controllers: ControllerStarts::default(),
             cluster_of,
         }
     }
@@ -120,6 +121,8 @@ pub enum Action {
     Tell(Tell),
     /// Look the active copy up in accounting.
     AskAccounting,
+    /// Ask the job's `via` about itself soon, to learn whether a controller has restarted.
+    Describe,
     /// Poll these members of a cluster's federation soon: a conclusion waits on them.
     LookAgain {
         via: String,
@@ -169,11 +172,15 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
     if over {
         let is_live =
             |it: &Sighting<'_>| matches!(it, Sighting::Seen(it) if it.row.state.is_live());
-        return live.any(|(copy, sighting)| copy.run_forgotten && is_live(sighting));
+        return live.any(|(copy, sighting)| {
+            (copy.run_forgotten && is_live(sighting))
+                || matches!(sighting, Sighting::Seen(it) if copy.has_unchecked_restart(it.row.restarts))
+        });
     }
     live.any(|(copy, sighting)| {
         let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
         copy.closing
+            || copy.is_refused()
             || copy.overstays_since.is_some()
             || job.backed_up_at.is_some()
             || copy.unwanted.is_some()
@@ -181,6 +188,7 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
             || match sighting {
                 Sighting::Seen(seen) => match seen.row.state {
                     _ if seen.row.hindrance == Hindrance::FalseStart => true,
+                    _ if copy.has_unchecked_restart(seen.row.restarts) => true,
                     NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
                     NativeState::Ended(_) => true,
                     _ => !claimed(seen.row.restarts),
@@ -191,18 +199,43 @@ pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
     })
 }
 
+/// The time to remember for [`Evidence::last_seen`]. A row that contradicts the copy's recorded end
+/// gives none, so that the time remains that of the last listing which showed the end.
+pub fn seen_at(copy: &JobCopy, sighting: &Sighting<'_>) -> Option<Timestamp> {
+    let Sighting::Seen(seen) = sighting else { return None };
+    (copy.record.is_none() || matches!(seen.row.state, NativeState::Ended(_)))
+        .then_some(seen.asked_at)
+}
+
 pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Step {
     let (events, actions) = Default::default();
-    let mut pass = Pass { job: job.clone(), events, actions, evidence, rules, now, seen_at: None };
+    let mut pass = Pass {
+        job: job.clone(),
+        events,
+        actions,
+        evidence,
+        rules,
+        now,
+        seen_at: None,
+        id_reused: false,
+    };
     let mut copies = std::mem::take(&mut pass.job.copies);
-    for (copy, sighting) in copies.iter_mut().zip(&evidence.sightings) {
+    for (index, (copy, sighting)) in copies.iter_mut().zip(&evidence.sightings).enumerate() {
+        forgotten::note_requested_restart(
+            copy,
+            sighting,
+            evidence.last_seen.get(index).copied().flatten(),
+        );
         pass.track(copy, sighting);
     }
     let last_seen = |index: usize| match evidence.sightings.get(index) {
         Some(Sighting::Seen(seen)) => Some(seen.asked_at),
         _ => evidence.last_seen.get(index).copied().flatten(),
     };
-    let may_go_on = pass.catch_up(&mut copies);
+    let is_caught_up = pass.catch_up(&mut copies);
+    pass.job.copies = copies;
+    let may_go_on = is_caught_up && pass.settle_refusals();
+    let mut copies = std::mem::take(&mut pass.job.copies);
     let sighted = copies.iter_mut().zip(&evidence.sightings);
     let mut live: Vec<_> = sighted.filter(|(copy, _)| !copy.withdrawn).collect();
     match &mut live[..] {
@@ -243,6 +276,8 @@ struct Pass<'a> {
     now: Timestamp,
     /// When the copy that is followed was last listed, if later than it says itself.
     seen_at: Option<Timestamp>,
+    /// That copy is absent, and another job is listed under its native id.
+    id_reused: bool,
 }
 
 impl<'a> Pass<'a> {

@@ -22,6 +22,12 @@ impl Pass<'_> {
         };
         let overdue = |copy: &crate::JobCopy| now.duration_since(copy.sent_at) >= LATE_LANDING;
         self.job.copies.retain(|copy| !(copy.withdrawn && in_doubt(copy) && overdue(copy)));
+        let never_started = |copy: &crate::JobCopy| {
+            copy.gone || copy.record.as_ref().is_some_and(|record| record.started_at.is_none())
+        };
+        self.job
+            .copies
+            .retain(|copy| !(copy.withdrawn && copy.is_refused() && never_started(copy)));
 
         if !self.job.state.is_final() {
             return;

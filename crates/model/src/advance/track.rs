@@ -42,7 +42,10 @@ impl Pass<'_> {
         let row = seen.row;
         if copy.native_id.as_ref() != Some(&row.native_id) {
             copy.native_id = Some(row.native_id.clone());
-            self.note(format!("the submit had landed: found by its token as {}", copy.label()));
+            // Slurm keeps a record of some submits that it refuses.
+            if !copy.is_refused() || row.state.is_live() {
+                self.note(format!("the submit had landed: found by its token as {}", copy.label()));
+            }
         }
         let requeued = row.restarts > copy.restarts;
         if !copy.withdrawn {
@@ -64,6 +67,8 @@ impl Pass<'_> {
         }
         if row.started_at.is_some() {
             copy.ran_on = Some(seen.member.to_owned());
+            // A held job can be released and start between two polls.
+            self.job.hold &= copy.withdrawn;
         }
         let name = |member: &str| (self.evidence.cluster_of)(&copy.via, member);
         let holders = seen.live_on.iter().map(|(member, _)| *member).chain([seen.member]);
@@ -87,7 +92,9 @@ impl Pass<'_> {
         }
         copy.hindrance = row.hindrance;
         copy.may_exit_on_cancel = row.may_exit_on_cancel;
-        copy.sending = Sending::Accepted;
+        if !copy.is_refused() {
+            copy.sending = Sending::Accepted;
+        }
         if !row.from_sibling {
             copy.native_submit = Some(row.submitted_at);
         }

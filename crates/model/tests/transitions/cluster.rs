@@ -17,6 +17,8 @@ pub struct Cluster {
     pub late: Vec<Token>,
     pub drained: bool,
     pub full: bool,
+    /// When its controller last restarted.
+    pub started_at: Option<Timestamp>,
     silent_since: Option<Timestamp>,
     ids_given: u32,
 }
@@ -70,6 +72,7 @@ impl Cluster {
 
     /// As a crashed controller: forgets the waiting jobs, and gives their ids to strangers.
     pub fn forget(&mut self, now: Timestamp) -> bool {
+        self.started_at = Some(now);
         let waiting = self.rows.iter_mut().filter(|row| row.started_at.is_none());
         let forget = |row: &mut Row| {
             (row.token, row.submitted_at) = (None, now);

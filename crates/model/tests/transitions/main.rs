@@ -32,6 +32,8 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         LandsLate,
         Rejected,
         Deferred,
+        RejectedYetLands,
+        DeferredYetLands,
         Works,
     ];
     let faults = vec![
@@ -42,6 +44,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         Local::Forget,
         Local::Relaunch,
         Local::FailedRelaunch,
+        Local::ForgetEndAndRequeue,
         Local::FalseStart,
         Local::LateSubmitLands,
     ];

@@ -5,16 +5,15 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::advance::{
     Account, Action, Evidence, Instruction, Rules, SpoolContents, SpoolView, Tell, advance,
-    needs_spool,
+    needs_spool, seen_at,
 };
 use onequeue_model::dispatch::{self, Submitted};
-use onequeue_model::gate::{Claim, EXIT_REFUSED, Entry, Gate};
+use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry, Gate};
 use onequeue_model::order::{self, Condition, Verb};
 use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{
-    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Row, Sighting, Spool, Token,
-    locate,
+    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Row, Spool, Token, locate,
 };
 
 use crate::cluster::{Cluster, LISTS_ENDED_FOR};
@@ -38,6 +37,9 @@ pub enum Submit {
     LandsLate,
     Rejected,
     Deferred,
+    /// The scheduler queues the job, and reports an error.
+    RejectedYetLands,
+    DeferredYetLands,
     Works,
 }
 
@@ -83,6 +85,8 @@ pub enum Local {
     Relaunch,
     /// The node refuses that launch as a duplicate, so the job is requeued and held.
     FailedRelaunch,
+    /// A crashed controller misses a job that has ended on its node, and requeues it.
+    ForgetEndAndRequeue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -220,7 +224,7 @@ impl World {
                 self.requeues += 1;
             }
             Local::Forget => self.forgotten |= cluster.forget(now),
-            Local::Relaunch | Local::FailedRelaunch => {
+            Local::Relaunch | Local::FailedRelaunch | Local::ForgetEndAndRequeue => {
                 let by_itself = [Ending::Completed, Ending::Failed].map(NativeState::Ended);
                 let ran = |row: &usize| cluster.rows[*row].exit_code != Some(1);
                 if let Some(row) = cluster.find(|state| by_itself.contains(state)).filter(ran) {
@@ -229,6 +233,11 @@ impl World {
                         let row = &mut cluster.rows[row];
                         (row.state, row.hindrance) = (NativeState::Held, Hindrance::FalseStart);
                         row.restarts += 1;
+                    } else if matches!(local, Local::ForgetEndAndRequeue) {
+                        cluster.rows[row].restarts += 1;
+                        // It takes a controller this long to miss a job.
+                        self.now += SignedDuration::from_secs(20);
+                        cluster.poll = Poll::NotAsked;
                     }
                 }
             }
@@ -269,6 +278,7 @@ impl World {
         let copy = JobCopy {
             token: Some(token.clone()),
             members: vec![name.clone()],
+            controllers: self.clusters[at].started_at.into_iter().collect(),
             via: name,
             ..JobCopy::default()
         };
@@ -292,7 +302,14 @@ impl World {
             }
             Submit::OpenHangs => Submitted::NotSent("hung".into()),
             Submit::Deferred => Submitted::Deferred("too many".into()),
-            Submit::Rejected => {
+            Submit::DeferredYetLands => {
+                cluster.accept(token.clone(), held, now);
+                Submitted::Deferred("too many".into())
+            }
+            Submit::Rejected | Submit::RejectedYetLands => {
+                if submit == Submit::RejectedYetLands {
+                    cluster.accept(token.clone(), held, now);
+                }
                 self.let_down = true;
                 Submitted::Rejected("no".into())
             }
@@ -324,12 +341,15 @@ impl World {
             at: self.now,
             host: "n1".into(),
         };
-        match self.gate.as_mut().filter(|gate| gate.admits(&claim)) {
+        let last = self.gate.as_ref().and_then(|gate| gate.0.len().checked_sub(1));
+        let receipt = last.and_then(|index| self.receipts.get(&index));
+        match self.gate.as_mut().filter(|gate| gate.admits(&claim, receipt)) {
             Some(gate) => {
                 row.state = NativeState::Running;
                 self.runs.push(Run::Going { gate_index: gate.0.len() });
                 gate.0.push(Entry::Claim(claim));
             }
+            None if last.is_none() => self.end(at, index, Ending::Failed, EXIT_NO_FILES),
             None => self.end(at, index, Ending::Failed, EXIT_REFUSED),
         }
     }
@@ -341,7 +361,13 @@ impl World {
         {
             let by_itself = matches!(ending, Ending::Completed | Ending::Failed);
             let signals = if by_itself { Vec::new() } else { vec!["TERM".to_owned()] };
-            let receipt = Receipt { exit_code, ended_at: self.now, signals, error: None };
+            let receipt = Receipt {
+                exit_code,
+                ended_at: self.now,
+                signals,
+                error: None,
+                finality: Some(by_itself),
+            };
             self.receipts.insert(gate_index, receipt);
             *run = if by_itself { Run::Exited(exit_code) } else { Run::Stopped };
         }
@@ -368,19 +394,16 @@ impl World {
             .iter()
             .map(|copy| locate(copy, &job.owner, |name| &polls[place_of(name)]))
             .collect();
+        let last_seen =
+            job.copies.iter().map(|copy| self.last_seen.get(&copy.token).copied()).collect();
         for (copy, sighting) in job.copies.iter().zip(&sightings) {
-            if let Sighting::Seen(seen) = sighting {
-                self.last_seen.insert(copy.token.clone(), seen.asked_at);
-            }
+            self.last_seen.extend(seen_at(copy, sighting).map(|at| (copy.token.clone(), at)));
         }
         let evidence = Evidence {
             spool: needs_spool(&job, &sightings).then(|| self.spool()),
             account: Account::NotKept,
-            last_seen: job
-                .copies
-                .iter()
-                .map(|copy| self.last_seen.get(&copy.token).copied())
-                .collect(),
+            last_seen,
+            controllers: self.clusters[place_of(&job.via)].started_at.into_iter().collect(),
             lists_ended_for: LISTS_ENDED_FOR,
             ..Evidence::new(sightings, &|_, member| member.to_owned())
         };
@@ -404,6 +427,7 @@ impl World {
                 Action::Again
                 | Action::AskAccounting
                 | Action::CopyOut
+                | Action::Describe
                 | Action::LookAgain { .. } => {}
             }
         }

@@ -12,6 +12,8 @@ pub struct Config {
     pub version: Option<String>,
     pub booted_at: Option<Timestamp>,
     pub has_accounting: bool,
+    /// The exit codes after which it requeues a job, as a list with ranges.
+    pub requeue_codes: String,
     /// How long an ended job stays listed. Zero is for ever.
     pub min_job_age: Option<u32>,
     pub appends_output: bool,
@@ -33,6 +35,11 @@ pub fn config(output: &str) -> Option<Config> {
         name: value("ClusterName")?.to_owned(),
         controller: format!("{}:{}", value("SlurmctldHost[0]")?, value("SlurmctldPort")?),
         version: value("SLURM_VERSION").map(str::to_owned),
+        requeue_codes: ["RequeueExit", "RequeueExitHold"]
+            .into_iter()
+            .filter_map(|key| value(key).and_then(super::present))
+            .collect::<Vec<_>>()
+            .join(","),
         booted_at: value("BOOT_TIME").and_then(super::time),
         has_accounting: value("AccountingStorageType").is_some_and(|t| t.ends_with("slurmdbd")),
         min_job_age: value("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()),

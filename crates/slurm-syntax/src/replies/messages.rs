@@ -4,8 +4,12 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::text::last_words;
 use onequeue_model::{Ending, Record};
 
-/// Phrases, in lower case, of a request or reply that went astray, as opposed to a "no".
-const ASTRAY: [&str; 21] = [
+/// Phrases, in lower case, of a request or reply that went astray, as opposed to a "no". With one
+/// of these, a job that was queued after all is kept. Any other failure only closes the start gate to it.
+const ASTRAY: [&str; 24] = [
+    "header lengths",
+    "message length",
+    "message receive",
     "timed out",
     "timeout",
     "unable to contact",

@@ -83,6 +83,12 @@ fn exit_code(text: &str) -> Option<i32> {
     }
 }
 
+/// Whether an exit status is Slurm's mark for a job whose output file could not be opened, so that
+/// nothing was run.
+fn is_launch_failure(text: &str) -> bool {
+    matches!(text, "4021" | "0:53")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

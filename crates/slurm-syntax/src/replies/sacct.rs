@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Ending, NativeState, Record, Token};
 
-use super::{Delimiters, NoHeader, exit_code, state, time};
+use super::{Delimiters, NoHeader, exit_code, is_launch_failure, state, time};
 use crate::array;
 
 /// Only the submit line is anybody's text. Records end in a plain newline, so it is not last.
@@ -44,6 +44,7 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
             NativeState::Elsewhere => continue,
             NativeState::Ended(ending) => Some(Record {
                 exit_code: exit_code(exit),
+                launch_failed: is_launch_failure(exit),
                 started_at: time(start),
                 ended_at: time(end),
                 detail: actor.map(|uid| format!("by uid {uid}")),

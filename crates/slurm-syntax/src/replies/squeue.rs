@@ -4,7 +4,7 @@ use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{FileName, NativeState, Owner, Particular, Placement, Row, Token};
 
-use super::{Delimiters, NoHeader, exit_code, present, reasons, state, time};
+use super::{Delimiters, NoHeader, exit_code, is_launch_failure, present, reasons, state, time};
 use crate::{array, units};
 
 /// The first field is never read: whatever was printed before a row ends up in it.
@@ -159,6 +159,7 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         reason,
         priority: priority.parse().ok(),
         exit_code: exit_code(exit),
+        launch_failed: is_launch_failure(exit),
         restarts: restarts.parse().ok()?,
         requeueable: requeue != "0",
         submitted_at: time(submit)?,

@@ -126,3 +126,34 @@ fn shell_gives_a_file_the_stamp_that_this_program_gives() {
     let stamp = || Work::Stamp(file.path().to_owned());
     assert_eq!(worked(ask(&work(&stamp()).unwrap())).unwrap(), stamp().perform().unwrap());
 }
+
+#[test]
+#[ignore = "needs root and bindfs"]
+fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
+    let (token, top) = (random_token(), tempfile::tempdir().unwrap());
+    let [server, client] = ["server", "client"].map(|name| top.path().join(name));
+    let run = |program: &str, words: &[&std::ffi::OsStr]| {
+        assert!(std::process::Command::new(program).args(words).status().unwrap().success());
+    };
+    run("mkdir", &[server.as_ref(), client.as_ref()]);
+    run(
+        "bindfs",
+        &["-onegative_timeout=3600,attr_timeout=3600".as_ref(), server.as_ref(), client.as_ref()],
+    );
+    let look = || {
+        let look = || Work::Look(vec![(client.clone(), token.clone())]);
+        let answers = [look().perform(), worked(ask(&work(&look()).unwrap()))];
+        answers.map(|answer| answer.unwrap_or_default().escape_ascii().to_string())
+    };
+    look();
+    std::os::unix::fs::symlink(format!("claim:{token}:7:0:1:host:n"), server.join("gate.0"))
+        .unwrap();
+    look();
+    std::fs::write(server.join("receipt.0"), "the end").unwrap();
+    let answers = look();
+    run("umount", &["-l".as_ref(), client.as_ref()]);
+    assert!(
+        answers.iter().all(|it| it.contains("claim:") && it.contains("the end")),
+        "{answers:?}"
+    );
+}

@@ -73,7 +73,8 @@ fn job_that_ran_between_two_listings_keeps_its_own_outcome() {
         hides_cancel: true,
         ..Record::of(Ending::Completed)
     };
-    let absent = Sighting::Absent { oldest: at(15), newest: at(15), array_listed: false };
+    let absent =
+        Sighting::Absent { oldest: at(15), newest: at(15), array_listed: false, id_reused: false };
     let evidence = Evidence {
         account: Account::Answered(Some(record)),
         ..Evidence::new(vec![absent], &|_, _| String::new())

@@ -138,3 +138,16 @@ fn calls_for_a_poll_do_not_grow_with_the_jobs_and_no_job_can_spoil_it() {
     until("it has polled five times", || count("-r") >= 5);
     assert!(count("-j") == 1 && count("-F") <= count("-r"), "{}", cells.read("calls"));
 }
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_that_qsub_queues_and_reports_as_refused_cannot_run_and_is_removed() {
+    let cells = Cells::sharing();
+    let refusal = "Unable to run job: warning: labuser1's job is not allowed to run in any queue";
+    let script = format!("\"$real\" -h \"$@\" >landed; echo \"{refusal}\" >&2; exit 1");
+    cells.front("scc", &["qsub"], &script);
+    cells.sh("onequeue submit job.sh").refused(&["not allowed to run in any queue"]);
+    let is_listed = format!("qstat -j {} >/dev/null 2>&1; echo $?", cells.read("landed").trim());
+    until("its copy is removed", || cells.native("scc", &is_listed) != "0");
+    assert_eq!(cells.runs(), 0);
+}

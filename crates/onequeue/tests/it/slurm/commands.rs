@@ -124,21 +124,6 @@ fn job_is_followed_to_its_end_after_its_clusters_file_is_removed() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn spool_that_the_node_cannot_write_is_an_error_and_no_lost_race() {
-    let lab = Lab::sharing(&["teach"]);
-    let id = lab.submit("--hold job.sh");
-    lab.native_id(&id);
-    let log = "touch copy-$(readlink gate.0 | cut -d: -f2).log";
-    lab.ok(&format!("cd oq/spool/{id}-* && {log} && chmod a-w . && onequeue release {id}"));
-    assert_has(
-        &lab.ends(&id, "failed", None)["reason"].to_string(),
-        &["could not write to the spool"],
-    );
-    assert_eq!(lab.runs(), 0);
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn sbatch_that_cannot_be_run_is_an_error_and_nothing_is_queued() {
     let lab = Lab::sharing(&["dev"]);
     lab.cluster_file("dev", "bin_overrides: {sbatch: /no/sbatch}");

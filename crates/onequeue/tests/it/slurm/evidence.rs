@@ -11,6 +11,7 @@ fn job_forgotten_without_accounting_ends_by_its_receipt_or_is_lost() {
     let [passed, failed, bare] = ["0", "5", "0"].map(|code| lab.submit(&format!("job.sh {code}")));
     let trapped = lab.submit("--wrap 'trap \"exit 0\" TERM; touch armed; sleep 900 & wait; wait'");
     let unstarted = lab.submit("--hold job.sh");
+    let child = lab.submit(&format!("-d afterok:{bare} --wrap true"));
     let adopted = lab.sbatch("dev", "job.sh");
     let [n_passed, n_failed, n_bare, n_trapped, n_unstarted] =
         [&passed, &failed, &bare, &trapped, &unstarted].map(|id| lab.native_id(id));
@@ -34,8 +35,12 @@ fn job_forgotten_without_accounting_ends_by_its_receipt_or_is_lost() {
     assert_has(&reason(lab.ends(&unstarted, "lost", None)), &["a cancel cannot be ruled out"]);
     lab.ends(&format!("dev:{adopted}"), "lost", None);
 
+    until("its child says why it waits", || {
+        lab.why(&child).contains(&format!("job {bare} is lost"))
+    });
     lab.ok(&format!("mv receipt $(echo oq/spool/{bare}-*)/receipt.1"));
     lab.until_job(&bare, "corrected by late evidence", |job| job["state"] == "completed");
+    lab.ends(&child, "completed", Some(0));
     until("the spool is cleaned", || lab.sh(&format!("ls -d oq/spool/{passed}-*")).code != 0);
     assert_eq!(lab.runs(), 4);
 }

@@ -19,8 +19,8 @@ pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 /// that comes back in the second in which its last run was revoked.
 pub const RESTART_SOON: &str = "starttime=now+3";
 /// Clusters that can disturb each other, in the order in which they are locked.
-const GROUPS: [&[&str]; 3] = [&MEMBERS, &["dev"], &["teach"]];
-static LOCKS: [RwLock<()>; 3] = [const { RwLock::new(()) }; 3];
+const GROUPS: [&[&str]; 4] = [&MEMBERS, &["dev"], &["teach"], &["pair"]];
+static LOCKS: [RwLock<()>; 4] = [const { RwLock::new(()) }; 4];
 
 pub static DIR: LazyLock<String> = LazyLock::new(|| {
     std::env::var("SLURM_LAB_DIR").expect("these tests need the lab; run scripts/test as root")
@@ -50,6 +50,15 @@ pub struct Change<'a>(&'a Lab, &'static str, &'static str);
 impl Drop for Change<'_> {
     fn drop(&mut self) {
         self.0.slurm_as("root", self.1, &format!("scontrol {}", self.2));
+    }
+}
+
+pub struct Setting<'a>(&'a Lab, &'static str);
+
+impl Drop for Setting<'_> {
+    fn drop(&mut self) {
+        let remove = format!("sed -i '$d' {} && scontrol reconfigure", self.0.conf(self.1));
+        self.0.slurm_as("root", self.1, &remove);
     }
 }
 
@@ -85,6 +94,10 @@ impl Lab {
             held.extend(group.iter().map(|name| (*name, among(owned))));
         }
         let lab = Self { home: home_of("labuser1"), held, _locks: locks };
+        // It runs only for the tests that use it, each of which begins with its primary in control.
+        if owned.contains(&"pair") {
+            lab.control("start", "pair");
+        }
         for name in owned.iter().chain(shared) {
             lab.cluster_file(name, "");
         }
@@ -212,6 +225,20 @@ impl Lab {
         let output =
             command.args(["-c", script, "slurm-lab", verb, &DIR, daemon]).output().unwrap();
         assert!(output.status.success(), "{output:?}");
+    }
+
+    /// Has a job that Slurm has requeued start again without the usual two minutes' wait.
+    pub fn restart_soon(&self, cluster: &str, native_id: &str) {
+        self.until_native(cluster, native_id, "PENDING");
+        self.slurm(cluster, &format!("scontrol update job={native_id} {RESTART_SOON}"));
+    }
+
+    /// Adds a line to a cluster's slurm.conf, until the result is dropped.
+    #[must_use]
+    pub fn configure(&self, cluster: &'static str, line: &str) -> Setting<'_> {
+        let add = format!("echo {line} >>{} && scontrol reconfigure", self.conf(cluster));
+        self.slurm_as("root", cluster, &add);
+        Setting(self, cluster)
     }
 
     /// A controller that was killed reissues ids, and drains a node that has seen one of them.

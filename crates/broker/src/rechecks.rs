@@ -1,0 +1,29 @@
+//! The running jobs whose directories are to be read again, since a controller has restarted or a
+//! backup has taken over. It may have forgotten that they ended.
+
+use std::collections::HashMap;
+
+use onequeue_model::{ControllerStarts, Job, JobId, Owner, Sighting};
+
+use crate::site::{Followed, Site};
+
+/// For each running job, its cluster's controllers as of the last look into its directory. It begins
+/// empty, so each such directory is read when the daemon starts.
+pub(crate) type Checked = HashMap<JobId, ControllerStarts>;
+
+/// Whether the job's scheduler lists a run that the job's directory may know to be over.
+pub(crate) fn is_listed_run(job: &Job, sightings: &[Sighting<'_>]) -> bool {
+    let mut copies = job.copies.iter().zip(sightings);
+    !job.state.is_final()
+        && copies.any(|(copy, sighting)| {
+            !copy.withdrawn && copy.claim.is_some() && matches!(sighting, Sighting::Seen(_))
+        })
+}
+
+impl Site {
+    /// When the controllers of a cluster and of its federation started, as far as a user has heard.
+    pub(crate) fn controllers(&self, home: &Followed, owner: &Owner) -> ControllerStarts {
+        let members = home.plan.related.iter().filter_map(|name| self.clusters.get(name));
+        members.filter_map(|member| member.description(owner)?.booted_at).collect()
+    }
+}

@@ -1,0 +1,89 @@
+use super::*;
+use crate::advance::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
+use crate::gate::{Claim, Gate};
+use crate::{Ending, Job, Row, Sending, Token};
+
+const RUNNING: NativeState = NativeState::Running;
+const PENDING: NativeState = NativeState::Pending;
+const COMPLETED: NativeState = NativeState::Ended(Ending::Completed);
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// The state of a job whose script exited with 0 at 10 s, and the last entry of its gate, after
+/// listings that are each a time, a state and a restart count.
+fn after(finality: Option<bool>, listings: &[(i64, NativeState, u32)]) -> (State, &'static str) {
+    let (token, native_id) = (Token::from_random(1), "7".to_owned());
+    let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
+    let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
+    let copies =
+        vec![JobCopy { token: Some(token), sending: Sending::Accepted, ..JobCopy::default() }];
+    let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
+    let receipt =
+        Receipt { exit_code: 0, ended_at: at(10), signals: Vec::new(), error: None, finality };
+    let mut last_seen = None;
+    for (second, state, restarts) in listings.iter().flat_map(|listing| [listing; 3]).cloned() {
+        let row = Row { native_id: "7".into(), state, restarts, ..Row::default() };
+        let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
+        let (gate_now, receipt) = (gate.clone(), Some(receipt.clone()));
+        let contents = SpoolContents { gate: gate_now, receipt, ..Default::default() };
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(contents)),
+            last_seen: vec![last_seen.replace(at(second))],
+            ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
+        };
+        let step =
+            advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(second));
+        job = step.job;
+        for action in step.actions {
+            if let Action::Append { entry, .. } = action {
+                gate.0.push(entry);
+            }
+        }
+    }
+    let last = match gate.0.last().unwrap() {
+        Entry::Open(_) => "open",
+        Entry::Claim(_) => "claim",
+        Entry::Shut => "shut",
+    };
+    (job.state, last)
+}
+
+#[test]
+fn ended_run_that_is_listed_as_running_is_given_up_after_a_minute() {
+    let first = (20, RUNNING, 0);
+    assert_eq!(after(Some(true), &[first.clone(), (79, RUNNING, 0)]), (State::Ending, "claim"));
+    assert_eq!(after(Some(true), &[first.clone(), (81, RUNNING, 0)]), (State::Ending, "shut"));
+    assert_eq!(after(Some(false), &[first, (81, RUNNING, 0)]), (State::Running, "claim"));
+}
+
+#[test]
+fn requeue_after_a_final_receipt_is_barred_whenever_it_comes() {
+    for second in [11, 900] {
+        assert_eq!(after(Some(true), &[(second, PENDING, 1)]), (State::Ending, "shut"));
+        assert_eq!(after(Some(false), &[(second, PENDING, 1)]), (State::Pending, "claim"));
+        assert_eq!(after(None, &[(second, PENDING, 1)]), (State::Pending, "claim"));
+    }
+}
+
+#[test]
+fn requeue_of_a_job_that_the_scheduler_has_just_listed_as_ended_is_let_through() {
+    let ended = (12, COMPLETED, 0);
+    assert_eq!(after(Some(true), &[ended.clone(), (17, PENDING, 1)]), (State::Pending, "open"));
+    assert_eq!(after(Some(true), &[ended.clone(), (40, PENDING, 1)]), (State::Completed, "shut"));
+    let revived = [ended, (14, RUNNING, 0), (17, PENDING, 1)];
+    assert_eq!(after(Some(true), &revived), (State::Completed, "shut"));
+}
+
+#[test]
+fn final_receipt_overrules_a_later_cancel_or_time_limit_but_not_a_kill_for_memory() {
+    let ended = |finality, ending| after(finality, &[(20, NativeState::Ended(ending), 0)]).0;
+    for ending in [Ending::Cancelled, Ending::Timeout, Ending::NodeFail, Ending::Failed] {
+        assert_eq!(
+            (ended(Some(true), ending), ended(Some(false), ending)),
+            (State::Completed, ending.into())
+        );
+    }
+    assert_eq!(ended(Some(true), Ending::OutOfMemory), State::OutOfMemory);
+}

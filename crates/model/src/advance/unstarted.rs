@@ -1,0 +1,149 @@
+//! A copy that left its queue without starting the script: may the job be submitted again?
+//!
+//! Only positive evidence allows that. Absence is none, since a cancel can leave no record.
+
+use jiff::SignedDuration;
+
+use super::{Action, Pass, SpoolView};
+use crate::{Ending, JobCopy, NativeState, Record, Sending, dispatch, outcome};
+
+/// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
+const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
+/// How long the gate may take to shut before the spool counts as full or read-only.
+const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
+/// How often a job goes back to its last cluster after a launch that never reached its script.
+const RELAUNCHES: u32 = 2;
+
+impl Pass<'_> {
+    /// Submits the job again if its copy was never known to be queued, or was lost by its scheduler.
+    /// Returns false if someone may have cancelled it instead.
+    pub(super) fn replace_if_lost(&mut self, copy: &mut JobCopy) -> bool {
+        let (why, refusal) = match &copy.sending {
+            Sending::Intended => ("its submit was interrupted".to_owned(), false),
+            Sending::Unknown { why, refusal } => (why.clone(), *refusal),
+            Sending::Refused { why, for_now } => (why.clone(), !for_now),
+            Sending::Accepted if self.was_lost_in_a_crash(copy) => {
+                (format!("{}'s controller restarted, and forgot it", copy.cluster), false)
+            }
+            Sending::Accepted => {
+                self.actions.push(Action::Describe);
+                return false;
+            }
+        };
+        if self.shut(copy) {
+            if refusal {
+                copy.withdrawn = true;
+                let rejection = dispatch::rejection(&copy.via, &why);
+                self.events.extend(self.job.lose_candidate(rejection, self.now));
+            } else {
+                self.replace(copy, &why);
+            }
+        }
+        true
+    }
+
+    /// A controller has restarted since the submit. And either it has given the copy's id to another
+    /// job, or it would still list the copy had that been cancelled.
+    fn was_lost_in_a_crash(&self, copy: &JobCopy) -> bool {
+        copy.controllers != self.evidence.controllers
+            && (self.id_reused || self.would_be_listed_had_it_ended(copy))
+            && !self.job.state.is_final()
+    }
+
+    fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
+        // Not `absent_since`, which is when the question was put: the answer can be much later.
+        let unseen = copy.out_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+        unseen < self.evidence.lists_ended_for - ROUNDING
+    }
+
+    /// For a task that is missing from an array which is still listed. When a waiting task is
+    /// cancelled, Slurm takes its index out of the array and keeps no record. Nothing else removes
+    /// one task so soon and leaves the rest.
+    pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
+        // The array was queued, whatever its submit answered.
+        copy.sending = Sending::Accepted;
+        let waited =
+            matches!(copy.native_state, None | Some(NativeState::Pending | NativeState::Held));
+        if waited
+            && copy.current_claim().is_none()
+            && copy.record.is_none()
+            && self.would_be_listed_had_it_ended(copy)
+        {
+            copy.record = Some(Record {
+                ended_at: copy.absent_since.map(|since| self.wall(since)),
+                detail: Some("it was taken out of its array while it waited".to_owned()),
+                ..Record::of(Ending::Cancelled)
+            });
+        }
+    }
+
+    /// Whether the job's directory was deleted, or purged of the gate that the copy was sent with.
+    pub(super) fn has_lost_directory(&self, copy: &JobCopy) -> bool {
+        match (&self.evidence.spool, &copy.token) {
+            (Some(SpoolView::Missing), _) => true,
+            (Some(SpoolView::Read(spool)), Some(token)) => {
+                copy.sending == Sending::Accepted && !spool.gate.names(token)
+            }
+            _ => false,
+        }
+    }
+
+    /// For a launch that failed because the job's directory was lost. Submits the job again, which
+    /// makes the directory anew, unless an earlier launch may have run the script to its end.
+    pub(super) fn restage(&mut self, copy: &mut JobCopy) -> bool {
+        copy.current_claim().is_none()
+            && copy.restarts <= copy.admitted_restarts
+            && self.relaunch(copy, "its directory in the spool was deleted while it waited")
+    }
+
+    /// Shuts the gate on a copy that never started, and submits the job again if the scheduler failed
+    /// it at its launch. Returns false if the job is to end instead.
+    pub(super) fn shut_and_retry(
+        &mut self,
+        copy: &mut JobCopy,
+        record: Option<&Record>,
+        reason: &str,
+    ) -> bool {
+        // Only a `shut` that wins its place proves that no claim is there or can come.
+        let is_shut = self.shut(copy);
+        let is_overdue = self.since(copy.out_since.unwrap_or(self.now)) >= SHUT_WAIT;
+        let Some(record) = record else { return !is_shut };
+        if !matches!(record.ending, Ending::Failed | Ending::NodeFail) || self.job.order.is_some() {
+            return !is_shut && !is_overdue;
+        }
+        if !is_shut {
+            if is_overdue {
+                let reason = "its launch failed, and its directory in the spool cannot be written; \
+                              it is submitted again once it can, so check your quota there";
+                self.enter(self.job.waiting_state(), Some(reason.to_owned()));
+            }
+            return true;
+        }
+        let was_launched = record.started_at.is_some() || outcome::never_began(record);
+        if !self.job.routing.has_other_than(&copy.via)
+            && was_launched
+            && self.relaunch(copy, reason)
+        {
+            return true;
+        }
+        copy.false_start = true;
+        let goes_elsewhere = self.give_up(copy, format!("failed the job at its start: {reason}"));
+        if goes_elsewhere {
+            self.replace(copy, reason);
+        }
+        goes_elsewhere
+    }
+
+    fn relaunch(&mut self, copy: &mut JobCopy, why: &str) -> bool {
+        let may = self.job.relaunches < RELAUNCHES;
+        if may {
+            // It was launched, so it had been released.
+            (self.job.relaunches, self.job.hold) = (self.job.relaunches + 1, false);
+            self.replace(copy, why);
+        }
+        may
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,71 @@
+use jiff::Timestamp;
+
+use super::*;
+use crate::advance::{Account, Evidence, Rules, SpoolContents, advance};
+use crate::gate::{Entry, Gate};
+use crate::{Job, Sighting, Token};
+
+#[derive(Clone, Copy, Default)]
+struct Signs {
+    restarted: bool,
+    array_listed: bool,
+    id_reused: bool,
+}
+
+const RESTARTED: Signs = Signs { restarted: true, array_listed: false, id_reused: false };
+
+/// Whether a waiting copy, last listed at 0 by a scheduler that keeps ended jobs for 10 s and whose
+/// accounting has nothing, is submitted again after a listing without it. The times are in milliseconds.
+fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
+    let at = |ms| Timestamp::from_millisecond(ms).unwrap();
+    let (token, sending) = (Token::from_random(1), Sending::Accepted);
+    let mut gate = Gate(vec![Entry::Open(vec![token.clone()])]);
+    let copies = vec![JobCopy { token: Some(token), sending, ..JobCopy::default() }];
+    let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
+    let later = (1..5).map(|step| (answered + step, answered + step));
+    for (asked, now) in [(asked, answered)].into_iter().chain(later) {
+        let Signs { restarted, array_listed, id_reused } = signs;
+        let absent =
+            Sighting::Absent { oldest: at(asked), newest: at(asked), array_listed, id_reused };
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(SpoolContents {
+                gate: gate.clone(),
+                ..Default::default()
+            })),
+            account: Account::Answered(None),
+            lists_ended_for: SignedDuration::from_secs(10),
+            controllers: restarted.then(|| at(5000)).into_iter().collect(),
+            ..Evidence::new(vec![absent], &|_, _| String::new())
+        };
+        let step =
+            advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(now));
+        job = step.job;
+        if step.actions.iter().any(|action| matches!(action, Action::Append { .. })) {
+            gate.0.push(Entry::Shut);
+        }
+    }
+    assert_ne!(job.state.is_final(), job.copies[0].withdrawn, "{job:#?}");
+    job.copies[0].withdrawn
+}
+
+#[test]
+fn vanished_copy_is_sent_again_only_after_a_restart_and_if_its_cancel_would_still_be_listed() {
+    assert!(is_sent_again(8000, 8100, RESTARTED));
+    assert!(!is_sent_again(8000, 8100, Signs::default()));
+    assert!(!is_sent_again(9500, 9600, RESTARTED));
+    assert!(!is_sent_again(2000, 12_000, RESTARTED));
+}
+
+#[test]
+fn id_that_a_restarted_controller_has_given_again_shows_a_loss_however_late() {
+    assert!(is_sent_again(50_000, 50_100, Signs { id_reused: true, ..RESTARTED }));
+    assert!(!is_sent_again(50_000, 50_100, Signs { id_reused: true, ..Signs::default() }));
+}
+
+#[test]
+fn task_whose_array_is_still_listed_is_never_sent_again() {
+    for asked in [1000, 50_000] {
+        let signs = Signs { array_listed: true, id_reused: true, ..RESTARTED };
+        assert!(!is_sent_again(asked, asked + 100, signs));
+    }
+}

@@ -1,0 +1,150 @@
+//! A script that has ended starts again only if someone asked for that, with or without the daemon.
+
+use nix::sys::signal::Signal;
+
+use crate::support::lab::{DIR, Lab};
+use crate::support::{assert_has, until};
+
+#[test]
+#[ignore = "needs the lab"]
+fn ended_jobs_do_not_run_again_after_a_takeover_by_a_backup_that_has_them_as_running() {
+    let lab = Lab::owning(&["pair"]);
+    let boot = || {
+        lab.slurm(
+            "pair",
+            "SLURM_TIME_FORMAT=%s scontrol show config | awk '/^BOOT_TIME/ { print $3 }'",
+        )
+    };
+    let jobs = [("0", "completed"), ("3", "failed")].map(|(code, state)| {
+        let id = lab.submit(&format!("-w pair1 job.sh {code}"));
+        lab.until_state(&id, "running");
+        (lab.native_id(&id), id, state, code.parse().ok())
+    });
+    lab.until_runs(2);
+    lab.ok("onequeue stop");
+    let state = format!("{}/pair/state/job_state", *DIR);
+    // A restart makes the controller save its jobs.
+    ["stop", "start"].iter().for_each(|verb| lab.control(verb, "pair"));
+    lab.slurm_as("root", "pair", &format!("cp -a {state} saved"));
+    let primarys = boot();
+    lab.go();
+    for (native_id, _, state, _) in &jobs {
+        lab.until_native("pair", native_id, &state.to_uppercase());
+    }
+    // The primary dies before it has saved those ends.
+    lab.signal_controller("pair", Signal::SIGKILL);
+    lab.slurm_as("root", "pair", &format!("cp -a saved {state}"));
+    lab.control("takeover", "pair");
+    assert!(boot() < primarys);
+
+    for (native_id, id, ..) in &jobs {
+        assert_eq!(lab.native_state("pair", native_id), "RUNNING");
+        assert_has(&lab.until_state(id, "ending")["reason"].to_string(), &["its script has ended"]);
+    }
+    lab.ok("onequeue stop");
+    // Slurm misses the jobs when their node next registers, and requeues them.
+    until("Slurm has requeued them", || {
+        lab.signal_daemon("slurmd-pair1", Signal::SIGHUP);
+        jobs.iter().all(|(native_id, ..)| lab.native_state("pair", native_id) == "PENDING")
+    });
+    jobs.iter().for_each(|(native_id, ..)| lab.restart_soon("pair", native_id));
+    for (native_id, ..) in &jobs {
+        lab.until_native("pair", native_id, "FAILED");
+    }
+    for (_, id, state, code) in &jobs {
+        assert_eq!(lab.ends(id, state, *code)["restarts"], 0);
+    }
+    assert_eq!(lab.runs(), 2);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn relaunched_job_that_is_released_while_the_daemon_is_down_does_not_run_again() {
+    let lab = Lab::owning(&["teach"]);
+    let id = lab.submit("--hold -w teach1 job.sh");
+    let native_id = lab.native_id(&id);
+    lab.ok("onequeue stop");
+    lab.checkpoint("teach");
+    lab.slurm("teach", &format!("scontrol release {native_id}"));
+    lab.until_runs(1);
+    lab.signal_controller("teach", Signal::SIGKILL);
+    lab.go();
+    until("the script has ended", || lab.sh(&format!("ls oq/spool/{id}-*/receipt.1")).code == 0);
+
+    lab.crash_controller("teach");
+    lab.slurm("teach", &format!("scontrol release {native_id}"));
+    let show = format!("scontrol show job {native_id}");
+    until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
+    lab.until_native("teach", &native_id, "PENDING");
+    lab.resume_nodes("teach");
+    lab.slurm(
+        "teach",
+        &format!("scontrol update job={native_id} nodelist=teach2; scontrol release {native_id}"),
+    );
+    lab.restart_soon("teach", &native_id);
+    lab.until_native("teach", &native_id, "FAILED");
+    assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
+    assert_eq!(lab.runs(), 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_runs_again_after_its_own_requeue_a_requeue_exit_code_or_a_requeue_of_its_listed_end() {
+    let lab = Lab::owning(&["pair"]);
+    // The daemon hears of the setting only after the submits.
+    lab.ok("onequeue clusters");
+    let _setting = lab.configure("pair", "RequeueExit=40-43");
+    let first_runs = [
+        // It exits before the signal of its requeue can reach it.
+        "trap \"\" TERM; scontrol requeue $SLURM_JOB_ID; exit 0",
+        "exit 42",
+        "exit 0",
+    ];
+    let ids = first_runs.map(|first| {
+        lab.submit(&format!(
+            "--wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
+        ))
+    });
+    let native_ids = ids.each_ref().map(|id| lab.native_id(id));
+    lab.until_state(&ids[2], "completed");
+    lab.slurm("pair", &format!("scontrol requeue {}", native_ids[2]));
+    for (id, native_id) in ids.iter().zip(&native_ids) {
+        lab.until_job(id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
+        lab.restart_soon("pair", native_id);
+    }
+    for id in &ids {
+        assert_eq!(lab.until_state(id, "completed")["restarts"], 1);
+    }
+    assert_eq!(lab.runs(), 6);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_cancels_itself_and_exits_at_once_is_cancelled() {
+    let lab = Lab::sharing(&["dev"]);
+    lab.until_state(
+        &lab.submit("--wrap 'trap \"\" TERM; scancel $SLURM_JOB_ID; exit 0'"),
+        "cancelled",
+    );
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_that_ended_on_a_sibling_whose_controller_forgot_that_keeps_its_outcome() {
+    let lab = Lab::owning(&["alpha"]);
+    lab.fill("alpha");
+    lab.fill("gamma");
+    let id = lab.submit("-M alpha job.sh");
+    lab.runs_on(&id, "beta");
+    let native_id = lab.native_id(&id);
+    lab.until_runs(1);
+    lab.ok("onequeue stop");
+    lab.checkpoint("beta");
+    lab.go();
+    lab.until_native("beta", &native_id, "COMPLETED");
+    lab.crash_controller("beta");
+    // The origin knows that the job is over, and has beta end it.
+    lab.until_native("beta", &native_id, "CANCELLED");
+    lab.ends(&id, "completed", Some(0));
+    assert_eq!(lab.runs(), 1);
+}
