@@ -7,9 +7,12 @@ use onequeue_model::id_range::{self, NEAR};
 use onequeue_model::{Job, JobId, Poll};
 
 use super::ids::concerns;
-use super::{Inside, Section};
+use super::{Inside, Section, Shim};
 use crate::site::{Followed, Site};
 use crate::{Broker, BrokerError, Caller, ErrorKind};
+
+/// A Slurm cluster chooses only these low bits of an id. The rest are its number in its federation.
+const SLURM_LOCAL_ID_BITS: u32 = 26;
 
 /// A number that a command was given in place of a job.
 #[derive(Clone, Copy)]
@@ -28,6 +31,22 @@ fn issues_ids_near(followed: &Followed, caller: &Caller, number: u64) -> bool {
     next.is_some_and(is_near)
         || matches!(followed.cluster.poll_for(caller.owner()), Poll::Answered(listing)
             if id_range::numbers(&listing).any(is_near))
+}
+
+impl Shim<'_> {
+    /// Polls each Slurm cluster whose ids could have jumped into Onequeue's range since it was last
+    /// heard, as they do when `FirstJobId` is raised. This comes before a change to named jobs.
+    pub(super) async fn catch_up_with_ids(&self, scope: &Section) {
+        let own = u64::from(self.site.config.settings.first_job_id.get());
+        let could_jump = |followed: &Followed| {
+            let next = followed.plan.description.as_ref().and_then(|it| it.next_job_id);
+            next.is_some_and(|next| next >> SLURM_LOCAL_ID_BITS == own >> SLURM_LOCAL_ID_BITS)
+        };
+        let clusters =
+            self.site.clusters.iter().filter(|(name, it)| scope.has(name) && could_jump(it));
+        let names: Vec<&String> = clusters.map(|(name, _)| name).collect();
+        self.broker.catch_up(&self.site, names.into_iter()).await;
+    }
 }
 
 impl Broker {

@@ -187,6 +187,9 @@ impl Shim<'_> {
             let names = self.site.clusters.keys().filter(|name| scope.has(name));
             self.broker.catch_up(&self.site, names.collect::<Vec<_>>().into_iter()).await;
         }
+        if !query.ids.is_empty() {
+            self.catch_up_with_ids(&scope).await;
+        }
         // Each id with the names of its jobs, and those of them that the filters let through.
         let mut targets = Vec::new();
         for id in &query.ids {

@@ -82,6 +82,9 @@ impl Shim<'_> {
     pub(super) async fn scontrol(&self) -> Result<Answer, Output> {
         let query = Query::read(&self.call.arguments, &self.call.environment, Timestamp::now())?;
         let scope = Self::scope(&self.sections(query.clusters.as_deref(), query.local)?);
+        if matches!(query.request, Request::Order(..) | Request::Update(..)) {
+            self.catch_up_with_ids(&scope).await;
+        }
         Ok(Answer::Printed(match &query.request {
             Request::Jobs(None) => {
                 let _seat = self.history_seat().await;
