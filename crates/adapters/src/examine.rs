@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_config::{Commands, Scheduler};
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{self, Host, Slurm};
@@ -36,7 +35,7 @@ pub(crate) async fn look_around(runner: &Runner, like: Command, programs: Vec<Pa
     let first = ["-c", LOOK_AROUND, "sh"].map(str::to_owned).into_iter();
     let arguments = first.chain(programs.iter().map(|it| it.display().to_string())).collect();
     let (command, asked) =
-        (Command { program: "/bin/sh".into(), arguments, ..like }, Timestamp::now());
+        (Command { program: "/bin/sh".into(), arguments, ..like }, onequeue_clock::wall());
     let output = runner.run(&command).await.map(|it| it.stdout).unwrap_or_default();
     let output = String::from_utf8_lossy(&output);
     let mut fields = output.split_terminator('\0');
@@ -46,7 +45,7 @@ pub(crate) async fn look_around(runner: &Runner, like: Command, programs: Vec<Pa
     Host {
         name: None,
         search_path: search_path.to_owned(),
-        ahead: told.map_or(0, |told| evidence::ahead(told, asked, Timestamp::now())),
+        ahead: told.map_or(0, |told| evidence::ahead(told, asked, onequeue_clock::wall())),
         zone: clock.and_then(|clock| clock.offset()),
         conf: Some(conf.to_owned()).filter(|conf| !conf.is_empty()),
         lacks: fields.map(str::to_owned).collect(),

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_ledger::{LedgerError, backup};
 
@@ -27,7 +26,7 @@ impl Broker {
         let work = tokio::spawn(async move {
             let _alone = broker.backing_up.lock().await;
             let state = &broker.paths.state;
-            let name = Timestamp::now().strftime("backup-%Y%m%dT%H%M%S%.3fZ.db").to_string();
+            let name = onequeue_clock::wall().strftime("backup-%Y%m%dT%H%M%S%.3fZ.db").to_string();
             let (draft, file) = (state.join("backup.part"), state.join(name));
             let copied = broker.ledger.back_up(draft.clone()).await;
             let rest = move || {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_adapters::Examiner;
 use onequeue_config::Scheduler;
 use onequeue_doctor::{Chronicle, Snapshot};
@@ -64,7 +63,7 @@ impl Broker {
             if let Some(layout) = layout
                 && let Ok(chronicle) = self.chronicle(name).await
             {
-                let is_news = chronicle.lock().observe_nodes(&layout, Timestamp::now());
+                let is_news = chronicle.lock().observe_nodes(&layout, onequeue_clock::wall());
                 if is_news || refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
                     // The sizes are stored first, in case the daemon is stopped soon after its start.
                     self.store_chronicle(name, &chronicle).await;
@@ -72,7 +71,7 @@ impl Broker {
                         Some(conf) => Snapshot::of_file(Some(&conf)),
                         None => examiner.snapshot().await,
                     };
-                    chronicle.lock().observe_settings(snapshot, Timestamp::now());
+                    chronicle.lock().observe_settings(snapshot, onequeue_clock::wall());
                     self.store_chronicle(name, &chronicle).await;
                     refreshed = Some(Instant::now());
                 }

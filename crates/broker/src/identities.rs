@@ -80,7 +80,7 @@ impl Broker {
         let caller = self.vouched_for(&name).await?;
         // A sign-in that is going to be refused must not claim the account.
         self.check_account_now(caller.owner(), visitor.address).await?;
-        let bound_at = whole_seconds(Timestamp::now());
+        let bound_at = whole_seconds(onequeue_clock::wall());
         let new = Binding { owner: caller.owner().clone(), issuer, subject, name, bound_at };
         let write = self.ledger.write(move |transaction| {
             transaction.put_identity(&new.owner.name, &new.issuer, &new.subject, &new)?;

@@ -108,7 +108,7 @@ impl SignIns {
 /// Rounded up to a second, so that the time which a user is told is the one that counts.
 fn after(count: NonZeroU32, unit: i64) -> Timestamp {
     let span = SignedDuration::from_secs(unit * i64::from(count.get()) + 1);
-    whole_seconds(Timestamp::now().checked_add(span).unwrap_or(Timestamp::MAX))
+    whole_seconds(onequeue_clock::wall().checked_add(span).unwrap_or(Timestamp::MAX))
 }
 
 fn new_secret(expires_at: Timestamp) -> Secret {
@@ -134,7 +134,7 @@ impl Broker {
         let expires_at = after(self.with_settings(|it| it.portal.link_seconds), 1);
         let (secret, owner) = (new_secret(expires_at), caller.owner().clone());
         let mut links = self.sign_ins.links.lock();
-        for digest in superfluous(&links, owner.uid, Timestamp::now()) {
+        for digest in superfluous(&links, owner.uid, onequeue_clock::wall()) {
             links.remove(&digest);
         }
         let PortalAddress { port, private_name } = portal;
@@ -152,7 +152,7 @@ impl Broker {
         visitor: &Visitor,
     ) -> Result<(Caller, Secret), BrokerError> {
         let link = self.sign_ins.links.lock().remove(&sha256(secret));
-        let link = link.filter(|it| Timestamp::now() < it.expires_at).ok_or_else(|| {
+        let link = link.filter(|it| onequeue_clock::wall() < it.expires_at).ok_or_else(|| {
             let hint = "run 'onequeue portal' for a new one";
             ErrorKind::Forbidden.because("this link has been used, or has expired", hint)
         })?;
@@ -217,7 +217,7 @@ impl Broker {
         }
         let (secret, owner) = (new_secret(expires_at), caller.owner().clone());
         self.end_held(visitor, |_| true).await?;
-        let old = superfluous(&self.sign_ins.known.lock(), owner.uid, Timestamp::now());
+        let old = superfluous(&self.sign_ins.known.lock(), owner.uid, onequeue_clock::wall());
         self.end_sign_ins(old).await?;
         let PortalAddress { port, private_name } = visitor.portal;
         let new = SignIn {
@@ -241,7 +241,7 @@ impl Broker {
         let [secret] = &visitor.cookies[..] else { return Ok(None) };
         let digest = sha256(secret);
         let known = self.sign_ins.known.lock().get(&digest).cloned();
-        let is_good = |it: &SignIn| Timestamp::now() < it.expires_at && it.holds_for(visitor);
+        let is_good = |it: &SignIn| onequeue_clock::wall() < it.expires_at && it.holds_for(visitor);
         let Some(known) = known.filter(is_good) else { return Ok(None) };
         let caller = Caller { token: known.token, ..self.caller(known.owner.uid).await? };
         if *caller.owner() != known.owner {
@@ -321,7 +321,8 @@ impl Broker {
             all.get(&caller.owner().uid).is_some_and(|now| now != ends)
                 || digest.as_ref().is_some_and(|it| !self.sign_ins.known.lock().contains_key(it))
         };
-        let left = Timestamp::now().duration_until(*expires_at).try_into().unwrap_or_default();
+        let left =
+            onequeue_clock::wall().duration_until(*expires_at).try_into().unwrap_or_default();
         let ended = async { drop(self.sign_ins.ends.subscribe().wait_for(has_ended).await) };
         let replaced = async {
             match stay {
@@ -343,7 +344,7 @@ impl Broker {
 
     /// How many browsers the caller is signed in with.
     pub fn browsers_of(&self, caller: &Caller) -> usize {
-        let (uid, now) = (caller.owner().uid, Timestamp::now());
+        let (uid, now) = (caller.owner().uid, onequeue_clock::wall());
         let known = self.sign_ins.known.lock();
         known.values().filter(|it| it.owner.uid == uid && now < it.expires_at).count()
     }
@@ -352,7 +353,7 @@ impl Broker {
     pub fn last_portal_address(&self) -> Option<PortalAddress> {
         let known = self.sign_ins.known.lock();
         let last = known.values().max_by_key(|it| it.expires_at)?;
-        (Timestamp::now() < last.expires_at)
+        (onequeue_clock::wall() < last.expires_at)
             .then_some(PortalAddress { port: last.port, private_name: last.private_name })
     }
 }

@@ -52,8 +52,10 @@ impl Broker {
             let message = format!("the name is longer than the limit of {MAX_NAME_BYTES} bytes");
             return Err(ErrorKind::TooLarge.because(message, "shorten it"));
         }
-        let (secret, now) =
-            (format!("oq_{}{}", random_token(), random_token()), whole_seconds(Timestamp::now()));
+        let (secret, now) = (
+            format!("oq_{}{}", random_token(), random_token()),
+            whole_seconds(onequeue_clock::wall()),
+        );
         let expires_at = now.checked_add(SignedDuration::from_secs(lifetime.into())).unwrap_or(now);
         let pass = Pass {
             id: 0,
@@ -112,7 +114,7 @@ impl Broker {
         let pass =
             passes.pop().ok_or_else(|| refusal("the token is not known, or has been revoked"))?;
         let mut caller = self.caller(pass.owner.uid).await?;
-        if pass.expires_at <= Timestamp::now() {
+        if pass.expires_at <= onequeue_clock::wall() {
             Err(refusal(&format!("the token expired at {}", pass.expires_at)))
         } else if *caller.owner() != pass.owner {
             Err(refusal("the token's account is gone"))

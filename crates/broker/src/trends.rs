@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use onequeue_model::layout::Layout;
 use onequeue_model::trend::{Reading, Trend};
 use parking_lot::Mutex;
@@ -28,7 +27,7 @@ impl Trends {
     pub fn observe(&self, cluster: &str, reading: Option<Reading>) {
         let mut all = self.0.lock();
         let (trend, is_unsaved) = all.entry(cluster.to_owned()).or_default();
-        *is_unsaved |= trend.observe(reading, Timestamp::now());
+        *is_unsaved |= trend.observe(reading, onequeue_clock::wall());
     }
 }
 

@@ -83,7 +83,7 @@ impl Broker {
         let ruled_out = routing.ruled_out.iter();
         let ruled_out =
             ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });
-        let mut each = self.prospects_of(&site, &routing, Timestamp::now());
+        let mut each = self.prospects_of(&site, &routing, onequeue_clock::wall());
         let held = hold.then_some("would be held until you release it");
         if let Some(why) = held.or(dependency.map(|_| "would first wait for its dependency")) {
             let open = each.iter_mut().filter(|it| !matches!(it.start, Start::Blocked(_)));
@@ -100,7 +100,7 @@ impl Broker {
     ) -> Result<api::Forecast, BrokerError> {
         let (site, Job { routing, .. }, _) = self.trial(caller, submission, Recency::Fresh).await?;
         self.await_loads(&site, &routing.candidates).await;
-        let now = Timestamp::now();
+        let now = onequeue_clock::wall();
         let chosen = self.prospects_of(&site, &routing, now).into_iter().find(|it| it.is_chosen);
         let chosen = chosen.and_then(|Prospect { cluster, start, .. }| {
             let asked =

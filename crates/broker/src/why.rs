@@ -1,6 +1,5 @@
 //! A job's state in plain words: why it waits, why it went there, or how it ended.
 
-use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_model::route::{Route, Start};
 use onequeue_model::text::counted;
@@ -191,7 +190,7 @@ impl Broker {
             {
                 match (
                     &outlook.closure,
-                    outlook.start(job.routing.resources_on(name), Timestamp::now()),
+                    outlook.start(job.routing.resources_on(name), onequeue_clock::wall()),
                 ) {
                     (Some(closure), _) if job.active_copy().is_some() => {
                         lines.push(format!("for now, {name} {closure}"))

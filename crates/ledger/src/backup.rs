@@ -34,7 +34,7 @@ pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) ->
     }
     drop(backup);
     let sql = "CREATE TABLE backup AS SELECT ? AS taken_at, 0 AS restores, 0 AS replaced_id";
-    Ok(target.execute(sql, [Timestamp::now().as_second()]).map(drop)?)
+    Ok(target.execute(sql, [onequeue_clock::wall().as_second()]).map(drop)?)
 }
 
 fn taken_at(connection: &Connection) -> Result<Option<Timestamp>> {
@@ -89,7 +89,7 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     Connection::open(&draft)?.execute(sql, [restores, last_id])?;
     file.sync_all()?;
 
-    let aside = beside(ledger, format!(".replaced-{}", Timestamp::now().as_millisecond()));
+    let aside = beside(ledger, format!(".replaced-{}", onequeue_clock::wall().as_millisecond()));
     let aside = ledger.exists().then_some(aside);
     // By a link, so that there is no moment without a ledger.
     aside.iter().try_for_each(|aside| fs::hard_link(ledger, aside))?;
@@ -111,7 +111,7 @@ impl Transaction<'_> {
         let sql = "CREATE TABLE IF NOT EXISTS backup AS
                    SELECT coalesce(max(at_ms) / 1000, ?) AS taken_at, 0 AS restores, 0 AS replaced_id
                    FROM events";
-        Ok(self.records.0.execute(sql, [Timestamp::now().as_second()]).map(drop)?)
+        Ok(self.records.0.execute(sql, [onequeue_clock::wall().as_second()]).map(drop)?)
     }
 
     /// Makes a ledger of a backup, if this is one.
@@ -119,7 +119,7 @@ impl Transaction<'_> {
         let connection = self.records.0;
         let Some(taken_at) = taken_at(connection)? else { return Ok(()) };
         let seconds =
-            Timestamp::now().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
+            onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
         let skipped = IDS_SKIPPED.0 + IDS_SKIPPED.1 * seconds;
         let sql =
             "UPDATE last_id SET id = max(max(id, ?) + restores * ?, replaced_id) + ? FROM backup";

@@ -14,7 +14,7 @@ fn fixture(name: &str) -> String {
 fn listing_of(text: &str) -> Listing {
     let read = |name| details::parse(&fixture(&format!("qstat-j-{name}.xml"))).unwrap();
     let details = ["running", "array", "eqw"].into_iter().flat_map(read).collect();
-    qstat::listing(qstat::parse(text).unwrap(), &details, None, Timestamp::now())
+    qstat::listing(qstat::parse(text).unwrap(), &details, None, onequeue_clock::wall())
 }
 
 fn state_of(name: &str, native_id: &str) -> NativeState {
@@ -47,7 +47,7 @@ fn each_state_is_read_from_its_letters_and_each_task_has_a_row() {
 #[test]
 fn running_job_whose_submit_time_is_not_known_is_in_doubt() {
     let entries = qstat::parse(&fixture("qstat-mixed-r.xml")).unwrap();
-    let listing = qstat::listing(entries, &HashMap::new(), Some("down"), Timestamp::now());
+    let listing = qstat::listing(entries, &HashMap::new(), Some("down"), onequeue_clock::wall());
     assert_eq!(listing.doubts["9"].as_deref(), Some("down"));
     assert!(listing.rows().iter().all(|row| row.state != NativeState::Running));
     let in_error = listing.rows().iter().find(|row| row.hindrance == Hindrance::FalseStart);

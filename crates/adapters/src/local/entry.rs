@@ -154,7 +154,7 @@ impl Entry {
                 })
                 .count(),
             owner: job.owner.clone(),
-            submitted_at: Timestamp::now(),
+            submitted_at: onequeue_clock::wall(),
             label: job.label(),
             name: job.name.clone(),
             resources: request.resources.clone(),
@@ -203,7 +203,7 @@ impl Entry {
             ("SLURM_GPUS", self.resources.gpus.as_ref().map(|it| it.count.to_string())),
             (
                 "SLURM_JOB_END_TIME",
-                grant.limit_seconds.map(|it| (Timestamp::now().as_second() + it).to_string()),
+                grant.limit_seconds.map(|it| (onequeue_clock::wall().as_second() + it).to_string()),
             ),
             ("SLURM_JOB_NUM_NODES", Some(grant.shares.len().to_string())),
             ("SLURM_CPUS_ON_NODE", grant.shares.first().map(|(_, share)| share.cpus.to_string())),

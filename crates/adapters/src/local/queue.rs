@@ -112,7 +112,7 @@ impl Queue {
                     if self.terms.setup.weights.age > 0 {
                         files.write(
                             "course",
-                            &Course { queued_at: Some(Timestamp::now()), ..files.course()? },
+                            &Course { queued_at: Some(onequeue_clock::wall()), ..files.course()? },
                         )?;
                     }
                     spool::unless_gone(fs::remove_file(files.path("hold")))?;
@@ -164,7 +164,7 @@ impl Queue {
             if alone.is_some() { self.read()? } else { Contents::default() };
         let fault = self.terms.fault.clone().or(unseen);
         let (terms, now, stored) =
-            (Arc::clone(&self.terms), Timestamp::now(), Files(self.dir.join("usage")));
+            (Arc::clone(&self.terms), onequeue_clock::wall(), Files(self.dir.join("usage")));
         let usage = self.usage.take().or_else(|| stored.read("json").ok()).unwrap_or_default();
         let mut turn = Turn::new(&terms.setup, usage, &mut jobs, now);
         let changes = if fault.is_none() { turn.decide(&mut jobs) } else { Vec::new() };
@@ -223,7 +223,10 @@ impl Queue {
         let begun = has("lock") && files.path(&run).try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
-            return Ok((Progress::Running(started_at.unwrap_or_else(Timestamp::now)), course));
+            return Ok((
+                Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)),
+                course,
+            ));
         }
         let waiting = if has("hold") { Progress::Held } else { Progress::Waiting };
         let mut record = if (has(&end) || has("lock")) && files.path(&end).try_exists()? {
@@ -245,7 +248,7 @@ impl Queue {
         {
             if !has("cancel") {
                 let (restarts, queued_at) =
-                    (course.restarts.saturating_add(1), Some(Timestamp::now()));
+                    (course.restarts.saturating_add(1), Some(onequeue_clock::wall()));
                 let anew = Course {
                     restarts,
                     queued_at,

@@ -43,7 +43,7 @@ pub(super) fn record(
     started_at: Option<Timestamp>,
     detail: Option<&str>,
 ) -> Record {
-    let (ended_at, detail) = (Some(Timestamp::now()), detail.map(str::to_owned));
+    let (ended_at, detail) = (Some(onequeue_clock::wall()), detail.map(str::to_owned));
     Record { started_at, ended_at, detail, ..Record::of(ending) }
 }
 
@@ -54,7 +54,7 @@ pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
     nix::sys::prctl::set_name(c"oq-supervisor")?;
     let files = Files(path);
     let (entry, course): (Entry, _) = (files.read("job")?, files.course()?);
-    files.write(&course.file("run"), &Timestamp::now())?;
+    files.write(&course.file("run"), &onequeue_clock::wall())?;
     let end_file = course.file("end");
     let end = if has_agent {
         let mut socket = agent::socket(io::stdout().as_fd())?;
@@ -98,7 +98,7 @@ async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
     // The end of a grace time is read once, so that a later step of the clock does not move it.
     let mut grace: Option<(Timestamp, Instant, Duration)> = None;
     let mut has_come = |end: Timestamp| {
-        let left = || Timestamp::now().duration_until(end).try_into().unwrap_or_default();
+        let left = || onequeue_clock::wall().duration_until(end).try_into().unwrap_or_default();
         grace.take_if(|(known, ..)| *known != end);
         let (_, since, left) = grace.get_or_insert_with(|| (end, Instant::now(), left()));
         since.elapsed() >= *left
@@ -135,7 +135,7 @@ async fn see_through(
 ) -> io::Result<Record> {
     // Orphans come to this process, so that no process of the job can leave its tree.
     nix::sys::prctl::set_child_subreaper(true)?;
-    let started_at = Timestamp::now();
+    let started_at = onequeue_clock::wall();
     let claim = Claim {
         token: entry.token.clone(),
         native_id: entry.native_id(),
@@ -175,7 +175,7 @@ async fn run(
     let receipt = |exit_code, signals: Vec<String>, error| Receipt {
         exit_code,
         finality: Some(signals.is_empty()),
-        ended_at: Timestamp::now(),
+        ended_at: onequeue_clock::wall(),
         signals,
         error,
     };

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
 use onequeue_doctor::evidence::{self, Controller, Host, Ping, Slurm};
 use onequeue_model::Problem;
@@ -109,7 +108,7 @@ impl SlurmExaminer {
 
     /// All of the controller but its nodes, and its own conf if that is needed and can be had.
     async fn add_controller(&self, slurm: &mut Slurm) -> Result<(), Silence> {
-        let asked = Timestamp::now();
+        let asked = onequeue_clock::wall();
         let (config, partitions) = tokio::try_join!(
             self.show(&["show", "config"]),
             self.show(&["--local", "-o", "-a", "show", "partition"]),
@@ -120,7 +119,7 @@ impl SlurmExaminer {
             settings,
             partitions: health::partitions(&partitions),
             nodes: Vec::new(),
-            ahead: clock.map_or(0, |told| evidence::ahead(told, asked, Timestamp::now())),
+            ahead: clock.map_or(0, |told| evidence::ahead(told, asked, onequeue_clock::wall())),
         });
         if let Some(file) = file.filter(|_| slurm.own_conf().is_none()) {
             slurm.controller_conf = self.conf(&file).await.ok();

@@ -122,7 +122,7 @@ impl Broker {
             .ledger
             .open_jobs(|job| job.app.is_some() && job.owner.uid == uid && !job.state.is_final());
         let read = self.ledger.read(move |records| {
-            let (mut all, now) = (Vec::new(), Timestamp::now());
+            let (mut all, now) = (Vec::new(), onequeue_clock::wall());
             for job in open.iter().rev() {
                 all.extend(records.launch(job.id)?.map(|launch| (Job::clone(job), launch)));
             }

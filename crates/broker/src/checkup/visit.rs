@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_adapters::{Adapter, Description, Examiner, Runner, Silence, ssh};
 use onequeue_config::Scheduler;
 use onequeue_doctor::Snapshot;
@@ -61,7 +60,7 @@ impl Broker {
                 if visit.as_poller { shared } else { Arc::new(shared.lock().clone().into()) };
             let of_file = || Snapshot::of_file(case.local_conf.as_ref());
             case.chronicle = {
-                let (mut chronicle, now) = (shared.lock(), Timestamp::now());
+                let (mut chronicle, now) = (shared.lock(), onequeue_clock::wall());
                 chronicle.observe_nodes(&answer.layout, now);
                 chronicle
                     .observe_settings(case.slurm.as_ref().map_or_else(of_file, Snapshot::of), now);
@@ -124,7 +123,9 @@ impl Broker {
                 _ if !is_local => adapter.list().await.map(Arc::new),
                 Poll::Answered(listing) => Ok(listing),
                 Poll::Silent(why) => Err(Silence(why)),
-                Poll::NotAsked => Ok(Arc::new(Listing::new(Timestamp::now(), Vec::new(), false))),
+                Poll::NotAsked => {
+                    Ok(Arc::new(Listing::new(onequeue_clock::wall(), Vec::new(), false)))
+                }
             }
         };
         let (listing, layout, ()) =

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
 use onequeue_shims::{Output, sinfo};
@@ -44,8 +43,11 @@ impl Shim<'_> {
     }
 
     pub(super) async fn sinfo(&self) -> Result<Output, Output> {
-        let query =
-            sinfo::Query::read(&self.call.arguments, &self.call.environment, Timestamp::now())?;
+        let query = sinfo::Query::read(
+            &self.call.arguments,
+            &self.call.environment,
+            onequeue_clock::wall(),
+        )?;
         let (home, mut out) = (self.home(), String::new());
         for (place, section) in
             self.sections(query.clusters.as_deref(), query.local)?.iter().enumerate()

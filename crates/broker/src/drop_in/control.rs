@@ -1,7 +1,6 @@
 //! `scontrol`
 
 use futures_util::future::join_all;
-use jiff::Timestamp;
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::order::Verb;
 use onequeue_model::{Particular, State};
@@ -80,7 +79,8 @@ impl Shim<'_> {
     }
 
     pub(super) async fn scontrol(&self) -> Result<Answer, Output> {
-        let query = Query::read(&self.call.arguments, &self.call.environment, Timestamp::now())?;
+        let query =
+            Query::read(&self.call.arguments, &self.call.environment, onequeue_clock::wall())?;
         let scope = Self::scope(&self.sections(query.clusters.as_deref(), query.local)?);
         if matches!(query.request, Request::Order(..) | Request::Update(..)) {
             self.catch_up_with_ids(&scope).await;

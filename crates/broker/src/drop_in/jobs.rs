@@ -154,7 +154,7 @@ impl Shim<'_> {
     }
 
     pub(super) fn lately(&self) -> Option<Timestamp> {
-        Timestamp::now().checked_sub(SignedDuration::from_secs(MIN_JOB_AGE)).ok()
+        onequeue_clock::wall().checked_sub(SignedDuration::from_secs(MIN_JOB_AGE)).ok()
     }
 
     /// The first of the users who has no account here and no job.
@@ -179,7 +179,7 @@ impl Shim<'_> {
             &self.call.arguments,
             &self.call.environment,
             self.me(),
-            Timestamp::now(),
+            onequeue_clock::wall(),
         )?;
         let sections = self.sections(query.clusters.as_deref(), query.local)?;
         let (scope, mut output) = (Self::scope(&sections), Output::default());
@@ -213,7 +213,7 @@ impl Shim<'_> {
             &self.call.arguments,
             &self.call.environment,
             self.me(),
-            Timestamp::now(),
+            onequeue_clock::wall(),
         )?;
         let named =
             query.clusters.as_deref().filter(|names| names.iter().all(|name| name != "all"));
