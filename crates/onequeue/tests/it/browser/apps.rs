@@ -73,6 +73,9 @@ fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daem
     browser.run(
         "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(it => it.json())",
     );
+    // If one of JupyterLab's polls has met the gap, a dialog says so and covers the notebook.
+    browser.run("setInterval(() => document.querySelector('.jp-Dialog-button')?.click(), 100)");
+    browser.until("!document.querySelector('.jp-Dialog')");
     run_cell(&browser, "n * 10001", "420042");
 
     browser.run(&format!("window.open('/cards/{id}')"));
