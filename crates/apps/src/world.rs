@@ -72,7 +72,7 @@ impl World {
     pub fn new(
         (config, paths): (&Config, &Paths),
         (user, home): (&str, &str),
-        groups: Vec<String>,
+        account: &onequeue_config::Account<'_>,
         is_site: bool,
     ) -> Self {
         let whole = |path: &PathBuf| {
@@ -90,7 +90,7 @@ impl World {
         let usable = |(id, cluster): (&String, &onequeue_config::Cluster)| {
             Cluster::of(
                 id,
-                cluster.file.as_ref().ok().filter(|it| it.objection(&groups).is_none())?,
+                cluster.file.as_ref().ok().filter(|_| cluster.objection(account).is_none())?,
             )
         };
         let clusters: Vec<_> = config.clusters.iter().filter_map(usable).collect();
@@ -102,7 +102,7 @@ impl World {
         Self {
             user: user.to_owned(),
             home: home.to_owned(),
-            groups,
+            groups: account.groups.to_vec(),
             data: given.data.clone().or(own_data).unwrap_or(USUAL_DATA.to_owned()),
             settings,
             clusters,

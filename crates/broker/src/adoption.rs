@@ -81,7 +81,8 @@ impl Broker {
             row.state != NativeState::Elsewhere
                 && !was_refused
                 && !known.contains(&row.native_id)
-                && ((settings.adopt == Adopt::All && viewer.is_none()) || row.owner.is(&account))
+                && ((settings.adopt != Some(Adopt::Mine) && viewer.is_none())
+                    || row.owner.is(&account))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
         self.drop_emptied_arrays(&cluster.name, &mut rows).await?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_api as api;
-use onequeue_model::catalogue::Search;
+use onequeue_model::catalogue::{Search, Viewer};
 use onequeue_model::{Job, Request};
 use tokio::sync::watch;
 
@@ -31,9 +31,10 @@ impl Broker {
     ) -> Result<JobPage, BrokerError> {
         let site = self.warmed_up().await;
         search.clusters = self.clusters_named(&site, clusters)?;
-        if !caller.sees_others() {
-            search.uid = Some(caller.owner().uid);
-        }
+        search.viewer = (!caller.is_admin).then(|| {
+            let open = site.clusters.keys().filter(|name| caller.sees_others_on(name));
+            Viewer { uid: caller.owner().uid, sees_others_on: open.cloned().collect() }
+        });
         let found = self.ledger.search(&search).await?;
         let open: Option<Vec<_>> = found.ids.iter().map(|id| self.ledger.open_job(*id)).collect();
         let jobs = match open {
@@ -46,7 +47,9 @@ impl Broker {
                 jobs.into_iter().map(Arc::new).collect()
             }
         };
-        let jobs = jobs.iter().map(|job| view::job(&site, job)).collect();
+        // A job can have moved to a cluster that hides it since the search.
+        let jobs = jobs.iter().filter(|job| caller.sees(job));
+        let jobs = jobs.map(|job| view::job(&site, job)).collect();
         Ok(JobPage { jobs, total: found.total })
     }
 

@@ -7,6 +7,7 @@ use onequeue_model::{Bytes, Job, Owner};
 
 use crate::people::Person;
 use crate::sign_ins::Browser;
+use crate::visibility::CurrentSite;
 use crate::{Broker, BrokerError, ErrorKind};
 
 /// Only the kernel, MUNGE, a token or a sign-in says who this is: never a field of a request.
@@ -14,7 +15,9 @@ use crate::{Broker, BrokerError, ErrorKind};
 pub struct Caller {
     pub(crate) person: Arc<Person>,
     pub(crate) is_admin: bool,
+    /// `private_jobs` is off. A cluster may still hide its jobs.
     pub(crate) sees_all: bool,
+    pub(crate) site: CurrentSite,
     /// It came over the network.
     pub is_afar: bool,
     /// The token that it came with.
@@ -43,16 +46,8 @@ impl Caller {
         self.is_admin
     }
 
-    pub fn sees_others(&self) -> bool {
-        self.sees_all || self.is_admin
-    }
-
     pub(crate) fn name(&self) -> String {
         self.owner().name.clone()
-    }
-
-    pub(crate) fn sees(&self, job: &Job) -> bool {
-        self.sees_all || self.controls(job)
     }
 
     pub(crate) fn controls(&self, job: &Job) -> bool {
@@ -77,7 +72,7 @@ impl Caller {
 }
 
 impl Broker {
-    async fn person(&self, uid: u32) -> Result<Arc<Person>, BrokerError> {
+    pub(crate) async fn person(&self, uid: u32) -> Result<Arc<Person>, BrokerError> {
         if uid == self.own.owner.uid && !self.is_site {
             return Ok(Arc::clone(&self.own));
         }
@@ -102,6 +97,7 @@ impl Broker {
             person,
             is_admin,
             sees_all: !settings.private_jobs,
+            site: CurrentSite(Arc::clone(&self.site)),
             is_afar: false,
             token: None,
             browser: None,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -67,6 +68,8 @@ pub(crate) struct Cluster {
     pub runner: Runner,
     adapter_as: Box<dyn Fn(Option<u32>) -> Arc<dyn Adapter> + Send + Sync>,
     pub created: Instant,
+    /// Whether it has described itself since then.
+    pub is_described: AtomicBool,
     pub heard: RwLock<Heard>,
     /// By uid, where each user polls.
     pub heard_by: RwLock<HashMap<u32, Heard>>,
@@ -130,6 +133,7 @@ impl Cluster {
             runner,
             heard_by: RwLock::default(),
             created: Instant::now(),
+            is_described: AtomicBool::default(),
             heard: RwLock::new(Heard { last_seen, ..Heard::default() }),
             seen: RwLock::default(),
             watches: RwLock::default(),

@@ -23,10 +23,13 @@ pub(crate) fn doubts(site: &Site, Followed { plan, cluster }: &Followed) -> Vec<
     let twin = plan.twin.iter().map(|twin| format!("{name} and {twin} reach the same controller"));
     let unaimed = matches!(&plan.scheduler, Scheduler::Slurm(it)
         if it.conf.is_none() && it.cluster.is_none() && it.commands.bin.is_none() && it.commands.env.is_empty());
+    let is_slurm = |it: &&Followed| {
+        it.plan.role == Role::Configured && matches!(it.plan.scheduler, Scheduler::Slurm(_))
+    };
+    let is_one_of_several = site.clusters.values().filter(is_slurm).count() > 1;
+    let is_here = plan.file.submit_host.is_none();
     let reached = (plan.description.iter())
-        .filter(|it| {
-            unaimed && site.config.clusters.len() > 1 && !it.name.eq_ignore_ascii_case(name)
-        })
+        .filter(|it| unaimed && is_here && is_one_of_several && !it.name.eq_ignore_ascii_case(name))
         .map(|it| {
             format!("{name} reaches this host's own Slurm cluster, which is named {}", it.name)
         });
@@ -69,7 +72,7 @@ pub struct Pulse {
 }
 
 impl Broker {
-    pub fn pulses(&self) -> BTreeMap<String, Pulse> {
+    pub fn pulses(&self, caller: &Caller) -> BTreeMap<String, Pulse> {
         let pulse = |followed: &Followed| {
             let Heard { poll, last_seen, took, .. } = followed.cluster.heard.read().clone();
             Pulse {
@@ -82,7 +85,7 @@ impl Broker {
         };
         let mut pulses: BTreeMap<_, _> =
             self.site().clusters.iter().map(|(name, it)| (name.clone(), pulse(it))).collect();
-        for job in self.ledger.open_jobs(|job| !job.state.is_final()) {
+        for job in self.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
             let pulse = pulses.entry(job.cluster.clone()).or_default();
             let (state, count) =
                 job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unmade.len()));
@@ -109,7 +112,9 @@ impl Broker {
         name: &str,
         config: &onequeue_config::Cluster,
     ) -> api::Cluster {
-        let (file, usable) = (config.file.as_ref().ok(), self.usable(site, caller, name));
+        let usable = self.usable(site, caller, name);
+        let may_read = config.readers.include(&caller.person.account());
+        let file = config.file.as_ref().ok().filter(|_| may_read);
         let followed = usable.as_ref().ok();
         let viewer =
             |cluster: &Cluster| Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
@@ -154,7 +159,10 @@ impl Broker {
                     (reach(&heard.poll), heard.last_seen.map(whole_seconds));
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
             });
-        let Backlog { running, waiting } = self.ledger.backlog(name);
+        let Backlog { running, waiting } = match caller.knows_of_others_on(name) {
+            true => self.ledger.backlog(name),
+            false => self.ledger.backlog_of(name, caller.owner().uid),
+        };
         api::Cluster {
             name: name.to_owned(),
             title: file.and_then(|file| file.title.clone()),
@@ -181,7 +189,7 @@ impl Broker {
             submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings
                 .chain(unsurveyed)
-                .chain(config.broken_edit.clone())
+                .chain(config.broken_edit.clone().filter(|_| may_read))
                 .map(Into::into)
                 .collect(),
         }

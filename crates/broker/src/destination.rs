@@ -1,6 +1,6 @@
 //! The clusters that a job may go to, by its options and the configuration alone.
 
-use onequeue_config::Federation;
+use onequeue_config::{Config, Federation};
 use onequeue_model::Problem;
 use onequeue_model::route::{Routing, RuledOut};
 use onequeue_model::text::suggestion;
@@ -48,6 +48,10 @@ pub(crate) fn unknown_cluster(site: &Site, name: &str) -> Problem {
     if let Some(federation) = federation(site, name) {
         let hint = format!("name one of its clusters: {}", federation.clusters.join(", "));
         return Problem::new(format!("{name} is a federation, not a cluster"), hint);
+    }
+    if site.config.clusters.is_empty() {
+        let Problem { message, hint, .. } = Config::no_clusters();
+        return Problem::new(format!("there is no cluster named '{name:.80}': {message}"), hint);
     }
     let clusters: Vec<&str> = site.config.clusters.keys().map(String::as_str).collect();
     let federations: Vec<&str> =
@@ -121,13 +125,15 @@ impl Broker {
         name: &str,
     ) -> Result<&'a Followed, Problem> {
         let cluster = site.config.clusters.get(name).ok_or_else(|| unknown_cluster(site, name))?;
+        let closed = |why| Problem::new(why, "ask the site's admins for access");
+        // This comes first, since a fault of the file would tell of its contents.
+        if let Some(why) = site.objection(&caller.person, name) {
+            return Err(closed(why));
+        }
         let file = cluster.file.as_ref().map_err(Problem::clone)?;
         file.scheduler.as_ref().map_err(Problem::clone)?;
         let followed = site.clusters.get(name).filter(|it| it.plan.role == Role::Configured);
-        let objection = file.objection(&caller.person.groups);
-        followed.filter(|_| objection.is_none()).ok_or_else(|| {
-            Problem::new(objection.unwrap_or_default(), "ask the site's admins for access")
-        })
+        followed.ok_or_else(|| closed("the daemon does not follow it".to_owned()))
     }
 
     /// The same, but a cluster's ACLs are about jobs, and keep no admin from it.
@@ -161,13 +167,15 @@ impl Broker {
         }
         // A broken file counts, or a slip in it would send its jobs to the one that is left.
         let all = &site.config.clusters;
-        let counted = all
-            .iter()
-            .filter(|(name, it)| it.file.is_err() || self.usable(site, caller, name).is_ok());
+        let counted = all.iter().filter(|(name, it)| {
+            let is_broken = it.file.is_err() && site.objection(&caller.person, name).is_none();
+            is_broken || self.usable(site, caller, name).is_ok()
+        });
         let mut names: Vec<&str> = counted.map(|(name, _)| name.as_str()).collect();
         names.extend(all.keys().map(String::as_str).filter(|_| all.len() == 1).skip(names.len()));
         match names[..] {
             [only] => Ok((only.to_owned(), self.paths.clusters().display().to_string())),
+            [] if all.is_empty() => Err(Config::no_clusters()),
             [] => Err(Problem::new(
                 "no cluster can take jobs",
                 "'onequeue clusters' gives each one's reason",

@@ -128,6 +128,10 @@ impl Broker {
         let (followed, as_array) = (site.clusters.get(&cluster.name)?, jobs.len() > 1);
         let (plan, scheduler) = (&followed.plan, &followed.description(&jobs.first()?.owner)?);
         crash::point("recorded");
+        if let Some(why) = self.barred_from(&site, &jobs.first()?.owner, &cluster.name).await {
+            self.record_hitch(cluster, &jobs, Hitch::Obstacle(why)).await;
+            return None;
+        }
 
         let Staged { mut request, gates, copy } = match self.stage(followed, &jobs).await {
             Ok(staged) => staged,

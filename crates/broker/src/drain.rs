@@ -21,7 +21,8 @@ const MAX_REASON_BYTES: usize = 1024;
 pub(crate) struct FalseStarts {
     count: u32,
     owners: Vec<u32>,
-    last: Option<(Instant, String)>,
+    /// With that job's id, except on a site, where every user reads the verdict.
+    last: Option<(Instant, Option<String>)>,
 }
 
 impl FalseStarts {
@@ -30,8 +31,9 @@ impl FalseStarts {
         let (at, job) = self.last.as_ref().filter(|_| self.count >= TOO_MANY)?;
         let left = SET_ASIDE_FOR.checked_sub(at.elapsed())?.as_secs().try_into().ok()?;
         let (count, left) = (self.count, roughly(left));
+        let last = job.as_ref().map(|job| format!(", last job {job}")).unwrap_or_default();
         Some(format!(
-            "it failed {count} jobs in a row at their start, last job {job}; it is tried again in {left}"
+            "it failed {count} jobs in a row at their start{last}; it is tried again in {left}"
         ))
     }
 }
@@ -48,7 +50,7 @@ impl Site {
             if is_new(|copy| copy.false_start) && !false_starts.owners.contains(&job.owner.uid) {
                 false_starts.owners.extend(is_site.then_some(job.owner.uid));
                 false_starts.count = false_starts.count.saturating_add(1);
-                false_starts.last = Some((Instant::now(), job.label()));
+                false_starts.last = Some((Instant::now(), (!is_site).then(|| job.label())));
             } else if is_new(|copy| copy.claim.is_some()) {
                 *false_starts = FalseStarts::default();
             }

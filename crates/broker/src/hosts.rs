@@ -32,18 +32,15 @@ impl Door {
     }
 }
 
-pub(crate) fn must_admit(
-    file: &ClusterFile,
-    name: &str,
-    caller: &Caller,
-) -> Result<(), BrokerError> {
-    file.objection(&caller.person.groups).map_or(Ok(()), |why| {
+pub(crate) fn must_admit(site: &Site, name: &str, caller: &Caller) -> Result<(), BrokerError> {
+    site.objection(&caller.person, name).map_or(Ok(()), |why| {
         let message = format!("you may not use {name}: {why}");
         Err(ErrorKind::Forbidden.because(message, "ask the site's admins for access"))
     })
 }
 
 pub(crate) fn door(site: &Site, caller: &Caller, name: &str) -> Result<Door, BrokerError> {
+    must_admit(site, name, caller)?;
     let followed = site.clusters.get(name);
     let sibling = followed.filter(|it| matches!(it.plan.role, Role::Sibling { .. }));
     let file = match (site.config.clusters.get(name), sibling) {
@@ -51,7 +48,6 @@ pub(crate) fn door(site: &Site, caller: &Caller, name: &str) -> Result<Door, Bro
         (None, Some(sibling)) => &sibling.plan.file,
         (None, None) => return Err(ErrorKind::NotFound.of(unknown_cluster(site, name))),
     };
-    must_admit(file, name, caller)?;
     let mut door = Door::of(name, file);
     if let (Err(problem), None) = (&file.scheduler, &door.shell_host) {
         return Err(ErrorKind::Refused.of(problem.clone()));

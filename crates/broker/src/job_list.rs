@@ -51,7 +51,9 @@ impl Broker {
                 limits::check_named(named.len())?;
             }
             let wanted = |job: &Job| {
-                scope.lists(job) || (scope.passes(job, job.state) && scope.has_cluster(&job.via))
+                let was_sent_there = scope.passes(job, job.state) && scope.has_cluster(&job.via);
+                // A task can be on a cluster that hides it, though its array is not.
+                caller.sees(job) && (scope.lists(job) || was_sent_there)
             };
             return self
                 .send_named(named, &Pages { site: &site, wanted: &wanted, reader: &reader })

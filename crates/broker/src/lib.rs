@@ -73,6 +73,7 @@ mod transfer;
 mod trends;
 mod trial;
 mod view;
+mod visibility;
 mod why;
 
 use std::sync::Arc;
@@ -132,7 +133,7 @@ pub struct Broker {
     terminals: Seats,
     lookouts: Seats,
     roster: Mutex<Roster>,
-    site: RwLock<Arc<Site>>,
+    site: Arc<RwLock<Arc<Site>>>,
     /// The files as last read, and when that began. Locked while they are read again.
     sources: Arc<tokio::sync::Mutex<(Sources, std::time::Instant)>>,
     /// The jobs whose directories are being worked on, and the copies whose submits are under way.
@@ -169,7 +170,7 @@ impl Broker {
     /// The caller must own the ledger. With a launcher, it serves all users of a site.
     pub async fn start(paths: Paths, launcher: Option<Launcher>) -> Result<Arc<Self>, Problem> {
         let sources = Sources::read(&paths, None);
-        let config = Arc::new(Config::load(&sources, None)?);
+        let config = Arc::new(Config::load(&sources, None, launcher.is_some())?);
         let ledger = Ledger::open(&paths.ledger(), config.settings.first_job_id.get().into())
             .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
         let remembered = ledger.read(|records| records.clusters::<Remembered>()).await?;
@@ -188,7 +189,7 @@ impl Broker {
             ledger,
             returning: Busy::default(),
             roster: Mutex::new(Roster::new(Arc::clone(&config), remembered)),
-            site: RwLock::new(Arc::new(Site::empty(config))),
+            site: Arc::new(RwLock::new(Arc::new(Site::empty(config)))),
             sources: Arc::new(tokio::sync::Mutex::new((sources, std::time::Instant::now()))),
             busy: Busy::default(),
             in_flight: Busy::default(),

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getgroups};
 use onequeue_adapters::launcher;
+use onequeue_config::Account;
 use onequeue_model::Owner;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
@@ -24,6 +25,7 @@ pub(crate) struct Person {
     /// The name of that one, and of all.
     pub group: Option<String>,
     pub groups: Vec<String>,
+    gids: Vec<u32>,
     pub home: String,
     /// Why a site's daemon does not act as this account.
     pub unfit: Option<String>,
@@ -32,7 +34,7 @@ pub(crate) struct Person {
 impl Person {
     fn new(uid: Uid, user: Option<User>, gids: Vec<Gid>, unfit: Option<String>) -> Self {
         let name_of = |gid: Gid| Some(Group::from_gid(gid).ok()??.name);
-        let groups = gids.into_iter().filter_map(name_of).collect();
+        let groups = gids.iter().copied().filter_map(name_of).collect();
         let (name, gid, home) = match user {
             Some(user) => (user.name, user.gid.as_raw(), user.dir.display().to_string()),
             None => (uid.to_string(), uid.as_raw(), String::new()),
@@ -42,9 +44,14 @@ impl Person {
             gid,
             group: name_of(gid.into()),
             groups,
+            gids: gids.into_iter().map(Gid::as_raw).collect(),
             home,
             unfit,
         }
+    }
+
+    pub fn account(&self) -> Account<'_> {
+        Account { uid: self.owner.uid, gids: &self.gids, groups: &self.groups }
     }
 
     pub fn this_process() -> Self {

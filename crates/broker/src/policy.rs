@@ -130,6 +130,8 @@ impl Broker {
         let clusters = site.config.clusters.iter().map(|(name, config)| {
             let cluster = self.cluster(site, caller, name, config);
             let reachable = cluster.reachable == Some(true);
+            // The policy is the site's own, so it counts the jobs that the submitter cannot see.
+            let backlog = self.ledger.backlog(name);
             let entry = json!({
                 "name": name,
                 "features": cluster.features,
@@ -140,8 +142,8 @@ impl Broker {
                 "nodes": cluster.capacity.map_or(0, |it| it.nodes),
                 "cpus": cluster.capacity.map_or(0, |it| it.cpus),
                 "idle_cpus": cluster.capacity.map_or(0, |it| it.idle_cpus),
-                "running": cluster.running,
-                "waiting": cluster.waiting,
+                "running": backlog.running,
+                "waiting": backlog.waiting,
             });
             (name.clone(), entry)
         });

@@ -1,12 +1,13 @@
 //! The order of each cluster's waiting jobs, as a caller may see it.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use onequeue_adapters::Silence;
 use onequeue_api as api;
 use onequeue_model::line::{self, Place, Score};
-use onequeue_model::{Hindrance, Job, Listing, NativeState, Owner, Poll, State};
+use onequeue_model::{Hindrance, Job, Listing, NativeState, Owner, Poll, Row, State};
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
@@ -34,11 +35,28 @@ impl Known<'_> {
         self.0.get(place.row.native_id.as_str()).map(|job| &**job)
     }
 
+    /// The rows that the caller may know of. Even a place in line tells of the jobs ahead.
+    pub fn rows_for<'a>(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        listing: &'a Listing,
+    ) -> Cow<'a, [Row]> {
+        if caller.knows_of_others_on(cluster) {
+            return listing.rows().into();
+        }
+        let is_own =
+            |row: &&Row| self.0.get(row.native_id.as_str()).is_some_and(|job| caller.controls(job));
+        listing.rows().iter().filter(is_own).cloned().collect()
+    }
+
     /// Its id for this caller, unless it is hidden.
     pub fn label(&self, caller: &Caller, cluster: &str, place: &Place<'_>) -> Option<String> {
         match self.job(place) {
             Some(job) => caller.sees(job).then(|| job.label()),
-            None => caller.sees_others().then(|| format!("{cluster}:{}", place.row.native_id)),
+            None => {
+                caller.sees_others_on(cluster).then(|| format!("{cluster}:{}", place.row.native_id))
+            }
         }
     }
 }
@@ -93,7 +111,7 @@ impl Broker {
                 found.notes.push(format!("{name} does not give the factors: {why}"));
                 Arc::default()
             });
-        if cluster.access.polls_each {
+        if cluster.access.polls_each || !caller.knows_of_others_on(name) {
             found.notes.push(format!("{name} may have jobs that it does not show you"));
         }
         let known = self.known(site, name, &listing);
@@ -115,8 +133,8 @@ impl Broker {
                 reason: row.reason.clone(),
             })
         };
-        found.jobs =
-            line::order(listing.rows(), &layout, &scores).into_iter().filter_map(ranked).collect();
+        let rows = known.rows_for(caller, name, &listing);
+        found.jobs = line::order(&rows, &layout, &scores).into_iter().filter_map(ranked).collect();
         found
     }
 
@@ -139,10 +157,10 @@ impl Broker {
                 .flat_map(|job| job.live_copies());
             copies.any(|copy| copy.via == *name || copy.reach.contains(name))
         };
-        let clusters = site.clusters.iter().filter(|(name, it)| {
+        let clusters = site.clusters.iter().filter(|(name, _)| {
             named.as_ref().is_none_or(|named| named.contains(name))
                 && (query.id.is_none() || has_copy(name))
-                && it.plan.file.objection(&caller.person.groups).is_none_or(|_| caller.is_admin)
+                && (caller.is_admin || site.objection(&caller.person, name).is_none())
         });
         let each: Vec<_> =
             clusters.map(|(_, it)| self.ranked_on(&site, caller, &it.cluster)).collect();

@@ -76,7 +76,8 @@ impl Broker {
         let read = move |records: &Records<'_>| {
             ids.into_iter().filter_map(|id| records.job(id).transpose()).collect()
         };
-        let tasks: Vec<Job> = self.ledger.read(read).await?;
+        let mut tasks: Vec<Job> = self.ledger.read(read).await?;
+        tasks.retain(|task| caller.sees(task));
         if tasks.is_empty() {
             Err(no_such_job(name))
         } else {

@@ -81,7 +81,7 @@ impl Broker {
         }
         let since = stopped.after.checked_sub(BEFORE).unwrap_or_default();
         let mut jobs = self.ledger.open_jobs_and(move |it| it.ended_since(since, WEIGHED)).await?;
-        jobs.retain(|other| other.cluster == *cluster);
+        jobs.retain(|other| other.cluster == *cluster && caller.knows_of(other));
         Ok(match successor(&jobs, stopped, &layout) {
             Some((other, by)) => {
                 let by = if caller.sees(other) {
@@ -92,6 +92,9 @@ impl Broker {
                 Some(format!(
                     "{cluster} does not record for whom it {verb} the job, but {by} then started on its nodes{own}"
                 ))
+            }
+            None if stopped.stop == Stop::Ended && !caller.knows_of_others_on(cluster) => {
+                Some(format!("{cluster} does not say for whom it preempted the job{own}"))
             }
             None if stopped.stop == Stop::Ended => Some(format!(
                 "{cluster} does not record for whom it preempted the job, and Onequeue has seen no job of a higher tier start on its nodes"
@@ -119,7 +122,9 @@ impl Broker {
         };
         let (layout, row) =
             (self.forecasts.layout(&cluster.name)?, listing.find(copy, &job.owner)?);
-        let mut places = line::order(listing.rows(), &layout, &[]);
+        let known = self.known(site, &cluster.name, &listing);
+        let rows = known.rows_for(caller, &cluster.name, &listing);
+        let mut places = line::order(&rows, &layout, &[]);
         let own = *places.iter().find(|it| it.row.native_id == row.native_id)?;
         let rivals = layout.partitions.iter().filter(|it| it.shares_nodes_with(own.partition));
         let rivals: HashSet<&String> = rivals.map(|it| &it.name).collect();
@@ -132,7 +137,12 @@ impl Broker {
                 it.partition.name, it.partition.tier, it.priority
             )
         };
-        let known = self.known(site, &cluster.name, &listing);
+        if !caller.knows_of_others_on(&cluster.name) {
+            let (standing, name) = (standing(&own), &cluster.name);
+            return Some(format!(
+                "it waits in {standing}; other users' jobs on {name} are hidden from you"
+            ));
+        }
         let name = |it: &Place<'_>| match known.label(caller, &cluster.name, it) {
             Some(id) => format!("job {id} of {}", standing(it)),
             None => format!("another user's of {}", standing(it)),

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use onequeue_adapters::Description;
@@ -71,7 +72,7 @@ impl Broker {
 
     fn load(&self, sources: &Sources) {
         let mut roster = self.roster.lock();
-        if let Ok(config) = Config::load(sources, Some(&roster.config)) {
+        if let Ok(config) = Config::load(sources, Some(&roster.config), self.is_site) {
             tracing::info!("the configuration has changed");
             for problem in &config.broken {
                 tracing::warn!(place = problem.place, cause = problem.message, "broken edit");
@@ -89,6 +90,9 @@ impl Broker {
         };
         if before != Some(description) {
             self.rebuild().await;
+        }
+        if let Some(followed) = self.site().clusters.get(name) {
+            followed.cluster.is_described.store(true, Ordering::Release);
         }
     }
 

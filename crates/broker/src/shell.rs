@@ -89,7 +89,7 @@ fn allocation<'a>(
         );
     };
     let name = &followed.cluster.name;
-    hosts::must_admit(&followed.plan.file, name, caller)?;
+    hosts::must_admit(site, name, caller)?;
     if !broker.offers_job_shell(&followed.plan.file) {
         let message = format!("{name} allows no shells on its nodes");
         let hint = match followed.plan.file.allows_node_shell {

@@ -54,12 +54,14 @@ impl Broker {
         }
     }
 
-    /// A cluster's nodes as last surveyed, and its trend. Both are empty if its ACLs bar the caller.
+    /// A cluster's nodes as last surveyed, and its trend. Both are empty if it is closed to the caller.
     pub fn survey_of(&self, caller: &Caller, name: &str) -> (Arc<Layout>, Trend) {
         if !caller.is_admin && self.usable(&self.site(), caller, name).is_err() {
             return Default::default();
         }
         let trend = self.trends.0.lock().get(name).map(|(trend, _)| trend.clone());
+        // A trend counts all users' waiting jobs.
+        let trend = trend.filter(|_| caller.knows_of_others_on(name));
         (self.forecasts.layout(name).unwrap_or_default(), trend.unwrap_or_default())
     }
 }

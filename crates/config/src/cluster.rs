@@ -24,7 +24,7 @@ const PORTAL_KEYS: [&str; 6] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterFile {
     pub title: Option<String>,
-    /// As the file spells it.
+    /// In lower case.
     pub adapter: Option<String>,
     /// Or why jobs cannot be sent there.
     pub scheduler: Result<Scheduler, Problem>,
@@ -113,37 +113,23 @@ struct Body {
 #[derive(Default, Deserialize)]
 struct Metadata {
     title: Option<String>,
-    hidden: Option<Truthy>,
+    hidden: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
 struct Login {
     host: Option<String>,
-    default: Option<Truthy>,
+    default: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct BatchConnect {
-    ssh_allow: Option<Truthy>,
+    ssh_allow: Option<String>,
 }
 
-/// As in Ruby, any value but `false` is true.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Truthy {
-    Flag(bool),
-    Other(serde::de::IgnoredAny),
-}
-
-impl Truthy {
-    fn holds(self) -> bool {
-        !matches!(self, Self::Flag(false))
-    }
-}
-
-/// An empty value counts as none.
-pub(crate) fn given(value: &Option<String>) -> Option<String> {
-    value.clone().filter(|text| !text.is_empty())
+/// As in Open OnDemand, any word that does not mean "no" switches a thing on.
+fn is_on(word: String) -> bool {
+    yaml::flag(&word) != Some(false)
 }
 
 /// Whether ssh would take it for a host, and not for an option.
@@ -158,12 +144,18 @@ pub(crate) struct JobSection {
     pub cluster: Option<String>,
     pub conf: Option<String>,
     pub bin: Option<String>,
-    pub bin_overrides: Option<BTreeMap<String, PathBuf>>,
+    pub bin_overrides: Option<BTreeMap<String, Option<PathBuf>>>,
     pub sge_root: Option<String>,
     pub host: Option<String>,
     pub exec: Option<String>,
     pub submit_host: Option<String>,
     acls: Option<Vec<Acl>>,
+}
+
+impl JobSection {
+    pub fn adapter(&self) -> Option<String> {
+        self.adapter.as_ref().map(|name| name.trim().to_lowercase())
+    }
 }
 
 #[derive(Deserialize)]
@@ -177,7 +169,8 @@ pub(crate) struct OwnKeys {
     storage: Option<String>,
     spool: Option<String>,
     poll_user: Option<String>,
-    tunnel: Option<Tunnel>,
+    /// A host, or whether to go through the login host.
+    tunnel: Option<String>,
     node_domains: Option<Vec<String>>,
     pub env: Option<BTreeMap<String, String>>,
     pub bin: Option<String>,
@@ -189,14 +182,6 @@ pub(crate) struct OwnKeys {
     accounts: Option<NameMap>,
     qos: Option<NameMap>,
     options: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Tunnel {
-    /// Through the login host, or not at all.
-    Flag(bool),
-    Host(String),
 }
 
 type NameMap = BTreeMap<String, Option<String>>;
@@ -248,7 +233,7 @@ impl ClusterFile {
         })?;
         let job = body.job.unwrap_or_default();
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
-        let (spool, dialect) = (given(&own.spool), own.dialect(file)?);
+        let (spool, dialect) = (own.spool.clone(), own.dialect(file)?);
         if spool.as_ref().is_some_and(|spool| {
             !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')
         }) {
@@ -256,23 +241,23 @@ impl ClusterFile {
             return Err(broken("'custom.onequeue.spool' is not a usable path", hint));
         }
 
-        let submit_host = given(&job.submit_host);
+        let submit_host = job.submit_host.clone();
         let hint = "give a name alone; its port, user and options belong in ssh's configuration";
         if submit_host.as_ref().is_some_and(|host| !is_host_name(host)) {
             return Err(broken("'job.submit_host' is not a host's name", hint));
         }
         let (metadata, login) = (body.metadata.unwrap_or_default(), body.login.unwrap_or_default());
         // A slip in this one is no reason to stop the cluster's jobs.
-        let mut login_host = given(&login.host);
+        let mut login_host = login.host.clone();
         let bad_login = login_host.take_if(|host| !is_host_name(host));
         let bad_login = bad_login.map(|_| broken("'login.host' is not a host's name", hint));
-        let tunnel = match &own.tunnel {
+        let tunnel = match own.tunnel.as_deref().map(|word| (yaml::flag(word), word)) {
             None => submit_host.clone(),
-            Some(Tunnel::Flag(false)) => None,
-            Some(Tunnel::Flag(true)) => {
+            Some((Some(false), _)) => None,
+            Some((Some(true), _)) => {
                 Some(submit_host.clone().or(login_host.clone()).unwrap_or_default())
             }
-            Some(Tunnel::Host(host)) => Some(host.clone()),
+            Some((None, host)) => Some(host.to_owned()),
         };
         if tunnel.as_ref().is_some_and(|host| !is_host_name(host)) {
             return Err(broken("'custom.onequeue.tunnel' leads to no host's name", hint));
@@ -294,20 +279,17 @@ impl ClusterFile {
         let warnings = unknown.chain(bad_login).chain(not_for_apps).collect();
         Ok(Self {
             title: metadata.title,
-            hidden: metadata.hidden.is_some_and(Truthy::holds),
+            hidden: metadata.hidden.is_some_and(is_on),
             login_host,
-            is_default_login: login.default.is_some_and(Truthy::holds),
-            allows_node_shell: body
-                .batch_connect
-                .and_then(|it| it.ssh_allow)
-                .is_none_or(Truthy::holds),
-            adapter: given(&job.adapter),
+            is_default_login: login.default.is_some_and(is_on),
+            allows_node_shell: body.batch_connect.and_then(|it| it.ssh_allow).is_none_or(is_on),
+            adapter: job.adapter(),
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),
             features: own.features.unwrap_or_default(),
-            storage: given(&own.storage).or(submit_host.as_ref().map(|host| format!("ssh:{host}"))),
+            storage: own.storage.clone().or(submit_host.as_ref().map(|host| format!("ssh:{host}"))),
             submit_host,
-            poll_user: given(&own.poll_user),
+            poll_user: own.poll_user.clone(),
             spool,
             dialect,
             for_apps,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use onequeue_model::Problem;
 use onequeue_slurm_syntax::conf::Conf;
 
-use crate::{Paths, Settings, local};
+use crate::{Paths, Readers, Settings, local};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_CLUSTER_FILES: usize = 1000;
@@ -20,6 +20,8 @@ pub struct Sources {
     pub(crate) clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
     /// The `slurm.conf` of each local cluster that has one, by the path of the cluster's file.
     pub(crate) confs: BTreeMap<PathBuf, Result<Conf, Problem>>,
+    /// Who may read each cluster file.
+    pub(crate) readers: BTreeMap<PathBuf, Readers>,
     pub(crate) policy: Option<Result<String, Problem>>,
 }
 
@@ -41,7 +43,9 @@ impl Sources {
             Some((path.clone(), local::read_conf(paths, text.as_ref().ok()?)?))
         };
         let confs = clusters.iter().flatten().filter_map(conf).collect();
-        Self { settings, clusters, confs, policy }
+        let files = clusters.iter().flat_map(BTreeMap::keys);
+        let readers = files.map(|path| (path.clone(), Readers::of(path))).collect();
+        Self { settings, clusters, confs, readers, policy }
     }
 }
 
@@ -68,7 +72,8 @@ fn read_clusters(dir: &Path) -> Result<BTreeMap<PathBuf, Result<String, Problem>
 fn read_text(path: &Path) -> Result<String, Problem> {
     let problem = |message: String, hint| Problem::new(message, hint).at(path.display());
     let unreadable = |error: io::Error| {
-        problem(format!("it cannot be read: {error}"), "make it a UTF-8 file that you may read")
+        let hint = "make it a UTF-8 file that the daemon's account may read";
+        problem(format!("it cannot be read: {error}"), hint)
     };
     // Opening a named pipe would wait for ever.
     if !path.metadata().map_err(unreadable)?.is_file() {
@@ -81,7 +86,11 @@ fn read_text(path: &Path) -> Result<String, Problem> {
         let message = format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
         return Err(problem(message, "check that it is the right file"));
     }
-    String::from_utf8(bytes).map_err(|error| unreadable(io::Error::other(error)))
+    // A byte-order mark can choose UTF-16, as Windows saves it.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(unreadable(io::Error::other("it is not UTF-8"))),
+    }
 }
 
 /// With warnings about them.

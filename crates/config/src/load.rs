@@ -6,9 +6,9 @@ use onequeue_model::Problem;
 use onequeue_model::text::suggestion;
 use onequeue_slurm_syntax::conf::Conf;
 
-use crate::{ClusterFile, Settings, Sources};
+use crate::{Account, ClusterFile, Readers, Settings, Sources};
 
-/// The cluster that there is when no file names one.
+/// The cluster that a personal daemon has when no file names one.
 const LOCAL: &str = "local";
 const LOCAL_FILE: &str = "v2: {metadata: {title: This machine}, job: {adapter: local}}";
 
@@ -30,17 +30,31 @@ pub struct Cluster {
     pub file: Result<ClusterFile, Problem>,
     /// The file's latest edit is broken, and `file` is from before it.
     pub broken_edit: Option<Problem>,
+    /// Who may read the file now.
+    pub readers: Readers,
 }
 
 impl Cluster {
     pub fn from_text(place: &str, text: &str) -> Self {
-        Self { text: text.to_owned(), file: ClusterFile::parse(place, text), broken_edit: None }
+        Self::new(text, ClusterFile::parse(place, text))
+    }
+
+    fn new(text: &str, file: Result<ClusterFile, Problem>) -> Self {
+        Self { text: text.to_owned(), file, broken_edit: None, readers: Readers::default() }
+    }
+
+    /// Why the account may not use the cluster, if it may not.
+    pub fn objection(&self, account: &Account<'_>) -> Option<String> {
+        if !self.readers.include(account) {
+            return Some("its cluster file is not readable by you".to_owned());
+        }
+        self.file.as_ref().ok()?.objection(account.groups)
     }
 }
 
 impl Config {
     /// Fails only if the settings or the directory are broken and nothing is `running`.
-    pub fn load(sources: &Sources, running: Option<&Self>) -> Result<Self, Problem> {
+    pub fn load(sources: &Sources, running: Option<&Self>, is_site: bool) -> Result<Self, Problem> {
         let mut broken = Vec::new();
         let mut keep = |problem: &Problem| {
             broken.push(problem.clone());
@@ -53,6 +67,8 @@ impl Config {
         let mut clusters = BTreeMap::new();
         match &sources.clusters {
             Err(problem) => clusters = keep(problem)?.clusters.clone(),
+            // `local` would let every user run programs on the daemon's host.
+            Ok(files) if files.is_empty() && is_site => warnings.push(Self::no_clusters()),
             Ok(files) if files.is_empty() => {
                 clusters.insert(LOCAL.to_owned(), Cluster::from_text(LOCAL, LOCAL_FILE));
             }
@@ -68,13 +84,22 @@ impl Config {
                         continue;
                     }
                     let before = running.and_then(|running| running.clusters.get(&name));
-                    clusters.insert(name, reread(&place, text, sources.confs.get(path), before));
+                    let cluster = reread(&place, text, sources.confs.get(path), before);
+                    let readers = sources.readers.get(path).cloned().unwrap_or_default();
+                    clusters.insert(name, Cluster { readers, ..cluster });
                 }
             }
         }
         broken.extend(clusters.values().filter_map(|cluster| cluster.broken_edit.clone()));
         warnings.extend(federation_faults(&settings, &clusters));
         Ok(Self { settings, clusters, policy: sources.policy.clone(), broken, warnings })
+    }
+
+    /// What to say on a site that has no cluster file.
+    pub fn no_clusters() -> Problem {
+        let hint = "an admin must add a file to clusters.d; one with 'v2: {job: {adapter: local}}' \
+                    lets users run jobs on the daemon's host";
+        Problem::new("the site has no cluster file, so it takes no jobs", hint)
     }
 }
 
@@ -107,9 +132,7 @@ fn reread(
 ) -> Cluster {
     let mut now = match text {
         Ok(text) => Cluster::from_text(place, text),
-        Err(problem) => {
-            Cluster { text: String::new(), file: Err(problem.clone()), broken_edit: None }
-        }
+        Err(problem) => Cluster::new("", Err(problem.clone())),
     };
     if let Some(conf) = conf {
         now.file = now.file.and_then(|file| file.with_conf(conf));

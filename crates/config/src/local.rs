@@ -42,7 +42,7 @@ impl LocalSettings {
 
 /// The `slurm.conf` that a cluster file gives to the embedded scheduler, if it gives one.
 pub(crate) fn read_conf(paths: &Paths, text: &str) -> Option<Result<Conf, Problem>> {
-    let file = text.contains("local").then(|| ClusterFile::parse("", text))?;
+    let file = text.to_ascii_lowercase().contains("local").then(|| ClusterFile::parse("", text))?;
     match file.ok()?.scheduler.ok()? {
         Scheduler::Local(settings) => settings.read(paths),
         _ => None,

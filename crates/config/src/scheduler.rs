@@ -7,7 +7,7 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 
 use crate::LocalSettings;
-use crate::cluster::{JobSection, OwnKeys, given};
+use crate::cluster::{JobSection, OwnKeys};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -82,37 +82,41 @@ impl Scheduler {
     pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
         // `aims` are the variables that Open OnDemand's keys stand for.
         let commands = |bin: Option<String>, aims: &[(&str, &Option<String>)]| Commands {
-            bin: given(&own.bin).or(bin).map(PathBuf::from),
-            bin_overrides: job.bin_overrides.clone().unwrap_or_default(),
-            env: (aims.iter().filter_map(|(name, value)| Some(((*name).into(), given(value)?))))
-                .chain(own.env.clone().unwrap_or_default())
+            bin: own.bin.clone().or(bin).map(PathBuf::from),
+            bin_overrides: (job.bin_overrides.iter().flatten())
+                .filter_map(|(program, path)| Some((program.clone(), path.clone()?)))
                 .collect(),
+            env: (aims
+                .iter()
+                .filter_map(|(name, value)| Some(((*name).into(), (*value).clone()?))))
+            .chain(own.env.clone().unwrap_or_default())
+            .collect(),
         };
-        match given(&job.adapter).as_deref() {
+        match job.adapter().as_deref() {
             None => Err(Problem::new(
                 "it has no 'job.adapter', so it takes no jobs",
                 "add 'job: {adapter: slurm}' if it has a scheduler",
             )),
-            Some("local") if given(&job.submit_host).is_some() => Err(Problem::new(
+            Some("local") if job.submit_host.is_some() => Err(Problem::new(
                 "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
                 "remove 'submit_host', or name the scheduler that runs on that host",
             )),
             Some("local") => Ok(Self::Local(LocalSettings {
-                conf: given(&job.conf).map(PathBuf::from),
+                conf: job.conf.clone().map(PathBuf::from),
                 qos_priorities: own.qos_priorities.clone().unwrap_or_default(),
                 setup: None,
             })),
             Some("slurm") => {
-                let commands = commands(given(&job.bin), &[]);
-                let (cluster, conf) = (given(&job.cluster), given(&job.conf).map(PathBuf::from));
+                let commands = commands(job.bin.clone(), &[]);
+                let (cluster, conf) = (job.cluster.clone(), job.conf.clone().map(PathBuf::from));
                 Ok(Self::Slurm(SlurmSettings { cluster, conf, commands }))
             }
             Some("sge") => Ok(Self::GridEngine(
-                commands(given(&job.bin), &[("SGE_ROOT", &job.sge_root)]),
+                commands(job.bin.clone(), &[("SGE_ROOT", &job.sge_root)]),
                 own.sge.clone().unwrap_or_default(),
             )),
             Some("pbspro") => {
-                let bin = given(&job.exec).map(|exec| exec + "/bin").or(given(&job.bin));
+                let bin = job.exec.clone().map(|exec| exec + "/bin").or(job.bin.clone());
                 let aims = [("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)];
                 Ok(Self::Pbs(commands(bin, &aims), own.pbspro.clone().unwrap_or_default()))
             }

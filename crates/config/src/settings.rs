@@ -30,7 +30,8 @@ pub struct Settings {
     /// The deadline of each scheduler command, and of the submit policy.
     pub command_timeout_seconds: NonZeroU32,
     pub confirm_seconds: ConfirmWait,
-    pub adopt: Adopt,
+    /// By default `all` on a site, and `mine` for a personal daemon.
+    pub adopt: Option<Adopt>,
     /// The label of this host's storage domain.
     pub storage: Option<String>,
     /// How long a cluster may be silent before its waiting jobs move.
@@ -119,7 +120,7 @@ impl Default for Settings {
             // Longer than Slurm's own 10 s, so that its message is the one that users see.
             command_timeout_seconds: positive(15),
             confirm_seconds: ConfirmWait(Duration::from_secs(3)),
-            adopt: Adopt::All,
+            adopt: None,
             storage: None,
             move_after_seconds: 60,
             race_limit: onequeue_model::route::Policy::USUAL_RACE_LIMIT,
@@ -140,6 +141,11 @@ impl Settings {
         self.federations.iter().flatten()
     }
 
+    /// Whether the daemon adopts the jobs of other accounts than its own.
+    pub fn adopts_all(&self, is_site: bool) -> bool {
+        self.adopt.map_or(is_site, |adopt| adopt == Adopt::All)
+    }
+
     /// The settings, and warnings about them.
     pub(crate) fn parse(file: &str, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
         let (settings, unused) = yaml::read::<Self>(file, text)?;
@@ -150,6 +156,52 @@ impl Settings {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parsed(text: &str) -> Settings {
+        let (settings, warnings) = Settings::parse("onequeue.yml", text).unwrap();
+        assert_eq!(warnings, []);
+        settings
+    }
+
+    #[test]
+    fn key_without_a_value_has_its_default() {
+        let text = "portal:\napps: ~\nadmins:\napi:\nadopt:\npoll_seconds: ''\ndefault: null";
+        assert_eq!(parsed(text), Settings::default());
+        let text = "portal:\n  title:\n  users:\n    map:\n  oidc:\napps: {own: , dirs: [~]}";
+        assert_eq!(parsed(text), Settings::default());
+        assert_eq!(parsed("poll_seconds: 9\npoll_seconds:"), Settings::default());
+    }
+
+    #[test]
+    fn quotes_case_and_brackets_around_one_item_do_not_matter() {
+        let plain = "poll_seconds: 7\nconfirm_seconds: 9\nfirst_job_id: 1000\nprivate_jobs: true\n\
+            adopt: mine\nadmins: ['100']\nstorage: '3.10'\ndefault: 'no'\n\
+            portal: {title: '007', link_seconds: 7}\n\
+            federations: {'2': {clusters: [a], route: first-fit}}";
+        let typed = "\u{feff}# é\npoll_seconds: &n '7'\nconfirm_seconds: 9.0\n\
+            first_job_id: \" 1_000\"\nprivate_jobs: 'Yes'\nadopt: MINE\nadmins: 100\nstorage: 3.10\n\
+            default: no\nportal: {<<: {title: 007}, link_seconds: *n}\n\
+            federations: {2: {clusters: a, route: First_Fit}}";
+        assert_eq!(parsed(typed), parsed(plain));
+    }
+
+    #[test]
+    fn wrong_value_is_refused_by_its_line_and_name_in_plain_words() {
+        for (line, message) in [
+            ("poll_seconds: 5s", "'poll_seconds' must be a whole number, with no sign or unit"),
+            ("race_limit: 1.000", "'race_limit' must be a whole number, with no sign or unit"),
+            ("poll_seconds: '0'", "'poll_seconds' must be from 1 to 4294967295"),
+            ("private_jobs: maybe", "'private_jobs' must be true or false"),
+            ("admins: wheel, staff", "'admins' must be a list, such as [a, b]"),
+            ("adopt: ours", "'adopt' must be one of: all, mine"),
+            ("portal: on", "'portal' must be a set of 'key: value' lines"),
+            ("api: {listen: '[::1]:1', key: k}", "'api' needs a value for 'certificate'"),
+        ] {
+            let problem = Settings::parse("f", &format!("default: a\n{line}")).unwrap_err();
+            assert_eq!(problem.message, message);
+            assert!(problem.place.unwrap().starts_with("f:2:"));
+        }
+    }
 
     #[test]
     fn waits_for_news_grow_with_confirm_seconds_up_to_fivefold() {

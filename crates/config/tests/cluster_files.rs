@@ -47,6 +47,41 @@ fn keys_for_shells_are_read_as_the_portal_reads_them() {
     assert!(file.login_host.is_none() && file.warnings.len() == 1 && file.allows_node_shell);
 }
 
+#[test]
+fn file_means_the_same_with_empty_keys_quotes_and_capitals() {
+    let read = |text: &str| {
+        let file = ClusterFile::parse("f", text).unwrap();
+        ClusterFile { for_apps: Default::default(), ..file }
+    };
+    let plain = "v2:
+  job: {adapter: slurm, submit_host: gate}
+  acls: [{adapter: group, groups: ['500'], type: blocklist}]
+  batch_connect: {ssh_allow: false}
+  custom: {onequeue: {features: [gpu], job_ids: native, tunnel: false, env: {A: '1.50', B: ''}}}";
+    let typed = "v2:
+  metadata:
+    title:
+  login:
+  job: {adapter: SLURM, submit_host: gate, conf: '', bin_overrides: {sbatch: }}
+  acls: {adapter: Group, groups: 500, type: BlockList}
+  batch_connect: {ssh_allow: 'false'}
+  custom:
+    onequeue: {features: gpu, job_ids: Native, tunnel: 'No', env: {A: 1.50, B: }, sge: , qos: }";
+    assert_eq!(read(typed), read(plain));
+    let local = "v2: {job: {adapter: Local}, custom: {onequeue: {qos_priorities: {high: '9'}}}}";
+    let Ok(Scheduler::Local(local)) = read(local).scheduler else { panic!() };
+    assert_eq!(local.qos_priorities["high"], 9);
+}
+
+#[test]
+fn acl_whose_groups_are_missing_or_run_together_admits_nobody() {
+    for groups in ["", "'guests, students'"] {
+        let acl = format!("{{adapter: group, type: blocklist, groups: {groups}}}");
+        let problem = ClusterFile::parse("f", &format!("v2: {{acls: [{acl}]}}")).unwrap_err();
+        assert!(problem.message.contains("groups"), "{problem}");
+    }
+}
+
 proptest! {
     #![proptest_config(Config {
         rng_seed: RngSeed::Fixed(1),

@@ -41,6 +41,13 @@ impl OpenJobs {
         self.backlogs.get(cluster).copied().unwrap_or_default()
     }
 
+    pub fn backlog_of(&self, cluster: &str, uid: u32) -> Backlog {
+        let mut own = Self::default();
+        let jobs = self.on(cluster).filter(|job| job.owner.uid == uid);
+        jobs.for_each(|job| own.count(job, u32::saturating_add));
+        own.backlog(cluster)
+    }
+
     pub fn weight_of(&self, uid: u32) -> u32 {
         self.weights.get(&uid).copied().unwrap_or(0)
     }

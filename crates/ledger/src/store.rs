@@ -181,6 +181,11 @@ impl Ledger {
         self.open.read().backlog(cluster)
     }
 
+    /// One user's part of a cluster's backlog.
+    pub fn backlog_of(&self, cluster: &str, uid: u32) -> Backlog {
+        self.open.read().backlog_of(cluster, uid)
+    }
+
     /// The sum of [`onequeue_model::array::weight`] over a user's jobs.
     pub fn weight_of(&self, uid: u32) -> u32 {
         self.open.read().weight_of(uid)

@@ -1,7 +1,7 @@
 //! A few facts of every job, by which 100,000 of them are searched, sorted and paged in one scan.
 
 use std::cmp::Ordering;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -18,6 +18,8 @@ struct Entry {
     words: Box<str>,
     /// Where it is or may go, parted by `/`, which no file's name holds.
     clusters: Arc<str>,
+    /// The clusters whose rules say who may see it, parted likewise.
+    exposed_on: Arc<str>,
     state: State,
     is_stale: bool,
     is_removed: bool,
@@ -63,8 +65,17 @@ pub enum Kind {
     In(State),
 }
 
+/// A user, and the clusters on which that user sees other users' jobs.
+#[derive(Clone, Debug)]
+pub struct Viewer {
+    pub uid: u32,
+    pub sees_others_on: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Search {
+    /// Only the jobs that this user may see.
+    pub viewer: Option<Viewer>,
     pub uid: Option<u32>,
     pub user: Option<String>,
     pub clusters: Option<Vec<String>>,
@@ -114,6 +125,10 @@ impl Entry {
         let is_on = |names: &Vec<String>| {
             self.clusters.split('/').any(|own| names.iter().any(|name| name == own))
         };
+        let sees = |viewer: &Viewer| {
+            let is_open = |own: &str| viewer.sees_others_on.iter().any(|name| name == own);
+            viewer.uid == self.uid || self.exposed_on.split('/').all(is_open)
+        };
         !self.is_removed
             && search.uid.is_none_or(|uid| uid == self.uid)
             && self.is(search.kind)
@@ -122,6 +137,7 @@ impl Entry {
             && !(search.without_tasks && self.array.is_some())
             && search.ended_since.is_none_or(|since| self.ended >= Some(since.as_second()))
             && search.clusters.as_ref().is_none_or(is_on)
+            && search.viewer.as_ref().is_none_or(sees)
     }
 
     /// Its place in the order. Of a text, it has only the beginning.
@@ -174,6 +190,7 @@ impl Catalogue {
         };
         let native = job.native_id().map(|id| format!("{}:{id}", job.cluster)).unwrap_or_default();
         let own = job.array_id.map(|_| job.id.to_string()).unwrap_or_default();
+        let exposed_on = Vec::from_iter(BTreeSet::from_iter(scope::exposed_on(job))).join("/");
         let entry = Entry {
             id: job.id,
             uid: job.owner.uid,
@@ -182,6 +199,7 @@ impl Catalogue {
                 .to_lowercase()
                 .into(),
             clusters: self.share(&clusters),
+            exposed_on: self.share(&exposed_on),
             state: job.state,
             is_stale: job.stale.is_some(),
             is_removed: false,

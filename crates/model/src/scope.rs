@@ -66,6 +66,18 @@ pub fn is_listed_under(job: &Job, is_meant: impl Fn(&str) -> bool) -> bool {
         || (job.cluster.is_empty() && viable(job).iter().any(|name| is_meant(name)))
 }
 
+/// The clusters whose rules say who may see the job: those that have or had a copy of it, and until
+/// it has started also those that it was meant for. A name may come more than once.
+pub fn exposed_on(job: &Job) -> impl Iterator<Item = &str> {
+    let routing = &job.routing;
+    let copies =
+        job.copies.iter().flat_map(|copy| reach(copy).iter().chain([&copy.via, &copy.cluster]));
+    let meant = routing.candidates.iter().chain(routing.members.values().flatten());
+    let has_started = job.started_at.is_some() && !job.state.is_waiting() && job.array.is_none();
+    let names = copies.chain(meant.filter(move |_| !has_started)).chain([&job.cluster]);
+    names.map(String::as_str).filter(|name| !name.is_empty())
+}
+
 pub fn share(job: &Job, clusters: &[String]) -> Share {
     let mut places = viable(job);
     if places.is_empty() {

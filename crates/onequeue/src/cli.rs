@@ -318,7 +318,12 @@ Examples:
     },
 
     #[command(name = AGENT, hide = true)]
-    Agent { uid: u32, service: u32 },
+    Agent {
+        uid: u32,
+        service: u32,
+        #[arg(long)]
+        memory_mb: Option<u64>,
+    },
 
     #[command(name = onequeue_adapters::launcher::CHECK_ACCOUNT, hide = true)]
     CheckAccount { uid: u32, service: u32, from: std::net::IpAddr },

@@ -123,7 +123,9 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
         Command::Tokens { change } => tokens::tokens(paths()?, change, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
-        Command::Agent { uid, service } => Ok(u8::from(agent::serve(uid, service).await.is_err())),
+        Command::Agent { uid, service, memory_mb } => {
+            Ok(u8::from(agent::serve(uid, service, memory_mb).await.is_err()))
+        }
         Command::CheckAccount { uid, service, from } => {
             Ok(u8::from(account_check::serve(uid, service, from).is_err()))
         }

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::AtomicU64;
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use onequeue_broker::Pulse;
+use axum::{Extension, Json};
+use onequeue_broker::{Caller, Pulse};
 use onequeue_model::State as JobState;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -78,9 +78,13 @@ fn register_tasks(service: &Service, registry: &mut Registry) {
     registry.register("task_panics", "How often it has panicked", panics);
 }
 
-pub(crate) async fn metrics(State(service): State<Service>) -> impl IntoResponse {
+pub(crate) async fn metrics(
+    State(service): State<Service>,
+    Extension(caller): Extension<Caller>,
+) -> impl IntoResponse {
     let is_writable = service.broker.ledger_trouble().await.is_none();
-    let (pulses, mut registry) = (service.broker.pulses(), Registry::with_prefix("onequeue"));
+    let (pulses, mut registry) =
+        (service.broker.pulses(&caller), Registry::with_prefix("onequeue"));
     for (name, help, measure) in OF_CLUSTERS {
         let gauges = Gauges::default();
         for (cluster, pulse) in pulses.iter().filter(|(cluster, _)| !cluster.is_empty()) {

@@ -23,15 +23,13 @@ pub(super) struct Abilities<'a> {
     pub cluster: &'a str,
     /// What its `slurm.conf` says, if it has one.
     pub conf: Option<&'a Setup>,
-    /// Why memory is not enforced, if it is not.
-    pub unconfined: Option<&'a str>,
 }
 
 impl Abilities<'_> {
     pub fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
-        let (Self { cluster, conf, unconfined }, mut warnings) = (self, Vec::new());
+        let (Self { cluster, conf }, mut warnings) = (self, Vec::new());
         let qos = conf.map(|it| &it.weights.qos_priorities).filter(|all| !all.is_empty());
-        for option @ NativeOption { name, value, place } in options {
+        for NativeOption { name, value, place } in options {
             let listed = |list: &str| list.split(' ').any(|listed| listed == name);
             let remove = format!("leave --{name} out, or name a Slurm cluster with -M");
             if let Some((known, value)) = qos.zip(value.as_ref()).filter(|_| name == "qos") {
@@ -45,10 +43,6 @@ impl Abilities<'_> {
                 warnings.push(Problem::new(message, remove).at(place));
             } else if !(listed(HONOURED) || (conf.is_some() && listed(WITH_CONF))) {
                 return Err(Problem::new(format!("does not support --{name}"), remove).at(place));
-            } else if let Some(why) = unconfined.filter(|_| option.is_memory()) {
-                let message = format!("--{name} is not enforced on {cluster}: {why}");
-                let hint = "the memory is only reserved, so see that the job keeps within it";
-                warnings.push(Problem::new(message, hint).at(place));
             }
         }
         Ok(warnings)

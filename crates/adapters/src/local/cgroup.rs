@@ -1,10 +1,13 @@
 //! A control group that holds one run to its memory.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
+
+const AGENT_PREFIX: &str = "agent-";
 
 /// The names of a group's files, which differ between the two versions.
 struct Version {
@@ -21,25 +24,16 @@ const V1: Version = Version {
 const V2: Version =
     Version { limit: "memory.max", swap: "memory.swap.max", events: "memory.events" };
 
-pub(super) struct Cgroup {
+/// Where a group is, or would be.
+struct Place {
     dir: PathBuf,
     /// The group that this process is in.
     home: PathBuf,
     version: &'static Version,
 }
 
-fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
-}
-
-fn write(dir: &Path, file: &str, value: impl ToString) -> io::Result<()> {
-    let path = dir.join(file);
-    fs::write(&path, value.to_string()).map_err(at(&path))
-}
-
-impl Cgroup {
-    /// Where the group of this name is, or would be.
-    fn find(name: &str) -> Option<Self> {
+impl Place {
+    fn of(name: &str) -> Option<Self> {
         let process = Process::myself().ok()?;
         let (groups, mounts) = (process.cgroups().ok()?.0, process.mountinfo().ok()?.0);
         let old = groups.iter().find(|it| it.controllers.iter().any(|name| name == "memory"));
@@ -57,55 +51,80 @@ impl Cgroup {
             version: if old.is_some() { &V1 } else { &V2 },
         })
     }
+}
 
+pub(crate) struct Cgroup {
+    place: Place,
+    /// Its limit.
+    pub bytes: u64,
+    /// The lists of processes of this group and of the one that this process came from. They are
+    /// opened early, since the kernel lets a process use them with the rights that it had then.
+    own_processes: File,
+    home_processes: File,
+}
+
+impl Cgroup {
     pub fn make(name: &str, memory_mb: u64) -> io::Result<Self> {
-        let group =
-            Self::find(name).ok_or_else(|| io::Error::other("no memory cgroup is mounted"))?;
-        fs::create_dir_all(&group.dir).map_err(at(&group.dir))?;
+        let place =
+            Place::of(name).ok_or_else(|| io::Error::other("no memory cgroup is mounted"))?;
+        let Place { dir, home, version } = &place;
+        let open = |dir: &Path| File::options().write(true).open(dir.join("cgroup.procs"));
+        let home_processes = open(home)?;
+        // A group that an earlier run left would still count that run's kills.
+        let _ = fs::remove_dir(dir);
+        fs::create_dir(dir)?;
+        // Whatever the umask, the job's owner must be able to read the group's events.
+        fs::set_permissions(dir, Permissions::from_mode(0o755))?;
         let bytes = memory_mb.saturating_mul(1 << 20);
-        write(&group.dir, group.version.limit, bytes)?;
+        let limited = fs::write(dir.join(version.limit), bytes.to_string());
+        let own_processes = limited.and_then(|()| open(dir)).inspect_err(|_| Self::remove(name))?;
         // The file is missing where swap is not counted. Version 1 counts it with the memory.
-        let _ = write(
-            &group.dir,
-            group.version.swap,
-            if group.version.swap == V1.swap { bytes } else { 0 },
-        );
-        Ok(group)
+        let swap = if version.swap == V1.swap { bytes } else { 0 };
+        let _ = fs::write(dir.join(version.swap), swap.to_string());
+        Ok(Self { place, bytes, own_processes, home_processes })
     }
 
-    /// Why this process could confine no job, if it could not.
-    pub fn obstacle() -> Option<String> {
-        let open = |dir: &Path| {
-            let path = dir.join("cgroup.procs");
-            fs::File::options().write(true).open(&path).map_err(at(&path))
-        };
-        let probe = Self::make(&crate::random_token().to_string(), 1).and_then(|it| open(&it.home));
-        probe.err().map(|error| format!("the daemon cannot make a cgroup ({error})"))
+    /// The name of the group that an agent makes while it is root. The launcher removes that group.
+    pub fn name_for_agent(pid: u32) -> String {
+        format!("{AGENT_PREFIX}{pid}")
     }
 
-    /// Removes what a supervisor that was killed has left.
+    /// Removes the groups of the agents that have outlived an earlier launcher and ended since.
+    pub fn remove_those_of_ended_agents() {
+        let parent = Place::of("").and_then(|place| place.dir.parent()?.read_dir().ok());
+        for entry in parent.into_iter().flatten().flatten() {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let pid = name.strip_prefix(&format!("onequeue-{AGENT_PREFIX}"));
+            if pid.and_then(|pid| pid.parse().ok()).is_some_and(|pid| Process::new(pid).is_err()) {
+                let _ = fs::remove_dir(entry.path());
+            }
+        }
+    }
+
+    /// Removes a group whose maker could not.
     pub fn remove(name: &str) {
-        drop(Self::find(name));
+        let _ = Place::of(name).map(|place| fs::remove_dir(place.dir));
     }
 
     /// Moves this process in. A child is in the group that its parent was in at its birth.
     pub fn enter(&self) -> io::Result<()> {
-        write(&self.dir, "cgroup.procs", std::process::id())
+        (&self.own_processes).write_all(std::process::id().to_string().as_bytes())
     }
 
     pub fn leave(&self) -> io::Result<()> {
-        write(&self.home, "cgroup.procs", std::process::id())
+        (&self.home_processes).write_all(std::process::id().to_string().as_bytes())
     }
 
     /// Whether the kernel has killed a process of the group for want of memory.
     pub fn has_killed(&self) -> bool {
-        let events = fs::read_to_string(self.dir.join(self.version.events)).unwrap_or_default();
+        let Place { dir, version, .. } = &self.place;
+        let events = fs::read_to_string(dir.join(version.events)).unwrap_or_default();
         events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
     }
 }
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.dir);
+        let _ = fs::remove_dir(&self.place.dir);
     }
 }

@@ -14,7 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use onequeue_model::layout::Room;
+use onequeue_model::layout::{Layout, Room};
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
 use onequeue_model::{Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, Token};
@@ -101,6 +101,15 @@ pub(crate) struct Grant {
 impl Grant {
     pub fn nodes(&self) -> String {
         self.shares.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// All that its nodes have, which is what Slurm gives a job that asks for no memory.
+    pub fn memory_of_nodes(&self, layout: &Layout) -> Option<u64> {
+        let is_own = |name: &String| self.shares.iter().any(|(own, _)| own == name);
+        let nodes = layout.nodes.iter().filter(|node| is_own(&node.name));
+        let total = nodes.fold(0_u64, |sum, node| sum.saturating_add(node.size.memory_mb));
+        // A node that declares no memory counts as having a huge amount.
+        Some(total.min(machine::memory_mb())).filter(|total| *total > 0)
     }
 
     pub fn cpus(&self) -> u32 {

@@ -11,12 +11,16 @@ pub(super) fn short_name() -> String {
     host_name().split('.').next().unwrap_or_default().to_owned()
 }
 
+pub(super) fn memory_mb() -> u64 {
+    procfs::Meminfo::current().map_or(0, |info| info.mem_total) >> 20
+}
+
 /// One node and one partition, first come first served.
 pub(super) fn setup() -> Setup {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     let size = Room {
         cpus: u32::try_from(cpus).unwrap_or(u32::MAX),
-        memory_mb: procfs::Meminfo::current().map_or(0, |info| info.mem_total) >> 20,
+        memory_mb: memory_mb(),
         gres: Vec::new(),
     };
     let node = Node { name: short_name(), free: size.clone(), size, up: true, ..Node::default() };

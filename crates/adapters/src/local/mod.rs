@@ -7,6 +7,7 @@ mod admit;
 mod cgroup;
 mod entry;
 mod machine;
+mod memory;
 mod queue;
 mod rows;
 mod script;
@@ -32,7 +33,7 @@ use tokio::time::{Instant, sleep_until};
 pub use tree::ON_DEMAND;
 
 use self::admit::Abilities;
-use self::cgroup::Cgroup;
+pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::entry::{Course, Entry};
 use self::queue::{Queue, Terms};
 use crate::{
@@ -60,15 +61,9 @@ impl Local {
         let read = || settings.read(paths).map(|conf| settings.setup_of(&conf?));
         let setup = settings.setup.clone().map(Ok).or_else(read);
         let setup = setup.unwrap_or_else(|| Ok(Arc::new(machine::setup())));
-        let as_owners = "a site's jobs run as their owners, who may make no cgroup";
         let terms = Arc::new(Terms {
             fault: setup.as_ref().err().map(|fault| format!("its slurm.conf is broken: {fault}")),
             setup: setup.unwrap_or_default(),
-            unconfined: runner
-                .launcher
-                .as_ref()
-                .map(|_| as_owners.to_owned())
-                .or_else(Cgroup::obstacle),
         });
         let (changed, dir) = (Arc::new(Notify::new()), paths.local_queue(name));
         let queue =
@@ -96,9 +91,8 @@ impl Local {
 #[async_trait]
 impl Adapter for Local {
     fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
-        let Terms { setup, unconfined, .. } = &*self.terms;
-        let conf = self.has_conf.then_some(&**setup);
-        Abilities { cluster: &self.name, conf, unconfined: unconfined.as_deref() }.check(options)
+        let conf = self.has_conf.then_some(&*self.terms.setup);
+        Abilities { cluster: &self.name, conf }.check(options)
     }
 
     async fn describe(&self) -> Result<Description, Silence> {

@@ -35,8 +35,6 @@ pub(super) struct Terms {
     pub setup: Arc<Setup>,
     /// Why it cannot.
     pub fault: Option<String>,
-    /// Why memory is not enforced, if it is not.
-    pub unconfined: Option<String>,
 }
 
 /// What a turn found.
@@ -172,7 +170,10 @@ impl Queue {
         let mut failure = None;
         for (place, change) in changes {
             let job = &mut jobs[place];
-            job.course.grant.memory_mb.take_if(|_| terms.unconfined.is_some());
+            // One user's job must not take the memory that others' jobs and the daemon need.
+            if self.launcher.is_some() && job.course.grant.memory_mb.is_none() {
+                job.course.grant.memory_mb = job.course.grant.memory_of_nodes(&terms.setup.layout);
+            }
             failure = failure.or_else(|| self.carry_out(job, &change).err());
             match (&failure, change) {
                 (None, _) => {}
@@ -271,7 +272,8 @@ impl Queue {
             Change::Tell => return files.write("course", course),
         };
         files.write("course", course)?;
-        let agent = self.launcher.as_ref().map(|it| it.start(entry.owner.uid)).transpose()?;
+        let start = |it: &Arc<Launcher>| it.start_limited(entry.owner.uid, course.grant.memory_mb);
+        let agent = self.launcher.as_ref().map(start).transpose()?;
         // The link names this very program, even after an upgrade has replaced its file.
         let mut child = tokio::process::Command::new("/proc/self/exe")
             .arg0(supervisor::NAME)

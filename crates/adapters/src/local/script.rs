@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -11,15 +11,16 @@ use std::process::{Child, Command};
 use nix::sys::stat::{Mode, umask};
 use onequeue_slurm_syntax::sbatch;
 
-use super::cgroup::Cgroup;
 use super::entry::{Course, Entry};
+use super::memory::MemoryLimit;
 use crate::spool;
 
 /// Fails with an exit code and the cause.
 pub(super) fn start(
     entry: &Entry,
     course: &Course,
-) -> Result<(Child, Option<Cgroup>), (i32, String)> {
+    memory: &mut MemoryLimit,
+) -> Result<Child, (i32, String)> {
     let failed =
         |what: &str, path: &str, error: io::Error| (1, format!("its {what} {path}: {error}"));
     if let Some(mask) = entry.umask {
@@ -43,7 +44,7 @@ pub(super) fn start(
     let stdin = entry.stdin.as_deref().unwrap_or("/dev/null");
     let stdin = File::open(stdin).map_err(|error| failed("input file", stdin, error))?;
     let stdout = output("output file", entry.stdout.as_deref())?;
-    let mut stderr = output("error file", entry.stderr.as_deref().or(entry.stdout.as_deref()))?;
+    let stderr = output("error file", entry.stderr.as_deref().or(entry.stdout.as_deref()))?;
     let exported = std::fs::read(entry.dir.join(spool::ENVIRONMENT))
         .map_err(|error| failed("environment in", &entry.dir.to_string_lossy(), error))?;
 
@@ -62,19 +63,8 @@ pub(super) fn start(
         command.env(name, OsStr::from_bytes(&value));
     }
     command.envs(entry.variables(course));
-    let confine = |memory_mb| {
-        let group = Cgroup::make(&entry.token.to_string(), memory_mb)?;
-        group.enter().map(|()| group)
-    };
-    let group = course.grant.memory_mb.map(confine).transpose().unwrap_or_else(|error| {
-        let _ = writeln!(stderr, "onequeue: the job's memory is not enforced: {error}");
-        None
-    });
     // In a group of its own, a script's `kill 0` does not reach this process.
-    let child = command.process_group(0).stdin(stdin).stdout(stdout).stderr(stderr).spawn();
-    // One that cannot leave shares the job's limit, and can still see the job through.
-    let _ = group.as_ref().map(Cgroup::leave);
-    let child = child
-        .map_err(|error| (127, format!("its interpreter {}: {error}", interpreter.display())))?;
-    Ok((child, group))
+    command.process_group(0).stdin(stdin).stdout(stdout).stderr(stderr);
+    (memory.confine(|| command.spawn()))
+        .map_err(|error| (127, format!("its interpreter {}: {error}", interpreter.display())))
 }

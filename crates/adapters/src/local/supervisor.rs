@@ -17,7 +17,9 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
+use super::cgroup::Cgroup;
 use super::entry::{Course, Entry, Files};
+use super::memory::MemoryLimit;
 use super::{script, tree};
 use crate::agent::{self, Errand};
 use crate::spool;
@@ -68,7 +70,7 @@ pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
         }
     } else {
         let (mut from, to) = tokio::io::duplex(16);
-        tokio::select! { end = see_through(&entry, &course, &mut from) => end?, never = pass_orders(&files, to) => never }
+        tokio::select! { end = see_through(&entry, &course, None, &mut from) => end?, never = pass_orders(&files, to) => never }
     };
     // An end that is not on disk would be taken for the death of this process.
     when_there_is_room(Duration::MAX, || files.write(&end_file, &end)).await
@@ -121,16 +123,18 @@ async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
 /// The agent's part. The job ends if the supervisor does.
 pub(crate) async fn supervise_as_user(
     (entry, course): &(Entry, Course),
+    group: Option<Cgroup>,
     mut socket: UnixStream,
 ) -> io::Result<()> {
     socket.write_u8(READY).await?;
-    let end = see_through(entry, course, &mut socket).await?;
+    let end = see_through(entry, course, group, &mut socket).await?;
     agent::say(&mut socket, &end).await
 }
 
 async fn see_through(
     entry: &Entry,
     course: &Course,
+    group: Option<Cgroup>,
     orders: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Record> {
     // Orphans come to this process, so that no process of the job can leave its tree.
@@ -145,7 +149,8 @@ async fn see_through(
     };
     let (ending, exit_code) = match spool::claim(&entry.dir, &claim) {
         Ok(Some(index)) => {
-            let (stopped, receipt) = run(entry, course, orders).await?;
+            let memory = MemoryLimit::new(&entry.token.to_string(), course.grant.memory_mb, group);
+            let (stopped, receipt) = run(entry, course, memory, orders).await?;
             // If only this fails, the record below still tells a failure from an unknown end.
             let write = || spool::write_receipt(&entry.dir, index, &receipt);
             let _ = when_there_is_room(RECEIPT_WAIT, write).await;
@@ -164,6 +169,7 @@ async fn see_through(
 async fn run(
     entry: &Entry,
     course: &Course,
+    mut memory: MemoryLimit,
     orders: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<(Option<Ending>, Receipt)> {
     let mut child_ended = signal(SignalKind::child())?;
@@ -179,13 +185,14 @@ async fn run(
         signals,
         error,
     };
-    let (mut child, group) = match script::start(entry, course) {
+    let mut child = match script::start(entry, course, &mut memory) {
         Ok(started) => started,
         Err((exit_code, error)) => return Ok((None, receipt(exit_code, Vec::new(), Some(error)))),
     };
     let limit =
         course.grant.limit_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
     let (mut ran, mut is_suspended) = (Duration::ZERO, false);
+    let mut exceeded = std::pin::pin!(memory.exceeded());
     let stopped = loop {
         if child.try_wait()?.is_some() {
             break None;
@@ -206,17 +213,24 @@ async fn run(
                 }
                 Err(_) => break Some(Ending::NodeFail),
             },
+            () = &mut exceeded => {
+                // As in a cgroup, there is no time of grace in which to take more.
+                tree::signal_all(Signal::SIGKILL);
+                break Some(Ending::OutOfMemory);
+            }
             () = sleep(left) => break Some(Ending::Timeout),
             _ = terminated.recv() => break Some(Ending::NodeFail),
         }
         ran += if counts { since.elapsed() } else { Duration::ZERO };
     };
-    let stopped = stopped.filter(|_| matches!(child.try_wait(), Ok(None)));
+    let stopped =
+        stopped.filter(|why| *why == Ending::OutOfMemory || matches!(child.try_wait(), Ok(None)));
     end_tree().await;
     let status = child.wait()?;
     let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    let signals = stopped.iter().map(|_| "TERM".to_owned()).collect();
-    let starved = group.filter(|group| group.has_killed()).map(|_| Ending::OutOfMemory);
+    let signals = stopped.iter().filter(|why| **why != Ending::OutOfMemory);
+    let signals = signals.map(|_| "TERM".to_owned()).collect();
+    let starved = memory.has_killed().then_some(Ending::OutOfMemory);
     Ok((stopped.or(starved), receipt(exit_code, signals, None)))
 }
 

@@ -34,26 +34,31 @@ fn is_onequeue(pid: i32) -> bool {
     matches!(&words[..], [_, a, b, ..] if a == SUPERVISE || (a == "serve" && b == ON_DEMAND))
 }
 
-/// Sends a signal, or none, to every live descendant. Returns how many could be reached.
-pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
+/// The ids of the job's live processes, parents first.
+pub(super) fn descendants() -> Vec<i32> {
     // The usual case, which needs no look at every process of the machine.
     let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     if waitid(Id::All, only_look) == Err(Errno::ECHILD) {
-        return 0;
+        return Vec::new();
     }
     let mut children = by_parent();
     let mut parents = vec![getpid().as_raw()];
-    let mut reached = 0;
+    let mut found = Vec::new();
     while let Some(parent) = parents.pop() {
         for stat in children.remove(&parent).into_iter().flatten() {
             // A process whose first thread has ended shows as a zombie while the others run on.
             if (stat.state != 'Z' || stat.num_threads > 1) && !is_onequeue(stat.pid) {
                 parents.push(stat.pid);
-                reached += usize::from(kill(Pid::from_raw(stat.pid), signal).is_ok());
+                found.push(stat.pid);
             }
         }
     }
-    reached
+    found
+}
+
+/// Sends a signal, or none, to every live descendant. Returns how many could be reached.
+pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
+    descendants().into_iter().filter(|pid| kill(Pid::from_raw(*pid), signal).is_ok()).count()
 }
 
 /// Sends a signal again for as long as that finds more processes, since one can fork meanwhile.

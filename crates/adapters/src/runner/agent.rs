@@ -142,7 +142,9 @@ fn for_agent(command: &Command) -> Command {
 }
 
 /// Started as root by the launcher, with the socket as stdin.
-pub async fn serve(uid: u32, service: u32) -> io::Result<()> {
+pub async fn serve(uid: u32, service: u32, memory_mb: Option<u64>) -> io::Result<()> {
+    let name = local::Cgroup::name_for_agent(std::process::id());
+    let group = memory_mb.and_then(|limit| local::Cgroup::make(&name, limit).ok());
     let user = launcher::ordinary_user(uid, service.into()).and_then(|user| {
         launcher::become_user(&user).map(|()| user).map_err(|error| error.to_string())
     });
@@ -169,7 +171,7 @@ pub async fn serve(uid: u32, service: u32) -> io::Result<()> {
             let start = Start { command: as_user(start.command, &user), ..start };
             attend(start, ends, socket).await
         }
-        Errand::Supervise(entry) => local::supervise_as_user(&entry, socket).await,
+        Errand::Supervise(entry) => local::supervise_as_user(&entry, group, socket).await,
     }
 }
 

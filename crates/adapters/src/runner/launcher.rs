@@ -1,6 +1,7 @@
 //! The one part of site mode that keeps root. All that it reads is a uid and a socket, for which it
 //! starts an agent. The agent becomes that user before it reads from the socket. If an IP address
 //! follows the uid, it starts a check of that user's account instead, which only writes to the socket.
+//! If a limit on memory follows the uid, the agent makes a cgroup for a local job while it is root.
 
 use std::ffi::CString;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -19,9 +20,11 @@ use rustix::net::{
 };
 
 use super::agent::{AGENT, Reply, hear, socket};
+use crate::local::Cgroup;
 
 /// The hidden command of the `onequeue` binary that checks an account, and answers with an [`AccountVerdict`].
 pub const CHECK_ACCOUNT: &str = "__check-account";
+const MEMORY_OPTION: &str = "--memory-mb=";
 const NOBODY: u32 = 65534;
 
 /// Why the host does not let a user log in, if it does not. An error says why the check itself failed.
@@ -46,6 +49,14 @@ impl Launcher {
     /// Gives a socket to a new agent of that user's.
     pub(crate) fn start(&self, uid: u32) -> io::Result<UnixStream> {
         self.request(&uid.to_ne_bytes())
+    }
+
+    /// The same for the agent of a local job.
+    pub(crate) fn start_limited(&self, uid: u32, memory_mb: Option<u64>) -> io::Result<UnixStream> {
+        match memory_mb {
+            Some(limit) => self.request(&[&uid.to_ne_bytes()[..], &limit.to_ne_bytes()].concat()),
+            None => self.start(uid),
+        }
     }
 
     /// Asks whether the host would let that user log in from that address.
@@ -79,12 +90,21 @@ fn arguments_for(message: &[u8], service: Uid) -> Option<Vec<String>> {
     if rest.is_empty() {
         return Some(vec![AGENT.to_owned(), uid, service.to_string()]);
     }
+    if let Ok(limit) = rest.try_into().map(u64::from_ne_bytes) {
+        return Some(vec![
+            AGENT.to_owned(),
+            uid,
+            service.to_string(),
+            format!("{MEMORY_OPTION}{limit}"),
+        ]);
+    }
     let from = Ipv6Addr::from(<[u8; 16]>::try_from(rest).ok()?).to_canonical();
     Some(vec![CHECK_ACCOUNT.to_owned(), uid, service.to_string(), from.to_string()])
 }
 
 /// Serves the daemon, which runs as `service`, until that closes the channel.
 pub fn serve(channel: &OwnedFd, service: Uid) -> io::Result<()> {
+    Cgroup::remove_those_of_ended_agents();
     loop {
         let (mut message, mut space) = ([0; 20], [MaybeUninit::uninit(); 64]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -105,6 +125,7 @@ pub fn serve(channel: &OwnedFd, service: Uid) -> io::Result<()> {
             continue;
         };
         let Some(socket) = sockets.next() else { continue };
+        let has_cgroup = arguments.iter().any(|word| word.starts_with(MEMORY_OPTION));
         let mut agent = Command::new("/proc/self/exe");
         agent.arg0("oq-agent").args(arguments);
         agent
@@ -115,7 +136,12 @@ pub fn serve(channel: &OwnedFd, service: Uid) -> io::Result<()> {
             .stderr(Stdio::null());
         // If this fails the socket closes, which the daemon reports.
         if let Ok(mut agent) = agent.spawn() {
-            let _ = std::thread::Builder::new().spawn(move || agent.wait());
+            let _ = std::thread::Builder::new().spawn(move || {
+                let _ = agent.wait();
+                if has_cgroup {
+                    Cgroup::remove(&Cgroup::name_for_agent(agent.id()));
+                }
+            });
         }
     }
 }

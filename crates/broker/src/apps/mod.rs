@@ -15,6 +15,7 @@ pub use cards::{Card, Extras};
 pub use forms::Opened;
 pub(crate) use onequeue_apps::Launch;
 use onequeue_apps::{Task, WORK, World};
+use onequeue_config::Account;
 use onequeue_model::{JobId, Owner, Problem};
 use parking_lot::Mutex;
 pub use reach::{Passage, Wire};
@@ -53,8 +54,9 @@ impl Broker {
         let mut groups = person.groups.clone();
         groups.sort_by_key(|it| (Some(it) != person.group.as_ref(), it.clone()));
         groups.dedup();
+        let account = Account { groups: &groups, ..person.account() };
         let user = (person.owner.name.as_str(), person.home.as_str());
-        Ok(World::new((&site.config, &self.paths), user, groups, self.is_site))
+        Ok(World::new((&site.config, &self.paths), user, &account, self.is_site))
     }
 
     async fn perform<T: DeserializeOwned>(

@@ -69,7 +69,9 @@ impl Broker {
                 Ok(more) => visits.extend(more),
                 Err(finding) => findings.push(*finding),
             }
-            let file = site.config.clusters.get(*name).and_then(|it| it.file.as_ref().ok());
+            let config = site.config.clusters.get(*name);
+            let config = config.filter(|it| it.readers.include(&caller.person.account()));
+            let file = config.and_then(|it| it.file.as_ref().ok());
             let doubts = file.into_iter().flat_map(|file| &file.warnings);
             findings.extend(doubts.map(|doubt| Code::CONFIG_DOUBTFUL.of(name, doubt)));
         }
@@ -139,7 +141,9 @@ impl Broker {
         caller: &Caller,
         name: &str,
     ) -> Result<Vec<Visit<'a>>, Box<Finding>> {
-        let file = site.config.clusters.get(name).map(|it| &it.file);
+        let config = site.config.clusters.get(name);
+        let file =
+            config.filter(|it| it.readers.include(&caller.person.account())).map(|it| &it.file);
         let followed = self.accessible(site, caller, name).map_err(|problem| {
             let noted = || Code::NOT_EXAMINED.finding(name, &problem, &problem.hint);
             match file {

@@ -16,11 +16,11 @@ impl Shim<'_> {
         &self,
         section: &Section,
     ) -> Result<Vec<(&str, Arc<Inventory>)>, Output> {
-        let (home, groups) = (self.home(), &self.caller.person.groups);
+        let home = self.home();
         let mut clusters: Vec<_> =
             self.site.clusters.iter().filter(|(name, _)| section.has(name)).collect();
-        clusters.retain(|(_, it)| {
-            it.plan.file.objection(groups).is_none()
+        clusters.retain(|(name, it)| {
+            self.site.objection(&self.caller.person, name).is_none()
                 && (it.plan.role != Role::Retired || section.clusters.is_some())
                 && (it.plan.adopts || section.clusters.is_some() || it.plan.twin.is_none())
         });
@@ -103,7 +103,10 @@ impl Shim<'_> {
         });
         let (mut all, mut failure) = (Vec::new(), None);
         for (label, clusters) in asked {
-            for followed in clusters.iter().filter_map(|name| self.site.clusters.get(name)) {
+            let is_open = |name: &&String| self.site.objection(&self.caller.person, name).is_none();
+            for followed in
+                clusters.iter().filter(is_open).filter_map(|it| self.site.clusters.get(it))
+            {
                 for it in self
                     .associations(followed, &query.user)
                     .await

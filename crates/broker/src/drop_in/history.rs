@@ -105,6 +105,7 @@ impl Shim<'_> {
                 after = end.id;
                 let is_new = |task: &Arc<Job>| {
                     task.array_index.is_some_and(|index| whole.is_asked(index))
+                        && self.caller.sees(task)
                         && seen.insert(task.id)
                 };
                 let entry =

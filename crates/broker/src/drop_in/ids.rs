@@ -263,8 +263,10 @@ impl Shim<'_> {
             only.as_ref()
                 .is_none_or(|only| job.array_index.is_some_and(|it| only.position(it).is_some()))
         };
-        let jobs: Vec<_> =
-            jobs.into_iter().filter(|job| job.array.is_some() || is_asked(job)).collect();
+        let jobs: Vec<_> = jobs
+            .into_iter()
+            .filter(|job| caller.sees(job) && (job.array.is_some() || is_asked(job)))
+            .collect();
         let names = match (&id.indices, jobs.iter().find_map(|job| job.array.as_ref())) {
             (None, _) => vec![name],
             (Some(asked), Some(array))

@@ -93,7 +93,7 @@ impl Shim<'_> {
         let settings = match (
             &plan.scheduler,
             &plan.file.submit_host,
-            plan.file.objection(&self.caller.person.groups),
+            self.site.objection(&self.caller.person, name),
         ) {
             (.., Some(why)) => return Err(refusal(format!("{name} is closed to you: {why}"))),
             (Scheduler::Slurm(_), Some(host), _) if !self.caller.is_afar => {

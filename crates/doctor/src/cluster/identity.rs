@@ -1,6 +1,6 @@
 //! Whether each file reaches the cluster that it names, and no other file does.
 
-use onequeue_api::{Finding, Severity};
+use onequeue_api::Finding;
 
 use crate::Code;
 use crate::evidence::{Case, Identity};
@@ -15,8 +15,9 @@ fn answered(cases: &[Case]) -> impl Iterator<Item = (&Case, &Identity)> {
 fn is_taken(name: &str, cases: &[Case]) -> bool {
     let in_database =
         cases.iter().filter_map(|case| case.slurm.as_ref()?.database.as_ref()?.as_ref().ok());
-    let answers = || cases.iter().filter_map(|case| case.answer.as_ref().ok());
-    let names = answers().flat_map(|it| it.siblings.iter().chain([&it.identity.name]));
+    let of_slurm = cases.iter().filter(|case| case.slurm.is_some());
+    let answers = of_slurm.filter_map(|case| case.answer.as_ref().ok());
+    let names = answers.flat_map(|it| it.siblings.iter().chain([&it.identity.name]));
     in_database.flatten().chain(names).any(|known| known.eq_ignore_ascii_case(name))
 }
 
@@ -36,6 +37,12 @@ fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> 
     if named.eq_ignore_ascii_case(actual) {
         return None;
     }
+    // A site may well call a cluster something else than Slurm does. A file that does not say how
+    // to reach its cluster is in doubt only beside other Slurm clusters.
+    let slurm_files = answered(cases).filter(|(case, _)| case.slurm.is_some()).count();
+    if slurm.cluster.is_none() && !is_taken(named, cases) && (slurm.is_aimed || slurm_files == 1) {
+        return None;
+    }
     let how = match slurm.is_aimed {
         true => "",
         false => "has neither 'conf' nor 'cluster', so it ",
@@ -45,12 +52,7 @@ fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> 
     let hint = format!(
         "set 'job.conf' in {file} to the slurm.conf of {named}; or, if {actual} is meant, name the file {actual}.yml"
     );
-    // A site may well call a cluster something else than Slurm does.
-    let may_be_meant = slurm.cluster.is_none()
-        && !is_taken(named, cases)
-        && (slurm.is_aimed || answered(cases).count() == 1);
-    let severity = if may_be_meant { Severity::Warning } else { Severity::Error };
-    Some(Code::CLUSTER_MISMATCH.finding(&case.name, message, hint).rated(severity))
+    Some(Code::CLUSTER_MISMATCH.finding(&case.name, message, hint))
 }
 
 fn twinned(case: &Case, reached: &Identity, twin: &str) -> Finding {

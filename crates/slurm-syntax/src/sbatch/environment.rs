@@ -14,6 +14,9 @@ const USER_SETTINGS: &str = "\
     SLURM_CLUSTERS SLURM_CPU_FREQ_REQ SLURM_DEBUG_FLAGS SLURM_EXACT SLURM_EXIT_ERROR SLURM_HINT \
     SLURM_KILL_BAD_EXIT SLURM_LABELIO SLURM_MPI_TYPE SLURM_OVERLAP SLURM_TIME_FORMAT \
     SLURM_UNBUFFEREDIO SLURM_WAIT";
+/// The submitter's keys to the daemon and to Slurm. They would be stored wherever the job goes, so
+/// a job gets one only if `--export` names it.
+const CREDENTIALS: [&str; 2] = ["ONEQUEUE_TOKEN", "SLURM_JWT"];
 /// What a scheduler sets in a job besides its own variables.
 const SET_IN_A_JOB: &str = "\
     CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK ENVIRONMENT \
@@ -57,8 +60,7 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
     let inside_a_job =
         ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|v| submitter.contains_key(*v));
     let wanted = |name: &str| match &options.export {
-        // The submitter's key to the daemon would be stored wherever the job goes.
-        Export::All if name == "ONEQUEUE_TOKEN" => {
+        _ if CREDENTIALS.contains(&name) => {
             options.named_variables.iter().any(|(named, _)| named == name)
         }
         Export::All => true,

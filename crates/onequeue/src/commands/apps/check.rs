@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nix::unistd::{Gid, Group, Uid, User, getgroups};
 use onequeue_apps::World;
-use onequeue_config::{Config, Paths, Sources};
+use onequeue_config::{Account, Config, Paths, Sources};
 use onequeue_model::Problem;
 use onequeue_model::text::counted;
 use serde_json::json;
@@ -13,14 +13,16 @@ use crate::error::Error;
 use crate::terminal;
 
 fn world(paths: &Paths) -> Result<World, Problem> {
-    let config = Config::load(&Sources::read(paths, None), None)?;
+    let config = Config::load(&Sources::read(paths, None), None, paths.is_site())?;
     let user =
         User::from_uid(Uid::effective()).ok().flatten().map(|it| it.name).unwrap_or_default();
     let home = std::env::home_dir().unwrap_or_default().display().to_string();
     let others = getgroups().unwrap_or_default().into_iter().filter(|it| *it != Gid::effective());
     let name_of = |gid| Some(Group::from_gid(gid).ok()??.name);
-    let groups = [Gid::effective()].into_iter().chain(others).filter_map(name_of).collect();
-    Ok(World::new((&config, paths), (&user, &home), groups, paths.is_site()))
+    let groups: Vec<_> = [Gid::effective()].into_iter().chain(others).filter_map(name_of).collect();
+    // The kernel tells whether this process may read a cluster's file, so no gids are needed.
+    let account = Account { uid: Uid::effective().as_raw(), gids: &[], groups: &groups };
+    Ok(World::new((&config, paths), (&user, &home), &account, paths.is_site()))
 }
 
 pub fn check(paths: &Paths, dir: &Path, json: bool) -> Result<u8, Error> {

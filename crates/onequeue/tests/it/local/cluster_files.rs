@@ -98,3 +98,15 @@ fn broken_settings_keep_a_daemon_from_starting_and_name_the_line() {
     home.settings("confirm_seconds: 31");
     home.sh("onequeue jobs").refused(&["onequeue.yml:4", "'confirm_seconds'", "1 to 30 seconds"]);
 }
+
+#[test]
+fn daemon_starts_with_empty_keys_quoted_numbers_capitals_and_utf16() {
+    let home = Home::new();
+    home.settings("portal:\nretention_days: '30'\nfederations:\n  all-of-them: {clusters: own}");
+    let file = "\u{feff}v2:\r\n  metadata:\r\n    title:\r\n  job: {adapter: LOCAL}\r\n";
+    let utf16: Vec<u8> = file.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    home.write("oq/clusters.d/own.yml", utf16);
+    let ran = home.sh("onequeue run -M all-of-them -- echo fine");
+    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("fine\n", ""));
+    assert_eq!(listed(&home, "own")["adapter"], "local");
+}

@@ -40,21 +40,17 @@ fn job_waits_for_memory() {
 }
 
 #[test]
-#[ignore = "needs root"]
-fn job_past_its_memory_is_killed_where_a_cgroup_can_be_made_and_is_warned_where_not() {
+fn job_past_its_memory_is_killed() {
     let home = Home::new();
-    let grab = |mb: u32| {
-        format!("onequeue submit --mem=40 --wrap 'head -c {mb}M /dev/zero | tail | wc -c'")
+    let grab = |mb: u32, seconds: u32| {
+        let script = format!("held=$(yes | head -c {mb}M); sleep {seconds}");
+        home.submit(&format!("--mem=40 --wrap '{script}'"))
     };
-    let ran = home.sh(&grab(300));
-    if ran.stderr.is_empty() {
-        let id = ran.ok();
-        assert_has(&home.until_state(&id, "out_of_memory")["reason"].to_string(), &["memory"]);
-        home.ends(&home.ok(&grab(4)), "completed", Some(0));
-    } else {
-        eprintln!("SKIPPED: a kill for memory: {}", ran.stderr);
-        assert_has(&ran.stderr, &["--mem is not enforced on local", "cgroup"]);
-    }
+    assert_has(
+        &home.until_state(&grab(300, 5), "out_of_memory")["reason"].to_string(),
+        &["memory"],
+    );
+    home.ends(&grab(4, 0), "completed", Some(0));
 }
 
 #[test]

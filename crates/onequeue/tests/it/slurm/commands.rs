@@ -130,3 +130,20 @@ fn sbatch_that_cannot_be_run_is_an_error_and_nothing_is_queued() {
     lab.sh("onequeue submit -J unsent job.sh").refused(&["/no/sbatch cannot be run"]);
     assert!(lab.jobs("--all").iter().all(|job| job["name"] != "unsent"));
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn slurm_jwt_is_neither_stored_nor_passed_on_unless_export_names_it() {
+    let lab = Lab::sharing(&["dev"]);
+    // A daemon that had the variable would offer it to Slurm.
+    lab.ok("onequeue clusters");
+    let run = |words: &str| {
+        let line = "sh -c 'echo ${SLURM_JWT-none} $SLURM_MINE'";
+        lab.ok(&format!("SLURM_JWT=eyJclassified SLURM_MINE=kept onequeue run {words} -- {line}"))
+    };
+    for words in ["-M dev", "-M dev --export=ALL", "-M dev --export=HOME"] {
+        assert_eq!(run(words), "none kept", "{words}");
+    }
+    assert_eq!(lab.sh("grep -rl eyJclassified oq").stdout, "");
+    assert_eq!(run("-M dev --export=ALL,SLURM_JWT"), "eyJclassified kept");
+}

@@ -33,7 +33,7 @@ fn file_that_reaches_another_cluster_or_another_files_controller_is_a_mismatch()
 
     // A name that no cluster has may be the site's own word for it.
     lab.ok("rm oq/clusters.d/dev.yml");
-    lab.doctor("").has("cluster-mismatch", &["warning: copy", "name the file dev.yml"]);
+    lab.doctor("").lacks("cluster-mismatch");
     lab.ok("cd oq/clusters.d && mv copy.yml teach.yml");
     (lab.doctor("").has_errors(&["teach cluster-mismatch"]))
         .has("cluster-mismatch", &["teach.yml reaches the cluster dev"]);
@@ -45,6 +45,12 @@ fn file_that_reaches_another_cluster_or_another_files_controller_is_a_mismatch()
         .has("cluster-mismatch", &["neither 'conf' nor 'cluster'"]);
     lab.ok("cd oq/clusters.d && mv summit.yml dev.yml");
     lab.doctor("").lacks("cluster-mismatch");
+
+    // The only Slurm cluster needs no conf and may have any name, whatever other clusters there are.
+    lab.ok("cd oq/clusters.d && mv dev.yml summit.yml && rm alpha.yml");
+    lab.cluster("here", "adapter: local");
+    lab.doctor("").lacks("cluster-mismatch");
+    assert_eq!(lab.sh("onequeue clusters").stderr, "");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::support::tab::Tab;
 #[ignore = "needs the lab"]
 fn files_are_reached_as_their_user_and_neither_dots_nor_links_reach_more() {
     let site = Site::serving(&[], "portal: {listen: '127.0.0.1:0'}");
+    site.cluster("here", "adapter: local");
     let (ann, bob, anns, bobs) = (&site.ann, &site.bob, site.ann.dir(), site.bob.dir());
     ann.write("secret", "of ann's");
     bob.ok(&format!("ln -s {anns}/secret link"));

@@ -3,8 +3,10 @@
 mod accounts;
 mod afar;
 mod apps;
+mod cluster_files;
 mod files_and_shell;
 mod front_proxy;
+mod hidden_jobs;
 mod routes;
 mod running;
 mod users;

@@ -2,6 +2,7 @@
 
 use nix::sys::signal::Signal;
 
+use super::hidden_jobs::{MARKED, PORTAL, assert_hidden_from_bob};
 use super::{SERVICE, Site, call};
 use crate::support::lab::Lab;
 use crate::support::{assert_has, until};
@@ -67,6 +68,7 @@ fn clients_fail_at_once_while_the_daemon_is_down_and_jobs_outlive_it() {
 #[ignore = "needs the lab"]
 fn one_user_cannot_take_more_than_a_share_of_jobs_or_requests() {
     let site = Site::serving(&[], "max_jobs_per_user: 3");
+    site.cluster("here", "adapter: local");
     site.ann.submit("-H -a 1-2 job.sh");
     site.ann.sh("onequeue submit -H -a 1-2 job.sh").refused(&["2 unfinished jobs", "limit of 3"]);
     site.ann.sh("for n in 1 2 3 4; do onequeue submit -H job.sh & done; wait");
@@ -129,7 +131,7 @@ fn health_metrics_and_the_audit_log_tell_how_things_stand_and_who_did_what() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn cluster_that_hides_jobs_from_the_service_is_polled_as_each_user() {
+fn cluster_that_hides_jobs_from_the_service_is_polled_as_each_user_and_hides_them_from_others() {
     let lab = Lab::owning(&["dev"]);
     let set = |edit: &str| {
         lab.slurm_as("root", "dev", &format!("sed -i '{edit}' $SLURM_CONF"));
@@ -139,15 +141,23 @@ fn cluster_that_hides_jobs_from_the_service_is_polled_as_each_user() {
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         let mut site = Site::of(Lab::sharing(&[]));
         site.cluster("dev", &format!("adapter: slurm, conf: {}", lab.conf("dev")));
+        site.set(PORTAL);
         site.start();
-        let ids = [&*site.ann, &site.bob].map(|user| (user, user.submit("job.sh")));
+        let ids = [(&*site.ann, MARKED), (&site.bob, "")]
+            .map(|(user, words)| (user, user.submit(&format!("{words} job.sh"))));
         for (user, id) in &ids {
             user.until_state(id, "running");
         }
+        assert_hidden_from_bob(&site, &ids[0].1);
+        // It is not told that no job is ahead of it, which nobody here can know.
+        let waits = site.bob.submit("-N2 --exclusive --wrap true");
+        until("its place is explained", || site.bob.why(&waits).contains("hidden from you"));
+        site.bob.ok(&format!("onequeue cancel {waits}"));
         for (user, id) in &ids {
             user.go();
             assert_eq!(user.ends(id, "completed", Some(0))["copies"].as_array().unwrap().len(), 1);
         }
+        site.bob.sh(&format!("onequeue show {}", ids[0].1)).refused(&["there is no job"]);
     }));
     set("/^PrivateData/d");
     outcome.unwrap();

@@ -1,0 +1,138 @@
+//! Who may read a cluster's file. Open OnDemand offers a cluster only to those users, so sites
+//! restrict a cluster by its file's permissions and ACL.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, Uid, access};
+
+const READ: u16 = 4;
+const SEARCH: u16 = 1;
+
+/// The tags of the entries of a POSIX ACL, as Linux stores it. The mode has the others.
+const NAMED_USER: u16 = 0x02;
+const OWNING_GROUP: u16 = 0x04;
+const NAMED_GROUP: u16 = 0x08;
+/// The most that an extended attribute can hold.
+const MAX_ACL_BYTES: usize = 64 << 10;
+
+/// An account, with its groups by number and by name.
+#[derive(Clone, Copy, Debug)]
+pub struct Account<'a> {
+    pub uid: u32,
+    pub gids: &'a [u32],
+    pub groups: &'a [String],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct AclEntry {
+    tag: u16,
+    rights: u16,
+    id: u32,
+}
+
+/// The permissions of one file or directory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Permissions {
+    owner: u32,
+    group: u32,
+    mode: u32,
+    acl: Vec<AclEntry>,
+}
+
+impl Permissions {
+    fn of(path: &Path) -> Option<Self> {
+        let metadata = path.metadata().ok()?;
+        let mut stored = vec![0; MAX_ACL_BYTES];
+        let length = rustix::fs::getxattr(path, "system.posix_acl_access", &mut stored[..]);
+        // Four bytes of version come first.
+        let entries = stored.get(4..length.unwrap_or(0)).unwrap_or_default().as_chunks().0;
+        let entry = |&[t0, t1, r0, r1, id @ ..]: &[u8; 8]| AclEntry {
+            tag: u16::from_le_bytes([t0, t1]),
+            rights: u16::from_le_bytes([r0, r1]),
+            id: u32::from_le_bytes(id),
+        };
+        let acl = entries.iter().map(entry).collect();
+        Some(Self { owner: metadata.uid(), group: metadata.gid(), mode: metadata.mode(), acl })
+    }
+
+    /// The kernel's rule, as acl(5) gives it: the first class that the account is in decides.
+    fn grant(&self, account: &Account<'_>, right: u16) -> bool {
+        let by_mode = |shift: u32| (self.mode >> shift) & u32::from(right) != 0;
+        // With an ACL, the mode's group bits are the mask of its entries.
+        let by_entry = |entry: &AclEntry| entry.rights & right != 0 && by_mode(3);
+        let is_users = |entry: &&AclEntry| entry.tag == NAMED_USER && entry.id == account.uid;
+        let is_of_a_group = |entry: &&AclEntry| match entry.tag {
+            OWNING_GROUP => account.gids.contains(&self.group),
+            NAMED_GROUP => account.gids.contains(&entry.id),
+            _ => false,
+        };
+        let mut of_groups = self.acl.iter().filter(is_of_a_group).peekable();
+        if account.uid == self.owner {
+            by_mode(6)
+        } else if let Some(entry) = self.acl.iter().find(is_users) {
+            by_entry(entry)
+        } else if of_groups.peek().is_some() {
+            of_groups.any(by_entry)
+        } else if account.gids.contains(&self.group) {
+            by_mode(3)
+        } else {
+            by_mode(0)
+        }
+    }
+}
+
+/// The accounts that may read a file. By default, all may.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Readers {
+    /// The file and each directory on the way to it, with the right that a reader needs there.
+    path: Vec<(Permissions, u16)>,
+    /// This process's uid, and whether it may read the file. For this one the kernel can be asked.
+    own: Option<(u32, bool)>,
+}
+
+impl Readers {
+    pub(crate) fn of(file: &Path) -> Self {
+        let target = file.canonicalize().ok().filter(|target| target != file);
+        let ways = [file].into_iter().chain(target.as_deref());
+        let directories = ways.flat_map(|way| way.ancestors().skip(1)).map(|it| (it, SEARCH));
+        let steps = directories.chain([(file, READ)]);
+        let path =
+            steps.filter_map(|(path, right)| Some((Permissions::of(path)?, right))).collect();
+        let may_read = access(file, AccessFlags::R_OK) != Err(Errno::EACCES);
+        Self { path, own: Some((Uid::effective().as_raw(), may_read)) }
+    }
+
+    pub fn include(&self, account: &Account<'_>) -> bool {
+        match self.own {
+            Some((uid, may_read)) if uid == account.uid => may_read,
+            _ => account.uid == 0 || self.path.iter().all(|(it, right)| it.grant(account, *right)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether uid 7, in the groups 70 and 71, may read a file of uid 1 and this group.
+    fn reads(group: u32, mode: u32, acl: &[(u16, u16, u32)]) -> bool {
+        let acl = acl.iter().map(|&(tag, rights, id)| AclEntry { tag, rights, id }).collect();
+        let account = Account { uid: 7, gids: &[70, 71], groups: &[] };
+        Permissions { owner: 1, group, mode, acl }.grant(&account, READ)
+    }
+
+    #[test]
+    fn first_class_that_an_account_is_in_decides() {
+        assert!(reads(1, 0o644, &[]) && reads(71, 0o640, &[]));
+        assert!(!reads(1, 0o640, &[]) && !reads(71, 0o604, &[]));
+        assert!(reads(1, 0o640, &[(NAMED_USER, READ, 7), (OWNING_GROUP, 0, 0)]));
+        assert!(!reads(71, 0o644, &[(NAMED_USER, 0, 7), (OWNING_GROUP, READ, 0)]));
+        assert!(!reads(1, 0o644, &[(OWNING_GROUP, READ, 0), (NAMED_GROUP, 0, 70)]));
+        assert!(reads(71, 0o640, &[(OWNING_GROUP, 0, 0), (NAMED_GROUP, READ, 70)]));
+        // The group bits are a mask here, and neither grant a right nor let an entry pass them.
+        assert!(!reads(71, 0o640, &[(NAMED_USER, READ, 8), (OWNING_GROUP, 0, 0)]));
+        assert!(!reads(1, 0o600, &[(NAMED_USER, READ, 7), (OWNING_GROUP, 0, 0)]));
+    }
+}
