@@ -93,7 +93,7 @@ impl Examiner {
                 self.look_for(commands, &["qsub", "qstat", "qdel", "qconf", "qacct"]).await
             }
             Scheduler::Pbs(commands, _) => {
-                self.look_for(commands, &["qsub", "qstat", "qdel", "pbsnodes"]).await
+                self.look_for(commands, &["qsub", "qstat", "qselect", "qdel", "pbsnodes"]).await
             }
             Scheduler::Slurm(_) | Scheduler::Local(_) => Host::default(),
         };

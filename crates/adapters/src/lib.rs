@@ -51,6 +51,12 @@ impl From<RunError> for Silence {
     }
 }
 
+impl From<std::io::Error> for Silence {
+    fn from(error: std::io::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
 /// Only a command that never started is sure to have submitted nothing.
 impl From<RunError> for Submitted {
     fn from(error: RunError) -> Self {
@@ -206,6 +212,15 @@ pub trait Adapter: Send + Sync {
         self.list().await
     }
 
+    /// The same for the account that asks alone, which costs a busy scheduler far less. A listing
+    /// that leaves out other users' jobs is marked `is_own_only`.
+    async fn list_own(
+        &self,
+        sought: &(dyn Fn() -> Vec<Sought> + Sync),
+    ) -> Result<Listing, Silence> {
+        self.list_with(sought).await
+    }
+
     /// A listing with at least these jobs, to check their ids by just before they are used. Nothing
     /// if the scheduler never gives an id again after a crash.
     async fn list_anew(&self, _native_ids: &[String]) -> Result<Option<Listing>, Silence> {
@@ -242,6 +257,15 @@ pub trait Adapter: Send + Sync {
 
     /// The jobs of this id that have ended and that its accounting has, whoever submitted them.
     async fn recall(&self, _native_id: &str) -> Result<Vec<Row>, Silence> {
+        Ok(Vec::new())
+    }
+
+    /// Likewise the jobs of these users, or of all, that have ended since some time.
+    async fn ended_since(
+        &self,
+        _since: Timestamp,
+        _users: Option<&[String]>,
+    ) -> Result<Vec<Row>, Silence> {
         Ok(Vec::new())
     }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 
-use onequeue_config::Adopt;
 use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::{Event, Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
 
@@ -24,7 +23,11 @@ impl Broker {
     }
 
     /// The user whom a listing was asked for, and that user's account on the cluster.
-    async fn asker(&self, cluster: &Cluster, viewer: Option<u32>) -> Option<(Owner, Owner)> {
+    pub(crate) async fn asker(
+        &self,
+        cluster: &Cluster,
+        viewer: Option<u32>,
+    ) -> Option<(Owner, Owner)> {
         let user = match viewer.or(cluster.access.poller) {
             Some(uid) => self.people.with_uid(uid).await?.owner.clone(),
             None => self.own.owner.clone(),
@@ -81,7 +84,7 @@ impl Broker {
             row.state != NativeState::Elsewhere
                 && !was_refused
                 && !known.contains(&row.native_id)
-                && ((settings.adopt != Some(Adopt::Mine) && viewer.is_none())
+                && ((settings.adopts_all(self.is_site) && viewer.is_none())
                     || row.owner.is(&account))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();

@@ -19,6 +19,7 @@ use onequeue_shims::sacctmgr::Association;
 
 use crate::drain::FalseStarts;
 use crate::on_demand::OnDemand;
+use crate::whole_queue::WholeQueue;
 
 /// Follows a pass over all of a cluster's jobs. `local` is polled at each start and end, and passes
 /// at that pace would take the cores from its jobs.
@@ -45,6 +46,8 @@ pub(crate) struct Access {
     pub polls_each: bool,
     /// Its commands are run as the owners of the jobs that they concern.
     pub acts_as_owners: bool,
+    /// The uid of a personal daemon's user, if other users' jobs are neither adopted nor polled for.
+    pub only_user: Option<u32>,
     pub deadline: Duration,
 }
 
@@ -81,6 +84,7 @@ pub(crate) struct Cluster {
     pub scores: OnDemand<Option<u32>, Vec<Score>>,
     pub inventory: OnDemand<Option<u32>, Inventory>,
     pub associations: OnDemand<(u32, String), Vec<Association>>,
+    pub whole_queue: WholeQueue,
     pub false_starts: Mutex<FalseStarts>,
     /// When something last happened that makes a change likely.
     pub active_at: Mutex<Instant>,
@@ -125,9 +129,14 @@ impl Cluster {
                 access.adapter(&name, &paths, runner)
             }
         };
+        let adapter = adapter_as(access.poller);
         Self {
             name: name.to_owned(),
-            adapter: adapter_as(access.poller),
+            whole_queue: WholeQueue::new(match access.only_user {
+                Some(_) => adapter_as(None),
+                None => Arc::clone(&adapter),
+            }),
+            adapter,
             adapter_as: Box::new(adapter_as),
             access,
             runner,

@@ -292,7 +292,11 @@ impl Broker {
                 terms.push(Term::Singleton);
                 continue;
             };
-            let parent = &self.or_native(site, caller, parent, inside).await?;
+            let mut meant = self.or_native(site, caller, parent, inside).await?;
+            if self.adopt_parent(site, caller, &meant).await {
+                meant = self.or_native(site, caller, parent, inside).await?;
+            }
+            let parent = &meant;
             let found =
                 self.find(caller, parent).await.map_err(|BrokerError { kind, problem }| {
                     let message = format!("the dependency cannot be kept: {}", problem.message);

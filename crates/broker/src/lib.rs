@@ -42,6 +42,7 @@ mod moves;
 mod native_array;
 mod on_demand;
 mod orders;
+mod other_users;
 mod outlook;
 mod people;
 mod plan;
@@ -74,6 +75,7 @@ mod trends;
 mod trial;
 mod view;
 mod visibility;
+mod whole_queue;
 mod why;
 
 use std::sync::Arc;

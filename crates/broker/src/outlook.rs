@@ -31,6 +31,15 @@ pub enum Recency {
     LastKnown,
 }
 
+/// What a decision needs to know of a cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    /// Whether a job could ever run there.
+    Nodes,
+    /// Also when it would start, which depends on all users' waiting jobs.
+    Queue,
+}
+
 #[derive(Default)]
 pub(crate) struct Forecasts {
     each: Mutex<BTreeMap<String, Forecast>>,
@@ -45,19 +54,32 @@ pub(crate) struct Forecasts {
 pub(crate) struct Forecast {
     load: Option<Load>,
     fresh_until: Timestamp,
+    /// The same for what the load says of other users' jobs, which not every poll lists.
+    queue_fresh_until: Timestamp,
     wanted_at: Option<Instant>,
+    is_queue_wanted: bool,
     chosen_by_at: Option<Instant>,
 }
 
 impl Forecast {
     pub fn new(load: Load, as_of: Timestamp, took: Duration) -> Self {
         let fresh_until = as_of.checked_add(FRESH_FOR + 12 * took).unwrap_or(as_of);
-        Self { load: Some(load), fresh_until, ..Self::default() }
+        Self { load: Some(load), fresh_until, queue_fresh_until: fresh_until, ..Self::default() }
     }
 
-    fn news(&self, now: Timestamp, overdue_after: Duration) -> News {
+    /// For a load whose other users' jobs come from an older listing, or from none.
+    pub fn with_queue_as_of(self, as_of: Option<Timestamp>, took: Duration) -> Self {
+        let until = as_of.and_then(|as_of| as_of.checked_add(FRESH_FOR + 12 * took).ok());
+        Self { queue_fresh_until: until.unwrap_or_default().min(self.fresh_until), ..self }
+    }
+
+    fn is_fresh(&self, need: Need, now: Timestamp) -> bool {
+        now < if need == Need::Queue { self.queue_fresh_until } else { self.fresh_until }
+    }
+
+    fn news(&self, need: Need, now: Timestamp, overdue_after: Duration) -> News {
         match self.wanted_at {
-            _ if now < self.fresh_until => News::Fresh,
+            _ if self.is_fresh(need, now) => News::Fresh,
             None => News::Old,
             Some(at) if at.elapsed() < overdue_after => News::Wanted,
             Some(_) => News::Overdue,
@@ -69,14 +91,20 @@ impl Forecasts {
     pub fn publish(&self, name: &str, new: Forecast) {
         let mut each = self.each.lock();
         let old = each.entry(name.to_owned()).or_default();
-        let wanted_at = old.wanted_at.filter(|_| new.fresh_until <= onequeue_clock::now());
-        *old = Forecast { wanted_at, chosen_by_at: old.chosen_by_at, ..new };
+        let need = if old.is_queue_wanted { Need::Queue } else { Need::Nodes };
+        let wanted_at = old.wanted_at.filter(|_| !new.is_fresh(need, onequeue_clock::now()));
+        let is_queue_wanted = old.is_queue_wanted && wanted_at.is_some();
+        *old = Forecast { wanted_at, is_queue_wanted, chosen_by_at: old.chosen_by_at, ..new };
     }
 
     /// For a cluster whose nodes nobody surveys: no choice waits for its load.
     pub fn give_up_on(&self, name: &str) {
         let load = Some(Load::new(Arc::default(), &[], |_| None, onequeue_clock::wall()));
-        self.publish(name, Forecast { load, fresh_until: Timestamp::MAX, ..Forecast::default() });
+        let (fresh_until, queue_fresh_until) = (Timestamp::MAX, Timestamp::MAX);
+        self.publish(
+            name,
+            Forecast { load, fresh_until, queue_fresh_until, ..Forecast::default() },
+        );
     }
 
     pub fn forget(&self, name: &str) {
@@ -89,6 +117,11 @@ impl Forecasts {
             .lock()
             .get(name)
             .is_some_and(|it| it.wanted_at.is_some() || it.chosen_by_at.is_some_and(recent))
+    }
+
+    /// Whether a choice between clusters waits for this one's whole queue.
+    pub fn is_queue_wanted(&self, name: &str) -> bool {
+        self.each.lock().get(name).is_some_and(|it| it.is_queue_wanted)
     }
 
     pub fn layout(&self, name: &str) -> Option<Arc<Layout>> {
@@ -143,6 +176,15 @@ impl Broker {
         site: &Site,
         decide: impl FnOnce(&mut Outlooks<'_>) -> T,
     ) -> T {
+        self.with_outlooks_for(Need::Queue, site, decide)
+    }
+
+    fn with_outlooks_for<T>(
+        &self,
+        need: Need,
+        site: &Site,
+        decide: impl FnOnce(&mut Outlooks<'_>) -> T,
+    ) -> T {
         let (mut each, now) = (self.forecasts.each.lock(), onequeue_clock::now());
         let mut siblings = BTreeMap::new();
         for (name, Followed { plan, .. }) in &site.clusters {
@@ -162,7 +204,7 @@ impl Broker {
                 dialect: &followed.plan.file.dialect,
                 gate: (site.storage_of(followed), followed.plan.file.spool.as_deref()),
                 closure: followed.closure(),
-                news: forecast.news(now, site.overdue_after()),
+                news: forecast.news(need, now, site.overdue_after()),
                 load: forecast.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),
             };
@@ -176,6 +218,7 @@ impl Broker {
                 continue;
             };
             if forecast.wanted_at.is_none() {
+                forecast.is_queue_wanted = need == Need::Queue;
                 forecast.wanted_at = Some(Instant::now());
                 followed.cluster.expect_change();
                 followed.cluster.wake_surveyor.notify_one();
@@ -207,7 +250,8 @@ impl Broker {
             let named = outlooks.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
             named.fold(false, |any, (_, outlook)| outlook.want_news() || any)
         };
-        while self.with_outlooks(site, want) && Instant::now() < deadline {
+        let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };
+        while self.with_outlooks_for(need, site, want) && Instant::now() < deadline {
             let _ = tokio::time::timeout(LOOK_EVERY, news.changed()).await;
         }
     }

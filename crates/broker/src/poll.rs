@@ -116,7 +116,10 @@ impl Broker {
         describe: bool,
     ) -> Result<Listing, Silence> {
         let sought = || self.sought_on(&cluster.name, viewer);
-        let listing = adapter.list_with(&sought);
+        let listing = match self.polls_own_jobs_only(cluster) {
+            true => adapter.list_own(&sought),
+            false => adapter.list_with(&sought),
+        };
         if !describe {
             return listing.await;
         }

@@ -73,7 +73,7 @@ impl Broker {
         Known(known)
     }
 
-    /// The cluster's latest poll, once that is no older than the latest submit to it.
+    /// The cluster's queue, by a listing that is no older than the latest submit to it.
     pub(crate) async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
         let jobs = self.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
         let copies = jobs.iter().flat_map(|job| job.live_copies());
@@ -82,8 +82,15 @@ impl Broker {
         let is_behind =
             || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
         let catch_up = async { while is_behind() && news.changed().await.is_ok() {} };
-        let _ = timeout(2 * self.site().patience(), catch_up).await;
-        cluster.poll_for(owner)
+        let site = self.site();
+        let _ = timeout(2 * site.patience(), catch_up).await;
+        match cluster.poll_for(owner) {
+            Poll::Answered(listing) if listing.is_own_only => {
+                let whole = cluster.whole_queue.get(&site, latest).await.listing;
+                whole.map_or_else(|Silence(why)| Poll::Silent(why), Poll::Answered)
+            }
+            poll => poll,
+        }
     }
 
     async fn ranked_on(&self, site: &Site, caller: &Caller, cluster: &Cluster) -> api::Priorities {

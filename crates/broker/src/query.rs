@@ -36,7 +36,8 @@ fn current(jobs: Vec<Job>, native_id: &str) -> Vec<Job> {
 }
 
 fn no_such_job(name: impl std::fmt::Display) -> BrokerError {
-    let hint = "'onequeue jobs --all' lists the jobs; name a scheduler's own id as CLUSTER:ID";
+    let hint = "'onequeue jobs --all' lists the jobs; name a scheduler's own id as CLUSTER:ID; \
+                a personal daemon knows only your own jobs unless 'adopt: all' is set";
     ErrorKind::NotFound.because(format!("there is no job {name}"), hint)
 }
 

@@ -53,7 +53,11 @@ impl<'a> Board<'a> {
         let Some(Followed { cluster, .. }) = self.site.member(via, member) else {
             return &UNREACHED;
         };
-        self.polls.get(&(cluster.name.as_str(), cluster.viewer(owner))).unwrap_or(&Poll::NotAsked)
+        let is_anothers = cluster.access.only_user != Some(owner.uid);
+        let leaves_out =
+            |poll: &Poll| matches!(poll, Poll::Answered(it) if it.is_own_only && is_anothers);
+        let poll = self.polls.get(&(cluster.name.as_str(), cluster.viewer(owner)));
+        poll.filter(|poll| !leaves_out(poll)).unwrap_or(&Poll::NotAsked)
     }
 
     fn oldest_listing(&self, names: &[String]) -> Timestamp {

@@ -117,8 +117,9 @@ impl Broker {
             Recency::Fresh => self.caught_up(cluster, &job.owner).await,
             Recency::LastKnown => cluster.poll_for(&job.owner),
         };
-        let Poll::Answered(listing) = poll else {
-            return None;
+        let listing = match poll {
+            Poll::Answered(listing) if !listing.is_own_only => listing,
+            _ => return None,
         };
         let (layout, row) =
             (self.forecasts.layout(&cluster.name)?, listing.find(copy, &job.owner)?);

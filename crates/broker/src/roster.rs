@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use onequeue_adapters::Description;
 use onequeue_config::{Config, Scheduler, Sources};
@@ -110,9 +110,11 @@ impl Broker {
         self.save_roster().await;
     }
 
-    fn access(&self, plan: &Plan, pollers: &BTreeMap<String, u32>, deadline: Duration) -> Access {
+    fn access(&self, plan: &Plan, pollers: &BTreeMap<String, u32>, site: &Site) -> Access {
+        let is_local = matches!(plan.scheduler, Scheduler::Local(_));
+        let has_one_user = !self.is_site && !site.config.settings.adopts_all(false);
         let (host, poll_user) = (plan.file.submit_host.clone(), plan.file.poll_user.as_ref());
-        let acts_as_owners = self.is_site && !matches!(plan.scheduler, Scheduler::Local(_));
+        let acts_as_owners = self.is_site && !is_local;
         let hides_jobs = plan.description.as_ref().is_some_and(|it| it.hides_jobs);
         let other = poll_user.filter(|name| acts_as_owners && **name != self.own.owner.name);
         Access {
@@ -121,8 +123,9 @@ impl Broker {
             poller: other.map(|name| pollers.get(name).copied().unwrap_or(Owner::NO_UID)),
             polls_each: acts_as_owners && poll_user.is_none() && (host.is_some() || hides_jobs),
             acts_as_owners,
+            only_user: (has_one_user && !is_local).then_some(self.own.owner.uid),
             host,
-            deadline,
+            deadline: site.deadline(),
         }
     }
 
@@ -139,7 +142,7 @@ impl Broker {
         let (old, mut site) = (self.site(), Site::empty(Arc::clone(&roster.config)));
         let (groups, mut started) = ((!self.is_site).then_some(&self.own.groups[..]), Vec::new());
         for (name, plan) in plan::plan(&roster.config, &roster.remembered, &homes, groups) {
-            let access = self.access(&plan, &roster.pollers, site.deadline());
+            let access = self.access(&plan, &roster.pollers, &site);
             let known = roster.remembered.entry(name.clone()).or_default();
             (known.name, known.text) = (name.clone(), plan.text.clone());
             (known.member, known.description) = (plan.member.clone(), plan.description.clone());

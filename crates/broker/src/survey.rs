@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_model::layout::Layout;
@@ -14,6 +15,10 @@ use tokio::time::Instant;
 use crate::Broker;
 use crate::cluster::{Cluster, rest_after};
 use crate::outlook::Forecast;
+use crate::site::Site;
+
+/// For so many times `poll_seconds`, a load counts the other users' jobs that were last listed.
+const QUEUE_KEPT_POLLS: u32 = 12;
 
 /// Differs whenever the nodes' use has.
 fn occupancy(listing: &Listing) -> u64 {
@@ -49,16 +54,19 @@ impl Broker {
                 if full {
                     (full_at, full_took) = (now, began.elapsed());
                 }
+                let whole = self.queue_for_routing(&site, &cluster, &listing).await;
                 surveyed_at = Instant::now();
                 let reading = Reading::of(&layout, listing.rows(), onequeue_clock::wall());
                 self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
                 let took = full_took + cluster.heard.read().took;
                 let _no_booking_is_under_way = self.forecasts.booking.write().await;
-                let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing);
-                self.forecasts.publish(
-                    &cluster.name,
-                    Forecast::new(load, listing.asked_at.min(full_at), took),
-                );
+                let (queue, queue_took) = whole.unzip();
+                let took = took + queue_took.unwrap_or_default();
+                let counted = queue.as_ref().unwrap_or(&listing);
+                let load = self.load_of(&cluster.name, Arc::clone(&layout), counted);
+                let forecast = Forecast::new(load, listing.asked_at.min(full_at), took);
+                let forecast = forecast.with_queue_as_of(queue.map(|it| it.asked_at), took);
+                self.forecasts.publish(&cluster.name, forecast);
             } else {
                 self.trends.observe(&cluster.name, None);
             }
@@ -67,6 +75,26 @@ impl Broker {
             crate::tasks::passed();
             rest_after(surveyed_at).await;
         }
+    }
+
+    /// A listing of all users' jobs, and the time that it took beyond the poll. If the poll has only
+    /// the user's own, that is asked for only while a choice waits for it.
+    async fn queue_for_routing(
+        &self,
+        site: &Site,
+        cluster: &Cluster,
+        polled: &Arc<Listing>,
+    ) -> Option<(Arc<Listing>, Duration)> {
+        if !polled.is_own_only {
+            return Some((Arc::clone(polled), Duration::ZERO));
+        }
+        let answer = match self.forecasts.is_queue_wanted(&cluster.name) {
+            true => cluster.whole_queue.get(site, Some(polled.asked_at)).await,
+            // An old one is too old to choose by, but shows a waiting job that a move is no use.
+            false => (cluster.whole_queue.last())
+                .filter(|last| last.came_at.elapsed() < QUEUE_KEPT_POLLS * site.poll_interval())?,
+        };
+        Some((answer.listing.ok()?, answer.took))
     }
 
     /// The load by a listing, with the jobs that have been sent there since or are about to be.

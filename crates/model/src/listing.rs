@@ -221,6 +221,8 @@ pub struct Listing {
     pub doubts: HashMap<String, Option<String>>,
     /// Tasks that are there, and have no row.
     pub left_out: LeftOut,
+    /// Only the jobs of the user who asked were asked for, so it says nothing of anyone else's.
+    pub is_own_only: bool,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another's token, so there may be several.
@@ -251,7 +253,18 @@ impl Listing {
             arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
         let (doubts, left_out) = Default::default();
-        Self { asked_at, complete, doubts, left_out, rows, by_id, by_token, submits, arrays }
+        Self {
+            asked_at,
+            complete,
+            doubts,
+            left_out,
+            is_own_only: false,
+            rows,
+            by_id,
+            by_token,
+            submits,
+            arrays,
+        }
     }
 
     fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {

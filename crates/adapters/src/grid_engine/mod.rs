@@ -32,11 +32,15 @@ use self::qstat::Entry;
 use crate::qsub::options::{Syntax, is_plain};
 use crate::qsub::{Client, Phrases, complaint};
 use crate::{
-    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, cancel_waiting, read_aside,
+    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, cancel_waiting,
+    read_aside,
 };
 
 /// Ids for one command. The details of more jobs than this are asked for with `*`.
 const IDS_AT_ONCE: usize = 500;
+/// For `qstat -u`, which itself puts the name of the user who asks in place of `$user`.
+const ALL_USERS: &str = "*";
+const OWN_USER: &str = "$user";
 /// Each parallel environment takes two commands to read, and they rarely change.
 const ENVIRONMENTS_KEPT: Duration = Duration::from_secs(600);
 /// The variables that choose a cell.
@@ -84,6 +88,7 @@ struct Memory {
     details: HashMap<String, Details>,
     /// The native ids that took up slots in the latest listing.
     occupants: HashSet<String>,
+    lists_own_only: bool,
 }
 
 /// Differs whenever a job's details may have, or its number has gone to another job.
@@ -163,6 +168,35 @@ impl GridEngine {
             return Err(Silence(complaint(program, &output)));
         }
         Ok(format!("{}\n{}", String::from_utf8_lossy(&output.stdout), output.stderr))
+    }
+
+    /// `users` is the value for `qstat -u`.
+    async fn list_for(&self, users: &'static str) -> Result<Listing, Silence> {
+        let asked_at = onequeue_clock::now();
+        let output = self.client.ask("qstat", &["-xml", "-r", "-s", "a", "-u", users]).await?;
+        let entries = read_aside(move || qstat::parse(&output)).await?;
+        let looks = looks(&entries.each, onequeue_clock::wall());
+        let mut details = {
+            let mut memory = self.memory.lock();
+            let mut known = std::mem::take(&mut memory.details);
+            known.retain(|number, _| {
+                looks.contains_key(number) && memory.looks.get(number) == looks.get(number)
+            });
+            known
+        };
+        let new = looks.keys().filter(|number| !details.contains_key(*number));
+        let read = self.details_of(&new.map(String::as_str).collect::<Vec<_>>()).await;
+        let trouble = read.map(|read| details.extend(read)).err().map(|silence| silence.0);
+
+        let occupants = entries.each.iter().filter_map(Entry::occupant).collect();
+        let rows =
+            move || Ok((qstat::listing(entries, &details, trouble.as_deref(), asked_at), details));
+        let (mut listing, details) = read_aside(rows).await?;
+        let mut memory = self.memory.lock();
+        (memory.looks, memory.details, memory.occupants) = (looks, details, occupants);
+        listing.is_own_only = users == OWN_USER;
+        memory.lists_own_only = listing.is_own_only;
+        Ok(listing)
     }
 }
 
@@ -244,40 +278,24 @@ impl Adapter for GridEngine {
     }
 
     async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
-        let (cell, occupants) = {
+        let (cell, occupants, users) = {
             let memory = self.memory.lock();
-            (memory.cell.clone(), memory.occupants.clone())
+            // Only the jobs that the listing could have had are held against it.
+            let users = if memory.lists_own_only { OWN_USER } else { ALL_USERS };
+            (memory.cell.clone(), memory.occupants.clone(), users)
         };
         let (keys, wanted) = (self.keys.clone(), queues::wanted(&cell, &self.keys));
         let output =
-            self.client.ask("qstat", &["-xml", "-F", &wanted, "-s", "rs", "-u", "*"]).await?;
+            self.client.ask("qstat", &["-xml", "-F", &wanted, "-s", "rs", "-u", users]).await?;
         read_aside(move || queues::parse(&output, &cell, &keys, &occupants)).await
     }
 
     async fn list(&self) -> Result<Listing, Silence> {
-        let asked_at = onequeue_clock::now();
-        let output = self.client.ask("qstat", &["-xml", "-r", "-s", "a", "-u", "*"]).await?;
-        let entries = read_aside(move || qstat::parse(&output)).await?;
-        let looks = looks(&entries.each, onequeue_clock::wall());
-        let mut details = {
-            let mut memory = self.memory.lock();
-            let mut known = std::mem::take(&mut memory.details);
-            known.retain(|number, _| {
-                looks.contains_key(number) && memory.looks.get(number) == looks.get(number)
-            });
-            known
-        };
-        let new = looks.keys().filter(|number| !details.contains_key(*number));
-        let read = self.details_of(&new.map(String::as_str).collect::<Vec<_>>()).await;
-        let trouble = read.map(|read| details.extend(read)).err().map(|silence| silence.0);
+        self.list_for(ALL_USERS).await
+    }
 
-        let occupants = entries.each.iter().filter_map(Entry::occupant).collect();
-        let rows =
-            move || Ok((qstat::listing(entries, &details, trouble.as_deref(), asked_at), details));
-        let (listing, details) = read_aside(rows).await?;
-        let mut memory = self.memory.lock();
-        (memory.looks, memory.details, memory.occupants) = (looks, details, occupants);
-        Ok(listing)
+    async fn list_own(&self, _: &(dyn Fn() -> Vec<Sought> + Sync)) -> Result<Listing, Silence> {
+        self.list_for(OWN_USER).await
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {

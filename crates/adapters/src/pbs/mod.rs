@@ -64,6 +64,7 @@ pub(crate) struct Pbs {
     client: Client,
     keys: PbsKeys,
     default_queue: Mutex<Option<String>>,
+    own_server: tokio::sync::OnceCell<String>,
     /// Each sought job that was last seen on another server, and that server.
     places: Mutex<HashMap<String, String>>,
 }
@@ -78,9 +79,16 @@ impl Pbs {
             true => &["PBS_CONF_FILE", "PBS_EXEC"],
             false => &["PBS_CONF_FILE", "PBS_EXEC", "PBS_DEFAULT", "PBS_SERVER"],
         };
-        let (default_queue, places) = Default::default();
+        let (default_queue, own_server, places) = Default::default();
         let client = Client { commands: commands.clone(), inherited, runner };
-        Self { name: name.to_owned(), client, keys: keys.clone(), default_queue, places }
+        Self {
+            name: name.to_owned(),
+            client,
+            keys: keys.clone(),
+            default_queue,
+            own_server,
+            places,
+        }
     }
 
     async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, Silence> {
@@ -143,7 +151,16 @@ impl Adapter for Pbs {
         sought: &(dyn Fn() -> Vec<Sought> + Sync),
     ) -> Result<Listing, Silence> {
         let asked_at = onequeue_clock::now();
-        self.search(asked_at, &sought()).await
+        self.search(asked_at, &sought(), None).await
+    }
+
+    async fn list_own(
+        &self,
+        sought: &(dyn Fn() -> Vec<Sought> + Sync),
+    ) -> Result<Listing, Silence> {
+        let account = self.client.runner.account().await?;
+        let asked_at = onequeue_clock::now();
+        self.search(asked_at, &sought(), Some(&account.owner.name)).await
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {

@@ -8,7 +8,7 @@ use onequeue_model::tasks::{LeftOut, Ranges, task_of};
 use onequeue_model::{Listing, NativeState, Row};
 
 use super::status::{self, Status};
-use super::{PHRASES, Pbs};
+use super::{PHRASES, Pbs, json};
 use crate::qsub::complaint;
 use crate::{Silence, Sought, read_aside};
 
@@ -54,13 +54,57 @@ fn by_server<'a>(
 
 impl Pbs {
     /// The name of the cluster's own server, and the live jobs of that or of another.
-    async fn jobs_at(&self, server: Option<&str>) -> Result<(String, Vec<Status>), Silence> {
+    /// With a `user`, only that user's.
+    async fn jobs_at(
+        &self,
+        server: Option<&str>,
+        user: Option<&str>,
+    ) -> Result<(String, Vec<Status>), Silence> {
+        if let Some(user) = user {
+            return self.jobs_of(user, server).await;
+        }
         let server = server.map(|name| format!("@{name}"));
         let arguments: Vec<_> =
             ["-t", "-f", "-F", "json"].into_iter().chain(server.as_deref()).collect();
         // With the server down it prints an empty listing, and only its exit code differs.
         let output = self.client.ask("qstat", &arguments).await?;
         read_aside(move || status::parse(&output)).await
+    }
+
+    /// qstat takes no `-u` with JSON, so qselect finds the ids.
+    async fn jobs_of(
+        &self,
+        user: &str,
+        server: Option<&str>,
+    ) -> Result<(String, Vec<Status>), Silence> {
+        let at = server.map(|name| format!("@{name}"));
+        let arguments: Vec<&str> =
+            ["-u", user].into_iter().chain(at.iter().flat_map(|at| ["-q", at])).collect();
+        let selected = self.client.ask("qselect", &arguments).await?;
+        // A site's wrapper may print a banner too.
+        let is_id = |line: &&str| {
+            line.starts_with(|it: char| it.is_ascii_digit()) && !line.contains(char::is_whitespace)
+        };
+        let ids: Vec<&str> = selected.lines().map(str::trim).filter(is_id).collect();
+        let mut jobs = Vec::new();
+        for (_, ids) in by_server(ids.iter().map(|id| (*id, status::origin(id)))) {
+            // A job that has ended since qselect is left out, and is no trouble.
+            let answer = self.ask_about(&["-t", "-E"], &ids).await?;
+            if let Some(why) = answer.trouble {
+                return Err(Silence(why));
+            }
+            jobs.extend(answer.jobs.into_values());
+        }
+        Ok((self.own_server().await?, jobs))
+    }
+
+    /// The name in the header of qstat's answers, which a user without jobs gets no other way.
+    async fn own_server(&self) -> Result<String, Silence> {
+        let ask = async || {
+            let output = self.client.ask("qstat", &["-Bf", "-F", "json"]).await?;
+            Ok::<_, Silence>(json::section(&output, "Server")?.0)
+        };
+        self.own_server.get_or_try_init(ask).await.cloned()
     }
 
     async fn ask_about(&self, options: &[&str], ids: &[&str]) -> Result<Answer, Silence> {
@@ -146,10 +190,12 @@ impl Pbs {
     }
 
     /// All jobs of the cluster's own server and of those in its file, and the sought ones anywhere.
+    /// With a `user`, only that user's.
     pub(super) async fn search(
         &self,
         asked_at: Timestamp,
         sought: &[Sought],
+        user: Option<&str>,
     ) -> Result<Listing, Silence> {
         let ids: HashSet<&str> = sought.iter().filter_map(|it| it.native_id.as_deref()).collect();
         let tokens: HashSet<_> = sought.iter().filter_map(|it| it.token.as_ref()).collect();
@@ -162,7 +208,7 @@ impl Pbs {
         let named = self.keys.servers.iter().chain(places.values()).map(String::as_str);
         let others: BTreeSet<&str> = named.chain(targets.iter().copied()).collect();
 
-        let (home, own_jobs) = self.jobs_at(None).await?;
+        let (home, own_jobs) = self.jobs_at(None, user).await?;
         let mut found = Findings { home, complete: true, ..Findings::default() };
         own_jobs.iter().for_each(|job| found.add(job));
         let mut silent = HashMap::new();
@@ -173,7 +219,7 @@ impl Pbs {
                     || ids.contains(job.id.as_str())
                     || job.token().is_some_and(|it| tokens.contains(&it))
             };
-            match self.jobs_at(Some(server)).await {
+            match self.jobs_at(Some(server), user).await {
                 Ok((_, jobs)) => jobs.iter().filter(is_wanted).for_each(|job| found.add(job)),
                 Err(Silence(why)) => {
                     found.complete &= !targets.contains(server);
@@ -209,6 +255,7 @@ impl Pbs {
         let (rows, left_out) = thinned(found.rows.into_values().collect(), &ids);
         let mut listing = Listing::new(asked_at, rows, found.complete);
         (listing.doubts, listing.left_out) = (doubts, left_out);
+        listing.is_own_only = user.is_some();
         Ok(listing)
     }
 }

@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
@@ -27,7 +28,7 @@ use parking_lot::Mutex;
 use self::client::Client;
 use crate::{
     Adapter, Amendment, Command, Description, Launch, Lookup, Refusal, Runner, Shown, Silence,
-    cancel_waiting, random_token, read_aside,
+    Sought, cancel_waiting, random_token, read_aside,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -71,6 +72,16 @@ impl Slurm {
         let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
         listing.left_out = rows.left_out;
         Ok(listing)
+    }
+
+    /// The ended jobs that sacct lists with the arguments in `filter`.
+    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, Silence> {
+        let marks = Delimiters::new(&random_token());
+        let (format, mut arguments) = (history::format(&marks), filter.to_vec());
+        arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
+        arguments.extend(format.iter().map(String::as_str));
+        let output = self.client.text("sacct", &arguments).await?;
+        read_aside(move || Ok(history::parse(&output, &marks))).await
     }
 
     /// Its own jobs, narrowed by the arguments in `filter`.
@@ -151,6 +162,13 @@ impl Adapter for Slurm {
 
     async fn list(&self) -> Result<Listing, Silence> {
         self.own_jobs(&[]).await
+    }
+
+    async fn list_own(&self, _: &(dyn Fn() -> Vec<Sought> + Sync)) -> Result<Listing, Silence> {
+        // For one user, squeue has the controller send only that user's jobs.
+        let mut listing = self.own_jobs(&["--me"]).await?;
+        listing.is_own_only = true;
+        Ok(listing)
     }
 
     async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
@@ -278,12 +296,19 @@ impl Adapter for Slurm {
     }
 
     async fn recall(&self, native_id: &str) -> Result<Vec<Row>, Silence> {
-        let marks = Delimiters::new(&random_token());
-        let (format, mut arguments) =
-            (history::format(&marks), vec!["--allusers", "-j", native_id]);
-        arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
-        arguments.extend(format.iter().map(String::as_str));
-        Ok(history::parse(&self.client.text("sacct", &arguments).await?, &marks))
+        self.ended_jobs(&["--allusers", "-j", native_id]).await
+    }
+
+    async fn ended_since(
+        &self,
+        since: Timestamp,
+        users: Option<&[String]>,
+    ) -> Result<Vec<Row>, Silence> {
+        // A relative time needs no time zone. It is rounded up.
+        let seconds = onequeue_clock::wall().duration_since(since).as_secs().max(0) + 1;
+        let users =
+            users.map_or("--allusers".into(), |users| format!("--user={}", users.join(",")));
+        self.ended_jobs(&[&users, &format!("--starttime=now-{seconds}")]).await
     }
 
     async fn amend(&self, native_id: &str, what: &Amendment) -> Result<bool, Silence> {

@@ -10,6 +10,7 @@ use onequeue_shims::{Entry, Id, NO_SUCH_JOB, Output, harmless};
 use super::cancel::DENIED;
 use super::ids::Found;
 use super::{Answer, Section, Shim};
+use crate::other_users::Wanted;
 
 pub(super) const FINISHED: &str = "Job has already finished";
 pub(super) const STARTED: &str = "Job is no longer pending execution";
@@ -88,8 +89,13 @@ impl Shim<'_> {
         Ok(Answer::Printed(match &query.request {
             Request::Jobs(None) => {
                 let _seat = self.history_seat().await;
-                let entries = self.listed(&scope, self.lately()).await?;
-                self.print_rows(&entries, false, |_| true, |rows| query.jobs(rows)).await?
+                let (since, mut notes) = (self.lately(), Output::default());
+                let mut entries = self.listed(&scope, since).await?;
+                let wanted = Wanted { since, ..Wanted::default() };
+                self.add_others_jobs(&mut entries, &scope, wanted, &mut notes).await;
+                let printed =
+                    self.print_rows(&entries, false, |_| true, |rows| query.jobs(rows)).await?;
+                Output { stderr: notes.stderr + &printed.stderr, ..printed }
             }
             Request::Jobs(Some(text)) => {
                 match self.named(Id::parse(text).as_slice(), &scope, false).await? {

@@ -72,7 +72,9 @@ impl Broker {
     ) -> Option<()> {
         let member = &plan.description.as_ref().filter(|it| it.has_accounting && plan.adopts)?.name;
         let Poll::Answered(listing) = cluster.poll_for(caller.owner()) else { return None };
-        let rows = cluster.adapter_as(Some(caller.owner().uid)).recall(native_id).await.ok()?;
+        let mut rows = cluster.adapter_as(Some(caller.owner().uid)).recall(native_id).await.ok()?;
+        let (user, account) = self.asker(cluster, cluster.viewer(caller.owner())).await?;
+        rows.retain(|row| cluster.access.only_user.is_none() || row.owner.is(&account));
         let _alone = self.adopting.lock().await;
         let known = self.ledger.read({
             let (cluster, native_id) = (cluster.name.clone(), native_id.to_owned());
@@ -82,7 +84,10 @@ impl Broker {
         let (cluster_of, mut found) =
             (|_: &str, member: &str| site.member_name(&cluster.name, member), Vec::new());
         for row in &rows {
-            let owner = self.user_for(cluster, &row.owner).await?;
+            let owner = match row.owner.is(&account) {
+                true => user.clone(),
+                false => self.user_for(cluster, &row.owner).await?,
+            };
             let find = Find {
                 home: &cluster.name,
                 origin: member,

@@ -11,14 +11,15 @@ use onequeue_shims::{Entry, Id, MIN_JOB_AGE, NO_SUCH_JOB, Output, Shown, sacct, 
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Section, Shim};
+use crate::other_users::Wanted;
 use crate::priority::scores;
 use crate::{BrokerError, limits};
 
 /// An answer of fewer rows is written in some tens of milliseconds.
 const LONG_ANSWER_ROWS: usize = 20_000;
 
-/// The latest listing of each cluster that answers.
-pub(super) struct Listings<'a>(HashMap<&'a str, Arc<Listing>>);
+/// The latest listings of each cluster that answers: its poll, and any of its whole queue.
+pub(super) struct Listings<'a>(HashMap<&'a str, Vec<Arc<Listing>>>);
 
 impl Listings<'_> {
     /// The rows of one job or array, which are never too many.
@@ -41,8 +42,9 @@ impl Listings<'_> {
         let (mut rows, mut size) = (Vec::new(), 0);
         for entry @ Entry { job, .. } in entries {
             let copy = job.active_copy().filter(|_| job.state == State::Pending);
-            let row =
-                copy.and_then(|copy| self.0.get(copy.cluster.as_str())?.find(copy, &job.owner));
+            let row = copy.and_then(|copy| {
+                self.0.get(copy.cluster.as_str())?.iter().find_map(|it| it.find(copy, &job.owner))
+            });
             Shown::of(entry, row, each_task, |shown| {
                 if size <= MAX_ROWS && passes(&shown) {
                     size += shown.size_in_rows();
@@ -70,7 +72,10 @@ impl Shim<'_> {
     pub(super) fn listings(&self) -> Listings<'_> {
         let each = self.site.clusters.iter().filter_map(|(name, it)| {
             match it.cluster.poll_for(self.caller.owner()) {
-                Poll::Answered(listing) => Some((name.as_str(), listing)),
+                Poll::Answered(listing) => {
+                    let whole = it.cluster.whole_queue.last().and_then(|it| it.listing.ok());
+                    Some((name.as_str(), [listing].into_iter().chain(whole).collect()))
+                }
                 _ => None,
             }
         });
@@ -140,10 +145,14 @@ impl Shim<'_> {
         scope: &Section,
         recalls: bool,
     ) -> Result<Vec<Entry>, Output> {
-        let (mut entries, mut seen) = (Vec::new(), HashSet::new());
+        let (mut entries, mut seen, mut others) = (Vec::new(), HashSet::new(), HashSet::new());
         for id in ids {
-            let found =
-                self.find(id, scope, recalls).await?.map(|it| it.entries).unwrap_or_default();
+            let Some(found) = self.find(id, scope, recalls).await?.map(|it| it.entries) else {
+                if (id.step.is_none() || !recalls) && others.insert(&id.text) {
+                    entries.extend(self.others_job(id, scope, recalls).await?);
+                }
+                continue;
+            };
             let is_new = |it: &Entry| {
                 seen.insert((it.job.id, it.alias, it.job.array.as_ref().map(|_| id.text.as_str())))
             };
@@ -187,7 +196,14 @@ impl Shim<'_> {
         let _seat = if has_ended && query.ids.is_none() { self.history_seat().await } else { None };
         let mut entries = match &query.ids {
             Some(ids) => self.named(ids, &scope, false).await?,
-            None => self.listed(&scope, self.lately().filter(|_| has_ended)).await?,
+            None => {
+                let since = self.lately().filter(|_| has_ended);
+                let mut entries = self.listed(&scope, since).await?;
+                let wanted =
+                    Wanted { users: query.filter.users.as_deref(), since, ..Wanted::default() };
+                self.add_others_jobs(&mut entries, &scope, wanted, &mut output).await;
+                entries
+            }
         };
         if entries.is_empty() && query.ids.as_ref().is_some_and(|ids| ids.len() == 1) {
             return Err(Output::failure(format_args!("slurm_load_jobs error: {NO_SUCH_JOB}")));
@@ -224,8 +240,18 @@ impl Shim<'_> {
         let _seat = self.history_seat().await;
         // Unfinished jobs and arrays can stand for many rows, so they are printed together at the end.
         let (mut lines, mut rest, mut arrays) = (sacct::Lines::default(), Vec::new(), 0);
-        let listings = self.listings();
+        let (listings, mut output) = (self.listings(), Output::default());
+        // Other users' jobs that the ledger has, so that none is listed twice.
+        let mut others = Vec::new();
         let mut take = |mut page: Vec<Entry>| {
+            let is_anothers =
+                |it: &&Entry| !self.broker.is_site && it.job.owner != *self.caller.owner();
+            others.extend(
+                page.iter()
+                    .filter(is_anothers)
+                    .take(MAX_ROWS.saturating_sub(others.len()))
+                    .cloned(),
+            );
             arrays += page.iter().filter(|it| it.job.array.is_some()).count();
             limits::check_named(arrays)?;
             rest.extend(page.extract_if(.., |it| !it.job.closed || it.job.array.is_some()));
@@ -246,9 +272,16 @@ impl Shim<'_> {
             None => self.each_page_since(&scope, query.since, take).await,
         };
         read.map_err(|error| self.failure(error))?;
+        if query.ids.is_none() {
+            let (users, stored) = (query.filter.users.as_deref(), others.len());
+            let wanted =
+                Wanted { number: None, users, since: Some(query.since), from_accounting: true };
+            self.add_others_jobs(&mut others, &scope, wanted, &mut output).await;
+            rest.extend(others.drain(stored..));
+        }
         let print = |rows: Vec<Shown<'_>>| {
             query.add(rows, &mut lines);
-            Output::of(query.print(lines))
+            Output { stdout: query.print(lines), ..output }
         };
         self.print_rows(&rest, query.each_task, |it| query.passes(it), print).await
     }
@@ -256,12 +289,19 @@ impl Shim<'_> {
     pub(super) async fn sprio(&self) -> Result<Output, Output> {
         let (query, mut out) =
             (sprio::Query::read(&self.call.arguments, &self.call.environment)?, String::new());
+        let mut output = Output::default();
         for (place, section) in
             self.sections(query.clusters.as_deref(), query.local)?.iter().enumerate()
         {
             let entries = match &query.ids {
                 Some(ids) => self.named(ids, section, false).await?,
-                None => self.listed(section, None).await?,
+                None => {
+                    let mut entries = self.listed(section, None).await?;
+                    let wanted =
+                        Wanted { users: query.filter.users.as_deref(), ..Wanted::default() };
+                    self.add_others_jobs(&mut entries, section, wanted, &mut output).await;
+                    entries
+                }
             };
             let (mut lines, mut weights) = (Vec::new(), [0; 6]);
             for (name, followed) in self.site.clusters.iter().filter(|(name, _)| section.has(name))
@@ -295,7 +335,7 @@ impl Shim<'_> {
             let listings = Listings(
                 lines
                     .iter()
-                    .map(|(name, listing, ..)| (name.as_str(), Arc::clone(listing)))
+                    .map(|(name, listing, ..)| (name.as_str(), vec![Arc::clone(listing)]))
                     .collect(),
             );
             let places = lines.iter().flat_map(|(name, listing, layout, scores)| {
@@ -322,6 +362,6 @@ impl Shim<'_> {
             section.begin(place == 0, query.has_header, &mut out);
             query.print(ranked.collect(), weights, &mut out);
         }
-        Ok(Output::of(out))
+        Ok(Output { stdout: out, ..output })
     }
 }

@@ -8,6 +8,7 @@ mod history;
 mod ids;
 mod inside;
 mod jobs;
+mod others;
 mod real;
 mod update;
 

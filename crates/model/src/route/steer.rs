@@ -200,6 +200,13 @@ impl Turn<'_, '_> {
         let others: Vec<&String> = routing.candidates.iter().filter(serves).collect();
         let choice = choose(routing, &others, self.outlooks, self.wall);
         let Choice::Cluster { name, start, .. } = &choice else { return };
+        // A move gives up the job's place in line, so it is not made on an old load.
+        if dead_end.is_none()
+            && matches!(start, Start::Now { .. })
+            && self.outlooks.get_mut(name.as_str()).is_some_and(|outlook| outlook.want_news())
+        {
+            return;
+        }
         let why = match (dead_end, start) {
             (Some(why), _) => why,
             (None, Start::Now { .. }) => format!("{name} has room for it"),

@@ -13,9 +13,11 @@ fn subjobs_of_an_adopted_array_share_one_id() {
         sed "s/labuser1@/$(id -un)@/" {dir}/pbs/fixtures/array-t.json"#
     );
     pbs.write("qstat", qstat);
+    pbs.write("qselect", "#!/bin/sh\necho '9[].pbs1'");
+    let overrides = format!("qstat: {dir}/qstat, qselect: {dir}/qselect");
     pbs.cluster(
         "pbs",
-        &format!("adapter: pbspro, exec: {dir}/pbs, bin_overrides: {{qstat: {dir}/qstat}}"),
+        &format!("adapter: pbspro, exec: {dir}/pbs, bin_overrides: {{{overrides}}}"),
     );
     pbs.ok("onequeue shims install shims");
     let id = pbs.until_state("'pbs:9[1].pbs1'", "running")["id"].to_string();

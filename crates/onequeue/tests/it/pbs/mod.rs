@@ -144,6 +144,19 @@ fn jobs_that_end_together_are_asked_about_together() {
         pbs.ends(&format!("pbs:{code}.pbs1"), "failed", Some(code));
     }
     let mut by_id = pbs.calls("qstat");
-    by_id.retain(|call| call.contains(".pbs1"));
+    // The calls with -t are the polls, which name the jobs that are live.
+    by_id.retain(|call| call.contains(".pbs1") && !call.contains(" -t "));
     assert!(by_id.iter().all(|call| call.matches(".pbs1").count() == 12), "{by_id:#?}");
+}
+
+#[test]
+fn personal_daemon_lists_the_whole_server_only_for_a_command_that_needs_it() {
+    let pbs = FakePbs::new(true);
+    adopted(&pbs, "true");
+    let polls = pbs.calls("qselect").len();
+    until("it has polled again", || pbs.calls("qselect").len() > polls + 1);
+    let whole = || pbs.calls("qstat").iter().filter(|it| *it == "qstat -t -f -F json").count();
+    assert_eq!(whole(), 0);
+    pbs.ok("onequeue shims install shims && shims/squeue");
+    assert_eq!(whole(), 1);
 }

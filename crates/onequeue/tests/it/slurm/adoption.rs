@@ -72,6 +72,7 @@ fn order_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
 #[ignore = "needs the lab"]
 fn other_users_job_is_listed_and_its_cancel_is_refused_with_slurms_reason() {
     let lab = Lab::sharing(&["dev"]);
+    lab.settings("adopt: all");
     let native_id = lab.slurm_as("labuser2", "dev", "sbatch --parsable --hold --wrap true");
     let name = format!("dev:{native_id}");
     assert_eq!(lab.until_state(&name, "held")["user"], "labuser2");

@@ -18,6 +18,7 @@ fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
         r"caf\xe9 \xff JobState=COMPLETED".to_owned(),
         "é".repeat(500),
     ];
+    lab.settings("adopt: all");
     let mut names = Vec::new();
     for text in &texts {
         let words = format!("--hold -J $'{text}' --comment=$'{text}' --wrap true");

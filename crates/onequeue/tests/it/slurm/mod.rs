@@ -13,6 +13,7 @@ mod moves;
 mod native_cancels;
 mod outages;
 mod outcomes;
+mod own_jobs;
 mod races;
 mod refusals;
 mod restarts;

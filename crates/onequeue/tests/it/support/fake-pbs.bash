@@ -119,6 +119,18 @@ qstat() {
     fi
 }
 
+# qselect -u USER [-q @SERVER]
+qselect() {
+    local server=${4:-@pbs1}
+    if [[ -e down.${server#@} ]]; then
+        complain down-qstat 162
+    elif [[ $2 == "$(id -un)" ]]; then
+        for id in $(cd jobs && echo *); do
+            [[ @$(get server) != "$server" ]] || is_over || echo "$id"
+        done
+    fi
+}
+
 qsub() {
     local option queue=workq server name=STDIN log=/dev/null rerun=True hold=0
     while getopts A:fhj:l:m:M:N:o:P:q:r:S:W: option; do
@@ -164,6 +176,7 @@ order() {
 code=0 id=$1
 case $command:$# in
 qstat:*) qstat "$@" ;;
+qselect:*) qselect "$@" ;;
 qsub:*) qsub "$@" ;;
 pbsnodes:*) reach pbs1 && cat fixtures/pbsnodes.json ;;
 qmove:2) id=$2 && put server "${1#*@}" && put ctime "$(TZ=UTC LC_ALL=C date +%c -d '1 second')" ;;

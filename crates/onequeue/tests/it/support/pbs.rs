@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::Home;
 
-const COMMANDS: &str = "qsub qstat qdel qhold qrls qrerun qmove pbsnodes expire obit";
+const COMMANDS: &str = "qsub qstat qselect qdel qhold qrls qrerun qmove pbsnodes expire obit";
 
 pub struct FakePbs(Home);
 

@@ -118,7 +118,7 @@ fn pbs_shows_jobs_to_other_users_only_with_query_other_jobs() {
     site.write("pbs/fake", include_str!("../../support/fake-pbs.bash"));
     site.ok(&format!(
         "cd pbs && mkdir bin jobs && cp -r '{fixtures}' fixtures && install -m 666 /dev/null calls \
-         && install -m 666 /dev/null lock && ln -s ../fake bin/qstat && ln -s ../fake bin/pbsnodes"
+         && install -m 666 /dev/null lock && for name in qstat qselect pbsnodes; do ln -s ../fake bin/$name; done"
     ));
     site.cluster("pbs", &format!("adapter: pbspro, host: pbs1, exec: {}/pbs", site.dir()));
     site.cluster("here", "adapter: local");
