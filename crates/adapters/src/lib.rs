@@ -260,7 +260,12 @@ pub trait Adapter: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Likewise the jobs of these users, or of all, that have ended since some time.
+    /// Whether its accounting keeps each user's records from the others, whatever its queue shows.
+    async fn accounting_hides_jobs(&self) -> Result<bool, Silence> {
+        Ok(false)
+    }
+
+    /// Like `recall`, the jobs of these users, or of all, that have ended since some time.
     async fn ended_since(
         &self,
         _since: Timestamp,

@@ -33,7 +33,12 @@ impl Broker {
         search.clusters = self.clusters_named(&site, clusters)?;
         search.viewer = (!caller.is_admin).then(|| {
             let open = site.clusters.keys().filter(|name| caller.sees_others_on(name));
-            Viewer { uid: caller.owner().uid, sees_others_on: open.cloned().collect() }
+            let finished = open.clone().filter(|name| caller.sees_finished_on(name));
+            Viewer {
+                uid: caller.owner().uid,
+                sees_others_on: open.cloned().collect(),
+                sees_finished_on: finished.cloned().collect(),
+            }
         });
         let found = self.ledger.search(&search).await?;
         let open: Option<Vec<_>> = found.ids.iter().map(|id| self.ledger.open_job(*id)).collect();

@@ -73,6 +73,8 @@ pub(crate) struct Cluster {
     pub created: Instant,
     /// Whether it has described itself since then.
     pub is_described: AtomicBool,
+    /// Whether its accounting is known to show every user's finished jobs to the others.
+    pub has_public_accounting: AtomicBool,
     pub heard: RwLock<Heard>,
     /// By uid, where each user polls.
     pub heard_by: RwLock<HashMap<u32, Heard>>,
@@ -143,6 +145,7 @@ impl Cluster {
             heard_by: RwLock::default(),
             created: Instant::now(),
             is_described: AtomicBool::default(),
+            has_public_accounting: AtomicBool::default(),
             heard: RwLock::new(Heard { last_seen, ..Heard::default() }),
             seen: RwLock::default(),
             watches: RwLock::default(),

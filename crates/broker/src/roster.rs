@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use onequeue_adapters::Description;
@@ -92,7 +91,7 @@ impl Broker {
             self.rebuild().await;
         }
         if let Some(followed) = self.site().clusters.get(name) {
-            followed.cluster.is_described.store(true, Ordering::Release);
+            self.note_described(followed);
         }
     }
 

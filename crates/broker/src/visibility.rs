@@ -37,6 +37,14 @@ impl Followed {
 }
 
 impl Site {
+    /// Whether the cluster's finished jobs are as public as those in its queue.
+    fn shows_finished_jobs(&self, name: &str) -> bool {
+        self.clusters.get(name).is_some_and(|Followed { plan, cluster }| {
+            plan.description.as_ref().is_none_or(|it| !it.has_accounting)
+                || cluster.has_public_accounting.load(Ordering::Acquire)
+        })
+    }
+
     /// Why the user may not use the cluster: its file's permissions, or the ACLs in that file.
     pub fn objection(&self, person: &Person, name: &str) -> Option<String> {
         let plan = self.clusters.get(name).map(|followed| &followed.plan);
@@ -65,8 +73,15 @@ impl Caller {
     /// much, and a cluster that hides jobs does not.
     pub(crate) fn knows_of(&self, job: &Job) -> bool {
         let mut clusters = scope::exposed_on(job).peekable();
-        self.controls(job)
-            || (clusters.peek().is_some() && clusters.all(|name| self.knows_of_others_on(name)))
+        let is_shown = |name: &str| {
+            self.knows_of_others_on(name) && (!job.state.is_final() || self.sees_finished_on(name))
+        };
+        self.controls(job) || (clusters.peek().is_some() && clusters.all(is_shown))
+    }
+
+    /// Whether other users' jobs that the caller sees on the cluster stay visible after their end.
+    pub(crate) fn sees_finished_on(&self, cluster: &str) -> bool {
+        self.is_admin || self.site.0.read().shows_finished_jobs(cluster)
     }
 
     pub(crate) fn sees(&self, job: &Job) -> bool {
@@ -86,6 +101,21 @@ impl Caller {
 }
 
 impl Broker {
+    /// Notes that the cluster has just described itself, and on a site asks what its accounting
+    /// hides. That is asked aside, so that a database that is down delays no poll.
+    pub(crate) fn note_described(&self, Followed { plan, cluster }: &Followed) {
+        cluster.is_described.store(true, Ordering::Release);
+        let has_accounting = plan.description.as_ref().is_some_and(|it| it.has_accounting);
+        if self.is_site && has_accounting && cluster.access.has_poller() {
+            let asked = Arc::clone(cluster);
+            cluster.spawn(async move {
+                if let Ok(hides) = asked.adapter.accounting_hides_jobs().await {
+                    asked.has_public_accounting.store(!hides, Ordering::Release);
+                }
+            });
+        }
+    }
+
     /// Why a job's owner may not use the cluster now, whatever held at its submit.
     pub(crate) async fn barred_from(
         &self,

@@ -70,6 +70,8 @@ pub enum Kind {
 pub struct Viewer {
     pub uid: u32,
     pub sees_others_on: Vec<String>,
+    /// Those of them where that holds for finished jobs too.
+    pub sees_finished_on: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -126,7 +128,12 @@ impl Entry {
             self.clusters.split('/').any(|own| names.iter().any(|name| name == own))
         };
         let sees = |viewer: &Viewer| {
-            let is_open = |own: &str| viewer.sees_others_on.iter().any(|name| name == own);
+            let open = if self.state.is_final() {
+                &viewer.sees_finished_on
+            } else {
+                &viewer.sees_others_on
+            };
+            let is_open = |own: &str| open.iter().any(|name| name == own);
             viewer.uid == self.uid || self.exposed_on.split('/').all(is_open)
         };
         !self.is_removed

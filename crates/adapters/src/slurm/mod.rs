@@ -299,6 +299,12 @@ impl Adapter for Slurm {
         self.ended_jobs(&["--allusers", "-j", native_id]).await
     }
 
+    async fn accounting_hides_jobs(&self) -> Result<bool, Silence> {
+        let config = self.client.aimed_at(None).text("sacctmgr", &["show", "config"]).await?;
+        cluster::database_hides_jobs(&config)
+            .ok_or_else(|| Silence("sacctmgr: its answer lacks slurmdbd's settings".to_owned()))
+    }
+
     async fn ended_since(
         &self,
         since: Timestamp,

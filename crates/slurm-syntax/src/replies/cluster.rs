@@ -51,6 +51,14 @@ pub fn config(output: &str) -> Option<Config> {
     })
 }
 
+/// Reads `sacctmgr show config`, which prints slurm.conf's settings and then slurmdbd's own.
+pub fn database_hides_jobs(output: &str) -> Option<bool> {
+    let (_, of_database) = output.split_once("SlurmDBD configuration")?;
+    let mut pairs = of_database.lines().filter_map(|line| line.split_once('='));
+    let (_, list) = pairs.find(|(key, _)| key.trim() == "PrivateData")?;
+    Some(list.split(',').any(|it| it.trim() == "jobs"))
+}
+
 /// Reads `scontrol show federation`: its name and this controller's siblings, if it is in one.
 pub fn federation(output: &str) -> Option<(String, Vec<String>)> {
     let values = |key| output.lines().filter_map(move |line| Some(line.strip_prefix(key)?.trim()));

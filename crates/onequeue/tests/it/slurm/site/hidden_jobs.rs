@@ -134,3 +134,29 @@ fn pbs_shows_jobs_to_other_users_only_with_query_other_jobs() {
     site.bob.sh(&format!("onequeue show {id}")).refused(&["there is no job"]);
     assert_eq!(site.bob.jobs("").len(), 1);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn finished_jobs_are_hidden_where_only_the_accounting_database_hides_them() {
+    let mut site = Site::of(Lab::sharing(&["teach"]));
+    site.set(PORTAL);
+    site.start();
+    let [ended, held] = [MARKED, ""].map(|words| site.ann.submit(&format!("-H {words} job.sh")));
+    site.ann.ok(&format!("onequeue cancel {ended}"));
+    site.ann.until_state(&ended, "cancelled");
+    site.bob.until_state(&ended, "cancelled");
+
+    // All of the lab's clusters share one slurmdbd, so its answer is edited and not its settings.
+    let edit = "/SlurmDBD configuration/,$s/^PrivateData .*/PrivateData = jobs,usage/";
+    site.write("sacctmgr", format!("#!/bin/bash\nsacctmgr \"$@\" | sed '{edit}'"));
+    let (conf, dir) = (site.ann.conf("teach"), site.dir());
+    site.cluster(
+        "teach",
+        &format!("adapter: slurm, conf: {conf}, bin_overrides: {{sacctmgr: {dir}/sacctmgr}}"),
+    );
+    site.ok("onequeue clusters");
+    site.bob.until_state(&held, "held");
+    assert!(!listings(&site).contains("classified"));
+    site.bob.sh(&format!("onequeue show {ended}")).refused(&["there is no job"]);
+    assert_eq!(site.ann.show(&ended)["name"], "classified");
+}
