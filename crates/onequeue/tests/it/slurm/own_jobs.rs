@@ -53,7 +53,11 @@ fn other_users_jobs_are_shown_by_slurms_commands_but_neither_polled_for_nor_stor
 
     let (done, waits, array) = (&done.2, &waits.2, &array.2);
     let of_done = format!("sacct -nXP -o jobid,user,state,jobname -j {done}");
-    until("accounting has his job", || lab.slurm("teach", &of_done).contains("COMPLETED"));
+    // Unless it is given an id, sacct leaves out the jobs of the present second.
+    until("accounting lists his job", || {
+        let listed = lab.slurm("teach", "sacct -naXP -o jobid,state --name bobs-done");
+        listed.lines().any(|line| line == format!("{done}|COMPLETED"))
+    });
     for line in [
         "squeue -h -n bobs-waits,bobs-array -S i -o '%i %u %j %T %r'".to_owned(),
         "squeue -hr -u labuser2 -n bobs-array -o '%i %t'".to_owned(),
