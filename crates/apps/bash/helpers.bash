@@ -15,11 +15,15 @@ source_helpers() {
     # find_port [HOST [LOWEST [HIGHEST]]]
     find_port() {
         local lowest=${2:-${ONEQUEUE_MIN_PORT:-2000}} highest=${3:-${ONEQUEUE_MAX_PORT:-65535}}
-        local count=$((highest - lowest + 1)) first step
+        local count=$((highest - lowest + 1)) first step port hex sockets
+        # A port that an outgoing connection holds accepts nothing, and cannot be listened on either.
+        sockets=$(cat /proc/net/tcp /proc/net/tcp6 2>/dev/null) || true
         first=$(random_number 0 $((count - 1)))
         for ((step = 0; step < count; step++)); do
-            if ! port_used "${1:-localhost}:$((lowest + (first + step) % count))"; then
-                echo $((lowest + (first + step) % count))
+            port=$((lowest + (first + step) % count))
+            printf -v hex %04X "$port"
+            if [[ ! $sockets =~ :\ [0-9A-F]+:$hex\  ]] && ! port_used "${1:-localhost}:$port"; then
+                echo "$port"
                 return
             fi
         done

@@ -166,3 +166,21 @@ pub(crate) fn start(
     let shell: Vec<_> = shell.split_whitespace().map(quote).collect();
     format!("{exports}{enter}exec {} \"${DIRECTORY_VARIABLE}/{CONTENT}\"\n", shell.join(" "))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+    use std::process::Command;
+
+    #[test]
+    fn find_port_passes_over_a_port_that_an_outgoing_connection_holds() {
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
+        let port = client.local_addr().unwrap().port();
+        let helpers = include_str!("../bash/helpers.bash");
+        let script = format!("{helpers}\nsource_helpers; find_port 127.0.0.1 {port} {port}");
+        let output = Command::new("bash").args(["-c", &script]).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(said, format!("No port from {port} to {port} is free.\n"));
+    }
+}
