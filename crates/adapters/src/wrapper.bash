@@ -80,20 +80,36 @@ _oq_win_gate() {
 # _oq_write_receipt FILE TEXT IS_FINAL: writes in place, which needs no new room.
 _oq_write_receipt() { printf '%sfinal=%s\nend\n' "$2" "$3" 1<>"$1"; }
 
+# Sets _oq_answer to the output of one of the scheduler's own commands, untouched by the user's settings
+# for them. It inherits the wrapper's ignoring of signals, which timeout(1) would undo.
+_oq_ask() {
+    local pipe
+    exec {pipe}< <(
+        unset "${!SQUEUE_@}" "${!SCONTROL_@}" SLURM_CLUSTERS SLURM_TIME_FORMAT POSIXLY_CORRECT
+        ONEQUEUE_WANTS_REAL=1 LC_ALL=C exec "$@" 2>/dev/null </dev/null
+    )
+    read -r -d '' -t 10 -u "$pipe" _oq_answer
+    (($? <= 128)) || kill -s KILL $!
+    exec {pipe}<&-
+}
+
 # _oq_finish CODE [ERROR]
 _oq_finish() {
-    local receipt=$_oq_dir/receipt.$_oq_index text is_final=1 tries=60
+    local receipt=$_oq_dir/receipt.$_oq_index text written tries=60
     trap '' "${_oq_forwarded[@]}"
     printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\n' \
         "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }"
-    [[ -z $_oq_signals && $1 != 137 && $1 != 143 ]] || is_final=0
-    until _oq_write_receipt "$receipt.part" "$text" $is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
+    _oq_is_final=1
+    [[ -z $_oq_signals && $1 != 137 && $1 != 143 ]] || _oq_is_final=0
+    until _oq_write_receipt "$receipt.part" "$text" $_oq_is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
         if [[ ! -w $_oq_dir ]] || ((--tries == 0)); then break; fi
         command -p sleep 1
     done 2>/dev/null
     # The receipt comes first, since the scheduler may be slow to answer.
-    if ((is_final)) && [[ -e $receipt ]] && _oq_may_restart "$1"; then
-        _oq_write_receipt "$receipt" "$text" 0
+    if [[ -e $receipt ]]; then
+        written=$_oq_is_final
+        _oq_check_end "$1"
+        ((_oq_is_final == written)) || _oq_write_receipt "$receipt" "$text" $_oq_is_final
     fi
     # The receipt has the code. The scheduler does not get one that would be taken for something else.
     [[ " 117 ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1

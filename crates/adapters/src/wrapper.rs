@@ -25,7 +25,7 @@ pub(crate) struct Node<'a> {
     /// Words that give the id of a native array, and the task's index in it.
     pub task: (&'static str, &'static str),
     /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate and
-    /// `_oq_may_restart` for the end of its run.
+    /// `_oq_check_end` for the end of its run.
     pub code: &'a [&'a str],
     pub place: Place<'a>,
 }

@@ -150,7 +150,16 @@ impl Broker {
         let pin = if pins { members.clone() } else { Vec::new() };
         let (via, token) = (cluster.name.clone(), &token);
         let controllers = site.controllers(followed, &jobs.first()?.owner);
-        let copy = JobCopy { token: Some(token.clone()), via, reach, members, controllers, ..copy };
+        let copy = JobCopy {
+            token: Some(token.clone()),
+            via,
+            reach,
+            members,
+            controllers,
+            lists_ended_seconds: Some(scheduler.lists_ended_seconds),
+            partition: request.resources.partition.clone(),
+            ..copy
+        };
         let intended = self.intend(&jobs, gates, copy, as_array).await?;
         crash::point("intended");
 

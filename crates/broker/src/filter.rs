@@ -45,7 +45,8 @@ impl Filter {
             let (dialect, default) = self.dialects.get(name)?;
             dialect.resources(asked).partition.or(default.clone())
         });
-        job.placement.partition.iter().chain(&asked.partition).cloned().chain(theirs)
+        let own = job.asked_partitions().into_iter().map(str::to_owned);
+        job.placement.partition.iter().cloned().chain(own).chain(theirs)
     }
 
     /// Whether a job in this state passes all but the filter of clusters.

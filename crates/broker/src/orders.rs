@@ -189,7 +189,7 @@ impl Broker {
         match &filter.clusters {
             Some(clusters) => self.catch_up(&site, clusters.iter()).await,
             None if order.jobs.is_empty() => self.catch_up(&site, site.clusters.keys()).await,
-            None if filter.states.is_some() => {
+            None if asked.state.is_some() || asked.partition.is_some() || asked.name.is_some() => {
                 let named = self.named(caller, &order.jobs, false).await?;
                 let copies = named.values().flat_map(|(job, _)| job.live_copies());
                 let clusters: BTreeSet<&String> = copies.map(|copy| &copy.via).collect();

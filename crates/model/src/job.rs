@@ -191,9 +191,18 @@ pub struct JobCopy {
     /// The highest of the scheduler's counts that the gate is known to admit.
     #[serde(skip_serializing_if = "is_zero")]
     pub admitted_restarts: u32,
-    /// The count after the last requeue that came while the scheduler knew that the job had ended.
-    #[serde(skip_serializing_if = "is_zero")]
-    pub requested_restarts: u32,
+    /// Its last requeue, if that came between two listings that were close together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watched_requeue: Option<WatchedRequeue>,
+    /// For how long its scheduler listed ended jobs, as of its submit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lists_ended_seconds: Option<u32>,
+    /// The partitions that it was sent to, by its cluster's names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<String>,
+    /// Its name in the last listing, which a scheduler may have derived from the job's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listed_name: Option<String>,
     /// When its cluster's controllers had last started, as of its submit.
     pub controllers: ControllerStarts,
     /// Where in the gate the latest `open` that names it belongs.
@@ -255,6 +264,16 @@ pub enum Sending {
     },
     /// The scheduler has had it.
     Accepted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WatchedRequeue {
+    /// The scheduler's count after it.
+    pub restarts: u32,
+    /// When it was first listed, by the system's clock.
+    pub listed_at: Timestamp,
+    /// The listing before had the job as ended.
+    pub follows_end: bool,
 }
 
 /// A value that changes whenever one of a cluster's controllers restarts, or a backup takes over.
@@ -327,6 +346,25 @@ impl Job {
     /// The copy that stands for the job, or that last did if the job has ended.
     pub fn main_copy(&self) -> Option<&JobCopy> {
         self.active_copy().or(self.copies.last().filter(|_| self.state.is_final()))
+    }
+
+    /// The partitions that it asked for, by the user's names, less those that its scheduler has since
+    /// taken it out of: by starting it in another, or on an update.
+    pub fn asked_partitions(&self) -> Vec<&str> {
+        fn names(list: Option<&String>) -> Vec<&str> {
+            list.iter().flat_map(|list| list.split(',')).collect()
+        }
+        let asked = names(self.routing.resources.partition.as_ref());
+        let listed = names(self.placement.partition.as_ref());
+        let copy = self.main_copy().filter(|copy| copy.native_state.is_some());
+        let sent = names(copy.and_then(|copy| copy.partition.as_ref()));
+        let is_kept = |&(index, _): &(usize, &str)| match sent.len() == asked.len() {
+            true => sent.get(index).is_some_and(|name| listed.contains(name)),
+            false => sent.iter().any(|name| listed.contains(name)),
+        };
+        let is_unknown = sent.is_empty() || listed.is_empty();
+        let kept = asked.iter().copied().enumerate().filter(|it| is_unknown || is_kept(it));
+        kept.map(|(_, name)| name).collect()
     }
 
     /// The id that its submitter was given.

@@ -40,7 +40,10 @@ pub mod trend;
 pub use bytes::Bytes;
 pub use ids::{JobId, JobRef, JobRefError, Token};
 pub use indices::{Indices, IndicesError};
-pub use job::{ControllerStarts, Event, Job, JobCopy, Owner, Placement, Returned, Sending, Spool};
+pub use job::{
+    ControllerStarts, Event, Job, JobCopy, Owner, Placement, Returned, Sending, Spool,
+    WatchedRequeue,
+};
 pub use listing::{Ending, Hindrance, Listing, NativeState, Poll, Record, Row};
 pub use locate::{Seen, Sighting, locate};
 pub use particulars::{Particular, Particulars};

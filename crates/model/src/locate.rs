@@ -136,6 +136,10 @@ pub fn locate<'a>(
     if let Some(seen) = best {
         // While the member that took the job is silent, only news of a later run overrules it.
         let overruled = seen.row.restarts > copy.restarts || rank(seen.row).1 >= 2;
+        // A cancel at one member can leave the job waiting at another, which is about to be asked.
+        if rank(seen.row).1 == 0 && unsure.iter().any(|(_, why)| why.is_none()) {
+            return Sighting::CouldNotTell(None);
+        }
         return doubt(&|member| Some(member) == holder && !overruled)
             .unwrap_or(Sighting::Seen(Seen { live_on, ..seen }));
     }
@@ -149,5 +153,28 @@ pub fn locate<'a>(
             Sighting::Absent { oldest, newest, array_listed, id_reused }
         }
         (None, None) => Sighting::CouldNotTell(None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::Ending;
+
+    #[test]
+    fn cancel_of_a_waiting_job_at_one_member_counts_only_once_the_others_have_been_asked() {
+        let members = vec!["beta".to_owned(), "gamma".to_owned()];
+        let copy = JobCopy { native_id: Some("7".into()), members, ..JobCopy::default() };
+        let poll = |rows| Poll::Answered(Arc::new(Listing::new(Timestamp::UNIX_EPOCH, rows, true)));
+        let state = NativeState::Ended(Ending::Cancelled);
+        let beta = poll(vec![Row { native_id: "7".into(), state, ..Row::default() }]);
+        let is_seen = |gamma: &Poll| {
+            let poll = |member: &str| if member == "beta" { &beta } else { gamma };
+            matches!(locate(&copy, &Owner::default(), poll), Sighting::Seen(_))
+        };
+        assert!(!is_seen(&Poll::NotAsked));
+        assert!(is_seen(&poll(Vec::new())));
     }
 }

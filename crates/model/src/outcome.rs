@@ -21,7 +21,7 @@ pub(crate) const KILLED: i32 = 137;
 impl Run<'_> {
     /// Whether its receipt shows that no signal had a part in its end.
     pub fn ended_by_itself(self) -> bool {
-        matches!(self, Self::Ended(receipt) if receipt.signals.is_empty() && receipt.exit_code != KILLED)
+        matches!(self, Self::Ended(receipt) if receipt.is_final() || (receipt.signals.is_empty() && receipt.exit_code != KILLED))
     }
 
     /// Whether the record tells of something that came after the script's own end, as that of a
@@ -208,7 +208,7 @@ fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Ou
              what followed; look at its output"
         ));
     }
-    if receipt.signals.is_empty() {
+    if receipt.signals.is_empty() || receipt.is_final() {
         let state = if receipt.exit_code == 0 { State::Completed } else { State::Failed };
         return Outcome::sure(state, exit_code, receipt.describe());
     }

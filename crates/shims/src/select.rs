@@ -142,7 +142,7 @@ impl Filter {
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {
                 is_in(Some(shown.partition()), name)
-                    || is_in(job.routing.resources.partition.as_deref(), name)
+                    || job.asked_partitions().contains(&name.as_str())
             })
             && self.particulars.iter().all(|(which, list)| list.iter().any(|it| has(*which, it)))
             && self.nodes.as_ref().is_none_or(uses)

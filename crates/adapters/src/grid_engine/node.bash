@@ -16,12 +16,21 @@ if [[ ${RESTARTED:-0} != 0 ]]; then
     while _oq_last=$(command -p readlink -- "$_oq_dir/gate.$_oq_index"); do
         if [[ $_oq_last =~ ^claim:$_oq_token:$_oq_native_id:([1-9][0-9]*): ]]; then
             _oq_restart=${BASH_REMATCH[1]}
-            command -p grep -qsx signals= "$_oq_dir/receipt.$_oq_index" ||
+            command -p grep -qsx final=1 "$_oq_dir/receipt.$_oq_index" ||
                 _oq_restart=$((_oq_restart + 1))
         fi
         _oq_index=$((_oq_index + 1))
     done
 fi
+
+# A script that reschedules itself can exit before it is killed, so only the cell knows of that. Since
+# qstat is costly, it is asked only about a job that was submitted with --requeue.
+_oq_check_end() {
+    [[ -n $_oq_qstat ]] && ((_oq_is_final)) || return 0
+    _oq_ask "$_oq_qstat" -s p -u "$_oq_user"
+    [[ ! $_oq_answer =~ $'\n'\ *$JOB_ID\  ]] || _oq_is_final=0
+}
+_oq_user=${USER:-*}
 
 _oq_enter() {
     local _oq_node _oq_slots _oq_cpus=0 _oq_all=()

@@ -95,7 +95,10 @@ impl GridEngine {
         }
         arguments.extend(demands);
 
-        let settings = qsub::settings(&self.name, launch);
+        let requeues = NativeOption::requeues(&request.options) == Some(true);
+        let qstat = requeues.then(|| self.client.commands.in_bin("qstat"));
+        let qstat = wrapper::words(qstat.iter().map(|path| path.as_os_str().as_encoded_bytes()));
+        let settings = format!("{}_oq_qstat={qstat}\n", qsub::settings(&self.name, launch));
         let node = Node {
             place: crate::steps::Place::Elsewhere,
             native_id: "$JOB_ID",

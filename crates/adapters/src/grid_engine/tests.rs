@@ -305,6 +305,6 @@ fn restart_is_counted_from_the_gate_unless_the_last_run_came_to_its_own_end() {
     assert_eq!([count("0"), count("1")], ["0\n", "1\n"]);
     append("gate.1", "claim:t:7:1:2:host:nonce");
     assert_eq!(count("1"), "2\n");
-    std::fs::write(dir.path().join("receipt.1"), "exit=0\nsignals=\n").unwrap();
+    std::fs::write(dir.path().join("receipt.1"), "exit=0\nsignals=\nfinal=1\n").unwrap();
     assert_eq!(count("1"), "1\n");
 }

@@ -16,6 +16,9 @@ if [[ -n $_oq_qstat ]]; then
     _oq_restart=$((BASH_REMATCH[1] - 1))
 fi
 
+# PBS restarts a job only by killing it, so a script that ends by itself ends the job.
+_oq_check_end() { :; }
+
 _oq_enter() {
     local _oq_node _oq_all=()
     [[ ! -r ${PBS_NODEFILE:-} ]] || while read -r _oq_node; do

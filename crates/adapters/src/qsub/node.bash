@@ -47,9 +47,6 @@ _oq_take_environment() {
     ((${#_oq_others[@]} == 0)) || _oq_hand_over "${_oq_others[@]}"
 }
 
-# These schedulers restart a job only by killing it, so a script that ends by itself ends the job.
-_oq_may_restart() { false; }
-
 # _oq_describe_run QUEUE SUBMIT_HOST CPUS_HERE NODE...
 _oq_describe_run() {
     local _oq_nodes

@@ -5,42 +5,51 @@ _oq_restart=${SLURM_RESTART_COUNT:-0}
 
 _oq_enter() { :; }
 
-# Sets _oq_answer to the output of one of Slurm's own commands, untouched by the user's settings for
-# them. It inherits the wrapper's ignoring of signals, which timeout(1) would undo.
-_oq_ask() {
-    local pipe
-    exec {pipe}< <(
-        unset "${!SQUEUE_@}" "${!SCONTROL_@}" SLURM_CLUSTERS SLURM_TIME_FORMAT
-        PATH=${_oq_slurm_bin:+$_oq_slurm_bin:}${PATH:+$PATH:}/usr/bin:/bin
-        ONEQUEUE_WANTS_REAL=1 LC_ALL=C exec "$@" 2>/dev/null </dev/null
-    )
-    read -r -d '' -t 10 -u "$pipe" _oq_answer
-    (($? <= 128)) || kill -s KILL $!
-    exec {pipe}<&-
+# _oq_ask_slurm PATTERN PROGRAM ARGUMENT...: fails unless the answer matches. A user's own script may
+# stand first on the PATH under that name, so each program of the name is tried, in turn.
+_oq_ask_slurm() {
+    local dir dirs began=$SECONDS
+    IFS=: read -ra dirs < <(printf '%s\n' "$_oq_slurm_bin:${PATH:-}:/usr/bin")
+    for dir in "${dirs[@]}"; do
+        [[ $dir == /* && -x $dir/$2 ]] || continue
+        _oq_ask "$dir/$2" "${@:3}"
+        [[ ! $_oq_answer =~ $1 ]] || return 0
+        # The cluster's own commands have the last word, and a slow failure is the controller's.
+        if [[ $dir == "$_oq_slurm_bin" ]] || ((SECONDS - began >= 2)); then break; fi
+    done
+    return 1
 }
 
-# Whether the controller is cancelling, preempting or requeueing the job. A script that asks for that
-# itself can exit before the signal comes, so only the controller knows. No answer is no evidence.
-_oq_is_being_stopped() {
-    local state restarts preempted reason
-    _oq_ask squeue "$_oq_scope" -h -t all -j "$_oq_native_id" -O 'State:|,RestartCnt:|,PreemptTime:|,Reason:'
+# Sets _oq_stance to "stopping" if the controller is cancelling, preempting or requeueing the job, to
+# "running" if it is not, and to nothing if it does not say. A script that asks for a requeue or a
+# cancel itself can exit before the signal comes, so only the controller knows.
+_oq_read_stance() {
+    local state restarts preempted reason log
+    _oq_stance=
+    if ! _oq_ask_slurm '[A-Z]\|[0-9]+\|' squeue "$_oq_scope" --noheader --states=all --jobs="$_oq_native_id" \
+        --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:'; then
+        # By now a controller that is only slow has had the node write its reason into the log.
+        log=$(command -p tail -c 4096 -- "$_oq_dir/copy-$_oq_token.log" 2>/dev/null)
+        [[ ${log##*onequeue: run begins} != *'*** JOB '*' CANCELLED AT '* ]] || _oq_stance=stopping
+        return 0
+    fi
     # Not a here-string, which may need room in a temporary directory.
     while IFS='|' read -r state restarts preempted reason; do
         # A controller that has forgotten the launch tries another, which the node refuses.
         [[ $restarts =~ ^[0-9]+$ && $reason != launch*failed* ]] || continue
         if ((restarts > _oq_restart)) || [[ $preempted == [0-9]* || $state =~ ^(COMPLETING|REQUEUE) ]]; then
-            return 0
+            _oq_stance=stopping
+            return
         fi
+        [[ $state != RUNNING ]] || _oq_stance=running
     done < <(printf '%s\n' "$_oq_answer")
-    return 1
 }
 
 # Whether the site's RequeueExit or RequeueExitHold has this code. The settings as of the submit
 # count if the controller does not answer.
 _oq_is_requeue_code() {
     local range codes=$_oq_requeue_codes
-    _oq_ask scontrol show config
-    if [[ $_oq_answer =~ RequeueExit\ +=\ ([^[:space:]]*) ]]; then
+    if _oq_ask_slurm 'RequeueExit += ([^[:space:]]*)' scontrol show config; then
         codes=${BASH_REMATCH[1]}
         [[ ! $_oq_answer =~ RequeueExitHold\ +=\ ([^[:space:]]*) ]] || codes+=,${BASH_REMATCH[1]}
     fi
@@ -50,7 +59,18 @@ _oq_is_requeue_code() {
     return 1
 }
 
-# _oq_may_restart CODE: whether the scheduler has a good reason to start this job again, or to end it.
-_oq_may_restart() {
-    _oq_is_being_stopped || { (($1)) && _oq_is_requeue_code "$1"; }
+# _oq_check_end CODE: corrects _oq_is_final.
+_oq_check_end() {
+    local had_term=0
+    [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
+    # A node that shuts down kills the script before the controller knows of it.
+    ((had_term && ($1 == 137 || $1 == 143))) && return
+    _oq_read_stance
+    case $_oq_stance in
+    running) _oq_is_final=1 ;;
+    stopping) _oq_is_final=0 ;;
+    # Slurm stops a job with TERM and KILL, so other signals prove nothing.
+    *) _oq_is_final=$((!had_term && $1 != 137 && $1 != 143)) ;;
+    esac
+    if ((_oq_is_final && $1)) && _oq_is_requeue_code "$1"; then _oq_is_final=0; fi
 }

@@ -141,6 +141,8 @@ fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ende
         (3, running, some, 1),
         (9, running, some, 1),
         (0, "", "", 1),
+        (143, running, none, 1),
+        (143, "", "", 2),
         (0, "PENDING|1|N/A|launch failed requeued held", none, 1),
         (0, "Welcome\\nCOMPLETING|1|N/A|None", none, 2),
         (0, "RUNNING|0|N/A|None\\nREQUEUE_FED|0|N/A|None", none, 2),
@@ -157,6 +159,38 @@ fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ende
         exit_code(staged.launch(0, 1, 1));
         assert_eq!(staged.runs(), runs, "exit {code}, {listed}, {config}");
     }
+}
+
+#[test]
+fn run_that_outlived_a_signal_is_the_jobs_end_unless_the_scheduler_may_be_stopping_it() {
+    for (signal, listed, is_final) in [
+        ("USR1", "RUNNING|0|N/A|None", true),
+        ("USR1", "", true),
+        ("TERM", "RUNNING|0|N/A|None", true),
+        ("TERM", "COMPLETING|0|N/A|None", false),
+        ("TERM", "", false),
+    ] {
+        let staged = Staged::new(&format!("trap '' {signal}; kill -s {signal} 0"));
+        staged.answer("squeue", listed);
+        staged.append(&Entry::Open(vec![token(0)]));
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
+        let receipt = staged.contents().receipt.unwrap();
+        assert_eq!(
+            (receipt.is_final(), receipt.signals),
+            (is_final, vec![signal.to_owned()]),
+            "{listed}"
+        );
+    }
+}
+
+#[test]
+fn requeue_that_only_the_log_tells_of_keeps_the_receipt_from_being_final() {
+    let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
+    let staged = Staged::new(&format!("echo '{line}' >>{}", token(0).log_name()));
+    staged.answer("squeue", "");
+    staged.append(&Entry::Open(vec![token(0)]));
+    assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
+    assert_eq!(staged.contents().receipt.unwrap().finality, Some(false));
 }
 
 #[test]

@@ -17,7 +17,7 @@ impl<'a> Pass<'a> {
         let patient = waited < self.rules.evidence_wait;
         let Some(run) = self.run(copy, patient) else { return };
         let unstarted = matches!(run, Run::NeverStarted);
-        if unstarted && copy.record.is_none() && self.replace_if_lost(copy) {
+        if unstarted && copy.record.is_none() && self.replace_if_unsent(copy) {
             return;
         }
 
@@ -47,8 +47,17 @@ impl<'a> Pass<'a> {
             };
             if let Some(trouble) = awaited.filter(|_| record.is_none()) {
                 let cluster = &copy.cluster;
-                return self.await_evidence(format!("asking {cluster}'s accounting{trouble}"));
+                let reason = format!("asking {cluster}'s accounting{trouble}");
+                if unstarted && self.was_lost_in_a_crash(copy) {
+                    self.job.reason = Some(reason);
+                    return;
+                }
+                return self.await_evidence(reason);
             }
+        }
+        // Accounting comes first, since it can hold a cancel that the controller has forgotten.
+        if unstarted && record.is_none() && self.replace_if_lost(copy) {
+            return;
         }
 
         // Such a record is that of a launch which found no files, and says nothing of any run.

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{CLOCK_SKEW, Pass};
 use crate::gate::Entry;
-use crate::{Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State};
+use crate::{Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State, WatchedRequeue};
 
 /// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
@@ -16,24 +16,35 @@ const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
 /// pass after its start before it misses a job on a node.
 const TOO_SOON_FOR_A_CRASH: SignedDuration = SignedDuration::from_secs(15);
 
-/// A requeue that follows closely on a listing of the job's end was asked for by someone.
-/// `last_seen` is the time of the listing before this one.
-pub(super) fn note_requested_restart(
-    copy: &mut JobCopy,
-    sighting: &Sighting<'_>,
-    last_seen: Option<Timestamp>,
-) {
-    if let Sighting::Seen(Seen { row, asked_at, .. }) = sighting
-        && row.restarts > copy.restarts
-        && row.hindrance != Hindrance::FalseStart
-        && copy.record.as_ref().is_some_and(|record| !record.may_requeue)
-        && last_seen.is_some_and(|at| asked_at.duration_since(at) < TOO_SOON_FOR_A_CRASH)
-    {
-        copy.requested_restarts = row.restarts;
+impl WatchedRequeue {
+    /// Whether it came too soon after the run's end, or after a listing of that, for a crash to be
+    /// its cause. Then someone asked for it.
+    fn was_requested(self, receipt: &Receipt) -> bool {
+        self.follows_end || self.listed_at.duration_since(receipt.ended_at) < TOO_SOON_FOR_A_CRASH
     }
 }
 
 impl Pass<'_> {
+    /// `last_seen` is the time of the listing before this one.
+    pub(super) fn watch_requeue(
+        &self,
+        copy: &mut JobCopy,
+        sighting: &Sighting<'_>,
+        last_seen: Option<Timestamp>,
+    ) {
+        if let Sighting::Seen(Seen { row, asked_at, .. }) = sighting
+            && row.restarts > copy.restarts
+            && row.hindrance != Hindrance::FalseStart
+            && last_seen.is_some_and(|at| asked_at.duration_since(at) < TOO_SOON_FOR_A_CRASH)
+        {
+            copy.watched_requeue = Some(WatchedRequeue {
+                restarts: row.restarts,
+                listed_at: self.wall(*asked_at),
+                follows_end: copy.record.as_ref().is_some_and(|record| !record.may_requeue),
+            });
+        }
+    }
+
     pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         let Sighting::Seen(seen) = sighting else { return };
         let is_told = self.job.state.is_final() && self.job.state != State::Lost;
@@ -102,10 +113,15 @@ impl Pass<'_> {
         {
             return None;
         }
-        let is_open = matches!(self.spool()?.gate.0.last(), Some(Entry::Open(_)));
+        let spool = self.spool()?;
+        let is_open = matches!(spool.gate.0.last(), Some(Entry::Open(_)));
+        let watched = copy.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
+        let was_requested = watched
+            .zip(spool.receipt.as_ref())
+            .is_some_and(|(it, receipt)| it.was_requested(receipt));
         if !is_final || is_open {
             (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
-        } else if copy.requested_restarts == seen.row.restarts && !copy.closing {
+        } else if was_requested && !copy.closing {
             self.append(Entry::Open(copy.token.iter().cloned().collect()));
         } else {
             return Some(

@@ -221,11 +221,7 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
     };
     let mut copies = std::mem::take(&mut pass.job.copies);
     for (index, (copy, sighting)) in copies.iter_mut().zip(&evidence.sightings).enumerate() {
-        forgotten::note_requested_restart(
-            copy,
-            sighting,
-            evidence.last_seen.get(index).copied().flatten(),
-        );
+        pass.watch_requeue(copy, sighting, evidence.last_seen.get(index).copied().flatten());
         pass.track(copy, sighting);
     }
     let last_seen = |index: usize| match evidence.sightings.get(index) {

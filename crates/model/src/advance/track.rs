@@ -59,6 +59,9 @@ impl Pass<'_> {
             copy.native_submit = None;
             let by = row.preemptor.iter().map(|by| format!(" for {by}")).collect::<String>();
             self.note(format!("{} requeued it{by}", copy.cluster));
+            if (copy.withdrawn || copy.closing) && self.job.state.is_final() {
+                self.note("its start gate is shut, so it is removed again; requeue it through Onequeue instead");
+            }
         }
         for member in row.viable.iter().map(String::as_str).chain([seen.member]) {
             if !copy.members.iter().any(|known| known == member) {
@@ -89,6 +92,11 @@ impl Pass<'_> {
                 "{} has a new error, which the release does not clear",
                 copy.label()
             ));
+        }
+        let listed_name = copy.token.as_ref().map(|_| row.name.clone());
+        let was_named = std::mem::replace(&mut copy.listed_name, listed_name);
+        if was_named.is_some_and(|name| name != row.name) && !copy.withdrawn {
+            self.job.name = row.name.clone();
         }
         copy.hindrance = row.hindrance;
         copy.may_exit_on_cancel = row.may_exit_on_cancel;

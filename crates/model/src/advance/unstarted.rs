@@ -15,20 +15,13 @@ const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
 const RELAUNCHES: u32 = 2;
 
 impl Pass<'_> {
-    /// Submits the job again if its copy was never known to be queued, or was lost by its scheduler.
-    /// Returns false if someone may have cancelled it instead.
-    pub(super) fn replace_if_lost(&mut self, copy: &mut JobCopy) -> bool {
+    /// Submits the job again if its copy was never known to be queued. Returns false if it was.
+    pub(super) fn replace_if_unsent(&mut self, copy: &mut JobCopy) -> bool {
         let (why, refusal) = match &copy.sending {
             Sending::Intended => ("its submit was interrupted".to_owned(), false),
             Sending::Unknown { why, refusal } => (why.clone(), *refusal),
             Sending::Refused { why, for_now } => (why.clone(), !for_now),
-            Sending::Accepted if self.was_lost_in_a_crash(copy) => {
-                (format!("{}'s controller restarted, and forgot it", copy.cluster), false)
-            }
-            Sending::Accepted => {
-                self.actions.push(Action::Describe);
-                return false;
-            }
+            Sending::Accepted => return false,
         };
         if self.shut(copy) {
             if refusal {
@@ -42,9 +35,22 @@ impl Pass<'_> {
         true
     }
 
+    /// Submits the job again if its scheduler, which has no record of the copy, lost it in a crash.
+    /// Returns false if someone may have cancelled it instead.
+    pub(super) fn replace_if_lost(&mut self, copy: &mut JobCopy) -> bool {
+        if !self.was_lost_in_a_crash(copy) {
+            self.actions.push(Action::Describe);
+            return false;
+        }
+        if self.shut(copy) {
+            self.replace(copy, &format!("{}'s controller restarted, and forgot it", copy.cluster));
+        }
+        true
+    }
+
     /// A controller has restarted since the submit. And either it has given the copy's id to another
     /// job, or it would still list the copy had that been cancelled.
-    fn was_lost_in_a_crash(&self, copy: &JobCopy) -> bool {
+    pub(super) fn was_lost_in_a_crash(&self, copy: &JobCopy) -> bool {
         copy.controllers != self.evidence.controllers
             && (self.id_reused || self.would_be_listed_had_it_ended(copy))
             && !self.job.state.is_final()
@@ -53,7 +59,11 @@ impl Pass<'_> {
     fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
         // Not `absent_since`, which is when the question was put: the answer can be much later.
         let unseen = copy.out_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
-        unseen < self.evidence.lists_ended_for - ROUNDING
+        // The site may have raised that time after the copy's record was purged.
+        let at_submit = copy.lists_ended_seconds.map(|it| SignedDuration::from_secs(it.into()));
+        let listed_for =
+            self.evidence.lists_ended_for.min(at_submit.unwrap_or(SignedDuration::MAX));
+        unseen < listed_for - ROUNDING
     }
 
     /// For a task that is missing from an array which is still listed. When a waiting task is

@@ -68,10 +68,14 @@ fn requeue_after_a_final_receipt_is_barred_whenever_it_comes() {
 }
 
 #[test]
-fn requeue_of_a_job_that_the_scheduler_has_just_listed_as_ended_is_let_through() {
+fn requeue_that_is_seen_to_follow_closely_on_the_end_is_let_through() {
     let ended = (12, COMPLETED, 0);
     assert_eq!(after(Some(true), &[ended.clone(), (17, PENDING, 1)]), (State::Pending, "open"));
     assert_eq!(after(Some(true), &[ended.clone(), (40, PENDING, 1)]), (State::Completed, "shut"));
+    let running = (9, RUNNING, 0);
+    assert_eq!(after(Some(true), &[running, (14, PENDING, 1)]), (State::Pending, "open"));
+    let late = [(28, RUNNING, 0), (31, PENDING, 1)];
+    assert_eq!(after(Some(true), &late), (State::Ending, "shut"));
     let revived = [ended, (14, RUNNING, 0), (17, PENDING, 1)];
     assert_eq!(after(Some(true), &revived), (State::Completed, "shut"));
 }

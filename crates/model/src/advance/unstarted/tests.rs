@@ -10,9 +10,18 @@ struct Signs {
     restarted: bool,
     array_listed: bool,
     id_reused: bool,
+    cancel_accounted: bool,
+    /// For how many seconds ended jobs were listed at the submit.
+    listed_then: Option<u32>,
 }
 
-const RESTARTED: Signs = Signs { restarted: true, array_listed: false, id_reused: false };
+const RESTARTED: Signs = Signs {
+    restarted: true,
+    array_listed: false,
+    id_reused: false,
+    cancel_accounted: false,
+    listed_then: None,
+};
 
 /// Whether a waiting copy, last listed at 0 by a scheduler that keeps ended jobs for 10 s and whose
 /// accounting has nothing, is submitted again after a listing without it. The times are in milliseconds.
@@ -20,11 +29,16 @@ fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
     let at = |ms| Timestamp::from_millisecond(ms).unwrap();
     let (token, sending) = (Token::from_random(1), Sending::Accepted);
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()])]);
-    let copies = vec![JobCopy { token: Some(token), sending, ..JobCopy::default() }];
+    let copies = vec![JobCopy {
+        token: Some(token),
+        sending,
+        lists_ended_seconds: signs.listed_then,
+        ..JobCopy::default()
+    }];
     let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
     let later = (1..5).map(|step| (answered + step, answered + step));
     for (asked, now) in [(asked, answered)].into_iter().chain(later) {
-        let Signs { restarted, array_listed, id_reused } = signs;
+        let Signs { restarted, array_listed, id_reused, cancel_accounted, .. } = signs;
         let absent =
             Sighting::Absent { oldest: at(asked), newest: at(asked), array_listed, id_reused };
         let evidence = Evidence {
@@ -32,7 +46,7 @@ fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
                 gate: gate.clone(),
                 ..Default::default()
             })),
-            account: Account::Answered(None),
+            account: Account::Answered(cancel_accounted.then(|| Record::of(Ending::Cancelled))),
             lists_ended_for: SignedDuration::from_secs(10),
             controllers: restarted.then(|| at(5000)).into_iter().collect(),
             ..Evidence::new(vec![absent], &|_, _| String::new())
@@ -54,6 +68,8 @@ fn vanished_copy_is_sent_again_only_after_a_restart_and_if_its_cancel_would_stil
     assert!(!is_sent_again(8000, 8100, Signs::default()));
     assert!(!is_sent_again(9500, 9600, RESTARTED));
     assert!(!is_sent_again(2000, 12_000, RESTARTED));
+    assert!(!is_sent_again(8000, 8100, Signs { listed_then: Some(5), ..RESTARTED }));
+    assert!(!is_sent_again(8000, 8100, Signs { cancel_accounted: true, ..RESTARTED }));
 }
 
 #[test]

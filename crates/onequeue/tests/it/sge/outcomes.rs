@@ -155,3 +155,21 @@ fn job_is_followed_through_a_restart_by_the_cell_and_a_suspension() {
     assert_eq!(cells.ends(&id, "completed", Some(0))["restarts"], 1);
     assert_eq!(cells.read("counts"), "0\n1\n");
 }
+
+#[test]
+#[ignore = "needs the cells"]
+fn job_that_reschedules_itself_and_exits_at_once_runs_again() {
+    let cells = Cells::sharing();
+    // It is held until its host has let go of the first run, or the cell may take that for the second.
+    let script = "echo >>runs; echo $SGE_JOB_SPOOL_DIR >spool
+        [ $RESTARTED != 0 ] || { qhold $JOB_ID; qmod -rj $JOB_ID; }; exit 0";
+    let id = cells.submit(&format!("--requeue --wrap '{script}'"));
+    until("its host has let go of the run", || {
+        cells.sh("test -s spool && ! test -e $(<spool)").code == 0
+    });
+    cells.native("scc", &format!("qrls {}", cells.native_id(&id)));
+    cells.until_runs(2);
+    cells.until_job(&id, "completed by its second run", |job| {
+        job["state"] == "completed" && job["restarts"] == 1
+    });
+}

@@ -100,9 +100,12 @@ fn job_runs_again_after_its_own_requeue_a_requeue_exit_code_or_a_requeue_of_its_
         "exit 42",
         "exit 0",
     ];
+    // Neither of these may keep the wrapper from asking Slurm how the job stands.
+    lab.write("own/squeue", "#!/bin/sh\nexec /usr/bin/squeue --me");
+    let hindrances = "--export=ALL,POSIXLY_CORRECT=1,PATH=$PWD/own:$PATH";
     let ids = first_runs.map(|first| {
         lab.submit(&format!(
-            "--wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
+            "{hindrances} --wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
         ))
     });
     let native_ids = ids.each_ref().map(|id| lab.native_id(id));

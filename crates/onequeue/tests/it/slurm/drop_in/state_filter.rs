@@ -127,3 +127,19 @@ fn cancel_of_pending_tasks_reaches_the_one_that_has_no_id_yet() {
     lab.until_state(&format!("dev:{array}_999"), "cancelled");
     assert_eq!(lab.queue("dev"), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn cancel_by_partition_or_name_spares_a_job_that_slurm_has_under_another() {
+    let lab = Lab::sharing(&["teach"]);
+    lab.ok("onequeue shims install shims");
+    let id = lab.submit("-J before -p windfall,defq job.sh");
+    let job =
+        lab.until_job(&id, "placed", |job| job["state"] == "running" && !job["nodes"].is_null());
+    let other = if job["partition"] == "defq" { "windfall" } else { "defq" };
+    lab.ok(&format!("shims/scancel -n before -p {other}"));
+    lab.slurm("teach", &format!("scontrol update job={} name=after", lab.native_id(&id)));
+    lab.ok("shims/scancel -n before");
+    lab.go();
+    assert_eq!(lab.ends(&id, "completed", Some(0))["name"], "after");
+}
