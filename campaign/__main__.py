@@ -6,16 +6,17 @@ import os
 import sys
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
 from . import plan
 from .checker import Violation, check
 from .conductor import Conductor
-from .installation import Installation
+from .installation import Installation, Layout, Personal, Site
 from .labs import Labs
-from .records import Journal
-from .summary import fault_counts, has_state, summarize
+from .records import Journal, Mode
+from .summary import never_took_effect, summarize
 from .system import CampaignError, run
 
 VIOLATED, BROKEN = 1, 2
@@ -31,21 +32,28 @@ def main() -> int:
     parser.add_argument("--without-gate", action="store_true")
     options = parser.parse_args()
     if options.jobs < plan.LEAST_JOBS:
-        parser.error(f"every kind of fault takes at least {plan.LEAST_JOBS} jobs")
+        parser.error(f"every kind of job and fault takes at least {plan.LEAST_JOBS} jobs")
 
-    labs = Labs(options.root)
-    labs.widen_cells()
-    installation = Installation(options.root, labs)
+    labs, layout = Labs(options.root), Layout(options.root)
+    installations = {Mode.PERSONAL: Personal(layout, labs), Mode.SITE: Site(layout, labs)}
     gate, steps = not options.without_gate, plan.draw(options.seed, options.jobs)
-    installation.create(options.binary, gate=gate)
+    with ThreadPoolExecutor() as pool:
+        preparations = [pool.submit(labs.control, "start", plan.PAIR), pool.submit(labs.save_teach)]
+        labs.widen_cells()
+        layout.create(options.binary)
+        for installation in installations.values():
+            installation.create(gate=gate)
+            installation.start()
+        for preparation in preparations:
+            preparation.result()
     began = time.monotonic()
     try:
-        journal = Conductor(labs, installation).perform(steps, gate=gate)
+        journal = Conductor(labs, layout, installations).perform(steps, gate=gate)
         violations = check(journal)
-        keep_evidence(options.root, installation, journal, violations)
+        keep_evidence(options.root, installations, journal, violations)
     finally:
         # The tmpfs goes with the campaign's namespace.
-        run(["cp", "-a", installation.home, options.root / "state"], check=False)
+        run(["cp", "-a", layout.disk, options.root / "state"], check=False)
 
     for it in violations[:MOST_PRINTED]:
         print(f"VIOLATION, {it.rule}: {it.job or 'at the end'}: {it.detail}")
@@ -53,19 +61,23 @@ def main() -> int:
     print(summarize(journal, violations))
     if violations:
         return VIOLATED
-    if missing := [name for name, count in fault_counts(journal).items() if not count]:
+    if missing := never_took_effect(journal):
         raise CampaignError(f"these faults never took effect: {', '.join(missing)}")
     return 0
 
 
 def keep_evidence(
-    root: Path, installation: Installation, journal: Journal, violations: list[Violation]
+    root: Path,
+    installations: dict[Mode, Installation],
+    journal: Journal,
+    violations: list[Violation],
 ) -> None:
     (root / "journal.json").write_text(json.dumps(asdict(journal)))
     (root / "shown").mkdir()
     for story in journal.stories.values():
         own = [f"{it.rule}: {it.detail}\n" for it in violations if it.job == story.name]
-        if own or has_state(story, "lost"):
+        if own or story.was_reported("lost"):
+            installation = installations[story.mode]
             shown = [installation.call("show", str(row.id)).stdout for row in story.listed]
             (root / "shown" / story.name).write_text("".join(own + shown))
 

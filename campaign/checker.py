@@ -9,24 +9,28 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
 
-from .plan import SLURM
-from .records import Journal, Kind, Outage, Preemption, Report, Run, Story
-
-UNFINISHED = frozenset({"pending", "held", "running", "suspended", "ending"})
-# How long a script may run before or after the step of its scheduler or wrapper that goes with it.
-LAG = 2.0
-# How long a node keeps the step of a job that its controller has forgotten.
-STALE_STEP = 20.0
-KILLED = 128 + 9
-OF_ONE_SCHEDULER = frozenset(
-    {Kind.KILL_CONTROLLER, Kind.KILL_QMASTER, Kind.FREEZE_CONTROLLER, Kind.FREEZE_QMASTER}
+from .causes import (
+    LAG,
+    binding_cancel,
+    could_not_start,
+    may_be_lost,
+    node_may_have_killed,
+    place,
+    preemptions_of,
+    was_over,
 )
+from .records import UNFINISHED, Canceller, Condition, Journal, Preemption, Report, Run, Story
+
+KILLED = 128 + 9
 
 
 class Rule(StrEnum):
     FORGOTTEN = "forgotten"
     RUN_TWICE = "run twice"
     WRONG_OUTCOME = "wrong outcome"
+    CANCEL_IGNORED = "cancel ignored"
+    DEPENDENCY_BROKEN = "dependency broken"
+    NEEDLESSLY_LOST = "needlessly lost"
     COPY_LEFT = "copy left"
 
 
@@ -39,20 +43,40 @@ class Violation:
 
 def check(journal: Journal) -> list[Violation]:
     found = [Violation(Rule.COPY_LEFT, None, leftover) for leftover in journal.leftovers]
+    arrays: dict[str, list[Story]] = {}
     for story in journal.stories.values():
         for rule, details in (
             (Rule.FORGOTTEN, forgotten(story)),
             (Rule.RUN_TWICE, run_twice(story, journal)),
             (Rule.WRONG_OUTCOME, wrong_outcome(story, journal)),
+            (Rule.CANCEL_IGNORED, cancel_ignored(story, journal)),
+            (Rule.DEPENDENCY_BROKEN, dependency_broken(story, journal)),
+            (Rule.NEEDLESSLY_LOST, needlessly_lost(story, journal)),
         ):
             found += [Violation(rule, story.name, detail) for detail in details]
+        if story.array:
+            arrays.setdefault(story.array, []).append(story)
+    for name, tasks in arrays.items():
+        found += check_array(name, journal.arrays.get(name), tasks)
     return found
+
+
+def check_array(name: str, row: Report | None, tasks: list[Story]) -> Iterator[Violation]:
+    """An array is `completed` when all its tasks are, and otherwise ends as another task did."""
+    if not all(task.has_ended() for task in tasks):
+        return
+    states = {row.state for task in tasks for row in task.listed}
+    if row is None or row.state in UNFINISHED:
+        yield Violation(Rule.FORGOTTEN, name, "its tasks have ended, but the array has not")
+    elif row.state not in (states - {"completed"} or states):
+        detail = f"the array is {row.state}, but its tasks are {', '.join(sorted(states))}"
+        yield Violation(Rule.WRONG_OUTCOME, name, detail)
 
 
 def forgotten(story: Story) -> Iterator[str]:
     if not story.ids:
         yield "no submit of it was ever accepted"
-    for missing in set(story.ids) - {row.id for row in story.listed}:
+    for missing in set(story.ids) - {row.submitted_as() for row in story.listed}:
         yield f"its id {missing} is not listed"
     for row in story.listed:
         if row.state in UNFINISHED:
@@ -60,9 +84,11 @@ def forgotten(story: Story) -> Iterator[str]:
 
 
 def run_twice(story: Story, journal: Journal) -> Iterator[str]:
-    ids = {*story.ids, *(row.id for row in story.listed)}
+    ids = {*story.ids, *(row.submitted_as() for row in story.listed)}
     if len(ids) > 1:
         yield f"one idempotency key made the jobs {sorted(ids)}"
+    elif len(story.listed) > 1:
+        yield f"it is listed {len(story.listed)} times"
     spent: set[Preemption] = set()
     for earlier, later in pairwise(story.runs):
         requeues = [
@@ -80,33 +106,23 @@ def run_twice(story: Story, journal: Journal) -> Iterator[str]:
 
 def wrong_outcome(story: Story, journal: Journal) -> Iterator[str]:
     """Judges every outcome that was ever reported, so one that is taken back is found too."""
-    last = story.runs[-1] if story.runs else None
+    last = story.last_run()
     for report in story.reports:
-        if report.state in UNFINISHED or report.state == "lost":
+        if report.state in UNFINISHED:
             continue
         said = f"it was reported as {report.state} with code {report.code}"
         if last and last.started > report.at:
             yield f"{said}, and started afterwards"
+        elif report.state == "lost":
+            continue
         elif not is_true(report, story, journal):
             yield f"{said}, but {describe(last)}"
         elif any((row.state, row.code) != (report.state, report.code) for row in story.listed):
             yield f"{said}, and later otherwise"
-    if last and story.cancel_done is not None and last.started > story.cancel_done:
-        yield "it started after its cancel was reported done"
-    if last and ran_on(last, story):
-        yield "it ran on to its own end after its cancel"
-    if any(row.state == "lost" for row in story.listed) and not may_be_lost(story, journal):
-        yield f"it is lost, but {describe(last)} and no fault took the evidence"
-
-
-def ran_on(run: Run, story: Story) -> bool:
-    told = [story.cancel_done, *(it.at for it in story.reports if it.state == "cancelled")]
-    end = None if run.signalled else run.ended
-    return end is not None and any(at is not None and at + LAG < end for at in told)
 
 
 def is_true(report: Report, story: Story, journal: Journal) -> bool:
-    last = story.runs[-1] if story.runs else None
+    last = story.last_run()
     match report.state:
         case "completed":
             return report.code == 0 and exited_as_reported(last, report)
@@ -116,9 +132,14 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
             requeues = (it for it in preemptions_of(last, journal) if it.requeued)
             return any(could_not_start(story, it.at, report.at, journal) for it in requeues)
         case "failed" if last is not None and last.ended is None:
-            return report.code == KILLED and node_may_have_killed(story, last, journal)
+            # Grid Engine's accounting shows a deleted job only as one that was killed.
+            deleted = story.canceller is Canceller.QDEL and was_cancelled_by(story, report.at)
+            return report.code == KILLED and (deleted or node_may_have_killed(story, last, journal))
         case "failed":
             return report.code != 0 and exited_as_reported(last, report)
+        case "cancelled" if story.condition and not was_cancelled_by(story, report.at):
+            # Whether its dependency was a reason for that is another rule's question.
+            return last is None
         case "cancelled":
             sent = story.cancel_sent
             return sent is not None and sent <= report.at and not was_over(story, sent, journal)
@@ -139,67 +160,77 @@ def exited_as_reported(run: Run | None, report: Report) -> bool:
     return run.code == report.code and run.ended <= report.at
 
 
-def was_over(story: Story, at: float, journal: Journal) -> bool:
-    """Whether it had ended by itself well before then, and its scheduler could know."""
-    last = story.runs[-1] if story.runs else None
-    if last is None or last.ended is None or last.signalled or preemptions_of(last, journal):
-        return False
-    unheard = struck(story, journal, {*OF_ONE_SCHEDULER, Kind.FILL_DISK}, last.started, at)
-    return last.ended + LAG < at and not unheard
+def was_cancelled_by(story: Story, at: float) -> bool:
+    return story.cancel_sent is not None and story.cancel_sent <= at
 
 
-def could_not_start(story: Story, since: float, until: float, journal: Journal) -> bool:
-    return struck(story, journal, {Kind.FILL_DISK, Kind.KILL_CONTROLLER}, since, until)
+def cancel_ignored(story: Story, journal: Journal) -> Iterator[str]:
+    last, done = story.last_run(), binding_cancel(story, journal)
+    if last is None:
+        return
+    # A scheduler stops listing a job as running before its node has heard of the cancel.
+    launch = 0.0 if story.canceller is Canceller.ONEQUEUE else LAG
+    told = [done, *(it.at for it in story.reports if it.state == "cancelled")]
+    end = last.ended if last.reached_its_end() else None
+    if done is not None and last.started > done + launch:
+        yield f"it started as {place(last)}, {last.started - done:.1f} s after {story.canceller}"
+    elif end is not None and any(at is not None and at + LAG < end for at in told):
+        yield f"it ran on to its own end after {story.canceller}"
 
 
-def node_may_have_killed(story: Story, run: Run, journal: Journal) -> bool:
-    """A controller that was killed gives an id again, and has the node kill whatever has it."""
-    return struck(story, journal, {Kind.KILL_CONTROLLER}, run.started - STALE_STEP, run.started)
+def dependency_broken(story: Story, journal: Journal) -> Iterator[str]:
+    if story.condition is None:
+        return
+    parents = journal.parents_of(story)
+    # A cancel can cross an exit, and either outcome is then true. So a parent's failure is taken
+    # from its report, which `wrong_outcome` checks.
+    states = {row.state for it in parents for row in it.listed}
+    has_failed = bool(states - UNFINISHED - {"completed", "lost"})
+    about = f"it depends by {story.condition} on a parent that is {', '.join(sorted(states))}"
+    if story.runs:
+        start = story.runs[0].started
+        for parent in parents:
+            if not allows_start(parent, story.condition, start):
+                yield f"it started by {story.condition}, but {parent.name} {fate_at(parent, start)}"
+        if story.condition is Condition.NOT_OK and not has_failed:
+            yield f"it started, but {about}"
+    is_hopeless = {
+        Condition.OK: has_failed,
+        Condition.NOT_OK: states == {"completed"},
+        Condition.ANY: False,
+    }[story.condition]
+    cancels = (it for it in story.reports if it.state == "cancelled")
+    if not is_hopeless and any(not was_cancelled_by(story, it.at) for it in cancels):
+        yield f"it was cancelled, but {about}"
+    if story.stranded and "lost" not in (story.stranded.reason or ""):
+        yield f"it waited for a lost parent, but its reason was {story.stranded.reason!r}"
 
 
-def may_be_lost(story: Story, journal: Journal) -> bool:
-    if not story.runs:
-        lost_at = min(it.at for it in story.reports if it.state == "lost")
-        return struck(story, journal, set(Kind) - {Kind.KILL_DAEMON}, story.submitted, lost_at)
-    last = story.runs[-1]
-    end = last.ended
-    if end is not None and struck(story, journal, {Kind.FILL_DISK}, end, end + LAG):
-        return True
-    # A controller that is killed can forget a new job, which its node then kills.
-    launch = (last.started - LAG, last.started + 2 * LAG)
-    if end is None and struck(story, journal, {Kind.KILL_CONTROLLER}, *launch):
-        return True
-    was_cut_short = end is None or last.signalled
-    return bool(preemptions_of(last, journal)) or (was_cut_short and story.cancel_sent is not None)
+def allows_start(parent: Story, condition: Condition, start: float) -> bool:
+    last = parent.last_run()
+    if condition is Condition.OK:
+        if last is None or last.ended is None or last.signalled:
+            return False
+        return last.code == 0 and last.ended <= start
+    if last is None:
+        return parent.has_ended() and (parent.cancel_sent or 0) <= start
+    # A script that is stopped may outlast the scheduler's report of that.
+    slack = 0.0 if last.reached_its_end() else LAG
+    return (last.ended or last.started) <= start + slack
 
 
-def struck(story: Story, journal: Journal, kinds: set[Kind], since: float, until: float) -> bool:
-    return any(
-        it.kind in kinds and it.began <= until and since <= it.ended
-        for it in journal.outages
-        if is_on_its_way(it, story)
-    )
+def fate_at(parent: Story, at: float) -> str:
+    last = parent.last_run()
+    if last and (last.ended or last.started) > at:
+        return "had not ended"
+    return f"does not allow that: {describe(last)}"
 
 
-def is_on_its_way(outage: Outage, story: Story) -> bool:
-    match outage.kind:
-        case Kind.CUT_SSH:
-            return SLURM["far"] in story.schedulers
-        case Kind.STOP_ACCOUNTING:
-            return any(name in story.schedulers for name in SLURM.values())
-        case _:
-            return outage.kind not in OF_ONE_SCHEDULER or outage.target in story.schedulers
-
-
-def preemptions_of(run: Run, journal: Journal) -> list[Preemption]:
-    """A controller that was killed gives ids again, so the id alone does not tell."""
-    return [
-        it for it in journal.preemptions if place(it) == place(run) and it.at >= run.started - LAG
-    ]
-
-
-def place(it: Run | Preemption) -> str:
-    return f"{it.cluster}:{it.native_id}"
+def needlessly_lost(story: Story, journal: Journal) -> Iterator[str]:
+    """A `lost` that is corrected later counts too, since a user may have acted on it."""
+    lost = next((it for it in story.reports if it.state == "lost"), None)
+    if lost and not may_be_lost(story, lost.at, journal):
+        yield f"it was lost, but {describe(story.last_run())} and nothing took the evidence"
 
 
 def describe(run: Run | None) -> str:

@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 from .faults import Faults
-from .installation import Installation
+from .installation import Installation, Layout
 from .labs import Labs
 from .plan import SLURM, Fault, Job
-from .records import Journal, Story, parse_runs
+from .records import Journal, Mode, parse_runs
 from .system import CampaignError, until
 from .workload import Workload
 
@@ -22,26 +22,34 @@ SECONDS_TO_END = 360
 # Onequeue never ends a job that several copies have claimed, which only the gate rules out.
 SECONDS_TO_END_WITHOUT_GATE = 20
 SECONDS_TO_EMPTY = 60
+SECONDS_BETWEEN_NEWS = 30
+MOST_IN_THE_NEWS = 5
 
 
 class Conductor:
-    def __init__(self, labs: Labs, installation: Installation) -> None:
+    def __init__(self, labs: Labs, layout: Layout, installations: dict[Mode, Installation]) -> None:
         self.labs = labs
-        self.installation = installation
+        self.layout = layout
         self.journal = Journal()
-        self.workload = Workload(labs, installation, self.journal)
-        self.faults = Faults(labs, installation, self.journal)
+        self.workload = Workload(labs, layout, installations, self.journal)
+        self.faults = Faults(labs, installations, layout.disk, self.journal)
         self.pool = ThreadPoolExecutor(2 * MOST_UNFINISHED)
         self.over = threading.Event()
 
     def perform(self, steps: list[Job | Fault], *, gate: bool) -> Journal:
         patience = SECONDS_TO_END if gate else SECONDS_TO_END_WITHOUT_GATE
-        chores: list[Callable[[], object]] = [self.workload.look, self.workload.release_held]
-        chores += [partial(self.labs.tend, cluster) for cluster in SLURM.values()]
+        chores: list[Callable[[], object]] = [partial(self.workload.look, mode) for mode in Mode]
+        chores += [partial(self.workload.release_held, mode) for mode in Mode]
+        kept_waiting = self.workload.kept_waiting
+        chores += [partial(self.labs.tend, cluster, kept_waiting) for cluster in SLURM.values()]
         background = [self.pool.submit(self._repeat, chore) for chore in chores]
         try:
-            self._play(steps, background)
-            until(lambda: not self.workload.unfinished(), patience)
+            tasks = self._play(steps, background)
+            # Until now, a lost parent has had the chance to be corrected.
+            background.append(self.pool.submit(self._repeat, self.workload.cancel_stranded))
+            for task in tasks:
+                task.result()
+            self._await_the_end(patience)
             until(lambda: not self._leftovers(), SECONDS_TO_EMPTY, pause=1)
         finally:
             self.over.set()
@@ -53,7 +61,8 @@ class Conductor:
         while not self.over.wait(2):
             chore()
 
-    def _play(self, steps: list[Job | Fault], background: list[Future[None]]) -> None:
+    def _play(self, steps: list[Job | Fault], background: list[Future[None]]) -> list[Future[None]]:
+        """Returns once the last step has begun."""
         tasks: list[Future[None]] = []
         for step in steps:
             if isinstance(step, Fault):
@@ -63,23 +72,33 @@ class Conductor:
                 continue
             if not until(lambda: self.workload.unfinished() < MOST_UNFINISHED, SECONDS_TO_END):
                 break
-            story = Story(step.name, time.time(), step.schedulers())
-            self.journal.stories[step.name] = story
-            tasks.append(self.pool.submit(self.workload.play, step, story))
-            if len(self.journal.stories) % 200 == 0:
+            stories = step.stories(time.time())
+            self.journal.stories.update((story.name, story) for story in stories)
+            tasks.append(self.pool.submit(self.workload.play, step, stories))
+            if len(self.journal.stories) % 200 < len(stories):
                 print(f"{step.name}; {self.workload.unfinished()} unfinished", flush=True)
-            time.sleep(SECONDS_PER_JOB)
-        for task in tasks:
-            task.result()
+            time.sleep(SECONDS_PER_JOB * len(stories))
+        return tasks
+
+    def _await_the_end(self, patience: float) -> None:
+        deadline = time.monotonic() + patience
+        while (left := deadline - time.monotonic()) > 0:
+            if until(lambda: not self.workload.unfinished(), min(left, SECONDS_BETWEEN_NEWS)):
+                return
+            late = [story for story in self.journal.stories.values() if not story.has_ended()]
+            for story in late[:MOST_IN_THE_NEWS]:
+                said = [f"{row.state}: {row.reason}" for row in story.listed] or ["not listed"]
+                print(f"waiting for {story.name}, which is {said[0]}", flush=True)
 
     def _leftovers(self) -> list[str]:
-        return self.labs.queued() + self.installation.job_processes()
+        return self.labs.queued() + self.layout.job_processes()
 
     def _gather(self) -> Journal:
         self.journal.leftovers = self._leftovers()
-        if not until(self.workload.look, 60, pause=1):
-            raise CampaignError("Onequeue does not list its jobs")
-        for record in self.installation.records.iterdir():
+        for mode in Mode:
+            if not until(partial(self.workload.look, mode), 60, pause=1):
+                raise CampaignError(f"the {mode} daemon does not list its jobs")
+        for record in self.layout.records.iterdir():
             self.journal.stories[record.name].runs = parse_runs(record.read_text())
         self.journal.preemptions = self.labs.preemptions()
         return self.journal

@@ -9,27 +9,34 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 
-from .installation import Installation
+from .installation import INODES, Installation
 from .labs import Labs
 from .plan import CELLS, FEDERATION, SLURM, Fault
-from .records import Journal, Kind, Outage
-from .system import CampaignError, children, until
+from .records import Journal, Kind, Mode, Outage
+from .system import CampaignError, children, run, until
+
+# More than the jobs can take between a look at the disk and its remount.
+SPARE_INODES = 1000
 
 
 class Faults:
-    def __init__(self, labs: Labs, installation: Installation, journal: Journal) -> None:
+    def __init__(
+        self, labs: Labs, installations: dict[Mode, Installation], disk: Path, journal: Journal
+    ) -> None:
         self.labs = labs
-        self.installation = installation
+        self.installations = installations
+        self.disk = disk
         self.journal = journal
-        names = (*SLURM.values(), *CELLS, "daemon", "sshd")
+        names = (*SLURM.values(), *CELLS, *Mode, "sshd")
         self.locks = {name: threading.Lock() for name in names}
         self.locks |= dict.fromkeys(("blocks", "inodes"), threading.Lock())
         # A member that starts without its siblings or slurmdbd may never rejoin the federation.
         self.locks |= dict.fromkeys((*FEDERATION, "slurmdbd"), threading.Lock())
 
     def inflict(self, fault: Fault) -> None:
-        with self.locks[fault.target]:
+        with self.locks[fault.target], self.labs.exclusively(fault.target):
             began = time.time()
             with self._broken(fault):
                 time.sleep(fault.seconds)
@@ -37,8 +44,10 @@ class Faults:
 
     def _broken(self, fault: Fault) -> AbstractContextManager[None]:
         match fault.kind:
-            case Kind.KILL_DAEMON:
-                return self._daemon_killed()
+            case Kind.KILL_DAEMON | Kind.KILL_SITE_DAEMON:
+                return self._daemon_killed(self.installations[Mode(fault.target)])
+            case Kind.TAKE_OVER:
+                return self._taken_over(fault.target)
             case Kind.KILL_CONTROLLER | Kind.KILL_QMASTER:
                 os.kill(self.labs.pid(fault.target), signal.SIGKILL)
                 return self._stopped(fault.target)
@@ -52,15 +61,23 @@ class Faults:
                 return self._disk_full(inodes=fault.target == "inodes")
 
     @contextmanager
-    def _daemon_killed(self) -> Iterator[None]:
-        if not until(self.installation.daemons, 60):
+    def _daemon_killed(self, installation: Installation) -> Iterator[None]:
+        if not until(installation.daemons, 60):
             raise CampaignError("there is no daemon to kill")
-        self.installation.may_call.clear()
+        installation.may_call.clear()
         try:
-            kill(self.installation.daemons())
+            kill(installation.daemons())
             yield
+            installation.start()
         finally:
-            self.installation.may_call.set()
+            installation.may_call.set()
+
+    @contextmanager
+    def _taken_over(self, cluster: str) -> Iterator[None]:
+        os.kill(self.labs.pid(cluster), signal.SIGKILL)
+        self.labs.control("takeover", cluster)
+        yield
+        self.labs.control("start", cluster)
 
     @contextmanager
     def _stopped(self, name: str) -> Iterator[None]:
@@ -88,8 +105,12 @@ class Faults:
     @contextmanager
     def _disk_full(self, *, inodes: bool) -> Iterator[None]:
         """A gate's entry needs an inode but no block, so the two fail in different places."""
-        filler = self.installation.disk / "filler"
+        filler = self.disk / "filler"
         filler.mkdir()
+        if inodes:
+            # On a busy machine, it would take longer than the fault to use up all of them.
+            usage = os.statvfs(self.disk)
+            self._limit_inodes(usage.f_files - usage.f_ffree + SPARE_INODES)
         try:
             with (filler / "blocks").open("wb", buffering=0) as file:
                 for number in itertools.count():
@@ -101,7 +122,11 @@ class Faults:
             if error.errno != errno.ENOSPC:
                 raise
         yield
+        self._limit_inodes(INODES)
         shutil.rmtree(filler)
+
+    def _limit_inodes(self, count: int) -> None:
+        run(["mount", "-o", f"remount,nr_inodes={count}", self.disk])
 
 
 def kill(pids: list[int]) -> None:

@@ -1,18 +1,21 @@
-"""One user's Onequeue on the labs: its files, and its command line."""
+"""A personal Onequeue and a site's, side by side on the labs: their files and command lines."""
 
 import json
 import shutil
 import subprocess
 import threading
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from .labs import SGE_BIN, Labs
-from .plan import CELLS, SLURM
-from .system import processes, run
+from .plan import CELLS, CLUSTERS, SLURM, USERS
+from .records import Mode
+from .system import PATH, CampaignError, children, processes, run, until
 
-USER = "labuser1"
+SERVICE_USER = "labservice"
+INODES = 100_000
 # Short, so that faults of a few seconds outlast them.
-SETTINGS = {
+SETTINGS: dict[str, object] = {
     "poll_seconds": 1,
     "command_timeout_seconds": 4,
     "move_after_seconds": 3,
@@ -28,48 +31,96 @@ SelectTypeParameters=CR_Core
 # The wrapper still writes its claim and its receipt, but admits every launch.
 GATELESS = """\
 #!/bin/bash
-wrapper=$(cat)
-exec {program} "$@" <<<"${{wrapper/' && _oq_is_admitted;'/;}}"
+wrapper=$(cat) check='_oq_is_admitted() {{'
+exec {program} "$@" <<<"${{wrapper/"$check"/"$check return 0;"}}"
 """
 
 
-class Installation:
-    def __init__(self, root: Path, labs: Labs) -> None:
-        self.labs = labs
-        self.bin = root / "bin"
+class Layout:
+    """What the two installations share."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.binary = root / "onequeue"
         self.work = root / "work"
         self.records = root / "records"
+        # It holds the ledgers and the spools, and can be filled.
         self.disk = root / "disk"
-        self.home = self.disk / "onequeue"
-        self.spool = self.home / "spool"
-        # Any command starts the daemon, so it stays dead only while none is given.
+
+    def create(self, binary: Path) -> None:
+        for directory in (self.work, self.records, self.disk):
+            directory.mkdir()
+        self.records.chmod(0o1777)
+        options = f"size=128m,nr_inodes={INODES},mode=755"
+        run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.disk])
+        shutil.copy(binary, self.binary)
+        shutil.copy(Path(__file__).with_name("job.sh"), self.work)
+
+    def job_processes(self) -> list[str]:
+        return [
+            f"process {pid} runs {line}" for pid, line in processes() if f" {self.records}/" in line
+        ]
+
+
+class Installation(ABC):
+    def __init__(self, mode: Mode, layout: Layout, labs: Labs, admin: str, spool: Path) -> None:
+        self.mode = mode
+        self.layout = layout
+        self.labs = labs
+        # Who may see and change every job.
+        self.admin = admin
+        self.spool = spool
+        self.bin = layout.root / f"{mode}-bin"
+        self.home = layout.disk / mode
+        # Cleared while the daemon is meant to be dead.
         self.may_call = threading.Event()
         self.may_call.set()
 
-    def create(self, binary: Path, *, gate: bool) -> None:
-        for directory in (self.bin, self.work, self.records, self.disk):
-            directory.mkdir()
-        run(["mount", "-t", "tmpfs", "-o", "size=96m,nr_inodes=40k,mode=755", "tmpfs", self.disk])
+    @abstractmethod
+    def create(self, *, gate: bool) -> None: ...
+
+    @abstractmethod
+    def start(self) -> None:
+        """Makes sure that the next command finds a daemon."""
+
+    @abstractmethod
+    def daemons(self) -> list[int]: ...
+
+    def call(self, *arguments: str, user: str | None = None) -> subprocess.CompletedProcess[str]:
+        self.may_call.wait()
+        return self._call(arguments, user or self.admin)
+
+    def _call(self, arguments: tuple[str, ...], user: str) -> subprocess.CompletedProcess[str]:
+        env = {
+            "PATH": f"{self.bin}:/usr/bin:/bin",
+            "HOME": str(self.layout.work),
+            "USER": user,
+            "ONEQUEUE_HOME": str(self.home),
+        }
+        become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
+        command = [*become, "env", "-C", str(self.layout.work), "onequeue", *arguments]
+        return run(command, env, check=False)
+
+    def _configure(self, settings: dict[str, object], *, gate: bool) -> None:
+        self.bin.mkdir()
+        (self.bin / "onequeue").hardlink_to(self.layout.binary)
         (self.home / "clusters.d").mkdir(parents=True)
-        shutil.copy(binary, self.bin / "onequeue")
-        shutil.copy(Path(__file__).with_name("job.sh"), self.work)
-        ssh = f'#!/bin/sh\nexec /usr/bin/ssh -F {self.labs.slurm_dir}/ssh/config "$@"\n'
-        self._write_program("ssh", ssh)
         # JSON is YAML.
-        (self.home / "onequeue.yml").write_text(json.dumps(SETTINGS))
+        (self.home / "onequeue.yml").write_text(json.dumps(settings))
         (self.home / "local.conf").write_text(LOCAL_CONF)
-        self._write_cluster("local", {"adapter": "local", "conf": "local.conf"}, {})
         sbatch = {} if gate else self._front(Path("/usr/bin/sbatch"))
-        for name, native in SLURM.items():
-            ssh_keys = {"submit_host": "lab-login"} if name == "far" else {}
-            job = {"adapter": "slurm", "conf": str(self.labs.conf(native)), **ssh_keys, **sbatch}
-            self._write_cluster(name, job, {})
         qsub = {} if gate else self._front(SGE_BIN / "qsub")
-        for cell in CELLS:
-            env = self.labs.cell_env(cell)
-            job = {"adapter": "sge", "bin": str(SGE_BIN), "sge_root": env.pop("SGE_ROOT"), **qsub}
-            self._write_cluster(cell, job, {"env": env})
-        run(["chown", "-R", f"{USER}:", self.home, self.work, self.records])
+        for name in CLUSTERS[self.mode]:
+            if name in SLURM:
+                ssh = {"submit_host": "lab-login"} if name == "far" else {}
+                job = {"adapter": "slurm", "conf": str(self.labs.conf(SLURM[name])), **ssh}
+                self._write_cluster(name, {**job, **sbatch}, {})
+            elif name in CELLS:
+                env = self.labs.cell_env(name)
+                job = {"adapter": "sge", "bin": str(SGE_BIN), "sge_root": env.pop("SGE_ROOT")}
+                self._write_cluster(name, {**job, **qsub}, {"env": env})
+            else:
+                self._write_cluster(name, {"adapter": "local", "conf": "local.conf"}, {})
 
     def _write_program(self, name: str, text: str) -> None:
         (self.bin / name).write_text(text)
@@ -84,21 +135,60 @@ class Installation:
         text = json.dumps({"v2": {"job": job, "custom": {"onequeue": own}}})
         (self.home / f"clusters.d/{name}.yml").write_text(text)
 
-    def call(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        self.may_call.wait()
-        env = {
-            "PATH": f"{self.bin}:/usr/bin:/bin",
-            "HOME": str(self.work),
-            "USER": USER,
-            "ONEQUEUE_HOME": str(self.home),
-        }
-        become = ["setpriv", "--reuid", USER, "--regid", USER, "--init-groups"]
-        return run([*become, "env", "-C", self.work, "onequeue", *arguments], env, check=False)
+
+class Personal(Installation):
+    def __init__(self, layout: Layout, labs: Labs) -> None:
+        (owner,) = USERS[Mode.PERSONAL]
+        super().__init__(Mode.PERSONAL, layout, labs, owner, layout.disk / "personal/spool")
+
+    def create(self, *, gate: bool) -> None:
+        self._configure(SETTINGS, gate=gate)
+        ssh = f'#!/bin/sh\nexec /usr/bin/ssh -F {self.labs.slurm_dir}/ssh/config "$@"\n'
+        self._write_program("ssh", ssh)
+        run(["chown", "-R", f"{self.admin}:", self.home])
+
+    def start(self) -> None:
+        """Any command starts a personal daemon."""
 
     def daemons(self) -> list[int]:
         return [pid for pid, line in processes() if line.startswith(f"{self.bin}/onequeue serve")]
 
-    def job_processes(self) -> list[str]:
-        return [
-            f"process {pid} runs {line}" for pid, line in processes() if f" {self.records}/" in line
-        ]
+
+class Site(Installation):
+    def __init__(self, layout: Layout, labs: Labs) -> None:
+        super().__init__(Mode.SITE, layout, labs, "root", layout.disk / "spools/%u")
+        self.launcher: subprocess.Popen[bytes] | None = None
+
+    def create(self, *, gate: bool) -> None:
+        self._configure({**SETTINGS, "service_user": SERVICE_USER}, gate=gate)
+        for user in USERS[Mode.SITE]:
+            run(["install", "-d", "-o", user, "-g", user, self.spool.with_name(user)])
+
+    def start(self) -> None:
+        if not until(self._serves, 60):
+            raise CampaignError(f"the site's daemon does not start; see {self._log()}")
+
+    def daemons(self) -> list[int]:
+        """The daemon and its launcher. Agents run on, so a submit can land after the crash."""
+        if self.launcher is None or self.launcher.poll() is not None:
+            return []
+        own = children(self.launcher.pid)
+        serving = [pid for pid, line in processes() if pid in own and " serve" in line]
+        return [*serving, self.launcher.pid]
+
+    def _serves(self) -> bool:
+        """Starts the daemon again if it has exited, as systemd would."""
+        if self.launcher is None or self.launcher.poll() is not None:
+            with self._log().open("ab") as log:
+                self.launcher = subprocess.Popen(
+                    [self.bin / "onequeue", "serve"],
+                    env={"PATH": PATH, "ONEQUEUE_HOME": str(self.home)},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+        return self._call(("jobs", "--name", "none"), self.admin).returncode == 0
+
+    def _log(self) -> Path:
+        return self.layout.root / "site.log"

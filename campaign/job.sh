@@ -1,7 +1,10 @@
 #!/bin/bash
-# job.sh RECORD SECONDS CODE CODE_ON_TERM: notes its own start and exit in the file RECORD.
+# job.sh RECORD SECONDS CODE_ON_TERM CODE...: notes its own start and exit in the file RECORD.
+# Task N of an array exits with the Nth CODE, and writes to RECORD_N.
 
-record=$1 seconds=$2 code=$3 code_on_term=$4 run=$$-$SRANDOM
+record=$1${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID} seconds=$2 code_on_term=$3 run=$$-$SRANDOM
+shift $((2 + ${SLURM_ARRAY_TASK_ID:-1}))
+code=$1
 
 note() { echo "$run $EPOCHREALTIME $*" >>"$record"; }
 

@@ -1,23 +1,49 @@
 """The schedulers, as their administrator sees them. Nothing here asks Onequeue."""
 
 import re
+import threading
+from collections.abc import Container
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from xml.etree import ElementTree
 
 from .plan import CELLS, LINGER, SLURM
 from .records import Preemption
-from .system import run
+from .system import CampaignError, run, until
 
 SCRIPTS = Path(__file__).resolve().parent.parent / "lab"
 SGE_BIN = Path("/usr/lib/gridengine")
 PREEMPTOR = "preemptor"
-PREEMPTED = re.compile(r"^\[(\S+)\] preempted JobId=(\d+) has been (requeued|killed)", re.MULTILINE)
+# A task is logged as JobId=ARRAY_INDEX(ID).
+PREEMPTED = re.compile(
+    r"^\[(\S+)\] preempted JobId=(?:\d+_\d+\()?(\d+)\)? has been (requeued|killed)", re.MULTILINE
+)
+
+
+@dataclass(frozen=True)
+class NativeJob:
+    """A job or a task, as its scheduler lists it."""
+
+    id: str
+    index: int | None
+    # In Slurm's words.
+    state: str
+
+    def array_id(self) -> str:
+        return self.id.partition("_")[0]
 
 
 class Labs:
     def __init__(self, root: Path) -> None:
         self.slurm_dir = root / "slurm"
         self.sge_dir = root / "sge"
+        self._controllers = {name: threading.Lock() for name in SLURM.values()}
+
+    def exclusively(self, name: str) -> AbstractContextManager[object]:
+        """Keeps a Slurm controller's faults and its cancels apart. Other names have no lock."""
+        return self._controllers.get(name, nullcontext())
 
     def conf(self, cluster: str) -> Path:
         return self.slurm_dir / cluster / "slurm.conf"
@@ -29,11 +55,11 @@ class Labs:
     def slurm(self, cluster: str, *command: str, check: bool = True) -> str:
         return run(command, {"SLURM_CONF": str(self.conf(cluster))}, check=check).stdout
 
-    def sge(self, cell: str, program: str, *arguments: str) -> str:
-        return run([SGE_BIN / program, *arguments], self.cell_env(cell)).stdout
+    def sge(self, cell: str, program: str, *arguments: str, check: bool = True) -> str:
+        return run([SGE_BIN / program, *arguments], self.cell_env(cell), check=check).stdout
 
     def control(self, verb: str, name: str) -> None:
-        """Stops or starts a cluster's controller, a cell's qmaster, slurmdbd or sshd."""
+        """Gives a lab's script a verb for a cluster's controller, a qmaster, slurmdbd or sshd."""
         if name in CELLS:
             run([SCRIPTS / "sge-lab", verb, self.sge_dir, name])
         else:
@@ -50,6 +76,14 @@ class Labs:
         for cell in CELLS:
             self.sge(cell, "qconf", "-mattr", "queue", "slots", "16", "all.q")
 
+    def save_teach(self) -> None:
+        """A controller that has never saved its accounts cannot start while slurmdbd is down.
+
+        A clean stop saves them. The federation's members had one when the lab was built.
+        """
+        self.control("stop", "teach")
+        self.control("start", "teach")
+
     def preempt(self) -> bool:
         """Takes teach1 for the highest tier. False if the controller did not accept that."""
         options = ["-J", PREEMPTOR, "-p", "lab1", "--exclusive", "-D", "/", "-o", "/dev/null"]
@@ -62,8 +96,11 @@ class Labs:
             for at, job, what in PREEMPTED.findall(log)
         ]
 
-    def tend(self, cluster: str) -> None:
-        """Does at once what Slurm or its administrator would do in time. It removes no job."""
+    def tend(self, cluster: str, kept_waiting: Container[str]) -> None:
+        """Does at once what Slurm or its administrator would do in time. It removes no job.
+
+        It leaves the start times of the jobs whose names are in `kept_waiting`.
+        """
 
         def ask(*command: str) -> list[str]:
             return self.slurm(cluster, *command, check=False).splitlines()
@@ -72,9 +109,9 @@ class Labs:
         for node in set(ask("sinfo", "--local", "-hN", "-t", "drain", "-o", "%N")):
             ask("scontrol", "update", f"node={node}", "state=resume")
         has_ghost = False
-        for row in ask("squeue", "--local", "-h", "-o", "%i|%T|%r|%S"):
-            job, state, reason, start = row.split("|")
-            if not start[:1].isdigit():
+        for row in ask("squeue", "--local", "-h", "-o", "%i|%T|%r|%S|%j"):
+            job, state, reason, start, name = row.split("|")
+            if not start[:1].isdigit() or name in kept_waiting:
                 continue
             age = (datetime.now() - datetime.fromisoformat(start)).total_seconds()
             # A requeued job waits two minutes, and a node refuses one that is back within a second.
@@ -84,6 +121,36 @@ class Labs:
         # A controller that has forgotten a job's end learns of it when the nodes next register.
         if has_ghost:
             ask("scontrol", "reconfigure")
+
+    def jobs_named(self, scheduler: str, name: str, *, on_siblings: bool) -> list[NativeJob]:
+        if scheduler in CELLS:
+            return self._cell_jobs_named(scheduler, name)
+        scope = "--federation" if on_siblings else "--local"
+        listing = self.slurm(scheduler, "squeue", scope, "-hr", "-tall", "-n", name, "-o%i %K %T")
+        return [
+            NativeJob(job, int(index) if index.isdigit() else None, state)
+            for job, index, state in map(str.split, listing.splitlines())
+        ]
+
+    def _cell_jobs_named(self, cell: str, name: str) -> list[NativeJob]:
+        """Waits for a qmaster that is down."""
+        listing = ""
+
+        def answered() -> bool:
+            nonlocal listing
+            listing = self.sge(cell, "qstat", "-u", "*", "-xml", check=False)
+            return "</job_info>" in listing
+
+        if not until(answered, 60, pause=1):
+            raise CampaignError(f"{cell} does not list its jobs")
+        jobs = []
+        for job in ElementTree.fromstring(listing).iter("job_list"):
+            # On Grid Engine, Onequeue puts the copy's token after the name.
+            if job.findtext("JB_name", "").startswith(f"{name}."):
+                is_deleted = "d" in job.findtext("state", "")
+                state = "CANCELLED" if is_deleted else job.attrib["state"].upper()
+                jobs.append(NativeJob(job.findtext("JB_job_number", ""), None, state))
+        return jobs
 
     def queued(self) -> list[str]:
         """Every native job that waits or runs, but for the campaign's own preemptors."""

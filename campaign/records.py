@@ -5,14 +5,42 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
-    KILL_DAEMON = "kill the daemon"
+    KILL_DAEMON = "kill the personal daemon"
+    KILL_SITE_DAEMON = "kill the site's daemon"
     KILL_CONTROLLER = "kill a Slurm controller"
+    TAKE_OVER = "have a backup controller take over"
     KILL_QMASTER = "kill a qmaster"
     FREEZE_CONTROLLER = "freeze a Slurm controller"
     FREEZE_QMASTER = "freeze a qmaster"
     STOP_ACCOUNTING = "stop accounting"
     CUT_SSH = "cut SSH"
     FILL_DISK = "fill the disk"
+
+
+class Mode(StrEnum):
+    PERSONAL = "personal"
+    SITE = "site"
+
+
+class Canceller(StrEnum):
+    """The command that cancelled a job. All but the first go straight to the scheduler."""
+
+    ONEQUEUE = "onequeue cancel"
+    SCANCEL_JOB = "scancel ID"
+    SCANCEL_TASK = "scancel ID_INDEX"
+    SCANCEL_RANGE = "scancel ID_[RANGE]"
+    SCANCEL_PENDING = "scancel -t PD"
+    SCANCEL_NAME = "scancel -n"
+    QDEL = "qdel"
+
+
+class Condition(StrEnum):
+    OK = "afterok"
+    NOT_OK = "afternotok"
+    ANY = "afterany"
+
+
+UNFINISHED = frozenset({"pending", "held", "running", "suspended", "ending"})
 
 
 @dataclass(frozen=True)
@@ -34,6 +62,9 @@ class Run:
     code: int | None = None
     signalled: bool = False
 
+    def reached_its_end(self) -> bool:
+        return self.ended is not None and not self.signalled
+
 
 @dataclass(frozen=True)
 class Preemption:
@@ -53,19 +84,36 @@ class Report:
     id: int
     state: str
     code: int | None
+    array_id: int | None = None
+    native_id: str | None = None
+    reason: str | None = None
+
+    def submitted_as(self) -> int:
+        """The id that its submit printed."""
+        return self.id if self.array_id is None else self.array_id
 
 
 @dataclass
 class Story:
-    """All that is known of one job."""
+    """All that is known of one job, or of one task of an array."""
 
     name: str
     submitted: float
     # The labs' names for the schedulers that it may reach.
     schedulers: list[str]
+    mode: Mode = Mode.PERSONAL
+    # For a task, the name of its array.
+    array: str | None = None
+    condition: Condition | None = None
+    # The names of the job that it depends on, or of all the tasks of that array.
+    parents: list[str] = field(default_factory=list)
+    # Onequeue's last report of it before the campaign cancelled it for waiting on a lost parent.
+    stranded: Report | None = None
     # One for each submit that was answered.
     ids: list[int] = field(default_factory=list)
+    canceller: Canceller = Canceller.ONEQUEUE
     cancel_sent: float | None = None
+    # When Onequeue said that the cancel was done, or the scheduler had stopped listing the job.
     cancel_done: float | None = None
     moved: bool = False
     runs: list[Run] = field(default_factory=list)
@@ -73,6 +121,18 @@ class Story:
     reports: list[Report] = field(default_factory=list)
     # The last listing's rows of this name.
     listed: list[Report] = field(default_factory=list)
+
+    def last_run(self) -> Run | None:
+        return self.runs[-1] if self.runs else None
+
+    def has_state(self, state: str) -> bool:
+        return any(row.state == state for row in self.listed)
+
+    def has_ended(self) -> bool:
+        return bool(self.listed) and all(row.state not in UNFINISHED for row in self.listed)
+
+    def was_reported(self, state: str) -> bool:
+        return any(report.state == state for report in self.reports)
 
 
 @dataclass
@@ -82,6 +142,15 @@ class Journal:
     preemptions: list[Preemption] = field(default_factory=list)
     # Native jobs and processes that outlasted the campaign.
     leftovers: list[str] = field(default_factory=list)
+    # The last listing's row for each array as a whole, by its name.
+    arrays: dict[str, Report] = field(default_factory=dict)
+
+    def parents_of(self, story: Story) -> list[Story]:
+        return [self.stories[name] for name in story.parents]
+
+
+def story_name(job_name: str, array_index: int | None) -> str:
+    return job_name if array_index is None else f"{job_name}_{array_index}"
 
 
 def parse_runs(record: str) -> list[Run]:

@@ -4,45 +4,79 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .checker import Rule, Violation
-from .records import Journal, Kind, Story
+from .plan import FEDERATION, ORIGIN
+from .records import Canceller, Journal, Kind, Mode, Story
 
 
 def fault_counts(journal: Journal) -> dict[str, int]:
     """Counts only the orders that took effect."""
-    stories = journal.stories.values()
     counts = {kind.value: sum(it.kind is kind for it in journal.outages) for kind in Kind}
-    counts["cancel"] = sum(has_state(story, "cancelled") for story in stories)
-    counts["move"] = sum(story.moved for story in stories)
+    counts["move"] = sum(story.moved for story in journal.stories.values())
     counts["preempt"] = len(journal.preemptions)
     return counts
 
 
+def cancel_counts(journal: Journal) -> dict[str, int]:
+    """Counts the jobs and tasks that each command stopped."""
+    stopped = Counter(
+        story.canceller
+        for story in journal.stories.values()
+        if story.cancel_sent and (story.cancel_done or story.has_state("cancelled"))
+    )
+    return {canceller.value: stopped[canceller] for canceller in Canceller}
+
+
+def never_took_effect(journal: Journal) -> list[str]:
+    """A fault can make one order miss its job, so the forms of scancel count together."""
+    counts = Counter(fault_counts(journal))
+    for command, count in cancel_counts(journal).items():
+        counts[command.split()[0]] += count
+    return [name for name, count in counts.items() if not count]
+
+
 def summarize(journal: Journal, violations: list[Violation]) -> str:
     stories = journal.stories.values()
-    lost = [story for story in stories if has_state(story, "lost")]
-    unstarted = [story for story in stories if has_state(story, "failed") and not story.runs]
+    children = [story for story in stories if story.condition]
+    lost = [story for story in stories if story.has_state("lost")]
+    unstarted = [story for story in stories if story.has_state("failed") and not story.runs]
+    routed = [
+        run.cluster
+        for story in stories
+        for run in story.runs
+        if story.mode is Mode.SITE and run.cluster in FEDERATION
+    ]
+    on_siblings = len(routed) - routed.count(ORIGIN)
     lines = {
-        "jobs": str(len(stories)),
+        "jobs": f"{len(stories)} ({listing(Counter(story.mode for story in stories))})",
+        "tasks of arrays": str(sum(story.array is not None for story in stories)),
+        "children": f"{len(children)} ({listing(Counter(map(fate_of_child, children)))})",
         "faults": listing(fault_counts(journal)),
+        "cancels": listing(cancel_counts(journal)),
         "starts": listing(Counter(run.cluster for story in stories for run in story.runs)),
+        "starts routed by Slurm": f"{len(routed)} ({on_siblings} on a sibling)",
         "jobs with a second start": str(sum(len(story.runs) > 1 for story in stories)),
         "outcomes": listing(Counter(row.state for story in stories for row in story.listed)),
         "failed before their start": str(len(unstarted)),
         "lost": f"{len(lost)} ({listing(Counter(map(truth, lost)))})" if lost else "0",
+        "lost and then corrected": str(sum(it.was_reported("lost") for it in stories) - len(lost)),
         "violations": listing({rule: sum(it.rule is rule for it in violations) for rule in Rule}),
     }
     return "\n".join(f"{label}: {text}" for label, text in lines.items())
 
 
-def has_state(story: Story, state: str) -> bool:
-    return any(row.state == state for row in story.listed)
+def fate_of_child(story: Story) -> str:
+    if story.stranded:
+        return "waited for a lost parent"
+    return "started" if story.runs else "never started"
 
 
 def truth(story: Story) -> str:
-    if not story.runs:
-        return "never started"
-    last = story.runs[-1]
-    return "cut short" if last.ended is None or last.signalled else "ran to the end"
+    last = story.last_run()
+    if last is not None:
+        return "ran to the end" if last.reached_its_end() else "cut short"
+    if story.cancel_sent is not None:
+        return f"removed by {story.canceller} while waiting"
+    return "never started"
 
 
 def listing(counts: Mapping[str, int]) -> str:

@@ -4,8 +4,21 @@ import unittest
 from collections.abc import Sequence
 from dataclasses import replace
 
+from . import plan
 from .checker import Rule, check
-from .records import Journal, Kind, Outage, Preemption, Report, Run, Story, parse_runs
+from .records import (
+    Canceller,
+    Condition,
+    Journal,
+    Kind,
+    Mode,
+    Outage,
+    Preemption,
+    Report,
+    Run,
+    Story,
+    parse_runs,
+)
 
 GOOD = Run(10, "teach", "7", ended=12, code=0)
 BAD = replace(GOOD, code=3)
@@ -15,6 +28,8 @@ AGAIN = replace(GOOD, started=20, ended=22)
 REQUEUE = Preemption(11, "teach", "7", requeued=True)
 EVICTION = replace(REQUEUE, requeued=False)
 FULL_DISK = Outage(Kind.FILL_DISK, "blocks", 11, 13)
+CRASH = Outage(Kind.KILL_CONTROLLER, "teach", 11, 13)
+TAKEOVER = replace(CRASH, kind=Kind.TAKE_OVER)
 
 
 def story(state: str, code: int | None, *runs: Run) -> Story:
@@ -59,6 +74,10 @@ class RunTwice(unittest.TestCase):
         thrice = story("completed", 0, TRAPPED, replace(GOOD, started=12.5, ended=13), AGAIN)
         self.assertEqual(broken(thrice, [REQUEUE]), {Rule.RUN_TWICE})
 
+    def test_crash_or_takeover_excuses_no_second_start(self) -> None:
+        twice = story("completed", 0, GOOD, AGAIN)
+        self.assertEqual(broken(twice, outages=[CRASH, TAKEOVER]), {Rule.RUN_TWICE})
+
     def test_one_key_with_two_jobs(self) -> None:
         it = story("completed", 0, GOOD)
         it.listed.append(Report(50, 2, "completed", 0))
@@ -83,52 +102,31 @@ class WrongOutcome(unittest.TestCase):
         ):
             self.assertEqual(broken(it), {Rule.WRONG_OUTCOME}, it)
 
-    def test_cancelled_needs_a_cancel_and_no_later_start(self) -> None:
+    def test_cancelled_needs_a_cancel_of_a_job_that_had_not_ended(self) -> None:
         it = replace(story("cancelled", 0, TRAPPED), cancel_sent=5)
         self.assertEqual(broken(it), set())
         for wrong in (
             replace(it, cancel_sent=None),
             replace(it, cancel_sent=60),
-            replace(it, cancel_done=6),
             replace(it, runs=[GOOD], cancel_sent=20),
             replace(it, runs=[replace(KILLED, started=60)]),
         ):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
-
-    def test_cancel_must_stop_the_script(self) -> None:
-        told = replace(story("cancelled", None, GOOD), cancel_sent=10)
-        self.assertEqual(broken(told), set())
-        for wrong in (
-            replace(told, runs=[replace(GOOD, ended=60)]),
-            replace(story("completed", 0, replace(GOOD, ended=22)), cancel_sent=10, cancel_done=11),
-        ):
-            self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
-
-    def test_ssh_and_accounting_excuse_only_jobs_that_depend_on_them(self) -> None:
-        for kind, scheduler in ((Kind.CUT_SSH, "gamma"), (Kind.STOP_ACCOUNTING, "teach")):
-            outages = [Outage(kind, "", 11, 13)]
-            for name, found in ((scheduler, set()), ("local", {Rule.WRONG_OUTCOME})):
-                it = replace(story("lost", None), schedulers=[name])
-                self.assertEqual(broken(it, outages=outages), found)
 
     def test_preempted_needs_a_preemption_that_ended_it(self) -> None:
         for it in (story("preempted", 0, TRAPPED), story("preempted", None)):
             self.assertEqual(broken(it, [EVICTION]), set())
             self.assertEqual(broken(it, [REQUEUE]), {Rule.WRONG_OUTCOME})
 
-    def test_failure_to_start_and_lost_need_a_fault(self) -> None:
-        later = replace(FULL_DISK, began=60, ended=61)
-        for it in (story("failed", None), story("lost", None), story("lost", None, GOOD)):
-            self.assertEqual(broken(it, outages=[FULL_DISK]), set())
-            self.assertEqual(broken(it, outages=[later]), {Rule.WRONG_OUTCOME})
+    def test_failure_to_start_needs_a_fault_on_its_way_and_in_its_time(self) -> None:
+        it = story("failed", None)
+        it.listed = [replace(it.listed[0], at=99)]
+        for fault in (FULL_DISK, CRASH, TAKEOVER):
+            self.assertEqual(broken(it, outages=[fault]), set())
+        for other in (replace(CRASH, target="dev"), replace(FULL_DISK, began=60, ended=61)):
+            self.assertEqual(broken(it, outages=[other]), {Rule.WRONG_OUTCOME}, other)
 
-    def test_fault_on_another_scheduler_or_after_the_report_excuses_nothing(self) -> None:
-        crash = Outage(Kind.KILL_CONTROLLER, "teach", 11, 13)
-        for it in (story("failed", None), story("lost", None), story("lost", None, KILLED)):
-            it.listed = [replace(it.listed[0], at=99)]
-            self.assertEqual(broken(it, outages=[crash]), set())
-            for other in (replace(crash, target="dev"), replace(crash, began=60, ended=61)):
-                self.assertEqual(broken(it, outages=[other]), {Rule.WRONG_OUTCOME}, other)
+    def test_preemption_elsewhere_excuses_nothing(self) -> None:
         elsewhere = replace(EVICTION, cluster="dev")
         self.assertEqual(broken(story("preempted", None), [elsewhere]), {Rule.WRONG_OUTCOME})
 
@@ -138,23 +136,206 @@ class WrongOutcome(unittest.TestCase):
         self.assertEqual(broken(it, [REQUEUE]), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(it, [EVICTION], [FULL_DISK]), {Rule.WRONG_OUTCOME})
 
-    def test_killed_controller_excuses_losing_only_a_run_that_was_killed(self) -> None:
-        crash = Outage(Kind.KILL_CONTROLLER, "teach", 11, 13)
-        self.assertEqual(broken(story("lost", None, KILLED), outages=[crash]), set())
-        self.assertEqual(broken(story("lost", None, KILLED)), {Rule.WRONG_OUTCOME})
-        self.assertEqual(broken(story("lost", None, GOOD), outages=[crash]), {Rule.WRONG_OUTCOME})
-
     def test_kill_by_the_node_is_true_only_just_after_a_controllers_crash(self) -> None:
         crash, killed = Outage(Kind.KILL_CONTROLLER, "teach", 1, 8), story("failed", 137, KILLED)
         self.assertEqual(broken(killed, outages=[crash]), set())
         self.assertEqual(broken(killed), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(story("failed", 3, KILLED), outages=[crash]), {Rule.WRONG_OUTCOME})
 
+    def test_only_qdel_may_leave_a_job_failed_for_being_killed(self) -> None:
+        it = replace(story("failed", 137, KILLED), cancel_sent=11, canceller=Canceller.QDEL)
+        self.assertEqual(broken(it), set())
+        for wrong in (replace(it, cancel_sent=None), replace(it, canceller=Canceller.SCANCEL_JOB)):
+            self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
+
     def test_only_lost_may_be_taken_back(self) -> None:
-        for state, found in (("lost", set()), ("cancelled", {Rule.WRONG_OUTCOME})):
-            it = replace(story("completed", 0, GOOD), cancel_sent=11)
-            it.reports.insert(0, Report(30, 1, state, None))
-            self.assertEqual(broken(it), found)
+        for state, found in (("lost", set()), ("failed", {Rule.WRONG_OUTCOME})):
+            it = replace(story("cancelled", None, KILLED), cancel_sent=11)
+            it.reports.insert(0, Report(30, 1, state, 137))
+            self.assertEqual(broken(it, outages=[replace(CRASH, began=9)]), found)
+
+    def test_lost_job_does_not_start_afterwards(self) -> None:
+        it = replace(story("lost", None, replace(KILLED, started=60)), cancel_sent=61)
+        self.assertEqual(broken(it), {Rule.WRONG_OUTCOME})
+
+
+class CancelIgnored(unittest.TestCase):
+    def test_cancelled_job_or_task_never_starts(self) -> None:
+        for canceller in Canceller:
+            it = replace(
+                story("cancelled", None), canceller=canceller, cancel_sent=1, cancel_done=2
+            )
+            self.assertEqual(broken(it), set())
+            ran = replace(story("completed", 0, GOOD), canceller=canceller, cancel_sent=1)
+            self.assertEqual(broken(ran), set())
+            self.assertEqual(broken(replace(ran, cancel_done=2)), {Rule.CANCEL_IGNORED}, canceller)
+
+    def test_cancel_must_stop_the_script(self) -> None:
+        told = replace(story("cancelled", None, GOOD), cancel_sent=10)
+        self.assertEqual(broken(told), set())
+        for wrong in (
+            replace(told, runs=[replace(GOOD, ended=60)]),
+            replace(story("completed", 0, replace(GOOD, ended=22)), cancel_sent=10, cancel_done=11),
+        ):
+            self.assertEqual(broken(wrong), {Rule.CANCEL_IGNORED}, wrong)
+
+    def test_crash_undoes_only_the_schedulers_own_cancel_and_only_before_it_is_saved(self) -> None:
+        ran = replace(story("completed", 0, AGAIN), cancel_sent=8, cancel_done=9)
+        native = replace(ran, canceller=Canceller.SCANCEL_TASK)
+        for crash in (CRASH, TAKEOVER):
+            self.assertEqual(broken(native, outages=[crash]), set())
+            self.assertEqual(broken(ran, outages=[crash]), {Rule.CANCEL_IGNORED})
+        for other in (
+            replace(CRASH, began=17, ended=18),
+            replace(CRASH, target="dev"),
+            replace(CRASH, kind=Kind.FREEZE_CONTROLLER),
+            Outage(Kind.KILL_DAEMON, "personal", 5, 19),
+        ):
+            self.assertEqual(broken(native, outages=[other]), {Rule.CANCEL_IGNORED}, other)
+
+
+class NeedlesslyLost(unittest.TestCase):
+    def test_no_fault_excuses_losing_a_job_that_ran_to_its_end(self) -> None:
+        every_fault = [replace(CRASH, kind=kind) for kind in Kind]
+        for run in (GOOD, BAD):
+            found = broken(story("lost", None, run), outages=every_fault)
+            self.assertEqual(found, {Rule.NEEDLESSLY_LOST})
+
+    def test_correction_does_not_excuse_it(self) -> None:
+        it = story("completed", 0, GOOD)
+        it.reports.insert(0, Report(30, 1, "lost", None))
+        self.assertEqual(broken(it, outages=[FULL_DISK]), {Rule.NEEDLESSLY_LOST})
+
+    def test_job_that_was_stopped_as_it_ended_is_lost_only_without_a_record(self) -> None:
+        it = replace(story("lost", None, GOOD), cancel_sent=11.9)
+        self.assertEqual(broken(it), {Rule.NEEDLESSLY_LOST})
+        self.assertEqual(broken(it, outages=[CRASH]), set())
+        on_dev = replace(it, runs=[replace(GOOD, cluster="dev")])
+        self.assertEqual(broken(on_dev), set())
+        self.assertEqual(broken(replace(on_dev, cancel_sent=20)), {Rule.NEEDLESSLY_LOST})
+
+    def test_job_that_never_ended_needs_a_fault_on_its_way_and_in_its_time(self) -> None:
+        for it in (story("lost", None), story("lost", None, KILLED)):
+            self.assertEqual(broken(it, outages=[CRASH]), set())
+            self.assertEqual(broken(it, outages=[TAKEOVER]), set())
+            for other in (
+                replace(CRASH, target="dev"),
+                replace(CRASH, began=60, ended=61),
+                Outage(Kind.KILL_DAEMON, "personal", 11, 13),
+                Outage(Kind.KILL_SITE_DAEMON, "site", 11, 13),
+            ):
+                self.assertEqual(broken(it, outages=[other]), {Rule.NEEDLESSLY_LOST}, other)
+
+    def test_ssh_and_accounting_excuse_only_jobs_that_depend_on_them(self) -> None:
+        for kind, scheduler, mode, found in (
+            (Kind.CUT_SSH, "gamma", Mode.PERSONAL, set()),
+            (Kind.CUT_SSH, "gamma", Mode.SITE, {Rule.NEEDLESSLY_LOST}),
+            (Kind.CUT_SSH, "local", Mode.PERSONAL, {Rule.NEEDLESSLY_LOST}),
+            (Kind.STOP_ACCOUNTING, "teach", Mode.PERSONAL, set()),
+            (Kind.STOP_ACCOUNTING, "dev", Mode.PERSONAL, {Rule.NEEDLESSLY_LOST}),
+        ):
+            it = replace(story("lost", None), schedulers=[scheduler], mode=mode)
+            self.assertEqual(broken(it, outages=[Outage(kind, "", 11, 13)]), found, it)
+
+    def test_only_a_schedulers_own_cancel_may_leave_a_waiting_job_lost(self) -> None:
+        it = replace(story("lost", None), cancel_sent=5, cancel_done=6)
+        self.assertEqual(broken(replace(it, canceller=Canceller.QDEL)), set())
+        self.assertEqual(broken(it), {Rule.NEEDLESSLY_LOST})
+
+
+class Dependencies(unittest.TestCase):
+    SUCCESS = story("completed", 0, GOOD)
+    FAILURE = story("failed", 3, BAD)
+    LOST = story("lost", None)
+    STARTED = story("completed", 0, AGAIN)
+    CANCELLED = story("cancelled", None)
+
+    def is_broken(self, child: Story, condition: Condition, *parents: Story) -> bool:
+        stories = {f"p{n}": replace(it, name=f"p{n}") for n, it in enumerate(parents)}
+        stories["job"] = replace(child, condition=condition, parents=list(stories))
+        found = {it.rule for it in check(Journal(stories)) if it.job == "job"}
+        self.assertLessEqual(found, {Rule.DEPENDENCY_BROKEN})
+        return bool(found)
+
+    def test_afterok_child_starts_only_after_the_script_has_truly_succeeded(self) -> None:
+        self.assertFalse(self.is_broken(self.STARTED, Condition.OK, self.SUCCESS))
+        for runs in ([], [BAD], [TRAPPED], [KILLED], [replace(GOOD, ended=20.1)]):
+            parent = replace(self.SUCCESS, runs=runs)
+            self.assertTrue(self.is_broken(self.STARTED, Condition.OK, parent), runs)
+
+    def test_child_of_an_array_needs_all_its_tasks(self) -> None:
+        self.assertTrue(self.is_broken(self.STARTED, Condition.OK, self.SUCCESS, self.FAILURE))
+        self.assertFalse(self.is_broken(self.STARTED, Condition.NOT_OK, self.SUCCESS, self.FAILURE))
+        self.assertFalse(self.is_broken(self.CANCELLED, Condition.OK, self.LOST, self.FAILURE))
+
+    def test_afternotok_child_starts_only_after_a_known_failure(self) -> None:
+        self.assertFalse(self.is_broken(self.STARTED, Condition.NOT_OK, self.FAILURE))
+        for parent in (self.SUCCESS, self.LOST):
+            self.assertTrue(self.is_broken(self.STARTED, Condition.NOT_OK, parent), parent)
+
+    def test_afterany_child_starts_only_after_the_last_run(self) -> None:
+        for parent in (self.SUCCESS, self.FAILURE, self.LOST):
+            self.assertFalse(self.is_broken(self.STARTED, Condition.ANY, parent), parent)
+        for parent in (
+            story("completed", 0, TRAPPED, replace(GOOD, started=30, ended=31)),
+            story("failed", 3, replace(BAD, ended=21)),
+            story("pending", None),
+            replace(self.CANCELLED, cancel_sent=30),
+        ):
+            self.assertTrue(self.is_broken(self.STARTED, Condition.ANY, parent), parent)
+
+    def test_child_is_cancelled_only_if_its_dependency_can_never_be_met(self) -> None:
+        hopeless = [(Condition.OK, self.FAILURE), (Condition.NOT_OK, self.SUCCESS)]
+        for condition in Condition:
+            for parent in (self.SUCCESS, self.FAILURE, self.LOST):
+                found = self.is_broken(self.CANCELLED, condition, parent)
+                self.assertEqual(found, (condition, parent) not in hopeless, (condition, parent))
+
+    def test_child_of_a_lost_parent_says_why_it_waits(self) -> None:
+        for reason, found in (("job 1 is lost", False), ("waiting for job 1", True), (None, True)):
+            waiting = Report(40, 1, "pending", None, reason=reason)
+            child = replace(self.CANCELLED, stranded=waiting, cancel_sent=41)
+            self.assertEqual(self.is_broken(child, Condition.OK, self.LOST), found, reason)
+
+
+class Arrays(unittest.TestCase):
+    def task(self, index: int, state: str, run: Run) -> Story:
+        row = Report(50, 1 + index, state, run.code, array_id=1)
+        it = story(state, run.code, run)
+        return replace(it, name=f"job_{index}", array="job", reports=[row], listed=[row])
+
+    def broken(self, state: str | None, *tasks: Story) -> set[Rule]:
+        arrays = {"job": Report(50, 1, state, None)} if state else {}
+        return {it.rule for it in check(Journal({it.name: it for it in tasks}, arrays=arrays))}
+
+    def test_array_ends_as_its_tasks_did(self) -> None:
+        good, bad = self.task(1, "completed", GOOD), self.task(2, "failed", BAD)
+        self.assertEqual(self.broken("completed", good), set())
+        self.assertEqual(self.broken("failed", good, bad), set())
+        self.assertEqual(self.broken("failed", good), {Rule.WRONG_OUTCOME})
+        for state in ("completed", "cancelled"):
+            self.assertEqual(self.broken(state, good, bad), {Rule.WRONG_OUTCOME})
+        for unfinished in ("running", None):
+            self.assertEqual(self.broken(unfinished, good, bad), {Rule.FORGOTTEN})
+
+    def test_task_is_listed_once(self) -> None:
+        task = self.task(1, "completed", GOOD)
+        self.assertEqual(self.broken("completed", replace(task, listed=[])), {Rule.FORGOTTEN})
+        twice = replace(task, listed=task.listed * 2)
+        self.assertEqual(self.broken("completed", twice), {Rule.RUN_TWICE})
+
+
+class Plan(unittest.TestCase):
+    def test_shortest_run_has_every_kind_of_job_and_fault(self) -> None:
+        self.assertLessEqual(plan.LEAST_JOBS, 100)
+        for seed in range(50):
+            for count in (plan.LEAST_JOBS, 100):
+                steps = plan.draw(seed, count)
+                jobs = [it for it in steps if isinstance(it, plan.Job)]
+                self.assertEqual(sum(len(job.names()) for job in jobs), count)
+                self.assertEqual({job.fate for job in jobs}, set(plan.Fate))
+                self.assertEqual({job.mode for job in jobs}, set(Mode))
+                self.assertEqual({it.kind for it in steps if isinstance(it, plan.Fault)}, set(Kind))
 
 
 class CopyLeft(unittest.TestCase):

@@ -1,85 +1,145 @@
-"""The user, who submits jobs, gives orders and reads the list of jobs."""
+"""The users, who submit jobs, give orders and read the list of jobs."""
 
 import json
 import time
+from dataclasses import dataclass
 
-from .checker import UNFINISHED
-from .installation import Installation
+from . import native_cancel
+from .installation import Installation, Layout
 from .labs import Labs
-from .plan import Fate, Job
-from .records import Journal, Report, Story
+from .plan import CONDITIONS, KEPT_WAITING, LINGERING, NATIVE_CANCELS, SLURM, Fate, Job
+from .records import Condition, Journal, Mode, Report, Story, story_name
 from .system import until
 
 # Longer than any run of faults keeps a command from working, or a job from starting.
 PATIENCE = 90
+# Between two updates of a job. A federated job that was updated every second never started.
+SECONDS_TO_START = 8
+# How long Onequeue has to tell a child that its parent is lost.
+SECONDS_TO_EXPLAIN = 3
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Onequeue's answer to an order, for one job or task."""
+
+    name: str
+    word: str
 
 
 class Workload:
-    def __init__(self, labs: Labs, installation: Installation, journal: Journal) -> None:
+    def __init__(
+        self, labs: Labs, layout: Layout, installations: dict[Mode, Installation], journal: Journal
+    ) -> None:
         self.labs = labs
-        self.installation = installation
+        self.layout = layout
+        self.installations = installations
         self.journal = journal
-        self.held_on_purpose: set[str] = set()
+        # The names of jobs and of whole arrays.
+        self.kept_waiting: set[str] = set()
 
-    def play(self, job: Job, story: Story) -> None:
-        if job.fate is Fate.MOVE_HELD:
-            self.held_on_purpose.add(job.name)
-        if not self._submit(job, story):
+    def play(self, job: Job, stories: list[Story]) -> None:
+        """`stories` has one for the job, or one for each of its tasks."""
+        if job.fate in KEPT_WAITING:
+            self.kept_waiting.add(job.name)
+        if not self._submit(job, stories):
             return
-        if job.fate in (Fate.CANCEL_RUNNING, Fate.PREEMPT):
-            record = self.installation.records / job.name
-            until(lambda: record.exists() or has_ended(story), PATIENCE)
+        first = stories[0]
+        if job.fate in NATIVE_CANCELS:
+            until(lambda: all(map(has_been_queued, stories)), PATIENCE)
+        if job.fate is Fate.SCANCEL_PENDING:
+            # One task starts first, so the command must spare it.
+            until(lambda: self._start_now(job, first), 2 * SECONDS_TO_START)
+        if job.fate in LINGERING:
+            until(lambda: self._has_started(first), PATIENCE)
         time.sleep(job.delay)
         match job.fate:
             case Fate.REPEAT_SUBMIT:
-                self._submit(job, story)
+                self._submit(job, stories)
             case Fate.CANCEL_SOON | Fate.CANCEL_RUNNING:
-                story.cancel_sent = time.time()
-                if self._order("cancel", story) == "done":
-                    story.cancel_done = time.time()
+                self._cancel(stories, str(first.ids[0]), job.user)
+            case Fate.CANCEL_TASKS:
+                self._cancel(stories[1:3], f"{first.ids[0]}_[2-3]", job.user)
             case Fate.MOVE_SOON | Fate.MOVE_HELD:
-                story.moved = self._order("move", story, "-M", job.move_to) in ("done", "recorded")
-                self.held_on_purpose.discard(job.name)
+                move = ("move", str(first.ids[0]), "-M", job.move_to)
+                verdicts = self._order(job.mode, job.user, *move)
+                first.moved = any(it.word in ("done", "recorded") for it in verdicts)
             case Fate.PREEMPT:
                 until(self.labs.preempt, PATIENCE, pause=1)
+            case _ if job.fate in NATIVE_CANCELS:
+                native_cancel.cancel(self.labs, job, stories)
+        self.kept_waiting.discard(job.name)
 
-    def _submit(self, job: Job, story: Story) -> bool:
-        options = ["--idempotency-key", job.name, "-J", job.name, "-o", "/dev/null", *job.options]
-        arguments = (self.installation.records / job.name, job.seconds, job.code, job.code_on_term)
+    def _has_started(self, story: Story) -> bool:
+        return (self.layout.records / story.name).exists() or story.has_ended()
+
+    def _start_now(self, job: Job, task: Story) -> bool:
+        """Lifts the task's start time in Slurm. False if it does not start soon."""
+        for native_id in filter(None, (row.native_id for row in task.listed)):
+            update = ("scontrol", "update", f"job={native_id}", "starttime=now")
+            self.labs.slurm(SLURM[job.clusters[0]], *update, check=False)
+        return until(lambda: self._has_started(task), SECONDS_TO_START)
+
+    def _submit(self, job: Job, stories: list[Story]) -> bool:
+        options = ["--idempotency-key", job.name, "-J", job.name, "-o", "/dev/null"]
+        options += ["-M", ",".join(job.clusters), *job.options]
+        if job.parent:
+            parent = self.journal.parents_of(stories[0])[0]
+            if not until(lambda: parent.ids, PATIENCE):
+                return False
+            options += ["--dependency", f"{CONDITIONS[job.fate]}:{parent.ids[0]}"]
+        arguments = (self.layout.records / job.name, job.seconds, job.code_on_term, *job.codes)
+        command = ("submit", *options, "job.sh", *map(str, arguments))
 
         def accepted() -> bool:
-            done = self.installation.call("submit", *options, "job.sh", *map(str, arguments))
+            done = self.installations[job.mode].call(*command, user=job.user)
             if done.returncode == 0:
-                story.ids.append(int(done.stdout))
+                for story in stories:
+                    story.ids.append(int(done.stdout))
             return done.returncode == 0
 
         return until(accepted, PATIENCE, pause=0.5)
 
-    def _order(self, verb: str, story: Story, *options: str) -> str | None:
+    def _cancel(self, stories: list[Story], which: str, user: str | None) -> None:
+        for story in stories:
+            story.cancel_sent = time.time()
+        verdicts = self._order(stories[0].mode, user, "cancel", which)
+        for story in stories:
+            if Verdict(story.name, "done") in verdicts:
+                story.cancel_done = time.time()
+
+    def _order(self, mode: Mode, user: str | None, *words: str) -> list[Verdict]:
         """Repeats the order until it gets a verdict."""
-        verdicts: list[str] = []
+        verdicts: list[Verdict] = []
 
         def answered() -> bool:
-            reply = self.installation.call(verb, "--json", str(story.ids[0]), *options).stdout
-            if reply.startswith("["):
-                verdicts.extend(result["verdict"] for result in json.loads(reply))
+            reply = self.installations[mode].call(*words, "--json", user=user).stdout
+            for result in json.loads(reply) if reply.startswith("[") else []:
+                name = story_name(result["job"]["name"], result["job"]["array_index"])
+                verdicts.append(Verdict(name, result["verdict"]))
             return bool(verdicts)
 
-        return verdicts[0] if until(answered, PATIENCE, pause=0.5) else None
+        until(answered, PATIENCE, pause=0.5)
+        return verdicts
 
-    def look(self) -> bool:
+    def look(self, mode: Mode) -> bool:
         """Writes down what the list of jobs says. False if there was no answer."""
-        done = self.installation.call("jobs", "--all", "--json")
+        done = self.installations[mode].call("jobs", "--all", "--json")
         if done.returncode:
             return False
         now = time.time()
         listed: dict[str, list[Report]] = {}
         for row in json.loads(done.stdout):
             # A copy that Onequeue takes for a stranger's job is judged by its script and its queue.
-            if not row["adopted"]:
-                report = Report(now, row["id"], row["state"], row["exit_code"])
-                listed.setdefault(row["name"], []).append(report)
-        for story in list(self.journal.stories.values()):
+            if row["adopted"]:
+                continue
+            keys = ("id", "state", "exit_code", "array_id", "native_id", "reason")
+            report = Report(now, *(row[key] for key in keys))
+            if row["tasks"] is None:
+                listed.setdefault(story_name(row["name"], row["array_index"]), []).append(report)
+            else:
+                self.journal.arrays[row["name"]] = report
+        for story in self._stories(mode):
             story.listed = listed.get(story.name, [])
             for report in story.listed:
                 known = [(it.id, it.state, it.code) for it in story.reports[-1:]]
@@ -87,20 +147,41 @@ class Workload:
                     story.reports.append(report)
         return True
 
-    def release_held(self) -> None:
-        """Besides the jobs that were held for a move, a scheduler holds one whose launch failed."""
+    def release_held(self, mode: Mode) -> None:
+        """Besides the jobs that waited for an order, a scheduler holds one whose launch failed."""
         held = [
             str(row.id)
-            for story in list(self.journal.stories.values())
+            for story in self._stories(mode)
             for row in story.listed
-            if row.state == "held" and story.name not in self.held_on_purpose
+            if row.state == "held" and story.name not in self.kept_waiting
         ]
         if held:
-            self.installation.call("release", *held)
+            self.installations[mode].call("release", *held)
+
+    def cancel_stranded(self) -> None:
+        """A job that needs the outcome of a lost parent waits for as long as it is left to."""
+        for story in list(self.journal.stories.values()):
+            if story.condition in (Condition.OK, Condition.NOT_OK) and self._is_stranded(story):
+                story.stranded = story.listed[0]
+                self._cancel([story], str(story.stranded.id), None)
+
+    def _is_stranded(self, story: Story) -> bool:
+        parents = self.journal.parents_of(story)
+        if story.stranded or not story.has_state("pending"):
+            return False
+        if not all(it.has_ended() for it in parents):
+            return False
+        settled = max(it.reports[-1].at for it in parents) + SECONDS_TO_EXPLAIN
+        # One task that is known to have failed decides for its array.
+        states = {row.state for it in parents for row in it.listed} - {"completed"}
+        return states == {"lost"} and story.listed[0].at > settled
 
     def unfinished(self) -> int:
-        return sum(not has_ended(story) for story in list(self.journal.stories.values()))
+        return sum(not story.has_ended() for story in list(self.journal.stories.values()))
+
+    def _stories(self, mode: Mode) -> list[Story]:
+        return [story for story in list(self.journal.stories.values()) if story.mode is mode]
 
 
-def has_ended(story: Story) -> bool:
-    return bool(story.listed) and all(row.state not in UNFINISHED for row in story.listed)
+def has_been_queued(story: Story) -> bool:
+    return story.has_ended() or any(row.native_id for row in story.listed)
