@@ -118,13 +118,17 @@ fn one_script_runs_on_clusters_that_name_things_differently() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn job_on_other_storage_starts_in_the_home_directory_if_its_own_is_not_there() {
+fn job_on_other_storage_gets_a_directory_of_its_own_if_its_working_directory_is_not_there() {
     let lab = Lab::sharing(&["dev", "teach"]);
     lab.own_keys("teach", "storage: far");
     let id = lab.submit(&format!("-M teach -D /no/such -o {}/out --wrap pwd", lab.dir()));
     lab.ends(&id, "completed", Some(0));
     let home = lab.ok("echo ~labuser1");
-    assert_has(&lab.read("out"), &[&format!("{home}\n"), "has no /no/such, so the job runs in"]);
+    let output = lab.read("out");
+    assert_has(&output, &["has no /no/such, so the job runs in"]);
+    let dir = output.lines().next().unwrap();
+    assert!(dir.starts_with(&format!("{home}/onequeue-jobs/{id}")), "{output}");
+    lab.ok(&format!("rmdir {dir}"));
 }
 
 #[test]
