@@ -2,7 +2,7 @@
 //! restrict a cluster by its file's permissions and ACL.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, Uid, access};
@@ -16,6 +16,8 @@ const OWNING_GROUP: u16 = 0x04;
 const NAMED_GROUP: u16 = 0x08;
 /// The most that an extended attribute can hold.
 const MAX_ACL_BYTES: usize = 64 << 10;
+/// Linux follows no more links than this for one path.
+const MAX_LINKS: usize = 40;
 
 /// An account, with its groups by number and by name.
 #[derive(Clone, Copy, Debug)]
@@ -92,11 +94,27 @@ pub struct Readers {
     own: Option<(u32, bool)>,
 }
 
+/// The file's path, and the target of each symbolic link that is followed on the way to it.
+fn ways_to(file: &Path) -> Vec<PathBuf> {
+    let (mut ways, mut next) = (vec![file.to_owned()], 0);
+    while let Some(way) = ways.get(next).filter(|_| next <= MAX_LINKS).cloned() {
+        for link in way.ancestors() {
+            let (Ok(target), Some(parent)) = (link.read_link(), link.parent()) else { continue };
+            let target = parent.canonicalize().unwrap_or_else(|_| parent.to_owned()).join(target);
+            if !ways.contains(&target) {
+                ways.push(target);
+            }
+        }
+        next += 1;
+    }
+    ways
+}
+
 impl Readers {
     pub(crate) fn of(file: &Path) -> Self {
-        let target = file.canonicalize().ok().filter(|target| target != file);
-        let ways = [file].into_iter().chain(target.as_deref());
-        let directories = ways.flat_map(|way| way.ancestors().skip(1)).map(|it| (it, SEARCH));
+        let ways = ways_to(file);
+        let directories =
+            ways.iter().flat_map(|way| way.ancestors().skip(1)).map(|it| (it, SEARCH));
         let steps = directories.chain([(file, READ)]);
         let path =
             steps.filter_map(|(path, right)| Some((Permissions::of(path)?, right))).collect();
@@ -121,6 +139,23 @@ mod tests {
         let acl = acl.iter().map(|&(tag, rights, id)| AclEntry { tag, rights, id }).collect();
         let account = Account { uid: 7, gids: &[70, 71], groups: &[] };
         Permissions { owner: 1, group, mode, acl }.grant(&account, READ)
+    }
+
+    #[test]
+    fn closed_directory_counts_at_any_link_on_the_way_to_the_file() {
+        let top = tempfile::tempdir().unwrap();
+        let build = "umask 022; chmod 755 . && mkdir between && touch real && \
+                     ln -s ../real between/link && ln -s between/link first";
+        let sh = |line| {
+            let mut sh = std::process::Command::new("sh");
+            assert!(sh.args(["-c", line]).current_dir(&top).status().unwrap().success());
+        };
+        let stranger = Account { uid: u32::MAX - 1, gids: &[], groups: &[] };
+        let may_read = || Readers::of(&top.path().join("first")).include(&stranger);
+        sh(build);
+        assert!(may_read());
+        sh("chmod 700 between");
+        assert!(!may_read());
     }
 
     #[test]

@@ -19,8 +19,17 @@ impl Shim<'_> {
         let home = self.home();
         let mut clusters: Vec<_> =
             self.site.clusters.iter().filter(|(name, _)| section.has(name)).collect();
+        let objection = |name: &str| self.site.objection(&self.caller.person, name);
+        if let Some((name, _)) = clusters.first()
+            && clusters.iter().all(|(name, _)| objection(name).is_some())
+        {
+            let command = self.command;
+            return Err(Output::failure(format_args!(
+                "{command}: error: you may not use the cluster {name}; 'onequeue clusters' says why"
+            )));
+        }
         clusters.retain(|(name, it)| {
-            self.site.objection(&self.caller.person, name).is_none()
+            objection(name).is_none()
                 && (it.plan.role != Role::Retired || section.clusters.is_some())
                 && (it.plan.adopts || section.clusters.is_some() || it.plan.twin.is_none())
         });

@@ -115,8 +115,10 @@ fn description_names_real_routes_and_every_key_of_a_job() {
             .replace("/api/v1/", "");
         let path = path.replace("{name}", "local").replace("{command}", "squeue");
         for method in methods.as_object().unwrap().keys() {
-            let (status, _) = call(&home, &format!("{} {path}", method.to_uppercase()), "", "");
-            assert!(!matches!(status, 404 | 405), "{method} {path}");
+            let (status, body) = call(&home, &format!("{} {path}", method.to_uppercase()), "", "");
+            // Only a sign-in through OIDC would give that route something to remove.
+            let was_reached = body.to_string().contains("is bound to no identity");
+            assert!(was_reached || !matches!(status, 404 | 405), "{method} {path}");
         }
     }
 }

@@ -78,6 +78,8 @@ fn user_who_cannot_read_a_clusters_file_cannot_use_it_by_any_route() {
         bob.sh(&format!("onequeue {words}")).refused(&["not readable by you"]);
     }
     bob.sh(&format!("onequeue show {anns}")).refused(&["there is no job"]);
+    let sinfo = bob.sh("onequeue shims install shims >&2; shims/sinfo -M club");
+    assert_has(&sinfo.stderr, &["you may not use the cluster club"]);
     assert!(!bob.ok("onequeue apps").contains("echo"));
     assert_ne!(bob.sh("onequeue apps launch echo").code, 0);
     let tab = Tab::of(bob);
