@@ -137,7 +137,10 @@ pub(crate) fn plan(
         }
     }
     add_siblings(&mut plans, remembered);
-    plans.keys().filter_map(|name| Some((name.clone(), relate(name, &plans)?))).collect()
+    // A site's file that cannot be loaded may be the one that restricts any member.
+    let is_in_doubt = groups.is_none() && config.clusters.values().any(|it| it.file.is_err());
+    let has_file = |name: &String| is_in_doubt || config.clusters.contains_key(name);
+    plans.keys().filter_map(|name| Some((name.clone(), relate(name, &plans, &has_file)?))).collect()
 }
 
 /// The cluster that stands for a member of the federation that `of` is in.
@@ -188,14 +191,13 @@ fn members(name: &str, plans: &Plans) -> BTreeMap<String, String> {
 
 /// Whether a file stands for its whole native federation: it has no `cluster` key, and no sibling
 /// has a file.
-fn stands_for_federation(name: &str, plans: &Plans) -> bool {
+fn stands_for_federation(name: &str, plans: &Plans, has_file: &dyn Fn(&String) -> bool) -> bool {
     let named = |plan: &Plan| matches!(&plan.scheduler, Scheduler::Slurm(s) if s.cluster.is_some());
-    let has_file = |other: &String| plans.get(other).is_some_and(|p| p.role == Role::Configured);
     plans.get(name).is_some_and(|plan| !named(plan))
         && !members(name, plans).values().any(|other| other != name && has_file(other))
 }
 
-fn relate(name: &str, plans: &Plans) -> Option<Plan> {
+fn relate(name: &str, plans: &Plans, has_file: &dyn Fn(&String) -> bool) -> Option<Plan> {
     let mut plan = plans.get(name)?.clone();
     plan.members = members(name, plans);
     let family: Vec<&Plan> = plan.members.values().filter_map(|other| plans.get(other)).collect();
@@ -212,12 +214,12 @@ fn relate(name: &str, plans: &Plans) -> Option<Plan> {
     plan.adopts = match &plan.role {
         Role::Configured => twin.as_deref().is_none_or(|twin| name < twin),
         Role::Sibling { via } => {
-            plans.get(via)?.role == Role::Configured && stands_for_federation(via, plans)
+            plans.get(via)?.role == Role::Configured && stands_for_federation(via, plans, has_file)
         }
         Role::Retired => false,
     };
     plan.twin = twin;
-    plan.pins = plan.members.len() > 1 && !stands_for_federation(name, plans);
+    plan.pins = plan.members.len() > 1 && !stands_for_federation(name, plans, has_file);
     Some(plan)
 }
 
@@ -274,6 +276,14 @@ mod tests {
         assert!(plans["a"].pins && plans["b"].pins);
         assert_eq!(plans["a"].members["beta"], "b");
         assert_eq!(plans.keys().collect::<Vec<_>>(), ["a", "b", "gamma"]);
+    }
+
+    #[test]
+    fn no_job_goes_to_a_sibling_while_a_file_that_may_restrict_it_cannot_be_loaded() {
+        for broken in ["beta", "chem"] {
+            let plans = planned(&[("a", SLURM), (broken, "v2: [")], &[("a", "alpha")], &[]);
+            assert!(plans["a"].pins && !plans["beta"].adopts, "{broken}");
+        }
     }
 
     #[test]

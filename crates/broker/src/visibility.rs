@@ -52,6 +52,9 @@ impl Site {
             Some(Role::Sibling { via }) => via,
             _ => name,
         };
+        if plan.is_some() && !self.config.clusters.contains_key(file_name) {
+            return Some("it no longer has a cluster file".to_owned());
+        }
         let configured = |name| self.config.clusters.get(name)?.objection(&person.account());
         (configured(name).or_else(|| configured(file_name)))
             .or_else(|| plan?.file.objection(&person.groups))

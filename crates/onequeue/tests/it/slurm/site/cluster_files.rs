@@ -111,6 +111,11 @@ fn user_who_cannot_read_a_clusters_file_cannot_use_it_by_any_route() {
         assert_eq!(can_read, expected, "{change}");
         until(change, || [may_use(ann), may_use(bob)] == expected);
     }
+
+    // A cluster that is followed only for its last jobs is open to nobody.
+    site.ok(&format!("rm {FILE}"));
+    until("it is closed", || bob.sh("shims/sinfo -M club").stderr.contains("you may not use"));
+    assert_eq!(ann.show(&anns)["state"], "held");
 }
 
 #[test]
