@@ -163,9 +163,7 @@ impl Broker {
         let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
         let inside = Inside::of(variable);
         let dependency = match &options.dependency {
-            Some((named, place)) => {
-                Some(self.find_parents(site, caller, named, place, inside).await?)
-            }
+            Some((named, place)) => Some(self.find_parents(caller, named, place, inside).await?),
             None => None,
         };
         let admitted = self.admit(site, &mut routing, &request, recency).await;
@@ -274,12 +272,13 @@ impl Broker {
 
     pub(crate) async fn find_parents(
         &self,
-        site: &Site,
         caller: &Caller,
         named: &Dependency<JobRef>,
         place: &str,
         inside: Option<Inside<'_>>,
     ) -> Result<Dependency, BrokerError> {
+        // The submit may have started this daemon, which then knows no cluster's jobs yet.
+        let site = &self.warmed_up().await;
         let native = named.terms.iter().filter_map(|term| match term {
             Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
             _ => None,
@@ -293,7 +292,7 @@ impl Broker {
                 continue;
             };
             let mut meant = self.or_native(site, caller, parent, inside).await?;
-            if self.adopt_parent(site, caller, &meant).await {
+            if self.adopt_parent(site, caller, &meant).await? {
                 meant = self.or_native(site, caller, parent, inside).await?;
             }
             let parent = &meant;

@@ -10,7 +10,7 @@ use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::{Event, Job, JobId, JobRef, NativeState, Poll, Row, Seen};
 
 use crate::site::{Followed, Site};
-use crate::{Broker, Caller, ErrorKind};
+use crate::{Broker, BrokerError, Caller, ErrorKind};
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Wanted<'a> {
@@ -158,9 +158,14 @@ impl Broker {
 
     /// Adopts another user's job that is named as a parent, since only a job in the ledger can be
     /// waited for. Returns whether there was such a job.
-    pub(crate) async fn adopt_parent(&self, site: &Site, caller: &Caller, parent: &JobRef) -> bool {
+    pub(crate) async fn adopt_parent(
+        &self,
+        site: &Site,
+        caller: &Caller,
+        parent: &JobRef,
+    ) -> Result<bool, BrokerError> {
         if !self.find(caller, parent).await.is_err_and(|error| error.kind == ErrorKind::NotFound) {
-            return false;
+            return Ok(false);
         }
         let (named, number) = match parent {
             JobRef::Id(id) | JobRef::Task { array: id, .. } => (None, Some(id.0)),
@@ -168,9 +173,14 @@ impl Broker {
         };
         let is_chosen = |name: &str| number.is_some() && named.is_none_or(|it| it == name);
         let wanted = Wanted { number, from_accounting: true, ..Wanted::default() };
-        let found = self.others_jobs(site, is_chosen, wanted).await.jobs;
-        if found.is_empty() {
-            return false;
+        let OthersJobs { jobs: found, failures } = self.others_jobs(site, is_chosen, wanted).await;
+        match (found.is_empty(), failures.first()) {
+            (true, None) => return Ok(false),
+            (true, Some(why)) => {
+                let message = format!("job {parent} is not one of yours, and {why}");
+                return Err(ErrorKind::Unavailable.because(message, "check the id, or try again"));
+            }
+            (false, _) => {}
         }
         let _alone = self.adopting.lock().await;
         let mut new = Vec::new();
@@ -182,6 +192,6 @@ impl Broker {
                 new.push((job, events));
             }
         }
-        new.is_empty() || self.take_in(site, new).await.is_some()
+        Ok(new.is_empty() || self.take_in(site, new).await.is_some())
     }
 }

@@ -264,11 +264,9 @@ impl Shim<'_> {
         };
         let read = sbatch::merge([vec![option]]).and_then(|given| Options::of(&given));
         match read.map_err(|error| crate::ErrorKind::Invalid.of(error))?.dependency {
-            Some((named, place)) => self
-                .broker
-                .find_parents(&self.site, self.caller, &named, &place, self.inside())
-                .await
-                .map(Some),
+            Some((named, place)) => {
+                self.broker.find_parents(self.caller, &named, &place, self.inside()).await.map(Some)
+            }
             None => Ok(None),
         }
     }
