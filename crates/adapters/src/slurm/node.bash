@@ -24,11 +24,13 @@ _oq_ask_slurm() {
 # "running" if it is not, and to nothing if it does not say. A script that asks for a requeue or a
 # cancel itself can exit before the signal comes, so only the controller knows.
 _oq_read_stance() {
-    local state restarts preempted reason log
+    local state restarts preempted reason log began=$SECONDS
     _oq_stance=
     if ! _oq_ask_slurm '[A-Z]\|[0-9]+\|' squeue "$_oq_scope" --noheader --states=all --jobs="$_oq_native_id" \
         --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:'; then
-        # By now a controller that is only slow has had the node write its reason into the log.
+        # By now a controller that is only slow has had the node write its reason into the log. After
+        # a quick failure, that line may come from one that has forgotten the job and reused its id.
+        ((SECONDS - began >= 9)) || return 0
         log=$(command -p tail -c 4096 -- "$_oq_dir/copy-$_oq_token.log" 2>/dev/null)
         [[ ${log##*onequeue: run begins} != *'*** JOB '*' CANCELLED AT '* ]] || _oq_stance=stopping
         return 0

@@ -184,13 +184,16 @@ fn run_that_outlived_a_signal_is_the_jobs_end_unless_the_scheduler_may_be_stoppi
 }
 
 #[test]
-fn requeue_that_only_the_log_tells_of_keeps_the_receipt_from_being_final() {
+fn requeue_that_only_the_log_tells_of_counts_only_if_the_controller_never_answers() {
     let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
-    let staged = Staged::new(&format!("echo '{line}' >>{}", token(0).log_name()));
-    staged.answer("squeue", "");
-    staged.append(&Entry::Open(vec![token(0)]));
-    assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
-    assert_eq!(staged.contents().receipt.unwrap().finality, Some(false));
+    for (squeue, is_final) in [("exit 1", true), ("exec sleep 900", false)] {
+        let prepare = format!("echo '{squeue}' >>squeue; echo '{line}' >>{}", token(0).log_name());
+        let staged = Staged::new(&prepare);
+        staged.answer("squeue", "");
+        staged.append(&Entry::Open(vec![token(0)]));
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
+        assert_eq!(staged.contents().receipt.unwrap().finality, Some(is_final));
+    }
 }
 
 #[test]
