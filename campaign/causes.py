@@ -58,11 +58,10 @@ def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
     was_stopped = story.cancel_sent is not None or bool(preemptions_of(last, journal))
     if last.ended is not None and last.reached_its_end():
         return was_stopped_as_it_ended(story, last, last.ended, journal)
-    # A controller that is killed can forget a new job, which its node then kills.
+    # A controller that is killed can forget a new job, which its node then kills: with KILL as an
+    # orphan, or with TERM when its id is given again. No record says what became of such a job.
     launch = (last.started - LAG, last.started + 2 * LAG)
-    return was_stopped or (
-        last.ended is None and struck(story, journal, CONTROLLER_CRASHES, *launch)
-    )
+    return was_stopped or struck(story, journal, CONTROLLER_CRASHES, *launch)
 
 
 def was_stopped_as_it_ended(story: Story, run: Run, end: float, journal: Journal) -> bool:
