@@ -20,19 +20,24 @@ _oq_ask_slurm() {
     return 1
 }
 
+# Whether the node has written into the log that it is stopping this run.
+_oq_is_stop_logged() {
+    local log
+    log=$(command -p tail -c 4096 -- "$_oq_dir/copy-$_oq_token.log" 2>/dev/null)
+    [[ ${log##*onequeue: run begins} == *'*** JOB '*' CANCELLED AT '* ]]
+}
+
 # Sets _oq_stance to "stopping" if the controller is cancelling, preempting or requeueing the job, to
 # "running" if it is not, and to nothing if it does not say. A script that asks for a requeue or a
 # cancel itself can exit before the signal comes, so only the controller knows.
 _oq_read_stance() {
-    local state restarts preempted reason log began=$SECONDS
+    local state restarts preempted reason began=$SECONDS
     _oq_stance=
     if ! _oq_ask_slurm '[A-Z]\|[0-9]+\|' squeue "$_oq_scope" --noheader --states=all --jobs="$_oq_native_id" \
         --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:'; then
         # By now a controller that is only slow has had the node write its reason into the log. After
         # a quick failure, that line may come from one that has forgotten the job and reused its id.
-        ((SECONDS - began >= 9)) || return 0
-        log=$(command -p tail -c 4096 -- "$_oq_dir/copy-$_oq_token.log" 2>/dev/null)
-        [[ ${log##*onequeue: run begins} != *'*** JOB '*' CANCELLED AT '* ]] || _oq_stance=stopping
+        if ((SECONDS - began >= 9)) && _oq_is_stop_logged; then _oq_stance=stopping; fi
         return 0
     fi
     # Not a here-string, which may need room in a temporary directory.
@@ -67,6 +72,8 @@ _oq_check_end() {
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
     # A node that shuts down kills the script before the controller knows of it.
     ((had_term && ($1 == 137 || $1 == 143))) && return
+    # After a crash, the controller may list another launch under this id as running.
+    ((had_term)) && _oq_is_stop_logged && return
     _oq_read_stance
     case $_oq_stance in
     running) _oq_is_final=1 ;;

@@ -197,6 +197,16 @@ fn requeue_that_only_the_log_tells_of_counts_only_if_the_controller_never_answer
 }
 
 #[test]
+fn run_that_the_node_stopped_is_not_final_though_its_id_is_listed_as_running() {
+    let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
+    let log = token(0).log_name();
+    let staged = Staged::new(&format!("echo '{line}' >>{log}; trap '' TERM; kill 0"));
+    staged.append(&Entry::Open(vec![token(0)]));
+    assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
+    assert_eq!(staged.contents().receipt.unwrap().finality, Some(false));
+}
+
+#[test]
 fn launch_without_the_jobs_files_makes_no_claim_and_has_an_exit_code_that_no_script_has() {
     for name in ["script", "environment", "gate.0"] {
         let staged = Staged::new("echo >>runs");
