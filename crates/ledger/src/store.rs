@@ -23,9 +23,29 @@ type Reply = Box<dyn FnOnce(Result<(), LedgerError>) + Send>;
 type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> Reply + Send>;
 
 enum Work {
-    Read(Box<dyn FnOnce(&Records<'_>) + Send>),
+    Read(Box<dyn FnOnce(&Records<'_>, &Damage) + Send>),
     Write(Change),
     BackUp(PathBuf, oneshot::Sender<Result<(), LedgerError>>),
+}
+
+/// The first damage that was found. A start reads only the open jobs, so damage elsewhere is met later.
+///
+/// The ledger's thread records it and checks it, so not even a change that already waits is written
+/// after it.
+#[derive(Default)]
+struct Damage(OnceLock<LedgerError>);
+
+impl Damage {
+    fn record<R>(&self, result: Result<R, LedgerError>) -> Result<R, LedgerError> {
+        if let Err(error @ LedgerError::Damaged(_)) = &result {
+            self.0.get_or_init(|| error.clone());
+        }
+        result
+    }
+
+    fn check(&self) -> Result<(), LedgerError> {
+        self.0.get().cloned().map_or(Ok(()), Err)
+    }
 }
 
 #[derive(Clone)]
@@ -35,8 +55,7 @@ pub struct Ledger {
     catalogue: Arc<SharedCatalogue>,
     catalogued: Arc<OnceCell<()>>,
     commits: watch::Receiver<u64>,
-    /// A start reads only the open jobs, so damage elsewhere is met later. Nothing is written after it.
-    damage: Arc<OnceLock<LedgerError>>,
+    damage: Arc<Damage>,
     /// A write has failed, and no probe has succeeded since.
     has_failed: Arc<AtomicBool>,
     path: Arc<Path>,
@@ -62,6 +81,7 @@ impl Ledger {
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
         let catalogue = Arc::<SharedCatalogue>::default();
+        let damage = Arc::<Damage>::default();
         let keeper = Keeper {
             connection,
             queue,
@@ -69,6 +89,7 @@ impl Ledger {
             catalogue: Arc::clone(&catalogue),
             announce,
             witness,
+            damage: Arc::clone(&damage),
         };
         std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keeper.serve())?;
         Ok(Self {
@@ -77,7 +98,7 @@ impl Ledger {
             catalogue,
             catalogued: Arc::default(),
             commits,
-            damage: Arc::default(),
+            damage,
             has_failed: Arc::default(),
             path: path.into(),
         })
@@ -90,11 +111,7 @@ impl Ledger {
     ) -> Result<R, LedgerError> {
         self.work.send(work).map_err(|_| LedgerError::Closed)?;
         let panicked = |_| LedgerError::Io("a bug in Onequeue stopped the work".to_owned());
-        answered.await.map_err(panicked)?.inspect_err(|error| {
-            if matches!(error, LedgerError::Damaged(_)) {
-                self.damage.get_or_init(|| error.clone());
-            }
-        })
+        answered.await.map_err(panicked)?
     }
 
     /// Makes a change. When this returns `Ok`, it is on disk; otherwise none of it is.
@@ -102,9 +119,6 @@ impl Ledger {
         &self,
         change: impl FnOnce(&mut Transaction<'_>) -> Result<R, LedgerError> + Send + 'static,
     ) -> Result<R, LedgerError> {
-        if let Some(damage) = self.damage.get() {
-            return Err(damage.clone());
-        }
         let (answer, answered) = oneshot::channel();
         let change: Change = Box::new(move |transaction| {
             let result = transaction.attempt(change);
@@ -117,7 +131,7 @@ impl Ledger {
 
     /// Whether a write has failed since the last [`Self::probe`] that succeeded.
     pub fn has_failed(&self) -> bool {
-        self.has_failed.load(Ordering::Relaxed) || self.damage.get().is_some()
+        self.has_failed.load(Ordering::Relaxed) || self.damage.check().is_err()
     }
 
     /// Fails if a submit could not be stored now.
@@ -146,7 +160,9 @@ impl Ledger {
         query: impl FnOnce(&Records<'_>) -> Result<R, LedgerError> + Send + 'static,
     ) -> Result<R, LedgerError> {
         let (answer, answered) = oneshot::channel();
-        let query = Box::new(move |records: &Records<'_>| drop(answer.send(query(records))));
+        let query = Box::new(move |records: &Records<'_>, damage: &Damage| {
+            drop(answer.send(damage.record(query(records))));
+        });
         self.answer(Work::Read(query), answered).await
     }
 
@@ -265,6 +281,7 @@ struct Keeper {
     catalogue: Arc<SharedCatalogue>,
     announce: watch::Sender<u64>,
     witness: Witness,
+    damage: Arc<Damage>,
 }
 
 impl Keeper {
@@ -282,7 +299,7 @@ impl Keeper {
         let (mut changes, mut backups) = (Vec::new(), Vec::new());
         for work in first.into_iter().chain(self.queue.try_iter().take(1024)) {
             match work {
-                Work::Read(query) => query(&Records(&self.connection)),
+                Work::Read(query) => query(&Records(&self.connection), &self.damage),
                 Work::Write(change) => changes.push(change),
                 Work::BackUp(to, answer) => backups.push((to, answer)),
             }
@@ -292,15 +309,18 @@ impl Keeper {
         }
         for (to, answer) in backups {
             let copy = |_| backup::copy(&self.connection, &to, || self.turn(None));
-            drop(answer.send(schema::create_private(&to).map_err(Into::into).and_then(copy)));
+            let copied = schema::create_private(&to).map_err(Into::into).and_then(copy);
+            drop(answer.send(self.damage.record(copied)));
         }
     }
 
     fn commit(&self, changes: Vec<Change>) {
         let mut transaction = Transaction::begin(&self.connection, &self.open);
+        // If this fails, the changes and the commit fail with its error.
+        let _ = transaction.attempt(|_| self.damage.check());
         let replies: Vec<Reply> =
             changes.into_iter().map(|change| change(&mut transaction)).collect();
-        let committed = transaction.commit(&self.catalogue).map(|changed| {
+        let committed = self.damage.record(transaction.commit(&self.catalogue)).map(|changed| {
             if changed {
                 self.witness.record(&self.connection);
                 self.announce.send_modify(|count| *count += 1);

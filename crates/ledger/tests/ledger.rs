@@ -53,6 +53,23 @@ async fn changes_that_wait_together_share_a_commit() {
 }
 
 #[tokio::test]
+async fn change_that_waits_while_a_read_meets_damage_is_not_written() {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
+    let before = std::fs::read(dir.path().join("db")).unwrap();
+    let damage = || LedgerError::Damaged("a page is empty".to_owned());
+    let (release, released) = std::sync::mpsc::channel();
+    let (_, written, _) = tokio::join!(
+        biased;
+        ledger.read(move |_| released.recv().map_or(Ok(()), |()| Err(damage()))),
+        ledger.write(add),
+        async { release.send(()) },
+    );
+    assert_eq!(written, Err(damage()));
+    assert!(std::fs::read(dir.path().join("db")).unwrap() == before);
+}
+
+#[tokio::test]
 async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     let dir = tempfile::tempdir().unwrap();
     let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
