@@ -2,6 +2,7 @@
 
 mod routes;
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Full};
@@ -82,13 +83,13 @@ pub fn decode<T: DeserializeOwned>(reply: &Response<Bytes>) -> Result<T, Problem
     })
 }
 
-pub const IN_DOUBT: &str = "the daemon stopped before it answered";
+pub const IN_DOUBT: &str = "the request got no answer";
 
-/// For a daemon that went away after it was sent a request.
-fn in_doubt(problem: &Problem) -> Problem {
+/// For a request that was sent to the daemon and got no reply.
+fn in_doubt(cause: impl Display) -> Problem {
     Problem::new(
-        format!("{IN_DOUBT}, and now {problem}"),
-        "it may have been carried out: see 'onequeue jobs' before you repeat it",
+        format!("{IN_DOUBT}: {cause}"),
+        "the request may have been carried out, so check 'onequeue jobs' before you repeat it",
     )
 }
 
@@ -142,10 +143,11 @@ impl Client {
     ) -> Result<Response<Bytes>, Problem> {
         let (mut tried, deadline, mut pause) =
             (1, Instant::now() + ANSWER_WAIT, Duration::from_millis(50));
+        let is_change = request.method() != Method::GET;
         let reply = loop {
             let exchanged = self.exchange(request.clone(), grace).await;
-            let may_have_acted = tried > 1 && request.method() != Method::GET;
-            match exchanged.map_err(|it| if may_have_acted { in_doubt(&it) } else { it })? {
+            let may_have_acted = tried > 1 && is_change;
+            match exchanged.map_err(|it| if may_have_acted { in_doubt(it) } else { it })? {
                 Ok(reply)
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS
                         && Instant::now() < deadline =>
@@ -155,14 +157,14 @@ impl Client {
                 }
                 Ok(reply) => break reply,
                 Err(NoReply::Broken(_)) if tried < tries => tried += 1,
-                Err(error) if self.is_afar() || self.paths.is_site() => {
-                    return Err(Problem::new(error, "'onequeue jobs' shows what was done"));
-                }
                 Err(error) => {
-                    let log = self.paths.log();
-                    let hint =
-                        format!("'onequeue jobs' shows what was done; see {}", log.display());
-                    return Err(Problem::new(error, hint));
+                    let mut problem =
+                        if is_change { in_doubt(error) } else { Problem::new(error, "try again") };
+                    if !self.is_afar() && !self.paths.is_site() {
+                        problem.hint +=
+                            &format!("; the daemon's log is {}", self.paths.log().display());
+                    }
+                    return Err(problem);
                 }
             }
         };

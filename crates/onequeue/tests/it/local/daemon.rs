@@ -16,11 +16,16 @@ fn many_commands_at_once_get_one_daemon_and_an_id_each() {
 #[test]
 fn every_printed_id_survives_kills_amid_submits_and_runs_once() {
     let home = Home::new();
-    let submit = "onequeue submit -o /dev/null --wrap 'echo $ONEQUEUE_JOB_ID >>ran' >>ids";
-    let line = format!(
-        "for i in 1 2 3; do until [[ -e go || ! -e job.sh ]]; do {submit}; done & done; wait"
-    );
-    let mut submitters = home.command(&line).spawn().unwrap();
+    // A slow submit can outlive so many daemons that the command gives up. Its key makes a repeat safe.
+    let script = r#"#!/bin/bash
+        until [[ -e go || ! -e job.sh ]]; do
+            key=$1-$((++count))
+            until [[ ! -e job.sh ]] || onequeue submit --idempotency-key "$key" -o /dev/null \
+                --wrap 'echo $ONEQUEUE_JOB_ID >>ran' >>ids; do :; done
+        done"#;
+    home.write("submitter", script);
+    let mut submitters =
+        home.command("for i in 1 2 3; do ./submitter $i & done; wait").spawn().unwrap();
     let printed = || home.read("ids").lines().count();
     for _ in 0..4 {
         let before = printed();
