@@ -43,8 +43,13 @@ def could_not_start(story: Story, since: float, until: float, journal: Journal) 
 
 
 def node_may_have_killed(story: Story, run: Run, journal: Journal) -> bool:
-    """A controller that was killed gives an id again, and has the node kill whatever has it."""
-    return struck(story, journal, CONTROLLER_CRASHES, run.started - STALE_STEP, run.started)
+    """Whether a controller crashed so near the run's launch that the node may have killed the run.
+
+    The controller forgets a launch that it had not saved, and the node kills that job as an orphan.
+    It also gives the forgotten ids again, and the node then kills whatever has one of them.
+    """
+    near = (run.started - STALE_STEP, run.started + UNSAVED)
+    return struck(story, journal, CONTROLLER_CRASHES, *near)
 
 
 def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
@@ -58,10 +63,7 @@ def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
     was_stopped = story.cancel_sent is not None or bool(preemptions_of(last, journal))
     if last.ended is not None and last.reached_its_end():
         return was_stopped_as_it_ended(story, last, last.ended, journal)
-    # A controller that is killed can forget a new job, which its node then kills: with KILL as an
-    # orphan, or with TERM when its id is given again. No record says what became of such a job.
-    launch = (last.started - LAG, last.started + 2 * LAG)
-    return was_stopped or struck(story, journal, CONTROLLER_CRASHES, *launch)
+    return was_stopped or node_may_have_killed(story, last, journal)
 
 
 def was_stopped_as_it_ended(story: Story, run: Run, end: float, journal: Journal) -> bool:

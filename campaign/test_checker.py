@@ -136,9 +136,12 @@ class WrongOutcome(unittest.TestCase):
         self.assertEqual(broken(it, [REQUEUE]), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(it, [EVICTION], [FULL_DISK]), {Rule.WRONG_OUTCOME})
 
-    def test_kill_by_the_node_is_true_only_just_after_a_controllers_crash(self) -> None:
+    def test_kill_by_the_node_is_true_only_if_a_controller_crashed_near_the_launch(self) -> None:
         crash, killed = Outage(Kind.KILL_CONTROLLER, "teach", 1, 8), story("failed", 137, KILLED)
         self.assertEqual(broken(killed, outages=[crash]), set())
+        self.assertEqual(broken(killed, outages=[replace(crash, began=14, ended=19)]), set())
+        late = replace(crash, began=18, ended=19)
+        self.assertEqual(broken(killed, outages=[late]), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(killed), {Rule.WRONG_OUTCOME})
         self.assertEqual(broken(story("failed", 3, KILLED), outages=[crash]), {Rule.WRONG_OUTCOME})
 

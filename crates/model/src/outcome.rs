@@ -208,7 +208,7 @@ fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Ou
              what followed; look at its output"
         ));
     }
-    if receipt.signals.is_empty() || receipt.is_final() {
+    if run.ended_by_itself() {
         let state = if receipt.exit_code == 0 { State::Completed } else { State::Failed };
         return Outcome::sure(state, exit_code, receipt.describe());
     }

@@ -175,19 +175,31 @@ impl<'a> Pass<'a> {
             Account::Answered(record) => record.clone(),
             Account::NotAsked | Account::Silent(_) | Account::Blank { .. } => None,
         };
-        // Accounting lags: its last row may be that of a run which was since requeued.
         let record = record.filter(|record| {
             let interrupted = matches!(record.ending, Ending::Preempted | Ending::NodeFail);
             // Such a record is the end only of a job that stayed in the error state that it caused.
             let stayed = copy.hindrance == Hindrance::FalseStart && copy.current_claim().is_none();
-            let later_run = copy.claim.as_ref().zip(record.ended_at);
-            let is_last = later_run.is_none_or(|(c, end)| c.at.duration_since(end) < CLOCK_SKEW);
-            (is_last || !interrupted) && (stayed || !record.may_requeue)
+            !(interrupted && self.may_precede_a_requeue(record, copy))
+                && (stayed || !record.may_requeue)
         });
         if record.is_none() {
             self.actions.push(Action::AskAccounting);
         }
         record
+    }
+
+    /// Whether accounting's record may be that of a run after which the job was requeued. Accounting
+    /// lags, and never hears more of a job that the controller has forgotten in a crash.
+    fn may_precede_a_requeue(&self, record: &Record, copy: &JobCopy) -> bool {
+        let claim_and_end = copy.claim.as_ref().zip(record.ended_at);
+        let has_run_since =
+            claim_and_end.is_some_and(|(claim, end)| claim.at.duration_since(end) >= CLOCK_SKEW);
+        let was_waiting_again =
+            copy.restarts > 0 && copy.ran_on.is_none() && copy.current_claim().is_none();
+        let last_listed = self.wall(self.seen_at(copy));
+        let began_later =
+            record.started_at.is_some_and(|start| start.duration_since(last_listed) >= CLOCK_SKEW);
+        has_run_since || (was_waiting_again && !began_later)
     }
 
     fn await_evidence(&mut self, reason: String) {
@@ -240,3 +252,6 @@ impl<'a> Pass<'a> {
         self.enter(outcome.state, Some(outcome.reason));
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,75 @@
+use jiff::Timestamp;
+
+use super::*;
+use crate::advance::{Evidence, Rules, SpoolContents, advance};
+use crate::gate::{Claim, Entry, Gate};
+use crate::{Job, Receipt, Sending, Sighting, Token};
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// A job that started at 1 s, was last listed at 4 s with this restart count, and is missing from
+/// 20 s on, after a restart of its controller. Its run left a receipt that is not final.
+fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
+    let (token, native_id) = (Token::from_random(1), "7".to_owned());
+    let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
+    let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim.clone())]);
+    let copy = JobCopy {
+        token: Some(token),
+        sending: Sending::Accepted,
+        claim: Some(claim),
+        last_seen: Some(at(4)),
+        restarts,
+        ..JobCopy::default()
+    };
+    let mut job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
+    let (signals, error, finality) = (Vec::new(), None, Some(false));
+    let receipt = Receipt { exit_code, ended_at: at(3), signals, error, finality };
+    for now in (20..40).map(at) {
+        let absent =
+            Sighting::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
+        let receipt = Some(receipt.clone());
+        let contents = SpoolContents { gate: gate.clone(), receipt, ..Default::default() };
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(contents)),
+            account: Account::Answered(accounted.clone()),
+            lists_ended_for: SignedDuration::from_secs(300),
+            controllers: [at(15)].into_iter().collect(),
+            ..Evidence::new(vec![absent], &|_, _| String::new())
+        };
+        let rules = Rules { evidence_wait: SignedDuration::from_secs(10) };
+        let step = advance(&job, &evidence, &rules, now);
+        job = step.job;
+        if step.actions.iter().any(|action| matches!(action, Action::Append { .. })) {
+            gate.0.push(Entry::Shut);
+        }
+    }
+    job
+}
+
+fn run_from(second: i64, ending: Ending) -> Option<Record> {
+    let (started_at, ended_at) = (Some(at(second)), Some(at(second + 2)));
+    Some(Record { started_at, ended_at, ..Record::of(ending) })
+}
+
+#[test]
+fn job_that_was_requeued_and_then_forgotten_is_sent_again_whatever_stopped_its_earlier_run() {
+    for ending in [Ending::Preempted, Ending::NodeFail] {
+        let job = vanished(1, 143, run_from(1, ending));
+        assert_eq!((job.state, job.copies[0].withdrawn), (State::Pending, true), "{ending:?}");
+    }
+}
+
+#[test]
+fn preemption_in_accounting_is_the_end_of_a_job_that_was_not_requeued_after_it() {
+    assert_eq!(vanished(0, 143, run_from(1, Ending::Preempted)).state, State::Preempted);
+    assert_eq!(vanished(1, 143, run_from(10, Ending::Preempted)).state, State::Preempted);
+}
+
+#[test]
+fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
+    let job = vanished(0, outcome::KILLED, None);
+    assert_eq!((job.state, job.exit_code), (State::Failed, Some(outcome::KILLED)));
+    assert!(job.reason.unwrap().ends_with("has no record of why"));
+}
