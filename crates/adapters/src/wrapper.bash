@@ -93,6 +93,9 @@ _oq_ask() {
     exec {pipe}<&-
 }
 
+# Whether this exit code is that of a death by KILL or TERM, with which schedulers stop a job.
+_oq_is_kill_code() { (($1 == 137 || $1 == 143)); }
+
 # _oq_finish CODE [ERROR]
 _oq_finish() {
     local receipt=$_oq_dir/receipt.$_oq_index text written tries=60
@@ -100,7 +103,7 @@ _oq_finish() {
     printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\n' \
         "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }"
     _oq_is_final=1
-    [[ -z $_oq_signals && $1 != 137 && $1 != 143 ]] || _oq_is_final=0
+    if [[ -n $_oq_signals ]] || _oq_is_kill_code "$1"; then _oq_is_final=0; fi
     until _oq_write_receipt "$receipt.part" "$text" $_oq_is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
         if [[ ! -w $_oq_dir ]] || ((--tries == 0)); then break; fi
         command -p sleep 1

@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_adapters::Silence;
 use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::id_range::number_of;
 use onequeue_model::{Event, Job, JobId, JobRef, NativeState, Poll, Row, Seen};
 
 use crate::site::{Followed, Site};
@@ -29,11 +30,6 @@ pub(crate) struct OthersJobs {
     pub jobs: Vec<(Job, Vec<Event>)>,
     /// For each cluster that could not be asked, a sentence that says so.
     pub failures: Vec<String>,
-}
-
-/// The number with which every scheduler's id of a job, or of an array's task, begins.
-fn number_of(native_id: &str) -> Option<u64> {
-    native_id.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok()
 }
 
 impl Wanted<'_> {

@@ -7,10 +7,14 @@ use crate::Listing;
 /// Two counters of ids that are no further apart than this may meet while their jobs are still known.
 pub const NEAR: u64 = 10_000_000;
 
-/// The number with which each native id in the listing begins.
+/// The number with which every scheduler's id of a job, or of an array's task, begins.
+pub fn number_of(native_id: &str) -> Option<u64> {
+    native_id.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// The number of each job in the listing.
 pub fn numbers(listing: &Listing) -> impl Iterator<Item = u64> {
-    let rows = listing.rows().iter();
-    rows.filter_map(|row| row.native_id.split(|it: char| !it.is_ascii_digit()).next()?.parse().ok())
+    listing.rows().iter().filter_map(|row| number_of(&row.native_id))
 }
 
 /// Whether the native id lies among Onequeue's ids or near them.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
-use crate::tasks::LeftOut;
+use crate::tasks::{LeftOut, task_of};
 use crate::{FileName, JobCopy, Owner, Particulars, Placement, State, Token};
 
 /// How a scheduler says that a job ended.
@@ -279,6 +279,10 @@ impl Listing {
 
     /// Whether the copy is a task of an array that is listed, if only as a record with no tasks left.
     pub(crate) fn has_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
+        self.has_task_beside(copy, owner) || self.has_emptied_array_of(copy, owner)
+    }
+
+    fn has_task_beside(&self, copy: &JobCopy, owner: &Owner) -> bool {
         // The array's id may have gone to another array, and its token cannot have.
         if let Some(token) = &copy.token {
             let mut rows = self.submits.get(token).into_iter().flatten();
@@ -287,6 +291,14 @@ impl Listing {
         }
         let task = copy.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
         task.is_some_and(|index| self.row_of(*index, copy.account(owner)).is_some())
+    }
+
+    /// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD` does,
+    /// Slurm lists what is left as one cancelled job under the array's bare id.
+    fn has_emptied_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
+        let Some((array, _)) = copy.native_id.as_deref().and_then(task_of) else { return false };
+        let whole = JobCopy { native_id: Some(array), ..copy.clone() };
+        self.find(&whole, owner).is_some_and(Row::was_cancelled_unstarted)
     }
 
     pub fn rows(&self) -> &[Row] {

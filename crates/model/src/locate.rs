@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use crate::tasks::{LISTED, task_of};
+use crate::tasks::LISTED;
 use crate::{JobCopy, Listing, NativeState, Owner, Poll, Row};
 
 /// The three things that polls can say of a copy.
@@ -42,14 +42,6 @@ fn rank(row: &Row) -> (u32, u8) {
         _ => 3,
     };
     (row.restarts, class)
-}
-
-/// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD` does,
-/// Slurm lists what is left as one cancelled job under the array's bare id.
-fn has_emptied_array_of(listing: &Listing, copy: &JobCopy, owner: &Owner) -> bool {
-    let Some((array, _)) = copy.native_id.as_deref().and_then(task_of) else { return false };
-    let whole = JobCopy { native_id: Some(array), ..copy.clone() };
-    listing.find(&whole, owner).is_some_and(Row::was_cancelled_unstarted)
 }
 
 /// `poll` gives the latest poll of a scheduler by its own name.
@@ -116,7 +108,6 @@ pub fn locate<'a>(
             }
             None if listing.complete => {
                 array_listed |= listing.has_array_of(copy, owner);
-                array_listed |= has_emptied_array_of(listing, copy, owner);
                 // Members of a federation share their ids, which only the origin gives out.
                 id_reused |=
                     listing.has_id_of(copy) && copy.members.first().is_some_and(|it| it == member);

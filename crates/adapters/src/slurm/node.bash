@@ -27,17 +27,17 @@ _oq_is_stop_logged() {
     [[ ${log##*onequeue: run begins} == *'*** JOB '*' CANCELLED AT '* ]]
 }
 
-# Sets _oq_stance to "stopping" if the controller is cancelling, preempting or requeueing the job, to
+# Sets _oq_job_state to "stopping" if the controller is cancelling, preempting or requeueing the job, to
 # "running" if it is not, and to nothing if it does not say. A script that asks for a requeue or a
 # cancel itself can exit before the signal comes, so only the controller knows.
-_oq_read_stance() {
+_oq_read_job_state() {
     local state restarts preempted reason began=$SECONDS
-    _oq_stance=
+    _oq_job_state=
     if ! _oq_ask_slurm '[A-Z]\|[0-9]+\|' squeue "$_oq_scope" --noheader --states=all --jobs="$_oq_native_id" \
         --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:'; then
         # By now a controller that is only slow has had the node write its reason into the log. After
         # a quick failure, that line may come from one that has forgotten the job and reused its id.
-        if ((SECONDS - began >= 9)) && _oq_is_stop_logged; then _oq_stance=stopping; fi
+        if ((SECONDS - began >= 9)) && _oq_is_stop_logged; then _oq_job_state=stopping; fi
         return 0
     fi
     # Not a here-string, which may need room in a temporary directory.
@@ -45,10 +45,10 @@ _oq_read_stance() {
         # A controller that has forgotten the launch tries another, which the node refuses.
         [[ $restarts =~ ^[0-9]+$ && $reason != launch*failed* ]] || continue
         if ((restarts > _oq_restart)) || [[ $preempted == [0-9]* || $state =~ ^(COMPLETING|REQUEUE) ]]; then
-            _oq_stance=stopping
+            _oq_job_state=stopping
             return
         fi
-        [[ $state != RUNNING ]] || _oq_stance=running
+        [[ $state != RUNNING ]] || _oq_job_state=running
     done < <(printf '%s\n' "$_oq_answer")
 }
 
@@ -71,15 +71,15 @@ _oq_check_end() {
     local had_term=0
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
     # A node that shuts down kills the script before the controller knows of it.
-    ((had_term && ($1 == 137 || $1 == 143))) && return
+    ((had_term)) && _oq_is_kill_code "$1" && return
     # After a crash, the controller may list another launch under this id as running.
     ((had_term)) && _oq_is_stop_logged && return
-    _oq_read_stance
-    case $_oq_stance in
+    _oq_read_job_state
+    case $_oq_job_state in
     running) _oq_is_final=1 ;;
     stopping) _oq_is_final=0 ;;
     # Slurm stops a job with TERM and KILL, so other signals prove nothing.
-    *) _oq_is_final=$((!had_term && $1 != 137 && $1 != 143)) ;;
+    *) if ((had_term)) || _oq_is_kill_code "$1"; then _oq_is_final=0; else _oq_is_final=1; fi ;;
     esac
     if ((_oq_is_final && $1)) && _oq_is_requeue_code "$1"; then _oq_is_final=0; fi
 }
