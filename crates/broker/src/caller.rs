@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use onequeue_model::{Bytes, Job, Owner};
 
+use crate::large_requests::LargeRequestTurn;
 use crate::people::Person;
 use crate::sign_ins::Browser;
 use crate::visibility::CurrentSite;
@@ -24,6 +25,7 @@ pub struct Caller {
     pub token: Option<u64>,
     /// It came through the portal.
     pub(crate) browser: Option<Browser>,
+    pub(crate) turn: LargeRequestTurn,
 }
 
 impl Caller {
@@ -101,6 +103,7 @@ impl Broker {
             is_afar: false,
             token: None,
             browser: None,
+            turn: LargeRequestTurn::default(),
         })
     }
 

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::Sender;
 
 use crate::filter::items;
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller, limits, view};
+use crate::{Broker, BrokerError, Caller, view};
 
 /// Where the pages of one list go.
 struct Pages<'a> {
@@ -48,7 +48,7 @@ impl Broker {
             let mut named = BTreeMap::new();
             for name in names {
                 named.extend(self.resolve(caller, name).await?.into_iter().map(|it| (it.id, it)));
-                limits::check_named(named.len())?;
+                self.await_turn_to_read(caller, named.len()).await?;
             }
             let wanted = |job: &Job| {
                 let was_sent_there = scope.passes(job, job.state) && scope.has_cluster(&job.via);

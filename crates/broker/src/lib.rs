@@ -34,6 +34,7 @@ mod health;
 mod hosts;
 mod identities;
 mod job_list;
+mod large_requests;
 mod limits;
 mod login;
 mod logs;
@@ -160,6 +161,7 @@ pub struct Broker {
     listing: Seats,
     calling: Seats,
     reading_history: Seats,
+    large_requests: Seats,
     /// Held while a long answer is written, which takes a thread and much memory.
     printing: tokio::sync::Mutex<()>,
     tasks: Tasks,
@@ -208,6 +210,7 @@ impl Broker {
             listing: Seats::new(limits::LISTS_AT_ONCE),
             calling: Seats::new(limits::CALLS_AT_ONCE),
             reading_history: Seats::new(limits::HISTORIES_AT_ONCE),
+            large_requests: Seats::new(1),
             printing: tokio::sync::Mutex::default(),
             tasks: Tasks::default(),
             last_probe: LastProbe::default(),

@@ -198,6 +198,7 @@ impl Broker {
             None => {}
         }
         let jobs = self.addressees(caller, verb, &order.jobs, &filter, mismatch).await?;
+        self.await_turn_for(caller, jobs.len()).await;
         self.check_right(caller, &verb.to_string(), &jobs).await?;
         if verb == Verb::Requeue {
             self.await_starts(&site, &jobs).await?;
@@ -302,12 +303,12 @@ impl Broker {
         let names = names.join(",");
         for name in items(Some(&names)).unwrap_or_default() {
             for job in self.resolve(caller, name).await? {
-                for task in self.tasks(&job, finished).await? {
+                for task in self.tasks(caller, &job, finished).await? {
                     jobs.entry(task.id).or_insert((task, false));
                 }
                 jobs.insert(job.id, (job, true));
             }
-            crate::limits::check_named(jobs.len())?;
+            self.await_turn_to_read(caller, jobs.len()).await?;
         }
         Ok(jobs)
     }

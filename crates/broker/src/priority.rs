@@ -154,7 +154,7 @@ impl Broker {
         let (named, mut jobs) = (self.clusters_named(&site, query.cluster.as_deref())?, Vec::new());
         if let Some(id) = &query.id {
             for job in self.resolve(caller, id).await? {
-                jobs.extend(self.tasks(&job, false).await?.into_iter().chain([job]));
+                jobs.extend(self.tasks(caller, &job, false).await?.into_iter().chain([job]));
             }
         }
         let has_copy = |name: &String| {

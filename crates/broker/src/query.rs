@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_api as api;
-use onequeue_ledger::Records;
 use onequeue_model::{Indices, Job, JobId, JobRef, JobRefError, State, array};
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Broker, BrokerError, Caller, ErrorKind, limits, view};
+use crate::large_requests::FEW_JOBS;
+use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 
 const MAX_NAMED_TASKS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -41,32 +41,74 @@ fn no_such_job(name: impl std::fmt::Display) -> BrokerError {
     ErrorKind::NotFound.because(format!("there is no job {name}"), hint)
 }
 
+/// What a name stands for. A range of tasks is read a part at a time, so that it holds up no commit.
+enum Named {
+    Jobs(Vec<Arc<Job>>),
+    Tasks { array: Arc<Job>, ids: Vec<JobId> },
+}
+
 impl Broker {
-    /// The jobs that a name stands for: one, or some tasks of an array. Never none.
+    /// The jobs that a name stands for: one, or some tasks of an array. There is at least one.
     pub(crate) async fn resolve(
         &self,
         caller: &Caller,
         name: &str,
     ) -> Result<Vec<Arc<Job>>, BrokerError> {
+        let (named, mut jobs) = (self.look_up(caller, name).await?, Vec::new());
+        if let Named::Tasks { ids, .. } = &named {
+            self.await_turn_to_read(caller, ids.len()).await?;
+        }
+        self.read_each(caller, named, |job| jobs.push(job)).await?;
+        if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
+    }
+
+    async fn read_each(
+        &self,
+        caller: &Caller,
+        named: Named,
+        mut take: impl FnMut(Arc<Job>),
+    ) -> Result<(), BrokerError> {
+        let (array, ids) = match named {
+            Named::Jobs(jobs) => {
+                jobs.into_iter().for_each(take);
+                return Ok(());
+            }
+            Named::Tasks { array, ids } => (array, ids),
+        };
+        for ids in ids.chunks(FEW_JOBS) {
+            let (array, ids) = (Arc::clone(&array), ids.to_vec());
+            let read = self.ledger.read(move |records| {
+                let task = |id| match array::unmade_task(&array, id) {
+                    Some(task) => Some(Ok(task)),
+                    None => records.job(id).transpose(),
+                };
+                ids.into_iter().filter_map(task).collect()
+            });
+            let tasks: Vec<Job> = read.await?;
+            tasks.into_iter().filter(|task| caller.sees(task)).map(Arc::new).for_each(&mut take);
+        }
+        Ok(())
+    }
+
+    async fn look_up(&self, caller: &Caller, name: &str) -> Result<Named, BrokerError> {
         let hint =
             "give the id that submit printed, ID_INDEX, ID_[FIRST-LAST] or CLUSTER:NATIVE_ID";
         let wrong = |error: &dyn std::fmt::Display| ErrorKind::Invalid.because(error, hint);
         let Some((array, list)) = name.strip_suffix(']').and_then(|rest| rest.split_once("_["))
         else {
-            return self.find(caller, &name.parse().map_err(|error| wrong(&error))?).await;
+            let name = name.parse().map_err(|error| wrong(&error))?;
+            return self.find(caller, &name).await.map(Named::Jobs);
         };
         let named: Indices =
             list.split('%').next().unwrap_or(list).parse().map_err(|error| wrong(&error))?;
         let Ok(array @ JobRef::Id(_)) = array.parse() else {
             return Err(wrong(&JobRefError(name.to_owned())));
         };
-        let whole = self.find(caller, &array).await?;
-        if whole.iter().flat_map(|job| &job.array).any(|array| array.indices == named) {
-            return Ok(whole);
+        let whole = self.find(caller, &array).await?.pop().ok_or_else(|| no_such_job(name))?;
+        if whole.array.as_ref().is_some_and(|array| array.indices == named) {
+            return Ok(Named::Jobs(vec![whole]));
         }
-        let ids = whole
-            .iter()
-            .flat_map(|whole| named.iter().filter_map(|index| array::task_id(whole, index)));
+        let ids = named.iter().filter_map(|index| array::task_id(&whole, index));
         let ids: Vec<JobId> = ids.take(MAX_NAMED_TASKS + 1).collect();
         if ids.len() > MAX_NAMED_TASKS {
             let message = format!("a range names more tasks than the limit of {MAX_NAMED_TASKS}");
@@ -74,16 +116,7 @@ impl Broker {
                 ErrorKind::TooLarge.because(message, "name the whole array, or fewer tasks")
             );
         }
-        let read = move |records: &Records<'_>| {
-            ids.into_iter().filter_map(|id| records.job(id).transpose()).collect()
-        };
-        let mut tasks: Vec<Job> = self.ledger.read(read).await?;
-        tasks.retain(|task| caller.sees(task));
-        if tasks.is_empty() {
-            Err(no_such_job(name))
-        } else {
-            Ok(tasks.into_iter().map(Arc::new).collect())
-        }
+        Ok(Named::Tasks { array: whole, ids })
     }
 
     /// Never none.
@@ -126,11 +159,12 @@ impl Broker {
     /// Those of an array's tasks that have a record: all, or only the unfinished ones.
     pub(crate) async fn tasks(
         &self,
+        caller: &Caller,
         whole: &Arc<Job>,
         finished: bool,
     ) -> Result<Vec<Arc<Job>>, BrokerError> {
         if finished {
-            limits::check_named(array::records(whole) as usize)?;
+            self.await_turn_to_read(caller, array::records(whole) as usize).await?;
         }
         let whole = Arc::clone(whole);
         Ok(match (&whole.array, finished) {
@@ -154,9 +188,11 @@ impl Broker {
         caller: &Caller,
         name: &str,
     ) -> Result<Arc<Job>, BrokerError> {
-        let jobs = self.resolve(caller, name).await?.into_iter();
         let order = |job: &Arc<Job>| (job.state.is_final(), job.state == State::Completed);
-        jobs.min_by_key(order).ok_or_else(|| no_such_job(name))
+        let mut best = None;
+        let keep_best = |job| best = best.take().into_iter().chain([job]).min_by_key(order);
+        self.read_each(caller, self.look_up(caller, name).await?, keep_best).await?;
+        best.ok_or_else(|| no_such_job(name))
     }
 
     /// The job once it is `ready`, or as it is at the deadline.
@@ -195,10 +231,13 @@ impl Broker {
         query: &api::WaitQuery,
     ) -> Result<api::Job, BrokerError> {
         let deadline = Instant::now() + Duration::from_millis(query.timeout_ms).min(LONGEST_WAIT);
-        for task in self.resolve(caller, name).await? {
+        let mut unfinished = Vec::new();
+        let note = |job: Arc<Job>| unfinished.extend((!job.state.is_final()).then_some(job.id));
+        self.read_each(caller, self.look_up(caller, name).await?, note).await?;
+        for id in unfinished.into_iter().take_while(|_| Instant::now() < deadline) {
             tokio::select! {
-                job = self.job_when(task.id, deadline, |job| job.state.is_final()) => drop(job?),
-                never = self.keep_lookout(caller.owner().uid, task.id) => match never {},
+                job = self.job_when(id, deadline, |job| job.state.is_final()) => drop(job?),
+                never = self.keep_lookout(caller.owner().uid, id) => match never {},
             }
         }
         Ok(view::job(&self.site(), &*self.resolve_one(caller, name).await?))

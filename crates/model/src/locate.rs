@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::tasks::LISTED;
-use crate::{JobCopy, Listing, NativeState, Owner, Poll, Row};
+use crate::{JobCopy, NativeState, Owner, Poll, Row};
 
 /// The three things that polls can say of a copy.
 #[derive(Clone, Debug)]
@@ -152,7 +152,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::Ending;
+    use crate::{Ending, Listing};
 
     #[test]
     fn cancel_of_a_waiting_job_at_one_member_counts_only_once_the_others_have_been_asked() {

@@ -9,7 +9,7 @@ use onequeue_model::{Indices, Job, array};
 use onequeue_shims::{Entry, Output};
 
 use super::{Section, Shim};
-use crate::{Broker, BrokerError, limits};
+use crate::{Broker, BrokerError, Caller, limits};
 
 /// Of an array with more tasks' records than this, only `sacct` shows the finished ones.
 const TASKS_IN_MEMORY: u32 = 10_000;
@@ -19,15 +19,17 @@ impl Broker {
     /// array the unfinished ones and a few that are asked for by their indices.
     pub(super) async fn tasks_in_reach(
         &self,
+        caller: &Caller,
         whole: &Arc<Job>,
         asked: Option<&Indices>,
     ) -> Result<Vec<Arc<Job>>, BrokerError> {
         if array::records(whole) <= TASKS_IN_MEMORY {
-            return self.tasks(whole, true).await;
+            return self.tasks(caller, whole, true).await;
         }
         let Some(asked) = asked.filter(|asked| asked.len() <= TASKS_IN_MEMORY) else {
-            return self.tasks(whole, false).await;
+            return self.tasks(caller, whole, false).await;
         };
+        self.await_turn_to_read(caller, asked.len() as usize).await?;
         let has_record =
             |index: &u32| whole.array.iter().all(|it| it.unmade.position(*index).is_none());
         let mut tasks = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::tasks::task_id;
@@ -243,7 +244,7 @@ impl Shim<'_> {
                 }
             }
             Some(job) => {
-                let tasks = broker.tasks_in_reach(&job, id.indices.as_ref()).await?;
+                let tasks = broker.tasks_in_reach(caller, &job, id.indices.as_ref()).await?;
                 (number, tasks.into_iter().chain([job]).collect())
             }
             None => {
@@ -282,6 +283,8 @@ impl Shim<'_> {
             (Some(_), Some(_)) => Vec::new(),
             (Some(_), None) => jobs.iter().map(|job| job.id.to_string()).collect(),
         };
+        let found_before = self.found.fetch_add(jobs.len(), Ordering::Relaxed);
+        broker.await_turn_to_read(caller, found_before + jobs.len()).await?;
         let mut entries = self.entries(jobs).await?;
         entries.iter_mut().for_each(|entry| (entry.alias, entry.only) = (alias, only.clone()));
         Ok((!names.is_empty()).then_some(Found { entries, names }))

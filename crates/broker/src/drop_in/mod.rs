@@ -13,6 +13,7 @@ mod real;
 mod update;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use onequeue_api as api;
 use onequeue_model::JobId;
@@ -37,6 +38,8 @@ struct Shim<'a> {
     caller: &'a Caller,
     command: &'a str,
     call: &'a api::Call,
+    /// How many jobs the call's ids have stood for so far.
+    found: AtomicUsize,
 }
 
 /// A part of a listing.
@@ -172,7 +175,8 @@ impl Broker {
         command: &str,
         call: &api::Call,
     ) -> Answer {
-        let shim = Shim { broker: self, site: self.warmed_up().await, caller, command, call };
+        let site = self.warmed_up().await;
+        let shim = Shim { broker: self, site, caller, command, call, found: AtomicUsize::new(0) };
         match shim.answer().await.unwrap_or_else(Answer::Printed) {
             Answer::Printed(output) => Answer::Printed(output.within_limit(command)),
             other => other,

@@ -17,18 +17,27 @@ fn peak_megabytes(home: &Home) -> u64 {
     home.ok(&line).parse::<u64>().unwrap() >> 10
 }
 
-/// Sends a request, and reads no more than the status of its answer.
-fn post(home: &Home, route: &str, length: usize, body: &str) -> (String, UnixStream) {
+fn send(home: &Home, method: &str, route: &str, length: usize, body: &str) -> UnixStream {
     let mut socket = UnixStream::connect(format!("{}/oq/onequeue.sock", home.dir())).unwrap();
     let head = format!(
-        "POST /api/v1/{route} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n\
+        "{method} /api/v1/{route} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\n\
          Content-Length: {length}\r\n\r\n"
     );
     socket.write_all((head + body).as_bytes()).unwrap();
     socket.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
-    let mut status = [0; 12];
-    socket.read_exact(&mut status).unwrap();
-    (String::from_utf8_lossy(&status[9..]).into_owned(), socket)
+    socket
+}
+
+/// Reads no more of an answer than its status.
+fn status(socket: &mut UnixStream) -> String {
+    let mut line = [0; 12];
+    socket.read_exact(&mut line).unwrap();
+    String::from_utf8_lossy(&line[9..]).into_owned()
+}
+
+fn post(home: &Home, route: &str, length: usize, body: &str) -> (String, UnixStream) {
+    let mut socket = send(home, "POST", route, length, body);
+    (status(&mut socket), socket)
 }
 
 #[test]
@@ -66,6 +75,32 @@ fn answers_that_nobody_reads_take_no_more_than_their_users_share() {
     assert_eq!(home.ok("squeue -h -o %K"), "1-1000");
     drop(unread);
     crate::support::until("there is room again", || ask().0 == "200");
+}
+
+#[test]
+fn users_requests_for_many_jobs_take_turns_and_small_ones_pass_them() {
+    let home = serving();
+    let id = home.submit("-H -a 1-20000 job.sh");
+    let list = || send(&home, "GET", &format!("jobs?id={id}_%5B1-10000%5D"), 0, "");
+    let mut unread = list();
+    assert_eq!(status(&mut unread), "200");
+    let with_one = peak_megabytes(&home);
+
+    let waiting = [(); 7].map(|()| list());
+    assert_eq!(home.show(&format!("{id}_[2-10000]"))["display_id"], format!("{id}_2"));
+    home.ok(&format!("onequeue cancel {id}_[19901-20000]"));
+    // Each of these lists needs about 30 MB.
+    assert!(
+        peak_megabytes(&home) < with_one + 100,
+        "{with_one} MB, then {}",
+        peak_megabytes(&home)
+    );
+    drop(unread);
+    std::thread::scope(|scope| {
+        for mut socket in waiting {
+            scope.spawn(move || assert_eq!(status(&mut socket), "200"));
+        }
+    });
 }
 
 #[test]
