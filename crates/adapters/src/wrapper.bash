@@ -100,8 +100,8 @@ _oq_is_kill_code() { (($1 == 137 || $1 == 143)); }
 _oq_finish() {
     local receipt=$_oq_dir/receipt.$_oq_index text written tries=60
     trap '' "${_oq_forwarded[@]}"
-    printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\n' \
-        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }"
+    printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\ncancels_by_term=%s\n' \
+        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }" "${_oq_cancels_by_term:-1}"
     _oq_is_final=1
     if [[ -n $_oq_signals ]] || _oq_is_kill_code "$1"; then _oq_is_final=0; fi
     until _oq_write_receipt "$receipt.part" "$text" $_oq_is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do

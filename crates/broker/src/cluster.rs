@@ -108,6 +108,8 @@ pub(crate) struct Heard {
     pub poll: Poll,
     pub last_seen: Option<Timestamp>,
     pub silent_since: Option<Timestamp>,
+    /// When it was last asked about itself, and the start of its controller that it then gave.
+    pub described: Option<(Timestamp, Option<Timestamp>)>,
     /// How long its last listing took.
     pub took: Duration,
     /// What it said of itself over one user's connection, which that user can bend.

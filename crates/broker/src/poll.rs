@@ -123,7 +123,15 @@ impl Broker {
         if !describe {
             return listing.await;
         }
+        let asked_at = onequeue_clock::now();
         let (description, listing) = tokio::join!(adapter.describe(), listing);
+        if let Ok(description) = &description {
+            let described = Some((asked_at, description.booted_at));
+            match viewer {
+                Some(uid) => cluster.heard_by.write().entry(uid).or_default().described = described,
+                None => cluster.heard.write().described = described,
+            }
+        }
         let known = || self.site().clusters.get(&cluster.name)?.plan.description.clone();
         match (description, viewer) {
             (Ok(description), None) => self.learn(&cluster.name, description).await,

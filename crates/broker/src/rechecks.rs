@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use onequeue_model::{ControllerStarts, Job, JobId, Owner, Sighting};
 
 use crate::site::{Followed, Site};
@@ -25,5 +26,16 @@ impl Site {
     pub(crate) fn controllers(&self, home: &Followed, owner: &Owner) -> ControllerStarts {
         let members = home.plan.related.iter().filter_map(|name| self.clusters.get(name));
         members.filter_map(|member| member.description(owner)?.booted_at).collect()
+    }
+
+    /// The latest time at which [`Self::controllers`] is known to have held for all of them.
+    pub(crate) fn controllers_as_of(&self, home: &Followed, owner: &Owner) -> Option<Timestamp> {
+        let as_of = |member: &Followed| {
+            let viewer = Some(owner.uid).filter(|_| !member.cluster.access.has_poller());
+            let (asked_at, booted_at) = member.cluster.heard_as(viewer, |heard| heard.described)?;
+            // This snapshot of the site can be older than that answer.
+            (member.description(owner)?.booted_at == booted_at).then_some(asked_at)
+        };
+        home.plan.related.iter().filter_map(|name| self.clusters.get(name)).map(as_of).min()?
     }
 }

@@ -184,10 +184,13 @@ impl Reconciler {
         let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
         *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
         let mut starts = HashMap::new();
-        let mut controllers = |job: &Job| {
-            let viewer = self.cluster.viewer(&job.owner);
-            *starts.entry(viewer).or_insert_with(|| site.controllers(home, &job.owner))
-        };
+        for Job { owner, .. } in jobs.iter().map(Arc::as_ref) {
+            let read = || (site.controllers_as_of(home, owner), site.controllers(home, owner));
+            starts.entry(self.cluster.viewer(owner)).or_insert_with(read);
+        }
+        let starts_for =
+            |job: &Job| starts.get(&self.cluster.viewer(&job.owner)).copied().unwrap_or_default();
+        let controllers = |job: &Job| starts_for(job).1;
         let (checked_before, mut unchecked) = (std::mem::take(checked), HashSet::new());
         for (job, sightings) in jobs.iter().zip(&sightings) {
             match checked_before.get(&job.id) {
@@ -227,6 +230,7 @@ impl Reconciler {
                 clock_lead,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
                 controllers: controllers(job),
+                controllers_as_of: starts_for(job).0,
                 ..Evidence::new(sightings, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);

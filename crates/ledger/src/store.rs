@@ -20,10 +20,11 @@ use crate::{LedgerError, Records, Transaction, backup, probe, schema};
 pub(crate) type SharedCatalogue = RwLock<Option<Catalogue>>;
 /// Tells a writer whether its change reached the disk.
 type Reply = Box<dyn FnOnce(Result<(), LedgerError>) + Send>;
+type Query = Box<dyn FnOnce(&Records<'_>, &Damage) + Send>;
 type Change = Box<dyn FnOnce(&mut Transaction<'_>) -> Reply + Send>;
 
 enum Work {
-    Read(Box<dyn FnOnce(&Records<'_>, &Damage) + Send>),
+    Read(Query),
     Write(Change),
     BackUp(PathBuf, oneshot::Sender<Result<(), LedgerError>>),
 }

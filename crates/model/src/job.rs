@@ -86,6 +86,9 @@ pub struct Job {
     pub relaunches: u32,
     /// No copy is made before this time.
     pub not_before: Option<Timestamp>,
+    /// For how many more jobs a large record counts against its owner's limit.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub extra_weight: u32,
     /// Oldest first. Only a race has several that are not withdrawn.
     pub copies: Vec<JobCopy>,
     /// When the backup that it was restored from was taken, while it may have run since.
@@ -203,7 +206,7 @@ pub struct JobCopy {
     /// Its name in the last listing, which a scheduler may have derived from the job's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listed_name: Option<String>,
-    /// When its cluster's controllers had last started, as of its submit.
+    /// When its cluster's controllers had last started, as of its submit or a time during its run.
     pub controllers: ControllerStarts,
     /// Where in the gate the latest `open` that names it belongs.
     pub gate_index: usize,
@@ -270,8 +273,8 @@ pub enum Sending {
 pub struct WatchedRequeue {
     /// The scheduler's count after it.
     pub restarts: u32,
-    /// When it was first listed, by the system's clock.
-    pub listed_at: Timestamp,
+    /// When the daemon learned of it, by the system's clock.
+    pub noticed_at: Timestamp,
     /// The listing before had the job as ended.
     pub follows_end: bool,
 }

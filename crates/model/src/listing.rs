@@ -197,15 +197,19 @@ impl Row {
     fn is(&self, copy: &JobCopy) -> bool {
         let same_token = copy.token.is_some() && self.token == copy.token;
         let same_submit = copy.native_submit == Some(self.submitted_at);
+        // A requeue renews the submit time, which Slurm does some time after it counts the restart.
+        let is_requeued = self.restarts > 0 && self.restarts >= copy.restarts;
         match &copy.native_id {
             known if known.as_ref() != Some(&self.native_id) => false,
             // Its owner can point a job's output elsewhere, which drops the token.
-            _ if copy.token.is_some() => same_token || (self.token.is_none() && same_submit),
+            _ if copy.token.is_some() && self.token.is_none() => {
+                same_submit || (is_requeued && copy.listed_name.as_ref() == Some(&self.name))
+            }
+            _ if copy.token.is_some() => same_token,
             // A sibling stamps its own submit time, but its ids are the origin's.
             _ if self.from_sibling => self.origin.as_ref() == copy.members.first(),
             _ if self.restamped => copy.native_submit <= Some(self.submitted_at),
-            // A requeue resets the submit time.
-            _ => same_submit || copy.native_submit.is_none() || self.restarts > copy.restarts,
+            _ => same_submit || copy.native_submit.is_none() || is_requeued,
         }
     }
 }

@@ -135,10 +135,9 @@ pub(crate) fn of_own(
         (Ending::Completed | Ending::Failed, Run::Ended(receipt)) if receipt.exit_code != 0 => {
             Outcome::sure(State::Failed, Some(receipt.exit_code), receipt.describe())
         }
-        // These are the warnings of a kill. A script that traps them can exit 0.
+        // A script that traps the signal can exit 0.
         (Ending::Completed, Run::Ended(receipt))
-            if record.hides_cancel
-                && receipt.signals.iter().any(|s| s == "USR2" || s == "TERM") =>
+            if record.hides_cancel && receipt.may_show_cancel() =>
         {
             let why = format!("{cluster} does not record whether it was cancelled");
             let reason = format!("{}, and {why}; look at its output", receipt.describe());

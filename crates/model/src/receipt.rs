@@ -16,6 +16,8 @@ pub struct Receipt {
     pub signals: Vec<String>,
     /// Why the script could not be started.
     pub error: Option<String>,
+    /// False if the job's scheduler is known never to stop a job with TERM.
+    pub cancels_by_term: bool,
     /// Whether the run came to its own end, with no cancel or requeue under way or due. The receipts
     /// of wrappers that were queued before this key existed do not say.
     pub finality: Option<bool>,
@@ -34,6 +36,7 @@ impl Receipt {
             ended_at: Timestamp::from_second(value("ended")?.parse().ok()?).ok()?,
             signals: value("signals")?.split_whitespace().take(16).map(str::to_owned).collect(),
             error: value("error").filter(|error| !error.is_empty()).map(str::to_owned),
+            cancels_by_term: value("cancels_by_term") != Some("0"),
             finality: value("final").map(|value| value == "1"),
         })
     }
@@ -43,14 +46,20 @@ impl Receipt {
         self.finality == Some(true)
     }
 
+    /// Whether a signal came with which a scheduler stops a job, or warns it of that.
+    pub(crate) fn may_show_cancel(&self) -> bool {
+        self.signals.iter().any(|name| name == "USR2" || (name == "TERM" && self.cancels_by_term))
+    }
+
     pub fn to_text(&self) -> String {
         let finality = self.finality.map(|it| format!("final={}\n", u8::from(it)));
         format!(
-            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\n{}{LAST_LINE}\n",
+            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\ncancels_by_term={}\n{}{LAST_LINE}\n",
             self.exit_code,
             self.ended_at.as_second(),
             self.signals.join(" "),
             self.error.as_deref().unwrap_or_default().replace('\n', " "),
+            u8::from(self.cancels_by_term),
             finality.unwrap_or_default(),
         )
     }
@@ -79,6 +88,7 @@ mod tests {
             ended_at: Timestamp::UNIX_EPOCH,
             signals: vec!["TERM".into()],
             error: None,
+            cancels_by_term: false,
             finality: Some(false),
         };
         let text = receipt.to_text();

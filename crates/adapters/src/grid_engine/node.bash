@@ -32,6 +32,12 @@ _oq_check_end() {
 }
 _oq_user=${USER:-*}
 
+# Unless the site has chosen other signals, Grid Engine stops a job with KILL and warns it with USR2.
+# A TERM then comes from the job itself, as from `trap 'kill 0' EXIT`.
+if [[ $(command -p grep -csxE 'terminate_method=NONE|notify_kill=default' "${SGE_JOB_SPOOL_DIR:-}/config") == 2 ]]; then
+    _oq_cancels_by_term=0
+fi
+
 _oq_enter() {
     local _oq_node _oq_slots _oq_cpus=0 _oq_all=()
     [[ ! -r ${PE_HOSTFILE:-} ]] || while read -r _oq_node _oq_slots _; do

@@ -180,6 +180,7 @@ async fn run(
     }
     let receipt = |exit_code, signals: Vec<String>, error| Receipt {
         exit_code,
+        cancels_by_term: true,
         finality: Some(signals.is_empty()),
         ended_at: onequeue_clock::wall(),
         signals,

@@ -70,8 +70,6 @@ _oq_is_requeue_code() {
 _oq_check_end() {
     local had_term=0
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
-    # A node that shuts down kills the script before the controller knows of it.
-    ((had_term)) && _oq_is_kill_code "$1" && return
     # After a crash, the controller may list another launch under this id as running.
     ((had_term)) && _oq_is_stop_logged && return
     _oq_read_job_state

@@ -184,6 +184,17 @@ fn run_that_outlived_a_signal_is_the_jobs_end_unless_the_scheduler_may_be_stoppi
 }
 
 #[test]
+fn script_that_kills_its_own_group_has_ended_the_job_unless_the_scheduler_gives_no_answer() {
+    for (listed, is_final) in [("RUNNING|0|N/A|None", true), ("", false)] {
+        let staged = Staged::new("kill 0; sleep 900");
+        staged.answer("squeue", listed);
+        staged.append(&Entry::Open(vec![token(0)]));
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(143));
+        assert_eq!(staged.contents().receipt.unwrap().is_final(), is_final);
+    }
+}
+
+#[test]
 fn requeue_that_only_the_log_tells_of_counts_only_if_the_controller_never_answers() {
     let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
     for (squeue, is_final) in [("exit 1", true), ("exec sleep 900", false)] {

@@ -25,6 +25,8 @@ impl Pass<'_> {
 
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         self.read_claim(copy);
+        self.read_working_directory(copy);
+        self.note_controllers_during_run(copy);
         self.notice_forgotten_run(copy, sighting);
         if self.job.state.is_final() && !self.is_reopened(copy, sighting) {
             return;
@@ -130,6 +132,14 @@ impl Pass<'_> {
         self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
         if copy.current_claim().is_some() {
             self.job.started_at = Some(claim.at);
+        }
+    }
+
+    /// The node may lack a working directory that the cluster's submit host has.
+    fn read_working_directory(&self, copy: &mut JobCopy) {
+        let chosen = self.spool().and_then(|spool| spool.other_directory());
+        if copy.stand_in.is_none() && self.job.routing.abroad.contains(&copy.via) {
+            copy.stand_in = chosen.map(str::to_owned);
         }
     }
 

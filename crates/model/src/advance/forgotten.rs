@@ -6,42 +6,50 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{CLOCK_SKEW, Pass};
+use super::{Action, CLOCK_SKEW, Pass};
 use crate::gate::Entry;
 use crate::{Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State, WatchedRequeue};
 
 /// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
-/// A controller that has forgotten an end takes longer than this to requeue the job: by default, 20 s
-/// pass after its start before it misses a job on a node.
-const TOO_SOON_FOR_A_CRASH: SignedDuration = SignedDuration::from_secs(15);
+/// A controller that has not heard of an end takes longer than this to miss the job on its node.
+const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
 impl WatchedRequeue {
-    /// Whether it came too soon after the run's end, or after a listing of that, for a crash to be
-    /// its cause. Then someone asked for it.
-    fn was_requested(self, receipt: &Receipt) -> bool {
-        self.follows_end || self.listed_at.duration_since(receipt.ended_at) < TOO_SOON_FOR_A_CRASH
+    /// Whether it came closely after the run's end, or after a listing of that end.
+    fn is_close_to_end(self, receipt: &Receipt) -> bool {
+        self.follows_end || self.noticed_at.duration_since(receipt.ended_at) < CLOSELY
     }
 }
 
 impl Pass<'_> {
     /// `last_seen` is the time of the listing before this one.
     pub(super) fn watch_requeue(
-        &self,
+        &mut self,
         copy: &mut JobCopy,
         sighting: &Sighting<'_>,
         last_seen: Option<Timestamp>,
     ) {
         if let Sighting::Seen(Seen { row, asked_at, .. }) = sighting
+            && copy.token.is_some()
             && row.restarts > copy.restarts
             && row.hindrance != Hindrance::FalseStart
-            && last_seen.is_some_and(|at| asked_at.duration_since(at) < TOO_SOON_FOR_A_CRASH)
+            && last_seen.is_some_and(|at| asked_at.duration_since(at) < CLOSELY)
         {
             copy.watched_requeue = Some(WatchedRequeue {
                 restarts: row.restarts,
-                listed_at: self.wall(*asked_at),
+                noticed_at: self.wall(self.now),
                 follows_end: copy.record.as_ref().is_some_and(|record| !record.may_requeue),
             });
+            self.actions.push(Action::Describe);
+        }
+    }
+
+    /// A controller that restarted before the run's end cannot have forgotten that end.
+    pub(super) fn note_controllers_during_run(&self, copy: &mut JobCopy) {
+        let is_running = self.spool().is_some_and(|spool| spool.receipt.is_none());
+        if is_running && copy.current_claim().is_some() {
+            copy.controllers = self.evidence.controllers;
         }
     }
 
@@ -116,13 +124,20 @@ impl Pass<'_> {
         let spool = self.spool()?;
         let is_open = matches!(spool.gate.0.last(), Some(Entry::Open(_)));
         let watched = copy.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
-        let was_requested = watched
-            .zip(spool.receipt.as_ref())
-            .is_some_and(|(it, receipt)| it.was_requested(receipt));
+        // Someone must have asked for such a requeue, unless a controller has forgotten the end. That
+        // controller would requeue the job for a preemption or a node failure at any moment.
+        let requested = watched.filter(|requeue| {
+            spool.receipt.as_ref().is_some_and(|receipt| requeue.is_close_to_end(receipt))
+                && copy.controllers == self.evidence.controllers
+                && !copy.closing
+        });
         if !is_final || is_open {
             (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
-        } else if was_requested && !copy.closing {
-            self.append(Entry::Open(copy.token.iter().cloned().collect()));
+        } else if let Some(requeue) = requested {
+            let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
+            if as_of > Some(requeue.noticed_at) {
+                self.append(Entry::Open(copy.token.iter().cloned().collect()));
+            }
         } else {
             return Some(
                 "requeued it after its script had ended, as a controller does that has forgotten the \

@@ -59,6 +59,14 @@ pub struct SpoolContents {
     pub stated_end: Option<Record>,
 }
 
+impl SpoolContents {
+    /// The directory that the wrapper says it uses, on a node that lacks the job's working directory.
+    fn other_directory(&self) -> Option<&str> {
+        let mut wrappers = self.messages.lines().filter(|line| line.starts_with("onequeue: "));
+        wrappers.find_map(|line| Some(line.rsplit_once(", so the job runs in ")?.1))
+    }
+}
+
 /// What the scheduler's accounting says of the active copy.
 #[derive(Clone, Debug, Default)]
 pub enum Account {
@@ -87,8 +95,10 @@ pub struct Evidence<'a> {
     pub clock_lead: SignedDuration,
     /// The least time for which the scheduler of the job's `via` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
-    /// When the controllers of the job's `via` last started.
+    /// When the controllers of the job's `via` last started, as known before the look into the spool.
     pub controllers: ControllerStarts,
+    /// A time by which none of them had restarted again.
+    pub controllers_as_of: Option<Timestamp>,
     /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
     pub cluster_of: &'a dyn Fn(&str, &str) -> String,
 }
@@ -104,6 +114,7 @@ impl<'a> Evidence<'a> {
             clock_lead: SignedDuration::ZERO,
             lists_ended_for: SignedDuration::ZERO,
             controllers: ControllerStarts::default(),
+            controllers_as_of: None,
             cluster_of,
         }
     }

@@ -362,6 +362,7 @@ impl World {
             let by_itself = matches!(ending, Ending::Completed | Ending::Failed);
             let signals = if by_itself { Vec::new() } else { vec!["TERM".to_owned()] };
             let receipt = Receipt {
+                cancels_by_term: true,
                 exit_code,
                 ended_at: self.now,
                 signals,
@@ -404,6 +405,7 @@ impl World {
             account: Account::NotKept,
             last_seen,
             controllers: self.clusters[place_of(&job.via)].started_at.into_iter().collect(),
+            controllers_as_of: Some(self.now),
             lists_ended_for: LISTS_ENDED_FOR,
             ..Evidence::new(sightings, &|_, member| member.to_owned())
         };

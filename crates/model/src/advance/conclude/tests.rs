@@ -25,7 +25,8 @@ fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
     };
     let mut job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
     let (signals, error, finality) = (Vec::new(), None, Some(false));
-    let receipt = Receipt { exit_code, ended_at: at(3), signals, error, finality };
+    let receipt =
+        Receipt { exit_code, ended_at: at(3), signals, error, cancels_by_term: true, finality };
     for now in (20..40).map(at) {
         let absent =
             Sighting::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };

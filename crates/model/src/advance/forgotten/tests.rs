@@ -14,23 +14,43 @@ fn at(second: i64) -> Timestamp {
 /// The state of a job whose script exited with 0 at 10 s, and the last entry of its gate, after
 /// listings that are each a time, a state and a restart count.
 fn after(finality: Option<bool>, listings: &[(i64, NativeState, u32)]) -> (State, &'static str) {
+    after_restart(i64::MAX, finality, listings)
+}
+
+/// The same if the controller restarted at some time. The daemon learns of a restart only by the
+/// third pass over a listing, and the receipt is there from 10 s on.
+fn after_restart(
+    restart: i64,
+    finality: Option<bool>,
+    listings: &[(i64, NativeState, u32)],
+) -> (State, &'static str) {
     let (token, native_id) = (Token::from_random(1), "7".to_owned());
     let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
     let copies =
         vec![JobCopy { token: Some(token), sending: Sending::Accepted, ..JobCopy::default() }];
     let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
-    let receipt =
-        Receipt { exit_code: 0, ended_at: at(10), signals: Vec::new(), error: None, finality };
-    let mut last_seen = None;
-    for (second, state, restarts) in listings.iter().flat_map(|listing| [listing; 3]).cloned() {
+    let receipt = Receipt {
+        exit_code: 0,
+        ended_at: at(10),
+        signals: Vec::new(),
+        error: None,
+        cancels_by_term: true,
+        finality,
+    };
+    let (mut last_seen, mut described_at) = (None, 0);
+    let passes = listings.iter().flat_map(|listing| (0..5).map(|pass| (pass, listing.clone())));
+    for (pass, (second, state, restarts)) in passes {
+        described_at = if pass == 2 { second + 1 } else { described_at };
         let row = Row { native_id: "7".into(), state, restarts, ..Row::default() };
         let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
-        let (gate_now, receipt) = (gate.clone(), Some(receipt.clone()));
+        let (gate_now, receipt) = (gate.clone(), (second >= 10).then(|| receipt.clone()));
         let contents = SpoolContents { gate: gate_now, receipt, ..Default::default() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
             last_seen: vec![last_seen.replace(at(second))],
+            controllers: (restart < described_at).then(|| at(restart)).into_iter().collect(),
+            controllers_as_of: Some(at(described_at)),
             ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
         };
         let step =
@@ -78,6 +98,15 @@ fn requeue_that_is_seen_to_follow_closely_on_the_end_is_let_through() {
     assert_eq!(after(Some(true), &late), (State::Ending, "shut"));
     let revived = [ended, (14, RUNNING, 0), (17, PENDING, 1)];
     assert_eq!(after(Some(true), &revived), (State::Completed, "shut"));
+}
+
+#[test]
+fn requeue_is_barred_however_close_to_the_end_if_the_controller_has_restarted_since_the_end() {
+    let listings = [(8, RUNNING, 0), (14, PENDING, 1)];
+    assert_eq!(after_restart(11, Some(true), &listings), (State::Ending, "shut"));
+    assert_eq!(after_restart(5, Some(true), &listings), (State::Pending, "open"));
+    let listings = [(11, COMPLETED, 0), (17, PENDING, 1)];
+    assert_eq!(after_restart(13, Some(true), &listings), (State::Completed, "shut"));
 }
 
 #[test]

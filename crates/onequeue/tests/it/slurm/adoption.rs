@@ -28,6 +28,27 @@ fn adopted_job_keeps_one_id_and_takes_orders() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn adopted_job_that_is_slow_to_stop_keeps_its_id_through_a_requeue() {
+    let lab = Lab::sharing(&["teach"]);
+    let script = "trap './job.sh; exit' TERM; touch started; sleep 900 & wait";
+    let native_id = lab.sbatch("teach", &format!("--wrap \"{script}\""));
+    let id = lab.until_state(&format!("teach:{native_id}"), "running")["id"].to_string();
+    lab.until_file("started");
+    // The new submit time must differ from the old.
+    let second = || jiff::Timestamp::now().as_second();
+    let began = second();
+    until("the second has passed", || second() > began);
+    lab.slurm("teach", &format!("scontrol requeue {native_id}"));
+    lab.until_job(&id, "requeued", |job| job["restarts"] == 1);
+    lab.go();
+    lab.until_state(&id, "pending");
+    lab.ok(&format!("onequeue cancel {id}"));
+    lab.until_state(&id, "cancelled");
+    assert_eq!(lab.jobs("--all").iter().filter(|job| job["native_id"] == *native_id).count(), 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn throttled_array_is_not_over_while_a_task_is_queued() {
     let lab = Lab::sharing(&["teach"]);
     let script = "'case $SLURM_ARRAY_TASK_ID in 0) ;; 9) exit 9 ;; *) ./job.sh ;; esac'";

@@ -145,10 +145,9 @@ fn controller_that_launches_a_job_again_does_not_run_its_script_again() {
     assert!(lab.read(&output).starts_with("the first run's output"));
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn second_launch_that_the_node_refuses_is_no_requeue() {
-    let lab = Lab::owning(&["teach"]);
+/// Gives the ids of a job that has run on teach, whose controller forgot that and tried to launch it
+/// again. The daemon is stopped.
+pub(super) fn ended_and_launched_again(lab: &Lab) -> (String, String) {
     let id = lab.submit("--hold -w teach1 job.sh");
     let native_id = lab.native_id(&id);
     lab.ok("onequeue stop");
@@ -163,6 +162,14 @@ fn second_launch_that_the_node_refuses_is_no_requeue() {
     lab.slurm("teach", &format!("scontrol release {native_id}"));
     let show = format!("scontrol show job {native_id}");
     until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
+    (id, native_id)
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn second_launch_that_the_node_refuses_is_no_requeue() {
+    let lab = Lab::owning(&["teach"]);
+    let (id, native_id) = ended_and_launched_again(&lab);
     lab.resume_nodes("teach");
     assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
     lab.until_native("teach", &native_id, "CANCELLED");

@@ -107,3 +107,22 @@ fn refusal_by_a_sites_wrapper_is_final_and_quoted() {
         .refused(&["teach rejected the job", "Your allocation is used up."]);
     assert_eq!(lab.read("tries"), "\n");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_whose_output_was_redirected_in_slurm_keeps_its_id_through_a_requeue() {
+    let lab = Lab::sharing(&["teach"]);
+    let id = lab.submit("--hold job.sh");
+    let native_id = lab.native_id(&id);
+    // A command that needs a new listing, so that the daemon has seen the job with its token.
+    lab.ok("onequeue cancel --dry-run -M teach --name none || true");
+    lab.slurm("teach", &format!("scontrol update job={native_id} StdOut=$PWD/elsewhere"));
+    lab.ok(&format!("onequeue release {id}"));
+    lab.until_state(&id, "running");
+    lab.until_runs(1);
+    lab.slurm("teach", &format!("scontrol requeue {native_id}"));
+    lab.until_job(&id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
+    lab.ok(&format!("onequeue cancel {id}"));
+    lab.until_state(&id, "cancelled");
+    assert_eq!(lab.jobs("--all").iter().filter(|job| job["native_id"] == *native_id).count(), 1);
+}

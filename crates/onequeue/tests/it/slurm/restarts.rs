@@ -1,7 +1,8 @@
 //! A script that has ended starts again only if someone asked for that, with or without the daemon.
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 
+use super::exactly_once::ended_and_launched_again;
 use crate::support::lab::{DIR, Lab};
 use crate::support::{assert_has, until};
 
@@ -61,20 +62,7 @@ fn ended_jobs_do_not_run_again_after_a_takeover_by_a_backup_that_has_them_as_run
 #[ignore = "needs the lab"]
 fn relaunched_job_that_is_released_while_the_daemon_is_down_does_not_run_again() {
     let lab = Lab::owning(&["teach"]);
-    let id = lab.submit("--hold -w teach1 job.sh");
-    let native_id = lab.native_id(&id);
-    lab.ok("onequeue stop");
-    lab.checkpoint("teach");
-    lab.slurm("teach", &format!("scontrol release {native_id}"));
-    lab.until_runs(1);
-    lab.signal_controller("teach", Signal::SIGKILL);
-    lab.go();
-    until("the script has ended", || lab.sh(&format!("ls oq/spool/{id}-*/receipt.1")).code == 0);
-
-    lab.crash_controller("teach");
-    lab.slurm("teach", &format!("scontrol release {native_id}"));
-    let show = format!("scontrol show job {native_id}");
-    until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
+    let (id, native_id) = ended_and_launched_again(&lab);
     lab.until_native("teach", &native_id, "PENDING");
     lab.resume_nodes("teach");
     lab.slurm(
@@ -119,6 +107,29 @@ fn job_runs_again_after_its_own_requeue_a_requeue_exit_code_or_a_requeue_of_its_
         assert_eq!(lab.until_state(id, "completed")["restarts"], 1);
     }
     assert_eq!(lab.runs(), 6);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn ended_job_that_a_restarted_controller_requeues_at_once_does_not_run_again() {
+    let lab = Lab::owning(&["dev"]);
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.until_runs(1);
+    lab.checkpoint("dev");
+    lab.until_job(&id, "followed", |job| job["state"] == "running" && job["stale"] == false);
+    lab.go();
+    lab.until_native("dev", &native_id, "COMPLETED");
+    // The daemon sees neither the crash nor a gap in its listings.
+    let daemon = lab.daemon().unwrap();
+    kill(daemon, Signal::SIGSTOP).unwrap();
+    lab.crash_controller("dev");
+    // To the daemon, this is no different from a preemption or a node's failure.
+    lab.slurm("dev", &format!("scontrol requeue {native_id}"));
+    kill(daemon, Signal::SIGCONT).unwrap();
+    lab.until_native("dev", &native_id, "CANCELLED");
+    assert_eq!(lab.until_state(&id, "completed")["restarts"], 0);
+    assert_eq!(lab.runs(), 1);
 }
 
 #[test]

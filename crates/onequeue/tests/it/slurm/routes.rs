@@ -128,6 +128,7 @@ fn job_on_other_storage_gets_a_directory_of_its_own_if_its_working_directory_is_
     assert_has(&output, &["has no /no/such, so the job runs in"]);
     let dir = output.lines().next().unwrap();
     assert!(dir.starts_with(&format!("{home}/onequeue-jobs/{id}")), "{output}");
+    assert_has(&lab.why(&id), &[dir]);
     lab.ok(&format!("rmdir {dir}"));
 }
 
