@@ -55,6 +55,10 @@ impl Broker {
                     (full_at, full_took) = (now, began.elapsed());
                 }
                 let whole = self.queue_for_routing(&site, &cluster, &listing).await;
+                let account = match listing.is_own_only {
+                    true => self.asker(&cluster, None).await.map(|(_, account)| account),
+                    false => None,
+                };
                 surveyed_at = Instant::now();
                 let reading = Reading::of(&layout, listing.rows(), onequeue_clock::wall());
                 self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
@@ -62,8 +66,12 @@ impl Broker {
                 let _no_booking_is_under_way = self.forecasts.booking.write().await;
                 let (queue, queue_took) = whole.unzip();
                 let took = took + queue_took.unwrap_or_default();
-                let counted = queue.as_ref().unwrap_or(&listing);
-                let load = self.load_of(&cluster.name, Arc::clone(&layout), counted);
+                // The user's own jobs come from the poll, which the nodes were surveyed after. An older
+                // listing could have one as waiting whose room on its node is already taken.
+                let others = queue.iter().zip(&account).flat_map(|(queue, account)| {
+                    queue.rows().iter().filter(|row| !row.owner.is(account))
+                });
+                let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing, others);
                 let forecast = Forecast::new(load, listing.asked_at.min(full_at), took);
                 let forecast = forecast.with_queue_as_of(queue.map(|it| it.asked_at), took);
                 self.forecasts.publish(&cluster.name, forecast);
@@ -97,8 +105,15 @@ impl Broker {
         Some((answer.listing.ok()?, answer.took))
     }
 
-    /// The load by a listing, with the jobs that have been sent there since or are about to be.
-    fn load_of(&self, name: &str, layout: Arc<Layout>, listing: &Listing) -> Load {
+    /// The load by a listing and the rows that it leaves out, with the jobs that have been sent there
+    /// since or are about to be.
+    fn load_of<'a>(
+        &self,
+        name: &str,
+        layout: Arc<Layout>,
+        listing: &'a Listing,
+        others: impl Iterator<Item = &'a Row>,
+    ) -> Load {
         let (site, now) = (self.site(), onequeue_clock::wall());
         let dialect =
             site.clusters.get(name).map(|it| it.plan.file.dialect.clone()).unwrap_or_default();
@@ -116,7 +131,7 @@ impl Broker {
             }
         }
         let known = |row: &Row| Some(dialect.resources(listed.get(&row.native_id)?));
-        let mut load = Load::new(layout, listing.rows(), known, now);
+        let mut load = Load::new(layout, listing.rows().iter().chain(others), known, now);
         unlisted.into_iter().for_each(|asked| load.book(&dialect.resources(asked), now));
         load.raced =
             jobs.iter().filter(|job| job.routing.is_race()).count().try_into().unwrap_or(u32::MAX);

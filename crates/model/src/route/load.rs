@@ -61,9 +61,9 @@ fn seconds(limit: Option<TimeLimit>, partition: &Partition) -> Option<i64> {
 
 impl Load {
     /// `known` gives what a waiting row asks for, where more is known than its number of CPUs.
-    pub fn new(
+    pub fn new<'a>(
         layout: Arc<Layout>,
-        rows: &[Row],
+        rows: impl IntoIterator<Item = &'a Row>,
         known: impl Fn(&Row) -> Option<Resources>,
         now: Timestamp,
     ) -> Self {
