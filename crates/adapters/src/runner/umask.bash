@@ -3,7 +3,8 @@
 # find out (run or read), the mark, a time limit in seconds, and the umask before the shell's startup
 # files, which is empty over SSH.
 
-question="echo; echo $2; umask"
+mark=$2
+question="echo; echo $mark; umask"
 limit=(timeout -s KILL "$3")
 
 # Asks the user's login shell.
@@ -17,30 +18,31 @@ _run() {
     "${limit[@]}" setsid "$SHELL" "${options[@]}" <<<"$question"
 }
 
-# FILE DEPTH. Takes over the file's umask commands, and those of the files in the home that it sources.
-# A command that does not begin its line may be conditional, so it can only make the umask stricter.
+# FILE DEPTH. Adds the umask commands of the file, and of those that it sources, to `strictest`. Sets
+# `overrides` if one begins its line, and so is probably run at every login.
 _scan() {
-    local line before
-    local sets='(^|[[:space:];&|])umask[[:space:]]+([0-7]+|[ugoa][-+=ugoarwx,]+)'
-    local sources='(^|[[:space:];&|])(\.|source)[[:space:]]+(~|[$]HOME|[$][{]HOME[}])/([^[:space:];&|]+)'
-    [[ -f $1 ]] && (($2 < 4)) || return 0
+    local line file before='(^|[[:space:];&|])'
+    local sets=$before'umask[[:space:]]+([0-7]+|[ugoa][-+=ugoarwx,]+)'
+    local sources=$before'(\.|source|for [[:alnum:]_]+ in)[[:space:]]+(/[^[:space:];&|]+)'
+    [[ -f $1 ]] && (($2 < 4 && files_left-- > 0)) || return 0
     while IFS= read -r line; do
         line=${line%%#*} line=${line//[\"\']/}
+        # shellcheck disable=SC2016,SC2088 # these are the words as the file has them
+        for file in '~/' '$HOME/' '${HOME}/'; do line=${line//"$file"/"$HOME/"}; done
         if [[ $line =~ $sets ]]; then
-            before=$(umask)
-            umask "${BASH_REMATCH[2]}"
-            [[ $line == umask* ]] || umask "$(printf %o $((before | $(umask))))"
+            strictest=$((strictest | $(umask "${BASH_REMATCH[2]}" && umask || echo 0)))
+            [[ $line != umask[[:space:]]* ]] || overrides=1
         elif [[ $line =~ $sources ]]; then
-            _scan "$HOME/${BASH_REMATCH[4]}" $(($2 + 1))
+            # Unquoted, for a pattern such as ~/.bashrc.d/*.
+            for file in ${BASH_REMATCH[3]}; do _scan "$file" $(($2 + 1)); done
         fi
-    done < <(grep -aE -m 500 'umask|(\.|source)[[:space:]]' -- "$1")
+    done < <(grep -aE -m 500 'umask|(\.|source|in)[[:space:]]' -- "$1")
 }
 
 # Runs the site's own startup files, and only reads the user's.
 _read() {
-    local name names site
-    site=$(HOME=/nonexistent "${limit[@]}" bash --norc -pc '. /etc/profile >/dev/null; umask') || exit
-    umask "$site" || exit
+    local name names site strictest=0 overrides=0 files_left=200
+    site=$(HOME=/nonexistent _run) && site=${site##*"$mark"$'\n'} && umask "${site%%$'\n'*}" || exit
     case $SHELL in
     *zsh) names=(.zshenv .zprofile .zshrc .zlogin) ;;
     *csh) names=(.cshrc .tcshrc .login) ;;
@@ -53,6 +55,8 @@ _read() {
     *) names=(.profile) ;;
     esac
     for name in "${names[@]}"; do _scan "$HOME/$name" 0; done
+    ((overrides)) || strictest=$((strictest | $(umask)))
+    umask "$(printf %o $strictest)"
     eval "$question"
 }
 

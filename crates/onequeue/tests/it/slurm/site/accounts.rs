@@ -141,3 +141,25 @@ fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
     // His own programs do not run on the daemon's host.
     bob.ok("[[ ! -e ran ]]");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn upload_is_as_private_as_the_login_wherever_its_umask_is_set() {
+    let host = Host::serving(&[]);
+    let (ann, bob) = (&host.site.ann, &host.site.bob);
+    ann.write(".profile", "umask 002\nfor file in ~/.bashrc.d/*; do . \"$file\"; done");
+    ann.write(".bashrc.d/group", format!("source {}/private", ann.dir()));
+    ann.write("private", "umask 077\nshare() {\numask 002\n}");
+    bob.write(".profile", "umask-open() { umask 002; }");
+    host.change(&format!(
+        "echo 'umask 027' >>/etc/bash.bashrc
+         sed -i 's|/home/labuser1|{}|; s|/home/labuser2|{}|' /etc/passwd",
+        ann.dir(),
+        bob.dir()
+    ));
+    for (user, mode) in [(&**ann, "600"), (bob, "640")] {
+        let upload = format!("/files/upload?path={}/sent", user.dir());
+        assert_eq!(Tab::of(user).send(&upload, "-T job.sh").0, 204);
+        assert_eq!(user.ok("stat -c %a sent"), mode);
+    }
+}
