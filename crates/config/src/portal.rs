@@ -88,12 +88,16 @@ impl FrontProxy {
         };
         let file = self.secret_file.as_ref().map(|file| config.join(file));
         let file = file.ok_or_else(|| useless("the proxy has no secret to prove itself with"))?;
-        let read = || Ok((std::fs::read_to_string(&file)?, is_public(&file)?));
-        let (text, is_public) = read().map_err(|error: std::io::Error| {
+        let read = || Ok((std::fs::read(&file)?, is_public(&file)?));
+        let (bytes, is_public) = read().map_err(|error: std::io::Error| {
             useless(&format!("its secret cannot be read: {error}"))
         })?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         if text.trim().is_empty() {
             return Err(useless("its secret is empty"));
+        }
+        if text.trim().contains(|letter: char| letter.is_control() || !letter.is_ascii()) {
+            return Err(useless("its secret is not one line of ASCII, as a header must be"));
         }
         let exposure = is_public.then(|| {
             let message =
@@ -212,5 +216,18 @@ mod tests {
         let users = Users { domain: Some("uni.example".to_owned()), map };
         let names = ["ann@UNI.example", "ann@far.example", "ann", "guest@far.example"];
         assert_eq!(names.map(|it| users.account(it)), [Some("ann"), None, None, Some("visitor7")]);
+    }
+
+    #[test]
+    fn proxys_secret_is_read_as_editors_save_it_and_refused_if_no_header_can_carry_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let (header, secret_file) = ("x-user".to_owned(), Some("secret".into()));
+        let proxy = FrontProxy { header, peers: Vec::new(), secret_file, sign_out_url: None };
+        let read = |saved: &str| {
+            std::fs::write(dir.path().join("secret"), saved).unwrap();
+            proxy.secret(dir.path()).map(|secret| secret.text)
+        };
+        assert_eq!(read("\u{feff}s3cret\r\n"), Ok("s3cret".to_owned()));
+        assert!(read("two\nlines\n").unwrap_err().message.contains("not one line"));
     }
 }

@@ -173,6 +173,16 @@ mod tests {
     }
 
     #[test]
+    fn empty_documents_are_skipped_and_a_second_one_with_settings_is_refused() {
+        assert_eq!(
+            parsed("---\n---\npoll_seconds: 9\n---\n# The end.\n"),
+            parsed("poll_seconds: 9")
+        );
+        let problem = Settings::parse("f", "poll_seconds: 9\n---\ndefault: a").unwrap_err();
+        assert_eq!(problem.message, "it has several YAML documents");
+    }
+
+    #[test]
     fn quotes_case_and_brackets_around_one_item_do_not_matter() {
         let plain = "poll_seconds: 7\nconfirm_seconds: 9\nfirst_job_id: 1000\nprivate_jobs: true\n\
             adopt: mine\nadmins: ['100']\nstorage: '3.10'\ndefault: 'no'\n\
@@ -194,6 +204,14 @@ mod tests {
             ("private_jobs: maybe", "'private_jobs' must be true or false"),
             ("admins: wheel, staff", "'admins' must be a list, such as [a, b]"),
             ("adopt: ours", "'adopt' must be one of: all, mine"),
+            (
+                "portal: {listen: 8470}",
+                "'portal.listen' must be an IP address and a port, such as 127.0.0.1:8470",
+            ),
+            (
+                "portal: {url: a.org}",
+                "'portal.url' must be a whole URL, such as https://hpc.example.org",
+            ),
             ("portal: on", "'portal' must be a set of 'key: value' lines"),
             ("api: {listen: '[::1]:1', key: k}", "'api' needs a value for 'certificate'"),
         ] {

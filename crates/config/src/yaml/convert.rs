@@ -60,7 +60,16 @@ impl std::error::Error for Fault {}
 
 impl de::Error for Fault {
     fn custom<T: fmt::Display>(cause: T) -> Self {
-        Self { complaint: format!("cannot be used: {cause}"), setting: None }
+        // These are the words of the parsers of addresses.
+        match cause.to_string() {
+            cause if cause.starts_with("invalid socket address") => {
+                Self::must_be("an IP address and a port, such as 127.0.0.1:8470")
+            }
+            cause if cause.starts_with("relative URL") => {
+                Self::must_be("a whole URL, such as https://hpc.example.org")
+            }
+            cause => Self { complaint: format!("cannot be used: {cause}"), setting: None },
+        }
     }
 
     /// Leaves the value out, since it can be a secret.

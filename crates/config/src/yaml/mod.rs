@@ -16,7 +16,7 @@ fn parse<T: DeserializeOwned>(file: &str, text: &str) -> Result<Option<T>, Probl
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         with_snippet: false,
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
         let hint =
@@ -30,7 +30,13 @@ fn parse<T: DeserializeOwned>(file: &str, text: &str) -> Result<Option<T>, Probl
             Some(at) => problem.at(format_args!("{file}:{}:{}", at.line(), at.column())),
             None => problem.at(file),
         }
-    })
+    });
+    let mut documents: Vec<T> = documents?;
+    if documents.len() > 1 {
+        let hint = "remove the '---' line between them";
+        return Err(Problem::new("it has several YAML documents", hint).at(file));
+    }
+    Ok(documents.pop())
 }
 
 /// Reads a file of settings by the rules of [`convert`]. Also returns the dotted paths of the keys
