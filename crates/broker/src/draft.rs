@@ -21,7 +21,7 @@ use crate::drop_in::Inside;
 use crate::outlook::Recency;
 use crate::policy::{Judged, Plea};
 use crate::site::Site;
-use crate::{Broker, BrokerError, Caller, ErrorKind, native_array};
+use crate::{Broker, BrokerError, Caller, ErrorKind, limits, native_array};
 
 pub(crate) struct Draft {
     /// Its directory is still that of the whole spool.
@@ -211,6 +211,7 @@ impl Broker {
             hold: options.hold,
             ..Job::default()
         };
+        let job = Job { extra_weight: limits::weigh(&job, &options.files)?, ..job };
         Ok(Draft { job, files: options.files, request })
     }
 

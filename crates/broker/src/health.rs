@@ -1,8 +1,12 @@
-//! Whether the daemon can do its work: the ledger can be written, and no background task is failing.
+//! Whether the daemon can do its work: the ledger can be written, no spool's disk is full, and no
+//! background task is failing.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::sys::statvfs::statvfs;
 use onequeue_ledger::LedgerError;
 use onequeue_model::Problem;
 
@@ -12,15 +16,33 @@ use crate::{Broker, TaskStatus};
 const PROBE_LASTS: Duration = Duration::from_secs(1);
 const PROBE_WAIT: Duration = Duration::from_secs(10);
 
-/// When the last probe of the ledger's disk ended, and its result.
 #[derive(Default)]
-pub(crate) struct LastProbe(tokio::sync::Mutex<Option<(Instant, Result<(), LedgerError>)>>);
+pub(crate) struct Probes {
+    /// When the last probe of the ledger's disk ended, and its result.
+    ledger: tokio::sync::Mutex<Option<(Instant, Result<(), LedgerError>)>>,
+    /// Held while the spools' disks are asked.
+    spools: Arc<tokio::sync::Mutex<()>>,
+}
+
+/// The start of a spool's path that is the same for every user. A home is one user's own concern.
+fn shared_part(spool: &str) -> Option<PathBuf> {
+    let parts = Path::new(spool).iter().take_while(|part| !part.to_string_lossy().contains("%u"));
+    Some(parts.collect::<PathBuf>()).filter(|dir| dir.is_absolute())
+}
+
+/// Whether the disk that holds the directory, or would hold it, is out of blocks or of inodes.
+fn is_full(dir: &Path) -> bool {
+    dir.ancestors().find_map(|dir| statvfs(dir).ok()).is_some_and(|disk| {
+        (disk.blocks() > 0 && disk.blocks_available() == 0)
+            || (disk.files() > 0 && disk.files_available() == 0)
+    })
+}
 
 impl Broker {
     /// Why changes cannot be stored, if they cannot. It tries a write, so the answer is right even
     /// while nobody submits.
     pub async fn ledger_trouble(&self) -> Option<Problem> {
-        let mut last = self.last_probe.0.lock().await;
+        let mut last = self.probes.ledger.lock().await;
         let stands = |(at, result): &(Instant, Result<(), LedgerError>)| {
             at.elapsed() < PROBE_LASTS && (result.is_err() || !self.ledger.has_failed())
         };
@@ -42,7 +64,29 @@ impl Broker {
 
     /// A silent cluster does not count: it is no fault of the daemon's.
     pub async fn trouble(&self) -> Option<Problem> {
-        self.ledger_trouble().await.or_else(|| self.tasks.trouble())
+        match self.ledger_trouble().await.or_else(|| self.tasks.trouble()) {
+            None => self.spool_trouble().await,
+            trouble => trouble,
+        }
+    }
+
+    /// Names a spool on this host whose disk is full. A disk that hangs is asked only once at a time.
+    async fn spool_trouble(&self) -> Option<Problem> {
+        let mut shared = Vec::new();
+        for (name, followed) in &self.site().clusters {
+            let file = &followed.plan.file;
+            let spool = file.spool.as_deref().filter(|_| file.submit_host.is_none());
+            shared.extend(spool.and_then(shared_part).map(|dir| (name.clone(), dir)));
+        }
+        let turn = tokio::time::timeout(PROBE_WAIT, Arc::clone(&self.probes.spools).lock_owned());
+        let turn = turn.await.ok()?;
+        let look = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            shared.into_iter().find(|(_, dir)| is_full(dir))
+        });
+        let (name, dir) = tokio::time::timeout(PROBE_WAIT, look).await.ok()?.ok()??;
+        let message = format!("the disk of {name}'s spool is full, so it takes no jobs");
+        Some(Problem::new(message, "free some space there").at(dir.display()))
     }
 
     /// The same, but cheap enough for every command: it probes the disk only after a failed write.

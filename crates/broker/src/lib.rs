@@ -106,7 +106,7 @@ pub use trial::{Prospect, Prospects};
 use crate::account_checks::AccountChecks;
 use crate::busy::Busy;
 use crate::chronicle::Chronicles;
-use crate::health::LastProbe;
+use crate::health::Probes;
 use crate::outlook::Forecasts;
 use crate::people::{People, Person};
 use crate::plan::Remembered;
@@ -162,10 +162,12 @@ pub struct Broker {
     calling: Seats,
     reading_history: Seats,
     large_requests: Seats,
+    /// The jobs and arrays whose submitters are still waiting for a scheduler's verdict.
+    unanswered: Busy<JobId>,
     /// Held while a long answer is written, which takes a thread and much memory.
     printing: tokio::sync::Mutex<()>,
     tasks: Tasks,
-    last_probe: LastProbe,
+    probes: Probes,
     /// The last change that nobody was waiting for could not be stored, and the log says so.
     has_logged_failure: AtomicBool,
 }
@@ -211,9 +213,10 @@ impl Broker {
             calling: Seats::new(limits::CALLS_AT_ONCE),
             reading_history: Seats::new(limits::HISTORIES_AT_ONCE),
             large_requests: Seats::new(1),
+            unanswered: Busy::default(),
             printing: tokio::sync::Mutex::default(),
             tasks: Tasks::default(),
-            last_probe: LastProbe::default(),
+            probes: Probes::default(),
             has_logged_failure: AtomicBool::default(),
         });
         broker.rebuild().await;

@@ -1,9 +1,15 @@
 //! The limits on a request, checked before any work is done on it.
 
 use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
+use onequeue_model::Job;
+use onequeue_model::pattern::{self, Facts, Patterns};
 
 use crate::{BrokerError, ErrorKind};
 
+/// The kernel opens no file by a longer path.
+const MAX_PATH_BYTES: usize = 4095;
+/// Several times the size of a usual job's record. A larger one counts as more than one job.
+const USUAL_RECORD_BYTES: usize = 16 << 10;
 const MAX_KEY_BYTES: usize = 255;
 /// The kernel's limit for one argument or variable of a new process.
 const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
@@ -57,6 +63,32 @@ pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), Br
     } else {
         check_key(key)
     }
+}
+
+/// Refuses file names that are too long. Otherwise gives the job's [`Job::extra_weight`].
+pub(crate) fn weigh(job: &Job, files: &Patterns) -> Result<u32, BrokerError> {
+    let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
+    let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };
+    let too_large = |message: String| ErrorKind::TooLarge.because(message, "use shorter names");
+    let mut path_bytes = 0;
+    for pattern in files.all().chain([workdir]) {
+        let is_short = pattern.len() <= MAX_PATH_BYTES;
+        let length = is_short.then(|| pattern::expand(pattern, &facts).on_host("").len());
+        path_bytes += length.filter(|length| *length <= MAX_PATH_BYTES).ok_or_else(|| {
+            too_large(format!(
+                "the path {pattern:.60}... is past the limit of {MAX_PATH_BYTES} bytes"
+            ))
+        })?;
+        if path_bytes > MAX_ENVIRONMENT_BYTES {
+            let mib = MAX_ENVIRONMENT_BYTES >> 20;
+            return Err(too_large(format!(
+                "the job's paths are past the limit of {mib} MiB in all"
+            )));
+        }
+    }
+    // A task's record has all but the array's own part.
+    let record = serde_json::to_vec(&Job { array: None, ..job.clone() }).unwrap_or_default();
+    Ok(u32::try_from((record.len() + path_bytes) / USUAL_RECORD_BYTES).unwrap_or(u32::MAX))
 }
 
 pub(crate) fn check_key(key: Option<&str>) -> Result<(), BrokerError> {

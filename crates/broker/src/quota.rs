@@ -57,7 +57,7 @@ impl Broker {
         let count = self.ledger.weight_of(uid).saturating_add(*coming);
         if count.saturating_add(added) > limit {
             let message = format!(
-                "{} has {count} unfinished jobs, and this would pass the limit of {limit}",
+                "{} has {count} unfinished jobs, and this counts as {added} more, past the limit of {limit}",
                 owner.name
             );
             let hint =

@@ -143,6 +143,7 @@ impl Broker {
         let is_array = self.ledger.open_job(id).is_some_and(|job| job.array.is_some());
         let (site, first) = (self.site(), JobId(id.0 + u64::from(is_array)));
         if !no_wait {
+            let _waiting = self.unanswered.take(id);
             let deadline = Instant::now() + site.confirm_wait();
             let job = self.job_when(first, deadline, |job| has_verdict(&site, job)).await?;
             if earlier_digest.is_none() && (job.rejected || job.obstacle.is_some()) {

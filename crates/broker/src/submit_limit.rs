@@ -38,10 +38,10 @@ impl Broker {
     ) -> Submitted {
         let (Submitted::Deferred(why), Some(job)) = (&result, jobs.first()) else { return result };
         let Some(limit) = SubmitLimit::named_in(why) else { return result };
-        // The limit has let this array through before, so other users' jobs have filled it.
-        let whole = job.array_id.and_then(|id| self.ledger.open_job(id));
-        let has_run = whole.is_some_and(|it| it.array.iter().any(|it| it.first_start.is_some()));
-        if (limit == SubmitLimit::Shared && has_run) || self.has_job_on(cluster, &job.owner, before)
+        // Other users' jobs may have filled a shared limit, which is no reason to fail an accepted job.
+        let is_accepted = !self.unanswered.now().contains(&job.group());
+        if (limit == SubmitLimit::Shared && is_accepted)
+            || self.has_job_on(cluster, &job.owner, before)
         {
             return result;
         }

@@ -83,11 +83,12 @@ pub fn weight(job: &Job) -> u32 {
     if job.is_adopted() || job.state.is_final() {
         return 0;
     }
-    job.array.as_ref().map_or(1, |array| {
+    let records = job.array.as_ref().map_or(1, |array| {
         let recorded = array.tally.get(&State::Pending).copied().unwrap_or(0);
         let unmade = if array.rest.is_waiting() { array.unmade.len() } else { 0 };
         unmade.min(WINDOW.saturating_sub(recorded))
-    })
+    });
+    records.saturating_mul(job.extra_weight.saturating_add(1))
 }
 
 /// How many of its tasks have a record, if the job is an array.
@@ -133,6 +134,7 @@ pub fn unmade_task(whole: &Job, id: JobId) -> Option<Job> {
         routing: whole.routing.clone(),
         spool: Some(spool),
         hold: array.rest == State::Held,
+        extra_weight: whole.extra_weight,
         closed: ended,
         ..Job::default()
     };

@@ -33,6 +33,11 @@ impl Patterns {
         !self.copy_in.is_empty() || !self.copy_out.is_empty()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &String> {
+        let streams = [&self.stdin, &self.stdout, &self.stderr].into_iter().flatten();
+        streams.chain(&self.copy_in).chain(&self.copy_out)
+    }
+
     pub fn name_files(&self, job: &mut Job) {
         let array = job.array_id.map(|id| id.0).zip(job.array_index);
         let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);

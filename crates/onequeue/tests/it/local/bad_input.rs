@@ -76,6 +76,9 @@ fn input_past_a_limit_is_refused_and_input_within_it_runs() {
         |count| format!("for i in $(seq {count}); do export V$i=$(printf %099999d); done");
     home.sh(&format!("{}; onequeue submit job.sh", variables(11))).refused(&["limit of 1 MiB"]);
     home.sh("onequeue submit -J $(printf %01025d) job.sh").refused(&["1024 bytes"]);
+    for options in ["-o $(printf %04096d)", "-J $(printf %01024d) -e %x%x%x%x"] {
+        home.sh(&format!("onequeue submit {options} job.sh")).refused(&["limit of 4095 bytes"]);
+    }
     assert!(home.jobs("--all").is_empty());
 
     home.write("big.sh", format!("#!/bin/sh\n{}echo ${{#V9}}\n", "# filler\n".repeat(450_000)));

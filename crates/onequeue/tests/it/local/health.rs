@@ -43,6 +43,24 @@ fn health_is_bad_for_as_long_as_the_disk_is_full_whether_or_not_anybody_submits(
 }
 
 #[test]
+#[ignore = "needs root"]
+fn health_is_bad_while_the_disk_of_a_clusters_spool_is_full() {
+    let home = Home::with_clusters(&["one"]);
+    home.own_keys("one", &format!("spool: '{}/scratch/%u/spool'", home.dir()));
+    let script = r#"#!/bin/bash -e
+        health() { curl -sw ' %{http_code}\n' --unix-socket oq/onequeue.sock http://x/healthz; }
+        mkdir scratch && mount -t tmpfs -o size=1m none scratch
+        trap 'onequeue stop >&2' EXIT
+        onequeue clusters >&2
+        cat /dev/zero >scratch/filler 2>/dev/null || health
+        rm scratch/filler
+        health"#;
+    home.write("full.sh", script);
+    let answers = home.ok("unshare --mount ./full.sh");
+    assert_has(&answers, &["one's spool is full", " 503\n{\"status\":\"ok\"} 200"]);
+}
+
+#[test]
 fn task_that_panics_is_reported_and_started_again() {
     let home = Home::new();
     home.ok("ONEQUEUE_PANIC_FILE=$PWD/panic onequeue clusters");

@@ -63,4 +63,15 @@ fn limit_on_queued_jobs_refuses_a_user_who_has_none_and_delays_one_who_has() {
     lab.ends(&id, "completed", Some(0));
     lab.ends(&lab.submit("-a 1-2 job.sh"), "completed", Some(0));
     assert_eq!(lab.runs(), 3);
+
+    // To Onequeue, this is a limit that other users' jobs have filled.
+    let parent = lab.submit("-H job.sh");
+    let child = lab.submit(&format!("-d afterany:{parent} job.sh"));
+    lab.native_id(&parent);
+    limits.set("MaxSubmitJobs=-1 GrpSubmitJobs=0", false);
+    lab.ok(&format!("onequeue cancel {parent}"));
+    lab.until_job(&child, "put off", |job| job["reason"].to_string().contains("AssocGrpSubmit"));
+    lab.sh("onequeue submit job.sh").refused(&["AssocGrpSubmitJobsLimit"]);
+    limits.set("GrpSubmitJobs=-1", true);
+    lab.ends(&child, "completed", Some(0));
 }

@@ -73,6 +73,8 @@ fn one_user_cannot_take_more_than_a_share_of_jobs_or_requests() {
     site.ann.sh("onequeue submit -H -a 1-2 job.sh").refused(&["2 unfinished jobs", "limit of 3"]);
     site.ann.sh("for n in 1 2 3 4; do onequeue submit -H job.sh & done; wait");
     assert_eq!(site.ann.jobs("").len(), 2);
+    let long_paths = "--copy-in=$(printf %04000d 0){1..9}";
+    site.bob.sh(&format!("onequeue submit -H -a 1-2 {long_paths} job.sh")).refused(&["as 6 more"]);
     let over = site.bob.submit("-H -a 1-3 job.sh");
     site.bob.ok(&format!("onequeue cancel {over}"));
     let single = site.bob.submit("job.sh");
