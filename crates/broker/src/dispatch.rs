@@ -68,6 +68,7 @@ impl Broker {
         submits: Arc<Semaphore>,
     ) {
         let mut size = BATCH;
+        let mut refused_array = None;
         // After a panic, the pass that was cut short is made again.
         woken.notify_one();
         while !cluster.is_stopped() {
@@ -77,6 +78,7 @@ impl Broker {
             let due = self.ledger.open_jobs_on(&[&cluster.name], |job| {
                 job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
             });
+            refused_array.take_if(|array| due.iter().all(|job| job.array_id != Some(*array)));
             if let Poll::Silent(why) = cluster.poll_for(&owner)
                 && cluster.access.polls_each
             {
@@ -86,12 +88,20 @@ impl Broker {
                 if cluster.is_stopped() || !matches!(cluster.poll_for(&owner), Poll::Answered(_)) {
                     break;
                 }
-                match self.make_copies(&cluster, &ids, &submits).await {
+                match self.make_copies(&cluster, &ids, refused_array, &submits).await {
                     // A limit on queued jobs may leave room for fewer tasks.
                     Some(Submitted::Deferred(_) | Submitted::Postponed(_)) => {
                         let is_first = !self.has_job_on(&cluster, &owner, &Poll::NotAsked);
                         size = if is_first { 1 } else { (ids.len() / 2).max(1) };
                         tokio::time::sleep(RESPITE / u32::try_from(ids.len()).unwrap_or(1)).await;
+                        woken.notify_one();
+                        break;
+                    }
+                    // There is no room for even one, so the other tasks need not be tried singly.
+                    Some(Submitted::Rejected(_)) if size == 1 => {
+                        let job = due.iter().find(|job| ids.contains(&job.id));
+                        refused_array = job.and_then(|job| job.array_id);
+                        size = BATCH;
                         woken.notify_one();
                         break;
                     }
@@ -116,6 +126,7 @@ impl Broker {
         &self,
         cluster: &Cluster,
         ids: &[JobId],
+        refused_array: Option<JobId>,
         submits: &Semaphore,
     ) -> Option<Submitted> {
         let mut turns = Vec::new();
@@ -174,7 +185,9 @@ impl Broker {
         let before = cluster.poll_for(&job.owner);
         let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
-        let result = self.weigh_submit_limit(cluster, (&opened, token), &before, result).await;
+        let result = self
+            .weigh_submit_limit(cluster, (&opened, token), &before, refused_array, result)
+            .await;
 
         self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
         crash::point("answered");

@@ -5,7 +5,7 @@
 
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::submit_limit::SubmitLimit;
-use onequeue_model::{Job, JobCopy, Listing, Owner, Poll, Sending, Token};
+use onequeue_model::{Job, JobCopy, JobId, Listing, Owner, Poll, Sending, Token};
 
 use crate::Broker;
 use crate::cluster::Cluster;
@@ -28,12 +28,13 @@ impl Broker {
     }
 
     /// Makes a rejection of a submit that met a limit which no job's end will lift. `before` is the
-    /// last poll from before the submit.
+    /// last poll from before the submit. `refused_array` has just had a single task rejected.
     pub(crate) async fn weigh_submit_limit(
         &self,
         cluster: &Cluster,
         (jobs, token): (&[Job], &Token),
         before: &Poll,
+        refused_array: Option<JobId>,
         result: Submitted,
     ) -> Submitted {
         let (Submitted::Deferred(why), Some(job)) = (&result, jobs.first()) else { return result };
@@ -60,12 +61,12 @@ impl Broker {
         {
             return result;
         }
-        match jobs {
-            [_] => Submitted::Rejected(format!(
-                "{why}; you have no job there whose end would make room, so check your account"
-            )),
-            // There may be room for one task, which is tried next.
-            _ => result,
+        // There may be room for one task, which is tried next.
+        if jobs.len() > 1 && refused_array != job.array_id {
+            return result;
         }
+        Submitted::Rejected(format!(
+            "{why}; you have no job there whose end would make room, so check your account"
+        ))
     }
 }

@@ -50,6 +50,9 @@ fn limit_on_queued_jobs_refuses_a_user_who_has_none_and_delays_one_who_has() {
     limits.set("MaxSubmitJobs=0", false);
     lab.sh("onequeue submit job.sh").refused(&["AssocMaxSubmitJobLimit", "no job there"]);
     lab.sh("onequeue submit -a 1-20 job.sh").refused(&["AssocMaxSubmitJobLimit"]);
+    lab.front("teach", "sbatch", &format!(r#"echo >>{}/calls; sbatch "$@""#, lab.dir()));
+    lab.until_state(&lab.submit("--no-wait -a 1-200 job.sh"), "failed");
+    assert!(lab.read("calls").len() < 40, "{} calls", lab.read("calls").len());
     let ran = lab.sh("shims/sbatch job.sh");
     assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:?}");
 
