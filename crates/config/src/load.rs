@@ -86,6 +86,12 @@ impl Config {
                     let before = running.and_then(|running| running.clusters.get(&name));
                     let cluster = reread(&place, text, sources.confs.get(path), before);
                     let readers = sources.readers.get(path).cloned().unwrap_or_default();
+                    if is_site && !readers.include_anyone_else() {
+                        let message = format!("no user can read this file, so none can use {name}");
+                        let hint =
+                            "let the cluster's users read it, and enter each directory above it";
+                        warnings.push(Problem::new(message, hint).at(&place));
+                    }
                     clusters.insert(name, Cluster { readers, ..cluster });
                 }
             }

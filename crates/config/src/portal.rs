@@ -32,7 +32,9 @@ pub struct Portal {
     /// How long a sign-in link works, and how long a sign-in lasts.
     pub link_seconds: NonZeroU32,
     pub sign_in_hours: NonZeroU32,
+    #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub oidc: Option<Oidc>,
+    #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub proxy: Option<FrontProxy>,
     pub users: Users,
 }

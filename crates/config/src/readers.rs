@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::unistd::{AccessFlags, Uid, access};
+use nix::unistd::{AccessFlags, Gid, Uid, access};
 
 const READ: u16 = 4;
 const SEARCH: u16 = 1;
@@ -120,6 +120,21 @@ impl Readers {
             steps.filter_map(|(path, right)| Some((Permissions::of(path)?, right))).collect();
         let may_read = access(file, AccessFlags::R_OK) != Err(Errno::EACCES);
         Self { path, own: Some((Uid::effective().as_raw(), may_read)) }
+    }
+
+    /// Whether an account may read it that is neither root nor this process's, nor in their groups.
+    pub(crate) fn include_anyone_else(&self) -> bool {
+        let (uids, gids) = ([0, Uid::effective().as_raw()], [0, Gid::effective().as_raw()]);
+        let stranger = Account { uid: u32::MAX, gids: &[], groups: &[] };
+        self.path.iter().all(|(step, right)| {
+            let names_another = !uids.contains(&step.owner) || !gids.contains(&step.group);
+            let has_other_entry = step.acl.iter().any(|entry| match entry.tag {
+                NAMED_USER => !uids.contains(&entry.id),
+                NAMED_GROUP => !gids.contains(&entry.id),
+                _ => false,
+            });
+            step.grant(&stranger, *right) || names_another || has_other_entry
+        })
     }
 
     pub fn include(&self, account: &Account<'_>) -> bool {

@@ -49,6 +49,7 @@ pub struct Settings {
     pub max_jobs_per_user: u32,
     /// For each user.
     pub requests_per_second: NonZeroU32,
+    #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub api: Option<Api>,
 }
 
@@ -170,6 +171,8 @@ mod tests {
         let text = "portal:\n  title:\n  users:\n    map:\n  oidc:\napps: {own: , dirs: [~]}";
         assert_eq!(parsed(text), Settings::default());
         assert_eq!(parsed("poll_seconds: 9\npoll_seconds:"), Settings::default());
+        let text = "api: {listen: , key: }\nportal: {oidc: {issuer: ''}, proxy: {}}";
+        assert_eq!(parsed(text), Settings::default());
     }
 
     #[test]

@@ -8,6 +8,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
+use std::marker::PhantomData;
 
 use onequeue_model::Problem;
 use serde::de::value::SeqDeserializer;
@@ -23,6 +24,39 @@ pub(crate) fn flag(word: &str) -> Option<bool> {
         "false" | "no" | "n" | "off" | "0" => Some(false),
         _ => None,
     }
+}
+
+/// The name under which [`optional_section`] asks for its value.
+const OPTIONAL_SECTION: &str = "optional section";
+
+/// Reads a section that has required keys. If none of its keys has a value, it is as if left out.
+pub(crate) fn optional_section<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: de::Deserialize<'de>,
+{
+    struct Section<T>(PhantomData<T>);
+
+    impl<'de, T: de::Deserialize<'de>> Visitor<'de> for Section<T> {
+        type Value = Option<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a section")
+        }
+
+        fn visit_none<E>(self) -> Result<Option<T>, E> {
+            Ok(None)
+        }
+
+        fn visit_newtype_struct<D: Deserializer<'de>>(
+            self,
+            inner: D,
+        ) -> Result<Option<T>, D::Error> {
+            T::deserialize(inner).map(Some)
+        }
+    }
+
+    deserializer.deserialize_newtype_struct(OPTIONAL_SECTION, Section(PhantomData))
 }
 
 /// A value that its setting cannot take.
@@ -310,9 +344,12 @@ impl<'de> Deserializer<'de> for Source<'_> {
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(
         self,
-        _name: &'static str,
+        name: &'static str,
         visitor: V,
     ) -> Result<V::Value, Fault> {
+        if name == OPTIONAL_SECTION && self.entries()?.iter().all(|(_, value)| value.is_blank()) {
+            return visitor.visit_none();
+        }
         visitor.visit_newtype_struct(self)
     }
 

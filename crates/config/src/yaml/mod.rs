@@ -7,7 +7,7 @@ use onequeue_model::Problem;
 use serde::de::DeserializeOwned;
 
 use self::convert::Source;
-pub(crate) use self::convert::flag;
+pub(crate) use self::convert::{flag, optional_section};
 use self::node::{Kind, Node};
 
 /// Parses a document, which may be empty. As in Open OnDemand, the last of a repeated key wins.

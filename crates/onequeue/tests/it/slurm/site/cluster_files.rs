@@ -131,3 +131,16 @@ fn personal_daemon_passes_over_the_shared_files_that_its_user_cannot_read() {
         assert_eq!(user.ok("onequeue run -- echo fine"), "fine");
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn doctor_tells_of_a_cluster_file_that_no_user_can_reach() {
+    let site = Site::serving(&[], "");
+    site.write(FILE, "v2: {job: {adapter: local}}");
+    let is_told = || site.sh("onequeue doctor").stdout.contains("none can use club");
+    assert!(!is_told());
+    site.ok("chgrp labservice oq/clusters.d && chmod 750 oq/clusters.d");
+    assert!(is_told());
+    site.ok("setfacl -m g:labgroup:rx oq/clusters.d");
+    assert!(!is_told());
+}
