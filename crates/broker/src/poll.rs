@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_adapters::{Adapter, Silence, Sought, ssh};
-use onequeue_model::{JobCopy, Listing, Owner, Poll};
+use onequeue_model::{JobCopy, Listing, Owner, Poll, State};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Broker;
@@ -54,7 +54,9 @@ impl Broker {
         let site = self.site();
         let related = site.clusters.get(name).map_or(&[][..], |it| &it.plan.related);
         let jobs = self.ledger.open_jobs_on(related, |job| {
-            let vias = job.copies.iter().filter(|copy| !copy.gone).map(|copy| &copy.via);
+            // A controller's crash can undo a cancel, so its job stays open for a few more listings.
+            let may_be_listed = |copy: &&JobCopy| !copy.gone || job.state == State::Cancelled;
+            let vias = job.copies.iter().filter(may_be_listed).map(|copy| &copy.via);
             let put_off = job.routing.shunned.iter().filter(|_| job.state.is_waiting());
             let unsettled =
                 Some(&job.via).filter(|_| !job.copies.is_empty() && !job.state.is_final());

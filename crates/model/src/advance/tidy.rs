@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Action, Pass};
 use crate::order::{self, Verb};
-use crate::{Sending, State};
+use crate::{ControllerStarts, JobCopy, NativeState, Sending, Sighting, State};
 
 /// How long a submit with an unknown result is watched for.
 const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
@@ -13,16 +13,33 @@ const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
 const KEEP_DIRECTORY: SignedDuration = SignedDuration::from_hours(1);
 /// How long evidence for a lost job is looked for.
 const LOST_WATCH: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A Slurm controller saves a change within 5 s.
+const UNSAVED: SignedDuration = SignedDuration::from_secs(10);
 
 impl Pass<'_> {
+    /// Whether a crash could still undo the cancel that took the copy straight out of its queue, as a
+    /// cancel does to a waiting task. The job stays open meanwhile, so that it is cancelled again.
+    fn may_come_back(&self, copy: &JobCopy, sighting: &Sighting<'_>) -> bool {
+        let Some(since) = copy.absent_since else { return false };
+        let is_saved = matches!(sighting, Sighting::Absent { oldest, .. }
+            if oldest.duration_since(since) >= UNSAVED);
+        self.job.state == State::Cancelled
+            && self.evidence.controllers != ControllerStarts::default()
+            && copy.native_state.as_ref().is_none_or(NativeState::is_live)
+            && self.since(since) < LATE_LANDING
+            && !is_saved
+    }
+
     pub(super) fn tidy(&mut self) {
         let now = self.now;
-        let in_doubt = |copy: &crate::JobCopy| {
+        let mut sighted = self.job.copies.iter().zip(&self.evidence.sightings);
+        let may_come_back = sighted.any(|(copy, sighting)| self.may_come_back(copy, sighting));
+        let in_doubt = |copy: &JobCopy| {
             matches!(copy.sending, Sending::Unknown { .. } | Sending::Intended) && copy.gone
         };
-        let overdue = |copy: &crate::JobCopy| now.duration_since(copy.sent_at) >= LATE_LANDING;
+        let overdue = |copy: &JobCopy| now.duration_since(copy.sent_at) >= LATE_LANDING;
         self.job.copies.retain(|copy| !(copy.withdrawn && in_doubt(copy) && overdue(copy)));
-        let never_started = |copy: &crate::JobCopy| {
+        let never_started = |copy: &JobCopy| {
             copy.gone || copy.record.as_ref().is_some_and(|record| record.started_at.is_none())
         };
         self.job
@@ -48,7 +65,7 @@ impl Pass<'_> {
                 self.actions.push(Action::CleanUp);
             }
         } else {
-            self.job.closed = all_gone && !self.job.copies.iter().any(in_doubt);
+            self.job.closed = all_gone && !may_come_back && !self.job.copies.iter().any(in_doubt);
         }
     }
 }
@@ -58,8 +75,8 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
+    use crate::Job;
     use crate::advance::{Evidence, Rules, advance};
-    use crate::{Job, JobCopy, Sighting};
 
     #[test]
     fn directory_of_a_job_that_had_ended_at_the_backup_is_kept_for_a_later_run() {

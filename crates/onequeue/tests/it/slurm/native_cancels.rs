@@ -69,3 +69,25 @@ fn array_that_a_crashed_controller_forgot_runs_though_its_id_has_gone_to_another
     assert_eq!(lab.until_state(&id, "completed")["tasks"], json!({"completed": 3}));
     assert_eq!(lab.runs(), 3);
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn cancelled_tasks_that_a_crashed_controller_lists_again_are_removed_and_get_no_new_ids() {
+    let lab = Lab::owning(&["dev"]);
+    let (id, native_id) = queued_array(&lab, "dev", "", 3);
+    lab.checkpoint("dev");
+    lab.until_job(&format!("{id}_1"), "followed", |job| job["stale"] == false);
+    // Once it has cleaned up after the tasks, the daemon hears nothing more until after the crash.
+    lab.front("dev", "squeue", r#"[[ -e crashed || $(ls oq/spool | wc -l) != 1 ]] && squeue "$@""#);
+    lab.ok("onequeue clusters");
+    lab.slurm("dev", &format!("scancel {native_id}_[2-3]"));
+    for index in [2, 3] {
+        lab.until_state(&format!("{id}_{index}"), "cancelled");
+    }
+    until("their directories are gone", || lab.ok("ls oq/spool | wc -l") == "1");
+    lab.crash_controller("dev");
+    assert_eq!(lab.queue("dev"), [format!("{native_id}_[1-3]")]);
+    lab.write("crashed", "");
+    until("they are removed", || lab.queue("dev") == [format!("{native_id}_[1]")]);
+    assert!(lab.jobs("--all").iter().all(|job| job["adopted"] == false));
+}
