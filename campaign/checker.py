@@ -170,7 +170,7 @@ def cancel_ignored(story: Story, journal: Journal) -> Iterator[str]:
         return
     # A scheduler stops listing a job as running before its node has heard of the cancel.
     launch = 0.0 if story.canceller is Canceller.ONEQUEUE else LAG
-    # Grid Engine's KILL cannot be caught, so a script outlives qdel only if the cell itself is slow.
+    # Grid Engine's KILL cannot be caught, so a script outlives qdel only if the cell is slow.
     killed = None if story.canceller is Canceller.QDEL else done
     told = [killed, *(it.at for it in story.reports if it.state == "cancelled")]
     end = last.ended if last.reached_its_end() else None
