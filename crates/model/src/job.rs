@@ -206,6 +206,9 @@ pub struct JobCopy {
     /// Its name in the last listing, which a scheduler may have derived from the job's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listed_name: Option<String>,
+    /// Its owner has pointed its output elsewhere, so that only its id and its times identify it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_listed_without_token: bool,
     /// When its cluster's controllers had last started, as of its submit or a time during its run.
     pub controllers: ControllerStarts,
     /// Where in the gate the latest `open` that names it belongs.

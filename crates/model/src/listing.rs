@@ -203,7 +203,7 @@ impl Row {
             known if known.as_ref() != Some(&self.native_id) => false,
             // Its owner can point a job's output elsewhere, which drops the token.
             _ if copy.token.is_some() && self.token.is_none() => {
-                same_submit || (is_requeued && copy.listed_name.as_ref() == Some(&self.name))
+                same_submit || (is_requeued && copy.is_listed_without_token)
             }
             _ if copy.token.is_some() => same_token,
             // A sibling stamps its own submit time, but its ids are the origin's.

@@ -98,6 +98,7 @@ impl Pass<'_> {
         if was_named.is_some_and(|name| name != row.name) && !copy.withdrawn {
             self.job.name = row.name.clone();
         }
+        copy.is_listed_without_token = copy.token.is_some() && row.token.is_none();
         copy.hindrance = row.hindrance;
         copy.may_exit_on_cancel = row.may_exit_on_cancel;
         if !copy.is_refused() {
