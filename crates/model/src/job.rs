@@ -221,6 +221,9 @@ pub struct JobCopy {
     pub false_start: bool,
     /// Its controller has forgotten that it ran, so the scheduler's word is not about the run.
     pub run_forgotten: bool,
+    /// What its controller has forgotten is the cancel that ended the run, which the log still shows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cancel_forgotten: bool,
     /// Since when its scheduler has listed it as unfinished, though it has a final receipt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub overstays_since: Option<Timestamp>,

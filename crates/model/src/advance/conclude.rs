@@ -35,7 +35,9 @@ impl<'a> Pass<'a> {
         }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
         let stated = stated.filter(|end| !run.overrules(end));
-        if record.is_none() && !copy.run_forgotten {
+        if stated.is_some() && self.has_forgotten_stop(copy, record.as_ref(), run) {
+            record = stated.filter(|end| !end.may_requeue).cloned();
+        } else if record.is_none() && !copy.run_forgotten {
             record = self.accounted(copy).or(stated.filter(|end| !end.may_requeue).cloned());
             let awaited = match &self.evidence.account {
                 Account::NotAsked => Some(String::new()),
@@ -111,6 +113,19 @@ impl<'a> Pass<'a> {
             return;
         }
         self.finish(copy, outcome, record.as_ref(), run);
+    }
+
+    /// Whether the controller may have stopped the run and then forgotten that in a crash. It then
+    /// requeues the job, or takes the script's exit for the job's own end. The log knows better.
+    fn has_forgotten_stop(&self, copy: &JobCopy, record: Option<&Record>, run: Run) -> bool {
+        let is_own_end = |record: &Record| {
+            matches!(record.ending, Ending::Completed | Ending::Failed)
+                && !outcome::was_refused(record)
+        };
+        let was_stopped = matches!(run, Run::Ended(_)) && !run.ended_by_itself();
+        let has_restarted = copy.controllers != self.evidence.controllers;
+        (copy.cancel_forgotten && copy.run_forgotten)
+            || (was_stopped && has_restarted && record.is_some_and(is_own_end))
     }
 
     /// Whether Onequeue's cancel ended the copy, on a scheduler that keeps no trace of a cancel.

@@ -8,7 +8,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Action, CLOCK_SKEW, Pass};
 use crate::gate::Entry;
-use crate::{Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State, WatchedRequeue};
+use crate::{
+    Ending, Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State, WatchedRequeue,
+};
 
 /// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
@@ -131,6 +133,16 @@ impl Pass<'_> {
                 && copy.controllers == self.evidence.controllers
                 && !copy.closing
         });
+        let stated = spool.stated_end.as_ref().filter(|_| spool.receipt.is_some() && !is_final);
+        let was_cancelled =
+            stated.is_some_and(|end| end.ending == Ending::Cancelled && !end.may_requeue);
+        if was_cancelled && !is_open && copy.controllers != self.evidence.controllers {
+            copy.cancel_forgotten = true;
+            return Some(
+                "requeued it after a cancel had stopped it, as a controller does that has forgotten \
+                 the cancel. It is not run again unless you requeue it through Onequeue",
+            );
+        }
         if !is_final || is_open {
             (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
         } else if let Some(requeue) = requested {

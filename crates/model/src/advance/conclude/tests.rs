@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::advance::{Evidence, Rules, SpoolContents, advance};
 use crate::gate::{Claim, Entry, Gate};
-use crate::{Job, Receipt, Sending, Sighting, Token};
+use crate::{Job, Receipt, Row, Seen, Sending, Sighting, Token};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -73,4 +73,37 @@ fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
     let job = vanished(0, outcome::KILLED, None);
     assert_eq!((job.state, job.exit_code), (State::Failed, Some(outcome::KILLED)));
     assert!(job.reason.unwrap().ends_with("has no record of why"));
+}
+
+#[test]
+fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_since_the_run() {
+    let ended = |stated: Record, has_restarted: bool| {
+        let (token, native_id) = (Token::from_random(1), "7".to_owned());
+        let claim =
+            Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
+        let gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
+        let copy = JobCopy { token: Some(token), sending: Sending::Accepted, ..JobCopy::default() };
+        let job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
+        let receipt =
+            Receipt::parse("onequeue-receipt 1\nexit=0\nended=3\nsignals=TERM\nfinal=0\nend\n");
+        let contents =
+            SpoolContents { gate, receipt, stated_end: Some(stated), ..Default::default() };
+        let state = NativeState::Ended(Ending::Completed);
+        let row = Row { native_id: "7".into(), state, ..Row::default() };
+        let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(contents)),
+            controllers: has_restarted.then(|| at(5)).into_iter().collect(),
+            ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
+        };
+        advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(9)).job.state
+    };
+    assert_eq!(ended(Record::of(Ending::Cancelled), true), State::Cancelled);
+    assert_eq!(ended(Record::of(Ending::Timeout), true), State::Timeout);
+    assert_eq!(
+        ended(Record { may_requeue: true, ..Record::of(Ending::Preempted) }, true),
+        State::Lost
+    );
+    // Slurm writes the same line for a TERM that `scancel --signal` sends.
+    assert_eq!(ended(Record::of(Ending::Cancelled), false), State::Completed);
 }

@@ -1,7 +1,7 @@
 use super::*;
 use crate::advance::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
 use crate::gate::{Claim, Gate};
-use crate::{Ending, Job, Row, Sending, Token};
+use crate::{Job, Row, Sending, Token};
 
 const RUNNING: NativeState = NativeState::Running;
 const PENDING: NativeState = NativeState::Pending;

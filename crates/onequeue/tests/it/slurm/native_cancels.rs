@@ -86,8 +86,9 @@ fn cancelled_tasks_that_a_crashed_controller_lists_again_are_removed_and_get_no_
     }
     until("their directories are gone", || lab.ok("ls oq/spool | wc -l") == "1");
     lab.crash_controller("dev");
-    assert_eq!(lab.queue("dev"), [format!("{native_id}_[1-3]")]);
+    let queued = || lab.slurm("dev", "squeue -rh -o %K | sort");
+    assert_eq!(queued(), "1\n2\n3");
     lab.write("crashed", "");
-    until("they are removed", || lab.queue("dev") == [format!("{native_id}_[1]")]);
+    until("they are removed", || queued() == "1");
     assert!(lab.jobs("--all").iter().all(|job| job["adopted"] == false));
 }

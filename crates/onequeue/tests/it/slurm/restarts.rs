@@ -134,6 +134,25 @@ fn ended_job_that_a_restarted_controller_requeues_at_once_does_not_run_again() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn job_whose_cancel_a_crashed_controller_forgot_does_not_run_again() {
+    let lab = Lab::owning(&["dev"]);
+    let id = lab.submit("job.sh");
+    let native_id = lab.native_id(&id);
+    lab.until_runs(1);
+    lab.ok("onequeue stop");
+    lab.checkpoint("dev");
+    lab.slurm("dev", &format!("scancel {native_id}"));
+    lab.until_native("dev", &native_id, "CANCELLED");
+    lab.crash_controller("dev");
+    // This spares the wait until Slurm misses the job on its node, and requeues it for that.
+    lab.slurm("dev", &format!("scontrol requeue {native_id}"));
+    lab.until_native("dev", &native_id, "PENDING");
+    assert_has(&lab.ends(&id, "cancelled", Some(143)).to_string(), &["has forgotten the cancel"]);
+    assert_eq!((lab.runs(), lab.queue("dev").len()), (1, 0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn job_that_cancels_itself_and_exits_at_once_is_cancelled() {
     let lab = Lab::sharing(&["dev"]);
     lab.until_state(
