@@ -10,6 +10,8 @@ use crate::{Ending, Hindrance, JobCopy, NativeState, Record, State};
 
 /// A preempted job can be listed as ended for a moment before it is requeued.
 const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
+/// A launch precedes its own claim of the gate, but both times are whole seconds from two clocks.
+const RELAUNCH_GAP: SignedDuration = SignedDuration::from_secs(2);
 
 impl<'a> Pass<'a> {
     pub(super) fn conclude(&mut self, copy: &mut JobCopy) {
@@ -71,6 +73,8 @@ impl<'a> Pass<'a> {
         {
             return;
         }
+
+        record.take_if(|record| matches!(run, Run::NoReceipt) && is_failed_relaunch(record, copy));
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
@@ -266,6 +270,17 @@ impl<'a> Pass<'a> {
         self.job.exit_code = outcome.exit_code;
         self.enter(outcome.state, Some(outcome.reason));
     }
+}
+
+/// Whether the record is that of a later launch which the node refused, and so not of the run.
+///
+/// A node kills a run whose launch a crashed controller has forgotten, and then refuses the job's next
+/// launch. Slurm records that as an exit with 1, and counts no restart.
+fn is_failed_relaunch(record: &Record, copy: &JobCopy) -> bool {
+    let start_and_claim = record.started_at.zip(copy.current_claim());
+    (record.ending, record.exit_code) == (Ending::Failed, Some(1))
+        && start_and_claim
+            .is_some_and(|(start, claim)| start.duration_since(claim.at) >= RELAUNCH_GAP)
 }
 
 #[cfg(test)]

@@ -12,6 +12,13 @@ fn at(second: i64) -> Timestamp {
 /// A job that started at 1 s, was last listed at 4 s with this restart count, and is missing from
 /// 20 s on, after a restart of its controller. Its run left a receipt that is not final.
 fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
+    let (signals, error, finality) = (Vec::new(), None, Some(false));
+    let receipt =
+        Receipt { exit_code, ended_at: at(3), signals, error, cancels_by_term: true, finality };
+    vanished_with(Some(receipt), restarts, accounted)
+}
+
+fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Record>) -> Job {
     let (token, native_id) = (Token::from_random(1), "7".to_owned());
     let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim.clone())]);
@@ -24,13 +31,10 @@ fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
         ..JobCopy::default()
     };
     let mut job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
-    let (signals, error, finality) = (Vec::new(), None, Some(false));
-    let receipt =
-        Receipt { exit_code, ended_at: at(3), signals, error, cancels_by_term: true, finality };
     for now in (20..40).map(at) {
         let absent =
             Sighting::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
-        let receipt = Some(receipt.clone());
+        let receipt = receipt.clone();
         let contents = SpoolContents { gate: gate.clone(), receipt, ..Default::default() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
@@ -106,4 +110,18 @@ fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_sinc
     );
     // Slurm writes the same line for a TERM that `scancel --signal` sends.
     assert_eq!(ended(Record::of(Ending::Cancelled), false), State::Completed);
+}
+
+#[test]
+fn exit_code_of_a_later_launch_that_the_node_refused_is_not_taken_for_the_scripts() {
+    let ended = |start, code| {
+        let record =
+            run_from(start, Ending::Failed).map(|it| Record { exit_code: Some(code), ..it });
+        let job = vanished_with(None, 0, record);
+        (job.state, job.exit_code)
+    };
+    assert_eq!(ended(6, 1), (State::Lost, None));
+    assert_eq!(ended(1, 1), (State::Failed, Some(1)));
+    // A node whose clock is behind loses no other code.
+    assert_eq!(ended(6, 3), (State::Failed, Some(3)));
 }
