@@ -153,12 +153,16 @@ class Labs:
         return jobs
 
     def queued(self) -> list[str]:
-        """Every native job that waits or runs, but for the campaign's own preemptors."""
+        """Every native job that waits or runs, but for the campaign's own preemptors.
+
+        A `REVOKED` row does neither. It is the origin's note that a sibling has the job, and Slurm
+        can leave it behind if the job ends while the origin restarts.
+        """
         rows = [
             f"{cluster} lists {row}"
             for cluster in SLURM.values()
             for row in self.slurm(cluster, "squeue", "--local", "-ho", "%i %j %T %r").splitlines()
-            if row.split()[1] != PREEMPTOR
+            if row.split()[1] != PREEMPTOR and row.split()[2] != "REVOKED"
         ]
         return rows + [
             f"{cell} lists {' '.join(row.split())}"
