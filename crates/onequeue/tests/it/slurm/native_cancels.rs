@@ -90,5 +90,11 @@ fn cancelled_tasks_that_a_crashed_controller_lists_again_are_removed_and_get_no_
     assert_eq!(queued(), "1\n2\n3");
     lab.write("crashed", "");
     until("they are removed", || queued() == "1");
-    assert!(lab.jobs("--all").iter().all(|job| job["adopted"] == false));
+    // The cluster also lists the ended jobs of earlier tests, which are adopted.
+    let jobs = lab.jobs("--all");
+    let is_task = |job: &&serde_json::Value| {
+        job["native_id"].as_str().is_some_and(|it| it.split('_').next() == Some(&native_id))
+    };
+    let adopted: Vec<_> = jobs.iter().filter(is_task).map(|job| &job["adopted"]).collect();
+    assert!(!adopted.is_empty() && adopted.iter().all(|it| **it == false), "{jobs:?}");
 }

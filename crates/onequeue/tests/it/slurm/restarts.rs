@@ -86,26 +86,31 @@ fn job_runs_again_after_its_own_requeue_a_requeue_exit_code_or_a_requeue_of_its_
         // It exits before the signal of its requeue can reach it.
         "trap \"\" TERM; scontrol requeue $SLURM_JOB_ID; exit 0",
         "exit 42",
-        "exit 0",
     ];
     // Neither of these may keep the wrapper from asking Slurm how the job stands.
     lab.write("own/squeue", "#!/bin/sh\nexec /usr/bin/squeue --me");
     let hindrances = "--export=ALL,POSIXLY_CORRECT=1,PATH=$PWD/own:$PATH";
-    let ids = first_runs.map(|first| {
+    let submit = |first: &str| {
         lab.submit(&format!(
             "{hindrances} --wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
         ))
-    });
-    let native_ids = ids.each_ref().map(|id| lab.native_id(id));
-    lab.until_state(&ids[2], "completed");
-    lab.slurm("pair", &format!("scontrol requeue {}", native_ids[2]));
-    for (id, native_id) in ids.iter().zip(&native_ids) {
+    };
+    let runs_again = |id: &str| {
         lab.until_job(id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
-        lab.restart_soon("pair", native_id);
-    }
-    for id in &ids {
+        lab.restart_soon("pair", &lab.native_id(id));
         assert_eq!(lab.until_state(id, "completed")["restarts"], 1);
+    };
+    for id in first_runs.map(submit) {
+        runs_again(&id);
     }
+
+    // Slurm 24.11 restarts its controller to read the setting. An ended job runs again only if the
+    // daemon knows that no restart came after the end, so it must have heard of this one before.
+    lab.ok("onequeue stop && onequeue clusters");
+    let id = submit("exit 0");
+    lab.until_state(&id, "completed");
+    lab.slurm("pair", &format!("scontrol requeue {}", lab.native_id(&id)));
+    runs_again(&id);
     assert_eq!(lab.runs(), 6);
 }
 
