@@ -127,9 +127,10 @@ impl<'a> Pass<'a> {
                 && !outcome::was_refused(record)
         };
         let was_stopped = matches!(run, Run::Ended(_)) && !run.ended_by_itself();
-        let has_restarted = copy.controllers != self.evidence.controllers;
         (copy.cancel_forgotten && copy.run_forgotten)
-            || (was_stopped && has_restarted && record.is_some_and(is_own_end))
+            || (was_stopped
+                && self.has_controller_restarted(copy)
+                && record.is_some_and(is_own_end))
     }
 
     /// Whether Onequeue's cancel ended the copy, on a scheduler that keeps no trace of a cancel.

@@ -55,6 +55,11 @@ impl Pass<'_> {
         }
     }
 
+    /// Whether a controller has restarted since the submit, or since the run was last seen going.
+    pub(super) fn has_controller_restarted(&self, copy: &JobCopy) -> bool {
+        copy.controllers != self.evidence.controllers
+    }
+
     pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         let Sighting::Seen(seen) = sighting else { return };
         let is_told = self.job.state.is_final() && self.job.state != State::Lost;
@@ -130,13 +135,13 @@ impl Pass<'_> {
         // controller would requeue the job for a preemption or a node failure at any moment.
         let requested = watched.filter(|requeue| {
             spool.receipt.as_ref().is_some_and(|receipt| requeue.is_close_to_end(receipt))
-                && copy.controllers == self.evidence.controllers
+                && !self.has_controller_restarted(copy)
                 && !copy.closing
         });
         let stated = spool.stated_end.as_ref().filter(|_| spool.receipt.is_some() && !is_final);
         let was_cancelled =
             stated.is_some_and(|end| end.ending == Ending::Cancelled && !end.may_requeue);
-        if was_cancelled && !is_open && copy.controllers != self.evidence.controllers {
+        if was_cancelled && !is_open && self.has_controller_restarted(copy) {
             copy.cancel_forgotten = true;
             return Some(
                 "requeued it after a cancel had stopped it, as a controller does that has forgotten \

@@ -51,7 +51,7 @@ impl Pass<'_> {
     /// A controller has restarted since the submit. And either it has given the copy's id to another
     /// job, or it would still list the copy had that been cancelled.
     pub(super) fn was_lost_in_a_crash(&self, copy: &JobCopy) -> bool {
-        copy.controllers != self.evidence.controllers
+        self.has_controller_restarted(copy)
             && (self.id_reused || self.would_be_listed_had_it_ended(copy))
             && !self.job.state.is_final()
     }

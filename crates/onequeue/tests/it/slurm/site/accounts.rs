@@ -5,7 +5,7 @@ use super::{SERVICE, Site, curl};
 use crate::support::app::Backend;
 use crate::support::lab::Lab;
 use crate::support::tab::{Tab, assert_cut_short};
-use crate::support::{assert_has, free_address};
+use crate::support::{Home, assert_has, free_address};
 
 const WITH_OWN_ETC: &str = r#"#!/bin/bash -e
 PATH=${PATH#*:}
@@ -54,6 +54,12 @@ impl Host {
             &format!("--cacert oq/api.pem -H 'Authorization: Bearer {token}' {}", self.api),
         )
     }
+}
+
+fn mode_of_an_upload(user: &Home) -> String {
+    let upload = format!("/files/upload?path={}/sent", user.dir());
+    assert_eq!(Tab::of(user).send(&upload, "-T job.sh").0, 204);
+    user.ok("stat -c %a sent")
 }
 
 #[test]
@@ -133,11 +139,8 @@ fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
         ann.dir(),
         bob.dir()
     ));
-    for (user, mode) in [(&**ann, "640"), (bob, "660")] {
-        let upload = format!("/files/upload?path={}/sent", user.dir());
-        assert_eq!(Tab::of(user).send(&upload, "-T job.sh").0, 204);
-        assert_eq!(user.ok("stat -c %a sent"), mode);
-    }
+    assert_eq!(mode_of_an_upload(ann), "640");
+    assert_eq!(mode_of_an_upload(bob), "660");
     // His own programs do not run on the daemon's host.
     bob.ok("[[ ! -e ran ]]");
 }
@@ -157,9 +160,6 @@ fn upload_is_as_private_as_the_login_wherever_its_umask_is_set() {
         ann.dir(),
         bob.dir()
     ));
-    for (user, mode) in [(&**ann, "600"), (bob, "640")] {
-        let upload = format!("/files/upload?path={}/sent", user.dir());
-        assert_eq!(Tab::of(user).send(&upload, "-T job.sh").0, 204);
-        assert_eq!(user.ok("stat -c %a sent"), mode);
-    }
+    assert_eq!(mode_of_an_upload(ann), "600");
+    assert_eq!(mode_of_an_upload(bob), "640");
 }
