@@ -15,6 +15,10 @@ impl Pass<'_> {
             let Some(mut copy) = self.job.copies.get(index).filter(is_open).cloned() else {
                 continue;
             };
+            // A refusal can end the job, so the copies that are leaving must be unable to start first.
+            if copy.unwanted.is_none() && self.job.live_copies().any(|it| it.unwanted.is_some()) {
+                continue;
+            }
             is_settled &= !self.close_to_refused(&mut copy);
             if let Some(stored) = self.job.copies.get_mut(index) {
                 stored.clone_from(&copy);
