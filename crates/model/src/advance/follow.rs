@@ -24,7 +24,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn follow(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        self.read_claim(copy);
+        self.read_claim(copy, sighting);
         self.read_working_directory(copy);
         self.note_controllers_during_run(copy);
         self.notice_forgotten_run(copy, sighting);
@@ -110,7 +110,7 @@ impl Pass<'_> {
         reopened
     }
 
-    pub(super) fn read_claim(&mut self, copy: &mut JobCopy) {
+    pub(super) fn read_claim(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
         let Some((spool, token)) = self.spool().zip(copy.token.as_ref()) else { return };
         let Some((_, claim)) = spool.gate.last_claim_of(token) else { return };
         if copy.claim.as_ref() == Some(claim) {
@@ -127,7 +127,10 @@ impl Pass<'_> {
             self.look_again(copy);
         }
         copy.sending = Sending::Accepted;
-        copy.restarts = copy.restarts.max(claim.restart);
+        // A controller that crashes can forget a requeue, so an earlier listing's count may be too high.
+        let listed = if let Sighting::Seen(seen) = sighting { seen.row.restarts } else { 0 };
+        copy.restarts = claim.restart.max(listed);
+        copy.admitted_restarts = copy.admitted_restarts.min(claim.restart);
         (copy.claim, copy.run_forgotten, copy.overstays_since) = (Some(claim.clone()), false, None);
         self.note(format!("gate: {} started the script on {}", copy.label(), claim.host));
         if copy.current_claim().is_some() {

@@ -24,7 +24,29 @@ impl WatchedRequeue {
     }
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    /// Sets a listing aside if it counts a restart that a later claim does not. A controller has then
+    /// forgotten that requeue, and the run came after it.
+    pub(super) fn unless_outdated(
+        &self,
+        copy: &JobCopy,
+        sighting: &'a Sighting<'a>,
+    ) -> &'a Sighting<'a> {
+        let gate_and_token = self.spool().map(|spool| &spool.gate).zip(copy.token.as_ref());
+        let read = gate_and_token.and_then(|(gate, token)| gate.last_claim_of(token));
+        match (sighting, read.map(|(_, claim)| claim).or(copy.claim.as_ref())) {
+            (Sighting::Seen(seen), Some(claim))
+                if seen.row.restarts > claim.restart
+                    && self.wall(seen.asked_at) < claim.at
+                    // A node whose clock is far ahead must not hide a requeue for that long.
+                    && claim.at.duration_since(self.wall(self.now)) < CLOCK_SKEW =>
+            {
+                &Sighting::CouldNotTell(None)
+            }
+            _ => sighting,
+        }
+    }
+
     /// `last_seen` is the time of the listing before this one.
     pub(super) fn watch_requeue(
         &mut self,

@@ -231,7 +231,10 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
         id_reused: false,
     };
     let mut copies = std::mem::take(&mut pass.job.copies);
-    for (index, (copy, sighting)) in copies.iter_mut().zip(&evidence.sightings).enumerate() {
+    let sightings: Vec<_> = (copies.iter().zip(&evidence.sightings))
+        .map(|(copy, sighting)| pass.unless_outdated(copy, sighting))
+        .collect();
+    for (index, (copy, sighting)) in copies.iter_mut().zip(&sightings).enumerate() {
         pass.watch_requeue(copy, sighting, evidence.last_seen.get(index).copied().flatten());
         pass.track(copy, sighting);
     }
@@ -243,7 +246,7 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
     pass.job.copies = copies;
     let may_go_on = is_caught_up && pass.settle_refusals();
     let mut copies = std::mem::take(&mut pass.job.copies);
-    let sighted = copies.iter_mut().zip(&evidence.sightings);
+    let sighted = copies.iter_mut().zip(sightings);
     let mut live: Vec<_> = sighted.filter(|(copy, _)| !copy.withdrawn).collect();
     match &mut live[..] {
         _ if !may_go_on => {}

@@ -12,7 +12,7 @@ type Rival<'r, 'a> = (&'r mut JobCopy, &'a Sighting<'a>);
 
 impl Pass<'_> {
     pub(super) fn race(&mut self, rivals: &mut [Rival<'_, '_>]) {
-        rivals.iter_mut().for_each(|(copy, _)| self.read_claim(copy));
+        rivals.iter_mut().for_each(|(copy, sighting)| self.read_claim(copy, sighting));
         if let Some(winner) = rivals.iter().find(|(copy, _)| copy.claim.is_some()) {
             let why = format!("{} started first", winner.0.label());
             for (copy, sighting) in rivals.iter_mut().filter(|(copy, _)| copy.claim.is_none()) {

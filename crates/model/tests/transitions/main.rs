@@ -45,6 +45,8 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         Local::Relaunch,
         Local::FailedRelaunch,
         Local::ForgetEndAndRequeue,
+        Local::FailedLaunch,
+        Local::ForgetFailedLaunch,
         Local::FalseStart,
         Local::LateSubmitLands,
     ];
@@ -103,6 +105,7 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
             (run, Some(_)) => run == Some(&Run::Stopped),
         },
         State::Cancelled => world.cancelled,
+        State::Lost if matches!(last_run, Some(Run::Exited(_))) && world.requeues == 0 => false,
         State::Lost => {
             world.cancelled || world.forgotten || world.let_down || last_run == Some(&Run::Stopped)
         }
@@ -168,6 +171,21 @@ fn hold_does_not_turn_a_requeue_into_a_cancel() {
     let running = [Move::Route, At(0, SUBMIT), At(0, Local::Launch), At(0, POLL), RECONCILE];
     let rest = [requeue, At(0, Local::PreemptAndRequeue), At(0, POLL), RECONCILE, hold];
     completes(1, Route::Earliest, &[&running, &rest]);
+}
+
+#[test]
+fn run_counts_though_its_controller_has_taken_back_a_restart() {
+    let requeued = [Move::Route, At(0, SUBMIT), At(0, Local::FailedLaunch), At(0, POLL), RECONCILE];
+    let run = [Local::ForgetFailedLaunch, Local::Launch, Local::Exit(0)].map(|local| At(0, local));
+    completes(1, Route::Earliest, &[&requeued, &run]);
+}
+
+#[test]
+fn refusal_ends_a_job_only_once_the_copies_that_it_was_moved_from_cannot_start() {
+    let refused = At(0, Local::Dispatch(Submit::Rejected));
+    let moved = [Move::Route, At(1, SUBMIT), refused, At(0, Local::MoveHere), RECONCILE, RECONCILE];
+    let moves = [&moved[..], &[At(1, Local::Launch)]].concat();
+    assert_eq!(play(2, Route::Race, &moves).unwrap(), State::Failed);
 }
 
 proptest! {

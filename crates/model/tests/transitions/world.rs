@@ -87,6 +87,10 @@ pub enum Local {
     FailedRelaunch,
     /// A crashed controller misses a job that has ended on its node, and requeues it.
     ForgetEndAndRequeue,
+    /// A launch fails before the wrapper, so the job is requeued and held.
+    FailedLaunch,
+    /// A crashed controller takes back that requeue, and its count.
+    ForgetFailedLaunch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -222,6 +226,20 @@ impl World {
                 let row = &mut self.clusters[at].rows[row];
                 (row.restarts, row.submitted_at) = (row.restarts + 1, now);
                 self.requeues += 1;
+            }
+            Local::FailedLaunch if let Some(row) = pending.filter(|_| self.runs.is_empty()) => {
+                let row = &mut cluster.rows[row];
+                (row.state, row.hindrance) = (NativeState::Held, Hindrance::FalseStart);
+                (row.restarts, self.let_down) = (row.restarts + 1, true);
+            }
+            Local::ForgetFailedLaunch
+                if let Some(row) = cluster.find(|state| *state == NativeState::Held)
+                    && cluster.rows[row].hindrance == Hindrance::FalseStart
+                    && self.runs.is_empty() =>
+            {
+                cluster.put_back(row);
+                cluster.rows[row].restarts -= 1;
+                cluster.started_at = Some(now);
             }
             Local::Forget => self.forgotten |= cluster.forget(now),
             Local::Relaunch | Local::FailedRelaunch | Local::ForgetEndAndRequeue => {

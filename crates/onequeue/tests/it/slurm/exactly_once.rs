@@ -1,5 +1,7 @@
 //! Whatever fails around a submit, the script runs once, and no copy is left behind.
 
+use std::time::Instant;
+
 use nix::sys::signal::Signal;
 
 use crate::support::lab::Lab;
@@ -190,12 +192,7 @@ fn controller_that_forgets_an_end_does_not_run_the_script_again() {
     lab.until_native("teach", &native_id, "COMPLETED");
 
     lab.crash_controller("teach");
-    // Slurm misses a job when its node registers, once `BatchStartTimeout` and `MessageTimeout` have
-    // passed since the boot. `scontrol reconfigure` would be a new boot on 24.11.
-    let boot = "SLURM_TIME_FORMAT=%s scontrol show config | awk '/^BOOT_TIME/ { print $3 }'";
-    let is_due = format!("echo $((EPOCHSECONDS - $({boot}) > 21))");
-    until("the controller is 21 s old", || lab.slurm("teach", &is_due) == "1");
-    lab.signal_daemon("slurmd-teach1", Signal::SIGHUP);
+    lab.miss_jobs_on("teach1", Instant::now());
     let show = format!("scontrol show job {native_id}");
     until("Slurm counts a restart", || lab.slurm("teach", &show).contains("Restarts=1"));
     let job = lab.ends(&id, "completed", Some(0));

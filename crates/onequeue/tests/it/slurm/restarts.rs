@@ -1,10 +1,12 @@
 //! A script that has ended starts again only if someone asked for that, with or without the daemon.
 
+use std::time::Instant;
+
 use nix::sys::signal::{Signal, kill};
 
 use super::exactly_once::ended_and_launched_again;
+use crate::support::assert_has;
 use crate::support::lab::{DIR, Lab};
-use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -36,6 +38,7 @@ fn ended_jobs_do_not_run_again_after_a_takeover_by_a_backup_that_has_them_as_run
     lab.signal_controller("pair", Signal::SIGKILL);
     lab.slurm_as("root", "pair", &format!("cp -a saved {state}"));
     lab.control("takeover", "pair");
+    let taken_over_at = Instant::now();
     assert!(boot() < primarys);
 
     for (native_id, id, ..) in &jobs {
@@ -43,11 +46,7 @@ fn ended_jobs_do_not_run_again_after_a_takeover_by_a_backup_that_has_them_as_run
         assert_has(&lab.until_state(id, "ending")["reason"].to_string(), &["its script has ended"]);
     }
     lab.ok("onequeue stop");
-    // Slurm misses the jobs when their node next registers, and requeues them.
-    until("Slurm has requeued them", || {
-        lab.signal_daemon("slurmd-pair1", Signal::SIGHUP);
-        jobs.iter().all(|(native_id, ..)| lab.native_state("pair", native_id) == "PENDING")
-    });
+    lab.miss_jobs_on("pair1", taken_over_at);
     jobs.iter().for_each(|(native_id, ..)| lab.restart_soon("pair", native_id));
     for (native_id, ..) in &jobs {
         lab.until_native("pair", native_id, "FAILED");
@@ -154,6 +153,24 @@ fn job_whose_cancel_a_crashed_controller_forgot_does_not_run_again() {
     lab.until_native("dev", &native_id, "PENDING");
     assert_has(&lab.ends(&id, "cancelled", Some(143)).to_string(), &["has forgotten the cancel"]);
     assert_eq!((lab.runs(), lab.queue("dev").len()), (1, 0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn run_keeps_its_outcome_after_a_crashed_controller_forgot_an_earlier_requeue() {
+    let lab = Lab::owning(&["dev"]);
+    lab.write("prolog", format!("#!/bin/sh\n[ ! -e {}/broken ]\n", lab.dir()));
+    let _prolog = lab.configure("dev", &format!("Prolog={}/prolog", lab.dir()));
+    let id = lab.submit("--hold --wrap 'echo >>runs; exit 3'");
+    let release = format!("scontrol release {}", lab.native_id(&id));
+    lab.checkpoint("dev");
+    lab.slurm("dev", &format!("touch broken && {release}"));
+    lab.until_job(&id, "requeued", |job| job["restarts"] == 1 && job["state"] == "held");
+    lab.ok("rm broken");
+    lab.crash_controller("dev");
+    lab.slurm("dev", &release);
+    assert_eq!(lab.ends(&id, "failed", Some(3))["restarts"], 0);
+    assert_eq!(lab.runs(), 1);
 }
 
 #[test]

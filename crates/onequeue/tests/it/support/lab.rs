@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User};
@@ -211,7 +212,7 @@ impl Lab {
         self.signal_daemon(&format!("slurmctld-{cluster}"), signal);
     }
 
-    pub fn signal_daemon(&self, name: &str, signal: Signal) {
+    fn signal_daemon(&self, name: &str, signal: Signal) {
         let pid = std::fs::read_to_string(format!("{}/run/{name}.pid", *DIR));
         if let Ok(pid) = pid {
             let _ = kill(Pid::from_raw(pid.trim().parse().unwrap()), signal);
@@ -249,6 +250,16 @@ impl Lab {
             cluster,
             &format!("{drained} | xargs -rI@ scontrol update node=@ state=resume || true"),
         );
+    }
+
+    /// Has a controller, which took control at that time, miss the jobs that its node no longer runs.
+    ///
+    /// Slurm misses a job when its node registers, once `BatchStartTimeout` and `MessageTimeout` have
+    /// passed. On 24.11, `scontrol reconfigure` would restart the controller, and slurmd dies of a
+    /// second HUP that comes while it restarts for the first.
+    pub fn miss_jobs_on(&self, node: &str, in_control_since: Instant) {
+        until("Slurm's start timeout has passed", || in_control_since.elapsed().as_secs() > 21);
+        self.signal_daemon(&format!("slurmd-{node}"), Signal::SIGHUP);
     }
 
     /// Keeps the controller's jobs as they are now, for [`Self::crash_controller`].
