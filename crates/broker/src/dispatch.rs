@@ -153,7 +153,8 @@ impl Broker {
         };
         plan.file.dialect.translate(&mut request);
         request.cluster_constraint.take_if(|_| plan.reach(&cluster.name).len() == 1);
-        let Aim { members, reach, pins } = plan.aim(&cluster.name, &jobs.first()?.routing.barred);
+        let barred = &jobs.first()?.routing.barred;
+        let Aim { members, reach, pins } = plan.aim(&cluster.name, barred, as_array);
         crash::point("staged");
 
         let (_submit, token) = (submits.acquire().await, random_token());

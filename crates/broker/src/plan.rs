@@ -91,7 +91,7 @@ impl Plan {
     }
 
     /// For a copy of a job that has been taken off the clusters `barred`.
-    pub fn aim(&self, name: &str, barred: &[String]) -> Aim {
+    pub fn aim(&self, name: &str, barred: &[String], is_array: bool) -> Aim {
         let mut reach = self.reach(name);
         let narrows = reach.len() > 1 && reach.iter().any(|it| barred.contains(it));
         reach.retain(|it| !narrows || !barred.contains(it));
@@ -100,7 +100,13 @@ impl Plan {
         let stays = |member: &&String| {
             !narrows || self.members.get(*member).is_some_and(|it| reach.contains(it))
         };
-        let members = own.chain(siblings).filter(stays).cloned().collect();
+        let members: Vec<_> = own.chain(siblings).filter(stays).cloned().collect();
+        // An array runs on its origin, but Slurm offers a requeued task to the siblings. There it is
+        // a plain job, which has lost its index.
+        if is_array && let [origin, _, ..] = &members[..] {
+            let reach = vec![self.members.get(origin).map_or(name, String::as_str).to_owned()];
+            return Aim { members: vec![origin.clone()], reach, pins: true };
+        }
         Aim { members, reach, pins: self.pins || narrows }
     }
 

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Action, CLOCK_SKEW, Pass};
 use crate::gate::Entry;
 use crate::{
-    Ending, Hindrance, JobCopy, NativeState, Receipt, Seen, Sighting, State, WatchedRequeue,
+    Ending, Hindrance, JobCopy, NativeState, Receipt, Record, Seen, Sighting, State, WatchedRequeue,
 };
 
 /// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
@@ -112,6 +112,14 @@ impl<'a> Pass<'a> {
         match copy.claim.as_ref().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
             Some(0) if !row.state.is_live() => None,
             Some(0) if is_told => Some("has forgotten the end, so its copy is removed"),
+            Some(0)
+                if row.state != NativeState::Finishing
+                    && self.was_stopped_by_cancel()
+                    && self.has_controller_restarted(copy) =>
+            {
+                copy.cancel_forgotten = true;
+                Some("has forgotten the cancel that stopped it, so its copy is removed")
+            }
             Some(0) => {
                 if is_final {
                     copy.overstays_since.get_or_insert(self.now);
@@ -137,6 +145,15 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// Whether the latest run has ended, and its log tells of a cancel.
+    fn was_stopped_by_cancel(&self) -> bool {
+        self.spool().is_some_and(|spool| {
+            let is_cancel = |end: &Record| end.ending == Ending::Cancelled && !end.may_requeue;
+            spool.receipt.as_ref().is_some_and(|receipt| !receipt.is_final())
+                && spool.stated_end.as_ref().is_some_and(is_cancel)
+        })
+    }
+
     /// Finds out whether the gate admits the restart that the scheduler has counted.
     fn check_restart(
         &mut self,
@@ -160,21 +177,23 @@ impl<'a> Pass<'a> {
                 && !self.has_controller_restarted(copy)
                 && !copy.closing
         });
-        let stated = spool.stated_end.as_ref().filter(|_| spool.receipt.is_some() && !is_final);
-        let was_cancelled =
-            stated.is_some_and(|end| end.ending == Ending::Cancelled && !end.may_requeue);
-        if was_cancelled && !is_open && self.has_controller_restarted(copy) {
+        let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
+        let is_asked_since = |requeue: WatchedRequeue| as_of > Some(requeue.noticed_at);
+        let was_cancelled = self.was_stopped_by_cancel() && !is_open;
+        if was_cancelled && self.has_controller_restarted(copy) {
             copy.cancel_forgotten = true;
             return Some(
                 "requeued it after a cancel had stopped it, as a controller does that has forgotten \
                  the cancel. It is not run again unless you requeue it through Onequeue",
             );
         }
+        if was_cancelled && !watched.is_none_or(is_asked_since) {
+            return None;
+        }
         if !is_final || is_open {
             (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
         } else if let Some(requeue) = requested {
-            let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
-            if as_of > Some(requeue.noticed_at) {
+            if is_asked_since(requeue) {
                 self.append(Entry::Open(copy.token.iter().cloned().collect()));
             }
         } else {

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{Action, Pass};
 use crate::order::{self, Verb};
-use crate::{ControllerStarts, JobCopy, NativeState, Sending, Sighting, State};
+use crate::{ControllerStarts, Ending, JobCopy, NativeState, Record, Sending, Sighting, State};
 
 /// How long a submit with an unknown result is watched for.
 const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
@@ -39,9 +39,11 @@ impl Pass<'_> {
         };
         let overdue = |copy: &JobCopy| now.duration_since(copy.sent_at) >= LATE_LANDING;
         self.job.copies.retain(|copy| !(copy.withdrawn && in_doubt(copy) && overdue(copy)));
-        let never_started = |copy: &JobCopy| {
-            copy.gone || copy.record.as_ref().is_some_and(|record| record.started_at.is_none())
-        };
+        // One that had landed and was cancelled stays, since a crash can undo that cancel.
+        let was_never_queued =
+            |it: &Record| it.started_at.is_none() && it.ending != Ending::Cancelled;
+        let never_started =
+            |copy: &JobCopy| copy.gone || copy.record.as_ref().is_some_and(was_never_queued);
         self.job
             .copies
             .retain(|copy| !(copy.withdrawn && copy.is_refused() && never_started(copy)));

@@ -53,6 +53,13 @@ impl Pass<'_> {
             let found = preemption::interruption(&self.job, row, requeued, times);
             self.job.interruption = found.map(Box::new).or(self.job.interruption.take());
         }
+        let was_stopping =
+            matches!(copy.native_state, Some(NativeState::Finishing | NativeState::Ended(_)));
+        // A controller may have crashed and come back between two listings.
+        if was_stopping && !requeued && row.state == NativeState::Running && !self.job.is_adopted()
+        {
+            self.actions.push(Action::Describe);
+        }
         if requeued {
             copy.restarts = row.restarts;
             copy.ran_on = None;

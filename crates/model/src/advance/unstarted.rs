@@ -68,13 +68,15 @@ impl Pass<'_> {
 
     /// For a task that is missing from an array which is still listed. When a waiting task is
     /// cancelled, Slurm takes its index out of the array and keeps no record. Nothing else removes
-    /// one task so soon and leaves the rest.
+    /// one task so soon and leaves the rest. A requeued task has a record of its own, which a cancel
+    /// would leave.
     pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
         // The array was queued, whatever its submit answered.
         copy.sending = Sending::Accepted;
         let waited =
             matches!(copy.native_state, None | Some(NativeState::Pending | NativeState::Held));
         if waited
+            && copy.restarts == 0
             && copy.current_claim().is_none()
             && copy.record.is_none()
             && self.would_be_listed_had_it_ended(copy)

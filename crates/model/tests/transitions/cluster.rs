@@ -21,6 +21,8 @@ pub struct Cluster {
     pub started_at: Option<Timestamp>,
     silent_since: Option<Timestamp>,
     ids_given: u32,
+    /// Its rows and its count of ids, as they have been from each time on.
+    history: Vec<(Timestamp, Vec<Row>, u32)>,
 }
 
 impl Cluster {
@@ -68,6 +70,20 @@ impl Cluster {
             ..Row::default()
         });
         self.ids_given.to_string()
+    }
+
+    pub fn remember(&mut self, now: Timestamp) {
+        if self.history.last().is_none_or(|(_, rows, _)| *rows != self.rows) {
+            self.history.push((now, self.rows.clone(), self.ids_given));
+        }
+    }
+
+    /// Restarts the controller from what it had at an earlier time.
+    pub fn crash(&mut self, saved_at: Timestamp, now: Timestamp) {
+        self.history.retain(|(since, ..)| *since <= saved_at);
+        let (_, rows, ids_given) = self.history.last().cloned().unwrap_or_default();
+        (self.rows, self.ids_given) = (rows, ids_given);
+        self.started_at = Some(now);
     }
 
     /// As a crashed controller: forgets the waiting jobs, and gives their ids to strangers.

@@ -13,7 +13,7 @@ use onequeue_model::order::{self, Condition, Verb};
 use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{
-    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Row, Spool, Token, locate,
+    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Record, Row, Spool, Token, locate,
 };
 
 use crate::cluster::{Cluster, LISTS_ENDED_FOR};
@@ -91,11 +91,13 @@ pub enum Local {
     FailedLaunch,
     /// A crashed controller takes back that requeue, and its count.
     ForgetFailedLaunch,
+    /// The controller loses this many seconds, and a node kills a run that it no longer knows.
+    Crash(i64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Run {
-    Going { gate_index: usize },
+    Going { gate_index: usize, cluster: usize, launched_at: Timestamp },
     Exited(i32),
     Stopped,
 }
@@ -121,10 +123,18 @@ pub struct World {
     gate: Option<Gate>,
     hung: Vec<(usize, Entry)>,
     receipts: HashMap<usize, Receipt>,
+    /// The end that the node wrote to the last run's log.
+    logged_end: Option<Record>,
 }
 
 fn place_of(name: &str) -> usize {
     NAMES.iter().position(|known| *known == name).unwrap()
+}
+
+/// Whether the row is that of the run that is going.
+fn is_going(runs: &[Run], at: usize, row: &Row) -> bool {
+    matches!(runs.last(), Some(Run::Going { cluster, launched_at, .. })
+        if *cluster == at && row.started_at == Some(*launched_at))
 }
 
 impl World {
@@ -171,11 +181,13 @@ impl World {
             Move::CancelWaiting => {}
             Move::At(at, local) => self.make_at(at % self.clusters.len(), local),
         }
+        self.clusters.iter_mut().for_each(|cluster| cluster.remember(now));
     }
 
     fn make_at(&mut self, at: usize, local: Local) {
         let (now, here, cluster) = (self.now, vec![NAMES[at].to_owned()], &mut self.clusters[at]);
-        let running = cluster.find(|state| *state == NativeState::Running);
+        let listed = cluster.find(|state| *state == NativeState::Running);
+        let running = listed.filter(|row| is_going(&self.runs, at, &cluster.rows[*row]));
         let pending = cluster.find(|state| *state == NativeState::Pending);
         match local {
             Local::Dispatch(submit) => self.dispatch(at, submit),
@@ -216,6 +228,14 @@ impl World {
             Local::Exit(code) if let Some(row) = running => {
                 self.end(at, row, if code == 0 { Ending::Completed } else { Ending::Failed }, code);
             }
+            // It takes a controller this long to miss a job whose end it has forgotten.
+            Local::Exit(_) if let Some(row) = listed => {
+                cluster.put_back(row);
+                cluster.rows[row].restarts += 1;
+                self.now += SignedDuration::from_secs(20);
+                cluster.poll = Poll::NotAsked;
+            }
+            Local::Crash(seconds) => self.crash(at, seconds, running),
             Local::NativeCancel(code) if let Some(row) = cluster.find(NativeState::is_live) => {
                 self.cancelled = true;
                 self.end(at, row, Ending::Cancelled, code);
@@ -242,7 +262,9 @@ impl World {
                 cluster.started_at = Some(now);
             }
             Local::Forget => self.forgotten |= cluster.forget(now),
-            Local::Relaunch | Local::FailedRelaunch | Local::ForgetEndAndRequeue => {
+            Local::Relaunch | Local::FailedRelaunch | Local::ForgetEndAndRequeue
+                if !self.runs.contains(&Run::Stopped) =>
+            {
                 let by_itself = [Ending::Completed, Ending::Failed].map(NativeState::Ended);
                 let ran = |row: &usize| cluster.rows[*row].exit_code != Some(1);
                 if let Some(row) = cluster.find(|state| by_itself.contains(state)).filter(ran) {
@@ -261,6 +283,20 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    fn crash(&mut self, at: usize, seconds: i64, running: Option<usize>) {
+        let before = running.map(|row| self.clusters[at].rows[row].clone());
+        self.clusters[at].crash(self.now - SignedDuration::from_secs(seconds), self.now);
+        self.forgotten = true;
+        let rows = &self.clusters[at].rows;
+        let is_known =
+            |row: &Row| row.state == NativeState::Running && is_going(&self.runs, at, row);
+        if before.is_some() && !rows.iter().any(is_known) {
+            self.end_run(false, 143);
+        }
+        // A run that was stopped may be due again, for all that the controller knows.
+        self.requeues += usize::from(self.runs.last() == Some(&Run::Stopped));
     }
 
     fn route(&mut self) {
@@ -363,8 +399,12 @@ impl World {
         let receipt = last.and_then(|index| self.receipts.get(&index));
         match self.gate.as_mut().filter(|gate| gate.admits(&claim, receipt)) {
             Some(gate) => {
-                row.state = NativeState::Running;
-                self.runs.push(Run::Going { gate_index: gate.0.len() });
+                (row.state, self.logged_end) = (NativeState::Running, None);
+                self.runs.push(Run::Going {
+                    gate_index: gate.0.len(),
+                    cluster: at,
+                    launched_at: self.now,
+                });
                 gate.0.push(Entry::Claim(claim));
             }
             None if last.is_none() => self.end(at, index, Ending::Failed, EXIT_NO_FILES),
@@ -373,25 +413,30 @@ impl World {
     }
 
     fn end(&mut self, at: usize, row: usize, ending: Ending, exit_code: i32) {
-        let row = &mut self.clusters[at].rows[row];
-        if let (NativeState::Running, Some(run)) = (&row.state, self.runs.last_mut())
-            && let Run::Going { gate_index } = *run
-        {
-            let by_itself = matches!(ending, Ending::Completed | Ending::Failed);
-            let signals = if by_itself { Vec::new() } else { vec!["TERM".to_owned()] };
-            let receipt = Receipt {
-                cancels_by_term: true,
-                exit_code,
-                ended_at: self.now,
-                signals,
-                error: None,
-                finality: Some(by_itself),
-            };
-            self.receipts.insert(gate_index, receipt);
-            *run = if by_itself { Run::Exited(exit_code) } else { Run::Stopped };
+        if is_going(&self.runs, at, &self.clusters[at].rows[row]) {
+            let is_stop = matches!(ending, Ending::Cancelled | Ending::Preempted);
+            let may_requeue = ending == Ending::Preempted;
+            self.logged_end = is_stop.then(|| Record { may_requeue, ..Record::of(ending) });
+            self.end_run(matches!(ending, Ending::Completed | Ending::Failed), exit_code);
         }
+        let row = &mut self.clusters[at].rows[row];
         (row.state, row.ended_at) = (NativeState::Ended(ending), Some(self.now));
         row.exit_code = Some(exit_code);
+    }
+
+    fn end_run(&mut self, by_itself: bool, exit_code: i32) {
+        let Some(run) = self.runs.last_mut() else { return };
+        let Run::Going { gate_index, .. } = *run else { return };
+        let receipt = Receipt {
+            cancels_by_term: true,
+            exit_code,
+            ended_at: self.now,
+            signals: if by_itself { Vec::new() } else { vec!["TERM".to_owned()] },
+            error: None,
+            finality: Some(by_itself),
+        };
+        self.receipts.insert(gate_index, receipt);
+        *run = if by_itself { Run::Exited(exit_code) } else { Run::Stopped };
     }
 
     fn spool(&self) -> SpoolView {
@@ -399,7 +444,8 @@ impl World {
         let token = self.job.active_copy().and_then(|copy| copy.token.as_ref());
         let claim = token.and_then(|token| gate.last_claim_of(token));
         let receipt = claim.and_then(|(index, _)| self.receipts.get(&index).cloned());
-        SpoolView::Read(SpoolContents { gate, receipt, ..SpoolContents::default() })
+        let stated_end = claim.and(self.logged_end.clone());
+        SpoolView::Read(SpoolContents { gate, receipt, stated_end, ..SpoolContents::default() })
     }
 
     fn reconcile(&mut self, act: Act) {
@@ -461,7 +507,7 @@ impl World {
         else {
             return;
         };
-        let ends_a_run = verb == Verb::Cancel && cluster.rows[row].state == NativeState::Running;
+        let ends_a_run = verb == Verb::Cancel && is_going(&self.runs, at, &cluster.rows[row]);
         self.stopped_a_run_unasked |= ends_a_run && !self.may_stop_a_run;
         match (verb, &cluster.rows[row].state) {
             (Verb::Cancel, state) if state.is_live() => self.end(at, row, Ending::Cancelled, 0),

@@ -24,6 +24,16 @@ fn after_restart(
     finality: Option<bool>,
     listings: &[(i64, NativeState, u32)],
 ) -> (State, &'static str) {
+    after_logged(None, restart, finality, listings)
+}
+
+/// The same if the run's log states an end.
+fn after_logged(
+    stated: Option<Ending>,
+    restart: i64,
+    finality: Option<bool>,
+    listings: &[(i64, NativeState, u32)],
+) -> (State, &'static str) {
     let (token, native_id) = (Token::from_random(1), "7".to_owned());
     let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
@@ -45,7 +55,8 @@ fn after_restart(
         let row = Row { native_id: "7".into(), state, restarts, ..Row::default() };
         let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
         let (gate_now, receipt) = (gate.clone(), (second >= 10).then(|| receipt.clone()));
-        let contents = SpoolContents { gate: gate_now, receipt, ..Default::default() };
+        let stated_end = stated.filter(|_| second >= 10).map(Record::of);
+        let contents = SpoolContents { gate: gate_now, receipt, stated_end, ..Default::default() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
             last_seen: vec![last_seen.replace(at(second))],
@@ -107,6 +118,17 @@ fn requeue_is_barred_however_close_to_the_end_if_the_controller_has_restarted_si
     assert_eq!(after_restart(5, Some(true), &listings), (State::Pending, "open"));
     let listings = [(11, COMPLETED, 0), (17, PENDING, 1)];
     assert_eq!(after_restart(13, Some(true), &listings), (State::Completed, "shut"));
+}
+
+#[test]
+fn cancel_that_a_controller_forgot_stands_though_the_daemon_saw_no_outage() {
+    let cancelled =
+        |restart, listings| after_logged(Some(Ending::Cancelled), restart, Some(false), listings);
+    let requeued = [(9, RUNNING, 0), (14, PENDING, 1)];
+    assert_eq!(cancelled(12, &requeued), (State::Ending, "shut"));
+    assert_eq!(cancelled(12, &[(9, RUNNING, 0), (14, RUNNING, 0)]), (State::Ending, "shut"));
+    // With no restart, someone has requeued the cancelled job.
+    assert_eq!(cancelled(i64::MAX, &requeued), (State::Pending, "claim"));
 }
 
 #[test]

@@ -34,6 +34,24 @@ fn job_that_a_sibling_takes_is_running_there_and_ends_with_its_own_code() {
     assert_eq!(lab.runs(), 1);
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn requeued_task_is_not_offered_to_the_siblings_which_would_drop_its_index() {
+    let lab = Lab::sharing(&["alpha"]);
+    let script = "echo $SLURM_ARRAY_TASK_ID >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || sleep 900";
+    let array = lab.submit(&format!("-a 1-2 --wrap '{script}'"));
+    let task = format!("{array}_1");
+    lab.until_runs(2);
+    let native_id = lab.native_id(&task);
+    lab.slurm("alpha", &format!("scontrol requeue {native_id}"));
+    lab.until_native("alpha", &native_id, "PENDING");
+    let viable = format!("squeue --local -h -j {native_id} -O SiblingsViable");
+    assert_eq!(lab.slurm("alpha", &viable), "alpha");
+    lab.restart_soon("alpha", &native_id);
+    assert_eq!(lab.until_state(&task, "completed")["restarts"], 1);
+    assert_eq!(lab.ok("sort runs | xargs"), "1 1 2");
+}
+
 fn job_outlasts_outage_of_beta(begin: impl Fn(&Lab), end: impl Fn(&Lab)) {
     let lab = Lab::new(&["alpha"], &["dev"]);
     let id = job_on_beta(&lab);
