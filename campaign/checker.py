@@ -131,18 +131,18 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
         case "failed" if last is not None and report.code is None:
             requeues = (it for it in preemptions_of(last, journal) if it.requeued)
             return any(could_not_start(story, it.at, report.at, journal) for it in requeues)
-        case "failed" if last is not None and last.ended is None:
+        case "failed" if report.code == KILLED and story.canceller is Canceller.QDEL:
             # Grid Engine's accounting shows a deleted job only as one that was killed.
-            deleted = story.canceller is Canceller.QDEL and was_cancelled_by(story, report.at)
-            return report.code == KILLED and (deleted or node_may_have_killed(story, last, journal))
+            return was_cancelled_in_time(story, report.at, journal)
+        case "failed" if last is not None and last.ended is None:
+            return report.code == KILLED and node_may_have_killed(story, last, journal)
         case "failed":
             return report.code != 0 and exited_as_reported(last, report)
         case "cancelled" if story.condition and not was_cancelled_by(story, report.at):
             # Whether its dependency was a reason for that is another rule's question.
             return last is None
         case "cancelled":
-            sent = story.cancel_sent
-            return sent is not None and sent <= report.at and not was_over(story, sent, journal)
+            return was_cancelled_in_time(story, report.at, journal)
         case "preempted" if last is None:
             # It may be hit between its launch and its first line, and so not know its native id.
             hits = (it for it in journal.preemptions if it.cluster in story.schedulers)
@@ -162,6 +162,11 @@ def exited_as_reported(run: Run | None, report: Report) -> bool:
 
 def was_cancelled_by(story: Story, at: float) -> bool:
     return story.cancel_sent is not None and story.cancel_sent <= at
+
+
+def was_cancelled_in_time(story: Story, at: float, journal: Journal) -> bool:
+    sent = story.cancel_sent
+    return sent is not None and sent <= at and not was_over(story, sent, journal)
 
 
 def cancel_ignored(story: Story, journal: Journal) -> Iterator[str]:

@@ -10,7 +10,9 @@ note() { echo "$run $EPOCHREALTIME $*" >>"$record"; }
 
 finish() {
     trap '' TERM
-    note "$1" "$2"
+    # The lab's Slurm has no cgroups, so a script that is just starting can escape the kill of its job.
+    read -r _ _ _ _ group _ </proc/$$/stat
+    [[ ! -e /proc/$group ]] || note "$1" "$2"
     exit "$2"
 }
 

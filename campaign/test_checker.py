@@ -151,6 +151,11 @@ class WrongOutcome(unittest.TestCase):
         for wrong in (replace(it, cancel_sent=None), replace(it, canceller=Canceller.SCANCEL_JOB)):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
 
+    def test_qdel_may_kill_a_script_as_it_exits_but_not_well_after(self) -> None:
+        it = replace(story("failed", 137, BAD), cancel_sent=12, canceller=Canceller.QDEL)
+        self.assertEqual(broken(it), set())
+        self.assertEqual(broken(replace(it, cancel_sent=20)), {Rule.WRONG_OUTCOME})
+
     def test_only_lost_may_be_taken_back(self) -> None:
         for state, found in (("lost", set()), ("failed", {Rule.WRONG_OUTCOME})):
             it = replace(story("cancelled", None, KILLED), cancel_sent=11)

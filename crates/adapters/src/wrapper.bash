@@ -85,8 +85,8 @@ _oq_write_receipt() { printf '%sfinal=%s\nend\n' "$2" "$3" 1<>"$1"; }
 _oq_ask() {
     local pipe
     exec {pipe}< <(
-        unset "${!SQUEUE_@}" "${!SCONTROL_@}" SLURM_CLUSTERS SLURM_TIME_FORMAT POSIXLY_CORRECT
-        ONEQUEUE_WANTS_REAL=1 LC_ALL=C exec "$@" 2>/dev/null </dev/null
+        unset "${!SQUEUE_@}" "${!SCONTROL_@}" SLURM_CLUSTERS POSIXLY_CORRECT
+        ONEQUEUE_WANTS_REAL=1 LC_ALL=C SLURM_TIME_FORMAT=%s exec "$@" 2>/dev/null </dev/null
     )
     read -r -d '' -t 10 -u "$pipe" _oq_answer
     (($? <= 128)) || kill -s KILL $!

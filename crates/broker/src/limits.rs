@@ -2,6 +2,7 @@
 
 use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
 use onequeue_model::Job;
+use onequeue_model::array::WINDOW;
 use onequeue_model::pattern::{self, Facts, Patterns};
 
 use crate::{BrokerError, ErrorKind};
@@ -10,6 +11,8 @@ use crate::{BrokerError, ErrorKind};
 const MAX_PATH_BYTES: usize = 4095;
 /// Several times the size of a usual job's record. A larger one counts as more than one job.
 const USUAL_RECORD_BYTES: usize = 16 << 10;
+/// For the records of the tasks that an array makes at once, while other users' commits wait.
+const MAX_TASKS_BYTES: usize = 16 << 20;
 const MAX_KEY_BYTES: usize = 255;
 /// The kernel's limit for one argument or variable of a new process.
 const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
@@ -65,7 +68,7 @@ pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), Br
     }
 }
 
-/// Refuses file names that are too long. Otherwise gives the job's [`Job::extra_weight`].
+/// Refuses file names that are too long, and an array whose tasks would be too large. Otherwise gives the job's [`Job::extra_weight`].
 pub(crate) fn weigh(job: &Job, files: &Patterns) -> Result<u32, BrokerError> {
     let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
     let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };
@@ -88,7 +91,16 @@ pub(crate) fn weigh(job: &Job, files: &Patterns) -> Result<u32, BrokerError> {
     }
     // A task's record has all but the array's own part.
     let record = serde_json::to_vec(&Job { array: None, ..job.clone() }).unwrap_or_default();
-    Ok(u32::try_from((record.len() + path_bytes) / USUAL_RECORD_BYTES).unwrap_or(u32::MAX))
+    let bytes = record.len() + path_bytes;
+    let at_once = job.array.as_ref().map_or(0, |array| array.indices.len().min(WINDOW));
+    if bytes.saturating_mul(at_once as usize) > MAX_TASKS_BYTES {
+        let (kib, mib) = (bytes >> 10, MAX_TASKS_BYTES >> 20);
+        let message = format!(
+            "the options take {kib} KiB, which for {at_once} tasks is past the limit of {mib} MiB"
+        );
+        return Err(ErrorKind::TooLarge.because(message, "use shorter options, or fewer tasks"));
+    }
+    Ok(u32::try_from(bytes / USUAL_RECORD_BYTES).unwrap_or(u32::MAX))
 }
 
 pub(crate) fn check_key(key: Option<&str>) -> Result<(), BrokerError> {

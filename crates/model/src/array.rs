@@ -12,7 +12,7 @@ use crate::route::is_placed;
 use crate::{Event, Indices, Job, JobId, State};
 
 /// The most tasks of one array that wait with a record of their own.
-const WINDOW: u32 = 500;
+pub const WINDOW: u32 = 500;
 /// A task's native index is its own modulo this, which Slurm's default `MaxArraySize` allows.
 pub const BLOCK: u32 = 1000;
 

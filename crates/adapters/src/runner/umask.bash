@@ -19,24 +19,29 @@ _run() {
 }
 
 # FILE DEPTH. Adds the umask commands of the file, and of those that it sources, to `strictest`. Sets
-# `overrides` if one begins its line, and so is probably run at every login.
+# `overrides` if one stands outside any block, and so is probably run at every login.
 _scan() {
-    local line file before='(^|[[:space:];&|])'
-    local sets=$before'umask[[:space:]]+([0-7]+|[ugoa][-+=ugoarwx,]+)'
+    local number line file before='(^|[[:space:];&|])'
+    local sets=$before'umask[[:space:]]+([0-7]+|[ugoa][-+=ugoarwx,]+|[$`])'
     local sources=$before'(\.|source|for [[:alnum:]_]+ in)[[:space:]]+(/[^[:space:];&|]+)'
     [[ -f $1 ]] && (($2 < 4 && files_left-- > 0)) || return 0
     while IFS= read -r line; do
+        number=${line%%:*} line=${line#*:}
         line=${line%%#*} line=${line//[\"\']/}
         # shellcheck disable=SC2016,SC2088 # these are the words as the file has them
         for file in '~/' '$HOME/' '${HOME}/'; do line=${line//"$file"/"$HOME/"}; done
         if [[ $line =~ $sets ]]; then
-            strictest=$((strictest | $(umask "${BASH_REMATCH[2]}" && umask || echo 0)))
-            [[ $line != umask[[:space:]]* ]] || overrides=1
+            # A value that is computed could be any.
+            strictest=$((strictest | $(umask "${BASH_REMATCH[2]/[\$\`]/077}" && umask || echo 0)))
+            # The lines before it parse only if they leave no block open. With -n, nothing is run.
+            if [[ $line == umask[[:space:]]* ]] && head -n $((number - 1)) -- "$1" | bash -n; then
+                overrides=1
+            fi
         elif [[ $line =~ $sources ]]; then
             # Unquoted, for a pattern such as ~/.bashrc.d/*.
             for file in ${BASH_REMATCH[3]}; do _scan "$file" $(($2 + 1)); done
         fi
-    done < <(grep -aE -m 500 'umask|(\.|source|in)[[:space:]]' -- "$1")
+    done < <(grep -anE -m 500 'umask|(\.|source|in)[[:space:]]' -- "$1")
 }
 
 # Runs the site's own startup files, and only reads the user's.

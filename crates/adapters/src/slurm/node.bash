@@ -27,25 +27,39 @@ _oq_is_stop_logged() {
     [[ ${log##*onequeue: run begins} == *'*** JOB '*' CANCELLED AT '* ]]
 }
 
-# Sets _oq_job_state to "stopping" if the controller is cancelling, preempting or requeueing the job, to
-# "running" if it is not, and to nothing if it does not say. A script that asks for a requeue or a
+# _oq_is_after_exit TIME EXITED: whether a controller that was slow to answer stopped the job only after
+# the script's exit. Both clocks must say so, since they may differ.
+_oq_is_after_exit() {
+    local now
+    printf -v now '%(%s)T' -1
+    [[ $1 =~ ^[1-9][0-9]*$ ]] && (($1 > $2 + 1 && now > $2 + 1))
+}
+
+# Sets _oq_job_state to "stopping" if the controller was cancelling, preempting or requeueing the job, to
+# "running" if it was not, and to nothing if it does not say. A script that asks for a requeue or a
 # cancel itself can exit before the signal comes, so only the controller knows.
 _oq_read_job_state() {
-    local state restarts preempted reason began=$SECONDS
+    local state restarts preempted reason ended submitted stopped exited began=$SECONDS
+    printf -v exited '%(%s)T' -1
     _oq_job_state=
     if ! _oq_ask_slurm '[A-Z]\|[0-9]+\|' squeue "$_oq_scope" --noheader --states=all --jobs="$_oq_native_id" \
-        --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:'; then
+        --Format='State:|,RestartCnt:|,PreemptTime:|,Reason:|,EndTime:|,SubmitTime:'; then
         # By now a controller that is only slow has had the node write its reason into the log. After
         # a quick failure, that line may come from one that has forgotten the job and reused its id.
         if ((SECONDS - began >= 9)) && _oq_is_stop_logged; then _oq_job_state=stopping; fi
         return 0
     fi
     # Not a here-string, which may need room in a temporary directory.
-    while IFS='|' read -r state restarts preempted reason; do
+    while IFS='|' read -r state restarts preempted reason ended submitted; do
         # A controller that has forgotten the launch tries another, which the node refuses.
         [[ $restarts =~ ^[0-9]+$ && $reason != launch*failed* ]] || continue
         if ((restarts > _oq_restart)) || [[ $preempted == [0-9]* || $state =~ ^(COMPLETING|REQUEUE) ]]; then
+            # A job gets a new submit time when it goes back into the queue.
+            stopped=$submitted
+            [[ $state != COMPLETING ]] || stopped=$ended
+            [[ $preempted != [0-9]* ]] || stopped=$preempted
             _oq_job_state=stopping
+            ! _oq_is_after_exit "$stopped" "$exited" || _oq_job_state=running
             return
         fi
         [[ $state != RUNNING ]] || _oq_job_state=running
@@ -70,8 +84,12 @@ _oq_is_requeue_code() {
 _oq_check_end() {
     local had_term=0
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
+    # The node writes that line before it signals, and the script can exit before the wrapper's turn comes.
     # After a crash, the controller may list another launch under this id as running.
-    ((had_term)) && _oq_is_stop_logged && return
+    if _oq_is_stop_logged; then
+        _oq_is_final=0
+        return
+    fi
     _oq_read_job_state
     case $_oq_job_state in
     running) _oq_is_final=1 ;;

@@ -146,7 +146,7 @@ fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ende
         (0, "PENDING|1|N/A|launch failed requeued held", none, 1),
         (0, "Welcome\\nCOMPLETING|1|N/A|None", none, 2),
         (0, "RUNNING|0|N/A|None\\nREQUEUE_FED|0|N/A|None", none, 2),
-        (1, "RUNNING|0|2026-01-01T00:00:00|None", none, 2),
+        (1, "RUNNING|0|1767225600|None", none, 2),
         (5, running, some, 2),
         (8, running, some, 2),
         (9, "", "", 2),
@@ -158,6 +158,29 @@ fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ende
         assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(code));
         exit_code(staged.launch(0, 1, 1));
         assert_eq!(staged.runs(), runs, "exit {code}, {listed}, {config}");
+    }
+}
+
+#[test]
+fn stop_that_a_slow_controller_made_after_the_exit_leaves_the_run_final() {
+    let slow = "late=$(($(date +%s) + 2)); until [ $(date +%s) -ge $late ]; do sleep 0.1; done";
+    let cases = [
+        ("COMPLETING|1|$late|None|N/A|1", true),
+        ("COMPLETING|0|N/A|None|$late|1", true),
+        ("PENDING|1|N/A|BeginTime|NONE|$late", true),
+        ("COMPLETING|1|1|None|$late|$late", false),
+        // Someone has asked for this requeue.
+        ("COMPLETING|1|N/A|None|NONE|$late", false),
+    ];
+    let launched = cases.map(|(listed, is_final)| {
+        let staged = Staged::new(&format!("echo '{slow}; echo \"{listed}\"' >>squeue"));
+        staged.answer("squeue", "");
+        staged.append(&Entry::Open(vec![token(0)]));
+        (staged.launch(0, 1, 0), staged, listed, is_final)
+    });
+    for (wrapper, staged, listed, is_final) in launched {
+        assert_eq!(exit_code(wrapper), Some(0));
+        assert_eq!(staged.contents().receipt.unwrap().is_final(), is_final, "{listed}");
     }
 }
 
@@ -198,8 +221,8 @@ fn script_that_kills_its_own_group_has_ended_the_job_unless_the_scheduler_gives_
 fn requeue_that_only_the_log_tells_of_counts_only_if_the_controller_never_answers() {
     let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
     for (squeue, is_final) in [("exit 1", true), ("exec sleep 900", false)] {
-        let prepare = format!("echo '{squeue}' >>squeue; echo '{line}' >>{}", token(0).log_name());
-        let staged = Staged::new(&prepare);
+        let log = token(0).log_name();
+        let staged = Staged::new(&format!("echo \"echo '{line}' >>{log}; {squeue}\" >>squeue"));
         staged.answer("squeue", "");
         staged.append(&Entry::Open(vec![token(0)]));
         assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
@@ -211,10 +234,14 @@ fn requeue_that_only_the_log_tells_of_counts_only_if_the_controller_never_answer
 fn run_that_the_node_stopped_is_not_final_though_its_id_is_listed_as_running() {
     let line = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***";
     let log = token(0).log_name();
-    let staged = Staged::new(&format!("echo '{line}' >>{log}; trap '' TERM; kill 0"));
-    staged.append(&Entry::Open(vec![token(0)]));
-    assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
-    assert_eq!(staged.contents().receipt.unwrap().finality, Some(false));
+    // The node's signal can reach the script first, and the wrapper only once it has ceased to listen.
+    for signalled in ["0", "$$"] {
+        let script = format!("echo '{line}' >>{log}; trap '' TERM; kill {signalled}");
+        let staged = Staged::new(&script);
+        staged.append(&Entry::Open(vec![token(0)]));
+        assert_eq!(exit_code(staged.launch(0, 1, 0)), Some(0));
+        assert_eq!(staged.contents().receipt.unwrap().finality, Some(false));
+    }
 }
 
 #[test]

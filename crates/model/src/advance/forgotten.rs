@@ -17,13 +17,6 @@ const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
 /// A controller that has not heard of an end takes longer than this to miss the job on its node.
 const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
-impl WatchedRequeue {
-    /// Whether it came closely after the run's end, or after a listing of that end.
-    fn is_close_to_end(self, receipt: &Receipt) -> bool {
-        self.follows_end || self.noticed_at.duration_since(receipt.ended_at) < CLOSELY
-    }
-}
-
 impl<'a> Pass<'a> {
     /// Sets a listing aside if it counts a restart that a later claim does not. A controller has then
     /// forgotten that requeue, and the run came after it.
@@ -170,12 +163,10 @@ impl<'a> Pass<'a> {
         let spool = self.spool()?;
         let is_open = matches!(spool.gate.0.last(), Some(Entry::Open(_)));
         let watched = copy.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
-        // Someone must have asked for such a requeue, unless a controller has forgotten the end. That
-        // controller would requeue the job for a preemption or a node failure at any moment.
+        // Someone must have asked for a requeue of a job that the controller knew to have ended. One that
+        // has not heard of the end, or has forgotten it, requeues for a preemption or a node failure.
         let requested = watched.filter(|requeue| {
-            spool.receipt.as_ref().is_some_and(|receipt| requeue.is_close_to_end(receipt))
-                && !self.has_controller_restarted(copy)
-                && !copy.closing
+            requeue.follows_end && !self.has_controller_restarted(copy) && !copy.closing
         });
         let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
         let is_asked_since = |requeue: WatchedRequeue| as_of > Some(requeue.noticed_at);
@@ -198,8 +189,8 @@ impl<'a> Pass<'a> {
             }
         } else {
             return Some(
-                "requeued it after its script had ended, as a controller does that has forgotten the \
-                 end. It is not run again unless you requeue it through Onequeue",
+                "requeued it after its script had ended, as a controller does that does not know of \
+                 the end. It is not run again unless you requeue it through Onequeue",
             );
         }
         None

@@ -99,12 +99,13 @@ fn requeue_after_a_final_receipt_is_barred_whenever_it_comes() {
 }
 
 #[test]
-fn requeue_that_is_seen_to_follow_closely_on_the_end_is_let_through() {
+fn requeue_is_let_through_only_if_it_follows_closely_on_a_listing_of_the_end() {
     let ended = (12, COMPLETED, 0);
     assert_eq!(after(Some(true), &[ended.clone(), (17, PENDING, 1)]), (State::Pending, "open"));
     assert_eq!(after(Some(true), &[ended.clone(), (40, PENDING, 1)]), (State::Completed, "shut"));
+    // A controller that is slow to hear of the end may preempt the job.
     let running = (9, RUNNING, 0);
-    assert_eq!(after(Some(true), &[running, (14, PENDING, 1)]), (State::Pending, "open"));
+    assert_eq!(after(Some(true), &[running, (14, PENDING, 1)]), (State::Ending, "shut"));
     let late = [(28, RUNNING, 0), (31, PENDING, 1)];
     assert_eq!(after(Some(true), &late), (State::Ending, "shut"));
     let revived = [ended, (14, RUNNING, 0), (17, PENDING, 1)];
@@ -113,10 +114,8 @@ fn requeue_that_is_seen_to_follow_closely_on_the_end_is_let_through() {
 
 #[test]
 fn requeue_is_barred_however_close_to_the_end_if_the_controller_has_restarted_since_the_end() {
-    let listings = [(8, RUNNING, 0), (14, PENDING, 1)];
-    assert_eq!(after_restart(11, Some(true), &listings), (State::Ending, "shut"));
-    assert_eq!(after_restart(5, Some(true), &listings), (State::Pending, "open"));
-    let listings = [(11, COMPLETED, 0), (17, PENDING, 1)];
+    let listings = [(5, RUNNING, 0), (9, RUNNING, 0), (11, COMPLETED, 0), (17, PENDING, 1)];
+    assert_eq!(after_restart(3, Some(true), &listings), (State::Pending, "open"));
     assert_eq!(after_restart(13, Some(true), &listings), (State::Completed, "shut"));
 }
 

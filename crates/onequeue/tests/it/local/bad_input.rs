@@ -79,6 +79,8 @@ fn input_past_a_limit_is_refused_and_input_within_it_runs() {
     for options in ["-o $(printf %04096d)", "-J $(printf %01024d) -e %x%x%x%x"] {
         home.sh(&format!("onequeue submit {options} job.sh")).refused(&["limit of 4095 bytes"]);
     }
+    home.sh("onequeue submit -a 1-500 -p local$(printf ,local%.0s {1..15000}) job.sh")
+        .refused(&["for 500 tasks", "limit of 16 MiB"]);
     assert!(home.jobs("--all").is_empty());
 
     home.write("big.sh", format!("#!/bin/sh\n{}echo ${{#V9}}\n", "# filler\n".repeat(450_000)));

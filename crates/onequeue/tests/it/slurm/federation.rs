@@ -45,7 +45,7 @@ fn requeued_task_is_not_offered_to_the_siblings_which_would_drop_its_index() {
     let native_id = lab.native_id(&task);
     lab.slurm("alpha", &format!("scontrol requeue {native_id}"));
     lab.until_native("alpha", &native_id, "PENDING");
-    let viable = format!("squeue --local -h -j {native_id} -O SiblingsViable");
+    let viable = format!("squeue --local -h -j {native_id} -O SiblingsViable:");
     assert_eq!(lab.slurm("alpha", &viable), "alpha");
     lab.restart_soon("alpha", &native_id);
     assert_eq!(lab.until_state(&task, "completed")["restarts"], 1);

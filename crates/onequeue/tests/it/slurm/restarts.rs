@@ -175,6 +175,25 @@ fn run_keeps_its_outcome_after_a_crashed_controller_forgot_an_earlier_requeue() 
 
 #[test]
 #[ignore = "needs the lab"]
+fn job_that_is_preempted_after_its_exit_while_its_controller_is_slow_does_not_run_again() {
+    let lab = Lab::owning(&["teach"]);
+    // The wrapper's question reaches the controller only after the preemption.
+    lab.write(
+        "slow/squeue",
+        "#!/bin/bash\nlate=$((EPOCHSECONDS + 2))\nuntil ((EPOCHSECONDS >= late)); do sleep 0.1; done\n\
+         touch asked\nuntil [[ $(/usr/bin/squeue \"$@\") != RUNNING* ]]; do sleep 0.1; done\n\
+         exec /usr/bin/squeue \"$@\"",
+    );
+    let id = lab.submit("-w teach1 --export=ALL,PATH=$PWD/slow:$PATH --wrap 'echo >>runs'");
+    lab.until_file("asked");
+    lab.sbatch("teach", "-p lab1 -c 8 --wrap true");
+    assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
+    lab.until_native("teach", &lab.native_id(&id), "CANCELLED");
+    assert_eq!(lab.runs(), 1);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn job_that_cancels_itself_and_exits_at_once_is_cancelled() {
     let lab = Lab::sharing(&["dev"]);
     lab.until_state(

@@ -5,7 +5,7 @@ use super::{SERVICE, Site, curl};
 use crate::support::app::Backend;
 use crate::support::lab::Lab;
 use crate::support::tab::{Tab, assert_cut_short};
-use crate::support::{Home, assert_has, free_address};
+use crate::support::{Home, assert_has, free_address, until};
 
 const WITH_OWN_ETC: &str = r#"#!/bin/bash -e
 PATH=${PATH#*:}
@@ -59,7 +59,7 @@ impl Host {
 fn mode_of_an_upload(user: &Home) -> String {
     let upload = format!("/files/upload?path={}/sent", user.dir());
     assert_eq!(Tab::of(user).send(&upload, "-T job.sh").0, 204);
-    user.ok("stat -c %a sent")
+    user.ok("stat -c %a sent && rm sent")
 }
 
 #[test]
@@ -130,7 +130,7 @@ fn account_that_expires_loses_its_terminal_download_app_and_token() {
 fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
     let host = Host::serving(&[]);
     let (ann, bob) = (&host.site.ann, &host.site.bob);
-    ann.write(".profile", "# umask 0\nif false; then umask 002; fi");
+    ann.write(".profile", "# umask 0\nif false; then umask 002; fi\nshare() {\numask 0\n}");
     bob.write(".profile", "touch ~/ran\nif [ -f ~/.bashrc ]; then\n  . \"$HOME/.bashrc\"\nfi");
     bob.write(".bashrc", "[[ $- == *i* ]] || return\numask 007 # for the group");
     host.change(&format!(
@@ -162,4 +162,6 @@ fn upload_is_as_private_as_the_login_wherever_its_umask_is_set() {
     ));
     assert_eq!(mode_of_an_upload(ann), "600");
     assert_eq!(mode_of_an_upload(bob), "640");
+    bob.write(".profile", "mask=077\numask \"$mask\"");
+    until("the change counts", || mode_of_an_upload(bob) == "600");
 }
