@@ -138,6 +138,8 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
             return report.code == KILLED and node_may_have_killed(story, last, journal)
         case "failed":
             return report.code != 0 and exited_as_reported(last, report)
+        case "cancelled" if last is None and report.native_id in journal.orphans:
+            return True
         case "cancelled" if story.condition and not was_cancelled_by(story, report.at):
             # Whether its dependency was a reason for that is another rule's question.
             return last is None

@@ -85,6 +85,7 @@ class Conductor:
         while (left := deadline - time.monotonic()) > 0:
             if until(lambda: not self.workload.unfinished(), min(left, SECONDS_BETWEEN_NEWS)):
                 return
+            self.labs.restart_stuck_cells()
             late = [story for story in self.journal.stories.values() if not story.has_ended()]
             for story in late[:MOST_IN_THE_NEWS]:
                 said = [f"{row.state}: {row.reason}" for row in story.listed] or ["not listed"]
@@ -101,4 +102,5 @@ class Conductor:
         for record in self.layout.records.iterdir():
             self.journal.stories[record.name].runs = parse_runs(record.read_text())
         self.journal.preemptions = self.labs.preemptions()
+        self.journal.orphans = self.labs.orphans()
         return self.journal

@@ -20,6 +20,7 @@ PREEMPTOR = "preemptor"
 PREEMPTED = re.compile(
     r"^\[(\S+)\] preempted JobId=(?:\d+_\d+\()?(\d+)\)? has been (requeued|killed)", re.MULTILINE
 )
+ORPHANED = re.compile(r"origin JobId=(\d+) is missing .* Killing this copy")
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,19 @@ class Labs:
             Preemption(datetime.fromisoformat(at).timestamp(), "teach", job, what == "requeued")
             for at, job, what in PREEMPTED.findall(log)
         ]
+
+    def orphans(self) -> list[str]:
+        """The ids of the jobs that a sibling has cancelled because their origin forgot them."""
+        logs = (self.slurm_dir / "log").glob("slurmctld-*.log")
+        return [job for log in logs for job in ORPHANED.findall(log.read_text(errors="replace"))]
+
+    def restart_stuck_cells(self) -> None:
+        """After a crash, a qmaster can try for ever to start one job again, and so start none."""
+        for cell in CELLS:
+            log = (self.sge_dir / cell / "qmaster/messages").read_text(errors="replace")
+            if any("scheduler tries to schedule job" in line for line in log.splitlines()[-3:]):
+                self.control("stop", cell)
+                self.control("start", cell)
 
     def tend(self, cluster: str, kept_waiting: Container[str]) -> None:
         """Does at once what Slurm or its administrator would do in time. It removes no job.

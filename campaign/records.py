@@ -144,6 +144,8 @@ class Journal:
     leftovers: list[str] = field(default_factory=list)
     # The last listing's row for each array as a whole, by its name.
     arrays: dict[str, Report] = field(default_factory=dict)
+    # The native ids of jobs that Slurm cancelled by itself, since their origin had forgotten them.
+    orphans: list[str] = field(default_factory=list)
 
     def parents_of(self, story: Story) -> list[Story]:
         return [self.stories[name] for name in story.parents]

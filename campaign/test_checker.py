@@ -156,6 +156,12 @@ class WrongOutcome(unittest.TestCase):
         self.assertEqual(broken(it), set())
         self.assertEqual(broken(replace(it, cancel_sent=20)), {Rule.WRONG_OUTCOME})
 
+    def test_job_that_nobody_cancelled_is_cancelled_only_if_slurm_logged_that(self) -> None:
+        report = Report(50, 1, "cancelled", None, native_id="7")
+        it = replace(story("cancelled", None), reports=[report], listed=[report])
+        self.assertEqual(check(Journal({"job": it}, orphans=["7"])), [])
+        self.assertEqual(broken(it), {Rule.WRONG_OUTCOME})
+
     def test_only_lost_may_be_taken_back(self) -> None:
         for state, found in (("lost", set()), ("failed", {Rule.WRONG_OUTCOME})):
             it = replace(story("cancelled", None, KILLED), cancel_sent=11)

@@ -37,7 +37,19 @@ impl<'a> Pass<'a> {
         }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
         let stated = stated.filter(|end| !run.overrules(end));
-        if stated.is_some() && self.has_forgotten_stop(copy, record.as_ref(), run) {
+        // A controller may have stopped the run, forgotten that in a crash, and taken the script's exit
+        // for the job's own end. The log then knows better.
+        let is_disputed = stated.is_some() && takes_stop_for_own_end(record.as_ref(), run);
+        let has_restarted = self.has_controller_restarted(copy);
+        let is_asked_since = self.evidence.controllers_as_of > copy.out_since;
+        if is_disputed && !has_restarted && !is_asked_since && patient {
+            self.actions.push(Action::Describe);
+            let cluster = &copy.cluster;
+            return self.await_evidence(format!("its log tells of a stop; asking {cluster} why"));
+        }
+        if (is_disputed && has_restarted)
+            || (stated.is_some() && copy.cancel_forgotten && copy.run_forgotten)
+        {
             record = stated.filter(|end| !end.may_requeue).cloned();
         } else if record.is_none() && !copy.run_forgotten {
             record = self.accounted(copy).or(stated.filter(|end| !end.may_requeue).cloned());
@@ -117,20 +129,6 @@ impl<'a> Pass<'a> {
             return;
         }
         self.finish(copy, outcome, record.as_ref(), run);
-    }
-
-    /// Whether the controller may have stopped the run and then forgotten that in a crash. It then
-    /// requeues the job, or takes the script's exit for the job's own end. The log knows better.
-    fn has_forgotten_stop(&self, copy: &JobCopy, record: Option<&Record>, run: Run) -> bool {
-        let is_own_end = |record: &Record| {
-            matches!(record.ending, Ending::Completed | Ending::Failed)
-                && !outcome::was_refused(record)
-        };
-        let was_stopped = matches!(run, Run::Ended(_)) && !run.ended_by_itself();
-        (copy.cancel_forgotten && copy.run_forgotten)
-            || (was_stopped
-                && self.has_controller_restarted(copy)
-                && record.is_some_and(is_own_end))
     }
 
     /// Whether Onequeue's cancel ended the copy, on a scheduler that keeps no trace of a cancel.
@@ -271,6 +269,14 @@ impl<'a> Pass<'a> {
         self.job.exit_code = outcome.exit_code;
         self.enter(outcome.state, Some(outcome.reason));
     }
+}
+
+fn takes_stop_for_own_end(record: Option<&Record>, run: Run) -> bool {
+    let is_own_end = |record: &Record| {
+        matches!(record.ending, Ending::Completed | Ending::Failed) && !outcome::was_refused(record)
+    };
+    matches!(run, Run::Ended(receipt) if receipt.finality == Some(false) || !run.ended_by_itself())
+        && record.is_some_and(is_own_end)
 }
 
 /// Whether the record is that of a later launch which the node refused, and so not of the run.

@@ -81,7 +81,8 @@ fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
 
 #[test]
 fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_since_the_run() {
-    let ended = |stated: Record, has_restarted: bool| {
+    // `has_restarted` is none if the controller has not been asked since the end.
+    let ended = |stated: Record, has_restarted: Option<bool>| {
         let (token, native_id) = (Token::from_random(1), "7".to_owned());
         let claim =
             Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
@@ -97,19 +98,23 @@ fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_sinc
         let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
-            controllers: has_restarted.then(|| at(5)).into_iter().collect(),
+            controllers: has_restarted.filter(|it| *it).map(|_| at(5)).into_iter().collect(),
+            controllers_as_of: Some(at(if has_restarted.is_some() { 10 } else { 2 })),
             ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
         };
-        advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(9)).job.state
+        let wait = if has_restarted == Some(true) { 0 } else { 60 };
+        let rules = Rules { evidence_wait: SignedDuration::from_secs(wait) };
+        advance(&job, &evidence, &rules, at(9)).job.state
     };
-    assert_eq!(ended(Record::of(Ending::Cancelled), true), State::Cancelled);
-    assert_eq!(ended(Record::of(Ending::Timeout), true), State::Timeout);
+    assert_eq!(ended(Record::of(Ending::Cancelled), Some(true)), State::Cancelled);
+    assert_eq!(ended(Record::of(Ending::Timeout), Some(true)), State::Timeout);
     assert_eq!(
-        ended(Record { may_requeue: true, ..Record::of(Ending::Preempted) }, true),
+        ended(Record { may_requeue: true, ..Record::of(Ending::Preempted) }, Some(true)),
         State::Lost
     );
     // Slurm writes the same line for a TERM that `scancel --signal` sends.
-    assert_eq!(ended(Record::of(Ending::Cancelled), false), State::Completed);
+    assert_eq!(ended(Record::of(Ending::Cancelled), Some(false)), State::Completed);
+    assert_eq!(ended(Record::of(Ending::Cancelled), None), State::Ending);
 }
 
 #[test]
