@@ -7,8 +7,6 @@ from .plan import NATIVE_CANCELS, ORIGIN, SLURM, Job
 from .records import Canceller, Mode, Story
 
 LIVE = ("PENDING", "CONFIGURING", "RUNNING")
-# A job that is preempted and then cancelled stays COMPLETING until its node is done with it.
-STOPPED = ("CANCELLED", "COMPLETING")
 # The tasks that a range names. The first must run as if nothing had happened.
 RANGE = (2, 3, 4)
 
@@ -33,7 +31,10 @@ def cancel(labs: Labs, job: Job, stories: list[Story]) -> None:
         done = time.time()
     # A filter also takes a copy that came to match it after the first listing.
     is_filter = canceller in (Canceller.SCANCEL_PENDING, Canceller.SCANCEL_NAME)
-    cancelled = [it for it in after if is_filter and it.state in STOPPED and it not in listed]
+    stopped = [it for it in after if it.state == "CANCELLED" and it not in listed]
+    # A preempted job counts as waiting while it is still COMPLETING, and stays so after its cancel.
+    stopped += [it for it in after if it.state == "COMPLETING"]
+    cancelled = stopped if is_filter else []
     # The waiting tasks that were cancelled leave one row, which has the id of their array.
     known = {name for it in targets for name in (it.id, it.array_id())}
     latecomers = [it for it in cancelled if it.id not in known]
