@@ -68,7 +68,8 @@ pub(crate) fn check(submission: &Submission, key: Option<&str>) -> Result<(), Br
     }
 }
 
-/// Refuses file names that are too long, and an array whose tasks would be too large. Otherwise gives the job's [`Job::extra_weight`].
+/// Refuses file names that are too long, and an array whose tasks would be too large. Otherwise
+/// gives the job's [`Job::extra_weight`].
 pub(crate) fn weigh(job: &Job, files: &Patterns) -> Result<u32, BrokerError> {
     let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
     let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };

@@ -90,7 +90,7 @@ impl Plan {
         }
     }
 
-    /// For a copy of a job that has been taken off the clusters `barred`.
+    /// For a copy of a job that has been taken off the clusters `barred`. A native array gets one member.
     pub fn aim(&self, name: &str, barred: &[String], is_array: bool) -> Aim {
         let mut reach = self.reach(name);
         let narrows = reach.len() > 1 && reach.iter().any(|it| barred.contains(it));

@@ -84,7 +84,7 @@ _oq_is_requeue_code() {
 _oq_check_end() {
     local had_term=0
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1
-    # The node writes that line before it signals, and the script can exit before the wrapper's turn comes.
+    # The node logs a stop before it signals, and the script can exit before the wrapper gets the signal.
     # After a crash, the controller may list another launch under this id as running.
     if _oq_is_stop_logged; then
         _oq_is_final=0

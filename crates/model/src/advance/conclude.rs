@@ -271,6 +271,7 @@ impl<'a> Pass<'a> {
     }
 }
 
+/// Whether the scheduler records a success or a failure for a run that may have been stopped.
 fn takes_stop_for_own_end(record: Option<&Record>, run: Run) -> bool {
     let is_own_end = |record: &Record| {
         matches!(record.ending, Ending::Completed | Ending::Failed) && !outcome::was_refused(record)

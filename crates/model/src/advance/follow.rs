@@ -111,8 +111,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn read_claim(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let Some((spool, token)) = self.spool().zip(copy.token.as_ref()) else { return };
-        let Some((_, claim)) = spool.gate.last_claim_of(token) else { return };
+        let Some(claim) = self.claim_in_gate(copy) else { return };
         if copy.claim.as_ref() == Some(claim) {
             return;
         }

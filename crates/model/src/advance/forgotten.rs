@@ -25,9 +25,7 @@ impl<'a> Pass<'a> {
         copy: &JobCopy,
         sighting: &'a Sighting<'a>,
     ) -> &'a Sighting<'a> {
-        let gate_and_token = self.spool().map(|spool| &spool.gate).zip(copy.token.as_ref());
-        let read = gate_and_token.and_then(|(gate, token)| gate.last_claim_of(token));
-        match (sighting, read.map(|(_, claim)| claim).or(copy.claim.as_ref())) {
+        match (sighting, self.claim_in_gate(copy).or(copy.claim.as_ref())) {
             (Sighting::Seen(seen), Some(claim))
                 if seen.row.restarts > claim.restart
                     && self.wall(seen.asked_at) < claim.at

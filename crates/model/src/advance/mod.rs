@@ -24,7 +24,7 @@ mod unstarted;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::gate::{Entry, Gate};
+use crate::gate::{Claim, Entry, Gate};
 use crate::order::Verb;
 use crate::{
     ControllerStarts, Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting,
@@ -313,6 +313,12 @@ impl<'a> Pass<'a> {
             Some(SpoolView::Read(contents)) => Some(contents),
             _ => None,
         }
+    }
+
+    /// The copy's latest claim, if this pass has read the job's directory.
+    fn claim_in_gate(&self, copy: &JobCopy) -> Option<&'a Claim> {
+        let (_, claim) = self.spool()?.gate.last_claim_of(copy.token.as_ref()?)?;
+        Some(claim)
     }
 
     fn is_shut(&self, copy: &JobCopy) -> bool {

@@ -235,7 +235,7 @@ impl World {
                 self.now += SignedDuration::from_secs(20);
                 cluster.poll = Poll::NotAsked;
             }
-            Local::Crash(seconds) => self.crash(at, seconds, running),
+            Local::Crash(seconds) => self.crash(at, seconds, running.is_some()),
             Local::NativeCancel(code) if let Some(row) = cluster.find(NativeState::is_live) => {
                 self.cancelled = true;
                 self.end(at, row, Ending::Cancelled, code);
@@ -285,14 +285,13 @@ impl World {
         }
     }
 
-    fn crash(&mut self, at: usize, seconds: i64, running: Option<usize>) {
-        let before = running.map(|row| self.clusters[at].rows[row].clone());
+    fn crash(&mut self, at: usize, seconds: i64, was_running: bool) {
         self.clusters[at].crash(self.now - SignedDuration::from_secs(seconds), self.now);
         self.forgotten = true;
         let rows = &self.clusters[at].rows;
         let is_known =
             |row: &Row| row.state == NativeState::Running && is_going(&self.runs, at, row);
-        if before.is_some() && !rows.iter().any(is_known) {
+        if was_running && !rows.iter().any(is_known) {
             self.end_run(false, 143);
         }
         // A run that was stopped may be due again, for all that the controller knows.
