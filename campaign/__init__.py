@@ -1,1 +1,1 @@
-"""The seeded fault campaign. scripts/campaign runs it; docs/reliability.md describes it."""
+"""The seeded fault campaign. scripts/campaign runs it; docs/contributors/reliability.md describes it."""

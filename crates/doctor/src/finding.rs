@@ -10,7 +10,7 @@ use onequeue_slurm_syntax::hostlist;
 const MAX_EVIDENCE: usize = 10;
 const MAX_NAMES: usize = 10;
 
-/// A kind of finding, with its usual severity. The names are public, and listed in `docs/doctor.md`.
+/// A kind of finding, with its usual severity. The names are public, and listed in `docs/admins/doctor.md`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Code(&'static str, Severity);
 

@@ -40,7 +40,7 @@ fn reference_is_the_help_of_every_command() {
         [the API's description](openapi.json).\n"
         .to_owned();
     describe(&Home::new(), "onequeue", &mut page);
-    expect_file![format!("{ROOT}/docs/reference.md")].assert_eq(&page);
+    expect_file![format!("{ROOT}/docs/users/reference.md")].assert_eq(&page);
 }
 
 /// A line for each path to a value, with that value's type.
