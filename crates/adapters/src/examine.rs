@@ -9,7 +9,7 @@ use onequeue_doctor::evidence::{self, Host, Slurm};
 
 use crate::process::Command;
 use crate::slurm::examine::SlurmExaminer;
-use crate::{Description, Runner, Silence};
+use crate::{AdapterError, Description, Runner};
 
 /// A controller that is well answers a simple question in a few milliseconds.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -105,7 +105,7 @@ impl Examiner {
         &self,
         slurm: Option<&mut Slurm>,
         described: Option<&Description>,
-    ) -> Result<(), Silence> {
+    ) -> Result<(), AdapterError> {
         match self.slurm().zip(slurm) {
             Some((examiner, slurm)) => examiner.follow_up(slurm, described).await,
             None => Ok(()),

@@ -3,7 +3,7 @@
 use std::hint::black_box as keep;
 
 use jiff::Timestamp;
-use onequeue_model::{NativeOption, Owner, Resources, Token};
+use onequeue_model::{NativeOption, Owner, Resources, SubmissionId};
 
 pub use crate::grid_engine::fuzz::read as grid_engine;
 pub use crate::pbs::fuzz::read as pbs;
@@ -19,7 +19,7 @@ pub fn translate(asked: &Resources, options: &[NativeOption]) {
 }
 
 /// Reads an answer that came over SSH.
-pub fn remote(answer: &[u8], mark: &Token) -> bool {
+pub fn remote(answer: &[u8], mark: &SubmissionId) -> bool {
     keep(ssh::hint(&ssh::Trouble::of("host", &String::from_utf8_lossy(answer)).to_string(), "far"));
     remote::unframe(answer, mark).map(remote::worked).is_some()
         | remote::account(answer).is_some()

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use onequeue_model::{Bytes, Export, Job, Request, Token, array};
+use onequeue_model::{Bytes, Export, Job, Request, SubmissionId, array};
 
 use crate::Description;
 use crate::steps::{self, Place};
@@ -17,12 +17,12 @@ pub struct Launch<'a> {
     pub tasks: &'a [Job],
     /// In the cluster's own names.
     pub request: &'a Request,
-    pub token: &'a Token,
+    pub token: &'a SubmissionId,
     pub scheduler: &'a Description,
     /// The members of its native federation to keep the copy to, unless it may go to any.
     pub pin: &'a [String],
     /// The cluster may not have the working directory.
-    pub abroad: bool,
+    pub needs_staging: bool,
 }
 
 pub(crate) fn directory(job: &Job) -> &Path {

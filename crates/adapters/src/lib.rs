@@ -27,9 +27,9 @@ pub use launch::{Launch, native_index, own_directory};
 use onequeue_config::{Paths, Scheduler};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Score;
-use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Row, Token};
+use onequeue_model::{Listing, NativeOption, Owner, Problem, Record, Resources, Row, SubmissionId};
 pub use process::Command;
 pub use runner::{
     Account, Chunk, Ended, Process, Runner, Runners, Running, Size, agent, browse, launcher, ssh,
@@ -43,15 +43,15 @@ use self::process::RunError;
 /// Why a scheduler's answer could not be had. It says nothing about any job.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Silence(pub String);
+pub struct AdapterError(pub String);
 
-impl From<RunError> for Silence {
+impl From<RunError> for AdapterError {
     fn from(error: RunError) -> Self {
         Self(error.to_string())
     }
 }
 
-impl From<std::io::Error> for Silence {
+impl From<std::io::Error> for AdapterError {
     fn from(error: std::io::Error) -> Self {
         Self(error.to_string())
     }
@@ -69,9 +69,9 @@ impl From<RunError> for Submitted {
 
 /// Reads a long answer away from the threads that serve requests.
 async fn read_aside<T: Send + 'static>(
-    read: impl FnOnce() -> Result<T, Silence> + Send + 'static,
-) -> Result<T, Silence> {
-    tokio::task::spawn_blocking(read).await.map_err(|error| Silence(error.to_string()))?
+    read: impl FnOnce() -> Result<T, AdapterError> + Send + 'static,
+) -> Result<T, AdapterError> {
+    tokio::task::spawn_blocking(read).await.map_err(|error| AdapterError(error.to_string()))?
 }
 
 /// What a scheduler says about itself. The ledger keeps it, so a new field needs a default.
@@ -132,7 +132,7 @@ impl Description {
 pub struct Lookup {
     pub native_id: String,
     pub account: Owner,
-    pub token: Option<Token>,
+    pub token: Option<SubmissionId>,
     /// Its submit time, as it was last listed.
     pub native_submit: Option<Timestamp>,
     /// It is an adopted job whose record may show a success although it was cancelled.
@@ -143,9 +143,9 @@ pub struct Lookup {
 
 /// A copy that a listing has to account for.
 #[derive(Clone, Debug, Default)]
-pub struct Sought {
+pub struct TrackedJob {
     pub native_id: Option<String>,
-    pub token: Option<Token>,
+    pub token: Option<SubmissionId>,
     /// The one that it was sent to.
     pub partition: Option<String>,
 }
@@ -159,7 +159,7 @@ pub struct Refusal {
 
 /// A change to a job that no later listing could prove, so that it is asked for once.
 #[derive(Clone, Debug)]
-pub enum Amendment {
+pub enum JobUpdate {
     /// A signal's name, and whether it is for `steps`, `batch` or `full`.
     Signal(&'static str, &'static str),
     /// The words of `scontrol update`.
@@ -196,19 +196,19 @@ pub trait Adapter: Send + Sync {
         None
     }
 
-    async fn describe(&self) -> Result<Description, Silence>;
+    async fn describe(&self) -> Result<Description, AdapterError>;
 
     /// Unless it is `full`, only the nodes' use need be new.
-    async fn survey(&self, full: bool) -> Result<Layout, Silence>;
+    async fn survey(&self, full: bool) -> Result<ClusterLayout, AdapterError>;
 
     /// The jobs of this scheduler alone, never a merged view.
-    async fn list(&self) -> Result<Listing, Silence>;
+    async fn list(&self) -> Result<Listing, AdapterError>;
 
     /// The same, for a scheduler whose jobs can be where only a search for them finds them.
     async fn list_with(
         &self,
-        _sought: &(dyn Fn() -> Vec<Sought> + Sync),
-    ) -> Result<Listing, Silence> {
+        _sought: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
         self.list().await
     }
 
@@ -216,14 +216,14 @@ pub trait Adapter: Send + Sync {
     /// that leaves out other users' jobs is marked `is_own_only`.
     async fn list_own(
         &self,
-        sought: &(dyn Fn() -> Vec<Sought> + Sync),
-    ) -> Result<Listing, Silence> {
-        self.list_with(sought).await
+        tracked: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
+        self.list_with(tracked).await
     }
 
     /// A listing with at least these jobs, to check their ids by just before they are used. Nothing
     /// if the scheduler never gives an id again after a crash.
-    async fn list_anew(&self, _native_ids: &[String]) -> Result<Option<Listing>, Silence> {
+    async fn list_anew(&self, _native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
         Ok(None)
     }
 
@@ -234,34 +234,34 @@ pub trait Adapter: Send + Sync {
         &self,
         what: &Instruction,
         native_ids: &[String],
-    ) -> Result<Vec<Refusal>, Silence>;
+    ) -> Result<Vec<Refusal>, AdapterError>;
 
     /// The final record of each copy, where accounting has one.
-    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
-        Ok(vec![None; copies.len()])
+    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
+        Ok(vec![None; attempts.len()])
     }
 
     /// What the priorities of its waiting jobs are made of, as far as it says.
-    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+    async fn scores(&self) -> Result<Vec<Score>, AdapterError> {
         Ok(Vec::new())
     }
 
-    async fn show(&self) -> Result<Shown, Silence> {
+    async fn show(&self) -> Result<Shown, AdapterError> {
         Ok(Shown::default())
     }
 
     /// What `sacctmgr -nP` prints of a user's associations, if the scheduler has such.
-    async fn associations(&self, _user: &str, _format: &str) -> Result<String, Silence> {
+    async fn associations(&self, _user: &str, _format: &str) -> Result<String, AdapterError> {
         Ok(String::new())
     }
 
     /// The jobs of this id that have ended and that its accounting has, whoever submitted them.
-    async fn recall(&self, _native_id: &str) -> Result<Vec<Row>, Silence> {
+    async fn recall(&self, _native_id: &str) -> Result<Vec<Row>, AdapterError> {
         Ok(Vec::new())
     }
 
     /// Whether its accounting keeps each user's records from the others, whatever its queue shows.
-    async fn accounting_hides_jobs(&self) -> Result<bool, Silence> {
+    async fn accounting_hides_jobs(&self) -> Result<bool, AdapterError> {
         Ok(false)
     }
 
@@ -270,22 +270,27 @@ pub trait Adapter: Send + Sync {
         &self,
         _since: Timestamp,
         _users: Option<&[String]>,
-    ) -> Result<Vec<Row>, Silence> {
+    ) -> Result<Vec<Row>, AdapterError> {
         Ok(Vec::new())
     }
 
     /// False if the scheduler has no way to make it. Fails with its words.
-    async fn amend(&self, _native_id: &str, _what: &Amendment) -> Result<bool, Silence> {
+    async fn amend(&self, _native_id: &str, _what: &JobUpdate) -> Result<bool, AdapterError> {
         Ok(false)
     }
 
     /// What gives the owner of a running job a shell on one of its nodes, in the directory `dir`.
-    async fn shell(&self, _native_id: &str, node: &str, dir: &str) -> Result<Command, Silence> {
+    async fn shell(
+        &self,
+        _native_id: &str,
+        node: &str,
+        dir: &str,
+    ) -> Result<Command, AdapterError> {
         Ok(shell::on_node(node, dir))
     }
 
     /// For each node, its name and then any others that lead to it.
-    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
         Ok(nodes.iter().map(|node| vec![node.clone()]).collect())
     }
 
@@ -326,8 +331,8 @@ pub fn adapter(
     }
 }
 
-pub fn random_token() -> Token {
-    Token::from_random(rand::random())
+pub fn random_id() -> SubmissionId {
+    SubmissionId::from_random(rand::random())
 }
 
 pub fn host_name() -> String {

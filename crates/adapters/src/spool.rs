@@ -19,9 +19,9 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, Entry, Gate};
-use onequeue_model::{Receipt, Request, Token};
+use onequeue_model::{Receipt, Request, SubmissionId};
 
-use crate::random_token;
+use crate::random_id;
 
 pub(crate) const SCRIPT: &str = "script";
 pub(crate) const ENVIRONMENT: &str = "environment";
@@ -151,7 +151,7 @@ pub(crate) fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
 
 /// Returns false if another took that place.
 pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
-    let text = entry.to_text(&random_token());
+    let text = entry.to_text(&random_id());
     Ok(link(dir, index, &text)? == text)
 }
 
@@ -192,7 +192,7 @@ fn tail(path: &Path, limit: u64) -> String {
 }
 
 /// Why the directory cannot be read, or else its gate and the copy's receipt and log.
-pub(crate) fn look(dir: &Path, token: &Token) -> [String; 4] {
+pub(crate) fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
     let unread = |why: String| [why, String::new(), String::new(), String::new()];
     // The directory is looked for again last, so that an empty gate is not that of one just removed.
     let read = || {

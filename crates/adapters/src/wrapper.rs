@@ -81,7 +81,8 @@ fn assignments(settings: &[(&str, String)]) -> String {
 /// The settings that differ between the tasks of a native array.
 fn own_settings(launch: &Launch<'_>, place: Place<'_>, job: &Job) -> String {
     let variables = launch.variables(job, place).into_iter().map(|(name, v)| format!("{name}={v}"));
-    let copy_out = job.copy_out.iter().filter(|_| launch.abroad).map(|name| file(Some(name)));
+    let copy_out =
+        job.copy_out.iter().filter(|_| launch.needs_staging).map(|name| file(Some(name)));
     assignments(&[
         ("copy_out", format!("({})", copy_out.collect::<Vec<_>>().join(" "))),
         ("dir", quote(launch::directory(job).as_os_str().as_encoded_bytes())),
@@ -123,10 +124,10 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
         }
     };
     // A job that comes with files runs where they were put, whatever its node has.
-    let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
+    let copy = job.attempts.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
     let has_files = job.copies_files() || job.app.is_some();
-    let own_dir = copy.and_then(|copy| copy.stand_in.as_deref()).filter(|_| has_files);
-    let if_missing = (launch.abroad && !has_files).then(|| launch::own_directory(job));
+    let own_dir = copy.and_then(|copy| copy.remote_workdir.as_deref()).filter(|_| has_files);
+    let if_missing = (launch.needs_staging && !has_files).then(|| launch::own_directory(job));
     let shared = assignments(&[
         ("native_id", native_id),
         ("token", launch.token.to_string()),

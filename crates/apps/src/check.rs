@@ -43,8 +43,9 @@ impl Report {
         for name in named.into_iter().filter(|it| world.matching(it).is_empty()) {
             self.not_configured(&name, definition.place_of(&name));
             let keys = json!({"job": {"adapter": "slurm"}});
-            let stand_in = Cluster { id: name.clone(), title: name, keys, ..Cluster::default() };
-            wider.clusters.extend((!has_any).then_some(stand_in));
+            let remote_workdir =
+                Cluster { id: name.clone(), title: name, keys, ..Cluster::default() };
+            wider.clusters.extend((!has_any).then_some(remote_workdir));
         }
         wider
     }

@@ -4,7 +4,7 @@ use std::hint::black_box as keep;
 
 use crate::connection::Connection;
 use crate::form::{Form, Values};
-use crate::{Cluster, Definition, Dialect, World, native, options};
+use crate::{Cluster, Definition, SchedulerKind, World, native, options};
 
 /// Whether the text is a form, a submit file or a `connection.yml`.
 pub fn read(text: &str) -> bool {
@@ -12,8 +12,8 @@ pub fn read(text: &str) -> bool {
     let cluster = |id: &str| Cluster { id: id.into(), title: id.into(), ..Cluster::default() };
     let world = World { clusters: vec![cluster("alpha"), cluster("beta")], ..World::default() };
     let script = &keys["script"];
-    for dialect in [Dialect::Slurm, Dialect::Pbs, Dialect::GridEngine] {
-        keep(native::read(&script["native"], dialect, &world).ok());
+    for scheduler in [SchedulerKind::Slurm, SchedulerKind::Pbs, SchedulerKind::GridEngine] {
+        keep(native::read(&script["native"], scheduler, &world).ok());
     }
     keep(options::environment(script).ok());
     let submits = options::of_script(script).is_ok_and(|options| !options.is_empty());

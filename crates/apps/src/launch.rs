@@ -87,8 +87,8 @@ impl Launch {
     }
 
     fn own_place(&self, job: &Job) -> Option<&Place> {
-        let ran = job.copies.iter().rfind(|copy| copy.claim.is_some());
-        self.places.get(&job.active_copy().or(ran)?.via)
+        let ran = job.attempts.iter().rfind(|copy| copy.claim.is_some());
+        self.places.get(&job.active_attempt().or(ran)?.submitted_to)
     }
 
     /// Where its files are for the cluster that has the job, or else for any.
@@ -137,10 +137,10 @@ impl Launch {
             _ => None,
         };
         let nodes = hostlist::expand(job.placement.nodes.as_deref().unwrap_or_default());
-        let asked = job.routing.resources_on(&job.via);
+        let asked = job.routing.resources_on(&job.submitted_to);
         let gpus = asked.gres.iter().chain(&asked.gpus).filter(|it| it.name == "gpu");
         let session = json!({
-            "id": self.uuid, "job_id": job.id.to_string(), "cluster_id": job.via, "token": token,
+            "id": self.uuid, "job_id": job.id.to_string(), "cluster_id": job.submitted_to, "token": token,
             "title": self.title, "created_at": job.submitted_at.as_second(),
             "completed_at": seconds(job.ended_at), "status": status, "user_context": self.values_of(job),
             "staged_root": self.place(job).map_or("", |it| &it.directory),

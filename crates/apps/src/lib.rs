@@ -34,4 +34,4 @@ pub use panels::{Panel, Panels, Scene};
 pub use prepare::{Order, Prepared, Staged, files_of};
 pub use script::{CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, PATH_VARIABLE, Template};
 pub use task::{Task, WORK, work};
-pub use world::{Cluster, Dialect, World};
+pub use world::{Cluster, SchedulerKind, World};

@@ -5,7 +5,7 @@ use onequeue_slurm_syntax::sbatch;
 use serde_json::Value;
 
 use crate::value::{entries, given, text};
-use crate::{Dialect, World};
+use crate::{SchedulerKind, World};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Native {
@@ -75,15 +75,17 @@ pub(crate) fn time_option(seconds: u64) -> String {
 }
 
 /// What Onequeue sets itself becomes its options, and the rest stays in qsub's words.
-fn of_qsub(words: Vec<String>, dialect: Dialect, world: &World) -> Result<Native, Problem> {
-    let (own, time, account) = match dialect {
-        Dialect::Pbs => ("pbs", "walltime=", "-A"),
+fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Result<Native, Problem> {
+    let (own, time, account) = match scheduler {
+        SchedulerKind::Pbs => ("pbs", "walltime=", "-A"),
         _ => ("sge", "h_rt=", "-P"),
     };
     let (mut native, mut rest, mut words) = (Native::default(), Vec::new(), words.into_iter());
     while let Some(word) = words.next() {
-        let (flag, joined) =
-            word.split_at_checked(2).filter(|_| dialect == Dialect::Pbs).unwrap_or((&word, ""));
+        let (flag, joined) = word
+            .split_at_checked(2)
+            .filter(|_| scheduler == SchedulerKind::Pbs)
+            .unwrap_or((&word, ""));
         let mut value =
             || if joined.is_empty() { words.next().unwrap_or_default() } else { joined.to_owned() };
         let mut option = |name: &str, value: &str| {
@@ -102,7 +104,9 @@ fn of_qsub(words: Vec<String>, dialect: Dialect, world: &World) -> Result<Native
                 let value = value();
                 match value.split_once('@').map(|(queue, at)| (queue, world.known_as(at))) {
                     // On Grid Engine that is a node, unless a cluster has the name.
-                    Some((queue, at)) if dialect == Dialect::Pbs || world.cluster(at).is_some() => {
+                    Some((queue, at))
+                        if scheduler == SchedulerKind::Pbs || world.cluster(at).is_some() =>
+                    {
                         option("partition", queue);
                         native.clusters = vec![at.to_owned()];
                     }
@@ -162,7 +166,11 @@ fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
     Ok(options)
 }
 
-pub(crate) fn read(native: &Value, dialect: Dialect, world: &World) -> Result<Native, Problem> {
+pub(crate) fn read(
+    native: &Value,
+    scheduler: SchedulerKind,
+    world: &World,
+) -> Result<Native, Problem> {
     let words = match native {
         Value::Null => Vec::new(),
         Value::Array(items) => words(items),
@@ -181,9 +189,9 @@ pub(crate) fn read(native: &Value, dialect: Dialect, world: &World) -> Result<Na
     };
     // No qsub has these, so the app was written for Slurm.
     let is_sbatchs = words.iter().any(|it| it == "-n" || (it.starts_with("--") && it.len() > 2));
-    match dialect == Dialect::Slurm || is_sbatchs {
+    match scheduler == SchedulerKind::Slurm || is_sbatchs {
         true => of_sbatch(words, world),
-        false => of_qsub(words, dialect, world),
+        false => of_qsub(words, scheduler, world),
     }
 }
 
@@ -194,14 +202,14 @@ mod tests {
     use super::*;
     use crate::Cluster;
 
-    fn options(native: Value, dialect: Dialect) -> (String, String) {
+    fn options(native: Value, scheduler: SchedulerKind) -> (String, String) {
         let far = Cluster {
             id: "far".into(),
             names: vec!["head.example.org".into()],
             ..Cluster::default()
         };
         let world = World { clusters: vec![far], ..World::default() };
-        let native = read(&native, dialect, &world).unwrap();
+        let native = read(&native, scheduler, &world).unwrap();
         (native.options.join(" | "), native.clusters.join(","))
     }
 
@@ -220,16 +228,16 @@ mod tests {
             "-Mhead"
         ]);
         let expected = "--nodes=1 | --exclusive | --mem=4 | --comment=a b";
-        assert_eq!(options(native, Dialect::Slurm), (expected.into(), "far".into()));
+        assert_eq!(options(native, SchedulerKind::Slurm), (expected.into(), "far".into()));
     }
 
     #[test]
     fn queue_at_a_server_routes_the_job_and_a_queue_on_a_node_does_not() {
         let native = json!(["-q", "big@head", "-lselect=1:ncpus=2,walltime=01:30:00", "-j", "oe"]);
         let expected = "--partition=big | --time=90 | --pbs=-l 'select=1:ncpus=2'";
-        assert_eq!(options(native, Dialect::Pbs), (expected.into(), "far".into()));
+        assert_eq!(options(native, SchedulerKind::Pbs), (expected.into(), "far".into()));
         let native = json!(["-q", "all.q@node7", "-pe", "smp", 2, "-cwd"]);
-        let (options, clusters) = options(native, Dialect::GridEngine);
+        let (options, clusters) = options(native, SchedulerKind::GridEngine);
         assert_eq!(
             (&*options.replace('\'', ""), &*clusters),
             ("--sge=-q all.q@node7 -pe smp 2", "")
@@ -240,7 +248,7 @@ mod tests {
     fn pasted_value_stays_one_value() {
         let native = json!(["--comment", "-x --time=9", "-J a --time=9"]);
         assert_eq!(
-            options(native, Dialect::Slurm).0,
+            options(native, SchedulerKind::Slurm).0,
             "--comment=-x --time=9 | --job-name=a --time=9"
         );
     }
@@ -250,16 +258,16 @@ mod tests {
         let native =
             json!({"resources": {"nodes": "2:ppn=28:gpus=1:ib:vis", "walltime": "1:00:00"}});
         let expected = "--nodes=2 | --ntasks-per-node=28 | --gpus-per-node=1 | --constraint=ib&vis | --time=60";
-        assert_eq!(options(native, Dialect::Pbs).0, expected);
+        assert_eq!(options(native, SchedulerKind::Pbs).0, expected);
         let refused =
-            read(&json!({"resources": {"pvmem": "1gb"}}), Dialect::Pbs, &World::default());
+            read(&json!({"resources": {"pvmem": "1gb"}}), SchedulerKind::Pbs, &World::default());
         assert!(refused.unwrap_err().message.contains("'pvmem'"));
     }
 
     #[test]
     fn app_for_slurm_keeps_its_meaning_on_another_scheduler() {
         assert_eq!(
-            options(json!(["-N", 1, "--mem", "1G"]), Dialect::GridEngine).0,
+            options(json!(["-N", 1, "--mem", "1G"]), SchedulerKind::GridEngine).0,
             "--nodes=1 | --mem=1G"
         );
     }

@@ -112,7 +112,7 @@ impl Preparing<'_> {
 
     fn ask(&mut self, wish: &Wish) -> Result<Asked, Problem> {
         let world = self.world;
-        let mut dialect = world.cluster(&wish.cluster).map(|it| it.dialect).unwrap_or_default();
+        let mut scheduler = world.cluster(&wish.cluster).map(|it| it.scheduler).unwrap_or_default();
         let mut names = json!(wish.values);
         names["staged_root"] =
             self.directory_on(&wish.cluster).unwrap_or(&self.order.directory).into();
@@ -122,13 +122,13 @@ impl Preparing<'_> {
         }
         let mut named = all_given(&own[CLUSTER]);
         if let Some(first) = world.all_matching(named.iter().map(String::as_str)).first() {
-            dialect = first.dialect;
+            scheduler = first.scheduler;
         }
-        let mut keys = options_of(&wish.values, dialect);
+        let mut keys = options_of(&wish.values, scheduler);
         // A section that is there but empty takes nothing away.
         merge(&mut keys, without_nulls(entries(&own)));
 
-        let native = native::read(&keys["script"]["native"], dialect, world);
+        let native = native::read(&keys["script"]["native"], scheduler, world);
         let native = native.map_err(|it| self.at_submit(it, "native"))?;
         let mut options =
             options::of_script(&keys["script"]).map_err(|it| self.at_submit(it, "script"))?;

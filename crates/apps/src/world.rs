@@ -13,7 +13,7 @@ const USUAL_DATA: &str = "~/ondemand/data/sys/dashboard";
 
 /// Whose words `script.native` is in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Dialect {
+pub enum SchedulerKind {
     #[default]
     Slurm,
     Pbs,
@@ -24,7 +24,7 @@ pub enum Dialect {
 pub struct Cluster {
     pub id: String,
     pub title: String,
-    pub dialect: Dialect,
+    pub scheduler: SchedulerKind,
     /// What its scheduler calls it.
     pub names: Vec<String>,
     /// Its file's `v2` section.
@@ -51,16 +51,16 @@ pub struct World {
 
 impl Cluster {
     fn of(id: &str, file: &ClusterFile) -> Option<Self> {
-        let dialect = match file.scheduler.as_ref().ok()? {
-            Scheduler::Slurm(_) | Scheduler::Local(_) => Dialect::Slurm,
-            Scheduler::Pbs(..) => Dialect::Pbs,
-            Scheduler::GridEngine(..) => Dialect::GridEngine,
+        let scheduler = match file.scheduler.as_ref().ok()? {
+            Scheduler::Slurm(_) | Scheduler::Local(_) => SchedulerKind::Slurm,
+            Scheduler::Pbs(..) => SchedulerKind::Pbs,
+            Scheduler::GridEngine(..) => SchedulerKind::GridEngine,
         };
         let name = |key| crate::value::given(&file.for_apps["job"][key]);
         Some(Self {
             id: id.to_owned(),
             title: file.title.clone().unwrap_or_else(|| id.to_owned()),
-            dialect,
+            scheduler,
             names: ["cluster", "host"].into_iter().filter_map(name).collect(),
             keys: file.for_apps.clone(),
             hidden: file.hidden,

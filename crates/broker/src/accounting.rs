@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{Description, Lookup, Silence};
+use onequeue_adapters::{AdapterError, Description, Lookup};
 use onequeue_model::advance::Account;
-use onequeue_model::{Job, JobCopy, JobId, Record};
+use onequeue_model::{Attempt, Job, JobId, Record};
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
@@ -29,7 +29,7 @@ struct Answers {
 }
 
 fn absence(job: &Job) -> Absence {
-    (job.id, job.active_copy().and_then(|copy| copy.absent_since))
+    (job.id, job.active_attempt().and_then(|attempt| attempt.absent_since))
 }
 
 /// The longer accounting has had nothing, the less often it is asked.
@@ -40,7 +40,7 @@ fn is_due(missing_since: Timestamp, asked_at: Timestamp, now: Timestamp) -> bool
 }
 
 /// A record of a run outranks one of a copy that was only removed, and either outranks silence.
-fn merge(so_far: Account, next: Result<Option<Record>, Silence>) -> Account {
+fn merge(so_far: Account, next: Result<Option<Record>, AdapterError>) -> Account {
     let weight = |record: &Record| (record.started_at.is_some(), record.ended_at);
     match (so_far, next) {
         (Account::Answered(Some(a)), Ok(Some(b))) => {
@@ -48,7 +48,7 @@ fn merge(so_far: Account, next: Result<Option<Record>, Silence>) -> Account {
         }
         (_, Ok(Some(record))) => Account::Answered(Some(record)),
         (kept @ (Account::Answered(Some(_)) | Account::Silent(_)), _) => kept,
-        (_, Err(Silence(why))) => Account::Silent(why),
+        (_, Err(AdapterError(why))) => Account::Silent(why),
         (_, Ok(None)) => Account::Answered(None),
     }
 }
@@ -73,15 +73,16 @@ fn weigh(
     }
 }
 
-fn lookup(job: &Job, copy: &JobCopy) -> Option<Lookup> {
-    let latest = [copy.last_seen, copy.native_submit, Some(copy.sent_at)].into_iter().max()??;
+fn lookup(job: &Job, attempt: &Attempt) -> Option<Lookup> {
+    let latest =
+        [attempt.last_seen, attempt.native_submit, Some(attempt.sent_at)].into_iter().max()??;
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
     Some(Lookup {
-        native_id: copy.native_id.clone()?,
-        account: copy.account(&job.owner).clone(),
-        token: copy.token.clone(),
-        native_submit: copy.native_submit,
-        may_exit_on_cancel: copy.may_exit_on_cancel && job.is_adopted(),
+        native_id: attempt.native_id.clone()?,
+        account: attempt.account(&job.owner).clone(),
+        token: attempt.token.clone(),
+        native_submit: attempt.native_submit,
+        may_exit_on_cancel: attempt.may_exit_on_cancel && job.is_adopted(),
         submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
     })
 }
@@ -144,20 +145,22 @@ async fn ask_members(
 ) -> HashMap<Absence, Account> {
     let mut accounts: HashMap<_, _> =
         jobs.iter().map(|job| (absence(job), Account::Answered(None))).collect();
-    let copies: Vec<_> = jobs.iter().filter_map(|job| Some((job, job.active_copy()?))).collect();
-    for member in copies.iter().flat_map(|(_, copy)| &copy.members).collect::<BTreeSet<_>>() {
-        let (keys, lookups): (Vec<_>, Vec<_>) = (copies.iter())
-            .filter(|(_, copy)| copy.members.contains(member))
-            .filter_map(|(job, copy)| Some((absence(job), lookup(job, copy)?)))
+    let attempts: Vec<_> =
+        jobs.iter().filter_map(|job| Some((job, job.active_attempt()?))).collect();
+    for member in attempts.iter().flat_map(|(_, attempt)| &attempt.members).collect::<BTreeSet<_>>()
+    {
+        let (keys, lookups): (Vec<_>, Vec<_>) = (attempts.iter())
+            .filter(|(_, attempt)| attempt.members.contains(member))
+            .filter_map(|(job, attempt)| Some((absence(job), lookup(job, attempt)?)))
             .unzip();
         let answer = match site.member(home, member) {
             Some(member) => member.cluster.adapter_as(viewer).account(&lookups).await,
-            None => Err(Silence(format!("no cluster file reaches {member}"))),
+            None => Err(AdapterError(format!("no cluster file reaches {member}"))),
         };
         for (index, key) in keys.into_iter().enumerate() {
             let next = answer.as_ref().map(|records| records.get(index).cloned().flatten());
             let so_far = accounts.remove(&key).unwrap_or_default();
-            accounts.insert(key, merge(so_far, next.map_err(Silence::clone)));
+            accounts.insert(key, merge(so_far, next.map_err(AdapterError::clone)));
         }
     }
     accounts

@@ -16,9 +16,9 @@ fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
 /// Why a cluster has no way to say what the job asks for, as far as it has described itself.
 fn inexpressible(site: &Site, name: &str, request: &Request) -> Option<RuledOut> {
     let Followed { plan, cluster } = site.clusters.get(name)?;
-    let (dialect, description) = (&plan.file.dialect, plan.description.as_ref()?);
+    let (name_map, description) = (&plan.file.name_map, plan.description.as_ref()?);
     let (asked, options) =
-        (dialect.resources(&request.resources), dialect.options(&request.options));
+        (name_map.resources(&request.resources), name_map.options(&request.options));
     let problem = cluster.adapter.check_resources(&asked, &options, description).err()?;
     Some(RuledOut::because(name, problem))
 }
@@ -27,9 +27,9 @@ impl Broker {
     /// Warns of the limits that the job passes only if its QOS or reservation lifts them.
     fn lifted_limits(&self, site: &Site, routing: &Routing) -> Vec<Problem> {
         let hint = "it waits for ever there unless its QOS or reservation lifts that limit";
-        self.with_outlooks(site, |outlooks| {
+        self.with_snapshots(site, |snapshots| {
             let lifted = |name: &String| {
-                outlooks
+                snapshots
                     .get(name.as_str())?
                     .lifted_limit(routing.resources_on(name))
                     .map(|it| format!("{name} {it}"))
@@ -60,7 +60,7 @@ impl Broker {
             };
             let (adapter, mut options) = (&followed.cluster.adapter, Vec::new());
             let mut passed_over = Vec::new();
-            for option in followed.plan.file.dialect.options(&request.options) {
+            for option in followed.plan.file.name_map.options(&request.options) {
                 match option.addressee().filter(|_| adapter.own_option() != Some(&option.name)) {
                     Some(other) => passed_over.push(not_for(&name, other, &option)),
                     None => options.push(option),
@@ -80,10 +80,10 @@ impl Broker {
         let objections = || -> Vec<RuledOut> {
             // A cluster may have described itself only just now.
             let latest = self.site();
-            self.with_outlooks(site, |outlooks| {
+            self.with_snapshots(site, |snapshots| {
                 let objection = |name: &String| {
                     let lacking =
-                        outlooks.get(name.as_str())?.objection(name, routing.resources_on(name));
+                        snapshots.get(name.as_str())?.objection(name, routing.resources_on(name));
                     lacking.or_else(|| inexpressible(&latest, name, request.on(name)?))
                 };
                 routing.candidates.iter().filter_map(objection).collect()

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use onequeue_model::adopt::{Find, adopt};
-use onequeue_model::{Event, Job, JobCopy, NativeState, Owner, Poll, Row, Seen};
+use onequeue_model::{Attempt, Event, Job, NativeState, Owner, Poll, Row, Seen};
 
 use crate::Broker;
 use crate::cluster::Cluster;
@@ -68,11 +68,12 @@ impl Broker {
         let Poll::Answered(listing) = cluster.heard_as(viewer, |heard| heard.poll.clone()) else {
             return None;
         };
-        let is_here = |copy: &JobCopy| plan.related.contains(&copy.via);
-        let jobs = self.ledger.open_jobs_on(&plan.related, |job| job.copies.iter().any(is_here));
-        let copies = jobs.iter().flat_map(|job| job.copies.iter().map(|copy| (copy, &job.owner)));
-        let known: HashSet<&String> = (copies.filter(|(copy, _)| is_here(copy)))
-            .filter_map(|(copy, owner)| Some(&listing.find(copy, owner)?.native_id))
+        let is_here = |attempt: &Attempt| plan.related.contains(&attempt.submitted_to);
+        let jobs = self.ledger.open_jobs_on(&plan.related, |job| job.attempts.iter().any(is_here));
+        let attempts =
+            jobs.iter().flat_map(|job| job.attempts.iter().map(|attempt| (attempt, &job.owner)));
+        let known: HashSet<&String> = (attempts.filter(|(attempt, _)| is_here(attempt)))
+            .filter_map(|(attempt, owner)| Some(&listing.find(attempt, owner)?.native_id))
             .collect();
 
         let settings = &site.config.settings;

@@ -22,7 +22,7 @@ pub(crate) fn batches(
             native_index(job).filter(|index| so_far.len() < size && admitted(index))
         };
         let block = job.array_index.map(|index| index / array::BLOCK);
-        let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.barred);
+        let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.excluded);
         if let Some((place, indices)) = open.get_mut(&kind)
             && let Some((index, batch)) = joins(indices).zip(batches.get_mut(*place))
         {

@@ -73,11 +73,15 @@ impl Broker {
     /// Where a job's files are, if the caller may change the job.
     pub async fn whereabouts(&self, caller: &Caller, name: &str) -> Option<Whereabouts> {
         let job = self.resolve_one(caller, name).await.ok().filter(|job| caller.controls(job))?;
-        let copy = view::last_run(&job);
+        let attempt = view::last_run(&job);
         Some(Whereabouts {
             is_own: job.owner.uid == caller.owner().uid,
-            cluster: copy.filter(|copy| copy.host.is_some()).map(|copy| copy.via.clone()),
-            directory: copy.and_then(|copy| copy.stand_in.clone()).unwrap_or(job.workdir.clone()),
+            cluster: attempt
+                .filter(|attempt| attempt.host.is_some())
+                .map(|attempt| attempt.submitted_to.clone()),
+            directory: attempt
+                .and_then(|attempt| attempt.remote_workdir.clone())
+                .unwrap_or(job.workdir.clone()),
         })
     }
 

@@ -20,7 +20,7 @@ pub struct Caller {
     pub(crate) sees_all: bool,
     pub(crate) site: CurrentSite,
     /// It came over the network.
-    pub is_afar: bool,
+    pub is_remote: bool,
     /// The token that it came with.
     pub token: Option<u64>,
     /// It came through the portal.
@@ -100,7 +100,7 @@ impl Broker {
             is_admin,
             sees_all: !settings.private_jobs,
             site: CurrentSite(Arc::clone(&self.site)),
-            is_afar: false,
+            is_remote: false,
             token: None,
             browser: None,
             turn: LargeRequestTurn::default(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use onequeue_adapters::{Adapter, Description, Runner, Runners};
 use onequeue_config::{Paths, Scheduler};
-use onequeue_model::{JobCopy, JobId, Owner, Poll, Token};
+use onequeue_model::{Attempt, JobId, Owner, Poll, SubmissionId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -31,7 +31,7 @@ pub(crate) async fn rest_after(began: Instant) {
 }
 
 /// When each copy of a job was last listed.
-pub(crate) type LastSeen = Vec<(Option<Token>, Timestamp)>;
+pub(crate) type LastSeen = Vec<(Option<SubmissionId>, Timestamp)>;
 
 /// How a cluster is reached. If any of it changes, the cluster's tasks start anew.
 #[derive(Clone, PartialEq, Eq)]
@@ -195,9 +195,9 @@ impl Cluster {
         }
     }
 
-    pub fn last_seen(&self, job: JobId, copy: &JobCopy) -> Option<Timestamp> {
+    pub fn last_seen(&self, job: JobId, attempt: &Attempt) -> Option<Timestamp> {
         let seen = self.seen.read();
-        seen.get(&job)?.iter().find(|(token, _)| *token == copy.token).map(|(_, at)| *at)
+        seen.get(&job)?.iter().find(|(token, _)| *token == attempt.token).map(|(_, at)| *at)
     }
 
     /// Polls it more often for a while.

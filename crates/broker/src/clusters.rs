@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use onequeue_api as api;
 use onequeue_config::Scheduler;
 use onequeue_ledger::Backlog;
-use onequeue_model::route::Closure;
+use onequeue_model::route::Unavailability;
 use onequeue_model::{Poll, Problem, State};
 
 use crate::cluster::{Cluster, Heard};
@@ -79,7 +79,7 @@ impl Broker {
                 answers: reach(&poll).0,
                 last_seen,
                 poll_took: took,
-                takes_jobs: followed.closure().is_none(),
+                takes_jobs: followed.unavailability().is_none(),
                 ..Pulse::default()
             }
         };
@@ -88,7 +88,7 @@ impl Broker {
         for job in self.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
             let pulse = pulses.entry(job.cluster.clone()).or_default();
             let (state, count) =
-                job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unmade.len()));
+                job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unexpanded.len()));
             *pulse.jobs.entry(state).or_default() += count;
             pulse.stale_jobs += u32::from(job.stale.is_some());
         }
@@ -122,7 +122,7 @@ impl Broker {
             .map(|it| it.cluster.heard_as(viewer(&it.cluster), Heard::clone))
             .unwrap_or_default();
         let description = followed.and_then(|it| it.plan.description.as_ref());
-        let closure = followed.and_then(|it| it.closure());
+        let unavailability = followed.and_then(|it| it.unavailability());
         let layout = self.forecasts.layout(name).filter(|layout| !layout.nodes.is_empty());
         let federations = site.config.settings.federations();
         let federations: Vec<_> =
@@ -131,7 +131,10 @@ impl Broker {
         let choosing: Vec<&str> = choosing.map(|(name, _)| name.as_str()).collect();
         let unsurveyed = followed.and_then(|it| unsurveyed(&it.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
-            Ok(_) if let Some(Closure::Drained(why) | Closure::SetAside(why)) = &closure => {
+            Ok(_)
+                if let Some(Unavailability::Drained(why) | Unavailability::SetAside(why)) =
+                    &unavailability =>
+            {
                 let hint =
                     format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
                 ((reach(&heard.poll).0, Some(why.clone())), Some(hint))
@@ -184,8 +187,8 @@ impl Broker {
             waiting,
             siblings: siblings.collect(),
             federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
-            drained: matches!(closure, Some(Closure::Drained(_))),
-            set_aside: matches!(closure, Some(Closure::SetAside(_))),
+            drained: matches!(unavailability, Some(Unavailability::Drained(_))),
+            set_aside: matches!(unavailability, Some(Unavailability::SetAside(_))),
             submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings
                 .chain(unsurveyed)

@@ -20,7 +20,7 @@ pub(crate) struct Origin<'a> {
     /// The submitter's `ONEQUEUE_CLUSTER`.
     pub login: Option<&'a str>,
     /// That is another host than the daemon's.
-    pub is_afar: bool,
+    pub is_remote: bool,
     /// It has files to be copied to other storage, or back.
     pub copies_files: bool,
 }
@@ -30,7 +30,7 @@ impl Origin<'_> {
     fn cluster<'a>(&self, site: &'a Site) -> Option<&'a Followed> {
         site.clusters
             .get(self.login?)
-            .filter(|it| self.is_afar || it.plan.file.submit_host.is_none())
+            .filter(|it| self.is_remote || it.plan.file.submit_host.is_none())
     }
 
     pub fn storage<'a>(&self, site: &'a Site) -> Option<&'a str> {
@@ -248,7 +248,7 @@ impl Broker {
                     continue;
                 }
             };
-            let (abroad, features) =
+            let (needs_staging, features) =
                 (site.storage_of(followed) != domain, &followed.plan.file.features);
             // A native federation knows its members' features itself.
             let constraint = options
@@ -283,7 +283,7 @@ impl Broker {
                         )
                     }
                 }
-                None if abroad && !named && !options.no_local_files => {
+                None if needs_staging && !named && !options.no_local_files => {
                     let hint = "name it with -M, or give --no-local-files if the job needs none";
                     RuledOut::because(
                         name,
@@ -293,7 +293,7 @@ impl Broker {
                         ),
                     )
                 }
-                None if abroad
+                None if needs_staging
                     && origin.copies_files
                     && followed.plan.file.submit_host.is_none() =>
                 {
@@ -301,7 +301,7 @@ impl Broker {
                     RuledOut::because(name, Problem::new(why, "leave out --copy-in and --copy-out"))
                 }
                 None => {
-                    routing.abroad.extend(abroad.then(|| name.to_owned()));
+                    routing.needs_staging.extend(needs_staging.then(|| name.to_owned()));
                     routing.candidates.push(name.to_owned());
                     continue;
                 }

@@ -8,10 +8,10 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::{Launch, native_index, random_token};
+use onequeue_adapters::{Launch, native_index, random_id};
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
-use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Token};
+use onequeue_model::{Attempt, Job, JobId, Owner, Poll, SubmissionId};
 use tokio::sync::{Notify, Semaphore};
 
 use crate::batch::batches;
@@ -88,7 +88,7 @@ impl Broker {
                 if cluster.is_stopped() || !matches!(cluster.poll_for(&owner), Poll::Answered(_)) {
                     break;
                 }
-                match self.make_copies(&cluster, &ids, refused_array, &submits).await {
+                match self.make_attempts(&cluster, &ids, refused_array, &submits).await {
                     // A limit on queued jobs may leave room for fewer tasks.
                     Some(Submitted::Deferred(_) | Submitted::Postponed(_)) => {
                         let is_first = !self.has_job_on(&cluster, &owner, &Poll::NotAsked);
@@ -122,7 +122,7 @@ impl Broker {
     }
 
     /// Gives `None` if it stops short, which leaves the jobs to be tried again or recovered.
-    async fn make_copies(
+    async fn make_attempts(
         &self,
         cluster: &Cluster,
         ids: &[JobId],
@@ -144,35 +144,35 @@ impl Broker {
             return None;
         }
 
-        let Staged { mut request, gates, copy } = match self.stage(followed, &jobs).await {
+        let Staged { mut request, gates, attempt } = match self.stage(followed, &jobs).await {
             Ok(staged) => staged,
             Err(hitch) => {
                 self.record_hitch(cluster, &jobs, hitch).await;
                 return None;
             }
         };
-        plan.file.dialect.translate(&mut request);
+        plan.file.name_map.translate(&mut request);
         request.cluster_constraint.take_if(|_| plan.reach(&cluster.name).len() == 1);
-        let barred = &jobs.first()?.routing.barred;
-        let Aim { members, reach, pins } = plan.aim(&cluster.name, barred, as_array);
+        let excluded = &jobs.first()?.routing.excluded;
+        let Aim { members, reach, pins } = plan.aim(&cluster.name, excluded, as_array);
         crash::point("staged");
 
-        let (_submit, token) = (submits.acquire().await, random_token());
+        let (_submit, token) = (submits.acquire().await, random_id());
         let _flight = self.in_flight.take(token.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
-        let (via, token) = (cluster.name.clone(), &token);
+        let (submitted_to, token) = (cluster.name.clone(), &token);
         let controllers = site.controllers(followed, &jobs.first()?.owner);
-        let copy = JobCopy {
+        let attempt = Attempt {
             token: Some(token.clone()),
-            via,
+            submitted_to,
             reach,
             members,
             controllers,
             lists_ended_seconds: Some(scheduler.lists_ended_seconds),
             partition: request.resources.partition.clone(),
-            ..copy
+            ..attempt
         };
-        let intended = self.intend(&jobs, gates, copy, as_array).await?;
+        let intended = self.intend(&jobs, gates, attempt, as_array).await?;
         crash::point("intended");
 
         let opened = self.open_gates(intended, token).await;
@@ -181,8 +181,8 @@ impl Broker {
         crash::point("opened");
 
         let tasks = if as_array { &opened[..] } else { &[] };
-        let (pin, abroad) = (&pin, job.routing.abroad.contains(&cluster.name));
-        let launch = Launch { job, tasks, request: &request, token, scheduler, pin, abroad };
+        let (pin, needs_staging) = (&pin, job.routing.needs_staging.contains(&cluster.name));
+        let launch = Launch { job, tasks, request: &request, token, scheduler, pin, needs_staging };
         let before = cluster.poll_for(&job.owner);
         let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
@@ -195,8 +195,8 @@ impl Broker {
         for member in plan.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
             member.cluster.expect_change();
         }
-        if job.via != cluster.name || !matches!(result, Submitted::Accepted { .. }) {
-            site.wake_reconciler(&job.via);
+        if job.submitted_to != cluster.name || !matches!(result, Submitted::Accepted { .. }) {
+            site.wake_reconciler(&job.submitted_to);
         }
         Some(result)
     }
@@ -206,7 +206,7 @@ impl Broker {
         &self,
         jobs: &[Arc<Job>],
         gates: Vec<Gate>,
-        copy: JobCopy,
+        attempt: Attempt,
         as_array: bool,
     ) -> Option<Vec<(Job, usize, Entry)>> {
         let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
@@ -214,11 +214,11 @@ impl Broker {
             let mut intended = Vec::new();
             for (id, gate) in ids.into_iter().zip(gates) {
                 let intend = |job: &mut Job, now| {
-                    let copy = JobCopy {
+                    let attempt = Attempt {
                         native_index: native_index(job).filter(|_| as_array),
-                        ..copy.clone()
+                        ..attempt.clone()
                     };
-                    let open = dispatch::intend(job, copy, &gate, now);
+                    let open = dispatch::intend(job, attempt, &gate, now);
                     (open.map(|open| (job.clone(), gate.0.len(), open)), Vec::new())
                 };
                 intended.extend(transaction.update(id, intend)?.flatten());
@@ -229,7 +229,11 @@ impl Broker {
     }
 
     /// Gives the jobs whose gates are now open to the new copy.
-    async fn open_gates(&self, intended: Vec<(Job, usize, Entry)>, token: &Token) -> Vec<Job> {
+    async fn open_gates(
+        &self,
+        intended: Vec<(Job, usize, Entry)>,
+        token: &SubmissionId,
+    ) -> Vec<Job> {
         let mut opened = Vec::new();
         for (job, index, open) in intended {
             let dir = directory(&job).unwrap_or_default();
@@ -249,7 +253,7 @@ impl Broker {
         opened
     }
 
-    async fn record_answer(&self, ids: Vec<JobId>, token: &Token, result: &Submitted) {
+    async fn record_answer(&self, ids: Vec<JobId>, token: &SubmissionId, result: &Submitted) {
         let (token, result) = (token.clone(), result.clone());
         self.update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now)).await;
     }

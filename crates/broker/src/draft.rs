@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Account, random_token};
+use onequeue_adapters::{Account, random_id};
 use onequeue_api::Submission;
 use onequeue_model::array::{self, Array};
 use onequeue_model::dependency::{Dependency, Parent, Term};
@@ -62,7 +62,7 @@ impl Draft {
         if let Some(Spool { dir, holds_output, .. }) = &mut job.spool {
             // The random part keeps apart the jobs of two ledgers that share a spool.
             *dir = Path::new(dir)
-                .join(format!("{id}-{:.8}", random_token().to_string()))
+                .join(format!("{id}-{:.8}", random_id().to_string()))
                 .display()
                 .to_string();
             if *holds_output {
@@ -158,7 +158,7 @@ impl Broker {
             ..Request::default()
         };
         let copies_files = options.files.copies_files();
-        let origin = Origin { login: login.as_deref(), is_afar: caller.is_afar, copies_files };
+        let origin = Origin { login: login.as_deref(), is_remote: caller.is_remote, copies_files };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
         let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
         let inside = Inside::of(variable);
@@ -191,7 +191,7 @@ impl Broker {
             name: name(submission, &options),
             comment: options.comment,
             owner: account.owner,
-            via: first
+            submitted_to: first
                 .filter(|_| array.is_none())
                 .map(|it| it.cluster.name.clone())
                 .unwrap_or_default(),
@@ -255,7 +255,9 @@ impl Broker {
         options: &Options,
     ) -> Result<(), BrokerError> {
         // Of files that this host may not have, only the wrapper can tell.
-        if caller.is_afar || routing.candidates.iter().all(|name| routing.abroad.contains(name)) {
+        if caller.is_remote
+            || routing.candidates.iter().all(|name| routing.needs_staging.contains(name))
+        {
             return Ok(());
         }
         self.runner(caller.owner(), None).check_directory(workdir.to_owned()).await.map_err(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use onequeue_api as api;
 use onequeue_model::text::roughly;
-use onequeue_model::{Job, JobCopy};
+use onequeue_model::{Attempt, Job};
 use tokio::time::Instant;
 
 use crate::plan::Remembered;
@@ -42,16 +42,18 @@ impl Site {
     /// Notes the starts and false starts that a change of a job has brought to light. A user can
     /// cause false starts, so on a site each counts once.
     pub fn count_starts(&self, before: &Job, job: &Job, is_site: bool) {
-        for copy in &job.copies {
-            let Some(followed) = self.clusters.get(&copy.via) else { continue };
-            let was = before.copies.iter().find(|it| it.token == copy.token);
-            let is_new = |is: fn(&JobCopy) -> bool| is(copy) && !was.is_some_and(is);
+        for attempt in &job.attempts {
+            let Some(followed) = self.clusters.get(&attempt.submitted_to) else { continue };
+            let was = before.attempts.iter().find(|it| it.token == attempt.token);
+            let is_new = |is: fn(&Attempt) -> bool| is(attempt) && !was.is_some_and(is);
             let mut false_starts = followed.cluster.false_starts.lock();
-            if is_new(|copy| copy.false_start) && !false_starts.owners.contains(&job.owner.uid) {
+            if is_new(|attempt| attempt.launch_failed)
+                && !false_starts.owners.contains(&job.owner.uid)
+            {
                 false_starts.owners.extend(is_site.then_some(job.owner.uid));
                 false_starts.count = false_starts.count.saturating_add(1);
                 false_starts.last = Some((Instant::now(), (!is_site).then(|| job.label())));
-            } else if is_new(|copy| copy.claim.is_some()) {
+            } else if is_new(|attempt| attempt.claim.is_some()) {
                 *false_starts = FalseStarts::default();
             }
         }

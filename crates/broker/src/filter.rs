@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use onequeue_api::JobFilter;
-use onequeue_model::route::Dialect;
+use onequeue_model::route::NameMap;
 use onequeue_model::scope::Share;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Job, State, scope};
@@ -27,7 +27,7 @@ pub(crate) struct Filter {
     partitions: Option<Vec<String>>,
     pub states: Option<Vec<State>>,
     /// Each cluster's names for partitions and its default one, if partitions are asked for.
-    dialects: BTreeMap<String, (Dialect, Option<String>)>,
+    dialects: BTreeMap<String, (NameMap, Option<String>)>,
 }
 
 fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
@@ -38,12 +38,12 @@ impl Filter {
     /// As the job names them, and as the clusters do that have it or may get it.
     fn partitions_of(&self, job: &Job) -> impl Iterator<Item = String> {
         let asked = &job.routing.resources;
-        let is_listed = job.live_copies().any(|copy| copy.native_state.is_some());
+        let is_listed = job.live_attempts().any(|attempt| attempt.native_state.is_some());
         let candidates =
             job.routing.candidates.iter().filter(move |_| !is_listed && !job.state.is_final());
         let theirs = candidates.filter_map(|name| {
-            let (dialect, default) = self.dialects.get(name)?;
-            dialect.resources(asked).partition.or(default.clone())
+            let (name_map, default) = self.dialects.get(name)?;
+            name_map.resources(asked).partition.or(default.clone())
         });
         let own = job.asked_partitions().into_iter().map(str::to_owned);
         job.placement.partition.iter().cloned().chain(own).chain(theirs)
@@ -115,7 +115,7 @@ impl Broker {
                 let layout = self.forecasts.layout(name).unwrap_or_default();
                 let default =
                     layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone());
-                (name.clone(), (it.plan.file.dialect.clone(), default))
+                (name.clone(), (it.plan.file.name_map.clone(), default))
             });
         let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
         Ok(Filter {

@@ -51,7 +51,8 @@ impl Broker {
                 self.await_turn_to_read(caller, named.len()).await?;
             }
             let wanted = |job: &Job| {
-                let was_sent_there = scope.passes(job, job.state) && scope.has_cluster(&job.via);
+                let was_sent_there =
+                    scope.passes(job, job.state) && scope.has_cluster(&job.submitted_to);
                 // A task can be on a cluster that hides it, though its array is not.
                 caller.sees(job) && (scope.lists(job) || was_sent_there)
             };

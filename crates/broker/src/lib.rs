@@ -95,7 +95,7 @@ use onequeue_adapters::launcher::Launcher;
 use onequeue_adapters::{Runner, Runners};
 use onequeue_config::{Config, Paths, Settings, Sources};
 use onequeue_ledger::{Ledger, LedgerError};
-use onequeue_model::{Event, Job, JobId, Owner, Problem, Token};
+use onequeue_model::{Event, Job, JobId, Owner, Problem, SubmissionId};
 pub use outlook::Recency;
 use parking_lot::{Mutex, RwLock};
 pub use sign_ins::{PortalAddress, Secret, Visitor};
@@ -141,7 +141,7 @@ pub struct Broker {
     sources: Arc<tokio::sync::Mutex<(Sources, std::time::Instant)>>,
     /// The jobs whose directories are being worked on, and the copies whose submits are under way.
     busy: Busy<JobId>,
-    in_flight: Busy<Token>,
+    in_flight: Busy<SubmissionId>,
     /// The jobs whose files are being copied back.
     returning: Busy<JobId>,
     forecasts: Forecasts,

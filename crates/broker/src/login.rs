@@ -55,7 +55,7 @@ impl Broker {
     /// Ends the pause of a user's jobs that a cluster has put off.
     pub(crate) async fn retry_now(&self, owner: &Owner, cluster: &str) {
         let is_put_off = |job: &Job| {
-            job.owner.uid == owner.uid && job.routing.shunned.iter().any(|it| it == cluster)
+            job.owner.uid == owner.uid && job.routing.deprioritized.iter().any(|it| it == cluster)
         };
         let ids = self.ledger.open_jobs(is_put_off).iter().map(|job| job.id).collect();
         let retry = |job: &mut Job, _| {

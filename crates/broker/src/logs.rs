@@ -49,9 +49,12 @@ impl Broker {
         let read = match &path {
             Some(path) if path == "/dev/null" => return Ok(Chunk::default()),
             Some(path) => {
-                self.runner(&job.owner, view::last_run(job).and_then(|copy| copy.host.as_deref()))
-                    .read(path.into(), query.offset, CHUNK_BYTES)
-                    .await
+                self.runner(
+                    &job.owner,
+                    view::last_run(job).and_then(|attempt| attempt.host.as_deref()),
+                )
+                .read(path.into(), query.offset, CHUNK_BYTES)
+                .await
             }
             None => Err(io::Error::new(io::ErrorKind::NotFound, "its name is not known")),
         };

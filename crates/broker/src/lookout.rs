@@ -20,7 +20,7 @@ impl Broker {
             .ledger
             .open_job(id)
             .filter(|job| job.spool.as_ref().is_some_and(|it| it.host.is_none()))?;
-        let place = (directory(&job)?, job.active_copy()?.token.clone()?);
+        let place = (directory(&job)?, job.active_attempt()?.token.clone()?);
         let views = self.spool_runner(&job).inspect(vec![place]).await;
         let has_ended = matches!(&views[..], [SpoolView::Read(it)] if it.receipt.is_some());
         (has_ended && !job.state.is_final()).then(|| self.site().attend_to(&job))

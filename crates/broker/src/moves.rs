@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::order::OrderError;
-use onequeue_model::route::{self, Closure, Routing};
+use onequeue_model::route::{self, Routing, Unavailability};
 use onequeue_model::{Job, JobId, NativeOption, Problem, Sending};
 use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
 use tokio::time::Instant;
@@ -21,10 +21,10 @@ use crate::{Broker, BrokerError, Caller, ErrorKind, view};
 fn has_arrived(job: &Job) -> bool {
     let waits_in_onequeue =
         job.dependency.is_some() || job.array.is_some() || job.array_id.is_some();
-    match job.active_copy() {
+    match job.active_attempt() {
         Some(_) => job
-            .live_copies()
-            .all(|copy| copy.unwanted.is_none() && copy.sending == Sending::Accepted),
+            .live_attempts()
+            .all(|attempt| attempt.unwanted.is_none() && attempt.sending == Sending::Accepted),
         None => job.state.is_final() || (waits_in_onequeue && job.routing.targets.is_empty()),
     }
 }
@@ -131,17 +131,19 @@ impl Broker {
         let options = Options { resources: request.resources.clone(), ..judged };
         let origin = Origin {
             login: login.as_deref(),
-            is_afar: job.routing.origin_host.is_some(),
+            is_remote: job.routing.origin_host.is_some(),
             copies_files: job.copies_files(),
         };
         let mut routing = self.destinations(site, owner, &options, &origin).map_err(refused)?;
         self.admit(site, &mut routing, &request, Recency::Fresh).await.map_err(refused)?;
 
-        let closure = |name: &String| {
-            let closure = site.clusters.get(name).and_then(Followed::closure);
-            closure.filter(|it| *it != Closure::Unheard).map(|it| format!("{name} {it}"))
+        let unavailability = |name: &String| {
+            let unavailability = site.clusters.get(name).and_then(Followed::unavailability);
+            unavailability
+                .filter(|it| *it != Unavailability::Unheard)
+                .map(|it| format!("{name} {it}"))
         };
-        match routing.candidates.iter().map(closure).collect::<Option<Vec<_>>>() {
+        match routing.candidates.iter().map(unavailability).collect::<Option<Vec<_>>>() {
             Some(details) => {
                 let problem = Problem::new(
                     format!("{to} takes no jobs for now"),

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::tasks::task_of;
 use onequeue_model::{Job, JobId, Listing, Poll, Row, State};
 
@@ -15,7 +15,7 @@ use crate::site::Site;
 /// The cluster and the native id of the array that an adopted job is a task of.
 pub(crate) fn array_of(job: &Job) -> Option<(&str, String)> {
     job.array_index.filter(|_| job.is_adopted())?;
-    Some((&job.via, task_of(job.native_id()?)?.0))
+    Some((&job.submitted_to, task_of(job.native_id()?)?.0))
 }
 
 /// The latest listing of the job's cluster, and the job's array, if it is an adopted task.
@@ -58,15 +58,17 @@ impl Broker {
     pub(crate) fn ordered_whole(
         &self,
         site: &Site,
-        verb: Verb,
+        verb: JobAction,
         names: &[String],
         filter: &Filter,
         jobs: &Addressees,
     ) -> HashSet<JobId> {
         let states = filter.states.as_deref();
         let can_be_whole = match states {
-            Some(states) => verb == Verb::Cancel && states.iter().all(|state| state.is_waiting()),
-            None => verb != Verb::Requeue,
+            Some(states) => {
+                verb == JobAction::Cancel && states.iter().all(|state| state.is_waiting())
+            }
+            None => verb != JobAction::Requeue,
         };
         if !can_be_whole {
             return HashSet::new();
@@ -77,7 +79,7 @@ impl Broker {
             // A cancel must not hang on a listing, which a silent cluster does not give.
             if let Some((cluster, array)) = array_of(job)
                 && (names.is_empty() || is_named_whole(job, &native_names))
-                && (verb == Verb::Cancel || left_out(site, job) > 0)
+                && (verb == JobAction::Cancel || left_out(site, job) > 0)
                 && states.is_none_or(|states| are_left_out_in(states, site, job))
             {
                 arrays.entry((cluster.to_owned(), array)).or_default().push(job.id);

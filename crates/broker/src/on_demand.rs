@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::Silence;
+use onequeue_adapters::AdapterError;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -19,7 +19,7 @@ struct Known<T> {
     as_of: Timestamp,
     is_asking: bool,
     /// The last answer stands through failures.
-    answer: Result<Arc<T>, Silence>,
+    answer: Result<Arc<T>, AdapterError>,
 }
 
 pub(crate) struct OnDemand<K, T>(Mutex<HashMap<K, watch::Sender<Known<T>>>>);
@@ -38,16 +38,16 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
         key: K,
         as_of: Option<Timestamp>,
         ask: impl FnOnce() -> F,
-    ) -> Result<Arc<T>, Silence>
+    ) -> Result<Arc<T>, AdapterError>
     where
-        F: Future<Output = Result<T, Silence>> + Send + 'static,
+        F: Future<Output = Result<T, AdapterError>> + Send + 'static,
     {
         let known = {
             let mut all = self.0.lock();
             if all.len() >= MAX_KEYS {
                 all.clear();
             }
-            let answer = Err(Silence("it has not answered yet".to_owned()));
+            let answer = Err(AdapterError("it has not answered yet".to_owned()));
             all.entry(key)
                 .or_insert_with(|| {
                     watch::Sender::new(Known { as_of: Timestamp::MIN, is_asking: false, answer })
@@ -66,7 +66,7 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
             tokio::spawn(async move {
                 let answer = crate::tasks::catch_panic(answer).await;
                 let answer =
-                    answer.unwrap_or_else(|bug| Err(Silence(bug.to_string()))).map(Arc::new);
+                    answer.unwrap_or_else(|bug| Err(AdapterError(bug.to_string()))).map(Arc::new);
                 known.send_modify(|it| {
                     it.is_asking = false;
                     if answer.is_ok() || it.answer.is_err() {

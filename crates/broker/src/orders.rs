@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, JobFilter, Verdict};
-use onequeue_model::order::{self, Condition, OrderError, Verb};
+use onequeue_model::order::{self, Condition, JobAction, OrderError};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{Event, Job, JobId, Problem, State};
 use tokio::time::Instant;
@@ -34,14 +34,14 @@ enum Mismatch {
     IsSkipped,
 }
 
-fn condition(job: &Job, verb: Verb, filter: &Filter) -> Option<Condition> {
+fn condition(job: &Job, verb: JobAction, filter: &Filter) -> Option<Condition> {
     Condition::of(verb, job.state, filter.states.as_deref()?)
 }
 
 /// The filter is applied once more, since the job may have changed since it was chosen.
 fn give(
     job: &mut Job,
-    verb: Verb,
+    verb: JobAction,
     filter: &Filter,
     by: &str,
     now: Timestamp,
@@ -50,7 +50,7 @@ fn give(
         return (Given::Untouched, Vec::new());
     }
     let only_if = condition(job, verb, filter);
-    match filter.clusters.as_deref().filter(|_| verb == Verb::Cancel) {
+    match filter.clusters.as_deref().filter(|_| verb == JobAction::Cancel) {
         Some(clusters) if scope::share(job, clusters) == Share::Part => {
             let mut taken = scope::viable(job);
             taken.retain(|name| clusters.contains(name));
@@ -94,9 +94,16 @@ pub(crate) fn cannot(
 }
 
 /// How an order stands, given what came of recording it and the job as it is now.
-fn result(site: &Site, verb: Verb, given: Given, job: &Job, dry_run: bool) -> api::OrderResult {
+fn result(
+    site: &Site,
+    verb: JobAction,
+    given: Given,
+    job: &Job,
+    dry_run: bool,
+) -> api::OrderResult {
     let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
-    let cancels = verb == Verb::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
+    let cancels =
+        verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
     let (verdict, problem) = match (&given, &job.order_refused) {
         (Given::Untouched, _) => {
             let place = Some(&job.cluster).filter(|name| !name.is_empty());
@@ -122,7 +129,7 @@ fn result(site: &Site, verb: Verb, given: Given, job: &Job, dry_run: bool) -> ap
     };
     let taken_off = match given {
         Given::TakenOff(clusters)
-            if job.ordered() != Some(Verb::Cancel) && verdict != Verdict::Needless =>
+            if job.ordered() != Some(JobAction::Cancel) && verdict != Verdict::Needless =>
         {
             clusters
         }
@@ -152,7 +159,7 @@ impl Broker {
     pub async fn order(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: Verb,
+        verb: JobAction,
         order: &api::Order,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
         self.carry_out(caller, verb, order, Mismatch::Fails).await
@@ -162,7 +169,7 @@ impl Broker {
     pub async fn order_matching(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: Verb,
+        verb: JobAction,
         order: &api::Order,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
         self.carry_out(caller, verb, order, Mismatch::IsSkipped).await
@@ -171,7 +178,7 @@ impl Broker {
     async fn carry_out(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: Verb,
+        verb: JobAction,
         order: &api::Order,
         mismatch: Mismatch,
     ) -> Result<Vec<api::OrderResult>, BrokerError> {
@@ -191,8 +198,9 @@ impl Broker {
             None if order.jobs.is_empty() => self.catch_up(&site, site.clusters.keys()).await,
             None if asked.state.is_some() || asked.partition.is_some() || asked.name.is_some() => {
                 let named = self.named(caller, &order.jobs, false).await?;
-                let copies = named.values().flat_map(|(job, _)| job.live_copies());
-                let clusters: BTreeSet<&String> = copies.map(|copy| &copy.via).collect();
+                let attempts = named.values().flat_map(|(job, _)| job.live_attempts());
+                let clusters: BTreeSet<&String> =
+                    attempts.map(|attempt| &attempt.submitted_to).collect();
                 self.catch_up(&site, clusters.into_iter()).await;
             }
             None => {}
@@ -200,11 +208,13 @@ impl Broker {
         let jobs = self.addressees(caller, verb, &order.jobs, &filter, mismatch).await?;
         self.await_turn_for(caller, jobs.len()).await;
         self.check_right(caller, &verb.to_string(), &jobs).await?;
-        if verb == Verb::Requeue {
+        if verb == JobAction::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
         let rooms = match verb {
-            Verb::Requeue => self.make_room_to_requeue(jobs.values().map(|(job, _)| &**job))?,
+            JobAction::Requeue => {
+                self.make_room_to_requeue(jobs.values().map(|(job, _)| &**job))?
+            }
             _ => Vec::new(),
         };
         if order.dry_run {
@@ -271,7 +281,7 @@ impl Broker {
     /// Has the jobs looked at, now that they have orders.
     pub(crate) async fn attend_to(self: &Arc<Self>, jobs: &Addressees) -> Arc<Site> {
         let jobs = || jobs.values().map(|(job, _)| job).filter(|job| job.array.is_none());
-        if jobs().any(|job| !self.site().clusters.contains_key(&job.via)) {
+        if jobs().any(|job| !self.site().clusters.contains_key(&job.submitted_to)) {
             self.rebuild().await;
         }
         let site = self.site();
@@ -284,7 +294,7 @@ impl Broker {
         let deadline = Instant::now() + 3 * site.patience();
         for (job, _) in jobs
             .values()
-            .filter(|(job, _)| job.state == State::Pending && job.active_copy().is_some())
+            .filter(|(job, _)| job.state == State::Pending && job.active_attempt().is_some())
         {
             site.attend_to(job);
             self.job_when(job.id, deadline, |job| job.state != State::Pending).await?;
@@ -317,7 +327,7 @@ impl Broker {
     async fn addressees(
         &self,
         caller: &Caller,
-        verb: Verb,
+        verb: JobAction,
         names: &[String],
         filter: &Filter,
         mismatch: Mismatch,
@@ -329,7 +339,7 @@ impl Broker {
                 .open_jobs(|job| !job.state.is_final() && caller.sees(job) && takes(job));
             return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
-        let mut jobs = self.named(caller, names, verb == Verb::Requeue).await?;
+        let mut jobs = self.named(caller, names, verb == JobAction::Requeue).await?;
         // Among the tasks of an adopted array that is named as a whole, a state filter chooses.
         let native_names = native_array::native_names(names);
         jobs.retain(|_, (job, _)| {
@@ -352,8 +362,9 @@ impl Broker {
             return Err(ErrorKind::Invalid.because(message, "drop the filter, or the id"));
         }
         // Naming an array means those of its tasks that the order can apply to.
-        let applies =
-            |job: &Job| verb == Verb::Cancel || (verb == Verb::Requeue) != job.state.is_waiting();
+        let applies = |job: &Job| {
+            verb == JobAction::Cancel || (verb == JobAction::Requeue) != job.state.is_waiting()
+        };
         jobs.retain(|_, (job, named)| match named {
             // If a filter rules it out, the result says so.
             true => job.array.is_none() || takes(job),

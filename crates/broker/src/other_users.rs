@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use onequeue_adapters::Silence;
+use onequeue_adapters::AdapterError;
 use onequeue_model::adopt::{Find, adopt};
 use onequeue_model::id_range::number_of;
 use onequeue_model::{Event, Job, JobId, JobRef, NativeState, Poll, Row, Seen};
@@ -54,10 +54,10 @@ async fn rows_on(
     site: &Site,
     followed: &Followed,
     wanted: Wanted<'_>,
-) -> Result<Vec<Row>, Silence> {
+) -> Result<Vec<Row>, AdapterError> {
     let Followed { plan, cluster } = followed;
     if let Poll::Silent(why) = cluster.poll() {
-        return Err(Silence(why));
+        return Err(AdapterError(why));
     }
     let id = wanted.number.map(|number| number.to_string());
     let alone = match &id {
@@ -87,10 +87,10 @@ impl Broker {
         site: &Site,
         followed: &Followed,
         wanted: Wanted<'_>,
-    ) -> Result<Vec<(Job, Vec<Event>)>, Silence> {
+    ) -> Result<Vec<(Job, Vec<Event>)>, AdapterError> {
         let Followed { plan, cluster } = followed;
         let mut rows = rows_on(site, followed, wanted).await?;
-        let unknown = || Silence("it has not answered yet".to_owned());
+        let unknown = || AdapterError("it has not answered yet".to_owned());
         let member = &plan.description.as_ref().ok_or_else(unknown)?.name;
         let (_, account) = self.asker(cluster, None).await.ok_or_else(unknown)?;
         rows.retain(|row| !row.owner.is(&account));
@@ -146,9 +146,9 @@ impl Broker {
         }
         // The members of a federation list the same waiting jobs, and accounting repeats the queue.
         let mut seen = HashSet::new();
-        found
-            .jobs
-            .retain(|(job, _)| seen.insert((job.via.clone(), job.native_id().map(str::to_owned))));
+        found.jobs.retain(|(job, _)| {
+            seen.insert((job.submitted_to.clone(), job.native_id().map(str::to_owned)))
+        });
         found
     }
 
@@ -182,7 +182,7 @@ impl Broker {
         let mut new = Vec::new();
         for (job, events) in found {
             let native_id = job.native_id().unwrap_or_default().to_owned();
-            let name = JobRef::Native { cluster: job.via.clone(), native_id };
+            let name = JobRef::Native { cluster: job.submitted_to.clone(), native_id };
             // Another submit may have adopted it meanwhile.
             if self.find(caller, &name).await.is_err() {
                 new.push((job, events));

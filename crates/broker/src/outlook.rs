@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_model::Poll;
-use onequeue_model::layout::Layout;
-use onequeue_model::route::{Closure, Load, News, Outlook, Outlooks, Policy};
+use onequeue_model::layout::ClusterLayout;
+use onequeue_model::route::{
+    ClusterSnapshot, ClusterSnapshots, Freshness, Load, Policy, Unavailability,
+};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, watch};
 use tokio::time::Instant;
@@ -77,12 +79,12 @@ impl Forecast {
         now < if need == Need::Queue { self.queue_fresh_until } else { self.fresh_until }
     }
 
-    fn news(&self, need: Need, now: Timestamp, overdue_after: Duration) -> News {
+    fn news(&self, need: Need, now: Timestamp, overdue_after: Duration) -> Freshness {
         match self.wanted_at {
-            _ if self.is_fresh(need, now) => News::Fresh,
-            None => News::Old,
-            Some(at) if at.elapsed() < overdue_after => News::Wanted,
-            Some(_) => News::Overdue,
+            _ if self.is_fresh(need, now) => Freshness::Fresh,
+            None => Freshness::Old,
+            Some(at) if at.elapsed() < overdue_after => Freshness::Wanted,
+            Some(_) => Freshness::Overdue,
         }
     }
 }
@@ -124,29 +126,33 @@ impl Forecasts {
         self.each.lock().get(name).is_some_and(|it| it.is_queue_wanted)
     }
 
-    pub fn layout(&self, name: &str) -> Option<Arc<Layout>> {
+    pub fn layout(&self, name: &str) -> Option<Arc<ClusterLayout>> {
         Some(Arc::clone(&self.each.lock().get(name)?.load.as_ref()?.layout))
     }
 }
 
 impl Followed {
     /// Why it gets no copy for now.
-    pub fn closure(&self) -> Option<Closure> {
-        (self.plan.role != Role::Configured).then_some(Closure::Removed).or_else(|| self.trouble())
+    pub fn unavailability(&self) -> Option<Unavailability> {
+        (self.plan.role != Role::Configured)
+            .then_some(Unavailability::Removed)
+            .or_else(|| self.trouble())
     }
 
     /// The same, of a cluster that may get jobs through a sibling.
-    pub fn trouble(&self) -> Option<Closure> {
+    pub fn trouble(&self) -> Option<Unavailability> {
         let heard = self.cluster.heard.read();
         let unreachable = match (&heard.poll, heard.silent_since) {
             // Each of its users finds out alone.
             _ if !self.cluster.access.has_poller() => None,
-            (Poll::Silent(why), Some(since)) => Some(Closure::Silent { why: why.clone(), since }),
-            (Poll::NotAsked, _) => Some(Closure::Unheard),
+            (Poll::Silent(why), Some(since)) => {
+                Some(Unavailability::Silent { why: why.clone(), since })
+            }
+            (Poll::NotAsked, _) => Some(Unavailability::Unheard),
             _ => None,
         };
-        (self.plan.drained.clone().map(Closure::Drained))
-            .or(self.cluster.false_starts.lock().verdict().map(Closure::SetAside))
+        (self.plan.drained.clone().map(Unavailability::Drained))
+            .or(self.cluster.false_starts.lock().verdict().map(Unavailability::SetAside))
             .or(unreachable)
     }
 }
@@ -171,19 +177,19 @@ impl Site {
 
 impl Broker {
     /// Runs a decision on the cached state, and then asks for the loads that it wants anew.
-    pub(crate) fn with_outlooks<T>(
+    pub(crate) fn with_snapshots<T>(
         &self,
         site: &Site,
-        decide: impl FnOnce(&mut Outlooks<'_>) -> T,
+        decide: impl FnOnce(&mut ClusterSnapshots<'_>) -> T,
     ) -> T {
-        self.with_outlooks_for(Need::Queue, site, decide)
+        self.with_snapshots_for(Need::Queue, site, decide)
     }
 
-    fn with_outlooks_for<T>(
+    fn with_snapshots_for<T>(
         &self,
         need: Need,
         site: &Site,
-        decide: impl FnOnce(&mut Outlooks<'_>) -> T,
+        decide: impl FnOnce(&mut ClusterSnapshots<'_>) -> T,
     ) -> T {
         let (mut each, now) = (self.forecasts.each.lock(), onequeue_clock::now());
         let mut siblings = BTreeMap::new();
@@ -197,21 +203,21 @@ impl Broker {
                 siblings.insert(name, others.filter_map(layout).collect());
             }
         }
-        let mut outlooks = Outlooks::new();
+        let mut snapshots = ClusterSnapshots::new();
         for (name, forecast) in each.iter_mut() {
             let Some((name, followed)) = site.clusters.get_key_value(name) else { continue };
-            let outlook = Outlook {
-                dialect: &followed.plan.file.dialect,
+            let snapshot = ClusterSnapshot {
+                name_map: &followed.plan.file.name_map,
                 gate: (site.storage_of(followed), followed.plan.file.spool.as_deref()),
-                closure: followed.closure(),
+                unavailability: followed.unavailability(),
                 news: forecast.news(need, now, site.overdue_after()),
                 load: forecast.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),
             };
-            outlooks.insert(name, outlook);
+            snapshots.insert(name, snapshot);
         }
-        let decided = decide(&mut outlooks);
-        let wanted = outlooks.iter().filter(|(_, outlook)| outlook.news == News::Wanted);
+        let decided = decide(&mut snapshots);
+        let wanted = snapshots.iter().filter(|(_, snapshot)| snapshot.news == Freshness::Wanted);
         for name in wanted.map(|(name, _)| (*name).to_owned()).collect::<Vec<_>>() {
             let Some((forecast, followed)) = each.get_mut(&name).zip(site.clusters.get(&name))
             else {
@@ -230,9 +236,9 @@ impl Broker {
     /// Waits only for the clusters whose load is not known at all, and could be.
     pub(crate) async fn await_first_loads(&self, site: &Site, names: &[String]) {
         let is_awaited = |name: &&String| {
-            let closure = site.clusters.get(*name).and_then(Followed::trouble);
+            let unavailability = site.clusters.get(*name).and_then(Followed::trouble);
             self.forecasts.layout(name).is_none()
-                && !matches!(closure, Some(Closure::Silent { .. }))
+                && !matches!(unavailability, Some(Unavailability::Silent { .. }))
         };
         self.await_loads(site, &names.iter().filter(is_awaited).cloned().collect::<Vec<_>>()).await;
     }
@@ -246,12 +252,12 @@ impl Broker {
         }
         let (mut news, deadline) =
             (self.forecasts.news.subscribe(), Instant::now() + 2 * site.overdue_after());
-        let want = |outlooks: &mut Outlooks<'_>| {
-            let named = outlooks.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
-            named.fold(false, |any, (_, outlook)| outlook.want_news() || any)
+        let want = |snapshots: &mut ClusterSnapshots<'_>| {
+            let named = snapshots.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
+            named.fold(false, |any, (_, snapshot)| snapshot.want_news() || any)
         };
         let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };
-        while self.with_outlooks_for(need, site, want) && Instant::now() < deadline {
+        while self.with_snapshots_for(need, site, want) && Instant::now() < deadline {
             let _ = tokio::time::timeout(LOOK_EVERY, news.changed()).await;
         }
     }

@@ -27,7 +27,7 @@ pub(crate) struct Remembered {
 pub(crate) enum Role {
     /// It has a file, and takes jobs.
     Configured,
-    /// A member of the native federation of `via`, with no file of its own.
+    /// A member of the native federation of `submitted_to`, with no file of its own.
     Sibling { via: String },
     /// It is no longer configured, and still has jobs.
     Retired,
@@ -90,11 +90,11 @@ impl Plan {
         }
     }
 
-    /// For a copy of a job that has been taken off the clusters `barred`. A native array gets one member.
-    pub fn aim(&self, name: &str, barred: &[String], is_array: bool) -> Aim {
+    /// For a copy of a job that has been taken off the clusters `excluded`. A native array gets one member.
+    pub fn aim(&self, name: &str, excluded: &[String], is_array: bool) -> Aim {
         let mut reach = self.reach(name);
-        let narrows = reach.len() > 1 && reach.iter().any(|it| barred.contains(it));
-        reach.retain(|it| !narrows || !barred.contains(it));
+        let narrows = reach.len() > 1 && reach.iter().any(|it| excluded.contains(it));
+        reach.retain(|it| !narrows || !excluded.contains(it));
         let own = self.description.iter().map(|it| &it.name);
         let siblings = self.description.iter().flat_map(|it| &it.siblings).filter(|_| !self.pins);
         let stays = |member: &&String| {

@@ -4,8 +4,8 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::{Adapter, Silence, Sought, ssh};
-use onequeue_model::{JobCopy, Listing, Owner, Poll, State};
+use onequeue_adapters::{Adapter, AdapterError, TrackedJob, ssh};
+use onequeue_model::{Attempt, Listing, Owner, Poll, State};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Broker;
@@ -55,11 +55,12 @@ impl Broker {
         let related = site.clusters.get(name).map_or(&[][..], |it| &it.plan.related);
         let jobs = self.ledger.open_jobs_on(related, |job| {
             // A controller's crash can undo a cancel, so its job stays open for a few more listings.
-            let may_be_listed = |copy: &&JobCopy| !copy.gone || job.state == State::Cancelled;
-            let vias = job.copies.iter().filter(may_be_listed).map(|copy| &copy.via);
-            let put_off = job.routing.shunned.iter().filter(|_| job.state.is_waiting());
-            let unsettled =
-                Some(&job.via).filter(|_| !job.copies.is_empty() && !job.state.is_final());
+            let may_be_listed = |attempt: &&Attempt| !attempt.gone || job.state == State::Cancelled;
+            let vias =
+                job.attempts.iter().filter(may_be_listed).map(|attempt| &attempt.submitted_to);
+            let put_off = job.routing.deprioritized.iter().filter(|_| job.state.is_waiting());
+            let unsettled = Some(&job.submitted_to)
+                .filter(|_| !job.attempts.is_empty() && !job.state.is_final());
             vias.chain(&job.routing.targets)
                 .chain(put_off)
                 .chain(unsettled)
@@ -88,26 +89,28 @@ impl Broker {
     }
 
     /// The copies on a cluster that are not known to be gone: all, or one user's.
-    pub(crate) fn sought_on(&self, name: &str, viewer: Option<u32>) -> Vec<Sought> {
+    pub(crate) fn tracked_on(&self, name: &str, viewer: Option<u32>) -> Vec<TrackedJob> {
         let site = self.site();
         let Some(followed) = site.clusters.get(name) else { return Vec::new() };
-        let is_here = |copy: &&JobCopy| copy.via == name && !copy.gone;
+        let is_here = |attempt: &&Attempt| attempt.submitted_to == name && !attempt.gone;
         let jobs = self.ledger.open_jobs_on(&[name], |job| {
             viewer.is_none_or(|uid| uid == job.owner.uid)
-                && job.copies.iter().any(|copy| is_here(&copy))
+                && job.attempts.iter().any(|attempt| is_here(&attempt))
         });
-        let copies = jobs.iter().flat_map(|job| job.copies.iter().map(move |copy| (job, copy)));
-        let sought = copies.filter(|(_, copy)| is_here(copy)).map(|(job, copy)| Sought {
-            native_id: copy.native_id.clone(),
-            token: copy.token.clone(),
-            partition: followed
-                .plan
-                .file
-                .dialect
-                .resources(job.routing.resources_on(&followed.cluster.name))
-                .partition,
-        });
-        sought.collect()
+        let attempts =
+            jobs.iter().flat_map(|job| job.attempts.iter().map(move |attempt| (job, attempt)));
+        let tracked =
+            attempts.filter(|(_, attempt)| is_here(attempt)).map(|(job, attempt)| TrackedJob {
+                native_id: attempt.native_id.clone(),
+                token: attempt.token.clone(),
+                partition: followed
+                    .plan
+                    .file
+                    .name_map
+                    .resources(job.routing.resources_on(&followed.cluster.name))
+                    .partition,
+            });
+        tracked.collect()
     }
 
     async fn ask(
@@ -116,11 +119,11 @@ impl Broker {
         adapter: &dyn Adapter,
         viewer: Option<u32>,
         describe: bool,
-    ) -> Result<Listing, Silence> {
-        let sought = || self.sought_on(&cluster.name, viewer);
+    ) -> Result<Listing, AdapterError> {
+        let tracked = || self.tracked_on(&cluster.name, viewer);
         let listing = match self.polls_own_jobs_only(cluster) {
-            true => adapter.list_own(&sought),
-            false => adapter.list_with(&sought),
+            true => adapter.list_own(&tracked),
+            false => adapter.list_with(&tracked),
         };
         if !describe {
             return listing.await;
@@ -144,7 +147,7 @@ impl Broker {
                     None => self.learn(&cluster.name, description.clone()).await,
                     Some(name) if name == description.name => {}
                     Some(name) => {
-                        return Err(Silence(format!(
+                        return Err(AdapterError(format!(
                             "this user's connection leads to {:.80}, and others' to {name:.80}",
                             description.name
                         )));
@@ -168,14 +171,14 @@ impl Broker {
         &self,
         cluster: &Cluster,
         viewer: Option<&Owner>,
-        answer: Result<Listing, Silence>,
+        answer: Result<Listing, AdapterError>,
         took: Duration,
     ) {
         let (uid, user) = viewer.map(|it| (it.uid, &it.name)).unzip();
         let was_silent = cluster.heard_as(uid, |heard| matches!(heard.poll, Poll::Silent(_)));
         let (fell_silent, came_back) =
             (answer.is_err() && !was_silent, answer.is_ok() && was_silent);
-        let answer = answer.map_err(|Silence(why)| match self.shared_poller(&cluster.name) {
+        let answer = answer.map_err(|AdapterError(why)| match self.shared_poller(&cluster.name) {
             Some(poller) if ssh::hint(&why, &cluster.name).is_some() => format!(
                 "{why}; that is the connection of {poller}, which polls for all users, so ask the \
                  site's admins to mend it"

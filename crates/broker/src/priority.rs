@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use onequeue_adapters::Silence;
+use onequeue_adapters::AdapterError;
 use onequeue_api as api;
 use onequeue_model::line::{self, Place, Score};
-use onequeue_model::{Hindrance, Job, Listing, NativeState, Owner, Poll, Row, State};
+use onequeue_model::{Job, Listing, NativeState, Owner, PendingReason, Poll, Row, State};
 use tokio::time::timeout;
 
 use crate::cluster::Cluster;
@@ -19,7 +19,7 @@ pub(crate) async fn scores(
     cluster: &Cluster,
     viewer: Option<u32>,
     listing: &Listing,
-) -> Result<Arc<Vec<Score>>, Silence> {
+) -> Result<Arc<Vec<Score>>, AdapterError> {
     let adapter = cluster.adapter_as(viewer);
     cluster
         .scores
@@ -66,8 +66,9 @@ impl Broker {
         let related = site.clusters.get(cluster).map_or(&[][..], |it| &it.plan.related);
         let mut known = HashMap::new();
         for job in self.ledger.open_jobs_on(related, |job| job.state.is_waiting()) {
-            let copies = job.live_copies().filter(|copy| related.contains(&copy.via));
-            let rows = copies.filter_map(|copy| listing.find(copy, &job.owner));
+            let attempts =
+                job.live_attempts().filter(|attempt| related.contains(&attempt.submitted_to));
+            let rows = attempts.filter_map(|attempt| listing.find(attempt, &job.owner));
             known.extend(rows.map(|row| (row.native_id.as_str(), Arc::clone(&job))));
         }
         Known(known)
@@ -76,8 +77,11 @@ impl Broker {
     /// The cluster's queue, by a listing that is no older than the latest submit to it.
     pub(crate) async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
         let jobs = self.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
-        let copies = jobs.iter().flat_map(|job| job.live_copies());
-        let latest = copies.filter(|it| it.via == cluster.name).map(|copy| copy.sent_at).max();
+        let attempts = jobs.iter().flat_map(|job| job.live_attempts());
+        let latest = attempts
+            .filter(|it| it.submitted_to == cluster.name)
+            .map(|attempt| attempt.sent_at)
+            .max();
         let mut news = self.forecasts.news.subscribe();
         let is_behind =
             || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
@@ -87,7 +91,7 @@ impl Broker {
         match cluster.poll_for(owner) {
             Poll::Answered(listing) if listing.is_own_only => {
                 let whole = cluster.whole_queue.get(&site, latest).await.listing;
-                whole.map_or_else(|Silence(why)| Poll::Silent(why), Poll::Answered)
+                whole.map_or_else(|AdapterError(why)| Poll::Silent(why), Poll::Answered)
             }
             poll => poll,
         }
@@ -103,8 +107,8 @@ impl Broker {
         };
         let waiting = listing.rows().iter().filter(|row| row.state == NativeState::Pending);
         // A scheduler that has an order may still give no priority to a job that it cannot start.
-        let waiting =
-            waiting.filter(|row| row.priority.is_some() || row.hindrance == Hindrance::Line);
+        let waiting = waiting
+            .filter(|row| row.priority.is_some() || row.pending_reason == PendingReason::Line);
         let ranked: Vec<bool> = waiting.map(|row| row.priority.is_some()).collect();
         let layout = self.forecasts.layout(name).unwrap_or_default();
         if ranked.is_empty() {
@@ -157,16 +161,16 @@ impl Broker {
                 jobs.extend(self.tasks(caller, &job, false).await?.into_iter().chain([job]));
             }
         }
-        let has_copy = |name: &String| {
-            let mut copies = jobs
+        let has_attempt = |name: &String| {
+            let mut attempts = jobs
                 .iter()
                 .filter(|job| job.state == State::Pending)
-                .flat_map(|job| job.live_copies());
-            copies.any(|copy| copy.via == *name || copy.reach.contains(name))
+                .flat_map(|job| job.live_attempts());
+            attempts.any(|attempt| attempt.submitted_to == *name || attempt.reach.contains(name))
         };
         let clusters = site.clusters.iter().filter(|(name, _)| {
             named.as_ref().is_none_or(|named| named.contains(name))
-                && (query.id.is_none() || has_copy(name))
+                && (query.id.is_none() || has_attempt(name))
                 && (caller.is_admin || site.objection(&caller.person, name).is_none())
         });
         let each: Vec<_> =

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -24,11 +24,11 @@ impl Stay {
 }
 
 #[derive(Default)]
-pub(crate) struct ProxiedBrowsers(Mutex<HashMap<Token, Weak<Stay>>>);
+pub(crate) struct ProxiedBrowsers(Mutex<HashMap<SubmissionId, Weak<Stay>>>);
 
 impl ProxiedBrowsers {
     /// Ends the stay of any other user in the browser that has this mark.
-    pub fn enter(&self, mark: Token, name: &str) -> Arc<Stay> {
+    pub fn enter(&self, mark: SubmissionId, name: &str) -> Arc<Stay> {
         let mut stays = self.0.lock();
         match stays.get(&mark).and_then(Weak::upgrade) {
             Some(stay) if stay.name == name => return stay,

@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// Of the jobs that have had a native id, those that the scheduler means by it now: the latest of
 /// each task, and none from before the id was last given out.
 fn current(jobs: Vec<Job>, native_id: &str) -> Vec<Job> {
-    let whole = |job: &Job| job.copies.iter().any(|c| c.native_id.as_deref() == Some(native_id));
+    let whole = |job: &Job| job.attempts.iter().any(|c| c.native_id.as_deref() == Some(native_id));
     let newest_whole = jobs.iter().rposition(whole);
     let mut tasks = BTreeMap::new();
     for (index, job) in jobs.into_iter().enumerate() {
@@ -78,7 +78,7 @@ impl Broker {
         for ids in ids.chunks(FEW_JOBS) {
             let (array, ids) = (Arc::clone(&array), ids.to_vec());
             let read = self.ledger.read(move |records| {
-                let task = |id| match array::unmade_task(&array, id) {
+                let task = |id| match array::unexpanded_task(&array, id) {
                     Some(task) => Some(Ok(task)),
                     None => records.job(id).transpose(),
                 };
@@ -246,14 +246,17 @@ impl Broker {
 
 #[cfg(test)]
 mod tests {
-    use onequeue_model::JobCopy;
+    use onequeue_model::Attempt;
 
     use super::*;
 
     fn meant(native_ids: &[&str]) -> Vec<u64> {
         let job = |(id, native_id): (u64, &&str)| Job {
             id: JobId(id),
-            copies: vec![JobCopy { native_id: Some(native_id.to_string()), ..JobCopy::default() }],
+            attempts: vec![Attempt {
+                native_id: Some(native_id.to_string()),
+                ..Attempt::default()
+            }],
             ..Job::default()
         };
         current((1..).zip(native_ids).map(job).collect(), "7").iter().map(|job| job.id.0).collect()

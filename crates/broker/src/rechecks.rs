@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use onequeue_model::{ControllerStarts, Job, JobId, Owner, Sighting};
+use onequeue_model::{ControllerStarts, Job, JobId, Observation, Owner};
 
 use crate::site::{Followed, Site};
 
@@ -13,11 +13,13 @@ use crate::site::{Followed, Site};
 pub(crate) type Checked = HashMap<JobId, ControllerStarts>;
 
 /// Whether the job's scheduler lists a run that the job's directory may know to be over.
-pub(crate) fn is_listed_run(job: &Job, sightings: &[Sighting<'_>]) -> bool {
-    let mut copies = job.copies.iter().zip(sightings);
+pub(crate) fn is_listed_run(job: &Job, observations: &[Observation<'_>]) -> bool {
+    let mut attempts = job.attempts.iter().zip(observations);
     !job.state.is_final()
-        && copies.any(|(copy, sighting)| {
-            !copy.withdrawn && copy.claim.is_some() && matches!(sighting, Sighting::Seen(_))
+        && attempts.any(|(attempt, observation)| {
+            !attempt.withdrawn
+                && attempt.claim.is_some()
+                && matches!(observation, Observation::Seen(_))
         })
 }
 

@@ -10,7 +10,7 @@ use onequeue_model::advance::{
     Account, Action, Evidence, SpoolView, Step, advance, needs_spool, seen_at,
 };
 use onequeue_model::gate::Entry;
-use onequeue_model::{Job, JobCopy, JobId, Owner, Poll, Sighting, locate};
+use onequeue_model::{Attempt, Job, JobId, Observation, Owner, Poll, locate};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -46,11 +46,11 @@ impl<'a> Board<'a> {
         Self { site, polls }
     }
 
-    /// The poll of a scheduler that is known by its own name to the cluster `via`.
-    pub fn poll(&self, via: &str, member: &str, owner: &Owner) -> &Poll {
+    /// The poll of a scheduler that is known by its own name to the cluster `submitted_to`.
+    pub fn poll(&self, submitted_to: &str, member: &str, owner: &Owner) -> &Poll {
         static UNREACHED: LazyLock<Poll> =
             LazyLock::new(|| Poll::Silent("no cluster file reaches it".to_owned()));
-        let Some(Followed { cluster, .. }) = self.site.member(via, member) else {
+        let Some(Followed { cluster, .. }) = self.site.member(submitted_to, member) else {
             return &UNREACHED;
         };
         let is_anothers = cluster.access.only_user != Some(owner.uid);
@@ -132,21 +132,23 @@ impl Reconciler {
             }
             for action in actions {
                 match action {
-                    Action::Again if changed => site.wake_reconciler(&job.via),
+                    Action::Again if changed => site.wake_reconciler(&job.submitted_to),
                     Action::Again => {}
                     Action::Append { index, entry } => {
                         appends.push(self.append(job, *index, entry))
                     }
                     Action::CopyOut => self.broker.copy_out(job),
                     Action::Tell(tell) => tells.push((job, tell)),
-                    Action::Describe if changed => {
-                        site.related(&job.via).for_each(|member| member.doubt_description())
-                    }
+                    Action::Describe if changed => site
+                        .related(&job.submitted_to)
+                        .for_each(|member| member.doubt_description()),
                     Action::Describe => {}
                     Action::AskAccounting => lookups.push(job),
-                    Action::LookAgain { via, members } => (members.iter().filter(|_| news))
-                        .filter_map(|member| site.member(via, member))
-                        .for_each(|member| member.cluster.expect_change()),
+                    Action::LookAgain { submitted_to, members } => {
+                        (members.iter().filter(|_| news))
+                            .filter_map(|member| site.member(submitted_to, member))
+                            .for_each(|member| member.cluster.expect_change())
+                    }
                     Action::CleanUp => finished.push(job.id),
                 }
             }
@@ -166,23 +168,27 @@ impl Reconciler {
         checked: &mut Checked,
     ) -> Vec<Decision> {
         let name = &self.cluster.name;
-        let jobs = self.broker.ledger.open_jobs_on(&[name], |job| job.via == *name);
+        let jobs = self.broker.ledger.open_jobs_on(&[name], |job| job.submitted_to == *name);
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
         let in_flight = self.broker.in_flight.now();
-        let sight = |job: &Job, copy| {
-            let JobCopy { token, via, .. }: &JobCopy = copy;
+        let sight = |job: &Job, attempt| {
+            let Attempt { token, submitted_to, .. }: &Attempt = attempt;
             match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
-                true => Sighting::CouldNotTell(None),
-                false => locate(copy, &job.owner, |member| board.poll(via, member, &job.owner)),
+                true => Observation::CouldNotTell(None),
+                false => locate(attempt, &job.owner, |member| {
+                    board.poll(submitted_to, member, &job.owner)
+                }),
             }
         };
-        let sightings: Vec<Vec<Sighting<'_>>> = jobs
+        let observations: Vec<Vec<Observation<'_>>> = jobs
             .iter()
-            .map(|job| job.copies.iter().map(|copy| sight(job, copy)).collect())
+            .map(|job| job.attempts.iter().map(|attempt| sight(job, attempt)).collect())
             .collect();
-        let elsewhere = jobs.iter().flat_map(|job| &job.copies);
-        let elsewhere = elsewhere.filter(|copy| !copy.gone && copy.via != self.cluster.name);
-        *self.cluster.watches.write() = elsewhere.map(|copy| copy.via.clone()).collect();
+        let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
+        let elsewhere =
+            elsewhere.filter(|attempt| !attempt.gone && attempt.submitted_to != self.cluster.name);
+        *self.cluster.watches.write() =
+            elsewhere.map(|attempt| attempt.submitted_to.clone()).collect();
         let mut starts = HashMap::new();
         for Job { owner, .. } in jobs.iter().map(Arc::as_ref) {
             let read = || (site.controllers_as_of(home, owner), site.controllers(home, owner));
@@ -192,27 +198,30 @@ impl Reconciler {
             |job: &Job| starts.get(&self.cluster.viewer(&job.owner)).copied().unwrap_or_default();
         let controllers = |job: &Job| starts_for(job).1;
         let (checked_before, mut unchecked) = (std::mem::take(checked), HashSet::new());
-        for (job, sightings) in jobs.iter().zip(&sightings) {
+        for (job, observations) in jobs.iter().zip(&observations) {
             match checked_before.get(&job.id) {
                 Some(then) if *then == controllers(job) => drop(checked.insert(job.id, *then)),
-                _ if rechecks::is_listed_run(job, sightings) => drop(unchecked.insert(job.id)),
+                _ if rechecks::is_listed_run(job, observations) => drop(unchecked.insert(job.id)),
                 _ => {}
             }
         }
-        let mut spools = self.inspect(&jobs, &sightings, &unchecked).await;
+        let mut spools = self.inspect(&jobs, &observations, &unchecked).await;
 
         let mut descriptions = HashMap::new();
-        let cluster_of = |via: &str, member: &str| site.member_name(via, member);
+        let cluster_of = |submitted_to: &str, member: &str| site.member_name(submitted_to, member);
         let (rules, now) = (site.rules(), onequeue_clock::now());
         let clock_lead = onequeue_clock::lead();
         let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
-        for (job, sightings) in jobs.iter().zip(sightings) {
-            let last_seen: Vec<_> =
-                job.copies.iter().map(|copy| self.cluster.last_seen(job.id, copy)).collect();
-            let times = job.copies.iter().zip(&sightings).zip(&last_seen);
-            let times = times.filter_map(|((copy, sighting), before)| {
-                Some((copy.token.clone(), seen_at(copy, sighting).or(*before)?))
+        for (job, observations) in jobs.iter().zip(observations) {
+            let last_seen: Vec<_> = job
+                .attempts
+                .iter()
+                .map(|attempt| self.cluster.last_seen(job.id, attempt))
+                .collect();
+            let times = job.attempts.iter().zip(&observations).zip(&last_seen);
+            let times = times.filter_map(|((attempt, observation), before)| {
+                Some((attempt.token.clone(), seen_at(attempt, observation).or(*before)?))
             });
             seen.insert(job.id, times.collect());
             let description = descriptions
@@ -231,7 +240,7 @@ impl Reconciler {
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
                 controllers: controllers(job),
                 controllers_as_of: starts_for(job).0,
-                ..Evidence::new(sightings, &cluster_of)
+                ..Evidence::new(observations, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
             // A step that changes the job may yet be void.
@@ -257,14 +266,14 @@ impl Reconciler {
     async fn inspect(
         &self,
         jobs: &[Arc<Job>],
-        sightings: &[Vec<Sighting<'_>>],
+        observations: &[Vec<Observation<'_>>],
         unchecked: &HashSet<JobId>,
     ) -> HashMap<JobId, SpoolView> {
         let wanted = jobs
             .iter()
-            .zip(sightings)
+            .zip(observations)
             .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
-        let place = |job: &Job| Some((directory(job)?, job.active_copy()?.token.clone()?));
+        let place = |job: &Job| Some((directory(job)?, job.active_attempt()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
         let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
             ids.into_iter().zip(runner.inspect(dirs).await)
@@ -309,8 +318,8 @@ impl Reconciler {
         if messages.is_empty() || before.state.is_final() || !job.state.is_final() {
             return None;
         }
-        let copy = job.main_copy().filter(|copy| copy.current_claim().is_some())?;
-        let run = format!("{}.{}", copy.token.as_ref()?, copy.restarts);
+        let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
+        let run = format!("{}.{}", attempt.token.as_ref()?, attempt.restarts);
         let file = view::path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
         // If this fails, the job's history still has them.
         self.broker

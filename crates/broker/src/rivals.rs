@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::{self, Place};
 use onequeue_model::preemption::{Interruption, Preemptor, Stop};
 use onequeue_model::text::counted;
-use onequeue_model::{Hindrance, Job, Placement, Poll};
+use onequeue_model::{Job, PendingReason, Placement, Poll};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::site::Site;
@@ -26,7 +26,7 @@ fn nodes(placement: &Placement) -> HashSet<String> {
     placement.nodes.iter().flat_map(|list| hostlist::expand(list)).flatten().collect()
 }
 
-fn tier(layout: &Layout, placement: &Placement) -> Option<(String, u32)> {
+fn tier(layout: &ClusterLayout, placement: &Placement) -> Option<(String, u32)> {
     let named = |name| layout.partitions.iter().find(|it| it.name == name);
     let partition = named(placement.partition.as_deref()?.split(',').next()?)?;
     Some((partition.name.clone(), partition.tier))
@@ -36,7 +36,7 @@ fn tier(layout: &Layout, placement: &Placement) -> Option<(String, u32)> {
 fn successor<'a>(
     jobs: &'a [Arc<Job>],
     stopped: &Interruption,
-    layout: &Layout,
+    layout: &ClusterLayout,
 ) -> Option<(&'a Job, Preemptor)> {
     let ((_, own_tier), own_nodes) = (tier(layout, &stopped.placement)?, nodes(&stopped.placement));
     let time = stopped.after.checked_sub(BEFORE).ok()?..=stopped.before.checked_add(AFTER).ok()?;
@@ -111,8 +111,9 @@ impl Broker {
         job: &Job,
         recency: Recency,
     ) -> Option<String> {
-        let copy = job.active_copy().filter(|copy| copy.hindrance == Hindrance::Line)?;
-        let cluster = &site.clusters.get(&copy.cluster)?.cluster;
+        let attempt =
+            job.active_attempt().filter(|attempt| attempt.pending_reason == PendingReason::Line)?;
+        let cluster = &site.clusters.get(&attempt.cluster)?.cluster;
         let poll = match recency {
             Recency::Fresh => self.caught_up(cluster, &job.owner).await,
             Recency::LastKnown => cluster.poll_for(&job.owner),
@@ -122,7 +123,7 @@ impl Broker {
             _ => return None,
         };
         let (layout, row) =
-            (self.forecasts.layout(&cluster.name)?, listing.find(copy, &job.owner)?);
+            (self.forecasts.layout(&cluster.name)?, listing.find(attempt, &job.owner)?);
         let known = self.known(site, &cluster.name, &listing);
         let rows = known.rows_for(caller, &cluster.name, &listing);
         let mut places = line::order(&rows, &layout, &[]);

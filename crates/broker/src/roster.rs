@@ -134,8 +134,11 @@ impl Broker {
             return;
         }
         let jobs = self.ledger.open_jobs(|_| true);
-        let copies = jobs.iter().flat_map(|job| &job.copies).filter(|copy| !copy.gone);
-        let homes = jobs.iter().map(|job| &job.via).chain(copies.map(|copy| &copy.via));
+        let attempts = jobs.iter().flat_map(|job| &job.attempts).filter(|attempt| !attempt.gone);
+        let homes = jobs
+            .iter()
+            .map(|job| &job.submitted_to)
+            .chain(attempts.map(|attempt| &attempt.submitted_to));
         let homes: BTreeSet<&String> = homes.collect();
         let homes = homes.into_iter().cloned().collect();
         let (old, mut site) = (self.site(), Site::empty(Arc::clone(&roster.config)));

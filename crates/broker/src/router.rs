@@ -117,13 +117,13 @@ impl Broker {
         let booking = self.forecasts.booking.read().await;
         let (began, policy, now) = (Instant::now(), site.policy(), onequeue_clock::now());
         let mut slots = Slots::new(jobs.iter().map(|job| &**job));
-        let changes: Vec<Change> = self.with_outlooks(site, |outlooks| {
+        let changes: Vec<Change> = self.with_snapshots(site, |snapshots| {
             let steer = |job: &Arc<Job>| {
                 if let Some(changed) = slots.pass_over(job) {
                     return Some((Arc::clone(job), changed, Vec::new()));
                 }
                 let (changed, events) =
-                    route::steer(slots.admit(job).then_some(job)?, outlooks, &policy, now)?;
+                    route::steer(slots.admit(job).then_some(job)?, snapshots, &policy, now)?;
                 slots.note(Some(job), &changed);
                 Some((Arc::clone(job), changed, events))
             };
@@ -153,10 +153,10 @@ impl Broker {
             return;
         }
         let has_work = |job: &&Job| {
-            job.state.is_final() || job.live_copies().any(|copy| copy.unwanted.is_some())
+            job.state.is_final() || job.live_attempts().any(|attempt| attempt.unwanted.is_some())
         };
         let jobs = changes.iter().map(|(_, job, _)| job).filter(has_work);
-        let vias: BTreeSet<String> = jobs.map(|job| job.via.clone()).collect();
+        let vias: BTreeSet<String> = jobs.map(|job| job.submitted_to.clone()).collect();
         let write = self.ledger.write(move |transaction| {
             let replace = |(before, job, events): Change| {
                 transaction.replace(&before, job, &events).map(drop)

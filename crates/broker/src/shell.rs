@@ -82,7 +82,9 @@ fn allocation<'a>(
         let why = format!("job {id} is {}, so it has no node", job.state.as_str());
         return refuse(why, "a shell can be opened while the job runs");
     }
-    let Some(followed) = job.active_copy().and_then(|copy| site.clusters.get(&copy.cluster)) else {
+    let Some(followed) =
+        job.active_attempt().and_then(|attempt| site.clusters.get(&attempt.cluster))
+    else {
         return refuse(
             format!("the cluster of job {id} is not known now"),
             "try again in a moment",
@@ -167,11 +169,12 @@ impl Broker {
             let hint = format!("choose from {}", hostlist::compress(nodes.iter().map(|it| &**it)));
             ErrorKind::Forbidden.because(format!("job {} has no such node", job.label()), hint)
         })?;
-        let stand_in = job.active_copy().and_then(|copy| copy.stand_in.clone());
+        let remote_workdir =
+            job.active_attempt().and_then(|attempt| attempt.remote_workdir.clone());
         let work = Work::InJob {
             adapter: followed.cluster.adapter_as(Some(job.owner.uid)),
             job: Arc::clone(&job),
-            dir: stand_in.unwrap_or_else(|| job.workdir.clone()),
+            dir: remote_workdir.unwrap_or_else(|| job.workdir.clone()),
         };
         let host = followed.cluster.access.host.clone();
         Ok(Destination { place, nodes, ..at(&followed.cluster.name, host, work) })

@@ -6,8 +6,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::random_token;
-use onequeue_model::{Owner, Token};
+use onequeue_adapters::random_id;
+use onequeue_model::{Owner, SubmissionId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -112,7 +112,7 @@ fn after(count: NonZeroU32, unit: i64) -> Timestamp {
 }
 
 fn new_secret(expires_at: Timestamp) -> Secret {
-    let text = format!("{}{}", random_token(), random_token());
+    let text = format!("{}{}", random_id(), random_id());
     Secret { text, expires_at: whole_seconds(expires_at) }
 }
 
@@ -189,7 +189,7 @@ impl Broker {
         &self,
         name: &str,
         visitor: &Visitor,
-        mark: Option<Token>,
+        mark: Option<SubmissionId>,
     ) -> Result<Caller, BrokerError> {
         let stay = mark.map(|mark| self.sign_ins.proxied.enter(mark, name));
         let caller = self.vouched_for(name).await;

@@ -55,9 +55,13 @@ impl Site {
 
     /// Has the clusters that may list the job polled soon, and the job looked at.
     pub fn attend_to(&self, job: &Job) {
-        let vias = job.copies.iter().filter(|copy| !copy.gone).map(|copy| &copy.via);
+        let vias = job
+            .attempts
+            .iter()
+            .filter(|attempt| !attempt.gone)
+            .map(|attempt| &attempt.submitted_to);
         vias.flat_map(|via| self.related(via)).for_each(|cluster| cluster.expect_change());
-        self.wake_reconciler(&job.via);
+        self.wake_reconciler(&job.submitted_to);
     }
 
     pub fn wake_reconciler(&self, name: &str) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use onequeue_adapters::{Account, own_directory};
 use onequeue_model::gate::Gate;
-use onequeue_model::{Job, JobCopy, Request, dispatch};
+use onequeue_model::{Attempt, Job, Request, dispatch};
 
 use crate::Broker;
 use crate::plan::Plan;
@@ -30,7 +30,7 @@ pub(crate) struct Staged {
     pub request: Request,
     pub gates: Vec<Gate>,
     /// What their copies are to say of the host.
-    pub copy: JobCopy,
+    pub attempt: Attempt,
 }
 
 /// Why nothing was sent.
@@ -95,25 +95,27 @@ impl Broker {
         let account =
             account.map_err(|error| Hitch::of(&error, name, "its owner cannot be looked up"))?;
 
-        let mut copy = JobCopy {
+        let mut attempt = Attempt {
             host: host.clone(),
             account: host.as_ref().map(|_| account.owner.clone()),
-            ..JobCopy::default()
+            ..Attempt::default()
         };
-        if host.is_some() && first.routing.abroad.contains(name) {
+        if host.is_some() && first.routing.needs_staging.contains(name) {
             acclimatize(&mut request, &account);
             match runner.check_directory(first.workdir.clone().into()).await {
                 Err(error) if error.kind() == ErrorKind::NotConnected => {
                     return Err(Hitch::of(&error, name, ""));
                 }
-                _ if request.directory.is_some() => copy.stand_in = request.directory.clone(),
+                _ if request.directory.is_some() => {
+                    attempt.remote_workdir = request.directory.clone()
+                }
                 Err(_) => {
                     let home = account.home.trim_end_matches('/');
-                    copy.stand_in = Some(format!("{home}/{}", own_directory(first)));
+                    attempt.remote_workdir = Some(format!("{home}/{}", own_directory(first)));
                 }
                 Ok(()) => {}
             }
-            self.copy_in(name, jobs, &copy).await?;
+            self.copy_in(name, jobs, &attempt).await?;
         }
 
         let (spool, mut places) = (self.spool_of(plan, &account), Vec::new());
@@ -126,7 +128,11 @@ impl Broker {
             format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
         let gates =
             self.runner(&first.owner, hosts.pop().flatten().as_deref()).stage(dirs, &request).await;
-        Ok(Staged { gates: gates.map_err(|error| Hitch::of(&error, name, made))?, request, copy })
+        Ok(Staged {
+            gates: gates.map_err(|error| Hitch::of(&error, name, made))?,
+            request,
+            attempt,
+        })
     }
 
     /// The job's directory, and its host. One in another spool is removed first, so that only one
@@ -139,13 +145,13 @@ impl Broker {
     ) -> Result<(PathBuf, Option<String>), Hitch> {
         let was = job.spool.clone().unwrap_or_default();
         let new = spool.join(Path::new(&was.dir).file_name().unwrap_or_default());
-        if (new == Path::new(&was.dir) && *host == was.host) || job.active_copy().is_some() {
+        if (new == Path::new(&was.dir) && *host == was.host) || job.active_attempt().is_some() {
             return Ok((was.dir.into(), was.host));
         }
         // Its copies are withdrawn, but the gate's last entry may still be a claim.
         if let Some(old) = directory(job)
             && let Err(error) = self.spool_runner(job).remove_directory(old).await
-            && job.copies.iter().any(|copy| copy.claim.is_some())
+            && job.attempts.iter().any(|attempt| attempt.claim.is_some())
         {
             return Err(Hitch::Obstacle(format!(
                 "its gate in {} is out of reach: {error}",

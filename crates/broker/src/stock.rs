@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use onequeue_adapters::{Shown, Silence};
+use onequeue_adapters::{AdapterError, Shown};
 use onequeue_config::Scheduler;
 use onequeue_model::Poll;
 use onequeue_shims::inventory::Inventory;
@@ -57,7 +57,7 @@ impl Followed {
         site: &Site,
         uid: u32,
         user: &str,
-    ) -> Result<Vec<Association>, Silence> {
+    ) -> Result<Vec<Association>, AdapterError> {
         let Self { plan, cluster } = self;
         let (adapter, name) = (cluster.adapter_as(Some(uid)), user.to_owned());
         let ask = || async move {

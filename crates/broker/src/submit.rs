@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use onequeue_api::{self as api, Submission};
 use onequeue_ledger::{LedgerError, Records};
-use onequeue_model::order::{self, Verb};
-use onequeue_model::route::{self, Closure};
+use onequeue_model::order::{self, JobAction};
+use onequeue_model::route::{self, Unavailability};
 use onequeue_model::{Event, Job, JobId, Problem, Sending, dispatch};
 use onequeue_slurm_syntax::sbatch::{self, Batch};
 use sha2::{Digest, Sha256};
@@ -44,19 +44,19 @@ fn keyed(
 
 /// Whether it is no use to wait for a scheduler to take the job.
 fn has_verdict(site: &Site, job: &Job) -> bool {
-    let closure = |name| site.clusters.get(name).and_then(Followed::closure);
+    let unavailability = |name| site.clusters.get(name).and_then(Followed::unavailability);
     let closed = job
         .routing
         .candidates
         .iter()
-        .all(|name| closure(name).is_some_and(|it| it != Closure::Unheard));
-    let put_off = job.active_copy().is_none()
+        .all(|name| unavailability(name).is_some_and(|it| it != Unavailability::Unheard));
+    let put_off = job.active_attempt().is_none()
         && job.not_before.is_some_and(|time| time > onequeue_clock::now());
-    job.copies.iter().any(|copy| copy.sending == Sending::Accepted)
+    job.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
         || job.state.is_final()
         || job.dependency.is_some()
         || (job.array_id.is_some() && job.hold)
-        || job.obstacle.is_some()
+        || job.dispatch_error.is_some()
         || put_off
         || job.stale.is_some()
         || closed
@@ -65,7 +65,7 @@ fn has_verdict(site: &Site, job: &Job) -> bool {
 /// Says so if the job's cluster can start nothing like it for now.
 fn blockage(job: &Job) -> Option<Problem> {
     let standing =
-        job.routing.standings.iter().find(|it| it.blocked && it.cluster == job.cluster)?;
+        job.routing.statuses.iter().find(|it| it.blocked && it.cluster == job.cluster)?;
     let message = format!("the job cannot start for now: {} {}", standing.cluster, standing.was);
     Some(Problem::new(
         message,
@@ -146,7 +146,7 @@ impl Broker {
             let _waiting = self.unanswered.take(id);
             let deadline = Instant::now() + site.confirm_wait();
             let job = self.job_when(first, deadline, |job| has_verdict(&site, job)).await?;
-            if earlier_digest.is_none() && (job.rejected || job.obstacle.is_some()) {
+            if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
                 self.turn_away(&job, &remarks).await?;
             }
             remarks.warnings.extend(blockage(&job));
@@ -173,8 +173,8 @@ impl Broker {
         let message =
             format!("submitted by {} for {}", job.owner.name, job.routing.candidates.join(", "));
         let mut events = vec![Event::entered(now, job.state, message)];
-        let steered =
-            self.with_outlooks(site, |outlooks| route::steer(job, outlooks, &site.policy(), now));
+        let steered = self
+            .with_snapshots(site, |snapshots| route::steer(job, snapshots, &site.policy(), now));
         if let Some((job, routed)) = steered {
             draft.job = job;
             events.extend(routed);
@@ -213,10 +213,9 @@ impl Broker {
                 .next()
                 .transpose()?
                 .unwrap_or_default();
-            if tasks
-                .iter()
-                .any(|task| task.copies.iter().any(|copy| copy.sending == Sending::Accepted))
-            {
+            if tasks.iter().any(|task| {
+                task.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
+            }) {
                 return Ok(None);
             }
             let turned = transaction.update(id, |job, now| match dispatch::turn_away(job, now) {
@@ -227,7 +226,7 @@ impl Broker {
             for id in whole.iter().map(|whole| whole.id).chain(tasks.iter().map(|task| task.id)) {
                 transaction.update(id, |job, now| {
                     job.unlisted = true;
-                    ((), order::give(job, Verb::Cancel, &by, now).unwrap_or_default())
+                    ((), order::give(job, JobAction::Cancel, &by, now).unwrap_or_default())
                 })?;
             }
             Ok(Some(problem))

@@ -5,7 +5,7 @@
 
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::submit_limit::SubmitLimit;
-use onequeue_model::{Job, JobCopy, JobId, Listing, Owner, Poll, Sending, Token};
+use onequeue_model::{Attempt, Job, JobId, Listing, Owner, Poll, Sending, SubmissionId};
 
 use crate::Broker;
 use crate::cluster::Cluster;
@@ -16,14 +16,14 @@ impl Broker {
     pub(crate) fn has_job_on(&self, cluster: &Cluster, owner: &Owner, before: &Poll) -> bool {
         let site = self.site();
         let related = site.clusters.get(&cluster.name).map_or(&[][..], |it| &it.plan.related);
-        let counts = |copy: &JobCopy| {
-            let is_new = matches!(before, Poll::Answered(it) if copy.sent_at >= it.asked_at);
-            related.contains(&copy.via)
-                && copy.sending != Sending::Intended
-                && !copy.is_refused()
-                && (!copy.is_out() || is_new)
+        let counts = |attempt: &Attempt| {
+            let is_new = matches!(before, Poll::Answered(it) if attempt.sent_at >= it.asked_at);
+            related.contains(&attempt.submitted_to)
+                && attempt.sending != Sending::Intended
+                && !attempt.is_refused()
+                && (!attempt.is_out() || is_new)
         };
-        let is_there = |job: &Job| job.owner.uid == owner.uid && job.copies.iter().any(counts);
+        let is_there = |job: &Job| job.owner.uid == owner.uid && job.attempts.iter().any(counts);
         !self.ledger.open_jobs_on(related, is_there).is_empty()
     }
 
@@ -32,7 +32,7 @@ impl Broker {
     pub(crate) async fn weigh_submit_limit(
         &self,
         cluster: &Cluster,
-        (jobs, token): (&[Job], &Token),
+        (jobs, token): (&[Job], &SubmissionId),
         before: &Poll,
         refused_array: Option<JobId>,
         result: Submitted,
@@ -48,16 +48,16 @@ impl Broker {
         }
         // A job that the user gave straight to the scheduler can end just after the submit, or be
         // newer than the last poll. So the listings on both sides of the submit must be without one.
-        let copy = job.copies.iter().find(|copy| copy.token.as_ref() == Some(token));
-        let account = copy.map_or(&job.owner, |copy| copy.account(&job.owner));
+        let attempt = job.attempts.iter().find(|attempt| attempt.token.as_ref() == Some(token));
+        let account = attempt.map_or(&job.owner, |attempt| attempt.account(&job.owner));
         let has_none = |listing: &Listing| {
             let mut rows = listing.rows().iter();
             listing.complete && !rows.any(|row| row.owner.is(account) && row.record().is_none())
         };
         let adapter = cluster.adapter_as(Some(job.owner.uid));
-        let sought = || self.sought_on(&cluster.name, cluster.viewer(&job.owner));
+        let tracked = || self.tracked_on(&cluster.name, cluster.viewer(&job.owner));
         if !matches!(before, Poll::Answered(listing) if has_none(listing))
-            || !adapter.list_with(&sought).await.is_ok_and(|listing| has_none(&listing))
+            || !adapter.list_with(&tracked).await.is_ok_and(|listing| has_none(&listing))
         {
             return result;
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::route::Load;
 use onequeue_model::trend::Reading;
 use onequeue_model::{Listing, Poll, Row};
@@ -31,7 +31,7 @@ fn occupancy(listing: &Listing) -> u64 {
 
 impl Broker {
     pub(crate) async fn survey(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let (mut layout, mut surveyed_for) = (Arc::<Layout>::default(), None);
+        let (mut layout, mut surveyed_for) = (Arc::<ClusterLayout>::default(), None);
         let (mut full_at, mut full_took) = (Timestamp::default(), Default::default());
         loop {
             cluster.wake_surveyor.notified().await;
@@ -110,29 +110,30 @@ impl Broker {
     fn load_of<'a>(
         &self,
         name: &str,
-        layout: Arc<Layout>,
+        layout: Arc<ClusterLayout>,
         listing: &'a Listing,
         others: impl Iterator<Item = &'a Row>,
     ) -> Load {
         let (site, now) = (self.site(), onequeue_clock::wall());
-        let dialect =
-            site.clusters.get(name).map(|it| it.plan.file.dialect.clone()).unwrap_or_default();
+        let name_map =
+            site.clusters.get(name).map(|it| it.plan.file.name_map.clone()).unwrap_or_default();
         let jobs = self.ledger.open_jobs_on(&[name], |job| {
             let targeted = job.routing.targets.iter().any(|target| target == name);
-            let copied = !job.is_adopted() && job.live_copies().any(|copy| copy.via == name);
+            let copied = !job.is_adopted()
+                && job.live_attempts().any(|attempt| attempt.submitted_to == name);
             (targeted || copied) && job.state.is_waiting() && !job.hold
         });
         let (mut listed, mut unlisted) = (HashMap::new(), Vec::new());
         for job in &jobs {
-            let copy = job.live_copies().find(|copy| copy.via == name);
-            match copy.and_then(|copy| listing.find(copy, &job.owner)) {
+            let attempt = job.live_attempts().find(|attempt| attempt.submitted_to == name);
+            match attempt.and_then(|attempt| listing.find(attempt, &job.owner)) {
                 Some(row) => drop(listed.insert(&row.native_id, job.routing.resources_on(name))),
                 None => unlisted.push(job.routing.resources_on(name)),
             }
         }
-        let known = |row: &Row| Some(dialect.resources(listed.get(&row.native_id)?));
+        let known = |row: &Row| Some(name_map.resources(listed.get(&row.native_id)?));
         let mut load = Load::new(layout, listing.rows().iter().chain(others), known, now);
-        unlisted.into_iter().for_each(|asked| load.book(&dialect.resources(asked), now));
+        unlisted.into_iter().for_each(|asked| load.book(&name_map.resources(asked), now));
         load.raced =
             jobs.iter().filter(|job| job.routing.is_race()).count().try_into().unwrap_or(u32::MAX);
         load

@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{Adapter, Silence};
+use onequeue_adapters::{Adapter, AdapterError};
 use onequeue_model::advance::{Instruction, Tell};
-use onequeue_model::order::{self, Verb};
+use onequeue_model::order::{self, JobAction};
 use onequeue_model::tasks::task_of;
 use onequeue_model::{Job, JobId, Listing, Poll, scope};
 use parking_lot::Mutex;
@@ -24,7 +24,7 @@ pub(crate) const GONE: &str = "it has left the queue";
 struct Errand {
     job: JobId,
     what: Instruction,
-    via: String,
+    submitted_to: String,
     native_id: String,
     given_at: Option<Timestamp>,
 }
@@ -42,7 +42,7 @@ impl Tries {
         let seconds = match (self.made, what) {
             (0, _) => return true,
             // A requeue that is repeated too soon could stop the new run as well.
-            (_, Instruction::Order(Verb::Requeue)) => 64,
+            (_, Instruction::Order(JobAction::Requeue)) => 64,
             (made, _) => 1 << (made - 1).min(6),
         };
         self.under_way == 0
@@ -64,12 +64,12 @@ impl Teller {
         let mut tried = self.0.lock();
         tried.retain(|errand, _| broker.ledger.open_job(errand.job).is_some());
         let mut batches: HashMap<_, (&Arc<Cluster>, Vec<Errand>)> = HashMap::new();
-        for (job, Tell { what, via, native_id, origin, live_on, as_of }) in wanted {
+        for (job, Tell { what, submitted_to, native_id, origin, live_on, as_of }) in wanted {
             let given_at = job.order.as_ref().map(|order| order.at);
             let errand = Errand {
                 job: job.id,
                 what: what.clone(),
-                via: via.clone(),
+                submitted_to: submitted_to.clone(),
                 native_id: native_id.clone(),
                 given_at,
             };
@@ -78,12 +78,14 @@ impl Teller {
             if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
                 continue;
             }
-            let origin_has_it = match board.poll(via, origin, &job.owner) {
-                Poll::Answered(listing) => listed_ids(job, via, listing).any(|id| id == native_id),
+            let origin_has_it = match board.poll(submitted_to, origin, &job.owner) {
+                Poll::Answered(listing) => {
+                    listed_ids(job, submitted_to, listing).any(|id| id == native_id)
+                }
                 _ => false,
             };
             let through_origin = match what {
-                Instruction::Order(Verb::Cancel) | Instruction::CancelWaiting => {
+                Instruction::Order(JobAction::Cancel) | Instruction::CancelWaiting => {
                     origin_has_it && tries.made == 0
                 }
                 Instruction::Order(_) => origin_has_it,
@@ -92,7 +94,7 @@ impl Teller {
                 Instruction::KeepTo(_) => continue,
             };
             let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
-            for member in members.iter().filter_map(|member| site.member(via, member)) {
+            for member in members.iter().filter_map(|member| site.member(submitted_to, member)) {
                 let actor = Some(job.owner.uid).filter(|_| member.cluster.access.acts_as_owners);
                 let key = (member.cluster.name.as_str(), what, actor);
                 batches.entry(key).or_insert((&member.cluster, Vec::new())).1.push(errand.clone());
@@ -127,15 +129,21 @@ fn native_ids<'a>(errands: impl IntoIterator<Item = &'a Errand>) -> Vec<String> 
     errands.into_iter().map(|it| &it.native_id).filter(|id| told.insert(*id)).cloned().collect()
 }
 
-/// The ids under which a listing has the copies of the job that went through `via`.
-fn listed_ids<'a>(job: &Job, via: &str, listing: &'a Listing) -> impl Iterator<Item = &'a str> {
-    let copies = job.copies.iter().filter(move |copy| copy.via == via);
-    copies.filter_map(|copy| listing.find(copy, &job.owner)).map(|row| row.native_id.as_str())
+/// The ids under which a listing has the copies of the job that went through `submitted_to`.
+fn listed_ids<'a>(
+    job: &Job,
+    submitted_to: &str,
+    listing: &'a Listing,
+) -> impl Iterator<Item = &'a str> {
+    let attempts = job.attempts.iter().filter(move |attempt| attempt.submitted_to == submitted_to);
+    attempts
+        .filter_map(|attempt| listing.find(attempt, &job.owner))
+        .map(|row| row.native_id.as_str())
 }
 
 /// Whether a listing has a copy of the job under this id, or under a task of the array of this id.
-fn is_listed_as(job: &Job, via: &str, native_id: &str, listing: &Listing) -> bool {
-    listed_ids(job, via, listing)
+fn is_listed_as(job: &Job, submitted_to: &str, native_id: &str, listing: &Listing) -> bool {
+    listed_ids(job, submitted_to, listing)
         .any(|id| id == native_id || task_of(id).is_some_and(|it| it.0 == native_id))
 }
 
@@ -144,12 +152,12 @@ pub(crate) async fn confirm(
     adapter: &dyn Adapter,
     job: &Job,
     native_id: &str,
-) -> Result<(), Silence> {
+) -> Result<(), AdapterError> {
     let listing = adapter.list_anew(&[native_id.to_owned()]).await?;
     let has = |listing: Listing| {
-        job.active_copy().is_some_and(|it| listing.find(it, &job.owner).is_some())
+        job.active_attempt().is_some_and(|it| listing.find(it, &job.owner).is_some())
     };
-    listing.is_none_or(has).then_some(()).ok_or_else(|| Silence(GONE.to_owned()))
+    listing.is_none_or(has).then_some(()).ok_or_else(|| AdapterError(GONE.to_owned()))
 }
 
 impl Broker {
@@ -160,13 +168,13 @@ impl Broker {
         adapter: &dyn Adapter,
         what: &Instruction,
         errands: &[Errand],
-    ) -> Result<Vec<(JobId, String)>, Silence> {
+    ) -> Result<Vec<(JobId, String)>, AdapterError> {
         let listing = adapter.list_anew(&native_ids(errands)).await?;
-        let holds = |Errand { job, via, native_id, .. }: &&Errand| {
+        let holds = |Errand { job, submitted_to, native_id, .. }: &&Errand| {
             listing.as_ref().is_none_or(|listing| {
                 self.ledger
                     .open_job(*job)
-                    .is_some_and(|it| is_listed_as(&it, via, native_id, listing))
+                    .is_some_and(|it| is_listed_as(&it, submitted_to, native_id, listing))
             })
         };
         let errands: Vec<_> = errands.iter().filter(holds).collect();
@@ -184,13 +192,13 @@ impl Broker {
         errands: &[Errand],
     ) {
         let told = self.tell_if_unchanged(&*cluster.adapter_as(actor), &what, errands).await;
-        let refused = told.unwrap_or_else(|Silence(why)| {
+        let refused = told.unwrap_or_else(|AdapterError(why)| {
             tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
             Vec::new()
         });
         // Such a release is not repeated even if it went unanswered, since it may have landed.
         let clears_error = |errand: &&Errand| {
-            what == Instruction::Order(Verb::Release)
+            what == Instruction::Order(JobAction::Release)
                 && self.ledger.open_job(errand.job).is_some_and(|job| order::clears_error(&job))
         };
         let tried: Vec<Errand> = errands.iter().filter(clears_error).cloned().collect();
@@ -206,7 +214,7 @@ impl Broker {
                 let record = |job: &mut Job, now| match what {
                     Instruction::Order(verb) => ((), order::refused(job, verb, &why, now)),
                     Instruction::CancelWaiting => {
-                        ((), order::refused(job, Verb::Cancel, &why, now))
+                        ((), order::refused(job, JobAction::Cancel, &why, now))
                     }
                     Instruction::KeepTo(_) => ((), scope::refused(job, &why, now)),
                 };

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::random_token;
+use onequeue_adapters::random_id;
 use onequeue_api as api;
 use onequeue_model::Owner;
 use serde::{Deserialize, Serialize};
@@ -52,10 +52,8 @@ impl Broker {
             let message = format!("the name is longer than the limit of {MAX_NAME_BYTES} bytes");
             return Err(ErrorKind::TooLarge.because(message, "shorten it"));
         }
-        let (secret, now) = (
-            format!("oq_{}{}", random_token(), random_token()),
-            whole_seconds(onequeue_clock::wall()),
-        );
+        let (secret, now) =
+            (format!("oq_{}{}", random_id(), random_id()), whole_seconds(onequeue_clock::wall()));
         let expires_at = now.checked_add(SignedDuration::from_secs(lifetime.into())).unwrap_or(now);
         let pass = Pass {
             id: 0,

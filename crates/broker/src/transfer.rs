@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_model::order::Verb;
-use onequeue_model::{Event, Job, JobCopy, Returned};
+use onequeue_model::order::JobAction;
+use onequeue_model::{Attempt, Event, Job, StageOut};
 
 use crate::Broker;
 use crate::stage::{Hitch, directory};
@@ -22,16 +22,17 @@ impl Broker {
         &self,
         cluster: &str,
         jobs: &[Arc<Job>],
-        copy: &JobCopy,
+        attempt: &Attempt,
     ) -> Result<(), Hitch> {
         let Some(job) = jobs.first() else { return Ok(()) };
         let here = self.runner(&job.owner, job.routing.origin_host.as_deref());
-        let there = self.runner(&job.owner, copy.host.as_deref());
+        let there = self.runner(&job.owner, attempt.host.as_deref());
         let files: BTreeSet<_> =
             jobs.iter().flat_map(|job| &job.copy_in).map(|file| file.on_host("%N")).collect();
         for file in files {
-            let copied =
-                here.copy(Path::new(&file), &there, Path::new(&copy.path_there(job, &file))).await;
+            let copied = here
+                .copy(Path::new(&file), &there, Path::new(&attempt.path_there(job, &file)))
+                .await;
             copied.map_err(|error| {
                 Hitch::of(&error, cluster, format_args!("{file} cannot be copied to {cluster}"))
             })?;
@@ -45,32 +46,32 @@ impl Broker {
         tokio::spawn(async move {
             let _turn = broker.returning.take(id)?;
             let job = broker.ledger.open_job(id)?;
-            let copy = job.active_copy()?;
-            let restart = copy.current_claim()?.restart;
-            if copy.returned.as_ref().is_some_and(|it| it.restart == restart) {
+            let attempt = job.active_attempt()?;
+            let restart = attempt.current_claim()?.restart;
+            if attempt.stage_out.as_ref().is_some_and(|it| it.restart == restart) {
                 return None;
             }
-            let Some(faults) = broker.fetch(&job, copy).await else {
+            let Some(faults) = broker.fetch(&job, attempt).await else {
                 tokio::time::sleep(RETRY_AFTER).await;
                 return None;
             };
-            let token = copy.token.clone();
+            let token = attempt.token.clone();
             let record = move |job: &mut Job, now| {
-                let copies = job.copies.iter_mut().filter(|copy| copy.token == token);
-                copies.for_each(|copy| {
-                    copy.returned = Some(Returned { restart, faults: faults.clone() })
+                let attempts = job.attempts.iter_mut().filter(|attempt| attempt.token == token);
+                attempts.for_each(|attempt| {
+                    attempt.stage_out = Some(StageOut { restart, faults: faults.clone() })
                 });
                 faults.iter().map(|fault| Event::note(now, fault)).collect()
             };
             broker.update_each(vec![id], record).await;
-            broker.site().wake_reconciler(&job.via);
+            broker.site().wake_reconciler(&job.submitted_to);
             Some(())
         });
     }
 
     /// How the copy found each of the files to copy back, if it came so far.
-    async fn stamps(&self, job: &Job, copy: &JobCopy) -> io::Result<Vec<String>> {
-        let Some((dir, token)) = directory(job).zip(copy.token.as_ref()) else {
+    async fn stamps(&self, job: &Job, attempt: &Attempt) -> io::Result<Vec<String>> {
+        let Some((dir, token)) = directory(job).zip(attempt.token.as_ref()) else {
             return Ok(Vec::new());
         };
         let (file, limit) =
@@ -83,13 +84,13 @@ impl Broker {
     }
 
     /// Why files were not copied, or nothing if it is worth another try.
-    async fn fetch(&self, job: &Job, copy: &JobCopy) -> Option<Vec<String>> {
+    async fn fetch(&self, job: &Job, attempt: &Attempt) -> Option<Vec<String>> {
         let here = self.runner(&job.owner, job.routing.origin_host.as_deref());
-        let (there, mut faults) = (self.runner(&job.owner, copy.host.as_deref()), Vec::new());
-        let stamps = self.stamps(job, copy).await;
+        let (there, mut faults) = (self.runner(&job.owner, attempt.host.as_deref()), Vec::new());
+        let stamps = self.stamps(job, attempt).await;
         for (index, name) in job.copy_out.iter().enumerate() {
             let file = name.on_host(job.host().unwrap_or_default());
-            let from = copy.path_there(job, &file);
+            let from = attempt.path_there(job, &file);
             let fetch = async {
                 let stamps =
                     stamps.as_ref().map_err(|it| io::Error::new(it.kind(), it.to_string()));
@@ -105,12 +106,12 @@ impl Broker {
                 Ok(()) => {}
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut)
-                        && job.ordered() != Some(Verb::Cancel) =>
+                        && job.ordered() != Some(JobAction::Cancel) =>
                 {
                     return None;
                 }
                 Err(error) => faults
-                    .push(format!("{from} was not copied back from {}: {error}", copy.cluster)),
+                    .push(format!("{from} was not copied back from {}: {error}", attempt.cluster)),
             }
         }
         Some(faults)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::trend::{Reading, Trend};
 use parking_lot::Mutex;
 
@@ -55,7 +55,7 @@ impl Broker {
     }
 
     /// A cluster's nodes as last surveyed, and its trend. Both are empty if it is closed to the caller.
-    pub fn survey_of(&self, caller: &Caller, name: &str) -> (Arc<Layout>, Trend) {
+    pub fn survey_of(&self, caller: &Caller, name: &str) -> (Arc<ClusterLayout>, Trend) {
         if !caller.is_admin && self.usable(&self.site(), caller, name).is_err() {
             return Default::default();
         }

@@ -46,10 +46,10 @@ impl Broker {
     }
 
     fn prospects_of(&self, site: &Site, routing: &Routing, now: Timestamp) -> Vec<Prospect> {
-        self.with_outlooks(site, |outlooks| {
+        self.with_snapshots(site, |snapshots| {
             let all = || {
                 let named = routing.candidates.iter();
-                named.filter_map(|name| Some((name, outlooks.get(name.as_str())?)))
+                named.filter_map(|name| Some((name, snapshots.get(name.as_str())?)))
             };
             let trouble = |name: &String| site.clusters.get(name)?.trouble();
             let open = all().filter(|(name, _)| trouble(name).is_none());
@@ -104,7 +104,7 @@ impl Broker {
         let chosen = self.prospects_of(&site, &routing, now).into_iter().find(|it| it.is_chosen);
         let chosen = chosen.and_then(|Prospect { cluster, start, .. }| {
             let asked =
-                site.clusters.get(&cluster)?.plan.file.dialect.resources(&routing.resources);
+                site.clusters.get(&cluster)?.plan.file.name_map.resources(&routing.resources);
             Some((start, cluster, asked))
         });
         let closed = || {

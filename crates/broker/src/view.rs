@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use onequeue_api as api;
-use onequeue_model::{Event, FileName, Job, JobCopy, Poll, Sending, TimeLimit, scope};
+use onequeue_model::{Attempt, Event, FileName, Job, Poll, Sending, TimeLimit, scope};
 
 use crate::native_array;
 use crate::site::Site;
@@ -16,26 +16,26 @@ pub(crate) fn path(job: &Job, file: &FileName) -> Option<String> {
     let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
     let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
     let path = file.on_host(host);
-    Some(last_run(job).map(|copy| copy.path_there(job, &path)).unwrap_or(path))
+    Some(last_run(job).map(|attempt| attempt.path_there(job, &path)).unwrap_or(path))
 }
 
 /// The copy whose cluster has the job's output.
-pub(crate) fn last_run(job: &Job) -> Option<&JobCopy> {
-    job.copies.iter().rfind(|copy| copy.claim.is_some()).or(job.main_copy())
+pub(crate) fn last_run(job: &Job) -> Option<&Attempt> {
+    job.attempts.iter().rfind(|attempt| attempt.claim.is_some()).or(job.main_attempt())
 }
 
-fn copy(job: &Job, copy: &JobCopy) -> api::Copy {
-    let native = copy.native_state.as_ref().and_then(|state| state.as_state());
-    let state = match (&copy.sending, native) {
-        (_, Some(state)) if !copy.gone && !state.is_final() => state.as_str(),
-        _ if copy.withdrawn && copy.claim.is_none() => "withdrawn",
+fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
+    let native = attempt.native_state.as_ref().and_then(|state| state.as_state());
+    let state = match (&attempt.sending, native) {
+        (_, Some(state)) if !attempt.gone && !state.is_final() => state.as_str(),
+        _ if attempt.withdrawn && attempt.claim.is_none() => "withdrawn",
         (_, Some(state)) if state.is_final() => state.as_str(),
-        _ if !copy.withdrawn && job.state.is_final() => job.state.as_str(),
+        _ if !attempt.withdrawn && job.state.is_final() => job.state.as_str(),
         (Sending::Intended, _) => "submitting",
-        (Sending::Accepted, None) if !copy.gone => job.state.as_str(),
+        (Sending::Accepted, None) if !attempt.gone => job.state.as_str(),
         _ => "unknown",
     };
-    let (cluster, native_id) = (copy.cluster.clone(), copy.native_id.clone());
+    let (cluster, native_id) = (attempt.cluster.clone(), attempt.native_id.clone());
     api::Copy { cluster, native_id, state: state.to_owned() }
 }
 
@@ -55,15 +55,18 @@ fn staleness(site: &Site, job: &Job) -> Option<String> {
             !*it.cluster.warm.borrow() || matches!(it.cluster.poll_for(&job.owner), Poll::NotAsked)
         })
     };
-    let placed = job.active_copy().is_some_and(|copy| copy.native_state.is_some());
+    let placed = job.active_attempt().is_some_and(|attempt| attempt.native_state.is_some());
     let first_poll = Some(&job.cluster).filter(|_| placed && !job.state.is_final()).filter(unheard);
     job.stale.clone().or(first_poll.map(|name| format!("{name} has not answered yet")))
 }
 
 pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
-    let seen = |copy: &JobCopy| {
-        let listed = site.clusters.get(&job.via).and_then(|it| it.cluster.last_seen(job.id, copy));
-        listed.max(copy.last_seen).map(onequeue_clock::to_wall)
+    let seen = |attempt: &Attempt| {
+        let listed = site
+            .clusters
+            .get(&job.submitted_to)
+            .and_then(|it| it.cluster.last_seen(job.id, attempt));
+        listed.max(attempt.last_seen).map(onequeue_clock::to_wall)
     };
     let stale = staleness(site, job);
     let order =
@@ -73,14 +76,19 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         });
     let bar =
         job.bar.as_ref().map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
-    let moving = job.live_copies().any(|copy| copy.unwanted.is_some());
+    let moving = job.live_attempts().any(|attempt| attempt.unwanted.is_some());
     let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
     let more = Some(native_array::left_out(site, job)).filter(|n| *n > 0 && job.state.is_waiting());
     let more = more.map(|n| format!("its array has {n} more waiting, which get ids in their turn"));
     let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref(), more.as_ref()]
         .into_iter()
         .flatten()
-        .chain(job.main_copy().iter().flat_map(|copy| &copy.returned).flat_map(|it| &it.faults))
+        .chain(
+            job.main_attempt()
+                .iter()
+                .flat_map(|attempt| &attempt.stage_out)
+                .flat_map(|it| &it.faults),
+        )
         .map(String::as_str)
         .collect();
     api::Job {
@@ -95,8 +103,8 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         exit_code: job.exit_code,
         stale: stale.is_some(),
         last_seen: job
-            .live_copies()
-            .chain(job.main_copy())
+            .live_attempts()
+            .chain(job.main_attempt())
             .filter_map(seen)
             .max()
             .map(whole_seconds),
@@ -105,7 +113,12 @@ pub(crate) fn job(site: &Site, job: &Job) -> api::Job {
         ended_at: job.ended_at.map(whole_seconds),
         restarts: job.restarts,
         viable: scope::viable(job),
-        copies: job.copies.iter().filter(|it| !it.is_refused()).map(|it| copy(job, it)).collect(),
+        copies: job
+            .attempts
+            .iter()
+            .filter(|it| !it.is_refused())
+            .map(|it| attempt(job, it))
+            .collect(),
         adopted: job.is_adopted(),
         display_id: display_id(job),
         array_id: job.array_id.map(|id| id.0),

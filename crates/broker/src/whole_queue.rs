@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Adapter, Silence};
+use onequeue_adapters::{Adapter, AdapterError};
 use onequeue_model::Listing;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ const REUSED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Answer {
-    pub listing: Result<Arc<Listing>, Silence>,
+    pub listing: Result<Arc<Listing>, AdapterError>,
     pub asked_at: Timestamp,
     pub took: Duration,
     pub came_at: Instant,

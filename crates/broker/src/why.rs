@@ -42,7 +42,7 @@ fn way_there(job: &Job) -> Vec<String> {
     if job.is_adopted() {
         return vec![format!(
             "it was submitted straight to {}, so Onequeue did not route it",
-            job.via
+            job.submitted_to
         )];
     }
     let rule = match routing.route {
@@ -51,29 +51,34 @@ fn way_there(job: &Job) -> Vec<String> {
         Route::Race => "the first of its copies to start wins",
     };
     let mut lines = vec![format!("its clusters come from {}", routing.source)];
-    if routing.candidates.len() > 1 || routing.standings.len() > 1 {
+    if routing.candidates.len() > 1 || routing.statuses.len() > 1 {
         lines.push(format!("its route is {}: {rule}", routing.route));
         let each: Vec<String> =
-            routing.standings.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
+            routing.statuses.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
         lines.extend(
             (!each.is_empty()).then(|| format!("when it was last routed, {}", each.join("; "))),
         );
     }
-    if let Some(copy) = job.main_copy().filter(|copy| copy.cluster != copy.via) {
+    if let Some(attempt) =
+        job.main_attempt().filter(|attempt| attempt.cluster != attempt.submitted_to)
+    {
         lines.push(format!(
             "it was sent to {}, whose Slurm federation gave it to {}",
-            copy.via, copy.cluster
+            attempt.submitted_to, attempt.cluster
         ));
     }
-    if let Some(copy) = view::last_run(job)
-        && let Some(dir) = &copy.stand_in
+    if let Some(attempt) = view::last_run(job)
+        && let Some(dir) = &attempt.remote_workdir
     {
-        lines.push(format!("since {} has no {}, its directory is {dir}", copy.via, job.workdir));
+        lines.push(format!(
+            "since {} has no {}, its directory is {dir}",
+            attempt.submitted_to, job.workdir
+        ));
     }
-    let left = job.copies.iter().filter(|copy| copy.withdrawn);
-    lines.extend(
-        left.filter_map(|copy| Some(format!("it left {}: {}", copy.via, copy.unwanted.as_ref()?))),
-    );
+    let left = job.attempts.iter().filter(|attempt| attempt.withdrawn);
+    lines.extend(left.filter_map(|attempt| {
+        Some(format!("it left {}: {}", attempt.submitted_to, attempt.unwanted.as_ref()?))
+    }));
     lines
 }
 
@@ -153,15 +158,15 @@ impl Broker {
 
     /// Why a raced job has no copy on some of its clusters.
     fn missing_rivals(&self, site: &Site, job: &Job) -> Vec<String> {
-        let Some(own) = job.main_copy().filter(|_| job.routing.route == Route::Race) else {
+        let Some(own) = job.main_attempt().filter(|_| job.routing.route == Route::Race) else {
             return Vec::new();
         };
-        self.with_outlooks(site, |outlooks| {
+        self.with_snapshots(site, |snapshots| {
             let missing = |name: &String| {
-                let (outlook, first) = (outlooks.get(name.as_str())?, &own.via);
-                let raced = outlook.load.as_ref().map_or(0, |load| load.raced);
+                let (snapshot, first) = (snapshots.get(name.as_str())?, &own.submitted_to);
+                let raced = snapshot.load.as_ref().map_or(0, |load| load.raced);
                 let why = match job.state {
-                    _ if outlook.gate != outlooks.get(first.as_str())?.gate => format!(
+                    _ if snapshot.gate != snapshots.get(first.as_str())?.gate => format!(
                         "copies must share a start gate, and its storage or spool is not {first}'s"
                     ),
                     State::Held => "a held job has only one".to_owned(),
@@ -172,28 +177,33 @@ impl Broker {
                 };
                 Some(format!("it has no copy on {name}: {why}"))
             };
-            let has_none = |name: &&String| job.copies.iter().all(|copy| copy.via != **name);
+            let has_none =
+                |name: &&String| job.attempts.iter().all(|attempt| attempt.submitted_to != **name);
             job.routing.candidates.iter().filter(has_none).filter_map(missing).collect()
         })
     }
 
     /// What the scheduler's reason means, and which of the job's clusters cannot start it for now.
     fn hindrances(&self, site: &Site, job: &Job) -> Vec<String> {
-        let meaning = job.active_copy().filter(|_| job.stale.is_none()).and_then(|copy| {
-            site.clusters.get(&copy.via)?.cluster.adapter.explain(job.reason.as_deref()?)
+        let meaning = job.active_attempt().filter(|_| job.stale.is_none()).and_then(|attempt| {
+            site.clusters
+                .get(&attempt.submitted_to)?
+                .cluster
+                .adapter
+                .explain(job.reason.as_deref()?)
         });
         let mut lines: Vec<String> =
             meaning.map(|meaning| format!("that means that {meaning}")).into_iter().collect();
-        self.with_outlooks(site, |outlooks| {
-            for (name, outlook) in
-                job.routing.candidates.iter().filter_map(|it| outlooks.get_key_value(it.as_str()))
+        self.with_snapshots(site, |snapshots| {
+            for (name, snapshot) in
+                job.routing.candidates.iter().filter_map(|it| snapshots.get_key_value(it.as_str()))
             {
                 match (
-                    &outlook.closure,
-                    outlook.start(job.routing.resources_on(name), onequeue_clock::wall()),
+                    &snapshot.unavailability,
+                    snapshot.start(job.routing.resources_on(name), onequeue_clock::wall()),
                 ) {
-                    (Some(closure), _) if job.active_copy().is_some() => {
-                        lines.push(format!("for now, {name} {closure}"))
+                    (Some(unavailability), _) if job.active_attempt().is_some() => {
+                        lines.push(format!("for now, {name} {unavailability}"))
                     }
                     (None, Start::Blocked(why)) => lines.push(format!("for now, {name} {why}")),
                     _ => {}

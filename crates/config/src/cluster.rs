@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use onequeue_model::Problem;
-use onequeue_model::route::Dialect;
+use onequeue_model::route::NameMap;
 use onequeue_slurm_syntax::sbatch::{self, Options};
 use serde::Deserialize;
 use serde_json::Value;
@@ -46,7 +46,7 @@ pub struct ClusterFile {
     pub poll_user: Option<String>,
     /// An absolute path, in which `%u` is the user's name and a leading `~` the user's home.
     pub spool: Option<String>,
-    pub dialect: Dialect,
+    pub name_map: NameMap,
     /// Its `v2` section less Onequeue's own keys, which may hold secrets.
     pub for_apps: Value,
     /// The host through which its nodes are reached by SSH.
@@ -178,16 +178,16 @@ pub(crate) struct OwnKeys {
     pub pbspro: Option<PbsKeys>,
     pub qos_priorities: Option<BTreeMap<String, u32>>,
     job_ids: Option<onequeue_model::JobIds>,
-    partitions: Option<NameMap>,
-    accounts: Option<NameMap>,
-    qos: Option<NameMap>,
+    partitions: Option<Renames>,
+    accounts: Option<Renames>,
+    qos: Option<Renames>,
     options: Option<Vec<String>>,
 }
 
-type NameMap = BTreeMap<String, Option<String>>;
+type Renames = BTreeMap<String, Option<String>>;
 
 impl OwnKeys {
-    fn dialect(&self, file: &str) -> Result<Dialect, Problem> {
+    fn name_map(&self, file: &str) -> Result<NameMap, Problem> {
         let place = format!("{file}, in 'custom.onequeue.options'");
         let options = sbatch::read_lines(self.options.as_deref().unwrap_or_default(), &place)?;
         let Options { resources, native, .. } = Options::of(&options)?;
@@ -195,13 +195,13 @@ impl OwnKeys {
             let message = format!("--{} is not for a cluster's file to set", option.name);
             return Err(Problem::new(message, "set it in the job, or in policy.lua").at(place));
         }
-        let names = |map: &Option<NameMap>| {
+        let names = |map: &Option<Renames>| {
             map.iter()
                 .flatten()
                 .map(|(from, to)| (from.clone(), to.clone().unwrap_or_default()))
                 .collect()
         };
-        Ok(Dialect {
+        Ok(NameMap {
             partitions: names(&self.partitions),
             accounts: names(&self.accounts),
             qos: names(&self.qos),
@@ -233,7 +233,7 @@ impl ClusterFile {
         })?;
         let job = body.job.unwrap_or_default();
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
-        let (spool, dialect) = (own.spool.clone(), own.dialect(file)?);
+        let (spool, name_map) = (own.spool.clone(), own.name_map(file)?);
         if spool.as_ref().is_some_and(|spool| {
             !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')
         }) {
@@ -291,7 +291,7 @@ impl ClusterFile {
             submit_host,
             poll_user: own.poll_user.clone(),
             spool,
-            dialect,
+            name_map,
             for_apps,
             tunnel,
             node_domains: own.node_domains.unwrap_or_default(),

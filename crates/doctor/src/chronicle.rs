@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::layout::{Layout, Room};
+use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health::Keys;
 use serde::{Deserialize, Serialize};
@@ -144,7 +144,7 @@ impl Node {
 
 impl Chronicle {
     /// Returns whether any node's size is news.
-    pub fn observe_nodes(&mut self, layout: &Layout, now: Timestamp) -> bool {
+    pub fn observe_nodes(&mut self, layout: &ClusterLayout, now: Timestamp) -> bool {
         let mut is_news = false;
         for seen in &layout.nodes {
             let node = self.nodes.entry(seen.name.clone()).or_default();
@@ -180,7 +180,7 @@ impl Chronicle {
     }
 
     /// Those of the nodes that the layout still has.
-    pub(crate) fn dips(&self, layout: &Layout) -> Vec<(&str, Resource, Dip)> {
+    pub(crate) fn dips(&self, layout: &ClusterLayout) -> Vec<(&str, Resource, Dip)> {
         let present: HashSet<&String> = layout.nodes.iter().map(|node| &node.name).collect();
         let nodes = self.nodes.iter().filter(|(name, _)| present.contains(name));
         nodes
@@ -204,7 +204,7 @@ mod tests {
 
     /// The drops that stand after these looks at one node: the day, CPUs, GRES and memory.
     fn dips(looks: &[(i64, u32, &str, u64)]) -> Vec<(Resource, Dip)> {
-        let (mut chronicle, mut layout) = (Chronicle::default(), Layout::default());
+        let (mut chronicle, mut layout) = (Chronicle::default(), ClusterLayout::default());
         for &(at, cpus, gres, memory_mb) in looks {
             let size = Room { cpus, memory_mb, gres: units::gres(gres) };
             layout.nodes = vec![layout::Node { size, ..Default::default() }];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::tz::Offset;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::{Problem, Row};
 use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health::{Keys, Node};
@@ -48,7 +48,7 @@ pub struct Answer {
     pub identity: Identity,
     /// The other members of its native federation.
     pub siblings: Vec<String>,
-    pub layout: Arc<Layout>,
+    pub layout: Arc<ClusterLayout>,
     /// Those that the caller may see.
     pub waiting: Vec<Row>,
     /// Onequeue's ids for them, by their native ids.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::gate::Entry;
 use onequeue_model::tasks::{Ranges, task_of};
-use onequeue_model::{Indices, Job, JobRef, Receipt, Token, pattern, route, text};
+use onequeue_model::{Indices, Job, JobRef, Receipt, SubmissionId, pattern, route, text};
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::{Shown, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
 use onequeue_simulator::workload::Workload;
@@ -40,8 +40,8 @@ fn lossy(input: &[u8]) -> std::borrow::Cow<'_, str> {
     String::from_utf8_lossy(input)
 }
 
-fn token() -> Token {
-    Token::from_random(0)
+fn token() -> SubmissionId {
+    SubmissionId::from_random(0)
 }
 
 fn script(input: &[u8]) -> bool {
@@ -142,7 +142,11 @@ fn spool(input: &[u8]) -> bool {
     let text = &lossy(input);
     let (receipt, entry) = (Receipt::parse(text), Entry::from_text(text));
     assert_eq!(Entry::from_text(&entry.to_text(&token())), entry);
-    keep((Token::find_in(text), onequeue_adapters::for_the_user(text), text::last_words(text)));
+    keep((
+        SubmissionId::find_in(text),
+        onequeue_adapters::for_the_user(text),
+        text::last_words(text),
+    ));
     onequeue_adapters::fuzz::remote(input, &token()) || receipt.is_some() || entry != Entry::Shut
 }
 

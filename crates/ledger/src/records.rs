@@ -58,7 +58,7 @@ impl Records<'_> {
             return Ok(Some(job));
         }
         let whole = self.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
-        Ok(whole.flatten().and_then(|whole| array::unmade_task(&whole, id)))
+        Ok(whole.flatten().and_then(|whole| array::unexpanded_task(&whole, id)))
     }
 
     /// Those of an array's tasks that have a record.

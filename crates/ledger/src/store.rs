@@ -70,9 +70,9 @@ impl Ledger {
         let (connection, open) = (schema::open(path)?, Arc::<RwLock<OpenJobs>>::default());
         let mut transaction = Transaction::begin(&connection, &open);
         if witness.is_ahead_of(&connection)? {
-            transaction.attempt(|it| it.mark_as_backup())?;
+            transaction.try_change(|it| it.mark_as_backup())?;
         }
-        transaction.attempt(|it| it.take_up_backup(first_id))?;
+        transaction.try_change(|it| it.take_up_backup(first_id))?;
         transaction.commit(&SharedCatalogue::default())?;
         witness.record(&connection);
         for mut job in Records(&connection).open()? {
@@ -122,7 +122,7 @@ impl Ledger {
     ) -> Result<R, LedgerError> {
         let (answer, answered) = oneshot::channel();
         let change: Change = Box::new(move |transaction| {
-            let result = transaction.attempt(change);
+            let result = transaction.try_change(change);
             Box::new(move |committed| drop(answer.send(committed.and(result))))
         });
         let written = self.answer(Work::Write(change), answered).await;
@@ -318,7 +318,7 @@ impl Keeper {
     fn commit(&self, changes: Vec<Change>) {
         let mut transaction = Transaction::begin(&self.connection, &self.open);
         // If this fails, the changes and the commit fail with its error.
-        let _ = transaction.attempt(|_| self.damage.check());
+        let _ = transaction.try_change(|_| self.damage.check());
         let replies: Vec<Reply> =
             changes.into_iter().map(|change| change(&mut transaction)).collect();
         let committed = self.damage.record(transaction.commit(&self.catalogue)).map(|changed| {

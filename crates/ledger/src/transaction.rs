@@ -39,7 +39,10 @@ impl<'a> Transaction<'a> {
     }
 
     /// After a failure SQLite may have rolled back by itself, and would commit what follows.
-    pub(crate) fn attempt<R>(&mut self, change: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+    pub(crate) fn try_change<R>(
+        &mut self,
+        change: impl FnOnce(&mut Self) -> Result<R>,
+    ) -> Result<R> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
@@ -56,7 +59,7 @@ impl<'a> Transaction<'a> {
             }
             Ok(connection.execute_batch("COMMIT")?)
         };
-        if let Err(error) = self.attempt(finish) {
+        if let Err(error) = self.try_change(finish) {
             // It fails only if there is nothing left to roll back.
             let _ = connection.execute_batch("ROLLBACK");
             return Err(error);
@@ -100,7 +103,7 @@ impl<'a> Transaction<'a> {
             return Ok(Some(job));
         }
         let whole = self.records.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
-        Ok(whole.flatten().and_then(|whole| array::unmade_task(&whole, id)).map(Arc::new))
+        Ok(whole.flatten().and_then(|whole| array::unexpanded_task(&whole, id)).map(Arc::new))
     }
 
     /// An id that no job has had, and at least `first`. So many ids after it are kept for `tasks`.
@@ -149,10 +152,12 @@ impl<'a> Transaction<'a> {
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
             params![id, job.closed, ended_at, last_task, serde_json::to_string(&job)?],
         )?;
-        for copy in &job.copies {
-            for cluster in copy.native_id.iter().flat_map(|_| [&copy.via, &copy.cluster]) {
+        for attempt in &job.attempts {
+            for cluster in
+                attempt.native_id.iter().flat_map(|_| [&attempt.submitted_to, &attempt.cluster])
+            {
                 let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
-                self.execute(sql, params![cluster, copy.native_id, id])?;
+                self.execute(sql, params![cluster, attempt.native_id, id])?;
             }
         }
         for Event { at, state, message } in events {

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use onequeue_ledger::{Ledger, LedgerError, Transaction};
-use onequeue_model::{Job, JobCopy, JobId, Spool, State};
+use onequeue_model::{Attempt, Job, JobId, Spool, State};
 
 fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
     let id = transaction.new_id(1, 0)?;
@@ -75,8 +75,9 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     for (id, native_id) in (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1"]) {
         let (cluster, native_id) = ("c".to_owned(), Some(native_id.to_owned()));
-        let copy = JobCopy { via: cluster.clone(), cluster, native_id, ..JobCopy::default() };
-        let job = Job { id: JobId(id), copies: vec![copy], ..Job::default() };
+        let attempt =
+            Attempt { submitted_to: cluster.clone(), cluster, native_id, ..Attempt::default() };
+        let job = Job { id: JobId(id), attempts: vec![attempt], ..Job::default() };
         ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
     }
     for (array, tasks) in [("7[].a", &[1, 2][..]), ("7", &[5])] {
@@ -99,8 +100,8 @@ async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_af
     let mut raced = Job { id: JobId(2), spool: Some(Spool::default()), ..Job::default() };
     raced.routing.targets = vec!["a".into(), "b".into()];
     let on = |id, name: &str, state| {
-        let (via, cluster, spool) = (name.into(), name.into(), raced.spool.clone());
-        Job { id: JobId(id), via, cluster, state, spool, ..Job::default() }
+        let (submitted_to, cluster, spool) = (name.into(), name.into(), raced.spool.clone());
+        Job { id: JobId(id), submitted_to, cluster, state, spool, ..Job::default() }
     };
     for (job, expected) in [
         (on(1, "a", State::Pending), (vec![1], vec![], vec![1], (1, 0), (0, 0), 1)),

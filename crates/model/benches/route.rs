@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::layout::{Layout, Node, Partition, Room};
-use onequeue_model::route::{Dialect, Load, News, Outlook, Policy, Routing, steer};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
+use onequeue_model::route::{ClusterSnapshot, Freshness, Load, NameMap, Policy, Routing, steer};
 use onequeue_model::{Job, Resources, Spool};
 
 const CLUSTERS: usize = 5;
@@ -18,20 +18,27 @@ fn main() {
     let node = Node { size: room.clone(), free: room, features, up: true, ..Node::default() };
     let partition =
         Partition { is_default: true, nodes: (0..NODES).collect(), ..Partition::default() };
-    let layout = Arc::new(Layout {
+    let layout = Arc::new(ClusterLayout {
         nodes: vec![node; NODES],
         partitions: vec![partition],
-        ..Layout::default()
+        ..ClusterLayout::default()
     });
-    let (dialect, now) = (Dialect::default(), Timestamp::now());
+    let (name_map, now) = (NameMap::default(), Timestamp::now());
     let candidates: Vec<String> = (0..CLUSTERS).map(|n| format!("c{n}")).collect();
     let mut loads = vec![Load::new(layout, &[], |_| None, now); CLUSTERS];
-    let mut outlooks = (candidates.iter().zip(&mut loads))
+    let mut snapshots = (candidates.iter().zip(&mut loads))
         .map(|(name, load)| {
-            let (gate, news, load) = ((None, None), News::Fresh, Some(load));
+            let (gate, news, load) = ((None, None), Freshness::Fresh, Some(load));
             (
                 name.as_str(),
-                Outlook { dialect: &dialect, gate, closure: None, news, load, siblings: vec![] },
+                ClusterSnapshot {
+                    name_map: &name_map,
+                    gate,
+                    unavailability: None,
+                    news,
+                    load,
+                    siblings: vec![],
+                },
             )
         })
         .collect();
@@ -53,7 +60,7 @@ fn main() {
     };
     let decide = |_| {
         let began = Instant::now();
-        steer(&job, &mut outlooks, &policy, now).map(|_| began.elapsed())
+        steer(&job, &mut snapshots, &policy, now).map(|_| began.elapsed())
     };
     let mut times: Vec<Duration> = (0..JOBS).filter_map(decide).collect();
     times.sort_unstable();

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::advance::{Evidence, Rules, advance};
-use crate::{Event, Job, JobCopy, Owner, Seen, Sending, Sighting};
+use crate::{Attempt, Event, Job, Observation, Owner, Seen, Sending};
 
 /// Where a row was found, and whose it is.
 pub struct Find<'a> {
@@ -25,8 +25,8 @@ pub fn adopt(
     now: Timestamp,
 ) -> (Job, Vec<Event>) {
     let row = seen.row;
-    let copy = JobCopy {
-        via: home.to_owned(),
+    let attempt = Attempt {
+        submitted_to: home.to_owned(),
         cluster: home.to_owned(),
         members: vec![origin.to_owned()],
         native_id: Some(row.native_id.clone()),
@@ -34,19 +34,19 @@ pub fn adopt(
         host,
         sending: Sending::Accepted,
         restarts: row.restarts,
-        ..JobCopy::default()
+        ..Attempt::default()
     };
     let job = Job {
         owner,
-        via: home.to_owned(),
+        submitted_to: home.to_owned(),
         cluster: home.to_owned(),
         submitted_at: row.submitted_at,
         workdir: row.workdir.clone(),
         array_index: row.array_index,
-        copies: vec![copy],
+        attempts: vec![attempt],
         ..Job::default()
     };
     let found = Event::note(now, format!("adopted: found as {home}:{}", row.native_id));
-    let step = advance(&job, &Evidence::new(vec![Sighting::Seen(seen)], cluster_of), rules, now);
+    let step = advance(&job, &Evidence::new(vec![Observation::Seen(seen)], cluster_of), rules, now);
     (step.job, [vec![found], step.events].concat())
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::order::{OrderError, Verb};
+use crate::order::{JobAction, OrderError};
 use crate::pattern::Patterns;
 use crate::route::is_placed;
 use crate::{Event, Indices, Job, JobId, State};
@@ -24,7 +24,8 @@ pub struct Array {
     pub limit: Option<u32>,
     pub patterns: Patterns,
     /// The tasks that have no record, their common state, and its reason.
-    pub unmade: Indices,
+    #[serde(rename = "unmade")]
+    pub unexpanded: Indices,
     pub rest: State,
     pub rest_reason: Option<String>,
     /// How many of the other tasks are in each state.
@@ -35,13 +36,20 @@ pub struct Array {
 
 impl Array {
     pub fn new(indices: Indices, limit: Option<u32>, patterns: Patterns, state: State) -> Self {
-        Self { unmade: indices.clone(), indices, limit, patterns, rest: state, ..Self::default() }
+        Self {
+            unexpanded: indices.clone(),
+            indices,
+            limit,
+            patterns,
+            rest: state,
+            ..Self::default()
+        }
     }
 
     /// How many tasks are in each state that any is in.
     pub fn states(&self) -> BTreeMap<State, u32> {
         let mut states = self.tally.clone();
-        *states.entry(self.rest).or_default() += self.unmade.len();
+        *states.entry(self.rest).or_default() += self.unexpanded.len();
         states.retain(|_, count| *count > 0);
         states
     }
@@ -51,7 +59,7 @@ impl Array {
     pub fn count(&mut self, task: &Job, before: Option<State>, candidates: &[String]) {
         match before {
             Some(state) => drop(self.tally.entry(state).and_modify(|n| *n = n.saturating_sub(1))),
-            None => task.array_index.into_iter().for_each(|index| self.unmade.remove(index)),
+            None => task.array_index.into_iter().for_each(|index| self.unexpanded.remove(index)),
         }
         *self.tally.entry(task.state).or_default() += 1;
         self.highest_exit_code = self.highest_exit_code.max(task.exit_code);
@@ -85,8 +93,8 @@ pub fn weight(job: &Job) -> u32 {
     }
     let records = job.array.as_ref().map_or(1, |array| {
         let recorded = array.tally.get(&State::Pending).copied().unwrap_or(0);
-        let unmade = if array.rest.is_waiting() { array.unmade.len() } else { 0 };
-        unmade.min(WINDOW.saturating_sub(recorded))
+        let unexpanded = if array.rest.is_waiting() { array.unexpanded.len() } else { 0 };
+        unexpanded.min(WINDOW.saturating_sub(recorded))
     });
     records.saturating_mul(job.extra_weight.saturating_add(1))
 }
@@ -106,10 +114,10 @@ pub fn task_id(whole: &Job, index: u32) -> Option<JobId> {
 }
 
 /// The task of that id, if it has no record yet.
-pub fn unmade_task(whole: &Job, id: JobId) -> Option<Job> {
+pub fn unexpanded_task(whole: &Job, id: JobId) -> Option<Job> {
     let array = whole.array.as_ref()?;
     let index = array.indices.at(id.0.checked_sub(whole.id.0 + 1)?.try_into().ok()?)?;
-    array.unmade.position(index)?;
+    array.unexpanded.position(index)?;
     let (mut spool, ended) = (whole.spool.clone()?, array.rest.is_final());
     // The directory's name ends in the native index, so that one pattern names all of a block.
     spool.dir = format!("{}.{}_{}", spool.dir, index / BLOCK, index % BLOCK);
@@ -119,7 +127,7 @@ pub fn unmade_task(whole: &Job, id: JobId) -> Option<Job> {
         name: whole.name.clone(),
         comment: whole.comment.clone(),
         owner: whole.owner.clone(),
-        via: whole.routing.candidates.first().cloned().unwrap_or_default(),
+        submitted_to: whole.routing.candidates.first().cloned().unwrap_or_default(),
         cluster: whole.routing.only_candidate(),
         state: array.rest,
         reason: array.rest_reason.clone().or(Some("it waits for its turn in its array".to_owned())),
@@ -152,7 +160,7 @@ pub fn due_tasks(whole: &Job) -> Vec<JobId> {
     if waiting > WINDOW / 2 || whole.dependency.as_ref().is_some_and(|it| !it.is_per_task()) {
         return Vec::new();
     }
-    let indices = array.unmade.iter().take((WINDOW - waiting) as usize);
+    let indices = array.unexpanded.iter().take((WINDOW - waiting) as usize);
     indices.filter_map(|index| task_id(whole, index)).collect()
 }
 
@@ -170,7 +178,7 @@ pub fn sum_up(whole: &mut Job, now: Timestamp) -> Option<Event> {
         Some(_) => State::Pending,
     };
     let counts: Vec<String> = states.iter().map(|(state, n)| format!("{n} {state}")).collect();
-    let rest = array.rest_reason.as_ref().filter(|_| !array.unmade.is_empty());
+    let rest = array.rest_reason.as_ref().filter(|_| !array.unexpanded.is_empty());
     let rest = rest.map(|why| format!("; {why}")).unwrap_or_default();
     let exit_code = if state == State::Completed { Some(0) } else { array.highest_exit_code };
     let started_at = array.first_start;
@@ -196,18 +204,18 @@ pub(crate) fn set_rest(
 /// Carries an order out on the tasks that have no record. The others get it one by one.
 pub(crate) fn order_rest(
     whole: &mut Job,
-    verb: Verb,
+    verb: JobAction,
     by: &str,
     now: Timestamp,
 ) -> Result<Vec<Event>, OrderError> {
-    let rest = whole.array.as_ref().filter(|it| !it.unmade.is_empty()).map(|it| it.rest);
+    let rest = whole.array.as_ref().filter(|it| !it.unexpanded.is_empty()).map(|it| it.rest);
     let (state, why) = match (verb, rest) {
-        (Verb::Cancel, Some(State::Pending | State::Held)) => {
+        (JobAction::Cancel, Some(State::Pending | State::Held)) => {
             (State::Cancelled, Some(crate::restore::cancel_reason(whole, by)))
         }
-        (Verb::Hold, Some(State::Pending)) => (State::Held, Some(format!("held by {by}"))),
-        (Verb::Release, Some(State::Held)) => (State::Pending, None),
-        (Verb::Requeue, Some(rest)) if rest.is_final() => (State::Pending, None),
+        (JobAction::Hold, Some(State::Pending)) => (State::Held, Some(format!("held by {by}"))),
+        (JobAction::Release, Some(State::Held)) => (State::Pending, None),
+        (JobAction::Requeue, Some(rest)) if rest.is_final() => (State::Pending, None),
         _ => return Err(OrderError::Needless(whole.state)),
     };
     whole.backed_up_at.take_if(|_| state == State::Pending);
@@ -219,7 +227,7 @@ pub(crate) fn order_rest(
 pub struct Slots(BTreeMap<JobId, u32>);
 
 fn has_slot(task: &Job) -> bool {
-    !task.state.is_final() && (task.active_copy().is_some() || !task.routing.targets.is_empty())
+    !task.state.is_final() && (task.active_attempt().is_some() || !task.routing.targets.is_empty())
 }
 
 impl Slots {
@@ -245,8 +253,8 @@ impl Slots {
         (is_limited && has_turn && task.state == State::Held && task.order.is_none()).then(|| {
             let mut task = task.clone();
             task.routing.targets.clear();
-            for copy in task.copies.iter_mut().filter(|copy| !copy.withdrawn) {
-                copy.unwanted.get_or_insert_with(|| "a held task gives up its turn".to_owned());
+            for attempt in task.attempts.iter_mut().filter(|attempt| !attempt.withdrawn) {
+                attempt.unwanted.get_or_insert_with(|| "a held task gives up its turn".to_owned());
             }
             task
         })

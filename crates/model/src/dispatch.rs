@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::gate::{Entry, Gate};
 use crate::route::{self, Route, RuledOut};
-use crate::{Event, FileName, Job, JobCopy, Problem, Sending, State, Token};
+use crate::{Attempt, Event, FileName, Job, Problem, Sending, State, SubmissionId};
 
 /// The result of a submit. Only one that was never made is sure to have queued nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,11 +29,11 @@ pub enum Submitted {
 
 /// Whether a copy is due on the cluster. Never while an earlier run may still be going.
 pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
-    let makes_way = |copy: &JobCopy| match copy.withdrawn {
-        true => copy.current_claim().is_none() || copy.is_out(),
+    let makes_way = |attempt: &Attempt| match attempt.withdrawn {
+        true => attempt.current_claim().is_none() || attempt.is_out(),
         false => {
-            let leaving = copy.closing || copy.unwanted.is_some() || copy.is_out();
-            job.routing.route == Route::Race && !job.hold && copy.claim.is_none() && !leaving
+            let leaving = attempt.closing || attempt.unwanted.is_some() || attempt.is_out();
+            job.routing.route == Route::Race && !job.hold && attempt.claim.is_none() && !leaving
         }
     };
     job.routing.targets.iter().any(|target| target == cluster)
@@ -41,26 +41,27 @@ pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
         && job.order.is_none()
         && job.backed_up_at.is_none()
         && job.not_before.is_none_or(|time| time <= now)
-        && job.copies.iter().all(makes_way)
+        && job.attempts.iter().all(makes_way)
 }
 
-/// Records the intent to submit `copy`, if it is still due. Returns the `open` that belongs at the
+/// Records the intent to submit `attempt`, if it is still due. Returns the `open` that belongs at the
 /// end of `gate`.
-pub fn intend(job: &mut Job, copy: JobCopy, gate: &Gate, now: Timestamp) -> Option<Entry> {
-    let has_claim = |rival: &JobCopy| rival.token.iter().any(|it| gate.last_claim_of(it).is_some());
-    if !is_due(job, &copy.via, now) || job.live_copies().any(has_claim) {
+pub fn intend(job: &mut Job, attempt: Attempt, gate: &Gate, now: Timestamp) -> Option<Entry> {
+    let has_claim = |rival: &Attempt| rival.token.iter().any(|it| gate.last_claim_of(it).is_some());
+    if !is_due(job, &attempt.submitted_to, now) || job.live_attempts().any(has_claim) {
         return None;
     }
-    job.routing.targets.retain(|target| *target != copy.via);
-    job.obstacle = None;
-    if job.active_copy().is_none() {
-        (job.via, job.cluster) = (copy.via.clone(), copy.via.clone());
-        job.reason = Some(format!("being submitted to {}", job.via));
+    job.routing.targets.retain(|target| *target != attempt.submitted_to);
+    job.dispatch_error = None;
+    if job.active_attempt().is_none() {
+        (job.submitted_to, job.cluster) =
+            (attempt.submitted_to.clone(), attempt.submitted_to.clone());
+        job.reason = Some(format!("being submitted to {}", job.submitted_to));
     }
-    let (cluster, earlier_restarts) = (copy.via.clone(), job.restarts);
-    job.copies.push(JobCopy { cluster, sent_at: now, earlier_restarts, ..copy });
+    let (cluster, earlier_restarts) = (attempt.submitted_to.clone(), job.restarts);
+    job.attempts.push(Attempt { cluster, sent_at: now, earlier_restarts, ..attempt });
     let mut tokens = Vec::new();
-    for live in job.copies.iter_mut().filter(|copy| !copy.withdrawn) {
+    for live in job.attempts.iter_mut().filter(|attempt| !attempt.withdrawn) {
         live.gate_index = gate.0.len();
         tokens.extend(live.token.clone());
     }
@@ -68,26 +69,34 @@ pub fn intend(job: &mut Job, copy: JobCopy, gate: &Gate, now: Timestamp) -> Opti
 }
 
 /// Records the result of a copy's submit.
-pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp) -> Vec<Event> {
-    let alone = job.live_copies().all(|copy| copy.token.as_ref() == Some(token));
-    let Some(copy) = job.copies.iter_mut().find(|copy| copy.token.as_ref() == Some(token)) else {
+pub fn answered(
+    job: &mut Job,
+    token: &SubmissionId,
+    result: &Submitted,
+    now: Timestamp,
+) -> Vec<Event> {
+    let alone = job.live_attempts().all(|attempt| attempt.token.as_ref() == Some(token));
+    let Some(attempt) =
+        job.attempts.iter_mut().find(|attempt| attempt.token.as_ref() == Some(token))
+    else {
         return Vec::new();
     };
-    copy.sent_at = now;
+    attempt.sent_at = now;
     // Its claim can come before its submit returns, and is the better evidence.
-    if copy.sending != Sending::Intended {
+    if attempt.sending != Sending::Intended {
         return Vec::new();
     }
-    let (cluster, wanted) = (copy.via.clone(), !copy.withdrawn && copy.unwanted.is_none());
+    let (cluster, wanted) =
+        (attempt.submitted_to.clone(), !attempt.withdrawn && attempt.unwanted.is_none());
     match result {
         Submitted::Accepted { native_id } => {
-            let task = copy.native_index.map(|index| format!("_{index}")).unwrap_or_default();
-            (copy.sending, copy.last_seen) = (Sending::Accepted, Some(now));
-            copy.native_id = Some(format!("{native_id}{task}"));
-            let event = Event::note(now, format!("accepted as {}", copy.label()));
+            let task = attempt.native_index.map(|index| format!("_{index}")).unwrap_or_default();
+            (attempt.sending, attempt.last_seen) = (Sending::Accepted, Some(now));
+            attempt.native_id = Some(format!("{native_id}{task}"));
+            let event = Event::note(now, format!("accepted as {}", attempt.label()));
             if wanted {
                 job.routing.fallback.clear();
-                job.routing.shunned.retain(|name| *name != cluster);
+                job.routing.deprioritized.retain(|name| *name != cluster);
             }
             if wanted && alone {
                 (job.reason, job.stale) = (Some(format!("queued on {cluster}")), None);
@@ -95,7 +104,7 @@ pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp
             vec![event]
         }
         Submitted::Unknown { why, refusal } => {
-            copy.sending = Sending::Unknown { why: why.clone(), refusal: *refusal };
+            attempt.sending = Sending::Unknown { why: why.clone(), refusal: *refusal };
             let reason = format!("finding out whether {cluster} has it; the submit said: {why}");
             if wanted && alone {
                 job.reason = Some(reason.clone());
@@ -104,14 +113,14 @@ pub fn answered(job: &mut Job, token: &Token, result: &Submitted, now: Timestamp
         }
         Submitted::Rejected(why) | Submitted::Deferred(why) => {
             let for_now = matches!(result, Submitted::Deferred(_));
-            copy.sending = Sending::Refused { why: why.clone(), for_now };
+            attempt.sending = Sending::Refused { why: why.clone(), for_now };
             if wanted && alone {
                 job.reason = Some(format!("{cluster} did not take it: {why}"));
             }
             Vec::new()
         }
         Submitted::NotSent(why) | Submitted::Postponed(why) => {
-            job.copies.retain(|copy| copy.token.as_ref() != Some(token));
+            job.attempts.retain(|attempt| attempt.token.as_ref() != Some(token));
             match result {
                 _ if !wanted => Vec::new(),
                 Submitted::Postponed(_) => deferred(job, &cluster, why, now),
@@ -143,24 +152,24 @@ pub fn unreached(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec
 
 fn hindered(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
     let events = put_off(job, cluster, why, now);
-    job.obstacle = is_out_of_choices(job).then(|| why.to_owned());
+    job.dispatch_error = is_out_of_choices(job).then(|| why.to_owned());
     events
 }
 
 fn is_out_of_choices(job: &Job) -> bool {
-    job.routing.candidates.iter().all(|name| job.routing.shunned.contains(name))
+    job.routing.candidates.iter().all(|name| job.routing.deprioritized.contains(name))
 }
 
 fn put_off(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
-    let is_news = !job.routing.shunned.iter().any(|name| name == cluster);
+    let is_news = !job.routing.deprioritized.iter().any(|name| name == cluster);
     job.routing.targets.retain(|target| target != cluster);
-    job.routing.shun(cluster);
+    job.routing.deprioritize(cluster);
     // Where there is another cluster to try, that is done at once.
-    if is_out_of_choices(job) || job.active_copy().is_some() {
-        job.setbacks = job.setbacks.max(1);
+    if is_out_of_choices(job) || job.active_attempt().is_some() {
+        job.dispatch_retries = job.dispatch_retries.max(1);
         back_off(job, now);
     }
-    if job.active_copy().is_none() {
+    if job.active_attempt().is_none() {
         job.reason = Some(why.to_owned());
     }
     is_news.then(|| Event::note(now, why)).into_iter().collect()
@@ -182,13 +191,15 @@ pub fn relocate(job: &mut Job, dir: &str, host: Option<String>) {
 /// Ends a job that could not be placed while its submitter still waits to hear, who then gets an
 /// error and no id. Returns the cause, if that is so.
 pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)> {
-    let turned = match (job.obstacle.clone(), &job.routing.ruled_out[..]) {
+    let turned = match (job.dispatch_error.clone(), &job.routing.ruled_out[..]) {
         (_, [only]) if job.rejected && only.asks.is_none() => {
             let message = format!("{} {}", only.cluster, only.why);
             (Problem::new(message, only.hint.clone().unwrap_or_default()), Vec::new())
         }
         (_, ruled_out) if job.rejected => (route::refusal(ruled_out), Vec::new()),
-        (Some(why), _) if job.copies.iter().all(|copy| copy.withdrawn && copy.is_refused()) => {
+        (Some(why), _)
+            if job.attempts.iter().all(|attempt| attempt.withdrawn && attempt.is_refused()) =>
+        {
             let hint = "check that it is there, with its space and permissions; nothing was queued";
             (
                 Problem::new(&why, hint),
@@ -205,7 +216,7 @@ pub(crate) const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_secs(1 
 
 /// The first retry is at once; the wait then doubles, up to about four minutes.
 pub(crate) fn back_off(job: &mut Job, now: Timestamp) {
-    let seconds = (1_i64 << job.setbacks.min(8)) - 1;
-    job.setbacks = job.setbacks.saturating_add(1);
+    let seconds = (1_i64 << job.dispatch_retries.min(8)) - 1;
+    job.dispatch_retries = job.dispatch_retries.saturating_add(1);
     job.not_before = now.checked_add(SignedDuration::from_secs(seconds)).ok();
 }

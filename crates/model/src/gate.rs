@@ -11,7 +11,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Receipt, Token};
+use crate::{Receipt, SubmissionId};
 
 /// A wrapper's exit code when the gate does not let it through. Grid Engine acts on 99 and 100.
 pub const EXIT_REFUSED: i32 = 75;
@@ -23,7 +23,7 @@ pub const EXIT_NO_FILES: i32 = 117;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    Open(Vec<Token>),
+    Open(Vec<SubmissionId>),
     Claim(Claim),
     /// Also what an entry that cannot be read counts as: no wrapper goes past either.
     Shut,
@@ -31,7 +31,7 @@ pub enum Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
-    pub token: Token,
+    pub token: SubmissionId,
     pub native_id: String,
     pub restart: u32,
     pub at: Timestamp,
@@ -40,10 +40,10 @@ pub struct Claim {
 
 impl Entry {
     /// The entry's text, with the nonce by which its writer knows it again.
-    pub fn to_text(&self, nonce: &Token) -> String {
+    pub fn to_text(&self, nonce: &SubmissionId) -> String {
         match self {
             Self::Open(tokens) => {
-                let tokens: Vec<String> = tokens.iter().map(Token::to_string).collect();
+                let tokens: Vec<String> = tokens.iter().map(SubmissionId::to_string).collect();
                 format!("open:{}:{nonce}", tokens.join(","))
             }
             Self::Claim(Claim { token, native_id, restart, at, host }) => {
@@ -56,12 +56,12 @@ impl Entry {
     pub fn from_text(text: &str) -> Self {
         let read = || match text.split(':').collect::<Vec<_>>()[..] {
             ["open", tokens, _] => {
-                Some(Self::Open(tokens.split(',').map(Token::parse).collect::<Option<_>>()?))
+                Some(Self::Open(tokens.split(',').map(SubmissionId::parse).collect::<Option<_>>()?))
             }
             // A PBS id can end in its server's port.
             ["claim", token, ref native_id @ .., restart, at, host, _] => {
                 Some(Self::Claim(Claim {
-                    token: Token::parse(token)?,
+                    token: SubmissionId::parse(token)?,
                     native_id: native_id.join(":"),
                     restart: restart.parse().ok()?,
                     at: Timestamp::from_second(at.parse().ok()?).ok()?,
@@ -93,12 +93,12 @@ impl Gate {
     }
 
     /// Whether any `open` names the copy.
-    pub fn names(&self, token: &Token) -> bool {
+    pub fn names(&self, token: &SubmissionId) -> bool {
         self.0.iter().any(|entry| matches!(entry, Entry::Open(open) if open.contains(token)))
     }
 
     /// The copy's latest claim, and its index, which names its receipt.
-    pub fn last_claim_of(&self, token: &Token) -> Option<(usize, &Claim)> {
+    pub fn last_claim_of(&self, token: &SubmissionId) -> Option<(usize, &Claim)> {
         self.0.iter().enumerate().rev().find_map(|(index, entry)| match entry {
             Entry::Claim(claim) if claim.token == *token => Some((index, claim)),
             _ => None,
@@ -106,7 +106,7 @@ impl Gate {
     }
 
     /// Whether the copy is kept out for good, while its rivals may still come through.
-    pub fn has_passed_over(&self, token: &Token, index: usize) -> bool {
+    pub fn has_passed_over(&self, token: &SubmissionId, index: usize) -> bool {
         let without_it = matches!(self.0.last(), Some(Entry::Open(open)) if !open.contains(token));
         self.is_shut_from(index) || (self.0.len() > index && without_it)
     }
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn claim_keeps_a_native_id_that_ends_in_a_port() {
-        let token = Token::from_random(u128::MAX);
+        let token = SubmissionId::from_random(u128::MAX);
         let (native_id, host) = ("7.pbs1:15001".to_owned(), "n1".to_owned());
         let at = Timestamp::UNIX_EPOCH;
         let claim = Entry::Claim(Claim { token: token.clone(), native_id, restart: 2, at, host });

@@ -19,9 +19,9 @@ impl fmt::Display for JobId {
 
 /// 96 random bits in hex. One tells each copy from every other job that has had its native id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Token(String);
+pub struct SubmissionId(String);
 
-impl Token {
+impl SubmissionId {
     const DIGITS: usize = 24;
 
     pub fn from_random(bits: u128) -> Self {
@@ -52,7 +52,7 @@ impl Token {
     }
 }
 
-impl fmt::Display for Token {
+impl fmt::Display for SubmissionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
@@ -105,10 +105,10 @@ mod tests {
 
     #[test]
     fn token_is_found_only_in_a_log_name() {
-        let token = Token::from_random(u128::MAX / 7);
+        let token = SubmissionId::from_random(u128::MAX / 7);
         let line = format!("sbatch --output=/a/copy-cat/{} --hold", token.log_name());
-        assert_eq!(Token::find_in(&line), Some(token.clone()));
-        assert_eq!(Token::find_in(&format!("/a/{token}.log")), None);
+        assert_eq!(SubmissionId::find_in(&line), Some(token.clone()));
+        assert_eq!(SubmissionId::find_in(&format!("/a/{token}.log")), None);
     }
 
     #[test]

@@ -6,12 +6,13 @@ use serde::{Deserialize, Serialize};
 use crate::array::Array;
 use crate::dependency::Dependency;
 use crate::gate::Claim;
-use crate::order::{Order, Verb};
+use crate::order::{JobAction, Order};
 use crate::preemption::Interruption;
 use crate::route::Routing;
 use crate::scope::Bar;
 use crate::{
-    FileName, Hindrance, JobId, NativeState, Particulars, Record, State, TimeLimit, Token,
+    FileName, JobId, NativeState, Particulars, PendingReason, Record, State, SubmissionId,
+    TimeLimit,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +26,8 @@ pub struct Job {
     pub app: Option<String>,
     pub owner: Owner,
     /// The cluster whose reconciler follows it: that of its copy, when it has just one.
-    pub via: String,
+    #[serde(rename = "via")]
+    pub submitted_to: String,
     /// The cluster that has it or is to get it. Empty while that is open.
     pub cluster: String,
     pub state: State,
@@ -78,9 +80,11 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order_dropped: Option<String>,
     /// Why the last try at making a copy failed before anything was sent.
-    pub obstacle: Option<String>,
+    #[serde(rename = "obstacle")]
+    pub dispatch_error: Option<String>,
     /// Tries at placing it that have come to nothing since it was submitted or requeued.
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub dispatch_retries: u32,
     /// How often it was submitted again to its last cluster after a launch that never reached its script.
     #[serde(skip_serializing_if = "is_zero")]
     pub relaunches: u32,
@@ -90,7 +94,8 @@ pub struct Job {
     #[serde(skip_serializing_if = "is_zero")]
     pub extra_weight: u32,
     /// Oldest first. Only a race has several that are not withdrawn.
-    pub copies: Vec<JobCopy>,
+    #[serde(rename = "copies")]
+    pub attempts: Vec<Attempt>,
     /// When the backup that it was restored from was taken, while it may have run since.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backed_up_at: Option<Timestamp>,
@@ -152,12 +157,13 @@ pub struct Spool {
 /// One native job.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct JobCopy {
+pub struct Attempt {
     /// Absent for an adopted job.
-    pub token: Option<Token>,
+    pub token: Option<SubmissionId>,
     /// The cluster that it was sent to or found on.
-    pub via: String,
-    /// The cluster that has it: `via`, or the sibling that took it.
+    #[serde(rename = "via")]
+    pub submitted_to: String,
+    /// The cluster that has it: `submitted_to`, or the sibling that took it.
     pub cluster: String,
     /// The clusters that may start it. Only a native federation gives it several.
     pub reach: Vec<String>,
@@ -168,9 +174,11 @@ pub struct JobCopy {
     /// Its cluster's host, if that is reached by SSH.
     pub host: Option<String>,
     /// Where it runs instead, if that host does not have the job's working directory.
-    pub stand_in: Option<String>,
+    #[serde(rename = "stand_in")]
+    pub remote_workdir: Option<String>,
     /// The copying back of the files of its latest run.
-    pub returned: Option<Returned>,
+    #[serde(rename = "returned")]
+    pub stage_out: Option<StageOut>,
     /// The member that started its latest run.
     pub ran_on: Option<String>,
     pub native_id: Option<String>,
@@ -178,7 +186,8 @@ pub struct JobCopy {
     pub native_index: Option<u32>,
     pub native_submit: Option<Timestamp>,
     pub native_state: Option<NativeState>,
-    pub hindrance: Hindrance,
+    #[serde(rename = "hindrance")]
+    pub pending_reason: PendingReason,
     /// See [`crate::Row::may_exit_on_cancel`].
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub may_exit_on_cancel: bool,
@@ -218,7 +227,8 @@ pub struct JobCopy {
     /// Why it is to be withdrawn, unless it starts first.
     pub unwanted: Option<String>,
     /// Its cluster launched it, and failed before the gate.
-    pub false_start: bool,
+    #[serde(rename = "false_start")]
+    pub launch_failed: bool,
     /// Its controller has forgotten that it ran, so the scheduler's word is not about the run.
     pub run_forgotten: bool,
     /// What its controller has forgotten is the cancel that ended the run, which the log still shows.
@@ -245,7 +255,7 @@ pub struct JobCopy {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Returned {
+pub struct StageOut {
     /// The run, by the restart count of its claim.
     pub restart: u32,
     /// Why files were not copied.
@@ -322,8 +332,11 @@ impl Event {
 impl Job {
     /// The clusters whose tasks may have work with it, some of them more than once.
     pub fn clusters(&self) -> impl Iterator<Item = &String> {
-        let routed = self.routing.targets.iter().chain(&self.routing.shunned);
-        [&self.via].into_iter().chain(self.copies.iter().map(|copy| &copy.via)).chain(routed)
+        let routed = self.routing.targets.iter().chain(&self.routing.deprioritized);
+        [&self.submitted_to]
+            .into_iter()
+            .chain(self.attempts.iter().map(|attempt| &attempt.submitted_to))
+            .chain(routed)
     }
 
     pub fn is_adopted(&self) -> bool {
@@ -338,23 +351,23 @@ impl Job {
     }
 
     /// Whether files have to come back from this copy's cluster after a run.
-    pub(crate) fn copies_back_from(&self, copy: &JobCopy) -> bool {
-        !self.copy_out.is_empty() && self.routing.abroad.contains(&copy.via)
+    pub(crate) fn copies_back_from(&self, attempt: &Attempt) -> bool {
+        !self.copy_out.is_empty() && self.routing.needs_staging.contains(&attempt.submitted_to)
     }
 
     /// The copy that stands for the job, if there is one.
-    pub fn active_copy(&self) -> Option<&JobCopy> {
-        self.live_copies().next_back()
+    pub fn active_attempt(&self) -> Option<&Attempt> {
+        self.live_attempts().next_back()
     }
 
     /// The copies that the gate may still let through.
-    pub fn live_copies(&self) -> impl DoubleEndedIterator<Item = &JobCopy> {
-        self.copies.iter().filter(|copy| !copy.withdrawn)
+    pub fn live_attempts(&self) -> impl DoubleEndedIterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| !attempt.withdrawn)
     }
 
     /// The copy that stands for the job, or that last did if the job has ended.
-    pub fn main_copy(&self) -> Option<&JobCopy> {
-        self.active_copy().or(self.copies.last().filter(|_| self.state.is_final()))
+    pub fn main_attempt(&self) -> Option<&Attempt> {
+        self.active_attempt().or(self.attempts.last().filter(|_| self.state.is_final()))
     }
 
     /// The partitions that it asked for, by the user's names, less those that its scheduler has since
@@ -365,8 +378,8 @@ impl Job {
         }
         let asked = names(self.routing.resources.partition.as_ref());
         let listed = names(self.placement.partition.as_ref());
-        let copy = self.main_copy().filter(|copy| copy.native_state.is_some());
-        let sent = names(copy.and_then(|copy| copy.partition.as_ref()));
+        let attempt = self.main_attempt().filter(|attempt| attempt.native_state.is_some());
+        let sent = names(attempt.and_then(|attempt| attempt.partition.as_ref()));
         let is_kept = |&(index, _): &(usize, &str)| match sent.len() == asked.len() {
             true => sent.get(index).is_some_and(|name| listed.contains(name)),
             false => sent.iter().any(|name| listed.contains(name)),
@@ -390,16 +403,20 @@ impl Job {
     }
 
     pub fn native_id(&self) -> Option<&str> {
-        self.main_copy()?.native_id.as_deref()
+        self.main_attempt()?.native_id.as_deref()
     }
 
-    pub fn ordered(&self) -> Option<Verb> {
+    pub fn ordered(&self) -> Option<JobAction> {
         self.order.as_ref().map(|order| order.verb)
     }
 
     /// The short name of the host that its latest run started on.
     pub fn host(&self) -> Option<&str> {
-        self.copies.iter().rev().find_map(|copy| copy.claim.as_ref()).map(|c| c.host.as_str())
+        self.attempts
+            .iter()
+            .rev()
+            .find_map(|attempt| attempt.claim.as_ref())
+            .map(|c| c.host.as_str())
     }
 
     /// Its state, or for an array that of the tasks which have no record.
@@ -440,7 +457,7 @@ impl Job {
     }
 }
 
-impl JobCopy {
+impl Attempt {
     /// Whom its cluster knows it by, given the job's owner.
     pub fn account<'a>(&'a self, owner: &'a Owner) -> &'a Owner {
         self.account.as_ref().unwrap_or(owner)
@@ -450,7 +467,7 @@ impl JobCopy {
     pub fn path_there(&self, job: &Job, path: &str) -> String {
         let within = path.strip_prefix(&format!("{}/", job.workdir.trim_end_matches('/')));
         let in_spool = job.spool.as_ref().is_some_and(|spool| path.starts_with(&spool.dir));
-        match self.stand_in.as_ref().zip(within).filter(|_| !in_spool) {
+        match self.remote_workdir.as_ref().zip(within).filter(|_| !in_spool) {
             Some((dir, rest)) => format!("{dir}/{rest}"),
             None => path.to_owned(),
         }

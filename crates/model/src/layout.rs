@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Gres;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Layout {
+pub struct ClusterLayout {
     pub nodes: Vec<Node>,
     pub partitions: Vec<Partition>,
     pub maintenance: Vec<Maintenance>,
@@ -42,7 +42,7 @@ pub struct Partition {
     pub max_minutes: Option<u32>,
     pub default_minutes: Option<u32>,
     pub max_nodes: Option<u32>,
-    /// Places in [`Layout::nodes`].
+    /// Places in [`ClusterLayout::nodes`].
     pub nodes: Vec<usize>,
     /// It has nodes that were not listed, so that its hardware proves nothing.
     pub has_unlisted_nodes: bool,
@@ -53,11 +53,11 @@ pub struct Partition {
 pub struct Maintenance {
     pub start: Timestamp,
     pub end: Timestamp,
-    /// Places in [`Layout::nodes`], ascending.
+    /// Places in [`ClusterLayout::nodes`], ascending.
     pub nodes: Vec<usize>,
 }
 
-impl Layout {
+impl ClusterLayout {
     pub fn nodes_of<'a>(
         &'a self,
         partition: &'a Partition,

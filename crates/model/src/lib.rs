@@ -38,14 +38,14 @@ pub mod text;
 pub mod trend;
 
 pub use bytes::Bytes;
-pub use ids::{JobId, JobRef, JobRefError, Token};
+pub use ids::{JobId, JobRef, JobRefError, SubmissionId};
 pub use indices::{Indices, IndicesError};
 pub use job::{
-    ControllerStarts, Event, Job, JobCopy, Owner, Placement, Returned, Sending, Spool,
+    Attempt, ControllerStarts, Event, Job, Owner, Placement, Sending, Spool, StageOut,
     WatchedRequeue,
 };
-pub use listing::{Ending, Hindrance, Listing, NativeState, Poll, Record, Row};
-pub use locate::{Seen, Sighting, locate};
+pub use listing::{Ending, Listing, NativeState, PendingReason, Poll, Record, Row};
+pub use locate::{Observation, Seen, locate};
 pub use particulars::{Particular, Particulars};
 pub use problem::Problem;
 pub use receipt::Receipt;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use crate::layout::{Layout, Partition};
-use crate::{Hindrance, NativeState, Row};
+use crate::layout::{ClusterLayout, Partition};
+use crate::{NativeState, PendingReason, Row};
 
 /// One term of a priority.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +42,11 @@ pub struct Place<'a> {
 
 /// First to last. Held jobs have no place, and nor have those of a scheduler that gives no priority.
 /// A job's score, where it has one, is newer than its row and tells its partitions apart.
-pub fn order<'a>(rows: &'a [Row], layout: &'a Layout, scores: &'a [Score]) -> Vec<Place<'a>> {
+pub fn order<'a>(
+    rows: &'a [Row],
+    layout: &'a ClusterLayout,
+    scores: &'a [Score],
+) -> Vec<Place<'a>> {
     let scores: HashMap<_, _> =
         scores.iter().map(|it| ((&*it.native_id, &*it.partition), it)).collect();
     let place = |row: &'a Row| {
@@ -72,7 +76,7 @@ pub fn order<'a>(rows: &'a [Row], layout: &'a Layout, scores: &'a [Score]) -> Ve
         let id = row.native_id.split('_').next().and_then(|id| id.parse::<u64>().ok());
         (Reverse((partition.tier, *priority)), row.submitted_at, id, row.array_index)
     });
-    let in_line = places.iter_mut().filter(|it| it.row.hindrance == Hindrance::Line);
+    let in_line = places.iter_mut().filter(|it| it.row.pending_reason == PendingReason::Line);
     in_line.zip(1..).for_each(|(place, number)| place.number = Some(number));
     places
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
 use crate::tasks::{LeftOut, task_of};
-use crate::{FileName, JobCopy, Owner, Particulars, Placement, State, Token};
+use crate::{Attempt, FileName, Owner, Particulars, Placement, State, SubmissionId};
 
 /// How a scheduler says that a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,7 +114,7 @@ impl Record {
 /// What keeps a job waiting, as far as routing cares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Hindrance {
+pub enum PendingReason {
     /// It waits its turn for nodes.
     #[default]
     Line,
@@ -133,13 +133,13 @@ pub enum Hindrance {
 pub struct Row {
     pub native_id: String,
     pub array_index: Option<u32>,
-    pub token: Option<Token>,
+    pub token: Option<SubmissionId>,
     pub owner: Owner,
     pub name: String,
     pub comment: Option<String>,
     pub state: NativeState,
     pub reason: Option<String>,
-    pub hindrance: Hindrance,
+    pub pending_reason: PendingReason,
     /// Among the waiting jobs of one tier, the highest goes first.
     pub priority: Option<u32>,
     /// The job that last preempted it, if the scheduler says.
@@ -194,22 +194,22 @@ impl Row {
     }
 
     /// Whether this row is the copy. A native id alone proves nothing: ids wrap and are reissued.
-    fn is(&self, copy: &JobCopy) -> bool {
-        let same_token = copy.token.is_some() && self.token == copy.token;
-        let same_submit = copy.native_submit == Some(self.submitted_at);
+    fn is(&self, attempt: &Attempt) -> bool {
+        let same_token = attempt.token.is_some() && self.token == attempt.token;
+        let same_submit = attempt.native_submit == Some(self.submitted_at);
         // A requeue renews the submit time, which Slurm does some time after it counts the restart.
-        let is_requeued = self.restarts > 0 && self.restarts >= copy.restarts;
-        match &copy.native_id {
+        let is_requeued = self.restarts > 0 && self.restarts >= attempt.restarts;
+        match &attempt.native_id {
             known if known.as_ref() != Some(&self.native_id) => false,
             // Its owner can point a job's output elsewhere, which drops the token.
-            _ if copy.token.is_some() && self.token.is_none() => {
-                same_submit || (is_requeued && copy.is_listed_without_token)
+            _ if attempt.token.is_some() && self.token.is_none() => {
+                same_submit || (is_requeued && attempt.is_listed_without_token)
             }
-            _ if copy.token.is_some() => same_token,
+            _ if attempt.token.is_some() => same_token,
             // A sibling stamps its own submit time, but its ids are the origin's.
-            _ if self.from_sibling => self.origin.as_ref() == copy.members.first(),
-            _ if self.restamped => copy.native_submit <= Some(self.submitted_at),
-            _ => same_submit || copy.native_submit.is_none() || is_requeued,
+            _ if self.from_sibling => self.origin.as_ref() == attempt.members.first(),
+            _ if self.restamped => attempt.native_submit <= Some(self.submitted_at),
+            _ => same_submit || attempt.native_submit.is_none() || is_requeued,
         }
     }
 }
@@ -230,9 +230,9 @@ pub struct Listing {
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another's token, so there may be several.
-    by_token: HashMap<(Token, Option<u32>), Vec<usize>>,
+    by_token: HashMap<(SubmissionId, Option<u32>), Vec<usize>>,
     /// For each token, a row of each account that has a job with it.
-    submits: HashMap<Token, Vec<usize>>,
+    submits: HashMap<SubmissionId, Vec<usize>>,
     arrays: HashMap<String, usize>,
 }
 
@@ -276,32 +276,33 @@ impl Listing {
     }
 
     /// Whether any job is listed under the copy's native id, or under that of its array.
-    pub(crate) fn has_id_of(&self, copy: &JobCopy) -> bool {
-        let id = copy.native_id.as_deref().map(|id| array_of(id).unwrap_or(id));
+    pub(crate) fn has_id_of(&self, attempt: &Attempt) -> bool {
+        let id = attempt.native_id.as_deref().map(|id| array_of(id).unwrap_or(id));
         id.is_some_and(|id| self.by_id.contains_key(id) || self.arrays.contains_key(id))
     }
 
     /// Whether the copy is a task of an array that is listed, if only as a record with no tasks left.
-    pub(crate) fn has_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
-        self.has_task_beside(copy, owner) || self.has_emptied_array_of(copy, owner)
+    pub(crate) fn has_array_of(&self, attempt: &Attempt, owner: &Owner) -> bool {
+        self.has_task_beside(attempt, owner) || self.has_emptied_array_of(attempt, owner)
     }
 
-    fn has_task_beside(&self, copy: &JobCopy, owner: &Owner) -> bool {
+    fn has_task_beside(&self, attempt: &Attempt, owner: &Owner) -> bool {
         // The array's id may have gone to another array, and its token cannot have.
-        if let Some(token) = &copy.token {
+        if let Some(token) = &attempt.token {
             let mut rows = self.submits.get(token).into_iter().flatten();
-            return copy.native_index.is_some()
-                && rows.any(|index| self.row_of(*index, copy.account(owner)).is_some());
+            return attempt.native_index.is_some()
+                && rows.any(|index| self.row_of(*index, attempt.account(owner)).is_some());
         }
-        let task = copy.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
-        task.is_some_and(|index| self.row_of(*index, copy.account(owner)).is_some())
+        let task =
+            attempt.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
+        task.is_some_and(|index| self.row_of(*index, attempt.account(owner)).is_some())
     }
 
     /// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD` does,
     /// Slurm lists what is left as one cancelled job under the array's bare id.
-    fn has_emptied_array_of(&self, copy: &JobCopy, owner: &Owner) -> bool {
-        let Some((array, _)) = copy.native_id.as_deref().and_then(task_of) else { return false };
-        let whole = JobCopy { native_id: Some(array), ..copy.clone() };
+    fn has_emptied_array_of(&self, attempt: &Attempt, owner: &Owner) -> bool {
+        let Some((array, _)) = attempt.native_id.as_deref().and_then(task_of) else { return false };
+        let whole = Attempt { native_id: Some(array), ..attempt.clone() };
         self.find(&whole, owner).is_some_and(Row::was_cancelled_unstarted)
     }
 
@@ -309,14 +310,14 @@ impl Listing {
         &self.rows
     }
 
-    pub fn find(&self, copy: &JobCopy, owner: &Owner) -> Option<&Row> {
-        let row = |index: &usize| self.row_of(*index, copy.account(owner));
-        let by_id = copy.native_id.as_ref().and_then(|id| self.by_id.get(id)).and_then(row);
+    pub fn find(&self, attempt: &Attempt, owner: &Owner) -> Option<&Row> {
+        let row = |index: &usize| self.row_of(*index, attempt.account(owner));
+        let by_id = attempt.native_id.as_ref().and_then(|id| self.by_id.get(id)).and_then(row);
         // Until a listing or a claim has borne it out, the id is only what a submit printed.
-        let unproven = copy.native_state.is_none() && copy.claim.is_none();
-        by_id.filter(|row| row.is(copy)).or_else(|| {
-            let token = copy.token.clone().filter(|_| unproven)?;
-            self.by_token.get(&(token, copy.native_index))?.iter().rev().find_map(row)
+        let unproven = attempt.native_state.is_none() && attempt.claim.is_none();
+        by_id.filter(|row| row.is(attempt)).or_else(|| {
+            let token = attempt.token.clone().filter(|_| unproven)?;
+            self.by_token.get(&(token, attempt.native_index))?.iter().rev().find_map(row)
         })
     }
 }

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 
 use crate::tasks::LISTED;
-use crate::{JobCopy, NativeState, Owner, Poll, Row};
+use crate::{Attempt, NativeState, Owner, Poll, Row};
 
 /// The three things that polls can say of a copy.
 #[derive(Clone, Debug)]
-pub enum Sighting<'a> {
+pub enum Observation<'a> {
     Seen(Seen<'a>),
     /// Every scheduler that could hold it answered in full without it.
     Absent {
@@ -46,36 +46,36 @@ fn rank(row: &Row) -> (u32, u8) {
 
 /// `poll` gives the latest poll of a scheduler by its own name.
 pub fn locate<'a>(
-    copy: &'a JobCopy,
+    attempt: &'a Attempt,
     owner: &Owner,
     poll: impl Fn(&str) -> &'a Poll,
-) -> Sighting<'a> {
+) -> Observation<'a> {
     let mut best: Option<Seen<'a>> = None;
     let mut live_on = Vec::new();
-    let mut holder = copy.ran_on.as_deref();
+    let mut holder = attempt.ran_on.as_deref();
     let mut answered = Vec::new();
     let (mut array_listed, mut id_reused) = (false, false);
     let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
 
-    let mut members: Vec<&str> = copy.members.iter().map(String::as_str).collect();
+    let mut members: Vec<&str> = attempt.members.iter().map(String::as_str).collect();
     let mut asked = 0;
     while let Some(&member) = members.get(asked) {
         asked += 1;
         let listing = match poll(member) {
-            Poll::Answered(listing) if listing.asked_at >= copy.sent_at => listing,
+            Poll::Answered(listing) if listing.asked_at >= attempt.sent_at => listing,
             Poll::Answered(_) | Poll::NotAsked => {
                 unsure.push((member, None));
                 continue;
             }
             Poll::Silent(why) => {
                 // A lone scheduler's own name, such as a cell's "default", may mean nothing to a user.
-                let name = if members.len() == 1 { &copy.via } else { member };
+                let name = if members.len() == 1 { &attempt.submitted_to } else { member };
                 unsure.push((member, Some(format!("{name} is not answering: {why}"))));
                 continue;
             }
         };
         let asked_at = listing.asked_at;
-        match listing.find(copy, owner) {
+        match listing.find(attempt, owner) {
             Some(row) if row.state == NativeState::Elsewhere => {
                 if let [taker] = &row.active[..] {
                     holder = Some(taker);
@@ -97,20 +97,20 @@ pub fn locate<'a>(
                 }
             }
             None if let Some(why) =
-                copy.native_id.as_ref().and_then(|id| listing.doubts.get(id)) =>
+                attempt.native_id.as_ref().and_then(|id| listing.doubts.get(id)) =>
             {
                 unsure.push((member, why.clone()));
             }
-            None if copy.native_id.as_ref().is_some_and(|id| listing.left_out.has(id)) => {
+            None if attempt.native_id.as_ref().is_some_and(|id| listing.left_out.has(id)) => {
                 let why =
                     format!("only the first {LISTED} waiting tasks of its array are followed");
                 unsure.push((member, Some(why)));
             }
             None if listing.complete => {
-                array_listed |= listing.has_array_of(copy, owner);
+                array_listed |= listing.has_array_of(attempt, owner);
                 // Members of a federation share their ids, which only the origin gives out.
-                id_reused |=
-                    listing.has_id_of(copy) && copy.members.first().is_some_and(|it| it == member);
+                id_reused |= listing.has_id_of(attempt)
+                    && attempt.members.first().is_some_and(|it| it == member);
                 answered.push((member, asked_at));
             }
             None => {
@@ -122,28 +122,28 @@ pub fn locate<'a>(
 
     let doubt = |about: &dyn Fn(&str) -> bool| {
         let whys = unsure.iter().filter(|(member, _)| about(member)).map(|(_, why)| why.clone());
-        whys.max().map(Sighting::CouldNotTell)
+        whys.max().map(Observation::CouldNotTell)
     };
     if let Some(seen) = best {
         // While the member that took the job is silent, only news of a later run overrules it.
-        let overruled = seen.row.restarts > copy.restarts || rank(seen.row).1 >= 2;
+        let overruled = seen.row.restarts > attempt.restarts || rank(seen.row).1 >= 2;
         // A cancel at one member can leave the job waiting at another, which is about to be asked.
         if rank(seen.row).1 == 0 && unsure.iter().any(|(_, why)| why.is_none()) {
-            return Sighting::CouldNotTell(None);
+            return Observation::CouldNotTell(None);
         }
         return doubt(&|member| Some(member) == holder && !overruled)
-            .unwrap_or(Sighting::Seen(Seen { live_on, ..seen }));
+            .unwrap_or(Observation::Seen(Seen { live_on, ..seen }));
     }
     // A requeue goes back through the origin, so its word is needed beside the holder's.
-    let origin = copy.members.first().map(String::as_str);
+    let origin = attempt.members.first().map(String::as_str);
     let matters = |member: &str| holder.is_none() || [holder, origin].contains(&Some(member));
     let times = || answered.iter().filter(|(member, _)| matters(member)).map(|(_, at)| *at);
     match (doubt(&matters), times().min().zip(times().max())) {
         (Some(doubt), _) => doubt,
         (None, Some((oldest, newest))) => {
-            Sighting::Absent { oldest, newest, array_listed, id_reused }
+            Observation::Absent { oldest, newest, array_listed, id_reused }
         }
-        (None, None) => Sighting::CouldNotTell(None),
+        (None, None) => Observation::CouldNotTell(None),
     }
 }
 
@@ -157,13 +157,13 @@ mod tests {
     #[test]
     fn cancel_of_a_waiting_job_at_one_member_counts_only_once_the_others_have_been_asked() {
         let members = vec!["beta".to_owned(), "gamma".to_owned()];
-        let copy = JobCopy { native_id: Some("7".into()), members, ..JobCopy::default() };
+        let attempt = Attempt { native_id: Some("7".into()), members, ..Attempt::default() };
         let poll = |rows| Poll::Answered(Arc::new(Listing::new(Timestamp::UNIX_EPOCH, rows, true)));
         let state = NativeState::Ended(Ending::Cancelled);
         let beta = poll(vec![Row { native_id: "7".into(), state, ..Row::default() }]);
         let is_seen = |gamma: &Poll| {
             let poll = |member: &str| if member == "beta" { &beta } else { gamma };
-            matches!(locate(&copy, &Owner::default(), poll), Sighting::Seen(_))
+            matches!(locate(&attempt, &Owner::default(), poll), Observation::Seen(_))
         };
         assert!(!is_seen(&Poll::NotAsked));
         assert!(is_seen(&poll(Vec::new())));

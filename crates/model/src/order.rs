@@ -6,18 +6,18 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::advance::Instruction;
-use crate::{Event, Hindrance, Job, State, array};
+use crate::{Event, Job, PendingReason, State, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verb {
+pub enum JobAction {
     Cancel,
     Hold,
     Release,
     Requeue,
 }
 
-impl fmt::Display for Verb {
+impl fmt::Display for JobAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Cancel => "cancel",
@@ -40,17 +40,19 @@ pub enum Condition {
 impl Condition {
     /// The condition for a job in `state` that was chosen by a filter for `states`. A hold or a
     /// release needs none, since neither ends a run.
-    pub fn of(verb: Verb, state: State, states: &[State]) -> Option<Self> {
+    pub fn of(verb: JobAction, state: State, states: &[State]) -> Option<Self> {
         match (verb, state) {
-            (Verb::Cancel, State::Pending | State::Held) if !states.contains(&State::Running) => {
+            (JobAction::Cancel, State::Pending | State::Held)
+                if !states.contains(&State::Running) =>
+            {
                 Some(Self::Waiting)
             }
-            (Verb::Cancel, State::Running | State::Suspended)
+            (JobAction::Cancel, State::Running | State::Suspended)
                 if !states.contains(&State::Pending) =>
             {
                 Some(Self::Running)
             }
-            (Verb::Requeue, State::Running | State::Suspended)
+            (JobAction::Requeue, State::Running | State::Suspended)
                 if !states.iter().any(|state| state.is_final()) =>
             {
                 Some(Self::Running)
@@ -62,7 +64,7 @@ impl Condition {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
-    pub verb: Verb,
+    pub verb: JobAction,
     pub by: String,
     pub at: Timestamp,
     /// The job's restarts when the order was given, by which a requeue is known to have happened.
@@ -107,14 +109,19 @@ pub enum OrderError {
 }
 
 /// Records an order.
-pub fn give(job: &mut Job, verb: Verb, by: &str, now: Timestamp) -> Result<Vec<Event>, OrderError> {
+pub fn give(
+    job: &mut Job,
+    verb: JobAction,
+    by: &str,
+    now: Timestamp,
+) -> Result<Vec<Event>, OrderError> {
     give_if(job, verb, None, by, now)
 }
 
 /// Records an order that may depend on a condition.
 pub fn give_if(
     job: &mut Job,
-    verb: Verb,
+    verb: JobAction,
     only_if: Option<Condition>,
     by: &str,
     now: Timestamp,
@@ -124,27 +131,29 @@ pub fn give_if(
     }
     let state = job.state;
     match verb {
-        Verb::Cancel if state.is_final() => return Err(OrderError::Needless(state)),
-        Verb::Cancel => {}
-        _ if job.ordered() == Some(Verb::Cancel) && !state.is_final() => {
+        JobAction::Cancel if state.is_final() => return Err(OrderError::Needless(state)),
+        JobAction::Cancel => {}
+        _ if job.ordered() == Some(JobAction::Cancel) && !state.is_final() => {
             return Err(OrderError::BeingCancelled);
         }
-        Verb::Hold | Verb::Release if !state.is_waiting() => {
+        JobAction::Hold | JobAction::Release if !state.is_waiting() => {
             return Err(OrderError::NotWaiting(state));
         }
-        Verb::Hold | Verb::Release if job.ordered() == Some(Verb::Requeue) => {
+        JobAction::Hold | JobAction::Release if job.ordered() == Some(JobAction::Requeue) => {
             return Err(OrderError::BeingRequeued);
         }
-        Verb::Hold | Verb::Release => {
-            if job.order.is_none() && (verb == Verb::Hold) == (state == State::Held) {
+        JobAction::Hold | JobAction::Release => {
+            if job.order.is_none() && (verb == JobAction::Hold) == (state == State::Held) {
                 return Err(OrderError::Needless(state));
             }
         }
-        Verb::Requeue if state.is_waiting() => return Err(OrderError::NotStarted(state)),
-        Verb::Requeue if job.is_adopted() && job.copies.iter().all(|copy| copy.gone) => {
-            return Err(OrderError::Forgotten(job.via.clone()));
+        JobAction::Requeue if state.is_waiting() => return Err(OrderError::NotStarted(state)),
+        JobAction::Requeue
+            if job.is_adopted() && job.attempts.iter().all(|attempt| attempt.gone) =>
+        {
+            return Err(OrderError::Forgotten(job.submitted_to.clone()));
         }
-        Verb::Requeue => {}
+        JobAction::Requeue => {}
     }
     if let Some(earlier) = job.order.as_mut().filter(|order| order.verb == verb) {
         // The two orders add up to one without a condition, but only for this task of an array.
@@ -155,9 +164,9 @@ pub fn give_if(
     }
     job.order_refused = None;
     job.order_dropped = None;
-    job.backed_up_at.take_if(|_| matches!(verb, Verb::Release | Verb::Requeue));
+    job.backed_up_at.take_if(|_| matches!(verb, JobAction::Release | JobAction::Requeue));
     let mut events = vec![Event::note(now, format!("{by} asked to {verb} it"))];
-    if verb == Verb::Requeue && state.is_final() && !job.is_adopted() {
+    if verb == JobAction::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));
     } else {
         let (by, restarts) = (by.to_owned(), job.restarts);
@@ -176,8 +185,8 @@ pub fn give_if(
 
 /// Withdraws the copies of a job whose run is over, so that a new one is made.
 pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
-    for copy in &mut job.copies {
-        copy.withdrawn = true;
+    for attempt in &mut job.attempts {
+        attempt.withdrawn = true;
     }
     if let Some(spool) = &mut job.spool {
         spool.cleaned = false;
@@ -186,10 +195,10 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     job.cluster = job.routing.only_candidate();
     let routing = &mut job.routing;
     routing.ruled_out.retain(|it| !routing.candidates.contains(&it.cluster));
-    (routing.moves, routing.shunned, routing.stumbled, job.bar) = Default::default();
+    (routing.moves, routing.deprioritized, routing.failed_launch_on, job.bar) = Default::default();
     (job.placement.nodes, job.listed) = Default::default();
     job.order = None;
-    (job.setbacks, job.relaunches) = (0, 0);
+    (job.dispatch_retries, job.relaunches) = (0, 0);
     job.not_before = None;
     job.hold = false;
     job.rejected = false;
@@ -199,9 +208,9 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
 }
 
 /// Records that the scheduler refused to carry out the order.
-pub fn refused(job: &mut Job, verb: Verb, why: &str, now: Timestamp) -> Vec<Event> {
+pub fn refused(job: &mut Job, verb: JobAction, why: &str, now: Timestamp) -> Vec<Event> {
     // The gate of a job of ours is shut by now, so its cancel has to be seen through.
-    let must_stand = verb == Verb::Cancel && !job.is_adopted();
+    let must_stand = verb == JobAction::Cancel && !job.is_adopted();
     let applies = job.ordered() == Some(verb) || must_stand;
     if !applies || job.order_refused.as_deref() == Some(why) {
         return Vec::new();
@@ -215,8 +224,8 @@ pub fn refused(job: &mut Job, verb: Verb, why: &str, now: Timestamp) -> Vec<Even
 
 /// Whether its order is a release that would have it launched again each time that it was sent.
 pub fn clears_error(job: &Job) -> bool {
-    job.ordered() == Some(Verb::Release)
-        && job.live_copies().any(|copy| copy.hindrance == Hindrance::FalseStart)
+    job.ordered() == Some(JobAction::Release)
+        && job.live_attempts().any(|attempt| attempt.pending_reason == PendingReason::FalseStart)
 }
 
 /// Records that the scheduler may have taken the order that was given at `given_at`.
@@ -229,7 +238,9 @@ pub fn tried(job: &mut Job, given_at: Option<Timestamp>, now: Timestamp) {
 /// Whether the last order has had its whole effect, at the scheduler too.
 pub fn is_carried_out(job: &Job) -> bool {
     match job.ordered() {
-        Some(Verb::Cancel) => job.state.is_final() && job.copies.iter().all(|copy| copy.is_out()),
+        Some(JobAction::Cancel) => {
+            job.state.is_final() && job.attempts.iter().all(|attempt| attempt.is_out())
+        }
         order => order.is_none(),
     }
 }

@@ -1,4 +1,4 @@
-//! The file-name patterns of `--output`, `--error`, `--input`, `--copy-in` and `--copy-out`.
+//! The file-name patterns of `--output`, `--error`, `--input`, `--attempt-in` and `--attempt-out`.
 
 use serde::{Deserialize, Serialize};
 

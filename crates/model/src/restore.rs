@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 
 use crate::array::{self, Array};
-use crate::order::Verb;
+use crate::order::JobAction;
 use crate::{Event, Job, State};
 
 fn reason(taken_at: Timestamp) -> String {
@@ -18,7 +18,7 @@ fn reason(taken_at: Timestamp) -> String {
 
 /// Marks a job that the backup has as open.
 pub fn mark(job: &mut Job, taken_at: Timestamp, now: Timestamp) -> Vec<Event> {
-    let has_rest = |it: &Array| it.rest.is_waiting() && !it.unmade.is_empty();
+    let has_rest = |it: &Array| it.rest.is_waiting() && !it.unexpanded.is_empty();
     if job.is_adopted() || !job.array.as_deref().is_none_or(has_rest) {
         return Vec::new();
     }
@@ -34,7 +34,10 @@ pub fn mark(job: &mut Job, taken_at: Timestamp, now: Timestamp) -> Vec<Event> {
 /// Holds a restored job that would otherwise get a new copy.
 pub(crate) fn hold_back(job: &mut Job, now: Timestamp) -> Option<Event> {
     let taken_at = job.backed_up_at?;
-    if job.state.is_final() || job.active_copy().is_some() || job.ordered() == Some(Verb::Cancel) {
+    if job.state.is_final()
+        || job.active_attempt().is_some()
+        || job.ordered() == Some(JobAction::Cancel)
+    {
         return None;
     }
     (job.hold, job.order, job.stale) = (true, None, None);

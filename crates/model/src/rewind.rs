@@ -20,21 +20,21 @@ impl Job {
         if let Some(order) = &mut self.order {
             [&mut order.at].into_iter().chain(&mut order.tried_at).for_each(rewind);
         }
-        for copy in &mut self.copies {
+        for attempt in &mut self.attempts {
             // Nothing says how long the daemon was down, so the copy must not count as just seen.
-            if copy.sending == Sending::Accepted
-                && copy.last_seen.max(Some(copy.sent_at)) > Some(now)
+            if attempt.sending == Sending::Accepted
+                && attempt.last_seen.max(Some(attempt.sent_at)) > Some(now)
             {
-                copy.last_seen = None;
-                copy.sent_at = now.checked_sub(LONG_AGO).unwrap_or(now);
+                attempt.last_seen = None;
+                attempt.sent_at = now.checked_sub(LONG_AGO).unwrap_or(now);
             }
             let marks = [
-                &mut copy.last_seen,
-                &mut copy.out_since,
-                &mut copy.absent_since,
-                &mut copy.overstays_since,
+                &mut attempt.last_seen,
+                &mut attempt.out_since,
+                &mut attempt.absent_since,
+                &mut attempt.overstays_since,
             ];
-            marks.into_iter().flatten().chain([&mut copy.sent_at]).for_each(rewind);
+            marks.into_iter().flatten().chain([&mut attempt.sent_at]).for_each(rewind);
         }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::route::RuledOut;
-use crate::{Event, Job, JobCopy};
+use crate::{Attempt, Event, Job};
 
 /// The order to take a waiting job off some clusters. If it starts on one first, it is cancelled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,19 +26,19 @@ pub enum Share {
     All,
 }
 
-fn reach(copy: &JobCopy) -> &[String] {
-    if copy.reach.is_empty() { std::slice::from_ref(&copy.cluster) } else { &copy.reach }
+fn reach(attempt: &Attempt) -> &[String] {
+    if attempt.reach.is_empty() { std::slice::from_ref(&attempt.cluster) } else { &attempt.reach }
 }
 
 /// Where the job may start by way of one of its candidates.
 fn by_way_of(job: &Job, candidate: &String) -> Vec<String> {
     match (
-        job.live_copies().find(|copy| copy.via == *candidate),
+        job.live_attempts().find(|attempt| attempt.submitted_to == *candidate),
         job.routing.members.get(candidate),
     ) {
-        (Some(copy), _) => reach(copy).to_vec(),
+        (Some(attempt), _) => reach(attempt).to_vec(),
         (None, Some(members)) => {
-            members.iter().filter(|it| !job.routing.barred.contains(it)).cloned().collect()
+            members.iter().filter(|it| !job.routing.excluded.contains(it)).cloned().collect()
         }
         (None, None) => vec![candidate.clone()],
     }
@@ -46,10 +46,10 @@ fn by_way_of(job: &Job, candidate: &String) -> Vec<String> {
 
 /// The clusters where the job may still run.
 pub fn viable(job: &Job) -> Vec<String> {
-    let mut clusters: Vec<String> = match job.active_copy() {
+    let mut clusters: Vec<String> = match job.active_attempt() {
         _ if job.state.is_final() => return Vec::new(),
         _ if !job.state.is_waiting() && job.array.is_none() => return vec![job.cluster.clone()],
-        Some(copy) if job.is_adopted() => reach(copy).to_vec(),
+        Some(attempt) if job.is_adopted() => reach(attempt).to_vec(),
         _ => job.routing.candidates.iter().flat_map(|it| by_way_of(job, it)).collect(),
     };
     clusters.retain(|name| job.bar.as_ref().is_none_or(|bar| !bar.clusters.contains(name)));
@@ -60,7 +60,7 @@ pub fn viable(job: &Job) -> Vec<String> {
 /// whose queues it is in, or under all that it waits for while it is in none.
 pub fn is_listed_under(job: &Job, is_meant: impl Fn(&str) -> bool) -> bool {
     let mut queues =
-        job.live_copies().filter(|_| job.state.is_waiting()).flat_map(|copy| &copy.reach);
+        job.live_attempts().filter(|_| job.state.is_waiting()).flat_map(|attempt| &attempt.reach);
     is_meant(&job.cluster)
         || queues.any(|name| is_meant(name))
         || (job.cluster.is_empty() && viable(job).iter().any(|name| is_meant(name)))
@@ -70,11 +70,13 @@ pub fn is_listed_under(job: &Job, is_meant: impl Fn(&str) -> bool) -> bool {
 /// it has started also those that it was meant for. A name may come more than once.
 pub fn exposed_on(job: &Job) -> impl Iterator<Item = &str> {
     let routing = &job.routing;
-    let copies =
-        job.copies.iter().flat_map(|copy| reach(copy).iter().chain([&copy.via, &copy.cluster]));
+    let attempts = job
+        .attempts
+        .iter()
+        .flat_map(|attempt| reach(attempt).iter().chain([&attempt.submitted_to, &attempt.cluster]));
     let meant = routing.candidates.iter().chain(routing.members.values().flatten());
     let has_started = job.started_at.is_some() && !job.state.is_waiting() && job.array.is_none();
-    let names = copies.chain(meant.filter(move |_| !has_started)).chain([&job.cluster]);
+    let names = attempts.chain(meant.filter(move |_| !has_started)).chain([&job.cluster]);
     names.map(String::as_str).filter(|name| !name.is_empty())
 }
 
@@ -98,13 +100,13 @@ pub fn take(job: &mut Job, clusters: &[String], by: &str, now: Timestamp) -> Vec
     job.routing.fallback.retain(|name| !clusters.contains(name));
     for cluster in candidates {
         let why = format!("was taken from it by {by}");
-        job.give_up_copy_on(&cluster, &format!("{cluster} {why}"));
+        job.give_up_attempt_on(&cluster, &format!("{cluster} {why}"));
         job.rule_out(RuledOut::new(&cluster, why));
     }
-    job.routing.barred.extend(taken.iter().cloned());
+    job.routing.excluded.extend(taken.iter().cloned());
     let event = Event::note(now, format!("{by} took it off {}", taken.join(", ")));
     job.order_dropped = None;
-    if job.active_copy().is_some() {
+    if job.active_attempt().is_some() {
         job.order_refused = None;
         let bar = job.bar.get_or_insert_default();
         bar.clusters.extend(taken);
@@ -122,20 +124,20 @@ pub fn spare_if_started(job: &mut Job, clusters: &[String]) {
 
 /// Whether the job is off the clusters, in the schedulers' queues too.
 pub fn is_taken_off(job: &Job, clusters: &[String]) -> bool {
-    let lingers = |it: &JobCopy| it.withdrawn && !it.is_out() && clusters.contains(&it.cluster);
-    job.bar.is_none() && !job.copies.iter().any(lingers)
+    let lingers = |it: &Attempt| it.withdrawn && !it.is_out() && clusters.contains(&it.cluster);
+    job.bar.is_none() && !job.attempts.iter().any(lingers)
 }
 
 /// Records that the scheduler would not take the job off the clusters.
 pub fn refused(job: &mut Job, why: &str, now: Timestamp) -> Vec<Event> {
     let Some(bar) = job.bar.take() else { return Vec::new() };
-    job.routing.barred.retain(|name| !bar.clusters.contains(name));
+    job.routing.excluded.retain(|name| !bar.clusters.contains(name));
     job.order_refused = Some(why.to_owned());
     vec![Event::note(now, format!("it cannot be taken off {}: {why}", bar.clusters.join(", ")))]
 }
 
 impl Bar {
-    pub(crate) fn touches(&self, copy: &JobCopy) -> bool {
-        reach(copy).iter().any(|name| self.clusters.contains(name))
+    pub(crate) fn touches(&self, attempt: &Attempt) -> bool {
+        reach(attempt).iter().any(|name| self.clusters.contains(name))
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::layout::Layout;
+use crate::layout::ClusterLayout;
 use crate::{NativeState, Row};
 
 const KEPT_SECONDS: i64 = 7 * 24 * 3600;
@@ -31,7 +31,7 @@ pub struct Trend {
 }
 
 impl Reading {
-    pub fn of(layout: &Layout, rows: &[Row], now: Timestamp) -> Self {
+    pub fn of(layout: &ClusterLayout, rows: &[Row], now: Timestamp) -> Self {
         let up = layout.nodes.iter().filter(|node| node.up);
         let cpus: f32 = up.map(|node| node.size.cpus as f32).sum();
         let pending = rows.iter().filter(|row| row.state == NativeState::Pending);

@@ -23,7 +23,7 @@ use onequeue_adapters::{agent, local};
 use onequeue_api::{Move, PriorityQuery};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Command};
@@ -98,10 +98,10 @@ async fn perform(command: Command, json: bool) -> Result<u8, Error> {
         Command::Show { id } => show::show(paths()?, &id, json).await,
         Command::Logs { id, follow } => logs::logs(paths()?, &id, follow, json).await,
         Command::Wait { ids, timeout } => wait::wait(paths()?, &ids, timeout, json).await,
-        Command::Cancel(jobs) => order(Verb::Cancel, jobs.into()).await,
-        Command::Hold(jobs) => order(Verb::Hold, jobs.into()).await,
-        Command::Release(jobs) => order(Verb::Release, jobs.into()).await,
-        Command::Requeue(jobs) => order(Verb::Requeue, jobs.into()).await,
+        Command::Cancel(jobs) => order(JobAction::Cancel, jobs.into()).await,
+        Command::Hold(jobs) => order(JobAction::Hold, jobs.into()).await,
+        Command::Release(jobs) => order(JobAction::Release, jobs.into()).await,
+        Command::Requeue(jobs) => order(JobAction::Requeue, jobs.into()).await,
         Command::Why { id } => why::why(paths()?, &id, json).await,
         Command::Priority { id, clusters } => {
             priority::priority(paths()?, &PriorityQuery { id, cluster: cli::list(&clusters) }, json)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use onequeue_model::layout::{Layout, Partition};
+use onequeue_model::layout::{ClusterLayout, Partition};
 use onequeue_model::{NativeOption, Problem, Resources, TimeLimit};
 use onequeue_slurm_syntax::{sbatch, units};
 use serde_json::{Value, json};
@@ -87,7 +87,7 @@ pub fn describe(given: &[NativeOption], asked: &Resources) -> Fields {
 }
 
 /// An entry of `part_list`.
-pub fn describe_partition(partition: &Partition, layout: &Layout) -> Fields {
+pub fn describe_partition(partition: &Partition, layout: &ClusterLayout) -> Fields {
     let cpus: u64 = layout.nodes_of(partition).map(|(_, node)| u64::from(node.size.cpus)).sum();
     let fields = [
         ("name", json!(partition.name)),

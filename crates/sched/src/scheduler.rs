@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use onequeue_model::Resources;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Factor;
 use onequeue_model::route::RuledOut;
 
@@ -280,7 +280,7 @@ impl Scheduler {
     }
 
     /// With what is free now.
-    pub fn layout(&self) -> Layout {
+    pub fn layout(&self) -> ClusterLayout {
         let mut layout = self.setup.layout.clone();
         layout
             .nodes

@@ -60,7 +60,7 @@ async fn identify(
         ("munge", None) => return Err(unknown("this site takes no MUNGE credentials")),
         _ => return Err(unknown("the request does not say who it is from")),
     };
-    caller.is_afar = true;
+    caller.is_remote = true;
     Ok(caller)
 }
 

@@ -11,7 +11,7 @@ use onequeue_api::{
     PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_broker::{BrokerError, Recency};
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use serde_json::json;
 use utoipa::OpenApi;
 
@@ -244,7 +244,7 @@ async fn logs(
 async fn order(
     State(service): State<Service>,
     Extension(caller): Who,
-    verb: InPath<Verb>,
+    verb: InPath<JobAction>,
     order: InBody<Order>,
 ) -> Noted<Reply<Vec<OrderResult>>> {
     let (verb, order) = (verb?.0, order?.0);

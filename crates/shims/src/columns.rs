@@ -42,14 +42,14 @@ pub(crate) fn defuse(text: &mut String, separators: &[&str], keeps_spaces: bool)
         let is_kept = it.is_alphanumeric() || (keeps_spaces && it == ' ');
         !is_kept && separators.iter().any(|own| own.contains(it))
     };
-    let stand_in = if parts('_') { "?" } else { "_" };
+    let remote_workdir = if parts('_') { "?" } else { "_" };
     if text.contains(|it| is_control(it) || parts(it)) {
-        *text = text.replace(|it| is_control(it) || parts(it), stand_in);
+        *text = text.replace(|it| is_control(it) || parts(it), remote_workdir);
     }
     for word in
         separators.iter().filter(|it| !it.is_empty() && it.chars().all(char::is_alphanumeric))
     {
-        *text = text.replace(word, stand_in);
+        *text = text.replace(word, remote_workdir);
     }
 }
 

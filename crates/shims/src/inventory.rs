@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::MIN_JOB_AGE;
@@ -111,7 +111,7 @@ fn node(Node { name, features, size, free, up }: &Node, partitions: &[&str]) -> 
     Record::new(lines.join(NEXT_LINE))
 }
 
-fn partition(layout: &Layout, partition: &Partition) -> Record {
+fn partition(layout: &ClusterLayout, partition: &Partition) -> Record {
     let Partition {
         name,
         is_default,
@@ -157,7 +157,7 @@ fn partition(layout: &Layout, partition: &Partition) -> Record {
 impl Inventory {
     /// From what `scontrol show` printed, with details for the nodes. The layout stands in for a
     /// scheduler that has no such output.
-    pub fn new(nodes: &str, partitions: &str, config: &str, layout: &Layout) -> Self {
+    pub fn new(nodes: &str, partitions: &str, config: &str, layout: &ClusterLayout) -> Self {
         let (nodes, partitions) =
             (records(nodes, "NodeName="), records(partitions, "PartitionName="));
         if !partitions.is_empty() {

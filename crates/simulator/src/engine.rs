@@ -55,7 +55,7 @@ pub(crate) struct World<'a> {
     pub queues: Vec<Queue>,
     pub fates: Vec<Fate>,
     /// For each job, its id on each cluster that has it.
-    pub copies: Vec<Vec<(usize, Id)>>,
+    pub attempts: Vec<Vec<(usize, Id)>>,
     /// When jobs may end. An entry is void if the job has been preempted since.
     ends: BinaryHeap<Reverse<(i64, usize)>>,
     pub now: i64,
@@ -82,7 +82,7 @@ impl World<'_> {
             .map_err(|it| format!("{name} {}", it.in_full()))?;
         queue.works.push(work);
         queue.is_stirred = true;
-        self.copies[work].push((cluster, id));
+        self.attempts[work].push((cluster, id));
         Ok(())
     }
 
@@ -91,7 +91,7 @@ impl World<'_> {
     }
 
     pub fn withdraw(&mut self, work: usize, from: impl Fn(usize) -> bool) {
-        for (cluster, id) in self.copies[work].extract_if(.., |(cluster, _)| from(*cluster)) {
+        for (cluster, id) in self.attempts[work].extract_if(.., |(cluster, _)| from(*cluster)) {
             self.queues[cluster].scheduler.remove(id, self.now);
             self.queues[cluster].is_stirred = true;
         }
@@ -99,7 +99,7 @@ impl World<'_> {
 
     /// When and how the job's run ends, as things stand.
     fn end(&self, work: usize) -> Option<(i64, State)> {
-        let (cluster, id) = *self.copies[work].first()?;
+        let (cluster, id) = *self.attempts[work].first()?;
         let (run, runtime) = (self.queues[cluster].scheduler.run(id)?, self.works[work].runtime);
         let limit = run.limit.filter(|limit| *limit < runtime);
         let own = run.since + limit.unwrap_or(runtime) - run.ran;
@@ -114,7 +114,7 @@ impl World<'_> {
         while let Some(&Reverse((at, work))) = self.ends.peek().filter(|it| it.0.0 <= self.now) {
             self.ends.pop();
             let Some((_, state)) = self.end(work).filter(|(end, _)| *end == at) else { continue };
-            let (fate, (cluster, id)) = (&mut self.fates[work], self.copies[work][0]);
+            let (fate, (cluster, id)) = (&mut self.fates[work], self.attempts[work][0]);
             let Some(span) = fate.spans.last_mut() else { continue };
             (span.end, span.displaced) = (at, span.displaced.filter(|_| state == State::Preempted));
             let is_requeued = matches!(span.displaced, Some((Preempt::Requeue, _)));
@@ -182,10 +182,10 @@ pub fn simulate(clusters: &[Cluster], works: &[Work], route: Option<Route>) -> V
         works: Vec::new(),
         is_stirred: false,
     };
-    let (fates, copies) = (vec![Fate::default(); works.len()], vec![Vec::new(); works.len()]);
+    let (fates, attempts) = (vec![Fate::default(); works.len()], vec![Vec::new(); works.len()]);
     let queues = clusters.iter().map(queue).collect();
     let mut world =
-        World { clusters, works, queues, fates, copies, ends: BinaryHeap::new(), now: 0 };
+        World { clusters, works, queues, fates, attempts, ends: BinaryHeap::new(), now: 0 };
     let mut router = (clusters.len() > 1).then(|| Router::new(route));
     let mut arrivals: Vec<usize> = (0..works.len()).collect();
     arrivals.sort_by_key(|work| works[*work].submit);

@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::route::{self, Dialect, Load, News, Outlook, Outlooks, Policy, Route, Routing};
-use onequeue_model::{Job, JobCopy, NativeState, Placement, Row, Spool, State, TimeLimit};
+use onequeue_model::route::{
+    self, ClusterSnapshot, ClusterSnapshots, Freshness, Load, NameMap, Policy, Route, Routing,
+};
+use onequeue_model::{Attempt, Job, NativeState, Placement, Row, Spool, State, TimeLimit};
 
 use crate::engine::World;
 
@@ -60,7 +62,8 @@ impl Router {
         let scheduler = &world.queues[cluster].scheduler;
         let (layout, mut rows, mut waiting) = (scheduler.layout(), Vec::new(), Vec::new());
         for (work, _) in self.open.values() {
-            let Some((_, id)) = world.copies[*work].iter().find(|(own, _)| *own == cluster) else {
+            let Some((_, id)) = world.attempts[*work].iter().find(|(own, _)| *own == cluster)
+            else {
                 continue;
             };
             let Some(run) = scheduler.run(*id) else {
@@ -91,30 +94,31 @@ impl Router {
 
     pub fn steer(&mut self, world: &mut World<'_>) {
         self.open.retain(|_, (work, job)| {
-            let is_settled = |job: &mut Job| self.chooses_once && !job.copies.is_empty();
+            let is_settled = |job: &mut Job| self.chooses_once && !job.attempts.is_empty();
             job.take_if(|job| is_settled(job) || !world.fates[*work].spans.is_empty());
             !world.fates[*work].state.is_final()
         });
         if self.open.values().all(|(_, job)| job.is_none()) {
             return;
         }
-        let (clusters, now, dialect) = (world.clusters, time(world.now), &Dialect::default());
+        let (clusters, now, name_map) = (world.clusters, time(world.now), &NameMap::default());
         let mut loads: Vec<Load> =
             (0..clusters.len()).map(|cluster| self.load(world, cluster)).collect();
-        let outlook = |load| Outlook {
-            dialect,
+        let snapshot = |load| ClusterSnapshot {
+            name_map,
             gate: (None, None),
-            closure: None,
-            news: News::Fresh,
+            unavailability: None,
+            news: Freshness::Fresh,
             load: Some(load),
             siblings: Vec::new(),
         };
         let names = clusters.iter().map(|it| it.name.as_str());
-        let mut outlooks: Outlooks<'_> = names.zip(loads.iter_mut().map(outlook)).collect();
+        let mut snapshots: ClusterSnapshots<'_> =
+            names.zip(loads.iter_mut().map(snapshot)).collect();
         for (work, job) in
             self.open.values_mut().filter_map(|(work, job)| Some((*work, job.as_mut()?)))
         {
-            while let Some((steered, _)) = route::steer(job, &mut outlooks, &POLICY, now) {
+            while let Some((steered, _)) = route::steer(job, &mut snapshots, &POLICY, now) {
                 *job = steered;
                 dispatch(world, work, job);
                 self.alarms.insert(world.now + route::patience(job.routing.moves).as_secs());
@@ -126,21 +130,21 @@ impl Router {
 /// Does at once what dispatchers and reconcilers would.
 fn dispatch(world: &mut World<'_>, work: usize, job: &mut Job) {
     let clusters = world.clusters;
-    for copy in job.copies.extract_if(.., |copy| copy.unwanted.is_some()) {
-        world.withdraw(work, |cluster| clusters[cluster].name == copy.via);
+    for attempt in job.attempts.extract_if(.., |attempt| attempt.unwanted.is_some()) {
+        world.withdraw(work, |cluster| clusters[cluster].name == attempt.submitted_to);
     }
     for name in std::mem::take(&mut job.routing.targets) {
         let Some(cluster) = clusters.iter().position(|it| it.name == name) else { continue };
         match world.submit(work, cluster) {
             Ok(()) => {
                 let (sent_at, native_state) = (time(world.now), Some(NativeState::Pending));
-                job.copies.push(JobCopy {
-                    via: name.clone(),
+                job.attempts.push(Attempt {
+                    submitted_to: name.clone(),
                     sent_at,
                     native_state,
-                    ..JobCopy::default()
+                    ..Attempt::default()
                 });
-                job.via = name;
+                job.submitted_to = name;
             }
             Err(why) => {
                 job.routing.candidates.retain(|other| *other != name);

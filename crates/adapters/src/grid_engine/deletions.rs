@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Ending, Record};
 
 use crate::qsub::Client;
-use crate::{Lookup, Silence};
+use crate::{AdapterError, Lookup};
 
 /// Prints the lines that match `$1` from the last 64 MiB of the log, or nothing if that is unreadable.
 const SEARCH: &str = r#"cell=${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}
@@ -78,12 +78,12 @@ fn correct(record: &mut Record, ends: &[End]) {
 /// Corrects the records of those copies that may have exited because they were deleted.
 pub(super) async fn check(
     client: &Client,
-    copies: &[Lookup],
+    attempts: &[Lookup],
     records: &mut [Option<Record>],
-) -> Result<(), Silence> {
-    let warned = copies.iter().zip(records).filter(|(copy, _)| copy.may_exit_on_cancel);
+) -> Result<(), AdapterError> {
+    let warned = attempts.iter().zip(records).filter(|(attempt, _)| attempt.may_exit_on_cancel);
     let doubtful: Vec<(Task<'_>, &mut Record)> = warned
-        .filter_map(|(copy, record)| Some((task(&copy.native_id, '_'), record.as_mut()?)))
+        .filter_map(|(attempt, record)| Some((task(&attempt.native_id, '_'), record.as_mut()?)))
         .filter(|(_, record)| record.hides_cancel && !record.may_requeue)
         .collect();
     let numbers: BTreeSet<&str> = doubtful.iter().map(|((number, _), _)| *number).collect();

@@ -8,7 +8,7 @@ use onequeue_model::FileName;
 use roxmltree::Node;
 
 use super::xml;
-use crate::Silence;
+use crate::AdapterError;
 use crate::qsub::units;
 
 #[derive(Clone, Debug, Default)]
@@ -72,7 +72,7 @@ fn details(job: Node<'_, '_>) -> Option<(String, Details)> {
 }
 
 /// By job number. This query exits with 0 when qmaster is down, so only its root tells.
-pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, Silence> {
+pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, AdapterError> {
     if !output.contains("<detailed_job_info") && output.contains("<unknown_jobs") {
         return Ok(HashMap::new());
     }

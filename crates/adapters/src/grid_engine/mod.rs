@@ -21,8 +21,8 @@ use jiff::Timestamp;
 use onequeue_config::{Commands, GridEngineKeys};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::layout::Layout;
-use onequeue_model::order::Verb;
+use onequeue_model::layout::ClusterLayout;
+use onequeue_model::order::JobAction;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
 use parking_lot::Mutex;
 
@@ -32,8 +32,8 @@ use self::qstat::Entry;
 use crate::qsub::options::{Syntax, is_plain};
 use crate::qsub::{Client, Phrases, complaint};
 use crate::{
-    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, cancel_waiting,
-    read_aside,
+    Adapter, AdapterError, Description, Launch, Lookup, Refusal, Runner, TrackedJob,
+    cancel_waiting, read_aside,
 };
 
 /// Ids for one command. The details of more jobs than this are asked for with `*`.
@@ -122,7 +122,7 @@ impl GridEngine {
     }
 
     /// The file's parallel environments, or else all that some queue offers.
-    async fn environments(&self) -> Result<Vec<(String, String)>, Silence> {
+    async fn environments(&self) -> Result<Vec<(String, String)>, AdapterError> {
         let mut names = self.keys.parallel_environments.clone();
         if names.is_empty() {
             let listed = self.ask_unless_none("qconf", &["-spl"]).await?;
@@ -141,15 +141,19 @@ impl GridEngine {
     }
 
     /// For a query that fails when it has nothing to list.
-    async fn ask_unless_none(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+    async fn ask_unless_none(
+        &self,
+        program: &str,
+        arguments: &[&str],
+    ) -> Result<String, AdapterError> {
         let output = self.client.run(program, arguments).await?;
         match PHRASES.went_astray(&output) {
-            true => Err(Silence(complaint(program, &output))),
+            true => Err(AdapterError(complaint(program, &output))),
             false => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         }
     }
 
-    async fn details_of(&self, numbers: &[&str]) -> Result<HashMap<String, Details>, Silence> {
+    async fn details_of(&self, numbers: &[&str]) -> Result<HashMap<String, Details>, AdapterError> {
         let which = match numbers.len() {
             0 => return Ok(HashMap::new()),
             1..=IDS_AT_ONCE => numbers.join(","),
@@ -160,18 +164,18 @@ impl GridEngine {
     }
 
     /// Gives all that the command said, which has its refusals.
-    async fn order(&self, command: &[&str], ids: &[String]) -> Result<String, Silence> {
+    async fn order(&self, command: &[&str], ids: &[String]) -> Result<String, AdapterError> {
         let Some((program, options)) = command.split_first() else { return Ok(String::new()) };
         let words: Vec<_> = options.iter().copied().chain(ids.iter().map(String::as_str)).collect();
         let output = self.client.run(program, &words).await?;
         if output.code != Some(0) && PHRASES.went_astray(&output) {
-            return Err(Silence(complaint(program, &output)));
+            return Err(AdapterError(complaint(program, &output)));
         }
         Ok(format!("{}\n{}", String::from_utf8_lossy(&output.stdout), output.stderr))
     }
 
     /// `users` is the value for `qstat -u`.
-    async fn list_for(&self, users: &'static str) -> Result<Listing, Silence> {
+    async fn list_for(&self, users: &'static str) -> Result<Listing, AdapterError> {
         let asked_at = onequeue_clock::now();
         let output = self.client.ask("qstat", &["-xml", "-r", "-s", "a", "-u", users]).await?;
         let entries = read_aside(move || qstat::parse(&output)).await?;
@@ -201,16 +205,16 @@ impl GridEngine {
 }
 
 /// qacct reads its whole file whatever it is asked, so one question serves all the copies.
-fn qacct_arguments(copies: &[Lookup]) -> Option<Vec<String>> {
+fn qacct_arguments(attempts: &[Lookup]) -> Option<Vec<String>> {
     let numbers: BTreeSet<_> =
-        copies.iter().filter_map(|it| it.native_id.split('_').next()).collect();
+        attempts.iter().filter_map(|it| it.native_id.split('_').next()).collect();
     if numbers.len() == 1 {
         return Some(vec!["-j".to_owned(), (*numbers.first()?).to_owned()]);
     }
-    let since = copies.iter().map(|copy| *copy.submitted.start()).min()?;
+    let since = attempts.iter().map(|attempt| *attempt.submitted.start()).min()?;
     let mut arguments = vec!["-b".to_owned(), since.strftime("%Y%m%d%H%M").to_string()];
-    let owner = &copies.first()?.account.name;
-    if copies.iter().all(|copy| copy.account.name == *owner) {
+    let owner = &attempts.first()?.account.name;
+    if attempts.iter().all(|attempt| attempt.account.name == *owner) {
         arguments.extend(["-o".to_owned(), owner.clone()]);
     }
     arguments.push("-j".to_owned());
@@ -236,7 +240,7 @@ impl Adapter for GridEngine {
         Some(SYNTAX.own_option)
     }
 
-    async fn describe(&self) -> Result<Description, Silence> {
+    async fn describe(&self) -> Result<Description, AdapterError> {
         let (configuration, complexes, host, help) = tokio::try_join!(
             self.client.ask("qconf", &["-sconf"]),
             self.client.ask("qconf", &["-sc"]),
@@ -245,8 +249,8 @@ impl Adapter for GridEngine {
         )?;
         let setting = |key| cell::setting(&configuration, key);
         let max_tasks = setting("max_aj_tasks").and_then(|it| it.parse::<u32>().ok());
-        let max_tasks =
-            max_tasks.ok_or_else(|| Silence("qconf: its answer is not a configuration".into()))?;
+        let max_tasks = max_tasks
+            .ok_or_else(|| AdapterError("qconf: its answer is not a configuration".into()))?;
         let read_at = self.memory.lock().environments_read;
         if read_at.is_none_or(|at| at.elapsed() > ENVIRONMENTS_KEPT) {
             let environments = self.environments().await?;
@@ -277,7 +281,7 @@ impl Adapter for GridEngine {
         })
     }
 
-    async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
+    async fn survey(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
         let (cell, occupants, users) = {
             let memory = self.memory.lock();
             // Only the jobs that the listing could have had are held against it.
@@ -290,11 +294,14 @@ impl Adapter for GridEngine {
         read_aside(move || queues::parse(&output, &cell, &keys, &occupants)).await
     }
 
-    async fn list(&self) -> Result<Listing, Silence> {
+    async fn list(&self) -> Result<Listing, AdapterError> {
         self.list_for(ALL_USERS).await
     }
 
-    async fn list_own(&self, _: &(dyn Fn() -> Vec<Sought> + Sync)) -> Result<Listing, Silence> {
+    async fn list_own(
+        &self,
+        _: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
         self.list_for(OWN_USER).await
     }
 
@@ -308,13 +315,13 @@ impl Adapter for GridEngine {
         &self,
         what: &Instruction,
         native_ids: &[String],
-    ) -> Result<Vec<Refusal>, Silence> {
+    ) -> Result<Vec<Refusal>, AdapterError> {
         let commands: &[&[&str]] = match what {
-            Instruction::Order(Verb::Cancel) => &[&["qdel"]],
-            Instruction::Order(Verb::Hold) => &[&["qhold"]],
+            Instruction::Order(JobAction::Cancel) => &[&["qdel"]],
+            Instruction::Order(JobAction::Hold) => &[&["qhold"]],
             // A job in the error state counts as held. After qrls, an error could be a new one.
-            Instruction::Order(Verb::Release) => &[&["qmod", "-cj"], &["qrls"]],
-            Instruction::Order(Verb::Requeue) => &[&["qmod", "-rj"]],
+            Instruction::Order(JobAction::Release) => &[&["qmod", "-cj"], &["qrls"]],
+            Instruction::Order(JobAction::Requeue) => &[&["qmod", "-rj"]],
             Instruction::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
@@ -336,8 +343,8 @@ impl Adapter for GridEngine {
         Ok(refusals)
     }
 
-    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
-        let Some(arguments) = qacct_arguments(copies) else { return Ok(Vec::new()) };
+    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
+        let Some(arguments) = qacct_arguments(attempts) else { return Ok(Vec::new()) };
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
         let output = self.client.run("qacct", &arguments).await?;
         // The file is made when the cell's first job ends.
@@ -346,16 +353,16 @@ impl Adapter for GridEngine {
                 || (line.starts_with("error: job ") && line.ends_with(" not found"))
         });
         if output.code != Some(0) && !has_none {
-            return Err(Silence(complaint("qacct", &output)));
+            return Err(AdapterError(complaint("qacct", &output)));
         }
-        let wanted = copies.to_vec();
+        let wanted = attempts.to_vec();
         let read = read_aside(move || {
             let text = String::from_utf8_lossy(&output.stdout);
             let runs = qacct::parse(&text);
             Ok(wanted.iter().map(|it| qacct::last_record(runs.get(&it.native_id)?, it)).collect())
         });
         let mut records: Vec<Option<Record>> = read.await?;
-        deletions::check(&self.client, copies, &mut records).await?;
+        deletions::check(&self.client, attempts, &mut records).await?;
         Ok(records)
     }
 }

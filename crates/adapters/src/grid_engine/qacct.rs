@@ -54,16 +54,16 @@ impl Run<'_> {
         matches!(self.number("failed"), Some(1..=11 | 24..=36 | 38))
     }
 
-    fn is_of(&self, copy: &Lookup) -> bool {
-        if let (Some(own), (_, Some(token))) = (&copy.token, name::split(self.text("jobname"))) {
+    fn is_of(&self, attempt: &Lookup) -> bool {
+        if let (Some(own), (_, Some(token))) = (&attempt.token, name::split(self.text("jobname"))) {
             return *own == token;
         }
-        let Some((stamp, known)) = self.time("qsub_time").zip(copy.native_submit) else {
+        let Some((stamp, known)) = self.time("qsub_time").zip(attempt.native_submit) else {
             return false;
         };
         // A task that was put back renews the submit time of those that still run.
         let ran_then = || self.time("end_time").is_some_and(|end| end > known);
-        stamp == known || ((*copy.submitted.start()..known).contains(&stamp) && ran_then())
+        stamp == known || ((*attempt.submitted.start()..known).contains(&stamp) && ran_then())
     }
 
     /// One code stands for every limit, so it takes the job's usage to tell which it was.
@@ -119,13 +119,13 @@ impl Run<'_> {
 }
 
 /// `runs` are all that have had the copy's native id.
-pub(super) fn last_record(runs: &[Run<'_>], copy: &Lookup) -> Option<Record> {
+pub(super) fn last_record(runs: &[Run<'_>], attempt: &Lookup) -> Option<Record> {
     let mut last: Option<&Run<'_>> = None;
-    for run in runs.iter().filter(|run| run.text("owner") == copy.account.name) {
+    for run in runs.iter().filter(|run| run.text("owner") == attempt.account.name) {
         // The launch after a requeue has a new submit time, which no listing may have shown.
         let follows =
             |it: &Run<'_>| it.left_job_queued() && it.text("jobname") == run.text("jobname");
-        if run.is_of(copy) || last.is_some_and(follows) {
+        if run.is_of(attempt) || last.is_some_and(follows) {
             last = Some(run);
         }
     }

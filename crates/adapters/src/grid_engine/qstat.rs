@@ -4,12 +4,12 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use onequeue_model::tasks::{LeftOut, Ranges};
-use onequeue_model::{Hindrance, Listing, NativeState, Owner, Placement, Row, TimeLimit};
+use onequeue_model::{Listing, NativeState, Owner, PendingReason, Placement, Row, TimeLimit};
 use roxmltree::Node;
 
 use super::details::Details;
 use super::{name, xml};
-use crate::Silence;
+use crate::AdapterError;
 use crate::qsub::units;
 
 /// A job, a running task, or those waiting tasks of an array that are in one state.
@@ -64,11 +64,11 @@ fn entry(job: Node<'_, '_>) -> Option<Entry> {
     })
 }
 
-pub(super) fn parse(output: &str) -> Result<Entries, Silence> {
+pub(super) fn parse(output: &str) -> Result<Entries, AdapterError> {
     let text = xml::repaired(output, "job_info")?;
     let document = xml::parse(&text)?;
     if xml::child(document.root_element(), "queue_info").is_none() {
-        return Err(Silence("qstat: its answer is not a listing".to_owned()));
+        return Err(AdapterError("qstat: its answer is not a listing".to_owned()));
     }
     let read: Vec<_> = xml::all(document.root(), "job_list").map(entry).collect();
     let complete = read.iter().all(Option::is_some);
@@ -99,15 +99,15 @@ impl Entry {
         task: Option<u32>,
         details: &Details,
         now: Timestamp,
-    ) -> (NativeState, Hindrance, Option<String>) {
-        let (held, own) = (NativeState::Held, Hindrance::Itself);
+    ) -> (NativeState, PendingReason, Option<String>) {
+        let (held, own) = (NativeState::Held, PendingReason::Itself);
         let state = match () {
             () if self.has("d") => NativeState::Finishing,
             () if self.has("E") => {
                 let cause = details.error(task);
                 let next = "mend that and release the job, or cancel it";
                 let reason = format!("it is in the error state {}: {cause}; {next}", self.letters);
-                return (held, Hindrance::FalseStart, Some(reason));
+                return (held, PendingReason::FalseStart, Some(reason));
             }
             () if self.has("sST") => NativeState::Suspended,
             () if self.has("rt") => NativeState::Running,
@@ -123,14 +123,14 @@ impl Entry {
                     Some(format!("it may not start before {time}")),
                 );
             }
-            () => return (NativeState::Pending, Hindrance::Line, details.obstacle.clone()),
+            () => return (NativeState::Pending, PendingReason::Line, details.obstacle.clone()),
         };
-        (state, Hindrance::Line, None)
+        (state, PendingReason::Line, None)
     }
 
     fn row(&self, task: Option<u32>, details: &Details, now: Timestamp) -> Row {
         let (name, token) = name::split(&self.name);
-        let (state, hindrance, reason) = self.standing(task, details, now);
+        let (state, pending_reason, reason) = self.standing(task, details, now);
         let submitted_at = self.submitted_at.or(details.submitted_at).or(self.started_at);
         let (stdout, stderr) = details.output_files(&self.number, task, &self.name, &self.owner);
         let time_limit = self.limit_seconds.map(|it| TimeLimit::Minutes(it.div_ceil(60).max(1)));
@@ -143,7 +143,7 @@ impl Entry {
             name: name.to_owned(),
             state,
             reason,
-            hindrance,
+            pending_reason,
             restarts: self.has("R").into(),
             may_exit_on_cancel: details.may_be_notified,
             submitted_at: submitted_at.unwrap_or_default(),

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashSet};
 
 use onequeue_config::GridEngineKeys;
 use onequeue_model::Gres;
-use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 
 use super::cell::Cell;
 use super::{qstat, xml};
-use crate::Silence;
+use crate::AdapterError;
 use crate::qsub::units;
 
 /// Stands for an amount that the cell does not tell, and so rules no job out.
@@ -93,10 +93,10 @@ pub(super) fn parse(
     cell: &Cell,
     keys: &GridEngineKeys,
     listed: &HashSet<String>,
-) -> Result<Layout, Silence> {
+) -> Result<ClusterLayout, AdapterError> {
     let text = xml::repaired(output, "job_info")?;
     let document = xml::parse(&text)?;
-    let mut layout = Layout::default();
+    let mut layout = ClusterLayout::default();
     let (mut places, mut queues) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for list in xml::all(document.root(), "Queue-List") {
         let Some(instance) = instance(list, cell, keys, listed) else { continue };

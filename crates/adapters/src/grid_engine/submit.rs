@@ -53,7 +53,7 @@ impl GridEngine {
         routing.route == Route::FirstFit
             && routing.expected_at_once
             && routing.candidates.last() != Some(&self.name)
-            && !routing.shunned.contains(&self.name)
+            && !routing.deprioritized.contains(&self.name)
     }
 
     /// Why the cell would not start this user's job now. Only it knows its quotas and access lists.

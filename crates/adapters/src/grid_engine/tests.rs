@@ -1,7 +1,7 @@
 //! The readers against Grid Engine's captured output, and the translation of requests.
 
 use onequeue_model::{
-    Ending, Hindrance, JobCopy, NativeState, Owner, Poll, Sighting, Token, locate,
+    Attempt, Ending, NativeState, Observation, Owner, PendingReason, Poll, SubmissionId, locate,
 };
 
 use super::*;
@@ -22,8 +22,8 @@ fn state_of(name: &str, native_id: &str) -> NativeState {
     listing.rows().iter().find(|row| row.native_id == native_id).unwrap().state.clone()
 }
 
-fn record_of(text: &str, copy: &Lookup) -> Option<Record> {
-    qacct::last_record(qacct::parse(text).get(&copy.native_id)?, copy)
+fn record_of(text: &str, attempt: &Lookup) -> Option<Record> {
+    qacct::last_record(qacct::parse(text).get(&attempt.native_id)?, attempt)
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn each_state_is_read_from_its_letters_and_each_task_has_a_row() {
         [Running, Running, Running, Held, Pending, Pending, Held, Held, Pending, Held, Held];
     assert_eq!((states, listing.complete), (expected.into(), true));
     assert_eq!(listing.rows()[0].submitted_at.as_second(), 1_798_218_725);
-    assert_eq!(listing.rows()[7].hindrance, Hindrance::FalseStart);
+    assert_eq!(listing.rows()[7].pending_reason, PendingReason::FalseStart);
     assert!(listing.rows()[7].reason.as_ref().unwrap().contains("can't open output file"));
     assert_eq!(state_of("qstat-hr-suspended.xml", "9"), Running);
     assert_eq!(state_of("qstat-hr-suspended.xml", "10_1"), Suspended);
@@ -50,7 +50,8 @@ fn running_job_whose_submit_time_is_not_known_is_in_doubt() {
     let listing = qstat::listing(entries, &HashMap::new(), Some("down"), onequeue_clock::wall());
     assert_eq!(listing.doubts["9"].as_deref(), Some("down"));
     assert!(listing.rows().iter().all(|row| row.state != NativeState::Running));
-    let in_error = listing.rows().iter().find(|row| row.hindrance == Hindrance::FalseStart);
+    let in_error =
+        listing.rows().iter().find(|row| row.pending_reason == PendingReason::FalseStart);
     assert!(in_error.unwrap().reason.as_ref().unwrap().contains("could not be read (down)"));
 }
 
@@ -70,8 +71,8 @@ fn array_of_any_size_has_a_thousand_waiting_rows_and_leaves_the_listing_complete
     let poll = Poll::Answered(listing.into());
     let is_absent = |native_id: &str| {
         let (native_id, members) = (Some(native_id.to_owned()), vec!["cell".to_owned()]);
-        let copy = JobCopy { native_id, members, ..JobCopy::default() };
-        matches!(locate(&copy, &Owner::named("labuser1"), |_| &poll), Sighting::Absent { .. })
+        let attempt = Attempt { native_id, members, ..Attempt::default() };
+        matches!(locate(&attempt, &Owner::named("labuser1"), |_| &poll), Observation::Absent { .. })
     };
     assert_eq!(["10_600000", "10_8", "77"].map(is_absent), [false, true, true]);
 }
@@ -165,7 +166,7 @@ fn open_cluster_schedulers_dates_tags_and_limits_are_read() {
 #[test]
 fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
     let text = fixture("rollover-qacct.out");
-    let code = |text: &str, copy: Lookup| record_of(text, &copy).and_then(|it| it.exit_code);
+    let code = |text: &str, attempt: Lookup| record_of(text, &attempt).and_then(|it| it.exit_code);
     assert_eq!(code(&text, adopted("2", "17:11:46")), Some(0));
     assert_eq!(code(&text, adopted("2", "17:18:33")), Some(5));
     assert_eq!(code(&text, adopted("2", "17:15:00")), None);
@@ -174,7 +175,7 @@ fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
         None
     );
 
-    let tokens = [1, 2].map(|n| Token::from_random(n << 64));
+    let tokens = [1, 2].map(|n| SubmissionId::from_random(n << 64));
     let text = text
         .replace("jobname      ok", &format!("jobname      {}", name::with_token("a", &tokens[0])));
     let text = text.replace("reused", &name::with_token("a", &tokens[1]));

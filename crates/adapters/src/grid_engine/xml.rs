@@ -2,14 +2,15 @@
 
 use roxmltree::{Document, Node};
 
-use crate::Silence;
+use crate::AdapterError;
 
 /// The document with the root `root`, cut out of whatever was printed around it, and made legal.
-pub(super) fn repaired(output: &str, root: &str) -> Result<String, Silence> {
+pub(super) fn repaired(output: &str, root: &str) -> Result<String, AdapterError> {
     let (open, close) = (format!("<{root}"), format!("</{root}>"));
     let document = output.find(&open).zip(output.rfind(&close));
     let document = document.and_then(|(start, end)| output.get(start..end + close.len()));
-    let document = document.ok_or_else(|| Silence(format!("qstat: its answer has no <{root}>")))?;
+    let document =
+        document.ok_or_else(|| AdapterError(format!("qstat: its answer has no <{root}>")))?;
     let is_illegal = |c| matches!(c, '\0'..='\x08' | '\x0b'..='\x1f' | '\u{fffe}' | '\u{ffff}');
     Ok(with_legal_tags(&document.replace(is_illegal, "\u{fffd}")))
 }
@@ -34,8 +35,9 @@ fn with_legal_tags(document: &str) -> String {
     legal
 }
 
-pub(super) fn parse(text: &str) -> Result<Document<'_>, Silence> {
-    Document::parse(text).map_err(|error| Silence(format!("qstat: its XML is broken: {error}")))
+pub(super) fn parse(text: &str) -> Result<Document<'_>, AdapterError> {
+    Document::parse(text)
+        .map_err(|error| AdapterError(format!("qstat: its XML is broken: {error}")))
 }
 
 pub(super) fn all<'a>(node: Node<'a, 'a>, tag: &'a str) -> impl Iterator<Item = Node<'a, 'a>> {

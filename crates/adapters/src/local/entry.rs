@@ -14,10 +14,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use onequeue_model::layout::{Layout, Room};
+use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
-use onequeue_model::{Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, Token};
+use onequeue_model::{
+    Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, SubmissionId,
+};
 use onequeue_sched::Preempt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,7 +30,7 @@ use crate::{Launch, launch, spool};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
-    pub token: Token,
+    pub token: SubmissionId,
     pub job: JobId,
     /// How many of the job's copies here were given up before this one. One may still be queued.
     #[serde(default)]
@@ -104,7 +106,7 @@ impl Grant {
     }
 
     /// All that its nodes have, which is what Slurm gives a job that asks for no memory.
-    pub fn memory_of_nodes(&self, layout: &Layout) -> Option<u64> {
+    pub fn memory_of_nodes(&self, layout: &ClusterLayout) -> Option<u64> {
         let is_own = |name: &String| self.shares.iter().any(|(own, _)| own == name);
         let nodes = layout.nodes.iter().filter(|node| is_own(&node.name));
         let total = nodes.fold(0_u64, |sum, node| sum.saturating_add(node.size.memory_mb));
@@ -155,9 +157,9 @@ impl Entry {
         Self {
             token: launch.token.clone(),
             job: job.id,
-            given_up: (job.copies.iter())
+            given_up: (job.attempts.iter())
                 .filter(|it| {
-                    it.via == cluster
+                    it.submitted_to == cluster
                         && it.unwanted.is_some()
                         && it.token.as_ref() != Some(launch.token)
                 })
@@ -238,7 +240,7 @@ impl Entry {
 pub(super) struct Files(pub PathBuf);
 
 impl Files {
-    pub fn of(queue: &Path, token: &Token) -> Self {
+    pub fn of(queue: &Path, token: &SubmissionId) -> Self {
         Self(queue.join(token.to_string()))
     }
 

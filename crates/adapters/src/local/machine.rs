@@ -1,6 +1,6 @@
 //! This machine as a cluster, where no `slurm.conf` describes one.
 
-use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 use onequeue_sched::Setup;
 use onequeue_sched::setup::Rules;
 use procfs::Current;
@@ -28,7 +28,11 @@ pub(super) fn setup() -> Setup {
     let partition =
         Partition { name, is_default: true, tier: 1, nodes: vec![0], ..Partition::default() };
     Setup {
-        layout: Layout { nodes: vec![node], partitions: vec![partition], ..Layout::default() },
+        layout: ClusterLayout {
+            nodes: vec![node],
+            partitions: vec![partition],
+            ..ClusterLayout::default()
+        },
         rules: vec![Rules::default()],
         counts_memory: true,
         ..Setup::default()

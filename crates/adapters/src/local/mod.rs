@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use onequeue_config::{LocalSettings, Paths};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Score;
 use onequeue_model::{Listing, NativeOption, Problem};
 use parking_lot::Mutex;
@@ -37,7 +37,7 @@ pub(crate) use self::cgroup::Cgroup;
 pub(crate) use self::entry::{Course, Entry};
 use self::queue::{Queue, Terms};
 use crate::{
-    Adapter, Description, Launch, Refusal, Runner, Shown, Silence, cancel_waiting, process,
+    Adapter, AdapterError, Description, Launch, Refusal, Runner, Shown, cancel_waiting, process,
 };
 use onequeue_sched::setup::Weights;
 
@@ -78,13 +78,13 @@ impl Local {
     async fn with_queue<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Queue) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<T, Silence> {
+    ) -> Result<T, AdapterError> {
         if self.switch.as_ref().is_some_and(|it| it.exists()) {
-            return Err(Silence("it is switched off".to_owned()));
+            return Err(AdapterError("it is switched off".to_owned()));
         }
         let queue = Arc::clone(&self.queue);
         let result = process::blocking(self.runner.deadline, move || work(&mut queue.lock())).await;
-        result.map_err(|error| Silence(format!("the local queue cannot be used: {error}")))
+        result.map_err(|error| AdapterError(format!("the local queue cannot be used: {error}")))
     }
 }
 
@@ -95,7 +95,7 @@ impl Adapter for Local {
         Abilities { cluster: &self.name, conf }.check(options)
     }
 
-    async fn describe(&self) -> Result<Description, Silence> {
+    async fn describe(&self) -> Result<Description, AdapterError> {
         Ok(Description {
             name: self.name.clone(),
             controller: format!("local:{}", self.name),
@@ -104,22 +104,22 @@ impl Adapter for Local {
         })
     }
 
-    async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
+    async fn survey(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
         self.with_queue(|queue| Ok(queue.layout.clone())).await
     }
 
-    async fn list(&self) -> Result<Listing, Silence> {
+    async fn list(&self) -> Result<Listing, AdapterError> {
         let (asked_at, began) = (onequeue_clock::now(), Instant::now());
         let report = self.with_queue(|queue| queue.turn(false)).await?;
         *self.rests_until.lock() = began + began.elapsed() * 10;
         Ok(Listing::new(asked_at, report.rows, report.complete))
     }
 
-    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+    async fn scores(&self) -> Result<Vec<Score>, AdapterError> {
         Ok(self.with_queue(|queue| queue.turn(true)).await?.scores)
     }
 
-    async fn show(&self) -> Result<Shown, Silence> {
+    async fn show(&self) -> Result<Shown, AdapterError> {
         let Weights { age, fair_share, size, partition, qos, .. } = &self.terms.setup.weights;
         let weights = [
             ("Age", age),
@@ -156,7 +156,7 @@ impl Adapter for Local {
         &self,
         what: &Instruction,
         native_ids: &[String],
-    ) -> Result<Vec<Refusal>, Silence> {
+    ) -> Result<Vec<Refusal>, AdapterError> {
         let verb = match what {
             Instruction::Order(verb) => *verb,
             Instruction::CancelWaiting => {
@@ -170,11 +170,11 @@ impl Adapter for Local {
         Ok(Vec::new())
     }
 
-    async fn shell(&self, _: &str, _: &str, dir: &str) -> Result<crate::Command, Silence> {
+    async fn shell(&self, _: &str, _: &str, dir: &str) -> Result<crate::Command, AdapterError> {
         Ok(crate::shell::here(Some(dir)))
     }
 
-    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
         let names = |node: &String| vec![node.clone(), "localhost".into(), "127.0.0.1".into()];
         Ok(nodes.iter().map(names).collect())
     }

@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Score;
-use onequeue_model::order::Verb;
-use onequeue_model::{Ending, Hindrance, Record, Row, Token};
+use onequeue_model::order::JobAction;
+use onequeue_model::{Ending, PendingReason, Record, Row, SubmissionId};
 use onequeue_sched::{Preempt, Setup, Usage};
 use tokio::sync::Notify;
 
@@ -59,12 +59,12 @@ pub(super) struct Queue {
     dir: PathBuf,
     terms: Arc<Terms>,
     /// As of the last turn.
-    pub layout: Layout,
+    pub layout: ClusterLayout,
     usage: Option<Usage>,
     changed: Arc<Notify>,
     launcher: Option<Arc<Launcher>>,
-    entries: HashMap<Token, Arc<Entry>>,
-    ended: HashMap<Token, (Record, Course, Instant)>,
+    entries: HashMap<SubmissionId, Arc<Entry>>,
+    ended: HashMap<SubmissionId, (Record, Course, Instant)>,
 }
 
 impl Queue {
@@ -99,14 +99,14 @@ impl Queue {
         }
     }
 
-    pub fn mark(&mut self, verb: Verb, native_ids: &HashSet<String>) -> io::Result<()> {
+    pub fn mark(&mut self, verb: JobAction, native_ids: &HashSet<String>) -> io::Result<()> {
         let Some(_alone) = self.lock()? else { return Ok(()) };
         let live = self.entries.values().filter(|entry| !self.ended.contains_key(&entry.token));
         for entry in live.filter(|entry| native_ids.contains(&entry.native_id())) {
             let files = Files::of(&self.dir, &entry.token);
             match verb {
-                Verb::Hold => drop(File::create(files.path("hold"))?),
-                Verb::Release => {
+                JobAction::Hold => drop(File::create(files.path("hold"))?),
+                JobAction::Release => {
                     if self.terms.setup.weights.age > 0 {
                         files.write(
                             "course",
@@ -115,7 +115,7 @@ impl Queue {
                     }
                     spool::unless_gone(fs::remove_file(files.path("hold")))?;
                 }
-                Verb::Cancel | Verb::Requeue => drop(File::create(files.path("cancel"))?),
+                JobAction::Cancel | JobAction::Requeue => drop(File::create(files.path("cancel"))?),
             }
         }
         spool::sync_dir(&self.dir)
@@ -132,7 +132,7 @@ impl Queue {
         let (mut known, mut found) = (std::mem::take(&mut self.entries), Contents::default());
         for (stem, kinds) in kinds {
             let has = |kind: &str| kinds.contains(&kind);
-            let Some(token) = Token::parse(stem).filter(|_| has("job")) else { continue };
+            let Some(token) = SubmissionId::parse(stem).filter(|_| has("job")) else { continue };
             let files = Files::of(&self.dir, &token);
             let entry = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
             match entry.and_then(|entry| Ok((self.progress(&entry, &files, has)?, entry))) {
@@ -180,7 +180,7 @@ impl Queue {
                 (Some(error), Change::Start) => {
                     job.progress = Progress::Waiting;
                     let why = format!("its supervisor cannot be started: {error}");
-                    job.id = Some(Err((Hindrance::Limit, why)));
+                    job.id = Some(Err((PendingReason::Limit, why)));
                 }
                 (Some(_), Change::Tell) => {
                     job.course = Files::of(&self.dir, &job.entry.token).course()?
@@ -189,7 +189,8 @@ impl Queue {
         }
         if let Some(fault) = &fault {
             // No refusal, since the mended file may well have room for each.
-            jobs.iter_mut().for_each(|job| job.id = Some(Err((Hindrance::Limit, fault.clone()))));
+            jobs.iter_mut()
+                .for_each(|job| job.id = Some(Err((PendingReason::Limit, fault.clone()))));
         }
         let usage = self.usage.insert(turn.scheduler.usage().clone());
         if self.ended.len() > known_ends && terms.setup.weights.fair_share > 0 {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use onequeue_model::line::Score;
 use onequeue_model::route::Shape;
 use onequeue_model::text::roughly;
-use onequeue_model::{Ending, Hindrance, NativeState, Placement, Row, TimeLimit};
+use onequeue_model::{Ending, NativeState, PendingReason, Placement, Row, TimeLimit};
 use onequeue_sched::{Id, Preempt, Scheduler, Setup, Wait};
 
 use super::entry::{Course, Displacement, Entry};
@@ -29,7 +29,7 @@ fn displacement(Course { displaced, preemptor, .. }: &Course) -> Option<String> 
 }
 
 impl Lister<'_> {
-    fn reason(&self, id: Id, entry: &Entry) -> (Hindrance, String) {
+    fn reason(&self, id: Id, entry: &Entry) -> (PendingReason, String) {
         let (asked, Setup { layout, weights, .. }) = (&entry.resources, self.setup);
         let asks_gres =
             !asked.gres.is_empty() || asked.gpus.is_some() || asked.gpus_per_task.is_some();
@@ -50,13 +50,16 @@ impl Lister<'_> {
             Wait::Behind if is_plain => "waiting behind earlier jobs".to_owned(),
             Wait::Behind => "waiting behind other jobs".to_owned(),
             Wait::Partition => {
-                return (Hindrance::Limit, "its partition starts no jobs".to_owned());
+                return (PendingReason::Limit, "its partition starts no jobs".to_owned());
             }
             Wait::Nodes => {
-                return (Hindrance::Limit, "nodes that it needs are down or missing".to_owned());
+                return (
+                    PendingReason::Limit,
+                    "nodes that it needs are down or missing".to_owned(),
+                );
             }
         };
-        (Hindrance::Line, text)
+        (PendingReason::Line, text)
     }
 
     pub fn row(&self, Queued { entry, course, progress, id }: &Queued) -> Row {
@@ -79,15 +82,15 @@ impl Lister<'_> {
         };
         match (progress, id) {
             (Progress::Waiting, Some(Ok(id))) => {
-                let (hindrance, reason) = self.reason(*id, entry);
-                (row.hindrance, row.reason) = (hindrance, Some(reason));
+                let (pending_reason, reason) = self.reason(*id, entry);
+                (row.pending_reason, row.reason) = (pending_reason, Some(reason));
                 row.priority =
                     self.scheduler.standing(*id).first().map(|(_, priority, _)| *priority);
             }
-            (Progress::Waiting, Some(Err((hindrance, reason)))) => {
-                (row.hindrance, row.reason) = (*hindrance, Some(reason.clone()));
+            (Progress::Waiting, Some(Err((pending_reason, reason)))) => {
+                (row.pending_reason, row.reason) = (*pending_reason, Some(reason.clone()));
             }
-            (Progress::Waiting, None) => row.hindrance = Hindrance::Limit,
+            (Progress::Waiting, None) => row.pending_reason = PendingReason::Limit,
             (Progress::Held, _) => {
                 (row.state, row.reason) =
                     (NativeState::Held, Some("held until it is released".to_owned()));

@@ -7,7 +7,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use procfs::process::{Process, Stat, all_processes};
 
 use super::supervisor::SUPERVISE;
@@ -81,7 +81,7 @@ pub(super) fn reap_orphans(script: u32) {
 }
 
 /// Kills what is left of a run whose supervisor is gone, known by the token in its environment.
-pub(super) fn kill_marked(token: &Token) {
+pub(super) fn kill_marked(token: &SubmissionId) {
     let token = token.to_string();
     for process in processes() {
         let mark = process.environ().ok().and_then(|mut all| all.remove(OsStr::new(COPY_VARIABLE)));

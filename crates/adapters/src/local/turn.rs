@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_model::layout::{Layout, Room};
+use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
-use onequeue_model::{Hindrance, Record};
+use onequeue_model::{PendingReason, Record};
 use onequeue_sched::{Decision, Id, Phase, Preempt, Run, Scheduler, Setup, Usage};
 
 use super::entry::{Course, Displacement, Entry, Grant};
@@ -25,7 +25,7 @@ pub(super) struct Queued {
     pub course: Course,
     pub progress: Progress,
     /// Its id in this turn's scheduler, or why it cannot start or resume.
-    pub id: Option<Result<Id, (Hindrance, String)>>,
+    pub id: Option<Result<Id, (PendingReason, String)>>,
 }
 
 /// What is to be done for a job whose course has changed.
@@ -44,7 +44,7 @@ pub(super) struct Turn<'a> {
 
 /// The numbers of the GPUs that a run gets, of those that are not `taken`. They count through all
 /// nodes, since all are this machine.
-fn devices(layout: &Layout, shares: &[(usize, Room)], taken: &[u64]) -> Option<Vec<u64>> {
+fn devices(layout: &ClusterLayout, shares: &[(usize, Room)], taken: &[u64]) -> Option<Vec<u64>> {
     let (mut first, mut given) = (0_u64, Vec::new());
     for (place, node) in layout.nodes.iter().enumerate() {
         let share = shares.iter().filter(|(own, _)| *own == place).flat_map(|(_, it)| &it.gres);
@@ -61,7 +61,7 @@ fn devices(layout: &Layout, shares: &[(usize, Room)], taken: &[u64]) -> Option<V
 }
 
 fn restored(
-    layout: &Layout,
+    layout: &ClusterLayout,
     nodes: &HashMap<&str, usize>,
     course: &Course,
     started: Timestamp,
@@ -114,7 +114,7 @@ impl<'a> Turn<'a> {
             let job = entry.job(course);
             *id = match progress {
                 Progress::Waiting => Some(scheduler.submit(&job, now.as_second()).map_err(|it| {
-                    (Hindrance::Refusal, format!("the cluster now {}", it.in_full()))
+                    (PendingReason::Refusal, format!("the cluster now {}", it.in_full()))
                 })),
                 Progress::Running(started) => Some(Ok(
                     scheduler.restore(&job, restored(&setup.layout, &nodes, course, *started))

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::Silence;
+use crate::AdapterError;
 
 pub(super) type Object = Map<String, Value>;
 
@@ -57,13 +57,13 @@ fn repaired(mut rest: &str) -> String {
 
 /// The default server's name, and one section of an answer, such as `Jobs`. PBS leaves an empty
 /// section out.
-pub(super) fn section(output: &str, name: &str) -> Result<(String, Object), Silence> {
+pub(super) fn section(output: &str, name: &str) -> Result<(String, Object), AdapterError> {
     let start = if output.starts_with('{') { Some(0) } else { output.find("\n{") };
     let text = repaired(start.and_then(|start| output.get(start..)).unwrap_or_default());
     let document = serde_json::Deserializer::from_str(&text).into_iter::<Object>().next();
-    let not_pbs = || Silence("PBS's answer is not the JSON that was asked for".to_owned());
+    let not_pbs = || AdapterError("PBS's answer is not the JSON that was asked for".to_owned());
     let mut document = (document.ok_or_else(not_pbs)?)
-        .map_err(|error| Silence(format!("PBS's JSON is broken: {error}")))?;
+        .map_err(|error| AdapterError(format!("PBS's JSON is broken: {error}")))?;
     match (document.remove("pbs_server"), document.remove(name)) {
         (Some(Value::String(server)), Some(Value::Object(members))) => Ok((server, members)),
         (Some(Value::String(server)), None) => Ok((server, Object::new())),

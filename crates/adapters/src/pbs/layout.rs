@@ -2,7 +2,7 @@
 
 use onequeue_config::PbsKeys;
 use onequeue_model::Gres;
-use onequeue_model::layout::{Layout, Node, Partition, Room};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 use serde_json::Value;
 
 use super::json::{self, Object};
@@ -79,10 +79,15 @@ fn partition(name: &str, queue: &Value, nodes: &Object, default: Option<&str>) -
     }
 }
 
-pub(super) fn of(nodes: &Object, queues: &Object, default: Option<&str>, keys: &PbsKeys) -> Layout {
-    Layout {
+pub(super) fn of(
+    nodes: &Object,
+    queues: &Object,
+    default: Option<&str>,
+    keys: &PbsKeys,
+) -> ClusterLayout {
+    ClusterLayout {
         nodes: nodes.iter().map(|(name, it)| node(name, it, keys)).collect(),
         partitions: queues.iter().map(|(name, it)| partition(name, it, nodes, default)).collect(),
-        ..Layout::default()
+        ..ClusterLayout::default()
     }
 }

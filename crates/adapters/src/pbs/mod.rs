@@ -15,8 +15,8 @@ use async_trait::async_trait;
 use onequeue_config::{Commands, PbsKeys};
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::layout::Layout;
-use onequeue_model::order::Verb;
+use onequeue_model::layout::ClusterLayout;
+use onequeue_model::order::JobAction;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
 use parking_lot::Mutex;
 
@@ -25,8 +25,8 @@ use self::search::Trace;
 use crate::qsub::options::Syntax;
 use crate::qsub::{Client, Phrases, complaint};
 use crate::{
-    Adapter, Description, Launch, Lookup, Refusal, Runner, Silence, Sought, cancel_waiting,
-    read_aside,
+    Adapter, AdapterError, Description, Launch, Lookup, Refusal, Runner, TrackedJob,
+    cancel_waiting, read_aside,
 };
 
 const SYNTAX: Syntax = Syntax {
@@ -91,7 +91,7 @@ impl Pbs {
         }
     }
 
-    async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, Silence> {
+    async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, AdapterError> {
         let Some((program, options)) = command.split_first() else { return Ok(Object::new()) };
         let output = self.client.ask(program, &[options, &["-F", "json"]].concat()).await?;
         read_aside(move || Ok(json::section(&output, name)?.1)).await
@@ -117,9 +117,9 @@ impl Adapter for Pbs {
         Some(SYNTAX.own_option)
     }
 
-    async fn describe(&self) -> Result<Description, Silence> {
+    async fn describe(&self) -> Result<Description, AdapterError> {
         let (name, server) = (self.section(&["qstat", "-Bf"], "Server").await?.into_iter().next())
-            .ok_or_else(|| Silence("qstat: its answer describes no server".to_owned()))?;
+            .ok_or_else(|| AdapterError("qstat: its answer describes no server".to_owned()))?;
         *self.default_queue.lock() = json::text(&server, "/default_queue").map(str::to_owned);
         Ok(Description {
             controller: format!("pbs:{}", json::text(&server, "/server_host").unwrap_or(&name)),
@@ -134,7 +134,7 @@ impl Adapter for Pbs {
         })
     }
 
-    async fn survey(&self, _full: bool) -> Result<Layout, Silence> {
+    async fn survey(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
         let (nodes, queues) = tokio::try_join!(
             self.section(&["pbsnodes", "-a"], "nodes"),
             self.section(&["qstat", "-Qf"], "Queue"),
@@ -142,25 +142,25 @@ impl Adapter for Pbs {
         Ok(layout::of(&nodes, &queues, self.default_queue.lock().as_deref(), &self.keys))
     }
 
-    async fn list(&self) -> Result<Listing, Silence> {
+    async fn list(&self) -> Result<Listing, AdapterError> {
         self.list_with(&Vec::new).await
     }
 
     async fn list_with(
         &self,
-        sought: &(dyn Fn() -> Vec<Sought> + Sync),
-    ) -> Result<Listing, Silence> {
+        tracked: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
         let asked_at = onequeue_clock::now();
-        self.search(asked_at, &sought(), None).await
+        self.search(asked_at, &tracked(), None).await
     }
 
     async fn list_own(
         &self,
-        sought: &(dyn Fn() -> Vec<Sought> + Sync),
-    ) -> Result<Listing, Silence> {
+        tracked: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
         let account = self.client.runner.account().await?;
         let asked_at = onequeue_clock::now();
-        self.search(asked_at, &sought(), Some(&account.owner.name)).await
+        self.search(asked_at, &tracked(), Some(&account.owner.name)).await
     }
 
     async fn submit(&self, launch: &Launch<'_>) -> Submitted {
@@ -173,12 +173,12 @@ impl Adapter for Pbs {
         &self,
         what: &Instruction,
         native_ids: &[String],
-    ) -> Result<Vec<Refusal>, Silence> {
+    ) -> Result<Vec<Refusal>, AdapterError> {
         let program = match what {
-            Instruction::Order(Verb::Cancel) => "qdel",
-            Instruction::Order(Verb::Hold) => "qhold",
-            Instruction::Order(Verb::Release) => "qrls",
-            Instruction::Order(Verb::Requeue) => "qrerun",
+            Instruction::Order(JobAction::Cancel) => "qdel",
+            Instruction::Order(JobAction::Hold) => "qhold",
+            Instruction::Order(JobAction::Release) => "qrls",
+            Instruction::Order(JobAction::Requeue) => "qrerun",
             Instruction::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
@@ -192,24 +192,25 @@ impl Adapter for Pbs {
             match output.code {
                 // The next listing will show that a job is gone.
                 Some(0 | 35 | 153) => {}
-                _ if PHRASES.went_astray(&output) => silence = Some(Silence(why)),
+                _ if PHRASES.went_astray(&output) => silence = Some(AdapterError(why)),
                 _ => refusals.push(Refusal { native_id: native_id.clone(), why }),
             }
         }
         silence.filter(|_| refusals.is_empty()).map_or(Ok(refusals), Err)
     }
 
-    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
-        let mut ids: Vec<&str> = copies.iter().map(|copy| copy.native_id.as_str()).collect();
+    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
+        let mut ids: Vec<&str> =
+            attempts.iter().map(|attempt| attempt.native_id.as_str()).collect();
         ids.sort_unstable();
         ids.dedup();
         let traces = self.history(&ids).await;
-        let record = |copy: &Lookup| match traces.get(&copy.native_id) {
-            Some(Trace::Found(job)) if job.is(copy) => Ok(job.record()),
-            Some(Trace::Untold(Some(why))) => Err(Silence(why.clone())),
+        let record = |attempt: &Lookup| match traces.get(&attempt.native_id) {
+            Some(Trace::Found(job)) if job.is(attempt) => Ok(job.record()),
+            Some(Trace::Untold(Some(why))) => Err(AdapterError(why.clone())),
             _ => Ok(None),
         };
-        copies.iter().map(record).collect()
+        attempts.iter().map(record).collect()
     }
 
     fn stated_end(&self, messages: &str) -> Option<Record> {

@@ -10,7 +10,7 @@ use onequeue_model::{Listing, NativeState, Row};
 use super::status::{self, Status};
 use super::{PHRASES, Pbs, json};
 use crate::qsub::complaint;
-use crate::{Silence, Sought, read_aside};
+use crate::{AdapterError, TrackedJob, read_aside};
 
 /// Ids for one command.
 const IDS_AT_ONCE: usize = 500;
@@ -59,7 +59,7 @@ impl Pbs {
         &self,
         server: Option<&str>,
         user: Option<&str>,
-    ) -> Result<(String, Vec<Status>), Silence> {
+    ) -> Result<(String, Vec<Status>), AdapterError> {
         if let Some(user) = user {
             return self.jobs_of(user, server).await;
         }
@@ -76,7 +76,7 @@ impl Pbs {
         &self,
         user: &str,
         server: Option<&str>,
-    ) -> Result<(String, Vec<Status>), Silence> {
+    ) -> Result<(String, Vec<Status>), AdapterError> {
         let at = server.map(|name| format!("@{name}"));
         let arguments: Vec<&str> =
             ["-u", user].into_iter().chain(at.iter().flat_map(|at| ["-q", at])).collect();
@@ -91,7 +91,7 @@ impl Pbs {
             // A job that has ended since qselect is left out, and is no trouble.
             let answer = self.ask_about(&["-t", "-E"], &ids).await?;
             if let Some(why) = answer.trouble {
-                return Err(Silence(why));
+                return Err(AdapterError(why));
             }
             jobs.extend(answer.jobs.into_values());
         }
@@ -99,15 +99,15 @@ impl Pbs {
     }
 
     /// The name in the header of qstat's answers, which a user without jobs gets no other way.
-    async fn own_server(&self) -> Result<String, Silence> {
+    async fn own_server(&self) -> Result<String, AdapterError> {
         let ask = async || {
             let output = self.client.ask("qstat", &["-Bf", "-F", "json"]).await?;
-            Ok::<_, Silence>(json::section(&output, "Server")?.0)
+            Ok::<_, AdapterError>(json::section(&output, "Server")?.0)
         };
         self.own_server.get_or_try_init(ask).await.cloned()
     }
 
-    async fn ask_about(&self, options: &[&str], ids: &[&str]) -> Result<Answer, Silence> {
+    async fn ask_about(&self, options: &[&str], ids: &[&str]) -> Result<Answer, AdapterError> {
         let output =
             self.client.run("qstat", &[options, &["-f", "-F", "json"], ids].concat()).await?;
         // These are the codes for a job that has ended, and for one that is not known.
@@ -153,7 +153,7 @@ impl Pbs {
                         Ok((Some(job), _)) => Trace::Found(job),
                         Ok((None, None)) => Trace::Gone(server.to_owned()),
                         Ok((None, Some(why))) => Trace::Untold(Some(format!("{server}: {why}"))),
-                        Err(Silence(why)) => Trace::Untold(Some(format!("{server}: {why}"))),
+                        Err(AdapterError(why)) => Trace::Untold(Some(format!("{server}: {why}"))),
                     };
                     traces.insert(id.to_owned(), trace);
                 }
@@ -180,7 +180,7 @@ impl Pbs {
                         left.push(id);
                         continue;
                     }
-                    Err(Silence(why)) => Trace::Untold(Some(why.clone())),
+                    Err(AdapterError(why)) => Trace::Untold(Some(why.clone())),
                 };
                 traces.insert(id.to_owned(), trace);
             }
@@ -194,15 +194,15 @@ impl Pbs {
     pub(super) async fn search(
         &self,
         asked_at: Timestamp,
-        sought: &[Sought],
+        tracked: &[TrackedJob],
         user: Option<&str>,
-    ) -> Result<Listing, Silence> {
-        let ids: HashSet<&str> = sought.iter().filter_map(|it| it.native_id.as_deref()).collect();
-        let tokens: HashSet<_> = sought.iter().filter_map(|it| it.token.as_ref()).collect();
+    ) -> Result<Listing, AdapterError> {
+        let ids: HashSet<&str> = tracked.iter().filter_map(|it| it.native_id.as_deref()).collect();
+        let tokens: HashSet<_> = tracked.iter().filter_map(|it| it.token.as_ref()).collect();
         let mut places = self.places.lock().clone();
         places.retain(|id, _| ids.contains(id.as_str()));
         // A submit whose answer was lost can be found only by its token, where it was sent.
-        let unanswered = sought.iter().filter(|it| it.native_id.is_none());
+        let unanswered = tracked.iter().filter(|it| it.native_id.is_none());
         let targets: BTreeSet<&str> =
             unanswered.filter_map(|it| Some(it.partition.as_deref()?.split_once('@')?.1)).collect();
         let named = self.keys.servers.iter().chain(places.values()).map(String::as_str);
@@ -221,7 +221,7 @@ impl Pbs {
             };
             match self.jobs_at(Some(server), user).await {
                 Ok((_, jobs)) => jobs.iter().filter(is_wanted).for_each(|job| found.add(job)),
-                Err(Silence(why)) => {
+                Err(AdapterError(why)) => {
                     found.complete &= !targets.contains(server);
                     silent.insert(server.to_owned(), format!("{server} is not answering: {why}"));
                 }
@@ -260,8 +260,8 @@ impl Pbs {
     }
 }
 
-/// Leaves out the waiting subjobs whose turn has not come, unless they are `sought`.
-pub(super) fn thinned(mut rows: Vec<Row>, sought: &HashSet<&str>) -> (Vec<Row>, LeftOut) {
+/// Leaves out the waiting subjobs whose turn has not come, unless they are `tracked`.
+pub(super) fn thinned(mut rows: Vec<Row>, tracked: &HashSet<&str>) -> (Vec<Row>, LeftOut) {
     let waiting = |row: &Row| {
         let waits = matches!(row.state, NativeState::Pending | NativeState::Held);
         task_of(&row.native_id).filter(|_| waits)
@@ -271,7 +271,7 @@ pub(super) fn thinned(mut rows: Vec<Row>, sought: &HashSet<&str>) -> (Vec<Row>, 
         Some((array, Ranges::only(index), row.state == NativeState::Held))
     }));
     rows.retain(|row| {
-        sought.contains(row.native_id.as_str())
+        tracked.contains(row.native_id.as_str())
             || waiting(row).is_none_or(|(array, index)| index <= left_out.last_listed(&array))
     });
     (rows, left_out)

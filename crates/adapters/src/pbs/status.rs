@@ -3,13 +3,14 @@
 use jiff::Timestamp;
 use onequeue_model::tasks::task_of;
 use onequeue_model::{
-    Ending, FileName, Hindrance, NativeState, Owner, Placement, Record, Row, TimeLimit, Token,
+    Ending, FileName, NativeState, Owner, PendingReason, Placement, Record, Row, SubmissionId,
+    TimeLimit,
 };
 use serde_json::Value;
 
 use super::json;
 use crate::qsub::units;
-use crate::{Lookup, Silence};
+use crate::{AdapterError, Lookup};
 
 /// The substate of a job that was deleted, and of one that came to its end.
 const TERMINATED: u32 = 91;
@@ -22,7 +23,7 @@ pub(super) struct Status {
 
 /// The default server's name, and the jobs. An array's own entry is left out: its exit status is 0
 /// when a subjob has failed.
-pub(super) fn parse(output: &str) -> Result<(String, Vec<Status>), Silence> {
+pub(super) fn parse(output: &str) -> Result<(String, Vec<Status>), AdapterError> {
     let (server, jobs) = json::section(output, "Jobs")?;
     let jobs = jobs.into_iter().filter(|(id, _)| !id.contains("[]"));
     Ok((server, jobs.map(|(id, attributes)| Status { id, attributes }).collect()))
@@ -66,8 +67,8 @@ impl Status {
         self.text("/Job_Owner")?.split('@').next()
     }
 
-    pub fn token(&self) -> Option<Token> {
-        Token::find_in(self.text("/Output_Path")?)
+    pub fn token(&self) -> Option<SubmissionId> {
+        SubmissionId::find_in(self.text("/Output_Path")?)
     }
 
     fn runs(&self) -> u32 {
@@ -107,10 +108,10 @@ impl Status {
     }
 
     /// Whether it is this copy, and not another job that has had its id.
-    pub fn is(&self, copy: &Lookup) -> bool {
-        let times = self.time("/ctime").zip(copy.native_submit);
-        self.owner() == Some(&copy.account.name)
-            && match copy.token.as_ref().zip(self.token()) {
+    pub fn is(&self, attempt: &Lookup) -> bool {
+        let times = self.time("/ctime").zip(attempt.native_submit);
+        self.owner() == Some(&attempt.account.name)
+            && match attempt.token.as_ref().zip(self.token()) {
                 Some((own, token)) => *own == token,
                 None => {
                     times.is_some_and(|(at, known)| at == known || (at > known && self.has_moved()))
@@ -152,22 +153,22 @@ impl Status {
         Some(Record { exit_code, started_at, ended_at, detail, ..Record::of(ending) })
     }
 
-    fn standing(&self) -> Option<(NativeState, Hindrance, Option<String>)> {
+    fn standing(&self) -> Option<(NativeState, PendingReason, Option<String>)> {
         let comment = self.text("/comment").unwrap_or_default();
         let said = Some(comment.to_owned()).filter(|it| !it.is_empty());
-        let (pending, held, own) = (NativeState::Pending, NativeState::Held, Hindrance::Itself);
-        let plainly = |state| (state, Hindrance::Line, None);
+        let (pending, held, own) = (NativeState::Pending, NativeState::Held, PendingReason::Itself);
+        let plainly = |state| (state, PendingReason::Line, None);
         Some(match self.letter() {
-            "Q" if comment.starts_with("Can Never Run") => (pending, Hindrance::Refusal, said),
-            "Q" if comment.contains("limit") => (pending, Hindrance::Limit, said),
-            "Q" => (pending, Hindrance::Line, said.filter(|it| it.starts_with("Not Running"))),
+            "Q" if comment.starts_with("Can Never Run") => (pending, PendingReason::Refusal, said),
+            "Q" if comment.contains("limit") => (pending, PendingReason::Limit, said),
+            "Q" => (pending, PendingReason::Line, said.filter(|it| it.starts_with("Not Running"))),
             "T" | "M" => (pending, own, Some("it is moving to another queue".to_owned())),
             "W" => {
                 let start = self.time("/Execution_Time");
                 (pending, own, start.map(|time| format!("it may not start before {time}")))
             }
             "H" if comment.contains("too many failed attempts") => {
-                (held, Hindrance::FalseStart, said)
+                (held, PendingReason::FalseStart, said)
             }
             "H" => match self.text("/depend").filter(|_| self.text("/substate") == Some("22")) {
                 Some(dependency) => (held, own, Some(format!("it waits for {dependency}"))),
@@ -200,7 +201,7 @@ impl Status {
     /// None if it cannot be read, or is over and does not say how. `is_away` is for a job on
     /// another server than the cluster's own, whose queues are not this cluster's partitions.
     pub fn row(&self, is_away: bool) -> Option<Row> {
-        let (state, hindrance, reason) = self.standing()?;
+        let (state, pending_reason, reason) = self.standing()?;
         let waits = matches!(state, NativeState::Pending | NativeState::Held);
         let requeueable = json::is_true(&self.attributes, "/Rerunable");
         let file = |path| Some(FileName::plain(self.text(path)?.split_once(':')?.1));
@@ -218,7 +219,7 @@ impl Status {
             name: self.text("/Job_Name").unwrap_or_default().to_owned(),
             state,
             reason,
-            hindrance,
+            pending_reason,
             exit_code: record.as_ref().and_then(|record| record.exit_code),
             // Launches that fail are counted too, even for a job that cannot be requeued.
             restarts: if requeueable { self.runs().saturating_sub((!waits).into()) } else { 0 },

@@ -1,6 +1,6 @@
 //! The readers against OpenPBS's captured output, and the translation of requests.
 
-use onequeue_model::{Ending, Hindrance, NativeState, Owner, Row};
+use onequeue_model::{Ending, NativeState, Owner, PendingReason, Row};
 
 use super::status::Status;
 use super::*;
@@ -18,17 +18,17 @@ fn jobs(name: &str) -> Vec<Status> {
 fn each_state_that_is_no_end_is_read() {
     use NativeState::{Held, Pending, Running};
     for (name, expected) in [
-        ("queued", (Pending, Hindrance::Line)),
-        ("never-runs", (Pending, Hindrance::Refusal)),
-        ("waiting", (Pending, Hindrance::Itself)),
-        ("moved", (Pending, Hindrance::Itself)),
-        ("held", (Held, Hindrance::Itself)),
-        ("held-dependency", (Held, Hindrance::Itself)),
-        ("running", (Running, Hindrance::Line)),
+        ("queued", (Pending, PendingReason::Line)),
+        ("never-runs", (Pending, PendingReason::Refusal)),
+        ("waiting", (Pending, PendingReason::Itself)),
+        ("moved", (Pending, PendingReason::Itself)),
+        ("held", (Held, PendingReason::Itself)),
+        ("held-dependency", (Held, PendingReason::Itself)),
+        ("running", (Running, PendingReason::Line)),
     ] {
         let job = &jobs(name)[0];
         let row = job.row(false).unwrap();
-        assert_eq!(((row.state, row.hindrance), job.record()), (expected, None), "{name}");
+        assert_eq!(((row.state, row.pending_reason), job.record()), (expected, None), "{name}");
     }
     assert_eq!(jobs("moved")[0].moved_to(), Some("pbs2"));
     let started = |job: &Status| job.row(false).unwrap().started_at.is_some();
@@ -83,10 +83,10 @@ fn waiting_subjobs_beyond_the_first_thousand_have_rows_only_if_they_are_sought()
 
 #[test]
 fn record_of_another_job_with_the_same_id_is_not_the_copys() {
-    let (job, copy) = (&jobs("running")[0], adopted("8.pbs1", "17:21:44"));
-    assert!(job.is(&copy));
+    let (job, attempt) = (&jobs("running")[0], adopted("8.pbs1", "17:21:44"));
+    assert!(job.is(&attempt));
     assert!(!job.is(&adopted("8.pbs1", "17:00:00")));
-    assert!(!job.is(&Lookup { account: Owner::named("other"), ..copy }));
+    assert!(!job.is(&Lookup { account: Owner::named("other"), ..attempt }));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use onequeue_config::Commands;
 
 use super::complaint;
 use crate::process::{Command, Output, RunError};
-use crate::{Runner, Silence};
+use crate::{AdapterError, Runner};
 
 /// What any command needs in order to run, and to prove who asks.
 const INHERITED: [&str; 7] =
@@ -48,11 +48,11 @@ impl Client {
     }
 
     /// The output of a query. Any failure is silence: none is an answer about a job.
-    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<String, AdapterError> {
         let output = self.run(program, arguments).await?;
         match output.code {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            _ => Err(Silence(complaint(program, &output))),
+            _ => Err(AdapterError(complaint(program, &output))),
         }
     }
 }

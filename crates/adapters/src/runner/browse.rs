@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use onequeue_model::text::last_words;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::{Runner, Running};
 use crate::process::Command;
-use crate::random_token;
+use crate::random_id;
 
 /// A directory's further entries are reached by a filter.
 const MAX_ENTRIES: usize = 50_000;
@@ -158,7 +158,7 @@ pub enum Replace {
 /// A file on its way. Dropping it leaves the old file as it was, and no draft.
 pub struct Draft {
     talk: Talk,
-    mark: Token,
+    mark: SubmissionId,
 }
 
 impl Draft {
@@ -296,7 +296,7 @@ impl Runner {
             Replace::Anything => "any",
             Replace::Unchanged(stamp) => stamp,
         };
-        let mark = random_token();
+        let mark = random_id();
         let text = mark.to_string();
         let umask = format!("{:03o}", self.login_umask().await);
         let words =

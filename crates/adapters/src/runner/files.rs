@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use onequeue_model::advance::SpoolView;
 use onequeue_model::gate::{Entry, Gate};
-use onequeue_model::{Bytes, Request, Token};
+use onequeue_model::{Bytes, Request, SubmissionId};
 use serde::{Deserialize, Serialize};
 
 use super::Runner;
-use crate::{random_token, spool};
+use crate::{random_id, spool};
 
 /// Few enough for a shell to get through within the deadline.
 const DIRECTORIES_AT_ONCE: usize = 100;
@@ -35,7 +35,7 @@ pub(crate) enum Work {
         text: String,
     },
     /// Gives [`spool::look`] for each.
-    Look(Vec<(PathBuf, Token)>),
+    Look(Vec<(PathBuf, SubmissionId)>),
     Deliver {
         dir: PathBuf,
         run: String,
@@ -141,13 +141,13 @@ impl Runner {
 
     /// Adds an entry to a gate. Returns false if another took that place.
     pub async fn append(&self, dir: PathBuf, index: usize, entry: Entry) -> io::Result<bool> {
-        let text = entry.to_text(&random_token());
+        let text = entry.to_text(&random_id());
         let answer = self.work(Work::Link { dir, index, text: text.clone() }).await?;
         Ok(items(&answer, 1)? == [text])
     }
 
     /// Looks into each directory, for the copy named with it.
-    pub async fn inspect(&self, dirs: Vec<(PathBuf, Token)>) -> Vec<SpoolView> {
+    pub async fn inspect(&self, dirs: Vec<(PathBuf, SubmissionId)>) -> Vec<SpoolView> {
         let mut views = Vec::new();
         for some in dirs.chunks(DIRECTORIES_AT_ONCE) {
             match self
@@ -223,7 +223,7 @@ impl Runner {
 
     /// Writes a small file of the user's own, which arrives whole.
     pub async fn put(&self, path: PathBuf, text: &str) -> io::Result<()> {
-        let draft = path.with_file_name(format!(".{}.part", random_token()));
+        let draft = path.with_file_name(format!(".{}.part", random_id()));
         self.work(Work::Write { draft, bytes: text.into(), path, mode: Some(0o600) })
             .await
             .map(drop)
@@ -231,7 +231,7 @@ impl Runner {
 
     /// Copies a file to where another runner leads. It arrives whole or not at all.
     pub async fn copy(&self, from: &Path, other: &Self, to: &Path) -> io::Result<()> {
-        let draft = to.with_added_extension(format!("{:.8}.part", random_token().to_string()));
+        let draft = to.with_added_extension(format!("{:.8}.part", random_id().to_string()));
         let copy = async {
             let (mut offset, mut size) = (0, None);
             loop {

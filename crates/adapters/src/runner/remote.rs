@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use onequeue_model::{Bytes, Owner, Receipt, Token};
+use onequeue_model::{Bytes, Owner, Receipt, SubmissionId};
 
 use super::Account;
 use super::files::Work;
@@ -26,7 +26,7 @@ fn words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> io::Result<String
 }
 
 /// The braces make a script that was cut short on its way a syntax error, so none of it runs.
-pub(super) fn framed(body: &str, mark: &Token) -> Vec<u8> {
+pub(super) fn framed(body: &str, mark: &SubmissionId) -> Vec<u8> {
     let script = format!(
         "{{\n_body() {{\n{body}\n}}\n_mark={mark}\nprintf '\\n%s\\n' $_mark\n\
          {{ _said=$(_body 2>&1 >&3 3>&-); }} 3>&1\n\
@@ -36,7 +36,7 @@ pub(super) fn framed(body: &str, mark: &Token) -> Vec<u8> {
 }
 
 /// The script's own output, if all of it has come.
-pub(crate) fn unframe(stdout: &[u8], mark: &Token) -> Option<Output> {
+pub(crate) fn unframe(stdout: &[u8], mark: &SubmissionId) -> Option<Output> {
     let mark = format!("\n{mark}\n");
     let mut marks = memchr::memmem::find_iter(stdout, &mark);
     let (first, second, third) = (marks.next()?, marks.next()?, marks.next()?);
@@ -92,7 +92,7 @@ cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
 }
 
 /// For [`STREAM_SHELL`]. The command's output begins after a line that is the mark.
-pub(super) fn stream(command: &Command, mark: &Token) -> io::Result<String> {
+pub(super) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<String> {
     let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
     let arguments = words(&command.arguments)?;
     Ok(format!(

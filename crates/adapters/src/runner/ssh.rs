@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use tokio::sync::{Mutex, Semaphore};
 pub use trouble::{hint, needs_login};
 
@@ -17,7 +17,7 @@ pub(crate) use self::trouble::Trouble;
 use super::files::Work;
 use super::{Account, Runner, remote};
 use crate::process::{Command, Output, RunError};
-use crate::random_token;
+use crate::random_id;
 
 /// Where a user's connections have their sockets in site mode.
 pub(super) const USER_SOCKETS: &str = "~/.onequeue/ssh";
@@ -114,7 +114,7 @@ impl Connection {
     async fn exchange(
         &self,
         runner: &Runner,
-        (body, mark): (&str, &Token),
+        (body, mark): (&str, &SubmissionId),
         trouble: fn(&str, &str) -> Trouble,
     ) -> Result<Output, Trouble> {
         let script = remote::framed(body, mark);
@@ -135,7 +135,7 @@ impl Connection {
             }
         }
         let _session = self.sessions.acquire().await;
-        let mark = random_token();
+        let mark = random_id();
         let answer = self.exchange(runner, (remote::WHO_AM_I, &mark), Trouble::of_login).await;
         let homeless = || Trouble::Failed(self.host.clone(), "the account has no home".to_owned());
         match answer.and_then(|output| remote::account(&output.stdout).ok_or_else(homeless)) {
@@ -160,7 +160,7 @@ impl Connection {
         self.is_open.store(false, Ordering::Relaxed);
     }
 
-    async fn ask(&self, runner: &Runner, body: &str, mark: &Token) -> io::Result<Output> {
+    async fn ask(&self, runner: &Runner, body: &str, mark: &SubmissionId) -> io::Result<Output> {
         // If the connection breaks during the wait for a session, each waiter's ssh would log in.
         let _session = loop {
             self.open(runner).await?;
@@ -175,7 +175,7 @@ impl Connection {
 
     pub async fn run(&self, runner: &Runner, command: &Command) -> Result<Output, RunError> {
         let (program, mark) =
-            (format!("{} on {}", command.program.display(), self.host), random_token());
+            (format!("{} on {}", command.program.display(), self.host), random_id());
         let not_started = |error: String| RunError::Start { program: program.clone(), error };
         let body =
             remote::command(command, runner.deadline).map_err(|it| not_started(it.to_string()))?;
@@ -195,7 +195,7 @@ impl Connection {
     }
 
     pub async fn work(&self, runner: &Runner, work: &Work) -> io::Result<Vec<u8>> {
-        remote::worked(self.ask(runner, &remote::work(work)?, &random_token()).await?)
+        remote::worked(self.ask(runner, &remote::work(work)?, &random_id()).await?)
     }
 }
 

@@ -4,7 +4,7 @@ use onequeue_config::SlurmSettings;
 use onequeue_model::text::last_words;
 
 use crate::process::{Command, Output, RunError};
-use crate::{Runner, Silence};
+use crate::{AdapterError, Runner};
 
 /// All that a command inherits: what it takes to find and run Slurm, and to prove who asks.
 /// `SQUEUE_*`, `SBATCH_*` and their like would hide jobs or change them.
@@ -83,21 +83,21 @@ impl Client {
     }
 
     /// The output of a query. Any failure is silence: none is an answer about a job.
-    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, Silence> {
+    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, AdapterError> {
         let arguments = arguments.iter().map(|argument| (*argument).to_owned()).collect();
         let output = self.run(program, arguments, Vec::new()).await?;
         // Some failures to load exit 0.
         if output.code == Some(0) && !output.stderr.contains("slurm_load_") {
             return Ok(output.stdout);
         }
-        Err(Silence(match last_words(&output.stderr) {
+        Err(AdapterError(match last_words(&output.stderr) {
             words if words.is_empty() => format!("{program} failed without a message"),
             words => words,
         }))
     }
 
     /// The same, as text.
-    pub async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, Silence> {
+    pub async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, AdapterError> {
         Ok(String::from_utf8_lossy(&self.ask(program, arguments).await?).into_owned())
     }
 }

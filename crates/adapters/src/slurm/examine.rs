@@ -13,7 +13,7 @@ use onequeue_slurm_syntax::replies::health;
 use super::client::Client;
 use crate::examine::look_around;
 use crate::process::RunError;
-use crate::{Description, Examiner, Runner, Silence};
+use crate::{AdapterError, Description, Examiner, Runner};
 
 const COMMANDS: [&str; 5] = ["sbatch", "squeue", "scancel", "scontrol", "sinfo"];
 const MAX_CONF_BYTES: u64 = 4 << 20;
@@ -102,12 +102,12 @@ impl SlurmExaminer {
         (host, Slurm { ping, ..slurm })
     }
 
-    async fn show(&self, arguments: &[&str]) -> Result<String, Silence> {
+    async fn show(&self, arguments: &[&str]) -> Result<String, AdapterError> {
         self.client.text("scontrol", arguments).await
     }
 
     /// All of the controller but its nodes, and its own conf if that is needed and can be had.
-    async fn add_controller(&self, slurm: &mut Slurm) -> Result<(), Silence> {
+    async fn add_controller(&self, slurm: &mut Slurm) -> Result<(), AdapterError> {
         let asked = onequeue_clock::wall();
         let (config, partitions) = tokio::try_join!(
             self.show(&["show", "config"]),
@@ -168,7 +168,7 @@ impl SlurmExaminer {
         &self,
         slurm: &mut Slurm,
         described: Option<&Description>,
-    ) -> Result<(), Silence> {
+    ) -> Result<(), AdapterError> {
         // A credential that the controller refuses is not tried on slurmdbd, which can die of it.
         let asks_database = match (described, &slurm.ping) {
             (Some(description), _) => description.has_accounting,

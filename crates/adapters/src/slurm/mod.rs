@@ -13,9 +13,9 @@ use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Score;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::tasks::task_of;
 use onequeue_model::text::last_words;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Row};
@@ -27,8 +27,8 @@ use parking_lot::Mutex;
 
 use self::client::Client;
 use crate::{
-    Adapter, Amendment, Command, Description, Launch, Lookup, Refusal, Runner, Shown, Silence,
-    Sought, cancel_waiting, random_token, read_aside,
+    Adapter, AdapterError, Command, Description, JobUpdate, Launch, Lookup, Refusal, Runner, Shown,
+    TrackedJob, cancel_waiting, random_id, read_aside,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -59,14 +59,14 @@ impl Slurm {
         client: &Client,
         scope: &[&str],
         only: Option<&str>,
-    ) -> Result<Listing, Silence> {
-        let (asked_at, marks) = (onequeue_clock::now(), Delimiters::new(&random_token()));
+    ) -> Result<Listing, AdapterError> {
+        let (asked_at, marks) = (onequeue_clock::now(), Delimiters::new(&random_id()));
         let arguments = ["-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)];
         let output = client.ask("squeue", &[scope, &arguments].concat()).await?;
         let only = only.map(str::to_owned);
         let parse = move || {
             squeue::parse(&output, &marks, only.as_deref())
-                .map_err(|error| Silence(format!("squeue: {error}")))
+                .map_err(|error| AdapterError(format!("squeue: {error}")))
         };
         let rows = read_aside(parse).await?;
         let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
@@ -75,8 +75,8 @@ impl Slurm {
     }
 
     /// The ended jobs that sacct lists with the arguments in `filter`.
-    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, Silence> {
-        let marks = Delimiters::new(&random_token());
+    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, AdapterError> {
+        let marks = Delimiters::new(&random_id());
         let (format, mut arguments) = (history::format(&marks), filter.to_vec());
         arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
         arguments.extend(format.iter().map(String::as_str));
@@ -85,7 +85,7 @@ impl Slurm {
     }
 
     /// Its own jobs, narrowed by the arguments in `filter`.
-    async fn own_jobs(&self, filter: &[&str]) -> Result<Listing, Silence> {
+    async fn own_jobs(&self, filter: &[&str]) -> Result<Listing, AdapterError> {
         let listing = Self::squeue(&self.client, &[&["--local"], filter].concat(), None).await;
         match (listing, &self.client.settings.cluster) {
             // -M needs the accounting database; a federation's view of its members does not. That
@@ -112,13 +112,14 @@ impl Adapter for Slurm {
         Ok(unknown.map(warn).collect())
     }
 
-    async fn describe(&self) -> Result<Description, Silence> {
+    async fn describe(&self) -> Result<Description, AdapterError> {
         let (config, federation) = tokio::try_join!(
             self.client.text("scontrol", &["show", "config"]),
             self.client.text("scontrol", &["show", "federation"]),
         )?;
-        let config = cluster::config(&config)
-            .ok_or_else(|| Silence("scontrol: its answer is not a configuration".to_owned()))?;
+        let config = cluster::config(&config).ok_or_else(|| {
+            AdapterError("scontrol: its answer is not a configuration".to_owned())
+        })?;
         let (federation, siblings) = cluster::federation(&federation).unzip();
         Ok(Description {
             name: config.name,
@@ -142,8 +143,8 @@ impl Adapter for Slurm {
         })
     }
 
-    async fn survey(&self, full: bool) -> Result<Layout, Silence> {
-        let (marks, known) = (Delimiters::new(&random_token()), self.plans.lock().clone());
+    async fn survey(&self, full: bool) -> Result<ClusterLayout, AdapterError> {
+        let (marks, known) = (Delimiters::new(&random_id()), self.plans.lock().clone());
         let plans = async {
             match known.filter(|_| !full) {
                 Some(plans) => Ok(plans),
@@ -157,25 +158,28 @@ impl Adapter for Slurm {
         let (nodes, plans) = tokio::try_join!(self.client.text("sinfo", &arguments), plans)?;
         let layout = layout::parse(&nodes, &marks, &plans.0, &plans.1);
         *self.plans.lock() = Some(plans);
-        layout.map_err(|error| Silence(format!("sinfo: {error}")))
+        layout.map_err(|error| AdapterError(format!("sinfo: {error}")))
     }
 
-    async fn list(&self) -> Result<Listing, Silence> {
+    async fn list(&self) -> Result<Listing, AdapterError> {
         self.own_jobs(&[]).await
     }
 
-    async fn list_own(&self, _: &(dyn Fn() -> Vec<Sought> + Sync)) -> Result<Listing, Silence> {
+    async fn list_own(
+        &self,
+        _: &(dyn Fn() -> Vec<TrackedJob> + Sync),
+    ) -> Result<Listing, AdapterError> {
         // For one user, squeue has the controller send only that user's jobs.
         let mut listing = self.own_jobs(&["--me"]).await?;
         listing.is_own_only = true;
         Ok(listing)
     }
 
-    async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, Silence> {
+    async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
         let asked_at = onequeue_clock::now();
         let listing = match native_ids {
             [id] => match self.own_jobs(&["-j", whole_of(id)]).await {
-                Err(Silence(why)) if messages::knows_no_such_job(&why) => {
+                Err(AdapterError(why)) if messages::knows_no_such_job(&why) => {
                     Ok(Listing::new(asked_at, Vec::new(), true))
                 }
                 listing => listing,
@@ -194,7 +198,7 @@ impl Adapter for Slurm {
         &self,
         what: &Instruction,
         native_ids: &[String],
-    ) -> Result<Vec<Refusal>, Silence> {
+    ) -> Result<Vec<Refusal>, AdapterError> {
         let (mut refusals, narrows) = (Vec::new(), matches!(what, Instruction::KeepTo(_)));
         let only_waiting = *what == Instruction::CancelWaiting;
         // With a filter, the scancel of Slurm 22.05 takes one waiting task for all that wait with it.
@@ -202,7 +206,7 @@ impl Adapter for Slurm {
         direct.retain(|id| !only_waiting || task_of(id).is_none());
         for ids in direct.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
             let (program, arguments) = match what {
-                Instruction::Order(Verb::Cancel) => ("scancel", ids.to_vec()),
+                Instruction::Order(JobAction::Cancel) => ("scancel", ids.to_vec()),
                 Instruction::CancelWaiting => {
                     ("scancel", [&["--quiet".into(), "--state=PENDING".into()], ids].concat())
                 }
@@ -221,7 +225,7 @@ impl Adapter for Slurm {
                 continue;
             }
             if output.code.is_none() || messages::went_astray(&output.stderr) {
-                return Err(Silence(last_words(&output.stderr)));
+                return Err(AdapterError(last_words(&output.stderr)));
             }
             refusals.extend(ids.iter().filter_map(|id| {
                 let why = messages::refusal_of(id, &output.stderr, ids.len() == 1)?;
@@ -237,40 +241,40 @@ impl Adapter for Slurm {
         Ok(refusals)
     }
 
-    async fn account(&self, copies: &[Lookup]) -> Result<Vec<Option<Record>>, Silence> {
+    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
         // Tasks that never started have one row for them all, found only by the array's id.
-        let whole = copies.iter().map(|copy| whole_of(&copy.native_id));
+        let whole = attempts.iter().map(|attempt| whole_of(&attempt.native_id));
         let ids: Vec<&str> = whole.collect::<BTreeSet<_>>().into_iter().collect();
         let mut runs = Vec::new();
         for ids in ids.chunks(IDS_AT_ONCE) {
-            let marks = Delimiters::new(&random_token());
+            let marks = Delimiters::new(&random_id());
             let (format, ids) = (sacct::format(&marks), ids.join(","));
             let mut arguments = vec!["--allusers", "-j", &ids];
             arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
             arguments.extend(format.iter().map(String::as_str));
             let parsed = sacct::parse(&self.client.ask("sacct", &arguments).await?, &marks);
-            runs.extend(parsed.map_err(|error| Silence(format!("sacct: {error}")))?);
+            runs.extend(parsed.map_err(|error| AdapterError(format!("sacct: {error}")))?);
         }
         let mut by_id: HashMap<&str, Vec<&sacct::Run>> = HashMap::new();
         for run in &runs {
             by_id.entry(&run.native_id).or_default().push(run);
         }
-        let record = |copy: &Lookup| {
-            let (token, submitted) = (copy.token.as_ref(), copy.submitted.clone());
-            let identity = sacct::Identity { uid: copy.account.uid, token, submitted };
-            sacct::last_record(by_id.get(copy.native_id.as_str())?, &identity)
+        let record = |attempt: &Lookup| {
+            let (token, submitted) = (attempt.token.as_ref(), attempt.submitted.clone());
+            let identity = sacct::Identity { uid: attempt.account.uid, token, submitted };
+            sacct::last_record(by_id.get(attempt.native_id.as_str())?, &identity)
         };
-        Ok(copies.iter().map(record).collect())
+        Ok(attempts.iter().map(record).collect())
     }
 
-    async fn scores(&self) -> Result<Vec<Score>, Silence> {
+    async fn scores(&self) -> Result<Vec<Score>, AdapterError> {
         let config = self.client.text("scontrol", &["show", "config"]).await?;
         let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
         let output = self.client.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
-        sprio::parse(&output, weights).map_err(|error| Silence(format!("sprio: {error}")))
+        sprio::parse(&output, weights).map_err(|error| AdapterError(format!("sprio: {error}")))
     }
 
-    async fn show(&self) -> Result<Shown, Silence> {
+    async fn show(&self) -> Result<Shown, AdapterError> {
         let (nodes, partitions, config) = tokio::try_join!(
             self.client.text("scontrol", &["--local", "-a", "-d", "show", "node"]),
             self.client.text("scontrol", &["--local", "-a", "show", "partition"]),
@@ -279,12 +283,12 @@ impl Adapter for Slurm {
         Ok(Shown { nodes, partitions, config })
     }
 
-    async fn associations(&self, user: &str, format: &str) -> Result<String, Silence> {
+    async fn associations(&self, user: &str, format: &str) -> Result<String, AdapterError> {
         let (client, user) = (self.client.aimed_at(None), format!("user={user}"));
         client.text("sacctmgr", &["-nP", "show", "associations", format, "where", &user]).await
     }
 
-    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, Silence> {
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
         let list = onequeue_slurm_syntax::hostlist::compress(nodes.iter().map(String::as_str));
         let listed =
             self.client.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
@@ -295,21 +299,22 @@ impl Adapter for Slurm {
         Ok(nodes.iter().map(names_of).collect())
     }
 
-    async fn recall(&self, native_id: &str) -> Result<Vec<Row>, Silence> {
+    async fn recall(&self, native_id: &str) -> Result<Vec<Row>, AdapterError> {
         self.ended_jobs(&["--allusers", "-j", native_id]).await
     }
 
-    async fn accounting_hides_jobs(&self) -> Result<bool, Silence> {
+    async fn accounting_hides_jobs(&self) -> Result<bool, AdapterError> {
         let config = self.client.aimed_at(None).text("sacctmgr", &["show", "config"]).await?;
-        cluster::database_hides_jobs(&config)
-            .ok_or_else(|| Silence("sacctmgr: its answer lacks slurmdbd's settings".to_owned()))
+        cluster::database_hides_jobs(&config).ok_or_else(|| {
+            AdapterError("sacctmgr: its answer lacks slurmdbd's settings".to_owned())
+        })
     }
 
     async fn ended_since(
         &self,
         since: Timestamp,
         users: Option<&[String]>,
-    ) -> Result<Vec<Row>, Silence> {
+    ) -> Result<Vec<Row>, AdapterError> {
         // A relative time needs no time zone. It is rounded up.
         let seconds = onequeue_clock::wall().duration_since(since).as_secs().max(0) + 1;
         let users =
@@ -317,9 +322,9 @@ impl Adapter for Slurm {
         self.ended_jobs(&[&users, &format!("--starttime=now-{seconds}")]).await
     }
 
-    async fn amend(&self, native_id: &str, what: &Amendment) -> Result<bool, Silence> {
+    async fn amend(&self, native_id: &str, what: &JobUpdate) -> Result<bool, AdapterError> {
         let (program, words) = match what {
-            Amendment::Signal(name, reach) => {
+            JobUpdate::Signal(name, reach) => {
                 let reach = (*reach != "steps").then(|| format!("--{reach}"));
                 (
                     "scancel",
@@ -329,7 +334,7 @@ impl Adapter for Slurm {
                         .collect(),
                 )
             }
-            Amendment::Update(words) => (
+            JobUpdate::Update(words) => (
                 "scontrol",
                 [&["update".into(), format!("jobid={native_id}")], &words[..]].concat(),
             ),
@@ -340,7 +345,7 @@ impl Adapter for Slurm {
             .map(|_| true)
     }
 
-    async fn shell(&self, native_id: &str, node: &str, dir: &str) -> Result<Command, Silence> {
+    async fn shell(&self, native_id: &str, node: &str, dir: &str) -> Result<Command, AdapterError> {
         shell::command(&self.client, native_id, node, dir).await
     }
 

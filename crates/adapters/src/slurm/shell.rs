@@ -2,14 +2,14 @@
 
 use super::client::Client;
 use crate::steps::WANTS_REAL;
-use crate::{Command, Silence, shell};
+use crate::{AdapterError, Command, shell};
 
 pub(super) async fn command(
     client: &Client,
     native_id: &str,
     node: &str,
     dir: &str,
-) -> Result<Command, Silence> {
+) -> Result<Command, AdapterError> {
     let id = format!("--jobid={}", number(client, native_id).await?);
     let (node, script) = (format!("--nodelist={node}"), shell::script(Some(dir)));
     let step = [&id, &node, "--overlap", "--pty", "-N1", "-n1", "--job-name=shell", "--chdir=/"];
@@ -27,11 +27,11 @@ pub(super) async fn command(
 }
 
 /// Older versions of srun know a task of an array only by a number of its own.
-async fn number(client: &Client, native_id: &str) -> Result<u64, Silence> {
+async fn number(client: &Client, native_id: &str) -> Result<u64, AdapterError> {
     if let Ok(number) = native_id.parse() {
         return Ok(number);
     }
     let listed = client.text("squeue", &["--local", "-h", "-o", "%A", "-j", native_id]).await?;
     let number = listed.lines().rev().find_map(|it| it.parse().ok());
-    number.ok_or_else(|| Silence(format!("squeue no longer lists {native_id}")))
+    number.ok_or_else(|| AdapterError(format!("squeue no longer lists {native_id}")))
 }

@@ -33,7 +33,7 @@ pub(crate) fn directory(job: &Job) -> PathBuf {
 
 /// The file by which a job that is not on Slurm is asked to signal its processes.
 pub fn signal_file(job: &Job) -> PathBuf {
-    directory(job).join(format!("signal.{}", crate::random_token()))
+    directory(job).join(format!("signal.{}", crate::random_id()))
 }
 
 fn is_array(request: &Request) -> bool {

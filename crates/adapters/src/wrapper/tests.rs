@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry};
-use onequeue_model::{FileName, Job, Receipt, Request, Spool, Token};
+use onequeue_model::{FileName, Job, Receipt, Request, Spool, SubmissionId};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
@@ -20,8 +20,8 @@ use crate::{Description, Launch, spool};
 /// A job's directory, which is its working directory too.
 struct Staged(TempDir);
 
-fn token(copy: u8) -> Token {
-    Token::from_random(u128::from(copy) << 64)
+fn token(copy: u8) -> SubmissionId {
+    SubmissionId::from_random(u128::from(copy) << 64)
 }
 
 fn signal_all(wrapper: &Child, signal: Signal) {
@@ -91,7 +91,7 @@ impl Staged {
             token,
             scheduler,
             pin: &[],
-            abroad: false,
+            needs_staging: false,
         };
         let code = super::slurm_code(Some(dir), scheduler);
         String::from_utf8(super::script(&launch, &super::slurm(&[&code], None), &[])).unwrap()

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Values;
 use super::field::number;
-use crate::Dialect;
+use crate::SchedulerKind;
 use crate::value::{merge, whole};
 
 const VARIABLE: &str = "auto_environment_variable_";
@@ -32,13 +32,13 @@ pub(super) fn attributes(name: &str) -> Value {
 }
 
 /// What the submit file is merged over.
-pub(crate) fn options_of(values: &Values, dialect: Dialect) -> Value {
+pub(crate) fn options_of(values: &Values, scheduler: SchedulerKind) -> Value {
     let mut all = json!({});
     for (name, value) in values.iter().map(|(name, it)| (name.as_str(), it.trim())) {
         let (script, count) =
             (|key: &str, it: Value| json!({"script": {key: it}}), whole(value).max(1));
         let native = |words: [String; 2]| script("native", json!(words));
-        let own = match (name, dialect) {
+        let own = match (name, scheduler) {
             _ if value.is_empty() => continue,
             // No time at all would be no limit.
             ("bc_num_hours", _) if let Some(hours @ 0.0..1e6) = number(value) => {
@@ -52,13 +52,15 @@ pub(crate) fn options_of(values: &Values, dialect: Dialect) -> Value {
             ("bc_queue" | "auto_queues", _) => script("queue_name", value.into()),
             ("auto_qos", _) => script("qos", value.into()),
             ("auto_cores", _) => script("cores", count.into()),
-            ("bc_num_slots" | "bc_num_nodes", Dialect::Slurm) => {
+            ("bc_num_slots" | "bc_num_nodes", SchedulerKind::Slurm) => {
                 native(["-N".into(), count.to_string()])
             }
-            ("bc_num_slots", Dialect::Pbs) => {
+            ("bc_num_slots", SchedulerKind::Pbs) => {
                 native(["-l".into(), format!("select=1:ncpus={count}")])
             }
-            ("bc_num_nodes", Dialect::Pbs) => native(["-l".into(), format!("select={count}")]),
+            ("bc_num_nodes", SchedulerKind::Pbs) => {
+                native(["-l".into(), format!("select={count}")])
+            }
             ("bc_vnc_resolution", _) => json!({"batch_connect": {"geometry": value}}),
             ("bc_vnc_idle", _) => json!({"batch_connect": {"idle": value}}),
             _ => match name.strip_prefix(VARIABLE) {

@@ -82,7 +82,7 @@ impl Broker {
     ) -> Result<Draft, BrokerError> {
         // The files are on the daemon's host, wherever the request came from.
         let (submission, caller) =
-            (ready.submission(like), Caller { is_afar: false, ..ready.caller.clone() });
+            (ready.submission(like), Caller { is_remote: false, ..ready.caller.clone() });
         let batch = submit::read(&caller, &submission, None)?;
         let mut own = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
         let draft =
@@ -149,7 +149,8 @@ impl Broker {
         let (job, staged) = (&mut draft.job, ready.staged.iter().map(|it| it.cluster.clone()));
         job.routing.candidates = staged.filter(|it| variants.contains_key(it)).collect();
         job.routing.members = routings.iter().flat_map(|it| it.members.clone()).collect();
-        job.routing.abroad = routings.iter().flat_map(|it| it.abroad.clone()).collect();
+        job.routing.needs_staging =
+            routings.iter().flat_map(|it| it.needs_staging.clone()).collect();
         (job.routing.ruled_out, job.routing.source) =
             (ruled_out, format!("the app {}", ready.order.app.name));
         (job.app, job.cluster) = (Some(ready.order.app.name.clone()), job.routing.only_candidate());

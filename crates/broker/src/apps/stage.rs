@@ -18,7 +18,7 @@ use crate::{Broker, BrokerError, Caller};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 fn is_abroad(site: &Site, cluster: &str) -> bool {
-    let own = Origin { login: None, is_afar: false, copies_files: false }.storage(site);
+    let own = Origin { login: None, is_remote: false, copies_files: false }.storage(site);
     site.clusters.get(cluster).is_some_and(|it| site.storage_of(it) != own)
 }
 
@@ -80,14 +80,14 @@ impl Broker {
         given: &Values,
     ) -> Order {
         let Opened { app, definition, world, .. } = opened;
-        let abroad = site.clusters.keys().filter(|it| host_abroad(site, it).is_some());
+        let needs_staging = site.clusters.keys().filter(|it| host_abroad(site, it).is_some());
         let mut order = Order {
             app: app.clone(),
             submit: definition.submit.clone(),
             title: definition.title(app),
             id: uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string(),
             directory: String::new(),
-            elsewhere: abroad.map(|name| (name.clone(), None)).collect::<BTreeMap<_, _>>(),
+            elsewhere: needs_staging.map(|name| (name.clone(), None)).collect::<BTreeMap<_, _>>(),
             wishes,
             unfit: opened.form.unfit(given),
             is_trial: false,

@@ -205,10 +205,10 @@ impl Broker {
         let (site, id, unread) = (self.site(), job.id, |why: &str| Miss::Unread(why.to_owned()));
         let launch = self.ledger.read(move |it| it.launch::<Launch>(id)).await.ok().flatten();
         let launch = launch.ok_or_else(|| unread("the ledger has lost its launch"))?;
-        let copy = job.active_copy().ok_or_else(|| unread("it has no copy"))?;
+        let attempt = job.active_attempt().ok_or_else(|| unread("it has no copy"))?;
         let followed = site
             .clusters
-            .get(&copy.cluster)
+            .get(&attempt.cluster)
             .ok_or_else(|| unread("its cluster is not known now"))?;
         let file =
             Path::new(launch.place(job).map_or("", |it| &it.directory)).join(connection::FILE);
@@ -216,7 +216,7 @@ impl Broker {
         let nodes = self.nodes_of(job, followed, launch).await;
 
         let read = self
-            .runner(&job.owner, copy.host.as_deref())
+            .runner(&job.owner, attempt.host.as_deref())
             .read(file, 0, connection::MAX_BYTES)
             .await;
         let read = read.map_err(|error| match error.kind() {

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use onequeue_adapters::{Adapter, Description, Examiner, Runner, Silence, ssh};
+use onequeue_adapters::{Adapter, AdapterError, Description, Examiner, Runner, ssh};
 use onequeue_config::Scheduler;
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
-use onequeue_model::route::Closure;
+use onequeue_model::route::Unavailability;
 use onequeue_model::{Listing, Poll, Row, id_range};
 use tokio::time::{Instant, timeout_at};
 
@@ -40,9 +40,9 @@ impl Broker {
         let mut case = Case {
             name: cluster.name.clone(),
             via: if let Role::Sibling { via } = &plan.role { Some(via.clone()) } else { None },
-            closed: match visit.followed.closure() {
-                Some(Closure::Drained(why)) => Some(format!("it is drained ({why})")),
-                Some(Closure::SetAside(why)) => Some(why),
+            closed: match visit.followed.unavailability() {
+                Some(Unavailability::Drained(why)) => Some(format!("it is drained ({why})")),
+                Some(Unavailability::SetAside(why)) => Some(why),
                 _ => None,
             },
             host: Host::default(),
@@ -113,7 +113,7 @@ impl Broker {
         let followed_up = examiner.follow_up(case.slurm.as_mut(), described.as_ref().ok());
         let description = match &described {
             Ok(description) => description,
-            Err(Silence(why)) => {
+            Err(AdapterError(why)) => {
                 followed_up.await.map_err(partial)?;
                 return Err(Failure::Silent(why.clone()));
             }
@@ -122,7 +122,7 @@ impl Broker {
             match cluster.poll() {
                 _ if !is_local => adapter.list().await.map(Arc::new),
                 Poll::Answered(listing) => Ok(listing),
-                Poll::Silent(why) => Err(Silence(why)),
+                Poll::Silent(why) => Err(AdapterError(why)),
                 Poll::NotAsked => {
                     Ok(Arc::new(Listing::new(onequeue_clock::wall(), Vec::new(), false)))
                 }
@@ -159,14 +159,15 @@ impl Broker {
     ) -> HashMap<String, String> {
         let jobs = self.ledger.open_jobs(|job| job.state.is_waiting() && caller.sees(job));
         let ids = jobs.iter().filter_map(|job| {
-            let copy =
-                job.live_copies().find(|copy| copy.via == cluster || copy.cluster == cluster)?;
-            Some((listing.find(copy, &job.owner)?.native_id.clone(), job.label()))
+            let attempt = job
+                .live_attempts()
+                .find(|attempt| attempt.submitted_to == cluster || attempt.cluster == cluster)?;
+            Some((listing.find(attempt, &job.owner)?.native_id.clone(), job.label()))
         });
         ids.collect()
     }
 }
 
-fn partial(Silence(why): Silence) -> Failure {
+fn partial(AdapterError(why): AdapterError) -> Failure {
     Failure::Partial(why)
 }

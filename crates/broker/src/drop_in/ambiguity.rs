@@ -154,8 +154,9 @@ impl Broker {
         };
         let tasks = self.ledger.open_jobs(|task| task.array_id.or(task.first_task) == Some(job.id));
         let mut own = tasks.iter().map(Arc::as_ref).chain([job]);
-        let is_its_own =
-            own.any(|job| job.copies.iter().any(|copy| listing.find(copy, &job.owner).is_some()));
+        let is_its_own = own.any(|job| {
+            job.attempts.iter().any(|attempt| listing.find(attempt, &job.owner).is_some())
+        });
         Ok(!listing.rows().is_empty() && !is_its_own)
     }
 }

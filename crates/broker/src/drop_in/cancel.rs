@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use onequeue_adapters::{Amendment, steps};
+use onequeue_adapters::{JobUpdate, steps};
 use onequeue_api::{self as api, Verdict};
 use onequeue_model::array::Array;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{Indices, Job, JobId, Poll, State};
 use onequeue_shims::scancel::Query;
@@ -26,13 +26,14 @@ fn complain(output: &mut Output, id: &str, why: &str) {
 
 impl Shim<'_> {
     /// Makes a change to the job's copy. False if its scheduler has no way to.
-    pub(super) async fn amend(&self, job: &Job, what: &Amendment) -> Result<bool, String> {
-        let copy = job.active_copy().ok_or("no scheduler has it")?;
-        let cluster = &self.site.clusters.get(&copy.cluster).ok_or("its cluster is gone")?.cluster;
+    pub(super) async fn amend(&self, job: &Job, what: &JobUpdate) -> Result<bool, String> {
+        let attempt = job.active_attempt().ok_or("no scheduler has it")?;
+        let cluster =
+            &self.site.clusters.get(&attempt.cluster).ok_or("its cluster is gone")?.cluster;
         // A native id is used only on the word of a listing.
         let native_id = match self.broker.caught_up(cluster, &job.owner).await {
             Poll::Answered(listing) => {
-                listing.find(copy, &job.owner).map(|row| row.native_id.clone())
+                listing.find(attempt, &job.owner).map(|row| row.native_id.clone())
             }
             _ => return Err(format!("{} is not answering", cluster.name)),
         };
@@ -48,7 +49,7 @@ impl Shim<'_> {
         job: &Job,
         (name, reach): (&'static str, &'static str),
     ) -> Result<(), String> {
-        if self.amend(job, &Amendment::Signal(name, reach)).await? {
+        if self.amend(job, &JobUpdate::Signal(name, reach)).await? {
             return Ok(());
         }
         let request = self.broker.ledger.request(job).await;
@@ -108,13 +109,14 @@ impl Shim<'_> {
         let spares_a_task = |whole: &Job, array: &Array| {
             others.iter().filter(|it| it.array_id == Some(whole.id)).any(|task| {
                 states.is_none_or(|states| states.contains(&task.state))
-                    && task.array_index.is_some_and(|it| array.unmade.position(it).is_none())
+                    && task.array_index.is_some_and(|it| array.unexpanded.position(it).is_none())
             })
         };
         let name = |entry @ Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
             // An array's record stands for its tasks that have none.
             (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
-                let rest: Indices = array.unmade.iter().filter(|it| entry.is_asked(*it)).collect();
+                let rest: Indices =
+                    array.unexpanded.iter().filter(|it| entry.is_asked(*it)).collect();
                 (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
             }
             // The whole array's name also reaches the tasks that have no id yet.
@@ -151,7 +153,7 @@ impl Shim<'_> {
         let results = if order.jobs.is_empty() {
             Vec::new()
         } else {
-            self.broker.order_matching(self.caller, Verb::Cancel, &order).await?
+            self.broker.order_matching(self.caller, JobAction::Cancel, &order).await?
         };
         for api::OrderResult { verdict, problem, job, .. } in results {
             if query.is_verbose && verdict != Verdict::Needless {
@@ -223,7 +225,7 @@ impl Shim<'_> {
             targets.extend(found.map(|Found { entries, names }| {
                 let jobs = self.passing(&query, &entries);
                 let is_task = |job: &Job| match &job.array {
-                    Some(array) => !array.unmade.is_empty() && array.rest.is_waiting(),
+                    Some(array) => !array.unexpanded.is_empty() && array.rest.is_waiting(),
                     None => !job.state.is_final(),
                 };
                 let is_all = jobs.iter().filter(|it| is_task(&it.job)).count()

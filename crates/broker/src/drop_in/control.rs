@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use onequeue_api::{self as api, Verdict};
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::{Particular, State};
 use onequeue_shims::scontrol::{Query, Request};
 use onequeue_shims::{Entry, Id, NO_SUCH_JOB, Output, harmless};
@@ -33,23 +33,27 @@ impl Shim<'_> {
             .and_then(|it| if is_callers(&it) { Ok(it) } else { Err(DENIED) }))
     }
 
-    async fn give(&self, verb: Verb, Found { entries, names }: Found) -> Result<(), String> {
+    async fn give(&self, verb: JobAction, Found { entries, names }: Found) -> Result<(), String> {
         let all = |is: fn(State) -> bool| entries.iter().all(|Entry { job, .. }| is(job.state));
         match verb {
-            Verb::Requeue
+            JobAction::Requeue
                 if all(State::is_waiting)
-                    && entries.iter().all(|it| it.job.active_copy().is_none() || it.job.hold) =>
+                    && entries
+                        .iter()
+                        .all(|it| it.job.active_attempt().is_none() || it.job.hold) =>
             {
                 return Err("Job is pending execution".to_owned());
             }
-            Verb::Requeue
+            JobAction::Requeue
                 if entries.iter().any(|it| it.job.asked.get(Particular::Requeue) == Some("0")) =>
             {
                 return Err("Requested operation is presently disabled".to_owned());
             }
-            Verb::Hold | Verb::Release if all(State::is_final) => return Err(FINISHED.to_owned()),
-            Verb::Release if all(|state| !state.is_waiting()) => return Ok(()),
-            Verb::Hold if all(|state| !state.is_waiting()) => return Err(STARTED.to_owned()),
+            JobAction::Hold | JobAction::Release if all(State::is_final) => {
+                return Err(FINISHED.to_owned());
+            }
+            JobAction::Release if all(|state| !state.is_waiting()) => return Ok(()),
+            JobAction::Hold if all(|state| !state.is_waiting()) => return Err(STARTED.to_owned()),
             _ => {}
         }
         let order = api::Order { jobs: names, ..api::Order::default() };
@@ -60,7 +64,12 @@ impl Shim<'_> {
         refusal.map_or(Ok(()), |problem| Err(harmless(&problem.message)))
     }
 
-    async fn order(&self, verb: Verb, ids: &[String], scope: &Section) -> Result<Output, Output> {
+    async fn order(
+        &self,
+        verb: JobAction,
+        ids: &[String],
+        scope: &Section,
+    ) -> Result<Output, Output> {
         let mut orders = Vec::new();
         for text in ids {
             let found = self.to_change(text, scope).await?;
@@ -72,7 +81,7 @@ impl Shim<'_> {
             if let Err(why) = given {
                 let why = why.split(" for job ").next().unwrap_or_default().to_owned();
                 output = output.failing(format_args!("{why} for job {text}"));
-                last = Some(why).filter(|_| verb != Verb::Requeue);
+                last = Some(why).filter(|_| verb != JobAction::Requeue);
             }
         }
         last.into_iter().for_each(|why| output.say(format_args!("slurm_suspend error: {why}")));

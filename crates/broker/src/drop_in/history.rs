@@ -31,7 +31,7 @@ impl Broker {
         };
         self.await_turn_to_read(caller, asked.len() as usize).await?;
         let has_record =
-            |index: &u32| whole.array.iter().all(|it| it.unmade.position(*index).is_none());
+            |index: &u32| whole.array.iter().all(|it| it.unexpanded.position(*index).is_none());
         let mut tasks = Vec::new();
         for id in asked.iter().filter(has_record).filter_map(|index| array::task_id(whole, index)) {
             tasks.extend(self.ledger.job(id).await?);

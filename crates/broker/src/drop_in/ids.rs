@@ -25,15 +25,14 @@ pub(super) struct Found {
 /// Whether the job was sent to one of these clusters, or has been on or meant for one.
 pub(super) fn concerns(job: &Job, scope: &Section) -> bool {
     let routing = &job.routing;
-    let copies = job
-        .copies
-        .iter()
-        .flat_map(|copy| [&copy.via, &copy.cluster].into_iter().chain(&copy.reach));
+    let attempts = job.attempts.iter().flat_map(|attempt| {
+        [&attempt.submitted_to, &attempt.cluster].into_iter().chain(&attempt.reach)
+    });
     let meant =
         routing.candidates.iter().chain(&routing.former).chain(routing.members.values().flatten());
-    let mut all = [&job.via, &job.cluster]
+    let mut all = [&job.submitted_to, &job.cluster]
         .into_iter()
-        .chain(copies)
+        .chain(attempts)
         .chain(meant)
         .chain(routing.ruled_out.iter().map(|it| &it.cluster));
     all.any(|name| scope.has(name))
@@ -184,7 +183,7 @@ impl Broker {
                     JobRef::Task { index, .. } => task_id(&array, *index),
                     _ => array,
                 };
-                return Ok(JobRef::Native { cluster: job.via.clone(), native_id });
+                return Ok(JobRef::Native { cluster: job.submitted_to.clone(), native_id });
             }
             Some(_) => None,
             None => {
@@ -234,13 +233,13 @@ impl Shim<'_> {
         let asked = Number { value: id.number, scope, inside: self.inside(), is_acted_on };
         let (name, jobs) = match broker.job_meant_by(site, caller, asked).await? {
             Some(job) if let Some(array) = array_named_by(&job) => {
-                let mut tasks = broker.by_native_id(caller, &job.via, &array).await?;
+                let mut tasks = broker.by_native_id(caller, &job.submitted_to, &array).await?;
                 tasks.retain(|task| task.first_task == Some(job.id));
                 // The native id may have been given out again.
                 if tasks.is_empty() {
                     (number, vec![job])
                 } else {
-                    (format!("{}:{array}", job.via), tasks)
+                    (format!("{}:{array}", job.submitted_to), tasks)
                 }
             }
             Some(job) => {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::{Hindrance, Job, Listing, Owner, Poll, State, line, scope};
+use onequeue_model::{Job, Listing, Owner, PendingReason, Poll, State, line, scope};
 use onequeue_shims::size::MAX_ROWS;
 use onequeue_shims::sprio::Ranked;
 use onequeue_shims::{Entry, Id, MIN_JOB_AGE, NO_SUCH_JOB, Output, Shown, sacct, sprio, squeue};
@@ -41,9 +41,12 @@ impl Listings<'_> {
     ) -> Result<Vec<Shown<'a>>, TooManyRows> {
         let (mut rows, mut size) = (Vec::new(), 0);
         for entry @ Entry { job, .. } in entries {
-            let copy = job.active_copy().filter(|_| job.state == State::Pending);
-            let row = copy.and_then(|copy| {
-                self.0.get(copy.cluster.as_str())?.iter().find_map(|it| it.find(copy, &job.owner))
+            let attempt = job.active_attempt().filter(|_| job.state == State::Pending);
+            let row = attempt.and_then(|attempt| {
+                self.0
+                    .get(attempt.cluster.as_str())?
+                    .iter()
+                    .find_map(|it| it.find(attempt, &job.owner))
             });
             Shown::of(entry, row, each_task, |shown| {
                 if size <= MAX_ROWS && passes(&shown) {
@@ -344,11 +347,11 @@ impl Shim<'_> {
                     .map(|it| ((name.as_str(), it.row.native_id.as_str()), it))
             });
             let places: HashMap<_, _> =
-                places.filter(|(_, it)| it.row.hindrance != Hindrance::Itself).collect();
+                places.filter(|(_, it)| it.row.pending_reason != PendingReason::Itself).collect();
             let rows = listings.rows_within_limit(&entries, false, |it| query.filter.passes(it));
             let rows = rows.map_err(|TooManyRows| Output::too_many_rows(self.command))?;
             let ranked = Shown::gather(rows).into_iter().filter_map(|shown| {
-                let cluster = shown.job.active_copy()?.cluster.as_str();
+                let cluster = shown.job.active_attempt()?.cluster.as_str();
                 let place = places.get(&(cluster, shown.row?.native_id.as_str()))?;
                 let factors = place.score.map_or(&[][..], |it| &it.factors);
                 Some(Ranked {

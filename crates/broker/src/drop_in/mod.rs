@@ -143,7 +143,7 @@ impl Shim<'_> {
     async fn catch_up_with_caller(&self) -> Option<()> {
         let id = JobId(self.variable("SLURM_JOB_ID")?.parse().ok()?);
         let job = self.broker.ledger.job(id).await.ok()?.filter(|job| job.state.is_waiting())?;
-        let clusters: Vec<&String> = job.live_copies().map(|copy| &copy.cluster).collect();
+        let clusters: Vec<&String> = job.live_attempts().map(|attempt| &attempt.cluster).collect();
         self.broker.catch_up(&self.site, clusters.into_iter()).await;
         Some(())
     }

@@ -25,7 +25,7 @@ impl Shim<'_> {
         }
         // The ledger has those that are parents of the user's own, and those from before an upgrade.
         let key = |job: &Job| {
-            (job.via.clone(), job.native_id().map(str::to_owned), job.owner.name.clone())
+            (job.submitted_to.clone(), job.native_id().map(str::to_owned), job.owner.name.clone())
         };
         let stored =
             entries.iter().filter(|it| !jobs.is_empty() && it.job.owner != *self.caller.owner());

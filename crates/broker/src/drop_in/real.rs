@@ -96,7 +96,7 @@ impl Shim<'_> {
             self.site.objection(&self.caller.person, name),
         ) {
             (.., Some(why)) => return Err(refusal(format!("{name} is closed to you: {why}"))),
-            (Scheduler::Slurm(_), Some(host), _) if !self.caller.is_afar => {
+            (Scheduler::Slurm(_), Some(host), _) if !self.caller.is_remote => {
                 return Err(refusal(format!("that of {name} is on {host}; run it there")));
             }
             (Scheduler::Slurm(settings), ..) => settings,

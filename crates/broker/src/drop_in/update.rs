@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::Amendment;
+use onequeue_adapters::JobUpdate;
 use onequeue_model::dependency::{Dependency, Term};
 use onequeue_model::{Event, Job, JobId, NativeOption, Request, State, TimeLimit, array};
 use onequeue_shims::scontrol::update;
@@ -51,14 +51,14 @@ impl Change {
         }
         if let Some(request @ Request { options, resources, .. }) = &self.request {
             job.asked.extend(sbatch::particulars(options, resources));
-            if job.active_copy().is_none() {
+            if job.active_attempt().is_none() {
                 (job.placement.partition, job.placement.time_limit) =
                     (resources.partition.clone(), resources.time_limit);
             }
             job.routing.ask_for(request);
         }
-        for copy in job.copies.iter_mut().filter(|copy| remakes && !copy.withdrawn) {
-            copy.unwanted.get_or_insert_with(|| "the job was changed".to_owned());
+        for attempt in job.attempts.iter_mut().filter(|attempt| remakes && !attempt.withdrawn) {
+            attempt.unwanted.get_or_insert_with(|| "the job was changed".to_owned());
         }
         events
     }
@@ -186,24 +186,24 @@ impl Shim<'_> {
             |option: &NativeOption| matches!(option.name.as_str(), "job-name" | "comment");
         let mut changes = Vec::new();
         for job in jobs.iter().filter(|job| is_whole || job.array.is_none()) {
-            let dialect = self
+            let name_map = self
                 .site
                 .clusters
-                .get(&job.via)
-                .map(|it| it.plan.file.dialect.clone())
+                .get(&job.submitted_to)
+                .map(|it| it.plan.file.name_map.clone())
                 .unwrap_or_default();
-            let theirs =
-                onequeue_model::route::Dialect { options: Vec::new(), ..dialect }.options(&options);
+            let theirs = onequeue_model::route::NameMap { options: Vec::new(), ..name_map }
+                .options(&options);
             let words: Vec<String> = theirs.iter().filter_map(update::word).collect();
-            let is_there = job.live_copies().count() == 1 && !words.is_empty();
-            let is_amended = is_there && self.amend(job, &Amendment::Update(words)).await?;
+            let is_there = job.live_attempts().count() == 1 && !words.is_empty();
+            let is_amended = is_there && self.amend(job, &JobUpdate::Update(words)).await?;
             let is_needed = !is_amended && (job.is_adopted() || !options.iter().all(is_label));
             let is_fixed =
                 job.is_adopted() || !is_whole || (!job.state.is_waiting() && job.array.is_none());
             if is_needed && is_fixed && (jobs.len() == 1 || !is_whole || job.is_adopted()) {
                 return Err(format!(
                     "That cannot be changed on {} for a job that is {}",
-                    job.via, job.state
+                    job.submitted_to, job.state
                 ));
             }
             changes.push((
@@ -230,7 +230,7 @@ impl Shim<'_> {
         let clusters: Vec<&String> = jobs
             .iter()
             .filter(|job| job.state != State::Ending)
-            .filter_map(|job| Some(&job.active_copy()?.via))
+            .filter_map(|job| Some(&job.active_attempt()?.submitted_to))
             .take(1)
             .collect();
         self.broker.catch_up(&self.site, clusters.into_iter()).await;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use onequeue_api::Finding;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_model::text::counted;
-use onequeue_model::{Hindrance, NativeState, Row};
+use onequeue_model::{NativeState, PendingReason, Row};
 use onequeue_slurm_syntax::replies::reasons;
 
 use crate::Code;
@@ -18,7 +18,7 @@ const RESUBMIT: &str =
 const MAX_REASONS: usize = 20;
 
 /// The CPUs of each partition whose nodes are all known.
-fn sizes(layout: &Layout) -> HashMap<&str, u64> {
+fn sizes(layout: &ClusterLayout) -> HashMap<&str, u64> {
     let known =
         layout.partitions.iter().filter(|it| !it.has_unlisted_nodes && !it.nodes.is_empty());
     let cpus =
@@ -33,14 +33,14 @@ fn obstacle(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> {
         Some(meaning) => format!("{reason:.200} ({meaning})"),
         None => format!("{reason:.200}"),
     };
-    Some(match row.hindrance {
+    Some(match row.pending_reason {
         // Another member of its federation may.
         _ if row.viable.len() > 1 => return None,
-        Hindrance::Refusal if reason.starts_with("PartitionTimeLimit") => {
+        PendingReason::Refusal if reason.starts_with("PartitionTimeLimit") => {
             (explained(), format!("run 'scontrol update job=NATIVE_ID timelimit=LIMIT', or {RESUBMIT}"))
         }
-        Hindrance::Refusal => (explained(), RESUBMIT.to_owned()),
-        Hindrance::FalseStart => {
+        PendingReason::Refusal => (explained(), RESUBMIT.to_owned()),
+        PendingReason::FalseStart => {
             (explained(), "mend what failed on the node, then run 'onequeue release ID'".to_owned())
         }
         _ if reason == "DependencyNeverSatisfied" => (

@@ -7,8 +7,8 @@
 use jiff::SignedDuration;
 
 use super::Pass;
-use crate::order::{Condition, Order, Verb};
-use crate::{Ending, JobCopy, NativeState, Record, Row, Seen, Sighting};
+use crate::order::{Condition, JobAction, Order};
+use crate::{Attempt, Ending, NativeState, Observation, Record, Row, Seen};
 
 pub(super) const ALREADY_STARTED: &str = "it had already started";
 const NO_LONGER_RUNNING: &str = "it was no longer running";
@@ -23,9 +23,9 @@ fn shows_start(row: &Row) -> bool {
     }
 }
 
-fn still_runs(copy: &JobCopy, row: &Row) -> bool {
+fn still_runs(attempt: &Attempt, row: &Row) -> bool {
     match row.state {
-        NativeState::Pending | NativeState::Held => copy.current_claim().is_some(),
+        NativeState::Pending | NativeState::Held => attempt.current_claim().is_some(),
         _ => row.state.is_live(),
     }
 }
@@ -41,26 +41,31 @@ impl Pass<'_> {
     }
 
     /// Drops an order whose condition has failed, and frees one whose condition is confirmed.
-    pub(super) fn check_order_condition(&mut self, copy: &JobCopy, sighting: &Sighting<'_>) {
-        let seen = if let Sighting::Seen(seen) = sighting { Some(seen) } else { None };
+    pub(super) fn check_order_condition(
+        &mut self,
+        attempt: &Attempt,
+        observation: &Observation<'_>,
+    ) {
+        let seen = if let Observation::Seen(seen) = observation { Some(seen) } else { None };
         match (self.condition(), seen) {
             (Some(Condition::Waiting), _) => {
                 let has_started = match self.spool() {
-                    Some(_) => copy.current_claim().is_some(),
+                    Some(_) => attempt.current_claim().is_some(),
                     None => {
-                        copy.current_claim().is_some() || seen.is_some_and(|it| shows_start(it.row))
+                        attempt.current_claim().is_some()
+                            || seen.is_some_and(|it| shows_start(it.row))
                     }
                 };
                 if has_started {
                     self.drop_order(ALREADY_STARTED);
                 }
             }
-            (Some(Condition::Running), Some(seen)) if still_runs(copy, seen.row) => {
+            (Some(Condition::Running), Some(seen)) if still_runs(attempt, seen.row) => {
                 if let Some(order) = self.job.order.as_mut().filter(|it| it.at <= seen.asked_at) {
                     order.only_if = None;
                 }
             }
-            (Some(Condition::Running), _) if seen.is_some() || copy.is_out() => {
+            (Some(Condition::Running), _) if seen.is_some() || attempt.is_out() => {
                 self.drop_order(NO_LONGER_RUNNING);
             }
             _ => {}
@@ -80,12 +85,12 @@ impl Pass<'_> {
     pub(super) fn pass_conditional_order_on(
         &mut self,
         order: &Order,
-        copy: &JobCopy,
+        attempt: &Attempt,
         seen: &Seen<'_>,
     ) {
         let gate_decides = self.spool().is_some() && self.since(order.at) < GATE_WAIT;
         if order.only_if == Some(Condition::Waiting) && !gate_decides {
-            self.instruct(order.instruction(), copy, seen);
+            self.instruct(order.instruction(), attempt, seen);
         }
     }
 
@@ -95,7 +100,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn note_dropped(&mut self, verb: Verb, why: &str) {
+    pub(super) fn note_dropped(&mut self, verb: JobAction, why: &str) {
         self.note(format!("the {verb} was dropped, since its state filter no longer held: {why}"));
         self.job.order_dropped = Some(why.to_owned());
     }

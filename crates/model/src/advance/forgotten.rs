@@ -9,7 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Action, CLOCK_SKEW, Pass};
 use crate::gate::Entry;
 use crate::{
-    Ending, Hindrance, JobCopy, NativeState, Receipt, Record, Seen, Sighting, State, WatchedRequeue,
+    Attempt, Ending, NativeState, Observation, PendingReason, Receipt, Record, Seen, State,
+    WatchedRequeue,
 };
 
 /// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
@@ -22,98 +23,102 @@ impl<'a> Pass<'a> {
     /// forgotten that requeue, and the run came after it.
     pub(super) fn unless_outdated(
         &self,
-        copy: &JobCopy,
-        sighting: &'a Sighting<'a>,
-    ) -> &'a Sighting<'a> {
-        match (sighting, self.claim_in_gate(copy).or(copy.claim.as_ref())) {
-            (Sighting::Seen(seen), Some(claim))
+        attempt: &Attempt,
+        observation: &'a Observation<'a>,
+    ) -> &'a Observation<'a> {
+        match (observation, self.claim_in_gate(attempt).or(attempt.claim.as_ref())) {
+            (Observation::Seen(seen), Some(claim))
                 if seen.row.restarts > claim.restart
                     && self.wall(seen.asked_at) < claim.at
                     // A node whose clock is far ahead must not hide a requeue for that long.
                     && claim.at.duration_since(self.wall(self.now)) < CLOCK_SKEW =>
             {
-                &Sighting::CouldNotTell(None)
+                &Observation::CouldNotTell(None)
             }
-            _ => sighting,
+            _ => observation,
         }
     }
 
     /// `last_seen` is the time of the listing before this one.
     pub(super) fn watch_requeue(
         &mut self,
-        copy: &mut JobCopy,
-        sighting: &Sighting<'_>,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
         last_seen: Option<Timestamp>,
     ) {
-        if let Sighting::Seen(Seen { row, asked_at, .. }) = sighting
-            && copy.token.is_some()
-            && row.restarts > copy.restarts
-            && row.hindrance != Hindrance::FalseStart
+        if let Observation::Seen(Seen { row, asked_at, .. }) = observation
+            && attempt.token.is_some()
+            && row.restarts > attempt.restarts
+            && row.pending_reason != PendingReason::FalseStart
             && last_seen.is_some_and(|at| asked_at.duration_since(at) < CLOSELY)
         {
-            copy.watched_requeue = Some(WatchedRequeue {
+            attempt.watched_requeue = Some(WatchedRequeue {
                 restarts: row.restarts,
                 noticed_at: self.wall(self.now),
-                follows_end: copy.record.as_ref().is_some_and(|record| !record.may_requeue),
+                follows_end: attempt.record.as_ref().is_some_and(|record| !record.may_requeue),
             });
             self.actions.push(Action::Describe);
         }
     }
 
     /// A controller that restarted before the run's end cannot have forgotten that end.
-    pub(super) fn note_controllers_during_run(&self, copy: &mut JobCopy) {
+    pub(super) fn note_controllers_during_run(&self, attempt: &mut Attempt) {
         let is_running = self.spool().is_some_and(|spool| spool.receipt.is_none());
-        if is_running && copy.current_claim().is_some() {
-            copy.controllers = self.evidence.controllers;
+        if is_running && attempt.current_claim().is_some() {
+            attempt.controllers = self.evidence.controllers;
         }
     }
 
     /// Whether a controller has restarted since the submit, or since the run was last seen going.
-    pub(super) fn has_controller_restarted(&self, copy: &JobCopy) -> bool {
-        copy.controllers != self.evidence.controllers
+    pub(super) fn has_controller_restarted(&self, attempt: &Attempt) -> bool {
+        attempt.controllers != self.evidence.controllers
     }
 
-    pub(super) fn notice_forgotten_run(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let Sighting::Seen(seen) = sighting else { return };
+    pub(super) fn notice_forgotten_run(
+        &mut self,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
+    ) {
+        let Observation::Seen(seen) = observation else { return };
         let is_told = self.job.state.is_final() && self.job.state != State::Lost;
-        if !copy.run_forgotten
-            && let Some(why) = self.forgotten(copy, seen, is_told)
+        if !attempt.run_forgotten
+            && let Some(why) = self.forgotten(attempt, seen, is_told)
         {
-            copy.run_forgotten = true;
-            self.note(format!("{} {why}", copy.cluster));
+            attempt.run_forgotten = true;
+            self.note(format!("{} {why}", attempt.cluster));
             if !is_told {
-                self.job.started_at = copy.claim.as_ref().map(|claim| claim.at);
+                self.job.started_at = attempt.claim.as_ref().map(|claim| claim.at);
             }
         }
-        if copy.run_forgotten && is_told {
-            self.shut(copy);
+        if attempt.run_forgotten && is_told {
+            self.shut(attempt);
         }
     }
 
     /// What shows that the scheduler's word is no longer about the run, if anything does.
     fn forgotten(
         &mut self,
-        copy: &mut JobCopy,
+        attempt: &mut Attempt,
         seen: &Seen<'_>,
         is_told: bool,
     ) -> Option<&'static str> {
         const RELAUNCH: &str = "has forgotten the run, and would launch it again";
         let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
         let is_final = receipt.is_some_and(Receipt::is_final);
-        match copy.claim.as_ref().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
+        match attempt.claim.as_ref().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
             Some(0) if !row.state.is_live() => None,
             Some(0) if is_told => Some("has forgotten the end, so its copy is removed"),
             Some(0)
                 if row.state != NativeState::Finishing
                     && self.was_stopped_by_cancel()
-                    && self.has_controller_restarted(copy) =>
+                    && self.has_controller_restarted(attempt) =>
             {
-                copy.cancel_forgotten = true;
+                attempt.cancel_forgotten = true;
                 Some("has forgotten the cancel that stopped it, so its copy is removed")
             }
             Some(0) => {
                 if is_final {
-                    copy.overstays_since.get_or_insert(self.now);
+                    attempt.overstays_since.get_or_insert(self.now);
                 }
                 let waits = row.state.as_state().is_some_and(State::is_waiting);
                 let ended_before = receipt.is_some_and(|it| {
@@ -121,18 +126,18 @@ impl<'a> Pass<'a> {
                 });
                 let is_overdue = |since| seen.asked_at.duration_since(since) > NODES_REPORT;
                 let is_forgotten =
-                    (waits && ended_before) || copy.overstays_since.is_some_and(is_overdue);
+                    (waits && ended_before) || attempt.overstays_since.is_some_and(is_overdue);
                 is_forgotten.then_some(RELAUNCH)
             }
             // A node refuses to launch a job twice, and that counts as a restart. After a true
             // requeue it would be the second.
             Some(1)
-                if row.hindrance == Hindrance::FalseStart
-                    && copy.admitted_restarts < row.restarts =>
+                if row.pending_reason == PendingReason::FalseStart
+                    && attempt.admitted_restarts < row.restarts =>
             {
                 Some(RELAUNCH)
             }
-            _ => self.check_restart(copy, seen, is_final),
+            _ => self.check_restart(attempt, seen, is_final),
         }
     }
 
@@ -148,29 +153,29 @@ impl<'a> Pass<'a> {
     /// Finds out whether the gate admits the restart that the scheduler has counted.
     fn check_restart(
         &mut self,
-        copy: &mut JobCopy,
+        attempt: &mut Attempt,
         seen: &Seen<'_>,
         is_final: bool,
     ) -> Option<&'static str> {
         // The wrapper has its last word on the receipt only just before it exits.
-        if !copy.has_unchecked_restart(seen.row.restarts)
+        if !attempt.has_unchecked_restart(seen.row.restarts)
             || seen.row.state == NativeState::Finishing
         {
             return None;
         }
         let spool = self.spool()?;
         let is_open = matches!(spool.gate.0.last(), Some(Entry::Open(_)));
-        let watched = copy.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
+        let watched = attempt.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
         // Someone must have asked for a requeue of a job that the controller knew to have ended. One that
         // has not heard of the end, or has forgotten it, requeues for a preemption or a node failure.
         let requested = watched.filter(|requeue| {
-            requeue.follows_end && !self.has_controller_restarted(copy) && !copy.closing
+            requeue.follows_end && !self.has_controller_restarted(attempt) && !attempt.closing
         });
         let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
         let is_asked_since = |requeue: WatchedRequeue| as_of > Some(requeue.noticed_at);
         let was_cancelled = self.was_stopped_by_cancel() && !is_open;
-        if was_cancelled && self.has_controller_restarted(copy) {
-            copy.cancel_forgotten = true;
+        if was_cancelled && self.has_controller_restarted(attempt) {
+            attempt.cancel_forgotten = true;
             return Some(
                 "requeued it after a cancel had stopped it, as a controller does that has forgotten \
                  the cancel. It is not run again unless you requeue it through Onequeue",
@@ -180,10 +185,10 @@ impl<'a> Pass<'a> {
             return None;
         }
         if !is_final || is_open {
-            (copy.admitted_restarts, copy.overstays_since) = (seen.row.restarts, None);
+            (attempt.admitted_restarts, attempt.overstays_since) = (seen.row.restarts, None);
         } else if let Some(requeue) = requested {
             if is_asked_since(requeue) {
-                self.append(Entry::Open(copy.token.iter().cloned().collect()));
+                self.append(Entry::Open(attempt.token.iter().cloned().collect()));
             }
         } else {
             return Some(

@@ -1,27 +1,36 @@
 //! Withdraws the only copy of a job, which has not started: on an order, or to make another.
 
 use super::{Pass, SpoolView};
-use crate::order::{self, Verb};
+use crate::order::{self, JobAction};
 use crate::route::RuledOut;
-use crate::{Hindrance, JobCopy, Sighting, State, dispatch, restore};
+use crate::{Attempt, Observation, PendingReason, State, dispatch, restore};
 
 impl Pass<'_> {
     /// The gate is closed to the copy, and it has no run going.
-    pub(super) fn withdraw(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>, why: &str) {
-        copy.withdrawn = true;
-        self.note(format!("gate: shut on {}: {why}", copy.label()));
-        if let Sighting::Seen(seen) = sighting {
-            self.tell(Verb::Cancel, copy, seen);
+    pub(super) fn withdraw(
+        &mut self,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
+        why: &str,
+    ) {
+        attempt.withdrawn = true;
+        self.note(format!("gate: shut on {}: {why}", attempt.label()));
+        if let Observation::Seen(seen) = observation {
+            self.tell(JobAction::Cancel, attempt, seen);
         }
     }
 
     /// The gate is shut and no run is going, so the order needs no word from the scheduler.
-    pub(super) fn withdraw_on_order(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        if self.job.ordered() == Some(Verb::Cancel) {
-            self.withdraw(copy, sighting, "the job is cancelled");
+    pub(super) fn withdraw_on_order(
+        &mut self,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
+    ) {
+        if self.job.ordered() == Some(JobAction::Cancel) {
+            self.withdraw(attempt, observation, "the job is cancelled");
             self.cancel_unstarted();
         } else {
-            self.withdraw(copy, sighting, "the job is requeued");
+            self.withdraw(attempt, observation, "the job is requeued");
             self.events.extend(order::start_over(&mut self.job, self.now));
         }
     }
@@ -34,44 +43,51 @@ impl Pass<'_> {
     }
 
     /// Gives up a copy that its cluster lists and will never start, if the job has other clusters.
-    pub(super) fn give_up_if_hopeless(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) {
-        let Sighting::Seen(seen) = sighting else { return };
+    pub(super) fn give_up_if_hopeless(
+        &mut self,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
+    ) {
+        let Observation::Seen(seen) = observation else { return };
         let waits = seen.row.state.as_state().is_some_and(State::is_waiting);
-        let what = match seen.row.hindrance {
-            Hindrance::Refusal if waits => "will not start the job",
-            Hindrance::FalseStart if waits => "failed to launch the job",
+        let what = match seen.row.pending_reason {
+            PendingReason::Refusal if waits => "will not start the job",
+            PendingReason::FalseStart if waits => "failed to launch the job",
             _ => return,
         };
-        copy.false_start = seen.row.hindrance == Hindrance::FalseStart;
-        self.give_up(copy, format!("{what}: {}", seen.row.reason.as_deref().unwrap_or_default()));
+        attempt.launch_failed = seen.row.pending_reason == PendingReason::FalseStart;
+        self.give_up(
+            attempt,
+            format!("{what}: {}", seen.row.reason.as_deref().unwrap_or_default()),
+        );
     }
 
     /// Gives a copy up, and rules its cluster out, unless that is the last. One false start is
     /// forgiven, since it may be one node's. Returns whether the copy is to go.
-    pub(super) fn give_up(&mut self, copy: &mut JobCopy, why: String) -> bool {
-        if copy.unwanted.is_none() && self.job.routing.has_other_than(&copy.via) {
-            copy.unwanted = Some(format!("{} {why}", copy.via));
+    pub(super) fn give_up(&mut self, attempt: &mut Attempt, why: String) -> bool {
+        if attempt.unwanted.is_none() && self.job.routing.has_other_than(&attempt.submitted_to) {
+            attempt.unwanted = Some(format!("{} {why}", attempt.submitted_to));
             let routing = &mut self.job.routing;
-            if copy.false_start && !routing.stumbled.contains(&copy.via) {
-                routing.stumbled.push(copy.via.clone());
-                routing.shun(&copy.via);
+            if attempt.launch_failed && !routing.failed_launch_on.contains(&attempt.submitted_to) {
+                routing.failed_launch_on.push(attempt.submitted_to.clone());
+                routing.deprioritize(&attempt.submitted_to);
             } else {
-                self.job.rule_out(RuledOut::new(&copy.via, why));
-                self.job.cluster = copy.cluster.clone();
+                self.job.rule_out(RuledOut::new(&attempt.submitted_to, why));
+                self.job.cluster = attempt.cluster.clone();
             }
         }
-        copy.unwanted.is_some()
+        attempt.unwanted.is_some()
     }
 
     /// Sees an unwanted copy out through the gate. False if it is to be followed as any other.
-    pub(super) fn leaves(&mut self, copy: &mut JobCopy, sighting: &Sighting<'_>) -> bool {
-        if copy.current_claim().is_some() || self.job.state.is_final() {
+    pub(super) fn leaves(&mut self, attempt: &mut Attempt, observation: &Observation<'_>) -> bool {
+        if attempt.current_claim().is_some() || self.job.state.is_final() {
             return false;
         }
-        self.give_up_if_hopeless(copy, sighting);
-        let Some(why) = copy.unwanted.clone() else { return false };
-        if self.shut(copy) {
-            self.withdraw(copy, sighting, &why);
+        self.give_up_if_hopeless(attempt, observation);
+        let Some(why) = attempt.unwanted.clone() else { return false };
+        if self.shut(attempt) {
+            self.withdraw(attempt, observation, &why);
             self.await_next_copy(format!("it is being routed again: {why}"));
             return true;
         }
@@ -85,8 +101,8 @@ impl Pass<'_> {
             }
         };
         // Only the gate can tell that it has not started.
-        let waits = !copy.is_out()
-            && copy
+        let waits = !attempt.is_out()
+            && attempt
                 .native_state
                 .as_ref()
                 .is_none_or(|it| it.as_state().is_some_and(State::is_waiting));
@@ -98,9 +114,9 @@ impl Pass<'_> {
     }
 
     /// The copy has started, so whatever was meant for the job instead is off.
-    pub(super) fn keep_started(&mut self, copy: &mut JobCopy) {
-        if copy.unwanted.take().is_some() && self.job.bar.is_none() {
-            let why = format!("it had already started on {}", copy.cluster);
+    pub(super) fn keep_started(&mut self, attempt: &mut Attempt) {
+        if attempt.unwanted.take().is_some() && self.job.bar.is_none() {
+            let why = format!("it had already started on {}", attempt.cluster);
             self.note(format!("it stays: {why}"));
             self.job.routing.fall_back();
             self.job.order_refused = Some(why);
@@ -108,17 +124,17 @@ impl Pass<'_> {
     }
 
     /// Gives up a copy on which the gate is shut, so that another is made.
-    pub(super) fn replace(&mut self, copy: &mut JobCopy, why: &str) {
-        copy.withdrawn = true;
-        self.note(format!("gate: shut on {}, which never started: {why}", copy.label()));
+    pub(super) fn replace(&mut self, attempt: &mut Attempt, why: &str) {
+        attempt.withdrawn = true;
+        self.note(format!("gate: shut on {}, which never started: {why}", attempt.label()));
         dispatch::back_off(&mut self.job, self.now);
-        self.job.routing.shun(&copy.via);
+        self.job.routing.deprioritize(&attempt.submitted_to);
         self.await_next_copy(format!("it will be submitted again: {why}"));
     }
 
-    pub(super) fn replace_latecomer(&mut self, copy: &mut JobCopy) {
-        if self.shut(copy) {
-            self.replace(copy, "it turned up after it was given up");
+    pub(super) fn replace_latecomer(&mut self, attempt: &mut Attempt) {
+        if self.shut(attempt) {
+            self.replace(attempt, "it turned up after it was given up");
         }
     }
 

@@ -25,10 +25,10 @@ mod unstarted;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::gate::{Claim, Entry, Gate};
-use crate::order::Verb;
+use crate::order::JobAction;
 use crate::{
-    ControllerStarts, Event, Hindrance, Job, JobCopy, NativeState, Receipt, Record, Sighting,
-    State, restore,
+    Attempt, ControllerStarts, Event, Job, NativeState, Observation, PendingReason, Receipt,
+    Record, State, restore,
 };
 
 /// How far a node's clock and another host's may differ.
@@ -85,7 +85,7 @@ pub enum Account {
 
 pub struct Evidence<'a> {
     /// One for each copy.
-    pub sightings: Vec<Sighting<'a>>,
+    pub observations: Vec<Observation<'a>>,
     /// Needed when [`needs_spool`] says so.
     pub spool: Option<SpoolView>,
     pub account: Account,
@@ -93,9 +93,9 @@ pub struct Evidence<'a> {
     pub last_seen: Vec<Option<Timestamp>>,
     /// How far `now` and the listings' times, which are monotonic, are ahead of the system's clock.
     pub clock_lead: SignedDuration,
-    /// The least time for which the scheduler of the job's `via` lists a job that has ended.
+    /// The least time for which the scheduler of the job's `submitted_to` lists a job that has ended.
     pub lists_ended_for: SignedDuration,
-    /// When the controllers of the job's `via` last started, as known before the look into the spool.
+    /// When the controllers of the job's `submitted_to` last started, as known before the look into the spool.
     pub controllers: ControllerStarts,
     /// A time by which none of them had restarted again.
     pub controllers_as_of: Option<Timestamp>,
@@ -105,9 +105,12 @@ pub struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     /// Sightings, and nothing else.
-    pub fn new(sightings: Vec<Sighting<'a>>, cluster_of: &'a dyn Fn(&str, &str) -> String) -> Self {
+    pub fn new(
+        observations: Vec<Observation<'a>>,
+        cluster_of: &'a dyn Fn(&str, &str) -> String,
+    ) -> Self {
         Self {
-            sightings,
+            observations,
             spool: None,
             account: Account::NotAsked,
             last_seen: Vec::new(),
@@ -122,7 +125,7 @@ impl<'a> Evidence<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Have the reconciler of the job's `via` look at it at once.
+    /// Have the reconciler of the job's `submitted_to` look at it at once.
     Again,
     /// Append to the gate at this index, unless it is taken.
     Append {
@@ -132,11 +135,11 @@ pub enum Action {
     Tell(Tell),
     /// Look the active copy up in accounting.
     AskAccounting,
-    /// Ask the job's `via` about itself soon, to learn whether a controller has restarted.
+    /// Ask the job's `submitted_to` about itself soon, to learn whether a controller has restarted.
     Describe,
     /// Poll these members of a cluster's federation soon: a conclusion waits on them.
     LookAgain {
-        via: String,
+        submitted_to: String,
         members: Vec<String>,
     },
     /// Copy the files of the active copy's run back.
@@ -149,7 +152,7 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tell {
     pub what: Instruction,
-    pub via: String,
+    pub submitted_to: String,
     pub native_id: String,
     pub origin: String,
     pub live_on: Vec<String>,
@@ -158,7 +161,7 @@ pub struct Tell {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {
-    Order(Verb),
+    Order(JobAction),
     /// Cancel the job, or those tasks of an array, only if not yet started.
     CancelWaiting,
     /// Leave the job to these members of its native federation.
@@ -173,48 +176,49 @@ pub struct Step {
 }
 
 /// Whether [`advance`] has a use for a look into the job's directory.
-pub fn needs_spool(job: &Job, sightings: &[Sighting<'_>]) -> bool {
+pub fn needs_spool(job: &Job, observations: &[Observation<'_>]) -> bool {
     let over = job.state.is_final() && job.state != State::Lost;
     if job.spool.as_ref().is_none_or(|spool| spool.cleaned) {
         return false;
     }
-    let racing = job.live_copies().nth(1).is_some();
-    let mut live = job.copies.iter().zip(sightings).filter(|(copy, _)| !copy.withdrawn);
+    let racing = job.live_attempts().nth(1).is_some();
+    let mut live = job.attempts.iter().zip(observations).filter(|(attempt, _)| !attempt.withdrawn);
     if over {
         let is_live =
-            |it: &Sighting<'_>| matches!(it, Sighting::Seen(it) if it.row.state.is_live());
-        return live.any(|(copy, sighting)| {
-            (copy.run_forgotten && is_live(sighting))
-                || matches!(sighting, Sighting::Seen(it) if copy.has_unchecked_restart(it.row.restarts))
+            |it: &Observation<'_>| matches!(it, Observation::Seen(it) if it.row.state.is_live());
+        return live.any(|(attempt, observation)| {
+            (attempt.run_forgotten && is_live(observation))
+                || matches!(observation, Observation::Seen(it) if attempt.has_unchecked_restart(it.row.restarts))
         });
     }
-    live.any(|(copy, sighting)| {
-        let claimed = |restarts| copy.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
-        copy.closing
-            || copy.is_refused()
-            || copy.overstays_since.is_some()
+    live.any(|(attempt, observation)| {
+        let claimed =
+            |restarts| attempt.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
+        attempt.closing
+            || attempt.is_refused()
+            || attempt.overstays_since.is_some()
             || job.backed_up_at.is_some()
-            || copy.unwanted.is_some()
-            || matches!(job.ordered(), Some(Verb::Cancel | Verb::Requeue))
-            || match sighting {
-                Sighting::Seen(seen) => match seen.row.state {
-                    _ if seen.row.hindrance == Hindrance::FalseStart => true,
-                    _ if copy.has_unchecked_restart(seen.row.restarts) => true,
+            || attempt.unwanted.is_some()
+            || matches!(job.ordered(), Some(JobAction::Cancel | JobAction::Requeue))
+            || match observation {
+                Observation::Seen(seen) => match seen.row.state {
+                    _ if seen.row.pending_reason == PendingReason::FalseStart => true,
+                    _ if attempt.has_unchecked_restart(seen.row.restarts) => true,
                     NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
                     NativeState::Ended(_) => true,
                     _ => !claimed(seen.row.restarts),
                 },
-                Sighting::Absent { .. } => true,
-                Sighting::CouldNotTell(trouble) => racing && trouble.is_some(),
+                Observation::Absent { .. } => true,
+                Observation::CouldNotTell(trouble) => racing && trouble.is_some(),
             }
     })
 }
 
 /// The time to remember for [`Evidence::last_seen`]. A row that contradicts the copy's recorded end
 /// gives none, so that the time remains that of the last listing which showed the end.
-pub fn seen_at(copy: &JobCopy, sighting: &Sighting<'_>) -> Option<Timestamp> {
-    let Sighting::Seen(seen) = sighting else { return None };
-    (copy.record.is_none() || matches!(seen.row.state, NativeState::Ended(_)))
+pub fn seen_at(attempt: &Attempt, observation: &Observation<'_>) -> Option<Timestamp> {
+    let Observation::Seen(seen) = observation else { return None };
+    (attempt.record.is_none() || matches!(seen.row.state, NativeState::Ended(_)))
         .then_some(seen.asked_at)
 }
 
@@ -230,46 +234,47 @@ pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp
         seen_at: None,
         id_reused: false,
     };
-    let mut copies = std::mem::take(&mut pass.job.copies);
-    let sightings: Vec<_> = (copies.iter().zip(&evidence.sightings))
-        .map(|(copy, sighting)| pass.unless_outdated(copy, sighting))
+    let mut attempts = std::mem::take(&mut pass.job.attempts);
+    let observations: Vec<_> = (attempts.iter().zip(&evidence.observations))
+        .map(|(attempt, observation)| pass.unless_outdated(attempt, observation))
         .collect();
-    for (index, (copy, sighting)) in copies.iter_mut().zip(&sightings).enumerate() {
-        pass.watch_requeue(copy, sighting, evidence.last_seen.get(index).copied().flatten());
-        pass.track(copy, sighting);
+    for (index, (attempt, observation)) in attempts.iter_mut().zip(&observations).enumerate() {
+        pass.watch_requeue(attempt, observation, evidence.last_seen.get(index).copied().flatten());
+        pass.track(attempt, observation);
     }
-    let last_seen = |index: usize| match evidence.sightings.get(index) {
-        Some(Sighting::Seen(seen)) => Some(seen.asked_at),
+    let last_seen = |index: usize| match evidence.observations.get(index) {
+        Some(Observation::Seen(seen)) => Some(seen.asked_at),
         _ => evidence.last_seen.get(index).copied().flatten(),
     };
-    let is_caught_up = pass.catch_up(&mut copies);
-    pass.job.copies = copies;
+    let is_caught_up = pass.catch_up(&mut attempts);
+    pass.job.attempts = attempts;
     let may_go_on = is_caught_up && pass.settle_refusals();
-    let mut copies = std::mem::take(&mut pass.job.copies);
-    let sighted = copies.iter_mut().zip(sightings);
-    let mut live: Vec<_> = sighted.filter(|(copy, _)| !copy.withdrawn).collect();
+    let mut attempts = std::mem::take(&mut pass.job.attempts);
+    let sighted = attempts.iter_mut().zip(observations);
+    let mut live: Vec<_> = sighted.filter(|(attempt, _)| !attempt.withdrawn).collect();
     match &mut live[..] {
         _ if !may_go_on => {}
         [] => pass.unplaced(),
         // The evidence is that of another cluster.
-        [(copy, _)] if copy.via != job.via => {
-            pass.job.via = copy.via.clone();
+        [(attempt, _)] if attempt.submitted_to != job.submitted_to => {
+            pass.job.submitted_to = attempt.submitted_to.clone();
             pass.actions.push(Action::Again);
         }
-        [(copy, sighting)] => {
-            pass.seen_at = job.copies.iter().position(|copy| !copy.withdrawn).and_then(last_seen);
-            pass.follow(copy, sighting);
+        [(attempt, observation)] => {
+            pass.seen_at =
+                job.attempts.iter().position(|attempt| !attempt.withdrawn).and_then(last_seen);
+            pass.follow(attempt, observation);
         }
         rivals => pass.race(rivals),
     }
-    pass.job.copies = copies;
+    pass.job.attempts = attempts;
     pass.enforce_bar();
     pass.events.extend(restore::hold_back(&mut pass.job, now));
 
     // Being seen again is no change worth storing, so the time rides along with one that is.
     if pass.job != *job {
-        for (index, copy) in pass.job.copies.iter_mut().enumerate() {
-            copy.last_seen = copy.last_seen.max(last_seen(index));
+        for (index, attempt) in pass.job.attempts.iter_mut().enumerate() {
+            attempt.last_seen = attempt.last_seen.max(last_seen(index));
         }
     }
     pass.tidy();
@@ -316,20 +321,20 @@ impl<'a> Pass<'a> {
     }
 
     /// The copy's latest claim, if this pass has read the job's directory.
-    fn claim_in_gate(&self, copy: &JobCopy) -> Option<&'a Claim> {
-        let (_, claim) = self.spool()?.gate.last_claim_of(copy.token.as_ref()?)?;
+    fn claim_in_gate(&self, attempt: &Attempt) -> Option<&'a Claim> {
+        let (_, claim) = self.spool()?.gate.last_claim_of(attempt.token.as_ref()?)?;
         Some(claim)
     }
 
-    fn is_shut(&self, copy: &JobCopy) -> bool {
-        self.spool().is_some_and(|spool| spool.gate.is_shut_from(copy.gate_index))
+    fn is_shut(&self, attempt: &Attempt) -> bool {
+        self.spool().is_some_and(|spool| spool.gate.is_shut_from(attempt.gate_index))
     }
 
     /// Sees to it that the gate gets shut on the copy. True once it is.
-    fn shut(&mut self, copy: &mut JobCopy) -> bool {
-        copy.closing = true;
-        copy.given_up |= copy.record.is_none();
-        if self.is_shut(copy) {
+    fn shut(&mut self, attempt: &mut Attempt) -> bool {
+        attempt.closing = true;
+        attempt.given_up |= attempt.record.is_none();
+        if self.is_shut(attempt) {
             return true;
         }
         self.append(Entry::Shut);
@@ -341,9 +346,11 @@ impl<'a> Pass<'a> {
         self.actions.extend(action.filter(|action| !self.actions.contains(action)));
     }
 
-    fn look_again(&mut self, copy: &JobCopy) {
-        self.actions
-            .push(Action::LookAgain { via: copy.via.clone(), members: copy.members.clone() });
+    fn look_again(&mut self, attempt: &Attempt) {
+        self.actions.push(Action::LookAgain {
+            submitted_to: attempt.submitted_to.clone(),
+            members: attempt.members.clone(),
+        });
     }
 
     /// Converts one of the daemon's own times, to compare it with a scheduler's or a node's.

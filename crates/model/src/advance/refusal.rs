@@ -3,36 +3,38 @@
 
 use super::{Action, Pass, SpoolView};
 use crate::gate::Entry;
-use crate::{JobCopy, Sending, dispatch};
+use crate::{Attempt, Sending, dispatch};
 
 impl Pass<'_> {
     /// Closes the gate to the refused copies, and withdraws those that it is closed to. Returns
     /// false while that is under way, when nothing else may be done with the job.
     pub(super) fn settle_refusals(&mut self) -> bool {
         let mut is_settled = true;
-        for index in 0..self.job.copies.len() {
-            let is_open = |copy: &&JobCopy| copy.is_refused() && !copy.withdrawn;
-            let Some(mut copy) = self.job.copies.get(index).filter(is_open).cloned() else {
+        for index in 0..self.job.attempts.len() {
+            let is_open = |attempt: &&Attempt| attempt.is_refused() && !attempt.withdrawn;
+            let Some(mut attempt) = self.job.attempts.get(index).filter(is_open).cloned() else {
                 continue;
             };
             // A refusal can end the job, so the copies that are leaving must be unable to start first.
-            if copy.unwanted.is_none() && self.job.live_copies().any(|it| it.unwanted.is_some()) {
+            if attempt.unwanted.is_none()
+                && self.job.live_attempts().any(|it| it.unwanted.is_some())
+            {
                 continue;
             }
-            is_settled &= !self.close_to_refused(&mut copy);
-            if let Some(stored) = self.job.copies.get_mut(index) {
-                stored.clone_from(&copy);
+            is_settled &= !self.close_to_refused(&mut attempt);
+            if let Some(stored) = self.job.attempts.get_mut(index) {
+                stored.clone_from(&attempt);
             }
-            if copy.withdrawn {
-                self.believe_refusal(&copy);
+            if attempt.withdrawn {
+                self.believe_refusal(&attempt);
             }
         }
         is_settled
     }
 
     /// Returns false if the gate cannot be read, or if a copy has already passed it.
-    fn close_to_refused(&mut self, copy: &mut JobCopy) -> bool {
-        let Some(token) = copy.token.clone() else { return false };
+    fn close_to_refused(&mut self, attempt: &mut Attempt) -> bool {
+        let Some(token) = attempt.token.clone() else { return false };
         let gate = match &self.evidence.spool {
             Some(SpoolView::Read(spool)) => Some(&spool.gate),
             Some(SpoolView::Missing) => None,
@@ -41,12 +43,12 @@ impl Pass<'_> {
         if gate.is_some_and(|gate| gate.last_claim_of(&token).is_some()) {
             return false;
         }
-        let open = gate.filter(|gate| !gate.has_passed_over(&token, copy.gate_index));
+        let open = gate.filter(|gate| !gate.has_passed_over(&token, attempt.gate_index));
         match open.and_then(|gate| gate.0.last()) {
-            None => copy.withdrawn = true,
+            None => attempt.withdrawn = true,
             Some(Entry::Open(named)) => {
                 let others: Vec<_> = named.iter().filter(|it| **it != token).cloned().collect();
-                copy.closing |= others.is_empty();
+                attempt.closing |= others.is_empty();
                 self.append(if others.is_empty() { Entry::Shut } else { Entry::Open(others) });
             }
             Some(Entry::Claim(_) | Entry::Shut) => return false,
@@ -54,17 +56,20 @@ impl Pass<'_> {
         true
     }
 
-    fn believe_refusal(&mut self, copy: &JobCopy) {
+    fn believe_refusal(&mut self, attempt: &Attempt) {
         self.actions.push(Action::Again);
-        let (Sending::Refused { why, for_now }, None) = (&copy.sending, &copy.unwanted) else {
+        let (Sending::Refused { why, for_now }, None) = (&attempt.sending, &attempt.unwanted)
+        else {
             return;
         };
         let events = match for_now {
-            true => dispatch::deferred(&mut self.job, &copy.via, why, self.now),
-            false => self.job.lose_candidate(dispatch::rejection(&copy.via, why), self.now),
+            true => dispatch::deferred(&mut self.job, &attempt.submitted_to, why, self.now),
+            false => {
+                self.job.lose_candidate(dispatch::rejection(&attempt.submitted_to, why), self.now)
+            }
         };
         self.events.extend(events);
         // A smaller part of the array may fit, and is tried while its submitter still waits.
-        self.job.not_before.take_if(|_| copy.native_index.is_some());
+        self.job.not_before.take_if(|_| attempt.native_index.is_some());
     }
 }

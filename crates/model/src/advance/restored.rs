@@ -4,8 +4,8 @@
 
 use super::{Account, Pass, SpoolView};
 use crate::gate::Entry;
-use crate::order::Verb;
-use crate::{Ending, JobCopy, Record, Token, outcome};
+use crate::order::JobAction;
+use crate::{Attempt, Ending, Record, SubmissionId, outcome};
 
 enum Since {
     /// Nothing has happened that this ledger cannot follow.
@@ -18,9 +18,10 @@ enum Since {
 }
 
 impl Pass<'_> {
-    fn since_backup(&self, live: &[&mut JobCopy]) -> Since {
-        let is_own = |token: &Token| live.iter().any(|copy| copy.token.as_ref() == Some(token));
-        let are_out = live.iter().all(|copy| copy.is_out());
+    fn since_backup(&self, live: &[&mut Attempt]) -> Since {
+        let is_own =
+            |token: &SubmissionId| live.iter().any(|attempt| attempt.token.as_ref() == Some(token));
+        let are_out = live.iter().all(|attempt| attempt.is_out());
         match (&self.evidence.spool, live) {
             (Some(SpoolView::Read(spool)), _) => {
                 let is_shut = spool.gate.0.last() == Some(&Entry::Shut);
@@ -37,19 +38,19 @@ impl Pass<'_> {
                     _ => Since::Replaced,
                 }
             }
-            (Some(SpoolView::Missing), [copy]) if are_out => {
+            (Some(SpoolView::Missing), [attempt]) if are_out => {
                 let accounted = match &self.evidence.account {
                     Account::Answered(record) => record.as_ref(),
                     _ => None,
                 };
-                let is_cancelled = self.job.ordered() == Some(Verb::Cancel);
+                let is_cancelled = self.job.ordered() == Some(JobAction::Cancel);
                 let gave_way = |it: &Record| {
                     let never_ran = it.started_at.is_none() || outcome::was_refused(it);
                     // A requeue cancels the copy too.
-                    (copy.claim.is_none() && never_ran)
+                    (attempt.claim.is_none() && never_ran)
                         || (it.ending == Ending::Cancelled && !is_cancelled)
                 };
-                match copy.record.as_ref().or(accounted).is_some_and(gave_way) {
+                match attempt.record.as_ref().or(accounted).is_some_and(gave_way) {
                     true => Since::Replaced,
                     false => Since::NotKnown,
                 }
@@ -60,18 +61,18 @@ impl Pass<'_> {
     }
 
     /// False if nothing may be done with the job for now.
-    pub(super) fn catch_up(&mut self, copies: &mut [JobCopy]) -> bool {
-        let mut live: Vec<_> = copies.iter_mut().filter(|copy| !copy.withdrawn).collect();
+    pub(super) fn catch_up(&mut self, attempts: &mut [Attempt]) -> bool {
+        let mut live: Vec<_> = attempts.iter_mut().filter(|attempt| !attempt.withdrawn).collect();
         if self.job.backed_up_at.is_none() || self.job.state.is_final() || live.is_empty() {
             return true;
         }
         match self.since_backup(&live) {
             Since::Nothing => self.job.backed_up_at = None,
             Since::Replaced => {
-                live.iter_mut().for_each(|copy| copy.withdrawn = true);
+                live.iter_mut().for_each(|attempt| attempt.withdrawn = true);
                 self.note("after the backup, it went on without the copies that it had then");
             }
-            Since::Contested => return self.job.ordered() == Some(Verb::Cancel),
+            Since::Contested => return self.job.ordered() == Some(JobAction::Cancel),
             Since::NotKnown => {}
         }
         true

@@ -1,35 +1,38 @@
 //! The last checks before a job whose script exited with 0 is called `completed`.
 
 use crate::outcome::Outcome;
-use crate::{Job, JobCopy, Record, State};
+use crate::{Attempt, Job, Record, State};
 
 /// Whether every file that the job's latest run was to send back has arrived.
-fn has_returned_its_files(job: &Job, copy: &JobCopy) -> bool {
-    let run = copy.current_claim().map(|claim| claim.restart);
-    !job.copies_back_from(copy)
-        || copy.returned.as_ref().is_some_and(|it| Some(it.restart) == run && it.faults.is_empty())
+fn has_returned_its_files(job: &Job, attempt: &Attempt) -> bool {
+    let run = attempt.current_claim().map(|claim| claim.restart);
+    !job.copies_back_from(attempt)
+        || attempt
+            .stage_out
+            .as_ref()
+            .is_some_and(|it| Some(it.restart) == run && it.faults.is_empty())
 }
 
 /// The outcome, unless it is a success that the job's files or its record do not bear out.
 pub(super) fn verified(
     outcome: Outcome,
     job: &Job,
-    copy: &JobCopy,
+    attempt: &Attempt,
     record: Option<&Record>,
 ) -> Outcome {
     if outcome.state != State::Completed {
         return outcome;
     }
-    if !has_returned_its_files(job, copy) {
+    if !has_returned_its_files(job, attempt) {
         let reason = format!("{}, but not all of its --copy-out files came back", outcome.reason);
         return Outcome { state: State::Failed, reason, ..outcome };
     }
     // A job of Onequeue's own has a receipt, which tells whether the warning came.
-    if job.is_adopted() && copy.may_exit_on_cancel && record.is_some_and(|it| it.hides_cancel) {
+    if job.is_adopted() && attempt.may_exit_on_cancel && record.is_some_and(|it| it.hides_cancel) {
         let reason = format!(
             "it exited with 0, but {} records the same for a -notify job that was deleted, and \
              qmaster's log does not tell which happened; look at its output",
-            copy.cluster
+            attempt.cluster
         );
         return Outcome { state: State::Lost, reason, ..outcome };
     }

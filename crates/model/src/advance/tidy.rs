@@ -3,8 +3,8 @@
 use jiff::SignedDuration;
 
 use super::{Action, Pass};
-use crate::order::{self, Verb};
-use crate::{ControllerStarts, Ending, JobCopy, NativeState, Record, Sending, Sighting, State};
+use crate::order::{self, JobAction};
+use crate::{Attempt, ControllerStarts, Ending, NativeState, Observation, Record, Sending, State};
 
 /// How long a submit with an unknown result is watched for.
 const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
@@ -19,42 +19,46 @@ const UNSAVED: SignedDuration = SignedDuration::from_secs(10);
 impl Pass<'_> {
     /// Whether a crash could still undo the cancel that took the copy straight out of its queue, as a
     /// cancel does to a waiting task. The job stays open meanwhile, so that it is cancelled again.
-    fn may_come_back(&self, copy: &JobCopy, sighting: &Sighting<'_>) -> bool {
-        let Some(since) = copy.absent_since else { return false };
-        let is_saved = matches!(sighting, Sighting::Absent { oldest, .. }
+    fn may_come_back(&self, attempt: &Attempt, observation: &Observation<'_>) -> bool {
+        let Some(since) = attempt.absent_since else { return false };
+        let is_saved = matches!(observation, Observation::Absent { oldest, .. }
             if oldest.duration_since(since) >= UNSAVED);
         self.job.state == State::Cancelled
             && self.evidence.controllers != ControllerStarts::default()
-            && copy.native_state.as_ref().is_none_or(NativeState::is_live)
+            && attempt.native_state.as_ref().is_none_or(NativeState::is_live)
             && self.since(since) < LATE_LANDING
             && !is_saved
     }
 
     pub(super) fn tidy(&mut self) {
         let now = self.now;
-        let mut sighted = self.job.copies.iter().zip(&self.evidence.sightings);
-        let may_come_back = sighted.any(|(copy, sighting)| self.may_come_back(copy, sighting));
-        let in_doubt = |copy: &JobCopy| {
-            matches!(copy.sending, Sending::Unknown { .. } | Sending::Intended) && copy.gone
+        let mut sighted = self.job.attempts.iter().zip(&self.evidence.observations);
+        let may_come_back =
+            sighted.any(|(attempt, observation)| self.may_come_back(attempt, observation));
+        let in_doubt = |attempt: &Attempt| {
+            matches!(attempt.sending, Sending::Unknown { .. } | Sending::Intended) && attempt.gone
         };
-        let overdue = |copy: &JobCopy| now.duration_since(copy.sent_at) >= LATE_LANDING;
-        self.job.copies.retain(|copy| !(copy.withdrawn && in_doubt(copy) && overdue(copy)));
+        let overdue = |attempt: &Attempt| now.duration_since(attempt.sent_at) >= LATE_LANDING;
+        self.job
+            .attempts
+            .retain(|attempt| !(attempt.withdrawn && in_doubt(attempt) && overdue(attempt)));
         // One that had landed and was cancelled stays, since a crash can undo that cancel.
         let was_never_queued =
             |it: &Record| it.started_at.is_none() && it.ending != Ending::Cancelled;
-        let never_started =
-            |copy: &JobCopy| copy.gone || copy.record.as_ref().is_some_and(was_never_queued);
-        self.job
-            .copies
-            .retain(|copy| !(copy.withdrawn && copy.is_refused() && never_started(copy)));
+        let never_started = |attempt: &Attempt| {
+            attempt.gone || attempt.record.as_ref().is_some_and(was_never_queued)
+        };
+        self.job.attempts.retain(|attempt| {
+            !(attempt.withdrawn && attempt.is_refused() && never_started(attempt))
+        });
 
         if !self.job.state.is_final() {
             return;
         }
-        let all_gone = self.job.copies.iter().all(|copy| copy.gone);
-        if all_gone && self.job.ordered() == Some(Verb::Requeue) {
+        let all_gone = self.job.attempts.iter().all(|attempt| attempt.gone);
+        if all_gone && self.job.ordered() == Some(JobAction::Requeue) {
             let why = "the scheduler has forgotten the job";
-            self.events.extend(order::refused(&mut self.job, Verb::Requeue, why, now));
+            self.events.extend(order::refused(&mut self.job, JobAction::Requeue, why, now));
         }
         let age = self.wall(now).duration_since(self.job.ended_at.unwrap_or(now));
         // A copy that only the lost ledger knew may still need a restored job's directory.
@@ -67,7 +71,7 @@ impl Pass<'_> {
                 self.actions.push(Action::CleanUp);
             }
         } else {
-            self.job.closed = all_gone && !may_come_back && !self.job.copies.iter().any(in_doubt);
+            self.job.closed = all_gone && !may_come_back && !self.job.attempts.iter().any(in_doubt);
         }
     }
 }
@@ -89,15 +93,15 @@ mod tests {
                 ended_at: Some(ended_at),
                 backed_up_at,
                 spool: Some(Default::default()),
-                copies: vec![JobCopy {
+                attempts: vec![Attempt {
                     sending: Sending::Accepted,
                     gone: true,
-                    ..JobCopy::default()
+                    ..Attempt::default()
                 }],
                 ..Job::default()
             };
-            let cluster_of = |via: &str, _: &str| via.to_owned();
-            let evidence = Evidence::new(vec![Sighting::CouldNotTell(None)], &cluster_of);
+            let cluster_of = |submitted_to: &str, _: &str| submitted_to.to_owned();
+            let evidence = Evidence::new(vec![Observation::CouldNotTell(None)], &cluster_of);
             let rules = Rules { evidence_wait: SignedDuration::ZERO };
             advance(&job, &evidence, &rules, ended_at + age).actions.contains(&Action::CleanUp)
         };

@@ -5,7 +5,7 @@
 use jiff::SignedDuration;
 
 use super::{Action, Pass, SpoolView};
-use crate::{Ending, JobCopy, NativeState, Record, Sending, dispatch, outcome};
+use crate::{Attempt, Ending, NativeState, Record, Sending, dispatch, outcome};
 
 /// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
@@ -16,20 +16,20 @@ const RELAUNCHES: u32 = 2;
 
 impl Pass<'_> {
     /// Submits the job again if its copy was never known to be queued. Returns false if it was.
-    pub(super) fn replace_if_unsent(&mut self, copy: &mut JobCopy) -> bool {
-        let (why, refusal) = match &copy.sending {
+    pub(super) fn replace_if_unsent(&mut self, attempt: &mut Attempt) -> bool {
+        let (why, refusal) = match &attempt.sending {
             Sending::Intended => ("its submit was interrupted".to_owned(), false),
             Sending::Unknown { why, refusal } => (why.clone(), *refusal),
             Sending::Refused { why, for_now } => (why.clone(), !for_now),
             Sending::Accepted => return false,
         };
-        if self.shut(copy) {
+        if self.shut(attempt) {
             if refusal {
-                copy.withdrawn = true;
-                let rejection = dispatch::rejection(&copy.via, &why);
+                attempt.withdrawn = true;
+                let rejection = dispatch::rejection(&attempt.submitted_to, &why);
                 self.events.extend(self.job.lose_candidate(rejection, self.now));
             } else {
-                self.replace(copy, &why);
+                self.replace(attempt, &why);
             }
         }
         true
@@ -37,30 +37,33 @@ impl Pass<'_> {
 
     /// Submits the job again if its scheduler, which has no record of the copy, lost it in a crash.
     /// Returns false if someone may have cancelled it instead.
-    pub(super) fn replace_if_lost(&mut self, copy: &mut JobCopy) -> bool {
-        if !self.was_lost_in_a_crash(copy) {
+    pub(super) fn replace_if_lost(&mut self, attempt: &mut Attempt) -> bool {
+        if !self.was_lost_in_a_crash(attempt) {
             self.actions.push(Action::Describe);
             return false;
         }
-        if self.shut(copy) {
-            self.replace(copy, &format!("{}'s controller restarted, and forgot it", copy.cluster));
+        if self.shut(attempt) {
+            self.replace(
+                attempt,
+                &format!("{}'s controller restarted, and forgot it", attempt.cluster),
+            );
         }
         true
     }
 
     /// A controller has restarted since the submit. And either it has given the copy's id to another
     /// job, or it would still list the copy had that been cancelled.
-    pub(super) fn was_lost_in_a_crash(&self, copy: &JobCopy) -> bool {
-        self.has_controller_restarted(copy)
-            && (self.id_reused || self.would_be_listed_had_it_ended(copy))
+    pub(super) fn was_lost_in_a_crash(&self, attempt: &Attempt) -> bool {
+        self.has_controller_restarted(attempt)
+            && (self.id_reused || self.would_be_listed_had_it_ended(attempt))
             && !self.job.state.is_final()
     }
 
-    fn would_be_listed_had_it_ended(&self, copy: &JobCopy) -> bool {
+    fn would_be_listed_had_it_ended(&self, attempt: &Attempt) -> bool {
         // Not `absent_since`, which is when the question was put: the answer can be much later.
-        let unseen = copy.out_since.unwrap_or(self.now).duration_since(self.seen_at(copy));
+        let unseen = attempt.out_since.unwrap_or(self.now).duration_since(self.seen_at(attempt));
         // The site may have raised that time after the copy's record was purged.
-        let at_submit = copy.lists_ended_seconds.map(|it| SignedDuration::from_secs(it.into()));
+        let at_submit = attempt.lists_ended_seconds.map(|it| SignedDuration::from_secs(it.into()));
         let listed_for =
             self.evidence.lists_ended_for.min(at_submit.unwrap_or(SignedDuration::MAX));
         unseen < listed_for - ROUNDING
@@ -70,19 +73,19 @@ impl Pass<'_> {
     /// cancelled, Slurm takes its index out of the array and keeps no record. Nothing else removes
     /// one task so soon and leaves the rest. A requeued task has a record of its own, which a cancel
     /// would leave.
-    pub(super) fn record_removed_task(&self, copy: &mut JobCopy) {
+    pub(super) fn record_removed_task(&self, attempt: &mut Attempt) {
         // The array was queued, whatever its submit answered.
-        copy.sending = Sending::Accepted;
+        attempt.sending = Sending::Accepted;
         let waited =
-            matches!(copy.native_state, None | Some(NativeState::Pending | NativeState::Held));
+            matches!(attempt.native_state, None | Some(NativeState::Pending | NativeState::Held));
         if waited
-            && copy.restarts == 0
-            && copy.current_claim().is_none()
-            && copy.record.is_none()
-            && self.would_be_listed_had_it_ended(copy)
+            && attempt.restarts == 0
+            && attempt.current_claim().is_none()
+            && attempt.record.is_none()
+            && self.would_be_listed_had_it_ended(attempt)
         {
-            copy.record = Some(Record {
-                ended_at: copy.absent_since.map(|since| self.wall(since)),
+            attempt.record = Some(Record {
+                ended_at: attempt.absent_since.map(|since| self.wall(since)),
                 detail: Some("it was taken out of its array while it waited".to_owned()),
                 ..Record::of(Ending::Cancelled)
             });
@@ -90,11 +93,11 @@ impl Pass<'_> {
     }
 
     /// Whether the job's directory was deleted, or purged of the gate that the copy was sent with.
-    pub(super) fn has_lost_directory(&self, copy: &JobCopy) -> bool {
-        match (&self.evidence.spool, &copy.token) {
+    pub(super) fn has_lost_directory(&self, attempt: &Attempt) -> bool {
+        match (&self.evidence.spool, &attempt.token) {
             (Some(SpoolView::Missing), _) => true,
             (Some(SpoolView::Read(spool)), Some(token)) => {
-                copy.sending == Sending::Accepted && !spool.gate.names(token)
+                attempt.sending == Sending::Accepted && !spool.gate.names(token)
             }
             _ => false,
         }
@@ -102,23 +105,23 @@ impl Pass<'_> {
 
     /// For a launch that failed because the job's directory was lost. Submits the job again, which
     /// makes the directory anew, unless an earlier launch may have run the script to its end.
-    pub(super) fn restage(&mut self, copy: &mut JobCopy) -> bool {
-        copy.current_claim().is_none()
-            && copy.restarts <= copy.admitted_restarts
-            && self.relaunch(copy, "its directory in the spool was deleted while it waited")
+    pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
+        attempt.current_claim().is_none()
+            && attempt.restarts <= attempt.admitted_restarts
+            && self.relaunch(attempt, "its directory in the spool was deleted while it waited")
     }
 
     /// Shuts the gate on a copy that never started, and submits the job again if the scheduler failed
     /// it at its launch. Returns false if the job is to end instead.
     pub(super) fn shut_and_retry(
         &mut self,
-        copy: &mut JobCopy,
+        attempt: &mut Attempt,
         record: Option<&Record>,
         reason: &str,
     ) -> bool {
         // Only a `shut` that wins its place proves that no claim is there or can come.
-        let is_shut = self.shut(copy);
-        let is_overdue = self.since(copy.out_since.unwrap_or(self.now)) >= SHUT_WAIT;
+        let is_shut = self.shut(attempt);
+        let is_overdue = self.since(attempt.out_since.unwrap_or(self.now)) >= SHUT_WAIT;
         let Some(record) = record else { return !is_shut };
         if !matches!(record.ending, Ending::Failed | Ending::NodeFail) || self.job.order.is_some() {
             return !is_shut && !is_overdue;
@@ -132,26 +135,27 @@ impl Pass<'_> {
             return true;
         }
         let was_launched = record.started_at.is_some() || outcome::never_began(record);
-        if !self.job.routing.has_other_than(&copy.via)
+        if !self.job.routing.has_other_than(&attempt.submitted_to)
             && was_launched
-            && self.relaunch(copy, reason)
+            && self.relaunch(attempt, reason)
         {
             return true;
         }
-        copy.false_start = true;
-        let goes_elsewhere = self.give_up(copy, format!("failed the job at its start: {reason}"));
+        attempt.launch_failed = true;
+        let goes_elsewhere =
+            self.give_up(attempt, format!("failed the job at its start: {reason}"));
         if goes_elsewhere {
-            self.replace(copy, reason);
+            self.replace(attempt, reason);
         }
         goes_elsewhere
     }
 
-    fn relaunch(&mut self, copy: &mut JobCopy, why: &str) -> bool {
+    fn relaunch(&mut self, attempt: &mut Attempt, why: &str) -> bool {
         let may = self.job.relaunches < RELAUNCHES;
         if may {
             // It was launched, so it had been released.
             (self.job.relaunches, self.job.hold) = (self.job.relaunches + 1, false);
-            self.replace(copy, why);
+            self.replace(attempt, why);
         }
         may
     }

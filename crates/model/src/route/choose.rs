@@ -2,26 +2,31 @@
 
 use jiff::Timestamp;
 
-use super::{Closure, News, Outlooks, Route, Routing, Standing, Start};
+use super::{CandidateStatus, ClusterSnapshots, Freshness, Route, Routing, Start, Unavailability};
 use crate::text::roughly;
 
 pub(super) enum Choice {
     Cluster {
         name: String,
         start: Start,
-        standings: Vec<Standing>,
+        statuses: Vec<CandidateStatus>,
     },
     /// The loads are too old to choose by, and newer ones are now wanted.
     Later,
     /// Each candidate, and why it takes no copy for now.
-    Nowhere(Vec<(String, Closure)>),
+    Nowhere(Vec<(String, Unavailability)>),
 }
 
-pub(super) fn closure(outlooks: &Outlooks<'_>, name: &str) -> Option<Closure> {
-    outlooks.get(name).map_or(Some(Closure::Removed), |outlook| outlook.closure.clone())
+pub(super) fn unavailability(
+    snapshots: &ClusterSnapshots<'_>,
+    name: &str,
+) -> Option<Unavailability> {
+    snapshots
+        .get(name)
+        .map_or(Some(Unavailability::Removed), |snapshot| snapshot.unavailability.clone())
 }
 
-fn standing(name: &str, start: &Start) -> Standing {
+fn standing(name: &str, start: &Start) -> CandidateStatus {
     let was = match start {
         Start::Now { .. } => "had room to start it at once".to_owned(),
         Start::Later { seconds } => {
@@ -30,7 +35,7 @@ fn standing(name: &str, start: &Start) -> Standing {
         Start::Unknown => "gave no estimate".to_owned(),
         Start::Blocked(why) => why.clone(),
     };
-    Standing { cluster: name.to_owned(), was, blocked: matches!(start, Start::Blocked(_)) }
+    CandidateStatus { cluster: name.to_owned(), was, blocked: matches!(start, Start::Blocked(_)) }
 }
 
 impl Route {
@@ -49,42 +54,44 @@ impl Route {
 pub(super) fn choose(
     routing: &Routing,
     names: &[&String],
-    outlooks: &mut Outlooks<'_>,
+    snapshots: &mut ClusterSnapshots<'_>,
     now: Timestamp,
 ) -> Choice {
-    let may_open =
-        |name: &&&String| matches!(closure(outlooks, name), None | Some(Closure::Unheard));
+    let may_open = |name: &&&String| {
+        matches!(unavailability(snapshots, name), None | Some(Unavailability::Unheard))
+    };
     let in_question: Vec<&&String> = names.iter().filter(may_open).collect();
     let mut waits = false;
     for name in in_question.iter().filter(|_| in_question.len() > 1) {
-        waits |= outlooks.get_mut(name.as_str()).is_some_and(|outlook| outlook.want_news());
+        waits |= snapshots.get_mut(name.as_str()).is_some_and(|snapshot| snapshot.want_news());
     }
     if waits {
         return Choice::Later;
     }
 
-    let (mut open, mut closed, mut standings) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut open, mut closed, mut statuses) = (Vec::new(), Vec::new(), Vec::new());
     for name in names {
-        match (closure(outlooks, name), outlooks.get(name.as_str())) {
-            (None, Some(outlook)) => {
-                let start = outlook.start(routing.resources_on(name), now);
-                standings.push(standing(name, &start));
+        match (unavailability(snapshots, name), snapshots.get(name.as_str())) {
+            (None, Some(snapshot)) => {
+                let start = snapshot.start(routing.resources_on(name), now);
+                statuses.push(standing(name, &start));
                 // The longer ago a cluster let the job down, the sooner it is tried again.
-                let shunned = routing.shunned.iter().position(|shunned| shunned == *name);
+                let deprioritized =
+                    routing.deprioritized.iter().position(|deprioritized| deprioritized == *name);
                 open.push((
-                    (shunned, outlook.news == News::Overdue && names.len() > 1),
+                    (deprioritized, snapshot.news == Freshness::Overdue && names.len() > 1),
                     *name,
                     start,
                 ));
             }
-            (closure, _) => {
-                let closure = closure.unwrap_or(Closure::Removed);
-                standings.push(Standing {
+            (unavailability, _) => {
+                let unavailability = unavailability.unwrap_or(Unavailability::Removed);
+                statuses.push(CandidateStatus {
                     cluster: (*name).clone(),
-                    was: closure.to_string(),
+                    was: unavailability.to_string(),
                     blocked: false,
                 });
-                closed.push(((*name).clone(), closure));
+                closed.push(((*name).clone(), unavailability));
             }
         }
     }
@@ -92,7 +99,7 @@ pub(super) fn choose(
     open.retain(|(doubt, ..)| Some(*doubt) == least_doubt);
     match routing.route.pick(&open, |(.., start)| start) {
         Some((_, name, start)) => {
-            Choice::Cluster { name: (*name).clone(), start: start.clone(), standings }
+            Choice::Cluster { name: (*name).clone(), start: start.clone(), statuses }
         }
         None => Choice::Nowhere(closed),
     }

@@ -2,12 +2,12 @@
 
 use super::RuledOut;
 use super::shape::Shape;
-use crate::layout::{Layout, Node, Partition};
+use crate::layout::{ClusterLayout, Node, Partition};
 use crate::text::{counted, suggestion};
 use crate::{Gres, Resources, TimeLimit};
 
 /// The places in the layout of the partitions that could run the job. The error names no cluster.
-pub fn partitions(asked: &Resources, layout: &Layout) -> Result<Vec<usize>, RuledOut> {
+pub fn partitions(asked: &Resources, layout: &ClusterLayout) -> Result<Vec<usize>, RuledOut> {
     let all = || layout.partitions.iter().enumerate();
     let mut meant: Vec<(usize, &Partition)> = match &asked.partition {
         Some(list) => all().filter(|(_, it)| list.split(',').any(|name| name == it.name)).collect(),
@@ -80,7 +80,11 @@ fn within_limits(shape: &Shape<'_>, partition: &Partition) -> Result<(), RuledOu
     }
 }
 
-fn on_hardware(shape: &Shape<'_>, partition: &Partition, layout: &Layout) -> Result<(), RuledOut> {
+fn on_hardware(
+    shape: &Shape<'_>,
+    partition: &Partition,
+    layout: &ClusterLayout,
+) -> Result<(), RuledOut> {
     let whole = layout.nodes_of(partition).map(|(place, node)| (place, node, &node.size));
     if partition.has_unlisted_nodes || partition.nodes.is_empty() || shape.place(whole).is_some() {
         return Ok(());

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 
 use super::fit;
 use super::shape::Shape;
-use crate::layout::{Layout, Node, Partition, Room};
+use crate::layout::{ClusterLayout, Node, Partition, Room};
 use crate::text::roughly;
-use crate::{Hindrance, NativeState, Resources, Row, TimeLimit};
+use crate::{NativeState, PendingReason, Resources, Row, TimeLimit};
 
 /// The run time that is assumed for a job with no limit.
 const UNLIMITED_SECONDS: i64 = 24 * 3600;
@@ -31,7 +31,7 @@ pub enum Start {
 
 #[derive(Clone, Debug)]
 pub struct Load {
-    pub layout: Arc<Layout>,
+    pub layout: Arc<ClusterLayout>,
     /// For each node, less what is booked.
     free: Vec<Room>,
     idle_cpus: u64,
@@ -62,7 +62,7 @@ fn seconds(limit: Option<TimeLimit>, partition: &Partition) -> Option<i64> {
 impl Load {
     /// `known` gives what a waiting row asks for, where more is known than its number of CPUs.
     pub fn new<'a>(
-        layout: Arc<Layout>,
+        layout: Arc<ClusterLayout>,
         rows: impl IntoIterator<Item = &'a Row>,
         known: impl Fn(&Row) -> Option<Resources>,
         now: Timestamp,
@@ -90,7 +90,7 @@ impl Load {
                 }
                 // Some schedulers take a job that can never start, and run others past it.
                 (NativeState::Pending, ..) if placement.cpus > Some(all_cpus) => {}
-                (NativeState::Pending, ..) if row.hindrance == Hindrance::Line => {
+                (NativeState::Pending, ..) if row.pending_reason == PendingReason::Line => {
                     let (tasks, time_limit) = (placement.cpus, placement.time_limit);
                     let listed = || Resources { tasks, time_limit, ..Resources::default() };
                     let places: Vec<_> = [place].into_iter().chain(meant.map(|it| it.0)).collect();

@@ -5,26 +5,26 @@
 
 mod choose;
 mod constraint;
-mod dialect;
 pub mod fit;
 mod load;
-mod outlook;
+mod name_map;
 mod shape;
+mod snapshot;
 mod steer;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 pub use constraint::admits;
-pub use dialect::Dialect;
 use jiff::Timestamp;
 pub use load::{Load, Start};
-pub use outlook::{Closure, News, Outlook, Outlooks};
+pub use name_map::NameMap;
 use serde::{Deserialize, Serialize};
 pub use shape::Shape;
+pub use snapshot::{ClusterSnapshot, ClusterSnapshots, Freshness, Unavailability};
 pub use steer::{Policy, is_placed, patience, steer};
 
-use crate::order::{OrderError, Verb};
+use crate::order::{JobAction, OrderError};
 use crate::{Event, Job, Problem, Request, Resources, State, array};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,9 +71,11 @@ pub struct Routing {
     /// The members of each candidate that stands for a native federation.
     pub members: BTreeMap<String, Vec<String>>,
     /// Those of them that it has been taken off.
-    pub barred: Vec<String>,
+    #[serde(rename = "barred")]
+    pub excluded: Vec<String>,
     /// The candidates that do not see the files of the place that it was submitted from.
-    pub abroad: Vec<String>,
+    #[serde(rename = "abroad")]
+    pub needs_staging: Vec<String>,
     /// The host of that place, if that is reached by SSH.
     pub origin_host: Option<String>,
     /// The candidates from before a move, which stand again if the new ones reject it.
@@ -81,20 +83,23 @@ pub struct Routing {
     /// Those that moves have taken from it.
     pub former: Vec<String>,
     /// Candidates that have just let it down, and are tried last.
-    pub shunned: Vec<String>,
+    #[serde(rename = "shunned")]
+    pub deprioritized: Vec<String>,
     /// Candidates that have failed it once at its start. A second time rules them out.
-    pub stumbled: Vec<String>,
+    #[serde(rename = "stumbled")]
+    pub failed_launch_on: Vec<String>,
     /// The clusters that are to get a copy.
     pub targets: Vec<String>,
     /// How each candidate stood when it was last routed.
-    pub standings: Vec<Standing>,
+    #[serde(rename = "standings")]
+    pub statuses: Vec<CandidateStatus>,
     /// It was routed in the belief that it would start at once.
     pub expected_at_once: bool,
     pub moves: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct CandidateStatus {
     pub cluster: String,
     /// A clause that follows the cluster's name.
     pub was: String,
@@ -186,9 +191,9 @@ impl Routing {
         self.candidates.iter().any(|name| name != cluster)
     }
 
-    pub(crate) fn shun(&mut self, cluster: &str) {
-        self.shunned.retain(|name| name != cluster);
-        self.shunned.push(cluster.to_owned());
+    pub(crate) fn deprioritize(&mut self, cluster: &str) {
+        self.deprioritized.retain(|name| name != cluster);
+        self.deprioritized.push(cluster.to_owned());
     }
 
     /// Goes back to the candidates from before a move, if there was one.
@@ -208,14 +213,18 @@ impl Job {
         }
         routing.ruled_out.retain(|earlier| earlier.cluster != ruled_out.cluster);
         routing.ruled_out.push(ruled_out);
-        if self.active_copy().is_none() && self.routing.targets.is_empty() {
+        if self.active_attempt().is_none() && self.routing.targets.is_empty() {
             self.cluster = self.routing.only_candidate();
         }
     }
 
-    pub(crate) fn give_up_copy_on(&mut self, cluster: &str, why: &str) {
-        for copy in self.copies.iter_mut().filter(|copy| !copy.withdrawn && copy.via == cluster) {
-            copy.unwanted.get_or_insert_with(|| why.to_owned());
+    pub(crate) fn give_up_attempt_on(&mut self, cluster: &str, why: &str) {
+        for attempt in self
+            .attempts
+            .iter_mut()
+            .filter(|attempt| !attempt.withdrawn && attempt.submitted_to == cluster)
+        {
+            attempt.unwanted.get_or_insert_with(|| why.to_owned());
         }
     }
 
@@ -251,18 +260,21 @@ pub fn move_to(
 ) -> Result<Vec<Event>, OrderError> {
     let state = job.own_state();
     match job.ordered() {
-        _ if job.is_adopted() => return Err(OrderError::Adopted(job.via.clone())),
+        _ if job.is_adopted() => return Err(OrderError::Adopted(job.submitted_to.clone())),
         _ if !state.is_waiting() => return Err(OrderError::NotWaiting(state)),
-        Some(Verb::Cancel) => return Err(OrderError::BeingCancelled),
-        Some(Verb::Requeue) => return Err(OrderError::BeingRequeued),
+        Some(JobAction::Cancel) => return Err(OrderError::BeingCancelled),
+        Some(JobAction::Requeue) => return Err(OrderError::BeingRequeued),
         // It had ended when its new clusters were chosen.
         _ if to.candidates.is_empty() => return Err(OrderError::BeingRequeued),
-        Some(Verb::Hold | Verb::Release) | None => {}
+        Some(JobAction::Hold | JobAction::Release) | None => {}
     }
     let why = format!("{by} moved it to {}", to.candidates.join(", "));
-    for copy in job.copies.iter_mut().filter(|it| !it.withdrawn && !to.candidates.contains(&it.via))
+    for attempt in job
+        .attempts
+        .iter_mut()
+        .filter(|it| !it.withdrawn && !to.candidates.contains(&it.submitted_to))
     {
-        copy.unwanted = Some(why.clone());
+        attempt.unwanted = Some(why.clone());
     }
     let stays = is_placed(job);
     let routing = &mut job.routing;
@@ -272,12 +284,12 @@ pub fn move_to(
     routing.fallback = if stays { Vec::new() } else { before };
     routing.ruled_out.retain(|it| !to.candidates.contains(&it.cluster));
     routing.members.extend(to.members.clone());
-    routing.barred.retain(|name| to.members.values().flatten().all(|member| member != name));
-    routing.abroad.extend(to.abroad.iter().cloned());
+    routing.excluded.retain(|name| to.members.values().flatten().all(|member| member != name));
+    routing.needs_staging.extend(to.needs_staging.iter().cloned());
     routing.source = format!("{by}'s move with {}", to.source);
-    (routing.targets, routing.shunned, routing.standings) = Default::default();
-    (job.order_refused, job.not_before, job.setbacks) = (None, None, 0);
-    if job.active_copy().is_none() {
+    (routing.targets, routing.deprioritized, routing.statuses) = Default::default();
+    (job.order_refused, job.not_before, job.dispatch_retries) = (None, None, 0);
+    if job.active_attempt().is_none() {
         job.cluster = job.routing.only_candidate();
     }
     Ok([Event::note(now, why)].into_iter().chain(array::sum_up(job, now)).collect())

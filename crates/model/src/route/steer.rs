@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::choose::{Choice, choose, closure};
-use super::{Closure, Outlooks, Route, RuledOut, Start};
-use crate::{Event, Hindrance, Job, JobCopy, State};
+use super::choose::{Choice, choose, unavailability};
+use super::{ClusterSnapshots, Route, RuledOut, Start, Unavailability};
+use crate::{Attempt, Event, Job, PendingReason, State};
 
 /// How long a copy may wait before a cluster with room gets the job. It doubles with each move,
 /// since a move gives up the job's place in line.
@@ -30,13 +30,13 @@ impl Policy {
 
 /// Whether the job has a copy that is to stay.
 pub fn is_placed(job: &Job) -> bool {
-    job.live_copies().any(|copy| copy.unwanted.is_none())
+    job.live_attempts().any(|attempt| attempt.unwanted.is_none())
 }
 
 /// The job as it should be, and what to add to its history, if anything is to change.
 pub fn steer(
     job: &Job,
-    outlooks: &mut Outlooks<'_>,
+    snapshots: &mut ClusterSnapshots<'_>,
     policy: &Policy,
     now: Timestamp,
 ) -> Option<(Job, Vec<Event>)> {
@@ -46,17 +46,21 @@ pub fn steer(
     }
     let wall = now.checked_sub(policy.clock_lead).unwrap_or(now);
     let mut turn =
-        Turn { job: Cow::Borrowed(job), events: Vec::new(), outlooks, policy, now, wall };
-    if job.routing.targets.iter().any(|name| closure(turn.outlooks, name).is_some()) {
-        turn.job.to_mut().routing.targets.retain(|name| closure(turn.outlooks, name).is_none());
+        Turn { job: Cow::Borrowed(job), events: Vec::new(), snapshots, policy, now, wall };
+    if job.routing.targets.iter().any(|name| unavailability(turn.snapshots, name).is_some()) {
+        turn.job
+            .to_mut()
+            .routing
+            .targets
+            .retain(|name| unavailability(turn.snapshots, name).is_none());
     }
     if job.not_before.is_none_or(|time| time <= now) {
         if !is_placed(job) && turn.job.routing.targets.is_empty() {
             turn.place();
-        } else if job.routing.has_other_than(&job.via) {
-            job.live_copies().for_each(|copy| turn.reconsider(copy));
+        } else if job.routing.has_other_than(&job.submitted_to) {
+            job.live_attempts().for_each(|attempt| turn.reconsider(attempt));
         }
-        let is_won = job.live_copies().any(|copy| copy.claim.is_some());
+        let is_won = job.live_attempts().any(|attempt| attempt.claim.is_some());
         if turn.job.routing.is_race() && turn.job.state == State::Pending && !is_won {
             turn.add_rivals();
         }
@@ -70,7 +74,7 @@ pub fn steer(
 struct Turn<'a, 'b> {
     job: Cow<'a, Job>,
     events: Vec<Event>,
-    outlooks: &'a mut Outlooks<'b>,
+    snapshots: &'a mut ClusterSnapshots<'b>,
     policy: &'a Policy,
     now: Timestamp,
     wall: Timestamp,
@@ -78,14 +82,14 @@ struct Turn<'a, 'b> {
 
 impl Turn<'_, '_> {
     fn objection(&self, name: &str) -> Option<RuledOut> {
-        self.outlooks.get(name)?.objection(name, self.job.routing.resources_on(name))
+        self.snapshots.get(name)?.objection(name, self.job.routing.resources_on(name))
     }
 
     fn place(&mut self) {
         let candidates = self.job.routing.candidates.iter();
         for objection in candidates.filter_map(|name| self.objection(name)).collect::<Vec<_>>() {
             // The job cannot end while a copy that is on its way out could still start.
-            if self.job.active_copy().is_some() {
+            if self.job.active_attempt().is_some() {
                 return;
             }
             self.events.extend(self.job.to_mut().lose_candidate(objection, self.now));
@@ -97,7 +101,7 @@ impl Turn<'_, '_> {
         match choose(
             routing,
             &routing.candidates.iter().collect::<Vec<_>>(),
-            self.outlooks,
+            self.snapshots,
             self.wall,
         ) {
             Choice::Later => {}
@@ -106,13 +110,13 @@ impl Turn<'_, '_> {
         }
     }
 
-    fn wait(&mut self, closed: &[(String, Closure)]) {
+    fn wait(&mut self, closed: &[(String, Unavailability)]) {
         let each: Vec<String> = closed.iter().map(|(name, why)| format!("{name} {why}")).collect();
         let reason = format!("no cluster can take it for now: {}", each.join("; "));
-        if self.job.reason.as_ref() == Some(&reason) || self.job.active_copy().is_some() {
+        if self.job.reason.as_ref() == Some(&reason) || self.job.active_attempt().is_some() {
             return;
         }
-        let silent = closed.iter().all(|(_, why)| matches!(why, Closure::Silent { .. }));
+        let silent = closed.iter().all(|(_, why)| matches!(why, Unavailability::Silent { .. }));
         let job = self.job.to_mut();
         job.cluster = job.routing.only_candidate();
         job.stale = silent.then(|| reason.clone());
@@ -120,90 +124,96 @@ impl Turn<'_, '_> {
     }
 
     fn send(&mut self, choice: Choice) {
-        let Choice::Cluster { name, start, standings } = choice else { return };
+        let Choice::Cluster { name, start, statuses } = choice else { return };
         let job = self.job.to_mut();
         if job.routing.candidates.len() > 1 {
             let each: Vec<String> =
-                standings.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
+                statuses.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
             let (route, each) = (job.routing.route, each.join("; "));
             self.events.push(Event::note(self.now, format!("routed to {name} by {route}: {each}")));
         }
-        if job.active_copy().is_none() {
+        if job.active_attempt().is_none() {
             (job.cluster, job.stale) = (name.clone(), None);
             job.reason = Some(format!("about to be submitted to {name}"));
         }
         job.routing.expected_at_once = matches!(start, Start::Now { .. }) && !job.hold;
-        job.routing.standings = standings;
+        job.routing.statuses = statuses;
         self.target(name);
     }
 
     fn target(&mut self, name: String) {
-        if let Some(outlook) = self.outlooks.get_mut(name.as_str()) {
-            outlook.book(&name, &self.job, self.wall);
+        if let Some(snapshot) = self.snapshots.get_mut(name.as_str()) {
+            snapshot.book(&name, &self.job, self.wall);
         }
         self.job.to_mut().routing.targets.push(name);
     }
 
     /// Why the copy's cluster will not start it, if that is so.
-    fn dead_end(&self, copy: &JobCopy) -> Option<String> {
-        match closure(self.outlooks, &copy.via)? {
-            Closure::Silent { since, .. } => {
+    fn dead_end(&self, attempt: &Attempt) -> Option<String> {
+        match unavailability(self.snapshots, &attempt.submitted_to)? {
+            Unavailability::Silent { since, .. } => {
                 // In a native federation, a sibling of the silent cluster may still list it.
-                let unseen = self.job.stale.is_some() || copy.reach.len() < 2;
+                let unseen = self.job.stale.is_some() || attempt.reach.len() < 2;
                 let long = self.now.duration_since(since) >= self.policy.move_after;
-                (unseen && long).then(|| format!("{} is not answering", copy.via))
+                (unseen && long).then(|| format!("{} is not answering", attempt.submitted_to))
             }
-            Closure::Unheard => None,
-            closure => Some(format!("{} {closure}", copy.via)),
+            Unavailability::Unheard => None,
+            unavailability => Some(format!("{} {unavailability}", attempt.submitted_to)),
         }
     }
 
     /// Moves the job off a copy's cluster if that has closed, or if another has room for it.
-    fn reconsider(&mut self, copy: &JobCopy) {
+    fn reconsider(&mut self, attempt: &Attempt) {
         let (job, routing) = (&*self.job, &self.job.routing);
-        if copy.unwanted.is_some() || copy.closing || copy.is_out() {
+        if attempt.unwanted.is_some() || attempt.closing || attempt.is_out() {
             return;
         }
-        let dead_end = self.dead_end(copy);
-        let has_rival = job.live_copies().any(|it| it.via != copy.via && it.unwanted.is_none());
+        let dead_end = self.dead_end(attempt);
+        let has_rival = job
+            .live_attempts()
+            .any(|it| it.submitted_to != attempt.submitted_to && it.unwanted.is_none());
         if has_rival {
             if let Some(why) = dead_end {
-                self.job.to_mut().give_up_copy_on(&copy.via, &why);
+                self.job.to_mut().give_up_attempt_on(&attempt.submitted_to, &why);
             }
             return;
         }
-        let waited = self.now.duration_since(copy.sent_at) >= patience(routing.moves);
+        let waited = self.now.duration_since(attempt.sent_at) >= patience(routing.moves);
         let stuck = waited
             && job.state == State::Pending
             && job.stale.is_none()
-            && copy.native_state.is_some()
-            && copy.hindrance != Hindrance::Itself
+            && attempt.native_state.is_some()
+            && attempt.pending_reason != PendingReason::Itself
             && (routing.route != Route::FirstFit || routing.expected_at_once);
         if !routing.targets.is_empty() || (dead_end.is_none() && !stuck) {
             return;
         }
-        let own_gate = self.outlooks.get(copy.via.as_str()).map(|outlook| outlook.gate);
+        let own_gate =
+            self.snapshots.get(attempt.submitted_to.as_str()).map(|snapshot| snapshot.gate);
         let serves = |name: &&String| {
-            let Some(outlook) = self.outlooks.get(name.as_str()).filter(|_| **name != copy.via)
+            let Some(snapshot) =
+                self.snapshots.get(name.as_str()).filter(|_| **name != attempt.submitted_to)
             else {
                 return false;
             };
             match (&dead_end, routing.route) {
                 (Some(_), _) | (None, Route::FirstFit) => self.objection(name).is_none(),
                 // A race gets there by another copy, if the two can share a gate.
-                (None, Route::Race) if Some(outlook.gate) == own_gate && copy.claim.is_none() => {
+                (None, Route::Race)
+                    if Some(snapshot.gate) == own_gate && attempt.claim.is_none() =>
+                {
                     false
                 }
-                (None, _) => outlook.starts_at_once(routing.resources_on(name), self.wall),
+                (None, _) => snapshot.starts_at_once(routing.resources_on(name), self.wall),
             }
         };
         let others: Vec<&String> = routing.candidates.iter().filter(serves).collect();
-        let choice = choose(routing, &others, self.outlooks, self.wall);
+        let choice = choose(routing, &others, self.snapshots, self.wall);
         let Choice::Cluster { name, start, .. } = &choice else { return };
         // A move gives up the job's place in line, so it is not made on an old load.
         if dead_end.is_none()
             && matches!(start, Start::Now { .. })
-            && self.outlooks.get_mut(name.as_str()).is_some_and(|outlook| outlook.want_news())
+            && self.snapshots.get_mut(name.as_str()).is_some_and(|snapshot| snapshot.want_news())
         {
             return;
         }
@@ -212,32 +222,36 @@ impl Turn<'_, '_> {
             (None, Start::Now { .. }) => format!("{name} has room for it"),
             // First-fit chose a cluster that did not start it after all, so the rest of its rule applies.
             (None, Start::Later { .. }) if routing.candidates.last() == Some(name) => {
-                format!("{} has not started it", copy.via)
+                format!("{} has not started it", attempt.submitted_to)
             }
             (None, _) => return,
         };
         let job = self.job.to_mut();
-        job.give_up_copy_on(&copy.via, &why);
+        job.give_up_attempt_on(&attempt.submitted_to, &why);
         job.routing.moves = job.routing.moves.saturating_add(1);
-        self.events.push(Event::note(self.now, format!("moving off {}: {why}", copy.via)));
+        self.events
+            .push(Event::note(self.now, format!("moving off {}: {why}", attempt.submitted_to)));
         self.send(choice);
     }
 
     fn add_rivals(&mut self) {
         let (job, routing) = (&*self.job, &self.job.routing);
-        let staying =
-            job.live_copies().filter(|copy| copy.unwanted.is_none()).map(|copy| &copy.via);
+        let staying = job
+            .live_attempts()
+            .filter(|attempt| attempt.unwanted.is_none())
+            .map(|attempt| &attempt.submitted_to);
         let first = staying.chain(&routing.targets).next();
-        let Some(gate) = first.and_then(|name| Some(self.outlooks.get(name.as_str())?.gate)) else {
+        let Some(gate) = first.and_then(|name| Some(self.snapshots.get(name.as_str())?.gate))
+        else {
             return;
         };
         let joins = |name: &&String| {
-            let Some(outlook) = self.outlooks.get(name.as_str()) else { return false };
-            outlook.closure.is_none()
-                && outlook.gate == gate
-                && outlook.load.as_ref().is_some_and(|load| load.raced < self.policy.race_limit)
+            let Some(snapshot) = self.snapshots.get(name.as_str()) else { return false };
+            snapshot.unavailability.is_none()
+                && snapshot.gate == gate
+                && snapshot.load.as_ref().is_some_and(|load| load.raced < self.policy.race_limit)
                 && !routing.targets.contains(name)
-                && job.live_copies().all(|copy| copy.via != **name)
+                && job.live_attempts().all(|attempt| attempt.submitted_to != **name)
                 && self.objection(name).is_none()
         };
         let rivals: Vec<String> = routing.candidates.iter().filter(joins).cloned().collect();

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::layout::{Layout, Node, Partition, Room};
-use onequeue_model::route::{Closure, Load};
-use onequeue_model::{Listing, NativeState, Poll, Row, Token};
+use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
+use onequeue_model::route::{Load, Unavailability};
+use onequeue_model::{Listing, NativeState, Poll, Row, SubmissionId};
 
 pub const LISTS_ENDED_FOR: SignedDuration = SignedDuration::from_secs(300);
 
@@ -14,7 +14,7 @@ pub struct Cluster {
     pub rows: Vec<Row>,
     pub poll: Poll,
     /// Submits that are still on their way.
-    pub late: Vec<Token>,
+    pub late: Vec<SubmissionId>,
     pub drained: bool,
     pub full: bool,
     /// When its controller last restarted.
@@ -34,9 +34,10 @@ impl Cluster {
         };
     }
 
-    pub fn closure(&self) -> Option<Closure> {
-        let silent = self.silent_since.map(|since| Closure::Silent { why: "down".into(), since });
-        self.drained.then(|| Closure::Drained("for a test".into())).or(silent)
+    pub fn unavailability(&self) -> Option<Unavailability> {
+        let silent =
+            self.silent_since.map(|since| Unavailability::Silent { why: "down".into(), since });
+        self.drained.then(|| Unavailability::Drained("for a test".into())).or(silent)
     }
 
     pub fn load(&self, now: Timestamp) -> Load {
@@ -44,7 +45,11 @@ impl Cluster {
         let node =
             Node { size: room(1), free: room((!self.full).into()), up: true, ..Node::default() };
         let partition = Partition { is_default: true, nodes: vec![0], ..Partition::default() };
-        let layout = Layout { nodes: vec![node], partitions: vec![partition], ..Layout::default() };
+        let layout = ClusterLayout {
+            nodes: vec![node],
+            partitions: vec![partition],
+            ..ClusterLayout::default()
+        };
         Load::new(Arc::new(layout), &[], |_| None, now)
     }
 
@@ -56,11 +61,11 @@ impl Cluster {
     pub fn put_back(&mut self, row: usize) {
         let row = &mut self.rows[row];
         (row.state, row.started_at, row.ended_at) = (NativeState::Pending, None, None);
-        row.hindrance = Default::default();
+        row.pending_reason = Default::default();
     }
 
     /// Every cluster counts its ids from 1.
-    pub fn accept(&mut self, token: Token, held: bool, now: Timestamp) -> String {
+    pub fn accept(&mut self, token: SubmissionId, held: bool, now: Timestamp) -> String {
         self.ids_given += 1;
         self.rows.push(Row {
             native_id: self.ids_given.to_string(),

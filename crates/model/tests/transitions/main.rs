@@ -4,7 +4,7 @@
 mod cluster;
 mod world;
 
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::route::Route;
 use onequeue_model::{NativeState, State};
 use proptest::prelude::*;
@@ -75,7 +75,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         4 => Just(RECONCILE),
         2 => select(vec![Move::Reconcile(Act::DaemonDiesFirst), Move::Reconcile(Act::AppendsHang), Move::HungAppendLands]),
         2 => select(vec![Move::Sleep(5), Move::Sleep(130), Move::Sleep(400)]),
-        1 => select(vec![Verb::Cancel, Verb::Hold, Verb::Release, Verb::Requeue]).prop_map(Move::Order),
+        1 => select(vec![JobAction::Cancel, JobAction::Hold, JobAction::Release, JobAction::Requeue]).prop_map(Move::Order),
         1 => Just(Move::CancelWaiting),
     ];
     let group = prop_oneof![
@@ -98,7 +98,7 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
     if job.state == before {
         return Ok(());
     }
-    let by_order = matches!(step, Move::Order(Verb::Requeue));
+    let by_order = matches!(step, Move::Order(JobAction::Requeue));
     prop_assert!(!before.is_final() || before == State::Lost || by_order, "{before}: {job:#?}");
     let is_true = match job.state {
         State::Completed => last_run == Some(&Run::Exited(0)),
@@ -130,7 +130,7 @@ fn play(clusters: usize, route: Route, moves: &[Move]) -> Result<State, TestCase
             .concat();
     for _ in 0..20 {
         if world.job.state == State::Held {
-            step(&mut world, Move::Order(Verb::Release))?;
+            step(&mut world, Move::Order(JobAction::Release))?;
         }
         round.iter().try_for_each(|next| step(&mut world, *next))?;
     }
@@ -170,7 +170,7 @@ fn late_copy_that_starts_after_the_listings_is_not_lost() {
 
 #[test]
 fn hold_does_not_turn_a_requeue_into_a_cancel() {
-    let (requeue, hold) = (Move::Order(Verb::Requeue), Move::Order(Verb::Hold));
+    let (requeue, hold) = (Move::Order(JobAction::Requeue), Move::Order(JobAction::Hold));
     let running = [Move::Route, At(0, SUBMIT), At(0, Local::Launch), At(0, POLL), RECONCILE];
     let rest = [requeue, At(0, Local::PreemptAndRequeue), At(0, POLL), RECONCILE, hold];
     completes(1, Route::Earliest, &[&running, &rest]);

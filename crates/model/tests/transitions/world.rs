@@ -9,11 +9,12 @@ use onequeue_model::advance::{
 };
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry, Gate};
-use onequeue_model::order::{self, Condition, Verb};
-use onequeue_model::route::{self, Dialect, News, Outlook, Policy, Route, Routing};
+use onequeue_model::order::{self, Condition, JobAction};
+use onequeue_model::route::{self, ClusterSnapshot, Freshness, NameMap, Policy, Route, Routing};
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{
-    Ending, Hindrance, Job, JobCopy, NativeState, Poll, Receipt, Record, Row, Spool, Token, locate,
+    Attempt, Ending, Job, NativeState, PendingReason, Poll, Receipt, Record, Row, Spool,
+    SubmissionId, locate,
 };
 
 use crate::cluster::{Cluster, LISTS_ENDED_FOR};
@@ -56,7 +57,7 @@ pub enum Move {
     Route,
     Reconcile(Act),
     HungAppendLands,
-    Order(Verb),
+    Order(JobAction),
     /// A cancel with a filter for waiting jobs.
     CancelWaiting,
     At(usize, Local),
@@ -118,7 +119,7 @@ pub struct World {
     /// A cluster has rejected a copy, or failed it before the gate.
     pub let_down: bool,
     now: Timestamp,
-    last_seen: HashMap<Option<Token>, Timestamp>,
+    last_seen: HashMap<Option<SubmissionId>, Timestamp>,
     /// Absent while the job has no directory.
     gate: Option<Gate>,
     hung: Vec<(usize, Entry)>,
@@ -141,7 +142,7 @@ impl World {
     pub fn new(clusters: usize, route: Route) -> Self {
         let candidates = NAMES.iter().take(clusters).map(|name| name.to_string()).collect();
         let job = Job {
-            via: NAMES[0].into(),
+            submitted_to: NAMES[0].into(),
             routing: Box::new(Routing { route, candidates, ..Routing::default() }),
             spool: Some(Spool::default()),
             reason: Some("submitted".into()),
@@ -169,14 +170,14 @@ impl World {
             }
             Move::Order(verb) => {
                 let given = order::give(&mut self.job, verb, "ann", now).is_ok();
-                self.requeues += usize::from(given && verb == Verb::Requeue);
-                self.cancelled |= given && verb == Verb::Cancel;
-                self.may_stop_a_run |= matches!(verb, Verb::Cancel | Verb::Requeue);
+                self.requeues += usize::from(given && verb == JobAction::Requeue);
+                self.cancelled |= given && verb == JobAction::Cancel;
+                self.may_stop_a_run |= matches!(verb, JobAction::Cancel | JobAction::Requeue);
             }
             Move::CancelWaiting if self.job.state.is_waiting() => {
                 let only_if = Some(Condition::Waiting);
                 self.cancelled |=
-                    order::give_if(&mut self.job, Verb::Cancel, only_if, "ann", now).is_ok();
+                    order::give_if(&mut self.job, JobAction::Cancel, only_if, "ann", now).is_ok();
             }
             Move::CancelWaiting => {}
             Move::At(at, local) => self.make_at(at % self.clusters.len(), local),
@@ -210,7 +211,7 @@ impl World {
                         || !cluster.late.is_empty()
                         || !self.runs.is_empty();
                 }
-                Share::All => self.make(Move::Order(Verb::Cancel)),
+                Share::All => self.make(Move::Order(JobAction::Cancel)),
             },
             Local::Drain(drained) => cluster.drained = drained,
             Local::Fill(full) => cluster.full = full,
@@ -249,12 +250,12 @@ impl World {
             }
             Local::FailedLaunch if let Some(row) = pending.filter(|_| self.runs.is_empty()) => {
                 let row = &mut cluster.rows[row];
-                (row.state, row.hindrance) = (NativeState::Held, Hindrance::FalseStart);
+                (row.state, row.pending_reason) = (NativeState::Held, PendingReason::FalseStart);
                 (row.restarts, self.let_down) = (row.restarts + 1, true);
             }
             Local::ForgetFailedLaunch
                 if let Some(row) = cluster.find(|state| *state == NativeState::Held)
-                    && cluster.rows[row].hindrance == Hindrance::FalseStart
+                    && cluster.rows[row].pending_reason == PendingReason::FalseStart
                     && self.runs.is_empty() =>
             {
                 cluster.put_back(row);
@@ -271,7 +272,8 @@ impl World {
                     cluster.put_back(row);
                     if matches!(local, Local::FailedRelaunch) {
                         let row = &mut cluster.rows[row];
-                        (row.state, row.hindrance) = (NativeState::Held, Hindrance::FalseStart);
+                        (row.state, row.pending_reason) =
+                            (NativeState::Held, PendingReason::FalseStart);
                         row.restarts += 1;
                     } else if matches!(local, Local::ForgetEndAndRequeue) {
                         cluster.rows[row].restarts += 1;
@@ -299,17 +301,18 @@ impl World {
     }
 
     fn route(&mut self) {
-        let (dialect, now) = (Dialect::default(), self.now);
+        let (name_map, now) = (NameMap::default(), self.now);
         let mut loads: Vec<_> = self.clusters.iter().map(|cluster| cluster.load(now)).collect();
-        let mut outlooks = (NAMES.into_iter().zip(&self.clusters).zip(&mut loads))
+        let mut snapshots = (NAMES.into_iter().zip(&self.clusters).zip(&mut loads))
             .map(|((name, cluster), load)| {
-                let (closure, news, load) = (cluster.closure(), News::Fresh, Some(load));
+                let (unavailability, news, load) =
+                    (cluster.unavailability(), Freshness::Fresh, Some(load));
                 (
                     name,
-                    Outlook {
-                        dialect: &dialect,
+                    ClusterSnapshot {
+                        name_map: &name_map,
                         gate: (None, None),
-                        closure,
+                        unavailability,
                         news,
                         load,
                         siblings: vec![],
@@ -317,7 +320,7 @@ impl World {
                 )
             })
             .collect();
-        if let Some((job, _)) = route::steer(&self.job, &mut outlooks, &POLICY, now) {
+        if let Some((job, _)) = route::steer(&self.job, &mut snapshots, &POLICY, now) {
             self.job = job;
         }
     }
@@ -327,16 +330,17 @@ impl World {
         if !dispatch::is_due(&self.job, &name, now) {
             return;
         }
-        let token = Token::from_random(u128::from(now.as_second().unsigned_abs()) << 32);
-        let copy = JobCopy {
+        let token = SubmissionId::from_random(u128::from(now.as_second().unsigned_abs()) << 32);
+        let attempt = Attempt {
             token: Some(token.clone()),
             members: vec![name.clone()],
             controllers: self.clusters[at].started_at.into_iter().collect(),
-            via: name,
-            ..JobCopy::default()
+            submitted_to: name,
+            ..Attempt::default()
         };
         let gate = self.gate.get_or_insert_default();
-        let (index, Some(open)) = (gate.0.len(), dispatch::intend(&mut self.job, copy, gate, now))
+        let (index, Some(open)) =
+            (gate.0.len(), dispatch::intend(&mut self.job, attempt, gate, now))
         else {
             return;
         };
@@ -440,7 +444,7 @@ impl World {
 
     fn spool(&self) -> SpoolView {
         let Some(gate) = self.gate.clone() else { return SpoolView::Missing };
-        let token = self.job.active_copy().and_then(|copy| copy.token.as_ref());
+        let token = self.job.active_attempt().and_then(|attempt| attempt.token.as_ref());
         let claim = token.and_then(|token| gate.last_claim_of(token));
         let receipt = claim.and_then(|(index, _)| self.receipts.get(&index).cloned());
         let stated_end = claim.and(self.logged_end.clone());
@@ -453,24 +457,31 @@ impl World {
         }
         let job = self.job.clone();
         let polls: Vec<Poll> = self.clusters.iter().map(|cluster| cluster.poll.clone()).collect();
-        let sightings: Vec<_> = job
-            .copies
+        let observations: Vec<_> = job
+            .attempts
             .iter()
-            .map(|copy| locate(copy, &job.owner, |name| &polls[place_of(name)]))
+            .map(|attempt| locate(attempt, &job.owner, |name| &polls[place_of(name)]))
             .collect();
-        let last_seen =
-            job.copies.iter().map(|copy| self.last_seen.get(&copy.token).copied()).collect();
-        for (copy, sighting) in job.copies.iter().zip(&sightings) {
-            self.last_seen.extend(seen_at(copy, sighting).map(|at| (copy.token.clone(), at)));
+        let last_seen = job
+            .attempts
+            .iter()
+            .map(|attempt| self.last_seen.get(&attempt.token).copied())
+            .collect();
+        for (attempt, observation) in job.attempts.iter().zip(&observations) {
+            self.last_seen
+                .extend(seen_at(attempt, observation).map(|at| (attempt.token.clone(), at)));
         }
         let evidence = Evidence {
-            spool: needs_spool(&job, &sightings).then(|| self.spool()),
+            spool: needs_spool(&job, &observations).then(|| self.spool()),
             account: Account::NotKept,
             last_seen,
-            controllers: self.clusters[place_of(&job.via)].started_at.into_iter().collect(),
+            controllers: self.clusters[place_of(&job.submitted_to)]
+                .started_at
+                .into_iter()
+                .collect(),
             controllers_as_of: Some(self.now),
             lists_ended_for: LISTS_ENDED_FOR,
-            ..Evidence::new(sightings, &|_, member| member.to_owned())
+            ..Evidence::new(observations, &|_, member| member.to_owned())
         };
         let step = advance(&job, &evidence, &RULES, self.now);
         self.job = step.job;
@@ -498,20 +509,23 @@ impl World {
         }
     }
 
-    fn tell(&mut self, Tell { what, via, native_id, .. }: Tell) {
-        let (at, is_it) =
-            (place_of(&via), |row: &Row| row.native_id == native_id && row.token.is_some());
+    fn tell(&mut self, Tell { what, submitted_to, native_id, .. }: Tell) {
+        let (at, is_it) = (place_of(&submitted_to), |row: &Row| {
+            row.native_id == native_id && row.token.is_some()
+        });
         let cluster = &mut self.clusters[at];
         let (Some(row), Instruction::Order(verb)) = (cluster.rows.iter().position(is_it), what)
         else {
             return;
         };
-        let ends_a_run = verb == Verb::Cancel && is_going(&self.runs, at, &cluster.rows[row]);
+        let ends_a_run = verb == JobAction::Cancel && is_going(&self.runs, at, &cluster.rows[row]);
         self.stopped_a_run_unasked |= ends_a_run && !self.may_stop_a_run;
         match (verb, &cluster.rows[row].state) {
-            (Verb::Cancel, state) if state.is_live() => self.end(at, row, Ending::Cancelled, 0),
-            (Verb::Hold, NativeState::Pending) => cluster.rows[row].state = NativeState::Held,
-            (Verb::Release, NativeState::Held) => cluster.put_back(row),
+            (JobAction::Cancel, state) if state.is_live() => {
+                self.end(at, row, Ending::Cancelled, 0)
+            }
+            (JobAction::Hold, NativeState::Pending) => cluster.rows[row].state = NativeState::Held,
+            (JobAction::Release, NativeState::Held) => cluster.put_back(row),
             _ => {}
         }
     }

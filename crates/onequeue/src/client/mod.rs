@@ -117,7 +117,7 @@ impl Client {
         Ok(client)
     }
 
-    pub fn is_afar(&self) -> bool {
+    pub fn is_remote(&self) -> bool {
         self.afar.is_some()
     }
 
@@ -160,7 +160,7 @@ impl Client {
                 Err(error) => {
                     let mut problem =
                         if is_change { in_doubt(error) } else { Problem::new(error, "try again") };
-                    if !self.is_afar() && !self.paths.is_site() {
+                    if !self.is_remote() && !self.paths.is_site() {
                         problem.hint +=
                             &format!("; the daemon's log is {}", self.paths.log().display());
                     }

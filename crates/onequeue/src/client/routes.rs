@@ -10,7 +10,7 @@ use onequeue_api::{
     Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -42,16 +42,16 @@ impl Client {
 
     /// The key makes it safe to send again when the daemon dies before it answers.
     pub async fn submit(&self, submission: &Submission, key: &str) -> Result<Submitted, Problem> {
-        let host = self.is_afar().then(onequeue_adapters::host_name);
+        let host = self.is_remote().then(onequeue_adapters::host_name);
         let submission = &Submission { host, ..submission.clone() };
         decode(
             &self.send(request("jobs", Some(submission), Some(key))?, RESTART_GRACE, TRIES).await?,
         )
     }
 
-    pub async fn order(&self, verb: Verb, order: &Order) -> Result<Vec<OrderResult>, Problem> {
+    pub async fn order(&self, verb: JobAction, order: &Order) -> Result<Vec<OrderResult>, Problem> {
         // A second requeue would run the job once more.
-        let tries = if verb == Verb::Requeue { 1 } else { TRIES };
+        let tries = if verb == JobAction::Requeue { 1 } else { TRIES };
         let request = request(&format!("orders/{verb}"), Some(order), None)?;
         decode(&self.send(request, RESTART_GRACE, tries).await?)
     }

@@ -58,7 +58,7 @@ fn take_away(from: &Path, mut draft: NamedTempFile, to: &Path) -> io::Result<()>
 pub async fn backup(paths: Paths, to: Option<PathBuf>, json: bool) -> Result<u8, Error> {
     let is_readable = !paths.is_site() || fs::read_dir(&paths.state).is_ok();
     let client = Client::connect(paths).await?;
-    if to.is_some() && (client.is_afar() || !is_readable) {
+    if to.is_some() && (client.is_remote() || !is_readable) {
         let message = "only root, on the daemon's host, can take a site's backup away";
         return Err(Problem::new(message, "name no file, and it stays beside the ledger").into());
     }

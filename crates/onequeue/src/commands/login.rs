@@ -15,7 +15,7 @@ pub async fn login(paths: Paths, cluster: &str, json: bool) -> Result<u8, Error>
     let client = Client::connect(paths).await?;
     let mut login = client.login(cluster).await?;
     if login.account.is_none() {
-        if client.is_afar() {
+        if client.is_remote() {
             let hint = "run this command there, without ONEQUEUE_URL";
             return Err(Problem::new(
                 format!("the connection to {} starts on the daemon's host", login.host),

@@ -2,7 +2,7 @@
 
 use onequeue_api::{Move, Order, OrderResult, Verdict};
 use onequeue_config::Paths;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 
 use crate::client::Client;
 use crate::error::Error;
@@ -50,12 +50,12 @@ fn report(verb: &str, done: &str, results: &[OrderResult], json: bool) -> Result
     Ok(code)
 }
 
-pub async fn order(paths: Paths, verb: Verb, order: Order, json: bool) -> Result<u8, Error> {
+pub async fn order(paths: Paths, verb: JobAction, order: Order, json: bool) -> Result<u8, Error> {
     let done = match verb {
-        Verb::Cancel => "cancelled",
-        Verb::Hold => "held",
-        Verb::Release => "released",
-        Verb::Requeue => "requeued",
+        JobAction::Cancel => "cancelled",
+        JobAction::Hold => "held",
+        JobAction::Release => "released",
+        JobAction::Requeue => "requeued",
     };
     report(&verb.to_string(), done, &Client::connect(paths).await?.order(verb, &order).await?, json)
 }

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 use onequeue_api::{Job, Order, Submission, Verdict};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logs::Tail;
@@ -20,7 +20,7 @@ const SCRIPT: &str = "#!/bin/bash\nexec -- \"$@\"\n";
 
 async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
     let order = Order { jobs: vec![job.id.to_string()], ..Order::default() };
-    for result in client.order(Verb::Cancel, &order).await? {
+    for result in client.order(JobAction::Cancel, &order).await? {
         let recorded =
             if result.verdict == Verdict::Recorded { "the cancel is recorded; " } else { "" };
         terminal::say(&format!("onequeue: {recorded}{}", terminal::summary(&result.job)));

@@ -38,8 +38,8 @@ async fn stop_own(paths: &Paths) -> Result<bool, Problem> {
 }
 
 /// Only root can see the lock, and so wait for the end.
-async fn stop_sites(paths: Paths, is_afar: bool) -> Result<bool, Problem> {
-    if !is_afar && launcher::try_connect(&paths).await?.is_none() {
+async fn stop_sites(paths: Paths, is_remote: bool) -> Result<bool, Problem> {
+    if !is_remote && launcher::try_connect(&paths).await?.is_none() {
         return Ok(false);
     }
     let (lock, deadline) = (paths.lock(), Instant::now() + STOP_WAIT);
@@ -55,7 +55,7 @@ async fn stop_sites(paths: Paths, is_afar: bool) -> Result<bool, Problem> {
 pub async fn stop(paths: Paths, json: bool) -> Result<u8, Error> {
     let stopped = match Afar::from_environment()?.is_some() {
         false if !paths.is_site() => stop_own(&paths).await?,
-        is_afar => stop_sites(paths, is_afar).await?,
+        is_remote => stop_sites(paths, is_remote).await?,
     };
     match stopped {
         _ if json => terminal::print_json(&serde_json::json!({ "stopped": stopped }))?,

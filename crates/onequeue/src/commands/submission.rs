@@ -107,7 +107,7 @@ impl CommandLine {
         })?;
         let key = self
             .take("idempotency-key")
-            .unwrap_or_else(|| onequeue_adapters::random_token().to_string());
+            .unwrap_or_else(|| onequeue_adapters::random_id().to_string());
         let (no_wait, environment) = (self.take("no-wait").is_some(), self.environment()?);
         let mask = umask(Mode::empty());
         umask(mask);

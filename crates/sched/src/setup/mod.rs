@@ -8,7 +8,7 @@ mod values;
 use std::collections::BTreeMap;
 
 use onequeue_model::Problem;
-use onequeue_model::layout::Layout;
+use onequeue_model::layout::ClusterLayout;
 use onequeue_slurm_syntax::conf::Conf;
 pub use unmodelled::unmodelled;
 
@@ -19,7 +19,7 @@ pub struct Setup {
     /// `ClusterName`
     pub name: Option<String>,
     /// With every node empty.
-    pub layout: Layout,
+    pub layout: ClusterLayout,
     /// One for each partition of the layout.
     pub rules: Vec<Rules>,
     pub weights: Weights,
@@ -118,7 +118,7 @@ impl Setup {
         let consumed = all.get("SelectTypeParameters").map(|it| it.value.to_lowercase());
         let setup = Self {
             name: all.get("ClusterName").map(|it| it.value.to_lowercase()),
-            layout: Layout { nodes: nodes.all, partitions, ..Layout::default() },
+            layout: ClusterLayout { nodes: nodes.all, partitions, ..ClusterLayout::default() },
             rules,
             weights: weights(conf, &mut reader),
             backfill_depth: backfill_depth(conf),

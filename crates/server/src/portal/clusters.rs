@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
 use onequeue_api::{Checkup, Cluster, Drain, Finding};
 use onequeue_model::Problem;
-use onequeue_model::layout::{Layout, Node, Partition};
+use onequeue_model::layout::{ClusterLayout, Node, Partition};
 use onequeue_model::trend::{Reading, Trend};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -66,7 +66,7 @@ pub(super) async fn list(visit: Visit) -> Page {
 struct ClusterPage<'a> {
     frame: Frame,
     cluster: &'a Cluster,
-    layout: &'a Layout,
+    layout: &'a ClusterLayout,
     trend: Trend,
     /// Absent unless this is a demo.
     is_switched_off: Option<bool>,

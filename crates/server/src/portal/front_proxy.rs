@@ -4,9 +4,9 @@
 
 use axum::http::header::COOKIE;
 use axum::http::{HeaderMap, HeaderValue};
-use onequeue_adapters::random_token;
+use onequeue_adapters::random_id;
 use onequeue_config::{FrontProxy, Portal as Settings};
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use sha2::{Digest, Sha256};
 
 use super::origin::{Origin, text};
@@ -46,8 +46,12 @@ pub(super) async fn named_user(
     }
 }
 
-pub(super) fn mark(origin: Origin, settings: &Settings, headers: &HeaderMap) -> Option<Token> {
-    origin.cookies(settings, MARK_COOKIE, headers).iter().find_map(|text| Token::parse(text))
+pub(super) fn mark(
+    origin: Origin,
+    settings: &Settings,
+    headers: &HeaderMap,
+) -> Option<SubmissionId> {
+    origin.cookies(settings, MARK_COOKIE, headers).iter().find_map(|text| SubmissionId::parse(text))
 }
 
 /// Adds a new mark to a request that needs one, and gives the `Set-Cookie` value for its answer.
@@ -59,7 +63,7 @@ pub(super) fn ensure_mark(
     if settings.proxy.is_none() || mark(origin, settings, headers).is_some() {
         return None;
     }
-    let cookie = origin.cookie(settings, MARK_COOKIE, &random_token().to_string());
+    let cookie = origin.cookie(settings, MARK_COOKIE, &random_id().to_string());
     headers.append(COOKIE, cookie.stripped().to_string().parse().ok()?);
     cookie.to_string().parse().ok()
 }

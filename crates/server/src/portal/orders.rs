@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use onequeue_api::{Order, OrderResult, Verdict};
 use onequeue_model::Problem;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 
 use super::frame::{Frame, Page, Visit, render};
 use super::jobs::View;
@@ -21,7 +21,7 @@ const MOST_ROWS: usize = 200;
 type Fields = InForm<Vec<(String, String)>>;
 
 struct Asked {
-    verb: Verb,
+    verb: JobAction,
     ids: Vec<String>,
     /// The page that it came from.
     back: String,
@@ -98,16 +98,20 @@ impl OrderPage {
         match (&result.problem, result.verdict, self.asked.verb) {
             (Some(problem), ..) => text::sentence(&problem.message),
             (_, Verdict::Recorded, _) => "Recorded. It is carried out as soon as it can be.".into(),
-            (_, Verdict::Planned, Verb::Cancel) if job.tasks.is_some() => {
+            (_, Verdict::Planned, JobAction::Cancel) if job.tasks.is_some() => {
                 format!("The array ends, with its {waiting} waiting tasks.")
             }
-            (_, Verdict::Planned, Verb::Cancel) if !job.state.is_waiting() => {
+            (_, Verdict::Planned, JobAction::Cancel) if !job.state.is_waiting() => {
                 format!("Its run will be ended: {copies}.")
             }
-            (_, Verdict::Planned, Verb::Cancel) if copies.is_empty() => "It never starts.".into(),
-            (_, Verdict::Planned, Verb::Cancel) => format!("It leaves the queue: {copies}."),
-            (_, Verdict::Planned, Verb::Hold) => "It will not start until it is released.".into(),
-            (_, Verdict::Planned, Verb::Release) => "It may start.".into(),
+            (_, Verdict::Planned, JobAction::Cancel) if copies.is_empty() => {
+                "It never starts.".into()
+            }
+            (_, Verdict::Planned, JobAction::Cancel) => format!("It leaves the queue: {copies}."),
+            (_, Verdict::Planned, JobAction::Hold) => {
+                "It will not start until it is released.".into()
+            }
+            (_, Verdict::Planned, JobAction::Release) => "It may start.".into(),
             (_, Verdict::Planned, _) if job.state.is_final() => "It runs again.".into(),
             (_, Verdict::Planned, _) => "Its run will be ended, and it will start over.".into(),
             _ => "Done.".into(),
@@ -148,7 +152,7 @@ pub(super) async fn preview(visit: Visit, fields: Fields) -> Page {
         asked.ids = found.jobs.iter().filter(is_meant).map(|job| job.id.to_string()).collect();
     }
     let is_for_many = asked.is_for_all || asked.ids.len() > 1;
-    let is_preview = is_for_many || matches!(asked.verb, Verb::Cancel | Verb::Requeue);
+    let is_preview = is_for_many || matches!(asked.verb, JobAction::Cancel | JobAction::Requeue);
     carry_out(&visit, asked, is_preview).await
 }
 

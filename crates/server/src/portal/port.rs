@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
-use onequeue_adapters::random_token;
+use onequeue_adapters::random_id;
 use onequeue_api::SignInLink;
 use onequeue_broker::Caller;
 use onequeue_config::Portal as Settings;
@@ -108,7 +108,7 @@ async fn converse(
 }
 
 fn random_name() -> u64 {
-    let digits = random_token().to_string();
+    let digits = random_id().to_string();
     digits
         .chars()
         .filter_map(|it| it.to_digit(16))

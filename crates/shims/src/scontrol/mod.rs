@@ -5,7 +5,7 @@ mod print;
 pub mod update;
 
 use jiff::Timestamp;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_slurm_syntax::hostlist;
 
 use crate::getopt::{Grammar, abbreviates, items};
@@ -28,7 +28,7 @@ pub enum Request {
     Partitions(Option<String>),
     Config,
     Ping,
-    Order(Verb, Vec<String>),
+    Order(JobAction, Vec<String>),
     /// The job, and the other `KEY=VALUE` words.
     Update(String, Vec<String>),
     /// For the real command, with the operand that may be a job.
@@ -132,10 +132,10 @@ impl Query {
         let request = match () {
             () if abbreviates(verb, "show", 3) => show(rest, environment)?,
             () if abbreviates(verb, "hold", 4) || abbreviates(verb, "uhold", 5) => {
-                order(Verb::Hold)?
+                order(JobAction::Hold)?
             }
-            () if abbreviates(verb, "release", 3) => order(Verb::Release)?,
-            () if abbreviates(verb, "requeue", 3) => order(Verb::Requeue)?,
+            () if abbreviates(verb, "release", 3) => order(JobAction::Release)?,
+            () if abbreviates(verb, "requeue", 3) => order(JobAction::Requeue)?,
             () if abbreviates(verb, "ping", 3) => Request::Ping,
             () if abbreviates(verb, "version", 4) => {
                 return Err(crate::usage("scontrol", "version", ""));

@@ -23,7 +23,7 @@ pub struct Entry {
 impl Entry {
     /// At most how much work it is to print, in plain rows.
     pub fn most_rows(&self, each_task: bool) -> usize {
-        let tasks = self.job.array.as_ref().map_or(0, |array| array.unmade.len() as usize);
+        let tasks = self.job.array.as_ref().map_or(0, |array| array.unexpanded.len() as usize);
         match &self.only {
             Some(only) => 1 + tasks.min(only.len() as usize) + tasks / 16,
             None => 1 + if each_task { tasks } else { tasks / 16 },
@@ -109,15 +109,15 @@ impl<'a> Shown<'a> {
                 ));
             }
             Some(array) if each_task || only.is_some() => {
-                for index in array.unmade.iter().filter(is_asked) {
+                for index in array.unexpanded.iter().filter(is_asked) {
                     let own = array::task_id(job, index).map_or(base, |id| id.0);
                     take(shown(array.rest, raw_id(Some(index), own), vec![(index, index)], false));
                 }
             }
-            Some(array) if !array.unmade.is_empty() => take(shown(
+            Some(array) if !array.unexpanded.is_empty() => take(shown(
                 array.rest,
                 base,
-                joined(array.unmade.iter().map(|index| (index, index))),
+                joined(array.unexpanded.iter().map(|index| (index, index))),
                 true,
             )),
             _ => {}

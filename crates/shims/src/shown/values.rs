@@ -131,7 +131,7 @@ impl<'a> Shown<'a> {
             State::Pending if job.dependency.is_some() => "Dependency",
             State::Pending if is_slurms => first,
             State::Pending if let Some(limit) = SubmitLimit::slurm_name_in(words) => limit,
-            State::Pending if job.active_copy().is_none() && self.limit.is_some() => {
+            State::Pending if job.active_attempt().is_none() && self.limit.is_some() => {
                 "JobArrayTaskLimit"
             }
             State::Pending if words.starts_with("waiting behind") => "Priority",

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use onequeue_model::TimeLimit;
-use onequeue_model::layout::{Layout, Maintenance, Node, Partition, Room};
+use onequeue_model::layout::{ClusterLayout, Maintenance, Node, Partition, Room};
 
 use super::{Delimiters, NoHeader, present, time};
 use crate::{hostlist, units};
@@ -78,11 +78,11 @@ pub fn parse(
     marks: &Delimiters,
     partitions: &str,
     reservations: &str,
-) -> Result<Layout, NoHeader> {
+) -> Result<ClusterLayout, NoHeader> {
     let mut rows =
         nodes.split(&marks.record).map(|row| row.split(&marks.field).collect::<Vec<_>>());
     rows.find(|header| header.get(1) == Some(&"NODELIST")).ok_or(NoHeader)?;
-    let (mut layout, mut places) = (Layout::default(), HashMap::new());
+    let (mut layout, mut places) = (ClusterLayout::default(), HashMap::new());
     let mut members: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (node, partition) in rows.filter_map(|fields| node(&fields)) {
         let place = *places.entry(node.name.clone()).or_insert_with(|| {

@@ -14,7 +14,7 @@ pub mod sprio;
 pub mod squeue;
 
 use jiff::Timestamp;
-use onequeue_model::{Ending, NativeState, Token};
+use onequeue_model::{Ending, NativeState, SubmissionId};
 
 /// The marks after each field and after each record.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct Delimiters {
 }
 
 impl Delimiters {
-    pub fn new(nonce: &Token) -> Self {
+    pub fn new(nonce: &SubmissionId) -> Self {
         // 48 bits are past guessing, and every field of every row carries them.
         let nonce: String = nonce.to_string().chars().take(12).collect();
         // A suffix that began with a digit would be read as a width.

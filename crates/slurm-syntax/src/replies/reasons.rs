@@ -1,11 +1,11 @@
 //! What Slurm's reasons for a waiting job mean.
 
-use onequeue_model::Hindrance::{self, FalseStart, Itself, Limit, Line, Refusal};
+use onequeue_model::PendingReason::{self, FalseStart, Itself, Limit, Line, Refusal};
 
 const NOT_ALLOWED: &str = "its account or QOS may not use the partition";
 
 /// By how the reason begins.
-const REASONS: [(&str, Hindrance, &str); 27] = [
+const REASONS: [(&str, PendingReason, &str); 27] = [
     ("Resources", Line, "it is next in line, and waits for nodes to become free"),
     ("Priority", Line, "jobs of higher priority are ahead of it"),
     (
@@ -58,7 +58,7 @@ const REASONS: [(&str, Hindrance, &str); 27] = [
 ];
 
 /// The kind of a reason, and its meaning if that is known.
-pub fn read(reason: &str) -> (Hindrance, Option<&'static str>) {
+pub fn read(reason: &str) -> (PendingReason, Option<&'static str>) {
     if let Some((_, kind, meaning)) = REASONS.iter().find(|(start, ..)| reason.starts_with(start)) {
         return (*kind, Some(meaning));
     }

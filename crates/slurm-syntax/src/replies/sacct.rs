@@ -1,7 +1,7 @@
 //! Accounting: the runs that it holds for some ids, and which of them are a given copy's.
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::{Ending, NativeState, Record, Token};
+use onequeue_model::{Ending, NativeState, Record, SubmissionId};
 
 use super::{Delimiters, NoHeader, exit_code, is_launch_failure, state, time};
 use crate::array;
@@ -21,7 +21,7 @@ pub fn format(marks: &Delimiters) -> [String; 5] {
 pub struct Run {
     pub native_id: String,
     uid: u32,
-    token: Option<Token>,
+    token: Option<SubmissionId>,
     submitted_at: Timestamp,
     ended_at: Option<Timestamp>,
     record: Option<Record>,
@@ -54,7 +54,7 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
         };
         let tasks = array::expand(ids.rsplit('\n').next().unwrap_or(ids)).ok_or(NoHeader)?;
         let (uid, submitted_at) = uid.parse().ok().zip(time(submit)).ok_or(NoHeader)?;
-        let (token, ended_at) = (Token::find_in(line), time(end));
+        let (token, ended_at) = (SubmissionId::find_in(line), time(end));
         runs.extend(tasks.into_iter().map(|(native_id, _)| Run {
             native_id,
             uid,
@@ -70,7 +70,7 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
 /// What tells a copy's runs from those of other jobs that have had its id.
 pub struct Identity<'a> {
     pub uid: u32,
-    pub token: Option<&'a Token>,
+    pub token: Option<&'a SubmissionId>,
     /// Its first run was submitted between these times.
     pub submitted: std::ops::RangeInclusive<Timestamp>,
 }

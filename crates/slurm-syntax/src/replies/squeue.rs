@@ -2,7 +2,7 @@
 
 use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
-use onequeue_model::{FileName, NativeState, Owner, Particular, Placement, Row, Token};
+use onequeue_model::{FileName, NativeState, Owner, Particular, Placement, Row, SubmissionId};
 
 use super::{Delimiters, NoHeader, exit_code, is_launch_failure, present, reasons, state, time};
 use crate::{array, units};
@@ -151,8 +151,8 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         particulars: particulars.chain(array_limit).collect(),
         expected_start: time(start).filter(|_| state == NativeState::Pending),
         expected_nodes: more.last().and_then(|nodes| owned(nodes)),
-        hindrance: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),
-        token: Token::find_in(stdout),
+        pending_reason: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),
+        token: SubmissionId::find_in(stdout),
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },
         name: name.to_owned(),
         comment: Some(comment).filter(|c| !matches!(*c, "" | "(null)")).map(str::to_owned),

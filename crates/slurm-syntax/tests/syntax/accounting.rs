@@ -1,7 +1,7 @@
 //! sacct
 
 use jiff::Timestamp;
-use onequeue_model::{Ending, Record, Token};
+use onequeue_model::{Ending, Record, SubmissionId};
 use onequeue_slurm_syntax::replies::sacct::{self, Identity};
 use proptest::prelude::*;
 
@@ -10,7 +10,7 @@ use crate::{FIELD, marks, seeded, token};
 const HEADER: &str = "JobID|UID|State|ExitCode|Submit|Start|End|SubmitLine|ElapsedRaw\n";
 
 /// The record of a copy that user 1000 submitted at the time 5000.
-fn record(rows: &str, token: Option<&Token>) -> Option<Record> {
+fn record(rows: &str, token: Option<&SubmissionId>) -> Option<Record> {
     let runs = sacct::parse((HEADER.to_owned() + rows).replace('|', FIELD).as_bytes(), &marks());
     let at = Timestamp::from_second(5000).unwrap();
     let identity = Identity { uid: 1000, token, submitted: at..=at };
@@ -28,7 +28,7 @@ fn record_of_another_time_user_or_token_is_not_the_jobs() {
     assert_eq!(record("7|1000|COMPLETED|0:0|100|101|102|sbatch|1\n", None), None);
     assert_eq!(record("7|1001|COMPLETED|0:0|5000|5001|5002|sbatch|1\n", None), None);
     let row = format!("7|1000|COMPLETED|0:0|5000|5001|5002|sbatch -o /{}|1\n", token().log_name());
-    assert_eq!(record(&row, Some(&Token::from_random(0))), None);
+    assert_eq!(record(&row, Some(&SubmissionId::from_random(0))), None);
     assert!(record(&row, Some(&token())).is_some());
 }
 

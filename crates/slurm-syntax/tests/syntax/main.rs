@@ -6,15 +6,15 @@ mod listing;
 mod messages;
 mod options;
 
-use onequeue_model::Token;
+use onequeue_model::SubmissionId;
 use onequeue_slurm_syntax::replies::Delimiters;
 use proptest::test_runner::{Config, RngSeed};
 
 const FIELD: &str = "@f0123456789ab";
 const RECORD: &str = "@r0123456789ab";
 
-fn token() -> Token {
-    Token::parse("0123456789abcdef01234567").unwrap()
+fn token() -> SubmissionId {
+    SubmissionId::parse("0123456789abcdef01234567").unwrap()
 }
 
 fn marks() -> Delimiters {

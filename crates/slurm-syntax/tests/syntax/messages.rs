@@ -1,7 +1,7 @@
 //! sbatch's replies, and slurmstepd's lines.
 
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::{Ending, Hindrance};
+use onequeue_model::{Ending, PendingReason};
 use onequeue_slurm_syntax::replies::messages::{stated_end, submitted};
 use onequeue_slurm_syntax::replies::reasons;
 use proptest::prelude::*;
@@ -61,5 +61,5 @@ proptest! {
 fn controller_that_is_full_defers_and_a_wait_for_topology_is_a_place_in_line() {
     let said = "sbatch: error: Batch job submission failed: MaxJobCount limit reached";
     assert!(matches!(submitted(Some(1), "", said), Submitted::Deferred(_)));
-    assert_eq!(reasons::read("no topology block is free").0, Hindrance::Line);
+    assert_eq!(reasons::read("no topology block is free").0, PendingReason::Line);
 }

@@ -3,7 +3,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
 use super::*;
-use crate::random_token;
+use crate::random_id;
 
 fn bash(script: &[u8]) -> Vec<u8> {
     let mut shell = std::process::Command::new("/bin/sh");
@@ -15,13 +15,13 @@ fn bash(script: &[u8]) -> Vec<u8> {
 }
 
 fn ask(body: &str) -> Output {
-    let mark = random_token();
+    let mark = random_id();
     unframe(&bash(&framed(body, &mark)), &mark).unwrap()
 }
 
 #[test]
 fn only_a_whole_frame_is_an_answer_whatever_surrounds_it() {
-    let mark = random_token();
+    let mark = random_id();
     let banner = "42|alice|RUNNING\n".repeat(14).into_bytes();
     let stdout = bash(&framed("printf 'a\\0b'; echo oh no >&2; exit 3", &mark));
     let output = unframe(&[&banner[..], &stdout, &banner].concat(), &mark).unwrap();
@@ -36,7 +36,7 @@ fn only_a_whole_frame_is_an_answer_whatever_surrounds_it() {
 
 #[test]
 fn script_that_is_cut_short_does_nothing() {
-    let script = framed("echo one\necho two", &random_token());
+    let script = framed("echo one\necho two", &random_id());
     assert!((0..script.len()).step_by(7).all(|cut| bash(&script[..cut]).is_empty()));
 }
 
@@ -58,7 +58,7 @@ fn command_gets_its_words_its_input_and_only_its_variables() {
 
 #[test]
 fn shell_does_to_files_what_this_program_does() {
-    let (token, name) = (random_token(), "a 'b' $(c)");
+    let (token, name) = (random_id(), "a 'b' $(c)");
     let run = |perform: &dyn Fn(Work) -> io::Result<Vec<u8>>| {
         let top = tempfile::tempdir().unwrap();
         let at = |path: &str| top.path().join(name).join(path);
@@ -130,7 +130,7 @@ fn shell_gives_a_file_the_stamp_that_this_program_gives() {
 #[test]
 #[ignore = "needs root and bindfs"]
 fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
-    let (token, top) = (random_token(), tempfile::tempdir().unwrap());
+    let (token, top) = (random_id(), tempfile::tempdir().unwrap());
     let [server, client] = ["server", "client"].map(|name| top.path().join(name));
     let run = |program: &str, words: &[&std::ffi::OsStr]| {
         assert!(std::process::Command::new(program).args(words).status().unwrap().success());

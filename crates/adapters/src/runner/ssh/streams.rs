@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::{Backoff, Connection, REFUSING_PROMPTS, TRANSIT, Trouble, UNATTENDED, login_command};
 use crate::process::Command;
 use crate::runner::{Runner, Running, Size, remote};
-use crate::{random_token, shell};
+use crate::{random_id, shell};
 
 const MAX_BANNER_BYTES: u64 = 1 << 20;
 /// Most streams are short, so a session is soon free.
@@ -33,7 +33,7 @@ impl Connection {
 
     pub async fn start(&self, runner: &Runner, command: &Command) -> io::Result<Running> {
         self.open(runner).await?;
-        let (mark, sessions) = (random_token(), self.share(&self.streams).await);
+        let (mark, sessions) = (random_id(), self.share(&self.streams).await);
         let (script, is_shared) = (remote::stream(command, &mark)?, !sessions.is_empty());
         let mut backoff = if is_shared { None } else { Some(self.unshared.lock().await) };
         if backoff.as_ref().is_some_and(|backoff| backoff.pending().is_some()) {

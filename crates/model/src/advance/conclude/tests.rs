@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::advance::{Evidence, Rules, SpoolContents, advance};
 use crate::gate::{Claim, Entry, Gate};
-use crate::{Job, Receipt, Row, Seen, Sending, Sighting, Token};
+use crate::{Job, Observation, Receipt, Row, Seen, Sending, SubmissionId};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -19,21 +19,22 @@ fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
 }
 
 fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Record>) -> Job {
-    let (token, native_id) = (Token::from_random(1), "7".to_owned());
+    let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
     let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim.clone())]);
-    let copy = JobCopy {
+    let attempt = Attempt {
         token: Some(token),
         sending: Sending::Accepted,
         claim: Some(claim),
         last_seen: Some(at(4)),
         restarts,
-        ..JobCopy::default()
+        ..Attempt::default()
     };
-    let mut job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
+    let mut job =
+        Job { attempts: vec![attempt], spool: Some(Default::default()), ..Job::default() };
     for now in (20..40).map(at) {
         let absent =
-            Sighting::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
+            Observation::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
         let receipt = receipt.clone();
         let contents = SpoolContents { gate: gate.clone(), receipt, ..Default::default() };
         let evidence = Evidence {
@@ -62,7 +63,7 @@ fn run_from(second: i64, ending: Ending) -> Option<Record> {
 fn job_that_was_requeued_and_then_forgotten_is_sent_again_whatever_stopped_its_earlier_run() {
     for ending in [Ending::Preempted, Ending::NodeFail] {
         let job = vanished(1, 143, run_from(1, ending));
-        assert_eq!((job.state, job.copies[0].withdrawn), (State::Pending, true), "{ending:?}");
+        assert_eq!((job.state, job.attempts[0].withdrawn), (State::Pending, true), "{ending:?}");
     }
 }
 
@@ -83,12 +84,14 @@ fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
 fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_since_the_run() {
     // `has_restarted` is none if the controller has not been asked since the end.
     let ended = |stated: Record, has_restarted: Option<bool>| {
-        let (token, native_id) = (Token::from_random(1), "7".to_owned());
+        let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
         let claim =
             Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
         let gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
-        let copy = JobCopy { token: Some(token), sending: Sending::Accepted, ..JobCopy::default() };
-        let job = Job { copies: vec![copy], spool: Some(Default::default()), ..Job::default() };
+        let attempt =
+            Attempt { token: Some(token), sending: Sending::Accepted, ..Attempt::default() };
+        let job =
+            Job { attempts: vec![attempt], spool: Some(Default::default()), ..Job::default() };
         let receipt =
             Receipt::parse("onequeue-receipt 1\nexit=0\nended=3\nsignals=TERM\nfinal=0\nend\n");
         let contents =
@@ -100,7 +103,7 @@ fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_sinc
             spool: Some(SpoolView::Read(contents)),
             controllers: has_restarted.filter(|it| *it).map(|_| at(5)).into_iter().collect(),
             controllers_as_of: Some(at(if has_restarted.is_some() { 10 } else { 2 })),
-            ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
+            ..Evidence::new(vec![Observation::Seen(seen)], &|_, _| String::new())
         };
         let wait = if has_restarted == Some(true) { 0 } else { 60 };
         let rules = Rules { evidence_wait: SignedDuration::from_secs(wait) };

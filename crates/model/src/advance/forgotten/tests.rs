@@ -1,7 +1,7 @@
 use super::*;
 use crate::advance::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
 use crate::gate::{Claim, Gate};
-use crate::{Job, Row, Sending, Token};
+use crate::{Job, Row, Sending, SubmissionId};
 
 const RUNNING: NativeState = NativeState::Running;
 const PENDING: NativeState = NativeState::Pending;
@@ -34,12 +34,12 @@ fn after_logged(
     finality: Option<bool>,
     listings: &[(i64, NativeState, u32)],
 ) -> (State, &'static str) {
-    let (token, native_id) = (Token::from_random(1), "7".to_owned());
+    let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
     let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
-    let copies =
-        vec![JobCopy { token: Some(token), sending: Sending::Accepted, ..JobCopy::default() }];
-    let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
+    let attempts =
+        vec![Attempt { token: Some(token), sending: Sending::Accepted, ..Attempt::default() }];
+    let mut job = Job { attempts, spool: Some(Default::default()), ..Job::default() };
     let receipt = Receipt {
         exit_code: 0,
         ended_at: at(10),
@@ -62,7 +62,7 @@ fn after_logged(
             last_seen: vec![last_seen.replace(at(second))],
             controllers: (restart < described_at).then(|| at(restart)).into_iter().collect(),
             controllers_as_of: Some(at(described_at)),
-            ..Evidence::new(vec![Sighting::Seen(seen)], &|_, _| String::new())
+            ..Evidence::new(vec![Observation::Seen(seen)], &|_, _| String::new())
         };
         let step =
             advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(second));

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use super::*;
 use crate::advance::{Account, Evidence, Rules, SpoolContents, advance};
 use crate::gate::{Entry, Gate};
-use crate::{Job, Sighting, Token};
+use crate::{Job, Observation, SubmissionId};
 
 #[derive(Clone, Copy, Default)]
 struct Signs {
@@ -27,20 +27,20 @@ const RESTARTED: Signs = Signs {
 /// accounting has nothing, is submitted again after a listing without it. The times are in milliseconds.
 fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
     let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-    let (token, sending) = (Token::from_random(1), Sending::Accepted);
+    let (token, sending) = (SubmissionId::from_random(1), Sending::Accepted);
     let mut gate = Gate(vec![Entry::Open(vec![token.clone()])]);
-    let copies = vec![JobCopy {
+    let attempts = vec![Attempt {
         token: Some(token),
         sending,
         lists_ended_seconds: signs.listed_then,
-        ..JobCopy::default()
+        ..Attempt::default()
     }];
-    let mut job = Job { copies, spool: Some(Default::default()), ..Job::default() };
+    let mut job = Job { attempts, spool: Some(Default::default()), ..Job::default() };
     let later = (1..5).map(|step| (answered + step, answered + step));
     for (asked, now) in [(asked, answered)].into_iter().chain(later) {
         let Signs { restarted, array_listed, id_reused, cancel_accounted, .. } = signs;
         let absent =
-            Sighting::Absent { oldest: at(asked), newest: at(asked), array_listed, id_reused };
+            Observation::Absent { oldest: at(asked), newest: at(asked), array_listed, id_reused };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(SpoolContents {
                 gate: gate.clone(),
@@ -58,8 +58,8 @@ fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
             gate.0.push(Entry::Shut);
         }
     }
-    assert_ne!(job.state.is_final(), job.copies[0].withdrawn, "{job:#?}");
-    job.copies[0].withdrawn
+    assert_ne!(job.state.is_final(), job.attempts[0].withdrawn, "{job:#?}");
+    job.attempts[0].withdrawn
 }
 
 #[test]

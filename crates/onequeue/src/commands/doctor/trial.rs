@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onequeue_api::{Finding, Job, LogQuery, Order, Submission};
 use onequeue_doctor::test_job;
-use onequeue_model::order::Verb;
+use onequeue_model::order::JobAction;
 use onequeue_model::{Bytes, Problem};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -60,7 +60,7 @@ pub async fn run(
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let (mut findings, mut tried, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
     for cluster in clusters {
-        let key = onequeue_adapters::random_token().to_string();
+        let key = onequeue_adapters::random_id().to_string();
         match client.submit(&submission(cluster), &key).await {
             Ok(submitted) => {
                 tried.push(cluster);
@@ -81,7 +81,7 @@ pub async fn run(
     let left: Vec<String> =
         jobs.iter().filter(|job| !job.state.is_final()).map(|job| job.id.to_string()).collect();
     if !left.is_empty() {
-        client.order(Verb::Cancel, &Order { jobs: left, ..Order::default() }).await?;
+        client.order(JobAction::Cancel, &Order { jobs: left, ..Order::default() }).await?;
     }
     waited.map(|()| findings)
 }

@@ -11,7 +11,7 @@ fn job_moved_off_a_stopped_cluster_runs_once_though_its_old_copy_starts_later() 
         lab.submit("-M teach -N2 --exclusive --wrap 'until [ -e free ]; do sleep 0.2; done'");
     lab.runs_on(&running, "teach");
     let id = lab.submit("-M teach -o out --wrap 'echo $SLURM_CLUSTER_NAME | tee -a runs'");
-    let old_copy = lab.queued_on(&id, "teach");
+    let old_attempt = lab.queued_on(&id, "teach");
     lab.control("stop", "teach");
     lab.until_job(&id, "stale", |job| job["stale"] == true);
 
@@ -26,7 +26,7 @@ fn job_moved_off_a_stopped_cluster_runs_once_though_its_old_copy_starts_later() 
     // With no daemon to cancel the old copy, only the gate stands in its way.
     lab.ok("onequeue stop && touch free");
     lab.control("start", "teach");
-    lab.until_native("teach", &old_copy, "FAILED");
+    lab.until_native("teach", &old_attempt, "FAILED");
     assert_eq!([lab.read("runs"), lab.read("out")], ["dev\n", "dev\n"]);
     lab.ends(&id, "completed", Some(0));
     lab.ends(&running, "completed", Some(0));
@@ -42,7 +42,7 @@ fn waiting_job_leaves_a_silent_cluster_by_itself_and_a_running_one_stays() {
     let (running, waiting) = (lab.submit(words), lab.submit(words));
     let pinned = lab.submit("-M teach job.sh");
     lab.runs_on(&running, "teach");
-    let old_copy = lab.queued_on(&waiting, "teach");
+    let old_attempt = lab.queued_on(&waiting, "teach");
     lab.control("stop", "teach");
     lab.queued_on(&waiting, "dev");
     assert_has(&lab.why(&waiting), &["It left teach: teach is not answering"]);
@@ -51,7 +51,7 @@ fn waiting_job_leaves_a_silent_cluster_by_itself_and_a_running_one_stays() {
         assert_eq!((&job["state"], &job["cluster"]), (&state.into(), &"teach".into()));
     }
     lab.control("start", "teach");
-    lab.until_native("teach", &old_copy, "CANCELLED");
+    lab.until_native("teach", &old_attempt, "CANCELLED");
     assert_eq!(lab.runs(), 1);
 }
 

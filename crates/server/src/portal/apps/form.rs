@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use onequeue_adapters::random_token;
+use onequeue_adapters::random_id;
 use onequeue_api::NewLaunch;
 use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
 use onequeue_broker::apps::Opened;
@@ -101,7 +101,7 @@ struct FormPage<'a> {
 }
 
 fn page(visit: &Visit, opened: &Opened, state: &State, problem: Option<Problem>) -> Response {
-    let (frame, key) = (visit.frame(), random_token().to_string());
+    let (frame, key) = (visit.frame(), random_id().to_string());
     with_scripts(&FormPage {
         frame,
         opened,

@@ -8,7 +8,7 @@ use askama::Template;
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use onequeue_adapters::random_token;
+use onequeue_adapters::random_id;
 use onequeue_api::{Submission, Submitted};
 use onequeue_broker::Prospects;
 use onequeue_model::route::Start;
@@ -57,7 +57,7 @@ async fn page(visit: &Visit, mut draft: Draft) -> SubmitPage {
     }
     let layouts = clusters.iter().map(|it| broker.survey_of(caller, &it.name).0);
     let partitions = layouts.flat_map(|it| it.partitions.clone()).map(|it| it.name).collect();
-    draft.key = random_token().to_string();
+    draft.key = random_id().to_string();
     SubmitPage { frame: visit.frame(), draft, places, partitions, problem: None, prospects: None }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::{JobIds, NativeOption, Request, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Dialect {
+pub struct NameMap {
     /// From a job's name for it to the cluster's. An empty one leaves the option out.
     pub partitions: BTreeMap<String, String>,
     pub accounts: BTreeMap<String, String>,
@@ -26,7 +26,7 @@ fn translate(map: &BTreeMap<String, String>, list: &str) -> Option<String> {
     (!names.is_empty()).then(|| names.join(","))
 }
 
-impl Dialect {
+impl NameMap {
     /// What the job asks of this cluster.
     pub fn resources(&self, asked: &Resources) -> Resources {
         let (asked, added) = (asked.clone(), self.defaults.clone());
