@@ -12,6 +12,7 @@ use onequeue_broker::Broker;
 use onequeue_config::Paths;
 use onequeue_ledger::{OwnerError, Ownership};
 use onequeue_model::Problem;
+use onequeue_portal::Portal;
 use onequeue_server::Server;
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
@@ -65,7 +66,7 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
         Ok(None) => Err(Problem::new(OwnerError::Running, "end it first with 'onequeue stop'")),
         Err(problem) => Err(problem),
     };
-    let (_ownership, (broker, listener, server)) = started.inspect_err(|problem| {
+    let (_ownership, (broker, listener, server, portal)) = started.inspect_err(|problem| {
         if on_demand {
             let _ = writeln!(io::stdout(), "{}", serde_json::json!(problem));
         }
@@ -73,7 +74,11 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     tracing::info!(pid = std::process::id(), socket = ?paths.socket(), "serving");
 
     let mut asked = stopping.subscribe();
-    let (mut server, socket) = (tokio::spawn(server.serve(listener)), paths.socket());
+    let mut server = tokio::spawn(async move {
+        server.serve(listener, portal.clone()).await;
+        portal.closed().await;
+    });
+    let socket = paths.socket();
     tokio::select! {
         _ = asked.wait_for(|stopping| *stopping) => {}
         Ok(()) = signalled() => {}
@@ -123,7 +128,7 @@ async fn start(
     paths: &Paths,
     site: Option<(Launcher, net::UnixListener)>,
     stopping: &watch::Sender<bool>,
-) -> Result<(Arc<Broker>, UnixListener, Server), Problem> {
+) -> Result<(Arc<Broker>, UnixListener, Server, Arc<Portal>), Problem> {
     let (launcher, listener) = site.unzip();
     let broker = Broker::start(paths.clone(), launcher).await?;
     let listen = || {
@@ -136,7 +141,8 @@ async fn start(
             .at(paths.socket().display())
     })?;
     let server = Server::open(Arc::clone(&broker), stopping.clone()).await?;
-    Ok((broker, listener, server))
+    let portal = Portal::start(server.shared()).await?;
+    Ok((broker, listener, server, portal))
 }
 
 pub async fn signalled() -> io::Result<()> {

@@ -8,10 +8,10 @@ use axum::{Extension, Json};
 use onequeue_api::{App, Failure, Launch, NewLaunch, WaitQuery};
 use serde_json::json;
 
+use crate::Service;
 use crate::audit::{Noted, noted};
-use crate::extract::{InBody, InPath, InQuery, Who, idempotency_key};
+use crate::extract::{InBody, InPath, InQuery, Links, Who, idempotency_key};
 use crate::reply::Reply;
-use crate::{Service, portal};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -46,11 +46,12 @@ pub(crate) async fn apps(
 pub(crate) async fn launch(
     State(service): State<Service>,
     Extension(caller): Who,
+    Extension(portal): Links,
     headers: HeaderMap,
     new: InBody<NewLaunch>,
 ) -> Noted<(StatusCode, Json<Launch>)> {
     let key = idempotency_key(&headers);
-    let (new, base) = (new?.0, portal::base(&service).await?);
+    let (new, base) = (new?.0, portal.base_url().await?);
     let launch = on_portal(&base, service.broker.launch(&caller, &new, key).await?);
     noted(json!({ "job": launch.id, "app": launch.app }), (StatusCode::CREATED, Json(launch)))
 }
@@ -63,9 +64,10 @@ pub(crate) async fn launch(
 pub(crate) async fn launches(
     State(service): State<Service>,
     Extension(caller): Who,
+    Extension(portal): Links,
 ) -> Reply<Vec<Launch>> {
     let cards = service.broker.cards(&caller).await?;
-    let base = if cards.is_empty() { String::new() } else { portal::base(&service).await? };
+    let base = if cards.is_empty() { String::new() } else { portal.base_url().await? };
     Ok(Json(cards.into_iter().map(|card| on_portal(&base, card.launch)).collect()))
 }
 
@@ -80,6 +82,7 @@ pub(crate) async fn launches(
 pub(crate) async fn show_launch(
     State(service): State<Service>,
     Extension(caller): Who,
+    Extension(portal): Links,
     id: InPath<u64>,
     query: InQuery<WaitQuery>,
 ) -> Reply<Launch> {
@@ -88,5 +91,5 @@ pub(crate) async fn show_launch(
         card = service.broker.await_card(&caller, id, time) => card?,
         () = service.stopped() => service.broker.card(&caller, id).await?,
     };
-    Ok(Json(on_portal(&portal::base(&service).await?, card.launch)))
+    Ok(Json(on_portal(&portal.base_url().await?, card.launch)))
 }

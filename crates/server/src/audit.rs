@@ -19,9 +19,9 @@ use crate::reply::Refusal;
 
 const AUDITED_IDS: usize = 100;
 
-pub(crate) struct Audit(Option<PathBuf>);
+pub struct Audit(Option<PathBuf>);
 
-pub(crate) struct Deed {
+pub struct Deed {
     peer: Peer,
     request: String,
     changes: bool,
@@ -29,7 +29,7 @@ pub(crate) struct Deed {
 
 /// What a route adds to the line, by way of its response. It makes a reading request worth a line.
 #[derive(Clone)]
-pub(crate) struct Detail(pub Value);
+pub struct Detail(pub Value);
 
 /// A reply, with what the log is to say of it.
 pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
@@ -39,10 +39,7 @@ pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
 }
 
 /// An order that fails as a whole is noted with the first of the ids that it `asked` for.
-pub(crate) fn order_detail(
-    asked: &[String],
-    results: &Result<Vec<OrderResult>, BrokerError>,
-) -> Value {
+pub fn order_detail(asked: &[String], results: &Result<Vec<OrderResult>, BrokerError>) -> Value {
     let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
     let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
     match results {

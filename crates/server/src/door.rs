@@ -16,7 +16,7 @@ use crate::audit::{Deed, Detail};
 use crate::listen::Peer;
 use crate::reply::Refusal;
 use crate::throttle::Share;
-use crate::{Service, bodies, drop_in};
+use crate::{Service, Shared, bodies, drop_in};
 
 /// The routes whose bodies are never held in memory.
 const STREAMED: &str = "/files/upload";
@@ -71,7 +71,7 @@ fn too_many(what: String) -> Response {
 }
 
 /// Strangers must not be able to fill the disk, so few of their refusals are written down.
-pub(crate) async fn turn_away(service: &Service, deed: Deed, response: Response) -> Response {
+pub async fn turn_away(service: &Shared, deed: Deed, response: Response) -> Response {
     match service.throttle.admits(None, NonZeroU32::MIN.saturating_add(9)) {
         true => service.audit.write(deed, None, response).await,
         false => response,
@@ -121,7 +121,7 @@ fn unsent(is_read: bool) -> Response {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, problem).into_response()
 }
 
-pub(crate) async fn serve_as(
+pub async fn serve_as(
     service: Service,
     deed: Deed,
     caller: Caller,

@@ -1,49 +1,61 @@
-//! The HTTP API, on a Unix socket and for a site's other hosts over TLS, and the portal.
+//! The HTTP API, on a Unix socket and for a site's other hosts over TLS.
+//!
+//! The public modules are what the portal shares with the API: connections, limits and the audit log.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod apps;
-mod audit;
+pub mod audit;
 mod bodies;
-mod door;
+pub mod door;
 mod drop_in;
-mod extract;
+pub mod extract;
 mod identities;
 mod job_list;
-mod listen;
-mod metrics;
+pub mod listen;
+pub mod metrics;
 mod munge;
-mod portal;
-mod reply;
-mod routes;
-mod throttle;
-mod tls;
+pub mod reply;
+pub mod routes;
+pub mod throttle;
+pub mod tls;
 
 use std::sync::Arc;
 
-use onequeue_broker::Broker;
+use async_trait::async_trait;
+use onequeue_api::SignInLink;
+use onequeue_broker::{Broker, Caller};
 use onequeue_model::Problem;
-pub use portal::describe_routes;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 
 use crate::audit::Audit;
 use crate::metrics::Requests;
 use crate::munge::Munge;
-use crate::portal::Portal;
+use crate::reply::Refusal;
 use crate::throttle::Throttle;
 use crate::tls::TlsListener;
 
 type Service = Arc<Shared>;
 
-struct Shared {
-    broker: Arc<Broker>,
+/// What the API needs from the portal. Both methods open the portal's port if it is closed.
+#[async_trait]
+pub trait PortalLinks: Send + Sync {
+    /// Returns the portal's address, without a final slash.
+    async fn base_url(self: Arc<Self>) -> Result<String, Refusal>;
+
+    /// Returns a link that signs `caller` in once.
+    async fn sign_in_link(self: Arc<Self>, caller: &Caller) -> Result<SignInLink, Refusal>;
+}
+
+/// The state that all requests share, whether they come to the API or to the portal.
+pub struct Shared {
+    pub broker: Arc<Broker>,
     stopping: watch::Sender<bool>,
-    audit: Audit,
+    pub audit: Audit,
     munge: Munge,
-    requests: Requests,
-    throttle: Throttle,
-    portal: Portal,
+    pub requests: Requests,
+    pub throttle: Throttle,
 }
 
 pub struct Server {
@@ -52,7 +64,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Takes the TCP ports that the settings ask for.
+    /// Takes the API's TCP port, if the settings ask for one.
     pub async fn open(broker: Arc<Broker>, stopping: watch::Sender<bool>) -> Result<Self, Problem> {
         let (paths, api) = (broker.paths(), broker.with_settings(|it| it.api.clone()));
         let network = match api.filter(|_| broker.is_site()) {
@@ -60,29 +72,25 @@ impl Server {
             None => None,
         };
         let audit = Audit::new(broker.is_site().then(|| paths.audit_log()));
-        let (munge, requests, throttle, portal) = Default::default();
-        let service =
-            Arc::new(Shared { broker, stopping, audit, munge, requests, throttle, portal });
-        portal::open_at_start(&service).await?;
+        let (munge, requests, throttle) = Default::default();
+        let service = Arc::new(Shared { broker, stopping, audit, munge, requests, throttle });
         Ok(Self { service, network })
+    }
+
+    pub fn shared(&self) -> Arc<Shared> {
+        Arc::clone(&self.service)
     }
 
     /// Serves until `stopping` is set, by the caller or by a request, and the requests under way are
     /// answered.
-    pub async fn serve(self, socket: UnixListener) {
-        listen::listen(Arc::clone(&self.service), socket, self.network).await;
-        portal::until_closed(&self.service).await;
+    pub async fn serve(self, socket: UnixListener, portal: Arc<dyn PortalLinks>) {
+        let router = routes::router(&self.service, portal);
+        listen::listen(self.service, router, socket, self.network).await;
     }
 }
 
 impl Shared {
-    async fn stopped(&self) {
+    pub async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }
-}
-
-#[cfg(test)]
-fn fixed_seed() -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
 }

@@ -20,15 +20,15 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 
+use crate::Service;
 use crate::throttle::Share;
 use crate::tls::TlsListener;
-use crate::{Service, routes};
 
 /// For a handshake, and then for each request's head.
 const SLOWEST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Peer {
+pub enum Peer {
     /// With the uid that the kernel gives for it.
     Here(u32),
     Afar(SocketAddr),
@@ -53,7 +53,7 @@ impl Peer {
 }
 
 /// What answers the requests of one connection.
-pub(crate) trait Routes:
+pub trait Routes:
     hyper::service::Service<
         Request<Incoming>,
         Response = Response,
@@ -75,7 +75,7 @@ impl<T> Routes for T where
 {
 }
 
-pub(crate) fn routes_for(peer: Peer, router: Router) -> impl Routes + Sync {
+pub fn routes_for(peer: Peer, router: Router) -> impl Routes + Sync {
     TowerToHyperService::new(Extension(peer).layer(router))
 }
 
@@ -95,7 +95,7 @@ async fn converse(
     let _ = connection.await;
 }
 
-pub(crate) async fn converse_afar(
+pub async fn converse_afar(
     service: Service,
     routes: impl Routes,
     stream: TcpStream,
@@ -114,8 +114,13 @@ pub(crate) async fn converse_afar(
     Some(())
 }
 
-pub(crate) async fn listen(service: Service, socket: UnixListener, network: Option<TlsListener>) {
-    let (router, mut connections) = (routes::router(&service), JoinSet::new());
+pub(crate) async fn listen(
+    service: Service,
+    router: Router,
+    socket: UnixListener,
+    network: Option<TlsListener>,
+) {
+    let mut connections = JoinSet::new();
     let own = nix::unistd::geteuid().as_raw();
     loop {
         let from_afar = async {

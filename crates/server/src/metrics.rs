@@ -6,7 +6,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::{Extension, Json};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
 use onequeue_broker::{Caller, Pulse};
 use onequeue_model::State as JobState;
 use prometheus_client::metrics::counter::Counter;
@@ -38,7 +39,7 @@ const OF_CLUSTERS: [Measure; 5] = [
 ];
 
 #[derive(Default)]
-pub(crate) struct Requests(Family<Labels, Counter>);
+pub struct Requests(Family<Labels, Counter>);
 
 impl Requests {
     pub fn count(&self, status: StatusCode) {
@@ -51,7 +52,12 @@ fn label(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
 
-pub(crate) async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
+/// Returns the route `/healthz`, which needs no credentials.
+pub fn health_route() -> Router<Service> {
+    Router::new().route("/healthz", get(health))
+}
+
+async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
     match service.broker.trouble().await {
         Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(json!({ "status": "ok" }))),

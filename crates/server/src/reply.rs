@@ -11,7 +11,7 @@ use onequeue_model::Problem;
 
 pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
 
-pub(crate) struct Refusal(pub StatusCode, pub Problem);
+pub struct Refusal(pub StatusCode, pub Problem);
 
 impl Refusal {
     pub fn malformed(status: StatusCode, message: impl std::fmt::Display) -> Self {

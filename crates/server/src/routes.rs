@@ -1,5 +1,7 @@
 //! The routes, and their OpenAPI description.
 
+use std::sync::Arc;
+
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::IntoResponse;
@@ -16,9 +18,9 @@ use serde_json::json;
 use utoipa::OpenApi;
 
 use crate::audit::{Detail, Noted, noted, order_detail};
-use crate::extract::{InBody, InPath, InQuery, Who, idempotency_key};
+use crate::extract::{InBody, InPath, InQuery, Links, Who, idempotency_key};
 use crate::reply::{Refusal, Reply};
-use crate::{Service, apps, door, metrics};
+use crate::{PortalLinks, Service, apps, door, metrics};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -61,12 +63,12 @@ async fn no_route(uri: Uri) -> Refusal {
     Refusal::malformed(StatusCode::NOT_FOUND, format!("there is no route {}", uri.path()))
 }
 
-pub(crate) async fn no_method(method: Method) -> Refusal {
+pub async fn no_method(method: Method) -> Refusal {
     Refusal::malformed(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
 }
 
 /// For callers who are known. The portal has these too.
-pub(crate) fn api() -> Router<Service> {
+pub fn api() -> Router<Service> {
     Router::new()
         .route("/api/v1/jobs", get(jobs).post(submit))
         .route("/api/v1/jobs/{id}", get(show))
@@ -98,13 +100,14 @@ pub(crate) fn api() -> Router<Service> {
         .route("/api/v1/openapi.json", get(async || Json(Description::openapi())))
 }
 
-pub(crate) fn router(service: &Service) -> Router {
+pub(crate) fn router(service: &Service, portal: Arc<dyn PortalLinks>) -> Router {
     api()
+        .layer(Extension(portal))
         .fallback(no_route)
         .method_not_allowed_fallback(no_method)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
         .layer(middleware::from_fn_with_state(Service::clone(service), door::door))
-        .route("/healthz", get(metrics::health))
+        .merge(metrics::health_route())
         .with_state(Service::clone(service))
 }
 
@@ -366,8 +369,8 @@ async fn revoke_token(
     (status = 200, description = "The link", body = SignInLink),
     (status = "default", description = "A failure", body = Failure),
 ))]
-async fn portal(State(service): State<Service>, Extension(caller): Who) -> Reply<SignInLink> {
-    Ok(Json(crate::portal::link(&service, &caller).await?))
+async fn portal(Extension(portal): Links, Extension(caller): Who) -> Reply<SignInLink> {
+    Ok(Json(portal.sign_in_link(&caller).await?))
 }
 
 /// List the clusters

@@ -19,7 +19,7 @@ pub(crate) const BODY_BYTES: u32 = 128 << 20;
 const ANSWER_BYTES: usize = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Share {
+pub enum Share {
     Connections(u32),
     Address(IpAddr),
     Requests(u32),
@@ -30,7 +30,7 @@ pub(crate) enum Share {
 }
 
 #[derive(Default)]
-pub(crate) struct Throttle {
+pub struct Throttle {
     shares: Mutex<HashMap<Share, Arc<Semaphore>>>,
     /// By uid, or with none for all refused strangers: when the requests so far are paid for.
     paid_at: Mutex<HashMap<Option<u32>, Instant>>,

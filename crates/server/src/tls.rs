@@ -19,11 +19,7 @@ pub(crate) struct TlsListener {
 }
 
 /// `section` is that of the settings which names the files.
-pub(crate) fn acceptor(
-    section: &str,
-    certificate: &Path,
-    key: &Path,
-) -> Result<TlsAcceptor, Problem> {
+pub fn acceptor(section: &str, certificate: &Path, key: &Path) -> Result<TlsAcceptor, Problem> {
     let unusable = |file: &Path, error: &dyn std::fmt::Display| {
         let hint = format!(
             "'{section}' needs a certificate and its key, as PEM files that the daemon can read"
@@ -39,7 +35,7 @@ pub(crate) fn acceptor(
     Ok(Arc::new(tls.map_err(|error| unusable(certificate, &error))?).into())
 }
 
-pub(crate) fn cannot_listen(section: &str, address: SocketAddr, error: &std::io::Error) -> Problem {
+pub fn cannot_listen(section: &str, address: SocketAddr, error: &std::io::Error) -> Problem {
     let hint =
         format!("give '{section}.listen' a free port from 1024 up, on an address of this host");
     Problem::new(format!("the daemon cannot listen on {address}: {error}"), hint)

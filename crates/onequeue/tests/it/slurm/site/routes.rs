@@ -21,7 +21,7 @@ const SECRETS: [&str; 9] = [
 ];
 
 fn routes() -> Vec<String> {
-    let description = onequeue_server::describe_routes();
+    let description = onequeue_portal::describe_routes();
     let quoted = description.split('"').skip(1).step_by(2);
     let paths = quoted.filter(|it| it.starts_with('/') && !it.contains("__private__"));
     paths.map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()

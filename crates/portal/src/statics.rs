@@ -1,0 +1,94 @@
+//! The portal's own styles and scripts, the site's logo, and the browser libraries.
+
+use std::sync::LazyLock;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, ETAG};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::IntoResponse;
+use onequeue_model::Problem;
+use onequeue_server::extract::InPath;
+use onequeue_server::reply::Refusal;
+use sha2::{Digest, Sha256};
+use tower::ServiceExt;
+use tower_http::services::{ServeDir, ServeFile};
+
+use super::frame::Page;
+use super::gate::no_page;
+use super::origin::text;
+use crate::Service;
+
+/// A browser keeps them, and asks each time whether they have changed.
+const ASK_FIRST: [(header::HeaderName, &str); 1] = [(CACHE_CONTROL, "no-cache")];
+
+/// An SVG that is opened as a page runs nothing.
+pub(super) const INERT_IMAGE: [(header::HeaderName, &str); 1] =
+    [(CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'")];
+
+macro_rules! files {
+    ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../static/", $name))),)*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "app-form.js",
+    "apps.css",
+    "desktop.js",
+    "edit.js",
+    "editor.js",
+    "files.css",
+    "files.js",
+    "icons.svg",
+    "live.js",
+    "mark.svg",
+    "output.js",
+    "plots.js",
+    "portal.css",
+    "portal.js",
+    "shell.css",
+    "shell.js",
+    "submit.js",
+];
+
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let digest = FILES.iter().fold(Sha256::new(), |digest, (_, it)| digest.chain_update(it));
+    format!("\"{:.16x}\"", digest.finalize())
+});
+
+pub(super) async fn own(name: InPath<String>, uri: Uri, headers: HeaderMap) -> Page {
+    let name = name?.0;
+    let Some((_, content)) = FILES.iter().find(|(known, _)| *known == name) else {
+        return Err(no_page(uri).await);
+    };
+    let kind = match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    let head = (ASK_FIRST, [(ETAG, VERSION.as_str()), (CONTENT_TYPE, kind)]);
+    Ok(match text(&headers, header::IF_NONE_MATCH) == Some(&VERSION) {
+        true => (StatusCode::NOT_MODIFIED, head, ()).into_response(),
+        false => (head, *content).into_response(),
+    })
+}
+
+pub(super) async fn logo(State(service): State<Service>, request: Request) -> Page {
+    let Some(file) = service.broker.with_settings(|it| it.portal.logo.clone()) else {
+        return Err(no_page(request.uri().clone()).await);
+    };
+    let file = ServeFile::new(service.broker.paths().config.join(file)).oneshot(request).await;
+    Ok((ASK_FIRST, INERT_IMAGE, file).into_response())
+}
+
+pub(super) async fn library(State(service): State<Service>, mut request: Request) -> Page {
+    let dir = service.broker.paths().assets().ok_or_else(|| {
+        let hint = "run 'onequeue assets install'";
+        Refusal(
+            StatusCode::NOT_FOUND,
+            Problem::new("the browser libraries are not installed", hint),
+        )
+    })?;
+    let path = request.uri().path().trim_start_matches("/assets");
+    *request.uri_mut() = path.parse().unwrap_or_default();
+    let file = ServeDir::new(dir).append_index_html_on_directories(false).oneshot(request).await;
+    Ok((ASK_FIRST, file).into_response())
+}
