@@ -14,6 +14,7 @@ pub mod gate;
 pub mod id_range;
 mod ids;
 mod indices;
+pub mod invariants;
 mod job;
 pub mod layout;
 pub mod line;

@@ -6,7 +6,7 @@ mod world;
 
 use onequeue_model::order::JobAction;
 use onequeue_model::route::Route;
-use onequeue_model::{NativeState, State};
+use onequeue_model::{NativeState, State, invariants};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
@@ -88,8 +88,11 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
 
 /// Makes a move, and checks what must hold after any.
 fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
-    let before = world.job.state;
+    let earlier = world.job.clone();
+    let before = earlier.state;
     world.make(step);
+    let kept = invariants::check_transition(&earlier, &world.job);
+    prop_assert_eq!(kept, Ok(()), "from {:#?} to {:#?}", earlier, world.job);
     let (job, last_run) = (&world.job, world.runs.last());
     prop_assert!(world.runs.len() <= 1 + world.requeues, "run twice: {:?}", world.runs);
     let going = world.runs.iter().filter(|run| matches!(run, Run::Going { .. })).count();
