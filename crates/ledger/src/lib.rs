@@ -15,6 +15,7 @@ mod probe;
 mod records;
 mod schema;
 mod store;
+mod stored;
 mod transaction;
 
 pub use error::LedgerError;

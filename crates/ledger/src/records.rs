@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
 use crate::Result;
+use crate::stored::Json;
 
 /// A long history is read so many jobs at a time, so that it delays no commit and fills no memory.
 pub const PAGE: usize = 500;
@@ -32,14 +33,22 @@ impl EndCursor {
 pub struct Records<'a>(pub(crate) &'a Connection);
 
 impl Records<'_> {
-    fn bodies<T: DeserializeOwned>(&self, sql: &str, values: impl Params) -> Result<Vec<T>> {
+    pub(crate) fn bodies<T: DeserializeOwned>(
+        &self,
+        sql: &str,
+        values: impl Params,
+    ) -> Result<Vec<T>> {
         let mut statement = self.0.prepare_cached(sql)?;
         let bodies = statement.query_map(values, |row| row.get::<_, String>(0))?;
         bodies.map(|body| Ok(serde_json::from_str(&body?)?)).collect()
     }
 
+    fn jobs(&self, sql: &str, values: impl Params) -> Result<Vec<Job>> {
+        Ok(self.bodies(sql, values)?.into_iter().map(|Json(job)| job).collect())
+    }
+
     pub(crate) fn stored(&self, id: JobId) -> Result<Option<Job>> {
-        Ok(self.bodies("SELECT body FROM jobs WHERE id = ?", [id.0])?.pop())
+        Ok(self.jobs("SELECT body FROM jobs WHERE id = ?", [id.0])?.pop())
     }
 
     /// The only array that can have a task of this id.
@@ -64,17 +73,17 @@ impl Records<'_> {
     /// Those of an array's tasks that have a record.
     pub fn tasks(&self, whole: &Job) -> Result<Vec<Job>> {
         let sql = "SELECT body FROM jobs WHERE id > ? AND id <= ? ORDER BY id";
-        self.bodies(sql, [whole.id.0, array::last_id(whole).0])
+        self.jobs(sql, [whole.id.0, array::last_id(whole).0])
     }
 
     pub(crate) fn open(&self) -> Result<Vec<Job>> {
-        self.bodies("SELECT body FROM jobs WHERE closed = 0 ORDER BY id", [])
+        self.jobs("SELECT body FROM jobs WHERE closed = 0 ORDER BY id", [])
     }
 
     /// See [`crate::Ledger::page`].
     pub(crate) fn between(&self, after: JobId, last: JobId) -> Result<Vec<Job>> {
         let sql = "SELECT body FROM jobs WHERE id > ? AND id <= ? ORDER BY id LIMIT ?";
-        self.bodies(sql, params![after.0, i64::try_from(last.0).unwrap_or(i64::MAX), PAGE])
+        self.jobs(sql, params![after.0, i64::try_from(last.0).unwrap_or(i64::MAX), PAGE])
     }
 
     /// The next [`PAGE`] closed jobs, in the order of their ends, that ended before `time`.
@@ -82,14 +91,14 @@ impl Records<'_> {
         let sql =
             "SELECT body FROM jobs WHERE closed = 1 AND (ended_at, id) > (?, ?) AND ended_at < ?
                    ORDER BY ended_at, id LIMIT ?";
-        self.bodies(sql, params![cursor.second, cursor.id.0, time.as_second(), PAGE])
+        self.jobs(sql, params![cursor.second, cursor.id.0, time.as_second(), PAGE])
     }
 
     /// The first closed jobs to have ended at `time` or later.
     pub fn ended_since(&self, time: Timestamp, most: u32) -> Result<Vec<Job>> {
         let sql =
             "SELECT body FROM jobs WHERE closed = 1 AND ended_at >= ? ORDER BY ended_at LIMIT ?";
-        self.bodies(sql, [time.as_second(), most.into()])
+        self.jobs(sql, [time.as_second(), most.into()])
     }
 
     /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
@@ -104,7 +113,7 @@ impl Records<'_> {
                    ORDER BY id";
         // PBS's array 7[].server has the tasks 7[N].server, and its job 7.pbs_a is no task of 7.pbs.
         let (number, server) = native_id.split_once("[]").unzip();
-        self.bodies(sql, (cluster, native_id, number, server))
+        self.jobs(sql, (cluster, native_id, number, server))
     }
 
     /// The highest id that has been given to a job.
@@ -113,7 +122,8 @@ impl Records<'_> {
     }
 
     pub fn request(&self, id: JobId) -> Result<Option<Request>> {
-        Ok(self.bodies("SELECT body FROM requests WHERE job = ?", [id.0])?.pop())
+        let mut found = self.bodies("SELECT body FROM requests WHERE job = ?", [id.0])?;
+        Ok(found.pop().map(|Json(request)| request))
     }
 
     pub fn launch<T: DeserializeOwned>(&self, id: JobId) -> Result<Option<T>> {
@@ -130,7 +140,8 @@ impl Records<'_> {
         let sql = "SELECT json_array(json(jobs.body), json(launches.body))
                    FROM launches JOIN jobs ON id = job
                    WHERE uid = ?1 AND coalesce(app = ?2, 1) ORDER BY job DESC LIMIT ?3";
-        self.bodies(sql, params![uid, app, most])
+        let rows: Vec<(Json<Job>, T)> = self.bodies(sql, params![uid, app, most])?;
+        Ok(rows.into_iter().map(|(Json(job), launch)| (job, launch)).collect())
     }
 
     pub fn history(&self, id: JobId) -> Result<Vec<Event>> {
@@ -184,7 +195,9 @@ impl Records<'_> {
 
     /// Each with its cluster's name.
     pub fn trends(&self) -> Result<Vec<(String, Trend)>> {
-        self.bodies("SELECT json_array(cluster, json(body)) FROM trends", [])
+        let sql = "SELECT json_array(cluster, json(body)) FROM trends";
+        let rows: Vec<(String, Json<Trend>)> = self.bodies(sql, [])?;
+        Ok(rows.into_iter().map(|(cluster, Json(trend))| (cluster, trend)).collect())
     }
 
     pub fn chronicle<T: DeserializeOwned>(&self, cluster: &str) -> Result<Option<T>> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::open::OpenJobs;
 use crate::store::SharedCatalogue;
+use crate::stored::Json;
 use crate::{LedgerError, Records, Result, generation};
 
 /// The changes that will be committed together. If one fails, all do.
@@ -150,7 +151,7 @@ impl<'a> Transaction<'a> {
         self.execute(
             "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
-            params![id, job.closed, ended_at, last_task, serde_json::to_string(&job)?],
+            params![id, job.closed, ended_at, last_task, serde_json::to_string(&Json(&job))?],
         )?;
         for attempt in &job.attempts {
             for cluster in
@@ -192,7 +193,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn put_request(&mut self, id: JobId, request: &Request) -> Result<()> {
-        let body = serde_json::to_string(request)?;
+        let body = serde_json::to_string(&Json(request))?;
         self.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![id.0, body])
     }
 
@@ -244,7 +245,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn put_trend(&mut self, cluster: &str, trend: &Trend) -> Result<()> {
-        let body = serde_json::to_string(trend)?;
+        let body = serde_json::to_string(&Json(trend))?;
         self.execute("INSERT OR REPLACE INTO trends VALUES (?, ?)", [cluster, &body])
     }
 

@@ -43,6 +43,16 @@ pub enum IndicesError {
 }
 
 impl Indices {
+    /// The reverse of [`Self::runs`].
+    pub fn from_runs(runs: impl IntoIterator<Item = (u32, u32, u32)>) -> Self {
+        Self(runs.into_iter().map(|(first, step, count)| Run(first, step, count)).collect())
+    }
+
+    /// The first index, the step and the count of each evenly spaced run of indices.
+    pub fn runs(&self) -> impl Iterator<Item = (u32, u32, u32)> {
+        self.0.iter().map(|&Run(first, step, count)| (first, step, count))
+    }
+
     pub fn len(&self) -> u32 {
         self.0.iter().map(|run| run.2).sum()
     }

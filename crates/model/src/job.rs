@@ -298,7 +298,7 @@ pub struct WatchedRequeue {
 /// A value that changes whenever one of a cluster's controllers restarts, or a backup takes over.
 /// Only a change means anything: a backup reports an earlier start than the controller it replaces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ControllerStarts(i64);
+pub struct ControllerStarts(pub i64);
 
 impl FromIterator<Timestamp> for ControllerStarts {
     fn from_iter<T: IntoIterator<Item = Timestamp>>(starts: T) -> Self {

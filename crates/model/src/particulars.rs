@@ -60,6 +60,10 @@ impl Particulars {
         self.0.as_ref()?.get(&which).map(|text| &**text)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (Particular, &str)> {
+        self.0.iter().flat_map(|map| map.iter()).map(|(key, text)| (*key, &**text))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
     }

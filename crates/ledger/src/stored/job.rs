@@ -1,0 +1,267 @@
+//! The stored form of a job.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use onequeue_model as model;
+use serde::{Deserialize, Serialize};
+
+use super::array::Array;
+use super::attempt::Attempt;
+use super::convert::{Stored, is_default, stored_enum, stored_struct};
+use super::request::TimeLimit;
+use super::routing::{Bar, Dependency, Routing};
+
+stored_struct! {
+    #[derive(Default)]
+    #[serde(default)]
+    struct Job for model::Job {
+        id: u64,
+        name: String,
+        comment: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        app: Option<String>,
+        owner: Owner,
+        via as submitted_to: String,
+        cluster: String,
+        state: State,
+        reason: Option<String>,
+        exit_code: Option<i32>,
+        stale: Option<String>,
+        submitted_at: Timestamp,
+        started_at: Option<Timestamp>,
+        ended_at: Option<Timestamp>,
+        restarts: u32,
+        interruption: Option<Interruption>,
+        placement: Placement,
+        asked: Particulars,
+        listed: Particulars,
+        priority: Option<u32>,
+        workdir: String,
+        stdin: Option<FileName>,
+        stdout: Option<FileName>,
+        stderr: Option<FileName>,
+        copy_in: Vec<FileName>,
+        copy_out: Vec<FileName>,
+        array_index: Option<u32>,
+        array_id: Option<u64>,
+        first_task: Option<u64>,
+        array: Option<Array>,
+        dependency: Option<Dependency>,
+        routing: Routing,
+        bar: Option<Bar>,
+        spool: Option<Spool>,
+        hold: bool,
+        order: Option<Order>,
+        order_refused: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        order_dropped: Option<String>,
+        obstacle as dispatch_error: Option<String>,
+        setbacks as dispatch_retries: u32,
+        #[serde(skip_serializing_if = "is_default")]
+        relaunches: u32,
+        not_before: Option<Timestamp>,
+        #[serde(skip_serializing_if = "is_default")]
+        extra_weight: u32,
+        copies as attempts: Vec<Attempt>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        backed_up_at: Option<Timestamp>,
+        rejected: bool,
+        unlisted: bool,
+        closed: bool,
+    }
+}
+
+impl Stored<model::JobId> for u64 {
+    fn store(id: &model::JobId) -> Self {
+        id.0
+    }
+
+    fn load(self) -> model::JobId {
+        model::JobId(self)
+    }
+}
+
+stored_enum! {
+    #[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
+    enum State for model::State {
+        #[default]
+        Pending,
+        Held,
+        Running,
+        Suspended,
+        Ending,
+        Completed,
+        Failed,
+        Cancelled,
+        Timeout,
+        OutOfMemory,
+        Preempted,
+        NodeFail,
+        Lost,
+    }
+}
+
+stored_struct! {
+    #[derive(Default)]
+    struct Owner for model::Owner {
+        uid: u32,
+        name: String,
+    }
+}
+
+stored_struct! {
+    #[derive(Default)]
+    #[serde(default)]
+    struct Placement for model::Placement {
+        partition: Option<String>,
+        nodes: Option<String>,
+        cpus: Option<u32>,
+        time_limit: Option<TimeLimit>,
+    }
+}
+
+stored_struct! {
+    #[derive(Default)]
+    #[serde(default)]
+    struct Spool for model::Spool {
+        dir: String,
+        host: Option<String>,
+        cleaned: bool,
+        holds_output: bool,
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct FileName(Vec<String>);
+
+impl Stored<model::FileName> for FileName {
+    fn store(model::FileName(pieces): &model::FileName) -> Self {
+        Self(pieces.clone())
+    }
+
+    fn load(self) -> model::FileName {
+        model::FileName(self.0)
+    }
+}
+
+stored_struct! {
+    struct Order for model::order::Order {
+        verb: JobAction,
+        by: String,
+        at: Timestamp,
+        restarts: u32,
+        #[serde(default)]
+        whole_array: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        tried_at: Option<Timestamp>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only_if: Option<Condition>,
+    }
+}
+
+stored_enum! {
+    enum JobAction for model::order::JobAction {
+        Cancel,
+        Hold,
+        Release,
+        Requeue,
+    }
+}
+
+stored_enum! {
+    enum Condition for model::order::Condition {
+        Waiting,
+        Running,
+    }
+}
+
+stored_struct! {
+    struct Interruption for model::preemption::Interruption {
+        stop: Stop,
+        cluster: String,
+        after: Timestamp,
+        before: Timestamp,
+        started_at: Option<Timestamp>,
+        placement: Placement,
+        by: Option<Preemptor>,
+    }
+}
+
+stored_enum! {
+    enum Stop for model::preemption::Stop {
+        Ended,
+        Requeued,
+        Suspended,
+    }
+}
+
+stored_struct! {
+    struct Preemptor for model::preemption::Preemptor {
+        job: String,
+        partition: String,
+        tier: u32,
+    }
+}
+
+/// `null` means that the attributes are not known, and `{}` that all have their usual values.
+#[derive(Default, Serialize, Deserialize)]
+struct Particulars(Option<BTreeMap<Particular, String>>);
+
+impl Stored<model::Particulars> for Particulars {
+    fn store(attributes: &model::Particulars) -> Self {
+        if attributes.is_empty() {
+            return Self(None);
+        }
+        let entries = attributes.iter().map(|(key, text)| (Stored::store(&key), text.to_owned()));
+        Self(Some(entries.collect()))
+    }
+
+    fn load(self) -> model::Particulars {
+        let Some(entries) = self.0 else { return model::Particulars::default() };
+        entries.into_iter().map(|(key, text)| (key.load(), text)).collect()
+    }
+}
+
+stored_enum! {
+    #[derive(PartialEq, Eq, PartialOrd, Ord)]
+    enum Particular for model::Particular {
+        Account,
+        ArrayLimit,
+        BatchHost,
+        Command,
+        Contiguous,
+        CoreSpec,
+        Cores,
+        CpusPerTask,
+        Dependency,
+        Eligible,
+        ExcludedNodes,
+        Features,
+        Group,
+        GroupId,
+        Input,
+        Licenses,
+        Memory,
+        MinCpus,
+        Nice,
+        Nodes,
+        Oversubscribe,
+        Partition,
+        Qos,
+        Requeue,
+        RequiredNodes,
+        Reservation,
+        Sockets,
+        SubmitHost,
+        Tasks,
+        TasksPerNode,
+        Threads,
+        TmpDisk,
+        Tres,
+        TresPerJob,
+        TresPerNode,
+        TresPerTask,
+        Wckey,
+    }
+}
