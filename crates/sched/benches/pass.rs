@@ -31,16 +31,18 @@ fn submit(scheduler: &mut Scheduler, partitions: &[&str], now: i64) {
             time_limit: Some(TimeLimit::Minutes(30 + 30 * pick(101, 96) as u32)),
             ..Resources::default()
         };
-        let (user, queued_at) = (format!("u{}", pick(37, 500)), now);
+        let user = format!("u{}", pick(37, 500));
+        let queued_at = now;
         let job = Job { user: &user, resources: &resources, qos: None, requeue: None, queued_at };
         let _ = scheduler.submit(&job, now);
     }
 }
 
-/// Each pass works out all priorities anew, since it is its scheduler's first.
+/// Times a scheduler's first pass, which has to calculate every priority.
 fn time(what: &str, setup: &Arc<Setup>, running: &[&str], waiting: &[&str]) {
     let mut times = Vec::new();
-    let (mut starts, mut victims) = (0, 0);
+    let mut starts = 0;
+    let mut victims = 0;
     for _ in 0..9 {
         let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
         if !running.is_empty() {
@@ -50,14 +52,14 @@ fn time(what: &str, setup: &Arc<Setup>, running: &[&str], waiting: &[&str]) {
             let resources = &Resources::default();
             let job = Job { user: "u0", resources, qos: None, requeue: None, queued_at: 0 };
             (0..WAITING)
-                .filter_map(|id| earlier.run(id))
-                .for_each(|run| _ = scheduler.restore(&job, run.clone()));
+                .filter_map(|id| earlier.allocation(id))
+                .for_each(|allocation| _ = scheduler.restore(&job, allocation.clone()));
         }
         submit(&mut scheduler, waiting, 0);
         let began = Instant::now();
         let decisions = scheduler.pass(600, true);
         times.push(began.elapsed().as_millis());
-        starts = decisions.iter().filter(|it| matches!(it, Decision::Start(_))).count();
+        starts = decisions.iter().filter(|decision| matches!(decision, Decision::Start(_))).count();
         victims = decisions.len() - starts;
     }
     times.sort_unstable();
@@ -71,7 +73,8 @@ fn time(what: &str, setup: &Arc<Setup>, running: &[&str], waiting: &[&str]) {
 fn time_grace(setup: &Arc<Setup>) {
     let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
     for (partition, count) in [("windfall", setup.layout.nodes.len()), ("defq", PREEMPTORS)] {
-        let (partition, cpus_per_task) = (Some(partition.to_owned()), Some(64));
+        let partition = Some(partition.to_owned());
+        let cpus_per_task = Some(64);
         let resources = &Resources { partition, cpus_per_task, ..Resources::default() };
         let job = Job { user: "u0", resources, qos: None, requeue: None, queued_at: 0 };
         (0..count).for_each(|_| _ = scheduler.submit(&job, 0));
@@ -98,8 +101,8 @@ fn main() -> Result<(), Problem> {
         format!("PartitionName=g{n} Nodes=n[{}-{}] PriorityTier=300\n", n * 8 + 1, n * 8 + 8)
     });
     let text = HEAD.to_owned() + &groups.collect::<String>();
-    let (setup, with_grace) =
-        (setup(&text)?, setup(&text.replace("CANCEL", "CANCEL GraceTime=60"))?);
+    let with_grace = setup(&text.replace("CANCEL", "CANCEL GraceTime=60"))?;
+    let setup = setup(&text)?;
     println!("{WAITING} waiting jobs, {} nodes", setup.layout.nodes.len());
     time("empty cluster", &setup, &[], &["defq", "windfall"]);
     time("full cluster", &setup, &["defq"], &["defq", "windfall"]);

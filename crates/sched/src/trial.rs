@@ -1,88 +1,101 @@
-//! Whether one job would fit, while runs are taken off a partition's nodes and put back.
+//! Tests whether one job would fit as other jobs are taken off a partition's nodes and put back.
 
 use std::collections::BTreeSet;
 
 use onequeue_model::layout::{Node, Room};
 use onequeue_model::route::Shape;
 
-use crate::ask;
+use crate::request;
 
-/// One node of the trial.
-pub(crate) struct Seat<'a> {
-    pub place: usize,
+/// A node as it would be in the trial.
+pub(crate) struct TrialNode<'a> {
+    /// The node's index in the cluster's layout.
+    pub index: usize,
     pub node: &'a Node,
     pub room: Room,
-    /// What is promised to others. It can be more than the room.
-    pub owed: Room,
+    /// What is reserved for other jobs. This can exceed `room`.
+    pub reserved: Room,
 }
 
-impl Seat<'_> {
+impl TrialNode<'_> {
     pub fn left(&self) -> Room {
         let mut left = self.room.clone();
-        left.subtract(&self.owed);
+        left.subtract(&self.reserved);
         left
     }
 }
 
 pub(crate) struct Trial<'a> {
     pub shape: &'a Shape<'a>,
-    /// By ascending place.
-    pub seats: Vec<Seat<'a>>,
-    /// For each seat, the tasks that fit there.
+    /// Sorted by [`TrialNode::index`].
+    pub nodes: Vec<TrialNode<'a>>,
+    /// How many of the job's tasks fit on each node.
     slots: Vec<u32>,
-    offering: BTreeSet<usize>,
+    /// The positions of the nodes on which at least one task fits.
+    usable: BTreeSet<usize>,
     all_slots: u64,
-    /// The seats that could be its fullest node.
-    roomy: usize,
+    /// How many nodes could hold the most tasks that the job needs on one node.
+    large_enough: usize,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(shape: &'a Shape<'a>, seats: Vec<Seat<'a>>) -> Self {
-        let (slots, offering) = (vec![0; seats.len()], BTreeSet::new());
-        let mut trial = Self { shape, seats, slots, offering, all_slots: 0, roomy: 0 };
-        (0..trial.seats.len()).for_each(|seat| trial.change(seat, |_| {}));
+    pub fn new(shape: &'a Shape<'a>, nodes: Vec<TrialNode<'a>>) -> Self {
+        let slots = vec![0; nodes.len()];
+        let usable = BTreeSet::new();
+        let mut trial = Self { shape, nodes, slots, usable, all_slots: 0, large_enough: 0 };
+        (0..trial.nodes.len()).for_each(|trial_node| trial.change(trial_node, |_| {}));
         trial
     }
 
-    pub fn seat_of(&self, place: usize) -> Option<usize> {
-        self.seats.binary_search_by_key(&place, |seat| seat.place).ok()
+    pub fn position_of(&self, index: usize) -> Option<usize> {
+        self.nodes.binary_search_by_key(&index, |node| node.index).ok()
     }
 
-    pub fn change(&mut self, index: usize, change: impl FnOnce(&mut Seat<'a>)) {
-        let seat = &mut self.seats[index];
-        change(seat);
-        let now = self.shape.slots(seat.node, &seat.left());
-        let before = std::mem::replace(&mut self.slots[index], now);
-        let is_roomy = |slots: u32| usize::from(u64::from(slots) >= self.shape.tasks_on_one_node());
-        self.roomy = self.roomy + is_roomy(now) - is_roomy(before);
-        self.all_slots = self.all_slots + u64::from(now) - u64::from(before);
-        match (before, now) {
-            (0, 1..) => drop(self.offering.insert(index)),
-            (1.., 0) => drop(self.offering.remove(&index)),
+    pub fn change(&mut self, position: usize, change: impl FnOnce(&mut TrialNode<'a>)) {
+        let trial_node = &mut self.nodes[position];
+        change(trial_node);
+        let after = self.shape.slots(trial_node.node, &trial_node.left());
+        let before = std::mem::replace(&mut self.slots[position], after);
+        let is_large_enough =
+            |slots: u32| usize::from(u64::from(slots) >= self.shape.tasks_on_one_node());
+        self.large_enough = self.large_enough + is_large_enough(after) - is_large_enough(before);
+        self.all_slots = self.all_slots + u64::from(after) - u64::from(before);
+        match (before, after) {
+            (0, 1..) => drop(self.usable.insert(position)),
+            (1.., 0) => drop(self.usable.remove(&position)),
             _ => {}
         }
     }
 
-    /// False where the totals alone rule it out.
+    /// Returns false if the totals alone show that the job does not fit.
     fn may_fit(&self) -> bool {
-        self.roomy > 0
+        self.large_enough > 0
             && self.all_slots >= self.shape.tasks.into()
-            && self.offering.len() >= self.shape.min_nodes as usize
+            && self.usable.len() >= self.shape.min_nodes as usize
     }
 
-    fn place<'s>(&self, seats: impl Iterator<Item = &'s usize>) -> Option<Vec<(usize, u32)>> {
-        self.shape.place(seats.map(|at| (*at, self.seats[*at].node, self.seats[*at].left())))
+    fn place<'s>(&self, nodes: impl Iterator<Item = &'s usize>) -> Option<Vec<(usize, u32)>> {
+        self.shape.place(
+            nodes.map(|position| {
+                (*position, self.nodes[*position].node, self.nodes[*position].left())
+            }),
+        )
     }
 
     pub fn fits(&self) -> bool {
-        self.may_fit() && self.place(self.offering.iter()).is_some()
+        self.may_fit() && self.place(self.usable.iter()).is_some()
     }
 
-    /// Its share of each seat that it would take, trying those with the lowest `key` first.
+    /// Returns what the job would take on each node that it uses, preferring the nodes with the
+    /// lowest `key`.
     pub fn shares(&self, key: impl Fn(usize) -> u32) -> Option<Vec<(usize, Room)>> {
-        let mut seats: Vec<usize> =
-            self.may_fit().then_some(&self.offering)?.iter().copied().collect();
-        seats.sort_by_key(|seat| key(self.seats[*seat].place));
-        Some(ask::shares(self.shape, &self.place(seats.iter())?, |seat| self.seats[seat].left()))
+        if !self.may_fit() {
+            return None;
+        }
+        let mut nodes: Vec<usize> = self.usable.iter().copied().collect();
+        nodes.sort_by_key(|trial_node| key(self.nodes[*trial_node].index));
+        Some(request::shares(self.shape, &self.place(nodes.iter())?, |trial_node| {
+            self.nodes[trial_node].left()
+        }))
     }
 }

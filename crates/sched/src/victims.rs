@@ -1,64 +1,74 @@
-//! The fewest runs whose room lets a job start.
+//! Chooses the fewest jobs to preempt so that another job can start.
 //!
-//! That is a covering problem. One victim is always found where one is enough, and the true least
-//! where there are few runs to choose from; otherwise none is chosen that could be spared.
+//! This is a covering problem. If one victim is enough, the search always finds one. With few
+//! candidates it finds the true minimum. Otherwise it only ensures that no chosen victim could be
+//! spared.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use onequeue_model::layout::Room;
 
-use crate::floor::Floor;
-use crate::run::{LEAVING, Level};
-use crate::scheduler::Slot;
+use crate::allocation::{LEAVING, Level};
+use crate::occupancy::Occupancy;
+use crate::scheduler::JobRecord;
 use crate::trial::Trial;
-use crate::{Id, Run, Setup};
+use crate::{Allocation, Id, Setup};
 
-/// How many sets of victims are tried for one job. All those of 12 runs are fewer.
-const SETS: usize = 4096;
+/// How many sets of victims are tried for one job. This covers all the subsets of 12 candidates.
+const MAX_SETS: usize = 4096;
 
-pub(crate) struct Search<'a, 'b> {
+pub(crate) struct VictimSearch<'a, 'b> {
     pub setup: &'a Setup,
-    pub jobs: &'a [Slot],
-    pub floor: &'a Floor,
-    /// Has the room of no victim, until the search has ended.
+    pub jobs: &'a [JobRecord],
+    pub occupancy: &'a Occupancy,
+    /// The victims' resources are freed in the trial only when the search has ended.
     pub trial: &'a mut Trial<'b>,
     pub ceiling: Level,
 }
 
-impl<'a> Search<'a, '_> {
-    /// The runs on a node that may be preempted, each with its share there.
-    fn on(&self, node: usize) -> impl Iterator<Item = (Id, &'a Run, &'a Room)> + use<'a> {
-        let (setup, jobs, levels) = (self.setup, self.jobs, LEAVING + 1..=self.ceiling);
-        self.floor.runs[node].iter().filter_map(move |(id, share)| {
-            let run = jobs[*id].run()?;
-            levels.contains(&run.level(setup)?).then(|| (*id, run, &run.shares[*share].1))
+impl<'a> VictimSearch<'a, '_> {
+    /// Returns the jobs on a node that may be preempted, each with its share of the node.
+    fn candidates_on(
+        &self,
+        node: usize,
+    ) -> impl Iterator<Item = (Id, &'a Allocation, &'a Room)> + use<'a> {
+        let setup = self.setup;
+        let jobs = self.jobs;
+        let levels = LEAVING + 1..=self.ceiling;
+        self.occupancy.allocations[node].iter().filter_map(move |(id, share)| {
+            let allocation = jobs[*id].allocation()?;
+            levels
+                .contains(&allocation.level(setup)?)
+                .then(|| (*id, allocation, &allocation.shares[*share].1))
         })
     }
 
-    fn set(&mut self, id: Id, is_gone: bool) {
-        let Some(run) = self.jobs[id].run() else { return };
-        for (node, share) in &run.shares {
-            let Some(seat) = self.trial.seat_of(*node) else { continue };
-            let (change, room) =
-                (if is_gone { Room::add } else { Room::subtract }, run.yields(self.setup, share));
-            self.trial.change(seat, |seat| change(&mut seat.room, &room));
+    fn set_preempted(&mut self, id: Id, is_preempted: bool) {
+        let Some(allocation) = self.jobs[id].allocation() else { return };
+        for (node, share) in &allocation.shares {
+            let Some(trial_node) = self.trial.position_of(*node) else { continue };
+            let change = if is_preempted { Room::add } else { Room::subtract };
+            let room = allocation.yields(self.setup, share);
+            self.trial.change(trial_node, |trial_node| change(&mut trial_node.room, &room));
         }
     }
 
-    /// The first set of `size` that is enough, of no more than `tries`.
-    fn enough(&mut self, among: &[Id], size: usize, tries: &mut usize) -> Option<Vec<Id>> {
+    /// Returns the first set of `size` victims that lets the job fit. Each set that is tested uses
+    /// up one of `tries`.
+    fn find_set(&mut self, among: &[Id], size: usize, tries: &mut usize) -> Option<Vec<Id>> {
         if size == 0 {
             *tries -= 1;
             return self.trial.fits().then(Vec::new);
         }
-        for (place, id) in among.iter().enumerate().take((among.len() + 1).saturating_sub(size)) {
+        for (position, id) in among.iter().enumerate().take((among.len() + 1).saturating_sub(size))
+        {
             if *tries == 0 {
                 break;
             }
-            self.set(*id, true);
-            let rest = self.enough(&among[place + 1..], size - 1, tries);
-            self.set(*id, false);
+            self.set_preempted(*id, true);
+            let rest = self.find_set(&among[position + 1..], size - 1, tries);
+            self.set_preempted(*id, false);
             if let Some(rest) = rest {
                 return Some([vec![*id], rest].concat());
             }
@@ -66,11 +76,13 @@ impl<'a> Search<'a, '_> {
         None
     }
 
-    /// Takes runs in this order until the job fits, then spares those that it can.
+    /// Takes victims in the given order until the job fits, then spares those that turn out not to
+    /// be needed.
     fn greedily(&mut self, order: impl Iterator<Item = Id>) -> Vec<Id> {
-        let (mut taken, mut seen) = (Vec::new(), HashSet::new());
+        let mut taken = Vec::new();
+        let mut seen = HashSet::new();
         for id in order.filter(|id| seen.insert(*id)) {
-            self.set(id, true);
+            self.set_preempted(id, true);
             taken.push(id);
             if self.trial.fits() {
                 break;
@@ -78,35 +90,37 @@ impl<'a> Search<'a, '_> {
         }
         taken.reverse();
         taken.retain(|id| {
-            self.set(*id, false);
+            self.set_preempted(*id, false);
             let is_needed = !self.trial.fits();
             if is_needed {
-                self.set(*id, true);
+                self.set_preempted(*id, true);
             }
             is_needed
         });
-        taken.iter().for_each(|id| self.set(*id, false));
+        taken.iter().for_each(|id| self.set_preempted(*id, false));
         taken
     }
 
-    /// Node by node, those first where one victim makes room for most tasks.
+    /// Returns the candidates node by node, starting with the nodes where one victim frees room for
+    /// the most tasks.
     fn by_node(&self) -> Vec<Id> {
         let shape = self.trial.shape;
         let asked = shape.asked;
         let asks_gres =
             !asked.gres.is_empty() || asked.gpus.is_some() || asked.gpus_per_task.is_some();
         let mut nodes = Vec::new();
-        for seat in &self.trial.seats {
-            let mut runs: Vec<_> = self.on(seat.place).collect();
-            runs.sort_unstable_by_key(|(id, _, it)| {
-                (Reverse((asks_gres && !it.gres.is_empty(), it.cpus, it.memory_mb)), *id)
+        for trial_node in &self.trial.nodes {
+            let mut allocations: Vec<_> = self.candidates_on(trial_node.index).collect();
+            allocations.sort_unstable_by_key(|(id, _, share)| {
+                (Reverse((asks_gres && !share.gres.is_empty(), share.cpus, share.memory_mb)), *id)
             });
-            let (mut room, mut best) = (seat.room.clone(), (0, 0));
-            for (count, (_, run, share)) in (1..).zip(&runs) {
-                room.add(&run.yields(self.setup, share));
+            let mut room = trial_node.room.clone();
+            let mut best = (0, 0);
+            for (count, (_, allocation, share)) in (1..).zip(&allocations) {
+                room.add(&allocation.yields(self.setup, share));
                 let mut left = room.clone();
-                left.subtract(&seat.owed);
-                let slots = shape.slots(seat.node, &left).min(shape.tasks);
+                left.subtract(&trial_node.reserved);
+                let slots = shape.slots(trial_node.node, &left).min(shape.tasks);
                 best = if slots > best.0 { (slots, count) } else { best };
             }
             let is_small = u64::from(best.0) < shape.tasks_on_one_node();
@@ -114,37 +128,42 @@ impl<'a> Search<'a, '_> {
             nodes.push((
                 is_small,
                 cost,
-                runs.iter().take(best.1).map(|it| it.0).collect::<Vec<_>>(),
+                allocations.iter().take(best.1).map(|candidate| candidate.0).collect::<Vec<_>>(),
             ));
         }
         nodes.sort_by_key(|(is_small, cost, _)| (*is_small, *cost));
         nodes.into_iter().flat_map(|(.., ids)| ids).collect()
     }
 
-    /// The job must fit once all runs up to the ceiling are gone. Leaves the victims' room in the
-    /// trial, and returns them with the number of runs that were weighed.
+    /// Returns the victims and the number of candidates examined, and frees the victims' resources
+    /// in the trial. The job must fit once all jobs up to the ceiling are preempted.
     pub fn choose(mut self) -> (Vec<Id>, usize) {
-        // Between equals, as in Slurm: the lower tier, then the job on fewer nodes, then the older.
-        let all = self.trial.seats.iter().flat_map(|seat| self.on(seat.place));
-        let mut all: Vec<_> =
-            all.map(|(id, run, _)| (run.tier(self.setup), run.shares.len(), id)).collect();
-        all.sort_unstable();
-        all.dedup();
-        let all: Vec<Id> = all.into_iter().map(|(.., id)| id).collect();
+        // Ties are broken as in Slurm: the lower tier, then the job on fewer nodes, then the older
+        // job.
+        let candidates =
+            self.trial.nodes.iter().flat_map(|trial_node| self.candidates_on(trial_node.index));
+        let mut candidates: Vec<_> = candidates
+            .map(|(id, allocation, _)| (allocation.tier(self.setup), allocation.shares.len(), id))
+            .collect();
+        candidates.sort_unstable();
+        candidates.dedup();
+        let candidates: Vec<Id> = candidates.into_iter().map(|(.., id)| id).collect();
 
-        let victims = self.enough(&all, 1, &mut all.len()).unwrap_or_else(|| {
-            let mut widest = all.clone();
-            widest.sort_by_cached_key(|id| Reverse(self.jobs[*id].run().map(Run::cpus)));
+        let victims = self.find_set(&candidates, 1, &mut candidates.len()).unwrap_or_else(|| {
+            let mut widest = candidates.clone();
+            widest.sort_by_cached_key(|id| {
+                Reverse(self.jobs[*id].allocation().map(Allocation::cpus))
+            });
             let mut best = self.greedily(self.by_node().into_iter().chain(widest.clone()));
             if self.trial.shape.max_nodes.min(self.trial.shape.tasks) > 1 {
                 best = std::cmp::min_by_key(best, self.greedily(widest.into_iter()), Vec::len);
             }
-            let mut tries = SETS;
+            let mut tries = MAX_SETS;
             (2..=best.len().min(12))
-                .find_map(|size| self.enough(&all, size, &mut tries))
+                .find_map(|size| self.find_set(&candidates, size, &mut tries))
                 .unwrap_or(best)
         });
-        victims.iter().for_each(|id| self.set(*id, true));
-        (victims, all.len())
+        victims.iter().for_each(|id| self.set_preempted(*id, true));
+        (victims, candidates.len())
     }
 }

@@ -13,22 +13,22 @@ pub struct Cluster {
     pub name: String,
     pub file: String,
     pub(crate) setup: Arc<Setup>,
-    /// The settings that would bear on Slurm's decisions and do not on these.
+    /// The settings that would affect Slurm's decisions but that the simulator ignores.
     pub unmodelled: Vec<Setting>,
 }
 
 impl Cluster {
-    /// `others` are those that it is to run beside, whose names are taken.
+    /// Names the cluster by its `ClusterName`, its file or a number: the first that none of
+    /// `others` has taken.
     pub fn new(conf: &Conf, qos: &BTreeMap<String, u32>, others: &[Self]) -> Result<Self, Problem> {
         let mut setup = Setup::of(conf)?;
         setup.weights.qos_priorities = qos.clone();
-        let stem = Path::new(&conf.file).file_stem().map(|it| it.to_string_lossy().into_owned());
+        let stem =
+            Path::new(&conf.file).file_stem().map(|stem| stem.to_string_lossy().into_owned());
         let is_free = |name: &String| others.iter().all(|other| other.name != *name);
         let name = setup.name.clone().into_iter().chain(stem).find(is_free);
-        let no_qos = conf
-            .settings
-            .get("PriorityWeightQOS")
-            .filter(|_| setup.weights.qos > 0 && qos.is_empty());
+        let lacks_qos = setup.weights.qos > 0 && qos.is_empty();
+        let no_qos = if lacks_qos { conf.settings.get("PriorityWeightQOS") } else { None };
         Ok(Self {
             name: name.unwrap_or_else(|| format!("cluster {}", others.len() + 1)),
             file: conf.file.clone(),

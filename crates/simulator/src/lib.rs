@@ -10,4 +10,4 @@ pub mod timeline;
 pub mod workload;
 
 pub use cluster::Cluster;
-pub use engine::{Fate, Span, simulate};
+pub use engine::{Outcome, Span, simulate};

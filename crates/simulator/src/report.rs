@@ -1,14 +1,14 @@
-//! The figures of a simulation. Their JSON is public: add to it, and change nothing.
+//! The statistics of a simulation. Their JSON is public, so keys may be added but not changed.
 
 use std::collections::BTreeMap;
 
 use onequeue_model::State;
 use serde::Serialize;
 
-use crate::workload::Work;
-use crate::{Cluster, Fate, Span};
+use crate::workload::TraceJob;
+use crate::{Cluster, Outcome, Span};
 
-/// A number where the workload has one.
+/// A job's id, which is a JSON number if the workload's id is numeric.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Id<'a> {
@@ -26,7 +26,7 @@ pub struct Job<'a> {
     pub restarts: u32,
     pub cluster: Option<&'a str>,
     pub partition: Option<&'a str>,
-    /// The job that last preempted it.
+    /// The job that last preempted this one.
     pub preempted_by: Option<Id<'a>>,
     pub reason: Option<&'a str>,
 }
@@ -34,7 +34,7 @@ pub struct Job<'a> {
 /// Times are in seconds.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Figures {
-    /// Those that started.
+    /// The number of jobs that started.
     pub jobs: usize,
     pub mean_wait: f64,
     pub median_wait: i64,
@@ -77,38 +77,39 @@ pub struct Unmodelled<'a> {
 pub struct Report<'a> {
     pub jobs: Vec<Job<'a>>,
     pub summary: Summary,
-    /// Those that ran a job.
+    /// The partitions that ran a job.
     pub partitions: Vec<Partition<'a>>,
     pub not_modelled: Vec<Unmodelled<'a>>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Accumulator {
     figures: Figures,
     waits: Vec<i64>,
 }
 
-impl Tally {
+impl Accumulator {
     fn add_span(&mut self, span: &Span) {
-        let work = span.cpus as f64 * (span.end - span.start) as f64;
-        self.figures.cpu_seconds += work;
-        self.figures.lost_cpu_seconds += if span.is_lost { work } else { 0.0 };
-        self.figures.preemptions += usize::from(span.displaced.is_some());
+        let cpu_seconds = span.cpus as f64 * (span.end - span.start) as f64;
+        self.figures.cpu_seconds += cpu_seconds;
+        self.figures.lost_cpu_seconds += if span.is_lost { cpu_seconds } else { 0.0 };
+        self.figures.preemptions += usize::from(span.preempted.is_some());
     }
 
-    fn add_job(&mut self, work: &Work, fate: &Fate) {
-        self.waits.extend(fate.start.map(|start| start - work.submit));
-        self.figures.timeouts += usize::from(fate.state == State::Timeout);
+    fn add_job(&mut self, job: &TraceJob, outcome: &Outcome) {
+        self.waits.extend(outcome.start.map(|start| start - job.submit));
+        self.figures.timeouts += usize::from(outcome.state == State::Timeout);
     }
 
     fn figures(mut self, cpus: u64, makespan: i64) -> Figures {
         self.waits.sort_unstable();
-        let (jobs, all) = (self.waits.len(), cpus as f64 * makespan as f64);
-        let at = |percent: usize| {
+        let jobs = self.waits.len();
+        let available = cpus as f64 * makespan as f64;
+        let percentile = |percent: usize| {
             self.waits.get((jobs * percent).div_ceil(100).saturating_sub(1)).copied()
         };
         let [median_wait, p95_wait, max_wait] =
-            [50, 95, 100].map(|percent| at(percent).unwrap_or(0));
+            [50, 95, 100].map(|percent| percentile(percent).unwrap_or(0));
         Figures {
             jobs,
             mean_wait: self.waits.iter().fold(0.0, |sum, wait| sum + *wait as f64)
@@ -116,98 +117,104 @@ impl Tally {
             median_wait,
             p95_wait,
             max_wait,
-            utilization: self.figures.cpu_seconds / all.max(1.0),
+            utilization: self.figures.cpu_seconds / available.max(1.0),
             ..self.figures
         }
     }
 }
 
-fn id(work: &Work) -> Id<'_> {
-    let number = work.id.parse().ok().filter(|number: &u64| number.to_string() == work.id);
-    number.map_or(Id::Text(&work.id), Id::Number)
+fn id(job: &TraceJob) -> Id<'_> {
+    let number = job.id.parse().ok().filter(|number: &u64| number.to_string() == job.id);
+    number.map_or(Id::Text(&job.id), Id::Number)
 }
 
-/// The CPUs of these nodes that are up.
+/// Returns the total CPUs of the nodes that are up.
 pub(crate) fn capacity<'a>(nodes: impl Iterator<Item = &'a onequeue_model::layout::Node>) -> u64 {
     nodes.filter(|node| node.up).map(|node| u64::from(node.size.cpus)).sum()
 }
 
-/// The first submit and the last end, of the jobs that ran.
-pub(crate) fn period(works: &[Work], fates: &[Fate]) -> (i64, i64) {
-    let ran = works
+/// Returns the first submit time and the last end time of the jobs that ran.
+pub(crate) fn period(trace_jobs: &[TraceJob], outcomes: &[Outcome]) -> (i64, i64) {
+    let ran = trace_jobs
         .iter()
-        .zip(fates)
-        .filter_map(|(work, fate)| Some((work.submit, fate.spans.last()?.end)));
+        .zip(outcomes)
+        .filter_map(|(job, outcome)| Some((job.submit, outcome.spans.last()?.end)));
     ran.reduce(|(first, last), (submit, end)| (first.min(submit), last.max(end)))
         .unwrap_or_default()
 }
 
 impl<'a> Report<'a> {
-    pub fn new(clusters: &'a [Cluster], works: &'a [Work], fates: &'a [Fate]) -> Self {
-        let (mut all, mut each, mut jobs) =
-            (Tally::default(), BTreeMap::<_, Tally>::new(), Vec::new());
-        for (work, fate) in works.iter().zip(fates) {
-            for span in &fate.spans {
-                all.add_span(span);
-                each.entry((span.cluster, span.partition)).or_default().add_span(span);
+    pub fn new(
+        clusters: &'a [Cluster],
+        trace_jobs: &'a [TraceJob],
+        outcomes: &'a [Outcome],
+    ) -> Self {
+        let mut total = Accumulator::default();
+        let mut by_partition = BTreeMap::<_, Accumulator>::new();
+        let mut jobs = Vec::new();
+        for (job, outcome) in trace_jobs.iter().zip(outcomes) {
+            for span in &outcome.spans {
+                total.add_span(span);
+                by_partition.entry((span.cluster, span.partition)).or_default().add_span(span);
             }
-            let last = fate.spans.last().map(|span| (span.cluster, span.partition));
-            all.add_job(work, fate);
-            last.into_iter().for_each(|key| each.entry(key).or_default().add_job(work, fate));
+            let last = outcome.spans.last().map(|span| (span.cluster, span.partition));
+            total.add_job(job, outcome);
+            last.into_iter()
+                .for_each(|key| by_partition.entry(key).or_default().add_job(job, outcome));
             let partition =
-                last.map(|(cluster, at)| &clusters[cluster].setup.layout.partitions[at].name);
+                last.map(|(cluster, index)| &clusters[cluster].setup.layout.partitions[index].name);
             jobs.push(Job {
-                id: id(work),
-                state: fate.state,
-                submit: work.submit,
-                start: fate.start,
-                end: fate.end,
-                restarts: fate.restarts,
+                id: id(job),
+                state: outcome.state,
+                submit: job.submit,
+                start: outcome.start,
+                end: outcome.end,
+                restarts: outcome.restarts,
                 cluster: last.map(|(cluster, _)| clusters[cluster].name.as_str()),
-                partition: partition.or(work.resources.partition.as_ref()).map(String::as_str),
-                preempted_by: fate
+                partition: partition.or(job.resources.partition.as_ref()).map(String::as_str),
+                preempted_by: outcome
                     .spans
                     .iter()
                     .rev()
-                    .find_map(|span| Some(id(&works[span.displaced?.1]))),
-                reason: fate.reason.as_deref(),
+                    .find_map(|span| Some(id(&trace_jobs[span.preempted?.1]))),
+                reason: outcome.reason.as_deref(),
             });
         }
-        let (first, last) = period(works, fates);
-        let partition = |((cluster, place), tally): ((usize, usize), Tally)| {
+        let (first, last) = period(trace_jobs, outcomes);
+        let partition = |((cluster, index), accumulator): ((usize, usize), Accumulator)| {
             let Cluster { name, setup, .. } = &clusters[cluster];
-            let own = &setup.layout.partitions[place];
-            let cpus = capacity(setup.layout.nodes_of(own).map(|(_, node)| node));
+            let layout_partition = &setup.layout.partitions[index];
+            let cpus = capacity(setup.layout.nodes_of(layout_partition).map(|(_, node)| node));
             Partition {
                 cluster: name,
-                name: &own.name,
-                tier: own.tier,
-                figures: tally.figures(cpus, last - first),
+                name: &layout_partition.name,
+                tier: layout_partition.tier,
+                figures: accumulator.figures(cpus, last - first),
             }
         };
-        let count = |state| fates.iter().filter(|fate| fate.state == state).count();
-        let cpus = capacity(clusters.iter().flat_map(|it| &it.setup.layout.nodes));
-        let settings = clusters.iter().flat_map(|it| &it.unmodelled);
+        let count = |state| outcomes.iter().filter(|outcome| outcome.state == state).count();
+        let cpus = capacity(clusters.iter().flat_map(|cluster| &cluster.setup.layout.nodes));
+        let settings = clusters.iter().flat_map(|cluster| &cluster.unmodelled);
         Self {
             jobs,
             summary: Summary {
-                figures: all.figures(cpus, last - first),
+                figures: total.figures(cpus, last - first),
                 refused: count(State::Failed),
                 never_started: count(State::Pending),
                 makespan: last - first,
             },
-            partitions: each.into_iter().map(partition).collect(),
+            partitions: by_partition.into_iter().map(partition).collect(),
             not_modelled: settings
-                .map(|it| Unmodelled {
-                    setting: format!("{}={}", it.key, it.value),
-                    place: &it.place,
+                .map(|setting| Unmodelled {
+                    setting: format!("{}={}", setting.key, setting.value),
+                    place: &setting.place,
                 })
                 .collect(),
         }
     }
 }
 
-/// A length of time, in its two largest units.
+/// Formats a duration in its two largest units.
 pub fn length(seconds: i64) -> String {
     match (seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
         (0, 0, 0, seconds) => format!("{seconds}s"),

@@ -1,4 +1,5 @@
-//! Puts the broker's own routing decisions to the simulated clusters, which always answer at once.
+//! Applies the broker's own routing decisions to the simulated clusters, which always answer at
+//! once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use onequeue_model::route::{
 };
 use onequeue_model::{Attempt, Job, NativeState, Placement, Row, Spool, State, TimeLimit};
 
-use crate::engine::World;
+use crate::engine::Simulation;
 
 const POLICY: Policy = Policy {
     move_after: SignedDuration::MAX,
@@ -20,12 +21,12 @@ const POLICY: Policy = Policy {
 pub(crate) struct Router {
     route: Route,
     chooses_once: bool,
-    /// The jobs that have not ended, by their order of arrival, each with its place in the workload.
-    /// Only one that may yet move has a record.
+    /// The unfinished jobs in order of arrival, each with its index in the workload. Only a job
+    /// that may still be moved has a `Job` record.
     open: BTreeMap<usize, (usize, Option<Job>)>,
     arrived: usize,
-    /// When waiting jobs' patience runs out.
-    alarms: BTreeSet<i64>,
+    /// The times at which a waiting job has waited long enough to be moved.
+    wake_times: BTreeSet<i64>,
 }
 
 fn time(seconds: i64) -> Timestamp {
@@ -34,56 +35,60 @@ fn time(seconds: i64) -> Timestamp {
 
 impl Router {
     pub fn new(route: Option<Route>) -> Self {
-        let (chooses_once, route) = (route.is_none(), route.unwrap_or(Route::Earliest));
-        Self { route, chooses_once, open: BTreeMap::new(), arrived: 0, alarms: BTreeSet::new() }
+        let chooses_once = route.is_none();
+        let route = route.unwrap_or(Route::Earliest);
+        Self { route, chooses_once, open: BTreeMap::new(), arrived: 0, wake_times: BTreeSet::new() }
     }
 
-    pub fn next_alarm(&mut self, now: i64) -> Option<i64> {
-        self.alarms = self.alarms.split_off(&(now + 1));
-        self.alarms.first().copied()
+    pub fn next_wake_time(&mut self, now: i64) -> Option<i64> {
+        self.wake_times = self.wake_times.split_off(&(now + 1));
+        self.wake_times.first().copied()
     }
 
-    pub fn take(&mut self, world: &World<'_>, work: usize) {
-        let candidates = world.clusters.iter().map(|it| it.name.clone()).collect();
+    pub fn add(&mut self, simulation: &Simulation<'_>, job_index: usize) {
+        let candidates = simulation.clusters.iter().map(|cluster| cluster.name.clone()).collect();
         let routing = Routing {
             route: self.route,
-            resources: world.resources(work),
+            resources: simulation.resources(job_index),
             candidates,
             ..Routing::default()
         };
         let job =
             Job { routing: Box::new(routing), spool: Some(Spool::default()), ..Job::default() };
-        self.open.insert(self.arrived, (work, Some(job)));
+        self.open.insert(self.arrived, (job_index, Some(job)));
         self.arrived += 1;
     }
 
-    /// The load that a listing of the cluster would give.
-    fn load(&self, world: &World<'_>, cluster: usize) -> Load {
-        let scheduler = &world.queues[cluster].scheduler;
-        let (layout, mut rows, mut waiting) = (scheduler.layout(), Vec::new(), Vec::new());
-        for (work, _) in self.open.values() {
-            let Some((_, id)) = world.attempts[*work].iter().find(|(own, _)| *own == cluster)
+    /// Returns the load that a poll of the cluster would report.
+    fn load(&self, simulation: &Simulation<'_>, cluster: usize) -> Load {
+        let scheduler = &simulation.queues[cluster].scheduler;
+        let layout = scheduler.layout();
+        let mut rows = Vec::new();
+        let mut waiting = Vec::new();
+        for (job_index, _) in self.open.values() {
+            let Some((_, id)) =
+                simulation.attempts[*job_index].iter().find(|(other, _)| *other == cluster)
             else {
                 continue;
             };
-            let Some(run) = scheduler.run(*id) else {
-                waiting.push(world.resources(*work));
+            let Some(run) = scheduler.allocation(*id) else {
+                waiting.push(simulation.resources(*job_index));
                 continue;
             };
             let placement = Placement {
-                partition: run.partition.map(|place| layout.partitions[place].name.clone()),
+                partition: run.partition.map(|index| layout.partitions[index].name.clone()),
                 nodes: None,
                 cpus: run.cpus().try_into().ok(),
                 time_limit: run
                     .limit
-                    .and_then(|it| (it / 60).try_into().ok())
+                    .and_then(|seconds| (seconds / 60).try_into().ok())
                     .map(TimeLimit::Minutes),
             };
             let started_at = Some(time(run.since - run.ran));
             rows.push(Row { state: NativeState::Running, started_at, placement, ..Row::default() });
         }
-        let mut load = Load::new(Arc::new(layout), &rows, |_| None, time(world.now));
-        waiting.iter().for_each(|asked| load.book(asked, time(world.now)));
+        let mut load = Load::new(Arc::new(layout), &rows, |_| None, time(simulation.now));
+        waiting.iter().for_each(|asked| load.book(asked, time(simulation.now)));
         load.raced = if self.route == Route::Race {
             waiting.len().try_into().unwrap_or(u32::MAX)
         } else {
@@ -92,18 +97,20 @@ impl Router {
         load
     }
 
-    pub fn steer(&mut self, world: &mut World<'_>) {
-        self.open.retain(|_, (work, job)| {
+    pub fn steer(&mut self, simulation: &mut Simulation<'_>) {
+        self.open.retain(|_, (job_index, job)| {
             let is_settled = |job: &mut Job| self.chooses_once && !job.attempts.is_empty();
-            job.take_if(|job| is_settled(job) || !world.fates[*work].spans.is_empty());
-            !world.fates[*work].state.is_final()
+            job.take_if(|job| is_settled(job) || !simulation.outcomes[*job_index].spans.is_empty());
+            !simulation.outcomes[*job_index].state.is_final()
         });
         if self.open.values().all(|(_, job)| job.is_none()) {
             return;
         }
-        let (clusters, now, name_map) = (world.clusters, time(world.now), &NameMap::default());
+        let clusters = simulation.clusters;
+        let now = time(simulation.now);
+        let name_map = &NameMap::default();
         let mut loads: Vec<Load> =
-            (0..clusters.len()).map(|cluster| self.load(world, cluster)).collect();
+            (0..clusters.len()).map(|cluster| self.load(simulation, cluster)).collect();
         let snapshot = |load| ClusterSnapshot {
             name_map,
             gate: (None, None),
@@ -112,32 +119,37 @@ impl Router {
             load: Some(load),
             siblings: Vec::new(),
         };
-        let names = clusters.iter().map(|it| it.name.as_str());
+        let names = clusters.iter().map(|cluster| cluster.name.as_str());
         let mut snapshots: ClusterSnapshots<'_> =
             names.zip(loads.iter_mut().map(snapshot)).collect();
-        for (work, job) in
-            self.open.values_mut().filter_map(|(work, job)| Some((*work, job.as_mut()?)))
+        for (job_index, job) in
+            self.open.values_mut().filter_map(|(job_index, job)| Some((*job_index, job.as_mut()?)))
         {
             while let Some((steered, _)) = route::steer(job, &mut snapshots, &POLICY, now) {
                 *job = steered;
-                dispatch(world, work, job);
-                self.alarms.insert(world.now + route::patience(job.routing.moves).as_secs());
+                dispatch(simulation, job_index, job);
+                self.wake_times
+                    .insert(simulation.now + route::patience(job.routing.moves).as_secs());
             }
         }
     }
 }
 
-/// Does at once what dispatchers and reconcilers would.
-fn dispatch(world: &mut World<'_>, work: usize, job: &mut Job) {
-    let clusters = world.clusters;
+/// Submits and withdraws the job's attempts at once, as the broker's dispatchers and reconcilers
+/// would.
+fn dispatch(simulation: &mut Simulation<'_>, job_index: usize, job: &mut Job) {
+    let clusters = simulation.clusters;
     for attempt in job.attempts.extract_if(.., |attempt| attempt.unwanted.is_some()) {
-        world.withdraw(work, |cluster| clusters[cluster].name == attempt.submitted_to);
+        simulation.withdraw(job_index, |cluster| clusters[cluster].name == attempt.submitted_to);
     }
     for name in std::mem::take(&mut job.routing.targets) {
-        let Some(cluster) = clusters.iter().position(|it| it.name == name) else { continue };
-        match world.submit(work, cluster) {
+        let Some(cluster) = clusters.iter().position(|cluster| cluster.name == name) else {
+            continue;
+        };
+        match simulation.submit(job_index, cluster) {
             Ok(()) => {
-                let (sent_at, native_state) = (time(world.now), Some(NativeState::Pending));
+                let sent_at = time(simulation.now);
+                let native_state = Some(NativeState::Pending);
                 job.attempts.push(Attempt {
                     submitted_to: name.clone(),
                     sent_at,
@@ -149,12 +161,13 @@ fn dispatch(world: &mut World<'_>, work: usize, job: &mut Job) {
             Err(why) => {
                 job.routing.candidates.retain(|other| *other != name);
                 if job.routing.candidates.is_empty() {
-                    (job.state, job.reason) = (State::Failed, Some(why));
+                    job.state = State::Failed;
+                    job.reason = Some(why);
                 }
             }
         }
     }
     if job.state.is_final() {
-        world.refuse(work, job.reason.clone().unwrap_or_default());
+        simulation.refuse(job_index, job.reason.clone().unwrap_or_default());
     }
 }

@@ -1,26 +1,26 @@
-//! A page that shows simulations over time, and needs no other file.
+//! A self-contained HTML page that shows simulations over time.
 
 use askama::Template;
 use onequeue_model::text::printable;
 use onequeue_sched::Preempt;
 
 use crate::report::{self, Figures, Report, length};
-use crate::workload::Work;
-use crate::{Cluster, Fate};
+use crate::workload::TraceJob;
+use crate::{Cluster, Outcome};
 
-/// The charts' size in their own units. A column is one unit wide.
+/// The charts' size in SVG units. A column is one unit wide.
 const WIDTH: usize = 800;
 const HEIGHT: f64 = 160.0;
-/// Jobs that get a row of their own.
+/// How many jobs get a row of their own.
 const MAX_ROWS: usize = 300;
-/// As many as the page has colours for.
+/// How many colours the page's style sheet has.
 const COLOURS: usize = 8;
 
 /// One simulation to show.
 pub struct Subject<'a> {
     pub title: String,
     pub clusters: &'a [Cluster],
-    pub fates: &'a [Fate],
+    pub outcomes: &'a [Outcome],
     pub report: &'a Report<'a>,
 }
 
@@ -42,7 +42,7 @@ struct Section<'a> {
     subject: &'a Subject<'a>,
     charts: [Chart; 2],
     ticks: Vec<String>,
-    /// Of the time that the rows cover.
+    /// The ticks of the period that the rows cover.
     row_ticks: Vec<String>,
     rows: Vec<(&'a str, Vec<Bar>)>,
 }
@@ -57,20 +57,24 @@ struct Page<'a> {
 
 /// Maps a period to the width of a chart.
 #[derive(Clone, Copy)]
-struct Axis(i64, i64);
+struct Axis {
+    start: i64,
+    end: i64,
+}
 
 impl Axis {
     fn x(self, time: i64) -> f64 {
-        (time - self.0) as f64 * WIDTH as f64 / (self.1 - self.0).max(1) as f64
+        (time - self.start) as f64 * WIDTH as f64 / (self.end - self.start).max(1) as f64
     }
 
     fn ticks(self) -> Vec<String> {
-        (0..=4).map(|quarter| length(self.0 + (self.1 - self.0) * quarter / 4)).collect()
+        (0..=4).map(|quarter| length(self.start + (self.end - self.start) * quarter / 4)).collect()
     }
 
-    /// Adds an amount to each column, by the part of it that the time covers.
-    fn spread(self, columns: &mut [f64], (from, to): (i64, i64), amount: f64) {
-        let (from, to) = (self.x(from), self.x(to));
+    /// Adds `amount` to each column, in proportion to how much of the column the period covers.
+    fn spread(self, columns: &mut [f64], period: std::ops::Range<i64>, amount: f64) {
+        let from = self.x(period.start);
+        let to = self.x(period.end);
         for (column, sum) in
             columns.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize)
         {
@@ -82,15 +86,15 @@ impl Axis {
 fn chart(title: &'static str, mut layers: Vec<Vec<f64>>, top: Option<u64>) -> Chart {
     let mut below = vec![0.0; WIDTH];
     for layer in &mut layers {
-        layer.iter_mut().zip(&below).for_each(|(own, below)| *own += below);
+        layer.iter_mut().zip(&below).for_each(|(sum, below)| *sum += below);
         below.clone_from(layer);
     }
     let top =
         top.map_or(below.iter().copied().fold(0.0, f64::max).ceil(), |top| top as f64).max(1.0);
-    let outline = |(place, layer): (usize, &Vec<f64>)| {
+    let outline = |(index, layer): (usize, &Vec<f64>)| {
         let steps: String =
             layer.iter().map(|sum| format!("V{:.1}h1", HEIGHT * (1.0 - sum / top))).collect();
-        (place % COLOURS, format!("M0 {HEIGHT}{steps}V{HEIGHT}z"))
+        (index % COLOURS, format!("M0 {HEIGHT}{steps}V{HEIGHT}z"))
     };
     Chart {
         title,
@@ -100,39 +104,42 @@ fn chart(title: &'static str, mut layers: Vec<Vec<f64>>, top: Option<u64>) -> Ch
 }
 
 impl Subject<'_> {
-    /// The place of a span's partition in the report.
+    /// Returns the index of a span's partition in the report.
     fn layer(&self, span: &crate::Span) -> usize {
         let Cluster { name, setup, .. } = &self.clusters[span.cluster];
         let partition = &setup.layout.partitions[span.partition].name;
         self.report
             .partitions
             .iter()
-            .position(|it| it.cluster == name && it.name == partition)
+            .position(|row| row.cluster == name && row.name == partition)
             .unwrap_or(0)
     }
 
-    fn charts(&self, works: &[Work], axis: Axis) -> [Chart; 2] {
+    fn charts(&self, trace_jobs: &[TraceJob], axis: Axis) -> [Chart; 2] {
         let mut busy = vec![vec![0.0; WIDTH]; self.report.partitions.len()];
         let mut waiting = busy.clone();
-        for (work, fate) in works.iter().zip(self.fates) {
-            let mut since = work.submit;
-            for span in &fate.spans {
-                axis.spread(&mut waiting[self.layer(span)], (since, span.start), 1.0);
-                axis.spread(&mut busy[self.layer(span)], (span.start, span.end), span.cpus as f64);
+        for (job, outcome) in trace_jobs.iter().zip(self.outcomes) {
+            let mut since = job.submit;
+            for span in &outcome.spans {
+                axis.spread(&mut waiting[self.layer(span)], since..span.start, 1.0);
+                axis.spread(&mut busy[self.layer(span)], span.start..span.end, span.cpus as f64);
                 since = span.end;
             }
         }
-        let cpus = report::capacity(self.clusters.iter().flat_map(|it| &it.setup.layout.nodes));
+        let cpus =
+            report::capacity(self.clusters.iter().flat_map(|cluster| &cluster.setup.layout.nodes));
         [chart("CPUs in use", busy, Some(cpus)), chart("Jobs waiting or suspended", waiting, None)]
     }
 
-    fn bars(&self, works: &[Work], place: usize, axis: Axis) -> Vec<Bar> {
-        let (mut bars, mut since) = (Vec::new(), works[place].submit);
+    fn bars(&self, trace_jobs: &[TraceJob], index: usize, axis: Axis) -> Vec<Bar> {
+        let mut bars = Vec::new();
+        let mut since = trace_jobs[index].submit;
         let mut bar = |from, to, class, title: String| {
-            let (x, title) = (axis.x(from), printable(&title).into_owned());
+            let x = axis.x(from);
+            let title = printable(&title).into_owned();
             bars.push(Bar { x, width: (axis.x(to) - x).max(1.0), class, title });
         };
-        for span in &self.fates[place].spans {
+        for span in &self.outcomes[index].spans {
             if span.start > since {
                 bar(
                     since,
@@ -142,15 +149,15 @@ impl Subject<'_> {
                 );
             }
             let layout = &self.clusters[span.cluster].setup.layout;
-            let (partition, node) =
-                (&layout.partitions[span.partition].name, &layout.nodes[span.first_node].name);
+            let partition = &layout.partitions[span.partition].name;
+            let node = &layout.nodes[span.first_node].name;
             let ran = format!(
                 "ran for {} in {partition}, with {} CPUs from {node}",
                 length(span.end - span.start),
                 span.cpus
             );
             bar(span.start, span.end, format!("c{}", self.layer(span) % COLOURS), ran);
-            if let Some((how, by)) = span.displaced {
+            if let Some((how, by)) = span.preempted {
                 let verb = match how {
                     Preempt::Suspend => "suspended",
                     Preempt::Requeue => "requeued",
@@ -160,7 +167,7 @@ impl Subject<'_> {
                     span.end,
                     span.end,
                     "stop".to_owned(),
-                    format!("{verb} for job {}", works[by].id),
+                    format!("{verb} for job {}", trace_jobs[by].id),
                 );
             }
             since = span.end;
@@ -169,23 +176,30 @@ impl Subject<'_> {
     }
 }
 
-/// All subjects have the same scale of time.
-pub fn page(file: &str, works: &[Work], subjects: &[Subject<'_>]) -> Result<String, askama::Error> {
+/// Renders the page. All its simulations share one time scale.
+pub fn page(
+    file: &str,
+    trace_jobs: &[TraceJob],
+    subjects: &[Subject<'_>],
+) -> Result<String, askama::Error> {
     let axis = |count: usize| {
-        let periods = subjects.iter().map(|it| report::period(&works[..count], &it.fates[..count]));
+        let periods = subjects
+            .iter()
+            .map(|subject| report::period(&trace_jobs[..count], &subject.outcomes[..count]));
         let (first, last) = periods.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or_default();
-        Axis(first, last)
+        Axis { start: first, end: last }
     };
-    let shown = works.len().min(MAX_ROWS);
-    let (whole, first) = (axis(works.len()), axis(shown));
+    let shown = trace_jobs.len().min(MAX_ROWS);
+    let whole = axis(trace_jobs.len());
+    let first = axis(shown);
     let sections = subjects.iter().map(|subject| Section {
         subject,
-        charts: subject.charts(works, whole),
+        charts: subject.charts(trace_jobs, whole),
         ticks: whole.ticks(),
         row_ticks: first.ticks(),
         rows: (0..shown)
-            .map(|place| (works[place].id.as_str(), subject.bars(works, place, first)))
+            .map(|index| (trace_jobs[index].id.as_str(), subject.bars(trace_jobs, index, first)))
             .collect(),
     });
-    Page { workload: file, jobs: works.len(), sections: sections.collect() }.render()
+    Page { workload: file, jobs: trace_jobs.len(), sections: sections.collect() }.render()
 }

@@ -64,7 +64,7 @@ pub(super) fn admit(setup: &Arc<Setup>, entry: &mut Entry) -> Result<(), String>
         .submit(&entry.job(&Course::default()), 0)
         .map_err(|it| format!("it {}", it.in_full()))?;
     let (mut open, mut refusal) = (Vec::new(), String::new());
-    for (place, ..) in scheduler.standing(id) {
+    for (place, ..) in scheduler.priorities(id) {
         let (name, groups) = (&setup.layout.partitions[place].name, &setup.rules[place].groups);
         if groups.is_empty() || is_in_any(&entry.owner, groups) == Some(true) {
             open.push(name.as_str());

@@ -85,7 +85,7 @@ impl Lister<'_> {
                 let (pending_reason, reason) = self.reason(*id, entry);
                 (row.pending_reason, row.reason) = (pending_reason, Some(reason));
                 row.priority =
-                    self.scheduler.standing(*id).first().map(|(_, priority, _)| *priority);
+                    self.scheduler.priorities(*id).first().map(|(_, priority, _)| *priority);
             }
             (Progress::Waiting, Some(Err((pending_reason, reason)))) => {
                 (row.pending_reason, row.reason) = (*pending_reason, Some(reason.clone()));
@@ -129,7 +129,7 @@ impl Lister<'_> {
 
     pub fn score(&self, job: &Queued) -> Option<Score> {
         let (Progress::Waiting, Some(Ok(id))) = (&job.progress, &job.id) else { return None };
-        let (place, priority, _) = *self.scheduler.standing(*id).first()?;
+        let (place, priority, _) = *self.scheduler.priorities(*id).first()?;
         Some(Score {
             native_id: job.entry.native_id(),
             partition: self.setup.layout.partitions[place].name.clone(),

@@ -9,7 +9,7 @@ use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::route::Shape;
 use onequeue_model::{PendingReason, Record};
-use onequeue_sched::{Decision, Id, Phase, Preempt, Run, Scheduler, Setup, Usage};
+use onequeue_sched::{Allocation, Decision, Id, Phase, Preempt, Scheduler, Setup, Usage};
 
 use super::entry::{Course, Displacement, Entry, Grant};
 
@@ -65,12 +65,12 @@ fn restored(
     nodes: &HashMap<&str, usize>,
     course: &Course,
     started: Timestamp,
-) -> Run {
+) -> Allocation {
     let Course { grant, displaced, resumed_at, ran, .. } = course;
     // The one node of a cluster is this machine, whatever it was called when the run began.
     let place = |name: &str| nodes.get(name).copied().or((nodes.len() == 1).then_some(0));
     let shares = grant.shares.iter().filter_map(|(name, it)| Some((place(name)?, it.clone())));
-    Run {
+    Allocation {
         partition: layout.partitions.iter().position(|it| it.name == grant.partition),
         shares: shares.collect(),
         limit: grant.limit_seconds,
@@ -126,7 +126,7 @@ impl<'a> Turn<'a> {
         Self { setup, scheduler, places, now }
     }
 
-    fn grant(&self, run: &Run, entry: &Entry, jobs: &[Queued]) -> Grant {
+    fn grant(&self, run: &Allocation, entry: &Entry, jobs: &[Queued]) -> Grant {
         let (layout, asked) = (&self.setup.layout, &entry.resources);
         let running = jobs.iter().filter(|it| matches!(it.progress, Progress::Running(_)));
         let taken: Vec<u64> =
@@ -166,7 +166,7 @@ impl<'a> Turn<'a> {
     fn apply(&self, decision: Decision, jobs: &mut [Queued]) -> Option<(usize, Change)> {
         let (Decision::Start(id) | Decision::Resume(id) | Decision::Preempt { victim: id, .. }) =
             decision;
-        let (place, run) = (self.places[id], self.scheduler.run(id)?);
+        let (place, run) = (self.places[id], self.scheduler.allocation(id)?);
         match decision {
             Decision::Start(_) => {
                 jobs[place].course.grant = self.grant(run, &jobs[place].entry, jobs);

@@ -14,7 +14,7 @@ use onequeue_model::text::counted;
 use onequeue_simulator::report::{Figures, Report, Summary, length};
 use onequeue_simulator::timeline::{self, Subject};
 use onequeue_simulator::workload::{self, Workload};
-use onequeue_simulator::{Cluster, Fate};
+use onequeue_simulator::{Cluster, Outcome};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -124,11 +124,11 @@ fn print(Subject { title, clusters, report, .. }: &Subject<'_>) -> Result<(), Er
     report.not_modelled.iter().try_for_each(|it| terminal::print_line(&line(it)))
 }
 
-fn warn_of_unrun(file: &Path, workload: &Workload, fates: &[Fate]) {
+fn warn_of_unrun(file: &Path, workload: &Workload, outcomes: &[Outcome]) {
     let mut unrun = workload
         .jobs
         .iter()
-        .zip(fates)
+        .zip(outcomes)
         .filter_map(|(work, fate)| Some((work, fate.reason.as_ref()?)));
     for (work, why) in unrun.by_ref().take(NAMED) {
         terminal::say(&format!(
@@ -149,20 +149,25 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     sites.retain(|site| !site.is_empty());
     let workload = read_workload(&asked.jobs)?;
     let run = |site: &[Cluster], route| onequeue_simulator::simulate(site, &workload.jobs, route);
-    let fates: Vec<_> = sites.iter().map(|site| run(site, Some(asked.route))).collect();
-    let reports: Vec<_> =
-        sites.iter().zip(&fates).map(|(site, it)| Report::new(site, &workload.jobs, it)).collect();
-    let subjects = sites.iter().zip(&fates).zip(&reports).map(|((clusters, fates), report)| {
-        let files: Vec<&str> = clusters.iter().map(|it| it.file.as_str()).collect();
-        let route = if files.len() > 1 { format!(", by {}", asked.route) } else { String::new() };
-        Subject { title: files.join(" + ") + &route, clusters, fates, report }
-    });
+    let outcomes: Vec<_> = sites.iter().map(|site| run(site, Some(asked.route))).collect();
+    let reports: Vec<_> = sites
+        .iter()
+        .zip(&outcomes)
+        .map(|(site, it)| Report::new(site, &workload.jobs, it))
+        .collect();
+    let subjects =
+        sites.iter().zip(&outcomes).zip(&reports).map(|((clusters, outcomes), report)| {
+            let files: Vec<&str> = clusters.iter().map(|it| it.file.as_str()).collect();
+            let route =
+                if files.len() > 1 { format!(", by {}", asked.route) } else { String::new() };
+            Subject { title: files.join(" + ") + &route, clusters, outcomes, report }
+        });
     let subjects: Vec<_> = subjects.collect();
     let summary = |route: Route| {
         let other = (route != asked.route).then(|| run(&sites[0], Some(route)));
         (
             route.as_str(),
-            Report::new(&sites[0], &workload.jobs, other.as_ref().unwrap_or(&fates[0])).summary,
+            Report::new(&sites[0], &workload.jobs, other.as_ref().unwrap_or(&outcomes[0])).summary,
         )
     };
     let routes: BTreeMap<_, _> =
@@ -170,7 +175,7 @@ pub fn simulate(asked: &Simulation, json: bool) -> Result<u8, Error> {
     let once = || Report::new(&sites[0], &workload.jobs, &run(&sites[0], None)).summary;
     let chosen_once = (sites[0].len() > 1).then(once);
 
-    fates.iter().for_each(|fates| warn_of_unrun(&asked.jobs, &workload, fates));
+    outcomes.iter().for_each(|outcomes| warn_of_unrun(&asked.jobs, &workload, outcomes));
     if let Some(file) = &asked.html {
         let page = timeline::page(&asked.jobs.display().to_string(), &workload.jobs, &subjects);
         page.map_err(std::io::Error::other).and_then(|page| std::fs::write(file, page)).map_err(

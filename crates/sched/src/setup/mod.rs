@@ -1,4 +1,4 @@
-//! What the scheduler makes of a `slurm.conf`.
+//! The scheduler's settings, as read from a `slurm.conf`.
 
 mod nodes;
 mod partitions;
@@ -18,23 +18,23 @@ use self::values::Reader;
 pub struct Setup {
     /// `ClusterName`
     pub name: Option<String>,
-    /// With every node empty.
+    /// The nodes and partitions, with every node idle.
     pub layout: ClusterLayout,
     /// One for each partition of the layout.
     pub rules: Vec<Rules>,
     pub weights: Weights,
-    /// How many of a partition's jobs are tried behind one that has to wait. None without backfill.
+    /// How many of a partition's jobs are tried behind a blocked one. Zero without backfill.
     pub backfill_depth: u32,
-    /// Whether jobs take up memory.
+    /// Whether memory is a consumable resource.
     pub counts_memory: bool,
-    /// Whether a job may be requeued unless it says otherwise.
+    /// Whether jobs may be requeued by default.
     pub requeues: bool,
 }
 
 // No field is a float.
 impl Eq for Setup {}
 
-/// What becomes of a partition's job when one of a higher tier needs its room.
+/// What happens to a partition's job when a job of a higher tier needs its resources.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Preempt {
@@ -45,7 +45,7 @@ pub enum Preempt {
     Suspend,
 }
 
-/// What a partition has beyond its nodes, tier and limits.
+/// A partition's settings other than its nodes, tier and limits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub job_factor: u32,
@@ -55,11 +55,11 @@ pub struct Rules {
     pub whole_nodes: bool,
     pub default_memory_mb: Option<u64>,
     pub default_memory_per_cpu_mb: Option<u64>,
-    /// Empty for all.
+    /// `AllowGroups`. Empty if all groups are allowed.
     pub groups: Vec<String>,
 }
 
-/// All zero unless the priority is multifactor.
+/// The settings of multifactor priority. The five weights are zero under `priority/basic`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Weights {
     pub age: u32,
@@ -70,7 +70,7 @@ pub struct Weights {
     pub max_age_seconds: i64,
     /// Zero for usage that never fades.
     pub half_life_seconds: i64,
-    /// How often waiting jobs' priorities are worked out anew.
+    /// How often the priorities of waiting jobs are recalculated.
     pub period_seconds: i64,
     pub favor_small: bool,
     /// The priority of each QOS, which Slurm keeps in its database and not in the file.
@@ -80,11 +80,12 @@ pub struct Weights {
 const DAY: i64 = 24 * 3600;
 
 fn weights(conf: &Conf, reader: &mut Reader) -> Weights {
-    let all = &conf.settings;
-    let is_on = !all.has("PriorityType", "priority/basic");
+    let settings = &conf.settings;
+    let is_multifactor = !settings.has("PriorityType", "priority/basic");
     let [age, fair_share, size, partition, qos] =
         ["Age", "Fairshare", "JobSize", "Partition", "QOS"].map(|factor| {
-            reader.number(all, &format!("PriorityWeight{factor}")).filter(|_| is_on).unwrap_or(0)
+            let weight = reader.number(settings, &format!("PriorityWeight{factor}"));
+            if is_multifactor { weight.unwrap_or(0) } else { 0 }
         });
     Weights {
         age,
@@ -92,43 +93,51 @@ fn weights(conf: &Conf, reader: &mut Reader) -> Weights {
         size,
         partition,
         qos,
-        max_age_seconds: reader.seconds(all, "PriorityMaxAge").unwrap_or(7 * DAY),
-        half_life_seconds: reader.seconds(all, "PriorityDecayHalfLife").unwrap_or(7 * DAY),
-        period_seconds: reader.seconds(all, "PriorityCalcPeriod").unwrap_or(300),
-        favor_small: reader.switch(all, "PriorityFavorSmall").unwrap_or(false),
+        max_age_seconds: reader.seconds(settings, "PriorityMaxAge").unwrap_or(7 * DAY),
+        half_life_seconds: reader.seconds(settings, "PriorityDecayHalfLife").unwrap_or(7 * DAY),
+        period_seconds: reader.seconds(settings, "PriorityCalcPeriod").unwrap_or(300),
+        favor_small: reader.switch(settings, "PriorityFavorSmall").unwrap_or(false),
         qos_priorities: BTreeMap::new(),
     }
 }
 
 fn backfill_depth(conf: &Conf) -> u32 {
-    let parameters =
-        conf.settings.get("SchedulerParameters").into_iter().flat_map(|it| it.value.split(','));
+    let parameters = conf
+        .settings
+        .get("SchedulerParameters")
+        .into_iter()
+        .flat_map(|setting| setting.value.split(','));
     let depth = parameters
-        .filter_map(|it| it.to_lowercase().strip_prefix("bf_max_job_test=")?.parse().ok())
+        .filter_map(|parameter| {
+            parameter.to_lowercase().strip_prefix("bf_max_job_test=")?.parse().ok()
+        })
         .next_back();
     if conf.settings.has("SchedulerType", "sched/builtin") { 0 } else { depth.unwrap_or(500) }
 }
 
 impl Setup {
-    /// As much as can be made of the file, and the faults of the values that it uses.
+    /// Reads as much of the file as is valid, and returns the errors in the values that the
+    /// scheduler uses.
     pub fn read(conf: &Conf) -> (Self, Vec<Problem>) {
-        let (mut reader, all) = (Reader::default(), &conf.settings);
+        let mut reader = Reader::default();
+        let settings = &conf.settings;
         let nodes = nodes::read(conf, &mut reader);
         let (partitions, rules) = partitions::read(conf, &nodes, &mut reader).into_iter().unzip();
-        let consumed = all.get("SelectTypeParameters").map(|it| it.value.to_lowercase());
+        let consumed =
+            settings.get("SelectTypeParameters").map(|setting| setting.value.to_lowercase());
         let setup = Self {
-            name: all.get("ClusterName").map(|it| it.value.to_lowercase()),
+            name: settings.get("ClusterName").map(|setting| setting.value.to_lowercase()),
             layout: ClusterLayout { nodes: nodes.all, partitions, ..ClusterLayout::default() },
             rules,
             weights: weights(conf, &mut reader),
             backfill_depth: backfill_depth(conf),
-            counts_memory: consumed.is_none_or(|it| it.contains("memory")),
-            requeues: reader.switch(all, "JobRequeue").unwrap_or(true),
+            counts_memory: consumed.is_none_or(|parameters| parameters.contains("memory")),
+            requeues: reader.switch(settings, "JobRequeue").unwrap_or(true),
         };
         (setup, reader.faults)
     }
 
-    /// Fails with the file's first fault, and the others as its details.
+    /// Fails with the file's first error, which lists the next ten as details.
     pub fn of(conf: &Conf) -> Result<Self, Problem> {
         let (setup, faults) = Self::read(conf);
         let lacks = |what: &str, line: &str| {
@@ -140,10 +149,10 @@ impl Setup {
             (_, []) => Some(lacks("partitions", "PartitionName=all Nodes=ALL Default=YES")),
             _ => None,
         };
-        let mut all = conf.faults.iter().chain(&conf.unread).chain(&faults);
-        match all.next().or(missing.as_ref()) {
+        let mut problems = conf.faults.iter().chain(&conf.unread).chain(&faults);
+        match problems.next().or(missing.as_ref()) {
             Some(first) => Err(Problem {
-                details: all.take(10).map(|it| format!("also {it}")).collect(),
+                details: problems.take(10).map(|problem| format!("also {problem}")).collect(),
                 ..first.clone()
             }),
             None => Ok(setup),

@@ -8,13 +8,13 @@ use onequeue_slurm_syntax::{hostlist, units};
 
 use super::values::Reader;
 
-/// What a node has that does not say, so that its memory is no limit.
+/// The memory of a node with no `RealMemory`: so much that memory is never the limit.
 const AMPLE_MEMORY_MB: u64 = 1 << 32;
 
 #[derive(Default)]
 pub(super) struct Nodes {
     pub all: Vec<Node>,
-    /// The places that a node's or a set's name stands for.
+    /// Maps the name of a node or a node set to indices in `all`.
     named: HashMap<String, Vec<usize>>,
 }
 
@@ -28,25 +28,28 @@ fn cpus(settings: &Settings, reader: &mut Reader) -> u32 {
 }
 
 fn is_down(settings: &Settings) -> Option<bool> {
-    settings
-        .get("State")
-        .map(|state| ["down", "drain", "fail", "failing", "future"].iter().any(|it| state.has(it)))
+    settings.get("State").map(|state| {
+        ["down", "drain", "fail", "failing", "future"].iter().any(|down| state.has(down))
+    })
 }
 
 pub(super) fn read(conf: &Conf, reader: &mut Reader) -> Nodes {
     let mut nodes = Nodes::default();
     for line in &conf.nodes {
-        let (settings, text) =
-            (&line.settings, |key| line.settings.get(key).map_or("", |it| &it.value));
-        let kept = reader.megabytes(settings, "MemSpecLimit").unwrap_or(0);
+        let settings = &line.settings;
+        let text = |key| line.settings.get(key).map_or("", |setting| &setting.value);
+        let reserved_mb = reader.megabytes(settings, "MemSpecLimit").unwrap_or(0);
         let memory_mb = reader
             .megabytes(settings, "RealMemory")
             .unwrap_or(AMPLE_MEMORY_MB)
-            .saturating_sub(kept);
+            .saturating_sub(reserved_mb);
         let mut size = Room { cpus: cpus(settings, reader), memory_mb, gres: Vec::new() };
         size.add(&Room { gres: units::gres(text("Gres")), ..Room::default() });
-        let features =
-            text("Features").split(',').filter(|it| !it.is_empty()).map(str::to_owned).collect();
+        let features = text("Features")
+            .split(',')
+            .filter(|feature| !feature.is_empty())
+            .map(str::to_owned)
+            .collect();
         let node = Node {
             name: String::new(),
             features,
@@ -76,41 +79,45 @@ pub(super) fn read(conf: &Conf, reader: &mut Reader) -> Nodes {
         }
     }
     for set in &conf.node_sets {
-        let mut places =
-            set.settings.get("Nodes").map(|list| nodes.places(list, reader)).unwrap_or_default();
-        if let Some(feature) =
-            set.settings.get("Features").filter(|it| reader.afford(it, nodes.all.len()))
+        let mut indices =
+            set.settings.get("Nodes").map(|list| nodes.indices(list, reader)).unwrap_or_default();
+        if let Some(feature) = set
+            .settings
+            .get("Features")
+            .filter(|setting| reader.count_names(setting, nodes.all.len()))
         {
-            places.extend(
+            indices.extend(
                 nodes
                     .all
                     .iter()
                     .enumerate()
-                    .filter(|(_, it)| it.features.contains(&feature.value))
-                    .map(|(place, _)| place),
+                    .filter(|(_, node)| node.features.contains(&feature.value))
+                    .map(|(index, _)| index),
             );
         }
-        nodes.named.insert(set.head.value.clone(), places);
+        nodes.named.insert(set.head.value.clone(), indices);
     }
     for line in conf.down_nodes.iter().filter(|line| is_down(&line.settings) != Some(false)) {
-        for place in nodes.places(&line.head, reader) {
-            nodes.all.get_mut(place).into_iter().for_each(|node| node.up = false);
+        for index in nodes.indices(&line.head, reader) {
+            nodes.all.get_mut(index).into_iter().for_each(|node| node.up = false);
         }
     }
     nodes
 }
 
 impl Nodes {
-    /// The nodes of a list that may hold `ALL` and sets' names, ascending.
-    pub fn places(&self, list: &Setting, reader: &mut Reader) -> Vec<usize> {
+    /// Returns the sorted indices of the nodes in a host list, which may also name `ALL` and node
+    /// sets.
+    pub fn indices(&self, list: &Setting, reader: &mut Reader) -> Vec<usize> {
         if list.has("ALL") {
-            return (0..self.all.len()).filter(|_| reader.afford(list, 1)).collect();
+            return (0..self.all.len()).filter(|_| reader.count_names(list, 1)).collect();
         }
-        let (mut places, mut unknown) = (Vec::new(), Vec::new());
+        let mut indices = Vec::new();
+        let mut unknown = Vec::new();
         for name in reader.hosts(list) {
             match self.named.get(&name) {
-                Some(named) if reader.afford(list, named.len().saturating_sub(1)) => {
-                    places.extend(named)
+                Some(named) if reader.count_names(list, named.len().saturating_sub(1)) => {
+                    indices.extend(named)
                 }
                 Some(_) => break,
                 None => unknown.push(name),
@@ -127,8 +134,8 @@ impl Nodes {
                 "declare it, or take it out of this list",
             ));
         }
-        places.sort_unstable();
-        places.dedup();
-        places
+        indices.sort_unstable();
+        indices.dedup();
+        indices
     }
 }

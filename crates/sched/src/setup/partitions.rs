@@ -9,19 +9,19 @@ use super::nodes::Nodes;
 use super::values::Reader;
 use super::{Preempt, Rules};
 
-/// `whose` is the cluster, or a partition.
-fn mode(setting: &Setting, whose: &str, reader: &mut Reader) -> Preempt {
+/// Reads a `PreemptMode`. `owner` names the cluster or the partition in the error.
+fn mode(setting: &Setting, owner: &str, reader: &mut Reader) -> Preempt {
     let lower = setting.value.to_lowercase();
-    // These say how jobs share nodes or are chosen, and not what becomes of one.
+    // These flags say how jobs share nodes or how victims are chosen, not what happens to a victim.
     let modes: Vec<&str> =
-        lower.split(',').filter(|it| !["gang", "within", "priority"].contains(it)).collect();
+        lower.split(',').filter(|mode| !["gang", "within", "priority"].contains(mode)).collect();
     match modes[..] {
         ["off" | "cluster"] | [] => Preempt::Off,
         ["cancel"] => Preempt::Cancel,
         ["requeue"] => Preempt::Requeue,
         ["suspend" | "on"] => Preempt::Suspend,
         _ => {
-            let why = format_args!("{whose} has a mode that is not supported");
+            let why = format_args!("{owner} has a mode that is not supported");
             reader.fault(setting.fault(why, "give one of OFF, CANCEL, REQUEUE and SUSPEND"));
             Preempt::Off
         }
@@ -29,12 +29,16 @@ fn mode(setting: &Setting, whose: &str, reader: &mut Reader) -> Preempt {
 }
 
 pub(super) fn read(conf: &Conf, nodes: &Nodes, reader: &mut Reader) -> Vec<(Partition, Rules)> {
-    let (all, mut names, mut partitions) =
-        (&conf.settings, HashSet::new(), Vec::<(Partition, Rules)>::new());
-    let usual_mode =
-        all.get("PreemptMode").map(|it| mode(it, "the cluster", reader)).unwrap_or_default();
+    let global = &conf.settings;
+    let mut names = HashSet::new();
+    let mut partitions = Vec::<(Partition, Rules)>::new();
+    let default_mode = global
+        .get("PreemptMode")
+        .map(|setting| mode(setting, "the cluster", reader))
+        .unwrap_or_default();
     for line in &conf.partitions {
-        let (name, own) = (&line.head.value, &line.settings);
+        let name = &line.head.value;
+        let settings = &line.settings;
         if !names.insert(name) {
             reader.fault(
                 line.head.fault("the partition is declared a second time", "keep one of the two"),
@@ -43,40 +47,49 @@ pub(super) fn read(conf: &Conf, nodes: &Nodes, reader: &mut Reader) -> Vec<(Part
         }
         let partition = Partition {
             name: name.clone(),
-            is_default: reader.switch(own, "Default").unwrap_or(false),
-            tier: reader.number(own, "PriorityTier").unwrap_or(1),
-            stopped: own.get("State").filter(|it| !it.has("UP")).map(|it| it.value.to_uppercase()),
-            max_minutes: reader.minutes(own, "MaxTime"),
-            default_minutes: reader.minutes(own, "DefaultTime"),
-            max_nodes: reader.number(own, "MaxNodes"),
-            nodes: own.get("Nodes").map(|list| nodes.places(list, reader)).unwrap_or_default(),
+            is_default: reader.switch(settings, "Default").unwrap_or(false),
+            tier: reader.number(settings, "PriorityTier").unwrap_or(1),
+            stopped: settings
+                .get("State")
+                .filter(|state| !state.has("UP"))
+                .map(|state| state.value.to_uppercase()),
+            max_minutes: reader.minutes(settings, "MaxTime"),
+            default_minutes: reader.minutes(settings, "DefaultTime"),
+            max_nodes: reader.number(settings, "MaxNodes"),
+            nodes: settings
+                .get("Nodes")
+                .map(|list| nodes.indices(list, reader))
+                .unwrap_or_default(),
             has_unlisted_nodes: false,
         };
-        let preempt = own
-            .get("PreemptMode")
-            .map_or(usual_mode, |it| mode(it, &format!("the partition {name}"), reader));
-        let memory =
-            if own.get("DefMemPerCPU").or(own.get("DefMemPerNode")).is_some() { own } else { all };
-        let groups = own.get("AllowGroups").filter(|it| !it.has("ALL")).into_iter();
+        let preempt = settings.get("PreemptMode").map_or(default_mode, |setting| {
+            mode(setting, &format!("the partition {name}"), reader)
+        });
+        let memory = if settings.get("DefMemPerCPU").or(settings.get("DefMemPerNode")).is_some() {
+            settings
+        } else {
+            global
+        };
+        let groups = settings.get("AllowGroups").filter(|setting| !setting.has("ALL")).into_iter();
         let rules = Rules {
-            job_factor: reader.number(own, "PriorityJobFactor").unwrap_or(1),
-            preempt: if all.has("PreemptType", "preempt/partition_prio") {
+            job_factor: reader.number(settings, "PriorityJobFactor").unwrap_or(1),
+            preempt: if global.has("PreemptType", "preempt/partition_prio") {
                 preempt
             } else {
                 Preempt::Off
             },
-            grace_seconds: reader.number(own, "GraceTime").unwrap_or(0),
-            min_nodes: reader.number(own, "MinNodes").unwrap_or(0),
-            whole_nodes: own.has("OverSubscribe", "EXCLUSIVE")
-                || own.has("Exclusive", "NODE")
-                || all.has("SelectType", "select/linear"),
+            grace_seconds: reader.number(settings, "GraceTime").unwrap_or(0),
+            min_nodes: reader.number(settings, "MinNodes").unwrap_or(0),
+            whole_nodes: settings.has("OverSubscribe", "EXCLUSIVE")
+                || settings.has("Exclusive", "NODE")
+                || global.has("SelectType", "select/linear"),
             default_memory_mb: reader.megabytes(memory, "DefMemPerNode").filter(|mb| *mb > 0),
             default_memory_per_cpu_mb: reader
                 .megabytes(memory, "DefMemPerCPU")
                 .filter(|mb| *mb > 0),
             groups: groups
-                .flat_map(|it| it.value.split(','))
-                .filter(|it| !it.is_empty())
+                .flat_map(|setting| setting.value.split(','))
+                .filter(|group| !group.is_empty())
                 .map(str::to_owned)
                 .collect(),
         };

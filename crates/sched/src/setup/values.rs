@@ -1,10 +1,10 @@
-//! Reads settings' values, and keeps a fault for each that is wrong.
+//! Reads the values of settings, and collects an error for each invalid one.
 
 use onequeue_model::{Problem, TimeLimit};
 use onequeue_slurm_syntax::conf::{Setting, Settings};
 use onequeue_slurm_syntax::{hostlist, units};
 
-/// For all lists of one file together.
+/// The most host names that all the lists of one file may expand to.
 const MAX_NAMES: usize = 8 * hostlist::MAX_HOSTS;
 
 #[derive(Default)]
@@ -19,21 +19,21 @@ fn is_unlimited(text: &str) -> bool {
 
 impl Reader {
     pub fn fault(&mut self, fault: Problem) {
-        // A `DEFAULT` line's fault comes up with each line after it.
+        // An error in a `DEFAULT` line recurs for each line that inherits from it.
         if !self.faults.iter().rev().take(20).any(|known| *known == fault) {
             self.faults.push(fault);
         }
     }
 
-    /// Nothing if it is not set, has no limit, or is wrong.
+    /// Returns `None` if the setting is missing, unlimited or invalid.
     fn value<T>(
         &mut self,
-        all: &Settings,
+        settings: &Settings,
         key: &str,
         expected: &str,
         read: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
-        let setting = all.get(key).filter(|it| !is_unlimited(&it.value))?;
+        let setting = settings.get(key).filter(|setting| !is_unlimited(&setting.value))?;
         let value = read(&setting.value);
         if value.is_none() {
             self.fault(setting.fault("the value cannot be read", format_args!("give {expected}")));
@@ -41,30 +41,30 @@ impl Reader {
         value
     }
 
-    pub fn number(&mut self, all: &Settings, key: &str) -> Option<u32> {
-        self.value(all, key, "a whole number below 2^32", |text| {
+    pub fn number(&mut self, settings: &Settings, key: &str) -> Option<u32> {
+        self.value(settings, key, "a whole number below 2^32", |text| {
             text.parse().ok().or(units::count(text))
         })
     }
 
-    pub fn megabytes(&mut self, all: &Settings, key: &str) -> Option<u64> {
-        self.value(all, key, "a whole number of megabytes", units::megabytes)
+    pub fn megabytes(&mut self, settings: &Settings, key: &str) -> Option<u64> {
+        self.value(settings, key, "a whole number of megabytes", units::megabytes)
     }
 
-    pub fn minutes(&mut self, all: &Settings, key: &str) -> Option<u32> {
-        match self.value(all, key, "minutes, HH:MM:SS or D-HH:MM:SS", units::time_limit)? {
+    pub fn minutes(&mut self, settings: &Settings, key: &str) -> Option<u32> {
+        match self.value(settings, key, "minutes, HH:MM:SS or D-HH:MM:SS", units::time_limit)? {
             TimeLimit::Minutes(minutes) => Some(minutes),
             _ => None,
         }
     }
 
-    /// Zero if it is set to no limit.
-    pub fn seconds(&mut self, all: &Settings, key: &str) -> Option<i64> {
-        all.get(key).map(|_| 60 * i64::from(self.minutes(all, key).unwrap_or(0)))
+    /// Returns zero if the setting is unlimited.
+    pub fn seconds(&mut self, settings: &Settings, key: &str) -> Option<i64> {
+        settings.get(key).map(|_| 60 * i64::from(self.minutes(settings, key).unwrap_or(0)))
     }
 
-    pub fn switch(&mut self, all: &Settings, key: &str) -> Option<bool> {
-        self.value(all, key, "YES or NO", |text| match text.to_lowercase().as_str() {
+    pub fn switch(&mut self, settings: &Settings, key: &str) -> Option<bool> {
+        self.value(settings, key, "YES or NO", |text| match text.to_lowercase().as_str() {
             "yes" | "true" | "up" | "1" => Some(true),
             "no" | "false" | "down" | "0" => Some(false),
             _ => None,
@@ -72,18 +72,18 @@ impl Reader {
     }
 
     pub fn hosts(&mut self, setting: &Setting) -> Vec<String> {
-        if !self.afford(setting, 0) {
+        if !self.count_names(setting, 0) {
             return Vec::new();
         }
         let hosts = hostlist::expand(&setting.value).unwrap_or_else(|error| {
             self.fault(setting.fault(error, "write hosts as in n[01-16,20],gpu1"));
             Vec::new()
         });
-        if self.afford(setting, hosts.len()) { hosts } else { Vec::new() }
+        if self.count_names(setting, hosts.len()) { hosts } else { Vec::new() }
     }
 
-    /// Counts the nodes that a list stands for. False once the file has too many.
-    pub fn afford(&mut self, setting: &Setting, count: usize) -> bool {
+    /// Counts `count` more expanded host names. Returns false once the file has too many.
+    pub fn count_names(&mut self, setting: &Setting, count: usize) -> bool {
         let before = self.names;
         self.names = before.saturating_add(count);
         if before <= MAX_NAMES && self.names > MAX_NAMES {

@@ -17,8 +17,8 @@ fn setup(text: &str) -> Arc<Setup> {
     Arc::new(Setup::of(&conf).unwrap())
 }
 
-/// One task on one node.
-fn ask(partition: &str, cpus: u32, minutes: u32) -> Resources {
+/// Returns a request for one task on one node.
+fn request(partition: &str, cpus: u32, minutes: u32) -> Resources {
     Resources {
         partition: Some(partition.to_owned()),
         cpus_per_task: Some(cpus),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use onequeue_model::layout::Room;
 use onequeue_model::route::Shape;
 use onequeue_model::{Resources, TimeLimit};
-use onequeue_sched::{Decision, Id, Phase, Preempt, Run, Scheduler, Setup, Usage, Wait};
+use onequeue_sched::{Allocation, Decision, Id, Phase, Preempt, Scheduler, Setup, Usage, Wait};
 use onequeue_slurm_syntax::units;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -57,8 +57,9 @@ fn workloads() -> impl Strategy<Value = Vec<Work>> {
     vec(one, 1..40)
 }
 
-/// Runs a workload to its end, and shows each pass with the runs from before it.
-struct World {
+/// Runs a workload to its end, and shows a callback each pass and the allocations from before the
+/// pass.
+struct Simulation {
     setup: Arc<Setup>,
     scheduler: Scheduler,
     works: Vec<Work>,
@@ -67,19 +68,22 @@ struct World {
     now: i64,
 }
 
-impl World {
-    fn runs(&self) -> HashMap<Id, Run> {
-        (0..self.works.len()).filter_map(|id| Some((id, self.scheduler.run(id)?.clone()))).collect()
+impl Simulation {
+    fn allocations(&self) -> HashMap<Id, Allocation> {
+        (0..self.works.len())
+            .filter_map(|id| Some((id, self.scheduler.allocation(id)?.clone())))
+            .collect()
     }
 
     fn tier(&self, partition: usize) -> u32 {
         self.setup.layout.partitions[partition].tier
     }
 
-    /// When the run ends, and whether that is by itself.
-    fn end(&self, id: Id, run: &Run) -> Option<(i64, bool)> {
-        let own = run.since + (run.limit.unwrap() * self.works[id].2 / 100).max(1) - run.ran;
-        match run.phase {
+    /// Returns when the job's run ends, and whether it ends by itself rather than by preemption.
+    fn end(&self, id: Id, allocation: &Allocation) -> Option<(i64, bool)> {
+        let own = allocation.since + (allocation.limit.unwrap() * self.works[id].2 / 100).max(1)
+            - allocation.ran;
+        match allocation.phase {
             Phase::Leaving(at) if at < own => Some((at, false)),
             Phase::Suspended => None,
             _ => Some((own, true)),
@@ -89,44 +93,55 @@ impl World {
     fn play(
         conf: &str,
         mut works: Vec<Work>,
-        mut watch: impl FnMut(&Self, &HashMap<Id, Run>, &[Decision]),
+        mut watch: impl FnMut(&Self, &HashMap<Id, Allocation>, &[Decision]),
     ) -> Self {
-        let (setup, requeues) = (setup(conf), HashMap::new());
+        let setup = setup(conf);
+        let requeues = HashMap::new();
         let scheduler = Scheduler::new(Arc::clone(&setup), Usage::default());
-        let mut world = Self { setup, scheduler, works: vec![], done: vec![], requeues, now: 0 };
+        let mut simulation =
+            Self { setup, scheduler, works: vec![], done: vec![], requeues, now: 0 };
         works.sort_by_key(|work| -work.1);
         for _ in 0..10_000 {
-            for (id, run) in world.runs() {
-                let Some((_, by_itself)) = world.end(id, &run).filter(|it| it.0 <= world.now)
+            for (id, allocation) in simulation.allocations() {
+                let Some((_, by_itself)) =
+                    simulation.end(id, &allocation).filter(|end| end.0 <= simulation.now)
                 else {
                     continue;
                 };
-                world.done[id] = by_itself || !world.requeues[&id];
-                (if world.done[id] { Scheduler::remove } else { Scheduler::requeue })(
-                    &mut world.scheduler,
+                simulation.done[id] = by_itself || !simulation.requeues[&id];
+                (if simulation.done[id] { Scheduler::remove } else { Scheduler::requeue })(
+                    &mut simulation.scheduler,
                     id,
-                    world.now,
+                    simulation.now,
                 );
             }
-            while let Some(work) = works.pop_if(|work| work.1 <= world.now) {
-                if world.scheduler.submit(&job(&work.0, world.now), world.now).is_ok() {
-                    world.works.push(work);
-                    world.done.push(false);
+            while let Some(work) = works.pop_if(|work| work.1 <= simulation.now) {
+                if simulation
+                    .scheduler
+                    .submit(&job(&work.0, simulation.now), simulation.now)
+                    .is_ok()
+                {
+                    simulation.works.push(work);
+                    simulation.done.push(false);
                 }
             }
-            let (before, decisions) = (world.runs(), world.scheduler.pass(world.now, true));
+            let before = simulation.allocations();
+            let decisions = simulation.scheduler.pass(simulation.now, true);
             for decision in &decisions {
                 if let Decision::Preempt { victim, how, .. } = *decision {
-                    world.requeues.insert(victim, how == Preempt::Requeue);
+                    simulation.requeues.insert(victim, how == Preempt::Requeue);
                 }
             }
-            watch(&world, &before, &decisions);
-            let ends: Vec<i64> =
-                world.runs().iter().filter_map(|(id, run)| Some(world.end(*id, run)?.0)).collect();
+            watch(&simulation, &before, &decisions);
+            let ends: Vec<i64> = simulation
+                .allocations()
+                .iter()
+                .filter_map(|(id, allocation)| Some(simulation.end(*id, allocation)?.0))
+                .collect();
             match ends.into_iter().chain(works.last().map(|work| work.1)).min() {
                 _ if !decisions.is_empty() => {}
-                Some(next) => world.now = next,
-                None => return world,
+                Some(next) => simulation.now = next,
+                None => return simulation,
             }
         }
         unreachable!("the workload does not end")
@@ -142,89 +157,90 @@ proptest! {
 
     #[test]
     fn no_node_is_oversubscribed_and_every_job_gets_its_run(conf in confs(&[0, 0, 90]), works in workloads()) {
-        let world = World::play(&conf, works, |world, _, _| {
+        let simulation = Simulation::play(&conf, works, |simulation, _, _| {
             let mut used = vec![Room::default(); 4];
-            for (id, run) in world.runs() {
-                let (asked, partition) = (&world.works[id].0, &world.setup.layout.partitions[run.partition.unwrap()]);
-                assert!(run.cpus() >= Shape::of(asked).cpus());
-                assert_eq!(run.shares.iter().map(|it| gpus(&it.1)).sum::<u64>(), asked.gpus.as_ref().map_or((asked.gres.len() * run.shares.len()) as u64, |it| it.count));
-                for (node, share) in &run.shares {
+            for (id, allocation) in simulation.allocations() {
+                let asked = &simulation.works[id].0;
+                let partition = &simulation.setup.layout.partitions[allocation.partition.unwrap()];
+                assert!(allocation.cpus() >= Shape::of(asked).cpus());
+                assert_eq!(allocation.shares.iter().map(|share| gpus(&share.1)).sum::<u64>(), asked.gpus.as_ref().map_or((asked.gres.len() * allocation.shares.len()) as u64, |gpus| gpus.count));
+                for (node, share) in &allocation.shares {
                     assert!(partition.nodes.contains(node) && share.memory_mb >= asked.memory_mb.unwrap_or(0));
-                    let cpus = if run.phase == Phase::Suspended { 0 } else { share.cpus };
+                    let cpus = if allocation.phase == Phase::Suspended { 0 } else { share.cpus };
                     used[*node].add(&Room { cpus, ..share.clone() });
                 }
             }
-            for (used, node) in used.iter().zip(&world.setup.layout.nodes) {
+            for (used, node) in used.iter().zip(&simulation.setup.layout.nodes) {
                 assert!(used.cpus <= node.size.cpus && used.memory_mb <= node.size.memory_mb && gpus(used) <= gpus(&node.size));
             }
         });
-        prop_assert!(world.done.iter().all(|done| *done));
+        prop_assert!(simulation.done.iter().all(|done| *done));
     }
 
     #[test]
     fn nothing_is_preempted_upward_or_sideways(conf in confs(&[0, 90]), works in workloads()) {
-        World::play(&conf, works, |world, before, decisions| {
+        Simulation::play(&conf, works, |simulation, before, decisions| {
             for decision in decisions {
                 let Decision::Preempt { victim, how, partition, at, .. } = *decision else { continue };
                 let own = before[&victim].partition.unwrap();
-                let rules = &world.setup.rules[own];
-                assert!(world.tier(own) < world.tier(partition));
+                let rules = &simulation.setup.rules[own];
+                assert!(simulation.tier(own) < simulation.tier(partition));
                 assert_eq!(how, rules.preempt);
-                assert!(how == Preempt::Suspend || at == world.now + i64::from(rules.grace_seconds));
+                assert!(how == Preempt::Suspend || at == simulation.now + i64::from(rules.grace_seconds));
             }
         });
     }
 
-    /// Judged for a pass's first decision, when no room is promised to another job.
+    /// Only a pass's first decision is checked, since nothing is reserved for another job then.
     #[test]
     fn no_smaller_set_of_victims_and_no_lower_tier_would_do(conf in confs(&[0]), works in workloads()) {
-        World::play(&conf, works, |world, before, decisions| {
+        Simulation::play(&conf, works, |simulation, before, decisions| {
             let Some(&Decision::Preempt { by, partition, .. }) = decisions.first() else { return };
-            let others_wait = (0..world.works.len()).any(|id| id != by && !world.done[id] && before.get(&id).is_none_or(|run| run.phase != Phase::Running));
+            let others_wait = (0..simulation.works.len()).any(|id| id != by && !simulation.done[id] && before.get(&id).is_none_or(|allocation| allocation.phase != Phase::Running));
             if others_wait || before.len() > 12 {
                 return;
             }
-            let tier = |id: &Id| world.tier(before[id].partition.unwrap());
-            let mode = |id: &Id| world.setup.rules[before[id].partition.unwrap()].preempt;
-            let lower: Vec<Id> = before.keys().copied().filter(|id| tier(id) < world.tier(partition) && mode(id) != Preempt::Off).collect();
+            let tier = |id: &Id| simulation.tier(before[id].partition.unwrap());
+            let mode = |id: &Id| simulation.setup.rules[before[id].partition.unwrap()].preempt;
+            let lower: Vec<Id> = before.keys().copied().filter(|id| tier(id) < simulation.tier(partition) && mode(id) != Preempt::Off).collect();
             let cost = |set: &[Id]| (set.iter().map(tier).max(), set.len());
-            let layout = &world.setup.layout;
+            let layout = &simulation.setup.layout;
             let best = (0..1 << lower.len()).filter_map(|mask| {
                 let set: Vec<Id> = lower.iter().enumerate().filter(|(at, _)| mask >> at & 1 == 1).map(|(_, id)| *id).collect();
                 let mut free: Vec<Room> = layout.nodes.iter().map(|node| node.size.clone()).collect();
-                for (id, run) in before.iter().filter(|(id, _)| !set.contains(id) || mode(id) == Preempt::Suspend) {
-                    for (node, share) in &run.shares {
+                for (id, allocation) in before.iter().filter(|(id, _)| !set.contains(id) || mode(id) == Preempt::Suspend) {
+                    for (node, share) in &allocation.shares {
                         free[*node].subtract(&Room { cpus: if set.contains(id) { 0 } else { share.cpus }, ..share.clone() });
                     }
                 }
                 let nodes = layout.nodes_of(&layout.partitions[partition]).map(|(at, node)| (at, node, &free[at]));
-                Shape::of(&world.works[by].0).place(nodes).map(|_| cost(&set))
+                Shape::of(&simulation.works[by].0).place(nodes).map(|_| cost(&set))
             });
-            let chosen: Vec<Id> = decisions.iter().filter_map(|it| match *it { Decision::Preempt { victim, .. } => Some(victim), _ => None }).collect();
-            assert!(world.works[by].0.partition.as_ref().unwrap().contains(',') || best.min() == Some(cost(&chosen)));
+            let chosen: Vec<Id> = decisions.iter().filter_map(|decision| match *decision { Decision::Preempt { victim, .. } => Some(victim), _ => None }).collect();
+            assert!(simulation.works[by].0.partition.as_ref().unwrap().contains(',') || best.min() == Some(cost(&chosen)));
         });
     }
 
-    /// The time that the first of all waiting jobs is promised never slips while it stays first.
+    /// The reserved start of the first waiting job never slips while that job stays first.
     #[test]
     fn backfill_never_delays_the_reserved_job(conf in confs(&[0]), works in workloads()) {
-        let mut promised: Option<(Id, i64)> = None;
+        let mut reservation: Option<(Id, i64)> = None;
         // A suspended job has no end to plan by.
-        World::play(&conf.replace("SUSPEND", "CANCEL"), works, |world, before, decisions| {
-            let waiting = (0..world.works.len()).filter(|id| !world.done[*id] && !before.contains_key(id));
+        Simulation::play(&conf.replace("SUSPEND", "CANCEL"), works, |simulation, before, decisions| {
+            let waiting = (0..simulation.works.len()).filter(|id| !simulation.done[*id] && !before.contains_key(id));
             let first = waiting.min_by_key(|id| {
-                let (partition, priority, _) = world.scheduler.standing(*id)[0];
-                (std::cmp::Reverse((world.tier(partition), priority)), *id)
+                let (partition, priority, _) = simulation.scheduler.priorities(*id)[0];
+                (std::cmp::Reverse((simulation.tier(partition), priority)), *id)
             });
-            let start = first.map(|id| match world.scheduler.wait(id) {
-                _ if decisions.contains(&Decision::Start(id)) => world.now,
+            let start = first.map(|id| match simulation.scheduler.wait(id) {
+                _ if decisions.contains(&Decision::Start(id)) => simulation.now,
                 Wait::Room(start) => start.unwrap(),
-                wait => { assert_eq!(wait, Wait::Victims); world.now }
+                wait => { assert_eq!(wait, Wait::Victims); simulation.now }
             });
-            if let Some(((_, was), start)) = promised.filter(|it| Some(it.0) == first).zip(start) {
-                assert!(start <= was, "job {first:?} was promised {was}, and now {start}");
+            if let Some(((_, was), start)) = reservation.filter(|reserved| Some(reserved.0) == first).zip(start) {
+                assert!(start <= was, "job {first:?} was to start at {was}, and now at {start}");
             }
-            promised = first.zip(start).filter(|(id, _)| world.scheduler.standing(*id).len() == 1);
+            reservation = first.zip(start).filter(|(id, _)| simulation.scheduler.priorities(*id).len() == 1);
         });
     }
 }

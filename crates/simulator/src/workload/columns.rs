@@ -3,28 +3,28 @@
 use onequeue_model::{Resources, TimeLimit};
 use onequeue_slurm_syntax::units;
 
-use super::cells::{self, Read};
-use super::numbers::{Decimal, Habit};
-use super::{Fault, Work};
+use super::cells::{self, Parsed};
+use super::numbers::{Decimal, DecimalMarks};
+use super::{LineError, TraceJob};
 
 const SHEET: &str = "the first line names the columns id, submit, partition, cpus and runtime";
 const SACCT: &str = "run sacct -aXP -o JobID,User,Partition,Submit,Start,Elapsed,Timelimit,AllocCPUS,NNodes,ReqMem,AllocTRES,QOS";
-/// Each needed column's names, in order of preference.
+/// The accepted names of each required column, in order of preference.
 const ID: &[&str] = &["id", "jobid", "jobidraw"];
 const SUBMIT: &[&str] = &["submit"];
 const PARTITION: &[&str] = &["partition"];
 const CPUS: &[&str] = &["cpus", "reqcpus", "ncpus", "alloccpus"];
-/// What a job had. That is more than it asked for where it got whole nodes or cores.
+/// The CPUs that a job was given. That is more than it requested if it got whole nodes or cores.
 const ALLOCATED: &[&str] = &["alloccpus", "ncpus"];
 const RUNTIME: &[&str] = &["runtime", "elapsedraw", "elapsed"];
 
 pub(super) struct Columns {
-    /// In lower case, with only letters and digits.
+    /// The columns' names in lower case, with only letters and digits.
     names: Vec<String>,
     pub is_sacct: bool,
-    /// One for each name.
-    habits: Vec<Habit>,
-    /// The first job's line, and whether its submit is a date.
+    /// The decimal marks seen in each column.
+    decimal_marks: Vec<DecimalMarks>,
+    /// The first job's line number, and whether its submit time is a date.
     first_submit: Option<(u64, bool)>,
 }
 
@@ -35,29 +35,37 @@ struct Line<'a> {
 }
 
 impl Line<'_> {
-    /// Nothing for an empty cell.
+    /// Parses the cell of the first column that has one of `names`. Returns `None` if the cell is
+    /// empty.
     fn get<T>(
         &self,
         names: &[&str],
-        read: impl Fn(&str, Decimal) -> Read<T>,
-    ) -> Result<Option<T>, Fault> {
-        let found = self.columns.find(names).and_then(|at| Some((at, *self.cells.get(at)?)));
-        let Some((at, text)) = found.filter(|(_, text)| !text.is_empty()) else { return Ok(None) };
+        read: impl Fn(&str, Decimal) -> Parsed<T>,
+    ) -> Result<Option<T>, LineError> {
+        let found =
+            self.columns.find(names).and_then(|index| Some((index, *self.cells.get(index)?)));
+        let Some((index, text)) = found.filter(|(_, text)| !text.is_empty()) else {
+            return Ok(None);
+        };
         let is_cut = self.columns.is_sacct && text.ends_with('+');
         let value = if is_cut {
             Err("sacct has cut it short; run sacct with -P")
         } else {
-            read(text, self.columns.habits[at].decimal())
+            read(text, self.columns.decimal_marks[index].decimal())
         };
-        let name = &self.columns.names[at];
-        value
-            .map(Some)
-            .map_err(|hint| Fault(self.number, format!("its {name} is '{text:.40}'"), hint))
+        let name = &self.columns.names[index];
+        value.map(Some).map_err(|hint| {
+            LineError::new(self.number, format!("its {name} is '{text:.40}'"), hint)
+        })
     }
 
-    fn need<T>(&self, names: &[&str], read: impl Fn(&str, Decimal) -> Read<T>) -> Result<T, Fault> {
+    fn need<T>(
+        &self,
+        names: &[&str],
+        read: impl Fn(&str, Decimal) -> Parsed<T>,
+    ) -> Result<T, LineError> {
         let empty = || {
-            Fault(
+            LineError::new(
                 self.number,
                 format!("its {} is empty", names[0]),
                 "fill it in, or remove the line",
@@ -66,44 +74,45 @@ impl Line<'_> {
         self.get(names, read)?.ok_or_else(empty)
     }
 
-    fn text(&self, names: &[&str]) -> Result<Option<String>, Fault> {
+    fn text(&self, names: &[&str]) -> Result<Option<String>, LineError> {
         self.get(names, |text, _| Ok(text.to_owned()))
     }
 
-    fn time_limit(&self) -> Result<Option<TimeLimit>, Fault> {
-        let word =
-            |text: &str| units::time_limit(text).filter(|it| !matches!(it, TimeLimit::Minutes(_)));
+    fn time_limit(&self) -> Result<Option<TimeLimit>, LineError> {
+        let word = |text: &str| {
+            units::time_limit(text).filter(|limit| !matches!(limit, TimeLimit::Minutes(_)))
+        };
         let read = |text: &str, decimal, unit: i64| match word(text) {
             Some(limit) => Ok(Some(limit)),
-            None => cells::seconds(text, decimal).map(|it| cells::limit(it * unit)),
+            None => cells::seconds(text, decimal).map(|count| cells::limit(count * unit)),
         };
-        Ok(match self.get(&["timelimit", "limit"], |it, decimal| read(it, decimal, 1))? {
-            None => self.get(&["timelimitraw"], |it, decimal| read(it, decimal, 60))?.flatten(),
+        Ok(match self.get(&["timelimit", "limit"], |text, decimal| read(text, decimal, 1))? {
+            None => self.get(&["timelimitraw"], |text, decimal| read(text, decimal, 60))?.flatten(),
             Some(limit) => limit,
         })
     }
 
-    fn cpus(&self) -> Result<u32, Fault> {
+    fn cpus(&self) -> Result<u32, LineError> {
         if self.columns.find(&["cpus"]).is_none()
             && let Some(allocated @ 1..) = self.get(ALLOCATED, cells::count)?
         {
             return Ok(allocated);
         }
-        self.need(CPUS, |text, decimal| {
-            cells::count(text, decimal)
-                .and_then(|it| (it > 0).then_some(it).ok_or("give at least 1"))
+        self.need(CPUS, |text, decimal| match cells::count(text, decimal)? {
+            0 => Err("give at least 1"),
+            cpus => Ok(cpus),
         })
     }
 
-    fn resources(&self, cpus: u32) -> Result<Resources, Fault> {
+    fn resources(&self, cpus: u32) -> Result<Resources, LineError> {
         let nodes = self
             .get(&["nodes", "nnodes", "reqnodes", "allocnodes"], cells::count)?
-            .filter(|it| *it > 0);
+            .filter(|nodes| *nodes > 0);
         let in_tres = |list: &str, _| {
-            let count = list.split(',').find_map(|it| it.strip_prefix("gres/gpu="));
-            count.map_or(Ok(0), |it| cells::count(it, None))
+            let count = list.split(',').find_map(|tres| tres.strip_prefix("gres/gpu="));
+            count.map_or(Ok(0), |count| cells::count(count, None))
         };
-        let allocated = self.get(&["alloctres"], in_tres)?.filter(|it| *it > 0);
+        let allocated = self.get(&["alloctres"], in_tres)?.filter(|gpus| *gpus > 0);
         let gpus =
             self.get(&["gpus"], cells::count)?.or(allocated).or(self.get(&["reqtres"], in_tres)?);
         let mut resources = Resources {
@@ -111,12 +120,17 @@ impl Line<'_> {
             tasks: Some(cpus),
             min_nodes: nodes,
             max_nodes: nodes,
-            memory_mb: self.get(&["memory", "mem"], cells::megabytes)?.filter(|it| *it > 0),
-            gpus: gpus.filter(|it| *it > 0).and_then(|it| units::gres(&format!("gpu:{it}")).pop()),
+            memory_mb: self
+                .get(&["memory", "mem"], cells::megabytes)?
+                .filter(|megabytes| *megabytes > 0),
+            gpus: gpus
+                .filter(|count| *count > 0)
+                .and_then(|count| units::gres(&format!("gpu:{count}")).pop()),
             time_limit: self.time_limit()?,
             ..Resources::default()
         };
-        // sacct gives the job's total, or before 21.08 what it had for each node or CPU.
+        // sacct gives the job's total memory. Before 21.08 it gave the memory per node (`n`) or per
+        // CPU (`c`).
         let memory = |text: &str, decimal| {
             let size = text.trim_end_matches(['n', 'c', '?']);
             Ok((cells::megabytes(size, decimal)?, text.chars().last()))
@@ -130,21 +144,22 @@ impl Line<'_> {
         Ok(resources)
     }
 
-    /// Nothing for a job that never ran.
-    fn runtime(&self) -> Result<Option<i64>, Fault> {
-        let moment = |text: &str, decimal| match text {
+    /// Returns `None` for a job that never ran.
+    fn runtime(&self) -> Result<Option<i64>, LineError> {
+        let time = |text: &str, decimal| match text {
             "None" | "Unknown" => Ok(None),
-            text => cells::moment(text, decimal).map(Some),
+            text => cells::time(text, decimal).map(Some),
         };
-        let start = if self.columns.is_sacct { self.get(&["start"], moment)? } else { None };
+        let start = if self.columns.is_sacct { self.get(&["start"], time)? } else { None };
         Ok(match start {
             Some(None) => None,
             Some(Some(start)) if self.columns.find(RUNTIME).is_none() => {
-                self.need(&["end"], moment)?.map(|end| (end - start).max(0))
+                self.need(&["end"], time)?.map(|end| (end - start).max(0))
             }
-            // Without a start, sacct shows no other difference from a job that was cancelled unrun.
+            // Without a start column, only a zero run time shows that a job was cancelled before it
+            // ran.
             None if self.columns.is_sacct => {
-                Some(self.need(RUNTIME, cells::seconds)?).filter(|it| *it > 0)
+                Some(self.need(RUNTIME, cells::seconds)?).filter(|seconds| *seconds > 0)
             }
             _ => Some(self.need(RUNTIME, cells::seconds)?),
         })
@@ -153,15 +168,17 @@ impl Line<'_> {
 
 impl Columns {
     fn find(&self, names: &[&str]) -> Option<usize> {
-        names.iter().find_map(|name| self.names.iter().position(|own| own == name))
+        names.iter().find_map(|name| self.names.iter().position(|column| column == name))
     }
 
-    pub fn new(line: u64, header: &[&str]) -> Result<Self, Fault> {
-        let plain = |name: &&str| name.to_lowercase().replace(|it: char| !it.is_alphanumeric(), "");
+    pub fn new(line: u64, header: &[&str]) -> Result<Self, LineError> {
+        let plain = |name: &&str| {
+            name.to_lowercase().replace(|character: char| !character.is_alphanumeric(), "")
+        };
         let mut columns = Self {
             names: header.iter().map(plain).collect(),
             is_sacct: false,
-            habits: vec![Habit::default(); header.len()],
+            decimal_marks: vec![DecimalMarks::default(); header.len()],
             first_submit: None,
         };
         columns.is_sacct = columns.find(&["id", "runtime"]).is_none() && columns.find(ID).is_some();
@@ -169,16 +186,20 @@ impl Columns {
             columns.is_sacct && columns.find(&["start"]).and(columns.find(&["end"])).is_some();
         let hint = if columns.is_sacct { SACCT } else { SHEET };
         for names in [ID, SUBMIT, PARTITION, CPUS, RUNTIME] {
-            let Some(at) = columns.find(names) else {
+            let Some(index) = columns.find(names) else {
                 if names == RUNTIME && has_span {
                     continue;
                 }
-                return Err(Fault(line, format!("there is no column '{}'", names[0]), hint));
-            };
-            if columns.names[at + 1..].contains(&columns.names[at]) {
-                return Err(Fault(
+                return Err(LineError::new(
                     line,
-                    format!("there are two columns '{}'", columns.names[at]),
+                    format!("there is no column '{}'", names[0]),
+                    hint,
+                ));
+            };
+            if columns.names[index + 1..].contains(&columns.names[index]) {
+                return Err(LineError::new(
+                    line,
+                    format!("there are two columns '{}'", columns.names[index]),
                     "remove one",
                 ));
             }
@@ -186,34 +207,40 @@ impl Columns {
         Ok(columns)
     }
 
-    /// Whether the line is one of sacct's for a part of a job.
+    /// Whether the line is sacct's record of a job step.
     pub fn is_step(&self, cells: &[&str]) -> bool {
         self.is_sacct
-            && self.find(ID).and_then(|at| cells.get(at)).is_some_and(|id| id.contains('.'))
+            && self.find(ID).and_then(|index| cells.get(index)).is_some_and(|id| id.contains('.'))
     }
 
-    /// Comes for all lines before any is read, since a later one may show how to read a number.
-    pub fn learn(&mut self, cells: &[&str]) {
-        self.habits.iter_mut().zip(cells).for_each(|(habit, cell)| habit.learn(cell));
+    /// Notes the decimal marks in a line. Call this for all lines before parsing any, since a later
+    /// line may show how to read an earlier number.
+    pub fn observe(&mut self, cells: &[&str]) {
+        self.decimal_marks.iter_mut().zip(cells).for_each(|(marks, cell)| marks.observe(cell));
     }
 
-    /// Dates and seconds have no start in common.
-    fn keep_to_one_clock(&mut self, line: u64, cells: &[&str]) -> Result<(), Fault> {
-        let text = self.find(SUBMIT).and_then(|at| cells.get(at)).unwrap_or(&"");
+    /// Refuses a mix of dates and seconds in the submit column, since the two have no common
+    /// origin.
+    fn check_submit_kind(&mut self, line: u64, cells: &[&str]) -> Result<(), LineError> {
+        let text = self.find(SUBMIT).and_then(|index| cells.get(index)).unwrap_or(&"");
         let (first, was_date) = *self.first_submit.get_or_insert((line, cells::is_date(text)));
         if was_date == cells::is_date(text) {
             return Ok(());
         }
         let kind = if was_date { "a date" } else { "in seconds" };
         let why = format!("its submit is '{text:.40}', and that of line {first} is {kind}");
-        Err(Fault(line, why, "give all as dates, or all as seconds"))
+        Err(LineError::new(line, why, "give all as dates, or all as seconds"))
     }
 
-    pub fn work(&mut self, number: u64, cells: &[&str]) -> Result<Option<Work>, Fault> {
+    pub fn parse_job(
+        &mut self,
+        number: u64,
+        cells: &[&str],
+    ) -> Result<Option<TraceJob>, LineError> {
         if cells.iter().skip(self.names.len()).any(|cell| !cell.is_empty()) {
             let why =
                 format!("it has {} fields, and the header has {}", cells.len(), self.names.len());
-            return Err(Fault(
+            return Err(LineError::new(
                 number,
                 why,
                 "put a value that holds the separator in double quotes",
@@ -221,17 +248,17 @@ impl Columns {
         }
         let line = Line { columns: self, number, cells };
         let Some(runtime) = line.runtime()? else { return Ok(None) };
-        let work = Work {
+        let job = TraceJob {
             id: line.need(ID, |text, _| Ok(text.to_owned()))?,
             line: number,
             user: line.text(&["user"])?.unwrap_or_default(),
-            submit: line.need(SUBMIT, cells::moment)?,
+            submit: line.need(SUBMIT, cells::time)?,
             runtime,
             resources: line.resources(line.cpus()?)?,
             any_partition: false,
             qos: line.text(&["qos"])?,
             requeue: line.get(&["requeue"], |text, _| cells::switch(text))?,
         };
-        self.keep_to_one_clock(number, cells).map(|()| Some(work))
+        self.check_submit_kind(number, cells).map(|()| Some(job))
     }
 }

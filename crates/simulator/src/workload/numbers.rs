@@ -1,7 +1,7 @@
 //! Numbers as spreadsheets save them, where a point or a comma marks a fraction or thousands.
 
 use super::MAX_SECONDS;
-use super::cells::Read;
+use super::cells::Parsed;
 
 /// The mark before a fraction, if it is known.
 pub(super) type Decimal = Option<char>;
@@ -12,17 +12,19 @@ fn other(mark: char) -> char {
     if mark == '.' { ',' } else { '.' }
 }
 
-/// Whether the marks part it into thousands.
+/// Whether `mark` divides the digits into groups of thousands.
 fn is_grouped(whole: &str, mark: char) -> bool {
     let mut groups = whole.split(mark);
-    whole.chars().all(|it| it == mark || it.is_ascii_digit())
-        && groups.next().is_some_and(|it| (1..=3).contains(&it.len()) && !it.starts_with('0'))
-        && groups.all(|it| it.len() == 3)
+    whole.chars().all(|character| character == mark || character.is_ascii_digit())
+        && groups
+            .next()
+            .is_some_and(|group| (1..=3).contains(&group.len()) && !group.starts_with('0'))
+        && groups.all(|group| group.len() == 3)
 }
 
-/// What the text alone shows.
-fn shown(text: &str) -> Decimal {
-    let last = text.chars().rfind(|it| MARKS.contains(it))?;
+/// Returns the decimal mark, if the text alone shows which it is.
+fn evident_mark(text: &str) -> Decimal {
+    let last = text.chars().rfind(|character| MARKS.contains(character))?;
     match (is_grouped(text, last), text.matches(last).count()) {
         (true, 1) => None,
         (true, _) => Some(other(last)),
@@ -37,31 +39,33 @@ fn parse(text: &str, decimal: char) -> Option<f64> {
     {
         return None;
     }
-    let plain = text.replace(|it: char| it == thousands || it.is_whitespace(), "");
+    let plain =
+        text.replace(|character: char| character == thousands || character.is_whitespace(), "");
     plain.replace(',', ".").parse().ok()
 }
 
-/// `decimal` is the column's, and counts only where the text can be read in two ways.
-pub(super) fn number(text: &str, decimal: Decimal, expected: &'static str) -> Read<f64> {
-    let decimal = shown(text).or(decimal).or((!text.contains(MARKS)).then_some('.')).ok_or(
+/// Parses a number. `decimal` is the column's decimal mark, which is used only if the text is
+/// ambiguous.
+pub(super) fn number(text: &str, decimal: Decimal, expected: &'static str) -> Parsed<f64> {
+    let decimal = evident_mark(text).or(decimal).or((!text.contains(MARKS)).then_some('.')).ok_or(
         "that could be a fraction or thousands, and its column does not settle which; save the \
          numbers without separators",
     )?;
-    parse(text, decimal).filter(|it| (0.0..=MAX_SECONDS as f64).contains(it)).ok_or(expected)
+    parse(text, decimal).filter(|value| (0.0..=MAX_SECONDS as f64).contains(value)).ok_or(expected)
 }
 
-/// The marks that a column's numbers have been seen to put before a fraction.
+/// The decimal marks that have been seen in a column's numbers.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Habit {
+pub(super) struct DecimalMarks {
     point: bool,
     comma: bool,
 }
 
-impl Habit {
-    pub fn learn(&mut self, cell: &str) {
-        // A size has a unit.
+impl DecimalMarks {
+    pub fn observe(&mut self, cell: &str) {
+        // A size such as `1.5G` ends in a unit.
         let text = cell.trim_end_matches(char::is_alphabetic).trim_end();
-        let decimal = shown(text).filter(|mark| parse(text, *mark).is_some());
+        let decimal = evident_mark(text).filter(|mark| parse(text, *mark).is_some());
         self.point |= decimal == Some('.');
         self.comma |= decimal == Some(',');
     }

@@ -2,7 +2,7 @@
 
 use onequeue_model::Resources;
 
-use super::{Fault, MAX_SECONDS, Work, cells};
+use super::{LineError, MAX_SECONDS, TraceJob, cells};
 
 const FIELDS: usize = 18;
 const HINT: &str = "a line of the Standard Workload Format has 18 numbers, with -1 for the unknown";
@@ -12,18 +12,19 @@ fn records(text: &str) -> impl Iterator<Item = (u64, &str)> {
     (1..).zip(lines).filter(|(_, line)| !line.is_empty())
 }
 
-/// Any other workload begins with its columns' names.
-pub(super) fn is_meant(text: &str) -> bool {
+/// Whether the text is in this format. Every other kind of workload begins with the names of its
+/// columns.
+pub(super) fn is_swf(text: &str) -> bool {
     let is_numbers = |line: &str| {
-        line.split_whitespace().take(2).filter(|it| it.parse::<f64>().is_ok()).count() == 2
+        line.split_whitespace().take(2).filter(|word| word.parse::<f64>().is_ok()).count() == 2
     };
     records(text).next().is_none_or(|(_, line)| is_numbers(line))
 }
 
-fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
+fn parse_job(line: u64, text: &str) -> Result<Option<TraceJob>, LineError> {
     let words: Vec<&str> = text.split_whitespace().take(FIELDS + 1).collect();
     if words.len() != FIELDS {
-        return Err(Fault(
+        return Err(LineError::new(
             line,
             format!("it has {} fields", text.split_whitespace().count()),
             HINT,
@@ -31,9 +32,9 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
     }
     let mut numbers = [0; FIELDS];
     for (field, (word, number)) in (1..).zip(words.iter().zip(&mut numbers)) {
-        let read = word.parse::<f64>().ok().filter(|it| it.abs() <= MAX_SECONDS as f64);
+        let read = word.parse::<f64>().ok().filter(|value| value.abs() <= MAX_SECONDS as f64);
         let fault = || {
-            Fault(
+            LineError::new(
                 line,
                 format!("field {field} is '{word:.40}', and no number up to {MAX_SECONDS}"),
                 HINT,
@@ -46,10 +47,10 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
         submit,
         _,
         runtime,
-        given,
+        allocated,
         _,
         _,
-        asked,
+        requested,
         limit,
         memory_kb,
         _,
@@ -60,11 +61,11 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
         partition,
         ..,
     ] = numbers;
-    let positive = |number: i64| u64::try_from(number).ok().filter(|it| *it > 0);
+    let positive = |number: i64| u64::try_from(number).ok().filter(|number| *number > 0);
     if runtime < 0 || submit < 0 {
         return Ok(None);
     }
-    let cpus = positive(asked).or(positive(given)).unwrap_or(1);
+    let cpus = positive(requested).or(positive(allocated)).unwrap_or(1);
     let resources = Resources {
         partition: (partition >= 0).then(|| partition.to_string()),
         tasks: Some(cpus.try_into().unwrap_or(u32::MAX)),
@@ -72,8 +73,9 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
         time_limit: cells::limit(limit),
         ..Resources::default()
     };
-    let (id, user) = (words[0].to_owned(), user.to_string());
-    Ok(Some(Work {
+    let id = words[0].to_owned();
+    let user = user.to_string();
+    Ok(Some(TraceJob {
         id,
         line,
         user,
@@ -81,13 +83,13 @@ fn work(line: u64, text: &str) -> Result<Option<Work>, Fault> {
         runtime,
         resources,
         any_partition: true,
-        ..Work::default()
+        ..TraceJob::default()
     }))
 }
 
 pub(super) fn read(
     text: &str,
-    take: &mut impl FnMut(Option<Work>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    records(text).try_for_each(|(line, text)| take(work(line, text)?))
+    take: &mut impl FnMut(Option<TraceJob>) -> Result<(), LineError>,
+) -> Result<(), LineError> {
+    records(text).try_for_each(|(line, text)| take(parse_job(line, text)?))
 }

@@ -1,14 +1,15 @@
-//! Cuts a table into cells: a spreadsheet's export, or sacct's output with or without `-P`.
+//! Splits a table into cells: a spreadsheet's export, or sacct's output with or without `-P`.
 
 use std::collections::HashMap;
 
 use super::columns::Columns;
-use super::{Fault, Work};
+use super::{LineError, TraceJob};
 
-type Take<'a> = &'a mut dyn FnMut(u64, &[&str]) -> Result<(), Fault>;
+type RowHandler<'a> = &'a mut dyn FnMut(u64, &[&str]) -> Result<(), LineError>;
 
-/// sacct without `-P`, where the dashes under the header give the columns.
-fn aligned(text: &str, dashes: &str, take: Take<'_>) -> Result<(), Fault> {
+/// Reads sacct's output without `-P`, in which the dashes under the header give the columns'
+/// widths.
+fn aligned(text: &str, dashes: &str, take: RowHandler<'_>) -> Result<(), LineError> {
     for (number, mut rest) in (1..).zip(text.lines()).filter(|(_, line)| *line != dashes) {
         let cell = |dashes: &str| {
             let cell;
@@ -20,11 +21,12 @@ fn aligned(text: &str, dashes: &str, take: Take<'_>) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Where a record has a quote that is never closed. Its cell would take in the lines after it, up to
-/// the end of the file or to the quote that opens another cell.
+/// Returns the offset of a quote that is never closed. Such a cell would swallow the following
+/// lines, up to the end of the file or to the quote that opens another cell.
 fn open_quote(record: &[u8], delimiter: u8) -> Option<usize> {
-    let find =
-        |byte: u8, from: usize| Some(from + record.get(from..)?.iter().position(|it| *it == byte)?);
+    let find = |byte: u8, from: usize| {
+        Some(from + record.get(from..)?.iter().position(|other| *other == byte)?)
+    };
     let mut cell = 0;
     loop {
         let mut end = cell;
@@ -44,11 +46,13 @@ fn open_quote(record: &[u8], delimiter: u8) -> Option<usize> {
 }
 
 fn line_ends(text: &[u8]) -> u64 {
-    text.iter().filter(|it| **it == b'\n').count() as u64
+    text.iter().filter(|byte| **byte == b'\n').count() as u64
 }
 
-fn delimited(text: &str, header: &str, take: Take<'_>) -> Result<(), Fault> {
-    let delimiter = ['|', '\t', ';', ','].into_iter().max_by_key(|it| header.matches(*it).count());
+fn delimited(text: &str, header: &str, take: RowHandler<'_>) -> Result<(), LineError> {
+    let delimiter = ['|', '\t', ';', ',']
+        .into_iter()
+        .max_by_key(|candidate| header.matches(*candidate).count());
     let delimiter = delimiter.unwrap_or(',') as u8;
     let has_quotes = delimiter != b'|' && text.contains('"');
     let mut reader = csv::ReaderBuilder::new()
@@ -57,41 +61,43 @@ fn delimited(text: &str, header: &str, take: Take<'_>) -> Result<(), Fault> {
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());
-    // The reader's own count of lines is behind after a blank line or a CRLF.
-    let (mut record, mut line, mut counted) = (csv::StringRecord::new(), 1, 0);
+    // The CSV reader's own line count falls behind after a blank line or a CRLF.
+    let mut record = csv::StringRecord::new();
+    let mut line = 1;
+    let mut counted = 0;
     while reader
         .read_record(&mut record)
-        .map_err(|it| Fault(line, it.to_string(), "save it as CSV"))?
+        .map_err(|error| LineError::new(line, error.to_string(), "save it as CSV"))?
     {
         let rest = &text.as_bytes()[counted..];
-        let from = record.position().map_or(0, |it| it.byte() as usize - counted);
+        let from = record.position().map_or(0, |position| position.byte() as usize - counted);
         let before =
-            from + rest[from..].iter().take_while(|it| matches!(it, b'\r' | b'\n')).count();
+            from + rest[from..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         line += line_ends(&rest[..before]);
         counted += before;
         let raw =
             text.as_bytes().get(counted..reader.position().byte() as usize).unwrap_or_default();
-        if has_quotes && let Some(at) = open_quote(raw, delimiter) {
+        if has_quotes && let Some(offset) = open_quote(raw, delimiter) {
             let why = "it opens a double quote that is not closed".to_owned();
             let hint = "close the quote at the end of its value, or remove it";
-            return Err(Fault(line + line_ends(&raw[..at]), why, hint));
+            return Err(LineError::new(line + line_ends(&raw[..offset]), why, hint));
         }
         take(line, &record.iter().map(|cell| cell.trim().trim_matches('"')).collect::<Vec<_>>())?;
     }
     Ok(())
 }
 
-/// A comment, or the line by which a spreadsheet names its separator.
-fn is_aside(line: &str) -> bool {
+/// Whether the line is a comment, or the `sep=` line by which a spreadsheet names its separator.
+fn is_comment(line: &str) -> bool {
     line.starts_with('#') || line.trim_start_matches('"').starts_with("sep=")
 }
 
 pub(super) fn read(
     text: &str,
-    take: &mut impl FnMut(Option<Work>) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+    take: &mut impl FnMut(Option<TraceJob>) -> Result<(), LineError>,
+) -> Result<(), LineError> {
     if text.starts_with("PK\u{3}\u{4}") || text.contains('\0') {
-        return Err(Fault(
+        return Err(LineError::new(
             1,
             "it is not text".to_owned(),
             "save a spreadsheet as CSV, and unpack a compressed file",
@@ -100,11 +106,11 @@ pub(super) fn read(
     // A title or a note may stand above the header.
     let is_header = |line: &str| {
         let lower = line.to_lowercase();
-        ["submit", "partition", "cpus"].iter().all(|name| lower.contains(name)) && !is_aside(line)
+        ["submit", "partition", "cpus"].iter().all(|name| lower.contains(name)) && !is_comment(line)
     };
-    let first = || text.lines().position(|line| !line.trim().is_empty() && !is_aside(line));
+    let first = || text.lines().position(|line| !line.trim().is_empty() && !is_comment(line));
     let titles = text.lines().take(20).position(is_header).or_else(first).unwrap_or(0);
-    let each_row = |take: Take<'_>| {
+    let each_row = |take: RowHandler<'_>| {
         let mut row = |line: u64, cells: &[&str]| {
             let is_blank = cells.iter().all(|cell| cell.is_empty());
             if is_blank || line <= titles as u64 { Ok(()) } else { take(line, cells) }
@@ -119,7 +125,7 @@ pub(super) fn read(
     let mut header = None::<(u64, Columns)>;
     each_row(&mut |line, cells| {
         match &mut header {
-            Some((_, columns)) => columns.learn(cells),
+            Some((_, columns)) => columns.observe(cells),
             None => header = Some((line, Columns::new(line, cells)?)),
         }
         Ok(())
@@ -127,20 +133,21 @@ pub(super) fn read(
     let Some((header, mut columns)) = header else { return Ok(()) };
     let mut lines_of_ids = HashMap::new();
     each_row(&mut |line, cells| {
-        if line <= header || columns.is_step(cells) || (cells.len() == 1 && is_aside(cells[0])) {
+        if line <= header || columns.is_step(cells) || (cells.len() == 1 && is_comment(cells[0])) {
             return Ok(());
         }
-        let work = columns.work(line, cells)?;
+        let job = columns.parse_job(line, cells)?;
         // sacct can list a job once for each of its runs.
-        if let Some(Work { id, .. }) = work.as_ref().filter(|_| !columns.is_sacct)
+        if !columns.is_sacct
+            && let Some(TraceJob { id, .. }) = &job
             && let Some(first) = lines_of_ids.insert(id.clone(), line)
         {
-            return Err(Fault(
+            return Err(LineError::new(
                 line,
                 format!("the id '{id:.40}' is also on line {first}"),
                 "give each job its own",
             ));
         }
-        take(work)
+        take(job)
     })
 }

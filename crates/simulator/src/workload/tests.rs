@@ -2,9 +2,9 @@ use onequeue_model::TimeLimit;
 
 use super::*;
 
-fn jobs(text: &str) -> Vec<Work> {
+fn jobs(text: &str) -> Vec<TraceJob> {
     let jobs = Workload::read("w", text).unwrap().jobs.into_iter();
-    jobs.map(|work| Work { line: 0, ..work }).collect()
+    jobs.map(|job| TraceJob { line: 0, ..job }).collect()
 }
 
 fn fault(text: &str) -> String {
@@ -65,7 +65,7 @@ fn sacct_gives_one_job_for_each_allocation_that_ran() {
         7_1.batch||2031-03-09T14:00:09|2031-03-09T14:00:09|1-00:00:05||4||\n\
         8|defq|2031-03-09T14:00:01|None|00:00:00|Partition_Limit|1|100M|cpu=1\n";
     let Workload { jobs: read, skipped } = Workload::read("w", parsable).unwrap();
-    let Work { id, submit, runtime, resources, .. } = &read[0];
+    let TraceJob { id, submit, runtime, resources, .. } = &read[0];
     assert_eq!((read.len(), skipped, id.as_str(), *submit, *runtime), (1, 1, "7_1", 0, 86405));
     assert_eq!(resources.time_limit, Some(TimeLimit::Minutes(2880)));
     assert_eq!(
@@ -84,7 +84,7 @@ fn sacct_gives_one_job_for_each_allocation_that_ran() {
 fn trace_gives_what_was_asked_for_and_skips_what_never_ran() {
     let text = "; Note\n1 10 5 90 4 -1 -1 8 61 2048 1 3 1 -1 -1 -1 -1 -1\n2 11 0 -1 -1 -1 -1 8 60 -1 5 3 1 -1 -1 -1 -1 -1\n";
     let Workload { jobs, skipped } = Workload::read("w", text).unwrap();
-    let Work { submit, runtime, resources, .. } = &jobs[0];
+    let TraceJob { submit, runtime, resources, .. } = &jobs[0];
     assert_eq!((jobs.len(), skipped, *submit, *runtime, resources.tasks), (1, 1, 10, 90, Some(8)));
     assert_eq!(
         (resources.time_limit, resources.memory_per_cpu_mb),
@@ -123,7 +123,7 @@ fn submits_are_all_dates_or_all_seconds() {
 #[test]
 fn number_is_read_by_its_own_marks_or_else_by_those_of_its_column() {
     let table = |cells: &[&str]| {
-        let rows = cells.iter().enumerate().map(|(id, it)| format!("{id};0.5;p;1;{it}\n"));
+        let rows = cells.iter().enumerate().map(|(id, cell)| format!("{id};0.5;p;1;{cell}\n"));
         format!("id;submit;partition;cpus;runtime\n{}", rows.collect::<String>())
     };
     for (cells, expected) in [
@@ -136,7 +136,7 @@ fn number_is_read_by_its_own_marks_or_else_by_those_of_its_column() {
         (&["12,345", "1,234,567"], &[12_345, 1_234_567]),
         (&["12.345", "1234.567"], &[12, 1235]),
     ] {
-        let read: Vec<i64> = jobs(&table(cells)).iter().map(|it| it.runtime).collect();
+        let read: Vec<i64> = jobs(&table(cells)).iter().map(|job| job.runtime).collect();
         assert_eq!(read, expected, "{cells:?}");
     }
     for cells in [&["12.345", "60"][..], &["12.345", "1.5", "1,5"], &["12.345", "0:01.5"]] {
@@ -155,8 +155,12 @@ fn sacct_job_takes_what_it_was_given_where_that_is_known() {
          1|p|2031-03-09T14:00:00|00:01:00|1|64|64G|gres/gpu=1|gres/gpu=4\n\
          2|p|2031-03-09T14:00:00|00:01:00|2|0|2G|gres/gpu=1|\n",
     );
-    let size = |Work { resources: it, .. }: &Work| {
-        (it.tasks.unwrap(), it.memory_per_cpu_mb.unwrap(), it.gpus.as_ref().unwrap().count)
+    let size = |TraceJob { resources, .. }: &TraceJob| {
+        (
+            resources.tasks.unwrap(),
+            resources.memory_per_cpu_mb.unwrap(),
+            resources.gpus.as_ref().unwrap().count,
+        )
     };
     assert_eq!(read.iter().map(size).collect::<Vec<_>>(), [(64, 1024, 4), (2, 1024, 1)]);
 }

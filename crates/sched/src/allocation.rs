@@ -1,4 +1,4 @@
-//! A job that has been given nodes.
+//! The nodes and resources that a started job holds.
 
 use std::borrow::Cow;
 
@@ -6,33 +6,36 @@ use onequeue_model::layout::Room;
 
 use crate::{Preempt, Setup};
 
-/// What planning takes for the length of a job that has no time limit.
+/// The duration that planning assumes for a job with no time limit.
 pub(crate) const UNLIMITED: i64 = 100 * 365 * 24 * 3600;
 
-/// How readily a run gives up its room: [`LEAVING`], or else one more than its tier.
+/// The order in which jobs give up their resources: first [`LEAVING`] for jobs that are already
+/// being preempted, then each tier plus one.
 pub(crate) type Level = u64;
 pub(crate) const LEAVING: Level = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// It has been preempted, and is ended at this time.
+    /// The job has been preempted, and is killed at this time.
     Leaving(i64),
-    /// It is suspended when the pass that is under way ends.
+    /// The job is suspended at the end of the current pass.
     Suspending,
-    /// It keeps all but its CPUs.
+    /// The job keeps all its resources except its CPUs.
     Suspended,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Run {
-    /// Absent if the partition has been taken out of the file.
+pub struct Allocation {
+    /// `None` if the partition has been removed from the configuration.
     pub partition: Option<usize>,
-    /// By ascending node.
+    /// What the job holds on each node, sorted by the node's index.
     pub shares: Vec<(usize, Room)>,
+    /// The time limit in seconds.
     pub limit: Option<i64>,
-    /// When it last started or resumed, and for how long it had run by then.
+    /// When the job last started or resumed.
     pub since: i64,
+    /// How many seconds the job had run before `since`.
     pub ran: i64,
     pub phase: Phase,
 }
@@ -41,24 +44,24 @@ pub(crate) fn only_cpus(share: &Room) -> Room {
     Room { cpus: share.cpus, ..Room::default() }
 }
 
-impl Run {
+impl Allocation {
     pub fn cpus(&self) -> u64 {
         self.shares.iter().map(|(_, share)| u64::from(share.cpus)).sum()
     }
 
     pub(crate) fn tier(&self, setup: &Setup) -> u32 {
-        self.partition.map_or(0, |place| setup.layout.partitions[place].tier)
+        self.partition.map_or(0, |index| setup.layout.partitions[index].tier)
     }
 
     pub(crate) fn mode(&self, setup: &Setup) -> Preempt {
-        self.partition.map_or(Preempt::Off, |place| setup.rules[place].preempt)
+        self.partition.map_or(Preempt::Off, |index| setup.rules[index].preempt)
     }
 
     pub(crate) fn time_left(&self) -> i64 {
         self.limit.unwrap_or(UNLIMITED) - self.ran
     }
 
-    /// The latest that it can end, which is not known while it is suspended.
+    /// Returns the latest time at which the job can end, which is unknown while it is suspended.
     pub(crate) fn end(&self) -> Option<i64> {
         match self.phase {
             Phase::Running => Some(self.since + self.time_left()),
@@ -67,7 +70,7 @@ impl Run {
         }
     }
 
-    /// Absent if it does not make way.
+    /// Returns `None` if the job cannot be preempted.
     pub(crate) fn level(&self, setup: &Setup) -> Option<Level> {
         match (self.phase, self.mode(setup)) {
             (Phase::Leaving(_) | Phase::Suspending, _) => Some(LEAVING),
@@ -76,7 +79,7 @@ impl Run {
         }
     }
 
-    /// What it now takes up of one of its shares.
+    /// Returns the part of a share that the job occupies in its current phase.
     pub(crate) fn holds<'a>(&self, share: &'a Room) -> Cow<'a, Room> {
         match self.phase {
             Phase::Suspended => Cow::Owned(Room { cpus: 0, ..share.clone() }),
@@ -84,7 +87,7 @@ impl Run {
         }
     }
 
-    /// What it frees of one of its shares by making way.
+    /// Returns the part of a share that preempting the job frees.
     pub(crate) fn yields<'a>(&self, setup: &Setup, share: &'a Room) -> Cow<'a, Room> {
         match (self.phase, self.mode(setup)) {
             (Phase::Running | Phase::Suspending, Preempt::Suspend) => Cow::Owned(only_cpus(share)),
