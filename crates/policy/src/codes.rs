@@ -1,10 +1,10 @@
-//! The numbers in the table `slurm`.
+//! The constants that a script finds in the Lua table `slurm`.
 
 pub(crate) const NO_VAL: i64 = 0xffff_fffe;
 pub(crate) const NO_VAL16: i64 = 0xfffe;
 pub(crate) const INFINITE: i64 = 0xffff_ffff;
 pub(crate) const NICE_OFFSET: i64 = 0x8000_0000;
-/// As in Slurm, the numbers of 64 bits are floats.
+/// As in Slurm's Lua plugin, the 64-bit constants are floats.
 pub(crate) const NO_VAL64: f64 = u64::MAX as f64;
 pub(crate) const MEM_PER_CPU: f64 = (1_u64 << 63) as f64;
 
@@ -22,7 +22,7 @@ pub(crate) const CONSTANTS: [(&str, i64); 11] = [
     ("JOB_SHARED_USER", 2),
 ];
 
-/// Slurm's numbers for the errors that a policy has a use for, without `ESLURM_`.
+/// Slurm's error numbers that a policy is likely to return, named without `ESLURM_`.
 pub(crate) const ERRORS: [(&str, i64); 34] = [
     ("INVALID_PARTITION_NAME", 2000),
     ("DEFAULT_PARTITION_NOT_SET", 2001),

@@ -1,7 +1,7 @@
 //! `policy.lua`, in the convention of Slurm's `job_submit.lua`.
 //!
-//! Each job is judged in a process of its own, so a script that hangs in a call or exits takes
-//! nothing else with it.
+//! The script runs in a new process for each job, so a script that hangs in a call or exits cannot
+//! harm the daemon.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
@@ -26,51 +26,60 @@ use tokio::io::AsyncWriteExt;
 /// The hidden command of the `onequeue` binary that calls [`judge_here`].
 pub const JUDGE: &str = "__policy";
 const FILE: &str = "policy.lua";
-/// Not by the clock, so that a busy host does not make a sound script refuse jobs.
+/// The limit is on CPU time rather than wall time, so that a busy host does not make a correct
+/// script refuse jobs.
 const CPU_LIMIT: Duration = Duration::from_secs(2);
 const MEMORY_LIMIT: usize = 64 << 20;
-/// The answer must come before a client takes the daemon for frozen.
+/// The policy must answer before a client concludes that the daemon has frozen.
 const LONGEST_DEADLINE: Duration = Duration::from_secs(60);
 
+/// A Lua table with string keys, as JSON.
 pub type Fields = BTreeMap<String, Value>;
 
+/// A script and the job to run it on. The daemon sends this to the child process.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Case {
+    /// The text of `policy.lua`.
     pub source: String,
     pub job_desc: Fields,
-    /// The script's name, and then its arguments.
+    /// The batch script's name, and then its arguments.
     pub argv: Vec<String>,
     pub part_list: BTreeMap<String, Fields>,
     pub submit_uid: u32,
+    /// The job's home, for `slurm.CLUSTER_NAME`.
     pub home: Option<String>,
     pub clusters: BTreeMap<String, Value>,
-    /// There is no job: the script is loaded, and its function is not called.
+    /// Whether to load the script without calling its function, in order to check it.
     pub only_loads: bool,
 }
 
+/// The result of running the script, which the child process sends back.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ruling {
     /// Why the job is refused, if it is.
     pub refusal: Option<Problem>,
+    /// The fields as the script left them.
     pub job_desc: Fields,
+    /// The messages for the submitter.
     pub for_user: Vec<String>,
+    /// The messages for the daemon's log.
     pub for_log: Vec<String>,
 }
 
-fn broken(message: impl std::fmt::Display) -> Problem {
-    let hint = "mend the policy, or ask whoever keeps it; no job passes until then";
+fn script_error(message: impl std::fmt::Display) -> Problem {
+    let hint = "fix the policy, or ask its maintainer; no job is accepted until then";
     Problem::new(format!("the submit policy failed: {message}"), hint).at(FILE)
 }
 
-fn overspent() -> String {
+fn cpu_limit_message() -> String {
     format!("it ran for more than {} s of CPU time", CPU_LIMIT.as_secs())
 }
 
-/// A script that waits is killed at the deadline.
+/// Runs the script in a child process, which is killed at the deadline.
 pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
     let deadline = deadline.min(LONGEST_DEADLINE);
-    let ask = async {
-        // The link names this very program, even after an upgrade has replaced its file.
+    let run_child = async {
+        // This link names the running program, even after an upgrade has replaced its file.
         let mut command = tokio::process::Command::new("/proc/self/exe");
         command.arg0("onequeue").arg(JUDGE).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn()?;
@@ -79,26 +88,31 @@ pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
         }
         child.wait_with_output().await
     };
-    let late = |_| broken(format_args!("it gave no answer in {} s", deadline.as_secs()));
-    let output = tokio::time::timeout(deadline, ask).await.map_err(late)?.map_err(broken)?;
+    let timed_out = |_| script_error(format_args!("it gave no answer in {} s", deadline.as_secs()));
+    let output = tokio::time::timeout(deadline, run_child)
+        .await
+        .map_err(timed_out)?
+        .map_err(script_error)?;
     if output.status.signal() == Some(Signal::SIGXCPU as i32) {
-        return Err(broken(overspent()));
+        return Err(script_error(cpu_limit_message()));
     }
-    // Whatever the script has printed comes first.
+    // The result is the last line. Anything before it was printed by the script.
     let answer = output.stdout.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-    serde_json::from_slice(answer).map_err(|_| broken("it ended without returning"))
+    serde_json::from_slice(answer).map_err(|_| script_error("it ended without returning"))
 }
 
-/// Why the script would refuse every job, if that shows when it is loaded.
+/// Loads the script without a job, and returns the error that would refuse every job, if any.
 pub async fn fault(source: String, deadline: Duration) -> Option<Problem> {
     let case = Case { source, only_loads: true, ..Case::default() };
     judge(&case, deadline).await.map_or_else(Some, |ruling| ruling.refusal)
 }
 
-/// Reads a case from stdin, and writes the ruling as the last line of stdout.
+/// The child process's main function. Reads the input from stdin, and writes the result as the last
+/// line of stdout.
 pub fn judge_here() -> io::Result<()> {
     let case: Case = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    // Lua keeps the limit itself, so that it can name the line. This is for what it cannot interrupt.
+    // The Lua hook enforces the CPU limit first, so that the error can name the line. This limit
+    // stops what the hook cannot interrupt.
     let (_, hard) = getrlimit(Resource::RLIMIT_CPU)?;
     setrlimit(Resource::RLIMIT_CPU, hard.min(CPU_LIMIT.as_secs() + 1), hard)?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;

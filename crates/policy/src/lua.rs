@@ -1,4 +1,4 @@
-//! Runs the script on one case.
+//! Runs the script in a Lua interpreter, within limits on CPU time and memory.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -9,25 +9,27 @@ use nix::time::ClockId;
 use onequeue_model::Problem;
 
 use crate::codes::{CONSTANTS, ERRORS, MEM_PER_CPU, NO_VAL64};
-use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, broken, overspent};
+use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, cpu_limit_message, script_error};
 
 const ENTRY: &str = "slurm_job_submit";
 const LOG_LEVELS: [&str; 7] = ["error", "info", "verbose", "debug", "debug2", "debug3", "debug4"];
 const MAX_MESSAGES: usize = 100;
 
+/// What the callbacks record while the script runs.
 #[derive(Default)]
-struct Notes {
+struct RunState {
     ruling: Ruling,
     /// The line of the script that ran last.
     line: Option<usize>,
 }
 
 pub(crate) fn judge(case: &Case) -> Ruling {
-    let (lua, notes) = (Lua::new(), Rc::<RefCell<Notes>>::default());
-    let result = call(&lua, case, &notes);
-    // What the script has printed must be out before the ruling is.
+    let lua = Lua::new();
+    let state = Rc::<RefCell<RunState>>::default();
+    let result = call(&lua, case, &state);
+    // Flush what the script has printed, so that our result is the last line of stdout.
     let _ = lua.load("io.stdout:flush()").exec();
-    let Notes { mut ruling, line } = notes.take();
+    let RunState { mut ruling, line } = state.take();
     let place = line.map_or(FILE.to_owned(), |line| format!("{FILE}:{line}"));
     match result {
         Ok((Value::Integer(0) | Value::Number(0.0), job_desc)) => ruling.job_desc = job_desc,
@@ -37,16 +39,17 @@ pub(crate) fn judge(case: &Case) -> Ruling {
     ruling
 }
 
-fn refusal(code: &Value, said: &mut Vec<String>) -> Problem {
+fn refusal(code: &Value, messages: &mut Vec<String>) -> Problem {
     let name = ERRORS.iter().find(|(_, number)| code.as_integer() == Some(*number));
     let name = name.map(|(name, _)| format!(" ({})", name.replace('_', " ").to_lowercase()));
     if !code.is_integer() && !code.is_number() {
-        let problem = broken(format_args!("{ENTRY} returned {}, not a code", code.type_name()));
-        return Problem { details: std::mem::take(said), ..problem };
+        let problem =
+            script_error(format_args!("{ENTRY} returned {}, not a code", code.type_name()));
+        return Problem { details: std::mem::take(messages), ..problem };
     }
     let message = format!("the submit policy refused the job{}", name.unwrap_or_default());
-    let hint = "change the job as the policy asks, or ask whoever keeps it";
-    Problem { details: std::mem::take(said), ..Problem::new(message, hint) }
+    let hint = "change the job as the policy asks, or ask its maintainer";
+    Problem { details: std::mem::take(messages), ..Problem::new(message, hint) }
 }
 
 fn failure(error: &mlua::Error, place: String) -> Problem {
@@ -60,8 +63,8 @@ fn failure(error: &mlua::Error, place: String) -> Problem {
     };
     let message = message.split("\nstack traceback").next().unwrap_or_default();
     match message.split_once(": ").filter(|(named, _)| named.starts_with(&format!("{FILE}:"))) {
-        Some((named, cause)) => broken(cause).at(named),
-        None => broken(message).at(place),
+        Some((named, cause)) => script_error(cause).at(named),
+        None => script_error(message).at(place),
     }
 }
 
@@ -69,22 +72,24 @@ fn cpu_time() -> mlua::Result<Duration> {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).map_err(mlua::Error::external)
 }
 
-fn limit(lua: &Lua, notes: &Rc<RefCell<Notes>>) -> mlua::Result<()> {
-    let (began, spent_at, notes) = (Instant::now(), cpu_time()? + CPU_LIMIT, Rc::clone(notes));
+fn set_limits(lua: &Lua, state: &Rc<RefCell<RunState>>) -> mlua::Result<()> {
+    let began = Instant::now();
+    let cpu_deadline = cpu_time()? + CPU_LIMIT;
+    let state = Rc::clone(state);
     lua.set_memory_limit(lua.used_memory() + MEMORY_LIMIT)?;
     lua.set_global_hook(HookTriggers::EVERY_LINE, move |_, debug| {
         if debug.source().short_src.as_deref() == Some(FILE) {
-            notes.borrow_mut().line = debug.current_line();
+            state.borrow_mut().line = debug.current_line();
         }
-        // The clock is far cheaper to read.
-        match began.elapsed() < CPU_LIMIT || cpu_time()? < spent_at {
+        // Wall time is checked first, because it is far cheaper to read than CPU time.
+        match began.elapsed() < CPU_LIMIT || cpu_time()? < cpu_deadline {
             true => Ok(VmState::Continue),
-            false => Err(mlua::Error::runtime(overspent())),
+            false => Err(mlua::Error::runtime(cpu_limit_message())),
         }
     })
 }
 
-fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<Table> {
+fn slurm_table(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::Result<Table> {
     let slurm = lua.create_table_from(CONSTANTS)?;
     for (name, number) in ERRORS {
         slurm.set(format!("ESLURM_{name}"), number)?;
@@ -102,13 +107,14 @@ fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Resu
 
     let format: Function = lua.globals().get::<Table>("string")?.get("format")?;
     let logger = |for_user: bool, formats: bool| {
-        let (format, notes) = (format.clone(), Rc::clone(notes));
+        let format = format.clone();
+        let state = Rc::clone(state);
         lua.create_function(move |lua, words: MultiValue| {
             let text: mlua::LuaString = match formats {
                 true => format.call(words)?,
                 false => lua.unpack(words.into_iter().next_back().unwrap_or_default())?,
             };
-            let ruling = &mut notes.borrow_mut().ruling;
+            let ruling = &mut state.borrow_mut().ruling;
             let messages = if for_user { &mut ruling.for_user } else { &mut ruling.for_log };
             messages.extend(text.to_string_lossy().lines().map(|line| format!("{line:.2000}")));
             messages.truncate(MAX_MESSAGES);
@@ -128,12 +134,12 @@ fn slurm_table(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Resu
     Ok(slurm)
 }
 
-/// What scripts rely on that were written for Lua 5.1, which many builds of Slurm have.
-fn add_older_names(lua: &Lua) -> mlua::Result<()> {
+/// Adds what scripts written for Lua 5.1 rely on, since many builds of Slurm use that version.
+fn add_lua51_compatibility(lua: &Lua) -> mlua::Result<()> {
     let names = "unpack, loadstring, table.getn, string.gfind, math.mod, math.pow =
         table.unpack, load, rawlen, string.gmatch, math.fmod, function(a, b) return a ^ b end";
     lua.load(names).exec()?;
-    // There, %d cuts off a number's fraction.
+    // In Lua 5.1, `%d` truncates a fraction. In Lua 5.4 it is an error.
     let string: Table = lua.globals().get("string")?;
     let strict: Function = string.get("format")?;
     let format =
@@ -158,17 +164,17 @@ fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
     lua.to_value_with(value, nil_for_null.serialize_none_to_null(false))
 }
 
-/// What the script returned, and `job_desc` as it left it.
-fn call(lua: &Lua, case: &Case, notes: &Rc<RefCell<Notes>>) -> mlua::Result<(Value, Fields)> {
-    add_older_names(lua)?;
-    lua.globals().set("slurm", slurm_table(lua, case, notes)?)?;
+/// Returns the script's return value, and `job_desc` as the script left it.
+fn call(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::Result<(Value, Fields)> {
+    add_lua51_compatibility(lua)?;
+    lua.globals().set("slurm", slurm_table(lua, case, state)?)?;
     let job_desc: Table = lua.unpack(to_lua(lua, &case.job_desc)?)?;
     job_desc.set("argc", case.argv.len())?;
     job_desc
         .set("argv", lua.create_table_from(case.argv.iter().map(String::as_str).enumerate())?)?;
     let part_list = to_lua(lua, &case.part_list)?;
 
-    limit(lua, notes)?;
+    set_limits(lua, state)?;
     let source = case.source.trim_start_matches('\u{feff}');
     // Lua skips a first line that begins with '#' only in a file.
     let source = if source.starts_with('#') { format!("--{source}") } else { source.to_owned() };
