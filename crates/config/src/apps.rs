@@ -8,23 +8,23 @@ use serde_json::Value;
 
 use crate::settings::positive;
 
-/// A path may have `~` and `%u`. A relative one is within the configuration's directory.
+/// A path may contain `~` and `%u`. A relative path starts from the configuration's directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Apps {
-    /// Each holds apps, as `apps` does.
+    /// More directories that hold apps, like the configuration's own `apps`.
     pub dirs: Vec<PathBuf>,
-    /// Open OnDemand's configuration, for its sub-apps and its `ondemand.d`.
+    /// Open OnDemand's configuration directory, for its sub-apps and its `ondemand.d`.
     pub ondemand: Option<PathBuf>,
     /// Ruby files, loaded before any ERB.
     pub initializers: Vec<PathBuf>,
-    /// Where launches have their directories.
+    /// The directory in which each launch gets a directory of its own.
     pub data: Option<String>,
     /// Whether the apps that come with Onequeue are offered.
     pub own: bool,
-    /// For each file with ERB.
+    /// The time limit for rendering each ERB file.
     pub render_seconds: NonZeroU32,
-    /// These three are as in Open OnDemand.
+    /// This setting and the next two mean the same as in Open OnDemand.
     pub module_file_dir: Option<PathBuf>,
     pub global_bc_form_items: Value,
     pub auto_groups_filter: Option<String>,

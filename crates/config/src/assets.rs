@@ -7,19 +7,20 @@ use std::sync::LazyLock;
 
 use crate::Paths;
 
-/// Names the only directory to look in.
+/// If this variable is set, it names the only directory to look in.
 pub const VARIABLE: &str = "ONEQUEUE_ASSETS";
 /// The file that says what a directory of libraries holds.
 pub const MANIFEST: &str = "onequeue-assets.txt";
-/// Not in a site's state directory: that is the service account's, and root installs them.
-const HOSTS: &str = "/usr/local/share/onequeue/assets";
+/// Where a site's libraries go. They are not in its state directory, which belongs to the service
+/// user, because root installs them.
+const SYSTEM_WIDE: &str = "/usr/local/share/onequeue/assets";
 const PACKAGED: &str = "/usr/share/onequeue/assets";
 
 /// An npm package. `crates/onequeue/assets` pins the same versions, with their hashes.
 pub struct Library {
     pub package: &'static str,
     pub version: &'static str,
-    /// What is kept of it. A file's name may have one `*`.
+    /// The files that are kept from the package. A name may contain one `*`.
     pub files: &'static [&'static str],
 }
 
@@ -84,39 +85,45 @@ pub const LIBRARIES: &[Library] = &[
     },
 ];
 
-/// The text of [`MANIFEST`] for this binary.
+/// Returns the text of [`MANIFEST`] for this binary.
 pub fn manifest() -> &'static str {
     static TEXT: LazyLock<String> = LazyLock::new(|| {
-        let line = |it: &Library| format!("{}@{} {}\n", it.package, it.version, it.files.join(" "));
+        let line = |library: &Library| {
+            format!("{}@{} {}\n", library.package, library.version, library.files.join(" "))
+        };
         LIBRARIES.iter().map(line).collect()
     });
     &TEXT
 }
 
-/// Whether it has the very libraries that this binary's pages are written for.
+/// Whether a directory holds exactly the libraries that this binary's pages are written for.
 pub fn are_in(dir: &Path) -> bool {
-    let (wanted, mut found) = (manifest(), String::new());
+    let wanted = manifest();
+    let mut found = String::new();
     let read = |file: File| file.take(wanted.len() as u64 + 1).read_to_string(&mut found);
     File::open(dir.join(MANIFEST)).and_then(read).is_ok() && found == wanted
 }
 
-fn named() -> Option<PathBuf> {
+fn from_variable() -> Option<PathBuf> {
     std::env::var_os(VARIABLE).and_then(|dir| std::path::absolute(dir).ok())
 }
 
 impl Paths {
-    /// The directory of the browser libraries, if they are installed. Each call looks anew.
+    /// Returns the directory of the browser libraries, if they are installed. The result is not
+    /// cached.
     pub fn assets(&self) -> Option<PathBuf> {
-        let places = match named() {
+        let places = match from_variable() {
             Some(dir) => vec![dir],
-            None => vec![self.assets_target(), HOSTS.into(), PACKAGED.into()],
+            None => vec![self.assets_target(), SYSTEM_WIDE.into(), PACKAGED.into()],
         };
         places.into_iter().find(|dir| are_in(dir))
     }
 
-    /// Where `onequeue assets install` puts them.
+    /// Returns where `onequeue assets install` puts the libraries.
     pub fn assets_target(&self) -> PathBuf {
         let is_systems = self.run != self.state;
-        named().unwrap_or_else(|| if is_systems { HOSTS.into() } else { self.state.join("assets") })
+        from_variable().unwrap_or_else(|| {
+            if is_systems { SYSTEM_WIDE.into() } else { self.state.join("assets") }
+        })
     }
 }

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::{GridEngineKeys, PbsKeys, Scheduler, yaml};
 
-/// Keys that Open OnDemand knows and that mean nothing here.
-const PORTAL_KEYS: [&str; 6] = [
+/// Open OnDemand's keys that Onequeue ignores without a warning.
+const ONDEMAND_KEYS: [&str; 6] = [
     "v1",
     "v2.metadata.url",
     "v2.job.copy_environment",
@@ -24,34 +24,35 @@ const PORTAL_KEYS: [&str; 6] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterFile {
     pub title: Option<String>,
-    /// In lower case.
+    /// The value of `job.adapter`, in lower case.
     pub adapter: Option<String>,
-    /// Or why jobs cannot be sent there.
+    /// The scheduler's settings, or why the cluster can take no jobs.
     pub scheduler: Result<Scheduler, Problem>,
-    /// It is left out of the portal's menus.
+    /// Whether the cluster is left out of the portal's menus.
     pub hidden: bool,
-    /// The host for a shell, and whether that is the one to offer first.
+    /// The host on which the portal opens a shell.
     pub login_host: Option<String>,
+    /// Whether this cluster's login host is offered first.
     pub is_default_login: bool,
     /// Whether a job's owner is offered a shell on its nodes.
     pub allows_node_shell: bool,
-    /// All must pass.
+    /// A user must pass all of these rules.
     pub acls: Vec<Acl>,
     pub features: Vec<String>,
-    /// The label of its storage domain, if that is not the daemon's.
+    /// The label of the cluster's storage domain, if that is not the daemon's.
     pub storage: Option<String>,
-    /// The host that its commands are run on, by SSH.
+    /// The host on which the cluster's commands are run, by SSH.
     pub submit_host: Option<String>,
-    /// In site mode, the account that polls it.
+    /// In site mode, the Unix user that polls the cluster.
     pub poll_user: Option<String>,
     /// An absolute path, in which `%u` is the user's name and a leading `~` the user's home.
     pub spool: Option<String>,
     pub name_map: NameMap,
-    /// Its `v2` section less Onequeue's own keys, which may hold secrets.
+    /// The `v2` section as apps see it: without Onequeue's own keys, which may hold secrets.
     pub for_apps: Value,
-    /// The host through which its nodes are reached by SSH.
+    /// The host through which the cluster's nodes are reached by SSH.
     pub tunnel: Option<String>,
-    /// A node's name in one of these domains is that node's.
+    /// The DNS domains in which a node's name may be qualified and still mean that node.
     pub node_domains: Vec<String>,
     pub warnings: Vec<Problem>,
 }
@@ -81,7 +82,7 @@ enum AclKind {
 }
 
 impl Acl {
-    /// Why the rule shuts out a user who is in `groups`, if it does.
+    /// Returns why the rule denies a user who is in `groups`, if it does.
     pub fn objection(&self, groups: &[String]) -> Option<String> {
         match (self.kind, self.groups.iter().find(|group| groups.contains(group))) {
             (AclKind::Allowlist, None) => {
@@ -127,12 +128,12 @@ struct BatchConnect {
     ssh_allow: Option<String>,
 }
 
-/// As in Open OnDemand, any word that does not mean "no" switches a thing on.
+/// As in Open OnDemand, any word that does not mean "no" counts as true.
 fn is_on(word: String) -> bool {
     yaml::flag(&word) != Some(false)
 }
 
-/// Whether ssh would take it for a host, and not for an option.
+/// Whether ssh would take `name` for a host, and not for an option.
 pub fn is_host_name(name: &str) -> bool {
     let is_odd = |c: char| c.is_whitespace() || c.is_control();
     !name.is_empty() && !name.starts_with('-') && !name.contains(is_odd)
@@ -219,12 +220,13 @@ fn for_apps(file: &str, text: &str) -> Result<Value, Problem> {
 }
 
 impl ClusterFile {
-    /// Why its ACLs shut out a user who is in `groups`, if they do.
+    /// Returns why the ACLs deny a user who is in `groups`, if they do.
     pub fn objection(&self, groups: &[String]) -> Option<String> {
         self.acls.iter().find_map(|acl| acl.objection(groups))
     }
 
-    /// Fails only for a broken file. A sound one whose cluster cannot be used says why.
+    /// Fails only if the file is invalid. If a valid file's cluster cannot take jobs,
+    /// [`Self::scheduler`] says why.
     pub fn parse(file: &str, text: &str) -> Result<Self, Problem> {
         let (document, unused) = yaml::read::<Document>(file, text)?;
         let broken = |message: &str, hint: &str| Problem::new(message, hint).at(file);
@@ -233,7 +235,8 @@ impl ClusterFile {
         })?;
         let job = body.job.unwrap_or_default();
         let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
-        let (spool, name_map) = (own.spool.clone(), own.name_map(file)?);
+        let spool = own.spool.clone();
+        let name_map = own.name_map(file)?;
         if spool.as_ref().is_some_and(|spool| {
             !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')
         }) {
@@ -246,8 +249,9 @@ impl ClusterFile {
         if submit_host.as_ref().is_some_and(|host| !is_host_name(host)) {
             return Err(broken("'job.submit_host' is not a host's name", hint));
         }
-        let (metadata, login) = (body.metadata.unwrap_or_default(), body.login.unwrap_or_default());
-        // A slip in this one is no reason to stop the cluster's jobs.
+        let metadata = body.metadata.unwrap_or_default();
+        let login = body.login.unwrap_or_default();
+        // A mistake in the login host is no reason to stop the cluster's jobs.
         let mut login_host = login.host.clone();
         let bad_login = login_host.take_if(|host| !is_host_name(host));
         let bad_login = bad_login.map(|_| broken("'login.host' is not a host's name", hint));
@@ -269,8 +273,8 @@ impl ClusterFile {
         let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
-            PORTAL_KEYS.contains(&key.as_str())
-                || ["v2.login.", "v2.batch_connect."].iter().any(|it| key.starts_with(it))
+            ONDEMAND_KEYS.contains(&key.as_str())
+                || ["v2.login.", "v2.batch_connect."].iter().any(|prefix| key.starts_with(prefix))
                 || (key.starts_with("v2.custom.") && !key.starts_with("v2.custom.onequeue."))
                 || (key.starts_with("v2.job.") && job.adapter.is_some() && scheduler.is_err())
         };
@@ -282,7 +286,10 @@ impl ClusterFile {
             hidden: metadata.hidden.is_some_and(is_on),
             login_host,
             is_default_login: login.default.is_some_and(is_on),
-            allows_node_shell: body.batch_connect.and_then(|it| it.ssh_allow).is_none_or(is_on),
+            allows_node_shell: body
+                .batch_connect
+                .and_then(|section| section.ssh_allow)
+                .is_none_or(is_on),
             adapter: job.adapter(),
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),

@@ -16,7 +16,8 @@ const MAX_CLUSTER_FILES: usize = 1000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sources {
     pub(crate) settings: Result<(Settings, Vec<Problem>), Problem>,
-    /// By path. An error is the directory's.
+    /// The text of each cluster file, by path. The outer error means that the directory is
+    /// unreadable.
     pub(crate) clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
     /// The `slurm.conf` of each local cluster that has one, by the path of the cluster's file.
     pub(crate) confs: BTreeMap<PathBuf, Result<Conf, Problem>>,
@@ -26,7 +27,8 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// While the settings are broken, those that are `running` say where the cluster files are.
+    /// Reads all the files. If the settings are invalid, the `running` ones say where the cluster
+    /// files are.
     pub fn read(paths: &Paths, running: Option<&Settings>) -> Self {
         let settings = read_settings(paths);
         let current = settings.as_ref().ok().map(|(settings, _)| settings).or(running);
@@ -52,7 +54,7 @@ impl Sources {
 fn read_clusters(dir: &Path) -> Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem> {
     let unreadable = |error: io::Error| {
         let message = format!("the directory of cluster files cannot be read: {error}");
-        Problem::new(message, "create it, or mend 'clusters_dir'").at(dir.display())
+        Problem::new(message, "create it, or correct 'clusters_dir'").at(dir.display())
     };
     let mut files = Vec::new();
     for entry in dir.read_dir().map_err(unreadable)? {
@@ -72,7 +74,7 @@ fn read_clusters(dir: &Path) -> Result<BTreeMap<PathBuf, Result<String, Problem>
 fn read_text(path: &Path) -> Result<String, Problem> {
     let problem = |message: String, hint| Problem::new(message, hint).at(path.display());
     let unreadable = |error: io::Error| {
-        let hint = "make it a UTF-8 file that the daemon's account may read";
+        let hint = "make it a UTF-8 file that the daemon's user may read";
         problem(format!("it cannot be read: {error}"), hint)
     };
     // Opening a named pipe would wait for ever.
@@ -93,7 +95,7 @@ fn read_text(path: &Path) -> Result<String, Problem> {
     }
 }
 
-/// With warnings about them.
+/// Returns the settings, and warnings about them.
 pub(crate) fn read_settings(paths: &Paths) -> Result<(Settings, Vec<Problem>), Problem> {
     let file = paths.settings();
     let text = if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };

@@ -1,4 +1,5 @@
-//! Makes one configuration of the files, keeping what ran before wherever an edit broke it.
+//! Builds the configuration from its files. Where an edit is invalid, the previous version stays in
+//! force.
 
 use std::collections::BTreeMap;
 
@@ -16,9 +17,9 @@ const LOCAL_FILE: &str = "v2: {metadata: {title: This machine}, job: {adapter: l
 pub struct Config {
     pub settings: Settings,
     pub clusters: BTreeMap<String, Cluster>,
-    /// The text of the submit policy. While it cannot be read, no job is let past it.
+    /// The text of the submit policy. While the file is unreadable, every job is refused.
     pub policy: Option<Result<String, Problem>>,
-    /// Edits that are not in force, because they are broken.
+    /// Edits that are not in force, because they are invalid.
     pub broken: Vec<Problem>,
     pub warnings: Vec<Problem>,
 }
@@ -28,7 +29,7 @@ pub struct Cluster {
     /// The text that `file` was read from.
     pub text: String,
     pub file: Result<ClusterFile, Problem>,
-    /// The file's latest edit is broken, and `file` is from before it.
+    /// Set if the file's latest edit is invalid. `file` is then from before that edit.
     pub broken_edit: Option<Problem>,
     /// Who may read the file now.
     pub readers: Readers,
@@ -43,7 +44,7 @@ impl Cluster {
         Self { text: text.to_owned(), file, broken_edit: None, readers: Readers::default() }
     }
 
-    /// Why the account may not use the cluster, if it may not.
+    /// Returns why the user may not use the cluster, if there is a reason.
     pub fn objection(&self, account: &Account<'_>) -> Option<String> {
         if !self.readers.include(account) {
             return Some("its cluster file is not readable by you".to_owned());
@@ -53,21 +54,23 @@ impl Cluster {
 }
 
 impl Config {
-    /// Fails only if the settings or the directory are broken and nothing is `running`.
+    /// Fails only if the settings or the cluster directory are invalid, and there is no `running`
+    /// configuration to fall back on.
     pub fn load(sources: &Sources, running: Option<&Self>, is_site: bool) -> Result<Self, Problem> {
         let mut broken = Vec::new();
-        let mut keep = |problem: &Problem| {
+        let mut fall_back = |problem: &Problem| {
             broken.push(problem.clone());
             running.ok_or_else(|| problem.clone())
         };
         let (settings, mut warnings) = match &sources.settings {
             Ok(read) => read.clone(),
-            Err(problem) => (keep(problem)?.settings.clone(), Vec::new()),
+            Err(problem) => (fall_back(problem)?.settings.clone(), Vec::new()),
         };
         let mut clusters = BTreeMap::new();
         match &sources.clusters {
-            Err(problem) => clusters = keep(problem)?.clusters.clone(),
-            // `local` would let every user run programs on the daemon's host.
+            Err(problem) => clusters = fall_back(problem)?.clusters.clone(),
+            // A site gets no default `local` cluster, which would let every user run programs on
+            // the daemon's host.
             Ok(files) if files.is_empty() && is_site => warnings.push(Self::no_clusters()),
             Ok(files) if files.is_empty() => {
                 clusters.insert(LOCAL.to_owned(), Cluster::from_text(LOCAL, LOCAL_FILE));
@@ -101,7 +104,7 @@ impl Config {
         Ok(Self { settings, clusters, policy: sources.policy.clone(), broken, warnings })
     }
 
-    /// What to say on a site that has no cluster file.
+    /// Returns the problem to report on a site that has no cluster file.
     pub fn no_clusters() -> Problem {
         let hint = "an admin must add a file to clusters.d; one with 'v2: {job: {adapter: local}}' \
                     lets users run jobs on the daemon's host";

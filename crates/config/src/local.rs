@@ -12,15 +12,15 @@ use crate::{ClusterFile, Paths, Scheduler, read_slurm_conf};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LocalSettings {
-    /// A relative path is in the configuration's directory.
+    /// A relative path starts from the configuration's directory.
     pub conf: Option<PathBuf>,
     pub qos_priorities: BTreeMap<String, u32>,
-    /// What `conf` says, once it has been read with the other files.
+    /// The parsed `conf`, once it has been read with the other files.
     pub setup: Option<Arc<Setup>>,
 }
 
 impl LocalSettings {
-    /// Nothing if the cluster's file names none.
+    /// Reads the `slurm.conf`. Returns `None` if the cluster file names none.
     pub fn read(&self, paths: &Paths) -> Option<Result<Conf, Problem>> {
         let file = paths.config.join(self.conf.as_ref()?);
         // Opening a named pipe would wait for ever.
@@ -40,27 +40,33 @@ impl LocalSettings {
     }
 }
 
-/// The `slurm.conf` that a cluster file gives to the embedded scheduler, if it gives one.
+/// Reads the `slurm.conf` that a cluster file names for the embedded scheduler, if it names one.
 pub(crate) fn read_conf(paths: &Paths, text: &str) -> Option<Result<Conf, Problem>> {
-    let file = text.to_ascii_lowercase().contains("local").then(|| ClusterFile::parse("", text))?;
-    match file.ok()?.scheduler.ok()? {
+    // This cheap test spares most files a second parse.
+    if !text.to_ascii_lowercase().contains("local") {
+        return None;
+    }
+    match ClusterFile::parse("", text).ok()?.scheduler.ok()? {
         Scheduler::Local(settings) => settings.read(paths),
         _ => None,
     }
 }
 
 impl ClusterFile {
-    /// Fails if that file is broken.
+    /// Adds a local cluster's `slurm.conf`. Fails if that file is invalid.
     pub(crate) fn with_conf(mut self, conf: &Result<Conf, Problem>) -> Result<Self, Problem> {
         let conf = conf.as_ref().map_err(Problem::clone)?;
         if let Ok(Scheduler::Local(settings)) = &mut self.scheduler {
             settings.setup = Some(settings.setup_of(conf)?);
         }
-        // A live queue knows its users' groups, and so does apply that one.
-        let idle = setup::unmodelled(conf).into_iter().filter(|it| !it.is("AllowGroups"));
+        // Unlike the simulator, a live queue knows its users' groups, and so applies `AllowGroups`.
+        let ignored =
+            setup::unmodelled(conf).into_iter().filter(|setting| !setting.is("AllowGroups"));
         let hint = "remove it, or leave it for Slurm";
-        self.warnings
-            .extend(idle.map(|it| it.fault("the embedded scheduler ignores the setting", hint)));
+        self.warnings.extend(
+            ignored
+                .map(|setting| setting.fault("the embedded scheduler ignores the setting", hint)),
+        );
         Ok(self)
     }
 }

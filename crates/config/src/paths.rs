@@ -14,27 +14,29 @@ const SYSTEM_RUN: &str = "/run/onequeue";
 pub struct Paths {
     pub config: PathBuf,
     pub state: PathBuf,
-    /// Has the socket. A user's is beside the ledger, since `XDG_RUNTIME_DIR` goes at logout and is
-    /// not set under cron.
+    /// The directory of the socket. In personal mode it is the state directory, since
+    /// `XDG_RUNTIME_DIR` is removed at logout and is not set under cron.
     pub run: PathBuf,
 }
 
 impl Paths {
-    /// `ONEQUEUE_HOME` for everything; else the system's directories, if this host has them or
-    /// they are `to_be_made`; else the XDG directories.
-    pub fn from_environment(to_be_made: bool) -> Result<Self, Problem> {
-        let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    /// Uses `ONEQUEUE_HOME` for everything if it is set. Otherwise uses the system's directories,
+    /// if they exist or the caller `creates_system_dirs`. Otherwise uses the XDG directories.
+    pub fn from_environment(creates_system_dirs: bool) -> Result<Self, Problem> {
+        let variable =
+            |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let xdg = |name, default| {
             let base = variable(name).filter(|path| path.is_absolute());
             Some(base.or(std::env::home_dir().map(|home| home.join(default)))?.join("onequeue"))
         };
         let found = match variable("ONEQUEUE_HOME") {
             Some(home) => std::path::absolute(home).ok().map(|home| (home.clone(), home)),
-            None if to_be_made
+            None if creates_system_dirs
                 || Path::new(SYSTEM_RUN).exists()
                 || Path::new(SYSTEM_CONFIG).exists() =>
             {
-                let (config, state) = (SYSTEM_CONFIG.into(), "/var/lib/onequeue".into());
+                let config = SYSTEM_CONFIG.into();
+                let state = "/var/lib/onequeue".into();
                 return Ok(Self { config, state, run: SYSTEM_RUN.into() });
             }
             None => xdg("XDG_CONFIG_HOME", ".config").zip(xdg("XDG_STATE_HOME", ".local/state")),
@@ -46,18 +48,21 @@ impl Paths {
         })
     }
 
-    /// The account of the daemon, if the installation is a site's.
+    /// Returns the Unix user that the daemon runs as, if the installation is in site mode.
     pub fn service_user(&self) -> Result<Option<String>, Problem> {
         let usual = (self.run == Path::new(SYSTEM_RUN)).then(|| "onequeue".to_owned());
         Ok(read_settings(self)?.0.service_user.or(usual))
     }
 
-    /// Whether the installation is a site's, whose daemon no command starts.
+    /// Whether the installation is in site mode, in which no command starts the daemon.
     pub fn is_site(&self) -> bool {
-        let has_roots_socket =
-            || self.socket().metadata().is_ok_and(|it| it.uid() == 0 && it.mode() & 0o002 != 0);
+        let has_roots_socket = || {
+            self.socket()
+                .metadata()
+                .is_ok_and(|socket| socket.uid() == 0 && socket.mode() & 0o002 != 0)
+        };
         self.service_user()
-            .map_or_else(|_| self.run != self.state || has_roots_socket(), |it| it.is_some())
+            .map_or_else(|_| self.run != self.state || has_roots_socket(), |user| user.is_some())
     }
 
     pub fn settings(&self) -> PathBuf {
@@ -92,7 +97,7 @@ impl Paths {
         self.state.join("audit.log")
     }
 
-    /// The sockets of the daemon's own SSH connections.
+    /// The directory of the control sockets of the daemon's own SSH connections.
     pub fn connections(&self) -> PathBuf {
         self.state.join("ssh")
     }
@@ -101,7 +106,8 @@ impl Paths {
         self.state.join("spool")
     }
 
-    /// Only a demo has this directory. A file in it switches off the `local` cluster of its name.
+    /// Only a demo has this directory. A file in it switches off the `local` cluster of the same
+    /// name.
     pub fn demo_switches(&self) -> PathBuf {
         self.state.join("switched-off")
     }

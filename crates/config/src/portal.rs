@@ -13,24 +13,27 @@ use url::Url;
 
 use crate::settings::positive;
 
-/// Relative paths are within the configuration's directory.
+/// Relative paths start from the configuration's directory.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Portal {
+    #[serde(deserialize_with = "crate::yaml::optional_socket_address")]
     pub listen: Option<SocketAddr>,
-    /// Where browsers find it, if that is not at `listen`.
+    /// The address that browsers use, if it differs from `listen`.
+    #[serde(deserialize_with = "crate::yaml::optional_url")]
     pub url: Option<Url>,
-    /// PEM files.
+    /// This and `key` are PEM files.
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
-    /// It may speak plain HTTP beyond loopback.
+    /// Whether the portal may serve plain HTTP on an address other than loopback.
     pub allow_http: bool,
     pub title: String,
     pub logo: Option<PathBuf>,
-    /// Markdown.
+    /// A notice in Markdown.
     pub announcement: Option<String>,
-    /// How long a sign-in link works, and how long a sign-in lasts.
+    /// How long a sign-in link works.
     pub link_seconds: NonZeroU32,
+    /// How long a sign-in lasts.
     pub sign_in_hours: NonZeroU32,
     #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub oidc: Option<Oidc>,
@@ -47,17 +50,19 @@ pub struct Oidc {
     pub client_secret_file: Option<PathBuf>,
     /// The claim that names the user.
     pub claim: Option<String>,
-    /// Beside `openid`.
+    /// The scopes to request in addition to `openid`.
     pub scopes: Option<Vec<String>>,
 }
 
-/// A web server in front, which signs users in and names each in a header.
+/// A web server in front of the portal, which signs users in and names the user in a header.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct FrontProxy {
     pub header: String,
     pub peers: Vec<Network>,
-    /// The proxy proves itself by sending this file's text. Without one, its header never counts.
+    /// The proxy authenticates itself by sending this file's text. Without the file, its header is
+    /// ignored.
     pub secret_file: Option<PathBuf>,
+    #[serde(default, deserialize_with = "crate::yaml::optional_url")]
     pub sign_out_url: Option<Url>,
 }
 
@@ -104,7 +109,7 @@ impl FrontProxy {
         let exposure = is_public.then(|| {
             let message =
                 "every user can read 'portal.proxy.secret_file', so the secret proves nothing";
-            let hint = "write a new secret to it, and let only the daemon's account read it";
+            let hint = "write a new secret to it, and let only the daemon's user read it";
             Problem::new(message, hint).at(file.display())
         });
         Ok(ProxySecret { text: text.trim().to_owned(), exposure })
@@ -127,11 +132,11 @@ fn is_public(file: &Path) -> std::io::Result<bool> {
     Ok(is_public)
 }
 
-/// From the names that a provider or a proxy gives, to Unix accounts.
+/// Maps the names that a provider or a proxy gives to Unix users.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Users {
-    /// If given, a name must end in `@` and this, which is dropped.
+    /// If set, a name must end in `@` and this domain, which are then removed.
     pub domain: Option<String>,
     pub map: BTreeMap<String, String>,
 }
@@ -139,10 +144,10 @@ pub struct Users {
 impl Users {
     pub fn account<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         match (self.map.get(name), &self.domain) {
-            (Some(account), _) => Some(account),
+            (Some(user), _) => Some(user),
             (None, Some(domain)) => {
-                let (account, theirs) = name.rsplit_once('@')?;
-                theirs.eq_ignore_ascii_case(domain).then_some(account)
+                let (user, theirs) = name.rsplit_once('@')?;
+                theirs.eq_ignore_ascii_case(domain).then_some(user)
             }
             (None, None) => Some(name),
         }
@@ -150,30 +155,31 @@ impl Users {
 }
 
 impl Portal {
-    /// Fails if no portal may be opened with these settings.
+    /// Fails if the portal must not be opened with these settings.
     pub fn check(&self) -> Result<(), Problem> {
-        let wrong = |message: &str, hint| Err(Problem::new(message, hint).at("onequeue.yml"));
-        let is_exposed = self.listen.is_some_and(|it| !it.ip().to_canonical().is_loopback());
+        let invalid = |message: &str, hint| Err(Problem::new(message, hint).at("onequeue.yml"));
+        let is_exposed =
+            self.listen.is_some_and(|address| !address.ip().to_canonical().is_loopback());
         if self.certificate.is_some() != self.key.is_some() {
-            wrong("'portal' has only one of 'certificate' and 'key'", "give both, or neither")
+            invalid("'portal' has only one of 'certificate' and 'key'", "give both, or neither")
         } else if is_exposed && self.certificate.is_none() && !self.allow_http {
             let hint = "give 'portal' a 'certificate' and a 'key'; behind a proxy that has TLS, \
                         listen on 127.0.0.1 or set 'allow_http: true'";
-            wrong("the portal would send sign-ins over the network as plain HTTP", hint)
-        } else if self.url.as_ref().is_some_and(|it| it.path() != "/" || !it.has_host()) {
+            invalid("the portal would send sign-ins over the network as plain HTTP", hint)
+        } else if self.url.as_ref().is_some_and(|url| url.path() != "/" || !url.has_host()) {
             let hint = "give the portal a host or a port of its own, as in https://hpc.example.org";
-            wrong("'portal.url' is more or less than a scheme, a host and a port", hint)
+            invalid("'portal.url' is more or less than a scheme, a host and a port", hint)
         } else {
             Ok(())
         }
     }
 
-    /// What keeps a front proxy from proving itself.
+    /// Returns why the front proxy's secret cannot authenticate it, if there is a reason.
     pub fn proxy_fault(&self, config: &Path) -> Option<Problem> {
         self.proxy.as_ref()?.secret(config).map_or_else(Some, |secret| secret.exposure)
     }
 
-    /// Each file that it names beside the proxy's secret, with the key that does.
+    /// Returns each file that the section names, with its key, except the proxy's secret.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &PathBuf)> {
         let files = [
             ("certificate", self.certificate.as_ref()),
@@ -181,7 +187,7 @@ impl Portal {
             ("logo", self.logo.as_ref()),
             (
                 "oidc.client_secret_file",
-                self.oidc.as_ref().and_then(|it| it.client_secret_file.as_ref()),
+                self.oidc.as_ref().and_then(|oidc| oidc.client_secret_file.as_ref()),
             ),
         ];
         files.into_iter().filter_map(|(key, file)| Some((key, file?)))
@@ -217,13 +223,17 @@ mod tests {
         let map = [("guest@far.example".to_owned(), "visitor7".to_owned())].into();
         let users = Users { domain: Some("uni.example".to_owned()), map };
         let names = ["ann@UNI.example", "ann@far.example", "ann", "guest@far.example"];
-        assert_eq!(names.map(|it| users.account(it)), [Some("ann"), None, None, Some("visitor7")]);
+        assert_eq!(
+            names.map(|name| users.account(name)),
+            [Some("ann"), None, None, Some("visitor7")]
+        );
     }
 
     #[test]
     fn proxys_secret_is_read_as_editors_save_it_and_refused_if_no_header_can_carry_it() {
         let dir = tempfile::tempdir().unwrap();
-        let (header, secret_file) = ("x-user".to_owned(), Some("secret".into()));
+        let header = "x-user".to_owned();
+        let secret_file = Some("secret".into());
         let proxy = FrontProxy { header, peers: Vec::new(), secret_file, sign_out_url: None };
         let read = |saved: &str| {
             std::fs::write(dir.path().join("secret"), saved).unwrap();

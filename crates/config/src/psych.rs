@@ -1,26 +1,30 @@
-//! Open OnDemand reads YAML by Ruby's rules, by which some bare words mean other things.
+//! Open OnDemand parses YAML with Ruby's Psych, which gives some unquoted words other meanings than
+//! our parser does.
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-/// How to write a bare word so that it means here what it means to Ruby, if that differs.
+/// Returns a spelling for which our parser gives Ruby's meaning of an unquoted word, if the two
+/// differ.
 fn respelled(word: &str) -> Option<String> {
     let (sign, rest) = word.split_at(usize::from(word.starts_with(['-', '+'])));
-    let is_digits = |it: &str| !it.is_empty() && it.bytes().all(|c| c.is_ascii_digit());
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|c| c.is_ascii_digit());
     let quoted = || format!("'{word}'");
     match rest.split(':').collect::<Vec<_>>()[..] {
         ["y" | "Y" | "n" | "N"] => Some(quoted()),
         [digits] if digits.len() > 1 && digits.starts_with('0') && is_digits(digits) => Some(
-            u64::from_str_radix(digits, 8).map_or_else(|_| quoted(), |it| format!("{sign}{it}")),
+            u64::from_str_radix(digits, 8)
+                .map_or_else(|_| quoted(), |octal| format!("{sign}{octal}")),
         ),
         [number] if number.parse::<f64>().is_ok() && number.contains(char::is_alphabetic) => {
             (!number.contains('.') || !number.contains(['+', '-'])).then(quoted)
         }
-        // Two parts are hours and minutes.
+        // Ruby reads `1:30` and `1:30:00` as seconds. With two parts, they are hours and minutes.
         ref parts @ [_, ref later @ ..] if matches!(later.len(), 1 | 2) => {
-            let is_sixtieth = |it: &&str| it.len() <= 2 && it.parse().is_ok_and(|it: u8| it < 60);
+            let is_sixtieth =
+                |part: &&str| part.len() <= 2 && part.parse().is_ok_and(|value: u8| value < 60);
             let mut each = parts.iter().zip([3600, 60, 1]);
-            let seconds = each.try_fold(0, |sum, (it, unit)| {
-                Some(sum + u64::from(it.parse::<u32>().ok()?) * unit)
+            let seconds = each.try_fold(0, |sum, (part, unit)| {
+                Some(sum + u64::from(part.parse::<u32>().ok()?) * unit)
             })?;
             (sign.is_empty() && later.iter().all(is_sixtieth)).then(|| seconds.to_string())
         }
@@ -28,19 +32,20 @@ fn respelled(word: &str) -> Option<String> {
     }
 }
 
-/// The text with such words respelled. Every line stays where it is.
+/// Returns the text with such words respelled. Line numbers do not change.
 pub(crate) fn as_ruby_reads(text: &str) -> String {
-    let (mut result, mut done) = (String::new(), 0);
+    let mut result = String::new();
+    let mut done = 0;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         if let (
             Event::Scalar { value: word, style: ScalarStyle::Plain { .. }, tag: None, .. },
-            Some(at),
+            Some(range),
         ) = (event, span.byte_range())
-            && text.get(at.clone()) == Some(&word)
-            && let Some((before, word)) = text.get(done..at.start).zip(respelled(&word))
+            && text.get(range.clone()) == Some(&word)
+            && let Some((before, word)) = text.get(done..range.start).zip(respelled(&word))
         {
             result.extend([before, &word]);
-            done = at.end;
+            done = range.end;
         }
     }
     result + text.get(done..).unwrap_or_default()

@@ -10,7 +10,8 @@ use nix::unistd::{AccessFlags, Gid, Uid, access};
 const READ: u16 = 4;
 const SEARCH: u16 = 1;
 
-/// The tags of the entries of a POSIX ACL, as Linux stores it. The mode has the others.
+/// The tags of a POSIX ACL's entries, as Linux stores them. The file's mode holds the remaining
+/// entries.
 const NAMED_USER: u16 = 0x02;
 const OWNING_GROUP: u16 = 0x04;
 const NAMED_GROUP: u16 = 0x08;
@@ -19,7 +20,7 @@ const MAX_ACL_BYTES: usize = 64 << 10;
 /// Linux follows no more links than this for one path.
 const MAX_LINKS: usize = 40;
 
-/// An account, with its groups by number and by name.
+/// A Unix user, with the user's groups by number and by name.
 #[derive(Clone, Copy, Debug)]
 pub struct Account<'a> {
     pub uid: u32,
@@ -59,25 +60,25 @@ impl Permissions {
         Some(Self { owner: metadata.uid(), group: metadata.gid(), mode: metadata.mode(), acl })
     }
 
-    /// The kernel's rule, as acl(5) gives it: the first class that the account is in decides.
-    fn grant(&self, account: &Account<'_>, right: u16) -> bool {
+    /// Applies the kernel's rule from acl(5): the first class that the user is in decides.
+    fn grant(&self, user: &Account<'_>, right: u16) -> bool {
         let by_mode = |shift: u32| (self.mode >> shift) & u32::from(right) != 0;
         // With an ACL, the mode's group bits are the mask of its entries.
         let by_entry = |entry: &AclEntry| entry.rights & right != 0 && by_mode(3);
-        let is_users = |entry: &&AclEntry| entry.tag == NAMED_USER && entry.id == account.uid;
+        let is_users = |entry: &&AclEntry| entry.tag == NAMED_USER && entry.id == user.uid;
         let is_of_a_group = |entry: &&AclEntry| match entry.tag {
-            OWNING_GROUP => account.gids.contains(&self.group),
-            NAMED_GROUP => account.gids.contains(&entry.id),
+            OWNING_GROUP => user.gids.contains(&self.group),
+            NAMED_GROUP => user.gids.contains(&entry.id),
             _ => false,
         };
         let mut of_groups = self.acl.iter().filter(is_of_a_group).peekable();
-        if account.uid == self.owner {
+        if user.uid == self.owner {
             by_mode(6)
         } else if let Some(entry) = self.acl.iter().find(is_users) {
             by_entry(entry)
         } else if of_groups.peek().is_some() {
             of_groups.any(by_entry)
-        } else if account.gids.contains(&self.group) {
+        } else if user.gids.contains(&self.group) {
             by_mode(3)
         } else {
             by_mode(0)
@@ -85,36 +86,41 @@ impl Permissions {
     }
 }
 
-/// The accounts that may read a file. By default, all may.
+/// The users who may read a file. The default lets everyone read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readers {
-    /// The file and each directory on the way to it, with the right that a reader needs there.
+    /// The file and each directory on the way to it, with the permission that a reader needs there.
     path: Vec<(Permissions, u16)>,
-    /// This process's uid, and whether it may read the file. For this one the kernel can be asked.
+    /// This process's uid, and whether it may read the file. For this uid we can ask the kernel.
     own: Option<(u32, bool)>,
 }
 
-/// The file's path, and the target of each symbolic link that is followed on the way to it.
-fn ways_to(file: &Path) -> Vec<PathBuf> {
-    let (mut ways, mut next) = (vec![file.to_owned()], 0);
-    while let Some(way) = ways.get(next).filter(|_| next <= MAX_LINKS).cloned() {
-        for link in way.ancestors() {
+/// Returns the file's path, and the target of each symbolic link on the way to the file.
+fn paths_to(file: &Path) -> Vec<PathBuf> {
+    let mut paths = vec![file.to_owned()];
+    let mut next = 0;
+    while next <= MAX_LINKS
+        && let Some(path) = paths.get(next).cloned()
+    {
+        for link in path.ancestors() {
             let (Ok(target), Some(parent)) = (link.read_link(), link.parent()) else { continue };
             let target = parent.canonicalize().unwrap_or_else(|_| parent.to_owned()).join(target);
-            if !ways.contains(&target) {
-                ways.push(target);
+            if !paths.contains(&target) {
+                paths.push(target);
             }
         }
         next += 1;
     }
-    ways
+    paths
 }
 
 impl Readers {
     pub(crate) fn of(file: &Path) -> Self {
-        let ways = ways_to(file);
-        let directories =
-            ways.iter().flat_map(|way| way.ancestors().skip(1)).map(|it| (it, SEARCH));
+        let paths = paths_to(file);
+        let directories = paths
+            .iter()
+            .flat_map(|path| path.ancestors().skip(1))
+            .map(|directory| (directory, SEARCH));
         let steps = directories.chain([(file, READ)]);
         let path =
             steps.filter_map(|(path, right)| Some((Permissions::of(path)?, right))).collect();
@@ -122,9 +128,11 @@ impl Readers {
         Self { path, own: Some((Uid::effective().as_raw(), may_read)) }
     }
 
-    /// Whether an account may read it that is neither root nor this process's, nor in their groups.
+    /// Whether the file may be readable by a user other than root, this process's user and their
+    /// groups.
     pub(crate) fn include_anyone_else(&self) -> bool {
-        let (uids, gids) = ([0, Uid::effective().as_raw()], [0, Gid::effective().as_raw()]);
+        let uids = [0, Uid::effective().as_raw()];
+        let gids = [0, Gid::effective().as_raw()];
         let stranger = Account { uid: u32::MAX, gids: &[], groups: &[] };
         self.path.iter().all(|(step, right)| {
             let names_another = !uids.contains(&step.owner) || !gids.contains(&step.group);
@@ -137,10 +145,13 @@ impl Readers {
         })
     }
 
-    pub fn include(&self, account: &Account<'_>) -> bool {
+    pub fn include(&self, user: &Account<'_>) -> bool {
         match self.own {
-            Some((uid, may_read)) if uid == account.uid => may_read,
-            _ => account.uid == 0 || self.path.iter().all(|(it, right)| it.grant(account, *right)),
+            Some((uid, may_read)) if uid == user.uid => may_read,
+            _ => {
+                user.uid == 0
+                    || self.path.iter().all(|(permissions, right)| permissions.grant(user, *right))
+            }
         }
     }
 }
@@ -152,8 +163,8 @@ mod tests {
     /// Whether uid 7, in the groups 70 and 71, may read a file of uid 1 and this group.
     fn reads(group: u32, mode: u32, acl: &[(u16, u16, u32)]) -> bool {
         let acl = acl.iter().map(|&(tag, rights, id)| AclEntry { tag, rights, id }).collect();
-        let account = Account { uid: 7, gids: &[70, 71], groups: &[] };
-        Permissions { owner: 1, group, mode, acl }.grant(&account, READ)
+        let user = Account { uid: 7, gids: &[70, 71], groups: &[] };
+        Permissions { owner: 1, group, mode, acl }.grant(&user, READ)
     }
 
     #[test]
@@ -174,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn first_class_that_an_account_is_in_decides() {
+    fn first_class_that_a_user_is_in_decides() {
         assert!(reads(1, 0o644, &[]) && reads(71, 0o640, &[]));
         assert!(!reads(1, 0o640, &[]) && !reads(71, 0o604, &[]));
         assert!(reads(1, 0o640, &[(NAMED_USER, READ, 7), (OWNING_GROUP, 0, 0)]));

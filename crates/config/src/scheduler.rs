@@ -25,7 +25,7 @@ pub struct SlurmSettings {
     pub commands: Commands,
 }
 
-/// Where a scheduler's commands are, and the variables that aim them at it.
+/// Where a scheduler's commands are, and the variables that point them at the right server.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Commands {
     pub bin: Option<PathBuf>,
@@ -34,18 +34,19 @@ pub struct Commands {
 }
 
 impl Commands {
-    /// Where a command is, whatever overrides it.
+    /// Returns a command's path in `bin`, ignoring `bin_overrides`.
     pub fn in_bin(&self, program: &str) -> PathBuf {
         self.bin.as_ref().map_or_else(|| program.into(), |bin| bin.join(program))
     }
 
-    /// What is run for a command.
+    /// Returns the program to run for a command.
     pub fn path_of(&self, program: &str) -> PathBuf {
         self.bin_overrides.get(program).cloned().unwrap_or_else(|| self.in_bin(program))
     }
 }
 
-/// `custom.onequeue.sge`: the site's names, where the cell leaves them in doubt.
+/// `custom.onequeue.sge`: the site's names for things that the cell's configuration leaves
+/// ambiguous.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct GridEngineKeys {
@@ -62,7 +63,7 @@ pub struct GridEngineKeys {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct PbsKeys {
-    /// Further servers whose jobs are all followed.
+    /// More servers whose jobs are all followed.
     pub servers: Vec<String>,
     pub gpu_resource: Option<String>,
     pub gpu_model_resource: Option<String>,
@@ -80,13 +81,13 @@ pub enum AccountOption {
 
 impl Scheduler {
     pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
-        // `aims` are the variables that Open OnDemand's keys stand for.
-        let commands = |bin: Option<String>, aims: &[(&str, &Option<String>)]| Commands {
+        // `variables` are the environment variables that Open OnDemand's keys stand for.
+        let commands = |bin: Option<String>, variables: &[(&str, &Option<String>)]| Commands {
             bin: own.bin.clone().or(bin).map(PathBuf::from),
             bin_overrides: (job.bin_overrides.iter().flatten())
                 .filter_map(|(program, path)| Some((program.clone(), path.clone()?)))
                 .collect(),
-            env: (aims
+            env: (variables
                 .iter()
                 .filter_map(|(name, value)| Some(((*name).into(), (*value).clone()?))))
             .chain(own.env.clone().unwrap_or_default())
@@ -108,7 +109,8 @@ impl Scheduler {
             })),
             Some("slurm") => {
                 let commands = commands(job.bin.clone(), &[]);
-                let (cluster, conf) = (job.cluster.clone(), job.conf.clone().map(PathBuf::from));
+                let cluster = job.cluster.clone();
+                let conf = job.conf.clone().map(PathBuf::from);
                 Ok(Self::Slurm(SlurmSettings { cluster, conf, commands }))
             }
             Some("sge") => Ok(Self::GridEngine(
@@ -117,8 +119,8 @@ impl Scheduler {
             )),
             Some("pbspro") => {
                 let bin = job.exec.clone().map(|exec| exec + "/bin").or(job.bin.clone());
-                let aims = [("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)];
-                Ok(Self::Pbs(commands(bin, &aims), own.pbspro.clone().unwrap_or_default()))
+                let variables = [("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)];
+                Ok(Self::Pbs(commands(bin, &variables), own.pbspro.clone().unwrap_or_default()))
             }
             Some(other) => Err(Problem::new(
                 format!("the adapter '{other}' is not supported"),

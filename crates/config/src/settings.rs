@@ -15,17 +15,17 @@ use crate::{Apps, Portal, yaml};
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// Where a job goes that names no cluster.
+    /// The cluster or federation for a job that names none.
     pub default: Option<String>,
     pub federations: Option<BTreeMap<String, Federation>>,
-    /// Read instead of `clusters.d`.
+    /// The directory to read instead of `clusters.d`.
     pub clusters_dir: Option<PathBuf>,
     pub first_job_id: NonZeroU32,
     /// How long a job stays in the ledger after its end.
     pub retention_days: u32,
-    /// How long evidence is awaited for a job that is gone.
+    /// How long to wait for evidence of a vanished job's outcome before calling it lost.
     pub lost_after_seconds: u32,
-    /// The time between polls of a cluster where nothing is about to change.
+    /// The time between polls of a cluster on which nothing is about to change.
     pub poll_seconds: NonZeroU32,
     /// The deadline of each scheduler command, and of the submit policy.
     pub command_timeout_seconds: NonZeroU32,
@@ -34,20 +34,22 @@ pub struct Settings {
     pub adopt: Option<Adopt>,
     /// The label of this host's storage domain.
     pub storage: Option<String>,
-    /// How long a cluster may be silent before its waiting jobs move.
+    /// How long a cluster may be unreachable before its waiting jobs move.
     pub move_after_seconds: u32,
-    /// A cluster where so many copies of raced jobs wait gets no job's second copy.
+    /// A cluster on which this many attempts of raced jobs are waiting gets no further job's second
+    /// attempt.
     pub race_limit: u32,
     pub portal: Portal,
     pub apps: Apps,
-    /// The account that a site's daemon runs as. This and the rest are for site mode alone.
+    /// The Unix user that a site's daemon runs as. This and the following settings apply only in
+    /// site mode.
     pub service_user: Option<String>,
-    /// Unix groups.
+    /// The Unix groups whose members are admins.
     pub admins: Vec<String>,
     /// Users see only their own jobs.
     pub private_jobs: bool,
     pub max_jobs_per_user: u32,
-    /// For each user.
+    /// The rate limit for each user.
     pub requests_per_second: NonZeroU32,
     #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub api: Option<Api>,
@@ -56,11 +58,12 @@ pub struct Settings {
 /// Where clients on other hosts reach a site's daemon.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Api {
+    #[serde(deserialize_with = "crate::yaml::socket_address")]
     pub listen: SocketAddr,
-    /// PEM files.
+    /// This and `key` are PEM files.
     pub certificate: PathBuf,
     pub key: PathBuf,
-    /// Whether it takes MUNGE's credentials, as it does unless told otherwise.
+    /// Whether MUNGE credentials are accepted. They are by default.
     pub munge: Option<bool>,
     pub munge_socket: Option<PathBuf>,
 }
@@ -72,14 +75,14 @@ pub struct Federation {
     pub route: Option<Route>,
 }
 
-/// How long a submit waits for the scheduler's verdict, and an order for its effect.
+/// How long a submit waits for the scheduler's answer, and a control request for its effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "u64")]
 pub struct ConfirmWait(pub Duration);
 
 impl ConfirmWait {
-    /// The unit of the waits for news, after which a request goes on with what is known. One request
-    /// can meet several of them, so it has a ceiling.
+    /// Returns how long a request waits for fresh data before it goes on with what is known. One
+    /// request can make several such waits, so the time is capped.
     pub fn patience(self) -> Duration {
         (self.0 / 3).clamp(Duration::from_secs(1), Duration::from_secs(5))
     }
@@ -89,9 +92,11 @@ impl TryFrom<u64> for ConfirmWait {
     type Error = &'static str;
 
     fn try_from(seconds: u64) -> Result<Self, Self::Error> {
-        // The answer must come well before a client takes the daemon for frozen.
-        let fits = (1..=30).contains(&seconds);
-        fits.then(|| Self(Duration::from_secs(seconds))).ok_or("expected 1 to 30 seconds")
+        // The answer must come well before a client concludes that the daemon has frozen.
+        match seconds {
+            1..=30 => Ok(Self(Duration::from_secs(seconds))),
+            _ => Err("expected 1 to 30 seconds"),
+        }
     }
 }
 
@@ -103,7 +108,7 @@ pub enum Adopt {
     Mine,
 }
 
-/// For a default.
+/// Makes a default value without the possibility of a panic.
 pub(crate) fn positive(number: u32) -> NonZeroU32 {
     NonZeroU32::new(number).unwrap_or(NonZeroU32::MIN)
 }
@@ -118,7 +123,7 @@ impl Default for Settings {
             retention_days: 90,
             lost_after_seconds: 120,
             poll_seconds: positive(5),
-            // Longer than Slurm's own 10 s, so that its message is the one that users see.
+            // This is longer than Slurm's own timeout of 10 s, so that users see Slurm's message.
             command_timeout_seconds: positive(15),
             confirm_seconds: ConfirmWait(Duration::from_secs(3)),
             adopt: None,
@@ -142,12 +147,12 @@ impl Settings {
         self.federations.iter().flatten()
     }
 
-    /// Whether the daemon adopts the jobs of other accounts than its own.
+    /// Whether the daemon adopts the jobs of users other than its own.
     pub fn adopts_all(&self, is_site: bool) -> bool {
         self.adopt.map_or(is_site, |adopt| adopt == Adopt::All)
     }
 
-    /// The settings, and warnings about them.
+    /// Returns the settings, and warnings about them.
     pub(crate) fn parse(file: &str, text: &str) -> Result<(Self, Vec<Problem>), Problem> {
         let (settings, unused) = yaml::read::<Self>(file, text)?;
         Ok((settings, unused.iter().map(|key| yaml::unknown_key(file, key)).collect()))
@@ -215,6 +220,15 @@ mod tests {
                 "portal: {url: a.org}",
                 "'portal.url' must be a whole URL, such as https://hpc.example.org",
             ),
+            (
+                "api: {listen: x, certificate: c, key: k}",
+                "'api.listen' must be an IP address and a port, such as 127.0.0.1:8470",
+            ),
+            (
+                "portal: {proxy: {header: h, peers: [], sign_out_url: /out}}",
+                "'portal.proxy.sign_out_url' must be a whole URL, such as https://hpc.example.org",
+            ),
+            ("race_limit: 5000000000", "'race_limit' must be at most 4294967295"),
             ("portal: on", "'portal' must be a set of 'key: value' lines"),
             ("api: {listen: '[::1]:1', key: k}", "'api' needs a value for 'certificate'"),
         ] {
@@ -225,7 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn waits_for_news_grow_with_confirm_seconds_up_to_fivefold() {
+    fn waits_for_fresh_data_grow_with_confirm_seconds_up_to_fivefold() {
         let waits = |text| {
             let wait = Settings::parse("onequeue.yml", text).unwrap().0.confirm_seconds;
             (wait.0.as_secs(), wait.patience().as_secs())

@@ -9,7 +9,8 @@ use onequeue_slurm_syntax::conf::Conf;
 
 const MAX_BYTES: u64 = 16 << 20;
 
-/// A file as any editor or spreadsheet saved it. A byte that is not UTF-8 is at worst in a name.
+/// Reads a file in any encoding that a byte-order mark announces, or else as UTF-8. Invalid bytes
+/// are replaced, since at worst they are in a name.
 pub fn read_saved_text(file: File, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if file.metadata()?.len() > limit
@@ -30,13 +31,15 @@ pub fn read_slurm_conf(file: &Path) -> Result<Conf, Problem> {
             Problem::new(format!("it cannot be read: {error}"), "name a slurm.conf")
                 .at(file.display())
         })?;
-    // An included named pipe or device must not hold the reader.
+    // Opening an included named pipe or device could block for ever.
     let open = |file: &Path| match file.metadata()?.is_file() {
         true => File::open(file),
         false => Err(io::Error::other("it is not a regular file")),
     };
     let included = |file: &Path| {
-        open(file).and_then(|it| read_saved_text(it, MAX_BYTES)).map_err(|it| it.to_string())
+        open(file)
+            .and_then(|opened| read_saved_text(opened, MAX_BYTES))
+            .map_err(|error| error.to_string())
     };
     Ok(Conf::read(file, &text, &included))
 }

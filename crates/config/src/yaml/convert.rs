@@ -1,6 +1,6 @@
 //! Converts YAML values to the types that their settings have, however people write them.
 //!
-//! - A key with no value is as if it were left out.
+//! - A key with no value is treated as if it were left out.
 //! - Quotes do not matter: `"5"` is a number and `5` is text, where the setting wants that.
 //! - A word from a fixed set may be in any case, with `-` or `_`.
 //! - A single item needs no list around it.
@@ -17,7 +17,7 @@ use serde_saphyr::Location;
 
 use super::node::{Kind, Node};
 
-/// The meaning of a word such as `yes` or `Off`.
+/// Returns the meaning of a word such as `yes` or `Off`.
 pub(crate) fn flag(word: &str) -> Option<bool> {
     match word.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "y" | "on" | "1" => Some(true),
@@ -29,7 +29,8 @@ pub(crate) fn flag(word: &str) -> Option<bool> {
 /// The name under which [`optional_section`] asks for its value.
 const OPTIONAL_SECTION: &str = "optional section";
 
-/// Reads a section that has required keys. If none of its keys has a value, it is as if left out.
+/// Reads a section that has required keys. If none of its keys has a value, the section counts as
+/// left out.
 pub(crate) fn optional_section<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
 where
     D: Deserializer<'de>,
@@ -61,16 +62,16 @@ where
 
 /// A value that its setting cannot take.
 #[derive(Debug)]
-pub(super) struct Fault {
-    /// Follows the setting's name, as in "must be a whole number".
-    complaint: String,
-    /// The setting's dotted name, and the place of its value.
+pub(super) struct ValueError {
+    /// The text that follows the setting's name, such as "must be a whole number".
+    message: String,
+    /// The setting's dotted name, and the location of its value.
     setting: Option<(String, Location)>,
 }
 
-impl Fault {
+impl ValueError {
     fn must_be(what: impl fmt::Display) -> Self {
-        Self { complaint: format!("must be {what}"), setting: None }
+        Self { message: format!("must be {what}"), setting: None }
     }
 
     pub fn in_file(self, file: &str) -> Problem {
@@ -80,40 +81,31 @@ impl Fault {
         };
         let subject = if name.is_empty() { "the file".to_owned() } else { format!("'{name:.80}'") };
         let hint = "correct it, and check the indentation of the lines around it";
-        Problem::new(format!("{subject} {}", self.complaint), hint).at(place)
+        Problem::new(format!("{subject} {}", self.message), hint).at(place)
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for ValueError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.complaint)
+        f.write_str(&self.message)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ValueError {}
 
-impl de::Error for Fault {
+impl de::Error for ValueError {
     fn custom<T: fmt::Display>(cause: T) -> Self {
-        // These are the words of the parsers of addresses.
-        match cause.to_string() {
-            cause if cause.starts_with("invalid socket address") => {
-                Self::must_be("an IP address and a port, such as 127.0.0.1:8470")
-            }
-            cause if cause.starts_with("relative URL") => {
-                Self::must_be("a whole URL, such as https://hpc.example.org")
-            }
-            cause => Self { complaint: format!("cannot be used: {cause}"), setting: None },
-        }
+        Self { message: format!("cannot be used: {cause}"), setting: None }
     }
 
-    /// Leaves the value out, since it can be a secret.
+    /// Leaves the value out of the message, since it can be a secret.
     fn invalid_value(_: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
-        // These are serde's names for the types of Rust's numbers.
+        // serde describes an integer's range only by these names for its type.
         match expected.to_string().as_str() {
             "u16" => Self::must_be(format_args!("at most {}", u16::MAX)),
             "u32" => Self::must_be(format_args!("at most {}", u32::MAX)),
             "a nonzero u32" => Self::must_be(format_args!("from 1 to {}", u32::MAX)),
-            other => Self::custom(other),
+            other => Self::must_be(other),
         }
     }
 
@@ -122,7 +114,7 @@ impl de::Error for Fault {
     }
 
     fn missing_field(key: &'static str) -> Self {
-        Self { complaint: format!("needs a value for '{key}'"), setting: None }
+        Self { message: format!("needs a value for '{key}'"), setting: None }
     }
 }
 
@@ -131,7 +123,7 @@ pub(super) struct Source<'a> {
     node: &'a Node,
     /// The text of the whole file.
     document: &'a str,
-    /// The dotted name of its setting.
+    /// The dotted name of the value's setting.
     name: String,
 }
 
@@ -144,7 +136,7 @@ impl<'a> Source<'a> {
         Self { node, document: self.document, name: self.name.clone() }
     }
 
-    /// A single value as it was written, so that `3.10` does not become `3.1`.
+    /// Returns a scalar as it was written, so that `3.10` does not become `3.1`.
     fn text(&self) -> Option<Cow<'a, str>> {
         let as_written = || {
             let span = self.node.defined.span();
@@ -169,25 +161,26 @@ impl<'a> Source<'a> {
         }
         let digits = self.text()?.trim().replace('_', "");
         let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, ""));
-        // "1.000" may mean a thousand.
-        whole.parse().ok().filter(|_| matches!(fraction, "" | "0" | "00"))
+        // "1.000" is refused, since it may mean a thousand.
+        if matches!(fraction, "" | "0" | "00") { whole.parse().ok() } else { None }
     }
 
-    /// The keys and values of a section. Of a repeated key, only the last is there.
-    fn entries(&self) -> Result<Vec<(String, Self)>, Fault> {
+    /// Returns the keys and values of a section. If a key is repeated, the last value wins.
+    fn entries(&self) -> Result<Vec<(String, Self)>, ValueError> {
         let written: &[(Node, Node)] = match &self.node.value {
             Kind::Map(entries) => entries,
             _ if self.is_blank() => &[],
-            _ => return Err(Fault::must_be("a set of 'key: value' lines")),
+            _ => return Err(ValueError::must_be("a set of 'key: value' lines")),
         };
-        let (mut entries, mut places) = (Vec::new(), HashMap::new());
+        let mut entries = Vec::new();
+        let mut indices = HashMap::new();
         for (key, value) in written {
             let key = self.with(key).text().unwrap_or_default().into_owned();
             let name =
                 if self.name.is_empty() { key.clone() } else { format!("{}.{key}", self.name) };
-            let place = *places.entry(key.clone()).or_insert(entries.len());
+            let index = *indices.entry(key.clone()).or_insert(entries.len());
             let entry = (key, Self { name, ..self.with(value) });
-            match entries.get_mut(place) {
+            match entries.get_mut(index) {
                 Some(earlier) => *earlier = entry,
                 None => entries.push(entry),
             }
@@ -195,38 +188,39 @@ impl<'a> Source<'a> {
         Ok(entries)
     }
 
-    fn items(&self) -> Result<Vec<Self>, Fault> {
+    fn items(&self) -> Result<Vec<Self>, ValueError> {
         // "a, b" is meant as two items, and as one name it would silently match nothing.
         let has_several = |text: Cow<'_, str>| text.trim().contains([',', ' ', '\n']);
         let items = match &self.node.value {
             Kind::List(items) => items,
             _ if self.text().is_some_and(has_several) => {
-                return Err(Fault::must_be("a list, such as [a, b]"));
+                return Err(ValueError::must_be("a list, such as [a, b]"));
             }
             _ => std::slice::from_ref(self.node),
         };
         Ok(items.iter().map(|item| self.with(item)).filter(|item| !item.is_blank()).collect())
     }
 
-    /// Runs a conversion, and gives its fault this setting's name unless it has an inner one's.
-    fn convert<T>(&self, convert: impl FnOnce() -> Result<T, Fault>) -> Result<T, Fault> {
-        convert().map_err(|fault| {
+    /// Runs a conversion. An error that does not yet name a setting gets this setting's name.
+    fn convert<T>(&self, convert: impl FnOnce() -> Result<T, ValueError>) -> Result<T, ValueError> {
+        convert().map_err(|error| {
             let own = || (self.name.clone(), self.node.referenced);
-            Fault { setting: Some(fault.setting.unwrap_or_else(own)), ..fault }
+            ValueError { setting: Some(error.setting.unwrap_or_else(own)), ..error }
         })
     }
 }
 
-/// Gives a setting's name also to a fault that arises after its value was read, as in a `try_from`.
+/// Reads a map so that an error is given the setting's name even if it arises after the value was
+/// read, as in a `try_from`.
 struct Entries<'a> {
     rest: std::vec::IntoIter<(String, Source<'a>)>,
     value: Option<Source<'a>>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Fault;
+    type Error = ValueError;
 
-    fn next_key_seed<K>(&mut self, seed: K) -> Result<Option<K::Value>, Fault>
+    fn next_key_seed<K>(&mut self, seed: K) -> Result<Option<K::Value>, ValueError>
     where
         K: de::DeserializeSeed<'de>,
     {
@@ -235,8 +229,11 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         seed.deserialize(key.into_deserializer()).map(Some)
     }
 
-    fn next_value_seed<V: de::DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        let value = self.value.take().ok_or_else(|| Fault::must_be("given with a key"))?;
+    fn next_value_seed<V: de::DeserializeSeed<'de>>(
+        &mut self,
+        seed: V,
+    ) -> Result<V::Value, ValueError> {
+        let value = self.value.take().ok_or_else(|| ValueError::must_be("given with a key"))?;
         value.convert(|| seed.deserialize(value.with(value.node)))
     }
 }
@@ -247,7 +244,7 @@ impl<'a> From<Vec<(String, Source<'a>)>> for Entries<'a> {
     }
 }
 
-impl IntoDeserializer<'_, Fault> for Source<'_> {
+impl IntoDeserializer<'_, ValueError> for Source<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -257,16 +254,16 @@ impl IntoDeserializer<'_, Fault> for Source<'_> {
 
 macro_rules! forward {
     ($target:ident: $($method:ident)*) => {$(
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
             self.$target(visitor)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for Source<'_> {
-    type Error = Fault;
+    type Error = ValueError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         match &self.node.value {
             Kind::Empty => visitor.visit_unit(),
             Kind::Flag(flag) => visitor.visit_bool(*flag),
@@ -283,34 +280,34 @@ impl<'de> Deserializer<'de> for Source<'_> {
         }
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         visitor.visit_unit()
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         if self.is_blank() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         let flag = self.text().and_then(|word| flag(&word));
-        visitor.visit_bool(flag.ok_or_else(|| Fault::must_be("true or false"))?)
+        visitor.visit_bool(flag.ok_or_else(|| ValueError::must_be("true or false"))?)
     }
 
-    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let wrong = || Fault::must_be("a whole number, with no sign or unit");
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
+        let wrong = || ValueError::must_be("a whole number, with no sign or unit");
         visitor.visit_u64(self.whole_number().ok_or_else(wrong)?)
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        let wrong = || Fault::must_be("text; put it in quotes if it has ': ', '[' or '{'");
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
+        let wrong = || ValueError::must_be("text; put it in quotes if it has ': ', '[' or '{'");
         visitor.visit_str(&self.text().ok_or_else(wrong)?)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         visitor.visit_seq(SeqDeserializer::new(self.items()?.into_iter()))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
         visitor.visit_map(Entries::from(self.entries()?))
     }
 
@@ -319,10 +316,10 @@ impl<'de> Deserializer<'de> for Source<'_> {
         _name: &'static str,
         keys: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ValueError> {
         self.convert(|| {
             let mut entries = self.entries()?;
-            // An unknown key stays, to be warned of.
+            // An unknown key is kept even if blank, so that it gets a warning.
             entries.retain(|(key, value)| !(value.is_blank() && keys.contains(&key.as_str())));
             visitor.visit_map(Entries::from(entries))
         })
@@ -333,7 +330,7 @@ impl<'de> Deserializer<'de> for Source<'_> {
         _name: &'static str,
         words: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ValueError> {
         let plain = |word: &str| word.trim().to_ascii_lowercase().replace('_', "-");
         let given = plain(&self.text().unwrap_or_default());
         match words.iter().find(|word| plain(word) == given) {
@@ -346,7 +343,7 @@ impl<'de> Deserializer<'de> for Source<'_> {
         self,
         name: &'static str,
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ValueError> {
         if name == OPTIONAL_SECTION && self.entries()?.iter().all(|(_, value)| value.is_blank()) {
             return visitor.visit_none();
         }

@@ -1,11 +1,13 @@
-//! Reads YAML, and words its faults.
+//! Reads YAML, and reports its errors in plain words.
 
+mod addresses;
 mod convert;
 mod node;
 
 use onequeue_model::Problem;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::addresses::{optional_socket_address, optional_url, socket_address};
 use self::convert::Source;
 pub(crate) use self::convert::{flag, optional_section};
 use self::node::{Kind, Node};
@@ -21,13 +23,17 @@ fn parse<T: DeserializeOwned>(file: &str, text: &str) -> Result<Option<T>, Probl
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
         let hint =
             "check the value's kind, indent with spaces, and write each entry as 'key: value'";
-        let index = error.location().and_then(|at| usize::try_from(at.line()).ok()?.checked_sub(1));
+        let index = error
+            .location()
+            .and_then(|location| usize::try_from(location.line()).ok()?.checked_sub(1));
         let line = index.and_then(|index| text.lines().nth(index)).unwrap_or_default();
         // Only the key is quoted, since a value can be a secret.
         let key = line.split_once(':').map(|(key, _)| format!(" at '{:.40}'", key.trim()));
         let problem = Problem::new(format!("{cause}{}", key.unwrap_or_default()), hint);
         match error.location() {
-            Some(at) => problem.at(format_args!("{file}:{}:{}", at.line(), at.column())),
+            Some(location) => {
+                problem.at(format_args!("{file}:{}:{}", location.line(), location.column()))
+            }
             None => problem.at(file),
         }
     });
@@ -55,11 +61,11 @@ pub(crate) fn read<T: DeserializeOwned + Default>(
         unused.push(path.split('.').filter(|key| *key != "?").collect::<Vec<_>>().join("."));
     };
     let value = serde_ignored::deserialize(Source::new(&root, text), note)
-        .map_err(|fault| fault.in_file(file))?;
+        .map_err(|error| error.in_file(file))?;
     Ok((value, unused))
 }
 
-/// Any document of Open OnDemand's. An empty one is null.
+/// Reads any of Open OnDemand's YAML documents, as Ruby would. An empty document is null.
 pub fn read_yaml(file: &str, text: &str) -> Result<serde_json::Value, Problem> {
     Ok(parse(file, &crate::psych::as_ruby_reads(text))?.unwrap_or_default())
 }
