@@ -1,4 +1,4 @@
-//! What is gathered about one cluster before any check is made.
+//! The facts that are collected about one cluster before any check runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,43 +15,44 @@ use crate::Chronicle;
 #[derive(Debug)]
 pub struct Case {
     pub name: String,
-    /// The cluster through whose file it is reached, if it has none of its own.
+    /// The cluster through whose file this one is reached, if this one has no file of its own.
     pub via: Option<String>,
-    /// Why it gets no new jobs, if it is drained or set aside.
+    /// Why the cluster gets no new jobs, if it is drained or quarantined.
     pub closed: Option<String>,
     pub host: Host,
     pub answer: Result<Answer, Failure>,
-    /// Absent for another scheduler, and where the host is out of reach.
+    /// `None` for another scheduler, or if the host is unreachable.
     pub slurm: Option<Slurm>,
     /// The `slurm.conf` of a local cluster that has one.
     pub local_conf: Option<Conf>,
     pub chronicle: Chronicle,
 }
 
-/// Where the cluster's commands run.
+/// The host on which the cluster's commands run.
 #[derive(Debug, Default)]
 pub struct Host {
-    /// If it is reached by SSH.
+    /// The host's name, if it is reached by SSH.
     pub name: Option<String>,
-    /// The paths or names of the scheduler's commands that are not there.
+    /// The paths or names of the scheduler's commands that are missing.
     pub lacks: Vec<String>,
     pub search_path: String,
-    /// Seconds by which its clock is ahead of the daemon's.
+    /// Seconds by which the host's clock is ahead of the daemon's.
     pub ahead: i64,
     pub zone: Option<Offset>,
-    /// The `slurm.conf` that Slurm's commands would read there.
+    /// The `slurm.conf` that Slurm's commands would read on the host.
     pub conf: Option<String>,
 }
 
+/// What the scheduler reported.
 #[derive(Debug, Default)]
 pub struct Answer {
     pub identity: Identity,
-    /// The other members of its native federation.
+    /// The other members of the cluster's native federation.
     pub siblings: Vec<String>,
     pub layout: Arc<ClusterLayout>,
-    /// Those that the caller may see.
+    /// The waiting jobs that the caller may see.
     pub waiting: Vec<Row>,
-    /// Onequeue's ids for them, by their native ids.
+    /// Maps those jobs' native ids to Onequeue's ids.
     pub ids: HashMap<String, String>,
     /// The numbers that the scheduler is giving to its jobs. Empty if these are Onequeue's own ids.
     pub native_ids: Vec<u64>,
@@ -59,21 +60,21 @@ pub struct Answer {
     pub own_ids: (u64, u64),
 }
 
-/// Equal for two files that reach the same controller.
+/// Identifies a controller. Two files that reach the same controller give equal identities.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
-    /// The scheduler's own.
+    /// The cluster's name according to its scheduler.
     pub name: String,
     pub controller: String,
 }
 
 #[derive(Debug)]
 pub enum Failure {
-    /// The host cannot be reached, and its user may be able to do something about that.
+    /// The host cannot be reached by SSH. The user may be able to fix that by logging in.
     Ssh { why: String, needs_login: bool, hint: Option<String> },
-    /// The first question failed, in these words.
+    /// The first command failed, with this message.
     Silent(String),
-    /// A later one did, so the scheduler is there.
+    /// A later command failed, so the scheduler is reachable.
     Partial(String),
 }
 
@@ -81,17 +82,18 @@ pub enum Failure {
 pub struct Slurm {
     /// The name for `-M`.
     pub cluster: Option<String>,
-    /// Its file says how to reach it, and does not leave that to the daemon's host.
+    /// Whether the cluster file says how to reach the controller, rather than relying on the host's
+    /// default.
     pub is_aimed: bool,
-    /// The file that its commands read.
+    /// The `slurm.conf` that the cluster's commands read.
     pub client_conf: Option<Result<Conf, Problem>>,
-    /// The controller's file, where the commands read another cluster's or none.
+    /// The controller's `slurm.conf`, if the commands read another cluster's or none.
     pub controller_conf: Option<Conf>,
     pub ping: Ping,
     /// The clusters that the accounting database knows, if it was asked.
     pub database: Option<Result<Vec<String>, String>>,
     pub controller: Option<Controller>,
-    /// The end of the controller's log, where that can be read.
+    /// The end of the controller's log, if it is readable.
     pub log: Option<String>,
 }
 
@@ -99,7 +101,7 @@ pub struct Slurm {
 pub enum Ping {
     #[default]
     Up,
-    /// With all that the command said.
+    /// Holds everything that `scontrol ping` printed.
     Failed(String),
     Hung,
 }
@@ -109,13 +111,14 @@ pub struct Controller {
     pub settings: Keys,
     pub partitions: Vec<Keys>,
     pub nodes: Vec<Node>,
-    /// Seconds by which its clock is ahead of the daemon's.
+    /// Seconds by which the controller's clock is ahead of the daemon's.
     pub ahead: i64,
 }
 
-/// By how many seconds a clock that read `told`, between two readings of ours, is surely ahead.
-pub fn ahead(told: Timestamp, asked: Timestamp, answered: Timestamp) -> i64 {
-    told.as_second() - told.as_second().min(answered.as_second()).max(asked.as_second())
+/// Returns by how many seconds a remote clock is certainly ahead of ours, or behind if negative.
+/// The remote clock read `remote` at some time between `asked` and `answered`.
+pub fn ahead(remote: Timestamp, asked: Timestamp, answered: Timestamp) -> i64 {
+    remote.as_second() - remote.as_second().min(answered.as_second()).max(asked.as_second())
 }
 
 impl Controller {
@@ -129,9 +132,10 @@ impl Slurm {
         self.client_conf.as_ref()?.as_ref().ok()
     }
 
-    /// The file that describes this cluster. With `-M`, the commands' own may describe another.
+    /// Returns the `slurm.conf` that describes this cluster. With `-M`, the one that the commands
+    /// read may describe another.
     pub fn own_conf(&self) -> Option<&Conf> {
-        let name = self.controller.as_ref().map(|it| it.setting("ClusterName"));
+        let name = self.controller.as_ref().map(|controller| controller.setting("ClusterName"));
         let is_own = |conf: &&Conf| {
             name.or(self.cluster.as_deref())
                 .is_none_or(|name| conf.settings.has("ClusterName", name))
@@ -145,11 +149,11 @@ impl Case {
         self.slurm.as_ref()?.controller.as_ref()
     }
 
-    pub(crate) fn place(&self) -> &str {
+    pub(crate) fn host_name(&self) -> &str {
         self.host.name.as_deref().unwrap_or("the daemon's host")
     }
 
-    /// The name of the cluster file that reaches it.
+    /// Returns the name of the cluster file that reaches this cluster.
     pub(crate) fn file(&self) -> String {
         format!("{}.yml", self.via.as_ref().unwrap_or(&self.name))
     }

@@ -1,4 +1,4 @@
-//! The codes, and how a finding is put together.
+//! The doctor's codes, and helpers that build findings.
 
 use std::fmt::Display;
 
@@ -70,10 +70,11 @@ impl Code {
         }
     }
 
-    /// About the problem's place, or if it has none about `subject`.
+    /// Makes a finding from a problem. Its subject is the problem's place, or `subject` if there is
+    /// none.
     pub fn of(self, subject: &str, problem: &Problem) -> Finding {
         let subject = problem.place.as_deref().unwrap_or(subject);
-        self.finding(subject, &problem.message, &problem.hint).showing(&problem.details)
+        self.finding(subject, &problem.message, &problem.hint).with_evidence(&problem.details)
     }
 
     pub(crate) fn is(self, finding: &Finding) -> bool {
@@ -81,58 +82,65 @@ impl Code {
     }
 }
 
-pub(crate) trait Amend {
-    fn showing(self, evidence: impl IntoIterator<Item = impl Display>) -> Self;
-    fn rated(self, severity: Severity) -> Self;
+pub(crate) trait FindingExt {
+    fn with_evidence(self, evidence: impl IntoIterator<Item = impl Display>) -> Self;
+    fn with_severity(self, severity: Severity) -> Self;
 }
 
-impl Amend for Finding {
-    fn showing(mut self, evidence: impl IntoIterator<Item = impl Display>) -> Self {
+impl FindingExt for Finding {
+    fn with_evidence(mut self, evidence: impl IntoIterator<Item = impl Display>) -> Self {
         let mut lines = evidence.into_iter();
         self.evidence.extend(lines.by_ref().take(MAX_EVIDENCE).map(|line| line.to_string()));
-        self.evidence
-            .extend(Some(lines.count()).filter(|n| *n > 0).map(|n| format!("and {n} more")));
+        let more = lines.count();
+        if more > 0 {
+            self.evidence.push(format!("and {more} more"));
+        }
         self
     }
 
-    fn rated(self, severity: Severity) -> Self {
+    fn with_severity(self, severity: Severity) -> Self {
         Self { severity, ..self }
     }
 }
 
-/// The gravest first, and otherwise as they came.
+/// Sorts findings with the most severe first, and otherwise keeps their order.
 pub fn in_order(mut findings: Vec<Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| finding.severity);
     findings
 }
 
-/// The first findings. The last of them says how many `others` there are.
+/// Keeps the first `limit` findings. The last one kept says how many `others` were left out.
 pub(crate) fn at_most(
-    most: usize,
+    limit: usize,
     all: impl ExactSizeIterator<Item = Finding>,
     others: &str,
 ) -> Vec<Finding> {
-    let more = all.len().saturating_sub(most);
-    let mut findings: Vec<Finding> = all.take(most).collect();
-    if let Some(last) = findings.last_mut().filter(|_| more > 0) {
+    let more = all.len().saturating_sub(limit);
+    let mut findings: Vec<Finding> = all.take(limit).collect();
+    if more > 0
+        && let Some(last) = findings.last_mut()
+    {
         last.evidence.push(format!("{more} more {others} are left out"));
     }
     findings
 }
 
-/// The first few, and how many more there are.
-pub(crate) fn some_of(all: impl IntoIterator<Item = impl Display>, parted_by: &str) -> String {
-    let mut all = all.into_iter();
-    let first: Vec<String> = all.by_ref().take(MAX_NAMES).map(|it| it.to_string()).collect();
-    match all.count() {
-        0 => first.join(parted_by),
-        more => format!("{} and {more} more", first.join(parted_by)),
+/// Joins the first few items, and says how many more there are.
+pub(crate) fn join_first_few(
+    items: impl IntoIterator<Item = impl Display>,
+    separator: &str,
+) -> String {
+    let mut items = items.into_iter();
+    let first: Vec<String> = items.by_ref().take(MAX_NAMES).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => first.join(separator),
+        more => format!("{} and {more} more", first.join(separator)),
     }
 }
 
-/// Nodes, as Slurm lists them.
+/// Formats node names as a Slurm host list, shortened if it is long.
 pub(crate) fn hosts<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut names: Vec<&str> = names.into_iter().collect();
-    names.sort_by_key(|name| hostlist::order(name));
-    some_of(hostlist::items(&hostlist::compress(names)), ",")
+    names.sort_by_key(|name| hostlist::sort_key(name));
+    join_first_few(hostlist::items(&hostlist::compress(names)), ",")
 }

@@ -2,13 +2,13 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
-mod chronicle;
 pub mod cluster;
 pub mod conf;
 pub mod evidence;
 mod finding;
+mod history;
 pub mod test_job;
 mod tiers;
 
-pub use chronicle::{Chronicle, Snapshot};
 pub use finding::{Code, in_order};
+pub use history::{Chronicle, Snapshot};

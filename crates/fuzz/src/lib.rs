@@ -76,7 +76,11 @@ fn slurm_replies(text: &str) -> bool {
     let marks = Delimiters::new(&token());
     let text = &text.replace('\t', "@f000000000000").replace(';', "@r000000000000");
     keep((health::config(text), health::partitions(text), health::nodes(text)));
-    keep((health::other_confs(text), health::munge_verdict(text), replies::reasons::read(text)));
+    keep((
+        health::nodes_with_other_conf(text),
+        health::munge_error(text),
+        replies::reasons::read(text),
+    ));
     keep((messages::submitted(Some(0), text, text), messages::submitted(Some(1), text, text)));
     keep((messages::stated_end(text), messages::refusal_of("7", text, false)));
     keep((replies::cluster::config(text), replies::cluster::federation(text)));
@@ -153,7 +157,7 @@ fn spool(input: &[u8]) -> bool {
 /// The small languages within an option's value.
 fn values(text: &str) -> bool {
     keep((units::time_limit(text), units::megabytes(text), units::count(text)));
-    keep((units::nodes(text), units::gres(text), units::signal(text), units::warning(text)));
+    keep((units::nodes(text), units::gres(text), units::signal(text), units::warning_signal(text)));
     keep((text.parse::<JobRef>().ok(), task_of(text), onequeue_shims::Id::parse(text)));
     keep((Ranges::parse(text).map(|it| it.count()), array::expand_up_to(text, 1000)));
     keep(route::admits(text, &["a".into()]));

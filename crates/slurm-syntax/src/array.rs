@@ -2,14 +2,14 @@
 
 use onequeue_model::tasks::Ranges;
 
-/// Slurm's own ceiling for an array index.
+/// The highest array index that Slurm allows.
 const MAX_INDEX: u32 = 4_000_000;
 
 fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|b| b.is_ascii_digit())
 }
 
-/// The array and the indices, if `text` stands for tasks.
+/// Returns the array's id and the tasks' indices, if `text` names array tasks.
 pub fn tasks(text: &str) -> Option<(&str, Ranges)> {
     let (array, tasks) = text.split_once('_').filter(|(array, _)| is_number(array))?;
     let list = match tasks.strip_prefix('[') {
@@ -20,12 +20,12 @@ pub fn tasks(text: &str) -> Option<(&str, Ranges)> {
     (ranges.count() <= u64::from(MAX_INDEX) + 1).then_some((array, ranges))
 }
 
-/// One id for each job that `text` stands for, with its index if it is a task of an array.
+/// Returns the id of each job that `text` names, with its index if it is an array task.
 pub fn expand(text: &str) -> Option<Vec<(String, Option<u32>)>> {
     expand_up_to(text, u32::MAX)
 }
 
-/// The same, without the tasks whose index is above `last`.
+/// Like [`expand`], but leaves out the tasks whose index is above `last`.
 pub fn expand_up_to(text: &str, last: u32) -> Option<Vec<(String, Option<u32>)>> {
     if text.splitn(2, '+').all(is_number) {
         return Some(vec![(text.to_owned(), None)]);

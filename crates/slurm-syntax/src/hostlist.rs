@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 /// Far more nodes than any cluster has.
 pub const MAX_HOSTS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 255;
-/// For all names of a list together.
+/// The limit on all the expanded names of a list together.
 const MAX_LIST_BYTES: usize = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,15 +36,15 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     parts.filter(|item| !item.is_empty())
 }
 
-/// Some text, and then each number of some ranges with its width.
+/// A prefix and the bracket after it: ranges of numbers, each with the width to pad to.
 type Piece<'a> = (&'a str, Vec<(RangeInclusive<u64>, usize)>);
 
-/// The pieces of one item, and the text after them.
+/// Splits one item of a list into its pieces and the text after the last bracket.
 fn pieces(mut rest: &str) -> Result<(Vec<Piece<'_>>, &str), HostlistError> {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         let numbers = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
-        let numbers = numbers.filter(|it| !it.is_empty());
+        let numbers = numbers.filter(|range| !range.is_empty());
         Ok((numbers.ok_or_else(|| HostlistError::Range(text.to_owned()))?, first.len().min(20)))
     };
     let mut pieces = Vec::new();
@@ -61,12 +61,13 @@ fn pieces(mut rest: &str) -> Result<(Vec<Piece<'_>>, &str), HostlistError> {
     }
 }
 
-/// Every host of the list. They are counted first, so that too many cost nothing.
+/// Returns every host of the list. The hosts are counted first, so that an oversized list allocates
+/// nothing.
 pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     let items: Vec<_> =
         items(list).flat_map(str::split_whitespace).map(pieces).collect::<Result<_, _>>()?;
     let numbers = |(_, ranges): &Piece<'_>| {
-        ranges.iter().map(|(it, _)| (it.end() - it.start()) as f64 + 1.0).sum::<f64>()
+        ranges.iter().map(|(range, _)| (range.end() - range.start()) as f64 + 1.0).sum::<f64>()
     };
     if items.iter().map(|(pieces, _)| pieces.iter().map(numbers).product::<f64>()).sum::<f64>()
         > MAX_HOSTS as f64
@@ -88,9 +89,9 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
         let mut heads = vec![String::new()];
         for (prefix, ranges) in pieces {
             let numbers = || {
-                ranges
-                    .iter()
-                    .flat_map(|(numbers, width)| numbers.clone().map(move |it| (it, *width)))
+                ranges.iter().flat_map(|(numbers, width)| {
+                    numbers.clone().map(move |number| (number, *width))
+                })
             };
             let longer = |head| {
                 numbers().map(move |(number, width)| format!("{head}{prefix}{number:0width$}"))
@@ -102,9 +103,9 @@ pub fn expand(list: &str) -> Result<Vec<String>, HostlistError> {
     Ok(hosts)
 }
 
-/// The shortest list that keeps the hosts' order, with ranges in their last numbers.
+/// Returns the shortest list that keeps the hosts' order, with ranges for their trailing numbers.
 pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
-    // Each prefix with its runs of digits, from first to last.
+    // Each prefix with its ranges of numbers, each range as its first and last number.
     let mut groups: Vec<(&str, Vec<(&str, &str)>)> = Vec::new();
     for host in hosts {
         let (prefix, digits) =
@@ -113,7 +114,8 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
             *known == prefix && !digits.is_empty() && !runs.is_empty()
         };
         let Some((_, runs)) = groups.last_mut().filter(is_open) else {
-            groups.push((prefix, Vec::from_iter((!digits.is_empty()).then_some((digits, digits)))));
+            let runs = if digits.is_empty() { Vec::new() } else { vec![(digits, digits)] };
+            groups.push((prefix, runs));
             continue;
         };
         let next = |(first, last): (&str, &str)| {
@@ -135,9 +137,9 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     groups.iter().map(group).collect::<Vec<_>>().join(",")
 }
 
-/// What to sort hosts by, so that `n9` comes before `n10`.
-pub fn order(host: &str) -> (&str, usize, &str) {
-    let prefix = host.trim_end_matches(|it: char| it.is_ascii_digit());
+/// Returns a sort key by which `n9` comes before `n10`.
+pub fn sort_key(host: &str) -> (&str, usize, &str) {
+    let prefix = host.trim_end_matches(|character: char| character.is_ascii_digit());
     (prefix, host.len(), host)
 }
 
@@ -155,7 +157,7 @@ mod tests {
             ["r1n1-ib", "r1n2-ib", "r2n1-ib", "r2n2-ib"]
         );
         let faults = ["a[1", "a[x]", "a[2-1]", "a[0-99999999999]", "a[0-9999]b[0-9999]"]
-            .map(|it| expand(it).unwrap_err());
+            .map(|list| expand(list).unwrap_err());
         assert_eq!(faults, [Bracket, Range("x".into()), Range("2-1".into()), TooMany, TooMany]);
     }
 

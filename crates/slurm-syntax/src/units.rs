@@ -5,11 +5,11 @@ use onequeue_model::{Gres, TimeLimit};
 use crate::hostlist;
 
 fn number(text: &str) -> Option<u64> {
-    text.bytes().all(|b| b.is_ascii_digit()).then(|| text.parse().ok())?
+    if text.bytes().all(|b| b.is_ascii_digit()) { text.parse().ok() } else { None }
 }
 
-/// `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`, rounded up to minutes, or a word for a limit.
-/// Zero means no limit.
+/// Parses `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`, rounding up to minutes, or a word such
+/// as `UNLIMITED`. Zero means no limit.
 pub fn time_limit(text: &str) -> Option<TimeLimit> {
     match text.to_ascii_lowercase().as_str() {
         "unlimited" | "infinite" | "-1" => return Some(TimeLimit::Unlimited),
@@ -37,7 +37,7 @@ pub fn time_limit(text: &str) -> Option<TimeLimit> {
     }
 }
 
-/// A number of megabytes, or of `K`, `M`, `G` or `T` with an optional `B`, rounded up.
+/// Parses a number of megabytes, or of `K`, `M`, `G` or `T` with an optional `B`, rounding up.
 pub fn megabytes(text: &str) -> Option<u64> {
     let (digits, unit) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
@@ -51,7 +51,7 @@ pub fn megabytes(text: &str) -> Option<u64> {
     }
 }
 
-/// A count of at least one, which may end in `k` for 1024.
+/// Parses a count of at least one, which may end in `k` for 1024.
 pub fn count(text: &str) -> Option<u32> {
     let count = match text.strip_suffix(['k', 'K']) {
         Some(digits) => number(digits)?.checked_mul(1024)?,
@@ -60,54 +60,56 @@ pub fn count(text: &str) -> Option<u32> {
     u32::try_from(count).ok().filter(|count| *count > 0)
 }
 
-/// The least and the greatest number of nodes in `N`, `MIN-MAX`, `MIN-MAX:STEP` or a list of these.
+/// Returns the least and the greatest number of nodes in `N`, `MIN-MAX`, `MIN-MAX:STEP` or a list
+/// of these.
 pub fn nodes(text: &str) -> Option<(u32, u32)> {
     let bounds = text.split(',').map(|item| match item.split_once(':') {
         Some((range, step)) => count(step).map(|_| range),
         None => Some(item),
     });
-    let bounds = bounds.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|it| it.split('-'));
+    let bounds = bounds.collect::<Option<Vec<_>>>()?.into_iter().flat_map(|range| range.split('-'));
     let counts: Vec<u32> = bounds.map(count).collect::<Option<_>>()?;
     Some((*counts.first()?, *counts.iter().max()?))
 }
 
-/// A list of `NAME[:MODEL][:COUNT]`, as a job asks for them or a node has them.
+/// Parses a list of `NAME[:MODEL][:COUNT]`, as a job requests or a node has.
 pub fn gres(list: &str) -> Vec<Gres> {
     let size = |text: &str| {
         let power = text.chars().last().and_then(|unit| "kmgtp".find(unit.to_ascii_lowercase()));
         let digits = if power.is_some() { text.get(..text.len() - 1)? } else { text };
         number(digits)?.checked_mul(1 << power.map_or(0, |power| 10 * (power + 1)))
     };
-    let one = |item: &str| {
+    let parse_item = |item: &str| {
         let item = item.split('(').next().unwrap_or(item);
         let item = item.strip_prefix("gres:").or(item.strip_prefix("gres/")).unwrap_or(item);
         let mut parts: Vec<&str> =
             item.split([':', '=']).filter(|part| *part != "no_consume").collect();
-        let count = parts.last().filter(|_| parts.len() > 1).and_then(|last| size(last));
+        let count = if let [_, .., last] = parts[..] { size(last) } else { None };
         parts.truncate(parts.len() - usize::from(count.is_some()));
         let name =
             parts.first().filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("none"))?;
         let model = parts.get(1).filter(|model| !model.is_empty()).map(|model| (*model).to_owned());
         Some(Gres { name: (*name).to_owned(), model, count: count.unwrap_or(1) })
     };
-    hostlist::items(list).filter_map(one).collect()
+    hostlist::items(list).filter_map(parse_item).collect()
 }
 
 const SIGNALS: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT \
     CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
 
-/// The name of a signal that is given by its name, with or without `SIG`, or by its number.
+/// Returns a signal's name, given its number or its name with or without `SIG`.
 pub fn signal(text: &str) -> Option<&'static str> {
-    let (upper, mut names) = (text.to_ascii_uppercase(), SIGNALS.split(' '));
+    let upper = text.to_ascii_uppercase();
+    let mut names = SIGNALS.split(' ');
     match text.parse::<usize>() {
         Ok(number) => names.nth(number.checked_sub(1)?),
         Err(_) => names.find(|name| *name == upper.trim_start_matches("SIG")),
     }
 }
 
-/// The value of `--signal`: whether it is for the script alone, the signal, and the seconds before
-/// the job's time is up.
-pub fn warning(text: &str) -> Option<(bool, &'static str, u16)> {
+/// Parses `--signal`. Returns whether only the batch script gets the signal, the signal, and how
+/// many seconds before the time limit it is sent.
+pub fn warning_signal(text: &str) -> Option<(bool, &'static str, u16)> {
     let (flags, rest) = text.split_once(':').unwrap_or(("", text));
     let (name, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
     Some((flags.contains(['B', 'b']), signal(name)?, seconds.parse().ok()?))
@@ -154,7 +156,10 @@ mod tests {
     #[test]
     fn generic_resources_are_read_from_options_and_from_nodes() {
         let read = |list| {
-            gres(list).into_iter().map(|it| (it.name, it.model, it.count)).collect::<Vec<_>>()
+            gres(list)
+                .into_iter()
+                .map(|gres| (gres.name, gres.model, gres.count))
+                .collect::<Vec<_>>()
         };
         assert_eq!(read("gpu"), [("gpu".into(), None, 1)]);
         assert_eq!(read("gpu:1g.5gb"), [("gpu".into(), Some("1g.5gb".into()), 1)]);

@@ -147,7 +147,7 @@ impl GridEngine {
         arguments: &[&str],
     ) -> Result<String, AdapterError> {
         let output = self.client.run(program, arguments).await?;
-        match PHRASES.went_astray(&output) {
+        match PHRASES.is_communication_failure(&output) {
             true => Err(AdapterError(complaint(program, &output))),
             false => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         }
@@ -168,7 +168,7 @@ impl GridEngine {
         let Some((program, options)) = command.split_first() else { return Ok(String::new()) };
         let words: Vec<_> = options.iter().copied().chain(ids.iter().map(String::as_str)).collect();
         let output = self.client.run(program, &words).await?;
-        if output.code != Some(0) && PHRASES.went_astray(&output) {
+        if output.code != Some(0) && PHRASES.is_communication_failure(&output) {
             return Err(AdapterError(complaint(program, &output)));
         }
         Ok(format!("{}\n{}", String::from_utf8_lossy(&output.stdout), output.stderr))

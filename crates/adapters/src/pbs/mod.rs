@@ -192,7 +192,7 @@ impl Adapter for Pbs {
             match output.code {
                 // The next listing will show that a job is gone.
                 Some(0 | 35 | 153) => {}
-                _ if PHRASES.went_astray(&output) => silence = Some(AdapterError(why)),
+                _ if PHRASES.is_communication_failure(&output) => silence = Some(AdapterError(why)),
                 _ => refusals.push(Refusal { native_id: native_id.clone(), why }),
             }
         }

@@ -33,7 +33,7 @@ fn has_any(text: &str, phrases: &[&str]) -> bool {
 }
 
 impl Phrases {
-    pub fn went_astray(&self, output: &Output) -> bool {
+    pub fn is_communication_failure(&self, output: &Output) -> bool {
         let stdout = String::from_utf8_lossy(&output.stdout);
         output.code.is_none()
             || has_any(&output.stderr, self.astray)
@@ -53,7 +53,7 @@ impl Phrases {
             (Some(0), [id]) => Submitted::Accepted { native_id: (*id).to_owned() },
             (Some(0), _) => unknown("qsub printed no clear job id".to_owned(), false),
             (_, [_, ..]) => unknown(why, false),
-            _ if self.went_astray(&output) => unknown(why, false),
+            _ if self.is_communication_failure(&output) => unknown(why, false),
             _ if has_any(&why, self.for_now) => Submitted::Deferred(why),
             _ if has_any(&why, self.verdict) => Submitted::Rejected(why),
             _ => unknown(why, !output.stderr.trim().is_empty()),

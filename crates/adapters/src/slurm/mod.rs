@@ -224,7 +224,7 @@ impl Adapter for Slurm {
             if output.code == Some(0) || (narrows && output.stderr.contains("no longer pending")) {
                 continue;
             }
-            if output.code.is_none() || messages::went_astray(&output.stderr) {
+            if output.code.is_none() || messages::is_communication_failure(&output.stderr) {
                 return Err(AdapterError(last_words(&output.stderr)));
             }
             refusals.extend(ids.iter().filter_map(|id| {
@@ -255,7 +255,7 @@ impl Adapter for Slurm {
             let parsed = sacct::parse(&self.client.ask("sacct", &arguments).await?, &marks);
             runs.extend(parsed.map_err(|error| AdapterError(format!("sacct: {error}")))?);
         }
-        let mut by_id: HashMap<&str, Vec<&sacct::Run>> = HashMap::new();
+        let mut by_id: HashMap<&str, Vec<&sacct::RunRecord>> = HashMap::new();
         for run in &runs {
             by_id.entry(&run.native_id).or_default().push(run);
         }

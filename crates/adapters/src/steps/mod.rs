@@ -71,7 +71,7 @@ impl Place<'_> {
             }
             Self::Elsewhere => {
                 let signal = request.options.iter().rfind(|it| it.name == "signal");
-                let warning = signal.and_then(|it| units::warning(it.value.as_deref()?));
+                let warning = signal.and_then(|it| units::warning_signal(it.value.as_deref()?));
                 let warning = warning.map(|(batch, name, seconds)| {
                     format!("{} {name} {seconds}", if batch { "batch" } else { "steps" })
                 });

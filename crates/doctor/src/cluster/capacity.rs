@@ -1,4 +1,4 @@
-//! Nodes that offer less than they did.
+//! Nodes that have fewer resources than they had.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,13 +7,14 @@ use onequeue_api::Finding;
 use onequeue_model::text::counted;
 
 use crate::Code;
-use crate::chronicle::{ACCEPTED_AFTER_DAYS, Change, Chronicle, Dip, Resource};
 use crate::evidence::Case;
-use crate::finding::{at_most, hosts, some_of};
+use crate::finding::{at_most, hosts, join_first_few};
+use crate::history::{ACCEPTED_AFTER_DAYS, CapacityDrop, Chronicle, Resource, SettingChange};
 
-/// A file may be edited long before it is loaded, and an old Slurm cuts a node only when it next reports.
+/// How far back to look for a cause. A file may be edited long before it is loaded, and an old
+/// Slurm shrinks a node only when the node next registers.
 const CHANGES_BEFORE: SignedDuration = SignedDuration::from_hours(24);
-/// Settings are looked at after the nodes.
+/// How far ahead to look, since the settings are polled after the nodes.
 const CHANGES_AFTER: SignedDuration = SignedDuration::from_mins(10);
 const MAX_FINDINGS: usize = 20;
 
@@ -29,7 +30,7 @@ fn amount(kind: Resource, amount: u64) -> String {
     }
 }
 
-fn told(Change { key, from, to, .. }: &Change) -> String {
+fn describe_change(SettingChange { key, from, to, .. }: &SettingChange) -> String {
     match (from, to) {
         (Some(from), Some(to)) => format!("{key} went from {from} to {to}"),
         (Some(from), None) => format!("{key}, which was {from}, was removed"),
@@ -37,16 +38,20 @@ fn told(Change { key, from, to, .. }: &Change) -> String {
     }
 }
 
-/// The nearest change of each key, nearest first.
-fn changes_around(chronicle: &Chronicle, dip: &Dip) -> String {
-    let is_near = |change: &&Change| {
-        dip.after.duration_since(change.seen_at) <= CHANGES_BEFORE
-            && change.seen_at.duration_since(dip.by) <= CHANGES_AFTER
+/// Describes the settings that changed around a drop: the nearest change of each key, nearest
+/// first.
+fn changes_around(chronicle: &Chronicle, capacity_drop: &CapacityDrop) -> String {
+    let is_near = |change: &&SettingChange| {
+        capacity_drop.after.duration_since(change.seen_at) <= CHANGES_BEFORE
+            && change.seen_at.duration_since(capacity_drop.by) <= CHANGES_AFTER
     };
-    let (mut near, mut keys): (Vec<&Change>, _) =
-        (chronicle.changes.iter().filter(is_near).collect(), HashSet::new());
+    let mut near: Vec<&SettingChange> = chronicle.changes.iter().filter(is_near).collect();
+    let mut keys = HashSet::new();
     near.sort_by_key(|change| {
-        (change.seen_at < dip.after, change.seen_at.duration_since(dip.by).abs())
+        (
+            change.seen_at < capacity_drop.after,
+            change.seen_at.duration_since(capacity_drop.by).abs(),
+        )
     });
     near.retain(|change| keys.insert(&change.key));
     match near.is_empty() {
@@ -54,27 +59,36 @@ fn changes_around(chronicle: &Chronicle, dip: &Dip) -> String {
             "; no setting was seen to change around then".to_owned()
         }
         true => String::new(),
-        false => format!("; around then, {}", some_of(near.into_iter().map(told), "; ")),
+        false => format!(
+            "; around then, {}",
+            join_first_few(near.into_iter().map(describe_change), "; ")
+        ),
     }
 }
 
 pub(super) fn dropped(case: &Case) -> Vec<Finding> {
     let Ok(answer) = &case.answer else { return Vec::new() };
-    // Nodes report one by one, so those that lost the same are told of together.
-    let mut alike: BTreeMap<_, (Dip, Vec<&str>)> = BTreeMap::new();
-    for (node, kind, dip) in case.chronicle.dips(&answer.layout) {
-        let (span, nodes) = alike.entry((kind, dip.from, dip.to)).or_insert((dip, Vec::new()));
-        (span.after, span.by) = (span.after.min(dip.after), span.by.max(dip.by));
+    // Nodes register one by one, so nodes with the same drop are reported together.
+    let mut groups: BTreeMap<_, (CapacityDrop, Vec<&str>)> = BTreeMap::new();
+    for (node, kind, capacity_drop) in case.chronicle.drops(&answer.layout) {
+        let (span, nodes) = groups
+            .entry((kind, capacity_drop.from, capacity_drop.to))
+            .or_insert((capacity_drop, Vec::new()));
+        span.after = span.after.min(capacity_drop.after);
+        span.by = span.by.max(capacity_drop.by);
         nodes.push(node);
     }
-    let finding = |((kind, from, to), (dip, nodes)): ((Resource, u64, u64), (Dip, Vec<&str>))| {
+    let finding = |((kind, from, to), (capacity_drop, nodes)): (
+        (Resource, u64, u64),
+        (CapacityDrop, Vec<&str>),
+    )| {
         let message = format!(
             "{} dropped from {} to {to} between {} and {}{}",
             hosts(nodes),
             amount(kind, from),
-            time(dip.after),
-            time(dip.by),
-            changes_around(&case.chronicle, &dip)
+            time(capacity_drop.after),
+            time(capacity_drop.by),
+            changes_around(&case.chronicle, &capacity_drop)
         );
         let restore = match (&case.slurm, kind) {
             (None, _) => "restore the nodes' resources in the scheduler".to_owned(),
@@ -92,7 +106,7 @@ pub(super) fn dropped(case: &Case) -> Vec<Finding> {
         );
         Code::CAPACITY_DROPPED.finding(&case.name, message, hint)
     };
-    let mut alike: Vec<_> = alike.into_iter().collect();
-    alike.sort_by_key(|(_, (_, nodes))| std::cmp::Reverse(nodes.len()));
-    at_most(MAX_FINDINGS, alike.into_iter().map(finding), "drops, of fewer nodes,")
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, (_, nodes))| std::cmp::Reverse(nodes.len()));
+    at_most(MAX_FINDINGS, groups.into_iter().map(finding), "drops, of fewer nodes,")
 }

@@ -8,7 +8,7 @@ use crate::evidence::Case;
 const NOTICEABLE_SECONDS: i64 = 30;
 
 pub(super) fn skew(case: &Case) -> Vec<Finding> {
-    let controller = case.controller().map(|it| ("its controller", it.ahead));
+    let controller = case.controller().map(|controller| ("its controller", controller.ahead));
     let host = case.host.name.as_deref().map(|name| (name, case.host.ahead));
     let clocks = controller.into_iter().chain(host).filter(|(_, by)| by.abs() > NOTICEABLE_SECONDS);
     let finding = |(whose, by): (&str, i64)| {

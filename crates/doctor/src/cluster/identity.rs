@@ -1,31 +1,34 @@
-//! Whether each file reaches the cluster that it names, and no other file does.
+//! Checks that each cluster file reaches the cluster that it names, and that no other file does.
 
 use onequeue_api::Finding;
 
 use crate::Code;
 use crate::evidence::{Case, Identity};
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
 fn answered(cases: &[Case]) -> impl Iterator<Item = (&Case, &Identity)> {
     let files = cases.iter().filter(|case| case.via.is_none());
     files.filter_map(|case| Some((case, &case.answer.as_ref().ok()?.identity)))
 }
 
-/// Whether some Slurm cluster goes by this name.
+/// Whether any known Slurm cluster has this name.
 fn is_taken(name: &str, cases: &[Case]) -> bool {
     let in_database =
         cases.iter().filter_map(|case| case.slurm.as_ref()?.database.as_ref()?.as_ref().ok());
     let of_slurm = cases.iter().filter(|case| case.slurm.is_some());
     let answers = of_slurm.filter_map(|case| case.answer.as_ref().ok());
-    let names = answers.flat_map(|it| it.siblings.iter().chain([&it.identity.name]));
+    let names = answers.flat_map(|reply| reply.siblings.iter().chain([&reply.identity.name]));
     in_database.flatten().chain(names).any(|known| known.eq_ignore_ascii_case(name))
 }
 
-/// Grid Engine and PBS have no name that a file would bear.
+/// Only Slurm is checked, since a Grid Engine or PBS cluster has no name that its file must match.
 fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> {
-    let (slurm, file, actual) = (case.slurm.as_ref()?, case.file(), &reached.name);
+    let slurm = case.slurm.as_ref()?;
+    let file = case.file();
+    let actual = &reached.name;
     let in_conf = slurm.client_conf().and_then(|conf| conf.settings.get("ClusterName"));
-    if let Some(setting) = in_conf.filter(|it| slurm.cluster.is_none() && !it.has(actual)) {
+    if let Some(setting) = in_conf.filter(|setting| slurm.cluster.is_none() && !setting.has(actual))
+    {
         let message = format!(
             "{} names the cluster {:.80}, but the controller at its address is that of {actual}",
             setting.place, setting.value
@@ -37,8 +40,8 @@ fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> 
     if named.eq_ignore_ascii_case(actual) {
         return None;
     }
-    // A site may well call a cluster something else than Slurm does. A file that does not say how
-    // to reach its cluster is in doubt only beside other Slurm clusters.
+    // A site may give a cluster another name than Slurm's. A file that does not say how to reach
+    // its cluster is suspect only if there are other Slurm clusters.
     let slurm_files = answered(cases).filter(|(case, _)| case.slurm.is_some()).count();
     if slurm.cluster.is_none() && !is_taken(named, cases) && (slurm.is_aimed || slurm_files == 1) {
         return None;
@@ -55,9 +58,9 @@ fn misnamed(case: &Case, reached: &Identity, cases: &[Case]) -> Option<Finding> 
     Some(Code::CLUSTER_MISMATCH.finding(&case.name, message, hint))
 }
 
-fn twinned(case: &Case, reached: &Identity, twin: &str) -> Finding {
+fn duplicate(case: &Case, reached: &Identity, original: &str) -> Finding {
     let message = format!(
-        "{} and {twin}.yml reach the same controller, that of {}",
+        "{} and {original}.yml reach the same controller, that of {}",
         case.file(),
         reached.name
     );
@@ -74,14 +77,19 @@ pub(super) fn mismatches(cases: &[Case], others: &[(String, Identity)]) -> Vec<F
         let asked = answered(cases).map(|(case, identity)| (&case.name, identity));
         let all = asked.chain(others.iter().map(|(name, identity)| (name, identity)));
         let same = all.filter(|(_, identity)| *identity == reached).map(|(name, _)| name);
-        // Of several files, the one that bears the cluster's name is taken to be right.
+        // Of several files for one controller, the one with the cluster's own name is taken to be
+        // right.
         let rightful = same.min_by_key(|name| (!name.eq_ignore_ascii_case(&reached.name), *name));
         let finding = match rightful.filter(|name| **name != case.name) {
-            Some(twin) => twinned(case, reached, twin),
+            Some(original) => duplicate(case, reached, original),
             None => misnamed(case, reached, cases)?,
         };
         let conf = case.host.conf.as_ref().map(|conf| format!("its commands read {conf}"));
-        Some(finding.showing([format!("the controller is {}", reached.controller)]).showing(conf))
+        Some(
+            finding
+                .with_evidence([format!("the controller is {}", reached.controller)])
+                .with_evidence(conf),
+        )
     };
     answered(cases).filter_map(mismatch).collect()
 }

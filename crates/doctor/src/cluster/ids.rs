@@ -1,11 +1,11 @@
-//! Whether one number could be both a native id and an id of Onequeue's.
+//! Checks whether one number could be both a native job id and a Onequeue job id.
 
 use onequeue_api::Finding;
 use onequeue_model::id_range;
 
 use crate::Code;
 use crate::evidence::{Answer, Case};
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
 pub(super) fn overlap(case: &Case) -> Vec<Finding> {
     let Ok(Answer { native_ids, own_ids: (first, last), .. }) = &case.answer else {
@@ -17,7 +17,7 @@ pub(super) fn overlap(case: &Case) -> Vec<Finding> {
                        a number that is the id of two jobs";
         let far = (last / 1_000_000_000 + 1) * 1_000_000_000 + 1;
         let hint = format!("set 'first_job_id' in onequeue.yml far above both, such as to {far}");
-        Code::JOB_IDS_OVERLAP.finding(&case.name, message, hint).showing([
+        Code::JOB_IDS_OVERLAP.finding(&case.name, message, hint).with_evidence([
             format!("its ids have reached about {native_id}"),
             format!("Onequeue's ids run from {first} to {last} so far"),
         ])

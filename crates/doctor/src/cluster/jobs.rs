@@ -1,4 +1,4 @@
-//! Jobs that a scheduler has accepted, and will never start as they are.
+//! Jobs that a scheduler has accepted, but that can never start as they are.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,45 +10,51 @@ use onequeue_slurm_syntax::replies::reasons;
 
 use crate::Code;
 use crate::evidence::{Answer, Case};
-use crate::finding::{Amend, some_of};
+use crate::finding::{FindingExt, join_first_few};
 
 const RESUBMIT: &str =
     "cancel each with 'onequeue cancel ID' and submit it again within the limits";
-/// PBS puts a job's own figures in its reason, so that each may differ.
+/// The most distinct reasons to report. PBS puts a job's own figures in its reason, so every job's
+/// may differ.
 const MAX_REASONS: usize = 20;
 
-/// The CPUs of each partition whose nodes are all known.
+/// Returns the CPUs of each partition whose nodes are all known.
 fn sizes(layout: &ClusterLayout) -> HashMap<&str, u64> {
-    let known =
-        layout.partitions.iter().filter(|it| !it.has_unlisted_nodes && !it.nodes.is_empty());
+    let known = layout
+        .partitions
+        .iter()
+        .filter(|partition| !partition.has_unlisted_nodes && !partition.nodes.is_empty());
     let cpus =
         |partition| layout.nodes_of(partition).map(|(_, node)| u64::from(node.size.cpus)).sum();
     known.map(|partition| (partition.name.as_str(), cpus(partition))).collect()
 }
 
-/// Why it can never start, and what to do.
-fn obstacle(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> {
+/// Returns why the job can never start and what to do about it, or `None` if it can start.
+fn why_never(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> {
     let reason = row.reason.as_deref().unwrap_or("no reason is given");
     let explained = || match reasons::read(reason).1 {
         Some(meaning) => format!("{reason:.200} ({meaning})"),
         None => format!("{reason:.200}"),
     };
     Some(match row.pending_reason {
-        // Another member of its federation may.
+        // Another member of the job's federation may be able to start it.
         _ if row.viable.len() > 1 => return None,
         PendingReason::Refusal if reason.starts_with("PartitionTimeLimit") => {
             (explained(), format!("run 'scontrol update job=NATIVE_ID timelimit=LIMIT', or {RESUBMIT}"))
         }
         PendingReason::Refusal => (explained(), RESUBMIT.to_owned()),
         PendingReason::FalseStart => {
-            (explained(), "mend what failed on the node, then run 'onequeue release ID'".to_owned())
+            (explained(), "fix what failed on the node, then run 'onequeue release ID'".to_owned())
         }
         _ if reason == "DependencyNeverSatisfied" => (
             format!("{reason} (a job that it waits for has ended the wrong way)"),
             "run 'onequeue cancel ID', or 'scontrol update job=NATIVE_ID dependency=' to let it start".to_owned(),
         ),
         _ => {
-            let names = row.placement.partition.as_ref().filter(|_| row.state == NativeState::Pending)?;
+            if row.state != NativeState::Pending {
+                return None;
+            }
+            let names = row.placement.partition.as_ref()?;
             let each: Option<Vec<u64>> = names.split(',').map(|name| sizes.get(name).copied()).collect();
             let most = each?.into_iter().max().filter(|most| *most < row.placement.cpus.unwrap_or(0).into())?;
             (format!("it asks for more than the {} of {names}", counted(most, "CPU")), RESUBMIT.to_owned())
@@ -58,13 +64,14 @@ fn obstacle(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> {
 
 pub(super) fn never_start(case: &Case) -> Vec<Finding> {
     let Ok(Answer { layout, waiting, ids, .. }) = &case.answer else { return Vec::new() };
-    let (sizes, mut alike) = (sizes(layout), BTreeMap::<_, Vec<&Row>>::new());
+    let sizes = sizes(layout);
+    let mut groups = BTreeMap::<_, Vec<&Row>>::new();
     for row in waiting {
-        let Some(mut why) = obstacle(row, &sizes) else { continue };
-        if alike.len() >= MAX_REASONS && !alike.contains_key(&why) {
+        let Some(mut why) = why_never(row, &sizes) else { continue };
+        if groups.len() >= MAX_REASONS && !groups.contains_key(&why) {
             why = ("for other reasons".to_owned(), "'onequeue why ID' gives each one's".to_owned());
         }
-        alike.entry(why).or_default().push(row);
+        groups.entry(why).or_default().push(row);
     }
     let id = |row: &&Row| match ids.get(&row.native_id) {
         Some(id) => format!("{id} ({}:{})", case.name, row.native_id),
@@ -73,13 +80,17 @@ pub(super) fn never_start(case: &Case) -> Vec<Finding> {
     let finding = |((why, hint), rows): ((String, String), Vec<&Row>)| {
         let jobs = if rows.len() == 1 { "job" } else { "jobs" };
         let message =
-            format!("{jobs} {} can never start: {why}", some_of(rows.iter().map(id), ", "));
+            format!("{jobs} {} can never start: {why}", join_first_few(rows.iter().map(id), ", "));
         let evidence = rows.iter().map(|row| {
-            let place =
-                row.placement.partition.as_ref().map(|it| format!(" in {it}")).unwrap_or_default();
+            let place = row
+                .placement
+                .partition
+                .as_ref()
+                .map(|name| format!(" in {name}"))
+                .unwrap_or_default();
             format!("{} is {}'s {:.80}{place}", id(row), row.owner.name, row.name)
         });
-        Code::JOB_NEVER_STARTS.finding(&case.name, message, hint).showing(evidence)
+        Code::JOB_NEVER_STARTS.finding(&case.name, message, hint).with_evidence(evidence)
     };
-    alike.into_iter().map(finding).collect()
+    groups.into_iter().map(finding).collect()
 }

@@ -7,18 +7,18 @@ mod ids;
 mod jobs;
 mod nodes;
 mod settings;
-mod silence;
+mod unreachable;
 
 use onequeue_api::{Finding, Severity};
 
 use crate::Code;
 use crate::evidence::{Case, Identity};
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
 const CHECKS: [fn(&Case) -> Vec<Finding>; 14] = [
-    silence::missing_commands,
-    silence::cause,
-    silence::accounting,
+    unreachable::missing_commands,
+    unreachable::cause,
+    unreachable::accounting,
     clock::skew,
     drained,
     capacity::dropped,
@@ -32,20 +32,23 @@ const CHECKS: [fn(&Case) -> Vec<Finding>; 14] = [
     ids::overlap,
 ];
 
-/// `others` are the configured clusters that were not asked, as they last answered.
+/// Runs all the checks. `others` are the configured clusters that were not examined, with their
+/// last known identities.
 pub fn check(cases: &[Case], others: &[(String, Identity)]) -> Vec<Finding> {
-    let is_silent = |name: &String| cases.iter().any(|it| it.name == *name && it.answer.is_err());
+    let is_unreachable =
+        |name: &String| cases.iter().any(|other| other.name == *name && other.answer.is_err());
     let mut findings = identity::mismatches(cases, others);
     for case in cases {
         let found = CHECKS.iter().flat_map(|check| check(case));
         match &case.via {
             None => findings.extend(found),
-            // It would only repeat what is wrong with the file that reaches it.
-            Some(via) if is_silent(via) && case.answer.is_err() => {}
-            // The other members of its federation take the jobs.
+            // These findings would only repeat those of the cluster through which this one is
+            // reached.
+            Some(via) if is_unreachable(via) && case.answer.is_err() => {}
+            // At worst a warning, since the other members of the federation take the jobs.
             Some(_) => findings.extend(found.map(|finding| {
                 let severity = finding.severity.max(Severity::Warning);
-                finding.rated(severity)
+                finding.with_severity(severity)
             })),
         }
     }

@@ -6,19 +6,25 @@ use onequeue_slurm_syntax::replies::health::{self, Node};
 
 use crate::Code;
 use crate::evidence::Case;
-use crate::finding::{Amend, hosts};
+use crate::finding::{FindingExt, hosts};
 
-/// How the controller words its reason for draining a node that has reported less than is declared.
+/// The reasons that the controller gives for draining a node that has less hardware than is
+/// declared.
 const TOO_SMALL: [&str; 5] =
     ["Low RealMemory", "Low CPUs", "Low socket", "Low TmpDisk", "count reported lower"];
 
 pub(super) fn smaller_than_declared(case: &Case) -> Vec<Finding> {
     let reason = |node: &Node| node.reason.clone().unwrap_or_default();
     let differs = |node: &&Node| {
-        node.state.contains("INVALID_REG") || TOO_SMALL.iter().any(|it| reason(node).contains(it))
+        node.state.contains("INVALID_REG")
+            || TOO_SMALL.iter().any(|phrase| reason(node).contains(phrase))
     };
-    let nodes: Vec<&Node> =
-        case.controller().into_iter().flat_map(|it| &it.nodes).filter(differs).collect();
+    let nodes: Vec<&Node> = case
+        .controller()
+        .into_iter()
+        .flat_map(|controller| &controller.nodes)
+        .filter(differs)
+        .collect();
     if nodes.is_empty() {
         return Vec::new();
     }
@@ -31,15 +37,15 @@ pub(super) fn smaller_than_declared(case: &Case) -> Vec<Finding> {
     );
     let evidence =
         nodes.iter().map(|node| format!("{} is {}: {:.200}", node.name, node.state, reason(node)));
-    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).showing(evidence)]
+    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).with_evidence(evidence)]
 }
 
-/// Slurm tells of these only in the controller's log.
+/// Slurm reports a node with a different `slurm.conf` only in the controller's log.
 pub(super) fn with_another_conf(case: &Case) -> Vec<Finding> {
     let log = case.slurm.as_ref().and_then(|slurm| slurm.log.as_ref());
     let Some((log, controller)) = log.zip(case.controller()) else { return Vec::new() };
-    let (reports, zone) =
-        (health::other_confs(log), case.host.zone.map_or(TimeZone::UTC, TimeZone::fixed));
+    let reports = health::nodes_with_other_conf(log);
+    let zone = case.host.zone.map_or(TimeZone::UTC, TimeZone::fixed);
     let differs = |node: &&Node| {
         reports.get(node.name.as_str()).is_some_and(|logged| {
             let logged = logged.and_then(|time| zone.to_timestamp(time).ok());
@@ -53,5 +59,5 @@ pub(super) fn with_another_conf(case: &Case) -> Vec<Finding> {
     let message = format!("slurmd on {names} has another slurm.conf than the controller");
     let hint = "copy the controller's slurm.conf to those nodes, then run 'scontrol reconfigure'";
     let evidence = format!("the controller says so in {}", controller.setting("SlurmctldLogFile"));
-    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).showing([evidence])]
+    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).with_evidence([evidence])]
 }

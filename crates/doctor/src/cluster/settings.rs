@@ -8,36 +8,38 @@ use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health::Keys;
 
 use crate::evidence::{Case, Controller};
-use crate::finding::{Amend, hosts};
-use crate::tiers::{self, Rank};
+use crate::finding::{FindingExt, hosts};
+use crate::tiers::{self, PartitionRank};
 use crate::{Code, conf};
 
 const COMPARED: [&str; 5] =
     ["PreemptType", "PriorityType", "PriorityWeightPartition", "SchedulerType", "SelectType"];
 
-fn rank(keys: &Keys) -> Option<Rank<'_>> {
-    Some(Rank {
+fn rank(keys: &Keys) -> Option<PartitionRank<'_>> {
+    Some(PartitionRank {
         partition: keys.get("PartitionName")?,
         tier: keys.get("PriorityTier")?.parse().ok()?,
         job_factor: keys.get("PriorityJobFactor")?.parse().ok()?,
     })
 }
 
-/// By the controller and not by its file, since `scontrol update` changes only the first.
+/// Checks the controller rather than its file, since `scontrol update` does not change the file.
 pub(super) fn tier_not_in_priority(case: &Case) -> Vec<Finding> {
     let Some(controller) = case.controller() else { return Vec::new() };
     let weight = controller.setting("PriorityWeightPartition").parse().ok();
-    let weight = weight.filter(|_| controller.setting("PriorityType") != "priority/basic");
-    let ranks: Vec<Rank<'_>> = controller.partitions.iter().filter_map(rank).collect();
+    let is_basic = controller.setting("PriorityType") == "priority/basic";
+    let weight = if is_basic { None } else { weight };
+    let ranks: Vec<PartitionRank<'_>> = controller.partitions.iter().filter_map(rank).collect();
     Vec::from_iter(tiers::not_in_priority(&case.name, weight.unwrap_or(0), &ranks))
 }
 
 fn is_loaded(case: &Case, conf: &Conf) -> bool {
     case.host.conf.as_ref() == Some(&conf.file)
-        && case.controller().is_some_and(|it| it.setting("HASH_VAL") == "Match")
+        && case.controller().is_some_and(|controller| controller.setting("HASH_VAL") == "Match")
 }
 
-/// The checks of a file alone. The cluster answers, so nothing in them is failing yet.
+/// Runs the checks of `slurm.conf`. The cluster is answering, so no finding is worse than a
+/// warning.
 pub(super) fn of_file(case: &Case) -> Vec<Finding> {
     let Some((slurm, controller)) = case.slurm.as_ref().zip(case.controller()) else {
         return Vec::new();
@@ -45,13 +47,15 @@ pub(super) fn of_file(case: &Case) -> Vec<Finding> {
     let Some(file) = slurm.own_conf().filter(|conf| !conf.nodes.is_empty()) else {
         return Vec::from_iter(single_cpus(case, controller));
     };
-    // A submit host's copy may leave parts out.
-    let matters = |it: &Finding| {
-        let is_disproved =
-            (Code::CONF_INVALID.is(it) || Code::KEY_MISSPELT.is(it)) && is_loaded(case, file);
-        !is_disproved && !Code::CONF_INCOMPLETE.is(it) && !Code::TIER_NOT_IN_PRIORITY.is(it)
+    // A submit host's copy of the file may leave parts out.
+    let matters = |finding: &Finding| {
+        let is_disproved = (Code::CONF_INVALID.is(finding) || Code::KEY_MISSPELT.is(finding))
+            && is_loaded(case, file);
+        !is_disproved
+            && !Code::CONF_INCOMPLETE.is(finding)
+            && !Code::TIER_NOT_IN_PRIORITY.is(finding)
     };
-    conf::check(file).into_iter().filter(matters).map(|it| of_cluster(case, it)).collect()
+    conf::check(file).into_iter().filter(matters).map(|finding| of_cluster(case, finding)).collect()
 }
 
 fn of_cluster(case: &Case, of_file: Finding) -> Finding {
@@ -65,28 +69,30 @@ fn of_cluster(case: &Case, of_file: Finding) -> Finding {
 
 pub(super) fn of_local_file(case: &Case) -> Vec<Finding> {
     let found = case.local_conf.iter().flat_map(conf::check_local);
-    let local = |it: Finding| Finding {
-        hint: format!("{}; on a local cluster the edit is enough", it.hint),
-        ..it
+    let local = |finding: Finding| Finding {
+        hint: format!("{}; on a local cluster the edit is enough", finding.hint),
+        ..finding
     };
-    found.map(|it| local(of_cluster(case, it))).collect()
+    found.map(|finding| local(of_cluster(case, finding))).collect()
 }
 
-/// All that can be said without the file.
+/// Reports nodes with one CPU, which is all that can be checked without the file.
 fn single_cpus(case: &Case, controller: &Controller) -> Option<Finding> {
     let single = controller.nodes.iter().filter(|node| node.cpus == 1);
-    let names = Some(hosts(single.map(|node| node.name.as_str()))).filter(|it| !it.is_empty())?;
+    let names =
+        Some(hosts(single.map(|node| node.name.as_str()))).filter(|names| !names.is_empty())?;
     let message = format!(
         "Slurm counts one CPU on {names}, as it does where none are declared; their NodeName lines \
          cannot be read from {}",
-        case.place()
+        case.host_name()
     );
     let hint = "if they have more, add the CPUs= that 'slurmd -C' prints there, then restart slurmctld and slurmd";
     Some(Code::NODE_CPUS_UNDECLARED.finding(&case.name, message, hint))
 }
 
 fn differences(conf: &Conf, controller: &Controller) -> Vec<String> {
-    let (setup, mut lines) = (Setup::read(conf).0, Vec::new());
+    let setup = Setup::read(conf).0;
+    let mut lines = Vec::new();
     let mut compare = |what: String, file: String, live: String| {
         if !file.eq_ignore_ascii_case(&live) {
             lines.push(format!(
@@ -100,19 +106,21 @@ fn differences(conf: &Conf, controller: &Controller) -> Vec<String> {
             compare((*key).to_owned(), setting.value.clone(), controller.setting(key).to_owned());
         }
     }
-    let ranks: HashMap<&str, Rank<'_>> =
-        controller.partitions.iter().filter_map(rank).map(|it| (it.partition, it)).collect();
+    let ranks: HashMap<&str, PartitionRank<'_>> =
+        controller.partitions.iter().filter_map(rank).map(|rank| (rank.partition, rank)).collect();
     for (partition, rules) in setup.layout.partitions.iter().zip(&setup.rules) {
         let Some(live) = ranks.get(partition.name.as_str()) else { continue };
         let of = |key| format!("{key} of {}", partition.name);
         compare(of("PriorityTier"), partition.tier.to_string(), live.tier.to_string());
         compare(of("PriorityJobFactor"), rules.job_factor.to_string(), live.job_factor.to_string());
     }
-    // The setup's memory is RealMemory only where that is given, and none is set aside.
+    // A node's memory in `setup` equals RealMemory only if that is given and MemSpecLimit is not.
     let is_plain = |key| conf.nodes.iter().filter(|line| line.settings.get(key).is_some()).count();
     let has_memory = (is_plain("RealMemory"), is_plain("MemSpecLimit")) == (conf.nodes.len(), 0);
-    let nodes: HashMap<&String, _> = controller.nodes.iter().map(|it| (&it.name, it)).collect();
-    for (node, live) in setup.layout.nodes.iter().filter_map(|it| Some((it, nodes.get(&it.name)?)))
+    let nodes: HashMap<&String, _> =
+        controller.nodes.iter().map(|node| (&node.name, node)).collect();
+    for (node, live) in
+        setup.layout.nodes.iter().filter_map(|node| Some((node, nodes.get(&node.name)?)))
     {
         let of = |key| format!("{key} of {}", node.name);
         compare(of("CPUs"), node.size.cpus.to_string(), live.cpus.to_string());
@@ -126,7 +134,7 @@ fn differences(conf: &Conf, controller: &Controller) -> Vec<String> {
 pub(super) fn conf_differs(case: &Case) -> Vec<Finding> {
     let conf = case.slurm.as_ref().and_then(|slurm| slurm.own_conf());
     let Some((conf, controller)) = conf.zip(case.controller()) else { return Vec::new() };
-    // The hash is that of the file which the commands read.
+    // HASH_VAL is about the file that the commands read.
     let is_hashed =
         case.host.conf.as_ref() == Some(&conf.file) && !controller.setting("HASH_VAL").is_empty();
     let found = if is_loaded(case, conf) { Vec::new() } else { differences(conf, controller) };
@@ -136,8 +144,13 @@ pub(super) fn conf_differs(case: &Case) -> Vec<Finding> {
         false => Severity::Warning,
     };
     let message =
-        format!("{} on {} is not what the controller has loaded", conf.file, case.place());
+        format!("{} on {} is not what the controller has loaded", conf.file, case.host_name());
     let hint = "if it was edited, copy it to every host and run 'scontrol reconfigure'; if it is out of \
                 date, copy the controller's";
-    vec![Code::CONF_DIFFERS.finding(&case.name, message, hint).rated(severity).showing(found)]
+    vec![
+        Code::CONF_DIFFERS
+            .finding(&case.name, message, hint)
+            .with_severity(severity)
+            .with_evidence(found),
+    ]
 }

@@ -1,4 +1,5 @@
-//! Slips in keys. Each version of Slurm has keys of its own, so one that is merely unknown passes.
+//! Typos in keys. Each version of Slurm has keys of its own, so a key is not reported merely for
+//! being unknown.
 
 use std::collections::HashSet;
 
@@ -19,27 +20,33 @@ const OF_PARTITIONS: &str = "\
     Nodes Default DefaultTime MaxTime MaxNodes MinNodes PriorityTier PriorityJobFactor PreemptMode \
     GraceTime AllowGroups AllowAccounts OverSubscribe State";
 
-/// The key that this one is a single slip away from.
-fn meant(setting: &Setting, keys: &'static str) -> Option<&'static str> {
+/// Returns the known key that is one typo away from the setting's key.
+fn intended_key(setting: &Setting, keys: &'static str) -> Option<&'static str> {
     let typed = Some(&setting.key).filter(|key| key.len() < 40)?.to_lowercase();
     let is_near = |key: &&str| {
         key.len().abs_diff(typed.len()) < 2
             && strsim::osa_distance(&key.to_lowercase(), &typed) == 1
     };
-    keys.split(' ').find(is_near).filter(|_| !keys.split(' ').any(|key| setting.is(key)))
+    if keys.split(' ').any(|key| setting.is(key)) {
+        return None;
+    }
+    keys.split(' ').find(is_near)
 }
 
 pub(super) fn misspelt(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     let nodes = conf.nodes.iter().map(|line| (&line.settings, OF_NODES));
     let partitions = conf.partitions.iter().map(|line| (&line.settings, OF_PARTITIONS));
-    let (mut seen, mut findings) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut findings = Vec::new();
     for (settings, keys) in
         [(&conf.settings, OF_CLUSTER)].into_iter().chain(nodes).chain(partitions)
     {
-        for setting in settings.0.iter().filter(|it| seen.insert((&it.key, keys.as_ptr()))) {
-            findings.extend(meant(setting, keys).map(|key| {
+        for setting in
+            settings.0.iter().filter(|setting| seen.insert((&setting.key, keys.as_ptr())))
+        {
+            findings.extend(intended_key(setting, keys).map(|key| {
                 let message = format!(
-                    "{} looks like a slip for {key}, and Slurm refuses a key that it does not know",
+                    "{} looks like a typo of {key}, and Slurm refuses a key that it does not know",
                     setting.key
                 );
                 Code::KEY_MISSPELT.finding(&setting.place, message, format!("write {key}"))

@@ -1,12 +1,12 @@
-//! The checks of one `slurm.conf`. They look at nothing that the file names but its includes.
+//! The checks of one `slurm.conf`. They read no other file that it names, except its includes.
 
+mod enumerations;
 mod keys;
 mod nodes;
 mod preemption;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod words;
 
 use onequeue_api::Finding;
 use onequeue_model::Problem;
@@ -14,15 +14,15 @@ use onequeue_sched::Setup;
 use onequeue_slurm_syntax::conf::Conf;
 
 use crate::finding::at_most;
-use crate::tiers::{self, Rank};
+use crate::tiers::{self, PartitionRank};
 
-/// Of one check. A file that is no `slurm.conf` has a fault on each line.
+/// The limit for each check. A file that is not a `slurm.conf` has an error on every line.
 const MAX_FINDINGS: usize = 50;
 
 struct File<'a> {
     conf: &'a Conf,
     setup: Setup,
-    /// Those of the values that the setup uses.
+    /// The errors in the values that `setup` uses.
     faults: Vec<Problem>,
 }
 
@@ -31,34 +31,36 @@ type Check = fn(&File<'_>) -> Vec<Finding>;
 const FOR_SLURM: [Check; 12] = [
     syntax::bad_lines,
     syntax::bad_values,
-    syntax::crowded_lines,
+    syntax::several_settings_on_a_line,
     syntax::missing_parts,
     keys::misspelt,
-    words::unknown,
+    enumerations::unknown,
     nodes::cpus_undeclared,
     nodes::memory_undeclared,
     preemption::refused,
-    preemption::idle,
+    preemption::without_effect,
     preemption::suspends_without_gang,
     tier_not_in_priority,
 ];
 
-/// Those that hold for the embedded scheduler too. It refuses a bad file by itself.
+/// The checks that apply to the embedded scheduler too. That scheduler refuses an invalid file by
+/// itself.
 const FOR_LOCAL: [Check; 5] = [
     keys::misspelt,
-    words::unknown,
+    enumerations::unknown,
     nodes::cpus_undeclared,
-    preemption::idle,
+    preemption::without_effect,
     tier_not_in_priority,
 ];
 
-/// Where a simulation runs, and shows what Slurm would not do or what the file does not mean.
+/// The checks for a file that can be simulated, but that Slurm would treat differently or that does
+/// not do what it seems to.
 const FOR_SIMULATION: [Check; 6] = [
     syntax::bad_values,
     keys::misspelt,
-    words::unknown,
+    enumerations::unknown,
     preemption::refused,
-    preemption::idle,
+    preemption::without_effect,
     preemption::suspends_without_gang,
 ];
 
@@ -83,13 +85,14 @@ fn run(checks: &[Check], conf: &Conf) -> Vec<Finding> {
 }
 
 fn tier_not_in_priority(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
-    let ranks: Vec<Rank<'_>> = (setup.layout.partitions.iter().zip(&setup.rules))
-        .map(|(it, rules)| Rank {
-            partition: &it.name,
-            tier: it.tier,
+    let ranks: Vec<PartitionRank<'_>> = (setup.layout.partitions.iter().zip(&setup.rules))
+        .map(|(partition, rules)| PartitionRank {
+            partition: &partition.name,
+            tier: partition.tier,
             job_factor: rules.job_factor,
         })
         .collect();
-    let place = conf.settings.get("PriorityWeightPartition").map_or(&conf.file, |it| &it.place);
+    let place =
+        conf.settings.get("PriorityWeightPartition").map_or(&conf.file, |setting| &setting.place);
     Vec::from_iter(tiers::not_in_priority(place, setup.weights.partition, &ranks))
 }

@@ -1,29 +1,31 @@
-//! Nodes that leave their size unsaid.
+//! Nodes whose CPUs or memory are not declared.
 
 use onequeue_api::Finding;
 use onequeue_slurm_syntax::conf::{Conf, Entity};
 
 use super::{File, preemption};
 use crate::Code;
-use crate::finding::{Amend, some_of};
+use crate::finding::{FindingExt, join_first_few};
 
 const COUNTS: [&str; 6] =
     ["CPUs", "Boards", "SocketsPerBoard", "Sockets", "CoresPerSocket", "ThreadsPerCore"];
 
-/// `says` is given the nodes that have none of the keys. An unread file may hold their `DEFAULT`.
-fn without(
+/// Reports the nodes that have none of `keys`. `describe` makes the message and hint from their
+/// names. An unread include may hold a `DEFAULT` for them, which the finding mentions.
+fn report_undeclared(
     conf: &Conf,
     keys: &[&str],
     code: Code,
-    says: impl Fn(String) -> (String, &'static str),
+    describe: impl Fn(String) -> (String, &'static str),
 ) -> Vec<Finding> {
     let lacks = |line: &&Entity| keys.iter().all(|key| line.settings.get(key).is_none());
     let heads: Vec<_> = conf.nodes.iter().filter(lacks).map(|line| &line.head).collect();
     let Some(first) = heads.first() else { return Vec::new() };
-    let (message, hint) = says(some_of(heads.iter().map(|it| format!("{:.100}", it.value)), ","));
-    let evidence = heads.iter().map(|it| format!("{}: NodeName={:.100}", it.place, it.value));
+    let (message, hint) =
+        describe(join_first_few(heads.iter().map(|head| format!("{:.100}", head.value)), ","));
+    let evidence = heads.iter().map(|head| format!("{}: NodeName={:.100}", head.place, head.value));
     let doubt = conf.unread.first().map(|_| "an unread Include may give them a DEFAULT");
-    vec![code.finding(&first.place, message, hint).showing(evidence).showing(doubt)]
+    vec![code.finding(&first.place, message, hint).with_evidence(evidence).with_evidence(doubt)]
 }
 
 pub(super) fn cpus_undeclared(File { conf, .. }: &File<'_>) -> Vec<Finding> {
@@ -37,7 +39,7 @@ pub(super) fn cpus_undeclared(File { conf, .. }: &File<'_>) -> Vec<Finding> {
             "so each will be cut to one CPU once preemption is on, or on a Slurm without FastSchedule"
         }
     };
-    without(conf, &COUNTS, Code::NODE_CPUS_UNDECLARED, |nodes| {
+    report_undeclared(conf, &COUNTS, Code::NODE_CPUS_UNDECLARED, |nodes| {
         let hint = "add the CPUs=, Sockets=, CoresPerSocket= and ThreadsPerCore= that 'slurmd -C' \
                     prints on each node, then restart slurmctld and slurmd";
         (format!("no CPUs or topology are declared for {nodes}, {effect}"), hint)
@@ -45,11 +47,14 @@ pub(super) fn cpus_undeclared(File { conf, .. }: &File<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn memory_undeclared(File { conf, .. }: &File<'_>) -> Vec<Finding> {
-    let consumed = conf.settings.get("SelectTypeParameters").map(|it| it.value.to_lowercase());
-    if !consumed.is_some_and(|it| it.contains("memory")) || conf.settings.has("FastSchedule", "0") {
+    let consumed =
+        conf.settings.get("SelectTypeParameters").map(|setting| setting.value.to_lowercase());
+    if !consumed.is_some_and(|parameters| parameters.contains("memory"))
+        || conf.settings.has("FastSchedule", "0")
+    {
         return Vec::new();
     }
-    without(conf, &["RealMemory"], Code::NODE_MEMORY_UNDECLARED, |nodes| {
+    report_undeclared(conf, &["RealMemory"], Code::NODE_MEMORY_UNDECLARED, |nodes| {
         let hint = "add a little less than the RealMemory= that 'slurmd -C' prints on each node";
         (
             format!(

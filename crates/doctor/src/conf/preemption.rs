@@ -1,4 +1,4 @@
-//! Settings of preemption that do not go together.
+//! Preemption settings that contradict each other or have no effect.
 
 use std::collections::HashSet;
 
@@ -8,15 +8,15 @@ use onequeue_slurm_syntax::conf::{Conf, Entity, Setting};
 
 use super::File;
 use crate::Code;
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
-/// `GANG` alone shares nodes in turns, and displaces nothing.
-fn displaces(mode: &&Setting) -> bool {
+/// Whether a `PreemptMode` preempts. `GANG` alone only time-slices nodes.
+fn preempts(mode: &&Setting) -> bool {
     ["CANCEL", "REQUEUE", "SUSPEND", "CHECKPOINT", "ON"].iter().any(|word| mode.has(word))
 }
 
 fn plugin(conf: &Conf) -> Option<&Setting> {
-    conf.settings.get("PreemptType").filter(|it| !it.has("preempt/none"))
+    conf.settings.get("PreemptType").filter(|setting| !setting.has("preempt/none"))
 }
 
 pub(super) fn is_on(conf: &Conf) -> bool {
@@ -24,17 +24,18 @@ pub(super) fn is_on(conf: &Conf) -> bool {
 }
 
 pub(super) fn refused(File { conf, .. }: &File<'_>) -> Vec<Finding> {
-    let (mode, is_whole) = (conf.settings.get("PreemptMode"), conf.unread.is_empty());
-    let fault = match (plugin(conf), mode.filter(displaces)) {
+    let mode = conf.settings.get("PreemptMode");
+    let is_complete = conf.unread.is_empty();
+    let fault = match (plugin(conf), mode.filter(preempts)) {
         (_, Some(mode)) if mode.has("SUSPEND") && !mode.has("GANG") => mode.fault(
             "GANG is missing, so slurmctld will not start",
             "write PreemptMode=SUSPEND,GANG",
         ),
-        (None, Some(mode)) if is_whole => mode.fault(
+        (None, Some(mode)) if is_complete => mode.fault(
             "there is no PreemptType to go with it, so slurmctld will not start",
             "add the line PreemptType=preempt/partition_prio",
         ),
-        (Some(plugin), None) if is_whole && !is_on(conf) => plugin.fault(
+        (Some(plugin), None) if is_complete && !is_on(conf) => plugin.fault(
             "the cluster's own PreemptMode is OFF, so slurmctld will not start",
             "add the line PreemptMode=REQUEUE, which each partition's PreemptMode then overrides",
         ),
@@ -43,10 +44,10 @@ pub(super) fn refused(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     vec![Code::CONF_INVALID.of(&conf.file, &fault)]
 }
 
-pub(super) fn idle(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
+pub(super) fn without_effect(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
     let own = conf.partitions.iter().filter_map(|line| line.settings.get("PreemptMode"));
-    let modes: Vec<&Setting> = own.filter(displaces).collect();
-    let tiers = || setup.layout.partitions.iter().map(|it| it.tier);
+    let modes: Vec<&Setting> = own.filter(preempts).collect();
+    let tiers = || setup.layout.partitions.iter().map(|partition| partition.tier);
     let finding = match (plugin(conf), modes.first()) {
         _ if !conf.unread.is_empty() => return Vec::new(),
         (None, Some(first)) => Code::PREEMPTION_IDLE
@@ -55,7 +56,7 @@ pub(super) fn idle(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
                 "partitions have a PreemptMode, but there is no PreemptType, so no job is preempted",
                 "add the lines PreemptType=preempt/partition_prio and PreemptMode=REQUEUE",
             )
-            .showing(modes.iter().map(|it| format!("{}: PreemptMode={:.40}", it.place, it.value))),
+            .with_evidence(modes.iter().map(|mode| format!("{}: PreemptMode={:.40}", mode.place, mode.value))),
         (Some(plugin), _)
             if plugin.has("preempt/partition_prio")
                 && tiers().min() == tiers().max()
@@ -74,19 +75,22 @@ pub(super) fn idle(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
 
 /// Only Slurm's gang scheduler suspends a job. The embedded scheduler needs none.
 pub(super) fn suspends_without_gang(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
-    // The cluster's own SUSPEND without GANG is refused outright.
-    let is_settled = ["GANG", "SUSPEND"].iter().any(|it| conf.settings.has("PreemptMode", it));
+    // A cluster-wide SUSPEND without GANG is already reported by `refused`.
+    let is_settled = ["GANG", "SUSPEND"].iter().any(|mode| conf.settings.has("PreemptMode", mode));
     if is_settled || !conf.unread.is_empty() {
         return Vec::new();
     }
     let partitions = &setup.layout.partitions;
-    let top = partitions.iter().map(|it| it.tier).max();
+    let top = partitions.iter().map(|partition| partition.tier).max();
     let suspended: HashSet<&String> = (partitions.iter().zip(&setup.rules))
-        .filter(|(it, rules)| rules.preempt == Preempt::Suspend && Some(it.tier) < top)
-        .map(|(it, _)| &it.name)
+        .filter(|(partition, rules)| {
+            rules.preempt == Preempt::Suspend && Some(partition.tier) < top
+        })
+        .map(|(partition, _)| &partition.name)
         .collect();
     let finding = |line: &Entity| {
-        let (name, mode) = (&line.head.value, line.settings.get("PreemptMode")?);
+        let name = &line.head.value;
+        let mode = line.settings.get("PreemptMode")?;
         Some(Code::PREEMPTION_IDLE.finding(
             &mode.place,
             format!(
@@ -99,7 +103,7 @@ pub(super) fn suspends_without_gang(File { conf, setup, .. }: &File<'_>) -> Vec<
     };
     conf.partitions
         .iter()
-        .filter(|it| suspended.contains(&it.head.value))
+        .filter(|line| suspended.contains(&line.head.value))
         .filter_map(finding)
         .collect()
 }

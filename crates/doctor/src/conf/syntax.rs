@@ -8,9 +8,9 @@ use onequeue_slurm_syntax::conf::{Entity, Setting};
 
 use super::File;
 use crate::Code;
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
-/// Keys that take a number without a unit, with the most that each can hold.
+/// Keys that take a number without a unit, each with its maximum.
 const NUMBERS: [(&str, u64); 13] = [
     ("CPUs", 65535),
     ("Sockets", 65535),
@@ -36,16 +36,21 @@ pub(super) fn bad_lines(File { conf, .. }: &File<'_>) -> Vec<Finding> {
         let message = format!("{}; what it holds is not checked", problem.message);
         Code::CONF_INCOMPLETE.of(&conf.file, &Problem { message, ..problem.clone() })
     });
-    conf.faults.iter().map(|it| Code::CONF_INVALID.of(&conf.file, it)).chain(unread).collect()
+    conf.faults
+        .iter()
+        .map(|problem| Code::CONF_INVALID.of(&conf.file, problem))
+        .chain(unread)
+        .collect()
 }
 
-/// The embedded scheduler reads `4G` here. Slurm knows only `k`, for 1024 times as many.
-fn unfit_number(setting: &Setting) -> Option<Problem> {
+/// The embedded scheduler accepts `4G` for these keys. Slurm accepts only the suffix `k`, for 1024.
+fn invalid_number(setting: &Setting) -> Option<Problem> {
     let (key, most) = NUMBERS.iter().find(|(key, _)| setting.is(key))?;
     let unit = if key.contains("Mem") { " of megabytes" } else { "" };
     let value = setting.value.as_str();
-    let (digits, times) = value.strip_suffix(['k', 'K']).map_or((value, 1), |it| (it, 1024));
-    match digits.parse::<u64>().map(|it| it.saturating_mul(times)) {
+    let (digits, times) =
+        value.strip_suffix(['k', 'K']).map_or((value, 1), |digits| (digits, 1024));
+    match digits.parse::<u64>().map(|number| number.saturating_mul(times)) {
         Ok(number) if number <= *most => None,
         Ok(_) => {
             Some(setting.fault("the number is too large", format_args!("give at most {most}")))
@@ -62,14 +67,14 @@ pub(super) fn bad_values(File { conf, faults, .. }: &File<'_>) -> Vec<Finding> {
     let mut seen = HashSet::new();
     let settings = conf.nodes.iter().chain(&conf.partitions).flat_map(|line| &line.settings.0);
     let numbers: Vec<Problem> =
-        conf.settings.0.iter().chain(settings).filter_map(unfit_number).collect();
+        conf.settings.0.iter().chain(settings).filter_map(invalid_number).collect();
     // Slurm starts in spite of an unknown node on these lines.
     let harmless: HashSet<&String> = conf
         .down_nodes
         .iter()
         .chain(&conf.node_sets)
         .flat_map(settings_of)
-        .map(|it| &it.place)
+        .map(|setting| &setting.place)
         .collect();
     let finding = |fault: &Problem| {
         let names_unknown = fault.message.contains("no NodeName line declares");
@@ -77,19 +82,20 @@ pub(super) fn bad_values(File { conf, faults, .. }: &File<'_>) -> Vec<Finding> {
         let finding = Code::CONF_INVALID.of(&conf.file, fault);
         match names_unknown {
             true if !conf.unread.is_empty() => None,
-            true if is_harmless => Some(finding.rated(Severity::Warning)),
+            true if is_harmless => Some(finding.with_severity(Severity::Warning)),
             _ => Some(finding),
         }
     };
-    // Each fault begins by quoting its setting.
+    // Each message begins by quoting its setting, so that part identifies duplicates.
     let is_new = |fault: &&Problem| {
         seen.insert((fault.place.clone(), fault.message.split(", ").next().map(str::to_owned)))
     };
     numbers.iter().chain(faults).filter(is_new).filter_map(finding).collect()
 }
 
-/// A space in a list makes a second setting of its rest.
-pub(super) fn crowded_lines(File { conf, .. }: &File<'_>) -> Vec<Finding> {
+/// Finds lines with two cluster-wide settings. A space in a list turns the rest of the list into a
+/// second setting.
+pub(super) fn several_settings_on_a_line(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     let mut crowded = BTreeMap::new();
     for pair in conf.settings.0.windows(2) {
         if let [first, second] = pair
@@ -111,7 +117,7 @@ pub(super) fn crowded_lines(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     crowded.into_iter().map(finding).collect()
 }
 
-/// A part of a site's file is worth checking too, so these are no errors.
+/// Missing parts are only warnings, since a fragment of a site's file is worth checking too.
 pub(super) fn missing_parts(File { conf, .. }: &File<'_>) -> Vec<Finding> {
     if !conf.unread.is_empty() || !conf.faults.is_empty() {
         return Vec::new();

@@ -4,10 +4,12 @@ use super::*;
 
 const SOUND: &str = "ClusterName=x\nSlurmctldHost=h\nNodeName=a CPUs=2\nPartitionName=p Nodes=a\n";
 
-/// Each finding for the sound file with these lines added, as `SEVERITY CODE SUBJECT`.
+/// Returns each finding for the valid file with these lines added, as `SEVERITY CODE SUBJECT`.
 fn found(lines: &str) -> Vec<String> {
     let conf = Conf::read(Path::new("f"), &format!("{SOUND}{lines}"), &|_| Err("gone".into()));
-    let brief = |it: Finding| format!("{} {} {}", it.severity.as_str(), it.code, it.subject);
+    let brief = |finding: Finding| {
+        format!("{} {} {}", finding.severity.as_str(), finding.code, finding.subject)
+    };
     check(&conf).into_iter().map(brief).collect()
 }
 
@@ -78,7 +80,8 @@ fn what_an_unread_include_may_hold_is_no_error() {
 fn old_file_is_told_that_preemption_is_what_cuts_its_nodes() {
     let text = "FastSchedule=0\nPreemptType=preempt/qos\nPreemptMode=CANCEL\nNodeName=n[1-9]";
     let findings = check(&Conf::read(Path::new("f"), text, &|_| Err(String::new())));
-    let message = &findings.iter().find(|it| it.code == "node-cpus-undeclared").unwrap().message;
+    let message =
+        &findings.iter().find(|finding| finding.code == "node-cpus-undeclared").unwrap().message;
     assert!(message.contains("n[1-9]") && message.contains("with preemption on"), "{message}");
 }
 

@@ -64,7 +64,7 @@ fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output 
         }
         Some(Ok(mut names)) => {
             if !abbreviates(entity, "hostlist", 5) {
-                names.sort_by(|a, b| hostlist::order(a).cmp(&hostlist::order(b)));
+                names.sort_by(|a, b| hostlist::sort_key(a).cmp(&hostlist::sort_key(b)));
             }
             output.stdout = hostlist::compress(names.iter().map(String::as_str)) + "\n";
         }

@@ -148,7 +148,7 @@ fn span(seats: &[&Seat<'_>], key: &str) -> String {
 
 fn node_list(seats: &[&Seat<'_>]) -> String {
     let mut names: Vec<&str> = seats.iter().map(|it| it.name()).collect();
-    names.sort_by_key(|name| hostlist::order(name));
+    names.sort_by_key(|name| hostlist::sort_key(name));
     hostlist::compress(names)
 }
 

@@ -189,7 +189,7 @@ impl Query {
                 'P' if place > 0 && keys[place - 1].0 == '#' => (group[0].rank, String::new(), 0),
                 't' | 'T' => (group[0].state().rank(), String::new(), 0),
                 'N' => {
-                    let (prefix, length, name) = hostlist::order(group[0].name());
+                    let (prefix, length, name) = hostlist::sort_key(group[0].name());
                     (0, format!("{prefix} {length:03}{name}"), 0)
                 }
                 _ => {

@@ -1,54 +1,57 @@
-//! From the text of a `slurm.conf` to its statements: comments out, continued lines joined.
+//! Splits a `slurm.conf` into statements, removing comments and joining continued lines.
 
 use onequeue_model::Problem;
 
 use super::Setting;
 
-/// Several times what any line can have.
+/// The most settings on one line: several times what a real line has.
 const MAX_SETTINGS: usize = 200;
 
 pub(super) struct Statement<'a> {
     file: &'a str,
     pub text: String,
-    /// Where each of its lines begins in the text, and that line's number.
+    /// For each joined line, its offset in `text` and its number in the file.
     lines: Vec<(usize, usize)>,
 }
 
 /// A backslash keeps a `#` from beginning a comment.
 fn without_comment(line: &str) -> String {
-    let is_comment =
-        |(at, _): &(usize, &str)| !line.get(..*at).is_some_and(|before| before.ends_with('\\'));
-    let end = line.match_indices('#').find(is_comment).map_or(line.len(), |(at, _)| at);
+    let is_comment = |(offset, _): &(usize, &str)| {
+        !line.get(..*offset).is_some_and(|before| before.ends_with('\\'))
+    };
+    let end = line.match_indices('#').find(is_comment).map_or(line.len(), |(offset, _)| offset);
     line.get(..end).unwrap_or(line).trim_end().replace("\\#", "#")
 }
 
 pub(super) fn statements<'a>(file: &'a str, text: &str) -> Vec<Statement<'a>> {
-    let (mut all, mut continues) = (Vec::<Statement<'a>>::new(), false);
+    let mut statements = Vec::<Statement<'a>>::new();
+    let mut continues = false;
     for (line, number) in text.replace("\r\n", "\n").split(['\n', '\r']).zip(1..) {
         let line = without_comment(line);
         if !continues {
-            all.push(Statement { file, text: String::new(), lines: Vec::new() });
+            statements.push(Statement { file, text: String::new(), lines: Vec::new() });
         }
         continues = line.ends_with('\\');
-        if let Some(statement) = all.last_mut() {
+        if let Some(statement) = statements.last_mut() {
             statement.lines.push((statement.text.len(), number));
             statement.text += line.strip_suffix('\\').unwrap_or(&line);
         }
     }
-    all.retain(|statement| !statement.text.trim().is_empty());
-    all
+    statements.retain(|statement| !statement.text.trim().is_empty());
+    statements
 }
 
 impl Statement<'_> {
-    /// The place where this end of its text begins.
+    /// Returns the `FILE:LINE` at which `rest`, a suffix of the text, begins.
     pub fn place(&self, rest: &str) -> String {
-        let at = self.text.len() - rest.len();
-        let line = self.lines.partition_point(|(start, _)| *start <= at).saturating_sub(1);
+        let offset = self.text.len() - rest.len();
+        let line = self.lines.partition_point(|(start, _)| *start <= offset).saturating_sub(1);
         format!("{}:{}", self.file, self.lines.get(line).map_or(0, |(_, number)| *number))
     }
 
     pub fn settings(&self) -> Result<Vec<Setting>, Problem> {
-        let (mut settings, mut rest) = (Vec::new(), self.text.trim_start());
+        let mut settings = Vec::new();
+        let mut rest = self.text.trim_start();
         while !rest.is_empty() {
             let place = self.place(rest);
             if settings.len() == MAX_SETTINGS {
@@ -59,7 +62,7 @@ impl Statement<'_> {
             let is_in_key =
                 |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '[' | ']');
             let (key, after) = rest.split_at(rest.find(|c| !is_in_key(c)).unwrap_or(rest.len()));
-            // Slurm takes `+=` and its like for `=`.
+            // Slurm treats `+=`, `-=`, `*=` and `/=` as `=`.
             let after = after.trim_start();
             let after = after.strip_prefix(['+', '-', '*', '/']).unwrap_or(after);
             let Some(after) = after.strip_prefix('=').filter(|_| !key.is_empty()) else {

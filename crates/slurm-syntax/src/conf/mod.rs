@@ -1,4 +1,4 @@
-//! `slurm.conf`, as sites write it. Every key is kept, with the line that it stands on.
+//! Parses `slurm.conf`. Every key is kept, with its file and line.
 
 mod lines;
 
@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 
 use onequeue_model::Problem;
 
-/// Far more than any site has. It ends a file that includes itself.
+/// Far more included files than any site has. The limit stops runaway includes.
 const MAX_FILES: usize = 1000;
 const MAX_DEPTH: usize = 20;
-/// For all files and for the copies of `DEFAULT` settings, either of which can multiply a small file.
+/// The limit on all files and all inherited `DEFAULT` settings together. Either can blow up a small
+/// file.
 const MAX_BYTES: usize = 256 << 20;
 const MAX_FAULTS: usize = 1000;
-/// A key's present name, and its older one. `Priority` stood for two.
-const OLDER: [(&str, &str); 7] = [
+/// Each key's current name and its former one. `Priority` was split into two keys.
+const FORMER_NAMES: [(&str, &str); 7] = [
     ("CPUs", "Procs"),
     ("Features", "Feature"),
     ("OverSubscribe", "Shared"),
@@ -25,23 +26,23 @@ const OLDER: [(&str, &str); 7] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Setting {
-    /// As it was typed.
+    /// The key as it is spelled in the file.
     pub key: String,
     pub value: String,
     /// `FILE:LINE`
     pub place: String,
 }
 
-/// In order of rising precedence.
+/// Settings in order of rising precedence.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings(pub Vec<Setting>);
 
-/// A line that describes something, such as some nodes.
+/// A line that declares something, such as nodes or a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entity {
-    /// Its first setting, whose value is its name or its list of hosts.
+    /// The line's first setting, whose value is a name or a host list.
     pub head: Setting,
-    /// Those of the `DEFAULT` lines before it, and then its own.
+    /// The settings inherited from earlier `DEFAULT` lines, and then the line's own.
     pub settings: Settings,
 }
 
@@ -62,24 +63,27 @@ pub struct Conf {
 }
 
 impl Setting {
-    /// In any letter case, and by its older name too.
+    /// Whether this is the setting `key`, ignoring case and accepting the key's former name.
     pub fn is(&self, key: &str) -> bool {
-        let older = OLDER.iter().filter(|(now, _)| *now == key).map(|(_, older)| *older);
-        older.chain([key]).any(|name| self.key.eq_ignore_ascii_case(name))
+        let former =
+            FORMER_NAMES.iter().filter(|(current, _)| *current == key).map(|(_, former)| *former);
+        former.chain([key]).any(|name| self.key.eq_ignore_ascii_case(name))
     }
 
-    /// Whether its value is this word, or a list that has it.
+    /// Whether the value is `word`, or is a list that contains `word`.
     pub fn has(&self, word: &str) -> bool {
-        self.value.split(',').any(|it| it.eq_ignore_ascii_case(word))
+        self.value.split(',').any(|item| item.eq_ignore_ascii_case(word))
     }
 
+    /// Returns an error about this setting, located at its line.
     pub fn fault(&self, why: impl std::fmt::Display, hint: impl std::fmt::Display) -> Problem {
         Problem::new(format!("in {}={:.60}, {why}", self.key, self.value), hint).at(&self.place)
     }
 }
 
 impl Settings {
-    /// The one that counts: the last, except that `Priority` wins over both keys that replaced it.
+    /// Returns the setting that takes effect: the last one, except that `Priority` overrides both
+    /// keys that replaced it.
     pub fn get(&self, key: &str) -> Option<&Setting> {
         let named = self.0.iter().filter(|setting| setting.is(key));
         named.max_by_key(|setting| setting.key.eq_ignore_ascii_case("Priority"))
@@ -100,24 +104,29 @@ struct Reader<'a> {
 }
 
 impl Conf {
-    /// `open` gives the text of an included file, or why there is none.
+    /// Parses a file's text. `open` returns the text of an included file, or why it cannot be read.
     pub fn read(file: &Path, text: &str, open: &dyn Fn(&Path) -> Result<String, String>) -> Self {
         let conf = Self { file: file.display().to_string(), ..Self::default() };
-        let (node_defaults, partition_defaults) = Default::default();
-        let mut reader =
-            Reader { conf, open, files: 0, bytes: 0, node_defaults, partition_defaults };
+        let mut reader = Reader {
+            conf,
+            open,
+            files: 0,
+            bytes: 0,
+            node_defaults: Settings::default(),
+            partition_defaults: Settings::default(),
+        };
         reader.read(&[file.to_owned()], text);
         reader.conf
     }
 }
 
 impl Reader<'_> {
-    /// `chain` is the first file, and those through which the last one is included.
+    /// `chain` holds the nested includes, from the top file down to the one whose text this is.
     fn read(&mut self, chain: &[PathBuf], text: &str) {
         let name = chain.last().map(|file| file.display().to_string()).unwrap_or_default();
         self.bytes += text.len();
         for statement in lines::statements(&name, text) {
-            if self.is_spent(&statement) {
+            if self.stop_at_limit(&statement) {
                 return;
             }
             let words = statement.text.trim().split_once(char::is_whitespace);
@@ -126,15 +135,15 @@ impl Reader<'_> {
                     self.include(chain, target.trim(), statement.place(&statement.text))
                 }
                 None => match statement.settings() {
-                    Ok(settings) => self.take(settings),
+                    Ok(settings) => self.add_line(settings),
                     Err(fault) => self.conf.faults.push(fault),
                 },
             }
         }
     }
 
-    /// Whether reading ends here, which the last fault then says.
-    fn is_spent(&mut self, at: &lines::Statement<'_>) -> bool {
+    /// Returns true if a limit has been reached, and records an error that says so.
+    fn stop_at_limit(&mut self, statement: &lines::Statement<'_>) -> bool {
         let why = match self.conf.faults.len() {
             MAX_FAULTS.. => format!("after {MAX_FAULTS} bad lines"),
             _ if self.bytes > MAX_BYTES => format!(
@@ -146,15 +155,16 @@ impl Reader<'_> {
         let message = format!("the rest is not read, {why}");
         if self.conf.faults.last().is_none_or(|last| last.message != message) {
             let fault = Problem::new(message, "check that this is a slurm.conf");
-            self.conf.faults.push(fault.at(at.place(&at.text)));
+            self.conf.faults.push(fault.at(statement.place(&statement.text)));
         }
         true
     }
 
     fn include(&mut self, chain: &[PathBuf], target: &str, place: String) {
-        let cluster = self.conf.settings.get("ClusterName").map(|it| it.value.to_lowercase());
+        let cluster =
+            self.conf.settings.get("ClusterName").map(|setting| setting.value.to_lowercase());
         let target = target.trim_matches('"').replace("%c", &cluster.unwrap_or_default());
-        // As in Slurm, a relative name is beside the first file.
+        // As in Slurm, a relative path starts from the top file's directory.
         let file =
             chain.first().and_then(|first| first.parent()).unwrap_or(Path::new("")).join(&target);
         self.files += 1;
@@ -178,7 +188,7 @@ impl Reader<'_> {
         }
     }
 
-    fn take(&mut self, mut settings: Vec<Setting>) {
+    fn add_line(&mut self, mut settings: Vec<Setting>) {
         let Some(head) = settings.first().cloned() else { return };
         let (entities, defaults) = match head.key.to_ascii_lowercase().as_str() {
             "nodename" => (&mut self.conf.nodes, Some(&mut self.node_defaults)),
@@ -188,19 +198,20 @@ impl Reader<'_> {
             "frontendname" | "switchname" => (&mut self.conf.others, None),
             _ => return self.conf.settings.0.extend(settings),
         };
-        // With no name, the next setting has been taken for it.
+        // If the name is missing, the next setting has been read as the name.
         if head.value.is_empty() || head.value.contains('=') {
             let hint = format_args!("give a name right after {}=, with no space in it", head.key);
             return self.conf.faults.push(head.fault("the name is missing or runs on", hint));
         }
         settings.remove(0);
         if let Some(defaults) = defaults {
-            let is_replaced =
-                |it: &Setting| settings.iter().any(|own| own.key.eq_ignore_ascii_case(&it.key));
-            let inherited = defaults.0.iter().filter(|it| !is_replaced(it));
+            let is_replaced = |default: &Setting| {
+                settings.iter().any(|own| own.key.eq_ignore_ascii_case(&default.key))
+            };
+            let inherited = defaults.0.iter().filter(|default| !is_replaced(default));
             settings = inherited.chain(&settings).cloned().collect();
-            let size = |it: &Setting| {
-                size_of::<Setting>() + it.key.len() + it.value.len() + it.place.len()
+            let size = |setting: &Setting| {
+                size_of::<Setting>() + setting.key.len() + setting.value.len() + setting.place.len()
             };
             self.bytes += settings.iter().map(size).sum::<usize>();
             if head.value.eq_ignore_ascii_case("default") {
@@ -233,7 +244,11 @@ mod tests {
         );
         assert_eq!((&conf.faults, &conf.unread), (&vec![], &vec![]));
         let get = |node: usize, key| {
-            conf.nodes[node].settings.get(key).map(|it| (&*it.value, &*it.place)).unwrap()
+            conf.nodes[node]
+                .settings
+                .get(key)
+                .map(|setting| (&*setting.value, &*setting.place))
+                .unwrap()
         };
         assert_eq!(get(0, "CPUs"), ("4", "/etc/big.nodes:2"));
         assert_eq!(get(0, "RealMemory"), ("5", "/etc/slurm.conf:2"));
@@ -244,8 +259,9 @@ mod tests {
     #[test]
     fn each_bad_line_is_named_and_the_rest_is_read() {
         let conf = read("A=1, 2\nInclude loop\nB=\"x\nInclude gone\nC=3\nNodeName= CPUs=2");
-        let places =
-            |all: &[Problem]| all.iter().map(|it| it.place.clone().unwrap()).collect::<Vec<_>>();
+        let places = |problems: &[Problem]| {
+            problems.iter().map(|problem| problem.place.clone().unwrap()).collect::<Vec<_>>()
+        };
         assert_eq!(
             places(&conf.faults),
             ["/etc/slurm.conf:1", "/etc/loop:1", "/etc/slurm.conf:3", "/etc/slurm.conf:6"]

@@ -1,4 +1,4 @@
-//! What a controller says about itself.
+//! Parses what a controller reports about itself.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ pub struct Config {
     pub version: Option<String>,
     pub booted_at: Option<Timestamp>,
     pub has_accounting: bool,
-    /// The exit codes after which it requeues a job, as a list with ranges.
+    /// The exit codes after which the controller requeues a job, as a list with ranges.
     pub requeue_codes: String,
-    /// How long an ended job stays listed. Zero is for ever.
+    /// How many seconds an ended job stays listed. Zero means for ever.
     pub min_job_age: Option<u32>,
     pub appends_output: bool,
     /// One more than the highest index that an array may have.
@@ -45,7 +45,8 @@ pub fn config(output: &str) -> Option<Config> {
         min_job_age: value("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()),
         max_array_size: value("MaxArraySize").and_then(|size| size.parse().ok()).unwrap_or(0),
         has_submit_plugin: value("JobSubmitPlugins").and_then(super::present).is_some(),
-        hides_jobs: value("PrivateData").is_some_and(|list| list.split(',').any(|it| it == "jobs")),
+        hides_jobs: value("PrivateData")
+            .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
         next_job_id: value("NEXT_JOB_ID").and_then(|id| id.parse().ok()),
         appends_output: value("JobFileAppend").is_some_and(|v| matches!(v, "1" | "yes" | "Yes")),
     })
@@ -56,10 +57,11 @@ pub fn database_hides_jobs(output: &str) -> Option<bool> {
     let (_, of_database) = output.split_once("SlurmDBD configuration")?;
     let mut pairs = of_database.lines().filter_map(|line| line.split_once('='));
     let (_, list) = pairs.find(|(key, _)| key.trim() == "PrivateData")?;
-    Some(list.split(',').any(|it| it.trim() == "jobs"))
+    Some(list.split(',').any(|item| item.trim() == "jobs"))
 }
 
-/// Reads `scontrol show federation`: its name and this controller's siblings, if it is in one.
+/// Reads `scontrol show federation`. Returns the federation's name and this controller's siblings,
+/// if there is a federation.
 pub fn federation(output: &str) -> Option<(String, Vec<String>)> {
     let values = |key| output.lines().filter_map(move |line| Some(line.strip_prefix(key)?.trim()));
     let siblings = values("Sibling:").filter_map(|line| Some(line.split_once(':')?.0.to_owned()));

@@ -1,4 +1,4 @@
-//! What a controller says and logs about its settings and its nodes, for a checkup.
+//! Parses what a controller reports and logs about its settings and nodes, for the doctor.
 
 use std::collections::BTreeMap;
 
@@ -32,10 +32,10 @@ pub fn partitions(output: &str) -> Vec<Keys> {
 pub struct Node {
     pub name: String,
     pub cpus: u32,
-    /// With what is kept for the system.
+    /// `RealMemory`, which includes the memory reserved for the system.
     pub memory_mb: u64,
     pub state: String,
-    /// Why it is down or drained.
+    /// Why the node is down or drained.
     pub reason: Option<String>,
     pub slurmd_started: Option<Timestamp>,
 }
@@ -59,9 +59,9 @@ pub fn nodes(output: &str) -> Vec<Node> {
     output.lines().filter_map(node).collect()
 }
 
-/// The nodes that have reported with another `slurm.conf` since the controller last read its own,
-/// each with the log's local time of its latest such report.
-pub fn other_confs(log: &str) -> BTreeMap<&str, Option<DateTime>> {
+/// Returns the nodes that have registered with a different `slurm.conf` since the controller last
+/// read its own. Each comes with the local time of its latest such line in the log.
+pub fn nodes_with_other_conf(log: &str) -> BTreeMap<&str, Option<DateTime>> {
     let is_reload = |line: &&str| {
         line.contains("Processing Reconfiguration Request")
             || line.contains("Reconfigure signal")
@@ -78,8 +78,8 @@ pub fn other_confs(log: &str) -> BTreeMap<&str, Option<DateTime>> {
     nodes
 }
 
-/// MUNGE's verdict on the last credential that a log or a complaint shows to be refused.
-pub fn munge_verdict(text: &str) -> Option<&str> {
+/// Returns MUNGE's reason for the last refused credential in a log or an error message.
+pub fn munge_error(text: &str) -> Option<&str> {
     text.lines().rev().find_map(|line| Some(line.split_once("Munge decode failed: ")?.1.trim()))
 }
 
@@ -97,7 +97,7 @@ mod tests {
         let log =
             [report("a"), "[x] Processing Reconfiguration Request".into(), report("b")].join("\n");
         let at = jiff::civil::datetime(2026, 1, 2, 3, 4, 5, 0);
-        assert_eq!(other_confs(&log), [("b", Some(at))].into());
+        assert_eq!(nodes_with_other_conf(&log), [("b", Some(at))].into());
     }
 
     #[test]

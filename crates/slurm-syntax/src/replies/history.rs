@@ -1,4 +1,4 @@
-//! Jobs that only accounting still knows, as the rows that a listing would have had.
+//! Turns accounting's records into listing rows, for jobs that the controller no longer lists.
 
 use onequeue_model::{NativeState, Owner, Particular, Placement, Row};
 
@@ -16,9 +16,9 @@ const PARTICULARS: [Particular; 6] = [
     Particular::GroupId,
 ];
 
-/// The options that make sacct print what [`parse`] reads.
-pub fn format(marks: &Delimiters) -> [String; 3] {
-    ["-Xnp".into(), format!("--delimiter={}", marks.field), format!("--format={FIELDS}")]
+/// Returns the options that make sacct print what [`parse`] reads.
+pub fn format(delimiters: &Delimiters) -> [String; 3] {
+    ["-Xnp".into(), format!("--delimiter={}", delimiters.field), format!("--format={FIELDS}")]
 }
 
 fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
@@ -27,13 +27,13 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
         ids, uid, user, word, exit, submit, start, end, partition, nodes, cpus, limit, workdir, name,
         comment, ref more @ ..,
     ] = fields else { return None };
-    let owned = |text| present(text).filter(|it| *it != "None assigned").map(str::to_owned);
+    let owned = |text| present(text).filter(|text| *text != "None assigned").map(str::to_owned);
     let row = Row {
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },
         name: name.to_owned(),
         comment: owned(comment),
         state: Some(state(word.split(' ').next()?))
-            .filter(|it| matches!(it, NativeState::Ended(_)))?,
+            .filter(|state| matches!(state, NativeState::Ended(_)))?,
         exit_code: exit_code(exit),
         submitted_at: time(submit)?,
         started_at: time(start).filter(|_| owned(nodes).is_some()),
@@ -47,7 +47,7 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
         particulars: PARTICULARS
             .into_iter()
             .zip(more)
-            .filter_map(|(it, text)| Some((it, present(text)?)))
+            .filter_map(|(attribute, text)| Some((attribute, present(text)?)))
             .collect(),
         workdir: workdir.to_owned(),
         ..Row::default()
@@ -56,8 +56,8 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
     Some(tasks.map(move |(native_id, array_index)| Row { native_id, array_index, ..row.clone() }))
 }
 
-/// Only those that have ended.
-pub fn parse(output: &str, marks: &Delimiters) -> Vec<Row> {
-    let fields: Vec<&str> = output.split(&marks.field).collect();
+/// Returns a row for each job that has ended.
+pub fn parse(output: &str, delimiters: &Delimiters) -> Vec<Row> {
+    let fields: Vec<&str> = output.split(&delimiters.field).collect();
     fields.chunks_exact(FIELDS.split(',').count()).filter_map(rows).flatten().collect()
 }

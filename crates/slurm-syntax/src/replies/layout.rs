@@ -20,7 +20,7 @@ const FIELDS: [&str; 9] = [
     "Gres",
     "GresUsed",
 ];
-/// Parts of a node's state under which it starts no job.
+/// The flags in a node's state that keep it from starting jobs.
 const CLOSED: [&str; 10] = [
     "down",
     "drain",
@@ -34,13 +34,14 @@ const CLOSED: [&str; 10] = [
     "reboot",
 ];
 
-/// The value for `sinfo -N -O`.
-pub fn nodes_format(marks: &Delimiters) -> String {
-    let fields: String = FIELDS.iter().map(|field| format!("{field}:{},", marks.field)).collect();
-    format!("{fields}StateComplete:{}", marks.record)
+/// Returns the value for `sinfo -N -O`.
+pub fn nodes_format(delimiters: &Delimiters) -> String {
+    let fields: String =
+        FIELDS.iter().map(|field| format!("{field}:{},", delimiters.field)).collect();
+    format!("{fields}StateComplete:{}", delimiters.record)
 }
 
-/// A node, and one of its partitions.
+/// Parses one row: a node, and one of its partitions.
 fn node<'a>(fields: &[&'a str]) -> Option<(Node, &'a str)> {
     let &[_, name, partition, cpus, memory, taken, features, gres, gres_taken, state] = fields
     else {
@@ -55,41 +56,43 @@ fn node<'a>(fields: &[&'a str]) -> Option<(Node, &'a str)> {
         free.take(&taken, taken.count);
     }
     let is_closed =
-        |part: &str| part.ends_with('*') || CLOSED.iter().any(|it| part.starts_with(it));
+        |part: &str| part.ends_with('*') || CLOSED.iter().any(|closed| part.starts_with(closed));
     let features = present(features).into_iter().flat_map(|list| list.split(','));
-    let (features, up) = (features.map(str::to_owned).collect(), !state.split('+').any(is_closed));
+    let features = features.map(str::to_owned).collect();
+    let up = !state.split('+').any(is_closed);
     Some((Node { name: name.to_owned(), features, size, free, up }, partition))
 }
 
-/// The `KEY=VALUE` words of each line of `scontrol -o show` that begins with `first`.
+/// Returns the `KEY=VALUE` words of each line of `scontrol -o show` that begins with `first`.
 pub(super) fn entities<'a>(
     output: &'a str,
     first: &'a str,
 ) -> impl Iterator<Item = HashMap<&'a str, &'a str>> {
     let lines = output.lines().filter(move |line| line.starts_with(first));
-    // Of a repeated key the first counts, since a reservation's comment comes last.
+    // If a key is repeated the first one wins, since a reservation's free-text comment comes last.
     lines.map(|line| line.rsplit(' ').filter_map(|word| word.split_once('=')).collect())
 }
 
-/// Reads `sinfo -N`, which lists a node once for each of its partitions, beside the partitions and
-/// the reservations of `scontrol -o show`.
+/// Combines `sinfo -N`, which lists a node once for each of its partitions, with the partitions and
+/// reservations from `scontrol -o show`.
 pub fn parse(
     nodes: &str,
-    marks: &Delimiters,
+    delimiters: &Delimiters,
     partitions: &str,
     reservations: &str,
 ) -> Result<ClusterLayout, NoHeader> {
     let mut rows =
-        nodes.split(&marks.record).map(|row| row.split(&marks.field).collect::<Vec<_>>());
+        nodes.split(&delimiters.record).map(|row| row.split(&delimiters.field).collect::<Vec<_>>());
     rows.find(|header| header.get(1) == Some(&"NODELIST")).ok_or(NoHeader)?;
-    let (mut layout, mut places) = (ClusterLayout::default(), HashMap::new());
+    let mut layout = ClusterLayout::default();
+    let mut indices = HashMap::new();
     let mut members: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (node, partition) in rows.filter_map(|fields| node(&fields)) {
-        let place = *places.entry(node.name.clone()).or_insert_with(|| {
+        let index = *indices.entry(node.name.clone()).or_insert_with(|| {
             layout.nodes.push(node);
             layout.nodes.len() - 1
         });
-        members.entry(partition).or_default().push(place);
+        members.entry(partition).or_default().push(index);
     }
 
     for keys in entities(partitions, "PartitionName=") {
@@ -116,7 +119,7 @@ pub fn parse(
         keys.get("Flags")?.split(',').find(|flag| *flag == "MAINT")?;
         let hosts = hostlist::expand(keys.get("Nodes")?).ok()?;
         let mut nodes: Vec<usize> =
-            hosts.iter().filter_map(|host| places.get(host).copied()).collect();
+            hosts.iter().filter_map(|host| indices.get(host).copied()).collect();
         nodes.sort_unstable();
         Some(Maintenance {
             start: time(keys.get("StartTime")?)?,

@@ -1,7 +1,7 @@
-//! What Slurm's commands print, from 22.05 on.
+//! Parsers for what Slurm's commands print, from version 22.05 on.
 //!
-//! Names, comments and paths can hold any byte, so fields are parted by random delimiters, and a
-//! header must come first: it proves that the command answered, and sets banners aside.
+//! Names, comments and paths can hold any byte, so fields are separated by random delimiters. A
+//! header must come first: it proves that the command answered, and marks where any banner ends.
 
 pub mod cluster;
 pub mod health;
@@ -16,7 +16,7 @@ pub mod squeue;
 use jiff::Timestamp;
 use onequeue_model::{Ending, NativeState, SubmissionId};
 
-/// The marks after each field and after each record.
+/// The random strings that follow each field and each record.
 #[derive(Clone, Debug)]
 pub struct Delimiters {
     field: String,
@@ -25,7 +25,8 @@ pub struct Delimiters {
 
 impl Delimiters {
     pub fn new(nonce: &SubmissionId) -> Self {
-        // 48 bits are past guessing, and every field of every row carries them.
+        // 48 bits cannot be guessed. More would waste space, since every field of every row has
+        // them.
         let nonce: String = nonce.to_string().chars().take(12).collect();
         // A suffix that began with a digit would be read as a width.
         Self { field: format!("@f{nonce}"), record: format!("@r{nonce}") }
@@ -36,12 +37,13 @@ impl Delimiters {
 #[error("its answer is not the listing that was asked for")]
 pub struct NoHeader;
 
-/// A time printed with `SLURM_TIME_FORMAT=%s`. Words such as `N/A` and `Unknown` are none.
+/// Parses a time printed with `SLURM_TIME_FORMAT=%s`. Words such as `N/A` and `Unknown` give
+/// `None`.
 fn time(text: &str) -> Option<Timestamp> {
     Timestamp::from_second(text.parse().ok().filter(|seconds| *seconds > 0)?).ok()
 }
 
-/// Slurm's ways of printing nothing.
+/// Returns `None` for the words that Slurm prints in place of a missing value.
 fn present(text: &str) -> Option<&str> {
     Some(text).filter(|text| !matches!(*text, "" | "(null)" | "None" | "N/A" | "NA"))
 }
@@ -67,10 +69,11 @@ fn state(word: &str) -> NativeState {
     })
 }
 
-/// An exit code from `CODE:SIGNAL`, or from the raw wait status that squeue printed before 24.11.
-/// Death by signal N is 128+N. Slurm's own error numbers, which share the field, give none.
+/// Parses an exit code from `CODE:SIGNAL`, or from the raw wait status that squeue printed before
+/// 24.11. Death by signal N gives 128+N. Slurm's own error numbers, which share the field, give
+/// `None`.
 fn exit_code(text: &str) -> Option<i32> {
-    /// Slurm's marks for "could not launch" and "out of memory" read as signals above these.
+    /// Slurm's codes for "could not launch" and "out of memory" look like signals above these.
     const ORDINARY_SIGNALS: std::ops::RangeInclusive<i32> = 1..=31;
     let (code, signal): (i32, i32) = match text.split_once(':') {
         Some((code, signal)) => (code.parse().ok()?, signal.parse().ok()?),
@@ -83,8 +86,8 @@ fn exit_code(text: &str) -> Option<i32> {
     }
 }
 
-/// Whether an exit status is Slurm's mark for a job whose output file could not be opened, so that
-/// nothing was run.
+/// Whether an exit status is Slurm's code for a job that never ran because its output file could
+/// not be opened.
 fn is_launch_failure(text: &str) -> bool {
     matches!(text, "4021" | "0:53")
 }

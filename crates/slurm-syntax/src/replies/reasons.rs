@@ -1,10 +1,10 @@
-//! What Slurm's reasons for a waiting job mean.
+//! Classifies and explains the reasons that Slurm gives for a pending job.
 
 use onequeue_model::PendingReason::{self, FalseStart, Itself, Limit, Line, Refusal};
 
 const NOT_ALLOWED: &str = "its account or QOS may not use the partition";
 
-/// By how the reason begins.
+/// The start of each reason, its class and its explanation.
 const REASONS: [(&str, PendingReason, &str); 27] = [
     ("Resources", Line, "it is next in line, and waits for nodes to become free"),
     ("Priority", Line, "jobs of higher priority are ahead of it"),
@@ -57,7 +57,7 @@ const REASONS: [(&str, PendingReason, &str); 27] = [
     ("Reservation", Limit, "it waits for its reservation"),
 ];
 
-/// The kind of a reason, and its meaning if that is known.
+/// Returns the class of a reason, and its explanation if one is known.
 pub fn read(reason: &str) -> (PendingReason, Option<&'static str>) {
     if let Some((_, kind, meaning)) = REASONS.iter().find(|(start, ..)| reason.starts_with(start)) {
         return (*kind, Some(meaning));
@@ -70,7 +70,7 @@ pub fn read(reason: &str) -> (PendingReason, Option<&'static str>) {
             Limit,
             Some("its user, account or QOS has reached a limit, which frees up as jobs end"),
         ),
-        // Since 26.05 these take the place of `Resources`.
+        // Since Slurm 26.05, reasons about topology appear in place of `Resources`.
         false if reason.contains("topology") => (Line, None),
         false => (Limit, None),
     }

@@ -1,4 +1,4 @@
-//! Accounting: the runs that it holds for some ids, and which of them are a given copy's.
+//! Parses sacct's records for some job ids, and picks out those of one attempt.
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Ending, NativeState, Record, SubmissionId};
@@ -6,19 +6,20 @@ use onequeue_model::{Ending, NativeState, Record, SubmissionId};
 use super::{Delimiters, NoHeader, exit_code, is_launch_failure, state, time};
 use crate::array;
 
-/// Only the submit line is anybody's text. Records end in a plain newline, so it is not last.
+/// Only `SubmitLine` is free text. It must not be last, because records end in a plain newline.
 const FIELDS: &str = "JobID,UID,State,ExitCode,Submit,Start,End,SubmitLine,ElapsedRaw";
-/// A requeue stamps its submit time at about the end of the run before.
+/// A requeued job's new submit time is within this much of the end of its previous run.
 const REQUEUE_GAP: SignedDuration = SignedDuration::from_secs(120);
 
-/// The options that make sacct print what [`parse`] reads: every run, and no steps.
-pub fn format(marks: &Delimiters) -> [String; 5] {
-    let delimiter = format!("--delimiter={}", marks.field);
+/// Returns the options that make sacct print what [`parse`] reads: every run, and no steps.
+pub fn format(delimiters: &Delimiters) -> [String; 5] {
+    let delimiter = format!("--delimiter={}", delimiters.field);
     ["-X".into(), "-D".into(), "-P".into(), delimiter, format!("--format={FIELDS}")]
 }
 
+/// One row of accounting. A requeued job has one for each of its runs.
 #[derive(Clone, Debug)]
-pub struct Run {
+pub struct RunRecord {
     pub native_id: String,
     uid: u32,
     token: Option<SubmissionId>,
@@ -28,13 +29,13 @@ pub struct Run {
 }
 
 /// Fails if any row cannot be read, since a missing record is evidence too.
-pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
+pub fn parse(output: &[u8], delimiters: &Delimiters) -> Result<Vec<RunRecord>, NoHeader> {
     let text = String::from_utf8_lossy(output);
-    let header = format!("{}\n", FIELDS.replace(',', &marks.field));
+    let header = format!("{}\n", FIELDS.replace(',', &delimiters.field));
     let mut rest = text.split_once(&header).ok_or(NoHeader)?.1;
     let mut runs = Vec::new();
-    while rest.contains(&marks.field) {
-        let fields: Vec<&str> = rest.splitn(9, &marks.field).collect();
+    while rest.contains(&delimiters.field) {
+        let fields: Vec<&str> = rest.splitn(9, &delimiters.field).collect();
         let &[ids, uid, words, exit, submit, start, end, line, after] = &fields[..] else {
             return Err(NoHeader);
         };
@@ -54,8 +55,9 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
         };
         let tasks = array::expand(ids.rsplit('\n').next().unwrap_or(ids)).ok_or(NoHeader)?;
         let (uid, submitted_at) = uid.parse().ok().zip(time(submit)).ok_or(NoHeader)?;
-        let (token, ended_at) = (SubmissionId::find_in(line), time(end));
-        runs.extend(tasks.into_iter().map(|(native_id, _)| Run {
+        let token = SubmissionId::find_in(line);
+        let ended_at = time(end);
+        runs.extend(tasks.into_iter().map(|(native_id, _)| RunRecord {
             native_id,
             uid,
             token: token.clone(),
@@ -67,22 +69,25 @@ pub fn parse(output: &[u8], marks: &Delimiters) -> Result<Vec<Run>, NoHeader> {
     Ok(runs)
 }
 
-/// What tells a copy's runs from those of other jobs that have had its id.
+/// What distinguishes an attempt's runs from those of other jobs that have had the same id.
 pub struct Identity<'a> {
     pub uid: u32,
     pub token: Option<&'a SubmissionId>,
-    /// Its first run was submitted between these times.
+    /// The attempt was first submitted within this period.
     pub submitted: std::ops::RangeInclusive<Timestamp>,
 }
 
-/// The record of the copy's last run, if that has ended. `runs` are those of its native id.
-pub fn last_record(runs: &[&Run], copy: &Identity<'_>) -> Option<Record> {
-    let mut runs: Vec<&Run> = runs.iter().copied().filter(|run| run.uid == copy.uid).collect();
+/// Returns the record of the attempt's last run, if that run has ended. `runs` are all the rows
+/// with the attempt's native id.
+pub fn last_record(runs: &[&RunRecord], attempt: &Identity<'_>) -> Option<Record> {
+    let mut runs: Vec<&RunRecord> =
+        runs.iter().copied().filter(|run| run.uid == attempt.uid).collect();
     runs.sort_by_key(|run| run.submitted_at);
-    let is_first = |run: &Run| match (copy.token, &run.token) {
+    let is_first = |run: &RunRecord| match (attempt.token, &run.token) {
         (Some(ours), Some(theirs)) => ours == theirs,
-        // A submit line without the token is a stranger's, unless the site stores no such lines.
-        _ => copy.submitted.contains(&run.submitted_at),
+        // Without a submission id on both sides, only the submit time can tell. Some sites store no
+        // submit lines.
+        _ => attempt.submitted.contains(&run.submitted_at),
     };
     let mut later = runs.into_iter().skip_while(|run| !is_first(run));
     let mut last = later.next()?;

@@ -36,7 +36,7 @@ const FIELDS: [&str; 26] = [
     "STDERR",
     "Name",
 ];
-/// The fields after the comment, each with the value that is not worth keeping.
+/// The fields after the comment, each with its default value, which is not stored.
 const PARTICULARS: [(&str, Particular, &str); 35] = [
     ("Account", Particular::Account, ""),
     ("AllocNodes", Particular::SubmitHost, ""),
@@ -74,14 +74,14 @@ const PARTICULARS: [(&str, Particular, &str); 35] = [
     ("tres-per-task", Particular::TresPerTask, ""),
     ("WCKey", Particular::Wckey, ""),
 ];
-/// The id of a federated copy that is being purged.
+/// The id that a federation's sibling job has while it is being purged.
 const PURGED: &str = "4294967294";
 
-/// The value for `squeue --noconvert -O`.
-pub fn format(marks: &Delimiters) -> String {
+/// Returns the value for `squeue --noconvert -O`.
+pub fn format(delimiters: &Delimiters) -> String {
     let all = FIELDS.into_iter().chain(["Comment"]).chain(PARTICULARS.map(|(name, ..)| name));
-    let fields: String = all.map(|field| format!("{field}:{},", marks.field)).collect();
-    format!("{fields}SchedNodes:{}", marks.record)
+    let fields: String = all.map(|field| format!("{field}:{},", delimiters.field)).collect();
+    format!("{fields}SchedNodes:{}", delimiters.record)
 }
 
 #[derive(Debug, Default)]
@@ -93,11 +93,17 @@ pub struct Rows {
 }
 
 /// Reads the rows, or only those of `cluster` from a listing of a whole federation.
-pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result<Rows, NoHeader> {
+pub fn parse(
+    output: &[u8],
+    delimiters: &Delimiters,
+    cluster: Option<&str>,
+) -> Result<Rows, NoHeader> {
     let text = String::from_utf8_lossy(output);
-    let (body, tail) = text.rsplit_once(&marks.record).ok_or(NoHeader)?;
-    let mut records = body.split(&marks.record).map(|r| r.split(&marks.field).collect::<Vec<_>>());
-    // A wrapper may echo its arguments first, which hold the delimiters too.
+    let (body, tail) = text.rsplit_once(&delimiters.record).ok_or(NoHeader)?;
+    let mut records = body
+        .split(&delimiters.record)
+        .map(|record| record.split(&delimiters.field).collect::<Vec<_>>());
+    // A wrapper may first echo its arguments, which contain the delimiters too.
     let header = records
         .find(|header| header.len() > FIELDS.len() && header.get(2) == Some(&"JOBID"))
         .ok_or(NoHeader)?;
@@ -110,21 +116,24 @@ pub fn parse(output: &[u8], marks: &Delimiters, cluster: Option<&str>) -> Result
         let priority = fields.get(6);
         Some((array.to_owned(), tasks, priority == Some(&"0")))
     }));
-    let (mut rows, mut complete) = (Vec::new(), !tail.contains(&marks.field));
+    let mut rows = Vec::new();
+    let mut complete = !tail.contains(&delimiters.field);
     for fields in &records {
-        let last = unstarted_tasks(fields).map_or(u32::MAX, |(it, _)| left_out.last_listed(it));
+        let last =
+            unstarted_tasks(fields).map_or(u32::MAX, |(array, _)| left_out.last_listed(array));
         complete &= fields.len() == header.len() && read_row(fields, last, &mut rows).is_some();
     }
     Ok(Rows { rows, complete, left_out })
 }
 
-/// Tasks that wait, or that were cancelled together as they waited.
+/// Returns the array and indices of a row of tasks that are waiting, or that were cancelled
+/// together while waiting.
 fn unstarted_tasks<'a>(fields: &[&'a str]) -> Option<(&'a str, Ranges)> {
     let ids = fields.get(2).filter(|ids| ids.contains('[') || fields.get(4) == Some(&"PENDING"));
     array::tasks(ids?)
 }
 
-/// Leaves out the tasks whose index is above `last`.
+/// Adds a row for each job or task in `fields`, leaving out the tasks whose index is above `last`.
 fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     #[rustfmt::skip]
     let &[
@@ -142,11 +151,11 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let started =
         present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
     let reason = owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into()));
-    let particulars = PARTICULARS.iter().zip(more).filter_map(|((_, which, usual), text)| {
-        Some((*which, present(text).filter(|text| text != usual)?))
+    let particulars = PARTICULARS.iter().zip(more).filter_map(|((_, attribute, default), text)| {
+        Some((*attribute, present(text).filter(|text| text != default)?))
     });
     let array_limit =
-        ids.split_once('%').map(|(_, it)| (Particular::ArrayLimit, it.trim_end_matches(']')));
+        ids.split_once('%').map(|(_, limit)| (Particular::ArrayLimit, limit.trim_end_matches(']')));
     let row = Row {
         particulars: particulars.chain(array_limit).collect(),
         expected_start: time(start).filter(|_| state == NativeState::Pending),
@@ -183,8 +192,8 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let id: u64 = raw_id.parse().ok()?;
     let array_id = ids.split_once('_').and_then(|(array_id, _)| array_id.parse().ok());
     let tasks = array::expand_up_to(ids, last)?;
-    let copies = std::iter::repeat_n(row, tasks.len());
-    for ((native_id, array_index), row) in tasks.into_iter().zip(copies) {
+    let clones = std::iter::repeat_n(row, tasks.len());
+    for ((native_id, array_index), row) in tasks.into_iter().zip(clones) {
         let facts = Facts { id, array: array_id.zip(array_index), name, user, workdir };
         let stdout = output_file(stdout, &facts);
         let stderr = present(stderr).map(|stderr| output_file(stderr, &facts));
@@ -195,7 +204,7 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
 }
 
 fn output_file(listed: &str, facts: &Facts<'_>) -> FileName {
-    // squeue makes up the default name itself, and gets that of an array task wrong.
+    // squeue invents the default file name itself, and gets it wrong for an array task.
     let is_default = present(listed).is_none_or(|path| {
         path.strip_prefix(facts.workdir) == Some(&format!("/slurm-{}.out", facts.id))
     });

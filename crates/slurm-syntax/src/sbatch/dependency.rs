@@ -15,14 +15,14 @@ const KINDS: [(&str, Condition); 5] = [
     ("aftercorr", Condition::TaskCompleted),
 ];
 
-fn wrong(why: String, hint: impl Into<String>) -> Fault {
+fn invalid(why: String, hint: impl Into<String>) -> Fault {
     Fault::Expression { option: "dependency", why, hint: hint.into() }
 }
 
 pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, Fault> {
     let any = text.contains('?');
     if any && text.contains(',') {
-        return Err(wrong(
+        return Err(invalid(
             "it has both ',' and '?'".into(),
             "use ',' for all of them, or '?' for any one",
         ));
@@ -31,41 +31,47 @@ pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, Fault> {
     for item in text.split([',', '?']).filter(|item| !item.is_empty()) {
         let (kind, parents) = item.split_once(':').unwrap_or((item, ""));
         match KINDS.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind)) {
-            Some((_, condition)) => terms.extend(on_each(*condition, parents, item)?),
+            Some((_, condition)) => terms.extend(terms_for_parents(*condition, parents, item)?),
             None if item.eq_ignore_ascii_case("singleton") => terms.push(Term::Singleton),
             None if item.starts_with(|c: char| c.is_ascii_digit()) => {
-                terms.extend(on_each(Condition::Ended, item, item)?);
+                terms.extend(terms_for_parents(Condition::Ended, item, item)?);
             }
             None => {
                 let names = || KINDS.iter().map(|(name, _)| *name).chain(["singleton"]);
-                let (guess, names) =
-                    (suggestion(kind, names()), names().collect::<Vec<_>>().join(", "));
-                return Err(wrong(
+                let guess = suggestion(kind, names());
+                let names = names().collect::<Vec<_>>().join(", ");
+                return Err(invalid(
                     format!("'{kind:.40}' is not a kind of dependency"),
                     format!("{guess}the kinds are {names}"),
                 ));
             }
         }
         if terms.len() > MAX_TERMS {
-            return Err(wrong(
+            return Err(invalid(
                 format!("it names more than {MAX_TERMS} jobs"),
                 "make the parents one array",
             ));
         }
     }
     match terms.is_empty() {
-        true => Err(wrong("it names no job".into(), "write, for example, afterok:ID")),
+        true => Err(invalid("it names no job".into(), "write, for example, afterok:ID")),
         false => Ok(Dependency { any, terms }),
     }
 }
 
-/// `parents` are parted by colons. A name among them is the cluster of the native id after it.
-fn on_each(condition: Condition, parents: &str, item: &str) -> Result<Vec<Term<JobRef>>, Fault> {
+/// Parses parents that are separated by colons. A name among them is the cluster of the native id
+/// that follows it.
+fn terms_for_parents(
+    condition: Condition,
+    parents: &str,
+    item: &str,
+) -> Result<Vec<Term<JobRef>>, Fault> {
     let malformed = || {
         let hint = "write ids after the kind, as in afterok:ID:ID_INDEX:CLUSTER:NATIVE_ID or after:ID+MINUTES";
-        wrong(format!("'{item:.80}' lacks a job id, or has one that is malformed"), hint)
+        invalid(format!("'{item:.80}' lacks a job id, or has one that is malformed"), hint)
     };
-    let (mut words, mut terms) = (parents.split(':'), Vec::new());
+    let mut words = parents.split(':');
+    let mut terms = Vec::new();
     while let Some(word) = words.next() {
         let parent = match word.starts_with(|c: char| c.is_ascii_alphabetic()) {
             true => format!("{word}:{}", words.next().ok_or_else(malformed)?),

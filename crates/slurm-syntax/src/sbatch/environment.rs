@@ -1,11 +1,12 @@
-//! The submitter's environment: the options that it sets, and the part of it that the job gets.
+//! The submitter's environment: the options that it sets, and the variables that the job inherits.
 
 use std::collections::BTreeMap;
 
 use onequeue_model::{Bytes, Export, NativeOption};
 
 use super::Options;
-use super::table::{self, Takes};
+use super::table;
+use crate::getopt::Takes;
 
 type Environment = BTreeMap<String, Bytes>;
 
@@ -14,10 +15,10 @@ const USER_SETTINGS: &str = "\
     SLURM_CLUSTERS SLURM_CPU_FREQ_REQ SLURM_DEBUG_FLAGS SLURM_EXACT SLURM_EXIT_ERROR SLURM_HINT \
     SLURM_KILL_BAD_EXIT SLURM_LABELIO SLURM_MPI_TYPE SLURM_OVERLAP SLURM_TIME_FORMAT \
     SLURM_UNBUFFEREDIO SLURM_WAIT";
-/// The submitter's keys to the daemon and to Slurm. They would be stored wherever the job goes, so
-/// a job gets one only if `--export` names it.
+/// The submitter's credentials for the daemon and for Slurm. They would be stored wherever the job
+/// goes, so a job gets one only if `--export` names it.
 const CREDENTIALS: [&str; 2] = ["ONEQUEUE_TOKEN", "SLURM_JWT"];
-/// What a scheduler sets in a job besides its own variables.
+/// The variables that Slurm sets in a job, other than `SLURM_*`.
 const SET_IN_A_JOB: &str = "\
     CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK ENVIRONMENT \
     HOSTNAME TMPDIR HYDRA_BOOTSTRAP HYDRA_LAUNCHER_EXTRA_ARGS I_MPI_HYDRA_BOOTSTRAP \
@@ -55,10 +56,10 @@ fn describes_submitter(name: &str, inside_a_job: bool) -> bool {
             && (listed(SET_IN_A_JOB) || prefixes.iter().any(|prefix| name.starts_with(prefix)))
 }
 
-/// The variables that the job gets.
+/// Returns the variables that the job gets.
 pub fn exported(options: &Options, submitter: &Environment) -> Environment {
     let inside_a_job =
-        ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|v| submitter.contains_key(*v));
+        ["SLURM_JOB_ID", "ONEQUEUE_JOB_ID"].iter().any(|name| submitter.contains_key(*name));
     let wanted = |name: &str| match &options.export {
         _ if CREDENTIALS.contains(&name) => {
             options.named_variables.iter().any(|(named, _)| named == name)
@@ -71,10 +72,11 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
         .iter()
         .filter(|(name, _)| wanted(name) && !describes_submitter(name, inside_a_job))
         .map(|(name, value)| match (name.as_str(), submitter.get("ONEQUEUE_JOB_BIN")) {
-            // Those commands stand for the submitter's own job.
-            ("PATH", Some(own)) => {
+            // When a job submits another, leave out the directory of commands that belong to the
+            // submitting job.
+            ("PATH", Some(job_bin)) => {
                 let dirs: Vec<_> =
-                    value.split(|it| *it == b':').filter(|dir| **dir != own[..]).collect();
+                    value.split(|byte| *byte == b':').filter(|dir| **dir != job_bin[..]).collect();
                 (name.clone(), Bytes(dirs.join(&b':')))
             }
             _ => (name.clone(), value.clone()),

@@ -79,7 +79,7 @@ impl Fault {
 }
 
 impl SbatchError {
-    /// Whether it is in the options, and not in the script as a file.
+    /// Whether the error is in the options, rather than in the script as a file.
     pub fn is_in_options(&self) -> bool {
         use Fault::{BareCarriageReturn, EmptyScript, NoInterpreter, NulInScript, ScriptTooLarge};
         !matches!(

@@ -3,36 +3,37 @@
 mod dependency;
 mod environment;
 mod error;
-mod getopt;
+mod options;
+mod parse;
 mod particulars;
 mod resources;
 mod script;
-mod settle;
 mod table;
 
 use std::collections::BTreeMap;
 
 pub use environment::{exported, from_export_file};
 pub use error::SbatchError;
-pub use getopt::{COMMAND_LINE, Extra, Parsed, parse_words};
 use onequeue_model::{Bytes, NativeOption, Problem};
+pub use options::{Options, merge};
+pub use parse::{COMMAND_LINE, Extra, Parsed, parse_words};
 pub use particulars::particulars;
 pub use script::{MAX_SCRIPT_BYTES, wrap};
-pub use settle::{Options, merge};
 pub use table::is_known;
 
-/// A script and all its options, read.
+/// A parsed batch script with all its options.
 #[derive(Debug)]
 pub struct Batch {
-    /// As it is to be run.
+    /// The script as it is to be run.
     pub script: Bytes,
-    /// The options that count, of all sources, and what they come to.
+    /// The options that take effect, merged from all sources.
     pub given: Vec<NativeOption>,
+    /// The meaning of `given`.
     pub options: Options,
     pub warnings: Vec<Problem>,
 }
 
-/// Reads a job as sbatch does: the command line wins over the environment, and that over the
+/// Reads a job as sbatch does: the command line overrides the environment, which overrides the
 /// script. `words` are the command line's options, without the script's name and arguments.
 pub fn read(
     script_name: &str,
@@ -41,11 +42,11 @@ pub fn read(
     words: &[String],
 ) -> Result<Batch, SbatchError> {
     let script = script::read(script_name, script)?;
-    let from_script = getopt::parse_all(&script.directives)?;
+    let from_script = parse::parse_all(&script.directives)?;
     let placed: Vec<_> = words.iter().map(|word| (word.as_str(), COMMAND_LINE)).collect();
-    let from_command_line = getopt::parse_all(&placed)?;
+    let from_command_line = parse::parse_all(&placed)?;
     let sources = [from_script, environment::options(environment), from_command_line];
-    let given = settle::merge(sources)?;
+    let given = options::merge(sources)?;
     let options = Options::of(&given)?;
     let mut warnings = script.warnings;
     if !options.ignore_foreign {
@@ -54,12 +55,12 @@ pub fn read(
     Ok(Batch { script: script.text, given, options, warnings })
 }
 
-/// Reads options that a configuration's file has at `place`, each text as a `#SBATCH` line.
+/// Reads options from a configuration file, treating each of `lines` as a `#SBATCH` line.
 pub fn read_lines(lines: &[String], place: &str) -> Result<Vec<NativeOption>, SbatchError> {
     let mut words = Vec::new();
     for line in lines {
         let line = script::split(line).map_err(|fault| fault.at(place))?;
         words.extend(line.into_iter().map(|word| (word, place.to_owned())));
     }
-    settle::merge([getopt::parse_all(&words)?])
+    options::merge([parse::parse_all(&words)?])
 }

@@ -1,4 +1,4 @@
-//! What a job's options say of it, in the notation of Slurm's listings.
+//! The attributes that follow from a job's options, written as Slurm's listings would show them.
 
 use onequeue_model::route::Shape;
 use onequeue_model::{Gres, NativeOption, Particular, Resources};
@@ -19,56 +19,72 @@ const AS_GIVEN: [(&str, Particular); 13] = [
     ("wckey", Particular::Wckey),
 ];
 
-fn tres<'a>(all: impl IntoIterator<Item = &'a Gres>) -> Option<String> {
-    let one = |Gres { name, model, count }: &Gres| {
+fn tres<'a>(resources: impl IntoIterator<Item = &'a Gres>) -> Option<String> {
+    let describe = |Gres { name, model, count }: &Gres| {
         format!(
             "gres/{name}{}:{count}",
-            model.as_ref().map(|it| format!(":{it}")).unwrap_or_default()
+            model.as_ref().map(|model| format!(":{model}")).unwrap_or_default()
         )
     };
-    Some(all.into_iter().map(one).collect::<Vec<_>>().join(",")).filter(|it| !it.is_empty())
+    Some(resources.into_iter().map(describe).collect::<Vec<_>>().join(","))
+        .filter(|list| !list.is_empty())
 }
 
-pub fn particulars(options: &[NativeOption], asked: &Resources) -> Vec<(Particular, String)> {
-    let (shape, option) =
-        (Shape::of(asked), |name: &str| options.iter().rfind(|it| it.name == name));
-    let count = |count: Option<u32>| count.filter(|it| *it > 1).map(|it| it.to_string());
-    let on_nodes = asked.memory_mb.map(|it| it.saturating_mul(shape.min_nodes.into()));
-    let memory = on_nodes.or(asked.memory_per_cpu_mb.map(|it| it.saturating_mul(shape.cpus())));
-    let gpus = asked
+pub fn particulars(options: &[NativeOption], resources: &Resources) -> Vec<(Particular, String)> {
+    let shape = Shape::of(resources);
+    let option = |name: &str| options.iter().rfind(|option| option.name == name);
+    let count =
+        |count: Option<u32>| count.filter(|count| *count > 1).map(|count| count.to_string());
+    let on_nodes =
+        resources.memory_mb.map(|per_node| per_node.saturating_mul(shape.min_nodes.into()));
+    let memory = on_nodes
+        .or(resources.memory_per_cpu_mb.map(|per_cpu| per_cpu.saturating_mul(shape.cpus())));
+    let gpus = resources
         .gres
         .iter()
-        .filter(|it| it.name == "gpu")
-        .map(|it| it.count.saturating_mul(shape.min_nodes.into()));
-    let per_task = asked.gpus_per_task.iter().map(|it| it.count.saturating_mul(shape.tasks.into()));
-    let gpus = gpus.chain(per_task).chain(asked.gpus.iter().map(|it| it.count)).max();
-    let all = [
+        .filter(|gres| gres.name == "gpu")
+        .map(|gres| gres.count.saturating_mul(shape.min_nodes.into()));
+    let per_task =
+        resources.gpus_per_task.iter().map(|gres| gres.count.saturating_mul(shape.tasks.into()));
+    let gpus = gpus.chain(per_task).chain(resources.gpus.iter().map(|gres| gres.count)).max();
+    let requested_tres = [
         Some(format!("cpu={}", shape.cpus())),
-        memory.map(|it| format!("mem={it}M")),
+        memory.map(|megabytes| format!("mem={megabytes}M")),
         Some(format!("node={}", shape.min_nodes)),
-        gpus.map(|it| format!("gres/gpu={it}")),
+        gpus.map(|count| format!("gres/gpu={count}")),
     ];
     let derived = [
-        (Particular::Tres, Some(all.into_iter().flatten().collect::<Vec<_>>().join(","))),
+        (
+            Particular::Tres,
+            Some(requested_tres.into_iter().flatten().collect::<Vec<_>>().join(",")),
+        ),
         (Particular::Nodes, count(Some(shape.min_nodes))),
         (Particular::Tasks, count(Some(shape.tasks))),
-        (Particular::TasksPerNode, asked.tasks_per_node.map(|it| it.to_string())),
-        (Particular::CpusPerTask, count(asked.cpus_per_task)),
-        (Particular::MinCpus, count(asked.cpus_per_task)),
+        (Particular::TasksPerNode, resources.tasks_per_node.map(|tasks| tasks.to_string())),
+        (Particular::CpusPerTask, count(resources.cpus_per_task)),
+        (Particular::MinCpus, count(resources.cpus_per_task)),
         (
             Particular::Memory,
-            asked.memory_mb.or(asked.memory_per_cpu_mb).map(|it| format!("{it}M")),
+            resources
+                .memory_mb
+                .or(resources.memory_per_cpu_mb)
+                .map(|megabytes| format!("{megabytes}M")),
         ),
-        (Particular::Oversubscribe, asked.exclusive.then(|| "NO".to_owned())),
+        (Particular::Oversubscribe, resources.exclusive.then(|| "NO".to_owned())),
         (Particular::Contiguous, option("contiguous").map(|_| "1".to_owned())),
         (
             Particular::Requeue,
             NativeOption::requeues(options).filter(|may| !may).map(|_| "0".to_owned()),
         ),
-        (Particular::TresPerNode, tres(&asked.gres)),
-        (Particular::TresPerJob, tres(&asked.gpus)),
-        (Particular::TresPerTask, tres(&asked.gpus_per_task)),
+        (Particular::TresPerNode, tres(&resources.gres)),
+        (Particular::TresPerJob, tres(&resources.gpus)),
+        (Particular::TresPerTask, tres(&resources.gpus_per_task)),
     ];
-    let given = AS_GIVEN.map(|(name, which)| (which, option(name).and_then(|it| it.value.clone())));
-    given.into_iter().chain(derived).filter_map(|(which, text)| Some((which, text?))).collect()
+    let given = AS_GIVEN
+        .map(|(name, attribute)| (attribute, option(name).and_then(|option| option.value.clone())));
+    given
+        .into_iter()
+        .chain(derived)
+        .filter_map(|(attribute, text)| Some((attribute, text?)))
+        .collect()
 }

@@ -4,8 +4,9 @@ use onequeue_model::{Resources, TimeLimit};
 
 use crate::units;
 
-/// Notes an option's value if it is one of them. Fails with what was expected.
-pub(super) fn take(resources: &mut Resources, name: &str, text: &str) -> Result<(), &'static str> {
+/// Applies an option to `resources`, ignoring options that are about something else. The error says
+/// what value was expected.
+pub(super) fn apply(resources: &mut Resources, name: &str, text: &str) -> Result<(), &'static str> {
     let count = || units::count(text).map(Some).ok_or("a whole number of at least 1");
     let size = || units::megabytes(text).map(Some).ok_or("a whole number, as in 500M or 4G");
     let time = || {
@@ -38,7 +39,9 @@ pub(super) fn take(resources: &mut Resources, name: &str, text: &str) -> Result<
         "gpus" => resources.gpus = gpus().next(),
         "gpus-per-task" => resources.gpus_per_task = gpus().next(),
         "constraint" => resources.constraint = given(),
-        "signal" => drop(units::warning(text).ok_or("[B:]SIGNAL[@SECONDS], as in B:USR1@60")?),
+        "signal" => {
+            units::warning_signal(text).ok_or("[B:]SIGNAL[@SECONDS], as in B:USR1@60")?;
+        }
         "qos" => resources.has_qos = !text.is_empty(),
         "reservation" => resources.has_reservation = !text.is_empty(),
         _ => {}

@@ -11,14 +11,15 @@ const DIRECTIVE: &str = "#SBATCH";
 
 pub(super) struct Script {
     pub text: Bytes,
-    /// Each word of the directives, with its place.
+    /// Each word of the directives, with its file and line.
     pub directives: Vec<(String, String)>,
     pub warnings: Vec<Problem>,
-    /// The first line that is meant for another scheduler.
+    /// A warning about the first directive that is meant for another scheduler.
     pub foreign: Option<Problem>,
 }
 
-/// The script for `--wrap`. The command is kept from being read for directives.
+/// Returns the script for `--wrap`. A `:` line comes first, so that the command is not searched for
+/// directives.
 pub fn wrap(command: &[u8]) -> Vec<u8> {
     [b"#!/bin/sh\n:\n", command, b"\n"].concat()
 }
@@ -70,7 +71,9 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
                 let hint = "start it in the first column";
                 script.warnings.push(ignored("it is indented".to_owned(), hint));
             }
-            (None, None) if ["#PBS", "#BSUB", "#$ -"].iter().any(|it| line.starts_with(it)) => {
+            (None, None)
+                if ["#PBS", "#BSUB", "#$ -"].iter().any(|prefix| line.starts_with(prefix)) =>
+            {
                 let message = "#$, #PBS and #BSUB lines are ignored";
                 let hint = "write them as #SBATCH lines, with --sge or --pbs for what has no equal";
                 let problem = Problem::new(message, hint);

@@ -1,12 +1,6 @@
 //! The names of sbatch's options. Others, such as a site's SPANK options, pass through unread.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Takes {
-    Nothing,
-    Value,
-    /// Only when joined to the option, as in `--nice=5`.
-    OptionalValue,
-}
+use crate::getopt::Takes;
 
 const WITH_VALUE: &str = "\
     account acctg-freq array batch bb bbf begin chdir cluster cluster-constraint clusters comment \
@@ -61,7 +55,7 @@ pub(super) fn short(letter: char) -> Option<(&'static str, Takes)> {
     long(SHORT.split(' ').find_map(|pair| pair.strip_prefix(letter)?.strip_prefix('='))?)
 }
 
-/// Each variable that sbatch reads, and the option that it sets.
+/// Returns each variable that sbatch reads, with the option that it sets.
 pub(super) fn variables() -> impl Iterator<Item = (String, &'static str)> {
     let capitals = |name: &str| format!("SBATCH_{}", name.to_uppercase().replace('-', "_"));
     let others = OTHER_VARIABLES.split(' ').filter_map(|pair| pair.split_once('='));
@@ -74,7 +68,7 @@ pub fn is_known(name: &str) -> bool {
     long(name).is_some()
 }
 
-/// The option that `name` is a slip of the finger for.
+/// Returns the option that `name` is probably a typo of.
 pub(super) fn nearest(name: &str) -> Option<&'static str> {
     let name = name.to_ascii_lowercase().replace('_', "-");
     let allowed = if name.len() >= 8 { 2 } else { 1 };

@@ -5,13 +5,14 @@ use onequeue_model::{Ending, Record, SubmissionId};
 use onequeue_slurm_syntax::replies::sacct::{self, Identity};
 use proptest::prelude::*;
 
-use crate::{FIELD, marks, seeded, token};
+use crate::{FIELD, delimiters, seeded, token};
 
 const HEADER: &str = "JobID|UID|State|ExitCode|Submit|Start|End|SubmitLine|ElapsedRaw\n";
 
-/// The record of a copy that user 1000 submitted at the time 5000.
+/// Returns the record of an attempt that user 1000 submitted at the time 5000.
 fn record(rows: &str, token: Option<&SubmissionId>) -> Option<Record> {
-    let runs = sacct::parse((HEADER.to_owned() + rows).replace('|', FIELD).as_bytes(), &marks());
+    let runs =
+        sacct::parse((HEADER.to_owned() + rows).replace('|', FIELD).as_bytes(), &delimiters());
     let at = Timestamp::from_second(5000).unwrap();
     let identity = Identity { uid: 1000, token, submitted: at..=at };
     sacct::last_record(&runs.unwrap().iter().collect::<Vec<_>>(), &identity)
@@ -35,7 +36,8 @@ fn record_of_another_time_user_or_token_is_not_the_jobs() {
 #[test]
 fn last_run_of_a_requeued_job_decides() {
     let preempted = "7|1000|PREEMPTED|0:15|5000|5001|5100|sbatch|99\n";
-    let ending = |later: &str| record(&format!("{preempted}{later}"), None).map(|it| it.ending);
+    let ending =
+        |later: &str| record(&format!("{preempted}{later}"), None).map(|record| record.ending);
     assert_eq!(ending(""), Some(Ending::Preempted));
     assert_eq!(ending("7|1000|PENDING|0:0|5100|Unknown|Unknown||0\n"), None);
     assert_eq!(ending("7|1000|COMPLETED|0:0|5100|5200|5300||100\n"), Some(Ending::Completed));
@@ -45,7 +47,7 @@ fn last_run_of_a_requeued_job_decides() {
 #[test]
 fn answer_that_cannot_be_read_in_full_is_no_answer() {
     for text in ["Slurm accounting storage is disabled\n", &format!("{HEADER}7|1000|COMPLETED")] {
-        assert!(sacct::parse(text.replace('|', FIELD).as_bytes(), &marks()).is_err());
+        assert!(sacct::parse(text.replace('|', FIELD).as_bytes(), &delimiters()).is_err());
     }
 }
 

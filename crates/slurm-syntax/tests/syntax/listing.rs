@@ -4,9 +4,9 @@ use onequeue_model::{Ending, NativeState, TimeLimit};
 use onequeue_slurm_syntax::replies::squeue::{self, Rows};
 use proptest::prelude::*;
 
-use crate::{FIELD, RECORD, marks, seeded};
+use crate::{FIELD, RECORD, delimiters, seeded};
 
-/// What squeue prints for the format that it is given. A field with no value is `(null)`.
+/// Returns what squeue prints for our format. A field with no value is `(null)`.
 fn row(values: &[(&str, &str)]) -> String {
     let usual = [
         ("JobArrayID", "70"),
@@ -16,7 +16,7 @@ fn row(values: &[(&str, &str)]) -> String {
         ("SubmitTime", "1700000000"),
         ("UserID", "1000"),
     ];
-    let format = squeue::format(&marks());
+    let format = squeue::format(&delimiters());
     let fields = format.split(',').map(|field| {
         let (name, mark) = field.split_once(':').unwrap();
         let value = values.iter().chain(&usual).find(|(known, _)| *known == name);
@@ -30,7 +30,7 @@ fn listing(rows: &[String]) -> String {
 }
 
 fn read(text: &str) -> Rows {
-    squeue::parse(text.as_bytes(), &marks(), None).unwrap()
+    squeue::parse(text.as_bytes(), &delimiters(), None).unwrap()
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn only_a_known_end_is_an_end() {
 fn row_that_cannot_be_read_spares_the_others_and_proves_no_absence() {
     let read = read(&listing(&[row(&[("SubmitTime", "soon")]), row(&[])]));
     assert_eq!((read.rows.len(), read.complete), (1, false));
-    assert!(squeue::parse(b"Welcome\n", &marks(), None).is_err());
+    assert!(squeue::parse(b"Welcome\n", &delimiters(), None).is_err());
 }
 
 #[test]
@@ -94,7 +94,7 @@ proptest! {
         let read = read(&format!("{banner}{}{banner}", listing(&[row(&values), row(&[])])));
         prop_assert!(read.complete && read.rows.len() == 2);
         let row = &read.rows[0];
-        let optional = [&row.comment, &row.reason].map(|it| it.as_ref().unwrap());
+        let optional = [&row.comment, &row.reason].map(|field| field.as_ref().unwrap());
         prop_assert_eq!([[&row.name, &row.workdir], optional], [[&text; 2]; 2]);
     }
 

@@ -1,4 +1,4 @@
-//! Slurm's languages, read from text.
+//! The parsers of Slurm's syntax, tested on text.
 #![cfg(test)]
 
 mod accounting;
@@ -17,7 +17,7 @@ fn token() -> SubmissionId {
     SubmissionId::parse("0123456789abcdef01234567").unwrap()
 }
 
-fn marks() -> Delimiters {
+fn delimiters() -> Delimiters {
     Delimiters::new(&token())
 }
 

@@ -21,7 +21,7 @@ fn id_is_read_from_each_form_of_the_reply() {
 }
 
 #[test]
-fn only_slurms_own_no_is_a_rejection() {
+fn only_slurms_own_refusal_is_a_rejection() {
     let failed = "sbatch: error: Batch job submission failed: ";
     let result = submitted(Some(1), "", &format!("{failed}Invalid partition name specified"));
     assert!(matches!(result, Submitted::Rejected(why) if why.contains("Invalid partition")));
@@ -58,7 +58,7 @@ proptest! {
 }
 
 #[test]
-fn controller_that_is_full_defers_and_a_wait_for_topology_is_a_place_in_line() {
+fn controller_that_is_full_defers_and_a_wait_for_topology_is_ordinary_queueing() {
     let said = "sbatch: error: Batch job submission failed: MaxJobCount limit reached";
     assert!(matches!(submitted(Some(1), "", said), Submitted::Deferred(_)));
     assert_eq!(reasons::read("no topology block is free").0, PendingReason::Line);

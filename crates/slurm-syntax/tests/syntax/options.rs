@@ -14,10 +14,10 @@ fn read(head: &str, words: &[&str]) -> Result<Batch, SbatchError> {
     sbatch::read("a.sh", format!("#!/bin/sh\n{head}\n").as_bytes(), &BTreeMap::new(), &words)
 }
 
-/// What is left for Slurm.
+/// Returns the options that are passed on to Slurm.
 fn passed_on(head: &str, words: &[&str]) -> Vec<String> {
     let options = read(head, words).unwrap().options.native.into_iter();
-    options.map(|it| format!("{}={}", it.name, it.value.unwrap_or_default())).collect()
+    options.map(|option| format!("{}={}", option.name, option.value.unwrap_or_default())).collect()
 }
 
 #[test]
@@ -34,7 +34,10 @@ fn directives_end_at_the_first_command_only() {
         "\n# a remark\n#SBATCH -A a # why\n  #SBATCH -q indented\n##SBATCH -N9\n:\n#SBATCH -n9";
     assert_eq!(passed_on(head, &[]), ["account=a"]);
     let warnings = read(head, &[]).unwrap().warnings.into_iter();
-    assert_eq!(warnings.map(|it| it.place.unwrap()).collect::<Vec<_>>(), ["a.sh:5", "a.sh:8"]);
+    assert_eq!(
+        warnings.map(|warning| warning.place.unwrap()).collect::<Vec<_>>(),
+        ["a.sh:5", "a.sh:8"]
+    );
 }
 
 #[test]
@@ -95,7 +98,10 @@ proptest! {
 
     #[test]
     fn time_limit_is_the_least_whole_minutes_that_hold_it(seconds in 1..100_000_000u32) {
-        let (d, h, m, s) = (seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+        let d = seconds / 86400;
+        let h = seconds / 3600 % 24;
+        let m = seconds / 60 % 60;
+        let s = seconds % 60;
         let limit = Some(TimeLimit::Minutes(seconds.div_ceil(60)));
         prop_assert_eq!(units::time_limit(&format!("{d}-{h:02}:{m:02}:{s:02}")), limit);
         prop_assert_eq!(units::time_limit(&format!("{}:{s}", seconds / 60)), limit);

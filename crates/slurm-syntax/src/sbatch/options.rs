@@ -1,4 +1,4 @@
-//! Turns the options of all sources into one set, and checks the values that Onequeue acts on.
+//! Merges the options of all sources, and checks the values that Onequeue acts on.
 
 use onequeue_model::dependency::Dependency;
 use onequeue_model::pattern::Patterns;
@@ -22,9 +22,9 @@ pub struct Options {
     pub cluster_constraint: Option<(String, String)>,
     pub route: Option<Route>,
     pub job_ids: Option<JobIds>,
-    /// It needs no files of the place that it is submitted from.
+    /// The job needs no files from the host that it is submitted on.
     pub no_local_files: bool,
-    /// The indices, and the most tasks at once.
+    /// The array's indices, and the most tasks that may run at once.
     pub array: Option<(Indices, Option<u32>)>,
     pub dependency: Option<(Dependency<JobRef>, String)>,
     pub files: Patterns,
@@ -33,15 +33,16 @@ pub struct Options {
     /// The variables that `--export` names, each with its value if it gives one.
     pub named_variables: Vec<NamedVariable>,
     pub hold: bool,
-    /// The submitter is to wait for the job's end.
+    /// The submitter waits for the job to end.
     pub wait: bool,
+    /// `--ignore-pbs`: do not warn about other schedulers' directives.
     pub ignore_foreign: bool,
     pub resources: Resources,
-    /// What is left for the scheduler, in order of rising precedence.
+    /// The options to pass on to the scheduler, in order of rising precedence.
     pub native: Vec<NativeOption>,
 }
 
-/// The options that count. `sources` are in order of rising precedence.
+/// Returns the options that take effect. `sources` are in order of rising precedence.
 pub fn merge(
     sources: impl IntoIterator<Item = Vec<NativeOption>>,
 ) -> Result<Vec<NativeOption>, SbatchError> {
@@ -59,7 +60,8 @@ pub fn merge(
         }
         chosen.extend(source);
     }
-    // The last of a name wins; mail types, files to copy and other schedulers' options add up.
+    // The last option of each name wins. Mail types, files to copy and other schedulers' options
+    // accumulate.
     let mut names = std::collections::HashSet::new();
     for option in chosen.iter_mut().filter(|option| option.name == "cluster") {
         option.name.push('s');
@@ -72,13 +74,15 @@ pub fn merge(
     chosen.retain(|option| adds_up(option) || names.insert(option.name.clone()));
     chosen.reverse();
 
-    // Scripts write such as --dependency=$MAYBE, which sbatch takes as not given.
+    // Scripts write `--dependency=$MAYBE` and the like. sbatch treats the empty value as not given.
     let may_be_empty = ["dependency", "job-name", "output", "error", "input", "export"];
-    chosen
-        .retain(|it| it.value.as_deref() != Some("") || !may_be_empty.contains(&it.name.as_str()));
+    chosen.retain(|option| {
+        option.value.as_deref() != Some("") || !may_be_empty.contains(&option.name.as_str())
+    });
     Ok(chosen)
 }
 
+/// Who acts on an option.
 #[derive(PartialEq)]
 enum Audience {
     Onequeue,
@@ -97,20 +101,22 @@ fn route(text: &str) -> Result<Route, Fault> {
 
 fn array(text: &str) -> Result<(Indices, Option<u32>), Fault> {
     let hint = "write, for example, 1-100, 0-15:4, 1,3,7, or 1-100%10 for ten at a time";
-    let wrong = |why| Fault::Expression { option: "array", why, hint: hint.to_owned() };
+    let invalid = |why| Fault::Expression { option: "array", why, hint: hint.to_owned() };
     let bare = text.strip_prefix('[').map_or(text.to_owned(), |rest| rest.replacen(']', "", 1));
     let (list, limit) = bare.split_once('%').unwrap_or((&bare, "0"));
-    let limit: u32 = limit.parse().map_err(|_| wrong(format!("'%{limit:.40}' is not a limit")))?;
-    let indices = list.parse().map_err(|error| wrong(format!("in '{text:.60}', {error}")))?;
+    let limit: u32 =
+        limit.parse().map_err(|_| invalid(format!("'%{limit:.40}' is not a limit")))?;
+    let indices = list.parse().map_err(|error| invalid(format!("in '{text:.60}', {error}")))?;
     Ok((indices, Some(limit).filter(|limit| *limit > 0)))
 }
 
 impl Options {
-    /// What options that have been [merged](merge) come to.
+    /// Interprets options that have been [merged](merge).
     pub fn of(given: &[NativeOption]) -> Result<Self, SbatchError> {
         let mut options = Self::default();
         for option in given {
-            if options.take(option).map_err(|fault| fault.at(&option.place))? == Audience::Scheduler
+            if options.apply(option).map_err(|fault| fault.at(&option.place))?
+                == Audience::Scheduler
             {
                 options.native.push(option.clone());
             }
@@ -118,17 +124,20 @@ impl Options {
         Ok(options)
     }
 
-    fn take(&mut self, option: &NativeOption) -> Result<Audience, Fault> {
+    fn apply(&mut self, option: &NativeOption) -> Result<Audience, Fault> {
         let name = option.name.as_str();
         let text = option.value.as_deref().unwrap_or_default();
         let bad = |expected| {
             let value = text.chars().take(80).collect();
             Fault::BadValue { option: name.to_owned(), value, expected }
         };
-        let some =
+        let non_empty =
             |expected| if text.is_empty() { Err(bad(expected)) } else { Ok(text.to_owned()) };
         // Slurm takes "none" for a file that is not wanted.
-        let file = || some("a file name").map(|f| if f == "none" { "/dev/null".into() } else { f });
+        let file = || {
+            non_empty("a file name")
+                .map(|file| if file == "none" { "/dev/null".into() } else { file })
+        };
         match name {
             "uid" | "gid" => {
                 let hint = "submit the job as the user who is to run it";
@@ -138,10 +147,11 @@ impl Options {
             "job-name" | "comment" if text.len() > MAX_LABEL_BYTES => {
                 return Err(bad("at most 1024 bytes"));
             }
-            "job-name" => self.name = Some(some("a name")?),
-            "clusters" => self.clusters = Some((some("a cluster")?, option.place.clone())),
+            "job-name" => self.name = Some(non_empty("a name")?),
+            "clusters" => self.clusters = Some((non_empty("a cluster")?, option.place.clone())),
             "cluster-constraint" => {
-                self.cluster_constraint = Some((some("a list of features")?, option.place.clone()));
+                self.cluster_constraint =
+                    Some((non_empty("a list of features")?, option.place.clone()));
             }
             "route" => self.route = Some(route(text)?),
             "job-ids" => {
@@ -161,7 +171,7 @@ impl Options {
                 self.comment = Some(text.to_owned());
                 return Ok(Audience::Scheduler);
             }
-            "chdir" => self.chdir = Some((some("a directory")?, option.place.clone())),
+            "chdir" => self.chdir = Some((non_empty("a directory")?, option.place.clone())),
             "input" => self.files.stdin = Some(file()?),
             "output" => self.files.stdout = Some(file()?),
             "error" => self.files.stderr = Some(file()?),
@@ -198,7 +208,7 @@ impl Options {
                 });
             }
             _ => {
-                resources::take(&mut self.resources, name, text).map_err(bad)?;
+                resources::apply(&mut self.resources, name, text).map_err(bad)?;
                 return Ok(Audience::Scheduler);
             }
         }
@@ -208,7 +218,7 @@ impl Options {
 
 type NamedVariable = (String, Option<String>);
 
-/// A value may be quoted, to hold commas.
+/// Parses `--export`. A value may be quoted, so that it can hold commas.
 fn export(text: &str) -> Option<(Export, Vec<NamedVariable>)> {
     let mut quote = None;
     let items = text.split(|c| {

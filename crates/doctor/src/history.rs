@@ -1,6 +1,7 @@
-//! What the daemon remembers of one cluster: its nodes' sizes, and the changes of its settings.
+//! The daemon's history of one cluster: its nodes' sizes, and the changes to its settings.
 //!
-//! The ledger stores these types as JSON: a new field needs a default.
+//! The ledger stores these types as JSON, so a field must keep its name and a new one needs a
+//! default.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -12,17 +13,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::evidence::Slurm;
 
-/// A smaller size that has lasted so long is the usual one, and a node that is gone is forgotten.
+/// After this long, a node's smaller size becomes its usual size, and a missing node is forgotten.
 pub(crate) const ACCEPTED_AFTER_DAYS: i64 = 30;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(24 * ACCEPTED_AFTER_DAYS);
 const MAX_CHANGES: usize = 2000;
 const MAX_SETTINGS: usize = 50_000;
-/// Adapters give at least this for an amount that the scheduler does not state.
-const UNTOLD: u64 = u32::MAX as u64;
-/// What a kernel reports varies a little from one boot to the next.
+/// Adapters report at least this value for an amount that the scheduler does not state.
+const UNSTATED: u64 = u32::MAX as u64;
+/// The memory that a kernel reports varies a little from one boot to the next.
 const MEMORY_SLACK_MB: u64 = 16;
-/// These change by themselves, or only sum up others.
-const NO_SETTINGS: [&str; 8] =
+/// Keys that are not tracked, because they change by themselves or are only totals of other keys.
+const UNTRACKED_KEYS: [&str; 8] =
     ["NEXT_JOB_ID", "HASH_VAL", "BOOT_TIME", "TotalCPUs", "TotalNodes", "TRES", "State", "Reason"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +32,7 @@ pub struct Chronicle {
     nodes: BTreeMap<String, Node>,
     settings: Snapshot,
     /// Oldest first.
-    pub(crate) changes: Vec<Change>,
+    pub(crate) changes: Vec<SettingChange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,46 +49,55 @@ struct Node {
     seen_at: Timestamp,
     usual: BTreeMap<Resource, u64>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    drops: BTreeMap<Resource, Dip>,
+    drops: BTreeMap<Resource, CapacityDrop>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Dip {
-    /// It happened between these two looks.
+pub(crate) struct CapacityDrop {
+    /// The drop happened after this poll.
     pub after: Timestamp,
+    /// The poll that first showed the drop.
     pub by: Timestamp,
     pub from: u64,
     pub to: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Change {
+pub(crate) struct SettingChange {
     pub seen_at: Timestamp,
     pub key: String,
     pub from: Option<String>,
     pub to: Option<String>,
 }
 
-/// The settings at one moment, by their source. One that could not be read is left out.
+/// The settings at one moment, by their source. A source that could not be read is left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot(BTreeMap<String, Keys>);
 
-/// Each setting comes with the words that say whose it is.
-fn keys<'a>(all: impl Iterator<Item = (String, &'a String, &'a String)>) -> Keys {
+/// Collects the tracked settings. Each comes with a suffix that names its owner, such as " of
+/// partition gpu".
+fn keys<'a>(settings: impl Iterator<Item = (String, &'a String, &'a String)>) -> Keys {
     let is_setting = |key: &str| {
-        !NO_SETTINGS.iter().any(|it| key.eq_ignore_ascii_case(it)) && !key.ends_with("Pass")
+        !UNTRACKED_KEYS.iter().any(|other| key.eq_ignore_ascii_case(other))
+            && !key.ends_with("Pass")
     };
-    let all = all.filter(|(_, key, _)| is_setting(key)).take(MAX_SETTINGS);
-    all.map(|(of, key, value)| (format!("{key:.60}{of}"), format!("{value:.200}"))).collect()
+    let settings = settings.filter(|(_, key, _)| is_setting(key)).take(MAX_SETTINGS);
+    settings
+        .map(|(owner, key, value)| (format!("{key:.60}{owner}"), format!("{value:.200}")))
+        .collect()
 }
 
 impl Snapshot {
-    /// Its `NodeName` lines, which say what no controller does: whether a size was declared.
+    /// Takes the settings of a file's `NodeName` lines. Only these show whether a size was
+    /// declared; the controller does not say.
     pub fn of_file(conf: Option<&Conf>) -> Self {
         let source = conf.filter(|conf| conf.unread.is_empty()).map(|conf| {
             let nodes = conf.nodes.iter().flat_map(|line| {
-                let of = format!(" of NodeName={:.100}", line.head.value);
-                line.settings.0.iter().map(move |it| (of.clone(), &it.key, &it.value))
+                let owner = format!(" of NodeName={:.100}", line.head.value);
+                line.settings
+                    .0
+                    .iter()
+                    .map(move |setting| (owner.clone(), &setting.key, &setting.value))
             });
             ("file".to_owned(), keys(nodes))
         });
@@ -97,19 +107,19 @@ impl Snapshot {
     pub fn of(slurm: &Slurm) -> Self {
         let mut snapshot = Self::of_file(slurm.own_conf());
         if let Some(controller) = &slurm.controller {
-            let own = controller.settings.iter().map(|(key, value)| (String::new(), key, value));
+            let global = controller.settings.iter().map(|(key, value)| (String::new(), key, value));
             let partitions = controller.partitions.iter().flat_map(|keys| {
                 let name = keys.get("PartitionName").map_or("", String::as_str);
                 keys.iter()
                     .map(move |(key, value)| (format!(" of partition {name:.60}"), key, value))
             });
-            snapshot.0.insert("controller".to_owned(), keys(own.chain(partitions)));
+            snapshot.0.insert("controller".to_owned(), keys(global.chain(partitions)));
         }
         snapshot
     }
 }
 
-/// The amounts that are known.
+/// Returns the amounts of a node's resources that the scheduler states.
 fn amounts(size: &Room) -> impl Iterator<Item = (Resource, u64)> {
     let gpus = size.gres.iter().filter(|gres| gres.name.eq_ignore_ascii_case("gpu"));
     let all = [
@@ -118,20 +128,21 @@ fn amounts(size: &Room) -> impl Iterator<Item = (Resource, u64)> {
         (Resource::MemoryMb, size.memory_mb),
     ];
     all.into_iter()
-        .filter(|(kind, amount)| *amount < UNTOLD && (*amount > 0 || *kind == Resource::Gpus))
+        .filter(|(kind, amount)| *amount < UNSTATED && (*amount > 0 || *kind == Resource::Gpus))
 }
 
 impl Node {
-    /// Returns whether its size is news.
+    /// Records an amount. Returns whether the usual size or the drop has changed.
     fn observe(&mut self, kind: Resource, amount: u64, now: Timestamp) -> bool {
         let before = (self.usual.get(&kind).copied(), self.drops.get(&kind).copied());
         let usual = self.usual.entry(kind).or_insert(amount);
         let slack = if kind == Resource::MemoryMb { MEMORY_SLACK_MB } else { 0 };
-        match before.1.filter(|dip| dip.to.abs_diff(amount) <= slack) {
-            Some(dip) if now.duration_since(dip.by) < KEPT_FOR => {}
+        match before.1.filter(|capacity_drop| capacity_drop.to.abs_diff(amount) <= slack) {
+            Some(capacity_drop) if now.duration_since(capacity_drop.by) < KEPT_FOR => {}
             None if amount + slack < *usual => {
-                let dip = Dip { after: self.seen_at, by: now, from: *usual, to: amount };
-                self.drops.insert(kind, dip);
+                let capacity_drop =
+                    CapacityDrop { after: self.seen_at, by: now, from: *usual, to: amount };
+                self.drops.insert(kind, capacity_drop);
             }
             lasted => {
                 *usual = if lasted.is_some() { amount } else { amount.max(*usual) };
@@ -143,18 +154,18 @@ impl Node {
 }
 
 impl Chronicle {
-    /// Returns whether any node's size is news.
+    /// Records the nodes' sizes. Returns whether anything but the times has changed.
     pub fn observe_nodes(&mut self, layout: &ClusterLayout, now: Timestamp) -> bool {
-        let mut is_news = false;
+        let mut has_changed = false;
         for seen in &layout.nodes {
             let node = self.nodes.entry(seen.name.clone()).or_default();
             for (kind, amount) in amounts(&seen.size) {
-                is_news |= node.observe(kind, amount, now);
+                has_changed |= node.observe(kind, amount, now);
             }
             node.seen_at = now;
         }
         self.nodes.retain(|_, node| now.duration_since(node.seen_at) < KEPT_FOR);
-        is_news
+        has_changed
     }
 
     pub fn observe_settings(&mut self, Snapshot(sources): Snapshot, now: Timestamp) {
@@ -162,7 +173,7 @@ impl Chronicle {
             if let Some(old) = self.settings.0.get(&source) {
                 let keys: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
                 let changed = keys.into_iter().filter(|key| old.get(*key) != new.get(*key));
-                self.changes.extend(changed.map(|key| Change {
+                self.changes.extend(changed.map(|key| SettingChange {
                     seen_at: now,
                     key: key.clone(),
                     from: old.get(key).cloned(),
@@ -179,13 +190,15 @@ impl Chronicle {
         !self.settings.0.is_empty()
     }
 
-    /// Those of the nodes that the layout still has.
-    pub(crate) fn dips(&self, layout: &ClusterLayout) -> Vec<(&str, Resource, Dip)> {
+    /// Returns the current drops of the nodes that are still in the layout.
+    pub(crate) fn drops(&self, layout: &ClusterLayout) -> Vec<(&str, Resource, CapacityDrop)> {
         let present: HashSet<&String> = layout.nodes.iter().map(|node| &node.name).collect();
         let nodes = self.nodes.iter().filter(|(name, _)| present.contains(name));
         nodes
             .flat_map(|(name, node)| {
-                node.drops.iter().map(|(kind, dip)| (name.as_str(), *kind, *dip))
+                node.drops
+                    .iter()
+                    .map(|(kind, capacity_drop)| (name.as_str(), *kind, *capacity_drop))
             })
             .collect()
     }
@@ -202,39 +215,45 @@ mod tests {
         Timestamp::from_second(day * 86_400).unwrap()
     }
 
-    /// The drops that stand after these looks at one node: the day, CPUs, GRES and memory.
-    fn dips(looks: &[(i64, u32, &str, u64)]) -> Vec<(Resource, Dip)> {
-        let (mut chronicle, mut layout) = (Chronicle::default(), ClusterLayout::default());
-        for &(at, cpus, gres, memory_mb) in looks {
+    /// Returns the drops that remain after these polls of one node. Each poll is a day, CPUs, GRES
+    /// and memory.
+    fn drops(polls: &[(i64, u32, &str, u64)]) -> Vec<(Resource, CapacityDrop)> {
+        let mut chronicle = Chronicle::default();
+        let mut layout = ClusterLayout::default();
+        for &(at, cpus, gres, memory_mb) in polls {
             let size = Room { cpus, memory_mb, gres: units::gres(gres) };
             layout.nodes = vec![layout::Node { size, ..Default::default() }];
             chronicle.observe_nodes(&layout, day(at));
         }
-        chronicle.dips(&layout).into_iter().map(|(_, kind, dip)| (kind, dip)).collect()
+        chronicle
+            .drops(&layout)
+            .into_iter()
+            .map(|(_, kind, capacity_drop)| (kind, capacity_drop))
+            .collect()
     }
 
     #[test]
     fn drop_keeps_the_time_at_which_it_was_first_seen() {
-        let looks = [(1, 8, "gpu:2", 900), (2, 8, "gpu:2", 900), (3, 8, "", 500), (9, 8, "", 500)];
-        let dip = |from, to| Dip { after: day(2), by: day(3), from, to };
+        let polls = [(1, 8, "gpu:2", 900), (2, 8, "gpu:2", 900), (3, 8, "", 500), (9, 8, "", 500)];
+        let capacity_drop = |from, to| CapacityDrop { after: day(2), by: day(3), from, to };
         assert_eq!(
-            dips(&looks),
-            [(Resource::Gpus, dip(2, 0)), (Resource::MemoryMb, dip(900, 500))]
+            drops(&polls),
+            [(Resource::Gpus, capacity_drop(2, 0)), (Resource::MemoryMb, capacity_drop(900, 500))]
         );
     }
 
     #[test]
-    fn drop_ends_when_it_is_mended_or_has_lasted_a_month() {
-        assert_eq!(dips(&[(1, 8, "", 1), (2, 1, "", 1), (3, 8, "", 1)]), []);
+    fn drop_ends_when_it_is_repaired_or_has_lasted_a_month() {
+        assert_eq!(drops(&[(1, 8, "", 1), (2, 1, "", 1), (3, 8, "", 1)]), []);
         assert_eq!(
-            dips(&[(1, 8, "", 1), (2, 4, "", 1), (20, 4, "", 1), (33, 4, "", 1), (34, 4, "", 1)]),
+            drops(&[(1, 8, "", 1), (2, 4, "", 1), (20, 4, "", 1), (33, 4, "", 1), (34, 4, "", 1)]),
             []
         );
-        assert_eq!(dips(&[(1, 8, "", 1), (2, 1, "", 1), (3, 4, "", 1)])[0].1.to, 4);
+        assert_eq!(drops(&[(1, 8, "", 1), (2, 1, "", 1), (3, 4, "", 1)])[0].1.to, 4);
     }
 
     #[test]
-    fn amount_that_is_untold_or_barely_less_is_no_drop() {
-        assert_eq!(dips(&[(1, 8, "", UNTOLD), (2, 0, "", 9000), (3, 8, "", 8990)]), []);
+    fn amount_that_is_unstated_or_barely_less_is_no_drop() {
+        assert_eq!(drops(&[(1, 8, "", UNSTATED), (2, 0, "", 9000), (3, 8, "", 8990)]), []);
     }
 }

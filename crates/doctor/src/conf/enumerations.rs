@@ -1,4 +1,4 @@
-//! Values that must be one of a few words. A word of any version of Slurm passes.
+//! Values that must be one of a few words. A word from any version of Slurm is accepted.
 
 use std::collections::HashSet;
 
@@ -8,16 +8,16 @@ use onequeue_slurm_syntax::conf::{Setting, Settings};
 
 use super::File;
 use crate::Code;
-use crate::finding::Amend;
+use crate::finding::FindingExt;
 
-/// The key, its kind of plugin, those of today's Slurm, and those of older ones.
+/// Each key, its plugins' prefix, the plugins of current Slurm, and those of older versions.
 const PLUGINS: [(&str, &str, &str, &str); 4] = [
     ("PreemptType", "preempt/", "partition_prio qos none", "job_prio"),
     ("PriorityType", "priority/", "multifactor basic", "multifactor2"),
     ("SchedulerType", "sched/", "backfill builtin", "hold wiki wiki2"),
     ("SelectType", "select/", "cons_tres linear", "cons_res cray cray_aries serial alps bluegene"),
 ];
-/// `SelectTypeParameters` has at most one of these, and any of the others.
+/// `SelectTypeParameters` may have at most one of these, and any of [`SELECT_FLAGS`].
 const CONSUMED: &str =
     "CR_CPU CR_CPU_Memory CR_Core CR_Core_Memory CR_Socket CR_Socket_Memory CR_Memory";
 const SELECT_FLAGS: &str = "\
@@ -26,7 +26,7 @@ const SELECT_FLAGS: &str = "\
     ONE_TASK_PER_SHARING_GRES OTHER_CONS_RES OTHER_CONS_TRES NHC_ABSOLUTELY_NO NHC_No NHC_No_Steps";
 
 fn is_among(word: &str, words: &str) -> bool {
-    words.split(' ').any(|it| it.eq_ignore_ascii_case(word))
+    words.split(' ').any(|known| known.eq_ignore_ascii_case(word))
 }
 
 fn distance(typed: &str, word: &str) -> usize {
@@ -62,10 +62,12 @@ fn plugin(
     })
 }
 
-fn select_parameters(all: &Settings) -> Option<Problem> {
-    let setting = all.get("SelectTypeParameters")?;
-    let words = || setting.value.split(',').filter(|it| !it.is_empty());
-    if let Some(word) = words().find(|it| !is_among(it, CONSUMED) && !is_among(it, SELECT_FLAGS)) {
+fn select_parameters(settings: &Settings) -> Option<Problem> {
+    let setting = settings.get("SelectTypeParameters")?;
+    let words = || setting.value.split(',').filter(|word| !word.is_empty());
+    if let Some(word) =
+        words().find(|word| !is_among(word, CONSUMED) && !is_among(word, SELECT_FLAGS))
+    {
         let known = CONSUMED.split(' ').chain(SELECT_FLAGS.split(' '));
         let nearest = known.min_by_key(|known| distance(word, known))?;
         return Some(setting.fault(
@@ -73,7 +75,7 @@ fn select_parameters(all: &Settings) -> Option<Problem> {
             format_args!("take it out, or write a word that it knows, such as {nearest}"),
         ));
     }
-    (words().filter(|it| is_among(it, CONSUMED)).count() > 1).then(|| {
+    (words().filter(|word| is_among(word, CONSUMED)).count() > 1).then(|| {
         setting.fault(
             "Slurm takes only one word for what is scheduled",
             format_args!("keep one of {}", CONSUMED.replace(' ', ", ")),
@@ -91,11 +93,11 @@ fn oversubscribe(partition: &Settings) -> Option<Problem> {
     (!is_known).then(|| setting.fault("Slurm does not know the value", hint))
 }
 
-/// Slurm looks only at how it begins.
+/// Checks a partition's state. Slurm looks only at how the value begins.
 fn state(partition: &Settings) -> Option<Problem> {
     let setting = partition.get("State")?;
     let value = setting.value.to_uppercase();
-    (!["UP", "DOWN", "DRAIN", "INACTIVE"].iter().any(|it| value.starts_with(it)))
+    (!["UP", "DOWN", "DRAIN", "INACTIVE"].iter().any(|state| value.starts_with(state)))
         .then(|| setting.fault("Slurm does not know the value", "give UP, DOWN, DRAIN or INACTIVE"))
 }
 
@@ -107,10 +109,10 @@ pub(super) fn unknown(File { conf, .. }: &File<'_>) -> Vec<Finding> {
         [select_parameters, oversubscribe, state].map(|check| check(&line.settings))
     });
     let others = [select_parameters(&conf.settings)].into_iter().chain(of_partitions).flatten();
-    // A `DEFAULT` line's fault comes up with each line after it.
+    // An error in a `DEFAULT` line recurs for each line that inherits from it.
     let mut seen = HashSet::new();
     (plugins.chain(others.map(|fault| (fault, Severity::Error))))
         .filter(|(fault, _)| seen.insert(fault.to_string()))
-        .map(|(fault, severity)| Code::CONF_INVALID.of(&conf.file, &fault).rated(severity))
+        .map(|(fault, severity)| Code::CONF_INVALID.of(&conf.file, &fault).with_severity(severity))
         .collect()
 }
