@@ -2,11 +2,11 @@
 //! last pass.
 
 use std::collections::BTreeMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use jiff::Timestamp;
 use onequeue_model::Problem;
 use parking_lot::Mutex;
@@ -45,7 +45,7 @@ pub struct TaskStatus {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Tasks(Arc<Mutex<Registry>>);
+pub struct Tasks(Arc<Mutex<Registry>>);
 
 #[derive(Default)]
 struct Registry {
@@ -56,28 +56,31 @@ struct Registry {
 /// A future panicked. The panic's own message is in the log.
 #[derive(Debug, thiserror::Error)]
 #[error("a bug in Onequeue stopped the work; the daemon's log has the details")]
-pub(crate) struct Panicked;
+pub struct Panicked;
 
 /// Runs a future, so that its caller can clean up after a panic too.
-pub(crate) async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T, Panicked> {
-    let mut future = Box::pin(future);
-    std::future::poll_fn(|context| {
-        match catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(context))) {
-            Ok(poll) => poll.map(Ok),
-            Err(_) => Poll::Ready(Err(Panicked)),
-        }
-    })
-    .await
+pub async fn catch_panic<T>(future: impl Future<Output = T>) -> Result<T, Panicked> {
+    AssertUnwindSafe(future).catch_unwind().await.map_err(|_| Panicked)
 }
 
 /// Records that the calling task has completed a pass of its loop.
-pub(crate) fn passed() {
+pub fn passed() {
     let Ok(task) = CURRENT.try_with(Arc::clone) else { return };
     crash::panic_point(task.key.0);
     *task.progress.lock() = Progress { last_pass: Some(onequeue_clock::wall()), panics_since: 0 };
 }
 
 impl Tasks {
+    /// Starts one of a component's tasks that serves all clusters.
+    pub fn spawn<C, F>(&self, name: &'static str, component: &Arc<C>, task: fn(Arc<C>) -> F)
+    where
+        C: Send + Sync + 'static,
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let component = Arc::clone(component);
+        tokio::spawn(self.supervise(name, "", move || task(Arc::clone(&component))));
+    }
+
     /// Returns a future that runs the task which `start` makes until that task returns.
     pub fn supervise<S, F>(
         &self,

@@ -64,6 +64,11 @@ pub fn to_wall(time: Timestamp) -> Timestamp {
     time.checked_sub(lead()).unwrap_or(time)
 }
 
+/// Drops the fraction of a second, as in every time that users see.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;

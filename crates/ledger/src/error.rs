@@ -1,6 +1,6 @@
 //! What can go wrong with the ledger.
 
-use onequeue_model::Problem;
+use onequeue_model::{ErrorKind, Problem, RequestError};
 use rusqlite::ErrorCode;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,5 +58,11 @@ impl From<LedgerError> for Problem {
             LedgerError::Closed => "the daemon is stopping; try again",
         };
         Self::new(error, hint)
+    }
+}
+
+impl From<LedgerError> for RequestError {
+    fn from(error: LedgerError) -> Self {
+        ErrorKind::Unavailable.of(error)
     }
 }

@@ -13,7 +13,7 @@ use onequeue_config::Paths;
 use onequeue_ledger::{OwnerError, Ownership};
 use onequeue_model::Problem;
 use onequeue_portal::Portal;
-use onequeue_server::Server;
+use onequeue_server::{Server, Services};
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
@@ -130,7 +130,8 @@ async fn start(
     stopping: &watch::Sender<bool>,
 ) -> Result<(Arc<Broker>, UnixListener, Server, Arc<Portal>), Problem> {
     let (launcher, listener) = site.unzip();
-    let broker = Broker::start(paths.clone(), launcher).await?;
+    let services = Services::start(paths.clone(), launcher).await?;
+    let broker = Arc::clone(&services.broker);
     let listen = || {
         let listener = listener.map_or_else(|| socket::listen(&paths.socket()), Ok)?;
         listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))
@@ -140,7 +141,7 @@ async fn start(
         Problem::new(format!("the socket cannot be made: {error}"), hint)
             .at(paths.socket().display())
     })?;
-    let server = Server::open(Arc::clone(&broker), stopping.clone()).await?;
+    let server = Server::open(services, stopping.clone()).await?;
     let portal = Portal::start(server.shared()).await?;
     Ok((broker, listener, server, portal))
 }

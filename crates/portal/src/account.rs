@@ -7,9 +7,10 @@ use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
-use onequeue_broker::{Caller, ErrorKind, Secret};
+use onequeue_auth::Secret;
+use onequeue_broker::access::Caller;
 use onequeue_config::Portal as Settings;
-use onequeue_model::Problem;
+use onequeue_model::{ErrorKind, Problem};
 use onequeue_server::audit::{Deed, Detail};
 use onequeue_server::door;
 use onequeue_server::extract::{InForm, InQuery};
@@ -59,11 +60,10 @@ pub(super) async fn let_in(
     service: &Service,
     origin: Origin,
     deed: Deed,
-    (caller, secret): (Caller, Secret),
+    (caller, secret): (onequeue_auth::Principal, Secret),
     next: &str,
 ) -> Response {
-    let mut cookie =
-        service.broker.with_settings(|it| origin.cookie(&it.portal, COOKIE, &secret.text));
+    let mut cookie = service.with_settings(|it| origin.cookie(&it.portal, COOKIE, &secret.text));
     let left = Timestamp::now().duration_until(secret.expires_at);
     cookie.set_max_age(cookie::time::Duration::seconds(left.as_secs()));
     let detail = Extension(Detail(serde_json::json!({ "signed_in_until": secret.expires_at })));
@@ -87,7 +87,7 @@ pub(super) async fn sign_in(
     // A HEAD is some program's look at the link, which must not use it up.
     let key = link?.0.key.filter(|_| method == Method::GET);
     let (deed, mut problem) = (Deed::new(peer, &method, uri.path()), None);
-    let settings = service.broker.with_settings(|it| it.portal.clone());
+    let settings = service.with_settings(|it| it.portal.clone());
     // Another site's page could send a link of its own, to have the user work in its account.
     if key.is_some() && origin.source(&settings, &headers) == Source::Foreign {
         let hint = "if the link is yours, paste it into the address bar";
@@ -99,7 +99,11 @@ pub(super) async fn sign_in(
         problem = Some(Problem::new(message, hint));
     } else if let Some(key) = key {
         let visitor = gate::visitor((origin, peer), &settings, &headers);
-        match service.broker.follow_link(&key, caller.as_deref(), &visitor).await {
+        match service
+            .auth
+            .follow_link(&key, caller.as_ref().map(|caller| &caller.principal), &visitor)
+            .await
+        {
             Ok(followed) => return Ok(let_in(&service, origin, deed, followed, "/").await),
             Err(error) if error.kind == ErrorKind::Forbidden => problem = Some(error.problem),
             Err(error) => return Err(error.into()),
@@ -125,7 +129,7 @@ pub(super) async fn account(visit: Visit) -> Response {
     render(&Account {
         frame: visit.frame(),
         home: visit.caller.home(),
-        browsers: visit.broker().browsers_of(&visit.caller),
+        browsers: visit.service.auth.browsers_of(&visit.caller),
     })
 }
 
@@ -148,12 +152,12 @@ pub(super) async fn sign_out(
     form: InForm<SignOut>,
 ) -> Page {
     match form?.everywhere {
-        Some(_) => visit.broker().sign_out_everywhere(&visit.caller).await?,
-        None => visit.broker().sign_out(&visit.caller).await?,
+        Some(_) => visit.service.auth.sign_out_everywhere(&visit.caller).await?,
+        None => visit.service.auth.sign_out(&visit.caller).await?,
     }
-    let mut cookie = visit.broker().with_settings(|it| origin.cookie(&it.portal, COOKIE, ""));
+    let mut cookie = visit.service.with_settings(|it| origin.cookie(&it.portal, COOKIE, ""));
     cookie.make_removal();
-    let page = match visit.broker().with_settings(|it| it.portal.proxy.clone()) {
+    let page = match visit.service.with_settings(|it| it.portal.proxy.clone()) {
         Some(proxy) => render(&SignedOut {
             frame: Frame::new(&visit.service, None, ""),
             proxy_sign_out: proxy.sign_out_url.map(String::from),

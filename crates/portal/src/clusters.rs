@@ -39,13 +39,13 @@ pub(super) fn needs_login(cluster: &Cluster) -> bool {
 
 /// Without those whose files hide them.
 pub(super) async fn listed(visit: &Visit) -> Vec<Cluster> {
-    let mut clusters = visit.broker().clusters(&visit.caller).await;
-    clusters.retain(|it| !visit.broker().is_hidden(&it.name));
+    let mut clusters = visit.service.broker.query.list_clusters(&visit.caller).await;
+    clusters.retain(|it| !visit.service.hosts.is_hidden(&it.name));
     clusters
 }
 
 fn checkup(visit: &Visit) -> Option<(Timestamp, Vec<Finding>)> {
-    visit.service.checkup.0.lock().clone().filter(|_| visit.caller.is_admin())
+    visit.service.checkup.0.lock().clone().filter(|_| visit.caller.is_admin)
 }
 
 #[derive(Template)]
@@ -123,22 +123,22 @@ pub(super) fn usage(node: &Node) -> (&'static str, u64) {
 }
 
 pub(super) async fn cluster(visit: Visit, name: InPath<String>) -> Page {
-    let (name, all) = (name?.0, visit.broker().clusters(&visit.caller).await);
+    let (name, all) = (name?.0, visit.service.broker.query.list_clusters(&visit.caller).await);
     // A sibling that has no file is shown on the page of one that has.
     let by_sibling = || all.iter().find(|it| it.siblings.iter().any(|it| it.name == name));
     let cluster = all.iter().find(|it| it.name == name).or_else(by_sibling).ok_or_else(|| {
         let message = format!("there is no cluster named '{name:.80}'");
         Refusal(StatusCode::NOT_FOUND, Problem::new(message, "the page of clusters lists them"))
     })?;
-    let (layout, trend) = visit.broker().survey_of(&visit.caller, &cluster.name);
+    let (layout, trend) = visit.service.broker.query.nodes_and_trend(&visit.caller, &cluster.name);
     let mut checkup = checkup(&visit);
     if let Some((_, findings)) = &mut checkup {
         findings.retain(|it| it.subject == cluster.name);
     }
-    let switches = Some(visit.broker().paths().demo_switches()).filter(|it| it.is_dir());
+    let switches = Some(visit.service.paths().demo_switches()).filter(|it| it.is_dir());
     let is_switched_off = switches.map(|it| it.join(&cluster.name).exists());
     let (frame, layout) = (visit.frame(), &layout);
-    let has_shell = visit.broker().has_shell(&visit.caller, &cluster.name);
+    let has_shell = visit.service.hosts.has_shell(&visit.caller, &cluster.name);
     Ok(render(&ClusterPage { frame, cluster, layout, trend, is_switched_off, has_shell, checkup }))
 }
 
@@ -147,23 +147,23 @@ fn back_to(name: &str) -> Page {
 }
 
 pub(super) async fn drain(visit: Visit, name: InPath<String>, order: InForm<Drain>) -> Page {
-    back_to(&visit.broker().drain(&visit.caller, &name?, Some(order?.0)).await?.name)
+    back_to(&visit.service.broker.control.drain(&visit.caller, &name?, Some(order?.0)).await?.name)
 }
 
 pub(super) async fn resume(visit: Visit, name: InPath<String>) -> Page {
-    back_to(&visit.broker().drain(&visit.caller, &name?, None).await?.name)
+    back_to(&visit.service.broker.control.drain(&visit.caller, &name?, None).await?.name)
 }
 
 /// Turns a demo's cluster off, or on again.
 pub(super) async fn switch(visit: Visit, name: InPath<String>) -> Page {
     visit.caller.must_be_admin("switch a cluster off")?;
-    let (name, all) = (name?.0, visit.broker().clusters(&visit.caller).await);
+    let (name, all) = (name?.0, visit.service.broker.query.list_clusters(&visit.caller).await);
     let refusal = || {
         let problem = Problem::new("only a demo's clusters have a switch", "drain it instead");
         Refusal(StatusCode::NOT_FOUND, problem)
     };
     let cluster = all.iter().find(|it| it.name == name).ok_or_else(refusal)?;
-    let file = visit.broker().paths().demo_switches().join(&cluster.name);
+    let file = visit.service.paths().demo_switches().join(&cluster.name);
     if tokio::fs::remove_file(&file).await.is_err() {
         tokio::fs::write(&file, "").await.map_err(|_| refusal())?;
     }
@@ -177,7 +177,7 @@ pub(super) struct From {
 
 pub(super) async fn examine(visit: Visit, from: InForm<From>) -> Page {
     visit.caller.must_be_admin("run the portal's checkup")?;
-    let diagnosis = visit.broker().doctor(&visit.caller, &Checkup::default()).await?;
+    let diagnosis = visit.service.doctor.diagnose(&visit.caller, &Checkup::default()).await?;
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     *visit.service.checkup.0.lock() = Some((now, diagnosis.findings));
     let page = from?.0.cluster.map(|name| format!("/{}", in_url(name))).unwrap_or_default();

@@ -5,7 +5,8 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
-use onequeue_broker::{Broker, Caller, Recency};
+use onequeue_broker::access::Caller;
+use onequeue_broker::clusters::Recency;
 use onequeue_model::Problem;
 use onequeue_server::reply::Refusal;
 use tokio::task::JoinSet;
@@ -44,8 +45,8 @@ pub(super) struct Frame {
 
 impl Frame {
     pub fn new(service: &Service, caller: Option<&Caller>, path: &str) -> Self {
-        let has_assets = caller.is_some() && service.broker.paths().assets().is_some();
-        service.broker.with_settings(|settings| Self {
+        let has_assets = caller.is_some() && service.paths().assets().is_some();
+        service.with_settings(|settings| Self {
             site: settings.portal.title.clone(),
             has_logo: settings.portal.logo.is_some(),
             announcement: caller
@@ -53,7 +54,7 @@ impl Frame {
                 .filter(|it| !it.trim().is_empty())
                 .map(text::markdown),
             user: caller.map(|it| it.owner().name.clone()).unwrap_or_default(),
-            is_admin: caller.is_some_and(Caller::is_admin),
+            is_admin: caller.is_some_and(|caller| caller.is_admin),
             section: path.split('/').nth(1).unwrap_or_default().replace("cards", "apps"),
             has_assets,
         })
@@ -81,10 +82,6 @@ impl Visit {
         Self { service: Service::clone(service), caller, is_refresh: false, path: String::new() }
     }
 
-    pub fn broker(&self) -> &std::sync::Arc<Broker> {
-        &self.service.broker
-    }
-
     pub fn frame(&self) -> Frame {
         Frame::new(&self.service, Some(&self.caller), &self.path)
     }
@@ -97,7 +94,7 @@ impl Visit {
         watcher.spawn(async move {
             tokio::select! {
                 () = service.stopped() => {}
-                () = service.broker.signed_out(&caller) => {}
+                () = service.auth.signed_out(&caller) => {}
             }
         });
         async move { drop(watcher.join_next().await) }

@@ -19,7 +19,7 @@ pub(super) const SECRET_HEADER: &str = "onequeue-proxy-secret";
 const MARK_COOKIE: &str = "onequeue-browser";
 
 async fn is_proven(service: &Service, proxy: &FrontProxy, peer: Peer, given: &str) -> bool {
-    let (proxy, config) = (proxy.clone(), service.broker.paths().config.clone());
+    let (proxy, config) = (proxy.clone(), service.paths().config.clone());
     let read = tokio::task::spawn_blocking(move || proxy.secret(&config)).await;
     let Ok(Ok(secret)) = read else { return false };
     // Root and the daemon's own account could read a private file too.

@@ -8,7 +8,8 @@ use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use onequeue_broker::{Caller, Visitor};
+use onequeue_auth::Visitor;
+use onequeue_broker::access::Caller;
 use onequeue_config::Portal as Settings;
 use onequeue_model::Problem;
 use onequeue_server::audit::Deed;
@@ -70,9 +71,9 @@ pub(super) async fn identify(
         && let Some(name) = front_proxy::named_user(service, proxy, peer, headers).await
     {
         let mark = front_proxy::mark(origin, settings, headers);
-        return Ok(Some(service.broker.behind_proxy(&name, &visitor, mark).await?));
+        return Ok(Some(service.caller(service.auth.behind_proxy(&name, &visitor, mark).await?)));
     }
-    Ok(service.broker.signed_in(&visitor).await?)
+    Ok(service.auth.signed_in(&visitor).await?.map(|principal| service.caller(principal)))
 }
 
 pub(super) fn check_source<B>(
@@ -109,7 +110,7 @@ async fn pass(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let (origin, settings) = (ends.0, service.broker.with_settings(|it| it.portal.clone()));
+    let (origin, settings) = (ends.0, service.with_settings(|it| it.portal.clone()));
     if !origin.answers_to(&settings, text(request.headers(), header::HOST).unwrap_or_default()) {
         let words = "the portal does not answer to this name\nhint: 'portal.url' gives it one\n";
         return (StatusCode::BAD_REQUEST, words).into_response();

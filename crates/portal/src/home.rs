@@ -3,7 +3,7 @@
 use askama::Template;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{Cluster, Problem};
-use onequeue_broker::JobPage;
+use onequeue_broker::query::JobPage;
 use onequeue_model::State;
 use onequeue_model::catalogue::{Kind, Search, Sort};
 
@@ -27,11 +27,11 @@ struct Home {
 }
 
 pub(super) async fn home(visit: Visit) -> Page {
-    let (broker, caller) = (visit.broker(), &visit.caller);
+    let (services, caller) = (&visit.service, &visit.caller);
     let own =
         |kind, take| Search { uid: Some(caller.owner().uid), kind, take, ..Search::default() };
     let folded = |kind, take| Search { without_tasks: true, ..own(kind, take) };
-    let find = async |search| broker.browse(caller, search, None).await;
+    let find = async |search| services.broker.query.search(caller, search, None).await;
     let ended_since = Timestamp::now().checked_sub(SignedDuration::from_hours(24)).ok();
     let unsuccessful =
         Search { ended_since, sort: Sort::Ended, ..folded(Kind::Unsuccessful, ALERTS) };
@@ -41,9 +41,11 @@ pub(super) async fn home(visit: Visit) -> Page {
         ("held", find(folded(Kind::In(State::Held), ALERTS)).await?),
     ];
     alerts.retain(|(_, page)| page.total > 0);
-    let problems = match caller.is_admin() {
-        true => broker.status().await.problems,
-        false => broker.known_trouble().await.into_iter().map(Into::into).collect(),
+    let problems = match caller.is_admin {
+        true => services.broker.maintenance.status().await.problems,
+        false => {
+            services.broker.maintenance.known_trouble().await.into_iter().map(Into::into).collect()
+        }
     };
     Ok(render(&Home {
         frame: visit.frame(),

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Extension;
 use axum::response::IntoResponse;
 use onequeue_api::{Event, JobDetail, Stream, Why};
-use onequeue_broker::Whereabouts;
+use onequeue_broker::query::JobLocation;
 use onequeue_model::State;
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::InPath;
@@ -24,7 +24,7 @@ struct JobPage {
     detail: JobDetail,
     why: Why,
     /// Absent for another's job, unless the viewer is an admin.
-    whereabouts: Option<Whereabouts>,
+    whereabouts: Option<JobLocation>,
     /// With whether it is cut short.
     script: Option<(String, bool)>,
     outputs: Vec<Tail>,
@@ -63,14 +63,16 @@ impl JobPage {
 }
 
 pub(super) async fn job(visit: Visit, name: InPath<String>) -> Page {
-    let (broker, caller) = (visit.broker(), &visit.caller);
-    let detail = broker.show(caller, &name?).await?;
+    let (services, caller) = (&visit.service, &visit.caller);
+    let detail = services.broker.query.show(caller, &name?).await?;
     let id = detail.job.id.to_string();
-    let (why, whereabouts) =
-        (broker.why(caller, &id, visit.recency()).await?, broker.whereabouts(caller, &id).await);
+    let (why, whereabouts) = (
+        services.broker.query.why(caller, &id, visit.recency()).await?,
+        services.broker.query.location_of(caller, &id).await,
+    );
     let (mut script, mut outputs) = (None, Vec::new());
     if whereabouts.is_some() && !visit.is_refresh {
-        script = broker.request_of(caller, &id).await?.1.map(|request| {
+        script = services.broker.query.request_of(caller, &id).await?.1.map(|request| {
             let shown = request.script.get(..MOST_SCRIPT_BYTES).unwrap_or(&request.script);
             (String::from_utf8_lossy(shown).into_owned(), shown.len() < request.script.len())
         });

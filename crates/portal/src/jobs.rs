@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::http::StatusCode;
-use onequeue_broker::JobPage;
+use onequeue_broker::query::JobPage;
 use onequeue_model::catalogue::{Kind, Search, Sort};
 use onequeue_model::{JobId, Problem, State};
 use onequeue_server::extract::InQuery;
@@ -95,7 +95,7 @@ impl View {
             ..Search::default()
         };
         let clusters = Some(self.cluster.as_str()).filter(|list| !list.is_empty());
-        Ok(visit.broker().browse(&visit.caller, search, clusters).await?)
+        Ok(visit.service.broker.query.search(&visit.caller, search, clusters).await?)
     }
 }
 
@@ -144,7 +144,7 @@ pub(super) async fn list(visit: Visit, view: InQuery<View>) -> Page {
     Ok(render(&Jobs {
         frame: visit.frame(),
         states: KINDS.map(|(name, label, _)| (name, label)).into_iter().chain(states).collect(),
-        clusters: visit.broker().places(),
+        clusters: visit.service.broker.query.places(),
         sees_others: visit.caller.sees_others(),
         view,
         found,

@@ -62,7 +62,7 @@ impl Viewer {
         let mut request = Request::new(Body::empty());
         *request.uri_mut() = self.uri.clone();
         // Rights can be taken away while a page is open.
-        let caller = self.visit.service.broker.afresh(&self.visit.caller).await.ok()?;
+        let caller = self.visit.service.refresh(&self.visit.caller).await.ok()?;
         request.extensions_mut().insert(caller);
         request.extensions_mut().insert(Refresh);
         let (_turn, began) = (self.visit.service.refreshes.0.lock().await, Instant::now());
@@ -118,9 +118,9 @@ pub(super) async fn follow(
 ) -> Page {
     let uri: Uri =
         followed?.page.parse().map_err(|it| Refusal::malformed(StatusCode::BAD_REQUEST, it))?;
-    let changes = visit.broker().changes();
+    let changes = visit.service.broker.query.changes();
     let has_cards = ["/apps", "/cards/"].iter().any(|it| uri.path().starts_with(it));
-    let app_news = has_cards.then(|| visit.broker().app_news());
+    let app_news = has_cards.then(|| visit.service.apps.app_news());
     let viewer = Viewer { visit: visit.clone(), pages, uri, changes, app_news, sent: None };
     events(&visit, stream::unfold(viewer, async |mut it| Some((it.next().await?, it))))
 }

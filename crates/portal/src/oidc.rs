@@ -12,7 +12,7 @@ use axum::extract::State;
 use axum::http::header::SET_COOKIE;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect};
-use onequeue_broker::Claims;
+use onequeue_auth::Claims;
 use onequeue_config::{Oidc, Portal as Settings};
 use onequeue_model::Problem;
 use onequeue_server::audit::Deed;
@@ -139,7 +139,7 @@ async fn client(service: &Service, origin: Origin, settings: &Settings) -> Resul
     };
     let mut secret = None;
     if let Some(file) = &oidc.client_secret_file {
-        let text = tokio::fs::read_to_string(service.broker.paths().config.join(file)).await;
+        let text = tokio::fs::read_to_string(service.paths().config.join(file)).await;
         let unread = |it| fault(std::io::Error::other(format!("its 'client_secret_file': {it}")));
         secret = Some(ClientSecret::new(text.map_err(unread)?.trim().to_owned()));
     }
@@ -167,7 +167,7 @@ pub(super) async fn begin(
     Extension(origin): Extension<Origin>,
     wish: InQuery<Wish>,
 ) -> Page {
-    let settings = service.broker.with_settings(|it| it.portal.clone());
+    let settings = service.with_settings(|it| it.portal.clone());
     let client = client(&service, origin, &settings).await?;
     let scopes = configured(&settings)?.scopes.clone();
     let scopes = scopes.unwrap_or_else(|| ["profile", "email"].map(String::from).into());
@@ -231,7 +231,7 @@ pub(super) async fn finish(
     (method, uri, headers): (Method, Uri, HeaderMap),
     answer: InQuery<Answer>,
 ) -> Page {
-    let (answer, settings) = (answer?.0, service.broker.with_settings(|it| it.portal.clone()));
+    let (answer, settings) = (answer?.0, service.with_settings(|it| it.portal.clone()));
     let signed_in = async {
         let claim = configured(&settings)?.claim.as_deref().unwrap_or("preferred_username");
         let attempt: Option<Attempt> = match &origin.cookies(&settings, COOKIE, &headers)[..] {
@@ -248,8 +248,8 @@ pub(super) async fn finish(
         let claims =
             redeem(&client(&service, origin, &settings).await?, code, attempt, claim).await?;
         let visitor = gate::visitor((origin, peer), &settings, &headers);
-        let caller = service.broker.identified_by(claims, &visitor).await?;
-        let secret = service.broker.sign_in(&caller, &visitor).await?;
+        let caller = service.auth.identified_by(claims, &visitor).await?;
+        let secret = service.auth.sign_in(&caller, &visitor).await?;
         Ok::<_, Refusal>(((caller, secret), next))
     };
     let deed = Deed::new(peer, &method, uri.path());

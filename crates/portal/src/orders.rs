@@ -126,7 +126,8 @@ async fn carry_out(visit: &Visit, asked: Asked, is_preview: bool) -> Page {
     // A job that was chosen from a list of waiting jobs, say, is spared if it has started since.
     let state = asked.view().map(|view| view.states()).transpose()?.flatten();
     let order = Order { jobs: asked.ids.clone(), state, dry_run: is_preview, ..Order::default() };
-    let results = visit.broker().order_matching(&visit.caller, asked.verb, &order).await;
+    let results =
+        visit.service.broker.control.request_matching(&visit.caller, asked.verb, &order).await;
     let detail = Extension(Detail(order_detail(&order.jobs, &results)));
     let page = results.map_err(Refusal::from).map(|results| {
         match results.iter().all(|it| it.verdict == Verdict::Done) && !is_preview {

@@ -6,7 +6,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use cookie::{Cookie, SameSite};
 use onequeue_adapters::host_name;
-use onequeue_broker::PortalAddress;
+use onequeue_auth::PortalAddress;
 use onequeue_config::Portal as Settings;
 
 #[derive(Clone, Copy, Debug)]

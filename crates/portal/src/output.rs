@@ -10,7 +10,7 @@ use axum::response::sse::Event;
 use futures_util::{StreamExt, stream};
 use onequeue_adapters::Chunk;
 use onequeue_api::{LogQuery, Stream, WaitQuery};
-use onequeue_broker::BrokerError;
+use onequeue_model::RequestError;
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::{InPath, InQuery};
 use onequeue_server::reply::Refusal;
@@ -59,8 +59,8 @@ fn whole(bytes: &[u8]) -> usize {
     }
 }
 
-async fn read(visit: &Visit, id: &str, stream: Stream, offset: u64) -> Result<Chunk, BrokerError> {
-    Ok(visit.broker().logs(&visit.caller, id, &LogQuery { stream, offset }).await?.1)
+async fn read(visit: &Visit, id: &str, stream: Stream, offset: u64) -> Result<Chunk, RequestError> {
+    Ok(visit.service.broker.query.logs(&visit.caller, id, &LogQuery { stream, offset }).await?.1)
 }
 
 async fn read_on(visit: &Visit, id: &str, stream: Stream, from: u64, is_last: bool) -> Tail {
@@ -71,7 +71,7 @@ async fn read_on(visit: &Visit, id: &str, stream: Stream, from: u64, is_last: bo
             start = chunk.size.saturating_sub(TAIL_BYTES);
             chunk = read(visit, id, stream, start).await?;
         }
-        Ok::<_, BrokerError>((start, chunk.bytes))
+        Ok::<_, RequestError>((start, chunk.bytes))
     };
     match read.await {
         Ok((start, mut bytes)) => {
@@ -94,7 +94,7 @@ pub(super) async fn tail(visit: &Visit, id: &str, stream: Stream) -> Tail {
 
 /// Fails unless the caller may read it. An admin's reading of another's is written down.
 async fn permit(visit: &Visit, name: &str) -> Result<(String, Option<Extension<Detail>>), Refusal> {
-    let job = visit.broker().readable(&visit.caller, name).await?;
+    let job = visit.service.broker.query.readable(&visit.caller, name).await?;
     let is_anothers = job.owner != *visit.caller.owner();
     let detail = is_anothers.then(|| Extension(Detail(json!({ "owner": job.owner.name }))));
     Ok((job.id.to_string(), detail))
@@ -105,8 +105,9 @@ pub(super) async fn follow(visit: Visit, name: InPath<String>, query: InQuery<Lo
     let first = (visit.clone(), id, offset, Some(Duration::ZERO));
     let events = stream::unfold(first, move |(mut visit, id, offset, pause)| async move {
         let wait = WaitQuery { timeout_ms: pause?.as_millis().try_into().ok()? };
-        visit.caller = visit.broker().afresh(&visit.caller).await.ok()?;
-        let has_ended = visit.broker().wait(&visit.caller, &id, &wait).await.ok()?.state.is_final();
+        visit.caller = visit.service.refresh(&visit.caller).await.ok()?;
+        let has_ended =
+            visit.service.broker.query.wait(&visit.caller, &id, &wait).await.ok()?.state.is_final();
         let mut tail = read_on(&visit, &id, stream, offset, has_ended).await;
         tail.is_last = has_ended;
         let [least, most] = PAUSES;
@@ -132,7 +133,7 @@ pub(super) async fn download(visit: Visit, name: InPath<String>, query: InQuery<
         let mut bytes = read(&visit, &id, stream, offset).await?.bytes;
         bytes.truncate((size - offset).try_into().unwrap_or(usize::MAX));
         let next = offset + bytes.len() as u64;
-        Ok::<_, BrokerError>((next > offset).then_some((bytes, (visit, id, next))))
+        Ok::<_, RequestError>((next > offset).then_some((bytes, (visit, id, next))))
     });
     Ok((noted, head, Body::from_stream(chunks.take_until(end))).into_response())
 }

@@ -11,7 +11,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use onequeue_adapters::random_id;
 use onequeue_api::SignInLink;
-use onequeue_broker::Caller;
+use onequeue_broker::access::Caller;
 use onequeue_config::Portal as Settings;
 use onequeue_model::Problem;
 use onequeue_server::listen::Peer;
@@ -102,8 +102,7 @@ async fn converse(
     tls: Option<TlsAcceptor>,
 ) -> Option<()> {
     // Behind a front proxy with TLS, every connection is the proxy's, so its owner tells nothing.
-    let is_behind_tls =
-        service.broker.with_settings(|it| !origin.has_tls && origin.is_secure(&it.portal));
+    let is_behind_tls = service.with_settings(|it| !origin.has_tls && origin.is_secure(&it.portal));
     let peer =
         if is_behind_tls { Peer::Afar(address) } else { loopback::peer(&stream, address).await };
     let routes = proxy::before(&service, origin, peer, router);
@@ -121,8 +120,8 @@ fn random_name() -> u64 {
 async fn serve(service: Service, origin: Origin, port: Listeners, tls: Option<TlsAcceptor>) {
     let (router, mut connections) = (super::router(&service, origin), JoinSet::new());
     // The first search reads the whole ledger, which no page should have to wait for.
-    let broker = Arc::clone(&service.broker);
-    tokio::spawn(async move { broker.prepare_to_browse().await });
+    let services = Arc::clone(&service);
+    tokio::spawn(async move { services.broker.query.prepare_search().await });
     loop {
         tokio::select! {
             () = service.stopped() => break,
@@ -142,22 +141,22 @@ async fn serve(service: Service, origin: Origin, port: Listeners, tls: Option<Tl
 }
 
 async fn open(service: &Service) -> Result<Origin, Problem> {
-    let (broker, mut port) = (&service.broker, service.port.0.lock().await);
-    let wanted = broker.with_settings(|it| wanted(&it.portal, broker.is_site()))?;
+    let (services, mut port) = (service, service.port.0.lock().await);
+    let wanted = services.with_settings(|it| wanted(&it.portal, services.is_multi_user()))?;
     if let Some(open) = port.as_ref().filter(|open| open.wanted == wanted) {
         return Ok(open.origin);
     }
-    let config = &broker.paths().config;
+    let config = &services.paths().config;
     let tls = wanted.tls.as_ref();
     let tls =
         tls.map(|(chain, key)| tls::acceptor("portal", &config.join(chain), &config.join(key)));
     let tls = tls.transpose()?;
     let free = wanted.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     // The port and the name of the last daemon, so that pages which are open go on.
-    let last = broker.last_portal_address();
+    let last = services.auth.last_portal_address();
     let last_port = last.map(|last| last.port).filter(|_| free.port() == 0);
     let first = SocketAddr::new(free.ip(), last_port.unwrap_or(free.port()));
-    let is_private = !broker.is_site() && LOOPBACKS.contains(&free.ip());
+    let is_private = !services.is_multi_user() && LOOPBACKS.contains(&free.ip());
     let private_name =
         is_private.then(|| last.and_then(|last| last.private_name).unwrap_or_else(random_name));
     // A portal that works is closed only for one that will.
@@ -188,16 +187,15 @@ async fn open(service: &Service) -> Result<Origin, Problem> {
 
 /// A personal daemon opens no port until it is asked to, and starts even if it cannot.
 pub(crate) async fn open_at_start(service: &Service) -> Result<(), Problem> {
-    let (broker, settings) =
-        (&service.broker, service.broker.with_settings(|it| it.portal.clone()));
+    let (services, settings) = (service, service.with_settings(|it| it.portal.clone()));
     let needs_no_link = settings.oidc.is_some() || settings.proxy.is_some();
-    if let Some(problem) = settings.proxy_fault(&broker.paths().config) {
+    if let Some(problem) = settings.proxy_fault(&services.paths().config) {
         tracing::warn!("{problem}");
     }
-    if broker.is_site() && settings.listen.is_some() {
+    if services.is_multi_user() && settings.listen.is_some() {
         open(service).await?;
-    } else if !broker.is_site()
-        && (needs_no_link || broker.last_portal_address().is_some())
+    } else if !services.is_multi_user()
+        && (needs_no_link || services.auth.last_portal_address().is_some())
         && let Err(problem) = open(service).await
     {
         tracing::warn!("the portal cannot be opened: {problem}");
@@ -214,14 +212,14 @@ pub(crate) async fn until_closed(service: &Service) {
 
 /// Opens the portal, if it is not. Gives its address too, without a final slash.
 async fn opened(service: &Service) -> Result<(Origin, String), Refusal> {
-    service.broker.reload().await;
+    service.broker.clusters.reload().await;
     // A task of its own, since this request may have come by the port that it closes.
     let shared = Service::clone(service);
     let origin = tokio::spawn(async move { open(&shared).await }).await.unwrap_or_else(|error| {
         Err(Problem::new(format!("the portal cannot be opened: {error}"), "try again"))
     });
     let origin = origin.map_err(|it| Refusal(StatusCode::SERVICE_UNAVAILABLE, it))?;
-    Ok((origin, service.broker.with_settings(|it| origin.base(&it.portal))))
+    Ok((origin, service.with_settings(|it| origin.base(&it.portal))))
 }
 
 #[async_trait]
@@ -237,8 +235,8 @@ impl PortalLinks for Portal {
 
 async fn link(service: &Service, caller: &Caller) -> Result<SignInLink, Refusal> {
     let (origin, base) = opened(service).await?;
-    let address = service.broker.with_settings(|it| origin.portal_address(&it.portal));
-    let secret = service.broker.new_link(caller, address)?;
+    let address = service.with_settings(|it| origin.portal_address(&it.portal));
+    let secret = service.auth.new_link(caller, address)?;
     let url = format!("{base}/sign-in?key={}", secret.text);
     Ok(SignInLink { url, expires_at: secret.expires_at })
 }

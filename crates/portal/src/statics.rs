@@ -72,15 +72,15 @@ pub(super) async fn own(name: InPath<String>, uri: Uri, headers: HeaderMap) -> P
 }
 
 pub(super) async fn logo(State(service): State<Service>, request: Request) -> Page {
-    let Some(file) = service.broker.with_settings(|it| it.portal.logo.clone()) else {
+    let Some(file) = service.with_settings(|it| it.portal.logo.clone()) else {
         return Err(no_page(request.uri().clone()).await);
     };
-    let file = ServeFile::new(service.broker.paths().config.join(file)).oneshot(request).await;
+    let file = ServeFile::new(service.paths().config.join(file)).oneshot(request).await;
     Ok((ASK_FIRST, INERT_IMAGE, file).into_response())
 }
 
 pub(super) async fn library(State(service): State<Service>, mut request: Request) -> Page {
-    let dir = service.broker.paths().assets().ok_or_else(|| {
+    let dir = service.paths().assets().ok_or_else(|| {
         let hint = "run 'onequeue assets install'";
         Refusal(
             StatusCode::NOT_FOUND,

@@ -30,7 +30,7 @@ pub(crate) async fn apps(
     State(service): State<Service>,
     Extension(caller): Who,
 ) -> Reply<Vec<App>> {
-    Ok(Json(service.broker.apps(&caller).await?.into_iter().map(|(app, _)| app).collect()))
+    Ok(Json(service.apps.list(&caller).await?.into_iter().map(|(app, _)| app).collect()))
 }
 
 /// Launch an app, and open the portal if need be
@@ -52,7 +52,7 @@ pub(crate) async fn launch(
 ) -> Noted<(StatusCode, Json<Launch>)> {
     let key = idempotency_key(&headers);
     let (new, base) = (new?.0, portal.base_url().await?);
-    let launch = on_portal(&base, service.broker.launch(&caller, &new, key).await?);
+    let launch = on_portal(&base, service.apps.launch(&caller, &new, key).await?);
     noted(json!({ "job": launch.id, "app": launch.app }), (StatusCode::CREATED, Json(launch)))
 }
 
@@ -66,7 +66,7 @@ pub(crate) async fn launches(
     Extension(caller): Who,
     Extension(portal): Links,
 ) -> Reply<Vec<Launch>> {
-    let cards = service.broker.cards(&caller).await?;
+    let cards = service.apps.cards(&caller).await?;
     let base = if cards.is_empty() { String::new() } else { portal.base_url().await? };
     Ok(Json(cards.into_iter().map(|card| on_portal(&base, card.launch)).collect()))
 }
@@ -88,8 +88,8 @@ pub(crate) async fn show_launch(
 ) -> Reply<Launch> {
     let (id, time) = (id?.0, Duration::from_millis(query?.timeout_ms).min(LONGEST_WAIT));
     let card = tokio::select! {
-        card = service.broker.await_card(&caller, id, time) => card?,
-        () = service.stopped() => service.broker.card(&caller, id).await?,
+        card = service.apps.await_card(&caller, id, time) => card?,
+        () = service.stopped() => service.apps.card(&caller, id).await?,
     };
     Ok(Json(on_portal(&portal.base_url().await?, card.launch)))
 }

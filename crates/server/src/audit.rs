@@ -11,7 +11,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::Timestamp;
 use onequeue_api::OrderResult;
-use onequeue_broker::{BrokerError, Caller};
+use onequeue_auth::Principal;
+use onequeue_model::RequestError;
 use serde_json::{Value, json};
 
 use crate::listen::Peer;
@@ -39,7 +40,7 @@ pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
 }
 
 /// An order that fails as a whole is noted with the first of the ids that it `asked` for.
-pub fn order_detail(asked: &[String], results: &Result<Vec<OrderResult>, BrokerError>) -> Value {
+pub fn order_detail(asked: &[String], results: &Result<Vec<OrderResult>, RequestError>) -> Value {
     let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
     let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
     match results {
@@ -63,7 +64,12 @@ impl Audit {
         Self(file)
     }
 
-    pub async fn write(&self, deed: Deed, caller: Option<&Caller>, response: Response) -> Response {
+    pub async fn write(
+        &self,
+        deed: Deed,
+        caller: Option<&Principal>,
+        response: Response,
+    ) -> Response {
         let (status, detail) = (response.status(), response.extensions().get::<Detail>());
         let refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
         let Some(file) = self.0.clone().filter(|_| deed.changes || refused || detail.is_some())

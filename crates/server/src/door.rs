@@ -9,8 +9,8 @@ use axum::http::header::AUTHORIZATION;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use onequeue_api::munge_payload;
-use onequeue_broker::{Caller, ErrorKind};
-use onequeue_model::Problem;
+use onequeue_broker::access::Caller;
+use onequeue_model::{ErrorKind, Problem};
 
 use crate::audit::{Deed, Detail};
 use crate::listen::Peer;
@@ -34,34 +34,35 @@ async fn identify(
     authorization: &str,
     payload: &str,
 ) -> Result<Caller, Refusal> {
-    let broker = &service.broker;
     if let Peer::Here(uid) = peer {
-        return Ok(broker.caller(uid).await?);
+        return Ok(service.caller(service.auth.principal(uid).await?));
     }
-    let api = broker
+    let api = service
         .with_settings(|settings| settings.api.clone())
         .filter(|api| api.munge != Some(false));
     let (scheme, credential) = authorization.split_once(' ').unwrap_or_default();
-    let mut caller = match (scheme.to_ascii_lowercase().as_str(), api) {
-        ("bearer", _) => {
-            broker.bearer(credential.trim(), peer.ip()).await.map_err(|error| match error.kind {
-                ErrorKind::Forbidden => Refusal(StatusCode::UNAUTHORIZED, error.problem),
-                _ => error.into(),
-            })?
-        }
-        ("munge", Some(api)) => {
-            let uid = service.munge.uid(credential, payload, api.munge_socket.as_deref()).await;
-            broker
-                .caller(
-                    uid.map_err(|why| unknown(format!("the MUNGE credential is refused: {why}")))?,
-                )
-                .await?
-        }
-        ("munge", None) => return Err(unknown("this site takes no MUNGE credentials")),
-        _ => return Err(unknown("the request does not say who it is from")),
-    };
-    caller.is_remote = true;
-    Ok(caller)
+    let mut principal =
+        match (scheme.to_ascii_lowercase().as_str(), api) {
+            ("bearer", _) => service.auth.bearer(credential.trim(), peer.ip()).await.map_err(
+                |error| match error.kind {
+                    ErrorKind::Forbidden => Refusal(StatusCode::UNAUTHORIZED, error.problem),
+                    _ => error.into(),
+                },
+            )?,
+            ("munge", Some(api)) => {
+                let uid = service.munge.uid(credential, payload, api.munge_socket.as_deref()).await;
+                service
+                    .auth
+                    .principal(uid.map_err(|why| {
+                        unknown(format!("the MUNGE credential is refused: {why}"))
+                    })?)
+                    .await?
+            }
+            ("munge", None) => return Err(unknown("this site takes no MUNGE credentials")),
+            _ => return Err(unknown("the request does not say who it is from")),
+        };
+    principal.is_remote = true;
+    Ok(service.caller(principal))
 }
 
 fn too_many(what: String) -> Response {
@@ -129,8 +130,8 @@ pub async fn serve_as(
     next: Next,
 ) -> Response {
     let (uid, mut shares) = (caller.owner().uid, Vec::new());
-    if service.broker.is_site() {
-        let rate = service.broker.with_settings(|settings| settings.requests_per_second);
+    if service.is_multi_user() {
+        let rate = service.with_settings(|settings| settings.requests_per_second);
         if !service.throttle.admits(Some(uid), rate) {
             return too_many(format!("{rate} requests a second"));
         }

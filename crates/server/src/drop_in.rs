@@ -4,7 +4,7 @@ use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use onequeue_api::{Call, EXIT_CODE, Failure, Forecast, RealCommand, STDERR_BYTES, Submission};
-use onequeue_broker::Answer;
+use onequeue_slurm_compat::Answer;
 use serde_json::json;
 
 use crate::Service;
@@ -27,7 +27,7 @@ pub(crate) async fn call(
     call: InBody<Call>,
 ) -> Result<Response, Refusal> {
     let call = call?.0;
-    let (output, detail) = match service.broker.drop_in(&caller, &command?, &call).await {
+    let (output, detail) = match service.slurm.answer(&caller, &command?, &call).await {
         Answer::Real(command) => return Ok(Json(command).into_response()),
         Answer::Printed(output) => (output, None),
         Answer::Done(output) => {
@@ -53,5 +53,5 @@ pub(crate) async fn forecast(
     Extension(caller): Who,
     submission: InBody<Submission>,
 ) -> Result<Json<Forecast>, Refusal> {
-    Ok(Json(service.broker.try_out(&caller, &submission?.0).await?))
+    Ok(Json(service.broker.admission.dry_run(&caller, &submission?.0).await?))
 }

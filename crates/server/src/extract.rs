@@ -9,7 +9,7 @@ use axum::extract::{Path, Query};
 use axum::http::HeaderMap;
 use axum::{Extension, Form, Json};
 use onequeue_api::IDEMPOTENCY_KEY;
-use onequeue_broker::Caller;
+use onequeue_broker::access::Caller;
 
 use crate::PortalLinks;
 

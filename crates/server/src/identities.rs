@@ -19,7 +19,7 @@ pub(crate) async fn identities(
     State(service): State<Service>,
     Extension(caller): Who,
 ) -> Reply<Vec<Identity>> {
-    Ok(Json(service.broker.identities(&caller).await?))
+    Ok(Json(service.auth.identities(&caller).await?))
 }
 
 /// Unbind an account from its identity, and sign it out
@@ -35,6 +35,6 @@ pub(crate) async fn reset_identity(
     Extension(caller): Who,
     name: InPath<String>,
 ) -> Noted<Json<Identity>> {
-    let identity = service.broker.reset_identity(&caller, &name?).await?;
+    let identity = service.auth.reset_identity(&caller, &name?).await?;
     noted(json!({ "issuer": identity.issuer, "subject": identity.subject }), Json(identity))
 }

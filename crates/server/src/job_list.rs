@@ -1,14 +1,12 @@
 //! Streams a list of jobs as one JSON array.
 
-use std::sync::Arc;
-
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use onequeue_api::{Job, JobFilter};
-use onequeue_broker::{Broker, Caller};
+use onequeue_broker::access::Caller;
 use onequeue_model::Problem;
 use tokio::sync::mpsc;
 
@@ -27,12 +25,13 @@ fn append(out: &mut Vec<u8>, first_mark: u8, jobs: &[Job]) {
 
 /// A failure amid a long list breaks the connection, so that no reader takes a part for the whole.
 pub(crate) async fn answer(
-    broker: Arc<Broker>,
+    service: crate::Service,
     caller: Caller,
     filter: JobFilter,
 ) -> Result<Response, Refusal> {
     let (sender, mut pages) = mpsc::channel(1);
-    let listing = tokio::spawn(async move { broker.jobs(&caller, &filter, sender).await });
+    let listing =
+        tokio::spawn(async move { service.broker.query.list(&caller, &filter, sender).await });
     let outcome = async move {
         let bug = |error| Problem::new(error, "this is a bug in Onequeue; see the daemon's log");
         let listed =

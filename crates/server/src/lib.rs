@@ -17,6 +17,7 @@ pub mod metrics;
 mod munge;
 pub mod reply;
 pub mod routes;
+mod services;
 pub mod throttle;
 pub mod tls;
 
@@ -24,7 +25,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use onequeue_api::SignInLink;
-use onequeue_broker::{Broker, Caller};
+use onequeue_broker::access::Caller;
 use onequeue_model::Problem;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
@@ -33,6 +34,7 @@ use crate::audit::Audit;
 use crate::metrics::Requests;
 use crate::munge::Munge;
 use crate::reply::Refusal;
+pub use crate::services::Services;
 use crate::throttle::Throttle;
 use crate::tls::TlsListener;
 
@@ -50,7 +52,7 @@ pub trait PortalLinks: Send + Sync {
 
 /// The state that all requests share, whether they come to the API or to the portal.
 pub struct Shared {
-    pub broker: Arc<Broker>,
+    services: Services,
     stopping: watch::Sender<bool>,
     pub audit: Audit,
     munge: Munge,
@@ -65,15 +67,15 @@ pub struct Server {
 
 impl Server {
     /// Takes the API's TCP port, if the settings ask for one.
-    pub async fn open(broker: Arc<Broker>, stopping: watch::Sender<bool>) -> Result<Self, Problem> {
-        let (paths, api) = (broker.paths(), broker.with_settings(|it| it.api.clone()));
-        let network = match api.filter(|_| broker.is_site()) {
+    pub async fn open(services: Services, stopping: watch::Sender<bool>) -> Result<Self, Problem> {
+        let (paths, api) = (services.paths(), services.with_settings(|it| it.api.clone()));
+        let network = match api.filter(|_| services.is_multi_user()) {
             Some(api) => Some(TlsListener::open(&api, &paths.config).await?),
             None => None,
         };
-        let audit = Audit::new(broker.is_site().then(|| paths.audit_log()));
+        let audit = Audit::new(services.is_multi_user().then(|| paths.audit_log()));
         let (munge, requests, throttle) = Default::default();
-        let service = Arc::new(Shared { broker, stopping, audit, munge, requests, throttle });
+        let service = Arc::new(Shared { services, stopping, audit, munge, requests, throttle });
         Ok(Self { service, network })
     }
 
@@ -86,6 +88,14 @@ impl Server {
     pub async fn serve(self, socket: UnixListener, portal: Arc<dyn PortalLinks>) {
         let router = routes::router(&self.service, portal);
         listen::listen(self.service, router, socket, self.network).await;
+    }
+}
+
+impl std::ops::Deref for Shared {
+    type Target = Services;
+
+    fn deref(&self) -> &Services {
+        &self.services
     }
 }
 

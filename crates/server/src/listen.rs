@@ -137,7 +137,7 @@ pub(crate) async fn listen(
                 connections.spawn(async move {
                     let uid = stream.peer_cred().ok()?.uid();
                     // A personal socket's mode says the same, but not every file system enforces it.
-                    let _share = match shared.broker.is_site() {
+                    let _share = match shared.is_multi_user() {
                         true => Some(shared.throttle.try_take(Share::Connections(uid))?),
                         false => (uid == own).then_some(None)?,
                     };

@@ -8,7 +8,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
-use onequeue_broker::{Caller, Pulse};
+use onequeue_broker::access::Caller;
+use onequeue_broker::query::ClusterMetrics;
 use onequeue_model::State as JobState;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -24,7 +25,7 @@ const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 /// A name, what it means, and its value if that is known.
-type Measure = (&'static str, &'static str, fn(&Pulse) -> Option<f64>);
+type Measure = (&'static str, &'static str, fn(&ClusterMetrics) -> Option<f64>);
 
 const OF_CLUSTERS: [Measure; 5] = [
     ("cluster_up", "Whether its last poll was answered", |it| it.answers.map(f64::from)),
@@ -58,7 +59,7 @@ pub fn health_route() -> Router<Service> {
 }
 
 async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
-    match service.broker.trouble().await {
+    match service.broker.maintenance.trouble().await {
         Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(json!({ "status": "ok" }))),
     }
@@ -67,7 +68,7 @@ async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> 
 fn register_tasks(service: &Service, registry: &mut Registry) {
     let (up, last_pass) = (Gauges::default(), Gauges::default());
     let panics = Family::<Labels, Counter>::default();
-    for ((task, cluster), status) in service.broker.task_statuses() {
+    for ((task, cluster), status) in service.broker.maintenance.task_statuses() {
         let labels = vec![("task", task.to_owned()), ("cluster", label(&cluster))];
         up.get_or_create(&labels).set((!status.is_failing).into());
         panics.get_or_create(&labels).inc_by(status.panics);
@@ -88,9 +89,9 @@ pub(crate) async fn metrics(
     State(service): State<Service>,
     Extension(caller): Extension<Caller>,
 ) -> impl IntoResponse {
-    let is_writable = service.broker.ledger_trouble().await.is_none();
+    let is_writable = service.broker.maintenance.ledger_trouble().await.is_none();
     let (pulses, mut registry) =
-        (service.broker.pulses(&caller), Registry::with_prefix("onequeue"));
+        (service.broker.query.cluster_metrics(&caller), Registry::with_prefix("onequeue"));
     for (name, help, measure) in OF_CLUSTERS {
         let gauges = Gauges::default();
         for (cluster, pulse) in pulses.iter().filter(|(cluster, _)| !cluster.is_empty()) {

@@ -6,8 +6,7 @@ use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use onequeue_api::Failure;
-use onequeue_broker::{BrokerError, ErrorKind};
-use onequeue_model::Problem;
+use onequeue_model::{ErrorKind, Problem, RequestError};
 
 pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
 
@@ -31,8 +30,8 @@ impl IntoResponse for Refusal {
     }
 }
 
-impl From<BrokerError> for Refusal {
-    fn from(BrokerError { kind, problem }: BrokerError) -> Self {
+impl From<RequestError> for Refusal {
+    fn from(RequestError { kind, problem }: RequestError) -> Self {
         let status = match kind {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
             ErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,

@@ -12,7 +12,8 @@ use onequeue_api::{
     LogQuery, Login, MAX_REQUEST_BYTES, Move, NewToken, Order, OrderResult, Priorities,
     PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
-use onequeue_broker::{BrokerError, Recency};
+use onequeue_broker::clusters::Recency;
+use onequeue_model::RequestError;
 use onequeue_model::order::JobAction;
 use serde_json::json;
 use utoipa::OpenApi;
@@ -113,7 +114,7 @@ pub(crate) fn router(service: &Service, portal: Arc<dyn PortalLinks>) -> Router 
 
 fn noted_results(
     asked: &[String],
-    results: Result<Vec<OrderResult>, BrokerError>,
+    results: Result<Vec<OrderResult>, RequestError>,
 ) -> Noted<Reply<Vec<OrderResult>>> {
     noted(order_detail(asked, &results), results.map(Json).map_err(Refusal::from))
 }
@@ -128,7 +129,7 @@ async fn jobs(
     Extension(caller): Who,
     filter: InQuery<JobFilter>,
 ) -> Result<impl IntoResponse, Refusal> {
-    crate::job_list::answer(service.broker.clone(), caller, filter?.0).await
+    crate::job_list::answer(service, caller, filter?.0).await
 }
 
 /// Submit a job
@@ -148,7 +149,7 @@ async fn submit(
     submission: InBody<Submission>,
 ) -> Noted<(StatusCode, Json<Submitted>)> {
     let key = idempotency_key(&headers);
-    let submitted = service.broker.submit(&caller, submission?.0, key).await?;
+    let submitted = service.broker.admission.submit(&caller, submission?.0, key).await?;
     noted(json!({ "job": submitted.job.display_id }), (StatusCode::CREATED, Json(submitted)))
 }
 
@@ -165,7 +166,7 @@ async fn show(
     Extension(caller): Who,
     id: InPath<String>,
 ) -> Reply<JobDetail> {
-    Ok(Json(service.broker.show(&caller, &id?).await?))
+    Ok(Json(service.broker.query.show(&caller, &id?).await?))
 }
 
 /// Explain a job's state
@@ -178,7 +179,7 @@ async fn why(
     Extension(caller): Who,
     id: InPath<String>,
 ) -> Reply<Why> {
-    Ok(Json(service.broker.why(&caller, &id?, Recency::Fresh).await?))
+    Ok(Json(service.broker.query.why(&caller, &id?, Recency::Fresh).await?))
 }
 
 /// List the waiting jobs in the order in which they are tried
@@ -191,7 +192,7 @@ async fn priority(
     Extension(caller): Who,
     query: InQuery<PriorityQuery>,
 ) -> Reply<Priorities> {
-    Ok(Json(service.broker.priorities(&caller, &query?.0).await?))
+    Ok(Json(service.broker.query.priorities(&caller, &query?.0).await?))
 }
 
 /// Wait for a job's end
@@ -209,8 +210,8 @@ async fn wait(
 ) -> Reply<Job> {
     let (id, query, at_once) = (id?, query?, WaitQuery::default());
     let job = tokio::select! {
-        job = service.broker.wait(&caller, &id, &query) => job,
-        () = service.stopped() => service.broker.wait(&caller, &id, &at_once).await,
+        job = service.broker.query.wait(&caller, &id, &query) => job,
+        () = service.stopped() => service.broker.query.wait(&caller, &id, &at_once).await,
     };
     Ok(Json(job?))
 }
@@ -230,7 +231,7 @@ async fn logs(
     id: InPath<String>,
     query: InQuery<LogQuery>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let (owner, chunk) = service.broker.logs(&caller, &id?, &query?.0).await?;
+    let (owner, chunk) = service.broker.query.logs(&caller, &id?, &query?.0).await?;
     let is_anothers = owner != *caller.owner() && !chunk.bytes.is_empty();
     let detail = is_anothers.then(|| Extension(Detail(json!({ "owner": owner.name }))));
     Ok((detail, [(FILE_SIZE, chunk.size.to_string())], chunk.bytes))
@@ -251,7 +252,7 @@ async fn order(
     order: InBody<Order>,
 ) -> Noted<Reply<Vec<OrderResult>>> {
     let (verb, order) = (verb?.0, order?.0);
-    noted_results(&order.jobs, service.broker.order(&caller, verb, &order).await)
+    noted_results(&order.jobs, service.broker.control.request(&caller, verb, &order).await)
 }
 
 /// Move waiting jobs to other clusters
@@ -265,7 +266,7 @@ async fn move_jobs(
     order: InBody<Move>,
 ) -> Noted<Reply<Vec<OrderResult>>> {
     let order = order?.0;
-    noted_results(&order.jobs, service.broker.move_jobs(&caller, &order).await)
+    noted_results(&order.jobs, service.broker.control.move_jobs(&caller, &order).await)
 }
 
 /// Keep new jobs off a cluster
@@ -282,7 +283,7 @@ async fn drain(
     name: InPath<String>,
     order: InBody<Drain>,
 ) -> Reply<Cluster> {
-    Ok(Json(service.broker.drain(&caller, &name?, Some(order?.0)).await?))
+    Ok(Json(service.broker.control.drain(&caller, &name?, Some(order?.0)).await?))
 }
 
 /// Let a cluster that is drained or set aside take jobs again
@@ -297,7 +298,7 @@ async fn resume(
     Extension(caller): Who,
     name: InPath<String>,
 ) -> Reply<Cluster> {
-    Ok(Json(service.broker.drain(&caller, &name?, None).await?))
+    Ok(Json(service.broker.control.drain(&caller, &name?, None).await?))
 }
 
 /// Try the caller's SSH connection to a cluster now
@@ -312,7 +313,7 @@ async fn login(
     Extension(caller): Who,
     name: InPath<String>,
 ) -> Reply<Login> {
-    Ok(Json(service.broker.login(&caller, &name?).await?))
+    Ok(Json(service.broker.control.login(&caller, &name?).await?))
 }
 
 /// Ask the clusters afresh, and say what is amiss
@@ -325,7 +326,7 @@ async fn doctor(
     Extension(caller): Who,
     checkup: InQuery<Checkup>,
 ) -> Reply<Diagnosis> {
-    Ok(Json(service.broker.doctor(&caller, &checkup?.0).await?))
+    Ok(Json(service.doctor.diagnose(&caller, &checkup?.0).await?))
 }
 
 /// List the caller's tokens, or for an admin everybody's
@@ -334,7 +335,7 @@ async fn doctor(
     (status = "default", description = "A failure", body = Failure),
 ))]
 async fn tokens(State(service): State<Service>, Extension(caller): Who) -> Reply<Vec<Token>> {
-    Ok(Json(service.broker.tokens(&caller).await?))
+    Ok(Json(service.auth.tokens(&caller).await?))
 }
 
 /// Create a token for the caller
@@ -347,7 +348,7 @@ async fn create_token(
     Extension(caller): Who,
     new: InBody<NewToken>,
 ) -> Noted<(StatusCode, Json<Token>)> {
-    let token = service.broker.create_token(&caller, new?.0).await?;
+    let token = service.auth.create_token(&caller, new?.0).await?;
     noted(json!({ "token": token.id }), (StatusCode::CREATED, Json(token)))
 }
 
@@ -361,7 +362,7 @@ async fn revoke_token(
     Extension(caller): Who,
     id: InPath<u64>,
 ) -> Reply<Token> {
-    Ok(Json(service.broker.revoke_token(&caller, id?.0).await?))
+    Ok(Json(service.auth.revoke_token(&caller, id?.0).await?))
 }
 
 /// Open the portal if need be, and make a link that signs the caller in once
@@ -378,7 +379,7 @@ async fn portal(Extension(portal): Links, Extension(caller): Who) -> Reply<SignI
     responses((status = 200, description = "One for each cluster file", body = [Cluster]))
 )]
 async fn clusters(State(service): State<Service>, Extension(caller): Who) -> Json<Vec<Cluster>> {
-    Json(service.broker.clusters(&caller).await)
+    Json(service.broker.query.list_clusters(&caller).await)
 }
 
 /// Write a backup of the ledger beside it
@@ -390,7 +391,7 @@ async fn backup(
     State(service): State<Service>,
     Extension(caller): Who,
 ) -> Noted<(StatusCode, Json<Backup>)> {
-    let backup = service.broker.back_up(&caller).await?;
+    let backup = service.broker.maintenance.back_up(&caller).await?;
     noted(json!({ "file": backup.file }), (StatusCode::CREATED, Json(backup)))
 }
 
@@ -399,7 +400,7 @@ async fn backup(
     responses((status = 200, description = "The daemon", body = Status))
 )]
 async fn status(State(service): State<Service>) -> Json<Status> {
-    Json(service.broker.status().await)
+    Json(service.broker.maintenance.status().await)
 }
 
 /// Stop the daemon; jobs run on
@@ -412,5 +413,5 @@ async fn stop(
 ) -> Result<(StatusCode, Json<Status>), Refusal> {
     caller.must_be_admin("stop the daemon")?;
     service.stopping.send_replace(true);
-    Ok((StatusCode::ACCEPTED, Json(service.broker.status().await)))
+    Ok((StatusCode::ACCEPTED, Json(service.broker.maintenance.status().await)))
 }

@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Redirect};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_api::{App, Phase};
+use onequeue_app_sessions::{Card, Extras};
 use onequeue_apps::Panel;
-use onequeue_broker::apps::{Card, Extras};
 use onequeue_model::{Problem, State};
 use onequeue_server::extract::InPath;
 use onequeue_server::reply::Refusal;
@@ -41,15 +41,19 @@ fn html(panel: &Panel) -> Result<(String, u64), &Problem> {
 
 impl Shown {
     async fn of(visit: &Visit, card: Card) -> Self {
-        let (broker, caller) = (visit.broker(), &visit.caller);
+        let (services, caller) = (&visit.service, &visit.caller);
         let mut why = Vec::new();
         if matches!(card.launch.phase, Phase::Waiting | Phase::Ended) {
-            let told = broker.why(caller, &card.launch.id.to_string(), visit.recency()).await;
+            let told = services
+                .broker
+                .query
+                .why(caller, &card.launch.id.to_string(), visit.recency())
+                .await;
             why = told.map(|it| it.explanation).unwrap_or_default();
             why.truncate(if card.launch.phase == Phase::Ended { 1 } else { 6 });
         }
         // Panels that are late come with the page's next refresh.
-        Self { extras: broker.extras(caller, &card, !visit.is_refresh).await, card, why }
+        Self { extras: services.apps.extras(caller, &card, !visit.is_refresh).await, card, why }
     }
 
     /// The kind of its badge, and the word on it.
@@ -78,10 +82,10 @@ struct All {
 }
 
 pub(crate) async fn all(visit: Visit) -> Page {
-    let (broker, caller) = (visit.broker(), &visit.caller);
-    let cards = broker.cards(caller).await?.into_iter().map(|card| Shown::of(&visit, card));
+    let (services, caller) = (&visit.service, &visit.caller);
+    let cards = services.apps.cards(caller).await?.into_iter().map(|card| Shown::of(&visit, card));
     let listed =
-        async { if visit.is_refresh { Ok(Vec::new()) } else { broker.apps(caller).await } };
+        async { if visit.is_refresh { Ok(Vec::new()) } else { services.apps.list(caller).await } };
     let (cards, listed) = tokio::join!(join_all(cards.collect::<Vec<_>>()), listed);
     let mut page = All { frame: visit.frame(), cards, apps: BTreeMap::new(), problem: None };
     for app in listed.map_err(|it| page.problem = Some(it.problem)).unwrap_or_default() {
@@ -98,13 +102,13 @@ struct One {
 }
 
 pub(crate) async fn one(visit: Visit, id: InPath<u64>) -> Page {
-    let card = visit.broker().card(&visit.caller, id?.0).await?;
+    let card = visit.service.apps.card(&visit.caller, id?.0).await?;
     let shown = Shown::of(&visit, card).await;
     Ok(with_scripts(&One { frame: visit.frame(), shown }))
 }
 
 pub(super) async fn dismiss(visit: Visit, id: InPath<u64>) -> Page {
-    visit.broker().dismiss(&visit.caller, id?.0).await?;
+    visit.service.apps.dismiss(&visit.caller, id?.0).await?;
     Ok(Redirect::to("/apps").into_response())
 }
 
@@ -118,7 +122,7 @@ struct Desktop<'a> {
 }
 
 pub(super) async fn desktop(visit: Visit, id: InPath<u64>) -> Page {
-    let card = visit.broker().fresh_card(&visit.caller, id?.0).await?;
+    let card = visit.service.apps.fresh_card(&visit.caller, id?.0).await?;
     let key = |name| card.connection()?.get(name).filter(|_| card.is_desktop);
     let (Some(host), Some(port), Some(password)) = (key("host"), key("websocket"), key("password"))
     else {

@@ -5,8 +5,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use onequeue_adapters::random_id;
 use onequeue_api::NewLaunch;
+use onequeue_app_sessions::Opened;
 use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
-use onequeue_broker::apps::Opened;
 use onequeue_model::Problem;
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::{InForm, InPath, InQuery};
@@ -132,18 +132,18 @@ pub(super) struct Asked {
 }
 
 pub(super) async fn form(visit: Visit, name: InPath<String>, asked: InQuery<Asked>) -> Page {
-    let (broker, caller) = (visit.broker(), &visit.caller);
-    let opened = broker.open_app(caller, &name?).await?;
+    let (services, caller) = (&visit.service, &visit.caller);
+    let opened = services.apps.open_app(caller, &name?).await?;
     let given = match asked?.again {
-        Some(id) => broker.card(caller, id).await?.values,
-        None => opened.form.remembered(&broker.last_values(caller, &opened.app.name).await?),
+        Some(id) => services.apps.card(caller, id).await?.values,
+        None => opened.form.remembered(&services.apps.last_values(caller, &opened.app.name).await?),
     };
     Ok(page(&visit, &opened, &opened.form.opened(&given), None))
 }
 
 /// The form after the field `changed` has been changed from `was`.
 pub(super) async fn follow(visit: Visit, name: InPath<String>, pairs: InQuery<Pairs>) -> Page {
-    let (opened, pairs) = (visit.broker().open_app(&visit.caller, &name?).await?, pairs?.0);
+    let (opened, pairs) = (visit.service.apps.open_app(&visit.caller, &name?).await?, pairs?.0);
     let given = values(&opened, &pairs);
     let state = match named(&pairs, "changed").zip(named(&pairs, "was")) {
         Some((name, was)) => opened.form.changed(&given, name, was),
@@ -154,8 +154,8 @@ pub(super) async fn follow(visit: Visit, name: InPath<String>, pairs: InQuery<Pa
 }
 
 pub(super) async fn launch(visit: Visit, name: InPath<String>, pairs: InForm<Pairs>) -> Page {
-    let (broker, caller) = (visit.broker(), &visit.caller);
-    let (opened, pairs) = (broker.open_app(caller, &name?).await?, pairs?.0);
+    let (services, caller) = (&visit.service, &visit.caller);
+    let (opened, pairs) = (services.apps.open_app(caller, &name?).await?, pairs?.0);
     let new = NewLaunch {
         app: opened.app.name.clone(),
         values: values(&opened, &pairs),
@@ -164,7 +164,7 @@ pub(super) async fn launch(visit: Visit, name: InPath<String>, pairs: InForm<Pai
     // A form that is changed after the Back button is another launch.
     let digest = Sha256::digest(json!([new.app, new.values]).to_string());
     let key = named(&pairs, "key").map(|key| format!("portal-{key:.64}-{digest:x}"));
-    Ok(match broker.launch(caller, &new, key).await {
+    Ok(match services.apps.launch(caller, &new, key).await {
         Ok(launch) => {
             let detail = Extension(Detail(json!({ "job": launch.id, "app": launch.app })));
             let page =

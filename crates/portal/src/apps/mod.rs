@@ -40,7 +40,7 @@ fn in_path(name: impl AsRef<str>) -> String {
 
 /// Its address has its version, so a browser may keep it.
 async fn icon(visit: Visit, name: InPath<String>) -> Page {
-    let (bytes, is_svg) = visit.broker().app_icon(&visit.caller, &name?).await?;
+    let (bytes, is_svg) = visit.service.apps.app_icon(&visit.caller, &name?).await?;
     let kind = if is_svg { "image/svg+xml" } else { "image/png" };
     let head = [(CONTENT_TYPE, kind), (CACHE_CONTROL, "private, max-age=604800")];
     Ok((head, INERT_IMAGE, bytes.0).into_response())

@@ -3,9 +3,9 @@
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
-use onequeue_broker::files::{Found, Replace};
-use onequeue_broker::{BrokerError, Door};
-use onequeue_model::Problem;
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::files::{Found, Replace};
+use onequeue_model::{Problem, RequestError};
 use onequeue_server::extract::InForm;
 use serde::Deserialize;
 
@@ -26,7 +26,7 @@ pub(super) struct Named {
 struct Rename<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     name: &'a str,
     problem: Option<&'a Problem>,
 }
@@ -36,11 +36,11 @@ struct Rename<'a> {
 struct Delete<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     is_folder: bool,
 }
 
-async fn make(errand: &Errand, named: &Named) -> Result<Response, BrokerError> {
+async fn make(errand: &Errand, named: &Named) -> Result<Response, RequestError> {
     let new = errand.place.child(&named.name).map_err(invalid)?;
     if named.is_folder {
         errand.files.make_directory(&new.path).await?;

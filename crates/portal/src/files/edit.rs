@@ -3,9 +3,9 @@
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
-use onequeue_broker::files::{Replace, wants_login};
-use onequeue_broker::{BrokerError, Door, ErrorKind};
-use onequeue_model::Problem;
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::files::{Replace, wants_login};
+use onequeue_model::{ErrorKind, Problem, RequestError};
 use onequeue_server::extract::{InForm, InQuery};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
@@ -33,7 +33,7 @@ pub(super) struct Typed {
 struct Editor<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     options: Options,
     content: &'a str,
     version: &'a str,
@@ -50,7 +50,7 @@ struct Current {
     replace: Replace,
 }
 
-async fn current(errand: &Errand) -> Result<Current, BrokerError> {
+async fn current(errand: &Errand) -> Result<Current, RequestError> {
     let mut file = errand.open(MAX_BYTES).await?;
     let bytes = errand.files.read(&errand.place.path, &mut file).await?;
     if bytes.len() as u64 != file.facts.size {
@@ -87,7 +87,7 @@ pub(super) async fn form(errand: Errand, options: InQuery<Options>) -> Page {
     Ok(page.unwrap_or_else(|error| errand.failure(error)))
 }
 
-fn refused(errand: &Errand, typed: &Typed, error: BrokerError, newer: Option<String>) -> Response {
+fn refused(errand: &Errand, typed: &Typed, error: RequestError, newer: Option<String>) -> Response {
     let (status, wants_login) = (status(&error), wants_login(&error));
     let page = editor(errand, &typed.text, &typed.version);
     let page = Editor { problem: Some(error.problem), wants_login, newer, ..page };

@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 
 use askama::Template;
 use axum::response::Response;
-use onequeue_broker::Door;
-use onequeue_broker::files::{Directory, Entry, Facts, Kind};
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::files::{Directory, Entry, Facts, Kind};
 use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
 
@@ -42,7 +42,7 @@ struct Row {
 struct List<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     options: &'a Options,
     refused: Option<Refused<'a>>,
     rows: Vec<Row>,

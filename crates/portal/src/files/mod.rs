@@ -14,9 +14,9 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use onequeue_broker::files::{Files, Found, Opened, wants_login};
-use onequeue_broker::{BrokerError, Door, ErrorKind};
-use onequeue_model::Problem;
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::files::{Files, Found, Opened, wants_login};
+use onequeue_model::{ErrorKind, Problem, RequestError};
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::InQuery;
 use onequeue_server::reply::Refusal;
@@ -53,7 +53,7 @@ struct Errand {
 struct Failure<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     problem: Problem,
     back: Place,
     wants_login: bool,
@@ -67,7 +67,7 @@ impl FromRequestParts<Service> for Errand {
         let query = parts.uri.query().unwrap_or_default();
         let cluster = place::parameter(query, "cluster").filter(|name| !name.is_empty());
         let cluster = cluster.as_deref().map(String::from_utf8_lossy);
-        let files = visit.broker().files(&visit.caller, cluster.as_deref())?;
+        let files = visit.service.hosts.files(&visit.caller, cluster.as_deref())?;
         let cluster = files.door.as_ref().map(|door| door.cluster.clone());
         let asked = place::asked_path(query);
         // Only a page that is looked at may leave out the way to its file.
@@ -83,33 +83,33 @@ impl FromRequestParts<Service> for Errand {
     }
 }
 
-fn refusal(kind: ErrorKind, message: impl ToString, hint: &str) -> BrokerError {
-    BrokerError { kind, problem: Problem::new(message.to_string(), hint) }
+fn refusal(kind: ErrorKind, message: impl ToString, hint: &str) -> RequestError {
+    RequestError { kind, problem: Problem::new(message.to_string(), hint) }
 }
 
-fn invalid(problem: Problem) -> BrokerError {
-    BrokerError { kind: ErrorKind::Invalid, problem }
+fn invalid(problem: Problem) -> RequestError {
+    RequestError { kind: ErrorKind::Invalid, problem }
 }
 
-fn status(error: &BrokerError) -> StatusCode {
+fn status(error: &RequestError) -> StatusCode {
     Refusal::from(error.clone()).0
 }
 
 impl Errand {
     /// The clusters whose files are not this host's.
-    fn doors(&self) -> Vec<Door> {
-        let mut doors = self.visit.broker().doors(&self.visit.caller);
+    fn doors(&self) -> Vec<AccessHosts> {
+        let mut doors = self.visit.service.hosts.clusters_for(&self.visit.caller);
         doors.retain(|door| door.files_host.is_some());
-        let is_hidden = |own: &Door| doors.iter().all(|door| door.cluster != own.cluster);
+        let is_hidden = |own: &AccessHosts| doors.iter().all(|door| door.cluster != own.cluster);
         let hidden = self.files.door.clone().filter(is_hidden);
         doors.into_iter().chain(hidden).collect()
     }
 
-    fn failure(&self, error: BrokerError) -> Response {
+    fn failure(&self, error: RequestError) -> Response {
         self.failure_in(self.place.parent(), error)
     }
 
-    fn failure_in(&self, back: Place, error: BrokerError) -> Response {
+    fn failure_in(&self, back: Place, error: RequestError) -> Response {
         let page = Failure {
             back,
             frame: self.visit.frame(),
@@ -121,12 +121,12 @@ impl Errand {
         (status(&error), render(&page)).into_response()
     }
 
-    fn not_a_file(&self) -> BrokerError {
+    fn not_a_file(&self) -> RequestError {
         let message = format!("{} is not a regular file", self.place.whole());
         refusal(ErrorKind::Refused, message, "use a shell for folders, pipes and devices")
     }
 
-    async fn open(&self, limit: u64) -> Result<Opened, BrokerError> {
+    async fn open(&self, limit: u64) -> Result<Opened, RequestError> {
         match self.files.look(&self.place.path, limit, None).await? {
             Found::File(file) => Ok(*file),
             _ => Err(self.not_a_file()),

@@ -14,8 +14,8 @@ use axum::http::header::{
 };
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use onequeue_broker::files::Replace;
-use onequeue_broker::{BrokerError, ErrorKind};
+use onequeue_host_access::files::Replace;
+use onequeue_model::{ErrorKind, RequestError};
 use onequeue_server::extract::InQuery;
 use onequeue_server::reply::Refusal;
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -79,13 +79,13 @@ pub(super) async fn download(errand: Errand, manner: InQuery<Manner>) -> Page {
     Ok((head, Body::from_stream(chunks.take_until(end))).into_response())
 }
 
-fn broke_off(why: impl std::fmt::Display) -> BrokerError {
+fn broke_off(why: impl std::fmt::Display) -> RequestError {
     let hint = "send it again; any old file of its name is as it was";
     refusal(ErrorKind::Invalid, format!("the upload broke off: {why}"), hint)
 }
 
 /// A request's body, which fails if it stalls or if its sender signs out.
-fn watched(visit: &Visit, body: Body) -> impl Stream<Item = Result<Bytes, BrokerError>> + use<> {
+fn watched(visit: &Visit, body: Body) -> impl Stream<Item = Result<Bytes, RequestError>> + use<> {
     let state = Some((body.into_data_stream(), Box::pin(visit.end())));
     let chunks = stream::unfold(state, async |state| {
         let (mut body, mut end) = state?;
@@ -121,7 +121,7 @@ pub(super) async fn put(errand: Errand, manner: InQuery<Manner>, body: Body) -> 
 pub(super) async fn upload(errand: Errand, request: Request) -> Response {
     let gathered = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&gathered);
-    let bounded = move |chunk: Result<Bytes, BrokerError>| {
+    let bounded = move |chunk: Result<Bytes, RequestError>| {
         let size = chunk.as_ref().map_or(0, Bytes::len);
         match count.fetch_add(size, Ordering::Relaxed) > MAX_GATHERED_BYTES {
             true => Err(broke_off("it is not a form with files")),
@@ -146,8 +146,8 @@ async fn store(
     errand: &Errand,
     mut form: Multipart,
     gathered: &AtomicUsize,
-) -> Result<(), BrokerError> {
-    let (mut replace, mut outcome) = (false, None::<Result<(), BrokerError>>);
+) -> Result<(), RequestError> {
+    let (mut replace, mut outcome) = (false, None::<Result<(), RequestError>>);
     while let Some(field) = form.next_field().await.map_err(|it| broke_off(it.body_text()))? {
         replace |= field.name() == Some("replace");
         let Some(name) = field.file_name().filter(|name| !name.is_empty()) else { continue };
@@ -159,7 +159,7 @@ async fn store(
             Err(error) => Err(error),
         };
         while content.try_next().await?.is_some() {}
-        if let Err(BrokerError { kind: ErrorKind::Conflict, problem }) = &mut written {
+        if let Err(RequestError { kind: ErrorKind::Conflict, problem }) = &mut written {
             problem.hint =
                 "rename one of the two, or tick 'Replace files' and send it again".into();
         }

@@ -2,8 +2,9 @@
 
 use askama::Template;
 use axum::response::Response;
-use onequeue_broker::files::{Facts, Opened};
-use onequeue_broker::{BrokerError, Door};
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::files::{Facts, Opened};
+use onequeue_model::RequestError;
 
 use super::place::Place;
 use super::{Errand, Options, edit, mode, size, transfer};
@@ -16,7 +17,7 @@ pub(super) const MAX_BYTES: u64 = 256 << 10;
 struct View<'a> {
     frame: Frame,
     place: &'a Place,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     options: &'a Options,
     facts: Facts,
     is_image: bool,
@@ -29,7 +30,7 @@ pub(super) async fn page(
     errand: &Errand,
     mut file: Opened,
     options: &Options,
-) -> Result<Response, BrokerError> {
+) -> Result<Response, RequestError> {
     let bytes = errand.files.read(&errand.place.path, &mut file).await?;
     let content = (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned());
     Ok(render(&View {

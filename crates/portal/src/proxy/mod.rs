@@ -59,14 +59,14 @@ impl Front {
         old: Option<Box<Link>>,
     ) -> Result<Box<Link>, Refusal> {
         let (service, origin, headers) = (&self.service, self.ends.0, request.headers());
-        let settings = service.broker.with_settings(|it| it.portal.clone());
+        let settings = service.with_settings(|it| it.portal.clone());
         // The router has the words for these.
         if !origin.answers_to(&settings, text(headers, "host").unwrap_or_default()) {
             return Err(account::not_signed_in());
         }
         let caller = gate::identify(service, self.ends, &settings, headers).await?;
         let caller = caller.ok_or_else(account::not_signed_in)?;
-        let passage = service.broker.passage(&caller, target.host, target.port).await?;
+        let passage = service.apps.grant(&caller, target.host, target.port).await?;
         let terms = Terms::new(origin, settings, &caller.owner().name, target, headers);
         let upstream = match old {
             Some(old) => old.upstream,

@@ -8,7 +8,7 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use onequeue_broker::apps::{Passage, Wire};
+use onequeue_app_sessions::{ProxyGrant, Wire};
 use onequeue_server::reply::Refusal;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::time::Instant;
@@ -23,13 +23,13 @@ type Payload = Either<Incoming, Empty<Bytes>>;
 
 pub(super) struct Upstream {
     visit: Visit,
-    passage: Passage,
+    passage: ProxyGrant,
     sender: Option<SendRequest<Payload>>,
     used_at: Instant,
 }
 
 impl Upstream {
-    pub fn new(visit: Visit, passage: Passage) -> Self {
+    pub fn new(visit: Visit, passage: ProxyGrant) -> Self {
         Self { visit, passage, sender: None, used_at: Instant::now() }
     }
 

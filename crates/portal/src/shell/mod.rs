@@ -5,8 +5,8 @@ mod socket;
 use askama::Template;
 use axum::Router;
 use axum::routing::get;
-use onequeue_broker::Door;
-use onequeue_broker::shell::{Allocation, Destination, Target};
+use onequeue_host_access::AccessHosts;
+use onequeue_host_access::shell::{Allocation, Destination, Target};
 use onequeue_server::extract::InQuery;
 use serde::Deserialize;
 
@@ -40,7 +40,7 @@ impl Asked {
 #[template(path = "shell/choose.html")]
 struct Chooser {
     frame: Frame,
-    doors: Vec<Door>,
+    doors: Vec<AccessHosts>,
     this_host: String,
     jobs: Vec<Allocation>,
 }
@@ -55,14 +55,15 @@ struct Terminal {
 }
 
 async fn page(visit: Visit, asked: InQuery<Asked>) -> Page {
-    let (broker, caller, frame) = (visit.broker(), &visit.caller, visit.frame());
-    broker.must_act_as(caller)?;
+    let (services, caller, frame) = (&visit.service, &visit.caller, visit.frame());
+    caller.must_be_ordinary_user()?;
     let Some(target) = asked?.0.target() else {
-        let (doors, jobs) = (broker.shell_doors(caller), broker.allocations(caller));
+        let (doors, jobs) =
+            (services.hosts.shell_clusters_for(caller), services.hosts.allocations(caller));
         let this_host = onequeue_adapters::host_name();
         return Ok(render(&Chooser { frame, doors, this_host, jobs }));
     };
-    let to = broker.shell_destination(caller, &target).await?;
+    let to = services.hosts.shell_destination(caller, &target).await?;
     let is_login = matches!(target, Target::Login(_));
     let job = if let Target::Job { id, .. } = target { Some(id) } else { None };
     Ok(render(&Terminal { frame, to, job, is_login }))

@@ -8,9 +8,8 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use onequeue_broker::BrokerError;
-use onequeue_broker::shell::{Destination, Running, Size};
-use onequeue_model::Problem;
+use onequeue_host_access::shell::{Destination, Running, Size};
+use onequeue_model::{Problem, RequestError};
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::InQuery;
 use onequeue_server::reply::Refusal;
@@ -51,8 +50,8 @@ impl End {
     }
 }
 
-impl From<BrokerError> for End {
-    fn from(BrokerError { problem, .. }: BrokerError) -> Self {
+impl From<RequestError> for End {
+    fn from(RequestError { problem, .. }: RequestError) -> Self {
         Self::new(false, format!("{} {}", sentence(problem.message), sentence(problem.hint)))
     }
 }
@@ -114,13 +113,13 @@ impl Session {
     }
 
     async fn run(&mut self, visit: &Visit, to: &Destination) -> Result<End, End> {
-        let _seat = visit.broker().terminal_seat(&visit.caller)?;
+        let _seat = visit.service.hosts.reserve_terminal(&visit.caller)?;
         if let Some(login) = to.login(self.size).await?
             && self.relay(login).await? != Some(0)
         {
             return Err(End::new(false, "The login failed. What ssh said is in the terminal."));
         }
-        let taken_up = visit.broker().logged_in(to).await;
+        let taken_up = visit.service.hosts.logged_in(to).await;
         let Some(shell) = to.shell(self.size).await? else {
             taken_up?;
             let words = format!("You are connected to {}. Its jobs and files go on.", to.cluster);
@@ -143,7 +142,7 @@ async fn serve(visit: Visit, to: Destination, first: Control, socket: WebSocket)
     session.take(first);
     let (Ok(end) | Err(end)) = tokio::select! {
         end = session.run(&visit, &to) => end,
-        () = visit.end() => Err(match visit.broker().account_refusal(&visit.caller).await {
+        () = visit.end() => Err(match visit.service.auth.account_refusal(&visit.caller).await {
             Some(refusal) => refusal.into(),
             None => End::new(false, "You have signed out, or the portal has stopped."),
         }),
@@ -166,7 +165,8 @@ pub(super) async fn connect(
 ) -> Page {
     let misused = |why: String| Refusal(StatusCode::BAD_REQUEST, Problem::new(why, "open /shell"));
     let target = asked?.0.target().ok_or_else(|| misused("no cluster or job is named".into()))?;
-    let (to, first) = (visit.broker().shell_destination(&visit.caller, &target).await?, first?.0);
+    let (to, first) =
+        (visit.service.hosts.shell_destination(&visit.caller, &target).await?, first?.0);
     let upgrade = upgrade.map_err(|rejection| misused(rejection.body_text()))?;
     let noted = Extension(Detail(json!({ "cluster": to.cluster, "host": to.place })));
     let upgrade = upgrade.max_message_size(MAX_TYPED_BYTES).max_frame_size(MAX_TYPED_BYTES);

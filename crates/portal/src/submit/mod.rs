@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use onequeue_adapters::random_id;
 use onequeue_api::{Submission, Submitted};
-use onequeue_broker::Prospects;
+use onequeue_broker::admission::Estimates;
 use onequeue_model::route::Start;
 use onequeue_model::text::roughly;
 use onequeue_model::{Job, Problem, Request};
@@ -32,7 +32,7 @@ struct SubmitPage {
     partitions: BTreeSet<String>,
     problem: Option<Problem>,
     /// Absent until it is asked for.
-    prospects: Option<Result<Prospects, Problem>>,
+    prospects: Option<Result<Estimates, Problem>>,
 }
 
 /// The kind of badge that a start gets, and its words.
@@ -46,8 +46,8 @@ pub(super) fn start(start: &Start) -> (&'static str, String) {
 }
 
 async fn page(visit: &Visit, mut draft: Draft) -> SubmitPage {
-    let (broker, caller) = (visit.broker(), &visit.caller);
-    let mut clusters = broker.clusters(caller).await;
+    let (services, caller) = (&visit.service, &visit.caller);
+    let mut clusters = services.broker.query.list_clusters(caller).await;
     clusters.retain(|it| it.usable);
     let federations: BTreeSet<_> = clusters.iter().flat_map(|it| &it.federations).collect();
     let mut places: Vec<_> =
@@ -55,7 +55,8 @@ async fn page(visit: &Visit, mut draft: Draft) -> SubmitPage {
     if !draft.cluster.is_empty() && !places.contains(&draft.cluster) {
         places.push(draft.cluster.clone());
     }
-    let layouts = clusters.iter().map(|it| broker.survey_of(caller, &it.name).0);
+    let layouts =
+        clusters.iter().map(|it| services.broker.query.nodes_and_trend(caller, &it.name).0);
     let partitions = layouts.flat_map(|it| it.partitions.clone()).map(|it| it.name).collect();
     draft.key = random_id().to_string();
     SubmitPage { frame: visit.frame(), draft, places, partitions, problem: None, prospects: None }
@@ -67,7 +68,7 @@ async fn earlier(visit: &Visit, id: &str) -> Result<(Job, Request), Refusal> {
         let message = format!("job {id:.40} cannot be run again here: {why}");
         Err(Refusal(status, Problem::new(message, "write a new job instead")))
     };
-    match visit.broker().request_of(&visit.caller, id).await? {
+    match visit.service.broker.query.request_of(&visit.caller, id).await? {
         (job, _) if job.owner != *visit.caller.owner() => {
             refusal(StatusCode::FORBIDDEN, "it is not yours")
         }
@@ -80,7 +81,7 @@ async fn earlier(visit: &Visit, id: &str) -> Result<(Job, Request), Refusal> {
 }
 
 async fn submission(visit: &Visit, draft: &Draft) -> Result<Submission, Refusal> {
-    let (broker, caller) = (visit.broker(), &visit.caller);
+    let (services, caller) = (&visit.service, &visit.caller);
     let request = match draft.again.as_str() {
         "" => None,
         id => Some(earlier(visit, id).await?.1),
@@ -88,8 +89,8 @@ async fn submission(visit: &Visit, draft: &Draft) -> Result<Submission, Refusal>
     let submission = draft.submission((caller.home(), caller.login_variables()), request);
     let mut submission = submission.map_err(|problem| Refusal(StatusCode::BAD_REQUEST, problem))?;
     // Where there is no home, any cluster will do that has the user's files.
-    if !broker.has_home(caller) && !draft::names_clusters(&submission) {
-        let clusters = broker.clusters(caller).await.into_iter();
+    if !caller.has_home_cluster() && !draft::names_clusters(&submission) {
+        let clusters = services.broker.query.list_clusters(caller).await.into_iter();
         let near = clusters.filter(|it| it.usable && it.submit_host.is_none()).map(|it| it.name);
         let near = Some(near.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
         submission.options.splice(..0, near.map(|list| format!("--clusters={list}")));
@@ -120,7 +121,9 @@ pub(super) async fn prospects(visit: Visit, draft: InForm<Draft>) -> Page {
     let draft = draft?.0;
     let ask = async {
         let submission = submission(&visit, &draft).await?;
-        Ok::<_, Refusal>(visit.broker().prospects(&visit.caller, &submission).await?)
+        Ok::<_, Refusal>(
+            visit.service.broker.admission.estimates(&visit.caller, &submission).await?,
+        )
     };
     let prospects = Some(ask.await.map_err(|Refusal(_, problem)| problem));
     Ok(render(&SubmitPage { prospects, ..page(&visit, draft).await }))
@@ -137,13 +140,16 @@ pub(super) async fn submit(visit: Visit, draft: InForm<Draft>) -> Page {
     let send = async {
         let mut submission = submission(&visit, &draft).await?;
         if submission.umask.is_none() {
-            submission.umask = Some(visit.broker().umask_of(&visit.caller).await);
+            submission.umask = Some(visit.service.hosts.umask_of(&visit.caller).await);
         }
         let key = Some(&draft.key).filter(|key| !key.is_empty());
         // A form that is changed after the Back button is another job.
-        let key =
-            key.map(|key| format!("portal-{key:.64}-{}", onequeue_broker::digest(&submission)));
-        Ok::<_, Refusal>(visit.broker().submit(&visit.caller, submission, key).await?)
+        let key = key.map(|key| {
+            format!("portal-{key:.64}-{}", onequeue_broker::admission::digest(&submission))
+        });
+        Ok::<_, Refusal>(
+            visit.service.broker.admission.submit(&visit.caller, submission, key).await?,
+        )
     };
     Ok(match send.await {
         Ok(submitted) => accepted(&visit, submitted),

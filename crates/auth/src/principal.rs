@@ -1,0 +1,101 @@
+//! An authenticated user, with that user's rights and the credential that was shown.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use onequeue_config::Settings;
+use onequeue_model::{Bytes, ErrorKind, Job, Owner, RequestError};
+
+use crate::sessions::Browser;
+use crate::users::{LocalUser, Users};
+
+/// Only the kernel, MUNGE, an API token or a portal session says who this is. No field of a request does.
+#[derive(Clone, Debug)]
+pub struct Principal {
+    pub user: Arc<LocalUser>,
+    pub is_admin: bool,
+    /// The setting `private_jobs` is off. A cluster may still hide its jobs.
+    pub sees_all: bool,
+    /// The request came over the network.
+    pub is_remote: bool,
+    /// The id of the API token that the request came with.
+    pub token: Option<u64>,
+    /// Present if the request came through the portal.
+    pub(crate) browser: Option<Browser>,
+}
+
+impl Principal {
+    /// Fails if the daemon is personal and the user is not its owner.
+    pub fn new(
+        user: Arc<LocalUser>,
+        users: &Users,
+        settings: &Settings,
+    ) -> Result<Self, RequestError> {
+        let is_own = user.owner.uid == users.own.owner.uid;
+        if !is_own && !users.is_multi_user {
+            return Err(
+                ErrorKind::Forbidden.because("this daemon is another user's", "use your own")
+            );
+        }
+        let is_in_admin_group = user.groups.iter().any(|group| settings.admins.contains(group));
+        Ok(Self {
+            is_admin: is_own || user.owner.uid == 0 || is_in_admin_group,
+            user,
+            sees_all: !settings.private_jobs,
+            is_remote: false,
+            token: None,
+            browser: None,
+        })
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.user.owner
+    }
+
+    pub fn name(&self) -> String {
+        self.owner().name.clone()
+    }
+
+    pub fn home(&self) -> &str {
+        &self.user.home
+    }
+
+    /// Returns the environment for a job that comes with none, as one from a browser does.
+    pub fn login_variables(&self) -> BTreeMap<String, Bytes> {
+        let name = self.owner().name.as_str();
+        let path = "/usr/local/bin:/usr/bin:/bin";
+        let variables = [("HOME", self.home()), ("USER", name), ("LOGNAME", name), ("PATH", path)];
+        variables.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect()
+    }
+
+    /// Whether the user may change the job.
+    pub fn controls(&self, job: &Job) -> bool {
+        self.is_admin || self.owner().uid == job.owner.uid
+    }
+
+    /// `verb` completes the error, as in "cannot cancel job 7".
+    pub fn must_control(&self, job: &Job, verb: &str) -> Result<(), RequestError> {
+        if self.controls(job) {
+            return Ok(());
+        }
+        let message = format!("cannot {verb} job {}: it is {}'s", job.label(), job.owner.name);
+        Err(ErrorKind::Forbidden.because(message, "ask its owner, or one of the site's admins"))
+    }
+
+    /// `action` completes the error, as in "only the site's admins may drain a cluster".
+    pub fn must_be_admin(&self, action: &str) -> Result<(), RequestError> {
+        if self.is_admin {
+            return Ok(());
+        }
+        let hint = "ask one of them; 'admins' in onequeue.yml names their groups";
+        Err(ErrorKind::Forbidden.because(format!("only the site's admins may {action}"), hint))
+    }
+
+    /// Fails for a user such as root, whom a site's daemon never acts as.
+    pub fn must_be_ordinary_user(&self) -> Result<(), RequestError> {
+        match &self.user.unfit {
+            Some(why) => Err(ErrorKind::Forbidden.because(why, "sign in as an ordinary user")),
+            None => Ok(()),
+        }
+    }
+}

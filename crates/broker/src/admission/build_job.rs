@@ -1,0 +1,278 @@
+//! From a submission to a job that lacks only its id.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_adapters::{Account, random_id};
+use onequeue_api::Submission;
+use onequeue_model::array::{self, Array};
+use onequeue_model::dependency::Dependency;
+use onequeue_model::pattern::Patterns;
+use onequeue_model::route::Routing;
+use onequeue_model::{
+    ErrorKind, FileName, Job, JobId, Particular, Particulars, Placement, Problem, Request,
+    RequestError, Spool, State,
+};
+use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
+
+use super::Admission;
+use super::destinations::Origin;
+use super::limits::weigh_job;
+use super::policy::{PolicyInput, PolicyResult};
+use crate::access::Caller;
+use crate::clusters::{Recency, SiteSnapshot};
+use crate::query::Inside;
+
+pub struct Draft {
+    /// Its directory is still that of the whole spool.
+    pub job: Job,
+    files: Patterns,
+    pub request: Request,
+}
+
+/// What a submitter is told beside the id.
+#[derive(Default)]
+pub struct Remarks {
+    pub warnings: Vec<Problem>,
+    pub messages: Vec<String>,
+}
+
+impl Remarks {
+    /// Adds those that are new.
+    pub fn absorb(&mut self, Self { mut warnings, mut messages }: Self) {
+        warnings.retain(|it| !self.warnings.contains(it));
+        messages.retain(|it| !self.messages.contains(it));
+        self.warnings.extend(warnings);
+        self.messages.extend(messages);
+    }
+
+    /// They may tell how the job came to be refused.
+    pub fn added_to(&self, mut error: RequestError) -> RequestError {
+        let messages = self.messages.iter().map(|message| format!("policy: {message}"));
+        let warnings = self.warnings.iter().map(|warning| format!("note: {warning}"));
+        error.problem.details.extend(messages.chain(warnings));
+        error
+    }
+}
+
+impl Draft {
+    pub fn into_job(self, id: JobId, now: Timestamp) -> (Job, Request) {
+        let mut job = Job { id, submitted_at: now, ..self.job };
+        self.files.name_files(&mut job);
+        if let Some(Spool { dir, holds_output, .. }) = &mut job.spool {
+            // The random part keeps apart the jobs of two ledgers that share a spool.
+            *dir = Path::new(dir)
+                .join(format!("{id}-{:.8}", random_id().to_string()))
+                .display()
+                .to_string();
+            if *holds_output {
+                job.stdout = Some(FileName::plain(format!("{dir}.out")));
+                job.stderr.get_or_insert(FileName::plain(format!("{dir}.err")));
+            }
+        }
+        if job.array.is_some() {
+            (job.stdin, job.stdout, job.stderr, job.copy_in, job.copy_out) = Default::default();
+            array::sum_up(&mut job, now);
+        }
+        (job, self.request)
+    }
+}
+
+fn name(submission: &Submission, options: &Options) -> String {
+    let script = submission.script_name.as_deref().and_then(|name| name.rsplit('/').next());
+    options
+        .name
+        .as_deref()
+        .or(script.filter(|name| !name.is_empty()))
+        .unwrap_or("sbatch")
+        .to_owned()
+}
+
+fn workdir(submission: &Submission, options: &Options) -> PathBuf {
+    let chdir = options.chdir.as_ref().map_or("", |(chdir, _)| chdir);
+    Path::new(&submission.directory).join(chdir).components().collect()
+}
+
+impl Admission {
+    pub async fn draft(
+        self: &Arc<Self>,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        submission: &Submission,
+        Batch { script, given, options, .. }: Batch,
+        recency: Recency,
+        remarks: &mut Remarks,
+    ) -> Result<Draft, RequestError> {
+        let refused = |problem| ErrorKind::Refused.of(problem);
+        let variable = |name| {
+            submission.environment.get(name).map(|it| String::from_utf8_lossy(it).into_owned())
+        };
+        let login = variable("ONEQUEUE_CLUSTER").filter(|name| !name.is_empty());
+        let mut environment = sbatch::exported(&options, &submission.environment);
+        let input = PolicyInput {
+            name: &name(submission, &options),
+            directory: &workdir(submission, &options).display().to_string(),
+            script: &script,
+            arguments: &submission.arguments,
+            environment: &environment,
+            login: login.as_deref(),
+            given,
+            options,
+        };
+        let PolicyResult { options, variables, messages, warnings } =
+            self.apply_policy(site, caller, input).await.map_err(refused)?;
+        for (name, value) in variables {
+            environment.remove(&name);
+            environment.extend(value.map(|value| (name, value.as_str().into())));
+        }
+        remarks.messages = messages;
+        remarks.warnings.extend(warnings);
+
+        let state = if options.hold { State::Held } else { State::Pending };
+        let array = options
+            .array
+            .clone()
+            .map(|(indices, limit)| Array::new(indices, limit, options.files.clone(), state));
+        if array.is_some() && submission.keep_output {
+            let hint = "use 'onequeue submit --wait'";
+            return Err(ErrorKind::Invalid
+                .because("run streams the output of one job, not of an array", hint));
+        }
+        let host = submission.host.clone().map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
+        let request = Request {
+            script,
+            arguments: submission.arguments.clone(),
+            environment,
+            variables: array.iter().flat_map(Array::variables).chain(host).collect(),
+            export: options.export.clone(),
+            submit_dir: submission.directory.clone(),
+            umask: submission.umask,
+            time_zone: variable("TZ"),
+            append: options.append,
+            resources: options.resources.clone(),
+            cluster_constraint: options.cluster_constraint.clone().map(|(features, _)| features),
+            drop_in: submission.drop_in,
+            job_ids: options.job_ids,
+            options: options.native.clone(),
+            words: Some(submission.options.clone()),
+            ..Request::default()
+        };
+        let copies_files = options.files.copies_files();
+        let origin = Origin { login: login.as_deref(), is_remote: caller.is_remote, copies_files };
+        let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
+        let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
+        let inside = Inside::of(variable);
+        let dependency = match &options.dependency {
+            Some((named, place)) => Some(self.find_parents(caller, named, place, inside).await?),
+            None => None,
+        };
+        let admitted = self.admit(site, &mut routing, &request, recency).await;
+        remarks.warnings.extend(admitted.map_err(refused)?);
+        let workdir = workdir(submission, &options);
+        self.check_workdir(caller, &routing, &workdir, &options).await?;
+
+        let first = routing.candidates.first().and_then(|name| site.clusters.get(name));
+        let account = Account {
+            owner: caller.owner().clone(),
+            home: caller.user.home.clone(),
+            search_path: None,
+        };
+        let here = first.filter(|it| it.spec.file.submit_host.is_none());
+        let dir = here
+            .map(|it| self.clusters.spool_of(&it.spec, &account))
+            .unwrap_or_default()
+            .display()
+            .to_string();
+        let holds_output = submission.keep_output && options.files.stdout.is_none();
+        let waiting = dependency.as_ref().map(Dependency::reason);
+        let asked = self.particulars(caller, submission, &request, &routing);
+        let job = Job {
+            asked,
+            name: name(submission, &options),
+            comment: options.comment,
+            owner: account.owner,
+            submitted_to: first
+                .filter(|_| array.is_none())
+                .map(|it| it.cluster.name.clone())
+                .unwrap_or_default(),
+            cluster: routing.only_candidate(),
+            state,
+            reason: waiting.clone().or(Some("it is being routed".to_owned())),
+            placement: Placement {
+                partition: options.resources.partition,
+                time_limit: options.resources.time_limit,
+                ..Placement::default()
+            },
+            workdir: workdir.display().to_string(),
+            array: array.map(|array| Box::new(Array { rest_reason: waiting, ..array })),
+            dependency,
+            routing: Box::new(routing),
+            spool: Some(Spool { dir, holds_output, ..Spool::default() }),
+            hold: options.hold,
+            ..Job::default()
+        };
+        let job = Job { extra_weight: weigh_job(&job, &options.files)?, ..job };
+        Ok(Draft { job, files: options.files, request })
+    }
+
+    fn particulars(
+        &self,
+        caller: &Caller,
+        submission: &Submission,
+        request: &Request,
+        routing: &Routing,
+    ) -> Particulars {
+        let script = submission
+            .script_name
+            .as_ref()
+            .filter(|name| !submission.keep_output && *name != "wrap");
+        let script = script.map(|name| {
+            Path::new(&submission.directory).join(name).components().collect::<PathBuf>()
+        });
+        let layout = routing
+            .candidates
+            .first()
+            .and_then(|name| self.clusters.loads.layout(name))
+            .unwrap_or_default();
+        let known = [
+            (Particular::Command, script.map(|path| path.display().to_string())),
+            (Particular::Group, caller.user.group.clone()),
+            (Particular::GroupId, Some(caller.user.gid.to_string())),
+            (
+                Particular::Partition,
+                layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone()),
+            ),
+        ];
+        let known = known.into_iter().filter_map(|(which, text)| Some((which, text?)));
+        known.chain(sbatch::particulars(&request.options, &request.resources)).collect()
+    }
+
+    async fn check_workdir(
+        &self,
+        caller: &Caller,
+        routing: &Routing,
+        workdir: &Path,
+        options: &Options,
+    ) -> Result<(), RequestError> {
+        // Of files that this host may not have, only the wrapper can tell.
+        if caller.is_remote
+            || routing.candidates.iter().all(|name| routing.needs_staging.contains(name))
+        {
+            return Ok(());
+        }
+        self.clusters
+            .runner(caller.owner(), None)
+            .check_directory(workdir.to_owned())
+            .await
+            .map_err(|error| {
+                let message =
+                    format!("the working directory {} cannot be used: {error}", workdir.display());
+                let place = options.chdir.clone().map(|(_, place)| place);
+                ErrorKind::Invalid.of(Problem {
+                    place,
+                    ..Problem::new(message, "create it, or name another with --chdir")
+                })
+            })
+    }
+}

@@ -1,0 +1,153 @@
+//! Where a job would go, without submitting it.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_api::{self as api, Submission};
+use onequeue_model::route::{Routing, Shape, Start, fit};
+use onequeue_model::{ErrorKind, Job, Problem, RequestError};
+use onequeue_slurm_syntax::hostlist;
+
+use super::Admission;
+use super::build_job::Remarks;
+use super::submit::parse_submission;
+use crate::access::Caller;
+use crate::clusters::{Recency, SiteSnapshot};
+
+/// How a job would fare on each of its clusters.
+pub struct Estimates {
+    pub each: Vec<Estimate>,
+    pub ruled_out: Vec<api::RuledOut>,
+    pub warnings: Vec<Problem>,
+    /// From the submit policy.
+    pub messages: Vec<String>,
+}
+
+pub struct Estimate {
+    pub cluster: String,
+    pub start: Start,
+    /// The job would go there.
+    pub is_chosen: bool,
+}
+
+impl Admission {
+    async fn draft_for_dry_run(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: &Submission,
+        recency: Recency,
+    ) -> Result<(Arc<SiteSnapshot>, Job, Remarks), RequestError> {
+        let batch = parse_submission(caller, submission, None)?;
+        self.clusters.reload().await;
+        let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let site = self.clusters.snapshot();
+        let draft = self.draft(&site, caller, submission, batch, recency, &mut remarks).await;
+        let job = draft.map_err(|error| remarks.added_to(error))?.job;
+        Ok((site, job, remarks))
+    }
+
+    fn estimates_for(
+        &self,
+        site: &SiteSnapshot,
+        routing: &Routing,
+        now: Timestamp,
+    ) -> Vec<Estimate> {
+        self.clusters.with_snapshots(site, |snapshots| {
+            let all = || {
+                let named = routing.candidates.iter();
+                named.filter_map(|name| Some((name, snapshots.get(name.as_str())?)))
+            };
+            let trouble = |name: &String| site.clusters.get(name)?.trouble();
+            let open = all().filter(|(name, _)| trouble(name).is_none());
+            let starts: Vec<_> =
+                open.map(|(name, it)| (name, it.start(&routing.resources, now))).collect();
+            let chosen = routing.route.pick(&starts, |(_, start)| start).map(|(name, _)| *name);
+            let closed = all()
+                .filter_map(|(name, _)| Some((name, Start::Blocked(trouble(name)?.to_string()))));
+            let prospect = |(name, start): (&String, Start)| Estimate {
+                cluster: name.clone(),
+                start,
+                is_chosen: chosen == Some(name),
+            };
+            starts.into_iter().chain(closed).map(prospect).collect()
+        })
+    }
+
+    /// Fails as a submit would before it reaches a scheduler.
+    pub async fn estimates(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: &Submission,
+    ) -> Result<Estimates, RequestError> {
+        let (site, Job { mut routing, hold, dependency, .. }, Remarks { warnings, messages }) =
+            self.draft_for_dry_run(caller, submission, Recency::LastKnown).await?;
+        // A native federation starts the job on whichever member can.
+        let members =
+            |name: &String| routing.members.get(name).cloned().unwrap_or(vec![name.clone()]);
+        routing.candidates = routing.candidates.iter().flat_map(members).collect();
+        self.clusters.await_first_loads(&site, &routing.candidates).await;
+        let ruled_out = routing.ruled_out.iter();
+        let ruled_out =
+            ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });
+        let mut each = self.estimates_for(&site, &routing, onequeue_clock::wall());
+        let held = hold.then_some("would be held until you release it");
+        if let Some(why) = held.or(dependency.map(|_| "would first wait for its dependency")) {
+            let open = each.iter_mut().filter(|it| !matches!(it.start, Start::Blocked(_)));
+            open.for_each(|it| (it.start, it.is_chosen) = (Start::Blocked(why.to_owned()), false));
+        }
+        Ok(Estimates { each, ruled_out: ruled_out.collect(), warnings, messages })
+    }
+
+    /// The same, of the one cluster that would be chosen.
+    pub async fn dry_run(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: &Submission,
+    ) -> Result<api::Forecast, RequestError> {
+        let (site, Job { routing, .. }, _) =
+            self.draft_for_dry_run(caller, submission, Recency::Fresh).await?;
+        self.clusters.await_loads(&site, &routing.candidates).await;
+        let now = onequeue_clock::wall();
+        let chosen = self.estimates_for(&site, &routing, now).into_iter().find(|it| it.is_chosen);
+        let chosen = chosen.and_then(|Estimate { cluster, start, .. }| {
+            let asked =
+                site.clusters.get(&cluster)?.spec.file.name_map.resources(&routing.resources);
+            Some((start, cluster, asked))
+        });
+        let closed = || {
+            ErrorKind::Unavailable.because(
+                "none of the job's clusters takes jobs for now",
+                "a submit would wait; 'onequeue clusters' says why",
+            )
+        };
+        let (start, cluster, asked) = chosen.ok_or_else(closed)?;
+        let (layout, shape) =
+            (self.clusters.loads.layout(&cluster).unwrap_or_default(), Shape::of(&asked));
+        let partition = fit::partitions(&asked, &layout)
+            .ok()
+            .and_then(|places| layout.partitions.get(*places.first()?));
+        let nodes = partition.and_then(|partition| {
+            let room = |is_free: bool| {
+                layout
+                    .nodes_of(partition)
+                    .map(move |(at, it)| (at, it, if is_free { &it.free } else { &it.size }))
+            };
+            let mut places = shape.place(room(true)).or_else(|| shape.place(room(false)))?;
+            places.sort_unstable();
+            Some(hostlist::compress(places.iter().map(|(at, _)| layout.nodes[*at].name.as_str())))
+        });
+        Ok(api::Forecast {
+            cluster,
+            partition: partition.map(|it| it.name.clone()),
+            nodes,
+            cpus: shape.cpus(),
+            start: match start {
+                Start::Now { .. } => Some(now),
+                Start::Later { seconds } => {
+                    now.checked_add(SignedDuration::from_secs(seconds)).ok()
+                }
+                Start::Unknown | Start::Blocked(_) => None,
+            },
+        })
+    }
+}

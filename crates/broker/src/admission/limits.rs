@@ -1,0 +1,96 @@
+//! The limits on a request, checked before any work is done on it.
+
+use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
+use onequeue_model::array::WINDOW;
+use onequeue_model::pattern::{self, Facts, Patterns};
+use onequeue_model::{ErrorKind, Job, RequestError};
+
+/// The kernel opens no file by a longer path.
+const MAX_PATH_BYTES: usize = 4095;
+/// Several times the size of a usual job's record. A larger one counts as more than one job.
+const USUAL_RECORD_BYTES: usize = 16 << 10;
+/// For the records of the tasks that an array makes at once, while other users' commits wait.
+const MAX_TASKS_BYTES: usize = 16 << 20;
+const MAX_KEY_BYTES: usize = 255;
+/// The kernel's limit for one argument or variable of a new process.
+const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
+
+pub fn check_submission(submission: &Submission, key: Option<&str>) -> Result<(), RequestError> {
+    let Submission { environment, arguments, options, directory, script_name, .. } = submission;
+    let variables =
+        environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v].concat()).collect();
+    let texts = options.iter().chain([directory]).chain(script_name).chain(&submission.host);
+    let texts = texts.map(|text| text.as_bytes());
+    let words = arguments.iter().map(|word| &word[..]).chain(texts).map(<[u8]>::to_vec).collect();
+    for (what, items, hint) in [
+        ("environment", variables, "unset the large variables, and pass such data in a file"),
+        ("command line", words, "pass such data in a file"),
+    ] {
+        let items: Vec<Vec<u8>> = items;
+        let too_large = |limit: String| ErrorKind::TooLarge.because(limit, hint);
+        if items.iter().map(|item| item.len() + 1).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
+            let mib = MAX_ENVIRONMENT_BYTES >> 20;
+            return Err(too_large(format!("the {what} is larger than the limit of {mib} MiB")));
+        }
+        if items.iter().any(|item| item.len() > MAX_WORD_BYTES) {
+            return Err(too_large(format!("one item of the {what} is past the limit of 128 KiB")));
+        }
+        if items.iter().any(|item| item.contains(&0)) {
+            return Err(ErrorKind::Invalid.because(format!("the {what} holds a NUL byte"), hint));
+        }
+    }
+    let wrong = |message: &str, hint| Err(ErrorKind::Invalid.because(message, hint));
+    if environment.keys().any(|name| name.is_empty() || name.contains('=')) {
+        wrong("a variable's name is empty or holds '='", "correct the environment")
+    } else if !directory.starts_with('/') {
+        wrong("'directory' is not an absolute path", "give the whole path")
+    } else if submission.umask.is_some_and(|umask| umask > 0o777) {
+        wrong("'umask' is past 511, which is 777 in octal", "give it as a decimal number")
+    } else {
+        check_key(key)
+    }
+}
+
+/// Refuses file names that are too long, and an array whose tasks would be too large. Otherwise
+/// gives the job's [`Job::extra_weight`].
+pub fn weigh_job(job: &Job, files: &Patterns) -> Result<u32, RequestError> {
+    let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
+    let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };
+    let too_large = |message: String| ErrorKind::TooLarge.because(message, "use shorter names");
+    let mut path_bytes = 0;
+    for pattern in files.all().chain([workdir]) {
+        let is_short = pattern.len() <= MAX_PATH_BYTES;
+        let length = is_short.then(|| pattern::expand(pattern, &facts).on_host("").len());
+        path_bytes += length.filter(|length| *length <= MAX_PATH_BYTES).ok_or_else(|| {
+            too_large(format!(
+                "the path {pattern:.60}... is past the limit of {MAX_PATH_BYTES} bytes"
+            ))
+        })?;
+        if path_bytes > MAX_ENVIRONMENT_BYTES {
+            let mib = MAX_ENVIRONMENT_BYTES >> 20;
+            return Err(too_large(format!(
+                "the job's paths are past the limit of {mib} MiB in all"
+            )));
+        }
+    }
+    // A task's record has all but the array's own part.
+    let record = serde_json::to_vec(&Job { array: None, ..job.clone() }).unwrap_or_default();
+    let bytes = record.len() + path_bytes;
+    let at_once = job.array.as_ref().map_or(0, |array| array.indices.len().min(WINDOW));
+    if bytes.saturating_mul(at_once as usize) > MAX_TASKS_BYTES {
+        let (kib, mib) = (bytes >> 10, MAX_TASKS_BYTES >> 20);
+        let message = format!(
+            "the options take {kib} KiB, which for {at_once} tasks is past the limit of {mib} MiB"
+        );
+        return Err(ErrorKind::TooLarge.because(message, "use shorter options, or fewer tasks"));
+    }
+    Ok(u32::try_from(bytes / USUAL_RECORD_BYTES).unwrap_or(u32::MAX))
+}
+
+pub fn check_key(key: Option<&str>) -> Result<(), RequestError> {
+    match key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
+        true => Err(ErrorKind::Invalid
+            .because("an idempotency key has 1 to 255 bytes", "use a UUID, for example")),
+        false => Ok(()),
+    }
+}

@@ -1,0 +1,65 @@
+//! Finds the jobs that a new job depends on.
+
+use onequeue_model::dependency::{Dependency, Parent, Term};
+use onequeue_model::{ErrorKind, JobRef, Problem, RequestError};
+
+use super::Admission;
+use crate::access::Caller;
+use crate::adoption::left_out;
+use crate::query::Inside;
+
+impl Admission {
+    pub async fn find_parents(
+        &self,
+        caller: &Caller,
+        named: &Dependency<JobRef>,
+        place: &str,
+        inside: Option<Inside<'_>>,
+    ) -> Result<Dependency, RequestError> {
+        // The submit may have started this daemon, which then knows no cluster's jobs yet.
+        let site = &self.clusters.warmed_up().await;
+        let native = named.terms.iter().filter_map(|term| match term {
+            Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
+            _ => None,
+        });
+        // A job that was only just submitted straight to its cluster is not adopted yet.
+        self.clusters
+            .catch_up(site, native.collect::<std::collections::BTreeSet<_>>().into_iter())
+            .await;
+        let mut terms = Vec::new();
+        for term in &named.terms {
+            let Term::On(condition, parent) = term else {
+                terms.push(Term::Singleton);
+                continue;
+            };
+            let mut meant = self.query.or_native(site, caller, parent, inside).await?;
+            if self.query.adopt_parent(site, caller, &meant).await? {
+                meant = self.query.or_native(site, caller, parent, inside).await?;
+            }
+            let parent = &meant;
+            let found = self.query.find(caller, parent).await.map_err(
+                |RequestError { kind, problem }| {
+                    let message = format!("the dependency cannot be kept: {}", problem.message);
+                    let kind = if kind == ErrorKind::NotFound { ErrorKind::Invalid } else { kind };
+                    kind.of(Problem { message, ..problem }.at(place))
+                },
+            )?;
+            if let JobRef::Native { native_id, .. } = parent
+                && let Some(task) = found.last().filter(|it| it.native_id() != Some(native_id))
+                && let more @ 1.. = left_out(site, task)
+            {
+                let message = format!(
+                    "the dependency cannot be kept: {more} tasks of {parent} have no id yet"
+                );
+                let hint = format!("submit the job after 'onequeue wait {parent}'");
+                return Err(ErrorKind::Refused.of(Problem::new(message, hint).at(place)));
+            }
+            terms.extend(
+                found
+                    .iter()
+                    .map(|job| Term::On(*condition, Parent { id: job.id, label: job.label() })),
+            );
+        }
+        Ok(Dependency { any: named.any, terms })
+    }
+}

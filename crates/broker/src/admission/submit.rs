@@ -1,0 +1,240 @@
+//! Takes a new job: check it, record it, and wait a moment for a scheduler's verdict.
+
+use std::sync::Arc;
+
+use onequeue_api::{self as api, Submission};
+use onequeue_auth::sha256;
+use onequeue_ledger::{LedgerError, Records};
+use onequeue_model::order::{self, JobAction};
+use onequeue_model::route::{self, Unavailability};
+use onequeue_model::{ErrorKind, Event, Job, JobId, Problem, RequestError, Sending, dispatch};
+use onequeue_slurm_syntax::sbatch::{self, Batch};
+use tokio::time::Instant;
+
+use super::Admission;
+use super::build_job::{Draft, Remarks};
+use super::limits::check_submission;
+use crate::access::Caller;
+use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
+use crate::query::job_view;
+
+/// An idempotency key, and the digest of what was sent with it.
+pub type Key = (String, String);
+
+/// A job's id, and the digest of the earlier submission if its key had been used.
+pub type Recorded = (JobId, Option<String>);
+
+/// Leaves out the environment, which differs between two tries from one script.
+pub fn digest(submission: &Submission) -> String {
+    let Submission { script, arguments, options, directory, .. } = submission;
+    sha256(serde_json::to_vec(&(script, arguments, options, directory)).unwrap_or_default())
+}
+
+/// The job that a key has made, with its digest. One that was turned away does not count.
+fn keyed(
+    records: &Records<'_>,
+    uid: u32,
+    key: &str,
+) -> Result<Option<(JobId, String)>, LedgerError> {
+    let Some((id, digest)) = records.by_key(uid, key)? else { return Ok(None) };
+    Ok(records.job(id)?.filter(|job| !job.unlisted).map(|_| (id, digest)))
+}
+
+/// Whether it is no use to wait for a scheduler to take the job.
+fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
+    let unavailability = |name| site.clusters.get(name).and_then(ManagedCluster::unavailability);
+    let closed = job
+        .routing
+        .candidates
+        .iter()
+        .all(|name| unavailability(name).is_some_and(|it| it != Unavailability::Unheard));
+    let put_off = job.active_attempt().is_none()
+        && job.not_before.is_some_and(|time| time > onequeue_clock::now());
+    job.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
+        || job.state.is_final()
+        || job.dependency.is_some()
+        || (job.array_id.is_some() && job.hold)
+        || job.dispatch_error.is_some()
+        || put_off
+        || job.stale.is_some()
+        || closed
+}
+
+/// Says so if the job's cluster can start nothing like it for now.
+fn blockage(job: &Job) -> Option<Problem> {
+    let standing =
+        job.routing.statuses.iter().find(|it| it.blocked && it.cluster == job.cluster)?;
+    let message = format!("the job cannot start for now: {} {}", standing.cluster, standing.was);
+    Some(Problem::new(
+        message,
+        format!("it is queued and will wait; 'onequeue why {}' tells more", job.label()),
+    ))
+}
+
+pub fn parse_submission(
+    caller: &Caller,
+    submission: &Submission,
+    key: Option<&str>,
+) -> Result<Batch, RequestError> {
+    if let Some(why) = &caller.user.unfit {
+        return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
+    }
+    check_submission(submission, key)?;
+    let Submission { script, script_name, environment, options, .. } = submission;
+    sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
+        .map_err(|error| ErrorKind::Invalid.of(error))
+}
+
+impl Admission {
+    /// With a `key` that was used before, gives the job that it made then.
+    pub async fn submit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        submission: Submission,
+        key: Option<String>,
+    ) -> Result<api::Submitted, RequestError> {
+        let batch = parse_submission(caller, &submission, key.as_deref())?;
+        let wait = batch.options.wait;
+        let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let key = key.map(|key| (key, digest(&submission)));
+        let recorded = match self.made_by(caller, key.as_ref()).await? {
+            Some(earlier) => earlier,
+            None => {
+                self.clusters.reload().await;
+                let (site, fresh) = (self.clusters.snapshot(), Recency::Fresh);
+                let record = async {
+                    let draft = self.draft(&site, caller, &submission, batch, fresh, &mut remarks);
+                    self.record(&site, draft.await?, key.clone(), None).await
+                };
+                record.await.map_err(|error| remarks.added_to(error))?
+            }
+        };
+        let submitted = self.await_acceptance(recorded, key, submission.no_wait, remarks).await?;
+        Ok(api::Submitted { wait, ..submitted })
+    }
+
+    /// The job that a key has made before.
+    pub async fn made_by(
+        &self,
+        caller: &Caller,
+        key: Option<&Key>,
+    ) -> Result<Option<Recorded>, RequestError> {
+        let (uid, Some((key, _))) = (caller.owner().uid, key.cloned()) else { return Ok(None) };
+        let earlier = self.jobs.ledger.read(move |records| keyed(records, uid, &key)).await?;
+        Ok(earlier.map(|(id, digest)| (id, Some(digest))))
+    }
+
+    /// Waits a moment for a scheduler's verdict.
+    pub async fn await_acceptance(
+        &self,
+        (id, earlier_digest): Recorded,
+        key: Option<Key>,
+        no_wait: bool,
+        mut remarks: Remarks,
+    ) -> Result<api::Submitted, RequestError> {
+        if earlier_digest.is_some() && earlier_digest != key.map(|(_, digest)| digest) {
+            let message = format!("this idempotency key made job {id}, from another submission");
+            return Err(ErrorKind::Conflict.because(message, "use a new key for each new job"));
+        }
+
+        // An array's first task speaks for all.
+        let is_array = self.jobs.ledger.open_job(id).is_some_and(|job| job.array.is_some());
+        let (site, first) = (self.clusters.snapshot(), JobId(id.0 + u64::from(is_array)));
+        if !no_wait {
+            let _waiting = self.dispatch.awaited_submits.take(id);
+            let deadline = Instant::now() + site.confirm_wait();
+            let job = self.jobs.wait_until(first, deadline, |job| has_verdict(&site, job)).await?;
+            if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
+                self.reject(&job, &remarks).await?;
+            }
+            remarks.warnings.extend(blockage(&job));
+        }
+        Ok(api::Submitted {
+            job: job_view(&site, &*self.jobs.wait_until(id, Instant::now(), |_| true).await?),
+            warnings: remarks.warnings.into_iter().map(Into::into).collect(),
+            messages: remarks.messages,
+            wait: false,
+        })
+    }
+
+    /// Stores a new job. `launch` is what an interactive app keeps with its job, in the same commit.
+    pub async fn record(
+        &self,
+        site: &SiteSnapshot,
+        mut draft: Draft,
+        key: Option<Key>,
+        launch: Option<serde_json::Value>,
+    ) -> Result<Recorded, RequestError> {
+        let _room = self.reserve(&draft.job)?;
+
+        let _booking = self.clusters.loads.booking.read().await;
+        let (job, now) = (&draft.job, onequeue_clock::now());
+        let message =
+            format!("submitted by {} for {}", job.owner.name, job.routing.candidates.join(", "));
+        let mut events = vec![Event::entered(now, job.state, message)];
+        let steered = self
+            .clusters
+            .with_snapshots(site, |snapshots| route::steer(job, snapshots, &site.policy(), now));
+        if let Some((job, routed)) = steered {
+            draft.job = job;
+            events.extend(routed);
+        }
+
+        let (uid, first_id) = (draft.job.owner.uid, site.config.settings.first_job_id.get().into());
+        let write = self.jobs.ledger.write(move |transaction| {
+            if let Some((key, _)) = &key
+                && let Some((id, digest)) = keyed(&transaction.records, uid, key)?
+            {
+                return Ok((id, Some(digest)));
+            }
+            let tasks = draft.job.array.as_ref().map_or(0, |array| array.indices.len());
+            let id = transaction.new_id(first_id, tasks)?;
+            let (job, request) = draft.into_job(id, onequeue_clock::to_wall(now));
+            let launched = launch.map(|launch| (job.clone(), launch));
+            transaction.put(job, &events)?;
+            launched.map_or(Ok(()), |(job, launch)| transaction.put_launch(&job, &launch))?;
+            transaction.put_request(id, &request)?;
+            key.map_or(Ok(()), |(key, digest)| transaction.put_key(id, uid, &key, &digest))?;
+            Ok((id, None))
+        });
+        let recorded = write.await?;
+        site.wake_dispatchers(self.jobs.ledger.open_job(recorded.0).as_deref().into_iter());
+        Ok(recorded)
+    }
+
+    /// Fails if the job was refused, which takes it out of the listings, with all of its array.
+    async fn reject(&self, job: &Job, remarks: &Remarks) -> Result<(), RequestError> {
+        let (id, whole, by) = (job.id, job.array_id, job.owner.name.clone());
+        let write = self.jobs.ledger.write(move |transaction| {
+            let whole = whole.map(|id| transaction.job(id)).transpose()?.flatten();
+            let tasks = whole
+                .iter()
+                .map(|whole| transaction.records.tasks(whole))
+                .next()
+                .transpose()?
+                .unwrap_or_default();
+            if tasks.iter().any(|task| {
+                task.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
+            }) {
+                return Ok(None);
+            }
+            let turned = transaction.update(id, |job, now| match dispatch::turn_away(job, now) {
+                Some((problem, events)) => (Some(problem), events),
+                None => (None, Vec::new()),
+            });
+            let Some(problem) = turned?.flatten() else { return Ok(None) };
+            for id in whole.iter().map(|whole| whole.id).chain(tasks.iter().map(|task| task.id)) {
+                transaction.update(id, |job, now| {
+                    job.unlisted = true;
+                    ((), order::give(job, JobAction::Cancel, &by, now).unwrap_or_default())
+                })?;
+            }
+            Ok(Some(problem))
+        });
+        // If this cannot be stored the job stands, so its submitter must get its id.
+        let Some(problem) = self.jobs.ok_or_log(write.await).flatten() else { return Ok(()) };
+        Err(remarks.added_to(
+            if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem),
+        ))
+    }
+}

@@ -1,0 +1,28 @@
+//! Adopted arrays as wholes: their names, orders for all their tasks, and tasks that have no id.
+
+use std::sync::Arc;
+
+use onequeue_model::tasks::task_of;
+use onequeue_model::{Job, Listing, Poll};
+
+use crate::clusters::SiteSnapshot;
+
+/// The cluster and the native id of the array that an adopted job is a task of.
+pub fn array_of(job: &Job) -> Option<(&str, String)> {
+    job.array_index.filter(|_| job.is_adopted())?;
+    Some((&job.submitted_to, task_of(job.native_id()?)?.0))
+}
+
+/// The latest listing of the job's cluster, and the job's array, if it is an adopted task.
+pub(crate) fn listed_array(site: &SiteSnapshot, job: &Job) -> Option<(Arc<Listing>, String)> {
+    let (cluster, array) = array_of(job)?;
+    match site.clusters.get(cluster)?.cluster.poll_for(&job.owner) {
+        Poll::Answered(listing) => Some((listing, array)),
+        _ => None,
+    }
+}
+
+/// How many tasks of the job's array have no id yet, by the latest listing.
+pub fn left_out(site: &SiteSnapshot, job: &Job) -> u64 {
+    listed_array(site, job).map_or(0, |(listing, array)| listing.left_out.count(&array))
+}

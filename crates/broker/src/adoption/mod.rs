@@ -1,0 +1,201 @@
+//! Gives an id to each listed job that the ledger does not know.
+
+mod arrays;
+mod other_users;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use onequeue_auth::Users;
+use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::{Attempt, Event, Job, NativeState, Poll, Row, Seen};
+
+pub use self::arrays::array_of;
+pub(crate) use self::arrays::{left_out, listed_array};
+pub use self::other_users::{OthersJobs, Wanted};
+use crate::access::Caller;
+use crate::clusters::{Clusters, ManagedCluster, SiteSnapshot};
+use crate::jobs::Jobs;
+
+pub struct Adoption {
+    users: Arc<Users>,
+    jobs: Arc<Jobs>,
+    clusters: Arc<Clusters>,
+    /// The members of a federation list the same jobs, so only one task adopts at a time.
+    pub lock: tokio::sync::Mutex<()>,
+}
+
+impl Adoption {
+    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+        Self {
+            users: Arc::clone(users),
+            jobs: Arc::clone(jobs),
+            clusters: Arc::clone(clusters),
+            lock: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub(crate) async fn adopt(&self, site: &SiteSnapshot, managed: &ManagedCluster) {
+        let ManagedCluster { spec, cluster } = managed;
+        let viewers = match cluster.access.polls_each {
+            true => cluster.status_by_user.read().keys().copied().map(Some).collect(),
+            false => vec![None],
+        };
+        for viewer in viewers.into_iter().filter(|_| spec.adopts) {
+            self.adopt_as(site, managed, viewer).await;
+        }
+    }
+
+    async fn adopt_as(
+        &self,
+        site: &SiteSnapshot,
+        ManagedCluster { spec, cluster }: &ManagedCluster,
+        viewer: Option<u32>,
+    ) -> Option<()> {
+        let description = spec.description.as_ref()?;
+        let Poll::Answered(_) = cluster.poll_status(viewer, |status| status.poll.clone()) else {
+            return None;
+        };
+        let (user, account) = self.clusters.polling_user(cluster, viewer).await?;
+        let _alone = self.lock.lock().await;
+        // The listing comes first: a copy is in the ledger before any listing can have it.
+        let Poll::Answered(listing) = cluster.poll_status(viewer, |status| status.poll.clone())
+        else {
+            return None;
+        };
+        let is_here = |attempt: &Attempt| spec.related.contains(&attempt.submitted_to);
+        let jobs =
+            self.jobs.ledger.open_jobs_on(&spec.related, |job| job.attempts.iter().any(is_here));
+        let attempts =
+            jobs.iter().flat_map(|job| job.attempts.iter().map(|attempt| (attempt, &job.owner)));
+        let known: HashSet<&String> = (attempts.filter(|(attempt, _)| is_here(attempt)))
+            .filter_map(|(attempt, owner)| Some(&listing.find(attempt, owner)?.native_id))
+            .collect();
+
+        let settings = &site.config.settings;
+        let wanted = |row: &&Row| {
+            // Slurm can keep a record of a submit of Onequeue's that it refused.
+            let was_refused = row.token.is_some()
+                && matches!(row.state, NativeState::Ended(_))
+                && row.placement.nodes.is_none();
+            row.state != NativeState::Elsewhere
+                && !was_refused
+                && !known.contains(&row.native_id)
+                && ((settings.adopts_all(self.users.is_multi_user) && viewer.is_none())
+                    || row.owner.is(&account))
+        };
+        let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
+        self.drop_emptied_arrays(&cluster.name, &mut rows).await?;
+        if rows.is_empty() {
+            return None;
+        }
+        rows.sort_by_key(|row| (row.submitted_at, row.native_id.len(), &row.native_id));
+        let mut users = HashMap::new();
+        for Row { owner, .. } in &rows {
+            if !users.contains_key(&owner.name) {
+                let found = if owner.is(&account) {
+                    user.clone()
+                } else {
+                    self.clusters.user_for(cluster, owner).await?
+                };
+                users.insert(&owner.name, found);
+            }
+        }
+        let (rules, now, member) = (site.rules(), onequeue_clock::now(), description.name.as_str());
+        let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
+        let found = rows.into_iter().filter_map(|row| {
+            let origin = row.origin.as_deref().unwrap_or(member);
+            let home = spec.members.get(origin).unwrap_or(&cluster.name);
+            let (host, owner) = (cluster.access.host.clone(), users.get(&row.owner.name)?.clone());
+            let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
+            Some(adopt(Find { home, origin, host, owner }, seen, &cluster_of, &rules, now))
+        });
+        self.store(site, found.collect()).await
+    }
+
+    /// Stores adopted jobs, the tasks of a native array under one id.
+    pub async fn store(&self, site: &SiteSnapshot, found: Vec<(Job, Vec<Event>)>) -> Option<()> {
+        let array = |job: &Job| {
+            let (cluster, array) = array_of(job)?;
+            Some((cluster.to_owned(), array, job.owner.name.clone()))
+        };
+        let tasks = self.jobs.ledger.open_jobs(|job| job.first_task.is_some());
+        let mut firsts: HashMap<_, _> =
+            tasks.iter().filter_map(|task| array(task).zip(task.first_task)).collect();
+        let first_id = site.config.settings.first_job_id.get().into();
+        let write = self.jobs.ledger.write(move |transaction| {
+            found.into_iter().try_for_each(|(job, events)| {
+                let id = transaction.new_id(first_id, 0)?;
+                let first_task = array(&job).map(|array| *firsts.entry(array).or_insert(id));
+                transaction.put(Job { id, first_task, ..job }, &events)
+            })
+        });
+        self.jobs.ok_or_log(write.await)
+    }
+
+    /// Removes each row that is only what Slurm keeps of an array whose waiting tasks were all
+    /// cancelled. It has the array's bare id, and would hide the tasks if it became a job.
+    async fn drop_emptied_arrays(&self, cluster: &str, rows: &mut Vec<&Row>) -> Option<()> {
+        let suspects =
+            rows.iter().filter(|row| row.array_index.is_none() && row.was_cancelled_unstarted());
+        let suspects: Vec<_> =
+            suspects.map(|row| (row.native_id.clone(), row.submitted_at)).collect();
+        if suspects.is_empty() {
+            return Some(());
+        }
+        let cluster = cluster.to_owned();
+        let read = self.jobs.ledger.read(move |records| {
+            let mut emptied = HashSet::new();
+            for (native_id, submitted_at) in suspects {
+                let is_its_task =
+                    |job: &Job| job.array_index.is_some() && job.submitted_at == submitted_at;
+                if records.by_native_id(&cluster, &native_id)?.iter().any(is_its_task) {
+                    emptied.insert(native_id);
+                }
+            }
+            Ok(emptied)
+        });
+        let emptied = read.await.ok()?;
+        rows.retain(|row| !emptied.contains(&row.native_id));
+        Some(())
+    }
+
+    /// Adopts what a cluster's accounting has of a job that ended before Onequeue saw it.
+    pub(crate) async fn recall(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        ManagedCluster { spec, cluster }: &ManagedCluster,
+        native_id: &str,
+    ) -> Option<()> {
+        let member = &spec.description.as_ref().filter(|it| it.has_accounting && spec.adopts)?.name;
+        let Poll::Answered(listing) = cluster.poll_for(caller.owner()) else { return None };
+        let mut rows = cluster.adapter_as(Some(caller.owner().uid)).recall(native_id).await.ok()?;
+        let (user, account) =
+            self.clusters.polling_user(cluster, cluster.viewer(caller.owner())).await?;
+        rows.retain(|row| cluster.access.only_user.is_none() || row.owner.is(&account));
+        let _alone = self.lock.lock().await;
+        let known = self.jobs.ledger.read({
+            let (cluster, native_id) = (cluster.name.clone(), native_id.to_owned());
+            move |records| records.by_native_id(&cluster, &native_id)
+        });
+        known.await.ok().filter(Vec::is_empty)?;
+        let (cluster_of, mut found) =
+            (|_: &str, member: &str| site.member_name(&cluster.name, member), Vec::new());
+        for row in &rows {
+            let owner = match row.owner.is(&account) {
+                true => user.clone(),
+                false => self.clusters.user_for(cluster, &row.owner).await?,
+            };
+            let find = Find {
+                home: &cluster.name,
+                origin: member,
+                host: cluster.access.host.clone(),
+                owner,
+            };
+            let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
+            found.push(adopt(find, seen, &cluster_of, &site.rules(), onequeue_clock::now()));
+        }
+        self.store(site, found).await
+    }
+}

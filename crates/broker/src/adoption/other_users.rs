@@ -1,0 +1,154 @@
+//! Other users' jobs, for a personal daemon that does not adopt them. They are read from the
+//! scheduler for one command, and have their native ids.
+
+use std::collections::{HashMap, HashSet};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use onequeue_adapters::AdapterError;
+use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::id_range::number_of;
+use onequeue_model::{Event, Job, JobId, NativeState, Poll, Row, Seen};
+
+use super::Adoption;
+use crate::clusters::{ManagedCluster, SiteSnapshot};
+
+#[derive(Clone, Copy, Default)]
+pub struct Wanted<'a> {
+    /// Only the job or the array with this native id, ended or not.
+    pub number: Option<u64>,
+    /// Names or uids.
+    pub users: Option<&'a [String]>,
+    /// Also the jobs that have ended since then.
+    pub since: Option<Timestamp>,
+    /// Also those that only accounting still has.
+    pub from_accounting: bool,
+}
+
+#[derive(Default)]
+pub struct OthersJobs {
+    pub jobs: Vec<(Job, Vec<Event>)>,
+    /// For each cluster that could not be asked, a sentence that says so.
+    pub failures: Vec<String>,
+}
+
+impl Wanted<'_> {
+    fn takes(&self, row: &Row) -> bool {
+        let is_owner = |user: &String| *user == row.owner.name || user.parse() == Ok(row.owner.uid);
+        let is_recent =
+            |since: Timestamp| row.ended_at.is_none_or(|end| end.as_second() >= since.as_second());
+        let is_meant = match self.number {
+            Some(number) => number_of(&row.native_id) == Some(number),
+            None => {
+                !matches!(row.state, NativeState::Ended(_)) || self.since.is_some_and(is_recent)
+            }
+        };
+        is_meant
+            && row.state != NativeState::Elsewhere
+            && self.users.is_none_or(|users| users.iter().any(is_owner))
+    }
+}
+
+/// Any user's rows that are wanted, those of the queue first.
+async fn rows_on(
+    site: &SiteSnapshot,
+    managed: &ManagedCluster,
+    wanted: Wanted<'_>,
+) -> Result<Vec<Row>, AdapterError> {
+    let ManagedCluster { spec, cluster } = managed;
+    if let Poll::Silent(why) = cluster.poll() {
+        return Err(AdapterError(why));
+    }
+    let id = wanted.number.map(|number| number.to_string());
+    let alone = match &id {
+        Some(id) => cluster.adapter.list_anew(std::slice::from_ref(id)).await?,
+        None => None,
+    };
+    let listing = match alone {
+        Some(listing) => listing.into(),
+        None => cluster.whole_queue.get(site, None).await.listing?,
+    };
+    let mut rows: Vec<Row> =
+        listing.rows().iter().filter(|row| wanted.takes(row)).cloned().collect();
+    if wanted.from_accounting && spec.description.as_ref().is_some_and(|it| it.has_accounting) {
+        let ended = match (id, wanted.since) {
+            (Some(id), _) => cluster.adapter.recall(&id).await?,
+            (None, Some(since)) => cluster.adapter.ended_since(since, wanted.users).await?,
+            (None, None) => Vec::new(),
+        };
+        rows.extend(ended.into_iter().filter(|row| wanted.takes(row)));
+    }
+    Ok(rows)
+}
+
+impl Adoption {
+    async fn others_jobs_on(
+        &self,
+        site: &SiteSnapshot,
+        managed: &ManagedCluster,
+        wanted: Wanted<'_>,
+    ) -> Result<Vec<(Job, Vec<Event>)>, AdapterError> {
+        let ManagedCluster { spec, cluster } = managed;
+        let mut rows = rows_on(site, managed, wanted).await?;
+        let unknown = || AdapterError("it has not answered yet".to_owned());
+        let member = &spec.description.as_ref().ok_or_else(unknown)?.name;
+        let (_, account) = self.clusters.polling_user(cluster, None).await.ok_or_else(unknown)?;
+        rows.retain(|row| !row.owner.is(&account));
+
+        let (rules, now) = (site.rules(), onequeue_clock::now());
+        let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
+        let (mut owners, mut jobs) = (HashMap::new(), Vec::new());
+        for row in &rows {
+            if !owners.contains_key(&row.owner.name) {
+                owners.insert(&row.owner.name, self.clusters.user_for(cluster, &row.owner).await);
+            }
+            let owner = owners.get(&row.owner.name).cloned().flatten().unwrap_or(row.owner.clone());
+            let origin = row.origin.as_deref().unwrap_or(member);
+            let home = spec.members.get(origin).unwrap_or(&cluster.name);
+            let find = Find { home, origin, host: cluster.access.host.clone(), owner };
+            let seen = Seen { member, row, asked_at: now, live_on: Vec::new() };
+            let (job, events) = adopt(find, seen, &cluster_of, &rules, now);
+            let id = JobId(number_of(&row.native_id).unwrap_or_default());
+            jobs.push((Job { id, first_task: job.array_index.map(|_| id), ..job }, events));
+            // A long queue must not hold up the thread's other requests.
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(jobs)
+    }
+
+    /// Asks those of the chosen clusters whose other users' jobs are not adopted.
+    pub async fn others_jobs(
+        &self,
+        site: &SiteSnapshot,
+        is_chosen: impl Fn(&str) -> bool,
+        wanted: Wanted<'_>,
+    ) -> OthersJobs {
+        let own = &self.users.own.owner;
+        let is_own = |user: &String| *user == own.name || user.parse() == Ok(own.uid);
+        let mut found = OthersJobs::default();
+        if wanted.users.is_some_and(|users| users.iter().all(is_own)) {
+            return found;
+        }
+        let mut clusters: Vec<&ManagedCluster> = site.clusters.values().collect();
+        clusters.retain(|it| {
+            it.cluster.access.only_user.is_some() && it.spec.adopts && is_chosen(&it.cluster.name)
+        });
+        let each: Vec<_> =
+            clusters.iter().map(|it| self.others_jobs_on(site, it, wanted)).collect();
+        for (managed, jobs) in clusters.iter().zip(join_all(each).await) {
+            match jobs {
+                Ok(jobs) => found.jobs.extend(jobs),
+                Err(why) => found.failures.push(format!(
+                    "other users' jobs on {} cannot be listed: {why}",
+                    managed.cluster.name
+                )),
+            }
+        }
+        // The members of a federation list the same waiting jobs, and accounting repeats the queue.
+        let mut seen = HashSet::new();
+        found.jobs.retain(|(job, _)| {
+            seen.insert((job.submitted_to.clone(), job.native_id().map(str::to_owned)))
+        });
+        found
+    }
+}

@@ -1,0 +1,63 @@
+//! Short waits for a cluster's next listing, for callers that must not act on an old one.
+
+use std::sync::Arc;
+
+use onequeue_adapters::AdapterError;
+use onequeue_model::{Owner, Poll};
+use tokio::time::timeout;
+
+use super::Clusters;
+use super::cluster::Cluster;
+use super::snapshot::{ManagedCluster, SiteSnapshot};
+
+impl Clusters {
+    /// Waits a moment for the jobs of these clusters to be as a new listing has them.
+    pub async fn catch_up(&self, site: &SiteSnapshot, names: impl Iterator<Item = &String>) {
+        let (now, deadline) =
+            (onequeue_clock::now(), tokio::time::Instant::now() + 2 * site.short_timeout());
+        let clusters: Vec<_> = names.flat_map(|name| site.related(name)).collect();
+        clusters.iter().for_each(|cluster| cluster.expect_change());
+        for cluster in clusters.iter().filter(|it| matches!(it.poll(), Poll::Answered(_))) {
+            let mut reconciled = cluster.reconciled.subscribe();
+            let _ =
+                tokio::time::timeout_at(deadline, reconciled.wait_for(|as_of| *as_of >= now)).await;
+        }
+    }
+
+    /// Gives clusters that were only just started a moment for their first answer.
+    pub async fn warmed_up(&self) -> Arc<SiteSnapshot> {
+        // Twice, since a first answer can bring siblings to light.
+        for _ in 0..2 {
+            let site = self.snapshot();
+            for ManagedCluster { cluster, .. } in site.clusters.values() {
+                let mut warm = cluster.warm.subscribe();
+                let deadline = cluster.created + site.short_timeout();
+                let _ = tokio::time::timeout_at(deadline, warm.wait_for(|warm| *warm)).await;
+            }
+        }
+        self.snapshot()
+    }
+
+    /// The cluster's queue, by a listing that is no older than the latest submit to it.
+    pub async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
+        let jobs = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
+        let attempts = jobs.iter().flat_map(|job| job.live_attempts());
+        let latest = attempts
+            .filter(|it| it.submitted_to == cluster.name)
+            .map(|attempt| attempt.sent_at)
+            .max();
+        let mut news = self.loads.news.subscribe();
+        let is_behind =
+            || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
+        let catch_up = async { while is_behind() && news.changed().await.is_ok() {} };
+        let site = self.snapshot();
+        let _ = timeout(2 * site.short_timeout(), catch_up).await;
+        match cluster.poll_for(owner) {
+            Poll::Answered(listing) if listing.is_own_only => {
+                let whole = cluster.whole_queue.get(&site, latest).await.listing;
+                whole.map_or_else(|AdapterError(why)| Poll::Silent(why), Poll::Answered)
+            }
+            poll => poll,
+        }
+    }
+}

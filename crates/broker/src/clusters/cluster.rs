@@ -1,0 +1,226 @@
+//! One followed scheduler: its adapter, what it last said, and the signals between its tasks.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_adapters::{Adapter, Description, Runner, Runners};
+use onequeue_config::{Paths, Scheduler};
+use onequeue_model::line::Score;
+use onequeue_model::{Attempt, JobId, Owner, Poll, SubmissionId};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::on_demand::OnDemand;
+use super::quarantine::LaunchFailures;
+use super::whole_queue::WholeQueue;
+
+/// Follows a pass over all of a cluster's jobs. `local` is polled at each start and end, and passes
+/// at that pace would take the cores from its jobs.
+pub async fn rest_after(began: Instant) {
+    let took = began.elapsed();
+    if took > Duration::from_micros(500) {
+        tokio::time::sleep((took * 9).min(Duration::from_millis(100))).await;
+    }
+}
+
+/// When each copy of a job was last listed.
+pub type LastSeen = Vec<(Option<SubmissionId>, Timestamp)>;
+
+/// How a cluster is reached. If any of it changes, the cluster's tasks start anew.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Access {
+    pub scheduler: Scheduler,
+    /// Its own name, if it is reached through a sibling's file.
+    pub member: Option<String>,
+    pub host: Option<String>,
+    /// The uid that polls it, if that is not the daemon's.
+    pub poller: Option<u32>,
+    /// Each user's jobs are polled as that user.
+    pub polls_each: bool,
+    /// Its commands are run as the owners of the jobs that they concern.
+    pub acts_as_owners: bool,
+    /// The uid of a personal daemon's user, if other users' jobs are neither adopted nor polled for.
+    pub only_user: Option<u32>,
+    pub deadline: Duration,
+}
+
+impl Access {
+    /// Whether any account can ask it on behalf of all.
+    pub fn has_poller(&self) -> bool {
+        !self.polls_each || self.host.is_none()
+    }
+
+    pub fn adapter(&self, name: &str, paths: &Paths, runner: Runner) -> Arc<dyn Adapter> {
+        let file = onequeue_adapters::adapter(name, &self.scheduler, paths, runner);
+        self.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+    }
+}
+
+pub struct Cluster {
+    pub name: String,
+    pub access: Access,
+    /// These act as the account that polls.
+    pub adapter: Arc<dyn Adapter>,
+    pub runner: Runner,
+    adapter_as: Box<dyn Fn(Option<u32>) -> Arc<dyn Adapter> + Send + Sync>,
+    pub created: Instant,
+    /// Whether it has described itself since then.
+    pub is_described: AtomicBool,
+    /// Whether its accounting is known to show every user's finished jobs to the others.
+    pub has_public_accounting: AtomicBool,
+    pub status: RwLock<PollStatus>,
+    /// By uid, where each user polls.
+    pub status_by_user: RwLock<HashMap<u32, PollStatus>>,
+    /// For each of its open jobs. Not worth a write to the ledger.
+    pub seen: RwLock<HashMap<JobId, LastSeen>>,
+    /// The other clusters that have copies of its jobs.
+    pub watches: RwLock<BTreeSet<String>>,
+    /// The factors of the waiting jobs' priorities, by the uid that asks where each user polls.
+    pub scores: OnDemand<Option<u32>, Vec<Score>>,
+
+    pub whole_queue: WholeQueue,
+    pub launch_failures: Mutex<LaunchFailures>,
+    /// When something last happened that makes a change likely.
+    pub active_at: Mutex<Instant>,
+    /// When a controller was last suspected of having restarted.
+    pub doubted_at: Mutex<Instant>,
+    pub wake_pollers: watch::Sender<()>,
+    pub wake_node_poller: Notify,
+    pub wake_reconciler: Notify,
+    pub wake_dispatcher: Notify,
+    /// Whether the result of a poll has been applied to its jobs yet.
+    pub warm: watch::Sender<bool>,
+    /// The time of the oldest listing that its jobs were last brought in line with.
+    pub reconciled: watch::Sender<Timestamp>,
+    stopped: CancellationToken,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PollStatus {
+    pub poll: Poll,
+    pub last_seen: Option<Timestamp>,
+    pub silent_since: Option<Timestamp>,
+    /// When it was last asked about itself, and the start of its controller that it then gave.
+    pub described: Option<(Timestamp, Option<Timestamp>)>,
+    /// How long its last listing took.
+    pub took: Duration,
+    /// What it said of itself over one user's connection, which that user can bend.
+    pub description: Option<Description>,
+}
+
+impl Cluster {
+    pub fn new(
+        name: &str,
+        access: Access,
+        paths: &Paths,
+        runners: &Arc<Runners>,
+        last_seen: Option<Timestamp>,
+    ) -> Self {
+        let runner = runners.get(access.poller, access.host.as_deref(), access.deadline);
+        let adapter_as = {
+            let (name, access, paths, runners) =
+                (name.to_owned(), access.clone(), paths.clone(), Arc::clone(runners));
+            move |uid| {
+                let runner = runners.get(uid, access.host.as_deref(), access.deadline);
+                access.adapter(&name, &paths, runner)
+            }
+        };
+        let adapter = adapter_as(access.poller);
+        Self {
+            name: name.to_owned(),
+            whole_queue: WholeQueue::new(match access.only_user {
+                Some(_) => adapter_as(None),
+                None => Arc::clone(&adapter),
+            }),
+            adapter,
+            adapter_as: Box::new(adapter_as),
+            access,
+            runner,
+            status_by_user: RwLock::default(),
+            created: Instant::now(),
+            is_described: AtomicBool::default(),
+            has_public_accounting: AtomicBool::default(),
+            status: RwLock::new(PollStatus { last_seen, ..PollStatus::default() }),
+            seen: RwLock::default(),
+            watches: RwLock::default(),
+            scores: OnDemand::default(),
+
+            launch_failures: Mutex::default(),
+            wake_node_poller: Notify::new(),
+            reconciled: watch::Sender::default(),
+            active_at: Mutex::new(Instant::now()),
+            doubted_at: Mutex::new(Instant::now()),
+            wake_pollers: watch::Sender::default(),
+            wake_reconciler: Notify::new(),
+            wake_dispatcher: Notify::new(),
+            warm: watch::Sender::new(false),
+            stopped: CancellationToken::new(),
+        }
+    }
+
+    pub fn poll(&self) -> Poll {
+        self.status.read().poll.clone()
+    }
+
+    /// The user whose own poll counts for the jobs of `owner`, unless one poll serves all.
+    pub fn viewer(&self, owner: &Owner) -> Option<u32> {
+        self.access.polls_each.then_some(owner.uid)
+    }
+
+    pub fn poll_status<T>(&self, viewer: Option<u32>, read: impl FnOnce(&PollStatus) -> T) -> T {
+        match viewer {
+            Some(uid) => {
+                read(self.status_by_user.read().get(&uid).unwrap_or(&PollStatus::default()))
+            }
+            None => read(&self.status.read()),
+        }
+    }
+
+    pub fn poll_for(&self, owner: &Owner) -> Poll {
+        self.poll_status(self.viewer(owner), |status| status.poll.clone())
+    }
+
+    /// The adapter that acts as a user, or with none as the account that polls.
+    pub fn adapter_as(&self, uid: Option<u32>) -> Arc<dyn Adapter> {
+        match uid.filter(|_| self.access.acts_as_owners) {
+            Some(uid) => (self.adapter_as)(Some(uid)),
+            None => Arc::clone(&self.adapter),
+        }
+    }
+
+    pub fn last_seen(&self, job: JobId, attempt: &Attempt) -> Option<Timestamp> {
+        let seen = self.seen.read();
+        seen.get(&job)?.iter().find(|(token, _)| *token == attempt.token).map(|(_, at)| *at)
+    }
+
+    /// Polls it more often for a while.
+    pub fn expect_change(&self) {
+        *self.active_at.lock() = Instant::now();
+        self.wake_pollers.send_replace(());
+    }
+
+    /// Has the next poll ask the scheduler about itself too.
+    pub fn doubt_description(&self) {
+        *self.doubted_at.lock() = Instant::now();
+        self.expect_change();
+    }
+
+    pub fn stop(&self) {
+        self.stopped.cancel();
+        self.wake_dispatcher.notify_one();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.is_cancelled()
+    }
+
+    /// Runs a task that may be cut off at any point, until the cluster is stopped.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+}

@@ -1,0 +1,264 @@
+//! The cached state that routing reads, and how it is had afresh when a choice hangs on it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_model::Poll;
+use onequeue_model::layout::ClusterLayout;
+use onequeue_model::route::{
+    ClusterSnapshot, ClusterSnapshots, Freshness, Load, Policy, Unavailability,
+};
+use parking_lot::Mutex;
+use tokio::sync::{RwLock, watch};
+use tokio::time::Instant;
+
+use super::Clusters;
+use super::snapshot::{ManagedCluster, SiteSnapshot};
+use super::topology::Role;
+
+/// How long a load is good for a choice, beyond a multiple of the time that it took to get.
+const FRESH_FOR: Duration = Duration::from_millis(750);
+/// For so long after a choice, the loads are kept fresh for the next.
+const DEMAND_LASTS: Duration = Duration::from_secs(2);
+/// No news tells that a load has become overdue.
+const LOOK_EVERY: Duration = Duration::from_millis(150);
+
+/// How recent the news must be that a job is judged or explained by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Recency {
+    Fresh,
+    /// For a reader, who causes no scheduler call.
+    LastKnown,
+}
+
+/// What a decision needs to know of a cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    /// Whether a job could ever run there.
+    Nodes,
+    /// Also when it would start, which depends on all users' waiting jobs.
+    Queue,
+}
+
+#[derive(Default)]
+pub struct LoadCache {
+    each: Mutex<BTreeMap<String, CachedLoad>>,
+    /// Held for reading from a booking until its job is in the ledger, so that a new load counts
+    /// every job once.
+    pub booking: RwLock<()>,
+    /// Changes when any cluster has been heard from, or has failed to answer.
+    pub news: watch::Sender<()>,
+}
+
+#[derive(Default)]
+pub struct CachedLoad {
+    load: Option<Load>,
+    fresh_until: Timestamp,
+    /// The same for what the load says of other users' jobs, which not every poll lists.
+    queue_fresh_until: Timestamp,
+    wanted_at: Option<Instant>,
+    is_queue_wanted: bool,
+    chosen_by_at: Option<Instant>,
+}
+
+impl CachedLoad {
+    pub fn new(load: Load, as_of: Timestamp, took: Duration) -> Self {
+        let fresh_until = as_of.checked_add(FRESH_FOR + 12 * took).unwrap_or(as_of);
+        Self { load: Some(load), fresh_until, queue_fresh_until: fresh_until, ..Self::default() }
+    }
+
+    /// For a load whose other users' jobs come from an older listing, or from none.
+    pub fn with_queue_as_of(self, as_of: Option<Timestamp>, took: Duration) -> Self {
+        let until = as_of.and_then(|as_of| as_of.checked_add(FRESH_FOR + 12 * took).ok());
+        Self { queue_fresh_until: until.unwrap_or_default().min(self.fresh_until), ..self }
+    }
+
+    fn is_fresh(&self, need: Need, now: Timestamp) -> bool {
+        now < if need == Need::Queue { self.queue_fresh_until } else { self.fresh_until }
+    }
+
+    fn news(&self, need: Need, now: Timestamp, overdue_after: Duration) -> Freshness {
+        match self.wanted_at {
+            _ if self.is_fresh(need, now) => Freshness::Fresh,
+            None => Freshness::Old,
+            Some(at) if at.elapsed() < overdue_after => Freshness::Wanted,
+            Some(_) => Freshness::Overdue,
+        }
+    }
+}
+
+impl LoadCache {
+    pub fn publish(&self, name: &str, new: CachedLoad) {
+        let mut each = self.each.lock();
+        let old = each.entry(name.to_owned()).or_default();
+        let need = if old.is_queue_wanted { Need::Queue } else { Need::Nodes };
+        let wanted_at = old.wanted_at.filter(|_| !new.is_fresh(need, onequeue_clock::now()));
+        let is_queue_wanted = old.is_queue_wanted && wanted_at.is_some();
+        *old = CachedLoad { wanted_at, is_queue_wanted, chosen_by_at: old.chosen_by_at, ..new };
+    }
+
+    /// For a cluster whose nodes nobody surveys: no choice waits for its load.
+    pub fn give_up_on(&self, name: &str) {
+        let load = Some(Load::new(Arc::default(), &[], |_| None, onequeue_clock::wall()));
+        let (fresh_until, queue_fresh_until) = (Timestamp::MAX, Timestamp::MAX);
+        self.publish(
+            name,
+            CachedLoad { load, fresh_until, queue_fresh_until, ..CachedLoad::default() },
+        );
+    }
+
+    pub fn forget(&self, name: &str) {
+        self.each.lock().remove(name);
+    }
+
+    pub fn is_in_demand(&self, name: &str) -> bool {
+        let recent = |at: Instant| at.elapsed() < DEMAND_LASTS;
+        self.each
+            .lock()
+            .get(name)
+            .is_some_and(|it| it.wanted_at.is_some() || it.chosen_by_at.is_some_and(recent))
+    }
+
+    /// Whether a choice between clusters waits for this one's whole queue.
+    pub fn is_queue_wanted(&self, name: &str) -> bool {
+        self.each.lock().get(name).is_some_and(|it| it.is_queue_wanted)
+    }
+
+    pub fn layout(&self, name: &str) -> Option<Arc<ClusterLayout>> {
+        Some(Arc::clone(&self.each.lock().get(name)?.load.as_ref()?.layout))
+    }
+}
+
+impl ManagedCluster {
+    /// Why it gets no copy for now.
+    pub fn unavailability(&self) -> Option<Unavailability> {
+        (self.spec.role != Role::Configured)
+            .then_some(Unavailability::Removed)
+            .or_else(|| self.trouble())
+    }
+
+    /// The same, of a cluster that may get jobs through a sibling.
+    pub fn trouble(&self) -> Option<Unavailability> {
+        let status = self.cluster.status.read();
+        let unreachable = match (&status.poll, status.silent_since) {
+            // Each of its users finds out alone.
+            _ if !self.cluster.access.has_poller() => None,
+            (Poll::Silent(why), Some(since)) => {
+                Some(Unavailability::Silent { why: why.clone(), since })
+            }
+            (Poll::NotAsked, _) => Some(Unavailability::Unheard),
+            _ => None,
+        };
+        (self.spec.drained.clone().map(Unavailability::Drained))
+            .or(self.cluster.launch_failures.lock().verdict().map(Unavailability::SetAside))
+            .or(unreachable)
+    }
+}
+
+impl SiteSnapshot {
+    /// How long a choice waits for a cluster's load.
+    fn overdue_after(&self) -> Duration {
+        self.short_timeout() * 3 / 2
+    }
+
+    pub fn policy(&self) -> Policy {
+        let settings = &self.config.settings;
+        let move_after = jiff::SignedDuration::from_secs(settings.move_after_seconds.into());
+        Policy { move_after, race_limit: settings.race_limit, clock_lead: onequeue_clock::lead() }
+    }
+
+    /// The label of a cluster's storage domain.
+    pub fn storage_of<'a>(&'a self, managed: &'a ManagedCluster) -> Option<&'a str> {
+        managed.spec.file.storage.as_deref().or(self.config.settings.storage.as_deref())
+    }
+}
+
+impl Clusters {
+    /// Runs a decision on the cached state, and then asks for the loads that it wants anew.
+    pub(crate) fn with_snapshots<T>(
+        &self,
+        site: &SiteSnapshot,
+        decide: impl FnOnce(&mut ClusterSnapshots<'_>) -> T,
+    ) -> T {
+        self.with_snapshots_for(Need::Queue, site, decide)
+    }
+
+    fn with_snapshots_for<T>(
+        &self,
+        need: Need,
+        site: &SiteSnapshot,
+        decide: impl FnOnce(&mut ClusterSnapshots<'_>) -> T,
+    ) -> T {
+        let (mut each, now) = (self.loads.each.lock(), onequeue_clock::now());
+        let mut siblings = BTreeMap::new();
+        for (name, ManagedCluster { spec, .. }) in &site.clusters {
+            if !each.contains_key(name) {
+                each.insert(name.clone(), CachedLoad::default());
+            }
+            if !spec.pins {
+                let others = spec.members.values().filter(|member| *member != name);
+                let layout = |member| Some(Arc::clone(&each.get(member)?.load.as_ref()?.layout));
+                siblings.insert(name, others.filter_map(layout).collect());
+            }
+        }
+        let mut snapshots = ClusterSnapshots::new();
+        for (name, forecast) in each.iter_mut() {
+            let Some((name, managed)) = site.clusters.get_key_value(name) else { continue };
+            let snapshot = ClusterSnapshot {
+                name_map: &managed.spec.file.name_map,
+                gate: (site.storage_of(managed), managed.spec.file.spool.as_deref()),
+                unavailability: managed.unavailability(),
+                news: forecast.news(need, now, site.overdue_after()),
+                load: forecast.load.as_mut(),
+                siblings: siblings.remove(name).unwrap_or_default(),
+            };
+            snapshots.insert(name, snapshot);
+        }
+        let decided = decide(&mut snapshots);
+        let wanted = snapshots.iter().filter(|(_, snapshot)| snapshot.news == Freshness::Wanted);
+        for name in wanted.map(|(name, _)| (*name).to_owned()).collect::<Vec<_>>() {
+            let Some((forecast, managed)) = each.get_mut(&name).zip(site.clusters.get(&name))
+            else {
+                continue;
+            };
+            if forecast.wanted_at.is_none() {
+                forecast.is_queue_wanted = need == Need::Queue;
+                forecast.wanted_at = Some(Instant::now());
+                managed.cluster.expect_change();
+                managed.cluster.wake_node_poller.notify_one();
+            }
+        }
+        decided
+    }
+
+    /// Waits only for the clusters whose load is not known at all, and could be.
+    pub(crate) async fn await_first_loads(&self, site: &SiteSnapshot, names: &[String]) {
+        let is_awaited = |name: &&String| {
+            let unavailability = site.clusters.get(*name).and_then(ManagedCluster::trouble);
+            self.loads.layout(name).is_none()
+                && !matches!(unavailability, Some(Unavailability::Silent { .. }))
+        };
+        self.await_loads(site, &names.iter().filter(is_awaited).cloned().collect::<Vec<_>>()).await;
+    }
+
+    /// Waits until each of these clusters' loads is fresh, overdue or not to be had.
+    pub(crate) async fn await_loads(&self, site: &SiteSnapshot, names: &[String]) {
+        for (name, managed) in names.iter().filter_map(|name| site.clusters.get_key_value(name)) {
+            self.loads.each.lock().entry(name.clone()).or_default().chosen_by_at =
+                Some(Instant::now());
+            managed.cluster.expect_change();
+        }
+        let (mut news, deadline) =
+            (self.loads.news.subscribe(), Instant::now() + 2 * site.overdue_after());
+        let want = |snapshots: &mut ClusterSnapshots<'_>| {
+            let named = snapshots.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
+            named.fold(false, |any, (_, snapshot)| snapshot.want_news() || any)
+        };
+        let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };
+        while self.with_snapshots_for(need, site, want) && Instant::now() < deadline {
+            let _ = tokio::time::timeout(LOOK_EVERY, news.changed()).await;
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Maps the logins on a cluster to the users of this host.
+
+use onequeue_model::Owner;
+
+use super::Clusters;
+use super::cluster::Cluster;
+
+impl Clusters {
+    /// The user whom a listing was asked for, and that user's account on the cluster.
+    pub(crate) async fn polling_user(
+        &self,
+        cluster: &Cluster,
+        viewer: Option<u32>,
+    ) -> Option<(Owner, Owner)> {
+        let user = match viewer.or(cluster.access.poller) {
+            Some(uid) => self.users.with_uid(uid).await?.owner.clone(),
+            None => self.users.own.owner.clone(),
+        };
+        let account = match (&cluster.access.host, viewer) {
+            (None, _) => user.clone(),
+            (Some(host), Some(_)) => self.runner(&user, Some(host)).account().await.ok()?.owner,
+            (Some(_), None) => cluster.runner.account().await.ok()?.owner,
+        };
+        Some((user, account))
+    }
+
+    /// The user here whom another account of a cluster's stands for.
+    pub(crate) async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
+        match (&cluster.access.host, self.users.is_multi_user) {
+            (None, _) if account.uid != Owner::NO_UID => Some(account.clone()),
+            (Some(_), false) if account.name == self.users.own.owner.name => {
+                Some(Owner::named(format!("{}@{}", account.name, cluster.name)))
+            }
+            (Some(_), false) => Some(Owner::named(&account.name)),
+            _ => self.users.named(&account.name).await,
+        }
+    }
+}

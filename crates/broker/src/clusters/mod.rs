@@ -1,0 +1,143 @@
+//! The only owner of what is known about the clusters.
+//!
+//! The registry turns the configuration into a [`SiteSnapshot`], which other components read. Each
+//! cluster has its own pollers, so a cluster that hangs delays no other.
+
+mod catch_up;
+mod cluster;
+mod controller_starts;
+mod job_poller;
+mod load_cache;
+mod logins;
+mod names;
+mod node_poller;
+mod on_demand;
+mod quarantine;
+mod registry;
+mod snapshot;
+mod topology;
+mod trends;
+mod warnings;
+mod whole_queue;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use onequeue_adapters::{Account, Runner, Runners};
+use onequeue_auth::Users;
+use onequeue_config::{Config, Paths, Settings, Sources};
+use onequeue_ledger::LedgerError;
+use onequeue_model::{Job, Owner};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub use self::cluster::Cluster;
+pub(crate) use self::cluster::{PollStatus, rest_after};
+pub(crate) use self::job_poller::advised;
+use self::load_cache::LoadCache;
+pub use self::load_cache::Recency;
+pub use self::names::{federation, items, unknown_cluster};
+pub use self::on_demand::OnDemand;
+use self::registry::Registry;
+pub(crate) use self::snapshot::LatestSnapshot;
+pub use self::snapshot::{ManagedCluster, SiteSnapshot};
+pub use self::topology::Role;
+pub(crate) use self::topology::SubmitTarget;
+use self::topology::{ClusterRecord, ClusterSpec};
+use self::trends::Trends;
+pub(crate) use self::warnings::{doubts, unsurveyed};
+use crate::env::{ConfigFiles, Environment};
+use crate::jobs::Jobs;
+use crate::tasks::Tasks;
+
+pub struct Clusters {
+    pub paths: Paths,
+    pub tasks: Tasks,
+    /// The load of each cluster, as routing reads it.
+    pub loads: LoadCache,
+    pub trends: Trends,
+    /// Wakes the router when the set of clusters or a cluster's load has changed.
+    pub changed: Notify,
+    pub runners: Arc<Runners>,
+    users: Arc<Users>,
+    jobs: Arc<Jobs>,
+    registry: Mutex<Registry>,
+    latest: LatestSnapshot,
+    config: watch::Sender<Arc<Config>>,
+    config_files: Arc<dyn ConfigFiles>,
+    /// The files as last read, and when that reading began. Locked while they are read again.
+    sources: Arc<tokio::sync::Mutex<(Sources, std::time::Instant)>>,
+}
+
+impl Clusters {
+    /// Loads what the ledger remembers of the clusters. None is polled before [`Self::start`].
+    pub(crate) async fn open(
+        environment: Environment,
+        jobs: &Arc<Jobs>,
+    ) -> Result<Self, LedgerError> {
+        let Environment { paths, ledger, users, sources, config, config_files, runners } =
+            environment;
+        let stored = ledger.read(|records| records.clusters::<ClusterRecord>()).await?;
+        let trends = ledger.read(|records| records.trends()).await?;
+        Ok(Self {
+            tasks: Tasks::default(),
+            loads: LoadCache::default(),
+            trends: Trends::new(trends),
+            changed: Notify::new(),
+            runners,
+            users,
+            jobs: Arc::clone(jobs),
+            registry: Mutex::new(Registry::new(Arc::clone(&config), stored)),
+            latest: LatestSnapshot::new(SiteSnapshot::empty(Arc::clone(&config), paths.clone())),
+            config: watch::Sender::new(config),
+            config_files,
+            sources: Arc::new(tokio::sync::Mutex::new((sources, std::time::Instant::now()))),
+            paths,
+        })
+    }
+
+    pub(crate) async fn start(self: &Arc<Self>) {
+        self.rebuild().await;
+        self.tasks.spawn("configuration-watcher", self, Self::watch_configuration);
+        self.tasks.spawn("trend-keeper", self, Self::keep_trends);
+    }
+
+    /// Returns a handle that always gives the latest snapshot.
+    pub(crate) fn latest(&self) -> LatestSnapshot {
+        self.latest.clone()
+    }
+
+    /// Returns a handle that always gives the configuration in force.
+    pub fn config(&self) -> watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
+    }
+
+    pub fn with_settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {
+        read(&self.snapshot().config.settings)
+    }
+
+    /// What acts as a user, on this host or on one that is reached by SSH.
+    pub fn runner(&self, user: &Owner, host: Option<&str>) -> Runner {
+        self.runners.get(Some(user.uid), host, self.snapshot().deadline())
+    }
+
+    /// What reaches a job's directory.
+    pub fn spool_runner(&self, job: &Job) -> Runner {
+        self.runner(&job.owner, job.spool.as_ref().and_then(|spool| spool.host.as_deref()))
+    }
+
+    pub fn snapshot(&self) -> Arc<SiteSnapshot> {
+        self.latest.get()
+    }
+
+    pub(crate) fn spool_of(&self, spec: &ClusterSpec, account: &Account) -> PathBuf {
+        match &spec.file.spool {
+            None if !self.users.is_multi_user && spec.file.submit_host.is_none() => {
+                self.paths.spool()
+            }
+            spool => account.expand(spool.as_deref().unwrap_or(USUAL_SPOOL)).into(),
+        }
+    }
+}
+
+const USUAL_SPOOL: &str = "~/.onequeue/spool";

@@ -1,0 +1,327 @@
+//! Keeps the site in step with the configuration and with what the clusters say of themselves, and
+//! starts and stops their tasks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use onequeue_adapters::Description;
+use onequeue_config::{Config, Scheduler, Sources};
+use onequeue_ledger::LedgerError;
+use onequeue_model::Owner;
+
+use super::Clusters;
+use super::cluster::{Access, Cluster};
+use super::quarantine::LaunchFailures;
+use super::snapshot::{ManagedCluster, SiteSnapshot};
+use super::topology::{ClusterRecord, ClusterSpec, resolve_clusters};
+use crate::tasks;
+
+/// What a [`SiteSnapshot`] is made from.
+pub struct Registry {
+    config: Arc<Config>,
+    cluster_records: BTreeMap<String, ClusterRecord>,
+    /// What the ledger has of `cluster_records`.
+    saved: BTreeMap<String, ClusterRecord>,
+    /// The uid of each `poll_user`.
+    pollers: BTreeMap<String, u32>,
+    is_stopped: bool,
+    /// The other components' functions that start their tasks for a cluster.
+    on_start: Vec<StartTasks>,
+}
+
+type StartTasks = Box<dyn Fn(&Arc<Cluster>) + Send>;
+
+impl Registry {
+    pub fn new(config: Arc<Config>, cluster_records: Vec<ClusterRecord>) -> Self {
+        let saved: BTreeMap<_, _> =
+            cluster_records.into_iter().map(|r| (r.name.clone(), r)).collect();
+        Self {
+            config,
+            cluster_records: saved.clone(),
+            saved,
+            pollers: BTreeMap::new(),
+            is_stopped: false,
+            on_start: Vec::new(),
+        }
+    }
+}
+
+impl Clusters {
+    /// Calls `start` for each cluster that is followed now, and for each that is started later.
+    pub fn on_each_start(&self, start: impl Fn(&Arc<Cluster>) + Send + 'static) {
+        let mut registry = self.registry.lock();
+        self.snapshot().clusters.values().for_each(|managed| start(&managed.cluster));
+        registry.on_start.push(Box::new(start));
+    }
+
+    /// Stops every cluster's tasks, and starts no more.
+    pub fn stop(&self) {
+        let mut registry = self.registry.lock();
+        registry.is_stopped = true;
+        // The functions hold the other components, which hold this one.
+        registry.on_start.clear();
+        self.snapshot().clusters.values().for_each(|managed| managed.cluster.stop());
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.registry.lock().is_stopped
+    }
+
+    /// Whether a cluster of this name has ever been followed.
+    pub(crate) fn has_record_of(&self, name: &str) -> bool {
+        self.registry.lock().cluster_records.contains_key(name)
+    }
+
+    /// Drains a cluster for this reason, or resumes it if there is none. The change is stored first.
+    pub(crate) async fn set_drained(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        reason: Option<String>,
+    ) -> Result<(), LedgerError> {
+        let record =
+            self.registry.lock().cluster_records.get(&cluster.name).cloned().unwrap_or_default();
+        let record = ClusterRecord { drained: reason.clone(), ..record };
+        self.jobs
+            .ledger
+            .write(move |transaction| transaction.put_cluster(&record.name, &record))
+            .await?;
+        if reason.is_none() {
+            *cluster.launch_failures.lock() = LaunchFailures::default();
+        }
+        if let Some(record) = self.registry.lock().cluster_records.get_mut(&cluster.name) {
+            record.drained = reason;
+        }
+        self.rebuild().await;
+        Ok(())
+    }
+
+    pub(crate) async fn watch_configuration(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(self.snapshot().poll_interval()).await;
+            self.reload().await;
+            self.rebuild().await;
+            tasks::passed();
+        }
+    }
+
+    /// Takes up any change to the configuration's files.
+    pub async fn reload(self: &Arc<Self>) {
+        let (this, sources) = (Arc::clone(self), Arc::clone(&self.sources));
+        let asked_at = Instant::now();
+        let reload = async move {
+            let mut last = sources.lock_owned().await;
+            // One reading serves all who asked before it began.
+            if last.1 > asked_at {
+                return Ok(());
+            }
+            last.1 = Instant::now();
+            // A task of its own, which keeps the lock for as long as a file system hangs.
+            tokio::spawn(async move {
+                let running = Arc::clone(&this.snapshot().config);
+                match this.config_files.read(running).await {
+                    Some(sources) if sources != last.0 => last.0 = sources,
+                    _ => return,
+                }
+                this.load_configuration(&last.0);
+                this.rebuild().await;
+            })
+            .await
+        };
+        let _ = tokio::time::timeout(self.snapshot().short_timeout(), reload).await;
+    }
+
+    fn load_configuration(&self, sources: &Sources) {
+        let mut registry = self.registry.lock();
+        if let Ok(config) = Config::load(sources, Some(&registry.config), self.users.is_multi_user)
+        {
+            tracing::info!("the configuration has changed");
+            for problem in &config.broken {
+                tracing::warn!(place = problem.place, cause = problem.message, "broken edit");
+            }
+            registry.config = Arc::new(config);
+        }
+    }
+
+    /// Takes up what a cluster says of itself.
+    pub(crate) async fn record_description(self: &Arc<Self>, name: &str, description: Description) {
+        let before = {
+            let mut registry = self.registry.lock();
+            let known = registry.cluster_records.get_mut(name);
+            known.and_then(|known| known.description.replace(description.clone()))
+        };
+        if before != Some(description) {
+            self.rebuild().await;
+        }
+        if let Some(managed) = self.snapshot().clusters.get(name) {
+            self.note_described(managed);
+        }
+    }
+
+    /// Starts and stops clusters' tasks to match the roster.
+    pub(crate) async fn rebuild(self: &Arc<Self>) {
+        let config = Arc::clone(&self.registry.lock().config);
+        let files = config.clusters.values().filter_map(|cluster| cluster.file.as_ref().ok());
+        for name in
+            files.filter_map(|file| file.poll_user.as_ref()).filter(|_| self.users.is_multi_user)
+        {
+            if let Some(account) = self.users.named(name).await {
+                self.registry.lock().pollers.insert(name.clone(), account.uid);
+            }
+        }
+        self.replace_snapshot();
+        self.changed.notify_one();
+        self.save_records().await;
+    }
+
+    pub(crate) fn access(
+        &self,
+        spec: &ClusterSpec,
+        pollers: &BTreeMap<String, u32>,
+        site: &SiteSnapshot,
+    ) -> Access {
+        let is_local = matches!(spec.scheduler, Scheduler::Local(_));
+        let has_one_user = !self.users.is_multi_user && !site.config.settings.adopts_all(false);
+        let (host, poll_user) = (spec.file.submit_host.clone(), spec.file.poll_user.as_ref());
+        let acts_as_owners = self.users.is_multi_user && !is_local;
+        let hides_jobs = spec.description.as_ref().is_some_and(|it| it.hides_jobs);
+        let other = poll_user.filter(|name| acts_as_owners && **name != self.users.own.owner.name);
+        Access {
+            scheduler: spec.scheduler.clone(),
+            member: spec.member.clone(),
+            poller: other.map(|name| pollers.get(name).copied().unwrap_or(Owner::NO_UID)),
+            polls_each: acts_as_owners && poll_user.is_none() && (host.is_some() || hides_jobs),
+            acts_as_owners,
+            only_user: (has_one_user && !is_local).then_some(self.users.own.owner.uid),
+            host,
+            deadline: site.deadline(),
+        }
+    }
+
+    fn replace_snapshot(self: &Arc<Self>) {
+        let mut registry = self.registry.lock();
+        if registry.is_stopped {
+            return;
+        }
+        let jobs = self.jobs.ledger.open_jobs(|_| true);
+        let attempts = jobs.iter().flat_map(|job| &job.attempts).filter(|attempt| !attempt.gone);
+        let homes = jobs
+            .iter()
+            .map(|job| &job.submitted_to)
+            .chain(attempts.map(|attempt| &attempt.submitted_to));
+        let homes: BTreeSet<&String> = homes.collect();
+        let homes = homes.into_iter().cloned().collect();
+        let (old, mut site) = (
+            self.snapshot(),
+            SiteSnapshot::empty(Arc::clone(&registry.config), self.paths.clone()),
+        );
+        let (groups, mut started) =
+            ((!self.users.is_multi_user).then_some(&self.users.own.groups[..]), Vec::new());
+        for (name, spec) in
+            resolve_clusters(&registry.config, &registry.cluster_records, &homes, groups)
+        {
+            let access = self.access(&spec, &registry.pollers, &site);
+            let known = registry.cluster_records.entry(name.clone()).or_default();
+            (known.name, known.text) = (name.clone(), spec.text.clone());
+            (known.member, known.description) = (spec.member.clone(), spec.description.clone());
+            let unchanged = old.clusters.get(&name).filter(|was| was.cluster.access == access);
+            let cluster = unchanged.map(|was| Arc::clone(&was.cluster)).unwrap_or_else(|| {
+                let cluster = Arc::new(Cluster::new(
+                    &name,
+                    access,
+                    &self.paths,
+                    &self.runners,
+                    known.last_seen,
+                ));
+                self.loads.forget(&name);
+                started.push(Arc::clone(&cluster));
+                cluster
+            });
+            site.clusters.insert(name, ManagedCluster { spec, cluster });
+        }
+        for (name, was) in &old.clusters {
+            if !site.clusters.get(name).is_some_and(|now| Arc::ptr_eq(&now.cluster, &was.cluster)) {
+                was.cluster.stop();
+            }
+        }
+        self.config.send_replace(Arc::clone(&site.config));
+        self.latest.set(site);
+        for cluster in started {
+            self.start_pollers(&cluster);
+            registry.on_start.iter().for_each(|start| start(&cluster));
+        }
+    }
+
+    fn start_pollers(self: &Arc<Self>, cluster: &Arc<Cluster>) {
+        if cluster.access.has_poller() {
+            let poll_jobs = |clusters: Arc<Self>, cluster| clusters.poll_jobs(cluster, None);
+            cluster.spawn(self.supervised("poller", self, cluster, poll_jobs));
+            cluster.spawn(self.supervised("surveyor", self, cluster, Self::poll_nodes));
+        } else {
+            self.loads.give_up_on(&cluster.name);
+        }
+        if cluster.access.polls_each {
+            cluster.spawn(self.supervised("poller-starter", self, cluster, Self::poll_each));
+        }
+    }
+
+    /// Returns a future that runs one of a component's tasks for a cluster, and restarts it after a panic.
+    pub fn supervised<C, S, F>(
+        &self,
+        name: &'static str,
+        component: &Arc<C>,
+        cluster: &Arc<Cluster>,
+        task: S,
+    ) -> impl Future<Output = ()> + use<C, S, F>
+    where
+        S: Fn(Arc<C>, Arc<Cluster>) -> F,
+        F: Future<Output = ()>,
+    {
+        let component = Arc::clone(component);
+        let shared = Arc::clone(cluster);
+        let start = move || task(Arc::clone(&component), Arc::clone(&shared));
+        self.tasks.supervise(name, &cluster.name, start)
+    }
+
+    pub(crate) async fn remember_last_seen(&self) {
+        for (name, managed) in &self.snapshot().clusters {
+            if let Some(known) = self.registry.lock().cluster_records.get_mut(name) {
+                known.last_seen = managed.cluster.status.read().last_seen;
+            }
+        }
+        self.save_records().await;
+    }
+
+    async fn save_records(&self) {
+        let unsaved: Vec<ClusterRecord> = {
+            let registry = self.registry.lock();
+            let changed = |known: &&ClusterRecord| registry.saved.get(&known.name) != Some(known);
+            registry.cluster_records.values().filter(changed).cloned().collect()
+        };
+        if unsaved.is_empty() {
+            return;
+        }
+        let write = self.jobs.ledger.write(move |transaction| {
+            unsaved.iter().try_for_each(|known| transaction.put_cluster(&known.name, known))?;
+            Ok(unsaved)
+        });
+        let saved = self.jobs.ok_or_log(write.await).into_iter().flatten();
+        self.registry.lock().saved.extend(saved.map(|known| (known.name.clone(), known)));
+    }
+
+    /// Notes that the cluster has just described itself, and on a site asks what its accounting
+    /// hides. That is asked aside, so that a database that is down delays no poll.
+    fn note_described(&self, ManagedCluster { spec, cluster }: &ManagedCluster) {
+        cluster.is_described.store(true, Ordering::Release);
+        let has_accounting = spec.description.as_ref().is_some_and(|it| it.has_accounting);
+        if self.users.is_multi_user && has_accounting && cluster.access.has_poller() {
+            let asked = Arc::clone(cluster);
+            cluster.spawn(async move {
+                if let Ok(hides) = asked.adapter.accounting_hides_jobs().await {
+                    asked.has_public_accounting.store(!hides, Ordering::Release);
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The clusters as they are now, and the waits for them to be up to date.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_adapters::Description;
+use onequeue_config::{Config, Paths};
+use onequeue_model::advance::Rules;
+use onequeue_model::{Job, Owner, dispatch};
+
+use super::cluster::Cluster;
+use super::topology::ClusterSpec;
+
+/// A snapshot. A change makes a new one.
+pub struct SiteSnapshot {
+    pub config: Arc<Config>,
+    pub paths: Paths,
+    pub clusters: BTreeMap<String, ManagedCluster>,
+}
+
+/// Gives the latest snapshot at each moment. A request can outlast a change in what a cluster hides.
+#[derive(Clone)]
+pub struct LatestSnapshot(Arc<parking_lot::RwLock<Arc<SiteSnapshot>>>);
+
+impl LatestSnapshot {
+    pub(super) fn new(site: SiteSnapshot) -> Self {
+        Self(Arc::new(Arc::new(site).into()))
+    }
+
+    pub fn get(&self) -> Arc<SiteSnapshot> {
+        Arc::clone(&self.0.read())
+    }
+
+    pub(super) fn set(&self, site: SiteSnapshot) {
+        *self.0.write() = Arc::new(site);
+    }
+}
+
+pub struct ManagedCluster {
+    pub spec: ClusterSpec,
+    pub cluster: Arc<Cluster>,
+}
+
+impl SiteSnapshot {
+    pub fn empty(config: Arc<Config>, paths: Paths) -> Self {
+        Self { config, paths, clusters: BTreeMap::new() }
+    }
+
+    /// The cluster that a copy sent to `home` means by a scheduler's own name.
+    pub fn member(&self, home: &str, member: &str) -> Option<&ManagedCluster> {
+        self.clusters.get(self.clusters.get(home)?.spec.members.get(member)?)
+    }
+
+    pub fn member_name(&self, home: &str, member: &str) -> String {
+        self.member(home, member).map_or(member, |managed| &managed.cluster.name).to_owned()
+    }
+
+    /// The clusters that may list the same jobs as this one, and itself.
+    pub fn related(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
+        let names = self.clusters.get(name).into_iter().flat_map(|it| &it.spec.related);
+        names.filter_map(|name| Some(&self.clusters.get(name)?.cluster))
+    }
+
+    /// The clusters that follow jobs which this one may list.
+    pub fn concerned(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
+        let related = self.clusters.get(name).map_or(&[][..], |it| &it.spec.related);
+        let all = self.clusters.values().map(|it| &it.cluster);
+        all.filter(|it| {
+            related.iter().any(|name| *name == it.name || it.watches.read().contains(name))
+        })
+    }
+
+    /// Has the clusters that may list the job polled soon, and the job looked at.
+    pub fn attend_to(&self, job: &Job) {
+        let vias = job
+            .attempts
+            .iter()
+            .filter(|attempt| !attempt.gone)
+            .map(|attempt| &attempt.submitted_to);
+        vias.flat_map(|via| self.related(via)).for_each(|cluster| cluster.expect_change());
+        self.wake_reconciler(&job.submitted_to);
+    }
+
+    /// Wakes the dispatcher of each cluster on which one of the jobs is due to be submitted.
+    pub fn wake_dispatchers<'a>(&self, jobs: impl Iterator<Item = &'a Job>) {
+        let now = onequeue_clock::now();
+        let targets =
+            jobs.flat_map(|job| job.routing.targets.iter().map(move |target| (job, target)));
+        let due = targets.filter(|(job, target)| dispatch::is_due(job, target, now));
+        let due: BTreeSet<_> = due.map(|(_, target)| target).collect();
+        for managed in due.into_iter().filter_map(|name| self.clusters.get(name)) {
+            managed.cluster.wake_dispatcher.notify_one();
+        }
+    }
+
+    pub fn wake_reconciler(&self, name: &str) {
+        self.clusters.get(name).inspect(|it| it.cluster.wake_reconciler.notify_one());
+    }
+
+    pub fn rules(&self) -> Rules {
+        let seconds = self.config.settings.lost_after_seconds.into();
+        Rules { evidence_wait: jiff::SignedDuration::from_secs(seconds) }
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        Duration::from_secs(self.config.settings.poll_seconds.get().into())
+    }
+
+    pub fn confirm_wait(&self) -> Duration {
+        self.config.settings.confirm_seconds.0
+    }
+
+    pub fn short_timeout(&self) -> Duration {
+        self.config.settings.confirm_seconds.patience()
+    }
+
+    pub fn deadline(&self) -> Duration {
+        Duration::from_secs(self.config.settings.command_timeout_seconds.get().into())
+    }
+}
+
+impl ManagedCluster {
+    /// What the cluster has said of itself, for the jobs of `owner`.
+    pub fn description(&self, owner: &Owner) -> Option<Description> {
+        match self.cluster.access.has_poller() {
+            true => self.spec.description.clone(),
+            false => self.cluster.poll_status(Some(owner.uid), |status| status.description.clone()),
+        }
+    }
+}

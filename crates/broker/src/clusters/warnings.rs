@@ -1,0 +1,47 @@
+//! Finds signs that a cluster file does not do what its writer meant.
+
+use onequeue_config::Scheduler;
+use onequeue_model::Problem;
+
+use super::cluster::Cluster;
+use super::snapshot::{ManagedCluster, SiteSnapshot};
+use super::topology::Role;
+
+/// Signs that a cluster's file does not do what its writer meant.
+pub fn doubts(
+    site: &SiteSnapshot,
+    ManagedCluster { spec, cluster }: &ManagedCluster,
+) -> Vec<Problem> {
+    let (name, hint) = (&cluster.name, "give each file its own 'conf' or 'cluster', or remove one");
+    let duplicate_of = spec
+        .duplicate_of
+        .iter()
+        .map(|duplicate_of| format!("{name} and {duplicate_of} reach the same controller"));
+    let unaimed = matches!(&spec.scheduler, Scheduler::Slurm(it)
+        if it.conf.is_none() && it.cluster.is_none() && it.commands.bin.is_none() && it.commands.env.is_empty());
+    let is_slurm = |it: &&ManagedCluster| {
+        it.spec.role == Role::Configured && matches!(it.spec.scheduler, Scheduler::Slurm(_))
+    };
+    let is_one_of_several = site.clusters.values().filter(is_slurm).count() > 1;
+    let is_here = spec.file.submit_host.is_none();
+    let reached = (spec.description.iter())
+        .filter(|it| unaimed && is_here && is_one_of_several && !it.name.eq_ignore_ascii_case(name))
+        .map(|it| {
+            format!("{name} reaches this host's own Slurm cluster, which is named {}", it.name)
+        });
+    let own = duplicate_of.chain(reached).map(|message| Problem::new(message, hint));
+    spec.file.warnings.iter().cloned().chain(own).collect()
+}
+
+/// Says so if a federation has to choose without knowing the cluster's load.
+pub(crate) fn unsurveyed(cluster: &Cluster, federations: &[&str]) -> Option<Problem> {
+    (!cluster.access.has_poller() && !federations.is_empty()).then(|| {
+        let message = format!(
+            "nobody looks at the nodes of {}, so routing in {} never finds room there, nor rules \
+             it out for a job that is too large",
+            cluster.name,
+            federations.join(", ")
+        );
+        Problem::new(message, "name an account in its file's 'custom.onequeue.poll_user'")
+    })
+}

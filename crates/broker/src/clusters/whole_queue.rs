@@ -1,0 +1,58 @@
+//! All users' jobs on a cluster whose polls list only the daemon's own user's. They are asked for
+//! only when a command or a routing choice needs them, and all who need them share one answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_adapters::{Adapter, AdapterError};
+use onequeue_model::Listing;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::snapshot::SiteSnapshot;
+
+/// An answer serves commands for this long, or for ten times as long as it took.
+const REUSED_FOR: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Answer {
+    pub listing: Result<Arc<Listing>, AdapterError>,
+    pub asked_at: Timestamp,
+    pub took: Duration,
+    pub came_at: Instant,
+}
+
+pub struct WholeQueue {
+    /// Not the one that polls, since an adapter may remember things from one listing to the next.
+    adapter: Arc<dyn Adapter>,
+    asking: tokio::sync::Mutex<()>,
+    last: Mutex<Option<Answer>>,
+}
+
+impl WholeQueue {
+    pub fn new(adapter: Arc<dyn Adapter>) -> Self {
+        Self { adapter, asking: tokio::sync::Mutex::default(), last: Mutex::default() }
+    }
+
+    /// Asks nothing.
+    pub fn last(&self) -> Option<Answer> {
+        self.last.lock().clone()
+    }
+
+    /// An answer that is recent, and was asked for no earlier than `not_before`.
+    pub async fn get(&self, site: &SiteSnapshot, not_before: Option<Timestamp>) -> Answer {
+        let _turn = self.asking.lock().await;
+        let serves = |last: &Answer| {
+            let lasts = REUSED_FOR.max(10 * last.took).min(site.poll_interval());
+            last.came_at.elapsed() < lasts && Some(last.asked_at) >= not_before
+        };
+        if let Some(last) = self.last().filter(serves) {
+            return last;
+        }
+        let (asked_at, began) = (onequeue_clock::now(), Instant::now());
+        let listing = self.adapter.list().await.map(Arc::new);
+        let answer = Answer { listing, asked_at, took: began.elapsed(), came_at: Instant::now() };
+        self.last.lock().insert(answer).clone()
+    }
+}

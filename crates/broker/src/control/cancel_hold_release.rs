@@ -1,0 +1,355 @@
+//! Cancel, hold, release and requeue: each is recorded, and then awaited for a moment.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use onequeue_api::{self as api, JobFilter, Verdict};
+use onequeue_model::order::{self, Condition, JobAction, OrderError};
+use onequeue_model::scope::{self, Share};
+use onequeue_model::{ErrorKind, Event, Job, JobId, Problem, RequestError, State};
+use tokio::time::Instant;
+
+use super::Control;
+use super::whole_arrays::{is_named_whole, native_names};
+use crate::access::Caller;
+use crate::clusters::SiteSnapshot;
+use crate::query::{Filter, Targets, job_view};
+
+/// What came of recording an order.
+enum Given {
+    Whole(Result<(), OrderError>),
+    TakenOff(Vec<String>),
+    /// The job no longer passes the filters.
+    Untouched,
+}
+
+/// What becomes of an order that names a job which its filters rule out.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mismatch {
+    /// No job is touched.
+    Fails,
+    /// That job is left alone.
+    IsSkipped,
+}
+
+fn condition(job: &Job, verb: JobAction, filter: &Filter) -> Option<Condition> {
+    Condition::of(verb, job.state, filter.states.as_deref()?)
+}
+
+/// The filter is applied once more, since the job may have changed since it was chosen.
+fn give(
+    job: &mut Job,
+    verb: JobAction,
+    filter: &Filter,
+    by: &str,
+    now: Timestamp,
+) -> (Given, Vec<Event>) {
+    if !filter.chooses(job) {
+        return (Given::Untouched, Vec::new());
+    }
+    let only_if = condition(job, verb, filter);
+    match filter.clusters.as_deref().filter(|_| verb == JobAction::Cancel) {
+        Some(clusters) if scope::share(job, clusters) == Share::Part => {
+            let mut taken = scope::viable(job);
+            taken.retain(|name| clusters.contains(name));
+            let events = scope::take(job, clusters, by, now);
+            if only_if == Some(Condition::Waiting) {
+                scope::spare_if_started(job, &taken);
+            }
+            (Given::TakenOff(taken), events)
+        }
+        _ => match order::give_if(job, verb, only_if, by, now) {
+            Ok(events) => (Given::Whole(Ok(())), events),
+            Err(error) => (Given::Whole(Err(error)), Vec::new()),
+        },
+    }
+}
+
+/// Whether the order has had its whole effect.
+fn is_done(given: &Given, job: &Job) -> bool {
+    match given {
+        Given::TakenOff(clusters) => {
+            scope::is_taken_off(job, clusters) && order::is_carried_out(job)
+        }
+        Given::Whole(Ok(())) => order::is_carried_out(job),
+        Given::Whole(Err(_)) | Given::Untouched => true,
+    }
+}
+
+pub fn cannot(
+    verb: impl std::fmt::Display,
+    job: &Job,
+    why: &dyn std::fmt::Display,
+) -> Option<api::Problem> {
+    let id = job.label();
+    Some(
+        Problem::new(
+            format!("cannot {verb} job {id}: {why}"),
+            format!("'onequeue why {id}' tells how it stands"),
+        )
+        .into(),
+    )
+}
+
+/// How an order stands, given what came of recording it and the job as it is now.
+fn result(
+    site: &SiteSnapshot,
+    verb: JobAction,
+    given: Given,
+    job: &Job,
+    dry_run: bool,
+) -> api::OrderResult {
+    let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
+    let cancels =
+        verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
+    let (verdict, problem) = match (&given, &job.order_refused) {
+        (Given::Untouched, _) => {
+            let place = Some(&job.cluster).filter(|name| !name.is_empty());
+            let place = place.map(|name| format!(" on {name}")).unwrap_or_default();
+            let why = format!("it is {}{place} by now, which a filter rules out", job.state);
+            (Verdict::Needless, problem(&why))
+        }
+        (Given::Whole(Err(error @ OrderError::Needless(_))), _) => {
+            (Verdict::Needless, problem(error))
+        }
+        (Given::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
+        _ if dry_run => (Verdict::Planned, None),
+        _ if let Some(why) = &job.order_dropped => {
+            (Verdict::Needless, problem(&format!("{why}, which the state filter rules out")))
+        }
+        _ if cancels && job.state == State::Cancelled => (Verdict::Done, None),
+        _ if cancels && job.state.is_final() => {
+            (Verdict::Needless, problem(&format!("it ended first, as {}", job.state)))
+        }
+        (_, Some(why)) => (Verdict::Refused, problem(why)),
+        _ if is_done(&given, job) => (Verdict::Done, None),
+        _ => (Verdict::Recorded, None),
+    };
+    let taken_off = match given {
+        Given::TakenOff(clusters)
+            if job.ordered() != Some(JobAction::Cancel) && verdict != Verdict::Needless =>
+        {
+            clusters
+        }
+        _ => Vec::new(),
+    };
+    api::OrderResult { verdict, problem, taken_off, job: job_view(site, job) }
+}
+
+/// Of the jobs that were not named themselves, those that the order is nothing to are left out,
+/// and so is an array whose order is all its tasks'.
+pub fn worth_telling(mut results: Vec<api::OrderResult>, jobs: &Targets) -> Vec<api::OrderResult> {
+    let named =
+        |it: &api::OrderResult| jobs.get(&JobId(it.job.id)).is_some_and(|(_, named)| *named);
+    results.retain(|it| named(it) || it.verdict != Verdict::Needless);
+    let arrays: BTreeSet<u64> = results.iter().filter_map(|it| it.job.array_id).collect();
+    results.retain(|it| {
+        it.problem.is_none() || it.job.tasks.is_none() || !arrays.contains(&it.job.id)
+    });
+    results
+}
+
+impl Control {
+    /// Fails, so that nothing is touched, if the order names a job that its filters rule out.
+    pub async fn request(
+        self: &Arc<Self>,
+        caller: &Caller,
+        verb: JobAction,
+        order: &api::Order,
+    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        self.carry_out(caller, verb, order, Mismatch::Fails).await
+    }
+
+    /// Gives the order to those of the named jobs that still pass its filters.
+    pub async fn request_matching(
+        self: &Arc<Self>,
+        caller: &Caller,
+        verb: JobAction,
+        order: &api::Order,
+    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        self.carry_out(caller, verb, order, Mismatch::IsSkipped).await
+    }
+
+    async fn carry_out(
+        self: &Arc<Self>,
+        caller: &Caller,
+        verb: JobAction,
+        order: &api::Order,
+        mismatch: Mismatch,
+    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        let (site, by) = (self.clusters.warmed_up().await, caller.name());
+        let api::Order { cluster, name, partition, state, .. } = order.clone();
+        let filters = [&cluster, &order.user, &name, &partition, &state];
+        if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
+            let hint = "give ids, or choose jobs with -M, -u, --name, --partition or --state";
+            return Err(ErrorKind::Invalid.because(format!("no job is named to {verb}"), hint));
+        }
+        let user = order.user.clone().or(order.jobs.is_empty().then(|| by.clone()));
+        let asked = JobFilter { cluster, user, name, partition, state, ..JobFilter::default() };
+        let filter = self.query.filter(&site, &asked)?;
+        // Which jobs a filter takes must not hang on an old listing.
+        match &filter.clusters {
+            Some(clusters) => self.clusters.catch_up(&site, clusters.iter()).await,
+            None if order.jobs.is_empty() => {
+                self.clusters.catch_up(&site, site.clusters.keys()).await
+            }
+            None if asked.state.is_some() || asked.partition.is_some() || asked.name.is_some() => {
+                let named = self.query.named(caller, &order.jobs, false).await?;
+                let attempts = named.values().flat_map(|(job, _)| job.live_attempts());
+                let clusters: BTreeSet<&String> =
+                    attempts.map(|attempt| &attempt.submitted_to).collect();
+                self.clusters.catch_up(&site, clusters.into_iter()).await;
+            }
+            None => {}
+        }
+        let jobs = self.targets(caller, verb, &order.jobs, &filter, mismatch).await?;
+        caller.await_turn_for(jobs.len()).await;
+        self.check_right(caller, &verb.to_string(), &jobs).await?;
+        if verb == JobAction::Requeue {
+            self.await_starts(&site, &jobs).await?;
+        }
+        let rooms = match verb {
+            JobAction::Requeue => {
+                self.admission.reserve_for_requeue(jobs.values().map(|(job, _)| &**job))?
+            }
+            _ => Vec::new(),
+        };
+        if order.dry_run {
+            let spec = |(job, _): &(Arc<Job>, bool)| {
+                let (given, _) =
+                    give(&mut Job::clone(job), verb, &filter, &by, onequeue_clock::now());
+                result(&site, verb, given, job, true)
+            };
+            return Ok(worth_telling(jobs.values().map(spec).collect(), &jobs));
+        }
+
+        let ids: Vec<JobId> = jobs.keys().copied().collect();
+        let whole = self.ordered_whole(&site, verb, &order.jobs, &filter, &jobs);
+        let write = self.jobs.ledger.write(move |transaction| {
+            // One time for all, since one command can carry it out for all tasks of an array.
+            let now = onequeue_clock::now();
+            let give = |job: &mut Job, _| {
+                let only_if = condition(job, verb, &filter);
+                let (given, events) = give(job, verb, &filter, &by, now);
+                // An earlier order with another condition must not spread to the whole array.
+                if let (Given::Whole(Ok(())), Some(order)) = (&given, &mut job.order)
+                    && (order.verb, order.only_if) == (verb, only_if)
+                {
+                    order.whole_array |= whole.contains(&job.id);
+                }
+                ((job.id, given), events)
+            };
+            ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
+        });
+        let given: Vec<(JobId, Given)> = write.await?;
+        drop(rooms);
+        let site = self.wake(&jobs).await;
+
+        // An array comes before its tasks, and is looked at after them.
+        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
+        for (id, given) in given.into_iter().rev() {
+            let settled = |job: &Job| job.order_refused.is_some() || is_done(&given, job);
+            let job = self.jobs.wait_until(id, deadline, settled).await?;
+            results.push(result(&site, verb, given, &job, false));
+        }
+        results.reverse();
+        Ok(worth_telling(results, &jobs))
+    }
+
+    /// Fails, so that nothing is touched, unless the caller may change every one of the jobs.
+    pub(crate) async fn check_right(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        jobs: &Targets,
+    ) -> Result<(), RequestError> {
+        for (job, _) in jobs.values() {
+            caller.must_control(job, verb)?;
+            if let Some(why) = self.users.cannot_act_for(job).await {
+                let message = format!("cannot {verb} job {}: {why}", job.label());
+                return Err(
+                    ErrorKind::Forbidden.because(message, "use the scheduler's own commands")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the jobs looked at, now that they have orders.
+    pub(crate) async fn wake(self: &Arc<Self>, jobs: &Targets) -> Arc<SiteSnapshot> {
+        let jobs = || jobs.values().map(|(job, _)| job).filter(|job| job.array.is_none());
+        if jobs().any(|job| !self.clusters.snapshot().clusters.contains_key(&job.submitted_to)) {
+            self.clusters.rebuild().await;
+        }
+        let site = self.clusters.snapshot();
+        jobs()
+            .filter_map(|job| self.jobs.ledger.open_job(job.id))
+            .for_each(|job| site.attend_to(&job));
+        site
+    }
+
+    /// A job that was last listed as pending may have started since, which its user can have seen.
+    async fn await_starts(&self, site: &SiteSnapshot, jobs: &Targets) -> Result<(), RequestError> {
+        let deadline = Instant::now() + 3 * site.short_timeout();
+        for (job, _) in jobs
+            .values()
+            .filter(|(job, _)| job.state == State::Pending && job.active_attempt().is_some())
+        {
+            site.attend_to(job);
+            self.jobs.wait_until(job.id, deadline, |job| job.state != State::Pending).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails, so that nothing is touched, if any id is wrong.
+    async fn targets(
+        &self,
+        caller: &Caller,
+        verb: JobAction,
+        names: &[String],
+        filter: &Filter,
+        mismatch: Mismatch,
+    ) -> Result<Targets, RequestError> {
+        let takes = |job: &Job| filter.chooses(job);
+        if names.is_empty() {
+            let jobs = self
+                .jobs
+                .ledger
+                .open_jobs(|job| !job.state.is_final() && caller.sees(job) && takes(job));
+            return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
+        }
+        let mut jobs = self.query.named(caller, names, verb == JobAction::Requeue).await?;
+        // Among the tasks of an adopted array that is named as a whole, a state filter chooses.
+        let native_names = native_names(names);
+        jobs.retain(|_, (job, _)| {
+            let is_chosen = filter.states.as_ref().is_none_or(|states| states.contains(&job.state));
+            is_chosen || !is_named_whole(job, &native_names)
+        });
+        let outside =
+            jobs.values().find(|(job, named)| *named && job.array.is_none() && !takes(job));
+        if let Some((job, _)) = outside.filter(|_| mismatch == Mismatch::Fails) {
+            let Job { name, state, owner, .. } = &**job;
+            let clusters = if job.cluster.is_empty() {
+                scope::viable(job).join(", ")
+            } else {
+                job.cluster.clone()
+            };
+            let (id, user) = (job.label(), &owner.name);
+            let message = format!(
+                "job {id} ({name}) is {user}'s and {state} on {clusters}, which a filter rules out"
+            );
+            return Err(ErrorKind::Invalid.because(message, "drop the filter, or the id"));
+        }
+        // Naming an array means those of its tasks that the order can apply to.
+        let applies = |job: &Job| {
+            verb == JobAction::Cancel || (verb == JobAction::Requeue) != job.state.is_waiting()
+        };
+        jobs.retain(|_, (job, named)| match named {
+            // If a filter rules it out, the result says so.
+            true => job.array.is_none() || takes(job),
+            false => takes(job) && applies(job),
+        });
+        Ok(jobs)
+    }
+}

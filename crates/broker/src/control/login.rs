@@ -1,0 +1,56 @@
+//! A user's connection to a cluster that is reached by SSH.
+
+use std::sync::Arc;
+
+use onequeue_adapters::ssh;
+use onequeue_api as api;
+use onequeue_model::{ErrorKind, Problem, RequestError};
+
+use super::Control;
+use crate::access::Caller;
+
+impl Control {
+    /// Tries the caller's connection now. If it works, the jobs that waited for it go on.
+    pub async fn login(
+        self: &Arc<Self>,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<api::Login, RequestError> {
+        self.clusters.reload().await;
+        let site = self.clusters.snapshot();
+        let managed = caller
+            .usable_cluster(&site, name)
+            .map_err(|problem| ErrorKind::NotFound.of(problem))?;
+        let host = managed.spec.file.submit_host.clone().ok_or_else(|| {
+            ErrorKind::Refused.because(format!("{name} is not reached by SSH"), "it needs no login")
+        })?;
+        let runner = self.clusters.runner(caller.owner(), Some(&host));
+        let sockets = runner
+            .sockets()
+            .await
+            .map_err(|error| ErrorKind::Unavailable.because(error, "try again"))?;
+        let account = runner.reconnect().await.map_err(|error| {
+            let why = error.to_string();
+            let hint =
+                ssh::hint(&why, name).unwrap_or_else(|| format!("see whether 'ssh {host}' works"));
+            Problem::new(why, hint).into()
+        });
+        if account.is_ok() {
+            site.related(name).for_each(|cluster| cluster.expect_change());
+            self.jobs.retry_now(caller.owner(), name).await;
+        }
+        let (account, mut problem) =
+            (account.as_ref().ok().map(|it| it.owner.name.clone()), account.err());
+        if problem.is_none()
+            && let Some(poller) = self.clusters.shared_poller(name)
+            && let Err(error) = managed.cluster.runner.account().await
+        {
+            let message = format!(
+                "you are connected, but {poller}, which polls {name} for all users, is not: {error}"
+            );
+            let hint = format!("ask the site's admins to log {poller} in; jobs wait until then");
+            problem = Some(Problem::new(message, hint).into());
+        }
+        Ok(api::Login { host, account, problem, sockets })
+    }
+}

@@ -1,0 +1,167 @@
+//! Gives waiting jobs other clusters.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
+
+use onequeue_api::{self as api, Verdict};
+use onequeue_model::order::OrderError;
+use onequeue_model::route::{self, Routing, Unavailability};
+use onequeue_model::{ErrorKind, Job, JobId, NativeOption, Problem, RequestError, Sending};
+use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
+use tokio::time::Instant;
+
+use super::Control;
+use super::cancel_hold_release::{cannot, worth_telling};
+use crate::access::Caller;
+use crate::admission::{Origin, PolicyInput};
+use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
+use crate::query::job_view;
+
+/// Whether the job is where it was moved to, or waits for nothing that a move could give it.
+fn has_arrived(job: &Job) -> bool {
+    let waits_in_onequeue =
+        job.dependency.is_some() || job.array.is_some() || job.array_id.is_some();
+    match job.active_attempt() {
+        Some(_) => job
+            .live_attempts()
+            .all(|attempt| attempt.unwanted.is_none() && attempt.sending == Sending::Accepted),
+        None => job.state.is_final() || (waits_in_onequeue && job.routing.targets.is_empty()),
+    }
+}
+
+impl Control {
+    /// Fails, so that nothing is touched, if any job cannot run there.
+    pub async fn move_jobs(
+        self: &Arc<Self>,
+        caller: &Caller,
+        order: &api::Move,
+    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        self.clusters.reload().await;
+        let site = self.clusters.warmed_up().await;
+        let mut jobs = self.query.named(caller, &order.jobs, false).await?;
+        self.check_right(caller, "move", &jobs).await?;
+        jobs.retain(|_, (job, named)| *named || job.state.is_waiting());
+        let mut routings = BTreeMap::new();
+        for (job, _) in jobs.values().filter(|(job, _)| !job.is_adopted() && !job.state.is_final())
+        {
+            if let Entry::Vacant(entry) = routings.entry(job.group()) {
+                entry.insert(
+                    self.reroute(
+                        &site,
+                        &self.callers.for_owner(job, caller).await?,
+                        job,
+                        &order.to,
+                    )
+                    .await?,
+                );
+            }
+        }
+
+        let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), caller.name());
+        let write = self.jobs.ledger.write(move |transaction| {
+            let nowhere = Routing::default();
+            let give = |job: &mut Job, now| match route::move_to(
+                job,
+                routings.get(&job.group()).unwrap_or(&nowhere),
+                &by,
+                now,
+            ) {
+                Ok(events) => ((job.id, None), events),
+                Err(error) => ((job.id, Some(error)), Vec::new()),
+            };
+            ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
+        });
+        let given: Vec<(JobId, Option<OrderError>)> = write.await?;
+        let site = self.wake(&jobs).await;
+
+        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
+        for (id, error) in given {
+            let settled =
+                |job: &Job| error.is_some() || job.order_refused.is_some() || has_arrived(job);
+            let job = self.jobs.wait_until(id, deadline, settled).await?;
+            let (verdict, problem) =
+                match error.map(|error| error.to_string()).or(job.order_refused.clone()) {
+                    Some(why) => (Verdict::Refused, cannot("move", &job, &why)),
+                    None if has_arrived(&job) => (Verdict::Done, None),
+                    None => (Verdict::Recorded, None),
+                };
+            results.push(api::OrderResult {
+                verdict,
+                problem,
+                taken_off: Vec::new(),
+                job: job_view(&site, &job),
+            });
+        }
+        Ok(worth_telling(results, &jobs))
+    }
+
+    /// The clusters that the job would get if it were submitted with this `-M`.
+    async fn reroute(
+        &self,
+        site: &SiteSnapshot,
+        owner: &Caller,
+        job: &Job,
+        to: &str,
+    ) -> Result<Routing, RequestError> {
+        let refused = |problem| ErrorKind::Refused.of(problem);
+        let request = self.jobs.ledger.request(job).await?.unwrap_or_default();
+        let option = |name: &str, value: &str| NativeOption {
+            name: name.to_owned(),
+            value: Some(value.to_owned()),
+            place: COMMAND_LINE.to_owned(),
+        };
+        let constraint =
+            request.cluster_constraint.iter().map(|it| option("cluster-constraint", it));
+        let given: Vec<_> = request
+            .options
+            .iter()
+            .cloned()
+            .chain(constraint)
+            .chain([option("clusters", to)])
+            .collect();
+        let login =
+            request.environment.get("ONEQUEUE_CLUSTER").map(|name| String::from_utf8_lossy(name));
+        let input = PolicyInput {
+            options: Options::of(&given).map_err(|error| ErrorKind::Invalid.of(error))?,
+            given,
+            name: &job.name,
+            directory: &job.workdir,
+            script: &request.script,
+            arguments: &request.arguments,
+            environment: &request.environment,
+            login: login.as_deref(),
+        };
+        // The policy has a say in where it goes. Its other options stay as they were settled.
+        let judged =
+            self.admission.apply_policy(site, owner, input).await.map_err(refused)?.options;
+        let options = Options { resources: request.resources.clone(), ..judged };
+        let origin = Origin {
+            login: login.as_deref(),
+            is_remote: job.routing.origin_host.is_some(),
+            copies_files: job.copies_files(),
+        };
+        let mut routing =
+            self.admission.destinations(site, owner, &options, &origin).map_err(refused)?;
+        self.admission
+            .admit(site, &mut routing, &request, Recency::Fresh)
+            .await
+            .map_err(refused)?;
+
+        let unavailability = |name: &String| {
+            let unavailability = site.clusters.get(name).and_then(ManagedCluster::unavailability);
+            unavailability
+                .filter(|it| *it != Unavailability::Unheard)
+                .map(|it| format!("{name} {it}"))
+        };
+        match routing.candidates.iter().map(unavailability).collect::<Option<Vec<_>>>() {
+            Some(details) => {
+                let problem = Problem::new(
+                    format!("{to} takes no jobs for now"),
+                    "the job stays where it is; name another cluster",
+                );
+                Err(refused(Problem { details, ..problem }))
+            }
+            None => Ok(routing),
+        }
+    }
+}

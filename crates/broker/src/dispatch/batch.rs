@@ -1,0 +1,33 @@
+//! Gathers the tasks of arrays into native arrays.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use onequeue_adapters::{Description, native_index};
+use onequeue_model::{Job, JobId, array};
+
+/// Parts the jobs into submits of at most `size`, keeping their order.
+pub fn batches(jobs: &[Arc<Job>], scheduler: Option<&Description>, size: usize) -> Vec<Vec<JobId>> {
+    let mut batches = Vec::<Vec<JobId>>::new();
+    // For each kind of task, the place of the batch that is being filled, and its indices.
+    let mut open = HashMap::<_, (usize, Vec<u32>)>::new();
+    for job in jobs {
+        let joins = |so_far: &[u32]| {
+            let admitted =
+                |index: &u32| scheduler.is_some_and(|it| it.admits_to_array(so_far, *index));
+            native_index(job).filter(|index| so_far.len() < size && admitted(index))
+        };
+        let block = job.array_index.map(|index| index / array::BLOCK);
+        let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.excluded);
+        if let Some((place, indices)) = open.get_mut(&kind)
+            && let Some((index, batch)) = joins(indices).zip(batches.get_mut(*place))
+        {
+            indices.push(index);
+            batch.push(job.id);
+        } else {
+            open.extend(joins(&[]).map(|index| (kind, (batches.len(), vec![index]))));
+            batches.push(vec![job.id]);
+        }
+    }
+    batches
+}

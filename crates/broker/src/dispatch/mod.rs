@@ -1,0 +1,301 @@
+//! Makes the copies that are due on one cluster: for each user, one submit at a time and oldest first.
+//!
+//! The steps are: stage the directory, record the intent, open the gate, submit, record the answer.
+//! The daemon may die between any two; the reconciler then finds the copy or shuts the gate on it.
+
+mod batch;
+mod stage_in;
+mod submit_limit;
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_adapters::{Launch, native_index, random_id};
+use onequeue_auth::Users;
+use onequeue_model::dispatch::{self, Submitted};
+use onequeue_model::gate::{Entry, Gate};
+use onequeue_model::{Attempt, Job, JobId, Owner, Poll, SubmissionId};
+use tokio::sync::{Notify, Semaphore};
+
+use self::batch::batches;
+use self::stage_in::{StageError, Staged};
+use crate::clusters::{Cluster, Clusters, SiteSnapshot, SubmitTarget};
+use crate::jobs::{Jobs, spool_directory};
+use crate::keyed_lock::KeyedLock;
+use crate::{crash, tasks};
+
+/// The most submits that a scheduler gets at once. Users take turns at them.
+const SUBMITS_AT_ONCE: usize = 8;
+/// The most tasks in one native array. Each has its settings in the wrapper.
+const BATCH: usize = 100;
+/// The pause after a cluster has said that it takes no more for now.
+const RESPITE: Duration = Duration::from_secs(1);
+
+pub struct Dispatch {
+    users: Arc<Users>,
+    jobs: Arc<Jobs>,
+    clusters: Arc<Clusters>,
+    /// The jobs and arrays whose submitters are still waiting for a scheduler's verdict.
+    pub awaited_submits: KeyedLock<JobId>,
+}
+
+impl Dispatch {
+    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+        Self {
+            users: Arc::clone(users),
+            jobs: Arc::clone(jobs),
+            clusters: Arc::clone(clusters),
+            awaited_submits: KeyedLock::default(),
+        }
+    }
+
+    /// Starts the cluster's dispatcher. It ends by itself when the cluster is stopped, since a submit
+    /// that is under way should finish.
+    pub(crate) fn start(self: &Arc<Self>, cluster: &Arc<Cluster>) {
+        tokio::spawn(self.clusters.supervised("dispatcher", self, cluster, Self::run));
+    }
+
+    pub async fn run(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
+        cluster.wake_dispatcher.notify_one();
+        while !cluster.is_stopped() {
+            cluster.wake_dispatcher.notified().await;
+            let now = onequeue_clock::now();
+            for job in self
+                .jobs
+                .ledger
+                .open_jobs_on(&[&cluster.name], |job| dispatch::is_due(job, &cluster.name, now))
+            {
+                let start = || {
+                    let (woken, cluster) = (Arc::new(Notify::new()), Arc::clone(&cluster));
+                    let (owner, submits) = (job.owner.clone(), Arc::clone(&submits));
+                    let signal = Arc::clone(&woken);
+                    let lane = move |this: Arc<Self>, cluster| {
+                        this.dispatch_for(
+                            cluster,
+                            owner.clone(),
+                            Arc::clone(&signal),
+                            Arc::clone(&submits),
+                        )
+                    };
+                    tokio::spawn(self.clusters.supervised("submitter", &self, &cluster, lane));
+                    woken
+                };
+                lanes.entry(job.owner.uid).or_insert_with(start).notify_one();
+            }
+            tasks::passed();
+        }
+        lanes.values().for_each(|woken| woken.notify_one());
+    }
+
+    async fn dispatch_for(
+        self: Arc<Self>,
+        cluster: Arc<Cluster>,
+        owner: Owner,
+        woken: Arc<Notify>,
+        submits: Arc<Semaphore>,
+    ) {
+        let mut size = BATCH;
+        let mut refused_array = None;
+        // After a panic, the pass that was cut short is made again.
+        woken.notify_one();
+        while !cluster.is_stopped() {
+            woken.notified().await;
+            let (site, now) = (self.clusters.snapshot(), onequeue_clock::now());
+            let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
+            let due = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| {
+                job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
+            });
+            refused_array.take_if(|array| due.iter().all(|job| job.array_id != Some(*array)));
+            if let Poll::Silent(why) = cluster.poll_for(&owner)
+                && cluster.access.polls_each
+            {
+                self.record_stage_error(&cluster, &due, StageError::Unreached(why)).await;
+            }
+            for ids in batches(&due, scheduler.as_ref(), size) {
+                if cluster.is_stopped() || !matches!(cluster.poll_for(&owner), Poll::Answered(_)) {
+                    break;
+                }
+                match self.make_attempts(&cluster, &ids, refused_array, &submits).await {
+                    // A limit on queued jobs may leave room for fewer tasks.
+                    Some(Submitted::Deferred(_) | Submitted::Postponed(_)) => {
+                        let is_first = !self.has_job_on(&cluster, &owner, &Poll::NotAsked);
+                        size = if is_first { 1 } else { (ids.len() / 2).max(1) };
+                        tokio::time::sleep(RESPITE / u32::try_from(ids.len()).unwrap_or(1)).await;
+                        woken.notify_one();
+                        break;
+                    }
+                    // There is no room for even one, so the other tasks need not be tried singly.
+                    Some(Submitted::Rejected(_)) if size == 1 => {
+                        let job = due.iter().find(|job| ids.contains(&job.id));
+                        refused_array = job.and_then(|job| job.array_id);
+                        size = BATCH;
+                        woken.notify_one();
+                        break;
+                    }
+                    _ => size = BATCH.min(size * 2),
+                }
+            }
+            tasks::passed();
+        }
+    }
+
+    async fn record_stage_error(&self, cluster: &Cluster, jobs: &[Arc<Job>], error: StageError) {
+        let (ids, name) = (jobs.iter().map(|job| job.id).collect(), cluster.name.clone());
+        let record = move |job: &mut Job, now| match &error {
+            StageError::Unreached(why) => dispatch::unreached(job, &name, why, now),
+            StageError::Obstacle(why) => dispatch::obstructed(job, &name, why, now),
+        };
+        self.jobs.update_each(ids, record).await;
+    }
+
+    /// Gives `None` if it stops short, which leaves the jobs to be tried again or recovered.
+    async fn make_attempts(
+        &self,
+        cluster: &Cluster,
+        ids: &[JobId],
+        refused_array: Option<JobId>,
+        submits: &Semaphore,
+    ) -> Option<Submitted> {
+        let mut turns = Vec::new();
+        for id in ids {
+            turns.push(self.jobs.directory_locks.wait_for(*id).await);
+        }
+        let (site, now) = (self.clusters.snapshot(), onequeue_clock::now());
+        let jobs = ids.iter().filter_map(|id| self.jobs.ledger.open_job(*id));
+        let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
+        let (managed, as_array) = (site.clusters.get(&cluster.name)?, jobs.len() > 1);
+        let (spec, scheduler) = (&managed.spec, &managed.description(&jobs.first()?.owner)?);
+        crash::point("recorded");
+        if let Some(why) = self.barred_from(&site, &jobs.first()?.owner, &cluster.name).await {
+            self.record_stage_error(cluster, &jobs, StageError::Obstacle(why)).await;
+            return None;
+        }
+
+        let Staged { mut request, gates, attempt } = match self.stage(managed, &jobs).await {
+            Ok(staged) => staged,
+            Err(error) => {
+                self.record_stage_error(cluster, &jobs, error).await;
+                return None;
+            }
+        };
+        spec.file.name_map.translate(&mut request);
+        request.cluster_constraint.take_if(|_| spec.reach(&cluster.name).len() == 1);
+        let excluded = &jobs.first()?.routing.excluded;
+        let SubmitTarget { members, reach, pins } = spec.aim(&cluster.name, excluded, as_array);
+        crash::point("staged");
+
+        let (_submit, token) = (submits.acquire().await, random_id());
+        let _flight = self.jobs.submits_in_flight.take(token.clone());
+        let pin = if pins { members.clone() } else { Vec::new() };
+        let (submitted_to, token) = (cluster.name.clone(), &token);
+        let controllers = site.controllers(managed, &jobs.first()?.owner);
+        let attempt = Attempt {
+            token: Some(token.clone()),
+            submitted_to,
+            reach,
+            members,
+            controllers,
+            lists_ended_seconds: Some(scheduler.lists_ended_seconds),
+            partition: request.resources.partition.clone(),
+            ..attempt
+        };
+        let intended = self.intend(&jobs, gates, attempt, as_array).await?;
+        crash::point("intended");
+
+        let opened = self.open_gates(intended, token).await;
+        drop(turns);
+        let job = opened.first()?;
+        crash::point("opened");
+
+        let tasks = if as_array { &opened[..] } else { &[] };
+        let (pin, needs_staging) = (&pin, job.routing.needs_staging.contains(&cluster.name));
+        let launch = Launch { job, tasks, request: &request, token, scheduler, pin, needs_staging };
+        let before = cluster.poll_for(&job.owner);
+        let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
+        crash::point("submitted");
+        let result = self
+            .weigh_submit_limit(cluster, (&opened, token), &before, refused_array, result)
+            .await;
+
+        self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
+        crash::point("answered");
+        for member in spec.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
+            member.cluster.expect_change();
+        }
+        if job.submitted_to != cluster.name || !matches!(result, Submitted::Accepted { .. }) {
+            site.wake_reconciler(&job.submitted_to);
+        }
+        Some(result)
+    }
+
+    /// Gives each job that is still due, with the `open` for its gate and that entry's place.
+    async fn intend(
+        &self,
+        jobs: &[Arc<Job>],
+        gates: Vec<Gate>,
+        attempt: Attempt,
+        as_array: bool,
+    ) -> Option<Vec<(Job, usize, Entry)>> {
+        let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
+        let write = self.jobs.ledger.write(move |transaction| {
+            let mut intended = Vec::new();
+            for (id, gate) in ids.into_iter().zip(gates) {
+                let intend = |job: &mut Job, now| {
+                    let attempt = Attempt {
+                        native_index: native_index(job).filter(|_| as_array),
+                        ..attempt.clone()
+                    };
+                    let open = dispatch::intend(job, attempt, &gate, now);
+                    (open.map(|open| (job.clone(), gate.0.len(), open)), Vec::new())
+                };
+                intended.extend(transaction.update(id, intend)?.flatten());
+            }
+            Ok(intended)
+        });
+        self.jobs.ok_or_log(write.await)
+    }
+
+    /// Gives the jobs whose gates are now open to the new copy.
+    async fn open_gates(
+        &self,
+        intended: Vec<(Job, usize, Entry)>,
+        token: &SubmissionId,
+    ) -> Vec<Job> {
+        let mut opened = Vec::new();
+        for (job, index, open) in intended {
+            let dir = spool_directory(&job).unwrap_or_default();
+            let result = match self.clusters.spool_runner(&job).append(dir, index, open).await {
+                Ok(true) => {
+                    opened.push(job);
+                    continue;
+                }
+                Ok(false) => Submitted::Postponed("its gate was taken first".to_owned()),
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    Submitted::Postponed(error.to_string())
+                }
+                Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
+            };
+            self.record_answer(vec![job.id], token, &result).await;
+        }
+        opened
+    }
+
+    async fn record_answer(&self, ids: Vec<JobId>, token: &SubmissionId, result: &Submitted) {
+        let (token, result) = (token.clone(), result.clone());
+        self.jobs
+            .update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now))
+            .await;
+    }
+
+    /// Why a job's owner may not use the cluster now, whatever held at its submit.
+    async fn barred_from(&self, site: &SiteSnapshot, owner: &Owner, name: &str) -> Option<String> {
+        let why = match self.users.require(owner.uid).await {
+            Ok(person) => site.objection(&person, name)?,
+            Err(error) => error.problem.message,
+        };
+        Some(format!("{} may not use {name}: {why}", owner.name))
+    }
+}

@@ -1,0 +1,187 @@
+//! Prepares a cluster's storage for jobs: their directories, and the files that go with them.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use onequeue_adapters::{Account, own_directory};
+use onequeue_model::gate::Gate;
+use onequeue_model::{Attempt, Job, Request, dispatch};
+
+use super::Dispatch;
+use crate::clusters::{ManagedCluster, advised};
+use crate::jobs::spool_directory;
+
+/// Variables that would only mislead a job on another site's machine.
+const OF_THIS_HOST: [&str; 8] = [
+    "PWD",
+    "OLDPWD",
+    "TMPDIR",
+    "DISPLAY",
+    "KRB5CCNAME",
+    "SSH_AUTH_SOCK",
+    "SSH_CONNECTION",
+    "XDG_RUNTIME_DIR",
+];
+
+pub struct Staged {
+    pub request: Request,
+    pub gates: Vec<Gate>,
+    /// What their copies are to say of the host.
+    pub attempt: Attempt,
+}
+
+/// Why nothing was sent.
+pub enum StageError {
+    /// The host is out of reach, which passes.
+    Unreached(String),
+    Obstacle(String),
+}
+
+impl StageError {
+    pub fn of(error: &io::Error, cluster: &str, what: impl std::fmt::Display) -> Self {
+        match error.kind() {
+            ErrorKind::NotConnected => Self::Unreached(advised(error.to_string(), cluster)),
+            _ => Self::Obstacle(format!("{what}: {error}")),
+        }
+    }
+}
+
+/// Makes the job's variables those of the account that runs it.
+fn rewrite_environment(request: &mut Request, account: &Account) {
+    request.environment.retain(|name, _| !OF_THIS_HOST.contains(&name.as_str()));
+    let (name, path) = (Some(&account.owner.name), account.search_path.as_ref());
+    for (variable, value) in
+        [("HOME", Some(&account.home)), ("USER", name), ("LOGNAME", name), ("PATH", path)]
+    {
+        if let Some((old, new)) = request.environment.get_mut(variable).zip(value) {
+            *old = new.as_str().into();
+        }
+    }
+}
+
+impl Dispatch {
+    /// For jobs of one submission.
+    pub(crate) async fn stage(
+        &self,
+        ManagedCluster { spec, cluster }: &ManagedCluster,
+        jobs: &[Arc<Job>],
+    ) -> Result<Staged, StageError> {
+        let lost = || StageError::Obstacle("the ledger has lost its script".to_owned());
+        let (first, name, host) =
+            (jobs.first().ok_or_else(lost)?, &cluster.name, &spec.file.submit_host);
+        let request = self.jobs.ledger.request(first).await;
+        let mut request =
+            request.map_err(|error| StageError::Obstacle(error.to_string()))?.ok_or_else(lost)?;
+        if let Some(variant) = request.variants.remove(name) {
+            request = variant;
+        }
+        let runner = self.clusters.runner(&first.owner, host.as_deref());
+        let account = runner.account().await;
+        let account = account
+            .map_err(|error| StageError::of(&error, name, "its owner cannot be looked up"))?;
+
+        let mut attempt = Attempt {
+            host: host.clone(),
+            account: host.as_ref().map(|_| account.owner.clone()),
+            ..Attempt::default()
+        };
+        if host.is_some() && first.routing.needs_staging.contains(name) {
+            rewrite_environment(&mut request, &account);
+            match runner.check_directory(first.workdir.clone().into()).await {
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    return Err(StageError::of(&error, name, ""));
+                }
+                _ if request.directory.is_some() => {
+                    attempt.remote_workdir = request.directory.clone()
+                }
+                Err(_) => {
+                    let home = account.home.trim_end_matches('/');
+                    attempt.remote_workdir = Some(format!("{home}/{}", own_directory(first)));
+                }
+                Ok(()) => {}
+            }
+            self.copy_in(name, jobs, &attempt).await?;
+        }
+
+        let (spool, mut places) = (self.clusters.spool_of(spec, &account), Vec::new());
+        for job in jobs {
+            places.push(self.bring_into(&spool, host, job).await?);
+        }
+        // The tasks of a race stay in the spool of their first copies.
+        let (dirs, mut hosts): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+        let made =
+            format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
+        let gates = self
+            .clusters
+            .runner(&first.owner, hosts.pop().flatten().as_deref())
+            .stage(dirs, &request)
+            .await;
+        Ok(Staged {
+            gates: gates.map_err(|error| StageError::of(&error, name, made))?,
+            request,
+            attempt,
+        })
+    }
+
+    /// The job's directory, and its host. One in another spool is removed first, so that only one
+    /// gate ever stands.
+    async fn bring_into(
+        &self,
+        spool: &Path,
+        host: &Option<String>,
+        job: &Job,
+    ) -> Result<(PathBuf, Option<String>), StageError> {
+        let was = job.spool.clone().unwrap_or_default();
+        let new = spool.join(Path::new(&was.dir).file_name().unwrap_or_default());
+        if (new == Path::new(&was.dir) && *host == was.host) || job.active_attempt().is_some() {
+            return Ok((was.dir.into(), was.host));
+        }
+        // Its copies are withdrawn, but the gate's last entry may still be a claim.
+        if let Some(old) = spool_directory(job)
+            && let Err(error) = self.clusters.spool_runner(job).remove_directory(old).await
+            && job.attempts.iter().any(|attempt| attempt.claim.is_some())
+        {
+            return Err(StageError::Obstacle(format!(
+                "its gate in {} is out of reach: {error}",
+                was.dir
+            )));
+        }
+        let (dir, to) = (new.display().to_string(), host.clone());
+        let update = self
+            .jobs
+            .ledger
+            .update(job.id, move |job, _| (dispatch::relocate(job, &dir, to), Vec::new()));
+        update
+            .await
+            .map(|_| (new, host.clone()))
+            .map_err(|error| StageError::Obstacle(error.to_string()))
+    }
+
+    pub(crate) async fn copy_in(
+        &self,
+        cluster: &str,
+        jobs: &[Arc<Job>],
+        attempt: &Attempt,
+    ) -> Result<(), StageError> {
+        let Some(job) = jobs.first() else { return Ok(()) };
+        let here = self.clusters.runner(&job.owner, job.routing.origin_host.as_deref());
+        let there = self.clusters.runner(&job.owner, attempt.host.as_deref());
+        let files: BTreeSet<_> =
+            jobs.iter().flat_map(|job| &job.copy_in).map(|file| file.on_host("%N")).collect();
+        for file in files {
+            let copied = here
+                .copy(Path::new(&file), &there, Path::new(&attempt.path_there(job, &file)))
+                .await;
+            copied.map_err(|error| {
+                StageError::of(
+                    &error,
+                    cluster,
+                    format_args!("{file} cannot be copied to {cluster}"),
+                )
+            })?;
+        }
+        Ok(())
+    }
+}

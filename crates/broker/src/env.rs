@@ -1,0 +1,60 @@
+//! All that the broker needs from the outside world, so that a simulation can stand in for it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use onequeue_adapters::Runners;
+use onequeue_adapters::launcher::Launcher;
+use onequeue_auth::{LocalUser, Users};
+use onequeue_config::{Config, Paths, Sources};
+use onequeue_ledger::Ledger;
+use onequeue_model::Problem;
+
+pub struct Environment {
+    pub paths: Paths,
+    pub ledger: Ledger,
+    pub users: Arc<Users>,
+    /// The configuration's files as they were at the start, and what they say.
+    pub sources: Sources,
+    pub config: Arc<Config>,
+    pub config_files: Arc<dyn ConfigFiles>,
+    pub runners: Arc<Runners>,
+}
+
+/// Where the configuration is read from.
+#[async_trait]
+pub trait ConfigFiles: Send + Sync {
+    /// Reads all the files again. `running` is the configuration that is in force.
+    async fn read(&self, running: Arc<Config>) -> Option<Sources>;
+}
+
+#[async_trait]
+impl ConfigFiles for Paths {
+    async fn read(&self, running: Arc<Config>) -> Option<Sources> {
+        let paths = self.clone();
+        tokio::task::spawn_blocking(move || Sources::read(&paths, Some(&running.settings)))
+            .await
+            .ok()
+    }
+}
+
+impl Environment {
+    /// Uses this host's files, users and commands. The caller must own the ledger. With a launcher,
+    /// the broker serves all the users of a site.
+    pub fn of_this_host(paths: Paths, launcher: Option<Launcher>) -> Result<Self, Problem> {
+        let is_multi_user = launcher.is_some();
+        let sources = Sources::read(&paths, None);
+        let config = Arc::new(Config::load(&sources, None, is_multi_user)?);
+        let ledger = Ledger::open(&paths.ledger(), config.settings.first_job_id.get().into())
+            .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
+        Ok(Self {
+            ledger,
+            users: Arc::new(Users::new(LocalUser::this_process(), is_multi_user)),
+            sources,
+            config,
+            config_files: Arc::new(paths.clone()),
+            runners: Arc::new(Runners::new(launcher, paths.connections())),
+            paths,
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! The ledger as the other components share it, with the locks that keep their work on a job apart.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::Timestamp;
+use onequeue_ledger::{Ledger, LedgerError};
+use onequeue_model::{
+    Attempt, ErrorKind, Event, FileName, Job, JobId, Owner, RequestError, SubmissionId,
+};
+use tokio::time::{Instant, timeout_at};
+
+use crate::keyed_lock::KeyedLock;
+
+pub struct Jobs {
+    pub ledger: Ledger,
+    /// Held for a job while its directory is staged or removed.
+    pub directory_locks: KeyedLock<JobId>,
+    /// Held for an attempt while its submit command runs. No listing says anything about it until then.
+    pub submits_in_flight: KeyedLock<SubmissionId>,
+    /// The last background change could not be stored, and the log already says so.
+    has_logged_failure: AtomicBool,
+}
+
+impl Jobs {
+    pub(crate) fn new(ledger: Ledger) -> Self {
+        Self {
+            ledger,
+            directory_locks: KeyedLock::default(),
+            submits_in_flight: KeyedLock::default(),
+            has_logged_failure: AtomicBool::default(),
+        }
+    }
+
+    /// Changes some jobs in one commit, which nobody waits for.
+    pub(crate) async fn update_each(
+        &self,
+        ids: Vec<JobId>,
+        change: impl Fn(&mut Job, Timestamp) -> Vec<Event> + Send + 'static,
+    ) {
+        let write = self.ledger.write(move |transaction| {
+            let change = |job: &mut Job, now| ((), change(job, now));
+            ids.into_iter().try_for_each(|id| transaction.update(id, change).map(drop))
+        });
+        self.ok_or_log(write.await);
+    }
+
+    /// Takes the result of a change that nobody waits for, and logs the first failure of a series.
+    pub fn ok_or_log<T>(&self, result: Result<T, LedgerError>) -> Option<T> {
+        let was_logged = self.has_logged_failure.swap(result.is_err(), Ordering::Relaxed);
+        if let (Err(error), false) = (&result, was_logged) {
+            tracing::error!("{error}");
+        }
+        result.ok()
+    }
+
+    /// The job once it is `ready`, or as it is at the deadline.
+    pub(crate) async fn wait_until(
+        &self,
+        id: JobId,
+        deadline: Instant,
+        ready: impl Fn(&Job) -> bool,
+    ) -> Result<Arc<Job>, RequestError> {
+        let mut commits = self.ledger.commits();
+        loop {
+            commits.mark_unchanged();
+            let job = self.ledger.job(id).await?.ok_or_else(|| no_such_job(id))?;
+            if ready(&job) || !matches!(timeout_at(deadline, commits.changed()).await, Ok(Ok(()))) {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Ends the pause of a user's jobs that a cluster has put off.
+    pub(crate) async fn retry_now(&self, owner: &Owner, cluster: &str) {
+        let is_put_off = |job: &Job| {
+            job.owner.uid == owner.uid && job.routing.deprioritized.iter().any(|it| it == cluster)
+        };
+        let ids = self.ledger.open_jobs(is_put_off).iter().map(|job| job.id).collect();
+        let retry = |job: &mut Job, _| {
+            job.not_before = None;
+            Vec::new()
+        };
+        self.update_each(ids, retry).await;
+    }
+}
+
+pub(crate) fn no_such_job(name: impl std::fmt::Display) -> RequestError {
+    let hint = "'onequeue jobs --all' lists the jobs; name a scheduler's own id as CLUSTER:ID; \
+                a personal daemon knows only your own jobs unless 'adopt: all' is set";
+    ErrorKind::NotFound.because(format!("there is no job {name}"), hint)
+}
+
+/// None while it is in no spool.
+pub fn spool_directory(job: &Job) -> Option<PathBuf> {
+    job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
+}
+
+/// One of a job's files, unless its name holds a host that is not known yet.
+pub fn output_path(job: &Job, file: &FileName) -> Option<String> {
+    let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
+    let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
+    let path = file.on_host(host);
+    Some(last_run(job).map(|attempt| attempt.path_there(job, &path)).unwrap_or(path))
+}
+
+/// The copy whose cluster has the job's output.
+pub fn last_run(job: &Job) -> Option<&Attempt> {
+    job.attempts.iter().rfind(|attempt| attempt.claim.is_some()).or(job.main_attempt())
+}

@@ -1,0 +1,42 @@
+//! Backs up the ledger while the daemon runs.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use onequeue_api as api;
+use onequeue_ledger::{LedgerError, backup};
+use onequeue_model::RequestError;
+
+use super::Maintenance;
+use crate::access::Caller;
+
+/// A file of a backup's name is whole and sound.
+fn finish(draft: &Path, file: &Path) -> Result<api::Backup, LedgerError> {
+    let taken_at = backup::verify(draft)?.unwrap_or_default();
+    File::open(draft)?.sync_all()?;
+    fs::rename(draft, file)?;
+    File::open(file.parent().unwrap_or(file))?.sync_all()?;
+    Ok(api::Backup { file: file.display().to_string(), bytes: file.metadata()?.len(), taken_at })
+}
+
+impl Maintenance {
+    pub async fn back_up(self: &Arc<Self>, caller: &Caller) -> Result<api::Backup, RequestError> {
+        caller.must_be_admin("back up the ledger")?;
+        let this = Arc::clone(self);
+        // In a task of its own, which a caller that hangs up does not cut short.
+        let work = tokio::spawn(async move {
+            let _alone = this.backing_up.lock().await;
+            let state = &this.clusters.paths.state;
+            let name = onequeue_clock::wall().strftime("backup-%Y%m%dT%H%M%S%.3fZ.db").to_string();
+            let (draft, file) = (state.join("backup.part"), state.join(name));
+            let copied = this.jobs.ledger.back_up(draft.clone()).await;
+            let rest = move || {
+                let made = copied.and_then(|()| finish(&draft, &file));
+                made.inspect_err(|_| drop(fs::remove_file(draft)))
+            };
+            tokio::task::spawn_blocking(rest).await
+        });
+        Ok(work.await.flatten().unwrap_or(Err(LedgerError::Closed))?)
+    }
+}

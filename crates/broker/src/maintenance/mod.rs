@@ -1,0 +1,38 @@
+//! Looks after the daemon itself: retention, backups and health.
+
+mod backup;
+mod health;
+mod retention;
+
+use std::sync::Arc;
+
+use onequeue_auth::Users;
+
+use self::health::Probes;
+use crate::clusters::Clusters;
+use crate::jobs::Jobs;
+
+pub struct Maintenance {
+    users: Arc<Users>,
+    jobs: Arc<Jobs>,
+    clusters: Arc<Clusters>,
+    /// Held while a backup is written.
+    backing_up: tokio::sync::Mutex<()>,
+    probes: Probes,
+}
+
+impl Maintenance {
+    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+        Self {
+            users: Arc::clone(users),
+            jobs: Arc::clone(jobs),
+            clusters: Arc::clone(clusters),
+            backing_up: tokio::sync::Mutex::default(),
+            probes: Probes::default(),
+        }
+    }
+
+    pub(crate) fn start(self: &Arc<Self>) {
+        self.clusters.tasks.spawn("retention", self, Self::enforce_retention);
+    }
+}

@@ -1,0 +1,146 @@
+//! Refuses a bare number that is both Onequeue's id for one job and the native id of another.
+
+use std::sync::Arc;
+
+use onequeue_config::Scheduler;
+use onequeue_model::id_range::{self, NEAR};
+use onequeue_model::{ErrorKind, Job, JobId, Poll, RequestError};
+
+use super::Query;
+use super::calling_job::Inside;
+use super::cluster_scope::ClusterScope;
+use super::native_ids::concerns;
+use crate::access::Caller;
+use crate::clusters::{ManagedCluster, SiteSnapshot};
+
+/// A number that a command was given in place of a job.
+#[derive(Clone, Copy)]
+pub struct Number<'a> {
+    pub value: u64,
+    pub scope: &'a ClusterScope,
+    pub inside: Option<Inside<'a>>,
+    /// The command may change the job. Only then is a scheduler asked about the number.
+    pub is_acted_on: bool,
+}
+
+/// Whether the cluster is giving out ids close to this number.
+fn issues_ids_near(managed: &ManagedCluster, caller: &Caller, number: u64) -> bool {
+    let is_near = |id: u64| id.abs_diff(number) <= NEAR;
+    let next = managed.spec.description.as_ref().and_then(|it| it.next_job_id);
+    next.is_some_and(is_near)
+        || matches!(managed.cluster.poll_for(caller.owner()), Poll::Answered(listing)
+            if id_range::numbers(&listing).any(is_near))
+}
+
+impl Query {
+    /// The job whose Onequeue id is meant by the number, or nothing if it can only be a native id.
+    pub async fn job_meant_by(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        number: Number<'_>,
+    ) -> Result<Option<Arc<Job>>, RequestError> {
+        let job = self.jobs.ledger.job(JobId(number.value)).await?;
+        let is_known =
+            |job: &Arc<Job>| caller.sees(job) && !job.unlisted && concerns(job, number.scope);
+        let Some(job) = job.filter(is_known) else { return Ok(None) };
+        let text = number.value.to_string();
+        if number.inside.is_some_and(|inside| inside.has_onequeue_id(&text)) {
+            return Ok(Some(job));
+        }
+        let Some(cluster) = self.cluster_with_namesake(site, caller, &job, number).await? else {
+            return Ok(Some(job));
+        };
+        if number.inside.is_some_and(|inside| inside.scope_of(site, &text).is_some()) {
+            return Ok(None);
+        }
+        Err(ErrorKind::Conflict.because(
+            format!(
+                "{text} is ambiguous: it is Onequeue's id for one job, and the native id of another on {cluster}"
+            ),
+            format!(
+                "use the onequeue command, which takes {text} for the first and {cluster}:{text} for \
+                 the second; 'onequeue doctor' tells how to keep the ids apart"
+            ),
+        ))
+    }
+
+    /// A cluster where the number is the native id of another job than this one.
+    async fn cluster_with_namesake(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        job: &Job,
+        number: Number<'_>,
+    ) -> Result<Option<String>, RequestError> {
+        // A local queue uses Onequeue's ids as its own.
+        let clusters = site.clusters.iter().filter(|(name, it)| {
+            number.scope.has(name) && !matches!(it.spec.scheduler, Scheduler::Local(_))
+        });
+        let clusters: Vec<(&String, &ManagedCluster)> = clusters.collect();
+        if clusters.is_empty() {
+            return Ok(None);
+        }
+        let native_id = number.value.to_string();
+        for (name, managed) in &clusters {
+            if number.is_acted_on
+                && issues_ids_near(managed, caller, number.value)
+                && self.lists_namesake(site, caller, managed, job).await?
+            {
+                return Ok(Some((*name).clone()));
+            }
+        }
+        let names: Vec<String> = clusters.iter().map(|(name, _)| (*name).clone()).collect();
+        let read = self.jobs.ledger.read(move |records| {
+            let jobs_on = |name: String| Ok((records.by_native_id(&name, &native_id)?, name));
+            names.into_iter().map(jobs_on).collect()
+        });
+        let known: Vec<(Vec<Job>, String)> = read.await?;
+        let is_another = |other: &Job| {
+            caller.sees(other)
+                && other.id != job.id
+                && other.array_id.or(other.first_task) != Some(job.id)
+        };
+        Ok(known.into_iter().find(|(jobs, _)| jobs.iter().any(is_another)).map(|(_, name)| name))
+    }
+
+    /// Asks the scheduler itself, which also knows jobs that are too new to have been adopted, and
+    /// the bare ids of an array's tasks. One that cannot be asked by id is polled instead.
+    async fn lists_namesake(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        ManagedCluster { cluster, .. }: &ManagedCluster,
+        job: &Job,
+    ) -> Result<bool, RequestError> {
+        let unanswered = || {
+            ErrorKind::Unavailable.because(
+                format!(
+                    "{} is not answering, and may have a job with the native id {}",
+                    cluster.name, job.id
+                ),
+                format!(
+                    "try again later, or use the onequeue command, which takes {} for its own id",
+                    job.id
+                ),
+            )
+        };
+        if matches!(cluster.poll_for(caller.owner()), Poll::Silent(_)) {
+            return Err(unanswered());
+        }
+        let adapter = cluster.adapter_as(Some(caller.owner().uid));
+        let Some(listing) =
+            adapter.list_anew(&[job.id.to_string()]).await.map_err(|_| unanswered())?
+        else {
+            self.clusters.catch_up(site, [&cluster.name].into_iter()).await;
+            return Ok(false);
+        };
+        let tasks =
+            self.jobs.ledger.open_jobs(|task| task.array_id.or(task.first_task) == Some(job.id));
+        let mut own = tasks.iter().map(Arc::as_ref).chain([job]);
+        let is_its_own = own.any(|job| {
+            job.attempts.iter().any(|attempt| listing.find(attempt, &job.owner).is_some())
+        });
+        Ok(!listing.rows().is_empty() && !is_its_own)
+    }
+}

@@ -1,0 +1,185 @@
+//! The clusters and the daemon as readers see them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use onequeue_api as api;
+use onequeue_clock::whole_seconds;
+use onequeue_ledger::Backlog;
+use onequeue_model::layout::ClusterLayout;
+use onequeue_model::route::Unavailability;
+use onequeue_model::trend::Trend;
+use onequeue_model::{Poll, State};
+
+use super::Query;
+use crate::access::Caller;
+use crate::clusters::{
+    Cluster, ManagedCluster, PollStatus, Role, SiteSnapshot, doubts, unsurveyed,
+};
+
+fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
+    match poll {
+        Poll::NotAsked => (None, Some("it has not answered yet".to_owned())),
+        Poll::Answered(_) => (Some(true), None),
+        Poll::Silent(why) => (Some(false), Some(why.clone())),
+    }
+}
+
+/// How one cluster stands, for monitoring. The jobs that have no cluster yet are under no name.
+#[derive(Default)]
+pub struct ClusterMetrics {
+    /// Unknown where no one account polls.
+    pub answers: Option<bool>,
+    pub last_seen: Option<Timestamp>,
+    pub poll_took: Duration,
+    pub takes_jobs: bool,
+    /// Unfinished ones.
+    pub jobs: BTreeMap<State, u32>,
+    pub stale_jobs: u32,
+}
+
+impl Query {
+    pub fn cluster_metrics(&self, caller: &Caller) -> BTreeMap<String, ClusterMetrics> {
+        let pulse = |managed: &ManagedCluster| {
+            let PollStatus { poll, last_seen, took, .. } = managed.cluster.status.read().clone();
+            ClusterMetrics {
+                answers: reach(&poll).0,
+                last_seen,
+                poll_took: took,
+                takes_jobs: managed.unavailability().is_none(),
+                ..ClusterMetrics::default()
+            }
+        };
+        let mut pulses: BTreeMap<_, _> = self
+            .clusters
+            .snapshot()
+            .clusters
+            .iter()
+            .map(|(name, it)| (name.clone(), pulse(it)))
+            .collect();
+        for job in self.jobs.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
+            let pulse = pulses.entry(job.cluster.clone()).or_default();
+            let (state, count) =
+                job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unexpanded.len()));
+            *pulse.jobs.entry(state).or_default() += count;
+            pulse.stale_jobs += u32::from(job.stale.is_some());
+        }
+        pulses
+    }
+
+    pub async fn list_clusters(self: &Arc<Self>, caller: &Caller) -> Vec<api::Cluster> {
+        self.clusters.reload().await;
+        let site = self.clusters.warmed_up().await;
+        site.config
+            .clusters
+            .iter()
+            .map(|(name, config)| self.cluster_view(&site, caller, name, config))
+            .collect()
+    }
+
+    pub(crate) fn cluster_view(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        name: &str,
+        config: &onequeue_config::Cluster,
+    ) -> api::Cluster {
+        let usable = caller.usable_cluster(site, name);
+        let may_read = config.readers.include(&caller.user.account());
+        let file = config.file.as_ref().ok().filter(|_| may_read);
+        let managed = usable.as_ref().ok();
+        let viewer =
+            |cluster: &Cluster| Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
+        let status = managed
+            .map(|it| it.cluster.poll_status(viewer(&it.cluster), PollStatus::clone))
+            .unwrap_or_default();
+        let description = managed.and_then(|it| it.spec.description.as_ref());
+        let unavailability = managed.and_then(|it| it.unavailability());
+        let layout = self.clusters.loads.layout(name).filter(|layout| !layout.nodes.is_empty());
+        let federations = site.config.settings.federations();
+        let federations: Vec<_> =
+            federations.filter(|(_, it)| it.clusters.iter().any(|member| member == name)).collect();
+        let choosing = federations.iter().filter(|(_, it)| it.clusters.len() > 1);
+        let choosing: Vec<&str> = choosing.map(|(name, _)| name.as_str()).collect();
+        let unsurveyed = managed.and_then(|it| unsurveyed(&it.cluster, &choosing));
+        let ((reachable, reason), hint) = match &usable {
+            Ok(_)
+                if let Some(Unavailability::Drained(why) | Unavailability::SetAside(why)) =
+                    &unavailability =>
+            {
+                let hint =
+                    format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
+                ((reach(&status.poll).0, Some(why.clone())), Some(hint))
+            }
+            Ok(it) if !it.cluster.access.has_poller() && matches!(status.poll, Poll::NotAsked) => {
+                ((None, Some("it is asked only while you have jobs there".to_owned())), None)
+            }
+            Ok(_) => {
+                let silent = matches!(status.poll, Poll::Silent(_));
+                let hint = "its jobs keep their last known state; if this lasts, check its file";
+                (reach(&status.poll), silent.then(|| hint.to_owned()))
+            }
+            Err(problem) => ((Some(false), Some(problem.to_string())), Some(problem.hint.clone())),
+        };
+        let warnings = match managed {
+            Some(managed) => doubts(site, managed).into_iter(),
+            None => file.map(|file| file.warnings.clone()).unwrap_or_default().into_iter(),
+        };
+        let siblings = (managed.iter().flat_map(|it| it.spec.members.values()))
+            .filter_map(|member| site.clusters.get(member))
+            .filter(|member| matches!(member.spec.role, Role::Sibling { .. }))
+            .map(|ManagedCluster { cluster, .. }| {
+                let status = cluster.poll_status(viewer(cluster), PollStatus::clone);
+                let ((reachable, reason), last_seen) =
+                    (reach(&status.poll), status.last_seen.map(whole_seconds));
+                api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
+            });
+        let Backlog { running, waiting } = match caller.knows_of_others_on(name) {
+            true => self.jobs.ledger.backlog(name),
+            false => self.jobs.ledger.backlog_of(name, caller.owner().uid),
+        };
+        api::Cluster {
+            name: name.to_owned(),
+            title: file.and_then(|file| file.title.clone()),
+            adapter: file.and_then(|file| file.adapter.clone()),
+            reachable,
+            usable: usable.is_ok(),
+            reason,
+            hint,
+            last_seen: status.last_seen.map(whole_seconds),
+            features: file.map(|file| file.features.clone()).unwrap_or_default(),
+            native_name: description.map(|it| it.name.clone()),
+            version: description.and_then(|it| it.version.clone()),
+            capacity: layout.filter(|_| reachable == Some(true)).map(|layout| api::Capacity {
+                nodes: layout.nodes.len().try_into().unwrap_or(u32::MAX),
+                cpus: layout.cpus(),
+                idle_cpus: layout.idle_cpus(),
+            }),
+            running,
+            waiting,
+            siblings: siblings.collect(),
+            federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
+            drained: matches!(unavailability, Some(Unavailability::Drained(_))),
+            set_aside: matches!(unavailability, Some(Unavailability::SetAside(_))),
+            submit_host: file.and_then(|file| file.submit_host.clone()),
+            warnings: warnings
+                .chain(unsurveyed)
+                .chain(config.broken_edit.clone().filter(|_| may_read))
+                .map(Into::into)
+                .collect(),
+        }
+    }
+
+    /// A cluster's nodes as last surveyed, and its trend. Both are empty if it is closed to the caller.
+    pub fn nodes_and_trend(&self, caller: &Caller, name: &str) -> (Arc<ClusterLayout>, Trend) {
+        if !caller.is_admin && caller.usable_cluster(&self.clusters.snapshot(), name).is_err() {
+            return Default::default();
+        }
+        let trend = self.clusters.trends.get(name);
+        // A trend counts all users' waiting jobs.
+        let trend = trend.filter(|_| caller.knows_of_others_on(name));
+        (self.clusters.loads.layout(name).unwrap_or_default(), trend.unwrap_or_default())
+    }
+}

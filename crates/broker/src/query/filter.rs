@@ -1,0 +1,104 @@
+//! The jobs that a listing or an order is limited to.
+
+use std::collections::BTreeMap;
+
+use onequeue_api::JobFilter;
+use onequeue_model::route::NameMap;
+use onequeue_model::scope::{self, Share};
+use onequeue_model::text::suggestion;
+use onequeue_model::{ErrorKind, Job, RequestError, State};
+
+use super::Query;
+use crate::clusters::{SiteSnapshot, items};
+
+pub struct Filter {
+    pub clusters: Option<Vec<String>>,
+    users: Option<Vec<String>>,
+    /// As typed too, since a name can hold commas.
+    names: Option<Vec<String>>,
+    partitions: Option<Vec<String>>,
+    pub states: Option<Vec<State>>,
+    /// Each cluster's names for partitions and its default one, if partitions are asked for.
+    dialects: BTreeMap<String, (NameMap, Option<String>)>,
+}
+
+fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
+    list.as_ref().is_none_or(|list| list.iter().any(matches))
+}
+
+impl Filter {
+    /// As the job names them, and as the clusters do that have it or may get it.
+    fn partitions_of(&self, job: &Job) -> impl Iterator<Item = String> {
+        let asked = &job.routing.resources;
+        let is_listed = job.live_attempts().any(|attempt| attempt.native_state.is_some());
+        let candidates =
+            job.routing.candidates.iter().filter(move |_| !is_listed && !job.state.is_final());
+        let theirs = candidates.filter_map(|name| {
+            let (name_map, default) = self.dialects.get(name)?;
+            name_map.resources(asked).partition.or(default.clone())
+        });
+        let own = job.asked_partitions().into_iter().map(str::to_owned);
+        job.placement.partition.iter().cloned().chain(own).chain(theirs)
+    }
+
+    /// Whether a job in this state passes all but the filter of clusters.
+    pub fn passes(&self, job: &Job, state: State) -> bool {
+        any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
+            && any(&self.names, |name| *name == job.name)
+            && any(&self.partitions, |name| {
+                !name.is_empty()
+                    && self.partitions_of(job).any(|list| list.split(',').any(|it| it == *name))
+            })
+            && any(&self.states, |wanted| *wanted == state)
+    }
+
+    /// Whether an order with this filter is for the job.
+    pub fn chooses(&self, job: &Job) -> bool {
+        let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
+        // An order to an array is for its tasks that have no record.
+        self.passes(job, job.own_state()) && self.clusters.as_ref().is_none_or(has_share)
+    }
+
+    pub fn has_cluster(&self, name: &str) -> bool {
+        any(&self.clusters, |cluster| cluster == name)
+    }
+
+    pub fn lists(&self, job: &Job) -> bool {
+        self.passes(job, job.state) && scope::is_listed_under(job, |name| self.has_cluster(name))
+    }
+}
+
+fn state(name: &str) -> Result<State, RequestError> {
+    name.parse().map_err(|_| {
+        let names = State::ALL.map(State::as_str);
+        let hint = format!("{}the states are {}", suggestion(name, names), names.join(", "));
+        ErrorKind::Invalid.because(format!("'{name}' is not a state"), hint)
+    })
+}
+
+impl Query {
+    pub fn filter(&self, site: &SiteSnapshot, asked: &JobFilter) -> Result<Filter, RequestError> {
+        let states =
+            items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
+        let dialects =
+            site.clusters.iter().filter(|_| asked.partition.is_some()).map(|(name, it)| {
+                let layout = self.clusters.loads.layout(name).unwrap_or_default();
+                let default =
+                    layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone());
+                (name.clone(), (it.spec.file.name_map.clone(), default))
+            });
+        let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
+        Ok(Filter {
+            dialects: dialects.collect(),
+            clusters: self.clusters.named(site, asked.cluster.as_deref())?,
+            users: items(asked.user.as_deref()).map(owned),
+            names: asked
+                .name
+                .as_deref()
+                .map(|name| name.split(',').chain([name]).collect())
+                .map(owned),
+            partitions: items(asked.partition.as_deref()).map(owned),
+            states: states.transpose()?,
+        })
+    }
+}

@@ -1,0 +1,241 @@
+//! Finds, lists and waits for jobs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use onequeue_model::{
+    ErrorKind, Indices, Job, JobId, JobRef, JobRefError, RequestError, State, array,
+};
+
+use super::Query;
+use crate::access::{Caller, FEW_JOBS};
+use crate::clusters::items;
+use crate::jobs::no_such_job;
+
+const MAX_NAMED_TASKS: usize = 10_000;
+
+/// Of the jobs that have had a native id, those that the scheduler means by it now: the latest of
+/// each task, and none from before the id was last given out.
+fn current(jobs: Vec<Job>, native_id: &str) -> Vec<Job> {
+    let whole = |job: &Job| job.attempts.iter().any(|c| c.native_id.as_deref() == Some(native_id));
+    let newest_whole = jobs.iter().rposition(whole);
+    let mut tasks = BTreeMap::new();
+    for (index, job) in jobs.into_iter().enumerate() {
+        match newest_whole {
+            Some(newest) if index < newest => {}
+            Some(newest) if index == newest => drop(tasks.insert(None, job)),
+            _ => {
+                tasks.remove(&None);
+                tasks.insert(job.native_id().map(str::to_owned), job);
+            }
+        }
+    }
+    let mut jobs: Vec<Job> = tasks.into_values().collect();
+    jobs.sort_by_key(|job| job.id);
+    jobs
+}
+
+/// What a name stands for. A range of tasks is read a part at a time, so that it holds up no commit.
+pub(super) enum Named {
+    Jobs(Vec<Arc<Job>>),
+    Tasks { array: Arc<Job>, ids: Vec<JobId> },
+}
+
+impl Query {
+    /// The jobs that a name stands for: one, or some tasks of an array. There is at least one.
+    pub(crate) async fn resolve(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<Vec<Arc<Job>>, RequestError> {
+        let (named, mut jobs) = (self.look_up(caller, name).await?, Vec::new());
+        if let Named::Tasks { ids, .. } = &named {
+            caller.await_turn_to_read(ids.len()).await?;
+        }
+        self.read_each(caller, named, |job| jobs.push(job)).await?;
+        if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
+    }
+
+    pub(super) async fn read_each(
+        &self,
+        caller: &Caller,
+        named: Named,
+        mut take: impl FnMut(Arc<Job>),
+    ) -> Result<(), RequestError> {
+        let (array, ids) = match named {
+            Named::Jobs(jobs) => {
+                jobs.into_iter().for_each(take);
+                return Ok(());
+            }
+            Named::Tasks { array, ids } => (array, ids),
+        };
+        for ids in ids.chunks(FEW_JOBS) {
+            let (array, ids) = (Arc::clone(&array), ids.to_vec());
+            let read = self.jobs.ledger.read(move |records| {
+                let task = |id| match array::unexpanded_task(&array, id) {
+                    Some(task) => Some(Ok(task)),
+                    None => records.job(id).transpose(),
+                };
+                ids.into_iter().filter_map(task).collect()
+            });
+            let tasks: Vec<Job> = read.await?;
+            tasks.into_iter().filter(|task| caller.sees(task)).map(Arc::new).for_each(&mut take);
+        }
+        Ok(())
+    }
+
+    pub(super) async fn look_up(&self, caller: &Caller, name: &str) -> Result<Named, RequestError> {
+        let hint =
+            "give the id that submit printed, ID_INDEX, ID_[FIRST-LAST] or CLUSTER:NATIVE_ID";
+        let wrong = |error: &dyn std::fmt::Display| ErrorKind::Invalid.because(error, hint);
+        let Some((array, list)) = name.strip_suffix(']').and_then(|rest| rest.split_once("_["))
+        else {
+            let name = name.parse().map_err(|error| wrong(&error))?;
+            return self.find(caller, &name).await.map(Named::Jobs);
+        };
+        let named: Indices =
+            list.split('%').next().unwrap_or(list).parse().map_err(|error| wrong(&error))?;
+        let Ok(array @ JobRef::Id(_)) = array.parse() else {
+            return Err(wrong(&JobRefError(name.to_owned())));
+        };
+        let whole = self.find(caller, &array).await?.pop().ok_or_else(|| no_such_job(name))?;
+        if whole.array.as_ref().is_some_and(|array| array.indices == named) {
+            return Ok(Named::Jobs(vec![whole]));
+        }
+        let ids = named.iter().filter_map(|index| array::task_id(&whole, index));
+        let ids: Vec<JobId> = ids.take(MAX_NAMED_TASKS + 1).collect();
+        if ids.len() > MAX_NAMED_TASKS {
+            let message = format!("a range names more tasks than the limit of {MAX_NAMED_TASKS}");
+            return Err(
+                ErrorKind::TooLarge.because(message, "name the whole array, or fewer tasks")
+            );
+        }
+        Ok(Named::Tasks { array: whole, ids })
+    }
+
+    /// Never none.
+    pub async fn find(
+        &self,
+        caller: &Caller,
+        name: &JobRef,
+    ) -> Result<Vec<Arc<Job>>, RequestError> {
+        let by_id = async |id| {
+            self.jobs
+                .ledger
+                .job(id)
+                .await?
+                .filter(|job| caller.sees(job))
+                .ok_or_else(|| no_such_job(name))
+        };
+        match name.clone() {
+            JobRef::Id(id) => Ok(vec![by_id(id).await?]),
+            JobRef::Task { array, index } => {
+                let whole = by_id(array).await?;
+                let hint = match &whole.array {
+                    Some(array) => format!("its indices are {:.200}", array.indices.to_string()),
+                    None => format!("it is not an array; name it as {array}"),
+                };
+                let missing =
+                    ErrorKind::NotFound.because(format!("job {array} has no task {index}"), hint);
+                Ok(vec![by_id(array::task_id(&whole, index).ok_or(missing)?).await?])
+            }
+            JobRef::Native { cluster, native_id } => {
+                self.clusters.named(&self.clusters.snapshot(), Some(&cluster))?;
+                let read = self.jobs.ledger.read(move |records| {
+                    Ok(current(records.by_native_id(&cluster, &native_id)?, &native_id))
+                });
+                let jobs: Vec<_> =
+                    read.await?.into_iter().filter(|job| caller.sees(job)).map(Arc::new).collect();
+                if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
+            }
+        }
+    }
+
+    /// Those of an array's tasks that have a record: all, or only the unfinished ones.
+    pub async fn tasks(
+        &self,
+        caller: &Caller,
+        whole: &Arc<Job>,
+        finished: bool,
+    ) -> Result<Vec<Arc<Job>>, RequestError> {
+        if finished {
+            caller.await_turn_to_read(array::records(whole) as usize).await?;
+        }
+        let whole = Arc::clone(whole);
+        Ok(match (&whole.array, finished) {
+            (None, _) => Vec::new(),
+            (Some(_), false) => self
+                .jobs
+                .ledger
+                .open_jobs(|job| job.array_id == Some(whole.id) && !job.state.is_final()),
+            (Some(_), true) => self
+                .jobs
+                .ledger
+                .read(move |records| records.tasks(&whole))
+                .await?
+                .into_iter()
+                .map(Arc::new)
+                .collect(),
+        })
+    }
+
+    /// An adopted array is shown by a task that has not finished, if it has one.
+    pub async fn resolve_one(&self, caller: &Caller, name: &str) -> Result<Arc<Job>, RequestError> {
+        let order = |job: &Arc<Job>| (job.state.is_final(), job.state == State::Completed);
+        let mut best = None;
+        let keep_best = |job| best = best.take().into_iter().chain([job]).min_by_key(order);
+        self.read_each(caller, self.look_up(caller, name).await?, keep_best).await?;
+        best.ok_or_else(|| no_such_job(name))
+    }
+
+    /// The named jobs, and the tasks of the arrays among them: all, or only the unfinished ones.
+    pub async fn named(
+        &self,
+        caller: &Caller,
+        names: &[String],
+        finished: bool,
+    ) -> Result<Targets, RequestError> {
+        let mut jobs = Targets::new();
+        let names = names.join(",");
+        for name in items(Some(&names)).unwrap_or_default() {
+            for job in self.resolve(caller, name).await? {
+                for task in self.tasks(caller, &job, finished).await? {
+                    jobs.entry(task.id).or_insert((task, false));
+                }
+                jobs.insert(job.id, (job, true));
+            }
+            caller.await_turn_to_read(jobs.len()).await?;
+        }
+        Ok(jobs)
+    }
+}
+
+/// The jobs of an order, each with whether it was named itself and not by a filter or its array.
+pub type Targets = BTreeMap<JobId, (Arc<Job>, bool)>;
+
+#[cfg(test)]
+mod tests {
+    use onequeue_model::Attempt;
+
+    use super::*;
+
+    fn meant(native_ids: &[&str]) -> Vec<u64> {
+        let job = |(id, native_id): (u64, &&str)| Job {
+            id: JobId(id),
+            attempts: vec![Attempt {
+                native_id: Some(native_id.to_string()),
+                ..Attempt::default()
+            }],
+            ..Job::default()
+        };
+        current((1..).zip(native_ids).map(job).collect(), "7").iter().map(|job| job.id.0).collect()
+    }
+
+    #[test]
+    fn reissued_native_id_means_its_latest_job_or_array() {
+        assert_eq!(meant(&["7", "7"]), [2]);
+        assert_eq!(meant(&["7_1", "7_2", "7"]), [3]);
+        assert_eq!(meant(&["7", "7_1", "7_2"]), [2, 3]);
+        assert_eq!(meant(&["7_1", "7_1"]), [2]);
+    }
+}

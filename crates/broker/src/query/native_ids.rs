@@ -1,0 +1,203 @@
+//! Finds the job that a scheduler's own id means, when a user gives that id without its cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use onequeue_model::id_range::number_of;
+use onequeue_model::tasks::task_id;
+use onequeue_model::{ErrorKind, Job, JobRef, Poll, RequestError};
+
+use super::Query;
+use super::ambiguous_ids::Number;
+use super::calling_job::Inside;
+use super::cluster_scope::ClusterScope;
+use crate::access::Caller;
+use crate::adoption::{OthersJobs, Wanted, array_of};
+use crate::clusters::SiteSnapshot;
+
+/// Whether the job was sent to one of these clusters, or has been on or meant for one.
+pub fn concerns(job: &Job, scope: &ClusterScope) -> bool {
+    let routing = &job.routing;
+    let attempts = job.attempts.iter().flat_map(|attempt| {
+        [&attempt.submitted_to, &attempt.cluster].into_iter().chain(&attempt.reach)
+    });
+    let meant =
+        routing.candidates.iter().chain(&routing.former).chain(routing.members.values().flatten());
+    let mut all = [&job.submitted_to, &job.cluster]
+        .into_iter()
+        .chain(attempts)
+        .chain(meant)
+        .chain(routing.ruled_out.iter().map(|it| &it.cluster));
+    all.any(|name| scope.has(name))
+}
+
+/// The native id of the adopted array that the job's id stands for, if it is such a first task.
+pub fn array_named_by(job: &Job) -> Option<String> {
+    array_of(job).filter(|_| job.first_task == Some(job.id)).map(|(_, array)| array)
+}
+
+impl Query {
+    pub async fn by_native_id(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        native_id: &str,
+    ) -> Result<Vec<Arc<Job>>, RequestError> {
+        match self
+            .find(
+                caller,
+                &JobRef::Native { cluster: cluster.to_owned(), native_id: native_id.to_owned() },
+            )
+            .await
+        {
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
+            found => found,
+        }
+    }
+
+    /// The one cluster that has had a job of this native id. With `recalls`, accounting counts too.
+    pub async fn cluster_with(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        (native_id, scope, recalls): (&str, &ClusterScope, bool),
+    ) -> Result<Option<String>, RequestError> {
+        let clusters: Vec<_> = site.clusters.iter().filter(|(name, _)| scope.has(name)).collect();
+        let began = onequeue_clock::now();
+        for round in 0..2 + u8::from(recalls) {
+            let mut found = BTreeMap::new();
+            for (name, managed) in &clusters {
+                if round == 2 {
+                    self.adoption.recall(site, caller, managed, native_id).await;
+                }
+                let jobs = self.by_native_id(caller, name, native_id).await?;
+                // The members of a native federation share their ids.
+                found.extend(
+                    jobs.first().map(|job| (job.id, (*name, job.owner.uid == caller.owner().uid))),
+                );
+            }
+            if found.values().any(|(_, is_own)| *is_own) {
+                found.retain(|_, (_, is_own)| *is_own);
+            }
+            let mut names: Vec<&str> = found.values().map(|(name, _)| name.as_str()).collect();
+            names.sort_unstable();
+            match names[..] {
+                [] if round == 0 => {
+                    self.clusters
+                        .catch_up(
+                            site,
+                            clusters.iter().map(|(name, _)| *name).collect::<Vec<_>>().into_iter(),
+                        )
+                        .await
+                }
+                [] => {}
+                [only] => return Ok(Some(only.to_owned())),
+                ref several => {
+                    let message = format!(
+                        "{native_id} is the native id of jobs on {}",
+                        several.join(" and on ")
+                    );
+                    return Err(ErrorKind::Conflict.because(
+                        message,
+                        "name the cluster, or use the id that 'onequeue jobs' gives",
+                    ));
+                }
+            }
+        }
+        let silent = clusters.iter().find(|(_, it)| {
+            // An outage is known only once a poll has timed out.
+            let is_behind = matches!(it.cluster.poll(), Poll::Answered(_))
+                && *it.cluster.reconciled.borrow() < began;
+            matches!(it.cluster.poll_for(caller.owner()), Poll::Silent(_))
+                || !*it.cluster.warm.borrow()
+                || is_behind
+        });
+        silent.map_or(Ok(None), |(name, _)| {
+            Err(ErrorKind::Unavailable.because(
+                format!("{name} is not answering, and may have a job {native_id}"),
+                "try again later",
+            ))
+        })
+    }
+
+    /// A parent that is no id of Onequeue's may be a native one from before the switch to it.
+    pub(crate) async fn or_native(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        parent: &JobRef,
+        inside: Option<Inside<'_>>,
+    ) -> Result<JobRef, RequestError> {
+        let (JobRef::Id(id) | JobRef::Task { array: id, .. }) = parent else {
+            return Ok(parent.clone());
+        };
+        let anywhere = ClusterScope::ALL;
+        let number = Number { value: id.0, scope: &anywhere, inside, is_acted_on: true };
+        let cluster = match self.job_meant_by(site, caller, number).await? {
+            Some(job) if let Some(array) = array_named_by(&job) => {
+                let native_id = match parent {
+                    JobRef::Task { index, .. } => task_id(&array, *index),
+                    _ => array,
+                };
+                return Ok(JobRef::Native { cluster: job.submitted_to.clone(), native_id });
+            }
+            Some(_) => None,
+            None => {
+                let number = id.to_string();
+                let scope = inside.and_then(|it| it.scope_of(site, &number)).unwrap_or(anywhere);
+                let cluster = self.cluster_with(site, caller, (&number, &scope, true)).await?;
+                if let (Some(cluster), Some(inside), JobRef::Id(_)) = (&cluster, inside, parent) {
+                    let jobs = self.by_native_id(caller, cluster, &number).await?;
+                    if let Some(task) = jobs.iter().find(|job| inside.is_task(&number, job)) {
+                        return Ok(JobRef::Id(task.id));
+                    }
+                }
+                cluster
+            }
+        };
+        Ok(cluster.map_or(parent.clone(), |cluster| JobRef::Native {
+            cluster,
+            native_id: parent.to_string(),
+        }))
+    }
+
+    /// Adopts another user's job that is named as a parent, since only a job in the ledger can be
+    /// waited for. Returns whether there was such a job.
+    pub(crate) async fn adopt_parent(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        parent: &JobRef,
+    ) -> Result<bool, RequestError> {
+        if !self.find(caller, parent).await.is_err_and(|error| error.kind == ErrorKind::NotFound) {
+            return Ok(false);
+        }
+        let (named, number) = match parent {
+            JobRef::Id(id) | JobRef::Task { array: id, .. } => (None, Some(id.0)),
+            JobRef::Native { cluster, native_id } => (Some(cluster), number_of(native_id)),
+        };
+        let is_chosen = |name: &str| number.is_some() && named.is_none_or(|it| it == name);
+        let wanted = Wanted { number, from_accounting: true, ..Wanted::default() };
+        let OthersJobs { jobs: found, failures } =
+            self.adoption.others_jobs(site, is_chosen, wanted).await;
+        match (found.is_empty(), failures.first()) {
+            (true, None) => return Ok(false),
+            (true, Some(why)) => {
+                let message = format!("job {parent} is not one of yours, and {why}");
+                return Err(ErrorKind::Unavailable.because(message, "check the id, or try again"));
+            }
+            (false, _) => {}
+        }
+        let _alone = self.adoption.lock.lock().await;
+        let mut new = Vec::new();
+        for (job, events) in found {
+            let native_id = job.native_id().unwrap_or_default().to_owned();
+            let name = JobRef::Native { cluster: job.submitted_to.clone(), native_id };
+            // Another submit may have adopted it meanwhile.
+            if self.find(caller, &name).await.is_err() {
+                new.push((job, events));
+            }
+        }
+        Ok(new.is_empty() || self.adoption.store(site, new).await.is_some())
+    }
+}

@@ -1,0 +1,39 @@
+//! Watches for the receipt of a job that somebody waits for, so that its end need not wait for a poll.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use onequeue_model::JobId;
+use onequeue_model::advance::SpoolView;
+
+use super::Query;
+use crate::jobs::spool_directory;
+
+/// For each user. Any more are left to the polls.
+pub const MAX_RECEIPT_WATCHES: usize = 32;
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+
+impl Query {
+    /// Has the job's cluster polled, if there is a receipt. A look over SSH would cost as much as that.
+    async fn poll_if_receipt_exists(&self, id: JobId) -> Option<()> {
+        let job = self
+            .jobs
+            .ledger
+            .open_job(id)
+            .filter(|job| job.spool.as_ref().is_some_and(|it| it.host.is_none()))?;
+        let place = (spool_directory(&job)?, job.active_attempt()?.token.clone()?);
+        let views = self.clusters.spool_runner(&job).inspect(vec![place]).await;
+        let has_ended = matches!(&views[..], [SpoolView::Read(it)] if it.receipt.is_some());
+        (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().attend_to(&job))
+    }
+
+    pub(crate) async fn watch_receipt(&self, uid: u32, id: JobId) -> Infallible {
+        let _seat = self.receipt_watches.wait_for(uid).await;
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            if self.poll_if_receipt_exists(id).await.is_some() {
+                return std::future::pending().await;
+            }
+        }
+    }
+}

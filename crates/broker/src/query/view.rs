@@ -1,0 +1,132 @@
+//! A job as readers see it.
+
+use onequeue_api as api;
+use onequeue_clock::whole_seconds;
+use onequeue_model::{Attempt, Event, FileName, Job, Poll, Sending, TimeLimit, scope};
+
+use crate::adoption::left_out;
+use crate::clusters::SiteSnapshot;
+use crate::jobs::output_path;
+
+fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
+    let native = attempt.native_state.as_ref().and_then(|state| state.as_state());
+    let state = match (&attempt.sending, native) {
+        (_, Some(state)) if !attempt.gone && !state.is_final() => state.as_str(),
+        _ if attempt.withdrawn && attempt.claim.is_none() => "withdrawn",
+        (_, Some(state)) if state.is_final() => state.as_str(),
+        _ if !attempt.withdrawn && job.state.is_final() => job.state.as_str(),
+        (Sending::Intended, _) => "submitting",
+        (Sending::Accepted, None) if !attempt.gone => job.state.as_str(),
+        _ => "unknown",
+    };
+    let (cluster, native_id) = (attempt.cluster.clone(), attempt.native_id.clone());
+    api::Copy { cluster, native_id, state: state.to_owned() }
+}
+
+fn display_id(job: &Job) -> String {
+    const LONGEST: usize = 24;
+    let Some(array) = &job.array else { return job.label() };
+    let (indices, limit) =
+        (array.indices.to_string(), array.limit.map(|limit| format!("%{limit}")));
+    let cut = if indices.len() > LONGEST { "..." } else { "" };
+    format!("{}_[{indices:.LONGEST$}{cut}{}]", job.id, limit.unwrap_or_default())
+}
+
+/// Why the state of an unfinished job is only the last one known.
+fn staleness(site: &SiteSnapshot, job: &Job) -> Option<String> {
+    let unheard = |name: &&String| {
+        site.clusters.get(*name).is_some_and(|it| {
+            !*it.cluster.warm.borrow() || matches!(it.cluster.poll_for(&job.owner), Poll::NotAsked)
+        })
+    };
+    let placed = job.active_attempt().is_some_and(|attempt| attempt.native_state.is_some());
+    let first_poll = Some(&job.cluster).filter(|_| placed && !job.state.is_final()).filter(unheard);
+    job.stale.clone().or(first_poll.map(|name| format!("{name} has not answered yet")))
+}
+
+pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
+    let seen = |attempt: &Attempt| {
+        let listed = site
+            .clusters
+            .get(&job.submitted_to)
+            .and_then(|it| it.cluster.last_seen(job.id, attempt));
+        listed.max(attempt.last_seen).map(onequeue_clock::to_wall)
+    };
+    let stale = staleness(site, job);
+    let order =
+        job.ordered().filter(|_| !job.state.is_final()).map(|verb| match &job.order_refused {
+            Some(why) => format!("the {verb} was refused and is tried again: {why}"),
+            None => format!("a {verb} is under way"),
+        });
+    let bar =
+        job.bar.as_ref().map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
+    let moving = job.live_attempts().any(|attempt| attempt.unwanted.is_some());
+    let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
+    let more = Some(left_out(site, job)).filter(|n| *n > 0 && job.state.is_waiting());
+    let more = more.map(|n| format!("its array has {n} more waiting, which get ids in their turn"));
+    let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref(), more.as_ref()]
+        .into_iter()
+        .flatten()
+        .chain(
+            job.main_attempt()
+                .iter()
+                .flat_map(|attempt| &attempt.stage_out)
+                .flat_map(|it| &it.faults),
+        )
+        .map(String::as_str)
+        .collect();
+    api::Job {
+        id: job.id.0,
+        name: job.name.clone(),
+        user: job.owner.name.clone(),
+        state: job.state,
+        reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
+        cluster: Some(job.cluster.clone()).filter(|name| !name.is_empty()),
+        native_id: job.native_id().map(str::to_owned),
+        partition: job.placement.partition.clone(),
+        exit_code: job.exit_code,
+        stale: stale.is_some(),
+        last_seen: job
+            .live_attempts()
+            .chain(job.main_attempt())
+            .filter_map(seen)
+            .max()
+            .map(whole_seconds),
+        submitted_at: whole_seconds(job.submitted_at),
+        started_at: job.started_at.map(whole_seconds),
+        ended_at: job.ended_at.map(whole_seconds),
+        restarts: job.restarts,
+        viable: scope::viable(job),
+        copies: job
+            .attempts
+            .iter()
+            .filter(|it| !it.is_refused())
+            .map(|it| attempt(job, it))
+            .collect(),
+        adopted: job.is_adopted(),
+        display_id: display_id(job),
+        array_id: job.array_id.map(|id| id.0),
+        array_index: job.array_index,
+        tasks: job.array.as_ref().map(|array| array.states()),
+    }
+}
+
+pub fn job_detail(site: &SiteSnapshot, stored: &Job, history: Vec<Event>) -> api::JobDetail {
+    let shown = |file: &FileName| output_path(stored, file).unwrap_or_else(|| file.on_host("%N"));
+    let event = |Event { at, state, message }| api::Event { at: whole_seconds(at), state, message };
+    api::JobDetail {
+        job: job_view(site, stored),
+        app: stored.app.clone(),
+        comment: stored.comment.clone(),
+        nodes: stored.placement.nodes.clone(),
+        cpus: stored.placement.cpus,
+        time_limit_minutes: match stored.placement.time_limit {
+            Some(TimeLimit::Minutes(minutes)) => Some(minutes),
+            _ => None,
+        },
+        workdir: stored.workdir.clone(),
+        stdout: stored.stdout.as_ref().map(shown),
+        stderr: stored.stderr.as_ref().or(stored.stdout.as_ref()).map(shown),
+        history: history.into_iter().map(event).collect(),
+    }
+}

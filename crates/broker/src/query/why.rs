@@ -1,0 +1,218 @@
+//! A job's state in plain words: why it waits, why it went there, or how it ended.
+
+use onequeue_api as api;
+use onequeue_model::route::{Route, Start};
+use onequeue_model::text::counted;
+use onequeue_model::{Job, RequestError, State};
+
+use super::Query;
+use super::view::job_view;
+use crate::access::Caller;
+use crate::clusters::{Recency, SiteSnapshot};
+use crate::jobs::last_run;
+
+fn sentence(text: &str) -> String {
+    let mut chars = text.chars();
+    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
+    format!("{first}{}.", chars.as_str().trim_end_matches('.'))
+}
+
+fn headline(shown: &api::Job) -> String {
+    let is = match shown.state {
+        State::Pending => "is waiting",
+        State::Held => "is held",
+        State::Running => "is running",
+        State::Suspended => "is suspended",
+        State::Ending => "is ending",
+        State::Completed => "completed",
+        State::Failed => "failed",
+        State::Cancelled => "was cancelled",
+        State::Timeout => "reached its time limit",
+        State::OutOfMemory => "ran out of memory",
+        State::Preempted => "was preempted",
+        State::NodeFail => "lost its node",
+        State::Lost => "is lost",
+    };
+    let place = shown.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+    let known = if shown.stale { ", as last known" } else { "" };
+    let reason = shown.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("job {} {is}{place}{known}{reason}", shown.display_id)
+}
+
+/// How the job came to its cluster.
+fn way_there(job: &Job) -> Vec<String> {
+    let routing = &job.routing;
+    if job.is_adopted() {
+        return vec![format!(
+            "it was submitted straight to {}, so Onequeue did not route it",
+            job.submitted_to
+        )];
+    }
+    let rule = match routing.route {
+        Route::FirstFit => "the first that can start it at once, or else the last",
+        Route::Earliest => "the one that should start it soonest",
+        Route::Race => "the first of its copies to start wins",
+    };
+    let mut lines = vec![format!("its clusters come from {}", routing.source)];
+    if routing.candidates.len() > 1 || routing.statuses.len() > 1 {
+        lines.push(format!("its route is {}: {rule}", routing.route));
+        let each: Vec<String> =
+            routing.statuses.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
+        lines.extend(
+            (!each.is_empty()).then(|| format!("when it was last routed, {}", each.join("; "))),
+        );
+    }
+    if let Some(attempt) =
+        job.main_attempt().filter(|attempt| attempt.cluster != attempt.submitted_to)
+    {
+        lines.push(format!(
+            "it was sent to {}, whose Slurm federation gave it to {}",
+            attempt.submitted_to, attempt.cluster
+        ));
+    }
+    if let Some(attempt) = last_run(job)
+        && let Some(dir) = &attempt.remote_workdir
+    {
+        lines.push(format!(
+            "since {} has no {}, its directory is {dir}",
+            attempt.submitted_to, job.workdir
+        ));
+    }
+    let left = job.attempts.iter().filter(|attempt| attempt.withdrawn);
+    lines.extend(left.filter_map(|attempt| {
+        Some(format!("it left {}: {}", attempt.submitted_to, attempt.unwanted.as_ref()?))
+    }));
+    lines
+}
+
+fn hint(job: &Job, shown: &api::Job) -> Option<String> {
+    let id = job.label();
+    Some(match job.state {
+        _ if job.array.is_some() => format!(
+            "'onequeue jobs {id}' lists its tasks, and 'onequeue why {id}_INDEX' explains one"
+        ),
+        State::Held => format!("'onequeue release {id}' lets it start"),
+        State::Pending if job.is_adopted() || job.dependency.is_some() => return None,
+        State::Pending => format!("'onequeue move {id} -M CLUSTER' sends it elsewhere"),
+        State::Timeout => "ask for more time with -t".to_owned(),
+        State::OutOfMemory => "ask for more memory with --mem".to_owned(),
+        State::Preempted | State::NodeFail => format!("'onequeue requeue {id}' runs it again"),
+        State::Failed | State::Lost if shown.started_at.is_some() => {
+            format!("'onequeue logs {id}' shows its output")
+        }
+        State::Failed | State::Lost => format!("'onequeue show {id}' has its history"),
+        _ => return None,
+    })
+}
+
+impl Query {
+    pub async fn why(
+        &self,
+        caller: &Caller,
+        name: &str,
+        recency: Recency,
+    ) -> Result<api::Why, RequestError> {
+        let site = self.clusters.warmed_up().await;
+        let job = self.resolve_one(caller, name).await?;
+        let shown = job_view(&site, &job);
+        let mut lines = vec![headline(&shown)];
+        if job.state.is_waiting() {
+            lines.extend(self.blockers(&site, &job));
+            lines.extend(self.ahead(&site, caller, &job, recency).await);
+        }
+        lines.extend(self.preemption(caller, &job).await?);
+        lines.extend(
+            job.array
+                .iter()
+                .filter_map(|it| it.limit)
+                .map(|limit| format!("at most {} may run at once", counted(limit, "task"))),
+        );
+        lines.extend(
+            (job.restarts > 0)
+                .then(|| format!("it has been requeued {}", counted(job.restarts, "time"))),
+        );
+        lines.extend(way_there(&job));
+        lines.extend(self.missing_race_attempts(&site, &job));
+
+        let routing = &job.routing;
+        // An app's reasons can quote the values of its form.
+        let is_private = job.app.is_some() && !caller.controls(&job);
+        let ruled_out = routing.ruled_out.iter().map(|it| match is_private {
+            true => (it.cluster.clone(), "does not suit this launch; its owner can see why".into()),
+            false => (it.cluster.clone(), it.in_full()),
+        });
+        let was_asked = |name: &String| {
+            routing.candidates.contains(name)
+                || routing.ruled_out.iter().any(|it| it.cluster == *name)
+        };
+        let others =
+            site.config.clusters.keys().filter(|name| !job.is_adopted() && !was_asked(name));
+        let others = others.map(|name| (name.clone(), format!("is not in {}", routing.source)));
+        Ok(api::Why {
+            explanation: lines.iter().map(|line| sentence(line)).collect(),
+            ruled_out: ruled_out
+                .chain(others)
+                .map(|(cluster, reason)| api::RuledOut { cluster, reason })
+                .collect(),
+            hint: hint(&job, &shown),
+            job: shown,
+        })
+    }
+
+    /// Why a raced job has no copy on some of its clusters.
+    fn missing_race_attempts(&self, site: &SiteSnapshot, job: &Job) -> Vec<String> {
+        let Some(own) = job.main_attempt().filter(|_| job.routing.route == Route::Race) else {
+            return Vec::new();
+        };
+        self.clusters.with_snapshots(site, |snapshots| {
+            let missing = |name: &String| {
+                let (snapshot, first) = (snapshots.get(name.as_str())?, &own.submitted_to);
+                let raced = snapshot.load.as_ref().map_or(0, |load| load.raced);
+                let why = match job.state {
+                    _ if snapshot.gate != snapshots.get(first.as_str())?.gate => format!(
+                        "copies must share a start gate, and its storage or spool is not {first}'s"
+                    ),
+                    State::Held => "a held job has only one".to_owned(),
+                    State::Pending if raced >= site.policy().race_limit => {
+                        "as many raced jobs wait there as 'race_limit' allows".to_owned()
+                    }
+                    _ => return None,
+                };
+                Some(format!("it has no copy on {name}: {why}"))
+            };
+            let has_none =
+                |name: &&String| job.attempts.iter().all(|attempt| attempt.submitted_to != **name);
+            job.routing.candidates.iter().filter(has_none).filter_map(missing).collect()
+        })
+    }
+
+    /// What the scheduler's reason means, and which of the job's clusters cannot start it for now.
+    fn blockers(&self, site: &SiteSnapshot, job: &Job) -> Vec<String> {
+        let meaning = job.active_attempt().filter(|_| job.stale.is_none()).and_then(|attempt| {
+            site.clusters
+                .get(&attempt.submitted_to)?
+                .cluster
+                .adapter
+                .explain(job.reason.as_deref()?)
+        });
+        let mut lines: Vec<String> =
+            meaning.map(|meaning| format!("that means that {meaning}")).into_iter().collect();
+        self.clusters.with_snapshots(site, |snapshots| {
+            for (name, snapshot) in
+                job.routing.candidates.iter().filter_map(|it| snapshots.get_key_value(it.as_str()))
+            {
+                match (
+                    &snapshot.unavailability,
+                    snapshot.start(job.routing.resources_on(name), onequeue_clock::wall()),
+                ) {
+                    (Some(unavailability), _) if job.active_attempt().is_some() => {
+                        lines.push(format!("for now, {name} {unavailability}"))
+                    }
+                    (None, Start::Blocked(why)) => lines.push(format!("for now, {name} {why}")),
+                    _ => {}
+                }
+            }
+        });
+        lines
+    }
+}

@@ -1,0 +1,167 @@
+//! Asks accounting about copies that have left the queue, in the background and in batches.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::{AdapterError, Description, Lookup};
+use onequeue_model::advance::Account;
+use onequeue_model::{Attempt, Job, JobId, Record};
+use parking_lot::Mutex;
+
+use crate::clusters::{Cluster, SiteSnapshot};
+use crate::tasks;
+
+/// How far this host's clock and a controller's may differ.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+
+/// A job, and when its copy went missing: an answer about an earlier absence does not count.
+type Absence = (JobId, Option<Timestamp>);
+
+#[derive(Default)]
+pub struct Accounting(Arc<Mutex<Answers>>);
+
+#[derive(Default)]
+struct Answers {
+    asking: bool,
+    latest: HashMap<Absence, (Account, Timestamp)>,
+}
+
+fn absence(job: &Job) -> Absence {
+    (job.id, job.active_attempt().and_then(|attempt| attempt.absent_since))
+}
+
+/// The longer accounting has had nothing, the less often it is asked.
+fn is_due(missing_since: Timestamp, asked_at: Timestamp, now: Timestamp) -> bool {
+    let pause = asked_at.duration_since(missing_since) / 4;
+    now.duration_since(asked_at)
+        >= pause.clamp(SignedDuration::from_secs(2), SignedDuration::from_hours(1))
+}
+
+/// A record of a run outranks one of a copy that was only removed, and either outranks silence.
+fn merge(so_far: Account, next: Result<Option<Record>, AdapterError>) -> Account {
+    let weight = |record: &Record| (record.started_at.is_some(), record.ended_at);
+    match (so_far, next) {
+        (Account::Answered(Some(a)), Ok(Some(b))) => {
+            Account::Answered(Some(std::cmp::max_by_key(a, b, weight)))
+        }
+        (_, Ok(Some(record))) => Account::Answered(Some(record)),
+        (kept @ (Account::Answered(Some(_)) | Account::Silent(_)), _) => kept,
+        (_, Err(AdapterError(why))) => Account::Silent(why),
+        (_, Ok(None)) => Account::Answered(None),
+    }
+}
+
+/// What an answer is worth, from a scheduler with such an accounting.
+fn weigh(
+    account: &Account,
+    home: &Description,
+    missing_since: Option<Timestamp>,
+    asked_at: Timestamp,
+) -> Account {
+    let lag = SignedDuration::from_secs(home.accounting_lag_seconds.into());
+    let too_soon = missing_since.is_none_or(|since| asked_at.duration_since(since) < lag);
+    match account {
+        Account::Answered(None) if home.accounting_has_gaps => {
+            Account::Blank { awaited: too_soon, trouble: None }
+        }
+        Account::Silent(why) if home.accounting_has_gaps => {
+            Account::Blank { awaited: true, trouble: Some(why.clone()) }
+        }
+        account => account.clone(),
+    }
+}
+
+fn lookup(job: &Job, attempt: &Attempt) -> Option<Lookup> {
+    let latest =
+        [attempt.last_seen, attempt.native_submit, Some(attempt.sent_at)].into_iter().max()??;
+    let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
+    Some(Lookup {
+        native_id: attempt.native_id.clone()?,
+        account: attempt.account(&job.owner).clone(),
+        token: attempt.token.clone(),
+        native_submit: attempt.native_submit,
+        may_exit_on_cancel: attempt.may_exit_on_cancel && job.is_adopted(),
+        submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
+    })
+}
+
+impl Accounting {
+    pub fn answer(&self, job: &Job, home: &Description) -> Account {
+        match self.0.lock().latest.get(&absence(job)) {
+            _ if !home.has_accounting => Account::NotKept,
+            Some((account, asked_at)) => weigh(account, home, absence(job).1, *asked_at),
+            None => Account::NotAsked,
+        }
+    }
+
+    /// Forgets the answers that concern none of these jobs.
+    pub fn keep(&self, jobs: &[Arc<Job>]) {
+        let mut answers = self.0.lock();
+        if !answers.latest.is_empty() {
+            let current: HashSet<Absence> = jobs.iter().map(|job| absence(job)).collect();
+            answers.latest.retain(|absence, _| current.contains(absence));
+        }
+    }
+
+    pub fn ask(&self, site: &Arc<SiteSnapshot>, home: &Arc<Cluster>, jobs: &[&Job]) {
+        let (mut answers, now) = (self.0.lock(), onequeue_clock::now());
+        let due = jobs.iter().filter(|job| match answers.latest.get(&absence(job)) {
+            Some((_, asked_at)) => is_due(absence(job).1.unwrap_or(now), *asked_at, now),
+            None => true,
+        });
+        let jobs: Vec<Job> = due.map(|job| Job::clone(job)).collect();
+        if jobs.is_empty() || std::mem::replace(&mut answers.asking, true) {
+            return;
+        }
+        let (site, woken, shared) = (Arc::clone(site), Arc::clone(home), Arc::clone(&self.0));
+        home.spawn(async move {
+            let mut by_viewer: HashMap<_, Vec<Job>> = HashMap::new();
+            jobs.into_iter()
+                .for_each(|job| by_viewer.entry(woken.viewer(&job.owner)).or_default().push(job));
+            let each = by_viewer
+                .iter()
+                .map(|(viewer, jobs)| ask_members(&site, &woken.name, *viewer, jobs));
+            let accounts = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
+                let silent = |job| (absence(job), Account::Silent(bug.to_string()));
+                vec![by_viewer.values().flatten().map(silent).collect()]
+            });
+            let accounts = accounts.into_iter().flatten();
+            let mut answers = shared.lock();
+            answers.latest.extend(accounts.map(|(key, account)| (key, (account, now))));
+            answers.asking = false;
+            woken.wake_reconciler.notify_one();
+        });
+    }
+}
+
+/// Asks every member that may have had each copy, since each keeps its own records.
+async fn ask_members(
+    site: &SiteSnapshot,
+    home: &str,
+    viewer: Option<u32>,
+    jobs: &[Job],
+) -> HashMap<Absence, Account> {
+    let mut accounts: HashMap<_, _> =
+        jobs.iter().map(|job| (absence(job), Account::Answered(None))).collect();
+    let attempts: Vec<_> =
+        jobs.iter().filter_map(|job| Some((job, job.active_attempt()?))).collect();
+    for member in attempts.iter().flat_map(|(_, attempt)| &attempt.members).collect::<BTreeSet<_>>()
+    {
+        let (keys, lookups): (Vec<_>, Vec<_>) = (attempts.iter())
+            .filter(|(_, attempt)| attempt.members.contains(member))
+            .filter_map(|(job, attempt)| Some((absence(job), lookup(job, attempt)?)))
+            .unzip();
+        let answer = match site.member(home, member) {
+            Some(member) => member.cluster.adapter_as(viewer).account(&lookups).await,
+            None => Err(AdapterError(format!("no cluster file reaches {member}"))),
+        };
+        for (index, key) in keys.into_iter().enumerate() {
+            let next = answer.as_ref().map(|records| records.get(index).cloned().flatten());
+            let so_far = accounts.remove(&key).unwrap_or_default();
+            accounts.insert(key, merge(so_far, next.map_err(AdapterError::clone)));
+        }
+    }
+    accounts
+}

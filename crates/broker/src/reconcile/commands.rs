@@ -1,0 +1,235 @@
+//! Passes orders on to the schedulers, in the background and in batches, until a listing shows
+//! their effect.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::{Adapter, AdapterError};
+use onequeue_model::advance::{Instruction, Tell};
+use onequeue_model::order::{self, JobAction};
+use onequeue_model::tasks::task_of;
+use onequeue_model::{Job, JobId, Listing, Poll, scope};
+use parking_lot::Mutex;
+
+use super::Reconcile;
+use super::poll_snapshot::PollSnapshot;
+use crate::clusters::{Cluster, SiteSnapshot};
+use crate::tasks;
+
+pub const LEFT_THE_QUEUE: &str = "it has left the queue";
+
+/// One order for one copy.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct PendingCommand {
+    job: JobId,
+    what: Instruction,
+    submitted_to: String,
+    native_id: String,
+    given_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tries {
+    made: u32,
+    under_way: u32,
+    ended_at: Timestamp,
+}
+
+impl Tries {
+    /// Whether a listing from `as_of` that still shows no effect calls for a try.
+    fn call_for_another(&self, what: &Instruction, as_of: Timestamp) -> bool {
+        let seconds = match (self.made, what) {
+            (0, _) => return true,
+            // A requeue that is repeated too soon could stop the new run as well.
+            (_, Instruction::Order(JobAction::Requeue)) => 64,
+            (made, _) => 1 << (made - 1).min(6),
+        };
+        self.under_way == 0
+            && as_of.duration_since(self.ended_at) >= SignedDuration::from_secs(seconds)
+    }
+}
+
+#[derive(Default)]
+pub struct CommandSender(Arc<Mutex<HashMap<PendingCommand, Tries>>>);
+
+impl CommandSender {
+    pub fn tell(
+        &self,
+        shared: &Arc<Reconcile>,
+        site: &SiteSnapshot,
+        polls: &PollSnapshot<'_>,
+        wanted: &[(&Job, &Tell)],
+    ) {
+        let mut tried = self.0.lock();
+        tried.retain(|command, _| shared.jobs.ledger.open_job(command.job).is_some());
+        let mut batches: HashMap<_, (&Arc<Cluster>, Vec<PendingCommand>)> = HashMap::new();
+        for (job, Tell { what, submitted_to, native_id, origin, live_on, as_of }) in wanted {
+            let given_at = job.order.as_ref().map(|order| order.at);
+            let command = PendingCommand {
+                job: job.id,
+                what: what.clone(),
+                submitted_to: submitted_to.clone(),
+                native_id: native_id.clone(),
+                given_at,
+            };
+            let tries = tried.entry(command.clone()).or_default();
+            // A native id is used only on the word of a listing that is newer than the order.
+            if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
+                continue;
+            }
+            let origin_has_it = match polls.poll(submitted_to, origin, &job.owner) {
+                Poll::Answered(listing) => {
+                    listed_ids(job, submitted_to, listing).any(|id| id == native_id)
+                }
+                _ => false,
+            };
+            let through_origin = match what {
+                Instruction::Order(JobAction::Cancel) | Instruction::CancelWaiting => {
+                    origin_has_it && tries.made == 0
+                }
+                Instruction::Order(_) => origin_has_it,
+                Instruction::KeepTo(_) if origin_has_it => true,
+                // Only the origin can change where a job may run.
+                Instruction::KeepTo(_) => continue,
+            };
+            let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
+            for member in members.iter().filter_map(|member| site.member(submitted_to, member)) {
+                let actor = Some(job.owner.uid).filter(|_| member.cluster.access.acts_as_owners);
+                let key = (member.cluster.name.as_str(), what, actor);
+                batches.entry(key).or_insert((&member.cluster, Vec::new())).1.push(command.clone());
+                tries.under_way += 1;
+            }
+            tries.made += u32::from(tries.under_way > 0);
+        }
+        for ((_, what, actor), (cluster, commands)) in batches {
+            let what = what.clone();
+            let (shared, cluster, tried) =
+                (Arc::clone(shared), Arc::clone(cluster), Arc::clone(&self.0));
+            tokio::spawn(async move {
+                // After a panic the order is tried again, like one that went unanswered.
+                let _ = tasks::catch_panic(shared.send_commands(&cluster, actor, what, &commands))
+                    .await;
+                for command in commands {
+                    tried.lock().entry(command).and_modify(|tries| {
+                        tries.under_way = tries.under_way.saturating_sub(1);
+                        tries.ended_at = onequeue_clock::now();
+                    });
+                }
+                shared
+                    .clusters
+                    .snapshot()
+                    .related(&cluster.name)
+                    .for_each(|cluster| cluster.expect_change());
+            });
+        }
+    }
+}
+
+/// Each once: the tasks of an array that is ordered as a whole all name that.
+fn native_ids<'a>(commands: impl IntoIterator<Item = &'a PendingCommand>) -> Vec<String> {
+    let mut told = HashSet::new();
+    commands.into_iter().map(|it| &it.native_id).filter(|id| told.insert(*id)).cloned().collect()
+}
+
+/// The ids under which a listing has the copies of the job that went through `submitted_to`.
+fn listed_ids<'a>(
+    job: &Job,
+    submitted_to: &str,
+    listing: &'a Listing,
+) -> impl Iterator<Item = &'a str> {
+    let attempts = job.attempts.iter().filter(move |attempt| attempt.submitted_to == submitted_to);
+    attempts
+        .filter_map(|attempt| listing.find(attempt, &job.owner))
+        .map(|row| row.native_id.as_str())
+}
+
+/// Whether a listing has a copy of the job under this id, or under a task of the array of this id.
+fn is_listed_as(job: &Job, submitted_to: &str, native_id: &str, listing: &Listing) -> bool {
+    listed_ids(job, submitted_to, listing)
+        .any(|id| id == native_id || task_of(id).is_some_and(|it| it.0 == native_id))
+}
+
+/// Fails unless the scheduler, asked now, still has the job's active copy under this id.
+pub async fn confirm_native_id(
+    adapter: &dyn Adapter,
+    job: &Job,
+    native_id: &str,
+) -> Result<(), AdapterError> {
+    let listing = adapter.list_anew(&[native_id.to_owned()]).await?;
+    let has = |listing: Listing| {
+        job.active_attempt().is_some_and(|it| listing.find(it, &job.owner).is_some())
+    };
+    listing.is_none_or(has).then_some(()).ok_or_else(|| AdapterError(LEFT_THE_QUEUE.to_owned()))
+}
+
+impl Reconcile {
+    /// Gives the jobs that were refused, each with the cause. A command waits for a controller that
+    /// has crashed, which may then give the id to another job.
+    async fn send_if_unchanged(
+        &self,
+        adapter: &dyn Adapter,
+        what: &Instruction,
+        commands: &[PendingCommand],
+    ) -> Result<Vec<(JobId, String)>, AdapterError> {
+        let listing = adapter.list_anew(&native_ids(commands)).await?;
+        let holds = |PendingCommand { job, submitted_to, native_id, .. }: &&PendingCommand| {
+            listing.as_ref().is_none_or(|listing| {
+                self.jobs
+                    .ledger
+                    .open_job(*job)
+                    .is_some_and(|it| is_listed_as(&it, submitted_to, native_id, listing))
+            })
+        };
+        let commands: Vec<_> = commands.iter().filter(holds).collect();
+        let refusals = adapter.tell(what, &native_ids(commands.iter().copied())).await?;
+        let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
+        let refused =
+            |command: &PendingCommand| Some((command.job, whys.get(&command.native_id)?.clone()));
+        Ok(commands.into_iter().filter_map(refused).collect())
+    }
+
+    async fn send_commands(
+        &self,
+        cluster: &Cluster,
+        actor: Option<u32>,
+        what: Instruction,
+        commands: &[PendingCommand],
+    ) {
+        let told = self.send_if_unchanged(&*cluster.adapter_as(actor), &what, commands).await;
+        let refused = told.unwrap_or_else(|AdapterError(why)| {
+            tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
+            Vec::new()
+        });
+        // Such a release is not repeated even if it went unanswered, since it may have landed.
+        let clears_error = |command: &&PendingCommand| {
+            what == Instruction::Order(JobAction::Release)
+                && self
+                    .jobs
+                    .ledger
+                    .open_job(command.job)
+                    .is_some_and(|job| order::clears_error(&job))
+        };
+        let tried: Vec<PendingCommand> = commands.iter().filter(clears_error).cloned().collect();
+        if refused.is_empty() && tried.is_empty() {
+            return;
+        }
+        let write = self.jobs.ledger.write(move |transaction| {
+            for PendingCommand { job, given_at, .. } in tried {
+                transaction
+                    .update(job, |job, now| (order::tried(job, given_at, now), Vec::new()))?;
+            }
+            refused.into_iter().try_for_each(|(id, why)| {
+                let record = |job: &mut Job, now| match what {
+                    Instruction::Order(verb) => ((), order::refused(job, verb, &why, now)),
+                    Instruction::CancelWaiting => {
+                        ((), order::refused(job, JobAction::Cancel, &why, now))
+                    }
+                    Instruction::KeepTo(_) => ((), scope::refused(job, &why, now)),
+                };
+                transaction.update(id, record).map(drop)
+            })
+        });
+        self.jobs.ok_or_log(write.await);
+    }
+}

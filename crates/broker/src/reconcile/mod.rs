@@ -1,0 +1,401 @@
+//! Applies the latest evidence to one cluster's jobs: gather, decide, store, and only then act.
+
+mod accounting;
+mod commands;
+mod controller_restart;
+mod poll_snapshot;
+mod stage_out;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use jiff::SignedDuration;
+use onequeue_adapters::{Runner, for_the_user};
+use onequeue_auth::Users;
+use onequeue_model::advance::{
+    Account, Action, Evidence, SpoolView, Step, advance, needs_spool, seen_at,
+};
+use onequeue_model::gate::Entry;
+use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
+use tokio::time::Instant;
+
+use self::accounting::Accounting;
+use self::commands::CommandSender;
+pub use self::commands::{LEFT_THE_QUEUE, confirm_native_id};
+use self::controller_restart::{Checked, is_listed_run};
+use self::poll_snapshot::PollSnapshot;
+use crate::adoption::Adoption;
+use crate::clusters::{Cluster, Clusters, ManagedCluster, SiteSnapshot, advised, rest_after};
+use crate::jobs::{Jobs, output_path, spool_directory};
+use crate::keyed_lock::KeyedLock;
+use crate::{crash, tasks};
+
+pub struct Reconcile {
+    users: Arc<Users>,
+    jobs: Arc<Jobs>,
+    clusters: Arc<Clusters>,
+    adoption: Arc<Adoption>,
+    /// The jobs whose files are being copied back.
+    staging_out: KeyedLock<JobId>,
+}
+
+/// One job's part in a pass.
+struct Decision {
+    before: Arc<Job>,
+    step: Step,
+    /// What the scheduler wrote to the log of the job's copy.
+    messages: String,
+}
+
+struct Reconciler {
+    shared: Arc<Reconcile>,
+    cluster: Arc<Cluster>,
+    accounting: Accounting,
+    commands: CommandSender,
+}
+
+impl Reconcile {
+    pub(crate) fn new(
+        users: &Arc<Users>,
+        jobs: &Arc<Jobs>,
+        clusters: &Arc<Clusters>,
+        adoption: &Arc<Adoption>,
+    ) -> Self {
+        Self {
+            users: Arc::clone(users),
+            jobs: Arc::clone(jobs),
+            clusters: Arc::clone(clusters),
+            adoption: Arc::clone(adoption),
+            staging_out: KeyedLock::default(),
+        }
+    }
+
+    pub(crate) fn start(self: &Arc<Self>, cluster: &Arc<Cluster>) {
+        cluster.spawn(self.clusters.supervised("reconciler", self, cluster, Self::run));
+    }
+
+    pub async fn run(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let (accounting, commands) = (Accounting::default(), CommandSender::default());
+        let reconciler = Reconciler { shared: self, cluster, accounting, commands };
+        let Reconciler { shared: this, cluster, .. } = &reconciler;
+        let mut checked = Checked::default();
+        loop {
+            let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
+            let (site, began) = (this.clusters.snapshot(), Instant::now());
+            if let Some(home) = site.clusters.get(&cluster.name) {
+                let polls = PollSnapshot::new(&site);
+                reconciler.pass(&site, home, &polls, &mut checked).await;
+                this.adoption.adopt(&site, home).await;
+                cluster.reconciled.send_replace(polls.oldest_listing(&home.spec.related));
+            }
+            cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
+            tasks::passed();
+            rest_after(began).await;
+            // Polls wake it. The timer is for waits that run out while a poll hangs.
+            let woken = cluster.wake_reconciler.notified();
+            let _ = tokio::time::timeout(site.poll_interval() * 2, woken).await;
+        }
+    }
+}
+
+impl Reconciler {
+    async fn pass(
+        &self,
+        site: &Arc<SiteSnapshot>,
+        home: &ManagedCluster,
+        polls: &PollSnapshot<'_>,
+        checked: &mut Checked,
+    ) {
+        let decisions = self.decide(site, home, polls, checked).await;
+        side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
+        let stored = self.store(decisions).await;
+
+        let (mut tells, mut lookups, mut finished) = (Vec::new(), Vec::new(), Vec::new());
+        let mut appends = Vec::new();
+        for Decision { before, step: Step { job, actions, .. }, .. } in &stored {
+            let changed = job != &**before;
+            // Other people's jobs on a busy cluster change all the time, and set no pace.
+            let news = changed && (!job.is_adopted() || job.order.is_some());
+            if news {
+                site.count_starts(before, job, self.shared.users.is_multi_user);
+            }
+            for action in actions {
+                match action {
+                    Action::Again if changed => site.wake_reconciler(&job.submitted_to),
+                    Action::Again => {}
+                    Action::Append { index, entry } => {
+                        appends.push(self.append(job, *index, entry))
+                    }
+                    Action::CopyOut => self.shared.copy_out(job),
+                    Action::Tell(tell) => tells.push((job, tell)),
+                    Action::Describe if changed => site
+                        .related(&job.submitted_to)
+                        .for_each(|member| member.doubt_description()),
+                    Action::Describe => {}
+                    Action::AskAccounting => lookups.push(job),
+                    Action::LookAgain { submitted_to, members } => {
+                        (members.iter().filter(|_| news))
+                            .filter_map(|member| site.member(submitted_to, member))
+                            .for_each(|member| member.cluster.expect_change())
+                    }
+                    Action::CleanUp => finished.push(job.id),
+                }
+            }
+        }
+        side_by_side(appends).await;
+        self.commands.tell(&self.shared, site, polls, &tells);
+        self.accounting.ask(site, &self.cluster, &lookups);
+        self.clean_up(finished).await;
+    }
+
+    /// The decisions that change a job or ask for an action.
+    async fn decide(
+        &self,
+        site: &SiteSnapshot,
+        home: &ManagedCluster,
+        polls: &PollSnapshot<'_>,
+        checked: &mut Checked,
+    ) -> Vec<Decision> {
+        let name = &self.cluster.name;
+        let jobs = self.shared.jobs.ledger.open_jobs_on(&[name], |job| job.submitted_to == *name);
+        // Read after the jobs: a submit that ends in between changes its job, which voids the step.
+        let in_flight = self.shared.jobs.submits_in_flight.now();
+        let sight = |job: &Job, attempt| {
+            let Attempt { token, submitted_to, .. }: &Attempt = attempt;
+            match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
+                true => Observation::CouldNotTell(None),
+                false => locate(attempt, &job.owner, |member| {
+                    polls.poll(submitted_to, member, &job.owner)
+                }),
+            }
+        };
+        let observations: Vec<Vec<Observation<'_>>> = jobs
+            .iter()
+            .map(|job| job.attempts.iter().map(|attempt| sight(job, attempt)).collect())
+            .collect();
+        let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
+        let elsewhere =
+            elsewhere.filter(|attempt| !attempt.gone && attempt.submitted_to != self.cluster.name);
+        *self.cluster.watches.write() =
+            elsewhere.map(|attempt| attempt.submitted_to.clone()).collect();
+        let mut starts = HashMap::new();
+        for Job { owner, .. } in jobs.iter().map(Arc::as_ref) {
+            let read = || (site.controllers_as_of(home, owner), site.controllers(home, owner));
+            starts.entry(self.cluster.viewer(owner)).or_insert_with(read);
+        }
+        let starts_for =
+            |job: &Job| starts.get(&self.cluster.viewer(&job.owner)).copied().unwrap_or_default();
+        let controllers = |job: &Job| starts_for(job).1;
+        let (checked_before, mut unchecked) = (std::mem::take(checked), HashSet::new());
+        for (job, observations) in jobs.iter().zip(&observations) {
+            match checked_before.get(&job.id) {
+                Some(then) if *then == controllers(job) => drop(checked.insert(job.id, *then)),
+                _ if is_listed_run(job, observations) => drop(unchecked.insert(job.id)),
+                _ => {}
+            }
+        }
+        let mut spools = self.inspect(&jobs, &observations, &unchecked).await;
+
+        let mut descriptions = HashMap::new();
+        let cluster_of = |submitted_to: &str, member: &str| site.member_name(submitted_to, member);
+        let (rules, now) = (site.rules(), onequeue_clock::now());
+        let clock_lead = onequeue_clock::lead();
+        let mut seen = HashMap::with_capacity(jobs.len());
+        let mut decisions = Vec::new();
+        for (job, observations) in jobs.iter().zip(observations) {
+            let last_seen: Vec<_> = job
+                .attempts
+                .iter()
+                .map(|attempt| self.cluster.last_seen(job.id, attempt))
+                .collect();
+            let times = job.attempts.iter().zip(&observations).zip(&last_seen);
+            let times = times.filter_map(|((attempt, observation), before)| {
+                Some((attempt.token.clone(), seen_at(attempt, observation).or(*before)?))
+            });
+            seen.insert(job.id, times.collect());
+            let description = descriptions
+                .entry(self.cluster.viewer(&job.owner))
+                .or_insert_with(|| home.description(&job.owner));
+            // With no word of what it keeps, its accounting is still to be heard.
+            let (account, lists_ended) =
+                description.as_ref().map_or((Account::NotAsked, 0), |it| {
+                    (self.accounting.answer(job, it), it.lists_ended_seconds)
+                });
+            let evidence = Evidence {
+                spool: spools.remove(&job.id),
+                account,
+                last_seen,
+                clock_lead,
+                lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
+                controllers: controllers(job),
+                controllers_as_of: starts_for(job).0,
+                ..Evidence::new(observations, &cluster_of)
+            };
+            let step = advance(job, &evidence, &rules, now);
+            // A step that changes the job may yet be void.
+            if unchecked.contains(&job.id)
+                && matches!(evidence.spool, Some(SpoolView::Read(_) | SpoolView::Missing))
+                && step.job == **job
+            {
+                checked.insert(job.id, evidence.controllers);
+            }
+            if step.job != **job || !step.actions.is_empty() {
+                let messages = match evidence.spool {
+                    Some(SpoolView::Read(contents)) => for_the_user(&contents.messages),
+                    _ => String::new(),
+                };
+                decisions.push(Decision { before: Arc::clone(job), step, messages });
+            }
+        }
+        self.accounting.keep(&jobs);
+        *self.cluster.seen.write() = seen;
+        decisions
+    }
+
+    async fn inspect(
+        &self,
+        jobs: &[Arc<Job>],
+        observations: &[Vec<Observation<'_>>],
+        unchecked: &HashSet<JobId>,
+    ) -> HashMap<JobId, SpoolView> {
+        let wanted = jobs
+            .iter()
+            .zip(observations)
+            .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
+        let place = |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.token.clone()?));
+        let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
+        let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+            ids.into_iter().zip(runner.inspect(dirs).await)
+        };
+        let views = side_by_side(self.by_runner(places).map(look)).await;
+        let mut views: HashMap<_, _> = views.into_iter().flatten().collect();
+        for view in views.values_mut() {
+            match view {
+                SpoolView::Read(contents) => {
+                    contents.stated_end = self.cluster.adapter.stated_end(&contents.messages)
+                }
+                SpoolView::Unreadable(why) => {
+                    *why = advised(std::mem::take(why), &self.cluster.name)
+                }
+                SpoolView::Missing => {}
+            }
+        }
+        views
+    }
+
+    /// Parts things of jobs by the runner that reaches those jobs' directories.
+    fn by_runner<'a, T>(
+        &self,
+        things: impl Iterator<Item = (&'a Job, T)>,
+    ) -> impl Iterator<Item = (Runner, Vec<JobId>, Vec<T>)> {
+        let mut parts = HashMap::new();
+        for (job, thing) in things {
+            let key = (job.owner.uid, job.spool.as_ref().map(|spool| &spool.host));
+            let (_, ids, things) = parts.entry(key).or_insert_with(|| {
+                (self.shared.clusters.spool_runner(job), Vec::new(), Vec::new())
+            });
+            ids.push(job.id);
+            things.push(thing);
+        }
+        parts.into_values()
+    }
+
+    /// Puts the scheduler's last words where the user would have found them without the wrapper,
+    /// before anyone is told that the job has ended.
+    async fn deliver_messages(&self, Decision { before, step, messages }: &Decision) -> Option<()> {
+        let job = &step.job;
+        if messages.is_empty() || before.state.is_final() || !job.state.is_final() {
+            return None;
+        }
+        let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
+        let run = format!("{}.{}", attempt.token.as_ref()?, attempt.restarts);
+        let file = output_path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
+        // If this fails, the job's history still has them.
+        self.shared
+            .clusters
+            .spool_runner(job)
+            .deliver(spool_directory(job)?, run, messages, file.into())
+            .await
+            .ok()
+    }
+
+    /// Returns the decisions that stand. One about a job that has changed since is void.
+    pub async fn store(&self, decisions: Vec<Decision>) -> Vec<Decision> {
+        let (changes, mut standing): (Vec<_>, Vec<_>) =
+            decisions.into_iter().partition(|it| it.step.job != *it.before);
+        if changes.is_empty() {
+            return standing;
+        }
+        let count = changes.len();
+        let write = self.shared.jobs.ledger.write(move |transaction| {
+            let mut stored = Vec::new();
+            for change in changes {
+                if transaction.replace(
+                    &change.before,
+                    change.step.job.clone(),
+                    &change.step.events,
+                )? {
+                    stored.push(change);
+                }
+            }
+            Ok(stored)
+        });
+        if let Some(stored) = self.shared.jobs.ok_or_log(write.await) {
+            if stored.len() < count {
+                self.cluster.wake_reconciler.notify_one();
+            }
+            standing.extend(stored);
+        }
+        standing
+    }
+
+    async fn append(&self, job: &Job, index: usize, entry: &Entry) {
+        let Some(dir) = spool_directory(job) else { return };
+        crash::point("closing");
+        match self.shared.clusters.spool_runner(job).append(dir, index, entry.clone()).await {
+            Ok(_) => self.cluster.wake_reconciler.notify_one(),
+            Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
+        }
+        crash::point("shut");
+    }
+
+    async fn clean_up(&self, ids: Vec<JobId>) {
+        let Jobs { ledger, directory_locks, .. } = &*self.shared.jobs;
+        // With its turn taken, a job that is requeued from now on is staged after the removal.
+        let take = |id: JobId| {
+            let turn = directory_locks.take(id)?;
+            let job = ledger.open_job(id).filter(|job| job.state.is_final())?;
+            Some((job, turn))
+        };
+        let jobs: Vec<_> = ids.into_iter().filter_map(take).collect();
+        let dirs = jobs.iter().filter_map(|(job, _)| Some((&**job, spool_directory(job)?)));
+        let remove = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+            ids.into_iter().zip(runner.clean_up(dirs).await)
+        };
+        let removed = side_by_side(self.by_runner(dirs).map(remove)).await.into_iter().flatten();
+        let never_made =
+            jobs.iter().filter(|(job, _)| spool_directory(job).is_none()).map(|(job, _)| job.id);
+        let gone: Vec<JobId> =
+            removed.filter_map(|(id, gone)| gone.then_some(id)).chain(never_made).collect();
+        if gone.is_empty() {
+            return;
+        }
+        let mark = |job: &mut Job, _| {
+            job.spool.iter_mut().for_each(|spool| spool.cleaned = job.state.is_final());
+            ((), Vec::new())
+        };
+        let write = ledger.write(move |transaction| {
+            gone.into_iter().try_for_each(|id| transaction.update(id, mark).map(drop))
+        });
+        if self.shared.jobs.ok_or_log(write.await).is_some() {
+            self.cluster.wake_reconciler.notify_one();
+        }
+    }
+}
+
+/// So that one user's slow files or connection delay the others once, and not once for each job.
+async fn side_by_side<F: Future>(tasks: impl IntoIterator<Item = F>) -> Vec<F::Output> {
+    let tasks: Vec<F> = tasks.into_iter().collect();
+    stream::iter(tasks).buffer_unordered(32).collect().await
+}

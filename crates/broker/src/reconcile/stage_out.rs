@@ -1,0 +1,97 @@
+//! Copies a job's named files to a cluster on other storage, and back.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_model::order::JobAction;
+use onequeue_model::{Attempt, Event, Job, StageOut};
+
+use super::Reconcile;
+use crate::jobs::spool_directory;
+
+/// The pause after a connection has failed.
+const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// More than the stamp of one file takes.
+const STAMP_BYTES: u64 = 64;
+
+impl Reconcile {
+    /// Starts to copy the files of the job's run back, unless that is under way.
+    pub(crate) fn copy_out(self: &Arc<Self>, job: &Job) {
+        let (this, id) = (Arc::clone(self), job.id);
+        tokio::spawn(async move {
+            let _turn = this.staging_out.take(id)?;
+            let job = this.jobs.ledger.open_job(id)?;
+            let attempt = job.active_attempt()?;
+            let restart = attempt.current_claim()?.restart;
+            if attempt.stage_out.as_ref().is_some_and(|it| it.restart == restart) {
+                return None;
+            }
+            let Some(faults) = this.fetch(&job, attempt).await else {
+                tokio::time::sleep(RETRY_AFTER).await;
+                return None;
+            };
+            let token = attempt.token.clone();
+            let record = move |job: &mut Job, now| {
+                let attempts = job.attempts.iter_mut().filter(|attempt| attempt.token == token);
+                attempts.for_each(|attempt| {
+                    attempt.stage_out = Some(StageOut { restart, faults: faults.clone() })
+                });
+                faults.iter().map(|fault| Event::note(now, fault)).collect()
+            };
+            this.jobs.update_each(vec![id], record).await;
+            this.clusters.snapshot().wake_reconciler(&job.submitted_to);
+            Some(())
+        });
+    }
+
+    /// How the copy found each of the files to copy back, if it came so far.
+    async fn stamps(&self, job: &Job, attempt: &Attempt) -> io::Result<Vec<String>> {
+        let Some((dir, token)) = spool_directory(job).zip(attempt.token.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let (file, limit) =
+            (dir.join(token.stamps_name()), STAMP_BYTES * job.copy_out.len() as u64);
+        match self.clusters.spool_runner(job).read(file, 0, limit).await {
+            Ok(it) => Ok(String::from_utf8_lossy(&it.bytes).lines().map(str::to_owned).collect()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Why files were not copied, or nothing if it is worth another try.
+    async fn fetch(&self, job: &Job, attempt: &Attempt) -> Option<Vec<String>> {
+        let here = self.clusters.runner(&job.owner, job.routing.origin_host.as_deref());
+        let (there, mut faults) =
+            (self.clusters.runner(&job.owner, attempt.host.as_deref()), Vec::new());
+        let stamps = self.stamps(job, attempt).await;
+        for (index, name) in job.copy_out.iter().enumerate() {
+            let file = name.on_host(job.host().unwrap_or_default());
+            let from = attempt.path_there(job, &file);
+            let fetch = async {
+                let stamps =
+                    stamps.as_ref().map_err(|it| io::Error::new(it.kind(), it.to_string()));
+                let (before, now) = (stamps?.get(index), there.stamp(from.clone().into()).await?);
+                match before.is_some_and(|before| *before != now) {
+                    true => there.copy(Path::new(&from), &here, Path::new(&file)).await,
+                    // It is still the file that was sent.
+                    false if job.copy_in.contains(name) => Ok(()),
+                    false => Err(io::Error::other("the job did not write it")),
+                }
+            };
+            match fetch.await {
+                Ok(()) => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut)
+                        && job.ordered() != Some(JobAction::Cancel) =>
+                {
+                    return None;
+                }
+                Err(error) => faults
+                    .push(format!("{from} was not copied back from {}: {error}", attempt.cluster)),
+            }
+        }
+        Some(faults)
+    }
+}

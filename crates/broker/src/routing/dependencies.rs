@@ -1,0 +1,70 @@
+//! Decides whether the dependencies of waiting jobs are met, or can never be.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_ledger::{Ledger, LedgerError, Records};
+use onequeue_model::dependency::{self, Parents};
+use onequeue_model::{Job, JobId};
+use tokio::time::Instant;
+
+use super::{Change, Router};
+
+/// The ledger, as dependencies read it.
+struct DependencyResolver<'a> {
+    ledger: &'a Ledger,
+    records: &'a Records<'a>,
+    /// The first unfinished job of each owner and name.
+    eldest: Option<HashMap<(u32, String), JobId>>,
+    failure: Option<LedgerError>,
+}
+
+impl Parents for DependencyResolver<'_> {
+    fn job(&mut self, id: JobId) -> Option<Arc<Job>> {
+        let stored = || self.records.job(id).map_err(|error| self.failure = Some(error)).ok()?;
+        self.ledger.open_job(id).or_else(|| { stored }().map(Arc::new))
+    }
+
+    fn has_elder(&mut self, job: &Job) -> bool {
+        let key = |job: &Job| (job.owner.uid, job.name.clone());
+        let eldest = self.eldest.get_or_insert_with(|| {
+            let unfinished = self.ledger.open_jobs(|job| !job.state.is_final());
+            unfinished.iter().rev().map(|job| (key(job), job.group())).collect()
+        });
+        eldest.get(&key(job)).is_some_and(|eldest| *eldest < job.group())
+    }
+}
+
+impl Router {
+    /// Returns how long the decisions took.
+    pub(crate) async fn review_dependencies(&self, jobs: &[Arc<Job>]) -> Duration {
+        let waits = |job: &&Arc<Job>| job.dependency.is_some() && job.backed_up_at.is_none();
+        let jobs: Vec<_> = jobs.iter().filter(waits).cloned().collect();
+        if jobs.is_empty() {
+            return Duration::ZERO;
+        }
+        let ledger = self.jobs.ledger.clone();
+        // On the ledger's thread, no job moves between memory and disk unseen.
+        let review = self.jobs.ledger.read(move |records| {
+            let (mut resolver, now) = (
+                DependencyResolver { ledger: &ledger, records, eldest: None, failure: None },
+                onequeue_clock::wall(),
+            );
+            let review = |job: Arc<Job>| {
+                let (changed, events) = dependency::review(&job, &mut resolver, now)?;
+                Some((job, changed, events))
+            };
+            let began = Instant::now();
+            let changes: Vec<Change> = jobs.into_iter().filter_map(review).collect();
+            resolver.failure.map_or(Ok((changes, began.elapsed())), Err)
+        });
+        // A read that succeeds says nothing of whether the ledger can be written.
+        let (changes, took) = match review.await {
+            Ok(reviewed) => reviewed,
+            failed => self.jobs.ok_or_log(failed).unwrap_or_default(),
+        };
+        self.store(changes).await;
+        took
+    }
+}

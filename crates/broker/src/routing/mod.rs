@@ -1,0 +1,116 @@
+//! The one task that sees to all waiting jobs: dependencies, arrays' tasks, placing and moving.
+
+mod dependencies;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onequeue_model::array::{self, Slots};
+use onequeue_model::{Event, Job, JobId, route};
+use tokio::time::{Instant, sleep};
+
+use crate::clusters::{Clusters, SiteSnapshot};
+use crate::jobs::Jobs;
+use crate::tasks;
+
+/// How often waiting jobs are looked at when only time has passed.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Router {
+    jobs: Arc<Jobs>,
+    clusters: Arc<Clusters>,
+}
+
+/// A job as it was, as it should be, and what to add to its history.
+type Change = (Arc<Job>, Job, Vec<Event>);
+
+impl Router {
+    pub fn new(jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+        Self { jobs: Arc::clone(jobs), clusters: Arc::clone(clusters) }
+    }
+
+    pub(crate) fn start(self: &Arc<Self>) {
+        self.clusters.tasks.spawn("router", self, Self::run);
+    }
+
+    pub async fn run(self: Arc<Self>) {
+        let mut commits = self.jobs.ledger.commits();
+        while !self.clusters.is_stopped() {
+            commits.mark_unchanged();
+            let began = Instant::now();
+            let jobs = self.jobs.ledger.open_jobs(|job| {
+                let in_array = job.array.is_some() || job.array_id.is_some();
+                !job.is_adopted() && !job.state.is_final() && (in_array || job.state.is_waiting())
+            });
+            let mut took = began.elapsed();
+            took += self.review_dependencies(&jobs).await;
+            self.make_tasks(&jobs).await;
+            took += self.steer(&self.clusters.snapshot(), &jobs).await;
+            tasks::passed();
+            // However many jobs wait, seeing to them takes a tenth of a core at most.
+            sleep(9 * took).await;
+            tokio::select! {
+                _ = commits.changed() => {}
+                () = self.clusters.changed.notified() => {}
+                () = sleep(LOOK_EVERY), if !jobs.is_empty() => {}
+            }
+        }
+    }
+
+    async fn make_tasks(&self, jobs: &[Arc<Job>]) {
+        let ids: Vec<JobId> = jobs.iter().flat_map(|job| array::due_tasks(job)).collect();
+        let make = |task: &mut Job, now| {
+            let event =
+                Event::entered(now, task.state, format!("task of the array {}", task.group()));
+            task.state.is_waiting().then_some(event).into_iter().collect()
+        };
+        if !ids.is_empty() {
+            self.jobs.update_each(ids, make).await;
+        }
+    }
+
+    /// Returns how long the decisions took.
+    async fn steer(&self, site: &SiteSnapshot, jobs: &[Arc<Job>]) -> Duration {
+        let booking = self.clusters.loads.booking.read().await;
+        let (began, policy, now) = (Instant::now(), site.policy(), onequeue_clock::now());
+        let mut slots = Slots::new(jobs.iter().map(|job| &**job));
+        let changes: Vec<Change> = self.clusters.with_snapshots(site, |snapshots| {
+            let steer = |job: &Arc<Job>| {
+                if let Some(changed) = slots.pass_over(job) {
+                    return Some((Arc::clone(job), changed, Vec::new()));
+                }
+                let (changed, events) =
+                    route::steer(slots.admit(job).then_some(job)?, snapshots, &policy, now)?;
+                slots.note(Some(job), &changed);
+                Some((Arc::clone(job), changed, events))
+            };
+            jobs.iter().filter_map(steer).collect()
+        });
+        let took = began.elapsed();
+        self.store(changes).await;
+        drop(booking);
+        site.wake_dispatchers(jobs.iter().map(|job| &**job));
+        took
+    }
+
+    /// A change to a job that has changed since is void, and the next pass decides anew.
+    pub async fn store(&self, changes: Vec<Change>) {
+        if changes.is_empty() {
+            return;
+        }
+        let has_work = |job: &&Job| {
+            job.state.is_final() || job.live_attempts().any(|attempt| attempt.unwanted.is_some())
+        };
+        let jobs = changes.iter().map(|(_, job, _)| job).filter(has_work);
+        let vias: BTreeSet<String> = jobs.map(|job| job.submitted_to.clone()).collect();
+        let write = self.jobs.ledger.write(move |transaction| {
+            let replace = |(before, job, events): Change| {
+                transaction.replace(&before, job, &events).map(drop)
+            };
+            changes.into_iter().try_for_each(replace)
+        });
+        self.jobs.ok_or_log(write.await);
+        vias.iter().for_each(|via| self.clusters.snapshot().wake_reconciler(via));
+    }
+}
