@@ -16,7 +16,7 @@ create_yml() {
 }
 
 clean_up() {
-    # The app's own scripts may have set it, and pkill fails if nothing is left.
+    # The app's own scripts may have run `set -e`, and pkill fails if no process is left.
     set +e
     : clean_script
     : end_desktop

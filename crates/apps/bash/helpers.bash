@@ -7,9 +7,9 @@ source_helpers() {
 
     # port_used [HOST:]PORT
     port_used() {
-        local at=localhost
-        [[ $1 != *:* ]] || at=${1%:*}
-        (: <"/dev/tcp/${at:-localhost}/${1##*:}") 2>/dev/null
+        local target=localhost
+        [[ $1 != *:* ]] || target=${1%:*}
+        (: <"/dev/tcp/${target:-localhost}/${1##*:}") 2>/dev/null
     }
 
     # find_port [HOST [LOWEST [HIGHEST]]]

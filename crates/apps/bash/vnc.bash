@@ -7,14 +7,14 @@ change_passwd() {
 }
 
 _start_turbovnc() {
-    local said no_http=()
+    local output no_http=()
     if vncserver --help 2>&1 | grep -q nohttpd; then no_http=(-nohttpd); fi
-    said=$(vncserver -log "$_vnc_log" -rfbauth "$_vnc_passwd" "${no_http[@]}" -noxstartup "$@" 2>&1)
-    echo "$said"
-    display=$(grep '^Desktop' <<<"$said") && display=${display##*:}
+    output=$(vncserver -log "$_vnc_log" -rfbauth "$_vnc_passwd" "${no_http[@]}" -noxstartup "$@" 2>&1)
+    echo "$output"
+    display=$(grep '^Desktop' <<<"$output") && display=${display##*:}
 }
 
-# Its vncserver takes other options on every system, and its X server the same ones on all.
+# TigerVNC's vncserver takes different options on each system, so its X server is started directly.
 _start_tigervnc() {
     local cookie option options=()
     display=$(find_port localhost 5910 5999) && display=$((display - 5900)) || return
@@ -63,15 +63,15 @@ _begin_desktop() {
 
 # _open_desktop WEBSOCKIFY...
 _open_desktop() {
-    local line at=${ONEQUEUE_APP_LISTEN:+$ONEQUEUE_APP_LISTEN:}
+    local line prefix=${ONEQUEUE_APP_LISTEN:+$ONEQUEUE_APP_LISTEN:}
     websocket=$(find_port) || clean_up 1
-    "$@" "$at$websocket" --heartbeat="$_heartbeat" "localhost:$port" >"$_directory/websockify.log" 2>&1 &
-    if ! wait_until_port_used "$at$websocket" "$_patience"; then
+    "$@" "$prefix$websocket" --heartbeat="$_heartbeat" "localhost:$port" >"$_directory/websockify.log" 2>&1 &
+    if ! wait_until_port_used "$prefix$websocket" "$_websockify_timeout"; then
         echo "websockify did not start." >&2
         tail -n 20 "$_directory/websockify.log" >&2
         clean_up 1
     fi
-    # A password is good for one connection, where the server's log tells of it.
+    # The password is changed after each connection, if the server's log reports connections.
     tail -f --pid="$SCRIPT_PID" "$_vnc_log" | while read -r line; do
         if [[ $line == *"Full-control authentication enabled"* ]]; then
             change_passwd

@@ -1,13 +1,13 @@
 # frozen_string_literal: true
 
-# The objects of Open OnDemand that apps use, by the same names.
+# The objects of Open OnDemand that apps use, under the same names.
 
-# A record whose members are read as methods or by [], in any case.
+# A record whose members are read as methods or with [], ignoring case.
 class Names
   def initialize(members, lenient: false)
     @members = members.transform_keys { |name| name.to_s.downcase }
     @lenient = lenient
-    # These win over Kernel's methods, such as `system` and `format`.
+    # Singleton methods take precedence over Kernel's methods, such as `system` and `format`.
     @members.each { |name, value| define_singleton_method(name) { value } unless name == 'class' }
   end
 
@@ -41,7 +41,7 @@ module OodSupport
     alias to_s name
   end
 
-  # A Unix account.
+  # A Unix user.
   class User
     include Comparable
 
@@ -110,12 +110,12 @@ module OodAppkit
     def section(key, name) = (name ? @keys.dig(key, name.to_sym) : @keys[key]) || {}
   end
 
-  # All of them, also by id.
+  # All the clusters, which can also be looked up by id.
   class Clusters
     include Enumerable
 
-    def initialize(all) = @all = all
-    def each(&block) = @all.each(&block)
+    def initialize(clusters) = @clusters = clusters
+    def each(&block) = @clusters.each(&block)
     def [](id) = find { |cluster| cluster.id.to_s == id.to_s }
   end
 

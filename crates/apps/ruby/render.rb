@@ -1,25 +1,26 @@
 # frozen_string_literal: true
 
-# Answers each line of JSON with another. Templates get neither stream, since many of them print.
+# Answers each line of JSON on stdin with one on stdout. Templates get neither stream, since many
+# of them print.
 
-# Not in a module, whose constants would hide an app's own.
+# This is outside any module, whose constants would hide an app's own.
 EMPTY_SCOPE = proc { binding }
 
 # One file to render.
 class OnequeueRendering
-  # Not a StandardError, which an app may rescue.
-  class TooSlow < SystemStackError; end
-  class Unfit < StandardError; end
+  # This is not a StandardError, which an app might rescue.
+  class RenderTimeout < SystemStackError; end
+  class InvalidOutput < StandardError; end
 
   MEMORY_BYTES = 2 << 30
 
-  def initialize(question)
-    @question = question
-    @file = question['file']
+  def initialize(request)
+    @request = request
+    @file = request['file']
   end
 
   def answer
-    JSON.generate(rendered: Timeout.timeout(@question['seconds'], TooSlow) { result })
+    JSON.generate(rendered: Timeout.timeout(@request['seconds'], RenderTimeout) { result })
   rescue Exception => e # rubocop:disable Lint/RescueException -- an exit or a syntax error too
     message, hint = explain(e)
     JSON.generate(failed: { message: message.scrub[0, 2000], line: line_of(e), hint: hint })
@@ -28,23 +29,23 @@ class OnequeueRendering
   private
 
   def result
-    case @question['kind']
-    when 'world' then take_world(@question['world'])
+    case @request['kind']
+    when 'context' then set_up(@request['context'])
     when 'load' then load(@file)
-    else @question['yaml'] ? parse(render) : render
+    else @request['yaml'] ? parse(render) : render
     end
   end
 
-  def take_world(world)
+  def set_up(context)
     Process.setrlimit(:DATA, [MEMORY_BYTES, Process.getrlimit(:DATA).first].min)
-    ENV['USER'] ||= world['user']
-    clusters = world['clusters'].map { |cluster| OodAppkit::Cluster.new(cluster) }
+    ENV['USER'] ||= context['user']
+    clusters = context['clusters'].map { |cluster| OodAppkit::Cluster.new(cluster) }
     OodAppkit.clusters = OodAppkit::Clusters.new(clusters)
     true
   end
 
   def scope(names)
-    case @question['kind']
+    case @request['kind']
     when 'lenient' then Names.new(names.merge(objects_among(names)), lenient: true)
     when 'session' then Session.new(names)
     when 'template'
@@ -60,11 +61,13 @@ class OnequeueRendering
   end
 
   def render
-    template = ERB.new(@question['source'], trim_mode: '-')
+    template = ERB.new(@request['source'], trim_mode: '-')
     template.filename = @file
-    text = template.result(scope(@question['names']).instance_eval(&EMPTY_SCOPE))
-    most = @question['most']
-    raise Unfit, "it renders to more than the limit of #{most >> 20} MiB" if text.bytesize > most
+    text = template.result(scope(@request['names']).instance_eval(&EMPTY_SCOPE))
+    limit = @request['max_bytes']
+    if text.bytesize > limit
+      raise InvalidOutput, "it renders to more than the limit of #{limit >> 20} MiB"
+    end
 
     text.dup.force_encoding('UTF-8').scrub
   end
@@ -74,25 +77,26 @@ class OnequeueRendering
   rescue Psych::SyntaxError => e
     # Only the key is quoted, since a value can be a secret.
     key = text.lines[e.line - 1].to_s[/\A\s*([\w-]+):/, 1]
-    raise Unfit, "what it renders to is not YAML: #{e.problem} #{e.context}, " \
-                 "at line #{e.line} of that#{" ('#{key}')" if key}"
+    raise InvalidOutput, "what it renders to is not YAML: #{e.problem} #{e.context}, " \
+                         "at line #{e.line} of that#{" ('#{key}')" if key}"
   end
 
   def explain(error)
-    message = gist(error)
+    message = summary(error)
     case error
-    when TooSlow
-      ["it did not finish in #{@question['seconds']} s", 'look for a loop, or a command that waits']
+    when RenderTimeout
+      ["it did not finish in #{@request['seconds']} s", 'look for a loop, or a command that waits']
     when LoadError, NameError, SystemCallError
       [message, "the app's admins can install it, or define it in one of 'apps.initializers'"]
-    when RuntimeError, ->(it) { it.instance_of?(StandardError) }
+    when RuntimeError, ->(raised) { raised.instance_of?(StandardError) }
       [message, "change the form's values, or tell the app's admins"]
-    else [message, "the app's admins can mend it; 'onequeue apps check' helps"]
+    else [message, "the app's admins can fix it; 'onequeue apps check' helps"]
     end
   end
 
-  # Ruby 3.1 adds the code that raised a NameError, which may be this program's.
-  def gist(error)
+  # Returns the start of an error's message. Ruby 3.1 appends the code that raised a NameError,
+  # which may be this program's.
+  def summary(error)
     lines = error.message.scrub.sub(/\A#{Regexp.escape(@file)}:\d+: /, '').lines
     lines.first(error.is_a?(NameError) ? 1 : 3).join.strip
   end
@@ -104,10 +108,10 @@ class OnequeueRendering
 end
 
 proc do
-  questions = $stdin.dup
+  requests = $stdin.dup
   answers = $stdout.dup
   $stdin.reopen(File::NULL)
   $stdout.reopen(File::NULL, 'w')
   answers.sync = true
-  questions.each_line { |line| answers.puts OnequeueRendering.new(JSON.parse(line)).answer }
+  requests.each_line { |line| answers.puts OnequeueRendering.new(JSON.parse(line)).answer }
 end.call

@@ -1,4 +1,4 @@
-//! Renders an app with its defaults, and submits nothing.
+//! `onequeue apps check`: renders an app with its default values, and submits nothing.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,11 +10,11 @@ use serde_json::json;
 use crate::form::{CLUSTER, Form, Values};
 use crate::value::all_given;
 use crate::{App, Cluster, Definition, Folder, Order, Panel, Scene, Staged, World};
-use crate::{catalogue, definition, panels, prepare};
+use crate::{definition, panels, prepare, registry};
 
 #[derive(Debug, Default)]
 pub struct Report {
-    /// The app, or its sub-apps.
+    /// The name of the app, or the names of its sub-apps.
     pub apps: Vec<String>,
     pub errors: Vec<Problem>,
     pub warnings: Vec<Problem>,
@@ -29,25 +29,31 @@ fn add(list: &mut Vec<Problem>, problem: Problem) {
 impl Report {
     fn not_configured(&mut self, cluster: &str, place: String) {
         let message = format!("no cluster named {cluster} is configured for you");
-        if self.warnings.iter().all(|it| it.message != message) {
+        if self.warnings.iter().all(|warning| warning.message != message) {
             let hint = "it was checked as if for Slurm; add the cluster's file, or name another";
             self.warnings.push(Problem::new(message, hint).at(place));
         }
     }
 
-    /// With a stand-in for each cluster that the form names and the site lacks.
-    fn widened(&mut self, world: &World, definition: &Definition) -> World {
-        let mut wider = world.clone();
+    /// Returns the context with a placeholder for each cluster that the form names, if the site has
+    /// none of them.
+    fn with_placeholders(&mut self, world: &World, definition: &Definition) -> World {
+        let mut extended = world.clone();
         let named = all_given(&definition.keys[CLUSTER]);
         let has_any = !world.all_matching(named.iter().map(String::as_str)).is_empty();
-        for name in named.into_iter().filter(|it| world.matching(it).is_empty()) {
+        for name in named.into_iter().filter(|name| world.matching(name).is_empty()) {
             self.not_configured(&name, definition.place_of(&name));
             let keys = json!({"job": {"adapter": "slurm"}});
-            let remote_workdir =
-                Cluster { id: name.clone(), title: name, keys, ..Cluster::default() };
-            wider.clusters.extend((!has_any).then_some(remote_workdir));
+            if !has_any {
+                extended.clusters.push(Cluster {
+                    id: name.clone(),
+                    title: name,
+                    keys,
+                    ..Cluster::default()
+                });
+            }
         }
-        wider
+        extended
     }
 
     fn try_panels(
@@ -67,21 +73,21 @@ impl Report {
         let published = staged
             .script
             .lines()
-            .filter_map(|it| it.strip_prefix("_published=(")?.strip_suffix(')'));
-        let published = published.flat_map(|it| it.split(' ')).map(|name| (name, "value"));
+            .filter_map(|line| line.strip_prefix("_published=(")?.strip_suffix(')'));
+        let published = published.flat_map(|names| names.split(' ')).map(|name| (name, "value"));
         let now = jiff::Timestamp::now().as_second();
         let session = json!({
             "id": order.id, "job_id": "1", "cluster_id": staged.cluster, "token": order.app.token(),
             "title": order.title, "created_at": now, "completed_at": now, "status": "running",
             "staged_root": staged.directory, "app": {"title": order.title, "token": order.app.token()},
-            "user_context": order.wishes.first().map(|it| &it.values),
+            "user_context": order.wishes.first().map(|variant| &variant.values),
             "info": {
                 "allocated_nodes": ["node1"], "procs": 1, "gpus": 0, "queue_name": "batch",
                 "accounting_id": null, "wallclock_time": 0, "wallclock_limit": 3600, "dispatch_time": now,
             },
         });
         let connection =
-            published.chain(connection).map(|(name, it)| (name.to_owned(), it.to_owned()));
+            published.chain(connection).map(|(name, value)| (name.to_owned(), value.to_owned()));
         let scene = Scene {
             folder: order.app.folder.clone(),
             view: definition.view.clone(),
@@ -93,7 +99,7 @@ impl Report {
         if let Some(Panel::Failed(problem)) = panels.view {
             add(&mut self.errors, problem);
         }
-        // These may read what only a real run writes, and the app works without them.
+        // These panels may read files that only a real run writes, and the app works without them.
         for note in panels.notes {
             if let Panel::Failed(problem) = note {
                 add(&mut self.warnings, problem);
@@ -103,13 +109,14 @@ impl Report {
 
     fn try_app(&mut self, site: &World, app: App, scratch: &Path) -> Result<(), Problem> {
         let definition = definition::read(site, &app)?;
-        let world = &self.widened(site, &definition);
+        let world = &self.with_placeholders(site, &definition);
         let form = Form::new(&definition, world, &[])?;
-        form.warnings.iter().for_each(|it| add(&mut self.warnings, it.clone()));
-        let (defaults, mut wishes) = (Values::new(), Vec::new());
-        for cluster in form.places_for(&defaults) {
-            let (wish, wrong) = form.wish(&cluster, &defaults);
-            for (field, message) in wrong {
+        form.warnings.iter().for_each(|warning| add(&mut self.warnings, warning.clone()));
+        let defaults = Values::new();
+        let mut wishes = Vec::new();
+        for cluster in form.clusters_for(&defaults) {
+            let (wish, errors) = form.wish(&cluster, &defaults);
+            for (field, message) in errors {
                 let problem = Problem::new(
                     message,
                     "users have to change it, unless it gets a 'value' that fits",
@@ -134,7 +141,8 @@ impl Report {
             let message = format!("it cannot run on {cluster}: {}", problem.message);
             add(&mut self.warnings, Problem { message, ..problem });
         }
-        let submit = order.submit.last().map(|it| order.app.folder.path(it).display().to_string());
+        let submit =
+            order.submit.last().map(|file| order.app.folder.path(file).display().to_string());
         let submit = submit.unwrap_or(definition.place.clone());
         for staged in &prepared.staged {
             match staged.cluster.as_str() {
@@ -150,7 +158,8 @@ impl Report {
                 &BTreeMap::new(),
                 &staged.options,
             );
-            // A value that a user has to fill in may be all that it lacks.
+            // This is only a warning, since the job may lack nothing but a value that the user must
+            // fill in.
             if let Err(error) = read {
                 let problem = Problem::from(error);
                 let message =
@@ -165,11 +174,11 @@ impl Report {
     }
 }
 
-/// `dir` is an absolute path. What is rendered goes under `scratch`.
+/// Checks the app in `dir`, which is an absolute path. Rendered files go under `scratch`.
 pub fn check(world: &World, dir: &Path, scratch: &Path) -> Report {
-    let (name, mut report) =
-        (dir.file_name().unwrap_or_default().to_string_lossy(), Report::default());
-    let apps = catalogue::in_folder(world, &name, &Folder::Disk(dir.to_owned()));
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let mut report = Report::default();
+    let apps = registry::in_folder(world, &name, &Folder::Disk(dir.to_owned()));
     if apps.is_empty() {
         let problem = Problem::new(
             "it has no form.yml or form.yml.erb that you may read",

@@ -1,4 +1,5 @@
-//! `connection.yml`, and whether it names a host of the job's. The job's owner can write anything there.
+//! Parses `connection.yml`, and checks that it names one of the job's nodes. The job's owner can
+//! write anything in that file.
 
 use std::collections::BTreeMap;
 
@@ -8,36 +9,41 @@ use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "connection.yml";
 pub const MAX_BYTES: u64 = 64 << 10;
-/// A user's program can have none below this.
+/// An unprivileged program cannot listen on a lower port.
 const LOWEST_PORT: u16 = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connection {
     pub host: String,
     pub port: u16,
-    /// All that the proxy leads to.
+    /// All the ports that the proxy may connect to.
     pub ports: Vec<u16>,
     pub keys: BTreeMap<String, String>,
 }
 
-/// One node's names by its scheduler's word: its own, and then those that lead to it.
+/// One node's names according to its scheduler: first the node's name, then its host names and
+/// addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node(pub Vec<String>);
 
 impl Connection {
-    /// Fails with the end of a sentence about the file. Values stay text, as a password of digits must.
+    /// Parses the file. The error is the end of a sentence whose subject is the file. Values stay
+    /// text, so that a password of digits keeps its leading zeros.
     pub fn parse(text: &str) -> Result<Self, String> {
         let entry = |line: &str| {
             let (name, value) = line.split_once(':')?;
             let value = value.trim();
-            let unquoted =
-                ['"', '\''].iter().find_map(|it| value.strip_prefix(*it)?.strip_suffix(*it));
+            let unquoted = ['"', '\'']
+                .iter()
+                .find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
             Some((name.trim().to_owned(), unquoted.unwrap_or(value).to_owned()))
         };
         let keys: BTreeMap<_, _> = text.lines().filter_map(entry).collect();
-        let given =
-            |name| keys.get(name).filter(|it| !it.is_empty()).ok_or(format!("names no {name}"));
-        let (host, port) = (given("host")?.clone(), given("port")?);
+        let given = |name| {
+            keys.get(name).filter(|value| !value.is_empty()).ok_or(format!("names no {name}"))
+        };
+        let host = given("host")?.clone();
+        let port = given("port")?;
         if !is_host_name(&host)
             || !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         {
@@ -51,12 +57,12 @@ impl Connection {
         let ports = keys
             .iter()
             .filter(|(name, _)| is_port(name))
-            .filter_map(|(_, it)| as_port(it))
+            .filter_map(|(_, value)| as_port(value))
             .collect();
         Ok(Self { host, port, ports, keys })
     }
 
-    /// Fills in each `{name}` of an address.
+    /// Replaces each `{name}` in an address with that key's value.
     pub(crate) fn fill(&self, address: &str) -> String {
         const KEPT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
         self.keys.iter().fold(address.to_owned(), |address, (name, value)| {
@@ -66,50 +72,59 @@ impl Connection {
 }
 
 fn first_label(name: &str) -> &str {
-    let is_address = name.parse::<std::net::IpAddr>().is_ok();
-    name.split('.').next().filter(|_| !is_address).unwrap_or(name)
+    if name.parse::<std::net::IpAddr>().is_ok() {
+        return name;
+    }
+    name.split('.').next().unwrap_or(name)
 }
 
 pub fn is_loopback(name: &str) -> bool {
-    name == "localhost" || name.parse::<std::net::IpAddr>().is_ok_and(|it| it.is_loopback())
+    name == "localhost"
+        || name.parse::<std::net::IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 impl Node {
-    /// Those of its names that lead to it, the surest first. A short name may be another cluster's
-    /// too, so it does not count for a node elsewhere that has an address or a full name.
+    /// Returns the names by which to connect to the node, the most reliable first.
+    ///
+    /// A short name may also exist on another cluster. So it is left out for a remote node that has
+    /// an address or a qualified name.
     pub fn leads(&self) -> Vec<String> {
-        // The scheduler's first name for a node need not be any host's.
+        // The scheduler's name for a node need not be a host name.
         let names = self.0.iter().skip(usize::from(self.0.len() > 1)).rev();
         let is_full = |name: &String| name.contains(['.', ':']);
-        let needs_full = names.clone().any(is_full) && !names.clone().any(|it| is_loopback(it));
-        names.filter(|it| !needs_full || is_full(it)).cloned().collect()
+        let needs_full = names.clone().any(is_full) && !names.clone().any(|name| is_loopback(name));
+        names.filter(|name| !needs_full || is_full(name)).cloned().collect()
     }
 
-    /// The names to try in turn, if `host` is this node by its name alone. `domains` is the text of
-    /// the site's own settings, in which any domain that its nodes have is written.
+    /// Returns the names to connect to in turn, if `host` is one of this node's names. No DNS
+    /// look-up is made.
+    ///
+    /// `domains` is the text of the site's own settings. A qualified `host` is accepted if its
+    /// domain is written there.
     pub fn way_to(&self, host: &str, domains: &str) -> Option<Vec<String>> {
-        let (is_address, host) = (host.parse::<std::net::IpAddr>().is_ok(), host.to_lowercase());
-        let is_short = |own: &String| !is_address && first_label(own).eq_ignore_ascii_case(&host);
+        let is_address = host.parse::<std::net::IpAddr>().is_ok();
+        let host = host.to_lowercase();
+        let is_short = |name: &String| !is_address && first_label(name).eq_ignore_ascii_case(&host);
         let in_domain = host.split_once('.').is_some_and(|(label, domain)| {
             let mut written = domains.split(|c: char| !c.is_alphanumeric() && !"-.".contains(c));
-            self.0.iter().any(|own| !is_address && first_label(own).eq_ignore_ascii_case(label))
+            self.0.iter().any(|name| !is_address && first_label(name).eq_ignore_ascii_case(label))
                 && domain.contains('.')
-                && written.any(|it| it.trim_matches('.').eq_ignore_ascii_case(domain))
+                && written.any(|word| word.trim_matches('.').eq_ignore_ascii_case(domain))
         });
-        let is_own = self.0.iter().any(|own| own.eq_ignore_ascii_case(&host));
+        let is_own = self.0.iter().any(|name| name.eq_ignore_ascii_case(&host));
         if !is_own && !in_domain && !self.0.iter().any(is_short) {
             return None;
         }
-        let mut ways = self.leads();
+        let mut addresses = self.leads();
         let is_host = |name: &String| name.eq_ignore_ascii_case(&host);
-        if in_domain && !ways.iter().any(is_host) {
-            ways.push(host.clone());
+        if in_domain && !addresses.iter().any(is_host) {
+            addresses.push(host.clone());
         }
-        // A job that gives its node's plain name has made no choice among the node's networks.
+        // A job that gives its node's plain name has not chosen one of the node's networks.
         let is_chosen = !self.0.first().is_some_and(is_host);
-        ways.sort_by_key(|it| (!is_loopback(it), !(is_chosen && is_host(it))));
-        ways.dedup();
-        Some(ways)
+        addresses.sort_by_key(|name| (!is_loopback(name), !(is_chosen && is_host(name))));
+        addresses.dedup();
+        Some(addresses)
     }
 }
 
@@ -121,12 +136,15 @@ mod tests {
     fn values_stay_text_and_a_password_is_no_port() {
         let text =
             "host: n1\r\nport: 8080\npassword: 012345\nwebsocket: 9000\napi_port: 22\ntb: 4000\n";
-        let it = Connection::parse(text).unwrap();
-        assert_eq!((&*it.keys["password"], it.ports), ("012345", vec![8080, 4000, 9000]));
-        let wrong = |text| Connection::parse(text).unwrap_err();
-        assert_eq!(wrong("host: \nport: 8080"), "names no host");
-        assert!(wrong("host: a/../b\nport: 8080").contains("no host's name"));
-        assert!(wrong("host: a\nport: 80").contains("from 1024"));
+        let connection = Connection::parse(text).unwrap();
+        assert_eq!(
+            (&*connection.keys["password"], connection.ports),
+            ("012345", vec![8080, 4000, 9000])
+        );
+        let error = |text| Connection::parse(text).unwrap_err();
+        assert_eq!(error("host: \nport: 8080"), "names no host");
+        assert!(error("host: a/../b\nport: 8080").contains("no host's name"));
+        assert!(error("host: a\nport: 80").contains("from 1024"));
     }
 
     #[test]

@@ -7,8 +7,8 @@ use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::catalogue::{FORMS, manifest};
 use crate::folder::is_erb;
+use crate::registry::{FORMS, manifest};
 use crate::ruby::{Renderer, Scope};
 use crate::settings::{self, Modules, in_field_name};
 use crate::value::{given, items, merge, text};
@@ -19,41 +19,47 @@ pub(crate) const MODULES: &str = "auto_modules_";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Definition {
     pub(crate) keys: Value,
-    /// The form's file, and its text, in which a problem's line is looked for.
+    /// The path of the form's file, for error messages.
     pub(crate) place: String,
+    /// The text of that file, which is searched for an error's line.
     pub(crate) source: String,
-    /// The site's settings, if the form has a field that needs them.
+    /// The site's shared settings, if the form has a field that needs them.
     pub(crate) site: Value,
     pub(crate) modules: Modules,
-    /// Its submit files, in rising precedence.
+    /// The submit files, in order of rising precedence.
     pub submit: Vec<PathBuf>,
     pub view: Option<PathBuf>,
-    /// Its view leads to `/rnode`, so the app does not know the prefix of its address.
+    /// Whether the view links to `/rnode`, which means that the app does not know its address's
+    /// prefix.
     pub is_at_root: bool,
-    /// `form.js`, and a sub-app's.
+    /// The text of `form.js`, and of a sub-app's script.
     pub scripts: Vec<String>,
-    /// The words of the templates' ERB, and of the submit files that have any.
+    /// The words in the ERB of the template files.
     pub(crate) in_scripts: BTreeSet<String>,
+    /// The words in the submit files that have ERB.
     pub(crate) in_yaml: BTreeSet<String>,
 }
 
 impl Definition {
-    /// In order, as they are written.
+    /// Returns the fields' names, in order and as they are written.
     pub(crate) fn fields(&self) -> Vec<String> {
         items(&self.keys["form"]).iter().flat_map(items).filter_map(given).collect()
     }
 
-    /// Whether its form offers accounts, partitions or QOS, which only the schedulers know.
+    /// Whether the form offers accounts, partitions or QOS, which only the schedulers know.
     pub fn needs_schedulers(&self) -> bool {
         let auto = ["auto_accounts", "auto_queues", "auto_qos"];
         self.fields().iter().any(|name| auto.contains(&name.to_lowercase().as_str()))
     }
 
     pub fn title(&self, app: &App) -> String {
-        given(&self.keys["title"]).filter(|_| app.sub.is_none()).unwrap_or(app.title.clone())
+        match given(&self.keys["title"]) {
+            Some(title) if app.sub.is_none() => title,
+            _ => app.title.clone(),
+        }
     }
 
-    /// Markdown, to stand above the form.
+    /// Returns the Markdown to show above the form.
     pub fn introduction(&self, app: &App) -> String {
         let description = given(&self.keys["description"]).unwrap_or(app.description.clone());
         format!("{description}\n\n{}", text(&self.keys["form_header"]))
@@ -63,7 +69,7 @@ impl Definition {
         self.keys["ssh_allow"] != false
     }
 
-    /// The form's file, and the first line that names this.
+    /// Returns the form's file, with the first line that mentions `name`.
     pub(crate) fn place_of(&self, name: &str) -> String {
         let has = |line: &str| words(line).any(|word| word.eq_ignore_ascii_case(name));
         let line = self.source.lines().position(|line| !line.trim().starts_with('#') && has(line));
@@ -75,69 +81,77 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '_')
 }
 
-/// Whether ERB that has these words can get at the field, by its name or among all.
+/// Whether ERB that contains these words can read the field, either by its name or along with all
+/// fields.
 pub(crate) fn may_paste(words: &BTreeSet<String>, field: &str) -> bool {
-    const WAYS: [&str; 7] =
+    const READS_ALL_FIELDS: [&str; 7] =
         ["binding", "eval", "public_send", "send", "to_h", "to_json", "user_context"];
-    words.contains(field) || WAYS.iter().any(|it| words.contains(*it))
+    words.contains(field) || READS_ALL_FIELDS.iter().any(|word| words.contains(*word))
 }
 
 fn words_of_erb(text: &str) -> Vec<String> {
     // `context[name]` can be any field.
-    let code = text.split("<%").skip(1).filter_map(|it| it.split("%>").next());
+    let code = text.split("<%").skip(1).filter_map(|tag| tag.split("%>").next());
     let code = code.collect::<Vec<_>>().join(" ").replace("context[", "to_h ");
     words(&code).map(str::to_lowercase).collect()
 }
 
 pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
-    let (folder, mut renderer) = (&app.folder, Renderer::new(world, &app.folder));
+    let folder = &app.folder;
+    let mut renderer = Renderer::new(world, &app.folder);
     manifest(folder)?;
     let form = folder.first(&FORMS).unwrap_or("form.yml".into());
     let mut keys = renderer.map(&form, &Scope::Form)?;
-    let named = |keys: &Value, key: &str, dir: &Path| given(&keys[key]).map(|it| dir.join(it));
+    let named = |keys: &Value, key: &str, dir: &Path| given(&keys[key]).map(|file| dir.join(file));
     let usual = || folder.first(&["submit.yml.erb", "submit.yml"]);
     let mut submit = Vec::from_iter(named(&keys, "submit", "".as_ref()).or_else(usual));
     let mut view = named(&keys, "view", "".as_ref()).or_else(|| folder.first(&["view.html.erb"]));
     let mut scripts = Vec::from_iter(folder.first(&["form.js"]));
-    if let Some((file, dir)) = app.sub.as_ref().and_then(|it| Some((it, it.parent()?))) {
+    if let Some((file, dir)) = app.sub.as_ref().and_then(|file| Some((file, file.parent()?))) {
         let over = renderer.map(file, &Scope::Form)?;
         submit.extend(named(&over, "submit", dir));
         view = named(&over, "view", dir).or(view);
         let script = dir.join(format!("{}.js", app.name.rsplit('/').next().unwrap_or_default()));
-        scripts.extend(Some(script).filter(|it| it.exists()));
+        scripts.extend(Some(script).filter(|script| script.exists()));
         merge(&mut keys, over);
     }
 
-    let with_erb = submit.iter().filter(|it| is_erb(it));
-    let sources = with_erb.map(|it| folder.text(it)).collect::<Result<Vec<_>, _>>()?.concat();
-    let templates = folder.template()?.into_iter().filter(|it| is_erb(&it.source));
-    let templates = templates.filter_map(|it| folder.text(&it.source).ok());
+    let with_erb = submit.iter().filter(|file| is_erb(file));
+    let sources = with_erb.map(|file| folder.text(file)).collect::<Result<Vec<_>, _>>()?.concat();
+    let templates = folder.template()?.into_iter().filter(|file| is_erb(&file.source));
+    let templates = templates.filter_map(|file| folder.text(&file.source).ok());
     let mut definition = Definition {
         keys,
         place: folder.path(&form).display().to_string(),
         source: folder.text(&form)?,
-        is_at_root: view.iter().any(|it| folder.text(it).is_ok_and(|it| it.contains("/rnode/"))),
+        is_at_root: view
+            .iter()
+            .any(|file| folder.text(file).is_ok_and(|text| text.contains("/rnode/"))),
         view,
-        scripts: scripts.iter().map(|it| folder.text(it)).collect::<Result<_, _>>()?,
-        in_scripts: templates.flat_map(|it| words_of_erb(&it)).collect(),
+        scripts: scripts.iter().map(|file| folder.text(file)).collect::<Result<_, _>>()?,
+        in_scripts: templates.flat_map(|source| words_of_erb(&source)).collect(),
         in_yaml: words(&sources).map(str::to_lowercase).collect(),
         submit,
         ..Definition::default()
     };
-    let fields: Vec<_> = definition.fields().iter().map(|it| in_field_name(it)).collect();
+    let fields: Vec<_> = definition.fields().iter().map(|name| in_field_name(name)).collect();
     if fields
         .iter()
-        .any(|it| ["global_", MODULES, "auto_groups"].iter().any(|kind| it.starts_with(kind)))
+        .any(|field| ["global_", MODULES, "auto_groups"].iter().any(|kind| field.starts_with(kind)))
     {
-        let all = settings::read(&mut renderer)?;
-        let modules: Vec<_> =
-            fields.iter().filter_map(|it| Some(it.strip_prefix(MODULES)?.to_owned())).collect();
-        if let Some(dir) = given(&all["module_file_dir"]).filter(|_| !modules.is_empty()) {
-            let clusters = world.clusters.iter().map(|it| it.id.as_str());
+        let site = settings::read(&mut renderer)?;
+        let modules: Vec<_> = fields
+            .iter()
+            .filter_map(|field| Some(field.strip_prefix(MODULES)?.to_owned()))
+            .collect();
+        if !modules.is_empty()
+            && let Some(dir) = given(&site["module_file_dir"])
+        {
+            let clusters = world.clusters.iter().map(|cluster| cluster.id.as_str());
             definition.modules = settings::modules(dir.as_ref(), clusters, &modules)?;
         }
         let kept = ["global_bc_form_items", "auto_groups_filter"];
-        definition.site = kept.into_iter().map(|key| (key, all[key].clone())).collect();
+        definition.site = kept.into_iter().map(|key| (key, site[key].clone())).collect();
     }
     Ok(definition)
 }

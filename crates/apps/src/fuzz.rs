@@ -1,4 +1,4 @@
-//! The fuzzer's way in to this crate's parsers.
+//! The fuzzer's entry point to this crate's parsers.
 
 use std::hint::black_box as keep;
 

@@ -1,4 +1,4 @@
-//! What is kept of a launch, and what its card makes of that.
+//! The stored record of a launch, and the values that its card shows.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,27 +13,27 @@ use crate::connection::{Connection, Node};
 use crate::form::{Form, Values};
 use crate::{App, Definition, Folder, Order, Scene, Staged, Template};
 
-/// The ledger keeps it, so a new field needs a default.
+/// The ledger stores this as JSON, so a field must keep its name and a new one needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub uuid: String,
     pub title: String,
     pub folder: Folder,
     pub view: Option<PathBuf>,
-    /// The app's own address, with names of `connection.yml` in braces.
+    /// The app's own address, with keys of `connection.yml` in braces.
     pub connect: Option<String>,
     pub is_at_root: bool,
     pub allows_shell: bool,
-    /// The form's, without its passwords.
+    /// The form's values, without its passwords.
     pub values: Values,
     /// The labels and names of the fields that the card shows.
     pub displayed: Vec<(String, String)>,
-    /// By cluster.
+    /// The launch's directory and values on each cluster.
     pub places: BTreeMap<String, Place>,
-    /// The last allocation that a scheduler has told the addresses of: its cluster and list of nodes.
+    /// The cluster and node list of the allocation whose addresses are in `nodes`.
     pub allocation: Option<(String, String)>,
     pub nodes: Vec<Node>,
-    /// Its user has put the card away.
+    /// Whether the user has dismissed the card.
     pub is_dismissed: bool,
 }
 
@@ -41,7 +41,7 @@ pub struct Launch {
 pub struct Place {
     pub directory: String,
     pub template: Template,
-    /// The form's, after that cluster's rules.
+    /// The form's values after that cluster's rules have been applied.
     pub values: Values,
 }
 
@@ -59,48 +59,49 @@ impl Launch {
     ) -> Self {
         let App { folder, connect, .. } = order.app.clone();
         let public = |mut values: Values| {
-            values.retain(|name, _| form.field(name).is_some_and(|it| !it.is_secret()));
+            values.retain(|name, _| form.field(name).is_some_and(|field| !field.is_secret()));
             values
         };
-        let shown = form.fields.iter().filter(|it| it.is_displayed);
-        let place = |it: &Staged| Place {
-            directory: it.directory.clone(),
-            template: it.template,
-            values: public(it.values.clone()),
+        let shown = form.fields.iter().filter(|field| field.is_displayed);
+        let place = |staged: &Staged| Place {
+            directory: staged.directory.clone(),
+            template: staged.template,
+            values: public(staged.values.clone()),
         };
         Self {
             uuid: order.id.clone(),
             title: order.title.clone(),
             folder,
             view: definition.view.clone(),
-            // Anything else would lead away from the portal.
-            connect: connect.filter(|it| it.starts_with("/node/") || it.starts_with("/rnode/")),
+            // Any other address would lead away from the portal.
+            connect: connect
+                .filter(|address| address.starts_with("/node/") || address.starts_with("/rnode/")),
             is_at_root: definition.is_at_root,
             allows_shell: definition.allows_shell(),
-            displayed: shown.map(|it| (it.label.clone(), it.name.clone())).collect(),
+            displayed: shown.map(|field| (field.label.clone(), field.name.clone())).collect(),
             values: public(form.opened(given).values),
-            places: staged.iter().map(|it| (it.cluster.clone(), place(it))).collect(),
+            places: staged.iter().map(|staged| (staged.cluster.clone(), place(staged))).collect(),
             allocation: None,
             nodes: Vec::new(),
             is_dismissed: false,
         }
     }
 
-    fn own_place(&self, job: &Job) -> Option<&Place> {
-        let ran = job.attempts.iter().rfind(|copy| copy.claim.is_some());
+    fn active_place(&self, job: &Job) -> Option<&Place> {
+        let ran = job.attempts.iter().rfind(|attempt| attempt.claim.is_some());
         self.places.get(&job.active_attempt().or(ran)?.submitted_to)
     }
 
-    /// Where its files are for the cluster that has the job, or else for any.
+    /// Returns the launch's files for the cluster that has the job, or else for any cluster.
     pub fn place(&self, job: &Job) -> Option<&Place> {
-        self.own_place(job).or(self.places.values().next())
+        self.active_place(job).or(self.places.values().next())
     }
 
     fn values_of(&self, job: &Job) -> &Values {
-        self.own_place(job).map_or(&self.values, |it| &it.values)
+        self.active_place(job).map_or(&self.values, |place| &place.values)
     }
 
-    /// The labels and values for its card.
+    /// Returns the labels and values for the card.
     pub fn shown(&self, job: &Job) -> Vec<(String, String)> {
         let each = self.displayed.iter();
         each.filter_map(|(label, name)| {
@@ -110,10 +111,10 @@ impl Launch {
     }
 
     pub fn is_desktop(&self, job: &Job) -> bool {
-        self.place(job).is_some_and(|it| it.template == Template::Vnc)
+        self.place(job).is_some_and(|place| place.template == Template::Vnc)
     }
 
-    /// The path of the app on the portal.
+    /// Returns the app's path on the portal.
     pub fn address(&self, job: &Job, connection: &Connection) -> String {
         match &self.connect {
             Some(address) => connection.fill(address),
@@ -138,16 +139,16 @@ impl Launch {
         };
         let nodes = hostlist::expand(job.placement.nodes.as_deref().unwrap_or_default());
         let asked = job.routing.resources_on(&job.submitted_to);
-        let gpus = asked.gres.iter().chain(&asked.gpus).filter(|it| it.name == "gpu");
+        let gpus = asked.gres.iter().chain(&asked.gpus).filter(|gres| gres.name == "gpu");
         let session = json!({
             "id": self.uuid, "job_id": job.id.to_string(), "cluster_id": job.submitted_to, "token": token,
             "title": self.title, "created_at": job.submitted_at.as_second(),
             "completed_at": seconds(job.ended_at), "status": status, "user_context": self.values_of(job),
-            "staged_root": self.place(job).map_or("", |it| &it.directory),
+            "staged_root": self.place(job).map_or("", |place| &place.directory),
             "app": {"title": self.title, "token": token, "root": self.folder.path("")},
             "info": {
                 "allocated_nodes": nodes.unwrap_or_default(), "procs": job.placement.cpus,
-                "gpus": gpus.map(|it| it.count).max().unwrap_or(0),
+                "gpus": gpus.map(|gres| gres.count).max().unwrap_or(0),
                 "queue_name": job.placement.partition, "wallclock_limit": limit,
                 "accounting_id": job.asked.get(Particular::Account),
                 "dispatch_time": seconds(job.started_at), "ended_at": seconds(job.ended_at),
@@ -157,7 +158,7 @@ impl Launch {
             folder: self.folder.clone(),
             view: self.view.clone(),
             session,
-            connection: connection.map(|it| it.keys.clone()),
+            connection: connection.map(|connection| connection.keys.clone()),
             has_ended: job.state.is_final(),
         }
     }

@@ -1,4 +1,4 @@
-//! `script.native`, as sbatch's options.
+//! Converts `script.native` to sbatch's options.
 
 use onequeue_model::Problem;
 use onequeue_slurm_syntax::sbatch;
@@ -10,21 +10,25 @@ use crate::{SchedulerKind, World};
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Native {
     pub options: Vec<String>,
-    /// Where it sends the job, if it does.
+    /// The clusters that the options send the job to, if they name any.
     pub clusters: Vec<String>,
 }
 
-/// An item such as `-N 1` is two words, unless it is the value of the option before it.
+/// Splits a list into words. An item such as `-N 1` is two words, unless it is the value of the
+/// option before it.
 fn words(items: &[Value]) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
     for item in items.iter().flat_map(crate::value::items).map(text) {
-        let last = words.last().filter(|it| it.starts_with('-')).map(std::slice::from_ref);
-        let is_value = last.is_some_and(|it| sbatch::parse_words(it, &[]).is_err());
+        let last = words.last().filter(|word| word.starts_with('-')).map(std::slice::from_ref);
+        let is_value = last.is_some_and(|option| sbatch::parse_words(option, &[]).is_err());
         match item.trim().split_once(char::is_whitespace) {
             Some((flag, value)) if flag.starts_with('-') && !flag.contains('=') && !is_value => {
-                let unquoted = shlex::split(value).and_then(|it| <[String; 1]>::try_from(it).ok());
-                words
-                    .extend([flag.to_owned(), unquoted.map_or(value.trim().to_owned(), |[it]| it)]);
+                let unquoted =
+                    shlex::split(value).and_then(|parts| <[String; 1]>::try_from(parts).ok());
+                words.extend([
+                    flag.to_owned(),
+                    unquoted.map_or(value.trim().to_owned(), |[value]| value),
+                ]);
             }
             _ => words.push(item.trim().to_owned()),
         }
@@ -32,7 +36,8 @@ fn words(items: &[Value]) -> Vec<String> {
     words
 }
 
-/// A field that was left blank gives an empty word. Its option goes with it.
+/// Parses sbatch's options. A field that was left blank gives an empty word, which is dropped along
+/// with its option.
 fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
     let mut kept: Vec<String> = Vec::new();
     for word in words {
@@ -54,7 +59,7 @@ fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
             (_, Some("")) => {}
             ("clusters" | "cluster", Some(list)) => {
                 native.clusters =
-                    list.split(',').map(|it| world.known_as(it.trim()).to_owned()).collect();
+                    list.split(',').map(|name| world.id_for_name(name.trim()).to_owned()).collect();
             }
             _ => native.options.push(option.word()),
         }
@@ -62,34 +67,39 @@ fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
     Ok(native)
 }
 
-/// `[[HH:]MM:]SS`
+/// Parses `[[HH:]MM:]SS`.
 pub(crate) fn seconds(clock: &str) -> Option<u64> {
     clock
         .trim()
         .split(':')
-        .try_fold(0_u64, |sum, it| sum.checked_mul(60)?.checked_add(it.parse().ok()?))
+        .try_fold(0_u64, |sum, part| sum.checked_mul(60)?.checked_add(part.parse().ok()?))
 }
 
 pub(crate) fn time_option(seconds: u64) -> String {
     format!("--time={}", seconds.div_ceil(60))
 }
 
-/// What Onequeue sets itself becomes its options, and the rest stays in qsub's words.
+/// Converts the qsub options that Onequeue understands. The rest are passed on through `--pbs` or
+/// `--sge`.
 fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Result<Native, Problem> {
-    let (own, time, account) = match scheduler {
+    let (passthrough, time, account) = match scheduler {
         SchedulerKind::Pbs => ("pbs", "walltime=", "-A"),
         _ => ("sge", "h_rt=", "-P"),
     };
-    let (mut native, mut rest, mut words) = (Native::default(), Vec::new(), words.into_iter());
+    let mut native = Native::default();
+    let mut rest = Vec::new();
+    let mut words = words.into_iter();
     while let Some(word) = words.next() {
-        let (flag, joined) = word
-            .split_at_checked(2)
-            .filter(|_| scheduler == SchedulerKind::Pbs)
-            .unwrap_or((&word, ""));
+        let (flag, joined) = match word.split_at_checked(2) {
+            Some(parts) if scheduler == SchedulerKind::Pbs => parts,
+            _ => (word.as_str(), ""),
+        };
         let mut value =
             || if joined.is_empty() { words.next().unwrap_or_default() } else { joined.to_owned() };
         let mut option = |name: &str, value: &str| {
-            native.options.extend((!value.is_empty()).then(|| format!("--{name}={value}")));
+            if !value.is_empty() {
+                native.options.push(format!("--{name}={value}"));
+            }
         };
         match flag {
             "" | "-cwd" => {}
@@ -102,20 +112,23 @@ fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Resul
             _ if flag == account => option("account", &value()),
             "-q" => {
                 let value = value();
-                match value.split_once('@').map(|(queue, at)| (queue, world.known_as(at))) {
-                    // On Grid Engine that is a node, unless a cluster has the name.
-                    Some((queue, at))
-                        if scheduler == SchedulerKind::Pbs || world.cluster(at).is_some() =>
+                match value
+                    .split_once('@')
+                    .map(|(queue, server)| (queue, world.id_for_name(server)))
+                {
+                    // On Grid Engine the part after `@` is a node, unless a cluster has that name.
+                    Some((queue, server))
+                        if scheduler == SchedulerKind::Pbs || world.cluster(server).is_some() =>
                     {
                         option("partition", queue);
-                        native.clusters = vec![at.to_owned()];
+                        native.clusters = vec![server.to_owned()];
                     }
                     Some(_) => rest.extend(["-q".to_owned(), value]),
                     None => option("partition", &value),
                 }
             }
             "-l" => {
-                for resource in value().split(',').filter(|it| !it.is_empty()) {
+                for resource in value().split(',').filter(|resource| !resource.is_empty()) {
                     match resource.strip_prefix(time).and_then(seconds) {
                         Some(seconds) => native.options.push(time_option(seconds)),
                         None => rest.extend(["-l".to_owned(), resource.to_owned()]),
@@ -127,18 +140,21 @@ fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Resul
     }
     let rest = shlex::try_join(rest.iter().map(String::as_str))
         .map_err(|error| Problem::new(format!("script.native has a {error}"), "remove it"))?;
-    native.options.extend((!rest.is_empty()).then(|| format!("--{own}={rest}")));
+    if !rest.is_empty() {
+        native.options.push(format!("--{passthrough}={rest}"));
+    }
     Ok(native)
 }
 
-/// Torque's `resources`, such as `nodes: "2:ppn=28:gpus=1:ib"`, as sbatch's options.
+/// Converts Torque's `resources`, such as `nodes: "2:ppn=28:gpus=1:ib"`, to sbatch's options.
 fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
     let unknown = |what: &str| {
         let message = format!("Torque's '{what:.80}' in script.native has no equal here");
         Problem::new(message, "write script.native as a list of your scheduler's options")
     };
     let mut options = Vec::new();
-    for (name, value) in entries(resources).filter_map(|(name, it)| Some((name, given(it)?))) {
+    for (name, value) in entries(resources).filter_map(|(name, value)| Some((name, given(value)?)))
+    {
         match name.as_str() {
             "walltime" => {
                 options.push(time_option(seconds(&value).ok_or_else(|| unknown(&value))?))
@@ -146,9 +162,10 @@ fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
             "mem" => options.push(format!("--mem={}", value.trim_end_matches(['b', 'B']))),
             "nodes" if value.contains('+') => return Err(unknown(&value)),
             "nodes" => {
-                let (mut parts, mut features) = (value.split(':'), Vec::new());
+                let mut parts = value.split(':');
+                let mut features = Vec::new();
                 options.extend(parts.next().map(|count| format!("--nodes={count}")));
-                for part in parts.filter(|it| !it.is_empty()) {
+                for part in parts.filter(|part| !part.is_empty()) {
                     match part.split_once('=') {
                         Some(("ppn", count)) => options.push(format!("--ntasks-per-node={count}")),
                         Some(("gpus", count)) => options.push(format!("--gpus-per-node={count}")),
@@ -156,9 +173,9 @@ fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
                         None => features.push(part),
                     }
                 }
-                options.extend(
-                    (!features.is_empty()).then(|| format!("--constraint={}", features.join("&"))),
-                );
+                if !features.is_empty() {
+                    options.push(format!("--constraint={}", features.join("&")));
+                }
             }
             _ => return Err(unknown(name)),
         }
@@ -175,7 +192,7 @@ pub(crate) fn read(
         Value::Null => Vec::new(),
         Value::Array(items) => words(items),
         Value::String(_) => words(std::slice::from_ref(native)),
-        Value::Object(map) if map.keys().all(|it| it == "resources") => {
+        Value::Object(map) if map.keys().all(|key| key == "resources") => {
             return of_sbatch(of_torque(&native["resources"])?, world);
         }
         _ => {
@@ -187,8 +204,9 @@ pub(crate) fn read(
             return Err(Problem::new(message, hint));
         }
     };
-    // No qsub has these, so the app was written for Slurm.
-    let is_sbatchs = words.iter().any(|it| it == "-n" || (it.starts_with("--") && it.len() > 2));
+    // No qsub has `-n` or long options, so an app that uses them was written for Slurm.
+    let is_sbatchs =
+        words.iter().any(|word| word == "-n" || (word.starts_with("--") && word.len() > 2));
     match scheduler == SchedulerKind::Slurm || is_sbatchs {
         true => of_sbatch(words, world),
         false => of_qsub(words, scheduler, world),

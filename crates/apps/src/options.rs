@@ -1,4 +1,4 @@
-//! A submit file's `script` section, as sbatch's options.
+//! Converts a submit file's `script` section to sbatch's options.
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -22,13 +22,13 @@ const PLAIN: [(&str, &str); 11] = [
     ("cores", "ntasks"),
 ];
 
-fn wrong(key: &str, value: &str, kind: &str) -> Problem {
+fn invalid(key: &str, value: &str, kind: &str) -> Problem {
     Problem::new(format!("script.{key} is '{value:.60}'"), format!("give {kind}"))
 }
 
 fn mail_type(script: &Value) -> Option<&'static str> {
-    let said = |key| Some(&script[key]).filter(|it| !it.is_null()).map(is_truthy);
-    match (said("email_on_started"), said("email_on_terminated")) {
+    let flag = |key| Some(&script[key]).filter(|value| !value.is_null()).map(is_truthy);
+    match (flag("email_on_started"), flag("email_on_terminated")) {
         (Some(true), Some(true)) => Some("ALL"),
         (Some(true), _) => Some("BEGIN"),
         (_, Some(true)) => Some("END"),
@@ -43,14 +43,16 @@ pub(crate) fn environment(script: &Value) -> Result<Vec<(String, String)>, Probl
             && !name.is_empty()
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let hint = "names of letters, digits and underscores";
-        is_name
-            .then(|| (name.clone(), text(value)))
-            .ok_or_else(|| wrong("job_environment", name, hint))
+        if is_name {
+            Ok((name.clone(), text(value)))
+        } else {
+            Err(invalid("job_environment", name, hint))
+        }
     };
     entries(&script["job_environment"]).map(variable).collect()
 }
 
-/// All but `native`, which follows them.
+/// Converts every key except `native`, whose options come after these.
 pub(crate) fn of_script(script: &Value) -> Result<Vec<String>, Problem> {
     let mut options = Vec::new();
     let mut add = |name: &str, value: Option<String>| {
@@ -59,13 +61,13 @@ pub(crate) fn of_script(script: &Value) -> Result<Vec<String>, Problem> {
     for (key, name) in PLAIN {
         add(name, given(&script[key]));
     }
-    add("gpus-per-node", given(&script["gpus_per_node"]).filter(|it| it != "0"));
+    add("gpus-per-node", given(&script["gpus_per_node"]).filter(|count| count != "0"));
     let addresses = all_given(&script["email"]);
-    add("mail-user", Some(addresses.join(",")).filter(|it| !it.is_empty()));
+    add("mail-user", Some(addresses.join(",")).filter(|list| !list.is_empty()));
     add("mail-type", mail_type(script).map(str::to_owned));
     if let Some(start) = given(&script["start_time"]) {
-        let time = start.parse().ok().and_then(|it| Timestamp::from_second(it).ok());
-        let time = time.ok_or_else(|| wrong("start_time", &start, "seconds since 1970"))?;
+        let time = start.parse().ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
+        let time = time.ok_or_else(|| invalid("start_time", &start, "seconds since 1970"))?;
         add("begin", Some(time.to_zoned_datetime(TimeZone::system()).datetime().to_string()));
     }
     let names = environment(script)?.into_iter().map(|(name, _)| name);
@@ -75,12 +77,14 @@ pub(crate) fn of_script(script: &Value) -> Result<Vec<String>, Problem> {
 
     if let Some(limit) = given(&script["wall_time"]) {
         let whole = limit.split('.').next().and_then(seconds);
-        options.push(time_option(whole.ok_or_else(|| wrong("wall_time", &limit, "seconds"))?));
+        options.push(time_option(whole.ok_or_else(|| invalid("wall_time", &limit, "seconds"))?));
     }
-    options.extend(is_truthy(&script["submit_as_hold"]).then(|| "--hold".to_owned()));
-    let requeue = Some(&script["rerunnable"]).filter(|it| !it.is_null());
+    if is_truthy(&script["submit_as_hold"]) {
+        options.push("--hold".to_owned());
+    }
+    let requeue = Some(&script["rerunnable"]).filter(|value| !value.is_null());
     options.extend(
-        requeue.map(|it| if is_truthy(it) { "--requeue" } else { "--no-requeue" }.to_owned()),
+        requeue.map(|value| if is_truthy(value) { "--requeue" } else { "--no-requeue" }.to_owned()),
     );
     Ok(options)
 }

@@ -1,4 +1,4 @@
-//! What an app itself puts on its card.
+//! Renders the panels that an app itself puts on a launch's card.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 use crate::ruby::{Renderer, Scope};
 use crate::{Folder, World};
 
+/// What an app's panels are rendered from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scene {
     pub folder: Folder,
     pub view: Option<PathBuf>,
-    /// The members of Open OnDemand's session.
+    /// The members of Open OnDemand's session object.
     pub session: Value,
-    /// Of an app that is ready.
+    /// The keys of `connection.yml`, once the app is ready.
     pub connection: Option<BTreeMap<String, String>>,
     pub has_ended: bool,
 }
@@ -24,7 +25,7 @@ pub struct Scene {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Panel {
     Html(String),
-    /// It may have HTML in it.
+    /// Markdown, which may contain HTML.
     Markdown(String),
     Failed(Problem),
 }
@@ -32,16 +33,16 @@ pub enum Panel {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Panels {
     pub view: Option<Panel>,
-    /// The info, and after the end what it has for that.
+    /// The `info` panel, and after the job's end the `completed` panel.
     pub notes: Vec<Panel>,
 }
 
-/// With the type that YAML gives it, but a password of digits stays as it is.
+/// Gives a value the type that YAML would, except that a password of digits stays text.
 fn typed((name, value): (&String, &String)) -> (String, Value) {
     let number = value
         .parse::<u32>()
         .ok()
-        .filter(|it| it.to_string() == *value && !name.contains("password"));
+        .filter(|number| number.to_string() == *value && !name.contains("password"));
     let value = match (value.as_str(), number) {
         ("", _) => Value::Null,
         ("true" | "false", _) => (value == "true").into(),
@@ -54,7 +55,7 @@ fn typed((name, value): (&String, &String)) -> (String, Value) {
 pub(crate) fn render(world: &World, scene: &Scene) -> Panels {
     let mut renderer = Renderer::new(world, &scene.folder);
     let mut panel = |file: &Path, scope: &Scope| match renderer.text(file, scope) {
-        // Markdown would take HTML that is indented for code.
+        // Markdown would show indented HTML as a code block.
         Ok(text)
             if text.trim_start().starts_with('<') && !file.to_string_lossy().contains(".md") =>
         {
@@ -64,15 +65,16 @@ pub(crate) fn render(world: &World, scene: &Scene) -> Panels {
         Err(problem) => Panel::Failed(problem),
     };
     let mut session = scene.session.clone();
-    let connect: Option<Value> = scene.connection.as_ref().map(|it| it.iter().map(typed).collect());
+    let connect: Option<Value> =
+        scene.connection.as_ref().map(|keys| keys.iter().map(typed).collect());
     crate::value::merge(&mut session, json!({"connect": connect}));
     let view = scene.view.as_ref().zip(connect).map(|(file, mut names)| {
         names["session"] = session.clone();
         panel(file, &Scope::Lenient(names))
     });
     let info = scene.folder.first(&["info.md.erb", "info.html.erb"]);
-    let end =
-        scene.folder.first(&["completed.md.erb", "completed.html.erb"]).filter(|_| scene.has_ended);
+    let completed = ["completed.md.erb", "completed.html.erb"];
+    let end = if scene.has_ended { scene.folder.first(&completed) } else { None };
     let scope = Scope::Session(session);
     Panels { view, notes: info.iter().chain(&end).map(|file| panel(file, &scope)).collect() }
 }

@@ -1,7 +1,8 @@
 //! Renders a launch for each cluster that it may run on.
 //!
-//! Each cluster's files go in `.clusters/ID` of the launch's directory. The copy that wins the gate
-//! moves its own up, so that the app finds them where Open OnDemand would have put them.
+//! Each cluster's files go in `.clusters/ID` of the launch's directory. The attempt that wins the
+//! start gate copies its cluster's files up, so that the app finds them where Open OnDemand would
+//! have put them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,31 +21,34 @@ use crate::script::Template;
 use crate::value::{all_given, entries, given, merge, without_nulls};
 use crate::{App, Cluster, World, native, options, script};
 
+/// Everything that is needed to render a launch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
     pub app: App,
     pub submit: Vec<PathBuf>,
     pub title: String,
-    /// The launch's UUID, and its directory.
+    /// The launch's UUID.
     pub id: String,
     pub directory: String,
-    /// The clusters on other storage, each with the directory there if that is known.
+    /// The clusters on other storage, each with the launch's directory there if that is known.
     pub elsewhere: BTreeMap<String, Option<String>>,
     pub wishes: Vec<Wish>,
     /// The clusters whose rules the values break.
     pub unfit: BTreeMap<String, Problem>,
-    /// It is a check, to which a cluster that is not configured is as good as any.
+    /// Whether this is only `apps check`, which accepts a cluster that is not configured.
     pub is_trial: bool,
 }
 
+/// A launch as rendered for one cluster.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Staged {
     pub cluster: String,
     pub directory: String,
     pub template: Template,
     pub values: Values,
-    /// What runs the app, with any `#SBATCH` lines; and the options beside those.
+    /// The script that runs the app, with any `#SBATCH` lines.
     pub script: String,
+    /// The sbatch options to give in addition to those lines.
     pub options: Vec<String>,
     pub environment: Vec<(String, String)>,
 }
@@ -53,50 +57,55 @@ pub struct Staged {
 pub struct Prepared {
     pub staged: Vec<Staged>,
     pub failed: Vec<(String, Problem)>,
-    /// The clusters that were left out, since their directories are not known.
+    /// The clusters that were left out, because the launch's directory there is not known.
     pub unplaced: Vec<String>,
-    /// One that the submit file names.
+    /// The federation that the submit file names, if it names one.
     pub federation: Option<String>,
 }
 
 impl Prepared {
     pub fn ruled_out(&self) -> impl Iterator<Item = RuledOut> {
-        let said = |it: &Problem| Problem::new(format!("cannot have the app: {it}"), &it.hint);
-        self.failed.iter().map(move |(cluster, problem)| RuledOut::because(cluster, said(problem)))
+        let reason = |problem: &Problem| {
+            Problem::new(format!("cannot have the app: {problem}"), &problem.hint)
+        };
+        self.failed
+            .iter()
+            .map(move |(cluster, problem)| RuledOut::because(cluster, reason(problem)))
     }
 }
 
-/// A submit file, rendered for one wish.
-struct Asked {
+/// The submit files, rendered with one cluster's values.
+struct RenderedSubmit {
     keys: Value,
     options: Vec<String>,
     clusters: Vec<Cluster>,
 }
 
-struct Preparing<'a> {
+struct Preparer<'a> {
     world: &'a World,
     order: &'a Order,
     renderer: Renderer<'a>,
     done: Prepared,
 }
 
-/// Where a cluster's files wait, within the launch's directory.
+/// Returns the directory, within the launch's, in which a cluster's files wait.
 pub fn files_of(cluster: &str) -> String {
     format!(".clusters/{cluster}")
 }
 
-/// One field to a line, in the form's order, since some sites read it so.
+/// Returns the text of `user_defined_context.json`. It has one field on each line, in the form's
+/// order, since some sites' scripts rely on that.
 fn context_file(wish: &Wish) -> String {
     let line = |name: &String| format!("  {}: {}", json!(name), json!(wish.values.get(name)));
     format!("{{\n{}\n}}\n", wish.chosen.iter().map(line).collect::<Vec<_>>().join(",\n"))
 }
 
-impl Preparing<'_> {
+impl Preparer<'_> {
     fn directory_on(&self, cluster: &str) -> Option<&str> {
         self.order.elsewhere.get(cluster).map_or(Some(&self.order.directory), Option::as_deref)
     }
 
-    /// The place of a fault in what the submit files come to.
+    /// Locates a problem at the line of `key` in the last submit file.
     fn at_submit(&self, problem: Problem, key: &str) -> Problem {
         let folder = &self.order.app.folder;
         let Some(file) = self.order.submit.last() else {
@@ -105,36 +114,38 @@ impl Preparing<'_> {
         let line = folder
             .text(file)
             .ok()
-            .and_then(|it| it.lines().position(|it| it.trim().starts_with(key)));
+            .and_then(|text| text.lines().position(|line| line.trim().starts_with(key)));
         let line = line.map(|index| format!(":{}", index + 1)).unwrap_or_default();
         problem.at(format!("{}{line}", folder.path(file).display()))
     }
 
-    fn ask(&mut self, wish: &Wish) -> Result<Asked, Problem> {
+    fn render_submit(&mut self, wish: &Wish) -> Result<RenderedSubmit, Problem> {
         let world = self.world;
-        let mut scheduler = world.cluster(&wish.cluster).map(|it| it.scheduler).unwrap_or_default();
+        let mut scheduler =
+            world.cluster(&wish.cluster).map(|cluster| cluster.scheduler).unwrap_or_default();
         let mut names = json!(wish.values);
         names["staged_root"] =
             self.directory_on(&wish.cluster).unwrap_or(&self.order.directory).into();
-        let (scope, mut own) = (Scope::Lenient(names), json!({}));
+        let scope = Scope::Lenient(names);
+        let mut rendered = json!({});
         for file in &self.order.submit {
-            merge(&mut own, self.renderer.map(file, &scope)?);
+            merge(&mut rendered, self.renderer.map(file, &scope)?);
         }
-        let mut named = all_given(&own[CLUSTER]);
+        let mut named = all_given(&rendered[CLUSTER]);
         if let Some(first) = world.all_matching(named.iter().map(String::as_str)).first() {
             scheduler = first.scheduler;
         }
         let mut keys = options_of(&wish.values, scheduler);
-        // A section that is there but empty takes nothing away.
-        merge(&mut keys, without_nulls(entries(&own)));
+        // An empty section in the submit file does not remove the fields' keys.
+        merge(&mut keys, without_nulls(entries(&rendered)));
 
         let native = native::read(&keys["script"]["native"], scheduler, world);
-        let native = native.map_err(|it| self.at_submit(it, "native"))?;
-        let mut options =
-            options::of_script(&keys["script"]).map_err(|it| self.at_submit(it, "script"))?;
+        let native = native.map_err(|problem| self.at_submit(problem, "native"))?;
+        let mut options = options::of_script(&keys["script"])
+            .map_err(|problem| self.at_submit(problem, "script"))?;
         options.extend(wish.options.iter().cloned().chain(native.options));
         if named.is_empty() {
-            named.extend(Some(wish.cluster.clone()).filter(|it| !it.is_empty()));
+            named.extend(Some(wish.cluster.clone()).filter(|cluster| !cluster.is_empty()));
         }
         match &native.clusters[..] {
             [] => {}
@@ -142,12 +153,12 @@ impl Preparing<'_> {
                 let shared = world
                     .federations
                     .iter()
-                    .filter(|(_, it)| it.iter().any(|it| named.contains(it)));
+                    .filter(|(_, members)| members.iter().any(|member| named.contains(member)));
                 named.extend(shared.map(|(name, _)| name.clone()).collect::<Vec<_>>());
             }
             _ => named = native.clusters,
         }
-        let federation = named.iter().find(|it| world.federations.contains_key(*it));
+        let federation = named.iter().find(|name| world.federations.contains_key(*name));
         self.done.federation = self.done.federation.take().or(federation.cloned());
         let mut clusters: Vec<_> =
             world.all_matching(named.iter().map(String::as_str)).into_iter().cloned().collect();
@@ -161,33 +172,36 @@ impl Preparing<'_> {
             true => return Err(self.at_submit(world.no_cluster(&named), CLUSTER)),
             false => {}
         }
-        Ok(Asked { keys, options, clusters })
+        Ok(RenderedSubmit { keys, options, clusters })
     }
 
     fn stage(
         &mut self,
         wish: &Wish,
-        asked: &Asked,
+        submit: &RenderedSubmit,
         cluster: &Cluster,
         directory: String,
     ) -> Result<Staged, Problem> {
-        let (order, script, own) =
-            (self.order, &asked.keys["script"], &asked.keys["batch_connect"]);
-        let (template, section) = Template::of(own).map_err(|it| self.at_submit(it, "template"))?;
-        let both = entries(&cluster.keys["batch_connect"][section]).chain(entries(own));
+        let order = self.order;
+        let script = &submit.keys["script"];
+        let batch_connect = &submit.keys["batch_connect"];
+        let (template, section) =
+            Template::of(batch_connect).map_err(|problem| self.at_submit(problem, "template"))?;
+        let both = entries(&cluster.keys["batch_connect"][section]).chain(entries(batch_connect));
         let keys = without_nulls(both);
         let shell = given(&script["shell_path"]).unwrap_or("/bin/bash".to_owned());
         let content = script::content(&keys, &shell, &directory, template);
-        let content = content.map_err(|it| match own["script_wrapper"].is_null() {
-            true => it.at(format!("the file of {}", cluster.id)),
-            false => self.at_submit(it, "script_wrapper"),
-        })?;
+        let content =
+            content.map_err(|problem| match batch_connect["script_wrapper"].is_null() {
+                true => problem.at(format!("the file of {}", cluster.id)),
+                false => self.at_submit(problem, "script_wrapper"),
+            })?;
         let environment = options::environment(script)?;
 
         let mut wish = wish.clone();
-        wish.values.entry(CLUSTER.to_owned()).and_modify(|it| {
-            if it.is_empty() {
-                it.clone_from(&cluster.id);
+        wish.values.entry(CLUSTER.to_owned()).and_modify(|value| {
+            if value.is_empty() {
+                value.clone_from(&cluster.id);
             }
         });
         let session = json!({
@@ -221,7 +235,7 @@ impl Preparing<'_> {
             format!("--job-name=sys/dashboard/{}", order.app.token()),
             format!("--output={}/{}", order.directory.replace('%', "%%"), script::OUTPUT),
         ];
-        let options = usual.into_iter().chain(asked.options.iter().cloned()).collect();
+        let options = usual.into_iter().chain(submit.options.iter().cloned()).collect();
         Ok(Staged {
             cluster: cluster.id.clone(),
             directory,
@@ -233,19 +247,23 @@ impl Preparing<'_> {
         })
     }
 
-    /// Stages the clusters that a wish leads to, but for those that are `left` to wishes of their own.
-    /// Returns whether it left any.
-    fn grant(&mut self, wish: &Wish, left: &[&str]) -> Result<bool, Problem> {
-        let (asked, mut has_left) = (self.ask(wish)?, false);
-        for cluster in &asked.clusters {
+    /// Stages the clusters that one set of values leads to. Skips those in `reserved`, which have
+    /// values of their own, and returns whether it skipped any.
+    fn stage_all(&mut self, wish: &Wish, reserved: &[&str]) -> Result<bool, Problem> {
+        let submit = self.render_submit(wish)?;
+        let mut has_skipped = false;
+        for cluster in &submit.clusters {
             let Prepared { staged, failed, unplaced, .. } = &self.done;
-            let known = staged.iter().map(|it| &it.cluster).chain(failed.iter().map(|it| &it.0));
-            if known.chain(unplaced).any(|it| *it == cluster.id) {
+            let known = staged
+                .iter()
+                .map(|done| &done.cluster)
+                .chain(failed.iter().map(|failure| &failure.0));
+            if known.chain(unplaced).any(|id| *id == cluster.id) {
                 continue;
             }
             match self.directory_on(&cluster.id).map(str::to_owned) {
-                _ if cluster.id != wish.cluster && left.contains(&cluster.id.as_str()) => {
-                    has_left = true
+                _ if cluster.id != wish.cluster && reserved.contains(&cluster.id.as_str()) => {
+                    has_skipped = true
                 }
                 _ if let Some(problem) = self.order.unfit.get(&cluster.id) => {
                     self.done.failed.push((cluster.id.clone(), problem.clone()));
@@ -253,17 +271,18 @@ impl Preparing<'_> {
                 None => self.done.unplaced.push(cluster.id.clone()),
                 Some(directory) => {
                     let began = Instant::now();
-                    match self.stage(wish, &asked, cluster, directory) {
+                    match self.stage(wish, &submit, cluster, directory) {
                         Ok(staged) => self.done.staged.push(staged),
                         Err(problem) => self.fail(&cluster.id, problem, began)?,
                     }
                 }
             }
         }
-        Ok(has_left)
+        Ok(has_skipped)
     }
 
-    /// One that hangs is not waited for again on the next cluster.
+    /// Records a cluster's failure. After a timeout it fails the whole launch, so as not to wait
+    /// again for the next cluster.
     fn fail(&mut self, cluster: &str, problem: Problem, began: Instant) -> Result<(), Problem> {
         if began.elapsed().as_secs() >= self.world.settings.render_seconds.get().into() {
             return Err(problem);
@@ -272,21 +291,23 @@ impl Preparing<'_> {
         Ok(())
     }
 
-    fn all(mut self) -> Result<Prepared, Problem> {
+    fn run(mut self) -> Result<Prepared, Problem> {
         let order = self.order;
         make_directory(order.directory.as_ref())?;
-        let wished: Vec<&str> = order.wishes.iter().map(|it| it.cluster.as_str()).collect();
+        let targeted: Vec<&str> =
+            order.wishes.iter().map(|variant| variant.cluster.as_str()).collect();
         let mut again = Vec::new();
         for wish in &order.wishes {
             let began = Instant::now();
-            match self.grant(wish, &wished) {
-                Ok(has_left) => again.extend(has_left.then_some(wish)),
+            match self.stage_all(wish, &targeted) {
+                Ok(true) => again.push(wish),
+                Ok(false) => {}
                 Err(problem) => self.fail(&wish.cluster, problem, began)?,
             }
         }
-        // A cluster's own wish may have led elsewhere.
+        // A skipped cluster's own values may have led to a different cluster.
         if let Some(wish) = again.first() {
-            self.grant(wish, &[])?;
+            self.stage_all(wish, &[])?;
         }
         match self.done.failed.first() {
             Some((_, problem)) if self.done.staged.is_empty() && self.done.unplaced.is_empty() => {
@@ -297,9 +318,10 @@ impl Preparing<'_> {
     }
 }
 
-/// Leaves no directory if it fails.
+/// Renders the launch. Removes its directory on failure.
 pub(crate) fn prepare(world: &World, order: &Order) -> Result<Prepared, Problem> {
-    let (renderer, done) = (Renderer::new(world, &order.app.folder), Prepared::default());
-    let prepared = Preparing { world, order, renderer, done }.all();
+    let renderer = Renderer::new(world, &order.app.folder);
+    let done = Prepared::default();
+    let prepared = Preparer { world, order, renderer, done }.run();
     prepared.inspect_err(|_| drop(fs::remove_dir_all(&order.directory)))
 }

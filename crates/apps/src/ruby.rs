@@ -1,4 +1,4 @@
-//! Renders a task's files. All of their ERB runs in one process of the system's `ruby`.
+//! Renders a task's files. All their ERB runs in one process of the system's `ruby`.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -22,25 +22,26 @@ const PROGRAM: [&str; 3] = [
     include_str!("../ruby/ondemand.rb"),
     include_str!("../ruby/render.rb"),
 ];
-/// Ruby keeps the limit itself, so that it can name the line. This is for code that defeats that.
+/// Ruby enforces the time limit itself, so that it can name the line. This extra time is for code
+/// that defeats Ruby's limit.
 const GRACE: Duration = Duration::from_secs(3);
 
 /// The names that a file has in scope.
 pub(crate) enum Scope {
     Form,
-    /// Each as a bare name, with nil for any other.
+    /// Each key is a bare name, and any other name is nil.
     Lenient(Value),
     Template {
         context: Value,
         session: Value,
     },
-    /// A session's members as bare names.
+    /// A session's members are bare names.
     Session(Value),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Answer {
+enum Reply {
     Rendered(Value),
     Failed { message: String, line: Option<u32>, hint: String },
 }
@@ -53,7 +54,7 @@ enum Content {
 
 struct Ruby {
     child: Child,
-    answers: Receiver<Vec<u8>>,
+    replies: Receiver<Vec<u8>>,
 }
 
 impl Ruby {
@@ -62,26 +63,25 @@ impl Ruby {
         command.args(["-E", "UTF-8", "-W0", "-e", &PROGRAM.join("\n")]).process_group(0);
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let (sender, answers) = mpsc::sync_channel(0);
+        let (sender, replies) = mpsc::sync_channel(0);
         let mut output =
             child.stdout.take().map(BufReader::new).ok_or(io::ErrorKind::BrokenPipe)?;
         std::thread::spawn(move || {
             let mut next = || {
                 let mut line = Vec::new();
-                // Room for any escaping of the largest text.
+                // The limit leaves room for any JSON escaping of the largest text.
                 (&mut output).take(8 * MAX_TEXT_BYTES).read_until(b'\n', &mut line).ok()?;
-                sender.send(Some(line).filter(|it| !it.is_empty())?).ok()
+                sender.send(Some(line).filter(|line| !line.is_empty())?).ok()
             };
             while next().is_some() {}
         });
-        Ok(Self { child, answers })
+        Ok(Self { child, replies })
     }
 
-    fn ask(&mut self, question: &Value, seconds: u32) -> Result<Answer, String> {
+    fn ask(&mut self, request: &Value, seconds: u32) -> Result<Reply, String> {
         let ended = || "ruby ended before it had rendered this".to_owned();
-        writeln!(self.child.stdin.as_mut().ok_or_else(ended)?, "{question}")
-            .map_err(|_| ended())?;
-        match self.answers.recv_timeout(Duration::from_secs(seconds.into()) + GRACE) {
+        writeln!(self.child.stdin.as_mut().ok_or_else(ended)?, "{request}").map_err(|_| ended())?;
+        match self.replies.recv_timeout(Duration::from_secs(seconds.into()) + GRACE) {
             Ok(line) => serde_json::from_slice(&line).map_err(|_| ended()),
             Err(RecvTimeoutError::Timeout) => Err(format!("it did not finish in {seconds} s")),
             Err(RecvTimeoutError::Disconnected) => Err(ended()),
@@ -99,7 +99,7 @@ impl Drop for Ruby {
 pub(crate) struct Renderer<'a> {
     pub world: &'a World,
     folder: &'a Folder,
-    /// Started by the first file that has ERB.
+    /// The process is started for the first file that has ERB.
     ruby: Option<Ruby>,
 }
 
@@ -108,23 +108,22 @@ impl<'a> Renderer<'a> {
         Self { world, folder, ruby: None }
     }
 
-    fn ask(&mut self, path: &Path, mut question: Value) -> Result<Value, Problem> {
+    fn ask(&mut self, path: &Path, mut request: Value) -> Result<Value, Problem> {
         let seconds = self.world.settings.render_seconds.get();
         let mut ruby = match self.ruby.take() {
             Some(ruby) => ruby,
             None => self.start(path)?,
         };
-        let limits =
-            json!({"file": path.to_string_lossy(), "seconds": seconds, "most": MAX_TEXT_BYTES});
-        crate::value::merge(&mut question, limits);
-        let answer = ruby.ask(&question, seconds).map_err(|why| {
+        let limits = json!({"file": path.to_string_lossy(), "seconds": seconds, "max_bytes": MAX_TEXT_BYTES});
+        crate::value::merge(&mut request, limits);
+        let answer = ruby.ask(&request, seconds).map_err(|why| {
             Problem::new(why, "look for a loop, a command that waits, or an exit")
                 .at(path.display())
         })?;
         self.ruby = Some(ruby);
         match answer {
-            Answer::Rendered(value) => Ok(value),
-            Answer::Failed { message, line, hint } => {
+            Reply::Rendered(value) => Ok(value),
+            Reply::Failed { message, line, hint } => {
                 let line = line.map(|line| format!(":{line}")).unwrap_or_default();
                 Err(Problem::new(message, hint).at(format!("{}{line}", path.display())))
             }
@@ -138,7 +137,7 @@ impl<'a> Renderer<'a> {
                 .at(path.display())
         })?;
         let mut fresh = Renderer { ruby: Some(ruby), ..Renderer::new(self.world, self.folder) };
-        fresh.ask(path, json!({"kind": "world", "world": self.world}))?;
+        fresh.ask(path, json!({"kind": "context", "context": self.world}))?;
         for file in &self.world.settings.initializers {
             fresh.ask(file, json!({"kind": "load"}))?;
         }
@@ -158,8 +157,8 @@ impl<'a> Renderer<'a> {
             }
             Scope::Session(session) => ("session", session.clone()),
         };
-        let question = json!({"kind": kind, "names": names, "source": source, "yaml": yaml});
-        self.ask(&self.folder.path(file), question).map(Content::Rendered)
+        let request = json!({"kind": kind, "names": names, "source": source, "yaml": yaml});
+        self.ask(&self.folder.path(file), request).map(Content::Rendered)
     }
 
     pub fn text(&mut self, file: &Path, scope: &Scope) -> Result<String, Problem> {
@@ -169,7 +168,7 @@ impl<'a> Renderer<'a> {
         })
     }
 
-    /// An empty file gives an empty map.
+    /// Renders a YAML file that must be a map. An empty file gives an empty map.
     pub fn map(&mut self, file: &Path, scope: &Scope) -> Result<Value, Problem> {
         let place = self.folder.path(file).display().to_string();
         let value = match self.render(file, scope, true)? {

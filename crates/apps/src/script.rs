@@ -1,4 +1,4 @@
-//! The scripts that run an app, from its `batch_connect` keys.
+//! Builds the scripts that run an app, from its `batch_connect` keys.
 
 use onequeue_model::Problem;
 use serde::{Deserialize, Serialize};
@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::form::Values;
 use crate::value::{given, items, quote, text, whole};
 
-/// The job's own script, which is the same for all its copies.
+/// The job's batch script, which is the same for all its attempts.
 pub const JOB_SCRIPT: &str = include_str!("../bash/job.bash");
 pub const DIRECTORY_VARIABLE: &str = "ONEQUEUE_APP_DIRECTORY";
 pub const CLUSTER_VARIABLE: &str = "ONEQUEUE_APP_CLUSTER";
-/// The `PATH` of whoever launched it, which a login shell would lose.
+/// Carries the `PATH` of the user who launched the app, which a login shell would lose.
 pub const PATH_VARIABLE: &str = "ONEQUEUE_APP_PATH";
 pub(crate) const OUTPUT: &str = "output.log";
 pub(crate) const START: &str = ".start.sh";
@@ -56,7 +56,7 @@ fn vnc_arguments(keys: &Value) -> String {
 }
 
 fn settings(keys: &Value, directory: &str, template: Template) -> String {
-    let number = |key, usual| given(&keys[key]).map_or(usual, |it| whole(&it));
+    let number = |key, default| given(&keys[key]).map_or(default, |text| whole(&text));
     let mut published: Vec<_> = items(&keys["conn_params"]).iter().map(text).collect();
     published.extend(["host", "port", "password"].map(str::to_owned));
     let mut lines = vec![
@@ -68,10 +68,10 @@ fn settings(keys: &Value, directory: &str, template: Template) -> String {
     ];
     if template == Template::Vnc {
         published.extend(["display", "websocket", "spassword"].map(str::to_owned));
-        let file = |key, usual| {
+        let file = |key, default| {
             quote(
                 &std::path::Path::new(directory)
-                    .join(given(&keys[key]).unwrap_or(usual))
+                    .join(given(&keys[key]).unwrap_or(default))
                     .to_string_lossy(),
             )
         };
@@ -79,11 +79,12 @@ fn settings(keys: &Value, directory: &str, template: Template) -> String {
             format!("_vnc_log={}", file("vnc_log", "vnc.log".into())),
             format!("_vnc_passwd={}", file("vnc_passwd", "vnc.passwd".into())),
             format!("_heartbeat={}", number("websockify_heartbeat_seconds", 30)),
-            format!("_patience={}", number("websockify_timeout_seconds", 10)),
+            format!("_websockify_timeout={}", number("websockify_timeout_seconds", 10)),
             include_str!("../bash/vnc.bash").to_owned(),
         ]);
     }
-    let published: Vec<_> = published.iter().map(|it| quote(it.trim_start_matches(':'))).collect();
+    let published: Vec<_> =
+        published.iter().map(|name| quote(name.trim_start_matches(':'))).collect();
     lines.push(format!("_published=({})", published.join(" ")));
     lines.join("\n")
 }
@@ -91,7 +92,7 @@ fn settings(keys: &Value, directory: &str, template: Template) -> String {
 fn body(keys: &Value, directory: &str, template: Template) -> String {
     let is_vnc = template == Template::Vnc;
     let part = |name: &str| {
-        let or = |usual: String| given(&keys[name]).unwrap_or(usual);
+        let or = |default: String| given(&keys[name]).unwrap_or(default);
         let sourced =
             |file| format!("[[ ! -e $_directory/{file} ]] || source \"$_directory/{file}\"");
         Some(match name {
@@ -102,7 +103,8 @@ fn body(keys: &Value, directory: &str, template: Template) -> String {
             "after_script" => or(sourced("after.sh")),
             "clean_script" => or(sourced("clean.sh")),
             "run_script" => {
-                let limit = given(&keys["timeout"]).map(|it| format!("timeout {} ", quote(&it)));
+                let limit =
+                    given(&keys["timeout"]).map(|timeout| format!("timeout {} ", quote(&timeout)));
                 let run = or(format!("{}\"$_directory/script.sh\"", limit.unwrap_or_default()));
                 format!(
                     "{}{} &",
@@ -130,7 +132,8 @@ fn body(keys: &Value, directory: &str, template: Template) -> String {
     lines.map(filled).collect::<Vec<_>>().join("\n")
 }
 
-/// `keys` are the app's, over the cluster's for its template.
+/// Returns the script that runs the app. `keys` are the app's, merged over the cluster's for the
+/// same template.
 pub(crate) fn content(
     keys: &Value,
     shell: &str,
@@ -139,15 +142,16 @@ pub(crate) fn content(
 ) -> Result<String, Problem> {
     let wrapper = given(&keys["script_wrapper"]).unwrap_or("%s".to_owned());
     let pieces: Vec<&str> = wrapper.split("%%").collect();
-    if pieces.iter().all(|it| !it.contains("%s")) {
+    if pieces.iter().all(|piece| !piece.contains("%s")) {
         return Err(Problem::new("script_wrapper has no %s", "put %s where the app is to run"));
     }
     let body = body(keys, directory, template);
-    let wrapped = pieces.iter().map(|it| it.replace("%s", &body)).collect::<Vec<_>>().join("%");
+    let wrapped =
+        pieces.iter().map(|piece| piece.replace("%s", &body)).collect::<Vec<_>>().join("%");
     Ok(format!("#!{shell}\n{}\n{wrapped}\n{}\n", text(&keys["header"]), text(&keys["footer"])))
 }
 
-/// What the job's script goes on with, once that cluster's files are in place.
+/// Returns the script that the batch script sources once the cluster's files are in place.
 pub(crate) fn start(
     values: &Values,
     environment: &[(String, String)],
@@ -180,7 +184,7 @@ mod tests {
         let helpers = include_str!("../bash/helpers.bash");
         let script = format!("{helpers}\nsource_helpers; find_port 127.0.0.1 {port} {port}");
         let output = Command::new("bash").args(["-c", &script]).output().unwrap();
-        let said = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(said, format!("No port from {port} to {port} is free.\n"));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(stderr, format!("No port from {port} to {port} is free.\n"));
     }
 }

@@ -1,4 +1,4 @@
-//! What forms take from the site: its shared fields, and its lists of modules.
+//! The site's settings that forms use: its shared fields, and its lists of modules.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,22 +13,25 @@ use crate::value::{entries, given, is_truthy, merge, without_nulls};
 
 const MAX_MODULE_FILE_BYTES: u64 = 256 << 20;
 
-/// By a module's name as a field has it: the module's own name, and each version's clusters.
+/// Maps a module's name, as spelled in a field's name, to its real name and to the clusters that
+/// have each version.
 pub(crate) type Modules = BTreeMap<String, (String, BTreeMap<String, Vec<String>>)>;
 
-/// Those of Open OnDemand's `ondemand.d`, with Onequeue's over them.
+/// Reads the settings in Open OnDemand's `ondemand.d`, and merges Onequeue's over them.
 pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
-    let (own, mut all) = (&renderer.world.settings, json!({}));
-    let dir = own.ondemand.iter().filter_map(|it| it.join("ondemand.d").read_dir().ok());
-    let mut files: Vec<_> = dir.flatten().flatten().map(|it| it.path()).collect();
+    let own = &renderer.world.settings;
+    let mut merged = json!({});
+    let dir = own.ondemand.iter().filter_map(|dir| dir.join("ondemand.d").read_dir().ok());
+    let mut files: Vec<_> = dir.flatten().flatten().map(|entry| entry.path()).collect();
     files.sort();
     for file in files {
         let name = file.to_string_lossy();
         let is_yaml =
-            [".yml", ".yaml"].iter().any(|it| name.trim_end_matches(".erb").ends_with(it));
-        // Their modes keep some from some users.
+            [".yml", ".yaml"].iter().any(|ending| name.trim_end_matches(".erb").ends_with(ending));
+        // An unreadable file is skipped, since sites use permissions to hide settings from some
+        // users.
         if is_yaml && folder::open(&file).is_ok() {
-            merge(&mut all, renderer.map(&file, &Scope::Form)?);
+            merge(&mut merged, renderer.map(&file, &Scope::Form)?);
         }
     }
     let own = json!({
@@ -36,15 +39,16 @@ pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
         "module_file_dir": own.module_file_dir,
         "auto_groups_filter": own.auto_groups_filter,
     });
-    merge(&mut all, without_nulls(entries(&own)));
-    Ok(all)
+    merge(&mut merged, without_nulls(entries(&own)));
+    Ok(merged)
 }
 
 pub(crate) fn in_field_name(module: &str) -> String {
     module.to_lowercase().replace(['-', '/'], "_")
 }
 
-/// From Lmod's spider cache of each cluster that has one.
+/// Reads the versions of the `wanted` modules from Lmod's spider cache of each cluster that has
+/// one.
 pub(crate) fn modules<'a>(
     dir: &Path,
     clusters: impl Iterator<Item = &'a str>,
@@ -55,13 +59,17 @@ pub(crate) fn modules<'a>(
         let path = dir.join(format!("{cluster}.json"));
         let Ok(file) = folder::open(&path) else { continue };
         let text = read_saved_text(file, MAX_MODULE_FILE_BYTES);
-        let all = text.and_then(|it| Ok(serde_json::from_str::<Value>(&it)?));
-        let all = all.map_err(|error| folder::unreadable(&path, error))?;
-        for (name, files) in entries(&all).filter(|(it, _)| wanted.contains(&in_field_name(it))) {
-            let shown = entries(files).map(|(_, it)| it).filter(|it| !is_truthy(&it["hidden"]));
-            let own = found.entry(in_field_name(name)).or_insert((name.clone(), BTreeMap::new()));
-            for version in shown.filter_map(|it| given(&it["Version"])) {
-                own.1.entry(version).or_default().push(cluster.to_owned());
+        let cache = text.and_then(|text| Ok(serde_json::from_str::<Value>(&text)?));
+        let cache = cache.map_err(|error| folder::unreadable(&path, error))?;
+        for (name, files) in
+            entries(&cache).filter(|(name, _)| wanted.contains(&in_field_name(name)))
+        {
+            let shown =
+                entries(files).map(|(_, file)| file).filter(|file| !is_truthy(&file["hidden"]));
+            let module =
+                found.entry(in_field_name(name)).or_insert((name.clone(), BTreeMap::new()));
+            for version in shown.filter_map(|file| given(&file["Version"])) {
+                module.1.entry(version).or_default().push(cluster.to_owned());
             }
         }
     }

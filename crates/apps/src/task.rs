@@ -1,28 +1,28 @@
-//! The work on an app's files, which a process of the user's does for the daemon.
+//! Work on an app's files, which the daemon hands to a process that runs as the user.
 
 use std::io::{self, Read, Write};
 
 use onequeue_model::{Bytes, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::{App, Folder, Order, Scene, World, catalogue, definition, folder, panels, prepare};
+use crate::{App, Folder, Order, Scene, World, definition, folder, panels, prepare, registry};
 
-/// The hidden command that takes a task on stdin, and answers on stdout.
+/// The hidden subcommand that reads a task from stdin, and answers on stdout.
 pub const WORK: &str = "__app-work";
 const MAX_ICON_BYTES: u64 = 2 << 20;
 
-/// Each is answered by a `Result` with a `Problem`, or else with what is said here.
+/// A task's answer is a `Result` of the type named here, with a `Problem` as its error.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Task {
-    /// `Vec<App>`: all, or those of one folder's name.
+    /// Lists all apps, or those of one folder name, as a `Vec<App>`.
     List(Option<String>),
-    /// `Definition`
+    /// Renders the form files, as a `Definition`.
     Define(App),
-    /// `Bytes`
+    /// Reads the icon, as `Bytes`.
     Icon(App),
-    /// `Prepared`
+    /// Renders a launch, as a `Prepared`.
     Prepare(Box<Order>),
-    /// `Panels`
+    /// Renders a card's panels, as `Panels`.
     Panels(Scene),
     /// Removes the directory of a launch that was refused.
     Discard(String),
@@ -33,8 +33,10 @@ fn icon(app: &App) -> Result<Bytes, Problem> {
     if let Folder::Own(_) = app.folder {
         return Ok(app.folder.text(&file)?.as_str().into());
     }
-    let (path, mut bytes) = (app.folder.path(file), Vec::new());
-    let read = folder::open(&path).and_then(|it| it.take(MAX_ICON_BYTES).read_to_end(&mut bytes));
+    let path = app.folder.path(file);
+    let mut bytes = Vec::new();
+    let read =
+        folder::open(&path).and_then(|opened| opened.take(MAX_ICON_BYTES).read_to_end(&mut bytes));
     read.map(|_| Bytes(bytes)).map_err(|error| folder::unreadable(&path, error))
 }
 
@@ -42,12 +44,13 @@ fn answer(result: Result<impl Serialize, Problem>) -> io::Result<()> {
     io::stdout().write_all(&serde_json::to_vec(&result)?)
 }
 
-/// Reads a [`World`] and a [`Task`].
+/// The child process's main function. Reads a [`World`] and a [`Task`] from stdin, and does the
+/// task.
 pub fn work() -> io::Result<()> {
     let (world, task): (World, Task) = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     let _ = std::env::set_current_dir(&world.home);
     match task {
-        Task::List(only) => answer(Ok(catalogue::list(&world, only.as_deref()))),
+        Task::List(only) => answer(Ok(registry::list(&world, only.as_deref()))),
         Task::Define(app) => answer(definition::read(&world, &app)),
         Task::Icon(app) => answer(icon(&app)),
         Task::Prepare(order) => answer(prepare::prepare(&world, &order)),

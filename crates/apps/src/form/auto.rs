@@ -9,16 +9,16 @@ use crate::definition::MODULES;
 use crate::value::{given, text};
 use crate::{Definition, World};
 
-/// What one cluster's scheduler has for the user.
+/// The accounts and partitions that one cluster offers the user.
 #[derive(Clone, Debug, Default)]
 pub struct Offer {
     pub cluster: String,
     pub associations: Vec<Association>,
-    /// The default one is first.
+    /// The default partition comes first.
     pub queues: Vec<Queue>,
 }
 
-/// What is empty is not limited.
+/// An empty field means no restriction.
 #[derive(Clone, Debug, Default)]
 pub struct Association {
     pub account: String,
@@ -29,16 +29,16 @@ pub struct Association {
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
     pub name: String,
-    /// Accounts. With none, all are allowed.
+    /// The accounts that may use the partition. If the list is empty, all may.
     pub allowed: Vec<String>,
     pub denied: Vec<String>,
 }
 
 impl Queue {
-    fn admits(&self, it: &Association) -> bool {
-        (it.partition.is_empty() || it.partition == self.name)
-            && (self.allowed.is_empty() || self.allowed.contains(&it.account))
-            && !self.denied.contains(&it.account)
+    fn admits(&self, association: &Association) -> bool {
+        (association.partition.is_empty() || association.partition == self.name)
+            && (self.allowed.is_empty() || self.allowed.contains(&association.account))
+            && !self.denied.contains(&association.account)
     }
 }
 
@@ -48,7 +48,8 @@ pub(super) struct Source<'a> {
     pub offers: &'a [Offer],
 }
 
-/// A choice that is offered only while each of these fields has one of its values.
+/// Returns a choice that is offered only while each field of `only_for` has one of the listed
+/// values.
 fn choice(label: &str, value: &str, only_for: &[(&str, BTreeSet<&str>)]) -> Value {
     let mut rules = serde_json::Map::new();
     for (field, values) in only_for {
@@ -60,20 +61,21 @@ fn choice(label: &str, value: &str, only_for: &[(&str, BTreeSet<&str>)]) -> Valu
     json!([label, value, rules])
 }
 
-/// So that 3.10 comes after 3.9.
+/// Returns a sort key by which 3.10 comes after 3.9.
 fn version_order(version: &str) -> Vec<(Option<u64>, &str)> {
     version.split(|c: char| !c.is_alphanumeric()).map(|part| (part.parse().ok(), part)).collect()
 }
 
 impl Source<'_> {
-    /// A choice for each name on each cluster, limited to the accounts that have it there.
+    /// Returns a choice for each name on each cluster, limited to the accounts that have that name
+    /// there.
     fn of_schedulers(&self, names: impl Fn(&Offer) -> Vec<(&str, &str)>) -> Vec<Value> {
         let mut choices = Vec::new();
         for offer in self.offers {
             let mut found: Vec<(&str, BTreeSet<&str>)> = Vec::new();
             for (name, account) in names(offer) {
-                let account = Some(account).filter(|it| !it.is_empty());
-                match found.iter_mut().find(|it| it.0 == name) {
+                let account = Some(account).filter(|account| !account.is_empty());
+                match found.iter_mut().find(|entry| entry.0 == name) {
                     Some((_, accounts)) => accounts.extend(account),
                     None => found.push((name, account.into_iter().collect())),
                 }
@@ -86,62 +88,80 @@ impl Source<'_> {
         choices
     }
 
-    fn modules(&self, name: &str, own: &Value) -> Vec<Value> {
+    fn modules(&self, name: &str, attributes: &Value) -> Vec<Value> {
         let none = (name.to_owned(), BTreeMap::new());
         let (module, versions) = self.definition.modules.get(name).unwrap_or(&none);
-        let pattern = own["filter"].as_str().and_then(|it| Regex::new(it.trim_matches('/')).ok());
-        let is_filtered = |whole: &str, version: &str| match own["filter"].as_array() {
-            Some(list) => list.iter().map(text).any(|it| it == whole || it == version),
-            None => pattern.as_ref().is_some_and(|it| it.is_match(whole)),
+        let pattern = attributes["filter"]
+            .as_str()
+            .and_then(|filter| Regex::new(filter.trim_matches('/')).ok());
+        let is_filtered = |full_name: &str, version: &str| match attributes["filter"].as_array() {
+            Some(list) => {
+                list.iter().map(text).any(|excluded| excluded == full_name || excluded == version)
+            }
+            None => pattern.as_ref().is_some_and(|pattern| pattern.is_match(full_name)),
         };
         let mut versions: Vec<_> = versions.iter().collect();
         versions.sort_by_key(|(version, _)| std::cmp::Reverse(version_order(version)));
-        let everywhere = versions.iter().flat_map(|(_, it)| *it).map(String::as_str).collect();
+        let everywhere =
+            versions.iter().flat_map(|(_, clusters)| *clusters).map(String::as_str).collect();
         let default = choice("default", module, &[("cluster", everywhere)]);
         let each = versions.iter().filter_map(|(version, clusters)| {
-            let (whole, clusters) =
-                (format!("{module}/{version}"), clusters.iter().map(String::as_str));
-            (!is_filtered(&whole, version))
-                .then(|| choice(version, &whole, &[("cluster", clusters.collect())]))
+            let full_name = format!("{module}/{version}");
+            let clusters = clusters.iter().map(String::as_str);
+            (!is_filtered(&full_name, version))
+                .then(|| choice(version, &full_name, &[("cluster", clusters.collect())]))
         });
-        Some(default)
-            .filter(|_| own["default"] != false && !versions.is_empty())
-            .into_iter()
-            .chain(each)
-            .collect()
+        let mut choices = Vec::new();
+        if attributes["default"] != false && !versions.is_empty() {
+            choices.push(default);
+        }
+        choices.extend(each);
+        choices
     }
 
-    /// Nothing for another kind of field. Fails with a cause and a hint, which leaves a text field.
-    pub fn attributes(&self, name: &str, own: &Value) -> Result<Value, (String, &'static str)> {
+    /// Returns the attributes of an `auto_*` field, or an empty map for any other field. The error
+    /// is a cause and a hint; the field is then left as a text field.
+    pub fn attributes(
+        &self,
+        name: &str,
+        attributes: &Value,
+    ) -> Result<Value, (String, &'static str)> {
         let module = name.strip_prefix(MODULES);
         let choices = match (name, module) {
-            (_, Some(module)) => self.modules(module, own),
+            (_, Some(module)) => self.modules(module, attributes),
             ("auto_primary_group", _) => {
                 return Ok(json!({"fixed": true, "value": self.world.groups.first()}));
             }
             ("auto_groups", _) => {
                 let filter = given(&self.definition.site["auto_groups_filter"]);
-                let filter = filter.map(|it| Regex::new(&it)).transpose();
-                let filter = filter.map_err(|it| (it.to_string(), "mend 'auto_groups_filter'"))?;
+                let filter = filter.map(|pattern| Regex::new(&pattern)).transpose();
+                let filter =
+                    filter.map_err(|error| (error.to_string(), "correct 'auto_groups_filter'"))?;
                 let groups = self.world.groups.iter();
                 groups
-                    .filter(|it| filter.as_ref().is_none_or(|filter| filter.is_match(it)))
-                    .map(|it| json!(it))
+                    .filter(|group| filter.as_ref().is_none_or(|filter| filter.is_match(group)))
+                    .map(|group| json!(group))
                     .collect()
             }
             ("auto_accounts", _) => self.of_schedulers(|offer| {
-                offer.associations.iter().map(|it| (&*it.account, "")).collect()
+                offer.associations.iter().map(|association| (&*association.account, "")).collect()
             }),
             ("auto_qos", _) => self.of_schedulers(|offer| {
                 let each = offer.associations.iter();
-                each.flat_map(|it| it.qos.iter().map(|qos| (&**qos, &*it.account))).collect()
+                each.flat_map(|association| {
+                    association.qos.iter().map(|qos| (&**qos, &*association.account))
+                })
+                .collect()
             }),
             ("auto_queues", _) => self.of_schedulers(|offer| {
                 let mut all = Vec::new();
                 for queue in &offer.queues {
-                    let accounts = offer.associations.iter().filter(|it| queue.admits(it));
-                    all.extend(accounts.map(|it| (&*queue.name, &*it.account)));
-                    all.extend(offer.associations.is_empty().then_some((&*queue.name, "")));
+                    let accounts =
+                        offer.associations.iter().filter(|association| queue.admits(association));
+                    all.extend(accounts.map(|association| (&*queue.name, &*association.account)));
+                    if offer.associations.is_empty() {
+                        all.push((&*queue.name, ""));
+                    }
                 }
                 all
             }),

@@ -1,4 +1,4 @@
-//! One field, from its attributes.
+//! One field of a form, built from its attributes.
 
 use heck::ToTitleCase;
 use onequeue_model::Problem;
@@ -10,7 +10,7 @@ use crate::Definition;
 use crate::definition::may_paste;
 use crate::value::{entries, given, is_truthy, items, text};
 
-/// The keys that are not passed on to a field's element.
+/// The keys that are not passed on to a field's HTML element.
 const OWN_KEYS: &str = "widget value label help header required min max options exclude_options \
     html_options checked_value unchecked_value fixed cacheable display hide_by_default \
     hide_when_empty job_option default filter favorites directory show_hidden show_files \
@@ -25,7 +25,7 @@ pub enum Widget {
     TextArea,
     #[default]
     Hidden,
-    /// By its `type`.
+    /// An `<input>` with this `type`.
     Input(&'static str),
 }
 
@@ -42,7 +42,7 @@ impl Widget {
             "text_area" => Self::TextArea,
             "hidden" => Self::Hidden,
             "datetime" | "datetime_local" => Self::Input("datetime-local"),
-            other => Self::Input(TYPES.into_iter().find(|it| *it == other).unwrap_or("text")),
+            other => Self::Input(TYPES.into_iter().find(|kind| *kind == other).unwrap_or("text")),
         }
     }
 
@@ -59,7 +59,7 @@ impl Widget {
 pub struct Choice {
     pub label: String,
     pub value: String,
-    /// For its element, where an app's own script may look for them.
+    /// The attributes of the HTML element, where an app's own script may look for them.
     pub attributes: Vec<(String, String)>,
     pub(super) rules: Vec<Rule>,
 }
@@ -69,44 +69,46 @@ pub struct Field {
     pub name: String,
     pub widget: Widget,
     pub label: String,
-    /// Markdown, below and above it.
+    /// The Markdown below the field.
     pub help: String,
+    /// The Markdown above the field.
     pub header: String,
     pub default: String,
     pub is_fixed: bool,
     pub is_required: bool,
     pub choices: Vec<Choice>,
-    /// A checkbox's values.
+    /// A checkbox's value while it is ticked.
     pub checked: String,
     pub unchecked: String,
-    /// For its element.
+    /// The attributes of the HTML element.
     pub attributes: Vec<(String, String)>,
-    /// Its value is shown on the card.
+    /// Whether the value is shown on the launch's card.
     pub is_displayed: bool,
     pub(super) cacheable: bool,
     pub(super) starts_hidden: bool,
     pub(super) hides_when_empty: bool,
     pub(super) min: Option<f64>,
     pub(super) max: Option<f64>,
-    /// ERB may paste it into YAML or a script, and into YAML.
+    /// Whether ERB may paste the value into YAML or into a script.
     pub(super) is_pasted: bool,
+    /// Whether ERB may paste the value into YAML.
     pub(super) is_in_yaml: bool,
-    /// An option of sbatch's, with `%s` for the value.
+    /// An sbatch option, with `%s` for the value.
     pub(super) job_option: Option<String>,
-    /// A checkbox's, while it is ticked and while it is not.
+    /// A checkbox's rules while it is ticked, and while it is not.
     pub(super) rules: [Vec<Rule>; 2],
 }
 
 pub(super) fn number(text: &str) -> Option<f64> {
-    text.trim().parse().ok().filter(|it: &f64| it.is_finite())
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// With a nested `data` map spread out. A name that could not be an attribute's is dropped.
+/// Returns a map's HTML attributes, with a nested `data` map flattened. Invalid names are dropped.
 fn html_attributes(map: &Value) -> Vec<(String, String)> {
-    let data =
-        entries(&map["data"]).map(|(name, it)| (format!("data-{}", name.replace('_', "-")), it));
+    let data = entries(&map["data"])
+        .map(|(name, value)| (format!("data-{}", name.replace('_', "-")), value));
     let plain =
-        entries(map).filter(|(name, _)| *name != "data").map(|(name, it)| (name.clone(), it));
+        entries(map).filter(|(name, _)| *name != "data").map(|(name, value)| (name.clone(), value));
     let is_fit = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "-_.:/+@".contains(c));
     let kept = |(name, value): &(String, &Value)| {
         !name.is_empty() && is_fit(name) && (name.starts_with("data-") || is_truthy(value))
@@ -116,7 +118,8 @@ fn html_attributes(map: &Value) -> Vec<(String, String)> {
 
 impl Choice {
     fn new(written: &Value, names: &[String]) -> Self {
-        let (maps, words): (Vec<_>, Vec<_>) = items(written).iter().partition(|it| it.is_object());
+        let (maps, words): (Vec<_>, Vec<_>) =
+            items(written).iter().partition(|item| item.is_object());
         let mut attributes: Vec<_> = maps.into_iter().flat_map(html_attributes).collect();
         attributes.retain(|(name, _)| !["value", "selected"].contains(&name.as_str()));
         Self {
@@ -129,7 +132,7 @@ impl Choice {
 }
 
 impl Field {
-    /// `names` are those of all the form's fields.
+    /// `names` are the names of all the form's fields.
     pub(super) fn new(
         name: &str,
         keys: &Value,
@@ -138,7 +141,7 @@ impl Field {
     ) -> Result<Self, Problem> {
         let written = match &keys["options"] {
             Value::Object(map) => {
-                map.iter().map(|(label, it)| serde_json::json!([label, it])).collect()
+                map.iter().map(|(label, value)| serde_json::json!([label, value])).collect()
             }
             list => items(list).to_vec(),
         };
@@ -147,8 +150,8 @@ impl Field {
             return Err(Problem::new(message, "offer fewer").at(definition.place_of(name)));
         }
         let excluded: Vec<_> = items(&keys["exclude_options"]).iter().map(text).collect();
-        let mut choices: Vec<_> = written.iter().map(|it| Choice::new(it, names)).collect();
-        choices.retain(|it| !excluded.contains(&it.label));
+        let mut choices: Vec<_> = written.iter().map(|choice| Choice::new(choice, names)).collect();
+        choices.retain(|choice| !excluded.contains(&choice.label));
         rule::resolve_aliases(&mut choices);
 
         let mut attributes = html_attributes(keys);
@@ -175,7 +178,7 @@ impl Field {
             hides_when_empty: is_truthy(&keys["hide_when_empty"]),
             min: number(&text(either("min"))),
             max: number(&text(either("max"))),
-            // A text area in a script is meant to be commands.
+            // A text area that is pasted into a script is meant to hold commands.
             is_pasted: is_in_yaml
                 || (widget != Widget::TextArea && may_paste(&definition.in_scripts, name)),
             is_in_yaml,
@@ -193,13 +196,13 @@ impl Field {
         Ok(field)
     }
 
-    /// What a browser would send for it, untouched.
+    /// Returns what a browser would send if the user left the field alone.
     fn first_value(&self) -> String {
-        let is_offered = self.choices.iter().any(|it| it.value == self.default);
+        let is_offered = self.choices.iter().any(|choice| choice.value == self.default);
         match (&self.widget, self.choices.first()) {
             (Widget::Select, Some(first)) if !is_offered => first.value.clone(),
             (Widget::Radio, Some(_)) if !is_offered => String::new(),
-            (Widget::CheckBox, _) if self.as_meant(&self.default) == self.checked => {
+            (Widget::CheckBox, _) if self.normalize(&self.default) == self.checked => {
                 self.checked.clone()
             }
             (Widget::CheckBox, _) => self.unchecked.clone(),
@@ -210,8 +213,8 @@ impl Field {
         }
     }
 
-    /// A value as people type it and browsers send it.
-    pub(super) fn as_meant(&self, value: &str) -> String {
+    /// Normalizes a value as people type it and browsers send it.
+    pub(super) fn normalize(&self, value: &str) -> String {
         let is_own = value == self.checked || value == self.unchecked;
         match (&self.widget, value.to_lowercase().as_str()) {
             (Widget::CheckBox, "1" | "true" | "yes" | "on") if !is_own => self.checked.clone(),
@@ -224,18 +227,19 @@ impl Field {
     }
 
     pub(super) fn attribute(&self, name: &str) -> Option<&str> {
-        self.attributes.iter().rfind(|(known, _)| known == name).map(|(_, it)| it.as_str())
+        self.attributes.iter().rfind(|(known, _)| known == name).map(|(_, value)| value.as_str())
     }
 
     pub(super) fn pattern(&self) -> Option<Result<Regex, regex_lite::Error>> {
-        self.attribute("pattern").map(|it| Regex::new(&format!("^(?:{it})$")))
+        self.attribute("pattern").map(|pattern| Regex::new(&format!("^(?:{pattern})$")))
     }
 
     pub fn is_secret(&self) -> bool {
         self.widget == Widget::Input("password")
     }
 
-    pub(super) fn doubt(&self) -> Option<Problem> {
+    /// Warns of a `pattern` that only browsers can check.
+    pub(super) fn pattern_warning(&self) -> Option<Problem> {
         let error = self.pattern()?.err()?;
         let message = format!("only browsers check the pattern of {}: {error}", self.name);
         Some(Problem::new(message, "write it without look-around and back-references"))

@@ -1,26 +1,27 @@
 //! An app's form: its fields, the rules among them, and the values that it takes.
 //!
-//! The browser has no copy of the rules. It asks after each change, so it shows what a launch checks.
+//! The browser does not have the rules. It asks the server after each change, so the form shows
+//! exactly what a launch will check.
 
 mod auto;
+mod cluster_values;
 mod field;
 mod predefined;
-mod refuse;
 mod rule;
 mod state;
 #[cfg(test)]
 mod tests;
-mod wish;
+mod validate;
 
 use std::collections::BTreeMap;
 
 pub use auto::{Association, Offer, Queue};
+pub use cluster_values::{Wish, Wishes};
 pub use field::{Choice, Field, Widget};
 use onequeue_model::Problem;
 pub(crate) use predefined::options_of;
 use serde_json::{Value, json};
 pub use state::{Look, State};
-pub use wish::{Wish, Wishes};
 
 use crate::definition::MODULES;
 use crate::settings::in_field_name;
@@ -28,41 +29,44 @@ use crate::value::{all_given, entries, given, merge};
 use crate::{Definition, World};
 
 pub const CLUSTER: &str = "cluster";
-/// The value of that field which leaves the choice to the router.
+/// The value of the `cluster` field that leaves the choice to the router.
 pub const ANY: &str = "any";
 const MAX_FIELDS: usize = 500;
 
-/// By the fields' names.
+/// Maps each field's name to its value.
 pub type Values = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Form {
     pub fields: Vec<Field>,
-    /// What its `cluster` key names.
+    /// The names in the form's `cluster` key.
     pub named: Vec<String>,
-    /// The clusters that "any" stands for. With none, it is for the submit file to name one.
+    /// The clusters that "any" stands for. If there are none, the submit file must name one.
     pub clusters: Vec<String>,
-    /// The federation whose route applies to them.
+    /// The federation whose route applies to those clusters.
     pub federation: Option<String>,
-    /// What could not be filled in, or has no effect.
+    /// The fields that could not be filled in, and settings that have no effect.
     pub warnings: Vec<Problem>,
 }
 
 fn name_of(written: &str) -> String {
     let name = written.trim().to_lowercase();
-    match name.strip_prefix("global_").filter(|it| it.starts_with("bc_")) {
+    match name.strip_prefix("global_").filter(|rest| rest.starts_with("bc_")) {
         Some(predefined) => predefined.to_owned(),
         None if name.starts_with(MODULES) => in_field_name(&name),
         None => name,
     }
 }
 
-fn attributes_in(all: &Value, written: &str) -> Option<Value> {
+fn attributes_in(attributes: &Value, written: &str) -> Option<Value> {
     let same = |name: &str| name.eq_ignore_ascii_case(written) || name_of(name) == name_of(written);
-    all.get(written).or(entries(all).find(|(name, _)| same(name)).map(|(_, it)| it)).cloned()
+    attributes
+        .get(written)
+        .or(entries(attributes).find(|(name, _)| same(name)).map(|(_, value)| value))
+        .cloned()
 }
 
-/// A value that stands alone is fixed.
+/// Returns a field's attributes as a map. A bare value means a fixed field.
 fn as_map(attributes: Value) -> Value {
     match attributes {
         Value::Object(_) => attributes,
@@ -72,7 +76,7 @@ fn as_map(attributes: Value) -> Value {
 }
 
 impl Form {
-    /// `offers` are what the schedulers have for the user.
+    /// Builds the form. `offers` are the accounts and partitions that the clusters offer the user.
     pub fn new(definition: &Definition, world: &World, offers: &[Offer]) -> Result<Self, Problem> {
         let named = all_given(&definition.keys[CLUSTER]);
         let mut written = definition.fields();
@@ -80,7 +84,7 @@ impl Form {
             let message = format!("the form has more than {MAX_FIELDS} fields");
             return Err(Problem::new(message, "list fewer").at(definition.place_of("form")));
         }
-        let has_field = written.iter().any(|it| name_of(it) == CLUSTER);
+        let has_field = written.iter().any(|name| name_of(name) == CLUSTER);
         let names = match named.is_empty() {
             true => Vec::from_iter(world.default.clone()),
             false => named.clone(),
@@ -93,19 +97,22 @@ impl Form {
             written.insert(0, CLUSTER.to_owned());
         }
         let mut form = Self {
-            clusters: clusters.iter().map(|it| it.id.clone()).collect(),
-            federation: names.into_iter().find(|it| world.federations.contains_key(it)),
+            clusters: clusters.iter().map(|cluster| cluster.id.clone()).collect(),
+            federation: names.into_iter().find(|name| world.federations.contains_key(name)),
             named,
             ..Self::default()
         };
-        let names: Vec<_> = written.iter().map(|it| name_of(it)).chain([CLUSTER.into()]).collect();
+        let names: Vec<_> =
+            written.iter().map(|name| name_of(name)).chain([CLUSTER.into()]).collect();
         for (written, name) in written.iter().zip(&names) {
             if form.field(name).is_none() {
-                let attributes = form.attributes(definition, (world, offers), written, name);
+                let attributes = form.attributes(definition, world, offers, written, name);
                 let mut field = Field::new(name, &attributes, definition, &names)?;
                 field.cacheable &=
                     attributes["cacheable"] == true || definition.keys["cacheable"] != false;
-                form.warnings.extend(field.doubt().map(|it| it.at(definition.place_of(written))));
+                form.warnings.extend(
+                    field.pattern_warning().map(|warning| warning.at(definition.place_of(written))),
+                );
                 form.fields.push(field);
             }
         }
@@ -113,11 +120,13 @@ impl Form {
         Ok(form)
     }
 
-    /// The app's, over those that Onequeue and the site give a field of this name.
+    /// Returns a field's attributes: the app's own, merged over those that Onequeue and the site
+    /// define for this name.
     fn attributes(
         &mut self,
         definition: &Definition,
-        (world, offers): (&World, &[Offer]),
+        world: &World,
+        offers: &[Offer],
         written: &str,
         name: &str,
     ) -> Value {
@@ -143,7 +152,8 @@ impl Form {
             Err((why, hint)) => unfilled(why, hint),
         }
         if name == CLUSTER {
-            let choice = |id: &String| json!([world.cluster(id).map_or(id, |it| &it.title), id]);
+            let choice =
+                |id: &String| json!([world.cluster(id).map_or(id, |cluster| &cluster.title), id]);
             let generated = match &self.clusters[..] {
                 [_, _, ..] => {
                     let options: Vec<_> = self.clusters.iter().map(choice).collect();
@@ -160,9 +170,11 @@ impl Form {
         all
     }
 
-    /// Keeps the choices of cluster to those that the user has, and puts "any" before several.
+    /// Limits the `cluster` field to the clusters that the user may use, and adds "any" if there
+    /// are several.
     fn offer_any(&mut self, world: &World, definition: &Definition) {
-        let Some(field) = self.fields.iter_mut().find(|it| it.name == CLUSTER && !it.is_fixed)
+        let Some(field) =
+            self.fields.iter_mut().find(|field| field.name == CLUSTER && !field.is_fixed)
         else {
             return;
         };
@@ -172,8 +184,9 @@ impl Form {
             }
             return;
         }
-        // Without a `cluster` key, its values may be mere words for the submit file.
-        let is_usable = |it: &Choice| world.cluster(&it.value).is_some();
+        // Without a `cluster` key, the field's values may be no clusters at all, but words for the
+        // submit file.
+        let is_usable = |choice: &Choice| world.cluster(&choice.value).is_some();
         let is_for_submit = self.named.is_empty() && definition.in_yaml.contains(CLUSTER);
         if !field.choices.iter().any(is_usable)
             || (is_for_submit && !field.choices.iter().all(is_usable))
@@ -181,47 +194,53 @@ impl Form {
             return;
         }
         field.choices.retain(is_usable);
-        let values = field.choices.iter().map(|it| it.value.as_str());
-        self.clusters = world.all_matching(values).iter().map(|it| it.id.clone()).collect();
+        let values = field.choices.iter().map(|choice| choice.value.as_str());
+        self.clusters =
+            world.all_matching(values).iter().map(|cluster| cluster.id.clone()).collect();
         if self.clusters.len() > 1 {
             let any =
                 Choice { label: "Any".to_owned(), value: ANY.to_owned(), ..Choice::default() };
             field.choices.insert(0, any);
         }
         let own = attributes_in(&definition.keys["attributes"], CLUSTER).unwrap_or_default();
-        let default = given(&own["value"]).filter(|it| self.clusters.contains(it));
-        field.default =
-            default.or(field.choices.first().map(|it| it.value.clone())).unwrap_or_default();
+        let default = given(&own["value"]).filter(|value| self.clusters.contains(value));
+        field.default = default
+            .or(field.choices.first().map(|choice| choice.value.clone()))
+            .unwrap_or_default();
     }
 
     pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.iter().find(|it| it.name == name)
+        self.fields.iter().find(|field| field.name == name)
     }
 
-    /// The defaults, with those of `given` over them that a user may set.
+    /// Returns the default values, overridden by those of `given` that a user may set.
     fn filled(&self, given: &Values) -> Values {
         let value = |field: &Field| {
-            let given = given.get(&field.name).filter(|_| !field.is_fixed);
-            (field.name.clone(), given.map_or(field.default.clone(), |it| field.as_meant(it)))
+            let given = if field.is_fixed { None } else { given.get(&field.name) };
+            (
+                field.name.clone(),
+                given.map_or(field.default.clone(), |value| field.normalize(value)),
+            )
         };
         self.fields.iter().map(value).collect()
     }
 
-    /// The clusters that these values leave open, or else the one word that they have for it.
-    fn places(&self, values: &Values) -> Vec<String> {
-        match values.get(CLUSTER).filter(|it| !it.is_empty() && *it != ANY) {
+    /// Returns the clusters that these values allow, or the single value of the `cluster` field if
+    /// one was chosen.
+    fn candidate_clusters(&self, values: &Values) -> Vec<String> {
+        match values.get(CLUSTER).filter(|cluster| !cluster.is_empty() && *cluster != ANY) {
             Some(one) => vec![one.clone()],
             None if self.clusters.is_empty() => vec![String::new()],
             None => self.clusters.clone(),
         }
     }
 
-    /// Those of a launch's values that may fill the form in next time.
+    /// Returns those of a launch's values that may prefill the form next time.
     pub fn remembered(&self, last: &Values) -> Values {
-        let is_kept = |name: &str| self.field(name).is_some_and(|it| it.cacheable);
+        let is_kept = |name: &str| self.field(name).is_some_and(|field| field.cacheable);
         last.iter()
             .filter(|(name, _)| is_kept(name))
-            .map(|(n, it)| (n.clone(), it.clone()))
+            .map(|(name, value)| (name.clone(), value.clone()))
             .collect()
     }
 }

@@ -31,16 +31,17 @@ pub(super) fn attributes(name: &str) -> Value {
     }
 }
 
-/// What the submit file is merged over.
+/// Returns the submit keys that the predefined fields stand for. The submit file is merged over
+/// them.
 pub(crate) fn options_of(values: &Values, scheduler: SchedulerKind) -> Value {
-    let mut all = json!({});
-    for (name, value) in values.iter().map(|(name, it)| (name.as_str(), it.trim())) {
-        let (script, count) =
-            (|key: &str, it: Value| json!({"script": {key: it}}), whole(value).max(1));
+    let mut keys = json!({});
+    for (name, value) in values.iter().map(|(name, value)| (name.as_str(), value.trim())) {
+        let script = |key: &str, value: Value| json!({"script": {key: value}});
+        let count = whole(value).max(1);
         let native = |words: [String; 2]| script("native", json!(words));
-        let own = match (name, scheduler) {
+        let field_keys = match (name, scheduler) {
             _ if value.is_empty() => continue,
-            // No time at all would be no limit.
+            // A time of zero would mean no limit.
             ("bc_num_hours", _) if let Some(hours @ 0.0..1e6) = number(value) => {
                 script("wall_time", ((hours * 3600.0).round() as u64).max(60).into())
             }
@@ -70,7 +71,7 @@ pub(crate) fn options_of(values: &Values, scheduler: SchedulerKind) -> Value {
                 None => continue,
             },
         };
-        merge(&mut all, own);
+        merge(&mut keys, field_keys);
     }
-    all
+    keys
 }

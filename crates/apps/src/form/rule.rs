@@ -2,12 +2,13 @@
 
 use super::field::{Choice, number};
 
-/// A field's name, and one of its values.
+/// The condition that a field has a certain value.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Condition {
     pub field: String,
     value: String,
-    /// The value is as an alias gave it, and not as a directive's name has it.
+    /// Whether the value came from an alias, and so is exact. Otherwise it is spelled as in a
+    /// directive's name.
     is_exact: bool,
 }
 
@@ -17,14 +18,14 @@ pub(super) enum Effect {
     Min(f64),
     Max(f64),
     Set(String),
-    /// HTML.
+    /// The new label, in HTML.
     Label(String),
     Help(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Rule {
-    /// While its choice is selected.
+    /// An effect on the field `on`, which applies while the rule's choice is selected.
     Acts {
         on: String,
         effect: Effect,
@@ -34,20 +35,20 @@ pub(super) enum Rule {
     OnlyFor(Condition),
 }
 
-/// As a directive's name has it.
-fn mangled(text: &str) -> String {
+/// Spells text as it appears in a directive's name.
+fn as_in_directive(text: &str) -> String {
     text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "-")
 }
 
 impl Condition {
     pub fn holds(&self, value: &str) -> bool {
-        if self.is_exact { value == self.value } else { mangled(value) == self.value }
+        if self.is_exact { value == self.value } else { as_in_directive(value) == self.value }
     }
 }
 
-/// The longest of the names that the words begin with, and the words after it.
+/// Returns the longest field name that `words` begins with, and the rest of `words`.
 fn field_at<'a>(words: &'a str, names: &[String]) -> Option<(String, &'a str)> {
-    let after = |name: &String| match words.strip_prefix(&mangled(name))? {
+    let after = |name: &String| match words.strip_prefix(&as_in_directive(name))? {
         "" => Some((name.clone(), "")),
         rest => Some((name.clone(), rest.strip_prefix('-')?)),
     };
@@ -60,7 +61,7 @@ fn condition(words: &str, names: &[String]) -> Option<Condition> {
 }
 
 fn read(name: &str, value: &str, names: &[String]) -> Option<Rule> {
-    let name = mangled(name);
+    let name = as_in_directive(name);
     let name = name.strip_prefix("data-")?;
     if let Some(words) = name.strip_prefix("option-for-") {
         return condition(words, names).filter(|_| value == "false").map(Rule::NotFor);
@@ -86,19 +87,20 @@ fn read(name: &str, value: &str, names: &[String]) -> Option<Rule> {
     Some(Rule::Acts { on, effect, only_if })
 }
 
-/// One with a condition comes after one without, and so wins.
+/// Returns a choice's rules. Those with a condition come last, so that they win.
 pub(super) fn of_choice(attributes: &[(String, String)], names: &[String]) -> Vec<Rule> {
     let mut rules: Vec<_> =
-        attributes.iter().filter_map(|(name, it)| read(name, it, names)).collect();
-    rules.sort_by_key(|it| matches!(it, Rule::Acts { only_if: Some(_), .. }));
+        attributes.iter().filter_map(|(name, value)| read(name, value, names)).collect();
+    rules.sort_by_key(|rule| matches!(rule, Rule::Acts { only_if: Some(_), .. }));
     rules
 }
 
-/// While it is ticked, and while it is not. What one hides, the other shows.
+/// Returns a checkbox's rules while it is ticked, and while it is not. What one state hides, the
+/// other shows.
 pub(super) fn of_checkbox(attributes: &[(String, String)], names: &[String]) -> [Vec<Rule>; 2] {
     [true, false].map(|is_ticked| {
         let rule = |(name, value): &(String, String)| {
-            let name = mangled(name);
+            let name = as_in_directive(name);
             let (on, rest) = field_at(name.strip_prefix("data-hide-")?, names)?;
             let applies = (rest.strip_prefix("when-")? == "checked") == is_ticked;
             Some(Rule::Acts {
@@ -111,18 +113,19 @@ pub(super) fn of_checkbox(attributes: &[(String, String)], names: &[String]) -> 
     })
 }
 
-/// An alias on any of a select's choices holds for them all.
+/// Applies aliases. An alias on any choice of a select holds for all its choices.
 pub(super) fn resolve_aliases(choices: &mut [Choice]) {
     let alias = |(name, value): &(String, String)| {
-        Some((mangled(name).strip_prefix("data-alias-")?.to_owned(), value.clone()))
+        Some((as_in_directive(name).strip_prefix("data-alias-")?.to_owned(), value.clone()))
     };
     let aliases: std::collections::HashMap<_, _> =
-        choices.iter().flat_map(|it| &it.attributes).filter_map(alias).collect();
-    for rule in choices.iter_mut().flat_map(|it| &mut it.rules) {
+        choices.iter().flat_map(|choice| &choice.attributes).filter_map(alias).collect();
+    for rule in choices.iter_mut().flat_map(|choice| &mut choice.rules) {
         if let Rule::NotFor(condition) | Rule::OnlyFor(condition) = rule
             && let Some(real) = aliases.get(&condition.value)
         {
-            (condition.value, condition.is_exact) = (real.clone(), true);
+            condition.value = real.clone();
+            condition.is_exact = true;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a form looks like with some values, and how its values follow a change.
+//! The state of a form for given values, and how a change to one value cascades to others.
 
 use std::collections::BTreeSet;
 
@@ -6,30 +6,31 @@ use super::field::number;
 use super::rule::{Condition, Effect, Rule};
 use super::{CLUSTER, Choice, Field, Form, Values, Widget};
 
-/// Rules that undo each other come to rest after so many rounds.
+/// Rules that undo each other are stopped after this many rounds.
 pub(super) const ROUNDS: usize = 20;
 
-/// One field's.
+/// The state of one field, after the rules have been applied.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Look {
     pub is_hidden: bool,
-    /// For each of its choices.
+    /// For each of the field's choices, whether it is offered.
     pub offered: Vec<bool>,
     pub min: Option<f64>,
     pub max: Option<f64>,
-    /// HTML, and plain text, in place of its own.
+    /// HTML that replaces the field's label.
     pub label: Option<String>,
+    /// Plain text that replaces the field's help.
     pub help: Option<String>,
-    /// The value that a rule gives it, and the field whose rule that is.
+    /// The value that a rule gives this field, and the name of the field that the rule belongs to.
     pub(super) set: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug)]
 pub struct State {
     pub values: Values,
-    /// In the order of the fields.
+    /// The state of each field, in the form's order.
     pub looks: Vec<Look>,
-    /// The clusters that have what was chosen.
+    /// The clusters on which all the chosen values are available.
     pub clusters: Vec<String>,
 }
 
@@ -38,7 +39,7 @@ pub(super) fn value<'a>(values: &'a Values, name: &str) -> &'a str {
 }
 
 fn is_offered(choice: &Choice, values: &Values) -> bool {
-    let holds = |it: &Condition| it.holds(value(values, &it.field));
+    let holds = |condition: &Condition| condition.holds(value(values, &condition.field));
     let only: Vec<_> = choice
         .rules
         .iter()
@@ -47,18 +48,21 @@ fn is_offered(choice: &Choice, values: &Values) -> bool {
             _ => None,
         })
         .collect();
-    only.iter().all(|one| only.iter().any(|it| it.field == one.field && holds(it)))
-        && !choice.rules.iter().any(|rule| matches!(rule, Rule::NotFor(it) if holds(it)))
+    only.iter().all(|one| only.iter().any(|other| other.field == one.field && holds(other)))
+        && !choice
+            .rules
+            .iter()
+            .any(|rule| matches!(rule, Rule::NotFor(condition) if holds(condition)))
 }
 
 impl Look {
-    /// The place of the choice that is selected.
+    /// Returns the index of the selected choice.
     pub fn chosen(&self, field: &Field, value: &str) -> Option<usize> {
         field
             .choices
             .iter()
             .zip(&self.offered)
-            .position(|(it, offered)| *offered && it.value == value)
+            .position(|(choice, offered)| *offered && choice.value == value)
     }
 
     pub(super) fn lacks(&self, field: &Field, value: &str) -> bool {
@@ -70,68 +74,73 @@ impl Look {
             && self.chosen(field, value).is_none()
     }
 
-    /// The nearest value that the field takes, if this one is not among them.
-    pub(super) fn mended(&self, field: &Field, value: &str) -> Option<String> {
+    /// Returns the nearest valid value, if `value` is not valid.
+    pub(super) fn corrected(&self, field: &Field, value: &str) -> Option<String> {
         if self.lacks(field, value) {
             let first = field.choices.iter().zip(&self.offered).find(|(_, offered)| **offered);
-            return Some(first.map(|(it, _)| it.value.clone()).unwrap_or_default());
+            return Some(first.map(|(choice, _)| choice.value.clone()).unwrap_or_default());
         }
-        let now = number(value).filter(|_| field.widget.is_number())?;
-        let limit = self.max.filter(|max| now > *max).or(self.min.filter(|min| now < *min));
-        limit.map(|it| it.to_string())
+        if !field.widget.is_number() {
+            return None;
+        }
+        let current = number(value)?;
+        let limit = self.max.filter(|max| current > *max).or(self.min.filter(|min| current < *min));
+        limit.map(|limit| limit.to_string())
     }
 
-    /// What holds on at least one of two clusters.
-    fn widened(self, other: &Self) -> Self {
+    /// Combines the states of a field on two clusters, allowing whatever either of them allows.
+    fn union(self, other: &Self) -> Self {
         Self {
             is_hidden: self.is_hidden && other.is_hidden,
             offered: self.offered.iter().zip(&other.offered).map(|(a, b)| a | b).collect(),
             min: self.min.zip(other.min).map(|(a, b)| a.min(b)),
             max: self.max.zip(other.max).map(|(a, b)| a.max(b)),
-            label: self.label.filter(|it| Some(it) == other.label.as_ref()),
-            help: self.help.filter(|it| Some(it) == other.help.as_ref()),
-            set: self.set.filter(|it| Some(it) == other.set.as_ref()),
+            label: self.label.filter(|label| Some(label) == other.label.as_ref()),
+            help: self.help.filter(|help| Some(help) == other.help.as_ref()),
+            set: self.set.filter(|set| Some(set) == other.set.as_ref()),
         }
     }
 }
 
 impl Form {
-    /// On one cluster.
-    pub(super) fn looks_on(&self, cluster: &str, values: &Values) -> Vec<Look> {
+    /// Returns the state of each field on one cluster.
+    pub(super) fn states_on(&self, cluster: &str, values: &Values) -> Vec<Look> {
         let mut values = values.clone();
         values.insert(CLUSTER.to_owned(), cluster.to_owned());
-        let own = |field: &Field| Look {
+        let initial = |field: &Field| Look {
             is_hidden: field.starts_hidden || (field.hides_when_empty && field.default.is_empty()),
-            offered: field.choices.iter().map(|it| is_offered(it, &values)).collect(),
+            offered: field.choices.iter().map(|choice| is_offered(choice, &values)).collect(),
             min: field.min,
             max: field.max,
             ..Look::default()
         };
-        let mut looks: Vec<Look> = self.fields.iter().map(own).collect();
+        let mut looks: Vec<Look> = self.fields.iter().map(initial).collect();
         let rules_of = |(field, look): (&'_ Field, &Look)| {
-            let now = value(&values, &field.name);
+            let current = value(&values, &field.name);
             let rules = match (&field.widget, &field.rules) {
                 (Widget::CheckBox, [ticked, not]) => {
-                    if now == field.checked {
+                    if current == field.checked {
                         ticked
                     } else {
                         not
                     }
                 }
-                _ => &field.choices.get(look.chosen(field, now)?)?.rules,
+                _ => &field.choices.get(look.chosen(field, current)?)?.rules,
             };
             Some((field.name.clone(), rules.clone()))
         };
         let in_force: Vec<_> = self.fields.iter().zip(&looks).filter_map(rules_of).collect();
         let mut hidden = BTreeSet::new();
         for (source, rule) in
-            in_force.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)))
+            in_force.iter().flat_map(|(name, rules)| rules.iter().map(move |rule| (name, rule)))
         {
             let Rule::Acts { on, effect, only_if } = rule else { continue };
-            let place = self.fields.iter().position(|it| it.name == *on);
-            let Some(look) = place.and_then(|it| looks.get_mut(it)) else { continue };
+            let index = self.fields.iter().position(|field| field.name == *on);
+            let Some(look) = index.and_then(|position| looks.get_mut(position)) else { continue };
             match effect.clone() {
-                _ if only_if.as_ref().is_some_and(|it| !it.holds(value(&values, &it.field))) => {}
+                _ if only_if.as_ref().is_some_and(|condition| {
+                    !condition.holds(value(&values, &condition.field))
+                }) => {}
                 Effect::Hide(true) => look.is_hidden = hidden.insert(on) || look.is_hidden,
                 Effect::Hide(false) => look.is_hidden = hidden.contains(on),
                 Effect::Min(limit) => look.min = Some(limit),
@@ -144,77 +153,91 @@ impl Form {
         looks
     }
 
-    /// Over all the clusters that the values leave open. A select offers what the clusters have that
-    /// the selects before it leave, so that no choice can lock another in.
+    /// Returns the form's state over all the clusters that the values allow.
+    ///
+    /// A select offers the choices of the clusters that the selects before it leave possible, so
+    /// that no choice can lock another in.
     pub fn state(&self, values: Values) -> State {
-        let on = |cluster: String| (self.looks_on(&cluster, &values), cluster);
-        let mut open: Vec<_> = self.places(&values).into_iter().map(on).collect();
-        let widest = |open: &[(Vec<Look>, String)], place: usize| {
-            let mut looks = open.iter().filter_map(|(looks, _)| looks.get(place));
+        let on = |cluster: String| (self.states_on(&cluster, &values), cluster);
+        let mut open: Vec<_> = self.candidate_clusters(&values).into_iter().map(on).collect();
+        let widest = |open: &[(Vec<Look>, String)], index: usize| {
+            let mut looks = open.iter().filter_map(|(looks, _)| looks.get(index));
             let first = looks.next().cloned().unwrap_or_default();
-            looks.fold(first, Look::widened)
+            looks.fold(first, Look::union)
         };
         let mut offered = Vec::new();
-        for (place, field) in self.fields.iter().enumerate() {
-            let mut own = widest(&open, place).offered;
+        for (index, field) in self.fields.iter().enumerate() {
+            let mut offered_here = widest(&open, index).offered;
             if open.len() > 1 {
                 let mut seen = BTreeSet::new();
-                let choices = field.choices.iter().zip(&mut own);
-                choices.for_each(|(it, offered)| *offered = *offered && seen.insert(&it.value));
+                let choices = field.choices.iter().zip(&mut offered_here);
+                choices.for_each(|(choice, offered)| {
+                    *offered = *offered && seen.insert(&choice.value)
+                });
             }
-            offered.push(own);
-            let now = value(&values, &field.name);
-            let has = |looks: &[Look]| looks.get(place).is_some_and(|it| !it.lacks(field, now));
+            offered.push(offered_here);
+            let current = value(&values, &field.name);
+            let has =
+                |looks: &[Look]| looks.get(index).is_some_and(|look| !look.lacks(field, current));
             if field.name != CLUSTER && open.iter().any(|(looks, _)| has(looks)) {
                 open.retain(|(looks, _)| has(looks));
             }
         }
         let looks = offered.into_iter().enumerate();
         let looks: Vec<_> =
-            looks.map(|(place, offered)| Look { offered, ..widest(&open, place) }).collect();
-        let fits = |(own, _): &(Vec<Look>, String)| {
-            let mut all = self.fields.iter().zip(own).zip(&looks);
-            all.all(|((field, own), shown)| {
-                field.name == CLUSTER || self.misfit(field, own, shown, &values).is_none()
+            looks.map(|(index, offered)| Look { offered, ..widest(&open, index) }).collect();
+        let fits = |(on_cluster, _): &(Vec<Look>, String)| {
+            let mut all = self.fields.iter().zip(on_cluster).zip(&looks);
+            all.all(|((field, on_cluster), shown)| {
+                field.name == CLUSTER
+                    || self.cluster_error(field, on_cluster, shown, &values).is_none()
             })
         };
-        let clusters = open.iter().filter(|it| fits(it)).map(|(_, it)| it.clone()).collect();
+        let clusters = open
+            .iter()
+            .filter(|candidate| fits(candidate))
+            .map(|(_, cluster)| cluster.clone())
+            .collect();
         State { values, looks, clusters }
     }
 
-    /// The form as it opens. What no longer fits of `given` gives way.
+    /// Returns the form as it opens. Values in `given` that are no longer valid are replaced.
     pub fn opened(&self, given: &Values) -> State {
-        let all = self.fields.iter().map(|it| it.name.clone()).collect();
-        self.followed(self.filled(given), all, given.keys().cloned().collect())
+        let all = self.fields.iter().map(|field| field.name.clone()).collect();
+        self.cascade(self.filled(given), all, given.keys().cloned().collect())
     }
 
-    /// The form as it was sent, right or wrong.
+    /// Returns the form with the values that were sent, valid or not.
     pub fn as_sent(&self, given: &Values) -> State {
         self.state(self.filled(given))
     }
 
-    /// After the user has changed one field from `was`.
+    /// Returns the form after the user has changed the field `name`, whose old value is `was`.
     pub fn changed(&self, given: &Values, name: &str, was: &str) -> State {
         let mut values = self.filled(given);
         let mut earlier = values.clone();
         earlier.insert(name.to_owned(), was.to_owned());
-        let (before, kept) = (self.state(earlier), BTreeSet::from([name.to_owned()]));
-        let after = self.followed(values.clone(), kept.clone(), kept.clone());
-        // A number that sat on a limit moves with it.
+        let before = self.state(earlier);
+        let kept = BTreeSet::from([name.to_owned()]);
+        let after = self.cascade(values.clone(), kept.clone(), kept.clone());
+        // A number that was at a limit moves with that limit.
         for ((field, old), new) in self.fields.iter().zip(&before.looks).zip(&after.looks) {
-            let now = number(value(&values, &field.name)).filter(|_| field.widget.is_number());
-            let moved = [(old.min, new.min), (old.max, new.max)].into_iter().find(|it| it.0 == now);
+            if field.name == name || field.is_fixed || !field.widget.is_number() {
+                continue;
+            }
+            let current = number(value(&values, &field.name));
+            let limits = [(old.min, new.min), (old.max, new.max)];
             if let Some((Some(_), Some(limit))) =
-                moved.filter(|_| field.name != name && !field.is_fixed)
+                limits.into_iter().find(|(old, _)| *old == current)
             {
                 values.insert(field.name.clone(), limit.to_string());
             }
         }
-        self.followed(values, kept.clone(), kept)
+        self.cascade(values, kept.clone(), kept)
     }
 
-    /// Lets the changes cascade. No rule sets a field that is `kept`.
-    fn followed(
+    /// Lets changes cascade through the rules. No rule sets a field that is in `kept`.
+    fn cascade(
         &self,
         values: Values,
         mut changed: BTreeSet<String>,
@@ -223,16 +246,16 @@ impl Form {
         let mut state = self.state(values);
         for _ in 0..ROUNDS {
             let next = |(field, look): (&Field, &Look)| {
-                let now = value(&state.values, &field.name);
+                let current = value(&state.values, &field.name);
                 let is_due =
                     |source: &String| changed.contains(source) || changed.contains(CLUSTER);
                 let set = look
                     .set
                     .as_ref()
                     .filter(|(_, source)| is_due(source) && !kept.contains(&field.name));
-                let wanted = set.map_or(now.to_owned(), |(to, _)| field.as_meant(to));
-                let wanted = look.mended(field, &wanted).unwrap_or(wanted);
-                (wanted != now && !field.is_fixed).then(|| (field.name.clone(), wanted))
+                let wanted = set.map_or(current.to_owned(), |(to, _)| field.normalize(to));
+                let wanted = look.corrected(field, &wanted).unwrap_or(wanted);
+                (wanted != current && !field.is_fixed).then(|| (field.name.clone(), wanted))
             };
             let changes: Values = self.fields.iter().zip(&state.looks).filter_map(next).collect();
             if changes.is_empty() {

@@ -32,23 +32,26 @@ fn form_of(text: &str, offers: &[Offer]) -> Form {
     let cluster = |id: &str| Cluster { id: id.into(), title: id.into(), ..Cluster::default() };
     let world = World { clusters: vec![cluster("new"), cluster("old_one")], ..World::default() };
     let keys = onequeue_config::read_yaml("form.yml", text).unwrap();
-    let (in_scripts, in_yaml) = (["note".into()].into(), ["comment".into()].into());
+    let in_scripts = ["note".into()].into();
+    let in_yaml = ["comment".into()].into();
     Form::new(&Definition { keys, in_scripts, in_yaml, ..Definition::default() }, &world, offers)
         .unwrap()
 }
 
 fn values(pairs: &str) -> Values {
-    let pairs = pairs.split('&').filter_map(|it| it.split_once('='));
+    let pairs = pairs.split('&').filter_map(|pair| pair.split_once('='));
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
 fn look<'a>(form: &Form, state: &'a State, name: &str) -> &'a Look {
-    &state.looks[form.fields.iter().position(|it| it.name == name).unwrap()]
+    &state.looks[form.fields.iter().position(|field| field.name == name).unwrap()]
 }
 
 fn clusters(form: &Form, given: &str) -> String {
     match form.wishes(&values(given)) {
-        Ok(found) => found.wishes.iter().map(|it| &*it.cluster).collect::<Vec<_>>().join(","),
+        Ok(found) => {
+            found.wishes.iter().map(|variant| &*variant.cluster).collect::<Vec<_>>().join(",")
+        }
         Err(problem) => [vec![problem.message], problem.details].concat().join(" / "),
     }
 }
@@ -56,7 +59,7 @@ fn clusters(form: &Form, given: &str) -> String {
 #[test]
 fn any_is_the_default_and_has_what_some_cluster_has() {
     let form = form_of(FORM, &[]);
-    let choices: Vec<_> = form.fields[0].choices.iter().map(|it| &*it.value).collect();
+    let choices: Vec<_> = form.fields[0].choices.iter().map(|choice| &*choice.value).collect();
     assert_eq!(choices, ["any", "old_one", "new"]);
     let state = form.opened(&Values::new());
     assert_eq!((&*state.values["cluster"], state.clusters.len()), ("any", 2));
@@ -65,7 +68,8 @@ fn any_is_the_default_and_has_what_some_cluster_has() {
         (look(&form, &state, "cores").max, &look(&form, &state, "cores").help),
         (Some(16.0), &None)
     );
-    let hidden = ["gpus", "gpu_type", "note", "cores"].map(|it| look(&form, &state, it).is_hidden);
+    let hidden =
+        ["gpus", "gpu_type", "note", "cores"].map(|name| look(&form, &state, name).is_hidden);
     assert_eq!(hidden, [true, true, true, false]);
 }
 
@@ -73,7 +77,7 @@ fn any_is_the_default_and_has_what_some_cluster_has() {
 fn change_of_cluster_cascades_through_choices_limits_and_texts() {
     let form = form_of(FORM, &[]);
     let state = form.changed(&values("cluster=old_one&version=3.12&cores=9"), "cluster", "new");
-    let now = ["version", "cores", "partition"].map(|it| &*state.values[it]);
+    let now = ["version", "cores", "partition"].map(|name| &*state.values[name]);
     assert_eq!(now, ["3.10", "4", "slow"]);
     assert_eq!(look(&form, &state, "version").offered, [true, false, true]);
     assert_eq!(look(&form, &state, "cores").help.as_deref(), Some("Up to 4"));
@@ -90,12 +94,14 @@ fn choice_or_limit_that_only_some_clusters_have_narrows_the_route() {
     let form = form_of(FORM, &[]);
     let routes = ["", "version=3.12", "version=2.7", "cores=5", "size=gpu&gpus=3"];
     assert_eq!(
-        routes.map(|it| clusters(&form, it)),
+        routes.map(|given| clusters(&form, given)),
         ["old_one,new", "new", "old_one", "new", "new"]
     );
     let wishes = form.wishes(&values("partition=mine&modules=x")).unwrap().wishes;
-    let set: Vec<_> =
-        wishes.iter().map(|it| [&*it.values["partition"], &*it.values["modules"]]).collect();
+    let set: Vec<_> = wishes
+        .iter()
+        .map(|variant| [&*variant.values["partition"], &*variant.values["modules"]])
+        .collect();
     assert_eq!(set, [["slow", "python"], ["fast", "python"]]);
 }
 
@@ -124,7 +130,7 @@ fn field_that_a_cluster_hides_rules_it_out_once_it_is_used() {
     let text = "cluster: '*'\nform: [cluster, gpus]\nattributes:\n  gpus: {widget: number_field, value: 0}\n  \
                 cluster: {options: [[new], [old_one, data-hide-gpus: true, data-set-gpus: 0]]}";
     let form = form_of(text, &[]);
-    assert_eq!(["gpus=0", "gpus=1"].map(|it| clusters(&form, it)), ["new,old_one", "new"]);
+    assert_eq!(["gpus=0", "gpus=1"].map(|given| clusters(&form, given)), ["new,old_one", "new"]);
 }
 
 #[test]
@@ -132,7 +138,7 @@ fn accounts_and_queues_follow_the_cluster_and_each_other() {
     let account = |name: &str| Association { account: name.into(), ..Association::default() };
     let queue = |name: &str, allowed: &[&str]| Queue {
         name: name.into(),
-        allowed: allowed.iter().map(|it| (*it).to_owned()).collect(),
+        allowed: allowed.iter().map(|account| (*account).to_owned()).collect(),
         denied: Vec::new(),
     };
     let offers = [
@@ -174,12 +180,12 @@ fn untouched_field_gets_its_clusters_value_and_steps_count_from_the_limit_in_for
     let form = form_of(text, &[]);
     let modules = |given| -> Vec<_> {
         let wishes = form.wishes(&values(given)).unwrap().wishes;
-        wishes.iter().map(|it| it.values["module"].clone()).collect()
+        wishes.iter().map(|variant| variant.values["module"].clone()).collect()
     };
     assert_eq!(
         [modules("cluster=any&module=none"), modules("module=mine")],
         [["b", "a"], ["mine"; 2]]
     );
     assert_eq!(modules("cluster=new&module=none"), ["none"]);
-    assert_eq!(["cores=8", "cores=5"].map(|it| clusters(&form, it)), ["new", "old_one"]);
+    assert_eq!(["cores=8", "cores=5"].map(|given| clusters(&form, given)), ["new", "old_one"]);
 }

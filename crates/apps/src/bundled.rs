@@ -20,7 +20,7 @@ const FILES: &[(&str, &str)] = files![
     "jupyterlab/template/script.sh",
 ];
 
-/// Each by its path within the app.
+/// Returns an app's files: each one's path within the app, and its text.
 pub(crate) fn files(app: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
     let within = move |path: &'static str| path.strip_prefix(app)?.strip_prefix('/');
     FILES.iter().filter_map(move |(path, text)| Some((within(path)?, *text)))
@@ -29,9 +29,9 @@ pub(crate) fn files(app: &str) -> impl Iterator<Item = (&'static str, &'static s
 #[cfg(test)]
 mod tests {
     #[test]
-    fn every_file_of_the_own_apps_is_in_the_binary() {
+    fn every_file_of_the_bundled_apps_is_in_the_binary() {
         let all = walkdir::WalkDir::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../apps"));
-        let on_disk = all.into_iter().flatten().filter(|it| it.file_type().is_file()).count();
-        assert_eq!(super::APPS.map(|it| super::files(it).count()).iter().sum::<usize>(), on_disk);
+        let on_disk = all.into_iter().flatten().filter(|entry| entry.file_type().is_file()).count();
+        assert_eq!(super::APPS.map(|app| super::files(app).count()).iter().sum::<usize>(), on_disk);
     }
 }

@@ -1,4 +1,4 @@
-//! What an app may know of the site and of its user.
+//! What an app may know about the site and about its user.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use onequeue_model::text::suggestion;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const USUAL_DATA: &str = "~/ondemand/data/sys/dashboard";
+const DEFAULT_DATA: &str = "~/ondemand/data/sys/dashboard";
 
-/// Whose words `script.native` is in.
+/// Which scheduler's options `script.native` is written in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SchedulerKind {
     #[default]
@@ -25,9 +25,9 @@ pub struct Cluster {
     pub id: String,
     pub title: String,
     pub scheduler: SchedulerKind,
-    /// What its scheduler calls it.
+    /// The names by which the cluster's scheduler knows it.
     pub names: Vec<String>,
-    /// Its file's `v2` section.
+    /// The `v2` section of the cluster's file.
     pub keys: Value,
     pub hidden: bool,
 }
@@ -36,13 +36,13 @@ pub struct Cluster {
 pub struct World {
     pub user: String,
     pub home: String,
-    /// The primary one is first.
+    /// The user's groups, with the primary group first.
     pub groups: Vec<String>,
-    /// With whole paths.
+    /// The `apps` settings, with their paths made absolute.
     pub settings: Apps,
-    /// Where the launches have their directories. It may have `~` and `%u`.
+    /// The directory in which each launch gets a directory of its own. It may contain `~` and `%u`.
     pub data: String,
-    /// Those that take the user's jobs.
+    /// The clusters that take the user's jobs.
     pub clusters: Vec<Cluster>,
     pub federations: BTreeMap<String, Vec<String>>,
     /// The cluster or federation of a job that names none.
@@ -75,26 +75,27 @@ impl World {
         account: &onequeue_config::Account<'_>,
         is_site: bool,
     ) -> Self {
-        let whole = |path: &PathBuf| {
+        let absolute = |path: &PathBuf| {
             let path = PathBuf::from(path.to_string_lossy().replace("%u", user));
-            path.strip_prefix("~").map_or(paths.config.join(&path), |it| Path::new(home).join(it))
+            path.strip_prefix("~")
+                .map_or(paths.config.join(&path), |rest| Path::new(home).join(rest))
         };
         let given = &config.settings.apps;
         let settings = Apps {
-            dirs: ["apps".into()].iter().chain(&given.dirs).map(whole).collect(),
-            ondemand: given.ondemand.as_ref().map(whole),
-            initializers: given.initializers.iter().map(whole).collect(),
-            module_file_dir: given.module_file_dir.as_ref().map(whole),
+            dirs: ["apps".into()].iter().chain(&given.dirs).map(absolute).collect(),
+            ondemand: given.ondemand.as_ref().map(absolute),
+            initializers: given.initializers.iter().map(absolute).collect(),
+            module_file_dir: given.module_file_dir.as_ref().map(absolute),
             ..given.clone()
         };
         let usable = |(id, cluster): (&String, &onequeue_config::Cluster)| {
-            Cluster::of(
-                id,
-                cluster.file.as_ref().ok().filter(|_| cluster.objection(account).is_none())?,
-            )
+            if cluster.objection(account).is_some() {
+                return None;
+            }
+            Cluster::of(id, cluster.file.as_ref().ok()?)
         };
         let clusters: Vec<_> = config.clusters.iter().filter_map(usable).collect();
-        let only = clusters.first().filter(|_| clusters.len() == 1).map(|it| it.id.clone());
+        let only = if let [only] = &clusters[..] { Some(only.id.clone()) } else { None };
         let has_one_directory = !is_site && paths.config == paths.state;
         let own_data =
             has_one_directory.then(|| paths.state.join("launches").display().to_string());
@@ -103,56 +104,61 @@ impl World {
             user: user.to_owned(),
             home: home.to_owned(),
             groups: account.groups.to_vec(),
-            data: given.data.clone().or(own_data).unwrap_or(USUAL_DATA.to_owned()),
+            data: given.data.clone().or(own_data).unwrap_or(DEFAULT_DATA.to_owned()),
             settings,
             clusters,
             federations: federations
-                .map(|(name, it)| (name.clone(), it.clusters.clone()))
+                .map(|(name, federation)| (name.clone(), federation.clusters.clone()))
                 .collect(),
             default: config.settings.default.clone().or(only),
         }
     }
 
-    /// The same on storage whose paths are not this host's.
+    /// Returns the equivalent of [`Self::data`] on other storage, where this host's paths mean
+    /// nothing.
     pub fn data_elsewhere(&self) -> &str {
-        self.settings.data.as_deref().unwrap_or(USUAL_DATA)
+        self.settings.data.as_deref().unwrap_or(DEFAULT_DATA)
     }
 
     pub fn cluster(&self, id: &str) -> Option<&Cluster> {
-        self.clusters.iter().find(|it| it.id == id)
+        self.clusters.iter().find(|cluster| cluster.id == id)
     }
 
-    /// The clusters that an id, a federation or a glob stands for.
+    /// Returns the clusters that an id, a federation or a glob stands for.
     pub fn matching(&self, name: &str) -> Vec<&Cluster> {
         match (self.cluster(name), self.federations.get(name)) {
             (Some(cluster), _) => vec![cluster],
-            (None, Some(members)) => members.iter().filter_map(|it| self.cluster(it)).collect(),
-            (None, None) => {
-                self.clusters.iter().filter(|it| fast_glob::glob_match(name, &it.id)).collect()
+            (None, Some(members)) => {
+                members.iter().filter_map(|member| self.cluster(member)).collect()
             }
+            (None, None) => self
+                .clusters
+                .iter()
+                .filter(|cluster| fast_glob::glob_match(name, &cluster.id))
+                .collect(),
         }
     }
 
-    /// The same for several, in order and each once.
+    /// Returns the clusters that any of `names` stands for, in order and without duplicates.
     pub fn all_matching<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<&Cluster> {
         let mut all: Vec<&Cluster> = Vec::new();
         for cluster in names.into_iter().flat_map(|name| self.matching(name.trim())) {
-            if all.iter().all(|it| it.id != cluster.id) {
+            if all.iter().all(|known| known.id != cluster.id) {
                 all.push(cluster);
             }
         }
         all
     }
 
-    /// The id of the cluster that a scheduler knows by this name.
-    pub(crate) fn known_as<'a>(&'a self, name: &'a str) -> &'a str {
-        let is_its = |own: &String| own == name || own.split('.').next() == Some(name);
-        let found = self.clusters.iter().find(|it| it.names.iter().any(is_its));
-        self.cluster(name).or(found).map_or(name, |it| &it.id)
+    /// Returns the id of the cluster that a scheduler knows by this name, or else the name itself.
+    pub(crate) fn id_for_name<'a>(&'a self, name: &'a str) -> &'a str {
+        let matches = |known: &String| known == name || known.split('.').next() == Some(name);
+        let found = self.clusters.iter().find(|cluster| cluster.names.iter().any(matches));
+        self.cluster(name).or(found).map_or(name, |cluster| &cluster.id)
     }
 
     pub fn no_cluster(&self, names: &[String]) -> Problem {
-        let ids: Vec<&str> = self.clusters.iter().map(|it| it.id.as_str()).collect();
+        let ids: Vec<&str> = self.clusters.iter().map(|cluster| cluster.id.as_str()).collect();
         let Some(first) = names.first() else {
             let hint = "give its form a 'cluster' key, or set 'default' in onequeue.yml";
             return Problem::new("the app names no cluster", hint);

@@ -1,4 +1,4 @@
-//! The apps that a user can read. None is rendered for this.
+//! Finds the apps that a user can read, without rendering any ERB.
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::value::{all_given, given, merge};
-use crate::{Folder, World, folder, own};
+use crate::{Folder, World, bundled, folder};
 
 pub(crate) const FORMS: [&str; 2] = ["form.yml.erb", "form.yml"];
 pub(crate) const MANIFEST: &str = "manifest.yml";
@@ -22,44 +22,45 @@ const MAX_APPS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct App {
-    /// Its folder's, and for a sub-app a slash and that of its file.
+    /// The folder's name. A sub-app adds a slash and the name of its file.
     pub name: String,
     pub folder: Folder,
-    /// A sub-app's file.
+    /// The file that defines this sub-app, if it is one.
     pub sub: Option<PathBuf>,
     pub title: String,
-    /// Markdown.
+    /// In Markdown.
     pub description: String,
     pub category: String,
-    /// What its form names, as far as that shows without rendering.
+    /// The clusters that the form names, as far as is known without rendering it.
     pub clusters: Vec<String>,
     pub icon: Option<PathBuf>,
-    /// Its address, with names of `connection.yml` in braces.
+    /// The app's address, with keys of `connection.yml` in braces.
     pub connect: Option<String>,
-    /// Changes when one of its files does.
+    /// A hash that changes when one of the app's files does.
     pub stamp: u64,
 }
 
-/// The top-level keys that a menu needs, of those that are written once and without ERB.
+/// Reads the top-level keys that a menu needs. A key is left out if it is repeated or contains ERB.
 fn menu_keys(text: &str) -> Value {
     let begins_key = |line: &str| !line.is_empty() && !line.starts_with([' ', '\t', '-', '#', '<']);
     let lines: Vec<&str> = text.lines().collect();
     let blocks: Vec<_> =
-        lines.chunk_by(|_, next| !begins_key(next)).map(|it| it.join("\n")).collect();
+        lines.chunk_by(|_, next| !begins_key(next)).map(|block| block.join("\n")).collect();
     let read = |key: &str| {
-        let mut own = blocks.iter().filter(|it| it.split(':').next() == Some(key));
-        let block = own.next().filter(|it| own.next().is_none() && !it.contains("<%"))?;
+        let mut matching = blocks.iter().filter(|block| block.split(':').next() == Some(key));
+        let block =
+            matching.next().filter(|text| matching.next().is_none() && !text.contains("<%"))?;
         Some((key.to_owned(), read_yaml("", block).ok()?.get(key)?.clone()))
     };
     Value::Object(MENU_KEYS.into_iter().filter_map(read).collect())
 }
 
 fn children(dir: &Path) -> Vec<PathBuf> {
-    let all = fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_APPS);
-    let mut all: Vec<_> = all.map(|it| it.path()).collect();
-    all.retain(|it| !file_name(it).starts_with('.'));
-    all.sort();
-    all
+    let paths = fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_APPS);
+    let mut paths: Vec<_> = paths.map(|entry| entry.path()).collect();
+    paths.retain(|path| !file_name(path).starts_with('.'));
+    paths.sort();
+    paths
 }
 
 fn file_name(path: &Path) -> String {
@@ -69,7 +70,10 @@ fn file_name(path: &Path) -> String {
 fn stamp(dirs: &[PathBuf]) -> u64 {
     let mut hasher = DefaultHasher::new();
     for file in dirs.iter().flat_map(|dir| children(dir)) {
-        let facts = file.metadata().ok().map(|it| (it.len(), it.ctime(), it.ctime_nsec()));
+        let facts = file
+            .metadata()
+            .ok()
+            .map(|metadata| (metadata.len(), metadata.ctime(), metadata.ctime_nsec()));
         (file, facts).hash(&mut hasher);
     }
     hasher.finish()
@@ -81,12 +85,13 @@ pub(crate) fn manifest(folder: &Folder) -> Result<Value, Problem> {
 }
 
 fn is_denied(path: &Path) -> bool {
-    folder::open(path).is_err_and(|it| it.kind() == ErrorKind::PermissionDenied)
+    folder::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
-/// The app in a folder, or its sub-apps. Nothing if it has no form that the user may read.
+/// Returns the app in a folder, or its sub-apps. Returns none if there is no form that the user may
+/// read.
 pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> {
-    let Some(form) = folder.first(&FORMS).filter(|it| !is_denied(&folder.path(it))) else {
+    let Some(form) = folder.first(&FORMS).filter(|form| !is_denied(&folder.path(form))) else {
         return Vec::new();
     };
     // A broken manifest is reported when the app is opened.
@@ -94,12 +99,17 @@ pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> 
     let keys_of = |file: &Path| menu_keys(&folder.text(file).unwrap_or_default());
     let mut dirs = Vec::new();
     if let Folder::Disk(dir) = folder {
-        let sites = world.settings.ondemand.as_ref().map(|it| it.join("apps").join(name));
-        dirs = vec![dir.clone(), sites.filter(|it| it.is_dir()).unwrap_or(dir.join("local"))];
+        let site_dir =
+            world.settings.ondemand.as_ref().map(|ondemand| ondemand.join("apps").join(name));
+        dirs = vec![
+            dir.clone(),
+            site_dir.filter(|sub_apps| sub_apps.is_dir()).unwrap_or(dir.join("local")),
+        ];
     }
-    let (stamp, parents) = (stamp(&dirs), keys_of(&form));
+    let stamp = stamp(&dirs);
+    let parent_keys = keys_of(&form);
     let title =
-        given(&parents["title"]).or(given(&manifest["name"])).unwrap_or(name.to_title_case());
+        given(&parent_keys["title"]).or(given(&manifest["name"])).unwrap_or(name.to_title_case());
     let app = |name: String, title: String, sub: Option<PathBuf>, keys: &Value| {
         let either = |key| given(&keys[key]).or(given(&manifest[key])).unwrap_or_default();
         App {
@@ -117,36 +127,40 @@ pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> 
     };
     let named = |file: PathBuf| {
         let whole = file_name(&file);
-        let (own, ending) = whole.split_once('.')?;
-        ["yml", "yml.erb"].contains(&ending).then(|| (own.to_owned(), file))
+        let (stem, ending) = whole.split_once('.')?;
+        ["yml", "yml.erb"].contains(&ending).then(|| (stem.to_owned(), file))
     };
     let mut subs: Vec<_> =
-        dirs.iter().skip(1).flat_map(|it| children(it)).filter_map(named).collect();
+        dirs.iter().skip(1).flat_map(|dir| children(dir)).filter_map(named).collect();
     if subs.is_empty() {
-        return vec![app(name.to_owned(), title.clone(), None, &parents)];
+        return vec![app(name.to_owned(), title.clone(), None, &parent_keys)];
     }
     subs.retain(|(_, file)| !is_denied(file));
-    let sub_app = |(own, file): (String, PathBuf)| {
-        let (its, mut keys) = (keys_of(&file), parents.clone());
-        let title = given(&its["title"]).unwrap_or(format!("{title}: {}", own.to_title_case()));
-        // Its cluster may be one that only rendering shows.
+    let sub_app = |(stem, file): (String, PathBuf)| {
+        let sub_keys = keys_of(&file);
+        let mut keys = parent_keys.clone();
+        let title =
+            given(&sub_keys["title"]).unwrap_or(format!("{title}: {}", stem.to_title_case()));
+        // A sub-app with ERB may name a cluster that only rendering would show.
         if folder::is_erb(&file) {
             keys["cluster"] = Value::Null;
         }
-        merge(&mut keys, its);
-        app(format!("{name}/{own}"), title, Some(file), &keys)
+        merge(&mut keys, sub_keys);
+        app(format!("{name}/{stem}"), title, Some(file), &keys)
     };
     subs.into_iter().map(sub_app).collect()
 }
 
-/// Of two folders with one name, the first counts.
+/// Lists all apps, or `only` those of one folder name. Of two folders with the same name, the first
+/// wins.
 pub(crate) fn list(world: &World, only: Option<&str>) -> Vec<App> {
     let on_disk = world.settings.dirs.iter().flat_map(|dir| children(dir));
     let on_disk = on_disk.map(|dir| (file_name(&dir), Folder::Disk(dir)));
-    let own = own::APPS.into_iter().filter(|_| world.settings.own);
+    let bundled: &[&str] = if world.settings.own { &bundled::APPS } else { &[] };
+    let bundled = bundled.iter().map(|&name| (name.to_owned(), Folder::Own(name.to_owned())));
     let mut apps: Vec<App> = Vec::new();
-    for (name, folder) in on_disk.chain(own.map(|it| (it.to_owned(), Folder::Own(it.to_owned())))) {
-        let is_new = apps.iter().all(|it| it.name.split('/').next() != Some(&name));
+    for (name, folder) in on_disk.chain(bundled) {
+        let is_new = apps.iter().all(|app| app.name.split('/').next() != Some(&name));
         if is_new && only.is_none_or(|only| only == name) {
             apps.extend(in_folder(world, &name, &folder));
         }
@@ -156,13 +170,14 @@ pub(crate) fn list(world: &World, only: Option<&str>) -> Vec<App> {
 }
 
 impl App {
-    /// What Open OnDemand calls it.
+    /// Returns Open OnDemand's token for the app.
     pub fn token(&self) -> String {
         format!("sys/{}", self.name)
     }
 
     pub fn is_offered(&self, world: &World) -> bool {
-        self.clusters.is_empty() || self.clusters.iter().any(|it| !world.matching(it).is_empty())
+        self.clusters.is_empty()
+            || self.clusters.iter().any(|name| !world.matching(name).is_empty())
     }
 }
 
