@@ -1,24 +1,31 @@
-//! GNU `getopt_long`, for every command but sbatch.
+//! Parses the command line of every command but sbatch, as GNU `getopt_long` does.
+
+use onequeue_slurm_syntax::getopt::{self, Spelling, Takes};
 
 use crate::{Environment, Output};
 
-/// A command's options, parted by spaces. Each is its names, parted by `|`, with the one that it goes
-/// by first. After them, `=` is a value and `?` one that must be joined. Before them, `!` is an
-/// option that only Slurm has.
+/// The options of one command.
 pub(crate) struct Grammar {
     pub command: &'static str,
+    /// Entries such as `format|o=`, separated by spaces.
+    ///
+    /// An entry lists an option's names, with the main one first. A trailing `=` means a value, and
+    /// `?` an optional value that must be joined to the option. A leading `!` marks an option that
+    /// Slurm has and Onequeue does not support.
     pub options: &'static str,
-    /// Pairs such as `SQUEUE_SORT=sort`.
+    /// The variables that set options, as pairs such as `SQUEUE_SORT=sort`.
     pub variables: &'static str,
 }
 
-struct Known {
+/// One entry of [`Grammar::options`].
+#[derive(Clone, Copy)]
+struct KnownOption {
     names: &'static str,
-    value: Option<char>,
-    is_lacking: bool,
+    takes: Takes,
+    is_unsupported: bool,
 }
 
-impl Known {
+impl KnownOption {
     fn name(&self) -> &'static str {
         self.names.split('|').next().unwrap_or_default()
     }
@@ -26,35 +33,38 @@ impl Known {
 
 #[derive(Debug, Default)]
 pub(crate) struct Arguments {
-    /// Those of variables come first.
+    /// Each option's main name and its value. Options from variables come first.
     pub options: Vec<(&'static str, Option<String>)>,
     pub operands: Vec<String>,
-    /// How many of the options are from variables.
+    /// How many of the options come from variables.
     inherited: usize,
-    /// The first option that only Slurm has.
-    pub lacking: Option<&'static str>,
+    /// The first option that Onequeue does not support.
+    pub unsupported: Option<&'static str>,
 }
 
 impl Arguments {
     pub fn has(&self, name: &str) -> bool {
-        self.options.iter().any(|(own, _)| *own == name)
+        self.options.iter().any(|(given, _)| *given == name)
     }
 
-    /// The last one.
+    /// Returns the option's last value.
     pub fn value(&self, name: &str) -> Option<&str> {
-        self.options.iter().rfind(|(own, _)| *own == name)?.1.as_deref()
+        self.options.iter().rfind(|(given, _)| *given == name)?.1.as_deref()
     }
 
-    /// The items of its last value.
+    /// Returns the items of the option's last value.
     pub fn list(&self, name: &str) -> Option<Vec<String>> {
         self.value(name).map(items)
     }
 
-    /// The items of all its values, for an option that adds up.
+    /// Returns the items of all the values of an option that accumulates. The command line replaces
+    /// a variable.
     pub fn lists(&self, name: &str) -> Option<Vec<String>> {
         let of = |options: &[(&str, Option<String>)]| {
-            let values =
-                options.iter().filter(|(own, _)| *own == name).filter_map(|(_, it)| it.as_deref());
+            let values = options
+                .iter()
+                .filter(|(given, _)| *given == name)
+                .filter_map(|(_, value)| value.as_deref());
             values.map(items).reduce(|mut all, more| {
                 all.extend(more);
                 all
@@ -63,24 +73,25 @@ impl Arguments {
         of(&self.options[self.inherited..]).or_else(|| of(&self.options))
     }
 
-    /// Whichever of these came last.
+    /// Returns whichever of these options came last, with its value.
     pub fn last_of(&self, names: &[&str]) -> Option<(&'static str, &str)> {
-        let (name, value) = self.options.iter().rfind(|(own, _)| names.contains(own))?;
+        let (name, value) = self.options.iter().rfind(|(given, _)| names.contains(given))?;
         Some((name, value.as_deref().unwrap_or_default()))
     }
 }
 
 pub(crate) fn items(list: &str) -> Vec<String> {
     let items = onequeue_slurm_syntax::hostlist::items(list.trim_matches(['"', '\'']));
-    items.map(|it| it.trim().to_owned()).collect()
+    items.map(|item| item.trim().to_owned()).collect()
 }
 
-/// The answer to `--help` or `--version`, which needs no daemon.
+/// Returns the answer to `--help` or `--version`, which needs no daemon.
 pub fn usage(command: &str, word: &str, options: &str) -> Output {
     if matches!(word, "version" | "--version" | "-V") {
         return Output::of("slurm 24.11.0-onequeue\n".to_owned());
     }
-    let spelled = |it: &str| if it.len() == 1 { format!("-{it}") } else { format!("--{it}") };
+    let spelled =
+        |name: &str| if name.len() == 1 { format!("-{name}") } else { format!("--{name}") };
     let line = |option: &str| {
         let names: Vec<_> = option.trim_end_matches(['=', '?']).split('|').map(spelled).collect();
         format!(
@@ -90,18 +101,24 @@ pub fn usage(command: &str, word: &str, options: &str) -> Output {
         )
     };
     let lines: String =
-        options.split_whitespace().filter(|it| !it.starts_with('!')).map(line).collect();
+        options.split_whitespace().filter(|option| !option.starts_with('!')).map(line).collect();
     Output::of(format!(
         "Usage: {command} [OPTION]...\nOnequeue's {command}, over all clusters. Its options mean what Slurm's do.\n{lines}"
     ))
 }
 
 impl Grammar {
-    fn known(&self) -> impl Iterator<Item = Known> + use<> {
-        self.options.split_whitespace().chain(["help", "usage", "version|V"]).map(|entry| Known {
-            names: entry.trim_matches(['!', '=', '?']),
-            value: entry.chars().last().filter(|it| matches!(it, '=' | '?')),
-            is_lacking: entry.starts_with('!'),
+    fn known(&self) -> impl Iterator<Item = KnownOption> + use<> {
+        self.options.split_whitespace().chain(["help", "usage", "version|V"]).map(|entry| {
+            KnownOption {
+                names: entry.trim_matches(['!', '=', '?']),
+                takes: match entry.chars().last() {
+                    Some('=') => Takes::Value,
+                    Some('?') => Takes::OptionalValue,
+                    _ => Takes::Nothing,
+                },
+                is_unsupported: entry.starts_with('!'),
+            }
         })
     }
 
@@ -111,24 +128,51 @@ impl Grammar {
             .failing(format_args!("Try \"{command} --help\" for more information"))
     }
 
-    fn long(&self, name: &str, word: &str) -> Result<Known, Output> {
-        let having = |fits: &dyn Fn(&str) -> bool| -> Vec<Known> {
+    fn long(&self, name: &str, word: &str) -> Result<KnownOption, Output> {
+        let having = |fits: &dyn Fn(&str) -> bool| -> Vec<KnownOption> {
             self.known()
-                .filter(|it| it.names.split('|').any(|own| own.len() > 1 && fits(own)))
+                .filter(|known| {
+                    known.names.split('|').any(|spelling| spelling.len() > 1 && fits(spelling))
+                })
                 .collect()
         };
-        let mut found = having(&|own| own == name);
+        let mut found = having(&|spelling| spelling == name);
         if found.is_empty() {
-            found = having(&|own| own.starts_with(name));
+            found = having(&|spelling| spelling.starts_with(name));
         }
         if found.len() > 1 {
-            let all: String = found.iter().map(|it| format!(" '--{}'", it.name())).collect();
+            let all: String = found.iter().map(|known| format!(" '--{}'", known.name())).collect();
             return Err(self.misuse(format!("option '{word}' is ambiguous; possibilities:{all}")));
         }
         found.pop().ok_or_else(|| self.misuse(format!("unrecognized option '{word}'")))
     }
 
-    /// With `permutes`, options may follow operands. Fails with the help, if that is asked for.
+    fn short(&self, letter: char) -> Result<KnownOption, Output> {
+        let has_letter =
+            |known: &KnownOption| known.names.split('|').any(|name| name.chars().eq([letter]));
+        self.known()
+            .find(has_letter)
+            .ok_or_else(|| self.misuse(format!("invalid option -- '{letter}'")))
+    }
+
+    /// Words an error as glibc's `getopt_long` does.
+    fn refusal(&self, error: getopt::Error<'_, KnownOption, Output>) -> Output {
+        self.misuse(match error {
+            getopt::Error::Unknown(output) => return output,
+            getopt::Error::UnwantedValue(known) => {
+                format!("option '--{}' doesn't allow an argument", known.name())
+            }
+            getopt::Error::MissingValue(known, Spelling::Long(_)) => {
+                format!("option '--{}' requires an argument", known.name())
+            }
+            getopt::Error::MissingValue(_, Spelling::Short(letter)) => {
+                format!("option requires an argument -- '{letter}'")
+            }
+        })
+    }
+
+    /// Parses a command line. With `permutes`, options may follow operands. If help is asked for,
+    /// it is returned as the error.
     pub fn scan(
         &self,
         words: &[String],
@@ -140,51 +184,29 @@ impl Grammar {
             .filter_map(|(variable, name)| Some((name, Some(environment.get(variable)?.clone()))));
         let options: Vec<_> = set.collect();
         let mut arguments = Arguments { inherited: options.len(), options, ..Arguments::default() };
-        let mut take = |known: Known, value: Option<&str>| {
-            arguments.lacking = arguments.lacking.or(known.is_lacking.then(|| known.name()));
-            arguments.options.push((known.name(), value.map(str::to_owned)));
-        };
-        let (mut words, mut operands) = (words.iter().map(String::as_str), Vec::new());
+        let mut words = words.iter().map(String::as_str);
+        let mut operands = Vec::new();
         while let Some(word) = words.next().filter(|word| *word != "--") {
-            if let Some(long) = word.strip_prefix("--") {
-                let (name, joined) =
-                    long.split_once('=').map_or((long, None), |(name, it)| (name, Some(it)));
-                let known = self.long(name, word)?;
-                let fault = |what| self.misuse(format!("option '--{}' {what}", known.name()));
-                let value = match (known.value, joined) {
-                    (None, Some(_)) => return Err(fault("doesn't allow an argument")),
-                    (Some('='), None) => {
-                        Some(words.next().ok_or_else(|| fault("requires an argument"))?)
-                    }
-                    (_, joined) => joined,
-                };
-                take(known, value);
-            } else if let Some(mut letters) =
-                word.strip_prefix('-').filter(|it| !it.is_empty()).map(str::chars)
-            {
-                while let Some(letter) = letters.next() {
-                    let fault = |what| self.misuse(format!("{what} -- '{letter}'"));
-                    let known = self
-                        .known()
-                        .find(|it| it.names.split('|').any(|own| own.chars().eq([letter])));
-                    let known = known.ok_or_else(|| fault("invalid option"))?;
-                    let value = match known
-                        .value
-                        .map(|kind| (kind, std::mem::replace(&mut letters, "".chars()).as_str()))
-                    {
-                        Some(('=', "")) => {
-                            Some(words.next().ok_or_else(|| fault("option requires an argument"))?)
-                        }
-                        None | Some((_, "")) => None,
-                        Some((_, joined)) => Some(joined),
-                    };
-                    take(known, value);
-                }
-            } else {
+            if !getopt::is_option(word) {
                 operands.push(word);
-                if !permutes {
-                    break;
+                if permutes {
+                    continue;
                 }
+                break;
+            }
+            let look_up = |spelling| {
+                let known = match spelling {
+                    Spelling::Long(name) => self.long(name, word)?,
+                    Spelling::Short(letter) => self.short(letter)?,
+                };
+                Ok((known, known.takes))
+            };
+            let found = getopt::read_word(word, look_up, || words.next());
+            for (known, value) in found.map_err(|error| self.refusal(error))? {
+                if known.is_unsupported {
+                    arguments.unsupported.get_or_insert(known.name());
+                }
+                arguments.options.push((known.name(), value.map(str::to_owned)));
             }
         }
         arguments.operands = operands.into_iter().chain(words).map(str::to_owned).collect();
@@ -194,17 +216,18 @@ impl Grammar {
         }
     }
 
-    /// Also refuses an option that only Slurm has.
+    /// Like [`Self::scan`], but also refuses an option that Onequeue does not support.
     pub fn read(&self, words: &[String], environment: &Environment) -> Result<Arguments, Output> {
         let arguments = self.scan(words, environment, true)?;
-        match arguments.lacking {
+        match arguments.unsupported {
             Some(name) => Err(Output::lacking(self.command, format_args!("--{name}"))),
             None => Ok(arguments),
         }
     }
 }
 
-/// Whether the word is the keyword `full`, or at least `least` of its first letters, in any case.
+/// Whether `word` is the keyword `full` or an abbreviation of at least `least` letters, ignoring
+/// case.
 pub(crate) fn abbreviates(word: &str, full: &str, least: usize) -> bool {
     word.len() >= least && full.starts_with(&word.to_lowercase())
 }

@@ -6,14 +6,14 @@ use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::MIN_JOB_AGE;
-use crate::style::{Sizes, clock};
+use crate::style::{SizeUnit, clock};
 
-/// What begins each line of a record but the first.
+/// The separator between the lines of a record.
 pub(crate) const NEXT_LINE: &str = "\n   ";
 
 #[derive(Clone, Debug)]
 pub struct Record {
-    /// Without the empty line after it.
+    /// The record's text, without the empty line after it.
     pub(crate) text: String,
     values: HashMap<String, String>,
 }
@@ -22,12 +22,12 @@ impl Record {
     fn new(text: String) -> Self {
         let mut values = HashMap::new();
         for line in text.lines().map(str::trim) {
-            // These run to the end of their line.
+            // The values of these keys run to the end of their line.
             let is_prose =
                 ["Reason=", "Comment=", "OS=", "Extra="].iter().any(|key| line.starts_with(key));
             for (key, value) in line
                 .splitn(if is_prose { 1 } else { usize::MAX }, ' ')
-                .filter_map(|it| it.split_once('='))
+                .filter_map(|word| word.split_once('='))
             {
                 values.entry(key.to_owned()).or_insert_with(|| value.to_owned());
             }
@@ -35,8 +35,8 @@ impl Record {
         Self { text, values }
     }
 
-    pub(crate) fn or<'a>(&'a self, key: &str, usual: &'a str) -> &'a str {
-        self.values.get(key).map_or(usual, String::as_str)
+    pub(crate) fn or<'a>(&'a self, key: &str, default: &'a str) -> &'a str {
+        self.values.get(key).map_or(default, String::as_str)
     }
 
     pub(crate) fn number(&self, key: &str) -> u64 {
@@ -60,10 +60,10 @@ fn tres(room: &Room, nodes: Option<usize>) -> String {
     let gres = room
         .gres
         .iter()
-        .filter(|it| it.count > 0)
-        .map(|it| format!("gres/{}={}", it.name, it.count));
+        .filter(|gres| gres.count > 0)
+        .map(|gres| format!("gres/{}={}", gres.name, gres.count));
     let memory =
-        (room.memory_mb > 0).then(|| format!("mem={}", Sizes::Fitting.write(room.memory_mb)));
+        (room.memory_mb > 0).then(|| format!("mem={}", SizeUnit::Auto.write(room.memory_mb)));
     let all =
         [Some(format!("cpu={}", room.cpus)), memory, nodes.map(|count| format!("node={count}"))];
     all.into_iter().flatten().chain(gres).collect::<Vec<_>>().join(",")
@@ -75,12 +75,13 @@ fn node(Node { name, features, size, free, up }: &Node, partitions: &[&str]) -> 
     let listed =
         |items: Vec<String>| if items.is_empty() { "(null)".to_owned() } else { items.join(",") };
     let gres = |room: &Room| {
-        let model =
-            |model: &Option<String>| model.iter().map(|it| format!(":{it}")).collect::<String>();
+        let model = |model: &Option<String>| {
+            model.iter().map(|model| format!(":{model}")).collect::<String>()
+        };
         listed(
             room.gres
                 .iter()
-                .map(|it| format!("{}{}:{}", it.name, model(&it.model), it.count))
+                .map(|gres| format!("{}{}:{}", gres.name, model(&gres.model), gres.count))
                 .collect(),
         )
     };
@@ -90,7 +91,8 @@ fn node(Node { name, features, size, free, up }: &Node, partitions: &[&str]) -> 
         cpus if cpus < size.cpus => "MIXED",
         _ => "ALLOCATED",
     };
-    let (features, cpus) = (listed(features.clone()), size.cpus);
+    let features = listed(features.clone());
+    let cpus = size.cpus;
     let lines = [
         format!("NodeName={name} CoresPerSocket=1 "),
         format!("CPUAlloc={} CPUEfctv={cpus} CPUTot={cpus} CPULoad=N/A", used.cpus),
@@ -123,13 +125,14 @@ fn partition(layout: &ClusterLayout, partition: &Partition) -> Record {
         nodes,
         ..
     } = partition;
-    let (mut all, mut names) = (Room::default(), Vec::new());
+    let mut total = Room::default();
+    let mut names = Vec::new();
     for (_, node) in layout.nodes_of(partition) {
-        all.add(&node.size);
+        total.add(&node.size);
         names.push(node.name.as_str());
     }
-    let time = |minutes: &Option<u32>, usual: &str| {
-        minutes.map_or(usual.to_owned(), |it| clock(60 * i64::from(it)))
+    let time = |minutes: &Option<u32>, default: &str| {
+        minutes.map_or(default.to_owned(), |minutes| clock(60 * i64::from(minutes)))
     };
     let state = if stopped.is_some() { "DOWN" } else { "UP" };
     let lines = [
@@ -139,7 +142,7 @@ fn partition(layout: &ClusterLayout, partition: &Partition) -> Record {
         format!("DefaultTime={} Hidden=NO", time(default_minutes, "NONE")),
         format!(
             "MaxNodes={} MaxTime={} MinNodes=0 MaxCPUsPerNode=UNLIMITED",
-            max_nodes.map_or("UNLIMITED".to_owned(), |it| it.to_string()),
+            max_nodes.map_or("UNLIMITED".to_owned(), |count| count.to_string()),
             time(max_minutes, "UNLIMITED")
         ),
         format!(
@@ -147,19 +150,19 @@ fn partition(layout: &ClusterLayout, partition: &Partition) -> Record {
             if names.is_empty() { "(null)".to_owned() } else { hostlist::compress(names) }
         ),
         format!("PriorityTier={tier} RootOnly=NO OverSubscribe=NO"),
-        format!("State={state} TotalCPUs={} TotalNodes={}", all.cpus, nodes.len()),
+        format!("State={state} TotalCPUs={} TotalNodes={}", total.cpus, nodes.len()),
         "DefMemPerNode=UNLIMITED MaxMemPerNode=UNLIMITED".to_owned(),
-        format!("TRES={}", tres(&all, Some(nodes.len()))),
+        format!("TRES={}", tres(&total, Some(nodes.len()))),
     ];
     Record::new(lines.join(NEXT_LINE))
 }
 
 impl Inventory {
-    /// From what `scontrol show` printed, with details for the nodes. The layout stands in for a
-    /// scheduler that has no such output.
+    /// Reads the output of `scontrol show`, with `--details` for the nodes. For a scheduler that
+    /// has no such output, the records are made from `layout`.
     pub fn new(nodes: &str, partitions: &str, config: &str, layout: &ClusterLayout) -> Self {
-        let (nodes, partitions) =
-            (records(nodes, "NodeName="), records(partitions, "PartitionName="));
+        let nodes = records(nodes, "NodeName=");
+        let partitions = records(partitions, "PartitionName=");
         if !partitions.is_empty() {
             return Self { nodes, partitions, config: config.to_owned() };
         }
@@ -167,16 +170,16 @@ impl Inventory {
         for partition in &layout.partitions {
             layout
                 .nodes_of(partition)
-                .for_each(|(place, _)| memberships[place].push(partition.name.as_str()));
+                .for_each(|(index, _)| memberships[index].push(partition.name.as_str()));
         }
         Self {
             nodes: layout
                 .nodes
                 .iter()
                 .zip(&memberships)
-                .map(|(it, partitions)| node(it, partitions))
+                .map(|(member, partitions)| node(member, partitions))
                 .collect(),
-            partitions: layout.partitions.iter().map(|it| partition(layout, it)).collect(),
+            partitions: layout.partitions.iter().map(|member| partition(layout, member)).collect(),
             config: config.to_owned(),
         }
     }
@@ -185,34 +188,52 @@ impl Inventory {
         self.partitions.is_empty()
     }
 
-    /// Each partition that takes jobs, with the accounts that it allows and those that it denies. The
-    /// default one is first.
+    /// Returns each partition that takes jobs, with the accounts that it allows and those that it
+    /// denies. The default partition comes first.
     pub fn open_partitions(&self) -> Vec<(&str, [Vec<String>; 2])> {
-        let is_open = |it: &&Record| it.or("Hidden", "NO") == "NO" && it.or("State", "UP") == "UP";
-        let mut open: Vec<_> = self.partitions.iter().filter(is_open).collect();
-        open.sort_by_key(|it| it.or("Default", "NO") != "YES");
-        let accounts = |it: &Record, key| {
-            it.or(key, "ALL").split(',').filter(|it| *it != "ALL").map(str::to_owned).collect()
+        let is_open = |partition: &&Record| {
+            partition.or("Hidden", "NO") == "NO" && partition.or("State", "UP") == "UP"
         };
-        let rules = |it: &Record| ["AllowAccounts", "DenyAccounts"].map(|key| accounts(it, key));
-        open.into_iter().map(|it| (it.or("PartitionName", ""), rules(it))).collect()
+        let mut open: Vec<_> = self.partitions.iter().filter(is_open).collect();
+        open.sort_by_key(|partition| partition.or("Default", "NO") != "YES");
+        let accounts = |partition: &Record, key| {
+            partition
+                .or(key, "ALL")
+                .split(',')
+                .filter(|account| *account != "ALL")
+                .map(str::to_owned)
+                .collect()
+        };
+        let rules = |partition: &Record| {
+            ["AllowAccounts", "DenyAccounts"].map(|key| accounts(partition, key))
+        };
+        open.into_iter()
+            .map(|partition| (partition.or("PartitionName", ""), rules(partition)))
+            .collect()
     }
 
     pub fn weights(&self) -> Option<[u32; 6]> {
         onequeue_slurm_syntax::replies::sprio::weights(&self.config)
     }
 
-    /// With Onequeue's own values where those are what a client meets.
+    /// Returns the text of `scontrol show config`, with Onequeue's own values for the limits that
+    /// Onequeue enforces.
     pub fn config(&self, cluster: &str) -> String {
-        let own =
+        let overrides =
             [("MaxArraySize", "4000001".to_owned()), ("MinJobAge", format!("{MIN_JOB_AGE} sec"))];
         let line = |(key, value): &(&str, String)| format!("{key:23} = {value}\n");
         if !self.config.contains("MinJobAge") {
             let name = ("ClusterName", cluster.to_owned());
-            return [name].iter().chain(&own).map(line).chain([self.config.clone()]).collect();
+            return [name]
+                .iter()
+                .chain(&overrides)
+                .map(line)
+                .chain([self.config.clone()])
+                .collect();
         }
         let replaced = |text: &str| {
-            own.iter()
+            overrides
+                .iter()
                 .find(|(key, _)| text.split(' ').next() == Some(key))
                 .map_or(text.to_owned(), line)
         };

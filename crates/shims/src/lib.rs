@@ -1,16 +1,17 @@
-//! The drop-in commands' command lines and output, as Slurm 24.11 has them. No I/O.
+//! The drop-in commands' options and output, which follow Slurm 24.11. The only I/O is reading time
+//! zones.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod columns;
 mod getopt;
 pub mod inventory;
+mod job_row;
 pub mod sacct;
 pub mod sacctmgr;
 pub mod scancel;
 pub mod scontrol;
 mod select;
-mod shown;
 pub mod sinfo;
 pub mod size;
 pub mod sprio;
@@ -18,24 +19,24 @@ pub mod squeue;
 pub mod srun;
 mod style;
 mod table;
-mod when;
+mod time_spec;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use getopt::usage;
+pub use job_row::{Entry, Shown};
 use onequeue_model::text::printable;
 pub use select::{Filter, Id};
-pub use shown::{Entry, Shown};
 pub use style::{Style, brief};
 
 pub const COMMANDS: [&str; 12] = [
     "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "sinfo", "sprio",
     "squeue", "srun", "sstat",
 ];
-/// For how long a job that has ended is listed.
+/// How many seconds a job stays listed after its end.
 pub const MIN_JOB_AGE: i64 = 3600;
-/// The words by which Slurm's clients know that nothing has been said about their jobs.
+/// The message by which Slurm's clients know that they have learned nothing about their jobs.
 pub const UNREACHABLE: &str = "Unable to contact slurm controller (connect failure)";
 pub const NO_SUCH_JOB: &str = "Invalid job id specified";
 
@@ -64,12 +65,13 @@ impl Output {
         self.stderr.push('\n');
     }
 
+    /// Adds a line to stderr, and sets the exit code to 1.
     pub fn failing(mut self, line: impl Display) -> Self {
         self.say(line);
         Self { code: 1, ..self }
     }
 
-    /// For an option or a request that Slurm has and the drop-in command lacks.
+    /// Refuses an option or a request that Slurm has and the drop-in command lacks.
     pub fn lacking(command: &str, what: impl Display) -> Self {
         Self::failure(format_args!(
             "{command}: error: {what} is not supported by Onequeue's {command}"
@@ -84,7 +86,7 @@ impl Output {
             .failing(format_args!("{command}: fatal: Could not get cluster information"))
     }
 
-    /// For a command that got no answer about its jobs. `why` follows on a line of its own.
+    /// Fails a command that got no answer about its jobs. `why` follows on a line of its own.
     pub fn unreachable(command: &str, why: impl Display) -> Self {
         let lead = match command {
             "squeue" | "scontrol" | "sprio" => "slurm_load_jobs error".to_owned(),
@@ -97,12 +99,12 @@ impl Output {
     }
 }
 
-/// Text of a scheduler's, without the words on which clients submit again or give a job up.
+/// Rewords the phrases in a scheduler's message that make clients submit again or give a job up.
 pub fn harmless(text: &str) -> String {
     text.replace("Socket timed out", "No answer came").replace(NO_SUCH_JOB, "It knows no such job")
 }
 
-/// The variables that steer a command which the daemon answers.
+/// Whether a variable affects a command that the daemon answers.
 pub fn is_setting(name: &str) -> bool {
     let prefixes = ["SQUEUE_", "SACCT_", "SINFO_", "SPRIO_", "SCANCEL_", "SCONTROL_"];
     let names = [

@@ -1,4 +1,4 @@
-//! The queries by which clients ask `sacctmgr` for a user's accounts.
+//! The `sacctmgr` queries by which clients ask for a user's accounts.
 
 use crate::getopt::{Grammar, abbreviates, items};
 use crate::table::{self, Table};
@@ -11,7 +11,7 @@ const GRAMMAR: Grammar = Grammar {
 };
 const COLUMNS: [(&str, i32); 5] =
     [("User", 10), ("Account", 10), ("Cluster", 10), ("Partition", 10), ("QOS", 20)];
-/// What real sacctmgr is asked for.
+/// The format that Onequeue asks the real sacctmgr for.
 pub const FORMAT: &str = "format=account,cluster,partition,qos";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,12 +24,12 @@ pub struct Association {
 
 impl Association {
     pub fn parse(output: &str) -> Vec<Self> {
-        let one = |line: &str| {
+        let parse_line = |line: &str| {
             let [account, cluster, partition, qos] =
                 line.split('|').map(str::to_owned).collect::<Vec<_>>().try_into().ok()?;
             Some(Self { account, cluster, partition, qos })
         };
-        output.lines().filter_map(one).collect()
+        output.lines().filter_map(parse_line).collect()
     }
 }
 
@@ -40,14 +40,16 @@ pub struct Query {
 }
 
 impl Query {
-    /// Nothing for any other request, which is for the real command.
+    /// Returns `None` for any other request, which the real command must handle.
     pub fn read(words: &[String]) -> Result<Option<Self>, Output> {
         let arguments = match GRAMMAR.read(words, &Environment::new()) {
             Err(output) if output.code == 0 => return Err(output),
             read => read.unwrap_or_default(),
         };
         let [verb, entity, rest @ ..] = &arguments.operands[..] else { return Ok(None) };
-        let (mut user, mut clusters, mut format) = (None, None, None);
+        let mut user = None;
+        let mut clusters = None;
+        let mut format = None;
         let mut has_associations =
             arguments.has("associations") || abbreviates(entity, "associations", 3);
         for word in rest {
@@ -68,10 +70,10 @@ impl Query {
             }
         }
         let named = |name: &str| {
-            COLUMNS.into_iter().find(|(own, _)| abbreviates(name, &own.to_lowercase(), 1))
+            COLUMNS.into_iter().find(|(column, _)| abbreviates(name, &column.to_lowercase(), 1))
         };
         let columns =
-            format.and_then(|all| all.iter().map(|it| table::column(it, named)).collect());
+            format.and_then(|all| all.iter().map(|item| table::column(item, named)).collect());
         let asks = (abbreviates(verb, "show", 3) || abbreviates(verb, "list", 3))
             && (abbreviates(entity, "users", 1) || abbreviates(entity, "associations", 3));
         let user =
@@ -92,10 +94,10 @@ impl Query {
                 let mut text = COLUMNS
                     .iter()
                     .zip(values)
-                    .find(|(own, _)| own.0 == name)
-                    .map(|(_, it)| it.clone())
+                    .find(|(column, _)| column.0 == name)
+                    .map(|(_, value)| value.clone())
                     .unwrap_or_default();
-                self.table.defuse(&mut text);
+                self.table.sanitize(&mut text);
                 (text, Some("+"))
             });
         }

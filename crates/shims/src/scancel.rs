@@ -1,4 +1,4 @@
-//! `scancel`
+//! `scancel`'s options.
 
 use onequeue_model::State;
 use onequeue_slurm_syntax::units;
@@ -20,7 +20,8 @@ pub struct Query {
     pub ids: Vec<Id>,
     pub clusters: Option<Vec<String>>,
     pub filter: Filter,
-    /// The signal, and whether it is for `steps`, `batch` or `full`. Without one the jobs are ended.
+    /// The signal, and whether it is for `steps`, `batch` or `full`. Without a signal the jobs are
+    /// cancelled.
     pub signal: Option<(&'static str, &'static str)>,
     pub is_quiet: bool,
     pub is_verbose: bool,
@@ -34,9 +35,13 @@ impl Query {
                 Output::failure(format_args!("scancel: error: Invalid job id {text}"))
             })
         };
-        let ids: Vec<Id> =
-            arguments.operands.iter().flat_map(|it| items(it)).map(id).collect::<Result<_, _>>()?;
-        let chooses = [
+        let ids: Vec<Id> = arguments
+            .operands
+            .iter()
+            .flat_map(|operand| items(operand))
+            .map(id)
+            .collect::<Result<_, _>>()?;
+        let filters = [
             "account",
             "me",
             "name",
@@ -48,17 +53,17 @@ impl Query {
             "user",
             "wckey",
         ];
-        if ids.is_empty() && arguments.last_of(&chooses).is_none() {
+        if ids.is_empty() && arguments.last_of(&filters).is_none() {
             return Err(Output::failure("scancel: error: No job identification provided"));
         }
         let state = |words: Vec<String>| {
             let states =
                 select::states(&words).ok().filter(|all| !all.iter().copied().any(State::is_final));
-            let wrong = || {
+            let invalid = || {
                 Output::failure(format_args!("Invalid job state specified: {}", words.join(",")))
             };
             states.ok_or_else(|| {
-                wrong().failing("Valid job states are PENDING, RUNNING, and SUSPENDED")
+                invalid().failing("Valid job states are PENDING, RUNNING, and SUSPENDED")
             })
         };
         let signal = |name| {
@@ -66,7 +71,7 @@ impl Query {
                 .ok_or_else(|| Output::failure(format_args!("Unknown job signal: {name}")))
         };
         let signal = arguments.value("signal").map(signal).transpose()?;
-        let reach = ["full", "batch"].into_iter().find(|name| arguments.has(name));
+        let target = ["full", "batch"].into_iter().find(|name| arguments.has(name));
         Ok(Self {
             ids,
             clusters: arguments.list("clusters"),
@@ -77,7 +82,7 @@ impl Query {
             },
             signal: signal
                 .filter(|name| *name != "KILL")
-                .map(|name| (name, reach.unwrap_or("steps"))),
+                .map(|name| (name, target.unwrap_or("steps"))),
             is_quiet: arguments.has("quiet"),
             is_verbose: arguments.has("verbose"),
         })

@@ -1,4 +1,4 @@
-//! The ids and filters by which a command chooses jobs.
+//! The ids and filters by which a command selects jobs.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,7 @@ use onequeue_slurm_syntax::hostlist;
 
 use crate::Shown;
 
-/// Slurm's states, each with its code and the ones of Onequeue's that are shown as it.
+/// Slurm's states, each with its short code and the states of Onequeue's that are shown as it.
 const STATES: [(&str, &str, &[State]); 24] = [
     ("PENDING", "PD", &[State::Pending, State::Held]),
     ("RUNNING", "R", &[State::Running, State::Suspended]),
@@ -35,21 +35,26 @@ const STATES: [(&str, &str, &[State]); 24] = [
     ("STOPPED", "ST", &[]),
 ];
 
+/// Returns Slurm's name and short code for a state.
 pub(crate) fn state_words(state: State) -> (&'static str, &'static str) {
-    STATES.iter().find(|it| it.2.contains(&state)).map_or(("FAILED", "F"), |it| (it.0, it.1))
+    let found = STATES.iter().find(|(.., states)| states.contains(&state));
+    found.map_or(("FAILED", "F"), |(name, code, _)| (name, code))
 }
 
 pub(crate) fn state_names() -> String {
-    STATES.map(|it| it.0.to_lowercase()).join(",")
+    STATES.map(|(name, ..)| name.to_lowercase()).join(",")
 }
 
-/// Fails with the first word that is no state.
+/// Parses a list of states. The error is the first word that is not a state.
 pub(crate) fn states(words: &[String]) -> Result<Vec<State>, &str> {
     let mut all = Vec::new();
     for word in words {
         let is = |name: &str| word.eq_ignore_ascii_case(name);
-        let found = STATES.iter().find(|it| is(it.0) || is(it.1)).map(|it| it.2);
-        all.extend(found.or(is("all").then_some(&State::ALL)).ok_or(word.as_str())?);
+        match STATES.iter().find(|(name, code, _)| is(name) || is(code)) {
+            Some((.., states)) => all.extend(*states),
+            None if is("all") => all.extend(State::ALL),
+            None => return Err(word),
+        }
     }
     Ok(all)
 }
@@ -60,26 +65,26 @@ pub struct Id {
     pub number: u64,
     pub indices: Option<Indices>,
     pub step: Option<String>,
-    /// As it was typed.
+    /// The id as it was typed.
     pub text: String,
 }
 
 impl Id {
     pub fn parse(text: &str) -> Option<Self> {
         let (job, step) =
-            text.split_once('.').map_or((text, None), |(job, it)| (job, Some(it.to_owned())));
+            text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.to_owned())));
         let (number, tasks) = job.split_once('_').unwrap_or((job, "*"));
         let list = tasks.trim_matches(['[', ']']).split('%').next()?;
         let indices = if list == "*" { None } else { Some(list.parse().ok()?) };
-        let number = number.parse::<i64>().ok().filter(|it| *it > 0)?.unsigned_abs();
+        let number = number.parse::<i64>().ok().filter(|number| *number > 0)?.unsigned_abs();
         Some(Self { number, indices, step, text: text.to_owned() })
     }
 }
 
-/// A list that is absent lets all through.
+/// A filter whose list is `None` matches every job.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Names or uids.
+    /// User names or uids.
     pub users: Option<Vec<String>>,
     pub states: Option<Vec<State>>,
     pub(crate) names: Option<Vec<String>>,
@@ -93,7 +98,7 @@ fn any<T>(list: &Option<Vec<T>>, fits: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Filter {
-    /// Those that the commands spell alike.
+    /// Reads the filters whose options have the same names in all the commands.
     pub(crate) fn of(arguments: &crate::getopt::Arguments, me: &str) -> Self {
         let named = [
             ("account", Particular::Account),
@@ -109,34 +114,35 @@ impl Filter {
         Self {
             users: users.map(crate::getopt::items),
             states: None,
-            // A name may hold commas.
+            // A job's name may contain commas, so the whole value is a candidate too.
             names: arguments.list("name").map(|all| {
                 all.into_iter().chain(arguments.value("name").map(str::to_owned)).collect()
             }),
             partitions: arguments.list("partition"),
             nodes: arguments
                 .value("nodelist")
-                .map(|it| hostlist::expand(it).into_iter().flatten().collect()),
+                .map(|list| hostlist::expand(list).into_iter().flatten().collect()),
             particulars: named
                 .into_iter()
-                .filter_map(|(name, which)| Some((which, arguments.list(name)?)))
+                .filter_map(|(name, attribute)| Some((attribute, arguments.list(name)?)))
                 .collect(),
         }
     }
 
-    /// Whether it passes, whatever its state.
+    /// Whether a row matches every filter except the states.
     pub fn describes(&self, shown: &Shown<'_>) -> bool {
         let job = shown.job;
         let is_in = |list: Option<&str>, name: &str| {
-            list.is_some_and(|it| it.split(',').any(|own| own == name))
+            list.is_some_and(|list| list.split(',').any(|item| item == name))
         };
-        let has = |which: Particular, wanted: &String| {
-            let mut own = shown.get(which).into_iter().flat_map(|it| it.split(','));
-            own.any(|it| it.split(':').next().is_some_and(|it| it.eq_ignore_ascii_case(wanted)))
-                || (which == Particular::Group && shown.get(Particular::GroupId) == Some(wanted))
+        let has = |attribute: Particular, wanted: &String| {
+            let mut items = shown.get(attribute).into_iter().flat_map(|list| list.split(','));
+            items.any(|item| {
+                item.split(':').next().is_some_and(|name| name.eq_ignore_ascii_case(wanted))
+            }) || (attribute == Particular::Group && shown.get(Particular::GroupId) == Some(wanted))
         };
         let uses = |nodes: &HashSet<String>| {
-            hostlist::expand(shown.nodes()).into_iter().flatten().any(|it| nodes.contains(&it))
+            hostlist::expand(shown.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))
         };
         any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
             && any(&self.names, |name| *name == job.name)
@@ -144,7 +150,10 @@ impl Filter {
                 is_in(Some(shown.partition()), name)
                     || job.asked_partitions().contains(&name.as_str())
             })
-            && self.particulars.iter().all(|(which, list)| list.iter().any(|it| has(*which, it)))
+            && self
+                .particulars
+                .iter()
+                .all(|(attribute, list)| list.iter().any(|wanted| has(*attribute, wanted)))
             && self.nodes.as_ref().is_none_or(uses)
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{Environment, Output};
 
-/// Room for the largest array, task by task, beside a long queue.
+/// Enough for the largest array, task by task, beside a long queue.
 pub const MAX_ROWS: usize = 1_100_000;
 pub const MAX_OUTPUT_BYTES: usize = 100 << 20;
 /// The most tasks that the ranges in one call's ids may span together.
@@ -10,12 +10,13 @@ const MAX_SPANNED: u64 = 16_000_000;
 /// No array has a higher index.
 const MAX_INDEX: u64 = 4_000_000;
 
-/// Whatever writes an answer stops once this is true, and [`Output::within_limit`] then refuses it.
+/// Whether output is too large. Writers stop once it is, and [`Output::within_limit`] then refuses
+/// the answer.
 pub(crate) fn is_over_limit(out: &str) -> bool {
     out.len() > MAX_OUTPUT_BYTES
 }
 
-/// How many tasks the ranges of a word such as `7_[1-4,9]` span. It does not expand them.
+/// Counts the tasks that the ranges in a word such as `7_[1-4,9]` span, without expanding them.
 fn spanned(word: &str) -> u64 {
     let span = |range: &str| {
         let (first, last) = range.split_once('-')?;
@@ -50,7 +51,7 @@ impl Output {
             .failing(format_args!("{command}: ask for fewer jobs, or for fewer or narrower fields"))
     }
 
-    /// An answer is whole or it is refused: a script would take a part for all that there is.
+    /// Refuses an answer that was cut short, since a script would take the part for the whole.
     pub fn within_limit(self, command: &str) -> Self {
         if !is_over_limit(&self.stdout) {
             return self;

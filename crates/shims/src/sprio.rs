@@ -1,10 +1,10 @@
-//! `sprio`
+//! `sprio`'s options and output.
 
 use onequeue_model::Particular;
 use onequeue_model::line::Factor;
 
-use crate::columns::Kind::{Plain, Text, Whole};
-use crate::columns::{Field, Format, sort_keys};
+use crate::columns::Kind::{Plain, Text, Untruncated};
+use crate::columns::{Field, Format, field, sort_keys};
 use crate::getopt::{Arguments, Grammar, items};
 use crate::{Environment, Filter, Id, Output, Shown};
 
@@ -14,7 +14,7 @@ const GRAMMAR: Grammar = Grammar {
         sibling sort|S= user|users|u= weights|w !verbose|v",
     variables: "SLURM_CLUSTERS=clusters SPRIO_FORMAT=format SPRIO_LOCAL=local SPRIO_SORT=sort",
 };
-/// In the order of the weights, each with the letter of its points.
+/// The factors in the order of their weights, each with the format letter of its weighted value.
 const FACTORS: [(&str, char); 6] = [
     ("age", 'A'),
     ("fair_share", 'F'),
@@ -37,8 +37,8 @@ impl Ranked<'_> {
     fn factor(&self, name: &str) -> (f64, f64) {
         self.factors
             .iter()
-            .find(|it| it.name == name)
-            .map_or((0.0, 0.0), |it| (it.value.unwrap_or(0.0), it.points))
+            .find(|factor| factor.name == name)
+            .map_or((0.0, 0.0), |factor| (factor.value.unwrap_or(0.0), factor.points))
     }
 
     fn value(&self, name: &str) -> String {
@@ -54,33 +54,33 @@ type Value = fn(&Ranked<'_>) -> String;
 
 #[rustfmt::skip]
 static FIELDS: &[Field<Value>] = &[
-    Field('a', "", "AGE", Plain, |j| j.value("age")),
-    Field('A', "", "AGE", Plain, |j| j.points("age")),
-    Field('b', "", "ASSOC", Plain, |j| j.value("association")),
-    Field('B', "", "ASSOC", Plain, |j| j.points("association")),
-    Field('c', "", "CLUSTER", Plain, |j| j.cluster.to_owned()),
-    Field('f', "", "FAIRSHARE", Plain, |j| j.value("fair_share")),
-    Field('F', "", "FAIRSHARE", Plain, |j| j.points("fair_share")),
-    Field('i', "", "JOBID", Whole, |j| j.shown.raw_id.to_string()),
-    Field('j', "", "JOBSIZE", Plain, |j| j.value("size")),
-    Field('J', "", "JOBSIZE", Plain, |j| j.points("size")),
-    Field('n', "", "QOSNAME", Text, |j| j.shown.or(Particular::Qos, "(null)").to_owned()),
-    Field('N', "", "NICE", Plain, |j| format!("{:.0}", 0.0 - j.factor("nice").1)),
-    Field('o', "", "ACCOUNT", Text, |j| j.shown.or(Particular::Account, "(null)").to_owned()),
-    Field('p', "", "PARTITION", Plain, |j| j.value("partition")),
-    Field('P', "", "PARTITION", Plain, |j| j.points("partition")),
-    Field('q', "", "QOS", Plain, |j| j.value("qos")),
-    Field('Q', "", "QOS", Plain, |j| j.points("qos")),
-    Field('r', "", "PARTITION", Plain, |j| j.partition.to_owned()),
-    Field('S', "", "SITE", Plain, |j| j.points("site")),
-    Field('T', "", "TRES", Plain, |j| {
-        Some(j.points("tres")).filter(|it| it != "0").unwrap_or_default()
+    field('a', "", "AGE", Plain, |job| job.value("age")),
+    field('A', "", "AGE", Plain, |job| job.points("age")),
+    field('b', "", "ASSOC", Plain, |job| job.value("association")),
+    field('B', "", "ASSOC", Plain, |job| job.points("association")),
+    field('c', "", "CLUSTER", Plain, |job| job.cluster.to_owned()),
+    field('f', "", "FAIRSHARE", Plain, |job| job.value("fair_share")),
+    field('F', "", "FAIRSHARE", Plain, |job| job.points("fair_share")),
+    field('i', "", "JOBID", Untruncated, |job| job.shown.raw_id.to_string()),
+    field('j', "", "JOBSIZE", Plain, |job| job.value("size")),
+    field('J', "", "JOBSIZE", Plain, |job| job.points("size")),
+    field('n', "", "QOSNAME", Text, |job| job.shown.or(Particular::Qos, "(null)").to_owned()),
+    field('N', "", "NICE", Plain, |job| format!("{:.0}", 0.0 - job.factor("nice").1)),
+    field('o', "", "ACCOUNT", Text, |job| job.shown.or(Particular::Account, "(null)").to_owned()),
+    field('p', "", "PARTITION", Plain, |job| job.value("partition")),
+    field('P', "", "PARTITION", Plain, |job| job.points("partition")),
+    field('q', "", "QOS", Plain, |job| job.value("qos")),
+    field('Q', "", "QOS", Plain, |job| job.points("qos")),
+    field('r', "", "PARTITION", Plain, |job| job.partition.to_owned()),
+    field('S', "", "SITE", Plain, |job| job.points("site")),
+    field('T', "", "TRES", Plain, |job| {
+        Some(job.points("tres")).filter(|points| points != "0").unwrap_or_default()
     }),
-    Field('u', "", "USER", Plain, |j| j.shown.job.owner.name.clone()),
-    Field('y', "", "PRIORITY", Plain, |j| {
-        format!("{:.14}", f64::from(j.priority) / f64::from(u32::MAX))
+    field('u', "", "USER", Plain, |job| job.shown.job.owner.name.clone()),
+    field('y', "", "PRIORITY", Plain, |job| {
+        format!("{:.14}", f64::from(job.priority) / f64::from(u32::MAX))
     }),
-    Field('Y', "", "PRIORITY", Plain, |j| j.priority.to_string()),
+    field('Y', "", "PRIORITY", Plain, |job| job.priority.to_string()),
 ];
 
 pub struct Query {
@@ -94,9 +94,8 @@ pub struct Query {
 
 impl Query {
     pub fn read(words: &[String], environment: &Environment) -> Result<Self, Output> {
-        let (arguments, error) = (GRAMMAR.read(words, environment)?, |what| {
-            Output::failure(format_args!("sprio: error: {what}"))
-        });
+        let arguments = GRAMMAR.read(words, environment)?;
+        let error = |what| Output::failure(format_args!("sprio: error: {what}"));
         let listed = arguments.value("jobs").or(arguments.operands.first().map(String::as_str));
         let id =
             |text: &String| Id::parse(text).ok_or_else(|| error(format!("Invalid job id: {text}")));
@@ -109,18 +108,19 @@ impl Query {
             arguments,
         };
         let unknown = query.format([0; 6]).unknown;
-        unknown
-            .first()
-            .map_or(Ok(query), |it| Err(error(format!("Invalid job format specification: {it}"))))
+        unknown.first().map_or(Ok(query), |letter| {
+            Err(error(format!("Invalid job format specification: {letter}")))
+        })
     }
 
     fn format(&self, weights: [u32; 6]) -> Format<Value> {
-        let (is_long, is_normal) = (self.arguments.has("long"), self.arguments.has("norm"));
+        let is_long = self.arguments.has("long");
+        let is_normal = self.arguments.has("norm");
         let mut letters: Vec<char> = FACTORS
             .iter()
             .zip(weights)
-            .filter(|(_, it)| is_long || *it > 0)
-            .map(|(it, _)| it.1)
+            .filter(|(_, weight)| is_long || *weight > 0)
+            .map(|(factor, _)| factor.1)
             .collect();
         letters.sort_unstable();
         let column = |letter: char| {
@@ -137,11 +137,11 @@ impl Query {
         } else {
             (if self.filter.users.is_some() { " %.8u" } else { "" }, "")
         };
-        let usual = format!(
+        let default = format!(
             "%.15i %9r{owner} {}{factors}{more}",
             if is_normal { "%10y" } else { "%.10Y %.10S" }
         );
-        Format::short(self.arguments.value("format").unwrap_or(&usual), FIELDS)
+        Format::short(self.arguments.value("format").unwrap_or(&default), FIELDS)
     }
 
     pub fn print(&self, mut jobs: Vec<Ranked<'_>>, weights: [u32; 6], out: &mut String) {
@@ -156,15 +156,15 @@ impl Query {
             format.header(out);
         }
         if self.arguments.has("weights") {
-            return format.row(out, |column, cell| match column.field.0 {
+            return format.row(out, |column, cell| match column.field.letter {
                 'i' => *cell += "Weights",
                 'S' => *cell += "1",
                 letter => cell.extend(
                     FACTORS
                         .iter()
                         .zip(weights)
-                        .find(|(it, _)| it.1 == letter.to_ascii_uppercase())
-                        .map(|(_, it)| it.to_string()),
+                        .find(|(factor, _)| factor.1 == letter.to_ascii_uppercase())
+                        .map(|(_, weight)| weight.to_string()),
                 ),
             });
         }
@@ -173,18 +173,19 @@ impl Query {
         for (letter, descends) in
             sort_keys(self.arguments.value("sort").unwrap_or_default()).into_iter().rev()
         {
-            let Some(field) = FIELDS.iter().find(|field| field.0 == letter) else { continue };
+            let Some(field) = FIELDS.iter().find(|field| field.letter == letter) else { continue };
             let key = |job: &Ranked<'_>| {
-                field.4(job)
-                    .parse::<f64>()
-                    .map_or((0, field.4(job)), |it| ((it * 1e9) as i128, String::new()))
+                (field.value)(job).parse::<f64>().map_or((0, (field.value)(job)), |number| {
+                    ((number * 1e9) as i128, String::new())
+                })
             };
             if descends {
-                jobs.sort_by_cached_key(|it| std::cmp::Reverse(key(it)))
+                jobs.sort_by_cached_key(|job| std::cmp::Reverse(key(job)))
             } else {
                 jobs.sort_by_cached_key(key)
             }
         }
-        jobs.iter().for_each(|job| format.row(out, |column, cell| *cell += &column.field.4(job)));
+        jobs.iter()
+            .for_each(|job| format.row(out, |column, cell| *cell += &(column.field.value)(job)));
     }
 }

@@ -1,4 +1,4 @@
-//! `srun` outside a job: its options, parted into those of a job and those of its one step.
+//! `srun` outside a job: splits its options into those of a job and those of the job's one step.
 
 use crate::getopt::Grammar;
 use crate::{Environment, Output};
@@ -20,14 +20,15 @@ const GRAMMAR: Grammar = Grammar {
 };
 const OF_THE_STEP: &str = "cpu-bind error exact input kill-on-bad-exit label mpi multi-prog output overlap \
     preserve-env quiet task-epilog task-prolog unbuffered verbose wait";
-/// A step does not inherit these on every version of Slurm.
+/// Options that go to both, since a step does not inherit them on every version of Slurm.
 const OF_BOTH: &str = "cpus-per-task ntasks open-mode";
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Request {
-    /// It needs a terminal or another job's allocation, so the real command has to do it.
+    /// The request needs a terminal or another job's allocation, so the real command must handle
+    /// it.
     Real,
-    /// sbatch's options, srun's, and how many of the last words are the command.
+    /// The options for sbatch, the options for srun, and how many words at the end are the command.
     Job { job: Vec<String>, step: Vec<String>, command_words: usize },
 }
 
@@ -36,7 +37,7 @@ pub fn read(words: &[String], environment: &Environment) -> Result<Request, Outp
     if arguments.last_of(&["pty", "jobid", "x11"]).is_some() {
         return Ok(Request::Real);
     }
-    if let Some(name) = arguments.lacking {
+    if let Some(name) = arguments.unsupported {
         return Err(Output::lacking("srun", format_args!("--{name}")));
     }
     if arguments.operands.is_empty() {
@@ -46,11 +47,14 @@ pub fn read(words: &[String], environment: &Environment) -> Result<Request, Outp
         let options = arguments.options.iter().filter(|(name, _)| wanted(name));
         options
             .map(|(name, value)| {
-                format!("--{name}{}", value.iter().map(|it| format!("={it}")).collect::<String>())
+                format!(
+                    "--{name}{}",
+                    value.iter().map(|value| format!("={value}")).collect::<String>()
+                )
             })
             .collect()
     };
-    let is_in = |list: &str, name: &str| list.split_whitespace().any(|it| it == name);
+    let is_in = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
     Ok(Request::Job {
         job: words(&|name| !is_in(OF_THE_STEP, name)),
         step: words(&|name| is_in(OF_THE_STEP, name) || is_in(OF_BOTH, name)),

@@ -11,56 +11,58 @@ use crate::Environment;
 const UNITS: [&str; 5] = ["K", "M", "G", "T", "P"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Sizes {
-    /// The largest unit that gives a whole or a half.
+pub(crate) enum SizeUnit {
+    /// The largest unit in which the size is a whole number or a half.
     #[default]
-    Fitting,
+    Auto,
     Megabytes,
-    /// A place in the units.
+    /// A fixed unit, by its index in [`UNITS`].
     In(usize),
 }
 
-impl Sizes {
+impl SizeUnit {
     pub fn named(letter: &str) -> Option<Self> {
         UNITS.iter().position(|unit| unit.eq_ignore_ascii_case(letter)).map(Self::In)
     }
 
     pub fn write(self, megabytes: u64) -> String {
-        let (mut size, mut unit) = (megabytes as f64, 1);
+        let mut size = megabytes as f64;
+        let mut unit = 1;
         match self {
             _ if megabytes == 0 => return "0".to_owned(),
-            Self::Fitting => {
+            Self::Auto => {
                 while size >= 1024.0 && size % 512.0 == 0.0 && unit + 1 < UNITS.len() {
-                    (size, unit) = (size / 1024.0, unit + 1);
+                    size /= 1024.0;
+                    unit += 1;
                 }
             }
             Self::Megabytes => {}
-            Self::In(own) => (size, unit) = (size / 1024_f64.powi(own as i32 - 1), own),
+            Self::In(fixed) => (size, unit) = (size / 1024_f64.powi(fixed as i32 - 1), fixed),
         }
         format!("{size:.*}{}", if size.fract() == 0.0 { 0 } else { 2 }, UNITS[unit])
     }
 
-    /// A size that is given with its unit.
+    /// Rewrites a size that is given with its unit.
     pub fn convert(self, size: &str) -> String {
-        units::megabytes(size).map_or_else(|| size.to_owned(), |it| self.write(it))
+        units::megabytes(size).map_or_else(|| size.to_owned(), |megabytes| self.write(megabytes))
     }
 
-    /// A list such as `cpu=2,mem=1024M`.
+    /// Splits a list such as `cpu=2,mem=1024M`, rewriting the memory.
     pub fn tres(self, list: &str) -> Vec<String> {
-        let one = |item: &str| {
+        let convert_item = |item: &str| {
             item.strip_prefix("mem=")
-                .map_or_else(|| item.to_owned(), |it| format!("mem={}", self.convert(it)))
+                .map_or_else(|| item.to_owned(), |size| format!("mem={}", self.convert(size)))
         };
-        list.split(',').filter(|it| !it.is_empty()).map(one).collect()
+        list.split(',').filter(|item| !item.is_empty()).map(convert_item).collect()
     }
 }
 
-/// What the caller's variables and options make of a value.
+/// How the caller's variables and options ask for times and sizes to be written.
 #[derive(Clone, Debug)]
 pub struct Style {
     pub now: ZonedDateTime,
     pub time_format: Option<String>,
-    pub(crate) sizes: Sizes,
+    pub(crate) sizes: SizeUnit,
 }
 
 impl Style {
@@ -72,12 +74,13 @@ impl Style {
                 TimeZone::get(name).or_else(|_| TimeZone::posix(name)).unwrap_or(TimeZone::UTC)
             }
         };
-        let time_format =
-            environment.get("SLURM_TIME_FORMAT").filter(|it| it.contains('%') || *it == "relative");
+        let time_format = environment
+            .get("SLURM_TIME_FORMAT")
+            .filter(|format| format.contains('%') || *format == "relative");
         Self {
             now: now.to_zoned_datetime(zone),
             time_format: time_format.cloned(),
-            sizes: Sizes::default(),
+            sizes: SizeUnit::default(),
         }
     }
 
@@ -102,8 +105,8 @@ impl Style {
         time.map_or_else(|| otherwise.to_owned(), |time| self.time(time))
     }
 
-    /// The first line of a long listing.
-    pub(crate) fn dateline(&self) -> String {
+    /// Returns the first line of a long listing, which is the current time.
+    pub(crate) fn date_line(&self) -> String {
         self.now.strftime("%a %b %d %H:%M:%S %Y\n").to_string()
     }
 }
@@ -113,7 +116,7 @@ fn parts(seconds: i64) -> [i64; 4] {
     [seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60]
 }
 
-/// As squeue and sinfo write a duration.
+/// Writes a duration as squeue and sinfo do.
 pub fn brief(seconds: i64, out: &mut String) {
     let _ = match parts(seconds) {
         [0, 0, minutes, seconds] => write!(out, "{minutes}:{seconds:02}"),
@@ -122,7 +125,7 @@ pub fn brief(seconds: i64, out: &mut String) {
     };
 }
 
-/// As sacct and scontrol do.
+/// Formats a duration as sacct and scontrol do.
 pub(crate) fn clock(seconds: i64) -> String {
     let [days, hours, minutes, seconds] = parts(seconds);
     format!(

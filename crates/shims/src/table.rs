@@ -1,27 +1,31 @@
-//! The tables of sacct and sacctmgr: aligned under dashes, or parted by a delimiter.
+//! The tables of sacct and sacctmgr: aligned under a line of dashes, or separated by a delimiter.
 
-use crate::columns::{defuse, pad};
+use crate::columns::{pad, sanitize};
 use crate::getopt::Arguments;
 use crate::size::is_over_limit;
 
 pub(crate) struct Table {
-    /// Each title, with its width. A negative one is to the left.
+    /// Each column's title and width. A negative width means left-justified.
     pub columns: Vec<(&'static str, i32)>,
     has_header: bool,
-    /// The delimiter, and whether it also ends a line.
+    /// For parsable output, the delimiter and whether it also ends each line.
     parsable: Option<(String, bool)>,
 }
 
-/// `NAME` or `NAME%WIDTH`.
+/// Parses `NAME` or `NAME%WIDTH`. `named` gives a column's full name and default width.
 pub(crate) fn column(
     item: &str,
     named: impl Fn(&str) -> Option<(&'static str, i32)>,
 ) -> Option<(&'static str, i32)> {
     let (name, width) = item.split_once('%').unwrap_or((item, ""));
-    let (name, usual) = named(name)?;
+    let (name, default) = named(name)?;
     Some((
         name,
-        width.parse::<i32>().ok().filter(|it| *it != 0).map_or(usual, |it| it.clamp(-4096, 4096)),
+        width
+            .parse::<i32>()
+            .ok()
+            .filter(|width| *width != 0)
+            .map_or(default, |width| width.clamp(-4096, 4096)),
     ))
 }
 
@@ -33,38 +37,41 @@ impl Table {
         Self { columns, has_header: !arguments.has("noheader"), parsable }
     }
 
-    pub fn defuse(&self, text: &mut String) {
-        defuse(
+    pub fn sanitize(&self, text: &mut String) {
+        sanitize(
             text,
             self.parsable.as_ref().map(|(delimiter, _)| delimiter.as_str()).as_slice(),
             false,
         );
     }
 
-    /// `cell` gives a column's text, and what ends it if it has to be cut; or nothing to leave it whole.
+    /// Writes a row. `cell` returns a column's text, and the mark that ends the text if it is
+    /// truncated. With no mark the text is never truncated.
     pub fn row(
         &self,
         out: &mut String,
         cell: impl Fn(&'static str, usize) -> (String, Option<&'static str>),
     ) {
-        for (place, (name, width)) in self.columns.iter().enumerate() {
+        for (index, (name, width)) in self.columns.iter().enumerate() {
             if is_over_limit(out) {
                 return;
             }
-            let room = width.unsigned_abs() as usize;
-            let (mut text, mark) = cell(name, room);
+            let size = width.unsigned_abs() as usize;
+            let (mut text, mark) = cell(name, size);
             if let Some((delimiter, ends)) = &self.parsable {
                 out.extend([
                     text.as_str(),
-                    if *ends || place + 1 < self.columns.len() { delimiter } else { "" },
+                    if *ends || index + 1 < self.columns.len() { delimiter } else { "" },
                 ]);
                 continue;
             }
-            if let Some(mark) = mark.filter(|_| text.len() > room) {
-                text.truncate(text.floor_char_boundary(room - mark.len()));
+            if text.len() > size
+                && let Some(mark) = mark
+            {
+                text.truncate(text.floor_char_boundary(size - mark.len()));
                 text += mark;
             }
-            pad(out, &text, room, *width > 0);
+            pad(out, &text, size, *width > 0);
             out.push(' ');
         }
         out.push('\n');
@@ -75,7 +82,7 @@ impl Table {
             self.row(out, |name, _| (name.to_owned(), Some("")));
         }
         if self.has_header && self.parsable.is_none() {
-            self.row(out, |_, room| ("-".repeat(room), None));
+            self.row(out, |_, size| ("-".repeat(size), None));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! sacct's fields. Those that only a job's steps fill are empty, as they are with `-X`.
+//! sacct's fields. Those that only a job's steps fill are empty, as they are in Slurm with `-X`.
 
 use onequeue_model::Particular::*;
 use onequeue_model::{State, TimeLimit};
@@ -6,7 +6,7 @@ use onequeue_model::{State, TimeLimit};
 use crate::style::clock;
 use crate::{Shown, Style};
 
-/// Each with its usual width, which is negative for a column that is to the left.
+/// Each field with its default width, which is negative for a left-justified column.
 const FIELDS: &str = "\
     Account:10 AdminComment:15 AllocCPUS:10 AllocNodes:10 AllocTRES:10 AssocID:7 AveCPU:10 \
     AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10 AveRSS:10 AveVMSize:10 BlockID:16 \
@@ -31,11 +31,11 @@ const FIELDS: &str = "\
 pub(super) fn all() -> impl Iterator<Item = (&'static str, i32)> {
     FIELDS
         .split(' ')
-        .filter_map(|it| it.split_once(':'))
+        .filter_map(|entry| entry.split_once(':'))
         .map(|(name, width)| (name, width.parse().unwrap_or(10)))
 }
 
-/// By any beginning of its name, in any case.
+/// Finds a field by any prefix of its name, ignoring case.
 pub(super) fn named(typed: &str) -> Option<(&'static str, i32)> {
     let typed = if typed.eq_ignore_ascii_case("Reserved") {
         "planned".to_owned()
@@ -47,14 +47,14 @@ pub(super) fn named(typed: &str) -> Option<(&'static str, i32)> {
     all().find(|(name, _)| name.eq_ignore_ascii_case(&typed)).or_else(|| all().find(begins))
 }
 
-/// Whether a user wrote its value.
+/// Whether a user wrote the field's value.
 pub(super) fn is_text(name: &str) -> bool {
     let names = "Account Comment Constraints JobName Licenses Partition QOS Reservation StdErr StdIn StdOut WCKey WorkDir";
-    names.split(' ').any(|it| it == name)
+    names.split(' ').any(|known| known == name)
 }
 
-/// Whether it is an id or a time, which is not cut to its column.
-pub(super) fn is_whole(name: &str) -> bool {
+/// Whether the field is an id or a time, which is never truncated.
+pub(super) fn is_untruncated(name: &str) -> bool {
     matches!(
         name,
         "JobID" | "JobIDRaw" | "Elapsed" | "CPUTime" | "Planned" | "PlannedCPU" | "Suspended"
@@ -62,9 +62,12 @@ pub(super) fn is_whole(name: &str) -> bool {
 }
 
 pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
-    let (job, has_run, now) = (shown.job, shown.started_at().is_some(), style.now.timestamp());
-    let (elapsed, cpus) = (shown.elapsed(now), shown.cpus().min(u32::MAX.into()).cast_signed());
-    let given = |count: i64| (if has_run { count } else { 0 }).to_string();
+    let job = shown.job;
+    let has_run = shown.started_at().is_some();
+    let now = style.now.timestamp();
+    let elapsed = shown.elapsed(now);
+    let cpus = shown.cpus().min(u32::MAX.into()).cast_signed();
+    let if_started = |count: i64| (if has_run { count } else { 0 }).to_string();
     let waited = || {
         let until = shown.started_at().or(shown.ended_at()).unwrap_or(now);
         shown.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
@@ -79,11 +82,11 @@ pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
         (None, Some(TimeLimit::Partition)) => "Partition_Limit".to_owned(),
         (None, _) => "UNLIMITED".to_owned(),
     };
-    let text = |which| shown.or(which, "").to_owned();
+    let text = |attribute| shown.or(attribute, "").to_owned();
     match name {
         "Account" => text(Account),
-        "AllocCPUS" | "NCPUS" => given(cpus),
-        "AllocNodes" => given(shown.node_count().into()),
+        "AllocCPUS" | "NCPUS" => if_started(cpus),
+        "AllocNodes" => if_started(shown.node_count().into()),
         "AllocTRES" if has_run => tres().join(","),
         "Cluster" => job.cluster.clone(),
         "Comment" => job.comment.clone().unwrap_or_default(),
@@ -118,7 +121,9 @@ pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
         "Reason" => if shown.state == State::Pending { shown.reason() } else { "None" }.to_owned(),
         "ReqCPUFreq" | "ReqCPUFreqGov" | "ReqCPUFreqMax" | "ReqCPUFreqMin" => "Unknown".to_owned(),
         "ReqCPUS" => cpus.to_string(),
-        "ReqMem" => tres().iter().find_map(|it| it.strip_prefix("mem=")).unwrap_or("0?").to_owned(),
+        "ReqMem" => {
+            tres().iter().find_map(|item| item.strip_prefix("mem=")).unwrap_or("0?").to_owned()
+        }
         "ReqTRES" => tres().join(","),
         "Reservation" => text(Reservation),
         "Restarts" => job.restarts.to_string(),
@@ -129,7 +134,8 @@ pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
         "StdIn" => shown.stdin(),
         "StdOut" => shown.stdout(),
         "Submit" => style.time(job.submitted_at),
-        // What a job has used is not known. Slurm says the same where it gathers none.
+        // Onequeue does not know what a job has used. Slurm prints zeros too where it gathers no
+        // usage.
         "Suspended" | "SystemCPU" | "TotalCPU" | "UserCPU" => clock(0),
         "Timelimit" => limit(clock),
         "TimelimitRaw" => limit(|seconds| (seconds / 60).to_string()),

@@ -1,4 +1,4 @@
-//! `sacct`, with one row for each job: its latest run, and no steps.
+//! `sacct`'s options and output. Each job has one row, for its latest run, and no rows for steps.
 
 mod fields;
 
@@ -9,9 +9,9 @@ use onequeue_model::State;
 
 use crate::getopt::{Grammar, items};
 use crate::size::is_over_limit;
-use crate::style::Sizes;
+use crate::style::SizeUnit;
 use crate::table::{self, Table};
-use crate::{Environment, Filter, Id, Output, Shown, Style, select, when};
+use crate::{Environment, Filter, Id, Output, Shown, Style, select, time_spec};
 
 const GRAMMAR: Grammar = Grammar {
     command: "sacct",
@@ -25,8 +25,8 @@ const GRAMMAR: Grammar = Grammar {
         !verbose|v !whole-hetjob? !yaml?",
     variables: "SACCT_FORMAT=format SACCT_LOCAL=local SLURM_CLUSTERS=clusters",
 };
-const USUAL: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
-const LONG: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,\
+const DEFAULT_FORMAT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
+const LONG_FORMAT: &str = "JobID,JobIDRaw,JobName,Partition,MaxVMSize,MaxVMSizeNode,MaxVMSizeTask,AveVMSize,\
     MaxRSS,MaxRSSNode,MaxRSSTask,AveRSS,MaxPages,MaxPagesNode,MaxPagesTask,AvePages,MinCPU,MinCPUNode,\
     MinCPUTask,AveCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,AveCPUFreq,ReqCPUFreqMin,ReqCPUFreqMax,\
     ReqCPUFreqGov,ReqMem,ConsumedEnergy,MaxDiskRead,MaxDiskReadNode,MaxDiskReadTask,AveDiskRead,\
@@ -48,14 +48,15 @@ pub struct Query {
 }
 
 /// The lines of an answer, in the order in which their jobs were read. A line is far smaller than
-/// its job, which need not be kept.
+/// its job, so the job need not be kept in memory.
 #[derive(Default)]
 pub struct Lines {
     text: String,
-    places: Vec<(SortKey, Range<usize>)>,
+    /// Each line's sort key, and its range in `text`.
+    ranges: Vec<(SortKey, Range<usize>)>,
 }
 
-/// The second of the submit, and then the id.
+/// The submit time in seconds, and then the id.
 type SortKey = (i64, (u64, Option<u32>));
 
 impl Lines {
@@ -70,15 +71,15 @@ fn help_format() -> Output {
 }
 
 impl Query {
-    /// Root sees all users' jobs without asking for them.
+    /// Parses the command line of the user `me`. Root sees all users' jobs by default.
     pub fn read(
         words: &[String],
         environment: &Environment,
         me: &str,
         now: Timestamp,
     ) -> Result<Self, Output> {
-        let (arguments, mut style) =
-            (GRAMMAR.read(words, environment)?, Style::new(environment, now));
+        let arguments = GRAMMAR.read(words, environment)?;
+        let mut style = Style::new(environment, now);
         let failure = |what: String| Output::failure(format_args!("sacct: {what}"));
         if arguments.has("helpformat") {
             return Err(help_format());
@@ -101,18 +102,22 @@ impl Query {
             ..Filter::of(&arguments, me)
         };
         let is_everyone = arguments.has("allusers") || ids.is_some() || me == "root";
-        filter.users = arguments.lists("user").or((!is_everyone).then(|| vec![me.to_owned()]));
+        filter.users = arguments.lists("user");
+        if filter.users.is_none() && !is_everyone {
+            filter.users = Some(vec![me.to_owned()]);
+        }
 
         let time = |name| {
             let read = |text| {
-                when::parse(text, &style.now).ok_or_else(|| {
+                time_spec::parse(text, &style.now).ok_or_else(|| {
                     Output::failure(format_args!("Invalid time specification (pos=0): {text}"))
                 })
             };
             arguments.value(name).map(read).transpose()
         };
-        let (start, end) = (time("starttime")?, time("endtime")?);
-        let midnight = style.now.start_of_day().map_or(now, |it| it.timestamp());
+        let start = time("starttime")?;
+        let end = time("endtime")?;
+        let midnight = style.now.start_of_day().map_or(now, |start| start.timestamp());
         let is_instant = filter.states.is_some() && ids.is_none();
         let since = start.unwrap_or(if ids.is_some() {
             Timestamp::UNIX_EPOCH
@@ -125,14 +130,17 @@ impl Query {
 
         let preset = arguments
             .last_of(&["brief", "long"])
-            .map(|(name, _)| if name == "long" { LONG } else { "JobID,State,ExitCode" });
+            .map(|(name, _)| if name == "long" { LONG_FORMAT } else { "JobID,State,ExitCode" });
         let names = [preset.map(items), arguments.lists("format")]
             .into_iter()
             .flatten()
             .reduce(|a, b| [a, b].concat());
         let mut columns = Vec::new();
-        for name in
-            names.unwrap_or_else(|| items(USUAL)).iter().flat_map(|it| it.split(' ')).take(1000)
+        for name in names
+            .unwrap_or_else(|| items(DEFAULT_FORMAT))
+            .iter()
+            .flat_map(|item| item.split(' '))
+            .take(1000)
         {
             let unknown = || {
                 failure(format!(
@@ -146,38 +154,42 @@ impl Query {
             }
         }
         style.sizes = match arguments.value("units") {
-            Some(unit) => Sizes::named(unit).ok_or_else(|| {
+            Some(unit) => SizeUnit::named(unit).ok_or_else(|| {
                 failure(format!("error: Invalid unit type '{unit}'. Possible options are 'KMGTP'"))
             })?,
-            None if arguments.has("noconvert") => Sizes::Megabytes,
-            None => Sizes::Fitting,
+            None if arguments.has("noconvert") => SizeUnit::Megabytes,
+            None => SizeUnit::Auto,
         };
         let clusters = arguments
             .lists("clusters")
-            .filter(|all| !arguments.has("allclusters") && all.iter().all(|it| it != "-1"));
-        let (local, each_task, table) =
-            (arguments.has("local"), arguments.has("array"), Table::new(&arguments, columns));
+            .filter(|all| !arguments.has("allclusters") && all.iter().all(|name| name != "-1"));
+        let local = arguments.has("local");
+        let each_task = arguments.has("array");
+        let table = Table::new(&arguments, columns);
         Ok(Self { ids, clusters, local, filter, each_task, since, until, table, style })
     }
 
-    /// Whether the job was in one of the states, or in any, at some time of the period.
+    /// Whether the job matches the filters, and was in one of the requested states at some time in
+    /// the period.
     pub fn passes(&self, shown: &Shown<'_>) -> bool {
-        let (submit, start, end) = (shown.job.submitted_at, shown.started_at(), shown.ended_at());
-        let touches = |from: Timestamp, to: Option<Timestamp>| {
+        let submit = shown.job.submitted_at;
+        let start = shown.started_at();
+        let end = shown.ended_at();
+        let overlaps = |from: Timestamp, to: Option<Timestamp>| {
             from.as_second() <= self.until.as_second()
                 && to.is_none_or(|to| to.as_second() >= self.since.as_second())
         };
         let was = |state: &State| match state {
-            State::Pending => touches(submit, start.or(end)),
-            State::Running => start.is_some_and(|start| touches(start, end)),
-            state => *state == shown.state && end.is_some_and(|at| touches(at, end)),
+            State::Pending => overlaps(submit, start.or(end)),
+            State::Running => start.is_some_and(|start| overlaps(start, end)),
+            state => *state == shown.state && end.is_some_and(|at| overlaps(at, end)),
         };
         let states = self.filter.states.as_ref();
-        states.map_or(touches(submit, end), |states| states.iter().any(was))
+        states.map_or(overlaps(submit, end), |states| states.iter().any(was))
             && self.filter.describes(shown)
     }
 
-    /// `rows` have passed the filter. The waiting tasks of one array must come in one call.
+    /// Adds rows that have passed the filter. The waiting tasks of one array must come in one call.
     pub fn add(&self, rows: Vec<Shown<'_>>, lines: &mut Lines) {
         for row in Shown::gather(rows) {
             if lines.is_over_limit() {
@@ -187,12 +199,12 @@ impl Query {
             self.table.row(&mut lines.text, |name, _| {
                 let mut text = fields::value(name, &row, &self.style);
                 if fields::is_text(name) {
-                    self.table.defuse(&mut text);
+                    self.table.sanitize(&mut text);
                 }
-                (text, (!fields::is_whole(name)).then_some("+"))
+                (text, if fields::is_untruncated(name) { None } else { Some("+") })
             });
-            let key = (row.job.submitted_at.as_second(), row.order());
-            lines.places.push((key, start..lines.text.len()));
+            let key = (row.job.submitted_at.as_second(), row.sort_key());
+            lines.ranges.push((key, start..lines.text.len()));
         }
     }
 
@@ -200,11 +212,11 @@ impl Query {
         if lines.is_over_limit() {
             return lines.text;
         }
-        lines.places.sort_by_key(|(key, _)| *key);
+        lines.ranges.sort_by_key(|(key, _)| *key);
         let mut out = String::new();
         self.table.header(&mut out);
         out.reserve_exact(lines.text.len());
-        out.extend(lines.places.into_iter().filter_map(|(_, place)| lines.text.get(place)));
+        out.extend(lines.ranges.into_iter().filter_map(|(_, range)| lines.text.get(range)));
         out
     }
 }

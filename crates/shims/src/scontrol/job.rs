@@ -2,15 +2,15 @@
 
 use onequeue_model::Particular::*;
 
-use crate::columns::defuse;
+use crate::columns::sanitize;
 use crate::inventory::NEXT_LINE;
 use crate::style::clock;
 use crate::{Shown, Style};
 
-/// A user's text, in which no word reads as another key.
+/// Sanitizes a user's text, so that no word of it reads as another `KEY=VALUE`.
 fn text(text: &str) -> String {
     let mut text = text.to_owned();
-    defuse(&mut text, &[], true);
+    sanitize(&mut text, &[], true);
     text.split_once(char::is_whitespace)
         .map_or(text.clone(), |(first, rest)| format!("{first} {}", rest.replace('=', "_")))
 }
@@ -25,21 +25,22 @@ fn identity(shown: &Shown<'_>) -> String {
     format!("{line}JobName={}", text(&shown.job.name))
 }
 
-/// Whether its memory is for each CPU. Slurm's listing leaves that to be seen from the total.
+/// Whether the job's memory is per CPU. Slurm's listing shows that only through the total.
 fn is_per_cpu(shown: &Shown<'_>) -> bool {
     let asked = &shown.job.routing.resources;
     let megabytes = |size: &str| onequeue_slurm_syntax::units::megabytes(size);
-    let total = shown.tres().split(',').find_map(|it| megabytes(it.strip_prefix("mem=")?));
+    let total = shown.tres().split(',').find_map(|item| megabytes(item.strip_prefix("mem=")?));
     let each = shown.get(Memory).and_then(megabytes);
     asked.memory_mb.is_none() && each.is_some_and(|each| total == each.checked_mul(shown.cpus()))
 }
 
 pub(super) fn record(shown: &Shown<'_>, style: &Style) -> String {
-    let (job, has_run) = (shown.job, shown.started_at().is_some());
-    let (or, null) =
-        (|which, usual| text(shown.or(which, usual)), |which| text(shown.or(which, "(null)")));
-    let (time, tres) =
-        (|time| style.time_or(time, "Unknown"), style.sizes.tres(&shown.tres()).join(","));
+    let job = shown.job;
+    let has_run = shown.started_at().is_some();
+    let or = |attribute, default| text(shown.or(attribute, default));
+    let null = |attribute| text(shown.or(attribute, "(null)"));
+    let time = |time| style.time_or(time, "Unknown");
+    let tres = style.sizes.tres(&shown.tres()).join(",");
     let optional =
         |key: &str, value: Option<&str>| value.map(|value| format!("{key}={}", text(value)));
     let lines = [

@@ -1,4 +1,4 @@
-//! `scontrol`
+//! `scontrol`'s command line.
 
 mod job;
 mod print;
@@ -17,8 +17,8 @@ const GRAMMAR: Grammar = Grammar {
         !future|F !hide !json? !uid|u= !verbose|v !yaml?",
     variables: "SLURM_CLUSTERS=clusters",
 };
-/// Verbs that only the real command has, and whose operand is a job.
-const OF_A_JOB: [&str; 8] =
+/// Subcommands that only the real scontrol has, and whose operand is a job.
+const JOB_SUBCOMMANDS: [&str; 8] =
     ["listpids", "notify", "pidinfo", "requeuehold", "resume", "suspend", "top", "wait_job"];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,9 +29,9 @@ pub enum Request {
     Config,
     Ping,
     Order(JobAction, Vec<String>),
-    /// The job, and the other `KEY=VALUE` words.
+    /// The job's id, and the other `KEY=VALUE` words.
     Update(String, Vec<String>),
-    /// For the real command, with the operand that may be a job.
+    /// A request for the real command, with the operand that may be a job's id.
     Real(Option<String>),
 }
 
@@ -44,7 +44,7 @@ pub struct Query {
     style: Style,
 }
 
-/// The answer to a request that is about host lists alone.
+/// Answers `show hostnames`, `show hostlist` and `show hostlistsorted`, which need no daemon.
 fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output {
     let of_job = || {
         environment
@@ -60,7 +60,7 @@ fn hosts(entity: &str, list: Option<&str>, environment: &Environment) -> Output 
         None => output.say("scontrol: error: host list is empty"),
         Some(Err(list)) => output.say(format_args!("Invalid hostlist: {list}")),
         Some(Ok(names)) if abbreviates(entity, "hostnames", 5) => {
-            output.stdout = names.into_iter().map(|it| it + "\n").collect()
+            output.stdout = names.into_iter().map(|name| name + "\n").collect()
         }
         Some(Ok(mut names)) => {
             if !abbreviates(entity, "hostlist", 5) {
@@ -77,7 +77,9 @@ fn show(words: &[String], environment: &Environment) -> Result<Request, Output> 
         words.first().ok_or_else(|| Output::failure("too few arguments for keyword:show"))?;
     let (entity, name) = first
         .split_once('=')
-        .map_or((first.as_str(), words.get(1).map(String::as_str)), |(a, b)| (a, Some(b)));
+        .map_or((first.as_str(), words.get(1).map(String::as_str)), |(entity, name)| {
+            (entity, Some(name))
+        });
     let owned = name.map(str::to_owned);
     Ok(match () {
         () if abbreviates(entity, "hostnames", 5) || abbreviates(entity, "hostlistsorted", 5) => {
@@ -98,7 +100,7 @@ fn show(words: &[String], environment: &Environment) -> Result<Request, Output> 
 }
 
 impl Query {
-    /// Fails with the whole answer where that needs no daemon.
+    /// Parses the command line. If the answer needs no daemon, it is returned as the error.
     pub fn read(
         words: &[String],
         environment: &Environment,
@@ -109,22 +111,17 @@ impl Query {
             .operands
             .split_first()
             .map_or(("", &[][..]), |(verb, rest)| (verb.as_str(), rest));
-        let order = |order| match rest
-            .iter()
-            .flat_map(|it| {
-                items(
-                    it.rsplit('=')
-                        .next()
-                        .filter(|_| abbreviates(it.split('=').next().unwrap_or(it), "jobid", 3))
-                        .unwrap_or(it),
-                )
-            })
-            .collect()
-        {
-            _ if rest.is_empty() => {
-                Err(Output::failure(format_args!("too few arguments for keyword:{verb}")))
+        let control = |action| {
+            if rest.is_empty() {
+                return Err(Output::failure(format_args!("too few arguments for keyword:{verb}")));
             }
-            ids => Ok(Request::Order(order, ids)),
+            // An operand is a list of ids, with or without `JobId=` before it.
+            let ids = |word: &String| {
+                let key = word.split('=').next().unwrap_or(word);
+                let value = word.rsplit('=').next().unwrap_or(word);
+                items(if abbreviates(key, "jobid", 3) { value } else { word })
+            };
+            Ok(Request::Order(action, rest.iter().flat_map(ids).collect()))
         };
         let names_job = |word: &String| {
             word.split_once('=').is_some_and(|(key, _)| abbreviates(key, "jobid", 3))
@@ -132,10 +129,10 @@ impl Query {
         let request = match () {
             () if abbreviates(verb, "show", 3) => show(rest, environment)?,
             () if abbreviates(verb, "hold", 4) || abbreviates(verb, "uhold", 5) => {
-                order(JobAction::Hold)?
+                control(JobAction::Hold)?
             }
-            () if abbreviates(verb, "release", 3) => order(JobAction::Release)?,
-            () if abbreviates(verb, "requeue", 3) => order(JobAction::Requeue)?,
+            () if abbreviates(verb, "release", 3) => control(JobAction::Release)?,
+            () if abbreviates(verb, "requeue", 3) => control(JobAction::Requeue)?,
             () if abbreviates(verb, "ping", 3) => Request::Ping,
             () if abbreviates(verb, "version", 4) => {
                 return Err(crate::usage("scontrol", "version", ""));
@@ -143,25 +140,29 @@ impl Query {
             () if abbreviates(verb, "update", 1) && rest.iter().any(names_job) => {
                 let (jobs, others): (Vec<_>, _) = rest.iter().cloned().partition(names_job);
                 Request::Update(
-                    jobs.last().and_then(|it| it.rsplit('=').next()).unwrap_or_default().to_owned(),
+                    jobs.last()
+                        .and_then(|word| word.rsplit('=').next())
+                        .unwrap_or_default()
+                        .to_owned(),
                     others,
                 )
             }
-            () => Request::Real(
-                rest.first()
-                    .filter(|_| OF_A_JOB.iter().any(|it| abbreviates(verb, it, 3)))
-                    .cloned(),
-            ),
+            () if JOB_SUBCOMMANDS.iter().any(|full| abbreviates(verb, full, 3)) => {
+                Request::Real(rest.first().cloned())
+            }
+            () => Request::Real(None),
         };
         let has_details = arguments.has("details");
-        let lacking = arguments
-            .lacking
-            .or((has_details && matches!(request, Request::Jobs(_))).then_some("details"));
-        if let Some(name) = lacking.filter(|_| !matches!(request, Request::Real(_))) {
+        let wants_job_details = has_details && matches!(request, Request::Jobs(_));
+        let unsupported = arguments.unsupported.or(wants_job_details.then_some("details"));
+        if let Some(name) = unsupported
+            && !matches!(request, Request::Real(_))
+        {
             return Err(Output::lacking("scontrol", format_args!("--{name}")));
         }
-        let (clusters, local, is_one_line) =
-            (arguments.list("clusters"), arguments.has("local"), arguments.has("oneliner"));
+        let clusters = arguments.list("clusters");
+        let local = arguments.has("local");
+        let is_one_line = arguments.has("oneliner");
         Ok(Self {
             request,
             clusters,

@@ -17,8 +17,9 @@ impl Query {
 
     pub fn jobs(&self, rows: Vec<Shown<'_>>) -> Output {
         let mut rows = Shown::gather(rows);
-        // As in Slurm, an array's waiting tasks come first, and then its latest.
-        rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.order().1)));
+        // As in Slurm, an array's waiting tasks come first, and then its other tasks, highest
+        // first.
+        rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.sort_key().1)));
         let mut records = String::new();
         for row in &rows {
             if is_over_limit(&records) {
@@ -29,12 +30,12 @@ impl Query {
         Output::of(if records.is_empty() { "No jobs in the system\n".to_owned() } else { records })
     }
 
-    /// A scheduler's times are seconds since 1970.
+    /// Formats a record, converting its times from seconds since 1970.
     fn readable(&self, Record { text, .. }: &Record) -> String {
         let is_detail =
             |line: &&str| ["GresDrain=", "GresUsed="].iter().any(|key| line.starts_with(key));
         let time = |text: &str| {
-            Timestamp::from_second(text.parse().ok().filter(|it| *it > 100_000_000)?).ok()
+            Timestamp::from_second(text.parse().ok().filter(|seconds| *seconds > 100_000_000)?).ok()
         };
         let word = |word: &str| match word.trim_end_matches(']').rsplit_once(['=', '@']) {
             Some((key, seconds))
@@ -54,22 +55,25 @@ impl Query {
         )
     }
 
-    /// Its nodes or partitions, whichever it asks for.
+    /// Prints the nodes or the partitions, whichever the request asks for.
     pub fn records(&self, clusters: &[&Inventory]) -> Output {
         let (kind, names, records): (_, _, fn(&Inventory) -> &[Record]) = match &self.request {
             Request::Nodes(list) => (
                 "Node",
-                list.as_ref().map(|it| hostlist::expand(it).unwrap_or(vec![it.clone()])),
-                |it| &it.nodes,
+                list.as_ref().map(|list| hostlist::expand(list).unwrap_or(vec![list.clone()])),
+                |inventory| &inventory.nodes,
             ),
             Request::Partitions(name) => {
-                ("Partition", name.clone().map(|it| vec![it]), |it| &it.partitions)
+                ("Partition", name.clone().map(|name| vec![name]), |inventory| {
+                    &inventory.partitions
+                })
             }
             _ => return Output::default(),
         };
-        let (all, key) = (|| clusters.iter().flat_map(|it| records(it)), format!("{kind}Name"));
+        let all = || clusters.iter().flat_map(|inventory| records(inventory));
+        let key = format!("{kind}Name");
         let Some(names) = names else {
-            return Output::of(all().map(|it| self.readable(it)).collect());
+            return Output::of(all().map(|record| self.readable(record)).collect());
         };
         let mut by_name: HashMap<&str, Vec<&Record>> = HashMap::new();
         for record in all() {
@@ -84,7 +88,7 @@ impl Query {
                 .get(name.as_str())
                 .into_iter()
                 .flatten()
-                .map(|it| self.readable(it))
+                .map(|record| self.readable(record))
                 .collect();
             output.code |= u8::from(found.is_empty());
             output.stdout += &if found.is_empty() {

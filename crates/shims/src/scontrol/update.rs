@@ -1,4 +1,4 @@
-//! The keys of `scontrol update JobId=...`, as sbatch's options.
+//! Converts the keys of `scontrol update JobId=...` to sbatch's options, and back.
 
 use onequeue_model::NativeOption;
 use onequeue_slurm_syntax::sbatch::COMMAND_LINE;
@@ -6,7 +6,7 @@ use onequeue_slurm_syntax::sbatch::COMMAND_LINE;
 use crate::Output;
 use crate::getopt::abbreviates;
 
-/// Each key, the fewest of its letters that will do, and the option.
+/// Each key, the length of its shortest abbreviation, and its option.
 const KEYS: [(&str, usize, &str); 28] = [
     ("account", 1, "account"),
     ("arraytaskthrottle", 10, "array"),
@@ -38,11 +38,12 @@ const KEYS: [(&str, usize, &str); 28] = [
     ("wckey", 1, "wckey"),
 ];
 
-/// The option `array` holds the limit alone.
+/// Converts `KEY=VALUE` words. The option `array` holds only the throttle, without indices.
 pub fn options(words: &[String]) -> Result<Vec<NativeOption>, Output> {
     let option = |word: &String| {
         let known = word.split_once('=').and_then(|(key, value)| {
-            Some((KEYS.iter().find(|it| abbreviates(key, it.0, it.1))?.2, value))
+            let (.., name) = KEYS.iter().find(|(full, least, _)| abbreviates(key, full, *least))?;
+            Some((*name, value))
         });
         let refusal = || {
             Output::failure(format_args!("Update of this parameter is not supported: {word}"))
@@ -62,7 +63,8 @@ pub fn options(words: &[String]) -> Result<Vec<NativeOption>, Output> {
     }
 }
 
-/// The word by which the real command is told of an option.
+/// Returns the `KEY=VALUE` word that passes an option to the real scontrol.
 pub fn word(option: &NativeOption) -> Option<String> {
-    Some(format!("{}={}", KEYS.iter().rfind(|it| it.2 == option.name)?.0, option.value.as_ref()?))
+    let (key, ..) = KEYS.iter().rfind(|(.., name)| *name == option.name)?;
+    Some(format!("{key}={}", option.value.as_ref()?))
 }

@@ -2,46 +2,50 @@
 
 use onequeue_slurm_syntax::{hostlist, units};
 
-use self::Source::{Alike, Range, Sum};
+use self::Source::{Aggregate, Range, Shared};
 use super::state::State;
 use crate::Style;
-use crate::columns::Field;
-use crate::columns::Kind::{Plain, Text, Whole};
+use crate::columns::Kind::{Plain, Text, Untruncated};
+use crate::columns::{Field, field};
 use crate::inventory::Record;
 use crate::style::brief;
 
 /// A node in one of its partitions.
-pub(super) struct Seat<'a> {
+pub(super) struct Member<'a> {
     pub cluster: &'a str,
     pub is_home: bool,
     pub partition: &'a Record,
-    /// The partition's place among all.
+    /// The partition's position among all that are listed.
     pub rank: usize,
+    /// `None` stands for a partition in which no node matches the filters.
     pub node: Option<&'a Record>,
     pub style: Style,
 }
 
+/// How a field's value comes from the nodes of a row.
 pub(super) enum Source {
-    /// Nodes that differ in it have rows of their own.
-    Alike(fn(&Seat<'_>) -> String),
-    /// The least value of some keys, with a plus if there are others.
+    /// A value that all nodes of a row share. Nodes that differ in it get separate rows.
+    Shared(fn(&Member<'_>) -> String),
+    /// The least value of each key, with a `+` if some nodes have more.
     Range(&'static [&'static str]),
-    Sum(fn(&[&Seat<'_>]) -> String),
+    /// A value that is computed over all the nodes of a row.
+    Aggregate(fn(&[&Member<'_>]) -> String),
 }
 
 impl Source {
-    pub fn likeness(&self, seat: &Seat<'_>, is_exact: bool) -> Option<String> {
+    /// Returns the value by which nodes are grouped into rows, if this field groups them.
+    pub fn grouping_key(&self, member: &Member<'_>, is_exact: bool) -> Option<String> {
         match self {
-            Alike(text) => Some(text(seat)),
-            Range(_) if is_exact => Some(self.text(std::slice::from_ref(seat))),
-            Range(_) | Sum(_) => None,
+            Shared(text) => Some(text(member)),
+            Range(_) if is_exact => Some(self.text(std::slice::from_ref(member))),
+            Range(_) | Aggregate(_) => None,
         }
     }
 
-    pub fn text(&self, group: &[Seat<'_>]) -> String {
-        let nodes: Vec<&Seat<'_>> = group.iter().filter(|seat| seat.node.is_some()).collect();
+    pub fn text(&self, group: &[Member<'_>]) -> String {
+        let nodes: Vec<&Member<'_>> = group.iter().filter(|member| member.node.is_some()).collect();
         let range = |key: &&str| {
-            let values = || group.iter().filter_map(|seat| Some(seat.node?.number(key)));
+            let values = || group.iter().filter_map(|member| Some(member.node?.number(key)));
             format!(
                 "{}{}",
                 values().min().unwrap_or(0),
@@ -49,16 +53,16 @@ impl Source {
             )
         };
         match self {
-            Alike(text) => group.first().map(text).unwrap_or_default(),
+            Shared(text) => group.first().map(text).unwrap_or_default(),
             Range(keys) => keys.iter().map(range).collect::<Vec<_>>().join(":"),
-            Sum(text) => text(&nodes),
+            Aggregate(text) => text(&nodes),
         }
     }
 }
 
-impl<'a> Seat<'a> {
-    fn of_node(&self, key: &str, usual: &'a str) -> &'a str {
-        self.node.map_or(usual, |node| node.or(key, usual))
+impl<'a> Member<'a> {
+    fn of_node(&self, key: &str, default: &'a str) -> &'a str {
+        self.node.map_or(default, |node| node.or(key, default))
     }
 
     fn of_partition(&self, key: &str) -> String {
@@ -78,20 +82,20 @@ impl<'a> Seat<'a> {
             + if self.is_home && self.partition.or("Default", "") == "YES" { "*" } else { "" }
     }
 
-    fn limit(&self, key: &str, usual: &str) -> String {
+    fn limit(&self, key: &str, default: &str) -> String {
         let mut text = String::new();
         match units::time_limit(self.partition.or(key, "")) {
             Some(onequeue_model::TimeLimit::Minutes(minutes)) => {
                 brief(60 * i64::from(minutes), &mut text)
             }
-            _ => text += usual,
+            _ => text += default,
         }
         text
     }
 
     fn job_size(&self) -> String {
-        let (least, most) =
-            (self.partition.number("MinNodes").max(1).to_string(), self.of_partition("MaxNodes"));
+        let least = self.partition.number("MinNodes").max(1).to_string();
+        let most = self.of_partition("MaxNodes");
         if least == most {
             least
         } else {
@@ -99,45 +103,46 @@ impl<'a> Seat<'a> {
         }
     }
 
-    /// Why it is down or drained, by whom, and since when.
+    /// Returns why the node is down or drained, by whom, and since when.
     fn reason(&self) -> [String; 3] {
         let text = self.of_node("Reason", "none");
         let signed = text
             .strip_suffix(']')
-            .and_then(|it| it.rsplit_once(" ["))
-            .and_then(|(why, it)| Some((why, it.split_once('@')?)));
+            .and_then(|rest| rest.rsplit_once(" ["))
+            .and_then(|(why, signature)| Some((why, signature.split_once('@')?)));
         let (why, (user, time)) = signed.unwrap_or((text, ("Unknown", "Unknown")));
         let time = time.parse().ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
         [why.to_owned(), user.to_owned(), self.style.time_or(time, "Unknown")]
     }
 }
 
-/// Allocated, idle, other and total.
-fn nodes_by_state(seats: &[&Seat<'_>]) -> [usize; 4] {
-    let busy = seats.iter().filter(|it| it.state().is_busy()).count();
-    let idle = seats.iter().filter(|it| !it.state().is_busy() && it.state().is_open()).count();
-    [busy, idle, seats.len() - busy - idle, seats.len()]
+/// Counts the nodes that are allocated, idle, other and total.
+fn nodes_by_state(members: &[&Member<'_>]) -> [usize; 4] {
+    let busy = members.iter().filter(|member| member.state().is_busy()).count();
+    let idle = members
+        .iter()
+        .filter(|member| !member.state().is_busy() && member.state().is_open())
+        .count();
+    [busy, idle, members.len() - busy - idle, members.len()]
 }
 
-fn cpus_by_state(seats: &[&Seat<'_>]) -> String {
+fn cpus_by_state(members: &[&Member<'_>]) -> String {
     let sum = |key, all: bool| -> u64 {
-        seats
+        members
             .iter()
-            .filter(|it| all || it.state().is_open())
-            .filter_map(|it| Some(it.node?.number(key)))
+            .filter(|member| all || member.state().is_open())
+            .filter_map(|member| Some(member.node?.number(key)))
             .sum()
     };
-    let (busy, all, idle) = (
-        sum("CPUAlloc", true),
-        sum("CPUTot", true),
-        sum("CPUTot", false).saturating_sub(sum("CPUAlloc", false)),
-    );
+    let busy = sum("CPUAlloc", true);
+    let all = sum("CPUTot", true);
+    let idle = sum("CPUTot", false).saturating_sub(sum("CPUAlloc", false));
     format!("{busy}/{idle}/{}/{all}", all.saturating_sub(busy + idle))
 }
 
-/// `LEAST-MOST`, or the one value.
-fn span(seats: &[&Seat<'_>], key: &str) -> String {
-    let mut values: Vec<&str> = seats.iter().map(|it| it.of_node(key, "N/A")).collect();
+/// Returns `LEAST-MOST`, or a single value if all the nodes agree.
+fn span(members: &[&Member<'_>], key: &str) -> String {
+    let mut values: Vec<&str> = members.iter().map(|member| member.of_node(key, "N/A")).collect();
     values.sort_by(|a, b| a.parse().unwrap_or(f64::MAX).total_cmp(&b.parse().unwrap_or(f64::MAX)));
     values.dedup();
     match values[..] {
@@ -146,60 +151,60 @@ fn span(seats: &[&Seat<'_>], key: &str) -> String {
     }
 }
 
-fn node_list(seats: &[&Seat<'_>]) -> String {
-    let mut names: Vec<&str> = seats.iter().map(|it| it.name()).collect();
+fn node_list(members: &[&Member<'_>]) -> String {
+    let mut names: Vec<&str> = members.iter().map(|member| member.name()).collect();
     names.sort_by_key(|name| hostlist::sort_key(name));
     hostlist::compress(names)
 }
 
 #[rustfmt::skip]
 pub(super) static FIELDS: &[Field<Source>] = &[
-    Field('a', "Available", "AVAIL", Plain, Alike(|s| s.of_partition("State").to_lowercase().replace("inactive", "inact"))),
-    Field('A', "NodeAI", "NODES(A/I)", Plain, Sum(|all| format!("{}/{}", nodes_by_state(all)[0], nodes_by_state(all)[1]))),
-    Field('b', "features_act", "ACTIVE_FEATURES", Plain, Alike(|s| s.of_node("ActiveFeatures", "(null)").into())),
-    Field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Plain, Alike(|s| s.of_partition("MaxCPUsPerNode"))),
-    Field('c', "CPUs", "CPUS", Plain, Range(&["CPUTot"])),
-    Field('C', "CPUsState", "CPUS(A/I/O/T)", Plain, Sum(cpus_by_state)),
-    Field('d', "Disk", "TMP_DISK", Plain, Range(&["TmpDisk"])),
-    Field('D', "Nodes", "NODES", Plain, Sum(|all| all.len().to_string())),
-    Field('e', "FreeMem", "FREE_MEM", Plain, Sum(|all| span(all, "FreeMem"))),
-    Field('E', "Reason", "REASON", Text, Alike(|s| s.reason()[0].clone())),
-    Field('f', "Features", "AVAIL_FEATURES", Plain, Alike(|s| s.of_node("AvailableFeatures", "(null)").into())),
-    Field('F', "NodeAIOT", "NODES(A/I/O/T)", Plain, Sum(|all| nodes_by_state(all).map(|it| it.to_string()).join("/"))),
-    Field('g', "Groups", "GROUPS", Plain, Alike(|s| s.of_partition("AllowGroups").replace("ALL", "all"))),
-    Field('G', "Gres", "GRES", Plain, Alike(|s| s.of_node("Gres", "(null)").into())),
-    Field('h', "OverSubscribe", "OVERSUBSCRIBE", Plain, Alike(|s| s.of_partition("OverSubscribe"))),
-    Field('H', "TimeStamp", "TIMESTAMP", Plain, Alike(|s| s.reason()[2].clone())),
-    Field('i', "Reservation", "RESERVATION", Plain, Alike(|s| s.of_node("ReservationName", "").into())),
-    Field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Plain, Alike(|s| s.of_partition("PriorityJobFactor"))),
-    Field('l', "Time", "TIMELIMIT", Whole, Alike(|s| s.limit("MaxTime", "infinite"))),
-    Field('L', "DefaultTime", "DEFAULTTIME", Whole, Alike(|s| s.limit("DefaultTime", "n/a"))),
-    Field('m', "Memory", "MEMORY", Plain, Range(&["RealMemory"])),
-    Field('M', "PreemptMode", "PREEMPT_MODE", Plain, Alike(|s| s.of_partition("PreemptMode"))),
-    Field('n', "NodeHost", "HOSTNAMES", Plain, Alike(|s| s.of_node("NodeHostName", "").into())),
-    Field('N', "NodeList", "NODELIST", Whole, Sum(node_list)),
-    Field('o', "NodeAddr", "NODE_ADDR", Plain, Alike(|s| s.of_node("NodeAddr", "").into())),
-    Field('O', "CPUsLoad", "CPU_LOAD", Plain, Sum(|all| span(all, "CPULoad"))),
-    Field('p', "PriorityTier", "PRIO_TIER", Plain, Alike(|s| s.of_partition("PriorityTier"))),
-    Field('P', "Partition", "PARTITION", Plain, Alike(|s| s.partition_label())),
-    Field('r', "Root", "ROOT", Plain, Alike(|s| s.of_partition("RootOnly").to_lowercase())),
-    Field('R', "PartitionName", "PARTITION", Plain, Alike(|s| s.of_partition("PartitionName"))),
-    Field('s', "Size", "JOB_SIZE", Plain, Alike(|s| s.job_size())),
-    Field('S', "AllocNodes", "ALLOCNODES", Plain, Alike(|s| s.of_partition("AllocNodes").replace("ALL", "all"))),
-    Field('t', "StateCompact", "STATE", Plain, Alike(|s| s.state().names()[1].clone())),
-    Field('T', "StateLong", "STATE", Plain, Alike(|s| s.state().names()[0].clone())),
-    Field('u', "User", "USER", Plain, Alike(|s| s.reason()[1].clone())),
-    Field('U', "UserLong", "USER", Plain, Alike(|s| s.reason()[1].clone())),
-    Field('v', "Version", "VERSION", Plain, Alike(|s| s.of_node("Version", "N/A").into())),
-    Field('V', "Cluster", "CLUSTER", Plain, Alike(|s| s.cluster.into())),
-    Field('w', "Weight", "WEIGHT", Plain, Range(&["Weight"])),
-    Field('X', "Sockets", "SOCKETS", Plain, Range(&["Sockets"])),
-    Field('Y', "Cores", "CORES", Plain, Range(&["CoresPerSocket"])),
-    Field('z', "SocketCoreThread", "S:C:T", Plain, Range(&["Sockets", "CoresPerSocket", "ThreadsPerCore"])),
-    Field('Z', "Threads", "THREADS", Plain, Range(&["ThreadsPerCore"])),
-    Field(' ', "AllocMem", "ALLOCMEM", Plain, Alike(|s| s.of_node("AllocMem", "0").into())),
-    Field(' ', "Comment", "COMMENT", Text, Alike(|s| s.of_node("Comment", "(null)").into())),
-    Field(' ', "GresUsed", "GRES_USED", Plain, Alike(|s| s.of_node("GresUsed", "(null)").into())),
-    Field(' ', "Port", "PORT", Plain, Alike(|s| s.of_node("Port", "6818").into())),
-    Field(' ', "StateComplete", "STATECOMPLETE", Plain, Alike(|s| s.of_node("State", "n/a").to_lowercase())),
+    field('a', "Available", "AVAIL", Plain, Shared(|member| member.of_partition("State").to_lowercase().replace("inactive", "inact"))),
+    field('A', "NodeAI", "NODES(A/I)", Plain, Aggregate(|members| format!("{}/{}", nodes_by_state(members)[0], nodes_by_state(members)[1]))),
+    field('b', "features_act", "ACTIVE_FEATURES", Plain, Shared(|member| member.of_node("ActiveFeatures", "(null)").into())),
+    field('B', "MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Plain, Shared(|member| member.of_partition("MaxCPUsPerNode"))),
+    field('c', "CPUs", "CPUS", Plain, Range(&["CPUTot"])),
+    field('C', "CPUsState", "CPUS(A/I/O/T)", Plain, Aggregate(cpus_by_state)),
+    field('d', "Disk", "TMP_DISK", Plain, Range(&["TmpDisk"])),
+    field('D', "Nodes", "NODES", Plain, Aggregate(|members| members.len().to_string())),
+    field('e', "FreeMem", "FREE_MEM", Plain, Aggregate(|members| span(members, "FreeMem"))),
+    field('E', "Reason", "REASON", Text, Shared(|member| member.reason()[0].clone())),
+    field('f', "Features", "AVAIL_FEATURES", Plain, Shared(|member| member.of_node("AvailableFeatures", "(null)").into())),
+    field('F', "NodeAIOT", "NODES(A/I/O/T)", Plain, Aggregate(|members| nodes_by_state(members).map(|count| count.to_string()).join("/"))),
+    field('g', "Groups", "GROUPS", Plain, Shared(|member| member.of_partition("AllowGroups").replace("ALL", "all"))),
+    field('G', "Gres", "GRES", Plain, Shared(|member| member.of_node("Gres", "(null)").into())),
+    field('h', "OverSubscribe", "OVERSUBSCRIBE", Plain, Shared(|member| member.of_partition("OverSubscribe"))),
+    field('H', "TimeStamp", "TIMESTAMP", Plain, Shared(|member| member.reason()[2].clone())),
+    field('i', "Reservation", "RESERVATION", Plain, Shared(|member| member.of_node("ReservationName", "").into())),
+    field('I', "PriorityJobFactor", "PRIO_JOB_FACTOR", Plain, Shared(|member| member.of_partition("PriorityJobFactor"))),
+    field('l', "Time", "TIMELIMIT", Untruncated, Shared(|member| member.limit("MaxTime", "infinite"))),
+    field('L', "DefaultTime", "DEFAULTTIME", Untruncated, Shared(|member| member.limit("DefaultTime", "n/a"))),
+    field('m', "Memory", "MEMORY", Plain, Range(&["RealMemory"])),
+    field('M', "PreemptMode", "PREEMPT_MODE", Plain, Shared(|member| member.of_partition("PreemptMode"))),
+    field('n', "NodeHost", "HOSTNAMES", Plain, Shared(|member| member.of_node("NodeHostName", "").into())),
+    field('N', "NodeList", "NODELIST", Untruncated, Aggregate(node_list)),
+    field('o', "NodeAddr", "NODE_ADDR", Plain, Shared(|member| member.of_node("NodeAddr", "").into())),
+    field('O', "CPUsLoad", "CPU_LOAD", Plain, Aggregate(|members| span(members, "CPULoad"))),
+    field('p', "PriorityTier", "PRIO_TIER", Plain, Shared(|member| member.of_partition("PriorityTier"))),
+    field('P', "Partition", "PARTITION", Plain, Shared(|member| member.partition_label())),
+    field('r', "Root", "ROOT", Plain, Shared(|member| member.of_partition("RootOnly").to_lowercase())),
+    field('R', "PartitionName", "PARTITION", Plain, Shared(|member| member.of_partition("PartitionName"))),
+    field('s', "Size", "JOB_SIZE", Plain, Shared(|member| member.job_size())),
+    field('S', "AllocNodes", "ALLOCNODES", Plain, Shared(|member| member.of_partition("AllocNodes").replace("ALL", "all"))),
+    field('t', "StateCompact", "STATE", Plain, Shared(|member| member.state().names()[1].clone())),
+    field('T', "StateLong", "STATE", Plain, Shared(|member| member.state().names()[0].clone())),
+    field('u', "User", "USER", Plain, Shared(|member| member.reason()[1].clone())),
+    field('U', "UserLong", "USER", Plain, Shared(|member| member.reason()[1].clone())),
+    field('v', "Version", "VERSION", Plain, Shared(|member| member.of_node("Version", "N/A").into())),
+    field('V', "Cluster", "CLUSTER", Plain, Shared(|member| member.cluster.into())),
+    field('w', "Weight", "WEIGHT", Plain, Range(&["Weight"])),
+    field('X', "Sockets", "SOCKETS", Plain, Range(&["Sockets"])),
+    field('Y', "Cores", "CORES", Plain, Range(&["CoresPerSocket"])),
+    field('z', "SocketCoreThread", "S:C:T", Plain, Range(&["Sockets", "CoresPerSocket", "ThreadsPerCore"])),
+    field('Z', "Threads", "THREADS", Plain, Range(&["ThreadsPerCore"])),
+    field(' ', "AllocMem", "ALLOCMEM", Plain, Shared(|member| member.of_node("AllocMem", "0").into())),
+    field(' ', "Comment", "COMMENT", Text, Shared(|member| member.of_node("Comment", "(null)").into())),
+    field(' ', "GresUsed", "GRES_USED", Plain, Shared(|member| member.of_node("GresUsed", "(null)").into())),
+    field(' ', "Port", "PORT", Plain, Shared(|member| member.of_node("Port", "6818").into())),
+    field(' ', "StateComplete", "STATECOMPLETE", Plain, Shared(|member| member.of_node("State", "n/a").to_lowercase())),
 ];

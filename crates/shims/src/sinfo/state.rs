@@ -1,6 +1,6 @@
-//! A node's state, from scontrol's words for it to sinfo's.
+//! Translates a node's state from scontrol's words to sinfo's.
 
-/// Such as `IDLE+DRAIN`.
+/// A state as scontrol prints it, such as `IDLE+DRAIN`.
 #[derive(Clone, Copy)]
 pub(super) struct State<'a>(&'a str);
 
@@ -20,7 +20,7 @@ impl<'a> State<'a> {
     }
 
     fn has(self, word: &str) -> bool {
-        self.0.split('+').any(|own| own.trim_end_matches('*') == word)
+        self.0.split('+').any(|part| part.trim_end_matches('*') == word)
     }
 
     pub fn responds(self) -> bool {
@@ -28,15 +28,15 @@ impl<'a> State<'a> {
     }
 
     pub fn is_busy(self) -> bool {
-        ["ALLOCATED", "MIXED", "COMPLETING"].iter().any(|it| self.has(it))
+        ["ALLOCATED", "MIXED", "COMPLETING"].iter().any(|word| self.has(word))
     }
 
-    /// Whether it could take a job.
+    /// Whether the node could take a job.
     pub fn is_open(self) -> bool {
-        !["DOWN", "DRAIN", "FAIL", "UNKNOWN", "FUTURE"].iter().any(|it| self.has(it))
+        !["DOWN", "DRAIN", "FAIL", "UNKNOWN", "FUTURE"].iter().any(|word| self.has(word))
     }
 
-    /// The long name, and the short.
+    /// Returns the long name and the short name.
     pub fn names(self) -> [String; 2] {
         let (long, short) = match () {
             () if self.0.is_empty() => ("n/a", "n/a"),
@@ -74,7 +74,7 @@ impl<'a> State<'a> {
             .map(|name| name.to_owned() + mark.unwrap_or(if self.responds() { "" } else { "*" }))
     }
 
-    /// Whether it is in a state that `-t` names. Nothing if there is no such state.
+    /// Whether the node is in a state that `-t` names. Returns `None` if there is no such state.
     pub fn is(self, word: &str) -> Option<bool> {
         Some(match word.to_lowercase().as_str() {
             "alloc" | "allocated" => self.has("ALLOCATED") || self.has("MIXED"),
@@ -94,7 +94,7 @@ impl<'a> State<'a> {
         })
     }
 
-    /// Slurm sorts by a number in which the flags weigh more than the state.
+    /// Returns the number that Slurm sorts by, in which the flags weigh more than the base state.
     pub fn rank(self) -> usize {
         let states = ["UNKNOWN", "DOWN", "IDLE", "ALLOCATED", "", "MIXED", "FUTURE"];
         let flags = [
@@ -108,7 +108,7 @@ impl<'a> State<'a> {
             "PLANNED",
         ];
         let flags =
-            flags.iter().enumerate().filter(|(_, it)| self.has(it)).map(|(bit, _)| 16 << bit);
-        flags.chain(states.iter().position(|it| self.has(it))).sum()
+            flags.iter().enumerate().filter(|(_, flag)| self.has(flag)).map(|(bit, _)| 16 << bit);
+        flags.chain(states.iter().position(|state| self.has(state))).sum()
     }
 }

@@ -1,4 +1,4 @@
-//! `squeue`
+//! `squeue`'s options and output.
 
 mod fields;
 
@@ -12,7 +12,7 @@ use self::fields::{FIELDS, Fill};
 use crate::columns::{Field, Format, sort_keys};
 use crate::getopt::{Grammar, items};
 use crate::size::MAX_OUTPUT_BYTES;
-use crate::style::Sizes;
+use crate::style::SizeUnit;
 use crate::{Environment, Filter, Id, Output, Shown, Style, select};
 
 const GRAMMAR: Grammar = Grammar {
@@ -26,9 +26,10 @@ const GRAMMAR: Grammar = Grammar {
         SQUEUE_FORMAT=format SQUEUE_LICENSES=licenses SQUEUE_LOCAL=local SQUEUE_NAMES=name \
         SQUEUE_PARTITION=partition SQUEUE_QOS=qos SQUEUE_SORT=sort SQUEUE_STATES=states SQUEUE_USERS=user",
 };
-const USUAL: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
-const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
-const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
+/// The letters that `%all` stands for.
 const ALL: &str = "abcdefghijklmnopqrtuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
 const UNFINISHED: [State; 5] =
     [State::Pending, State::Held, State::Running, State::Suspended, State::Ending];
@@ -36,7 +37,7 @@ const UNFINISHED: [State; 5] =
 pub struct Query {
     pub ids: Option<Vec<Id>>,
     pub clusters: Option<Vec<String>>,
-    /// Only the home cluster.
+    /// Whether to list only the home cluster.
     pub local: bool,
     pub filter: Filter,
     pub each_task: bool,
@@ -55,10 +56,11 @@ enum Key<'a> {
 }
 
 fn key<'a>(field: &Field<Fill>, job: &Shown<'a>, style: &Style) -> Key<'a> {
-    let (number, now) = (|it: i64| Key::Number(it, None), style.now.timestamp());
-    let time = |time: Option<Timestamp>| number(time.map_or(i64::MAX, |it| it.as_second()));
-    match field.0 {
-        'i' | 'F' => Key::Number(job.order().0.cast_signed(), job.order().1),
+    let number = |value: i64| Key::Number(value, None);
+    let now = style.now.timestamp();
+    let time = |time: Option<Timestamp>| number(time.map_or(i64::MAX, |time| time.as_second()));
+    match field.letter {
+        'i' | 'F' => Key::Number(job.sort_key().0.cast_signed(), job.sort_key().1),
         'P' => Key::Word(job.partition()),
         't' => Key::Word(job.state_code()),
         'p' | 'Q' => number(job.priority().into()),
@@ -70,10 +72,13 @@ fn key<'a>(field: &Field<Fill>, job: &Shown<'a>, style: &Style) -> Key<'a> {
         'V' => time(Some(job.job.submitted_at)),
         _ => {
             let mut text = String::new();
-            field.4(job, &Style { sizes: Sizes::Megabytes, ..style.clone() }, &mut text);
+            (field.value)(job, &Style { sizes: SizeUnit::Megabytes, ..style.clone() }, &mut text);
             let digits =
-                if matches!(field.0, 'm' | 'd') { text.trim_end_matches('M') } else { &text };
-            digits.parse().ok().filter(|_| field.0 != 'j').map_or(Key::Text(text), number)
+                if matches!(field.letter, 'm' | 'd') { text.trim_end_matches('M') } else { &text };
+            match digits.parse() {
+                Ok(value) if field.letter != 'j' => number(value),
+                _ => Key::Text(text),
+            }
         }
     }
 }
@@ -85,9 +90,8 @@ impl Query {
         me: &str,
         now: Timestamp,
     ) -> Result<Self, Output> {
-        let (arguments, error) = (GRAMMAR.read(words, environment)?, |what| {
-            Output::failure(format_args!("squeue: error: {what}"))
-        });
+        let arguments = GRAMMAR.read(words, environment)?;
+        let error = |what| Output::failure(format_args!("squeue: error: {what}"));
         let mut operands = arguments.operands.iter();
         let listed = arguments
             .has("jobs")
@@ -99,7 +103,8 @@ impl Query {
             |text: &String| Id::parse(text).ok_or_else(|| error(format!("Invalid job id: {text}")));
         let ids = listed.flatten().map(|list| items(list).iter().map(id).collect()).transpose()?;
 
-        let (is_long, starts) = (arguments.has("long"), arguments.has("start"));
+        let is_long = arguments.has("long");
+        let starts = arguments.has("start");
         let states = match arguments.list("states") {
             Some(words) => select::states(&words).map_err(|word| {
                 let mut output = error(format!("Invalid job state specified: {word}"));
@@ -115,18 +120,18 @@ impl Query {
         let format = match arguments.last_of(&["format", "Format"]) {
             Some(("Format", text)) => Format::long(text, FIELDS),
             Some((_, "%all")) => Format::short(
-                &ALL.chars().map(|it| format!("%{it}")).collect::<Vec<_>>().join("|"),
+                &ALL.chars().map(|letter| format!("%{letter}")).collect::<Vec<_>>().join("|"),
                 FIELDS,
             ),
             Some((_, text)) => Format::short(text, FIELDS),
             None if arguments.has("only-job-state") => Format::short("%.18i %.2t", FIELDS),
             None => Format::short(
                 if starts {
-                    START
+                    START_FORMAT
                 } else if is_long {
-                    LONG
+                    LONG_FORMAT
                 } else {
-                    USUAL
+                    DEFAULT_FORMAT
                 },
                 FIELDS,
             ),
@@ -135,7 +140,7 @@ impl Query {
             return Err(error(format!("Invalid job format specification: {name}")));
         }
         let field = |(letter, descends): (char, bool)| {
-            let field = FIELDS.iter().find(|field| field.0 == letter && letter != ' ');
+            let field = FIELDS.iter().find(|field| field.letter == letter && letter != ' ');
             Ok((
                 field.ok_or_else(|| error(format!("Invalid sort specification: {letter}")))?,
                 descends,
@@ -143,10 +148,10 @@ impl Query {
         };
         let mut sort =
             sort_keys(arguments.value("sort").unwrap_or(if starts { "S" } else { "P,t,-p" }));
-        // A field that is named again decides nothing.
+        // A repeated sort key has no effect.
         let mut seen = HashSet::new();
         sort.retain(|(letter, _)| seen.insert(*letter));
-        let sizes = if arguments.has("noconvert") { Sizes::Megabytes } else { Sizes::Fitting };
+        let sizes = if arguments.has("noconvert") { SizeUnit::Megabytes } else { SizeUnit::Auto };
         Ok(Self {
             ids,
             clusters: arguments.list("clusters"),
@@ -161,13 +166,13 @@ impl Query {
         })
     }
 
-    /// `rows` have passed the filter.
+    /// Prints rows that have passed the filter.
     pub fn print(&self, rows: Vec<Shown<'_>>, out: &mut String) {
         let rows = Shown::gather(rows);
         let mut order: Vec<&Shown<'_>> = rows.iter().rev().collect();
-        order.sort_by_key(|row| (Reverse(row.order().0), row.order().1));
-        // One field at a time, the least significant first, so that only the distinct values of one
-        // field are in memory at once.
+        order.sort_by_key(|row| (Reverse(row.sort_key().0), row.sort_key().1));
+        // Rows are sorted by one field at a time, the least significant first, so that only the
+        // distinct values of one field are in memory at once.
         for (field, descends) in self.sort.iter().rev() {
             let mut groups = BTreeMap::<Key<'_>, Vec<&Shown<'_>>>::new();
             for row in order {
@@ -181,12 +186,14 @@ impl Query {
             };
         }
         if self.has_header {
-            out.extend(self.is_long.then(|| self.style.dateline()));
+            if self.is_long {
+                out.push_str(&self.style.date_line());
+            }
             self.format.header(out);
         }
         out.reserve((rows.len() * 90).min(MAX_OUTPUT_BYTES));
         for row in order {
-            self.format.row(out, |column, cell| column.field.4(row, &self.style, cell));
+            self.format.row(out, |column, cell| (column.field.value)(row, &self.style, cell));
         }
     }
 }

@@ -12,16 +12,16 @@ use onequeue_model::{Indices, Job, Particular, Row, State, array};
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub job: Arc<Job>,
-    /// The array that it is a task of.
+    /// The array that the job is a task of.
     pub whole: Option<Arc<Job>>,
-    /// The id that it was asked for by, if that is not its own.
+    /// The id by which the user asked for the job, if that is not the job's own.
     pub alias: Option<u64>,
-    /// The only tasks that were asked for.
+    /// The tasks that the user asked for, if not all.
     pub only: Option<Arc<Indices>>,
 }
 
 impl Entry {
-    /// At most how much work it is to print, in plain rows.
+    /// Returns an upper bound on the work of printing the job, counted in ordinary rows.
     pub fn most_rows(&self, each_task: bool) -> usize {
         let tasks = self.job.array.as_ref().map_or(0, |array| array.unexpanded.len() as usize);
         match &self.only {
@@ -41,7 +41,7 @@ impl From<Arc<Job>> for Entry {
     }
 }
 
-/// Joins ascending runs of indices wherever one follows another without a gap.
+/// Merges ascending ranges of indices wherever one follows another without a gap.
 fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
     let mut joined: Vec<(u32, u32)> = Vec::new();
     for (first, last) in runs {
@@ -53,37 +53,39 @@ fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
     joined
 }
 
-/// One row.
+/// One row of output: a job, an array task, or a range of an array's waiting tasks.
 #[derive(Clone, Debug)]
 pub struct Shown<'a> {
     pub job: &'a Job,
-    /// In its scheduler's latest listing.
+    /// The job's row in its scheduler's latest listing.
     pub row: Option<&'a Row>,
     pub state: State,
-    /// Its id, or its array's.
+    /// The job's id, or its array's.
     pub(crate) base: u64,
     pub(crate) raw_id: u64,
-    /// The first and last index of each run of neighbours, ascending. Empty unless it is of an array.
+    /// The ranges of task indices, ascending and inclusive. Empty unless the row is part of an
+    /// array.
     pub(crate) indices: Vec<(u32, u32)>,
-    /// It stands for an array's waiting tasks, however few.
+    /// Whether the row stands for an array's waiting tasks, even if there is only one.
     pub(crate) is_range: bool,
+    /// The most tasks of the array that may run at once.
     pub(crate) limit: Option<u32>,
 }
 
 impl<'a> Shown<'a> {
-    /// One for the job, or for each task of an array that has no record. Unless `each_task` is set
-    /// those are one.
+    /// Passes a job's rows to `take`. An array gives a row for each task that has no record of its
+    /// own if `each_task` is set, and otherwise one row for them all.
     pub fn of(entry: &'a Entry, row: Option<&'a Row>, each_task: bool, mut take: impl FnMut(Self)) {
         let Entry { job, whole, alias, only } = entry;
-        let array = job.array.as_ref().or(whole.as_ref().and_then(|it| it.array.as_ref()));
+        let array = job.array.as_ref().or(whole.as_ref().and_then(|parent| parent.array.as_ref()));
         let limit = array
-            .and_then(|it| it.limit)
+            .and_then(|array| array.limit)
             .or_else(|| job.listed.get(Particular::ArrayLimit)?.parse().ok());
         let base = alias.or(job.array_id.or(job.first_task).map(|id| id.0)).unwrap_or(job.id.0);
         // As in Slurm, the last task has the array's own id.
-        let last = array.and_then(|it| it.indices.iter().next_back());
-        let raw_id = |index: Option<u32>, own: u64| {
-            if index == last || (index.is_none() && alias.is_some()) { base } else { own }
+        let last = array.and_then(|array| array.indices.iter().next_back());
+        let raw_id = |index: Option<u32>, task_id: u64| {
+            if index == last || (index.is_none() && alias.is_some()) { base } else { task_id }
         };
         let shown = |state, raw_id, indices, is_range| Self {
             job,
@@ -110,8 +112,13 @@ impl<'a> Shown<'a> {
             }
             Some(array) if each_task || only.is_some() => {
                 for index in array.unexpanded.iter().filter(is_asked) {
-                    let own = array::task_id(job, index).map_or(base, |id| id.0);
-                    take(shown(array.rest, raw_id(Some(index), own), vec![(index, index)], false));
+                    let task_id = array::task_id(job, index).map_or(base, |id| id.0);
+                    take(shown(
+                        array.rest,
+                        raw_id(Some(index), task_id),
+                        vec![(index, index)],
+                        false,
+                    ));
                 }
             }
             Some(array) if !array.unexpanded.is_empty() => take(shown(
@@ -124,49 +131,54 @@ impl<'a> Shown<'a> {
         }
     }
 
-    /// Makes one row of an array's waiting tasks that are in one state.
+    /// Merges the waiting tasks of an array that are in the same state into one row.
     pub fn gather(rows: Vec<Self>) -> Vec<Self> {
-        let (mut gathered, mut places) = (Vec::<Self>::with_capacity(rows.len()), HashMap::new());
+        let mut gathered = Vec::<Self>::with_capacity(rows.len());
+        let mut positions = HashMap::new();
         for row in rows {
             match row
                 .is_range
-                .then(|| *places.entry((row.base, row.state)).or_insert(gathered.len()))
+                .then(|| *positions.entry((row.base, row.state)).or_insert(gathered.len()))
             {
-                Some(place) if place < gathered.len() => {
-                    let known = &mut gathered[place];
+                Some(position) if position < gathered.len() => {
+                    let known = &mut gathered[position];
                     known.indices.extend(row.indices);
-                    // A task that a scheduler lists tells more than the array's record does.
+                    // A task that a scheduler lists has more details than the array's record.
                     if known.job.listed.is_empty() && row.job.array.is_none() {
-                        (known.job, known.row) = (row.job, row.row);
+                        known.job = row.job;
+                        known.row = row.row;
                     }
                 }
                 _ => gathered
                     .push(Self { raw_id: if row.is_range { row.base } else { row.raw_id }, ..row }),
             }
         }
-        for place in places.into_values() {
-            let runs = &mut gathered[place].indices;
+        for position in positions.into_values() {
+            let runs = &mut gathered[position].indices;
             runs.sort_unstable();
             *runs = joined(runs.iter().copied());
         }
         gathered
     }
 
-    /// The memory that it takes, in plain rows. An array with gaps between its indices takes more.
+    /// Returns the memory that the row takes, counted in ordinary rows. Gaps between indices take
+    /// more.
     pub fn size_in_rows(&self) -> usize {
         1 + self.indices.len() / 16
     }
 
-    /// Ranges have no steps, which some clients cannot read.
+    /// Writes ranges without steps, since some clients cannot read steps.
     pub(crate) fn write_indices(&self, out: &mut String) {
-        for (place, (first, last)) in self.indices.iter().enumerate() {
-            let comma = if place > 0 { "," } else { "" };
+        for (position, (first, last)) in self.indices.iter().enumerate() {
+            let comma = if position > 0 { "," } else { "" };
             let _ = match first == last {
                 true => write!(out, "{comma}{first}"),
                 false => write!(out, "{comma}{first}-{last}"),
             };
         }
-        if let Some(limit) = self.limit.filter(|_| self.is_range) {
+        if self.is_range
+            && let Some(limit) = self.limit
+        {
             let _ = write!(out, "%{limit}");
         }
     }
@@ -176,7 +188,9 @@ impl<'a> Shown<'a> {
         if !self.indices.is_empty() {
             out.push_str(if self.is_range { "_[" } else { "_" });
             self.write_indices(out);
-            out.extend(self.is_range.then_some(']'));
+            if self.is_range {
+                out.push(']');
+            }
         }
     }
 
@@ -186,7 +200,7 @@ impl<'a> Shown<'a> {
         id
     }
 
-    pub(crate) fn order(&self) -> (u64, Option<u32>) {
+    pub(crate) fn sort_key(&self) -> (u64, Option<u32>) {
         (self.base, self.indices.first().map(|(first, _)| *first))
     }
 }

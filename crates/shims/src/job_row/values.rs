@@ -1,5 +1,7 @@
-//! A row's values, in Slurm's words. No state or reason here makes a client take a job for ended
-//! that is not, or wait for one that is.
+//! A row's values, in Slurm's words.
+//!
+//! The states and reasons are chosen so that no client takes a live job for ended, or waits for a
+//! job that has ended.
 
 use std::borrow::Cow;
 
@@ -12,12 +14,12 @@ use super::Shown;
 use crate::select::state_words;
 
 impl<'a> Shown<'a> {
-    pub(crate) fn get(&self, which: Particular) -> Option<&'a str> {
-        self.job.listed.get(which).or_else(|| self.job.asked.get(which))
+    pub(crate) fn get(&self, attribute: Particular) -> Option<&'a str> {
+        self.job.listed.get(attribute).or_else(|| self.job.asked.get(attribute))
     }
 
-    pub(crate) fn or(&self, which: Particular, usual: &'a str) -> &'a str {
-        self.get(which).unwrap_or(usual)
+    pub(crate) fn or(&self, attribute: Particular, default: &'a str) -> &'a str {
+        self.get(attribute).unwrap_or(default)
     }
 
     pub(crate) fn state_name(&self) -> &'static str {
@@ -37,7 +39,7 @@ impl<'a> Shown<'a> {
     }
 
     pub(crate) fn started_at(&self) -> Option<Timestamp> {
-        self.job.started_at.filter(|_| self.job.array.is_none())
+        if self.job.array.is_some() { None } else { self.job.started_at }
     }
 
     pub(crate) fn ended_at(&self) -> Option<Timestamp> {
@@ -45,12 +47,15 @@ impl<'a> Shown<'a> {
     }
 
     pub(crate) fn nodes(&self) -> &'a str {
-        let nodes = self.job.placement.nodes.as_deref().or(self.job.host());
-        nodes.filter(|_| self.started_at().is_some()).unwrap_or_default()
+        if self.started_at().is_none() {
+            return "";
+        }
+        self.job.placement.nodes.as_deref().or(self.job.host()).unwrap_or_default()
     }
 
     pub(crate) fn node_count(&self) -> u32 {
-        let listed = self.get(Particular::Nodes).and_then(|it| it.split('-').next()?.parse().ok());
+        let listed =
+            self.get(Particular::Nodes).and_then(|count| count.split('-').next()?.parse().ok());
         listed.unwrap_or_else(|| self.nodes().split(',').count().try_into().unwrap_or(1))
     }
 
@@ -80,7 +85,7 @@ impl<'a> Shown<'a> {
         }
     }
 
-    /// In seconds.
+    /// Returns the time limit in seconds.
     pub(crate) fn time_limit(&self) -> Option<i64> {
         match self.job.placement.time_limit? {
             TimeLimit::Minutes(minutes) => Some(60 * i64::from(minutes)),
@@ -94,7 +99,7 @@ impl<'a> Shown<'a> {
         })
     }
 
-    /// Or when it is expected, or was cancelled.
+    /// Returns when the job started, or else when it was cancelled or is expected to start.
     pub(crate) fn start_time(&self) -> Option<Timestamp> {
         self.started_at().or(self.ended_at()).or(self.row.and_then(|row| row.expected_start))
     }
@@ -114,14 +119,17 @@ impl<'a> Shown<'a> {
             {
                 None
             }
-            None => Some(self.job.submitted_at)
-                .filter(|_| self.job.listed.is_empty() || self.started_at().is_some()),
+            None if self.job.listed.is_empty() || self.started_at().is_some() => {
+                Some(self.job.submitted_at)
+            }
+            None => None,
         }
     }
 
-    /// One word. For a failed job it is one that all clients know.
+    /// Returns the reason as one word. A failed job's is a word that all clients know.
     pub(crate) fn reason(&self) -> &'a str {
-        let (job, words) = (self.job, self.job.reason.as_deref().unwrap_or_default());
+        let job = self.job;
+        let words = self.job.reason.as_deref().unwrap_or_default();
         let first = words.split([' ', ',', ':']).next().unwrap_or_default();
         let is_slurms =
             first.starts_with(char::is_uppercase) && (first == words || first == "ReqNodeNotAvail");
@@ -150,12 +158,12 @@ impl<'a> Shown<'a> {
         }
     }
 
-    /// The exit code and the signal.
+    /// Returns the exit code and the signal.
     pub(crate) fn exit(&self) -> (i32, i32) {
         match (self.state, self.job.exit_code) {
             (State::Completed, _) => (0, 0),
             (State::OutOfMemory, _) => (0, 125),
-            (State::Failed | State::Lost, code) => (code.filter(|it| *it != 0).unwrap_or(1), 0),
+            (State::Failed | State::Lost, code) => (code.filter(|code| *code != 0).unwrap_or(1), 0),
             (state, Some(code @ 129..=192)) if state.is_final() => (0, code - 128),
             _ => (0, 0),
         }
@@ -200,9 +208,10 @@ impl<'a> Shown<'a> {
             .job
             .array
             .as_ref()
-            .map(|it| it.patterns.stdout.as_deref().unwrap_or("slurm-%A_%a.out"));
-        let pattern = pattern
-            .map(|it| std::path::Path::new(&self.job.workdir).join(it).display().to_string());
+            .map(|array| array.patterns.stdout.as_deref().unwrap_or("slurm-%A_%a.out"));
+        let pattern = pattern.map(|pattern| {
+            std::path::Path::new(&self.job.workdir).join(pattern).display().to_string()
+        });
         self.path(self.job.stdout.as_ref()).or(pattern).unwrap_or_default()
     }
 

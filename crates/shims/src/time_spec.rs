@@ -1,4 +1,4 @@
-//! The times that sacct's `-S` and `-E` take.
+//! Parses the times that sacct's `-S` and `-E` take.
 
 use jiff::civil::{Date, Time};
 use jiff::{Span, Timestamp, ZonedDateTime};
@@ -13,14 +13,14 @@ fn relative(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 }
 
 fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
-    let pair = |at: usize| text.get(at..at + 2);
+    let pair = |offset: usize| text.get(offset..offset + 2);
     let parts: Vec<&str> = match text.len() {
-        4 | 6 if text.bytes().all(|it| it.is_ascii_digit()) => {
+        4 | 6 if text.bytes().all(|byte| byte.is_ascii_digit()) => {
             [0, 2, 4].into_iter().filter_map(pair).collect()
         }
         _ => text.split(['-', '/', '.']).collect(),
     };
-    let numbers: Vec<i16> = parts.iter().map(|it| it.parse().ok()).collect::<Option<_>>()?;
+    let numbers: Vec<i16> = parts.iter().map(|part| part.parse().ok()).collect::<Option<_>>()?;
     let (year, month, day) = match numbers[..] {
         [year @ 1900..=9999, month, day] => (year, month, day),
         [month, day, year @ 0..100] => (2000 + year, month, day),
@@ -32,9 +32,10 @@ fn date(text: &str, now: &ZonedDateTime) -> Option<Date> {
 
 fn time(text: &str) -> Option<Time> {
     let (clock, half) = text.split_at(text.find(['a', 'p']).unwrap_or(text.len()));
-    let mut numbers = clock.trim().split(':').map(|it| it.parse::<i8>().ok());
-    let (hour, minute, second) =
-        (numbers.next()??, numbers.next().unwrap_or(Some(0))?, numbers.next().unwrap_or(Some(0))?);
+    let mut numbers = clock.trim().split(':').map(|part| part.parse::<i8>().ok());
+    let hour = numbers.next()??;
+    let minute = numbers.next().unwrap_or(Some(0))?;
+    let second = numbers.next().unwrap_or(Some(0))?;
     let hour = match half {
         "" => hour,
         "am" => hour % 12,
@@ -83,7 +84,7 @@ mod tests {
             );
         }
         assert_eq!(
-            ["foo", "13/45", "now-9999999999999weeks"].map(|it| super::parse(it, &now)),
+            ["foo", "13/45", "now-9999999999999weeks"].map(|text| super::parse(text, &now)),
             [None; 3]
         );
     }
