@@ -193,7 +193,7 @@ impl AppSessions {
         time: Duration,
     ) -> Result<Card, RequestError> {
         let (deadline, mut commits, mut news) =
-            (Instant::now() + time, self.broker.jobs.ledger.commits(), self.app_news());
+            (Instant::now() + time, self.broker.jobs.ledger.commits(), self.card_changes());
         let mut card = self.fresh_card(caller, id).await?;
         while card.launch.phase != Phase::Ready && !card.launch.job.state.is_final() {
             let change = async {
@@ -264,7 +264,7 @@ impl AppSessions {
     }
 
     /// Nothing if they are not made at once or, for a caller who `waits`, soon.
-    /// [`Self::app_news`] tells when they are.
+    /// [`Self::card_changes`] tells when they are.
     pub async fn extras(
         self: &Arc<Self>,
         caller: &Caller,

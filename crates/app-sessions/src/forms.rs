@@ -12,7 +12,7 @@ use onequeue_broker::clusters::{ManagedCluster, SiteSnapshot};
 use onequeue_config::Config;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Bytes, ErrorKind, Poll, RequestError};
-use onequeue_slurm_compat::keeps_accounts;
+use onequeue_slurm_compat::has_associations;
 use tokio::time::Instant;
 
 use crate::AppSessions;
@@ -28,7 +28,7 @@ pub(crate) struct Kept {
 }
 
 /// An app, as one user has it.
-pub struct Opened {
+pub struct OpenApp {
     pub app: App,
     pub definition: Arc<Definition>,
     pub form: Form,
@@ -123,8 +123,8 @@ impl AppSessions {
     /// A cluster that does not answer takes nothing from the others' offers.
     async fn offer(&self, caller: &Caller, managed: &ManagedCluster) -> Offer {
         let user = caller.owner();
-        let is_asked =
-            keeps_accounts(managed) && matches!(managed.cluster.poll_for(user), Poll::Answered(_));
+        let is_asked = has_associations(managed)
+            && matches!(managed.cluster.poll_for(user), Poll::Answered(_));
         let accounts = async {
             if is_asked {
                 self.inventories.associations(managed, user.uid, &user.name).await.ok()
@@ -155,7 +155,7 @@ impl AppSessions {
         self: &Arc<Self>,
         caller: &Caller,
         name: &str,
-    ) -> Result<Opened, RequestError> {
+    ) -> Result<OpenApp, RequestError> {
         self.broker.clusters.reload().await;
         let site = self.broker.clusters.snapshot();
         let world = self.world(&site, caller)?;
@@ -176,7 +176,7 @@ impl AppSessions {
         } else {
             plain
         };
-        Ok(Opened { app, definition, form, world })
+        Ok(OpenApp { app, definition, form, world })
     }
 
     /// The values of the caller's last launch of an app.

@@ -26,8 +26,8 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 pub use self::cards::{Card, Extras};
-pub use self::forms::Opened;
-pub use self::proxy_grant::{ProxyGrant, Wire};
+pub use self::forms::OpenApp;
+pub use self::proxy_grant::{AppStream, ProxyGrant};
 
 /// For each user.
 const TASKS_AT_ONCE: usize = 8;
@@ -116,7 +116,7 @@ impl AppSessions {
         answer.map_err(|it| failed(&it))?.map_err(|problem| ErrorKind::Refused.of(problem))
     }
 
-    pub fn app_news(&self) -> tokio::sync::watch::Receiver<()> {
+    pub fn card_changes(&self) -> tokio::sync::watch::Receiver<()> {
         self.news.subscribe()
     }
 }

@@ -28,7 +28,7 @@ pub struct ProxyGrant {
     tunnel: Option<Runner>,
 }
 
-pub enum Wire {
+pub enum AppStream {
     Direct(TcpStream),
     Tunnel(Box<Running>),
 }
@@ -86,7 +86,7 @@ impl AppSessions {
 }
 
 impl ProxyGrant {
-    pub fn is_dead(&self, why: impl std::fmt::Display) -> RequestError {
+    pub fn not_answering(&self, why: impl std::fmt::Display) -> RequestError {
         // It may have moved to another port.
         self.watched.wanted.notify_one();
         let message = format!(
@@ -100,16 +100,18 @@ impl ProxyGrant {
         ErrorKind::Unavailable.because(message, hint)
     }
 
-    pub async fn connect(&self) -> Result<Wire, RequestError> {
+    pub async fn connect(&self) -> Result<AppStream, RequestError> {
         let mut first = None;
         for way in &self.reach.ways {
             let connect = async {
                 Ok::<_, io::Error>(match &self.tunnel {
-                    Some(runner) => Wire::Tunnel(Box::new(runner.tunnel(way, self.port).await?)),
+                    Some(runner) => {
+                        AppStream::Tunnel(Box::new(runner.tunnel(way, self.port).await?))
+                    }
                     None => {
                         let stream = timeout(CONNECT_WAIT, TcpStream::connect((&**way, self.port)))
                             .await??;
-                        stream.set_nodelay(true).map(|()| Wire::Direct(stream))?
+                        stream.set_nodelay(true).map(|()| AppStream::Direct(stream))?
                     }
                 })
             };
@@ -118,7 +120,7 @@ impl ProxyGrant {
                 Err(error) => drop(first.get_or_insert(error.to_string())),
             }
         }
-        Err(self.is_dead(first.unwrap_or_default()))
+        Err(self.not_answering(first.unwrap_or_default()))
     }
 
     /// Returns when the app's run is over.

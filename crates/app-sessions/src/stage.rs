@@ -13,7 +13,7 @@ use onequeue_broker::clusters::SiteSnapshot;
 use onequeue_model::{Problem, RequestError};
 
 use crate::AppSessions;
-use crate::forms::Opened;
+use crate::forms::OpenApp;
 
 /// For a host to say where the user's home is.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -77,11 +77,11 @@ impl AppSessions {
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
-        opened: &Opened,
+        opened: &OpenApp,
         wishes: Vec<Wish>,
         given: &Values,
     ) -> Order {
-        let Opened { app, definition, world, .. } = opened;
+        let OpenApp { app, definition, world, .. } = opened;
         let needs_staging = site.clusters.keys().filter(|it| host_abroad(site, it).is_some());
         let mut order = Order {
             app: app.clone(),

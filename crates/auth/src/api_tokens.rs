@@ -105,7 +105,11 @@ impl Auth {
     }
 
     /// Whoever holds this token, if the host would let that user log in from there.
-    pub async fn bearer(&self, secret: &str, from: IpAddr) -> Result<Principal, RequestError> {
+    pub async fn authenticate_token(
+        &self,
+        secret: &str,
+        from: IpAddr,
+    ) -> Result<Principal, RequestError> {
         let refusal = |why: &str| {
             ErrorKind::Forbidden
                 .because(why, "get another with 'onequeue tokens create' on the daemon's host")

@@ -46,7 +46,7 @@ fn needs_reset(message: String, account: &str) -> RequestError {
 
 impl Auth {
     /// The user whom the provider has signed in. A first sign-in binds the account.
-    pub async fn identified_by(
+    pub async fn authenticate_oidc(
         &self,
         claims: Claims,
         visitor: &Visitor,

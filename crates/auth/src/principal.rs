@@ -93,7 +93,7 @@ impl Principal {
 
     /// Fails for a user such as root, whom a site's daemon never acts as.
     pub fn must_be_ordinary_user(&self) -> Result<(), RequestError> {
-        match &self.user.unfit {
+        match &self.user.why_not_ordinary {
             Some(why) => Err(ErrorKind::Forbidden.because(why, "sign in as an ordinary user")),
             None => Ok(()),
         }

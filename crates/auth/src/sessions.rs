@@ -126,7 +126,7 @@ fn superfluous(known: &Known, uid: u32, now: Timestamp) -> Vec<String> {
 
 impl Auth {
     /// The secret of a link that signs the caller in once.
-    pub fn new_link(
+    pub fn create_sign_in_link(
         &self,
         caller: &Principal,
         portal: PortalAddress,
@@ -149,7 +149,7 @@ impl Auth {
     }
 
     /// Uses up a link, in a browser that is signed in as `present`. Gives its user, and the cookie's secret.
-    pub async fn follow_link(
+    pub async fn redeem_sign_in_link(
         &self,
         secret: &str,
         present: Option<&Principal>,
@@ -183,13 +183,15 @@ impl Auth {
         let owner = owner.filter(|it| it.uid != Owner::NO_UID);
         let caller = self.principal(owner.ok_or_else(|| refusal("who has no account here"))?.uid);
         match caller.await? {
-            caller if caller.user.unfit.is_some() => Err(refusal("which is a system account")),
+            caller if caller.user.why_not_ordinary.is_some() => {
+                Err(refusal("which is a system account"))
+            }
             caller => Ok(caller),
         }
     }
 
     /// The user whom a front proxy names. Any other user's sign-in in that browser ends.
-    pub async fn behind_proxy(
+    pub async fn authenticate_proxied(
         &self,
         name: &str,
         visitor: &Visitor,
@@ -244,7 +246,10 @@ impl Auth {
     }
 
     /// The user whose cookie the visitor has. If the host refuses that account, the sign-in ends.
-    pub async fn signed_in(&self, visitor: &Visitor) -> Result<Option<Principal>, RequestError> {
+    pub async fn authenticate_cookie(
+        &self,
+        visitor: &Visitor,
+    ) -> Result<Option<Principal>, RequestError> {
         // With two, one may be planted, to have its victim work in another's account.
         let [secret] = &visitor.cookies[..] else { return Ok(None) };
         let digest = sha256(secret);
@@ -321,7 +326,7 @@ impl Auth {
 
     /// Returns when the caller's streams have to end: the sign-in is over, or the host no longer
     /// admits the account.
-    pub async fn signed_out(&self, caller: &Principal) {
+    pub async fn until_signed_out(&self, caller: &Principal) {
         let Some(Browser { digest, stay, address, ends, expires_at }) = &caller.browser else {
             return std::future::pending().await;
         };
@@ -346,12 +351,12 @@ impl Auth {
     }
 
     /// Why the host no longer admits the user of this browser, if that is so.
-    pub async fn account_refusal(&self, caller: &Principal) -> Option<RequestError> {
+    pub async fn login_refusal(&self, caller: &Principal) -> Option<RequestError> {
         self.check_account(caller.owner(), caller.browser.as_ref()?.address).await.err()
     }
 
     /// How many browsers the caller is signed in with.
-    pub fn browsers_of(&self, caller: &Principal) -> usize {
+    pub fn session_count(&self, caller: &Principal) -> usize {
         let (uid, now) = (caller.owner().uid, onequeue_clock::wall());
         let known = self.sessions.known.lock();
         known.values().filter(|it| it.owner.uid == uid && now < it.expires_at).count()

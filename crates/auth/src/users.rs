@@ -28,11 +28,11 @@ pub struct LocalUser {
     gids: Vec<u32>,
     pub home: String,
     /// Why a site's daemon does not act as this account.
-    pub unfit: Option<String>,
+    pub why_not_ordinary: Option<String>,
 }
 
 impl LocalUser {
-    fn new(uid: Uid, user: Option<User>, gids: Vec<Gid>, unfit: Option<String>) -> Self {
+    fn new(uid: Uid, user: Option<User>, gids: Vec<Gid>, why_not_ordinary: Option<String>) -> Self {
         let name_of = |gid: Gid| Some(Group::from_gid(gid).ok()??.name);
         let groups = gids.iter().copied().filter_map(name_of).collect();
         let (name, gid, home) = match user {
@@ -46,7 +46,7 @@ impl LocalUser {
             groups,
             gids: gids.into_iter().map(Gid::as_raw).collect(),
             home,
-            unfit,
+            why_not_ordinary,
         }
     }
 
@@ -71,8 +71,8 @@ impl LocalUser {
             Some(user) => getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?,
             None => Vec::new(),
         };
-        let unfit = launcher::ordinary_user(uid, Uid::effective()).err();
-        Some(Arc::new(Self::new(uid.into(), user, gids, unfit)))
+        let why_not_ordinary = launcher::ordinary_user(uid, Uid::effective()).err();
+        Some(Arc::new(Self::new(uid.into(), user, gids, why_not_ordinary)))
     }
 }
 
@@ -151,6 +151,6 @@ impl Users {
     /// Why nothing can be done as the job's owner, if that is so.
     pub async fn cannot_act_for(&self, job: &Job) -> Option<String> {
         let adopted = Some(job).filter(|job| self.is_multi_user && job.is_adopted())?;
-        self.with_uid(adopted.owner.uid).await?.unfit.clone()
+        self.with_uid(adopted.owner.uid).await?.why_not_ordinary.clone()
     }
 }

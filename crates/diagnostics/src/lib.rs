@@ -199,7 +199,7 @@ impl Doctor {
         })?;
         let access = &managed.cluster.access;
         let as_poller = !access.acts_as_owners || (caller.is_admin && access.has_poller());
-        if let Some(why) = caller.user.unfit.as_ref().filter(|_| !as_poller) {
+        if let Some(why) = caller.user.why_not_ordinary.as_ref().filter(|_| !as_poller) {
             let hint = "run the doctor as an ordinary user, or set 'custom.onequeue.poll_user'";
             return Err(Code::NOT_EXAMINED
                 .finding(name, format!("it would be asked as you, and {why}"), hint)

@@ -20,7 +20,7 @@ pub(crate) const MAX_AT_ONCE: usize = 32;
 pub struct Files {
     runner: Runner,
     /// Absent for this host.
-    pub door: Option<AccessHosts>,
+    pub hosts: Option<AccessHosts>,
     _seat: OwnedSemaphorePermit,
 }
 
@@ -35,7 +35,11 @@ impl HostAccess {
             ErrorKind::Unavailable.because(message, "wait for a transfer to end, and try again")
         })?;
         let host = door.as_ref().and_then(|door| door.files_host.as_deref());
-        Ok(Files { runner: self.broker.clusters.runner(caller.owner(), host), door, _seat: seat })
+        Ok(Files {
+            runner: self.broker.clusters.runner(caller.owner(), host),
+            hosts: door,
+            _seat: seat,
+        })
     }
 
     /// The caller's own umask on this host, for a job that is submitted without one.
@@ -66,7 +70,7 @@ impl Files {
 
     fn unreached(&self, error: &io::Error) -> RequestError {
         let why = error.to_string();
-        let hint = self.door.as_ref().and_then(|door| ssh::hint(&why, &door.cluster));
+        let hint = self.hosts.as_ref().and_then(|door| ssh::hint(&why, &door.cluster));
         ErrorKind::Unavailable.because(why, hint.unwrap_or_else(|| "try again in a while".into()))
     }
 
@@ -75,7 +79,7 @@ impl Files {
     }
 
     /// Opens up to `limit` bytes of a file. A directory is listed only with a `filter`.
-    pub async fn look(
+    pub async fn open(
         &self,
         path: &Path,
         limit: u64,

@@ -33,7 +33,7 @@ pub enum Target {
 pub struct Destination {
     pub cluster: String,
     /// The host or the node that the shell is on.
-    pub place: String,
+    pub shell_host: String,
     /// All of the job's, if it is a job.
     pub nodes: Vec<String>,
     caller: Caller,
@@ -59,7 +59,7 @@ pub struct Allocation {
 }
 
 /// One of the caller's terminals, for as long as this is kept.
-pub struct Seat {
+pub struct TerminalSlot {
     _permit: OwnedSemaphorePermit,
 }
 
@@ -140,7 +140,7 @@ impl HostAccess {
         let site = self.broker.clusters.snapshot();
         let at = |cluster: &str, host: Option<String>, work| Destination {
             cluster: cluster.to_owned(),
-            place: host.clone().unwrap_or_else(onequeue_adapters::host_name),
+            shell_host: host.clone().unwrap_or_else(onequeue_adapters::host_name),
             nodes: Vec::new(),
             caller: caller.clone(),
             runner: self.broker.clusters.runner(caller.owner(), host.as_deref()),
@@ -170,7 +170,7 @@ impl HostAccess {
         let job = self.broker.query.resolve_one(caller, id).await?;
         let (managed, nodes) = allocation(self, &site, caller, &job)?;
         let chosen = nodes.iter().find(|it| node.as_ref().is_none_or(|node| node == *it));
-        let place = chosen.cloned().ok_or_else(|| {
+        let shell_host = chosen.cloned().ok_or_else(|| {
             let hint = format!("choose from {}", hostlist::compress(nodes.iter().map(|it| &**it)));
             ErrorKind::Forbidden.because(format!("job {} has no such node", job.label()), hint)
         })?;
@@ -182,19 +182,22 @@ impl HostAccess {
             dir: remote_workdir.unwrap_or_else(|| job.workdir.clone()),
         };
         let host = managed.cluster.access.host.clone();
-        Ok(Destination { place, nodes, ..at(&managed.cluster.name, host, work) })
+        Ok(Destination { shell_host, nodes, ..at(&managed.cluster.name, host, work) })
     }
 
-    pub fn reserve_terminal(&self, caller: &Caller) -> Result<Seat, RequestError> {
+    pub fn reserve_terminal(&self, caller: &Caller) -> Result<TerminalSlot, RequestError> {
         let permit = self.terminals.take(caller.owner().uid).ok_or_else(|| {
             let message = format!("you have {MAX_TERMINALS} terminals open, which is the limit");
             ErrorKind::Refused.because(message, "close one of them")
         })?;
-        Ok(Seat { _permit: permit })
+        Ok(TerminalSlot { _permit: permit })
     }
 
     /// Takes up a connection that the user has opened: the jobs that waited for it go on.
-    pub async fn logged_in(self: &Arc<Self>, to: &Destination) -> Result<(), RequestError> {
+    pub async fn resume_after_login(
+        self: &Arc<Self>,
+        to: &Destination,
+    ) -> Result<(), RequestError> {
         if to.host.is_none() {
             return Ok(());
         }
@@ -237,7 +240,7 @@ impl Destination {
                 let native_id = job.native_id().unwrap_or_default();
                 let command = async {
                     confirm_native_id(&**adapter, job, native_id).await?;
-                    adapter.shell(native_id, &self.place, dir).await
+                    adapter.shell(native_id, &self.shell_host, dir).await
                 };
                 command
                     .await

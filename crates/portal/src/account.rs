@@ -101,7 +101,7 @@ pub(super) async fn sign_in(
         let visitor = gate::visitor((origin, peer), &settings, &headers);
         match service
             .auth
-            .follow_link(&key, caller.as_ref().map(|caller| &caller.principal), &visitor)
+            .redeem_sign_in_link(&key, caller.as_ref().map(|caller| &caller.principal), &visitor)
             .await
         {
             Ok(followed) => return Ok(let_in(&service, origin, deed, followed, "/").await),
@@ -129,7 +129,7 @@ pub(super) async fn account(visit: Visit) -> Response {
     render(&Account {
         frame: visit.frame(),
         home: visit.caller.home(),
-        browsers: visit.service.auth.browsers_of(&visit.caller),
+        browsers: visit.service.auth.session_count(&visit.caller),
     })
 }
 

@@ -94,7 +94,7 @@ impl Visit {
         watcher.spawn(async move {
             tokio::select! {
                 () = service.stopped() => {}
-                () = service.auth.signed_out(&caller) => {}
+                () = service.auth.until_signed_out(&caller) => {}
             }
         });
         async move { drop(watcher.join_next().await) }

@@ -71,9 +71,11 @@ pub(super) async fn identify(
         && let Some(name) = front_proxy::named_user(service, proxy, peer, headers).await
     {
         let mark = front_proxy::mark(origin, settings, headers);
-        return Ok(Some(service.caller(service.auth.behind_proxy(&name, &visitor, mark).await?)));
+        return Ok(Some(
+            service.caller(service.auth.authenticate_proxied(&name, &visitor, mark).await?),
+        ));
     }
-    Ok(service.auth.signed_in(&visitor).await?.map(|principal| service.caller(principal)))
+    Ok(service.auth.authenticate_cookie(&visitor).await?.map(|principal| service.caller(principal)))
 }
 
 pub(super) fn check_source<B>(

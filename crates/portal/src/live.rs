@@ -120,7 +120,7 @@ pub(super) async fn follow(
         followed?.page.parse().map_err(|it| Refusal::malformed(StatusCode::BAD_REQUEST, it))?;
     let changes = visit.service.broker.query.changes();
     let has_cards = ["/apps", "/cards/"].iter().any(|it| uri.path().starts_with(it));
-    let app_news = has_cards.then(|| visit.service.apps.app_news());
+    let app_news = has_cards.then(|| visit.service.apps.card_changes());
     let viewer = Viewer { visit: visit.clone(), pages, uri, changes, app_news, sent: None };
     events(&visit, stream::unfold(viewer, async |mut it| Some((it.next().await?, it))))
 }

@@ -248,7 +248,7 @@ pub(super) async fn finish(
         let claims =
             redeem(&client(&service, origin, &settings).await?, code, attempt, claim).await?;
         let visitor = gate::visitor((origin, peer), &settings, &headers);
-        let caller = service.auth.identified_by(claims, &visitor).await?;
+        let caller = service.auth.authenticate_oidc(claims, &visitor).await?;
         let secret = service.auth.sign_in(&caller, &visitor).await?;
         Ok::<_, Refusal>(((caller, secret), next))
     };

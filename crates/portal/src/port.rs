@@ -236,7 +236,7 @@ impl PortalLinks for Portal {
 async fn link(service: &Service, caller: &Caller) -> Result<SignInLink, Refusal> {
     let (origin, base) = opened(service).await?;
     let address = service.with_settings(|it| origin.portal_address(&it.portal));
-    let secret = service.auth.new_link(caller, address)?;
+    let secret = service.auth.create_sign_in_link(caller, address)?;
     let url = format!("{base}/sign-in?key={}", secret.text);
     Ok(SignInLink { url, expires_at: secret.expires_at })
 }

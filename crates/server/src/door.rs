@@ -41,26 +41,27 @@ async fn identify(
         .with_settings(|settings| settings.api.clone())
         .filter(|api| api.munge != Some(false));
     let (scheme, credential) = authorization.split_once(' ').unwrap_or_default();
-    let mut principal =
-        match (scheme.to_ascii_lowercase().as_str(), api) {
-            ("bearer", _) => service.auth.bearer(credential.trim(), peer.ip()).await.map_err(
+    let mut principal = match (scheme.to_ascii_lowercase().as_str(), api) {
+        ("bearer", _) => {
+            service.auth.authenticate_token(credential.trim(), peer.ip()).await.map_err(
                 |error| match error.kind {
                     ErrorKind::Forbidden => Refusal(StatusCode::UNAUTHORIZED, error.problem),
                     _ => error.into(),
                 },
-            )?,
-            ("munge", Some(api)) => {
-                let uid = service.munge.uid(credential, payload, api.munge_socket.as_deref()).await;
-                service
-                    .auth
-                    .principal(uid.map_err(|why| {
-                        unknown(format!("the MUNGE credential is refused: {why}"))
-                    })?)
-                    .await?
-            }
-            ("munge", None) => return Err(unknown("this site takes no MUNGE credentials")),
-            _ => return Err(unknown("the request does not say who it is from")),
-        };
+            )?
+        }
+        ("munge", Some(api)) => {
+            let uid = service.munge.uid(credential, payload, api.munge_socket.as_deref()).await;
+            service
+                .auth
+                .principal(
+                    uid.map_err(|why| unknown(format!("the MUNGE credential is refused: {why}")))?,
+                )
+                .await?
+        }
+        ("munge", None) => return Err(unknown("this site takes no MUNGE credentials")),
+        _ => return Err(unknown("the request does not say who it is from")),
+    };
     principal.is_remote = true;
     Ok(service.caller(principal))
 }

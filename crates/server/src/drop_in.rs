@@ -28,9 +28,9 @@ pub(crate) async fn call(
 ) -> Result<Response, Refusal> {
     let call = call?.0;
     let (output, detail) = match service.slurm.answer(&caller, &command?, &call).await {
-        Answer::Real(command) => return Ok(Json(command).into_response()),
-        Answer::Printed(output) => (output, None),
-        Answer::Done(output) => {
+        Answer::RealCommand(command) => return Ok(Json(command).into_response()),
+        Answer::Report(output) => (output, None),
+        Answer::Change(output) => {
             let detail = json!({ "arguments": format!("{:.2000}", call.arguments.join(" ")), "exit_code": output.code });
             (output, Some(Extension(Detail(detail))))
         }

@@ -8,7 +8,7 @@ use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
 use onequeue_shims::{Output, sinfo};
 
-use crate::inventory::keeps_accounts;
+use crate::inventory::has_associations;
 use crate::{Answer, Shim};
 
 impl Shim<'_> {
@@ -84,7 +84,7 @@ impl Shim<'_> {
         managed @ ManagedCluster { cluster, .. }: &ManagedCluster,
         user: &str,
     ) -> Result<Vec<Association>, Output> {
-        if !keeps_accounts(managed) {
+        if !has_associations(managed) {
             let uid = self.broker.users.named(user).await.map(|it| it.uid);
             let person = self.broker.users.with_uid(uid.unwrap_or(u32::MAX)).await;
             let own = |account| Association {
@@ -132,6 +132,6 @@ impl Shim<'_> {
         }
         failure
             .filter(|_| all.is_empty())
-            .map_or(Ok(Answer::Printed(Output::of(query.print(&all)))), Err)
+            .map_or(Ok(Answer::Report(Output::of(query.print(&all)))), Err)
     }
 }

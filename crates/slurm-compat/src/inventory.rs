@@ -92,7 +92,7 @@ impl Inventories {
 }
 
 /// Whether the cluster has Slurm's accounts and associations.
-pub fn keeps_accounts(ManagedCluster { spec, .. }: &ManagedCluster) -> bool {
+pub fn has_associations(ManagedCluster { spec, .. }: &ManagedCluster) -> bool {
     spec.description.as_ref().is_some_and(|description| description.has_accounting)
         && matches!(spec.scheduler, Scheduler::Slurm(_))
 }

@@ -26,7 +26,7 @@ use onequeue_broker::query::ClusterScope;
 use onequeue_model::{ErrorKind, JobId, RequestError};
 use onequeue_shims::{Output, size};
 
-pub use self::inventory::{Inventories, keeps_accounts};
+pub use self::inventory::{Inventories, has_associations};
 
 pub struct SlurmCompat {
     broker: Arc<Broker>,
@@ -40,10 +40,10 @@ pub struct SlurmCompat {
 }
 
 pub enum Answer {
-    Printed(Output),
+    Report(Output),
     /// It was to change jobs.
-    Done(Output),
-    Real(api::RealCommand),
+    Change(Output),
+    RealCommand(api::RealCommand),
 }
 
 /// One call.
@@ -172,11 +172,11 @@ impl Shim<'_> {
         self.catch_up_with_caller().await;
         let _seat = self.slurm.calls.wait_for(self.caller.owner().uid).await;
         match self.command {
-            "squeue" => self.squeue().await.map(Answer::Printed),
-            "sacct" => self.sacct().await.map(Answer::Printed),
-            "sprio" => self.sprio().await.map(Answer::Printed),
-            "sinfo" => self.sinfo().await.map(Answer::Printed),
-            "scancel" => self.scancel().await.map(Answer::Done),
+            "squeue" => self.squeue().await.map(Answer::Report),
+            "sacct" => self.sacct().await.map(Answer::Report),
+            "sprio" => self.sprio().await.map(Answer::Report),
+            "sinfo" => self.sinfo().await.map(Answer::Report),
+            "scancel" => self.scancel().await.map(Answer::Change),
             "scontrol" => self.scontrol().await,
             "sacctmgr" => self.sacctmgr().await,
             "salloc" | "sbcast" | "srun" | "sstat" => self.real(None).await,
@@ -209,8 +209,8 @@ impl SlurmCompat {
             call,
             found: AtomicUsize::new(0),
         };
-        match shim.answer().await.unwrap_or_else(Answer::Printed) {
-            Answer::Printed(output) => Answer::Printed(output.within_limit(command)),
+        match shim.answer().await.unwrap_or_else(Answer::Report) {
+            Answer::Report(output) => Answer::Report(output.within_limit(command)),
             other => other,
         }
     }

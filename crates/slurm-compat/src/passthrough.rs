@@ -123,7 +123,7 @@ impl Shim<'_> {
             .clone()
             .into_iter()
             .filter(|(name, _)| !self.broker.users.is_multi_user || name.starts_with("SLURM_CONF"));
-        Ok(Answer::Real(api::RealCommand {
+        Ok(Answer::RealCommand(api::RealCommand {
             program: program.map(|it| it.display().to_string()),
             arguments: aim
                 .map(|name| format!("--clusters={name}"))

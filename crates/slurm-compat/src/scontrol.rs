@@ -100,7 +100,7 @@ impl Shim<'_> {
         if matches!(query.request, Request::Order(..) | Request::Update(..)) {
             self.catch_up_with_ids(&scope).await;
         }
-        Ok(Answer::Printed(match &query.request {
+        Ok(Answer::Report(match &query.request {
             Request::Jobs(None) => {
                 let _seat = self.history_seat().await;
                 let (since, mut notes) = (self.lately(), Output::default());
@@ -135,10 +135,10 @@ impl Shim<'_> {
                 onequeue_adapters::host_name()
             )),
             Request::Order(verb, ids) => {
-                return self.order(*verb, ids, &scope).await.map(Answer::Done);
+                return self.order(*verb, ids, &scope).await.map(Answer::Change);
             }
             Request::Update(id, words) => {
-                return self.update(id, words, &scope).await.map(Answer::Done);
+                return self.update(id, words, &scope).await.map(Answer::Change);
             }
             Request::Real(job) => return self.real(job.as_deref()).await,
         }))

@@ -76,7 +76,7 @@ pub fn parse_submission(
     submission: &Submission,
     key: Option<&str>,
 ) -> Result<Batch, RequestError> {
-    if let Some(why) = &caller.user.unfit {
+    if let Some(why) = &caller.user.why_not_ordinary {
         return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
     }
     check_submission(submission, key)?;

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use onequeue_adapters::random_id;
 use onequeue_api::NewLaunch;
-use onequeue_app_sessions::Opened;
+use onequeue_app_sessions::OpenApp;
 use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
 use onequeue_model::Problem;
 use onequeue_server::audit::Detail;
@@ -51,7 +51,7 @@ fn escaped(text: &str) -> String {
     askama::filters::escape(text, text::Escaper).map(|it| it.to_string()).unwrap_or_default()
 }
 
-fn shown<'a>(opened: &'a Opened, state: &'a State) -> Vec<Shown<'a>> {
+fn shown<'a>(opened: &'a OpenApp, state: &'a State) -> Vec<Shown<'a>> {
     let each = |(field, look): (&'a Field, &'a Look)| {
         let value = state.values.get(&field.name).map_or("", String::as_str);
         Shown {
@@ -92,7 +92,7 @@ fn prospect(state: &State) -> String {
 #[template(path = "apps/form.html")]
 struct FormPage<'a> {
     frame: Frame,
-    opened: &'a Opened,
+    opened: &'a OpenApp,
     fields: Vec<Shown<'a>>,
     prospect: String,
     /// A form that is sent twice launches once.
@@ -100,7 +100,7 @@ struct FormPage<'a> {
     problem: Option<Problem>,
 }
 
-fn page(visit: &Visit, opened: &Opened, state: &State, problem: Option<Problem>) -> Response {
+fn page(visit: &Visit, opened: &OpenApp, state: &State, problem: Option<Problem>) -> Response {
     let (frame, key) = (visit.frame(), random_id().to_string());
     with_scripts(&FormPage {
         frame,
@@ -113,7 +113,7 @@ fn page(visit: &Visit, opened: &Opened, state: &State, problem: Option<Problem>)
 }
 
 /// Of two with one name the last counts, as a checkbox needs. A name that a script has added does not.
-fn values(opened: &Opened, pairs: &Pairs) -> Values {
+fn values(opened: &OpenApp, pairs: &Pairs) -> Values {
     let own = |(name, value): &(String, String)| {
         let name = name.strip_prefix(CONTEXT)?.strip_prefix('[')?.strip_suffix(']')?;
         opened.form.field(name).filter(|it| !it.is_fixed).map(|_| (name.to_owned(), value.clone()))

@@ -56,7 +56,7 @@ pub(super) async fn create(errand: Errand, named: InForm<Named>) -> Page {
         Ok(response) => return Ok(response),
         Err(error) => error,
     };
-    let Ok(Found::Directory(directory)) = errand.files.look(&errand.place.path, 0, Some("")).await
+    let Ok(Found::Directory(directory)) = errand.files.open(&errand.place.path, 0, Some("")).await
     else {
         return Ok(errand.failure(error));
     };
@@ -91,7 +91,7 @@ pub(super) async fn rename(errand: Errand, named: InForm<Named>) -> Page {
 
 pub(super) async fn confirm(errand: Errand) -> Response {
     // What cannot be opened, such as a broken link, can still be deleted.
-    let found = errand.files.look(&errand.place.path, 0, None).await;
+    let found = errand.files.open(&errand.place.path, 0, None).await;
     let (frame, doors) = (errand.visit.frame(), errand.doors());
     let is_folder = matches!(found, Ok(Found::Directory(_)));
     render(&Delete { frame, place: &errand.place, doors, is_folder })

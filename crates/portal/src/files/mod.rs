@@ -68,7 +68,7 @@ impl FromRequestParts<Service> for Errand {
         let cluster = place::parameter(query, "cluster").filter(|name| !name.is_empty());
         let cluster = cluster.as_deref().map(String::from_utf8_lossy);
         let files = visit.service.hosts.files(&visit.caller, cluster.as_deref())?;
-        let cluster = files.door.as_ref().map(|door| door.cluster.clone());
+        let cluster = files.hosts.as_ref().map(|door| door.cluster.clone());
         let asked = place::asked_path(query);
         // Only a page that is looked at may leave out the way to its file.
         let path = match asked.is_absolute() {
@@ -101,7 +101,7 @@ impl Errand {
         let mut doors = self.visit.service.hosts.clusters_for(&self.visit.caller);
         doors.retain(|door| door.files_host.is_some());
         let is_hidden = |own: &AccessHosts| doors.iter().all(|door| door.cluster != own.cluster);
-        let hidden = self.files.door.clone().filter(is_hidden);
+        let hidden = self.files.hosts.clone().filter(is_hidden);
         doors.into_iter().chain(hidden).collect()
     }
 
@@ -127,7 +127,7 @@ impl Errand {
     }
 
     async fn open(&self, limit: u64) -> Result<Opened, RequestError> {
-        match self.files.look(&self.place.path, limit, None).await? {
+        match self.files.open(&self.place.path, limit, None).await? {
             Found::File(file) => Ok(*file),
             _ => Err(self.not_a_file()),
         }
@@ -195,7 +195,7 @@ async fn show(mut errand: Errand, options: InQuery<Options>) -> Page {
             errand.place.path = place::resolve(&home, &errand.place.path);
         }
         let path = &errand.place.path;
-        match errand.files.look(path, view::MAX_BYTES, Some(&options.q)).await? {
+        match errand.files.open(path, view::MAX_BYTES, Some(&options.q)).await? {
             Found::Directory(directory) => Ok(list::page(&errand, directory, &options, None)),
             Found::File(file) => view::page(&errand, *file, &options).await,
             Found::Special => Err(errand.not_a_file()),

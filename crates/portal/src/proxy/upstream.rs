@@ -8,7 +8,7 @@ use hyper::body::{Body, Bytes, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use onequeue_app_sessions::{ProxyGrant, Wire};
+use onequeue_app_sessions::{AppStream, ProxyGrant};
 use onequeue_server::reply::Refusal;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional_with_sizes};
 use tokio::time::Instant;
@@ -54,7 +54,7 @@ impl Upstream {
     ) -> Result<(), Refusal> {
         let mut builder = Builder::new();
         let begun = builder.title_case_headers(true).handshake(TokioIo::new(wire)).await;
-        let (sender, connection) = begun.map_err(|error| self.passage.is_dead(error))?;
+        let (sender, connection) = begun.map_err(|error| self.passage.not_answering(error))?;
         self.spawn(connection.with_upgrades());
         (self.sender, self.used_at) = (Some(sender), Instant::now());
         Ok(())
@@ -72,8 +72,8 @@ impl Upstream {
         }
         Box::pin(async {
             match self.passage.connect().await? {
-                Wire::Direct(stream) => self.speak(stream).await,
-                Wire::Tunnel(tunnel) => self.speak(tunnel).await,
+                AppStream::Direct(stream) => self.speak(stream).await,
+                AppStream::Tunnel(tunnel) => self.speak(tunnel).await,
             }
         })
         .await
@@ -81,12 +81,15 @@ impl Upstream {
 
     async fn ask(&mut self, request: Request<Payload>) -> Result<Response<Incoming>, Refusal> {
         self.open().await?;
-        let sender =
-            self.sender.as_mut().ok_or_else(|| self.passage.is_dead("it is not connected"))?;
+        let sender = self
+            .sender
+            .as_mut()
+            .ok_or_else(|| self.passage.not_answering("it is not connected"))?;
         let answer = sender.send_request(request).await;
         self.used_at = Instant::now();
-        Ok(answer
-            .map_err(|_| self.passage.is_dead("the connection closed before an answer came"))?)
+        Ok(answer.map_err(|_| {
+            self.passage.not_answering("the connection closed before an answer came")
+        })?)
     }
 
     /// If the app takes an upgrade, the bytes of the two connections are relayed from then on.

@@ -119,7 +119,7 @@ impl Session {
         {
             return Err(End::new(false, "The login failed. What ssh said is in the terminal."));
         }
-        let taken_up = visit.service.hosts.logged_in(to).await;
+        let taken_up = visit.service.hosts.resume_after_login(to).await;
         let Some(shell) = to.shell(self.size).await? else {
             taken_up?;
             let words = format!("You are connected to {}. Its jobs and files go on.", to.cluster);
@@ -142,7 +142,7 @@ async fn serve(visit: Visit, to: Destination, first: Control, socket: WebSocket)
     session.take(first);
     let (Ok(end) | Err(end)) = tokio::select! {
         end = session.run(&visit, &to) => end,
-        () = visit.end() => Err(match visit.service.auth.account_refusal(&visit.caller).await {
+        () = visit.end() => Err(match visit.service.auth.login_refusal(&visit.caller).await {
             Some(refusal) => refusal.into(),
             None => End::new(false, "You have signed out, or the portal has stopped."),
         }),
@@ -168,7 +168,7 @@ pub(super) async fn connect(
     let (to, first) =
         (visit.service.hosts.shell_destination(&visit.caller, &target).await?, first?.0);
     let upgrade = upgrade.map_err(|rejection| misused(rejection.body_text()))?;
-    let noted = Extension(Detail(json!({ "cluster": to.cluster, "host": to.place })));
+    let noted = Extension(Detail(json!({ "cluster": to.cluster, "host": to.shell_host })));
     let upgrade = upgrade.max_message_size(MAX_TYPED_BYTES).max_frame_size(MAX_TYPED_BYTES);
     Ok((noted, upgrade.on_upgrade(|socket| serve(visit, to, first, socket))).into_response())
 }
