@@ -6,57 +6,61 @@ use utoipa::ToSchema;
 
 use crate::Problem;
 
+/// A cluster, with its health and capacity.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Cluster {
     pub name: String,
     pub title: Option<String>,
     pub adapter: Option<String>,
-    /// Null until the first poll ends.
+    /// Whether the cluster answered its last poll. Null until the first poll ends.
     pub reachable: Option<bool>,
-    /// Whether jobs may be sent to it. They wait while it is not reachable.
+    /// Whether jobs may be sent to the cluster. Those jobs wait while the cluster is unreachable.
     pub usable: bool,
-    /// Why it is not usable, not reachable, drained or set aside.
+    /// Why the cluster is unusable, unreachable, drained or quarantined.
     pub reason: Option<String>,
-    /// What to do about that.
+    /// What to do about `reason`.
     pub hint: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_seen: Option<Timestamp>,
     pub features: Vec<String>,
-    /// The scheduler's own name for it.
+    /// The scheduler's own name for the cluster.
     pub native_name: Option<String>,
     pub version: Option<String>,
     pub capacity: Option<Capacity>,
     pub running: u32,
     pub waiting: u32,
-    /// The members of its Slurm federation that have no cluster file, and are followed through it.
+    /// The members of the cluster's Slurm federation that have no cluster file. Onequeue tracks
+    /// their jobs through this cluster.
     pub siblings: Vec<Sibling>,
     pub warnings: Vec<Problem>,
-    /// The federations of the settings that it is in.
+    /// The federations in the settings that include this cluster.
     pub federations: Vec<String>,
-    /// It gets no new jobs until it is resumed. `reason` says why.
+    /// True if the cluster gets no new jobs until it is resumed. `reason` says why.
     pub drained: bool,
-    /// It gets no new jobs for a while, since it has failed several at their start.
+    /// True if the cluster is quarantined: it gets no new jobs for a while, because several jobs
+    /// have failed to launch there.
     pub set_aside: bool,
-    /// The host that it is reached through, by SSH.
+    /// The host on which Onequeue runs the cluster's commands, over SSH.
     pub submit_host: Option<String>,
 }
 
-/// The caller's connection to a cluster's `submit_host`.
+/// The caller's SSH connection to a cluster's `submit_host`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Login {
     pub host: String,
-    /// The account there, if the connection works.
+    /// The caller's login name on that host, if the connection works.
     pub account: Option<String>,
-    /// Why it does not.
+    /// Why the connection does not work.
     pub problem: Option<Problem>,
-    /// The directory on the daemon's host where ssh is to leave the connection's socket.
+    /// The directory on the daemon's host in which ssh must create the connection's control socket.
     pub sockets: String,
 }
 
+/// A request to send a cluster no new jobs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Drain {
-    /// Shown to those whose jobs wait for it.
+    /// The text to show to users whose jobs are waiting for the cluster.
     pub reason: Option<String>,
 }
 
@@ -67,6 +71,7 @@ pub struct Capacity {
     pub idle_cpus: u32,
 }
 
+/// A member of a Slurm federation that has no cluster file.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Sibling {
     pub name: String,
@@ -76,15 +81,17 @@ pub struct Sibling {
     pub last_seen: Option<Timestamp>,
 }
 
+/// The daemon's version and problems.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
     pub pid: u32,
-    /// It serves all users of a site.
+    /// True in site mode, where one daemon serves all users.
     #[serde(default)]
     pub site: bool,
-    /// What is wrong now: broken edits of the configuration, or a ledger that cannot be written.
+    /// The daemon's current problems, such as an invalid edit of the configuration or a ledger that
+    /// cannot be written.
     pub problems: Vec<Problem>,
-    /// Remarks on the settings, such as unknown keys.
+    /// Warnings about the settings, such as unknown keys.
     pub warnings: Vec<Problem>,
 }

@@ -1,4 +1,4 @@
-//! A checkup, and what it finds.
+//! A run of `onequeue doctor`, and its findings.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -7,22 +7,24 @@ use utoipa::{IntoParams, ToSchema};
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Checkup {
-    /// Only these clusters or federations, separated by commas.
+    /// Check only these clusters or federations, separated by commas.
     pub cluster: Option<String>,
 }
 
+/// The result of the doctor's checks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Diagnosis {
-    /// Errors first, then warnings, then notes.
+    /// The findings: errors first, then warnings, then notes.
     pub findings: Vec<Finding>,
-    /// The clusters that were asked.
+    /// The clusters that were checked.
     pub clusters: Vec<Examined>,
 }
 
+/// A cluster that the doctor has checked.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Examined {
     pub name: String,
-    /// It answered, and is neither drained nor set aside.
+    /// True if the cluster answered, and is neither drained nor quarantined.
     pub takes_jobs: bool,
 }
 
@@ -31,16 +33,16 @@ pub struct Finding {
     /// The kind of finding, such as `cluster-mismatch`.
     pub code: String,
     pub severity: Severity,
-    /// A cluster, or a file with any line.
+    /// What the finding is about: a cluster, or a file and perhaps a line number.
     pub subject: String,
     pub message: String,
-    /// What was seen, a line each.
+    /// The observations behind the finding, one in each line.
     pub evidence: Vec<String>,
-    /// The fix.
+    /// How to fix the problem.
     pub hint: String,
 }
 
-/// Only what fails, or will, is an error.
+/// How serious a finding is. A finding is an error only if something fails now or is going to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {

@@ -6,36 +6,40 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// The headers of a call's reply, whose body is the command's stderr and then its stdout.
+/// The header of a call's reply that holds the command's exit code.
 pub const EXIT_CODE: &str = "onequeue-exit-code";
+/// The header of a call's reply that holds the length of the command's stderr. The reply's body is
+/// the stderr followed by the stdout.
 pub const STDERR_BYTES: &str = "onequeue-stderr-bytes";
 
+/// The arguments and environment of one call of a drop-in command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Call {
     pub arguments: Vec<String>,
-    /// Such as TZ and SQUEUE_FORMAT.
+    /// The variables that affect the command, such as TZ and SQUEUE_FORMAT.
     pub environment: BTreeMap<String, String>,
 }
 
-/// The reply, without those headers, to a call that is for a cluster's real command.
+/// The reply to a call that the cluster's real Slurm command must handle. This reply has neither
+/// the Onequeue-Exit-Code nor the Onequeue-Stderr-Bytes header.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RealCommand {
-    /// Its path, if the cluster's file gives one.
+    /// The path of the real command, if the cluster's file gives one.
     pub program: Option<String>,
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
 }
 
-/// Where and when a job would start, were it submitted now.
+/// An estimate of where and when a job would start if it were submitted now.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Forecast {
     pub cluster: String,
     pub partition: Option<String>,
-    /// Some that could hold it.
+    /// Nodes that could run the job.
     pub nodes: Option<String>,
     pub cpus: u64,
-    /// By the time limits of the jobs that are there.
+    /// The start time, estimated from the time limits of the cluster's current jobs.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub start: Option<Timestamp>,
 }

@@ -1,4 +1,4 @@
-//! Jobs as readers see them.
+//! Jobs as the API shows them.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use onequeue_model::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// What is not known is null.
+/// A job. A field is null if its value is not known.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
     pub id: u64,
@@ -17,15 +17,16 @@ pub struct Job {
     /// `completed`, `failed`, `cancelled`, `timeout`, `out_of_memory`, `preempted`, `node_fail`, `lost`.
     #[schema(value_type = String)]
     pub state: State,
-    /// Why it waits, is stale or ended as it did.
+    /// Why the job is waiting, is stale, or ended as it did.
     pub reason: Option<String>,
-    /// Where it is: in a Slurm federation, the member that took it. Null while that is open.
+    /// The job's cluster. In a Slurm federation, this is the member that took the job. Null until a
+    /// cluster is chosen.
     pub cluster: Option<String>,
     pub native_id: Option<String>,
     pub partition: Option<String>,
-    /// Death by signal N is 128+N.
+    /// The script's exit code, or 128+N if signal N killed the script.
     pub exit_code: Option<i32>,
-    /// Its cluster is not answering, so the state is the last one known.
+    /// True if the job's cluster is not answering, so `state` is only the last known state.
     pub stale: bool,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_seen: Option<Timestamp>,
@@ -36,14 +37,16 @@ pub struct Job {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
     pub restarts: u32,
-    /// The clusters where it may still run.
+    /// The clusters where the job may still run.
     pub viable: Vec<String>,
+    /// The job's attempts, one for each submission to a scheduler.
     pub copies: Vec<Copy>,
-    /// It was submitted straight to a scheduler.
+    /// True if the job was submitted directly to a scheduler, not through Onequeue.
     pub adopted: bool,
-    /// `ID`; for a task `ARRAY_ID_INDEX`, and for an array `ID_[INDICES]`.
+    /// The id as commands print it: `ID` for a job, `ARRAY_ID_INDEX` for an array task, and
+    /// `ID_[INDICES]` for an array.
     pub display_id: String,
-    /// For a task, its array, unless that was adopted.
+    /// For an array task, the id of its array. Null if the array was adopted.
     pub array_id: Option<u64>,
     pub array_index: Option<u32>,
     /// For an array, how many of its tasks are in each state.
@@ -51,26 +54,27 @@ pub struct Job {
     pub tasks: Option<BTreeMap<State, u32>>,
 }
 
-/// One native job.
+/// An attempt: one submission of a job to one scheduler.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Copy {
     pub cluster: String,
     pub native_id: Option<String>,
-    /// A job state, by the scheduler's word; or `submitting`, `withdrawn` or `unknown`.
+    /// The job state that the scheduler reports, or else `submitting`, `withdrawn` or `unknown`.
     pub state: String,
 }
 
+/// A job, with its details and history.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JobDetail {
     #[serde(flatten)]
     pub job: Job,
     pub comment: Option<String>,
-    /// The interactive app that it runs.
+    /// The interactive app that the job runs.
     #[serde(default)]
     pub app: Option<String>,
     pub nodes: Option<String>,
     pub cpus: Option<u32>,
-    /// Null also when there is no limit.
+    /// The job's time limit. Null if the job has no limit, or the limit is not known.
     pub time_limit_minutes: Option<u32>,
     pub workdir: String,
     pub stdout: Option<String>,
@@ -79,6 +83,7 @@ pub struct JobDetail {
     pub history: Vec<Event>,
 }
 
+/// One entry of a job's history.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Event {
     #[schema(value_type = String, format = DateTime)]
@@ -89,19 +94,21 @@ pub struct Event {
     pub message: String,
 }
 
-/// Lists are separated by commas.
+/// Selects the jobs to list. Each filter is a list, separated by commas.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobFilter {
     /// Include finished jobs.
     pub all: bool,
-    /// Only these jobs, finished or not: ID, ID_INDEX or CLUSTER:NATIVE_ID. An array brings its tasks.
+    /// List only these jobs, finished or not: ID, ID_INDEX or CLUSTER:NATIVE_ID. An array's id also
+    /// selects its tasks.
     pub id: Option<String>,
-    /// Only jobs that are on or wait for these clusters or federations; `all` for every one.
+    /// List only jobs that are on, or waiting for, these clusters or federations. `all` selects
+    /// every cluster.
     pub cluster: Option<String>,
     pub user: Option<String>,
-    /// Only jobs in these states, final ones included.
+    /// List only jobs in these states, which may be final states.
     pub state: Option<String>,
     pub name: Option<String>,
     pub partition: Option<String>,
@@ -111,7 +118,7 @@ pub struct JobFilter {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct WaitQuery {
-    /// The longest wait, of at most 60000.
+    /// How long to wait, in milliseconds. The maximum is 60000.
     pub timeout_ms: u64,
 }
 
@@ -120,7 +127,7 @@ pub struct WaitQuery {
 pub enum Stream {
     #[default]
     Stdout,
-    /// Empty unless the job keeps it apart from stdout.
+    /// This stream is empty unless the job writes stderr to a file of its own.
     Stderr,
 }
 
@@ -130,7 +137,7 @@ pub enum Stream {
 pub struct LogQuery {
     #[param(inline)]
     pub stream: Stream,
-    /// The first byte wanted.
+    /// The offset of the first byte to return.
     pub offset: u64,
 }
 
@@ -139,13 +146,14 @@ pub struct LogQuery {
 pub struct Why {
     #[serde(flatten)]
     pub job: Job,
-    /// In plain sentences.
+    /// The explanation, in plain sentences.
     pub explanation: Vec<String>,
     pub ruled_out: Vec<RuledOut>,
-    /// What can be done about it.
+    /// What the user can do next.
     pub hint: Option<String>,
 }
 
+/// A cluster that cannot run the job, and the reason.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RuledOut {
     pub cluster: String,

@@ -1,4 +1,5 @@
-//! The requests and replies of the HTTP API. Their JSON is public: add to it, and change nothing.
+//! The requests and replies of the HTTP API. Their JSON and their OpenAPI schema names are public,
+//! so add to them but never rename or remove anything.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
@@ -32,11 +33,11 @@ pub const IDEMPOTENCY_KEY: &str = "idempotency-key";
 /// The header that gives the whole size of a job's output.
 pub const FILE_SIZE: &str = "onequeue-file-size";
 
-/// A cause, where it lies, and the next step.
+/// An error or warning: what is wrong, where, and what to do next.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub message: String,
-    /// A file and line, a variable, or the command line.
+    /// Where the problem is: a file and line, a variable, or the command line.
     pub place: Option<String>,
     pub hint: String,
     /// Lines that follow the message, such as each cluster's reason.

@@ -7,27 +7,29 @@ use utoipa::{IntoParams, ToSchema};
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct PriorityQuery {
-    /// Only this job, or this array's tasks.
+    /// List only this job, or this array's tasks.
     pub id: Option<String>,
-    /// Only these clusters or federations.
+    /// List only the queues of these clusters or federations.
     pub cluster: Option<String>,
 }
 
+/// The waiting jobs, in the order in which their schedulers try to start them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Priorities {
-    /// By cluster, and there from first to last.
+    /// The jobs, grouped by cluster, and in queue order within each cluster.
     pub jobs: Vec<Ranked>,
     /// What is missing from the list, and why.
     pub notes: Vec<String>,
 }
 
-/// A waiting job's place on one cluster.
+/// A waiting job's position in one cluster's queue.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Ranked {
     pub cluster: String,
-    /// From 1, among all that wait their turn there. Null for a job that `reason` keeps from starting.
+    /// The job's position among the cluster's eligible jobs, counted from 1. Null if `reason` keeps
+    /// the job from starting.
     pub position: Option<usize>,
-    /// Null for a job that Onequeue does not follow.
+    /// The job's Onequeue id. Null for a job that Onequeue does not track.
     pub id: Option<u64>,
     pub display_id: String,
     pub native_id: String,
@@ -40,17 +42,18 @@ pub struct Ranked {
     pub reason: Option<String>,
 }
 
-/// One term of a priority: its weight times its value, or plain points.
+/// One term of a job's priority. Its points are `weight` times `value`, or a plain number if it has
+/// no weight.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Factor {
     /// `age`, `fair_share`, `size`, `partition` or `qos`; on Slurm also `association`, `site`, `tres`
     /// or `nice`.
     pub name: String,
     pub weight: Option<u32>,
-    /// From 0 to 1.
+    /// The factor's value, from 0 to 1.
     pub value: Option<f64>,
     pub points: f64,
-    /// What the value comes from.
+    /// What the value was calculated from.
     pub basis: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! A new job.
+//! Submitting a job.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,11 @@ use utoipa::ToSchema;
 
 use crate::{Job, Problem};
 
-/// For the environment, and again for the arguments and options together.
+/// The size limit of a job's environment. The same limit applies to its arguments and options
+/// together.
 pub const MAX_ENVIRONMENT_BYTES: usize = 1 << 20;
-/// Room for the largest script, environment and arguments, however JSON escapes them.
+/// The size limit of a request. The largest script, environment and arguments fit, however JSON
+/// escapes them.
 pub const MAX_REQUEST_BYTES: usize = 40 << 20;
 
 /// Text, or bytes that are not UTF-8.
@@ -21,6 +23,7 @@ pub enum Text {
     Encoded { base64: String },
 }
 
+/// A request to submit a job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
@@ -29,42 +32,47 @@ pub struct Submission {
     pub script: Bytes,
     /// The absolute path that the job is submitted from.
     pub directory: String,
-    /// The host that it is submitted from, for SLURM_SUBMIT_HOST, if that is not the daemon's.
+    /// The host that the job is submitted from, if that is not the daemon's host. The job sees it
+    /// as SLURM_SUBMIT_HOST.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
-    /// What messages call the script. Its last part is the job's default name.
+    /// The script's name or path, for use in messages. Its last component is the job's default
+    /// name.
     #[serde(default)]
     pub script_name: Option<String>,
     #[serde(default)]
     #[schema(value_type = Vec<Text>)]
     pub arguments: Vec<Bytes>,
-    /// sbatch's options, word by word, such as ["-M", "dev", "--time=5"].
+    /// sbatch's options, one word in each item, such as ["-M", "dev", "--time=5"].
     #[serde(default)]
     pub options: Vec<String>,
-    /// The submitter's variables, from which --export chooses.
+    /// The submitter's environment. --export selects which of these variables the job gets.
     #[serde(default)]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub environment: BTreeMap<String, Bytes>,
     #[serde(default)]
     pub umask: Option<u32>,
-    /// Unless the options name files, keep the output in the spool instead of slurm-ID.out.
+    /// Write the output to the spool instead of slurm-ID.out, unless the options name output files.
     #[serde(default)]
     pub keep_output: bool,
-    /// Answer as soon as the job is in the ledger, without waiting for the scheduler's verdict.
+    /// Reply as soon as the job is in the ledger, without waiting for a scheduler to accept or
+    /// reject the job.
     #[serde(default)]
     pub no_wait: bool,
-    /// It comes from the drop-in sbatch or srun, so that by default it sees Onequeue's id.
+    /// True if the drop-in sbatch or srun submits the job. By default, such a job sees its Onequeue
+    /// id in place of its native id.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drop_in: bool,
 }
 
+/// The reply to a submission.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Submitted {
     #[serde(flatten)]
     pub job: Job,
     pub warnings: Vec<Problem>,
-    /// What the submit policy has to say to the submitter.
+    /// Messages from the submit policy to the submitter.
     pub messages: Vec<String>,
-    /// The options hold --wait: the submitter means to wait for the job's end.
+    /// True if the options include --wait, so the client should wait for the job to end.
     pub wait: bool,
 }
