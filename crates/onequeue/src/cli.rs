@@ -10,68 +10,72 @@ use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
 use onequeue_policy::JUDGE;
 
-use crate::commands::simulate::Simulation;
-use crate::commands::{apps, backup, demo, doctor};
+use crate::commands::{apps, backup, demo, doctor, simulate};
 use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
 Examples:
   onequeue run -- hostname          Run a command as a job, and see its output
-  onequeue submit -M dev job.sh     Queue a script on the cluster dev
+  onequeue submit -M dev job.sh     Submit a batch script to the cluster named dev
   onequeue jobs                     List the unfinished jobs of all clusters
 
-With no cluster files there is one cluster, local: this machine. The files are in
-~/.config/onequeue/clusters.d, or in $ONEQUEUE_HOME/clusters.d if that is set.";
+Each cluster has a file in ~/.config/onequeue/clusters.d, or in $ONEQUEUE_HOME/clusters.d if that
+variable is set. Without any such file, jobs run on this machine, on a cluster named local.";
 
 macro_rules! job_options {
     () => {
         "\
-Job options are sbatch's. Those not listed here are passed on to Slurm, or translated.
-  -M, --clusters LIST     Clusters, federations or all [default: $ONEQUEUE_CLUSTER, else the default]
-      --route ROUTE       How to choose among them: first-fit, earliest or race
-      --cluster-constraint LIST  Only clusters with one of these features, or with ! none
-      --no-local-files    It may run on clusters that do not see this host's files
-  -d, --dependency LIST   Wait for other jobs, as in afterok:ID:ID or singleton
+Job options are the same as for Slurm's sbatch. An sbatch option that is not listed here is passed
+on to Slurm, or translated for another scheduler.
+  -M, --clusters LIST     Where the job may run: clusters, federations (cluster groups), or all
+                          [default: $ONEQUEUE_CLUSTER, else the 'default' setting]
+      --route ROUTE       How to choose among those clusters: first-fit, earliest or race
+      --cluster-constraint LIST  Use only clusters with one of these features; !LIST excludes them
+      --no-local-files    Also allow clusters that cannot see this host's files
+  -d, --dependency LIST   Start only after other jobs, as in afterok:ID:ID or singleton
   -J, --job-name NAME     The job's name
-  -p, --partition NAME    The partition
-  -t, --time LIMIT        MM, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS
+  -p, --partition NAME    The partition (queue) to run in
+  -t, --time LIMIT        The time limit: MM, MM:SS, HH:MM:SS, D-HH, D-HH:MM or D-HH:MM:SS
   -c, --cpus-per-task N   CPUs for each task
-  -n, --ntasks N          The number of tasks
+  -n, --ntasks N          The number of tasks (processes)
   -N, --nodes N           The number of nodes
       --mem SIZE          Memory for each node, as in 500M or 4G
-  -D, --chdir DIR         The working directory
-  -o, --output FILE       The file for the output; %j is the job's id and %x its name
-  -e, --error FILE        A file of its own for stderr
-  -i, --input FILE        The file for stdin
-      --export LIST       The variables to pass on: ALL, NONE, or a list [default: ALL]
-      --copy-in FILES, --copy-out FILES  Copy these to a cluster on other storage, or back
-  -H, --hold              Queue it held
-      --sge WORDS, --pbs WORDS  Options of qsub's own, for when it lands on Grid Engine or on PBS
+  -D, --chdir DIR         The directory that the job runs in
+  -o, --output FILE       Write the output to this file; %j is the job's id and %x its name
+  -e, --error FILE        Write stderr to this file, apart from the output
+  -i, --input FILE        Read stdin from this file
+      --export LIST       Environment variables to pass on: ALL, NONE, or a list [default: ALL]
+      --copy-in FILES     Copy these files to the job, if its cluster is on other storage
+      --copy-out FILES    Copy these files back from such a cluster when the job ends
+  -H, --hold              Keep the job from starting until you run 'onequeue release'
+      --sge WORDS         Extra qsub options, used if the job goes to Grid Engine
+      --pbs WORDS         Extra qsub options, used if the job goes to PBS
 "
     };
 }
 
-const RUN: &str = concat!(
+const RUN_HELP: &str = concat!(
     job_options!(),
     "
-The exit code is the job's, or 125 if it could not be submitted or followed. Ctrl-C cancels it.
+This command exits with the job's exit code, or with 125 if it could not submit or track the job.
+Ctrl-C cancels the job.
 
 Examples:
   onequeue run -- hostname
   onequeue run -M dev -c 4 -t 10 -- make -j4"
 );
 
-const SUBMIT: &str = concat!(
+const SUBMIT_HELP: &str = concat!(
     job_options!(),
-    "  -a, --array INDICES     An array, as in 1-100, 0-15:4, or 1-100%10 for ten at a time
+    "  -a, --array INDICES     Submit a job array, as in 1-100, 0-15:4, or 1-100%10 for ten at a time
       --wrap COMMAND      Run this shell command instead of a script
-  -W, --wait              Wait for the job's end, and exit with its code
+  -W, --wait              Wait until the job ends, and exit with the job's exit code
 
 Onequeue's own options:
-      --no-wait              Do not wait for the scheduler's verdict
-      --idempotency-key KEY  A repeat with this key gives the first job's id
+      --no-wait              Return without waiting for a scheduler to accept the job
+      --idempotency-key KEY  Submit only once: a repeat with this key prints the first job's id
 
-The command line wins over SBATCH_* variables, and those over #SBATCH lines.
+Options on the command line override SBATCH_* variables, which override the script's #SBATCH lines.
 
 Examples:
   onequeue submit job.sh input.dat
@@ -84,7 +88,7 @@ Examples:
 #[derive(Parser)]
 #[command(name = "onequeue", version, after_help = EXAMPLES, max_term_width = 100)]
 pub struct Cli {
-    /// Print JSON
+    /// Print JSON instead of text
     #[arg(long, global = true)]
     pub json: bool,
     #[command(subcommand)]
@@ -93,116 +97,118 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run a command as a job, and stream its output
-    #[command(after_help = RUN, override_usage = "onequeue run [OPTIONS] -- COMMAND [ARGUMENT]...")]
-    Run(JobWords),
+    /// Run a command as a job, and show its output as it runs
+    #[command(after_help = RUN_HELP, override_usage = "onequeue run [OPTIONS] -- COMMAND [ARGUMENT]...")]
+    Run(SbatchArgs),
 
-    /// Queue a batch script, and print the job's id
-    #[command(after_help = SUBMIT, override_usage = "onequeue submit [OPTIONS] [SCRIPT [ARGUMENT]...]")]
-    Submit(JobWords),
+    /// Submit a batch script, and print the job's id
+    #[command(after_help = SUBMIT_HELP, override_usage = "onequeue submit [OPTIONS] [SCRIPT [ARGUMENT]...]")]
+    Submit(SbatchArgs),
 
-    /// List jobs
+    /// List jobs; by default, those that have not finished
     #[command(after_help = "Examples:
   onequeue jobs -u \"$USER\"
   onequeue jobs --state failed,timeout -M dev")]
-    Jobs(Listed),
+    Jobs(ListArgs),
 
-    /// Show a job, with its history and evidence
+    /// Show a job's details and history
     #[command(after_help = "Examples:
   onequeue show 100000001
-  onequeue show dev:42        The job that Slurm on dev calls 42")]
+  onequeue show dev:42        The job that has id 42 in the scheduler of the cluster dev")]
     Show {
-        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        /// The job: ID, ID_INDEX for an array task, or CLUSTER:NATIVE_ID for a scheduler's own id
         id: String,
     },
 
-    /// Say why a job waits, why it went where it did, or how it ended
+    /// Explain why a job is waiting, why it went to its cluster, or how it ended
     #[command(after_help = "Examples:\n  onequeue why 100000001")]
     Why {
-        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        /// The job: ID, ID_INDEX for an array task, or CLUSTER:NATIVE_ID for a scheduler's own id
         id: String,
     },
 
-    /// List the waiting jobs in their true order, or show how one job's priority is made up
+    /// List waiting jobs in queue order, or show how one job's priority is calculated
     #[command(after_help = "\
-A higher tier always goes first. Priority counts only within a tier.
+Each partition has a priority tier. A job in a higher tier always goes first, and a job's priority
+counts only within its tier.
 
 Examples:
   onequeue priority -M teach
   onequeue priority 100000001")]
     Priority {
-        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        /// The job: ID, ID_INDEX for an array task, or CLUSTER:NATIVE_ID for a scheduler's own id
         id: Option<String>,
         /// Only these clusters or federations
         #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
         clusters: Vec<String>,
     },
 
-    /// Show what a slurm.conf would do to a workload
+    /// Simulate how a slurm.conf would schedule a workload
     #[command(after_help = "Examples:
   onequeue simulate --slurm-conf slurm.conf --jobs jobs.csv --html timeline.html
   onequeue simulate --slurm-conf now.conf --compare tiers.conf --jobs sacct.txt
   onequeue simulate --slurm-conf alpha.conf --slurm-conf beta.conf --jobs trace.swf")]
-    Simulate(Simulation),
+    Simulate(simulate::Options),
 
     /// Print a job's output
     #[command(after_help = "Examples:
   onequeue logs 100000001
   onequeue logs -f 100000001")]
     Logs {
-        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        /// The job: ID, ID_INDEX for an array task, or CLUSTER:NATIVE_ID for a scheduler's own id
         id: String,
         /// Keep printing until the job ends
         #[arg(short, long)]
         follow: bool,
     },
 
-    /// Wait for jobs to end
+    /// Wait until jobs have ended
     #[command(after_help = "\
-The exit code is 0 if all completed, 1 if any ended otherwise, 124 on timeout and 2 on an error.
+The exit code is 0 if every job completed successfully, 1 if any job ended in another state, 124 on
+timeout, and 2 on an error.
 
 Examples:
   onequeue wait 100000001 100000002 && echo both completed
   onequeue wait --timeout 600 dev:42")]
     Wait {
-        /// ID, ID_INDEX or CLUSTER:NATIVE_ID
+        /// The jobs: ID, ID_INDEX for an array task, or CLUSTER:NATIVE_ID for a scheduler's own id
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
-        /// Give up after this long; the jobs go on
-        #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+        /// Stop waiting after this long; the jobs are not cancelled
+        #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
         timeout: Option<Duration>,
     },
 
     /// Cancel jobs
     #[command(after_help = "\
-With -M, jobs that run there or can run only there are ended. Those that also wait for other
-clusters are only taken off these.
+With -M, a job is cancelled if it is running on those clusters or can run nowhere else. A job that
+is also waiting for other clusters is only removed from the clusters that you name.
 
 Examples:
   onequeue cancel 100000001 100000007_3
-  onequeue cancel -M dev --dry-run    What would become of your jobs on dev
+  onequeue cancel -M dev --dry-run    Show what would happen to your jobs on dev
   onequeue cancel --name sweep --state pending")]
-    Cancel(Chosen),
+    Cancel(ControlArgs),
 
     /// Keep waiting jobs from starting
     #[command(after_help = "Examples:\n  onequeue hold 100000001")]
-    Hold(Chosen),
+    Hold(ControlArgs),
 
     /// Let held jobs start
     #[command(after_help = "Examples:\n  onequeue release 100000001")]
-    Release(Chosen),
+    Release(ControlArgs),
 
-    /// Run jobs again under the same ids, ending any run that is going
+    /// Run jobs again under the same ids; a running job is stopped first
     #[command(after_help = "Examples:\n  onequeue requeue 100000001")]
-    Requeue(Chosen),
+    Requeue(ControlArgs),
 
-    /// Send waiting jobs to other clusters
+    /// Move waiting jobs to other clusters
     #[command(after_help = "Examples:\n  onequeue move 100000001 -M beta")]
     Move {
-        /// ID or ID_INDEX
+        /// The jobs: ID, or ID_INDEX for an array task
         #[arg(required = true, value_name = "ID")]
         ids: Vec<String>,
-        /// The clusters or federations where they may run from now on
+        /// The clusters or federations where the jobs may run from now on
         #[arg(
             short = 'M',
             long,
@@ -221,18 +227,19 @@ Examples:
   onequeue clusters login summit")]
     Clusters {
         #[command(subcommand)]
-        change: Option<ClusterChange>,
+        action: Option<ClusterAction>,
     },
 
-    /// Check the clusters, or a slurm.conf, and say how to mend what is amiss
+    /// Check the clusters or a slurm.conf for problems, and suggest fixes
     #[command(after_help = doctor::HELP)]
     Doctor(doctor::Options),
 
     /// Print a link that signs you in to the web portal
     #[command(after_help = "\
-The link works once. A daemon of your own opens its portal only now, on 'portal.listen' or else on
-a free port of 127.0.0.1. Its link has a random name under .localhost. To use it from another
-computer, forward its port with 'ssh -L', and keep the name.
+The link works only once. In personal mode, this command also starts the portal, on the address in
+the 'portal.listen' setting or else on a free port of 127.0.0.1. The link then has a random host
+name that ends in .localhost. To use it from another computer, forward its port with 'ssh -L', and
+keep that host name.
 
 Examples:
   xdg-open \"$(onequeue portal)\"")]
@@ -245,60 +252,68 @@ Examples:
         action: Option<apps::Action>,
     },
 
-    /// Start a throw-away site to try things on, and print its portal's link
+    /// Start temporary clusters to try things on, and print a link to their portal
     #[command(after_help = demo::HELP)]
     Demo(demo::Options),
 
-    /// List, create or revoke the tokens for ONEQUEUE_TOKEN, which says who you are on other hosts
-    #[command(after_help = "Examples:
+    /// List, create or revoke API tokens, which identify you from other hosts
+    #[command(after_help = "\
+On the other host, set ONEQUEUE_TOKEN to the token and ONEQUEUE_URL to the daemon's address.
+
+Examples:
   onequeue tokens create --name laptop --days 30
   onequeue tokens revoke 4")]
     Tokens {
         #[command(subcommand)]
-        change: Option<TokenChange>,
+        action: Option<TokenAction>,
     },
 
-    /// List or reset the OpenID Connect identities that accounts are bound to
+    /// List or reset the OpenID Connect identities that users are bound to
     #[command(after_help = crate::commands::identities::HELP)]
     Identities {
         #[command(subcommand)]
-        change: Option<crate::commands::identities::Change>,
+        action: Option<crate::commands::identities::Action>,
     },
 
-    /// Make sbatch, squeue and the rest lead to Onequeue
+    /// Install Onequeue's drop-in replacements for sbatch, squeue and other Slurm commands
     #[command(after_help = "Examples:\n  onequeue shims install ~/.local/share/onequeue/bin")]
     Shims {
         #[command(subcommand)]
         action: ShimsAction,
     },
 
-    /// Install the portal's browser libraries
+    /// Install the JavaScript libraries that the portal uses
     #[command(after_help = crate::commands::assets::HELP)]
     Assets {
         #[command(subcommand)]
         action: crate::commands::assets::Action,
     },
 
-    /// Print a shell's completions
+    /// Print the tab-completion script for a shell
     #[command(after_help = "Examples:\n  source <(onequeue completions bash)")]
     Completions { shell: clap_complete::Shell },
 
-    /// Back up the ledger, while the daemon runs
+    /// Back up the ledger (Onequeue's database of jobs) while the daemon runs
     #[command(after_help = backup::BACKUP_HELP)]
     Backup {
-        /// A new file [default: one beside the ledger]
+        /// The file to create [default: a new file beside the ledger]
         file: Option<PathBuf>,
     },
 
-    /// Put a backup in the ledger's place, while the daemon is stopped
+    /// Replace the ledger with a backup, while the daemon is stopped
     #[command(after_help = backup::RESTORE_HELP)]
     Restore {
-        /// What 'onequeue backup' has made
+        /// A file that 'onequeue backup' has written
         file: PathBuf,
     },
 
-    /// Run the daemon in the foreground: your own, which other commands start too, or as root a site's
-    #[command(after_help = "Examples:\n  ONEQUEUE_HOME=~/trial onequeue serve")]
+    /// Run the daemon (Onequeue's background process) in the foreground
+    #[command(after_help = "\
+Run as an ordinary user, this starts your personal daemon, which the other commands also start when
+they need it. Run as root, it starts the daemon for a whole site.
+
+Examples:
+  ONEQUEUE_HOME=~/test onequeue serve")]
     Serve {
         #[arg(long, hide = true)]
         on_demand: bool,
@@ -306,7 +321,7 @@ Examples:
         service_user: Option<String>,
     },
 
-    /// Stop the daemon; jobs run on
+    /// Stop the daemon; jobs keep running
     #[command(after_help = "Examples:\n  onequeue stop")]
     Stop,
 
@@ -339,56 +354,70 @@ Examples:
 }
 
 #[derive(Subcommand)]
-pub enum ClusterChange {
-    /// Send a cluster no new jobs, and move its waiting ones where they have other clusters
+pub enum ClusterAction {
+    /// Send no new jobs to a cluster, and move its waiting jobs that can run elsewhere
     Drain {
+        /// The cluster's name
         cluster: String,
-        /// Shown to those whose jobs wait for it
+        /// The text to show to users whose jobs are waiting for the cluster
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
-    /// Let a cluster that is drained or set aside take jobs again
-    Resume { cluster: String },
-    /// Answer the password or code that a cluster's SSH host asks for, once for all your jobs
-    Login { cluster: String },
+    /// Let a drained or quarantined cluster take jobs again
+    Resume {
+        /// The cluster's name
+        cluster: String,
+    },
+    /// Enter the password or code that a cluster's SSH host asks for, once for all your jobs
+    Login {
+        /// The cluster's name
+        cluster: String,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum ShimsAction {
-    /// Link the drop-in Slurm commands into a directory, which is made if need be
-    Install { dir: PathBuf },
+    /// Create links to the drop-in commands in a directory, which is created if needed
+    Install {
+        /// The directory, which you then put first on your PATH
+        dir: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]
-pub enum TokenChange {
-    /// Print a new token
+pub enum TokenAction {
+    /// Create an API token, and print it
     Create {
-        /// What it is for
+        /// A label that says what the token is for
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
-        /// How long it is good for, up to 366 [default: 90]
+        /// The number of days until the token expires, at most 366 [default: 90]
         #[arg(long)]
         days: Option<f64>,
     },
-    /// End a token at once
-    Revoke { id: u64 },
+    /// Revoke an API token, with immediate effect
+    Revoke {
+        /// The token's id, as 'onequeue tokens' lists it
+        id: u64,
+    },
 }
 
+/// Accepts any words. The command reads them itself, with sbatch's rules.
 #[derive(Args)]
-pub struct JobWords {
+pub struct SbatchArgs {
     #[arg(hide = true, trailing_var_arg = true, allow_hyphen_values = true)]
     words: Vec<OsString>,
 }
 
 #[derive(Args)]
-struct Filters {
+struct FilterArgs {
     /// Only these clusters or federations
     #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
     clusters: Vec<String>,
     /// Only these users' jobs
     #[arg(short, long)]
     user: Vec<String>,
-    /// Only jobs of these names
+    /// Only jobs with these names
     #[arg(short, long, visible_alias = "job-name", alias = "jobname", short_alias = 'J')]
     name: Vec<String>,
     /// Only jobs in these partitions
@@ -400,61 +429,66 @@ struct Filters {
 }
 
 #[derive(Args)]
-pub struct Listed {
-    /// Only these jobs, finished or not; an array brings its tasks
+pub struct ListArgs {
+    /// Only these jobs, finished or not; an array's id also selects its tasks
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     /// Include finished jobs
     #[arg(short, long)]
     all: bool,
     #[command(flatten)]
-    filters: Filters,
+    filters: FilterArgs,
 }
 
 #[derive(Args)]
-pub struct Chosen {
-    /// ID, ID_INDEX or CLUSTER:NATIVE_ID; with none, your unfinished jobs that the options choose
+pub struct ControlArgs {
+    /// The jobs: ID, ID_INDEX or CLUSTER:NATIVE_ID; without ids, the options select among your
+    /// unfinished jobs
     #[arg(value_name = "ID")]
     ids: Vec<String>,
     #[command(flatten)]
-    filters: Filters,
-    /// Only say what would be done
+    filters: FilterArgs,
+    /// Show what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-pub fn list(items: &[String]) -> Option<String> {
+/// Joins the items with commas, or returns `None` if there are no items.
+pub fn comma_list(items: &[String]) -> Option<String> {
     (!items.is_empty()).then(|| items.join(","))
 }
 
-impl From<Filters> for JobFilter {
-    fn from(Filters { clusters, user, name, partition, state }: Filters) -> Self {
+impl From<FilterArgs> for JobFilter {
+    fn from(FilterArgs { clusters, user, name, partition, state }: FilterArgs) -> Self {
         let [cluster, user, name, partition, state] =
-            [clusters, user, name, partition, state].map(|items| list(&items));
+            [clusters, user, name, partition, state].map(|items| comma_list(&items));
         Self { cluster, user, name, partition, state, ..Self::default() }
     }
 }
 
-impl From<Listed> for JobFilter {
-    fn from(Listed { ids, all, filters }: Listed) -> Self {
-        Self { all, id: list(&ids), ..filters.into() }
+impl From<ListArgs> for JobFilter {
+    fn from(ListArgs { ids, all, filters }: ListArgs) -> Self {
+        Self { all, id: comma_list(&ids), ..filters.into() }
     }
 }
 
-impl From<Chosen> for Order {
-    fn from(Chosen { ids, filters, dry_run }: Chosen) -> Self {
+impl From<ControlArgs> for Order {
+    fn from(ControlArgs { ids, filters, dry_run }: ControlArgs) -> Self {
         let JobFilter { cluster, user, name, partition, state, .. } = filters.into();
         Self { jobs: ids, cluster, user, name, partition, state, dry_run }
     }
 }
 
-pub fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or("give a number of seconds, such as 90 or 0.5")
+pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("give a number of seconds, such as 90 or 0.5")
 }
 
+/// Returns the `--help` text of a subcommand.
 pub fn help(command: &str) -> String {
     let mut cli = Cli::command();
     cli.build();
-    cli.find_subcommand_mut(command).map(|it| it.render_help().to_string()).unwrap_or_default()
+    cli.find_subcommand_mut(command)
+        .map(|subcommand| subcommand.render_help().to_string())
+        .unwrap_or_default()
 }

@@ -7,8 +7,8 @@ use onequeue_model::Problem;
 #[derive(Debug)]
 pub enum Error {
     Problem(Problem),
-    /// Whatever read the output has closed it, as `head` does.
-    ReaderGone,
+    /// The program that was reading the output has closed the pipe, as `head` does.
+    BrokenPipe,
 }
 
 impl<T: Into<Problem>> From<T> for Error {
@@ -18,9 +18,10 @@ impl<T: Into<Problem>> From<T> for Error {
 }
 
 impl Error {
-    pub fn of_output(error: io::Error) -> Self {
+    /// Converts an error from writing the command's output.
+    pub fn from_output(error: io::Error) -> Self {
         match error.kind() {
-            io::ErrorKind::BrokenPipe => Self::ReaderGone,
+            io::ErrorKind::BrokenPipe => Self::BrokenPipe,
             _ => {
                 Problem::new(format!("the output cannot be written: {error}"), "send it elsewhere")
                     .into()

@@ -1,4 +1,5 @@
-//! Says on stderr what a long wait is for: a spinner on a terminal, a line for each change elsewhere.
+//! Shows on stderr what a command is waiting for: a spinner on a terminal, and otherwise a line for
+//! each change.
 
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
@@ -9,18 +10,18 @@ use onequeue_model::text::printable;
 use crate::terminal;
 
 const SPIN_AFTER: Duration = Duration::from_secs(1);
-const SAY_AFTER: Duration = Duration::from_secs(5);
+const PRINT_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Progress {
-    since: Option<Instant>,
+    waiting_since: Option<Instant>,
     spinner: Option<ProgressBar>,
-    said: String,
+    last_printed: String,
 }
 
 impl Progress {
     pub fn show(&mut self, message: String) {
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
         if io::stderr().is_terminal() && waited >= SPIN_AFTER {
             let spinner = self.spinner.get_or_insert_with(|| {
                 let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
@@ -30,15 +31,15 @@ impl Progress {
                 spinner
             });
             spinner.set_message(printable(&message).into_owned());
-        } else if waited >= SAY_AFTER && message != self.said {
+        } else if waited >= PRINT_AFTER && message != self.last_printed {
             terminal::say(&message);
-            self.said = message;
+            self.last_printed = message;
         }
     }
 
-    /// Makes way for other output.
+    /// Removes the spinner, so that other output can be printed.
     pub fn clear(&mut self) {
-        self.since = None;
+        self.waiting_since = None;
         if let Some(spinner) = self.spinner.take() {
             spinner.finish_and_clear();
         }

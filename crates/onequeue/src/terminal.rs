@@ -1,4 +1,5 @@
-//! What the commands print. Other people's text never reaches a terminal as control codes.
+//! What the commands print. Control codes in other users' text are escaped before they reach a
+//! terminal.
 
 use std::fmt::Write as _;
 use std::io::{self, IsTerminal, Write};
@@ -14,14 +15,14 @@ use crate::error::Error;
 
 pub fn print(text: &str) -> Result<(), Error> {
     let mut stdout = io::stdout().lock();
-    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(Error::of_output)
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(Error::from_output)
 }
 
 pub fn print_line(line: &str) -> Result<(), Error> {
     print(&format!("{}\n", printable(line)))
 }
 
-/// A line on stderr. If that is closed there is nobody to tell.
+/// Prints a line on stderr. A failure is ignored, because there is nowhere left to report it.
 pub fn say(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }
@@ -32,8 +33,8 @@ pub fn report(level: &str, problem: &Problem) {
     say(&format!("hint: {}", problem.hint));
 }
 
-/// What the daemon has to say of a new job.
-pub fn pass_on(messages: &[String], warnings: &[onequeue_api::Problem]) {
+/// Prints the policy's messages and the daemon's warnings about a new job.
+pub fn print_submit_notices(messages: &[String], warnings: &[onequeue_api::Problem]) {
     messages.iter().for_each(|line| say(&format!("policy: {line}")));
     warnings.iter().for_each(|warning| report("warning", &warning.clone().into()));
 }
@@ -44,11 +45,12 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Error> {
     } else {
         serde_json::to_string
     };
-    let json = write(value).map_err(|error| Error::of_output(error.into()))?;
+    let json = write(value).map_err(|error| Error::from_output(error.into()))?;
     print(&(escape_controls(json) + "\n"))
 }
 
-/// JSON allows DEL, the C1 codes and the marks that reorder text in a string as they are.
+/// Escapes DEL, the C1 control codes and the bidirectional marks, which JSON allows unescaped in a
+/// string.
 fn escape_controls(json: String) -> String {
     let unsafe_char = |c: char| c >= '\x7f' && is_control(c);
     if json.bytes().all(|byte| byte < 0x7f) {
@@ -61,18 +63,18 @@ fn escape_controls(json: String) -> String {
     })
 }
 
-/// The width that tables must fit, if there is one.
+/// Returns the width that tables must fit: `$COLUMNS`, or else the terminal's width.
 pub fn width() -> Option<usize> {
-    let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    let configured = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let measured = || Some(terminal_size::terminal_size_of(io::stdout())?.0.0.into());
-    asked.filter(|columns| *columns > 0).or_else(measured)
+    configured.filter(|columns| *columns > 0).or_else(measured)
 }
 
 pub fn local_time(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-/// As Slurm writes one: `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
+/// Formats a duration as Slurm does: `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
 pub fn duration(seconds: i64) -> String {
     let mut text = String::new();
     onequeue_shims::brief(seconds, &mut text);
@@ -91,8 +93,8 @@ pub fn state(job: &Job) -> String {
     format!("{}{}", job.state, if job.stale { " (stale)" } else { "" })
 }
 
-/// Its cluster, or those that it may get.
-pub fn place(job: &Job) -> String {
+/// Returns the job's cluster, or the clusters that it may run on if none is chosen yet.
+pub fn clusters_of(job: &Job) -> String {
     match &job.cluster {
         Some(cluster) => cluster.clone(),
         None if job.viable.is_empty() => "-".to_owned(),
@@ -100,12 +102,12 @@ pub fn place(job: &Job) -> String {
     }
 }
 
-/// " on CLUSTER", if it has one.
+/// Returns " on CLUSTER", or an empty string if the job has no cluster yet.
 pub fn on_cluster(job: &Job) -> String {
     job.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default()
 }
 
-/// How a job stands, in a line.
+/// Returns one line with the job's id, state, cluster and reason.
 pub fn summary(job: &Job) -> String {
     let reason = job.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     format!("job {} {}{}{reason}", job.display_id, state(job), on_cluster(job))

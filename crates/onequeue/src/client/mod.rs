@@ -1,5 +1,6 @@
-//! The commands' side of the API: how a request reaches the daemon, and when it is sent again.
+//! The API's client: how a request reaches the daemon, and when the request is retried.
 
+pub mod remote;
 mod routes;
 
 use std::fmt::Display;
@@ -19,56 +20,59 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 
-use crate::afar::{self, Afar};
+use self::remote::RemoteDaemon;
 use crate::{launcher, terminal};
 
-/// Longer than any request takes, so only a daemon that is frozen meets it.
-const ANSWER_WAIT: Duration = Duration::from_secs(90);
+/// No request takes this long, so only a frozen daemon reaches the timeout.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long a request waits for a daemon that is restarting, before the client starts a new daemon.
 const RESTART_GRACE: Duration = Duration::from_secs(2);
 const TRIES: usize = 4;
 
 pub struct Client {
     paths: Paths,
-    /// Takes the place of the socket.
-    afar: Option<Afar>,
+    /// The daemon on another host, if requests go there instead of to the local socket.
+    remote: Option<RemoteDaemon>,
     pub status: Option<Status>,
 }
 
-/// Why a request got no reply. It may have been carried out all the same.
+/// Why a request got no reply. The daemon may still have carried out the request.
 #[derive(Debug, thiserror::Error)]
 pub enum NoReply {
     #[error("the daemon went away: {0}")]
     Broken(#[from] hyper::Error),
-    #[error("the daemon has not answered in {} s", ANSWER_WAIT.as_secs())]
+    #[error("the daemon has not answered in {} s", REPLY_TIMEOUT.as_secs())]
     Frozen,
 }
 
+/// Sends one request on a new connection, and reads the whole reply.
 pub async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<Full<Bytes>>,
 ) -> Result<Response<Bytes>, NoReply> {
-    // A backup takes as long as the ledger is large.
-    let patience =
-        if request.uri().path().ends_with("/backups") { Duration::MAX } else { ANSWER_WAIT };
-    let talk = async {
+    // A backup's duration grows with the ledger, so it gets no timeout.
+    let timeout =
+        if request.uri().path().ends_with("/backups") { Duration::MAX } else { REPLY_TIMEOUT };
+    let round_trip = async {
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     };
-    tokio::time::timeout(patience, talk).await.map_err(|_| NoReply::Frozen)?
+    tokio::time::timeout(timeout, round_trip).await.map_err(|_| NoReply::Frozen)?
 }
 
+/// Builds a POST if there is a `body`, and otherwise a GET.
 pub fn request(
     route: &str,
     body: Option<&impl Serialize>,
-    key: Option<&str>,
+    idempotency_key: Option<&str>,
 ) -> Result<Request<Full<Bytes>>, Problem> {
     let method = if body.is_some() { Method::POST } else { Method::GET };
     let mut request = Request::builder().method(method).uri(format!("/api/v1/{route}"));
     request = request.header(HOST, "localhost").header(CONTENT_TYPE, "application/json");
-    if let Some(key) = key {
-        request = request.header(IDEMPOTENCY_KEY, key);
+    if let Some(idempotency_key) = idempotency_key {
+        request = request.header(IDEMPOTENCY_KEY, idempotency_key);
     }
     let body = body.and_then(|body| serde_json::to_vec(body).ok()).unwrap_or_default();
     request.body(body.into()).map_err(|error| {
@@ -83,23 +87,26 @@ pub fn decode<T: DeserializeOwned>(reply: &Response<Bytes>) -> Result<T, Problem
     })
 }
 
-pub const IN_DOUBT: &str = "the request got no answer";
+/// Starts the message of a request whose outcome is unknown. The drop-in `sbatch` looks for this
+/// text.
+pub const OUTCOME_UNKNOWN: &str = "the request got no answer";
 
-/// For a request that was sent to the daemon and got no reply.
-fn in_doubt(cause: impl Display) -> Problem {
+/// Describes a request that was sent to the daemon and got no reply.
+fn outcome_unknown(cause: impl Display) -> Problem {
     Problem::new(
-        format!("{IN_DOUBT}: {cause}"),
+        format!("{OUTCOME_UNKNOWN}: {cause}"),
         "the request may have been carried out, so check 'onequeue jobs' before you repeat it",
     )
 }
 
 impl Client {
-    /// Has not yet been in touch with the daemon.
+    /// Creates a client without contacting the daemon.
     pub fn unchecked(paths: Paths) -> Result<Self, Problem> {
-        Ok(Self { paths, afar: Afar::from_environment()?, status: None })
+        Ok(Self { paths, remote: RemoteDaemon::from_environment()?, status: None })
     }
 
-    /// Reports what is wrong with the daemon, such as a broken edit of its configuration.
+    /// Creates a client and warns about any problem of the daemon, such as an invalid edit of its
+    /// configuration.
     pub async fn connect(paths: Paths) -> Result<Self, Problem> {
         let mut client = Self::unchecked(paths)?;
         let status: Status = decode(
@@ -109,8 +116,8 @@ impl Client {
             terminal::report("warning", &problem.clone().into());
         }
         if status.version != env!("CARGO_PKG_VERSION") && !status.site {
-            let message = format!("the daemon is of version {}", status.version);
-            let hint = "run 'onequeue stop'; the next command starts this version's";
+            let message = format!("the daemon is running version {}", status.version);
+            let hint = "run 'onequeue stop'; the next command then starts this version's daemon";
             terminal::report("warning", &Problem::new(message, hint));
         }
         client.status = Some(status);
@@ -118,36 +125,45 @@ impl Client {
     }
 
     pub fn is_remote(&self) -> bool {
-        self.afar.is_some()
+        self.remote.is_some()
     }
 
+    /// Tries the request once. The outer error means that the request was not sent, and the inner
+    /// error that it got no reply.
     async fn exchange(
         &self,
         mut request: Request<Full<Bytes>>,
         grace: Duration,
     ) -> Result<Result<Response<Bytes>, NoReply>, Problem> {
-        let Some(daemon) = &self.afar else {
+        let Some(daemon) = &self.remote else {
             return Ok(exchange(launcher::connect(&self.paths, grace).await?, request).await);
         };
         let stream = daemon.connect(grace).await?;
         let payload = munge_payload(request.method().as_str(), request.uri().path());
-        request.headers_mut().insert(AUTHORIZATION, afar::authorization(&payload).await?);
+        request.headers_mut().insert(AUTHORIZATION, remote::authorization(&payload).await?);
         Ok(exchange(stream, request).await)
     }
 
+    /// Sends the request up to `tries` times if the connection breaks, and retries while the daemon
+    /// answers 429. Any other failure status becomes a `Problem`.
     async fn send(
         &self,
         request: Request<Full<Bytes>>,
         grace: Duration,
         tries: usize,
     ) -> Result<Response<Bytes>, Problem> {
-        let (mut tried, deadline, mut pause) =
-            (1, Instant::now() + ANSWER_WAIT, Duration::from_millis(50));
+        let mut tried = 1;
+        let deadline = Instant::now() + REPLY_TIMEOUT;
+        let mut pause = Duration::from_millis(50);
         let is_change = request.method() != Method::GET;
         let reply = loop {
-            let exchanged = self.exchange(request.clone(), grace).await;
-            let may_have_acted = tried > 1 && is_change;
-            match exchanged.map_err(|it| if may_have_acted { in_doubt(it) } else { it })? {
+            let exchanged = match self.exchange(request.clone(), grace).await {
+                Ok(exchanged) => exchanged,
+                // An earlier try may have been carried out.
+                Err(problem) if tried > 1 && is_change => return Err(outcome_unknown(problem)),
+                Err(problem) => return Err(problem),
+            };
+            match exchanged {
                 Ok(reply)
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS
                         && Instant::now() < deadline =>
@@ -158,8 +174,11 @@ impl Client {
                 Ok(reply) => break reply,
                 Err(NoReply::Broken(_)) if tried < tries => tried += 1,
                 Err(error) => {
-                    let mut problem =
-                        if is_change { in_doubt(error) } else { Problem::new(error, "try again") };
+                    let mut problem = if is_change {
+                        outcome_unknown(error)
+                    } else {
+                        Problem::new(error, "try again")
+                    };
                     if !self.is_remote() && !self.paths.is_site() {
                         problem.hint +=
                             &format!("; the daemon's log is {}", self.paths.log().display());

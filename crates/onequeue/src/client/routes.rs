@@ -17,10 +17,11 @@ use serde::de::DeserializeOwned;
 
 use super::{Client, RESTART_GRACE, TRIES, decode, request};
 
-/// Rides out a quick restart of a site's daemon, within the time that clients give a command.
+/// Lets a drop-in command survive a quick restart of a site's daemon. It is short, because workflow
+/// tools give Slurm's commands little time.
 const CALL_GRACE: Duration = Duration::from_millis(200);
 
-fn query(route: &str, values: &impl Serialize) -> String {
+fn with_query(route: &str, values: &impl Serialize) -> String {
     format!("{route}?{}", serde_urlencoded::to_string(values).unwrap_or_default())
 }
 
@@ -31,8 +32,8 @@ fn job_route(id: &str, rest: &str) -> Result<String, Problem> {
     Ok(format!("jobs/{}{rest}", utf8_percent_encode(id, NON_ALPHANUMERIC)))
 }
 
-fn cluster_route(name: &str, verb: &str) -> String {
-    format!("clusters/{}/{verb}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+fn cluster_route(name: &str, action: &str) -> String {
+    format!("clusters/{}/{action}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }
 
 impl Client {
@@ -40,19 +41,26 @@ impl Client {
         self.send(request(route, None::<&()>, None)?, RESTART_GRACE, TRIES).await
     }
 
-    /// The key makes it safe to send again when the daemon dies before it answers.
-    pub async fn submit(&self, submission: &Submission, key: &str) -> Result<Submitted, Problem> {
+    /// The idempotency key makes a retry safe if the daemon dies before it answers.
+    pub async fn submit(
+        &self,
+        submission: &Submission,
+        idempotency_key: &str,
+    ) -> Result<Submitted, Problem> {
         let host = self.is_remote().then(onequeue_adapters::host_name);
         let submission = &Submission { host, ..submission.clone() };
-        decode(
-            &self.send(request("jobs", Some(submission), Some(key))?, RESTART_GRACE, TRIES).await?,
-        )
+        let request = request("jobs", Some(submission), Some(idempotency_key))?;
+        decode(&self.send(request, RESTART_GRACE, TRIES).await?)
     }
 
-    pub async fn order(&self, verb: JobAction, order: &Order) -> Result<Vec<OrderResult>, Problem> {
-        // A second requeue would run the job once more.
-        let tries = if verb == JobAction::Requeue { 1 } else { TRIES };
-        let request = request(&format!("orders/{verb}"), Some(order), None)?;
+    pub async fn control(
+        &self,
+        action: JobAction,
+        selection: &Order,
+    ) -> Result<Vec<OrderResult>, Problem> {
+        // A retried requeue would run the job one more time.
+        let tries = if action == JobAction::Requeue { 1 } else { TRIES };
+        let request = request(&format!("orders/{action}"), Some(selection), None)?;
         decode(&self.send(request, RESTART_GRACE, tries).await?)
     }
 
@@ -64,22 +72,22 @@ impl Client {
         decode(&self.send(request(route, Some(body), None)?, RESTART_GRACE, TRIES).await?)
     }
 
-    pub async fn move_jobs(&self, order: &Move) -> Result<Vec<OrderResult>, Problem> {
-        self.post("orders/move", order).await
+    pub async fn move_jobs(&self, request: &Move) -> Result<Vec<OrderResult>, Problem> {
+        self.post("orders/move", request).await
     }
 
-    /// With no order, resumes the cluster.
-    pub async fn drain(&self, cluster: &str, order: Option<Drain>) -> Result<Cluster, Problem> {
-        self.post(&cluster_route(cluster, if order.is_some() { "drain" } else { "resume" }), &order)
-            .await
+    /// Drains the cluster, or resumes it if `drain` is `None`.
+    pub async fn drain(&self, cluster: &str, drain: Option<Drain>) -> Result<Cluster, Problem> {
+        let action = if drain.is_some() { "drain" } else { "resume" };
+        self.post(&cluster_route(cluster, action), &drain).await
     }
 
     pub async fn login(&self, cluster: &str) -> Result<Login, Problem> {
         self.post(&cluster_route(cluster, "login"), &()).await
     }
 
-    pub async fn doctor(&self, checkup: &Checkup) -> Result<Diagnosis, Problem> {
-        decode(&self.get(&query("doctor", checkup)).await?)
+    pub async fn doctor(&self, filter: &Checkup) -> Result<Diagnosis, Problem> {
+        decode(&self.get(&with_query("doctor", filter)).await?)
     }
 
     pub async fn portal(&self) -> Result<SignInLink, Problem> {
@@ -94,13 +102,14 @@ impl Client {
         decode(&self.get("apps").await?)
     }
 
-    pub async fn launch(&self, new: &NewLaunch, key: &str) -> Result<Launch, Problem> {
-        decode(&self.send(request("launches", Some(new), Some(key))?, RESTART_GRACE, TRIES).await?)
+    pub async fn launch(&self, new: &NewLaunch, idempotency_key: &str) -> Result<Launch, Problem> {
+        let request = request("launches", Some(new), Some(idempotency_key))?;
+        decode(&self.send(request, RESTART_GRACE, TRIES).await?)
     }
 
-    pub async fn await_launch(&self, id: u64, time: Duration) -> Result<Launch, Problem> {
-        let time = WaitQuery { timeout_ms: time.as_millis().try_into().unwrap_or(u64::MAX) };
-        decode(&self.get(&query(&format!("launches/{id}"), &time)).await?)
+    pub async fn await_launch(&self, id: u64, timeout: Duration) -> Result<Launch, Problem> {
+        let wait = WaitQuery { timeout_ms: timeout.as_millis().try_into().unwrap_or(u64::MAX) };
+        decode(&self.get(&with_query(&format!("launches/{id}"), &wait)).await?)
     }
 
     pub async fn tokens(&self) -> Result<Vec<Token>, Problem> {
@@ -137,11 +146,11 @@ impl Client {
     }
 
     pub async fn jobs(&self, filter: &JobFilter) -> Result<Vec<Job>, Problem> {
-        decode(&self.get(&query("jobs", filter)).await?)
+        decode(&self.get(&with_query("jobs", filter)).await?)
     }
 
-    pub async fn priorities(&self, which: &PriorityQuery) -> Result<Priorities, Problem> {
-        decode(&self.get(&query("priority", which)).await?)
+    pub async fn priorities(&self, filter: &PriorityQuery) -> Result<Priorities, Problem> {
+        decode(&self.get(&with_query("priority", filter)).await?)
     }
 
     pub async fn call(
@@ -166,14 +175,14 @@ impl Client {
         decode(&self.get(&job_route(id, "")?).await?)
     }
 
-    pub async fn wait(&self, id: u64, time: Duration) -> Result<Job, Problem> {
-        let time = WaitQuery { timeout_ms: time.as_millis().try_into().unwrap_or(u64::MAX) };
-        decode(&self.get(&query(&format!("jobs/{id}/wait"), &time)).await?)
+    pub async fn wait(&self, id: u64, timeout: Duration) -> Result<Job, Problem> {
+        let wait = WaitQuery { timeout_ms: timeout.as_millis().try_into().unwrap_or(u64::MAX) };
+        decode(&self.get(&with_query(&format!("jobs/{id}/wait"), &wait)).await?)
     }
 
-    /// Some of a job's output, and the size of all of it.
-    pub async fn logs(&self, id: u64, part: &LogQuery) -> Result<(Bytes, u64), Problem> {
-        let reply = self.get(&query(&format!("jobs/{id}/logs"), part)).await?;
+    /// Returns a chunk of a job's output, and the size of the whole output.
+    pub async fn logs(&self, id: u64, range: &LogQuery) -> Result<(Bytes, u64), Problem> {
+        let reply = self.get(&with_query(&format!("jobs/{id}/logs"), range)).await?;
         let size = reply.headers().get(FILE_SIZE).and_then(|size| size.to_str().ok()?.parse().ok());
         Ok((reply.into_body(), size.unwrap_or_default()))
     }

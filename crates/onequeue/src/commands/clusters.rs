@@ -5,7 +5,7 @@ use onequeue_api::{Cluster, Drain};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 
-use crate::cli::ClusterChange;
+use crate::cli::ClusterAction;
 use crate::client::Client;
 use crate::error::Error;
 use crate::table::{self, Fit};
@@ -41,14 +41,16 @@ fn row(cluster: &Cluster) -> [String; 9] {
             Cluster { usable: false, .. } => "unusable",
             Cluster { drained: true, reachable: Some(false), .. } => "drained, unreachable",
             Cluster { drained: true, .. } => "drained",
-            Cluster { set_aside: true, .. } => "set aside",
-            Cluster { reason: Some(why), .. } if ssh::needs_login(why) => "needs login",
+            Cluster { set_aside: true, .. } => "quarantined",
+            Cluster { reason: Some(reason), .. } if ssh::needs_login(reason) => "needs login",
             _ => state(cluster.reachable),
         }
         .to_owned(),
         cluster.running.to_string(),
         cluster.waiting.to_string(),
-        or_dash(cluster.capacity.map(|it| format!("{}/{}", it.idle_cpus, it.cpus))),
+        or_dash(
+            cluster.capacity.map(|capacity| format!("{}/{}", capacity.idle_cpus, capacity.cpus)),
+        ),
         or_dash((!cluster.federations.is_empty()).then(|| cluster.federations.join(","))),
         or_dash(cluster.last_seen.map(terminal::ago)),
         or_dash((!adapter.is_empty()).then(|| adapter.join(" "))),
@@ -56,15 +58,16 @@ fn row(cluster: &Cluster) -> [String; 9] {
     ]
 }
 
-/// What does not fit a table's cell.
+/// Returns the lines about a cluster that are too long for the table.
 fn notes(cluster: &Cluster) -> Vec<String> {
     let name = &cluster.name;
     let reason = cluster.reason.iter().map(|reason| format!("{name}: {reason}"));
     let hint = cluster.hint.iter().map(|hint| format!("  hint: {hint}"));
     let siblings = cluster.siblings.iter().map(|sibling| {
-        let why = sibling.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+        let reason =
+            sibling.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         format!(
-            "{name}: its sibling {} is followed through it ({}{why})",
+            "{name}: its sibling {} is followed through it ({}{reason})",
             sibling.name,
             state(sibling.reachable)
         )
@@ -80,33 +83,37 @@ pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
     } else {
         terminal::print(&table::render(COLUMNS, clusters.iter().map(row), terminal::width()))?;
         let notes: Vec<String> = clusters.iter().flat_map(notes).collect();
-        let gap = notes.first().map(|_| "");
-        gap.into_iter()
-            .chain(notes.iter().map(String::as_str))
-            .try_for_each(terminal::print_line)?;
+        if !notes.is_empty() {
+            terminal::print_line("")?;
+        }
+        notes.iter().try_for_each(|note| terminal::print_line(note))?;
     }
-    let (said, of_settings) =
-        client.status.map(|it| (it.problems, it.warnings)).unwrap_or_default();
-    for warning in of_settings.into_iter().chain(clusters.into_iter().flat_map(|it| it.warnings)) {
-        let is_said = |it: &onequeue_api::Problem| {
-            it.place == warning.place && it.message.starts_with(&warning.message)
+    // `Client::connect` has already printed the daemon's problems.
+    let (printed, settings_warnings) =
+        client.status.map(|status| (status.problems, status.warnings)).unwrap_or_default();
+    for warning in settings_warnings
+        .into_iter()
+        .chain(clusters.into_iter().flat_map(|cluster| cluster.warnings))
+    {
+        let is_same_problem = |problem: &onequeue_api::Problem| {
+            problem.place == warning.place && problem.message.starts_with(&warning.message)
         };
-        if !said.iter().any(is_said) {
+        if !printed.iter().any(is_same_problem) {
             terminal::report("warning", &Problem::from(warning));
         }
     }
     Ok(0)
 }
 
-pub async fn change(paths: Paths, change: ClusterChange, json: bool) -> Result<u8, Error> {
-    let (name, order) = match change {
-        ClusterChange::Drain { cluster, reason } => (cluster, Some(Drain { reason })),
-        ClusterChange::Resume { cluster } => (cluster, None),
-        ClusterChange::Login { cluster } => {
+pub async fn act(paths: Paths, action: ClusterAction, json: bool) -> Result<u8, Error> {
+    let (name, drain) = match action {
+        ClusterAction::Drain { cluster, reason } => (cluster, Some(Drain { reason })),
+        ClusterAction::Resume { cluster } => (cluster, None),
+        ClusterAction::Login { cluster } => {
             return super::login::login(paths, &cluster, json).await;
         }
     };
-    let cluster = Client::connect(paths).await?.drain(&name, order).await?;
+    let cluster = Client::connect(paths).await?.drain(&name, drain).await?;
     let Cluster { running, waiting, .. } = cluster;
     match cluster.drained {
         _ if json => terminal::print_json(&cluster)?,

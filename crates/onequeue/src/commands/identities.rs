@@ -10,8 +10,8 @@ use crate::table::{self, Fit};
 use crate::terminal;
 
 pub const HELP: &str = "\
-An account is bound to the provider's issuer and subject at its first sign-in to the portal. After
-that, no other identity can sign in to it. Admins see all accounts, and other users their own.
+A user's first sign-in to the portal binds that user to the provider's issuer and subject. After
+that, no other identity can sign in as that user. Admins see all users, and others only themselves.
 
 Examples:
   onequeue identities
@@ -25,19 +25,22 @@ const COLUMNS: [(&str, Fit); 4] = [
 ];
 
 #[derive(Subcommand)]
-pub enum Change {
-    /// Unbind an account and sign it out, so that its next sign-in binds it anew (admins only)
-    Reset { user: String },
+pub enum Action {
+    /// Unbind a user and sign the user out, so that the next sign-in binds again (admins only)
+    Reset {
+        /// The user's login name
+        user: String,
+    },
 }
 
 fn row(identity: Identity) -> [String; 4] {
     [identity.user, identity.bound_at.to_string(), identity.issuer, identity.subject]
 }
 
-pub async fn identities(paths: Paths, change: Option<Change>, json: bool) -> Result<u8, Error> {
+pub async fn identities(paths: Paths, action: Option<Action>, json: bool) -> Result<u8, Error> {
     let client = Client::connect(paths).await?;
-    match change {
-        Some(Change::Reset { user }) => match client.reset_identity(&user).await? {
+    match action {
+        Some(Action::Reset { user }) => match client.reset_identity(&user).await? {
             identity if json => terminal::print_json(&identity)?,
             identity => terminal::print_line(&format!("reset the identity of {}", identity.user))?,
         },

@@ -22,7 +22,7 @@ const COLUMNS: [(&str, Fit); 8] = [
     ("REASON", Fit::Cut(14, 400)),
 ];
 
-/// How long it has run. A stale job is known to have run only until it was last seen.
+/// Returns how long the job has run. A stale job is known to have run only until it was last seen.
 pub fn run_time(job: &Job, now: Timestamp) -> Option<String> {
     let until = job.ended_at.or(job.last_seen.filter(|_| job.stale)).unwrap_or(now);
     Some(terminal::duration(until.duration_since(job.started_at?).as_secs()))
@@ -33,13 +33,14 @@ pub async fn jobs(paths: Paths, filter: JobFilter, json: bool) -> Result<u8, Err
     if json {
         return terminal::print_json(&jobs).map(|()| 0);
     }
-    let (now, dash) = (Timestamp::now(), || "-".to_owned());
+    let now = Timestamp::now();
+    let dash = || "-".to_owned();
     let row = |job: &Job| {
         [
             job.display_id.clone(),
             job.name.clone(),
             job.user.clone(),
-            terminal::place(job),
+            terminal::clusters_of(job),
             job.native_id.clone().unwrap_or_else(dash),
             terminal::state(job),
             run_time(job, now).unwrap_or_else(dash),

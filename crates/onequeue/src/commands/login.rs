@@ -10,7 +10,8 @@ use crate::client::Client;
 use crate::error::Error;
 use crate::terminal;
 
-/// The user answers ssh itself, so no password ever reaches Onequeue.
+/// Opens the SSH connection to a cluster. The user types the password into ssh, so it never reaches
+/// Onequeue.
 pub async fn login(paths: Paths, cluster: &str, json: bool) -> Result<u8, Error> {
     let client = Client::connect(paths).await?;
     let mut login = client.login(cluster).await?;
@@ -29,15 +30,20 @@ pub async fn login(paths: Paths, cluster: &str, json: bool) -> Result<u8, Error>
             .stdout(std::io::stderr())
             .status();
         if !status.is_ok_and(|status| status.success()) {
-            let hint = format!("see whether 'ssh {}' works; its jobs wait until then", login.host);
+            let hint = format!(
+                "check that 'ssh {}' works; the cluster's jobs wait until then",
+                login.host
+            );
             return Err(Problem::new(format!("the login to {} failed", login.host), hint).into());
         }
         login = client.login(cluster).await?;
     }
-    login.problem.clone().map_or(Ok(()), Err)?;
+    if let Some(problem) = login.problem {
+        return Err(problem.into());
+    }
     match &login.account {
-        Some(account) if !json => {
-            terminal::print_line(&format!("connected to {cluster}, as {account}@{}", login.host))?
+        Some(user) if !json => {
+            terminal::print_line(&format!("connected to {cluster}, as {user}@{}", login.host))?
         }
         _ => terminal::print_json(&login)?,
     }

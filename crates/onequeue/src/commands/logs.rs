@@ -1,4 +1,4 @@
-//! `onequeue logs`, and the streaming that `run` shares.
+//! `onequeue logs`, and the output streaming that `onequeue run` also uses.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -17,12 +17,13 @@ use crate::terminal;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
-/// Copies a job's stdout and stderr to this process's.
+/// Copies a job's stdout and stderr to this process's stdout and stderr.
 pub struct Tail<'a> {
     client: &'a Client,
     id: u64,
-    /// The output is another user's, so a terminal gets it without its control codes.
-    foreign: bool,
+    /// True if the job is another user's. Its control codes are then replaced before they reach a
+    /// terminal.
+    is_other_users: bool,
     streams: [LogQuery; 2],
     progress: Progress,
 }
@@ -35,68 +36,77 @@ fn without_controls(bytes: &[u8]) -> Vec<u8> {
         .into_bytes()
 }
 
-fn write(mut to: impl Write + IsTerminal, bytes: &[u8], foreign: bool) -> io::Result<()> {
-    match foreign && to.is_terminal() {
-        true => to.write_all(&without_controls(bytes))?,
-        false => to.write_all(bytes)?,
+fn write(
+    mut output: impl Write + IsTerminal,
+    bytes: &[u8],
+    is_other_users: bool,
+) -> io::Result<()> {
+    match is_other_users && output.is_terminal() {
+        true => output.write_all(&without_controls(bytes))?,
+        false => output.write_all(bytes)?,
     }
-    to.flush()
+    output.flush()
 }
 
 impl<'a> Tail<'a> {
     pub fn new(client: &'a Client, job: &Job) -> Self {
-        let is_own =
-            || User::from_uid(geteuid()).is_ok_and(|me| me.is_some_and(|me| me.name == job.user));
+        let is_own = || {
+            User::from_uid(geteuid())
+                .is_ok_and(|user| user.is_some_and(|user| user.name == job.user))
+        };
         let streams = [Stream::Stdout, Stream::Stderr].map(|stream| LogQuery { stream, offset: 0 });
-        let foreign = !is_own();
-        Self { client, id: job.id, foreign, streams, progress: Progress::default() }
+        let is_other_users = !is_own();
+        Self { client, id: job.id, is_other_users, streams, progress: Progress::default() }
     }
 
-    /// Copies what there is now. Returns whether there was any.
+    /// Copies the output that exists now. Returns true if there was any new output.
     async fn catch_up(&mut self) -> Result<bool, Error> {
-        let mut any = false;
-        for part in &mut self.streams {
-            // The size when it was first asked, so that a job that never pauses is not chased.
+        let mut has_new_output = false;
+        for query in &mut self.streams {
+            // Stop at the size that the first reply gives, or a job that never pauses would keep
+            // this loop going forever.
             let mut end = u64::MAX;
-            while part.offset < end {
-                let (bytes, size) = self.client.logs(self.id, part).await?;
+            while query.offset < end {
+                let (bytes, size) = self.client.logs(self.id, query).await?;
                 end = end.min(size);
-                if size < part.offset {
-                    // A new run has started the file afresh.
-                    part.offset = 0;
+                if size < query.offset {
+                    // The file has shrunk, so a new run of the job has overwritten it.
+                    query.offset = 0;
                 } else if bytes.is_empty() {
                     break;
                 } else {
                     self.progress.clear();
-                    let written = match part.stream {
-                        Stream::Stdout => write(io::stdout(), &bytes, self.foreign),
-                        Stream::Stderr => write(io::stderr(), &bytes, self.foreign),
+                    let written = match query.stream {
+                        Stream::Stdout => write(io::stdout(), &bytes, self.is_other_users),
+                        Stream::Stderr => write(io::stderr(), &bytes, self.is_other_users),
                     };
-                    written.map_err(Error::of_output)?;
-                    part.offset += bytes.len() as u64;
-                    any = true;
+                    written.map_err(Error::from_output)?;
+                    query.offset += bytes.len() as u64;
+                    has_new_output = true;
                 }
             }
         }
-        Ok(any)
+        Ok(has_new_output)
     }
 
-    /// Copies until the job ends, and returns it with what kept its last output from being read.
+    /// Copies output until the job ends. Returns the job, and the problem if its last output could
+    /// not be read.
     pub async fn follow(&mut self) -> Result<(Job, Option<Problem>), Error> {
         let mut pause = SHORTEST_PAUSE;
         loop {
-            // The state comes first: output that is read after the end is complete.
+            // Get the state first, because only output that is read after the job's end is
+            // complete.
             let job = self.client.wait(self.id, pause).await?;
-            let (any, unread) = match self.catch_up().await {
-                Ok(any) => (any, None),
+            let (has_new_output, read_error) = match self.catch_up().await {
+                Ok(has_new_output) => (has_new_output, None),
                 Err(Error::Problem(problem)) => (false, Some(problem)),
                 Err(error) => return Err(error),
             };
-            pause = if any { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
-            match unread {
+            pause = if has_new_output { SHORTEST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            match read_error {
                 _ if job.state.is_final() => {
                     self.progress.clear();
-                    return Ok((job, unread));
+                    return Ok((job, read_error));
                 }
                 Some(problem) => self.progress.show(problem.message),
                 None if job.stale || job.state != onequeue_model::State::Running => {
@@ -117,14 +127,16 @@ pub async fn logs(paths: Paths, id: &str, follow: bool, json: bool) -> Result<u8
     let mut job = client.show(id).await?.job;
     let mut tail = Tail::new(&client, &job);
     if follow {
-        let (ended, unread) = tail.follow().await?;
-        unread.map_or(Ok(()), Err)?;
+        let (ended, read_error) = tail.follow().await?;
+        if let Some(problem) = read_error {
+            return Err(problem.into());
+        }
         job = ended;
     } else {
         tail.catch_up().await?;
     }
-    if job.started_at.is_none() && tail.streams.iter().all(|part| part.offset == 0) {
-        terminal::say(&format!("note: it has not started; {}", terminal::summary(&job)));
+    if job.started_at.is_none() && tail.streams.iter().all(|query| query.offset == 0) {
+        terminal::say(&format!("note: the job has not started; {}", terminal::summary(&job)));
     }
     Ok(0)
 }

@@ -10,15 +10,16 @@ use crate::cli::Cli;
 use crate::error::Error;
 use crate::terminal;
 
-fn public() -> clap::Command {
+/// Returns the command line's definition without its hidden subcommands.
+fn public_commands() -> clap::Command {
     let all = Cli::command();
-    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let shown = all.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
     clap::Command::new("onequeue").args(all.get_arguments()).subcommands(shown)
 }
 
 pub fn completions(shell: Shell) -> Result<u8, Error> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut public(), "onequeue", &mut script);
+    clap_complete::generate(shell, &mut public_commands(), "onequeue", &mut script);
     terminal::print(&String::from_utf8_lossy(&script)).map(|()| 0)
 }
 

@@ -1,9 +1,10 @@
-//! One module for each command. Each returns its exit code.
+//! One module for each subcommand. Each subcommand's function returns the process's exit code.
 
 pub mod apps;
 pub mod assets;
 pub mod backup;
 pub mod clusters;
+pub mod control;
 pub mod demo;
 pub mod doctor;
 pub mod identities;
@@ -11,7 +12,6 @@ pub mod jobs;
 pub mod login;
 pub mod logs;
 pub mod manual;
-pub mod order;
 pub mod portal;
 pub mod priority;
 pub mod run;

@@ -14,8 +14,10 @@ pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
         return terminal::print_json(&link).map(|()| 0);
     }
     terminal::print_line(&link.url)?;
-    let left = roughly(Timestamp::now().duration_until(link.expires_at).as_secs());
-    terminal::say(&format!("note: the link signs you in once, within {left}; show it to nobody"));
+    let time_left = roughly(Timestamp::now().duration_until(link.expires_at).as_secs());
+    terminal::say(&format!(
+        "note: the link signs you in once, within {time_left}; show it to nobody"
+    ));
     if std::env::var_os("SSH_CONNECTION").is_some()
         && let Some((address, port)) = loopback_port(&link.url)
     {
@@ -27,7 +29,7 @@ pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
     Ok(0)
 }
 
-/// The address and the port that a link leads to, if only this host can reach them.
+/// Returns the address and port of a link, if only this host can reach that address.
 fn loopback_port(link: &str) -> Option<(&str, &str)> {
     let (host, port) = link.split('/').nth(2)?.rsplit_once(':')?;
     match host.ends_with(".localhost") {

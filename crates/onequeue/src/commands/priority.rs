@@ -8,15 +8,15 @@ use crate::error::Error;
 use crate::table::{self, Fit};
 use crate::terminal;
 
-fn words(factor: &Factor) -> String {
+fn label(factor: &Factor) -> String {
     factor.name.replace('_', " ")
 }
 
-fn obstacle(job: &Ranked) -> &str {
+fn blocking_reason(job: &Ranked) -> &str {
     job.reason.as_deref().unwrap_or("no reason is given")
 }
 
-fn list(jobs: Vec<Ranked>) -> String {
+fn queue_table(jobs: Vec<Ranked>) -> String {
     let columns = [
         ("CLUSTER", Fit::Whole),
         ("#", Fit::Whole),
@@ -29,13 +29,16 @@ fn list(jobs: Vec<Ranked>) -> String {
         ("FACTORS", Fit::Cut(10, 200)),
     ];
     let row = |job: Ranked| {
-        let terms: Vec<String> =
-            job.factors.iter().map(|it| format!("{} {:.0}", words(it), it.points)).collect();
-        let (position, last) = match job.position {
+        let terms: Vec<String> = job
+            .factors
+            .iter()
+            .map(|factor| format!("{} {:.0}", label(factor), factor.points))
+            .collect();
+        let (position, factors) = match job.position {
             Some(position) => (position.to_string(), terms.join(" + ")),
-            None => ("-".to_owned(), format!("not in line: {}", obstacle(&job))),
+            None => ("-".to_owned(), format!("not eligible: {}", blocking_reason(&job))),
         };
-        let [tier, priority] = [job.tier, job.priority].map(|it| it.to_string());
+        let [tier, priority] = [job.tier, job.priority].map(|number| number.to_string());
         [
             job.cluster,
             position,
@@ -45,17 +48,22 @@ fn list(jobs: Vec<Ranked>) -> String {
             job.partition,
             tier,
             priority,
-            last,
+            factors,
         ]
     };
     table::render(columns, jobs.into_iter().map(row), terminal::width())
 }
 
-fn arithmetic(job: &Ranked) -> Result<(), Error> {
+fn print_calculation(job: &Ranked) -> Result<(), Error> {
     let Ranked { cluster, position, display_id, partition, tier, priority, factors, .. } = job;
     terminal::print_line(&match position {
-        Some(position) => format!("Job {display_id} is number {position} in line on {cluster}."),
-        None => format!("Job {display_id} is not in line on {cluster}: {}.", obstacle(job)),
+        Some(position) => {
+            format!("Job {display_id} is number {position} in the queue on {cluster}.")
+        }
+        None => format!(
+            "Job {display_id} is not eligible to start on {cluster}: {}.",
+            blocking_reason(job)
+        ),
     })?;
     terminal::print_line(&format!(
         "Its partition {partition} has tier {tier}, which counts first. Within that tier, its priority is {priority}."
@@ -63,19 +71,26 @@ fn arithmetic(job: &Ranked) -> Result<(), Error> {
     if factors.is_empty() {
         return terminal::print_line("No factor is known to have a weight there.");
     }
-    let columns = ["FACTOR", "WEIGHT", "× VALUE", "= POINTS"].map(|title| (title, Fit::Whole));
-    let [a, b, c, d] = columns;
-    let row = |it: &Factor| {
-        let (weight, value) =
-            (it.weight.map(|it| it.to_string()), it.value.map(|it| format!("{it:.7}")));
-        [Some(words(it)), weight, value, Some(format!("{:.1}", it.points)), it.basis.clone()]
-            .map(Option::unwrap_or_default)
+    let columns = [
+        ("FACTOR", Fit::Whole),
+        ("WEIGHT", Fit::Whole),
+        ("× VALUE", Fit::Whole),
+        ("= POINTS", Fit::Whole),
+        ("", Fit::Cut(10, 200)),
+    ];
+    let row = |factor: &Factor| {
+        let weight = factor.weight.map(|weight| weight.to_string());
+        let value = factor.value.map(|value| format!("{value:.7}"));
+        [
+            Some(label(factor)),
+            weight,
+            value,
+            Some(format!("{:.1}", factor.points)),
+            factor.basis.clone(),
+        ]
+        .map(Option::unwrap_or_default)
     };
-    terminal::print(&table::render(
-        [a, b, c, d, ("", Fit::Cut(10, 200))],
-        factors.iter().map(row),
-        terminal::width(),
-    ))
+    terminal::print(&table::render(columns, factors.iter().map(row), terminal::width()))
 }
 
 pub async fn priority(paths: Paths, query: &PriorityQuery, json: bool) -> Result<u8, Error> {
@@ -84,12 +99,14 @@ pub async fn priority(paths: Paths, query: &PriorityQuery, json: bool) -> Result
         return terminal::print_json(&found).map(|()| 0);
     }
     match found.jobs.first() {
-        None if found.notes.is_empty() => terminal::say("No job waits in a scheduler's line."),
-        None => {}
-        Some(first) if query.id.is_some() && found.jobs.iter().all(|it| it.id == first.id) => {
-            found.jobs.iter().try_for_each(arithmetic)?;
+        None if found.notes.is_empty() => {
+            terminal::say("No job is waiting in a scheduler's queue.")
         }
-        Some(_) => terminal::print(&list(found.jobs))?,
+        None => {}
+        Some(first) if query.id.is_some() && found.jobs.iter().all(|job| job.id == first.id) => {
+            found.jobs.iter().try_for_each(print_calculation)?;
+        }
+        Some(_) => terminal::print(&queue_table(found.jobs))?,
     }
     found.notes.iter().for_each(|note| terminal::say(&format!("note: {note}")));
     Ok(0)

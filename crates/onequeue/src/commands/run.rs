@@ -10,17 +10,17 @@ use onequeue_model::order::JobAction;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logs::Tail;
-use super::submission::{self, CommandLine, misuse};
+use super::submission::{self, CommandLine, usage_error};
 use crate::client::Client;
 use crate::error::Error;
 use crate::terminal;
 
-/// bash, since it passes exported functions on.
+/// The script uses bash, because bash passes exported functions on to the command.
 const SCRIPT: &str = "#!/bin/bash\nexec -- \"$@\"\n";
 
 async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
-    let order = Order { jobs: vec![job.id.to_string()], ..Order::default() };
-    for result in client.order(JobAction::Cancel, &order).await? {
+    let request = Order { jobs: vec![job.id.to_string()], ..Order::default() };
+    for result in client.control(JobAction::Cancel, &request).await? {
         let recorded =
             if result.verdict == Verdict::Recorded { "the cancel is recorded; " } else { "" };
         terminal::say(&format!("onequeue: {recorded}{}", terminal::summary(&result.job)));
@@ -31,13 +31,13 @@ async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
 pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Error> {
     let Some(mut line) = CommandLine::read("run", words)? else { return Ok(0) };
     if line.take("json").is_some() || json {
-        return Err(misuse(
+        return Err(usage_error(
             "run prints the job's own output, not JSON",
             "use 'onequeue submit --json'",
         ));
     }
     let (None, Some(program)) = (line.take("wrap"), line.operands.first()) else {
-        return Err(misuse(
+        return Err(usage_error(
             "run takes a command after its options",
             "write, for example, 'onequeue run -- hostname'",
         ));
@@ -47,25 +47,26 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
     follow(&Client::connect(paths).await?, submission, &key).await
 }
 
-/// Submits the job, and streams its output to its end.
+/// Submits the job, and streams its output until it ends. A signal cancels the job.
 pub async fn follow(client: &Client, submission: Submission, key: &str) -> Result<u8, Error> {
-    // From here on a signal is kept until there is a job to cancel.
+    // From here on, a signal is queued instead of ending the process, until there is a job to
+    // cancel.
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "use 'onequeue submit'"));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     let mut hang_up = listen(SignalKind::hangup())?;
     let submission = Submission { keep_output: true, ..submission };
     let job = submission::send(client, &submission, key).await?.job;
     let mut tail = Tail::new(client, &job);
     let result = tokio::select! {
         followed = tail.follow() => match followed {
-            Ok((job, unread)) => {
-                unread.inspect(|problem| terminal::report("warning", problem));
-                return Ok(submission::conclude(&job));
+            Ok((job, read_error)) => {
+                if let Some(problem) = read_error { terminal::report("warning", &problem); }
+                return Ok(submission::report_outcome(&job));
             }
-            Err(Error::ReaderGone) => Err(Error::ReaderGone),
+            Err(Error::BrokenPipe) => Err(Error::BrokenPipe),
             Err(error) => {
-                terminal::say(&format!("note: job {} goes on", job.id));
+                terminal::say(&format!("note: job {} was not cancelled", job.id));
                 return Err(error);
             }
         },

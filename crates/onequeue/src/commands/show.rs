@@ -11,12 +11,12 @@ use crate::terminal::{self, duration, local_time};
 
 fn lines(detail: &JobDetail) -> Vec<String> {
     let job = &detail.job;
-    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
-    let copy = |Copy { cluster, native_id, state }: &Copy| {
+    let join = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    let attempt = |Copy { cluster, native_id, state }: &Copy| {
         format!("{cluster}:{} {state}", native_id.as_deref().unwrap_or("?"))
     };
     let adopted = if job.adopted { " (straight to the scheduler)" } else { "" };
-    let facts = [
+    let fields = [
         ("Job", Some(job.display_id.clone())),
         ("Name", Some(job.name.clone())),
         ("Comment", detail.comment.clone()),
@@ -26,8 +26,8 @@ fn lines(detail: &JobDetail) -> Vec<String> {
         ("Last seen", job.last_seen.filter(|_| job.stale).map(local_time)),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
         ("Cluster", job.cluster.clone()),
-        ("May run on", list(job.viable.clone()).filter(|_| job.viable.len() > 1)),
-        ("Copies", list(job.copies.iter().map(copy).collect())),
+        ("May run on", join(job.viable.clone()).filter(|_| job.viable.len() > 1)),
+        ("Attempts", join(job.copies.iter().map(attempt).collect())),
         ("Partition", job.partition.clone()),
         ("Nodes", detail.nodes.clone()),
         ("CPUs", detail.cpus.map(|cpus| cpus.to_string())),
@@ -41,13 +41,13 @@ fn lines(detail: &JobDetail) -> Vec<String> {
         ("Output", detail.stdout.clone()),
         ("Errors", detail.stderr.clone().filter(|_| detail.stderr != detail.stdout)),
     ];
-    let facts =
-        facts.into_iter().filter_map(|(label, value)| Some(format!("{label:12}{}", value?)));
+    let fields =
+        fields.into_iter().filter_map(|(label, value)| Some(format!("{label:12}{}", value?)));
     let history = detail.history.iter().map(|event| {
         let state = event.state.map(|state| format!("{state}: ")).unwrap_or_default();
         format!("  {}  {state}{}", local_time(event.at), event.message)
     });
-    facts.chain([String::new(), "History".to_owned()]).chain(history).collect()
+    fields.chain([String::new(), "History".to_owned()]).chain(history).collect()
 }
 
 pub async fn show(paths: Paths, id: &str, json: bool) -> Result<u8, Error> {

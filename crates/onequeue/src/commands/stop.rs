@@ -8,19 +8,21 @@ use onequeue_ledger::Ownership;
 use onequeue_model::Problem;
 use tokio::time::{Instant, sleep};
 
-use crate::afar::Afar;
 use crate::client::Client;
+use crate::client::remote::RemoteDaemon;
 use crate::error::Error;
 use crate::{client, launcher, terminal};
 
-const STOP_WAIT: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Returns once the ledger is free, so that the next command can start a daemon.
-async fn stop_own(paths: &Paths) -> Result<bool, Problem> {
-    let (deadline, mut stopped) = (Instant::now() + STOP_WAIT, None);
-    while let Some(holder) = Ownership::holder(&paths.lock())
-        .filter(|it| stopped.is_none_or(|pid| it.pid.is_none_or(|holder| holder == pid)))
-    {
+/// Stops a personal daemon, and returns false if none was running. Waits until the ledger is
+/// unlocked, so that the next command can start a daemon.
+async fn stop_personal_daemon(paths: &Paths) -> Result<bool, Problem> {
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    let mut stopped = None;
+    while let Some(holder) = Ownership::holder(&paths.lock()).filter(|holder| {
+        stopped.is_none_or(|stopped_pid| holder.pid.is_none_or(|pid| pid == stopped_pid))
+    }) {
         if stopped.is_none()
             && let Some(stream) = launcher::try_connect(paths).await?
             && let Ok(reply) =
@@ -37,15 +39,18 @@ async fn stop_own(paths: &Paths) -> Result<bool, Problem> {
     Ok(stopped.is_some())
 }
 
-/// Only root can see the lock, and so wait for the end.
-async fn stop_sites(paths: Paths, is_remote: bool) -> Result<bool, Problem> {
+/// Stops a site's daemon, and returns false if none was running. Only root can read the lock, so
+/// only root waits for the daemon to exit.
+async fn stop_site_daemon(paths: Paths, is_remote: bool) -> Result<bool, Problem> {
     if !is_remote && launcher::try_connect(&paths).await?.is_none() {
         return Ok(false);
     }
-    let (lock, deadline) = (paths.lock(), Instant::now() + STOP_WAIT);
+    let lock = paths.lock();
+    let deadline = Instant::now() + STOP_TIMEOUT;
     let pid = Client::connect(paths).await?.stop().await?.pid;
     while Instant::now() < deadline
-        && Ownership::holder(&lock).is_some_and(|it| it.pid.is_none_or(|it| it == pid))
+        && Ownership::holder(&lock)
+            .is_some_and(|holder| holder.pid.is_none_or(|holder_pid| holder_pid == pid))
     {
         sleep(Duration::from_millis(5)).await;
     }
@@ -53,13 +58,15 @@ async fn stop_sites(paths: Paths, is_remote: bool) -> Result<bool, Problem> {
 }
 
 pub async fn stop(paths: Paths, json: bool) -> Result<u8, Error> {
-    let stopped = match Afar::from_environment()?.is_some() {
-        false if !paths.is_site() => stop_own(&paths).await?,
-        is_remote => stop_sites(paths, is_remote).await?,
+    let is_remote = RemoteDaemon::from_environment()?.is_some();
+    let stopped = if is_remote || paths.is_site() {
+        stop_site_daemon(paths, is_remote).await?
+    } else {
+        stop_personal_daemon(&paths).await?
     };
     match stopped {
         _ if json => terminal::print_json(&serde_json::json!({ "stopped": stopped }))?,
-        true => terminal::print_line("stopped the daemon; jobs run on")?,
+        true => terminal::print_line("stopped the daemon; jobs keep running")?,
         false => terminal::print_line("no daemon is running on this host")?,
     }
     Ok(0)

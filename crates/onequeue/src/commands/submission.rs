@@ -1,4 +1,5 @@
-//! What `submit` and `run` share: from a command line in sbatch's grammar to a recorded job.
+//! What `submit` and `run` share: parsing a command line with sbatch's rules, and submitting the
+//! job.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use crate::client::Client;
 use crate::error::Error;
 use crate::{cli, terminal};
 
+/// The options that Onequeue accepts in addition to sbatch's.
 const EXTRAS: [Extra; 3] = [
     Extra { name: "json", takes_value: false },
     Extra { name: "no-wait", takes_value: false },
@@ -27,11 +29,12 @@ pub struct CommandLine {
     pub operands: Vec<OsString>,
 }
 
-pub fn misuse(message: impl std::fmt::Display, hint: &str) -> Error {
+pub fn usage_error(message: impl std::fmt::Display, hint: &str) -> Error {
     Problem::new(message, hint).at(COMMAND_LINE).into()
 }
 
-/// Reads one byte past the limit, so that the daemon can refuse it without all of it being read.
+/// Reads at most one byte more than `limit`. That is enough for the daemon to reject the input as
+/// too large.
 pub fn read_within(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
@@ -39,21 +42,23 @@ pub fn read_within(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
 }
 
 impl CommandLine {
-    /// Gives nothing if it only asked for help or the version, which is then printed.
+    /// Parses the arguments. If they only ask for the help or the version, prints that and returns
+    /// `None`.
     pub fn read(command: &str, words: &[OsString]) -> Result<Option<Self>, Error> {
         let texts: Vec<String> =
             words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let sbatch::Parsed { options, used } = sbatch::parse_words(&texts, &EXTRAS)?;
         let (option_words, operands) = words.split_at(used.min(words.len()));
-        // A label may lose a stray byte; a path or a command must not.
-        let altered = |option: &&NativeOption| {
+        // A job name or comment may lose bytes that are not UTF-8, but a path or a command must
+        // not.
+        let lost_bytes = |option: &&NativeOption| {
             !matches!(option.name.as_str(), "job-name" | "comment")
                 && option.value.as_ref().is_some_and(|value| value.contains('\u{fffd}'))
                 && option_words.iter().any(|word| word.to_str().is_none())
         };
-        if let Some(option) = options.iter().find(altered) {
+        if let Some(option) = options.iter().find(lost_bytes) {
             let message = format!("the value of --{} is not UTF-8", option.name);
-            return Err(misuse(message, "rename the file, or put the text in a script"));
+            return Err(usage_error(message, "rename the file, or put the text in a script"));
         }
         let mut line = Self { options, operands: operands.to_vec() };
         if line.take("help").or(line.take("usage")).is_some() {
@@ -66,30 +71,31 @@ impl CommandLine {
         Ok(None)
     }
 
-    /// Removes an option that this process acts on, and gives its last value.
+    /// Removes an option that this process handles itself, and returns its last value.
     pub fn take(&mut self, name: &str) -> Option<String> {
         let taken = self.options.extract_if(.., |option| option.name == name).last();
         taken.map(|option| option.value.unwrap_or_default())
     }
 
     fn environment(&mut self) -> Result<BTreeMap<String, Bytes>, Error> {
-        let own = std::env::vars_os()
+        let inherited = std::env::vars_os()
             .map(|(name, value)| (name.to_string_lossy().into_owned(), Bytes(value.into_vec())));
-        let Some(file) = self.take("export-file") else { return Ok(own.collect()) };
+        let Some(file) = self.take("export-file") else { return Ok(inherited.collect()) };
         let path =
             file.parse::<u32>().map_or(file.clone(), |descriptor| format!("/dev/fd/{descriptor}"));
         let bytes = File::open(path).and_then(|file| read_within(file, MAX_ENVIRONMENT_BYTES));
         let unreadable = |error| {
-            misuse(format!("--export-file={file} cannot be read: {error}"), "check its name")
+            usage_error(format!("--export-file={file} cannot be read: {error}"), "check its name")
         };
-        let steers = |name: &str| {
+        let affects_submission = |name: &str| {
             name.starts_with("SBATCH_") || matches!(name, "ONEQUEUE_CLUSTER" | "SLURM_CLUSTERS")
         };
-        let steering = own.filter(|(name, _)| steers(name));
-        Ok(steering.chain(sbatch::from_export_file(&bytes.map_err(unreadable)?)).collect())
+        let kept = inherited.filter(|(name, _)| affects_submission(name));
+        Ok(kept.chain(sbatch::from_export_file(&bytes.map_err(unreadable)?)).collect())
     }
 
-    /// The job, with the operands that are left as its arguments, and its idempotency key.
+    /// Returns the submission and its idempotency key. The remaining operands become the script's
+    /// arguments.
     pub fn into_submission(
         mut self,
         script: Vec<u8>,
@@ -99,16 +105,17 @@ impl CommandLine {
             std::env::current_dir().map_err(|error| error.to_string()).and_then(|dir| {
                 dir.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
             });
-        let directory = directory.map_err(|why| {
+        let directory = directory.map_err(|reason| {
             Problem::new(
-                format!("the current directory cannot be used: {why}"),
+                format!("the current directory cannot be used: {reason}"),
                 "change to another",
             )
         })?;
         let key = self
             .take("idempotency-key")
             .unwrap_or_else(|| onequeue_adapters::random_id().to_string());
-        let (no_wait, environment) = (self.take("no-wait").is_some(), self.environment()?);
+        let no_wait = self.take("no-wait").is_some();
+        let environment = self.environment()?;
         let mask = umask(Mode::empty());
         umask(mask);
         let submission = Submission {
@@ -130,18 +137,18 @@ impl CommandLine {
 
 pub async fn send(client: &Client, submission: &Submission, key: &str) -> Result<Submitted, Error> {
     let submitted = client.submit(submission, key).await?;
-    terminal::pass_on(&submitted.messages, &submitted.warnings);
+    terminal::print_submit_notices(&submitted.messages, &submitted.warnings);
     Ok(submitted)
 }
 
-/// The job's own, and 0 only if it completed.
+/// Returns the job's exit code, which is 0 only if the job completed.
 pub fn exit_code(job: &Job) -> u8 {
-    let own = job.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1);
-    if job.state == State::Completed { 0 } else { own }
+    let failure = job.exit_code.and_then(|code| u8::try_from(code).ok()).unwrap_or(1).max(1);
+    if job.state == State::Completed { 0 } else { failure }
 }
 
-/// Says how a job ended unless it completed, and gives its exit code.
-pub fn conclude(job: &Job) -> u8 {
+/// Prints how the job ended, unless it completed, and returns its exit code.
+pub fn report_outcome(job: &Job) -> u8 {
     if job.state != State::Completed {
         terminal::say(&format!("onequeue: {}", terminal::summary(job)));
     }

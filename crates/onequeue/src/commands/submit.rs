@@ -8,22 +8,25 @@ use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_slurm_syntax::sbatch::{self, MAX_SCRIPT_BYTES};
 
-use super::submission::{self, CommandLine, misuse, read_within};
+use super::submission::{self, CommandLine, read_within, usage_error};
 use super::wait::await_all;
 use crate::client::Client;
 use crate::error::Error;
 use crate::terminal;
 
-/// Takes the script off the command line, and gives its text and name.
+/// Removes the script from the command line, and returns the script's text and name.
 pub fn script(line: &mut CommandLine) -> Result<(Vec<u8>, Option<String>), Error> {
     let file = (!line.operands.is_empty()).then(|| line.operands.remove(0));
     let (read, name) = match (line.take("wrap"), file) {
         (Some(_), Some(file)) => {
-            let message = format!("'{}' cannot be given beside --wrap", file.display());
-            return Err(misuse(message, "quote the whole command: --wrap 'COMMAND ARGUMENTS'"));
+            let message = format!("'{}' cannot be given together with --wrap", file.display());
+            return Err(usage_error(
+                message,
+                "quote the whole command: --wrap 'COMMAND ARGUMENTS'",
+            ));
         }
         (Some(command), None) if command.trim().is_empty() => {
-            return Err(misuse("the command of --wrap is empty", "write --wrap 'COMMAND'"));
+            return Err(usage_error("the command of --wrap is empty", "write --wrap 'COMMAND'"));
         }
         (Some(command), None) => (Ok(sbatch::wrap(command.as_bytes())), Some("wrap".to_owned())),
         (None, Some(file)) if file != "-" => {
@@ -50,7 +53,7 @@ pub async fn submit(paths: Paths, words: &[OsString], json: bool) -> Result<u8, 
     let json = line.take("json").is_some() || json;
     if line.take("test-only").is_some() {
         let hint = "give it to the sbatch that 'onequeue shims install DIR' makes";
-        return Err(misuse("--test-only is not supported by this command", hint));
+        return Err(usage_error("--test-only is not supported by this command", hint));
     }
     let (script, name) = script(&mut line)?;
     let (submission, key) = line.into_submission(script, name)?;
@@ -67,9 +70,10 @@ pub async fn submit(paths: Paths, words: &[OsString], json: bool) -> Result<u8, 
     if submitted.wait {
         let mut jobs = [submitted.job];
         await_all(&client, &mut jobs, None).await?;
-        return Ok(submission::conclude(&jobs[0]));
+        return Ok(submission::report_outcome(&jobs[0]));
     }
-    let is_placed = job.tasks.is_some() || job.copies.iter().any(|copy| copy.native_id.is_some());
+    let is_placed =
+        job.tasks.is_some() || job.copies.iter().any(|attempt| attempt.native_id.is_some());
     if !is_placed && !submission.no_wait {
         terminal::say(&format!(
             "note: the job is recorded, and no scheduler has it yet; {}",

@@ -3,7 +3,7 @@
 use onequeue_api::{NewToken, Token};
 use onequeue_config::Paths;
 
-use crate::cli::TokenChange;
+use crate::cli::TokenAction;
 use crate::client::Client;
 use crate::error::Error;
 use crate::table::{self, Fit};
@@ -25,14 +25,14 @@ fn row(token: &Token) -> [String; 4] {
     ]
 }
 
-pub async fn tokens(paths: Paths, change: Option<TokenChange>, json: bool) -> Result<u8, Error> {
+pub async fn tokens(paths: Paths, action: Option<TokenAction>, json: bool) -> Result<u8, Error> {
     let client = Client::connect(paths).await?;
-    let token = match change {
-        Some(TokenChange::Create { name, days }) => {
+    let token = match action {
+        Some(TokenAction::Create { name, days }) => {
             let lifetime_seconds = days.map(|days| (days * 86_400.0).ceil() as u32);
             client.create_token(&NewToken { name, lifetime_seconds }).await?
         }
-        Some(TokenChange::Revoke { id }) => client.revoke_token(id).await?,
+        Some(TokenAction::Revoke { id }) => client.revoke_token(id).await?,
         None if json => return terminal::print_json(&client.tokens().await?).map(|()| 0),
         None => {
             let tokens = client.tokens().await?;
@@ -49,7 +49,7 @@ pub async fn tokens(paths: Paths, change: Option<TokenChange>, json: bool) -> Re
         Some(secret) => {
             terminal::print_line(secret)?;
             terminal::say(&format!(
-                "note: token {} is good until {}, and is not shown again",
+                "note: token {} is valid until {}, and will not be shown again",
                 token.id, token.expires_at
             ));
         }

@@ -12,28 +12,32 @@ use crate::error::Error;
 use crate::progress::Progress;
 use crate::terminal;
 
-/// As with `timeout`.
+/// The exit code on a timeout, the same as that of the `timeout` command.
 const TIMED_OUT: u8 = 124;
-/// How often the progress is brought up to date.
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// Keeps a request's address short.
-const IDS_AT_ONCE: usize = 500;
+/// How often the progress message is updated.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+/// The most ids in one request, which keeps its URL short.
+const IDS_PER_REQUEST: usize = 500;
 
-/// Waits for each job in turn, and leaves it as it then is.
+/// Waits for each job in turn until it ends or the time is up, and updates `jobs` with the latest
+/// states.
 pub async fn await_all(
     client: &Client,
     jobs: &mut [Job],
     timeout: Option<Duration>,
 ) -> Result<(), Error> {
-    let (began, count, mut progress) = (Instant::now(), jobs.len(), Progress::default());
+    let started = Instant::now();
+    let count = jobs.len();
+    let mut progress = Progress::default();
     for (index, job) in jobs.iter_mut().enumerate() {
         while !job.state.is_final() {
-            let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(began.elapsed()));
-            let place =
+            let remaining =
+                timeout.map_or(Duration::MAX, |total| total.saturating_sub(started.elapsed()));
+            let counter =
                 if count > 1 { format!("[{} of {count}] ", index + 1) } else { String::new() };
-            progress.show(place + &terminal::summary(job));
-            *job = client.wait(job.id, left.min(LOOK_EVERY)).await?;
-            if left.is_zero() {
+            progress.show(counter + &terminal::summary(job));
+            *job = client.wait(job.id, remaining.min(REFRESH_INTERVAL)).await?;
+            if remaining.is_zero() {
                 break;
             }
         }
@@ -41,14 +45,14 @@ pub async fn await_all(
     Ok(())
 }
 
-async fn named(client: &Client, ids: &[String]) -> Result<Vec<Job>, Error> {
+async fn find_jobs(client: &Client, ids: &[String]) -> Result<Vec<Job>, Error> {
     let mut jobs = Vec::new();
-    for ids in ids.chunks(IDS_AT_ONCE) {
+    for ids in ids.chunks(IDS_PER_REQUEST) {
         jobs.extend(
             client.jobs(&JobFilter { id: Some(ids.join(",")), ..JobFilter::default() }).await?,
         );
     }
-    // An array answers for its tasks.
+    // An array's state covers its tasks, so the tasks need no wait of their own.
     let arrays: HashSet<u64> =
         jobs.iter().filter(|job| job.tasks.is_some()).map(|job| job.id).collect();
     jobs.retain(|job| job.array_id.is_none_or(|array| !arrays.contains(&array)));
@@ -61,18 +65,20 @@ pub async fn wait(
     timeout: Option<Duration>,
     json: bool,
 ) -> Result<u8, Error> {
-    let (client, began) = (Client::connect(paths).await?, Instant::now());
-    let mut jobs = named(&client, ids).await?;
+    let client = Client::connect(paths).await?;
+    let started = Instant::now();
+    let mut jobs = find_jobs(&client, ids).await?;
     loop {
-        let left = timeout.map(|all| all.saturating_sub(began.elapsed()));
-        await_all(&client, &mut jobs, left).await?;
-        // The tasks of a large adopted array get their ids in turn.
+        let remaining = timeout.map(|total| total.saturating_sub(started.elapsed()));
+        await_all(&client, &mut jobs, remaining).await?;
+        // The tasks of a large adopted array get their ids a batch at a time, so look for new ones.
         let is_task = |job: &Job| job.adopted && job.array_index.is_some();
         if !jobs.iter().any(is_task) || jobs.iter().any(|job| !job.state.is_final()) {
             break;
         }
-        let (known, count): (HashSet<u64>, _) = (jobs.iter().map(|it| it.id).collect(), jobs.len());
-        let all = named(&client, ids).await?.into_iter();
+        let known: HashSet<u64> = jobs.iter().map(|job| job.id).collect();
+        let count = jobs.len();
+        let all = find_jobs(&client, ids).await?.into_iter();
         jobs.extend(all.filter(|job| is_task(job) && !known.contains(&job.id)));
         if jobs.len() == count {
             break;
@@ -84,7 +90,7 @@ pub async fn wait(
         jobs.iter().try_for_each(|job| terminal::print_line(&terminal::summary(job)))?;
     }
     if jobs.iter().any(|job| !job.state.is_final()) {
-        terminal::say("note: the time is up; the jobs that have not ended go on");
+        terminal::say("note: the time is up; the unfinished jobs were not cancelled");
         return Ok(TIMED_OUT);
     }
     Ok(u8::from(jobs.iter().any(|job| job.state != State::Completed)))

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::terminal;
 
 fn lines(Why { mut explanation, ruled_out, hint, .. }: Why) -> Vec<String> {
-    let width = ruled_out.iter().map(|it| it.cluster.chars().count()).max();
+    let width = ruled_out.iter().map(|excluded| excluded.cluster.chars().count()).max();
     if let Some(width) = width {
         let line = |RuledOut { cluster, reason }| format!("  {cluster:width$}  {reason}");
         explanation.push("Ruled out:".to_owned());

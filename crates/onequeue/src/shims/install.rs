@@ -19,25 +19,25 @@ pub fn install(dir: &Path, json: bool) -> Result<u8, Error> {
         )
         .at(dir.display())
     };
-    let (dir, program) =
-        (std::path::absolute(dir).map_err(failed)?, onequeue_adapters::program().map_err(failed)?);
+    let dir = std::path::absolute(dir).map_err(failed)?;
+    let program = onequeue_adapters::program().map_err(failed)?;
     let is_ours = |path: &Path| {
         (path.is_symlink() && dir.join(SHIMS_MARK).exists())
-            || path.canonicalize().is_ok_and(|it| it == program)
+            || path.canonicalize().is_ok_and(|target| target == program)
     };
     let mut paths = COMMANDS.iter().map(|command| dir.join(command));
     if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok() && !is_ours(path)) {
-        let hint = "name a directory of their own; the real commands must stay where they are";
+        let hint = "name a separate directory for the drop-in commands; Slurm's real commands must stay where they are";
         return Err(Problem::new("this file is in the way, so nothing was linked", hint)
             .at(path.display())
             .into());
     }
     fs::create_dir_all(&dir).and_then(|()| fs::write(dir.join(SHIMS_MARK), "")).map_err(failed)?;
     for command in COMMANDS {
-        // A job may be calling the old link.
-        let draft = dir.join(format!(".{command}.{}", std::process::id()));
-        std::os::unix::fs::symlink(&program, &draft)
-            .and_then(|()| fs::rename(&draft, dir.join(command)))
+        // The link is replaced by a rename, because a job may be running the old link right now.
+        let temporary = dir.join(format!(".{command}.{}", std::process::id()));
+        std::os::unix::fs::symlink(&program, &temporary)
+            .and_then(|()| fs::rename(&temporary, dir.join(command)))
             .map_err(failed)?;
     }
     if json {

@@ -1,4 +1,4 @@
-//! Becomes one of Slurm's real commands.
+//! Replaces this process with one of Slurm's real commands.
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -9,7 +9,7 @@ use onequeue_adapters::steps::{SHIMS_MARK, WANTS_REAL};
 use onequeue_api::RealCommand;
 use onequeue_shims::Output;
 
-/// Whether it is a drop-in command, or one of a job's own.
+/// True if `path` is a drop-in command, or one of the wrappers that Onequeue puts on a job's PATH.
 fn is_shim(path: &Path) -> bool {
     let is_this_program = || path.canonicalize().ok() == onequeue_adapters::program().ok();
     (path.with_file_name(SHIMS_MARK).exists() && path.is_symlink())
@@ -17,18 +17,18 @@ fn is_shim(path: &Path) -> bool {
         || is_this_program()
 }
 
-/// Those of this name on the PATH, in order.
+/// Returns the real commands of this name on the PATH, in order and without duplicates.
 fn candidates(command: &str) -> Vec<PathBuf> {
-    let mut all: Vec<PathBuf> = Vec::new();
+    let mut found: Vec<PathBuf> = Vec::new();
     for path in which::which_all(command).into_iter().flatten().filter(|path| !is_shim(path)) {
-        if all.iter().all(|known| known.canonicalize().ok() != path.canonicalize().ok()) {
-            all.push(path);
+        if found.iter().all(|known| known.canonicalize().ok() != path.canonicalize().ok()) {
+            found.push(path);
         }
     }
-    all
+    found
 }
 
-/// Returns only if it fails.
+/// Replaces this process with `command`. Returns only if that fails.
 pub fn exec(name: &str, command: &mut Command) -> Output {
     let error = command.exec();
     Output::failure(format_args!(
@@ -46,32 +46,35 @@ fn missing(command: &str) -> Output {
     ))
 }
 
-/// For a caller that means the real command. Each time that a site's wrapper leads back here, the
-/// next one on the PATH is taken.
-pub fn pass_on(command: &str, words: &[OsString], passed: usize) -> Output {
-    match candidates(command).get(passed.saturating_sub(1)) {
+/// Runs the real command for a caller that asked for it. A site's own wrapper script may lead back
+/// to this program, so `depth` counts the visits, and each visit takes the next command on the
+/// PATH.
+pub fn exec_next_on_path(command: &str, words: &[OsString], depth: usize) -> Output {
+    match candidates(command).get(depth.saturating_sub(1)) {
         Some(path) => exec(
             command,
-            Command::new(path).args(words).env(WANTS_REAL, passed.saturating_add(1).to_string()),
+            Command::new(path).args(words).env(WANTS_REAL, depth.saturating_add(1).to_string()),
         ),
         None => missing(command),
     }
 }
 
-pub fn run_here(command: &str, words: &[OsString]) -> Output {
+/// Runs the first real command on the PATH, with the arguments unchanged.
+pub fn exec_first_on_path(command: &str, words: &[OsString]) -> Output {
     candidates(command)
         .first()
         .map_or_else(|| missing(command), |path| exec(command, Command::new(path).args(words)))
 }
 
-pub fn run_aimed(
+/// Runs the real command with the arguments and variables that the daemon chose for a cluster.
+pub fn exec_for_cluster(
     command: &str,
     RealCommand { program, arguments, mut environment }: RealCommand,
 ) -> Output {
-    // The cluster's file has the paths of the daemon's host.
+    // The paths in the cluster's file are those of the daemon's host, and may not exist here.
     environment.retain(|name, value| name != "SLURM_CONF" || Path::new(value).exists());
-    let named = program.map(PathBuf::from).filter(|path| path.exists() && !is_shim(path));
-    match named.or_else(|| candidates(command).into_iter().next()) {
+    let configured = program.map(PathBuf::from).filter(|path| path.exists() && !is_shim(path));
+    match configured.or_else(|| candidates(command).into_iter().next()) {
         Some(path) => exec(command, Command::new(path).args(arguments).envs(environment)),
         None => missing(command),
     }

@@ -10,7 +10,7 @@ use onequeue_shims::{Output, UNREACHABLE, harmless, usage};
 use onequeue_slurm_syntax::sbatch;
 
 use super::finish;
-use crate::client::{Client, IN_DOUBT};
+use crate::client::{Client, OUTCOME_UNKNOWN};
 use crate::commands::submission::{self, CommandLine};
 use crate::commands::submit;
 use crate::commands::wait::await_all;
@@ -18,28 +18,30 @@ use crate::error::Error;
 use crate::terminal;
 
 /// Slurm's exit code for a wrong option.
-const MISUSE: u8 = 255;
+const USAGE_ERROR: u8 = 255;
 
-/// Slurm's words for a refusal, which clients and people search for.
-fn verdict(problem: &Problem) -> Option<&'static str> {
+/// Returns Slurm's wording for a rejection, which users and workflow tools search for.
+fn slurm_wording(problem: &Problem) -> Option<&'static str> {
     let text = [problem.message.clone(), problem.details.join(" ")].join(" ");
-    let verdicts = [
+    let wordings = [
         ("the dependency cannot be kept", "Job dependency problem"),
         ("--dependency is wrong", "Job dependency problem"),
-        (IN_DOUBT, UNREACHABLE),
+        (OUTCOME_UNKNOWN, UNREACHABLE),
         ("no such partition", "Invalid partition name specified"),
         ("has a time limit", "Requested time limit is invalid (missing or exceeds some limit)"),
         ("it asks for", "Requested node configuration is not available"),
     ];
-    verdicts.into_iter().find(|(sign, _)| text.contains(sign)).map(|(_, verdict)| verdict)
+    wordings.into_iter().find(|(phrase, _)| text.contains(phrase)).map(|(_, wording)| wording)
 }
 
+/// Formats a problem as the error lines of a Slurm command.
 pub fn failure(command: &str, problem: &Problem, code: u8) -> Output {
-    let lines =
-        [problem.to_string()].into_iter().chain(problem.details.iter().map(|it| format!("  {it}")));
-    let lines = lines
-        .chain([problem.hint.clone()])
-        .chain(verdict(problem).map(|it| format!("Batch job submission failed: {it}")));
+    let lines = [problem.to_string()]
+        .into_iter()
+        .chain(problem.details.iter().map(|detail| format!("  {detail}")));
+    let lines = lines.chain([problem.hint.clone()]).chain(
+        slurm_wording(problem).map(|wording| format!("Batch job submission failed: {wording}")),
+    );
     let output = lines.fold(Output::default(), |output, line| {
         output.failing(format_args!("{command}: error: {}", harmless(&line)))
     });
@@ -53,71 +55,78 @@ pub async fn connect(command: &str) -> Result<Client, Output> {
     })
 }
 
-fn forecast(Forecast { cluster, partition, nodes, cpus, start }: Forecast) -> Output {
+/// Formats the reply to `--test-only` as Slurm does.
+fn test_only_output(Forecast { cluster, partition, nodes, cpus, start }: Forecast) -> Output {
     let start =
-        start.map(|it| it.to_zoned_datetime(TimeZone::system()).strftime("%FT%T").to_string());
+        start.map(|time| time.to_zoned_datetime(TimeZone::system()).strftime("%FT%T").to_string());
     let [start, nodes, partition] =
-        [start, nodes, partition].map(|it| it.unwrap_or("Unknown".to_owned()));
+        [start, nodes, partition].map(|field| field.unwrap_or("Unknown".to_owned()));
     let mut output = Output::default();
     output.say(format_args!("sbatch: Job 0 to start at {start} using {cpus} processors on nodes {nodes} in partition {partition}"));
     output.say(format_args!("sbatch: on cluster {cluster}"));
     output
 }
 
+/// An `Err` holds the output that ends the command early, which need not be a failure.
 async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
-    let refused = |code| {
+    let fail_with = |code| {
         move |error| match error {
             Error::Problem(problem) => failure("sbatch", &problem, code),
-            Error::ReaderGone => Output::default(),
+            Error::BrokenPipe => Output::default(),
         }
     };
     if matches!(words, [only] if only == "-V" || only == "--version") {
         return Err(usage("sbatch", "version", ""));
     }
-    let Some(mut line) = CommandLine::read("submit", words).map_err(refused(MISUSE))? else {
+    let Some(mut line) = CommandLine::read("submit", words).map_err(fail_with(USAGE_ERROR))? else {
         return Ok(Ok(0));
     };
     let is_test = line.take("test-only").is_some();
-    let (script, name) = submit::script(&mut line).map_err(refused(1))?;
-    let (submission, key) = line.into_submission(script, name).map_err(refused(1))?;
+    let (script, name) = submit::script(&mut line).map_err(fail_with(1))?;
+    let (submission, key) = line.into_submission(script, name).map_err(fail_with(1))?;
     let submission = Submission { drop_in: true, ..submission };
     let Submission { script, script_name, environment, options, .. } = &submission;
     let batch =
         sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
             .map_err(|error| {
-                let code = if error.is_in_options() { MISUSE } else { 1 };
+                let code = if error.is_in_options() { USAGE_ERROR } else { 1 };
                 let problem = Problem::from(error);
-                // Slurm leaves a dependency to its controller.
-                failure("sbatch", &problem, if verdict(&problem).is_some() { 1 } else { code })
+                // Slurm's controller, not sbatch, rejects a bad dependency, so Slurm exits with 1
+                // here.
+                failure(
+                    "sbatch",
+                    &problem,
+                    if slurm_wording(&problem).is_some() { 1 } else { code },
+                )
             })?;
-    let has = |name: &str| batch.given.iter().any(|option| option.name == name);
+    let has_option = |name: &str| batch.given.iter().any(|option| option.name == name);
 
     let client = connect("sbatch").await?;
     if is_test {
         return Err(client
             .forecast(&submission)
             .await
-            .map_or_else(|problem| failure("sbatch", &problem, 1), forecast));
+            .map_or_else(|problem| failure("sbatch", &problem, 1), test_only_output));
     }
     let submitted = client.submit(&submission, &key).await.map_err(|problem| {
-        let is_misuse = problem.message.contains("unrecognized option");
-        failure("sbatch", &problem, if is_misuse { MISUSE } else { 1 })
+        let is_usage_error = problem.message.contains("unrecognized option");
+        failure("sbatch", &problem, if is_usage_error { USAGE_ERROR } else { 1 })
     })?;
     submitted
         .messages
         .iter()
         .for_each(|line| terminal::say(&format!("sbatch: {}", harmless(line))));
-    for warning in submitted.warnings.iter().filter(|_| !has("quiet")) {
-        terminal::say(&format!(
-            "sbatch: warning: {}",
-            harmless(&Problem::from(warning.clone()).to_string())
-        ));
+    if !has_option("quiet") {
+        for warning in &submitted.warnings {
+            let warning = Problem::from(warning.clone()).to_string();
+            terminal::say(&format!("sbatch: warning: {}", harmless(&warning)));
+        }
     }
     Ok(async {
-        if has("parsable") || !has("quiet") {
+        if has_option("parsable") || !has_option("quiet") {
             terminal::print_line(&format!(
                 "{}{}",
-                if has("parsable") { "" } else { "Submitted batch job " },
+                if has_option("parsable") { "" } else { "Submitted batch job " },
                 submitted.job.id
             ))?;
         }

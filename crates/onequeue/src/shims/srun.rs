@@ -1,4 +1,5 @@
-//! The drop-in `srun`: a step inside a job, and outside one a job whose one step is the command.
+//! The drop-in `srun`. Inside a job it starts a step. Outside a job it submits a new job that runs
+//! the command as its only step.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -12,22 +13,23 @@ use onequeue_api::Submission;
 use onequeue_shims::Output;
 use onequeue_shims::srun::{self, Request};
 
-use super::{ask, environment, finish, real, sbatch, texts};
+use super::{call_daemon, environment, finish, real, sbatch, to_strings};
 use crate::commands::run;
 use crate::commands::submission::{CommandLine, read_within};
 use crate::error::Error;
 
 const MAX_INPUT_BYTES: usize = 2 << 20;
-/// A pipe that has nothing by then is taken to be one that nobody writes to.
+/// If a pipe on stdin has no data after this long, we assume that nobody writes to it.
 const INPUT_WAIT: Duration = Duration::from_millis(500);
 
-/// Whether this is a job of Onequeue's on another scheduler, where its id is the only one.
-pub fn is_off_slurm() -> bool {
+/// True inside a Onequeue job on a scheduler other than Slurm, where `SLURM_JOB_ID` holds
+/// Onequeue's id.
+pub fn is_job_on_other_scheduler() -> bool {
     std::env::var_os("ONEQUEUE_JOB_ID")
         .is_some_and(|id| Some(id) == std::env::var_os("SLURM_JOB_ID"))
 }
 
-/// The job's script, which carries what is piped in.
+/// Returns the job's script, with any data that was piped to stdin embedded in it.
 fn script() -> Result<Vec<u8>, Output> {
     let stdin = io::stdin();
     let mut ready = [PollFd::new(std::os::fd::AsFd::as_fd(&stdin), PollFlags::POLLIN)];
@@ -43,37 +45,37 @@ fn script() -> Result<Vec<u8>, Output> {
             MAX_INPUT_BYTES >> 20
         )));
     }
-    let feed = match input.is_empty() {
+    let redirect = match input.is_empty() {
         true => String::new(),
         false => format!(" < <(base64 -d <<<{})", BASE64_STANDARD.encode(input)),
     };
-    Ok(format!("#!/bin/bash\nexec srun \"$@\"{feed}\n").into())
+    Ok(format!("#!/bin/bash\nexec srun \"$@\"{redirect}\n").into())
 }
 
 pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
-    if is_off_slurm() {
+    if is_job_on_other_scheduler() {
         return finish(real::exec(
             "srun",
             Command::new("/bin/bash").args(["--norc", "-pc", LAUNCHER, "srun"]).args(words),
         ));
     } else if std::env::var_os("SLURM_JOB_ID").is_some() {
-        return finish(real::run_here("srun", words));
+        return finish(real::exec_first_on_path("srun", words));
     }
-    let (job, step, command) = match srun::read(&texts(words), &environment()) {
+    let (job, step, command) = match srun::read(&to_strings(words), &environment()) {
         Ok(Request::Job { job, step, command_words }) => {
             (job, step, &words[words.len() - command_words..])
         }
-        Ok(Request::Real) => return ask("srun", words, true).await,
+        Ok(Request::Real) => return call_daemon("srun", words, true).await,
         Err(output) => return finish(output),
     };
-    let all = job
+    let options = job
         .into_iter()
         .chain(["--".to_owned()])
         .chain(step)
         .chain(["--".to_owned()])
         .map(OsString::from);
     let Some(line) =
-        CommandLine::read("run", &all.chain(command.iter().cloned()).collect::<Vec<_>>())?
+        CommandLine::read("run", &options.chain(command.iter().cloned()).collect::<Vec<_>>())?
     else {
         return Ok(0);
     };
@@ -82,7 +84,7 @@ pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
         (Err(output), _) | (_, Err(output)) => return finish(output),
     };
     let (mut submission, key) =
-        line.into_submission(script, command.first().map(|it| it.display().to_string()))?;
+        line.into_submission(script, command.first().map(|program| program.display().to_string()))?;
     submission.environment.retain(|name, _| !name.starts_with("SBATCH_"));
     run::follow(&client, Submission { drop_in: true, ..submission }, &key).await
 }

@@ -22,8 +22,8 @@ Examples:
   onequeue apps launch jupyterlab --set cores=4 --wait
   onequeue apps check /var/www/ood/apps/sys/bc_rstudio";
 
-/// How often the reason for a wait is brought up to date.
-const NEWS_EVERY: Duration = Duration::from_secs(3);
+/// How often `--wait` updates its progress message.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(3);
 const COLUMNS: [(&str, Fit); 4] = [
     ("NAME", Fit::Whole),
     ("TITLE", Fit::Cut(10, 40)),
@@ -33,25 +33,26 @@ const COLUMNS: [(&str, Fit); 4] = [
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Render an app with its defaults, submit nothing, and name each problem; exit 1 if it cannot render
+    /// Check an app by rendering it with its default values, without submitting a job; exit 1 on
+    /// errors
     Check {
         /// The app's folder
         dir: PathBuf,
     },
     /// Start an app, and print its job's id
     Launch {
-        /// The name of the app's folder, and for a sub-app /NAME
+        /// The app's name, as 'onequeue apps' lists it: its folder, or FOLDER/NAME for a sub-app
         name: String,
-        /// Give a field of its form a value
-        #[arg(long, value_name = "FIELD=VALUE", value_parser = setting)]
+        /// Set a field of the app's form
+        #[arg(long, value_name = "FIELD=VALUE", value_parser = parse_field)]
         set: Vec<(String, String)>,
-        /// Wait until it is ready, and print its address too; exit 1 if it ends first
+        /// Wait until the app is ready, and print its URL too; exit 1 if its job ends first
         #[arg(long)]
         wait: bool,
     },
 }
 
-fn setting(text: &str) -> Result<(String, String), &'static str> {
+fn parse_field(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as FIELD=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
 }
@@ -61,8 +62,9 @@ async fn list(client: &Client, json: bool) -> Result<(), Error> {
     if json {
         return terminal::print_json(&apps);
     }
-    let row =
-        |it: &App| [it.name.clone(), it.title.clone(), it.category.clone(), it.clusters.join(",")];
+    let row = |app: &App| {
+        [app.name.clone(), app.title.clone(), app.category.clone(), app.clusters.join(",")]
+    };
     terminal::print(&table::render(COLUMNS, apps.iter().map(row), terminal::width()))
 }
 
@@ -70,25 +72,28 @@ async fn until_ready(client: &Client, mut launch: Launch) -> Result<Launch, Erro
     let mut progress = Progress::default();
     while launch.phase != Phase::Ready && !launch.job.state.is_final() {
         progress.show(match &launch.reason {
-            Some(reason) => format!("job {} runs, and is not ready: {reason}", launch.id),
+            Some(reason) => {
+                format!("job {} is running, but the app is not ready: {reason}", launch.id)
+            }
             None => terminal::summary(&launch.job),
         });
-        let now = client.await_launch(launch.id, NEWS_EVERY).await?;
-        launch = Launch { warnings: launch.warnings, messages: launch.messages, ..now };
+        let latest = client.await_launch(launch.id, REFRESH_INTERVAL).await?;
+        launch = Launch { warnings: launch.warnings, messages: launch.messages, ..latest };
     }
     Ok(launch)
 }
 
 async fn launch(client: &Client, new: &NewLaunch, wait: bool, json: bool) -> Result<(), Error> {
     let mut launch = client.launch(new, &onequeue_adapters::random_id().to_string()).await?;
-    terminal::pass_on(&launch.messages, &launch.warnings);
+    terminal::print_submit_notices(&launch.messages, &launch.warnings);
     let id = launch.id;
     if !json {
         terminal::print_line(&id.to_string())?;
     }
     if wait {
-        let lost = |_: &Error| terminal::say(&format!("note: the app was launched, as job {id}"));
-        launch = until_ready(client, launch).await.inspect_err(lost)?;
+        let note_job =
+            |_: &Error| terminal::say(&format!("note: the app was launched, as job {id}"));
+        launch = until_ready(client, launch).await.inspect_err(note_job)?;
     }
     match &launch.url {
         _ if json => terminal::print_json(&launch)?,

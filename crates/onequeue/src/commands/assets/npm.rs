@@ -1,4 +1,5 @@
-//! Getting the pinned packages with the user's own npm, and so with their registry and proxy.
+//! Downloads the pinned packages with the user's own npm, so that the user's registry and proxy
+//! apply.
 
 use std::process::Stdio;
 use std::{fs, io};
@@ -9,7 +10,7 @@ use tokio::process::Command;
 
 const PACKAGE: &str = include_str!("../../../assets/package.json");
 const LOCK: &str = include_str!("../../../assets/package-lock.json");
-const ELSEWHERE: &str = "or run 'onequeue assets install --to DIR' on another host, copy DIR here, \
+const OFFLINE_HINT: &str = "or run 'onequeue assets install --to DIR' on another host, copy DIR here, \
                          and name it in ONEQUEUE_ASSETS";
 const LINES_QUOTED: usize = 8;
 
@@ -20,7 +21,7 @@ fn project() -> io::Result<TempDir> {
     Ok(dir)
 }
 
-/// Gives a directory with `node_modules` in it. npm has checked each package against its hash.
+/// Returns a directory that contains `node_modules`. npm has checked each package against its hash.
 pub async fn fetch() -> Result<TempDir, Problem> {
     let dir = project().map_err(|error| {
         let message = format!("there is no room for the download: {error}");
@@ -36,7 +37,7 @@ pub async fn fetch() -> Result<TempDir, Problem> {
             io::ErrorKind::NotFound => "npm is not on the PATH, and it gets the libraries".into(),
             _ => format!("npm cannot be run: {error}"),
         };
-        Problem::new(message, format!("install Node.js with npm; {ELSEWHERE}"))
+        Problem::new(message, format!("install Node.js with npm; {OFFLINE_HINT}"))
     })?;
     match output.status.success() {
         true => Ok(dir),
@@ -44,15 +45,17 @@ pub async fn fetch() -> Result<TempDir, Problem> {
     }
 }
 
-fn failure(said: &str) -> Problem {
-    let (message, step) = if said.contains("EINTEGRITY") {
+fn failure(stderr: &str) -> Problem {
+    let (message, next_step) = if stderr.contains("EINTEGRITY") {
         ("a package is not the one that is pinned", "ask whoever runs your npm registry")
     } else {
         ("npm could not get the libraries", "check the network with 'npm ping'")
     };
-    let lines = said.lines().filter(|line| !line.trim().is_empty()).take(LINES_QUOTED);
-    let problem =
-        Problem::new(format!("{message}, so nothing was changed"), format!("{step}; {ELSEWHERE}"));
+    let lines = stderr.lines().filter(|line| !line.trim().is_empty()).take(LINES_QUOTED);
+    let problem = Problem::new(
+        format!("{message}, so nothing was changed"),
+        format!("{next_step}; {OFFLINE_HINT}"),
+    );
     Problem { details: lines.map(str::to_owned).collect(), ..problem }
 }
 
@@ -65,7 +68,8 @@ mod tests {
 
     #[test]
     fn lock_file_pins_each_library_by_hash_and_names_no_registry() {
-        let [package, lock] = [PACKAGE, LOCK].map(|it| serde_json::from_str::<Value>(it).unwrap());
+        let [package, lock] =
+            [PACKAGE, LOCK].map(|text| serde_json::from_str::<Value>(text).unwrap());
         assert_eq!(package["dependencies"].as_object().unwrap().len(), LIBRARIES.len());
         for library in LIBRARIES {
             let locked = &lock["packages"][format!("node_modules/{}", library.package)];

@@ -1,7 +1,7 @@
-//! `onequeue demo`: a site to play with, which leaves nothing behind.
+//! `onequeue demo`: a temporary installation with sample jobs, which is removed on exit.
 
-mod playground;
-mod site;
+mod config;
+mod installation;
 mod workload;
 
 use std::io;
@@ -16,19 +16,20 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
-use self::playground::Playground;
+use self::installation::Installation;
 use crate::error::Error;
 use crate::terminal;
 
 pub const HELP: &str = "\
-Three embedded clusters in a federation, with small jobs that keep coming. A cluster's page has a
-button that switches it off. Ctrl-C ends the jobs and removes the site.
+The demo runs a federation of three small clusters on this machine, and keeps submitting sample
+jobs to them. Each cluster's page in the portal has a button that switches the cluster off. Ctrl-C
+cancels the jobs and removes the demo's files.
 
 Examples:
   onequeue demo
   onequeue demo --listen 127.0.0.1:8470    On a port that you forward with ssh -L";
 
-const PACE: Duration = Duration::from_secs(4);
+const SUBMIT_INTERVAL: Duration = Duration::from_secs(4);
 
 #[derive(Args)]
 pub struct Options {
@@ -37,8 +38,9 @@ pub struct Options {
     listen: Option<SocketAddr>,
 }
 
-/// Listens from the call on, so that no signal finds the demo unready to clear up.
-fn asked_to_end() -> io::Result<impl Future<Output = ()>> {
+/// Returns a future that completes on INT, TERM or HUP. The handlers are installed at once, so that
+/// an early signal cannot skip the clean-up.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -53,7 +55,7 @@ fn asked_to_end() -> io::Result<impl Future<Output = ()>> {
 
 fn welcome(home: &str, has_assets: bool) {
     terminal::say("Open that link, which works once. The clusters are alpha, beta and gamma;");
-    terminal::say("switch one off on its page, and see what becomes of its jobs.");
+    terminal::say("switch one off on its page, and see what happens to its jobs.");
     terminal::say("To use the commands on this site, in another terminal:");
     terminal::say(&format!("  export ONEQUEUE_HOME='{}'", home.replace('\'', r"'\''")));
     terminal::say("  onequeue jobs      # or clusters, run -- hostname, or portal for a new link");
@@ -65,39 +67,45 @@ fn welcome(home: &str, has_assets: bool) {
     terminal::say("Ctrl-C ends the jobs and removes the site.");
 }
 
-async fn play(playground: &Playground, has_assets: bool, json: bool) -> Result<u8, Error> {
-    let SignInLink { url, expires_at } = playground.ask(&["portal"]).await?;
-    let home = playground.paths().config.display().to_string();
+async fn run_workload(
+    installation: &Installation,
+    has_assets: bool,
+    json: bool,
+) -> Result<u8, Error> {
+    let SignInLink { url, expires_at } = installation.run_command(&["portal"]).await?;
+    let home = installation.paths().config.display().to_string();
     if json {
         terminal::print_json(&json!({ "url": url, "expires_at": expires_at, "home": home }))?;
     } else {
         terminal::print_line(&url)?;
         welcome(&home, has_assets);
     }
-    for name in workload::OPENING {
-        playground.submit(name).await;
+    for name in workload::FIRST_JOBS {
+        installation.submit(name).await;
     }
-    for name in workload::ROUND.iter().cycle() {
-        sleep(PACE).await;
-        if playground.unfinished().await.is_ok_and(|count| count < workload::MOST_UNFINISHED) {
-            playground.submit(name).await;
+    for name in workload::REPEATED_JOBS.iter().cycle() {
+        sleep(SUBMIT_INTERVAL).await;
+        if installation.count_unfinished().await.is_ok_and(|count| count < workload::MAX_UNFINISHED)
+        {
+            installation.submit(name).await;
         }
     }
     Ok(0)
 }
 
 pub async fn demo(Options { listen }: Options, json: bool) -> Result<u8, Error> {
-    let asked_to_end = asked_to_end()
-        .map_err(|error| Problem::new(error, "check your limits with 'ulimit -a'"))?;
-    let own = Paths::from_environment(false).ok();
-    let installed = own.as_ref().and_then(Paths::assets);
-    // If there are none yet, where they will be: the demo then needs no restart.
-    let assets = installed.clone().or(own.map(|paths| paths.assets_target()));
-    let playground = Playground::make(listen, assets)?;
+    let stop_signal =
+        stop_signal().map_err(|error| Problem::new(error, "check your limits with 'ulimit -a'"))?;
+    let user_paths = Paths::from_environment(false).ok();
+    let installed = user_paths.as_ref().and_then(Paths::assets);
+    // If the libraries are not installed yet, point at where they will be, so that the demo needs
+    // no restart.
+    let assets = installed.clone().or(user_paths.map(|paths| paths.assets_target()));
+    let installation = Installation::create(listen, assets)?;
     let result = tokio::select! {
-        result = play(&playground, installed.is_some(), json) => result,
-        () = asked_to_end => Ok(0),
+        result = run_workload(&installation, installed.is_some(), json) => result,
+        () = stop_signal => Ok(0),
     };
-    playground.clear().await?;
+    installation.remove().await?;
     result
 }

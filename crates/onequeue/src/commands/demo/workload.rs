@@ -1,11 +1,11 @@
-//! The demo's jobs. They ask for much, and only print and sleep.
+//! The demo's jobs. They request many resources, but only print and sleep.
 
-/// With more than this, the next job is left out.
-pub const MOST_UNFINISHED: usize = 24;
+/// No job is submitted while this many are unfinished.
+pub const MAX_UNFINISHED: usize = 24;
 
-/// Fills the site, so that there is at once a job that waits, one that fails and one that is
-/// preempted: `train-resnet` needs the GPUs of `fold-proteins`.
-pub const OPENING: &[&str] = &[
+/// The jobs to submit at the start. They fill the clusters, so that one job waits, one fails and
+/// one is preempted: `train-resnet` needs the GPUs of `fold-proteins`.
+pub const FIRST_JOBS: &[&str] = &[
     "fold-proteins",
     "climate-ensemble",
     "assemble-genome",
@@ -20,8 +20,8 @@ pub const OPENING: &[&str] = &[
     "md-equilibrate",
 ];
 
-/// Then these, over and over.
-pub const ROUND: &[&str] = &[
+/// The jobs to submit after that, in an endless cycle.
+pub const REPEATED_JOBS: &[&str] = &[
     "plot-results",
     "cfd-turbine",
     "storm-forecast",
@@ -43,10 +43,11 @@ pub const ROUND: &[&str] = &[
 struct Sample {
     name: &'static str,
     options: &'static str,
-    /// Of two seconds each.
+    /// The number of steps, each of which takes two seconds.
     steps: u32,
-    /// What it prints at each, and its last command.
+    /// The line that the script prints at each step.
     line: &'static str,
+    /// The script's last command.
     end: &'static str,
 }
 
@@ -133,7 +134,8 @@ const SAMPLES: &[Sample] = &[
 impl Sample {
     fn script(&self) -> String {
         let Self { name, options, steps, line, end } = self;
-        let options: String = options.split(' ').map(|it| format!("#SBATCH {it}\n")).collect();
+        let options: String =
+            options.split(' ').map(|option| format!("#SBATCH {option}\n")).collect();
         format!(
             "#!/bin/bash\n#SBATCH --job-name={name}\n{options}\n\
              for step in {{1..{steps}}}; do\n    echo \"{line}\"\n    sleep 2\ndone\n{end}\n"
@@ -145,7 +147,7 @@ pub fn file_name(job: &str) -> String {
     format!("{job}.sh")
 }
 
-/// The scripts' names and texts.
+/// Returns each script's file name and text.
 pub fn files() -> Vec<(String, String)> {
     SAMPLES.iter().map(|sample| (file_name(sample.name), sample.script())).collect()
 }
@@ -156,7 +158,7 @@ mod tests {
 
     #[test]
     fn every_job_that_is_submitted_has_a_script() {
-        for name in OPENING.iter().chain(ROUND) {
+        for name in FIRST_JOBS.iter().chain(REPEATED_JOBS) {
             assert!(SAMPLES.iter().any(|sample| sample.name == *name), "{name}");
         }
     }

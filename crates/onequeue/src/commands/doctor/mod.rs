@@ -1,6 +1,6 @@
 //! `onequeue doctor`
 
-mod trial;
+mod test_jobs;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,8 +16,8 @@ use crate::error::Error;
 use crate::{cli, terminal};
 
 pub const HELP: &str = "\
-It asks each cluster afresh, and changes nothing unless --test-job is given. The exit code is 1 if
-any finding is an error.
+This command queries each cluster now, and changes nothing unless you give --test-job. The exit code
+is 1 if any finding is an error.
 
 Examples:
   onequeue doctor
@@ -29,18 +29,18 @@ pub struct Options {
     /// Only these clusters or federations
     #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
     clusters: Vec<String>,
-    /// Also run a job of yours through each cluster's spool, gate and receipt
+    /// Also run a small test job on each cluster, as you, to check that jobs work from start to end
     #[arg(long)]
     test_job: bool,
     /// Cancel a test job that has not ended after this long
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = cli::seconds, requires = "test_job")]
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = cli::parse_seconds, requires = "test_job")]
     timeout: Duration,
-    /// Check this file alone, with no cluster and no daemon
+    /// Check only this file, without contacting a cluster or the daemon
     #[arg(long, value_name = "FILE", conflicts_with_all = ["clusters", "test_job"])]
     slurm_conf: Option<PathBuf>,
 }
 
-fn of_file(file: &Path) -> Diagnosis {
+fn check_file(file: &Path) -> Diagnosis {
     let findings = match read_slurm_conf(file) {
         Ok(conf) => onequeue_doctor::conf::check(&conf),
         Err(problem) => vec![Code::CONF_MISSING.of("", &problem)],
@@ -48,7 +48,7 @@ fn of_file(file: &Path) -> Diagnosis {
     Diagnosis { findings, ..Diagnosis::default() }
 }
 
-async fn of_clusters(options: &Options) -> Result<Diagnosis, Error> {
+async fn check_clusters(options: &Options) -> Result<Diagnosis, Error> {
     let client = match Client::connect(Paths::from_environment(false)?).await {
         Ok(client) => client,
         Err(problem) => {
@@ -59,9 +59,13 @@ async fn of_clusters(options: &Options) -> Result<Diagnosis, Error> {
     let cluster = Some(options.clusters.join(",")).filter(|list| !list.is_empty());
     let mut diagnosis = client.doctor(&Checkup { cluster }).await?;
     if options.test_job {
-        let ready = diagnosis.clusters.iter().filter(|it| it.takes_jobs).map(|it| it.name.as_str());
-        let tried = trial::run(&client, ready.collect(), options.timeout).await?;
-        diagnosis.findings.extend(tried);
+        let ready = diagnosis
+            .clusters
+            .iter()
+            .filter(|cluster| cluster.takes_jobs)
+            .map(|cluster| cluster.name.as_str());
+        let findings = test_jobs::run(&client, ready.collect(), options.timeout).await?;
+        diagnosis.findings.extend(findings);
     }
     Ok(diagnosis)
 }
@@ -75,9 +79,9 @@ fn print(
     terminal::print("\n")
 }
 
-fn tally(Diagnosis { findings, clusters }: &Diagnosis, file: Option<&Path>) -> String {
+fn summary_line(Diagnosis { findings, clusters }: &Diagnosis, file: Option<&Path>) -> String {
     let count = |severity: Severity| {
-        let count = findings.iter().filter(|it| it.severity == severity).count();
+        let count = findings.iter().filter(|finding| finding.severity == severity).count();
         (count > 0).then(|| counted(count as u64, severity.as_str()))
     };
     let counts: Vec<String> = [Severity::Error, Severity::Warning, Severity::Note]
@@ -85,7 +89,7 @@ fn tally(Diagnosis { findings, clusters }: &Diagnosis, file: Option<&Path>) -> S
         .filter_map(count)
         .collect();
     let counts = if counts.is_empty() { "no findings".to_owned() } else { counts.join(", ") };
-    let names: Vec<&str> = clusters.iter().map(|it| it.name.as_str()).collect();
+    let names: Vec<&str> = clusters.iter().map(|cluster| cluster.name.as_str()).collect();
     match file {
         Some(file) => format!("{counts} in {}", file.display()),
         None if names.is_empty() => format!("{counts}; no cluster was asked"),
@@ -95,15 +99,15 @@ fn tally(Diagnosis { findings, clusters }: &Diagnosis, file: Option<&Path>) -> S
 
 pub async fn doctor(options: Options, json: bool) -> Result<u8, Error> {
     let mut diagnosis = match &options.slurm_conf {
-        Some(file) => of_file(file),
-        None => of_clusters(&options).await?,
+        Some(file) => check_file(file),
+        None => check_clusters(&options).await?,
     };
     diagnosis.findings = in_order(diagnosis.findings);
     if json {
         terminal::print_json(&diagnosis)?;
     } else {
         diagnosis.findings.iter().try_for_each(print)?;
-        terminal::print_line(&tally(&diagnosis, options.slurm_conf.as_deref()))?;
+        terminal::print_line(&summary_line(&diagnosis, options.slurm_conf.as_deref()))?;
     }
-    Ok(u8::from(diagnosis.findings.iter().any(|it| it.severity == Severity::Error)))
+    Ok(u8::from(diagnosis.findings.iter().any(|finding| finding.severity == Severity::Error)))
 }

@@ -73,7 +73,7 @@ fn file_that_is_no_sound_backup_is_refused_and_changes_nothing() {
         ("job.sh", "not a database"),
         ("empty", "empty"),
         ("cut", "damaged"),
-        ("plain", "no backup"),
+        ("plain", "not a backup"),
     ] {
         home.sh(&format!("onequeue restore {file}")).refused(&[file, cause]);
     }

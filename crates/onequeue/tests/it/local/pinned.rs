@@ -37,7 +37,7 @@ fn describe(home: &Home, command: &str, page: &mut String) {
 #[test]
 fn reference_is_the_help_of_every_command() {
     let mut page = "# Reference\n\nEach command's `--help`. A test makes this page, and \
-        [the API's description](openapi.json).\n"
+        [the API's description](../openapi.json).\n"
         .to_owned();
     describe(&Home::new(), "onequeue", &mut page);
     expect_file![format!("{ROOT}/docs/users/reference.md")].assert_eq(&page);

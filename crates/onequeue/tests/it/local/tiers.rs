@@ -124,9 +124,9 @@ fn job_that_cannot_start_has_no_number_and_is_ahead_of_none() {
     let listed = home.json("onequeue priority --json");
     let numbers = listed["jobs"].as_array().unwrap().iter().map(|job| job["position"].clone());
     assert_eq!(numbers.collect::<Value>(), json!([null, 1, 2]));
-    assert_has(&home.ok("onequeue priority"), &["not in line: its partition"]);
-    assert_has(&home.ok(&format!("onequeue priority {shut}")), &["not in line", "starts no jobs"]);
-    assert_has(&home.ok(&format!("onequeue priority {last}")), &["number 2 in line"]);
+    assert_has(&home.ok("onequeue priority"), &["not eligible: its partition"]);
+    assert_has(&home.ok(&format!("onequeue priority {shut}")), &["not eligible", "starts no jobs"]);
+    assert_has(&home.ok(&format!("onequeue priority {last}")), &["number 2 in the queue"]);
     assert_has(&home.why(&last), &["behind 1 job:"]);
 }
 
@@ -220,7 +220,7 @@ fn priority_gives_the_true_order_and_its_arithmetic() {
     assert_eq!(listed.iter().map(standing).collect::<Vec<_>>(), expected);
 
     let words =
-        ["number 1 in line", "5000    0.2500000  1250.0", "10 of at most 40", "1 of 2 CPUs"];
+        ["number 1 in the queue", "5000    0.2500000  1250.0", "10 of at most 40", "1 of 2 CPUs"];
     assert_has(&home.ok(&format!("onequeue priority {}", ids[3])), &words);
     assert_has(
         &home.why(&ids[0]),

@@ -67,7 +67,7 @@ fn cluster_that_fails_jobs_at_their_start_is_set_aside_and_they_run_elsewhere() 
         assert_eq!(lab.ends(&id, "completed", Some(0))["cluster"], "teach");
         assert_has(&lab.why(&id), &["It left dev: dev failed the job at its start"]);
     }
-    assert_has(&lab.ok("onequeue clusters"), &["set aside", "failed 3 jobs in a row"]);
+    assert_has(&lab.ok("onequeue clusters"), &["quarantined", "failed 3 jobs in a row"]);
     let around = lab.submit("-M dev,teach --route first-fit job.sh");
     assert_eq!(lab.ends(&around, "completed", Some(0))["copies"].as_array().unwrap().len(), 1);
 

@@ -1,4 +1,5 @@
-//! Reaches a site's daemon from another host: over TLS, with a token or a MUNGE credential.
+//! Connects to a site's daemon from another host: over TLS, with an API token or a MUNGE
+//! credential.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -20,20 +21,22 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::launcher;
 
-const CONNECT_WAIT: Duration = Duration::from_secs(10);
-const URL: &str = "$ONEQUEUE_URL";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const URL_VARIABLE: &str = "$ONEQUEUE_URL";
 
-pub struct Afar {
+/// The daemon that `ONEQUEUE_URL` names.
+pub struct RemoteDaemon {
     name: ServerName<'static>,
     port: u16,
     connector: TlsConnector,
 }
 
+/// Returns an environment variable's trimmed value, or `None` if the variable is unset or blank.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn authorities() -> Result<RootCertStore, Problem> {
+fn trusted_authorities() -> Result<RootCertStore, Problem> {
     let certificates = match variable("ONEQUEUE_CA") {
         Some(file) => {
             CertificateDer::pem_file_iter(&file).and_then(Iterator::collect).map_err(|error| {
@@ -48,39 +51,40 @@ fn authorities() -> Result<RootCertStore, Problem> {
     Ok(store)
 }
 
-impl Afar {
-    /// Gives nothing unless `ONEQUEUE_URL` is set.
+impl RemoteDaemon {
+    /// Returns `None` unless `ONEQUEUE_URL` is set.
     pub fn from_environment() -> Result<Option<Self>, Problem> {
         let Some(url) = variable("ONEQUEUE_URL") else { return Ok(None) };
-        let place = |uri: Uri| {
+        let host_and_port = |uri: Uri| {
             let name =
                 ServerName::try_from(uri.host()?.trim_matches(['[', ']']).to_owned()).ok()?;
             (uri.scheme_str() == Some("https") && uri.path() == "/")
                 .then(|| (name, uri.port_u16().unwrap_or(443)))
         };
-        let wrong = || {
+        let invalid = || {
             Problem::new(
                 format!("'{url:.80}' is not a daemon's address"),
                 "write it as https://HOST:PORT",
             )
-            .at(URL)
+            .at(URL_VARIABLE)
         };
-        let (name, port) = url.parse().ok().and_then(place).ok_or_else(wrong)?;
-        let versions = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        let (name, port) = url.parse().ok().and_then(host_and_port).ok_or_else(invalid)?;
+        let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions();
-        let versions =
-            versions.map_err(|error| Problem::new(error, "use another build of Onequeue"))?;
-        let tls = versions.with_root_certificates(authorities()?).with_no_client_auth();
+        let builder =
+            builder.map_err(|error| Problem::new(error, "use another build of Onequeue"))?;
+        let tls = builder.with_root_certificates(trusted_authorities()?).with_no_client_auth();
         Ok(Some(Self { name, port, connector: Arc::new(tls).into() }))
     }
 
-    /// Keeps trying for some multiple of the `grace`, for a daemon that is being restarted.
+    /// Connects to the daemon. Retries for a multiple of `grace`, in case the daemon is being
+    /// restarted.
     pub async fn connect(&self, grace: Duration) -> Result<TlsStream<TcpStream>, Problem> {
-        let (host, deadline) =
-            (self.name.to_str(), Instant::now() + launcher::SITE_PATIENCE * grace);
+        let host = self.name.to_str();
+        let deadline = Instant::now() + launcher::SITE_PATIENCE * grace;
         let stream = loop {
-            let reached = timeout(CONNECT_WAIT, TcpStream::connect((&*host, self.port))).await;
-            match reached.unwrap_or_else(|late| Err(late.into())) {
+            let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*host, self.port))).await;
+            match connected.unwrap_or_else(|elapsed| Err(elapsed.into())) {
                 Ok(stream) => break stream,
                 Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
                 Err(error) => {
@@ -88,49 +92,51 @@ impl Afar {
                         "the site's daemon at {host}:{} cannot be reached: {error}",
                         self.port
                     );
-                    return Err(Problem { message, ..launcher::site_is_down() }.at(URL));
+                    return Err(Problem { message, ..launcher::site_is_down() }.at(URL_VARIABLE));
                 }
             }
         };
         let _ = stream.set_nodelay(true);
-        let secured =
-            timeout(CONNECT_WAIT, self.connector.connect(self.name.clone(), stream)).await;
-        secured.unwrap_or_else(|late| Err(late.into())).map_err(|error| {
-            let hint = "set ONEQUEUE_CA to the file of the authority that signed its certificate, which must name this host and not be an authority's own";
-            Problem::new(format!("there is no trusted connection to {host}: {error}"), hint).at(URL)
+        let handshake =
+            timeout(CONNECT_TIMEOUT, self.connector.connect(self.name.clone(), stream)).await;
+        handshake.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(|error| {
+            let hint = "set ONEQUEUE_CA to the PEM file of the certificate authority that signed the daemon's certificate; the daemon's certificate must name this host, and must not itself be a CA certificate";
+            Problem::new(format!("there is no trusted connection to {host}: {error}"), hint).at(URL_VARIABLE)
         })
     }
 }
 
-/// The `Authorization` header for one request. A MUNGE credential is good for no second.
+/// Returns the `Authorization` header for one request. A MUNGE credential is valid only once, so
+/// the header cannot be reused.
 pub async fn authorization(payload: &str) -> Result<HeaderValue, Problem> {
     let (header, place) = match variable("ONEQUEUE_TOKEN") {
         Some(token) => (format!("Bearer {token}"), "$ONEQUEUE_TOKEN"),
         None => (format!("Munge {}", munge(payload).await?), "munge"),
     };
-    let garbled = |_| {
+    let malformed = |_| {
         Problem::new(
             "this is not a credential",
             "set ONEQUEUE_TOKEN to the token as it was printed",
         )
         .at(place)
     };
-    header.try_into().map_err(garbled)
+    header.try_into().map_err(malformed)
 }
 
 async fn munge(payload: &str) -> Result<String, Problem> {
     let mut command = Command::new("munge");
     command.args(["--ttl=60", "--string", payload]).stdin(Stdio::null()).kill_on_drop(true);
     command.args(variable("ONEQUEUE_MUNGE_SOCKET").map(|socket| format!("--socket={socket}")));
-    let why =
-        match timeout(CONNECT_WAIT, command.output()).await.unwrap_or_else(|late| Err(late.into()))
-        {
-            Ok(made) if made.status.success() => {
-                return Ok(String::from_utf8_lossy(&made.stdout).trim().to_owned());
-            }
-            Ok(failed) => last_words(&String::from_utf8_lossy(&failed.stderr)),
-            Err(error) => format!("munge cannot be run: {error}"),
-        };
+    let reason = match timeout(CONNECT_TIMEOUT, command.output())
+        .await
+        .unwrap_or_else(|elapsed| Err(elapsed.into()))
+    {
+        Ok(output) if output.status.success() => {
+            return Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned());
+        }
+        Ok(failed) => last_words(&String::from_utf8_lossy(&failed.stderr)),
+        Err(error) => format!("munge cannot be run: {error}"),
+    };
     let hint = "set ONEQUEUE_TOKEN to one from 'onequeue tokens create' on the daemon's host";
-    Err(Problem::new(format!("there is no token, and no MUNGE credential: {why}"), hint))
+    Err(Problem::new(format!("there is no token, and no MUNGE credential: {reason}"), hint))
 }

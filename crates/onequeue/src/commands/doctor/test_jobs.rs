@@ -1,4 +1,5 @@
-//! Runs the test jobs as any other job is run: as the caller, and through the site's policy.
+//! Runs the jobs of `--test-job` like any other job: as the caller, and subject to the site's
+//! policy.
 
 use std::time::Duration;
 
@@ -12,8 +13,9 @@ use crate::client::Client;
 use crate::commands::wait::await_all;
 use crate::error::Error;
 
-/// What a site may demand of every job. Other `SBATCH_` variables could make it an array, or hold it.
-const PASSED_ON: [&str; 7] = [
+/// The variables that a test job inherits, because a site may require them of every job. Other
+/// `SBATCH_` variables could turn the job into an array, or hold it.
+const INHERITED_VARIABLES: [&str; 7] = [
     "PATH",
     "HOME",
     "USER",
@@ -30,19 +32,19 @@ fn submission(cluster: &str) -> Submission {
         drop_in: false,
         host: None,
         script: Bytes(test_job::script().into()),
-        // Every node has it.
+        // This directory exists on every node.
         directory: "/".to_owned(),
         script_name: Some("onequeue-doctor".to_owned()),
         arguments: Vec::new(),
         options: vec![format!("--clusters={cluster}"), "--time=2".to_owned()],
-        environment: PASSED_ON.iter().filter_map(variable).collect(),
+        environment: INHERITED_VARIABLES.iter().filter_map(variable).collect(),
         umask: None,
         keep_output: true,
         no_wait: false,
     }
 }
 
-async fn judge(client: &Client, cluster: &str, job: &Job) -> Result<Finding, Problem> {
+async fn evaluate(client: &Client, cluster: &str, job: &Job) -> Result<Finding, Problem> {
     let detail = client.show(&job.id.to_string()).await?;
     let output = client.logs(job.id, &LogQuery::default()).await;
     let output = output.map(|(bytes, _)| String::from_utf8_lossy(&bytes).into_owned());
@@ -54,16 +56,19 @@ pub async fn run(
     clusters: Vec<&str>,
     timeout: Duration,
 ) -> Result<Vec<Finding>, Error> {
-    // From here on a signal is kept until the jobs can be cancelled.
+    // From here on, a signal is queued instead of ending the process, so that the jobs get
+    // cancelled.
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "leave out --test-job"));
-    let (mut interrupt, mut terminate) =
-        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let (mut findings, mut tried, mut jobs) = (Vec::new(), Vec::new(), Vec::new());
+    let mut interrupt = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
+    let mut findings = Vec::new();
+    let mut accepting_clusters = Vec::new();
+    let mut jobs = Vec::new();
     for cluster in clusters {
         let key = onequeue_adapters::random_id().to_string();
         match client.submit(&submission(cluster), &key).await {
             Ok(submitted) => {
-                tried.push(cluster);
+                accepting_clusters.push(cluster);
                 jobs.push(submitted.job);
             }
             Err(problem) => findings.push(test_job::failed(cluster, &problem)),
@@ -74,14 +79,14 @@ pub async fn run(
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
-    for (cluster, job) in tried.into_iter().zip(&jobs) {
-        let judged = judge(client, cluster, job).await;
-        findings.push(judged.unwrap_or_else(|problem| test_job::failed(cluster, &problem)));
+    for (cluster, job) in accepting_clusters.into_iter().zip(&jobs) {
+        let finding = evaluate(client, cluster, job).await;
+        findings.push(finding.unwrap_or_else(|problem| test_job::failed(cluster, &problem)));
     }
-    let left: Vec<String> =
+    let unfinished: Vec<String> =
         jobs.iter().filter(|job| !job.state.is_final()).map(|job| job.id.to_string()).collect();
-    if !left.is_empty() {
-        client.order(JobAction::Cancel, &Order { jobs: left, ..Order::default() }).await?;
+    if !unfinished.is_empty() {
+        client.control(JobAction::Cancel, &Order { jobs: unfinished, ..Order::default() }).await?;
     }
     waited.map(|()| findings)
 }

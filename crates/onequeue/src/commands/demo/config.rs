@@ -29,14 +29,14 @@ PartitionName=batch Nodes=ALL PriorityTier=200 PriorityJobFactor=200 PreemptMode
 PartitionName=urgent Nodes=ALL PriorityTier=300 PriorityJobFactor=300 PreemptMode=OFF MaxTime=01:00:00
 ";
 
-/// Each with its title, its features and its nodes.
+/// Each cluster's name, title, features and nodes.
 const CLUSTERS: [(&str, &str, &str, &str); 3] = [
     ("alpha", "Alpha", "", "a[01-08] CPUs=16 RealMemory=64000"),
     ("beta", "Beta", "bigmem", "b[01-04] CPUs=32 RealMemory=512000 Features=bigmem"),
     ("gamma", "Gamma", "gpu", "g[01-02] CPUs=16 RealMemory=128000 Gres=gpu:4 Features=gpu"),
 ];
 
-/// Their names in the configuration's directory, and their texts.
+/// Returns each configuration file's relative path and text.
 pub fn files(listen: Option<SocketAddr>) -> Vec<(String, String)> {
     let listen = listen.map(|address| format!("  listen: '{address}'\n")).unwrap_or_default();
     let mut files = vec![("onequeue.yml".to_owned(), format!("{SETTINGS}{listen}"))];

@@ -1,4 +1,4 @@
-//! Putting the libraries in their directory, whole or not at all.
+//! Installs the libraries in their directory, either completely or not at all.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -10,8 +10,9 @@ use onequeue_config::assets::{LIBRARIES, MANIFEST, manifest};
 use onequeue_model::Problem;
 use tempfile::TempDir;
 
-/// The new set, on the file system of the directory that it will replace.
-pub struct Draft {
+/// A temporary directory for the new libraries, on the same file system as the directory that they
+/// will replace.
+pub struct Staging {
     scratch: TempDir,
     target: PathBuf,
 }
@@ -24,7 +25,8 @@ fn unwritable(dir: &Path, error: &io::Error) -> Problem {
     Problem::new(format!("the libraries cannot be put here: {error}"), hint).at(dir.display())
 }
 
-/// Whatever the umask, since a site's daemon reads them under another account.
+/// Creates a world-readable directory whatever the umask is, because a site's daemon runs as
+/// another user.
 fn make_public(dir: &Path) -> io::Result<()> {
     if dir.is_dir() {
         return Ok(());
@@ -40,35 +42,38 @@ fn write_public(file: &Path, content: &[u8]) -> io::Result<()> {
     fs::set_permissions(file, Permissions::from_mode(0o644))
 }
 
-fn fits(pattern: &str, name: &str) -> bool {
+fn matches_pattern(pattern: &str, name: &str) -> bool {
     match pattern.split_once('*') {
         Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => name == pattern,
     }
 }
 
-/// The package's files that fit the pattern, by their paths within it.
-fn matching(package: &Path, pattern: &str) -> Vec<PathBuf> {
+/// Returns the package's files that match the pattern, as paths relative to the package.
+fn matching_files(package: &Path, pattern: &str) -> Vec<PathBuf> {
     let (dir, pattern) = pattern.rsplit_once('/').unwrap_or(("", pattern));
     let entries = fs::read_dir(package.join(dir)).into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    names.filter(|name| fits(pattern, name)).map(|name| Path::new(dir).join(name)).collect()
+    names
+        .filter(|name| matches_pattern(pattern, name))
+        .map(|name| Path::new(dir).join(name))
+        .collect()
 }
 
-impl Draft {
+impl Staging {
     pub fn beside(dir: &Path) -> Result<Self, Problem> {
         let failed = |error| unwritable(dir, &error);
-        let full = std::path::absolute(dir).map_err(failed)?;
-        full.parent().map_or(Ok(()), make_public).map_err(failed)?;
-        let target = match (full.canonicalize(), full.parent().zip(full.file_name())) {
+        let absolute = std::path::absolute(dir).map_err(failed)?;
+        absolute.parent().map_or(Ok(()), make_public).map_err(failed)?;
+        let target = match (absolute.canonicalize(), absolute.parent().zip(absolute.file_name())) {
             (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
                 parent.canonicalize().map_err(failed)?.join(name)
             }
             (found, _) => found.map_err(failed)?,
         };
-        let is_empty = || fs::read_dir(&target).is_ok_and(|mut it| it.next().is_none());
+        let is_empty = || fs::read_dir(&target).is_ok_and(|mut entries| entries.next().is_none());
         if target.symlink_metadata().is_ok() && !target.join(MANIFEST).is_file() && !is_empty() {
-            let message = "this holds something else, which the libraries would replace";
+            let message = "this directory holds something else, which the libraries would replace";
             let hint = "name a new or empty directory with --to";
             return Err(Problem::new(message, hint).at(dir.display()));
         }
@@ -77,16 +82,17 @@ impl Draft {
         Ok(Self { scratch, target })
     }
 
-    fn new_set(&self) -> PathBuf {
+    fn new_directory(&self) -> PathBuf {
         self.scratch.path().join("new")
     }
 
     pub fn fill(&self, modules: &Path) -> Result<(), Problem> {
         let failed = |error| unwritable(&self.target, &error);
         for library in LIBRARIES {
-            let (from, to) = (modules.join(library.package), self.new_set().join(library.package));
+            let from = modules.join(library.package);
+            let to = self.new_directory().join(library.package);
             for pattern in library.files {
-                let files = matching(&from, pattern);
+                let files = matching_files(&from, pattern);
                 if files.is_empty() {
                     let message = format!("npm gave no {pattern} of {}", library.package);
                     return Err(Problem::new(message, "look for a cause in 'npm config list'"));
@@ -97,14 +103,18 @@ impl Draft {
                 }
             }
         }
-        write_public(&self.new_set().join(MANIFEST), manifest().as_bytes()).map_err(failed)
+        write_public(&self.new_directory().join(MANIFEST), manifest().as_bytes()).map_err(failed)
     }
 
-    /// The old set ends up in the scratch directory, and goes with it.
+    /// Replaces the target directory. The old libraries move to the scratch directory, and are
+    /// deleted with it.
     pub fn put_in_place(self) -> Result<PathBuf, Problem> {
-        let (new, old, target) = (self.new_set(), self.scratch.path().join("old"), &self.target);
+        let new = self.new_directory();
+        let old = self.scratch.path().join("old");
+        let target = &self.target;
         if renameat2(AT_FDCWD, &new, AT_FDCWD, target, RenameFlags::RENAME_EXCHANGE).is_err() {
-            // There is no old set, or this is NFS, which cannot exchange.
+            // Either the target does not exist yet, or it is on NFS, which cannot exchange two
+            // directories.
             let _ = fs::rename(target, &old);
             fs::rename(&new, target).map_err(|error| {
                 let _ = fs::rename(&old, target);
