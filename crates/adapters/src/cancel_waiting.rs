@@ -11,7 +11,7 @@ use onequeue_model::order::JobAction;
 use onequeue_model::tasks::task_of;
 use onequeue_model::{Listing, NativeState, Row};
 
-use crate::{Adapter, AdapterError, Refusal, TrackedJob};
+use crate::{Adapter, AdapterError, ListQuery, Refusal, TrackedJob};
 
 /// The most tasks without a row that are cancelled one by one, for each array.
 const MAX_UNLISTED_TASKS: u64 = 100_000;
@@ -21,11 +21,12 @@ fn waits(row: &Row) -> bool {
 }
 
 async fn list(adapter: &dyn Adapter, native_ids: &[String]) -> Result<Listing, AdapterError> {
-    if let Some(listing) = adapter.list_anew(native_ids).await? {
+    if let Some(listing) = adapter.list_by_id(native_ids).await? {
         return Ok(listing);
     }
     let tracked = |id: &String| TrackedJob { native_id: Some(id.clone()), ..TrackedJob::default() };
-    adapter.list_with(&|| native_ids.iter().map(tracked).collect()).await
+    let tracked = || native_ids.iter().map(tracked).collect();
+    adapter.list(ListQuery { own_only: false, tracked: &tracked }).await
 }
 
 /// The waiting jobs that the ids stand for, each with the id that names it or its array.
@@ -57,7 +58,7 @@ pub(crate) async fn by_holding(
         return Ok(refusals);
     }
     let ids: Vec<String> = chosen.iter().map(|(id, _)| id.clone()).collect();
-    adapter.tell(&Instruction::Order(JobAction::Hold), &ids).await?;
+    adapter.control(&Instruction::Order(JobAction::Hold), &ids).await?;
 
     let after = list(adapter, &native_ids).await?;
     let rows: HashMap<&str, &Row> =
@@ -65,14 +66,14 @@ pub(crate) async fn by_holding(
     let (waiting, mut spared): (Vec<String>, Vec<String>) = ids.into_iter().partition(|id| {
         rows.get(id.as_str()).map_or_else(|| after.left_out.has(id), |row| waits(row))
     });
-    let refused = adapter.tell(&Instruction::Order(JobAction::Cancel), &waiting).await?;
+    let refused = adapter.control(&Instruction::Order(JobAction::Cancel), &waiting).await?;
 
     // Only the holds that were set here are taken back.
     spared.extend(refused.iter().map(|refusal| refusal.native_id.clone()));
     let pending = before.rows().iter().filter(|row| row.state == NativeState::Pending);
     let was_pending: HashSet<&String> = pending.map(|row| &row.native_id).collect();
     spared.retain(|id| was_pending.contains(id));
-    adapter.tell(&Instruction::Order(JobAction::Release), &spared).await?;
+    adapter.control(&Instruction::Order(JobAction::Release), &spared).await?;
 
     let names: HashMap<String, &str> = chosen.into_iter().collect();
     refusals.extend(refused.into_iter().filter_map(|Refusal { native_id, why }| {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onequeue_adapters::{Runner, Running};
 use onequeue_broker::access::Caller;
+use onequeue_exec::{Runner, Running};
 use onequeue_model::{ErrorKind, Job, RequestError, State};
 use tokio::net::TcpStream;
 use tokio::time::timeout;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onequeue_adapters::Account;
 use onequeue_apps::form::{Values, Wish};
 use onequeue_apps::{Order, Prepared, Staged, Task, World, files_of};
 use onequeue_broker::access::Caller;
 use onequeue_broker::admission::Origin;
 use onequeue_broker::clusters::SiteSnapshot;
 use onequeue_model::{Problem, RequestError};
+use onequeue_spool::Login;
 
 use crate::AppSessions;
 use crate::forms::OpenApp;
@@ -35,12 +35,12 @@ fn host_abroad<'a>(site: &'a SiteSnapshot, cluster: &str) -> Option<&'a str> {
 }
 
 fn out_of_reach(cluster: &str, why: impl std::fmt::Display) -> (String, Problem) {
-    let hint = onequeue_adapters::ssh::hint(&why.to_string(), cluster);
+    let hint = onequeue_exec::ssh::hint(&why.to_string(), cluster);
     let message = format!("its files cannot be put there: {why}");
     (cluster.to_owned(), Problem::new(message, hint.unwrap_or("try again in a while".into())))
 }
 
-fn directory(data: &str, account: &Account, order: &Order) -> String {
+fn directory(data: &str, account: &Login, order: &Order) -> String {
     format!("{}/batch_connect/{}/output/{}", account.expand(data), order.app.token(), order.id)
 }
 
@@ -53,9 +53,9 @@ impl AppSessions {
         order: &mut Order,
     ) -> Vec<(String, Problem)> {
         let ask = async |cluster: &String| {
-            let runner =
-                self.broker.clusters.runner(caller.owner(), Some(host_abroad(site, cluster)?));
-            let account = tokio::time::timeout(PATIENCE, runner.account()).await;
+            let files =
+                self.broker.clusters.files(caller.owner(), Some(host_abroad(site, cluster)?));
+            let account = tokio::time::timeout(PATIENCE, files.login()).await;
             Some((cluster.clone(), account.unwrap_or_else(|late| Err(late.into()))))
         };
         let mut failed = Vec::new();
@@ -95,7 +95,7 @@ impl AppSessions {
             is_trial: false,
         };
         let account =
-            Account { owner: caller.owner().clone(), home: world.home.clone(), search_path: None };
+            Login { owner: caller.owner().clone(), home: world.home.clone(), search_path: None };
         order.directory = directory(&world.data, &account, &order);
         order
     }

@@ -188,7 +188,11 @@ impl AppSessions {
         }
         names.truncate(MOST_NODES);
         let adapter = managed.cluster.adapter_as(Some(job.owner.uid));
-        let mut all = adapter.addresses(&names).await.map_err(|why| unknown(format!(": {why}")))?;
+        let mut all = adapter
+            .node_access()
+            .addresses(&names)
+            .await
+            .map_err(|why| unknown(format!(": {why}")))?;
         // Such a node is the scheduler's own host, and goes by that host's name.
         for names in all.iter_mut().filter(|names| names.iter().any(|it| is_loopback(it))) {
             let own = self
@@ -226,7 +230,7 @@ impl AppSessions {
         let read = self
             .broker
             .clusters
-            .runner(&job.owner, attempt.host.as_deref())
+            .files(&job.owner, attempt.host.as_deref())
             .read(file, 0, connection::MAX_BYTES)
             .await;
         let read = read.map_err(|error| match error.kind() {

@@ -4,10 +4,10 @@
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::random_id;
 use onequeue_api as api;
 use onequeue_clock::whole_seconds;
 use onequeue_model::{ErrorKind, Owner, RequestError};
+use onequeue_spool::random_id;
 use serde::{Deserialize, Serialize};
 
 use crate::principal::Principal;

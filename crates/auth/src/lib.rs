@@ -12,8 +12,8 @@ mod users;
 
 use std::sync::Arc;
 
-use onequeue_adapters::launcher::Launcher;
 use onequeue_config::{Config, Settings};
+use onequeue_exec::Launcher;
 use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::RequestError;
 use sha2::{Digest, Sha256};

@@ -9,8 +9,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::launcher::AccountVerdict;
 use onequeue_model::{ErrorKind, Owner, RequestError};
+use onequeue_root_launcher::account_check::AccountVerdict;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -6,9 +6,9 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::random_id;
 use onequeue_clock::whole_seconds;
 use onequeue_model::{ErrorKind, Owner, RequestError, SubmissionId};
+use onequeue_spool::random_id;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getgroups};
-use onequeue_adapters::launcher;
 use onequeue_config::Account;
 use onequeue_model::{ErrorKind, Job, Owner, RequestError};
+use onequeue_root_launcher::user::ordinary_user;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
@@ -71,7 +71,7 @@ impl LocalUser {
             Some(user) => getgrouplist(&CString::new(user.name.as_str()).ok()?, user.gid).ok()?,
             None => Vec::new(),
         };
-        let why_not_ordinary = launcher::ordinary_user(uid, Uid::effective()).err();
+        let why_not_ordinary = ordinary_user(uid, Uid::effective()).err();
         Some(Arc::new(Self::new(uid.into(), user, gids, why_not_ordinary)))
     }
 }

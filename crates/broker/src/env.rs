@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use onequeue_adapters::Runners;
-use onequeue_adapters::launcher::Launcher;
+use onequeue_adapters::{AdapterFactory, Registry};
 use onequeue_auth::{LocalUser, Users};
 use onequeue_config::{Config, Paths, Sources};
+use onequeue_exec::{Launcher, Runners};
 use onequeue_ledger::Ledger;
 use onequeue_model::Problem;
+use onequeue_spool::JobFilesFactory;
 
 pub struct Environment {
     pub paths: Paths,
@@ -18,6 +19,10 @@ pub struct Environment {
     pub sources: Sources,
     pub config: Arc<Config>,
     pub config_files: Arc<dyn ConfigFiles>,
+    pub adapters: Arc<dyn AdapterFactory>,
+    pub job_files: Arc<dyn JobFilesFactory>,
+    /// For terminals, file browsing, apps, SSH logins and the doctor. Jobs need only the two
+    /// factories above.
     pub runners: Arc<Runners>,
 }
 
@@ -47,13 +52,16 @@ impl Environment {
         let config = Arc::new(Config::load(&sources, None, is_multi_user)?);
         let ledger = Ledger::open(&paths.ledger(), config.settings.first_job_id.get().into())
             .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
+        let runners = Arc::new(Runners::new(launcher, paths.connections()));
         Ok(Self {
             ledger,
             users: Arc::new(Users::new(LocalUser::this_process(), is_multi_user)),
             sources,
             config,
             config_files: Arc::new(paths.clone()),
-            runners: Arc::new(Runners::new(launcher, paths.connections())),
+            adapters: Arc::new(Registry::new(paths.clone(), Arc::clone(&runners))),
+            job_files: runners.clone(),
+            runners,
             paths,
         })
     }

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use onequeue_adapters::{Adapter, AdapterError, Description, Examiner, Runner, ssh};
+use onequeue_adapters::{Adapter, AdapterError, ListQuery, PROBE_DEADLINE, SchedulerInfo, Target};
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Role};
 use onequeue_config::Scheduler;
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
+use onequeue_exec::{Runner, ssh};
 use onequeue_model::route::Unavailability;
 use onequeue_model::{Listing, Poll, Row, id_range};
+use onequeue_spool::JobFiles;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Doctor, LONGEST};
@@ -23,7 +25,7 @@ pub(crate) struct Visit<'a> {
     pub as_poller: bool,
 }
 
-pub(crate) fn identity(description: &Description) -> Identity {
+pub(crate) fn identity(description: &SchedulerInfo) -> Identity {
     Identity { name: description.name.clone(), controller: description.controller.clone() }
 }
 
@@ -81,7 +83,7 @@ impl Doctor {
         let (ManagedCluster { spec, cluster }, runner) = (visit.managed, &visit.runner);
         // The siblings share the connection of their file's cluster.
         let account =
-            if case.via.is_none() { runner.reconnect().await } else { runner.account().await };
+            if case.via.is_none() { runner.reconnect().await } else { runner.login().await };
         let account = account.map_err(|error| match error.to_string() {
             why if cluster.access.host.is_none() => Failure::Partial(why),
             why => Failure::Ssh {
@@ -94,22 +96,39 @@ impl Doctor {
         // A local queue lives in its one adapter, and to list it is to give it a turn.
         let is_local = matches!(spec.scheduler, Scheduler::Local(_));
         case.local_conf = self.local_conf(&spec.scheduler).await;
-        let adapter_on = |runner: Runner| -> Arc<dyn Adapter> {
+        let uid = if visit.as_poller { cluster.access.poller } else { Some(caller.owner().uid) };
+        let adapter_with = |deadline| -> Arc<dyn Adapter> {
             if is_local {
                 return Arc::clone(&cluster.adapter);
             }
-            cluster.access.adapter(&cluster.name, &self.broker.clusters.paths, runner)
+            self.broker
+                .clusters
+                .adapters
+                .adapter(Target { deadline, ..cluster.access.target(&cluster.name, uid) })
         };
-        let (hasty, adapter) = (adapter_on(Examiner::hasty(runner)), adapter_on(runner.clone()));
-        let examiner = Examiner::new(&spec.scheduler, spec.member.as_deref(), runner.clone());
-        let (first, probed) = tokio::join!(hasty.describe(), examiner.probe());
+        let hasty = adapter_with(runner.deadline.min(PROBE_DEADLINE));
+        let adapter = adapter_with(runner.deadline);
+        let probe = async {
+            match adapter.diagnostics() {
+                Some(diagnostics) => diagnostics.probe().await,
+                None => (Host::default(), None),
+            }
+        };
+        let (first, probed) = tokio::join!(hasty.describe(), probe);
         (case.host, case.slurm) = probed;
         // An adapter learns from its own description, and one that is only slow gets its full time.
         let described = match (first, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
             (Ok(_), None) | (Err(_), Some(Ping::Up)) => adapter.describe().await,
             (first, _) => first,
         };
-        let followed_up = examiner.follow_up(case.slurm.as_mut(), described.as_ref().ok());
+        let followed_up = async {
+            match adapter.diagnostics().zip(case.slurm.as_mut()) {
+                Some((diagnostics, evidence)) => {
+                    diagnostics.follow_up(evidence, described.as_ref().ok()).await
+                }
+                None => Ok(()),
+            }
+        };
         let description = match &described {
             Ok(description) => description,
             Err(AdapterError(why)) => {
@@ -119,7 +138,7 @@ impl Doctor {
         };
         let listing = async {
             match cluster.poll() {
-                _ if !is_local => adapter.list().await.map(Arc::new),
+                _ if !is_local => adapter.list(ListQuery::ALL).await.map(Arc::new),
                 Poll::Answered(listing) => Ok(listing),
                 Poll::Silent(why) => Err(AdapterError(why)),
                 Poll::NotAsked => {
@@ -128,7 +147,7 @@ impl Doctor {
             }
         };
         let (listing, layout, ()) =
-            tokio::try_join!(listing, adapter.survey(true), followed_up).map_err(partial)?;
+            tokio::try_join!(listing, adapter.nodes(true), followed_up).map_err(partial)?;
 
         let asker = if visit.as_poller { caller.owner() } else { &account.owner };
         let is_shown = |row: &&Row| {

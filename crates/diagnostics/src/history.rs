@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::Examiner;
 use onequeue_broker::clusters::Cluster;
 use onequeue_broker::tasks;
 use onequeue_config::Scheduler;
@@ -55,8 +54,7 @@ impl Doctor {
     }
 
     pub(crate) async fn keep_chronicle(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let Cluster { name, access, runner, .. } = &*cluster;
-        let examiner = Examiner::new(&access.scheduler, access.member.as_deref(), runner.clone());
+        let Cluster { name, access, adapter, .. } = &*cluster;
         let (mut news, mut last, mut refreshed) =
             (self.broker.clusters.loads.news.subscribe(), None, None::<Instant>);
         loop {
@@ -73,7 +71,10 @@ impl Doctor {
                     self.store_chronicle(name, &chronicle).await;
                     let snapshot = match self.local_conf(&access.scheduler).await {
                         Some(conf) => Snapshot::of_file(Some(&conf)),
-                        None => examiner.snapshot().await,
+                        None => match adapter.diagnostics() {
+                            Some(diagnostics) => diagnostics.settings().await,
+                            None => Snapshot::default(),
+                        },
                     };
                     chronicle.lock().observe_settings(snapshot, onequeue_clock::wall());
                     self.store_chronicle(name, &chronicle).await;

@@ -206,7 +206,11 @@ impl Doctor {
                 .into());
         }
         let runner = match as_poller {
-            true => managed.cluster.runner.clone(),
+            true => self.broker.clusters.runners.get(
+                access.poller,
+                access.host.as_deref(),
+                access.deadline,
+            ),
             false => self.broker.clusters.runner(caller.owner(), access.host.as_deref()),
         };
         let via = Role::Sibling { via: name.to_owned() };

@@ -6,9 +6,7 @@ use std::time::Duration;
 use onequeue_model::text::last_words;
 use tokio::io::AsyncWriteExt;
 
-use super::{Runner, Running};
-use crate::process::{Command, Output, RunError};
-use crate::shell;
+use crate::{Command, Output, RunError, Runner, Running, shell};
 
 const UNPACK: &str = r#"umask 077 && mkdir -p -- "$0" && cd -- "$0" && exec tar -xpf -"#;
 const LONGEST_COPY: Duration = Duration::from_secs(60);

@@ -56,7 +56,7 @@ impl Command {
 }
 
 /// Works on files, so that a hung file system is an error like a hung scheduler.
-pub(crate) async fn blocking<T: Send + 'static>(
+pub async fn blocking<T: Send + 'static>(
     deadline: Duration,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
@@ -81,7 +81,7 @@ mod text {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Output {
+pub struct Output {
     /// Absent if a signal ended it.
     pub code: Option<i32>,
     #[serde(with = "text")]
@@ -90,7 +90,7 @@ pub(crate) struct Output {
 }
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-pub(crate) enum RunError {
+pub enum RunError {
     #[error("{program} cannot be run: {error}")]
     Start { program: String, error: String },
     #[error("{program} gave no answer in {seconds} s")]

@@ -2,62 +2,32 @@
 //! agent that runs as the user, or over SSH. Each call has a deadline, though what it starts as a
 //! stream has none.
 
-pub mod agent;
-mod attendant;
-pub mod browse;
-mod errands;
-mod files;
-pub mod launcher;
-pub(crate) mod remote;
-pub mod ssh;
-mod stream;
-pub mod umask;
-
 use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use files::Chunk;
 use nix::unistd::{Uid, User};
 use onequeue_model::Owner;
+use onequeue_spool::{FileOp, Login};
 use parking_lot::Mutex;
-pub use stream::{Ended, Process, Running, Size};
 
-use self::agent::Agent;
-use self::files::Work;
-use self::launcher::Launcher;
-use self::ssh::Connection;
-use self::umask::Umasks;
+use crate::Launcher;
+use crate::agent::Agent;
 use crate::process::{self, Command, Output, RunError};
-
-/// Whom a runner acts as, in the terms of the host that it leads to.
-#[derive(Clone, Debug)]
-pub struct Account {
-    pub owner: Owner,
-    pub home: String,
-    /// The `PATH` of a login, on a host that is reached by SSH.
-    pub search_path: Option<String>,
-}
-
-impl Account {
-    /// A path in which a leading `~` is this account's home, and `%u` its name.
-    pub fn expand(&self, path: &str) -> String {
-        let (home, rest) = path.strip_prefix('~').map_or(("", path), |rest| (&self.home, rest));
-        format!("{}{}", home.trim_end_matches('/'), rest.replace("%u", &self.owner.name))
-    }
-}
+use crate::ssh::{self, Connection};
+use crate::umask::Umasks;
 
 #[derive(Clone)]
 pub struct Runner {
     pub deadline: Duration,
     /// In site mode.
-    pub(crate) launcher: Option<Arc<Launcher>>,
+    launcher: Option<Arc<Launcher>>,
     /// Absent for the daemon's own account.
-    agent: Option<Arc<Agent>>,
-    connection: Option<Arc<Connection>>,
-    umasks: Arc<Umasks>,
+    pub(crate) agent: Option<Arc<Agent>>,
+    pub(crate) connection: Option<Arc<Connection>>,
+    pub(crate) umasks: Arc<Umasks>,
 }
 
 /// A user, unless that is the daemon's own account, and a host.
@@ -114,18 +84,27 @@ impl Runners {
 }
 
 impl Runner {
-    pub(crate) fn is_remote(&self) -> bool {
+    /// The root launcher, in site mode.
+    pub fn launcher(&self) -> Option<&Arc<Launcher>> {
+        self.launcher.as_ref()
+    }
+
+    pub fn is_remote(&self) -> bool {
         self.connection.is_some()
     }
 
-    pub(crate) async fn run(&self, command: &Command) -> Result<Output, RunError> {
+    pub async fn run(&self, command: &Command) -> Result<Output, RunError> {
         match &self.connection {
             Some(connection) => connection.run(self, command).await,
             None => self.run_here(command, self.deadline).await,
         }
     }
 
-    async fn run_here(&self, command: &Command, deadline: Duration) -> Result<Output, RunError> {
+    pub(crate) async fn run_here(
+        &self,
+        command: &Command,
+        deadline: Duration,
+    ) -> Result<Output, RunError> {
         match &self.agent {
             Some(agent) => agent.run(command, deadline).await,
             None => process::run(command, deadline).await,
@@ -133,7 +112,7 @@ impl Runner {
     }
 
     /// Fails with [`io::ErrorKind::NotConnected`] while the host cannot be reached.
-    async fn work(&self, work: Work) -> io::Result<Vec<u8>> {
+    pub(crate) async fn work(&self, work: FileOp) -> io::Result<Vec<u8>> {
         match (&self.connection, &self.agent) {
             (Some(connection), _) => connection.work(self, &work).await,
             (None, Some(agent)) => agent.work(work, self.deadline).await,
@@ -141,21 +120,14 @@ impl Runner {
         }
     }
 
-    pub async fn account(&self) -> io::Result<Account> {
-        match &self.connection {
-            Some(connection) => connection.open(self).await,
-            None => self.account_here().await,
-        }
-    }
-
-    async fn account_here(&self) -> io::Result<Account> {
+    pub(crate) async fn login_here(&self) -> io::Result<Login> {
         let other = self.agent.as_ref().map(|agent| Uid::from_raw(agent.uid));
         let look_up = move || {
             let uid = other.unwrap_or_else(Uid::effective);
             let (name, home) = User::from_uid(uid)?.map(|user| (user.name, user.dir)).unzip();
             let home = if other.is_some() { home } else { std::env::home_dir() };
             let owner = Owner { uid: uid.as_raw(), name: name.unwrap_or(uid.to_string()) };
-            Ok(Account {
+            Ok(Login {
                 owner,
                 home: home.unwrap_or("/".into()).display().to_string(),
                 search_path: None,

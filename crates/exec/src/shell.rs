@@ -1,9 +1,10 @@
 //! The commands that give a user a shell. Each is for [`Runner::terminal`](crate::Runner::terminal).
 
-use crate::process::Command;
-use crate::runner::remote;
-use crate::steps::WANTS_REAL;
-use crate::wrapper::words;
+use onequeue_spool::steps::WANTS_REAL;
+use onequeue_spool::wrapper::words;
+
+use crate::Command;
+use crate::ssh::script::on_command_line;
 
 /// What a login would have, and what leads `onequeue` to this daemon.
 const INHERITED: [&str; 14] = [
@@ -26,7 +27,7 @@ const INHERITED: [&str; 14] = [
 pub(crate) const INITIAL_UMASK: &str = "ONEQUEUE_UMASK";
 pub(crate) const TERM: (&str, &str) = ("TERM", "xterm-256color");
 
-pub(crate) fn command(program: &str, arguments: &[&str]) -> Command {
+pub fn command(program: &str, arguments: &[&str]) -> Command {
     Command {
         program: program.into(),
         arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
@@ -37,7 +38,7 @@ pub(crate) fn command(program: &str, arguments: &[&str]) -> Command {
 }
 
 /// For bash, which knows the user's shell even where no variable names it.
-pub(crate) fn script(dir: Option<&str>) -> String {
+pub fn script(dir: Option<&str>) -> String {
     let enter = dir.map(|dir| format!("cd -- {} 2>/dev/null || ", words([dir.as_bytes()])));
     format!(
         "[[ -z ${INITIAL_UMASK} ]] || umask ${INITIAL_UMASK}; unset {WANTS_REAL} {INITIAL_UMASK}; \
@@ -52,6 +53,6 @@ pub fn here(dir: Option<&str>) -> Command {
 }
 
 /// The same on a node, by ssh.
-pub(crate) fn on_node(node: &str, dir: &str) -> Command {
-    command("ssh", &["-t", "-e", "none", "--", node, &remote::on_command_line(&script(Some(dir)))])
+pub fn on_node(node: &str, dir: &str) -> Command {
+    command("ssh", &["-t", "-e", "none", "--", node, &on_command_line(&script(Some(dir)))])
 }

@@ -15,8 +15,7 @@ use nix::unistd::User;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Runner;
-use crate::{process, shell};
+use crate::{Runner, process, shell};
 
 const USUAL: u32 = 0o022;
 /// Used when the user's umask cannot be learned. A file that is too private harms nobody.
@@ -41,7 +40,7 @@ type Login = (Option<u32>, Option<String>);
 
 /// The latest answer for each user and host.
 #[derive(Default)]
-pub(super) struct Umasks(Mutex<HashMap<Login, Answer>>);
+pub(crate) struct Umasks(Mutex<HashMap<Login, Answer>>);
 
 fn octal(text: &str) -> Option<u32> {
     u32::from_str_radix(text.trim(), 8).ok().filter(|mask| *mask <= 0o777)
@@ -67,7 +66,7 @@ fn answer_in(output: &str) -> Option<u32> {
 
 impl Runner {
     /// The umask of a login on this host, before the shell's startup files.
-    pub(super) async fn initial_umask(&self) -> u32 {
+    pub(crate) async fn initial_umask(&self) -> u32 {
         let Some(uid) = self.agent.as_ref().map(|agent| agent.uid) else {
             return AT_START.get().copied().unwrap_or(USUAL);
         };

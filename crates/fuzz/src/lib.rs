@@ -148,10 +148,10 @@ fn spool(input: &[u8]) -> bool {
     assert_eq!(Entry::from_text(&entry.to_text(&token())), entry);
     keep((
         SubmissionId::find_in(text),
-        onequeue_adapters::for_the_user(text),
+        onequeue_spool::wrapper::messages_for_user(text),
         text::last_words(text),
     ));
-    onequeue_adapters::fuzz::remote(input, &token()) || receipt.is_some() || entry != Entry::Shut
+    onequeue_exec::fuzz::remote(input, &token()) || receipt.is_some() || entry != Entry::Shut
 }
 
 /// The small languages within an option's value.

@@ -4,11 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use futures_util::{Stream, StreamExt};
-use onequeue_adapters::browse::FileError;
-pub use onequeue_adapters::browse::{Directory, Entry, Facts, Found, Kind, Opened, Replace};
-use onequeue_adapters::{Runner, ssh};
 use onequeue_broker::access::Caller;
+use onequeue_exec::browse::FileError;
+pub use onequeue_exec::browse::{Directory, Entry, Facts, Found, Kind, Opened, Replace};
+use onequeue_exec::{Runner, ssh};
 use onequeue_model::{ErrorKind, RequestError};
+use onequeue_spool::JobFiles;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{AccessHosts, HostAccess, door};
@@ -75,7 +76,7 @@ impl Files {
     }
 
     pub async fn home(&self) -> Result<PathBuf, RequestError> {
-        Ok(self.runner.account().await.map_err(|error| self.unreached(&error))?.home.into())
+        Ok(self.runner.login().await.map_err(|error| self.unreached(&error))?.home.into())
     }
 
     /// Opens up to `limit` bytes of a file. A directory is listed only with a `filter`.

@@ -82,7 +82,7 @@ pub(crate) fn door(
     }
     door.needs_login = managed.is_some_and(|it| {
         let poll = it.cluster.poll_for(caller.owner());
-        matches!(poll, onequeue_model::Poll::Silent(why) if onequeue_adapters::ssh::needs_login(&why))
+        matches!(poll, onequeue_model::Poll::Silent(why) if onequeue_exec::ssh::needs_login(&why))
     });
     Ok(door)
 }

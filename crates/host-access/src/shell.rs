@@ -4,12 +4,13 @@
 use std::io;
 use std::sync::Arc;
 
-use onequeue_adapters::{Adapter, Runner, shell, ssh};
-pub use onequeue_adapters::{Process, Running, Size};
+use onequeue_adapters::Adapter;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, SiteSnapshot};
 use onequeue_broker::reconcile::confirm_native_id;
 use onequeue_config::is_host_name;
+pub use onequeue_exec::{Process, Running, Size};
+use onequeue_exec::{Runner, shell, ssh};
 use onequeue_model::{ErrorKind, Job, RequestError, State};
 use onequeue_slurm_syntax::hostlist;
 use tokio::sync::OwnedSemaphorePermit;
@@ -140,7 +141,7 @@ impl HostAccess {
         let site = self.broker.clusters.snapshot();
         let at = |cluster: &str, host: Option<String>, work| Destination {
             cluster: cluster.to_owned(),
-            shell_host: host.clone().unwrap_or_else(onequeue_adapters::host_name),
+            shell_host: host.clone().unwrap_or_else(onequeue_exec::host_name),
             nodes: Vec::new(),
             caller: caller.clone(),
             runner: self.broker.clusters.runner(caller.owner(), host.as_deref()),
@@ -228,7 +229,7 @@ impl Destination {
         if self.host.is_none() || self.runner.is_connected().await {
             return Ok(None);
         }
-        self.runner.login(size).await.map(Some).map_err(|error| self.fault(&error))
+        self.runner.login_terminal(size).await.map(Some).map_err(|error| self.fault(&error))
     }
 
     /// Gives nothing if only a login was asked for.
@@ -240,7 +241,7 @@ impl Destination {
                 let native_id = job.native_id().unwrap_or_default();
                 let command = async {
                     confirm_native_id(&**adapter, job, native_id).await?;
-                    adapter.shell(native_id, &self.shell_host, dir).await
+                    adapter.node_access().shell(native_id, &self.shell_host, dir).await
                 };
                 command
                     .await

@@ -7,7 +7,7 @@ use nix::unistd::{Group, User, getgrouplist};
 use onequeue_model::{NativeOption, Owner, Problem};
 use onequeue_sched::{Scheduler, Setup, Usage};
 
-use super::entry::{Course, Entry};
+use crate::entry::{Course, Entry};
 
 /// Options that are honoured, or that only label a job.
 const HONOURED: &str = "\
@@ -19,7 +19,7 @@ const WITH_CONF: &str = "constraint gpus gpus-per-node gpus-per-task gres";
 const WITHOUT_EFFECT: &str =
     "account hint mail-type mail-user nice oversubscribe priority qos time-min";
 
-pub(super) struct Abilities<'a> {
+pub(crate) struct Abilities<'a> {
     pub cluster: &'a str,
     /// What its `slurm.conf` says, if it has one.
     pub conf: Option<&'a Setup>,
@@ -58,7 +58,7 @@ fn is_in_any(owner: &Owner, groups: &[String]) -> Option<bool> {
 
 /// Keeps the job to the partitions that could run it and that its owner may use, or says why there
 /// is none.
-pub(super) fn admit(setup: &Arc<Setup>, entry: &mut Entry) -> Result<(), String> {
+pub(crate) fn admit(setup: &Arc<Setup>, entry: &mut Entry) -> Result<(), String> {
     let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
     let id = scheduler
         .submit(&entry.job(&Course::default()), 0)

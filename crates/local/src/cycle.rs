@@ -11,16 +11,16 @@ use onequeue_model::route::Shape;
 use onequeue_model::{PendingReason, Record};
 use onequeue_sched::{Allocation, Decision, Id, Phase, Preempt, Scheduler, Setup, Usage};
 
-use super::entry::{Course, Displacement, Entry, Grant};
+use crate::entry::{Course, Displacement, Entry, Grant};
 
-pub(super) enum Progress {
+pub(crate) enum Progress {
     Waiting,
     Held,
     Running(Timestamp),
     Ended(Record),
 }
 
-pub(super) struct Queued {
+pub(crate) struct Queued {
     pub entry: Arc<Entry>,
     pub course: Course,
     pub progress: Progress,
@@ -29,12 +29,12 @@ pub(super) struct Queued {
 }
 
 /// What is to be done for a job whose course has changed.
-pub(super) enum Change {
+pub(crate) enum Change {
     Start,
     Tell,
 }
 
-pub(super) struct Turn<'a> {
+pub(crate) struct Turn<'a> {
     setup: &'a Setup,
     pub scheduler: Scheduler,
     /// For each id, the job's place in the queue.

@@ -21,12 +21,12 @@ use onequeue_model::{
     Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, SubmissionId,
 };
 use onequeue_sched::Preempt;
+use onequeue_spool::steps::Place;
+use onequeue_spool::{RunSpec, directory, job_directory};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::machine;
-use crate::steps::Place;
-use crate::{Launch, launch, spool};
+use crate::machine;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -131,8 +131,8 @@ impl Course {
 }
 
 impl Entry {
-    pub(super) fn new(cluster: &str, launch: &Launch<'_>) -> Self {
-        let Launch { job, request, .. } = launch;
+    pub(crate) fn new(cluster: &str, run: &RunSpec<'_>) -> Self {
+        let RunSpec { job, request, .. } = run;
         let host = machine::short_name();
         let asked = &request.resources;
         let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| Shape::of(asked).tasks);
@@ -150,18 +150,18 @@ impl Entry {
             [("SLURM_NTASKS", tasks), ("SLURM_CPUS_PER_TASK", request.resources.cpus_per_task)];
         let if_asked = if_asked.into_iter().filter_map(|(name, n)| Some((name, n?.to_string())));
         let variables = always.into_iter().chain(if_asked).map(|(name, v)| (name.to_owned(), v));
-        let dir = launch::directory(job);
-        let script = Bytes(dir.join(spool::SCRIPT).into_os_string().into_encoded_bytes());
+        let dir = job_directory(job);
+        let script = Bytes(dir.join(directory::SCRIPT).into_os_string().into_encoded_bytes());
         let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
         let qos = request.options.iter().rfind(|it| it.name == "qos");
         Self {
-            token: launch.token.clone(),
+            token: run.token.clone(),
             job: job.id,
             given_up: (job.attempts.iter())
                 .filter(|it| {
                     it.submitted_to == cluster
                         && it.unwanted.is_some()
-                        && it.token.as_ref() != Some(launch.token)
+                        && it.token.as_ref() != Some(run.token)
                 })
                 .count(),
             owner: job.owner.clone(),
@@ -178,20 +178,20 @@ impl Entry {
             stdin: file(&job.stdin),
             stdout: file(&job.stdout),
             stderr: file(&job.stderr),
-            append: launch.appends_output(),
-            makes_directories: launch.makes_output_directories(),
-            command: (Place::Elsewhere.prelude(request).into_iter())
-                .chain(launch.interpreter())
+            append: run.appends_output,
+            makes_directories: run.makes_output_directories,
+            command: (Place::Elsewhere.prelude(run).into_iter())
+                .chain(run.interpreter())
                 .chain([script])
                 .chain(request.arguments.clone())
                 .collect(),
             login_environment: matches!(request.export, Export::None | Export::Named(_)),
-            variables: variables.chain(launch.variables(job, Place::Elsewhere)).collect(),
+            variables: variables.chain(run.variables(job, Place::Elsewhere)).collect(),
             host,
         }
     }
 
-    pub(super) fn job(&self, course: &Course) -> onequeue_sched::Job<'_> {
+    pub(crate) fn job(&self, course: &Course) -> onequeue_sched::Job<'_> {
         onequeue_sched::Job {
             user: &self.owner.name,
             resources: &self.resources,
@@ -202,7 +202,7 @@ impl Entry {
     }
 
     /// The variables of one run.
-    pub(super) fn variables(&self, course: &Course) -> impl Iterator<Item = (String, String)> {
+    pub(crate) fn variables(&self, course: &Course) -> impl Iterator<Item = (String, String)> {
         let Course { grant, restarts, .. } = course;
         let restarts = Some(self.earlier_restarts.saturating_add(*restarts)).filter(|it| *it > 0);
         let numbers = |all: &Vec<u64>| all.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
@@ -237,7 +237,7 @@ impl Entry {
 
 /// The files of one entry.
 #[derive(Clone, Debug)]
-pub(super) struct Files(pub PathBuf);
+pub(crate) struct Files(pub PathBuf);
 
 impl Files {
     pub fn of(queue: &Path, token: &SubmissionId) -> Self {
@@ -261,7 +261,7 @@ impl Files {
     }
 
     pub fn write(&self, kind: &str, value: &impl Serialize) -> io::Result<()> {
-        spool::write_whole(&self.path(kind), &serde_json::to_vec(value)?)?;
-        self.0.parent().map_or(Ok(()), spool::sync_dir)
+        directory::write_whole(&self.path(kind), &serde_json::to_vec(value)?)?;
+        self.0.parent().map_or(Ok(()), directory::sync_dir)
     }
 }

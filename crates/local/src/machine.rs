@@ -1,22 +1,21 @@
 //! This machine as a cluster, where no `slurm.conf` describes one.
 
+use onequeue_exec::host_name;
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
 use onequeue_sched::Setup;
 use onequeue_sched::setup::Rules;
 use procfs::Current;
 
-use crate::host_name;
-
-pub(super) fn short_name() -> String {
+pub(crate) fn short_name() -> String {
     host_name().split('.').next().unwrap_or_default().to_owned()
 }
 
-pub(super) fn memory_mb() -> u64 {
+pub(crate) fn memory_mb() -> u64 {
     procfs::Meminfo::current().map_or(0, |info| info.mem_total) >> 20
 }
 
 /// One node and one partition, first come first served.
-pub(super) fn setup() -> Setup {
+pub(crate) fn setup() -> Setup {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     let size = Room {
         cpus: u32::try_from(cpus).unwrap_or(u32::MAX),

@@ -4,10 +4,10 @@ use std::io;
 use std::process::Child;
 use std::time::Duration;
 
+use onequeue_root_launcher::Cgroup;
 use procfs::process::Process;
 
-use super::cgroup::Cgroup;
-use super::tree;
+use crate::tree;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 

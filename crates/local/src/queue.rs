@@ -10,27 +10,27 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
+use onequeue_exec::Launcher;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::line::Score;
 use onequeue_model::order::JobAction;
 use onequeue_model::{Ending, PendingReason, Record, Row, SubmissionId};
+use onequeue_root_launcher::Cgroup;
 use onequeue_sched::{Preempt, Setup, Usage};
+use onequeue_spool::directory;
 use tokio::sync::Notify;
 
-use super::cgroup::Cgroup;
-use super::entry::{Course, Entry, Files};
-use super::rows::Lister;
-use super::supervisor::{self, SUPERVISE};
-use super::tree;
-use super::turn::{Change, Progress, Queued, Turn};
-use crate::launcher::Launcher;
-use crate::spool;
+use crate::cycle::{Change, Progress, Queued, Turn};
+use crate::entry::{Course, Entry, Files};
+use crate::rows::Lister;
+use crate::supervisor::{self, SUPERVISE};
+use crate::tree;
 
 /// Counted from when this daemon first lists the end, so that no end goes unseen.
-pub(super) const LIST_ENDED_SECONDS: u32 = 60;
+pub const LIST_ENDED_SECONDS: u32 = 60;
 
 /// What a queue runs under.
-pub(super) struct Terms {
+pub(crate) struct Terms {
     /// With no nodes while the `slurm.conf` cannot be used.
     pub setup: Arc<Setup>,
     /// Why it cannot.
@@ -38,7 +38,7 @@ pub(super) struct Terms {
 }
 
 /// What a turn found.
-pub(super) struct Report {
+pub(crate) struct Report {
     pub rows: Vec<Row>,
     /// Whether every entry could be read.
     pub complete: bool,
@@ -55,7 +55,7 @@ struct Contents {
     unseen: Option<String>,
 }
 
-pub(super) struct Queue {
+pub(crate) struct Queue {
     dir: PathBuf,
     terms: Arc<Terms>,
     /// As of the last turn.
@@ -80,7 +80,7 @@ impl Queue {
 
     pub fn add(&mut self, entry: &Entry, hold: bool) -> io::Result<()> {
         let files = Files::of(&self.dir, &entry.token);
-        spool::make_private_dir(&self.dir)?;
+        directory::make_private_dir(&self.dir)?;
         if hold {
             File::create(files.path("hold"))?;
         }
@@ -113,12 +113,12 @@ impl Queue {
                             &Course { queued_at: Some(onequeue_clock::wall()), ..files.course()? },
                         )?;
                     }
-                    spool::unless_gone(fs::remove_file(files.path("hold")))?;
+                    directory::unless_gone(fs::remove_file(files.path("hold")))?;
                 }
                 JobAction::Cancel | JobAction::Requeue => drop(File::create(files.path("cancel"))?),
             }
         }
-        spool::sync_dir(&self.dir)
+        directory::sync_dir(&self.dir)
     }
 
     fn read(&mut self) -> io::Result<Contents> {
@@ -273,7 +273,7 @@ impl Queue {
             Change::Tell => return files.write("course", course),
         };
         files.write("course", course)?;
-        let start = |it: &Arc<Launcher>| it.start_limited(entry.owner.uid, course.grant.memory_mb);
+        let start = |it: &Arc<Launcher>| it.start_agent(entry.owner.uid, course.grant.memory_mb);
         let agent = self.launcher.as_ref().map(start).transpose()?;
         // The link names this very program, even after an upgrade has replaced its file.
         let mut child = tokio::process::Command::new("/proc/self/exe")
@@ -314,7 +314,7 @@ impl Queue {
                 .chain(runs);
             kinds
                 .try_for_each(|kind| {
-                    spool::unless_gone(fs::remove_file(Files::of(dir, token).path(&kind)))
+                    directory::unless_gone(fs::remove_file(Files::of(dir, token).path(&kind)))
                 })
                 .is_err()
         });

@@ -7,11 +7,11 @@ use onequeue_model::text::roughly;
 use onequeue_model::{Ending, NativeState, PendingReason, Placement, Row, TimeLimit};
 use onequeue_sched::{Id, Preempt, Scheduler, Setup, Wait};
 
-use super::entry::{Course, Displacement, Entry};
-use super::turn::{Progress, Queued};
+use crate::cycle::{Progress, Queued};
+use crate::entry::{Course, Displacement, Entry};
 
 /// What a turn has left, to explain its jobs by.
-pub(super) struct Lister<'a> {
+pub(crate) struct Lister<'a> {
     pub setup: &'a Setup,
     pub scheduler: &'a Scheduler,
     pub now: Timestamp,

@@ -10,13 +10,13 @@ use std::process::{Child, Command};
 
 use nix::sys::stat::{Mode, umask};
 use onequeue_slurm_syntax::sbatch;
+use onequeue_spool::directory;
 
-use super::entry::{Course, Entry};
-use super::memory::MemoryLimit;
-use crate::spool;
+use crate::entry::{Course, Entry};
+use crate::memory::MemoryLimit;
 
 /// Fails with an exit code and the cause.
-pub(super) fn start(
+pub(crate) fn start(
     entry: &Entry,
     course: &Course,
     memory: &mut MemoryLimit,
@@ -45,7 +45,7 @@ pub(super) fn start(
     let stdin = File::open(stdin).map_err(|error| failed("input file", stdin, error))?;
     let stdout = output("output file", entry.stdout.as_deref())?;
     let stderr = output("error file", entry.stderr.as_deref().or(entry.stdout.as_deref()))?;
-    let exported = std::fs::read(entry.dir.join(spool::ENVIRONMENT))
+    let exported = std::fs::read(entry.dir.join(directory::ENVIRONMENT))
         .map_err(|error| failed("environment in", &entry.dir.to_string_lossy(), error))?;
 
     let mut words = entry.command.iter().map(|word| OsStr::from_bytes(word));

@@ -10,23 +10,24 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
+use onequeue_exec::agent::{self, AgentRequest};
 use onequeue_model::gate::{Claim, EXIT_NO_CLAIM, EXIT_NO_FILES, EXIT_REFUSED};
 use onequeue_model::{Ending, Receipt, Record};
+use onequeue_root_launcher::Cgroup;
+use onequeue_spool::directory;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-use super::cgroup::Cgroup;
-use super::entry::{Course, Entry, Files};
-use super::memory::MemoryLimit;
-use super::{script, tree};
-use crate::agent::{self, Errand};
-use crate::spool;
+use crate::entry::{Course, Entry, Files};
+use crate::memory::MemoryLimit;
+use crate::{script, tree};
 
 /// The hidden command of the `onequeue` binary that calls [`supervise`].
 pub const SUPERVISE: &str = "__supervise";
-pub(super) const NAME: &str = "oq-supervisor";
+pub(crate) const NAME: &str = "oq-supervisor";
 const READY: u8 = 1;
 /// What a run is to do, each as one byte.
 const CANCEL: u8 = 0;
@@ -40,7 +41,7 @@ const RECEIPT_WAIT: Duration = Duration::from_secs(60);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
 
-pub(super) fn record(
+pub(crate) fn record(
     ending: Ending,
     started_at: Option<Timestamp>,
     detail: Option<&str>,
@@ -60,11 +61,12 @@ pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
     let end_file = course.file("end");
     let end = if has_agent {
         let mut socket = agent::socket(io::stdout().as_fd())?;
-        agent::say(&mut socket, &Errand::Supervise(Box::new((entry, course)))).await?;
+        agent::send_line(&mut socket, &AgentRequest::Supervise(SupervisedJob(entry, course)))
+            .await?;
         // Orders may follow only once the agent has said that it has the entry.
         match (socket.read_u8().await?, socket.split()) {
             (READY, (mut from, to)) => {
-                tokio::select! { end = agent::hear(&mut from) => end?, never = pass_orders(&files, to) => never }
+                tokio::select! { end = agent::receive_line(&mut from) => end?, never = pass_orders(&files, to) => never }
             }
             _ => record(Ending::Failed, None, Some("Onequeue does not act as its owner")),
         }
@@ -120,15 +122,19 @@ async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
     }
 }
 
+/// What a supervisor sends to its agent.
+#[derive(Serialize, Deserialize)]
+pub struct SupervisedJob(Entry, Course);
+
 /// The agent's part. The job ends if the supervisor does.
-pub(crate) async fn supervise_as_user(
-    (entry, course): &(Entry, Course),
+pub async fn supervise_as_user(
+    SupervisedJob(entry, course): SupervisedJob,
     group: Option<Cgroup>,
     mut socket: UnixStream,
 ) -> io::Result<()> {
     socket.write_u8(READY).await?;
-    let end = see_through(entry, course, group, &mut socket).await?;
-    agent::say(&mut socket, &end).await
+    let end = see_through(&entry, &course, group, &mut socket).await?;
+    agent::send_line(&mut socket, &end).await
 }
 
 async fn see_through(
@@ -147,12 +153,12 @@ async fn see_through(
         at: started_at,
         host: entry.host.clone(),
     };
-    let (ending, exit_code) = match spool::claim(&entry.dir, &claim) {
+    let (ending, exit_code) = match directory::claim(&entry.dir, &claim) {
         Ok(Some(index)) => {
             let memory = MemoryLimit::new(&entry.token.to_string(), course.grant.memory_mb, group);
             let (stopped, receipt) = run(entry, course, memory, orders).await?;
             // If only this fails, the record below still tells a failure from an unknown end.
-            let write = || spool::write_receipt(&entry.dir, index, &receipt);
+            let write = || directory::write_receipt(&entry.dir, index, &receipt);
             let _ = when_there_is_room(RECEIPT_WAIT, write).await;
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
             let code = if receipt.exit_code == EXIT_NO_FILES { 1 } else { receipt.exit_code };

@@ -8,10 +8,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid, waitpid};
 use nix::unistd::{Pid, getpid};
 use onequeue_model::SubmissionId;
+use onequeue_spool::ATTEMPT_VARIABLE;
 use procfs::process::{Process, Stat, all_processes};
 
-use super::supervisor::SUPERVISE;
-use crate::launch::COPY_VARIABLE;
+use crate::supervisor::SUPERVISE;
 
 /// The hidden flag of a daemon that a CLI started.
 pub const ON_DEMAND: &str = "--on-demand";
@@ -35,7 +35,7 @@ fn is_onequeue(pid: i32) -> bool {
 }
 
 /// The ids of the job's live processes, parents first.
-pub(super) fn descendants() -> Vec<i32> {
+pub(crate) fn descendants() -> Vec<i32> {
     // The usual case, which needs no look at every process of the machine.
     let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     if waitid(Id::All, only_look) == Err(Errno::ECHILD) {
@@ -57,12 +57,12 @@ pub(super) fn descendants() -> Vec<i32> {
 }
 
 /// Sends a signal, or none, to every live descendant. Returns how many could be reached.
-pub(super) fn signal_descendants(signal: Option<Signal>) -> usize {
+pub(crate) fn signal_descendants(signal: Option<Signal>) -> usize {
     descendants().into_iter().filter(|pid| kill(Pid::from_raw(*pid), signal).is_ok()).count()
 }
 
 /// Sends a signal again for as long as that finds more processes, since one can fork meanwhile.
-pub(super) fn signal_all(signal: Signal) {
+pub(crate) fn signal_all(signal: Signal) {
     let mut reached = 0;
     for _ in 0..10 {
         if std::mem::replace(&mut reached, signal_descendants(Some(signal))) >= reached {
@@ -72,7 +72,7 @@ pub(super) fn signal_all(signal: Signal) {
 }
 
 /// Collects the children that have ended, other than the script.
-pub(super) fn reap_orphans(script: u32) {
+pub(crate) fn reap_orphans(script: u32) {
     for stat in by_parent().remove(&getpid().as_raw()).into_iter().flatten() {
         if stat.state == 'Z' && stat.pid.unsigned_abs() != script {
             let _ = waitpid(Pid::from_raw(stat.pid), Some(WaitPidFlag::WNOHANG));
@@ -81,10 +81,11 @@ pub(super) fn reap_orphans(script: u32) {
 }
 
 /// Kills what is left of a run whose supervisor is gone, known by the token in its environment.
-pub(super) fn kill_marked(token: &SubmissionId) {
+pub(crate) fn kill_marked(token: &SubmissionId) {
     let token = token.to_string();
     for process in processes() {
-        let mark = process.environ().ok().and_then(|mut all| all.remove(OsStr::new(COPY_VARIABLE)));
+        let mark =
+            process.environ().ok().and_then(|mut all| all.remove(OsStr::new(ATTEMPT_VARIABLE)));
         if mark.is_some_and(|mark| mark == token.as_str()) && !is_onequeue(process.pid) {
             let _ = kill(Pid::from_raw(process.pid), Signal::SIGKILL);
         }

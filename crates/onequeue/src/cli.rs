@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use onequeue_adapters::agent::AGENT;
-use onequeue_adapters::local::SUPERVISE;
 use onequeue_api::{JobFilter, Order};
+use onequeue_local::SUPERVISE;
 use onequeue_policy::JUDGE;
+use onequeue_root_launcher::parent::SERVICE_USER;
+use onequeue_root_launcher::{AGENT, CHECK_ACCOUNT};
 
 use crate::commands::{apps, backup, demo, doctor, simulate};
-use crate::site::SERVICE_USER;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -340,7 +340,7 @@ Examples:
         memory_mb: Option<u64>,
     },
 
-    #[command(name = onequeue_adapters::launcher::CHECK_ACCOUNT, hide = true)]
+    #[command(name = CHECK_ACCOUNT, hide = true)]
     CheckAccount { uid: u32, service: u32, from: std::net::IpAddr },
 
     #[command(name = "__man-pages", hide = true)]

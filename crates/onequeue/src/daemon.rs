@@ -2,26 +2,26 @@
 
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::net;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::launcher::Launcher;
 use onequeue_broker::Broker;
 use onequeue_config::Paths;
+use onequeue_exec::Launcher;
 use onequeue_ledger::{OwnerError, Ownership};
 use onequeue_model::Problem;
 use onequeue_portal::Portal;
+use onequeue_root_launcher::parent::{Inherited, stop_signal};
+use onequeue_root_launcher::socket;
 use onequeue_server::{Server, Services};
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
-use crate::{launcher, site, socket};
+use crate::{launcher, site};
 
 /// The exit code of a daemon that lost the race to another, which is no failure.
 pub const NOT_NEEDED: u8 = 3;
@@ -41,13 +41,13 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     close_fds::set_fds_cloexec(3, &[]);
     let paths = Paths::from_environment(!on_demand && nix::unistd::geteuid().is_root())?;
     let site = match service_user {
-        Some(name) => Some(site::step_down(&name)?),
+        Some(name) => Some(site::drop_root(&paths, &name)?),
         None if !on_demand && let Some(name) = paths.service_user()? => {
-            return Ok(site::preside(&paths, &name).await?);
+            return Ok(site::run_parent(&paths, &name).await?);
         }
         None => None,
     };
-    onequeue_adapters::umask::make_private();
+    onequeue_exec::umask::make_private();
     if on_demand {
         // Away from the terminal of the command that started it, and from its Ctrl-C.
         let _ = nix::unistd::setsid();
@@ -81,7 +81,7 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     let socket = paths.socket();
     tokio::select! {
         _ = asked.wait_for(|stopping| *stopping) => {}
-        Ok(()) = signalled() => {}
+        Ok(()) = stop_signal() => {}
         // A daemon that nobody can reach must make way for the next.
         Err(error) = &mut server => {
             broker.stop().await;
@@ -102,7 +102,7 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
 /// Gives nothing if another daemon runs here.
 async fn own(paths: &Paths) -> Result<Option<Ownership>, Problem> {
     launcher::make_state_directory(paths)?;
-    let (lock, host) = (paths.lock(), onequeue_adapters::host_name());
+    let (lock, host) = (paths.lock(), onequeue_exec::host_name());
     // A command that only looks at the lock holds it for a moment.
     for _ in 0..5 {
         let error = match Ownership::take(&lock, &host) {
@@ -126,10 +126,11 @@ async fn own(paths: &Paths) -> Result<Option<Ownership>, Problem> {
 
 async fn start(
     paths: &Paths,
-    site: Option<(Launcher, net::UnixListener)>,
+    site: Option<Inherited>,
     stopping: &watch::Sender<bool>,
 ) -> Result<(Arc<Broker>, UnixListener, Server, Arc<Portal>), Problem> {
-    let (launcher, listener) = site.unzip();
+    let (launcher, listener) =
+        site.map(|site| (Launcher::from(site.launcher), site.listener)).unzip();
     let services = Services::start(paths.clone(), launcher).await?;
     let broker = Arc::clone(&services.broker);
     let listen = || {
@@ -144,14 +145,6 @@ async fn start(
     let server = Server::open(services, stopping.clone()).await?;
     let portal = Portal::start(server.shared()).await?;
     Ok((broker, listener, server, portal))
-}
-
-pub async fn signalled() -> io::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        _ = terminate.recv() => Ok(()),
-        interrupted = tokio::signal::ctrl_c() => interrupted,
-    }
 }
 
 /// Returns once the socket's file is removed, after which no command could reach this daemon.

@@ -6,14 +6,15 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use onequeue_adapters::local::ON_DEMAND;
 use onequeue_config::Paths;
 use onequeue_ledger::Ownership;
+use onequeue_local::ON_DEMAND;
 use onequeue_model::Problem;
+use onequeue_root_launcher::socket;
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
 
-use crate::{daemon, socket};
+use crate::daemon;
 
 const START_WAIT: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
@@ -110,7 +111,7 @@ fn spawn(paths: &Paths) -> io::Result<Child> {
     let log = OpenOptions::new().append(true).create(true).mode(0o600).open(paths.log())?;
     // A pipe that the daemon inherited would keep whoever reads it waiting.
     close_fds::set_fds_cloexec(3, &[]);
-    let mut command = Command::new(onequeue_adapters::program()?);
+    let mut command = Command::new(onequeue_exec::program()?);
     command.args(["serve", ON_DEMAND]).current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
     for (name, _) in std::env::vars_os() {

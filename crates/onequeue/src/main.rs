@@ -1,7 +1,5 @@
 //! The `onequeue` binary: the daemon, and the commands that are its clients.
 
-mod account_check;
-
 mod cli;
 mod client;
 mod commands;
@@ -11,7 +9,6 @@ mod launcher;
 mod progress;
 mod shims;
 mod site;
-mod socket;
 mod table;
 mod terminal;
 
@@ -19,11 +16,12 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::Parser;
-use onequeue_adapters::{agent, local};
 use onequeue_api::{Move, PriorityQuery};
 use onequeue_config::Paths;
+use onequeue_exec::agent;
 use onequeue_model::Problem;
 use onequeue_model::order::JobAction;
+use onequeue_root_launcher::account_check;
 use tokio::runtime::Builder;
 
 use crate::cli::{Cli, Command};
@@ -130,7 +128,8 @@ async fn run_command(command: Command, json: bool) -> Result<u8, Error> {
         Command::Tokens { action } => tokens::tokens(paths()?, action, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
         Command::Agent { uid, service, memory_mb } => {
-            Ok(u8::from(agent::serve(uid, service, memory_mb).await.is_err()))
+            let served = agent::serve(uid, service, memory_mb, onequeue_local::supervise_as_user);
+            Ok(u8::from(served.await.is_err()))
         }
         Command::CheckAccount { uid, service, from } => {
             Ok(u8::from(account_check::serve(uid, service, from).is_err()))
@@ -148,7 +147,7 @@ async fn run_command(command: Command, json: bool) -> Result<u8, Error> {
         Command::ManPages { dir } => commands::manual::man_pages(&dir),
         Command::Stop => stop::stop(paths()?, json).await,
         Command::Supervise { entry, agent } => {
-            Ok(u8::from(local::supervise(entry, agent).await.is_err()))
+            Ok(u8::from(onequeue_local::supervise(entry, agent).await.is_err()))
         }
     }
 }

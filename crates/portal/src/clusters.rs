@@ -34,7 +34,7 @@ pub(super) fn health(cluster: &Cluster) -> (&'static str, &'static str) {
 }
 
 pub(super) fn needs_login(cluster: &Cluster) -> bool {
-    cluster.reason.as_deref().is_some_and(onequeue_adapters::ssh::needs_login)
+    cluster.reason.as_deref().is_some_and(onequeue_exec::ssh::needs_login)
 }
 
 /// Without those whose files hide them.

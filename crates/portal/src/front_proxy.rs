@@ -4,10 +4,10 @@
 
 use axum::http::header::COOKIE;
 use axum::http::{HeaderMap, HeaderValue};
-use onequeue_adapters::random_id;
 use onequeue_config::{FrontProxy, Portal as Settings};
 use onequeue_model::SubmissionId;
 use onequeue_server::listen::Peer;
+use onequeue_spool::random_id;
 use sha2::{Digest, Sha256};
 
 use super::origin::{Origin, text};

@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, header};
 use cookie::{Cookie, SameSite};
-use onequeue_adapters::host_name;
 use onequeue_auth::PortalAddress;
 use onequeue_config::Portal as Settings;
+use onequeue_exec::host_name;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {

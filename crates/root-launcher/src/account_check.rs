@@ -5,16 +5,20 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
 
-use jiff::Timestamp;
 use nix::unistd::User;
 use nonstick::conv::{Exchange, conversation_func};
 use nonstick::items::ItemsMut;
 use nonstick::{AuthnFlags, ErrorCode, PamShared, Transaction, TransactionBuilder};
-use onequeue_adapters::launcher::{self, AccountVerdict};
+
+use crate::parent::take_stdin;
+use crate::user::ordinary_user;
+
+/// Why the host does not let a user log in, or `None` if it does. An error says why the check
+/// itself failed.
+pub type AccountVerdict = Result<Option<String>, String>;
 
 /// The first of these that has a file decides. With none, PAM falls back on `other`.
 const PAM_SERVICES: [&str; 3] = ["onequeue", "sshd", "login"];
@@ -44,7 +48,7 @@ impl Shadow {
     /// Many accounts from a directory server have no entry. PAM answers for those.
     fn of(name: &str) -> io::Result<Self> {
         let entry = Command::new("getent").args(["--", "shadow", name]).output()?.stdout;
-        let today = Timestamp::now().as_second() / DAY_SECONDS;
+        let today = onequeue_clock::wall().as_second() / DAY_SECONDS;
         Ok(Self::parse(&String::from_utf8_lossy(&entry), today))
     }
 }
@@ -116,7 +120,7 @@ fn verdict(uid: u32, service: u32, from: IpAddr) -> AccountVerdict {
     }
     // A system account, such as one that fetches metrics, has no password or shell by design. Onequeue
     // gives it no files, jobs or shell either.
-    if launcher::ordinary_user(uid, service.into()).is_ok() {
+    if ordinary_user(uid, service.into()).is_ok() {
         let locked = shadow.is_locked.then(|| "it is locked".to_owned());
         if let Some(why) = locked.or_else(|| shell_objection(&user)) {
             return Ok(Some(why));
@@ -128,9 +132,8 @@ fn verdict(uid: u32, service: u32, from: IpAddr) -> AccountVerdict {
 /// The daemon's socket is this process's stdin.
 pub fn serve(uid: u32, service: u32, from: IpAddr) -> io::Result<()> {
     nix::unistd::alarm::set(LONGEST_SECONDS);
-    let mut daemon = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     // A program that a PAM module runs as root must not read from the daemon.
-    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    let mut daemon = File::from(take_stdin()?);
     writeln!(daemon, "{}", serde_json::to_string(&verdict(uid, service, from))?)
 }
 

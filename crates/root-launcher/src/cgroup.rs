@@ -53,7 +53,7 @@ impl Place {
     }
 }
 
-pub(crate) struct Cgroup {
+pub struct Cgroup {
     place: Place,
     /// Its limit.
     pub bytes: u64,
@@ -85,12 +85,12 @@ impl Cgroup {
     }
 
     /// The name of the group that an agent makes while it is root. The launcher removes that group.
-    pub fn name_for_agent(pid: u32) -> String {
+    pub(crate) fn name_for_agent(pid: u32) -> String {
         format!("{AGENT_PREFIX}{pid}")
     }
 
     /// Removes the groups of the agents that have outlived an earlier launcher and ended since.
-    pub fn remove_those_of_ended_agents() {
+    pub(crate) fn remove_those_of_ended_agents() {
         let parent = Place::of("").and_then(|place| place.dir.parent()?.read_dir().ok());
         for entry in parent.into_iter().flatten().flatten() {
             let name = entry.file_name().to_string_lossy().into_owned();

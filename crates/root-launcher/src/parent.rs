@@ -1,45 +1,76 @@
-//! The first process of a site's daemon. It keeps root, and does no more than set the stage, start
-//! the daemon as the service's account, and be its launcher.
+//! The first process of a site's daemon. It stays root, makes the daemon's directories and socket,
+//! starts the daemon as the service user, and then runs the launcher.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{Pid, User, geteuid, getppid};
-use onequeue_adapters::launcher::{self, Launcher};
-use onequeue_config::Paths;
-use onequeue_ledger::OwnerError;
-use onequeue_model::Problem;
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{daemon, socket};
+use crate::user::become_user;
+use crate::{launcher, socket};
 
-/// The hidden option by which the daemon is told its account.
+/// The hidden option of `onequeue serve` that tells the daemon which user to become.
 pub const SERVICE_USER: &str = "service-user";
 
-pub fn account(name: &str) -> Result<User, Problem> {
-    let hint =
-        format!("create one with 'useradd --system {name}', or set 'service_user' in onequeue.yml");
+/// The paths that root creates or checks.
+pub struct SitePaths {
+    /// The directory that only the service user can enter.
+    pub state: PathBuf,
+    pub ledger: PathBuf,
+    /// The directory of the socket, which everyone can enter.
+    pub run: PathBuf,
+    pub socket: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("this installation is a site's, whose daemon root starts")]
+    NotRoot,
+    #[error("the daemon does not run as root")]
+    ServiceUserIsRoot,
+    #[error("there is no account {0} for the daemon")]
+    NoServiceUser(String),
+    #[error("the account {0} cannot be looked up: {1}")]
+    Lookup(String, Errno),
+    #[error("a daemon is already running")]
+    AlreadyRunning,
+    #[error("the site's directories cannot be used: {0}")]
+    Directories(io::Error),
+    #[error("the daemon cannot be run: {0}")]
+    Spawn(io::Error),
+    #[error("the daemon cannot become {0}: {1}")]
+    DropRoot(String, io::Error),
+}
+
+/// What the daemon inherits from its parent.
+pub struct Inherited {
+    /// The daemon's end of the channel to the launcher.
+    pub launcher: OwnedFd,
+    pub listener: UnixListener,
+}
+
+/// Looks up the user that the daemon runs as, which must not be root.
+pub fn service_user(name: &str) -> Result<User, StartError> {
     match User::from_name(name) {
-        Ok(Some(user)) if !user.uid.is_root() => Ok(user),
-        Ok(Some(_)) => Err(Problem::new(
-            "the daemon does not run as root",
-            "give 'service_user' an account of its own",
-        )),
-        Ok(None) => Err(Problem::new(format!("there is no account {name} for the daemon"), hint)),
-        Err(error) => {
-            Err(Problem::new(format!("the account {name} cannot be looked up: {error}"), hint))
-        }
+        Ok(Some(user)) if user.uid.is_root() => Err(StartError::ServiceUserIsRoot),
+        Ok(Some(user)) => Ok(user),
+        Ok(None) => Err(StartError::NoServiceUser(name.to_owned())),
+        Err(error) => Err(StartError::Lookup(name.to_owned(), error)),
     }
 }
 
-pub fn make_directories(paths: &Paths, user: &User) -> io::Result<()> {
-    if paths.ledger().metadata().is_ok_and(|ledger| ledger.uid() != user.uid.as_raw()) {
+pub fn make_directories(paths: &SitePaths, user: &User) -> io::Result<()> {
+    if paths.ledger.metadata().is_ok_and(|ledger| ledger.uid() != user.uid.as_raw()) {
         return Err(io::Error::other(format!("its ledger is not {}'s", user.name)));
     }
     for (dir, mode) in [(&paths.state, 0o700), (&paths.run, 0o755)] {
@@ -49,77 +80,85 @@ pub fn make_directories(paths: &Paths, user: &User) -> io::Result<()> {
     chown(&paths.state, Some(user.uid.as_raw()), Some(user.gid.as_raw()))
 }
 
-/// Clients trust the socket because the kernel tells them that root made it.
-fn listen(paths: &Paths) -> io::Result<UnixListener> {
+/// Makes a socket that every user can connect to. Clients trust it because the kernel tells them
+/// that root made it.
+fn listen(path: &Path) -> io::Result<UnixListener> {
     let mask = umask(Mode::from_bits_truncate(0o111));
-    let listener = socket::listen(&paths.socket());
+    let listener = socket::listen(path);
     umask(mask);
     listener
 }
 
-/// Returns the daemon's exit code.
-pub async fn preside(paths: &Paths, service_user: &str) -> Result<u8, Problem> {
+/// Runs the daemon as the user `name`, and returns its exit code.
+pub async fn run(paths: &SitePaths, name: &str) -> Result<u8, StartError> {
     if !geteuid().is_root() {
-        let hint =
-            "start it as root; for a daemon of your own, set ONEQUEUE_HOME to a directory of yours";
-        return Err(Problem::new("this installation is a site's, whose daemon root starts", hint)
-            .at(paths.config.display()));
+        return Err(StartError::NotRoot);
     }
-    let user = account(service_user)?;
-    if socket::connect(&paths.socket()).await.is_ok() {
-        return Err(Problem::new(OwnerError::Running, "end it first with 'onequeue stop'"));
+    let user = service_user(name)?;
+    if socket::connect(&paths.socket).await.is_ok() {
+        return Err(StartError::AlreadyRunning);
     }
-    let listener =
-        make_directories(paths, &user).and_then(|()| listen(paths)).map_err(|error| {
-            let message = format!("the site's directories cannot be used: {error}");
-            Problem::new(message, "check their owner and space").at(paths.state.display())
-        })?;
-    run(&user, listener).await.map_err(|error| {
-        Problem::new(format!("the daemon cannot be run: {error}"), "check the host's limits")
-    })
+    make_directories(paths, &user).map_err(StartError::Directories)?;
+    let listener = listen(&paths.socket).map_err(StartError::Directories)?;
+    run_daemon(&user, listener).await.map_err(StartError::Spawn)
 }
 
-async fn run(user: &User, listener: UnixListener) -> io::Result<u8> {
-    let (ours, theirs) = launcher::channel()?;
+async fn run_daemon(user: &User, listener: UnixListener) -> io::Result<u8> {
+    let (launcher_end, daemon_end) = launcher::channel()?;
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0("onequeue").args(["serve", &format!("--{SERVICE_USER}={}", user.name)]);
     command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
-    command.stdin(theirs).stdout(OwnedFd::from(listener));
-    let mut child = tokio::process::Command::from(command).spawn()?;
-    let (service, pid) =
-        (user.uid, child.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw));
-    let launcher = tokio::task::spawn_blocking(move || launcher::serve(&ours, service));
+    command.stdin(daemon_end).stdout(OwnedFd::from(listener));
+    let mut daemon = tokio::process::Command::from(command).spawn()?;
+    let pid = daemon.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw);
+    let service = user.uid;
+    let launcher = tokio::task::spawn_blocking(move || launcher::serve(&launcher_end, service));
     tokio::select! {
-        _ = child.wait() => {}
-        _ = daemon::signalled() => {}
+        _ = daemon.wait() => {}
+        _ = stop_signal() => {}
         _ = launcher => {}
     }
-    if let Some(pid) = pid.filter(|_| matches!(child.try_wait(), Ok(None))) {
+    if let Some(pid) = pid
+        && let Ok(None) = daemon.try_wait()
+    {
         kill(pid, Signal::SIGTERM)?;
     }
-    Ok(child.wait().await?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
+    Ok(daemon.wait().await?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
 }
 
-/// The daemon's first step: it gives up root, and takes what [`preside`] has left it.
-pub fn step_down(service_user: &str) -> Result<(Launcher, UnixListener), Problem> {
-    let (user, parent) = (account(service_user)?, getppid());
-    let step = || {
-        launcher::become_user(&user)?;
-        // Without its launcher it is of no use, and would keep the next daemon from starting.
+/// Returns when this process gets TERM or INT.
+pub async fn stop_signal() -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        interrupted = tokio::signal::ctrl_c() => interrupted,
+    }
+}
+
+/// The daemon's first step: it becomes the user `name`, and takes over what [`run`] gave it as stdin
+/// and stdout.
+pub fn drop_root(name: &str) -> Result<Inherited, StartError> {
+    let user = service_user(name)?;
+    let parent = getppid();
+    let take_over = || {
+        become_user(&user)?;
+        // A daemon without its launcher is of no use, and would keep the next one from starting.
         nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
         if getppid() != parent {
             return Err(io::Error::other("its launcher has ended"));
         }
-        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit)?;
         let listener = io::stdout().as_fd().try_clone_to_owned()?.into();
         nix::unistd::dup2_stdout(io::stderr())?;
-        Ok((Launcher::from_stdin()?, listener))
+        Ok(Inherited { launcher: take_stdin()?, listener })
     };
-    step().map_err(|error| {
-        Problem::new(
-            format!("the daemon cannot become {service_user}: {error}"),
-            "start it as root, with 'onequeue serve'",
-        )
-    })
+    take_over().map_err(|error| StartError::DropRoot(name.to_owned(), error))
+}
+
+/// Returns stdin and puts `/dev/null` in its place, so that no child inherits it.
+pub(crate) fn take_stdin() -> io::Result<OwnedFd> {
+    let stdin = io::stdin().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    Ok(stdin)
 }

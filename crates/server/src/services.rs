@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use onequeue_adapters::launcher::Launcher;
 use onequeue_app_sessions::AppSessions;
 use onequeue_auth::{Auth, Principal};
 use onequeue_broker::Broker;
@@ -10,6 +9,7 @@ use onequeue_broker::access::Caller;
 use onequeue_broker::env::Environment;
 use onequeue_config::{Paths, Settings};
 use onequeue_diagnostics::Doctor;
+use onequeue_exec::Launcher;
 use onequeue_host_access::HostAccess;
 use onequeue_model::{Problem, RequestError};
 use onequeue_slurm_compat::{Inventories, SlurmCompat};

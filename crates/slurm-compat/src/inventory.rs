@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use onequeue_adapters::{AdapterError, Shown};
+use onequeue_adapters::AdapterError;
+use onequeue_adapters::capabilities::InventoryText;
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{Cluster, ManagedCluster, OnDemand};
@@ -54,9 +55,12 @@ impl Inventories {
             self.broker.clusters.loads.layout(&cluster.name).unwrap_or_default(),
         );
         let ask = || async move {
-            let Shown { nodes, partitions, config } = adapter.show().await?;
+            let InventoryText { nodes, partitions, config } = match adapter.inventory() {
+                Some(inventory) => inventory.show().await?,
+                None => InventoryText::default(),
+            };
             let layout = if partitions.is_empty() {
-                adapter.survey(false).await?
+                adapter.nodes(false).await?
             } else {
                 Default::default()
             };
@@ -78,7 +82,8 @@ impl Inventories {
         let site = &self.broker.clusters.snapshot();
         let (adapter, name) = (cluster.adapter_as(Some(uid)), user.to_owned());
         let ask = || async move {
-            Ok(Association::parse(&adapter.associations(&name, sacctmgr::FORMAT).await?))
+            let Some(inventory) = adapter.inventory() else { return Ok(Vec::new()) };
+            Ok(Association::parse(&inventory.associations(&name, sacctmgr::FORMAT).await?))
         };
         let as_of = onequeue_clock::now().checked_sub(ACCOUNTS_KEPT).ok();
         let all = self

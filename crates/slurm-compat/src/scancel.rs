@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use onequeue_adapters::{JobUpdate, steps};
+use onequeue_adapters::capabilities::JobUpdate;
 use onequeue_api::{self as api, Verdict};
 use onequeue_broker::adoption::array_of;
 use onequeue_broker::query::ClusterScope;
@@ -13,6 +13,7 @@ use onequeue_model::scope::{self, Share};
 use onequeue_model::{Indices, Job, JobId, Poll, RequestError, State};
 use onequeue_shims::scancel::Query;
 use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
+use onequeue_spool::steps;
 
 use crate::Shim;
 use crate::ids::Found;
@@ -41,7 +42,8 @@ impl Shim<'_> {
         let (native_id, adapter) =
             (native_id.ok_or(LEFT_THE_QUEUE)?, cluster.adapter_as(Some(job.owner.uid)));
         confirm_native_id(&*adapter, job, &native_id).await.map_err(|why| why.0)?;
-        let amended = adapter.amend(&native_id, what).await;
+        let Some(updates) = adapter.job_updates() else { return Ok(false) };
+        let amended = updates.update(&native_id, what).await.map(|()| true);
         amended.map_err(|why| why.0.trim_end_matches(&format!(" for job {native_id}")).to_owned())
     }
 
@@ -63,7 +65,7 @@ impl Shim<'_> {
         let asked = self
             .broker
             .clusters
-            .spool_runner(job)
+            .spool_files(job)
             .put(steps::signal_file(job), &format!("{reach} {name}\n"))
             .await;
         asked.map_err(|error| error.to_string())

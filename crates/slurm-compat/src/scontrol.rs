@@ -130,10 +130,9 @@ impl Shim<'_> {
                     inventories.first().map(|(name, it)| it.config(name)).unwrap_or_default(),
                 )
             }
-            Request::Ping => Output::of(format!(
-                "Slurmctld(primary) at {} is UP\n",
-                onequeue_adapters::host_name()
-            )),
+            Request::Ping => {
+                Output::of(format!("Slurmctld(primary) at {} is UP\n", onequeue_exec::host_name()))
+            }
             Request::Order(verb, ids) => {
                 return self.order(*verb, ids, &scope).await.map(Answer::Change);
             }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::JobUpdate;
+use onequeue_adapters::capabilities::JobUpdate;
 use onequeue_broker::admission::PolicyInput;
 use onequeue_broker::clusters::Recency;
 use onequeue_broker::query::ClusterScope;

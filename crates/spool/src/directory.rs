@@ -1,5 +1,5 @@
 //! The files of a job's directory. Its layout is a stored format, shared with `wrapper.bash` and
-//! `files.bash`.
+//! `file_op.bash`.
 //!
 //! ```text
 //! script, environment   what the job runs
@@ -23,37 +23,37 @@ use onequeue_model::{Receipt, Request, SubmissionId};
 
 use crate::random_id;
 
-pub(crate) const SCRIPT: &str = "script";
-pub(crate) const ENVIRONMENT: &str = "environment";
+pub const SCRIPT: &str = "script";
+pub const ENVIRONMENT: &str = "environment";
 /// The wrapper's line in a copy's log that parts one run's messages from the run's before.
 const RUN_MARK: &str = "onequeue: run begins\n";
-pub(crate) const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
+pub const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
 /// Far more files than any job's restarts make. It bounds the work that a job's own code can make.
 const MAX_NAMES: usize = 200_000;
 const MISSING: &str = "missing";
 
 /// The job's variables as `sbatch --export-file` reads them, which wants at least one.
-pub(crate) fn environment_file(request: &Request) -> Vec<u8> {
+pub fn environment_file(request: &Request) -> Vec<u8> {
     let entries =
         request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
     entries.chain([b"ENVIRONMENT=BATCH\0".to_vec()]).flatten().collect()
 }
 
-pub(crate) fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+pub fn unless_gone(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Opens a file that a job's own code may have replaced, without waiting on a named pipe.
-pub(crate) fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+pub fn open_regular(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     let file = options.custom_flags(nix::libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
-pub(crate) fn make_private_dir(dir: &Path) -> io::Result<()> {
+pub fn make_private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
-pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
+pub fn sync_dir(dir: &Path) -> io::Result<()> {
     // Some network file systems cannot sync a directory, and need not.
     let unsupported = |error: &io::Error| error.kind() == ErrorKind::InvalidInput;
     File::open(dir)?
@@ -62,7 +62,7 @@ pub(crate) fn sync_dir(dir: &Path) -> io::Result<()> {
 }
 
 /// Writes a private file that is whole or absent, whatever happens.
-pub(crate) fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("part");
     let mut options = OpenOptions::new();
     let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
@@ -86,11 +86,7 @@ fn check_way_to(dir: &Path) -> io::Result<()> {
 
 /// The directories lie side by side, and share their files where the file system has hard links.
 /// Gives the text of their gates.
-pub(crate) fn stage(
-    dirs: &[PathBuf],
-    script: &[u8],
-    environment: &[u8],
-) -> io::Result<Vec<String>> {
+pub fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::Result<Vec<String>> {
     let Some(first) = dirs.first() else { return Ok(Vec::new()) };
     for dir in dirs {
         make_private_dir(dir).and_then(|()| check_way_to(dir))?;
@@ -136,13 +132,13 @@ fn read_receipt(dir: &Path, names: &Names, index: usize) -> String {
     path.map(|path| tail(&path, Receipt::MAX_BYTES)).unwrap_or_default()
 }
 
-pub(crate) fn gate(text: &str) -> Gate {
+pub fn gate(text: &str) -> Gate {
     Gate(text.split_terminator('\n').map(Entry::from_text).collect())
 }
 
 /// Tries to make an entry, and gives the text that it has then. Over NFS a link that was made can
 /// be reported as failed, so only reading it back decides.
-pub(crate) fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
+pub fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
     let link = dir.join(format!("gate.{index}"));
     let made = std::os::unix::fs::symlink(text, &link);
     let found = fs::read_link(&link).map_err(|unread| made.err().unwrap_or(unread))?;
@@ -150,14 +146,14 @@ pub(crate) fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
 }
 
 /// Returns false if another took that place.
-pub(crate) fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
+pub fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
     let text = entry.to_text(&random_id());
     Ok(link(dir, index, &text)? == text)
 }
 
 /// Tries to win the gate. Returns the claim's index if it did. Fails with `NotFound` if the job's
 /// files are missing.
-pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
+pub fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
     loop {
         let names = list(dir)?;
         if ["gate.0", SCRIPT, ENVIRONMENT].iter().any(|name| names.path(dir, name).is_none()) {
@@ -174,7 +170,7 @@ pub(crate) fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
     }
 }
 
-pub(crate) fn write_receipt(dir: &Path, index: usize, receipt: &Receipt) -> io::Result<()> {
+pub fn write_receipt(dir: &Path, index: usize, receipt: &Receipt) -> io::Result<()> {
     write_whole(&dir.join(format!("receipt.{index}")), receipt.to_text().as_bytes())?;
     sync_dir(dir)
 }
@@ -192,7 +188,7 @@ fn tail(path: &Path, limit: u64) -> String {
 }
 
 /// Why the directory cannot be read, or else its gate and the copy's receipt and log.
-pub(crate) fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
+pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
     let unread = |why: String| [why, String::new(), String::new(), String::new()];
     // The directory is looked for again last, so that an empty gate is not that of one just removed.
     let read = || {
@@ -212,7 +208,7 @@ pub(crate) fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
 }
 
 /// What a [`look`] comes to.
-pub(crate) fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
+pub fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
     match fault.as_str() {
         "" => SpoolView::Read(SpoolContents {
             gate: gate(entries),
@@ -225,7 +221,7 @@ pub(crate) fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
     }
 }
 
-pub(crate) fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Result<()> {
+pub fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Result<()> {
     match File::create_new(dir.join(format!("delivered.{run}"))) {
         Ok(_) => open_regular(OpenOptions::new().append(true), to)?.write_all(text),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
@@ -234,7 +230,7 @@ pub(crate) fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Resu
 }
 
 /// The rename comes first: a wrapper must never find a gate with some of its entries removed.
-pub(crate) fn clean_up(dir: &Path) -> io::Result<()> {
+pub fn clean_up(dir: &Path) -> io::Result<()> {
     let away = dir.with_added_extension("gone");
     unless_gone(fs::remove_dir_all(&away))?;
     unless_gone(fs::rename(dir, &away))?;

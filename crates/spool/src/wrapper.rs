@@ -1,25 +1,24 @@
 //! Writes the batch script that a scheduler gets: its copies' settings, then `wrapper.bash`.
 
 use std::fmt::Write;
-use std::path::Path;
 
 use onequeue_model::gate::EXIT_REFUSED;
 use onequeue_model::{FileName, Job};
 
 use crate::steps::Place;
-use crate::{Description, Launch, launch, native_index, spool};
+use crate::{RunSpec, directory, job_directory, native_index, remote_workdir};
 
 const BODY: &str = include_str!("wrapper.bash");
 
 /// What is worth telling a user of the log of a copy that has run. That the gate has stopped a second
 /// launch would read as if the script had not run at all.
-pub fn for_the_user(messages: &str) -> String {
+pub fn messages_for_user(messages: &str) -> String {
     let is_refusal = |line: &str| line.starts_with("onequeue: the start gate is not open");
     messages.split_inclusive('\n').filter(|line| !is_refusal(line)).collect()
 }
 
 /// How a run on one kind of scheduler learns what it is.
-pub(crate) struct Node<'a> {
+pub struct Node<'a> {
     /// A word of bash that gives the job's native id, unless it is a task of a native array.
     pub native_id: &'static str,
     /// Words that give the id of a native array, and the task's index in it.
@@ -30,30 +29,8 @@ pub(crate) struct Node<'a> {
     pub place: Place<'a>,
 }
 
-/// A run on Slurm. `code` is from [`slurm_code`].
-pub(crate) fn slurm<'a>(code: &'a [&'a str], bin: Option<&'a Path>) -> Node<'a> {
-    Node {
-        native_id: "$SLURM_JOB_ID",
-        task: ("${SLURM_ARRAY_JOB_ID}", "$SLURM_ARRAY_TASK_ID"),
-        code,
-        place: Place::Slurm(bin),
-    }
-}
-
-/// The code of a run on Slurm, whose commands are in `bin` or else on the PATH.
-pub(crate) fn slurm_code(bin: Option<&Path>, scheduler: &Description) -> String {
-    // A requeue in a federation shows first at the job's origin.
-    let scope = if scheduler.federation.is_some() { "--sibling" } else { "--local" };
-    let settings = assignments(&[
-        ("slurm_bin", quote(bin.map_or(&[], |bin| bin.as_os_str().as_encoded_bytes()))),
-        ("scope", scope.to_owned()),
-        ("requeue_codes", quote(scheduler.requeue_codes.as_bytes())),
-    ]);
-    settings + include_str!("slurm/node.bash")
-}
-
 /// Quotes any bytes as printable ASCII on one line, which no scheduler reads as a directive.
-fn quote(bytes: &[u8]) -> String {
+pub fn quote(bytes: &[u8]) -> String {
     let mut quoted = "$'".to_owned();
     for &byte in bytes {
         if matches!(byte, b' '..=b'~') && !matches!(byte, b'\'' | b'\\') {
@@ -70,22 +47,21 @@ fn file(name: Option<&FileName>) -> String {
     pieces.join("\"$_oq_host\"")
 }
 
-pub(crate) fn words<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> String {
+pub fn words<T: AsRef<[u8]>>(words: impl IntoIterator<Item = T>) -> String {
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
-fn assignments(settings: &[(&str, String)]) -> String {
+pub fn assignments(settings: &[(&str, String)]) -> String {
     settings.iter().map(|(name, value)| format!("_oq_{name}={value}\n")).collect()
 }
 
 /// The settings that differ between the tasks of a native array.
-fn own_settings(launch: &Launch<'_>, place: Place<'_>, job: &Job) -> String {
-    let variables = launch.variables(job, place).into_iter().map(|(name, v)| format!("{name}={v}"));
-    let copy_out =
-        job.copy_out.iter().filter(|_| launch.needs_staging).map(|name| file(Some(name)));
+fn own_settings(run: &RunSpec<'_>, place: Place<'_>, job: &Job) -> String {
+    let variables = run.variables(job, place).into_iter().map(|(name, v)| format!("{name}={v}"));
+    let copy_out = job.copy_out.iter().filter(|_| run.needs_staging).map(|name| file(Some(name)));
     assignments(&[
         ("copy_out", format!("({})", copy_out.collect::<Vec<_>>().join(" "))),
-        ("dir", quote(launch::directory(job).as_os_str().as_encoded_bytes())),
+        ("dir", quote(job_directory(job).as_os_str().as_encoded_bytes())),
         ("job", job.id.to_string()),
         ("earlier_restarts", job.restarts.to_string()),
         ("stdin", file(job.stdin.as_ref())),
@@ -96,8 +72,8 @@ fn own_settings(launch: &Launch<'_>, place: Place<'_>, job: &Job) -> String {
 }
 
 /// The winner runs `mail_command`, if there is one, with its native id added to the last word.
-pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[String]) -> Vec<u8> {
-    let Launch { job, request, .. } = launch;
+pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Vec<u8> {
+    let RunSpec { job, request, .. } = run;
     // bash would hand on its own value of these two, so they go round it.
     let shell_options = ["SHELLOPTS", "BASHOPTS"]
         .into_iter()
@@ -106,41 +82,41 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
     if !before.is_empty() {
         before.insert(0, "/usr/bin/env".into());
     }
-    before.splice(..0, node.place.prelude(request).into_iter().map(|word| word.0));
-    before.extend(launch.interpreter().map(|word| word.0));
+    before.splice(..0, node.place.prelude(run).into_iter().map(|word| word.0));
+    before.extend(run.interpreter().map(|word| word.0));
     let after = words(request.arguments.iter().map(|word| &word.0));
     let open_mode = request.append.map_or("", |append| if append { "a" } else { "t" });
 
     let case = |task: &Job| {
-        Some(format!("{})\n{};;\n", native_index(task)?, own_settings(launch, node.place, task)))
+        Some(format!("{})\n{};;\n", native_index(task)?, own_settings(run, node.place, task)))
     };
-    let (native_id, own) = match launch.tasks {
-        [] => (node.native_id.to_owned(), own_settings(launch, node.place, job)),
+    let (native_id, own) = match run.tasks {
+        [] => (node.native_id.to_owned(), own_settings(run, node.place, job)),
         _ => {
-            let cases: String = launch.tasks.iter().filter_map(case).collect();
+            let cases: String = run.tasks.iter().filter_map(case).collect();
             let (array, index) = node.task;
             let cases = format!("case {index} in\n{cases}*) exit {EXIT_REFUSED} ;;\nesac\n");
             (format!("{array}_{index}"), cases)
         }
     };
     // A job that comes with files runs where they were put, whatever its node has.
-    let copy = job.attempts.iter().find(|copy| copy.token.as_ref() == Some(launch.token));
+    let copy = job.attempts.iter().find(|copy| copy.token.as_ref() == Some(run.token));
     let has_files = job.copies_files() || job.app.is_some();
     let own_dir = copy.and_then(|copy| copy.remote_workdir.as_deref()).filter(|_| has_files);
-    let if_missing = (launch.needs_staging && !has_files).then(|| launch::own_directory(job));
+    let if_missing = (run.needs_staging && !has_files).then(|| remote_workdir(job));
     let shared = assignments(&[
         ("native_id", native_id),
-        ("token", launch.token.to_string()),
+        ("token", run.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
         ("stand_in", quote(own_dir.unwrap_or_default().as_bytes())),
         ("own_directory", quote(if_missing.unwrap_or_default().as_bytes())),
-        ("stamps", launch.token.stamps_name()),
+        ("stamps", run.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
-        ("append", u8::from(launch.appends_output()).to_string()),
-        ("make_directories", u8::from(launch.makes_output_directories()).to_string()),
+        ("append", u8::from(run.appends_output).to_string()),
+        ("make_directories", u8::from(run.makes_output_directories).to_string()),
         ("open_mode", open_mode.to_owned()),
         ("mail", format!("({})", words(mail_command))),
-        ("command", format!("({} \"$_oq_dir/{}\" {after})", words(before), spool::SCRIPT)),
+        ("command", format!("({} \"$_oq_dir/{}\" {after})", words(before), directory::SCRIPT)),
     ]);
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
     let code = node.code.concat();
@@ -148,4 +124,13 @@ pub(crate) fn script(launch: &Launch<'_>, node: &Node<'_>, mail_command: &[Strin
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    #[test]
+    fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
+        let refusal = super::BODY.split('"').find(|it| it.contains("is not open to")).unwrap();
+        assert_eq!(
+            super::messages_for_user(&format!("slurmstepd: error\n{refusal}\n")),
+            "slurmstepd: error\n"
+        );
+    }
+}

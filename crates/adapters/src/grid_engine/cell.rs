@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use onequeue_config::GridEngineKeys;
 use serde::{Deserialize, Serialize};
 
-use crate::Description;
+use crate::SchedulerInfo;
 use crate::qsub::units;
 
 /// The usual names, in order of preference.
@@ -86,8 +86,8 @@ pub(super) fn accounting_lag(configuration: &str) -> Option<u32> {
 }
 
 impl Cell {
-    pub fn of(description: &Description) -> Self {
-        Self::deserialize(&description.particulars).unwrap_or_default()
+    pub fn of(description: &SchedulerInfo) -> Self {
+        Self::deserialize(&description.adapter_state).unwrap_or_default()
     }
 
     pub fn full_name<'a>(&'a self, name: &'a str) -> &'a str {

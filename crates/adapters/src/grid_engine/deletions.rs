@@ -11,8 +11,9 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Ending, Record};
 
+use crate::AdapterError;
+use crate::capabilities::AccountingQuery;
 use crate::qsub::Client;
-use crate::{AdapterError, Lookup};
 
 /// Prints the lines that match `$1` from the last 64 MiB of the log, or nothing if that is unreadable.
 const SEARCH: &str = r#"cell=${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}
@@ -78,7 +79,7 @@ fn correct(record: &mut Record, ends: &[End]) {
 /// Corrects the records of those copies that may have exited because they were deleted.
 pub(super) async fn check(
     client: &Client,
-    attempts: &[Lookup],
+    attempts: &[AccountingQuery],
     records: &mut [Option<Record>],
 ) -> Result<(), AdapterError> {
     let warned = attempts.iter().zip(records).filter(|(attempt, _)| attempt.may_exit_on_cancel);

@@ -19,6 +19,8 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use onequeue_config::{Commands, GridEngineKeys};
+use onequeue_doctor::evidence::{Host, Slurm};
+use onequeue_exec::Runner;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
@@ -29,11 +31,12 @@ use parking_lot::Mutex;
 use self::cell::Cell;
 use self::details::Details;
 use self::qstat::Entry;
+use crate::capabilities::{Accounting, AccountingQuery, Diagnostics};
+use crate::error::parse_blocking;
 use crate::qsub::options::{Syntax, is_plain};
 use crate::qsub::{Client, Phrases, complaint};
 use crate::{
-    Adapter, AdapterError, Description, Launch, Lookup, Refusal, Runner, TrackedJob,
-    cancel_waiting, read_aside,
+    Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
 
 /// Ids for one command. The details of more jobs than this are asked for with `*`.
@@ -160,7 +163,7 @@ impl GridEngine {
             _ => "*".to_owned(),
         };
         let output = self.client.ask("qstat", &["-xml", "-j", &which]).await?;
-        read_aside(move || details::parse(&output)).await
+        parse_blocking(move || details::parse(&output)).await
     }
 
     /// Gives all that the command said, which has its refusals.
@@ -178,7 +181,7 @@ impl GridEngine {
     async fn list_for(&self, users: &'static str) -> Result<Listing, AdapterError> {
         let asked_at = onequeue_clock::now();
         let output = self.client.ask("qstat", &["-xml", "-r", "-s", "a", "-u", users]).await?;
-        let entries = read_aside(move || qstat::parse(&output)).await?;
+        let entries = parse_blocking(move || qstat::parse(&output)).await?;
         let looks = looks(&entries.each, onequeue_clock::wall());
         let mut details = {
             let mut memory = self.memory.lock();
@@ -195,7 +198,7 @@ impl GridEngine {
         let occupants = entries.each.iter().filter_map(Entry::occupant).collect();
         let rows =
             move || Ok((qstat::listing(entries, &details, trouble.as_deref(), asked_at), details));
-        let (mut listing, details) = read_aside(rows).await?;
+        let (mut listing, details) = parse_blocking(rows).await?;
         let mut memory = self.memory.lock();
         (memory.looks, memory.details, memory.occupants) = (looks, details, occupants);
         listing.is_own_only = users == OWN_USER;
@@ -205,7 +208,7 @@ impl GridEngine {
 }
 
 /// qacct reads its whole file whatever it is asked, so one question serves all the copies.
-fn qacct_arguments(attempts: &[Lookup]) -> Option<Vec<String>> {
+fn qacct_arguments(attempts: &[AccountingQuery]) -> Option<Vec<String>> {
     let numbers: BTreeSet<_> =
         attempts.iter().filter_map(|it| it.native_id.split('_').next()).collect();
     if numbers.len() == 1 {
@@ -213,8 +216,8 @@ fn qacct_arguments(attempts: &[Lookup]) -> Option<Vec<String>> {
     }
     let since = attempts.iter().map(|attempt| *attempt.submitted.start()).min()?;
     let mut arguments = vec!["-b".to_owned(), since.strftime("%Y%m%d%H%M").to_string()];
-    let owner = &attempts.first()?.account.name;
-    if attempts.iter().all(|attempt| attempt.account.name == *owner) {
+    let owner = &attempts.first()?.owner.name;
+    if attempts.iter().all(|attempt| attempt.owner.name == *owner) {
         arguments.extend(["-o".to_owned(), owner.clone()]);
     }
     arguments.push("-j".to_owned());
@@ -231,7 +234,7 @@ impl Adapter for GridEngine {
         &self,
         asked: &Resources,
         options: &[NativeOption],
-        scheduler: &Description,
+        scheduler: &SchedulerInfo,
     ) -> Result<(), Problem> {
         self.demands(asked, options, scheduler).map(drop)
     }
@@ -240,7 +243,7 @@ impl Adapter for GridEngine {
         Some(SYNTAX.own_option)
     }
 
-    async fn describe(&self) -> Result<Description, AdapterError> {
+    async fn describe(&self) -> Result<SchedulerInfo, AdapterError> {
         let (configuration, complexes, host, help) = tokio::try_join!(
             self.client.ask("qconf", &["-sconf"]),
             self.client.ask("qconf", &["-sc"]),
@@ -266,7 +269,7 @@ impl Adapter for GridEngine {
         let (host, root) = (host.lines().last().unwrap_or_default(), aim("SGE_ROOT"));
         let version = help.lines().take_while(|line| !line.starts_with("usage:")).last();
         let lag = cell::accounting_lag(&configuration);
-        Ok(Description {
+        Ok(SchedulerInfo {
             name: aim("SGE_CELL").unwrap_or("default").to_owned(),
             controller: format!("sge:{host}:{:?}:{root:?}", aim("SGE_QMASTER_PORT")),
             version: version.and_then(|line| Some(line.split_once(' ')?.1.to_owned())),
@@ -276,12 +279,12 @@ impl Adapter for GridEngine {
             max_array_size: if max_tasks == 0 { u32::MAX } else { max_tasks },
             arrays_are_ranges: true,
             rewrites_jobs: setting("jsv_url").is_some_and(|url| !url.eq_ignore_ascii_case("none")),
-            particulars: serde_json::to_value(&memory.cell).unwrap_or_default(),
-            ..Description::default()
+            adapter_state: serde_json::to_value(&memory.cell).unwrap_or_default(),
+            ..SchedulerInfo::default()
         })
     }
 
-    async fn survey(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
+    async fn nodes(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
         let (cell, occupants, users) = {
             let memory = self.memory.lock();
             // Only the jobs that the listing could have had are held against it.
@@ -291,27 +294,20 @@ impl Adapter for GridEngine {
         let (keys, wanted) = (self.keys.clone(), queues::wanted(&cell, &self.keys));
         let output =
             self.client.ask("qstat", &["-xml", "-F", &wanted, "-s", "rs", "-u", users]).await?;
-        read_aside(move || queues::parse(&output, &cell, &keys, &occupants)).await
+        parse_blocking(move || queues::parse(&output, &cell, &keys, &occupants)).await
     }
 
-    async fn list(&self) -> Result<Listing, AdapterError> {
-        self.list_for(ALL_USERS).await
+    async fn list(&self, query: ListQuery<'_>) -> Result<Listing, AdapterError> {
+        self.list_for(if query.own_only { OWN_USER } else { ALL_USERS }).await
     }
 
-    async fn list_own(
-        &self,
-        _: &(dyn Fn() -> Vec<TrackedJob> + Sync),
-    ) -> Result<Listing, AdapterError> {
-        self.list_for(OWN_USER).await
-    }
-
-    async fn submit(&self, launch: &Launch<'_>) -> Submitted {
-        self.send(launch)
+    async fn submit(&self, submit: &SubmitRequest<'_>) -> Submitted {
+        self.send(submit)
             .await
             .unwrap_or_else(|it| Submitted::Rejected(format!("it {}", it.message)))
     }
 
-    async fn tell(
+    async fn control(
         &self,
         what: &Instruction,
         native_ids: &[String],
@@ -343,7 +339,21 @@ impl Adapter for GridEngine {
         Ok(refusals)
     }
 
-    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
+    fn accounting(&self) -> Option<&dyn Accounting> {
+        Some(self)
+    }
+
+    fn diagnostics(&self) -> Option<&dyn Diagnostics> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Accounting for GridEngine {
+    async fn final_records(
+        &self,
+        attempts: &[AccountingQuery],
+    ) -> Result<Vec<Option<Record>>, AdapterError> {
         let Some(arguments) = qacct_arguments(attempts) else { return Ok(Vec::new()) };
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
         let output = self.client.run("qacct", &arguments).await?;
@@ -356,7 +366,7 @@ impl Adapter for GridEngine {
             return Err(AdapterError(complaint("qacct", &output)));
         }
         let wanted = attempts.to_vec();
-        let read = read_aside(move || {
+        let read = parse_blocking(move || {
             let text = String::from_utf8_lossy(&output.stdout);
             let runs = qacct::parse(&text);
             Ok(wanted.iter().map(|it| qacct::last_record(runs.get(&it.native_id)?, it)).collect())
@@ -364,6 +374,13 @@ impl Adapter for GridEngine {
         let mut records: Vec<Option<Record>> = read.await?;
         deletions::check(&self.client, attempts, &mut records).await?;
         Ok(records)
+    }
+}
+
+#[async_trait]
+impl Diagnostics for GridEngine {
+    async fn probe(&self) -> (Host, Option<Slurm>) {
+        (self.client.probe_host(&["qsub", "qstat", "qdel", "qconf", "qacct"]).await, None)
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use onequeue_model::{Ending, Record};
 
 use super::{name, qstat};
-use crate::Lookup;
+use crate::capabilities::AccountingQuery;
 use crate::qsub::units;
 
 /// The record of one launch.
@@ -54,7 +54,7 @@ impl Run<'_> {
         matches!(self.number("failed"), Some(1..=11 | 24..=36 | 38))
     }
 
-    fn is_of(&self, attempt: &Lookup) -> bool {
+    fn is_of(&self, attempt: &AccountingQuery) -> bool {
         if let (Some(own), (_, Some(token))) = (&attempt.token, name::split(self.text("jobname"))) {
             return *own == token;
         }
@@ -119,9 +119,9 @@ impl Run<'_> {
 }
 
 /// `runs` are all that have had the copy's native id.
-pub(super) fn last_record(runs: &[Run<'_>], attempt: &Lookup) -> Option<Record> {
+pub(super) fn last_record(runs: &[Run<'_>], attempt: &AccountingQuery) -> Option<Record> {
     let mut last: Option<&Run<'_>> = None;
-    for run in runs.iter().filter(|run| run.text("owner") == attempt.account.name) {
+    for run in runs.iter().filter(|run| run.text("owner") == attempt.owner.name) {
         // The launch after a requeue has a new submit time, which no listing may have shown.
         let follows =
             |it: &Run<'_>| it.left_job_queued() && it.text("jobname") == run.text("jobname");

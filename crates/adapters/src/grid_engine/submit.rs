@@ -3,12 +3,13 @@
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::route::Route;
 use onequeue_model::{NativeOption, Problem, Resources};
+use onequeue_spool::native_index;
+use onequeue_spool::wrapper::{self, Node};
 
 use super::cell::Cell;
 use super::{GridEngine, PHRASES, SYNTAX, name, resources};
 use crate::qsub::{self, options};
-use crate::wrapper::{self, Node};
-use crate::{Description, Launch, native_index};
+use crate::{SchedulerInfo, SubmitRequest};
 
 /// Over anything that a `sge_request` file says.
 const FIXED: [&str; 13] =
@@ -28,7 +29,7 @@ impl GridEngine {
         &self,
         asked: &Resources,
         given: &[NativeOption],
-        scheduler: &Description,
+        scheduler: &SchedulerInfo,
     ) -> Result<Vec<String>, Problem> {
         SYNTAX.check(given)?;
         let cell = Cell::of(scheduler);
@@ -48,8 +49,8 @@ impl GridEngine {
     }
 
     /// Whether first-fit chose this cell for its free slots alone, and has somewhere else to go.
-    fn is_on_trial(&self, launch: &Launch<'_>) -> bool {
-        let routing = &launch.job.routing;
+    fn is_on_trial(&self, submit: &SubmitRequest<'_>) -> bool {
+        let routing = &submit.job.routing;
         routing.route == Route::FirstFit
             && routing.expected_at_once
             && routing.candidates.last() != Some(&self.name)
@@ -65,21 +66,21 @@ impl GridEngine {
         why.contains("no suitable queues").then(|| format!("it would not start at once: {why}"))
     }
 
-    pub(super) async fn send(&self, launch: &Launch<'_>) -> Result<Submitted, Problem> {
-        let Launch { job, request, .. } = launch;
+    pub(super) async fn send(&self, submit: &SubmitRequest<'_>) -> Result<Submitted, Problem> {
+        let SubmitRequest { job, request, .. } = submit;
         let zone = request.time_zone.as_deref();
-        let demands = self.demands(&request.resources, &request.options, launch.scheduler)?;
-        if self.is_on_trial(launch)
+        let demands = self.demands(&request.resources, &request.options, submit.scheduler)?;
+        if self.is_on_trial(submit)
             && let Some(why) = self.objection(&demands, zone).await
         {
             return Ok(Submitted::Postponed(why));
         }
 
         let mut arguments: Vec<String> = FIXED.map(str::to_owned).into();
-        arguments.extend(["-N".to_owned(), name::with_token(&job.name, launch.token)]);
+        arguments.extend(["-N".to_owned(), name::with_token(&job.name, submit.token)]);
         arguments.extend(job.hold.then(|| "-h".to_owned()));
-        if !launch.tasks.is_empty() {
-            let indices: Vec<u32> = launch.tasks.iter().filter_map(native_index).collect();
+        if !submit.tasks.is_empty() {
+            let indices: Vec<u32> = submit.tasks.iter().filter_map(native_index).collect();
             let Some(range) = range(&indices) else {
                 return Ok(Submitted::Postponed("its array changed as it was sent".to_owned()));
             };
@@ -98,14 +99,14 @@ impl GridEngine {
         let requeues = NativeOption::requeues(&request.options) == Some(true);
         let qstat = requeues.then(|| self.client.commands.in_bin("qstat"));
         let qstat = wrapper::words(qstat.iter().map(|path| path.as_os_str().as_encoded_bytes()));
-        let settings = format!("{}_oq_qstat={qstat}\n", qsub::settings(&self.name, launch));
+        let settings = format!("{}_oq_qstat={qstat}\n", qsub::settings(&self.name, submit));
         let node = Node {
-            place: crate::steps::Place::Elsewhere,
+            place: onequeue_spool::steps::Place::Elsewhere,
             native_id: "$JOB_ID",
             task: ("${JOB_ID}", "$SGE_TASK_ID"),
             code: &[&settings, qsub::NODE_CODE, include_str!("node.bash")],
         };
-        let script = wrapper::script(launch, &node, &mail);
+        let script = wrapper::script(&submit.run_spec(), &node, &mail);
         Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
     }
 }

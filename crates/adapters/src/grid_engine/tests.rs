@@ -22,7 +22,7 @@ fn state_of(name: &str, native_id: &str) -> NativeState {
     listing.rows().iter().find(|row| row.native_id == native_id).unwrap().state.clone()
 }
 
-fn record_of(text: &str, attempt: &Lookup) -> Option<Record> {
+fn record_of(text: &str, attempt: &AccountingQuery) -> Option<Record> {
     qacct::last_record(qacct::parse(text).get(&attempt.native_id)?, attempt)
 }
 
@@ -166,12 +166,14 @@ fn open_cluster_schedulers_dates_tags_and_limits_are_read() {
 #[test]
 fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
     let text = fixture("rollover-qacct.out");
-    let code = |text: &str, attempt: Lookup| record_of(text, &attempt).and_then(|it| it.exit_code);
+    let code = |text: &str, attempt: AccountingQuery| {
+        record_of(text, &attempt).and_then(|it| it.exit_code)
+    };
     assert_eq!(code(&text, adopted("2", "17:11:46")), Some(0));
     assert_eq!(code(&text, adopted("2", "17:18:33")), Some(5));
     assert_eq!(code(&text, adopted("2", "17:15:00")), None);
     assert_eq!(
-        code(&text, Lookup { account: Owner::named("other"), ..adopted("2", "17:11:46") }),
+        code(&text, AccountingQuery { owner: Owner::named("other"), ..adopted("2", "17:11:46") }),
         None
     );
 
@@ -179,7 +181,7 @@ fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
     let text = text
         .replace("jobname      ok", &format!("jobname      {}", name::with_token("a", &tokens[0])));
     let text = text.replace("reused", &name::with_token("a", &tokens[1]));
-    let own = Lookup { token: Some(tokens[0].clone()), ..adopted("2", "17:18:33") };
+    let own = AccountingQuery { token: Some(tokens[0].clone()), ..adopted("2", "17:18:33") };
     assert_eq!(code(&text, own), Some(0));
 }
 
@@ -280,7 +282,7 @@ fn option_that_would_be_dropped_or_would_go_round_the_gate_is_refused() {
 #[test]
 fn native_array_takes_only_the_next_index_of_its_range() {
     let cell =
-        Description { max_array_size: 100, arrays_are_ranges: true, ..Description::default() };
+        SchedulerInfo { max_array_size: 100, arrays_are_ranges: true, ..SchedulerInfo::default() };
     let cases: [(&[u32], u32); 5] = [(&[], 0), (&[], 1), (&[1, 3], 5), (&[1, 3], 4), (&[1], 100)];
     assert_eq!(
         cases.map(|(so_far, next)| cell.admits_to_array(so_far, next)),

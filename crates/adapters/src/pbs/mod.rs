@@ -13,20 +13,24 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use onequeue_config::{Commands, PbsKeys};
+use onequeue_doctor::evidence::{Host, Slurm};
+use onequeue_exec::Runner;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::order::JobAction;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
+use onequeue_spool::JobFiles;
 use parking_lot::Mutex;
 
 use self::json::Object;
 use self::search::Trace;
+use crate::capabilities::{Accounting, AccountingQuery, Diagnostics, Messages};
+use crate::error::parse_blocking;
 use crate::qsub::options::Syntax;
 use crate::qsub::{Client, Phrases, complaint};
 use crate::{
-    Adapter, AdapterError, Description, Launch, Lookup, Refusal, Runner, TrackedJob,
-    cancel_waiting, read_aside,
+    Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
 
 const SYNTAX: Syntax = Syntax {
@@ -94,7 +98,7 @@ impl Pbs {
     async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, AdapterError> {
         let Some((program, options)) = command.split_first() else { return Ok(Object::new()) };
         let output = self.client.ask(program, &[options, &["-F", "json"]].concat()).await?;
-        read_aside(move || Ok(json::section(&output, name)?.1)).await
+        parse_blocking(move || Ok(json::section(&output, name)?.1)).await
     }
 }
 
@@ -108,7 +112,7 @@ impl Adapter for Pbs {
         &self,
         asked: &Resources,
         options: &[NativeOption],
-        _scheduler: &Description,
+        _scheduler: &SchedulerInfo,
     ) -> Result<(), Problem> {
         submit::demands(asked, options, &self.keys).map(drop)
     }
@@ -117,11 +121,11 @@ impl Adapter for Pbs {
         Some(SYNTAX.own_option)
     }
 
-    async fn describe(&self) -> Result<Description, AdapterError> {
+    async fn describe(&self) -> Result<SchedulerInfo, AdapterError> {
         let (name, server) = (self.section(&["qstat", "-Bf"], "Server").await?.into_iter().next())
             .ok_or_else(|| AdapterError("qstat: its answer describes no server".to_owned()))?;
         *self.default_queue.lock() = json::text(&server, "/default_queue").map(str::to_owned);
-        Ok(Description {
+        Ok(SchedulerInfo {
             controller: format!("pbs:{}", json::text(&server, "/server_host").unwrap_or(&name)),
             name,
             version: json::text(&server, "/pbs_version").map(str::to_owned),
@@ -130,11 +134,11 @@ impl Adapter for Pbs {
             // A history can be short, and a job's owner can remove it from there.
             accounting_has_gaps: true,
             hides_jobs: !json::is_true(&server, "/query_other_jobs"),
-            ..Description::default()
+            ..SchedulerInfo::default()
         })
     }
 
-    async fn survey(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
+    async fn nodes(&self, _full: bool) -> Result<ClusterLayout, AdapterError> {
         let (nodes, queues) = tokio::try_join!(
             self.section(&["pbsnodes", "-a"], "nodes"),
             self.section(&["qstat", "-Qf"], "Queue"),
@@ -142,34 +146,22 @@ impl Adapter for Pbs {
         Ok(layout::of(&nodes, &queues, self.default_queue.lock().as_deref(), &self.keys))
     }
 
-    async fn list(&self) -> Result<Listing, AdapterError> {
-        self.list_with(&Vec::new).await
-    }
-
-    async fn list_with(
-        &self,
-        tracked: &(dyn Fn() -> Vec<TrackedJob> + Sync),
-    ) -> Result<Listing, AdapterError> {
+    async fn list(&self, query: ListQuery<'_>) -> Result<Listing, AdapterError> {
+        let user = match query.own_only {
+            true => Some(self.client.runner.login().await?.owner.name),
+            false => None,
+        };
         let asked_at = onequeue_clock::now();
-        self.search(asked_at, &tracked(), None).await
+        self.search(asked_at, &(query.tracked)(), user.as_deref()).await
     }
 
-    async fn list_own(
-        &self,
-        tracked: &(dyn Fn() -> Vec<TrackedJob> + Sync),
-    ) -> Result<Listing, AdapterError> {
-        let account = self.client.runner.account().await?;
-        let asked_at = onequeue_clock::now();
-        self.search(asked_at, &tracked(), Some(&account.owner.name)).await
-    }
-
-    async fn submit(&self, launch: &Launch<'_>) -> Submitted {
-        self.send(launch)
+    async fn submit(&self, submit: &SubmitRequest<'_>) -> Submitted {
+        self.send(submit)
             .await
             .unwrap_or_else(|it| Submitted::Rejected(format!("it {}", it.message)))
     }
 
-    async fn tell(
+    async fn control(
         &self,
         what: &Instruction,
         native_ids: &[String],
@@ -199,22 +191,49 @@ impl Adapter for Pbs {
         silence.filter(|_| refusals.is_empty()).map_or(Ok(refusals), Err)
     }
 
-    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
+    fn accounting(&self) -> Option<&dyn Accounting> {
+        Some(self)
+    }
+
+    fn messages(&self) -> Option<&dyn Messages> {
+        Some(self)
+    }
+
+    fn diagnostics(&self) -> Option<&dyn Diagnostics> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Accounting for Pbs {
+    async fn final_records(
+        &self,
+        attempts: &[AccountingQuery],
+    ) -> Result<Vec<Option<Record>>, AdapterError> {
         let mut ids: Vec<&str> =
             attempts.iter().map(|attempt| attempt.native_id.as_str()).collect();
         ids.sort_unstable();
         ids.dedup();
         let traces = self.history(&ids).await;
-        let record = |attempt: &Lookup| match traces.get(&attempt.native_id) {
+        let record = |attempt: &AccountingQuery| match traces.get(&attempt.native_id) {
             Some(Trace::Found(job)) if job.is(attempt) => Ok(job.record()),
             Some(Trace::Untold(Some(why))) => Err(AdapterError(why.clone())),
             _ => Ok(None),
         };
         attempts.iter().map(record).collect()
     }
+}
 
+impl Messages for Pbs {
     fn stated_end(&self, messages: &str) -> Option<Record> {
         status::stated_end(messages)
+    }
+}
+
+#[async_trait]
+impl Diagnostics for Pbs {
+    async fn probe(&self) -> (Host, Option<Slurm>) {
+        (self.client.probe_host(&["qsub", "qstat", "qselect", "qdel", "pbsnodes"]).await, None)
     }
 }
 

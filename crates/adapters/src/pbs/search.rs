@@ -9,8 +9,9 @@ use onequeue_model::{Listing, NativeState, Row};
 
 use super::status::{self, Status};
 use super::{PHRASES, Pbs, json};
+use crate::error::parse_blocking;
 use crate::qsub::complaint;
-use crate::{AdapterError, TrackedJob, read_aside};
+use crate::{AdapterError, TrackedJob};
 
 /// Ids for one command.
 const IDS_AT_ONCE: usize = 500;
@@ -68,7 +69,7 @@ impl Pbs {
             ["-t", "-f", "-F", "json"].into_iter().chain(server.as_deref()).collect();
         // With the server down it prints an empty listing, and only its exit code differs.
         let output = self.client.ask("qstat", &arguments).await?;
-        read_aside(move || status::parse(&output)).await
+        parse_blocking(move || status::parse(&output)).await
     }
 
     /// qstat takes no `-u` with JSON, so qselect finds the ids.
@@ -114,7 +115,7 @@ impl Pbs {
         let has_answered = matches!(output.code, Some(0 | 35 | 153));
         let astray = PHRASES.astray.iter().any(|phrase| output.stderr.contains(phrase));
         let trouble = (astray || !has_answered).then(|| complaint("qstat", &output));
-        read_aside(move || {
+        parse_blocking(move || {
             let jobs = match (status::parse(&String::from_utf8_lossy(&output.stdout)), &trouble) {
                 (Err(silence), None) if output.stdout.contains(&b'{') => return Err(silence),
                 (jobs, _) => jobs.unwrap_or_default().1,

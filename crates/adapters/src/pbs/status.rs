@@ -9,8 +9,9 @@ use onequeue_model::{
 use serde_json::Value;
 
 use super::json;
+use crate::AdapterError;
+use crate::capabilities::AccountingQuery;
 use crate::qsub::units;
-use crate::{AdapterError, Lookup};
 
 /// The substate of a job that was deleted, and of one that came to its end.
 const TERMINATED: u32 = 91;
@@ -108,9 +109,9 @@ impl Status {
     }
 
     /// Whether it is this copy, and not another job that has had its id.
-    pub fn is(&self, attempt: &Lookup) -> bool {
+    pub fn is(&self, attempt: &AccountingQuery) -> bool {
         let times = self.time("/ctime").zip(attempt.native_submit);
-        self.owner() == Some(&attempt.account.name)
+        self.owner() == Some(&attempt.owner.name)
             && match attempt.token.as_ref().zip(self.token()) {
                 Some((own, token)) => *own == token,
                 None => {

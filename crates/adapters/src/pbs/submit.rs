@@ -3,12 +3,13 @@
 use onequeue_config::PbsKeys;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::{NativeOption, Problem, Resources, TimeLimit};
+use onequeue_spool::job_directory;
+use onequeue_spool::wrapper::{self, Node};
 
 use super::{PHRASES, Pbs, SYNTAX};
+use crate::SubmitRequest;
 use crate::qsub::options::{self, is_plain};
 use crate::qsub::{self, Spread};
-use crate::wrapper::{self, Node};
-use crate::{Launch, launch};
 
 pub(super) fn gpu_resource(keys: &PbsKeys) -> &str {
     keys.gpu_resource.as_deref().unwrap_or("ngpus")
@@ -108,9 +109,9 @@ pub(super) fn demands(
 }
 
 impl Pbs {
-    pub(super) async fn send(&self, launch: &Launch<'_>) -> Result<Submitted, Problem> {
-        let Launch { job, request, .. } = launch;
-        let log = launch::directory(job).join(launch.token.log_name()).display().to_string();
+    pub(super) async fn send(&self, submit: &SubmitRequest<'_>) -> Result<Submitted, Problem> {
+        let SubmitRequest { job, request, .. } = submit;
+        let log = job_directory(job).join(submit.token.log_name()).display().to_string();
         let (name, requeues) = (
             options::native_name(&job.name),
             NativeOption::requeues(&request.options) == Some(true),
@@ -149,18 +150,19 @@ impl Pbs {
             if requeues { self.client.commands.in_bin("qstat") } else { Default::default() };
         let settings = format!(
             "{}_oq_chunk_cpus={}\n_oq_qstat={}\n",
-            qsub::settings(&self.name, launch),
+            qsub::settings(&self.name, submit),
             tasks.saturating_mul(spread.task_cpus),
             wrapper::words([qstat.as_os_str().as_encoded_bytes()]),
         );
         let code = &[&settings, qsub::NODE_CODE, include_str!("node.bash")];
         let node = Node {
-            place: crate::steps::Place::Elsewhere,
+            place: onequeue_spool::steps::Place::Elsewhere,
             native_id: "$PBS_JOBID",
             task: ("", ""),
             code,
         };
-        let (script, zone) = (wrapper::script(launch, &node, &mail), request.time_zone.as_deref());
+        let (script, zone) =
+            (wrapper::script(&submit.run_spec(), &node, &mail), request.time_zone.as_deref());
         Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
     }
 }

@@ -86,7 +86,7 @@ fn record_of_another_job_with_the_same_id_is_not_the_copys() {
     let (job, attempt) = (&jobs("running")[0], adopted("8.pbs1", "17:21:44"));
     assert!(job.is(&attempt));
     assert!(!job.is(&adopted("8.pbs1", "17:00:00")));
-    assert!(!job.is(&Lookup { account: Owner::named("other"), ..attempt }));
+    assert!(!job.is(&AccountingQuery { owner: Owner::named("other"), ..attempt }));
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! Tells a scheduler's "no" from an answer that went astray.
 
+use onequeue_exec::{Output, RunError};
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::text::last_words;
 
-use crate::process::{Output, RunError};
+use crate::error::unanswered_submit;
 
 /// The words by which one scheduler's commands show what kind of failure they met.
 pub(crate) struct Phrases {
@@ -44,7 +45,7 @@ impl Phrases {
         let unknown = |why: String, refusal| Submitted::Unknown { why, refusal };
         let output = match answer {
             Ok(output) => output,
-            Err(error) => return error.into(),
+            Err(error) => return unanswered_submit(&error),
         };
         let stdout = String::from_utf8_lossy(&output.stdout);
         let ids: Vec<&str> = stdout.lines().filter_map(|line| (self.id_in)(line.trim())).collect();

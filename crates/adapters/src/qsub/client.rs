@@ -1,10 +1,12 @@
 //! Runs one cluster's commands, untouched by the daemon's own environment.
 
 use onequeue_config::Commands;
+use onequeue_doctor::evidence::Host;
+use onequeue_exec::{Command, Output, RunError, Runner};
 
 use super::complaint;
-use crate::process::{Command, Output, RunError};
-use crate::{AdapterError, Runner};
+use crate::AdapterError;
+use crate::host_probe::look_around;
 
 /// What any command needs in order to run, and to prove who asks.
 const INHERITED: [&str; 7] =
@@ -29,6 +31,17 @@ impl Client {
             environment: self.commands.env.clone().into_iter().chain(fixed).collect(),
             ..Command::default()
         }
+    }
+
+    /// Probes the host for the doctor, and checks that it has the commands `programs`.
+    pub async fn probe_host(&self, programs: &[&str]) -> Host {
+        let programs = programs.iter().map(|name| self.commands.path_of(name)).collect();
+        let like = Command {
+            inherited: vec!["PATH".into()],
+            environment: self.commands.env.clone().into_iter().collect(),
+            ..Command::default()
+        };
+        Host { conf: None, ..look_around(&self.runner, like, programs).await }
     }
 
     /// Times are printed without their zone, so they are asked for in UTC.

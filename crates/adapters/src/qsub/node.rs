@@ -1,13 +1,14 @@
 //! The settings that `node.bash` reads.
 
 use onequeue_model::route::Shape;
+use onequeue_spool::wrapper;
 
 use super::options;
-use crate::{Launch, wrapper};
+use crate::SubmitRequest;
 
 /// Slurm's variables, as far as they are known before the job starts.
-pub(crate) fn settings(cluster: &str, launch: &Launch<'_>) -> String {
-    let (asked, options) = (&launch.request.resources, &launch.request.options);
+pub(crate) fn settings(cluster: &str, submit: &SubmitRequest<'_>) -> String {
+    let (asked, options) = (&submit.request.resources, &submit.request.options);
     let count = |count: Option<u32>| count.map(|it| it.to_string());
     let tasks = count(asked.tasks.or(asked.tasks_per_node).map(|_| Shape::of(asked).tasks));
     let variables = [

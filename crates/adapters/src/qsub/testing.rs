@@ -1,11 +1,11 @@
 //! What the two adapters' tests share.
 
 use jiff::Timestamp;
+use onequeue_exec::Output;
 use onequeue_model::{NativeOption, Owner, Resources};
 use onequeue_slurm_syntax::sbatch::{self, Options};
 
-use crate::Lookup;
-use crate::process::Output;
+use crate::capabilities::AccountingQuery;
 
 pub(crate) fn fixture(name: &str) -> String {
     let path = format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"));
@@ -24,12 +24,11 @@ pub(crate) fn request(line: &str) -> (Resources, Vec<NativeOption>) {
 }
 
 /// A job that was adopted on the day of the captures.
-pub(crate) fn adopted(native_id: &str, submitted: &str) -> Lookup {
+pub(crate) fn adopted(native_id: &str, submitted: &str) -> AccountingQuery {
     let at: Timestamp = format!("2026-12-25T{submitted}Z").parse().unwrap();
-    let (native_id, account) = (native_id.to_owned(), Owner::named("labuser1"));
-    Lookup {
-        native_id,
-        account,
+    AccountingQuery {
+        native_id: native_id.to_owned(),
+        owner: Owner::named("labuser1"),
         token: None,
         native_submit: Some(at),
         may_exit_on_cancel: false,

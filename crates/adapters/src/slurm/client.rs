@@ -1,10 +1,10 @@
 //! Runs Slurm's commands against one cluster, untouched by the daemon's own environment.
 
 use onequeue_config::SlurmSettings;
+use onequeue_exec::{Command, Output, RunError, Runner};
 use onequeue_model::text::last_words;
 
-use crate::process::{Command, Output, RunError};
-use crate::{AdapterError, Runner};
+use crate::AdapterError;
 
 /// All that a command inherits: what it takes to find and run Slurm, and to prove who asks.
 /// `SQUEUE_*`, `SBATCH_*` and their like would hide jobs or change them.
@@ -22,7 +22,7 @@ const INHERITED: [&str; 10] = [
 ];
 /// The real commands, times as seconds since 1970, and array ids at their full length.
 const FIXED: [(&str, &str); 4] = [
-    (crate::steps::WANTS_REAL, "1"),
+    (onequeue_spool::steps::WANTS_REAL, "1"),
     ("SLURM_TIME_FORMAT", "%s"),
     ("SLURM_BITSTR_LEN", "0"),
     ("LC_ALL", "C"),

@@ -4,32 +4,57 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use async_trait::async_trait;
 use onequeue_config::SlurmSettings;
+use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{self, Controller, Host, Ping, Slurm};
+use onequeue_exec::RunError;
 use onequeue_model::Problem;
 use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health;
+use onequeue_spool::JobFiles;
 
 use super::client::Client;
-use crate::examine::look_around;
-use crate::process::RunError;
-use crate::{AdapterError, Description, Examiner, Runner};
+use crate::capabilities::Diagnostics;
+use crate::host_probe::look_around;
+use crate::{AdapterError, PROBE_DEADLINE, SchedulerInfo};
 
 const COMMANDS: [&str; 5] = ["sbatch", "squeue", "scancel", "scontrol", "sinfo"];
 const MAX_CONF_BYTES: u64 = 4 << 20;
 const MAX_CONF_FILES: usize = 100;
 const LOG_TAIL_BYTES: u64 = 4 << 20;
 
-pub(crate) struct SlurmExaminer {
+#[async_trait]
+impl Diagnostics for super::Slurm {
+    async fn probe(&self) -> (Host, Option<Slurm>) {
+        let (host, evidence) = Collector::new(&self.client).probe().await;
+        (host, Some(evidence))
+    }
+
+    async fn follow_up(
+        &self,
+        evidence: &mut Slurm,
+        info: Option<&SchedulerInfo>,
+    ) -> Result<(), AdapterError> {
+        Collector::new(&self.client).follow_up(evidence, info).await
+    }
+
+    async fn settings(&self) -> Snapshot {
+        Snapshot::of(&Collector::new(&self.client).settings().await)
+    }
+}
+
+struct Collector {
     client: Client,
     /// For the questions that tell a silent daemon from one that answers.
     hasty: Client,
 }
 
-impl SlurmExaminer {
-    pub fn new(settings: SlurmSettings, runner: Runner) -> Self {
-        let hasty = Client { settings: settings.clone(), runner: Examiner::hasty(&runner) };
-        Self { client: Client { settings, runner }, hasty }
+impl Collector {
+    fn new(client: &Client) -> Self {
+        let mut hasty = client.clone();
+        hasty.runner.deadline = client.runner.deadline.min(PROBE_DEADLINE);
+        Self { client: client.clone(), hasty }
     }
 
     async fn text(&self, file: &Path) -> Result<String, String> {
@@ -97,7 +122,7 @@ impl SlurmExaminer {
         (host, slurm)
     }
 
-    pub async fn probe(&self) -> (Host, Slurm) {
+    async fn probe(&self) -> (Host, Slurm) {
         let ((host, slurm), ping) = tokio::join!(self.on_host(), self.ping());
         (host, Slurm { ping, ..slurm })
     }
@@ -127,7 +152,7 @@ impl SlurmExaminer {
         Ok(())
     }
 
-    pub async fn settings(&self) -> Slurm {
+    async fn settings(&self) -> Slurm {
         let (_, mut slurm) = self.on_host().await;
         if self.add_controller(&mut slurm).await.is_err() {
             // Without the controller's name, the file may be another cluster's.
@@ -164,10 +189,10 @@ impl SlurmExaminer {
         Some(String::from_utf8_lossy(&tail.await.ok()?.bytes).into_owned())
     }
 
-    pub async fn follow_up(
+    async fn follow_up(
         &self,
         slurm: &mut Slurm,
-        described: Option<&Description>,
+        described: Option<&SchedulerInfo>,
     ) -> Result<(), AdapterError> {
         // A credential that the controller refuses is not tried on slurmdbd, which can die of it.
         let asks_database = match (described, &slurm.ping) {

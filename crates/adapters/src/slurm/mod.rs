@@ -1,16 +1,19 @@
 //! Slurm, from 22.05 on, through its own commands.
 
+mod accounting;
 mod client;
-pub(crate) mod examine;
-mod shell;
+mod diagnostics;
+mod node;
+mod node_access;
 mod submit;
+#[cfg(test)]
+mod wrapper_tests;
 
-use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use jiff::Timestamp;
 use onequeue_config::SlurmSettings;
+use onequeue_exec::Runner;
 use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
@@ -18,17 +21,22 @@ use onequeue_model::line::Score;
 use onequeue_model::order::JobAction;
 use onequeue_model::tasks::task_of;
 use onequeue_model::text::last_words;
-use onequeue_model::{Listing, NativeOption, Problem, Record, Row};
+use onequeue_model::{Listing, NativeOption, Problem, Record};
 use onequeue_slurm_syntax::replies::{
-    Delimiters, cluster, history, layout, messages, reasons, sacct, sprio, squeue,
+    Delimiters, cluster, layout, messages, reasons, sprio, squeue,
 };
 use onequeue_slurm_syntax::sbatch;
+use onequeue_spool::random_id;
 use parking_lot::Mutex;
 
 use self::client::Client;
+use crate::capabilities::{
+    Accounting, Diagnostics, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
+    Messages, NodeAccess, Priorities,
+};
+use crate::error::parse_blocking;
 use crate::{
-    Adapter, AdapterError, Command, Description, JobUpdate, Launch, Lookup, Refusal, Runner, Shown,
-    TrackedJob, cancel_waiting, random_id, read_aside,
+    Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
 
 /// Ids for one command: far below the limit on one argument's length.
@@ -68,20 +76,10 @@ impl Slurm {
             squeue::parse(&output, &marks, only.as_deref())
                 .map_err(|error| AdapterError(format!("squeue: {error}")))
         };
-        let rows = read_aside(parse).await?;
+        let rows = parse_blocking(parse).await?;
         let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
         listing.left_out = rows.left_out;
         Ok(listing)
-    }
-
-    /// The ended jobs that sacct lists with the arguments in `filter`.
-    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, AdapterError> {
-        let marks = Delimiters::new(&random_id());
-        let (format, mut arguments) = (history::format(&marks), filter.to_vec());
-        arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
-        arguments.extend(format.iter().map(String::as_str));
-        let output = self.client.text("sacct", &arguments).await?;
-        read_aside(move || Ok(history::parse(&output, &marks))).await
     }
 
     /// Its own jobs, narrowed by the arguments in `filter`.
@@ -112,7 +110,7 @@ impl Adapter for Slurm {
         Ok(unknown.map(warn).collect())
     }
 
-    async fn describe(&self) -> Result<Description, AdapterError> {
+    async fn describe(&self) -> Result<SchedulerInfo, AdapterError> {
         let (config, federation) = tokio::try_join!(
             self.client.text("scontrol", &["show", "config"]),
             self.client.text("scontrol", &["show", "federation"]),
@@ -121,7 +119,7 @@ impl Adapter for Slurm {
             AdapterError("scontrol: its answer is not a configuration".to_owned())
         })?;
         let (federation, siblings) = cluster::federation(&federation).unzip();
-        Ok(Description {
+        Ok(SchedulerInfo {
             name: config.name,
             controller: config.controller,
             makes_output_directories: config.version.as_deref() >= Some("23.02"),
@@ -139,11 +137,11 @@ impl Adapter for Slurm {
             next_job_id: config.next_job_id.map(|id| id - id % 100_000),
             federation,
             siblings: siblings.unwrap_or_default(),
-            ..Description::default()
+            ..SchedulerInfo::default()
         })
     }
 
-    async fn survey(&self, full: bool) -> Result<ClusterLayout, AdapterError> {
+    async fn nodes(&self, full: bool) -> Result<ClusterLayout, AdapterError> {
         let (marks, known) = (Delimiters::new(&random_id()), self.plans.lock().clone());
         let plans = async {
             match known.filter(|_| !full) {
@@ -161,21 +159,15 @@ impl Adapter for Slurm {
         layout.map_err(|error| AdapterError(format!("sinfo: {error}")))
     }
 
-    async fn list(&self) -> Result<Listing, AdapterError> {
-        self.own_jobs(&[]).await
-    }
-
-    async fn list_own(
-        &self,
-        _: &(dyn Fn() -> Vec<TrackedJob> + Sync),
-    ) -> Result<Listing, AdapterError> {
+    async fn list(&self, query: ListQuery<'_>) -> Result<Listing, AdapterError> {
         // For one user, squeue has the controller send only that user's jobs.
-        let mut listing = self.own_jobs(&["--me"]).await?;
-        listing.is_own_only = true;
+        let filter: &[&str] = if query.own_only { &["--me"] } else { &[] };
+        let mut listing = self.own_jobs(filter).await?;
+        listing.is_own_only = query.own_only;
         Ok(listing)
     }
 
-    async fn list_anew(&self, native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
+    async fn list_by_id(&self, native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
         let asked_at = onequeue_clock::now();
         let listing = match native_ids {
             [id] => match self.own_jobs(&["-j", whole_of(id)]).await {
@@ -185,16 +177,16 @@ impl Adapter for Slurm {
                 listing => listing,
             },
             // For several ids, squeue fetches all jobs anyway.
-            _ => self.list().await,
+            _ => self.list(ListQuery::ALL).await,
         };
         listing.map(Some)
     }
 
-    async fn submit(&self, launch: &Launch<'_>) -> Submitted {
-        submit::submit(&self.client, launch).await
+    async fn submit(&self, submit: &SubmitRequest<'_>) -> Submitted {
+        submit::submit(&self.client, submit).await
     }
 
-    async fn tell(
+    async fn control(
         &self,
         what: &Instruction,
         native_ids: &[String],
@@ -241,88 +233,79 @@ impl Adapter for Slurm {
         Ok(refusals)
     }
 
-    async fn account(&self, attempts: &[Lookup]) -> Result<Vec<Option<Record>>, AdapterError> {
-        // Tasks that never started have one row for them all, found only by the array's id.
-        let whole = attempts.iter().map(|attempt| whole_of(&attempt.native_id));
-        let ids: Vec<&str> = whole.collect::<BTreeSet<_>>().into_iter().collect();
-        let mut runs = Vec::new();
-        for ids in ids.chunks(IDS_AT_ONCE) {
-            let marks = Delimiters::new(&random_id());
-            let (format, ids) = (sacct::format(&marks), ids.join(","));
-            let mut arguments = vec!["--allusers", "-j", &ids];
-            arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
-            arguments.extend(format.iter().map(String::as_str));
-            let parsed = sacct::parse(&self.client.ask("sacct", &arguments).await?, &marks);
-            runs.extend(parsed.map_err(|error| AdapterError(format!("sacct: {error}")))?);
-        }
-        let mut by_id: HashMap<&str, Vec<&sacct::RunRecord>> = HashMap::new();
-        for run in &runs {
-            by_id.entry(&run.native_id).or_default().push(run);
-        }
-        let record = |attempt: &Lookup| {
-            let (token, submitted) = (attempt.token.as_ref(), attempt.submitted.clone());
-            let identity = sacct::Identity { uid: attempt.account.uid, token, submitted };
-            sacct::last_record(by_id.get(attempt.native_id.as_str())?, &identity)
-        };
-        Ok(attempts.iter().map(record).collect())
+    fn accounting(&self) -> Option<&dyn Accounting> {
+        Some(self)
     }
 
-    async fn scores(&self) -> Result<Vec<Score>, AdapterError> {
-        let config = self.client.text("scontrol", &["show", "config"]).await?;
-        let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
-        let output = self.client.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
-        sprio::parse(&output, weights).map_err(|error| AdapterError(format!("sprio: {error}")))
+    fn history(&self) -> Option<&dyn History> {
+        Some(self)
     }
 
-    async fn show(&self) -> Result<Shown, AdapterError> {
+    fn inventory(&self) -> Option<&dyn Inventory> {
+        Some(self)
+    }
+
+    fn priorities(&self) -> Option<&dyn Priorities> {
+        Some(self)
+    }
+
+    fn federation(&self) -> Option<&dyn Federation> {
+        Some(self)
+    }
+
+    fn job_updates(&self) -> Option<&dyn JobUpdates> {
+        Some(self)
+    }
+
+    fn messages(&self) -> Option<&dyn Messages> {
+        Some(self)
+    }
+
+    fn diagnostics(&self) -> Option<&dyn Diagnostics> {
+        Some(self)
+    }
+
+    fn node_access(&self) -> &dyn NodeAccess {
+        self
+    }
+}
+
+#[async_trait]
+impl Inventory for Slurm {
+    async fn show(&self) -> Result<InventoryText, AdapterError> {
         let (nodes, partitions, config) = tokio::try_join!(
             self.client.text("scontrol", &["--local", "-a", "-d", "show", "node"]),
             self.client.text("scontrol", &["--local", "-a", "show", "partition"]),
             self.client.text("scontrol", &["show", "config"]),
         )?;
-        Ok(Shown { nodes, partitions, config })
+        Ok(InventoryText { nodes, partitions, config })
     }
 
     async fn associations(&self, user: &str, format: &str) -> Result<String, AdapterError> {
         let (client, user) = (self.client.aimed_at(None), format!("user={user}"));
         client.text("sacctmgr", &["-nP", "show", "associations", format, "where", &user]).await
     }
+}
 
-    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
-        let list = onequeue_slurm_syntax::hostlist::compress(nodes.iter().map(String::as_str));
-        let listed =
-            self.client.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
-        let names_of = |node: &String| {
-            let line = listed.lines().find(|it| it.split(' ').next() == Some(node));
-            line.unwrap_or(node).split_whitespace().map(str::to_owned).collect()
-        };
-        Ok(nodes.iter().map(names_of).collect())
+#[async_trait]
+impl Priorities for Slurm {
+    async fn scores(&self) -> Result<Vec<Score>, AdapterError> {
+        let config = self.client.text("scontrol", &["show", "config"]).await?;
+        let Some(weights) = sprio::weights(&config) else { return Ok(Vec::new()) };
+        let output = self.client.text("sprio", &["--local", "-o", sprio::FORMAT]).await?;
+        sprio::parse(&output, weights).map_err(|error| AdapterError(format!("sprio: {error}")))
     }
+}
 
-    async fn recall(&self, native_id: &str) -> Result<Vec<Row>, AdapterError> {
-        self.ended_jobs(&["--allusers", "-j", native_id]).await
+impl Federation for Slurm {
+    fn sibling(&self, name: &str) -> Arc<dyn Adapter> {
+        Arc::new(Self::through(self.client.aimed_at(Some(name))))
     }
+}
 
-    async fn accounting_hides_jobs(&self) -> Result<bool, AdapterError> {
-        let config = self.client.aimed_at(None).text("sacctmgr", &["show", "config"]).await?;
-        cluster::database_hides_jobs(&config).ok_or_else(|| {
-            AdapterError("sacctmgr: its answer lacks slurmdbd's settings".to_owned())
-        })
-    }
-
-    async fn ended_since(
-        &self,
-        since: Timestamp,
-        users: Option<&[String]>,
-    ) -> Result<Vec<Row>, AdapterError> {
-        // A relative time needs no time zone. It is rounded up.
-        let seconds = onequeue_clock::wall().duration_since(since).as_secs().max(0) + 1;
-        let users =
-            users.map_or("--allusers".into(), |users| format!("--user={}", users.join(",")));
-        self.ended_jobs(&[&users, &format!("--starttime=now-{seconds}")]).await
-    }
-
-    async fn amend(&self, native_id: &str, what: &JobUpdate) -> Result<bool, AdapterError> {
+#[async_trait]
+impl JobUpdates for Slurm {
+    async fn update(&self, native_id: &str, what: &JobUpdate) -> Result<(), AdapterError> {
         let (program, words) = match what {
             JobUpdate::Signal(name, reach) => {
                 let reach = (*reach != "steps").then(|| format!("--{reach}"));
@@ -342,22 +325,16 @@ impl Adapter for Slurm {
         self.client
             .ask(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
             .await
-            .map(|_| true)
+            .map(drop)
     }
+}
 
-    async fn shell(&self, native_id: &str, node: &str, dir: &str) -> Result<Command, AdapterError> {
-        shell::command(&self.client, native_id, node, dir).await
-    }
-
+impl Messages for Slurm {
     fn stated_end(&self, messages: &str) -> Option<Record> {
         messages::stated_end(messages)
     }
 
     fn explain(&self, reason: &str) -> Option<&'static str> {
         reasons::read(reason).1
-    }
-
-    fn sibling(&self, name: &str) -> Option<Arc<dyn Adapter>> {
-        Some(Arc::new(Self::through(self.client.aimed_at(Some(name)))))
     }
 }

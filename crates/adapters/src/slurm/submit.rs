@@ -8,47 +8,53 @@ use std::path::Path;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::{Export, Indices, NativeOption};
 use onequeue_slurm_syntax::replies::messages;
+use onequeue_spool::{directory, job_directory, native_index, wrapper};
 
 use super::client::Client;
-use crate::{Launch, launch, native_index, spool, wrapper};
+use super::node;
+use crate::SubmitRequest;
+use crate::error::unanswered_submit;
 
-pub(super) async fn submit(client: &Client, launch: &Launch<'_>) -> Submitted {
-    let pin = Some(launch.pin.join(",")).filter(|members| !members.is_empty());
+pub(super) async fn submit(client: &Client, submit: &SubmitRequest<'_>) -> Submitted {
+    let pin = Some(submit.pin.join(",")).filter(|members| !members.is_empty());
     let mut client = client.aimed_at(pin.or(client.settings.cluster.clone()).as_deref());
     client
         .settings
         .commands
         .env
-        .extend(launch.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
+        .extend(submit.request.time_zone.clone().map(|zone| ("TZ".into(), zone)));
     let bin = client.settings.commands.bin.as_deref();
-    let code = wrapper::slurm_code(bin, launch.scheduler);
-    let script =
-        wrapper::script(launch, &wrapper::slurm(&[&code], bin), &mail_command(&client, launch));
-    match client.run("sbatch", arguments(launch), script).await {
+    let code = node::code(bin, submit.scheduler);
+    let script = wrapper::script(
+        &submit.run_spec(),
+        &node::describe(&[&code], bin),
+        &mail_command(&client, submit),
+    );
+    match client.run("sbatch", arguments(submit), script).await {
         Ok(output) => {
             let stdout = String::from_utf8_lossy(&output.stdout);
             messages::submitted(output.code, &stdout, &output.stderr)
         }
-        Err(error) => error.into(),
+        Err(error) => unanswered_submit(&error),
     }
 }
 
 /// Mail is left to the winner of a race, or each loser would send its own.
-fn is_left_to_winner(launch: &Launch<'_>, option: &NativeOption) -> bool {
-    launch.job.routing.is_race() && option.name == "mail-type"
+fn is_left_to_winner(submit: &SubmitRequest<'_>, option: &NativeOption) -> bool {
+    submit.job.routing.is_race() && option.name == "mail-type"
 }
 
 /// The command by which the winner turns mail on, less the id that ends its last word.
-fn mail_command(client: &Client, launch: &Launch<'_>) -> Vec<String> {
-    let options = launch.request.options.iter().filter(|option| is_left_to_winner(launch, option));
+fn mail_command(client: &Client, submit: &SubmitRequest<'_>) -> Vec<String> {
+    let options = submit.request.options.iter().filter(|option| is_left_to_winner(submit, option));
     let types: Vec<&str> = options.filter_map(|option| option.value.as_deref()).collect();
     let scontrol = client.settings.commands.in_bin("scontrol").display().to_string();
     let command = [&scontrol, "update", &format!("MailType={}", types.join(",")), "JobId="];
     if types.is_empty() { Vec::new() } else { command.map(str::to_owned).into() }
 }
 
-fn arguments(launch: &Launch<'_>) -> Vec<String> {
-    let (job, request, dir) = (launch.job, launch.request, launch::directory(launch.job));
+fn arguments(submit: &SubmitRequest<'_>) -> Vec<String> {
+    let (job, request, dir) = (submit.job, submit.request, job_directory(submit.job));
     let passed_on = |option: &NativeOption| match (option.name.as_str(), &option.value) {
         // sbatch reads these files itself, and does not run where the user did.
         (name @ ("nodefile" | "bbf"), Some(file)) => {
@@ -58,19 +64,19 @@ fn arguments(launch: &Launch<'_>) -> Vec<String> {
     };
     let mut log_dir = dir.display().to_string().replace('%', "%%");
     let mut array = None;
-    if !launch.tasks.is_empty() {
+    if !submit.tasks.is_empty() {
         log_dir = log_dir.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned() + "%a";
-        let indices: Indices = launch.tasks.iter().filter_map(native_index).collect();
+        let indices: Indices = submit.tasks.iter().filter_map(native_index).collect();
         array = Some(format!("--array={indices}"));
     }
-    let log = format!("{log_dir}/{}", launch.token.log_name());
+    let log = format!("{log_dir}/{}", submit.token.log_name());
     // The log comes first: accounting cuts a long submit line, and the token must survive that.
     let mut arguments = vec![
         format!("--output={log}"),
         "--open-mode=append".to_owned(),
         format!("--job-name={}", job.name),
         format!("--chdir={}", job.workdir),
-        format!("--export-file={}", dir.join(spool::ENVIRONMENT).display()),
+        format!("--export-file={}", dir.join(directory::ENVIRONMENT).display()),
     ];
     arguments.push(match &request.export {
         // It is the default, but without it Slurm 26.05 drops the variables of that file.
@@ -84,6 +90,6 @@ fn arguments(launch: &Launch<'_>) -> Vec<String> {
     let constraint = request.cluster_constraint.iter();
     arguments.extend(constraint.map(|features| format!("--cluster-constraint={features}")));
     let options = request.options.iter().filter(|option| option.addressee().is_none());
-    arguments.extend(options.filter(|option| !is_left_to_winner(launch, option)).map(passed_on));
+    arguments.extend(options.filter(|option| !is_left_to_winner(submit, option)).map(passed_on));
     arguments
 }

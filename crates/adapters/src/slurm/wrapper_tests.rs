@@ -11,11 +11,13 @@ use nix::unistd::Pid;
 use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry};
 use onequeue_model::{FileName, Job, Receipt, Request, Spool, SubmissionId};
+use onequeue_spool::{directory, wrapper};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
-use crate::{Description, Launch, spool};
+use super::node;
+use crate::{SchedulerInfo, SubmitRequest};
 
 /// A job's directory, which is its working directory too.
 struct Staged(TempDir);
@@ -50,7 +52,7 @@ fn exit_code(mut wrapper: Child) -> Option<i32> {
 impl Staged {
     fn new(script: &str) -> Self {
         let dir = TempDir::new().unwrap();
-        spool::stage(&[dir.path().into()], format!("#!/bin/bash\n{script}").as_bytes(), b"")
+        directory::stage(&[dir.path().into()], format!("#!/bin/bash\n{script}").as_bytes(), b"")
             .unwrap();
         let staged = Self(dir);
         staged.answer("squeue", "RUNNING|0|N/A|None");
@@ -83,8 +85,8 @@ impl Staged {
         };
         let request = Request { script: "#!/bin/bash".into(), ..Request::default() };
         let token = &token(copy);
-        let scheduler = &Description { requeue_codes: "9".into(), ..Description::default() };
-        let launch = Launch {
+        let scheduler = &SchedulerInfo { requeue_codes: "9".into(), ..SchedulerInfo::default() };
+        let launch = SubmitRequest {
             job: &job,
             tasks: &[],
             request: &request,
@@ -93,8 +95,9 @@ impl Staged {
             pin: &[],
             needs_staging: false,
         };
-        let code = super::slurm_code(Some(dir), scheduler);
-        String::from_utf8(super::script(&launch, &super::slurm(&[&code], None), &[])).unwrap()
+        let code = node::code(Some(dir), scheduler);
+        String::from_utf8(wrapper::script(&launch.run_spec(), &node::describe(&[&code], None), &[]))
+            .unwrap()
     }
 
     fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
@@ -102,14 +105,14 @@ impl Staged {
     }
 
     fn contents(&self) -> SpoolContents {
-        match spool::view(&spool::look(self.0.path(), &token(0))) {
+        match directory::view(&directory::look(self.0.path(), &token(0))) {
             SpoolView::Read(contents) => contents,
             other => panic!("{other:?}"),
         }
     }
 
     fn append(&self, entry: &Entry) -> bool {
-        spool::append(self.0.path(), self.contents().gate.0.len(), entry).unwrap()
+        directory::append(self.0.path(), self.contents().gate.0.len(), entry).unwrap()
     }
 
     fn runs(&self) -> usize {
@@ -322,20 +325,11 @@ proptest! {
         let mut wrappers = Vec::new();
         for (index, copy) in copies.into_iter().enumerate() {
             wrappers.push(staged.launch(copy, copy, 0));
-            shut |= index == shut_after && spool::append(staged.0.path(), 1, &Entry::Shut).unwrap();
+            shut |= index == shut_after && directory::append(staged.0.path(), 1, &Entry::Shut).unwrap();
         }
         let won = wrappers.into_iter().map(exit_code).filter(|code| *code == Some(0)).count();
         prop_assert_eq!((won, staged.runs()), (usize::from(!shut), usize::from(!shut)));
     }
-}
-
-#[test]
-fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
-    let refusal = super::BODY.split('"').find(|it| it.contains("is not open to")).unwrap();
-    assert_eq!(
-        super::for_the_user(&format!("slurmstepd: error\n{refusal}\n")),
-        "slurmstepd: error\n"
-    );
 }
 
 #[test]

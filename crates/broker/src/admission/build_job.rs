@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Account, random_id};
 use onequeue_api::Submission;
 use onequeue_model::array::{self, Array};
 use onequeue_model::dependency::Dependency;
@@ -15,6 +14,7 @@ use onequeue_model::{
     RequestError, Spool, State,
 };
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
+use onequeue_spool::{Login, random_id};
 
 use super::Admission;
 use super::destinations::Origin;
@@ -173,7 +173,7 @@ impl Admission {
         self.check_workdir(caller, &routing, &workdir, &options).await?;
 
         let first = routing.candidates.first().and_then(|name| site.clusters.get(name));
-        let account = Account {
+        let account = Login {
             owner: caller.owner().clone(),
             home: caller.user.home.clone(),
             search_path: None,
@@ -261,11 +261,8 @@ impl Admission {
         {
             return Ok(());
         }
-        self.clusters
-            .runner(caller.owner(), None)
-            .check_directory(workdir.to_owned())
-            .await
-            .map_err(|error| {
+        self.clusters.files(caller.owner(), None).check_directory(workdir.to_owned()).await.map_err(
+            |error| {
                 let message =
                     format!("the working directory {} cannot be used: {error}", workdir.display());
                 let place = options.chdir.clone().map(|(_, place)| place);
@@ -273,6 +270,7 @@ impl Admission {
                     place,
                     ..Problem::new(message, "create it, or name another with --chdir")
                 })
-            })
+            },
+        )
     }
 }

@@ -170,7 +170,11 @@ impl Adoption {
     ) -> Option<()> {
         let member = &spec.description.as_ref().filter(|it| it.has_accounting && spec.adopts)?.name;
         let Poll::Answered(listing) = cluster.poll_for(caller.owner()) else { return None };
-        let mut rows = cluster.adapter_as(Some(caller.owner().uid)).recall(native_id).await.ok()?;
+        let adapter = cluster.adapter_as(Some(caller.owner().uid));
+        let mut rows = match adapter.history() {
+            Some(history) => history.ended_with_id(native_id).await.ok()?,
+            None => Vec::new(),
+        };
         let (user, account) =
             self.clusters.polling_user(cluster, cluster.viewer(caller.owner())).await?;
         rows.retain(|row| cluster.access.only_user.is_none() || row.owner.is(&account));

@@ -61,7 +61,7 @@ async fn rows_on(
     }
     let id = wanted.number.map(|number| number.to_string());
     let alone = match &id {
-        Some(id) => cluster.adapter.list_anew(std::slice::from_ref(id)).await?,
+        Some(id) => cluster.adapter.list_by_id(std::slice::from_ref(id)).await?,
         None => None,
     };
     let listing = match alone {
@@ -70,10 +70,13 @@ async fn rows_on(
     };
     let mut rows: Vec<Row> =
         listing.rows().iter().filter(|row| wanted.takes(row)).cloned().collect();
-    if wanted.from_accounting && spec.description.as_ref().is_some_and(|it| it.has_accounting) {
+    if wanted.from_accounting
+        && spec.description.as_ref().is_some_and(|it| it.has_accounting)
+        && let Some(history) = cluster.adapter.history()
+    {
         let ended = match (id, wanted.since) {
-            (Some(id), _) => cluster.adapter.recall(&id).await?,
-            (None, Some(since)) => cluster.adapter.ended_since(since, wanted.users).await?,
+            (Some(id), _) => history.ended_with_id(&id).await?,
+            (None, Some(since)) => history.ended_since(since, wanted.users).await?,
             (None, None) => Vec::new(),
         };
         rows.extend(ended.into_iter().filter(|row| wanted.takes(row)));

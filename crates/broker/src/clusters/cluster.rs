@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Adapter, Description, Runner, Runners};
-use onequeue_config::{Paths, Scheduler};
+use onequeue_adapters::{Adapter, AdapterFactory, SchedulerInfo, Target};
+use onequeue_config::Scheduler;
 use onequeue_model::line::Score;
 use onequeue_model::{Attempt, JobId, Owner, Poll, SubmissionId};
+use onequeue_spool::{JobFiles, JobFilesFactory};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -55,9 +56,16 @@ impl Access {
         !self.polls_each || self.host.is_none()
     }
 
-    pub fn adapter(&self, name: &str, paths: &Paths, runner: Runner) -> Arc<dyn Adapter> {
-        let file = onequeue_adapters::adapter(name, &self.scheduler, paths, runner);
-        self.member.as_ref().and_then(|member| file.sibling(member)).unwrap_or(file)
+    /// `uid` is the user who runs the scheduler's commands, unless that is the daemon's own.
+    pub fn target<'a>(&'a self, name: &'a str, uid: Option<u32>) -> Target<'a> {
+        Target {
+            name,
+            scheduler: &self.scheduler,
+            member: self.member.as_deref(),
+            uid,
+            host: self.host.as_deref(),
+            deadline: self.deadline,
+        }
     }
 }
 
@@ -66,7 +74,7 @@ pub struct Cluster {
     pub access: Access,
     /// These act as the account that polls.
     pub adapter: Arc<dyn Adapter>,
-    pub runner: Runner,
+    pub files: Arc<dyn JobFiles>,
     adapter_as: Box<dyn Fn(Option<u32>) -> Arc<dyn Adapter> + Send + Sync>,
     pub created: Instant,
     /// Whether it has described itself since then.
@@ -110,25 +118,23 @@ pub struct PollStatus {
     /// How long its last listing took.
     pub took: Duration,
     /// What it said of itself over one user's connection, which that user can bend.
-    pub description: Option<Description>,
+    pub description: Option<SchedulerInfo>,
 }
 
 impl Cluster {
     pub fn new(
         name: &str,
         access: Access,
-        paths: &Paths,
-        runners: &Arc<Runners>,
+        adapters: &Arc<dyn AdapterFactory>,
+        job_files: &dyn JobFilesFactory,
         last_seen: Option<Timestamp>,
     ) -> Self {
-        let runner = runners.get(access.poller, access.host.as_deref(), access.deadline);
+        let files = job_files.job_files(access.poller, access.host.as_deref(), access.deadline);
         let adapter_as = {
-            let (name, access, paths, runners) =
-                (name.to_owned(), access.clone(), paths.clone(), Arc::clone(runners));
-            move |uid| {
-                let runner = runners.get(uid, access.host.as_deref(), access.deadline);
-                access.adapter(&name, &paths, runner)
-            }
+            let name = name.to_owned();
+            let access = access.clone();
+            let adapters = Arc::clone(adapters);
+            move |uid| adapters.adapter(access.target(&name, uid))
         };
         let adapter = adapter_as(access.poller);
         Self {
@@ -140,7 +146,7 @@ impl Cluster {
             adapter,
             adapter_as: Box::new(adapter_as),
             access,
-            runner,
+            files,
             status_by_user: RwLock::default(),
             created: Instant::now(),
             is_described: AtomicBool::default(),

@@ -4,7 +4,8 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::{Adapter, AdapterError, TrackedJob, ssh};
+use onequeue_adapters::{Adapter, AdapterError, ListQuery, TrackedJob};
+use onequeue_exec::ssh;
 use onequeue_model::{Attempt, Listing, Owner, Poll, State};
 use tokio::time::{Instant, sleep_until};
 
@@ -122,10 +123,8 @@ impl Clusters {
         describe: bool,
     ) -> Result<Listing, AdapterError> {
         let tracked = || self.tracked_on(&cluster.name, viewer);
-        let listing = match self.polls_own_jobs_only(cluster) {
-            true => adapter.list_own(&tracked),
-            false => adapter.list_with(&tracked),
-        };
+        let own_only = self.polls_own_jobs_only(cluster);
+        let listing = adapter.list(ListQuery { own_only, tracked: &tracked });
         if !describe {
             return listing.await;
         }

@@ -18,8 +18,8 @@ impl Clusters {
         };
         let account = match (&cluster.access.host, viewer) {
             (None, _) => user.clone(),
-            (Some(host), Some(_)) => self.runner(&user, Some(host)).account().await.ok()?.owner,
-            (Some(_), None) => cluster.runner.account().await.ok()?.owner,
+            (Some(host), Some(_)) => self.files(&user, Some(host)).login().await.ok()?.owner,
+            (Some(_), None) => cluster.files.login().await.ok()?.owner,
         };
         Some((user, account))
     }

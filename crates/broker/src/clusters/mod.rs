@@ -23,11 +23,13 @@ mod whole_queue;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use onequeue_adapters::{Account, Runner, Runners};
+use onequeue_adapters::AdapterFactory;
 use onequeue_auth::Users;
 use onequeue_config::{Config, Paths, Settings, Sources};
+use onequeue_exec::{Runner, Runners};
 use onequeue_ledger::LedgerError;
 use onequeue_model::{Job, Owner};
+use onequeue_spool::{JobFiles, JobFilesFactory, Login};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -58,6 +60,8 @@ pub struct Clusters {
     pub trends: Trends,
     /// Wakes the router when the set of clusters or a cluster's load has changed.
     pub changed: Notify,
+    pub adapters: Arc<dyn AdapterFactory>,
+    job_files: Arc<dyn JobFilesFactory>,
     pub runners: Arc<Runners>,
     users: Arc<Users>,
     jobs: Arc<Jobs>,
@@ -75,8 +79,17 @@ impl Clusters {
         environment: Environment,
         jobs: &Arc<Jobs>,
     ) -> Result<Self, LedgerError> {
-        let Environment { paths, ledger, users, sources, config, config_files, runners } =
-            environment;
+        let Environment {
+            paths,
+            ledger,
+            users,
+            sources,
+            config,
+            config_files,
+            adapters,
+            job_files,
+            runners,
+        } = environment;
         let stored = ledger.read(|records| records.clusters::<ClusterRecord>()).await?;
         let trends = ledger.read(|records| records.trends()).await?;
         Ok(Self {
@@ -84,6 +97,8 @@ impl Clusters {
             loads: LoadCache::default(),
             trends: Trends::new(trends),
             changed: Notify::new(),
+            adapters,
+            job_files,
             runners,
             users,
             jobs: Arc::clone(jobs),
@@ -121,16 +136,21 @@ impl Clusters {
         self.runners.get(Some(user.uid), host, self.snapshot().deadline())
     }
 
-    /// What reaches a job's directory.
-    pub fn spool_runner(&self, job: &Job) -> Runner {
-        self.runner(&job.owner, job.spool.as_ref().and_then(|spool| spool.host.as_deref()))
+    /// A user's files, on this host or on one that is reached by SSH.
+    pub fn files(&self, user: &Owner, host: Option<&str>) -> Arc<dyn JobFiles> {
+        self.job_files.job_files(Some(user.uid), host, self.snapshot().deadline())
+    }
+
+    /// The owner's files on the host that has the job's directory.
+    pub fn spool_files(&self, job: &Job) -> Arc<dyn JobFiles> {
+        self.files(&job.owner, job.spool.as_ref().and_then(|spool| spool.host.as_deref()))
     }
 
     pub fn snapshot(&self) -> Arc<SiteSnapshot> {
         self.latest.get()
     }
 
-    pub(crate) fn spool_of(&self, spec: &ClusterSpec, account: &Account) -> PathBuf {
+    pub(crate) fn spool_of(&self, spec: &ClusterSpec, account: &Login) -> PathBuf {
         match &spec.file.spool {
             None if !self.users.is_multi_user && spec.file.submit_host.is_none() => {
                 self.paths.spool()

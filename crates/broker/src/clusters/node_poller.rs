@@ -44,7 +44,7 @@ impl Clusters {
                     || (age > 10 * full_took && self.loads.is_in_demand(&cluster.name));
                 if surveyed_for.replace(occupancy(&listing)) != surveyed_for || full {
                     // Without a layout the cluster is routed to blindly, and judges jobs itself.
-                    let mut surveyed = cluster.adapter.survey(full).await.unwrap_or_default();
+                    let mut surveyed = cluster.adapter.nodes(full).await.unwrap_or_default();
                     let described = site
                         .clusters
                         .get(&cluster.name)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use onequeue_adapters::Description;
+use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{Config, Scheduler, Sources};
 use onequeue_ledger::LedgerError;
 use onequeue_model::Owner;
@@ -145,7 +145,11 @@ impl Clusters {
     }
 
     /// Takes up what a cluster says of itself.
-    pub(crate) async fn record_description(self: &Arc<Self>, name: &str, description: Description) {
+    pub(crate) async fn record_description(
+        self: &Arc<Self>,
+        name: &str,
+        description: SchedulerInfo,
+    ) {
         let before = {
             let mut registry = self.registry.lock();
             let known = registry.cluster_records.get_mut(name);
@@ -230,8 +234,8 @@ impl Clusters {
                 let cluster = Arc::new(Cluster::new(
                     &name,
                     access,
-                    &self.paths,
-                    &self.runners,
+                    &self.adapters,
+                    &*self.job_files,
                     known.last_seen,
                 ));
                 self.loads.forget(&name);
@@ -318,7 +322,11 @@ impl Clusters {
         if self.users.is_multi_user && has_accounting && cluster.access.has_poller() {
             let asked = Arc::clone(cluster);
             cluster.spawn(async move {
-                if let Ok(hides) = asked.adapter.accounting_hides_jobs().await {
+                let hides = match asked.adapter.history() {
+                    Some(history) => history.hides_jobs().await,
+                    None => Ok(false),
+                };
+                if let Ok(hides) = hides {
                     asked.has_public_accounting.store(!hides, Ordering::Release);
                 }
             });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::Description;
+use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{Config, Paths};
 use onequeue_model::advance::Rules;
 use onequeue_model::{Job, Owner, dispatch};
@@ -122,7 +122,7 @@ impl SiteSnapshot {
 
 impl ManagedCluster {
     /// What the cluster has said of itself, for the jobs of `owner`.
-    pub fn description(&self, owner: &Owner) -> Option<Description> {
+    pub fn description(&self, owner: &Owner) -> Option<SchedulerInfo> {
         match self.cluster.access.has_poller() {
             true => self.spec.description.clone(),
             false => self.cluster.poll_status(Some(owner.uid), |status| status.description.clone()),

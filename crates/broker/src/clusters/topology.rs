@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use onequeue_adapters::Description;
+use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{ClusterFile, Config, Scheduler};
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ pub struct ClusterRecord {
     pub text: String,
     /// Its own name, if that file is a sibling's.
     pub member: Option<String>,
-    pub description: Option<Description>,
+    pub description: Option<SchedulerInfo>,
     pub last_seen: Option<Timestamp>,
     /// Why it is drained, if it is.
     pub drained: Option<String>,
@@ -40,7 +40,7 @@ pub struct ClusterSpec {
     pub file: ClusterFile,
     pub scheduler: Scheduler,
     pub member: Option<String>,
-    pub description: Option<Description>,
+    pub description: Option<SchedulerInfo>,
     /// By the schedulers' own names, the clusters that may hold its jobs. It is one of them.
     pub members: BTreeMap<String, String>,
     /// The clusters that may list the same jobs. It is one of them.
@@ -156,7 +156,11 @@ pub fn resolve_clusters(
 }
 
 /// The cluster that stands for a member of the federation that `of` is in.
-fn find_member<'a>(specs: &'a ClusterSpecs, of: &Description, member: &str) -> Option<&'a String> {
+fn find_member<'a>(
+    specs: &'a ClusterSpecs,
+    of: &SchedulerInfo,
+    member: &str,
+) -> Option<&'a String> {
     let is_it = |name: &str, spec: &ClusterSpec| match (&spec.description, &spec.member) {
         (Some(its), _) => its.name == member && its.federation == of.federation,
         (None, Some(its_name)) => its_name == member,
@@ -255,12 +259,12 @@ mod tests {
         let federated = ["alpha", "beta", "gamma"];
         let is_federated = federated.contains(&name);
         let siblings = federated.iter().filter(|s| is_federated && **s != name);
-        let description = Description {
+        let description = SchedulerInfo {
             name: name.into(),
             controller: format!("{name}:6817"),
             federation: is_federated.then(|| "fed".into()),
             siblings: siblings.map(|s| s.to_string()).collect(),
-            ..Description::default()
+            ..SchedulerInfo::default()
         };
         let known =
             ClusterRecord { name: file.into(), text: SLURM.into(), ..ClusterRecord::default() };

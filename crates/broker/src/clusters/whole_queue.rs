@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use onequeue_adapters::{Adapter, AdapterError};
+use onequeue_adapters::{Adapter, AdapterError, ListQuery};
 use onequeue_model::Listing;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -51,7 +51,7 @@ impl WholeQueue {
             return last;
         }
         let (asked_at, began) = (onequeue_clock::now(), Instant::now());
-        let listing = self.adapter.list().await.map(Arc::new);
+        let listing = self.adapter.list(ListQuery::ALL).await.map(Arc::new);
         let answer = Answer { listing, asked_at, took: began.elapsed(), came_at: Instant::now() };
         self.last.lock().insert(answer).clone()
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use onequeue_adapters::ssh;
 use onequeue_api as api;
+use onequeue_exec::ssh;
 use onequeue_model::{ErrorKind, Problem, RequestError};
 
 use super::Control;
@@ -43,7 +43,7 @@ impl Control {
             (account.as_ref().ok().map(|it| it.owner.name.clone()), account.err());
         if problem.is_none()
             && let Some(poller) = self.clusters.shared_poller(name)
-            && let Err(error) = managed.cluster.runner.account().await
+            && let Err(error) = managed.cluster.files.login().await
         {
             let message = format!(
                 "you are connected, but {poller}, which polls {name} for all users, is not: {error}"

@@ -3,11 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use onequeue_adapters::{Description, native_index};
+use onequeue_adapters::SchedulerInfo;
 use onequeue_model::{Job, JobId, array};
+use onequeue_spool::native_index;
 
 /// Parts the jobs into submits of at most `size`, keeping their order.
-pub fn batches(jobs: &[Arc<Job>], scheduler: Option<&Description>, size: usize) -> Vec<Vec<JobId>> {
+pub fn batches(
+    jobs: &[Arc<Job>],
+    scheduler: Option<&SchedulerInfo>,
+    size: usize,
+) -> Vec<Vec<JobId>> {
     let mut batches = Vec::<Vec<JobId>>::new();
     // For each kind of task, the place of the batch that is being filled, and its indices.
     let mut open = HashMap::<_, (usize, Vec<u32>)>::new();

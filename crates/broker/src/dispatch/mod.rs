@@ -12,11 +12,12 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_adapters::{Launch, native_index, random_id};
+use onequeue_adapters::SubmitRequest;
 use onequeue_auth::Users;
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
 use onequeue_model::{Attempt, Job, JobId, Owner, Poll, SubmissionId};
+use onequeue_spool::{native_index, random_id};
 use tokio::sync::{Notify, Semaphore};
 
 use self::batch::batches;
@@ -212,7 +213,8 @@ impl Dispatch {
 
         let tasks = if as_array { &opened[..] } else { &[] };
         let (pin, needs_staging) = (&pin, job.routing.needs_staging.contains(&cluster.name));
-        let launch = Launch { job, tasks, request: &request, token, scheduler, pin, needs_staging };
+        let launch =
+            SubmitRequest { job, tasks, request: &request, token, scheduler, pin, needs_staging };
         let before = cluster.poll_for(&job.owner);
         let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
@@ -267,7 +269,7 @@ impl Dispatch {
         let mut opened = Vec::new();
         for (job, index, open) in intended {
             let dir = spool_directory(&job).unwrap_or_default();
-            let result = match self.clusters.spool_runner(&job).append(dir, index, open).await {
+            let result = match self.clusters.spool_files(&job).append(dir, index, open).await {
                 Ok(true) => {
                     opened.push(job);
                     continue;

@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use onequeue_adapters::{Account, own_directory};
 use onequeue_model::gate::Gate;
 use onequeue_model::{Attempt, Job, Request, dispatch};
+use onequeue_spool::{Login, remote_workdir};
 
 use super::Dispatch;
 use crate::clusters::{ManagedCluster, advised};
@@ -49,7 +49,7 @@ impl StageError {
 }
 
 /// Makes the job's variables those of the account that runs it.
-fn rewrite_environment(request: &mut Request, account: &Account) {
+fn rewrite_environment(request: &mut Request, account: &Login) {
     request.environment.retain(|name, _| !OF_THIS_HOST.contains(&name.as_str()));
     let (name, path) = (Some(&account.owner.name), account.search_path.as_ref());
     for (variable, value) in
@@ -77,8 +77,8 @@ impl Dispatch {
         if let Some(variant) = request.variants.remove(name) {
             request = variant;
         }
-        let runner = self.clusters.runner(&first.owner, host.as_deref());
-        let account = runner.account().await;
+        let runner = self.clusters.files(&first.owner, host.as_deref());
+        let account = runner.login().await;
         let account = account
             .map_err(|error| StageError::of(&error, name, "its owner cannot be looked up"))?;
 
@@ -98,7 +98,7 @@ impl Dispatch {
                 }
                 Err(_) => {
                     let home = account.home.trim_end_matches('/');
-                    attempt.remote_workdir = Some(format!("{home}/{}", own_directory(first)));
+                    attempt.remote_workdir = Some(format!("{home}/{}", remote_workdir(first)));
                 }
                 Ok(()) => {}
             }
@@ -115,7 +115,7 @@ impl Dispatch {
             format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
         let gates = self
             .clusters
-            .runner(&first.owner, hosts.pop().flatten().as_deref())
+            .files(&first.owner, hosts.pop().flatten().as_deref())
             .stage(dirs, &request)
             .await;
         Ok(Staged {
@@ -140,7 +140,7 @@ impl Dispatch {
         }
         // Its copies are withdrawn, but the gate's last entry may still be a claim.
         if let Some(old) = spool_directory(job)
-            && let Err(error) = self.clusters.spool_runner(job).remove_directory(old).await
+            && let Err(error) = self.clusters.spool_files(job).remove_directory(old).await
             && job.attempts.iter().any(|attempt| attempt.claim.is_some())
         {
             return Err(StageError::Obstacle(format!(
@@ -166,13 +166,13 @@ impl Dispatch {
         attempt: &Attempt,
     ) -> Result<(), StageError> {
         let Some(job) = jobs.first() else { return Ok(()) };
-        let here = self.clusters.runner(&job.owner, job.routing.origin_host.as_deref());
-        let there = self.clusters.runner(&job.owner, attempt.host.as_deref());
+        let here = self.clusters.files(&job.owner, job.routing.origin_host.as_deref());
+        let there = self.clusters.files(&job.owner, attempt.host.as_deref());
         let files: BTreeSet<_> =
             jobs.iter().flat_map(|job| &job.copy_in).map(|file| file.on_host("%N")).collect();
         for file in files {
             let copied = here
-                .copy(Path::new(&file), &there, Path::new(&attempt.path_there(job, &file)))
+                .copy(Path::new(&file), &*there, Path::new(&attempt.path_there(job, &file)))
                 .await;
             copied.map_err(|error| {
                 StageError::of(

@@ -3,6 +3,7 @@
 //! A scheduler uses the same words for both. Sites set such a limit to 0 to say that a user has no
 //! valid account, so a job waits for room only if its owner has a job there whose end could make room.
 
+use onequeue_adapters::ListQuery;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::submit_limit::SubmitLimit;
 use onequeue_model::{Attempt, Job, JobId, Listing, Owner, Poll, Sending, SubmissionId};
@@ -56,8 +57,9 @@ impl Dispatch {
         };
         let adapter = cluster.adapter_as(Some(job.owner.uid));
         let tracked = || self.clusters.tracked_on(&cluster.name, cluster.viewer(&job.owner));
+        let query = ListQuery { own_only: false, tracked: &tracked };
         if !matches!(before, Poll::Answered(listing) if has_none(listing))
-            || !adapter.list_with(&tracked).await.is_ok_and(|listing| has_none(&listing))
+            || !adapter.list(query).await.is_ok_and(|listing| has_none(&listing))
         {
             return result;
         }

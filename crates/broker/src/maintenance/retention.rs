@@ -74,7 +74,7 @@ impl Maintenance {
         {
             return false;
         }
-        let removed = self.clusters.spool_runner(job).remove_files(files.clone()).await;
+        let removed = self.clusters.spool_files(job).remove_files(files.clone()).await;
         if let Err(error) = &removed {
             tracing::warn!(job = job.id.0, ?files, %error, "kept output cannot be removed yet");
             if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut) {

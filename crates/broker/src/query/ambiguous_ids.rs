@@ -130,7 +130,7 @@ impl Query {
         }
         let adapter = cluster.adapter_as(Some(caller.owner().uid));
         let Some(listing) =
-            adapter.list_anew(&[job.id.to_string()]).await.map_err(|_| unanswered())?
+            adapter.list_by_id(&[job.id.to_string()]).await.map_err(|_| unanswered())?
         else {
             self.clusters.catch_up(site, [&cluster.name].into_iter()).await;
             return Ok(false);

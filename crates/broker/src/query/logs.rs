@@ -3,9 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use onequeue_adapters::Chunk;
 use onequeue_api::{LogQuery, Stream};
 use onequeue_model::{ErrorKind, Job, Owner, RequestError};
+use onequeue_spool::Chunk;
 
 use super::Query;
 use crate::access::Caller;
@@ -52,7 +52,7 @@ impl Query {
             Some(path) if path == "/dev/null" => return Ok(Chunk::default()),
             Some(path) => {
                 self.clusters
-                    .runner(&job.owner, last_run(job).and_then(|attempt| attempt.host.as_deref()))
+                    .files(&job.owner, last_run(job).and_then(|attempt| attempt.host.as_deref()))
                     .read(path.into(), query.offset, CHUNK_BYTES)
                     .await
             }

@@ -22,7 +22,12 @@ pub async fn scores(
     let adapter = cluster.adapter_as(viewer);
     cluster
         .scores
-        .get(site, viewer, Some(listing.asked_at), || async move { adapter.scores().await })
+        .get(site, viewer, Some(listing.asked_at), || async move {
+            match adapter.priorities() {
+                Some(priorities) => priorities.scores().await,
+                None => Ok(Vec::new()),
+            }
+        })
         .await
 }
 

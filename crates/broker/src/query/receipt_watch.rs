@@ -22,7 +22,7 @@ impl Query {
             .open_job(id)
             .filter(|job| job.spool.as_ref().is_some_and(|it| it.host.is_none()))?;
         let place = (spool_directory(&job)?, job.active_attempt()?.token.clone()?);
-        let views = self.clusters.spool_runner(&job).inspect(vec![place]).await;
+        let views = self.clusters.spool_files(&job).inspect(vec![place]).await;
         let has_ended = matches!(&views[..], [SpoolView::Read(it)] if it.receipt.is_some());
         (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().attend_to(&job))
     }

@@ -193,6 +193,7 @@ impl Query {
                 .get(&attempt.submitted_to)?
                 .cluster
                 .adapter
+                .messages()?
                 .explain(job.reason.as_deref()?)
         });
         let mut lines: Vec<String> =

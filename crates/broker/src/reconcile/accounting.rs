@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use onequeue_adapters::{AdapterError, Description, Lookup};
+use onequeue_adapters::capabilities::AccountingQuery;
+use onequeue_adapters::{AdapterError, SchedulerInfo};
 use onequeue_model::advance::Account;
 use onequeue_model::{Attempt, Job, JobId, Record};
 use parking_lot::Mutex;
@@ -56,7 +57,7 @@ fn merge(so_far: Account, next: Result<Option<Record>, AdapterError>) -> Account
 /// What an answer is worth, from a scheduler with such an accounting.
 fn weigh(
     account: &Account,
-    home: &Description,
+    home: &SchedulerInfo,
     missing_since: Option<Timestamp>,
     asked_at: Timestamp,
 ) -> Account {
@@ -73,13 +74,13 @@ fn weigh(
     }
 }
 
-fn lookup(job: &Job, attempt: &Attempt) -> Option<Lookup> {
+fn lookup(job: &Job, attempt: &Attempt) -> Option<AccountingQuery> {
     let latest =
         [attempt.last_seen, attempt.native_submit, Some(attempt.sent_at)].into_iter().max()??;
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
-    Some(Lookup {
+    Some(AccountingQuery {
         native_id: attempt.native_id.clone()?,
-        account: attempt.account(&job.owner).clone(),
+        owner: attempt.account(&job.owner).clone(),
         token: attempt.token.clone(),
         native_submit: attempt.native_submit,
         may_exit_on_cancel: attempt.may_exit_on_cancel && job.is_adopted(),
@@ -88,7 +89,7 @@ fn lookup(job: &Job, attempt: &Attempt) -> Option<Lookup> {
 }
 
 impl Accounting {
-    pub fn answer(&self, job: &Job, home: &Description) -> Account {
+    pub fn answer(&self, job: &Job, home: &SchedulerInfo) -> Account {
         match self.0.lock().latest.get(&absence(job)) {
             _ if !home.has_accounting => Account::NotKept,
             Some((account, asked_at)) => weigh(account, home, absence(job).1, *asked_at),
@@ -154,7 +155,10 @@ async fn ask_members(
             .filter_map(|(job, attempt)| Some((absence(job), lookup(job, attempt)?)))
             .unzip();
         let answer = match site.member(home, member) {
-            Some(member) => member.cluster.adapter_as(viewer).account(&lookups).await,
+            Some(member) => match member.cluster.adapter_as(viewer).accounting() {
+                Some(accounting) => accounting.final_records(&lookups).await,
+                None => Ok(Vec::new()),
+            },
             None => Err(AdapterError(format!("no cluster file reaches {member}"))),
         };
         for (index, key) in keys.into_iter().enumerate() {

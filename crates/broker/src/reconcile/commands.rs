@@ -156,7 +156,7 @@ pub async fn confirm_native_id(
     job: &Job,
     native_id: &str,
 ) -> Result<(), AdapterError> {
-    let listing = adapter.list_anew(&[native_id.to_owned()]).await?;
+    let listing = adapter.list_by_id(&[native_id.to_owned()]).await?;
     let has = |listing: Listing| {
         job.active_attempt().is_some_and(|it| listing.find(it, &job.owner).is_some())
     };
@@ -172,7 +172,7 @@ impl Reconcile {
         what: &Instruction,
         commands: &[PendingCommand],
     ) -> Result<Vec<(JobId, String)>, AdapterError> {
-        let listing = adapter.list_anew(&native_ids(commands)).await?;
+        let listing = adapter.list_by_id(&native_ids(commands)).await?;
         let holds = |PendingCommand { job, submitted_to, native_id, .. }: &&PendingCommand| {
             listing.as_ref().is_none_or(|listing| {
                 self.jobs
@@ -182,7 +182,7 @@ impl Reconcile {
             })
         };
         let commands: Vec<_> = commands.iter().filter(holds).collect();
-        let refusals = adapter.tell(what, &native_ids(commands.iter().copied())).await?;
+        let refusals = adapter.control(what, &native_ids(commands.iter().copied())).await?;
         let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
         let refused =
             |command: &PendingCommand| Some((command.job, whys.get(&command.native_id)?.clone()));

@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use jiff::SignedDuration;
-use onequeue_adapters::{Runner, for_the_user};
 use onequeue_auth::Users;
 use onequeue_model::advance::{
     Account, Action, Evidence, SpoolView, Step, advance, needs_spool, seen_at,
 };
 use onequeue_model::gate::Entry;
 use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
+use onequeue_spool::JobFiles;
+use onequeue_spool::wrapper::messages_for_user;
 use tokio::time::Instant;
 
 use self::accounting::Accounting;
@@ -242,7 +243,7 @@ impl Reconciler {
             }
             if step.job != **job || !step.actions.is_empty() {
                 let messages = match evidence.spool {
-                    Some(SpoolView::Read(contents)) => for_the_user(&contents.messages),
+                    Some(SpoolView::Read(contents)) => messages_for_user(&contents.messages),
                     _ => String::new(),
                 };
                 decisions.push(Decision { before: Arc::clone(job), step, messages });
@@ -265,7 +266,7 @@ impl Reconciler {
             .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
         let place = |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.token.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
-        let look = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+        let look = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
             ids.into_iter().zip(runner.inspect(dirs).await)
         };
         let views = side_by_side(self.by_runner(places).map(look)).await;
@@ -273,7 +274,11 @@ impl Reconciler {
         for view in views.values_mut() {
             match view {
                 SpoolView::Read(contents) => {
-                    contents.stated_end = self.cluster.adapter.stated_end(&contents.messages)
+                    contents.stated_end = self
+                        .cluster
+                        .adapter
+                        .messages()
+                        .and_then(|messages| messages.stated_end(&contents.messages))
                 }
                 SpoolView::Unreadable(why) => {
                     *why = advised(std::mem::take(why), &self.cluster.name)
@@ -288,13 +293,13 @@ impl Reconciler {
     fn by_runner<'a, T>(
         &self,
         things: impl Iterator<Item = (&'a Job, T)>,
-    ) -> impl Iterator<Item = (Runner, Vec<JobId>, Vec<T>)> {
+    ) -> impl Iterator<Item = (Arc<dyn JobFiles>, Vec<JobId>, Vec<T>)> {
         let mut parts = HashMap::new();
         for (job, thing) in things {
             let key = (job.owner.uid, job.spool.as_ref().map(|spool| &spool.host));
-            let (_, ids, things) = parts.entry(key).or_insert_with(|| {
-                (self.shared.clusters.spool_runner(job), Vec::new(), Vec::new())
-            });
+            let (_, ids, things) = parts
+                .entry(key)
+                .or_insert_with(|| (self.shared.clusters.spool_files(job), Vec::new(), Vec::new()));
             ids.push(job.id);
             things.push(thing);
         }
@@ -314,7 +319,7 @@ impl Reconciler {
         // If this fails, the job's history still has them.
         self.shared
             .clusters
-            .spool_runner(job)
+            .spool_files(job)
             .deliver(spool_directory(job)?, run, messages, file.into())
             .await
             .ok()
@@ -353,7 +358,7 @@ impl Reconciler {
     async fn append(&self, job: &Job, index: usize, entry: &Entry) {
         let Some(dir) = spool_directory(job) else { return };
         crash::point("closing");
-        match self.shared.clusters.spool_runner(job).append(dir, index, entry.clone()).await {
+        match self.shared.clusters.spool_files(job).append(dir, index, entry.clone()).await {
             Ok(_) => self.cluster.wake_reconciler.notify_one(),
             Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
         }
@@ -370,7 +375,7 @@ impl Reconciler {
         };
         let jobs: Vec<_> = ids.into_iter().filter_map(take).collect();
         let dirs = jobs.iter().filter_map(|(job, _)| Some((&**job, spool_directory(job)?)));
-        let remove = async |(runner, ids, dirs): (Runner, Vec<JobId>, _)| {
+        let remove = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
             ids.into_iter().zip(runner.clean_up(dirs).await)
         };
         let removed = side_by_side(self.by_runner(dirs).map(remove)).await.into_iter().flatten();

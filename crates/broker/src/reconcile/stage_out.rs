@@ -53,7 +53,7 @@ impl Reconcile {
         };
         let (file, limit) =
             (dir.join(token.stamps_name()), STAMP_BYTES * job.copy_out.len() as u64);
-        match self.clusters.spool_runner(job).read(file, 0, limit).await {
+        match self.clusters.spool_files(job).read(file, 0, limit).await {
             Ok(it) => Ok(String::from_utf8_lossy(&it.bytes).lines().map(str::to_owned).collect()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             Err(error) => Err(error),
@@ -62,9 +62,9 @@ impl Reconcile {
 
     /// Why files were not copied, or nothing if it is worth another try.
     async fn fetch(&self, job: &Job, attempt: &Attempt) -> Option<Vec<String>> {
-        let here = self.clusters.runner(&job.owner, job.routing.origin_host.as_deref());
+        let here = self.clusters.files(&job.owner, job.routing.origin_host.as_deref());
         let (there, mut faults) =
-            (self.clusters.runner(&job.owner, attempt.host.as_deref()), Vec::new());
+            (self.clusters.files(&job.owner, attempt.host.as_deref()), Vec::new());
         let stamps = self.stamps(job, attempt).await;
         for (index, name) in job.copy_out.iter().enumerate() {
             let file = name.on_host(job.host().unwrap_or_default());
@@ -74,7 +74,7 @@ impl Reconcile {
                     stamps.as_ref().map_err(|it| io::Error::new(it.kind(), it.to_string()));
                 let (before, now) = (stamps?.get(index), there.stamp(from.clone().into()).await?);
                 match before.is_some_and(|before| *before != now) {
-                    true => there.copy(Path::new(&from), &here, Path::new(&file)).await,
+                    true => there.copy(Path::new(&from), &*here, Path::new(&file)).await,
                     // It is still the file that was sent.
                     false if job.copy_in.contains(name) => Ok(()),
                     false => Err(io::Error::other("the job did not write it")),

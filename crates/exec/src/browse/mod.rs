@@ -10,12 +10,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use onequeue_model::SubmissionId;
 use onequeue_model::text::last_words;
+use onequeue_spool::random_id;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use super::{Runner, Running};
-use crate::process::Command;
-use crate::random_id;
+use crate::{Command, Runner, Running};
 
 /// A directory's further entries are reached by a filter.
 const MAX_ENTRIES: usize = 50_000;

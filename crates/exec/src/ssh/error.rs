@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 /// Why a host cannot be reached.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum SshError {
     #[error("{0} needs a login, since it asks for a password or a code")]
     Login(String),
     #[error("{0} refuses the login: {1}")]
@@ -27,7 +27,7 @@ pub(crate) enum Trouble {
     Failed(String, String),
 }
 
-impl Trouble {
+impl SshError {
     /// From what ssh said when it brought no answer. A jump host's words come before its last line.
     pub fn of(host: &str, stderr: &str) -> Self {
         let (host, last) = (host.to_owned(), stderr.trim_end().lines().last().unwrap_or_default());
@@ -73,20 +73,20 @@ impl Trouble {
 
 /// The failed logins since the last one that succeeded.
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     failures: u32,
     /// The last failure, and when to try again.
-    last: Option<(Trouble, Instant)>,
+    last: Option<(SshError, Instant)>,
 }
 
 impl Backoff {
-    pub fn record(&mut self, trouble: &Trouble) {
+    pub fn record(&mut self, trouble: &SshError) {
         self.last = Some((trouble.clone(), Instant::now() + trouble.pause(self.failures)));
         self.failures = self.failures.saturating_add(1);
     }
 
     /// The last failure, while it is too soon to try again.
-    pub fn pending(&self) -> Option<&Trouble> {
+    pub fn pending(&self) -> Option<&SshError> {
         self.last.as_ref().filter(|(_, at)| Instant::now() < *at).map(|(trouble, _)| trouble)
     }
 }
@@ -119,8 +119,8 @@ pub fn hint(why: &str, cluster: &str) -> Option<String> {
     hints.into_iter().find(|(sign, _)| why.contains(sign)).map(|(_, hint)| hint)
 }
 
-impl From<Trouble> for io::Error {
-    fn from(trouble: Trouble) -> Self {
+impl From<SshError> for io::Error {
+    fn from(trouble: SshError) -> Self {
         Self::new(io::ErrorKind::NotConnected, trouble)
     }
 }
@@ -139,7 +139,7 @@ mod tests {
             ("Host key verification failed.\r\n", "is not known yet"),
             ("", "or a jump host"),
         ] {
-            let trouble = Trouble::of("far", &format!("{first}{closed}"));
+            let trouble = SshError::of("far", &format!("{first}{closed}"));
             assert!(trouble.to_string().contains(words), "{trouble}");
             assert_eq!(trouble.pause(20), Duration::from_secs(150));
         }
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn only_a_host_that_was_never_reached_is_tried_again_soon() {
-        let pause = |said| Trouble::of_login("far", said).pause(20).as_secs();
+        let pause = |said| SshError::of_login("far", said).pause(20).as_secs();
         for said in ["", "Connection reset by 10.0.0.1 port 22", "Your account has expired"] {
             assert_eq!(pause(said), 150, "{said}");
         }

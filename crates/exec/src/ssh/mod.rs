@@ -1,7 +1,8 @@
 //! One user's shared connection to one host, through the system's `ssh`. It never prompts.
 
+mod error;
+pub(crate) mod script;
 mod streams;
-mod trouble;
 
 use std::io;
 use std::sync::Arc;
@@ -9,18 +10,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use onequeue_model::SubmissionId;
+use onequeue_spool::{FileOp, JobFiles, Login, random_id};
 use tokio::sync::{Mutex, Semaphore};
-pub use trouble::{hint, needs_login};
 
-use self::trouble::Backoff;
-pub(crate) use self::trouble::Trouble;
-use super::files::Work;
-use super::{Account, Runner, remote};
-use crate::process::{Command, Output, RunError};
-use crate::random_id;
+use self::error::Backoff;
+pub(crate) use self::error::SshError;
+pub use self::error::{hint, needs_login};
+use crate::{Command, Output, RunError, Runner};
 
 /// Where a user's connections have their sockets in site mode.
-pub(super) const USER_SOCKETS: &str = "~/.onequeue/ssh";
+pub(crate) const USER_SOCKETS: &str = "~/.onequeue/ssh";
 /// sshd allows ten on one connection, unless told otherwise.
 const SESSIONS: usize = 9;
 /// Streams may hold so many of those, and terminals as many again. The rest are the polls'.
@@ -73,11 +72,11 @@ pub fn login_command(host: &str, dir: &str) -> Vec<String> {
 #[derive(Default)]
 struct State {
     /// As of the last login.
-    account: Option<Account>,
+    account: Option<Login>,
     backoff: Backoff,
 }
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub host: String,
     sockets: String,
     /// Locked while the connection is opened, so that one is made and not several.
@@ -100,8 +99,13 @@ impl Connection {
         Self { host, sockets, state, is_open, unshared, sessions, streams, terminals }
     }
 
-    async fn ssh(&self, runner: &Runner, last: &[&str], stdin: Vec<u8>) -> Result<Output, Trouble> {
-        let failed = |why: String| Trouble::Failed(self.host.clone(), why);
+    async fn ssh(
+        &self,
+        runner: &Runner,
+        last: &[&str],
+        stdin: Vec<u8>,
+    ) -> Result<Output, SshError> {
+        let failed = |why: String| SshError::Failed(self.host.clone(), why);
         let command = runner.ssh(REFUSING_PROMPTS, &UNATTENDED, last).await;
         let command = Command { stdin, ..command.map_err(|error| failed(error.to_string()))? };
         runner.run_here(&command, runner.deadline + TRANSIT).await.map_err(|error| match error {
@@ -115,30 +119,30 @@ impl Connection {
         &self,
         runner: &Runner,
         (body, mark): (&str, &SubmissionId),
-        trouble: fn(&str, &str) -> Trouble,
-    ) -> Result<Output, Trouble> {
-        let script = remote::framed(body, mark);
-        let output = self.ssh(runner, &["--", &self.host, remote::SHELL], script).await?;
-        remote::unframe(&output.stdout, mark).ok_or_else(|| trouble(&self.host, &output.stderr))
+        trouble: fn(&str, &str) -> SshError,
+    ) -> Result<Output, SshError> {
+        let script = script::framed(body, mark);
+        let output = self.ssh(runner, &["--", &self.host, script::SHELL], script).await?;
+        script::unframe(&output.stdout, mark).ok_or_else(|| trouble(&self.host, &output.stderr))
     }
 
-    pub async fn open(&self, runner: &Runner) -> io::Result<Account> {
+    pub async fn open(&self, runner: &Runner) -> io::Result<Login> {
         let mut state = self.state.lock().await;
         if let Some(account) = state.account.as_ref().filter(|_| self.is_open()) {
             return Ok(account.clone());
         }
         if let Some(trouble) = state.backoff.pending() {
             let may_be_open =
-                !matches!(trouble, Trouble::Unreachable(..)) && runner.is_connected().await;
+                !matches!(trouble, SshError::Unreachable(..)) && runner.is_connected().await;
             if !may_be_open {
                 return Err(trouble.clone().into());
             }
         }
         let _session = self.sessions.acquire().await;
         let mark = random_id();
-        let answer = self.exchange(runner, (remote::WHO_AM_I, &mark), Trouble::of_login).await;
-        let homeless = || Trouble::Failed(self.host.clone(), "the account has no home".to_owned());
-        match answer.and_then(|output| remote::account(&output.stdout).ok_or_else(homeless)) {
+        let answer = self.exchange(runner, (script::WHO_AM_I, &mark), SshError::of_login).await;
+        let homeless = || SshError::Failed(self.host.clone(), "the account has no home".to_owned());
+        match answer.and_then(|output| script::account(&output.stdout).ok_or_else(homeless)) {
             Ok(account) => {
                 *state = State { account: Some(account.clone()), ..State::default() };
                 self.is_open.store(true, Ordering::Relaxed);
@@ -169,7 +173,7 @@ impl Connection {
                 break session;
             }
         };
-        let answer = self.exchange(runner, (body, mark), Trouble::of).await;
+        let answer = self.exchange(runner, (body, mark), SshError::of).await;
         Ok(answer.inspect_err(|_| self.mark_broken())?)
     }
 
@@ -178,12 +182,12 @@ impl Connection {
             (format!("{} on {}", command.program.display(), self.host), random_id());
         let not_started = |error: String| RunError::Start { program: program.clone(), error };
         let body =
-            remote::command(command, runner.deadline).map_err(|it| not_started(it.to_string()))?;
+            script::command(command, runner.deadline).map_err(|it| not_started(it.to_string()))?;
         let output = self.ask(runner, &body, &mark).await;
         let output = output.map_err(|error| RunError::Unreached(error.to_string()))?;
         match output.stderr.split_once(&mark.to_string()) {
             Some((_, cause)) => Err(not_started(cause.to_owned())),
-            None if output.code == Some(remote::KILLED) => {
+            None if output.code == Some(script::KILLED) => {
                 Err(RunError::Deadline { program, seconds: runner.deadline.as_secs() })
             }
             // A shell reports so the signals up to TERM. PBS has exit codes above those.
@@ -194,8 +198,8 @@ impl Connection {
         }
     }
 
-    pub async fn work(&self, runner: &Runner, work: &Work) -> io::Result<Vec<u8>> {
-        remote::worked(self.ask(runner, &remote::work(work)?, &random_id()).await?)
+    pub async fn work(&self, runner: &Runner, work: &FileOp) -> io::Result<Vec<u8>> {
+        script::worked(self.ask(runner, &work.to_bash()?, &random_id()).await?)
     }
 }
 
@@ -221,16 +225,16 @@ impl Runner {
     /// The directory of its connection's socket.
     pub async fn sockets(&self) -> io::Result<String> {
         match self.connection.as_ref().map_or("", |connection| &connection.sockets) {
-            dir if dir.starts_with('~') => Ok(self.account_here().await?.expand(dir)),
+            dir if dir.starts_with('~') => Ok(self.login_here().await?.expand(dir)),
             dir => Ok(dir.to_owned()),
         }
     }
 
     /// Tries the connection now, however lately it has failed.
-    pub async fn reconnect(&self) -> io::Result<Account> {
+    pub async fn reconnect(&self) -> io::Result<Login> {
         if let Some(connection) = &self.connection {
             *connection.state.lock().await = State::default();
         }
-        self.account().await
+        self.login().await
     }
 }

@@ -1,24 +1,21 @@
 //! The scripts that a remote bash is sent, and the frame that parts its answer from banners.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use onequeue_model::{Bytes, Owner, Receipt, SubmissionId};
+use onequeue_model::{Owner, SubmissionId};
+use onequeue_spool::Login;
 
-use super::Account;
-use super::files::Work;
-use crate::process::{Command, Output};
-use crate::spool;
+use crate::{Command, Output};
 
 /// Any login shell reads this alike. All else comes on stdin, which no list of processes shows.
-pub(super) const SHELL: &str = r#"exec bash --norc -p -c 'eval "$(cat)"'"#;
+pub(crate) const SHELL: &str = r#"exec bash --norc -p -c 'eval "$(cat)"'"#;
 /// The same for a script that ends in a NUL byte, which leaves the rest of stdin to its command.
-pub(super) const STREAM_SHELL: &str = r#"exec bash --norc -p -c 'IFS= read -rd "" s && eval "$s"'"#;
-pub(super) const WHO_AM_I: &str = r#"printf '%s\0' "$EUID" "$(id -un)" "$HOME" "$PATH""#;
+pub(crate) const STREAM_SHELL: &str = r#"exec bash --norc -p -c 'IFS= read -rd "" s && eval "$s"'"#;
+pub(crate) const WHO_AM_I: &str = r#"printf '%s\0' "$EUID" "$(id -un)" "$HOME" "$PATH""#;
 /// `timeout`'s exit code when it has killed the command.
-pub(super) const KILLED: i32 = 137;
+pub(crate) const KILLED: i32 = 137;
 
 fn words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> io::Result<String> {
     let words: Vec<T> = words.into_iter().collect();
@@ -26,7 +23,7 @@ fn words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> io::Result<String
 }
 
 /// The braces make a script that was cut short on its way a syntax error, so none of it runs.
-pub(super) fn framed(body: &str, mark: &SubmissionId) -> Vec<u8> {
+pub(crate) fn framed(body: &str, mark: &SubmissionId) -> Vec<u8> {
     let script = format!(
         "{{\n_body() {{\n{body}\n}}\n_mark={mark}\nprintf '\\n%s\\n' $_mark\n\
          {{ _said=$(_body 2>&1 >&3 3>&-); }} 3>&1\n\
@@ -46,9 +43,9 @@ pub(crate) fn unframe(stdout: &[u8], mark: &SubmissionId) -> Option<Output> {
     Some(Output { code: Some(code.parse().ok()?), stdout, stderr: stderr.to_owned() })
 }
 
-pub(crate) fn account(answer: &[u8]) -> Option<Account> {
+pub(crate) fn account(answer: &[u8]) -> Option<Login> {
     match str::from_utf8(answer).ok()?.split_terminator('\0').collect::<Vec<_>>()[..] {
-        [uid, name, home, path] if home.starts_with('/') => Some(Account {
+        [uid, name, home, path] if home.starts_with('/') => Some(Login {
             owner: Owner { uid: uid.parse().ok()?, name: name.to_owned() },
             home: home.to_owned(),
             search_path: Some(path.to_owned()),
@@ -79,7 +76,7 @@ _program=$(cd / && type -P -- {program}) || _stop "there is no such command""#
 }
 
 /// If the command cannot be started, its stderr is the mark and then the cause.
-pub(super) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
+pub(crate) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
     let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
     let arguments = words(&command.arguments)?;
     let (stdin, seconds) = (BASE64_STANDARD.encode(&command.stdin), deadline.as_secs());
@@ -92,7 +89,7 @@ cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
 }
 
 /// For [`STREAM_SHELL`]. The command's output begins after a line that is the mark.
-pub(super) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<String> {
+pub(crate) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<String> {
     let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
     let arguments = words(&command.arguments)?;
     Ok(format!(
@@ -102,7 +99,7 @@ pub(super) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<Strin
 }
 
 /// What ssh is to run for a command whose stdin is a terminal.
-pub(super) fn on_terminal(command: &Command) -> io::Result<String> {
+pub(crate) fn on_terminal(command: &Command) -> io::Result<String> {
     let name = words([format!("{}: ", command.program.display())])?;
     let (prepare, arguments) = (prepare(command)?, words(&command.arguments)?);
     Ok(on_command_line(&format!("_mark={name}\n{prepare}\nexec \"$_program\" {arguments}")))
@@ -114,42 +111,7 @@ pub(crate) fn on_command_line(script: &str) -> String {
     format!(r#"exec bash --norc -p -c 'eval "$(echo {script} | command -p base64 -d)"'"#)
 }
 
-pub(super) fn work(work: &Work) -> io::Result<String> {
-    let path = |path: &PathBuf| path.display().to_string();
-    let data = |bytes: &Bytes| BASE64_STANDARD.encode(&bytes.0);
-    let (function, arguments): (_, Vec<String>) = match work {
-        Work::Stage { dirs, script, environment } => (
-            "stage",
-            [data(script), data(environment)].into_iter().chain(dirs.iter().map(path)).collect(),
-        ),
-        Work::Link { dir, index, text } => {
-            ("link", vec![path(dir), index.to_string(), text.clone()])
-        }
-        Work::Look(dirs) => {
-            let limits = [Receipt::MAX_BYTES, spool::MAX_MESSAGE_BYTES].map(|it| it.to_string());
-            let each = dirs.iter().flat_map(|(dir, it)| [path(dir), it.to_string(), it.log_name()]);
-            ("look", limits.into_iter().chain(each).collect())
-        }
-        Work::Deliver { dir, run, text, to } => {
-            ("deliver", vec![path(dir), run.clone(), data(text), path(to)])
-        }
-        Work::CleanUp(dirs) => ("clean_up", dirs.iter().map(path).collect()),
-        Work::Remove(files) => ("remove", files.iter().map(path).collect()),
-        Work::Enter(dir) => ("enter", vec![path(dir)]),
-        Work::Stamp(file) => ("stamp", vec![path(file)]),
-        Work::Read { path: file, offset, limit } => {
-            let offset = (*offset).min(1 << 43);
-            ("read", vec![path(file), offset.to_string(), limit.to_string()])
-        }
-        Work::Write { draft, bytes, path: file, mode } => {
-            let mode = mode.map(|mode| format!("{mode:o}")).unwrap_or_default();
-            ("write", vec![path(draft), data(bytes), path(file), mode])
-        }
-    };
-    Ok(format!("{}\n_{function} {}", include_str!("files.bash"), words(arguments)?))
-}
-
-/// What a function of `files.bash` came to.
+/// What a function of `file_op.bash` came to.
 pub(crate) fn worked(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
     match stderr.trim_end().rsplit([':', '\n']).next().unwrap_or_default().trim() {
         _ if code == Some(0) => Ok(stdout),

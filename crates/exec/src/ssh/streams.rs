@@ -6,14 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_model::text::last_words;
+use onequeue_spool::random_id;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::{Backoff, Connection, REFUSING_PROMPTS, TRANSIT, Trouble, UNATTENDED, login_command};
-use crate::process::Command;
-use crate::runner::{Runner, Running, Size, remote};
-use crate::{random_id, shell};
+use super::{
+    Backoff, Connection, REFUSING_PROMPTS, SshError, TRANSIT, UNATTENDED, login_command, script,
+};
+use crate::{Command, Runner, Running, Size, shell};
 
 const MAX_BANNER_BYTES: u64 = 1 << 20;
 /// Most streams are short, so a session is soon free.
@@ -34,14 +35,14 @@ impl Connection {
     pub async fn start(&self, runner: &Runner, command: &Command) -> io::Result<Running> {
         self.open(runner).await?;
         let (mark, sessions) = (random_id(), self.share(&self.streams).await);
-        let (script, is_shared) = (remote::stream(command, &mark)?, !sessions.is_empty());
+        let (script, is_shared) = (script::stream(command, &mark)?, !sessions.is_empty());
         let mut backoff = if is_shared { None } else { Some(self.unshared.lock().await) };
         if backoff.as_ref().is_some_and(|backoff| backoff.pending().is_some()) {
             return Err(self.busy());
         }
         let options: Vec<_> =
             UNATTENDED.into_iter().chain((!is_shared).then_some(UNSHARED)).collect();
-        let last = ["--", &self.host, remote::STREAM_SHELL];
+        let last = ["--", &self.host, script::STREAM_SHELL];
         let ssh = runner.ssh(REFUSING_PROMPTS, &options, &last).await?;
         let mut running = runner.start_here(&ssh, None).await?;
         running.process.sessions = sessions;
@@ -58,18 +59,18 @@ impl Connection {
                     let why = format!("{program} on {} cannot be run: {cause}", self.host);
                     return Err(io::Error::other(why));
                 }
-                None => Trouble::of(&self.host, &stderr),
+                None => SshError::of(&self.host, &stderr),
             },
             Err(_) => {
                 let why = format!("no answer came in {} s", deadline.as_secs());
-                Trouble::Failed(self.host.clone(), why)
+                SshError::Failed(self.host.clone(), why)
             }
         };
         match &mut backoff {
             Some(backoff) => backoff.record(&trouble),
             None => self.mark_broken(),
         }
-        Err(if !is_shared && matches!(trouble, Trouble::Login(_)) {
+        Err(if !is_shared && matches!(trouble, SshError::Login(_)) {
             self.busy()
         } else {
             trouble.into()
@@ -90,7 +91,7 @@ impl Connection {
         let sessions = self.share(&self.terminals).await;
         let options: Vec<_> =
             ON_TERMINAL.into_iter().chain(sessions.is_empty().then_some(UNSHARED)).collect();
-        let last = ["--", &self.host, &remote::on_terminal(command)?];
+        let last = ["--", &self.host, &script::on_terminal(command)?];
         let mut ssh = runner.ssh("", &options, &last).await?;
         ssh.environment = vec![(shell::TERM.0.to_owned(), shell::TERM.1.to_owned())];
         let mut running = runner.start_here(&ssh, Some(size)).await?;
@@ -131,7 +132,7 @@ impl Runner {
     }
 
     /// A terminal on which the user opens the shared connection, answering whatever the host asks.
-    pub async fn login(&self, size: Size) -> io::Result<Running> {
+    pub async fn login_terminal(&self, size: Size) -> io::Result<Running> {
         let connection = self.connection.as_ref();
         let connection = connection.ok_or_else(|| io::Error::other("this host needs no login"))?;
         // With job control, the end of the terminal does not hang up on a jump host's ssh.

@@ -3,6 +3,8 @@
 //! [`attend`] stands by the command, in the daemon or in an agent. It is reached by a control socket
 //! alike in both, and the closing of that socket is the hang-up, so no command outlives the daemon.
 
+pub(crate) mod supervisor;
+
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -24,11 +26,10 @@ use tokio::net::UnixStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use super::Runner;
-use super::agent::{Reply, say, socket};
-use super::attendant::attend;
-use crate::process::Command;
+use self::supervisor::attend;
+use crate::agent::{Reply, send_line, socket};
 use crate::shell::INITIAL_UMASK;
+use crate::{Command, Runner};
 
 const BUFFER_BYTES: usize = 128 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 10;
@@ -47,7 +48,7 @@ impl From<Size> for pty_process::Size {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Start {
+pub struct Start {
     pub command: Command,
     pub terminal: Option<Size>,
     /// For starting it.
@@ -102,12 +103,12 @@ impl AsyncWrite for Running {
 pub struct Process {
     control: BufReader<UnixStream>,
     /// Its share of an SSH connection.
-    pub(super) sessions: Vec<OwnedSemaphorePermit>,
+    pub(crate) sessions: Vec<OwnedSemaphorePermit>,
 }
 
 impl Process {
     pub async fn resize(&mut self, size: Size) -> io::Result<()> {
-        say(self.control.get_mut(), &size).await
+        send_line(self.control.get_mut(), &size).await
     }
 
     pub async fn ended(&mut self) -> Ended {
@@ -115,7 +116,7 @@ impl Process {
     }
 }
 
-pub(super) async fn next<T: DeserializeOwned>(from: &mut (impl AsyncBufRead + Unpin)) -> Option<T> {
+pub(crate) async fn next<T: DeserializeOwned>(from: &mut (impl AsyncBufRead + Unpin)) -> Option<T> {
     let mut line = Vec::new();
     from.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await.ok()?;
     serde_json::from_slice(&line).ok()
@@ -144,7 +145,7 @@ impl Runner {
         }
     }
 
-    pub(super) async fn start_here(
+    pub(crate) async fn start_here(
         &self,
         command: &Command,
         terminal: Option<Size>,
@@ -175,7 +176,7 @@ impl Runner {
 }
 
 /// Hands a command's stdin and stdout to an agent, so that its bytes need no relay.
-pub(super) async fn hand_over(to: &UnixStream, ends: &[OwnedFd; 2]) -> io::Result<()> {
+pub(crate) async fn hand_over(to: &UnixStream, ends: &[OwnedFd; 2]) -> io::Result<()> {
     let send = || {
         let (ends, mut space) = (ends.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); 64]);
         let mut control = SendAncillaryBuffer::new(&mut space);
@@ -185,7 +186,7 @@ pub(super) async fn hand_over(to: &UnixStream, ends: &[OwnedFd; 2]) -> io::Resul
     to.async_io(Interest::WRITABLE, send).await.map(drop)
 }
 
-pub(super) async fn take_over(from: &UnixStream) -> io::Result<[OwnedFd; 2]> {
+pub(crate) async fn take_over(from: &UnixStream) -> io::Result<[OwnedFd; 2]> {
     let receive = || {
         let mut space = [MaybeUninit::uninit(); 64];
         let mut control = RecvAncillaryBuffer::new(&mut space);

@@ -14,8 +14,8 @@ use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
-use super::agent::{Reply, say, socket};
-use super::stream::{Ended, Size, Start, next};
+use super::{Ended, Size, Start, next};
+use crate::agent::{Reply, send_line, socket};
 use crate::process::LINGER;
 
 const MAX_STDERR_BYTES: usize = 8 << 10;
@@ -60,7 +60,7 @@ async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Chil
 }
 
 /// Says whether the command has started, and later how it has ended.
-pub(super) async fn attend(
+pub(crate) async fn attend(
     start: Start,
     ends: [OwnedFd; 2],
     mut control: UnixStream,
@@ -69,18 +69,18 @@ pub(super) async fn attend(
         Ok(started) => started,
         Err(error) => {
             let why = format!("{} cannot be run: {error}", start.command.program.display());
-            return say(&mut control, &Reply::<()>::Err(why)).await;
+            return send_line(&mut control, &Reply::<()>::Err(why)).await;
         }
     };
     // A daemon that is gone by now is noticed below.
-    let _ = say(&mut control, &Reply::Ok(())).await;
+    let _ = send_line(&mut control, &Reply::Ok(())).await;
     let mut orders = BufReader::new(&mut control);
     let ended = match relay {
         Some(relay) => on_terminal(&mut child, relay, &mut orders).await,
         None => on_sockets(&mut child, &mut orders).await,
     };
     match ended {
-        Some(ended) => say(&mut control, &ended).await,
+        Some(ended) => send_line(&mut control, &ended).await,
         None => hang_up(child).await,
     }
 }

@@ -47,7 +47,7 @@ impl Client {
         submission: &Submission,
         idempotency_key: &str,
     ) -> Result<Submitted, Problem> {
-        let host = self.is_remote().then(onequeue_adapters::host_name);
+        let host = self.is_remote().then(onequeue_exec::host_name);
         let submission = &Submission { host, ..submission.clone() };
         let request = request("jobs", Some(submission), Some(idempotency_key))?;
         decode(&self.send(request, RESTART_GRACE, TRIES).await?)

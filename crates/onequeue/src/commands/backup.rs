@@ -93,13 +93,13 @@ fn lock_state_directory(paths: &Paths) -> Result<Ownership, Problem> {
             .at(paths.state.display())
     };
     match paths.service_user()?.filter(|_| geteuid().is_root()) {
-        Some(name) => site::make_directories(paths, &site::account(&name)?),
+        Some(name) => site::make_directories(paths, &name)?,
         None => DirBuilder::new().recursive(true).mode(0o700).create(&paths.state),
     }
     .map_err(unusable)?;
     let lock = paths.lock();
     let state = paths.state.metadata().map_err(unusable)?;
-    let ownership = Ownership::take(&lock, &onequeue_adapters::host_name()).map_err(|error| {
+    let ownership = Ownership::take(&lock, &onequeue_exec::host_name()).map_err(|error| {
         Problem::new(error, "stop the daemon first, and on a site run this as root")
             .at(lock.display())
     })?;

@@ -1,8 +1,8 @@
 //! `onequeue clusters`
 
-use onequeue_adapters::ssh;
 use onequeue_api::{Cluster, Drain};
 use onequeue_config::Paths;
+use onequeue_exec::ssh;
 use onequeue_model::Problem;
 
 use crate::cli::ClusterAction;

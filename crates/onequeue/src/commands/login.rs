@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use onequeue_adapters::ssh;
 use onequeue_config::Paths;
+use onequeue_exec::ssh;
 use onequeue_model::Problem;
 
 use crate::client::Client;

@@ -21,7 +21,7 @@ pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
     if std::env::var_os("SSH_CONNECTION").is_some()
         && let Some((address, port)) = loopback_port(&link.url)
     {
-        let host = onequeue_adapters::host_name();
+        let host = onequeue_exec::host_name();
         terminal::say(&format!(
             "note: from another computer, first run 'ssh -L {port}:{address}:{port} {host}' there"
         ));

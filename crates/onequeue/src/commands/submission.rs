@@ -111,9 +111,8 @@ impl CommandLine {
                 "change to another",
             )
         })?;
-        let key = self
-            .take("idempotency-key")
-            .unwrap_or_else(|| onequeue_adapters::random_id().to_string());
+        let key =
+            self.take("idempotency-key").unwrap_or_else(|| onequeue_spool::random_id().to_string());
         let no_wait = self.take("no-wait").is_some();
         let environment = self.environment()?;
         let mask = umask(Mode::empty());

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::{fs, io};
 
-use onequeue_adapters::steps::SHIMS_MARK;
 use onequeue_model::Problem;
 use onequeue_shims::COMMANDS;
+use onequeue_spool::steps::SHIMS_MARK;
 use serde_json::json;
 
 use crate::error::Error;
@@ -20,7 +20,7 @@ pub fn install(dir: &Path, json: bool) -> Result<u8, Error> {
         .at(dir.display())
     };
     let dir = std::path::absolute(dir).map_err(failed)?;
-    let program = onequeue_adapters::program().map_err(failed)?;
+    let program = onequeue_exec::program().map_err(failed)?;
     let is_ours = |path: &Path| {
         (path.is_symlink() && dir.join(SHIMS_MARK).exists())
             || path.canonicalize().is_ok_and(|target| target == program)

@@ -11,10 +11,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use jiff::Timestamp;
-use onequeue_adapters::steps::{BIN_VARIABLE, WANTS_REAL};
 use onequeue_api::{Call, EXIT_CODE, STDERR_BYTES};
 use onequeue_config::Paths;
 use onequeue_shims::{COMMANDS, Environment, Output, is_setting, scontrol};
+use onequeue_spool::steps::{BIN_VARIABLE, WANTS_REAL};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::sbatch::failure;

@@ -5,13 +5,13 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use onequeue_adapters::steps::{SHIMS_MARK, WANTS_REAL};
 use onequeue_api::RealCommand;
 use onequeue_shims::Output;
+use onequeue_spool::steps::{SHIMS_MARK, WANTS_REAL};
 
 /// True if `path` is a drop-in command, or one of the wrappers that Onequeue puts on a job's PATH.
 fn is_shim(path: &Path) -> bool {
-    let is_this_program = || path.canonicalize().ok() == onequeue_adapters::program().ok();
+    let is_this_program = || path.canonicalize().ok() == onequeue_exec::program().ok();
     (path.with_file_name(SHIMS_MARK).exists() && path.is_symlink())
         || path.with_file_name(".code").exists()
         || is_this_program()

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use onequeue_adapters::steps::LAUNCHER;
 use onequeue_api::Submission;
 use onequeue_shims::Output;
 use onequeue_shims::srun::{self, Request};
+use onequeue_spool::steps::LAUNCHER;
 
 use super::{call_daemon, environment, finish, real, sbatch, to_strings};
 use crate::commands::run;

@@ -3,7 +3,6 @@
 use askama::Template;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use onequeue_adapters::random_id;
 use onequeue_api::NewLaunch;
 use onequeue_app_sessions::OpenApp;
 use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
@@ -11,6 +10,7 @@ use onequeue_model::Problem;
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::{InForm, InPath, InQuery};
 use onequeue_server::reply::Refusal;
+use onequeue_spool::random_id;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};

@@ -60,7 +60,7 @@ async fn page(visit: Visit, asked: InQuery<Asked>) -> Page {
     let Some(target) = asked?.0.target() else {
         let (doors, jobs) =
             (services.hosts.shell_clusters_for(caller), services.hosts.allocations(caller));
-        let this_host = onequeue_adapters::host_name();
+        let this_host = onequeue_exec::host_name();
         return Ok(render(&Chooser { frame, doors, this_host, jobs }));
     };
     let to = services.hosts.shell_destination(caller, &target).await?;

@@ -8,7 +8,6 @@ use askama::Template;
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use onequeue_adapters::random_id;
 use onequeue_api::{Submission, Submitted};
 use onequeue_broker::admission::Estimates;
 use onequeue_model::route::Start;
@@ -17,6 +16,7 @@ use onequeue_model::{Job, Problem, Request};
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::{InForm, InQuery};
 use onequeue_server::reply::Refusal;
+use onequeue_spool::random_id;
 use serde::Deserialize;
 
 use self::draft::Draft;

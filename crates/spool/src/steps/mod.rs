@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use onequeue_model::{Bytes, Job, Request, TimeLimit};
 use onequeue_slurm_syntax::units;
 
-use crate::launch;
 use crate::wrapper::words;
+use crate::{RunSpec, job_directory};
 
 /// Names the directory of a job's commands.
 pub const BIN_VARIABLE: &str = "ONEQUEUE_JOB_BIN";
@@ -21,14 +21,14 @@ const ON_SLURM: &str = concat!(include_str!("options.bash"), include_str!("slurm
 
 /// Where a job runs.
 #[derive(Clone, Copy)]
-pub(crate) enum Place<'a> {
+pub enum Place<'a> {
     /// With the directory of its commands, if its cluster's file gives one.
     Slurm(Option<&'a Path>),
     Elsewhere,
 }
 
-pub(crate) fn directory(job: &Job) -> PathBuf {
-    launch::directory(job).join("bin")
+pub fn directory(job: &Job) -> PathBuf {
+    job_directory(job).join("bin")
 }
 
 /// The file by which a job that is not on Slurm is asked to signal its processes.
@@ -50,7 +50,8 @@ impl Place<'_> {
     }
 
     /// What goes before the script's command line.
-    pub fn prelude(self, request: &Request) -> Vec<Bytes> {
+    pub fn prelude(self, run: &RunSpec<'_>) -> Vec<Bytes> {
+        let request = run.request;
         if !self.gives_commands(request) {
             return Vec::new();
         }
@@ -81,11 +82,11 @@ impl Place<'_> {
                 } else {
                     0
                 };
-                let (program, home) = (crate::program().ok(), std::env::var_os("ONEQUEUE_HOME"));
+                let home = std::env::var_os("ONEQUEUE_HOME");
                 let settings = format!(
                     "_oq_on_slurm=0 _oq_keeps_native=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
                     warning.unwrap_or_default(),
-                    path(program.as_deref()),
+                    path(run.program.as_deref()),
                     path(home.as_deref().map(Path::new)),
                 );
                 (LAUNCHER, settings)

@@ -2,8 +2,9 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
+use onequeue_spool::{FileOp, random_id};
+
 use super::*;
-use crate::random_id;
 
 fn bash(script: &[u8]) -> Vec<u8> {
     let mut shell = std::process::Command::new("/bin/sh");
@@ -59,23 +60,23 @@ fn command_gets_its_words_its_input_and_only_its_variables() {
 #[test]
 fn shell_does_to_files_what_this_program_does() {
     let (token, name) = (random_id(), "a 'b' $(c)");
-    let run = |perform: &dyn Fn(Work) -> io::Result<Vec<u8>>| {
+    let run = |perform: &dyn Fn(FileOp) -> io::Result<Vec<u8>>| {
         let top = tempfile::tempdir().unwrap();
         let at = |path: &str| top.path().join(name).join(path);
         let (dirs, mut said) = (vec![at("1"), at("2")], Vec::new());
         let look =
-            || Work::Look(["1", "2", "3", "1/script"].map(|dir| (at(dir), token.clone())).into());
-        let link = |index, text: &str| Work::Link { dir: at("1"), index, text: text.to_owned() };
-        let read = |path, offset| Work::Read { path: at(path), offset, limit: 4 };
-        let write = |path, text: &str, mode| Work::Write {
+            || FileOp::Look(["1", "2", "3", "1/script"].map(|dir| (at(dir), token.clone())).into());
+        let link = |index, text: &str| FileOp::Link { dir: at("1"), index, text: text.to_owned() };
+        let read = |path, offset| FileOp::Read { path: at(path), offset, limit: 4 };
+        let write = |path, text: &str, mode| FileOp::Write {
             draft: at("d"),
             bytes: text.into(),
             path: at(path),
             mode,
         };
         let deliver =
-            || Work::Deliver { dir: at("1"), run: "r".into(), text: "!".into(), to: at("out") };
-        let stage = || Work::Stage {
+            || FileOp::Deliver { dir: at("1"), run: "r".into(), text: "!".into(), to: at("out") };
+        let stage = || FileOp::Stage {
             dirs: dirs.clone(),
             script: "#!x".into(),
             environment: "A=1\0".into(),
@@ -98,12 +99,12 @@ fn shell_does_to_files_what_this_program_does() {
             read("2/environment", 0),
             read("none", 0),
             read("1", 0),
-            Work::Enter(at("1")),
-            Work::Enter(at("out")),
-            Work::Enter(at("none")),
-            Work::CleanUp(vec![at("1"), at("none")]),
+            FileOp::Enter(at("1")),
+            FileOp::Enter(at("out")),
+            FileOp::Enter(at("none")),
+            FileOp::CleanUp(vec![at("1"), at("none")]),
             link(0, "shut:gone"),
-            Work::Remove(vec![at("out"), at("none")]),
+            FileOp::Remove(vec![at("out"), at("none")]),
             read("out", 0),
         ] {
             let text = |answer: Vec<u8>| {
@@ -115,7 +116,7 @@ fn shell_does_to_files_what_this_program_does() {
         assert_eq!(at("2").metadata().unwrap().permissions().mode() & 0o777, 0o700);
         said
     };
-    let (here, there) = (run(&Work::perform), run(&|it| worked(ask(&work(&it).unwrap()))));
+    let (here, there) = (run(&FileOp::perform), run(&|it| worked(ask(&it.to_bash().unwrap()))));
     assert_eq!(here[12], Ok(r"5\x00750\x00b\x00c!".to_owned()));
     here.iter().zip(&there).enumerate().for_each(|(step, (a, b))| assert_eq!(a, b, "step {step}"));
 }
@@ -123,8 +124,8 @@ fn shell_does_to_files_what_this_program_does() {
 #[test]
 fn shell_gives_a_file_the_stamp_that_this_program_gives() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let stamp = || Work::Stamp(file.path().to_owned());
-    assert_eq!(worked(ask(&work(&stamp()).unwrap())).unwrap(), stamp().perform().unwrap());
+    let stamp = || FileOp::Stamp(file.path().to_owned());
+    assert_eq!(worked(ask(&stamp().to_bash().unwrap())).unwrap(), stamp().perform().unwrap());
 }
 
 #[test]
@@ -141,8 +142,8 @@ fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
         &["-onegative_timeout=3600,attr_timeout=3600".as_ref(), server.as_ref(), client.as_ref()],
     );
     let look = || {
-        let look = || Work::Look(vec![(client.clone(), token.clone())]);
-        let answers = [look().perform(), worked(ask(&work(&look()).unwrap()))];
+        let look = || FileOp::Look(vec![(client.clone(), token.clone())]);
+        let answers = [look().perform(), worked(ask(&look().to_bash().unwrap()))];
         answers.map(|answer| answer.unwrap_or_default().escape_ascii().to_string())
     };
     look();

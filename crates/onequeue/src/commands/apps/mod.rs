@@ -84,7 +84,7 @@ async fn until_ready(client: &Client, mut launch: Launch) -> Result<Launch, Erro
 }
 
 async fn launch(client: &Client, new: &NewLaunch, wait: bool, json: bool) -> Result<(), Error> {
-    let mut launch = client.launch(new, &onequeue_adapters::random_id().to_string()).await?;
+    let mut launch = client.launch(new, &onequeue_spool::random_id().to_string()).await?;
     terminal::print_submit_notices(&launch.messages, &launch.warnings);
     let id = launch.id;
     if !json {

@@ -13,7 +13,7 @@ use serde_json::{Map, json};
 
 use self::staging::Staging;
 use crate::error::Error;
-use crate::{daemon, launcher, terminal};
+use crate::{launcher, terminal};
 
 pub const HELP: &str = "\
 The libraries are npm packages at fixed versions, so this command needs npm and access to its
@@ -40,7 +40,7 @@ async fn install(dir: PathBuf) -> Result<PathBuf, Problem> {
     let staging = Staging::beside(&dir)?;
     let packages = tokio::select! {
         packages = npm::fetch() => packages?,
-        Ok(()) = daemon::signalled() => {
+        Ok(()) = onequeue_root_launcher::parent::stop_signal() => {
             return Err(Problem::new("interrupted, so nothing was changed", "run it again"));
         }
     };

@@ -51,7 +51,7 @@ impl Installation {
             let mut builder = tempfile::Builder::new();
             let dir = builder.prefix("onequeue-demo.").permissions(Permissions::from_mode(0o700));
             let installation =
-                Self { dir: dir.tempdir()?, program: onequeue_adapters::program()?, assets };
+                Self { dir: dir.tempdir()?, program: onequeue_exec::program()?, assets };
             write_all(&installation.paths().config, config::files(listen))?;
             write_all(&installation.work_dir(), workload::files())?;
             fs::create_dir(installation.work_dir().join("logs"))?;

@@ -65,7 +65,7 @@ pub async fn run(
     let mut accepting_clusters = Vec::new();
     let mut jobs = Vec::new();
     for cluster in clusters {
-        let key = onequeue_adapters::random_id().to_string();
+        let key = onequeue_spool::random_id().to_string();
         match client.submit(&submission(cluster), &key).await {
             Ok(submitted) => {
                 accepting_clusters.push(cluster);

@@ -9,7 +9,7 @@ const LATER: &str = "--begin=now+1day";
 
 /// Tests share the cluster and its user, so each chooses its jobs by a name of its own.
 fn unique_name() -> String {
-    onequeue_adapters::random_id().to_string()
+    onequeue_spool::random_id().to_string()
 }
 
 fn start(lab: &Lab, native_id: &str) {

@@ -19,7 +19,7 @@ struct Doorman {
 
 impl Doorman {
     fn new() -> Self {
-        let (mut doorman, password) = (Self::without_password(), onequeue_adapters::random_id());
+        let (mut doorman, password) = (Self::without_password(), onequeue_spool::random_id());
         doorman.has_password = true;
         doorman.root.write("answer", format!("#!/bin/sh\necho {password}"));
         doorman.root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));

@@ -1,10 +1,34 @@
-//! A shell as a step of a running job, which needs no ssh to its nodes and ends with the job.
+//! Reaches a running job's nodes through srun and sinfo.
 
+use async_trait::async_trait;
+use onequeue_exec::{Command, shell};
+use onequeue_spool::steps::WANTS_REAL;
+
+use super::Slurm;
 use super::client::Client;
-use crate::steps::WANTS_REAL;
-use crate::{AdapterError, Command, shell};
+use crate::AdapterError;
+use crate::capabilities::NodeAccess;
 
-pub(super) async fn command(
+#[async_trait]
+impl NodeAccess for Slurm {
+    async fn shell(&self, native_id: &str, node: &str, dir: &str) -> Result<Command, AdapterError> {
+        shell_step(&self.client, native_id, node, dir).await
+    }
+
+    async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
+        let list = onequeue_slurm_syntax::hostlist::compress(nodes.iter().map(String::as_str));
+        let listed =
+            self.client.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
+        let names_of = |node: &String| {
+            let line = listed.lines().find(|it| it.split(' ').next() == Some(node));
+            line.unwrap_or(node).split_whitespace().map(str::to_owned).collect()
+        };
+        Ok(nodes.iter().map(names_of).collect())
+    }
+}
+
+/// The shell is a step of the job, so it needs no ssh to the node and ends with the job.
+async fn shell_step(
     client: &Client,
     native_id: &str,
     node: &str,

@@ -1,0 +1,19 @@
+//! The fuzzer's entry to this crate's parsers.
+
+use std::hint::black_box as keep;
+
+use onequeue_model::SubmissionId;
+
+use crate::ssh::script;
+use crate::{browse, ssh};
+
+/// Reads an answer that came over SSH.
+pub fn remote(answer: &[u8], mark: &SubmissionId) -> bool {
+    keep(ssh::hint(
+        &ssh::SshError::of("host", &String::from_utf8_lossy(answer)).to_string(),
+        "far",
+    ));
+    script::unframe(answer, mark).map(script::worked).is_some()
+        | script::account(answer).is_some()
+        | browse::Facts::read(answer).is_some()
+}

@@ -1,0 +1,49 @@
+//! The daemon's end of its channel to the root launcher.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use onequeue_root_launcher::Request;
+use onequeue_root_launcher::account_check::AccountVerdict;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use crate::agent::{receive_line, socket};
+
+pub struct Launcher(OwnedFd);
+
+impl From<OwnedFd> for Launcher {
+    fn from(channel: OwnedFd) -> Self {
+        Self(channel)
+    }
+}
+
+impl Launcher {
+    /// Returns a socket to a new agent of the user's. `memory_mb` is the limit of a local job.
+    pub fn start_agent(&self, uid: u32, memory_mb: Option<u64>) -> io::Result<UnixStream> {
+        self.send(Request::Agent { uid, memory_mb })
+    }
+
+    /// Asks whether the host would let the user log in from the address `from`.
+    pub async fn check_account(self: Arc<Self>, uid: u32, from: IpAddr) -> AccountVerdict {
+        let request = Request::CheckAccount { uid, from };
+        let ask = async {
+            let started = tokio::task::spawn_blocking(move || self.send(request)).await??;
+            receive_line(&mut socket(started.as_fd())?).await
+        };
+        ask.await.unwrap_or_else(|_: io::Error| Err("the check gave no answer".to_owned()))
+    }
+
+    fn send(&self, request: Request) -> io::Result<UnixStream> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let sockets = [theirs.as_fd()];
+        let mut space = [MaybeUninit::uninit(); 64];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(&sockets));
+        sendmsg(&self.0, &[IoSlice::new(&request.to_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(ours)
+    }
+}
