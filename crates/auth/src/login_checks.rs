@@ -1,8 +1,9 @@
-//! Whether the host would still let a user log in. On a site, the portal and tokens lead past sshd,
-//! so they must ask what sshd would.
+//! Checks whether the host would still let a user log in. In site mode, the portal and API tokens do not
+//! go through sshd, so they must make the checks that sshd would make.
 //!
-//! An admission counts for [`ADMITTED_FOR`], and open streams look every [`LOOK_EVERY`]. While checks
-//! fail, it counts for [`GRACE`]. With [`DEADLINE`], these keep every delay under a minute.
+//! A check that allows a login is valid for [`ALLOWED_FOR`], and open streams ask every
+//! [`RECHECK_EVERY`]. While checks fail to answer, the last one that allowed the login is valid for
+//! [`GRACE`]. With [`CHECK_TIMEOUT`], these limits stop a locked user in under a minute.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -15,108 +16,115 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Auth;
+use crate::principal::Principal;
 
-const ADMITTED_FOR: Duration = Duration::from_secs(15);
-/// How long a refusal or a failure is repeated, so that a client which insists starts few processes.
+const ALLOWED_FOR: Duration = Duration::from_secs(15);
+/// How long a refusal or a failure is cached, so that a client which keeps trying starts few processes.
 const REFUSED_FOR: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(35);
-const LOOK_EVERY: Duration = Duration::from_secs(5);
-const DEADLINE: Duration = Duration::from_secs(10);
-/// Past this, idle entries are dropped.
-const MANY: usize = 16_384;
+const RECHECK_EVERY: Duration = Duration::from_secs(5);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+/// With more entries than this, the cache drops all that no request is using.
+const MAX_ENTRIES: usize = 16_384;
 
-/// What is known of one user at one address.
+/// The recent checks of one user at one address.
 #[derive(Default)]
-struct Standing {
+struct RecentChecks {
     latest: Option<(Instant, AccountVerdict)>,
-    /// The time of the last admission, unless a refusal has followed it.
-    admitted_at: Option<Instant>,
+    /// When a check last allowed the login, unless a refusal has followed.
+    allowed_at: Option<Instant>,
 }
 
-impl Standing {
-    /// The verdict to go by, or nothing if it is time to check again.
+impl RecentChecks {
+    /// Returns the verdict that applies now, or `None` if it is time to check again.
     fn verdict(&self, now: Instant) -> Option<AccountVerdict> {
-        let (at, latest) = self.latest.as_ref()?;
-        let lifetime = if *latest == Ok(None) { ADMITTED_FOR } else { REFUSED_FOR };
-        let is_in_grace = self.admitted_at.is_some_and(|admitted| now - admitted < GRACE);
-        (now - *at < lifetime).then(|| if is_in_grace { Ok(None) } else { latest.clone() })
+        let (checked_at, latest) = self.latest.as_ref()?;
+        let lifetime = if *latest == Ok(None) { ALLOWED_FOR } else { REFUSED_FOR };
+        if now - *checked_at >= lifetime {
+            return None;
+        }
+        let is_in_grace = self.allowed_at.is_some_and(|allowed_at| now - allowed_at < GRACE);
+        Some(if is_in_grace { Ok(None) } else { latest.clone() })
     }
 
-    pub fn record(&mut self, now: Instant, verdict: AccountVerdict) {
+    fn record(&mut self, now: Instant, verdict: AccountVerdict) {
         if let Ok(refusal) = &verdict {
-            self.admitted_at = refusal.is_none().then_some(now);
+            self.allowed_at = refusal.is_none().then_some(now);
         }
         self.latest = Some((now, verdict));
     }
 }
 
-/// Locked during a check, so that requests which come together share one.
-type Shared = Arc<tokio::sync::Mutex<Standing>>;
+/// The lock is held during a check, so that concurrent requests share one check.
+type SharedChecks = Arc<tokio::sync::Mutex<RecentChecks>>;
 
+/// The recent checks, by uid and client address.
 #[derive(Default)]
-pub struct AccountChecks(Mutex<HashMap<(u32, IpAddr), Shared>>);
+pub(crate) struct LoginChecks(Mutex<HashMap<(u32, IpAddr), SharedChecks>>);
 
-impl AccountChecks {
-    fn standing(&self, uid: u32, from: IpAddr) -> Shared {
-        let mut all = self.0.lock();
-        if all.len() > MANY {
-            all.retain(|_, standing| Arc::strong_count(standing) > 1);
+impl LoginChecks {
+    fn entry(&self, uid: u32, from: IpAddr) -> SharedChecks {
+        let mut entries = self.0.lock();
+        if entries.len() > MAX_ENTRIES {
+            entries.retain(|_, checks| Arc::strong_count(checks) > 1);
         }
-        Arc::clone(all.entry((uid, from)).or_default())
+        Arc::clone(entries.entry((uid, from)).or_default())
     }
 }
 
 impl Auth {
-    /// Fails unless the host would let the user log in from that address. A personal daemon has no
-    /// such check: its owner has logged in to start it, and controls it.
-    pub(crate) async fn check_account(
-        &self,
-        user: &Owner,
-        from: IpAddr,
-    ) -> Result<(), RequestError> {
+    /// Fails unless the host would let the user log in from that address. A personal daemon makes no
+    /// such check: its owner has logged in to start the daemon, and controls it.
+    pub(crate) async fn check_login(&self, user: &Owner, from: IpAddr) -> Result<(), RequestError> {
         let Some(launcher) = &self.launcher else { return Ok(()) };
-        let standing = self.login_checks.standing(user.uid, from);
-        let mut standing = standing.lock().await;
+        let checks = self.login_checks.entry(user.uid, from);
+        let mut checks = checks.lock().await;
         let verdict = loop {
-            if let Some(verdict) = standing.verdict(Instant::now()) {
+            if let Some(verdict) = checks.verdict(Instant::now()) {
                 break verdict;
             }
-            let checked = timeout(DEADLINE, Arc::clone(launcher).check_account(user.uid, from));
-            let late = |_| Err(format!("the check gave no answer in {} s", DEADLINE.as_secs()));
-            let verdict = checked.await.unwrap_or_else(late);
-            standing.record(Instant::now(), verdict);
+            let check = Arc::clone(launcher).check_account(user.uid, from);
+            let verdict = timeout(CHECK_TIMEOUT, check).await.unwrap_or_else(|_| {
+                Err(format!("the check gave no answer in {} s", CHECK_TIMEOUT.as_secs()))
+            });
+            checks.record(Instant::now(), verdict);
         };
         let name = &user.name;
         match verdict {
             Ok(None) => Ok(()),
             Ok(Some(why)) => Err(ErrorKind::Forbidden.because(
-                format!("the account {name} may not log in to this host: {why}"),
+                format!("the user {name} may not log in to this host: {why}"),
                 "ask the site's admins",
             )),
             Err(why) => Err(ErrorKind::Unavailable.because(
-                format!("the host cannot check the account {name}: {why}"),
+                format!("the host cannot check whether {name} may log in: {why}"),
                 "try again; if this lasts, tell the site's admins",
             )),
         }
     }
 
-    /// The same for a new sign-in, which goes by no earlier check.
-    pub(crate) async fn check_account_now(
+    /// Like [`Self::check_login`], but ignores earlier checks. A new sign-in uses this.
+    pub(crate) async fn check_login_uncached(
         &self,
         user: &Owner,
         from: IpAddr,
     ) -> Result<(), RequestError> {
-        *self.login_checks.standing(user.uid, from).lock().await = Standing::default();
-        self.check_account(user, from).await
+        *self.login_checks.entry(user.uid, from).lock().await = RecentChecks::default();
+        self.check_login(user, from).await
     }
 
-    /// Returns when the host no longer admits the user.
-    pub(crate) async fn until_account_is_refused(&self, user: &Owner, from: IpAddr) {
+    /// Returns why the host no longer lets the user of this browser log in, or `None` if it does.
+    pub async fn login_refusal(&self, caller: &Principal) -> Option<RequestError> {
+        self.check_login(caller.owner(), caller.browser.as_ref()?.address).await.err()
+    }
+
+    /// Returns when the host no longer lets the user log in.
+    pub(crate) async fn until_login_is_refused(&self, user: &Owner, from: IpAddr) {
         if !self.users.is_multi_user {
             return std::future::pending().await;
         }
-        while self.check_account(user, from).await.is_ok() {
-            sleep(LOOK_EVERY).await;
+        while self.check_login(user, from).await.is_ok() {
+            sleep(RECHECK_EVERY).await;
         }
     }
 }
@@ -126,21 +134,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn admission_outlasts_failing_checks_only_briefly_and_a_refusal_not_at_all() {
+    fn allowed_login_survives_failing_checks_briefly_but_never_a_refusal() {
         let start = Instant::now();
         let after = |seconds| start + Duration::from_secs(seconds);
         let failure = || Err("no answer".to_owned());
-        let mut standing = Standing::default();
-        standing.record(start, Ok(None));
-        assert_eq!([14, 15].map(|it| standing.verdict(after(it))), [Some(Ok(None)), None]);
-        standing.record(after(25), failure());
-        assert_eq!([26, 27].map(|it| standing.verdict(after(it))), [Some(Ok(None)), None]);
-        standing.record(after(40), failure());
-        assert_eq!(standing.verdict(after(40)), Some(failure()));
+        let mut checks = RecentChecks::default();
+        checks.record(start, Ok(None));
+        assert_eq!([14, 15].map(|time| checks.verdict(after(time))), [Some(Ok(None)), None]);
+        checks.record(after(25), failure());
+        assert_eq!([26, 27].map(|time| checks.verdict(after(time))), [Some(Ok(None)), None]);
+        checks.record(after(40), failure());
+        assert_eq!(checks.verdict(after(40)), Some(failure()));
 
-        standing.record(after(50), Ok(None));
-        standing.record(after(51), Ok(Some("it is locked".to_owned())));
-        standing.record(after(53), failure());
-        assert_eq!(standing.verdict(after(53)), Some(failure()));
+        checks.record(after(50), Ok(None));
+        checks.record(after(51), Ok(Some("it is locked".to_owned())));
+        checks.record(after(53), failure());
+        assert_eq!(checks.verdict(after(53)), Some(failure()));
     }
 }

@@ -9,14 +9,15 @@ use onequeue_model::{Bytes, ErrorKind, Job, Owner, RequestError};
 use crate::sessions::Browser;
 use crate::users::{LocalUser, Users};
 
-/// Only the kernel, MUNGE, an API token or a portal session says who this is. No field of a request does.
+/// The user behind a request. Only the kernel, MUNGE, an API token or a portal session can say who the
+/// user is, never a field of the request.
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub user: Arc<LocalUser>,
     pub is_admin: bool,
-    /// The setting `private_jobs` is off. A cluster may still hide its jobs.
+    /// True if the setting `private_jobs` is off. A cluster may still hide its jobs.
     pub sees_all: bool,
-    /// The request came over the network.
+    /// True if the request came over the network.
     pub is_remote: bool,
     /// The id of the API token that the request came with.
     pub token: Option<u64>,
@@ -31,15 +32,15 @@ impl Principal {
         users: &Users,
         settings: &Settings,
     ) -> Result<Self, RequestError> {
-        let is_own = user.owner.uid == users.own.owner.uid;
-        if !is_own && !users.is_multi_user {
+        let is_daemon_user = user.owner.uid == users.own.owner.uid;
+        if !is_daemon_user && !users.is_multi_user {
             return Err(
                 ErrorKind::Forbidden.because("this daemon is another user's", "use your own")
             );
         }
         let is_in_admin_group = user.groups.iter().any(|group| settings.admins.contains(group));
         Ok(Self {
-            is_admin: is_own || user.owner.uid == 0 || is_in_admin_group,
+            is_admin: is_daemon_user || user.owner.uid == 0 || is_in_admin_group,
             user,
             sees_all: !settings.private_jobs,
             is_remote: false,
@@ -60,7 +61,7 @@ impl Principal {
         &self.user.home
     }
 
-    /// Returns the environment for a job that comes with none, as one from a browser does.
+    /// Returns the environment for a job that is submitted without one, for example from a browser.
     pub fn login_variables(&self) -> BTreeMap<String, Bytes> {
         let name = self.owner().name.as_str();
         let path = "/usr/local/bin:/usr/bin:/bin";
@@ -73,7 +74,7 @@ impl Principal {
         self.is_admin || self.owner().uid == job.owner.uid
     }
 
-    /// `verb` completes the error, as in "cannot cancel job 7".
+    /// Fails unless the user may change the job. `verb` completes the error, as in "cannot cancel job 7".
     pub fn must_control(&self, job: &Job, verb: &str) -> Result<(), RequestError> {
         if self.controls(job) {
             return Ok(());
@@ -82,7 +83,8 @@ impl Principal {
         Err(ErrorKind::Forbidden.because(message, "ask its owner, or one of the site's admins"))
     }
 
-    /// `action` completes the error, as in "only the site's admins may drain a cluster".
+    /// Fails unless the user is an admin. `action` completes the error, as in "only the site's admins may
+    /// drain a cluster".
     pub fn must_be_admin(&self, action: &str) -> Result<(), RequestError> {
         if self.is_admin {
             return Ok(());
@@ -91,7 +93,7 @@ impl Principal {
         Err(ErrorKind::Forbidden.because(format!("only the site's admins may {action}"), hint))
     }
 
-    /// Fails for a user such as root, whom a site's daemon never acts as.
+    /// Fails for root and system users, whom the daemon never acts as in site mode.
     pub fn must_be_ordinary_user(&self) -> Result<(), RequestError> {
         match &self.user.why_not_ordinary {
             Some(why) => Err(ErrorKind::Forbidden.because(why, "sign in as an ordinary user")),
