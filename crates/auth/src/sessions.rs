@@ -12,6 +12,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_clock::whole_seconds;
 use onequeue_model::{ErrorKind, Owner, RequestError};
+use onequeue_spool::random_id;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

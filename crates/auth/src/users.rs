@@ -6,6 +6,7 @@ use std::sync::Arc;
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getgroups};
 use onequeue_config::Account;
 use onequeue_model::{ErrorKind, Job, Owner, RequestError};
+use onequeue_root_launcher::user::ordinary_user;
 
 use crate::lookup_cache::LookupCache;
 

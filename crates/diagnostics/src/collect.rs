@@ -3,88 +3,67 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use onequeue_adapters::{Adapter, AdapterError, ListQuery, PROBE_DEADLINE, SchedulerInfo, Target};
+use onequeue_adapters::{self as adapters, Adapter, AdapterError, ListQuery, PROBE_DEADLINE};
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Role};
 use onequeue_config::Scheduler;
-use onequeue_doctor::Snapshot;
-use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Identity, Ping};
-use onequeue_exec::{Runner, ssh};
+use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Ping};
+use onequeue_exec::ssh;
 use onequeue_model::route::Unavailability;
 use onequeue_model::{Listing, Poll, Row, id_range};
 use onequeue_spool::JobFiles;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Doctor, LONGEST};
-
-/// A cluster, and the account as which it is asked.
-pub(crate) struct Visit<'a> {
-    pub managed: &'a ManagedCluster,
-    pub runner: Runner,
-    /// That is the account that polls.
-    pub as_poller: bool,
-}
-
-pub(crate) fn identity(description: &SchedulerInfo) -> Identity {
-    Identity { name: description.name.clone(), controller: description.controller.clone() }
-}
+use crate::targets::{Target, identity};
+use crate::{Doctor, RUN_TIMEOUT};
 
 impl Doctor {
-    pub(crate) async fn case_of(
+    /// Returns the evidence about one cluster. At the deadline, it returns what it has gathered so far.
+    pub(crate) async fn collect(
         &self,
         caller: &Caller,
-        visit: &Visit<'_>,
+        target: &Target<'_>,
         deadline: Instant,
     ) -> Case {
-        let ManagedCluster { spec, cluster } = visit.managed;
-        let late = format!("the checkup was given up after {} s", LONGEST.as_secs());
+        let ManagedCluster { spec, cluster } = target.managed;
+        let timed_out = format!("the doctor gave up after {} s", RUN_TIMEOUT.as_secs());
         let mut case = Case {
             name: cluster.name.clone(),
             via: if let Role::Sibling { via } = &spec.role { Some(via.clone()) } else { None },
-            closed: match visit.managed.unavailability() {
+            closed: match target.managed.unavailability() {
                 Some(Unavailability::Drained(why)) => Some(format!("it is drained ({why})")),
                 Some(Unavailability::SetAside(why)) => Some(why),
                 _ => None,
             },
             host: Host::default(),
-            answer: Err(Failure::Partial(late)),
+            answer: Err(Failure::Partial(timed_out)),
             slurm: None,
             local_conf: None,
             chronicle: Default::default(),
         };
-        if let Ok(answer) = timeout_at(deadline, self.examine(caller, visit, &mut case)).await {
+        if let Ok(answer) = timeout_at(deadline, self.examine(caller, target, &mut case)).await {
             case.answer = answer;
         }
         case.host.name = cluster.access.host.clone();
-        if let (Ok(answer), Ok(shared)) = (&case.answer, self.chronicle(&case.name).await) {
-            let shared =
-                if visit.as_poller { shared } else { Arc::new(shared.lock().clone().into()) };
-            let of_file = || Snapshot::of_file(case.local_conf.as_ref());
-            case.chronicle = {
-                let (mut chronicle, now) = (shared.lock(), onequeue_clock::wall());
-                chronicle.observe_nodes(&answer.layout, now);
-                chronicle
-                    .observe_settings(case.slurm.as_ref().map_or_else(of_file, Snapshot::of), now);
-                chronicle.clone()
-            };
-            if visit.as_poller {
-                self.store_chronicle(&case.name, &shared).await;
-            }
-        }
+        self.add_history(&mut case, target.as_poller).await;
         case
     }
 
+    /// Queries the cluster. Facts about the host and about Slurm go into `case` as they arrive, so they
+    /// survive a later failure or a timeout.
     async fn examine(
         &self,
         caller: &Caller,
-        visit: &Visit<'_>,
+        target: &Target<'_>,
         case: &mut Case,
     ) -> Result<Answer, Failure> {
-        let (ManagedCluster { spec, cluster }, runner) = (visit.managed, &visit.runner);
-        // The siblings share the connection of their file's cluster.
-        let account =
+        let ManagedCluster { spec, cluster } = target.managed;
+        let runner = &target.runner;
+        // A sibling shares the connection of the cluster whose file it uses, so only that cluster
+        // reconnects.
+        let login =
             if case.via.is_none() { runner.reconnect().await } else { runner.login().await };
-        let account = account.map_err(|error| match error.to_string() {
+        let login = login.map_err(|error| match error.to_string() {
             why if cluster.access.host.is_none() => Failure::Partial(why),
             why => Failure::Ssh {
                 needs_login: ssh::needs_login(&why),
@@ -93,20 +72,19 @@ impl Doctor {
             },
         })?;
 
-        // A local queue lives in its one adapter, and to list it is to give it a turn.
+        // The `local` scheduler keeps its state in the cluster's own adapter, and a listing runs a
+        // scheduling pass. So the doctor uses that adapter, and reads the last poll instead of listing.
         let is_local = matches!(spec.scheduler, Scheduler::Local(_));
         case.local_conf = self.local_conf(&spec.scheduler).await;
-        let uid = if visit.as_poller { cluster.access.poller } else { Some(caller.owner().uid) };
+        let uid = if target.as_poller { cluster.access.poller } else { Some(caller.owner().uid) };
         let adapter_with = |deadline| -> Arc<dyn Adapter> {
             if is_local {
                 return Arc::clone(&cluster.adapter);
             }
-            self.broker
-                .clusters
-                .adapters
-                .adapter(Target { deadline, ..cluster.access.target(&cluster.name, uid) })
+            let usual = cluster.access.target(&cluster.name, uid);
+            self.broker.clusters.adapters.adapter(adapters::Target { deadline, ..usual })
         };
-        let hasty = adapter_with(runner.deadline.min(PROBE_DEADLINE));
+        let quick_adapter = adapter_with(runner.deadline.min(PROBE_DEADLINE));
         let adapter = adapter_with(runner.deadline);
         let probe = async {
             match adapter.diagnostics() {
@@ -114,12 +92,13 @@ impl Doctor {
                 None => (Host::default(), None),
             }
         };
-        let (first, probed) = tokio::join!(hasty.describe(), probe);
+        let (quick_answer, probed) = tokio::join!(quick_adapter.describe(), probe);
         (case.host, case.slurm) = probed;
-        // An adapter learns from its own description, and one that is only slow gets its full time.
-        let described = match (first, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
+        // The first query had a short timeout. It is repeated in two cases. An adapter other than Slurm's
+        // needs to have read its own description, and a Slurm controller that answers a ping may be slow.
+        let described = match (&quick_answer, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
             (Ok(_), None) | (Err(_), Some(Ping::Up)) => adapter.describe().await,
-            (first, _) => first,
+            _ => quick_answer,
         };
         let followed_up = async {
             match adapter.diagnostics().zip(case.slurm.as_mut()) {
@@ -149,13 +128,17 @@ impl Doctor {
         let (listing, layout, ()) =
             tokio::try_join!(listing, adapter.nodes(true), followed_up).map_err(partial)?;
 
-        let asker = if visit.as_poller { caller.owner() } else { &account.owner };
+        // The caller can have another name on the cluster's host.
+        let asker = if target.as_poller { caller.owner() } else { &login.owner };
         let is_shown = |row: &&Row| {
             row.state.as_state().is_some_and(|state| state.is_waiting())
                 && (caller.is_admin || row.owner.is(asker))
         };
-        let native_ids = id_range::numbers(&listing).chain(description.next_job_id);
-        let native_ids = native_ids.filter(|_| !is_local).collect();
+        let native_ids = if is_local {
+            Vec::new()
+        } else {
+            id_range::numbers(&listing).chain(description.next_job_id).collect()
+        };
         let first_id =
             u64::from(self.broker.clusters.snapshot().config.settings.first_job_id.get());
         let last_id =
@@ -171,6 +154,7 @@ impl Doctor {
         })
     }
 
+    /// Maps the native ids of the waiting jobs that the caller may see to Onequeue's ids.
     fn waiting_ids(
         &self,
         caller: &Caller,

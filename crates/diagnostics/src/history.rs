@@ -1,4 +1,5 @@
-//! Keeps each cluster's chronicle up to date from its surveys, and in the ledger.
+//! Records how each cluster's node sizes and settings change over time, and stores that history in the
+//! ledger.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use onequeue_broker::clusters::Cluster;
 use onequeue_broker::tasks;
 use onequeue_config::Scheduler;
+use onequeue_doctor::evidence::Case;
 use onequeue_doctor::{Chronicle, Snapshot};
 use onequeue_ledger::LedgerError;
 use onequeue_slurm_syntax::conf::Conf;
@@ -15,19 +17,19 @@ use tokio::time::Instant;
 
 use crate::Doctor;
 
-/// How often the settings are read, and the chronicle stored, while no node changes its size.
+/// How often the settings are read and the history is stored, while no node changes its size.
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
 
-pub(crate) type Shared = Arc<Mutex<Chronicle>>;
+type SharedHistory = Arc<Mutex<Chronicle>>;
 
-/// Those that have been read from the ledger.
+/// The histories that have been read from the ledger, by cluster.
 #[derive(Default)]
-pub(crate) struct Chronicles(Mutex<HashMap<String, Shared>>);
+pub(crate) struct Histories(Mutex<HashMap<String, SharedHistory>>);
 
 impl Doctor {
-    pub(crate) async fn chronicle(&self, name: &str) -> Result<Shared, LedgerError> {
-        if let Some(known) = self.histories.0.lock().get(name) {
-            return Ok(Arc::clone(known));
+    async fn history(&self, name: &str) -> Result<SharedHistory, LedgerError> {
+        if let Some(loaded) = self.histories.0.lock().get(name) {
+            return Ok(Arc::clone(loaded));
         }
         let cluster = name.to_owned();
         let stored =
@@ -36,54 +38,79 @@ impl Doctor {
         Ok(Arc::clone(self.histories.0.lock().entry(name.to_owned()).or_insert_with(new)))
     }
 
-    /// A failure loses nothing, since the next time stores all of it.
-    pub(crate) async fn store_chronicle(&self, name: &str, chronicle: &Shared) {
-        let (name, chronicle) = (name.to_owned(), Arc::clone(chronicle));
-        let write = self
-            .broker
-            .jobs
-            .ledger
-            .write(move |transaction| transaction.put_chronicle(&name, &*chronicle.lock()));
+    /// A failed write is ignored. It loses nothing, since each write stores the whole history.
+    async fn store_history(&self, name: &str, history: &SharedHistory) {
+        let name = name.to_owned();
+        let history = Arc::clone(history);
+        let ledger = &self.broker.jobs.ledger;
+        let write =
+            ledger.write(move |transaction| transaction.put_chronicle(&name, &*history.lock()));
         let _ = write.await;
     }
 
+    /// Puts the cluster's history into `case`, with what this run has seen added. The addition is kept
+    /// only if the cluster was queried as the user that polls it.
+    pub(crate) async fn add_history(&self, case: &mut Case, as_poller: bool) {
+        let Ok(answer) = &case.answer else { return };
+        let Ok(shared) = self.history(&case.name).await else { return };
+        let history = if as_poller { shared } else { Arc::new(Mutex::new(shared.lock().clone())) };
+        let settings = match &case.slurm {
+            Some(slurm) => Snapshot::of(slurm),
+            None => Snapshot::of_file(case.local_conf.as_ref()),
+        };
+        case.chronicle = {
+            let mut history = history.lock();
+            let now = onequeue_clock::wall();
+            history.observe_nodes(&answer.layout, now);
+            history.observe_settings(settings, now);
+            history.clone()
+        };
+        if as_poller {
+            self.store_history(&case.name, &history).await;
+        }
+    }
+
+    /// Reads the `slurm.conf` of a `local` cluster, if it has a valid one.
     pub(crate) async fn local_conf(&self, scheduler: &Scheduler) -> Option<Conf> {
         let Scheduler::Local(settings) = scheduler else { return None };
-        let (settings, paths) = (settings.clone(), self.broker.clusters.paths.clone());
+        let settings = settings.clone();
+        let paths = self.broker.clusters.paths.clone();
         tokio::task::spawn_blocking(move || settings.read(&paths)?.ok()).await.ok()?
     }
 
-    pub(crate) async fn keep_chronicle(self: Arc<Self>, cluster: Arc<Cluster>) {
+    /// The task that adds to a cluster's history each time that its nodes have been polled.
+    pub(crate) async fn record_history(self: Arc<Self>, cluster: Arc<Cluster>) {
         let Cluster { name, access, adapter, .. } = &*cluster;
-        let (mut news, mut last, mut refreshed) =
-            (self.broker.clusters.loads.news.subscribe(), None, None::<Instant>);
+        let mut load_changes = self.broker.clusters.loads.news.subscribe();
+        let mut last_layout = None;
+        let mut refreshed_at: Option<Instant> = None;
         loop {
-            let layout = self.broker.clusters.loads.layout(name).filter(|layout| {
+            let new_layout = self.broker.clusters.loads.layout(name).filter(|layout| {
                 !layout.nodes.is_empty()
-                    && !last.as_ref().is_some_and(|last| Arc::ptr_eq(last, layout))
+                    && !last_layout.as_ref().is_some_and(|last| Arc::ptr_eq(last, layout))
             });
-            if let Some(layout) = layout
-                && let Ok(chronicle) = self.chronicle(name).await
+            if let Some(layout) = new_layout
+                && let Ok(history) = self.history(name).await
             {
-                let is_news = chronicle.lock().observe_nodes(&layout, onequeue_clock::wall());
-                if is_news || refreshed.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
+                let has_changed = history.lock().observe_nodes(&layout, onequeue_clock::wall());
+                if has_changed || refreshed_at.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
                     // The sizes are stored first, in case the daemon is stopped soon after its start.
-                    self.store_chronicle(name, &chronicle).await;
-                    let snapshot = match self.local_conf(&access.scheduler).await {
+                    self.store_history(name, &history).await;
+                    let settings = match self.local_conf(&access.scheduler).await {
                         Some(conf) => Snapshot::of_file(Some(&conf)),
                         None => match adapter.diagnostics() {
                             Some(diagnostics) => diagnostics.settings().await,
                             None => Snapshot::default(),
                         },
                     };
-                    chronicle.lock().observe_settings(snapshot, onequeue_clock::wall());
-                    self.store_chronicle(name, &chronicle).await;
-                    refreshed = Some(Instant::now());
+                    history.lock().observe_settings(settings, onequeue_clock::wall());
+                    self.store_history(name, &history).await;
+                    refreshed_at = Some(Instant::now());
                 }
-                last = Some(layout);
+                last_layout = Some(layout);
             }
             tasks::passed();
-            if news.changed().await.is_err() {
+            if load_changes.changed().await.is_err() {
                 return;
             }
         }
