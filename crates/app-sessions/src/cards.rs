@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{self as api, LogQuery, Phase};
 use onequeue_apps::form::Values;
-use onequeue_apps::{Launch, Panel, Panels, Scene, Task};
+use onequeue_apps::{Launch, Panel, PanelInput, Panels, Task};
 use onequeue_broker::access::Caller;
 use onequeue_broker::query::job_view;
 use onequeue_ledger::LedgerError;
@@ -40,7 +40,7 @@ pub struct Card {
     pub is_desktop: bool,
     /// Its app has a panel of its own to connect by.
     pub has_view: bool,
-    scene: Scene,
+    scene: PanelInput,
 }
 
 impl Card {
@@ -59,7 +59,7 @@ pub struct Extras {
 }
 
 pub(crate) struct Kept {
-    scene: Scene,
+    scene: PanelInput,
     until: Instant,
     extras: watch::Sender<Option<Arc<Extras>>>,
 }
@@ -111,7 +111,7 @@ impl AppSessions {
                 && file.is_some_and(|it| self.hosts.offers_job_shell(it)),
             is_desktop: launch.is_desktop(job),
             has_view: launch.view.is_some(),
-            scene: launch.scene(job, connection),
+            scene: launch.panel_input(job, connection),
             displayed: launch.shown(job),
             values: launch.values,
         }
@@ -243,7 +243,7 @@ impl AppSessions {
         Ok(lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"))
     }
 
-    async fn make_extras(&self, caller: &Caller, id: JobId, scene: Scene) -> Extras {
+    async fn make_extras(&self, caller: &Caller, id: JobId, scene: PanelInput) -> Extras {
         let log = match scene.has_ended {
             true => {
                 self.log_tail(caller, &id.to_string()).await.unwrap_or_else(|it| it.problem.message)

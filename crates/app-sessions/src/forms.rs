@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use onequeue_api as api;
 use onequeue_apps::form::{Association, Form, Offer, Queue, Values};
-use onequeue_apps::{App, Definition, Launch, Task, World};
+use onequeue_apps::{App, AppContext, Definition, Launch, Task};
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, SiteSnapshot};
 use onequeue_config::Config;
@@ -32,7 +32,7 @@ pub struct OpenApp {
     pub app: App,
     pub definition: Arc<Definition>,
     pub form: Form,
-    pub(crate) world: World,
+    pub(crate) world: AppContext,
 }
 
 impl AppSessions {
@@ -55,7 +55,7 @@ impl AppSessions {
     pub(crate) async fn app(
         &self,
         caller: &Caller,
-        world: &World,
+        world: &AppContext,
         name: &str,
     ) -> Result<App, RequestError> {
         let list =
@@ -96,7 +96,7 @@ impl AppSessions {
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
-        world: &World,
+        world: &AppContext,
         app: &App,
     ) -> Result<Arc<Definition>, RequestError> {
         let key = (caller.owner().uid, app.name.clone());

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use onequeue_api::{self as api, NewLaunch, Submission};
-use onequeue_apps::form::Wishes;
+use onequeue_apps::form::Validated;
 use onequeue_apps::{
-    CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, Launch, Order, PATH_VARIABLE, Staged,
+    CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, Launch, PATH_VARIABLE, RenderRequest, Staged,
 };
 use onequeue_auth::sha256;
 use onequeue_broker::access::Caller;
@@ -21,7 +21,7 @@ use crate::AppSessions;
 struct Ready<'a> {
     site: &'a SiteSnapshot,
     caller: &'a Caller,
-    order: &'a Order,
+    order: &'a RenderRequest,
     staged: &'a [Staged],
     route: Option<Route>,
     search_path: Option<String>,
@@ -169,11 +169,12 @@ impl AppSessions {
         let (opened, invalid) =
             (self.open_app(caller, &new.app).await?, |it| ErrorKind::Invalid.of(it));
         let given = opened.form.named_values(new.values.clone()).map_err(invalid)?;
-        let Wishes { wishes, mut ruled_out } = opened.form.wishes(&given).map_err(invalid)?;
+        let Validated { per_cluster, mut ruled_out } =
+            opened.form.validate(&given).map_err(invalid)?;
         let site = &self.broker.clusters.snapshot();
         let (setting, mut order) = (
             (&**site, caller, &opened.world),
-            self.order_for(site, caller, &opened, wishes, &given),
+            self.order_for(site, caller, &opened, per_cluster, &given),
         );
         let prepared = self.prepare(setting, &mut order).await?;
         let known: Vec<_> = ruled_out.iter().map(|it| it.cluster.clone()).collect();

@@ -13,12 +13,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_apps::{Task, WORK, World};
+use onequeue_apps::{AppContext, Task, WORK};
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::SiteSnapshot;
 use onequeue_broker::per_user_limit::PerUserLimit;
-use onequeue_config::Account;
+use onequeue_config::UnixUser;
 use onequeue_host_access::HostAccess;
 use onequeue_model::{ErrorKind, JobId, Owner, Problem, RequestError};
 use onequeue_slurm_compat::Inventories;
@@ -77,17 +77,18 @@ impl AppSessions {
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
-    ) -> Result<World, RequestError> {
+    ) -> Result<AppContext, RequestError> {
         caller.must_be_ordinary_user()?;
         let person = &caller.user;
         let mut groups = person.groups.clone();
         groups.sort_by_key(|it| (Some(it) != person.group.as_ref(), it.clone()));
         groups.dedup();
-        let account = Account { groups: &groups, ..person.account() };
-        let user = (person.owner.name.as_str(), person.home.as_str());
-        Ok(World::new(
-            (&site.config, &self.broker.clusters.paths),
-            user,
+        let account = UnixUser { groups: &groups, ..person.account() };
+        Ok(AppContext::new(
+            &site.config,
+            &self.broker.clusters.paths,
+            &person.owner.name,
+            &person.home,
             &account,
             self.broker.users.is_multi_user,
         ))
@@ -96,7 +97,7 @@ impl AppSessions {
     pub(crate) async fn perform<T: DeserializeOwned>(
         &self,
         user: &Owner,
-        world: &World,
+        world: &AppContext,
         task: Task,
     ) -> Result<T, RequestError> {
         let failed = |why: &dyn std::fmt::Display| {

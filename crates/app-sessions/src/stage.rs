@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onequeue_apps::form::{Values, Wish};
-use onequeue_apps::{Order, Prepared, Staged, Task, World, files_of};
+use onequeue_apps::form::{ClusterValues, Values};
+use onequeue_apps::{AppContext, Prepared, RenderRequest, Staged, Task, files_of};
 use onequeue_broker::access::Caller;
 use onequeue_broker::admission::Origin;
 use onequeue_broker::clusters::SiteSnapshot;
@@ -40,7 +40,7 @@ fn out_of_reach(cluster: &str, why: impl std::fmt::Display) -> (String, Problem)
     (cluster.to_owned(), Problem::new(message, hint.unwrap_or("try again in a while".into())))
 }
 
-fn directory(data: &str, account: &Login, order: &Order) -> String {
+fn directory(data: &str, account: &Login, order: &RenderRequest) -> String {
     format!("{}/batch_connect/{}/output/{}", account.expand(data), order.app.token(), order.id)
 }
 
@@ -48,9 +48,9 @@ impl AppSessions {
     /// Finds the launch's directory on those of these clusters that are on other storage.
     async fn place_abroad(
         &self,
-        (site, caller, world): (&SiteSnapshot, &Caller, &World),
+        (site, caller, world): (&SiteSnapshot, &Caller, &AppContext),
         clusters: &[String],
-        order: &mut Order,
+        order: &mut RenderRequest,
     ) -> Vec<(String, Problem)> {
         let ask = async |cluster: &String| {
             let files =
@@ -78,21 +78,21 @@ impl AppSessions {
         site: &SiteSnapshot,
         caller: &Caller,
         opened: &OpenApp,
-        wishes: Vec<Wish>,
+        per_cluster: Vec<ClusterValues>,
         given: &Values,
-    ) -> Order {
+    ) -> RenderRequest {
         let OpenApp { app, definition, world, .. } = opened;
         let needs_staging = site.clusters.keys().filter(|it| host_abroad(site, it).is_some());
-        let mut order = Order {
+        let mut order = RenderRequest {
             app: app.clone(),
             submit: definition.submit.clone(),
             title: definition.title(app),
             id: uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string(),
             directory: String::new(),
             elsewhere: needs_staging.map(|name| (name.clone(), None)).collect::<BTreeMap<_, _>>(),
-            wishes,
+            per_cluster,
             unfit: opened.form.unfit(given),
-            is_trial: false,
+            is_check: false,
         };
         let account =
             Login { owner: caller.owner().clone(), home: world.home.clone(), search_path: None };
@@ -102,12 +102,12 @@ impl AppSessions {
 
     pub(crate) async fn prepare(
         &self,
-        (site, caller, world): (&SiteSnapshot, &Caller, &World),
-        order: &mut Order,
+        (site, caller, world): (&SiteSnapshot, &Caller, &AppContext),
+        order: &mut RenderRequest,
     ) -> Result<Prepared, RequestError> {
         let (user, setting) = (caller.owner(), (site, caller, world));
-        let task = |order: &Order| Task::Prepare(Box::new(order.clone()));
-        let wished: Vec<_> = order.wishes.iter().map(|it| it.cluster.clone()).collect();
+        let task = |order: &RenderRequest| Task::Prepare(Box::new(order.clone()));
+        let wished: Vec<_> = order.per_cluster.iter().map(|it| it.cluster.clone()).collect();
         let mut failed = self.place_abroad(setting, &wished, order).await;
         let mut prepared: Prepared = self.perform(user, world, task(order)).await?;
         // Only the submit file has named these.
@@ -145,8 +145,8 @@ impl AppSessions {
     /// Removes the directories of a launch that has no job.
     pub(crate) async fn discard(
         &self,
-        (site, caller, world): (&SiteSnapshot, &Caller, &World),
-        order: &Order,
+        (site, caller, world): (&SiteSnapshot, &Caller, &AppContext),
+        order: &RenderRequest,
         staged: &[Staged],
     ) {
         let user = caller.owner();

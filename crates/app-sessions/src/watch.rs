@@ -97,7 +97,7 @@ async fn addresses(name: &str) -> Vec<IpAddr> {
 async fn by_address(host: &str, nodes: &[Node]) -> Option<Vec<String>> {
     let mut own = addresses(host).await;
     let names: Vec<_> =
-        nodes.iter().take(16).flat_map(Node::leads).filter(|_| !own.is_empty()).collect();
+        nodes.iter().take(16).flat_map(Node::addresses).filter(|_| !own.is_empty()).collect();
     let theirs = join_all(names.iter().map(|it| addresses(it)).collect::<Vec<_>>()).await.concat();
     own.retain(|it| theirs.contains(it));
     Some(own.iter().map(IpAddr::to_string).collect()).filter(|_| !own.is_empty())
@@ -241,7 +241,7 @@ impl AppSessions {
         let connection = Connection::parse(&String::from_utf8_lossy(&read.bytes)).map_err(wrong)?;
         let (nodes, host, tunnel) = (nodes?, &connection.host, managed.spec.file.tunnel.clone());
         let domains = domains(&managed.spec.file);
-        let ways = match nodes.iter().find_map(|node| node.way_to(host, &domains)) {
+        let ways = match nodes.iter().find_map(|node| node.addresses_for(host, &domains)) {
             None if tunnel.is_none() => by_address(host, &nodes).await,
             ways => ways,
         };

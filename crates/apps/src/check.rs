@@ -9,7 +9,9 @@ use serde_json::json;
 
 use crate::form::{CLUSTER, Form, Values};
 use crate::value::all_given;
-use crate::{App, Cluster, Definition, Folder, Order, Panel, Scene, Staged, World};
+use crate::{
+    App, AppContext, Cluster, Definition, Folder, Panel, PanelInput, RenderRequest, Staged,
+};
 use crate::{definition, panels, prepare, registry};
 
 #[derive(Debug, Default)]
@@ -37,11 +39,11 @@ impl Report {
 
     /// Returns the context with a placeholder for each cluster that the form names, if the site has
     /// none of them.
-    fn with_placeholders(&mut self, world: &World, definition: &Definition) -> World {
-        let mut extended = world.clone();
+    fn with_placeholders(&mut self, context: &AppContext, definition: &Definition) -> AppContext {
+        let mut extended = context.clone();
         let named = all_given(&definition.keys[CLUSTER]);
-        let has_any = !world.all_matching(named.iter().map(String::as_str)).is_empty();
-        for name in named.into_iter().filter(|name| world.matching(name).is_empty()) {
+        let has_any = !context.all_matching(named.iter().map(String::as_str)).is_empty();
+        for name in named.into_iter().filter(|name| context.matching(name).is_empty()) {
             self.not_configured(&name, definition.place_of(&name));
             let keys = json!({"job": {"adapter": "slurm"}});
             if !has_any {
@@ -58,8 +60,8 @@ impl Report {
 
     fn try_panels(
         &mut self,
-        world: &World,
-        order: &Order,
+        context: &AppContext,
+        request: &RenderRequest,
         definition: &Definition,
         staged: &Staged,
     ) {
@@ -77,10 +79,10 @@ impl Report {
         let published = published.flat_map(|names| names.split(' ')).map(|name| (name, "value"));
         let now = jiff::Timestamp::now().as_second();
         let session = json!({
-            "id": order.id, "job_id": "1", "cluster_id": staged.cluster, "token": order.app.token(),
-            "title": order.title, "created_at": now, "completed_at": now, "status": "running",
-            "staged_root": staged.directory, "app": {"title": order.title, "token": order.app.token()},
-            "user_context": order.wishes.first().map(|variant| &variant.values),
+            "id": request.id, "job_id": "1", "cluster_id": staged.cluster, "token": request.app.token(),
+            "title": request.title, "created_at": now, "completed_at": now, "status": "running",
+            "staged_root": staged.directory, "app": {"title": request.title, "token": request.app.token()},
+            "user_context": request.per_cluster.first().map(|variant| &variant.values),
             "info": {
                 "allocated_nodes": ["node1"], "procs": 1, "gpus": 0, "queue_name": "batch",
                 "accounting_id": null, "wallclock_time": 0, "wallclock_limit": 3600, "dispatch_time": now,
@@ -88,14 +90,14 @@ impl Report {
         });
         let connection =
             published.chain(connection).map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let scene = Scene {
-            folder: order.app.folder.clone(),
+        let input = PanelInput {
+            folder: request.app.folder.clone(),
             view: definition.view.clone(),
             session,
             connection: Some(connection.collect()),
             has_ended: true,
         };
-        let panels = panels::render(world, &scene);
+        let panels = panels::render(context, &input);
         if let Some(Panel::Failed(problem)) = panels.view {
             add(&mut self.errors, problem);
         }
@@ -107,15 +109,15 @@ impl Report {
         }
     }
 
-    fn try_app(&mut self, site: &World, app: App, scratch: &Path) -> Result<(), Problem> {
+    fn try_app(&mut self, site: &AppContext, app: App, scratch: &Path) -> Result<(), Problem> {
         let definition = definition::read(site, &app)?;
-        let world = &self.with_placeholders(site, &definition);
-        let form = Form::new(&definition, world, &[])?;
+        let context = &self.with_placeholders(site, &definition);
+        let form = Form::new(&definition, context, &[])?;
         form.warnings.iter().for_each(|warning| add(&mut self.warnings, warning.clone()));
         let defaults = Values::new();
-        let mut wishes = Vec::new();
+        let mut per_cluster = Vec::new();
         for cluster in form.clusters_for(&defaults) {
-            let (wish, errors) = form.wish(&cluster, &defaults);
+            let (form_values, errors) = form.values_for(&cluster, &defaults);
             for (field, message) in errors {
                 let problem = Problem::new(
                     message,
@@ -123,31 +125,31 @@ impl Report {
                 );
                 add(&mut self.warnings, problem.at(definition.place_of(&field)));
             }
-            wishes.push(wish);
+            per_cluster.push(form_values);
         }
-        let order = Order {
+        let request = RenderRequest {
             submit: definition.submit.clone(),
             title: definition.title(&app),
             id: "00000000-0000-4000-8000-000000000000".to_owned(),
             directory: scratch.join(&app.name).display().to_string(),
             elsewhere: BTreeMap::new(),
-            wishes,
+            per_cluster,
             unfit: BTreeMap::new(),
-            is_trial: true,
+            is_check: true,
             app,
         };
-        let prepared = prepare::prepare(world, &order)?;
+        let prepared = prepare::prepare(context, &request)?;
         for (cluster, problem) in prepared.failed {
             let message = format!("it cannot run on {cluster}: {}", problem.message);
             add(&mut self.warnings, Problem { message, ..problem });
         }
         let submit =
-            order.submit.last().map(|file| order.app.folder.path(file).display().to_string());
+            request.submit.last().map(|file| request.app.folder.path(file).display().to_string());
         let submit = submit.unwrap_or(definition.place.clone());
         for staged in &prepared.staged {
             match staged.cluster.as_str() {
                 "" => add(&mut self.warnings, site.no_cluster(&[]).at(&definition.place)),
-                id if site.cluster(id).is_none() && world.cluster(id).is_none() => {
+                id if site.cluster(id).is_none() && context.cluster(id).is_none() => {
                     self.not_configured(id, submit.clone())
                 }
                 _ => {}
@@ -168,17 +170,17 @@ impl Report {
             }
         }
         if let Some(staged) = prepared.staged.first() {
-            self.try_panels(world, &order, &definition, staged);
+            self.try_panels(context, &request, &definition, staged);
         }
         Ok(())
     }
 }
 
 /// Checks the app in `dir`, which is an absolute path. Rendered files go under `scratch`.
-pub fn check(world: &World, dir: &Path, scratch: &Path) -> Report {
+pub fn check(context: &AppContext, dir: &Path, scratch: &Path) -> Report {
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let mut report = Report::default();
-    let apps = registry::in_folder(world, &name, &Folder::Disk(dir.to_owned()));
+    let apps = registry::in_folder(context, &name, &Folder::Disk(dir.to_owned()));
     if apps.is_empty() {
         let problem = Problem::new(
             "it has no form.yml or form.yml.erb that you may read",
@@ -188,7 +190,7 @@ pub fn check(world: &World, dir: &Path, scratch: &Path) -> Report {
     }
     for app in apps {
         report.apps.push(app.name.clone());
-        if let Err(problem) = report.try_app(world, app, scratch) {
+        if let Err(problem) = report.try_app(context, app, scratch) {
             add(&mut report.errors, problem);
         }
     }

@@ -88,7 +88,7 @@ impl Node {
     ///
     /// A short name may also exist on another cluster. So it is left out for a remote node that has
     /// an address or a qualified name.
-    pub fn leads(&self) -> Vec<String> {
+    pub fn addresses(&self) -> Vec<String> {
         // The scheduler's name for a node need not be a host name.
         let names = self.0.iter().skip(usize::from(self.0.len() > 1)).rev();
         let is_full = |name: &String| name.contains(['.', ':']);
@@ -101,7 +101,7 @@ impl Node {
     ///
     /// `domains` is the text of the site's own settings. A qualified `host` is accepted if its
     /// domain is written there.
-    pub fn way_to(&self, host: &str, domains: &str) -> Option<Vec<String>> {
+    pub fn addresses_for(&self, host: &str, domains: &str) -> Option<Vec<String>> {
         let is_address = host.parse::<std::net::IpAddr>().is_ok();
         let host = host.to_lowercase();
         let is_short = |name: &String| !is_address && first_label(name).eq_ignore_ascii_case(&host);
@@ -115,7 +115,7 @@ impl Node {
         if !is_own && !in_domain && !self.0.iter().any(is_short) {
             return None;
         }
-        let mut addresses = self.leads();
+        let mut addresses = self.addresses();
         let is_host = |name: &String| name.eq_ignore_ascii_case(&host);
         if in_domain && !addresses.iter().any(is_host) {
             addresses.push(host.clone());
@@ -150,7 +150,8 @@ mod tests {
     #[test]
     fn host_is_a_node_by_its_names_or_in_a_domain_that_the_site_has_written() {
         let node = Node(["n1", "n1.mgmt.example.org", "10.0.0.1"].map(String::from).into());
-        let first = |host| Some(node.way_to(host, "host=$(hostname -s).ib.example.org")?.remove(0));
+        let first =
+            |host| Some(node.addresses_for(host, "host=$(hostname -s).ib.example.org")?.remove(0));
         assert_eq!(first("N1").unwrap(), "10.0.0.1");
         assert_eq!(first("n1.mgmt.example.org").unwrap(), "n1.mgmt.example.org");
         assert_eq!(first("n1.ib.example.org").unwrap(), "n1.ib.example.org");
@@ -170,7 +171,10 @@ mod tests {
     #[test]
     fn name_that_may_be_another_clusters_is_not_tried() {
         let ways = |names: &str, host| {
-            Node(names.split(' ').map(String::from).collect()).way_to(host, "").unwrap().join(" ")
+            Node(names.split(' ').map(String::from).collect())
+                .addresses_for(host, "")
+                .unwrap()
+                .join(" ")
         };
         assert_eq!(ways("n1 n1 10.2.0.1", "n1"), "10.2.0.1");
         assert_eq!(ways("n1 host7 host7", "n1"), "host7");

@@ -33,7 +33,7 @@ pub struct Cluster {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct World {
+pub struct AppContext {
     pub user: String,
     pub home: String,
     /// The user's groups, with the primary group first.
@@ -68,11 +68,13 @@ impl Cluster {
     }
 }
 
-impl World {
+impl AppContext {
     pub fn new(
-        (config, paths): (&Config, &Paths),
-        (user, home): (&str, &str),
-        account: &onequeue_config::Account<'_>,
+        config: &Config,
+        paths: &Paths,
+        user: &str,
+        home: &str,
+        account: &onequeue_config::UnixUser<'_>,
         is_site: bool,
     ) -> Self {
         let absolute = |path: &PathBuf| {

@@ -12,7 +12,7 @@ use crate::registry::{FORMS, manifest};
 use crate::ruby::{Renderer, Scope};
 use crate::settings::{self, Modules, in_field_name};
 use crate::value::{given, items, merge, text};
-use crate::{App, World};
+use crate::{App, AppContext};
 
 pub(crate) const MODULES: &str = "auto_modules_";
 
@@ -96,9 +96,9 @@ fn words_of_erb(text: &str) -> Vec<String> {
     words(&code).map(str::to_lowercase).collect()
 }
 
-pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
+pub(crate) fn read(context: &AppContext, app: &App) -> Result<Definition, Problem> {
     let folder = &app.folder;
-    let mut renderer = Renderer::new(world, &app.folder);
+    let mut renderer = Renderer::new(context, &app.folder);
     manifest(folder)?;
     let form = folder.first(&FORMS).unwrap_or("form.yml".into());
     let mut keys = renderer.map(&form, &Scope::Form)?;
@@ -147,7 +147,7 @@ pub(crate) fn read(world: &World, app: &App) -> Result<Definition, Problem> {
         if !modules.is_empty()
             && let Some(dir) = given(&site["module_file_dir"])
         {
-            let clusters = world.clusters.iter().map(|cluster| cluster.id.as_str());
+            let clusters = context.clusters.iter().map(|cluster| cluster.id.as_str());
             definition.modules = settings::modules(dir.as_ref(), clusters, &modules)?;
         }
         let kept = ["global_bc_form_items", "auto_groups_filter"];

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::connection::{Connection, Node};
 use crate::form::{Form, Values};
-use crate::{App, Definition, Folder, Order, Scene, Staged, Template};
+use crate::{App, Definition, Folder, PanelInput, RenderRequest, Staged, Template};
 
 /// The ledger stores this as JSON, so a field must keep its name and a new one needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,13 +51,13 @@ fn seconds(time: Option<Timestamp>) -> Option<i64> {
 
 impl Launch {
     pub fn new(
-        order: &Order,
+        request: &RenderRequest,
         definition: &Definition,
         form: &Form,
         given: &Values,
         staged: &[Staged],
     ) -> Self {
-        let App { folder, connect, .. } = order.app.clone();
+        let App { folder, connect, .. } = request.app.clone();
         let public = |mut values: Values| {
             values.retain(|name, _| form.field(name).is_some_and(|field| !field.is_secret()));
             values
@@ -69,8 +69,8 @@ impl Launch {
             values: public(staged.values.clone()),
         };
         Self {
-            uuid: order.id.clone(),
-            title: order.title.clone(),
+            uuid: request.id.clone(),
+            title: request.title.clone(),
             folder,
             view: definition.view.clone(),
             // Any other address would lead away from the portal.
@@ -124,7 +124,7 @@ impl Launch {
         }
     }
 
-    pub fn scene(&self, job: &Job, connection: Option<&Connection>) -> Scene {
+    pub fn panel_input(&self, job: &Job, connection: Option<&Connection>) -> PanelInput {
         let status = match job.state {
             State::Pending => "queued",
             State::Running if connection.is_none() => "starting",
@@ -154,7 +154,7 @@ impl Launch {
                 "dispatch_time": seconds(job.started_at), "ended_at": seconds(job.ended_at),
             },
         });
-        Scene {
+        PanelInput {
             folder: self.folder.clone(),
             view: self.view.clone(),
             session,

@@ -26,12 +26,12 @@ mod settings;
 mod task;
 mod value;
 
-pub use context::{Cluster, SchedulerKind, World};
+pub use context::{AppContext, Cluster, SchedulerKind};
 pub use definition::Definition;
 pub use folder::Folder;
 pub use launch::{Launch, Place};
-pub use panels::{Panel, Panels, Scene};
-pub use prepare::{Order, Prepared, Staged, files_of};
+pub use panels::{Panel, PanelInput, Panels};
+pub use prepare::{Prepared, RenderRequest, Staged, files_of};
 pub use registry::App;
 pub use script::{CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, PATH_VARIABLE, Template};
 pub use task::{Task, WORK, work};

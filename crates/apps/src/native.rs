@@ -5,7 +5,7 @@ use onequeue_slurm_syntax::sbatch;
 use serde_json::Value;
 
 use crate::value::{entries, given, text};
-use crate::{SchedulerKind, World};
+use crate::{AppContext, SchedulerKind};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Native {
@@ -38,7 +38,7 @@ fn words(items: &[Value]) -> Vec<String> {
 
 /// Parses sbatch's options. A field that was left blank gives an empty word, which is dropped along
 /// with its option.
-fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
+fn of_sbatch(words: Vec<String>, context: &AppContext) -> Result<Native, Problem> {
     let mut kept: Vec<String> = Vec::new();
     for word in words {
         let wants_value = || sbatch::parse_words(&kept, &[]).is_err();
@@ -58,8 +58,10 @@ fn of_sbatch(words: Vec<String>, world: &World) -> Result<Native, Problem> {
         match (option.name.as_str(), option.value.as_deref()) {
             (_, Some("")) => {}
             ("clusters" | "cluster", Some(list)) => {
-                native.clusters =
-                    list.split(',').map(|name| world.id_for_name(name.trim()).to_owned()).collect();
+                native.clusters = list
+                    .split(',')
+                    .map(|name| context.id_for_name(name.trim()).to_owned())
+                    .collect();
             }
             _ => native.options.push(option.word()),
         }
@@ -81,7 +83,11 @@ pub(crate) fn time_option(seconds: u64) -> String {
 
 /// Converts the qsub options that Onequeue understands. The rest are passed on through `--pbs` or
 /// `--sge`.
-fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Result<Native, Problem> {
+fn of_qsub(
+    words: Vec<String>,
+    scheduler: SchedulerKind,
+    context: &AppContext,
+) -> Result<Native, Problem> {
     let (passthrough, time, account) = match scheduler {
         SchedulerKind::Pbs => ("pbs", "walltime=", "-A"),
         _ => ("sge", "h_rt=", "-P"),
@@ -114,11 +120,11 @@ fn of_qsub(words: Vec<String>, scheduler: SchedulerKind, world: &World) -> Resul
                 let value = value();
                 match value
                     .split_once('@')
-                    .map(|(queue, server)| (queue, world.id_for_name(server)))
+                    .map(|(queue, server)| (queue, context.id_for_name(server)))
                 {
                     // On Grid Engine the part after `@` is a node, unless a cluster has that name.
                     Some((queue, server))
-                        if scheduler == SchedulerKind::Pbs || world.cluster(server).is_some() =>
+                        if scheduler == SchedulerKind::Pbs || context.cluster(server).is_some() =>
                     {
                         option("partition", queue);
                         native.clusters = vec![server.to_owned()];
@@ -186,14 +192,14 @@ fn of_torque(resources: &Value) -> Result<Vec<String>, Problem> {
 pub(crate) fn read(
     native: &Value,
     scheduler: SchedulerKind,
-    world: &World,
+    context: &AppContext,
 ) -> Result<Native, Problem> {
     let words = match native {
         Value::Null => Vec::new(),
         Value::Array(items) => words(items),
         Value::String(_) => words(std::slice::from_ref(native)),
         Value::Object(map) if map.keys().all(|key| key == "resources") => {
-            return of_sbatch(of_torque(&native["resources"])?, world);
+            return of_sbatch(of_torque(&native["resources"])?, context);
         }
         _ => {
             let hint = "list the options of Slurm, PBS or Grid Engine, one word to an item";
@@ -208,8 +214,8 @@ pub(crate) fn read(
     let is_sbatchs =
         words.iter().any(|word| word == "-n" || (word.starts_with("--") && word.len() > 2));
     match scheduler == SchedulerKind::Slurm || is_sbatchs {
-        true => of_sbatch(words, world),
-        false => of_qsub(words, scheduler, world),
+        true => of_sbatch(words, context),
+        false => of_qsub(words, scheduler, context),
     }
 }
 
@@ -226,8 +232,8 @@ mod tests {
             names: vec!["head.example.org".into()],
             ..Cluster::default()
         };
-        let world = World { clusters: vec![far], ..World::default() };
-        let native = read(&native, scheduler, &world).unwrap();
+        let context = AppContext { clusters: vec![far], ..AppContext::default() };
+        let native = read(&native, scheduler, &context).unwrap();
         (native.options.join(" | "), native.clusters.join(","))
     }
 
@@ -277,8 +283,11 @@ mod tests {
             json!({"resources": {"nodes": "2:ppn=28:gpus=1:ib:vis", "walltime": "1:00:00"}});
         let expected = "--nodes=2 | --ntasks-per-node=28 | --gpus-per-node=1 | --constraint=ib&vis | --time=60";
         assert_eq!(options(native, SchedulerKind::Pbs).0, expected);
-        let refused =
-            read(&json!({"resources": {"pvmem": "1gb"}}), SchedulerKind::Pbs, &World::default());
+        let refused = read(
+            &json!({"resources": {"pvmem": "1gb"}}),
+            SchedulerKind::Pbs,
+            &AppContext::default(),
+        );
         assert!(refused.unwrap_err().message.contains("'pvmem'"));
     }
 

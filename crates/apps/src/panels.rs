@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::ruby::{Renderer, Scope};
-use crate::{Folder, World};
+use crate::{AppContext, Folder};
 
 /// What an app's panels are rendered from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Scene {
+pub struct PanelInput {
     pub folder: Folder,
     pub view: Option<PathBuf>,
     /// The members of Open OnDemand's session object.
@@ -52,8 +52,8 @@ fn typed((name, value): (&String, &String)) -> (String, Value) {
     (name.clone(), value)
 }
 
-pub(crate) fn render(world: &World, scene: &Scene) -> Panels {
-    let mut renderer = Renderer::new(world, &scene.folder);
+pub(crate) fn render(context: &AppContext, input: &PanelInput) -> Panels {
+    let mut renderer = Renderer::new(context, &input.folder);
     let mut panel = |file: &Path, scope: &Scope| match renderer.text(file, scope) {
         // Markdown would show indented HTML as a code block.
         Ok(text)
@@ -64,17 +64,17 @@ pub(crate) fn render(world: &World, scene: &Scene) -> Panels {
         Ok(text) => Panel::Markdown(text),
         Err(problem) => Panel::Failed(problem),
     };
-    let mut session = scene.session.clone();
+    let mut session = input.session.clone();
     let connect: Option<Value> =
-        scene.connection.as_ref().map(|keys| keys.iter().map(typed).collect());
+        input.connection.as_ref().map(|keys| keys.iter().map(typed).collect());
     crate::value::merge(&mut session, json!({"connect": connect}));
-    let view = scene.view.as_ref().zip(connect).map(|(file, mut names)| {
+    let view = input.view.as_ref().zip(connect).map(|(file, mut names)| {
         names["session"] = session.clone();
         panel(file, &Scope::Lenient(names))
     });
-    let info = scene.folder.first(&["info.md.erb", "info.html.erb"]);
+    let info = input.folder.first(&["info.md.erb", "info.html.erb"]);
     let completed = ["completed.md.erb", "completed.html.erb"];
-    let end = if scene.has_ended { scene.folder.first(&completed) } else { None };
+    let end = if input.has_ended { input.folder.first(&completed) } else { None };
     let scope = Scope::Session(session);
     Panels { view, notes: info.iter().chain(&end).map(|file| panel(file, &scope)).collect() }
 }

@@ -15,15 +15,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::files::{MAIN_SCRIPT, copy_template, make_directory, write};
-use crate::form::{CLUSTER, Values, Wish, options_of};
+use crate::form::{CLUSTER, ClusterValues, Values, options_of};
 use crate::ruby::{Renderer, Scope};
 use crate::script::Template;
 use crate::value::{all_given, entries, given, merge, without_nulls};
-use crate::{App, Cluster, World, native, options, script};
+use crate::{App, AppContext, Cluster, native, options, script};
 
 /// Everything that is needed to render a launch.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct RenderRequest {
     pub app: App,
     pub submit: Vec<PathBuf>,
     pub title: String,
@@ -32,11 +32,11 @@ pub struct Order {
     pub directory: String,
     /// The clusters on other storage, each with the launch's directory there if that is known.
     pub elsewhere: BTreeMap<String, Option<String>>,
-    pub wishes: Vec<Wish>,
+    pub per_cluster: Vec<ClusterValues>,
     /// The clusters whose rules the values break.
     pub unfit: BTreeMap<String, Problem>,
     /// Whether this is only `apps check`, which accepts a cluster that is not configured.
-    pub is_trial: bool,
+    pub is_check: bool,
 }
 
 /// A launch as rendered for one cluster.
@@ -82,8 +82,8 @@ struct RenderedSubmit {
 }
 
 struct Preparer<'a> {
-    world: &'a World,
-    order: &'a Order,
+    context: &'a AppContext,
+    request: &'a RenderRequest,
     renderer: Renderer<'a>,
     done: Prepared,
 }
@@ -95,20 +95,21 @@ pub fn files_of(cluster: &str) -> String {
 
 /// Returns the text of `user_defined_context.json`. It has one field on each line, in the form's
 /// order, since some sites' scripts rely on that.
-fn context_file(wish: &Wish) -> String {
-    let line = |name: &String| format!("  {}: {}", json!(name), json!(wish.values.get(name)));
-    format!("{{\n{}\n}}\n", wish.chosen.iter().map(line).collect::<Vec<_>>().join(",\n"))
+fn context_file(form_values: &ClusterValues) -> String {
+    let line =
+        |name: &String| format!("  {}: {}", json!(name), json!(form_values.values.get(name)));
+    format!("{{\n{}\n}}\n", form_values.chosen.iter().map(line).collect::<Vec<_>>().join(",\n"))
 }
 
 impl Preparer<'_> {
     fn directory_on(&self, cluster: &str) -> Option<&str> {
-        self.order.elsewhere.get(cluster).map_or(Some(&self.order.directory), Option::as_deref)
+        self.request.elsewhere.get(cluster).map_or(Some(&self.request.directory), Option::as_deref)
     }
 
     /// Locates a problem at the line of `key` in the last submit file.
     fn at_submit(&self, problem: Problem, key: &str) -> Problem {
-        let folder = &self.order.app.folder;
-        let Some(file) = self.order.submit.last() else {
+        let folder = &self.request.app.folder;
+        let Some(file) = self.request.submit.last() else {
             return Problem { place: None, ..problem };
         };
         let line = folder
@@ -119,38 +120,40 @@ impl Preparer<'_> {
         problem.at(format!("{}{line}", folder.path(file).display()))
     }
 
-    fn render_submit(&mut self, wish: &Wish) -> Result<RenderedSubmit, Problem> {
-        let world = self.world;
-        let mut scheduler =
-            world.cluster(&wish.cluster).map(|cluster| cluster.scheduler).unwrap_or_default();
-        let mut names = json!(wish.values);
+    fn render_submit(&mut self, form_values: &ClusterValues) -> Result<RenderedSubmit, Problem> {
+        let context = self.context;
+        let mut scheduler = context
+            .cluster(&form_values.cluster)
+            .map(|cluster| cluster.scheduler)
+            .unwrap_or_default();
+        let mut names = json!(form_values.values);
         names["staged_root"] =
-            self.directory_on(&wish.cluster).unwrap_or(&self.order.directory).into();
+            self.directory_on(&form_values.cluster).unwrap_or(&self.request.directory).into();
         let scope = Scope::Lenient(names);
         let mut rendered = json!({});
-        for file in &self.order.submit {
+        for file in &self.request.submit {
             merge(&mut rendered, self.renderer.map(file, &scope)?);
         }
         let mut named = all_given(&rendered[CLUSTER]);
-        if let Some(first) = world.all_matching(named.iter().map(String::as_str)).first() {
+        if let Some(first) = context.all_matching(named.iter().map(String::as_str)).first() {
             scheduler = first.scheduler;
         }
-        let mut keys = options_of(&wish.values, scheduler);
+        let mut keys = options_of(&form_values.values, scheduler);
         // An empty section in the submit file does not remove the fields' keys.
         merge(&mut keys, without_nulls(entries(&rendered)));
 
-        let native = native::read(&keys["script"]["native"], scheduler, world);
+        let native = native::read(&keys["script"]["native"], scheduler, context);
         let native = native.map_err(|problem| self.at_submit(problem, "native"))?;
         let mut options = options::of_script(&keys["script"])
             .map_err(|problem| self.at_submit(problem, "script"))?;
-        options.extend(wish.options.iter().cloned().chain(native.options));
+        options.extend(form_values.options.iter().cloned().chain(native.options));
         if named.is_empty() {
-            named.extend(Some(wish.cluster.clone()).filter(|cluster| !cluster.is_empty()));
+            named.extend(Some(form_values.cluster.clone()).filter(|cluster| !cluster.is_empty()));
         }
         match &native.clusters[..] {
             [] => {}
             [all] if all == "all" => {
-                let shared = world
+                let shared = context
                     .federations
                     .iter()
                     .filter(|(_, members)| members.iter().any(|member| named.contains(member)));
@@ -158,18 +161,18 @@ impl Preparer<'_> {
             }
             _ => named = native.clusters,
         }
-        let federation = named.iter().find(|name| world.federations.contains_key(*name));
+        let federation = named.iter().find(|name| context.federations.contains_key(*name));
         self.done.federation = self.done.federation.take().or(federation.cloned());
         let mut clusters: Vec<_> =
-            world.all_matching(named.iter().map(String::as_str)).into_iter().cloned().collect();
+            context.all_matching(named.iter().map(String::as_str)).into_iter().cloned().collect();
         match clusters.is_empty() {
-            true if self.order.is_trial => {
+            true if self.request.is_check => {
                 clusters.push(Cluster {
                     id: named.first().cloned().unwrap_or_default(),
                     ..Cluster::default()
                 });
             }
-            true => return Err(self.at_submit(world.no_cluster(&named), CLUSTER)),
+            true => return Err(self.at_submit(context.no_cluster(&named), CLUSTER)),
             false => {}
         }
         Ok(RenderedSubmit { keys, options, clusters })
@@ -177,12 +180,12 @@ impl Preparer<'_> {
 
     fn stage(
         &mut self,
-        wish: &Wish,
+        form_values: &ClusterValues,
         submit: &RenderedSubmit,
         cluster: &Cluster,
         directory: String,
     ) -> Result<Staged, Problem> {
-        let order = self.order;
+        let request = self.request;
         let script = &submit.keys["script"];
         let batch_connect = &submit.keys["batch_connect"];
         let (template, section) =
@@ -198,49 +201,49 @@ impl Preparer<'_> {
             })?;
         let environment = options::environment(script)?;
 
-        let mut wish = wish.clone();
-        wish.values.entry(CLUSTER.to_owned()).and_modify(|value| {
+        let mut form_values = form_values.clone();
+        form_values.values.entry(CLUSTER.to_owned()).and_modify(|value| {
             if value.is_empty() {
                 value.clone_from(&cluster.id);
             }
         });
         let session = json!({
-            "id": order.id, "job_id": null, "cluster_id": cluster.id, "token": order.app.token(),
-            "title": order.title, "created_at": jiff::Timestamp::now().as_second(),
-            "staged_root": directory, "user_context": wish.values, "status": "queued",
-            "app": {"title": order.title, "token": order.app.token(), "root": order.app.folder.path("")},
+            "id": request.id, "job_id": null, "cluster_id": cluster.id, "token": request.app.token(),
+            "title": request.title, "created_at": jiff::Timestamp::now().as_second(),
+            "staged_root": directory, "user_context": form_values.values, "status": "queued",
+            "app": {"title": request.title, "token": request.app.token(), "root": request.app.folder.path("")},
         });
-        let to = Path::new(&order.directory).join(files_of(&cluster.id));
+        let to = Path::new(&request.directory).join(files_of(&cluster.id));
         make_directory(&to)?;
-        write(&to.join("user_defined_context.json"), context_file(&wish), 0o600)?;
-        let scope = Scope::Template { context: json!(wish.values), session };
-        copy_template(&mut self.renderer, &order.app.folder, &to, &scope)?;
+        write(&to.join("user_defined_context.json"), context_file(&form_values), 0o600)?;
+        let scope = Scope::Template { context: json!(form_values.values), session };
+        copy_template(&mut self.renderer, &request.app.folder, &to, &scope)?;
         if keys["run_script"].is_null() && to.join(MAIN_SCRIPT).symlink_metadata().is_err() {
             let problem = Problem::new(
                 "the app has no script.sh",
                 "add one, or a script.sh.erb, that runs it",
             );
-            return Err(problem.at(order.app.folder.path("template").display()));
+            return Err(problem.at(request.app.folder.path("template").display()));
         }
         let workdir = given(&script["workdir"]);
         write(
             &to.join(script::START),
-            script::start(&wish.values, &environment, &shell, workdir.as_deref()),
+            script::start(&form_values.values, &environment, &shell, workdir.as_deref()),
             0o600,
         )?;
         write(&to.join(script::CONTENT), &content, 0o700)?;
         write(&to.join("job_script_options.json"), format!("{script:#}\n"), 0o600)?;
 
         let usual = [
-            format!("--job-name=sys/dashboard/{}", order.app.token()),
-            format!("--output={}/{}", order.directory.replace('%', "%%"), script::OUTPUT),
+            format!("--job-name=sys/dashboard/{}", request.app.token()),
+            format!("--output={}/{}", request.directory.replace('%', "%%"), script::OUTPUT),
         ];
         let options = usual.into_iter().chain(submit.options.iter().cloned()).collect();
         Ok(Staged {
             cluster: cluster.id.clone(),
             directory,
             template,
-            values: wish.values,
+            values: form_values.values,
             script: content,
             options,
             environment,
@@ -249,8 +252,12 @@ impl Preparer<'_> {
 
     /// Stages the clusters that one set of values leads to. Skips those in `reserved`, which have
     /// values of their own, and returns whether it skipped any.
-    fn stage_all(&mut self, wish: &Wish, reserved: &[&str]) -> Result<bool, Problem> {
-        let submit = self.render_submit(wish)?;
+    fn stage_all(
+        &mut self,
+        form_values: &ClusterValues,
+        reserved: &[&str],
+    ) -> Result<bool, Problem> {
+        let submit = self.render_submit(form_values)?;
         let mut has_skipped = false;
         for cluster in &submit.clusters {
             let Prepared { staged, failed, unplaced, .. } = &self.done;
@@ -262,16 +269,18 @@ impl Preparer<'_> {
                 continue;
             }
             match self.directory_on(&cluster.id).map(str::to_owned) {
-                _ if cluster.id != wish.cluster && reserved.contains(&cluster.id.as_str()) => {
+                _ if cluster.id != form_values.cluster
+                    && reserved.contains(&cluster.id.as_str()) =>
+                {
                     has_skipped = true
                 }
-                _ if let Some(problem) = self.order.unfit.get(&cluster.id) => {
+                _ if let Some(problem) = self.request.unfit.get(&cluster.id) => {
                     self.done.failed.push((cluster.id.clone(), problem.clone()));
                 }
                 None => self.done.unplaced.push(cluster.id.clone()),
                 Some(directory) => {
                     let began = Instant::now();
-                    match self.stage(wish, &submit, cluster, directory) {
+                    match self.stage(form_values, &submit, cluster, directory) {
                         Ok(staged) => self.done.staged.push(staged),
                         Err(problem) => self.fail(&cluster.id, problem, began)?,
                     }
@@ -284,7 +293,7 @@ impl Preparer<'_> {
     /// Records a cluster's failure. After a timeout it fails the whole launch, so as not to wait
     /// again for the next cluster.
     fn fail(&mut self, cluster: &str, problem: Problem, began: Instant) -> Result<(), Problem> {
-        if began.elapsed().as_secs() >= self.world.settings.render_seconds.get().into() {
+        if began.elapsed().as_secs() >= self.context.settings.render_seconds.get().into() {
             return Err(problem);
         }
         self.done.failed.push((cluster.to_owned(), problem));
@@ -292,22 +301,22 @@ impl Preparer<'_> {
     }
 
     fn run(mut self) -> Result<Prepared, Problem> {
-        let order = self.order;
-        make_directory(order.directory.as_ref())?;
+        let request = self.request;
+        make_directory(request.directory.as_ref())?;
         let targeted: Vec<&str> =
-            order.wishes.iter().map(|variant| variant.cluster.as_str()).collect();
+            request.per_cluster.iter().map(|variant| variant.cluster.as_str()).collect();
         let mut again = Vec::new();
-        for wish in &order.wishes {
+        for form_values in &request.per_cluster {
             let began = Instant::now();
-            match self.stage_all(wish, &targeted) {
-                Ok(true) => again.push(wish),
+            match self.stage_all(form_values, &targeted) {
+                Ok(true) => again.push(form_values),
                 Ok(false) => {}
-                Err(problem) => self.fail(&wish.cluster, problem, began)?,
+                Err(problem) => self.fail(&form_values.cluster, problem, began)?,
             }
         }
         // A skipped cluster's own values may have led to a different cluster.
-        if let Some(wish) = again.first() {
-            self.stage_all(wish, &[])?;
+        if let Some(form_values) = again.first() {
+            self.stage_all(form_values, &[])?;
         }
         match self.done.failed.first() {
             Some((_, problem)) if self.done.staged.is_empty() && self.done.unplaced.is_empty() => {
@@ -319,9 +328,9 @@ impl Preparer<'_> {
 }
 
 /// Renders the launch. Removes its directory on failure.
-pub(crate) fn prepare(world: &World, order: &Order) -> Result<Prepared, Problem> {
-    let renderer = Renderer::new(world, &order.app.folder);
+pub(crate) fn prepare(context: &AppContext, request: &RenderRequest) -> Result<Prepared, Problem> {
+    let renderer = Renderer::new(context, &request.app.folder);
     let done = Prepared::default();
-    let prepared = Preparer { world, order, renderer, done }.run();
-    prepared.inspect_err(|_| drop(fs::remove_dir_all(&order.directory)))
+    let prepared = Preparer { context, request, renderer, done }.run();
+    prepared.inspect_err(|_| drop(fs::remove_dir_all(&request.directory)))
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::value::{all_given, given, merge};
-use crate::{Folder, World, bundled, folder};
+use crate::{AppContext, Folder, bundled, folder};
 
 pub(crate) const FORMS: [&str; 2] = ["form.yml.erb", "form.yml"];
 pub(crate) const MANIFEST: &str = "manifest.yml";
@@ -90,7 +90,7 @@ fn is_denied(path: &Path) -> bool {
 
 /// Returns the app in a folder, or its sub-apps. Returns none if there is no form that the user may
 /// read.
-pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> {
+pub(crate) fn in_folder(context: &AppContext, name: &str, folder: &Folder) -> Vec<App> {
     let Some(form) = folder.first(&FORMS).filter(|form| !is_denied(&folder.path(form))) else {
         return Vec::new();
     };
@@ -100,7 +100,7 @@ pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> 
     let mut dirs = Vec::new();
     if let Folder::Disk(dir) = folder {
         let site_dir =
-            world.settings.ondemand.as_ref().map(|ondemand| ondemand.join("apps").join(name));
+            context.settings.ondemand.as_ref().map(|ondemand| ondemand.join("apps").join(name));
         dirs = vec![
             dir.clone(),
             site_dir.filter(|sub_apps| sub_apps.is_dir()).unwrap_or(dir.join("local")),
@@ -153,16 +153,16 @@ pub(crate) fn in_folder(world: &World, name: &str, folder: &Folder) -> Vec<App> 
 
 /// Lists all apps, or `only` those of one folder name. Of two folders with the same name, the first
 /// wins.
-pub(crate) fn list(world: &World, only: Option<&str>) -> Vec<App> {
-    let on_disk = world.settings.dirs.iter().flat_map(|dir| children(dir));
+pub(crate) fn list(context: &AppContext, only: Option<&str>) -> Vec<App> {
+    let on_disk = context.settings.dirs.iter().flat_map(|dir| children(dir));
     let on_disk = on_disk.map(|dir| (file_name(&dir), Folder::Disk(dir)));
-    let bundled: &[&str] = if world.settings.own { &bundled::APPS } else { &[] };
+    let bundled: &[&str] = if context.settings.own { &bundled::APPS } else { &[] };
     let bundled = bundled.iter().map(|&name| (name.to_owned(), Folder::Own(name.to_owned())));
     let mut apps: Vec<App> = Vec::new();
     for (name, folder) in on_disk.chain(bundled) {
         let is_new = apps.iter().all(|app| app.name.split('/').next() != Some(&name));
         if is_new && only.is_none_or(|only| only == name) {
-            apps.extend(in_folder(world, &name, &folder));
+            apps.extend(in_folder(context, &name, &folder));
         }
     }
     apps.sort_by(|a, b| a.name.cmp(&b.name));
@@ -175,9 +175,9 @@ impl App {
         format!("sys/{}", self.name)
     }
 
-    pub fn is_offered(&self, world: &World) -> bool {
+    pub fn is_offered(&self, context: &AppContext) -> bool {
         self.clusters.is_empty()
-            || self.clusters.iter().any(|name| !world.matching(name).is_empty())
+            || self.clusters.iter().any(|name| !context.matching(name).is_empty())
     }
 }
 

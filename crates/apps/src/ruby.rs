@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::folder::{MAX_TEXT_BYTES, is_erb};
-use crate::{Folder, World};
+use crate::{AppContext, Folder};
 
 const PROGRAM: [&str; 3] = [
     include_str!("../ruby/support.rb"),
@@ -97,19 +97,19 @@ impl Drop for Ruby {
 }
 
 pub(crate) struct Renderer<'a> {
-    pub world: &'a World,
+    pub context: &'a AppContext,
     folder: &'a Folder,
     /// The process is started for the first file that has ERB.
     ruby: Option<Ruby>,
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(world: &'a World, folder: &'a Folder) -> Self {
-        Self { world, folder, ruby: None }
+    pub fn new(context: &'a AppContext, folder: &'a Folder) -> Self {
+        Self { context, folder, ruby: None }
     }
 
     fn ask(&mut self, path: &Path, mut request: Value) -> Result<Value, Problem> {
-        let seconds = self.world.settings.render_seconds.get();
+        let seconds = self.context.settings.render_seconds.get();
         let mut ruby = match self.ruby.take() {
             Some(ruby) => ruby,
             None => self.start(path)?,
@@ -136,9 +136,9 @@ impl<'a> Renderer<'a> {
             Problem::new(message, "install Ruby on the host of Onequeue's daemon")
                 .at(path.display())
         })?;
-        let mut fresh = Renderer { ruby: Some(ruby), ..Renderer::new(self.world, self.folder) };
-        fresh.ask(path, json!({"kind": "context", "context": self.world}))?;
-        for file in &self.world.settings.initializers {
+        let mut fresh = Renderer { ruby: Some(ruby), ..Renderer::new(self.context, self.folder) };
+        fresh.ask(path, json!({"kind": "context", "context": self.context}))?;
+        for file in &self.context.settings.initializers {
             fresh.ask(file, json!({"kind": "load"}))?;
         }
         fresh.ruby.ok_or_else(|| Problem::new("ruby has ended", "try again"))

@@ -19,7 +19,7 @@ pub(crate) type Modules = BTreeMap<String, (String, BTreeMap<String, Vec<String>
 
 /// Reads the settings in Open OnDemand's `ondemand.d`, and merges Onequeue's over them.
 pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
-    let own = &renderer.world.settings;
+    let own = &renderer.context.settings;
     let mut merged = json!({});
     let dir = own.ondemand.iter().filter_map(|dir| dir.join("ondemand.d").read_dir().ok());
     let mut files: Vec<_> = dir.flatten().flatten().map(|entry| entry.path()).collect();

@@ -5,7 +5,10 @@ use std::io::{self, Read, Write};
 use onequeue_model::{Bytes, Problem};
 use serde::{Deserialize, Serialize};
 
-use crate::{App, Folder, Order, Scene, World, definition, folder, panels, prepare, registry};
+use crate::{
+    App, AppContext, Folder, PanelInput, RenderRequest, definition, folder, panels, prepare,
+    registry,
+};
 
 /// The hidden subcommand that reads a task from stdin, and answers on stdout.
 pub const WORK: &str = "__app-work";
@@ -21,9 +24,9 @@ pub enum Task {
     /// Reads the icon, as `Bytes`.
     Icon(App),
     /// Renders a launch, as a `Prepared`.
-    Prepare(Box<Order>),
+    Prepare(Box<RenderRequest>),
     /// Renders a card's panels, as `Panels`.
-    Panels(Scene),
+    Panels(PanelInput),
     /// Removes the directory of a launch that was refused.
     Discard(String),
 }
@@ -44,17 +47,18 @@ fn answer(result: Result<impl Serialize, Problem>) -> io::Result<()> {
     io::stdout().write_all(&serde_json::to_vec(&result)?)
 }
 
-/// The child process's main function. Reads a [`World`] and a [`Task`] from stdin, and does the
+/// The child process's main function. Reads an [`AppContext`] and a [`Task`] from stdin, and does the
 /// task.
 pub fn work() -> io::Result<()> {
-    let (world, task): (World, Task) = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
-    let _ = std::env::set_current_dir(&world.home);
+    let (context, task): (AppContext, Task) =
+        serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+    let _ = std::env::set_current_dir(&context.home);
     match task {
-        Task::List(only) => answer(Ok(registry::list(&world, only.as_deref()))),
-        Task::Define(app) => answer(definition::read(&world, &app)),
+        Task::List(only) => answer(Ok(registry::list(&context, only.as_deref()))),
+        Task::Define(app) => answer(definition::read(&context, &app)),
         Task::Icon(app) => answer(icon(&app)),
-        Task::Prepare(order) => answer(prepare::prepare(&world, &order)),
-        Task::Panels(scene) => answer(Ok(panels::render(&world, &scene))),
+        Task::Prepare(request) => answer(prepare::prepare(&context, &request)),
+        Task::Panels(input) => answer(Ok(panels::render(&context, &input))),
         Task::Discard(directory) => answer(Ok(std::fs::remove_dir_all(directory).is_ok())),
     }?;
     io::stdout().flush()

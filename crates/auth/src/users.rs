@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist, getgroups};
-use onequeue_config::Account;
+use onequeue_config::UnixUser;
 use onequeue_model::{ErrorKind, Job, Owner, RequestError};
 use onequeue_root_launcher::user::ordinary_user;
 
@@ -45,8 +45,8 @@ impl LocalUser {
     }
 
     /// Returns the ids and groups that access rules are checked against.
-    pub fn account(&self) -> Account<'_> {
-        Account { uid: self.owner.uid, gids: &self.gids, groups: &self.groups }
+    pub fn account(&self) -> UnixUser<'_> {
+        UnixUser { uid: self.owner.uid, gids: &self.gids, groups: &self.groups }
     }
 
     /// Returns the user that this process runs as, with the groups that the process has.

@@ -88,9 +88,7 @@ impl Acl {
             (AclKind::Allowlist, None) => {
                 Some(format!("its ACL admits only the groups {}", self.groups.join(", ")))
             }
-            (AclKind::Blocklist, Some(group)) => {
-                Some(format!("its ACL shuts out the group {group}"))
-            }
+            (AclKind::Blocklist, Some(group)) => Some(format!("its ACL denies the group {group}")),
             _ => None,
         }
     }

@@ -25,7 +25,7 @@ pub use load::{Cluster, Config};
 pub use local::LocalSettings;
 pub use paths::Paths;
 pub use portal::{FrontProxy, Oidc, Portal, ProxySecret, Users};
-pub use readers::{Account, Readers};
+pub use readers::{Readers, UnixUser};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};

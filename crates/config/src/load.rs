@@ -7,7 +7,7 @@ use onequeue_model::Problem;
 use onequeue_model::text::suggestion;
 use onequeue_slurm_syntax::conf::Conf;
 
-use crate::{Account, ClusterFile, Readers, Settings, Sources};
+use crate::{ClusterFile, Readers, Settings, Sources, UnixUser};
 
 /// The cluster that a personal daemon has when no file names one.
 const LOCAL: &str = "local";
@@ -45,11 +45,11 @@ impl Cluster {
     }
 
     /// Returns why the user may not use the cluster, if there is a reason.
-    pub fn objection(&self, account: &Account<'_>) -> Option<String> {
-        if !self.readers.include(account) {
+    pub fn objection(&self, user: &UnixUser<'_>) -> Option<String> {
+        if !self.readers.include(user) {
             return Some("its cluster file is not readable by you".to_owned());
         }
-        self.file.as_ref().ok()?.objection(account.groups)
+        self.file.as_ref().ok()?.objection(user.groups)
     }
 }
 

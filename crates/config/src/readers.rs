@@ -22,7 +22,7 @@ const MAX_LINKS: usize = 40;
 
 /// A Unix user, with the user's groups by number and by name.
 #[derive(Clone, Copy, Debug)]
-pub struct Account<'a> {
+pub struct UnixUser<'a> {
     pub uid: u32,
     pub gids: &'a [u32],
     pub groups: &'a [String],
@@ -61,7 +61,7 @@ impl Permissions {
     }
 
     /// Applies the kernel's rule from acl(5): the first class that the user is in decides.
-    fn grant(&self, user: &Account<'_>, right: u16) -> bool {
+    fn grant(&self, user: &UnixUser<'_>, right: u16) -> bool {
         let by_mode = |shift: u32| (self.mode >> shift) & u32::from(right) != 0;
         // With an ACL, the mode's group bits are the mask of its entries.
         let by_entry = |entry: &AclEntry| entry.rights & right != 0 && by_mode(3);
@@ -133,7 +133,7 @@ impl Readers {
     pub(crate) fn include_anyone_else(&self) -> bool {
         let uids = [0, Uid::effective().as_raw()];
         let gids = [0, Gid::effective().as_raw()];
-        let stranger = Account { uid: u32::MAX, gids: &[], groups: &[] };
+        let stranger = UnixUser { uid: u32::MAX, gids: &[], groups: &[] };
         self.path.iter().all(|(step, right)| {
             let names_another = !uids.contains(&step.owner) || !gids.contains(&step.group);
             let has_other_entry = step.acl.iter().any(|entry| match entry.tag {
@@ -145,7 +145,7 @@ impl Readers {
         })
     }
 
-    pub fn include(&self, user: &Account<'_>) -> bool {
+    pub fn include(&self, user: &UnixUser<'_>) -> bool {
         match self.own {
             Some((uid, may_read)) if uid == user.uid => may_read,
             _ => {
@@ -163,7 +163,7 @@ mod tests {
     /// Whether uid 7, in the groups 70 and 71, may read a file of uid 1 and this group.
     fn reads(group: u32, mode: u32, acl: &[(u16, u16, u32)]) -> bool {
         let acl = acl.iter().map(|&(tag, rights, id)| AclEntry { tag, rights, id }).collect();
-        let user = Account { uid: 7, gids: &[70, 71], groups: &[] };
+        let user = UnixUser { uid: 7, gids: &[70, 71], groups: &[] };
         Permissions { owner: 1, group, mode, acl }.grant(&user, READ)
     }
 
@@ -176,7 +176,7 @@ mod tests {
             let mut sh = std::process::Command::new("sh");
             assert!(sh.args(["-c", line]).current_dir(&top).status().unwrap().success());
         };
-        let stranger = Account { uid: u32::MAX - 1, gids: &[], groups: &[] };
+        let stranger = UnixUser { uid: u32::MAX - 1, gids: &[], groups: &[] };
         let may_read = || Readers::of(&top.path().join("first")).include(&stranger);
         sh(build);
         assert!(may_read());

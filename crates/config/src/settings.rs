@@ -83,7 +83,7 @@ pub struct ConfirmWait(pub Duration);
 impl ConfirmWait {
     /// Returns how long a request waits for fresh data before it goes on with what is known. One
     /// request can make several such waits, so the time is capped.
-    pub fn patience(self) -> Duration {
+    pub fn data_timeout(self) -> Duration {
         (self.0 / 3).clamp(Duration::from_secs(1), Duration::from_secs(5))
     }
 }
@@ -242,7 +242,7 @@ mod tests {
     fn waits_for_fresh_data_grow_with_confirm_seconds_up_to_fivefold() {
         let waits = |text| {
             let wait = Settings::parse("onequeue.yml", text).unwrap().0.confirm_seconds;
-            (wait.0.as_secs(), wait.patience().as_secs())
+            (wait.0.as_secs(), wait.data_timeout().as_secs())
         };
         assert_eq!(waits("{}"), (3, 1));
         assert_eq!(waits("confirm_seconds: 1"), (1, 1));

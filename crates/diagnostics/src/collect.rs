@@ -7,7 +7,7 @@ use onequeue_adapters::{self as adapters, Adapter, AdapterError, ListQuery, PROB
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Role};
 use onequeue_config::Scheduler;
-use onequeue_doctor::evidence::{Answer, Case, Failure, Host, Ping};
+use onequeue_doctor::evidence::{ClusterEvidence, Failure, Host, Ping, SchedulerState};
 use onequeue_exec::ssh;
 use onequeue_model::route::Unavailability;
 use onequeue_model::{Listing, Poll, Row, id_range};
@@ -24,10 +24,10 @@ impl Doctor {
         caller: &Caller,
         target: &Target<'_>,
         deadline: Instant,
-    ) -> Case {
+    ) -> ClusterEvidence {
         let ManagedCluster { spec, cluster } = target.managed;
         let timed_out = format!("the doctor gave up after {} s", RUN_TIMEOUT.as_secs());
-        let mut case = Case {
+        let mut case = ClusterEvidence {
             name: cluster.name.clone(),
             via: if let Role::Sibling { via } = &spec.role { Some(via.clone()) } else { None },
             closed: match target.managed.unavailability() {
@@ -39,7 +39,7 @@ impl Doctor {
             answer: Err(Failure::Partial(timed_out)),
             slurm: None,
             local_conf: None,
-            chronicle: Default::default(),
+            history: Default::default(),
         };
         if let Ok(answer) = timeout_at(deadline, self.examine(caller, target, &mut case)).await {
             case.answer = answer;
@@ -55,8 +55,8 @@ impl Doctor {
         &self,
         caller: &Caller,
         target: &Target<'_>,
-        case: &mut Case,
-    ) -> Result<Answer, Failure> {
+        case: &mut ClusterEvidence,
+    ) -> Result<SchedulerState, Failure> {
         let ManagedCluster { spec, cluster } = target.managed;
         let runner = &target.runner;
         // A sibling shares the connection of the cluster whose file it uses, so only that cluster
@@ -112,7 +112,7 @@ impl Doctor {
             Ok(description) => description,
             Err(AdapterError(why)) => {
                 followed_up.await.map_err(partial)?;
-                return Err(Failure::Silent(why.clone()));
+                return Err(Failure::Unreachable(why.clone()));
             }
         };
         let listing = async {
@@ -143,7 +143,7 @@ impl Doctor {
             u64::from(self.broker.clusters.snapshot().config.settings.first_job_id.get());
         let last_id =
             self.broker.jobs.ledger.read(|records| records.last_id()).await.unwrap_or_default();
-        Ok(Answer {
+        Ok(SchedulerState {
             native_ids,
             own_ids: (first_id, last_id.max(first_id)),
             identity: identity(description),

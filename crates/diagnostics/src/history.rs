@@ -8,8 +8,8 @@ use std::time::Duration;
 use onequeue_broker::clusters::Cluster;
 use onequeue_broker::tasks;
 use onequeue_config::Scheduler;
-use onequeue_doctor::evidence::Case;
-use onequeue_doctor::{Chronicle, Snapshot};
+use onequeue_doctor::evidence::ClusterEvidence;
+use onequeue_doctor::{ClusterHistory, Snapshot};
 use onequeue_ledger::LedgerError;
 use onequeue_slurm_syntax::conf::Conf;
 use parking_lot::Mutex;
@@ -20,7 +20,7 @@ use crate::Doctor;
 /// How often the settings are read and the history is stored, while no node changes its size.
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
 
-type SharedHistory = Arc<Mutex<Chronicle>>;
+type SharedHistory = Arc<Mutex<ClusterHistory>>;
 
 /// The histories that have been read from the ledger, by cluster.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl Doctor {
 
     /// Puts the cluster's history into `case`, with what this run has seen added. The addition is kept
     /// only if the cluster was queried as the user that polls it.
-    pub(crate) async fn add_history(&self, case: &mut Case, as_poller: bool) {
+    pub(crate) async fn add_history(&self, case: &mut ClusterEvidence, as_poller: bool) {
         let Ok(answer) = &case.answer else { return };
         let Ok(shared) = self.history(&case.name).await else { return };
         let history = if as_poller { shared } else { Arc::new(Mutex::new(shared.lock().clone())) };
@@ -58,7 +58,7 @@ impl Doctor {
             Some(slurm) => Snapshot::of(slurm),
             None => Snapshot::of_file(case.local_conf.as_ref()),
         };
-        case.chronicle = {
+        case.history = {
             let mut history = history.lock();
             let now = onequeue_clock::wall();
             history.observe_nodes(&answer.layout, now);

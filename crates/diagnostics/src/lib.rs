@@ -19,7 +19,7 @@ use onequeue_api as api;
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::keyed_lock::KeyedLock;
-use onequeue_doctor::evidence::Case;
+use onequeue_doctor::evidence::ClusterEvidence;
 use onequeue_model::{ErrorKind, RequestError};
 use tokio::time::{Instant, timeout_at};
 
@@ -87,7 +87,8 @@ impl Doctor {
         }
         let cases: Vec<_> =
             targets.iter().map(|target| self.collect(caller, target, deadline)).collect();
-        let cases: Vec<Case> = stream::iter(cases).buffered(CLUSTERS_AT_ONCE).collect().await;
+        let cases: Vec<ClusterEvidence> =
+            stream::iter(cases).buffered(CLUSTERS_AT_ONCE).collect().await;
 
         let others = targets::other_identities(&site, caller, &names);
         let clusters = cases.iter().filter(|case| case.via.is_none()).map(|case| api::Examined {

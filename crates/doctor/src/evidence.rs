@@ -10,22 +10,22 @@ use onequeue_model::{Problem, Row};
 use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::health::{Keys, Node};
 
-use crate::Chronicle;
+use crate::ClusterHistory;
 
 #[derive(Debug)]
-pub struct Case {
+pub struct ClusterEvidence {
     pub name: String,
     /// The cluster through whose file this one is reached, if this one has no file of its own.
     pub via: Option<String>,
     /// Why the cluster gets no new jobs, if it is drained or quarantined.
     pub closed: Option<String>,
     pub host: Host,
-    pub answer: Result<Answer, Failure>,
+    pub answer: Result<SchedulerState, Failure>,
     /// `None` for another scheduler, or if the host is unreachable.
     pub slurm: Option<Slurm>,
     /// The `slurm.conf` of a local cluster that has one.
     pub local_conf: Option<Conf>,
-    pub chronicle: Chronicle,
+    pub history: ClusterHistory,
 }
 
 /// The host on which the cluster's commands run.
@@ -45,7 +45,7 @@ pub struct Host {
 
 /// What the scheduler reported.
 #[derive(Debug, Default)]
-pub struct Answer {
+pub struct SchedulerState {
     pub identity: Identity,
     /// The other members of the cluster's native federation.
     pub siblings: Vec<String>,
@@ -73,7 +73,7 @@ pub enum Failure {
     /// The host cannot be reached by SSH. The user may be able to fix that by logging in.
     Ssh { why: String, needs_login: bool, hint: Option<String> },
     /// The first command failed, with this message.
-    Silent(String),
+    Unreachable(String),
     /// A later command failed, so the scheduler is reachable.
     Partial(String),
 }
@@ -84,7 +84,7 @@ pub struct Slurm {
     pub cluster: Option<String>,
     /// Whether the cluster file says how to reach the controller, rather than relying on the host's
     /// default.
-    pub is_aimed: bool,
+    pub names_controller: bool,
     /// The `slurm.conf` that the cluster's commands read.
     pub client_conf: Option<Result<Conf, Problem>>,
     /// The controller's `slurm.conf`, if the commands read another cluster's or none.
@@ -144,7 +144,7 @@ impl Slurm {
     }
 }
 
-impl Case {
+impl ClusterEvidence {
     pub(crate) fn controller(&self) -> Option<&Controller> {
         self.slurm.as_ref()?.controller.as_ref()
     }

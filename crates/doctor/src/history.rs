@@ -28,7 +28,7 @@ const UNTRACKED_KEYS: [&str; 8] =
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Chronicle {
+pub struct ClusterHistory {
     nodes: BTreeMap<String, Node>,
     settings: Snapshot,
     /// Oldest first.
@@ -153,7 +153,7 @@ impl Node {
     }
 }
 
-impl Chronicle {
+impl ClusterHistory {
     /// Records the nodes' sizes. Returns whether anything but the times has changed.
     pub fn observe_nodes(&mut self, layout: &ClusterLayout, now: Timestamp) -> bool {
         let mut has_changed = false;
@@ -218,14 +218,14 @@ mod tests {
     /// Returns the drops that remain after these polls of one node. Each poll is a day, CPUs, GRES
     /// and memory.
     fn drops(polls: &[(i64, u32, &str, u64)]) -> Vec<(Resource, CapacityDrop)> {
-        let mut chronicle = Chronicle::default();
+        let mut history = ClusterHistory::default();
         let mut layout = ClusterLayout::default();
         for &(at, cpus, gres, memory_mb) in polls {
             let size = Room { cpus, memory_mb, gres: units::gres(gres) };
             layout.nodes = vec![layout::Node { size, ..Default::default() }];
-            chronicle.observe_nodes(&layout, day(at));
+            history.observe_nodes(&layout, day(at));
         }
-        chronicle
+        history
             .drops(&layout)
             .into_iter()
             .map(|(_, kind, capacity_drop)| (kind, capacity_drop))

@@ -11,4 +11,4 @@ pub mod test_job;
 mod tiers;
 
 pub use finding::{Code, in_order};
-pub use history::{Chronicle, Snapshot};
+pub use history::{ClusterHistory, Snapshot};

@@ -11,7 +11,7 @@ use onequeue_model::gate::Entry;
 use onequeue_model::tasks::{Ranges, task_of};
 use onequeue_model::{Indices, Job, JobRef, Receipt, SubmissionId, pattern, route, text};
 use onequeue_shims::inventory::Inventory;
-use onequeue_shims::{Shown, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
+use onequeue_shims::{JobRow, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
 use onequeue_simulator::workload::Workload;
 use onequeue_slurm_syntax::conf::Conf;
 use onequeue_slurm_syntax::replies::{self, Delimiters, health, messages};
@@ -106,7 +106,7 @@ fn drop_in(text: &str) -> Option<()> {
     let now = Timestamp::from_second(1_800_000_000).ok()?;
     let job = Arc::new(Job { name: "naïve 名".into(), ..Job::default() }).into();
     let mut rows = Vec::new();
-    Shown::of(&job, None, false, |row| rows.push(row));
+    JobRow::of(&job, None, false, |row| rows.push(row));
     let nodes = "NodeName=n1 CPUTot=4 RealMemory=100 State=IDLE Partitions=all";
     let partitions = "PartitionName=all Default=YES Nodes=n1 State=UP";
     let inventory = &Inventory::new(nodes, partitions, "", &Default::default());

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use onequeue_api::{JobFilter, Order};
 use onequeue_local::SUPERVISE;
-use onequeue_policy::JUDGE;
+use onequeue_policy::SUBCOMMAND as POLICY_SUBCOMMAND;
 use onequeue_root_launcher::parent::SERVICE_USER;
 use onequeue_root_launcher::{AGENT, CHECK_ACCOUNT};
 
@@ -346,7 +346,7 @@ Examples:
     #[command(name = "__man-pages", hide = true)]
     ManPages { dir: PathBuf },
 
-    #[command(name = JUDGE, hide = true)]
+    #[command(name = POLICY_SUBCOMMAND, hide = true)]
     Judge,
 
     #[command(name = onequeue_apps::WORK, hide = true)]

@@ -124,7 +124,7 @@ async fn run_command(command: Command, json: bool) -> Result<u8, Error> {
         Command::Apps { action } => commands::apps::apps(paths()?, action, json).await,
         Command::AppWork => onequeue_apps::work().map(|()| 0).map_err(Error::from_output),
         Command::Demo(options) => commands::demo::demo(options, json).await,
-        Command::Judge => Ok(u8::from(onequeue_policy::judge_here().is_err())),
+        Command::Judge => Ok(u8::from(onequeue_policy::run_child().is_err())),
         Command::Tokens { action } => tokens::tokens(paths()?, action, json).await,
         Command::Serve { on_demand, service_user } => daemon::serve(on_demand, service_user).await,
         Command::Agent { uid, service, memory_mb } => {

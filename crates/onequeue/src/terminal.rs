@@ -77,7 +77,7 @@ pub fn local_time(time: Timestamp) -> String {
 /// Formats a duration as Slurm does: `M:SS`, `H:MM:SS` or `D-HH:MM:SS`.
 pub fn duration(seconds: i64) -> String {
     let mut text = String::new();
-    onequeue_shims::brief(seconds, &mut text);
+    onequeue_shims::write_duration(seconds, &mut text);
     text
 }
 

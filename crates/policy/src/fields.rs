@@ -189,7 +189,7 @@ fn options_for(field: &str, after: &Fields) -> Option<(Vec<&'static str>, Option
 }
 
 /// Whether an option's `place` shows that the policy set it, through [`amend`].
-pub fn has_set(place: &str) -> bool {
+pub fn is_policy_place(place: &str) -> bool {
     place.strip_prefix(FILE).is_some_and(|rest| rest.starts_with(", job_desc."))
 }
 

@@ -15,7 +15,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-pub use fields::{amend, describe, describe_partition, has_set};
+pub use fields::{amend, describe, describe_partition, is_policy_place};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use onequeue_model::Problem;
@@ -23,8 +23,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
-/// The hidden command of the `onequeue` binary that calls [`judge_here`].
-pub const JUDGE: &str = "__policy";
+/// The hidden command of the `onequeue` binary that calls [`run_child`].
+pub const SUBCOMMAND: &str = "__policy";
 const FILE: &str = "policy.lua";
 /// The limit is on CPU time rather than wall time, so that a busy host does not make a correct
 /// script refuse jobs.
@@ -38,7 +38,7 @@ pub type Fields = BTreeMap<String, Value>;
 
 /// A script and the job to run it on. The daemon sends this to the child process.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Case {
+pub struct ScriptInput {
     /// The text of `policy.lua`.
     pub source: String,
     pub job_desc: Fields,
@@ -50,12 +50,12 @@ pub struct Case {
     pub home: Option<String>,
     pub clusters: BTreeMap<String, Value>,
     /// Whether to load the script without calling its function, in order to check it.
-    pub only_loads: bool,
+    pub load_only: bool,
 }
 
 /// The result of running the script, which the child process sends back.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Ruling {
+pub struct ScriptOutput {
     /// Why the job is refused, if it is.
     pub refusal: Option<Problem>,
     /// The fields as the script left them.
@@ -76,15 +76,15 @@ fn cpu_limit_message() -> String {
 }
 
 /// Runs the script in a child process, which is killed at the deadline.
-pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
+pub async fn run(input: &ScriptInput, deadline: Duration) -> Result<ScriptOutput, Problem> {
     let deadline = deadline.min(LONGEST_DEADLINE);
     let run_child = async {
         // This link names the running program, even after an upgrade has replaced its file.
         let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("onequeue").arg(JUDGE).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.arg0("onequeue").arg(SUBCOMMAND).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.kill_on_drop(true).spawn()?;
-        if let Some(mut input) = child.stdin.take() {
-            input.write_all(&serde_json::to_vec(case)?).await?;
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(&serde_json::to_vec(input)?).await?;
         }
         child.wait_with_output().await
     };
@@ -102,20 +102,20 @@ pub async fn judge(case: &Case, deadline: Duration) -> Result<Ruling, Problem> {
 }
 
 /// Loads the script without a job, and returns the error that would refuse every job, if any.
-pub async fn fault(source: String, deadline: Duration) -> Option<Problem> {
-    let case = Case { source, only_loads: true, ..Case::default() };
-    judge(&case, deadline).await.map_or_else(Some, |ruling| ruling.refusal)
+pub async fn load_error(source: String, deadline: Duration) -> Option<Problem> {
+    let input = ScriptInput { source, load_only: true, ..ScriptInput::default() };
+    run(&input, deadline).await.map_or_else(Some, |output| output.refusal)
 }
 
 /// The child process's main function. Reads the input from stdin, and writes the result as the last
 /// line of stdout.
-pub fn judge_here() -> io::Result<()> {
-    let case: Case = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
+pub fn run_child() -> io::Result<()> {
+    let input: ScriptInput = serde_json::from_str(&io::read_to_string(io::stdin())?)?;
     // The Lua hook enforces the CPU limit first, so that the error can name the line. This limit
     // stops what the hook cannot interrupt.
     let (_, hard) = getrlimit(Resource::RLIMIT_CPU)?;
     setrlimit(Resource::RLIMIT_CPU, hard.min(CPU_LIMIT.as_secs() + 1), hard)?;
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-    let ruling = serde_json::to_string(&lua::judge(&case))?;
-    write!(io::stdout(), "\n{ruling}").and_then(|()| io::stdout().flush())
+    let output = serde_json::to_string(&lua::run(&input))?;
+    write!(io::stdout(), "\n{output}").and_then(|()| io::stdout().flush())
 }

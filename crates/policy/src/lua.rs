@@ -9,7 +9,10 @@ use nix::time::ClockId;
 use onequeue_model::Problem;
 
 use crate::codes::{CONSTANTS, ERRORS, MEM_PER_CPU, NO_VAL64};
-use crate::{CPU_LIMIT, Case, FILE, Fields, MEMORY_LIMIT, Ruling, cpu_limit_message, script_error};
+use crate::{
+    CPU_LIMIT, FILE, Fields, MEMORY_LIMIT, ScriptInput, ScriptOutput, cpu_limit_message,
+    script_error,
+};
 
 const ENTRY: &str = "slurm_job_submit";
 const LOG_LEVELS: [&str; 7] = ["error", "info", "verbose", "debug", "debug2", "debug3", "debug4"];
@@ -18,25 +21,25 @@ const MAX_MESSAGES: usize = 100;
 /// What the callbacks record while the script runs.
 #[derive(Default)]
 struct RunState {
-    ruling: Ruling,
+    output: ScriptOutput,
     /// The line of the script that ran last.
     line: Option<usize>,
 }
 
-pub(crate) fn judge(case: &Case) -> Ruling {
+pub(crate) fn run(input: &ScriptInput) -> ScriptOutput {
     let lua = Lua::new();
     let state = Rc::<RefCell<RunState>>::default();
-    let result = call(&lua, case, &state);
+    let result = call(&lua, input, &state);
     // Flush what the script has printed, so that our result is the last line of stdout.
     let _ = lua.load("io.stdout:flush()").exec();
-    let RunState { mut ruling, line } = state.take();
+    let RunState { mut output, line } = state.take();
     let place = line.map_or(FILE.to_owned(), |line| format!("{FILE}:{line}"));
     match result {
-        Ok((Value::Integer(0) | Value::Number(0.0), job_desc)) => ruling.job_desc = job_desc,
-        Ok((code, _)) => ruling.refusal = Some(refusal(&code, &mut ruling.for_user).at(place)),
-        Err(error) => ruling.refusal = Some(failure(&error, place)),
+        Ok((Value::Integer(0) | Value::Number(0.0), job_desc)) => output.job_desc = job_desc,
+        Ok((code, _)) => output.refusal = Some(refusal(&code, &mut output.for_user).at(place)),
+        Err(error) => output.refusal = Some(failure(&error, place)),
     }
-    ruling
+    output
 }
 
 fn refusal(code: &Value, messages: &mut Vec<String>) -> Problem {
@@ -89,7 +92,11 @@ fn set_limits(lua: &Lua, state: &Rc<RefCell<RunState>>) -> mlua::Result<()> {
     })
 }
 
-fn slurm_table(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::Result<Table> {
+fn slurm_table(
+    lua: &Lua,
+    input: &ScriptInput,
+    state: &Rc<RefCell<RunState>>,
+) -> mlua::Result<Table> {
     let slurm = lua.create_table_from(CONSTANTS)?;
     for (name, number) in ERRORS {
         slurm.set(format!("ESLURM_{name}"), number)?;
@@ -102,8 +109,8 @@ fn slurm_table(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::R
     for name in ["jobs", "reservations"] {
         slurm.set(name, lua.create_table()?)?;
     }
-    slurm.set("CLUSTER_NAME", case.home.as_deref())?;
-    slurm.set("clusters", to_lua(lua, &case.clusters)?)?;
+    slurm.set("CLUSTER_NAME", input.home.as_deref())?;
+    slurm.set("clusters", to_lua(lua, &input.clusters)?)?;
 
     let format: Function = lua.globals().get::<Table>("string")?.get("format")?;
     let logger = |for_user: bool, formats: bool| {
@@ -114,8 +121,8 @@ fn slurm_table(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::R
                 true => format.call(words)?,
                 false => lua.unpack(words.into_iter().next_back().unwrap_or_default())?,
             };
-            let ruling = &mut state.borrow_mut().ruling;
-            let messages = if for_user { &mut ruling.for_user } else { &mut ruling.for_log };
+            let output = &mut state.borrow_mut().output;
+            let messages = if for_user { &mut output.for_user } else { &mut output.for_log };
             messages.extend(text.to_string_lossy().lines().map(|line| format!("{line:.2000}")));
             messages.truncate(MAX_MESSAGES);
             Ok(())
@@ -165,26 +172,30 @@ fn to_lua(lua: &Lua, value: &impl serde::Serialize) -> mlua::Result<Value> {
 }
 
 /// Returns the script's return value, and `job_desc` as the script left it.
-fn call(lua: &Lua, case: &Case, state: &Rc<RefCell<RunState>>) -> mlua::Result<(Value, Fields)> {
+fn call(
+    lua: &Lua,
+    input: &ScriptInput,
+    state: &Rc<RefCell<RunState>>,
+) -> mlua::Result<(Value, Fields)> {
     add_lua51_compatibility(lua)?;
-    lua.globals().set("slurm", slurm_table(lua, case, state)?)?;
-    let job_desc: Table = lua.unpack(to_lua(lua, &case.job_desc)?)?;
-    job_desc.set("argc", case.argv.len())?;
+    lua.globals().set("slurm", slurm_table(lua, input, state)?)?;
+    let job_desc: Table = lua.unpack(to_lua(lua, &input.job_desc)?)?;
+    job_desc.set("argc", input.argv.len())?;
     job_desc
-        .set("argv", lua.create_table_from(case.argv.iter().map(String::as_str).enumerate())?)?;
-    let part_list = to_lua(lua, &case.part_list)?;
+        .set("argv", lua.create_table_from(input.argv.iter().map(String::as_str).enumerate())?)?;
+    let part_list = to_lua(lua, &input.part_list)?;
 
     set_limits(lua, state)?;
-    let source = case.source.trim_start_matches('\u{feff}');
+    let source = input.source.trim_start_matches('\u{feff}');
     // Lua skips a first line that begins with '#' only in a file.
     let source = if source.starts_with('#') { format!("--{source}") } else { source.to_owned() };
     lua.load(source).set_name(format!("@{FILE}")).exec()?;
     let entry: Option<Function> = lua.globals().get(ENTRY)?;
     let entry = entry.ok_or_else(|| mlua::Error::runtime(format!("it has no function {ENTRY}")))?;
-    if case.only_loads {
+    if input.load_only {
         return Ok((Value::Integer(0), Fields::new()));
     }
-    let code = entry.call((&job_desc, part_list, case.submit_uid))?;
+    let code = entry.call((&job_desc, part_list, input.submit_uid))?;
     ["argc", "argv"].into_iter().try_for_each(|name| job_desc.raw_remove(name))?;
     Ok((code, lua.from_value(Value::Table(job_desc))?))
 }

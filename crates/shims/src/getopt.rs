@@ -220,7 +220,7 @@ impl Grammar {
     pub fn read(&self, words: &[String], environment: &Environment) -> Result<Arguments, Output> {
         let arguments = self.scan(words, environment, true)?;
         match arguments.unsupported {
-            Some(name) => Err(Output::lacking(self.command, format_args!("--{name}"))),
+            Some(name) => Err(Output::unsupported(self.command, format_args!("--{name}"))),
             None => Ok(arguments),
         }
     }

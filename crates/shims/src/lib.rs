@@ -25,10 +25,10 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 pub use getopt::usage;
-pub use job_row::{Entry, Shown};
+pub use job_row::{JobRow, SelectedJob};
 use onequeue_model::text::printable;
 pub use select::{Filter, Id};
-pub use style::{Style, brief};
+pub use style::{Style, write_duration};
 
 pub const COMMANDS: [&str; 12] = [
     "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "sinfo", "sprio",
@@ -72,7 +72,7 @@ impl Output {
     }
 
     /// Refuses an option or a request that Slurm has and the drop-in command lacks.
-    pub fn lacking(command: &str, what: impl Display) -> Self {
+    pub fn unsupported(command: &str, what: impl Display) -> Self {
         Self::failure(format_args!(
             "{command}: error: {what} is not supported by Onequeue's {command}"
         ))

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use onequeue_model::{Indices, Particular, State};
 use onequeue_slurm_syntax::hostlist;
 
-use crate::Shown;
+use crate::JobRow;
 
 /// Slurm's states, each with its short code and the states of Onequeue's that are shown as it.
 const STATES: [(&str, &str, &[State]); 24] = [
@@ -130,24 +130,24 @@ impl Filter {
     }
 
     /// Whether a row matches every filter except the states.
-    pub fn describes(&self, shown: &Shown<'_>) -> bool {
-        let job = shown.job;
+    pub fn matches_any_state(&self, row: &JobRow<'_>) -> bool {
+        let job = row.job;
         let is_in = |list: Option<&str>, name: &str| {
             list.is_some_and(|list| list.split(',').any(|item| item == name))
         };
         let has = |attribute: Particular, wanted: &String| {
-            let mut items = shown.get(attribute).into_iter().flat_map(|list| list.split(','));
+            let mut items = row.get(attribute).into_iter().flat_map(|list| list.split(','));
             items.any(|item| {
                 item.split(':').next().is_some_and(|name| name.eq_ignore_ascii_case(wanted))
-            }) || (attribute == Particular::Group && shown.get(Particular::GroupId) == Some(wanted))
+            }) || (attribute == Particular::Group && row.get(Particular::GroupId) == Some(wanted))
         };
         let uses = |nodes: &HashSet<String>| {
-            hostlist::expand(shown.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))
+            hostlist::expand(row.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))
         };
         any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {
-                is_in(Some(shown.partition()), name)
+                is_in(Some(row.partition()), name)
                     || job.asked_partitions().contains(&name.as_str())
             })
             && self
@@ -157,7 +157,7 @@ impl Filter {
             && self.nodes.as_ref().is_none_or(uses)
     }
 
-    pub fn passes(&self, shown: &Shown<'_>) -> bool {
-        any(&self.states, |state| *state == shown.state) && self.describes(shown)
+    pub fn passes(&self, row: &JobRow<'_>) -> bool {
+        any(&self.states, |state| *state == row.state) && self.matches_any_state(row)
     }
 }

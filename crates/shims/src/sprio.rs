@@ -6,7 +6,7 @@ use onequeue_model::line::Factor;
 use crate::columns::Kind::{Plain, Text, Untruncated};
 use crate::columns::{Field, Format, field, sort_keys};
 use crate::getopt::{Arguments, Grammar, items};
-use crate::{Environment, Filter, Id, Output, Shown};
+use crate::{Environment, Filter, Id, JobRow, Output};
 
 const GRAMMAR: Grammar = Grammar {
     command: "sprio",
@@ -25,15 +25,15 @@ const FACTORS: [(&str, char); 6] = [
 ];
 
 /// A waiting job's priority.
-pub struct Ranked<'a> {
-    pub shown: Shown<'a>,
+pub struct JobPriority<'a> {
+    pub row: JobRow<'a>,
     pub cluster: &'a str,
     pub partition: &'a str,
     pub priority: u32,
     pub factors: &'a [Factor],
 }
 
-impl Ranked<'_> {
+impl JobPriority<'_> {
     fn factor(&self, name: &str) -> (f64, f64) {
         self.factors
             .iter()
@@ -50,7 +50,7 @@ impl Ranked<'_> {
     }
 }
 
-type Value = fn(&Ranked<'_>) -> String;
+type Value = fn(&JobPriority<'_>) -> String;
 
 #[rustfmt::skip]
 static FIELDS: &[Field<Value>] = &[
@@ -61,12 +61,12 @@ static FIELDS: &[Field<Value>] = &[
     field('c', "", "CLUSTER", Plain, |job| job.cluster.to_owned()),
     field('f', "", "FAIRSHARE", Plain, |job| job.value("fair_share")),
     field('F', "", "FAIRSHARE", Plain, |job| job.points("fair_share")),
-    field('i', "", "JOBID", Untruncated, |job| job.shown.raw_id.to_string()),
+    field('i', "", "JOBID", Untruncated, |job| job.row.raw_id.to_string()),
     field('j', "", "JOBSIZE", Plain, |job| job.value("size")),
     field('J', "", "JOBSIZE", Plain, |job| job.points("size")),
-    field('n', "", "QOSNAME", Text, |job| job.shown.or(Particular::Qos, "(null)").to_owned()),
+    field('n', "", "QOSNAME", Text, |job| job.row.or(Particular::Qos, "(null)").to_owned()),
     field('N', "", "NICE", Plain, |job| format!("{:.0}", 0.0 - job.factor("nice").1)),
-    field('o', "", "ACCOUNT", Text, |job| job.shown.or(Particular::Account, "(null)").to_owned()),
+    field('o', "", "ACCOUNT", Text, |job| job.row.or(Particular::Account, "(null)").to_owned()),
     field('p', "", "PARTITION", Plain, |job| job.value("partition")),
     field('P', "", "PARTITION", Plain, |job| job.points("partition")),
     field('q', "", "QOS", Plain, |job| job.value("qos")),
@@ -76,7 +76,7 @@ static FIELDS: &[Field<Value>] = &[
     field('T', "", "TRES", Plain, |job| {
         Some(job.points("tres")).filter(|points| points != "0").unwrap_or_default()
     }),
-    field('u', "", "USER", Plain, |job| job.shown.job.owner.name.clone()),
+    field('u', "", "USER", Plain, |job| job.row.job.owner.name.clone()),
     field('y', "", "PRIORITY", Plain, |job| {
         format!("{:.14}", f64::from(job.priority) / f64::from(u32::MAX))
     }),
@@ -144,7 +144,7 @@ impl Query {
         Format::short(self.arguments.value("format").unwrap_or(&default), FIELDS)
     }
 
-    pub fn print(&self, mut jobs: Vec<Ranked<'_>>, weights: [u32; 6], out: &mut String) {
+    pub fn print(&self, mut jobs: Vec<JobPriority<'_>>, weights: [u32; 6], out: &mut String) {
         let format = self.format(weights);
         if jobs.is_empty()
             && (self.ids.is_some() || self.filter.users.is_some())
@@ -168,13 +168,13 @@ impl Query {
                 ),
             });
         }
-        jobs.sort_by_key(|job| job.shown.raw_id);
-        jobs.dedup_by_key(|job| job.shown.raw_id);
+        jobs.sort_by_key(|job| job.row.raw_id);
+        jobs.dedup_by_key(|job| job.row.raw_id);
         for (letter, descends) in
             sort_keys(self.arguments.value("sort").unwrap_or_default()).into_iter().rev()
         {
             let Some(field) = FIELDS.iter().find(|field| field.letter == letter) else { continue };
-            let key = |job: &Ranked<'_>| {
+            let key = |job: &JobPriority<'_>| {
                 (field.value)(job).parse::<f64>().map_or((0, (field.value)(job)), |number| {
                     ((number * 1e9) as i128, String::new())
                 })

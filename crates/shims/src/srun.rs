@@ -38,7 +38,7 @@ pub fn read(words: &[String], environment: &Environment) -> Result<Request, Outp
         return Ok(Request::Real);
     }
     if let Some(name) = arguments.unsupported {
-        return Err(Output::lacking("srun", format_args!("--{name}")));
+        return Err(Output::unsupported("srun", format_args!("--{name}")));
     }
     if arguments.operands.is_empty() {
         return Err(Output::failure("srun: fatal: No command given to execute."));

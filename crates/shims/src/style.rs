@@ -117,7 +117,7 @@ fn parts(seconds: i64) -> [i64; 4] {
 }
 
 /// Writes a duration as squeue and sinfo do.
-pub fn brief(seconds: i64, out: &mut String) {
+pub fn write_duration(seconds: i64, out: &mut String) {
     let _ = match parts(seconds) {
         [0, 0, minutes, seconds] => write!(out, "{minutes}:{seconds:02}"),
         [0, hours, minutes, seconds] => write!(out, "{hours}:{minutes:02}:{seconds:02}"),

@@ -8,7 +8,7 @@ use onequeue_broker::access::{Caller, check_named};
 use onequeue_broker::query::ClusterScope;
 use onequeue_ledger::{EndCursor, PAGE};
 use onequeue_model::{Indices, Job, RequestError, array};
-use onequeue_shims::{Entry, Output};
+use onequeue_shims::{Output, SelectedJob};
 
 use crate::{Shim, SlurmCompat};
 
@@ -48,7 +48,7 @@ impl Shim<'_> {
         &self,
         scope: &ClusterScope,
         since: Timestamp,
-        mut take: impl FnMut(Vec<Entry>) -> Result<bool, RequestError>,
+        mut take: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
         let wanted = |job: &Arc<Job>| {
             job.ended_at.is_none_or(|end| end.as_second() >= since.as_second())
@@ -78,9 +78,9 @@ impl Shim<'_> {
         &self,
         scope: &ClusterScope,
         since: Timestamp,
-    ) -> Result<Vec<Entry>, Output> {
+    ) -> Result<Vec<SelectedJob>, Output> {
         let (mut entries, mut closed) = (Vec::new(), 0);
-        let take = |page: Vec<Entry>| {
+        let take = |page: Vec<SelectedJob>| {
             closed += page.iter().filter(|entry| entry.job.closed).count();
             entries.extend(page);
             check_named(closed).map(|()| true)
@@ -92,11 +92,11 @@ impl Shim<'_> {
     /// Gives `take` the tasks that [`Broker::tasks_in_reach`] left out of these entries.
     pub(crate) async fn each_page_left_out(
         &self,
-        entries: &[Entry],
-        mut take: impl FnMut(Vec<Entry>) -> Result<bool, RequestError>,
+        entries: &[SelectedJob],
+        mut take: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
         let mut seen: HashSet<_> = entries.iter().map(|entry| entry.job.id).collect();
-        let is_partial = |entry: &&Entry| {
+        let is_partial = |entry: &&SelectedJob| {
             array::records(&entry.job) > TASKS_IN_MEMORY
                 && entry.only.as_ref().is_none_or(|asked| asked.len() > TASKS_IN_MEMORY)
         };
@@ -111,8 +111,11 @@ impl Shim<'_> {
                         && self.caller.sees(task)
                         && seen.insert(task.id)
                 };
-                let entry =
-                    |job| Entry { job, whole: Some(Arc::clone(&whole.job)), ..whole.clone() };
+                let entry = |job| SelectedJob {
+                    job,
+                    parent: Some(Arc::clone(&whole.job)),
+                    ..whole.clone()
+                };
                 if !take(page.into_iter().filter(is_new).map(entry).collect())? {
                     return Ok(());
                 }

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering;
 use onequeue_broker::clusters::ManagedCluster;
 use onequeue_broker::query::{ClusterScope, Inside, Number, array_named_by};
 use onequeue_model::{Job, RequestError};
-use onequeue_shims::{Entry, Id, Output};
+use onequeue_shims::{Id, Output, SelectedJob};
 
 use crate::Shim;
 
 /// The jobs of an id.
 pub(crate) struct Found {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SelectedJob>,
     /// The names by which an order reaches just these.
     pub names: Vec<String>,
 }

@@ -9,8 +9,8 @@ use onequeue_broker::adoption::Wanted;
 use onequeue_broker::query::{ClusterScope, scores};
 use onequeue_model::{Job, Listing, Owner, PendingReason, Poll, RequestError, State, line};
 use onequeue_shims::size::MAX_ROWS;
-use onequeue_shims::sprio::{self, Ranked};
-use onequeue_shims::{Entry, Id, MIN_JOB_AGE, NO_SUCH_JOB, Output, Shown, sacct, squeue};
+use onequeue_shims::sprio::{self, JobPriority};
+use onequeue_shims::{Id, JobRow, MIN_JOB_AGE, NO_SUCH_JOB, Output, SelectedJob, sacct, squeue};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::Shim;
@@ -25,22 +25,22 @@ impl Listings<'_> {
     /// The rows of one job or array, which are never too many.
     pub fn rows<'a>(
         &'a self,
-        entry: [&'a Entry; 1],
+        entry: [&'a SelectedJob; 1],
         each_task: bool,
-        passes: impl Fn(&Shown<'_>) -> bool,
-    ) -> Vec<Shown<'a>> {
+        passes: impl Fn(&JobRow<'_>) -> bool,
+    ) -> Vec<JobRow<'a>> {
         self.rows_within_limit(entry, each_task, passes).unwrap_or_default()
     }
 
     /// Fails as soon as there are too many.
     fn rows_within_limit<'a>(
         &'a self,
-        entries: impl IntoIterator<Item = &'a Entry>,
+        entries: impl IntoIterator<Item = &'a SelectedJob>,
         each_task: bool,
-        passes: impl Fn(&Shown<'_>) -> bool,
-    ) -> Result<Vec<Shown<'a>>, TooManyRows> {
+        passes: impl Fn(&JobRow<'_>) -> bool,
+    ) -> Result<Vec<JobRow<'a>>, TooManyRows> {
         let (mut rows, mut size) = (Vec::new(), 0);
-        for entry @ Entry { job, .. } in entries {
+        for entry @ SelectedJob { job, .. } in entries {
             let attempt = job.active_attempt().filter(|_| job.state == State::Pending);
             let row = attempt.and_then(|attempt| {
                 self.0
@@ -48,7 +48,7 @@ impl Listings<'_> {
                     .iter()
                     .find_map(|it| it.find(attempt, &job.owner))
             });
-            Shown::of(entry, row, each_task, |shown| {
+            JobRow::of(entry, row, each_task, |shown| {
                 if size <= MAX_ROWS && passes(&shown) {
                     size += shown.size_in_rows();
                     rows.push(shown);
@@ -78,13 +78,16 @@ impl Shim<'_> {
         Listings(each.collect())
     }
 
-    pub(crate) async fn entries(&self, jobs: Vec<Arc<Job>>) -> Result<Vec<Entry>, RequestError> {
+    pub(crate) async fn entries(
+        &self,
+        jobs: Vec<Arc<Job>>,
+    ) -> Result<Vec<SelectedJob>, RequestError> {
         let mut wholes = HashMap::new();
         for id in jobs.iter().filter_map(|job| job.array_id).collect::<HashSet<_>>() {
             wholes.extend(self.broker.jobs.ledger.job(id).await?.map(|whole| (id, whole)));
         }
-        let entry = |job: Arc<Job>| Entry {
-            whole: job.array_id.and_then(|id| wholes.get(&id).cloned()),
+        let entry = |job: Arc<Job>| SelectedJob {
+            parent: job.array_id.and_then(|id| wholes.get(&id).cloned()),
             ..job.into()
         };
         Ok(jobs.into_iter().map(entry).collect())
@@ -95,7 +98,7 @@ impl Shim<'_> {
         &self,
         scope: &ClusterScope,
         since: Option<Timestamp>,
-    ) -> Result<Vec<Entry>, Output> {
+    ) -> Result<Vec<SelectedJob>, Output> {
         if let Some(since) = since {
             return self.all_since(scope, since).await;
         }
@@ -117,10 +120,10 @@ impl Shim<'_> {
     /// thread of their own, so that the daemon's other work goes on.
     pub(crate) async fn print_rows<T>(
         &self,
-        entries: &[Entry],
+        entries: &[SelectedJob],
         each_task: bool,
-        passes: impl Fn(&Shown<'_>) -> bool,
-        print: impl FnOnce(Vec<Shown<'_>>) -> T,
+        passes: impl Fn(&JobRow<'_>) -> bool,
+        print: impl FnOnce(Vec<JobRow<'_>>) -> T,
     ) -> Result<T, Output> {
         let listings = self.listings();
         let work = || listings.rows_within_limit(entries, each_task, passes).map(print);
@@ -140,7 +143,7 @@ impl Shim<'_> {
         ids: &[Id],
         scope: &ClusterScope,
         recalls: bool,
-    ) -> Result<Vec<Entry>, Output> {
+    ) -> Result<Vec<SelectedJob>, Output> {
         let (mut entries, mut seen, mut others) = (Vec::new(), HashSet::new(), HashSet::new());
         for id in ids {
             let Some(found) = self.find(id, scope, recalls).await?.map(|it| it.entries) else {
@@ -149,7 +152,7 @@ impl Shim<'_> {
                 }
                 continue;
             };
-            let is_new = |it: &Entry| {
+            let is_new = |it: &SelectedJob| {
                 seen.insert((it.job.id, it.alias, it.job.array.as_ref().map(|_| id.text.as_str())))
             };
             entries
@@ -213,10 +216,10 @@ impl Shim<'_> {
         for (place, section) in sections.iter().enumerate() {
             // The last section takes the named jobs that have gone on to other clusters.
             let is_last = place + 1 == sections.len();
-            let own: Vec<Entry> =
+            let own: Vec<SelectedJob> =
                 entries.extract_if(.., |it| is_last || section.scope.lists(&it.job)).collect();
             section.begin(place == 0, query.has_header, &mut output.stdout);
-            let print = |rows: Vec<Shown<'_>>| query.print(rows, &mut output.stdout);
+            let print = |rows: Vec<JobRow<'_>>| query.print(rows, &mut output.stdout);
             self.print_rows(&own, query.each_task, |it| query.filter.passes(it), print).await?;
         }
         Ok(output)
@@ -241,8 +244,8 @@ impl Shim<'_> {
         let (listings, mut output) = (self.listings(), Output::default());
         // Other users' jobs that the ledger has, so that none is listed twice.
         let mut others = Vec::new();
-        let mut take = |mut page: Vec<Entry>| {
-            let is_anothers = |it: &&Entry| {
+        let mut take = |mut page: Vec<SelectedJob>| {
+            let is_anothers = |it: &&SelectedJob| {
                 !self.broker.users.is_multi_user && it.job.owner != *self.caller.owner()
             };
             others.extend(
@@ -278,7 +281,7 @@ impl Shim<'_> {
             self.add_others_jobs(&mut others, &scope, wanted, &mut output).await;
             rest.extend(others.drain(stored..));
         }
-        let print = |rows: Vec<Shown<'_>>| {
+        let print = |rows: Vec<JobRow<'_>>| {
             query.add(rows, &mut lines);
             Output { stdout: query.print(lines), ..output }
         };
@@ -348,12 +351,12 @@ impl Shim<'_> {
                 places.filter(|(_, it)| it.row.pending_reason != PendingReason::Itself).collect();
             let rows = listings.rows_within_limit(&entries, false, |it| query.filter.passes(it));
             let rows = rows.map_err(|TooManyRows| Output::too_many_rows(self.command))?;
-            let ranked = Shown::gather(rows).into_iter().filter_map(|shown| {
+            let ranked = JobRow::gather(rows).into_iter().filter_map(|shown| {
                 let cluster = shown.job.active_attempt()?.cluster.as_str();
                 let place = places.get(&(cluster, shown.row?.native_id.as_str()))?;
                 let factors = place.score.map_or(&[][..], |it| &it.factors);
-                Some(Ranked {
-                    shown,
+                Some(JobPriority {
+                    row: shown,
                     cluster,
                     partition: &place.partition.name,
                     priority: place.priority,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use onequeue_broker::adoption::{OthersJobs, Wanted};
 use onequeue_broker::query::ClusterScope;
 use onequeue_model::Job;
-use onequeue_shims::{Entry, Id, Output};
+use onequeue_shims::{Id, Output, SelectedJob};
 
 use crate::Shim;
 
@@ -14,7 +14,7 @@ impl Shim<'_> {
     /// Adds the jobs that `entries` lacks. A cluster that cannot be asked gets a line in `output`.
     pub(crate) async fn add_others_jobs(
         &self,
-        entries: &mut Vec<Entry>,
+        entries: &mut Vec<SelectedJob>,
         scope: &ClusterScope,
         wanted: Wanted<'_>,
         output: &mut Output,
@@ -42,7 +42,7 @@ impl Shim<'_> {
         id: &Id,
         scope: &ClusterScope,
         from_accounting: bool,
-    ) -> Result<Vec<Entry>, Output> {
+    ) -> Result<Vec<SelectedJob>, Output> {
         let wanted = Wanted { number: Some(id.number), from_accounting, ..Wanted::default() };
         let OthersJobs { jobs, failures } =
             self.broker.adoption.others_jobs(&self.site, |name| scope.has(name), wanted).await;
@@ -50,10 +50,12 @@ impl Shim<'_> {
             return Err(Output::unreachable(self.command, failure));
         }
         let only = id.indices.clone().map(Arc::new);
-        let entries =
-            jobs.into_iter().map(|(job, _)| Entry { only: only.clone(), ..Arc::new(job).into() });
-        let is_asked =
-            |it: &Entry| it.job.array_index.map_or(only.is_none(), |index| it.is_asked(index));
+        let entries = jobs
+            .into_iter()
+            .map(|(job, _)| SelectedJob { only: only.clone(), ..Arc::new(job).into() });
+        let is_asked = |it: &SelectedJob| {
+            it.job.array_index.map_or(only.is_none(), |index| it.is_asked(index))
+        };
         Ok(entries.filter(is_asked).collect())
     }
 }

@@ -12,7 +12,7 @@ use onequeue_model::order::JobAction;
 use onequeue_model::scope::{self, Share};
 use onequeue_model::{Indices, Job, JobId, Poll, RequestError, State};
 use onequeue_shims::scancel::Query;
-use onequeue_shims::{Entry, NO_SUCH_JOB, Output, harmless};
+use onequeue_shims::{NO_SUCH_JOB, Output, SelectedJob, harmless};
 use onequeue_spool::steps;
 
 use crate::Shim;
@@ -76,22 +76,22 @@ impl Shim<'_> {
         &self,
         query: &Query,
         clusters: Option<&[String]>,
-    ) -> Result<Vec<Entry>, Output> {
+    ) -> Result<Vec<SelectedJob>, Output> {
         let names: Vec<&String> =
             clusters.map_or(self.site.clusters.keys().collect(), |all| all.iter().collect());
         self.broker.clusters.catch_up(&self.site, names.into_iter()).await;
         let mut entries = self.listed(&ClusterScope::ALL, None).await?;
         let is_anyones = query.filter.users.is_some() || self.caller.owner().uid == 0;
-        entries.retain(|Entry { job, .. }| {
+        entries.retain(|SelectedJob { job, .. }| {
             (is_anyones || job.owner.uid == self.caller.owner().uid)
                 && clusters.is_none_or(|it| scope::share(job, it) != Share::Nothing)
         });
         Ok(entries)
     }
 
-    fn passing(&self, query: &Query, entries: &[Entry]) -> Vec<Entry> {
+    fn passing(&self, query: &Query, entries: &[SelectedJob]) -> Vec<SelectedJob> {
         let listings = self.listings();
-        let passes = |entry: &&Entry| {
+        let passes = |entry: &&SelectedJob| {
             !listings
                 .rows([*entry], false, |it| !it.state.is_final() && query.filter.passes(it))
                 .is_empty()
@@ -100,7 +100,7 @@ impl Shim<'_> {
     }
 
     /// The names by which an order with the query's states reaches these jobs and no others.
-    fn names_of(&self, query: &Query, entries: &[Entry]) -> Vec<String> {
+    fn names_of(&self, query: &Query, entries: &[SelectedJob]) -> Vec<String> {
         let states = query.filter.states.as_ref();
         let chosen: HashSet<JobId> = entries.iter().map(|it| it.job.id).collect();
         let others = self.broker.jobs.ledger.open_jobs(|job| {
@@ -116,23 +116,25 @@ impl Shim<'_> {
                     && task.array_index.is_some_and(|it| array.unexpanded.position(it).is_none())
             })
         };
-        let name = |entry @ Entry { job, only, .. }: &Entry| match (&job.array, array_of(job)) {
-            // An array's record stands for its tasks that have none.
-            (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
-                let rest: Indices =
-                    array.unexpanded.iter().filter(|it| entry.is_asked(*it)).collect();
-                (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
-            }
-            // The whole array's name also reaches the tasks that have no id yet.
-            (_, Some(whole))
-                if (states.is_none() || only_waiting)
-                    && only.is_none()
-                    && !partial.contains(&whole) =>
+        let name =
+            |entry @ SelectedJob { job, only, .. }: &SelectedJob| match (&job.array, array_of(job))
             {
-                Some(format!("{}:{}", whole.0, whole.1))
-            }
-            _ => Some(job.id.to_string()),
-        };
+                // An array's record stands for its tasks that have none.
+                (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
+                    let rest: Indices =
+                        array.unexpanded.iter().filter(|it| entry.is_asked(*it)).collect();
+                    (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
+                }
+                // The whole array's name also reaches the tasks that have no id yet.
+                (_, Some(whole))
+                    if (states.is_none() || only_waiting)
+                        && only.is_none()
+                        && !partial.contains(&whole) =>
+                {
+                    Some(format!("{}:{}", whole.0, whole.1))
+                }
+                _ => Some(job.id.to_string()),
+            };
         entries.iter().filter_map(name).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -200,7 +202,7 @@ impl Shim<'_> {
         let mut targets = Vec::new();
         for id in &query.ids {
             if id.step.is_some() {
-                return Err(Output::lacking("scancel", format_args!("the step {}", id.text)));
+                return Err(Output::unsupported("scancel", format_args!("the step {}", id.text)));
             }
             let found = match self.find(id, &scope, false).await {
                 Ok(found) => found,
@@ -250,7 +252,7 @@ impl Shim<'_> {
 
         let mut names = Vec::new();
         for (own_names, mut jobs) in targets {
-            for Entry { job, .. } in
+            for SelectedJob { job, .. } in
                 jobs.extract_if(.., |it| !self.caller.controls(&it.job)).take(10)
             {
                 complain(&mut output, &job.label(), DENIED);
@@ -266,7 +268,7 @@ impl Shim<'_> {
                 );
                 continue;
             };
-            for Entry { job, .. } in jobs.iter().filter(|it| it.job.array.is_none()) {
+            for SelectedJob { job, .. } in jobs.iter().filter(|it| it.job.array.is_none()) {
                 let (code, why) = match job.state {
                     State::Running | State::Suspended => (1, self.signal(job, signal).await.err()),
                     _ if job.array_index.is_some() || query.ids.is_empty() => continue,

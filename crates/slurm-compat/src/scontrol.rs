@@ -7,7 +7,7 @@ use onequeue_broker::query::ClusterScope;
 use onequeue_model::order::JobAction;
 use onequeue_model::{Particular, State};
 use onequeue_shims::scontrol::{Query, Request};
-use onequeue_shims::{Entry, Id, NO_SUCH_JOB, Output, harmless};
+use onequeue_shims::{Id, NO_SUCH_JOB, Output, SelectedJob, harmless};
 
 use crate::ids::Found;
 use crate::scancel::DENIED;
@@ -35,7 +35,8 @@ impl Shim<'_> {
     }
 
     async fn give(&self, verb: JobAction, Found { entries, names }: Found) -> Result<(), String> {
-        let all = |is: fn(State) -> bool| entries.iter().all(|Entry { job, .. }| is(job.state));
+        let all =
+            |is: fn(State) -> bool| entries.iter().all(|SelectedJob { job, .. }| is(job.state));
         match verb {
             JobAction::Requeue
                 if all(State::is_waiting)
@@ -97,7 +98,7 @@ impl Shim<'_> {
         let query =
             Query::read(&self.call.arguments, &self.call.environment, onequeue_clock::wall())?;
         let scope = Self::scope(&self.sections(query.clusters.as_deref(), query.local)?);
-        if matches!(query.request, Request::Order(..) | Request::Update(..)) {
+        if matches!(query.request, Request::Control(..) | Request::Update(..)) {
             self.catch_up_with_ids(&scope).await;
         }
         Ok(Answer::Report(match &query.request {
@@ -133,7 +134,7 @@ impl Shim<'_> {
             Request::Ping => {
                 Output::of(format!("Slurmctld(primary) at {} is UP\n", onequeue_exec::host_name()))
             }
-            Request::Order(verb, ids) => {
+            Request::Control(verb, ids) => {
                 return self.order(*verb, ids, &scope).await.map(Answer::Change);
             }
             Request::Update(id, words) => {

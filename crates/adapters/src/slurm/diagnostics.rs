@@ -115,7 +115,7 @@ impl Collector {
         };
         let slurm = Slurm {
             cluster: settings.cluster.clone(),
-            is_aimed: runner.is_remote() || *settings != SlurmSettings::default(),
+            names_controller: runner.is_remote() || *settings != SlurmSettings::default(),
             client_conf,
             ..Slurm::default()
         };

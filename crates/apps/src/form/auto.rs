@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::definition::MODULES;
 use crate::value::{given, text};
-use crate::{Definition, World};
+use crate::{AppContext, Definition};
 
 /// The accounts and partitions that one cluster offers the user.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ impl Queue {
 
 pub(super) struct Source<'a> {
     pub definition: &'a Definition,
-    pub world: &'a World,
+    pub context: &'a AppContext,
     pub offers: &'a [Offer],
 }
 
@@ -130,14 +130,14 @@ impl Source<'_> {
         let choices = match (name, module) {
             (_, Some(module)) => self.modules(module, attributes),
             ("auto_primary_group", _) => {
-                return Ok(json!({"fixed": true, "value": self.world.groups.first()}));
+                return Ok(json!({"fixed": true, "value": self.context.groups.first()}));
             }
             ("auto_groups", _) => {
                 let filter = given(&self.definition.site["auto_groups_filter"]);
                 let filter = filter.map(|pattern| Regex::new(&pattern)).transpose();
                 let filter =
                     filter.map_err(|error| (error.to_string(), "correct 'auto_groups_filter'"))?;
-                let groups = self.world.groups.iter();
+                let groups = self.context.groups.iter();
                 groups
                     .filter(|group| filter.as_ref().is_none_or(|filter| filter.is_match(group)))
                     .map(|group| json!(group))

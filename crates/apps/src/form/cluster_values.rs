@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::state::{ROUNDS, value};
 use super::validate::value_error;
-use super::{CLUSTER, Field, Form, Look, Values, Widget};
+use super::{CLUSTER, Field, FieldState, Form, Values, Widget};
 
 /// A form's validated values for one cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wish {
+pub struct ClusterValues {
     /// May be empty, or not a cluster's name, if the submit file chooses the cluster.
     pub cluster: String,
     pub values: Values,
@@ -24,8 +24,8 @@ pub struct Wish {
 }
 
 #[derive(Debug, Default)]
-pub struct Wishes {
-    pub wishes: Vec<Wish>,
+pub struct Validated {
+    pub per_cluster: Vec<ClusterValues>,
     pub ruled_out: Vec<RuledOut>,
 }
 
@@ -65,12 +65,17 @@ impl Form {
     }
 
     /// Applies the rules to every field that the user did not give or could not see.
-    fn apply_rules(&self, cluster: &str, given: &Values, shown: &[Look]) -> (Values, Vec<Look>) {
+    fn apply_rules(
+        &self,
+        cluster: &str,
+        given: &Values,
+        shown: &[FieldState],
+    ) -> (Values, Vec<FieldState>) {
         let mut values = self.filled(given);
         values.insert(CLUSTER.to_owned(), cluster.to_owned());
-        let mut looks = self.states_on(cluster, &values);
+        let mut field_states = self.states_on(cluster, &values);
         for _ in 0..ROUNDS {
-            let next = |((field, on_cluster), shown): ((&Field, &Look), &Look)| {
+            let next = |((field, on_cluster), shown): ((&Field, &FieldState), &FieldState)| {
                 let current = value(&values, &field.name);
                 let is_unseen = field.widget == Widget::Hidden || shown.is_hidden;
                 // With "any" cluster, the form cannot show the value that each cluster would set.
@@ -90,25 +95,29 @@ impl Form {
                 (wanted != current && !field.is_fixed).then(|| (field.name.clone(), wanted))
             };
             let changes: Values =
-                self.fields.iter().zip(&looks).zip(shown).filter_map(next).collect();
+                self.fields.iter().zip(&field_states).zip(shown).filter_map(next).collect();
             if changes.is_empty() {
                 break;
             }
             values.extend(changes);
-            looks = self.states_on(value(&values, CLUSTER), &values);
+            field_states = self.states_on(value(&values, CLUSTER), &values);
         }
-        (values, looks)
+        (values, field_states)
     }
 
     /// Returns the values for one cluster, and each invalid field with a sentence about it.
-    pub(crate) fn wish(&self, cluster: &str, given: &Values) -> (Wish, Vec<(String, String)>) {
-        let shown = self.opened(given).looks;
+    pub(crate) fn values_for(
+        &self,
+        cluster: &str,
+        given: &Values,
+    ) -> (ClusterValues, Vec<(String, String)>) {
+        let shown = self.opened(given).field_states;
         let mut given = given.clone();
         if self.candidate_clusters(&self.filled(&given)).len() > 1 {
             given.insert(CLUSTER.to_owned(), cluster.to_owned());
         }
-        let (values, looks) = self.apply_rules(cluster, &given, &shown);
-        let errors = |((field, on_cluster), shown): ((&Field, &Look), &Look)| {
+        let (values, field_states) = self.apply_rules(cluster, &given, &shown);
+        let errors = |((field, on_cluster), shown): ((&Field, &FieldState), &FieldState)| {
             if field.is_fixed {
                 return None;
             }
@@ -130,13 +139,13 @@ impl Form {
                 cluster_error.or_else(foreign).or_else(|| value_error(field, on_cluster, text))?;
             Some((field.name.clone(), error_message(field, text, &why)))
         };
-        let errors = self.fields.iter().zip(&looks).zip(&shown).filter_map(errors).collect();
+        let errors = self.fields.iter().zip(&field_states).zip(&shown).filter_map(errors).collect();
         let option = |field: &Field| {
             let text =
                 Some(value(&values, &field.name).trim()).filter(|text| !["", "0"].contains(text));
             Some(field.job_option.as_ref()?.replace("%s", text?))
         };
-        let wish = Wish {
+        let form_values = ClusterValues {
             cluster: value(&values, CLUSTER).to_owned(),
             chosen: self
                 .fields
@@ -147,7 +156,7 @@ impl Form {
             options: self.fields.iter().filter_map(option).collect(),
             values,
         };
-        (wish, errors)
+        (form_values, errors)
     }
 
     /// Returns the clusters for which a launch with these values is tried.
@@ -162,7 +171,7 @@ impl Form {
             let mut given = given.clone();
             given.insert(CLUSTER.to_owned(), cluster.clone());
             let (_, sentence) =
-                self.wish(cluster, &given).1.into_iter().find(|error| error.0 != CLUSTER)?;
+                self.values_for(cluster, &given).1.into_iter().find(|error| error.0 != CLUSTER)?;
             let message = format!("the app sends this to {cluster}, where {sentence}");
             Some((cluster.clone(), Problem::new(message, "change that, and launch it again")))
         };
@@ -170,12 +179,12 @@ impl Form {
     }
 
     /// Returns the values for each cluster that they fit. Fails if they fit none.
-    pub fn wishes(&self, given: &Values) -> Result<Wishes, Problem> {
-        let mut found = Wishes::default();
+    pub fn validate(&self, given: &Values) -> Result<Validated, Problem> {
+        let mut found = Validated::default();
         let mut faults = Vec::new();
         for cluster in self.clusters_for(given) {
-            match self.wish(&cluster, given) {
-                (wish, errors) if errors.is_empty() => found.wishes.push(wish),
+            match self.values_for(&cluster, given) {
+                (form_values, errors) if errors.is_empty() => found.per_cluster.push(form_values),
                 (_, errors) => {
                     let errors: Vec<_> = errors.into_iter().map(|(_, sentence)| sentence).collect();
                     let why =
@@ -186,7 +195,7 @@ impl Form {
             }
         }
         let hint = "change that, and launch it again";
-        if !found.wishes.is_empty() {
+        if !found.per_cluster.is_empty() {
             return Ok(found);
         }
         match faults.split_first() {

@@ -16,17 +16,17 @@ mod validate;
 use std::collections::BTreeMap;
 
 pub use auto::{Association, Offer, Queue};
-pub use cluster_values::{Wish, Wishes};
+pub use cluster_values::{ClusterValues, Validated};
 pub use field::{Choice, Field, Widget};
 use onequeue_model::Problem;
 pub(crate) use predefined::options_of;
 use serde_json::{Value, json};
-pub use state::{Look, State};
+pub use state::{FieldState, State};
 
 use crate::definition::MODULES;
 use crate::settings::in_field_name;
 use crate::value::{all_given, entries, given, merge};
-use crate::{Definition, World};
+use crate::{AppContext, Definition};
 
 pub const CLUSTER: &str = "cluster";
 /// The value of the `cluster` field that leaves the choice to the router.
@@ -77,7 +77,11 @@ fn as_map(attributes: Value) -> Value {
 
 impl Form {
     /// Builds the form. `offers` are the accounts and partitions that the clusters offer the user.
-    pub fn new(definition: &Definition, world: &World, offers: &[Offer]) -> Result<Self, Problem> {
+    pub fn new(
+        definition: &Definition,
+        context: &AppContext,
+        offers: &[Offer],
+    ) -> Result<Self, Problem> {
         let named = all_given(&definition.keys[CLUSTER]);
         let mut written = definition.fields();
         if written.len() > MAX_FIELDS {
@@ -86,19 +90,19 @@ impl Form {
         }
         let has_field = written.iter().any(|name| name_of(name) == CLUSTER);
         let names = match named.is_empty() {
-            true => Vec::from_iter(world.default.clone()),
+            true => Vec::from_iter(context.default.clone()),
             false => named.clone(),
         };
-        let clusters = world.all_matching(names.iter().map(String::as_str));
+        let clusters = context.all_matching(names.iter().map(String::as_str));
         if clusters.is_empty() && !named.is_empty() {
-            return Err(world.no_cluster(&named).at(definition.place_of(CLUSTER)));
+            return Err(context.no_cluster(&named).at(definition.place_of(CLUSTER)));
         }
         if !has_field && (!named.is_empty() || !definition.in_yaml.contains(CLUSTER)) {
             written.insert(0, CLUSTER.to_owned());
         }
         let mut form = Self {
             clusters: clusters.iter().map(|cluster| cluster.id.clone()).collect(),
-            federation: names.into_iter().find(|name| world.federations.contains_key(name)),
+            federation: names.into_iter().find(|name| context.federations.contains_key(name)),
             named,
             ..Self::default()
         };
@@ -106,7 +110,7 @@ impl Form {
             written.iter().map(|name| name_of(name)).chain([CLUSTER.into()]).collect();
         for (written, name) in written.iter().zip(&names) {
             if form.field(name).is_none() {
-                let attributes = form.attributes(definition, world, offers, written, name);
+                let attributes = form.attributes(definition, context, offers, written, name);
                 let mut field = Field::new(name, &attributes, definition, &names)?;
                 field.cacheable &=
                     attributes["cacheable"] == true || definition.keys["cacheable"] != false;
@@ -116,7 +120,7 @@ impl Form {
                 form.fields.push(field);
             }
         }
-        form.offer_any(world, definition);
+        form.offer_any(context, definition);
         Ok(form)
     }
 
@@ -125,7 +129,7 @@ impl Form {
     fn attributes(
         &mut self,
         definition: &Definition,
-        world: &World,
+        context: &AppContext,
         offers: &[Offer],
         written: &str,
         name: &str,
@@ -146,14 +150,14 @@ impl Form {
                 ),
             }
         }
-        let source = auto::Source { definition, world, offers };
+        let source = auto::Source { definition, context, offers };
         match source.attributes(name, &own) {
             Ok(filled) => merge(&mut all, filled),
             Err((why, hint)) => unfilled(why, hint),
         }
         if name == CLUSTER {
             let choice =
-                |id: &String| json!([world.cluster(id).map_or(id, |cluster| &cluster.title), id]);
+                |id: &String| json!([context.cluster(id).map_or(id, |cluster| &cluster.title), id]);
             let generated = match &self.clusters[..] {
                 [_, _, ..] => {
                     let options: Vec<_> = self.clusters.iter().map(choice).collect();
@@ -172,7 +176,7 @@ impl Form {
 
     /// Limits the `cluster` field to the clusters that the user may use, and adds "any" if there
     /// are several.
-    fn offer_any(&mut self, world: &World, definition: &Definition) {
+    fn offer_any(&mut self, context: &AppContext, definition: &Definition) {
         let Some(field) =
             self.fields.iter_mut().find(|field| field.name == CLUSTER && !field.is_fixed)
         else {
@@ -186,7 +190,7 @@ impl Form {
         }
         // Without a `cluster` key, the field's values may be no clusters at all, but words for the
         // submit file.
-        let is_usable = |choice: &Choice| world.cluster(&choice.value).is_some();
+        let is_usable = |choice: &Choice| context.cluster(&choice.value).is_some();
         let is_for_submit = self.named.is_empty() && definition.in_yaml.contains(CLUSTER);
         if !field.choices.iter().any(is_usable)
             || (is_for_submit && !field.choices.iter().all(is_usable))
@@ -196,7 +200,7 @@ impl Form {
         field.choices.retain(is_usable);
         let values = field.choices.iter().map(|choice| choice.value.as_str());
         self.clusters =
-            world.all_matching(values).iter().map(|cluster| cluster.id.clone()).collect();
+            context.all_matching(values).iter().map(|cluster| cluster.id.clone()).collect();
         if self.clusters.len() > 1 {
             let any =
                 Choice { label: "Any".to_owned(), value: ANY.to_owned(), ..Choice::default() };

@@ -11,7 +11,7 @@ pub(super) const ROUNDS: usize = 20;
 
 /// The state of one field, after the rules have been applied.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Look {
+pub struct FieldState {
     pub is_hidden: bool,
     /// For each of the field's choices, whether it is offered.
     pub offered: Vec<bool>,
@@ -29,7 +29,7 @@ pub struct Look {
 pub struct State {
     pub values: Values,
     /// The state of each field, in the form's order.
-    pub looks: Vec<Look>,
+    pub field_states: Vec<FieldState>,
     /// The clusters on which all the chosen values are available.
     pub clusters: Vec<String>,
 }
@@ -55,7 +55,7 @@ fn is_offered(choice: &Choice, values: &Values) -> bool {
             .any(|rule| matches!(rule, Rule::NotFor(condition) if holds(condition)))
 }
 
-impl Look {
+impl FieldState {
     /// Returns the index of the selected choice.
     pub fn chosen(&self, field: &Field, value: &str) -> Option<usize> {
         field
@@ -104,18 +104,18 @@ impl Look {
 
 impl Form {
     /// Returns the state of each field on one cluster.
-    pub(super) fn states_on(&self, cluster: &str, values: &Values) -> Vec<Look> {
+    pub(super) fn states_on(&self, cluster: &str, values: &Values) -> Vec<FieldState> {
         let mut values = values.clone();
         values.insert(CLUSTER.to_owned(), cluster.to_owned());
-        let initial = |field: &Field| Look {
+        let initial = |field: &Field| FieldState {
             is_hidden: field.starts_hidden || (field.hides_when_empty && field.default.is_empty()),
             offered: field.choices.iter().map(|choice| is_offered(choice, &values)).collect(),
             min: field.min,
             max: field.max,
-            ..Look::default()
+            ..FieldState::default()
         };
-        let mut looks: Vec<Look> = self.fields.iter().map(initial).collect();
-        let rules_of = |(field, look): (&'_ Field, &Look)| {
+        let mut field_states: Vec<FieldState> = self.fields.iter().map(initial).collect();
+        let rules_of = |(field, field_state): (&'_ Field, &FieldState)| {
             let current = value(&values, &field.name);
             let rules = match (&field.widget, &field.rules) {
                 (Widget::CheckBox, [ticked, not]) => {
@@ -125,32 +125,37 @@ impl Form {
                         not
                     }
                 }
-                _ => &field.choices.get(look.chosen(field, current)?)?.rules,
+                _ => &field.choices.get(field_state.chosen(field, current)?)?.rules,
             };
             Some((field.name.clone(), rules.clone()))
         };
-        let in_force: Vec<_> = self.fields.iter().zip(&looks).filter_map(rules_of).collect();
+        let in_force: Vec<_> = self.fields.iter().zip(&field_states).filter_map(rules_of).collect();
         let mut hidden = BTreeSet::new();
         for (source, rule) in
             in_force.iter().flat_map(|(name, rules)| rules.iter().map(move |rule| (name, rule)))
         {
             let Rule::Acts { on, effect, only_if } = rule else { continue };
             let index = self.fields.iter().position(|field| field.name == *on);
-            let Some(look) = index.and_then(|position| looks.get_mut(position)) else { continue };
+            let Some(field_state) = index.and_then(|position| field_states.get_mut(position))
+            else {
+                continue;
+            };
             match effect.clone() {
                 _ if only_if.as_ref().is_some_and(|condition| {
                     !condition.holds(value(&values, &condition.field))
                 }) => {}
-                Effect::Hide(true) => look.is_hidden = hidden.insert(on) || look.is_hidden,
-                Effect::Hide(false) => look.is_hidden = hidden.contains(on),
-                Effect::Min(limit) => look.min = Some(limit),
-                Effect::Max(limit) => look.max = Some(limit),
-                Effect::Set(to) => look.set = Some((to, source.clone())),
-                Effect::Label(html) => look.label = Some(html),
-                Effect::Help(text) => look.help = Some(text),
+                Effect::Hide(true) => {
+                    field_state.is_hidden = hidden.insert(on) || field_state.is_hidden
+                }
+                Effect::Hide(false) => field_state.is_hidden = hidden.contains(on),
+                Effect::Min(limit) => field_state.min = Some(limit),
+                Effect::Max(limit) => field_state.max = Some(limit),
+                Effect::Set(to) => field_state.set = Some((to, source.clone())),
+                Effect::Label(html) => field_state.label = Some(html),
+                Effect::Help(text) => field_state.help = Some(text),
             }
         }
-        looks
+        field_states
     }
 
     /// Returns the form's state over all the clusters that the values allow.
@@ -160,10 +165,11 @@ impl Form {
     pub fn state(&self, values: Values) -> State {
         let on = |cluster: String| (self.states_on(&cluster, &values), cluster);
         let mut open: Vec<_> = self.candidate_clusters(&values).into_iter().map(on).collect();
-        let widest = |open: &[(Vec<Look>, String)], index: usize| {
-            let mut looks = open.iter().filter_map(|(looks, _)| looks.get(index));
-            let first = looks.next().cloned().unwrap_or_default();
-            looks.fold(first, Look::union)
+        let widest = |open: &[(Vec<FieldState>, String)], index: usize| {
+            let mut field_states =
+                open.iter().filter_map(|(field_states, _)| field_states.get(index));
+            let first = field_states.next().cloned().unwrap_or_default();
+            field_states.fold(first, FieldState::union)
         };
         let mut offered = Vec::new();
         for (index, field) in self.fields.iter().enumerate() {
@@ -177,17 +183,21 @@ impl Form {
             }
             offered.push(offered_here);
             let current = value(&values, &field.name);
-            let has =
-                |looks: &[Look]| looks.get(index).is_some_and(|look| !look.lacks(field, current));
-            if field.name != CLUSTER && open.iter().any(|(looks, _)| has(looks)) {
-                open.retain(|(looks, _)| has(looks));
+            let has = |field_states: &[FieldState]| {
+                field_states
+                    .get(index)
+                    .is_some_and(|field_state| !field_state.lacks(field, current))
+            };
+            if field.name != CLUSTER && open.iter().any(|(field_states, _)| has(field_states)) {
+                open.retain(|(field_states, _)| has(field_states));
             }
         }
-        let looks = offered.into_iter().enumerate();
-        let looks: Vec<_> =
-            looks.map(|(index, offered)| Look { offered, ..widest(&open, index) }).collect();
-        let fits = |(on_cluster, _): &(Vec<Look>, String)| {
-            let mut all = self.fields.iter().zip(on_cluster).zip(&looks);
+        let field_states = offered.into_iter().enumerate();
+        let field_states: Vec<_> = field_states
+            .map(|(index, offered)| FieldState { offered, ..widest(&open, index) })
+            .collect();
+        let fits = |(on_cluster, _): &(Vec<FieldState>, String)| {
+            let mut all = self.fields.iter().zip(on_cluster).zip(&field_states);
             all.all(|((field, on_cluster), shown)| {
                 field.name == CLUSTER
                     || self.cluster_error(field, on_cluster, shown, &values).is_none()
@@ -198,7 +208,7 @@ impl Form {
             .filter(|candidate| fits(candidate))
             .map(|(_, cluster)| cluster.clone())
             .collect();
-        State { values, looks, clusters }
+        State { values, field_states, clusters }
     }
 
     /// Returns the form as it opens. Values in `given` that are no longer valid are replaced.
@@ -221,7 +231,9 @@ impl Form {
         let kept = BTreeSet::from([name.to_owned()]);
         let after = self.cascade(values.clone(), kept.clone(), kept.clone());
         // A number that was at a limit moves with that limit.
-        for ((field, old), new) in self.fields.iter().zip(&before.looks).zip(&after.looks) {
+        for ((field, old), new) in
+            self.fields.iter().zip(&before.field_states).zip(&after.field_states)
+        {
             if field.name == name || field.is_fixed || !field.widget.is_number() {
                 continue;
             }
@@ -245,19 +257,20 @@ impl Form {
     ) -> State {
         let mut state = self.state(values);
         for _ in 0..ROUNDS {
-            let next = |(field, look): (&Field, &Look)| {
+            let next = |(field, field_state): (&Field, &FieldState)| {
                 let current = value(&state.values, &field.name);
                 let is_due =
                     |source: &String| changed.contains(source) || changed.contains(CLUSTER);
-                let set = look
+                let set = field_state
                     .set
                     .as_ref()
                     .filter(|(_, source)| is_due(source) && !kept.contains(&field.name));
                 let wanted = set.map_or(current.to_owned(), |(to, _)| field.normalize(to));
-                let wanted = look.corrected(field, &wanted).unwrap_or(wanted);
+                let wanted = field_state.corrected(field, &wanted).unwrap_or(wanted);
                 (wanted != current && !field.is_fixed).then(|| (field.name.clone(), wanted))
             };
-            let changes: Values = self.fields.iter().zip(&state.looks).filter_map(next).collect();
+            let changes: Values =
+                self.fields.iter().zip(&state.field_states).filter_map(next).collect();
             if changes.is_empty() {
                 break;
             }

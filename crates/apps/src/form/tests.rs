@@ -30,11 +30,12 @@ attributes:
 
 fn form_of(text: &str, offers: &[Offer]) -> Form {
     let cluster = |id: &str| Cluster { id: id.into(), title: id.into(), ..Cluster::default() };
-    let world = World { clusters: vec![cluster("new"), cluster("old_one")], ..World::default() };
+    let context =
+        AppContext { clusters: vec![cluster("new"), cluster("old_one")], ..AppContext::default() };
     let keys = onequeue_config::read_yaml("form.yml", text).unwrap();
     let in_scripts = ["note".into()].into();
     let in_yaml = ["comment".into()].into();
-    Form::new(&Definition { keys, in_scripts, in_yaml, ..Definition::default() }, &world, offers)
+    Form::new(&Definition { keys, in_scripts, in_yaml, ..Definition::default() }, &context, offers)
         .unwrap()
 }
 
@@ -43,14 +44,14 @@ fn values(pairs: &str) -> Values {
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-fn look<'a>(form: &Form, state: &'a State, name: &str) -> &'a Look {
-    &state.looks[form.fields.iter().position(|field| field.name == name).unwrap()]
+fn field_state<'a>(form: &Form, state: &'a State, name: &str) -> &'a FieldState {
+    &state.field_states[form.fields.iter().position(|field| field.name == name).unwrap()]
 }
 
 fn clusters(form: &Form, given: &str) -> String {
-    match form.wishes(&values(given)) {
+    match form.validate(&values(given)) {
         Ok(found) => {
-            found.wishes.iter().map(|variant| &*variant.cluster).collect::<Vec<_>>().join(",")
+            found.per_cluster.iter().map(|variant| &*variant.cluster).collect::<Vec<_>>().join(",")
         }
         Err(problem) => [vec![problem.message], problem.details].concat().join(" / "),
     }
@@ -63,13 +64,13 @@ fn any_is_the_default_and_has_what_some_cluster_has() {
     assert_eq!(choices, ["any", "old_one", "new"]);
     let state = form.opened(&Values::new());
     assert_eq!((&*state.values["cluster"], state.clusters.len()), ("any", 2));
-    assert_eq!(look(&form, &state, "version").offered, [true; 3]);
+    assert_eq!(field_state(&form, &state, "version").offered, [true; 3]);
     assert_eq!(
-        (look(&form, &state, "cores").max, &look(&form, &state, "cores").help),
+        (field_state(&form, &state, "cores").max, &field_state(&form, &state, "cores").help),
         (Some(16.0), &None)
     );
-    let hidden =
-        ["gpus", "gpu_type", "note", "cores"].map(|name| look(&form, &state, name).is_hidden);
+    let hidden = ["gpus", "gpu_type", "note", "cores"]
+        .map(|name| field_state(&form, &state, name).is_hidden);
     assert_eq!(hidden, [true, true, true, false]);
 }
 
@@ -79,14 +80,17 @@ fn change_of_cluster_cascades_through_choices_limits_and_texts() {
     let state = form.changed(&values("cluster=old_one&version=3.12&cores=9"), "cluster", "new");
     let now = ["version", "cores", "partition"].map(|name| &*state.values[name]);
     assert_eq!(now, ["3.10", "4", "slow"]);
-    assert_eq!(look(&form, &state, "version").offered, [true, false, true]);
-    assert_eq!(look(&form, &state, "cores").help.as_deref(), Some("Up to 4"));
+    assert_eq!(field_state(&form, &state, "version").offered, [true, false, true]);
+    assert_eq!(field_state(&form, &state, "cores").help.as_deref(), Some("Up to 4"));
     let state = form.changed(&values("cluster=new&cores=4"), "cluster", "old_one");
     assert_eq!(state.values["cores"], "16");
-    assert_eq!(look(&form, &state, "cores").label.as_deref(), Some("<b>Cores</b>"));
+    assert_eq!(field_state(&form, &state, "cores").label.as_deref(), Some("<b>Cores</b>"));
     let state = form.changed(&values("cluster=new&size=gpu&advanced=1"), "size", "small");
-    assert_eq!((&*state.values["gpus"], look(&form, &state, "gpus").max), ("1", Some(8.0)));
-    assert!(!look(&form, &state, "gpus").is_hidden && !look(&form, &state, "note").is_hidden);
+    assert_eq!((&*state.values["gpus"], field_state(&form, &state, "gpus").max), ("1", Some(8.0)));
+    assert!(
+        !field_state(&form, &state, "gpus").is_hidden
+            && !field_state(&form, &state, "note").is_hidden
+    );
 }
 
 #[test]
@@ -97,8 +101,8 @@ fn choice_or_limit_that_only_some_clusters_have_narrows_the_route() {
         routes.map(|given| clusters(&form, given)),
         ["old_one,new", "new", "old_one", "new", "new"]
     );
-    let wishes = form.wishes(&values("partition=mine&modules=x")).unwrap().wishes;
-    let set: Vec<_> = wishes
+    let per_cluster = form.validate(&values("partition=mine&modules=x")).unwrap().per_cluster;
+    let set: Vec<_> = per_cluster
         .iter()
         .map(|variant| [&*variant.values["partition"], &*variant.values["modules"]])
         .collect();
@@ -179,8 +183,8 @@ fn untouched_field_gets_its_clusters_value_and_steps_count_from_the_limit_in_for
         cluster: {options: [[new, data-set-module: b, data-min-cores: 4], [old_one, data-set-module: a]]}";
     let form = form_of(text, &[]);
     let modules = |given| -> Vec<_> {
-        let wishes = form.wishes(&values(given)).unwrap().wishes;
-        wishes.iter().map(|variant| variant.values["module"].clone()).collect()
+        let per_cluster = form.validate(&values(given)).unwrap().per_cluster;
+        per_cluster.iter().map(|variant| variant.values["module"].clone()).collect()
     };
     assert_eq!(
         [modules("cluster=any&module=none"), modules("module=mine")],

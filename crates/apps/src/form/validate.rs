@@ -4,7 +4,7 @@ use onequeue_model::text::is_control;
 
 use super::field::number;
 use super::state::value;
-use super::{Field, Form, Look, Values, Widget};
+use super::{Field, FieldState, Form, Values, Widget};
 
 const MAX_LINE_CHARS: usize = 4 << 10;
 const MAX_TEXT_CHARS: usize = 64 << 10;
@@ -31,12 +31,12 @@ fn unsafe_part<'a>(field: &Field, text: &'a str) -> Option<&'a str> {
     UNSAFE.into_iter().find(|token| field.is_pasted && text.contains(token)).or_else(in_yaml)
 }
 
-fn number_error(field: &Field, look: &Look, text: &str) -> Option<String> {
+fn number_error(field: &Field, field_state: &FieldState, text: &str) -> Option<String> {
     let Some(value) = number(text).filter(|_| !text.contains(['e', 'E'])) else {
         return Some("is not a number".to_owned());
     };
     let step = field.attribute("step").map_or(Some(1.0), number).filter(|step| *step > 0.0)?;
-    let base = look.min.or(number(&field.default)).unwrap_or(0.0);
+    let base = field_state.min.or(number(&field.default)).unwrap_or(0.0);
     let steps = (value - base) / step;
     ((steps - steps.round()).abs() > 1e-6).then(|| match step == 1.0 && base.fract() == 0.0 {
         true => "is not a whole number".to_owned(),
@@ -69,20 +69,20 @@ fn text_error(field: &Field, text: &str) -> Option<String> {
 }
 
 /// Returns what is wrong with a value on every cluster, as the end of a sentence.
-pub(super) fn value_error(field: &Field, look: &Look, text: &str) -> Option<String> {
+pub(super) fn value_error(field: &Field, field_state: &FieldState, text: &str) -> Option<String> {
     let is_missing =
         text.trim().is_empty() || (field.widget == Widget::CheckBox && text != field.checked);
-    if field.is_required && is_missing && !look.is_hidden && field.widget != Widget::Hidden {
+    if field.is_required && is_missing && !field_state.is_hidden && field.widget != Widget::Hidden {
         return Some("is required".to_owned());
     }
     // A value that the app itself supplies is not checked.
-    let is_set = look.set.as_ref().is_some_and(|(to, _)| to == text);
+    let is_set = field_state.set.as_ref().is_some_and(|(to, _)| to == text);
     match &field.widget {
         _ if text.is_empty() || text == field.default || is_set => None,
         _ if field.choices.iter().any(|choice| choice.value == text) => None,
         Widget::CheckBox if text == field.checked || text == field.unchecked => None,
         Widget::CheckBox => Some(format!("is neither {} nor {}", field.checked, field.unchecked)),
-        widget if widget.is_number() => number_error(field, look, text),
+        widget if widget.is_number() => number_error(field, field_state, text),
         _ => text_error(field, text),
     }
 }
@@ -93,8 +93,8 @@ impl Form {
     pub(super) fn cluster_error(
         &self,
         field: &Field,
-        on_cluster: &Look,
-        shown: &Look,
+        on_cluster: &FieldState,
+        shown: &FieldState,
         values: &Values,
     ) -> Option<String> {
         let text = value(values, &field.name);

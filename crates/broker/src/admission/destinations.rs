@@ -119,7 +119,7 @@ impl Admission {
                         _ => choice.add(site, name, place)?,
                     }
                 }
-                match onequeue_policy::has_set(place) {
+                match onequeue_policy::is_policy_place(place) {
                     true => format!("the submit policy's choice, {list}"),
                     false => format!("-M {list}"),
                 }

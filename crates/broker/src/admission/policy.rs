@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use onequeue_model::{Bytes, NativeOption, Problem};
-use onequeue_policy::{self as policy, Case, Fields};
+use onequeue_policy::{self as policy, Fields, ScriptInput};
 use onequeue_slurm_syntax::sbatch::Options;
 use serde_json::{Value, json};
 
@@ -67,7 +67,7 @@ impl Admission {
         let case = self.case(site, caller, source, &input).await;
         let ruling = {
             let _turn = self.policy_slots.acquire().await;
-            policy::judge(&case, site.deadline()).await?
+            policy::run(&case, site.deadline()).await?
         };
         ruling.for_log.iter().for_each(|line| tracing::info!(line, "policy.lua"));
         if let Some(refusal) = ruling.refusal {
@@ -88,7 +88,7 @@ impl Admission {
         match site.config.policy.clone()? {
             Ok(source) => {
                 let _turn = self.policy_slots.acquire().await;
-                policy::fault(source, site.deadline()).await
+                policy::load_error(source, site.deadline()).await
             }
             Err(unread) => Some(unread),
         }
@@ -100,7 +100,7 @@ impl Admission {
         caller: &Caller,
         source: String,
         input: &PolicyInput<'_>,
-    ) -> Case {
+    ) -> ScriptInput {
         let home = caller.home_cluster(site, input.login).ok().map(|(home, _)| home);
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
         self.clusters.await_first_loads(site, &names).await;
@@ -158,7 +158,7 @@ impl Admission {
             });
             (name.clone(), entry)
         });
-        Case {
+        ScriptInput {
             source,
             job_desc,
             argv,
@@ -166,7 +166,7 @@ impl Admission {
             submit_uid: caller.owner().uid,
             home,
             clusters: clusters.collect(),
-            only_loads: false,
+            load_only: false,
         }
     }
 }

@@ -112,7 +112,7 @@ impl SiteSnapshot {
     }
 
     pub fn short_timeout(&self) -> Duration {
-        self.config.settings.confirm_seconds.patience()
+        self.config.settings.confirm_seconds.data_timeout()
     }
 
     pub fn deadline(&self) -> Duration {

@@ -7,9 +7,9 @@ use onequeue_api::Finding;
 use onequeue_model::text::counted;
 
 use crate::Code;
-use crate::evidence::Case;
+use crate::evidence::ClusterEvidence;
 use crate::finding::{at_most, hosts, join_first_few};
-use crate::history::{ACCEPTED_AFTER_DAYS, CapacityDrop, Chronicle, Resource, SettingChange};
+use crate::history::{ACCEPTED_AFTER_DAYS, CapacityDrop, ClusterHistory, Resource, SettingChange};
 
 /// How far back to look for a cause. A file may be edited long before it is loaded, and an old
 /// Slurm shrinks a node only when the node next registers.
@@ -40,12 +40,12 @@ fn describe_change(SettingChange { key, from, to, .. }: &SettingChange) -> Strin
 
 /// Describes the settings that changed around a drop: the nearest change of each key, nearest
 /// first.
-fn changes_around(chronicle: &Chronicle, capacity_drop: &CapacityDrop) -> String {
+fn changes_around(history: &ClusterHistory, capacity_drop: &CapacityDrop) -> String {
     let is_near = |change: &&SettingChange| {
         capacity_drop.after.duration_since(change.seen_at) <= CHANGES_BEFORE
             && change.seen_at.duration_since(capacity_drop.by) <= CHANGES_AFTER
     };
-    let mut near: Vec<&SettingChange> = chronicle.changes.iter().filter(is_near).collect();
+    let mut near: Vec<&SettingChange> = history.changes.iter().filter(is_near).collect();
     let mut keys = HashSet::new();
     near.sort_by_key(|change| {
         (
@@ -55,7 +55,7 @@ fn changes_around(chronicle: &Chronicle, capacity_drop: &CapacityDrop) -> String
     });
     near.retain(|change| keys.insert(&change.key));
     match near.is_empty() {
-        true if chronicle.knows_settings() => {
+        true if history.knows_settings() => {
             "; no setting was seen to change around then".to_owned()
         }
         true => String::new(),
@@ -66,11 +66,11 @@ fn changes_around(chronicle: &Chronicle, capacity_drop: &CapacityDrop) -> String
     }
 }
 
-pub(super) fn dropped(case: &Case) -> Vec<Finding> {
-    let Ok(answer) = &case.answer else { return Vec::new() };
+pub(super) fn dropped(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let Ok(answer) = &cluster.answer else { return Vec::new() };
     // Nodes register one by one, so nodes with the same drop are reported together.
     let mut groups: BTreeMap<_, (CapacityDrop, Vec<&str>)> = BTreeMap::new();
-    for (node, kind, capacity_drop) in case.chronicle.drops(&answer.layout) {
+    for (node, kind, capacity_drop) in cluster.history.drops(&answer.layout) {
         let (span, nodes) = groups
             .entry((kind, capacity_drop.from, capacity_drop.to))
             .or_insert((capacity_drop, Vec::new()));
@@ -88,9 +88,9 @@ pub(super) fn dropped(case: &Case) -> Vec<Finding> {
             amount(kind, from),
             time(capacity_drop.after),
             time(capacity_drop.by),
-            changes_around(&case.chronicle, &capacity_drop)
+            changes_around(&cluster.history, &capacity_drop)
         );
-        let restore = match (&case.slurm, kind) {
+        let restore = match (&cluster.slurm, kind) {
             (None, _) => "restore the nodes' resources in the scheduler".to_owned(),
             (Some(_), kind) => {
                 let setting = match kind {
@@ -104,7 +104,7 @@ pub(super) fn dropped(case: &Case) -> Vec<Finding> {
         let hint = format!(
             "{restore}; a drop that was meant is accepted after {ACCEPTED_AFTER_DAYS} days"
         );
-        Code::CAPACITY_DROPPED.finding(&case.name, message, hint)
+        Code::CAPACITY_DROPPED.finding(&cluster.name, message, hint)
     };
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, (_, nodes))| std::cmp::Reverse(nodes.len()));

@@ -3,13 +3,13 @@
 use onequeue_api::Finding;
 
 use crate::Code;
-use crate::evidence::Case;
+use crate::evidence::ClusterEvidence;
 
 const NOTICEABLE_SECONDS: i64 = 30;
 
-pub(super) fn skew(case: &Case) -> Vec<Finding> {
-    let controller = case.controller().map(|controller| ("its controller", controller.ahead));
-    let host = case.host.name.as_deref().map(|name| (name, case.host.ahead));
+pub(super) fn skew(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let controller = cluster.controller().map(|controller| ("its controller", controller.ahead));
+    let host = cluster.host.name.as_deref().map(|name| (name, cluster.host.ahead));
     let clocks = controller.into_iter().chain(host).filter(|(_, by)| by.abs() > NOTICEABLE_SECONDS);
     let finding = |(whose, by): (&str, i64)| {
         let way = if by > 0 { "ahead of" } else { "behind" };
@@ -19,7 +19,7 @@ pub(super) fn skew(case: &Case) -> Vec<Finding> {
             by.abs()
         );
         let hint = "set both clocks by NTP; 'timedatectl' shows whether they are";
-        Code::CLOCK_SKEW.finding(&case.name, message, hint)
+        Code::CLOCK_SKEW.finding(&cluster.name, message, hint)
     };
     clocks.map(finding).collect()
 }

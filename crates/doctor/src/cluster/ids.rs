@@ -4,11 +4,11 @@ use onequeue_api::Finding;
 use onequeue_model::id_range;
 
 use crate::Code;
-use crate::evidence::{Answer, Case};
+use crate::evidence::{ClusterEvidence, SchedulerState};
 use crate::finding::FindingExt;
 
-pub(super) fn overlap(case: &Case) -> Vec<Finding> {
-    let Ok(Answer { native_ids, own_ids: (first, last), .. }) = &case.answer else {
+pub(super) fn overlap(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let Ok(SchedulerState { native_ids, own_ids: (first, last), .. }) = &cluster.answer else {
         return Vec::new();
     };
     let near = native_ids.iter().filter(|id| id_range::is_near(**id, &(*first..=*last)));
@@ -17,7 +17,7 @@ pub(super) fn overlap(case: &Case) -> Vec<Finding> {
                        a number that is the id of two jobs";
         let far = (last / 1_000_000_000 + 1) * 1_000_000_000 + 1;
         let hint = format!("set 'first_job_id' in onequeue.yml far above both, such as to {far}");
-        Code::JOB_IDS_OVERLAP.finding(&case.name, message, hint).with_evidence([
+        Code::JOB_IDS_OVERLAP.finding(&cluster.name, message, hint).with_evidence([
             format!("its ids have reached about {native_id}"),
             format!("Onequeue's ids run from {first} to {last} so far"),
         ])

@@ -9,7 +9,7 @@ use onequeue_model::{NativeState, PendingReason, Row};
 use onequeue_slurm_syntax::replies::reasons;
 
 use crate::Code;
-use crate::evidence::{Answer, Case};
+use crate::evidence::{ClusterEvidence, SchedulerState};
 use crate::finding::{FindingExt, join_first_few};
 
 const RESUBMIT: &str =
@@ -62,8 +62,10 @@ fn why_never(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> 
     })
 }
 
-pub(super) fn never_start(case: &Case) -> Vec<Finding> {
-    let Ok(Answer { layout, waiting, ids, .. }) = &case.answer else { return Vec::new() };
+pub(super) fn never_start(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let Ok(SchedulerState { layout, waiting, ids, .. }) = &cluster.answer else {
+        return Vec::new();
+    };
     let sizes = sizes(layout);
     let mut groups = BTreeMap::<_, Vec<&Row>>::new();
     for row in waiting {
@@ -74,8 +76,8 @@ pub(super) fn never_start(case: &Case) -> Vec<Finding> {
         groups.entry(why).or_default().push(row);
     }
     let id = |row: &&Row| match ids.get(&row.native_id) {
-        Some(id) => format!("{id} ({}:{})", case.name, row.native_id),
-        None => format!("{}:{}", case.name, row.native_id),
+        Some(id) => format!("{id} ({}:{})", cluster.name, row.native_id),
+        None => format!("{}:{}", cluster.name, row.native_id),
     };
     let finding = |((why, hint), rows): ((String, String), Vec<&Row>)| {
         let jobs = if rows.len() == 1 { "job" } else { "jobs" };
@@ -90,7 +92,7 @@ pub(super) fn never_start(case: &Case) -> Vec<Finding> {
                 .unwrap_or_default();
             format!("{} is {}'s {:.80}{place}", id(row), row.owner.name, row.name)
         });
-        Code::JOB_NEVER_STARTS.finding(&case.name, message, hint).with_evidence(evidence)
+        Code::JOB_NEVER_STARTS.finding(&cluster.name, message, hint).with_evidence(evidence)
     };
     groups.into_iter().map(finding).collect()
 }

@@ -12,10 +12,10 @@ mod unreachable;
 use onequeue_api::{Finding, Severity};
 
 use crate::Code;
-use crate::evidence::{Case, Identity};
+use crate::evidence::{ClusterEvidence, Identity};
 use crate::finding::FindingExt;
 
-const CHECKS: [fn(&Case) -> Vec<Finding>; 14] = [
+const CHECKS: [fn(&ClusterEvidence) -> Vec<Finding>; 14] = [
     unreachable::missing_commands,
     unreachable::cause,
     unreachable::accounting,
@@ -34,17 +34,17 @@ const CHECKS: [fn(&Case) -> Vec<Finding>; 14] = [
 
 /// Runs all the checks. `others` are the configured clusters that were not examined, with their
 /// last known identities.
-pub fn check(cases: &[Case], others: &[(String, Identity)]) -> Vec<Finding> {
+pub fn check(clusters: &[ClusterEvidence], others: &[(String, Identity)]) -> Vec<Finding> {
     let is_unreachable =
-        |name: &String| cases.iter().any(|other| other.name == *name && other.answer.is_err());
-    let mut findings = identity::mismatches(cases, others);
-    for case in cases {
-        let found = CHECKS.iter().flat_map(|check| check(case));
-        match &case.via {
+        |name: &String| clusters.iter().any(|other| other.name == *name && other.answer.is_err());
+    let mut findings = identity::mismatches(clusters, others);
+    for cluster in clusters {
+        let found = CHECKS.iter().flat_map(|check| check(cluster));
+        match &cluster.via {
             None => findings.extend(found),
             // These findings would only repeat those of the cluster through which this one is
             // reached.
-            Some(via) if is_unreachable(via) && case.answer.is_err() => {}
+            Some(via) if is_unreachable(via) && cluster.answer.is_err() => {}
             // At worst a warning, since the other members of the federation take the jobs.
             Some(_) => findings.extend(found.map(|finding| {
                 let severity = finding.severity.max(Severity::Warning);
@@ -55,10 +55,10 @@ pub fn check(cases: &[Case], others: &[(String, Identity)]) -> Vec<Finding> {
     findings
 }
 
-fn drained(case: &Case) -> Vec<Finding> {
+fn drained(cluster: &ClusterEvidence) -> Vec<Finding> {
     let finding = |why| {
-        let hint = format!("run 'onequeue clusters resume {}'", case.name);
-        Code::CLUSTER_DRAINED.finding(&case.name, format!("it gets no new jobs: {why}"), hint)
+        let hint = format!("run 'onequeue clusters resume {}'", cluster.name);
+        Code::CLUSTER_DRAINED.finding(&cluster.name, format!("it gets no new jobs: {why}"), hint)
     };
-    case.closed.iter().map(finding).collect()
+    cluster.closed.iter().map(finding).collect()
 }

@@ -5,7 +5,7 @@ use onequeue_api::Finding;
 use onequeue_slurm_syntax::replies::health::{self, Node};
 
 use crate::Code;
-use crate::evidence::Case;
+use crate::evidence::ClusterEvidence;
 use crate::finding::{FindingExt, hosts};
 
 /// The reasons that the controller gives for draining a node that has less hardware than is
@@ -13,13 +13,13 @@ use crate::finding::{FindingExt, hosts};
 const TOO_SMALL: [&str; 5] =
     ["Low RealMemory", "Low CPUs", "Low socket", "Low TmpDisk", "count reported lower"];
 
-pub(super) fn smaller_than_declared(case: &Case) -> Vec<Finding> {
+pub(super) fn smaller_than_declared(cluster: &ClusterEvidence) -> Vec<Finding> {
     let reason = |node: &Node| node.reason.clone().unwrap_or_default();
     let differs = |node: &&Node| {
         node.state.contains("INVALID_REG")
             || TOO_SMALL.iter().any(|phrase| reason(node).contains(phrase))
     };
-    let nodes: Vec<&Node> = case
+    let nodes: Vec<&Node> = cluster
         .controller()
         .into_iter()
         .flat_map(|controller| &controller.nodes)
@@ -37,15 +37,15 @@ pub(super) fn smaller_than_declared(case: &Case) -> Vec<Finding> {
     );
     let evidence =
         nodes.iter().map(|node| format!("{} is {}: {:.200}", node.name, node.state, reason(node)));
-    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).with_evidence(evidence)]
+    vec![Code::NODE_CONFIG_DIFFERS.finding(&cluster.name, message, hint).with_evidence(evidence)]
 }
 
 /// Slurm reports a node with a different `slurm.conf` only in the controller's log.
-pub(super) fn with_another_conf(case: &Case) -> Vec<Finding> {
-    let log = case.slurm.as_ref().and_then(|slurm| slurm.log.as_ref());
-    let Some((log, controller)) = log.zip(case.controller()) else { return Vec::new() };
+pub(super) fn with_another_conf(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let log = cluster.slurm.as_ref().and_then(|slurm| slurm.log.as_ref());
+    let Some((log, controller)) = log.zip(cluster.controller()) else { return Vec::new() };
     let reports = health::nodes_with_other_conf(log);
-    let zone = case.host.zone.map_or(TimeZone::UTC, TimeZone::fixed);
+    let zone = cluster.host.zone.map_or(TimeZone::UTC, TimeZone::fixed);
     let differs = |node: &&Node| {
         reports.get(node.name.as_str()).is_some_and(|logged| {
             let logged = logged.and_then(|time| zone.to_timestamp(time).ok());
@@ -59,5 +59,5 @@ pub(super) fn with_another_conf(case: &Case) -> Vec<Finding> {
     let message = format!("slurmd on {names} has another slurm.conf than the controller");
     let hint = "copy the controller's slurm.conf to those nodes, then run 'scontrol reconfigure'";
     let evidence = format!("the controller says so in {}", controller.setting("SlurmctldLogFile"));
-    vec![Code::NODE_CONFIG_DIFFERS.finding(&case.name, message, hint).with_evidence([evidence])]
+    vec![Code::NODE_CONFIG_DIFFERS.finding(&cluster.name, message, hint).with_evidence([evidence])]
 }

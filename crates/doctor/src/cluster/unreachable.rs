@@ -8,7 +8,7 @@ use onequeue_model::text::{last_words, suggestion};
 use onequeue_slurm_syntax::replies::{health, messages};
 
 use crate::Code;
-use crate::evidence::{Case, Failure, Ping, Slurm};
+use crate::evidence::{ClusterEvidence, Failure, Ping, Slurm};
 use crate::finding::{FindingExt, join_first_few};
 
 /// MUNGE's usual lifetime of a credential.
@@ -26,7 +26,7 @@ const DOWN: [&str; 7] = [
 ];
 
 struct Outage<'a> {
-    case: &'a Case,
+    cluster: &'a ClusterEvidence,
     slurm: Option<&'a Slurm>,
     /// Everything that the cluster's commands printed.
     output: String,
@@ -54,7 +54,7 @@ impl Outage<'_> {
                 lines.push(line);
             }
         }
-        code.finding(&self.case.name, message, hint)
+        code.finding(&self.cluster.name, message, hint)
             .with_evidence(lines.into_iter().map(last_words))
     }
 
@@ -64,39 +64,41 @@ impl Outage<'_> {
     }
 }
 
-pub(super) fn missing_commands(case: &Case) -> Vec<Finding> {
-    if case.host.lacks.is_empty() {
+pub(super) fn missing_commands(cluster: &ClusterEvidence) -> Vec<Finding> {
+    if cluster.host.lacks.is_empty() {
         return Vec::new();
     }
-    let message = format!("{} cannot be found on {}", case.host.lacks.join(", "), case.host_name());
+    let message =
+        format!("{} cannot be found on {}", cluster.host.lacks.join(", "), cluster.host_name());
     let hint = format!(
         "install the scheduler's commands there, or set 'job.bin' in {} to their directory",
-        case.file()
+        cluster.file()
     );
-    let is_searched = case.host.lacks.iter().any(|name| !name.contains('/'));
-    let path = is_searched.then(|| format!("the PATH is {}", case.host.search_path));
-    vec![Code::COMMAND_MISSING.finding(&case.name, message, hint).with_evidence(path)]
+    let is_searched = cluster.host.lacks.iter().any(|name| !name.contains('/'));
+    let path = is_searched.then(|| format!("the PATH is {}", cluster.host.search_path));
+    vec![Code::COMMAND_MISSING.finding(&cluster.name, message, hint).with_evidence(path)]
 }
 
-pub(super) fn cause(case: &Case) -> Vec<Finding> {
-    let (why, is_first) = match &case.answer {
+pub(super) fn cause(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let (why, is_first) = match &cluster.answer {
         Ok(_) => return Vec::new(),
         Err(Failure::Ssh { why, needs_login, hint }) => {
             let code = if *needs_login { Code::SSH_NEEDS_LOGIN } else { Code::SSH_FAILED };
-            let usual = || format!("see whether 'ssh {}' works without a prompt", case.host_name());
-            return vec![code.finding(&case.name, why, hint.clone().unwrap_or_else(usual))];
+            let usual =
+                || format!("see whether 'ssh {}' works without a prompt", cluster.host_name());
+            return vec![code.finding(&cluster.name, why, hint.clone().unwrap_or_else(usual))];
         }
-        Err(Failure::Silent(why)) => (why, true),
+        Err(Failure::Unreachable(why)) => (why, true),
         Err(Failure::Partial(why)) => (why, false),
     };
-    let pinged = match case.slurm.as_ref().map(|slurm| &slurm.ping) {
+    let pinged = match cluster.slurm.as_ref().map(|slurm| &slurm.ping) {
         Some(Ping::Failed(output)) => output.as_str(),
         _ => "",
     };
     // The failed command's lines were joined into one, and mostly repeat the ping's.
     let output = format!("{pinged}\n{}", why.replace("; ", "\n"));
-    let outage = Outage { case, slurm: case.slurm.as_ref(), output };
-    let is_unstarted = !case.host.lacks.is_empty() && outage.mentions(&["cannot be run"]);
+    let outage = Outage { cluster, slurm: cluster.slurm.as_ref(), output };
+    let is_unstarted = !cluster.host.lacks.is_empty() && outage.mentions(&["cannot be run"]);
     let causes = match (is_unstarted, is_first) {
         (true, _) => return Vec::from_iter(conf_missing(&outage)),
         (_, true) => &CAUSES[..],
@@ -105,18 +107,23 @@ pub(super) fn cause(case: &Case) -> Vec<Finding> {
     let unexplained = || {
         let hint = format!(
             "run that command on {} to see more, and check 'job.bin' and 'job.bin_overrides' in {}",
-            case.host_name(),
-            case.file()
+            cluster.host_name(),
+            cluster.file()
         );
-        Code::COMMAND_FAILED.finding(&case.name, format!("one of its commands fails: {why}"), hint)
+        Code::COMMAND_FAILED.finding(
+            &cluster.name,
+            format!("one of its commands fails: {why}"),
+            hint,
+        )
     };
     vec![causes.iter().find_map(|cause| cause(&outage)).unwrap_or_else(unexplained)]
 }
 
 fn conf_missing(outage: &Outage<'_>) -> Option<Finding> {
-    let case = outage.case;
-    let place = outage.case.host_name();
-    let set = format!("set 'job.conf' in {} to the cluster's slurm.conf on {place}", case.file());
+    let cluster = outage.cluster;
+    let place = outage.cluster.host_name();
+    let set =
+        format!("set 'job.conf' in {} to the cluster's slurm.conf on {place}", cluster.file());
     let (message, hint) = match &outage.slurm?.client_conf {
         // The ping was able to read the conf, even if the doctor was not.
         _ if outage.mentions(&[" is down"]) => return None,
@@ -129,11 +136,11 @@ fn conf_missing(outage: &Outage<'_>) -> Option<Finding> {
         }
         None => return None,
     };
-    Some(Code::CONF_MISSING.finding(&case.name, message, hint))
+    Some(Code::CONF_MISSING.finding(&cluster.name, message, hint))
 }
 
 fn conf_invalid(outage: &Outage<'_>) -> Option<Finding> {
-    let file = outage.case.host.conf.as_deref().unwrap_or("slurm.conf");
+    let file = outage.cluster.host.conf.as_deref().unwrap_or("slurm.conf");
     outage.mentions(&["unable to process configuration file"]).then(|| {
         let hint = format!(
             "correct the line that they name; 'onequeue doctor --slurm-conf {file}' may say more"
@@ -144,7 +151,7 @@ fn conf_invalid(outage: &Outage<'_>) -> Option<Finding> {
 
 fn munge_down(outage: &Outage<'_>) -> Option<Finding> {
     outage.mentions(&["munge encode failed"]).then(|| {
-        let message = format!("its commands cannot reach munged on {}", outage.case.host_name());
+        let message = format!("its commands cannot reach munged on {}", outage.cluster.host_name());
         let hint =
             "run 'systemctl start munge' there, or correct the socket in the conf's AuthInfo";
         outage.finding(Code::MUNGE_DOWN, message, hint.to_owned())
@@ -154,8 +161,8 @@ fn munge_down(outage: &Outage<'_>) -> Option<Finding> {
 /// A client gets the same error for a wrong key and for a wrong clock. Only the controller's log
 /// tells them apart.
 fn munge_refused(outage: &Outage<'_>) -> Option<Finding> {
-    let place = outage.case.host_name();
-    let ahead = outage.case.host.ahead;
+    let place = outage.cluster.host_name();
+    let ahead = outage.cluster.host.ahead;
     if !outage.mentions(&["authentication error", "authentication credential", "zero bytes"]) {
         return None;
     }
@@ -198,7 +205,7 @@ fn cluster_unknown(outage: &Outage<'_>) -> Option<Finding> {
     }
     let slurm = outage.slurm?;
     let name = slurm.cluster.as_ref()?;
-    let file = outage.case.file();
+    let file = outage.cluster.file();
     let known = slurm.database.as_ref().and_then(|known| known.as_ref().ok());
     let guess = suggestion(name, known.into_iter().flatten().map(String::as_str));
     let hint = format!(
@@ -216,7 +223,7 @@ fn cluster_unknown(outage: &Outage<'_>) -> Option<Finding> {
 fn database(outage: &Outage<'_>) -> Option<Finding> {
     let slurm = outage.slurm?;
     let name = slurm.cluster.as_ref()?;
-    let file = outage.case.file();
+    let file = outage.cluster.file();
     let instead = format!(
         "in {file}, replace 'cluster: {name}' by 'conf:' with that cluster's own slurm.conf"
     );
@@ -229,7 +236,7 @@ fn database(outage: &Outage<'_>) -> Option<Finding> {
         return Some(outage.finding(Code::ACCOUNTING_DOWN, message, hint));
     }
     messages::lacked_database(&outage.output).then(|| {
-        let conf = outage.case.host.conf.as_deref().unwrap_or("its conf");
+        let conf = outage.cluster.host.conf.as_deref().unwrap_or("its conf");
         let message = format!("{conf} names no accounting database, and -M {name} needs one");
         outage.finding(Code::ACCOUNTING_UNSET, message, instead)
     })
@@ -261,7 +268,7 @@ fn controller(outage: &Outage<'_>) -> Option<Finding> {
         let known = if is_known { "the accounting database knows it, but " } else { "" };
         let hint = format!(
             "start {daemon} on {host}; if it runs, check the address and port that {} uses, and any firewall",
-            outage.case.host_name()
+            outage.cluster.host_name()
         );
         outage.finding(Code::CONTROLLER_DOWN, format!("{known}its controller is down or out of reach"), hint)
     })
@@ -269,9 +276,10 @@ fn controller(outage: &Outage<'_>) -> Option<Finding> {
 
 /// Warns of a cluster that answers while its accounting database is down. Slurm can work that way
 /// for a while.
-pub(super) fn accounting(case: &Case) -> Vec<Finding> {
-    let database = case.slurm.as_ref().and_then(|slurm| slurm.database.as_ref());
-    let (Ok(_), Some(Err(why)), Some(controller)) = (&case.answer, database, case.controller())
+pub(super) fn accounting(cluster: &ClusterEvidence) -> Vec<Finding> {
+    let database = cluster.slurm.as_ref().and_then(|slurm| slurm.database.as_ref());
+    let (Ok(_), Some(Err(why)), Some(controller)) =
+        (&cluster.answer, database, cluster.controller())
     else {
         return Vec::new();
     };
@@ -282,7 +290,7 @@ pub(super) fn accounting(case: &Case) -> Vec<Finding> {
     );
     vec![
         Code::ACCOUNTING_DOWN
-            .finding(&case.name, message, hint)
+            .finding(&cluster.name, message, hint)
             .with_severity(Severity::Warning)
             .with_evidence([why]),
     ]

@@ -110,7 +110,7 @@ pub async fn run_command(command: &'static str) -> Result<u8, Error> {
                 Ok(query) => {
                     let is_change = matches!(
                         query.request,
-                        scontrol::Request::Order(..) | scontrol::Request::Update(..)
+                        scontrol::Request::Control(..) | scontrol::Request::Update(..)
                     );
                     // A job that requeues itself receives TERM. Ignore the signal, so that this command
                     // can still report success.

@@ -102,6 +102,6 @@ fn invalid_value_is_blamed_on_the_policy() {
     let (amended, _) = amend("-p a", "job_desc.time_limit = 'soon'");
     let place = Options::of(&amended).unwrap_err().place;
     assert_eq!(place, "policy.lua, job_desc.time_limit");
-    assert!(onequeue_policy::has_set(&place));
-    assert!(!onequeue_policy::has_set("policy.lua:3"));
+    assert!(onequeue_policy::is_policy_place(&place));
+    assert!(!onequeue_policy::is_policy_place("policy.lua:3"));
 }

@@ -1,7 +1,7 @@
 //! What the script sees. The values for "not set" are those of Slurm's `slurm.h`.
 
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
-use onequeue_policy::Case;
+use onequeue_policy::ScriptInput;
 use serde_json::json;
 
 use crate::{accept, input, tests};
@@ -17,12 +17,12 @@ tests![
 ];
 
 /// Asserts that each Lua expression is true of the job.
-fn assert_all(job: Case, expressions: &[&str]) {
+fn assert_all(job: ScriptInput, expressions: &[&str]) {
     let check =
         |expression| format!("if not ({expression}) then slurm.user_msg[[{expression} ]] end\n");
     let checks: String = expressions.iter().map(check).collect();
     let source = input("", &format!("{checks}return slurm.SUCCESS")).source;
-    let untrue = accept(&Case { source, ..job }).for_user;
+    let untrue = accept(&ScriptInput { source, ..job }).for_user;
     assert!(untrue.is_empty(), "{untrue:#?}");
 }
 
@@ -84,7 +84,7 @@ fn flags_appear_as_numbers() {
 }
 
 fn arguments_count_from_zero() {
-    let job = Case { argv: vec!["job.sh".into(), "in.dat".into()], ..input("", "") };
+    let job = ScriptInput { argv: vec!["job.sh".into(), "in.dat".into()], ..input("", "") };
     let expressions =
         ["job_desc.argc == 2", "job_desc.argv[0] == 'job.sh' and job_desc.argv[1] == 'in.dat'"];
     assert_all(job, &expressions);
@@ -101,7 +101,7 @@ fn partitions_clusters_and_submitter_are_visible() {
         nodes: vec![0, 2],
         ..Partition::default()
     };
-    let job = Case {
+    let job = ScriptInput {
         part_list: [("short".into(), onequeue_policy::describe_partition(&partition, &layout))]
             .into(),
         clusters: [("beta".into(), json!({"idle_cpus": 7}))].into(),

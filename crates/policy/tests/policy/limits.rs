@@ -49,7 +49,7 @@ fn script_that_waits_is_stopped_at_the_deadline() {
     let fifo = dir.path().join("never-written");
     nix::unistd::mkfifo(&fifo, nix::sys::stat::Mode::S_IRWXU).unwrap();
     let job = input("", &format!("io.open([[{}]]) return 0", fifo.display()));
-    let problem = block_on(onequeue_policy::judge(&job, Duration::from_secs(1))).unwrap_err();
+    let problem = block_on(onequeue_policy::run(&job, Duration::from_secs(1))).unwrap_err();
     assert_eq!(problem.message, "the submit policy failed: it gave no answer in 1 s");
 }
 

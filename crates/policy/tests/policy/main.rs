@@ -1,6 +1,6 @@
 //! The submit policy, through the child process that runs the script.
 //!
-//! The policy starts the running program again with [`JUDGE`] as its argument, so this binary has
+//! The policy starts the running program again with [`SUBCOMMAND`] as its argument, so this binary has
 //! its own `main`, which answers that call as the `onequeue` binary does.
 #![cfg(test)]
 
@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use libtest_mimic::{Arguments, Trial};
 use onequeue_model::{NativeOption, Problem};
-use onequeue_policy::{Case, JUDGE, Ruling};
+use onequeue_policy::{SUBCOMMAND, ScriptInput, ScriptOutput};
 use onequeue_slurm_syntax::sbatch::{self, Options};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -28,8 +28,8 @@ macro_rules! tests {
 use tests;
 
 fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some(JUDGE) {
-        return ExitCode::from(u8::from(onequeue_policy::judge_here().is_err()));
+    if std::env::args().nth(1).as_deref() == Some(SUBCOMMAND) {
+        return ExitCode::from(u8::from(onequeue_policy::run_child().is_err()));
     }
     let modules = [
         ("amendments", amendments::TESTS),
@@ -59,21 +59,21 @@ fn options(line: &str) -> Vec<NativeOption> {
 }
 
 /// Returns a job with these options, and a script whose function has this body, from its line 2.
-fn input(option_line: &str, body: &str) -> Case {
+fn input(option_line: &str, body: &str) -> ScriptInput {
     let given = options(option_line);
-    Case {
+    ScriptInput {
         source: format!("function slurm_job_submit(job_desc, part_list, submit_uid)\n{body}\nend"),
         job_desc: onequeue_policy::describe(&given, &Options::of(&given).unwrap().resources),
-        ..Case::default()
+        ..ScriptInput::default()
     }
 }
 
-fn run(input: &Case) -> Result<Ruling, Problem> {
-    block_on(onequeue_policy::judge(input, DEADLINE))
+fn run(input: &ScriptInput) -> Result<ScriptOutput, Problem> {
+    block_on(onequeue_policy::run(input, DEADLINE))
 }
 
 /// Runs a script that must accept the job.
-fn accept(input: &Case) -> Ruling {
+fn accept(input: &ScriptInput) -> ScriptOutput {
     let output = run(input).unwrap();
     assert_eq!(output.refusal, None);
     output

@@ -1,6 +1,6 @@
 //! The script's return codes, errors and messages.
 
-use onequeue_policy::Case;
+use onequeue_policy::ScriptInput;
 
 use crate::{DEADLINE, accept, block_on, input, refusal, tests};
 
@@ -81,11 +81,11 @@ fn script_for_lua_5_1_runs() {
         math.mod(math.pow(2, 3), loadstring('return 5')())) return slurm.SUCCESS";
     assert_eq!(accept(&input("", body)).for_user, ["3% 0.5 2 3"]);
     let job = input("", "return slurm.SUCCESS");
-    accept(&Case { source: format!("\u{feff}#!/usr/bin/lua\r\n{}", job.source), ..job });
+    accept(&ScriptInput { source: format!("\u{feff}#!/usr/bin/lua\r\n{}", job.source), ..job });
 }
 
 fn check_loads_the_script_without_calling_it() {
-    let check = |source: String| block_on(onequeue_policy::fault(source, DEADLINE));
+    let check = |source: String| block_on(onequeue_policy::load_error(source, DEADLINE));
     assert_eq!(check(input("", "error('called')").source), None);
     assert_eq!(check(input("", "if").source).unwrap().place.as_deref(), Some("policy.lua:3"));
     assert_eq!(

@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use onequeue_api::NewLaunch;
 use onequeue_app_sessions::OpenApp;
-use onequeue_apps::form::{ANY, CLUSTER, Field, Look, State, Values, Widget};
+use onequeue_apps::form::{ANY, CLUSTER, Field, FieldState, State, Values, Widget};
 use onequeue_model::Problem;
 use onequeue_server::audit::Detail;
 use onequeue_server::extract::{InForm, InPath, InQuery};
@@ -52,7 +52,7 @@ fn escaped(text: &str) -> String {
 }
 
 fn shown<'a>(opened: &'a OpenApp, state: &'a State) -> Vec<Shown<'a>> {
-    let each = |(field, look): (&'a Field, &'a Look)| {
+    let each = |(field, look): (&'a Field, &'a FieldState)| {
         let value = state.values.get(&field.name).map_or("", String::as_str);
         Shown {
             field,
@@ -72,7 +72,7 @@ fn shown<'a>(opened: &'a OpenApp, state: &'a State) -> Vec<Shown<'a>> {
         .form
         .fields
         .iter()
-        .zip(&state.looks)
+        .zip(&state.field_states)
         .filter(|(field, _)| !field.is_fixed)
         .map(each)
         .collect()

@@ -10,17 +10,17 @@ use onequeue_model::{Indices, Job, Particular, Row, State, array};
 
 /// A job that a command may show.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct SelectedJob {
     pub job: Arc<Job>,
     /// The array that the job is a task of.
-    pub whole: Option<Arc<Job>>,
+    pub parent: Option<Arc<Job>>,
     /// The id by which the user asked for the job, if that is not the job's own.
     pub alias: Option<u64>,
     /// The tasks that the user asked for, if not all.
     pub only: Option<Arc<Indices>>,
 }
 
-impl Entry {
+impl SelectedJob {
     /// Returns an upper bound on the work of printing the job, counted in ordinary rows.
     pub fn most_rows(&self, each_task: bool) -> usize {
         let tasks = self.job.array.as_ref().map_or(0, |array| array.unexpanded.len() as usize);
@@ -35,9 +35,9 @@ impl Entry {
     }
 }
 
-impl From<Arc<Job>> for Entry {
+impl From<Arc<Job>> for SelectedJob {
     fn from(job: Arc<Job>) -> Self {
-        Self { job, whole: None, alias: None, only: None }
+        Self { job, parent: None, alias: None, only: None }
     }
 }
 
@@ -55,7 +55,7 @@ fn joined(runs: impl Iterator<Item = (u32, u32)>) -> Vec<(u32, u32)> {
 
 /// One row of output: a job, an array task, or a range of an array's waiting tasks.
 #[derive(Clone, Debug)]
-pub struct Shown<'a> {
+pub struct JobRow<'a> {
     pub job: &'a Job,
     /// The job's row in its scheduler's latest listing.
     pub row: Option<&'a Row>,
@@ -72,12 +72,17 @@ pub struct Shown<'a> {
     pub(crate) limit: Option<u32>,
 }
 
-impl<'a> Shown<'a> {
+impl<'a> JobRow<'a> {
     /// Passes a job's rows to `take`. An array gives a row for each task that has no record of its
     /// own if `each_task` is set, and otherwise one row for them all.
-    pub fn of(entry: &'a Entry, row: Option<&'a Row>, each_task: bool, mut take: impl FnMut(Self)) {
-        let Entry { job, whole, alias, only } = entry;
-        let array = job.array.as_ref().or(whole.as_ref().and_then(|parent| parent.array.as_ref()));
+    pub fn of(
+        entry: &'a SelectedJob,
+        row: Option<&'a Row>,
+        each_task: bool,
+        mut take: impl FnMut(Self),
+    ) {
+        let SelectedJob { job, parent, alias, only } = entry;
+        let array = job.array.as_ref().or(parent.as_ref().and_then(|parent| parent.array.as_ref()));
         let limit = array
             .and_then(|array| array.limit)
             .or_else(|| job.listed.get(Particular::ArrayLimit)?.parse().ok());
@@ -87,7 +92,7 @@ impl<'a> Shown<'a> {
         let raw_id = |index: Option<u32>, task_id: u64| {
             if index == last || (index.is_none() && alias.is_some()) { base } else { task_id }
         };
-        let shown = |state, raw_id, indices, is_range| Self {
+        let make_row = |state, raw_id, indices, is_range| Self {
             job,
             row,
             state,
@@ -103,7 +108,7 @@ impl<'a> Shown<'a> {
                 let waits =
                     job.started_at.is_none() && job.restarts == 0 && job.array_index.is_some();
                 let is_range = waits && job.state.is_waiting() && !each_task && only.is_none();
-                take(shown(
+                take(make_row(
                     job.state,
                     raw_id(job.array_index, job.id.0),
                     job.array_index.map(|index| (index, index)).into_iter().collect(),
@@ -113,7 +118,7 @@ impl<'a> Shown<'a> {
             Some(array) if each_task || only.is_some() => {
                 for index in array.unexpanded.iter().filter(is_asked) {
                     let task_id = array::task_id(job, index).map_or(base, |id| id.0);
-                    take(shown(
+                    take(make_row(
                         array.rest,
                         raw_id(Some(index), task_id),
                         vec![(index, index)],
@@ -121,7 +126,7 @@ impl<'a> Shown<'a> {
                     ));
                 }
             }
-            Some(array) if !array.unexpanded.is_empty() => take(shown(
+            Some(array) if !array.unexpanded.is_empty() => take(make_row(
                 array.rest,
                 base,
                 joined(array.unexpanded.iter().map(|index| (index, index))),

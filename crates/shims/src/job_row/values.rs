@@ -10,10 +10,10 @@ use onequeue_model::dependency::{Condition, Term};
 use onequeue_model::submit_limit::SubmitLimit;
 use onequeue_model::{FileName, Particular, State, TimeLimit};
 
-use super::Shown;
+use super::JobRow;
 use crate::select::state_words;
 
-impl<'a> Shown<'a> {
+impl<'a> JobRow<'a> {
     pub(crate) fn get(&self, attribute: Particular) -> Option<&'a str> {
         self.job.listed.get(attribute).or_else(|| self.job.asked.get(attribute))
     }

@@ -4,7 +4,7 @@ use onequeue_model::Particular::*;
 use onequeue_model::{State, TimeLimit};
 
 use crate::style::clock;
-use crate::{Shown, Style};
+use crate::{JobRow, Style};
 
 /// Each field with its default width, which is negative for a left-justified column.
 const FIELDS: &str = "\
@@ -61,32 +61,32 @@ pub(super) fn is_untruncated(name: &str) -> bool {
     )
 }
 
-pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
-    let job = shown.job;
-    let has_run = shown.started_at().is_some();
+pub(super) fn value(name: &str, row: &JobRow<'_>, style: &Style) -> String {
+    let job = row.job;
+    let has_run = row.started_at().is_some();
     let now = style.now.timestamp();
-    let elapsed = shown.elapsed(now);
-    let cpus = shown.cpus().min(u32::MAX.into()).cast_signed();
+    let elapsed = row.elapsed(now);
+    let cpus = row.cpus().min(u32::MAX.into()).cast_signed();
     let if_started = |count: i64| (if has_run { count } else { 0 }).to_string();
     let waited = || {
-        let until = shown.started_at().or(shown.ended_at()).unwrap_or(now);
-        shown.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
+        let until = row.started_at().or(row.ended_at()).unwrap_or(now);
+        row.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
     };
     let tres = || {
-        let mut all = style.sizes.tres(&shown.tres());
+        let mut all = style.sizes.tres(&row.tres());
         all.sort_unstable();
         all
     };
-    let limit = |write: fn(i64) -> String| match (shown.time_limit(), job.placement.time_limit) {
+    let limit = |write: fn(i64) -> String| match (row.time_limit(), job.placement.time_limit) {
         (Some(seconds), _) => write(seconds),
         (None, Some(TimeLimit::Partition)) => "Partition_Limit".to_owned(),
         (None, _) => "UNLIMITED".to_owned(),
     };
-    let text = |attribute| shown.or(attribute, "").to_owned();
+    let text = |attribute| row.or(attribute, "").to_owned();
     match name {
         "Account" => text(Account),
         "AllocCPUS" | "NCPUS" => if_started(cpus),
-        "AllocNodes" => if_started(shown.node_count().into()),
+        "AllocNodes" => if_started(row.node_count().into()),
         "AllocTRES" if has_run => tres().join(","),
         "Cluster" => job.cluster.clone(),
         "Comment" => job.comment.clone().unwrap_or_default(),
@@ -96,29 +96,27 @@ pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
         "DerivedExitCode" => "0:0".to_owned(),
         "Elapsed" => clock(elapsed),
         "ElapsedRaw" => elapsed.to_string(),
-        "Eligible" => style.time_or(shown.eligible_at(), "Unknown"),
-        "End" => style.time_or(shown.ended_at(), "Unknown"),
-        "ExitCode"
-            if matches!(shown.state, State::Cancelled | State::Preempted | State::Timeout) =>
-        {
+        "Eligible" => style.time_or(row.eligible_at(), "Unknown"),
+        "End" => style.time_or(row.ended_at(), "Unknown"),
+        "ExitCode" if matches!(row.state, State::Cancelled | State::Preempted | State::Timeout) => {
             "0:0".to_owned()
         }
-        "ExitCode" => format!("{}:{}", shown.exit().0, shown.exit().1),
+        "ExitCode" => format!("{}:{}", row.exit().0, row.exit().1),
         "GID" => text(GroupId),
         "Group" => text(Group),
-        "JobID" => shown.id(),
-        "JobIDRaw" => shown.raw_id.to_string(),
+        "JobID" => row.id(),
+        "JobIDRaw" => row.raw_id.to_string(),
         "JobName" => job.name.clone(),
         "Licenses" => text(Licenses),
-        "NNodes" | "ReqNodes" => shown.node_count().to_string(),
-        "NodeList" => if has_run { shown.nodes() } else { "None assigned" }.to_owned(),
-        "Partition" => shown.partition().to_owned(),
+        "NNodes" | "ReqNodes" => row.node_count().to_string(),
+        "NodeList" => if has_run { row.nodes() } else { "None assigned" }.to_owned(),
+        "Partition" => row.partition().to_owned(),
         "Planned" => clock(waited()),
         "PlannedCPU" => clock(waited().saturating_mul(cpus)),
         "PlannedCPURAW" => waited().saturating_mul(cpus).to_string(),
-        "Priority" => shown.priority().to_string(),
+        "Priority" => row.priority().to_string(),
         "QOS" => text(Qos),
-        "Reason" => if shown.state == State::Pending { shown.reason() } else { "None" }.to_owned(),
+        "Reason" => if row.state == State::Pending { row.reason() } else { "None" }.to_owned(),
         "ReqCPUFreq" | "ReqCPUFreqGov" | "ReqCPUFreqMax" | "ReqCPUFreqMin" => "Unknown".to_owned(),
         "ReqCPUS" => cpus.to_string(),
         "ReqMem" => {
@@ -127,12 +125,13 @@ pub(super) fn value(name: &str, shown: &Shown<'_>, style: &Style) -> String {
         "ReqTRES" => tres().join(","),
         "Reservation" => text(Reservation),
         "Restarts" => job.restarts.to_string(),
-        "Start" => style
-            .time_or(shown.started_at(), if shown.state.is_final() { "None" } else { "Unknown" }),
-        "State" => shown.state_name().to_owned(),
-        "StdErr" => shown.path(job.stderr.as_ref()).unwrap_or_default(),
-        "StdIn" => shown.stdin(),
-        "StdOut" => shown.stdout(),
+        "Start" => {
+            style.time_or(row.started_at(), if row.state.is_final() { "None" } else { "Unknown" })
+        }
+        "State" => row.state_name().to_owned(),
+        "StdErr" => row.path(job.stderr.as_ref()).unwrap_or_default(),
+        "StdIn" => row.stdin(),
+        "StdOut" => row.stdout(),
         "Submit" => style.time(job.submitted_at),
         // Onequeue does not know what a job has used. Slurm prints zeros too where it gathers no
         // usage.

@@ -11,7 +11,7 @@ use crate::getopt::{Grammar, items};
 use crate::size::is_over_limit;
 use crate::style::SizeUnit;
 use crate::table::{self, Table};
-use crate::{Environment, Filter, Id, Output, Shown, Style, select, time_spec};
+use crate::{Environment, Filter, Id, JobRow, Output, Style, select, time_spec};
 
 const GRAMMAR: Grammar = Grammar {
     command: "sacct",
@@ -171,10 +171,10 @@ impl Query {
 
     /// Whether the job matches the filters, and was in one of the requested states at some time in
     /// the period.
-    pub fn passes(&self, shown: &Shown<'_>) -> bool {
-        let submit = shown.job.submitted_at;
-        let start = shown.started_at();
-        let end = shown.ended_at();
+    pub fn passes(&self, row: &JobRow<'_>) -> bool {
+        let submit = row.job.submitted_at;
+        let start = row.started_at();
+        let end = row.ended_at();
         let overlaps = |from: Timestamp, to: Option<Timestamp>| {
             from.as_second() <= self.until.as_second()
                 && to.is_none_or(|to| to.as_second() >= self.since.as_second())
@@ -182,16 +182,16 @@ impl Query {
         let was = |state: &State| match state {
             State::Pending => overlaps(submit, start.or(end)),
             State::Running => start.is_some_and(|start| overlaps(start, end)),
-            state => *state == shown.state && end.is_some_and(|at| overlaps(at, end)),
+            state => *state == row.state && end.is_some_and(|at| overlaps(at, end)),
         };
         let states = self.filter.states.as_ref();
         states.map_or(overlaps(submit, end), |states| states.iter().any(was))
-            && self.filter.describes(shown)
+            && self.filter.matches_any_state(row)
     }
 
     /// Adds rows that have passed the filter. The waiting tasks of one array must come in one call.
-    pub fn add(&self, rows: Vec<Shown<'_>>, lines: &mut Lines) {
-        for row in Shown::gather(rows) {
+    pub fn add(&self, rows: Vec<JobRow<'_>>, lines: &mut Lines) {
+        for row in JobRow::gather(rows) {
             if lines.is_over_limit() {
                 return;
             }

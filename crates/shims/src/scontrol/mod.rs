@@ -28,7 +28,7 @@ pub enum Request {
     Partitions(Option<String>),
     Config,
     Ping,
-    Order(JobAction, Vec<String>),
+    Control(JobAction, Vec<String>),
     /// The job's id, and the other `KEY=VALUE` words.
     Update(String, Vec<String>),
     /// A request for the real command, with the operand that may be a job's id.
@@ -121,7 +121,7 @@ impl Query {
                 let value = word.rsplit('=').next().unwrap_or(word);
                 items(if abbreviates(key, "jobid", 3) { value } else { word })
             };
-            Ok(Request::Order(action, rest.iter().flat_map(ids).collect()))
+            Ok(Request::Control(action, rest.iter().flat_map(ids).collect()))
         };
         let names_job = |word: &String| {
             word.split_once('=').is_some_and(|(key, _)| abbreviates(key, "jobid", 3))
@@ -158,7 +158,7 @@ impl Query {
         if let Some(name) = unsupported
             && !matches!(request, Request::Real(_))
         {
-            return Err(Output::lacking("scontrol", format_args!("--{name}")));
+            return Err(Output::unsupported("scontrol", format_args!("--{name}")));
         }
         let clusters = arguments.list("clusters");
         let local = arguments.has("local");

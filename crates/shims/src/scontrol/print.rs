@@ -8,15 +8,15 @@ use onequeue_slurm_syntax::hostlist;
 use super::{Query, Request, job};
 use crate::inventory::{Inventory, NEXT_LINE, Record};
 use crate::size::is_over_limit;
-use crate::{Output, Shown};
+use crate::{JobRow, Output};
 
 impl Query {
     fn record(&self, text: &str) -> String {
         if self.is_one_line { text.replace(NEXT_LINE, " ") + "\n" } else { format!("{text}\n\n") }
     }
 
-    pub fn jobs(&self, rows: Vec<Shown<'_>>) -> Output {
-        let mut rows = Shown::gather(rows);
+    pub fn jobs(&self, rows: Vec<JobRow<'_>>) -> Output {
+        let mut rows = JobRow::gather(rows);
         // As in Slurm, an array's waiting tasks come first, and then its other tasks, highest
         // first.
         rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.sort_key().1)));

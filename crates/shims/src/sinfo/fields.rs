@@ -8,7 +8,7 @@ use crate::Style;
 use crate::columns::Kind::{Plain, Text, Untruncated};
 use crate::columns::{Field, field};
 use crate::inventory::Record;
-use crate::style::brief;
+use crate::style::write_duration;
 
 /// A node in one of its partitions.
 pub(super) struct Member<'a> {
@@ -86,7 +86,7 @@ impl<'a> Member<'a> {
         let mut text = String::new();
         match units::time_limit(self.partition.or(key, "")) {
             Some(onequeue_model::TimeLimit::Minutes(minutes)) => {
-                brief(60 * i64::from(minutes), &mut text)
+                write_duration(60 * i64::from(minutes), &mut text)
             }
             _ => text += default,
         }

@@ -7,10 +7,10 @@ use onequeue_model::State;
 
 use crate::columns::Kind::{Plain, Text, Untruncated};
 use crate::columns::{Field, field};
-use crate::style::{SizeUnit, brief};
-use crate::{Shown, Style};
+use crate::style::{SizeUnit, write_duration};
+use crate::{JobRow, Style};
 
-pub(super) type Fill = fn(&Shown<'_>, &Style, &mut String);
+pub(super) type Fill = fn(&JobRow<'_>, &Style, &mut String);
 
 const NULL: &str = "(null)";
 
@@ -20,12 +20,12 @@ fn put(out: &mut String, value: impl Display) {
 
 fn write_limit(seconds: Option<i64>, out: &mut String) {
     match seconds {
-        Some(seconds) => brief(seconds, out),
+        Some(seconds) => write_duration(seconds, out),
         None => out.push_str("UNLIMITED"),
     }
 }
 
-fn nodes_or_reason(job: &Shown<'_>, _: &Style, out: &mut String) {
+fn nodes_or_reason(job: &JobRow<'_>, _: &Style, out: &mut String) {
     match job.state {
         State::Pending
         | State::Held
@@ -39,18 +39,18 @@ fn nodes_or_reason(job: &Shown<'_>, _: &Style, out: &mut String) {
     }
 }
 
-fn end_time(job: &Shown<'_>, style: &Style, out: &mut String) {
+fn end_time(job: &JobRow<'_>, style: &Style, out: &mut String) {
     out.push_str(
         &style.time_or(job.end_time(), if job.start_time().is_some() { "NONE" } else { "N/A" }),
     );
 }
 
-fn pending_time(job: &Shown<'_>, style: &Style, out: &mut String) {
+fn pending_time(job: &JobRow<'_>, style: &Style, out: &mut String) {
     let until = job.started_at().or(job.ended_at()).unwrap_or(style.now.timestamp());
     put(out, (until.as_second() - job.job.submitted_at.as_second()).max(0));
 }
 
-fn task_ids(job: &Shown<'_>, _: &Style, out: &mut String) {
+fn task_ids(job: &JobRow<'_>, _: &Style, out: &mut String) {
     if job.indices.is_empty() { out.push_str("N/A") } else { job.write_indices(out) }
 }
 
@@ -81,7 +81,7 @@ pub(super) static FIELDS: &[Field<Fill>] = &[
     field('l', "TimeLimit", "TIME_LIMIT", Untruncated, |row, _, out| write_limit(row.time_limit(), out)),
     field('L', "TimeLeft", "TIME_LEFT", Untruncated, |row, style, out| write_limit(row.time_limit().map(|limit| limit - row.elapsed(style.now.timestamp())), out)),
     field('m', "MinMemory", "MIN_MEMORY", Plain, |row, style, out| put(out, style.sizes.convert(row.or(Memory, "0")))),
-    field('M', "TimeUsed", "TIME", Untruncated, |row, style, out| brief(row.elapsed(style.now.timestamp()), out)),
+    field('M', "TimeUsed", "TIME", Untruncated, |row, style, out| write_duration(row.elapsed(style.now.timestamp()), out)),
     field('n', "ReqNodes", "REQ_NODES", Text, |row, _, out| out.push_str(row.or(RequiredNodes, ""))),
     field('N', "NodeList", "NODELIST", Untruncated, |row, _, out| out.push_str(row.nodes())),
     field('o', "Command", "COMMAND", Text, |row, _, out| out.push_str(row.or(Command, NULL))),

@@ -13,7 +13,7 @@ use crate::columns::{Field, Format, sort_keys};
 use crate::getopt::{Grammar, items};
 use crate::size::MAX_OUTPUT_BYTES;
 use crate::style::SizeUnit;
-use crate::{Environment, Filter, Id, Output, Shown, Style, select};
+use crate::{Environment, Filter, Id, JobRow, Output, Style, select};
 
 const GRAMMAR: Grammar = Grammar {
     command: "squeue",
@@ -55,7 +55,7 @@ enum Key<'a> {
     Text(String),
 }
 
-fn key<'a>(field: &Field<Fill>, job: &Shown<'a>, style: &Style) -> Key<'a> {
+fn key<'a>(field: &Field<Fill>, job: &JobRow<'a>, style: &Style) -> Key<'a> {
     let number = |value: i64| Key::Number(value, None);
     let now = style.now.timestamp();
     let time = |time: Option<Timestamp>| number(time.map_or(i64::MAX, |time| time.as_second()));
@@ -167,14 +167,14 @@ impl Query {
     }
 
     /// Prints rows that have passed the filter.
-    pub fn print(&self, rows: Vec<Shown<'_>>, out: &mut String) {
-        let rows = Shown::gather(rows);
-        let mut order: Vec<&Shown<'_>> = rows.iter().rev().collect();
+    pub fn print(&self, rows: Vec<JobRow<'_>>, out: &mut String) {
+        let rows = JobRow::gather(rows);
+        let mut order: Vec<&JobRow<'_>> = rows.iter().rev().collect();
         order.sort_by_key(|row| (Reverse(row.sort_key().0), row.sort_key().1));
         // Rows are sorted by one field at a time, the least significant first, so that only the
         // distinct values of one field are in memory at once.
         for (field, descends) in self.sort.iter().rev() {
-            let mut groups = BTreeMap::<Key<'_>, Vec<&Shown<'_>>>::new();
+            let mut groups = BTreeMap::<Key<'_>, Vec<&JobRow<'_>>>::new();
             for row in order {
                 groups.entry(key(field, row, &self.style)).or_default().push(row);
             }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use onequeue_model::array::Array;
 use onequeue_model::{FileName, Job, JobId, Owner, Particular, Placement, State, TimeLimit};
 use onequeue_shims::inventory::Inventory;
-use onequeue_shims::{Entry, Shown};
+use onequeue_shims::{JobRow, SelectedJob};
 
 /// The user who runs the commands.
 pub const ME: &str = "ann";
@@ -62,7 +62,7 @@ pub const WAITING: Spec = Spec {
 };
 
 /// The only place where these tests build a [`Job`].
-pub fn job(spec: Spec) -> Entry {
+pub fn job(spec: Spec) -> SelectedJob {
     let time = |index: usize| spec.times.get(index).copied().map(at);
     let array = |(all, waiting): (&str, &str)| Array {
         indices: all.parse().unwrap(),
@@ -71,7 +71,7 @@ pub fn job(spec: Spec) -> Entry {
         rest: State::Pending,
         ..Array::default()
     };
-    Entry::from(Arc::new(Job {
+    SelectedJob::from(Arc::new(Job {
         id: JobId(spec.id),
         name: spec.name.to_owned(),
         owner: Owner { name: spec.user.0.to_owned(), uid: spec.user.1 },
@@ -100,7 +100,7 @@ pub fn job(spec: Spec) -> Entry {
 }
 
 /// Two ended jobs, two running, two waiting, and an array with one running task.
-pub fn queue() -> Vec<Entry> {
+pub fn queue() -> Vec<SelectedJob> {
     let bob =
         Spec { user: ("bob", 1001), attributes: &[(Particular::Account, "vision")], ..WAITING };
     let sweep = Spec { name: "sweep", priority: 200, ..WAITING };
@@ -182,19 +182,19 @@ pub fn queue() -> Vec<Entry> {
         },
     ]
     .map(job);
-    jobs[7].whole = Some(Arc::clone(&jobs[6].job));
+    jobs[7].parent = Some(Arc::clone(&jobs[6].job));
     jobs.into()
 }
 
 /// Returns the rows that pass a filter, as the daemon collects them.
 pub fn rows<'a>(
-    jobs: &'a [Entry],
+    jobs: &'a [SelectedJob],
     each_task: bool,
-    passes: impl Fn(&Shown<'_>) -> bool,
-) -> Vec<Shown<'a>> {
+    passes: impl Fn(&JobRow<'_>) -> bool,
+) -> Vec<JobRow<'a>> {
     let mut rows = Vec::new();
     for job in jobs {
-        Shown::of(job, None, each_task, |row| rows.push(row));
+        JobRow::of(job, None, each_task, |row| rows.push(row));
     }
     rows.retain(passes);
     rows

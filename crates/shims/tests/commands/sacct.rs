@@ -1,12 +1,12 @@
 use expect_test::expect;
 use onequeue_model::State;
 use onequeue_shims::sacct::{Lines, Query};
-use onequeue_shims::{Entry, Output};
+use onequeue_shims::{Output, SelectedJob};
 
 use crate::fixtures::{ME, Spec, WAITING, job, now, queue, rows};
 use crate::{Call, check};
 
-fn sacct_on(jobs: &[Entry], call: &Call) -> Result<Output, Output> {
+fn sacct_on(jobs: &[SelectedJob], call: &Call) -> Result<Output, Output> {
     let query = Query::read(&call.words, &call.environment, ME, now())?;
     let mut lines = Lines::default();
     query.add(rows(jobs, query.each_task, |row| query.passes(row)), &mut lines);

@@ -141,10 +141,10 @@ fn subcommands_may_be_abbreviated_and_unknown_ones_go_to_the_real_command() {
     let words = |text: &str| text.split(' ').map(str::to_owned).collect();
     for (line, request) in [
         ("scontrol sho j=7", Request::Jobs(Some("7".into()))),
-        ("scontrol hold 7,8 JobId=9", Request::Order(JobAction::Hold, words("7 8 9"))),
-        ("scontrol uhold 7_[1,3]", Request::Order(JobAction::Hold, words("7_[1,3]"))),
-        ("scontrol REL 7 -M alpha", Request::Order(JobAction::Release, words("7"))),
-        ("scontrol requeue 7", Request::Order(JobAction::Requeue, words("7"))),
+        ("scontrol hold 7,8 JobId=9", Request::Control(JobAction::Hold, words("7 8 9"))),
+        ("scontrol uhold 7_[1,3]", Request::Control(JobAction::Hold, words("7_[1,3]"))),
+        ("scontrol REL 7 -M alpha", Request::Control(JobAction::Release, words("7"))),
+        ("scontrol requeue 7", Request::Control(JobAction::Requeue, words("7"))),
         ("scontrol update nice=1 job=7", Request::Update("7".into(), words("nice=1"))),
         ("scontrol ping", Request::Ping),
         ("scontrol requeuehold 7", Request::Real(Some("7".into()))),

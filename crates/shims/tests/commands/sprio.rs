@@ -1,7 +1,7 @@
 use expect_test::expect;
 use onequeue_model::line::Factor;
 use onequeue_shims::Output;
-use onequeue_shims::sprio::{Query, Ranked};
+use onequeue_shims::sprio::{JobPriority, Query};
 
 use crate::fixtures::{Spec, WAITING, job, rows};
 use crate::{Call, check};
@@ -21,10 +21,10 @@ fn sprio(call: &Call) -> Result<Output, Output> {
     let anns = [factor("age", 1000, 0.25), factor("fair_share", 10_000, 0.05)];
     let bobs = [factor("age", 1000, 0.0), factor("fair_share", 10_000, 1.0)];
     let jobs = [Spec { id: 8, user: ("bob", 1001), ..WAITING }, Spec { id: 7, ..WAITING }].map(job);
-    let ranked = rows(&jobs, false, |row| query.filter.passes(row)).into_iter().map(|shown| {
-        let factors = if shown.job.owner.name == "bob" { &bobs } else { &anns };
+    let ranked = rows(&jobs, false, |row| query.filter.passes(row)).into_iter().map(|row| {
+        let factors = if row.job.owner.name == "bob" { &bobs } else { &anns };
         let priority = factors.iter().map(|factor| factor.points as u32).sum();
-        Ranked { shown, cluster: "alpha", partition: "defq", priority, factors }
+        JobPriority { row, cluster: "alpha", partition: "defq", priority, factors }
     });
     let mut stdout = String::new();
     query.print(ranked.collect(), WEIGHTS, &mut stdout);

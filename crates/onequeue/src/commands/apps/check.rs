@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use nix::unistd::{Gid, Group, Uid, User, getgroups};
-use onequeue_apps::World;
-use onequeue_config::{Account, Config, Paths, Sources};
+use onequeue_apps::AppContext;
+use onequeue_config::{Config, Paths, Sources, UnixUser};
 use onequeue_model::Problem;
 use onequeue_model::text::counted;
 use serde_json::json;
@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::terminal;
 
-fn world(paths: &Paths) -> Result<World, Problem> {
+fn world(paths: &Paths) -> Result<AppContext, Problem> {
     let config = Config::load(&Sources::read(paths, None), None, paths.is_site())?;
     let user =
         User::from_uid(Uid::effective()).ok().flatten().map(|user| user.name).unwrap_or_default();
@@ -24,8 +24,8 @@ fn world(paths: &Paths) -> Result<World, Problem> {
         [Gid::effective()].into_iter().chain(other_gids).filter_map(name_of).collect();
     // This process runs as the user, so the kernel decides which cluster files it may read and no
     // gids are needed.
-    let account = Account { uid: Uid::effective().as_raw(), gids: &[], groups: &groups };
-    Ok(World::new((&config, paths), (&user, &home), &account, paths.is_site()))
+    let account = UnixUser { uid: Uid::effective().as_raw(), gids: &[], groups: &groups };
+    Ok(AppContext::new(&config, paths, &user, &home, &account, paths.is_site()))
 }
 
 pub fn check(paths: &Paths, dir: &Path, json: bool) -> Result<u8, Error> {

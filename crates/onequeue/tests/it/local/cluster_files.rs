@@ -86,7 +86,7 @@ fn acls_admit_and_shut_out_groups() {
         home.write(&format!("oq/clusters.d/{name}.yml"), file);
     }
     home.sh("onequeue submit -M out job.sh").refused(&["admits only the groups nosuch"]);
-    home.sh("onequeue submit -M barred job.sh").refused(&["shuts out the group"]);
+    home.sh("onequeue submit -M barred job.sh").refused(&["denies the group"]);
     assert_eq!(home.show(&home.submit("-H job.sh"))["cluster"], "in");
 }
 
