@@ -1,4 +1,5 @@
-//! Cancels jobs only if they have not started, where the scheduler's own cancel cannot tell.
+//! Cancels jobs only if they have not started, for a scheduler whose own cancel has no such
+//! condition.
 //!
 //! The jobs are held first, so that none can start between the last look at the queue and the
 //! cancel. A job that started before its hold is released again. If a hold is refused, as it is for a
@@ -29,7 +30,8 @@ async fn list(adapter: &dyn Adapter, native_ids: &[String]) -> Result<Listing, A
     adapter.list(ListQuery { own_only: false, tracked: &tracked }).await
 }
 
-/// The waiting jobs that the ids stand for, each with the id that names it or its array.
+/// Returns the waiting jobs that the ids stand for, each with the id that names the job or its
+/// array.
 fn waiting_among<'a>(listing: &Listing, native_ids: &'a [String]) -> Vec<(String, &'a str)> {
     let named: HashSet<&str> = native_ids.iter().map(String::as_str).collect();
     let name_of = |id: &str| named.get(id).or_else(|| named.get(task_of(id)?.0.as_str())).copied();
@@ -68,7 +70,7 @@ pub(crate) async fn by_holding(
     });
     let refused = adapter.control(&Instruction::Order(JobAction::Cancel), &waiting).await?;
 
-    // Only the holds that were set here are taken back.
+    // Only the holds that this function set are released.
     spared.extend(refused.iter().map(|refusal| refusal.native_id.clone()));
     let pending = before.rows().iter().filter(|row| row.state == NativeState::Pending);
     let was_pending: HashSet<&String> = pending.map(|row| &row.native_id).collect();

@@ -61,7 +61,12 @@ pub trait History: Send + Sync {
 pub trait Inventory: Send + Sync {
     async fn show(&self) -> Result<InventoryText, AdapterError>;
 
-    /// Returns a user's associations as `sacctmgr -nP` prints them, if the scheduler has any.
+    /// Whether the scheduler's accounting has Slurm's accounts and associations.
+    fn has_associations(&self) -> bool {
+        false
+    }
+
+    /// Returns a user's associations as `sacctmgr -nP` prints them.
     async fn associations(&self, _user: &str, _format: &str) -> Result<String, AdapterError> {
         Ok(String::new())
     }

@@ -1,4 +1,5 @@
-//! The fuzzer's way in to this crate's parsers. Those that read say whether they understood.
+//! The fuzzer's entry to this crate's parsers. A function that parses returns whether it understood
+//! the input.
 
 use std::hint::black_box as keep;
 
@@ -12,13 +13,13 @@ pub use crate::pbs::fuzz::read as pbs;
 use crate::qsub::Phrases;
 use crate::{grid_engine, pbs};
 
-/// Puts a job's options in the words of Grid Engine and of PBS.
+/// Translates a job's options for Grid Engine and for PBS.
 pub fn translate(asked: &Resources, options: &[NativeOption]) {
     grid_engine::fuzz::translate(asked, options);
     pbs::fuzz::translate(asked, options);
 }
 
-/// Reads what qsub said, as if it had worked and as if it had failed.
+/// Parses qsub's output, once as a success and once as a failure.
 pub(crate) fn qsub(phrases: &Phrases, said: &str) {
     for (code, stdout, stderr) in [(0, said, ""), (1, "", said)] {
         let output = Output { code: Some(code), stdout: stdout.into(), stderr: stderr.into() };
@@ -26,8 +27,8 @@ pub(crate) fn qsub(phrases: &Phrases, said: &str) {
     }
 }
 
-/// A copy that the captured answers in `tests/fixtures` could be about.
-pub(crate) fn copy(native_id: &str) -> AccountingQuery {
+/// A query that the captured answers in `tests/fixtures` could match.
+pub(crate) fn accounting_query(native_id: &str) -> AccountingQuery {
     AccountingQuery {
         may_exit_on_cancel: false,
         native_id: native_id.to_owned(),

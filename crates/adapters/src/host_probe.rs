@@ -9,8 +9,9 @@ use onequeue_exec::{Command, Runner};
 /// The time limit for a question that only tests whether a scheduler answers. A healthy controller
 /// takes a few milliseconds.
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(5);
-/// Looks the commands up without running them, since a site's wrapper may do anything.
-const LOOK_AROUND: &str = r#"
+/// Prints the host's PATH, time and slurm.conf, and then each command that is missing. The commands
+/// are not run, since a site's wrapper script may do anything.
+const PROBE_SCRIPT: &str = r#"
 printf '%s\0' "$PATH" "$(PATH=$PATH:/usr/bin:/bin date '+%s %z')"
 conf=$SLURM_CONF
 for usual in /etc/slurm/slurm.conf /etc/slurm-llnl/slurm.conf /run/slurm/conf/slurm.conf; do
@@ -21,13 +22,14 @@ for name; do
     found=$(command -v -- "$name") && [ -f "$found" ] && [ -x "$found" ] || printf '%s\0' "$name"
 done"#;
 
-/// `like` has the variables that the programs would get.
-pub(crate) async fn look_around(runner: &Runner, like: Command, programs: Vec<PathBuf>) -> Host {
-    let first = ["-c", LOOK_AROUND, "sh"].map(str::to_owned).into_iter();
-    let arguments = first.chain(programs.iter().map(|it| it.display().to_string())).collect();
-    let (command, asked) =
-        (Command { program: "/bin/sh".into(), arguments, ..like }, onequeue_clock::wall());
-    let output = runner.run(&command).await.map(|it| it.stdout).unwrap_or_default();
+/// `like` is a command with the variables that the `programs` would get.
+pub(crate) async fn probe_host(runner: &Runner, like: Command, programs: Vec<PathBuf>) -> Host {
+    let first = ["-c", PROBE_SCRIPT, "sh"].map(str::to_owned).into_iter();
+    let arguments =
+        first.chain(programs.iter().map(|program| program.display().to_string())).collect();
+    let command = Command { program: "/bin/sh".into(), arguments, ..like };
+    let asked = onequeue_clock::wall();
+    let output = runner.run(&command).await.map(|output| output.stdout).unwrap_or_default();
     let output = String::from_utf8_lossy(&output);
     let mut fields = output.split_terminator('\0');
     let [search_path, clock, conf] = std::array::from_fn(|_| fields.next().unwrap_or_default());

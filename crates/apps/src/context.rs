@@ -52,9 +52,10 @@ pub struct AppContext {
 impl Cluster {
     fn of(id: &str, file: &ClusterFile) -> Option<Self> {
         let scheduler = match file.scheduler.as_ref().ok()? {
-            Scheduler::Slurm(_) | Scheduler::Local(_) => SchedulerKind::Slurm,
             Scheduler::Pbs(..) => SchedulerKind::Pbs,
             Scheduler::GridEngine(..) => SchedulerKind::GridEngine,
+            // An app gives its options for any other scheduler in sbatch's words.
+            _ => SchedulerKind::Slurm,
         };
         let name = |key| crate::value::given(&file.for_apps["job"][key]);
         Some(Self {

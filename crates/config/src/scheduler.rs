@@ -79,53 +79,101 @@ pub enum AccountOption {
     Project,
 }
 
+type Reader = fn(&JobSection, &OwnKeys) -> Result<Scheduler, Problem>;
+
+/// Each value of `job.adapter`, with the function that reads that scheduler's keys.
+const ADAPTERS: &[(&str, Reader)] =
+    &[("slurm", slurm), ("sge", grid_engine), ("pbspro", pbs), ("local", local)];
+
+/// `variables` are the environment variables that Open OnDemand's keys stand for.
+fn commands(job: &JobSection, own: &OwnKeys, variables: &[(&str, &Option<String>)]) -> Commands {
+    Commands {
+        bin: own.bin.as_ref().or(job.bin.as_ref()).map(PathBuf::from),
+        bin_overrides: (job.bin_overrides.iter().flatten())
+            .filter_map(|(program, path)| Some((program.clone(), path.clone()?)))
+            .collect(),
+        env: (variables
+            .iter()
+            .filter_map(|(name, value)| Some(((*name).into(), (*value).clone()?))))
+        .chain(own.env.clone().unwrap_or_default())
+        .collect(),
+    }
+}
+
+fn slurm(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+    Ok(Scheduler::Slurm(SlurmSettings {
+        cluster: job.cluster.clone(),
+        conf: job.conf.clone().map(PathBuf::from),
+        commands: commands(job, own, &[]),
+    }))
+}
+
+fn grid_engine(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+    let commands = commands(job, own, &[("SGE_ROOT", &job.sge_root)]);
+    Ok(Scheduler::GridEngine(commands, own.sge.clone().unwrap_or_default()))
+}
+
+fn pbs(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+    let mut commands = commands(job, own, &[("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)]);
+    if let (None, Some(exec)) = (&own.bin, &job.exec) {
+        commands.bin = Some(format!("{exec}/bin").into());
+    }
+    Ok(Scheduler::Pbs(commands, own.pbspro.clone().unwrap_or_default()))
+}
+
+fn local(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+    if job.submit_host.is_some() {
+        return Err(Problem::new(
+            "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
+            "remove 'submit_host', or name the scheduler that runs on that host",
+        ));
+    }
+    Ok(Scheduler::Local(LocalSettings {
+        conf: job.conf.clone().map(PathBuf::from),
+        qos_priorities: own.qos_priorities.clone().unwrap_or_default(),
+        setup: None,
+    }))
+}
+
+/// Other crates ask these questions and do not match on the variants, so a new scheduler changes
+/// none of them. What a scheduler itself can tell is in its adapter's capabilities.
 impl Scheduler {
     pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
-        // `variables` are the environment variables that Open OnDemand's keys stand for.
-        let commands = |bin: Option<String>, variables: &[(&str, &Option<String>)]| Commands {
-            bin: own.bin.clone().or(bin).map(PathBuf::from),
-            bin_overrides: (job.bin_overrides.iter().flatten())
-                .filter_map(|(program, path)| Some((program.clone(), path.clone()?)))
-                .collect(),
-            env: (variables
-                .iter()
-                .filter_map(|(name, value)| Some(((*name).into(), (*value).clone()?))))
-            .chain(own.env.clone().unwrap_or_default())
-            .collect(),
-        };
-        match job.adapter().as_deref() {
-            None => Err(Problem::new(
+        let Some(adapter) = job.adapter() else {
+            return Err(Problem::new(
                 "it has no 'job.adapter', so it takes no jobs",
                 "add 'job: {adapter: slurm}' if it has a scheduler",
-            )),
-            Some("local") if job.submit_host.is_some() => Err(Problem::new(
-                "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
-                "remove 'submit_host', or name the scheduler that runs on that host",
-            )),
-            Some("local") => Ok(Self::Local(LocalSettings {
-                conf: job.conf.clone().map(PathBuf::from),
-                qos_priorities: own.qos_priorities.clone().unwrap_or_default(),
-                setup: None,
-            })),
-            Some("slurm") => {
-                let commands = commands(job.bin.clone(), &[]);
-                let cluster = job.cluster.clone();
-                let conf = job.conf.clone().map(PathBuf::from);
-                Ok(Self::Slurm(SlurmSettings { cluster, conf, commands }))
-            }
-            Some("sge") => Ok(Self::GridEngine(
-                commands(job.bin.clone(), &[("SGE_ROOT", &job.sge_root)]),
-                own.sge.clone().unwrap_or_default(),
-            )),
-            Some("pbspro") => {
-                let bin = job.exec.clone().map(|exec| exec + "/bin").or(job.bin.clone());
-                let variables = [("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)];
-                Ok(Self::Pbs(commands(bin, &variables), own.pbspro.clone().unwrap_or_default()))
-            }
-            Some(other) => Err(Problem::new(
-                format!("the adapter '{other}' is not supported"),
-                "this version has the adapters slurm, sge, pbspro and local",
-            )),
+            ));
+        };
+        if let Some((_, read)) = ADAPTERS.iter().find(|(name, _)| *name == adapter) {
+            return read(job, own);
         }
+        let mut names: Vec<&str> = ADAPTERS.iter().map(|(name, _)| *name).collect();
+        let last = names.pop().unwrap_or_default();
+        Err(Problem::new(
+            format!("the adapter '{adapter}' is not supported"),
+            format!("this version has the adapters {} and {last}", names.join(", ")),
+        ))
+    }
+
+    /// The settings of a scheduler that runs inside the daemon.
+    pub fn embedded(&self) -> Option<&LocalSettings> {
+        if let Self::Local(settings) = self { Some(settings) } else { None }
+    }
+
+    /// Whether the scheduler runs inside the daemon. It then has no commands to run as a user, hides
+    /// no jobs, runs jobs on the daemon's host, and uses Onequeue's job ids as its own.
+    pub fn is_embedded(&self) -> bool {
+        self.embedded().is_some()
+    }
+
+    /// How to run Slurm's own commands against the cluster, if it has them.
+    pub fn slurm_commands(&self) -> Option<&SlurmSettings> {
+        if let Self::Slurm(settings) = self { Some(settings) } else { None }
+    }
+
+    /// Whether the cluster file picks one member of a native federation by name.
+    pub fn names_member(&self) -> bool {
+        self.slurm_commands().is_some_and(|settings| settings.cluster.is_some())
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use onequeue_adapters::{self as adapters, Adapter, AdapterError, ListQuery, PROBE_DEADLINE};
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Role};
-use onequeue_config::Scheduler;
 use onequeue_doctor::evidence::{ClusterEvidence, Failure, Host, Ping, SchedulerState};
 use onequeue_exec::ssh;
 use onequeue_model::route::Unavailability;
@@ -74,7 +73,7 @@ impl Doctor {
 
         // The `local` scheduler keeps its state in the cluster's own adapter, and a listing runs a
         // scheduling pass. So the doctor uses that adapter, and reads the last poll instead of listing.
-        let is_local = matches!(spec.scheduler, Scheduler::Local(_));
+        let is_local = spec.scheduler.is_embedded();
         case.local_conf = self.local_conf(&spec.scheduler).await;
         let uid = if target.as_poller { cluster.access.poller } else { Some(caller.owner().uid) };
         let adapter_with = |deadline| -> Arc<dyn Adapter> {

@@ -72,7 +72,7 @@ impl Doctor {
 
     /// Reads the `slurm.conf` of a `local` cluster, if it has a valid one.
     pub(crate) async fn local_conf(&self, scheduler: &Scheduler) -> Option<Conf> {
-        let Scheduler::Local(settings) = scheduler else { return None };
+        let settings = scheduler.embedded()?;
         let settings = settings.clone();
         let paths = self.broker.clusters.paths.clone();
         tokio::task::spawn_blocking(move || settings.read(&paths)?.ok()).await.ok()?

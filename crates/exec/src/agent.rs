@@ -1,5 +1,7 @@
-//! A process that does one errand as one user, and the daemon's side of that. Each says one line of
-//! JSON. The user can signal the agent, so its answer is neither trusted nor awaited for long.
+//! The agent, a process that serves one request as one user, and the daemon's side of the exchange.
+//!
+//! Each side sends one line of JSON. The user can signal the agent, so the daemon neither trusts
+//! its answer nor waits long for it.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -21,30 +23,33 @@ use tokio::time::{Instant, timeout};
 
 use crate::Launcher;
 use crate::process::{self, Command, Output, RunError};
-use crate::stream::supervisor::attend;
 use crate::stream::{self, Start};
 
 const MAX_LINE_BYTES: u64 = 128 << 20;
-/// The time to start an agent and hear from it, beyond the deadline of its errand.
+/// The time allowed for starting an agent and reading its answer, on top of the request's deadline.
 const OVERHEAD: Duration = Duration::from_secs(2);
-/// The daemon's variables that say or prove who it is. No user's command gets them.
+/// The variables that name or authenticate the daemon's own user. No user's command gets them.
 const PERSONAL: [&str; 8] =
     ["HOME", "USER", "LOGNAME", "SHELL", "TMPDIR", "KRB5CCNAME", "SSH_AUTH_SOCK", "SLURM_JWT"];
 
+/// What the daemon asks of an agent. An agent of another version may read this, so its JSON must not
+/// change.
 #[derive(Serialize, Deserialize)]
 pub enum AgentRequest<J = ()> {
     Run(Command, Duration),
-    Work(FileOp),
-    /// Once that is answered, its stdin and stdout follow.
-    Attend(Start),
+    #[serde(rename = "Work")]
+    File(FileOp),
+    /// Starts a stream. After the agent's reply, the daemon sends the stream's stdin and stdout.
+    #[serde(rename = "Attend")]
+    Stream(Start),
     /// Supervises a local job, which `J` describes.
     Supervise(J),
 }
 
-/// An answer, or why the agent does nothing for this user.
+/// An answer, or the reason why the agent refuses to act as the user.
 pub(crate) type Reply<T> = Result<T, String>;
-/// An error has whether it is a missing file.
-type Worked = Result<Bytes, (bool, String)>;
+/// The result of a file operation. An error says whether a file was missing, and has the message.
+type FileResult = Result<Bytes, (bool, String)>;
 
 pub async fn send_line(
     to: &mut (impl AsyncWrite + Unpin),
@@ -55,7 +60,8 @@ pub async fn send_line(
     to.write_all(&line).await
 }
 
-/// Reads no further than its line only if nothing follows before the answer.
+/// Reads one line of JSON. The reader is buffered, so anything already sent after that line is
+/// lost.
 pub async fn receive_line<T: DeserializeOwned>(
     from: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<T> {
@@ -72,7 +78,8 @@ pub fn socket(descriptor: BorrowedFd<'_>) -> io::Result<UnixStream> {
 pub(crate) struct Agent {
     pub uid: u32,
     launcher: Arc<Launcher>,
-    /// Until then the user's files are not tried again, so that they delay nobody else.
+    /// Until this time the user's file operations fail at once, so that a hung file system of
+    /// theirs delays nobody else.
     hung_until: Mutex<Option<Instant>>,
 }
 
@@ -81,36 +88,37 @@ impl Agent {
         Self { uid, launcher, hung_until: Mutex::default() }
     }
 
-    async fn call(&self, errand: &AgentRequest) -> io::Result<UnixStream> {
-        let (uid, launcher) = (self.uid, Arc::clone(&self.launcher));
+    async fn call(&self, request: &AgentRequest) -> io::Result<UnixStream> {
+        let uid = self.uid;
+        let launcher = Arc::clone(&self.launcher);
         let started =
             tokio::task::spawn_blocking(move || launcher.start_agent(uid, None)).await??;
         let mut socket = socket(started.as_fd())?;
-        // An agent that refuses does not wait for the errand.
-        let _ = send_line(&mut socket, errand).await;
+        // An agent that refuses the user exits without reading the request.
+        let _ = send_line(&mut socket, request).await;
         Ok(socket)
     }
 
     async fn send<T: DeserializeOwned>(
         &self,
-        errand: AgentRequest,
+        request: AgentRequest,
         deadline: Duration,
     ) -> io::Result<Reply<T>> {
-        timeout(deadline, async { receive_line(&mut self.call(&errand).await?).await }).await?
+        timeout(deadline, async { receive_line(&mut self.call(&request).await?).await }).await?
     }
 
-    /// Gives the command's control socket.
-    pub async fn attend(&self, start: Start, ends: [OwnedFd; 2]) -> io::Result<UnixStream> {
-        let errand = AgentRequest::Attend(Start { command: for_agent(&start.command), ..start });
-        let mut socket = self.call(&errand).await?;
+    /// Starts a stream, and returns its control socket.
+    pub async fn start_stream(&self, start: Start, ends: [OwnedFd; 2]) -> io::Result<UnixStream> {
+        let request = AgentRequest::Stream(Start { command: for_agent(&start.command), ..start });
+        let mut socket = self.call(&request).await?;
         receive_line::<Reply<()>>(&mut socket).await?.map_err(io::Error::other)?;
-        stream::hand_over(&socket, &ends).await.map(|()| socket)
+        stream::send_stdio(&socket, &ends).await.map(|()| socket)
     }
 
     pub async fn run(&self, command: &Command, deadline: Duration) -> Result<Output, RunError> {
         let program = command.program.display().to_string();
-        let errand = AgentRequest::Run(for_agent(command), deadline);
-        match self.send(errand, deadline + OVERHEAD).await {
+        let request = AgentRequest::Run(for_agent(command), deadline);
+        match self.send(request, deadline + OVERHEAD).await {
             Ok(reply) => reply.map_err(|error| RunError::Start { program, error })?,
             Err(error) => Err(RunError::Lost { program, error: error.to_string() }),
         }
@@ -121,7 +129,7 @@ impl Agent {
         if self.hung_until.lock().is_some_and(|until| Instant::now() < until) {
             return Err(hung());
         }
-        match self.send::<Worked>(AgentRequest::Work(work), deadline).await {
+        match self.send::<FileResult>(AgentRequest::File(work), deadline).await {
             Ok(Ok(Ok(answer))) => Ok(answer.0),
             Ok(Ok(Err((true, why)))) => Err(io::Error::new(io::ErrorKind::NotFound, why)),
             Ok(Ok(Err((false, why))) | Err(why)) => Err(io::Error::other(why)),
@@ -134,7 +142,7 @@ impl Agent {
     }
 }
 
-/// An agent has no variables of its own to pass on.
+/// Adds the values of the inherited variables, since an agent starts with an empty environment.
 fn for_agent(command: &Command) -> Command {
     let shared = command.inherited.iter().filter(|name| !PERSONAL.contains(&name.as_str()));
     let shared = shared.filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
@@ -163,24 +171,28 @@ pub async fn serve<J: DeserializeOwned>(
             let output = process::run(&as_user(command, &user), deadline).await;
             send_line(&mut socket, &Reply::Ok(output)).await
         }
-        AgentRequest::Work(work) => {
+        AgentRequest::File(work) => {
             let fault =
                 |error: io::Error| (error.kind() == io::ErrorKind::NotFound, error.to_string());
-            send_line(&mut socket, &Reply::<Worked>::Ok(work.perform().map(Bytes).map_err(fault)))
-                .await
+            send_line(
+                &mut socket,
+                &Reply::<FileResult>::Ok(work.perform().map(Bytes).map_err(fault)),
+            )
+            .await
         }
-        AgentRequest::Attend(start) => {
+        AgentRequest::Stream(start) => {
             send_line(&mut socket, &Reply::Ok(())).await?;
-            let ends = stream::take_over(&socket).await?;
+            let ends = stream::receive_stdio(&socket).await?;
             let start = Start { command: as_user(start.command, &user), ..start };
-            attend(start, ends, socket).await
+            stream::supervisor::supervise(start, ends, socket).await
         }
         AgentRequest::Supervise(job) => supervise(job, cgroup, socket).await,
     }
 }
 
 fn as_user(mut command: Command, user: &User) -> Command {
-    let (home, shell) = (user.dir.display().to_string(), user.shell.display().to_string());
+    let home = user.dir.display().to_string();
+    let shell = user.shell.display().to_string();
     let own = [("HOME", &home), ("SHELL", &shell), ("USER", &user.name), ("LOGNAME", &user.name)];
     command.environment.splice(..0, own.map(|(name, value)| (name.to_owned(), value.clone())));
     command

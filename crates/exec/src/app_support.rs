@@ -1,4 +1,4 @@
-//! What interactive apps need of a runner.
+//! The operations of a runner that only interactive apps use.
 
 use std::io;
 use std::time::Duration;
@@ -20,11 +20,11 @@ fn stdout(ran: Result<Output, RunError>) -> io::Result<Vec<u8>> {
 
 async fn end(mut running: Running) -> io::Result<()> {
     let ended = running.process.ended().await;
-    (ended.code == Some(0)).then_some(()).ok_or_else(|| io::Error::other(last_words(&ended.stderr)))
+    if ended.code == Some(0) { Ok(()) } else { Err(io::Error::other(last_words(&ended.stderr))) }
 }
 
 impl Runner {
-    /// The output of one of this binary's commands, run on this host.
+    /// Runs one of this binary's subcommands on the daemon's host, and returns its stdout.
     pub async fn run_own(
         &self,
         command: &str,
@@ -36,13 +36,13 @@ impl Runner {
         stdout(self.run_here(&command, deadline).await)
     }
 
-    /// What its host calls itself.
+    /// Returns the name that the runner's host has for itself.
     pub async fn host_name(&self) -> io::Result<String> {
         let name = stdout(self.run(&shell::command("uname", &["-n"])).await)?;
         Ok(String::from_utf8_lossy(&name).trim().to_owned())
     }
 
-    /// Copies the directory `part` of `from` into `to`, where another runner leads.
+    /// Copies the subdirectory `part` of `from` into the directory `to` on the host of `other`.
     pub async fn copy_tree(
         &self,
         from: &str,

@@ -7,13 +7,13 @@ use onequeue_model::SubmissionId;
 use crate::ssh::script;
 use crate::{browse, ssh};
 
-/// Reads an answer that came over SSH.
+/// Parses an answer that came over SSH. Returns whether any parser understood it.
 pub fn remote(answer: &[u8], mark: &SubmissionId) -> bool {
     keep(ssh::hint(
         &ssh::SshError::of("host", &String::from_utf8_lossy(answer)).to_string(),
         "far",
     ));
-    script::unframe(answer, mark).map(script::worked).is_some()
-        | script::account(answer).is_some()
+    script::unframe(answer, mark).map(script::file_op_result).is_some()
+        | script::parse_login(answer).is_some()
         | browse::Facts::read(answer).is_some()
 }

@@ -16,7 +16,7 @@ use crate::{Runner, Runners};
 /// A remote shell gets through this many directories within the deadline.
 const DIRECTORIES_AT_ONCE: usize = 100;
 
-fn garbled() -> io::Error {
+pub(crate) fn garbled() -> io::Error {
     io::Error::other("the answer about it is garbled")
 }
 
@@ -47,7 +47,8 @@ impl JobFiles for Runner {
     }
 
     async fn stage(&self, dirs: Vec<PathBuf>, request: &Request) -> io::Result<Vec<Gate>> {
-        let (script, count) = (request.script.clone(), dirs.len());
+        let script = request.script.clone();
+        let count = dirs.len();
         let environment = Bytes(directory::environment_file(request));
         let answer = self.work(FileOp::Stage { dirs, script, environment }).await?;
         Ok(items(&answer, count)?.iter().map(|text| directory::gate(text)).collect())
@@ -65,7 +66,7 @@ impl JobFiles for Runner {
             match self
                 .work(FileOp::Look(some.to_vec()))
                 .await
-                .and_then(|it| items(&it, 4 * some.len()))
+                .and_then(|answer| items(&answer, 4 * some.len()))
             {
                 Ok(items) => views.extend(items.as_chunks().0.iter().map(directory::view)),
                 Err(error) => {
@@ -90,7 +91,7 @@ impl JobFiles for Runner {
         let mut gone = Vec::new();
         for some in dirs.chunks(DIRECTORIES_AT_ONCE) {
             let answer = self.work(FileOp::CleanUp(some.to_vec())).await;
-            let Ok(faults) = answer.and_then(|it| items(&it, some.len())) else { break };
+            let Ok(faults) = answer.and_then(|answer| items(&answer, some.len())) else { break };
             gone.extend(faults.iter().map(String::is_empty));
         }
         gone

@@ -1,7 +1,6 @@
 //! The daemon's end of its channel to the root launcher.
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -9,9 +8,9 @@ use std::sync::Arc;
 
 use onequeue_root_launcher::Request;
 use onequeue_root_launcher::account_check::AccountVerdict;
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
 use crate::agent::{receive_line, socket};
+use crate::descriptors;
 
 pub struct Launcher(OwnedFd);
 
@@ -39,11 +38,7 @@ impl Launcher {
 
     fn send(&self, request: Request) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        let sockets = [theirs.as_fd()];
-        let mut space = [MaybeUninit::uninit(); 64];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&sockets));
-        sendmsg(&self.0, &[IoSlice::new(&request.to_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        descriptors::send(&self.0, &request.to_bytes(), &[theirs.as_fd()])?;
         Ok(ours)
     }
 }

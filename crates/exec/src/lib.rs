@@ -8,6 +8,7 @@
 pub mod agent;
 mod app_support;
 pub mod browse;
+mod descriptors;
 pub mod fuzz;
 mod job_files;
 mod launcher;

@@ -1,4 +1,4 @@
-//! Runs one command to its end or its deadline.
+//! Runs one command on this host until it ends or its deadline passes.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -12,9 +12,10 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-/// Room for a listing of half a million jobs.
+/// Large enough for a listing of half a million jobs.
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
-/// How long output is awaited after the exit. A wrapper's background child may keep a pipe open.
+/// How long to keep reading output after a command has exited. A site's wrapper script may leave a
+/// background child that holds a pipe open.
 pub(crate) const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,11 +23,11 @@ pub struct Command {
     /// A path, or a name to look up where the command runs.
     pub program: PathBuf,
     pub arguments: Vec<String>,
-    /// The variables that it takes over from the place where it runs. It gets no others.
+    /// The names of the variables that the command inherits where it runs. It inherits no others.
     pub inherited: Vec<String>,
-    /// Set over those. The last value of a name counts.
+    /// Variables that override the inherited ones. The last value of a name counts.
     pub environment: Vec<(String, String)>,
-    /// A file without which it is not even started.
+    /// A configuration file that must exist, or the command is not started.
     pub conf: Option<PathBuf>,
     #[serde(with = "text")]
     pub stdin: Vec<u8>,
@@ -40,9 +41,11 @@ impl Command {
         inherited.chain(own).collect()
     }
 
-    /// The whole path of its program, with which the daemon's memory need not be forked.
+    /// Returns the program's full path. With a full path, spawning need not fork the daemon's
+    /// memory.
     pub(crate) async fn locate(&self, deadline: Duration) -> io::Result<PathBuf> {
-        let (conf, program) = (self.conf.clone(), self.program.clone());
+        let conf = self.conf.clone();
+        let program = self.program.clone();
         let search = self.variables().remove(OsStr::new("PATH"));
         let locate = move || {
             if let Some((conf, Err(error))) = conf.as_ref().map(|conf| (conf, conf.metadata())) {
@@ -55,7 +58,7 @@ impl Command {
     }
 }
 
-/// Works on files, so that a hung file system is an error like a hung scheduler.
+/// Runs file work on a blocking thread with a deadline, so that a hung file system gives an error.
 pub async fn blocking<T: Send + 'static>(
     deadline: Duration,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
@@ -66,7 +69,7 @@ pub async fn blocking<T: Send + 'static>(
     }
 }
 
-/// In JSON, bytes would be a list of numbers.
+/// Serializes bytes as a string. By default, they would be a JSON list of numbers.
 mod text {
     use onequeue_model::Bytes;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -82,7 +85,7 @@ mod text {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Output {
-    /// Absent if a signal ended it.
+    /// The exit code, or `None` if a signal ended the command.
     pub code: Option<i32>,
     #[serde(with = "text")]
     pub stdout: Vec<u8>,
@@ -97,7 +100,7 @@ pub enum RunError {
     Deadline { program: String, seconds: u64 },
     #[error("{program}'s answer was lost: {error}")]
     Lost { program: String, error: String },
-    /// It may have run all the same.
+    /// The host could not be reached. The command may have run all the same.
     #[error("{0}")]
     Unreached(String),
 }
@@ -128,11 +131,14 @@ pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output,
         .map_err(|error| RunError::Start { program: program(), error: error.to_string() })?;
     let mut group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
 
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let (input, out, err) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
+    let input = child.stdin.take();
+    let out = child.stdout.take();
+    let err = child.stderr.take();
     let feed = async {
         if let Some(mut input) = input {
-            // A command may well exit without reading it.
+            // A command may exit without reading its stdin.
             let _ = input.write_all(&command.stdin).await;
         }
         Ok(())
@@ -159,7 +165,7 @@ pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output,
     }
 }
 
-/// Kills a command that is given up, with whatever it has started.
+/// A process group that is killed on drop, so that an abandoned command leaves no process behind.
 struct Group(Option<Pid>);
 
 impl Drop for Group {

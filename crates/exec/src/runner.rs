@@ -1,6 +1,6 @@
-//! The one door to a cluster's commands and to a user's files there: in this process, through an
-//! agent that runs as the user, or over SSH. Each call has a deadline, though what it starts as a
-//! stream has none.
+//! Runs a cluster's commands, and file operations, as one user: in this process, through an agent
+//! that runs as the user, or over SSH. Each call has a deadline, but a stream that it starts has
+//! none.
 
 use std::collections::HashMap;
 use std::io;
@@ -22,29 +22,29 @@ use crate::umask::Umasks;
 #[derive(Clone)]
 pub struct Runner {
     pub deadline: Duration,
-    /// In site mode.
+    /// The root launcher. A personal daemon has none.
     launcher: Option<Arc<Launcher>>,
-    /// Absent for the daemon's own account.
+    /// `None` if the runner acts as the daemon's own user.
     pub(crate) agent: Option<Arc<Agent>>,
     pub(crate) connection: Option<Arc<Connection>>,
     pub(crate) umasks: Arc<Umasks>,
 }
 
-/// A user, unless that is the daemon's own account, and a host.
-type Ends = (Option<u32>, String);
+/// A uid, or `None` for the daemon's own user, and a host.
+type ConnectionKey = (Option<u32>, String);
 
 /// Makes runners that share one agent for each user, and one connection for each user and host.
 pub struct Runners {
     launcher: Option<Arc<Launcher>>,
-    /// Where the daemon's own connections have their sockets.
+    /// The directory of the control sockets of the daemon's own SSH connections.
     sockets: PathBuf,
     agents: Mutex<HashMap<u32, Arc<Agent>>>,
-    connections: Mutex<HashMap<Ends, Arc<Connection>>>,
+    connections: Mutex<HashMap<ConnectionKey, Arc<Connection>>>,
     umasks: Arc<Umasks>,
 }
 
 impl Runners {
-    /// With no launcher, all act as the daemon's own account.
+    /// Without a launcher, every runner acts as the daemon's own user.
     pub fn new(launcher: Option<Launcher>, sockets: PathBuf) -> Self {
         let launcher = launcher.map(Arc::new);
         Self {
@@ -56,7 +56,7 @@ impl Runners {
         }
     }
 
-    /// With no `uid`, for the daemon's own account.
+    /// Returns a runner for a user and a host. `None` stands for the daemon's own user or host.
     pub fn get(&self, uid: Option<u32>, host: Option<&str>, deadline: Duration) -> Runner {
         let uid = uid.filter(|_| self.launcher.is_some());
         let agent = uid.zip(self.launcher.clone()).map(|(uid, launcher)| {
@@ -77,7 +77,7 @@ impl Runners {
         }
     }
 
-    /// Absent for a personal daemon.
+    /// The root launcher. A personal daemon has none.
     pub fn launcher(&self) -> Option<&Arc<Launcher>> {
         self.launcher.as_ref()
     }

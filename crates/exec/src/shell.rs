@@ -6,7 +6,7 @@ use onequeue_spool::wrapper::words;
 use crate::Command;
 use crate::ssh::script::on_command_line;
 
-/// What a login would have, and what leads `onequeue` to this daemon.
+/// The variables of a login, and those by which `onequeue` finds this daemon.
 const INHERITED: [&str; 14] = [
     "PATH",
     "HOME",
@@ -30,14 +30,15 @@ pub(crate) const TERM: (&str, &str) = ("TERM", "xterm-256color");
 pub fn command(program: &str, arguments: &[&str]) -> Command {
     Command {
         program: program.into(),
-        arguments: arguments.iter().map(|it| (*it).to_owned()).collect(),
+        arguments: arguments.iter().map(|argument| (*argument).to_owned()).collect(),
         inherited: INHERITED.map(str::to_owned).into(),
         environment: vec![(TERM.0.to_owned(), TERM.1.to_owned())],
         ..Command::default()
     }
 }
 
-/// For bash, which knows the user's shell even where no variable names it.
+/// Returns a bash script that starts the user's login shell. Bash knows that shell even if no
+/// variable names it.
 pub fn script(dir: Option<&str>) -> String {
     let enter = dir.map(|dir| format!("cd -- {} 2>/dev/null || ", words([dir.as_bytes()])));
     format!(
@@ -47,12 +48,12 @@ pub fn script(dir: Option<&str>) -> String {
     )
 }
 
-/// The user's login shell, in this directory or else at home.
+/// Starts the user's login shell in `dir`, or in the home directory if `dir` cannot be entered.
 pub fn here(dir: Option<&str>) -> Command {
     command("bash", &["--norc", "-pc", &script(dir)])
 }
 
-/// The same on a node, by ssh.
+/// Starts the user's login shell on a node, through ssh.
 pub fn on_node(node: &str, dir: &str) -> Command {
     command("ssh", &["-t", "-e", "none", "--", node, &on_command_line(&script(Some(dir)))])
 }

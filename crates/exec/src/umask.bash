@@ -31,7 +31,7 @@ _scan() {
         # shellcheck disable=SC2016,SC2088 # these are the words as the file has them
         for file in '~/' '$HOME/' '${HOME}/'; do line=${line//"$file"/"$HOME/"}; done
         if [[ $line =~ $sets ]]; then
-            # A value that is computed could be any.
+            # A computed value could be anything, so the strictest is assumed.
             strictest=$((strictest | $(umask "${BASH_REMATCH[2]/[\$\`]/077}" && umask || echo 0)))
             # The lines before it parse only if they leave no block open. With -n, nothing is run.
             if [[ $line == umask[[:space:]]* ]] && head -n $((number - 1)) -- "$1" | bash -n; then

@@ -35,29 +35,29 @@ pub fn make_private() {
 }
 
 type Answer = Arc<tokio::sync::Mutex<Option<(Instant, u32)>>>;
-/// A uid, or none for the daemon's own account, and a host, or none for the daemon's.
-type Login = (Option<u32>, Option<String>);
+/// A uid and a host. `None` stands for the daemon's own user or host.
+type UserAndHost = (Option<u32>, Option<String>);
 
 /// The latest answer for each user and host.
 #[derive(Default)]
-pub(crate) struct Umasks(Mutex<HashMap<Login, Answer>>);
+pub(crate) struct Umasks(Mutex<HashMap<UserAndHost, Answer>>);
 
 fn octal(text: &str) -> Option<u32> {
     u32::from_str_radix(text.trim(), 8).ok().filter(|mask| *mask <= 0o777)
 }
 
-/// The first that is set, in the order of pam_umask(8): the account's GECOS field, the module's
-/// argument, and `login.defs`.
+/// Returns the first umask that is set, in the order of pam_umask(8): the user's GECOS field, the
+/// module's argument, and `login.defs`.
 fn configured(gecos: &str, pam: &str, login_defs: &str) -> Option<u32> {
     let setting = |word: &str| octal(word.to_ascii_lowercase().strip_prefix("umask=")?);
-    let of_account = gecos.split(',').find_map(setting);
+    let of_user = gecos.split(',').find_map(setting);
     let rules = pam.lines().filter_map(|line| line.split('#').next());
     let rules = rules.filter(|rule| rule.contains("pam_umask.so"));
     let of_module = rules.flat_map(str::split_whitespace).find_map(setting);
     let of_host = login_defs.lines().find_map(|line| {
         octal(line.trim_start().strip_prefix("UMASK")?.split_whitespace().next()?)
     });
-    of_account.or(of_module).or(of_host)
+    of_user.or(of_module).or(of_host)
 }
 
 fn answer_in(output: &str) -> Option<u32> {
@@ -89,7 +89,8 @@ impl Runner {
         let arguments = ["--norc", "-pc", script, "onequeue", way, MARK, &seconds, &initial_text];
         let output = self.run(&shell::command("bash", &arguments)).await.ok()?;
         let of_login = answer_in(&String::from_utf8_lossy(&output.stdout))?;
-        // A user who starts a personal daemon under a strict umask means that, whatever the profile says.
+        // If a user starts a personal daemon under a strict umask, that choice holds whatever their
+        // profile says.
         let chosen = initial.filter(|_| self.agent.is_none()).map_or(0, |mask| mask & !USUAL);
         Some(of_login | chosen)
     }
@@ -106,7 +107,8 @@ impl Runner {
         let began = Instant::now();
         let learned = self.learn_umask().await;
         let mask = learned.unwrap_or(PRIVATE);
-        // A quick failure, such as a closed connection, may be over by the next call. A hang is not repeated.
+        // A quick failure, such as a closed connection, may be over by the next call, so it is not
+        // cached. A hang is cached, so that the next call does not wait again.
         if learned.is_some() || began.elapsed() >= self.deadline {
             *answer = Some((Instant::now(), mask));
         }
@@ -119,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn account_wins_over_the_pam_module_and_that_over_login_defs() {
+    fn gecos_field_wins_over_the_pam_module_and_that_over_login_defs() {
         let login_defs = "# UMASK 000\nUMASK\t\t027\n";
         let pam = "#session optional pam_umask.so umask=0\nsession optional pam_umask.so umask=007";
         assert_eq!(configured("Ann,,,,umask=0077", pam, login_defs), Some(0o077));

@@ -111,7 +111,7 @@ impl HostAccess {
     /// Whether users can open a shell in their jobs on this cluster. A shell in a `local` job would run
     /// on the daemon's host and outside the job's limits, so site mode offers none.
     pub fn offers_job_shell(&self, file: &ClusterFile) -> bool {
-        let is_local = matches!(file.scheduler, Ok(Scheduler::Local(_)));
+        let is_local = file.scheduler.as_ref().is_ok_and(Scheduler::is_embedded);
         file.allows_node_shell && !(self.broker.users.is_multi_user && is_local)
     }
 

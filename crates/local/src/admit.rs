@@ -7,28 +7,29 @@ use nix::unistd::{Group, User, getgrouplist};
 use onequeue_model::{NativeOption, Owner, Problem};
 use onequeue_sched::{Scheduler, Setup, Usage};
 
-use crate::entry::{Course, Entry};
+use crate::spec::{JobSpec, RunState};
 
 /// Options that are honoured, or that only label a job.
 const HONOURED: &str = "\
     comment cpus-per-task exclusive get-user-env mem mem-per-cpu no-requeue nodes ntasks \
     ntasks-per-node partition requeue signal tasks-per-node time wckey";
-/// Those that are honoured where a `slurm.conf` says what the nodes have.
+/// Options that are honoured only if a `slurm.conf` says what the nodes have.
 const WITH_CONF: &str = "constraint gpus gpus-per-node gpus-per-task gres";
 /// Options that ask for nothing which a job could depend on.
 const WITHOUT_EFFECT: &str =
     "account hint mail-type mail-user nice oversubscribe priority qos time-min";
 
-pub(crate) struct Abilities<'a> {
+pub(crate) struct OptionSupport<'a> {
     pub cluster: &'a str,
-    /// What its `slurm.conf` says, if it has one.
+    /// The settings from the cluster's `slurm.conf`, if it has one.
     pub conf: Option<&'a Setup>,
 }
 
-impl Abilities<'_> {
+impl OptionSupport<'_> {
     pub fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
-        let (Self { cluster, conf }, mut warnings) = (self, Vec::new());
-        let qos = conf.map(|it| &it.weights.qos_priorities).filter(|all| !all.is_empty());
+        let Self { cluster, conf } = self;
+        let mut warnings = Vec::new();
+        let qos = conf.map(|setup| &setup.weights.qos_priorities).filter(|all| !all.is_empty());
         for NativeOption { name, value, place } in options {
             let listed = |list: &str| list.split(' ').any(|listed| listed == name);
             let remove = format!("leave --{name} out, or name a Slurm cluster with -M");
@@ -56,22 +57,24 @@ fn is_in_any(owner: &Owner, groups: &[String]) -> Option<bool> {
     Some(named.any(|group| own.contains(&group.gid)))
 }
 
-/// Keeps the job to the partitions that could run it and that its owner may use, or says why there
-/// is none.
-pub(crate) fn admit(setup: &Arc<Setup>, entry: &mut Entry) -> Result<(), String> {
+/// Restricts the job to the partitions that could run it and that its owner may use. Fails with the
+/// reason if there is none.
+pub(crate) fn admit(setup: &Arc<Setup>, spec: &mut JobSpec) -> Result<(), String> {
     let mut scheduler = Scheduler::new(Arc::clone(setup), Usage::default());
     let id = scheduler
-        .submit(&entry.job(&Course::default()), 0)
-        .map_err(|it| format!("it {}", it.in_full()))?;
-    let (mut open, mut refusal) = (Vec::new(), String::new());
+        .submit(&spec.job(&RunState::default()), 0)
+        .map_err(|refusal| format!("it {}", refusal.in_full()))?;
+    let mut open = Vec::new();
+    let mut refusal = String::new();
     for (place, ..) in scheduler.priorities(id) {
-        let (name, groups) = (&setup.layout.partitions[place].name, &setup.rules[place].groups);
-        if groups.is_empty() || is_in_any(&entry.owner, groups) == Some(true) {
+        let name = &setup.layout.partitions[place].name;
+        let groups = &setup.rules[place].groups;
+        if groups.is_empty() || is_in_any(&spec.owner, groups) == Some(true) {
             open.push(name.as_str());
         } else {
             refusal = format!("partition {name} admits only the groups {}", groups.join(", "));
         }
     }
-    entry.resources.partition = Some(open.join(","));
+    spec.resources.partition = Some(open.join(","));
     if open.is_empty() { Err(refusal) } else { Ok(()) }
 }

@@ -18,10 +18,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use crate::admit::{self, Abilities};
-use crate::entry::Entry;
+use crate::admit::{self, OptionSupport};
 use crate::machine;
-use crate::queue::{Queue, Terms};
+use crate::queue::{Queue, QueueConfig};
+use crate::spec::JobSpec;
 
 #[derive(Debug, thiserror::Error)]
 pub enum QueueError {
@@ -34,7 +34,7 @@ pub enum QueueError {
 pub struct LocalCluster {
     name: String,
     has_conf: bool,
-    terms: Arc<Terms>,
+    config: Arc<QueueConfig>,
     queue: Arc<Mutex<Queue>>,
     /// Notified when a job ends or gets a control request.
     changed: Arc<Notify>,
@@ -55,14 +55,14 @@ impl LocalCluster {
         let read = || settings.read(paths).map(|conf| settings.setup_of(&conf?));
         let setup = settings.setup.clone().map(Ok).or_else(read);
         let setup = setup.unwrap_or_else(|| Ok(Arc::new(machine::setup())));
-        let terms = Arc::new(Terms {
+        let config = Arc::new(QueueConfig {
             fault: setup.as_ref().err().map(|fault| format!("its slurm.conf is broken: {fault}")),
             setup: setup.unwrap_or_default(),
         });
         let changed = Arc::new(Notify::new());
         let queue = Queue::new(
             paths.local_queue(name),
-            Arc::clone(&terms),
+            Arc::clone(&config),
             Arc::clone(&changed),
             runner.launcher().cloned(),
         );
@@ -70,7 +70,7 @@ impl LocalCluster {
         Self {
             name: name.to_owned(),
             has_conf: settings.conf.is_some(),
-            terms,
+            config,
             queue: Arc::new(Mutex::new(queue)),
             changed,
             added: Notify::new(),
@@ -85,7 +85,7 @@ impl LocalCluster {
     }
 
     pub fn priority_weights(&self) -> &Weights {
-        &self.terms.setup.weights
+        &self.config.setup.weights
     }
 
     async fn with_queue<T: Send + 'static>(
@@ -101,8 +101,8 @@ impl LocalCluster {
 
     /// Refuses the options that the cluster cannot honour, and warns of those that have no effect.
     pub fn check(&self, options: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
-        let conf = self.has_conf.then_some(&*self.terms.setup);
-        Abilities { cluster: &self.name, conf }.check(options)
+        let conf = self.has_conf.then_some(&*self.config.setup);
+        OptionSupport { cluster: &self.name, conf }.check(options)
     }
 
     /// The nodes and partitions, as of the last scheduling cycle.
@@ -114,23 +114,23 @@ impl LocalCluster {
     pub async fn list(&self) -> Result<Listing, QueueError> {
         let asked_at = onequeue_clock::now();
         let began = Instant::now();
-        let report = self.with_queue(|queue| queue.turn(false)).await?;
+        let report = self.with_queue(|queue| queue.run_cycle(false)).await?;
         *self.rests_until.lock() = began + began.elapsed() * 10;
         Ok(Listing::new(asked_at, report.rows, report.complete))
     }
 
     /// Runs a scheduling cycle, and returns the priority factors of the waiting jobs.
     pub async fn scores(&self) -> Result<Vec<Score>, QueueError> {
-        Ok(self.with_queue(|queue| queue.turn(true)).await?.scores)
+        Ok(self.with_queue(|queue| queue.run_cycle(true)).await?.scores)
     }
 
     pub async fn submit(&self, run: &RunSpec<'_>) -> Submitted {
-        let mut entry = Entry::new(&self.name, run);
-        let native_id = entry.native_id();
+        let mut spec = JobSpec::new(&self.name, run);
+        let native_id = spec.native_id();
         let hold = run.job.hold;
-        let setup = Arc::clone(&self.terms.setup);
-        let add = move |queue: &mut Queue| match admit::admit(&setup, &mut entry) {
-            Ok(()) => queue.add(&entry, hold).map(Ok),
+        let setup = Arc::clone(&self.config.setup);
+        let add = move |queue: &mut Queue| match admit::admit(&setup, &mut spec) {
+            Ok(()) => queue.add(&spec, hold).map(Ok),
             refused => Ok(refused),
         };
         match self.with_queue(add).await {

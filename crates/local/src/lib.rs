@@ -9,16 +9,16 @@
 mod admit;
 mod cluster;
 mod cycle;
-mod entry;
 mod machine;
 mod memory;
+mod process_tree;
 mod queue;
 mod rows;
 mod script;
+mod spec;
 mod supervisor;
-mod tree;
 
 pub use self::cluster::{LocalCluster, QueueError};
+pub use self::process_tree::ON_DEMAND;
 pub use self::queue::LIST_ENDED_SECONDS;
 pub use self::supervisor::{SUPERVISE, SupervisedJob, supervise, supervise_as_user};
-pub use self::tree::ON_DEMAND;

@@ -14,7 +14,7 @@ pub(crate) fn memory_mb() -> u64 {
     procfs::Meminfo::current().map_or(0, |info| info.mem_total) >> 20
 }
 
-/// One node and one partition, first come first served.
+/// Returns the default settings: one node and one partition, first come first served.
 pub(crate) fn setup() -> Setup {
     let cpus = std::thread::available_parallelism().map_or(1, usize::from);
     let size = Room {

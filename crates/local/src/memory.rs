@@ -1,4 +1,4 @@
-//! Holds one run to its memory: by a cgroup, or by measuring it where no cgroup can be made.
+//! Limits the memory of one run: by a cgroup, or by measuring the run where no cgroup can be made.
 
 use std::io;
 use std::process::Child;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use onequeue_root_launcher::Cgroup;
 use procfs::process::Process;
 
-use crate::tree;
+use crate::process_tree;
 
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
 
@@ -18,7 +18,7 @@ pub(crate) enum MemoryLimit {
 }
 
 impl MemoryLimit {
-    /// `prepared` is the group that root made for the run, on a site.
+    /// `prepared` is the cgroup that root made for the run in site mode.
     pub fn new(name: &str, memory_mb: Option<u64>, prepared: Option<Cgroup>) -> Self {
         let Some(memory_mb) = memory_mb else { return Self::None };
         match prepared.or_else(|| Cgroup::make(name, memory_mb).ok()) {
@@ -35,18 +35,22 @@ impl MemoryLimit {
             return spawn();
         }
         let child = spawn();
-        // A supervisor that cannot leave shares the job's limit, and can still see the job through.
+        // A supervisor that cannot leave the cgroup shares the job's limit, and can still do its
+        // work.
         let _ = group.leave();
         child
     }
 
-    /// Returns once the job is measured above its limit. The kernel sees to a cgroup's limit.
+    /// Returns once the job is measured above its limit. With a cgroup this never returns, since
+    /// the kernel enforces the limit.
     pub async fn exceeded(&self) {
         let Self::Measured { bytes } = *self else { return std::future::pending().await };
         loop {
             tokio::time::sleep(MEASURE_EVERY).await;
-            let processes: Vec<Process> =
-                tree::descendants().into_iter().filter_map(|pid| Process::new(pid).ok()).collect();
+            let processes: Vec<Process> = process_tree::descendants()
+                .into_iter()
+                .filter_map(|pid| Process::new(pid).ok())
+                .collect();
             // The first sum is cheap, but counts the pages that processes share once for each.
             if processes.iter().filter_map(resident_bytes).sum::<u64>() > bytes
                 && processes.iter().filter_map(proportional_bytes).sum::<u64>() > bytes
@@ -62,13 +66,14 @@ impl MemoryLimit {
     }
 }
 
-/// Leaves out pages of files, which the kernel can drop.
+/// Returns the resident memory without the pages of files, which the kernel can drop.
 fn resident_bytes(process: &Process) -> Option<u64> {
     let status = process.status().ok()?;
     Some((status.rssanon? + status.rssshmem?) << 10)
 }
 
-/// The same, with each shared page divided among its processes, where the kernel tells that.
+/// Like [`resident_bytes`], but divides each shared page among its processes if the kernel reports
+/// that.
 fn proportional_bytes(process: &Process) -> Option<u64> {
     let proportional = || {
         let rollup = process.smaps_rollup().ok()?.memory_map_rollup;

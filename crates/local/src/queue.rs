@@ -1,4 +1,5 @@
-//! The local queue: reads its directory, carries out a turn's decisions, and lists it all.
+//! The local queue: reads its directory, carries out a scheduling cycle's decisions, and lists the
+//! jobs.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
@@ -20,78 +21,89 @@ use onequeue_sched::{Preempt, Setup, Usage};
 use onequeue_spool::directory;
 use tokio::sync::Notify;
 
-use crate::cycle::{Change, Progress, Queued, Turn};
-use crate::entry::{Course, Entry, Files};
-use crate::rows::Lister;
+use crate::cycle::{Change, Cycle, Progress, Queued};
+use crate::process_tree;
+use crate::rows::RowBuilder;
+use crate::spec::{Files, JobSpec, RunState};
 use crate::supervisor::{self, SUPERVISE};
-use crate::tree;
 
-/// Counted from when this daemon first lists the end, so that no end goes unseen.
+/// How long an ended job stays listed. The time counts from when this daemon first lists the end,
+/// so that no end goes unseen.
 pub const LIST_ENDED_SECONDS: u32 = 60;
 
-/// What a queue runs under.
-pub(crate) struct Terms {
-    /// With no nodes while the `slurm.conf` cannot be used.
+/// The settings that a queue runs under.
+pub(crate) struct QueueConfig {
+    /// This has no nodes while the `slurm.conf` cannot be used.
     pub setup: Arc<Setup>,
-    /// Why it cannot.
+    /// Why the `slurm.conf` cannot be used.
     pub fault: Option<String>,
 }
 
-/// What a turn found.
+/// The result of a scheduling cycle.
 pub(crate) struct Report {
     pub rows: Vec<Row>,
-    /// Whether every entry could be read.
+    /// Whether every job's files could be read.
     pub complete: bool,
     pub scores: Vec<Score>,
 }
 
-/// What is in the directory.
+/// The jobs in the queue's directory.
 #[derive(Default)]
 struct Contents {
     /// Oldest first.
     jobs: Vec<Queued>,
     has_gaps: bool,
-    /// Why a job that may be running is not among them. What it has taken is then unknown.
+    /// Set if the files of a job that may be running cannot be read. The resources in use are then
+    /// unknown.
     unseen: Option<String>,
 }
 
 pub(crate) struct Queue {
     dir: PathBuf,
-    terms: Arc<Terms>,
-    /// As of the last turn.
+    config: Arc<QueueConfig>,
+    /// The nodes and partitions, as of the last cycle.
     pub layout: ClusterLayout,
     usage: Option<Usage>,
     changed: Arc<Notify>,
     launcher: Option<Arc<Launcher>>,
-    entries: HashMap<SubmissionId, Arc<Entry>>,
-    ended: HashMap<SubmissionId, (Record, Course, Instant)>,
+    specs: HashMap<SubmissionId, Arc<JobSpec>>,
+    ended: HashMap<SubmissionId, (Record, RunState, Instant)>,
 }
 
 impl Queue {
     pub fn new(
         dir: PathBuf,
-        terms: Arc<Terms>,
+        config: Arc<QueueConfig>,
         changed: Arc<Notify>,
         launcher: Option<Arc<Launcher>>,
     ) -> Self {
-        let (layout, (usage, entries, ended)) = (terms.setup.layout.clone(), Default::default());
-        Self { dir, terms, layout, usage, changed, launcher, entries, ended }
+        let layout = config.setup.layout.clone();
+        Self {
+            dir,
+            config,
+            layout,
+            usage: None,
+            changed,
+            launcher,
+            specs: HashMap::new(),
+            ended: HashMap::new(),
+        }
     }
 
-    pub fn add(&mut self, entry: &Entry, hold: bool) -> io::Result<()> {
-        let files = Files::of(&self.dir, &entry.token);
+    pub fn add(&mut self, spec: &JobSpec, hold: bool) -> io::Result<()> {
+        let files = Files::of(&self.dir, &spec.token);
         directory::make_private_dir(&self.dir)?;
         if hold {
             File::create(files.path("hold"))?;
         }
         // Jobs wait in the order of these times, which a step of the clock must not change.
-        let earlier = self.entries.values().map(|earlier| earlier.submitted_at);
-        let submitted_at = earlier.fold(entry.submitted_at, Timestamp::max);
-        files.write("job", &Entry { submitted_at, ..entry.clone() })
+        let earlier = self.specs.values().map(|earlier| earlier.submitted_at);
+        let submitted_at = earlier.fold(spec.submitted_at, Timestamp::max);
+        files.write("job", &JobSpec { submitted_at, ..spec.clone() })
     }
 
-    /// Keeps out the queue that this one replaces after an edit, which may still be in its turn.
-    /// Nothing if there is no directory yet.
+    /// Locks the directory against the `Queue` that this one replaces after a change of settings,
+    /// which may still be in a cycle. Returns `None` if there is no directory yet.
     fn lock(&self) -> io::Result<Option<Unlock>> {
         match File::open(&self.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -99,18 +111,21 @@ impl Queue {
         }
     }
 
-    pub fn mark(&mut self, verb: JobAction, native_ids: &HashSet<String>) -> io::Result<()> {
-        let Some(_alone) = self.lock()? else { return Ok(()) };
-        let live = self.entries.values().filter(|entry| !self.ended.contains_key(&entry.token));
-        for entry in live.filter(|entry| native_ids.contains(&entry.native_id())) {
-            let files = Files::of(&self.dir, &entry.token);
-            match verb {
+    pub fn mark(&mut self, action: JobAction, native_ids: &HashSet<String>) -> io::Result<()> {
+        let Some(_lock) = self.lock()? else { return Ok(()) };
+        let live = self.specs.values().filter(|spec| !self.ended.contains_key(&spec.token));
+        for spec in live.filter(|spec| native_ids.contains(&spec.native_id())) {
+            let files = Files::of(&self.dir, &spec.token);
+            match action {
                 JobAction::Hold => drop(File::create(files.path("hold"))?),
                 JobAction::Release => {
-                    if self.terms.setup.weights.age > 0 {
+                    if self.config.setup.weights.age > 0 {
                         files.write(
                             "course",
-                            &Course { queued_at: Some(onequeue_clock::wall()), ..files.course()? },
+                            &RunState {
+                                queued_at: Some(onequeue_clock::wall()),
+                                ..files.run_state()?
+                            },
                         )?;
                     }
                     directory::unless_gone(fs::remove_file(files.path("hold")))?;
@@ -122,23 +137,24 @@ impl Queue {
     }
 
     fn read(&mut self) -> io::Result<Contents> {
-        let names =
-            fs::read_dir(&self.dir)?.map(|it| Ok(it?.file_name().to_string_lossy().into_owned()));
+        let names = fs::read_dir(&self.dir)?
+            .map(|file| Ok(file?.file_name().to_string_lossy().into_owned()));
         let names: Vec<String> = names.collect::<io::Result<_>>()?;
         let mut kinds = HashMap::<&str, Vec<&str>>::new();
         for (stem, kind) in names.iter().filter_map(|name| name.split_once('.')) {
             kinds.entry(stem).or_default().push(kind);
         }
-        let (mut known, mut found) = (std::mem::take(&mut self.entries), Contents::default());
+        let mut known = std::mem::take(&mut self.specs);
+        let mut found = Contents::default();
         for (stem, kinds) in kinds {
             let has = |kind: &str| kinds.contains(&kind);
             let Some(token) = SubmissionId::parse(stem).filter(|_| has("job")) else { continue };
             let files = Files::of(&self.dir, &token);
-            let entry = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
-            match entry.and_then(|entry| Ok((self.progress(&entry, &files, has)?, entry))) {
-                Ok(((progress, course), entry)) => {
-                    self.entries.insert(token, Arc::clone(&entry));
-                    found.jobs.push(Queued { entry, course, progress, id: None });
+            let spec = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
+            match spec.and_then(|spec| Ok((self.progress(&spec, &files, has)?, spec))) {
+                Ok(((progress, run_state), spec)) => {
+                    self.specs.insert(token, Arc::clone(&spec));
+                    found.jobs.push(Queued { spec, run_state, progress, id: None });
                 }
                 Err(error) => {
                     found.has_gaps = true;
@@ -151,30 +167,34 @@ impl Queue {
                 }
             }
         }
-        found.jobs.sort_by_key(|job| (job.entry.submitted_at, job.entry.job));
+        found.jobs.sort_by_key(|job| (job.spec.submitted_at, job.spec.job));
         Ok(found)
     }
 
-    /// Starts, preempts and resumes what the scheduler says.
-    pub fn turn(&mut self, with_scores: bool) -> io::Result<Report> {
-        let (alone, known_ends) = (self.lock()?, self.ended.len());
+    /// Runs one scheduling cycle, and starts, preempts and resumes jobs as it decides.
+    pub fn run_cycle(&mut self, with_scores: bool) -> io::Result<Report> {
+        let lock = self.lock()?;
+        let known_ends = self.ended.len();
         let Contents { mut jobs, has_gaps, unseen } =
-            if alone.is_some() { self.read()? } else { Contents::default() };
-        let fault = self.terms.fault.clone().or(unseen);
-        let (terms, now, stored) =
-            (Arc::clone(&self.terms), onequeue_clock::wall(), Files(self.dir.join("usage")));
+            if lock.is_some() { self.read()? } else { Contents::default() };
+        let fault = self.config.fault.clone().or(unseen);
+        let config = Arc::clone(&self.config);
+        let now = onequeue_clock::wall();
+        let stored = Files(self.dir.join("usage"));
         let usage = self.usage.take().or_else(|| stored.read("json").ok()).unwrap_or_default();
-        let mut turn = Turn::new(&terms.setup, usage, &mut jobs, now);
-        let changes = if fault.is_none() { turn.decide(&mut jobs) } else { Vec::new() };
-        // After one failure nothing more is done, since a later decision may rest on that one.
+        let mut cycle = Cycle::new(&config.setup, usage, &mut jobs, now);
+        let changes = if fault.is_none() { cycle.decide(&mut jobs) } else { Vec::new() };
+        // After one failure nothing more is done, since a later decision may depend on the failed
+        // one.
         let mut failure = None;
-        for (place, change) in changes {
-            let job = &mut jobs[place];
+        for (index, change) in changes {
+            let job = &mut jobs[index];
             // One user's job must not take the memory that others' jobs and the daemon need.
-            if self.launcher.is_some() && job.course.grant.memory_mb.is_none() {
-                job.course.grant.memory_mb = job.course.grant.memory_of_nodes(&terms.setup.layout);
+            if self.launcher.is_some() && job.run_state.grant.memory_mb.is_none() {
+                job.run_state.grant.memory_mb =
+                    job.run_state.grant.memory_of_nodes(&config.setup.layout);
             }
-            failure = failure.or_else(|| self.carry_out(job, &change).err());
+            failure = failure.or_else(|| self.apply(job, &change).err());
             match (&failure, change) {
                 (None, _) => {}
                 (Some(error), Change::Start) => {
@@ -182,28 +202,28 @@ impl Queue {
                     let why = format!("its supervisor cannot be started: {error}");
                     job.id = Some(Err((PendingReason::Limit, why)));
                 }
-                (Some(_), Change::Tell) => {
-                    job.course = Files::of(&self.dir, &job.entry.token).course()?
+                (Some(_), Change::Store) => {
+                    job.run_state = Files::of(&self.dir, &job.spec.token).run_state()?
                 }
             }
         }
         if let Some(fault) = &fault {
-            // No refusal, since the mended file may well have room for each.
+            // The jobs wait and are not refused, since the corrected file may have room for them.
             jobs.iter_mut()
                 .for_each(|job| job.id = Some(Err((PendingReason::Limit, fault.clone()))));
         }
-        let usage = self.usage.insert(turn.scheduler.usage().clone());
-        if self.ended.len() > known_ends && terms.setup.weights.fair_share > 0 {
-            // Without it, only the fair share after a restart is a little off.
+        let usage = self.usage.insert(cycle.scheduler.usage().clone());
+        if self.ended.len() > known_ends && config.setup.weights.fair_share > 0 {
+            // If this write fails, the only harm is a slightly wrong fair share after a restart.
             let _ = stored.write("json", usage);
         }
-        self.layout = turn.scheduler.layout();
+        self.layout = cycle.scheduler.layout();
         self.forget_ended();
-        let lister = Lister { setup: &terms.setup, scheduler: &turn.scheduler, now };
+        let row_builder = RowBuilder { setup: &config.setup, scheduler: &cycle.scheduler, now };
         let scores =
-            jobs.iter().filter(|_| with_scores).filter_map(|job| lister.score(job)).collect();
+            jobs.iter().filter(|_| with_scores).filter_map(|job| row_builder.score(job)).collect();
         Ok(Report {
-            rows: jobs.iter().map(|job| lister.row(job)).collect(),
+            rows: jobs.iter().map(|job| row_builder.row(job)).collect(),
             complete: !has_gaps,
             scores,
         })
@@ -211,30 +231,32 @@ impl Queue {
 
     fn progress(
         &mut self,
-        entry: &Entry,
+        spec: &JobSpec,
         files: &Files,
         has: impl Fn(&str) -> bool,
-    ) -> io::Result<(Progress, Course)> {
-        if let Some((record, course, _)) = self.ended.get(&entry.token) {
-            return Ok((Progress::Ended(record.clone()), course.clone()));
+    ) -> io::Result<(Progress, RunState)> {
+        if let Some((record, run_state, _)) = self.ended.get(&spec.token) {
+            return Ok((Progress::Ended(record.clone()), run_state.clone()));
         }
-        let course = if has("course") { files.course()? } else { Course::default() };
-        let (run, end) = (course.file("run"), course.file("end"));
-        // The lock is asked first: what a supervisor wrote is all there once it has let go.
+        let run_state = if has("course") { files.run_state()? } else { RunState::default() };
+        let run = run_state.file("run");
+        let end = run_state.file("end");
+        // The lock is tested first: once a supervisor has released it, everything that it wrote is
+        // there.
         let supervised = has("lock") && is_supervised(files)?;
         let begun = has("lock") && files.path(&run).try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
             return Ok((
                 Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)),
-                course,
+                run_state,
             ));
         }
         let waiting = if has("hold") { Progress::Held } else { Progress::Waiting };
         let mut record = if (has(&end) || has("lock")) && files.path(&end).try_exists()? {
             files.read(&end)?
         } else if begun {
-            tree::kill_marked(&entry.token);
+            process_tree::kill_marked(&spec.token);
             let detail = "its supervisor was killed, or the machine restarted";
             Record {
                 ended_at: None,
@@ -243,39 +265,42 @@ impl Queue {
         } else if has("cancel") {
             supervisor::record(Ending::Cancelled, None, None)
         } else {
-            return Ok((waiting, Course { displaced: None, ..course }));
+            return Ok((waiting, RunState { displaced: None, ..run_state }));
         };
         if record.ending == Ending::Preempted
-            && course.displaced.is_some_and(|it| it.how == Preempt::Requeue)
+            && run_state.displaced.is_some_and(|preemption| preemption.how == Preempt::Requeue)
         {
             if !has("cancel") {
-                let (restarts, queued_at) =
-                    (course.restarts.saturating_add(1), Some(onequeue_clock::wall()));
-                let anew = Course {
+                let restarts = run_state.restarts.saturating_add(1);
+                let queued_at = Some(onequeue_clock::wall());
+                let requeued = RunState {
                     restarts,
                     queued_at,
-                    preemptor: course.preemptor,
-                    ..Course::default()
+                    preemptor: run_state.preemptor,
+                    ..RunState::default()
                 };
-                return files.write("course", &anew).map(|()| (waiting, anew));
+                return files.write("course", &requeued).map(|()| (waiting, requeued));
             }
             record.ending = Ending::Cancelled;
         }
-        self.ended.insert(entry.token.clone(), (record.clone(), course.clone(), Instant::now()));
-        Ok((Progress::Ended(record), course))
+        self.ended.insert(spec.token.clone(), (record.clone(), run_state.clone(), Instant::now()));
+        Ok((Progress::Ended(record), run_state))
     }
 
-    /// The supervisor is born holding the lock, so there is no moment when nobody does.
-    fn carry_out(&self, Queued { entry, course, .. }: &Queued, change: &Change) -> io::Result<()> {
-        let files = Files::of(&self.dir, &entry.token);
+    /// Stores a job's new state, and starts its supervisor if the job starts. The supervisor
+    /// inherits the held lock, so the lock is never free in between.
+    fn apply(&self, Queued { spec, run_state, .. }: &Queued, change: &Change) -> io::Result<()> {
+        let files = Files::of(&self.dir, &spec.token);
         let lock = match change {
             Change::Start => try_lock(&files)?.ok_or(io::ErrorKind::ResourceBusy)?,
-            Change::Tell => return files.write("course", course),
+            Change::Store => return files.write("course", run_state),
         };
-        files.write("course", course)?;
-        let start = |it: &Arc<Launcher>| it.start_agent(entry.owner.uid, course.grant.memory_mb);
+        files.write("course", run_state)?;
+        let start = |launcher: &Arc<Launcher>| {
+            launcher.start_agent(spec.owner.uid, run_state.grant.memory_mb)
+        };
         let agent = self.launcher.as_ref().map(start).transpose()?;
-        // The link names this very program, even after an upgrade has replaced its file.
+        // `/proc/self/exe` is this very binary, even after an upgrade has replaced its file.
         let mut child = tokio::process::Command::new("/proc/self/exe")
             .arg0(supervisor::NAME)
             .arg(SUPERVISE)
@@ -289,7 +314,7 @@ impl Queue {
             .spawn()?;
         let changed = Arc::clone(&self.changed);
         tokio::spawn(async move {
-            // One that could not even begin is tried again at the next poll, not at once.
+            // A supervisor that failed to start is tried again at the next poll, not at once.
             if child.wait().await.is_ok_and(|status| status.code() != Some(1)) {
                 changed.notify_one();
             }
@@ -299,15 +324,16 @@ impl Queue {
 
     fn forget_ended(&mut self) {
         let dir = &self.dir;
-        self.ended.retain(|token, (record, course, since)| {
+        self.ended.retain(|token, (record, run_state, since)| {
             if since.elapsed().as_secs() < LIST_ENDED_SECONDS.into() {
                 return true;
             }
             if record.ending == Ending::NodeFail {
                 Cgroup::remove(&token.to_string());
             }
-            let runs = (0..=course.restarts).flat_map(|n| [format!("run{n}"), format!("end{n}")]);
-            // The entry goes first: without its marks it would be a waiting job again.
+            let runs =
+                (0..=run_state.restarts).flat_map(|n| [format!("run{n}"), format!("end{n}")]);
+            // The `job` file goes first. Left without the others, it would be a waiting job again.
             let mut kinds = ["job", "course", "hold", "cancel", "lock"]
                 .map(str::to_owned)
                 .into_iter()
@@ -321,7 +347,8 @@ impl Queue {
     }
 }
 
-/// Lets go of a lock at once, which closing it would not while a child is between fork and exec.
+/// Releases a lock on drop. Closing the file would not release it while a child is between fork and
+/// exec.
 struct Unlock(File);
 
 impl Drop for Unlock {
@@ -334,7 +361,7 @@ fn is_supervised(files: &Files) -> io::Result<bool> {
     Ok(try_lock(files)?.is_none_or(|lock| lock.unlock().is_err()))
 }
 
-/// The entry's lock, unless a supervisor has it.
+/// Takes the job's lock. Returns `None` if a supervisor holds it.
 fn try_lock(files: &Files) -> io::Result<Option<File>> {
     let lock = File::options().append(true).create(true).open(files.path("lock"))?;
     match lock.try_lock() {

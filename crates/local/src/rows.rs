@@ -8,18 +8,18 @@ use onequeue_model::{Ending, NativeState, PendingReason, Placement, Row, TimeLim
 use onequeue_sched::{Id, Preempt, Scheduler, Setup, Wait};
 
 use crate::cycle::{Progress, Queued};
-use crate::entry::{Course, Displacement, Entry};
+use crate::spec::{JobSpec, Preemption, RunState};
 
-/// What a turn has left, to explain its jobs by.
-pub(crate) struct Lister<'a> {
+/// The state after a scheduling cycle, from which the jobs' rows and reasons are built.
+pub(crate) struct RowBuilder<'a> {
     pub setup: &'a Setup,
     pub scheduler: &'a Scheduler,
     pub now: Timestamp,
 }
 
-/// A reason for a job that is still placed, though it has been preempted.
-fn displacement(Course { displaced, preemptor, .. }: &Course) -> Option<String> {
-    let (Displacement { how, at }, by) = displaced.zip(preemptor.as_ref())?;
+/// Returns the reason to show for a job that has been preempted but still has its nodes.
+fn preemption_reason(RunState { displaced, preemptor, .. }: &RunState) -> Option<String> {
+    let (Preemption { how, at }, by) = displaced.zip(preemptor.as_ref())?;
     let at = at.strftime("%FT%TZ");
     Some(match how {
         Preempt::Suspend => format!("it made way for {by}"),
@@ -28,9 +28,10 @@ fn displacement(Course { displaced, preemptor, .. }: &Course) -> Option<String> 
     })
 }
 
-impl Lister<'_> {
-    fn reason(&self, id: Id, entry: &Entry) -> (PendingReason, String) {
-        let (asked, Setup { layout, weights, .. }) = (&entry.resources, self.setup);
+impl RowBuilder<'_> {
+    fn reason(&self, id: Id, spec: &JobSpec) -> (PendingReason, String) {
+        let asked = &spec.resources;
+        let Setup { layout, weights, .. } = self.setup;
         let asks_gres =
             !asked.gres.is_empty() || asked.gpus.is_some() || asked.gpus_per_task.is_some();
         let needs = if asks_gres { "CPUs, memory or GPUs" } else { "CPUs or memory" };
@@ -40,8 +41,9 @@ impl Lister<'_> {
             && weights.qos == 0;
         let text = match self.scheduler.wait(id) {
             Wait::Room(start) => {
-                let left =
-                    start.map(|start| start - self.now.as_second()).filter(|it| *it < 365 * 86400);
+                let left = start
+                    .map(|start| start - self.now.as_second())
+                    .filter(|seconds| *seconds < 365 * 86400);
                 let left =
                     left.map(|left| format!(", for at most {} by the time limits", roughly(left)));
                 format!("waiting for free {needs}{}", left.unwrap_or_default())
@@ -62,27 +64,27 @@ impl Lister<'_> {
         (PendingReason::Line, text)
     }
 
-    pub fn row(&self, Queued { entry, course, progress, id }: &Queued) -> Row {
-        let Course { grant, restarts, preemptor, .. } = course;
+    pub fn row(&self, Queued { spec, run_state, progress, id }: &Queued) -> Row {
+        let RunState { grant, restarts, preemptor, .. } = run_state;
         let mut row = Row {
-            native_id: entry.native_id(),
-            token: Some(entry.token.clone()),
-            owner: entry.owner.clone(),
-            name: entry.name.clone(),
-            submitted_at: entry.submitted_at,
+            native_id: spec.native_id(),
+            token: Some(spec.token.clone()),
+            owner: spec.owner.clone(),
+            name: spec.name.clone(),
+            submitted_at: spec.submitted_at,
             restarts: *restarts,
             preemptor: preemptor.clone(),
             placement: Placement {
-                partition: entry.resources.partition.clone(),
+                partition: spec.resources.partition.clone(),
                 nodes: None,
-                cpus: Shape::of(&entry.resources).cpus().try_into().ok(),
-                time_limit: entry.resources.time_limit,
+                cpus: Shape::of(&spec.resources).cpus().try_into().ok(),
+                time_limit: spec.resources.time_limit,
             },
             ..Row::default()
         };
         match (progress, id) {
             (Progress::Waiting, Some(Ok(id))) => {
-                let (pending_reason, reason) = self.reason(*id, entry);
+                let (pending_reason, reason) = self.reason(*id, spec);
                 (row.pending_reason, row.reason) = (pending_reason, Some(reason));
                 row.priority =
                     self.scheduler.priorities(*id).first().map(|(_, priority, _)| *priority);
@@ -96,14 +98,14 @@ impl Lister<'_> {
                     (NativeState::Held, Some("held until it is released".to_owned()));
             }
             (Progress::Running(since), _) => {
-                row.state = if course.is_suspended() {
+                row.state = if run_state.is_suspended() {
                     NativeState::Suspended
                 } else {
                     NativeState::Running
                 };
-                (row.started_at, row.reason) = (Some(*since), displacement(course));
-                if let Some(Err((_, fault))) = id.as_ref().filter(|_| course.is_suspended()) {
-                    let before = row.reason.map(|it| it + ", and ").unwrap_or_default();
+                (row.started_at, row.reason) = (Some(*since), preemption_reason(run_state));
+                if let Some(Err((_, fault))) = id.as_ref().filter(|_| run_state.is_suspended()) {
+                    let before = row.reason.map(|reason| reason + ", and ").unwrap_or_default();
                     row.reason = Some(format!("{before}it cannot resume: {fault}"));
                 }
             }
@@ -121,7 +123,7 @@ impl Lister<'_> {
                 partition: Some(grant.partition.clone()),
                 nodes: Some(grant.nodes()),
                 cpus: Some(grant.cpus()),
-                time_limit: minutes.map(TimeLimit::Minutes).or(entry.resources.time_limit),
+                time_limit: minutes.map(TimeLimit::Minutes).or(spec.resources.time_limit),
             };
         }
         row
@@ -129,12 +131,12 @@ impl Lister<'_> {
 
     pub fn score(&self, job: &Queued) -> Option<Score> {
         let (Progress::Waiting, Some(Ok(id))) = (&job.progress, &job.id) else { return None };
-        let (place, priority, _) = *self.scheduler.priorities(*id).first()?;
+        let (index, priority, _) = *self.scheduler.priorities(*id).first()?;
         Some(Score {
-            native_id: job.entry.native_id(),
-            partition: self.setup.layout.partitions[place].name.clone(),
+            native_id: job.spec.native_id(),
+            partition: self.setup.layout.partitions[index].name.clone(),
             priority,
-            factors: self.scheduler.factors(*id, place, self.now.as_second()),
+            factors: self.scheduler.factors(*id, index, self.now.as_second()),
         })
     }
 }

@@ -1,5 +1,5 @@
-//! The process that sees one run of a local job through: gate, script, time limit, the daemon's
-//! orders and receipt.
+//! The process that supervises one run of a local job. It claims the gate, runs the script,
+//! enforces the time limit, carries out the daemon's requests and writes the receipt.
 
 use std::io;
 use std::io::ErrorKind::{QuotaExceeded, StorageFull};
@@ -21,22 +21,23 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
-use crate::entry::{Course, Entry, Files};
 use crate::memory::MemoryLimit;
-use crate::{script, tree};
+use crate::spec::{Files, JobSpec, RunState};
+use crate::{process_tree, script};
 
 /// The hidden command of the `onequeue` binary that calls [`supervise`].
 pub const SUPERVISE: &str = "__supervise";
 pub(crate) const NAME: &str = "oq-supervisor";
 const READY: u8 = 1;
-/// What a run is to do, each as one byte.
+/// The commands that a supervisor sends to a run, as one byte each. The values must not change.
 const CANCEL: u8 = 0;
 const PREEMPT: u8 = 1;
 const SUSPEND: u8 = 2;
 const RUN: u8 = 3;
-const LOOK_FOR_ORDERS: Duration = Duration::from_millis(100);
-const LOOK_FOR_ROOM: Duration = Duration::from_millis(500);
-/// A job keeps its CPUs meanwhile, so a user who is over quota is not waited for long.
+const COMMAND_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const FULL_DISK_RETRY: Duration = Duration::from_millis(500);
+/// How long to wait for room for the receipt. The job keeps its CPUs meanwhile, so the wait is
+/// short.
 const RECEIPT_WAIT: Duration = Duration::from_secs(60);
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -46,40 +47,42 @@ pub(crate) fn record(
     started_at: Option<Timestamp>,
     detail: Option<&str>,
 ) -> Record {
-    let (ended_at, detail) = (Some(onequeue_clock::wall()), detail.map(str::to_owned));
+    let ended_at = Some(onequeue_clock::wall());
+    let detail = detail.map(str::to_owned);
     Record { started_at, ended_at, detail, ..Record::of(ending) }
 }
 
-/// Runs the entry at `path`. The entry's lock is this process's stdin. In site mode its stdout leads
-/// to an agent, which does as the job's owner all that concerns the job itself.
+/// Supervises the job whose files are at `path`. The job's lock is this process's stdin. In site
+/// mode, stdout is a socket to an agent, which runs the job as its owner.
 pub async fn supervise(path: PathBuf, has_agent: bool) -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_name(c"oq-supervisor")?;
     let files = Files(path);
-    let (entry, course): (Entry, _) = (files.read("job")?, files.course()?);
-    files.write(&course.file("run"), &onequeue_clock::wall())?;
-    let end_file = course.file("end");
+    let spec: JobSpec = files.read("job")?;
+    let run_state = files.run_state()?;
+    files.write(&run_state.file("run"), &onequeue_clock::wall())?;
+    let end_file = run_state.file("end");
     let end = if has_agent {
         let mut socket = agent::socket(io::stdout().as_fd())?;
-        agent::send_line(&mut socket, &AgentRequest::Supervise(SupervisedJob(entry, course)))
+        agent::send_line(&mut socket, &AgentRequest::Supervise(SupervisedJob(spec, run_state)))
             .await?;
-        // Orders may follow only once the agent has said that it has the entry.
+        // Commands may follow only once the agent has confirmed that it has read the request.
         match (socket.read_u8().await?, socket.split()) {
             (READY, (mut from, to)) => {
-                tokio::select! { end = agent::receive_line(&mut from) => end?, never = pass_orders(&files, to) => never }
+                tokio::select! { end = agent::receive_line(&mut from) => end?, never = forward_commands(&files, to) => never }
             }
             _ => record(Ending::Failed, None, Some("Onequeue does not act as its owner")),
         }
     } else {
         let (mut from, to) = tokio::io::duplex(16);
-        tokio::select! { end = see_through(&entry, &course, None, &mut from) => end?, never = pass_orders(&files, to) => never }
+        tokio::select! { end = claim_and_run(&spec, &run_state, None, &mut from) => end?, never = forward_commands(&files, to) => never }
     };
     // An end that is not on disk would be taken for the death of this process.
     when_there_is_room(Duration::MAX, || files.write(&end_file, &end)).await
 }
 
 async fn when_there_is_room(
-    patience: Duration,
+    timeout: Duration,
     write: impl Fn() -> io::Result<()>,
 ) -> io::Result<()> {
     let began = Instant::now();
@@ -87,17 +90,18 @@ async fn when_there_is_room(
         match write() {
             Err(error)
                 if matches!(error.kind(), StorageFull | QuotaExceeded)
-                    && began.elapsed() < patience =>
+                    && began.elapsed() < timeout =>
             {
-                sleep(LOOK_FOR_ROOM).await;
+                sleep(FULL_DISK_RETRY).await;
             }
             written => return written,
         }
     }
 }
 
-/// Sends each change in what the entry's files call for. It never returns.
-async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
+/// Watches the job's files, and sends a command whenever they call for a different one. Never
+/// returns.
+async fn forward_commands(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
     let mut last = RUN;
     // The end of a grace time is read once, so that a later step of the clock does not move it.
     let mut grace: Option<(Timestamp, Instant, Duration)> = None;
@@ -108,57 +112,63 @@ async fn pass_orders(files: &Files, mut to: impl AsyncWrite + Unpin) -> Record {
         since.elapsed() >= *left
     };
     loop {
-        let order = match files.course() {
+        let command = match files.run_state() {
             _ if files.path("cancel").exists() => CANCEL,
-            Ok(course) if course.is_suspended() => SUSPEND,
-            Ok(course) if course.displaced.is_some_and(|it| has_come(it.at)) => PREEMPT,
+            Ok(run_state) if run_state.is_suspended() => SUSPEND,
+            Ok(run_state)
+                if run_state.displaced.is_some_and(|preemption| has_come(preemption.at)) =>
+            {
+                PREEMPT
+            }
             Ok(_) => RUN,
             Err(_) => last,
         };
-        if std::mem::replace(&mut last, order) != order {
-            let _ = to.write_u8(order).await;
+        if std::mem::replace(&mut last, command) != command {
+            let _ = to.write_u8(command).await;
         }
-        sleep(LOOK_FOR_ORDERS).await;
+        sleep(COMMAND_POLL_INTERVAL).await;
     }
 }
 
 /// What a supervisor sends to its agent.
 #[derive(Serialize, Deserialize)]
-pub struct SupervisedJob(Entry, Course);
+pub struct SupervisedJob(JobSpec, RunState);
 
-/// The agent's part. The job ends if the supervisor does.
+/// Runs a job in an agent. The job ends if its supervisor does.
 pub async fn supervise_as_user(
-    SupervisedJob(entry, course): SupervisedJob,
+    SupervisedJob(spec, run_state): SupervisedJob,
     group: Option<Cgroup>,
     mut socket: UnixStream,
 ) -> io::Result<()> {
     socket.write_u8(READY).await?;
-    let end = see_through(&entry, &course, group, &mut socket).await?;
+    let end = claim_and_run(&spec, &run_state, group, &mut socket).await?;
     agent::send_line(&mut socket, &end).await
 }
 
-async fn see_through(
-    entry: &Entry,
-    course: &Course,
+async fn claim_and_run(
+    spec: &JobSpec,
+    run_state: &RunState,
     group: Option<Cgroup>,
-    orders: &mut (impl AsyncRead + Unpin),
+    commands: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Record> {
-    // Orphans come to this process, so that no process of the job can leave its tree.
+    // This process adopts orphans, so that no process of the job can leave its tree.
     nix::sys::prctl::set_child_subreaper(true)?;
     let started_at = onequeue_clock::wall();
     let claim = Claim {
-        token: entry.token.clone(),
-        native_id: entry.native_id(),
-        restart: course.restarts,
+        token: spec.token.clone(),
+        native_id: spec.native_id(),
+        restart: run_state.restarts,
         at: started_at,
-        host: entry.host.clone(),
+        host: spec.host.clone(),
     };
-    let (ending, exit_code) = match directory::claim(&entry.dir, &claim) {
+    let (ending, exit_code) = match directory::claim(&spec.dir, &claim) {
         Ok(Some(index)) => {
-            let memory = MemoryLimit::new(&entry.token.to_string(), course.grant.memory_mb, group);
-            let (stopped, receipt) = run(entry, course, memory, orders).await?;
-            // If only this fails, the record below still tells a failure from an unknown end.
-            let write = || directory::write_receipt(&entry.dir, index, &receipt);
+            let memory =
+                MemoryLimit::new(&spec.token.to_string(), run_state.grant.memory_mb, group);
+            let (stopped, receipt) = run(spec, run_state, memory, commands).await?;
+            // If only the receipt cannot be written, the record below still tells a failure from an
+            // unknown end.
+            let write = || directory::write_receipt(&spec.dir, index, &receipt);
             let _ = when_there_is_room(RECEIPT_WAIT, write).await;
             let by_itself = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
             let code = if receipt.exit_code == EXIT_NO_FILES { 1 } else { receipt.exit_code };
@@ -173,14 +183,15 @@ async fn see_through(
 
 /// Returns why the job was stopped, if it was, and its receipt.
 async fn run(
-    entry: &Entry,
-    course: &Course,
+    spec: &JobSpec,
+    run_state: &RunState,
     mut memory: MemoryLimit,
-    orders: &mut (impl AsyncRead + Unpin),
+    commands: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<(Option<Ending>, Receipt)> {
     let mut child_ended = signal(SignalKind::child())?;
     let mut terminated = signal(SignalKind::terminate())?;
-    // A signal that is handled here is not ignored in the job, however the daemon was started.
+    // With handlers here, the job does not inherit these signals as ignored, however the daemon was
+    // started.
     for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()] {
         drop(signal(kind)?);
     }
@@ -192,37 +203,39 @@ async fn run(
         signals,
         error,
     };
-    let mut child = match script::start(entry, course, &mut memory) {
+    let mut child = match script::start(spec, run_state, &mut memory) {
         Ok(started) => started,
         Err((exit_code, error)) => return Ok((None, receipt(exit_code, Vec::new(), Some(error)))),
     };
     let limit =
-        course.grant.limit_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
-    let (mut ran, mut is_suspended) = (Duration::ZERO, false);
+        run_state.grant.limit_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
+    let mut ran = Duration::ZERO;
+    let mut is_suspended = false;
     let mut exceeded = std::pin::pin!(memory.exceeded());
     let stopped = loop {
         if child.try_wait()?.is_some() {
             break None;
         }
-        let (since, counts) = (Instant::now(), !is_suspended);
+        let since = Instant::now();
+        let counts = !is_suspended;
         let left =
             limit.filter(|_| counts).map_or(Duration::MAX, |limit| limit.saturating_sub(ran));
         tokio::select! {
             _ = child_ended.recv() => if child.try_wait()?.is_none() {
-                tree::reap_orphans(child.id());
+                process_tree::reap_orphans(child.id());
             },
-            order = orders.read_u8() => match order {
+            command = commands.read_u8() => match command {
                 Ok(CANCEL) => break Some(Ending::Cancelled),
                 Ok(PREEMPT) => break Some(Ending::Preempted),
-                Ok(order) => {
-                    is_suspended = order == SUSPEND;
-                    tree::signal_all(if is_suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
+                Ok(command) => {
+                    is_suspended = command == SUSPEND;
+                    process_tree::signal_all(if is_suspended { Signal::SIGSTOP } else { Signal::SIGCONT });
                 }
                 Err(_) => break Some(Ending::NodeFail),
             },
             () = &mut exceeded => {
-                // As in a cgroup, there is no time of grace in which to take more.
-                tree::signal_all(Signal::SIGKILL);
+                // As with a cgroup, the job gets no grace time in which to take more memory.
+                process_tree::signal_all(Signal::SIGKILL);
                 break Some(Ending::OutOfMemory);
             }
             () = sleep(left) => break Some(Ending::Timeout),
@@ -237,16 +250,17 @@ async fn run(
     let exit_code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     let signals = stopped.iter().filter(|why| **why != Ending::OutOfMemory);
     let signals = signals.map(|_| "TERM".to_owned()).collect();
-    let starved = memory.has_killed().then_some(Ending::OutOfMemory);
-    Ok((stopped.or(starved), receipt(exit_code, signals, None)))
+    let out_of_memory = memory.has_killed().then_some(Ending::OutOfMemory);
+    Ok((stopped.or(out_of_memory), receipt(exit_code, signals, None)))
 }
 
 /// Ends whatever is left of the job. As on a cluster, nothing outlives its script.
 async fn end_tree() {
     let began = Instant::now();
-    tree::signal_descendants(Some(Signal::SIGTERM));
-    tree::signal_descendants(Some(Signal::SIGCONT));
-    while tree::signal_descendants((began.elapsed() > GRACE).then_some(Signal::SIGKILL)) > 0 {
+    process_tree::signal_descendants(Some(Signal::SIGTERM));
+    process_tree::signal_descendants(Some(Signal::SIGCONT));
+    while process_tree::signal_descendants((began.elapsed() > GRACE).then_some(Signal::SIGKILL)) > 0
+    {
         sleep(Duration::from_millis(20)).await;
     }
 }

@@ -20,10 +20,11 @@ use crate::user::ordinary_user;
 /// itself failed.
 pub type AccountVerdict = Result<Option<String>, String>;
 
-/// The first of these that has a file decides. With none, PAM falls back on `other`.
+/// The first of these services that has a file decides. If none has, PAM falls back on `other`.
 const PAM_SERVICES: [&str; 3] = ["onequeue", "sshd", "login"];
 const PAM_DIRECTORIES: [&str; 2] = ["/etc/pam.d", "/usr/lib/pam.d"];
-/// The daemon has stopped waiting by then, and a PAM module that hangs must not pile up processes.
+/// The check kills itself after this time, so that a PAM module that hangs cannot pile up
+/// processes. The daemon has stopped waiting by then.
 const LONGEST_SECONDS: u32 = 15;
 const DAY_SECONDS: i64 = 24 * 3600;
 
@@ -40,12 +41,13 @@ impl Shadow {
         let field = |index| entry.trim_end().split(':').nth(index).unwrap_or_default();
         // Locking puts a ! before the hash. A ! with no hash is an account that never had a password,
         // as is usual where users log in by keys or single sign-on.
-        let is_locked = field(1).starts_with('!') && field(1).contains(|it| it != '!');
+        let is_locked = field(1).starts_with('!') && field(1).contains(|letter| letter != '!');
         let has_expired = field(7).parse().is_ok_and(|day| (0..=today).contains(&day));
         Self { is_locked, has_expired }
     }
 
-    /// Many accounts from a directory server have no entry. PAM answers for those.
+    /// Reads a user's entry. Many users from a directory server have none, and PAM answers for
+    /// them.
     fn of(name: &str) -> io::Result<Self> {
         let entry = Command::new("getent").args(["--", "shadow", name]).output()?.stdout;
         let today = onequeue_clock::wall().as_second() / DAY_SECONDS;
@@ -77,7 +79,7 @@ fn shell_objection(user: &User) -> Option<String> {
 
 fn ask_pam(name: &str, from: IpAddr) -> AccountVerdict {
     let has_file =
-        |service: &&str| PAM_DIRECTORIES.iter().any(|it| Path::new(it).join(service).exists());
+        |service: &&str| PAM_DIRECTORIES.iter().any(|dir| Path::new(dir).join(service).exists());
     let service = PAM_SERVICES.into_iter().find(has_file).unwrap_or(PAM_SERVICES[0]);
     // Nobody is there to answer a prompt.
     let conversation = conversation_func(|exchanges: &[Exchange<'_>]| {
@@ -118,8 +120,8 @@ fn verdict(uid: u32, service: u32, from: IpAddr) -> AccountVerdict {
     if shadow.has_expired {
         return Ok(Some("it has expired".to_owned()));
     }
-    // A system account, such as one that fetches metrics, has no password or shell by design. Onequeue
-    // gives it no files, jobs or shell either.
+    // A system user, such as one that fetches metrics, has no password or shell by design. Onequeue
+    // gives such a user no files, jobs or shell either.
     if ordinary_user(uid, service.into()).is_ok() {
         let locked = shadow.is_locked.then(|| "it is locked".to_owned());
         if let Some(why) = locked.or_else(|| shell_objection(&user)) {
@@ -129,7 +131,7 @@ fn verdict(uid: u32, service: u32, from: IpAddr) -> AccountVerdict {
     ask_pam(&user.name, from)
 }
 
-/// The daemon's socket is this process's stdin.
+/// Checks one user, and writes the verdict to the daemon's socket, which is this process's stdin.
 pub fn serve(uid: u32, service: u32, from: IpAddr) -> io::Result<()> {
     nix::unistd::alarm::set(LONGEST_SECONDS);
     // A program that a PAM module runs as root must not read from the daemon.
@@ -159,7 +161,7 @@ mod tests {
     fn shell_must_be_listed_and_nologin_never_counts() {
         let listed = Some("# shells\n/bin/bash\n/sbin/nologin\n");
         let shells = ["/bin/bash", "/usr/bin/bash", "/sbin/nologin", "/usr/bin/git-shell"];
-        assert_eq!(shells.map(|it| is_login_shell(it, listed)), [true, true, false, false]);
-        assert_eq!(shells.map(|it| is_login_shell(it, None)), [true, true, false, true]);
+        assert_eq!(shells.map(|shell| is_login_shell(shell, listed)), [true, true, false, false]);
+        assert_eq!(shells.map(|shell| is_login_shell(shell, None)), [true, true, false, true]);
     }
 }

@@ -1,4 +1,4 @@
-//! A control group that holds one run to its memory.
+//! A cgroup that limits the memory of one run of a local job.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ const V1: Version = Version {
 const V2: Version =
     Version { limit: "memory.max", swap: "memory.swap.max", events: "memory.events" };
 
-/// Where a group is, or would be.
+/// The path of a cgroup, which need not exist yet.
 struct Place {
     dir: PathBuf,
     /// The group that this process is in.
@@ -35,12 +35,13 @@ struct Place {
 impl Place {
     fn of(name: &str) -> Option<Self> {
         let process = Process::myself().ok()?;
-        let (groups, mounts) = (process.cgroups().ok()?.0, process.mountinfo().ok()?.0);
-        let old = groups.iter().find(|it| it.controllers.iter().any(|name| name == "memory"));
-        let own = old.or(groups.iter().find(|it| it.hierarchy == 0))?;
-        let mount = mounts.iter().rfind(|it| match old {
-            Some(_) => it.fs_type == "cgroup" && it.super_options.contains_key("memory"),
-            None => it.fs_type == "cgroup2",
+        let groups = process.cgroups().ok()?.0;
+        let mounts = process.mountinfo().ok()?.0;
+        let old = groups.iter().find(|group| group.controllers.iter().any(|name| name == "memory"));
+        let own = old.or(groups.iter().find(|group| group.hierarchy == 0))?;
+        let mount = mounts.iter().rfind(|mount| match old {
+            Some(_) => mount.fs_type == "cgroup" && mount.super_options.contains_key("memory"),
+            None => mount.fs_type == "cgroup2",
         })?;
         let within = Path::new(&own.pathname).strip_prefix(&mount.root).ok()?;
         // In version 2 a group that has processes cannot limit its children.
@@ -55,10 +56,11 @@ impl Place {
 
 pub struct Cgroup {
     place: Place,
-    /// Its limit.
+    /// The memory limit.
     pub bytes: u64,
-    /// The lists of processes of this group and of the one that this process came from. They are
-    /// opened early, since the kernel lets a process use them with the rights that it had then.
+    /// The `cgroup.procs` files of this group and of the group that this process came from. They
+    /// are opened before root is given up, since the kernel checks the rights that a process had at
+    /// the open.
     own_processes: File,
     home_processes: File,
 }
@@ -84,7 +86,8 @@ impl Cgroup {
         Ok(Self { place, bytes, own_processes, home_processes })
     }
 
-    /// The name of the group that an agent makes while it is root. The launcher removes that group.
+    /// The name of the group that an agent makes while it is root. The launcher removes that group
+    /// when the agent ends.
     pub(crate) fn name_for_agent(pid: u32) -> String {
         format!("{AGENT_PREFIX}{pid}")
     }
@@ -101,12 +104,13 @@ impl Cgroup {
         }
     }
 
-    /// Removes a group whose maker could not.
+    /// Removes a group that the process which made it could not remove.
     pub fn remove(name: &str) {
         let _ = Place::of(name).map(|place| fs::remove_dir(place.dir));
     }
 
-    /// Moves this process in. A child is in the group that its parent was in at its birth.
+    /// Moves this process into the group. A child starts in the group that its parent is in at the
+    /// fork.
     pub fn enter(&self) -> io::Result<()> {
         (&self.own_processes).write_all(std::process::id().to_string().as_bytes())
     }

@@ -1,4 +1,4 @@
-//! The daemon's socket, under a name that fits however deep its directory lies.
+//! Binds and connects to the daemon's socket, however long its path is.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 
 use tokio::net::UnixStream;
 
-/// A socket's address holds 107 bytes. The name is good while the returned directory is open.
+/// Returns a short name for a socket, whose address holds only 107 bytes. The name is valid while
+/// the returned directory is open.
 fn short_name(socket: &Path) -> io::Result<(File, PathBuf)> {
     let dir = File::options()
         .read(true)
@@ -19,14 +20,15 @@ fn short_name(socket: &Path) -> io::Result<(File, PathBuf)> {
     Ok((dir, Path::new(&name).join(socket.file_name().unwrap_or_default())))
 }
 
-/// A socket that is there must be a dead daemon's.
+/// Binds the socket. The caller must have checked that no daemon listens on an existing one.
 pub fn listen(socket: &Path) -> io::Result<UnixListener> {
     let _ = std::fs::remove_file(socket);
     let (_dir, name) = short_name(socket)?;
     UnixListener::bind(name)
 }
 
-/// Fails unless the daemon is the caller's own or root's: it is about to be sent scripts and secrets.
+/// Fails unless the socket is the caller's own or root's, since the caller is about to send scripts
+/// and secrets.
 pub async fn connect(socket: &Path) -> io::Result<UnixStream> {
     let (_dir, name) = short_name(socket)?;
     let stream = UnixStream::connect(name).await?;

@@ -8,7 +8,6 @@ use onequeue_adapters::capabilities::InventoryText;
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{Cluster, ManagedCluster, OnDemand};
-use onequeue_config::Scheduler;
 use onequeue_model::Poll;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
@@ -97,7 +96,7 @@ impl Inventories {
 }
 
 /// Whether the cluster has Slurm's accounts and associations.
-pub fn has_associations(ManagedCluster { spec, .. }: &ManagedCluster) -> bool {
+pub fn has_associations(ManagedCluster { spec, cluster }: &ManagedCluster) -> bool {
     spec.description.as_ref().is_some_and(|description| description.has_accounting)
-        && matches!(spec.scheduler, Scheduler::Slurm(_))
+        && cluster.adapter.inventory().is_some_and(|inventory| inventory.has_associations())
 }

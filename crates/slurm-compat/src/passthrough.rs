@@ -2,7 +2,7 @@
 
 use onequeue_api as api;
 use onequeue_broker::query::ClusterScope;
-use onequeue_config::{Commands, Scheduler};
+use onequeue_config::Commands;
 use onequeue_shims::{Id, NO_SUCH_JOB, Output};
 
 use crate::{Answer, Shim};
@@ -84,22 +84,22 @@ impl Shim<'_> {
         let mut clusters: Vec<_> =
             names.iter().filter_map(|name| self.site.clusters.get(name)).collect();
         clusters.sort_by_key(|it| {
-            (!matches!(it.spec.scheduler, Scheduler::Slurm(_)), it.spec.file.submit_host.is_some())
+            (it.spec.scheduler.slurm_commands().is_none(), it.spec.file.submit_host.is_some())
         });
         let managed = clusters
             .first()
             .ok_or_else(|| refusal("no cluster is chosen; set ONEQUEUE_CLUSTER".to_owned()))?;
         let (name, spec) = (&managed.cluster.name, &managed.spec);
         let settings = match (
-            &spec.scheduler,
+            spec.scheduler.slurm_commands(),
             &spec.file.submit_host,
             self.site.objection(&self.caller.user, name),
         ) {
             (.., Some(why)) => return Err(refusal(format!("{name} is closed to you: {why}"))),
-            (Scheduler::Slurm(_), Some(host), _) if !self.caller.is_remote => {
+            (Some(_), Some(host), _) if !self.caller.is_remote => {
                 return Err(refusal(format!("that of {name} is on {host}; run it there")));
             }
-            (Scheduler::Slurm(settings), ..) => settings,
+            (Some(settings), ..) => settings,
             _ => {
                 let instead = match command {
                     "salloc" | "srun" => "use sbatch, or srun without --pty",

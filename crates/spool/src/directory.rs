@@ -5,8 +5,8 @@
 //! script, environment   what the job runs
 //! gate.N                the gate's entries, each the target of a symbolic link
 //! receipt.N             the end of the run that made the claim gate.N
-//! receipt.N.part        the room that is kept for it
-//! copy-TOKEN.log        the scheduler's own output for a copy
+//! receipt.N.part        the room that is reserved for that receipt
+//! copy-TOKEN.log        the scheduler's own output for an attempt, by its submission id
 //! ```
 
 use std::collections::HashSet;
@@ -25,14 +25,16 @@ use crate::random_id;
 
 pub const SCRIPT: &str = "script";
 pub const ENVIRONMENT: &str = "environment";
-/// The wrapper's line in a copy's log that parts one run's messages from the run's before.
+/// The line that the wrapper writes to an attempt's log at the start of each run.
 const RUN_MARK: &str = "onequeue: run begins\n";
 pub const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
-/// Far more files than any job's restarts make. It bounds the work that a job's own code can make.
+/// The most names that are read from a job directory. Restarts make far fewer, but a job's own code
+/// could make any number.
 const MAX_NAMES: usize = 200_000;
 const MISSING: &str = "missing";
 
-/// The job's variables as `sbatch --export-file` reads them, which wants at least one.
+/// Returns the job's variables in the format of `sbatch --export-file`, which requires at least
+/// one.
 pub fn environment_file(request: &Request) -> Vec<u8> {
     let entries =
         request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
@@ -61,7 +63,7 @@ pub fn sync_dir(dir: &Path) -> io::Result<()> {
         .or_else(|error| if unsupported(&error) { Ok(()) } else { Err(error) })
 }
 
-/// Writes a private file that is whole or absent, whatever happens.
+/// Writes a private file that is either complete or absent, even after a crash.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("part");
     let mut options = OpenOptions::new();
@@ -70,8 +72,8 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-/// Fails if the way to a directory leads through something that any other user could have put
-/// there, who could then change the job's script.
+/// Fails if a component of the path lies in a world-writable directory and belongs to another user,
+/// who could then change the job's script.
 fn check_way_to(dir: &Path) -> io::Result<()> {
     for (path, parent) in dir.ancestors().zip(dir.ancestors().skip(1)) {
         let (Ok(entry), Ok(parent)) = (path.symlink_metadata(), parent.metadata()) else {
@@ -84,8 +86,8 @@ fn check_way_to(dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The directories lie side by side, and share their files where the file system has hard links.
-/// Gives the text of their gates.
+/// Creates job directories that have one parent, and returns the text of each gate. They share
+/// their files if the file system has hard links.
 pub fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::Result<Vec<String>> {
     let Some(first) = dirs.first() else { return Ok(Vec::new()) };
     for dir in dirs {
@@ -100,8 +102,8 @@ pub fn stage(dirs: &[PathBuf], script: &[u8], environment: &[u8]) -> io::Result<
     dirs.iter().map(|dir| read_gate(dir, &list(dir)?)).collect()
 }
 
-/// The names in a job's directory. Only those are looked up: a network file system remembers for a
-/// while that a name was missing, but checks a directory each time it is opened.
+/// The names in a job's directory. Only listed names are looked up: a network file system remembers
+/// for a while that a name was missing, but checks a directory each time it is opened.
 struct Names(HashSet<OsString>);
 
 impl Names {
@@ -121,7 +123,7 @@ fn list(dir: &Path) -> io::Result<Names> {
     }
 }
 
-/// A line for each entry.
+/// Returns the gate's text, with a line for each entry.
 fn read_gate(dir: &Path, names: &Names) -> io::Result<String> {
     let links = (0..).map_while(|index: usize| names.path(dir, &format!("gate.{index}")));
     links.map(|link| Ok(fs::read_link(link)?.to_string_lossy().replace('\n', " ") + "\n")).collect()
@@ -136,8 +138,8 @@ pub fn gate(text: &str) -> Gate {
     Gate(text.split_terminator('\n').map(Entry::from_text).collect())
 }
 
-/// Tries to make an entry, and gives the text that it has then. Over NFS a link that was made can
-/// be reported as failed, so only reading it back decides.
+/// Tries to make a gate entry, and returns the text that the entry then has. NFS can report a
+/// failure for a link that it made, so only reading the link back decides.
 pub fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
     let link = dir.join(format!("gate.{index}"));
     let made = std::os::unix::fs::symlink(text, &link);
@@ -145,14 +147,14 @@ pub fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
     sync_dir(dir).map(|()| found.display().to_string())
 }
 
-/// Returns false if another took that place.
+/// Adds a gate entry. Returns false if that index was already taken.
 pub fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
     let text = entry.to_text(&random_id());
     Ok(link(dir, index, &text)? == text)
 }
 
-/// Tries to win the gate. Returns the claim's index if it did. Fails with `NotFound` if the job's
-/// files are missing.
+/// Tries to win the gate, and returns the claim's index on success. Fails with `NotFound` if the
+/// job's files are missing.
 pub fn claim(dir: &Path, claim: &Claim) -> io::Result<Option<usize>> {
     loop {
         let names = list(dir)?;
@@ -187,10 +189,12 @@ fn tail(path: &Path, limit: u64) -> String {
     String::from_utf8_lossy(&read().unwrap_or_default()).into_owned()
 }
 
-/// Why the directory cannot be read, or else its gate and the copy's receipt and log.
+/// Reads a job directory. The items are: why it cannot be read (or empty), its gate, and the
+/// attempt's receipt and log.
 pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
     let unread = |why: String| [why, String::new(), String::new(), String::new()];
-    // The directory is looked for again last, so that an empty gate is not that of one just removed.
+    // The directory is checked again at the end, so that one that was just removed does not show as
+    // an empty gate.
     let read = || {
         let names = list(dir)?;
         let text = read_gate(dir, &names)?;
@@ -207,7 +211,7 @@ pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
     [String::new(), text, receipt.unwrap_or_default(), log.unwrap_or_default()]
 }
 
-/// What a [`look`] comes to.
+/// Parses the items that [`look`] returns.
 pub fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
     match fault.as_str() {
         "" => SpoolView::Read(SpoolContents {
@@ -229,7 +233,8 @@ pub fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Result<()> 
     }
 }
 
-/// The rename comes first: a wrapper must never find a gate with some of its entries removed.
+/// Removes a job directory. The rename comes first, since a wrapper must never find a gate with
+/// only some of its entries removed.
 pub fn clean_up(dir: &Path) -> io::Result<()> {
     let away = dir.with_added_extension("gone");
     unless_gone(fs::remove_dir_all(&away))?;

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# The work of files.rs, for a host that has only bash and coreutils. A function that fails ends its
-# complaint with the system's words for the cause.
+# The operations of file_op.rs, for a host that has only bash and coreutils. A function that fails
+# ends its error message with the system's description of the cause.
 
 export LC_ALL=C
 umask 077
@@ -24,7 +24,7 @@ _read_gate() {
     gate=()
     declare -gA listed=()
     ((${#paths[@]} <= 200000)) || return
-    # A pattern that matches nothing does not say why.
+    # A pattern that matches nothing gives no error, so ls is asked for the cause.
     [[ ${paths[0]} != "$1/*" ]] || ls -- "$1/." >/dev/null || return
     for entry in "${paths[@]}"; do listed[${entry##*/}]=1; done
     while [[ -n ${listed[gate.${#gate[@]}]:-} ]]; do

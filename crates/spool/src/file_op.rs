@@ -1,7 +1,9 @@
-//! The work that a runner does on files. `file_op.bash` does the same on a host that is reached by SSH.
+//! File operations as data. [`FileOp::perform`] does one on this host, and `file_op.bash` does the
+//! same on a host that is reached by SSH.
 //!
-//! An answer is a row of items, each ended by a NUL byte. A gate is one item, with a line for each
-//! entry.
+//! An answer is a sequence of items, each ended by a NUL byte. A gate is one item, with a line for
+//! each entry. Agents receive these operations as JSON, so the names of variants and fields must
+//! not change.
 
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -16,19 +18,19 @@ use crate::directory;
 
 #[derive(Serialize, Deserialize)]
 pub enum FileOp {
-    /// Gives each directory's gate.
+    /// Answers with each directory's gate.
     Stage {
         dirs: Vec<PathBuf>,
         script: Bytes,
         environment: Bytes,
     },
-    /// Gives the text that the entry has afterwards.
+    /// Makes a gate entry, and answers with the text that the entry then has.
     Link {
         dir: PathBuf,
         index: usize,
         text: String,
     },
-    /// Gives [`directory::look`] for each.
+    /// Answers with the items of [`directory::look`] for each directory.
     Look(Vec<(PathBuf, SubmissionId)>),
     Deliver {
         dir: PathBuf,
@@ -36,19 +38,19 @@ pub enum FileOp {
         text: Bytes,
         to: PathBuf,
     },
-    /// Gives for each why it is still there, or nothing.
+    /// Removes job directories. Answers for each with the error, or with an empty item.
     CleanUp(Vec<PathBuf>),
     Remove(Vec<PathBuf>),
     Enter(PathBuf),
-    /// Gives the size and the time of the last change, as the wrapper notes them.
+    /// Answers with the file's size and ctime, in the wrapper's format.
     Stamp(PathBuf),
-    /// Gives the size and the mode, and then the bytes as they are.
+    /// Answers with the file's size and mode, followed by the raw bytes.
     Read {
         path: PathBuf,
         offset: u64,
         limit: u64,
     },
-    /// Adds to a draft. With a `mode`, that then becomes the file.
+    /// Appends to a temporary file. With a `mode`, the temporary file then replaces `path`.
     Write {
         draft: PathBuf,
         bytes: Bytes,
@@ -70,27 +72,36 @@ impl FileOp {
             }
             Self::Link { dir, index, text } => Ok(answer([directory::link(&dir, index, &text)?])),
             Self::Look(dirs) => {
-                Ok(answer(dirs.iter().flat_map(|(dir, it)| directory::look(dir, it))))
+                Ok(answer(dirs.iter().flat_map(|(dir, token)| directory::look(dir, token))))
             }
             Self::Deliver { dir, run, text, to } => {
                 directory::deliver(&dir, &run, &text, &to).map(nothing)
             }
             Self::CleanUp(dirs) => {
                 let faults = dirs.iter().map(|dir| directory::clean_up(dir).err());
-                Ok(answer(faults.map(|fault| fault.map(|it| it.to_string()).unwrap_or_default())))
+                Ok(answer(
+                    faults.map(|fault| fault.map(|error| error.to_string()).unwrap_or_default()),
+                ))
             }
             Self::Remove(files) => files
                 .iter()
-                .try_for_each(|it| directory::unless_gone(fs::remove_file(it)))
+                .try_for_each(|file| directory::unless_gone(fs::remove_file(file)))
                 .map(nothing),
             Self::Enter(path) => path.join(".").metadata().map(|_| Vec::new()),
             Self::Stamp(path) => {
-                let it = path.metadata()?;
-                Ok(answer([format!("{} {}.{:09}", it.len(), it.ctime(), it.ctime_nsec())]))
+                let metadata = path.metadata()?;
+                Ok(answer([format!(
+                    "{} {}.{:09}",
+                    metadata.len(),
+                    metadata.ctime(),
+                    metadata.ctime_nsec()
+                )]))
             }
             Self::Read { path, offset, limit } => {
                 let mut file = directory::open_regular(OpenOptions::new().read(true), &path)?;
-                let (size, mode) = file.metadata().map(|it| (it.len(), it.permissions().mode()))?;
+                let (size, mode) = file
+                    .metadata()
+                    .map(|metadata| (metadata.len(), metadata.permissions().mode()))?;
                 let mut answer = answer([size.to_string(), format!("{mode:o}")]);
                 file.seek(SeekFrom::Start(offset.min(size)))?;
                 file.take(limit).read_to_end(&mut answer).map(|_| answer)
@@ -123,10 +134,11 @@ impl FileOp {
                 ("link", vec![path(dir), index.to_string(), text.clone()])
             }
             Self::Look(dirs) => {
-                let limits =
-                    [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES].map(|it| it.to_string());
-                let each =
-                    dirs.iter().flat_map(|(dir, it)| [path(dir), it.to_string(), it.log_name()]);
+                let limits = [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES]
+                    .map(|limit| limit.to_string());
+                let each = dirs
+                    .iter()
+                    .flat_map(|(dir, token)| [path(dir), token.to_string(), token.log_name()]);
                 ("look", limits.into_iter().chain(each).collect())
             }
             Self::Deliver { dir, run, text, to } => {

@@ -31,9 +31,9 @@ pub fn job_directory(job: &Job) -> &Path {
     Path::new(job.spool.as_ref().map_or("", |spool| &spool.dir))
 }
 
-/// Where a job runs on a cluster that lacks its working directory, relative to the home there. Its
-/// files must not meet those of other jobs, but the tasks of an array share it, as they would have.
-/// It lies outside the spool, so no clean-up removes the job's results.
+/// Returns the directory, relative to the user's home, in which a job runs on a cluster that lacks
+/// its working directory. Each job has its own, but the tasks of an array share one, as they share
+/// their working directory. It lies outside the spool, so no clean-up removes the job's results.
 pub fn remote_workdir(job: &Job) -> String {
     let name = job_directory(job).file_prefix().unwrap_or_default();
     format!("onequeue-jobs/{}", name.display())
@@ -44,14 +44,16 @@ pub fn native_index(task: &Job) -> Option<u32> {
 }
 
 impl RunSpec<'_> {
-    /// What starts the script. Naming the interpreter works on a spool mounted `noexec` too.
+    /// The words that start the script. Naming the interpreter also works on a spool that is
+    /// mounted `noexec`.
     pub fn interpreter(&self) -> impl Iterator<Item = Bytes> {
         self.request.interpreter().into_iter().map(|word| Bytes(word.to_vec()))
     }
 
-    /// Variables that a job gets whatever `--export` says, and over what the scheduler sets.
+    /// The variables that a job gets whatever `--export` says. They override those that the
+    /// scheduler sets.
     pub fn variables(&self, job: &Job, place: Place<'_>) -> Vec<(String, String)> {
-        // srun in the job follows this.
+        // An srun inside the job reads this setting from `SLURM_EXPORT_ENV`.
         let export = match &self.request.export {
             Export::All => None,
             Export::None => Some("NONE".to_owned()),
@@ -67,7 +69,10 @@ impl RunSpec<'_> {
             ("SLURM_JOB_NAME", Some(job.name.clone())),
             ("SLURM_SUBMIT_DIR", Some(self.request.submit_dir.clone())),
             ("SLURM_EXPORT_ENV", export),
-            ("SLURM_OPEN_MODE", self.request.append.filter(|it| *it).map(|_| "a".to_owned())),
+            (
+                "SLURM_OPEN_MODE",
+                self.request.append.filter(|append| *append).map(|_| "a".to_owned()),
+            ),
             ("SLURM_ARRAY_JOB_ID", job.array_id.map(|id| id.to_string())),
             ("SLURM_ARRAY_TASK_ID", job.array_index.map(|index| index.to_string())),
         ];

@@ -1,9 +1,9 @@
 #!/bin/bash -p
 # Onequeue's job wrapper: wins the job's start gate, runs its script, and leaves a receipt.
 #
-# The settings (_oq_dir and so on) are put after the first line. Every name has that prefix, since
-# a variable that the user exported would be changed for the script too. With -p, bash hands the
-# user's exported functions and BASH_ENV on without letting them act here.
+# The settings (_oq_dir and so on) are inserted after the first line. Every name has the prefix
+# _oq_, since assigning to a variable that the user exported would change it for the script too.
+# With -p, bash passes the user's exported functions and BASH_ENV on, but does not run them here.
 # shellcheck disable=SC2154 # the settings
 # shellcheck disable=SC2317 # functions that only traps call
 
@@ -24,7 +24,7 @@ _oq_list() {
 
 _oq_has() { [[ -n ${_oq_listed[$1]:-} ]]; }
 
-# Reads on from entry _oq_index, leaving the last one in _oq_last.
+# Reads the gate from entry _oq_index to its end, and leaves the last entry in _oq_last.
 _oq_read_gate() {
     _oq_list
     if ! { _oq_has gate.0 && _oq_has script && _oq_has environment; }; then
@@ -37,8 +37,8 @@ _oq_read_gate() {
     done
 }
 
-# After an open that names this copy, or after this native job's own claim from before a requeue,
-# unless that run was the job's end.
+# Whether the gate admits this launch. It does after an open that names this attempt. It also does
+# after this native job's own claim from before a requeue, unless that run's receipt is final.
 _oq_is_admitted() {
     local receipt=receipt.$((_oq_index - 1))
     if [[ $_oq_last =~ ^open:([^:]*): ]]; then
@@ -80,8 +80,9 @@ _oq_win_gate() {
 # _oq_write_receipt FILE TEXT IS_FINAL: writes in place, which needs no new room.
 _oq_write_receipt() { printf '%sfinal=%s\nend\n' "$2" "$3" 1<>"$1"; }
 
-# Sets _oq_answer to the output of one of the scheduler's own commands, untouched by the user's settings
-# for them. It inherits the wrapper's ignoring of signals, which timeout(1) would undo.
+# Sets _oq_answer to the output of one of the scheduler's commands, unaffected by the user's
+# settings for that command. The command must ignore the signals that the wrapper ignores, so
+# timeout(1), which resets them, is not used.
 _oq_ask() {
     local pipe
     exec {pipe}< <(
@@ -114,7 +115,8 @@ _oq_finish() {
         _oq_check_end "$1"
         ((_oq_is_final == written)) || _oq_write_receipt "$receipt" "$text" $_oq_is_final
     fi
-    # The receipt has the code. The scheduler does not get one that would be taken for something else.
+    # The receipt has the real code. The scheduler gets 1 in place of a code that has a special
+    # meaning.
     [[ " 117 ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1
     exit "$1"
 }
@@ -134,7 +136,8 @@ _oq_can_write() {
     if ((_oq_append)); then true >>"$1"; else true >"$1"; fi
 }
 
-# A line for each file to copy back, by which the daemon tells whether the run has written it.
+# Records a line for each file to stage out, by which the daemon tells whether the run has written
+# the file.
 _oq_stamp_files() {
     local _oq_file
     for _oq_file in "${_oq_copy_out[@]}"; do
@@ -180,18 +183,18 @@ if ((${#_oq_mail[@]})); then
 fi
 
 if [[ -n $_oq_own_directory && ! -d $_oq_workdir/. ]]; then
-    _oq_stand_in=$(unset HOME && echo ~)/$_oq_own_directory
+    _oq_remote_workdir=$(unset HOME && echo ~)/$_oq_own_directory
 fi
-if [[ -n $_oq_stand_in ]]; then
-    _oq_try "its directory $_oq_stand_in" command -p mkdir -p -m 700 -- "$_oq_stand_in"
+if [[ -n $_oq_remote_workdir ]]; then
+    _oq_try "its directory $_oq_remote_workdir" command -p mkdir -p -m 700 -- "$_oq_remote_workdir"
     # A new directory has none of the subdirectories that the output files' names may need.
     _oq_make_directories=1
-    echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_stand_in" >&2
-    _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_stand_in/"}
-    _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_stand_in/"}
-    _oq_stderr=${_oq_stderr/#"$_oq_workdir/"/"$_oq_stand_in/"}
-    _oq_copy_out=("${_oq_copy_out[@]/#"$_oq_workdir/"/"$_oq_stand_in/"}")
-    _oq_workdir=$_oq_stand_in
+    echo "onequeue: $_oq_host has no $_oq_workdir, so the job runs in $_oq_remote_workdir" >&2
+    _oq_stdin=${_oq_stdin/#"$_oq_workdir/"/"$_oq_remote_workdir/"}
+    _oq_stdout=${_oq_stdout/#"$_oq_workdir/"/"$_oq_remote_workdir/"}
+    _oq_stderr=${_oq_stderr/#"$_oq_workdir/"/"$_oq_remote_workdir/"}
+    _oq_copy_out=("${_oq_copy_out[@]/#"$_oq_workdir/"/"$_oq_remote_workdir/"}")
+    _oq_workdir=$_oq_remote_workdir
 fi
 # A run that the scheduler restarts keeps what it wrote before.
 if ((${#_oq_copy_out[@]})) && [[ ! -s $_oq_dir/$_oq_stamps ]]; then
@@ -206,7 +209,7 @@ unset SLURM_OPEN_MODE ONEQUEUE_WANTS_REAL
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
 
-# Slurm would run the script in /tmp instead.
+# If the working directory is missing, the job fails. Slurm would run the script in /tmp instead.
 if [[ ! . -ef $_oq_workdir ]]; then
     _oq_try "its working directory $_oq_workdir" cd -- "$_oq_workdir"
     cd -- "$_oq_workdir" || _oq_finish 1 "its working directory $_oq_workdir is gone"
@@ -223,7 +226,8 @@ type -P -- "${_oq_command[0]}" >/dev/null ||
 exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
 (
     trap : "${_oq_forwarded[@]}"
-    # With the reading end alone, the wait for the word to begin ends if the wrapper is killed.
+    # The keeper holds only the reading end, so its wait for the go-ahead ends if the wrapper is
+    # killed.
     exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&-
     (
         # A background command would ignore INT and QUIT, and get no stdin.

@@ -1,4 +1,5 @@
-//! Writes the batch script that a scheduler gets: its copies' settings, then `wrapper.bash`.
+//! Writes the batch script that a scheduler gets: the attempt's settings, followed by
+//! `wrapper.bash`.
 
 use std::fmt::Write;
 
@@ -10,21 +11,22 @@ use crate::{RunSpec, directory, job_directory, native_index, remote_workdir};
 
 const BODY: &str = include_str!("wrapper.bash");
 
-/// What is worth telling a user of the log of a copy that has run. That the gate has stopped a second
-/// launch would read as if the script had not run at all.
+/// Returns the part of an attempt's log that its user should see after a run. The line that says
+/// the gate stopped a second launch is left out, since it would suggest that the script never ran.
 pub fn messages_for_user(messages: &str) -> String {
     let is_refusal = |line: &str| line.starts_with("onequeue: the start gate is not open");
     messages.split_inclusive('\n').filter(|line| !is_refusal(line)).collect()
 }
 
-/// How a run on one kind of scheduler learns what it is.
+/// The parts of the wrapper that differ between schedulers.
 pub struct Node<'a> {
-    /// A word of bash that gives the job's native id, unless it is a task of a native array.
+    /// A bash word that expands to the job's native id, for a job that is no task of a native
+    /// array.
     pub native_id: &'static str,
-    /// Words that give the id of a native array, and the task's index in it.
+    /// Bash words that expand to the id of a native array, and to the task's index.
     pub task: (&'static str, &'static str),
-    /// Pieces of bash that set `_oq_restart`, and define `_oq_enter` for the winner of the gate and
-    /// `_oq_check_end` for the end of its run.
+    /// Bash code that sets `_oq_restart` and defines two functions: `_oq_enter`, which runs once
+    /// the gate is won, and `_oq_check_end`, which runs after the script.
     pub code: &'a [&'a str],
     pub place: Place<'a>,
 }
@@ -71,10 +73,11 @@ fn own_settings(run: &RunSpec<'_>, place: Place<'_>, job: &Job) -> String {
     ])
 }
 
-/// The winner runs `mail_command`, if there is one, with its native id added to the last word.
+/// Returns the batch script. The attempt that wins the gate runs `mail_command`, unless it is
+/// empty, with its native id appended to the last word.
 pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Vec<u8> {
     let RunSpec { job, request, .. } = run;
-    // bash would hand on its own value of these two, so they go round it.
+    // bash would export its own values of these two variables, so `env` sets them after bash.
     let shell_options = ["SHELLOPTS", "BASHOPTS"]
         .into_iter()
         .filter_map(|name| Some([name.as_bytes(), b"=", request.environment.get(name)?].concat()));
@@ -99,16 +102,18 @@ pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Ve
             (format!("{array}_{index}"), cases)
         }
     };
-    // A job that comes with files runs where they were put, whatever its node has.
-    let copy = job.attempts.iter().find(|copy| copy.token.as_ref() == Some(run.token));
+    // A job with staged files runs in the directory that holds them, even if its node has the
+    // original working directory.
+    let attempt = job.attempts.iter().find(|attempt| attempt.token.as_ref() == Some(run.token));
     let has_files = job.copies_files() || job.app.is_some();
-    let own_dir = copy.and_then(|copy| copy.remote_workdir.as_deref()).filter(|_| has_files);
+    let own_dir =
+        attempt.and_then(|attempt| attempt.remote_workdir.as_deref()).filter(|_| has_files);
     let if_missing = (run.needs_staging && !has_files).then(|| remote_workdir(job));
     let shared = assignments(&[
         ("native_id", native_id),
         ("token", run.token.to_string()),
         ("workdir", quote(job.workdir.as_bytes())),
-        ("stand_in", quote(own_dir.unwrap_or_default().as_bytes())),
+        ("remote_workdir", quote(own_dir.unwrap_or_default().as_bytes())),
         ("own_directory", quote(if_missing.unwrap_or_default().as_bytes())),
         ("stamps", run.token.stamps_name()),
         ("umask", request.umask.map(|mask| format!("{:o}", mask & 0o777)).unwrap_or_default()),
@@ -127,7 +132,7 @@ pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Ve
 mod tests {
     #[test]
     fn refusal_of_a_second_launch_is_kept_from_the_users_output() {
-        let refusal = super::BODY.split('"').find(|it| it.contains("is not open to")).unwrap();
+        let refusal = super::BODY.split('"').find(|text| text.contains("is not open to")).unwrap();
         assert_eq!(
             super::messages_for_user(&format!("slurmstepd: error\n{refusal}\n")),
             "slurmstepd: error\n"

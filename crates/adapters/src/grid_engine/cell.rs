@@ -8,19 +8,20 @@ use serde::{Deserialize, Serialize};
 use crate::SchedulerInfo;
 use crate::qsub::units;
 
-/// The usual names, in order of preference.
+/// The usual names of these resources, in order of preference.
 const MEMORY: [&str; 6] = ["h_vmem", "mem_free", "m_mem_free", "virtual_free", "h_rss", "h_data"];
 const GPUS: [&str; 3] = ["gpu", "gpus", "ngpus"];
-/// Beyond the time between two writes of the accounting file.
+/// Added to the interval between two writes of the accounting file.
 const LAG_MARGIN_SECONDS: u32 = 3;
 
-/// The adapter's particulars. The ledger keeps them, so a new field needs a default.
+/// What the adapter keeps in `SchedulerInfo::adapter_state`. The ledger stores it, so a new field
+/// needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Cell {
     /// The resources that a job may ask for.
     pub resources: BTreeMap<String, Counted>,
-    /// Their other names, each with the full one.
+    /// The resources' short names, each with the full name.
     pub shortcuts: BTreeMap<String, String>,
     /// The parallel environments in order of preference, each with its allocation rule.
     pub environments: Vec<(String, String)>,
@@ -32,7 +33,7 @@ pub(super) struct Cell {
 pub(super) enum Counted {
     Not,
     PerSlot,
-    /// Per slot, and it need not be a whole number.
+    /// Per slot, and the amount need not be a whole number.
     PerSlotInParts,
     PerJob,
     PerHost,
@@ -68,13 +69,15 @@ pub(super) fn resources(text: &str) -> BTreeMap<String, Counted> {
 pub(super) fn shortcuts(text: &str) -> BTreeMap<String, String> {
     let shortcut = |line: &str| {
         let mut words = line.split_whitespace();
-        let (name, short) = (words.next()?, words.next()?);
+        let name = words.next()?;
+        let short = words.next()?;
         (name != short && !name.starts_with('#')).then(|| (short.to_owned(), name.to_owned()))
     };
     text.lines().filter_map(shortcut).collect()
 }
 
-/// How late a record may be by `qconf -sconf`, if records are kept.
+/// Returns how many seconds late an accounting record may be, from the output of `qconf -sconf`.
+/// Returns `None` if accounting is off.
 pub(super) fn accounting_lag(configuration: &str) -> Option<u32> {
     let parameter = |key: &str| {
         let mut items = configuration.split([' ', ',', '\n']);
@@ -82,7 +85,7 @@ pub(super) fn accounting_lag(configuration: &str) -> Option<u32> {
     };
     let flush = parameter("accounting_flush_time").or(parameter("flush_time"));
     let lag = flush.and_then(units::seconds).unwrap_or(15).saturating_add(LAG_MARGIN_SECONDS);
-    parameter("accounting").is_none_or(|it| !it.eq_ignore_ascii_case("false")).then_some(lag)
+    parameter("accounting").is_none_or(|value| !value.eq_ignore_ascii_case("false")).then_some(lag)
 }
 
 impl Cell {
@@ -98,7 +101,8 @@ impl Cell {
         self.resources.get(name).is_some_and(|counted| *counted != Counted::Not)
     }
 
-    /// Where the cell keeps no count of memory, a job is at least placed where enough is free.
+    /// Returns the name of the memory resource. If the cell counts none, `mem_free` at least places
+    /// a job where enough memory is free.
     pub fn memory<'a>(&self, keys: &'a GridEngineKeys) -> &'a str {
         let counted = || MEMORY.into_iter().find(|name| self.consumes(name));
         keys.memory_resource.as_deref().or_else(counted).unwrap_or("mem_free")

@@ -19,9 +19,10 @@ use crate::qsub::Client;
 const SEARCH: &str = r#"cell=${SGE_ROOT:-/var/lib/gridengine}/${SGE_CELL:-default}
 spool=$(sed -n 's/^qmaster_spool_dir[[:space:]]*//p' "$cell/common/bootstrap") &&
 tail -c 67108864 "$spool/messages" | grep -aE "$1""#;
-/// The log's times are in qmaster's own time zone, which it does not name.
+/// The greatest offset of a time zone. The log's times are in qmaster's own zone, which the log
+/// does not name.
 const ZONES: SignedDuration = SignedDuration::from_hours(15);
-/// Job numbers for one search.
+/// The most job numbers for one search.
 const NUMBERS_AT_ONCE: usize = 500;
 
 /// A job's number and its task. A plain job is task 1.
@@ -38,7 +39,8 @@ fn task(id: &str, separator: char) -> Task<'_> {
 }
 
 fn ends(log: &str) -> HashMap<Task<'_>, Vec<End>> {
-    let (mut ends, mut deleted) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+    let mut ends = HashMap::<_, Vec<_>>::new();
+    let mut deleted = HashSet::new();
     for line in log.lines() {
         let [time, _, _, _, message] = line.splitn(5, '|').collect::<Vec<_>>()[..] else {
             continue;
@@ -76,7 +78,7 @@ fn correct(record: &mut Record, ends: &[End]) {
     }
 }
 
-/// Corrects the records of those copies that may have exited because they were deleted.
+/// Corrects the records of the attempts that may have exited because they were deleted.
 pub(super) async fn check(
     client: &Client,
     attempts: &[AccountingQuery],

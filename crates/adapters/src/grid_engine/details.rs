@@ -15,10 +15,10 @@ use crate::qsub::units;
 pub(super) struct Details {
     pub submitted_at: Option<Timestamp>,
     pub not_before: Option<Timestamp>,
-    /// Why the scheduler last passed it over, in a cell that keeps such notes.
-    pub obstacle: Option<String>,
+    /// Why the scheduler last passed the job over, if the cell records that.
+    pub scheduler_note: Option<String>,
     pub workdir: String,
-    /// It was submitted with `-notify`, or that is not known.
+    /// The job was submitted with `-notify`, or its details are unknown.
     pub may_be_notified: bool,
     home: String,
     stdout: Option<String>,
@@ -26,14 +26,14 @@ pub(super) struct Details {
     merges_stderr: bool,
     /// Each task in the error state, and the cause. A plain job is task 1.
     errors: HashMap<u32, String>,
-    /// Stands for every cause, if qstat did not give these details.
+    /// The text to show in place of any cause, if qstat did not give the details.
     unread: Option<String>,
 }
 
 fn time(job: Node<'_, '_>, tag: &str) -> Option<Timestamp> {
-    // Other lines of Grid Engine print a date, or count in milliseconds or microseconds.
+    // Other variants of Grid Engine print a date, or count in milliseconds or microseconds.
     let text = xml::text(job, tag)?;
-    let Some(mut number) = text.parse::<i64>().ok().filter(|it| *it > 0) else {
+    let Some(mut number) = text.parse::<i64>().ok().filter(|number| *number > 0) else {
         return units::time(text);
     };
     while number > 99_999_999_999 {
@@ -43,8 +43,8 @@ fn time(job: Node<'_, '_>, tag: &str) -> Option<Timestamp> {
 }
 
 fn error(task: Node<'_, '_>) -> Option<(u32, String)> {
-    let message = xml::all(task, "QIM_message").filter_map(|it| it.text()).last()?;
-    // It begins with a time and a process.
+    let message = xml::all(task, "QIM_message").filter_map(|message| message.text()).last()?;
+    // The message begins with a time and a process id.
     let cause = message.split_once("]: ").map_or(message, |(_, cause)| cause);
     let cause = xml::words(cause.trim_start_matches("error: "));
     Some((xml::text(task, "JAT_task_number")?.parse().ok()?, cause))
@@ -52,13 +52,14 @@ fn error(task: Node<'_, '_>) -> Option<(u32, String)> {
 
 fn details(job: Node<'_, '_>) -> Option<(String, Details)> {
     let path = |list| xml::all(xml::child(job, list)?, "PN_path").next()?.text().map(xml::words);
-    let home = xml::all(job, "VA_variable").find(|it| it.text() == Some("__SGE_PREFIX__O_HOME"));
+    let home = xml::all(job, "VA_variable")
+        .find(|variable| variable.text() == Some("__SGE_PREFIX__O_HOME"));
     let home = home.and_then(|name| xml::text(name.parent()?, "VA_value")).unwrap_or_default();
     let tasks = xml::child(job, "JB_ja_tasks").into_iter().flat_map(|list| list.children());
     let details = Details {
         submitted_at: Some(time(job, "JB_submission_time")?),
         not_before: time(job, "JB_execution_time"),
-        obstacle: None,
+        scheduler_note: None,
         workdir: xml::words(xml::text(job, "JB_cwd").unwrap_or(home)),
         may_be_notified: xml::text(job, "JB_notify") == Some("true"),
         home: xml::words(home),
@@ -71,7 +72,8 @@ fn details(job: Node<'_, '_>) -> Option<(String, Details)> {
     Some((xml::text(job, "JB_job_number")?.to_owned(), details))
 }
 
-/// By job number. This query exits with 0 when qmaster is down, so only its root tells.
+/// Returns the details by job number. qstat exits with 0 here even when qmaster is down, so only
+/// the root element shows a failure.
 pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, AdapterError> {
     if !output.contains("<detailed_job_info") && output.contains("<unknown_jobs") {
         return Ok(HashMap::new());
@@ -81,12 +83,15 @@ pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, AdapterErr
     let jobs = xml::all(document.root(), "djob_info").flat_map(|list| list.children());
     let mut all: HashMap<_, _> = jobs.filter_map(details).collect();
     for numbers in xml::all(document.root(), "MES_job_number_list") {
-        let note = numbers.parent().and_then(|it| xml::text(it, "MES_message")).map(xml::words);
-        // The listing has the state, which is newer than a note about it.
+        let note =
+            numbers.parent().and_then(|parent| xml::text(parent, "MES_message")).map(xml::words);
+        // A note about the job's state is dropped, since the listing's state is newer.
         let note = note.filter(|note| !note.starts_with("Job is in "));
-        for number in xml::all(numbers, "ULNG_value").filter_map(|it| it.text()) {
-            if let Some(details) = all.get_mut(number).filter(|it| it.obstacle.is_none()) {
-                details.obstacle = note.clone();
+        for number in xml::all(numbers, "ULNG_value").filter_map(|value| value.text()) {
+            if let Some(details) =
+                all.get_mut(number).filter(|details| details.scheduler_note.is_none())
+            {
+                details.scheduler_note = note.clone();
             }
         }
     }
@@ -94,9 +99,9 @@ pub(super) fn parse(output: &str) -> Result<HashMap<String, Details>, AdapterErr
 }
 
 impl Details {
-    /// For a job whose details are missing.
-    pub fn unread(trouble: Option<&str>) -> Self {
-        let why = trouble.map(|why| format!(" ({why})")).unwrap_or_default();
+    /// Returns a placeholder for a job whose details could not be read.
+    pub fn unread(failure: Option<&str>) -> Self {
+        let why = failure.map(|why| format!(" ({why})")).unwrap_or_default();
         let unread = Some(format!("its cause could not be read{why}"));
         Self { unread, may_be_notified: true, ..Self::default() }
     }
@@ -106,7 +111,7 @@ impl Details {
         cause.map_or("Grid Engine gives no cause", String::as_str)
     }
 
-    /// Where its stdout goes, and its stderr if that goes elsewhere.
+    /// Returns the job's stdout file, and its stderr file if that is separate.
     pub fn output_files(
         &self,
         number: &str,

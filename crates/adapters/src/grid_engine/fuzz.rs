@@ -1,4 +1,4 @@
-//! The fuzzer's way in to this adapter's parsers.
+//! The fuzzer's entry to this adapter's parsers.
 
 use std::collections::HashSet;
 use std::hint::black_box as keep;
@@ -12,7 +12,8 @@ use super::{PHRASES, SYNTAX, details, qacct, qstat, queues, resources};
 
 pub fn read(answer: &str) -> bool {
     crate::fuzz::qsub(&PHRASES, answer);
-    let (resources, shortcuts) = (cell::resources(answer), cell::shortcuts(answer));
+    let resources = cell::resources(answer);
+    let shortcuts = cell::shortcuts(answer);
     let cell = Cell { resources, shortcuts, ..Cell::default() };
     keep(cell::accounting_lag(answer));
     keep(queues::parse(answer, &cell, &GridEngineKeys::default(), &HashSet::new()).ok());
@@ -22,7 +23,7 @@ pub fn read(answer: &str) -> bool {
     }
     let runs = qacct::parse(answer);
     for (native_id, runs) in &runs {
-        keep(qacct::last_record(runs, &crate::fuzz::copy(native_id)));
+        keep(qacct::last_record(runs, &crate::fuzz::accounting_query(native_id)));
     }
     let listed = |entries| keep(qstat::listing(entries, &details, None, Timestamp::UNIX_EPOCH));
     qstat::parse(answer).map(listed).is_ok() || !runs.is_empty() || !details.is_empty()

@@ -1,10 +1,11 @@
-//! A copy's token rides at the end of its native name, which alone reaches both qstat and qacct.
+//! An attempt's submission id is appended to its native name, the only field that both qstat and
+//! qacct show.
 
 use onequeue_model::SubmissionId;
 
 use crate::qsub::options::native_name;
 
-/// `node.bash` knows this too.
+/// `node.bash` has this separator too.
 const MARK: &str = ".oq-";
 
 pub(super) fn with_token(name: &str, token: &SubmissionId) -> String {
@@ -12,7 +13,8 @@ pub(super) fn with_token(name: &str, token: &SubmissionId) -> String {
 }
 
 pub(super) fn split(native_name: &str) -> (&str, Option<SubmissionId>) {
-    let marked =
-        native_name.rsplit_once(MARK).and_then(|(name, it)| Some((name, SubmissionId::parse(it)?)));
+    let marked = native_name
+        .rsplit_once(MARK)
+        .and_then(|(name, suffix)| Some((name, SubmissionId::parse(suffix)?)));
     marked.map_or((native_name, None), |(name, token)| (name, Some(token)))
 }

@@ -1,7 +1,8 @@
 # The part of the wrapper that is Grid Engine's.
 # shellcheck shell=bash disable=SC2154 # the settings
 
-# Were this file given to qsub, a copy whose directory is gone would stay in the queue as Eqw.
+# The wrapper opens the log itself. If qsub had this path, an attempt whose directory is gone would
+# stay in the queue in the state Eqw.
 exec >>"$_oq_dir/copy-$_oq_token.log" 2>&1
 
 # Grid Engine requeues a job that exits with 99, and keeps one that exits with 100.
@@ -23,8 +24,8 @@ if [[ ${RESTARTED:-0} != 0 ]]; then
     done
 fi
 
-# A script that reschedules itself can exit before it is killed, so only the cell knows of that. Since
-# qstat is costly, it is asked only about a job that was submitted with --requeue.
+# A script that reschedules itself can exit before it is killed, so only the cell knows of the
+# requeue. qstat is costly, so it is asked only about a job that was submitted with --requeue.
 _oq_check_end() {
     [[ -n $_oq_qstat ]] && ((_oq_is_final)) || return 0
     _oq_ask "$_oq_qstat" -s p -u "$_oq_user"

@@ -1,4 +1,4 @@
-//! Reads `qacct -j`, and picks out a copy's own record from those of every job that had its id.
+//! Parses `qacct -j`, and picks an attempt's own record from those of every job that had its id.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ use crate::qsub::units;
 /// The record of one launch.
 pub(super) struct Run<'a>(HashMap<&'a str, &'a str>);
 
-/// By native id, oldest first.
+/// Returns the records by native id, oldest first.
 pub(super) fn parse(output: &str) -> HashMap<String, Vec<Run<'_>>> {
     let mut runs: Vec<Run<'_>> = Vec::new();
     for line in output.lines() {
@@ -61,14 +61,16 @@ impl Run<'_> {
         let Some((stamp, known)) = self.time("qsub_time").zip(attempt.native_submit) else {
             return false;
         };
-        // A task that was put back renews the submit time of those that still run.
+        // Requeueing one task renews the submit time of the tasks that still run.
         let ran_then = || self.time("end_time").is_some_and(|end| end > known);
         stamp == known || ((*attempt.submitted.start()..known).contains(&stamp) && ran_then())
     }
 
-    /// One code stands for every limit, so it takes the job's usage to tell which it was.
+    /// Grid Engine has one failure code for every limit, so the job's usage must show which limit
+    /// was reached.
     fn limit_reached(&self) -> Option<Ending> {
-        let (limit, took) = (self.asked("h_rt"), units::seconds(self.text("ru_wallclock")));
+        let limit = self.asked("h_rt");
+        let took = units::seconds(self.text("ru_wallclock"));
         let times = limit.and_then(units::seconds).zip(took);
         let slots = self.text("slots").parse().unwrap_or(1);
         let limit = self.asked("h_vmem").and_then(units::megabytes);
@@ -82,12 +84,13 @@ impl Run<'_> {
     }
 
     fn record(&self) -> Option<Record> {
-        let (failed, exit_code) = (self.number("failed")?, self.number("exit_status")?);
+        let failed = self.number("failed")?;
+        let exit_code = self.number("exit_status")?;
         let words = self.text("failed").split_once(':').map(|(_, words)| words.trim().to_owned());
         let (ending, detail) = match (failed, exit_code) {
             (0, 0) => (Ending::Completed, None),
             (0, _) => (Ending::Failed, None),
-            // It was moved or rescheduled, so its end is in a later record or in none.
+            // The job was migrated or rescheduled, so its end is in a later record or in none.
             (24 | 25, _) => return None,
             (37, _) if let Some(ending) = self.limit_reached() => (ending, None),
             // Open Cluster Scheduler has no code for a limit, and names the daemon that enforced it.
@@ -118,13 +121,15 @@ impl Run<'_> {
     }
 }
 
-/// `runs` are all that have had the copy's native id.
+/// Returns the attempt's last record. `runs` are the records of every job that has had its native
+/// id.
 pub(super) fn last_record(runs: &[Run<'_>], attempt: &AccountingQuery) -> Option<Record> {
     let mut last: Option<&Run<'_>> = None;
     for run in runs.iter().filter(|run| run.text("owner") == attempt.owner.name) {
         // The launch after a requeue has a new submit time, which no listing may have shown.
-        let follows =
-            |it: &Run<'_>| it.left_job_queued() && it.text("jobname") == run.text("jobname");
+        let follows = |earlier: &Run<'_>| {
+            earlier.left_job_queued() && earlier.text("jobname") == run.text("jobname")
+        };
         if run.is_of(attempt) || last.is_some_and(follows) {
             last = Some(run);
         }

@@ -20,7 +20,7 @@ pub(super) struct Entry {
     name: String,
     owner: String,
     letters: String,
-    /// qstat gives one of these two.
+    /// qstat gives either the submit time or the start time.
     submitted_at: Option<Timestamp>,
     started_at: Option<Timestamp>,
     queue: Option<String>,
@@ -42,9 +42,10 @@ pub(super) fn native_id(number: &str, task: Option<impl std::fmt::Display>) -> S
 
 fn entry(job: Node<'_, '_>) -> Option<Entry> {
     let text = |tag| xml::text(job, tag);
-    let texts = |tag| xml::all(job, tag).filter_map(|it| it.text());
+    let texts = |tag| xml::all(job, tag).filter_map(|node| node.text());
     let instance = text("queue_name").and_then(|name| name.split_once('@'));
-    let asked = texts("hard_req_queue").filter_map(|it| it.split('@').next()).collect::<Vec<_>>();
+    let asked =
+        texts("hard_req_queue").filter_map(|queue| queue.split('@').next()).collect::<Vec<_>>();
     let asked = (!asked.is_empty()).then(|| asked.join(","));
     Some(Entry {
         number: text("JB_job_number")?.parse::<u64>().ok()?.to_string(),
@@ -58,7 +59,7 @@ fn entry(job: Node<'_, '_>) -> Option<Entry> {
         started_at: text("JAT_start_time").and_then(units::time),
         queue: instance.map(|(queue, _)| queue.to_owned()).or(asked),
         host: instance.map(|(_, host)| host.to_owned()),
-        slots: text("slots").and_then(|it| it.parse().ok()),
+        slots: text("slots").and_then(|slots| slots.parse().ok()),
         limit_seconds: xml::named(job, "hard_request", "h_rt").and_then(units::seconds),
         predecessors: texts("predecessor_jobs").map(str::to_owned).collect(),
     })
@@ -82,25 +83,26 @@ impl Entry {
         self.letters.contains(|letter| letters.contains(letter))
     }
 
-    /// Its native id, if it takes up slots.
-    pub fn occupant(&self) -> Option<String> {
+    /// Returns the native id, if the job occupies slots.
+    pub fn running_id(&self) -> Option<String> {
         self.started_at.map(|_| native_id(&self.number, self.tasks.as_ref()))
     }
 
-    /// For a waiting job of Onequeue's: rises each time its age has doubled, which is when the
-    /// cell's reason for the wait is read anew.
+    /// For a waiting job that Onequeue submitted, returns a number that rises each time the job's
+    /// age doubles. The cell's reason for the wait is then read again.
     pub fn age_class(&self, now: Timestamp) -> Option<u32> {
         let waits = !self.has("hE") && name::split(&self.name).1.is_some();
         (now.duration_since(self.submitted_at.filter(|_| waits)?).as_secs() / 4).checked_ilog2()
     }
 
-    fn standing(
+    fn state_and_reason(
         &self,
         task: Option<u32>,
         details: &Details,
         now: Timestamp,
     ) -> (NativeState, PendingReason, Option<String>) {
-        let (held, own) = (NativeState::Held, PendingReason::Itself);
+        let held = NativeState::Held;
+        let own = PendingReason::Itself;
         let state = match () {
             () if self.has("d") => NativeState::Finishing,
             () if self.has("E") => {
@@ -123,18 +125,22 @@ impl Entry {
                     Some(format!("it may not start before {time}")),
                 );
             }
-            () => return (NativeState::Pending, PendingReason::Line, details.obstacle.clone()),
+            () => {
+                return (NativeState::Pending, PendingReason::Line, details.scheduler_note.clone());
+            }
         };
         (state, PendingReason::Line, None)
     }
 
     fn row(&self, task: Option<u32>, details: &Details, now: Timestamp) -> Row {
         let (name, token) = name::split(&self.name);
-        let (state, pending_reason, reason) = self.standing(task, details, now);
+        let (state, pending_reason, reason) = self.state_and_reason(task, details, now);
         let submitted_at = self.submitted_at.or(details.submitted_at).or(self.started_at);
         let (stdout, stderr) = details.output_files(&self.number, task, &self.name, &self.owner);
-        let time_limit = self.limit_seconds.map(|it| TimeLimit::Minutes(it.div_ceil(60).max(1)));
-        let (partition, nodes) = (self.queue.clone(), self.host.clone());
+        let time_limit =
+            self.limit_seconds.map(|seconds| TimeLimit::Minutes(seconds.div_ceil(60).max(1)));
+        let partition = self.queue.clone();
+        let nodes = self.host.clone();
         Row {
             native_id: native_id(&self.number, task),
             array_index: task,
@@ -157,35 +163,38 @@ impl Entry {
     }
 }
 
-/// `trouble` is why details are missing, if that is not just because their jobs have ended.
+/// `failure` says why details are missing, unless the only cause is that their jobs have ended.
 pub(super) fn listing(
     Entries { each, mut complete }: Entries,
     details: &HashMap<String, Details>,
-    trouble: Option<&str>,
+    failure: Option<&str>,
     asked_at: Timestamp,
 ) -> Listing {
     let wall = onequeue_clock::to_wall(asked_at);
-    // Putting one task back in the queue renews the submit time of its whole job.
+    // Requeueing one task renews the submit time of its whole job.
     let put_back = each.iter().filter(|entry| entry.has("RE"));
     let restamped: std::collections::HashSet<_> = put_back.map(|entry| &entry.number).collect();
-    let (mut rows, mut doubts, blank) = (Vec::new(), HashMap::new(), Details::unread(trouble));
+    let mut rows = Vec::new();
+    let mut doubts = HashMap::new();
+    let blank = Details::unread(failure);
     let waiting = each.iter().filter(|entry| entry.started_at.is_none());
-    let left_out = LeftOut::among(waiting.filter_map(|it| {
-        Some((it.number.clone(), Ranges::parse(it.tasks.as_ref()?)?, it.has("hE")))
+    let left_out = LeftOut::among(waiting.filter_map(|entry| {
+        Some((entry.number.clone(), Ranges::parse(entry.tasks.as_ref()?)?, entry.has("hE")))
     }));
     for entry in &each {
         let last = entry.started_at.map_or(left_out.last_listed(&entry.number), |_| u32::MAX);
         let tasks = match &entry.tasks {
-            Some(list) => Ranges::parse(list).map(|it| it.up_to(last).map(Some).collect()),
+            Some(list) => Ranges::parse(list).map(|ranges| ranges.up_to(last).map(Some).collect()),
             None => Some(vec![None]),
         };
         complete &= tasks.is_some();
         let details = details.get(&entry.number);
         for task in tasks.into_iter().flatten() {
             let row = entry.row(task, details.unwrap_or(&blank), wall);
-            // With neither a token nor a submit time, it could be any job that has had this id.
+            // Without a submission id or a submit time, the row could be any job that has had this
+            // id.
             if details.is_none() && row.token.is_none() && entry.submitted_at.is_none() {
-                doubts.insert(row.native_id, trouble.map(str::to_owned));
+                doubts.insert(row.native_id, failure.map(str::to_owned));
             } else {
                 rows.push(Row { restamped: restamped.contains(&entry.number), ..row });
             }

@@ -11,8 +11,8 @@ use super::{qstat, xml};
 use crate::AdapterError;
 use crate::qsub::units;
 
-/// Stands for an amount that the cell does not tell, and so rules no job out.
-const UNTOLD: u64 = u32::MAX as u64;
+/// Stands for an amount that the cell does not report. It is large enough to rule out no job.
+const UNKNOWN_AMOUNT: u64 = u32::MAX as u64;
 
 /// One queue on one host.
 struct Instance<'a> {
@@ -24,11 +24,16 @@ struct Instance<'a> {
     max_minutes: Option<u32>,
 }
 
-/// Each resource that jobs ask for with `--gres`: their name for it, and the cell's.
+/// Returns each resource that jobs can request with `--gres`: its name in that option, and its name
+/// in the cell.
 fn generic<'a>(cell: &'a Cell, keys: &'a GridEngineKeys) -> Vec<(&'a str, &'a str)> {
     let others = cell.resources.keys().map(String::as_str);
     let others = others.filter(|name| cell.consumes(name) && !matches!(*name, "slots" | "gpu"));
-    cell.gpus(keys).map(|own| ("gpu", own)).into_iter().chain(others.map(|it| (it, it))).collect()
+    cell.gpus(keys)
+        .map(|own| ("gpu", own))
+        .into_iter()
+        .chain(others.map(|name| (name, name)))
+        .collect()
 }
 
 /// The argument for `-F`.
@@ -46,11 +51,13 @@ fn instance<'a>(
     listed: &HashSet<String>,
 ) -> Option<Instance<'a>> {
     let (queue, host) = xml::text(list, "name")?.split_once('@')?;
-    let number = |node, tag| xml::text(node, tag).and_then(|it| it.parse::<u32>().ok());
+    let number = |node, tag| xml::text(node, tag).and_then(|text| text.parse::<u32>().ok());
     let resource = |name| xml::named(list, "resource", name);
     let count = |name| Some(resource(name)?.parse::<f64>().ok()? as u32);
-    let (slots, used) = (number(list, "slots_total")?, number(list, "slots_used")?);
-    // The load counts a job that its listing showed waiting, so it must not count here as well.
+    let slots = number(list, "slots_total")?;
+    let used = number(list, "slots_used")?;
+    // The cluster's load already counts a job that the last listing showed as waiting, so that
+    // job's slots count as free here.
     let newcomers = xml::all(list, "job_list").filter(|job| {
         let id = xml::text(*job, "JB_job_number").unwrap_or_default();
         !listed.contains(&qstat::native_id(id, xml::text(*job, "tasks")))
@@ -58,7 +65,7 @@ fn instance<'a>(
     let open = count("slots").unwrap_or(slots.saturating_sub(used));
     let cpus = newcomers.filter_map(|job| number(job, "slots")).fold(open, u32::saturating_add);
 
-    let memory_mb = resource("mem_total").and_then(units::megabytes).unwrap_or(UNTOLD);
+    let memory_mb = resource("mem_total").and_then(units::megabytes).unwrap_or(UNKNOWN_AMOUNT);
     let left = resource(cell.memory(keys)).and_then(units::megabytes).unwrap_or(memory_mb);
     let mut size = Room { cpus: slots, memory_mb: memory_mb.max(left), gres: Vec::new() };
     let mut free = Room { cpus: cpus.min(slots), memory_mb: left, gres: Vec::new() };
@@ -66,8 +73,8 @@ fn instance<'a>(
         let Some(count) = count(own).map(u64::from) else { continue };
         let model = keys.gpu_model_resource.as_deref().filter(|_| name == "gpu").and_then(resource);
         let gres = Gres { name: name.to_owned(), model: model.map(str::to_owned), count };
-        // qstat tells what is left, not what there is.
-        size.gres.push(Gres { count: UNTOLD, ..gres.clone() });
+        // qstat reports the free amount, but not the total.
+        size.gres.push(Gres { count: UNKNOWN_AMOUNT, ..gres.clone() });
         free.gres.push(gres);
     }
     let up = xml::text(list, "state").is_none();
@@ -75,7 +82,8 @@ fn instance<'a>(
     Some(Instance { queue, host, size, free, up, max_minutes })
 }
 
-/// A host's queues may share its slots, so it is taken to have what the roomiest of them has.
+/// A host's queues may share its slots, so the host is taken to have the most that any one of them
+/// has.
 fn widen(room: &mut Room, other: &Room) {
     room.cpus = room.cpus.max(other.cpus);
     room.memory_mb = room.memory_mb.max(other.memory_mb);
@@ -97,7 +105,8 @@ pub(super) fn parse(
     let text = xml::repaired(output, "job_info")?;
     let document = xml::parse(&text)?;
     let mut layout = ClusterLayout::default();
-    let (mut places, mut queues) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut places = BTreeMap::new();
+    let mut queues = BTreeMap::<_, Vec<_>>::new();
     for list in xml::all(document.root(), "Queue-List") {
         let Some(instance) = instance(list, cell, keys, listed) else { continue };
         let place = *places.entry(instance.host).or_insert_with(|| {
@@ -114,12 +123,16 @@ pub(super) fn parse(
         queues.entry(instance.queue).or_default().push((place, instance));
     }
     for (name, instances) in queues {
-        let limits: Option<Vec<u32>> = instances.iter().map(|(_, it)| it.max_minutes).collect();
+        let limits: Option<Vec<u32>> =
+            instances.iter().map(|(_, instance)| instance.max_minutes).collect();
         layout.partitions.push(Partition {
             name: name.to_owned(),
             // A job that names no queue may go to any.
             is_default: true,
-            stopped: instances.iter().all(|(_, it)| !it.up).then(|| "unavailable".to_owned()),
+            stopped: instances
+                .iter()
+                .all(|(_, instance)| !instance.up)
+                .then(|| "unavailable".to_owned()),
             max_minutes: limits.and_then(|limits| limits.into_iter().max()),
             nodes: instances.iter().map(|(place, _)| *place).collect(),
             ..Partition::default()

@@ -5,25 +5,26 @@ use onequeue_model::text::counted;
 use onequeue_model::{Gres, Problem, Resources, TimeLimit};
 
 use super::cell::{Cell, Counted};
-use crate::qsub::Spread;
+use crate::qsub::TaskLayout;
 use crate::qsub::options::is_plain;
 
-fn lacking(what: &str, key: &str) -> Problem {
+fn lacking(missing: &str, key: &str) -> Problem {
     let hint = format!("if the cell has one, name it in 'custom.onequeue.sge.{key}'");
-    Problem::new(format!("has no {what}"), hint)
+    Problem::new(format!("has no {missing}"), hint)
 }
 
-/// The first parallel environment whose rule lays the slots out as they are needed.
-fn environment<'a>(cell: &'a Cell, spread: &Spread) -> Result<&'a str, Problem> {
-    let (cpus, task_cpus) = (spread.cpus(), u64::from(spread.task_cpus));
+/// Returns the first parallel environment whose allocation rule gives the required layout.
+fn environment<'a>(cell: &'a Cell, layout: &TaskLayout) -> Result<&'a str, Problem> {
+    let cpus = layout.cpus();
+    let task_cpus = u64::from(layout.task_cpus);
     let first = |suits: &dyn Fn(&str) -> bool| {
         cell.environments.iter().find(|(_, rule)| suits(rule)).map(|(name, _)| name.as_str())
     };
     let on_one = || first(&|rule| rule == "$pe_slots" || rule.parse() == Ok(cpus));
-    let (found, place) = match spread.nodes.map(u64::from) {
+    let (found, place) = match layout.nodes.map(u64::from) {
         Some(1) => (on_one(), "one node".to_owned()),
         Some(nodes) => {
-            let is_even = u64::from(spread.tasks) % nodes == 0;
+            let is_even = u64::from(layout.tasks) % nodes == 0;
             (first(&|rule| is_even && rule.parse() == Ok(cpus / nodes)), format!("{nodes} nodes"))
         }
         None => {
@@ -34,11 +35,11 @@ fn environment<'a>(cell: &'a Cell, spread: &Spread) -> Result<&'a str, Problem> 
             (first(&keeps_tasks_whole).or_else(on_one), "any nodes".to_owned())
         }
     };
-    let what = format!("parallel environment for {} on {place}", counted(cpus, "CPU"));
-    found.ok_or_else(|| lacking(&what, "parallel_environments"))
+    let missing = format!("parallel environment for {} on {place}", counted(cpus, "CPU"));
+    found.ok_or_else(|| lacking(&missing, "parallel_environments"))
 }
 
-/// How much of a counted resource to ask for, so that each of `nodes` with `slots` has `count`.
+/// Returns the amount of a resource to request, so that each node with `slots` slots gets `count`.
 fn amount(
     name: &str,
     how: Counted,
@@ -89,15 +90,16 @@ fn generic<'a>(
     Ok((name, model))
 }
 
-/// Fails with a clause that follows the cluster's name.
+/// Returns qsub's arguments for the resources. An error is a clause that follows the cluster's
+/// name.
 pub(super) fn arguments(
     asked: &Resources,
     cell: &Cell,
     keys: &GridEngineKeys,
 ) -> Result<Vec<String>, Problem> {
-    let spread = Spread::of(asked)?;
-    let tasks = spread.nodes.map_or(1, |nodes| spread.tasks.div_ceil(nodes));
-    let slots = u64::from(tasks) * u64::from(spread.task_cpus);
+    let layout = TaskLayout::of(asked)?;
+    let tasks = layout.nodes.map_or(1, |nodes| layout.tasks.div_ceil(nodes));
+    let slots = u64::from(tasks) * u64::from(layout.task_cpus);
     let how = |name: &str| cell.resources.get(name).copied().unwrap_or(Counted::PerSlot);
     let mut requests = Vec::new();
     match asked.time_limit {
@@ -107,20 +109,21 @@ pub(super) fn arguments(
         Some(TimeLimit::Unlimited) => requests.push("h_rt=INFINITY".to_owned()),
         Some(TimeLimit::Partition) | None => {}
     }
-    if let Some(megabytes) = spread.megabytes_for(tasks, asked) {
+    if let Some(megabytes) = layout.megabytes_for(tasks, asked) {
         let name = cell.memory(keys);
         let megabytes = match how(name) {
-            Counted::PerJob => spread.megabytes_for(spread.tasks, asked).unwrap_or(megabytes),
-            // A limit is multiplied by the slots even where nothing counts it.
+            Counted::PerJob => layout.megabytes_for(layout.tasks, asked).unwrap_or(megabytes),
+            // Grid Engine multiplies a hard limit by the slots even if the resource is not
+            // consumable.
             Counted::Not | Counted::PerHost if !name.starts_with("h_") => megabytes,
             _ => megabytes.div_ceil(slots),
         };
         requests.push(format!("{name}={megabytes}M"));
     }
-    for gres in spread.gres_for(tasks, asked)? {
+    for gres in layout.gres_for(tasks, asked)? {
         let (name, model) = generic(&gres, cell, keys)?;
         requests
-            .push(format!("{name}={}", amount(name, how(name), gres.count, slots, spread.nodes)?));
+            .push(format!("{name}={}", amount(name, how(name), gres.count, slots, layout.nodes)?));
         requests.extend(model);
     }
     if asked.exclusive {
@@ -129,9 +132,9 @@ pub(super) fn arguments(
     }
 
     let mut arguments = Vec::new();
-    if spread.cpus() > 1 {
-        let name = environment(cell, &spread)?;
-        arguments.extend(["-pe".to_owned(), name.to_owned(), spread.cpus().to_string()]);
+    if layout.cpus() > 1 {
+        let name = environment(cell, &layout)?;
+        arguments.extend(["-pe".to_owned(), name.to_owned(), layout.cpus().to_string()]);
     }
     if !requests.is_empty() {
         arguments.extend(["-l".to_owned(), requests.join(",")]);

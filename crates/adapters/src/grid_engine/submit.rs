@@ -1,4 +1,4 @@
-//! Sends a copy, or the copies of some tasks of an array, to qsub.
+//! Submits an attempt, or the attempts of some tasks of an array, with qsub.
 
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::route::Route;
@@ -8,10 +8,10 @@ use onequeue_spool::wrapper::{self, Node};
 
 use super::cell::Cell;
 use super::{GridEngine, PHRASES, SYNTAX, name, resources};
-use crate::qsub::{self, options};
+use crate::qsub::{self, Mail, options};
 use crate::{SchedulerInfo, SubmitRequest};
 
-/// Over anything that a `sge_request` file says.
+/// These options override any `sge_request` file.
 const FIXED: [&str; 13] =
     ["-C", "", "-b", "n", "-S", "/bin/bash", "-j", "y", "-o", "/dev/null", "-sync", "n", "-terse"];
 
@@ -25,7 +25,7 @@ fn range(indices: &[u32]) -> Option<String> {
 
 impl GridEngine {
     /// The options that decide where and whether a job can run.
-    pub(super) fn demands(
+    pub(super) fn scheduling_options(
         &self,
         asked: &Resources,
         given: &[NativeOption],
@@ -34,22 +34,23 @@ impl GridEngine {
         SYNTAX.check(given)?;
         let cell = Cell::of(scheduler);
         let mut all = resources::arguments(asked, &cell, &self.keys)?;
-        all.extend(options::labels(given, self.keys.account_option));
+        all.extend(options::account_and_mail_options(given, self.keys.account_option));
         let rerun = NativeOption::requeues(given).map(|yes| if yes { "y" } else { "n" });
-        all.extend(rerun.into_iter().flat_map(|it| ["-r".to_owned(), it.to_owned()]));
-        // Memory and GPUs for a node are asked for by the slot, so more slots would multiply them.
+        all.extend(rerun.into_iter().flat_map(|value| ["-r".to_owned(), value.to_owned()]));
+        // A node's memory and GPUs are requested per slot, so a native `-pe` with more slots would
+        // multiply them.
         let by_slot = asked.memory_mb.is_some()
             || !asked.gres.is_empty()
             || asked.gpus.is_some()
             || asked.gpus_per_task.is_some();
         let implied: &[&str] = if qsub::asks_for_cpus(asked) || by_slot { &["-pe"] } else { &[] };
-        SYNTAX.refuse_clash(given, &all, implied, &|name| cell.full_name(name).to_owned())?;
+        SYNTAX.refuse_conflict(given, &all, implied, &|name| cell.full_name(name).to_owned())?;
         all.extend(SYNTAX.native_words(given)?);
         Ok(all)
     }
 
     /// Whether first-fit chose this cell for its free slots alone, and has somewhere else to go.
-    fn is_on_trial(&self, submit: &SubmitRequest<'_>) -> bool {
+    fn needs_start_check(&self, submit: &SubmitRequest<'_>) -> bool {
         let routing = &submit.job.routing;
         routing.route == Route::FirstFit
             && routing.expected_at_once
@@ -57,28 +58,37 @@ impl GridEngine {
             && !routing.deprioritized.contains(&self.name)
     }
 
-    /// Why the cell would not start this user's job now. Only it knows its quotas and access lists.
-    async fn objection(&self, demands: &[String], zone: Option<&str>) -> Option<String> {
-        let probe = demands.iter().map(String::as_str).chain(["-w", "p", "-b", "y", "true"]);
+    /// Asks the cell why it would not start the job now. Only the cell knows its quotas and access
+    /// lists.
+    async fn why_not_at_once(
+        &self,
+        scheduling_options: &[String],
+        zone: Option<&str>,
+    ) -> Option<String> {
+        let probe =
+            scheduling_options.iter().map(String::as_str).chain(["-w", "p", "-b", "y", "true"]);
         let output = self.client.qsub(probe.map(str::to_owned).collect(), Vec::new(), zone).await;
-        let output = output.ok().filter(|it| it.code != Some(0))?;
-        let why = qsub::complaint("qsub", &output).replace("Unable to run job: ", "");
+        let output = output.ok().filter(|output| output.code != Some(0))?;
+        let why = qsub::error_message("qsub", &output).replace("Unable to run job: ", "");
         why.contains("no suitable queues").then(|| format!("it would not start at once: {why}"))
     }
 
     pub(super) async fn send(&self, submit: &SubmitRequest<'_>) -> Result<Submitted, Problem> {
         let SubmitRequest { job, request, .. } = submit;
         let zone = request.time_zone.as_deref();
-        let demands = self.demands(&request.resources, &request.options, submit.scheduler)?;
-        if self.is_on_trial(submit)
-            && let Some(why) = self.objection(&demands, zone).await
+        let scheduling_options =
+            self.scheduling_options(&request.resources, &request.options, submit.scheduler)?;
+        if self.needs_start_check(submit)
+            && let Some(why) = self.why_not_at_once(&scheduling_options, zone).await
         {
             return Ok(Submitted::Postponed(why));
         }
 
         let mut arguments: Vec<String> = FIXED.map(str::to_owned).into();
         arguments.extend(["-N".to_owned(), name::with_token(&job.name, submit.token)]);
-        arguments.extend(job.hold.then(|| "-h".to_owned()));
+        if job.hold {
+            arguments.push("-h".to_owned());
+        }
         if !submit.tasks.is_empty() {
             let indices: Vec<u32> = submit.tasks.iter().filter_map(native_index).collect();
             let Some(range) = range(&indices) else {
@@ -86,15 +96,11 @@ impl GridEngine {
             };
             arguments.extend(["-t".to_owned(), range]);
         }
-        // Mail is left to the winner of a race, or each loser would send its own.
-        let (points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
-        if !points.is_empty() && job.routing.is_race() {
-            let qalter = self.client.commands.in_bin("qalter").display().to_string();
-            mail = vec![qalter, "-m".to_owned(), points, String::new()];
-        } else if !points.is_empty() {
-            arguments.extend(["-m".to_owned(), points]);
+        let mail = Mail::of(submit, &self.client.commands)?;
+        if !mail.points.is_empty() {
+            arguments.extend(["-m".to_owned(), mail.points]);
         }
-        arguments.extend(demands);
+        arguments.extend(scheduling_options);
 
         let requeues = NativeOption::requeues(&request.options) == Some(true);
         let qstat = requeues.then(|| self.client.commands.in_bin("qstat"));
@@ -106,7 +112,7 @@ impl GridEngine {
             task: ("${JOB_ID}", "$SGE_TASK_ID"),
             code: &[&settings, qsub::NODE_CODE, include_str!("node.bash")],
         };
-        let script = wrapper::script(&submit.run_spec(), &node, &mail);
+        let script = wrapper::script(&submit.run_spec(), &node, &mail.winner_command);
         Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
     }
 }

@@ -70,7 +70,8 @@ fn array_of_any_size_has_a_thousand_waiting_rows_and_leaves_the_listing_complete
     assert_eq!((listing.complete, listing.rows().len()), (true, 1008));
     let poll = Poll::Answered(listing.into());
     let is_absent = |native_id: &str| {
-        let (native_id, members) = (Some(native_id.to_owned()), vec!["cell".to_owned()]);
+        let native_id = Some(native_id.to_owned());
+        let members = vec!["cell".to_owned()];
         let attempt = Attempt { native_id, members, ..Attempt::default() };
         matches!(locate(&attempt, &Owner::named("labuser1"), |_| &poll), Observation::Absent { .. })
     };
@@ -90,12 +91,12 @@ fn list_whose_name_is_no_legal_tag_spoils_no_answer() {
     for name in ["job ids", "", "TASK:  1."] {
         let read = details::parse(&text.replace("ulong_sublist", name)).unwrap();
         assert!(read["8"].error(None).contains("can't open output file"), "{name}");
-        assert_eq!(read["8"].obstacle.as_deref(), Some("a > b c"));
+        assert_eq!(read["8"].scheduler_note.as_deref(), Some("a > b c"));
     }
 }
 
 #[test]
-fn details_from_a_stopped_qmaster_are_silence_though_qstat_exits_with_0() {
+fn details_from_a_stopped_qmaster_are_an_error_though_qstat_exits_with_0() {
     assert!(details::parse(&fixture("down-qstat-j.xml")).is_err());
     assert!(details::parse(&fixture("qstat-j-finished.xml")).unwrap().is_empty());
 }
@@ -150,7 +151,7 @@ fn open_cluster_schedulers_dates_tags_and_limits_are_read() {
 
     let listed = fixture("qstat-mixed-r.xml");
     let times = |text: &str| -> Vec<_> {
-        listing_of(text).rows().iter().map(|it| it.submitted_at).collect()
+        listing_of(text).rows().iter().map(|row| row.submitted_at).collect()
     };
     assert_eq!(times(&listed.replace("JB_submission", "JAT_submission")), times(&listed));
     assert!(times(&listed.replace("<state>r<", "<state>f<")).len() < times(&listed).len());
@@ -167,7 +168,7 @@ fn open_cluster_schedulers_dates_tags_and_limits_are_read() {
 fn of_two_jobs_with_one_id_the_record_is_chosen_by_owner_time_and_token() {
     let text = fixture("rollover-qacct.out");
     let code = |text: &str, attempt: AccountingQuery| {
-        record_of(text, &attempt).and_then(|it| it.exit_code)
+        record_of(text, &attempt).and_then(|record| record.exit_code)
     };
     assert_eq!(code(&text, adopted("2", "17:11:46")), Some(0));
     assert_eq!(code(&text, adopted("2", "17:18:33")), Some(5));
@@ -203,7 +204,7 @@ fn submit_is_rejected_only_on_the_cells_own_word() {
 }
 
 #[test]
-fn order_is_refused_only_for_the_job_that_the_cell_names() {
+fn control_request_is_refused_only_for_the_job_that_the_cell_names() {
     let said = fixture("qdel-some-unknown.out")
         + "a - you do not have the necessary privileges to delete the job \"7\"";
     assert_eq!(
@@ -259,13 +260,17 @@ fn resources_are_asked_for_as_the_cell_counts_them_or_refused_by_name() {
         ("--mem 0", "does not support --mem=0"),
     ] {
         let words = resources::arguments(&request(line).0, &cell, &keys);
-        assert_eq!(words.map_or_else(|it| it.message, |it| it.join(" ")), expected, "{line}");
+        assert_eq!(
+            words.map_or_else(|problem| problem.message, |words| words.join(" ")),
+            expected,
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn option_that_would_be_dropped_or_would_go_round_the_gate_is_refused() {
-    let refusal = |line| SYNTAX.check(&request(line).1).err().map(|it| it.message);
+    let refusal = |line| SYNTAX.check(&request(line).1).err().map(|problem| problem.message);
     assert_eq!(refusal("--sge '-pe a 2 -notify -p -5' --mail-type ALL --comment x"), None);
     for (line, cause) in [
         ("--begin noon", "--begin"),

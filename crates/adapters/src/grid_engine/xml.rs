@@ -4,9 +4,10 @@ use roxmltree::{Document, Node};
 
 use crate::AdapterError;
 
-/// The document with the root `root`, cut out of whatever was printed around it, and made legal.
+/// Cuts the document whose root element is `root` out of the output, and makes it well-formed.
 pub(super) fn repaired(output: &str, root: &str) -> Result<String, AdapterError> {
-    let (open, close) = (format!("<{root}"), format!("</{root}>"));
+    let open = format!("<{root}");
+    let close = format!("</{root}>");
     let document = output.find(&open).zip(output.rfind(&close));
     let document = document.and_then(|(start, end)| output.get(start..end + close.len()));
     let document =
@@ -15,8 +16,8 @@ pub(super) fn repaired(output: &str, root: &str) -> Result<String, AdapterError>
     Ok(with_legal_tags(&document.replace(is_illegal, "\u{fffd}")))
 }
 
-/// The items of a list are tagged with the list's name inside qmaster, which may be empty or have
-/// spaces, as in `<job ids>`. Nothing is read by such a name.
+/// Replaces illegal tag names. qstat tags a list's items with the list's name inside qmaster, which
+/// may be empty or have spaces, as in `<job ids>`. Nothing is looked up by such a name.
 fn with_legal_tags(document: &str) -> String {
     let mut legal = String::with_capacity(document.len());
     for piece in document.split('<').skip(1) {
@@ -41,11 +42,11 @@ pub(super) fn parse(text: &str) -> Result<Document<'_>, AdapterError> {
 }
 
 pub(super) fn all<'a>(node: Node<'a, 'a>, tag: &'a str) -> impl Iterator<Item = Node<'a, 'a>> {
-    node.descendants().filter(move |it| it.has_tag_name(tag))
+    node.descendants().filter(move |element| element.has_tag_name(tag))
 }
 
 pub(super) fn child<'a>(node: Node<'a, 'a>, tag: &str) -> Option<Node<'a, 'a>> {
-    node.children().find(|it| it.has_tag_name(tag))
+    node.children().find(|child| child.has_tag_name(tag))
 }
 
 pub(super) fn text<'a>(node: Node<'a, 'a>, tag: &str) -> Option<&'a str> {
@@ -54,10 +55,12 @@ pub(super) fn text<'a>(node: Node<'a, 'a>, tag: &str) -> Option<&'a str> {
 
 /// The text of the child `tag` that has this `name` attribute.
 pub(super) fn named<'a>(node: Node<'a, 'a>, tag: &str, name: &str) -> Option<&'a str> {
-    node.children().find(|it| it.has_tag_name(tag) && it.attribute("name") == Some(name))?.text()
+    node.children()
+        .find(|child| child.has_tag_name(tag) && child.attribute("name") == Some(name))?
+        .text()
 }
 
-/// Text of a user's. Son of Grid Engine misspells one entity.
+/// Decodes text that a user wrote. Son of Grid Engine misspells one entity.
 pub(super) fn words(text: &str) -> String {
     text.replace("%lt;", "<")
 }

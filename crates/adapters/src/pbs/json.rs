@@ -6,7 +6,7 @@ use crate::AdapterError;
 
 pub(super) type Object = Map<String, Value>;
 
-/// Copies the rest of a string, with its escapes made legal. Gives what follows it.
+/// Copies the rest of a string with its escapes made legal, and returns the text after the string.
 fn copy_string<'a>(text: &'a str, into: &mut String) -> &'a str {
     let mut chars = text.chars();
     while let Some(c) = chars.next() {
@@ -31,10 +31,11 @@ fn copy_string<'a>(text: &'a str, into: &mut String) -> &'a str {
 fn is_unicode_escape(text: &str) -> bool {
     let digits = text.strip_prefix('u').and_then(|rest| rest.get(..4));
     let digits = digits.filter(|digits| digits.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    digits.and_then(|it| char::from_u32(u32::from_str_radix(it, 16).ok()?)).is_some()
+    digits.and_then(|digits| char::from_u32(u32::from_str_radix(digits, 16).ok()?)).is_some()
 }
 
-/// Every scalar becomes a string, as it was in PBS: `007` and `nan` are not numbers.
+/// Makes the JSON well-formed. Every scalar becomes a string, as it is inside PBS: `007` and `nan`
+/// are not numbers.
 fn repaired(mut rest: &str) -> String {
     let is_mark = |c: char| c.is_ascii_whitespace() || "{}[]:,".contains(c);
     let mut text = String::with_capacity(rest.len());
@@ -81,5 +82,5 @@ pub(super) fn number<T: std::str::FromStr>(value: &Value, path: &str) -> Option<
 }
 
 pub(super) fn is_true(value: &Value, path: &str) -> bool {
-    text(value, path).is_some_and(|it| it.eq_ignore_ascii_case("true"))
+    text(value, path).is_some_and(|text| text.eq_ignore_ascii_case("true"))
 }

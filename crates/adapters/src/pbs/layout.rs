@@ -14,7 +14,8 @@ const UP: [&str; 4] = ["free", "job-busy", "job-exclusive", "job-sharing"];
 
 fn node(name: &str, node: &Value, keys: &PbsKeys) -> Node {
     let amount = |section: &str, resource: &str| node.get(section)?.get(resource)?.as_str();
-    let count = |section, resource| amount(section, resource).and_then(|it| it.parse::<u32>().ok());
+    let count =
+        |section, resource| amount(section, resource).and_then(|text| text.parse::<u32>().ok());
     let left = |resource| {
         count("resources_available", resource)
             .map(|all| all.saturating_sub(count("resources_assigned", resource).unwrap_or(0)))
@@ -29,7 +30,10 @@ fn node(name: &str, node: &Value, keys: &PbsKeys) -> Node {
         gres: Vec::new(),
     };
 
-    let model = keys.gpu_model_resource.as_deref().and_then(|it| amount("resources_available", it));
+    let model = keys
+        .gpu_model_resource
+        .as_deref()
+        .and_then(|resource| amount("resources_available", resource));
     let resources = node.get("resources_available").and_then(Value::as_object);
     for own in resources.into_iter().flat_map(Object::keys).filter(|own| *own != "ncpus") {
         let Some((all, left)) = count("resources_available", own).zip(left(own)) else { continue };
@@ -48,16 +52,18 @@ fn node(name: &str, node: &Value, keys: &PbsKeys) -> Node {
 }
 
 fn partition(name: &str, queue: &Value, nodes: &Object, default: Option<&str>) -> Partition {
-    let minutes = |path| json::text(queue, path).and_then(units::seconds).map(|it| it / 60);
+    let minutes =
+        |path| json::text(queue, path).and_then(units::seconds).map(|seconds| seconds / 60);
     let tied_to = |queue: Option<&str>| -> Vec<usize> {
         let tied =
             nodes.values().enumerate().filter(|(_, node)| json::text(node, "/queue") == queue);
         tied.map(|(place, _)| place).collect()
     };
     let routes =
-        json::text(queue, "/queue_type").is_some_and(|it| it.eq_ignore_ascii_case("route"));
+        json::text(queue, "/queue_type").is_some_and(|kind| kind.eq_ignore_ascii_case("route"));
     let stopped = [("/enabled", "disabled"), ("/started", "stopped")];
-    let leads_away = json::text(queue, "/route_destinations").is_some_and(|it| it.contains('@'));
+    let leads_away = json::text(queue, "/route_destinations")
+        .is_some_and(|destinations| destinations.contains('@'));
     Partition {
         tier: 0,
         name: name.to_owned(),
@@ -65,7 +71,7 @@ fn partition(name: &str, queue: &Value, nodes: &Object, default: Option<&str>) -
         stopped: stopped
             .iter()
             .find(|(key, _)| !json::is_true(queue, key))
-            .map(|it| it.1.to_owned()),
+            .map(|flag| flag.1.to_owned()),
         max_minutes: minutes("/resources_max/walltime"),
         default_minutes: minutes("/resources_default/walltime"),
         max_nodes: json::number(queue, "/resources_max/nodect"),
@@ -86,8 +92,11 @@ pub(super) fn of(
     keys: &PbsKeys,
 ) -> ClusterLayout {
     ClusterLayout {
-        nodes: nodes.iter().map(|(name, it)| node(name, it, keys)).collect(),
-        partitions: queues.iter().map(|(name, it)| partition(name, it, nodes, default)).collect(),
+        nodes: nodes.iter().map(|(name, attributes)| node(name, attributes, keys)).collect(),
+        partitions: queues
+            .iter()
+            .map(|(name, attributes)| partition(name, attributes, nodes, default))
+            .collect(),
         ..ClusterLayout::default()
     }
 }

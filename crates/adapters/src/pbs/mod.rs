@@ -28,7 +28,7 @@ use self::search::Trace;
 use crate::capabilities::{Accounting, AccountingQuery, Diagnostics, Messages};
 use crate::error::parse_blocking;
 use crate::qsub::options::Syntax;
-use crate::qsub::{Client, Phrases, complaint};
+use crate::qsub::{Client, Phrases, error_message};
 use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
@@ -42,7 +42,7 @@ const SYNTAX: Syntax = Syntax {
 };
 
 const PHRASES: Phrases = Phrases {
-    astray: &[
+    communication_failure: &[
         "cannot connect to server",
         "Couldn't connect",
         "Connection refused",
@@ -53,8 +53,8 @@ const PHRASES: Phrases = Phrases {
         "Premature end of message",
         "Protocol failure",
     ],
-    for_now: &["Queue is not enabled", "would exceed", "Maximum number of jobs"],
-    verdict: &["qsub: "],
+    temporary_refusal: &["Queue is not enabled", "would exceed", "Maximum number of jobs"],
+    rejection: &["qsub: "],
     id_in: |line| {
         let (number, server) = line.split_once('.')?;
         let is_host = |c: char| c.is_ascii_alphanumeric() || "._-:".contains(c);
@@ -69,35 +69,35 @@ pub(crate) struct Pbs {
     keys: PbsKeys,
     default_queue: Mutex<Option<String>>,
     own_server: tokio::sync::OnceCell<String>,
-    /// Each sought job that was last seen on another server, and that server.
+    /// Each tracked job that was last seen on another server, with that server's name.
     places: Mutex<HashMap<String, String>>,
 }
 
 impl Pbs {
     pub fn new(name: &str, commands: &Commands, keys: &PbsKeys, runner: Runner) -> Self {
-        // A file that chooses its server must not get the one that the daemon began with.
-        let is_aimed = ["PBS_DEFAULT", "PBS_SERVER", "PBS_CONF_FILE"]
+        // A cluster file that names its server must not inherit the server in the daemon's
+        // environment.
+        let is_explicit = ["PBS_DEFAULT", "PBS_SERVER", "PBS_CONF_FILE"]
             .iter()
-            .any(|it| commands.env.contains_key(*it));
-        let inherited: &[&str] = match is_aimed {
+            .any(|variable| commands.env.contains_key(*variable));
+        let inherited: &[&str] = match is_explicit {
             true => &["PBS_CONF_FILE", "PBS_EXEC"],
             false => &["PBS_CONF_FILE", "PBS_EXEC", "PBS_DEFAULT", "PBS_SERVER"],
         };
-        let (default_queue, own_server, places) = Default::default();
         let client = Client { commands: commands.clone(), inherited, runner };
         Self {
             name: name.to_owned(),
             client,
             keys: keys.clone(),
-            default_queue,
-            own_server,
-            places,
+            default_queue: Mutex::default(),
+            own_server: Default::default(),
+            places: Mutex::default(),
         }
     }
 
     async fn section(&self, command: &[&str], name: &'static str) -> Result<Object, AdapterError> {
         let Some((program, options)) = command.split_first() else { return Ok(Object::new()) };
-        let output = self.client.ask(program, &[options, &["-F", "json"]].concat()).await?;
+        let output = self.client.query(program, &[options, &["-F", "json"]].concat()).await?;
         parse_blocking(move || Ok(json::section(&output, name)?.1)).await
     }
 }
@@ -114,7 +114,7 @@ impl Adapter for Pbs {
         options: &[NativeOption],
         _scheduler: &SchedulerInfo,
     ) -> Result<(), Problem> {
-        submit::demands(asked, options, &self.keys).map(drop)
+        submit::scheduling_options(asked, options, &self.keys).map(drop)
     }
 
     fn own_option(&self) -> Option<&'static str> {
@@ -131,7 +131,7 @@ impl Adapter for Pbs {
             version: json::text(&server, "/pbs_version").map(str::to_owned),
             has_accounting: json::is_true(&server, "/job_history_enable")
                 || !self.keys.servers.is_empty(),
-            // A history can be short, and a job's owner can remove it from there.
+            // The history may be short, and a job's owner can remove the job from it.
             accounting_has_gaps: true,
             hides_jobs: !json::is_true(&server, "/query_other_jobs"),
             ..SchedulerInfo::default()
@@ -158,15 +158,15 @@ impl Adapter for Pbs {
     async fn submit(&self, submit: &SubmitRequest<'_>) -> Submitted {
         self.send(submit)
             .await
-            .unwrap_or_else(|it| Submitted::Rejected(format!("it {}", it.message)))
+            .unwrap_or_else(|problem| Submitted::Rejected(format!("it {}", problem.message)))
     }
 
     async fn control(
         &self,
-        what: &Instruction,
+        instruction: &Instruction,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
-        let program = match what {
+        let program = match instruction {
             Instruction::Order(JobAction::Cancel) => "qdel",
             Instruction::Order(JobAction::Hold) => "qhold",
             Instruction::Order(JobAction::Release) => "qrls",
@@ -176,19 +176,21 @@ impl Adapter for Pbs {
             }
             Instruction::KeepTo(_) => return Ok(Vec::new()),
         };
-        let (mut refusals, mut silence) = (Vec::new(), None);
-        // One id at a time: each may be on another server, and the exit code tells of only one.
+        let mut refusals = Vec::new();
+        let mut failure = None;
+        // Each command gets one id, since the jobs may be on different servers and the exit code
+        // covers only one.
         for native_id in native_ids {
             let output = self.client.run(program, &[native_id]).await?;
-            let why = complaint(program, &output);
+            let why = error_message(program, &output);
             match output.code {
                 // The next listing will show that a job is gone.
                 Some(0 | 35 | 153) => {}
-                _ if PHRASES.is_communication_failure(&output) => silence = Some(AdapterError(why)),
+                _ if PHRASES.is_communication_failure(&output) => failure = Some(AdapterError(why)),
                 _ => refusals.push(Refusal { native_id: native_id.clone(), why }),
             }
         }
-        silence.filter(|_| refusals.is_empty()).map_or(Ok(refusals), Err)
+        failure.filter(|_| refusals.is_empty()).map_or(Ok(refusals), Err)
     }
 
     fn accounting(&self) -> Option<&dyn Accounting> {
@@ -217,7 +219,7 @@ impl Accounting for Pbs {
         let traces = self.history(&ids).await;
         let record = |attempt: &AccountingQuery| match traces.get(&attempt.native_id) {
             Some(Trace::Found(job)) if job.is(attempt) => Ok(job.record()),
-            Some(Trace::Untold(Some(why))) => Err(AdapterError(why.clone())),
+            Some(Trace::Unknown(Some(why))) => Err(AdapterError(why.clone())),
             _ => Ok(None),
         };
         attempts.iter().map(record).collect()

@@ -1,8 +1,8 @@
 # The part of the wrapper that is PBS's.
 # shellcheck shell=bash disable=SC2154 # the settings
 
-# Only the server knows how often it has started a job. Without its word a requeue cannot be told
-# from a second launch, so a job that may be requeued does not start.
+# Only the server knows how often it has started a job. Without that count a requeue cannot be told
+# from a second launch, so a job that may be requeued does not start unless qstat answers.
 _oq_restart=0
 if [[ -n $_oq_qstat ]]; then
     for _ in 1 2 3; do

@@ -1,5 +1,5 @@
-//! Finds jobs wherever they are. A job keeps its id when it moves to another server, and leaves its
-//! first server's listing just as one does that has ended.
+//! Finds jobs on whichever server has them. A job keeps its id when it moves to another server, and
+//! leaves its first server's listing just as an ended job does.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -10,10 +10,10 @@ use onequeue_model::{Listing, NativeState, Row};
 use super::status::{self, Status};
 use super::{PHRASES, Pbs, json};
 use crate::error::parse_blocking;
-use crate::qsub::complaint;
+use crate::qsub::error_message;
 use crate::{AdapterError, TrackedJob};
 
-/// Ids for one command.
+/// The most ids for one command.
 const IDS_AT_ONCE: usize = 500;
 /// How many moves of one job are followed through the servers' histories.
 const MAX_MOVES: usize = 4;
@@ -21,17 +21,18 @@ const MAX_MOVES: usize = 4;
 /// What became of a job that no listing had.
 pub(super) enum Trace {
     Found(Status),
-    /// The server that had it last has no word of it.
+    /// The named server had the job last, and no longer knows it.
     Gone(String),
-    /// With the trouble, or with none if the next poll is likely to tell.
-    Untold(Option<String>),
+    /// The job could not be traced. This holds the failure, or `None` if the next poll is likely to
+    /// find out.
+    Unknown(Option<String>),
 }
 
 /// One qstat's answer about some ids.
 struct Answer {
     jobs: HashMap<String, Status>,
     stderr: String,
-    trouble: Option<String>,
+    failure: Option<String>,
 }
 
 impl Answer {
@@ -41,7 +42,7 @@ impl Answer {
     }
 }
 
-/// Parts ids into those that one command can ask about. qstat stops at a server that hangs.
+/// Groups ids by server, in batches for one command each, since qstat stops at a server that hangs.
 fn by_server<'a>(
     ids: impl IntoIterator<Item = (&'a str, &'a str)>,
 ) -> Vec<(&'a str, Vec<&'a str>)> {
@@ -49,13 +50,13 @@ fn by_server<'a>(
     ids.into_iter().for_each(|(id, server)| groups.entry(server).or_default().push(id));
     let parts = groups
         .iter()
-        .flat_map(|(server, ids)| ids.chunks(IDS_AT_ONCE).map(|it| (*server, it.to_vec())));
+        .flat_map(|(server, ids)| ids.chunks(IDS_AT_ONCE).map(|batch| (*server, batch.to_vec())));
     parts.collect()
 }
 
 impl Pbs {
-    /// The name of the cluster's own server, and the live jobs of that or of another.
-    /// With a `user`, only that user's.
+    /// Returns the name of the cluster's own server, and the live jobs of `server` or else of its
+    /// own. With a `user`, returns only that user's jobs.
     async fn jobs_at(
         &self,
         server: Option<&str>,
@@ -68,7 +69,7 @@ impl Pbs {
         let arguments: Vec<_> =
             ["-t", "-f", "-F", "json"].into_iter().chain(server.as_deref()).collect();
         // With the server down it prints an empty listing, and only its exit code differs.
-        let output = self.client.ask("qstat", &arguments).await?;
+        let output = self.client.query("qstat", &arguments).await?;
         parse_blocking(move || status::parse(&output)).await
     }
 
@@ -81,17 +82,18 @@ impl Pbs {
         let at = server.map(|name| format!("@{name}"));
         let arguments: Vec<&str> =
             ["-u", user].into_iter().chain(at.iter().flat_map(|at| ["-q", at])).collect();
-        let selected = self.client.ask("qselect", &arguments).await?;
+        let selected = self.client.query("qselect", &arguments).await?;
         // A site's wrapper may print a banner too.
         let is_id = |line: &&str| {
-            line.starts_with(|it: char| it.is_ascii_digit()) && !line.contains(char::is_whitespace)
+            line.starts_with(|first: char| first.is_ascii_digit())
+                && !line.contains(char::is_whitespace)
         };
         let ids: Vec<&str> = selected.lines().map(str::trim).filter(is_id).collect();
         let mut jobs = Vec::new();
         for (_, ids) in by_server(ids.iter().map(|id| (*id, status::origin(id)))) {
-            // A job that has ended since qselect is left out, and is no trouble.
-            let answer = self.ask_about(&["-t", "-E"], &ids).await?;
-            if let Some(why) = answer.trouble {
+            // A job that has ended since qselect ran is left out, which is no failure.
+            let answer = self.query_ids(&["-t", "-E"], &ids).await?;
+            if let Some(why) = answer.failure {
                 return Err(AdapterError(why));
             }
             jobs.extend(answer.jobs.into_values());
@@ -99,29 +101,32 @@ impl Pbs {
         Ok((self.own_server().await?, jobs))
     }
 
-    /// The name in the header of qstat's answers, which a user without jobs gets no other way.
+    /// Returns the server's name as the header of qstat's answers has it. A user without jobs gets
+    /// no such header from a listing.
     async fn own_server(&self) -> Result<String, AdapterError> {
-        let ask = async || {
-            let output = self.client.ask("qstat", &["-Bf", "-F", "json"]).await?;
+        let query = async || {
+            let output = self.client.query("qstat", &["-Bf", "-F", "json"]).await?;
             Ok::<_, AdapterError>(json::section(&output, "Server")?.0)
         };
-        self.own_server.get_or_try_init(ask).await.cloned()
+        self.own_server.get_or_try_init(query).await.cloned()
     }
 
-    async fn ask_about(&self, options: &[&str], ids: &[&str]) -> Result<Answer, AdapterError> {
+    async fn query_ids(&self, options: &[&str], ids: &[&str]) -> Result<Answer, AdapterError> {
         let output =
             self.client.run("qstat", &[options, &["-f", "-F", "json"], ids].concat()).await?;
         // These are the codes for a job that has ended, and for one that is not known.
         let has_answered = matches!(output.code, Some(0 | 35 | 153));
-        let astray = PHRASES.astray.iter().any(|phrase| output.stderr.contains(phrase));
-        let trouble = (astray || !has_answered).then(|| complaint("qstat", &output));
+        let communication_failure =
+            PHRASES.communication_failure.iter().any(|phrase| output.stderr.contains(phrase));
+        let failure =
+            (communication_failure || !has_answered).then(|| error_message("qstat", &output));
         parse_blocking(move || {
-            let jobs = match (status::parse(&String::from_utf8_lossy(&output.stdout)), &trouble) {
-                (Err(silence), None) if output.stdout.contains(&b'{') => return Err(silence),
+            let jobs = match (status::parse(&String::from_utf8_lossy(&output.stdout)), &failure) {
+                (Err(failure), None) if output.stdout.contains(&b'{') => return Err(failure),
                 (jobs, _) => jobs.unwrap_or_default().1,
             };
             let jobs = jobs.into_iter().map(|job| (job.id.clone(), job)).collect();
-            Ok(Answer { jobs, stderr: output.stderr, trouble })
+            Ok(Answer { jobs, stderr: output.stderr, failure })
         })
         .await
     }
@@ -144,17 +149,20 @@ impl Pbs {
                 let addresses: Vec<&str> = addresses.iter().map(String::as_str).collect();
                 // Without -E, some versions print only the first job.
                 let options: &[&str] = if ids.len() > 1 { &["-x", "-E"] } else { &["-x"] };
-                let mut answer = self.ask_about(options, &addresses).await;
+                let mut answer = self.query_ids(options, &addresses).await;
                 for id in ids {
-                    let trace = match answer.as_mut().map(|it| (it.jobs.remove(id), &it.trouble)) {
+                    let trace = match answer
+                        .as_mut()
+                        .map(|answer| (answer.jobs.remove(id), &answer.failure))
+                    {
                         Ok((Some(ref job), _)) if let Some(server) = job.moved_to() => {
                             next.push((id.to_owned(), server.to_owned()));
-                            Trace::Untold(Some(format!("it has moved to {server}")))
+                            Trace::Unknown(Some(format!("it has moved to {server}")))
                         }
                         Ok((Some(job), _)) => Trace::Found(job),
                         Ok((None, None)) => Trace::Gone(server.to_owned()),
-                        Ok((None, Some(why))) => Trace::Untold(Some(format!("{server}: {why}"))),
-                        Err(AdapterError(why)) => Trace::Untold(Some(format!("{server}: {why}"))),
+                        Ok((None, Some(why))) => Trace::Unknown(Some(format!("{server}: {why}"))),
+                        Err(AdapterError(why)) => Trace::Unknown(Some(format!("{server}: {why}"))),
                     };
                     traces.insert(id.to_owned(), trace);
                 }
@@ -163,25 +171,29 @@ impl Pbs {
         traces
     }
 
-    /// Asked by id, a server passes the question on to wherever the job went, history or none.
+    /// Finds jobs that no listing had. Given an id, a server forwards the query to wherever the job
+    /// went, even if it keeps no history.
     async fn trace(&self, ids: &[&str]) -> HashMap<String, Trace> {
-        let (mut traces, mut left) = (HashMap::new(), Vec::new());
+        let mut traces = HashMap::new();
+        let mut left = Vec::new();
         for (_, ids) in by_server(ids.iter().map(|id| (*id, status::origin(id)))) {
-            let mut answer = self.ask_about(&[], &ids).await;
+            let mut answer = self.query_ids(&[], &ids).await;
             for id in ids {
-                let trace = match answer.as_mut().map(|it| (it.jobs.remove(id), &*it)) {
+                let trace = match answer.as_mut().map(|answer| (answer.jobs.remove(id), &*answer)) {
                     Ok((Some(job), _)) if job.moved_to().is_none() => Trace::Found(job),
-                    Ok((None, it)) if it.trouble.is_some() => Trace::Untold(it.trouble.clone()),
-                    Ok((None, it))
-                        if !it.says(id, "Unknown Job") && !it.says(id, "has finished") =>
+                    Ok((None, answer)) if answer.failure.is_some() => {
+                        Trace::Unknown(answer.failure.clone())
+                    }
+                    Ok((None, answer))
+                        if !answer.says(id, "Unknown Job") && !answer.says(id, "has finished") =>
                     {
-                        Trace::Untold(None)
+                        Trace::Unknown(None)
                     }
                     Ok(_) => {
                         left.push(id);
                         continue;
                     }
-                    Err(AdapterError(why)) => Trace::Untold(Some(why.clone())),
+                    Err(AdapterError(why)) => Trace::Unknown(Some(why.clone())),
                 };
                 traces.insert(id.to_owned(), trace);
             }
@@ -190,48 +202,53 @@ impl Pbs {
         traces
     }
 
-    /// All jobs of the cluster's own server and of those in its file, and the sought ones anywhere.
-    /// With a `user`, only that user's.
+    /// Lists all jobs of the cluster's own server and of the servers in its cluster file, and the
+    /// tracked jobs wherever they are. With a `user`, lists only that user's jobs.
     pub(super) async fn search(
         &self,
         asked_at: Timestamp,
         tracked: &[TrackedJob],
         user: Option<&str>,
     ) -> Result<Listing, AdapterError> {
-        let ids: HashSet<&str> = tracked.iter().filter_map(|it| it.native_id.as_deref()).collect();
-        let tokens: HashSet<_> = tracked.iter().filter_map(|it| it.token.as_ref()).collect();
+        let ids: HashSet<&str> =
+            tracked.iter().filter_map(|job| job.native_id.as_deref()).collect();
+        let tokens: HashSet<_> = tracked.iter().filter_map(|job| job.token.as_ref()).collect();
         let mut places = self.places.lock().clone();
         places.retain(|id, _| ids.contains(id.as_str()));
-        // A submit whose answer was lost can be found only by its token, where it was sent.
-        let unanswered = tracked.iter().filter(|it| it.native_id.is_none());
-        let targets: BTreeSet<&str> =
-            unanswered.filter_map(|it| Some(it.partition.as_deref()?.split_once('@')?.1)).collect();
+        // A submit whose answer was lost can be found only by its submission id, on the server that
+        // it was sent to.
+        let unanswered = tracked.iter().filter(|job| job.native_id.is_none());
+        let targets: BTreeSet<&str> = unanswered
+            .filter_map(|job| Some(job.partition.as_deref()?.split_once('@')?.1))
+            .collect();
         let named = self.keys.servers.iter().chain(places.values()).map(String::as_str);
         let others: BTreeSet<&str> = named.chain(targets.iter().copied()).collect();
 
         let (home, own_jobs) = self.jobs_at(None, user).await?;
         let mut found = Findings { home, complete: true, ..Findings::default() };
         own_jobs.iter().for_each(|job| found.add(job));
-        let mut silent = HashMap::new();
+        let mut unreachable = HashMap::new();
         for server in others {
-            let whole = self.keys.servers.iter().any(|it| it == server);
+            let whole = self.keys.servers.iter().any(|named| named == server);
             let is_wanted = |job: &&Status| {
                 whole
                     || ids.contains(job.id.as_str())
-                    || job.token().is_some_and(|it| tokens.contains(&it))
+                    || job.token().is_some_and(|token| tokens.contains(&token))
             };
             match self.jobs_at(Some(server), user).await {
                 Ok((_, jobs)) => jobs.iter().filter(is_wanted).for_each(|job| found.add(job)),
                 Err(AdapterError(why)) => {
                     found.complete &= !targets.contains(server);
-                    silent.insert(server.to_owned(), format!("{server} is not answering: {why}"));
+                    unreachable
+                        .insert(server.to_owned(), format!("{server} is not answering: {why}"));
                 }
             }
         }
 
-        let (mut doubts, mut missing) = (HashMap::new(), Vec::new());
+        let mut doubts = HashMap::new();
+        let mut missing = Vec::new();
         for id in ids.iter().filter(|id| !found.rows.contains_key(**id)) {
-            match places.get(*id).and_then(|server| silent.get(server)) {
+            match places.get(*id).and_then(|server| unreachable.get(server)) {
                 Some(why) => drop(doubts.insert((*id).to_owned(), Some(why.clone()))),
                 None => missing.push(*id),
             }
@@ -240,7 +257,8 @@ impl Pbs {
         for (id, trace) in self.trace(&missing).await {
             match trace {
                 Trace::Found(job) if !job.is_over() => found.add(&job),
-                // A server without history says nothing even of a live job, so it has to be listed.
+                // A server without history reports nothing even for a live job, so the next poll
+                // must list that server.
                 Trace::Gone(server)
                     if server != status::origin(&id) && !places.contains_key(&id) =>
                 {
@@ -248,12 +266,12 @@ impl Pbs {
                     doubts.insert(id, None);
                 }
                 Trace::Found(_) | Trace::Gone(_) => {}
-                Trace::Untold(why) => drop(doubts.insert(id, why)),
+                Trace::Unknown(why) => drop(doubts.insert(id, why)),
             }
         }
         places.extend(found.away.into_iter().filter(|(id, _)| ids.contains(id.as_str())));
         *self.places.lock() = places;
-        let (rows, left_out) = thinned(found.rows.into_values().collect(), &ids);
+        let (rows, left_out) = limit_waiting_rows(found.rows.into_values().collect(), &ids);
         let mut listing = Listing::new(asked_at, rows, found.complete);
         (listing.doubts, listing.left_out) = (doubts, left_out);
         listing.is_own_only = user.is_some();
@@ -261,8 +279,11 @@ impl Pbs {
     }
 }
 
-/// Leaves out the waiting subjobs whose turn has not come, unless they are `tracked`.
-pub(super) fn thinned(mut rows: Vec<Row>, tracked: &HashSet<&str>) -> (Vec<Row>, LeftOut) {
+/// Leaves out the waiting subjobs beyond the first of each array, unless they are `tracked`.
+pub(super) fn limit_waiting_rows(
+    mut rows: Vec<Row>,
+    tracked: &HashSet<&str>,
+) -> (Vec<Row>, LeftOut) {
     let waiting = |row: &Row| {
         let waits = matches!(row.state, NativeState::Pending | NativeState::Held);
         task_of(&row.native_id).filter(|_| waits)
@@ -291,12 +312,14 @@ struct Findings {
 impl Findings {
     fn add(&mut self, job: &Status) {
         let is_away = !status::is_same_host(job.server(), &self.home);
-        // On its way, a job is on two servers at once.
+        // While a job moves, two servers list it.
         let is_seen = job.is_in_transit() && self.rows.contains_key(&job.id);
         match job.row(is_away) {
             _ if is_seen || job.moved_to().is_some() => {}
             Some(row) => {
-                self.away.extend(is_away.then(|| (job.id.clone(), job.server().to_owned())));
+                if is_away {
+                    self.away.insert(job.id.clone(), job.server().to_owned());
+                }
                 self.rows.insert(job.id.clone(), row);
             }
             None => self.complete &= job.is_over(),

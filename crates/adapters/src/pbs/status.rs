@@ -42,7 +42,8 @@ pub(super) fn origin(id: &str) -> &str {
 
 /// The end that a message of PBS's in a job's output states.
 pub(super) fn stated_end(messages: &str) -> Option<Record> {
-    let cause = messages.lines().rev().find_map(|it| it.strip_prefix("=>> PBS: job killed: "))?;
+    let cause =
+        messages.lines().rev().find_map(|line| line.strip_prefix("=>> PBS: job killed: "))?;
     let ending = match cause.split(' ').next()? {
         "walltime" | "cput" => Ending::Timeout,
         "mem" | "vmem" => Ending::OutOfMemory,
@@ -76,14 +77,14 @@ impl Status {
         json::number(&self.attributes, "/run_count").unwrap_or(0)
     }
 
-    /// A subjob that never ran, or that has ended where there is no history, is shown with its
-    /// array's start and exit status.
-    fn is_stand_in(&self) -> bool {
+    /// Whether the start time and exit status are the array's and not this subjob's. PBS shows
+    /// those for a subjob that never ran, or that has ended on a server without history.
+    fn shows_array_values(&self) -> bool {
         self.id.contains('[') && self.runs() == 0
     }
 
     fn started_at(&self) -> Option<Timestamp> {
-        self.time("/stime").filter(|_| !self.is_stand_in())
+        self.time("/stime").filter(|_| !self.shows_array_values())
     }
 
     fn has_moved(&self) -> bool {
@@ -95,7 +96,7 @@ impl Status {
         self.text("/server").filter(|_| self.has_moved()).unwrap_or(origin(&self.id))
     }
 
-    /// The server that has it now, if this is only the trace that it left.
+    /// Returns the server that has the job now, if this entry only records that the job moved.
     pub fn moved_to(&self) -> Option<&str> {
         Some(self.text("/queue").filter(|_| self.letter() == "M")?.split_once('@')?.1)
     }
@@ -108,7 +109,7 @@ impl Status {
         matches!(self.letter(), "F" | "X")
     }
 
-    /// Whether it is this copy, and not another job that has had its id.
+    /// Whether this job is the attempt, and not another job that has had its id.
     pub fn is(&self, attempt: &AccountingQuery) -> bool {
         let times = self.time("/ctime").zip(attempt.native_submit);
         self.owner() == Some(&attempt.owner.name)
@@ -129,8 +130,8 @@ impl Status {
         let deleter = comment.rsplit_once("terminated by ").map(|(_, who)| format!("by {who}"));
         let undelivered = self.text("/Stageout_status") == Some("0");
         let (ending, detail) = match (substate?, status) {
-            (TERMINATED, _) if self.is_stand_in() => (Ending::Cancelled, None),
-            _ if self.is_stand_in() => return None,
+            (TERMINATED, _) if self.shows_array_values() => (Ending::Cancelled, None),
+            _ if self.shows_array_values() => return None,
             (_, Some(-29 | -28)) => (Ending::Timeout, None),
             (_, Some(-27 | -26)) => (Ending::OutOfMemory, None),
             (_, Some(-20 | -14 | -4)) => (Ending::NodeFail, None),
@@ -154,15 +155,19 @@ impl Status {
         Some(Record { exit_code, started_at, ended_at, detail, ..Record::of(ending) })
     }
 
-    fn standing(&self) -> Option<(NativeState, PendingReason, Option<String>)> {
+    fn state_and_reason(&self) -> Option<(NativeState, PendingReason, Option<String>)> {
         let comment = self.text("/comment").unwrap_or_default();
-        let said = Some(comment.to_owned()).filter(|it| !it.is_empty());
-        let (pending, held, own) = (NativeState::Pending, NativeState::Held, PendingReason::Itself);
+        let said = Some(comment.to_owned()).filter(|text| !text.is_empty());
+        let pending = NativeState::Pending;
+        let held = NativeState::Held;
+        let own = PendingReason::Itself;
         let plainly = |state| (state, PendingReason::Line, None);
         Some(match self.letter() {
             "Q" if comment.starts_with("Can Never Run") => (pending, PendingReason::Refusal, said),
             "Q" if comment.contains("limit") => (pending, PendingReason::Limit, said),
-            "Q" => (pending, PendingReason::Line, said.filter(|it| it.starts_with("Not Running"))),
+            "Q" => {
+                (pending, PendingReason::Line, said.filter(|text| text.starts_with("Not Running")))
+            }
             "T" | "M" => (pending, own, Some("it is moving to another queue".to_owned())),
             "W" => {
                 let start = self.time("/Execution_Time");
@@ -186,7 +191,8 @@ impl Status {
 
     fn placement(&self) -> Placement {
         let hosts = self.text("/exec_host").map(|list| {
-            let mut hosts: Vec<_> = list.split('+').filter_map(|it| it.split('/').next()).collect();
+            let mut hosts: Vec<_> =
+                list.split('+').filter_map(|chunk| chunk.split('/').next()).collect();
             hosts.dedup();
             hosts.join(",")
         });
@@ -199,15 +205,18 @@ impl Status {
         }
     }
 
-    /// None if it cannot be read, or is over and does not say how. `is_away` is for a job on
-    /// another server than the cluster's own, whose queues are not this cluster's partitions.
+    /// Returns `None` if the entry cannot be read, or if the job is over and the entry does not say
+    /// how. `is_away` is set for a job on another server than the cluster's own, whose queues are
+    /// not this cluster's partitions.
     pub fn row(&self, is_away: bool) -> Option<Row> {
-        let (state, pending_reason, reason) = self.standing()?;
+        let (state, pending_reason, reason) = self.state_and_reason()?;
         let waits = matches!(state, NativeState::Pending | NativeState::Held);
         let requeueable = json::is_true(&self.attributes, "/Rerunable");
         let file = |path| Some(FileName::plain(self.text(path)?.split_once(':')?.1));
-        let (record, mut placement) = (self.record(), self.placement());
-        if let Some(queue) = placement.partition.as_mut().filter(|it| is_away && !it.contains('@'))
+        let record = self.record();
+        let mut placement = self.placement();
+        if let Some(queue) =
+            placement.partition.as_mut().filter(|queue| is_away && !queue.contains('@'))
         {
             *queue = format!("{queue}@{}", self.server());
         }

@@ -1,4 +1,4 @@
-//! Sends a copy to qsub.
+//! Submits an attempt with qsub.
 
 use onequeue_config::PbsKeys;
 use onequeue_model::dispatch::Submitted;
@@ -9,33 +9,35 @@ use onequeue_spool::wrapper::{self, Node};
 use super::{PHRASES, Pbs, SYNTAX};
 use crate::SubmitRequest;
 use crate::qsub::options::{self, is_plain};
-use crate::qsub::{self, Spread};
+use crate::qsub::{self, Mail, TaskLayout};
 
 pub(super) fn gpu_resource(keys: &PbsKeys) -> &str {
     keys.gpu_resource.as_deref().unwrap_or("ngpus")
 }
 
-/// So many chunks, of so many tasks each. The first is the largest.
-fn chunks(spread: &Spread) -> Vec<(u32, u32)> {
-    let Some(nodes) = spread.nodes else { return vec![(spread.tasks, 1)] };
-    let (each, fuller) = (spread.tasks / nodes, spread.tasks % nodes);
+/// Returns pairs of a number of chunks and the tasks in each. The largest chunks come first.
+fn chunks(layout: &TaskLayout) -> Vec<(u32, u32)> {
+    let Some(nodes) = layout.nodes else { return vec![(layout.tasks, 1)] };
+    let each = layout.tasks / nodes;
+    let fuller = layout.tasks % nodes;
     let kinds = [(fuller, each.saturating_add(1)), (nodes - fuller, each)];
     kinds.into_iter().filter(|(count, _)| *count > 0).collect()
 }
 
 fn chunk(
     tasks: u32,
-    spread: &Spread,
+    layout: &TaskLayout,
     asked: &Resources,
     keys: &PbsKeys,
 ) -> Result<String, Problem> {
-    let (threads, cpus) = (spread.task_cpus, u64::from(tasks) * u64::from(spread.task_cpus));
+    let threads = layout.task_cpus;
+    let cpus = u64::from(tasks) * u64::from(layout.task_cpus);
     let mut chunk = format!("ncpus={cpus}");
-    if spread.tasks > 1 {
+    if layout.tasks > 1 {
         chunk += &format!(":mpiprocs={tasks}:ompthreads={threads}");
     }
-    chunk.extend(spread.megabytes_for(tasks, asked).map(|megabytes| format!(":mem={megabytes}mb")));
-    for gres in spread.gres_for(tasks, asked)? {
+    chunk.extend(layout.megabytes_for(tasks, asked).map(|megabytes| format!(":mem={megabytes}mb")));
+    for gres in layout.gres_for(tasks, asked)? {
         let is_gpu = gres.name == "gpu";
         if !is_plain(&gres.name) || gres.name.contains('+') {
             let message = format!("has no resource for --gres={}", gres.name);
@@ -57,26 +59,28 @@ fn chunk(
     Ok(chunk)
 }
 
-/// The options that decide where and whether a job can run. Fails with a clause that follows the
-/// cluster's name.
-pub(super) fn demands(
+/// Returns the options that decide where and whether a job can run. An error is a clause that
+/// follows the cluster's name.
+pub(super) fn scheduling_options(
     asked: &Resources,
     given: &[NativeOption],
     keys: &PbsKeys,
 ) -> Result<Vec<String>, Problem> {
     SYNTAX.check(given)?;
-    let (spread, native) = (Spread::of(asked)?, SYNTAX.native_words(given)?);
+    let layout = TaskLayout::of(asked)?;
+    let native = SYNTAX.native_words(given)?;
     let mut select = Vec::new();
-    for (count, tasks) in chunks(&spread) {
-        select.push(format!("{count}:{}", chunk(tasks, &spread, asked, keys)?));
+    for (count, tasks) in chunks(&layout) {
+        select.push(format!("{count}:{}", chunk(tasks, &layout, asked, keys)?));
     }
     let mut requests = Vec::new();
     // A job that asks for nothing gets the queue's defaults.
     if select != ["1:ncpus=1"] {
         requests.push(format!("select={}", select.join("+")));
     }
-    let place = [(spread.nodes > Some(1), "scatter"), (asked.exclusive, "excl")];
-    let place: Vec<&str> = place.iter().filter(|(wanted, _)| *wanted).map(|(_, it)| *it).collect();
+    let place = [(layout.nodes > Some(1), "scatter"), (asked.exclusive, "excl")];
+    let place: Vec<&str> =
+        place.iter().filter(|(wanted, _)| *wanted).map(|(_, word)| *word).collect();
     if !place.is_empty() {
         requests.push(format!("place={}", place.join(":")));
     }
@@ -93,7 +97,8 @@ pub(super) fn demands(
         Some(TimeLimit::Partition) | None => {}
     }
 
-    let mut all: Vec<String> = requests.into_iter().flat_map(|it| ["-l".to_owned(), it]).collect();
+    let mut all: Vec<String> =
+        requests.into_iter().flat_map(|request| ["-l".to_owned(), request]).collect();
     if let Some(queue) = &asked.partition {
         if queue.contains(',') {
             let message = format!("takes one queue, not --partition={queue}");
@@ -101,9 +106,9 @@ pub(super) fn demands(
         }
         all.extend(["-q".to_owned(), queue.clone()]);
     }
-    all.extend(options::labels(given, keys.account_option));
+    all.extend(options::account_and_mail_options(given, keys.account_option));
     let implied: &[&str] = if qsub::asks_for_cpus(asked) { &["-l select"] } else { &[] };
-    SYNTAX.refuse_clash(given, &all, implied, &str::to_ascii_lowercase)?;
+    SYNTAX.refuse_conflict(given, &all, implied, &str::to_ascii_lowercase)?;
     all.extend(native);
     Ok(all)
 }
@@ -112,18 +117,11 @@ impl Pbs {
     pub(super) async fn send(&self, submit: &SubmitRequest<'_>) -> Result<Submitted, Problem> {
         let SubmitRequest { job, request, .. } = submit;
         let log = job_directory(job).join(submit.token.log_name()).display().to_string();
-        let (name, requeues) = (
-            options::native_name(&job.name),
-            NativeOption::requeues(&request.options) == Some(true),
-        );
+        let name = options::native_name(&job.name);
+        let requeues = NativeOption::requeues(&request.options) == Some(true);
         let rerun = if requeues { "y" } else { "n" };
-        // Mail is left to the winner of a race, or each loser would send its own.
-        let (mut points, mut mail) = (options::mail_points(&request.options)?, Vec::new());
-        if !points.is_empty() && job.routing.is_race() {
-            let qalter = self.client.commands.in_bin("qalter").display().to_string();
-            mail = vec![qalter, "-m".to_owned(), std::mem::take(&mut points), String::new()];
-        }
-        let points = if points.is_empty() { "n" } else { &points };
+        let mail = Mail::of(submit, &self.client.commands)?;
+        let points = if mail.points.is_empty() { "n" } else { &mail.points };
         // Without -f, qsub leaves a process behind, which serves later calls in its own environment.
         let fixed = [
             "-f",
@@ -141,17 +139,19 @@ impl Pbs {
             points,
         ];
         let mut arguments: Vec<String> = fixed.map(str::to_owned).into();
-        arguments.extend(job.hold.then(|| "-h".to_owned()));
-        arguments.extend(demands(&request.resources, &request.options, &self.keys)?);
+        if job.hold {
+            arguments.push("-h".to_owned());
+        }
+        arguments.extend(scheduling_options(&request.resources, &request.options, &self.keys)?);
 
-        let spread = Spread::of(&request.resources)?;
-        let tasks = chunks(&spread).first().map_or(1, |(_, tasks)| *tasks);
+        let layout = TaskLayout::of(&request.resources)?;
+        let tasks = chunks(&layout).first().map_or(1, |(_, tasks)| *tasks);
         let qstat =
             if requeues { self.client.commands.in_bin("qstat") } else { Default::default() };
         let settings = format!(
             "{}_oq_chunk_cpus={}\n_oq_qstat={}\n",
             qsub::settings(&self.name, submit),
-            tasks.saturating_mul(spread.task_cpus),
+            tasks.saturating_mul(layout.task_cpus),
             wrapper::words([qstat.as_os_str().as_encoded_bytes()]),
         );
         let code = &[&settings, qsub::NODE_CODE, include_str!("node.bash")];
@@ -161,8 +161,8 @@ impl Pbs {
             task: ("", ""),
             code,
         };
-        let (script, zone) =
-            (wrapper::script(&submit.run_spec(), &node, &mail), request.time_zone.as_deref());
+        let script = wrapper::script(&submit.run_spec(), &node, &mail.winner_command);
+        let zone = request.time_zone.as_deref();
         Ok(PHRASES.submitted(self.client.qsub(arguments, script, zone).await))
     }
 }

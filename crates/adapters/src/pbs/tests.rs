@@ -56,7 +56,7 @@ fn each_finished_job_has_the_ending_that_its_substate_and_status_give() {
     for (name, expected) in cases {
         let records = jobs(name).into_iter().map(|job| job.record().unwrap());
         assert_eq!(
-            records.map(|it| (it.ending, it.exit_code)).collect::<Vec<_>>(),
+            records.map(|record| (record.ending, record.exit_code)).collect::<Vec<_>>(),
             expected,
             "{name}"
         );
@@ -72,18 +72,19 @@ fn subjob_that_ended_without_history_does_not_take_its_arrays_exit_status() {
 }
 
 #[test]
-fn waiting_subjobs_beyond_the_first_thousand_have_rows_only_if_they_are_sought() {
+fn waiting_subjobs_beyond_the_first_thousand_have_rows_only_if_they_are_tracked() {
     let waiting = jobs("array-t")[3].row(false).unwrap();
     let subjob = |index| Row { native_id: format!("7[{index}].pbs1"), ..waiting.clone() };
     let (rows, left_out) =
-        search::thinned((1..=3000).map(subjob).collect(), &["7[2000].pbs1"].into());
+        search::limit_waiting_rows((1..=3000).map(subjob).collect(), &["7[2000].pbs1"].into());
     assert_eq!((rows.len(), left_out.count("7[].pbs1")), (1001, 2000));
     assert!(left_out.has("7[1001].pbs1") && !left_out.has("7[1000].pbs1"));
 }
 
 #[test]
-fn record_of_another_job_with_the_same_id_is_not_the_copys() {
-    let (job, attempt) = (&jobs("running")[0], adopted("8.pbs1", "17:21:44"));
+fn record_of_another_job_with_the_same_id_is_not_the_attempts() {
+    let job = &jobs("running")[0];
+    let attempt = adopted("8.pbs1", "17:21:44");
     assert!(job.is(&attempt));
     assert!(!job.is(&adopted("8.pbs1", "17:00:00")));
     assert!(!job.is(&AccountingQuery { owner: Owner::named("other"), ..attempt }));
@@ -95,7 +96,7 @@ fn states_are_read_whatever_a_jobs_name_or_variables_do_to_the_json() {
         assert_eq!(jobs(name)[0].row(false).unwrap().state, NativeState::Held, "{name}");
     }
     let names: Vec<_> =
-        jobs("release-name-nan").iter().map(|it| it.row(false).unwrap().name).collect();
+        jobs("release-name-nan").iter().map(|job| job.row(false).unwrap().name).collect();
     assert_eq!((names.len(), names[0].as_str()), (2, "nan"));
 
     let odd =
@@ -126,10 +127,11 @@ fn submit_is_rejected_only_on_the_servers_own_word() {
 #[test]
 fn layout_has_each_queues_limit_and_state() {
     let read = |name, section| json::section(&fixture(name), section).unwrap().1;
-    let (nodes, queues) = (read("pbsnodes.json", "nodes"), read("queues.json", "Queue"));
+    let nodes = read("pbsnodes.json", "nodes");
+    let queues = read("queues.json", "Queue");
     let layout = layout::of(&nodes, &queues, Some("workq"), &PbsKeys::default());
     assert_eq!((layout.cpus(), layout.idle_cpus(), layout.nodes[0].size.memory_mb), (4, 0, 24_102));
-    let queue = |name| layout.partitions.iter().find(|it| it.name == name).unwrap();
+    let queue = |name| layout.partitions.iter().find(|queue| queue.name == name).unwrap();
     assert_eq!((queue("workq").is_default, queue("short").max_minutes), (true, Some(10)));
     assert_eq!(queue("closed").stopped.as_deref(), Some("disabled"));
 }
@@ -163,7 +165,11 @@ fn resources_become_chunks_or_are_refused_by_name() {
         ("--pbs=-J1-9", "cannot take --pbs: -J is Onequeue's to set"),
     ] {
         let (asked, options) = request(line);
-        let words = submit::demands(&asked, &options, &PbsKeys::default());
-        assert_eq!(words.map_or_else(|it| it.message, |it| it.join(" ")), expected, "{line}");
+        let words = submit::scheduling_options(&asked, &options, &PbsKeys::default());
+        assert_eq!(
+            words.map_or_else(|problem| problem.message, |words| words.join(" ")),
+            expected,
+            "{line}"
+        );
     }
 }

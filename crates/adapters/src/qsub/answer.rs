@@ -1,4 +1,4 @@
-//! Tells a scheduler's "no" from an answer that went astray.
+//! Tells a scheduler's refusal from a failure to communicate with it.
 
 use onequeue_exec::{Output, RunError};
 use onequeue_model::dispatch::Submitted;
@@ -6,20 +6,21 @@ use onequeue_model::text::last_words;
 
 use crate::error::unanswered_submit;
 
-/// The words by which one scheduler's commands show what kind of failure they met.
+/// The phrases by which one scheduler's commands show the kind of a failure.
 pub(crate) struct Phrases {
-    /// It was not reached, or its answer was lost.
-    pub astray: &'static [&'static str],
-    /// A "no" that will pass.
-    pub for_now: &'static [&'static str],
-    /// A "no" of its own, as opposed to one from a site's script in front of it.
-    pub verdict: &'static [&'static str],
-    /// The job's id, if a line is the whole of qsub's reply.
+    /// The scheduler was not reached, or its answer was lost.
+    pub communication_failure: &'static [&'static str],
+    /// The scheduler refuses the job for now, as at a limit on queued jobs.
+    pub temporary_refusal: &'static [&'static str],
+    /// The scheduler itself rejects the job, as opposed to a site's wrapper script in front of
+    /// qsub.
+    pub rejection: &'static [&'static str],
+    /// Returns the job's id, if the line is qsub's reply and nothing else.
     pub id_in: fn(&str) -> Option<&str>,
 }
 
-/// What a command that failed had to say, less any usage text.
-pub(crate) fn complaint(program: &str, output: &Output) -> String {
+/// Returns a failed command's message, without any usage text.
+pub(crate) fn error_message(program: &str, output: &Output) -> String {
     let stdout = String::from_utf8_lossy(&output.stdout);
     let said = if output.stderr.trim().is_empty() { &stdout[..] } else { &output.stderr };
     let before_usage = said.split("\nusage: ").next().unwrap_or_default();
@@ -37,8 +38,8 @@ impl Phrases {
     pub fn is_communication_failure(&self, output: &Output) -> bool {
         let stdout = String::from_utf8_lossy(&output.stdout);
         output.code.is_none()
-            || has_any(&output.stderr, self.astray)
-            || has_any(&stdout, self.astray)
+            || has_any(&output.stderr, self.communication_failure)
+            || has_any(&stdout, self.communication_failure)
     }
 
     pub fn submitted(&self, answer: Result<Output, RunError>) -> Submitted {
@@ -49,14 +50,14 @@ impl Phrases {
         };
         let stdout = String::from_utf8_lossy(&output.stdout);
         let ids: Vec<&str> = stdout.lines().filter_map(|line| (self.id_in)(line.trim())).collect();
-        let why = complaint("qsub", &output);
+        let why = error_message("qsub", &output);
         match (output.code, &ids[..]) {
             (Some(0), [id]) => Submitted::Accepted { native_id: (*id).to_owned() },
             (Some(0), _) => unknown("qsub printed no clear job id".to_owned(), false),
             (_, [_, ..]) => unknown(why, false),
             _ if self.is_communication_failure(&output) => unknown(why, false),
-            _ if has_any(&why, self.for_now) => Submitted::Deferred(why),
-            _ if has_any(&why, self.verdict) => Submitted::Rejected(why),
+            _ if has_any(&why, self.temporary_refusal) => Submitted::Deferred(why),
+            _ if has_any(&why, self.rejection) => Submitted::Rejected(why),
             _ => unknown(why, !output.stderr.trim().is_empty()),
         }
     }

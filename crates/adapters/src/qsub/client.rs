@@ -1,20 +1,20 @@
-//! Runs one cluster's commands, untouched by the daemon's own environment.
+//! Runs one cluster's commands, unaffected by the daemon's own environment.
 
 use onequeue_config::Commands;
 use onequeue_doctor::evidence::Host;
 use onequeue_exec::{Command, Output, RunError, Runner};
 
-use super::complaint;
+use super::error_message;
 use crate::AdapterError;
-use crate::host_probe::look_around;
+use crate::host_probe::probe_host;
 
-/// What any command needs in order to run, and to prove who asks.
+/// The variables that any command needs in order to run and to authenticate.
 const INHERITED: [&str; 7] =
     ["PATH", "HOME", "USER", "LOGNAME", "LD_LIBRARY_PATH", "KRB5CCNAME", "SSH_AUTH_SOCK"];
 
 pub(crate) struct Client {
     pub commands: Commands,
-    /// The scheduler's own variables that its commands take over.
+    /// The scheduler's own variables that its commands inherit as well.
     pub inherited: &'static [&'static str],
     pub runner: Runner,
 }
@@ -27,7 +27,11 @@ impl Client {
         Command {
             program: self.commands.path_of(program),
             arguments,
-            inherited: INHERITED.iter().chain(self.inherited).map(|it| (*it).to_owned()).collect(),
+            inherited: INHERITED
+                .iter()
+                .chain(self.inherited)
+                .map(|name| (*name).to_owned())
+                .collect(),
             environment: self.commands.env.clone().into_iter().chain(fixed).collect(),
             ..Command::default()
         }
@@ -41,7 +45,7 @@ impl Client {
             environment: self.commands.env.clone().into_iter().collect(),
             ..Command::default()
         };
-        Host { conf: None, ..look_around(&self.runner, like, programs).await }
+        Host { conf: None, ..probe_host(&self.runner, like, programs).await }
     }
 
     /// Times are printed without their zone, so they are asked for in UTC.
@@ -50,7 +54,7 @@ impl Client {
         self.runner.run(&self.command(program, arguments, Some("UTC0"))).await
     }
 
-    /// `zone` is the one in which the submitter means any time among the arguments.
+    /// `zone` is the submitter's time zone, in which qsub reads any time among the arguments.
     pub async fn qsub(
         &self,
         arguments: Vec<String>,
@@ -60,12 +64,12 @@ impl Client {
         self.runner.run(&Command { stdin: script, ..self.command("qsub", arguments, zone) }).await
     }
 
-    /// The output of a query. Any failure is silence: none is an answer about a job.
-    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<String, AdapterError> {
+    /// Returns the stdout of a query. Any failure is an error, never an answer about a job.
+    pub async fn query(&self, program: &str, arguments: &[&str]) -> Result<String, AdapterError> {
         let output = self.run(program, arguments).await?;
         match output.code {
             Some(0) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            _ => Err(AdapterError(complaint(program, &output))),
+            _ => Err(AdapterError(error_message(program, &output))),
         }
     }
 }

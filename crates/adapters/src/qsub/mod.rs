@@ -1,19 +1,21 @@
-//! What Grid Engine and PBS have in common: commands of the same names, and no notion of sbatch's
-//! options or of Slurm's variables.
+//! What Grid Engine and PBS have in common: commands of the same names, and no knowledge of
+//! sbatch's options or Slurm's variables.
 
 mod answer;
-mod clash;
 mod client;
+mod conflicts;
+mod mail;
 mod node;
 pub(crate) mod options;
-mod spread;
+mod task_layout;
 pub(crate) mod units;
 
-pub(crate) use answer::{Phrases, complaint};
-pub(crate) use clash::asks_for_cpus;
+pub(crate) use answer::{Phrases, error_message};
 pub(crate) use client::Client;
+pub(crate) use conflicts::asks_for_cpus;
+pub(crate) use mail::Mail;
 pub(crate) use node::settings;
-pub(crate) use spread::Spread;
+pub(crate) use task_layout::TaskLayout;
 
 /// Bash that gives a run its user's variables and Slurm's.
 pub(crate) const NODE_CODE: &str = include_str!("node.bash");

@@ -26,8 +26,8 @@ _oq_hand_over() {
     fi
 }
 
-# _oq_take_environment PATTERN: sets the user's variables, but for those that the scheduler has set
-# and whose names match. They never pass through qsub, where all users could read them.
+# _oq_take_environment PATTERN: sets the user's variables, except those that the scheduler has set
+# and whose names match. The variables never pass through qsub, where all users could read them.
 _oq_take_environment() {
     local _oq_entry _oq_name _oq_entries=() _oq_others=()
     local _oq_own="^(HOSTNAME|TMPDIR|CUDA_VISIBLE_DEVICES|$1)\$"

@@ -8,8 +8,9 @@ use crate::SubmitRequest;
 
 /// Slurm's variables, as far as they are known before the job starts.
 pub(crate) fn settings(cluster: &str, submit: &SubmitRequest<'_>) -> String {
-    let (asked, options) = (&submit.request.resources, &submit.request.options);
-    let count = |count: Option<u32>| count.map(|it| it.to_string());
+    let asked = &submit.request.resources;
+    let options = &submit.request.options;
+    let count = |count: Option<u32>| count.map(|count| count.to_string());
     let tasks = count(asked.tasks.or(asked.tasks_per_node).map(|_| Shape::of(asked).tasks));
     let variables = [
         ("CLUSTER_NAME", Some(cluster.to_owned())),
@@ -17,12 +18,13 @@ pub(crate) fn settings(cluster: &str, submit: &SubmitRequest<'_>) -> String {
         ("NPROCS", tasks),
         ("NTASKS_PER_NODE", count(asked.tasks_per_node)),
         ("CPUS_PER_TASK", count(asked.cpus_per_task)),
-        ("MEM_PER_NODE", asked.memory_mb.map(|it| it.to_string())),
-        ("MEM_PER_CPU", asked.memory_per_cpu_mb.map(|it| it.to_string())),
-        ("GPUS", asked.gpus.as_ref().map(|it| it.count.to_string())),
+        ("MEM_PER_NODE", asked.memory_mb.map(|megabytes| megabytes.to_string())),
+        ("MEM_PER_CPU", asked.memory_per_cpu_mb.map(|megabytes| megabytes.to_string())),
+        ("GPUS", asked.gpus.as_ref().map(|gpus| gpus.count.to_string())),
         ("JOB_ACCOUNT", options::value(options, "account").map(str::to_owned)),
     ];
-    let set = variables.into_iter().filter_map(|(name, it)| Some(format!("SLURM_{name}={}", it?)));
+    let set =
+        variables.into_iter().filter_map(|(name, value)| Some(format!("SLURM_{name}={}", value?)));
     format!("_oq_asked=({})\n", wrapper::words(set))
 }
 
@@ -53,7 +55,7 @@ mod tests {
             assert!(!command_line.contains("secret"), "{command_line}");
             let environment = String::from_utf8(output.stdout).unwrap();
             let mut secrets: Vec<_> =
-                environment.split('\0').filter(|it| it.contains("secret")).collect();
+                environment.split('\0').filter(|entry| entry.contains("secret")).collect();
             secrets.sort_unstable();
             assert_eq!(secrets, [entries[1], entries[2], entries[0]]);
         }

@@ -1,4 +1,4 @@
-//! sbatch's options as qsub's, apart from those that ask for resources.
+//! Translates sbatch's options to qsub's, except those that request resources.
 
 use onequeue_config::AccountOption;
 use onequeue_model::{NativeOption, Problem};
@@ -11,11 +11,11 @@ const HONOURED: &str = "\
     partition requeue signal tasks-per-node time time-min wckey";
 const MAX_NAME_BYTES: usize = 200;
 
-/// What one scheduler's qsub takes. Each list is parted by spaces.
+/// The options of one scheduler's qsub. Each list is separated by spaces.
 pub(crate) struct Syntax {
-    /// The job option that carries words for it.
+    /// The job option that passes arguments to this qsub unchanged.
     pub own_option: &'static str,
-    /// Options that would take a job out of Onequeue's sight, or undo what it sets.
+    /// Options that would hide a job from Onequeue, or undo what Onequeue sets.
     pub reserved: &'static str,
     pub without_value: &'static str,
     pub with_two_values: &'static str,
@@ -29,10 +29,15 @@ fn is_among(list: &str, word: &str) -> bool {
 
 /// The last value of an option, unless that is empty.
 pub(crate) fn value<'a>(options: &'a [NativeOption], name: &str) -> Option<&'a str> {
-    options.iter().rfind(|it| it.name == name)?.value.as_deref().filter(|it| !it.is_empty())
+    options
+        .iter()
+        .rfind(|option| option.name == name)?
+        .value
+        .as_deref()
+        .filter(|value| !value.is_empty())
 }
 
-/// Whether a word can stand in a list of resources and mean nothing else.
+/// Whether a word is free of characters that have a meaning in a list of resources.
 pub(crate) fn is_plain(word: &str) -> bool {
     !word.is_empty() && word.chars().all(is_plain_char)
 }
@@ -41,7 +46,7 @@ fn is_plain_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.' | '+')
 }
 
-/// The nearest to a job's name that every scheduler takes.
+/// Returns the closest name to the job's that every scheduler accepts.
 pub(crate) fn native_name(name: &str) -> String {
     let plain = name.chars().map(|c| if is_plain_char(c) { c } else { '_' });
     let plain: String = plain.take(MAX_NAME_BYTES).collect();
@@ -73,13 +78,16 @@ pub(crate) fn mail_points(options: &[NativeOption]) -> Result<String, Problem> {
 }
 
 /// The options for the account and the mail address, which both schedulers spell alike.
-pub(crate) fn labels(options: &[NativeOption], account: Option<AccountOption>) -> Vec<String> {
+pub(crate) fn account_and_mail_options(
+    options: &[NativeOption],
+    account: Option<AccountOption>,
+) -> Vec<String> {
     let account = if account == Some(AccountOption::Project) { "-P" } else { "-A" };
     let pair = |(flag, name): (&str, _)| Some([flag.to_owned(), value(options, name)?.to_owned()]);
     [(account, "account"), ("-M", "mail-user")].into_iter().filter_map(pair).flatten().collect()
 }
 
-/// Whether all of an option's list made it into the job's resources.
+/// Whether an option's whole value can be translated.
 fn is_understood(name: &str, text: &str) -> bool {
     let is_gres = |item: &str| units::gres(item).len() == 1;
     match name {
@@ -98,7 +106,7 @@ impl Syntax {
     pub fn check(&self, options: &[NativeOption]) -> Result<(), Problem> {
         for option in options.iter().filter(|option| option.addressee().is_none()) {
             let NativeOption { name, value, place } = option;
-            let what = match is_among(HONOURED, name) {
+            let unsupported = match is_among(HONOURED, name) {
                 true if is_understood(name, value.as_deref().unwrap_or_default()) => continue,
                 true => option.word(),
                 false => format!("--{name}"),
@@ -108,13 +116,13 @@ impl Syntax {
                  with -M",
                 self.own_option
             );
-            return Err(Problem::new(format!("does not support {what}"), hint).at(place));
+            return Err(Problem::new(format!("does not support {unsupported}"), hint).at(place));
         }
         mail_points(options)?;
         self.native_words(options).map(drop)
     }
 
-    /// The words that the job has for this scheduler alone.
+    /// Returns the qsub arguments that the job gives for this scheduler alone.
     pub fn native_words(&self, options: &[NativeOption]) -> Result<Vec<String>, Problem> {
         let mut all = Vec::new();
         for option in options.iter().filter(|option| option.name == self.own_option) {
@@ -130,7 +138,8 @@ impl Syntax {
         Ok(all)
     }
 
-    /// A word's option, the value that is joined to that, and how many values follow it.
+    /// Splits an argument into its option, the value joined to the option, and the number of values
+    /// that follow.
     pub(super) fn read_word<'a>(&self, word: &'a str) -> (&'a str, &'a str, usize) {
         let joined = word.split_at_checked(2).filter(|_| self.joins_values);
         let (flag, joined) = joined.unwrap_or((word, ""));
@@ -140,7 +149,8 @@ impl Syntax {
         }
     }
 
-    /// qsub takes the first word that is no option for the script, and would run it with no gate.
+    /// Checks native arguments. qsub takes the first argument that is no option for the script, and
+    /// would run that without the gate.
     fn check_words(&self, words: &[String]) -> Result<(), (String, &'static str)> {
         let mut words = words.iter();
         while let Some(word) = words.next() {

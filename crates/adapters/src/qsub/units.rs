@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-/// A time in UTC. The first second of 1970 stands for none.
+/// Parses a time in UTC. The first second of 1970 means that there is no time.
 pub(crate) fn time(text: &str) -> Option<Timestamp> {
     let words: Vec<&str> = text.split_whitespace().collect();
     let civil = match words[..] {
@@ -17,7 +17,7 @@ pub(crate) fn time(text: &str) -> Option<Timestamp> {
     Timestamp::from_second(second).ok().filter(|_| second > 0)
 }
 
-/// Seconds, or `[[D:]H:]M:S`.
+/// Parses a number of seconds, or `[[D:]H:]M:S`.
 pub(crate) fn seconds(text: &str) -> Option<u32> {
     let whole = text.trim_end_matches('s').split('.').next()?;
     let mut parts = whole.rsplit(':').zip([1, 60, 3600, 86_400]);
@@ -26,7 +26,7 @@ pub(crate) fn seconds(text: &str) -> Option<u32> {
     })
 }
 
-/// Bytes, or a number with a suffix such as `G`, `MB` or `kb`; rounded down.
+/// Parses a number of bytes, or a number with a suffix such as `G`, `MB` or `kb`. Rounds down.
 pub(crate) fn megabytes(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);

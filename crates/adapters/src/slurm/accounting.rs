@@ -17,8 +17,11 @@ impl Slurm {
     /// The ended jobs that sacct lists with the arguments in `filter`.
     async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, AdapterError> {
         let marks = Delimiters::new(&random_id());
-        let (format, mut arguments) = (history::format(&marks), filter.to_vec());
-        arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
+        let format = history::format(&marks);
+        let mut arguments = filter.to_vec();
+        if self.client.settings.cluster.is_none() {
+            arguments.push("--local");
+        }
         arguments.extend(format.iter().map(String::as_str));
         let output = self.client.text("sacct", &arguments).await?;
         parse_blocking(move || Ok(history::parse(&output, &marks))).await
@@ -31,17 +34,20 @@ impl Accounting for Slurm {
         &self,
         attempts: &[AccountingQuery],
     ) -> Result<Vec<Option<Record>>, AdapterError> {
-        // Tasks that never started have one row for them all, found only by the array's id.
+        // Tasks that never started share one row, which only the array's id finds.
         let whole = attempts.iter().map(|attempt| whole_of(&attempt.native_id));
         let ids: Vec<&str> = whole.collect::<BTreeSet<_>>().into_iter().collect();
         let mut runs = Vec::new();
         for ids in ids.chunks(IDS_AT_ONCE) {
             let marks = Delimiters::new(&random_id());
-            let (format, ids) = (sacct::format(&marks), ids.join(","));
+            let format = sacct::format(&marks);
+            let ids = ids.join(",");
             let mut arguments = vec!["--allusers", "-j", &ids];
-            arguments.extend(self.client.settings.cluster.is_none().then_some("--local"));
+            if self.client.settings.cluster.is_none() {
+                arguments.push("--local");
+            }
             arguments.extend(format.iter().map(String::as_str));
-            let parsed = sacct::parse(&self.client.ask("sacct", &arguments).await?, &marks);
+            let parsed = sacct::parse(&self.client.query("sacct", &arguments).await?, &marks);
             runs.extend(parsed.map_err(|error| AdapterError(format!("sacct: {error}")))?);
         }
         let mut by_id: HashMap<&str, Vec<&sacct::RunRecord>> = HashMap::new();
@@ -49,7 +55,8 @@ impl Accounting for Slurm {
             by_id.entry(&run.native_id).or_default().push(run);
         }
         let record = |attempt: &AccountingQuery| {
-            let (token, submitted) = (attempt.token.as_ref(), attempt.submitted.clone());
+            let token = attempt.token.as_ref();
+            let submitted = attempt.submitted.clone();
             let identity = sacct::Identity { uid: attempt.owner.uid, token, submitted };
             sacct::last_record(by_id.get(attempt.native_id.as_str())?, &identity)
         };
@@ -68,7 +75,7 @@ impl History for Slurm {
         since: Timestamp,
         users: Option<&[String]>,
     ) -> Result<Vec<Row>, AdapterError> {
-        // A relative time needs no time zone. It is rounded up.
+        // A relative time needs no time zone. The seconds are rounded up.
         let seconds = onequeue_clock::wall().duration_since(since).as_secs().max(0) + 1;
         let users =
             users.map_or("--allusers".into(), |users| format!("--user={}", users.join(",")));
@@ -76,7 +83,7 @@ impl History for Slurm {
     }
 
     async fn hides_jobs(&self) -> Result<bool, AdapterError> {
-        let config = self.client.aimed_at(None).text("sacctmgr", &["show", "config"]).await?;
+        let config = self.client.for_cluster(None).text("sacctmgr", &["show", "config"]).await?;
         cluster::database_hides_jobs(&config).ok_or_else(|| {
             AdapterError("sacctmgr: its answer lacks slurmdbd's settings".to_owned())
         })

@@ -1,4 +1,4 @@
-//! Runs Slurm's commands against one cluster, untouched by the daemon's own environment.
+//! Runs Slurm's commands against one cluster, unaffected by the daemon's own environment.
 
 use onequeue_config::SlurmSettings;
 use onequeue_exec::{Command, Output, RunError, Runner};
@@ -6,8 +6,8 @@ use onequeue_model::text::last_words;
 
 use crate::AdapterError;
 
-/// All that a command inherits: what it takes to find and run Slurm, and to prove who asks.
-/// `SQUEUE_*`, `SBATCH_*` and their like would hide jobs or change them.
+/// The only variables that a command inherits: those needed to find and run Slurm, and to
+/// authenticate. `SQUEUE_*`, `SBATCH_*` and the like would hide or change jobs.
 const INHERITED: [&str; 10] = [
     "PATH",
     "HOME",
@@ -20,7 +20,8 @@ const INHERITED: [&str; 10] = [
     "SLURM_CONF_SERVER",
     "SLURM_JWT",
 ];
-/// The real commands, times as seconds since 1970, and array ids at their full length.
+/// These select the real commands over the drop-in ones, times in seconds since 1970, and array ids
+/// at full length.
 const FIXED: [(&str, &str); 4] = [
     (onequeue_spool::steps::WANTS_REAL, "1"),
     ("SLURM_TIME_FORMAT", "%s"),
@@ -35,8 +36,8 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// The same commands, with another name for `-M` or with none.
-    pub fn aimed_at(&self, cluster: Option<&str>) -> Self {
+    /// Returns a client for another cluster's name in `-M`, or with no `-M`.
+    pub fn for_cluster(&self, cluster: Option<&str>) -> Self {
         let cluster = cluster.map(str::to_owned);
         Self {
             settings: SlurmSettings { cluster, ..self.settings.clone() },
@@ -44,18 +45,20 @@ impl Client {
         }
     }
 
-    /// The variables that lead Slurm's commands to this cluster.
-    pub fn aim(&self) -> impl Iterator<Item = (String, String)> {
+    /// The variables that point Slurm's commands at this cluster.
+    pub fn cluster_variables(&self) -> impl Iterator<Item = (String, String)> {
         let conf =
-            self.settings.conf.iter().map(|it| ("SLURM_CONF".into(), it.display().to_string()));
+            self.settings.conf.iter().map(|conf| ("SLURM_CONF".into(), conf.display().to_string()));
         conf.chain(self.settings.commands.env.clone())
     }
 
     fn environment(&self) -> Vec<(String, String)> {
-        self.aim().chain(FIXED.map(|(name, value)| (name.into(), value.into()))).collect()
+        self.cluster_variables()
+            .chain(FIXED.map(|(name, value)| (name.into(), value.into())))
+            .collect()
     }
 
-    /// Any program, with the variables that Slurm's commands get.
+    /// Returns a command that has the variables of Slurm's commands, but no program yet.
     pub fn in_environment(&self) -> Command {
         Command {
             inherited: INHERITED.map(str::to_owned).into(),
@@ -70,10 +73,11 @@ impl Client {
         arguments: Vec<String>,
         stdin: Vec<u8>,
     ) -> Result<Output, RunError> {
-        let aim = self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
+        let cluster_option =
+            self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
         let command = Command {
             program: self.settings.commands.path_of(program),
-            arguments: aim.chain(arguments).collect(),
+            arguments: cluster_option.chain(arguments).collect(),
             // Slurm's commands retry for a minute when their configuration is missing.
             conf: self.settings.conf.clone(),
             stdin,
@@ -82,11 +86,11 @@ impl Client {
         self.runner.run(&command).await
     }
 
-    /// The output of a query. Any failure is silence: none is an answer about a job.
-    pub async fn ask(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, AdapterError> {
+    /// Returns the stdout of a query. Any failure is an error, never an answer about a job.
+    pub async fn query(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, AdapterError> {
         let arguments = arguments.iter().map(|argument| (*argument).to_owned()).collect();
         let output = self.run(program, arguments, Vec::new()).await?;
-        // Some failures to load exit 0.
+        // Some failures to load data from the controller exit with 0.
         if output.code == Some(0) && !output.stderr.contains("slurm_load_") {
             return Ok(output.stdout);
         }
@@ -96,8 +100,8 @@ impl Client {
         }))
     }
 
-    /// The same, as text.
+    /// Like [`Self::query`], but returns text.
     pub async fn text(&self, program: &str, arguments: &[&str]) -> Result<String, AdapterError> {
-        Ok(String::from_utf8_lossy(&self.ask(program, arguments).await?).into_owned())
+        Ok(String::from_utf8_lossy(&self.query(program, arguments).await?).into_owned())
     }
 }

@@ -16,7 +16,7 @@ use onequeue_spool::JobFiles;
 
 use super::client::Client;
 use crate::capabilities::Diagnostics;
-use crate::host_probe::look_around;
+use crate::host_probe::probe_host;
 use crate::{AdapterError, PROBE_DEADLINE, SchedulerInfo};
 
 const COMMANDS: [&str; 5] = ["sbatch", "squeue", "scancel", "scontrol", "sinfo"];
@@ -46,19 +46,19 @@ impl Diagnostics for super::Slurm {
 
 struct Collector {
     client: Client,
-    /// For the questions that tell a silent daemon from one that answers.
-    hasty: Client,
+    /// A client with a short deadline, for the queries that only test whether a daemon answers.
+    quick: Client,
 }
 
 impl Collector {
     fn new(client: &Client) -> Self {
-        let mut hasty = client.clone();
-        hasty.runner.deadline = client.runner.deadline.min(PROBE_DEADLINE);
-        Self { client: client.clone(), hasty }
+        let mut quick = client.clone();
+        quick.runner.deadline = client.runner.deadline.min(PROBE_DEADLINE);
+        Self { client: client.clone(), quick }
     }
 
     async fn text(&self, file: &Path) -> Result<String, String> {
-        match self.hasty.runner.read(Path::new("/").join(file), 0, MAX_CONF_BYTES).await {
+        match self.quick.runner.read(Path::new("/").join(file), 0, MAX_CONF_BYTES).await {
             Ok(chunk) if chunk.size > MAX_CONF_BYTES => {
                 Err(format!("it is larger than the limit of {} MiB", MAX_CONF_BYTES >> 20))
             }
@@ -67,7 +67,8 @@ impl Collector {
         }
     }
 
-    /// The reader cannot wait for a host, so it is run again until it has all that it asks for.
+    /// Reads a slurm.conf and the files that it includes. The parser is synchronous and cannot wait
+    /// for a host, so it is run again until every file that it asks for has been fetched.
     async fn conf(&self, file: &str) -> Result<Conf, Problem> {
         let text = self.text(file.as_ref()).await.map_err(|why| {
             Problem::new(format!("its conf {file} cannot be read: {why}"), "name a slurm.conf")
@@ -95,7 +96,7 @@ impl Collector {
     }
 
     async fn ping(&self) -> Ping {
-        match self.hasty.run("scontrol", vec!["ping".to_owned()], Vec::new()).await {
+        match self.quick.run("scontrol", vec!["ping".to_owned()], Vec::new()).await {
             Ok(output) => match String::from_utf8_lossy(&output.stdout) {
                 said if said.contains(" is UP") => Ping::Up,
                 said => Ping::Failed(format!("{}{said}", output.stderr)),
@@ -108,7 +109,7 @@ impl Collector {
     async fn on_host(&self) -> (Host, Slurm) {
         let Client { settings, runner } = &self.client;
         let programs = COMMANDS.map(|name| self.client.settings.commands.path_of(name)).into();
-        let host = look_around(runner, self.client.in_environment(), programs).await;
+        let host = probe_host(runner, self.client.in_environment(), programs).await;
         let client_conf = match &host.conf {
             Some(file) => Some(self.conf(file).await),
             None => None,
@@ -131,7 +132,8 @@ impl Collector {
         self.client.text("scontrol", arguments).await
     }
 
-    /// All of the controller but its nodes, and its own conf if that is needed and can be had.
+    /// Adds the controller's settings and partitions, and its own conf if that is needed and
+    /// readable.
     async fn add_controller(&self, slurm: &mut Slurm) -> Result<(), AdapterError> {
         let asked = onequeue_clock::wall();
         let (config, partitions) = tokio::try_join!(
@@ -161,10 +163,11 @@ impl Collector {
         slurm
     }
 
-    /// Nothing where there is no sacctmgr to ask, or it has no failure to connect to report.
+    /// Returns the clusters that the accounting database knows, or why it cannot be reached.
+    /// Returns `None` if there is no sacctmgr, or if sacctmgr fails for another reason.
     async fn database(&self) -> Option<Result<Vec<String>, String>> {
         let arguments = ["-nP", "list", "clusters", "format=cluster"].map(str::to_owned).into();
-        match self.hasty.aimed_at(None).run("sacctmgr", arguments, Vec::new()).await {
+        match self.quick.for_cluster(None).run("sacctmgr", arguments, Vec::new()).await {
             Ok(output) if output.code == Some(0) => {
                 Some(Ok(String::from_utf8_lossy(&output.stdout)
                     .lines()
@@ -180,12 +183,13 @@ impl Collector {
     }
 
     async fn log(&self, slurm: &Slurm) -> Option<String> {
-        let live = slurm.controller.as_ref().map(|it| it.setting("SlurmctldLogFile"));
+        let live =
+            slurm.controller.as_ref().map(|controller| controller.setting("SlurmctldLogFile"));
         let written = || Some(slurm.own_conf()?.settings.get("SlurmctldLogFile")?.value.as_str());
         let file = PathBuf::from(live.or_else(written).filter(|file| file.starts_with('/'))?);
-        let size = self.hasty.runner.read(file.clone(), 0, 1).await.ok()?.size;
+        let size = self.quick.runner.read(file.clone(), 0, 1).await.ok()?.size;
         let tail =
-            self.hasty.runner.read(file, size.saturating_sub(LOG_TAIL_BYTES), LOG_TAIL_BYTES);
+            self.quick.runner.read(file, size.saturating_sub(LOG_TAIL_BYTES), LOG_TAIL_BYTES);
         Some(String::from_utf8_lossy(&tail.await.ok()?.bytes).into_owned())
     }
 
@@ -194,7 +198,7 @@ impl Collector {
         slurm: &mut Slurm,
         described: Option<&SchedulerInfo>,
     ) -> Result<(), AdapterError> {
-        // A credential that the controller refuses is not tried on slurmdbd, which can die of it.
+        // A credential that the controller refuses is not tried on slurmdbd, which it can crash.
         let asks_database = match (described, &slurm.ping) {
             (Some(description), _) => description.has_accounting,
             (None, Ping::Failed(said)) => said.contains("known by database"),
@@ -205,7 +209,10 @@ impl Collector {
             if described.is_some() {
                 let nodes = self.show(&["--local", "-o", "-a", "show", "node"]);
                 let (nodes, ()) = tokio::try_join!(nodes, self.add_controller(slurm))?;
-                slurm.controller.iter_mut().for_each(|it| it.nodes = health::nodes(&nodes));
+                slurm
+                    .controller
+                    .iter_mut()
+                    .for_each(|controller| controller.nodes = health::nodes(&nodes));
             }
             slurm.log = self.log(slurm).await;
             Ok(())

@@ -39,7 +39,7 @@ use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
 
-/// Ids for one command: far below the limit on one argument's length.
+/// The most ids for one command, which stays far below the limit on an argument's length.
 const IDS_AT_ONCE: usize = 500;
 
 /// The id of the whole job, given that of an array's task or of a heterogeneous job's part.
@@ -50,7 +50,7 @@ fn whole_of(native_id: &str) -> &str {
 pub(crate) struct Slurm {
     client: Client,
     /// What scontrol last printed of the partitions and the reservations.
-    plans: Mutex<Option<(String, String)>>,
+    partitions_and_reservations: Mutex<Option<(String, String)>>,
 }
 
 impl Slurm {
@@ -59,7 +59,7 @@ impl Slurm {
     }
 
     fn through(client: Client) -> Self {
-        Self { client, plans: Mutex::default() }
+        Self { client, partitions_and_reservations: Mutex::default() }
     }
 
     /// `only` picks one member's rows out of a listing that has several.
@@ -68,9 +68,10 @@ impl Slurm {
         scope: &[&str],
         only: Option<&str>,
     ) -> Result<Listing, AdapterError> {
-        let (asked_at, marks) = (onequeue_clock::now(), Delimiters::new(&random_id()));
+        let asked_at = onequeue_clock::now();
+        let marks = Delimiters::new(&random_id());
         let arguments = ["-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)];
-        let output = client.ask("squeue", &[scope, &arguments].concat()).await?;
+        let output = client.query("squeue", &[scope, &arguments].concat()).await?;
         let only = only.map(str::to_owned);
         let parse = move || {
             squeue::parse(&output, &marks, only.as_deref())
@@ -82,16 +83,17 @@ impl Slurm {
         Ok(listing)
     }
 
-    /// Its own jobs, narrowed by the arguments in `filter`.
+    /// Lists this cluster's own jobs, narrowed by the arguments in `filter`.
     async fn own_jobs(&self, filter: &[&str]) -> Result<Listing, AdapterError> {
         let listing = Self::squeue(&self.client, &[&["--local"], filter].concat(), None).await;
         match (listing, &self.client.settings.cluster) {
-            // -M needs the accounting database; a federation's view of its members does not. That
-            // view drops a silent member without a word, so only a member with rows has answered.
-            (Err(silence), Some(name)) if messages::lacked_database(&silence.0) => {
+            // -M needs the accounting database, but a federation's merged view does not. That view
+            // omits an unreachable member without an error, so only a member with rows counts as
+            // having answered.
+            (Err(failure), Some(name)) if messages::lacked_database(&failure.0) => {
                 let listing =
-                    Self::squeue(&self.client.aimed_at(None), &["--sibling"], Some(name)).await;
-                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(silence)
+                    Self::squeue(&self.client.for_cluster(None), &["--sibling"], Some(name)).await;
+                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(failure)
             }
             (listing, _) => listing,
         }
@@ -142,10 +144,11 @@ impl Adapter for Slurm {
     }
 
     async fn nodes(&self, full: bool) -> Result<ClusterLayout, AdapterError> {
-        let (marks, known) = (Delimiters::new(&random_id()), self.plans.lock().clone());
-        let plans = async {
+        let marks = Delimiters::new(&random_id());
+        let known = self.partitions_and_reservations.lock().clone();
+        let partitions_and_reservations = async {
             match known.filter(|_| !full) {
-                Some(plans) => Ok(plans),
+                Some(partitions_and_reservations) => Ok(partitions_and_reservations),
                 None => tokio::try_join!(
                     self.client.text("scontrol", &["--local", "-o", "-a", "show", "partition"]),
                     self.client.text("scontrol", &["-o", "show", "reservation"]),
@@ -153,9 +156,15 @@ impl Adapter for Slurm {
             }
         };
         let arguments = ["--local", "-a", "-N", "-O", &layout::nodes_format(&marks)];
-        let (nodes, plans) = tokio::try_join!(self.client.text("sinfo", &arguments), plans)?;
-        let layout = layout::parse(&nodes, &marks, &plans.0, &plans.1);
-        *self.plans.lock() = Some(plans);
+        let (nodes, partitions_and_reservations) =
+            tokio::try_join!(self.client.text("sinfo", &arguments), partitions_and_reservations)?;
+        let layout = layout::parse(
+            &nodes,
+            &marks,
+            &partitions_and_reservations.0,
+            &partitions_and_reservations.1,
+        );
+        *self.partitions_and_reservations.lock() = Some(partitions_and_reservations);
         layout.map_err(|error| AdapterError(format!("sinfo: {error}")))
     }
 
@@ -188,23 +197,26 @@ impl Adapter for Slurm {
 
     async fn control(
         &self,
-        what: &Instruction,
+        instruction: &Instruction,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
-        let (mut refusals, narrows) = (Vec::new(), matches!(what, Instruction::KeepTo(_)));
-        let only_waiting = *what == Instruction::CancelWaiting;
-        // With a filter, the scancel of Slurm 22.05 takes one waiting task for all that wait with it.
+        let mut refusals = Vec::new();
+        let narrows = matches!(instruction, Instruction::KeepTo(_));
+        let only_waiting = *instruction == Instruction::CancelWaiting;
+        // Given a filter and one waiting task, the scancel of Slurm 22.05 cancels all tasks that
+        // wait with that task.
         let mut direct = native_ids.to_vec();
         direct.retain(|id| !only_waiting || task_of(id).is_none());
         for ids in direct.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
-            let (program, arguments) = match what {
+            let (program, arguments) = match instruction {
                 Instruction::Order(JobAction::Cancel) => ("scancel", ids.to_vec()),
                 Instruction::CancelWaiting => {
                     ("scancel", [&["--quiet".into(), "--state=PENDING".into()], ids].concat())
                 }
-                Instruction::Order(verb) => ("scontrol", vec![verb.to_string(), ids.join(",")]),
+                Instruction::Order(action) => ("scontrol", vec![action.to_string(), ids.join(",")]),
                 Instruction::KeepTo(members) => {
-                    let (job, members) = (ids.concat(), members.join(","));
+                    let job = ids.concat();
+                    let members = members.join(",");
                     (
                         "scontrol",
                         vec!["update".into(), format!("job={job}"), format!("clusters={members}")],
@@ -212,7 +224,8 @@ impl Adapter for Slurm {
                 }
             };
             let output = self.client.run(program, arguments, Vec::new()).await?;
-            // The next listing shows where a job has started that could no longer be narrowed.
+            // A job that has started can no longer be restricted. The next listing shows where it
+            // runs.
             if output.code == Some(0) || (narrows && output.stderr.contains("no longer pending")) {
                 continue;
             }
@@ -225,7 +238,8 @@ impl Adapter for Slurm {
             }));
         }
         if only_waiting {
-            // That leaves single tasks, and copies on a sibling that scancel's merged view hides.
+            // Single tasks remain, and so do attempts on a sibling that scancel's merged view
+            // hides.
             let mut rest = native_ids.to_vec();
             rest.retain(|id| refusals.iter().all(|refusal| refusal.native_id != *id));
             refusals.extend(cancel_waiting::by_holding(self, &rest).await?);
@@ -281,8 +295,13 @@ impl Inventory for Slurm {
         Ok(InventoryText { nodes, partitions, config })
     }
 
+    fn has_associations(&self) -> bool {
+        true
+    }
+
     async fn associations(&self, user: &str, format: &str) -> Result<String, AdapterError> {
-        let (client, user) = (self.client.aimed_at(None), format!("user={user}"));
+        let client = self.client.for_cluster(None);
+        let user = format!("user={user}");
         client.text("sacctmgr", &["-nP", "show", "associations", format, "where", &user]).await
     }
 }
@@ -299,14 +318,14 @@ impl Priorities for Slurm {
 
 impl Federation for Slurm {
     fn sibling(&self, name: &str) -> Arc<dyn Adapter> {
-        Arc::new(Self::through(self.client.aimed_at(Some(name))))
+        Arc::new(Self::through(self.client.for_cluster(Some(name))))
     }
 }
 
 #[async_trait]
 impl JobUpdates for Slurm {
-    async fn update(&self, native_id: &str, what: &JobUpdate) -> Result<(), AdapterError> {
-        let (program, words) = match what {
+    async fn update(&self, native_id: &str, update: &JobUpdate) -> Result<(), AdapterError> {
+        let (program, words) = match update {
             JobUpdate::Signal(name, reach) => {
                 let reach = (*reach != "steps").then(|| format!("--{reach}"));
                 (
@@ -323,7 +342,7 @@ impl JobUpdates for Slurm {
             ),
         };
         self.client
-            .ask(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
+            .query(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
             .await
             .map(drop)
     }

@@ -14,7 +14,8 @@ _oq_ask_slurm() {
         [[ $dir == /* && -x $dir/$2 ]] || continue
         _oq_ask "$dir/$2" "${@:3}"
         [[ ! $_oq_answer =~ $1 ]] || return 0
-        # The cluster's own commands have the last word, and a slow failure is the controller's.
+        # The answer of the cluster's own commands is final, and a slow failure means that the
+        # controller is down.
         if [[ $dir == "$_oq_slurm_bin" ]] || ((SECONDS - began >= 2)); then break; fi
     done
     return 1
@@ -80,7 +81,7 @@ _oq_is_requeue_code() {
     return 1
 }
 
-# _oq_check_end CODE: corrects _oq_is_final.
+# _oq_check_end CODE: corrects _oq_is_final by what the node and the controller say.
 _oq_check_end() {
     local had_term=0
     [[ "$_oq_signals " != *" TERM "* ]] || had_term=1

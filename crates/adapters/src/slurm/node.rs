@@ -7,7 +7,7 @@ use onequeue_spool::wrapper::{Node, assignments, quote};
 
 use crate::SchedulerInfo;
 
-/// A run on Slurm. `code` is from [`code`].
+/// Describes a run on Slurm. `code` comes from [`code`].
 pub(super) fn describe<'a>(code: &'a [&'a str], bin: Option<&'a Path>) -> Node<'a> {
     Node {
         native_id: "$SLURM_JOB_ID",
@@ -17,7 +17,7 @@ pub(super) fn describe<'a>(code: &'a [&'a str], bin: Option<&'a Path>) -> Node<'
     }
 }
 
-/// The code of a run on Slurm, whose commands are in `bin` or else on the PATH.
+/// Returns the bash code for a run on Slurm, whose commands are in `bin` or else on the PATH.
 pub(super) fn code(bin: Option<&Path>, scheduler: &SchedulerInfo) -> String {
     // A requeue in a federation shows first at the job's origin.
     let scope = if scheduler.federation.is_some() { "--sibling" } else { "--local" };

@@ -20,7 +20,7 @@ impl NodeAccess for Slurm {
         let listed =
             self.client.text("sinfo", &["--local", "-ahN", "-n", &list, "-o", "%N %n %o"]).await?;
         let names_of = |node: &String| {
-            let line = listed.lines().find(|it| it.split(' ').next() == Some(node));
+            let line = listed.lines().find(|line| line.split(' ').next() == Some(node));
             line.unwrap_or(node).split_whitespace().map(str::to_owned).collect()
         };
         Ok(nodes.iter().map(names_of).collect())
@@ -35,14 +35,17 @@ async fn shell_step(
     dir: &str,
 ) -> Result<Command, AdapterError> {
     let id = format!("--jobid={}", number(client, native_id).await?);
-    let (node, script) = (format!("--nodelist={node}"), shell::script(Some(dir)));
+    let node = format!("--nodelist={node}");
+    let script = shell::script(Some(dir));
     let step = [&id, &node, "--overlap", "--pty", "-N1", "-n1", "--job-name=shell", "--chdir=/"];
-    let aim = client.settings.cluster.iter().flat_map(|name| ["-M", name]);
-    let arguments: Vec<_> = aim.chain(step).chain(["bash", "--norc", "-pc", &script]).collect();
+    let cluster_option = client.settings.cluster.iter().flat_map(|name| ["-M", name]);
+    let arguments: Vec<_> =
+        cluster_option.chain(step).chain(["bash", "--norc", "-pc", &script]).collect();
     // The shell gets srun's variables, so those that shape Slurm's output for the daemon stay out.
     let mut srun = shell::command("srun", &arguments);
     srun.inherited.extend(client.in_environment().inherited);
-    srun.environment.extend(client.aim().chain([(WANTS_REAL.to_owned(), "1".to_owned())]));
+    srun.environment
+        .extend(client.cluster_variables().chain([(WANTS_REAL.to_owned(), "1".to_owned())]));
     Ok(Command {
         program: client.settings.commands.path_of("srun"),
         conf: client.settings.conf.clone(),
@@ -50,12 +53,12 @@ async fn shell_step(
     })
 }
 
-/// Older versions of srun know a task of an array only by a number of its own.
+/// Returns the job's raw id. Older versions of srun know an array's task only by that number.
 async fn number(client: &Client, native_id: &str) -> Result<u64, AdapterError> {
     if let Ok(number) = native_id.parse() {
         return Ok(number);
     }
     let listed = client.text("squeue", &["--local", "-h", "-o", "%A", "-j", native_id]).await?;
-    let number = listed.lines().rev().find_map(|it| it.parse().ok());
+    let number = listed.lines().rev().find_map(|line| line.parse().ok());
     number.ok_or_else(|| AdapterError(format!("squeue no longer lists {native_id}")))
 }

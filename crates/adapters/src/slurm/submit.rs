@@ -1,4 +1,4 @@
-//! Sends a copy, or the copies of some tasks of an array, to sbatch.
+//! Submits an attempt, or the attempts of some tasks of an array, with sbatch.
 //!
 //! sbatch gets the wrapper, which has no `#SBATCH` lines, and every option on its command line. The
 //! job's variables go in a file, so that they neither steer sbatch nor show in a list of processes.
@@ -17,7 +17,7 @@ use crate::error::unanswered_submit;
 
 pub(super) async fn submit(client: &Client, submit: &SubmitRequest<'_>) -> Submitted {
     let pin = Some(submit.pin.join(",")).filter(|members| !members.is_empty());
-    let mut client = client.aimed_at(pin.or(client.settings.cluster.clone()).as_deref());
+    let mut client = client.for_cluster(pin.or(client.settings.cluster.clone()).as_deref());
     client
         .settings
         .commands
@@ -39,12 +39,13 @@ pub(super) async fn submit(client: &Client, submit: &SubmitRequest<'_>) -> Submi
     }
 }
 
-/// Mail is left to the winner of a race, or each loser would send its own.
+/// In a race, only the winner turns mail on. Otherwise each losing attempt would send mail too.
 fn is_left_to_winner(submit: &SubmitRequest<'_>, option: &NativeOption) -> bool {
     submit.job.routing.is_race() && option.name == "mail-type"
 }
 
-/// The command by which the winner turns mail on, less the id that ends its last word.
+/// Returns the command by which the winner turns mail on. The wrapper appends the job's id to the
+/// last word.
 fn mail_command(client: &Client, submit: &SubmitRequest<'_>) -> Vec<String> {
     let options = submit.request.options.iter().filter(|option| is_left_to_winner(submit, option));
     let types: Vec<&str> = options.filter_map(|option| option.value.as_deref()).collect();
@@ -54,7 +55,9 @@ fn mail_command(client: &Client, submit: &SubmitRequest<'_>) -> Vec<String> {
 }
 
 fn arguments(submit: &SubmitRequest<'_>) -> Vec<String> {
-    let (job, request, dir) = (submit.job, submit.request, job_directory(submit.job));
+    let job = submit.job;
+    let request = submit.request;
+    let dir = job_directory(submit.job);
     let passed_on = |option: &NativeOption| match (option.name.as_str(), &option.value) {
         // sbatch reads these files itself, and does not run where the user did.
         (name @ ("nodefile" | "bbf"), Some(file)) => {
@@ -79,13 +82,16 @@ fn arguments(submit: &SubmitRequest<'_>) -> Vec<String> {
         format!("--export-file={}", dir.join(directory::ENVIRONMENT).display()),
     ];
     arguments.push(match &request.export {
-        // It is the default, but without it Slurm 26.05 drops the variables of that file.
+        // ALL is the default, but without this option Slurm 26.05 drops the variables of
+        // `--export-file`.
         Export::All => "--export=ALL".to_owned(),
         Export::None => "--export=NONE".to_owned(),
         Export::Nil => "--export=NIL".to_owned(),
         Export::Named(names) => format!("--export={}", names.join(",")),
     });
-    arguments.extend(job.hold.then(|| "--hold".to_owned()));
+    if job.hold {
+        arguments.push("--hold".to_owned());
+    }
     arguments.extend(array);
     let constraint = request.cluster_constraint.iter();
     arguments.extend(constraint.map(|features| format!("--cluster-constraint={features}")));

@@ -22,8 +22,8 @@ use crate::{SchedulerInfo, SubmitRequest};
 /// A job's directory, which is its working directory too.
 struct Staged(TempDir);
 
-fn token(copy: u8) -> SubmissionId {
-    SubmissionId::from_random(u128::from(copy) << 64)
+fn token(attempt: u8) -> SubmissionId {
+    SubmissionId::from_random(u128::from(attempt) << 64)
 }
 
 fn signal_all(wrapper: &Child, signal: Signal) {
@@ -37,7 +37,7 @@ fn start(wrapper: &str, native_id: u8, restart: u32) -> Child {
     bash.env("SLURM_RESTART_COUNT", restart.to_string()).spawn().unwrap()
 }
 
-/// None if it hangs.
+/// Returns `None` if the wrapper hangs.
 fn exit_code(mut wrapper: Child) -> Option<i32> {
     let began = Instant::now();
     while wrapper.try_wait().unwrap().is_none() {
@@ -75,7 +75,7 @@ impl Staged {
         );
     }
 
-    fn wrapper(&self, copy: u8) -> String {
+    fn wrapper(&self, attempt: u8) -> String {
         let dir = self.0.path();
         let job = Job {
             workdir: dir.display().to_string(),
@@ -84,7 +84,7 @@ impl Staged {
             ..Job::default()
         };
         let request = Request { script: "#!/bin/bash".into(), ..Request::default() };
-        let token = &token(copy);
+        let token = &token(attempt);
         let scheduler = &SchedulerInfo { requeue_codes: "9".into(), ..SchedulerInfo::default() };
         let launch = SubmitRequest {
             job: &job,
@@ -100,8 +100,8 @@ impl Staged {
             .unwrap()
     }
 
-    fn launch(&self, copy: u8, native_id: u8, restart: u32) -> Child {
-        start(&self.wrapper(copy), native_id, restart)
+    fn launch(&self, attempt: u8, native_id: u8, restart: u32) -> Child {
+        start(&self.wrapper(attempt), native_id, restart)
     }
 
     fn contents(&self) -> SpoolContents {
@@ -137,7 +137,8 @@ fn exit_code_is_kept_when_a_signal_ends_the_script_and_reaches_the_wrapper_at_on
 
 #[test]
 fn restart_is_admitted_only_if_the_scheduler_had_a_reason_for_it_as_the_run_ended() {
-    let (running, none) = ("RUNNING|0|N/A|None", "RequeueExit = (null)\\nRequeueExitHold = (null)");
+    let running = "RUNNING|0|N/A|None";
+    let none = "RequeueExit = (null)\\nRequeueExitHold = (null)";
     let some = "RequeueExit = 2,4-6\\nRequeueExitHold = 8";
     for (code, listed, config, runs) in [
         (0, running, none, 1),
@@ -263,18 +264,22 @@ fn launch_without_the_jobs_files_makes_no_claim_and_has_an_exit_code_that_no_scr
 }
 
 #[derive(Clone, Debug)]
-enum Move {
+enum Step {
     Open(Vec<u8>),
     Shut,
-    Launch { copy: u8, native_id: u8, restart: u32, requeues: bool },
+    Launch { attempt: u8, native_id: u8, restart: u32, requeues: bool },
 }
 
-fn any_move() -> impl Strategy<Value = Move> {
-    let launch =
-        |(copy, native_id, restart, requeues)| Move::Launch { copy, native_id, restart, requeues };
+fn any_step() -> impl Strategy<Value = Step> {
+    let launch = |(attempt, native_id, restart, requeues)| Step::Launch {
+        attempt,
+        native_id,
+        restart,
+        requeues,
+    };
     prop_oneof![
-        2 => prop::collection::vec(0..2u8, 1..3).prop_map(Move::Open),
-        1 => Just(Move::Shut),
+        2 => prop::collection::vec(0..2u8, 1..3).prop_map(Step::Open),
+        1 => Just(Step::Shut),
         8 => (0..2u8, prop::sample::select(&[1, 1, 1, 2][..]), 0..3u32, any::<bool>()).prop_map(launch),
     ]
 }
@@ -284,29 +289,30 @@ proptest! {
 
     #[test]
     fn wrapper_runs_the_script_just_when_the_model_admits_it(
-        moves in prop::collection::vec(any_move(), 1..12),
+        moves in prop::collection::vec(any_step(), 1..12),
     ) {
-        let (staged, mut runs) = (Staged::new("echo >>runs"), 0);
+        let staged = Staged::new("echo >>runs");
+let mut runs = 0;
         for step in moves {
             match step {
-                Move::Open(copies) => {
-                    staged.append(&Entry::Open(copies.into_iter().map(token).collect()));
+                Step::Open(attempts) => {
+                    staged.append(&Entry::Open(attempts.into_iter().map(token).collect()));
                 }
-                Move::Shut => drop(staged.append(&Entry::Shut)),
-                Move::Launch { copy, native_id, restart, requeues } => {
+                Step::Shut => drop(staged.append(&Entry::Shut)),
+                Step::Launch { attempt, native_id, restart, requeues } => {
                     staged.answer("squeue", &format!("RUNNING|{}|N/A|None", restart + u32::from(requeues)));
                     let gate = staged.contents().gate;
                     let last = staged.0.path().join(format!("receipt.{}", gate.0.len().saturating_sub(1)));
                     let receipt = Receipt::parse(&fs::read_to_string(last).unwrap_or_default());
                     let admitted = gate.admits(&Claim {
-                        token: token(copy),
+                        token: token(attempt),
                         native_id: native_id.to_string(),
                         restart,
                         at: Default::default(),
                         host: String::new(),
                     }, receipt.as_ref());
                     let refusal = if gate.0.is_empty() { EXIT_NO_FILES } else { EXIT_REFUSED };
-                    let code = exit_code(staged.launch(copy, native_id, restart));
+                    let code = exit_code(staged.launch(attempt, native_id, restart));
                     prop_assert_eq!(code, Some(if admitted { 0 } else { refusal }));
                     runs += usize::from(admitted);
                 }
@@ -316,15 +322,16 @@ proptest! {
     }
 
     #[test]
-    fn of_wrappers_and_a_shut_that_race_exactly_one_wins(
-        copies in prop::collection::vec(0..3u8, 1..6),
+    fn of_wrappers_and_a_close_that_race_exactly_one_wins(
+        attempts in prop::collection::vec(0..3u8, 1..6),
         shut_after in 0..8usize,
     ) {
-        let (staged, mut shut) = (Staged::new("echo >>runs"), false);
+        let staged = Staged::new("echo >>runs");
+let mut shut = false;
         staged.append(&Entry::Open((0..3).map(token).collect()));
         let mut wrappers = Vec::new();
-        for (index, copy) in copies.into_iter().enumerate() {
-            wrappers.push(staged.launch(copy, copy, 0));
+        for (index, attempt) in attempts.into_iter().enumerate() {
+            wrappers.push(staged.launch(attempt, attempt, 0));
             shut |= index == shut_after && directory::append(staged.0.path(), 1, &Entry::Shut).unwrap();
         }
         let won = wrappers.into_iter().map(exit_code).filter(|code| *code == Some(0)).count();

@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering;
 
 use onequeue_auth::LocalUser;
-use onequeue_config::Scheduler;
 use onequeue_model::{Job, scope};
 
 use super::Caller;
@@ -18,7 +17,7 @@ impl ManagedCluster {
         let is_known = cluster.is_described.load(Ordering::Acquire) && cluster.access.has_poller();
         let is_public = is_known && spec.description.as_ref().is_some_and(|it| !it.hides_jobs);
         // Without its file, nothing says any more who may use it.
-        spec.role != Role::Retired && (is_public || matches!(spec.scheduler, Scheduler::Local(_)))
+        spec.role != Role::Retired && (is_public || spec.scheduler.is_embedded())
     }
 }
 

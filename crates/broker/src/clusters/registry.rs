@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use onequeue_adapters::SchedulerInfo;
-use onequeue_config::{Config, Scheduler, Sources};
+use onequeue_config::{Config, Sources};
 use onequeue_ledger::LedgerError;
 use onequeue_model::Owner;
 
@@ -185,7 +185,7 @@ impl Clusters {
         pollers: &BTreeMap<String, u32>,
         site: &SiteSnapshot,
     ) -> Access {
-        let is_local = matches!(spec.scheduler, Scheduler::Local(_));
+        let is_local = spec.scheduler.is_embedded();
         let has_one_user = !self.users.is_multi_user && !site.config.settings.adopts_all(false);
         let (host, poll_user) = (spec.file.submit_host.clone(), spec.file.poll_user.as_ref());
         let acts_as_owners = self.users.is_multi_user && !is_local;

@@ -212,8 +212,7 @@ fn stands_for_federation(
     specs: &ClusterSpecs,
     has_file: &dyn Fn(&String) -> bool,
 ) -> bool {
-    let named =
-        |spec: &ClusterSpec| matches!(&spec.scheduler, Scheduler::Slurm(s) if s.cluster.is_some());
+    let named = |spec: &ClusterSpec| spec.scheduler.names_member();
     specs.get(name).is_some_and(|spec| !named(spec))
         && !members(name, specs).values().any(|other| other != name && has_file(other))
 }

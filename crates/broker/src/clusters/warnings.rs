@@ -1,6 +1,5 @@
 //! Finds signs that a cluster file does not do what its writer meant.
 
-use onequeue_config::Scheduler;
 use onequeue_model::Problem;
 
 use super::cluster::Cluster;
@@ -17,10 +16,14 @@ pub fn doubts(
         .duplicate_of
         .iter()
         .map(|duplicate_of| format!("{name} and {duplicate_of} reach the same controller"));
-    let unaimed = matches!(&spec.scheduler, Scheduler::Slurm(it)
-        if it.conf.is_none() && it.cluster.is_none() && it.commands.bin.is_none() && it.commands.env.is_empty());
+    let unaimed = spec.scheduler.slurm_commands().is_some_and(|slurm| {
+        slurm.conf.is_none()
+            && slurm.cluster.is_none()
+            && slurm.commands.bin.is_none()
+            && slurm.commands.env.is_empty()
+    });
     let is_slurm = |it: &&ManagedCluster| {
-        it.spec.role == Role::Configured && matches!(it.spec.scheduler, Scheduler::Slurm(_))
+        it.spec.role == Role::Configured && it.spec.scheduler.slurm_commands().is_some()
     };
     let is_one_of_several = site.clusters.values().filter(is_slurm).count() > 1;
     let is_here = spec.file.submit_host.is_none();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use onequeue_config::Scheduler;
 use onequeue_model::id_range::{self, NEAR};
 use onequeue_model::{ErrorKind, Job, JobId, Poll, RequestError};
 
@@ -74,9 +73,10 @@ impl Query {
         number: Number<'_>,
     ) -> Result<Option<String>, RequestError> {
         // A local queue uses Onequeue's ids as its own.
-        let clusters = site.clusters.iter().filter(|(name, it)| {
-            number.scope.has(name) && !matches!(it.spec.scheduler, Scheduler::Local(_))
-        });
+        let clusters = site
+            .clusters
+            .iter()
+            .filter(|(name, it)| number.scope.has(name) && !it.spec.scheduler.is_embedded());
         let clusters: Vec<(&String, &ManagedCluster)> = clusters.collect();
         if clusters.is_empty() {
             return Ok(None);

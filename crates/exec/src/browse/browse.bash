@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One piece of a user's own file work, alike on this host and over SSH. The request is on stdin: a
+# Performs one operation on a user's files, on this host or over SSH. The request is on stdin: a
 # count, and that many words. Each word, and each item of the answer, ends in a NUL byte. An answer
 # begins with "ok", or with "no" and the cause.
 
@@ -11,7 +11,7 @@ _no() {
     exit 1
 }
 
-# A complaint ends with the system's words for its cause.
+# An error message ends with the system's description of the cause.
 _try() { said=$("$@" 2>&1) || _no "${said##*: }"; }
 
 _is_there() { [[ -e $1 || -L $1 ]]; }
@@ -64,7 +64,8 @@ _list() {
     { cd -- "$1" && [[ -r . ]]; } || _no "Permission denied"
     type -P find >/dev/null || _no "the host has no find"
     printf 'ok\0directory\0%s\0' "$([[ -w . ]] && echo w)"
-    # Only then, since some versions of find pass over the names that are no text in their locale.
+    # The locale changes only for a pattern that is not ASCII, since some versions of find skip
+    # names that are invalid in their locale.
     [[ $2 != *[!\ -~]* ]] || LC_ALL=C.UTF-8
     find . -mindepth 1 -maxdepth 1 -iname "$2" -printf '%y %Y %s %T@ %m\0%f\0%l\0' 2>/dev/null
     printf '\0'
@@ -80,7 +81,7 @@ _look() {
         _try _open "$1"
         exec <"$1"
         size=$(stat -c %s -)
-        # Those in /proc claim to be empty.
+        # Files in /proc report a size of 0.
         ((size)) || size=$(head -c 1M -- "$1" | wc -c)
         printf 'ok\0file\0%s\0' "$([[ -w $1 ]] && echo w)"
         stat --printf "f f $size"' %Y %a\0%i %s %.9Y\0' -
@@ -105,7 +106,7 @@ _check() {
 # FILE new|any|STAMP MARK UMASK. The content follows, and only the mark after it shows that it is whole.
 _write() {
     local file
-    # The end of its input ends it, and then it has a draft to remove.
+    # The script must live until its input ends, so that it can remove the draft.
     trap '' HUP PIPE
     _check "$1" "$2"
     IFS= read -rd '' file < <(realpath -zm -- "$1") || _no "its path cannot be followed"
@@ -121,14 +122,15 @@ _write() {
     _try _fill "$draft"
     [[ $(tail -c ${#3} -- "$draft" | tr -d '\0') == "$3" ]] || _no "it was cut short"
     _try truncate -s -${#3} -- "$draft"
-    # A network file system may tell of a full disk only now. Some others cannot sync at all.
+    # A network file system may report a full disk only now. Some other file systems cannot sync at
+    # all.
     said=$(sync -- "$draft" 2>&1) || [[ $said != *@(space|quota|output)* ]] || _no "${said##*: }"
     _check "$1" "$2"
     if [[ ! -e $file ]]; then
         _rename "$draft" "$file"
         return
     fi
-    # A rename would part it from its other names, its owner or its group.
+    # A rename would lose the file's other hard links, its owner or its group.
     if [[ -O $file && -w ${file%/*}/ && $(stat -c %h -- "$file") == 1 ]] &&
         chgrp --reference="$file" -- "$draft" 2>/dev/null; then
         cp --attributes-only --preserve=mode,xattr -- "$file" "$draft" 2>/dev/null
@@ -140,7 +142,7 @@ _write() {
     printf 'ok\0'
 }
 
-# FROM TO. Some versions of mv -n leave both as they are without a word.
+# FROM TO. Some versions of mv -n succeed silently when TO exists.
 _rename() {
     _must_be_new "$2"
     _try mv -nT -- "$1" "$2"

@@ -1,5 +1,5 @@
-//! A user's own files, as a person browses them. `browse.bash` does the work on every host, so
-//! that a file of any size is one stream. Paths are absolute, and need not be text.
+//! Browses and edits a user's files, for the portal. `browse.bash` does the work on every host, so
+//! that a file of any size is one stream. Paths are absolute, and need not be UTF-8.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -16,12 +16,12 @@ use tokio::time::timeout;
 
 use crate::{Command, Runner, Running};
 
-/// A directory's further entries are reached by a filter.
+/// The most entries in a listing. The user reaches any others with a filter.
 const MAX_ENTRIES: usize = 50_000;
 const MAX_ITEM_BYTES: u64 = 8 << 10;
 const MAX_LISTING_BYTES: usize = 16 << 20;
-/// For removing a large tree, or getting a large file onto its disk.
-const LONG_WORK: Duration = Duration::from_secs(600);
+/// The time limit for removing a large tree, or for getting a large file onto its disk.
+const LONG_DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
@@ -33,12 +33,12 @@ pub enum FileError {
     Exists,
     #[error("it has changed since it was opened")]
     Changed,
-    /// In the system's words.
+    /// Any other failure, in the operating system's words.
     #[error("{0}")]
     Refused(String),
     #[error("the file system is not answering")]
     Hung,
-    /// The work may have been done all the same.
+    /// No answer came. The operation may have been done all the same.
     #[error("{0}")]
     Unreached(#[from] io::Error),
 }
@@ -56,7 +56,7 @@ impl FileError {
 }
 
 fn garbled() -> FileError {
-    io::Error::other("the answer about it is garbled").into()
+    crate::job_files::garbled().into()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,13 +65,13 @@ pub enum Kind {
     File,
     /// A pipe, a socket or a device.
     Special,
-    /// A link that leads nowhere.
+    /// A symbolic link whose target is missing.
     Broken,
 }
 
 #[derive(Clone, Debug)]
 pub struct Facts {
-    /// Of what it leads to, if it is a link.
+    /// For a symbolic link, this is the kind of its target.
     pub kind: Kind,
     pub size: u64,
     pub modified: Timestamp,
@@ -105,7 +105,7 @@ pub struct Entry {
 pub struct Directory {
     pub entries: Vec<Entry>,
     pub is_writable: bool,
-    /// It has more entries than these.
+    /// The directory has more entries than are listed.
     pub is_cut: bool,
 }
 
@@ -113,22 +113,25 @@ pub struct Directory {
 pub struct Opened {
     pub facts: Facts,
     pub is_writable: bool,
-    /// For [`Replace::Unchanged`].
+    /// Identifies this version of the file, for [`Replace::Unchanged`].
     pub stamp: String,
-    /// How many of its bytes are still to come.
+    /// How many bytes are still to be read.
     left: u64,
-    talk: Talk,
+    session: Session,
 }
 
 impl Opened {
-    /// The next of its bytes, or nothing after the last.
+    /// Returns the file's next bytes, or `None` at the end.
     pub async fn chunk(&mut self) -> Result<Option<Vec<u8>>, FileError> {
         if self.left == 0 {
             return Ok(None);
         }
         let mut chunk = Vec::with_capacity(self.left.min(256 << 10) as usize);
-        let mut rest = (&mut self.talk.running.output).take(self.left);
-        match timeout(LONG_WORK, rest.read_buf(&mut chunk)).await.map_err(|_| FileError::Hung)?? {
+        let mut rest = (&mut self.session.running.output).take(self.left);
+        match timeout(LONG_DEADLINE, rest.read_buf(&mut chunk))
+            .await
+            .map_err(|_| FileError::Hung)??
+        {
             0 => Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it broke off").into()),
             count => {
                 self.left -= count as u64;
@@ -141,50 +144,51 @@ impl Opened {
 pub enum Found {
     Directory(Directory),
     File(Box<Opened>),
-    /// It is never opened, since that could wait for ever.
+    /// A pipe, a socket or a device. It is never opened, since opening could block for ever.
     Special,
 }
 
-/// What a write may take the place of.
+/// Which existing file a write may replace.
 #[derive(Clone, Debug)]
 pub enum Replace {
     Nothing,
     Anything,
-    /// The file that has this stamp.
+    /// Only the version of the file that has this stamp.
     Unchanged(String),
 }
 
-/// A file on its way. Dropping it leaves the old file as it was, and no draft.
+/// A file that is being written. Dropping it removes the temporary file, and leaves the old file as
+/// it was.
 pub struct Draft {
-    talk: Talk,
+    session: Session,
     mark: SubmissionId,
 }
 
 impl Draft {
     pub async fn add(&mut self, bytes: &[u8]) -> Result<(), FileError> {
-        match timeout(LONG_WORK, self.talk.running.input.write_all(bytes)).await {
+        match timeout(LONG_DEADLINE, self.session.running.input.write_all(bytes)).await {
             Ok(Ok(())) => Ok(()),
-            // Its answer has the cause, such as a full disk.
-            Ok(Err(error)) => self.talk.verdict().await.and(Err(error.into())),
+            // The script's answer has the cause, such as a full disk.
+            Ok(Err(error)) => self.session.status().await.and(Err(error.into())),
             Err(_) => Err(FileError::Hung),
         }
     }
 
     pub async fn finish(mut self) -> Result<(), FileError> {
         self.add(self.mark.to_string().as_bytes()).await?;
-        self.talk.running.input.shutdown().await?;
-        self.talk.deadline = LONG_WORK;
-        self.talk.verdict().await
+        self.session.running.input.shutdown().await?;
+        self.session.deadline = LONG_DEADLINE;
+        self.session.status().await
     }
 }
 
-struct Talk {
+struct Session {
     running: Running,
-    /// For each item.
+    /// The time limit for reading each item of the answer.
     deadline: Duration,
 }
 
-impl Talk {
+impl Session {
     async fn item(&mut self) -> Result<Vec<u8>, FileError> {
         let Running { output, process, .. } = &mut self.running;
         let read = async {
@@ -194,8 +198,8 @@ impl Talk {
                 Some(0) => Ok(item),
                 Some(_) => Err(garbled()),
                 None => {
-                    let said = last_words(&process.ended().await.stderr);
-                    let why = format!("the answer broke off: {said}");
+                    let message = last_words(&process.ended().await.stderr);
+                    let why = format!("the answer broke off: {message}");
                     Err(io::Error::other(why.trim_end_matches([':', ' '])).into())
                 }
             }
@@ -203,7 +207,7 @@ impl Talk {
         timeout(self.deadline, read).await.map_err(|_| FileError::Hung)?
     }
 
-    async fn verdict(&mut self) -> Result<(), FileError> {
+    async fn status(&mut self) -> Result<(), FileError> {
         match &self.item().await?[..] {
             b"ok" => Ok(()),
             b"no" => Err(FileError::of(&String::from_utf8_lossy(&self.item().await?))),
@@ -213,7 +217,8 @@ impl Talk {
 
     async fn directory(&mut self) -> Result<Directory, FileError> {
         let is_writable = !self.item().await?.is_empty();
-        let (mut directory, mut bytes) = (Directory { is_writable, ..Directory::default() }, 0);
+        let mut directory = Directory { is_writable, ..Directory::default() };
+        let mut bytes = 0;
         loop {
             let facts = self.item().await?;
             directory.is_cut = !facts.is_empty();
@@ -223,7 +228,8 @@ impl Talk {
             {
                 return Ok(directory);
             }
-            let (name, link) = (self.item().await?, self.item().await?);
+            let name = self.item().await?;
+            let link = self.item().await?;
             bytes += name.len() + link.len();
             directory.entries.push(Entry {
                 name: OsString::from_vec(name),
@@ -234,15 +240,15 @@ impl Talk {
     }
 }
 
-/// For find: any name that holds the text.
+/// Returns a pattern for `find` that matches any name that contains the text.
 fn pattern(text: &str) -> String {
     let literal = |c: char| if "*?[]\\".contains(c) { format!("\\{c}") } else { c.to_string() };
     format!("*{}*", text.chars().map(literal).collect::<String>())
 }
 
 impl Runner {
-    /// Returns once the first verdict is in.
-    async fn browse(&self, words: &[&OsStr], deadline: Duration) -> Result<Talk, FileError> {
+    /// Starts `browse.bash` with a request, and returns once the script has answered "ok".
+    async fn browse(&self, words: &[&OsStr], deadline: Duration) -> Result<Session, FileError> {
         if words.iter().any(|word| word.as_bytes().contains(&0)) {
             return Err(FileError::Refused("no name can hold a NUL byte".to_owned()));
         }
@@ -255,40 +261,41 @@ impl Runner {
         };
         let mut request = format!("{}\0", words.len()).into_bytes();
         request.extend(words.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])));
-        let mut talk = Talk { running: self.start(&command).await?, deadline };
-        // If it has ended already, its answer says why.
-        let _ = timeout(deadline, talk.running.input.write_all(&request)).await;
-        talk.verdict().await.map(|()| talk)
+        let mut session = Session { running: self.start(&command).await?, deadline };
+        // If the script has already ended, its answer says why.
+        let _ = timeout(deadline, session.running.input.write_all(&request)).await;
+        session.status().await.map(|()| session)
     }
 
-    /// Opens up to `limit` bytes of a file. With a `filter`, lists the names in a directory that
-    /// hold it, in either case.
+    /// Opens up to `limit` bytes of a file. A directory is listed only if there is a `filter`: the
+    /// listing has the names that contain that text, in upper or lower case.
     pub async fn look(
         &self,
         path: &Path,
         limit: u64,
         filter: Option<&str>,
     ) -> Result<Found, FileError> {
-        let (most, pattern) = (limit.min(1 << 62).to_string(), filter.map(pattern));
+        let most = limit.min(1 << 62).to_string();
+        let pattern = filter.map(pattern);
         let pattern = pattern.unwrap_or_default();
         let words = ["look".as_ref(), path.as_os_str(), most.as_ref(), pattern.as_ref()];
-        let mut talk = self.browse(&words, self.deadline).await?;
-        match &talk.item().await?[..] {
-            b"directory" => talk.directory().await.map(Found::Directory),
+        let mut session = self.browse(&words, self.deadline).await?;
+        match &session.item().await?[..] {
+            b"directory" => session.directory().await.map(Found::Directory),
             b"unlisted" => Ok(Found::Directory(Directory::default())),
             b"special" => Ok(Found::Special),
             b"file" => {
-                let is_writable = !talk.item().await?.is_empty();
-                let facts = Facts::read(&talk.item().await?).ok_or_else(garbled)?;
-                let stamp = String::from_utf8_lossy(&talk.item().await?).into_owned();
+                let is_writable = !session.item().await?.is_empty();
+                let facts = Facts::read(&session.item().await?).ok_or_else(garbled)?;
+                let stamp = String::from_utf8_lossy(&session.item().await?).into_owned();
                 let left = facts.size.min(limit);
-                Ok(Found::File(Box::new(Opened { facts, is_writable, stamp, left, talk })))
+                Ok(Found::File(Box::new(Opened { facts, is_writable, stamp, left, session })))
             }
             _ => Err(garbled()),
         }
     }
 
-    /// A file that it replaces keeps its mode, and a link to one stays a link.
+    /// Starts to write a file. A replaced file keeps its mode, and a symbolic link stays a link.
     pub async fn draft(&self, path: &Path, replace: &Replace) -> Result<Draft, FileError> {
         let rule = match replace {
             Replace::Nothing => "new",
@@ -300,17 +307,18 @@ impl Runner {
         let umask = format!("{:03o}", self.login_umask().await);
         let words =
             ["write".as_ref(), path.as_os_str(), rule.as_ref(), text.as_ref(), umask.as_ref()];
-        Ok(Draft { talk: self.browse(&words, self.deadline).await?, mark })
+        Ok(Draft { session: self.browse(&words, self.deadline).await?, mark })
     }
 
-    /// Never overwrites.
+    /// Fails if `to` exists.
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<(), FileError> {
         self.browse(&["rename".as_ref(), from.as_ref(), to.as_ref()], self.deadline).await.map(drop)
     }
 
-    /// With all that is in it. A link is removed, and not what it leads to.
+    /// Deletes a file, or a directory with its contents. For a symbolic link, only the link is
+    /// deleted.
     pub async fn delete(&self, path: &Path) -> Result<(), FileError> {
-        self.browse(&["delete".as_ref(), path.as_ref()], LONG_WORK).await.map(drop)
+        self.browse(&["delete".as_ref(), path.as_ref()], LONG_DEADLINE).await.map(drop)
     }
 
     pub async fn make_directory(&self, path: &Path) -> Result<(), FileError> {

@@ -31,7 +31,8 @@ async fn open(runner: &Runner, path: &Path) -> Opened {
 async fn any_name_is_written_listed_read_renamed_and_deleted() {
     let (runner, dir) = setting();
     for name in [&b"-rf"[..], b"a\nb\n", b"\xff\x1b[2J", b"<i>$(x) *: 'y\""] {
-        let (name, other) = (OsStr::from_bytes(name), dir.path().join("other"));
+        let name = OsStr::from_bytes(name);
+        let other = dir.path().join("other");
         let path = dir.path().join(name);
         write(&runner, &path, Replace::Nothing, "a\0b").await.unwrap();
         let Ok(Found::Directory(listed)) = runner.look(dir.path(), 0, Some("")).await else {

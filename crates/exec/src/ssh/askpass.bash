@@ -1,7 +1,7 @@
 #!/bin/bash
-# Answers for the daemon when the ssh to a jump host asks something: BatchMode does not reach that.
-# An askpass that only fails makes ssh send an empty password, so this one ends the ssh that asks.
-# That one's stderr is thrown away, so the question goes to the first ssh's.
+# Refuses the prompts of the ssh to a jump host, to which BatchMode does not apply. If an askpass
+# program merely fails, ssh sends an empty password, so this script kills the ssh that asks. The
+# stderr of that ssh is discarded, so the reason is written to the stderr of the outer ssh.
 case $SSH_ASKPASS_PROMPT:$1 in
 none:* | *:"Enter passphrase for"*) exit 1 ;;
 *"(yes/no"*) said='Host key verification failed.' ;;

@@ -1,4 +1,4 @@
-//! Reads from ssh's messages why a host cannot be reached, and says what its user can do about it.
+//! Tells from ssh's messages why a host cannot be reached, and what the user can do about that.
 
 use std::io;
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub(crate) enum SshError {
     UnknownKey(String),
     #[error("the host key of {0} is not the one that is known for it")]
     WrongKey(String),
-    /// ssh hides why a jump host did that, which may be a refused login.
+    /// ssh does not say why a jump host closed the connection. The cause may be a refused login.
     #[error("{0}, or a jump host on the way to it, closed the connection before a login")]
     Closed(String),
     /// No connection was made, so the host saw no attempt to log in.
@@ -28,9 +28,11 @@ pub(crate) enum SshError {
 }
 
 impl SshError {
-    /// From what ssh said when it brought no answer. A jump host's words come before its last line.
+    /// Classifies the stderr of an ssh that brought no answer. A jump host's messages come before
+    /// the last line.
     pub fn of(host: &str, stderr: &str) -> Self {
-        let (host, last) = (host.to_owned(), stderr.trim_end().lines().last().unwrap_or_default());
+        let host = host.to_owned();
+        let last = stderr.trim_end().lines().last().unwrap_or_default();
         let denial = |line| Some((line, str::split_once(line, "Permission denied (")?.1));
         match stderr.lines().rev().find_map(denial) {
             Some((_, ways)) if ways.contains("password") || ways.contains("keyboard") => {
@@ -53,7 +55,8 @@ impl SshError {
         }
     }
 
-    /// The same for a new connection. From 9.5, OpenSSH is silent when the host closes one.
+    /// Like [`Self::of`], for a new connection. Since 9.5, OpenSSH prints nothing when the host
+    /// closes one.
     pub fn of_login(host: &str, stderr: &str) -> Self {
         match stderr.trim() {
             "" => Self::Closed(host.to_owned()),
@@ -61,8 +64,9 @@ impl SshError {
         }
     }
 
-    /// The pause after so many earlier failures. A host may ban an address that keeps failing to log
-    /// in, so every failure counts as such unless ssh says that it made no connection.
+    /// Returns the pause before the next try, given the number of earlier failures. A host may ban
+    /// an address that keeps failing to log in, so every failure counts as a failed login unless
+    /// ssh says that it made no connection.
     fn pause(&self, failures: u32) -> Duration {
         match self {
             Self::Unreachable(..) => Duration::from_millis((500 << failures.min(4)).min(5000)),
@@ -80,14 +84,14 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    pub fn record(&mut self, trouble: &SshError) {
-        self.last = Some((trouble.clone(), Instant::now() + trouble.pause(self.failures)));
+    pub fn record(&mut self, failure: &SshError) {
+        self.last = Some((failure.clone(), Instant::now() + failure.pause(self.failures)));
         self.failures = self.failures.saturating_add(1);
     }
 
     /// The last failure, while it is too soon to try again.
     pub fn pending(&self) -> Option<&SshError> {
-        self.last.as_ref().filter(|(_, at)| Instant::now() < *at).map(|(trouble, _)| trouble)
+        self.last.as_ref().filter(|(_, at)| Instant::now() < *at).map(|(failure, _)| failure)
     }
 }
 
@@ -99,7 +103,7 @@ pub fn needs_login(why: &str) -> bool {
     why.contains(NEEDS_LOGIN)
 }
 
-/// What its user can do about a failure of the connection to `cluster`, if the text tells of one.
+/// Returns advice for the user, if `why` describes a failed connection to `cluster`.
 pub fn hint(why: &str, cluster: &str) -> Option<String> {
     let login = format!("'onequeue clusters login {cluster}'");
     let hints = [
@@ -120,8 +124,8 @@ pub fn hint(why: &str, cluster: &str) -> Option<String> {
 }
 
 impl From<SshError> for io::Error {
-    fn from(trouble: SshError) -> Self {
-        Self::new(io::ErrorKind::NotConnected, trouble)
+    fn from(failure: SshError) -> Self {
+        Self::new(io::ErrorKind::NotConnected, failure)
     }
 }
 
@@ -139,17 +143,17 @@ mod tests {
             ("Host key verification failed.\r\n", "is not known yet"),
             ("", "or a jump host"),
         ] {
-            let trouble = SshError::of("far", &format!("{first}{closed}"));
-            assert!(trouble.to_string().contains(words), "{trouble}");
-            assert_eq!(trouble.pause(20), Duration::from_secs(150));
+            let failure = SshError::of("far", &format!("{first}{closed}"));
+            assert!(failure.to_string().contains(words), "{failure}");
+            assert_eq!(failure.pause(20), Duration::from_secs(150));
         }
     }
 
     #[test]
     fn only_a_host_that_was_never_reached_is_tried_again_soon() {
-        let pause = |said| SshError::of_login("far", said).pause(20).as_secs();
-        for said in ["", "Connection reset by 10.0.0.1 port 22", "Your account has expired"] {
-            assert_eq!(pause(said), 150, "{said}");
+        let pause = |message| SshError::of_login("far", message).pause(20).as_secs();
+        for message in ["", "Connection reset by 10.0.0.1 port 22", "Your account has expired"] {
+            assert_eq!(pause(message), 150, "{message}");
         }
         assert_eq!(pause("ssh: connect to host far port 22: Connection refused\r\n"), 5);
     }

@@ -18,17 +18,18 @@ pub(crate) use self::error::SshError;
 pub use self::error::{hint, needs_login};
 use crate::{Command, Output, RunError, Runner};
 
-/// Where a user's connections have their sockets in site mode.
+/// The directory of a user's control sockets in site mode.
 pub(crate) const USER_SOCKETS: &str = "~/.onequeue/ssh";
-/// sshd allows ten on one connection, unless told otherwise.
+/// The most sessions on one connection. By default, sshd allows ten.
 const SESSIONS: usize = 9;
-/// Streams may hold so many of those, and terminals as many again. The rest are the polls'.
+/// Streams may hold this many of the sessions, and so may terminals. The rest are kept for polls.
 const LONG_SESSIONS: usize = 3;
-/// Beyond a command's deadline, which the far side keeps.
+/// The time allowed for the network, on top of the deadline that the remote host enforces.
 const TRANSIT: Duration = Duration::from_secs(2);
-/// A socket's address is short, so ssh runs in the sockets' directory.
+/// A socket's path must be short, so ssh runs in the sockets' directory.
 const IN_DIRECTORY: &str = r#"(umask 077 && mkdir -p "$0") && cd "$0" || exit"#;
-/// Puts `askpass.bash` there. An ssh before 8.4 uses it only if there is a display.
+/// Installs `askpass.bash` in the sockets' directory. Before 8.4, ssh uses an askpass program only
+/// if `DISPLAY` is set.
 ///
 /// On a `noexec` file system ssh cannot run that script, and would send an empty password. There it
 /// runs bash through a link. Bash takes the prompt for a script's name, but reads `BASH_ENV` first.
@@ -43,7 +44,8 @@ if [ ! -x .askpass ]; then
     export SSH_ASKPASS="$PWD/.bash" BASH_ENV="$PWD/.bash-env"
 fi
 export ONEQUEUE_SSH_PID=$$"#;
-/// Troubles are read from ssh's messages, which its configuration could turn off.
+/// Errors are recognized by ssh's messages, so `LogLevel` overrides a configuration that hides
+/// them.
 const UNATTENDED: [&str; 3] = ["BatchMode=yes", "ControlPersist=60", "LogLevel=ERROR"];
 const SHARED: [&str; 7] = [
     "ControlMaster=auto",
@@ -58,7 +60,7 @@ const SHARED: [&str; 7] = [
 /// The command line of an `ssh` that shares the connection whose socket is in `dir`.
 fn command_line(dir: &str, first: &str, options: &[&str], last: &[&str]) -> Vec<String> {
     let script = format!("{IN_DIRECTORY}{first}\nexec ssh \"$@\"");
-    // An option's first value counts.
+    // ssh uses the first value that it gets for an option.
     let options = options.iter().chain(&SHARED).flat_map(|option| ["-o", option]);
     let words = ["/bin/sh", "-c", &script, dir].into_iter().chain(options);
     words.chain(last.iter().copied()).map(str::to_owned).collect()
@@ -71,19 +73,21 @@ pub fn login_command(host: &str, dir: &str) -> Vec<String> {
 
 #[derive(Default)]
 struct State {
-    /// As of the last login.
-    account: Option<Login>,
+    /// Who the user was on the host when the connection was last opened.
+    login: Option<Login>,
     backoff: Backoff,
 }
 
 pub(crate) struct Connection {
     pub host: String,
     sockets: String,
-    /// Locked while the connection is opened, so that one is made and not several.
+    /// Locked while the connection is being opened, so that only one is made.
     state: Mutex<State>,
-    /// Whether the connection works. It is apart from `state`, whose lock can wait for a session.
+    /// Whether the connection works. This is kept outside `state`, whose lock can be held during a
+    /// wait for a session.
     is_open: AtomicBool,
-    /// For the connections that streams make when the shared one is full. Locked during their logins.
+    /// The backoff of the separate connections that streams make when the shared one is full. It is
+    /// locked while such a connection logs in.
     unshared: Mutex<Backoff>,
     sessions: Arc<Semaphore>,
     streams: Arc<Semaphore>,
@@ -92,11 +96,20 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn new(host: &str, sockets: &str) -> Self {
-        let (host, sockets) = (host.to_owned(), sockets.to_owned());
+        let host = host.to_owned();
+        let sockets = sockets.to_owned();
         let [sessions, streams, terminals] =
             [SESSIONS, LONG_SESSIONS, LONG_SESSIONS].map(|count| Arc::new(Semaphore::new(count)));
-        let (state, is_open, unshared) = Default::default();
-        Self { host, sockets, state, is_open, unshared, sessions, streams, terminals }
+        Self {
+            host,
+            sockets,
+            state: Mutex::default(),
+            is_open: AtomicBool::default(),
+            unshared: Mutex::default(),
+            sessions,
+            streams,
+            terminals,
+        }
     }
 
     async fn ssh(
@@ -114,43 +127,45 @@ impl Connection {
         })
     }
 
-    /// The caller holds a session. `trouble` reads what ssh said if no answer came.
+    /// Runs a script on the host. The caller must hold a session. If no answer comes, `classify`
+    /// turns ssh's stderr into the error.
     async fn exchange(
         &self,
         runner: &Runner,
-        (body, mark): (&str, &SubmissionId),
-        trouble: fn(&str, &str) -> SshError,
+        body: &str,
+        mark: &SubmissionId,
+        classify: fn(&str, &str) -> SshError,
     ) -> Result<Output, SshError> {
         let script = script::framed(body, mark);
         let output = self.ssh(runner, &["--", &self.host, script::SHELL], script).await?;
-        script::unframe(&output.stdout, mark).ok_or_else(|| trouble(&self.host, &output.stderr))
+        script::unframe(&output.stdout, mark).ok_or_else(|| classify(&self.host, &output.stderr))
     }
 
     pub async fn open(&self, runner: &Runner) -> io::Result<Login> {
         let mut state = self.state.lock().await;
-        if let Some(account) = state.account.as_ref().filter(|_| self.is_open()) {
-            return Ok(account.clone());
+        if let Some(login) = state.login.as_ref().filter(|_| self.is_open()) {
+            return Ok(login.clone());
         }
-        if let Some(trouble) = state.backoff.pending() {
+        if let Some(failure) = state.backoff.pending() {
             let may_be_open =
-                !matches!(trouble, SshError::Unreachable(..)) && runner.is_connected().await;
+                !matches!(failure, SshError::Unreachable(..)) && runner.is_connected().await;
             if !may_be_open {
-                return Err(trouble.clone().into());
+                return Err(failure.clone().into());
             }
         }
         let _session = self.sessions.acquire().await;
         let mark = random_id();
-        let answer = self.exchange(runner, (script::WHO_AM_I, &mark), SshError::of_login).await;
-        let homeless = || SshError::Failed(self.host.clone(), "the account has no home".to_owned());
-        match answer.and_then(|output| script::account(&output.stdout).ok_or_else(homeless)) {
-            Ok(account) => {
-                *state = State { account: Some(account.clone()), ..State::default() };
+        let answer = self.exchange(runner, script::WHO_AM_I, &mark, SshError::of_login).await;
+        let no_home = || SshError::Failed(self.host.clone(), "the user has no home".to_owned());
+        match answer.and_then(|output| script::parse_login(&output.stdout).ok_or_else(no_home)) {
+            Ok(login) => {
+                *state = State { login: Some(login.clone()), ..State::default() };
                 self.is_open.store(true, Ordering::Relaxed);
-                Ok(account)
+                Ok(login)
             }
-            Err(trouble) => {
-                state.backoff.record(&trouble);
-                Err(trouble.into())
+            Err(failure) => {
+                state.backoff.record(&failure);
+                Err(failure.into())
             }
         }
     }
@@ -173,16 +188,16 @@ impl Connection {
                 break session;
             }
         };
-        let answer = self.exchange(runner, (body, mark), SshError::of).await;
+        let answer = self.exchange(runner, body, mark, SshError::of).await;
         Ok(answer.inspect_err(|_| self.mark_broken())?)
     }
 
     pub async fn run(&self, runner: &Runner, command: &Command) -> Result<Output, RunError> {
-        let (program, mark) =
-            (format!("{} on {}", command.program.display(), self.host), random_id());
+        let program = format!("{} on {}", command.program.display(), self.host);
+        let mark = random_id();
         let not_started = |error: String| RunError::Start { program: program.clone(), error };
-        let body =
-            script::command(command, runner.deadline).map_err(|it| not_started(it.to_string()))?;
+        let body = script::command(command, runner.deadline)
+            .map_err(|error| not_started(error.to_string()))?;
         let output = self.ask(runner, &body, &mark).await;
         let output = output.map_err(|error| RunError::Unreached(error.to_string()))?;
         match output.stderr.split_once(&mark.to_string()) {
@@ -190,7 +205,8 @@ impl Connection {
             None if output.code == Some(script::KILLED) => {
                 Err(RunError::Deadline { program, seconds: runner.deadline.as_secs() })
             }
-            // A shell reports so the signals up to TERM. PBS has exit codes above those.
+            // A shell reports a death by signal as 128 plus its number. Only signals up to TERM are
+            // taken that way, since PBS has higher exit codes of its own.
             None => Ok(Output {
                 code: output.code.filter(|code| !(129..=143).contains(code)),
                 ..output
@@ -199,12 +215,12 @@ impl Connection {
     }
 
     pub async fn work(&self, runner: &Runner, work: &FileOp) -> io::Result<Vec<u8>> {
-        script::worked(self.ask(runner, &work.to_bash()?, &random_id()).await?)
+        script::file_op_result(self.ask(runner, &work.to_bash()?, &random_id()).await?)
     }
 }
 
 impl Runner {
-    /// What runs `ssh` on this host, after the script `first`.
+    /// Returns the command that runs the script `first` and then `ssh`, on the daemon's host.
     async fn ssh(&self, first: &str, options: &[&str], last: &[&str]) -> io::Result<Command> {
         let mut arguments = command_line(&self.sockets().await?, first, options, last);
         let program = arguments.remove(0).into();
@@ -214,7 +230,8 @@ impl Runner {
         Ok(Command { program, arguments, inherited, environment, ..Command::default() })
     }
 
-    /// ssh's configuration may use any variable, and a site's daemon keeps its own to itself.
+    /// The variables that ssh inherits. Its configuration may use any, but a site's daemon does not
+    /// give its own to users.
     fn ssh_variables(&self) -> Vec<String> {
         match self.agent {
             Some(_) => vec!["PATH".to_owned()],
@@ -222,7 +239,7 @@ impl Runner {
         }
     }
 
-    /// The directory of its connection's socket.
+    /// Returns the directory of the connection's control socket.
     pub async fn sockets(&self) -> io::Result<String> {
         match self.connection.as_ref().map_or("", |connection| &connection.sockets) {
             dir if dir.starts_with('~') => Ok(self.login_here().await?.expand(dir)),
@@ -230,7 +247,7 @@ impl Runner {
         }
     }
 
-    /// Tries the connection now, however lately it has failed.
+    /// Tries the connection now, ignoring any backoff.
     pub async fn reconnect(&self) -> io::Result<Login> {
         if let Some(connection) = &self.connection {
             *connection.state.lock().await = State::default();

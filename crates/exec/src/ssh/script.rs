@@ -1,4 +1,5 @@
-//! The scripts that a remote bash is sent, and the frame that parts its answer from banners.
+//! The scripts that are sent to a remote bash, and the marks that separate their answers from
+//! banners.
 
 use std::io;
 use std::time::Duration;
@@ -9,9 +10,11 @@ use onequeue_spool::Login;
 
 use crate::{Command, Output};
 
-/// Any login shell reads this alike. All else comes on stdin, which no list of processes shows.
+/// The remote command, which every login shell parses alike. The script comes on stdin, where `ps`
+/// cannot show it.
 pub(crate) const SHELL: &str = r#"exec bash --norc -p -c 'eval "$(cat)"'"#;
-/// The same for a script that ends in a NUL byte, which leaves the rest of stdin to its command.
+/// The remote command for a stream. The script ends in a NUL byte, and the rest of stdin goes to
+/// the stream's command.
 pub(crate) const STREAM_SHELL: &str = r#"exec bash --norc -p -c 'IFS= read -rd "" s && eval "$s"'"#;
 pub(crate) const WHO_AM_I: &str = r#"printf '%s\0' "$EUID" "$(id -un)" "$HOME" "$PATH""#;
 /// `timeout`'s exit code when it has killed the command.
@@ -22,7 +25,8 @@ fn words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> io::Result<String
     shlex::try_join(words.iter().map(T::as_ref)).map_err(io::Error::other)
 }
 
-/// The braces make a script that was cut short on its way a syntax error, so none of it runs.
+/// Wraps a script so that its stdout and its status come between marks. The braces make a truncated
+/// script a syntax error, so none of it runs.
 pub(crate) fn framed(body: &str, mark: &SubmissionId) -> Vec<u8> {
     let script = format!(
         "{{\n_body() {{\n{body}\n}}\n_mark={mark}\nprintf '\\n%s\\n' $_mark\n\
@@ -32,18 +36,20 @@ pub(crate) fn framed(body: &str, mark: &SubmissionId) -> Vec<u8> {
     script.into_bytes()
 }
 
-/// The script's own output, if all of it has come.
+/// Extracts the script's own output. Returns `None` unless all of it has arrived.
 pub(crate) fn unframe(stdout: &[u8], mark: &SubmissionId) -> Option<Output> {
     let mark = format!("\n{mark}\n");
     let mut marks = memchr::memmem::find_iter(stdout, &mark);
-    let (first, second, third) = (marks.next()?, marks.next()?, marks.next()?);
+    let first = marks.next()?;
+    let second = marks.next()?;
+    let third = marks.next()?;
     let status = String::from_utf8_lossy(stdout.get(second + mark.len()..third)?);
     let (code, stderr) = status.split_once(' ')?;
     let stdout = stdout.get(first + mark.len()..second)?.to_vec();
     Some(Output { code: Some(code.parse().ok()?), stdout, stderr: stderr.to_owned() })
 }
 
-pub(crate) fn account(answer: &[u8]) -> Option<Login> {
+pub(crate) fn parse_login(answer: &[u8]) -> Option<Login> {
     match str::from_utf8(answer).ok()?.split_terminator('\0').collect::<Vec<_>>()[..] {
         [uid, name, home, path] if home.starts_with('/') => Some(Login {
             owner: Owner { uid: uid.parse().ok()?, name: name.to_owned() },
@@ -54,7 +60,7 @@ pub(crate) fn account(answer: &[u8]) -> Option<Login> {
     }
 }
 
-/// Leaves a command only the variables that it inherits.
+/// Returns bash that unexports every variable that the command does not inherit.
 fn forget_variables(command: &Command) -> io::Result<String> {
     let inherited = words([format!(" {} ", command.inherited.join(" "))])?;
     Ok(format!(
@@ -62,7 +68,8 @@ fn forget_variables(command: &Command) -> io::Result<String> {
     ))
 }
 
-/// Sets a command's variables and `_program`, or ends with `_mark` and the cause on stderr.
+/// Returns bash that sets the command's variables and `_program`, or exits with `_mark` and the
+/// cause on stderr.
 fn prepare(command: &Command) -> io::Result<String> {
     let own = words(command.environment.iter().map(|(name, value)| format!("{name}={value}")))?;
     let conf = words(command.conf.iter().map(|conf| conf.display().to_string()))?;
@@ -75,11 +82,14 @@ _program=$(cd / && type -P -- {program}) || _stop "there is no such command""#
     ))
 }
 
-/// If the command cannot be started, its stderr is the mark and then the cause.
+/// Returns a script that runs the command. If the command cannot be started, stderr has the mark
+/// and then the cause.
 pub(crate) fn command(command: &Command, deadline: Duration) -> io::Result<String> {
-    let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
+    let forget = forget_variables(command)?;
+    let prepare = prepare(command)?;
     let arguments = words(&command.arguments)?;
-    let (stdin, seconds) = (BASE64_STANDARD.encode(&command.stdin), deadline.as_secs());
+    let stdin = BASE64_STANDARD.encode(&command.stdin);
+    let seconds = deadline.as_secs();
     Ok(format!(
         r#"{forget}
 {prepare}
@@ -88,9 +98,11 @@ cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
     ))
 }
 
-/// For [`STREAM_SHELL`]. The command's output begins after a line that is the mark.
+/// Returns a script for [`STREAM_SHELL`]. The command's output begins after a line that holds the
+/// mark.
 pub(crate) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<String> {
-    let (forget, prepare) = (forget_variables(command)?, prepare(command)?);
+    let forget = forget_variables(command)?;
+    let prepare = prepare(command)?;
     let arguments = words(&command.arguments)?;
     Ok(format!(
         "_mark={mark}\n{forget}\n{prepare}\nprintf '\\n%s\\n' $_mark\n\
@@ -98,21 +110,22 @@ pub(crate) fn stream(command: &Command, mark: &SubmissionId) -> io::Result<Strin
     ))
 }
 
-/// What ssh is to run for a command whose stdin is a terminal.
+/// Returns the remote command line for a command whose stdin is a terminal.
 pub(crate) fn on_terminal(command: &Command) -> io::Result<String> {
     let name = words([format!("{}: ", command.program.display())])?;
-    let (prepare, arguments) = (prepare(command)?, words(&command.arguments)?);
+    let prepare = prepare(command)?;
+    let arguments = words(&command.arguments)?;
     Ok(on_command_line(&format!("_mark={name}\n{prepare}\nexec \"$_program\" {arguments}")))
 }
 
-/// A script for bash, in a form that any login shell reads alike. Lists of processes show it.
+/// Encodes a bash script as a command line that every login shell parses alike. `ps` can show it.
 pub(crate) fn on_command_line(script: &str) -> String {
     let script = BASE64_STANDARD.encode(script);
     format!(r#"exec bash --norc -p -c 'eval "$(echo {script} | command -p base64 -d)"'"#)
 }
 
-/// What a function of `file_op.bash` came to.
-pub(crate) fn worked(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
+/// Turns the output of a function of `file_op.bash` into the operation's result.
+pub(crate) fn file_op_result(Output { code, stdout, stderr }: Output) -> io::Result<Vec<u8>> {
     match stderr.trim_end().rsplit([':', '\n']).next().unwrap_or_default().trim() {
         _ if code == Some(0) => Ok(stdout),
         cause @ "No such file or directory" => Err(io::Error::new(io::ErrorKind::NotFound, cause)),

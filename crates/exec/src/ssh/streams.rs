@@ -1,5 +1,5 @@
-//! Streams and terminals over SSH. They last long, so each kind has a share of the connection's
-//! sessions. One that finds its share taken makes a connection of its own.
+//! Streams and terminals over SSH. They last long, so each kind may use only a share of the
+//! connection's sessions. When that share is taken, a stream or terminal makes its own connection.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ const ON_TERMINAL: [&str; 4] =
     ["RequestTTY=force", "EscapeChar=none", "ControlMaster=no", "LogLevel=ERROR"];
 
 impl Connection {
-    /// Empty if there is no room on the shared connection.
+    /// Reserves a session of the shared connection. Returns no permits if the share `of` is taken.
     async fn share(&self, of: &Arc<Semaphore>) -> Vec<OwnedSemaphorePermit> {
         let Ok(Ok(share)) = timeout(SESSION_WAIT, Arc::clone(of).acquire_owned()).await else {
             return Vec::new();
@@ -34,28 +34,34 @@ impl Connection {
 
     pub async fn start(&self, runner: &Runner, command: &Command) -> io::Result<Running> {
         self.open(runner).await?;
-        let (mark, sessions) = (random_id(), self.share(&self.streams).await);
-        let (script, is_shared) = (script::stream(command, &mark)?, !sessions.is_empty());
+        let mark = random_id();
+        let sessions = self.share(&self.streams).await;
+        let script = script::stream(command, &mark)?;
+        let is_shared = !sessions.is_empty();
         let mut backoff = if is_shared { None } else { Some(self.unshared.lock().await) };
         if backoff.as_ref().is_some_and(|backoff| backoff.pending().is_some()) {
             return Err(self.busy());
         }
-        let options: Vec<_> =
-            UNATTENDED.into_iter().chain((!is_shared).then_some(UNSHARED)).collect();
+        let mut options = UNATTENDED.to_vec();
+        if !is_shared {
+            options.push(UNSHARED);
+        }
         let last = ["--", &self.host, script::STREAM_SHELL];
         let ssh = runner.ssh(REFUSING_PROMPTS, &options, &last).await?;
         let mut running = runner.start_here(&ssh, None).await?;
         running.process.sessions = sessions;
 
-        let (mark, deadline) = (mark.to_string(), runner.deadline + TRANSIT);
-        let trouble = match timeout(deadline, reach(&mut running, &script, &mark)).await {
+        let mark = mark.to_string();
+        let deadline = runner.deadline + TRANSIT;
+        let failure = match timeout(deadline, reach(&mut running, &script, &mark)).await {
             Ok(Ok(())) => {
                 backoff.iter_mut().for_each(|backoff| **backoff = Backoff::default());
                 return Ok(running);
             }
             Ok(Err(stderr)) => match stderr.split_once(&mark) {
                 Some((_, cause)) => {
-                    let (program, cause) = (command.program.display(), last_words(cause));
+                    let program = command.program.display();
+                    let cause = last_words(cause);
                     let why = format!("{program} on {} cannot be run: {cause}", self.host);
                     return Err(io::Error::other(why));
                 }
@@ -67,13 +73,13 @@ impl Connection {
             }
         };
         match &mut backoff {
-            Some(backoff) => backoff.record(&trouble),
+            Some(backoff) => backoff.record(&failure),
             None => self.mark_broken(),
         }
-        Err(if !is_shared && matches!(trouble, SshError::Login(_)) {
+        Err(if !is_shared && matches!(failure, SshError::Login(_)) {
             self.busy()
         } else {
-            trouble.into()
+            failure.into()
         })
     }
 
@@ -89,8 +95,10 @@ impl Connection {
         size: Size,
     ) -> io::Result<Running> {
         let sessions = self.share(&self.terminals).await;
-        let options: Vec<_> =
-            ON_TERMINAL.into_iter().chain(sessions.is_empty().then_some(UNSHARED)).collect();
+        let mut options = ON_TERMINAL.to_vec();
+        if sessions.is_empty() {
+            options.push(UNSHARED);
+        }
         let last = ["--", &self.host, &script::on_terminal(command)?];
         let mut ssh = runner.ssh("", &options, &last).await?;
         ssh.environment = vec![(shell::TERM.0.to_owned(), shell::TERM.1.to_owned())];
@@ -100,7 +108,7 @@ impl Connection {
     }
 }
 
-/// Sends the script, and reads past any banner to the mark. Fails with what ssh said.
+/// Sends the script, and reads past any banner up to the mark. Fails with ssh's stderr.
 async fn reach(running: &mut Running, script: &str, mark: &str) -> Result<(), String> {
     let _ = running.input.write_all(script.as_bytes()).await;
     let mut lines = (&mut running.output).take(MAX_BANNER_BYTES).split(b'\n');
@@ -113,16 +121,16 @@ async fn reach(running: &mut Running, script: &str, mark: &str) -> Result<(), St
 }
 
 impl Runner {
-    /// Whether the shared connection is open now. This asks only its socket, so it costs no failed
-    /// login.
+    /// Whether the shared connection is open now. This asks only the control socket, so it cannot
+    /// cause a failed login.
     pub async fn is_connected(&self) -> bool {
         let Some(connection) = &self.connection else { return false };
         let check = ["-O", "check", "--", &connection.host];
-        connection.ssh(self, &check, Vec::new()).await.is_ok_and(|it| it.code == Some(0))
+        connection.ssh(self, &check, Vec::new()).await.is_ok_and(|output| output.code == Some(0))
     }
 
-    /// A TCP connection from its host. It takes none of the shared connection's sessions. If nothing
-    /// listens there, it ends without a byte.
+    /// Opens a TCP connection from the runner's host to a node. It takes none of the shared
+    /// connection's sessions. If nothing listens on the port, the stream ends without a byte.
     pub async fn tunnel(&self, node: &str, port: u16) -> io::Result<Running> {
         let connection = self.connection.as_ref();
         let connection = connection.ok_or_else(|| io::Error::other("this host needs no tunnel"))?;

@@ -1,21 +1,17 @@
-//! A command that runs for as long as it is wanted, with its bytes flowing both ways.
+//! Streams: commands that have no deadline, and whose bytes flow both ways.
 //!
-//! [`attend`] stands by the command, in the daemon or in an agent. It is reached by a control socket
-//! alike in both, and the closing of that socket is the hang-up, so no command outlives the daemon.
+//! [`supervise`] watches the command, in the daemon or in an agent. Either way it is reached
+//! through a control socket. Closing that socket hangs up on the command, so no command outlives
+//! the daemon.
 
 pub(crate) mod supervisor;
 
-use std::io::{self, IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{
@@ -26,15 +22,15 @@ use tokio::net::UnixStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::timeout;
 
-use self::supervisor::attend;
+use self::supervisor::supervise;
 use crate::agent::{Reply, send_line, socket};
 use crate::shell::INITIAL_UMASK;
-use crate::{Command, Runner};
+use crate::{Command, Runner, descriptors};
 
 const BUFFER_BYTES: usize = 128 << 10;
 const MAX_LINE_BYTES: u64 = 64 << 10;
 
-/// A terminal's, in characters.
+/// A terminal's size, in characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub rows: u16,
@@ -51,19 +47,19 @@ impl From<Size> for pty_process::Size {
 pub struct Start {
     pub command: Command,
     pub terminal: Option<Size>,
-    /// For starting it.
+    /// The time limit for starting the command.
     pub deadline: Duration,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ended {
-    /// Absent if a signal ended it, or if its end is not known.
+    /// The exit code, or `None` if a signal ended the command or its end is unknown.
     pub code: Option<i32>,
-    /// The end of it. On a terminal it is part of the output.
+    /// The last part of stderr. On a terminal this is empty, since stderr is part of the output.
     pub stderr: String,
 }
 
-/// A command that has started. Shutting `input` down gives it an end of file.
+/// A command that has started. Shutting down `input` sends the command an end of file.
 pub struct Running {
     pub input: UnixStream,
     pub output: BufReader<UnixStream>,
@@ -99,10 +95,10 @@ impl AsyncWrite for Running {
     }
 }
 
-/// Dropping it hangs up, which ends the command.
+/// A handle on a stream's command. Dropping the handle hangs up, which ends the command.
 pub struct Process {
     control: BufReader<UnixStream>,
-    /// Its share of an SSH connection.
+    /// The sessions of a shared SSH connection that the stream holds.
     pub(crate) sessions: Vec<OwnedSemaphorePermit>,
 }
 
@@ -123,8 +119,9 @@ pub(crate) async fn next<T: DeserializeOwned>(from: &mut (impl AsyncBufRead + Un
 }
 
 impl Runner {
-    /// Starts a command with no deadline, as this runner's user and on its host. Its `stdin` is not
-    /// used. Fails with [`io::ErrorKind::NotConnected`] while the host cannot be reached.
+    /// Starts a command with no deadline, as this runner's user and on its host. The command's
+    /// `stdin` field is ignored. Fails with [`io::ErrorKind::NotConnected`] while the host cannot
+    /// be reached.
     pub async fn start(&self, command: &Command) -> io::Result<Running> {
         match &self.connection {
             Some(connection) => connection.start(self, command).await,
@@ -132,7 +129,8 @@ impl Runner {
         }
     }
 
-    /// Likewise, on a terminal of its own. Over SSH it has all the variables of a login.
+    /// Like [`Self::start`], but on a new terminal. Over SSH the command has all the variables of a
+    /// login.
     pub async fn terminal(&self, command: &Command, size: Size) -> io::Result<Running> {
         match &self.connection {
             Some(connection) => connection.terminal(self, command, size).await,
@@ -154,14 +152,15 @@ impl Runner {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             io::Result::Ok((socket(ours.as_fd())?, OwnedFd::from(theirs)))
         };
-        let ((input, stdin), (output, stdout)) = (pair()?, pair()?);
+        let (input, stdin) = pair()?;
+        let (output, stdout) = pair()?;
         let start = Start { command: command.clone(), terminal, deadline: self.deadline };
         let started = async {
             let mut control = BufReader::new(match &self.agent {
-                Some(agent) => agent.attend(start, [stdin, stdout]).await?,
+                Some(agent) => agent.start_stream(start, [stdin, stdout]).await?,
                 None => {
                     let (ours, theirs) = UnixStream::pair()?;
-                    tokio::spawn(attend(start, [stdin, stdout], theirs));
+                    tokio::spawn(supervise(start, [stdin, stdout], theirs));
                     ours
                 }
             });
@@ -176,28 +175,14 @@ impl Runner {
 }
 
 /// Hands a command's stdin and stdout to an agent, so that its bytes need no relay.
-pub(crate) async fn hand_over(to: &UnixStream, ends: &[OwnedFd; 2]) -> io::Result<()> {
-    let send = || {
-        let (ends, mut space) = (ends.each_ref().map(AsFd::as_fd), [MaybeUninit::uninit(); 64]);
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&ends));
-        Ok(sendmsg(to, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)
-    };
-    to.async_io(Interest::WRITABLE, send).await.map(drop)
+pub(crate) async fn send_stdio(to: &UnixStream, ends: &[OwnedFd; 2]) -> io::Result<()> {
+    let send = || descriptors::send(to, &[0], &ends.each_ref().map(AsFd::as_fd));
+    to.async_io(Interest::WRITABLE, send).await
 }
 
-pub(crate) async fn take_over(from: &UnixStream) -> io::Result<[OwnedFd; 2]> {
-    let receive = || {
-        let mut space = [MaybeUninit::uninit(); 64];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-        let ends: Vec<OwnedFd> = match control.drain().next() {
-            Some(RecvAncillaryMessage::ScmRights(ends)) => ends.collect(),
-            _ => Vec::new(),
-        };
-        ends.try_into().map_err(|_| io::Error::other("the daemon sent no stdin and stdout"))
-    };
-    from.async_io(Interest::READABLE, receive).await
+pub(crate) async fn receive_stdio(from: &UnixStream) -> io::Result<[OwnedFd; 2]> {
+    let ends = from.async_io(Interest::READABLE, || descriptors::receive(from)).await?;
+    ends.try_into().map_err(|_| io::Error::other("the daemon sent no stdin and stdout"))
 }
 
 #[cfg(test)]

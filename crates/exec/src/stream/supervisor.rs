@@ -1,5 +1,5 @@
-//! Stands by a stream's command, in the daemon or in an agent: starts it, relays its terminal, and
-//! tells of its end or hangs up on it.
+//! Supervises a stream's command, in the daemon or in an agent: starts the command, relays its
+//! terminal, and reports its end or hangs up on it.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -19,7 +19,7 @@ use crate::agent::{Reply, send_line, socket};
 use crate::process::LINGER;
 
 const MAX_STDERR_BYTES: usize = 8 << 10;
-/// Between a hang-up and the kill: time to remove a large draft.
+/// The time between SIGHUP and SIGKILL, which is enough to remove a large temporary file.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// A terminal, and the sockets that its bytes are relayed to.
@@ -29,10 +29,11 @@ struct Relay {
     output: UnixStream,
 }
 
-/// A signal that is ignored here, as under nohup, would be ignored by the command too, which would
-/// then outlive its terminal. One that is caught is not, and does as little here.
+/// Installs handlers for the signals that this process ignores, as it does under nohup. A command
+/// inherits an ignored signal, and would then outlive its terminal. A caught signal is reset in the
+/// command, and still has no effect on this process.
 fn catch_ignored_signals() -> io::Result<()> {
-    let status = procfs::process::Process::myself().and_then(|it| it.status());
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
     let ignored = status.map_err(io::Error::other)?.sigign;
     [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit()]
         .into_iter()
@@ -49,7 +50,8 @@ async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Chil
         return Ok((command.spawn()?, None));
     };
     catch_ignored_signals()?;
-    let (input, output) = (socket(stdin.as_fd())?, socket(stdout.as_fd())?);
+    let input = socket(stdin.as_fd())?;
+    let output = socket(stdout.as_fd())?;
     let open = || {
         let (pty, pts) = pty_process::open()?;
         pty.resize(size.into())?;
@@ -59,8 +61,9 @@ async fn spawn(start: &Start, [stdin, stdout]: [OwnedFd; 2]) -> io::Result<(Chil
     Ok((child, Some(Relay { pty, input, output })))
 }
 
-/// Says whether the command has started, and later how it has ended.
-pub(crate) async fn attend(
+/// Runs a stream's command. Reports on `control` whether it has started, and later how it has
+/// ended.
+pub(crate) async fn supervise(
     start: Start,
     ends: [OwnedFd; 2],
     mut control: UnixStream,
@@ -72,12 +75,12 @@ pub(crate) async fn attend(
             return send_line(&mut control, &Reply::<()>::Err(why)).await;
         }
     };
-    // A daemon that is gone by now is noticed below.
+    // If the daemon has gone, the reads below notice.
     let _ = send_line(&mut control, &Reply::Ok(())).await;
-    let mut orders = BufReader::new(&mut control);
+    let mut control_lines = BufReader::new(&mut control);
     let ended = match relay {
-        Some(relay) => on_terminal(&mut child, relay, &mut orders).await,
-        None => on_sockets(&mut child, &mut orders).await,
+        Some(relay) => on_terminal(&mut child, relay, &mut control_lines).await,
+        None => on_sockets(&mut child, &mut control_lines).await,
     };
     match ended {
         Some(ended) => send_line(&mut control, &ended).await,
@@ -85,7 +88,7 @@ pub(crate) async fn attend(
     }
 }
 
-/// The exit code, once `rest` has passed on the last of its output or has had the time to.
+/// Returns the exit code, once `rest` has passed on the last output or has had the time to.
 async fn exit(child: &mut Child, rest: impl Future<Output = ()>) -> Option<i32> {
     let mut rest = std::pin::pin!(rest);
     tokio::select! {
@@ -95,27 +98,31 @@ async fn exit(child: &mut Child, rest: impl Future<Output = ()>) -> Option<i32> 
     child.wait().await.ok()?.code()
 }
 
-/// Gives nothing at a hang-up.
-async fn on_sockets(child: &mut Child, orders: &mut (impl AsyncBufRead + Unpin)) -> Option<Ended> {
-    let (mut pipe, mut said) = (child.stderr.take()?, Vec::new());
+/// Returns `None` if the daemon hangs up first.
+async fn on_sockets(
+    child: &mut Child,
+    control_lines: &mut (impl AsyncBufRead + Unpin),
+) -> Option<Ended> {
+    let mut pipe = child.stderr.take()?;
+    let mut message = Vec::new();
     let listen = async {
-        while pipe.read_buf(&mut said).await.is_ok_and(|count| count > 0) {
-            said.drain(..said.len().saturating_sub(MAX_STDERR_BYTES));
+        while pipe.read_buf(&mut message).await.is_ok_and(|count| count > 0) {
+            message.drain(..message.len().saturating_sub(MAX_STDERR_BYTES));
         }
     };
     let code = tokio::select! {
         code = exit(child, listen) => code,
-        () = async { while next::<Size>(orders).await.is_some() {} } => return None,
+        () = async { while next::<Size>(control_lines).await.is_some() {} } => return None,
     };
-    Some(Ended { code, stderr: String::from_utf8_lossy(&said).into_owned() })
+    Some(Ended { code, stderr: String::from_utf8_lossy(&message).into_owned() })
 }
 
 async fn on_terminal(
     child: &mut Child,
     Relay { mut pty, mut input, mut output }: Relay,
-    orders: &mut (impl AsyncBufRead + Unpin),
+    control_lines: &mut (impl AsyncBufRead + Unpin),
 ) -> Option<Ended> {
-    // A handle of its own, since typing may be stuck behind a command that does not read.
+    // Resizing gets its own descriptor, since input may be blocked by a command that does not read.
     let handle = pty.as_fd().try_clone_to_owned().ok()?;
     let (mut screen, mut keyboard) = pty.split();
     let show = async { drop(tokio::io::copy(&mut screen, &mut output).await) };
@@ -124,7 +131,7 @@ async fn on_terminal(
         std::future::pending().await
     };
     let resize = async {
-        while let Some(size) = next::<Size>(orders).await {
+        while let Some(size) = next::<Size>(control_lines).await {
             let _ = rustix::termios::tcsetwinsize(&handle, pty_process::Size::from(size).into());
         }
     };
@@ -135,12 +142,12 @@ async fn on_terminal(
     }
 }
 
-/// Most commands end at the loss of their input. Only one that stays is signalled, since its group
-/// may hold the jump of an SSH connection that others use.
+/// Most commands end when they lose their input. Only a command that stays is signalled, since its
+/// process group may hold the jump-host ssh of a shared connection.
 async fn hang_up(mut child: Child) -> io::Result<()> {
     let group = child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw);
-    for (patience, signal) in [(LINGER, Signal::SIGHUP), (GRACE, Signal::SIGKILL)] {
-        if timeout(patience, child.wait()).await.is_ok() {
+    for (wait, signal) in [(LINGER, Signal::SIGHUP), (GRACE, Signal::SIGKILL)] {
+        if timeout(wait, child.wait()).await.is_ok() {
             break;
         }
         let _ = group.map(|group| killpg(group, signal));

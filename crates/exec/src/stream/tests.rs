@@ -22,7 +22,8 @@ async fn stream_carries_bytes_both_ways_and_tells_how_it_ended() {
 #[tokio::test]
 async fn terminal_is_resized_and_its_command_ends_at_a_hang_up() {
     let script = r#"until [ "$(stty size)" = "30 100" ]; do :; done; echo $$; exec sleep 900"#;
-    let (command, size) = (shell::command("sh", &["-c", script]), Size { rows: 5, columns: 9 });
+    let command = shell::command("sh", &["-c", script]);
+    let size = Size { rows: 5, columns: 9 };
     let mut running = runner().terminal(&command, size).await.unwrap();
     running.process.resize(Size { rows: 30, columns: 100 }).await.unwrap();
     let mut pid = String::new();

@@ -2,7 +2,8 @@
 # shellcheck shell=bash disable=SC2154 # the settings
 
 _oq_name=${0##*/}
-# Slurm looks at time limits twice a minute, so no job is warned before it has got going.
+# Slurm checks time limits twice a minute, so it warns no job in its first seconds. Neither does
+# this script.
 readonly _oq_soonest_warning=30
 
 _oq_fail() {
@@ -49,7 +50,7 @@ _oq_name_file() {
         "x=${SLURM_JOB_NAME:-}" %=%
 }
 
-# Becomes the task of this number.
+# Replaces this process with the task of the given number.
 _oq_task() {
     export SLURM_PROCID=$1 SLURM_LOCALID=$1 SLURM_NODEID=0 ONEQUEUE_JOB_STEP=${_oq_bin:-}
     [[ -z $_oq_input ]] || { _oq_name_file "$_oq_input" "$1" && exec <"$_oq_file"; } || exit

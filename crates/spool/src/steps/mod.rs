@@ -11,7 +11,8 @@ use crate::{RunSpec, job_directory};
 
 /// Names the directory of a job's commands.
 pub const BIN_VARIABLE: &str = "ONEQUEUE_JOB_BIN";
-/// Tells a drop-in command that the real one is meant. It counts those that have passed the call on.
+/// Tells a drop-in command that the real command is meant. The value counts the drop-in commands
+/// that have passed the call on.
 pub const WANTS_REAL: &str = "ONEQUEUE_WANTS_REAL";
 /// A file that marks a directory of drop-in commands.
 pub const SHIMS_MARK: &str = ".onequeue-shims";
@@ -19,10 +20,10 @@ pub const SHIMS_MARK: &str = ".onequeue-shims";
 pub const LAUNCHER: &str = concat!(include_str!("options.bash"), include_str!("elsewhere.bash"));
 const ON_SLURM: &str = concat!(include_str!("options.bash"), include_str!("slurm.bash"));
 
-/// Where a job runs.
+/// The kind of scheduler that a job runs under, as far as its commands differ.
 #[derive(Clone, Copy)]
 pub enum Place<'a> {
-    /// With the directory of its commands, if its cluster's file gives one.
+    /// Slurm, with the directory of its commands if the cluster file names one.
     Slurm(Option<&'a Path>),
     Elsewhere,
 }
@@ -31,7 +32,8 @@ pub fn directory(job: &Job) -> PathBuf {
     job_directory(job).join("bin")
 }
 
-/// The file by which a job that is not on Slurm is asked to signal its processes.
+/// Returns a new file name. Creating that file asks a job that is not on Slurm to signal its
+/// processes.
 pub fn signal_file(job: &Job) -> PathBuf {
     directory(job).join(format!("signal.{}", crate::random_id()))
 }
@@ -49,13 +51,14 @@ impl Place<'_> {
         }
     }
 
-    /// What goes before the script's command line.
+    /// Returns the words that go before the script's command line, and install the job's commands.
     pub fn prelude(self, run: &RunSpec<'_>) -> Vec<Bytes> {
         let request = run.request;
         if !self.gives_commands(request) {
             return Vec::new();
         }
-        let path = |path: Option<&Path>| words(path.map(|it| it.as_os_str().as_encoded_bytes()));
+        let path =
+            |path: Option<&Path>| words(path.map(|path| path.as_os_str().as_encoded_bytes()));
         let (code, settings) = match self {
             Self::Slurm(bin) => {
                 let (keeps_native, commands) = match request.has_own_ids() {
@@ -71,8 +74,9 @@ impl Place<'_> {
                 )
             }
             Self::Elsewhere => {
-                let signal = request.options.iter().rfind(|it| it.name == "signal");
-                let warning = signal.and_then(|it| units::warning_signal(it.value.as_deref()?));
+                let signal = request.options.iter().rfind(|option| option.name == "signal");
+                let warning =
+                    signal.and_then(|option| units::warning_signal(option.value.as_deref()?));
                 let warning = warning.map(|(batch, name, seconds)| {
                     format!("{} {name} {seconds}", if batch { "batch" } else { "steps" })
                 });

@@ -6,13 +6,14 @@ _oq_letters=' A=account b=begin B=extra-node-info C=constraint c=cpus-per-task D
     o=output p=partition q=qos r=relative S=core-spec T=threads t=time W=wait w=nodelist x=exclude
     E=preserve-env H=hold h=help I=immediate K=kill-on-bad-exit k=no-kill l=label O=overcommit Q=quiet
     s=oversubscribe u=unbuffered V=version v=verbose X=disable-status Z=no-allocate '
-# A value is joined to these, or they take none. Every other option takes the next word.
+# The options that take no value, or only one joined with "=". Every other option takes the next
+# word.
 _oq_switches=' bcast compress contiguous disable-status exact exclusive external-launcher help hold
     immediate kill-on-bad-exit label multi-prog nice no-allocate no-kill oom-kill-step overcommit overlap
     oversubscribe preserve-env propagate pty quiet quit-on-interrupt reboot resv-ports send-libs
     spread-job test-only unbuffered usage use-min-nodes verbose version whole x11
     async consolidate-segments interactive parsable spread-segments stepmgr wait-for-children '
-# Those that may be abbreviated and are acted on here.
+# The options that these scripts act on. They may be abbreviated.
 _oq_noted=' error input jobid ntasks nodes output task-prolog '
 
 # Sets _oq_options to each option as NAME or NAME=VALUE, and _oq_payload to the command.

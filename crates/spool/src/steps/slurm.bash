@@ -1,5 +1,5 @@
-# The commands of a job on Slurm that has Onequeue's id for itself or for its array. They give the real
-# ones the native id.
+# The commands of a job on Slurm that sees Onequeue's id for itself or for its array. They pass the
+# native id to Slurm's real commands.
 # shellcheck shell=bash disable=SC2154 # the settings
 
 _oq_name=${0##*/}
@@ -42,7 +42,7 @@ _oq_translate() {
     return $found
 }
 
-# Slurm gives each task the native id again. What this prints is applied after that.
+# Slurm sets the native id again for each task. It then applies what this task prolog prints.
 if [[ $_oq_name == .prolog ]]; then
     printf 'export %s\n' "SLURM_JOB_ID=$_oq_job" "SLURM_JOBID=$_oq_job" "ONEQUEUE_JOB_BIN=$_oq_bin"
     [[ -z $_oq_array ]] ||
@@ -77,7 +77,7 @@ srun)
         *) _oq_words+=("--$_oq_option") ;;
         esac
     done
-    # By the variable, since it then holds for each part of a heterogeneous step.
+    # The prolog is set through the variable, which applies to every part of a heterogeneous step.
     export SLURM_TASK_PROLOG=$_oq_bin/.prolog
     _oq_real "${_oq_words[@]}" "${_oq_payload[@]}"
     ;;
@@ -89,7 +89,8 @@ esac
 
 _oq_next_is_drop_in() { [[ -e ${_oq_next%/*}/.onequeue-shims ]]; }
 
-# Onequeue's own listings have the right id already. Only it knows other jobs' ids, and keeps changes.
+# Onequeue's own listings already have the right id. Only Onequeue knows other jobs' ids, and
+# records changes to a job.
 _oq_is_onequeues() {
     _oq_next_is_drop_in &&
         [[ $_oq_name =~ ^(squeue|sacct)$ || $_oq_others == 1 || " $* " == *" upd"* ]]

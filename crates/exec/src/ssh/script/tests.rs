@@ -59,11 +59,13 @@ fn command_gets_its_words_its_input_and_only_its_variables() {
 
 #[test]
 fn shell_does_to_files_what_this_program_does() {
-    let (token, name) = (random_id(), "a 'b' $(c)");
+    let token = random_id();
+    let name = "a 'b' $(c)";
     let run = |perform: &dyn Fn(FileOp) -> io::Result<Vec<u8>>| {
         let top = tempfile::tempdir().unwrap();
         let at = |path: &str| top.path().join(name).join(path);
-        let (dirs, mut said) = (vec![at("1"), at("2")], Vec::new());
+        let dirs = vec![at("1"), at("2")];
+        let mut message = Vec::new();
         let look =
             || FileOp::Look(["1", "2", "3", "1/script"].map(|dir| (at(dir), token.clone())).into());
         let link = |index, text: &str| FileOp::Link { dir: at("1"), index, text: text.to_owned() };
@@ -111,12 +113,15 @@ fn shell_does_to_files_what_this_program_does() {
                 let text = answer.escape_ascii().to_string();
                 text.replace(" (os error 20)", "").replace("\\x00100", "\\x00")
             };
-            said.push(perform(work).map(text).map_err(|it| it.kind() == io::ErrorKind::NotFound));
+            message.push(
+                perform(work).map(text).map_err(|error| error.kind() == io::ErrorKind::NotFound),
+            );
         }
         assert_eq!(at("2").metadata().unwrap().permissions().mode() & 0o777, 0o700);
-        said
+        message
     };
-    let (here, there) = (run(&FileOp::perform), run(&|it| worked(ask(&it.to_bash().unwrap()))));
+    let here = run(&FileOp::perform);
+    let there = run(&|op| file_op_result(ask(&op.to_bash().unwrap())));
     assert_eq!(here[12], Ok(r"5\x00750\x00b\x00c!".to_owned()));
     here.iter().zip(&there).enumerate().for_each(|(step, (a, b))| assert_eq!(a, b, "step {step}"));
 }
@@ -125,13 +130,17 @@ fn shell_does_to_files_what_this_program_does() {
 fn shell_gives_a_file_the_stamp_that_this_program_gives() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let stamp = || FileOp::Stamp(file.path().to_owned());
-    assert_eq!(worked(ask(&stamp().to_bash().unwrap())).unwrap(), stamp().perform().unwrap());
+    assert_eq!(
+        file_op_result(ask(&stamp().to_bash().unwrap())).unwrap(),
+        stamp().perform().unwrap()
+    );
 }
 
 #[test]
 #[ignore = "needs root and bindfs"]
 fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
-    let (token, top) = (random_id(), tempfile::tempdir().unwrap());
+    let token = random_id();
+    let top = tempfile::tempdir().unwrap();
     let [server, client] = ["server", "client"].map(|name| top.path().join(name));
     let run = |program: &str, words: &[&std::ffi::OsStr]| {
         assert!(std::process::Command::new(program).args(words).status().unwrap().success());
@@ -143,7 +152,7 @@ fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
     );
     let look = || {
         let look = || FileOp::Look(vec![(client.clone(), token.clone())]);
-        let answers = [look().perform(), worked(ask(&look().to_bash().unwrap()))];
+        let answers = [look().perform(), file_op_result(ask(&look().to_bash().unwrap()))];
         answers.map(|answer| answer.unwrap_or_default().escape_ascii().to_string())
     };
     look();
@@ -154,7 +163,7 @@ fn shell_and_this_program_see_new_files_behind_a_cache_of_missing_names() {
     let answers = look();
     run("umount", &["-l".as_ref(), client.as_ref()]);
     assert!(
-        answers.iter().all(|it| it.contains("claim:") && it.contains("the end")),
+        answers.iter().all(|answer| answer.contains("claim:") && answer.contains("the end")),
         "{answers:?}"
     );
 }

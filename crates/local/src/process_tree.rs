@@ -28,7 +28,8 @@ fn by_parent() -> HashMap<i32, Vec<Stat>> {
     children
 }
 
-/// A job that calls `onequeue` may start the daemon, which with its jobs is no part of that job.
+/// Whether a process is a daemon or a supervisor. A job that calls `onequeue` may start the daemon,
+/// but the daemon and its jobs are no part of that job.
 fn is_onequeue(pid: i32) -> bool {
     let words = Process::new(pid).and_then(|process| process.cmdline()).unwrap_or_default();
     matches!(&words[..], [_, a, b, ..] if a == SUPERVISE || (a == "serve" && b == ON_DEMAND))
@@ -36,7 +37,7 @@ fn is_onequeue(pid: i32) -> bool {
 
 /// The ids of the job's live processes, parents first.
 pub(crate) fn descendants() -> Vec<i32> {
-    // The usual case, which needs no look at every process of the machine.
+    // Usually there is no child, and the machine's processes need not be listed.
     let only_look = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
     if waitid(Id::All, only_look) == Err(Errno::ECHILD) {
         return Vec::new();
@@ -61,7 +62,8 @@ pub(crate) fn signal_descendants(signal: Option<Signal>) -> usize {
     descendants().into_iter().filter(|pid| kill(Pid::from_raw(*pid), signal).is_ok()).count()
 }
 
-/// Sends a signal again for as long as that finds more processes, since one can fork meanwhile.
+/// Signals all descendants, and repeats while their number grows, since a process can fork
+/// meanwhile.
 pub(crate) fn signal_all(signal: Signal) {
     let mut reached = 0;
     for _ in 0..10 {
@@ -80,7 +82,8 @@ pub(crate) fn reap_orphans(script: u32) {
     }
 }
 
-/// Kills what is left of a run whose supervisor is gone, known by the token in its environment.
+/// Kills what is left of a run whose supervisor is gone. The run's processes are recognized by the
+/// submission id in their environment.
 pub(crate) fn kill_marked(token: &SubmissionId) {
     let token = token.to_string();
     for process in processes() {

@@ -1,4 +1,4 @@
-//! Native words that would override what sbatch's options ask for, or what a policy has made of them.
+//! Finds native qsub options that would override sbatch's options, or the policy's changes to them.
 
 use onequeue_model::{NativeOption, Problem, Resources};
 
@@ -9,7 +9,7 @@ pub(crate) fn asks_for_cpus(asked: &Resources) -> bool {
     asked.cpus_per_task.or(asked.tasks).or(asked.tasks_per_node).or(asked.min_nodes).is_some()
 }
 
-/// The options of sbatch's that a setting is made from.
+/// Names the sbatch options that a qsub setting is translated from.
 fn source(setting: &str) -> &'static str {
     match setting {
         "-l h_rt" | "-l walltime" => "--time",
@@ -24,9 +24,12 @@ fn source(setting: &str) -> &'static str {
 }
 
 impl Syntax {
-    /// What some words set, such as `-q` and `-l h_rt`. A soft request overrides nothing.
+    /// Returns the settings that qsub's arguments make, such as `-q` and `-l h_rt`. Soft requests
+    /// are left out, since they override nothing.
     fn settings(&self, words: &[String], full_name: &dyn Fn(&str) -> String) -> Vec<String> {
-        let (mut settings, mut soft, mut words) = (Vec::new(), false, words.iter());
+        let mut settings = Vec::new();
+        let mut soft = false;
+        let mut words = words.iter();
         while let Some(word) = words.next() {
             let (flag, joined, count) = self.read_word(word);
             let values: Vec<&str> = words.by_ref().take(count).map(String::as_str).collect();
@@ -44,9 +47,9 @@ impl Syntax {
         settings
     }
 
-    /// Refuses native words that set what the `translated` ones do, or one of the `implied`
-    /// settings, on whose absence the translation counts.
-    pub fn refuse_clash(
+    /// Refuses native options that make the same setting as the `translated` arguments, or one of
+    /// the `implied` settings, which the translation relies on being absent.
+    pub fn refuse_conflict(
         &self,
         given: &[NativeOption],
         translated: &[String],
@@ -57,8 +60,11 @@ impl Syntax {
         own.extend(implied.iter().map(|setting| (*setting).to_owned()));
         own.extend(options::value(given, "mail-type").map(|_| "-m".to_owned()));
         let native = self.settings(&self.native_words(given)?, full_name);
-        let Some(setting) = native.iter().find(|it| own.contains(it)) else { return Ok(()) };
-        let (option, source) = (self.own_option, source(setting));
+        let Some(setting) = native.iter().find(|setting| own.contains(setting)) else {
+            return Ok(());
+        };
+        let option = self.own_option;
+        let source = source(setting);
         Err(Problem::new(
             format!("cannot take both {setting} in --{option} and sbatch's {source}"),
             format!(

@@ -1,10 +1,11 @@
-//! A job in the local queue. Its files are a stored format: supervisors outlive an upgrade.
+//! The files of a job in the local queue. They are a stored format, since supervisors outlive an
+//! upgrade. `TOKEN` is the attempt's submission id.
 //!
 //! ```text
 //! TOKEN.job      what to run; never changed
-//! TOKEN.course   what the scheduler has decided for it
-//! TOKEN.hold     it is held
-//! TOKEN.cancel   it is to be ended
+//! TOKEN.course   what the scheduler has decided for the job
+//! TOKEN.hold     the job is held
+//! TOKEN.cancel   the job is to be ended
 //! TOKEN.lock     locked for as long as its supervisor lives
 //! TOKEN.runN     when the supervisor of its run after N requeues began
 //! TOKEN.endN     how that run ended
@@ -29,22 +30,23 @@ use serde::{Deserialize, Serialize};
 use crate::machine;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct JobSpec {
     pub token: SubmissionId,
     pub job: JobId,
-    /// How many of the job's copies here were given up before this one. One may still be queued.
+    /// How many earlier attempts of the job on this cluster were withdrawn. One of them may still
+    /// be queued.
     #[serde(default)]
     pub given_up: usize,
     pub owner: Owner,
     pub submitted_at: Timestamp,
-    /// Its id as users see it.
+    /// The job's id as users see it.
     pub label: String,
     #[serde(default)]
     pub name: String,
     pub resources: Resources,
     pub qos: Option<String>,
     pub requeue: Option<bool>,
-    /// Those of the job before this copy.
+    /// The job's restarts before this attempt.
     pub earlier_restarts: u32,
     pub host: String,
     /// The job's directory in the spool.
@@ -63,40 +65,42 @@ pub(crate) struct Entry {
     pub variables: Vec<(String, String)>,
 }
 
-/// Only the daemon writes this. A supervisor follows it.
+/// What the scheduler has decided for a job. Only the daemon writes this file, and the job's
+/// supervisor watches it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Course {
+pub(crate) struct RunState {
     pub restarts: u32,
-    /// When it was last requeued or released, from which its age counts.
+    /// When the job was last requeued or released. Its age counts from then.
     pub queued_at: Option<Timestamp>,
     pub grant: Grant,
-    /// It is suspended, or is to be ended.
-    pub displaced: Option<Displacement>,
-    /// The job that last preempted it.
+    /// Set while the job is suspended by a preemption, or is to be ended for one.
+    pub displaced: Option<Preemption>,
+    /// The job that last preempted this one.
     pub preemptor: Option<Preemptor>,
-    /// When it last resumed, and the seconds that it had run for when it was last suspended.
+    /// When the job last resumed.
     pub resumed_at: Option<Timestamp>,
+    /// The seconds that the job had run when it was last suspended.
     pub ran: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Displacement {
+pub(crate) struct Preemption {
     pub how: Preempt,
     pub at: Timestamp,
 }
 
-/// What a run is given.
+/// The resources that a run is given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Grant {
     pub partition: String,
-    /// By the nodes' names.
+    /// Each node's name, and what the run has on that node.
     pub shares: Vec<(String, Room)>,
-    /// The numbers of its GPUs, unless the cluster has none.
+    /// The indices of the run's GPUs, or `None` if the cluster has no GPUs.
     pub devices: Option<Vec<u64>>,
     pub limit_seconds: Option<i64>,
-    /// The memory that it is held to.
+    /// The run's memory limit.
     pub memory_mb: Option<u64>,
 }
 
@@ -105,7 +109,8 @@ impl Grant {
         self.shares.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(",")
     }
 
-    /// All that its nodes have, which is what Slurm gives a job that asks for no memory.
+    /// Returns all the memory of the run's nodes, which is what Slurm gives a job that asks for
+    /// none.
     pub fn memory_of_nodes(&self, layout: &ClusterLayout) -> Option<u64> {
         let is_own = |name: &String| self.shares.iter().any(|(own, _)| own == name);
         let nodes = layout.nodes.iter().filter(|node| is_own(&node.name));
@@ -119,18 +124,18 @@ impl Grant {
     }
 }
 
-impl Course {
-    /// The kind of the present run's file, for `run` or `end`.
+impl RunState {
+    /// Returns the extension of the current run's `run` or `end` file.
     pub fn file(&self, kind: &str) -> String {
         format!("{kind}{}", self.restarts)
     }
 
     pub fn is_suspended(&self) -> bool {
-        self.displaced.is_some_and(|it| it.how == Preempt::Suspend)
+        self.displaced.is_some_and(|preemption| preemption.how == Preempt::Suspend)
     }
 }
 
-impl Entry {
+impl JobSpec {
     pub(crate) fn new(cluster: &str, run: &RunSpec<'_>) -> Self {
         let RunSpec { job, request, .. } = run;
         let host = machine::short_name();
@@ -153,15 +158,15 @@ impl Entry {
         let dir = job_directory(job);
         let script = Bytes(dir.join(directory::SCRIPT).into_os_string().into_encoded_bytes());
         let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
-        let qos = request.options.iter().rfind(|it| it.name == "qos");
+        let qos = request.options.iter().rfind(|option| option.name == "qos");
         Self {
             token: run.token.clone(),
             job: job.id,
             given_up: (job.attempts.iter())
-                .filter(|it| {
-                    it.submitted_to == cluster
-                        && it.unwanted.is_some()
-                        && it.token.as_ref() != Some(run.token)
+                .filter(|attempt| {
+                    attempt.submitted_to == cluster
+                        && attempt.unwanted.is_some()
+                        && attempt.token.as_ref() != Some(run.token)
                 })
                 .count(),
             owner: job.owner.clone(),
@@ -191,30 +196,33 @@ impl Entry {
         }
     }
 
-    pub(crate) fn job(&self, course: &Course) -> onequeue_sched::Job<'_> {
+    pub(crate) fn job(&self, run_state: &RunState) -> onequeue_sched::Job<'_> {
         onequeue_sched::Job {
             user: &self.owner.name,
             resources: &self.resources,
             qos: self.qos.as_deref(),
             requeue: self.requeue,
-            queued_at: course.queued_at.unwrap_or(self.submitted_at).as_second(),
+            queued_at: run_state.queued_at.unwrap_or(self.submitted_at).as_second(),
         }
     }
 
     /// The variables of one run.
-    pub(crate) fn variables(&self, course: &Course) -> impl Iterator<Item = (String, String)> {
-        let Course { grant, restarts, .. } = course;
-        let restarts = Some(self.earlier_restarts.saturating_add(*restarts)).filter(|it| *it > 0);
+    pub(crate) fn variables(&self, run_state: &RunState) -> impl Iterator<Item = (String, String)> {
+        let RunState { grant, restarts, .. } = run_state;
+        let restarts =
+            Some(self.earlier_restarts.saturating_add(*restarts)).filter(|count| *count > 0);
         let numbers = |all: &Vec<u64>| all.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
         let given = [
             ("SLURM_JOB_PARTITION", Some(grant.partition.clone())),
             ("SLURM_JOB_NODELIST", Some(grant.nodes())),
             ("SLURM_NODELIST", Some(grant.nodes())),
             ("SLURM_NNODES", Some(grant.shares.len().to_string())),
-            ("SLURM_GPUS", self.resources.gpus.as_ref().map(|it| it.count.to_string())),
+            ("SLURM_GPUS", self.resources.gpus.as_ref().map(|gpus| gpus.count.to_string())),
             (
                 "SLURM_JOB_END_TIME",
-                grant.limit_seconds.map(|it| (onequeue_clock::wall().as_second() + it).to_string()),
+                grant
+                    .limit_seconds
+                    .map(|limit| (onequeue_clock::wall().as_second() + limit).to_string()),
             ),
             ("SLURM_JOB_NUM_NODES", Some(grant.shares.len().to_string())),
             ("SLURM_CPUS_ON_NODE", grant.shares.first().map(|(_, share)| share.cpus.to_string())),
@@ -225,8 +233,8 @@ impl Entry {
         self.variables.clone().into_iter().chain(given)
     }
 
-    /// The job's own id, so that `%j` and `SLURM_JOB_ID` agree. A later copy has one of its own,
-    /// so that the cancel of an earlier one does not reach it.
+    /// The native id is the job's own id, so that `%j` and `SLURM_JOB_ID` agree. A later attempt
+    /// gets a suffix, so that the cancel of an earlier attempt does not reach it.
     pub fn native_id(&self) -> String {
         match self.given_up {
             0 => self.job.to_string(),
@@ -235,7 +243,7 @@ impl Entry {
     }
 }
 
-/// The files of one entry.
+/// The path of a job's files, without their extensions.
 #[derive(Clone, Debug)]
 pub(crate) struct Files(pub PathBuf);
 
@@ -252,10 +260,10 @@ impl Files {
         Ok(serde_json::from_slice(&std::fs::read(self.path(kind))?)?)
     }
 
-    /// A job that has never been started or released has none on disk.
-    pub fn course(&self) -> io::Result<Course> {
+    /// Reads the run state. A job that has never been started or released has no such file.
+    pub fn run_state(&self) -> io::Result<RunState> {
         match self.read("course") {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Course::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(RunState::default()),
             read => read,
         }
     }
