@@ -1,4 +1,4 @@
-//! The apps that a user has, and their forms.
+//! Lists the apps that a user has, and builds their forms.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,127 +17,138 @@ use tokio::time::Instant;
 
 use crate::AppSessions;
 
-/// Unless the app or the settings change first. Its ERB may read what neither shows.
-const KEPT_FOR: Duration = Duration::from_secs(300);
+/// A change to the app or the settings invalidates a definition at once. It also needs a time limit,
+/// because an app's ERB can read anything else.
+const DEFINITION_TIME_TO_LIVE: Duration = Duration::from_secs(300);
+const MAX_APPS_IN_HINT: usize = 30;
 
-pub(crate) struct Kept {
+/// A rendered definition, with the app and the configuration that it was rendered from.
+pub(crate) struct CachedDefinition {
     app: App,
     config: Arc<Config>,
-    at: Instant,
+    rendered_at: Instant,
     definition: Arc<Definition>,
 }
 
-/// An app, as one user has it.
+/// An app with its form, rendered for one user.
 pub struct OpenApp {
     pub app: App,
     pub definition: Arc<Definition>,
     pub form: Form,
-    pub(crate) world: AppContext,
+    pub(crate) context: AppContext,
 }
 
 impl AppSessions {
-    /// Those that have a cluster for the caller, each with the mark of its icon's version.
+    /// Returns the apps that the caller can run on some cluster. An app that has an icon comes with a
+    /// number that changes when the icon may have changed.
     pub async fn list(
-        self: &Arc<Self>,
+        &self,
         caller: &Caller,
     ) -> Result<Vec<(api::App, Option<u64>)>, RequestError> {
         self.broker.clusters.reload().await;
-        let world = self.world(&self.broker.clusters.snapshot(), caller)?;
-        let all: Vec<App> = self.perform(caller.owner(), &world, Task::List(None)).await?;
-        let listed = |App { name, title, description, category, clusters, icon, stamp, .. }| {
-            let clusters = world.all_matching(clusters.iter().map(String::as_str));
-            let clusters = clusters.iter().map(|it| it.id.clone()).collect();
-            (api::App { name, title, description, category, clusters }, icon.map(|_| stamp))
-        };
-        Ok(all.into_iter().filter(|it| it.is_offered(&world)).map(listed).collect())
+        let context = self.context(&self.broker.clusters.snapshot(), caller)?;
+        let apps: Vec<App> = self.run_task(caller.owner(), &context, Task::List(None)).await?;
+        let describe =
+            |App { name, title, description, category, clusters, icon, stamp, .. }| {
+                let clusters = context.all_matching(clusters.iter().map(String::as_str));
+                let clusters = clusters.iter().map(|cluster| cluster.id.clone()).collect();
+                (api::App { name, title, description, category, clusters }, icon.map(|_| stamp))
+            };
+        Ok(apps.into_iter().filter(|app| app.is_offered(&context)).map(describe).collect())
     }
 
-    pub(crate) async fn app(
+    /// `name` is a folder's name, or `FOLDER/SUB-APP`.
+    async fn find_app(
         &self,
         caller: &Caller,
-        world: &AppContext,
+        context: &AppContext,
         name: &str,
     ) -> Result<App, RequestError> {
-        let list =
-            async |only| self.perform::<Vec<App>>(caller.owner(), world, Task::List(only)).await;
+        let list = async |folder| {
+            self.run_task::<Vec<App>>(caller.owner(), context, Task::List(folder)).await
+        };
         let name = name.trim_end_matches('/');
-        let mut own = list(name.split('/').next().map(str::to_owned)).await?;
-        // A folder's name will do for its only sub-app.
-        let is_only = own.len() == 1 && !name.contains('/');
-        if let Some(app) = own.extract_if(.., |it| is_only || it.name == name).next() {
+        let mut in_folder = list(name.split('/').next().map(str::to_owned)).await?;
+        // A folder's name is enough if the folder has only one sub-app.
+        let is_only = in_folder.len() == 1 && !name.contains('/');
+        if let Some(app) = in_folder.extract_if(.., |app| is_only || app.name == name).next() {
             return Ok(app);
         }
-        let others = if own.is_empty() { list(None).await? } else { own };
-        let names = || others.iter().map(|it| it.name.as_str());
-        let all: Vec<_> = names().take(30).collect();
-        let hint = match &all[..] {
-            [] => format!(
-                "put an app's folder in {}",
-                self.broker.clusters.paths.config.join("apps").display()
-            ),
-            all => format!("{}the apps are {}", suggestion(name, names()), all.join(", ")),
+        let others = if in_folder.is_empty() { list(None).await? } else { in_folder };
+        let hint = if others.is_empty() {
+            let apps_dir = self.broker.clusters.paths.config.join("apps");
+            format!("put an app's folder in {}", apps_dir.display())
+        } else {
+            let names = || others.iter().map(|app| app.name.as_str());
+            let shown: Vec<_> = names().take(MAX_APPS_IN_HINT).collect();
+            format!("{}the apps are {}", suggestion(name, names()), shown.join(", "))
         };
         Err(ErrorKind::NotFound.because(format!("there is no app named '{name:.80}'"), hint))
     }
 
-    /// With whether it is an SVG, and not a PNG.
+    /// Returns the app's icon, with `true` for an SVG and `false` for a PNG.
     pub async fn app_icon(
         &self,
         caller: &Caller,
         name: &str,
     ) -> Result<(Bytes, bool), RequestError> {
-        let world = self.world(&self.broker.clusters.snapshot(), caller)?;
-        let app = self.app(caller, &world, name).await?;
-        let is_svg = app.icon.as_ref().is_some_and(|it| it.ends_with("icon.svg"));
-        Ok((self.perform(caller.owner(), &world, Task::Icon(app)).await?, is_svg))
+        let context = self.context(&self.broker.clusters.snapshot(), caller)?;
+        let app = self.find_app(caller, &context, name).await?;
+        let is_svg = app.icon.as_ref().is_some_and(|path| path.ends_with("icon.svg"));
+        Ok((self.run_task(caller.owner(), &context, Task::Icon(app)).await?, is_svg))
     }
 
-    pub(crate) async fn definition(
+    /// Renders the app's definition for the caller, unless a valid one is cached.
+    async fn definition(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
-        world: &AppContext,
+        context: &AppContext,
         app: &App,
     ) -> Result<Arc<Definition>, RequestError> {
         let key = (caller.owner().uid, app.name.clone());
-        let holds = |it: &Kept| it.at.elapsed() < KEPT_FOR && Arc::ptr_eq(&it.config, &site.config);
-        if let Some(kept) = self.forms.lock().get(&key).filter(|it| it.app == *app && holds(it)) {
-            return Ok(Arc::clone(&kept.definition));
+        let is_valid = |cached: &CachedDefinition| {
+            cached.rendered_at.elapsed() < DEFINITION_TIME_TO_LIVE
+                && Arc::ptr_eq(&cached.config, &site.config)
+        };
+        if let Some(cached) = self.definitions.lock().get(&key)
+            && cached.app == *app
+            && is_valid(cached)
+        {
+            return Ok(Arc::clone(&cached.definition));
         }
         let definition =
-            Arc::new(self.perform(caller.owner(), world, Task::Define(app.clone())).await?);
-        let (config, mut forms) = (Arc::clone(&site.config), self.forms.lock());
-        forms.retain(|_, it| holds(it));
-        forms.insert(
-            key,
-            Kept {
-                app: app.clone(),
-                config,
-                at: Instant::now(),
-                definition: Arc::clone(&definition),
-            },
-        );
+            Arc::new(self.run_task(caller.owner(), context, Task::Define(app.clone())).await?);
+        let cached = CachedDefinition {
+            app: app.clone(),
+            config: Arc::clone(&site.config),
+            rendered_at: Instant::now(),
+            definition: Arc::clone(&definition),
+        };
+        let mut definitions = self.definitions.lock();
+        definitions.retain(|_, other| is_valid(other));
+        definitions.insert(key, cached);
         Ok(definition)
     }
 
-    /// A cluster that does not answer takes nothing from the others' offers.
+    /// Returns the accounts and partitions that a cluster offers the caller. This never fails, so that a
+    /// cluster which is not answering does not take the other clusters out of the form.
     async fn offer(&self, caller: &Caller, managed: &ManagedCluster) -> Offer {
         let user = caller.owner();
-        let is_asked = has_associations(managed)
+        let can_ask = has_associations(managed)
             && matches!(managed.cluster.poll_for(user), Poll::Answered(_));
-        let accounts = async {
-            if is_asked {
-                self.inventories.associations(managed, user.uid, &user.name).await.ok()
-            } else {
-                None
+        let associations = async {
+            if !can_ask {
+                return Vec::new();
             }
+            self.inventories.associations(managed, user.uid, &user.name).await.unwrap_or_default()
         };
-        let (accounts, inventory) =
-            tokio::join!(accounts, self.inventories.inventory(caller, managed));
-        let associations = accounts.into_iter().flatten().map(|it| Association {
-            qos: it.qos.split(',').filter(|it| !it.is_empty()).map(str::to_owned).collect(),
-            account: it.account,
-            partition: it.partition,
+        let (associations, inventory) =
+            tokio::join!(associations, self.inventories.inventory(caller, managed));
+        let associations = associations.into_iter().map(|listed| Association {
+            qos: listed.qos.split(',').filter(|qos| !qos.is_empty()).map(str::to_owned).collect(),
+            account: listed.account,
+            partition: listed.partition,
         });
         let queue = |(name, [allowed, denied]): (&str, [_; 2])| Queue {
             name: name.to_owned(),
@@ -151,44 +162,40 @@ impl AppSessions {
         }
     }
 
-    pub async fn open_app(
-        self: &Arc<Self>,
-        caller: &Caller,
-        name: &str,
-    ) -> Result<OpenApp, RequestError> {
+    /// Builds an app's form for the caller. The clusters are asked only if the form has a field that
+    /// lists their accounts or partitions.
+    pub async fn open_app(&self, caller: &Caller, name: &str) -> Result<OpenApp, RequestError> {
         self.broker.clusters.reload().await;
         let site = self.broker.clusters.snapshot();
-        let world = self.world(&site, caller)?;
-        let app = self.app(caller, &world, name).await?;
-        let definition = self.definition(&site, caller, &world, &app).await?;
-        let form =
-            |offers| Form::new(&definition, &world, offers).map_err(|it| ErrorKind::Refused.of(it));
-        let (plain, offers);
-        plain = form(&[])?;
-        let form = if definition.needs_schedulers() {
-            let site = self.broker.clusters.warmed_up().await;
-            let meant = world.clusters.iter().map(|it| &it.id);
-            let meant = meant.filter(|id| plain.clusters.is_empty() || plain.clusters.contains(id));
-            let each =
-                meant.filter_map(|id| site.clusters.get(id)).map(|it| self.offer(caller, it));
-            offers = join_all(each.collect::<Vec<_>>()).await;
-            form(&offers)?
-        } else {
-            plain
+        let context = self.context(&site, caller)?;
+        let app = self.find_app(caller, &context, name).await?;
+        let definition = self.definition(&site, caller, &context, &app).await?;
+        let form_with = |offers: &[Offer]| {
+            Form::new(&definition, &context, offers)
+                .map_err(|problem| ErrorKind::Refused.of(problem))
         };
-        Ok(OpenApp { app, definition, form, world })
+        // The form without offers already says which clusters the app is for.
+        let mut form = form_with(&[])?;
+        if definition.needs_schedulers() {
+            let site = self.broker.clusters.warmed_up().await;
+            let ids = context.clusters.iter().map(|cluster| &cluster.id);
+            let offers: Vec<_> = ids
+                .filter(|id| form.clusters.is_empty() || form.clusters.contains(id))
+                .filter_map(|id| site.clusters.get(id))
+                .map(|managed| self.offer(caller, managed))
+                .collect();
+            form = form_with(&join_all(offers).await)?;
+        }
+        Ok(OpenApp { app, definition, form, context })
     }
 
-    /// The values of the caller's last launch of an app.
+    /// Returns the form's values from the caller's last launch of an app.
     pub async fn last_values(&self, caller: &Caller, app: &str) -> Result<Values, RequestError> {
-        let (uid, app) = (caller.owner().uid, app.to_owned());
-        let last = self
-            .broker
-            .jobs
-            .ledger
-            .read(move |it| it.launches::<Launch>(uid, Some(&app), 1))
-            .await?
-            .pop();
-        Ok(last.map(|(_, launch)| launch.values).unwrap_or_default())
+        let uid = caller.owner().uid;
+        let app = app.to_owned();
+        let ledger = &self.broker.jobs.ledger;
+        let mut launches =
+            ledger.read(move |records| records.launches::<Launch>(uid, Some(&app), 1)).await?;
+        Ok(launches.pop().map(|(_, launch)| launch.values).unwrap_or_default())
     }
 }

@@ -1,224 +1,27 @@
-//! From a form's values to one job, which has a variant for each cluster that it may run on.
+//! Launches an app: validates the form's values, stages the files, and submits the job.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use onequeue_api::{self as api, NewLaunch, Submission};
+use onequeue_api::{self as api, NewLaunch};
+use onequeue_apps::Launch;
 use onequeue_apps::form::Validated;
-use onequeue_apps::{
-    CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, Launch, PATH_VARIABLE, RenderRequest, Staged,
-};
 use onequeue_auth::sha256;
 use onequeue_broker::access::Caller;
-use onequeue_broker::admission::{Draft, Key, Recorded, Remarks, check_key, parse_submission};
-use onequeue_broker::clusters::{Recency, SiteSnapshot, federation};
-use onequeue_model::route::{self, Route, RuledOut};
-use onequeue_model::{ErrorKind, JobId, Request, RequestError};
+use onequeue_broker::admission::{Key, Recorded, Remarks, check_key};
+use onequeue_broker::clusters::federation;
+use onequeue_ledger::LedgerError;
+use onequeue_model::{ErrorKind, JobId, RequestError};
 
 use crate::AppSessions;
+use crate::draft::StagedLaunch;
+use crate::forms::OpenApp;
+use crate::stage::{Stager, render_request};
 
-/// A launch whose files are in place.
-struct Ready<'a> {
-    site: &'a SiteSnapshot,
-    caller: &'a Caller,
-    order: &'a RenderRequest,
-    staged: &'a [Staged],
-    route: Option<Route>,
-    search_path: Option<String>,
-    umask: u32,
-}
-
-/// What the clusters of one submission have in common.
-fn is_alike(a: &Staged, b: &Staged) -> bool {
-    (&a.script, &a.options, &a.environment) == (&b.script, &b.options, &b.environment)
-}
-
-impl Ready<'_> {
-    /// The policy and the clusters judge the script that will run, with any `#SBATCH` lines.
-    fn submission(&self, like: &Staged) -> Submission {
-        let clusters: Vec<_> =
-            self.staged.iter().filter(|it| is_alike(it, like)).map(|it| &*it.cluster).collect();
-        let route = self.route.map(|route| format!("--route={route}"));
-        let own = [
-            format!("--clusters={}", clusters.join(",")),
-            format!("--chdir={}", self.order.directory),
-        ];
-        let mut environment = self.caller.login_variables();
-        environment
-            .extend(like.environment.iter().map(|(name, it)| (name.clone(), it.as_str().into())));
-        Submission {
-            script: like.script.as_str().into(),
-            directory: self.order.directory.clone(),
-            host: None,
-            script_name: Some("job_script_content.sh".to_owned()),
-            arguments: Vec::new(),
-            options: route.into_iter().chain(like.options.iter().cloned()).chain(own).collect(),
-            environment,
-            umask: Some(self.umask),
-            keep_output: false,
-            no_wait: false,
-            drop_in: false,
-        }
-    }
-
-    fn variant(&self, request: &Request, staged: &Staged) -> Request {
-        let own = [(DIRECTORY_VARIABLE, &staged.directory), (CLUSTER_VARIABLE, &staged.cluster)];
-        let own = own.into_iter().chain(self.search_path.iter().map(|it| (PATH_VARIABLE, it)));
-        let mut variant = Request { script: JOB_SCRIPT.into(), ..request.clone() };
-        variant.variables.extend(own.map(|(name, value)| (name.to_owned(), value.clone())));
-        variant.directory = Some(staged.directory.clone()).filter(|it| *it != self.order.directory);
-        variant
-    }
-}
+const MAX_SEARCH_PATH_BYTES: usize = 64 << 10;
 
 impl AppSessions {
-    async fn draft_for(
-        self: &Arc<Self>,
-        ready: &Ready<'_>,
-        like: &Staged,
-        remarks: &mut Remarks,
-    ) -> Result<Draft, RequestError> {
-        // The files are on the daemon's host, wherever the request came from.
-        let (submission, mut caller) = (ready.submission(like), ready.caller.clone());
-        caller.principal.is_remote = false;
-        let batch = parse_submission(&caller, &submission, None)?;
-        let mut own = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
-        let draft = self
-            .broker
-            .admission
-            .draft(ready.site, &caller, &submission, batch, Recency::Fresh, &mut own)
-            .await;
-        let draft = draft.map_err(|error| own.added_to(error))?;
-        if draft.job.array.is_some() {
-            return Err(ErrorKind::Refused
-                .because("an app cannot be an array", "take that out of its submit file"));
-        }
-        remarks.absorb(own);
-        Ok(draft)
-    }
-
-    async fn draft_launch(
-        self: &Arc<Self>,
-        ready: &Ready<'_>,
-        mut ruled_out: Vec<RuledOut>,
-        remarks: &mut Remarks,
-    ) -> Result<Draft, RequestError> {
-        let (mut drafts, mut errors, mut variants) = (Vec::new(), Vec::new(), BTreeMap::new());
-        let mut kinds: Vec<&Staged> = Vec::new();
-        for staged in ready.staged {
-            kinds.extend(kinds.iter().all(|it| !is_alike(it, staged)).then_some(staged));
-        }
-        for like in kinds {
-            let alike = ready.staged.iter().filter(|it| is_alike(it, like));
-            match self.draft_for(ready, like, remarks).await {
-                Ok(draft) => {
-                    let routing = &draft.job.routing;
-                    ruled_out.extend(routing.ruled_out.iter().cloned());
-                    // The policy may have sent it to others.
-                    let named =
-                        ready.staged.iter().filter(|it| routing.candidates.contains(&it.cluster));
-                    for it in named
-                        .filter(|it| is_alike(it, like) || !variants.contains_key(&it.cluster))
-                        .collect::<Vec<_>>()
-                    {
-                        variants.insert(it.cluster.clone(), ready.variant(&draft.request, it));
-                    }
-                    drafts.push(draft);
-                }
-                Err(error) => {
-                    let why = [vec![error.problem.message.clone()], error.problem.details.clone()]
-                        .concat()
-                        .join("; ");
-                    ruled_out.extend(
-                        alike.map(|it| RuledOut::new(&it.cluster, format!("was refused: {why}"))),
-                    );
-                    errors.push(error);
-                }
-            }
-        }
-        let routings: Vec<_> = drafts.iter().map(|it| it.job.routing.clone()).collect();
-        let others =
-            routings.iter().flat_map(|it| &it.candidates).filter(|it| !variants.contains_key(*it));
-        ruled_out.extend(others.map(|it| RuledOut::new(it, "is not one of the app's clusters")));
-        let Some(mut draft) = drafts.into_iter().next().filter(|_| !variants.is_empty()) else {
-            let is_one_cause =
-                errors.iter().all(|it| Some(&it.problem) == errors.first().map(|it| &it.problem));
-            let cause = errors.pop().filter(|_| is_one_cause);
-            return Err(cause.unwrap_or_else(|| ErrorKind::Refused.of(route::refusal(&ruled_out))));
-        };
-        ruled_out.retain(|it| !variants.contains_key(&it.cluster));
-        let (job, staged) = (&mut draft.job, ready.staged.iter().map(|it| it.cluster.clone()));
-        job.routing.candidates = staged.filter(|it| variants.contains_key(it)).collect();
-        job.routing.members = routings.iter().flat_map(|it| it.members.clone()).collect();
-        job.routing.needs_staging =
-            routings.iter().flat_map(|it| it.needs_staging.clone()).collect();
-        (job.routing.ruled_out, job.routing.source) =
-            (ruled_out, format!("the app {}", ready.order.app.name));
-        (job.app, job.cluster) = (Some(ready.order.app.name.clone()), job.routing.only_candidate());
-        draft.request.variants = variants;
-        job.routing.ask_for(&draft.request);
-        Ok(draft)
-    }
-
-    async fn launch_anew(
-        self: &Arc<Self>,
-        caller: &Caller,
-        new: &NewLaunch,
-        key: Option<Key>,
-    ) -> Result<api::Submitted, RequestError> {
-        let (opened, invalid) =
-            (self.open_app(caller, &new.app).await?, |it| ErrorKind::Invalid.of(it));
-        let given = opened.form.named_values(new.values.clone()).map_err(invalid)?;
-        let Validated { per_cluster, mut ruled_out } =
-            opened.form.validate(&given).map_err(invalid)?;
-        let site = &self.broker.clusters.snapshot();
-        let (setting, mut order) = (
-            (&**site, caller, &opened.world),
-            self.order_for(site, caller, &opened, per_cluster, &given),
-        );
-        let prepared = self.prepare(setting, &mut order).await?;
-        let known: Vec<_> = ruled_out.iter().map(|it| it.cluster.clone()).collect();
-        ruled_out.extend(prepared.ruled_out().filter(|it| !known.contains(&it.cluster)));
-        let route = prepared.federation.as_ref().or(opened.form.federation.as_ref());
-        let own_path = || std::env::var("PATH").ok().filter(|_| !self.broker.users.is_multi_user);
-        let ready = Ready {
-            site,
-            caller,
-            order: &order,
-            staged: &prepared.staged,
-            route: route.and_then(|name| federation(site, name)?.route),
-            search_path: new.search_path.clone().or_else(own_path),
-            umask: self.hosts.umask_of(caller).await,
-        };
-        let (launch, mut remarks) = (
-            Launch::new(&order, &opened.definition, &opened.form, &given, &prepared.staged),
-            Remarks::default(),
-        );
-        let record = async {
-            let launch =
-                serde_json::to_value(launch).map_err(onequeue_ledger::LedgerError::from)?;
-            let draft = self.draft_launch(&ready, ruled_out, &mut remarks).await?;
-            self.broker.admission.record(site, draft, key.clone(), Some(launch)).await
-        };
-        let recorded: Result<Recorded, _> = record.await;
-        let own = recorded.as_ref().ok().filter(|(_, earlier)| earlier.is_none()).map(|it| it.0);
-        own.and_then(|id| self.broker.jobs.ledger.open_job(id)).inspect(|job| self.watch(job));
-        let submitted =
-            async { self.broker.admission.await_acceptance(recorded?, key, false, remarks).await }
-                .await;
-        if !self.stands(own).await {
-            self.discard(setting, &order, &prepared.staged).await;
-        }
-        submitted
-    }
-
-    /// Whether there may be a job that needs the launch's files.
-    async fn stands(&self, id: Option<JobId>) -> bool {
-        let Some(id) = id else { return false };
-        !matches!(self.broker.jobs.ledger.job(id).await, Ok(Some(job)) if job.unlisted)
-    }
-
-    /// With a `key` that was used before, gives the launch that it made then.
+    /// Launches an app. If the idempotency `key` was used before, this returns the launch that was made
+    /// then.
     pub async fn launch(
         self: &Arc<Self>,
         caller: &Caller,
@@ -226,21 +29,88 @@ impl AppSessions {
         key: Option<String>,
     ) -> Result<api::Launch, RequestError> {
         check_key(key.as_deref())?;
-        if new.search_path.as_ref().is_some_and(|it| it.len() > 64 << 10 || it.contains('\0')) {
-            return Err(ErrorKind::Invalid.because("'search_path' is no PATH", "leave it out"));
+        if let Some(path) = &new.search_path
+            && (path.len() > MAX_SEARCH_PATH_BYTES || path.contains('\0'))
+        {
+            let message = "'search_path' is not a valid PATH";
+            return Err(ErrorKind::Invalid.because(message, "leave it out"));
         }
         let key =
             key.map(|key| (key, sha256(serde_json::json!([new.app, new.values]).to_string())));
-        let submitted = match self.broker.admission.made_by(caller, key.as_ref()).await? {
+        let admission = &self.broker.admission;
+        let submitted = match admission.made_by(caller, key.as_ref()).await? {
             Some(earlier) => {
-                self.broker
-                    .admission
-                    .await_acceptance(earlier, key, false, Remarks::default())
-                    .await?
+                admission.await_acceptance(earlier, key, false, Remarks::default()).await?
             }
-            None => self.launch_anew(caller, new, key).await?,
+            None => self.stage_and_submit(caller, new, key).await?,
         };
         let launch = self.card(caller, submitted.job.id).await?.launch;
         Ok(api::Launch { warnings: submitted.warnings, messages: submitted.messages, ..launch })
+    }
+
+    async fn stage_and_submit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        new: &NewLaunch,
+        key: Option<Key>,
+    ) -> Result<api::Submitted, RequestError> {
+        let open_app = self.open_app(caller, &new.app).await?;
+        let OpenApp { definition, form, context, .. } = &open_app;
+        let invalid = |problem| ErrorKind::Invalid.of(problem);
+        let values = form.named_values(new.values.clone()).map_err(invalid)?;
+        let Validated { per_cluster, mut ruled_out } = form.validate(&values).map_err(invalid)?;
+
+        let site = &self.broker.clusters.snapshot();
+        let stager = Stager { sessions: self, site, user: caller.owner(), context };
+        let mut request = render_request(site, caller, &open_app, per_cluster, &values);
+        let prepared = stager.prepare(&mut request).await?;
+        let by_form: Vec<_> = ruled_out.iter().map(|excluded| excluded.cluster.clone()).collect();
+        ruled_out
+            .extend(prepared.ruled_out().filter(|excluded| !by_form.contains(&excluded.cluster)));
+
+        let federation_name = prepared.federation.as_ref().or(form.federation.as_ref());
+        let staged_launch = StagedLaunch {
+            site,
+            caller,
+            request: &request,
+            staged: &prepared.staged,
+            route: federation_name.and_then(|name| federation(site, name)?.route),
+            search_path: new.search_path.clone().or_else(|| self.default_search_path()),
+            umask: self.hosts.umask_of(caller).await,
+        };
+        let launch = Launch::new(&request, definition, form, &values, &prepared.staged);
+        let mut remarks = Remarks::default();
+        let record = async {
+            let launch = serde_json::to_value(launch).map_err(LedgerError::from)?;
+            let draft = self.draft_launch(&staged_launch, ruled_out, &mut remarks).await?;
+            self.broker.admission.record(site, draft, key.clone(), Some(launch)).await
+        };
+        let recorded: Result<Recorded, _> = record.await;
+        // A concurrent request with the same key may have made the job instead, with its own files.
+        let new_job = if let Ok((id, None)) = &recorded { Some(*id) } else { None };
+        if let Some(job) = new_job.and_then(|id| self.broker.jobs.ledger.open_job(id)) {
+            self.watch(&job);
+        }
+        let submitted = match recorded {
+            Ok(recorded) => {
+                self.broker.admission.await_acceptance(recorded, key, false, remarks).await
+            }
+            Err(error) => Err(error),
+        };
+        if !self.may_need_files(new_job).await {
+            stager.discard(&request, &prepared.staged).await;
+        }
+        submitted
+    }
+
+    /// A personal daemon's `PATH` is its user's. In site mode it says nothing about the caller.
+    fn default_search_path(&self) -> Option<String> {
+        if self.broker.users.is_multi_user { None } else { std::env::var("PATH").ok() }
+    }
+
+    /// Returns false only if no job was made, or if the job is known to have been rejected.
+    async fn may_need_files(&self, job: Option<JobId>) -> bool {
+        let Some(id) = job else { return false };
+        !matches!(self.broker.jobs.ledger.job(id).await, Ok(Some(job)) if job.unlisted)
     }
 }

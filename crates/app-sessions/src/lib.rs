@@ -1,50 +1,52 @@
-//! Interactive apps. Their files are read, and their code is run, only by a process of the user's.
+//! Launches interactive apps, and follows them until their jobs end.
+//!
+//! The daemon never reads an app's files or runs its code. A worker process does that as the user.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 mod cards;
+mod draft;
+mod extras;
 mod forms;
 mod launch;
+mod locate;
 mod proxy_grant;
 mod stage;
-mod watch;
+mod watcher;
+mod worker;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
-use onequeue_apps::{AppContext, Task, WORK};
 use onequeue_broker::Broker;
-use onequeue_broker::access::Caller;
-use onequeue_broker::clusters::SiteSnapshot;
 use onequeue_broker::per_user_limit::PerUserLimit;
-use onequeue_config::UnixUser;
 use onequeue_host_access::HostAccess;
-use onequeue_model::{ErrorKind, JobId, Owner, Problem, RequestError};
+use onequeue_model::JobId;
 use onequeue_slurm_compat::Inventories;
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
-pub use self::cards::{Card, Extras};
+pub use self::cards::Card;
+pub use self::extras::Extras;
 pub use self::forms::OpenApp;
 pub use self::proxy_grant::{AppStream, ProxyGrant};
+use crate::extras::CachedExtras;
+use crate::forms::CachedDefinition;
+use crate::watcher::Watcher;
 
-/// For each user.
-const TASKS_AT_ONCE: usize = 8;
-/// Beside the time that a task's ERB may take.
-const TASK_TIME: Duration = Duration::from_secs(15);
+const MAX_WORKERS_PER_USER: usize = 8;
 
 pub struct AppSessions {
     broker: Arc<Broker>,
     hosts: Arc<HostAccess>,
     inventories: Arc<Inventories>,
-    tasks: PerUserLimit,
-    forms: Mutex<HashMap<(u32, String), forms::Kept>>,
-    /// The launches whose jobs are open.
-    watched: Mutex<BTreeMap<JobId, Arc<watch::Watched>>>,
-    extras: Mutex<HashMap<JobId, cards::Kept>>,
-    /// Changes when a card has, though its job has not.
-    news: tokio::sync::watch::Sender<()>,
+    workers: PerUserLimit,
+    /// The key is the uid and the app's name.
+    definitions: Mutex<HashMap<(u32, String), CachedDefinition>>,
+    /// One for each launch whose job is open.
+    watchers: Mutex<BTreeMap<JobId, Arc<Watcher>>>,
+    extras: Mutex<HashMap<JobId, CachedExtras>>,
+    card_changes: watch::Sender<()>,
 }
 
 impl AppSessions {
@@ -58,66 +60,21 @@ impl AppSessions {
             broker: Arc::clone(broker),
             hosts: Arc::clone(hosts),
             inventories: Arc::clone(inventories),
-            tasks: PerUserLimit::new(TASKS_AT_ONCE),
-            forms: Mutex::default(),
-            watched: Mutex::default(),
+            workers: PerUserLimit::new(MAX_WORKERS_PER_USER),
+            definitions: Mutex::default(),
+            watchers: Mutex::default(),
             extras: Mutex::default(),
-            news: tokio::sync::watch::Sender::default(),
+            card_changes: watch::Sender::default(),
         });
-        broker
-            .jobs
-            .ledger
-            .open_jobs(|job| job.app.is_some())
-            .iter()
-            .for_each(|job| sessions.watch(job));
+        for job in broker.jobs.ledger.open_jobs(|job| job.app.is_some()) {
+            sessions.watch(&job);
+        }
         sessions
     }
 
-    pub(crate) fn world(
-        &self,
-        site: &SiteSnapshot,
-        caller: &Caller,
-    ) -> Result<AppContext, RequestError> {
-        caller.must_be_ordinary_user()?;
-        let person = &caller.user;
-        let mut groups = person.groups.clone();
-        groups.sort_by_key(|it| (Some(it) != person.group.as_ref(), it.clone()));
-        groups.dedup();
-        let account = UnixUser { groups: &groups, ..person.account() };
-        Ok(AppContext::new(
-            &site.config,
-            &self.broker.clusters.paths,
-            &person.owner.name,
-            &person.home,
-            &account,
-            self.broker.users.is_multi_user,
-        ))
-    }
-
-    pub(crate) async fn perform<T: DeserializeOwned>(
-        &self,
-        user: &Owner,
-        world: &AppContext,
-        task: Task,
-    ) -> Result<T, RequestError> {
-        let failed = |why: &dyn std::fmt::Display| {
-            let message = format!("the work on the app's files broke off: {why}");
-            ErrorKind::Unavailable
-                .because(message, "try again; 'onequeue apps check' may tell more")
-        };
-        let deadline =
-            TASK_TIME + Duration::from_secs(3 * u64::from(world.settings.render_seconds.get()));
-        let question = serde_json::to_vec(&(world, task)).map_err(|it| failed(&it))?;
-        let seat = tokio::time::timeout(deadline, self.tasks.wait_for(user.uid)).await;
-        let _seat = seat.map_err(|_| failed(&"your other apps are still being rendered"))?;
-        let answer =
-            self.broker.clusters.runner(user, None).run_own(WORK, question, deadline).await;
-        let answer =
-            serde_json::from_slice::<Result<T, Problem>>(&answer.map_err(|it| failed(&it))?);
-        answer.map_err(|it| failed(&it))?.map_err(|problem| ErrorKind::Refused.of(problem))
-    }
-
-    pub fn card_changes(&self) -> tokio::sync::watch::Receiver<()> {
-        self.news.subscribe()
+    /// Returns a receiver that is woken when a card changes although its job has not. The ledger's
+    /// commits tell of the other changes.
+    pub fn card_changes(&self) -> watch::Receiver<()> {
+        self.card_changes.subscribe()
     }
 }

@@ -1,5 +1,6 @@
-//! The way to a running app, for its owner alone.
+//! Decides whether the portal's proxy may connect a user to an app, and makes the connection.
 
+use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,29 +13,31 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::AppSessions;
-use crate::watch::{Reach, Watched};
+use crate::locate::Endpoint;
+use crate::watcher::Watcher;
 
-/// For a look at an app that is not known to be ready, as after a restart.
-const LOOK_WAIT: Duration = Duration::from_secs(10);
-const CONNECT_WAIT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Leave to one port of one app.
+/// Permission to connect to one port of one running app.
 #[derive(Clone)]
 pub struct ProxyGrant {
     job: Arc<Job>,
-    reach: Arc<Reach>,
+    endpoint: Arc<Endpoint>,
     port: u16,
-    watched: Arc<Watched>,
+    watcher: Arc<Watcher>,
+    /// Present if the app is reached through an SSH tunnel.
     tunnel: Option<Runner>,
 }
 
+/// An open connection to an app.
 pub enum AppStream {
     Direct(TcpStream),
     Tunnel(Box<Running>),
 }
 
 impl AppSessions {
-    /// Not even an admin gets one to another's app.
+    /// Fails unless one of the caller's own running apps listens at that host and port. Not even an
+    /// admin may connect to another user's app.
     pub async fn grant(
         self: &Arc<Self>,
         caller: &Caller,
@@ -42,42 +45,32 @@ impl AppSessions {
         port: u16,
     ) -> Result<ProxyGrant, RequestError> {
         let user = caller.owner();
-        let running = |jobs: Vec<Arc<Job>>| -> Vec<_> {
-            let jobs = jobs.into_iter().filter(|job| job.state == State::Running);
-            jobs.map(|job| (self.watched(&job), job)).collect()
+        let ledger = &self.broker.jobs.ledger;
+        let running_with_watchers = |jobs: Vec<Arc<Job>>| -> Vec<_> {
+            let running = jobs.into_iter().filter(|job| job.state == State::Running);
+            running.map(|job| (self.watch(&job), job)).collect()
         };
-        let find = |all: &[(Arc<Watched>, Arc<Job>)]| {
-            all.iter().find_map(|(watched, job)| {
-                let reach = watched.sight.borrow().of(job).ok()?;
-                let is_it = reach.connection.host.eq_ignore_ascii_case(host)
-                    && reach.connection.ports.contains(&port);
-                let tunnel = reach
-                    .tunnel
-                    .as_deref()
-                    .map(|host| self.broker.clusters.runner(user, Some(host)));
-                is_it.then(|| ProxyGrant {
-                    job: Arc::clone(job),
-                    reach,
-                    port,
-                    watched: Arc::clone(watched),
-                    tunnel,
-                })
-            })
+        let grant_for = |(watcher, job): &(Arc<Watcher>, Arc<Job>)| {
+            let endpoint = watcher.status.borrow().endpoint_of(job).ok()?;
+            let connection = &endpoint.connection;
+            if !connection.host.eq_ignore_ascii_case(host) || !connection.ports.contains(&port) {
+                return None;
+            }
+            let tunnel_host = endpoint.tunnel_host.as_deref();
+            let tunnel = tunnel_host.map(|host| self.broker.clusters.runner(user, Some(host)));
+            let watcher = Arc::clone(watcher);
+            Some(ProxyGrant { job: Arc::clone(job), endpoint, port, watcher, tunnel })
         };
-        let own: Vec<_> =
-            self.watched.lock().iter().filter(|it| it.1.uid == user.uid).map(|it| *it.0).collect();
-        if let Some(passage) = find(&running(
-            own.into_iter().filter_map(|id| self.broker.jobs.ledger.open_job(id)).collect(),
-        )) {
-            return Ok(passage);
+        let watched = self.watched_jobs(user.uid).into_iter().filter_map(|id| ledger.open_job(id));
+        if let Some(grant) = running_with_watchers(watched.collect()).iter().find_map(grant_for) {
+            return Ok(grant);
         }
-        // One that was requeued after its end is not watched yet.
-        let all = running(
-            self.broker.jobs.ledger.open_jobs(|job| job.app.is_some() && job.owner.uid == user.uid),
-        );
-        join_all(all.iter().map(|(watched, _)| watched.look_again(LOOK_WAIT)).collect::<Vec<_>>())
-            .await;
-        find(&all).ok_or_else(|| {
+        // The app may not have been located yet, as after the daemon's restart. And a job that was
+        // requeued after its end has no watcher yet.
+        let jobs = ledger.open_jobs(|job| job.app.is_some() && job.owner.uid == user.uid);
+        let running = running_with_watchers(jobs);
+        join_all(running.iter().map(|(watcher, _)| watcher.refresh()).collect::<Vec<_>>()).await;
+        running.iter().find_map(grant_for).ok_or_else(|| {
             let message = format!("you have no running app at {host:.100}:{port}");
             ErrorKind::Forbidden
                 .because(message, "connect from the app's card, which says whether it has ended")
@@ -86,45 +79,43 @@ impl AppSessions {
 }
 
 impl ProxyGrant {
-    pub fn not_answering(&self, why: impl std::fmt::Display) -> RequestError {
-        // It may have moved to another port.
-        self.watched.wanted.notify_one();
-        let message = format!(
-            "the app does not answer at {}:{}: {why}",
-            self.reach.connection.host, self.port
-        );
+    /// Returns the error for an app that does not answer. It also has the app located again, since the
+    /// app may have moved to another port.
+    pub fn not_answering(&self, why: impl Display) -> RequestError {
+        self.watcher.request_refresh();
+        let host = &self.endpoint.connection.host;
+        let message = format!("the app does not answer at {host}:{}: {why}", self.port);
         let hint = format!(
-            "it may still be starting, or have crashed; the output of job {} tells",
+            "it may still be starting, or have crashed; see the output of job {}",
             self.job.id
         );
         ErrorKind::Unavailable.because(message, hint)
     }
 
+    /// Tries each address of the app's node in turn. If all fail, the error is that of the first.
     pub async fn connect(&self) -> Result<AppStream, RequestError> {
-        let mut first = None;
-        for way in &self.reach.ways {
-            let connect = async {
-                Ok::<_, io::Error>(match &self.tunnel {
-                    Some(runner) => {
-                        AppStream::Tunnel(Box::new(runner.tunnel(way, self.port).await?))
-                    }
-                    None => {
-                        let stream = timeout(CONNECT_WAIT, TcpStream::connect((&**way, self.port)))
-                            .await??;
-                        stream.set_nodelay(true).map(|()| AppStream::Direct(stream))?
-                    }
-                })
-            };
-            match connect.await {
-                Ok(wire) => return Ok(wire),
-                Err(error) => drop(first.get_or_insert(error.to_string())),
+        let mut first_error = None;
+        for address in &self.endpoint.addresses {
+            match self.connect_to(address).await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => drop(first_error.get_or_insert(error.to_string())),
             }
         }
-        Err(self.not_answering(first.unwrap_or_default()))
+        Err(self.not_answering(first_error.unwrap_or_default()))
     }
 
-    /// Returns when the app's run is over.
+    async fn connect_to(&self, address: &str) -> io::Result<AppStream> {
+        if let Some(runner) = &self.tunnel {
+            return Ok(AppStream::Tunnel(Box::new(runner.tunnel(address, self.port).await?)));
+        }
+        let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect((address, self.port))).await??;
+        stream.set_nodelay(true)?;
+        Ok(AppStream::Direct(stream))
+    }
+
+    /// Returns when the run of the job for which this grant was made is over.
     pub async fn closed(&self) {
-        let _ = self.watched.sight.subscribe().wait_for(|it| !it.is_of(&self.job)).await;
+        let _ =
+            self.watcher.status.subscribe().wait_for(|status| !status.is_about(&self.job)).await;
     }
 }
