@@ -1,9 +1,9 @@
 //! The trait that every adapter implements, and its arguments.
 
 use async_trait::async_trait;
-use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
+use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::{Job, Listing, NativeOption, Problem, Request, Resources, SubmissionId};
 use onequeue_spool::RunSpec;
 
@@ -34,7 +34,7 @@ pub trait Adapter: Send + Sync {
     /// later listing shows whether the request had its effect.
     async fn control(
         &self,
-        instruction: &Instruction,
+        instruction: &CommandKind,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError>;
 

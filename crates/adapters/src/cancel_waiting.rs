@@ -7,8 +7,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use onequeue_model::advance::Instruction;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
+use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::tasks::task_of;
 use onequeue_model::{Listing, NativeState, Row};
 
@@ -60,7 +60,7 @@ pub(crate) async fn by_holding(
         return Ok(refusals);
     }
     let ids: Vec<String> = chosen.iter().map(|(id, _)| id.clone()).collect();
-    adapter.control(&Instruction::Order(JobAction::Hold), &ids).await?;
+    adapter.control(&CommandKind::Apply(JobAction::Hold), &ids).await?;
 
     let after = list(adapter, &native_ids).await?;
     let rows: HashMap<&str, &Row> =
@@ -68,14 +68,14 @@ pub(crate) async fn by_holding(
     let (waiting, mut spared): (Vec<String>, Vec<String>) = ids.into_iter().partition(|id| {
         rows.get(id.as_str()).map_or_else(|| after.left_out.has(id), |row| waits(row))
     });
-    let refused = adapter.control(&Instruction::Order(JobAction::Cancel), &waiting).await?;
+    let refused = adapter.control(&CommandKind::Apply(JobAction::Cancel), &waiting).await?;
 
     // Only the holds that this function set are released.
     spared.extend(refused.iter().map(|refusal| refusal.native_id.clone()));
     let pending = before.rows().iter().filter(|row| row.state == NativeState::Pending);
     let was_pending: HashSet<&String> = pending.map(|row| &row.native_id).collect();
     spared.retain(|id| was_pending.contains(id));
-    adapter.control(&Instruction::Order(JobAction::Release), &spared).await?;
+    adapter.control(&CommandKind::Apply(JobAction::Release), &spared).await?;
 
     let names: HashMap<String, &str> = chosen.into_iter().collect();
     refusals.extend(refused.into_iter().filter_map(|Refusal { native_id, why }| {

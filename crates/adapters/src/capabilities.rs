@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Host, Slurm};
 use onequeue_exec::{Command, shell};
-use onequeue_model::line::Score;
+use onequeue_model::queue_order::Score;
 use onequeue_model::{Owner, Record, Row, SubmissionId};
 
 use crate::{Adapter, AdapterError, SchedulerInfo};

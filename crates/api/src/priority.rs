@@ -57,9 +57,10 @@ pub struct Factor {
     pub basis: Option<String>,
 }
 
-impl From<&onequeue_model::line::Factor> for Factor {
-    fn from(factor: &onequeue_model::line::Factor) -> Self {
-        let onequeue_model::line::Factor { name, weight, value, points, basis } = factor.clone();
+impl From<&onequeue_model::queue_order::Factor> for Factor {
+    fn from(factor: &onequeue_model::queue_order::Factor) -> Self {
+        let onequeue_model::queue_order::Factor { name, weight, value, points, basis } =
+            factor.clone();
         Self { name: name.to_owned(), weight, value, points, basis }
     }
 }

@@ -13,7 +13,7 @@ use onequeue_apps::{
 use onequeue_broker::access::Caller;
 use onequeue_broker::admission::{Draft, Remarks, parse_submission};
 use onequeue_broker::clusters::{Recency, SiteSnapshot};
-use onequeue_model::route::{self, Route, RuledOut};
+use onequeue_model::routing::{self, Route, RuledOut};
 use onequeue_model::{ErrorKind, Request, RequestError};
 
 use crate::AppSessions;
@@ -104,7 +104,7 @@ impl StagedLaunch<'_> {
 fn refusal(mut errors: Vec<RequestError>, ruled_out: &[RuledOut]) -> RequestError {
     match errors.pop() {
         Some(last) if errors.iter().all(|error| error.problem == last.problem) => last,
-        _ => ErrorKind::Refused.of(route::refusal(ruled_out)),
+        _ => ErrorKind::Refused.of(routing::refusal(ruled_out)),
     }
 }
 
@@ -127,7 +127,7 @@ impl AppSessions {
             .draft(launch.site, &caller, &submission, batch, Recency::Fresh, &mut group_remarks)
             .await;
         let draft = draft.map_err(|error| group_remarks.added_to(error))?;
-        if draft.job.array.is_some() {
+        if draft.job.is_array() {
             return Err(ErrorKind::Refused
                 .because("an app cannot be an array", "take that out of its submit file"));
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
-use onequeue_model::{Job, Particular, State, TimeLimit};
+use onequeue_model::{Attribute, Job, State, TimeLimit};
 use onequeue_slurm_syntax::hostlist;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -88,7 +88,7 @@ impl Launch {
     }
 
     fn active_place(&self, job: &Job) -> Option<&Place> {
-        let ran = job.attempts.iter().rfind(|attempt| attempt.claim.is_some());
+        let ran = job.attempts.iter().rfind(|attempt| attempt.claim().is_some());
         self.places.get(&job.active_attempt().or(ran)?.submitted_to)
     }
 
@@ -150,7 +150,7 @@ impl Launch {
                 "allocated_nodes": nodes.unwrap_or_default(), "procs": job.placement.cpus,
                 "gpus": gpus.map(|gres| gres.count).max().unwrap_or(0),
                 "queue_name": job.placement.partition, "wallclock_limit": limit,
-                "accounting_id": job.asked.get(Particular::Account),
+                "accounting_id": job.asked.get(Attribute::Account),
                 "dispatch_time": seconds(job.started_at), "ended_at": seconds(job.ended_at),
             },
         });

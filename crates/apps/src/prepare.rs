@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use onequeue_model::Problem;
-use onequeue_model::route::RuledOut;
+use onequeue_model::routing::RuledOut;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -65,15 +65,15 @@ impl Auth {
         };
         let digest = sha256(&secret);
         let write = self.ledger.write(move |transaction| {
-            let mut existing: Vec<ApiToken> = transaction.records.passes(None)?;
+            let mut existing: Vec<ApiToken> = transaction.records.api_tokens(None)?;
             existing.retain(|other| other.owner.uid == token.owner.uid);
             for expired in existing.extract_if(.., |other| other.expires_at <= now) {
-                transaction.remove_pass(expired.id)?;
+                transaction.remove_api_token(expired.id)?;
             }
             if existing.len() >= MAX_PER_USER {
                 return Ok(None);
             }
-            let id = transaction.put_pass(&digest, &token)?;
+            let id = transaction.put_api_token(&digest, &token)?;
             Ok(Some(ApiToken { id, ..token }))
         });
         let Some(token) = write.await? else {
@@ -85,7 +85,8 @@ impl Auth {
 
     /// Returns the caller's tokens. An admin gets everybody's.
     pub async fn tokens(&self, caller: &Principal) -> Result<Vec<api::Token>, RequestError> {
-        let mut tokens: Vec<ApiToken> = self.ledger.read(|records| records.passes(None)).await?;
+        let mut tokens: Vec<ApiToken> =
+            self.ledger.read(|records| records.api_tokens(None)).await?;
         tokens.retain(|token| caller.is_admin || token.owner.uid == caller.owner().uid);
         Ok(tokens.into_iter().map(Into::into).collect())
     }
@@ -101,7 +102,7 @@ impl Auth {
             let message = format!("you have no token {id}");
             return Err(ErrorKind::NotFound.because(message, "'onequeue tokens' lists them"));
         };
-        self.ledger.write(move |transaction| transaction.remove_pass(id)).await?;
+        self.ledger.write(move |transaction| transaction.remove_api_token(id)).await?;
         self.end_sessions_of_token(id).await?;
         Ok(token)
     }
@@ -118,7 +119,7 @@ impl Auth {
         };
         let digest = sha256(secret);
         let mut found: Vec<ApiToken> =
-            self.ledger.read(move |records| records.passes(Some(&digest))).await?;
+            self.ledger.read(move |records| records.api_tokens(Some(&digest))).await?;
         let token =
             found.pop().ok_or_else(|| refusal("the token is not known, or has been revoked"))?;
         let caller = self.principal(token.owner.uid).await?;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use jiff::Timestamp;
 use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{
-    Attempt, ErrorKind, Event, FileName, Job, JobId, Owner, RequestError, SubmissionId,
+    Attempt, ErrorKind, Event, FileName, Job, JobId, Owner, RequestError, SubmissionId, dispatch,
 };
 use tokio::time::{Instant, timeout_at};
 
@@ -79,7 +79,7 @@ impl Jobs {
         };
         let ids = self.ledger.open_jobs(is_put_off).iter().map(|job| job.id).collect();
         let retry = |job: &mut Job, _| {
-            job.not_before = None;
+            dispatch::end_back_off(job);
             Vec::new()
         };
         self.update_each(ids, retry).await;
@@ -94,7 +94,7 @@ pub(crate) fn no_such_job(name: impl std::fmt::Display) -> RequestError {
 
 /// None while it is in no spool.
 pub fn spool_directory(job: &Job) -> Option<PathBuf> {
-    job.spool.as_ref().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
+    job.spool().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
 }
 
 /// One of a job's files, unless its name holds a host that is not known yet.
@@ -107,5 +107,5 @@ pub fn output_path(job: &Job, file: &FileName) -> Option<String> {
 
 /// The copy whose cluster has the job's output.
 pub fn last_run(job: &Job) -> Option<&Attempt> {
-    job.attempts.iter().rfind(|attempt| attempt.claim.is_some()).or(job.main_attempt())
+    job.attempts.iter().rfind(|attempt| attempt.claim().is_some()).or(job.main_attempt())
 }

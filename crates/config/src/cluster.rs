@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use onequeue_model::Problem;
-use onequeue_model::route::NameMap;
+use onequeue_model::routing::NameMap;
 use onequeue_slurm_syntax::sbatch::{self, Options};
 use serde::Deserialize;
 use serde_json::Value;

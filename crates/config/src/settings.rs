@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use onequeue_model::Problem;
-use onequeue_model::route::Route;
+use onequeue_model::routing::Route;
 use serde::Deserialize;
 
 use crate::{Apps, Portal, yaml};
@@ -129,7 +129,7 @@ impl Default for Settings {
             adopt: None,
             storage: None,
             move_after_seconds: 60,
-            race_limit: onequeue_model::route::Policy::USUAL_RACE_LIMIT,
+            race_limit: onequeue_model::routing::Policy::USUAL_RACE_LIMIT,
             portal: Portal::default(),
             apps: Apps::default(),
             service_user: None,

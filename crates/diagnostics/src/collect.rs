@@ -8,7 +8,7 @@ use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Role};
 use onequeue_doctor::evidence::{ClusterEvidence, Failure, Host, Ping, SchedulerState};
 use onequeue_exec::ssh;
-use onequeue_model::route::Unavailability;
+use onequeue_model::routing::Unavailability;
 use onequeue_model::{Listing, Poll, Row, id_range};
 use onequeue_spool::JobFiles;
 use tokio::time::{Instant, timeout_at};
@@ -31,7 +31,7 @@ impl Doctor {
             via: if let Role::Sibling { via } = &spec.role { Some(via.clone()) } else { None },
             closed: match target.managed.unavailability() {
                 Some(Unavailability::Drained(why)) => Some(format!("it is drained ({why})")),
-                Some(Unavailability::SetAside(why)) => Some(why),
+                Some(Unavailability::Quarantined(why)) => Some(why),
                 _ => None,
             },
             host: Host::default(),
@@ -118,7 +118,7 @@ impl Doctor {
             match cluster.poll() {
                 _ if !is_local => adapter.list(ListQuery::ALL).await.map(Arc::new),
                 Poll::Answered(listing) => Ok(listing),
-                Poll::Silent(why) => Err(AdapterError(why)),
+                Poll::Unreachable(why) => Err(AdapterError(why)),
                 Poll::NotAsked => {
                     Ok(Arc::new(Listing::new(onequeue_clock::wall(), Vec::new(), false)))
                 }

@@ -33,7 +33,7 @@ impl Doctor {
         }
         let cluster = name.to_owned();
         let stored =
-            self.broker.jobs.ledger.read(move |records| records.chronicle(&cluster)).await?;
+            self.broker.jobs.ledger.read(move |records| records.config_history(&cluster)).await?;
         let new = || Arc::new(Mutex::new(stored.unwrap_or_default()));
         Ok(Arc::clone(self.histories.0.lock().entry(name.to_owned()).or_insert_with(new)))
     }
@@ -43,8 +43,8 @@ impl Doctor {
         let name = name.to_owned();
         let history = Arc::clone(history);
         let ledger = &self.broker.jobs.ledger;
-        let write =
-            ledger.write(move |transaction| transaction.put_chronicle(&name, &*history.lock()));
+        let write = ledger
+            .write(move |transaction| transaction.put_config_history(&name, &*history.lock()));
         let _ = write.await;
     }
 

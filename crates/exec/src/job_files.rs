@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use onequeue_model::advance::SpoolView;
 use onequeue_model::gate::{Entry, Gate};
+use onequeue_model::lifecycle::SpoolView;
 use onequeue_model::{Bytes, Request, SubmissionId};
 use onequeue_spool::{Chunk, FileOp, JobFiles, JobFilesFactory, Login, directory, random_id};
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::gate::Entry;
 use onequeue_model::tasks::{Ranges, task_of};
-use onequeue_model::{Indices, Job, JobRef, Receipt, SubmissionId, pattern, route, text};
+use onequeue_model::{Indices, Job, JobRef, Receipt, SubmissionId, pattern, routing, text};
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::{JobRow, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
 use onequeue_simulator::workload::Workload;
@@ -151,7 +151,7 @@ fn spool(input: &[u8]) -> bool {
         onequeue_spool::wrapper::messages_for_user(text),
         text::last_words(text),
     ));
-    onequeue_exec::fuzz::remote(input, &token()) || receipt.is_some() || entry != Entry::Shut
+    onequeue_exec::fuzz::remote(input, &token()) || receipt.is_some() || entry != Entry::Closed
 }
 
 /// The small languages within an option's value.
@@ -160,7 +160,7 @@ fn values(text: &str) -> bool {
     keep((units::nodes(text), units::gres(text), units::signal(text), units::warning_signal(text)));
     keep((text.parse::<JobRef>().ok(), task_of(text), onequeue_shims::Id::parse(text)));
     keep((Ranges::parse(text).map(|it| it.count()), array::expand_up_to(text, 1000)));
-    keep(route::admits(text, &["a".into()]));
+    keep(routing::admits(text, &["a".into()]));
     let facts = pattern::Facts { id: 1, array: Some((1, 2)), name: text, user: "u", workdir: "/" };
     keep(pattern::expand(text, &facts));
     assert!(!text::printable(text).contains('\x1b'));

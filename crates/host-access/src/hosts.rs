@@ -61,7 +61,7 @@ impl AccessHosts {
         }
         hosts.needs_login = managed.is_some_and(|managed| {
             let poll = managed.cluster.poll_for(caller.owner());
-            matches!(poll, Poll::Silent(why) if ssh::needs_login(&why))
+            matches!(poll, Poll::Unreachable(why) if ssh::needs_login(&why))
         });
         Ok(hosts)
     }

@@ -79,7 +79,7 @@ impl HostAccess {
                 format!("job {id} is {}'s, and only its owner gets a shell in it", job.owner.name);
             return Err(ErrorKind::Forbidden.because(message, "open a shell on a login host"));
         }
-        if job.array.is_some() {
+        if job.is_array() {
             return refuse(format!("job {id} is an array"), "choose one of its running tasks");
         }
         if job.state != State::Running {

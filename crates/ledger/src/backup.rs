@@ -1,5 +1,5 @@
-//! Backups. Each says in a table of its own when it was taken, so that whichever way it is put back,
-//! the daemon that opens it knows that the world has moved on.
+//! Backups. Each backup says in a table of its own when it was taken. However the file is put back,
+//! the daemon that opens it therefore knows that jobs may have changed since.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -15,11 +15,12 @@ use rusqlite::{Connection, OpenFlags};
 use crate::{LedgerError, Result, Transaction, schema};
 
 const PAGES_AT_A_TIME: i32 = 256;
-/// Ids are skipped for the jobs that may have come since a backup: so many, and so many a second.
+/// Ids are skipped for the jobs that may have come since a backup: a fixed number, and a number for
+/// each second of the backup's age.
 const IDS_SKIPPED: (u64, u64) = (10_000_000, 10);
 
-/// Copies the database into an empty file, and does other work `between` the pieces. What that
-/// work changes goes into the copy too.
+/// Copies the database into an empty file, and calls `between` to do other work between the pieces.
+/// That work's changes go into the backup too.
 pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) -> Result<()> {
     let mut target = Connection::open(to)?;
     // The file is new, and is synced once it is whole.
@@ -49,7 +50,7 @@ fn read_only(path: &Path) -> Result<Connection> {
     Ok(Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)
 }
 
-/// Reads all of a backup. Gives its time, or nothing if it is a ledger but no backup.
+/// Checks the whole of a backup. Returns its time, or `None` if the file is a ledger but no backup.
 pub fn verify(path: &Path) -> Result<Option<Timestamp>> {
     let connection = read_only(path)?;
     schema::check_version(&connection)?;
@@ -66,32 +67,35 @@ fn beside(path: &Path, ending: impl AsRef<OsStr>) -> PathBuf {
     name.into()
 }
 
-/// Puts a backup in a ledger's place. Gives where that ledger has gone, if there was one. The caller
-/// must hold its [`crate::Ownership`].
+/// Puts a backup in a ledger's place. Returns where the replaced ledger has gone, if there was one.
+/// The caller must hold the ledger's [`crate::Ownership`].
 pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
-    let (draft, directory) = (beside(ledger, ".new"), ledger.parent().unwrap_or(ledger));
+    let draft = beside(ledger, ".new");
+    let directory = ledger.parent().unwrap_or(ledger);
     let mut file = schema::create_private(&draft)?;
     std::io::copy(&mut File::open(backup)?, &mut file)?;
-    // On a site root does this, for the daemon's account.
+    // In site mode root does this, on behalf of the daemon's user.
     let owner = directory.metadata()?;
     if file.metadata()?.uid() != owner.uid() {
         fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
     }
-    let last_id =
-        |it: Connection| it.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok();
+    let last_id = |connection: Connection| {
+        connection.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok()
+    };
     let last_id: u64 = read_only(ledger).ok().and_then(last_id).unwrap_or(0);
     // An earlier restore may have been of this backup too, and have gone on from the same id.
-    let mut tally = File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
-    let restores = tally.metadata()?.len();
-    tally.write_all(b"\n")?;
-    tally.sync_all()?;
+    let mut counter =
+        File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
+    let restores = counter.metadata()?.len();
+    counter.write_all(b"\n")?;
+    counter.sync_all()?;
     let sql = "UPDATE backup SET restores = ?, replaced_id = ?";
     Connection::open(&draft)?.execute(sql, [restores, last_id])?;
     file.sync_all()?;
 
     let aside = beside(ledger, format!(".replaced-{}", onequeue_clock::wall().as_millisecond()));
     let aside = ledger.exists().then_some(aside);
-    // By a link, so that there is no moment without a ledger.
+    // A hard link keeps the old ledger, so that there is no moment without a ledger.
     aside.iter().try_for_each(|aside| fs::hard_link(ledger, aside))?;
     // SQLite would play the old ledger's journal into the new one.
     let journal = beside(ledger, "-journal");
@@ -114,7 +118,7 @@ impl Transaction<'_> {
         Ok(self.records.0.execute(sql, [onequeue_clock::wall().as_second()]).map(drop)?)
     }
 
-    /// Makes a ledger of a backup, if this is one.
+    /// Turns the database into a working ledger, if it is a backup.
     pub(crate) fn take_up_backup(&mut self, first_id: u64) -> Result<()> {
         let connection = self.records.0;
         let Some(taken_at) = taken_at(connection)? else { return Ok(()) };
@@ -124,7 +128,7 @@ impl Transaction<'_> {
         let sql =
             "UPDATE last_id SET id = max(max(id, ?) + restores * ?, replaced_id) + ? FROM backup";
         connection.execute(sql, [first_id, IDS_SKIPPED.0, skipped])?;
-        // Any of these may have been revoked since.
+        // Any API token or sign-in may have been revoked since the backup.
         connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
         for job in self.records.open()? {
             self.update(job.id, |job, now| ((), restore::mark(job, taken_at, now)))?;

@@ -1,8 +1,8 @@
 //! Notices that an earlier copy of the ledger's file has been put in its place.
 //!
 //! Such a copy knows nothing of the jobs that ran since, and would run them again. So the ledger
-//! counts its commits that changed a job, and a file beside it repeats the count. That file is written
-//! after the commit and is not synced: it can lag behind the ledger, but it is never ahead.
+//! counts its commits that changed a job, and a file beside it repeats the count. That file is
+//! written after the commit and is not synced: it can lag behind the ledger, but it is never ahead.
 
 use std::fs::File;
 use std::io::Read;
@@ -13,7 +13,8 @@ use rusqlite::Connection;
 
 use crate::Result;
 
-/// The count is in this field of SQLite's header, so older formats have it too, as 0. It wraps.
+/// The count is kept in this field of SQLite's header, so older formats have it too, as 0. The
+/// count wraps.
 const FIELD: &str = "application_id";
 
 fn of(connection: &Connection) -> Result<i32> {
@@ -25,10 +26,11 @@ pub(crate) fn advance(connection: &Connection) -> Result<()> {
     Ok(connection.pragma_update(None, FIELD, of(connection)?.wrapping_add(1))?)
 }
 
-/// The file beside the ledger. On a full disk it may be missing, and the ledger serves without it.
-pub(crate) struct Witness(Option<File>);
+/// The file beside the ledger that repeats the count. On a full disk the file may be missing, and
+/// the ledger works without it.
+pub(crate) struct GenerationFile(Option<File>);
 
-impl Witness {
+impl GenerationFile {
     /// A ledger that is yet to be made starts its count again.
     pub fn open(ledger: &Path) -> Self {
         let mut options = File::options();

@@ -23,6 +23,7 @@ pub use open::Backlog;
 pub use owner::{Holder, OwnerError, Ownership};
 pub use records::{EndCursor, PAGE, Records};
 pub use store::Ledger;
+pub use stored::record_bytes;
 pub use transaction::Transaction;
 
 type Result<T> = std::result::Result<T, LedgerError>;

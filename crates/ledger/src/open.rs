@@ -1,5 +1,5 @@
-//! The jobs that are not closed, in memory. They are indexed and counted, so that neither a submit
-//! nor a cluster's poll costs more for the jobs of others.
+//! The jobs that are not closed, in memory. They are indexed and counted, so that other users' and
+//! other clusters' jobs add nothing to the cost of a submit or a poll.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl OpenJobs {
         self.weights.get(&uid).copied().unwrap_or(0)
     }
 
-    /// Takes the place of the job's earlier version. One that is closed only removes that.
+    /// Replaces the job's earlier version. A closed job is only removed.
     pub fn put(&mut self, job: Arc<Job>) {
         if let Some(before) = self.all.remove(&job.id) {
             self.count(&before, u32::saturating_sub);
@@ -72,7 +72,7 @@ impl OpenJobs {
     fn count(&mut self, job: &Job, change: fn(u32, u32) -> u32) {
         let weight = self.weights.entry(job.owner.uid).or_default();
         *weight = change(*weight, array::weight(job));
-        if !job.state.is_final() && job.array.is_none() {
+        if !job.state.is_final() && !job.is_array() {
             let Backlog { running, waiting } =
                 self.backlogs.entry(job.cluster.clone()).or_default();
             let count = if job.state.is_waiting() { waiting } else { running };

@@ -1,6 +1,6 @@
 //! One daemon, on one host, owns a ledger.
 //!
-//! The lock settles it between processes of a host. Locks do not reach between hosts on every
+//! A file lock decides between the processes of one host. Locks do not reach between hosts on every
 //! shared file system, so the file also names the owning host until the daemon stops cleanly.
 
 use std::fs::{File, OpenOptions, TryLockError};

@@ -20,7 +20,7 @@ pub(crate) fn write_beside(ledger: &Path) -> Result<()> {
 }
 
 impl Transaction<'_> {
-    /// Makes the commit write as much to the ledger itself, and changes no record.
+    /// Makes the commit write `PROBE_BYTES` to the ledger itself, without changing any record.
     pub(crate) fn write_filler(&self) -> Result<()> {
         Ok(self.records.0.execute_batch(&format!(
             "CREATE TABLE probe AS SELECT zeroblob({PROBE_BYTES}); DROP TABLE probe"

@@ -2,14 +2,15 @@
 
 use jiff::Timestamp;
 use onequeue_model::trend::Trend;
-use onequeue_model::{Event, Job, JobId, Request, array};
+use onequeue_model::{HistoryEntry, Job, JobId, Request, array};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
 use crate::Result;
 use crate::stored::Json;
 
-/// A long history is read so many jobs at a time, so that it delays no commit and fills no memory.
+/// A long history is read this many jobs at a time, so that it delays no commit and fills no
+/// memory.
 pub const PAGE: usize = 500;
 
 /// A place among the closed jobs, in the order of their ends.
@@ -20,7 +21,7 @@ pub struct EndCursor {
 }
 
 impl EndCursor {
-    /// Before the jobs that ended in the second of `time`.
+    /// Returns the place before the jobs that ended in the second of `time`.
     pub fn at(time: Timestamp) -> Self {
         Self { second: time.as_second(), id: JobId(0) }
     }
@@ -57,7 +58,7 @@ impl Records<'_> {
         Ok(self.0.prepare_cached(sql)?.query_row([id.0], |row| row.get(0).map(JobId)).optional()?)
     }
 
-    /// Also a task that has no record yet.
+    /// Returns the job with this id, which may be a task that has no record yet.
     pub fn job(&self, id: JobId) -> Result<Option<Job>> {
         // No job has an id that SQLite cannot hold.
         if i64::try_from(id.0).is_err() {
@@ -66,14 +67,14 @@ impl Records<'_> {
         if let Some(job) = self.stored(id)? {
             return Ok(Some(job));
         }
-        let whole = self.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
-        Ok(whole.flatten().and_then(|whole| array::unexpanded_task(&whole, id)))
+        let parent = self.array_around(id)?.map(|parent| self.stored(parent)).transpose()?;
+        Ok(parent.flatten().and_then(|parent| array::unexpanded_task(&parent, id)))
     }
 
-    /// Those of an array's tasks that have a record.
-    pub fn tasks(&self, whole: &Job) -> Result<Vec<Job>> {
+    /// Returns the array's tasks that have a record.
+    pub fn tasks(&self, parent: &Job) -> Result<Vec<Job>> {
         let sql = "SELECT body FROM jobs WHERE id > ? AND id <= ? ORDER BY id";
-        self.jobs(sql, [whole.id.0, array::last_id(whole).0])
+        self.jobs(sql, [parent.id.0, array::last_id(parent).0])
     }
 
     pub(crate) fn open(&self) -> Result<Vec<Job>> {
@@ -111,7 +112,8 @@ impl Records<'_> {
                            OR native_id > ?3 || '[' AND native_id < ?3 || '\\'
                                AND substr(native_id, instr(native_id, ']') + 1) = ?4))
                    ORDER BY id";
-        // PBS's array 7[].server has the tasks 7[N].server, and its job 7.pbs_a is no task of 7.pbs.
+        // PBS's array 7[].server has the tasks 7[N].server, and its job 7.pbs_a is no task of
+        // 7.pbs.
         let (number, server) = native_id.split_once("[]").unzip();
         self.jobs(sql, (cluster, native_id, number, server))
     }
@@ -130,7 +132,7 @@ impl Records<'_> {
         Ok(self.bodies("SELECT body FROM launches WHERE job = ?", [id.0])?.pop())
     }
 
-    /// A user's newest, of one app or of all, each with its job.
+    /// Returns a user's newest launches, of one app or of all, each with its job.
     pub fn launches<T: DeserializeOwned>(
         &self,
         uid: u32,
@@ -144,11 +146,11 @@ impl Records<'_> {
         Ok(rows.into_iter().map(|(Json(job), launch)| (job, launch)).collect())
     }
 
-    pub fn history(&self, id: JobId) -> Result<Vec<Event>> {
+    pub fn history(&self, id: JobId) -> Result<Vec<HistoryEntry>> {
         let sql = "SELECT at_ms, state, message FROM events WHERE job = ? ORDER BY seq";
         let mut statement = self.0.prepare_cached(sql)?;
         let events = statement.query_map([id.0], |row| {
-            Ok(Event {
+            Ok(HistoryEntry {
                 at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
                 state: row.get::<_, Option<String>>(1)?.and_then(|state| state.parse().ok()),
                 message: row.get(2)?,
@@ -165,8 +167,9 @@ impl Records<'_> {
         Ok(statement.query_row(params![uid, key], read).optional()?)
     }
 
-    /// All passes, or the one with this digest.
-    pub fn passes<T: DeserializeOwned>(&self, digest: Option<&str>) -> Result<Vec<T>> {
+    /// Returns all API tokens, or the one with this digest. The table keeps its older name,
+    /// `passes`.
+    pub fn api_tokens<T: DeserializeOwned>(&self, digest: Option<&str>) -> Result<Vec<T>> {
         let select = "SELECT json_set(body, '$.id', id) FROM passes";
         match digest {
             Some(digest) => self.bodies(&format!("{select} WHERE digest = ?"), [digest]),
@@ -174,12 +177,12 @@ impl Records<'_> {
         }
     }
 
-    /// Each with its digest.
+    /// Returns each sign-in with its digest.
     pub fn sign_ins<T: DeserializeOwned>(&self) -> Result<Vec<(String, T)>> {
         self.bodies("SELECT json_array(digest, json(body)) FROM sign_ins", [])
     }
 
-    /// The identities of all accounts, by the account's name.
+    /// Returns the identities of all users, ordered by the user's name.
     pub fn identities<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
         self.bodies("SELECT body FROM identities ORDER BY account", [])
     }
@@ -193,14 +196,14 @@ impl Records<'_> {
         Ok(self.bodies(sql, [issuer, subject])?.pop())
     }
 
-    /// Each with its cluster's name.
+    /// Returns each trend with its cluster's name.
     pub fn trends(&self) -> Result<Vec<(String, Trend)>> {
         let sql = "SELECT json_array(cluster, json(body)) FROM trends";
         let rows: Vec<(String, Json<Trend>)> = self.bodies(sql, [])?;
         Ok(rows.into_iter().map(|(cluster, Json(trend))| (cluster, trend)).collect())
     }
 
-    pub fn chronicle<T: DeserializeOwned>(&self, cluster: &str) -> Result<Option<T>> {
+    pub fn config_history<T: DeserializeOwned>(&self, cluster: &str) -> Result<Option<T>> {
         Ok(self.bodies("SELECT body FROM chronicles WHERE cluster = ?", [cluster])?.pop())
     }
 

@@ -9,7 +9,7 @@ use rusqlite_migration::{Error, M, Migrations};
 
 use crate::LedgerError;
 
-/// Only ever added to: a released ledger must open in every later version.
+/// This list only ever grows, since a released ledger must open in every later version.
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/1-initial.sql")),
     M::up(include_str!("../migrations/2-passes.sql")),
@@ -33,7 +33,8 @@ pub(crate) fn check_version(connection: &Connection) -> Result<(), LedgerError> 
 }
 
 pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
-    // A new one gets its name only when it is whole, so that an empty one is known for damage.
+    // A new ledger gets its name only when it is complete, so that an empty file always means
+    // damage.
     if !path.try_exists()? {
         let draft = path.with_added_extension("new");
         create_private(&draft)?;

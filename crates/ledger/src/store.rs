@@ -6,18 +6,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use jiff::Timestamp;
-use onequeue_model::catalogue::{Catalogue, Found, Search};
+use onequeue_model::job_index::{Found, JobIndex, Search};
 use onequeue_model::{Event, Job, JobId, Request};
 use parking_lot::RwLock;
 use rusqlite::Connection;
 use tokio::sync::{OnceCell, oneshot, watch};
 
-use crate::generation::Witness;
+use crate::generation::GenerationFile;
 use crate::open::{Backlog, OpenJobs};
 use crate::{LedgerError, Records, Transaction, backup, probe, schema};
 
-/// There is none until somebody searches, so that a start does not grow with the history.
-pub(crate) type SharedCatalogue = RwLock<Option<Catalogue>>;
+/// The index is built at the first search, so that the daemon's start does not grow with the
+/// history.
+pub(crate) type SharedJobIndex = RwLock<Option<JobIndex>>;
 /// Tells a writer whether its change reached the disk.
 type Reply = Box<dyn FnOnce(Result<(), LedgerError>) + Send>;
 type Query = Box<dyn FnOnce(&Records<'_>, &Damage) + Send>;
@@ -29,7 +30,8 @@ enum Work {
     BackUp(PathBuf, oneshot::Sender<Result<(), LedgerError>>),
 }
 
-/// The first damage that was found. A start reads only the open jobs, so damage elsewhere is met later.
+/// The first damage that was found. A start reads only the open jobs, so damage elsewhere is met
+/// later.
 ///
 /// The ledger's thread records it and checks it, so not even a change that already waits is written
 /// after it.
@@ -53,8 +55,8 @@ impl Damage {
 pub struct Ledger {
     work: mpsc::Sender<Work>,
     open: Arc<RwLock<OpenJobs>>,
-    catalogue: Arc<SharedCatalogue>,
-    catalogued: Arc<OnceCell<()>>,
+    job_index: Arc<SharedJobIndex>,
+    job_index_filled: Arc<OnceCell<()>>,
     commits: watch::Receiver<u64>,
     damage: Arc<Damage>,
     /// A write has failed, and no probe has succeeded since.
@@ -63,41 +65,42 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The caller must hold the ledger's [`crate::Ownership`]. In a backup, ids skip from `first_id`
-    /// at least.
+    /// The caller must hold the ledger's [`crate::Ownership`]. In a backup, ids skip from
+    /// `first_id` at least.
     pub fn open(path: &Path, first_id: u64) -> Result<Self, LedgerError> {
-        let witness = Witness::open(path);
-        let (connection, open) = (schema::open(path)?, Arc::<RwLock<OpenJobs>>::default());
+        let generation_file = GenerationFile::open(path);
+        let connection = schema::open(path)?;
+        let open = Arc::<RwLock<OpenJobs>>::default();
         let mut transaction = Transaction::begin(&connection, &open);
-        if witness.is_ahead_of(&connection)? {
-            transaction.try_change(|it| it.mark_as_backup())?;
+        if generation_file.is_ahead_of(&connection)? {
+            transaction.try_change(|transaction| transaction.mark_as_backup())?;
         }
-        transaction.try_change(|it| it.take_up_backup(first_id))?;
-        transaction.commit(&SharedCatalogue::default())?;
-        witness.record(&connection);
+        transaction.try_change(|transaction| transaction.take_up_backup(first_id))?;
+        transaction.commit(&SharedJobIndex::default())?;
+        generation_file.record(&connection);
         for mut job in Records(&connection).open()? {
             job.rewind_to(onequeue_clock::now());
             open.write().put(Arc::new(job));
         }
         let (work, queue) = mpsc::channel();
         let (announce, commits) = watch::channel(0);
-        let catalogue = Arc::<SharedCatalogue>::default();
+        let job_index = Arc::<SharedJobIndex>::default();
         let damage = Arc::<Damage>::default();
-        let keeper = Keeper {
+        let writer = Writer {
             connection,
             queue,
             open: Arc::clone(&open),
-            catalogue: Arc::clone(&catalogue),
+            job_index: Arc::clone(&job_index),
             announce,
-            witness,
+            generation_file,
             damage: Arc::clone(&damage),
         };
-        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || keeper.serve())?;
+        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || writer.serve())?;
         Ok(Self {
             work,
             open,
-            catalogue,
-            catalogued: Arc::default(),
+            job_index,
+            job_index_filled: Arc::default(),
             commits,
             damage,
             has_failed: Arc::default(),
@@ -178,7 +181,8 @@ impl Ledger {
         self.open.read().all().filter(|job| wanted(job)).cloned().collect()
     }
 
-    /// Those of them that have one of these among their [`Job::clusters`].
+    /// Returns the open jobs that are `wanted` and have one of `clusters` among their
+    /// [`Job::clusters`].
     pub fn open_jobs_on(
         &self,
         clusters: &[impl AsRef<str>],
@@ -221,7 +225,8 @@ impl Ledger {
         Ok(jobs)
     }
 
-    /// The next [`crate::PAGE`] jobs by id, open or closed, that come `after` one id and not after `last`.
+    /// The next [`crate::PAGE`] jobs by id, open or closed, that come `after` one id and not after
+    /// `last`.
     pub async fn page(&self, after: JobId, last: JobId) -> Result<Vec<Arc<Job>>, LedgerError> {
         let stored = self.read(move |records| records.between(after, last)).await?;
         let latest = |job: Job| self.open_job(job.id).unwrap_or_else(|| Arc::new(job));
@@ -239,22 +244,24 @@ impl Ledger {
         }
     }
 
-    /// What the job, or the array that it is a task of, asked for. An adopted job has nothing.
+    /// Returns what the job, or the array that it is a task of, asked for. An adopted job has no
+    /// request.
     pub async fn request(&self, job: &Job) -> Result<Option<Request>, LedgerError> {
         let group = job.group();
         self.read(move |records| records.request(group)).await
     }
 
-    /// Reads a few jobs at a time, between commits, which keep up what has been read.
-    async fn fill_catalogue(&self) -> Result<(), LedgerError> {
+    /// Fills the index a page at a time. The commits between the pages keep the filled part up to
+    /// date.
+    async fn fill_job_index(&self) -> Result<(), LedgerError> {
         let mut last = Some(JobId(0));
         while let Some(id) = last {
-            let catalogue = Arc::clone(&self.catalogue);
+            let job_index = Arc::clone(&self.job_index);
             let read = move |records: &Records<'_>| {
-                let (jobs, mut catalogue) =
-                    (records.between(id, JobId(u64::MAX))?, catalogue.write());
-                let catalogue = catalogue.get_or_insert_default();
-                jobs.iter().for_each(|job| catalogue.put(job));
+                let jobs = records.between(id, JobId(u64::MAX))?;
+                let mut job_index = job_index.write();
+                let job_index = job_index.get_or_insert_default();
+                jobs.iter().for_each(|job| job_index.put(job));
                 Ok(jobs.last().map(|job| job.id))
             };
             last = self.read(read).await?;
@@ -262,10 +269,10 @@ impl Ledger {
         Ok(())
     }
 
-    /// Among all jobs, closed or not. Only the first search reads them from the disk.
+    /// Searches all jobs, closed or not. Only the first search reads them from the disk.
     pub async fn search(&self, search: &Search) -> Result<Found, LedgerError> {
-        self.catalogued.get_or_try_init(|| self.fill_catalogue()).await?;
-        Ok(self.catalogue.read().as_ref().map(|it| it.search(search)).unwrap_or_default())
+        self.job_index_filled.get_or_try_init(|| self.fill_job_index()).await?;
+        Ok(self.job_index.read().as_ref().map(|index| index.search(search)).unwrap_or_default())
     }
 
     /// Counts the commits that changed a job.
@@ -274,21 +281,22 @@ impl Ledger {
     }
 }
 
-/// What the ledger's thread has.
-struct Keeper {
+/// The state of the ledger's thread.
+struct Writer {
     connection: Connection,
     queue: mpsc::Receiver<Work>,
     open: Arc<RwLock<OpenJobs>>,
-    catalogue: Arc<SharedCatalogue>,
+    job_index: Arc<SharedJobIndex>,
     announce: watch::Sender<u64>,
-    witness: Witness,
+    generation_file: GenerationFile,
     damage: Arc<Damage>,
 }
 
-impl Keeper {
+impl Writer {
     fn serve(&self) {
         while let Ok(first) = self.queue.recv() {
-            // Those who waited for this turn get an error, and the thread serves the next.
+            // After a panic the callers of this turn get an error, and the thread serves the next
+            // turn.
             if catch_unwind(AssertUnwindSafe(|| self.turn(Some(first)))).is_err() {
                 let _ = self.connection.execute_batch("ROLLBACK");
             }
@@ -297,7 +305,8 @@ impl Keeper {
 
     /// Does the work that waits.
     fn turn(&self, first: Option<Work>) {
-        let (mut changes, mut backups) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut backups = Vec::new();
         for work in first.into_iter().chain(self.queue.try_iter().take(1024)) {
             match work {
                 Work::Read(query) => query(&Records(&self.connection), &self.damage),
@@ -321,9 +330,9 @@ impl Keeper {
         let _ = transaction.try_change(|_| self.damage.check());
         let replies: Vec<Reply> =
             changes.into_iter().map(|change| change(&mut transaction)).collect();
-        let committed = self.damage.record(transaction.commit(&self.catalogue)).map(|changed| {
+        let committed = self.damage.record(transaction.commit(&self.job_index)).map(|changed| {
             if changed {
-                self.witness.record(&self.connection);
+                self.generation_file.record(&self.connection);
                 self.announce.send_modify(|count| *count += 1);
             }
         });

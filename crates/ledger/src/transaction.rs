@@ -11,7 +11,7 @@ use rusqlite::{Connection, Params, params};
 use serde::Serialize;
 
 use crate::open::OpenJobs;
-use crate::store::SharedCatalogue;
+use crate::store::SharedJobIndex;
 use crate::stored::Json;
 use crate::{LedgerError, Records, Result, generation};
 
@@ -39,7 +39,8 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// After a failure SQLite may have rolled back by itself, and would commit what follows.
+    /// Runs a change, unless an earlier one has failed. After a failure SQLite may have rolled back
+    /// by itself, and would commit each later statement on its own.
     pub(crate) fn try_change<R>(
         &mut self,
         change: impl FnOnce(&mut Self) -> Result<R>,
@@ -51,7 +52,7 @@ impl<'a> Transaction<'a> {
     }
 
     /// Returns whether any job changed.
-    pub(crate) fn commit(mut self, catalogue: &SharedCatalogue) -> Result<bool> {
+    pub(crate) fn commit(mut self, job_index: &SharedJobIndex) -> Result<bool> {
         let connection = self.records.0;
         let finish = |transaction: &mut Self| {
             transaction.sum_up_arrays()?;
@@ -61,14 +62,14 @@ impl<'a> Transaction<'a> {
             Ok(connection.execute_batch("COMMIT")?)
         };
         if let Err(error) = self.try_change(finish) {
-            // It fails only if there is nothing left to roll back.
+            // The rollback fails only if there is nothing left to roll back.
             let _ = connection.execute_batch("ROLLBACK");
             return Err(error);
         }
         let any = !self.changed.is_empty();
-        if let Some(catalogue) = &mut *catalogue.write() {
-            self.changed.values().for_each(|job| catalogue.put(job));
-            self.removed.iter().for_each(|id| catalogue.remove(*id));
+        if let Some(job_index) = &mut *job_index.write() {
+            self.changed.values().for_each(|job| job_index.put(job));
+            self.removed.iter().for_each(|id| job_index.remove(*id));
         }
         let mut open = self.open.write();
         self.changed.into_values().for_each(|job| open.put(job));
@@ -82,11 +83,11 @@ impl<'a> Transaction<'a> {
 
     fn sum_up_arrays(&mut self) -> Result<()> {
         for id in std::mem::take(&mut self.recounted) {
-            let Some(mut whole) = self.changed.remove(&id).map(Arc::unwrap_or_clone) else {
+            let Some(mut parent) = self.changed.remove(&id).map(Arc::unwrap_or_clone) else {
                 continue;
             };
-            let event = array::sum_up(&mut whole, onequeue_clock::now());
-            self.put(whole, event.as_slice())?;
+            let event = array::sum_up(&mut parent, onequeue_clock::now());
+            self.put(parent, event.as_slice())?;
         }
         Ok(())
     }
@@ -98,16 +99,18 @@ impl<'a> Transaction<'a> {
         }
     }
 
-    /// Also a task that has no record yet.
+    /// Returns the job with this id, which may be a task that has no record yet.
     pub fn job(&self, id: JobId) -> Result<Option<Arc<Job>>> {
         if let Some(job) = self.stored(id)? {
             return Ok(Some(job));
         }
-        let whole = self.records.array_around(id)?.map(|whole| self.stored(whole)).transpose()?;
-        Ok(whole.flatten().and_then(|whole| array::unexpanded_task(&whole, id)).map(Arc::new))
+        let parent =
+            self.records.array_around(id)?.map(|parent| self.stored(parent)).transpose()?;
+        Ok(parent.flatten().and_then(|parent| array::unexpanded_task(&parent, id)).map(Arc::new))
     }
 
-    /// An id that no job has had, and at least `first`. So many ids after it are kept for `tasks`.
+    /// Returns an id that no job has had, and that is at least `first`. The next `tasks` ids are
+    /// reserved for an array's tasks.
     pub fn new_id(&mut self, first: u64, tasks: u32) -> Result<JobId> {
         let sql = "UPDATE last_id SET id = max(id + 1, ?1) + ?2 RETURNING id - ?2";
         let mut statement = self.records.0.prepare_cached(sql)?;
@@ -116,17 +119,18 @@ impl<'a> Transaction<'a> {
 
     /// Keeps an array's count of its tasks in step with their records.
     fn count(&mut self, task: &Job) -> Result<()> {
-        let Some(whole) = task.array_id else { return Ok(()) };
+        let Some(parent) = task.array_id() else { return Ok(()) };
         let before = self.stored(task.id)?.map(|before| before.state);
         if before == Some(task.state) {
             return Ok(());
         }
-        let Some(stored) = self.stored(whole)? else { return Ok(()) };
-        let Job { array, routing, .. } = Arc::make_mut(self.changed.entry(whole).or_insert(stored));
-        if let Some(array) = array {
-            array.count(task, before, &routing.candidates);
-        }
-        self.recounted.insert(whole);
+        let Some(stored) = self.stored(parent)? else { return Ok(()) };
+        array::count_task(
+            Arc::make_mut(self.changed.entry(parent).or_insert(stored)),
+            task,
+            before,
+        );
+        self.recounted.insert(parent);
         Ok(())
     }
 
@@ -143,11 +147,12 @@ impl<'a> Transaction<'a> {
     pub fn put(&mut self, mut job: Job, events: &[Event]) -> Result<()> {
         let wall = onequeue_clock::wall();
         if events.iter().any(|event| Some(event.at) == job.ended_at) {
-            job.ended_at = job.ended_at.min(Some(wall));
+            job.cap_end_time(wall);
         }
         self.count(&job)?;
-        let (id, ended_at) = (job.id.0, job.ended_at.map(|time| time.as_second()));
-        let last_task = job.array.as_ref().map(|_| array::last_id(&job).0);
+        let id = job.id.0;
+        let ended_at = job.ended_at.map(|time| time.as_second());
+        let last_task = job.array().map(|_| array::last_id(&job).0);
         self.execute(
             "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5)
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
@@ -161,15 +166,15 @@ impl<'a> Transaction<'a> {
                 self.execute(sql, params![cluster, attempt.native_id, id])?;
             }
         }
-        for Event { at, state, message } in events {
+        for event in events {
             self.execute(
                 "INSERT INTO events
                  SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?3, ?4 FROM events WHERE job = ?1",
                 params![
                     id,
-                    wall.min(*at).as_millisecond(),
-                    state.map(|state| state.as_str()),
-                    message
+                    wall.min(event.at).as_millisecond(),
+                    event.state().map(|state| state.as_str()),
+                    event.kind.to_string()
                 ],
             )?;
         }
@@ -207,8 +212,8 @@ impl<'a> Transaction<'a> {
         self.execute(sql, params![id.0, uid, key, digest])
     }
 
-    /// Gives its id.
-    pub fn put_pass(&mut self, digest: &str, body: &impl Serialize) -> Result<u64> {
+    /// Stores an API token, and returns its id.
+    pub fn put_api_token(&mut self, digest: &str, body: &impl Serialize) -> Result<u64> {
         let sql = "INSERT INTO passes (digest, body) VALUES (?, ?) RETURNING id";
         Ok(self
             .records
@@ -216,7 +221,7 @@ impl<'a> Transaction<'a> {
             .query_row(sql, [digest, &serde_json::to_string(body)?], |row| row.get(0))?)
     }
 
-    pub fn remove_pass(&mut self, id: u64) -> Result<()> {
+    pub fn remove_api_token(&mut self, id: u64) -> Result<()> {
         self.execute("DELETE FROM passes WHERE id = ?", [id])
     }
 
@@ -228,7 +233,7 @@ impl<'a> Transaction<'a> {
         self.execute("DELETE FROM sign_ins WHERE digest = ?", [digest])
     }
 
-    /// Binds an account to an identity, unless either is bound already.
+    /// Binds a user to an identity, unless either is bound already.
     pub fn put_identity(
         &mut self,
         account: &str,
@@ -254,7 +259,7 @@ impl<'a> Transaction<'a> {
         self.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?)", [name, &body])
     }
 
-    pub fn put_chronicle(&mut self, cluster: &str, body: &impl Serialize) -> Result<()> {
+    pub fn put_config_history(&mut self, cluster: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
         self.execute("INSERT OR REPLACE INTO chronicles VALUES (?, ?)", [cluster, &body])
     }

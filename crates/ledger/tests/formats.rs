@@ -10,8 +10,8 @@ use rusqlite::Connection;
 
 #[tokio::test]
 async fn every_job_is_read_with_its_request_and_history_and_no_id_is_reissued() {
-    let (dir, formats) =
-        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats"));
+    let dir = tempfile::tempdir().unwrap();
+    let formats = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats");
     for format in std::fs::read_dir(formats).unwrap().map(Result::unwrap) {
         let copy = dir.path().join(format.file_name());
         std::fs::copy(format.path(), &copy).unwrap();
@@ -23,7 +23,7 @@ async fn every_job_is_read_with_its_request_and_history_and_no_id_is_reissued() 
         assert!(stored.len() > 13);
 
         let ledger = Ledger::open(&copy, 1).unwrap();
-        let next = ledger.write(|it| it.new_id(1, 0)).await.unwrap();
+        let next = ledger.write(|transaction| transaction.new_id(1, 0)).await.unwrap();
         for (id, has_request) in stored {
             let job = ledger.job(id).await.unwrap().unwrap();
             let request = ledger.read(move |records| records.request(id)).await.unwrap();
@@ -42,7 +42,10 @@ async fn ledger_of_format_5_gains_identities_and_keeps_the_first_of_each_account
     let ledger = Ledger::open(&copy, 1).unwrap();
     let attempts = [("ann", "a", "1"), ("ann", "a", "2"), ("bob", "a", "1"), ("bob", "b", "1")];
     for (number, (account, issuer, subject)) in attempts.into_iter().enumerate() {
-        ledger.write(move |it| it.put_identity(account, issuer, subject, &number)).await.unwrap();
+        ledger
+            .write(move |transaction| transaction.put_identity(account, issuer, subject, &number))
+            .await
+            .unwrap();
     }
-    assert_eq!(ledger.read(|it| it.identities::<usize>()).await.unwrap(), [0, 3]);
+    assert_eq!(ledger.read(|records| records.identities::<usize>()).await.unwrap(), [0, 3]);
 }

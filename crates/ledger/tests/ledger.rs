@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use onequeue_ledger::{Ledger, LedgerError, Transaction};
-use onequeue_model::{Attempt, Job, JobId, Spool, State};
+use onequeue_model::{Attempt, Job, JobId, JobKind, Spool, State};
 
 fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
     let id = transaction.new_id(1, 0)?;
@@ -74,7 +74,8 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     let dir = tempfile::tempdir().unwrap();
     let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
     for (id, native_id) in (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1"]) {
-        let (cluster, native_id) = ("c".to_owned(), Some(native_id.to_owned()));
+        let cluster = "c".to_owned();
+        let native_id = Some(native_id.to_owned());
         let attempt =
             Attempt { submitted_to: cluster.clone(), cluster, native_id, ..Attempt::default() };
         let job = Job { id: JobId(id), attempts: vec![attempt], ..Job::default() };
@@ -94,14 +95,21 @@ async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_af
         let ids = |names: &[&str]| -> Vec<u64> {
             ledger.open_jobs_on(names, |_| true).iter().map(|job| job.id.0).collect()
         };
-        let [a, b] = ["a", "b"].map(|name| ledger.backlog(name)).map(|it| (it.waiting, it.running));
+        let [a, b] = ["a", "b"]
+            .map(|name| ledger.backlog(name))
+            .map(|backlog| (backlog.waiting, backlog.running));
         (ids(&["a"]), ids(&["b"]), ids(&["b", "a"]), a, b, ledger.weight_of(0))
     };
-    let mut raced = Job { id: JobId(2), spool: Some(Spool::default()), ..Job::default() };
+    let mut raced =
+        Job { id: JobId(2), kind: JobKind::own(Spool::default(), None), ..Job::default() };
     raced.routing.targets = vec!["a".into(), "b".into()];
-    let on = |id, name: &str, state| {
-        let (submitted_to, cluster, spool) = (name.into(), name.into(), raced.spool.clone());
-        Job { id: JobId(id), submitted_to, cluster, state, spool, ..Job::default() }
+    let on = |id, name: &str, state| Job {
+        id: JobId(id),
+        kind: raced.kind.clone(),
+        submitted_to: name.into(),
+        cluster: name.into(),
+        state,
+        ..Job::default()
     };
     for (job, expected) in [
         (on(1, "a", State::Pending), (vec![1], vec![], vec![1], (1, 0), (0, 0), 1)),

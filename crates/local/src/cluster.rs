@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use onequeue_config::{LocalSettings, Paths};
 use onequeue_exec::Runner;
+use onequeue_model::control::JobAction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::line::Score;
-use onequeue_model::order::JobAction;
+use onequeue_model::queue_order::Score;
 use onequeue_model::{Listing, NativeOption, Problem};
 use onequeue_sched::setup::Weights;
 use onequeue_spool::RunSpec;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_model::preemption::Preemptor;
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 use onequeue_model::{PendingReason, Record};
 use onequeue_sched::{Allocation, Decision, Id, Phase, Preempt, Scheduler, Setup, Usage};
 

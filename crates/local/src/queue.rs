@@ -12,9 +12,9 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use onequeue_exec::Launcher;
+use onequeue_model::control::JobAction;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::line::Score;
-use onequeue_model::order::JobAction;
+use onequeue_model::queue_order::Score;
 use onequeue_model::{Ending, PendingReason, Record, Row, SubmissionId};
 use onequeue_root_launcher::Cgroup;
 use onequeue_sched::{Preempt, Setup, Usage};

@@ -1,8 +1,8 @@
 //! The local queue's jobs as a scheduler lists them.
 
 use jiff::Timestamp;
-use onequeue_model::line::Score;
-use onequeue_model::route::Shape;
+use onequeue_model::queue_order::Score;
+use onequeue_model::routing::Shape;
 use onequeue_model::text::roughly;
 use onequeue_model::{Ending, NativeState, PendingReason, Placement, Row, TimeLimit};
 use onequeue_sched::{Id, Preempt, Scheduler, Setup, Wait};
@@ -61,14 +61,14 @@ impl RowBuilder<'_> {
                 );
             }
         };
-        (PendingReason::Line, text)
+        (PendingReason::Queue, text)
     }
 
     pub fn row(&self, Queued { spec, run_state, progress, id }: &Queued) -> Row {
         let RunState { grant, restarts, preemptor, .. } = run_state;
         let mut row = Row {
             native_id: spec.native_id(),
-            token: Some(spec.token.clone()),
+            submission_id: Some(spec.token.clone()),
             owner: spec.owner.clone(),
             name: spec.name.clone(),
             submitted_at: spec.submitted_at,

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use onequeue_model::layout::{ClusterLayout, Room};
 use onequeue_model::preemption::Preemptor;
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 use onequeue_model::{
     Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, SubmissionId,
 };
@@ -166,7 +166,7 @@ impl JobSpec {
                 .filter(|attempt| {
                     attempt.submitted_to == cluster
                         && attempt.unwanted.is_some()
-                        && attempt.token.as_ref() != Some(run.token)
+                        && attempt.submission_id.as_ref() != Some(run.token)
                 })
                 .count(),
             owner: job.owner.clone(),

@@ -155,7 +155,7 @@ async fn claim_and_run(
     nix::sys::prctl::set_child_subreaper(true)?;
     let started_at = onequeue_clock::wall();
     let claim = Claim {
-        token: spec.token.clone(),
+        submission_id: spec.token.clone(),
         native_id: spec.native_id(),
         restart: run_state.restarts,
         at: started_at,

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
-use onequeue_model::route::{ClusterSnapshot, Freshness, Load, NameMap, Policy, Routing, steer};
-use onequeue_model::{Job, Resources, Spool};
+use onequeue_model::routing::{ClusterSnapshot, Freshness, Load, NameMap, Policy, Routing, place};
+use onequeue_model::{Job, JobKind, Resources, Spool};
 
 const CLUSTERS: usize = 5;
 const NODES: usize = 2000;
@@ -23,19 +23,22 @@ fn main() {
         partitions: vec![partition],
         ..ClusterLayout::default()
     });
-    let (name_map, now) = (NameMap::default(), Timestamp::now());
+    let name_map = NameMap::default();
+    let now = Timestamp::now();
     let candidates: Vec<String> = (0..CLUSTERS).map(|n| format!("c{n}")).collect();
     let mut loads = vec![Load::new(layout, &[], |_| None, now); CLUSTERS];
     let mut snapshots = (candidates.iter().zip(&mut loads))
         .map(|(name, load)| {
-            let (gate, news, load) = ((None, None), Freshness::Fresh, Some(load));
+            let gate_storage = (None, None);
+            let freshness = Freshness::Fresh;
+            let load = Some(load);
             (
                 name.as_str(),
                 ClusterSnapshot {
                     name_map: &name_map,
-                    gate,
+                    gate_storage,
                     unavailability: None,
-                    news,
+                    freshness,
                     load,
                     siblings: vec![],
                 },
@@ -52,7 +55,7 @@ fn main() {
     };
     let routing =
         Box::new(Routing { candidates: candidates.clone(), resources, ..Routing::default() });
-    let job = Job { routing, spool: Some(Spool::default()), ..Job::default() };
+    let job = Job { routing, kind: JobKind::own(Spool::default(), None), ..Job::default() };
     let policy = Policy {
         move_after: SignedDuration::ZERO,
         race_limit: 0,
@@ -60,12 +63,14 @@ fn main() {
     };
     let decide = |_| {
         let began = Instant::now();
-        steer(&job, &mut snapshots, &policy, now).map(|_| began.elapsed())
+        place(&job, &mut snapshots, &policy, now).map(|_| began.elapsed())
     };
     let mut times: Vec<Duration> = (0..JOBS).filter_map(decide).collect();
     times.sort_unstable();
     let at = |percent: usize| times.get(times.len() * percent / 100).map_or(0, Duration::as_micros);
-    let (count, median, high) = (times.len(), at(50), at(99));
+    let count = times.len();
+    let median = at(50);
+    let high = at(99);
     println!(
         "{count} jobs, {CLUSTERS} clusters of {NODES} nodes: median {median} µs, 99th percentile {high} µs"
     );

@@ -2,23 +2,25 @@
 
 use jiff::Timestamp;
 
-use crate::advance::{Evidence, Rules, advance};
-use crate::{Attempt, Event, Job, Observation, Owner, Seen, Sending};
+use crate::lifecycle::{Evidence, Rules, advance};
+use crate::{
+    Attempt, Event, EventKind, Job, JobId, JobKind, Observation, Owner, Seen, SubmitStatus,
+};
 
-/// Where a row was found, and whose it is.
-pub struct Find<'a> {
-    /// The cluster that it was submitted to, and that scheduler's own name.
+/// Where a row was found, and whose job it is.
+pub struct Discovery<'a> {
+    /// The cluster that the job was submitted to, and that scheduler's own name.
     pub home: &'a str,
     pub origin: &'a str,
-    /// That cluster's host, if it is reached by SSH.
+    /// The cluster's host, if that host is reached by SSH.
     pub host: Option<String>,
-    /// The user here whom the row's account stands for.
+    /// The local user whom the row's login stands for.
     pub owner: Owner,
 }
 
-/// The job for a row that belongs to no known copy.
+/// Returns the job for a row that belongs to no known attempt.
 pub fn adopt(
-    Find { home, origin, host, owner }: Find<'_>,
+    Discovery { home, origin, host, owner }: Discovery<'_>,
     seen: Seen<'_>,
     cluster_of: &dyn Fn(&str, &str) -> String,
     rules: &Rules,
@@ -30,9 +32,9 @@ pub fn adopt(
         cluster: home.to_owned(),
         members: vec![origin.to_owned()],
         native_id: Some(row.native_id.clone()),
-        account: Some(row.owner.clone()).filter(|account| *account != owner),
+        login: Some(row.owner.clone()).filter(|login| *login != owner),
         host,
-        sending: Sending::Accepted,
+        submit: SubmitStatus::Accepted,
         restarts: row.restarts,
         ..Attempt::default()
     };
@@ -42,11 +44,21 @@ pub fn adopt(
         cluster: home.to_owned(),
         submitted_at: row.submitted_at,
         workdir: row.workdir.clone(),
-        array_index: row.array_index,
+        kind: JobKind::adopted(row.array_index),
         attempts: vec![attempt],
         ..Job::default()
     };
-    let found = Event::note(now, format!("adopted: found as {home}:{}", row.native_id));
-    let step = advance(&job, &Evidence::new(vec![Observation::Seen(seen)], cluster_of), rules, now);
-    (step.job, [vec![found], step.events].concat())
+    let found = EventKind::Adopted { attempt: format!("{home}:{}", row.native_id) }.at(now);
+    let transition =
+        advance(&job, &Evidence::new(vec![Observation::Seen(seen)], cluster_of), rules, now);
+    (transition.job, [vec![found], transition.events].concat())
+}
+
+/// Gives an adopted job its id. For a task, `first` is the id that stands for its native array.
+pub fn with_id(mut job: Job, id: JobId, first: Option<JobId>) -> Job {
+    job.id = id;
+    if let JobKind::AdoptedTask { first_task, .. } = &mut job.kind {
+        *first_task = first;
+    }
+    job
 }

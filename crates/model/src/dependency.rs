@@ -4,28 +4,25 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
 
-use crate::{Event, Job, JobId, State, array};
+use crate::{Event, EventKind, Job, JobId, State, array};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependency<P = Parent> {
     /// One term is enough, rather than all.
     pub any: bool,
-    /// Those that are not met yet.
+    /// The terms that are not met yet.
     pub terms: Vec<Term<P>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Term<P = Parent> {
     On(Condition, P),
     /// No earlier job of this name and user is unfinished.
     Singleton,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     Started {
         minutes_ago: u32,
@@ -37,10 +34,10 @@ pub enum Condition {
     TaskCompleted,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Parent {
     pub id: JobId,
-    /// As users see it.
+    /// The parent's id as users see it.
     pub label: String,
 }
 
@@ -63,7 +60,7 @@ impl fmt::Display for Term {
 }
 
 impl Dependency {
-    /// Whether each task of an array has to decide it for itself.
+    /// Whether each task of an array has to decide the dependency for itself.
     pub fn is_per_task(&self) -> bool {
         self.terms.iter().any(|term| matches!(term, Term::On(Condition::TaskCompleted, _)))
     }
@@ -71,9 +68,9 @@ impl Dependency {
     pub fn reason(&self) -> String {
         const NAMED: usize = 5;
         let mut terms: Vec<String> = self.terms.iter().take(NAMED).map(Term::to_string).collect();
-        terms.extend(
-            (self.terms.len() > NAMED).then(|| format!("{} more", self.terms.len() - NAMED)),
-        );
+        if self.terms.len() > NAMED {
+            terms.push(format!("{} more", self.terms.len() - NAMED));
+        }
         format!(
             "Dependency: it waits for {}",
             terms.join(if self.any { ", or " } else { ", and " })
@@ -83,17 +80,18 @@ impl Dependency {
 
 /// What a dependency is decided from.
 pub trait Parents {
-    /// `None` if the ledger does not have it.
+    /// Returns `None` if the ledger does not have the job.
     fn job(&mut self, id: JobId) -> Option<Arc<Job>>;
     /// Whether an earlier job with this one's name and owner is unfinished.
-    fn has_elder(&mut self, job: &Job) -> bool;
+    fn has_unfinished_namesake(&mut self, job: &Job) -> bool;
 }
 
 #[derive(PartialEq, Eq)]
 enum Progress {
     Met,
     Unmet,
-    /// The parent with this label is lost. Evidence or a requeue may yet give it an outcome.
+    /// The parent with this label is lost. Evidence or a requeue may yet give the parent an
+    /// outcome.
     Unknown(String),
 }
 
@@ -103,7 +101,7 @@ impl Progress {
     }
 }
 
-/// Whether the term is met yet, or why it never will be.
+/// Returns whether the term is met yet, or an error that says why it never will be.
 fn judge(
     term: &Term,
     job: &Job,
@@ -111,28 +109,30 @@ fn judge(
     now: Timestamp,
 ) -> Result<Progress, String> {
     let Term::On(condition, Parent { id, label }) = term else {
-        return Ok(Progress::of(!parents.has_elder(job)));
+        return Ok(Progress::of(!parents.has_unfinished_namesake(job)));
     };
     let forgotten = || format!("job {label} is no longer in the ledger");
     let mut parent = parents.job(*id).ok_or_else(forgotten)?;
     // As in Slurm, where there is no matching task the whole parent counts.
     if *condition == Condition::TaskCompleted
-        && let Some(task) = job.array_index.and_then(|index| array::task_id(&parent, index))
+        && let Some(task) = job.array_index().and_then(|index| array::task_id(&parent, index))
     {
         parent = parents.job(task).ok_or_else(forgotten)?;
     }
-    // One task that is known to have failed decides for an array, whatever became of its lost ones.
-    let mut tasks = parent.array.iter().flat_map(|array| array.states().into_keys());
+    // One task that is known to have failed decides for its array, whatever became of the lost
+    // tasks.
+    let mut tasks = parent.array().into_iter().flat_map(|array| array.states().into_keys());
     let failure = tasks.find(|state| !matches!(state, State::Completed | State::Lost));
     let state = failure.filter(|_| parent.state == State::Lost).unwrap_or(parent.state);
     let label = parent.label();
     match (condition, state) {
         (Condition::Started { minutes_ago }, _) => {
-            let tasks = parent.array.iter().flat_map(|array| array.states().into_keys());
+            let tasks = parent.array().into_iter().flat_map(|array| array.states().into_keys());
             let waits = tasks.chain([state]).any(State::is_waiting);
             let delay = SignedDuration::from_mins((*minutes_ago).into());
             let since = parent.started_at.or(parent.ended_at);
-            let is_due = since.is_some_and(|it| delay.is_zero() || now.duration_since(it) >= delay);
+            let is_due =
+                since.is_some_and(|time| delay.is_zero() || now.duration_since(time) >= delay);
             Ok(Progress::of(!waits && is_due))
         }
         _ if !state.is_final() => Ok(Progress::Unmet),
@@ -145,17 +145,21 @@ fn judge(
     }
 }
 
-/// The job with its dependency brought up to date, if that changes anything.
+/// Returns the job with its dependency brought up to date, or `None` if nothing changes.
 pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(Job, Vec<Event>)> {
     let dependency = job.dependency.as_ref()?;
     let waits = job.own_state().is_waiting();
-    if !waits || (job.array.is_some() && dependency.is_per_task()) {
+    if !waits || (job.is_array() && dependency.is_per_task()) {
         return None;
     }
-    let (mut terms, mut never, mut lost) = (Vec::new(), Vec::new(), None);
+    let mut terms = Vec::new();
+    let mut never = Vec::new();
+    let mut lost = None;
     for term in &dependency.terms {
         let verdict = judge(term, job, parents, now);
-        terms.extend((verdict != Ok(Progress::Met)).then(|| term.clone()));
+        if verdict != Ok(Progress::Met) {
+            terms.push(term.clone());
+        }
         match verdict {
             Ok(Progress::Unknown(label)) => drop(lost.get_or_insert(label)),
             verdict => never.extend(verdict.err()),
@@ -165,7 +169,7 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
         true => (terms.len() < dependency.terms.len(), never.len() == dependency.terms.len()),
         false => (terms.is_empty(), !never.is_empty()),
     };
-    let waiting_reason = job.array.as_ref().map_or(&job.reason, |array| &array.rest_reason);
+    let waiting_reason = job.array().map_or(&job.reason, |array| &array.unexpanded_reason);
     let left = Dependency { any: dependency.any, terms };
     let doubt = lost.map(|label| {
         format!(
@@ -177,23 +181,24 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
         return None;
     }
 
-    let (mut job, mut events) = (job.clone(), Vec::new());
+    let mut job = job.clone();
+    let mut events = Vec::new();
     let mut state = job.own_state();
     let reason = if is_hopeless {
-        // It keeps its dependency, so that a requeue waits for the parents' requeue.
+        // The job keeps its dependency, so that after a requeue it waits for the parents' requeue.
         never.truncate(5);
         state = State::Cancelled;
         Some(format!("its dependency can never be met: {}", never.join(", and ")))
     } else if is_met {
-        events.push(Event::note(now, "its dependency is met"));
+        events.push(EventKind::DependencyMet.at(now));
         job.dependency = None;
-        job.array.is_none().then(|| "its dependency is met".to_owned())
+        if job.is_array() { None } else { Some(EventKind::DependencyMet.to_string()) }
     } else {
         job.dependency = Some(left);
         waits_for
     };
-    events.extend(match job.array {
-        Some(_) => array::set_rest(&mut job, state, reason, now),
+    events.extend(match job.array() {
+        Some(_) => array::set_unexpanded_state(&mut job, state, reason, now),
         None => job.enter(state, reason, now),
     });
     Some((job, events))

@@ -1,15 +1,16 @@
-//! The recorded steps of making a copy: the intent, then the scheduler's answer.
+//! The stored steps of making an attempt: the intent, then the scheduler's answer.
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::control::{self, JobAction};
 use crate::gate::{Entry, Gate};
-use crate::route::{self, Route, RuledOut};
-use crate::{Attempt, Event, FileName, Job, Problem, Sending, State, SubmissionId};
+use crate::routing::{self, Route, RuledOut};
+use crate::{Attempt, Event, EventKind, FileName, Job, Problem, State, SubmissionId, SubmitStatus};
 
-/// The result of a submit. Only one that was never made is sure to have queued nothing.
+/// The result of a submit. Only a submit that was never made is sure to have queued nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Submitted {
-    /// For a native array, with the array's id.
+    /// The scheduler queued the job. For a native array, the id is the array's.
     Accepted { native_id: String },
     /// The scheduler seems to have said no.
     Rejected(String),
@@ -19,7 +20,7 @@ pub enum Submitted {
     NotSent(String),
     /// The submit was not made, for a reason that will pass.
     Postponed(String),
-    /// The job may have landed.
+    /// The job may have been queued.
     Unknown {
         why: String,
         /// Something in front of the scheduler seems to have said no.
@@ -27,111 +28,120 @@ pub enum Submitted {
     },
 }
 
-/// Whether a copy is due on the cluster. Never while an earlier run may still be going.
+/// Whether an attempt is due on the cluster. None is due while an earlier run may still be going.
 pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
-    let makes_way = |attempt: &Attempt| match attempt.withdrawn {
+    let makes_way = |attempt: &Attempt| match attempt.is_withdrawn() {
         true => attempt.current_claim().is_none() || attempt.is_out(),
         false => {
-            let leaving = attempt.closing || attempt.unwanted.is_some() || attempt.is_out();
-            job.routing.route == Route::Race && !job.hold && attempt.claim.is_none() && !leaving
+            let leaving =
+                attempt.gate.is_closing() || attempt.unwanted.is_some() || attempt.is_out();
+            job.routing.route == Route::Race && !job.hold && attempt.claim().is_none() && !leaving
         }
     };
     job.routing.targets.iter().any(|target| target == cluster)
         && job.state.is_waiting()
-        && job.order.is_none()
+        && job.control.is_none()
         && job.backed_up_at.is_none()
         && job.not_before.is_none_or(|time| time <= now)
         && job.attempts.iter().all(makes_way)
 }
 
-/// Records the intent to submit `attempt`, if it is still due. Returns the `open` that belongs at the
-/// end of `gate`.
+/// Records the intent to submit `attempt`, if it is still due. Returns the `open` that belongs at
+/// the end of `gate_storage`.
 pub fn intend(job: &mut Job, attempt: Attempt, gate: &Gate, now: Timestamp) -> Option<Entry> {
-    let has_claim = |rival: &Attempt| rival.token.iter().any(|it| gate.last_claim_of(it).is_some());
+    let has_claim = |competitor: &Attempt| {
+        competitor.submission_id.iter().any(|id| gate.last_claim_of(id).is_some())
+    };
     if !is_due(job, &attempt.submitted_to, now) || job.live_attempts().any(has_claim) {
         return None;
     }
     job.routing.targets.retain(|target| *target != attempt.submitted_to);
     job.dispatch_error = None;
     if job.active_attempt().is_none() {
-        (job.submitted_to, job.cluster) =
-            (attempt.submitted_to.clone(), attempt.submitted_to.clone());
+        job.submitted_to.clone_from(&attempt.submitted_to);
+        job.cluster.clone_from(&attempt.submitted_to);
         job.reason = Some(format!("being submitted to {}", job.submitted_to));
     }
-    let (cluster, earlier_restarts) = (attempt.submitted_to.clone(), job.restarts);
+    let cluster = attempt.submitted_to.clone();
+    let earlier_restarts = job.restarts;
     job.attempts.push(Attempt { cluster, sent_at: now, earlier_restarts, ..attempt });
-    let mut tokens = Vec::new();
-    for live in job.attempts.iter_mut().filter(|attempt| !attempt.withdrawn) {
+    let mut submission_ids = Vec::new();
+    for live in job.live_attempts_mut() {
         live.gate_index = gate.0.len();
-        tokens.extend(live.token.clone());
+        submission_ids.extend(live.submission_id.clone());
     }
-    Some(Entry::Open(tokens))
+    Some(Entry::Open(submission_ids))
 }
 
-/// Records the result of a copy's submit.
+/// Records the result of an attempt's submit.
 pub fn answered(
     job: &mut Job,
-    token: &SubmissionId,
+    submission_id: &SubmissionId,
     result: &Submitted,
     now: Timestamp,
 ) -> Vec<Event> {
-    let alone = job.live_attempts().all(|attempt| attempt.token.as_ref() == Some(token));
-    let Some(attempt) =
-        job.attempts.iter_mut().find(|attempt| attempt.token.as_ref() == Some(token))
+    let alone =
+        job.live_attempts().all(|attempt| attempt.submission_id.as_ref() == Some(submission_id));
+    let Some(attempt) = job
+        .attempts
+        .iter_mut()
+        .find(|attempt| attempt.submission_id.as_ref() == Some(submission_id))
     else {
         return Vec::new();
     };
     attempt.sent_at = now;
-    // Its claim can come before its submit returns, and is the better evidence.
-    if attempt.sending != Sending::Intended {
+    // The attempt's claim can come before its submit returns, and is the better evidence.
+    if attempt.submit != SubmitStatus::Intended {
         return Vec::new();
     }
-    let (cluster, wanted) =
-        (attempt.submitted_to.clone(), !attempt.withdrawn && attempt.unwanted.is_none());
+    let cluster = attempt.submitted_to.clone();
+    let wanted = !attempt.is_withdrawn() && attempt.unwanted.is_none();
     match result {
         Submitted::Accepted { native_id } => {
             let task = attempt.native_index.map(|index| format!("_{index}")).unwrap_or_default();
-            (attempt.sending, attempt.last_seen) = (Sending::Accepted, Some(now));
+            attempt.submit = SubmitStatus::Accepted;
+            attempt.last_seen = Some(now);
             attempt.native_id = Some(format!("{native_id}{task}"));
-            let event = Event::note(now, format!("accepted as {}", attempt.label()));
+            let event = EventKind::SubmitAccepted { attempt: attempt.label() }.at(now);
             if wanted {
                 job.routing.fallback.clear();
                 job.routing.deprioritized.retain(|name| *name != cluster);
             }
             if wanted && alone {
-                (job.reason, job.stale) = (Some(format!("queued on {cluster}")), None);
+                job.reason = Some(format!("queued on {cluster}"));
+                job.stale = None;
             }
             vec![event]
         }
         Submitted::Unknown { why, refusal } => {
-            attempt.sending = Sending::Unknown { why: why.clone(), refusal: *refusal };
-            let reason = format!("finding out whether {cluster} has it; the submit said: {why}");
+            attempt.submit = SubmitStatus::Unknown { why: why.clone(), refusal: *refusal };
+            let event = EventKind::SubmitUnknown { cluster, why: why.clone() };
             if wanted && alone {
-                job.reason = Some(reason.clone());
+                job.reason = Some(event.to_string());
             }
-            vec![Event::note(now, reason)]
+            vec![event.at(now)]
         }
         Submitted::Rejected(why) | Submitted::Deferred(why) => {
             let for_now = matches!(result, Submitted::Deferred(_));
-            attempt.sending = Sending::Refused { why: why.clone(), for_now };
+            attempt.submit = SubmitStatus::Refused { why: why.clone(), for_now };
             if wanted && alone {
                 job.reason = Some(format!("{cluster} did not take it: {why}"));
             }
             Vec::new()
         }
         Submitted::NotSent(why) | Submitted::Postponed(why) => {
-            job.attempts.retain(|attempt| attempt.token.as_ref() != Some(token));
+            job.attempts.retain(|attempt| attempt.submission_id.as_ref() != Some(submission_id));
             match result {
                 _ if !wanted => Vec::new(),
                 Submitted::Postponed(_) => deferred(job, &cluster, why, now),
-                _ => hindered(job, &cluster, why, now),
+                _ => record_failure(job, &cluster, why, now),
             }
         }
     }
 }
 
 pub(crate) fn deferred(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
-    put_off(job, cluster, &format!("{cluster} cannot take it yet: {why}"), now)
+    postpone(job, cluster, &format!("{cluster} cannot take it yet: {why}"), now)
 }
 
 pub(crate) fn rejection(cluster: &str, why: &str) -> RuledOut {
@@ -139,19 +149,20 @@ pub(crate) fn rejection(cluster: &str, why: &str) -> RuledOut {
     RuledOut { hint, ..RuledOut::new(cluster, format!("rejected the job: {why}")) }
 }
 
-/// Records that a copy could not be prepared. Nothing was sent, and the job is routed again.
-pub fn obstructed(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
-    if is_due(job, cluster, now) { hindered(job, cluster, why, now) } else { Vec::new() }
+/// Records that an attempt could not be prepared. Nothing was sent, and the job is routed again.
+pub fn preparation_failed(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    if is_due(job, cluster, now) { record_failure(job, cluster, why, now) } else { Vec::new() }
 }
 
-/// Records that the cluster is out of its owner's reach for now, which is no reason to refuse it.
-pub fn unreached(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+/// Records that the job's owner cannot reach the cluster for now, which is no reason to reject the
+/// job.
+pub fn cluster_unreachable(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
     let why = format!("{cluster} cannot be reached: {why}");
-    if is_due(job, cluster, now) { put_off(job, cluster, &why, now) } else { Vec::new() }
+    if is_due(job, cluster, now) { postpone(job, cluster, &why, now) } else { Vec::new() }
 }
 
-fn hindered(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
-    let events = put_off(job, cluster, why, now);
+fn record_failure(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+    let events = postpone(job, cluster, why, now);
     job.dispatch_error = is_out_of_choices(job).then(|| why.to_owned());
     events
 }
@@ -160,11 +171,11 @@ fn is_out_of_choices(job: &Job) -> bool {
     job.routing.candidates.iter().all(|name| job.routing.deprioritized.contains(name))
 }
 
-fn put_off(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
+fn postpone(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event> {
     let is_news = !job.routing.deprioritized.iter().any(|name| name == cluster);
     job.routing.targets.retain(|target| target != cluster);
     job.routing.deprioritize(cluster);
-    // Where there is another cluster to try, that is done at once.
+    // If there is another cluster to try, that cluster is tried at once.
     if is_out_of_choices(job) || job.active_attempt().is_some() {
         job.dispatch_retries = job.dispatch_retries.max(1);
         back_off(job, now);
@@ -172,33 +183,43 @@ fn put_off(job: &mut Job, cluster: &str, why: &str, now: Timestamp) -> Vec<Event
     if job.active_attempt().is_none() {
         job.reason = Some(why.to_owned());
     }
-    is_news.then(|| Event::note(now, why)).into_iter().collect()
+    if is_news {
+        vec![EventKind::SubmitPostponed { reason: why.to_owned() }.at(now)]
+    } else {
+        Vec::new()
+    }
 }
 
-/// Gives a job that has no copy its directory in another spool.
+/// Moves the directory of a job without a live attempt to another spool.
 pub fn relocate(job: &mut Job, dir: &str, host: Option<String>) {
-    let Some(spool) = &mut job.spool else { return };
+    let Some(spool) = job.spool_mut() else { return };
     spool.host = host;
-    let kept = |dir: &str, kind| Some(FileName::plain(format!("{dir}.{kind}")));
-    for (file, kind) in [(&mut job.stdout, "out"), (&mut job.stderr, "err")] {
-        if spool.holds_output && *file == kept(&spool.dir, kind) {
-            *file = kept(dir, kind);
+    let old_dir = std::mem::replace(&mut spool.dir, dir.to_owned());
+    if !spool.holds_output {
+        return;
+    }
+    let beside = |dir: &str, extension| Some(FileName::plain(format!("{dir}.{extension}")));
+    for (file, extension) in [(&mut job.stdout, "out"), (&mut job.stderr, "err")] {
+        if *file == beside(&old_dir, extension) {
+            *file = beside(dir, extension);
         }
     }
-    dir.clone_into(&mut spool.dir);
 }
 
-/// Ends a job that could not be placed while its submitter still waits to hear, who then gets an
-/// error and no id. Returns the cause, if that is so.
-pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)> {
-    let turned = match (job.dispatch_error.clone(), &job.routing.ruled_out[..]) {
+/// Ends a job that could not be placed while its submitter still waits, so that the submitter gets
+/// an error and no id. Returns the cause, or `None` if the job stands.
+pub fn reject(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)> {
+    let rejection = match (job.dispatch_error.clone(), &job.routing.ruled_out[..]) {
         (_, [only]) if job.rejected && only.asks.is_none() => {
             let message = format!("{} {}", only.cluster, only.why);
             (Problem::new(message, only.hint.clone().unwrap_or_default()), Vec::new())
         }
-        (_, ruled_out) if job.rejected => (route::refusal(ruled_out), Vec::new()),
+        (_, ruled_out) if job.rejected => (routing::refusal(ruled_out), Vec::new()),
         (Some(why), _)
-            if job.attempts.iter().all(|attempt| attempt.withdrawn && attempt.is_refused()) =>
+            if job
+                .attempts
+                .iter()
+                .all(|attempt| attempt.is_withdrawn() && attempt.is_refused()) =>
         {
             let hint = "check that it is there, with its space and permissions; nothing was queued";
             (
@@ -209,7 +230,19 @@ pub fn turn_away(job: &mut Job, now: Timestamp) -> Option<(Problem, Vec<Event>)>
         _ => return None,
     };
     job.unlisted = true;
-    Some(turned)
+    Some(rejection)
+}
+
+/// Cancels an array or one of its tasks, and takes it out of the listings, after [`reject`] has
+/// ended another of the array's tasks.
+pub fn reject_with_array(job: &mut Job, by: &str, now: Timestamp) -> Vec<Event> {
+    job.unlisted = true;
+    control::request(job, JobAction::Cancel, by, now).unwrap_or_default()
+}
+
+/// Ends the wait before the job's next attempt, for when the cause of the wait has passed.
+pub fn end_back_off(job: &mut Job) {
+    job.not_before = None;
 }
 
 pub(crate) const LONGEST_BACK_OFF: SignedDuration = SignedDuration::from_secs(1 << 8);

@@ -1,10 +1,12 @@
-//! Whether a scheduler's own job ids come close to Onequeue's, so that one number could mean two jobs.
+//! Whether a scheduler's own job ids come close to Onequeue's, so that one number could mean two
+//! jobs.
 
 use std::ops::RangeInclusive;
 
 use crate::Listing;
 
-/// Two counters of ids that are no further apart than this may meet while their jobs are still known.
+/// Two counters of ids that are no further apart than this may meet while their jobs are still
+/// known.
 pub const NEAR: u64 = 10_000_000;
 
 /// The number with which every scheduler's id of a job, or of an array's task, begins.

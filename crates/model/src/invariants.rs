@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::route::Route;
-use crate::{Attempt, Job, Sending, State};
+use crate::routing::Route;
+use crate::{Attempt, Job, State};
 
 /// A rule that was broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -77,24 +77,23 @@ fn check_state(job: &Job) -> Result<(), Violation> {
 }
 
 fn check_attempts(job: &Job) -> Result<(), Violation> {
-    if job.array.is_some() {
+    if job.is_array() {
         return require(job.attempts.is_empty(), Violation::ArrayHasAttempts);
     }
     if job.is_adopted() {
-        let is_sound =
-            matches!(&job.attempts[..], [only] if only.token.is_none() && !only.withdrawn);
+        let is_sound = matches!(&job.attempts[..], [only] if only.submission_id.is_none() && !only.is_withdrawn());
         return require(is_sound, Violation::AdoptedJobAttempts);
     }
-    let ids: BTreeSet<_> = job.attempts.iter().flat_map(|attempt| &attempt.token).collect();
+    let ids: BTreeSet<_> = job.attempts.iter().flat_map(|attempt| &attempt.submission_id).collect();
     require(ids.len() == job.attempts.len(), Violation::SubmissionIdNotUnique)?;
     let is_raced = job.routing.route == Route::Race;
     require(is_raced || job.live_attempts().count() <= 1, Violation::SeveralLiveAttempts)?;
-    let claims = job.live_attempts().filter(|attempt| attempt.claim.is_some()).count();
+    let claims = job.live_attempts().filter(|attempt| attempt.claim().is_some()).count();
     require(claims <= 1, Violation::SeveralClaims)?;
     for attempt in &job.attempts {
-        if let Some(claim) = attempt.claim.as_ref() {
-            let is_own = attempt.token.as_ref() == Some(&claim.token);
-            require(is_own && attempt.sending == Sending::Accepted, Violation::ClaimMismatch)?;
+        if let Some(claim) = attempt.claim() {
+            let is_own = attempt.submission_id.as_ref() == Some(&claim.submission_id);
+            require(is_own && attempt.is_accepted(), Violation::ClaimMismatch)?;
         }
     }
     Ok(())
@@ -120,9 +119,9 @@ fn has_same_identity(before: &Job, after: &Job) -> bool {
         && before.owner == after.owner
         && before.submitted_at == after.submitted_at
         && before.is_adopted() == after.is_adopted()
-        && before.array.is_some() == after.array.is_some()
-        && before.array_id == after.array_id
-        && before.array_index == after.array_index
+        && before.is_array() == after.is_array()
+        && before.array_id() == after.array_id()
+        && before.array_index() == after.array_index()
 }
 
 fn check_outcome(before: &Job, after: &Job) -> Result<(), Violation> {
@@ -133,7 +132,7 @@ fn check_outcome(before: &Job, after: &Job) -> Result<(), Violation> {
     // Later evidence corrects a lost job. An array follows its tasks, and an adopted job follows
     // its scheduler.
     let may_change = before.state == State::Lost
-        || before.array.is_some()
+        || before.is_array()
         || before.is_adopted()
         || after.restarts > before.restarts;
     let is_same = before.state == after.state && before.exit_code == after.exit_code;
@@ -141,17 +140,17 @@ fn check_outcome(before: &Job, after: &Job) -> Result<(), Violation> {
 }
 
 fn same_attempt<'a>(job: &'a Job, wanted: &Attempt) -> Option<&'a Attempt> {
-    job.attempts.iter().find(|attempt| attempt.token == wanted.token)
+    job.attempts.iter().find(|attempt| attempt.submission_id == wanted.submission_id)
 }
 
 fn check_attempt_transition(before: &Attempt, after: Option<&Attempt>) -> Result<(), Violation> {
-    if before.sending == Sending::Accepted {
-        let is_accepted = after.is_some_and(|after| after.sending == Sending::Accepted);
+    if before.is_accepted() {
+        let is_accepted = after.is_some_and(|after| after.is_accepted());
         require(is_accepted, Violation::AcceptedAttemptForgotten)?;
     }
     let Some(after) = after else { return Ok(()) };
-    require(!before.withdrawn || after.withdrawn, Violation::WithdrawalUndone)?;
-    require(before.claim.is_none() || after.claim.is_some(), Violation::ClaimForgotten)
+    require(!before.is_withdrawn() || after.is_withdrawn(), Violation::WithdrawalUndone)?;
+    require(before.claim().is_none() || after.claim().is_some(), Violation::ClaimForgotten)
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! A few facts of every job, by which 100,000 of them are searched, sorted and paged in one scan.
+//! An index in memory of a few fields of every job, so that one scan can search, sort and page
+//! 100,000 jobs.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeSet, HashSet};
@@ -14,11 +15,12 @@ struct Entry {
     id: JobId,
     uid: u32,
     user: Arc<str>,
-    /// Its name and then its ids, in lower case and parted by NUL.
+    /// The job's name and then its ids, in lower case and separated by NUL.
     words: Box<str>,
-    /// Where it is or may go, parted by `/`, which no file's name holds.
+    /// The clusters where the job is or may go, separated by `/`. A cluster is named after a file,
+    /// so its name has no `/`.
     clusters: Arc<str>,
-    /// The clusters whose rules say who may see it, parted likewise.
+    /// The clusters whose rules say who may see the job, separated in the same way.
     exposed_on: Arc<str>,
     state: State,
     is_stale: bool,
@@ -30,10 +32,10 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Catalogue {
-    /// By id, and side by side, which makes a scan several times quicker than that of a tree.
+pub struct JobIndex {
+    /// Sorted by id. A scan of a vector is several times quicker than a scan of a tree.
     entries: Vec<Entry>,
-    /// Since the last time that the removed ones were dropped.
+    /// How many entries were marked as removed since such entries were last dropped.
     removals: usize,
     shared: HashSet<Arc<str>>,
 }
@@ -59,7 +61,7 @@ pub enum Kind {
     Unfinished,
     Waiting,
     Finished,
-    /// It ended otherwise than its owner meant.
+    /// The job ended, and was neither completed nor cancelled.
     Unsuccessful,
     Stale,
     In(State),
@@ -70,7 +72,7 @@ pub enum Kind {
 pub struct Viewer {
     pub uid: u32,
     pub sees_others_on: Vec<String>,
-    /// Those of them where that holds for finished jobs too.
+    /// The clusters on which the user sees other users' finished jobs too.
     pub sees_finished_on: Vec<String>,
 }
 
@@ -86,7 +88,7 @@ pub struct Search {
     pub text: String,
     /// Only this array's tasks.
     pub array: Option<JobId>,
-    /// An array stands for its tasks.
+    /// Leave tasks out, so that each array stands for its tasks.
     pub without_tasks: bool,
     pub ended_since: Option<Timestamp>,
     pub sort: Sort,
@@ -98,7 +100,7 @@ pub struct Search {
 #[derive(Debug, Default)]
 pub struct Found {
     pub ids: Vec<JobId>,
-    /// On all pages.
+    /// The number of matches on all pages.
     pub total: usize,
 }
 
@@ -147,14 +149,15 @@ impl Entry {
             && search.viewer.as_ref().is_none_or(sees)
     }
 
-    /// Its place in the order. Of a text, it has only the beginning.
+    /// Returns the entry's sort key. The key of a text holds only its first 16 bytes.
     fn rank(&self, sort: Sort) -> u128 {
         let of_text = |text: &str| {
             let bytes = text.bytes().chain(std::iter::repeat(0)).take(16);
             bytes.fold(0, |rank, byte| rank << 8 | u128::from(byte))
         };
-        let of_time =
-            |time: Option<i64>| time.map_or(0, |it| u128::from(it.max(0).unsigned_abs()) + 1);
+        let of_time = |time: Option<i64>| {
+            time.map_or(0, |second| u128::from(second.max(0).unsigned_abs()) + 1)
+        };
         let first = match sort {
             Sort::Name => return of_text(&self.words),
             Sort::User => return of_text(&self.user),
@@ -167,7 +170,7 @@ impl Entry {
         first << 64 | u128::from(self.id.0)
     }
 
-    /// For two of one rank.
+    /// Orders two entries that have the same rank.
     fn compare(&self, other: &Self, sort: Sort) -> Ordering {
         let first = match sort {
             Sort::User => self.user.cmp(&other.user),
@@ -178,7 +181,7 @@ impl Entry {
     }
 }
 
-impl Catalogue {
+impl JobIndex {
     fn share(&mut self, text: &str) -> Arc<str> {
         self.shared.get(text).cloned().unwrap_or_else(|| {
             let text = Arc::<str>::from(text);
@@ -196,7 +199,7 @@ impl Catalogue {
             false => job.cluster.clone(),
         };
         let native = job.native_id().map(|id| format!("{}:{id}", job.cluster)).unwrap_or_default();
-        let own = job.array_id.map(|_| job.id.to_string()).unwrap_or_default();
+        let own = job.array_id().map(|_| job.id.to_string()).unwrap_or_default();
         let exposed_on = Vec::from_iter(BTreeSet::from_iter(scope::exposed_on(job))).join("/");
         let entry = Entry {
             id: job.id,
@@ -210,25 +213,25 @@ impl Catalogue {
             state: job.state,
             is_stale: job.stale.is_some(),
             is_removed: false,
-            array: job.array_id,
+            array: job.array_id(),
             started: job.started_at.map(Timestamp::as_second),
             ended: job.ended_at.map(Timestamp::as_second),
         };
-        let place = self.entries.partition_point(|it| it.id < job.id);
-        match self.entries.get_mut(place).filter(|it| it.id == job.id) {
+        let place = self.entries.partition_point(|entry| entry.id < job.id);
+        match self.entries.get_mut(place).filter(|entry| entry.id == job.id) {
             Some(old) => *old = entry,
             None => self.entries.insert(place, entry),
         }
     }
 
     pub fn remove(&mut self, id: JobId) {
-        let place = self.entries.binary_search_by_key(&id, |it| it.id);
+        let place = self.entries.binary_search_by_key(&id, |entry| entry.id);
         if let Some(entry) = place.ok().and_then(|place| self.entries.get_mut(place)) {
             entry.is_removed = true;
             self.removals += 1;
         }
         if self.removals > self.entries.len() / 4 {
-            self.entries.retain(|it| !it.is_removed);
+            self.entries.retain(|entry| !entry.is_removed);
             self.removals = 0;
         }
     }
@@ -236,9 +239,10 @@ impl Catalogue {
     pub fn search(&self, search: &Search) -> Found {
         let text = search.text.trim().to_lowercase();
         let finder = Finder::new(&text);
-        let has_text = |it: &Entry| text.is_empty() || finder.find(it.words.as_bytes()).is_some();
-        let passing = self.entries.iter().filter(|it| it.passes(search) && has_text(it));
-        let mut found: Vec<_> = passing.map(|it| (it.rank(search.sort), it)).collect();
+        let has_text =
+            |entry: &Entry| text.is_empty() || finder.find(entry.words.as_bytes()).is_some();
+        let passing = self.entries.iter().filter(|entry| entry.passes(search) && has_text(entry));
+        let mut found: Vec<_> = passing.map(|entry| (entry.rank(search.sort), entry)).collect();
         let total = found.len();
         let order = |a: &(u128, &Entry), b: &(u128, &Entry)| {
             let (a, b) = if search.ascending { (a, b) } else { (b, a) };
@@ -255,7 +259,7 @@ impl Catalogue {
         }
         let page = found.get_mut(search.skip..).unwrap_or_default();
         page.sort_unstable_by(order);
-        Found { ids: page.iter().map(|it| it.1.id).collect(), total }
+        Found { ids: page.iter().map(|ranked| ranked.1.id).collect(), total }
     }
 }
 
@@ -264,10 +268,10 @@ mod tests {
     use super::*;
     use crate::Owner;
 
-    fn catalogue() -> Catalogue {
-        let mut catalogue = Catalogue::default();
+    fn job_index() -> JobIndex {
+        let mut job_index = JobIndex::default();
         for id in 1..=1000 {
-            catalogue.put(&Job {
+            job_index.put(&Job {
                 id: JobId(id),
                 name: format!("Run-{:03}", id * 7919 % 1000),
                 owner: Owner { uid: id as u32 % 2, name: format!("user{}", id % 2) },
@@ -277,16 +281,16 @@ mod tests {
                 ..Job::default()
             });
         }
-        catalogue
+        job_index
     }
 
     #[test]
     fn pages_hold_every_listed_job_once_and_in_order() {
-        let catalogue = catalogue();
+        let job_index = job_index();
         let page = |skip| {
             let search =
                 Search { sort: Sort::Name, ascending: true, skip, take: 37, ..Search::default() };
-            catalogue.search(&search).ids
+            job_index.search(&search).ids
         };
         let names: Vec<u64> =
             (0..1100).step_by(37).flat_map(page).map(|id| id.0 * 7919 % 1000).collect();
@@ -295,18 +299,18 @@ mod tests {
 
     #[test]
     fn removed_job_is_found_no_more_unless_it_is_put_back() {
-        let mut catalogue = catalogue();
-        (1..=600).for_each(|id| catalogue.remove(JobId(id)));
+        let mut job_index = job_index();
+        (1..=600).for_each(|id| job_index.remove(JobId(id)));
         for id in [600, 7] {
-            catalogue.put(&Job { id: JobId(id), ..Job::default() });
+            job_index.put(&Job { id: JobId(id), ..Job::default() });
         }
-        let found = catalogue.search(&Search { ascending: true, take: 3, ..Search::default() });
+        let found = job_index.search(&Search { ascending: true, take: 3, ..Search::default() });
         assert_eq!((found.total, found.ids), (401, [7, 600, 601].map(JobId).into()));
     }
 
     #[test]
     fn filters_take_whole_names_and_the_text_any_part_in_any_case() {
-        let total = |search: Search| catalogue().search(&search).total;
+        let total = |search: Search| job_index().search(&search).total;
         assert_eq!(
             total(Search { clusters: Some(vec!["alpha".into()]), ..Search::default() }),
             499

@@ -1,4 +1,4 @@
-//! What a cluster is made of, and how much of that is free, as it last said.
+//! A cluster's nodes and partitions, and how much of them is free, as the scheduler last reported.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ pub struct Node {
     pub features: Vec<String>,
     pub size: Room,
     pub free: Room,
-    /// It takes new jobs: it is not down, drained or reserved.
+    /// The node takes new jobs: it is not down, drained or reserved.
     pub up: bool,
 }
 
@@ -35,16 +35,16 @@ pub struct Room {
 pub struct Partition {
     pub name: String,
     pub is_default: bool,
-    /// Its jobs go before those of a lower tier, and may preempt them.
+    /// The partition's jobs go before the jobs of a lower tier, and may preempt them.
     pub tier: u32,
-    /// The scheduler's word for its state, if it starts no jobs.
+    /// The scheduler's name for the partition's state, if the partition starts no jobs.
     pub stopped: Option<String>,
     pub max_minutes: Option<u32>,
     pub default_minutes: Option<u32>,
     pub max_nodes: Option<u32>,
-    /// Places in [`ClusterLayout::nodes`].
+    /// Indices into [`ClusterLayout::nodes`].
     pub nodes: Vec<usize>,
-    /// It has nodes that were not listed, so that its hardware proves nothing.
+    /// The partition has nodes that were not listed, so its known hardware rules no job out.
     pub has_unlisted_nodes: bool,
 }
 
@@ -53,7 +53,7 @@ pub struct Partition {
 pub struct Maintenance {
     pub start: Timestamp,
     pub end: Timestamp,
-    /// Places in [`ClusterLayout::nodes`], ascending.
+    /// Indices into [`ClusterLayout::nodes`], ascending.
     pub nodes: Vec<usize>,
 }
 
@@ -99,7 +99,7 @@ impl Room {
         }
     }
 
-    /// Nothing goes below zero.
+    /// Subtracts each resource, and stops at zero.
     pub fn subtract(&mut self, other: &Self) {
         self.cpus = self.cpus.saturating_sub(other.cpus);
         self.memory_mb = self.memory_mb.saturating_sub(other.memory_mb);
@@ -110,27 +110,29 @@ impl Room {
         }
     }
 
-    /// Keeps of each thing no more than `other` has.
+    /// Lowers each resource to no more than `other` has.
     pub fn limit_to(&mut self, other: &Self) {
         self.cpus = self.cpus.min(other.cpus);
         self.memory_mb = self.memory_mb.min(other.memory_mb);
         for own in &mut self.gres {
-            let most = other.gres.iter().find(|it| it.is_same_kind(own));
-            own.count = own.count.min(most.map_or(0, |it| it.count));
+            let most = other.gres.iter().find(|gres| gres.is_same_kind(own));
+            own.count = own.count.min(most.map_or(0, |gres| gres.count));
         }
     }
 
-    /// How many it has of the kind that is asked for.
+    /// Returns the amount of the generic resource that is asked for.
     pub fn count_of(&self, asked: &Gres) -> u64 {
         let serving = self.gres.iter().filter(|own| own.serves(asked));
         serving.fold(0, |sum, own| sum.saturating_add(own.count))
     }
 
-    /// Takes up to `count` of that kind. Returns how many were missing.
+    /// Takes up to `count` of the generic resource that is asked for. Returns how many were
+    /// missing.
     pub fn take(&mut self, asked: &Gres, mut count: u64) -> u64 {
         for own in self.gres.iter_mut().filter(|own| own.serves(asked)) {
             let taken = own.count.min(count);
-            (own.count, count) = (own.count - taken, count - taken);
+            own.count -= taken;
+            count -= taken;
         }
         count
     }

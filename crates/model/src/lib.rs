@@ -3,54 +3,53 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+pub mod admission;
 pub mod adopt;
-pub mod advance;
 pub mod array;
 mod bytes;
-pub mod catalogue;
+pub mod control;
 pub mod dependency;
 pub mod dispatch;
 pub mod gate;
 pub mod id_range;
-mod ids;
-mod indices;
 pub mod invariants;
 mod job;
+pub mod job_index;
 pub mod layout;
-pub mod line;
+pub mod lifecycle;
 mod listing;
 mod locate;
-pub mod order;
-mod outcome;
-mod particulars;
 pub mod pattern;
 pub mod preemption;
 mod problem;
+pub mod queue_order;
 mod receipt;
 mod request;
 mod request_error;
 pub mod restore;
-mod rewind;
-pub mod route;
+pub mod routing;
 pub mod scope;
-mod state;
 pub mod submit_limit;
 pub mod tasks;
 pub mod text;
 pub mod trend;
 
+pub use array::indices::{Indices, IndicesError};
 pub use bytes::Bytes;
-pub use ids::{JobId, JobRef, JobRefError, SubmissionId};
-pub use indices::{Indices, IndicesError};
-pub use job::{
-    Attempt, ControllerStarts, Event, Job, Owner, Placement, Sending, Spool, StageOut,
-    WatchedRequeue,
+pub use job::attempt::{Attempt, ControllerStarts, StageOut, WatchedRequeue};
+pub use job::attributes::{Attribute, Attributes};
+pub use job::event::{Event, EventKind, HistoryEntry};
+pub use job::ids::{JobId, JobRef, JobRefError, SubmissionId};
+pub use job::kind::{JobKind, Spool};
+pub use job::phase::{
+    Absence, ControllerMemory, GateStatus, Presence, Run, StateLoss, SubmitStatus,
 };
+pub use job::state::{State, UnknownState};
+pub use job::{Job, Owner, Placement};
 pub use listing::{Ending, Listing, NativeState, PendingReason, Poll, Record, Row};
 pub use locate::{Observation, Seen, locate};
-pub use particulars::{Particular, Particulars};
+
 pub use problem::Problem;
 pub use receipt::Receipt;
 pub use request::{Export, FileName, Gres, JobIds, NativeOption, Request, Resources, TimeLimit};
 pub use request_error::{ErrorKind, RequestError};
-pub use state::{State, UnknownState};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
 use crate::tasks::{LeftOut, task_of};
-use crate::{Attempt, FileName, Owner, Particulars, Placement, State, SubmissionId};
+use crate::{Attempt, Attributes, FileName, Owner, Placement, State, SubmissionId};
 
 /// How a scheduler says that a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,15 +37,14 @@ impl From<Ending> for State {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum NativeState {
     #[default]
     Pending,
     Held,
     Running,
     Suspended,
-    /// Its processes are being ended; a requeue may follow.
+    /// The job's processes are being ended, and a requeue may follow.
     Finishing,
     /// A federation's marker that a sibling has the job. Never an end.
     Elsewhere,
@@ -60,7 +59,7 @@ impl NativeState {
         !matches!(self, Self::Finishing | Self::Elsewhere | Self::Ended(_))
     }
 
-    /// The state that this is by the scheduler's word alone.
+    /// Returns the job's state as the scheduler alone would have it.
     pub fn as_state(&self) -> Option<State> {
         match self {
             Self::Pending => Some(State::Pending),
@@ -75,6 +74,8 @@ impl NativeState {
 }
 
 /// A scheduler's record of an end, from its queue, its accounting or its messages.
+///
+/// The `local` scheduler keeps this type as JSON in its queue, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub ending: Ending,
@@ -85,7 +86,7 @@ pub struct Record {
     pub detail: Option<String>,
     /// The scheduler may yet put the job back in its queue.
     pub may_requeue: bool,
-    /// It would read no differently had the job been cancelled.
+    /// The record would read no differently had the job been cancelled.
     #[serde(default)]
     pub hides_cancel: bool,
     /// The scheduler could not start the job's first process.
@@ -94,38 +95,36 @@ pub struct Record {
 }
 
 impl Record {
-    /// One that tells nothing but the kind of end.
+    /// Returns a record that tells nothing but the kind of end.
     pub fn of(ending: Ending) -> Self {
-        let (exit_code, started_at, ended_at, detail) = Default::default();
-        let (may_requeue, hides_cancel, launch_failed) = (false, false, false);
         Self {
             ending,
-            exit_code,
-            started_at,
-            ended_at,
-            detail,
-            may_requeue,
-            hides_cancel,
-            launch_failed,
+            exit_code: None,
+            started_at: None,
+            ended_at: None,
+            detail: None,
+            may_requeue: false,
+            hides_cancel: false,
+            launch_failed: false,
         }
     }
 }
 
 /// What keeps a job waiting, as far as routing cares.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum PendingReason {
-    /// It waits its turn for nodes.
+    /// The job waits its turn for nodes.
     #[default]
-    Line,
-    /// Its own options, which would keep it waiting on any cluster.
-    Itself,
-    /// A limit or an outage of this cluster's, which leaves the nodes to others.
+    Queue,
+    /// The job's own options keep it waiting, as they would on any cluster.
+    OwnOptions,
+    /// A limit or an outage on this cluster keeps the job waiting, and leaves the nodes to other
+    /// jobs.
     Limit,
-    /// This cluster accepted it, and will never start it as it is.
+    /// This cluster accepted the job, and will never start it unless it is changed.
     Refusal,
-    /// Its launch failed, and the scheduler holds it.
-    FalseStart,
+    /// The job's launch failed, and the scheduler holds the job.
+    LaunchFailure,
 }
 
 /// One job in a listing.
@@ -133,7 +132,7 @@ pub enum PendingReason {
 pub struct Row {
     pub native_id: String,
     pub array_index: Option<u32>,
-    pub token: Option<SubmissionId>,
+    pub submission_id: Option<SubmissionId>,
     pub owner: Owner,
     pub name: String,
     pub comment: Option<String>,
@@ -142,35 +141,35 @@ pub struct Row {
     pub pending_reason: PendingReason,
     /// Among the waiting jobs of one tier, the highest goes first.
     pub priority: Option<u32>,
-    /// The job that last preempted it, if the scheduler says.
+    /// The job that last preempted this one, if the scheduler says.
     pub preemptor: Option<Preemptor>,
     pub exit_code: Option<i32>,
-    /// It ended because the scheduler could not start its first process.
+    /// The job ended because the scheduler could not start its first process.
     pub launch_failed: bool,
     pub restarts: u32,
     pub requeueable: bool,
     /// The scheduler warns the job before a cancel, and records a success if it then exits with 0.
     pub may_exit_on_cancel: bool,
     pub submitted_at: Timestamp,
-    /// That time was renewed, by a move or by a requeue that `restarts` may not count.
+    /// `submitted_at` was renewed, by a move or by a requeue that `restarts` may not count.
     pub restamped: bool,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub placement: Placement,
-    pub particulars: Particulars,
-    /// When and on which nodes its scheduler expects it to start.
+    pub attributes: Attributes,
+    /// When and on which nodes the scheduler expects the job to start.
     pub expected_start: Option<Timestamp>,
     pub expected_nodes: Option<String>,
     pub workdir: String,
     pub stdout: Option<FileName>,
     pub stderr: Option<FileName>,
-    /// In a federation: the member that it was submitted to.
+    /// In a federation: the member that the job was submitted to.
     pub origin: Option<String>,
-    /// In a federation: the row is from another member than that.
+    /// In a federation: the row is from a member other than the origin.
     pub from_sibling: bool,
-    /// In a federation: the members that may run it.
+    /// In a federation: the members that may run the job.
     pub viable: Vec<String>,
-    /// In a federation: the members that have it.
+    /// In a federation: the members that have the job.
     pub active: Vec<String>,
 }
 
@@ -193,19 +192,21 @@ impl Row {
         self.state == NativeState::Ended(Ending::Cancelled) && self.started_at.is_none()
     }
 
-    /// Whether this row is the copy. A native id alone proves nothing: ids wrap and are reissued.
+    /// Whether this row is the attempt. A native id alone proves nothing: ids wrap and are
+    /// reissued.
     fn is(&self, attempt: &Attempt) -> bool {
-        let same_token = attempt.token.is_some() && self.token == attempt.token;
+        let same_submission_id =
+            attempt.submission_id.is_some() && self.submission_id == attempt.submission_id;
         let same_submit = attempt.native_submit == Some(self.submitted_at);
         // A requeue renews the submit time, which Slurm does some time after it counts the restart.
         let is_requeued = self.restarts > 0 && self.restarts >= attempt.restarts;
         match &attempt.native_id {
             known if known.as_ref() != Some(&self.native_id) => false,
-            // Its owner can point a job's output elsewhere, which drops the token.
-            _ if attempt.token.is_some() && self.token.is_none() => {
-                same_submit || (is_requeued && attempt.is_listed_without_token)
+            // A job's owner can point its output elsewhere, which drops the submission id.
+            _ if attempt.submission_id.is_some() && self.submission_id.is_none() => {
+                same_submit || (is_requeued && attempt.is_listed_without_submission_id)
             }
-            _ if attempt.token.is_some() => same_token,
+            _ if attempt.submission_id.is_some() => same_submission_id,
             // A sibling stamps its own submit time, but its ids are the origin's.
             _ if self.from_sibling => self.origin.as_ref() == attempt.members.first(),
             _ if self.restamped => attempt.native_submit <= Some(self.submitted_at),
@@ -217,21 +218,22 @@ impl Row {
 /// One scheduler's own jobs.
 #[derive(Debug)]
 pub struct Listing {
-    /// When the question was put: the answer is no older than this.
+    /// When the listing was asked for. Its contents are no older than this.
     pub asked_at: Timestamp,
     /// False if any part could not be read, in which case no absence is proven.
     pub complete: bool,
-    /// Native ids that have no row and are not proven absent, each with the trouble if there is any.
+    /// Native ids that have no row and are not proven absent, each with the error if there was one.
     pub doubts: HashMap<String, Option<String>>,
-    /// Tasks that are there, and have no row.
+    /// Waiting tasks that are in the queue and have no row.
     pub left_out: LeftOut,
-    /// Only the jobs of the user who asked were asked for, so it says nothing of anyone else's.
+    /// Only the polling user's jobs were asked for, so the listing says nothing of other users'
+    /// jobs.
     pub is_own_only: bool,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
-    /// Anyone can give a job another's token, so there may be several.
-    by_token: HashMap<(SubmissionId, Option<u32>), Vec<usize>>,
-    /// For each token, a row of each account that has a job with it.
+    /// Anyone can give a job another job's submission id, so there may be several rows for one.
+    by_submission_id: HashMap<(SubmissionId, Option<u32>), Vec<usize>>,
+    /// For each submission id, one row of each user who has a job with that id.
     submits: HashMap<SubmissionId, Vec<usize>>,
     arrays: HashMap<String, usize>,
 }
@@ -243,63 +245,72 @@ fn array_of(native_id: &str) -> Option<&str> {
 impl Listing {
     pub fn new(asked_at: Timestamp, rows: Vec<Row>, complete: bool) -> Self {
         let mut by_id = HashMap::with_capacity(rows.len());
-        let (mut by_token, mut arrays) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+        let mut by_submission_id = HashMap::<_, Vec<_>>::new();
+        let mut arrays = HashMap::new();
         let mut submits = HashMap::<_, Vec<usize>>::new();
         for (index, row) in rows.iter().enumerate() {
             by_id.insert(row.native_id.clone(), index);
-            if let Some(token) = &row.token {
-                by_token.entry((token.clone(), row.array_index)).or_default().push(index);
-                let known = submits.entry(token.clone()).or_default();
-                if !known.iter().filter_map(|it| rows.get(*it)).any(|it| it.owner == row.owner) {
+            if let Some(submission_id) = &row.submission_id {
+                by_submission_id
+                    .entry((submission_id.clone(), row.array_index))
+                    .or_default()
+                    .push(index);
+                let known = submits.entry(submission_id.clone()).or_default();
+                if !known
+                    .iter()
+                    .filter_map(|index| rows.get(*index))
+                    .any(|other| other.owner == row.owner)
+                {
                     known.push(index);
                 }
             }
             arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
         }
-        let (doubts, left_out) = Default::default();
+
         Self {
             asked_at,
             complete,
-            doubts,
-            left_out,
+            doubts: HashMap::new(),
+            left_out: LeftOut::default(),
             is_own_only: false,
             rows,
             by_id,
-            by_token,
+            by_submission_id,
             submits,
             arrays,
         }
     }
 
-    fn row_of(&self, index: usize, account: &Owner) -> Option<&Row> {
-        self.rows.get(index).filter(|row| row.owner.is(account))
+    fn row_of(&self, index: usize, login: &Owner) -> Option<&Row> {
+        self.rows.get(index).filter(|row| row.owner.is(login))
     }
 
-    /// Whether any job is listed under the copy's native id, or under that of its array.
+    /// Whether any job is listed under the attempt's native id, or under that of its array.
     pub(crate) fn has_id_of(&self, attempt: &Attempt) -> bool {
         let id = attempt.native_id.as_deref().map(|id| array_of(id).unwrap_or(id));
         id.is_some_and(|id| self.by_id.contains_key(id) || self.arrays.contains_key(id))
     }
 
-    /// Whether the copy is a task of an array that is listed, if only as a record with no tasks left.
+    /// Whether the attempt is a task of an array that is listed, if only as a record with no tasks
+    /// left.
     pub(crate) fn has_array_of(&self, attempt: &Attempt, owner: &Owner) -> bool {
         self.has_task_beside(attempt, owner) || self.has_emptied_array_of(attempt, owner)
     }
 
     fn has_task_beside(&self, attempt: &Attempt, owner: &Owner) -> bool {
-        // The array's id may have gone to another array, and its token cannot have.
-        if let Some(token) = &attempt.token {
-            let mut rows = self.submits.get(token).into_iter().flatten();
+        // The array's native id may have gone to another array, but its submission id cannot have.
+        if let Some(submission_id) = &attempt.submission_id {
+            let mut rows = self.submits.get(submission_id).into_iter().flatten();
             return attempt.native_index.is_some()
-                && rows.any(|index| self.row_of(*index, attempt.account(owner)).is_some());
+                && rows.any(|index| self.row_of(*index, attempt.login(owner)).is_some());
         }
         let task =
             attempt.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
-        task.is_some_and(|index| self.row_of(*index, attempt.account(owner)).is_some())
+        task.is_some_and(|index| self.row_of(*index, attempt.login(owner)).is_some())
     }
 
-    /// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD` does,
-    /// Slurm lists what is left as one cancelled job under the array's bare id.
+    /// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD`
+    /// does, Slurm lists what is left as one cancelled job under the array's bare id.
     fn has_emptied_array_of(&self, attempt: &Attempt, owner: &Owner) -> bool {
         let Some((array, _)) = attempt.native_id.as_deref().and_then(task_of) else { return false };
         let whole = Attempt { native_id: Some(array), ..attempt.clone() };
@@ -311,13 +322,17 @@ impl Listing {
     }
 
     pub fn find(&self, attempt: &Attempt, owner: &Owner) -> Option<&Row> {
-        let row = |index: &usize| self.row_of(*index, attempt.account(owner));
+        let row = |index: &usize| self.row_of(*index, attempt.login(owner));
         let by_id = attempt.native_id.as_ref().and_then(|id| self.by_id.get(id)).and_then(row);
-        // Until a listing or a claim has borne it out, the id is only what a submit printed.
-        let unproven = attempt.native_state.is_none() && attempt.claim.is_none();
+        // Until a listing or a claim confirms the native id, that id is only what a submit printed.
+        let unproven = attempt.native_state.is_none() && attempt.claim().is_none();
         by_id.filter(|row| row.is(attempt)).or_else(|| {
-            let token = attempt.token.clone().filter(|_| unproven)?;
-            self.by_token.get(&(token, attempt.native_index))?.iter().rev().find_map(row)
+            let submission_id = attempt.submission_id.clone().filter(|_| unproven)?;
+            self.by_submission_id
+                .get(&(submission_id, attempt.native_index))?
+                .iter()
+                .rev()
+                .find_map(row)
         })
     }
 }
@@ -328,5 +343,5 @@ pub enum Poll {
     #[default]
     NotAsked,
     Answered(Arc<Listing>),
-    Silent(String),
+    Unreachable(String),
 }

@@ -1,39 +1,39 @@
-//! Finds a copy in the listings of the schedulers that may hold it.
+//! Finds an attempt in the listings of the schedulers that may hold it.
 
 use jiff::Timestamp;
 
 use crate::tasks::LISTED;
 use crate::{Attempt, NativeState, Owner, Poll, Row};
 
-/// The three things that polls can say of a copy.
+/// The three things that polls can say of an attempt.
 #[derive(Clone, Debug)]
 pub enum Observation<'a> {
     Seen(Seen<'a>),
-    /// Every scheduler that could hold it answered in full without it.
+    /// Every scheduler that could hold the attempt gave a complete listing without it.
     Absent {
         oldest: Timestamp,
         newest: Timestamp,
-        /// It is a task of an array that is listed.
+        /// The attempt is a task of an array that is listed.
         array_listed: bool,
-        /// Some job is listed under its native id, or under its array's.
+        /// Some job is listed under the attempt's native id, or under its array's.
         id_reused: bool,
     },
-    /// With the trouble, or with none if the question has not been put yet.
+    /// Holds the error, or `None` if a scheduler has not been asked yet.
     CouldNotTell(Option<String>),
 }
 
 #[derive(Clone, Debug)]
 pub struct Seen<'a> {
-    /// The member whose word counts, and that word.
+    /// The member whose listing counts, and its row.
     pub member: &'a str,
     pub row: &'a Row,
     pub asked_at: Timestamp,
-    /// Every member where it waits or runs, and when that member was asked.
+    /// Every member where the attempt waits or runs, and when that member was asked.
     pub live_on: Vec<(&'a str, Timestamp)>,
 }
 
-/// Later runs outrank earlier ones. Within a run, the member that started it knows best, and a
-/// copy left waiting outranks a cancel that missed it.
+/// Ranks the members' rows. Later runs outrank earlier ones. Within a run, the member that started
+/// the run knows best, and a row that still waits outranks a cancel that missed that member.
 fn rank(row: &Row) -> (u32, u8) {
     let class = match row.state {
         NativeState::Ended(_) if row.started_at.is_none() => 0,
@@ -54,7 +54,8 @@ pub fn locate<'a>(
     let mut live_on = Vec::new();
     let mut holder = attempt.ran_on.as_deref();
     let mut answered = Vec::new();
-    let (mut array_listed, mut id_reused) = (false, false);
+    let mut array_listed = false;
+    let mut id_reused = false;
     let mut unsure: Vec<(&str, Option<String>)> = Vec::new();
 
     let mut members: Vec<&str> = attempt.members.iter().map(String::as_str).collect();
@@ -67,8 +68,9 @@ pub fn locate<'a>(
                 unsure.push((member, None));
                 continue;
             }
-            Poll::Silent(why) => {
-                // A lone scheduler's own name, such as a cell's "default", may mean nothing to a user.
+            Poll::Unreachable(why) => {
+                // A lone scheduler's own name, such as a cell's "default", may mean nothing to a
+                // user.
                 let name = if members.len() == 1 { &attempt.submitted_to } else { member };
                 unsure.push((member, Some(format!("{name} is not answering: {why}"))));
                 continue;
@@ -80,7 +82,7 @@ pub fn locate<'a>(
                 if let [taker] = &row.active[..] {
                     holder = Some(taker);
                 }
-                // Its owner can hand a job to a member that it was never meant for.
+                // A job's owner can hand the job to a member that it was never meant for.
                 for named in row.active.iter().chain(&row.viable) {
                     if !members.contains(&named.as_str()) {
                         members.push(named);
@@ -110,7 +112,7 @@ pub fn locate<'a>(
                 array_listed |= listing.has_array_of(attempt, owner);
                 // Members of a federation share their ids, which only the origin gives out.
                 id_reused |= listing.has_id_of(attempt)
-                    && attempt.members.first().is_some_and(|it| it == member);
+                    && attempt.members.first().is_some_and(|origin| origin == member);
                 answered.push((member, asked_at));
             }
             None => {
@@ -125,7 +127,8 @@ pub fn locate<'a>(
         whys.max().map(Observation::CouldNotTell)
     };
     if let Some(seen) = best {
-        // While the member that took the job is silent, only news of a later run overrules it.
+        // While the member that took the job is unreachable, only a row of a later run overrules
+        // that doubt.
         let overruled = seen.row.restarts > attempt.restarts || rank(seen.row).1 >= 2;
         // A cancel at one member can leave the job waiting at another, which is about to be asked.
         if rank(seen.row).1 == 0 && unsure.iter().any(|(_, why)| why.is_none()) {
@@ -134,7 +137,8 @@ pub fn locate<'a>(
         return doubt(&|member| Some(member) == holder && !overruled)
             .unwrap_or(Observation::Seen(Seen { live_on, ..seen }));
     }
-    // A requeue goes back through the origin, so its word is needed beside the holder's.
+    // A requeue goes back through the origin, so the origin's listing is needed beside the
+    // holder's.
     let origin = attempt.members.first().map(String::as_str);
     let matters = |member: &str| holder.is_none() || [holder, origin].contains(&Some(member));
     let times = || answered.iter().filter(|(member, _)| matters(member)).map(|(_, at)| *at);

@@ -1,6 +1,4 @@
-//! The file-name patterns of `--output`, `--error`, `--input`, `--attempt-in` and `--attempt-out`.
-
-use serde::{Deserialize, Serialize};
+//! The file-name patterns of `--output`, `--error`, `--input`, `--copy-in` and `--copy-out`.
 
 use crate::{FileName, Job};
 
@@ -18,8 +16,7 @@ pub struct Facts<'a> {
 }
 
 /// A job's files as its options name them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Patterns {
     pub stdin: Option<String>,
     pub stdout: Option<String>,
@@ -39,14 +36,18 @@ impl Patterns {
     }
 
     pub fn name_files(&self, job: &mut Job) {
-        let array = job.array_id.map(|id| id.0).zip(job.array_index);
-        let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
+        let array = job.array_id().map(|id| id.0).zip(job.array_index());
+        let name = &job.name;
+        let user = &job.owner.name;
+        let workdir = &job.workdir;
         let facts = Facts { id: job.id.0, array, name, user, workdir };
-        let file = |pattern: &Option<String>| pattern.as_ref().map(|it| expand(it, &facts));
+        let file =
+            |pattern: &Option<String>| pattern.as_ref().map(|pattern| expand(pattern, &facts));
         let stdout = file(&self.stdout).unwrap_or_else(|| expand(facts.default_output(), &facts));
         let [copy_in, copy_out] = [&self.copy_in, &self.copy_out]
-            .map(|patterns| patterns.iter().map(|it| expand(it, &facts)).collect());
-        (job.copy_in, job.copy_out) = (copy_in, copy_out);
+            .map(|patterns| patterns.iter().map(|pattern| expand(pattern, &facts)).collect());
+        job.copy_in = copy_in;
+        job.copy_out = copy_out;
         job.stdin = file(&self.stdin);
         job.stderr = file(&self.stderr).filter(|stderr| *stderr != stdout);
         job.stdout = Some(stdout);

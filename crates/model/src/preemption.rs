@@ -9,7 +9,7 @@ use crate::{Ending, Job, NativeState, Placement, Row, State};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preemptor {
-    /// Its id, as users see it.
+    /// The preempting job's id, as users see it.
     pub job: String,
     pub partition: String,
     pub tier: u32,
@@ -21,34 +21,34 @@ impl fmt::Display for Preemptor {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Ended,
     Requeued,
     Suspended,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interruption {
     pub stop: Stop,
     pub cluster: String,
-    /// It happened between these times.
+    /// The run was stopped between these times.
     pub after: Timestamp,
     pub before: Timestamp,
-    /// When the run had started, and what it had.
+    /// When the run had started, and what resources it had.
     pub started_at: Option<Timestamp>,
     pub placement: Placement,
-    /// Only if the scheduler said.
+    /// Present only if the scheduler named the preemptor.
     pub by: Option<Preemptor>,
 }
 
-/// What a row shows to have happened since the job was as it is, and was last seen.
+/// Returns the interruption that a row shows, compared with the job as it was listed at `seen_at`.
 pub(crate) fn interruption(
     job: &Job,
     row: &Row,
     requeued: bool,
-    (seen_at, now): (Timestamp, Timestamp),
+    seen_at: Timestamp,
+    now: Timestamp,
 ) -> Option<Interruption> {
     let (stop, at) = match row.state {
         NativeState::Ended(Ending::Preempted) if !job.state.is_final() => {
@@ -64,6 +64,7 @@ pub(crate) fn interruption(
     placement.partition = placement.partition.or(row.placement.partition.clone());
     placement.nodes = placement.nodes.or(row.placement.nodes.clone());
     let (after, before) = at.map_or((seen_at, now), |at| (at, at));
-    let (cluster, by) = (job.cluster.clone(), row.preemptor.clone());
+    let cluster = job.cluster.clone();
+    let by = row.preemptor.clone();
     Some(Interruption { stop, cluster, after, before, started_at: job.started_at, placement, by })
 }

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// A cause, where it lies, and the next step. Typed errors become this at the edge.
+/// An error as a user sees it: the cause, where the cause lies, and the next step. Typed errors are
+/// converted to this at the program's edge.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub message: String,

@@ -10,7 +10,7 @@ use crate::{NativeState, PendingReason, Row};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Factor {
     pub name: &'static str,
-    /// A term without these two is plain points.
+    /// A term without a weight and a value is a plain number of points.
     pub weight: Option<u32>,
     /// From 0 to 1.
     pub value: Option<f64>,
@@ -28,47 +28,52 @@ pub struct Score {
     pub factors: Vec<Factor>,
 }
 
-/// A waiting job's place in the order.
+/// A waiting job's place in the request.
 #[derive(Clone, Copy, Debug)]
 pub struct Place<'a> {
     pub row: &'a Row,
-    /// From 1. None for a job that waits for more than its turn, and so is ahead of no other.
+    /// Counts from 1. `None` for a job that waits for more than its turn, and so is ahead of no
+    /// other job.
     pub number: Option<usize>,
-    /// Of those that it waits in, the one of the highest tier.
+    /// The partition of the highest tier among the partitions that the job waits in.
     pub partition: &'a Partition,
     pub priority: u32,
     pub score: Option<&'a Score>,
 }
 
-/// First to last. Held jobs have no place, and nor have those of a scheduler that gives no priority.
-/// A job's score, where it has one, is newer than its row and tells its partitions apart.
+/// Returns the waiting jobs from first to last. Held jobs have no place, and nor have the jobs of a
+/// scheduler that gives no priority. A job's score, if it has one, is newer than its row and tells
+/// its partitions apart.
 pub fn order<'a>(
     rows: &'a [Row],
     layout: &'a ClusterLayout,
     scores: &'a [Score],
 ) -> Vec<Place<'a>> {
     let scores: HashMap<_, _> =
-        scores.iter().map(|it| ((&*it.native_id, &*it.partition), it)).collect();
+        scores.iter().map(|score| ((&*score.native_id, &*score.partition), score)).collect();
     let place = |row: &'a Row| {
         let names = row.placement.partition.as_deref()?;
-        let named = layout.partitions.iter().filter(|it| names.split(',').any(|n| n == it.name));
+        let named = layout
+            .partitions
+            .iter()
+            .filter(|partition| names.split(',').any(|n| n == partition.name));
         let places = named.filter_map(|partition| {
             let score = |id| scores.get(&(id, &*partition.name)).copied();
             // An array's waiting tasks have one score, under the array's id.
             let array = || {
                 score(row.native_id.split_once('_')?.0)
-                    .filter(|it| Some(it.priority) == row.priority)
+                    .filter(|score| Some(score.priority) == row.priority)
             };
             let score = score(&row.native_id).or_else(array);
             Some(Place {
                 row,
                 number: None,
                 partition,
-                priority: score.map(|it| it.priority).or(row.priority)?,
+                priority: score.map(|score| score.priority).or(row.priority)?,
                 score,
             })
         });
-        places.min_by_key(|it| Reverse((it.partition.tier, it.priority)))
+        places.min_by_key(|place| Reverse((place.partition.tier, place.priority)))
     };
     let waiting = rows.iter().filter(|row| row.state == NativeState::Pending);
     let mut places: Vec<_> = waiting.filter_map(place).collect();
@@ -76,7 +81,8 @@ pub fn order<'a>(
         let id = row.native_id.split('_').next().and_then(|id| id.parse::<u64>().ok());
         (Reverse((partition.tier, *priority)), row.submitted_at, id, row.array_index)
     });
-    let in_line = places.iter_mut().filter(|it| it.row.pending_reason == PendingReason::Line);
+    let in_line =
+        places.iter_mut().filter(|place| place.row.pending_reason == PendingReason::Queue);
     in_line.zip(1..).for_each(|(place, number)| place.number = Some(number));
     places
 }

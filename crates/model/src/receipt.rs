@@ -18,8 +18,8 @@ pub struct Receipt {
     pub error: Option<String>,
     /// False if the job's scheduler is known never to stop a job with TERM.
     pub cancels_by_term: bool,
-    /// Whether the run came to its own end, with no cancel or requeue under way or due. The receipts
-    /// of wrappers that were queued before this key existed do not say.
+    /// Whether the run came to its own end, with no cancel or requeue under way or due. The
+    /// receipts of wrappers that were queued before this key existed do not say.
     pub finality: Option<bool>,
 }
 
@@ -46,13 +46,13 @@ impl Receipt {
         self.finality == Some(true)
     }
 
-    /// Whether a signal came with which a scheduler stops a job, or warns it of that.
+    /// Whether a signal came that a scheduler sends to stop a job, or to warn the job of a stop.
     pub(crate) fn may_show_cancel(&self) -> bool {
         self.signals.iter().any(|name| name == "USR2" || (name == "TERM" && self.cancels_by_term))
     }
 
     pub fn to_text(&self) -> String {
-        let finality = self.finality.map(|it| format!("final={}\n", u8::from(it)));
+        let finality = self.finality.map(|is_final| format!("final={}\n", u8::from(is_final)));
         format!(
             "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\ncancels_by_term={}\n{}{LAST_LINE}\n",
             self.exit_code,

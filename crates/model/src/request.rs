@@ -1,4 +1,4 @@
-//! What a user asked for: all that is needed to make a copy of the job on any cluster.
+//! What a user asked for: all that is needed to submit the job to any cluster.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Bytes;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
     /// Begins with `#!`, and has no byte-order mark and no CRLF.
     pub script: Bytes,
@@ -24,20 +23,21 @@ pub struct Request {
     /// Whether output files are appended to, if the user said.
     pub append: Option<bool>,
     pub resources: Resources,
-    /// For a cluster that stands for a native federation, whose members' features it selects by.
+    /// The `--cluster-constraint`, which selects among the members of a native federation by their
+    /// features.
     pub cluster_constraint: Option<String>,
-    /// It came through the drop-in `sbatch` or `srun`.
+    /// The job came through the drop-in `sbatch` or `srun`.
     pub drop_in: bool,
     pub job_ids: Option<JobIds>,
     /// Every option that is the scheduler's business, in order of rising precedence.
     pub options: Vec<NativeOption>,
-    /// The options beside the script's, as its submitter gave them, so that it can be run again.
+    /// The command line's options as the submitter gave them, so that the job can be submitted
+    /// again.
     pub words: Option<Vec<String>>,
-    /// An app is rendered for each of its clusters, and can run on no other.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    /// The request for each cluster, by name. An app is rendered for each of its clusters, and can
+    /// run on no other.
     pub variants: BTreeMap<String, Request>,
     /// Where a variant's files were put, on storage that lacks the job's directory.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub directory: Option<String>,
 }
 
@@ -50,7 +50,7 @@ pub enum JobIds {
 }
 
 impl Request {
-    /// What a copy on that cluster is made from.
+    /// Returns the request that an attempt on `cluster` is made from.
     pub fn on(&self, cluster: &str) -> Option<&Self> {
         if self.variants.is_empty() { Some(self) } else { self.variants.get(cluster) }
     }
@@ -59,9 +59,11 @@ impl Request {
         self.job_ids.map_or(self.drop_in, |ids| ids == JobIds::Onequeue)
     }
 
-    /// Whether it gets Onequeue's `srun` and signals where the scheduler is not Slurm.
+    /// Whether the job gets Onequeue's `srun` and signals on a scheduler other than Slurm.
     pub fn has_steps(&self) -> bool {
-        self.drop_in || self.has_own_ids() || self.options.iter().any(|it| it.name == "signal")
+        self.drop_in
+            || self.has_own_ids()
+            || self.options.iter().any(|option| option.name == "signal")
     }
 
     /// The interpreter of the `#!` line and its one optional argument, split as the kernel does.
@@ -74,8 +76,7 @@ impl Request {
 }
 
 /// What `--export` asked for.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Export {
     #[default]
     All,
@@ -88,11 +89,11 @@ pub enum Export {
 }
 
 /// An sbatch option under its full long name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NativeOption {
     pub name: String,
     pub value: Option<String>,
-    /// Where the user wrote it.
+    /// Where the user wrote the option.
     pub place: String,
 }
 
@@ -106,12 +107,12 @@ impl NativeOption {
         })
     }
 
-    /// Whether it is one of the ways of asking for memory, which exclude each other.
+    /// Whether the option is one of the ways of asking for memory, which exclude each other.
     pub fn is_memory(&self) -> bool {
         matches!(self.name.as_str(), "mem" | "mem-per-cpu" | "mem-per-gpu")
     }
 
-    /// The scheduler in whose own words it is, if that is not Slurm.
+    /// Returns the scheduler that the option is passed through to, unless the option is Slurm's.
     pub fn addressee(&self) -> Option<&'static str> {
         match self.name.as_str() {
             "sge" => Some("Grid Engine"),
@@ -120,7 +121,7 @@ impl NativeOption {
         }
     }
 
-    /// As one word of a command line.
+    /// Returns the option as one word of a command line.
     pub fn word(&self) -> String {
         match &self.value {
             Some(value) => format!("--{}={value}", self.name),
@@ -139,27 +140,27 @@ pub struct Resources {
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
-    /// Per node; zero asks for all of it.
+    /// The memory on each node. Zero asks for all of a node's memory.
     pub memory_mb: Option<u64>,
     pub memory_per_cpu_mb: Option<u64>,
     pub time_limit: Option<TimeLimit>,
-    /// The least time that will do, in minutes.
+    /// The shortest time limit that the job accepts (`--time-min`), in minutes.
     pub least_time: Option<u32>,
     pub exclusive: bool,
-    /// Its tasks may share CPUs.
+    /// The job's tasks may share CPUs.
     pub overcommit: bool,
-    /// On each node.
+    /// The generic resources on each node.
     pub gres: Vec<Gres>,
     pub gpus: Option<Gres>,
     pub gpus_per_task: Option<Gres>,
     /// The nodes' features, in the syntax of `--constraint`.
     pub constraint: Option<String>,
-    /// It names a QOS or a reservation, either of which can lift a partition's limits.
+    /// The job names a QOS or a reservation, either of which can lift a partition's limits.
     pub has_qos: bool,
     pub has_reservation: bool,
 }
 
-/// So many of a generic resource, such as `gpu`, and of one model of it if that is given.
+/// An amount of a generic resource, such as `gpu`, and optionally its model.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gres {
     pub name: String,
@@ -177,8 +178,8 @@ pub enum TimeLimit {
     Partition,
 }
 
-/// An absolute path, in pieces that the name of the job's first host joins.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An absolute path, split wherever the name of the job's first host belongs.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileName(pub Vec<String>);
 
 impl FileName {

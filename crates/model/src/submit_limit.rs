@@ -2,9 +2,9 @@
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubmitLimit {
-    /// Only the user's own jobs count towards it.
+    /// Only the user's own jobs count towards the limit.
     Own,
-    /// The jobs of an account, a group or a QOS count towards it together.
+    /// The jobs of an account, a group or a QOS count towards the limit together.
     Shared,
 }
 
@@ -18,8 +18,8 @@ const SLURM: [(&str, SubmitLimit); 5] = [
 ];
 
 impl SubmitLimit {
-    /// The limit that a refusal names. A limit on a whole scheduler or queue is none of these: it
-    /// says nothing about the user.
+    /// Returns the limit that a refusal names. A limit on a whole scheduler or queue does not
+    /// count, since it says nothing about the user.
     pub fn named_in(refusal: &str) -> Option<Self> {
         let slurms = SLURM.iter().find(|(name, _)| refusal.contains(name));
         // These are PBS's words, for a limit of all users alike and for one user's.

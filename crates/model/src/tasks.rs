@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::State;
 
-/// So many waiting tasks of each native array have rows. No array of Onequeue's own is larger.
+/// This many waiting tasks of each native array have rows. No array of Onequeue's own is larger.
 pub const LISTED: usize = 1000;
 
 /// The array that a native job is a task of, as its scheduler names that, and the task's index.
@@ -34,12 +34,14 @@ pub fn task_id(array: &str, index: u32) -> String {
 pub struct Ranges(Vec<(u32, u32, u32)>);
 
 impl Ranges {
-    /// Reads such as `1-9:2,12`.
+    /// Reads a list such as `1-9:2,12`.
     pub fn parse(list: &str) -> Option<Self> {
         let range = |item: &str| {
             let (range, step) = item.split_once(':').unwrap_or((item, "1"));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let (first, last, step) = (first.parse().ok()?, last.parse().ok()?, step.parse().ok()?);
+            let first = first.parse().ok()?;
+            let last = last.parse().ok()?;
+            let step = step.parse().ok()?;
             (first <= last && step > 0).then_some((first, last, step))
         };
         let mut ranges = list.split(',').map(range).collect::<Option<Vec<_>>>()?;
@@ -55,7 +57,7 @@ impl Ranges {
         self.0.iter().map(|(first, last, step)| u64::from((last - first) / step) + 1).sum()
     }
 
-    /// Those that are no higher than `most`.
+    /// Returns the indices that are no higher than `most`.
     pub fn up_to(&self, most: u32) -> impl Iterator<Item = u32> {
         let each = move |&(first, last, step): &(u32, u32, u32)| {
             (first..=last.min(most)).step_by(step as usize)
@@ -148,9 +150,10 @@ mod tests {
     #[test]
     fn only_waiting_tasks_beyond_their_arrays_first_thousand_are_left_out() {
         let parts = [("7", "11-4000000000:2"), ("7", "1-10"), ("8", "1-1000")];
-        let left_out = LeftOut::among(
-            parts.map(|(array, it)| (array.to_owned(), Ranges::parse(it).unwrap(), it == "1-10")),
-        );
+        let left_out =
+            LeftOut::among(parts.map(|(array, list)| {
+                (array.to_owned(), Ranges::parse(list).unwrap(), list == "1-10")
+            }));
         assert_eq!((left_out.last_listed("7"), left_out.count("7")), (1989, 1_999_999_005));
         assert_eq!((left_out.last_listed("8"), left_out.count("8")), (u32::MAX, 0));
         assert_eq!(left_out.states("7"), [State::Pending]);

@@ -1,4 +1,4 @@
-//! Text for messages: other people's made safe to show, and the wording of hints and amounts.
+//! Text for messages: makes untrusted text safe to show, and words hints and amounts.
 
 use std::borrow::Cow;
 
@@ -23,7 +23,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(out)
 }
 
-/// A program's complaint as one bounded line. The end is kept, since banners come first.
+/// Returns a program's error output as one bounded line. The end is kept, since banners come first.
 pub fn last_words(text: &str) -> String {
     const LINES: usize = 4;
     const CHARS: usize = 600;
@@ -33,7 +33,8 @@ pub fn last_words(text: &str) -> String {
     kept.chars().skip(kept.chars().count().saturating_sub(CHARS)).collect()
 }
 
-/// "did you mean NAME? " for the known name that `typed` is a slip for, or nothing.
+/// Returns "did you mean NAME? " if `typed` is a likely typo of a known name, or else an empty
+/// string.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let typed: String = typed.to_lowercase().chars().take(100).collect();
     let distance = |name: &'a str| (strsim::osa_distance(&name.to_lowercase(), &typed), name);
@@ -42,13 +43,13 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
     near.map(|(_, name)| format!("did you mean {name}? ")).unwrap_or_default()
 }
 
-/// "1 CPU", "2 CPUs".
+/// Returns a count with its noun, such as "1 CPU" or "2 CPUs".
 pub fn counted(count: impl Into<u64>, thing: &str) -> String {
     let count = count.into();
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A span of time as a person would guess it.
+/// Returns a span of time, rounded as a person would round it.
 pub fn roughly(seconds: i64) -> String {
     match (seconds.max(1).unsigned_abs()).div_ceil(60) {
         minutes @ ..120 => format!("{minutes} min"),

@@ -1,32 +1,30 @@
-//! A cluster's load and wait over the last week, coarser with age. The ledger keeps it as JSON.
+//! A cluster's load and waiting time over the last week. Older samples are coarser.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use crate::layout::ClusterLayout;
 use crate::{NativeState, Row};
 
 const KEPT_SECONDS: i64 = 7 * 24 * 3600;
 const FINEST_SECONDS: i64 = 10;
-/// A sample may span this share of its age, which keeps a week in under a thousand.
+/// A sample may span its age divided by this, which keeps a week in under a thousand samples.
 const COARSENESS: i64 = 60;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reading {
     pub cpus: f32,
     pub busy_cpus: f32,
-    /// The pending jobs, and the mean of the seconds since they were submitted.
+    /// The number of pending jobs, and the mean of the seconds since they were submitted.
     pub waiting: f32,
     pub wait: f32,
 }
 
-/// Each sample holds from its second until the next one's. It has no reading if none could be had.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+/// Each sample holds from its second until the next sample's. A sample has no reading if the
+/// cluster gave none.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trend {
     pub samples: Vec<(i64, Option<Reading>)>,
-    /// The end of the last one.
+    /// The end of the last sample.
     pub until: i64,
 }
 
@@ -41,7 +39,7 @@ impl Reading {
         Self { cpus, busy_cpus, waiting, wait: sum / f32::max(waiting, 1.0) }
     }
 
-    /// `share` is the other's.
+    /// Returns the weighted mean of two readings. `share` is the weight of `other`.
     fn blend(self, other: Self, share: f32) -> Self {
         let mix = |a: f32, b: f32| a + (b - a) * share;
         Self {
@@ -54,12 +52,12 @@ impl Reading {
 }
 
 impl Trend {
-    /// Notes that nobody has looked since its last sample.
+    /// Records a gap: the cluster has not been polled since the last sample.
     pub fn interrupt(&mut self) {
         self.samples.push((self.until, None));
     }
 
-    /// Returns whether the reading was news.
+    /// Adds a reading. Returns whether it differs from the last one.
     pub fn observe(&mut self, reading: Option<Reading>, now: Timestamp) -> bool {
         // A clock can be set back.
         self.until = self.until.max(now.as_second());
@@ -110,8 +108,9 @@ mod tests {
         assert!(
             trend.samples.len() < 1000 && (KEPT_SECONDS..KEPT_SECONDS + 12_000).contains(&span)
         );
-        let area =
-            |it: &[(i64, Option<Reading>)]| (it[1].0 - it[0].0) as f32 * it[0].1.unwrap().busy_cpus;
+        let area = |pair: &[(i64, Option<Reading>)]| {
+            (pair[1].0 - pair[0].0) as f32 * pair[0].1.unwrap().busy_cpus
+        };
         let mean = trend.samples.windows(2).map(area).sum::<f32>() / span as f32;
         assert!((mean - 25.0).abs() < 0.1, "{mean}");
     }

@@ -20,7 +20,7 @@ use onequeue_api::{Move, PriorityQuery};
 use onequeue_config::Paths;
 use onequeue_exec::agent;
 use onequeue_model::Problem;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_root_launcher::account_check;
 use tokio::runtime::Builder;
 

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{Cluster, Problem};
 use onequeue_broker::query::JobPage;
 use onequeue_model::State;
-use onequeue_model::catalogue::{Kind, Search, Sort};
+use onequeue_model::job_index::{Kind, Search, Sort};
 
 use super::frame::{Frame, Page, Visit, render};
 

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::http::StatusCode;
 use onequeue_broker::query::JobPage;
-use onequeue_model::catalogue::{Kind, Search, Sort};
+use onequeue_model::job_index::{Kind, Search, Sort};
 use onequeue_model::{JobId, Problem, State};
 use onequeue_server::extract::InQuery;
 use onequeue_server::reply::Refusal;

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use onequeue_api::{Order, OrderResult, Verdict};
 use onequeue_model::Problem;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_server::audit::{Detail, order_detail};
 use onequeue_server::extract::InForm;
 use onequeue_server::reply::Refusal;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 
 use crate::Id;
 use crate::allocation::{Level, UNLIMITED};

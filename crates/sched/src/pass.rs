@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use onequeue_model::layout::Room;
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 
 use crate::allocation::{LEAVING, Level, only_cpus};
 use crate::occupancy::Occupancy;

@@ -1,6 +1,6 @@
 //! A job's priority: five factors from 0 to 1, each times its weight.
 
-use onequeue_model::line::Factor;
+use onequeue_model::queue_order::Factor;
 use onequeue_model::text::counted;
 
 use crate::Setup;

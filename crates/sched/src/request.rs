@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use onequeue_model::layout::Room;
-use onequeue_model::route::{RuledOut, Shape, fit};
+use onequeue_model::routing::{RuledOut, Shape, fit};
 use onequeue_model::text::counted;
 use onequeue_model::{Resources, TimeLimit};
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use onequeue_model::Resources;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::line::Factor;
-use onequeue_model::route::RuledOut;
+use onequeue_model::queue_order::Factor;
+use onequeue_model::routing::RuledOut;
 
 use crate::occupancy::Occupancy;
 use crate::pass::Pass;

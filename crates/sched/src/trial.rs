@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use onequeue_model::layout::{Node, Room};
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 
 use crate::request;
 

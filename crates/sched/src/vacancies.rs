@@ -7,7 +7,7 @@
 use std::collections::HashMap;
 
 use onequeue_model::layout::Room;
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 
 use crate::allocation::{LEAVING, UNLIMITED};
 use crate::pass::Pass;

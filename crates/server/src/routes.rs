@@ -14,7 +14,7 @@ use onequeue_api::{
 };
 use onequeue_broker::clusters::Recency;
 use onequeue_model::RequestError;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use serde_json::json;
 use utoipa::OpenApi;
 

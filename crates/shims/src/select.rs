@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use onequeue_model::{Indices, Particular, State};
+use onequeue_model::{Attribute, Indices, State};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::JobRow;
@@ -90,7 +90,7 @@ pub struct Filter {
     pub(crate) names: Option<Vec<String>>,
     pub(crate) partitions: Option<Vec<String>>,
     pub(crate) nodes: Option<HashSet<String>>,
-    pub(crate) particulars: Vec<(Particular, Vec<String>)>,
+    pub(crate) particulars: Vec<(Attribute, Vec<String>)>,
 }
 
 fn any<T>(list: &Option<Vec<T>>, fits: impl Fn(&T) -> bool) -> bool {
@@ -101,12 +101,12 @@ impl Filter {
     /// Reads the filters whose options have the same names in all the commands.
     pub(crate) fn of(arguments: &crate::getopt::Arguments, me: &str) -> Self {
         let named = [
-            ("account", Particular::Account),
-            ("group", Particular::Group),
-            ("licenses", Particular::Licenses),
-            ("qos", Particular::Qos),
-            ("reservation", Particular::Reservation),
-            ("wckey", Particular::Wckey),
+            ("account", Attribute::Account),
+            ("group", Attribute::Group),
+            ("licenses", Attribute::Licenses),
+            ("qos", Attribute::Qos),
+            ("reservation", Attribute::Reservation),
+            ("wckey", Attribute::Wckey),
         ];
         let users = arguments
             .last_of(&["me", "user"])
@@ -135,11 +135,11 @@ impl Filter {
         let is_in = |list: Option<&str>, name: &str| {
             list.is_some_and(|list| list.split(',').any(|item| item == name))
         };
-        let has = |attribute: Particular, wanted: &String| {
+        let has = |attribute: Attribute, wanted: &String| {
             let mut items = row.get(attribute).into_iter().flat_map(|list| list.split(','));
             items.any(|item| {
                 item.split(':').next().is_some_and(|name| name.eq_ignore_ascii_case(wanted))
-            }) || (attribute == Particular::Group && row.get(Particular::GroupId) == Some(wanted))
+            }) || (attribute == Attribute::Group && row.get(Attribute::GroupId) == Some(wanted))
         };
         let uses = |nodes: &HashSet<String>| {
             hostlist::expand(row.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))

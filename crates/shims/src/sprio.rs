@@ -1,7 +1,7 @@
 //! `sprio`'s options and output.
 
-use onequeue_model::Particular;
-use onequeue_model::line::Factor;
+use onequeue_model::Attribute;
+use onequeue_model::queue_order::Factor;
 
 use crate::columns::Kind::{Plain, Text, Untruncated};
 use crate::columns::{Field, Format, field, sort_keys};
@@ -64,9 +64,9 @@ static FIELDS: &[Field<Value>] = &[
     field('i', "", "JOBID", Untruncated, |job| job.row.raw_id.to_string()),
     field('j', "", "JOBSIZE", Plain, |job| job.value("size")),
     field('J', "", "JOBSIZE", Plain, |job| job.points("size")),
-    field('n', "", "QOSNAME", Text, |job| job.row.or(Particular::Qos, "(null)").to_owned()),
+    field('n', "", "QOSNAME", Text, |job| job.row.or(Attribute::Qos, "(null)").to_owned()),
     field('N', "", "NICE", Plain, |job| format!("{:.0}", 0.0 - job.factor("nice").1)),
-    field('o', "", "ACCOUNT", Text, |job| job.row.or(Particular::Account, "(null)").to_owned()),
+    field('o', "", "ACCOUNT", Text, |job| job.row.or(Attribute::Account, "(null)").to_owned()),
     field('p', "", "PARTITION", Plain, |job| job.value("partition")),
     field('P', "", "PARTITION", Plain, |job| job.points("partition")),
     field('q', "", "QOS", Plain, |job| job.value("qos")),

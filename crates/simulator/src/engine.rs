@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use onequeue_model::route::Route;
+use onequeue_model::routing::Route;
 use onequeue_model::{Resources, State};
 use onequeue_sched::{Decision, Id, Job, Phase, Preempt, Scheduler, Usage};
 

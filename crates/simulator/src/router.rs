@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::route::{
+use onequeue_model::routing::{
     self, ClusterSnapshot, ClusterSnapshots, Freshness, Load, NameMap, Policy, Route, Routing,
 };
-use onequeue_model::{Attempt, Job, NativeState, Placement, Row, Spool, State, TimeLimit};
+use onequeue_model::{Attempt, Job, JobKind, NativeState, Placement, Row, Spool, State, TimeLimit};
 
 use crate::engine::Simulation;
 
@@ -53,8 +53,11 @@ impl Router {
             candidates,
             ..Routing::default()
         };
-        let job =
-            Job { routing: Box::new(routing), spool: Some(Spool::default()), ..Job::default() };
+        let job = Job {
+            routing: Box::new(routing),
+            kind: JobKind::own(Spool::default(), None),
+            ..Job::default()
+        };
         self.open.insert(self.arrived, (job_index, Some(job)));
         self.arrived += 1;
     }
@@ -113,9 +116,9 @@ impl Router {
             (0..clusters.len()).map(|cluster| self.load(simulation, cluster)).collect();
         let snapshot = |load| ClusterSnapshot {
             name_map,
-            gate: (None, None),
+            gate_storage: (None, None),
             unavailability: None,
-            news: Freshness::Fresh,
+            freshness: Freshness::Fresh,
             load: Some(load),
             siblings: Vec::new(),
         };
@@ -125,11 +128,11 @@ impl Router {
         for (job_index, job) in
             self.open.values_mut().filter_map(|(job_index, job)| Some((*job_index, job.as_mut()?)))
         {
-            while let Some((steered, _)) = route::steer(job, &mut snapshots, &POLICY, now) {
+            while let Some((steered, _)) = routing::place(job, &mut snapshots, &POLICY, now) {
                 *job = steered;
                 dispatch(simulation, job_index, job);
                 self.wake_times
-                    .insert(simulation.now + route::patience(job.routing.moves).as_secs());
+                    .insert(simulation.now + routing::move_delay(job.routing.moves).as_secs());
             }
         }
     }

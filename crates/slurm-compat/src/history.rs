@@ -31,8 +31,9 @@ impl SlurmCompat {
             return self.broker.query.tasks(caller, whole, false).await;
         };
         caller.await_turn_to_read(asked.len() as usize).await?;
-        let has_record =
-            |index: &u32| whole.array.iter().all(|it| it.unexpanded.position(*index).is_none());
+        let has_record = |index: &u32| {
+            whole.array().into_iter().all(|it| it.unexpanded.position(*index).is_none())
+        };
         let mut tasks = Vec::new();
         for id in asked.iter().filter(has_record).filter_map(|index| array::task_id(whole, index)) {
             tasks.extend(self.broker.jobs.ledger.job(id).await?);
@@ -107,7 +108,7 @@ impl Shim<'_> {
                 let Some(end) = page.last() else { break };
                 after = end.id;
                 let is_new = |task: &Arc<Job>| {
-                    task.array_index.is_some_and(|index| whole.is_asked(index))
+                    task.array_index().is_some_and(|index| whole.is_asked(index))
                         && self.caller.sees(task)
                         && seen.insert(task.id)
                 };

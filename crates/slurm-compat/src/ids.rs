@@ -46,7 +46,7 @@ impl Shim<'_> {
             Some(job) if let Some(array) = array_named_by(&job) => {
                 let mut tasks =
                     broker.query.by_native_id(caller, &job.submitted_to, &array).await?;
-                tasks.retain(|task| task.first_task == Some(job.id));
+                tasks.retain(|task| task.first_task() == Some(job.id));
                 // The native id may have been given out again.
                 if tasks.is_empty() {
                     (number, vec![job])
@@ -78,13 +78,13 @@ impl Shim<'_> {
         };
         let is_asked = |job: &Job| {
             only.as_ref()
-                .is_none_or(|only| job.array_index.is_some_and(|it| only.position(it).is_some()))
+                .is_none_or(|only| job.array_index().is_some_and(|it| only.position(it).is_some()))
         };
         let jobs: Vec<_> = jobs
             .into_iter()
-            .filter(|job| caller.sees(job) && (job.array.is_some() || is_asked(job)))
+            .filter(|job| caller.sees(job) && (job.is_array() || is_asked(job)))
             .collect();
-        let names = match (&id.indices, jobs.iter().find_map(|job| job.array.as_ref())) {
+        let names = match (&id.indices, jobs.iter().find_map(|job| job.array())) {
             (None, _) => vec![name],
             (Some(asked), Some(array))
                 if asked.iter().any(|it| array.indices.position(it).is_some()) =>

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use onequeue_broker::access::check_named;
 use onequeue_broker::adoption::Wanted;
 use onequeue_broker::query::{ClusterScope, scores};
-use onequeue_model::{Job, Listing, Owner, PendingReason, Poll, RequestError, State, line};
+use onequeue_model::{Job, Listing, Owner, PendingReason, Poll, RequestError, State, queue_order};
 use onequeue_shims::size::MAX_ROWS;
 use onequeue_shims::sprio::{self, JobPriority};
 use onequeue_shims::{Id, JobRow, MIN_JOB_AGE, NO_SUCH_JOB, Output, SelectedJob, sacct, squeue};
@@ -83,11 +83,11 @@ impl Shim<'_> {
         jobs: Vec<Arc<Job>>,
     ) -> Result<Vec<SelectedJob>, RequestError> {
         let mut wholes = HashMap::new();
-        for id in jobs.iter().filter_map(|job| job.array_id).collect::<HashSet<_>>() {
+        for id in jobs.iter().filter_map(|job| job.array_id()).collect::<HashSet<_>>() {
             wholes.extend(self.broker.jobs.ledger.job(id).await?.map(|whole| (id, whole)));
         }
         let entry = |job: Arc<Job>| SelectedJob {
-            parent: job.array_id.and_then(|id| wholes.get(&id).cloned()),
+            parent: job.array_id().and_then(|id| wholes.get(&id).cloned()),
             ..job.into()
         };
         Ok(jobs.into_iter().map(entry).collect())
@@ -153,7 +153,7 @@ impl Shim<'_> {
                 continue;
             };
             let is_new = |it: &SelectedJob| {
-                seen.insert((it.job.id, it.alias, it.job.array.as_ref().map(|_| id.text.as_str())))
+                seen.insert((it.job.id, it.alias, it.job.array().map(|_| id.text.as_str())))
             };
             entries
                 .extend(found.into_iter().filter(|_| id.step.is_none() || !recalls).filter(is_new));
@@ -254,9 +254,9 @@ impl Shim<'_> {
                     .take(MAX_ROWS.saturating_sub(others.len()))
                     .cloned(),
             );
-            arrays += page.iter().filter(|it| it.job.array.is_some()).count();
+            arrays += page.iter().filter(|it| it.job.is_array()).count();
             check_named(arrays)?;
-            rest.extend(page.extract_if(.., |it| !it.job.closed || it.job.array.is_some()));
+            rest.extend(page.extract_if(.., |it| !it.job.closed || it.job.is_array()));
             for entry in &page {
                 query.add(
                     listings.rows([entry], query.each_task, |it| query.passes(it)),
@@ -343,12 +343,13 @@ impl Shim<'_> {
                     .collect(),
             );
             let places = lines.iter().flat_map(|(name, listing, layout, scores)| {
-                line::order(listing.rows(), layout, scores)
+                queue_order::order(listing.rows(), layout, scores)
                     .into_iter()
                     .map(|it| ((name.as_str(), it.row.native_id.as_str()), it))
             });
-            let places: HashMap<_, _> =
-                places.filter(|(_, it)| it.row.pending_reason != PendingReason::Itself).collect();
+            let places: HashMap<_, _> = places
+                .filter(|(_, it)| it.row.pending_reason != PendingReason::OwnOptions)
+                .collect();
             let rows = listings.rows_within_limit(&entries, false, |it| query.filter.passes(it));
             let rows = rows.map_err(|TooManyRows| Output::too_many_rows(self.command))?;
             let ranked = JobRow::gather(rows).into_iter().filter_map(|shown| {

@@ -54,7 +54,7 @@ impl Shim<'_> {
             .into_iter()
             .map(|(job, _)| SelectedJob { only: only.clone(), ..Arc::new(job).into() });
         let is_asked = |it: &SelectedJob| {
-            it.job.array_index.map_or(only.is_none(), |index| it.is_asked(index))
+            it.job.array_index().map_or(only.is_none(), |index| it.is_asked(index))
         };
         Ok(entries.filter(is_asked).collect())
     }

@@ -42,7 +42,7 @@ impl Shim<'_> {
                 ))
             };
             let found = self.find(&id, scope, false).await?.ok_or_else(missing)?;
-            for job in found.entries.iter().map(|it| &it.job).filter(|job| job.array.is_none()) {
+            for job in found.entries.iter().map(|it| &it.job).filter(|job| !job.is_array()) {
                 // The id of a job that has ended may be another's by now.
                 let native_id = job.native_id().filter(|_| {
                     !job.state.is_final()

@@ -8,8 +8,8 @@ use onequeue_broker::adoption::array_of;
 use onequeue_broker::query::ClusterScope;
 use onequeue_broker::reconcile::{LEFT_THE_QUEUE, confirm_native_id};
 use onequeue_model::array::Array;
-use onequeue_model::order::JobAction;
-use onequeue_model::scope::{self, Share};
+use onequeue_model::control::JobAction;
+use onequeue_model::control::exclusion::{self, Overlap};
 use onequeue_model::{Indices, Job, JobId, Poll, RequestError, State};
 use onequeue_shims::scancel::Query;
 use onequeue_shims::{NO_SUCH_JOB, Output, SelectedJob, harmless};
@@ -84,7 +84,7 @@ impl Shim<'_> {
         let is_anyones = query.filter.users.is_some() || self.caller.owner().uid == 0;
         entries.retain(|SelectedJob { job, .. }| {
             (is_anyones || job.owner.uid == self.caller.owner().uid)
-                && clusters.is_none_or(|it| scope::share(job, it) != Share::Nothing)
+                && clusters.is_none_or(|it| exclusion::overlap(job, it) != Overlap::Nothing)
         });
         Ok(entries)
     }
@@ -104,37 +104,38 @@ impl Shim<'_> {
         let states = query.filter.states.as_ref();
         let chosen: HashSet<JobId> = entries.iter().map(|it| it.job.id).collect();
         let others = self.broker.jobs.ledger.open_jobs(|job| {
-            let is_task = job.is_adopted() || job.array_id.is_some_and(|it| chosen.contains(&it));
+            let is_task = job.is_adopted() || job.array_id().is_some_and(|it| chosen.contains(&it));
             is_task && !job.state.is_final() && !chosen.contains(&job.id)
         });
         let only_waiting = states.is_some_and(|states| states.iter().all(|it| it.is_waiting()));
         let spared = others.iter().filter(|job| !only_waiting || job.state.is_waiting());
         let partial: HashSet<_> = spared.filter_map(|job| array_of(job)).collect();
         let spares_a_task = |whole: &Job, array: &Array| {
-            others.iter().filter(|it| it.array_id == Some(whole.id)).any(|task| {
+            others.iter().filter(|it| it.array_id() == Some(whole.id)).any(|task| {
                 states.is_none_or(|states| states.contains(&task.state))
-                    && task.array_index.is_some_and(|it| array.unexpanded.position(it).is_none())
+                    && task.array_index().is_some_and(|it| array.unexpanded.position(it).is_none())
             })
         };
-        let name =
-            |entry @ SelectedJob { job, only, .. }: &SelectedJob| match (&job.array, array_of(job))
+        let name = |entry @ SelectedJob { job, only, .. }: &SelectedJob| match (
+            job.array(),
+            array_of(job),
+        ) {
+            // An array's record stands for its tasks that have none.
+            (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
+                let rest: Indices =
+                    array.unexpanded.iter().filter(|it| entry.is_asked(*it)).collect();
+                (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
+            }
+            // The whole array's name also reaches the tasks that have no id yet.
+            (_, Some(whole))
+                if (states.is_none() || only_waiting)
+                    && only.is_none()
+                    && !partial.contains(&whole) =>
             {
-                // An array's record stands for its tasks that have none.
-                (Some(array), _) if only.is_some() || spares_a_task(job, array) => {
-                    let rest: Indices =
-                        array.unexpanded.iter().filter(|it| entry.is_asked(*it)).collect();
-                    (!rest.is_empty()).then(|| format!("{}_[{rest}]", job.id))
-                }
-                // The whole array's name also reaches the tasks that have no id yet.
-                (_, Some(whole))
-                    if (states.is_none() || only_waiting)
-                        && only.is_none()
-                        && !partial.contains(&whole) =>
-                {
-                    Some(format!("{}:{}", whole.0, whole.1))
-                }
-                _ => Some(job.id.to_string()),
-            };
+                Some(format!("{}:{}", whole.0, whole.1))
+            }
+            _ => Some(job.id.to_string()),
+        };
         entries.iter().filter_map(name).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -230,8 +231,10 @@ impl Shim<'_> {
             }
             targets.extend(found.map(|Found { entries, names }| {
                 let jobs = self.passing(&query, &entries);
-                let is_task = |job: &Job| match &job.array {
-                    Some(array) => !array.unexpanded.is_empty() && array.rest.is_waiting(),
+                let is_task = |job: &Job| match job.array() {
+                    Some(array) => {
+                        !array.unexpanded.is_empty() && array.unexpanded_state.is_waiting()
+                    }
                     None => !job.state.is_final(),
                 };
                 let is_all = jobs.iter().filter(|it| is_task(&it.job)).count()
@@ -268,10 +271,10 @@ impl Shim<'_> {
                 );
                 continue;
             };
-            for SelectedJob { job, .. } in jobs.iter().filter(|it| it.job.array.is_none()) {
+            for SelectedJob { job, .. } in jobs.iter().filter(|it| !it.job.is_array()) {
                 let (code, why) = match job.state {
                     State::Running | State::Suspended => (1, self.signal(job, signal).await.err()),
-                    _ if job.array_index.is_some() || query.ids.is_empty() => continue,
+                    _ if job.array_index().is_some() || query.ids.is_empty() => continue,
                     _ => (NOT_NOW, Some("Job can not be altered now, try again later".to_owned())),
                 };
                 if let Some(why) = why {

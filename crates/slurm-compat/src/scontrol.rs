@@ -4,8 +4,8 @@ use futures_util::future::join_all;
 use onequeue_api::{self as api, Verdict};
 use onequeue_broker::adoption::Wanted;
 use onequeue_broker::query::ClusterScope;
-use onequeue_model::order::JobAction;
-use onequeue_model::{Particular, State};
+use onequeue_model::control::JobAction;
+use onequeue_model::{Attribute, State};
 use onequeue_shims::scontrol::{Query, Request};
 use onequeue_shims::{Id, NO_SUCH_JOB, Output, SelectedJob, harmless};
 
@@ -47,7 +47,7 @@ impl Shim<'_> {
                 return Err("Job is pending execution".to_owned());
             }
             JobAction::Requeue
-                if entries.iter().any(|it| it.job.asked.get(Particular::Requeue) == Some("0")) =>
+                if entries.iter().any(|it| it.job.asked.get(Attribute::Requeue) == Some("0")) =>
             {
                 return Err("Requested operation is presently disabled".to_owned());
             }

@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use onequeue_adapters::capabilities::JobUpdate;
 use onequeue_broker::admission::PolicyInput;
 use onequeue_broker::clusters::Recency;
 use onequeue_broker::query::ClusterScope;
+use onequeue_model::control::Update;
 use onequeue_model::dependency::{Dependency, Term};
 use onequeue_model::{
-    ErrorKind, Event, Job, JobId, NativeOption, Request, RequestError, State, TimeLimit, array,
+    ErrorKind, Job, JobId, NativeOption, Request, RequestError, State, TimeLimit,
 };
 use onequeue_shims::scontrol::update;
 use onequeue_shims::{Output, harmless};
@@ -20,51 +20,6 @@ use onequeue_slurm_syntax::units;
 use crate::Shim;
 use crate::ids::Found;
 use crate::scontrol::{FINISHED, STARTED};
-
-/// What an update does to the ledger's record of a job.
-#[derive(Clone, Default)]
-struct Change {
-    name: Option<String>,
-    comment: Option<String>,
-    limit: Option<Option<u32>>,
-    dependency: Option<Option<Dependency>>,
-    /// With the new options, for the copies that are yet to be made.
-    request: Option<Request>,
-}
-
-impl Change {
-    /// `remakes` gives up a waiting copy that could not be changed.
-    fn apply(&self, job: &mut Job, remakes: bool, note: &str, now: Timestamp) -> Vec<Event> {
-        let mut events = vec![Event::note(now, note)];
-        job.name = self.name.clone().unwrap_or(std::mem::take(&mut job.name));
-        job.comment = self.comment.clone().or(job.comment.take());
-        if let Some((array, limit)) = job.array.as_mut().zip(self.limit) {
-            array.limit = limit;
-        }
-        if let Some(dependency) =
-            self.dependency.clone().filter(|_| job.state.is_waiting() || job.array.is_some())
-        {
-            job.routing.targets.clear();
-            job.dependency = dependency;
-            if let Some(whole) = job.array.as_mut().filter(|it| it.rest.is_waiting()) {
-                whole.rest_reason = None;
-                events.extend(array::sum_up(job, now));
-            }
-        }
-        if let Some(request @ Request { options, resources, .. }) = &self.request {
-            job.asked.extend(sbatch::particulars(options, resources));
-            if job.active_attempt().is_none() {
-                (job.placement.partition, job.placement.time_limit) =
-                    (resources.partition.clone(), resources.time_limit);
-            }
-            job.routing.ask_for(request);
-        }
-        for attempt in job.attempts.iter_mut().filter(|attempt| remakes && !attempt.withdrawn) {
-            attempt.unwanted.get_or_insert_with(|| "the job was changed".to_owned());
-        }
-        events
-    }
-}
 
 /// A time limit such as `+30` is relative to the present one.
 fn make_absolute(option: &mut NativeOption, job: &Job) {
@@ -148,7 +103,7 @@ impl Shim<'_> {
     ) -> Result<(), String> {
         let mut jobs: Vec<Arc<Job>> = entries.iter().map(|it| Arc::clone(&it.job)).collect();
         // Some of the named tasks may have no record yet.
-        if entries.iter().any(|it| it.only.is_some() && it.job.array.is_some()) {
+        if entries.iter().any(|it| it.only.is_some() && it.job.is_array()) {
             let named = self.broker.query.named(self.caller, &names, false).await;
             jobs = named.map_err(|it| it.problem.message)?.into_values().map(|it| it.0).collect();
         }
@@ -158,10 +113,10 @@ impl Shim<'_> {
         let value =
             |name: &str| options.iter().rfind(|it| it.name == name).and_then(|it| it.value.clone());
         let mut change =
-            Change { name: value("job-name"), comment: value("comment"), ..Change::default() };
+            Update { name: value("job-name"), comment: value("comment"), ..Update::default() };
         let (limit, dependency) = (value("array"), value("dependency"));
-        let is_whole = jobs.iter().any(|job| job.array.is_some())
-            || (first.array_id.is_none() && entries.iter().all(|it| it.only.is_none()));
+        let is_whole = jobs.iter().any(|job| job.is_array())
+            || (first.array_id().is_none() && entries.iter().all(|it| it.only.is_none()));
         if first.is_adopted()
             && dependency.as_ref().is_some_and(|it| it.contains(|it: char| it.is_ascii_digit()))
         {
@@ -189,26 +144,29 @@ impl Shim<'_> {
                 options.iter().filter(|it| it.name != "job-name").cloned().collect();
             if !of_request.is_empty() {
                 change.request = Some(self.amended(first, &of_request).await?).filter(|_| is_whole);
+                if let Some(Request { options, resources, .. }) = &change.request {
+                    change.attributes.extend(sbatch::particulars(options, resources));
+                }
             }
         }
         let is_label =
             |option: &NativeOption| matches!(option.name.as_str(), "job-name" | "comment");
         let mut changes = Vec::new();
-        for job in jobs.iter().filter(|job| is_whole || job.array.is_none()) {
+        for job in jobs.iter().filter(|job| is_whole || !job.is_array()) {
             let name_map = self
                 .site
                 .clusters
                 .get(&job.submitted_to)
                 .map(|it| it.spec.file.name_map.clone())
                 .unwrap_or_default();
-            let theirs = onequeue_model::route::NameMap { options: Vec::new(), ..name_map }
+            let theirs = onequeue_model::routing::NameMap { options: Vec::new(), ..name_map }
                 .options(&options);
             let words: Vec<String> = theirs.iter().filter_map(update::word).collect();
             let is_there = job.live_attempts().count() == 1 && !words.is_empty();
             let is_amended = is_there && self.amend(job, &JobUpdate::Update(words)).await?;
             let is_needed = !is_amended && (job.is_adopted() || !options.iter().all(is_label));
             let is_fixed =
-                job.is_adopted() || !is_whole || (!job.state.is_waiting() && job.array.is_none());
+                job.is_adopted() || !is_whole || (!job.state.is_waiting() && !job.is_array());
             if is_needed && is_fixed && (jobs.len() == 1 || !is_whole || job.is_adopted()) {
                 return Err(format!(
                     "That cannot be changed on {} for a job that is {}",

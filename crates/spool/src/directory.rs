@@ -17,8 +17,8 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
-use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, Entry, Gate};
+use onequeue_model::lifecycle::{SpoolContents, SpoolView};
 use onequeue_model::{Receipt, Request, SubmissionId};
 
 use crate::random_id;
@@ -213,16 +213,25 @@ pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
 
 /// Parses the items that [`look`] returns.
 pub fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
+    let latest_run = log.rsplit(RUN_MARK).next().unwrap_or_default();
     match fault.as_str() {
         "" => SpoolView::Read(SpoolContents {
             gate: gate(entries),
             receipt: Receipt::parse(receipt),
-            messages: log.rsplit(RUN_MARK).next().unwrap_or_default().to_owned(),
+            messages: latest_run.to_owned(),
+            remote_workdir: remote_workdir_in(latest_run).map(Box::from),
             ..SpoolContents::default()
         }),
         MISSING => SpoolView::Missing,
         _ => SpoolView::Unreadable(fault.clone()),
     }
+}
+
+/// Returns the directory that the wrapper says it uses, on a node that lacks the job's working
+/// directory. Wrappers that are already queued write this line, so its words must not change.
+fn remote_workdir_in(log: &str) -> Option<&str> {
+    let mut from_wrapper = log.lines().filter(|line| line.starts_with("onequeue: "));
+    from_wrapper.find_map(|line| Some(line.rsplit_once(", so the job runs in ")?.1))
 }
 
 pub fn deliver(dir: &Path, run: &str, text: &[u8], to: &Path) -> io::Result<()> {

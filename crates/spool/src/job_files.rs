@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use onequeue_model::advance::SpoolView;
 use onequeue_model::gate::{Entry, Gate};
+use onequeue_model::lifecycle::SpoolView;
 use onequeue_model::{Owner, Request, SubmissionId};
 
 /// A user as one host knows them. Over SSH, the name and uid can differ from those on the daemon's

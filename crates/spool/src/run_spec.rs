@@ -28,7 +28,7 @@ pub struct RunSpec<'a> {
 }
 
 pub fn job_directory(job: &Job) -> &Path {
-    Path::new(job.spool.as_ref().map_or("", |spool| &spool.dir))
+    Path::new(job.spool().map_or("", |spool| &spool.dir))
 }
 
 /// Returns the directory, relative to the user's home, in which a job runs on a cluster that lacks
@@ -40,7 +40,7 @@ pub fn remote_workdir(job: &Job) -> String {
 }
 
 pub fn native_index(task: &Job) -> Option<u32> {
-    task.array_index.map(|index| index % array::BLOCK)
+    task.array_index().map(|index| index % array::BLOCK)
 }
 
 impl RunSpec<'_> {
@@ -73,8 +73,8 @@ impl RunSpec<'_> {
                 "SLURM_OPEN_MODE",
                 self.request.append.filter(|append| *append).map(|_| "a".to_owned()),
             ),
-            ("SLURM_ARRAY_JOB_ID", job.array_id.map(|id| id.to_string())),
-            ("SLURM_ARRAY_TASK_ID", job.array_index.map(|index| index.to_string())),
+            ("SLURM_ARRAY_JOB_ID", job.array_id().map(|id| id.to_string())),
+            ("SLURM_ARRAY_TASK_ID", job.array_index().map(|index| index.to_string())),
         ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
         own.chain(self.request.variables.iter().cloned()).collect()

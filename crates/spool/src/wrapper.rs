@@ -104,7 +104,8 @@ pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Ve
     };
     // A job with staged files runs in the directory that holds them, even if its node has the
     // original working directory.
-    let attempt = job.attempts.iter().find(|attempt| attempt.token.as_ref() == Some(run.token));
+    let attempt =
+        job.attempts.iter().find(|attempt| attempt.submission_id.as_ref() == Some(run.token));
     let has_files = job.copies_files() || job.app.is_some();
     let own_dir =
         attempt.and_then(|attempt| attempt.remote_workdir.as_deref()).filter(|_| has_files);

@@ -21,10 +21,10 @@ use jiff::Timestamp;
 use onequeue_config::{Commands, GridEngineKeys};
 use onequeue_doctor::evidence::{Host, Slurm};
 use onequeue_exec::Runner;
-use onequeue_model::advance::Instruction;
+use onequeue_model::control::JobAction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::order::JobAction;
+use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
 use parking_lot::Mutex;
 
@@ -319,19 +319,19 @@ impl Adapter for GridEngine {
 
     async fn control(
         &self,
-        instruction: &Instruction,
+        instruction: &CommandKind,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
         let commands: &[&[&str]] = match instruction {
-            Instruction::Order(JobAction::Cancel) => &[&["qdel"]],
-            Instruction::Order(JobAction::Hold) => &[&["qhold"]],
+            CommandKind::Apply(JobAction::Cancel) => &[&["qdel"]],
+            CommandKind::Apply(JobAction::Hold) => &[&["qhold"]],
             // A job in the error state counts as held. After qrls, an error could be a new one.
-            Instruction::Order(JobAction::Release) => &[&["qmod", "-cj"], &["qrls"]],
-            Instruction::Order(JobAction::Requeue) => &[&["qmod", "-rj"]],
-            Instruction::CancelWaiting => {
+            CommandKind::Apply(JobAction::Release) => &[&["qmod", "-cj"], &["qrls"]],
+            CommandKind::Apply(JobAction::Requeue) => &[&["qmod", "-rj"]],
+            CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            Instruction::KeepTo(_) => &[],
+            CommandKind::KeepTo(_) => &[],
         };
         let mut refusals = Vec::new();
         for native_ids in native_ids.chunks(IDS_AT_ONCE) {

@@ -102,14 +102,14 @@ impl Entry {
         now: Timestamp,
     ) -> (NativeState, PendingReason, Option<String>) {
         let held = NativeState::Held;
-        let own = PendingReason::Itself;
+        let own = PendingReason::OwnOptions;
         let state = match () {
             () if self.has("d") => NativeState::Finishing,
             () if self.has("E") => {
                 let cause = details.error(task);
                 let next = "mend that and release the job, or cancel it";
                 let reason = format!("it is in the error state {}: {cause}; {next}", self.letters);
-                return (held, PendingReason::FalseStart, Some(reason));
+                return (held, PendingReason::LaunchFailure, Some(reason));
             }
             () if self.has("sST") => NativeState::Suspended,
             () if self.has("rt") => NativeState::Running,
@@ -126,10 +126,14 @@ impl Entry {
                 );
             }
             () => {
-                return (NativeState::Pending, PendingReason::Line, details.scheduler_note.clone());
+                return (
+                    NativeState::Pending,
+                    PendingReason::Queue,
+                    details.scheduler_note.clone(),
+                );
             }
         };
-        (state, PendingReason::Line, None)
+        (state, PendingReason::Queue, None)
     }
 
     fn row(&self, task: Option<u32>, details: &Details, now: Timestamp) -> Row {
@@ -144,7 +148,7 @@ impl Entry {
         Row {
             native_id: native_id(&self.number, task),
             array_index: task,
-            token,
+            submission_id: token,
             owner: Owner::named(&self.owner),
             name: name.to_owned(),
             state,
@@ -193,7 +197,7 @@ pub(super) fn listing(
             let row = entry.row(task, details.unwrap_or(&blank), wall);
             // Without a submission id or a submit time, the row could be any job that has had this
             // id.
-            if details.is_none() && row.token.is_none() && entry.submitted_at.is_none() {
+            if details.is_none() && row.submission_id.is_none() && entry.submitted_at.is_none() {
                 doubts.insert(row.native_id, failure.map(str::to_owned));
             } else {
                 rows.push(Row { restamped: restamped.contains(&entry.number), ..row });

@@ -1,7 +1,7 @@
 //! Submits an attempt, or the attempts of some tasks of an array, with qsub.
 
 use onequeue_model::dispatch::Submitted;
-use onequeue_model::route::Route;
+use onequeue_model::routing::Route;
 use onequeue_model::{NativeOption, Problem, Resources};
 use onequeue_spool::native_index;
 use onequeue_spool::wrapper::{self, Node};

@@ -37,7 +37,7 @@ fn each_state_is_read_from_its_letters_and_each_task_has_a_row() {
         [Running, Running, Running, Held, Pending, Pending, Held, Held, Pending, Held, Held];
     assert_eq!((states, listing.complete), (expected.into(), true));
     assert_eq!(listing.rows()[0].submitted_at.as_second(), 1_798_218_725);
-    assert_eq!(listing.rows()[7].pending_reason, PendingReason::FalseStart);
+    assert_eq!(listing.rows()[7].pending_reason, PendingReason::LaunchFailure);
     assert!(listing.rows()[7].reason.as_ref().unwrap().contains("can't open output file"));
     assert_eq!(state_of("qstat-hr-suspended.xml", "9"), Running);
     assert_eq!(state_of("qstat-hr-suspended.xml", "10_1"), Suspended);
@@ -51,7 +51,7 @@ fn running_job_whose_submit_time_is_not_known_is_in_doubt() {
     assert_eq!(listing.doubts["9"].as_deref(), Some("down"));
     assert!(listing.rows().iter().all(|row| row.state != NativeState::Running));
     let in_error =
-        listing.rows().iter().find(|row| row.pending_reason == PendingReason::FalseStart);
+        listing.rows().iter().find(|row| row.pending_reason == PendingReason::LaunchFailure);
     assert!(in_error.unwrap().reason.as_ref().unwrap().contains("could not be read (down)"));
 }
 

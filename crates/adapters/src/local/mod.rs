@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use onequeue_config::{LocalSettings, Paths};
 use onequeue_exec::{Command, Runner, shell};
 use onequeue_local::{LIST_ENDED_SECONDS, LocalCluster, QueueError};
-use onequeue_model::advance::Instruction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::line::Score;
+use onequeue_model::lifecycle::CommandKind;
+use onequeue_model::queue_order::Score;
 use onequeue_model::{Listing, NativeOption, Problem};
 use onequeue_sched::setup::Weights;
 
@@ -55,15 +55,15 @@ impl Adapter for Local {
 
     async fn control(
         &self,
-        instruction: &Instruction,
+        instruction: &CommandKind,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
         match instruction {
-            Instruction::Order(action) => self.0.control(*action, native_ids).await?,
-            Instruction::CancelWaiting => {
+            CommandKind::Apply(action) => self.0.control(*action, native_ids).await?,
+            CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            Instruction::KeepTo(_) => {}
+            CommandKind::KeepTo(_) => {}
         }
         Ok(Vec::new())
     }

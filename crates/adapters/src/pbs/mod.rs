@@ -15,10 +15,10 @@ use async_trait::async_trait;
 use onequeue_config::{Commands, PbsKeys};
 use onequeue_doctor::evidence::{Host, Slurm};
 use onequeue_exec::Runner;
-use onequeue_model::advance::Instruction;
+use onequeue_model::control::JobAction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::order::JobAction;
+use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::{Listing, NativeOption, Problem, Record, Resources};
 use onequeue_spool::JobFiles;
 use parking_lot::Mutex;
@@ -163,18 +163,18 @@ impl Adapter for Pbs {
 
     async fn control(
         &self,
-        instruction: &Instruction,
+        instruction: &CommandKind,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
         let program = match instruction {
-            Instruction::Order(JobAction::Cancel) => "qdel",
-            Instruction::Order(JobAction::Hold) => "qhold",
-            Instruction::Order(JobAction::Release) => "qrls",
-            Instruction::Order(JobAction::Requeue) => "qrerun",
-            Instruction::CancelWaiting => {
+            CommandKind::Apply(JobAction::Cancel) => "qdel",
+            CommandKind::Apply(JobAction::Hold) => "qhold",
+            CommandKind::Apply(JobAction::Release) => "qrls",
+            CommandKind::Apply(JobAction::Requeue) => "qrerun",
+            CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            Instruction::KeepTo(_) => return Ok(Vec::new()),
+            CommandKind::KeepTo(_) => return Ok(Vec::new()),
         };
         let mut refusals = Vec::new();
         let mut failure = None;

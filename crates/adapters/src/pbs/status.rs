@@ -160,13 +160,13 @@ impl Status {
         let said = Some(comment.to_owned()).filter(|text| !text.is_empty());
         let pending = NativeState::Pending;
         let held = NativeState::Held;
-        let own = PendingReason::Itself;
-        let plainly = |state| (state, PendingReason::Line, None);
+        let own = PendingReason::OwnOptions;
+        let plainly = |state| (state, PendingReason::Queue, None);
         Some(match self.letter() {
             "Q" if comment.starts_with("Can Never Run") => (pending, PendingReason::Refusal, said),
             "Q" if comment.contains("limit") => (pending, PendingReason::Limit, said),
             "Q" => {
-                (pending, PendingReason::Line, said.filter(|text| text.starts_with("Not Running")))
+                (pending, PendingReason::Queue, said.filter(|text| text.starts_with("Not Running")))
             }
             "T" | "M" => (pending, own, Some("it is moving to another queue".to_owned())),
             "W" => {
@@ -174,7 +174,7 @@ impl Status {
                 (pending, own, start.map(|time| format!("it may not start before {time}")))
             }
             "H" if comment.contains("too many failed attempts") => {
-                (held, PendingReason::FalseStart, said)
+                (held, PendingReason::LaunchFailure, said)
             }
             "H" => match self.text("/depend").filter(|_| self.text("/substate") == Some("22")) {
                 Some(dependency) => (held, own, Some(format!("it waits for {dependency}"))),
@@ -224,7 +224,7 @@ impl Status {
             native_id: self.id.clone(),
             // A subjob has no `array_index` until it has started.
             array_index: task_of(&self.id).map(|(_, index)| index),
-            token: self.token(),
+            submission_id: self.token(),
             owner: Owner::named(self.owner()?),
             name: self.text("/Job_Name").unwrap_or_default().to_owned(),
             state,

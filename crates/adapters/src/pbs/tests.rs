@@ -18,13 +18,13 @@ fn jobs(name: &str) -> Vec<Status> {
 fn each_state_that_is_no_end_is_read() {
     use NativeState::{Held, Pending, Running};
     for (name, expected) in [
-        ("queued", (Pending, PendingReason::Line)),
+        ("queued", (Pending, PendingReason::Queue)),
         ("never-runs", (Pending, PendingReason::Refusal)),
-        ("waiting", (Pending, PendingReason::Itself)),
-        ("moved", (Pending, PendingReason::Itself)),
-        ("held", (Held, PendingReason::Itself)),
-        ("held-dependency", (Held, PendingReason::Itself)),
-        ("running", (Running, PendingReason::Line)),
+        ("waiting", (Pending, PendingReason::OwnOptions)),
+        ("moved", (Pending, PendingReason::OwnOptions)),
+        ("held", (Held, PendingReason::OwnOptions)),
+        ("held-dependency", (Held, PendingReason::OwnOptions)),
+        ("running", (Running, PendingReason::Queue)),
     ] {
         let job = &jobs(name)[0];
         let row = job.row(false).unwrap();

@@ -1,6 +1,6 @@
 //! The settings that `node.bash` reads.
 
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 use onequeue_spool::wrapper;
 
 use super::options;

@@ -1,6 +1,6 @@
 //! Chooses one layout of a job's tasks on nodes, from those that sbatch's options allow.
 
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 use onequeue_model::{Gres, Problem, Resources};
 
 #[derive(Debug, PartialEq, Eq)]

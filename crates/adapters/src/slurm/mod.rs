@@ -14,11 +14,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use onequeue_config::SlurmSettings;
 use onequeue_exec::Runner;
-use onequeue_model::advance::Instruction;
+use onequeue_model::control::JobAction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::line::Score;
-use onequeue_model::order::JobAction;
+use onequeue_model::lifecycle::CommandKind;
+use onequeue_model::queue_order::Score;
 use onequeue_model::tasks::task_of;
 use onequeue_model::text::last_words;
 use onequeue_model::{Listing, NativeOption, Problem, Record};
@@ -197,24 +197,24 @@ impl Adapter for Slurm {
 
     async fn control(
         &self,
-        instruction: &Instruction,
+        instruction: &CommandKind,
         native_ids: &[String],
     ) -> Result<Vec<Refusal>, AdapterError> {
         let mut refusals = Vec::new();
-        let narrows = matches!(instruction, Instruction::KeepTo(_));
-        let only_waiting = *instruction == Instruction::CancelWaiting;
+        let narrows = matches!(instruction, CommandKind::KeepTo(_));
+        let only_waiting = *instruction == CommandKind::CancelWaiting;
         // Given a filter and one waiting task, the scancel of Slurm 22.05 cancels all tasks that
         // wait with that task.
         let mut direct = native_ids.to_vec();
         direct.retain(|id| !only_waiting || task_of(id).is_none());
         for ids in direct.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
             let (program, arguments) = match instruction {
-                Instruction::Order(JobAction::Cancel) => ("scancel", ids.to_vec()),
-                Instruction::CancelWaiting => {
+                CommandKind::Apply(JobAction::Cancel) => ("scancel", ids.to_vec()),
+                CommandKind::CancelWaiting => {
                     ("scancel", [&["--quiet".into(), "--state=PENDING".into()], ids].concat())
                 }
-                Instruction::Order(action) => ("scontrol", vec![action.to_string(), ids.join(",")]),
-                Instruction::KeepTo(members) => {
+                CommandKind::Apply(action) => ("scontrol", vec![action.to_string(), ids.join(",")]),
+                CommandKind::KeepTo(members) => {
                     let job = ids.concat();
                     let members = members.join(",");
                     (

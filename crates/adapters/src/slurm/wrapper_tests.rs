@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use onequeue_model::advance::{SpoolContents, SpoolView};
 use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry};
-use onequeue_model::{FileName, Job, Receipt, Request, Spool, SubmissionId};
+use onequeue_model::lifecycle::{SpoolContents, SpoolView};
+use onequeue_model::{FileName, Job, JobKind, Receipt, Request, Spool, SubmissionId};
 use onequeue_spool::{directory, wrapper};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -79,7 +79,7 @@ impl Staged {
         let dir = self.0.path();
         let job = Job {
             workdir: dir.display().to_string(),
-            spool: Some(Spool { dir: dir.display().to_string(), ..Spool::default() }),
+            kind: JobKind::own(Spool { dir: dir.display().to_string(), ..Spool::default() }, None),
             stdout: Some(FileName::plain("/dev/fd/1")),
             ..Job::default()
         };
@@ -298,14 +298,14 @@ let mut runs = 0;
                 Step::Open(attempts) => {
                     staged.append(&Entry::Open(attempts.into_iter().map(token).collect()));
                 }
-                Step::Shut => drop(staged.append(&Entry::Shut)),
+                Step::Shut => drop(staged.append(&Entry::Closed)),
                 Step::Launch { attempt, native_id, restart, requeues } => {
                     staged.answer("squeue", &format!("RUNNING|{}|N/A|None", restart + u32::from(requeues)));
                     let gate = staged.contents().gate;
                     let last = staged.0.path().join(format!("receipt.{}", gate.0.len().saturating_sub(1)));
                     let receipt = Receipt::parse(&fs::read_to_string(last).unwrap_or_default());
                     let admitted = gate.admits(&Claim {
-                        token: token(attempt),
+                        submission_id: token(attempt),
                         native_id: native_id.to_string(),
                         restart,
                         at: Default::default(),
@@ -332,7 +332,7 @@ let mut shut = false;
         let mut wrappers = Vec::new();
         for (index, attempt) in attempts.into_iter().enumerate() {
             wrappers.push(staged.launch(attempt, attempt, 0));
-            shut |= index == shut_after && directory::append(staged.0.path(), 1, &Entry::Shut).unwrap();
+            shut |= index == shut_after && directory::append(staged.0.path(), 1, &Entry::Closed).unwrap();
         }
         let won = wrappers.into_iter().map(exit_code).filter(|code| *code == Some(0)).count();
         prop_assert_eq!((won, staged.runs()), (usize::from(!shut), usize::from(!shut)));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use onequeue_model::Problem;
-use onequeue_model::route::RuledOut;
+use onequeue_model::routing::RuledOut;
 use onequeue_model::text::suggestion;
 use serde::{Deserialize, Serialize};
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_api::Submission;
-use onequeue_model::array::{self, Array};
+use onequeue_model::array::Array;
 use onequeue_model::dependency::Dependency;
 use onequeue_model::pattern::Patterns;
-use onequeue_model::route::Routing;
+use onequeue_model::routing::Routing;
 use onequeue_model::{
-    ErrorKind, FileName, Job, JobId, Particular, Particulars, Placement, Problem, Request,
-    RequestError, Spool, State,
+    Attribute, Attributes, ErrorKind, Job, JobId, JobKind, Placement, Problem, Request,
+    RequestError, Spool, State, admission,
 };
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
 use onequeue_spool::{Login, random_id};
@@ -58,23 +58,8 @@ impl Remarks {
 
 impl Draft {
     pub fn into_job(self, id: JobId, now: Timestamp) -> (Job, Request) {
-        let mut job = Job { id, submitted_at: now, ..self.job };
-        self.files.name_files(&mut job);
-        if let Some(Spool { dir, holds_output, .. }) = &mut job.spool {
-            // The random part keeps apart the jobs of two ledgers that share a spool.
-            *dir = Path::new(dir)
-                .join(format!("{id}-{:.8}", random_id().to_string()))
-                .display()
-                .to_string();
-            if *holds_output {
-                job.stdout = Some(FileName::plain(format!("{dir}.out")));
-                job.stderr.get_or_insert(FileName::plain(format!("{dir}.err")));
-            }
-        }
-        if job.array.is_some() {
-            (job.stdin, job.stdout, job.stderr, job.copy_in, job.copy_out) = Default::default();
-            array::sum_up(&mut job, now);
-        }
+        let mut job = self.job;
+        admission::assign_id(&mut job, id, &self.files, &random_id(), now);
         (job, self.request)
     }
 }
@@ -205,10 +190,12 @@ impl Admission {
                 ..Placement::default()
             },
             workdir: workdir.display().to_string(),
-            array: array.map(|array| Box::new(Array { rest_reason: waiting, ..array })),
+            kind: JobKind::own(
+                Spool { dir, holds_output, ..Spool::default() },
+                array.map(|array| Array { unexpanded_reason: waiting, ..array }),
+            ),
             dependency,
             routing: Box::new(routing),
-            spool: Some(Spool { dir, holds_output, ..Spool::default() }),
             hold: options.hold,
             ..Job::default()
         };
@@ -222,7 +209,7 @@ impl Admission {
         submission: &Submission,
         request: &Request,
         routing: &Routing,
-    ) -> Particulars {
+    ) -> Attributes {
         let script = submission
             .script_name
             .as_ref()
@@ -236,11 +223,11 @@ impl Admission {
             .and_then(|name| self.clusters.loads.layout(name))
             .unwrap_or_default();
         let known = [
-            (Particular::Command, script.map(|path| path.display().to_string())),
-            (Particular::Group, caller.user.group.clone()),
-            (Particular::GroupId, Some(caller.user.gid.to_string())),
+            (Attribute::Command, script.map(|path| path.display().to_string())),
+            (Attribute::Group, caller.user.group.clone()),
+            (Attribute::GroupId, Some(caller.user.gid.to_string())),
             (
-                Particular::Partition,
+                Attribute::Partition,
                 layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone()),
             ),
         ];

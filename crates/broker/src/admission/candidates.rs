@@ -1,6 +1,6 @@
 //! Narrows a job's clusters to those that could ever run it, and refuses a job that none could.
 
-use onequeue_model::route::{self, Routing, RuledOut};
+use onequeue_model::routing::{self, Routing, RuledOut};
 use onequeue_model::{NativeOption, Problem, Request};
 
 use super::Admission;
@@ -105,7 +105,7 @@ impl Admission {
         routing.members.retain(|_, members| members.len() > 1);
         warnings.extend(self.lifted_limits(site, routing));
         if routing.candidates.is_empty() {
-            Err(route::refusal(&routing.ruled_out))
+            Err(routing::refusal(&routing.ruled_out))
         } else {
             Ok(warnings)
         }

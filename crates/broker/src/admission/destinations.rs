@@ -2,7 +2,7 @@
 
 use onequeue_config::Federation;
 use onequeue_model::Problem;
-use onequeue_model::route::{Routing, RuledOut};
+use onequeue_model::routing::{Routing, RuledOut};
 use onequeue_model::text::suggestion;
 use onequeue_slurm_syntax::sbatch::Options;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_api::{self as api, Submission};
-use onequeue_model::route::{Routing, Shape, Start, fit};
+use onequeue_model::routing::{Routing, Shape, Start, fit};
 use onequeue_model::{ErrorKind, Job, Problem, RequestError};
 use onequeue_slurm_syntax::hostlist;
 

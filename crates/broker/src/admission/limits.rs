@@ -73,10 +73,8 @@ pub fn weigh_job(job: &Job, files: &Patterns) -> Result<u32, RequestError> {
             )));
         }
     }
-    // A task's record has all but the array's own part.
-    let record = serde_json::to_vec(&Job { array: None, ..job.clone() }).unwrap_or_default();
-    let bytes = record.len() + path_bytes;
-    let at_once = job.array.as_ref().map_or(0, |array| array.indices.len().min(WINDOW));
+    let bytes = onequeue_ledger::record_bytes(job) + path_bytes;
+    let at_once = job.array().map_or(0, |array| array.indices.len().min(WINDOW));
     if bytes.saturating_mul(at_once as usize) > MAX_TASKS_BYTES {
         let (kib, mib) = (bytes >> 10, MAX_TASKS_BYTES >> 20);
         let message = format!(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use onequeue_model::array::weight;
-use onequeue_model::order::{self, JobAction};
+use onequeue_model::control::{self, JobAction};
 use onequeue_model::{ErrorKind, Job, Owner, RequestError};
 use parking_lot::Mutex;
 
@@ -38,7 +38,9 @@ impl Admission {
         let mut added = HashMap::new();
         for job in jobs {
             let mut requeued = job.clone();
-            if order::give(&mut requeued, JobAction::Requeue, "", onequeue_clock::now()).is_ok() {
+            if control::request(&mut requeued, JobAction::Requeue, "", onequeue_clock::now())
+                .is_ok()
+            {
                 let (_, sum) = added.entry(job.owner.uid).or_insert((&job.owner, 0_u32));
                 *sum = sum.saturating_add(weight(&requeued).saturating_sub(weight(job)));
             }

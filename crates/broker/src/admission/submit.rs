@@ -5,9 +5,8 @@ use std::sync::Arc;
 use onequeue_api::{self as api, Submission};
 use onequeue_auth::sha256;
 use onequeue_ledger::{LedgerError, Records};
-use onequeue_model::order::{self, JobAction};
-use onequeue_model::route::{self, Unavailability};
-use onequeue_model::{ErrorKind, Event, Job, JobId, Problem, RequestError, Sending, dispatch};
+use onequeue_model::routing::{self, Unavailability};
+use onequeue_model::{ErrorKind, Job, JobId, Problem, RequestError, admission, dispatch};
 use onequeue_slurm_syntax::sbatch::{self, Batch};
 use tokio::time::Instant;
 
@@ -47,13 +46,13 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
         .routing
         .candidates
         .iter()
-        .all(|name| unavailability(name).is_some_and(|it| it != Unavailability::Unheard));
+        .all(|name| unavailability(name).is_some_and(|it| it != Unavailability::NotPolledYet));
     let put_off = job.active_attempt().is_none()
         && job.not_before.is_some_and(|time| time > onequeue_clock::now());
-    job.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
+    job.attempts.iter().any(|attempt| attempt.is_accepted())
         || job.state.is_final()
         || job.dependency.is_some()
-        || (job.array_id.is_some() && job.hold)
+        || (job.array_id().is_some() && job.hold)
         || job.dispatch_error.is_some()
         || put_off
         || job.stale.is_some()
@@ -64,7 +63,8 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
 fn blockage(job: &Job) -> Option<Problem> {
     let standing =
         job.routing.statuses.iter().find(|it| it.blocked && it.cluster == job.cluster)?;
-    let message = format!("the job cannot start for now: {} {}", standing.cluster, standing.was);
+    let message =
+        format!("the job cannot start for now: {} {}", standing.cluster, standing.description);
     Some(Problem::new(
         message,
         format!("it is queued and will wait; 'onequeue why {}' tells more", job.label()),
@@ -138,7 +138,7 @@ impl Admission {
         }
 
         // An array's first task speaks for all.
-        let is_array = self.jobs.ledger.open_job(id).is_some_and(|job| job.array.is_some());
+        let is_array = self.jobs.ledger.open_job(id).is_some_and(|job| job.is_array());
         let (site, first) = (self.clusters.snapshot(), JobId(id.0 + u64::from(is_array)));
         if !no_wait {
             let _waiting = self.dispatch.awaited_submits.take(id);
@@ -169,12 +169,10 @@ impl Admission {
 
         let _booking = self.clusters.loads.booking.read().await;
         let (job, now) = (&draft.job, onequeue_clock::now());
-        let message =
-            format!("submitted by {} for {}", job.owner.name, job.routing.candidates.join(", "));
-        let mut events = vec![Event::entered(now, job.state, message)];
+        let mut events = vec![admission::submitted(job, now)];
         let steered = self
             .clusters
-            .with_snapshots(site, |snapshots| route::steer(job, snapshots, &site.policy(), now));
+            .with_snapshots(site, |snapshots| routing::place(job, snapshots, &site.policy(), now));
         if let Some((job, routed)) = steered {
             draft.job = job;
             events.extend(routed);
@@ -187,7 +185,7 @@ impl Admission {
             {
                 return Ok((id, Some(digest)));
             }
-            let tasks = draft.job.array.as_ref().map_or(0, |array| array.indices.len());
+            let tasks = draft.job.array().map_or(0, |array| array.indices.len());
             let id = transaction.new_id(first_id, tasks)?;
             let (job, request) = draft.into_job(id, onequeue_clock::to_wall(now));
             let launched = launch.map(|launch| (job.clone(), launch));
@@ -204,7 +202,7 @@ impl Admission {
 
     /// Fails if the job was refused, which takes it out of the listings, with all of its array.
     async fn reject(&self, job: &Job, remarks: &Remarks) -> Result<(), RequestError> {
-        let (id, whole, by) = (job.id, job.array_id, job.owner.name.clone());
+        let (id, whole, by) = (job.id, job.array_id(), job.owner.name.clone());
         let write = self.jobs.ledger.write(move |transaction| {
             let whole = whole.map(|id| transaction.job(id)).transpose()?.flatten();
             let tasks = whole
@@ -213,21 +211,17 @@ impl Admission {
                 .next()
                 .transpose()?
                 .unwrap_or_default();
-            if tasks.iter().any(|task| {
-                task.attempts.iter().any(|attempt| attempt.sending == Sending::Accepted)
-            }) {
+            if tasks.iter().any(|task| task.attempts.iter().any(|attempt| attempt.is_accepted())) {
                 return Ok(None);
             }
-            let turned = transaction.update(id, |job, now| match dispatch::turn_away(job, now) {
+            let turned = transaction.update(id, |job, now| match dispatch::reject(job, now) {
                 Some((problem, events)) => (Some(problem), events),
                 None => (None, Vec::new()),
             });
             let Some(problem) = turned?.flatten() else { return Ok(None) };
             for id in whole.iter().map(|whole| whole.id).chain(tasks.iter().map(|task| task.id)) {
-                transaction.update(id, |job, now| {
-                    job.unlisted = true;
-                    ((), order::give(job, JobAction::Cancel, &by, now).unwrap_or_default())
-                })?;
+                transaction
+                    .update(id, |job, now| ((), dispatch::reject_with_array(job, &by, now)))?;
             }
             Ok(Some(problem))
         });

@@ -9,7 +9,7 @@ use crate::clusters::SiteSnapshot;
 
 /// The cluster and the native id of the array that an adopted job is a task of.
 pub fn array_of(job: &Job) -> Option<(&str, String)> {
-    job.array_index.filter(|_| job.is_adopted())?;
+    job.array_index().filter(|_| job.is_adopted())?;
     Some((&job.submitted_to, task_of(job.native_id()?)?.0))
 }
 

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use onequeue_auth::Users;
-use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::adopt::{self, Discovery, adopt};
 use onequeue_model::{Attempt, Event, Job, NativeState, Poll, Row, Seen};
 
 pub use self::arrays::array_of;
@@ -75,7 +75,7 @@ impl Adoption {
         let settings = &site.config.settings;
         let wanted = |row: &&Row| {
             // Slurm can keep a record of a submit of Onequeue's that it refused.
-            let was_refused = row.token.is_some()
+            let was_refused = row.submission_id.is_some()
                 && matches!(row.state, NativeState::Ended(_))
                 && row.placement.nodes.is_none();
             row.state != NativeState::Elsewhere
@@ -108,7 +108,7 @@ impl Adoption {
             let home = spec.members.get(origin).unwrap_or(&cluster.name);
             let (host, owner) = (cluster.access.host.clone(), users.get(&row.owner.name)?.clone());
             let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
-            Some(adopt(Find { home, origin, host, owner }, seen, &cluster_of, &rules, now))
+            Some(adopt(Discovery { home, origin, host, owner }, seen, &cluster_of, &rules, now))
         });
         self.store(site, found.collect()).await
     }
@@ -119,15 +119,15 @@ impl Adoption {
             let (cluster, array) = array_of(job)?;
             Some((cluster.to_owned(), array, job.owner.name.clone()))
         };
-        let tasks = self.jobs.ledger.open_jobs(|job| job.first_task.is_some());
+        let tasks = self.jobs.ledger.open_jobs(|job| job.first_task().is_some());
         let mut firsts: HashMap<_, _> =
-            tasks.iter().filter_map(|task| array(task).zip(task.first_task)).collect();
+            tasks.iter().filter_map(|task| array(task).zip(task.first_task())).collect();
         let first_id = site.config.settings.first_job_id.get().into();
         let write = self.jobs.ledger.write(move |transaction| {
             found.into_iter().try_for_each(|(job, events)| {
                 let id = transaction.new_id(first_id, 0)?;
                 let first_task = array(&job).map(|array| *firsts.entry(array).or_insert(id));
-                transaction.put(Job { id, first_task, ..job }, &events)
+                transaction.put(adopt::with_id(job, id, first_task), &events)
             })
         });
         self.jobs.ok_or_log(write.await)
@@ -148,7 +148,7 @@ impl Adoption {
             let mut emptied = HashSet::new();
             for (native_id, submitted_at) in suspects {
                 let is_its_task =
-                    |job: &Job| job.array_index.is_some() && job.submitted_at == submitted_at;
+                    |job: &Job| job.array_index().is_some() && job.submitted_at == submitted_at;
                 if records.by_native_id(&cluster, &native_id)?.iter().any(is_its_task) {
                     emptied.insert(native_id);
                 }
@@ -191,7 +191,7 @@ impl Adoption {
                 true => user.clone(),
                 false => self.clusters.user_for(cluster, &row.owner).await?,
             };
-            let find = Find {
+            let find = Discovery {
                 home: &cluster.name,
                 origin: member,
                 host: cluster.access.host.clone(),

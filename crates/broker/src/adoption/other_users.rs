@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_adapters::AdapterError;
-use onequeue_model::adopt::{Find, adopt};
+use onequeue_model::adopt::{self, Discovery, adopt};
 use onequeue_model::id_range::number_of;
 use onequeue_model::{Event, Job, JobId, NativeState, Poll, Row, Seen};
 
@@ -56,7 +56,7 @@ async fn rows_on(
     wanted: Wanted<'_>,
 ) -> Result<Vec<Row>, AdapterError> {
     let ManagedCluster { spec, cluster } = managed;
-    if let Poll::Silent(why) = cluster.poll() {
+    if let Poll::Unreachable(why) = cluster.poll() {
         return Err(AdapterError(why));
     }
     let id = wanted.number.map(|number| number.to_string());
@@ -108,11 +108,11 @@ impl Adoption {
             let owner = owners.get(&row.owner.name).cloned().flatten().unwrap_or(row.owner.clone());
             let origin = row.origin.as_deref().unwrap_or(member);
             let home = spec.members.get(origin).unwrap_or(&cluster.name);
-            let find = Find { home, origin, host: cluster.access.host.clone(), owner };
+            let find = Discovery { home, origin, host: cluster.access.host.clone(), owner };
             let seen = Seen { member, row, asked_at: now, live_on: Vec::new() };
             let (job, events) = adopt(find, seen, &cluster_of, &rules, now);
             let id = JobId(number_of(&row.native_id).unwrap_or_default());
-            jobs.push((Job { id, first_task: job.array_index.map(|_| id), ..job }, events));
+            jobs.push((adopt::with_id(job, id, Some(id)), events));
             // A long queue must not hold up the thread's other requests.
             tokio::task::coop::consume_budget().await;
         }

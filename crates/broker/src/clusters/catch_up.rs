@@ -55,7 +55,7 @@ impl Clusters {
         match cluster.poll_for(owner) {
             Poll::Answered(listing) if listing.is_own_only => {
                 let whole = cluster.whole_queue.get(&site, latest).await.listing;
-                whole.map_or_else(|AdapterError(why)| Poll::Silent(why), Poll::Answered)
+                whole.map_or_else(|AdapterError(why)| Poll::Unreachable(why), Poll::Answered)
             }
             poll => poll,
         }

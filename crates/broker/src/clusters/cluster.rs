@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use onequeue_adapters::{Adapter, AdapterFactory, SchedulerInfo, Target};
 use onequeue_config::Scheduler;
-use onequeue_model::line::Score;
+use onequeue_model::queue_order::Score;
 use onequeue_model::{Attempt, JobId, Owner, Poll, SubmissionId};
 use onequeue_spool::{JobFiles, JobFilesFactory};
 use parking_lot::{Mutex, RwLock};
@@ -201,7 +201,7 @@ impl Cluster {
 
     pub fn last_seen(&self, job: JobId, attempt: &Attempt) -> Option<Timestamp> {
         let seen = self.seen.read();
-        seen.get(&job)?.iter().find(|(token, _)| *token == attempt.token).map(|(_, at)| *at)
+        seen.get(&job)?.iter().find(|(token, _)| *token == attempt.submission_id).map(|(_, at)| *at)
     }
 
     /// Polls it more often for a while.

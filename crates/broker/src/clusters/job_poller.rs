@@ -57,7 +57,8 @@ impl Clusters {
         let related = site.clusters.get(name).map_or(&[][..], |it| &it.spec.related);
         let jobs = self.jobs.ledger.open_jobs_on(related, |job| {
             // A controller's crash can undo a cancel, so its job stays open for a few more listings.
-            let may_be_listed = |attempt: &&Attempt| !attempt.gone || job.state == State::Cancelled;
+            let may_be_listed =
+                |attempt: &&Attempt| !attempt.is_gone() || job.state == State::Cancelled;
             let vias =
                 job.attempts.iter().filter(may_be_listed).map(|attempt| &attempt.submitted_to);
             let put_off = job.routing.deprioritized.iter().filter(|_| job.state.is_waiting());
@@ -94,7 +95,7 @@ impl Clusters {
     pub(crate) fn tracked_on(&self, name: &str, viewer: Option<u32>) -> Vec<TrackedJob> {
         let site = self.snapshot();
         let Some(managed) = site.clusters.get(name) else { return Vec::new() };
-        let is_here = |attempt: &&Attempt| attempt.submitted_to == name && !attempt.gone;
+        let is_here = |attempt: &&Attempt| attempt.submitted_to == name && !attempt.is_gone();
         let jobs = self.jobs.ledger.open_jobs_on(&[name], |job| {
             viewer.is_none_or(|uid| uid == job.owner.uid)
                 && job.attempts.iter().any(|attempt| is_here(&attempt))
@@ -104,7 +105,7 @@ impl Clusters {
         let tracked =
             attempts.filter(|(_, attempt)| is_here(attempt)).map(|(job, attempt)| TrackedJob {
                 native_id: attempt.native_id.clone(),
-                token: attempt.token.clone(),
+                token: attempt.submission_id.clone(),
                 partition: managed
                     .spec
                     .file
@@ -185,7 +186,8 @@ impl Clusters {
         took: Duration,
     ) {
         let (uid, user) = viewer.map(|it| (it.uid, &it.name)).unzip();
-        let was_silent = cluster.poll_status(uid, |status| matches!(status.poll, Poll::Silent(_)));
+        let was_silent =
+            cluster.poll_status(uid, |status| matches!(status.poll, Poll::Unreachable(_)));
         let (fell_silent, came_back) =
             (answer.is_err() && !was_silent, answer.is_ok() && was_silent);
         let answer = answer.map_err(|AdapterError(why)| match self.shared_poller(&cluster.name) {
@@ -206,7 +208,7 @@ impl Clusters {
             }
             Err(why) => {
                 status.silent_since.get_or_insert_with(onequeue_clock::now);
-                status.poll = Poll::Silent(why);
+                status.poll = Poll::Unreachable(why);
             }
         };
         match uid {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use onequeue_model::Poll;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::route::{
+use onequeue_model::routing::{
     ClusterSnapshot, ClusterSnapshots, Freshness, Load, Policy, Unavailability,
 };
 use parking_lot::Mutex;
@@ -145,14 +145,14 @@ impl ManagedCluster {
         let unreachable = match (&status.poll, status.silent_since) {
             // Each of its users finds out alone.
             _ if !self.cluster.access.has_poller() => None,
-            (Poll::Silent(why), Some(since)) => {
-                Some(Unavailability::Silent { why: why.clone(), since })
+            (Poll::Unreachable(why), Some(since)) => {
+                Some(Unavailability::Unreachable { why: why.clone(), since })
             }
-            (Poll::NotAsked, _) => Some(Unavailability::Unheard),
+            (Poll::NotAsked, _) => Some(Unavailability::NotPolledYet),
             _ => None,
         };
         (self.spec.drained.clone().map(Unavailability::Drained))
-            .or(self.cluster.launch_failures.lock().verdict().map(Unavailability::SetAside))
+            .or(self.cluster.launch_failures.lock().verdict().map(Unavailability::Quarantined))
             .or(unreachable)
     }
 }
@@ -208,16 +208,17 @@ impl Clusters {
             let Some((name, managed)) = site.clusters.get_key_value(name) else { continue };
             let snapshot = ClusterSnapshot {
                 name_map: &managed.spec.file.name_map,
-                gate: (site.storage_of(managed), managed.spec.file.spool.as_deref()),
+                gate_storage: (site.storage_of(managed), managed.spec.file.spool.as_deref()),
                 unavailability: managed.unavailability(),
-                news: forecast.news(need, now, site.overdue_after()),
+                freshness: forecast.news(need, now, site.overdue_after()),
                 load: forecast.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),
             };
             snapshots.insert(name, snapshot);
         }
         let decided = decide(&mut snapshots);
-        let wanted = snapshots.iter().filter(|(_, snapshot)| snapshot.news == Freshness::Wanted);
+        let wanted =
+            snapshots.iter().filter(|(_, snapshot)| snapshot.freshness == Freshness::Wanted);
         for name in wanted.map(|(name, _)| (*name).to_owned()).collect::<Vec<_>>() {
             let Some((forecast, managed)) = each.get_mut(&name).zip(site.clusters.get(&name))
             else {
@@ -238,7 +239,7 @@ impl Clusters {
         let is_awaited = |name: &&String| {
             let unavailability = site.clusters.get(*name).and_then(ManagedCluster::trouble);
             self.loads.layout(name).is_none()
-                && !matches!(unavailability, Some(Unavailability::Silent { .. }))
+                && !matches!(unavailability, Some(Unavailability::Unreachable { .. }))
         };
         self.await_loads(site, &names.iter().filter(is_awaited).cloned().collect::<Vec<_>>()).await;
     }
@@ -254,7 +255,7 @@ impl Clusters {
             (self.loads.news.subscribe(), Instant::now() + 2 * site.overdue_after());
         let want = |snapshots: &mut ClusterSnapshots<'_>| {
             let named = snapshots.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
-            named.fold(false, |any, (_, snapshot)| snapshot.want_news() || any)
+            named.fold(false, |any, (_, snapshot)| snapshot.request_refresh() || any)
         };
         let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };
         while self.with_snapshots_for(need, site, want) && Instant::now() < deadline {

@@ -143,7 +143,7 @@ impl Clusters {
 
     /// The owner's files on the host that has the job's directory.
     pub fn spool_files(&self, job: &Job) -> Arc<dyn JobFiles> {
-        self.files(&job.owner, job.spool.as_ref().and_then(|spool| spool.host.as_deref()))
+        self.files(&job.owner, job.spool().and_then(|spool| spool.host.as_deref()))
     }
 
     pub fn snapshot(&self) -> Arc<SiteSnapshot> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::route::Load;
+use onequeue_model::routing::Load;
 use onequeue_model::trend::Reading;
 use onequeue_model::{Listing, Poll, Row};
 use tokio::time::Instant;

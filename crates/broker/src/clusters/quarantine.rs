@@ -39,7 +39,7 @@ impl SiteSnapshot {
     pub fn count_starts(&self, before: &Job, job: &Job, is_site: bool) {
         for attempt in &job.attempts {
             let Some(managed) = self.clusters.get(&attempt.submitted_to) else { continue };
-            let was = before.attempts.iter().find(|it| it.token == attempt.token);
+            let was = before.attempts.iter().find(|it| it.submission_id == attempt.submission_id);
             let is_new = |is: fn(&Attempt) -> bool| is(attempt) && !was.is_some_and(is);
             let mut launch_failures = managed.cluster.launch_failures.lock();
             if is_new(|attempt| attempt.launch_failed)
@@ -48,7 +48,7 @@ impl SiteSnapshot {
                 launch_failures.owners.extend(is_site.then_some(job.owner.uid));
                 launch_failures.count = launch_failures.count.saturating_add(1);
                 launch_failures.last = Some((Instant::now(), (!is_site).then(|| job.label())));
-            } else if is_new(|attempt| attempt.claim.is_some()) {
+            } else if is_new(|attempt| attempt.claim().is_some()) {
                 *launch_failures = LaunchFailures::default();
             }
         }

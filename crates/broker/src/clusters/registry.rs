@@ -209,7 +209,8 @@ impl Clusters {
             return;
         }
         let jobs = self.jobs.ledger.open_jobs(|_| true);
-        let attempts = jobs.iter().flat_map(|job| &job.attempts).filter(|attempt| !attempt.gone);
+        let attempts =
+            jobs.iter().flat_map(|job| &job.attempts).filter(|attempt| !attempt.is_gone());
         let homes = jobs
             .iter()
             .map(|job| &job.submitted_to)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{Config, Paths};
-use onequeue_model::advance::Rules;
+use onequeue_model::lifecycle::Rules;
 use onequeue_model::{Job, Owner, dispatch};
 
 use super::cluster::Cluster;
@@ -76,7 +76,7 @@ impl SiteSnapshot {
         let vias = job
             .attempts
             .iter()
-            .filter(|attempt| !attempt.gone)
+            .filter(|attempt| !attempt.is_gone())
             .map(|attempt| &attempt.submitted_to);
         vias.flat_map(|via| self.related(via)).for_each(|cluster| cluster.expect_change());
         self.wake_reconciler(&job.submitted_to);

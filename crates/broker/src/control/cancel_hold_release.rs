@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_api::{self as api, JobFilter, Verdict};
-use onequeue_model::order::{self, Condition, JobAction, OrderError};
-use onequeue_model::scope::{self, Share};
+use onequeue_model::control::exclusion::{self, Overlap};
+use onequeue_model::control::{self, Condition, ControlError, JobAction};
+use onequeue_model::scope;
 use onequeue_model::{ErrorKind, Event, Job, JobId, Problem, RequestError, State};
 use tokio::time::Instant;
 
@@ -18,7 +19,7 @@ use crate::query::{Filter, Targets, job_view};
 
 /// What came of recording an order.
 enum Given {
-    Whole(Result<(), OrderError>),
+    Whole(Result<(), ControlError>),
     TakenOff(Vec<String>),
     /// The job no longer passes the filters.
     Untouched,
@@ -50,16 +51,16 @@ fn give(
     }
     let only_if = condition(job, verb, filter);
     match filter.clusters.as_deref().filter(|_| verb == JobAction::Cancel) {
-        Some(clusters) if scope::share(job, clusters) == Share::Part => {
+        Some(clusters) if exclusion::overlap(job, clusters) == Overlap::Part => {
             let mut taken = scope::viable(job);
             taken.retain(|name| clusters.contains(name));
-            let events = scope::take(job, clusters, by, now);
+            let events = exclusion::exclude(job, clusters, by, now);
             if only_if == Some(Condition::Waiting) {
-                scope::spare_if_started(job, &taken);
+                exclusion::spare_if_started(job, &taken);
             }
             (Given::TakenOff(taken), events)
         }
-        _ => match order::give_if(job, verb, only_if, by, now) {
+        _ => match control::request_if(job, verb, only_if, by, now) {
             Ok(events) => (Given::Whole(Ok(())), events),
             Err(error) => (Given::Whole(Err(error)), Vec::new()),
         },
@@ -70,9 +71,9 @@ fn give(
 fn is_done(given: &Given, job: &Job) -> bool {
     match given {
         Given::TakenOff(clusters) => {
-            scope::is_taken_off(job, clusters) && order::is_carried_out(job)
+            exclusion::is_taken_off(job, clusters) && control::is_carried_out(job)
         }
-        Given::Whole(Ok(())) => order::is_carried_out(job),
+        Given::Whole(Ok(())) => control::is_carried_out(job),
         Given::Whole(Err(_)) | Given::Untouched => true,
     }
 }
@@ -101,21 +102,20 @@ fn result(
     dry_run: bool,
 ) -> api::OrderResult {
     let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
-    let cancels =
-        verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && job.array.is_none();
-    let (verdict, problem) = match (&given, &job.order_refused) {
+    let cancels = verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && !job.is_array();
+    let (verdict, problem) = match (&given, &job.control_refused) {
         (Given::Untouched, _) => {
             let place = Some(&job.cluster).filter(|name| !name.is_empty());
             let place = place.map(|name| format!(" on {name}")).unwrap_or_default();
             let why = format!("it is {}{place} by now, which a filter rules out", job.state);
             (Verdict::Needless, problem(&why))
         }
-        (Given::Whole(Err(error @ OrderError::Needless(_))), _) => {
+        (Given::Whole(Err(error @ ControlError::Needless(_))), _) => {
             (Verdict::Needless, problem(error))
         }
         (Given::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
         _ if dry_run => (Verdict::Planned, None),
-        _ if let Some(why) = &job.order_dropped => {
+        _ if let Some(why) = &job.control_dropped => {
             (Verdict::Needless, problem(&format!("{why}, which the state filter rules out")))
         }
         _ if cancels && job.state == State::Cancelled => (Verdict::Done, None),
@@ -128,7 +128,8 @@ fn result(
     };
     let taken_off = match given {
         Given::TakenOff(clusters)
-            if job.ordered() != Some(JobAction::Cancel) && verdict != Verdict::Needless =>
+            if job.requested_action() != Some(JobAction::Cancel)
+                && verdict != Verdict::Needless =>
         {
             clusters
         }
@@ -232,11 +233,8 @@ impl Control {
             let give = |job: &mut Job, _| {
                 let only_if = condition(job, verb, &filter);
                 let (given, events) = give(job, verb, &filter, &by, now);
-                // An earlier order with another condition must not spread to the whole array.
-                if let (Given::Whole(Ok(())), Some(order)) = (&given, &mut job.order)
-                    && (order.verb, order.only_if) == (verb, only_if)
-                {
-                    order.whole_array |= whole.contains(&job.id);
+                if matches!(given, Given::Whole(Ok(()))) && whole.contains(&job.id) {
+                    control::widen_to_array(job, verb, only_if);
                 }
                 ((job.id, given), events)
             };
@@ -249,7 +247,7 @@ impl Control {
         // An array comes before its tasks, and is looked at after them.
         let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
         for (id, given) in given.into_iter().rev() {
-            let settled = |job: &Job| job.order_refused.is_some() || is_done(&given, job);
+            let settled = |job: &Job| job.control_refused.is_some() || is_done(&given, job);
             let job = self.jobs.wait_until(id, deadline, settled).await?;
             results.push(result(&site, verb, given, &job, false));
         }
@@ -278,7 +276,7 @@ impl Control {
 
     /// Has the jobs looked at, now that they have orders.
     pub(crate) async fn wake(self: &Arc<Self>, jobs: &Targets) -> Arc<SiteSnapshot> {
-        let jobs = || jobs.values().map(|(job, _)| job).filter(|job| job.array.is_none());
+        let jobs = || jobs.values().map(|(job, _)| job).filter(|job| !job.is_array());
         if jobs().any(|job| !self.clusters.snapshot().clusters.contains_key(&job.submitted_to)) {
             self.clusters.rebuild().await;
         }
@@ -326,8 +324,7 @@ impl Control {
             let is_chosen = filter.states.as_ref().is_none_or(|states| states.contains(&job.state));
             is_chosen || !is_named_whole(job, &native_names)
         });
-        let outside =
-            jobs.values().find(|(job, named)| *named && job.array.is_none() && !takes(job));
+        let outside = jobs.values().find(|(job, named)| *named && !job.is_array() && !takes(job));
         if let Some((job, _)) = outside.filter(|_| mismatch == Mismatch::Fails) {
             let Job { name, state, owner, .. } = &**job;
             let clusters = if job.cluster.is_empty() {
@@ -347,7 +344,7 @@ impl Control {
         };
         jobs.retain(|_, (job, named)| match named {
             // If a filter rules it out, the result says so.
-            true => job.array.is_none() || takes(job),
+            true => !job.is_array() || takes(job),
             false => takes(job) && applies(job),
         });
         Ok(jobs)

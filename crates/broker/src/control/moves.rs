@@ -4,9 +4,9 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use onequeue_api::{self as api, Verdict};
-use onequeue_model::order::OrderError;
-use onequeue_model::route::{self, Routing, Unavailability};
-use onequeue_model::{ErrorKind, Job, JobId, NativeOption, Problem, RequestError, Sending};
+use onequeue_model::control::ControlError;
+use onequeue_model::routing::{self, Routing, Unavailability};
+use onequeue_model::{ErrorKind, Job, JobId, NativeOption, Problem, RequestError};
 use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
 use tokio::time::Instant;
 
@@ -19,12 +19,11 @@ use crate::query::job_view;
 
 /// Whether the job is where it was moved to, or waits for nothing that a move could give it.
 fn has_arrived(job: &Job) -> bool {
-    let waits_in_onequeue =
-        job.dependency.is_some() || job.array.is_some() || job.array_id.is_some();
+    let waits_in_onequeue = job.dependency.is_some() || job.is_array() || job.array_id().is_some();
     match job.active_attempt() {
-        Some(_) => job
-            .live_attempts()
-            .all(|attempt| attempt.unwanted.is_none() && attempt.sending == Sending::Accepted),
+        Some(_) => {
+            job.live_attempts().all(|attempt| attempt.unwanted.is_none() && attempt.is_accepted())
+        }
         None => job.state.is_final() || (waits_in_onequeue && job.routing.targets.is_empty()),
     }
 }
@@ -60,7 +59,7 @@ impl Control {
         let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), caller.name());
         let write = self.jobs.ledger.write(move |transaction| {
             let nowhere = Routing::default();
-            let give = |job: &mut Job, now| match route::move_to(
+            let give = |job: &mut Job, now| match routing::move_to(
                 job,
                 routings.get(&job.group()).unwrap_or(&nowhere),
                 &by,
@@ -71,16 +70,16 @@ impl Control {
             };
             ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
         });
-        let given: Vec<(JobId, Option<OrderError>)> = write.await?;
+        let given: Vec<(JobId, Option<ControlError>)> = write.await?;
         let site = self.wake(&jobs).await;
 
         let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
         for (id, error) in given {
             let settled =
-                |job: &Job| error.is_some() || job.order_refused.is_some() || has_arrived(job);
+                |job: &Job| error.is_some() || job.control_refused.is_some() || has_arrived(job);
             let job = self.jobs.wait_until(id, deadline, settled).await?;
             let (verdict, problem) =
-                match error.map(|error| error.to_string()).or(job.order_refused.clone()) {
+                match error.map(|error| error.to_string()).or(job.control_refused.clone()) {
                     Some(why) => (Verdict::Refused, cannot("move", &job, &why)),
                     None if has_arrived(&job) => (Verdict::Done, None),
                     None => (Verdict::Recorded, None),
@@ -150,7 +149,7 @@ impl Control {
         let unavailability = |name: &String| {
             let unavailability = site.clusters.get(name).and_then(ManagedCluster::unavailability);
             unavailability
-                .filter(|it| *it != Unavailability::Unheard)
+                .filter(|it| *it != Unavailability::NotPolledYet)
                 .map(|it| format!("{name} {it}"))
         };
         match routing.candidates.iter().map(unavailability).collect::<Option<Vec<_>>>() {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_model::{Job, JobId, State};
 
 use super::Control;
@@ -68,7 +68,8 @@ impl Control {
                 if states.is_some() { job.state.is_waiting() } else { !job.state.is_final() }
             };
             let is_spared = |job: &Job| would_be_hit(job) && !jobs.contains_key(&job.id);
-            for job in self.jobs.ledger.open_jobs(|job| job.array_index.is_some() && is_spared(job))
+            for job in
+                self.jobs.ledger.open_jobs(|job| job.array_index().is_some() && is_spared(job))
             {
                 array_of(&job).and_then(|(cluster, it)| arrays.remove(&(cluster.to_owned(), it)));
             }

@@ -22,7 +22,7 @@ pub fn batches(
                 |index: &u32| scheduler.is_some_and(|it| it.admits_to_array(so_far, *index));
             native_index(job).filter(|index| so_far.len() < size && admitted(index))
         };
-        let block = job.array_index.map(|index| index / array::BLOCK);
+        let block = job.array_index().map(|index| index / array::BLOCK);
         let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.excluded);
         if let Some((place, indices)) = open.get_mut(&kind)
             && let Some((index, batch)) = joins(indices).zip(batches.get_mut(*place))

@@ -109,8 +109,8 @@ impl Dispatch {
             let due = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| {
                 job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
             });
-            refused_array.take_if(|array| due.iter().all(|job| job.array_id != Some(*array)));
-            if let Poll::Silent(why) = cluster.poll_for(&owner)
+            refused_array.take_if(|array| due.iter().all(|job| job.array_id() != Some(*array)));
+            if let Poll::Unreachable(why) = cluster.poll_for(&owner)
                 && cluster.access.polls_each
             {
                 self.record_stage_error(&cluster, &due, StageError::Unreached(why)).await;
@@ -131,7 +131,7 @@ impl Dispatch {
                     // There is no room for even one, so the other tasks need not be tried singly.
                     Some(Submitted::Rejected(_)) if size == 1 => {
                         let job = due.iter().find(|job| ids.contains(&job.id));
-                        refused_array = job.and_then(|job| job.array_id);
+                        refused_array = job.and_then(|job| job.array_id());
                         size = BATCH;
                         woken.notify_one();
                         break;
@@ -146,8 +146,8 @@ impl Dispatch {
     async fn record_stage_error(&self, cluster: &Cluster, jobs: &[Arc<Job>], error: StageError) {
         let (ids, name) = (jobs.iter().map(|job| job.id).collect(), cluster.name.clone());
         let record = move |job: &mut Job, now| match &error {
-            StageError::Unreached(why) => dispatch::unreached(job, &name, why, now),
-            StageError::Obstacle(why) => dispatch::obstructed(job, &name, why, now),
+            StageError::Unreached(why) => dispatch::cluster_unreachable(job, &name, why, now),
+            StageError::Obstacle(why) => dispatch::preparation_failed(job, &name, why, now),
         };
         self.jobs.update_each(ids, record).await;
     }
@@ -194,9 +194,9 @@ impl Dispatch {
         let (submitted_to, token) = (cluster.name.clone(), &token);
         let controllers = site.controllers(managed, &jobs.first()?.owner);
         let attempt = Attempt {
-            token: Some(token.clone()),
+            submission_id: Some(token.clone()),
             submitted_to,
-            reach,
+            eligible: reach,
             members,
             controllers,
             lists_ended_seconds: Some(scheduler.lists_ended_seconds),

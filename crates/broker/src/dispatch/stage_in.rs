@@ -84,7 +84,7 @@ impl Dispatch {
 
         let mut attempt = Attempt {
             host: host.clone(),
-            account: host.as_ref().map(|_| account.owner.clone()),
+            login: host.as_ref().map(|_| account.owner.clone()),
             ..Attempt::default()
         };
         if host.is_some() && first.routing.needs_staging.contains(name) {
@@ -133,7 +133,7 @@ impl Dispatch {
         host: &Option<String>,
         job: &Job,
     ) -> Result<(PathBuf, Option<String>), StageError> {
-        let was = job.spool.clone().unwrap_or_default();
+        let was = job.spool().cloned().unwrap_or_default();
         let new = spool.join(Path::new(&was.dir).file_name().unwrap_or_default());
         if (new == Path::new(&was.dir) && *host == was.host) || job.active_attempt().is_some() {
             return Ok((was.dir.into(), was.host));
@@ -141,7 +141,7 @@ impl Dispatch {
         // Its copies are withdrawn, but the gate's last entry may still be a claim.
         if let Some(old) = spool_directory(job)
             && let Err(error) = self.clusters.spool_files(job).remove_directory(old).await
-            && job.attempts.iter().any(|attempt| attempt.claim.is_some())
+            && job.attempts.iter().any(|attempt| attempt.claim().is_some())
         {
             return Err(StageError::Obstacle(format!(
                 "its gate in {} is out of reach: {error}",

@@ -6,7 +6,7 @@
 use onequeue_adapters::ListQuery;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::submit_limit::SubmitLimit;
-use onequeue_model::{Attempt, Job, JobId, Listing, Owner, Poll, Sending, SubmissionId};
+use onequeue_model::{Attempt, Job, JobId, Listing, Owner, Poll, SubmissionId, SubmitStatus};
 
 use super::Dispatch;
 use crate::clusters::Cluster;
@@ -20,7 +20,7 @@ impl Dispatch {
         let counts = |attempt: &Attempt| {
             let is_new = matches!(before, Poll::Answered(it) if attempt.sent_at >= it.asked_at);
             related.contains(&attempt.submitted_to)
-                && attempt.sending != Sending::Intended
+                && attempt.submit != SubmitStatus::Intended
                 && !attempt.is_refused()
                 && (!attempt.is_out() || is_new)
         };
@@ -49,8 +49,9 @@ impl Dispatch {
         }
         // A job that the user gave straight to the scheduler can end just after the submit, or be
         // newer than the last poll. So the listings on both sides of the submit must be without one.
-        let attempt = job.attempts.iter().find(|attempt| attempt.token.as_ref() == Some(token));
-        let account = attempt.map_or(&job.owner, |attempt| attempt.account(&job.owner));
+        let attempt =
+            job.attempts.iter().find(|attempt| attempt.submission_id.as_ref() == Some(token));
+        let account = attempt.map_or(&job.owner, |attempt| attempt.login(&job.owner));
         let has_none = |listing: &Listing| {
             let mut rows = listing.rows().iter();
             listing.complete && !rows.any(|row| row.owner.is(account) && row.record().is_none())
@@ -64,7 +65,7 @@ impl Dispatch {
             return result;
         }
         // There may be room for one task, which is tried next.
-        if jobs.len() > 1 && refused_array != job.array_id {
+        if jobs.len() > 1 && refused_array != job.array_id() {
             return result;
         }
         Submitted::Rejected(format!(

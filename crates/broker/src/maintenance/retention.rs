@@ -24,7 +24,7 @@ type Unreached = HashSet<(u32, Option<String>)>;
 
 /// The output files that Onequeue named, which are the only ones that it removes.
 fn kept_output(job: &Job) -> Vec<PathBuf> {
-    let Some(spool) = job.spool.as_ref().filter(|spool| spool.holds_output) else { return vec![] };
+    let Some(spool) = job.spool().filter(|spool| spool.holds_output) else { return vec![] };
     ["out", "err"].map(|kind| PathBuf::from(format!("{}.{kind}", spool.dir))).into()
 }
 
@@ -65,7 +65,7 @@ impl Maintenance {
         if files.is_empty() || spool_directory(job).is_none() {
             return true;
         }
-        let place = (job.owner.uid, job.spool.as_ref().and_then(|spool| spool.host.clone()));
+        let place = (job.owner.uid, job.spool().and_then(|spool| spool.host.clone()));
         // With its turn taken, a job that is requeued from now on runs only after the removal.
         let turn = self.jobs.directory_locks.take(job.id);
         if turn.is_none()

@@ -99,7 +99,7 @@ impl Query {
         let is_another = |other: &Job| {
             caller.sees(other)
                 && other.id != job.id
-                && other.array_id.or(other.first_task) != Some(job.id)
+                && other.array_id().or(other.first_task()) != Some(job.id)
         };
         Ok(known.into_iter().find(|(jobs, _)| jobs.iter().any(is_another)).map(|(_, name)| name))
     }
@@ -125,7 +125,7 @@ impl Query {
                 ),
             )
         };
-        if matches!(cluster.poll_for(caller.owner()), Poll::Silent(_)) {
+        if matches!(cluster.poll_for(caller.owner()), Poll::Unreachable(_)) {
             return Err(unanswered());
         }
         let adapter = cluster.adapter_as(Some(caller.owner().uid));
@@ -135,8 +135,10 @@ impl Query {
             self.clusters.catch_up(site, [&cluster.name].into_iter()).await;
             return Ok(false);
         };
-        let tasks =
-            self.jobs.ledger.open_jobs(|task| task.array_id.or(task.first_task) == Some(job.id));
+        let tasks = self
+            .jobs
+            .ledger
+            .open_jobs(|task| task.array_id().or(task.first_task()) == Some(job.id));
         let mut own = tasks.iter().map(Arc::as_ref).chain([job]);
         let is_its_own = own.any(|job| {
             job.attempts.iter().any(|attempt| listing.find(attempt, &job.owner).is_some())

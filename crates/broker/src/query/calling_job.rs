@@ -32,7 +32,9 @@ impl<'a> Inside<'a> {
 
     /// Whether the caller is this task of an array of Onequeue's, and names itself by the number.
     pub fn is_task(self, number: &str, job: &Job) -> bool {
-        self.id == number && job.array_id.is_some() && self.onequeue_id == Some(&job.id.to_string())
+        self.id == number
+            && job.array_id().is_some()
+            && self.onequeue_id == Some(&job.id.to_string())
     }
 
     /// A job that has its native id means itself by that number. Gives its cluster.

@@ -9,7 +9,7 @@ use onequeue_api as api;
 use onequeue_clock::whole_seconds;
 use onequeue_ledger::Backlog;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::route::Unavailability;
+use onequeue_model::routing::Unavailability;
 use onequeue_model::trend::Trend;
 use onequeue_model::{Poll, State};
 
@@ -23,7 +23,7 @@ fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
     match poll {
         Poll::NotAsked => (None, Some("it has not answered yet".to_owned())),
         Poll::Answered(_) => (Some(true), None),
-        Poll::Silent(why) => (Some(false), Some(why.clone())),
+        Poll::Unreachable(why) => (Some(false), Some(why.clone())),
     }
 }
 
@@ -62,7 +62,7 @@ impl Query {
         for job in self.jobs.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
             let pulse = pulses.entry(job.cluster.clone()).or_default();
             let (state, count) =
-                job.array.as_ref().map_or((job.state, 1), |it| (it.rest, it.unexpanded.len()));
+                job.array().map_or((job.state, 1), |it| (it.unexpanded_state, it.unexpanded.len()));
             *pulse.jobs.entry(state).or_default() += count;
             pulse.stale_jobs += u32::from(job.stale.is_some());
         }
@@ -106,7 +106,7 @@ impl Query {
         let unsurveyed = managed.and_then(|it| unsurveyed(&it.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
             Ok(_)
-                if let Some(Unavailability::Drained(why) | Unavailability::SetAside(why)) =
+                if let Some(Unavailability::Drained(why) | Unavailability::Quarantined(why)) =
                     &unavailability =>
             {
                 let hint =
@@ -117,7 +117,7 @@ impl Query {
                 ((None, Some("it is asked only while you have jobs there".to_owned())), None)
             }
             Ok(_) => {
-                let silent = matches!(status.poll, Poll::Silent(_));
+                let silent = matches!(status.poll, Poll::Unreachable(_));
                 let hint = "its jobs keep their last known state; if this lasts, check its file";
                 (reach(&status.poll), silent.then(|| hint.to_owned()))
             }
@@ -162,7 +162,7 @@ impl Query {
             siblings: siblings.collect(),
             federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
             drained: matches!(unavailability, Some(Unavailability::Drained(_))),
-            set_aside: matches!(unavailability, Some(Unavailability::SetAside(_))),
+            set_aside: matches!(unavailability, Some(Unavailability::Quarantined(_))),
             submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings
                 .chain(unsurveyed)

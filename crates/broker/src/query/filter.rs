@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use onequeue_api::JobFilter;
-use onequeue_model::route::NameMap;
-use onequeue_model::scope::{self, Share};
+use onequeue_model::control::exclusion::{self, Overlap};
+use onequeue_model::routing::NameMap;
+use onequeue_model::scope;
 use onequeue_model::text::suggestion;
 use onequeue_model::{ErrorKind, Job, RequestError, State};
 
@@ -54,7 +55,8 @@ impl Filter {
 
     /// Whether an order with this filter is for the job.
     pub fn chooses(&self, job: &Job) -> bool {
-        let has_share = |clusters: &Vec<String>| scope::share(job, clusters) != Share::Nothing;
+        let has_share =
+            |clusters: &Vec<String>| exclusion::overlap(job, clusters) != Overlap::Nothing;
         // An order to an array is for its tasks that have no record.
         self.passes(job, job.own_state()) && self.clusters.as_ref().is_none_or(has_share)
     }

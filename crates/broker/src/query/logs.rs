@@ -32,7 +32,7 @@ impl Query {
     }
 
     async fn output(&self, job: &Job, query: &LogQuery) -> Result<Chunk, RequestError> {
-        if let Some(index) = job.array.as_ref().and_then(|array| array.indices.iter().next()) {
+        if let Some(index) = job.array().and_then(|array| array.indices.iter().next()) {
             let message =
                 format!("job {} is an array, whose tasks each have their own output", job.id);
             return Err(ErrorKind::Invalid

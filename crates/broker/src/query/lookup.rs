@@ -99,7 +99,7 @@ impl Query {
             return Err(wrong(&JobRefError(name.to_owned())));
         };
         let whole = self.find(caller, &array).await?.pop().ok_or_else(|| no_such_job(name))?;
-        if whole.array.as_ref().is_some_and(|array| array.indices == named) {
+        if whole.array().is_some_and(|array| array.indices == named) {
             return Ok(Named::Jobs(vec![whole]));
         }
         let ids = named.iter().filter_map(|index| array::task_id(&whole, index));
@@ -131,7 +131,7 @@ impl Query {
             JobRef::Id(id) => Ok(vec![by_id(id).await?]),
             JobRef::Task { array, index } => {
                 let whole = by_id(array).await?;
-                let hint = match &whole.array {
+                let hint = match whole.array() {
                     Some(array) => format!("its indices are {:.200}", array.indices.to_string()),
                     None => format!("it is not an array; name it as {array}"),
                 };
@@ -162,12 +162,12 @@ impl Query {
             caller.await_turn_to_read(array::records(whole) as usize).await?;
         }
         let whole = Arc::clone(whole);
-        Ok(match (&whole.array, finished) {
+        Ok(match (whole.array(), finished) {
             (None, _) => Vec::new(),
             (Some(_), false) => self
                 .jobs
                 .ledger
-                .open_jobs(|job| job.array_id == Some(whole.id) && !job.state.is_final()),
+                .open_jobs(|job| job.array_id() == Some(whole.id) && !job.state.is_final()),
             (Some(_), true) => self
                 .jobs
                 .ledger

@@ -19,7 +19,7 @@ use crate::clusters::SiteSnapshot;
 pub fn concerns(job: &Job, scope: &ClusterScope) -> bool {
     let routing = &job.routing;
     let attempts = job.attempts.iter().flat_map(|attempt| {
-        [&attempt.submitted_to, &attempt.cluster].into_iter().chain(&attempt.reach)
+        [&attempt.submitted_to, &attempt.cluster].into_iter().chain(&attempt.eligible)
     });
     let meant =
         routing.candidates.iter().chain(&routing.former).chain(routing.members.values().flatten());
@@ -33,7 +33,7 @@ pub fn concerns(job: &Job, scope: &ClusterScope) -> bool {
 
 /// The native id of the adopted array that the job's id stands for, if it is such a first task.
 pub fn array_named_by(job: &Job) -> Option<String> {
-    array_of(job).filter(|_| job.first_task == Some(job.id)).map(|(_, array)| array)
+    array_of(job).filter(|_| job.first_task() == Some(job.id)).map(|(_, array)| array)
 }
 
 impl Query {
@@ -108,7 +108,7 @@ impl Query {
             // An outage is known only once a poll has timed out.
             let is_behind = matches!(it.cluster.poll(), Poll::Answered(_))
                 && *it.cluster.reconciled.borrow() < began;
-            matches!(it.cluster.poll_for(caller.owner()), Poll::Silent(_))
+            matches!(it.cluster.poll_for(caller.owner()), Poll::Unreachable(_))
                 || !*it.cluster.warm.borrow()
                 || is_behind
         });

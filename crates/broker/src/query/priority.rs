@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use onequeue_adapters::AdapterError;
 use onequeue_api as api;
-use onequeue_model::line::{self, Place, Score};
+use onequeue_model::queue_order::{self, Place, Score};
 use onequeue_model::{Job, Listing, NativeState, PendingReason, Poll, RequestError, Row, State};
 
 use super::Query;
@@ -94,12 +94,12 @@ impl Query {
             Poll::Answered(listing) => listing,
             Poll::NotAsked if cluster.access.polls_each => return found,
             Poll::NotAsked => return note(format!("{name} has not answered yet")),
-            Poll::Silent(why) => return note(format!("{name} is not answering: {why}")),
+            Poll::Unreachable(why) => return note(format!("{name} is not answering: {why}")),
         };
         let waiting = listing.rows().iter().filter(|row| row.state == NativeState::Pending);
         // A scheduler that has an order may still give no priority to a job that it cannot start.
         let waiting = waiting
-            .filter(|row| row.priority.is_some() || row.pending_reason == PendingReason::Line);
+            .filter(|row| row.priority.is_some() || row.pending_reason == PendingReason::Queue);
         let ranked: Vec<bool> = waiting.map(|row| row.priority.is_some()).collect();
         let layout = self.clusters.loads.layout(name).unwrap_or_default();
         if ranked.is_empty() {
@@ -136,7 +136,8 @@ impl Query {
             })
         };
         let rows = known.rows_for(caller, name, &listing);
-        found.jobs = line::order(&rows, &layout, &scores).into_iter().filter_map(ranked).collect();
+        found.jobs =
+            queue_order::order(&rows, &layout, &scores).into_iter().filter_map(ranked).collect();
         found
     }
 
@@ -157,7 +158,7 @@ impl Query {
                 .iter()
                 .filter(|job| job.state == State::Pending)
                 .flat_map(|job| job.live_attempts());
-            attempts.any(|attempt| attempt.submitted_to == *name || attempt.reach.contains(name))
+            attempts.any(|attempt| attempt.submitted_to == *name || attempt.eligible.contains(name))
         };
         let clusters = site.clusters.iter().filter(|(name, _)| {
             named.as_ref().is_none_or(|named| named.contains(name))

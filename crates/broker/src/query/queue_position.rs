@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use onequeue_model::line::{self, Place};
+use onequeue_model::queue_order::{self, Place};
 use onequeue_model::text::counted;
 use onequeue_model::{Job, PendingReason, Poll};
 
@@ -21,8 +21,9 @@ impl Query {
         job: &Job,
         recency: Recency,
     ) -> Option<String> {
-        let attempt =
-            job.active_attempt().filter(|attempt| attempt.pending_reason == PendingReason::Line)?;
+        let attempt = job
+            .active_attempt()
+            .filter(|attempt| attempt.pending_reason == PendingReason::Queue)?;
         let cluster = &site.clusters.get(&attempt.cluster)?.cluster;
         let poll = match recency {
             Recency::Fresh => self.clusters.caught_up(cluster, &job.owner).await,
@@ -36,7 +37,7 @@ impl Query {
             (self.clusters.loads.layout(&cluster.name)?, listing.find(attempt, &job.owner)?);
         let known = self.known(site, &cluster.name, &listing);
         let rows = known.rows_for(caller, &cluster.name, &listing);
-        let mut places = line::order(&rows, &layout, &[]);
+        let mut places = queue_order::order(&rows, &layout, &[]);
         let own = *places.iter().find(|it| it.row.native_id == row.native_id)?;
         let rivals = layout.partitions.iter().filter(|it| it.shares_nodes_with(own.partition));
         let rivals: HashSet<&String> = rivals.map(|it| &it.name).collect();

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use onequeue_model::JobId;
-use onequeue_model::advance::SpoolView;
+use onequeue_model::lifecycle::SpoolView;
 
 use super::Query;
 use crate::jobs::spool_directory;
@@ -20,8 +20,8 @@ impl Query {
             .jobs
             .ledger
             .open_job(id)
-            .filter(|job| job.spool.as_ref().is_some_and(|it| it.host.is_none()))?;
-        let place = (spool_directory(&job)?, job.active_attempt()?.token.clone()?);
+            .filter(|job| job.spool().is_some_and(|it| it.host.is_none()))?;
+        let place = (spool_directory(&job)?, job.active_attempt()?.submission_id.clone()?);
         let views = self.clusters.spool_files(&job).inspect(vec![place]).await;
         let has_ended = matches!(&views[..], [SpoolView::Read(it)] if it.receipt.is_some());
         (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().attend_to(&job))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_api as api;
-use onequeue_model::catalogue::{Search, Viewer};
+use onequeue_model::job_index::{Search, Viewer};
 use onequeue_model::{Job, Request, RequestError};
 use tokio::sync::watch;
 

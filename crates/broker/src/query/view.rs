@@ -2,7 +2,7 @@
 
 use onequeue_api as api;
 use onequeue_clock::whole_seconds;
-use onequeue_model::{Attempt, Event, FileName, Job, Poll, Sending, TimeLimit, scope};
+use onequeue_model::{Attempt, FileName, HistoryEntry, Job, Poll, SubmitStatus, TimeLimit, scope};
 
 use crate::adoption::left_out;
 use crate::clusters::SiteSnapshot;
@@ -10,13 +10,13 @@ use crate::jobs::output_path;
 
 fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
     let native = attempt.native_state.as_ref().and_then(|state| state.as_state());
-    let state = match (&attempt.sending, native) {
-        (_, Some(state)) if !attempt.gone && !state.is_final() => state.as_str(),
-        _ if attempt.withdrawn && attempt.claim.is_none() => "withdrawn",
+    let state = match (&attempt.submit, native) {
+        (_, Some(state)) if !attempt.is_gone() && !state.is_final() => state.as_str(),
+        _ if attempt.is_withdrawn() && attempt.claim().is_none() => "withdrawn",
         (_, Some(state)) if state.is_final() => state.as_str(),
-        _ if !attempt.withdrawn && job.state.is_final() => job.state.as_str(),
-        (Sending::Intended, _) => "submitting",
-        (Sending::Accepted, None) if !attempt.gone => job.state.as_str(),
+        _ if !attempt.is_withdrawn() && job.state.is_final() => job.state.as_str(),
+        (SubmitStatus::Intended, _) => "submitting",
+        (SubmitStatus::Accepted, None) if !attempt.is_gone() => job.state.as_str(),
         _ => "unknown",
     };
     let (cluster, native_id) = (attempt.cluster.clone(), attempt.native_id.clone());
@@ -25,7 +25,7 @@ fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
 
 fn display_id(job: &Job) -> String {
     const LONGEST: usize = 24;
-    let Some(array) = &job.array else { return job.label() };
+    let Some(array) = job.array() else { return job.label() };
     let (indices, limit) =
         (array.indices.to_string(), array.limit.map(|limit| format!("%{limit}")));
     let cut = if indices.len() > LONGEST { "..." } else { "" };
@@ -53,13 +53,16 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
         listed.max(attempt.last_seen).map(onequeue_clock::to_wall)
     };
     let stale = staleness(site, job);
-    let order =
-        job.ordered().filter(|_| !job.state.is_final()).map(|verb| match &job.order_refused {
+    let order = job.requested_action().filter(|_| !job.state.is_final()).map(|verb| {
+        match &job.control_refused {
             Some(why) => format!("the {verb} was refused and is tried again: {why}"),
             None => format!("a {verb} is under way"),
-        });
-    let bar =
-        job.bar.as_ref().map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
+        }
+    });
+    let bar = job
+        .exclusion
+        .as_ref()
+        .map(|bar| format!("it is being taken off {}", bar.clusters.join(", ")));
     let moving = job.live_attempts().any(|attempt| attempt.unwanted.is_some());
     let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
     let more = Some(left_out(site, job)).filter(|n| *n > 0 && job.state.is_waiting());
@@ -105,15 +108,16 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
             .collect(),
         adopted: job.is_adopted(),
         display_id: display_id(job),
-        array_id: job.array_id.map(|id| id.0),
-        array_index: job.array_index,
-        tasks: job.array.as_ref().map(|array| array.states()),
+        array_id: job.array_id().map(|id| id.0),
+        array_index: job.array_index(),
+        tasks: job.array().map(|array| array.states()),
     }
 }
 
-pub fn job_detail(site: &SiteSnapshot, stored: &Job, history: Vec<Event>) -> api::JobDetail {
+pub fn job_detail(site: &SiteSnapshot, stored: &Job, history: Vec<HistoryEntry>) -> api::JobDetail {
     let shown = |file: &FileName| output_path(stored, file).unwrap_or_else(|| file.on_host("%N"));
-    let event = |Event { at, state, message }| api::Event { at: whole_seconds(at), state, message };
+    let event =
+        |HistoryEntry { at, state, message }| api::Event { at: whole_seconds(at), state, message };
     api::JobDetail {
         job: job_view(site, stored),
         app: stored.app.clone(),

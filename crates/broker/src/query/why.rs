@@ -1,7 +1,7 @@
 //! A job's state in plain words: why it waits, why it went there, or how it ended.
 
 use onequeue_api as api;
-use onequeue_model::route::{Route, Start};
+use onequeue_model::routing::{Route, Start};
 use onequeue_model::text::counted;
 use onequeue_model::{Job, RequestError, State};
 
@@ -56,8 +56,11 @@ fn way_there(job: &Job) -> Vec<String> {
     let mut lines = vec![format!("its clusters come from {}", routing.source)];
     if routing.candidates.len() > 1 || routing.statuses.len() > 1 {
         lines.push(format!("its route is {}: {rule}", routing.route));
-        let each: Vec<String> =
-            routing.statuses.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
+        let each: Vec<String> = routing
+            .statuses
+            .iter()
+            .map(|it| format!("{} {}", it.cluster, it.description))
+            .collect();
         lines.extend(
             (!each.is_empty()).then(|| format!("when it was last routed, {}", each.join("; "))),
         );
@@ -78,7 +81,7 @@ fn way_there(job: &Job) -> Vec<String> {
             attempt.submitted_to, job.workdir
         ));
     }
-    let left = job.attempts.iter().filter(|attempt| attempt.withdrawn);
+    let left = job.attempts.iter().filter(|attempt| attempt.is_withdrawn());
     lines.extend(left.filter_map(|attempt| {
         Some(format!("it left {}: {}", attempt.submitted_to, attempt.unwanted.as_ref()?))
     }));
@@ -88,7 +91,7 @@ fn way_there(job: &Job) -> Vec<String> {
 fn hint(job: &Job, shown: &api::Job) -> Option<String> {
     let id = job.label();
     Some(match job.state {
-        _ if job.array.is_some() => format!(
+        _ if job.is_array() => format!(
             "'onequeue jobs {id}' lists its tasks, and 'onequeue why {id}_INDEX' explains one"
         ),
         State::Held => format!("'onequeue release {id}' lets it start"),
@@ -122,8 +125,8 @@ impl Query {
         }
         lines.extend(self.preemption(caller, &job).await?);
         lines.extend(
-            job.array
-                .iter()
+            job.array()
+                .into_iter()
                 .filter_map(|it| it.limit)
                 .map(|limit| format!("at most {} may run at once", counted(limit, "task"))),
         );
@@ -169,7 +172,7 @@ impl Query {
                 let (snapshot, first) = (snapshots.get(name.as_str())?, &own.submitted_to);
                 let raced = snapshot.load.as_ref().map_or(0, |load| load.raced);
                 let why = match job.state {
-                    _ if snapshot.gate != snapshots.get(first.as_str())?.gate => format!(
+                    _ if snapshot.gate_storage != snapshots.get(first.as_str())?.gate_storage => format!(
                         "copies must share a start gate, and its storage or spool is not {first}'s"
                     ),
                     State::Held => "a held job has only one".to_owned(),

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::capabilities::AccountingQuery;
 use onequeue_adapters::{AdapterError, SchedulerInfo};
-use onequeue_model::advance::Account;
+use onequeue_model::lifecycle::AccountingAnswer;
 use onequeue_model::{Attempt, Job, JobId, Record};
 use parking_lot::Mutex;
 
@@ -26,11 +26,11 @@ pub struct Accounting(Arc<Mutex<Answers>>);
 #[derive(Default)]
 struct Answers {
     asking: bool,
-    latest: HashMap<Absence, (Account, Timestamp)>,
+    latest: HashMap<Absence, (AccountingAnswer, Timestamp)>,
 }
 
 fn absence(job: &Job) -> Absence {
-    (job.id, job.active_attempt().and_then(|attempt| attempt.absent_since))
+    (job.id, job.active_attempt().and_then(|attempt| attempt.presence.absent_since()))
 }
 
 /// The longer accounting has had nothing, the less often it is asked.
@@ -41,34 +41,36 @@ fn is_due(missing_since: Timestamp, asked_at: Timestamp, now: Timestamp) -> bool
 }
 
 /// A record of a run outranks one of a copy that was only removed, and either outranks silence.
-fn merge(so_far: Account, next: Result<Option<Record>, AdapterError>) -> Account {
+fn merge(so_far: AccountingAnswer, next: Result<Option<Record>, AdapterError>) -> AccountingAnswer {
     let weight = |record: &Record| (record.started_at.is_some(), record.ended_at);
     match (so_far, next) {
-        (Account::Answered(Some(a)), Ok(Some(b))) => {
-            Account::Answered(Some(std::cmp::max_by_key(a, b, weight)))
+        (AccountingAnswer::Answered(Some(a)), Ok(Some(b))) => {
+            AccountingAnswer::Answered(Some(std::cmp::max_by_key(a, b, weight)))
         }
-        (_, Ok(Some(record))) => Account::Answered(Some(record)),
-        (kept @ (Account::Answered(Some(_)) | Account::Silent(_)), _) => kept,
-        (_, Err(AdapterError(why))) => Account::Silent(why),
-        (_, Ok(None)) => Account::Answered(None),
+        (_, Ok(Some(record))) => AccountingAnswer::Answered(Some(record)),
+        (kept @ (AccountingAnswer::Answered(Some(_)) | AccountingAnswer::Unreachable(_)), _) => {
+            kept
+        }
+        (_, Err(AdapterError(why))) => AccountingAnswer::Unreachable(why),
+        (_, Ok(None)) => AccountingAnswer::Answered(None),
     }
 }
 
 /// What an answer is worth, from a scheduler with such an accounting.
 fn weigh(
-    account: &Account,
+    account: &AccountingAnswer,
     home: &SchedulerInfo,
     missing_since: Option<Timestamp>,
     asked_at: Timestamp,
-) -> Account {
+) -> AccountingAnswer {
     let lag = SignedDuration::from_secs(home.accounting_lag_seconds.into());
     let too_soon = missing_since.is_none_or(|since| asked_at.duration_since(since) < lag);
     match account {
-        Account::Answered(None) if home.accounting_has_gaps => {
-            Account::Blank { awaited: too_soon, trouble: None }
+        AccountingAnswer::Answered(None) if home.accounting_has_gaps => {
+            AccountingAnswer::Blank { awaited: too_soon, trouble: None }
         }
-        Account::Silent(why) if home.accounting_has_gaps => {
-            Account::Blank { awaited: true, trouble: Some(why.clone()) }
+        AccountingAnswer::Unreachable(why) if home.accounting_has_gaps => {
+            AccountingAnswer::Blank { awaited: true, trouble: Some(why.clone()) }
         }
         account => account.clone(),
     }
@@ -80,8 +82,8 @@ fn lookup(job: &Job, attempt: &Attempt) -> Option<AccountingQuery> {
     let earliest = job.submitted_at.checked_sub(CLOCK_SKEW).ok()?;
     Some(AccountingQuery {
         native_id: attempt.native_id.clone()?,
-        owner: attempt.account(&job.owner).clone(),
-        token: attempt.token.clone(),
+        owner: attempt.login(&job.owner).clone(),
+        token: attempt.submission_id.clone(),
         native_submit: attempt.native_submit,
         may_exit_on_cancel: attempt.may_exit_on_cancel && job.is_adopted(),
         submitted: earliest..=latest.checked_add(CLOCK_SKEW).ok()?,
@@ -89,11 +91,11 @@ fn lookup(job: &Job, attempt: &Attempt) -> Option<AccountingQuery> {
 }
 
 impl Accounting {
-    pub fn answer(&self, job: &Job, home: &SchedulerInfo) -> Account {
+    pub fn answer(&self, job: &Job, home: &SchedulerInfo) -> AccountingAnswer {
         match self.0.lock().latest.get(&absence(job)) {
-            _ if !home.has_accounting => Account::NotKept,
+            _ if !home.has_accounting => AccountingAnswer::NotKept,
             Some((account, asked_at)) => weigh(account, home, absence(job).1, *asked_at),
-            None => Account::NotAsked,
+            None => AccountingAnswer::NotAsked,
         }
     }
 
@@ -125,7 +127,7 @@ impl Accounting {
                 .iter()
                 .map(|(viewer, jobs)| ask_members(&site, &woken.name, *viewer, jobs));
             let accounts = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
-                let silent = |job| (absence(job), Account::Silent(bug.to_string()));
+                let silent = |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
                 vec![by_viewer.values().flatten().map(silent).collect()]
             });
             let accounts = accounts.into_iter().flatten();
@@ -143,9 +145,9 @@ async fn ask_members(
     home: &str,
     viewer: Option<u32>,
     jobs: &[Job],
-) -> HashMap<Absence, Account> {
+) -> HashMap<Absence, AccountingAnswer> {
     let mut accounts: HashMap<_, _> =
-        jobs.iter().map(|job| (absence(job), Account::Answered(None))).collect();
+        jobs.iter().map(|job| (absence(job), AccountingAnswer::Answered(None))).collect();
     let attempts: Vec<_> =
         jobs.iter().filter_map(|job| Some((job, job.active_attempt()?))).collect();
     for member in attempts.iter().flat_map(|(_, attempt)| &attempt.members).collect::<BTreeSet<_>>()

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::{Adapter, AdapterError};
-use onequeue_model::advance::{Instruction, Tell};
-use onequeue_model::order::{self, JobAction};
+use onequeue_model::control::exclusion;
+use onequeue_model::control::{self, JobAction};
+use onequeue_model::lifecycle::{CommandKind, SchedulerCommand};
 use onequeue_model::tasks::task_of;
-use onequeue_model::{Job, JobId, Listing, Poll, scope};
+use onequeue_model::{Job, JobId, Listing, Poll};
 use parking_lot::Mutex;
 
 use super::Reconcile;
@@ -23,7 +24,7 @@ pub const LEFT_THE_QUEUE: &str = "it has left the queue";
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct PendingCommand {
     job: JobId,
-    what: Instruction,
+    what: CommandKind,
     submitted_to: String,
     native_id: String,
     given_at: Option<Timestamp>,
@@ -38,11 +39,11 @@ struct Tries {
 
 impl Tries {
     /// Whether a listing from `as_of` that still shows no effect calls for a try.
-    fn call_for_another(&self, what: &Instruction, as_of: Timestamp) -> bool {
+    fn call_for_another(&self, what: &CommandKind, as_of: Timestamp) -> bool {
         let seconds = match (self.made, what) {
             (0, _) => return true,
             // A requeue that is repeated too soon could stop the new run as well.
-            (_, Instruction::Order(JobAction::Requeue)) => 64,
+            (_, CommandKind::Apply(JobAction::Requeue)) => 64,
             (made, _) => 1 << (made - 1).min(6),
         };
         self.under_way == 0
@@ -59,13 +60,17 @@ impl CommandSender {
         shared: &Arc<Reconcile>,
         site: &SiteSnapshot,
         polls: &PollSnapshot<'_>,
-        wanted: &[(&Job, &Tell)],
+        wanted: &[(&Job, &SchedulerCommand)],
     ) {
         let mut tried = self.0.lock();
         tried.retain(|command, _| shared.jobs.ledger.open_job(command.job).is_some());
         let mut batches: HashMap<_, (&Arc<Cluster>, Vec<PendingCommand>)> = HashMap::new();
-        for (job, Tell { what, submitted_to, native_id, origin, live_on, as_of }) in wanted {
-            let given_at = job.order.as_ref().map(|order| order.at);
+        for (
+            job,
+            SchedulerCommand { kind: what, submitted_to, native_id, origin, live_on, as_of },
+        ) in wanted
+        {
+            let given_at = job.control.as_ref().map(|order| order.at);
             let command = PendingCommand {
                 job: job.id,
                 what: what.clone(),
@@ -85,13 +90,13 @@ impl CommandSender {
                 _ => false,
             };
             let through_origin = match what {
-                Instruction::Order(JobAction::Cancel) | Instruction::CancelWaiting => {
+                CommandKind::Apply(JobAction::Cancel) | CommandKind::CancelWaiting => {
                     origin_has_it && tries.made == 0
                 }
-                Instruction::Order(_) => origin_has_it,
-                Instruction::KeepTo(_) if origin_has_it => true,
+                CommandKind::Apply(_) => origin_has_it,
+                CommandKind::KeepTo(_) if origin_has_it => true,
                 // Only the origin can change where a job may run.
-                Instruction::KeepTo(_) => continue,
+                CommandKind::KeepTo(_) => continue,
             };
             let members = if through_origin { std::slice::from_ref(origin) } else { live_on };
             for member in members.iter().filter_map(|member| site.member(submitted_to, member)) {
@@ -169,7 +174,7 @@ impl Reconcile {
     async fn send_if_unchanged(
         &self,
         adapter: &dyn Adapter,
-        what: &Instruction,
+        what: &CommandKind,
         commands: &[PendingCommand],
     ) -> Result<Vec<(JobId, String)>, AdapterError> {
         let listing = adapter.list_by_id(&native_ids(commands)).await?;
@@ -193,7 +198,7 @@ impl Reconcile {
         &self,
         cluster: &Cluster,
         actor: Option<u32>,
-        what: Instruction,
+        what: CommandKind,
         commands: &[PendingCommand],
     ) {
         let told = self.send_if_unchanged(&*cluster.adapter_as(actor), &what, commands).await;
@@ -203,12 +208,12 @@ impl Reconcile {
         });
         // Such a release is not repeated even if it went unanswered, since it may have landed.
         let clears_error = |command: &&PendingCommand| {
-            what == Instruction::Order(JobAction::Release)
+            what == CommandKind::Apply(JobAction::Release)
                 && self
                     .jobs
                     .ledger
                     .open_job(command.job)
-                    .is_some_and(|job| order::clears_error(&job))
+                    .is_some_and(|job| control::clears_error(&job))
         };
         let tried: Vec<PendingCommand> = commands.iter().filter(clears_error).cloned().collect();
         if refused.is_empty() && tried.is_empty() {
@@ -217,15 +222,15 @@ impl Reconcile {
         let write = self.jobs.ledger.write(move |transaction| {
             for PendingCommand { job, given_at, .. } in tried {
                 transaction
-                    .update(job, |job, now| (order::tried(job, given_at, now), Vec::new()))?;
+                    .update(job, |job, now| (control::tried(job, given_at, now), Vec::new()))?;
             }
             refused.into_iter().try_for_each(|(id, why)| {
                 let record = |job: &mut Job, now| match what {
-                    Instruction::Order(verb) => ((), order::refused(job, verb, &why, now)),
-                    Instruction::CancelWaiting => {
-                        ((), order::refused(job, JobAction::Cancel, &why, now))
+                    CommandKind::Apply(verb) => ((), control::refused(job, verb, &why, now)),
+                    CommandKind::CancelWaiting => {
+                        ((), control::refused(job, JobAction::Cancel, &why, now))
                     }
-                    Instruction::KeepTo(_) => ((), scope::refused(job, &why, now)),
+                    CommandKind::KeepTo(_) => ((), exclusion::refused(job, &why, now)),
                 };
                 transaction.update(id, record).map(drop)
             })

@@ -14,8 +14,8 @@ pub fn is_listed_run(job: &Job, observations: &[Observation<'_>]) -> bool {
     let mut attempts = job.attempts.iter().zip(observations);
     !job.state.is_final()
         && attempts.any(|(attempt, observation)| {
-            !attempt.withdrawn
-                && attempt.claim.is_some()
+            !attempt.is_withdrawn()
+                && attempt.claim().is_some()
                 && matches!(observation, Observation::Seen(_))
         })
 }

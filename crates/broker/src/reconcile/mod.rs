@@ -12,10 +12,10 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use jiff::SignedDuration;
 use onequeue_auth::Users;
-use onequeue_model::advance::{
-    Account, Action, Evidence, SpoolView, Step, advance, needs_spool, seen_at,
-};
 use onequeue_model::gate::Entry;
+use onequeue_model::lifecycle::{
+    AccountingAnswer, Action, Evidence, SpoolView, Transition, advance, needs_spool, seen_at,
+};
 use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
 use onequeue_spool::JobFiles;
 use onequeue_spool::wrapper::messages_for_user;
@@ -44,7 +44,7 @@ pub struct Reconcile {
 /// One job's part in a pass.
 struct Decision {
     before: Arc<Job>,
-    step: Step,
+    step: Transition,
     /// What the scheduler wrote to the log of the job's copy.
     messages: String,
 }
@@ -114,10 +114,10 @@ impl Reconciler {
 
         let (mut tells, mut lookups, mut finished) = (Vec::new(), Vec::new(), Vec::new());
         let mut appends = Vec::new();
-        for Decision { before, step: Step { job, actions, .. }, .. } in &stored {
+        for Decision { before, step: Transition { job, actions, .. }, .. } in &stored {
             let changed = job != &**before;
             // Other people's jobs on a busy cluster change all the time, and set no pace.
-            let news = changed && (!job.is_adopted() || job.order.is_some());
+            let news = changed && (!job.is_adopted() || job.control.is_some());
             if news {
                 site.count_starts(before, job, self.shared.users.is_multi_user);
             }
@@ -129,7 +129,7 @@ impl Reconciler {
                         appends.push(self.append(job, *index, entry))
                     }
                     Action::CopyOut => self.shared.copy_out(job),
-                    Action::Tell(tell) => tells.push((job, tell)),
+                    Action::Command(tell) => tells.push((job, tell)),
                     Action::Describe if changed => site
                         .related(&job.submitted_to)
                         .for_each(|member| member.doubt_description()),
@@ -163,7 +163,7 @@ impl Reconciler {
         // Read after the jobs: a submit that ends in between changes its job, which voids the step.
         let in_flight = self.shared.jobs.submits_in_flight.now();
         let sight = |job: &Job, attempt| {
-            let Attempt { token, submitted_to, .. }: &Attempt = attempt;
+            let Attempt { submission_id: token, submitted_to, .. }: &Attempt = attempt;
             match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
                 true => Observation::CouldNotTell(None),
                 false => locate(attempt, &job.owner, |member| {
@@ -176,8 +176,8 @@ impl Reconciler {
             .map(|job| job.attempts.iter().map(|attempt| sight(job, attempt)).collect())
             .collect();
         let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
-        let elsewhere =
-            elsewhere.filter(|attempt| !attempt.gone && attempt.submitted_to != self.cluster.name);
+        let elsewhere = elsewhere
+            .filter(|attempt| !attempt.is_gone() && attempt.submitted_to != self.cluster.name);
         *self.cluster.watches.write() =
             elsewhere.map(|attempt| attempt.submitted_to.clone()).collect();
         let mut starts = HashMap::new();
@@ -212,7 +212,7 @@ impl Reconciler {
                 .collect();
             let times = job.attempts.iter().zip(&observations).zip(&last_seen);
             let times = times.filter_map(|((attempt, observation), before)| {
-                Some((attempt.token.clone(), seen_at(attempt, observation).or(*before)?))
+                Some((attempt.submission_id.clone(), seen_at(attempt, observation).or(*before)?))
             });
             seen.insert(job.id, times.collect());
             let description = descriptions
@@ -220,12 +220,12 @@ impl Reconciler {
                 .or_insert_with(|| home.description(&job.owner));
             // With no word of what it keeps, its accounting is still to be heard.
             let (account, lists_ended) =
-                description.as_ref().map_or((Account::NotAsked, 0), |it| {
+                description.as_ref().map_or((AccountingAnswer::NotAsked, 0), |it| {
                     (self.accounting.answer(job, it), it.lists_ended_seconds)
                 });
             let evidence = Evidence {
                 spool: spools.remove(&job.id),
-                account,
+                accounting: account,
                 last_seen,
                 clock_lead,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
@@ -264,7 +264,8 @@ impl Reconciler {
             .iter()
             .zip(observations)
             .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
-        let place = |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.token.clone()?));
+        let place =
+            |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.submission_id.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
         let look = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
             ids.into_iter().zip(runner.inspect(dirs).await)
@@ -296,7 +297,7 @@ impl Reconciler {
     ) -> impl Iterator<Item = (Arc<dyn JobFiles>, Vec<JobId>, Vec<T>)> {
         let mut parts = HashMap::new();
         for (job, thing) in things {
-            let key = (job.owner.uid, job.spool.as_ref().map(|spool| &spool.host));
+            let key = (job.owner.uid, job.spool().map(|spool| &spool.host));
             let (_, ids, things) = parts
                 .entry(key)
                 .or_insert_with(|| (self.shared.clusters.spool_files(job), Vec::new(), Vec::new()));
@@ -314,7 +315,7 @@ impl Reconciler {
             return None;
         }
         let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
-        let run = format!("{}.{}", attempt.token.as_ref()?, attempt.restarts);
+        let run = format!("{}.{}", attempt.submission_id.as_ref()?, attempt.restarts);
         let file = output_path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
         // If this fails, the job's history still has them.
         self.shared
@@ -387,7 +388,7 @@ impl Reconciler {
             return;
         }
         let mark = |job: &mut Job, _| {
-            job.spool.iter_mut().for_each(|spool| spool.cleaned = job.state.is_final());
+            onequeue_model::lifecycle::record_directory_removed(job);
             ((), Vec::new())
         };
         let write = ledger.write(move |transaction| {

@@ -34,7 +34,7 @@ impl<'a> PollSnapshot<'a> {
     /// The poll of a scheduler that is known by its own name to the cluster `submitted_to`.
     pub fn poll(&self, submitted_to: &str, member: &str, owner: &Owner) -> &Poll {
         static UNREACHED: LazyLock<Poll> =
-            LazyLock::new(|| Poll::Silent("no cluster file reaches it".to_owned()));
+            LazyLock::new(|| Poll::Unreachable("no cluster file reaches it".to_owned()));
         let Some(ManagedCluster { cluster, .. }) = self.site.member(submitted_to, member) else {
             return &UNREACHED;
         };

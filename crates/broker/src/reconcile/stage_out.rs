@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onequeue_model::order::JobAction;
-use onequeue_model::{Attempt, Event, Job, StageOut};
+use onequeue_model::control::JobAction;
+use onequeue_model::lifecycle::record_stage_out;
+use onequeue_model::{Attempt, Job, StageOut};
 
 use super::Reconcile;
 use crate::jobs::spool_directory;
@@ -32,14 +33,10 @@ impl Reconcile {
                 tokio::time::sleep(RETRY_AFTER).await;
                 return None;
             };
-            let token = attempt.token.clone();
-            let record = move |job: &mut Job, now| {
-                let attempts = job.attempts.iter_mut().filter(|attempt| attempt.token == token);
-                attempts.for_each(|attempt| {
-                    attempt.stage_out = Some(StageOut { restart, faults: faults.clone() })
-                });
-                faults.iter().map(|fault| Event::note(now, fault)).collect()
-            };
+            let token = attempt.submission_id.clone();
+            let result = StageOut { restart, faults };
+            let record =
+                move |job: &mut Job, now| record_stage_out(job, token.as_ref(), &result, now);
             this.jobs.update_each(vec![id], record).await;
             this.clusters.snapshot().wake_reconciler(&job.submitted_to);
             Some(())
@@ -48,7 +45,7 @@ impl Reconcile {
 
     /// How the copy found each of the files to copy back, if it came so far.
     async fn stamps(&self, job: &Job, attempt: &Attempt) -> io::Result<Vec<String>> {
-        let Some((dir, token)) = spool_directory(job).zip(attempt.token.as_ref()) else {
+        let Some((dir, token)) = spool_directory(job).zip(attempt.submission_id.as_ref()) else {
             return Ok(Vec::new());
         };
         let (file, limit) =
@@ -84,7 +81,7 @@ impl Reconcile {
                 Ok(()) => {}
                 Err(error)
                     if matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::TimedOut)
-                        && job.ordered() != Some(JobAction::Cancel) =>
+                        && job.requested_action() != Some(JobAction::Cancel) =>
                 {
                     return None;
                 }

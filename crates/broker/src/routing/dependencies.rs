@@ -26,7 +26,7 @@ impl Parents for DependencyResolver<'_> {
         self.ledger.open_job(id).or_else(|| { stored }().map(Arc::new))
     }
 
-    fn has_elder(&mut self, job: &Job) -> bool {
+    fn has_unfinished_namesake(&mut self, job: &Job) -> bool {
         let key = |job: &Job| (job.owner.uid, job.name.clone());
         let eldest = self.eldest.get_or_insert_with(|| {
             let unfinished = self.ledger.open_jobs(|job| !job.state.is_final());

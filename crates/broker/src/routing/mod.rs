@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_model::array::{self, Slots};
-use onequeue_model::{Event, Job, JobId, route};
+use onequeue_model::{Event, Job, JobId, routing};
 use tokio::time::{Instant, sleep};
 
 use crate::clusters::{Clusters, SiteSnapshot};
@@ -40,7 +40,7 @@ impl Router {
             commits.mark_unchanged();
             let began = Instant::now();
             let jobs = self.jobs.ledger.open_jobs(|job| {
-                let in_array = job.array.is_some() || job.array_id.is_some();
+                let in_array = job.is_array() || job.array_id().is_some();
                 !job.is_adopted() && !job.state.is_final() && (in_array || job.state.is_waiting())
             });
             let mut took = began.elapsed();
@@ -60,11 +60,7 @@ impl Router {
 
     async fn make_tasks(&self, jobs: &[Arc<Job>]) {
         let ids: Vec<JobId> = jobs.iter().flat_map(|job| array::due_tasks(job)).collect();
-        let make = |task: &mut Job, now| {
-            let event =
-                Event::entered(now, task.state, format!("task of the array {}", task.group()));
-            task.state.is_waiting().then_some(event).into_iter().collect()
-        };
+        let make = |task: &mut Job, now| array::task_expanded(task, now).into_iter().collect();
         if !ids.is_empty() {
             self.jobs.update_each(ids, make).await;
         }
@@ -81,7 +77,7 @@ impl Router {
                     return Some((Arc::clone(job), changed, Vec::new()));
                 }
                 let (changed, events) =
-                    route::steer(slots.admit(job).then_some(job)?, snapshots, &policy, now)?;
+                    routing::place(slots.admit(job).then_some(job)?, snapshots, &policy, now)?;
                 slots.note(Some(job), &changed);
                 Some((Arc::clone(job), changed, events))
             };

@@ -43,7 +43,7 @@ fn why_never(row: &Row, sizes: &HashMap<&str, u64>) -> Option<(String, String)> 
             (explained(), format!("run 'scontrol update job=NATIVE_ID timelimit=LIMIT', or {RESUBMIT}"))
         }
         PendingReason::Refusal => (explained(), RESUBMIT.to_owned()),
-        PendingReason::FalseStart => {
+        PendingReason::LaunchFailure => {
             (explained(), "fix what failed on the node, then run 'onequeue release ID'".to_owned())
         }
         _ if reason == "DependencyNeverSatisfied" => (

@@ -17,9 +17,9 @@ stored_struct! {
         limit: Option<u32>,
         patterns: Patterns,
         unmade as unexpanded: Indices,
-        rest: State,
-        rest_reason: Option<String>,
-        tally: BTreeMap<State, u32>,
+        rest as unexpanded_state: State,
+        rest_reason as unexpanded_reason: Option<String>,
+        tally as state_counts: BTreeMap<State, u32>,
         highest_exit_code: Option<i32>,
         first_start: Option<Timestamp>,
     }

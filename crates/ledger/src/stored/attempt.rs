@@ -7,17 +7,18 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::convert::{Stored, is_default, stored_enum, stored_struct};
 use super::job::Owner;
+use super::phase::{GateFlags, PresenceFlags, RunFlags};
 
 stored_struct! {
     #[derive(Default)]
     #[serde(default)]
     struct Attempt for model::Attempt {
-        token: Option<SubmissionId>,
+        token as submission_id: Option<SubmissionId>,
         via as submitted_to: String,
         cluster: String,
-        reach: Vec<String>,
+        reach as eligible: Vec<String>,
         members: Vec<String>,
-        account: Option<Owner>,
+        account as login: Option<Owner>,
         host: Option<String>,
         stand_in as remote_workdir: Option<String>,
         returned as stage_out: Option<StageOut>,
@@ -30,7 +31,7 @@ stored_struct! {
         #[serde(skip_serializing_if = "is_default")]
         may_exit_on_cancel: bool,
         last_seen: Option<Timestamp>,
-        sending: Sending,
+        sending as submit: Sending,
         sent_at: Timestamp,
         restarts: u32,
         earlier_restarts: u32,
@@ -45,24 +46,17 @@ stored_struct! {
         #[serde(skip_serializing_if = "Option::is_none")]
         listed_name: Option<String>,
         #[serde(skip_serializing_if = "is_default")]
-        is_listed_without_token: bool,
+        is_listed_without_token as is_listed_without_submission_id: bool,
         controllers: i64,
         gate_index: usize,
-        claim: Option<Claim>,
         unwanted: Option<String>,
         false_start as launch_failed: bool,
-        run_forgotten: bool,
-        #[serde(skip_serializing_if = "is_default")]
-        cancel_forgotten: bool,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        overstays_since: Option<Timestamp>,
-        closing: bool,
-        given_up: bool,
-        withdrawn: bool,
-        record: Option<Record>,
-        out_since: Option<Timestamp>,
-        absent_since: Option<Timestamp>,
-        gone: bool,
+        #[serde(flatten)]
+        gate: GateFlags,
+        #[serde(flatten)]
+        run: RunFlags,
+        #[serde(flatten)]
+        presence: PresenceFlags,
     }
 }
 
@@ -118,22 +112,22 @@ enum Sending {
     Accepted,
 }
 
-impl Stored<model::Sending> for Sending {
-    fn store(status: &model::Sending) -> Self {
+impl Stored<model::SubmitStatus> for Sending {
+    fn store(status: &model::SubmitStatus) -> Self {
         match status.clone() {
-            model::Sending::Intended => Self::Intended,
-            model::Sending::Unknown { why, refusal } => Self::Unknown { why, refusal },
-            model::Sending::Refused { why, for_now } => Self::Refused { why, for_now },
-            model::Sending::Accepted => Self::Accepted,
+            model::SubmitStatus::Intended => Self::Intended,
+            model::SubmitStatus::Unknown { why, refusal } => Self::Unknown { why, refusal },
+            model::SubmitStatus::Refused { why, for_now } => Self::Refused { why, for_now },
+            model::SubmitStatus::Accepted => Self::Accepted,
         }
     }
 
-    fn load(self) -> model::Sending {
+    fn load(self) -> model::SubmitStatus {
         match self {
-            Self::Intended => model::Sending::Intended,
-            Self::Unknown { why, refusal } => model::Sending::Unknown { why, refusal },
-            Self::Refused { why, for_now } => model::Sending::Refused { why, for_now },
-            Self::Accepted => model::Sending::Accepted,
+            Self::Intended => model::SubmitStatus::Intended,
+            Self::Unknown { why, refusal } => model::SubmitStatus::Unknown { why, refusal },
+            Self::Refused { why, for_now } => model::SubmitStatus::Refused { why, for_now },
+            Self::Accepted => model::SubmitStatus::Accepted,
         }
     }
 }
@@ -195,17 +189,17 @@ stored_enum! {
     #[derive(Default)]
     enum PendingReason for model::PendingReason {
         #[default]
-        Line,
-        Itself,
+        Line as Queue,
+        Itself as OwnOptions,
         Limit,
         Refusal,
-        FalseStart,
+        FalseStart as LaunchFailure,
     }
 }
 
 stored_struct! {
     struct Claim for model::gate::Claim {
-        token: SubmissionId,
+        token as submission_id: SubmissionId,
         native_id: String,
         restart: u32,
         at: Timestamp,

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use onequeue_model as model;
 use serde::{Deserialize, Serialize};
 
-use super::array::Array;
 use super::attempt::Attempt;
 use super::convert::{Stored, is_default, stored_enum, stored_struct};
+use super::kind::KindFields;
 use super::request::TimeLimit;
 use super::routing::{Bar, Dependency, Routing};
 
@@ -43,19 +43,16 @@ stored_struct! {
         stderr: Option<FileName>,
         copy_in: Vec<FileName>,
         copy_out: Vec<FileName>,
-        array_index: Option<u32>,
-        array_id: Option<u64>,
-        first_task: Option<u64>,
-        array: Option<Array>,
+        #[serde(flatten)]
+        kind: KindFields,
         dependency: Option<Dependency>,
         routing: Routing,
-        bar: Option<Bar>,
-        spool: Option<Spool>,
+        bar as exclusion: Option<Bar>,
         hold: bool,
-        order: Option<Order>,
-        order_refused: Option<String>,
+        order as control: Option<Order>,
+        order_refused as control_refused: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        order_dropped: Option<String>,
+        order_dropped as control_dropped: Option<String>,
         obstacle as dispatch_error: Option<String>,
         setbacks as dispatch_retries: u32,
         #[serde(skip_serializing_if = "is_default")]
@@ -70,6 +67,14 @@ stored_struct! {
         unlisted: bool,
         closed: bool,
     }
+}
+
+/// Returns the size of the job's stored JSON. For an array it returns the size of a task's, which
+/// has everything but the array's own part.
+pub fn record_bytes(job: &model::Job) -> usize {
+    let mut stored = Job::store(job);
+    stored.kind.array = None;
+    serde_json::to_vec(&stored).map_or(0, |json| json.len())
 }
 
 impl Stored<model::JobId> for u64 {
@@ -121,17 +126,6 @@ stored_struct! {
     }
 }
 
-stored_struct! {
-    #[derive(Default)]
-    #[serde(default)]
-    struct Spool for model::Spool {
-        dir: String,
-        host: Option<String>,
-        cleaned: bool,
-        holds_output: bool,
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 struct FileName(Vec<String>);
 
@@ -146,8 +140,8 @@ impl Stored<model::FileName> for FileName {
 }
 
 stored_struct! {
-    struct Order for model::order::Order {
-        verb: JobAction,
+    struct Order for model::control::ControlRequest {
+        verb as action: JobAction,
         by: String,
         at: Timestamp,
         restarts: u32,
@@ -161,7 +155,7 @@ stored_struct! {
 }
 
 stored_enum! {
-    enum JobAction for model::order::JobAction {
+    enum JobAction for model::control::JobAction {
         Cancel,
         Hold,
         Release,
@@ -170,7 +164,7 @@ stored_enum! {
 }
 
 stored_enum! {
-    enum Condition for model::order::Condition {
+    enum Condition for model::control::Condition {
         Waiting,
         Running,
     }
@@ -208,8 +202,8 @@ stored_struct! {
 #[derive(Default, Serialize, Deserialize)]
 struct Particulars(Option<BTreeMap<Particular, String>>);
 
-impl Stored<model::Particulars> for Particulars {
-    fn store(attributes: &model::Particulars) -> Self {
+impl Stored<model::Attributes> for Particulars {
+    fn store(attributes: &model::Attributes) -> Self {
         if attributes.is_empty() {
             return Self(None);
         }
@@ -217,15 +211,15 @@ impl Stored<model::Particulars> for Particulars {
         Self(Some(entries.collect()))
     }
 
-    fn load(self) -> model::Particulars {
-        let Some(entries) = self.0 else { return model::Particulars::default() };
+    fn load(self) -> model::Attributes {
+        let Some(entries) = self.0 else { return model::Attributes::default() };
         entries.into_iter().map(|(key, text)| (key.load(), text)).collect()
     }
 }
 
 stored_enum! {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
-    enum Particular for model::Particular {
+    enum Particular for model::Attribute {
         Account,
         ArrayLimit,
         BatchHost,

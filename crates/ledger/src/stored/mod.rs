@@ -8,6 +8,8 @@ mod array;
 mod attempt;
 mod convert;
 mod job;
+mod kind;
+mod phase;
 mod request;
 mod routing;
 mod trend;
@@ -16,11 +18,13 @@ mod trend;
 mod tests;
 
 use convert::Stored;
+pub use job::record_bytes;
 use onequeue_model::trend::Trend;
 use onequeue_model::{Job, Request};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// Gives a domain value the JSON of its stored form: `Json(&job)` is written, and `Json<Job>` is read.
+/// Gives a domain value the JSON of its stored form: `Json(&job)` is written, and `Json<Job>` is
+/// read.
 pub(crate) struct Json<T>(pub T);
 
 macro_rules! json_through {

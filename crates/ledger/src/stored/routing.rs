@@ -12,7 +12,7 @@ use super::request::Resources;
 stored_struct! {
     #[derive(Default)]
     #[serde(default)]
-    struct Routing for model::route::Routing {
+    struct Routing for model::routing::Routing {
         route: Route,
         source: String,
         resources: Resources,
@@ -37,7 +37,7 @@ stored_struct! {
 
 stored_enum! {
     #[derive(Default)]
-    enum Route for model::route::Route {
+    enum Route for model::routing::Route {
         #[serde(rename = "first-fit", alias = "first_fit")]
         FirstFit,
         #[default]
@@ -47,9 +47,9 @@ stored_enum! {
 }
 
 stored_struct! {
-    struct CandidateStatus for model::route::CandidateStatus {
+    struct CandidateStatus for model::routing::CandidateStatus {
         cluster: String,
-        was: String,
+        was as description: String,
         blocked: bool,
     }
 }
@@ -57,7 +57,7 @@ stored_struct! {
 stored_struct! {
     #[derive(Default)]
     #[serde(default)]
-    struct RuledOut for model::route::RuledOut {
+    struct RuledOut for model::routing::RuledOut {
         cluster: String,
         asks: Option<String>,
         why: String,
@@ -67,7 +67,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    struct Bar for model::scope::Bar {
+    struct Bar for model::control::exclusion::Exclusion {
         clusters: Vec<String>,
         by: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -3,8 +3,11 @@
 //! variant. The last line of each file is what that code made of a record without fields.
 //! Never change a line: add one for a new field.
 
+use jiff::Timestamp;
 use onequeue_model::trend::Trend;
-use onequeue_model::{Job, Request};
+use onequeue_model::{
+    Absence, Attempt, ControllerMemory, Ending, GateStatus, Job, JobKind, Presence, Record, Request,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -69,12 +72,88 @@ fn stored_names_that_differ_from_the_domains_reach_the_right_fields() {
         ("/routing/abroad", json!(job.routing.needs_staging)),
         ("/routing/shunned", json!(job.routing.deprioritized)),
         ("/routing/stumbled", json!(job.routing.failed_launch_on)),
+        ("/order_refused", json!(job.control_refused)),
+        ("/order_dropped", json!(job.control_dropped)),
+        ("/copies/0/token", json!(attempt.submission_id)),
+        ("/copies/0/reach", json!(attempt.eligible)),
         ("/copies/0/via", json!(attempt.submitted_to)),
         ("/copies/0/stand_in", json!(attempt.remote_workdir)),
         ("/copies/0/false_start", json!(attempt.launch_failed)),
     ] {
         assert_eq!(record.pointer(path), Some(&loaded), "{path}");
     }
+}
+
+fn attempt(record: Value) -> Attempt {
+    load::<Job>(&json!({ "copies": [record] })).attempts.remove(0)
+}
+
+#[test]
+fn every_combination_of_the_gates_flags_has_a_status() {
+    for (closing, given_up, status) in [
+        (false, false, GateStatus::Open),
+        (true, false, GateStatus::Closing),
+        (true, true, GateStatus::ClosingEarly),
+        (false, true, GateStatus::ClaimedFirst),
+    ] {
+        let mut record = json!({ "closing": closing, "given_up": given_up });
+        assert_eq!(attempt(record.clone()).gate, status);
+        record["withdrawn"] = json!(true);
+        assert_eq!(attempt(record).gate, GateStatus::Withdrawn);
+    }
+}
+
+#[test]
+fn flags_about_a_run_count_only_beside_a_claim() {
+    let claim = &records(JOBS)[0]["copies"][0]["claim"];
+    for (run_forgotten, cancel_forgotten, memory) in [
+        (false, false, ControllerMemory::Intact),
+        (true, false, ControllerMemory::ForgotRun),
+        (true, true, ControllerMemory::ForgotCancel),
+        (false, true, ControllerMemory::RestartedAfterForgottenCancel),
+    ] {
+        let mut record =
+            json!({ "run_forgotten": run_forgotten, "cancel_forgotten": cancel_forgotten });
+        assert_eq!(attempt(record.clone()).run, None);
+        record["claim"] = claim.clone();
+        assert_eq!(attempt(record).run.unwrap().memory, memory);
+    }
+}
+
+#[test]
+fn end_or_absence_that_lacks_its_times_is_kept() {
+    let time = Timestamp::from_second(5).unwrap();
+    let absence = |time| Absence { since: time, out_since: time, record: None };
+    let ended =
+        Presence::Ended { record: Record::of(Ending::Failed), out_since: Timestamp::UNIX_EPOCH };
+    for (record, presence) in [
+        (json!({ "gone": true }), Presence::Gone(absence(Timestamp::UNIX_EPOCH))),
+        (json!({ "gone": true, "out_since": time }), Presence::Gone(absence(time))),
+        (json!({ "absent_since": time }), Presence::Missing(absence(time))),
+        (json!({ "record": { "ending": "failed", "may_requeue": false } }), ended),
+        (json!({ "out_since": time }), Presence::Queued),
+    ] {
+        assert_eq!(attempt(record).presence, presence);
+    }
+}
+
+#[test]
+fn job_with_the_fields_of_two_kinds_is_adopted_only_if_it_has_no_directory() {
+    let kind = |record| load::<Job>(&record).kind;
+    assert_eq!(kind(json!({ "array": {}, "array_id": 1, "first_task": 1 })), JobKind::Adopted);
+    assert_eq!(kind(json!({ "array_id": 1, "array_index": 2 })), JobKind::adopted(Some(2)));
+    let single = kind(json!({ "spool": {}, "array_index": 2, "first_task": 1 }));
+    assert!(matches!(single, JobKind::Single { .. }));
+    let array = kind(json!({ "spool": {}, "array": {}, "array_id": 1, "array_index": 2 }));
+    assert!(matches!(array, JobKind::Array { .. }));
+}
+
+#[test]
+fn array_weighs_as_much_as_a_job_without_the_arrays_part() {
+    let mut record = records(JOBS).remove(2);
+    let bytes = super::record_bytes(&load(&record));
+    assert!(record["array"].take().is_object());
+    assert_eq!(bytes, record.to_string().len());
 }
 
 #[test]
@@ -102,6 +181,11 @@ fn every_record_of_the_format_5_ledger_keeps_its_fields() {
             attempt["controllers"] = json!(0);
             if attempt["record"].is_object() {
                 attempt["record"]["launch_failed"] = json!(false);
+            }
+            // These two flags mean nothing on a withdrawn attempt, and are dropped.
+            if attempt["withdrawn"] == true {
+                attempt["closing"] = json!(false);
+                attempt["given_up"] = json!(false);
             }
         }
         assert_eq!(written, job);

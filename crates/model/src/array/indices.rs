@@ -3,18 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 /// Slurm's own ceiling.
 const MAX_INDEX: u32 = 4_000_000;
 const MAX_COUNT: usize = 1_000_001;
 
 /// Ascending, with no index twice.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Indices(Vec<Run>);
 
-/// The first index, the step, and the count. None of the last two is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The first index, the step and the count. Neither the step nor the count is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Run(u32, u32, u32);
 
 impl Run {
@@ -65,7 +63,7 @@ impl Indices {
         self.0.iter().flat_map(|run| (0..run.2).map(|position| run.at(position)))
     }
 
-    /// How many indices come before this one, if it is among them.
+    /// Returns how many indices come before `index`, if the array has that index.
     pub fn position(&self, index: u32) -> Option<u32> {
         let mut before = 0;
         self.0.iter().find_map(|run| {
@@ -92,8 +90,8 @@ impl Indices {
         let Some((place, run, position)) = self.0.iter().enumerate().find_map(holds) else {
             return;
         };
-        let (before, after) =
-            (Run(run.0, run.1, position), Run(run.at(position + 1), run.1, run.2 - position - 1));
+        let before = Run(run.0, run.1, position);
+        let after = Run(run.at(position + 1), run.1, run.2 - position - 1);
         self.0.splice(place..=place, [before, after].into_iter().filter(|run| run.2 > 0));
     }
 }
@@ -118,7 +116,7 @@ impl FromIterator<u32> for Indices {
 impl FromStr for Indices {
     type Err = IndicesError;
 
-    /// Reads such as `0-15:4,20`.
+    /// Reads a list such as `0-15:4,20`.
     fn from_str(list: &str) -> Result<Self, IndicesError> {
         let mut indices = Vec::new();
         for item in list.split(',').map(str::trim) {

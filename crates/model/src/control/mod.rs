@@ -1,12 +1,17 @@
-//! What a user tells a job to do. An order is recorded first; the reconciler carries it out.
+//! Control requests: cancel, hold, release and requeue. A request is stored first, and the
+//! reconciler then carries it out.
+
+pub mod exclusion;
+mod update;
 
 use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+pub use update::Update;
 
-use crate::advance::Instruction;
-use crate::{Event, Job, PendingReason, State, array};
+use crate::lifecycle::CommandKind;
+use crate::{Event, EventKind, GateStatus, Job, PendingReason, State, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,10 +33,9 @@ impl fmt::Display for JobAction {
     }
 }
 
-/// What must still be true of a job when an order takes effect. A state filter chooses jobs by the
+/// What must still be true of a job when a request takes effect. A state filter chooses jobs by the
 /// last listing, and a job may have started or stopped since then.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     Waiting,
     Running,
@@ -40,8 +44,8 @@ pub enum Condition {
 impl Condition {
     /// The condition for a job in `state` that was chosen by a filter for `states`. A hold or a
     /// release needs none, since neither ends a run.
-    pub fn of(verb: JobAction, state: State, states: &[State]) -> Option<Self> {
-        match (verb, state) {
+    pub fn of(action: JobAction, state: State, states: &[State]) -> Option<Self> {
+        match (action, state) {
             (JobAction::Cancel, State::Pending | State::Held)
                 if !states.contains(&State::Running) =>
             {
@@ -62,36 +66,34 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Order {
-    pub verb: JobAction,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ControlRequest {
+    pub action: JobAction,
     pub by: String,
     pub at: Timestamp,
-    /// The job's restarts when the order was given, by which a requeue is known to have happened.
+    /// The job's restarts at the time of the request. A higher count shows that a requeue has
+    /// happened.
     pub restarts: u32,
-    /// It is for all of the adopted array that the job is a task of.
-    #[serde(default)]
+    /// The request is for all of the adopted array that the job is a task of.
     pub whole_array: bool,
-    /// When a release that clears an error had its one try.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// When a release that clears a launch failure was sent. Such a release is tried only once.
     pub tried_at: Option<Timestamp>,
-    /// The order is dropped if the job turns out not to meet this condition.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The request is dropped if the job turns out not to meet this condition.
     pub only_if: Option<Condition>,
 }
 
-impl Order {
-    /// The command that carries the order out at a scheduler.
-    pub(crate) fn instruction(&self) -> Instruction {
+impl ControlRequest {
+    /// Returns the command that carries the request out at a scheduler.
+    pub(crate) fn command_kind(&self) -> CommandKind {
         match self.only_if {
-            Some(Condition::Waiting) => Instruction::CancelWaiting,
-            _ => Instruction::Order(self.verb),
+            Some(Condition::Waiting) => CommandKind::CancelWaiting,
+            _ => CommandKind::Apply(self.action),
         }
     }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum OrderError {
+pub enum ControlError {
     #[error("it is already {0}")]
     Needless(State),
     #[error("it is {0}, and only a waiting job can be held, released or moved")]
@@ -108,73 +110,77 @@ pub enum OrderError {
     Adopted(String),
 }
 
-/// Records an order.
-pub fn give(
+/// Records a request.
+pub fn request(
     job: &mut Job,
-    verb: JobAction,
+    action: JobAction,
     by: &str,
     now: Timestamp,
-) -> Result<Vec<Event>, OrderError> {
-    give_if(job, verb, None, by, now)
+) -> Result<Vec<Event>, ControlError> {
+    request_if(job, action, None, by, now)
 }
 
-/// Records an order that may depend on a condition.
-pub fn give_if(
+/// Records a request that may depend on a condition.
+pub fn request_if(
     job: &mut Job,
-    verb: JobAction,
+    action: JobAction,
     only_if: Option<Condition>,
     by: &str,
     now: Timestamp,
-) -> Result<Vec<Event>, OrderError> {
-    if job.array.is_some() {
-        return array::order_rest(job, verb, by, now);
+) -> Result<Vec<Event>, ControlError> {
+    if job.is_array() {
+        return array::control_unexpanded(job, action, by, now);
     }
     let state = job.state;
-    match verb {
-        JobAction::Cancel if state.is_final() => return Err(OrderError::Needless(state)),
+    match action {
+        JobAction::Cancel if state.is_final() => return Err(ControlError::Needless(state)),
         JobAction::Cancel => {}
-        _ if job.ordered() == Some(JobAction::Cancel) && !state.is_final() => {
-            return Err(OrderError::BeingCancelled);
+        _ if job.requested_action() == Some(JobAction::Cancel) && !state.is_final() => {
+            return Err(ControlError::BeingCancelled);
         }
         JobAction::Hold | JobAction::Release if !state.is_waiting() => {
-            return Err(OrderError::NotWaiting(state));
+            return Err(ControlError::NotWaiting(state));
         }
-        JobAction::Hold | JobAction::Release if job.ordered() == Some(JobAction::Requeue) => {
-            return Err(OrderError::BeingRequeued);
+        JobAction::Hold | JobAction::Release
+            if job.requested_action() == Some(JobAction::Requeue) =>
+        {
+            return Err(ControlError::BeingRequeued);
         }
         JobAction::Hold | JobAction::Release => {
-            if job.order.is_none() && (verb == JobAction::Hold) == (state == State::Held) {
-                return Err(OrderError::Needless(state));
+            if job.control.is_none() && (action == JobAction::Hold) == (state == State::Held) {
+                return Err(ControlError::Needless(state));
             }
         }
-        JobAction::Requeue if state.is_waiting() => return Err(OrderError::NotStarted(state)),
+        JobAction::Requeue if state.is_waiting() => return Err(ControlError::NotStarted(state)),
         JobAction::Requeue
-            if job.is_adopted() && job.attempts.iter().all(|attempt| attempt.gone) =>
+            if job.is_adopted() && job.attempts.iter().all(|attempt| attempt.is_gone()) =>
         {
-            return Err(OrderError::Forgotten(job.submitted_to.clone()));
+            return Err(ControlError::Forgotten(job.submitted_to.clone()));
         }
         JobAction::Requeue => {}
     }
-    if let Some(earlier) = job.order.as_mut().filter(|order| order.verb == verb) {
-        // The two orders add up to one without a condition, but only for this task of an array.
+    if let Some(earlier) = job.control.as_mut().filter(|request| request.action == action) {
+        // Two requests with different conditions add up to one without a condition, but only for
+        // this task.
         if earlier.only_if.take_if(|condition| Some(*condition) != only_if).is_some() {
             earlier.whole_array = false;
         }
         return Ok(Vec::new());
     }
-    job.order_refused = None;
-    job.order_dropped = None;
-    job.backed_up_at.take_if(|_| matches!(verb, JobAction::Release | JobAction::Requeue));
-    let mut events = vec![Event::note(now, format!("{by} asked to {verb} it"))];
-    if verb == JobAction::Requeue && state.is_final() && !job.is_adopted() {
+    job.control_refused = None;
+    job.control_dropped = None;
+    if matches!(action, JobAction::Release | JobAction::Requeue) {
+        job.backed_up_at = None;
+    }
+    let mut events = vec![EventKind::ControlRequested { action, by: by.to_owned() }.at(now)];
+    if action == JobAction::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));
     } else {
-        let (by, restarts) = (by.to_owned(), job.restarts);
-        job.order = Some(Order {
-            verb,
-            by,
+        job.control = Some(ControlRequest {
+            action,
+            by: by.to_owned(),
             at: now,
-            restarts,
+            restarts: job.restarts,
             whole_array: false,
             tried_at: None,
             only_if,
@@ -183,22 +189,38 @@ pub fn give_if(
     Ok(events)
 }
 
-/// Withdraws the copies of a job whose run is over, so that a new one is made.
+/// Lets one command carry out the job's request for all of the adopted array that the job is a task
+/// of. An earlier request for another action, or with another condition, is not widened.
+pub fn widen_to_array(job: &mut Job, action: JobAction, only_if: Option<Condition>) {
+    if let Some(request) = &mut job.control
+        && request.action == action
+        && request.only_if == only_if
+    {
+        request.whole_array = true;
+    }
+}
+
+/// Withdraws the attempts of a job whose run is over, so that a new one is made.
 pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     for attempt in &mut job.attempts {
-        attempt.withdrawn = true;
+        attempt.gate = GateStatus::Withdrawn;
     }
-    if let Some(spool) = &mut job.spool {
+    if let Some(spool) = job.spool_mut() {
         spool.cleaned = false;
     }
     job.restarts = job.restarts.saturating_add(1);
     job.cluster = job.routing.only_candidate();
     let routing = &mut job.routing;
-    routing.ruled_out.retain(|it| !routing.candidates.contains(&it.cluster));
-    (routing.moves, routing.deprioritized, routing.failed_launch_on, job.bar) = Default::default();
-    (job.placement.nodes, job.listed) = Default::default();
-    job.order = None;
-    (job.dispatch_retries, job.relaunches) = (0, 0);
+    routing.ruled_out.retain(|entry| !routing.candidates.contains(&entry.cluster));
+    routing.moves = 0;
+    routing.deprioritized.clear();
+    routing.failed_launch_on.clear();
+    job.exclusion = None;
+    job.placement.nodes = None;
+    job.listed = Default::default();
+    job.control = None;
+    job.dispatch_retries = 0;
+    job.relaunches = 0;
     job.not_before = None;
     job.hold = false;
     job.rejected = false;
@@ -207,40 +229,41 @@ pub(crate) fn start_over(job: &mut Job, now: Timestamp) -> Option<Event> {
     job.enter(State::Pending, Some("requeued".to_owned()), now)
 }
 
-/// Records that the scheduler refused to carry out the order.
-pub fn refused(job: &mut Job, verb: JobAction, why: &str, now: Timestamp) -> Vec<Event> {
-    // The gate of a job of ours is shut by now, so its cancel has to be seen through.
-    let must_stand = verb == JobAction::Cancel && !job.is_adopted();
-    let applies = job.ordered() == Some(verb) || must_stand;
-    if !applies || job.order_refused.as_deref() == Some(why) {
+/// Records that the scheduler refused to carry out the request.
+pub fn refused(job: &mut Job, action: JobAction, why: &str, now: Timestamp) -> Vec<Event> {
+    // The gate of Onequeue's own job is closed by now, so the cancel cannot be taken back.
+    let must_stand = action == JobAction::Cancel && !job.is_adopted();
+    let applies = job.requested_action() == Some(action) || must_stand;
+    if !applies || job.control_refused.as_deref() == Some(why) {
         return Vec::new();
     }
     if !must_stand {
-        job.order = None;
+        job.control = None;
     }
-    job.order_refused = Some(why.to_owned());
-    vec![Event::note(now, format!("the {verb} was refused: {why}"))]
+    job.control_refused = Some(why.to_owned());
+    vec![EventKind::ControlRefused { action, why: why.to_owned() }.at(now)]
 }
 
-/// Whether its order is a release that would have it launched again each time that it was sent.
+/// Whether the job's request is a release that would launch the job again each time that it is
+/// sent.
 pub fn clears_error(job: &Job) -> bool {
-    job.ordered() == Some(JobAction::Release)
-        && job.live_attempts().any(|attempt| attempt.pending_reason == PendingReason::FalseStart)
+    job.requested_action() == Some(JobAction::Release)
+        && job.live_attempts().any(|attempt| attempt.pending_reason == PendingReason::LaunchFailure)
 }
 
-/// Records that the scheduler may have taken the order that was given at `given_at`.
+/// Records that the scheduler may have taken the request that was made at `given_at`.
 pub fn tried(job: &mut Job, given_at: Option<Timestamp>, now: Timestamp) {
-    if let Some(order) = job.order.as_mut().filter(|order| Some(order.at) == given_at) {
-        order.tried_at = Some(now);
+    if let Some(request) = job.control.as_mut().filter(|request| Some(request.at) == given_at) {
+        request.tried_at = Some(now);
     }
 }
 
-/// Whether the last order has had its whole effect, at the scheduler too.
+/// Whether the last request has had its whole effect, at the scheduler too.
 pub fn is_carried_out(job: &Job) -> bool {
-    match job.ordered() {
+    match job.requested_action() {
         Some(JobAction::Cancel) => {
             job.state.is_final() && job.attempts.iter().all(|attempt| attempt.is_out())
         }
-        order => order.is_none(),
+        action => action.is_none(),
     }
 }

@@ -3,26 +3,26 @@ use jiff::Timestamp;
 use super::Violation::*;
 use super::*;
 use crate::gate::Claim;
-use crate::{JobId, SubmissionId};
+use crate::{GateStatus, JobId, JobKind, Run, SubmissionId, SubmitStatus};
 
 fn queued(number: u128) -> Attempt {
-    let token = Some(SubmissionId::from_random(number << 32));
-    Attempt { token, sending: Sending::Accepted, ..Attempt::default() }
+    let submission_id = Some(SubmissionId::from_random(number << 32));
+    Attempt { submission_id, submit: SubmitStatus::Accepted, ..Attempt::default() }
 }
 
 fn started(number: u128) -> Attempt {
     let claim = Claim {
-        token: SubmissionId::from_random(number << 32),
+        submission_id: SubmissionId::from_random(number << 32),
         native_id: Default::default(),
         restart: 0,
         at: Timestamp::UNIX_EPOCH,
         host: "n1".into(),
     };
-    Attempt { claim: Some(claim), ..queued(number) }
+    Attempt { run: Some(Run::new(claim, None)), ..queued(number) }
 }
 
 fn withdrawn(attempt: Attempt) -> Attempt {
-    Attempt { withdrawn: true, ..attempt }
+    Attempt { gate: GateStatus::Withdrawn, ..attempt }
 }
 
 fn job(state: State, attempts: &[Attempt]) -> Job {
@@ -30,7 +30,7 @@ fn job(state: State, attempts: &[Attempt]) -> Job {
         state,
         reason: Some("for a test".into()),
         attempts: attempts.to_vec(),
-        spool: Some(Default::default()),
+        kind: JobKind::own(Default::default(), None),
         ..Job::default()
     }
 }
@@ -41,7 +41,7 @@ fn job_that_breaks_a_rule_is_reported_with_that_rule() {
     raced.routing.route = Route::Race;
     let mut targeted = job(State::Running, &[started(1)]);
     targeted.routing.targets.push("alpha".into());
-    let unsent = Attempt { sending: Sending::Intended, ..started(1) };
+    let unsent = Attempt { submit: SubmitStatus::Intended, ..started(1) };
     for (job, violation) in [
         (Job { closed: true, ..job(State::Running, &[]) }, UnfinishedJobHasEnd),
         (Job { reason: None, ..job(State::Failed, &[]) }, UnexplainedEnd),
@@ -49,7 +49,10 @@ fn job_that_breaks_a_rule_is_reported_with_that_rule() {
         (Job { exit_code: Some(1), ..job(State::Completed, &[]) }, CompletedWithError),
         (targeted, StartedJobHasTargets),
         (
-            Job { array: Some(Default::default()), ..job(State::Pending, &[queued(1)]) },
+            Job {
+                kind: JobKind::own(Default::default(), Some(Default::default())),
+                ..job(State::Pending, &[queued(1)])
+            },
             ArrayHasAttempts,
         ),
         (Job::default(), AdoptedJobAttempts),

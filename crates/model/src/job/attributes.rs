@@ -1,16 +1,12 @@
-//! What Slurm's commands show of a job, and no decision rests on.
+//! The attributes of a job that Slurm's commands show. No decision rests on them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-/// The ledger stores these names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Particular {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Attribute {
     Account,
-    /// The most tasks of its native array that may run at once.
+    /// The most tasks of the job's native array that may run at once.
     ArrayLimit,
     BatchHost,
     Command,
@@ -32,7 +28,7 @@ pub enum Particular {
     Nice,
     Nodes,
     Oversubscribe,
-    /// The default partition of its cluster.
+    /// The default partition of the job's cluster.
     Partition,
     Qos,
     Requeue,
@@ -51,16 +47,16 @@ pub enum Particular {
     Wckey,
 }
 
-/// In Slurm's own notation. Those that have their usual value are left out.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Particulars(Option<Arc<BTreeMap<Particular, Box<str>>>>);
+/// Values in Slurm's own notation. An attribute that has its usual value is left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Attributes(Option<Arc<BTreeMap<Attribute, Box<str>>>>);
 
-impl Particulars {
-    pub fn get(&self, which: Particular) -> Option<&str> {
+impl Attributes {
+    pub fn get(&self, which: Attribute) -> Option<&str> {
         self.0.as_ref()?.get(&which).map(|text| &**text)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Particular, &str)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Attribute, &str)> {
         self.0.iter().flat_map(|map| map.iter()).map(|(key, text)| (*key, &**text))
     }
 
@@ -69,17 +65,17 @@ impl Particulars {
     }
 }
 
-impl<T: Into<Box<str>>> Extend<(Particular, T)> for Particulars {
-    fn extend<I: IntoIterator<Item = (Particular, T)>>(&mut self, more: I) {
+impl<T: Into<Box<str>>> Extend<(Attribute, T)> for Attributes {
+    fn extend<I: IntoIterator<Item = (Attribute, T)>>(&mut self, more: I) {
         let all = Arc::make_mut(self.0.get_or_insert_default());
         all.extend(more.into_iter().map(|(which, text)| (which, text.into())));
     }
 }
 
-impl<T: Into<Box<str>>> FromIterator<(Particular, T)> for Particulars {
-    fn from_iter<I: IntoIterator<Item = (Particular, T)>>(all: I) -> Self {
-        let mut particulars = Self::default();
-        particulars.extend(all);
-        particulars
+impl<T: Into<Box<str>>> FromIterator<(Attribute, T)> for Attributes {
+    fn from_iter<I: IntoIterator<Item = (Attribute, T)>>(all: I) -> Self {
+        let mut attributes = Self::default();
+        attributes.extend(all);
+        attributes
     }
 }

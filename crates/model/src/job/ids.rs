@@ -1,4 +1,4 @@
-//! The names of jobs and copies.
+//! The names of jobs and attempts.
 
 use std::fmt;
 use std::str::FromStr;
@@ -17,7 +17,7 @@ impl fmt::Display for JobId {
     }
 }
 
-/// 96 random bits in hex. One tells each copy from every other job that has had its native id.
+/// 96 random bits in hex, which tell an attempt from every other job that has had its native id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SubmissionId(String);
 
@@ -33,20 +33,21 @@ impl SubmissionId {
         valid.then(|| Self(text.to_owned()))
     }
 
-    /// The name of the copy's log in the job's directory.
+    /// The name of the attempt's log in the job's directory.
     ///
-    /// The scheduler is given this as the output file, so its listings carry the token, and the
-    /// name and comment stay the user's own.
+    /// The scheduler is given this log as the output file. Its listings therefore carry the
+    /// submission id, and the job's name and comment stay the user's own.
     pub fn log_name(&self) -> String {
         format!("copy-{self}.log")
     }
 
-    /// The name of the file in which the wrapper notes how the copy found the files to copy back.
+    /// The name of the file in which the wrapper notes the state of the stage-out files before the
+    /// run.
     pub fn stamps_name(&self) -> String {
         format!("stamps.{self}")
     }
 
-    /// The token of the first log name in `text`.
+    /// Returns the submission id of the first log name in `text`.
     pub fn find_in(text: &str) -> Option<Self> {
         text.split("/copy-").skip(1).find_map(|rest| Self::parse(rest.split_once(".log")?.0))
     }
@@ -104,11 +105,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn token_is_found_only_in_a_log_name() {
-        let token = SubmissionId::from_random(u128::MAX / 7);
-        let line = format!("sbatch --output=/a/copy-cat/{} --hold", token.log_name());
-        assert_eq!(SubmissionId::find_in(&line), Some(token.clone()));
-        assert_eq!(SubmissionId::find_in(&format!("/a/{token}.log")), None);
+    fn submission_id_is_found_only_in_a_log_name() {
+        let submission_id = SubmissionId::from_random(u128::MAX / 7);
+        let line = format!("sbatch --output=/a/copy-cat/{} --hold", submission_id.log_name());
+        assert_eq!(SubmissionId::find_in(&line), Some(submission_id.clone()));
+        assert_eq!(SubmissionId::find_in(&format!("/a/{submission_id}.log")), None);
     }
 
     #[test]

@@ -15,7 +15,7 @@ pub enum State {
     Held,
     Running,
     Suspended,
-    /// Leaving or gone from the queue; evidence is awaited.
+    /// The job is leaving or has left the queue, and the daemon awaits evidence of its outcome.
     Ending,
     Completed,
     Failed,
@@ -24,7 +24,7 @@ pub enum State {
     OutOfMemory,
     Preempted,
     NodeFail,
-    /// Confirmed gone, and no evidence came. Later evidence corrects it.
+    /// The job is confirmed gone, and no evidence came. Later evidence corrects this state.
     Lost,
 }
 

@@ -1,22 +1,26 @@
-//! Moves the job with its active copy while that is in a queue, and carries out orders.
+//! Keeps the job's state in step with its active attempt while that attempt is in a queue, and
+//! carries out control requests.
 
-use super::Pass;
-use crate::order::{self, JobAction};
-use crate::{Attempt, NativeState, Observation, PendingReason, Seen, Sending, State};
+use super::Reconciliation;
+use crate::control::{self, JobAction};
+use crate::{
+    Attempt, EventKind, NativeState, Observation, PendingReason, Presence, Run, Seen, State,
+    SubmitStatus,
+};
 
-impl Pass<'_> {
-    /// The job has no copy: none yet, or all are withdrawn.
+impl Reconciliation<'_> {
+    /// Handles a job without a live attempt: it has had none yet, or all are withdrawn.
     pub(super) fn unplaced(&mut self) {
         if self.job.state.is_final() {
             return;
         }
-        match self.job.ordered() {
+        match self.job.requested_action() {
             Some(JobAction::Cancel) => return self.cancel_unstarted(),
             Some(JobAction::Hold) => self.job.hold = true,
             Some(JobAction::Release) => self.job.hold = false,
             Some(JobAction::Requeue) | None => {}
         }
-        self.job.order = None;
+        self.job.control = None;
         if self.job.backed_up_at.is_some() {
             return;
         }
@@ -34,20 +38,22 @@ impl Pass<'_> {
         self.job.cluster = attempt.cluster.clone();
         self.job.restarts = attempt.job_restarts();
 
-        self.check_order_condition(attempt, observation);
-        let ordered = self.job.ordered().filter(|_| !self.order_awaits_listing());
-        if !self.job.is_adopted() && matches!(ordered, Some(JobAction::Cancel | JobAction::Requeue))
+        self.check_state_filter(attempt, observation);
+        let requested_action =
+            self.job.requested_action().filter(|_| !self.request_awaits_listing());
+        if !self.job.is_adopted()
+            && matches!(requested_action, Some(JobAction::Cancel | JobAction::Requeue))
         {
-            if self.shut(attempt) && attempt.current_claim().is_none() {
-                return self.withdraw_on_order(attempt, observation);
+            if self.close_gate(attempt) && attempt.current_claim().is_none() {
+                return self.withdraw_on_request(attempt, observation);
             }
-        } else if attempt.run_forgotten {
-            self.shut(attempt);
-        } else if attempt.current_claim().is_some() && !self.is_shut(attempt) {
-            // The wrapper was quicker than the `shut`.
-            attempt.closing = false;
+        } else if attempt.is_run_forgotten() {
+            self.close_gate(attempt);
+        } else if attempt.current_claim().is_some() && !self.is_gate_closed(attempt) {
+            // The wrapper claimed the gate before the daemon could close it.
+            attempt.gate.stop_closing();
             self.keep_started(attempt);
-        } else if self.leaves(attempt, observation) {
+        } else if self.withdraw_if_unwanted(attempt, observation) {
             return;
         }
 
@@ -64,20 +70,20 @@ impl Pass<'_> {
             Observation::Absent { array_listed, id_reused, .. } => {
                 self.id_reused = *id_reused && !array_listed;
                 self.set_stale(None);
-                if *array_listed && attempt.gone {
+                if *array_listed && attempt.is_gone() {
                     self.record_removed_task(attempt);
                 }
                 if attempt.is_out() {
-                    self.conclude_in_time(attempt);
+                    self.finalize_after_stage_out(attempt);
                 }
             }
             Observation::Seen(seen) => {
                 self.set_stale(None);
                 self.take_details(seen);
-                self.pass_order_on(attempt, seen);
+                self.forward_request(attempt, seen);
                 self.narrow(attempt, seen);
-                if attempt.record.is_some() {
-                    self.conclude_in_time(attempt)
+                if attempt.record().is_some() {
+                    self.finalize_after_stage_out(attempt)
                 } else {
                     self.in_queue(attempt, seen)
                 }
@@ -85,17 +91,17 @@ impl Pass<'_> {
         }
     }
 
-    /// Whether a job that has ended is to be looked at again. If not, a copy that lives on is
-    /// a leftover, and is removed if it is ours to remove.
+    /// Whether a job that has ended is to be followed again. If not, an attempt that is still live
+    /// is a leftover, and is cancelled if it is Onequeue's own or a user asked for the cancel.
     fn is_reopened(&mut self, attempt: &mut Attempt, observation: &Observation<'_>) -> bool {
         if self.job.state == State::Lost {
             return true;
         }
         let Observation::Seen(seen) = observation else { return false };
-        let cancelled = self.job.ordered() == Some(JobAction::Cancel);
+        let cancelled = self.job.requested_action() == Some(JobAction::Cancel);
         let requeued = attempt.job_restarts() > self.job.restarts;
-        let reopened = match &self.job.spool {
-            Some(spool) => requeued && !cancelled && !attempt.closing && !spool.cleaned,
+        let reopened = match self.job.spool() {
+            Some(spool) => requeued && !cancelled && !attempt.gate.is_closing() && !spool.cleaned,
             None => requeued || (seen.row.state.is_live() && !cancelled),
         };
         if reopened && !self.job.is_adopted() && attempt.has_unchecked_restart(seen.row.restarts) {
@@ -104,16 +110,16 @@ impl Pass<'_> {
         if reopened {
             self.enter(State::Pending, Some(format!("{} lists it again", attempt.cluster)));
         } else if cancelled || !self.job.is_adopted() {
-            self.tell(JobAction::Cancel, attempt, seen);
-        } else if self.job.ordered() == Some(JobAction::Requeue) {
-            self.tell(JobAction::Requeue, attempt, seen);
+            self.send_action(JobAction::Cancel, attempt, seen);
+        } else if self.job.requested_action() == Some(JobAction::Requeue) {
+            self.send_action(JobAction::Requeue, attempt, seen);
         }
         reopened
     }
 
     pub(super) fn read_claim(&mut self, attempt: &mut Attempt, observation: &Observation<'_>) {
         let Some(claim) = self.claim_in_gate(attempt) else { return };
-        if attempt.claim.as_ref() == Some(claim) {
+        if attempt.claim() == Some(claim) {
             return;
         }
         // The claim names the native job that runs, whatever the submit answered.
@@ -121,19 +127,19 @@ impl Pass<'_> {
             attempt.native_submit = None;
         }
         attempt.native_id = Some(claim.native_id.clone());
-        // It may have landed and started since the listings that were without it.
-        if attempt.absent_since.is_some() && attempt.record.is_none() {
-            (attempt.gone, attempt.absent_since, attempt.out_since) = (false, None, None);
+        // The attempt may have been queued and started since the listings that lacked it.
+        if attempt.presence.absent_since().is_some() && attempt.record().is_none() {
+            attempt.presence = Presence::Queued;
             self.look_again(attempt);
         }
-        attempt.sending = Sending::Accepted;
-        // A controller that crashes can forget a requeue, so an earlier listing's count may be too high.
+        attempt.submit = SubmitStatus::Accepted;
+        // A controller that crashes can forget a requeue, so an earlier listing's count may be too
+        // high.
         let listed = if let Observation::Seen(seen) = observation { seen.row.restarts } else { 0 };
         attempt.restarts = claim.restart.max(listed);
         attempt.admitted_restarts = attempt.admitted_restarts.min(claim.restart);
-        (attempt.claim, attempt.run_forgotten, attempt.overstays_since) =
-            (Some(claim.clone()), false, None);
-        self.note(format!("gate: {} started the script on {}", attempt.label(), claim.host));
+        attempt.run = Some(Run::new(claim.clone(), attempt.run.as_ref()));
+        self.note(EventKind::ScriptStarted { attempt: attempt.label(), host: claim.host.clone() });
         if attempt.current_claim().is_some() {
             self.job.started_at = Some(claim.at);
         }
@@ -141,17 +147,18 @@ impl Pass<'_> {
 
     /// The node may lack a working directory that the cluster's submit host has.
     fn read_working_directory(&self, attempt: &mut Attempt) {
-        let chosen = self.spool().and_then(|spool| spool.other_directory());
         if attempt.remote_workdir.is_none()
             && self.job.routing.needs_staging.contains(&attempt.submitted_to)
         {
+            let chosen = self.spool().and_then(|spool| spool.remote_workdir.as_deref());
             attempt.remote_workdir = chosen.map(str::to_owned);
         }
     }
 
     fn take_details(&mut self, seen: &Seen<'_>) {
         let row = seen.row;
-        (self.job.placement, self.job.listed) = (row.placement.clone(), row.particulars.clone());
+        self.job.placement = row.placement.clone();
+        self.job.listed = row.attributes.clone();
         // A waiting job's priority changes all the time, which is not worth a write.
         if row.started_at.is_some() || self.job.priority.is_none() {
             self.job.priority = row.priority;
@@ -164,27 +171,27 @@ impl Pass<'_> {
         }
     }
 
-    fn pass_order_on(&mut self, attempt: &Attempt, seen: &Seen<'_>) {
-        let Some(order) = self.job.order.clone() else { return };
-        if order.only_if.is_some() {
-            return self.pass_conditional_order_on(&order, attempt, seen);
+    fn forward_request(&mut self, attempt: &Attempt, seen: &Seen<'_>) {
+        let Some(request) = self.job.control.clone() else { return };
+        if request.only_if.is_some() {
+            return self.forward_conditional_request(&request, attempt, seen);
         }
         let state = &seen.row.state;
-        let (verb, done) = match order.verb {
+        let (action, done) = match request.action {
             JobAction::Requeue if self.job.is_adopted() => {
-                (JobAction::Requeue, self.job.restarts > order.restarts)
+                (JobAction::Requeue, self.job.restarts > request.restarts)
             }
             JobAction::Cancel | JobAction::Requeue => (JobAction::Cancel, false),
             JobAction::Hold => (JobAction::Hold, *state == NativeState::Held),
             JobAction::Release => (JobAction::Release, *state != NativeState::Held),
         };
-        if done && seen.asked_at < order.at {
+        if done && seen.asked_at < request.at {
             // An opposite command may have gone out since that listing.
             self.look_again(attempt);
         } else if done {
-            self.job.order = None;
+            self.job.control = None;
         } else if let Some(at) =
-            order.tried_at.filter(|_| seen.row.pending_reason == PendingReason::FalseStart)
+            request.tried_at.filter(|_| seen.row.pending_reason == PendingReason::LaunchFailure)
         {
             if seen.asked_at < at {
                 return self.look_again(attempt);
@@ -193,46 +200,47 @@ impl Pass<'_> {
                 "{} has it in error still or again, and a release is tried once",
                 attempt.cluster
             );
-            self.events.extend(order::refused(&mut self.job, verb, &why, self.now));
-        } else if verb == JobAction::Hold
+            self.events.extend(control::refused(&mut self.job, action, &why, self.now));
+        } else if action == JobAction::Hold
             && (*state != NativeState::Pending || attempt.current_claim().is_some())
         {
             let why = "the job was no longer waiting";
-            self.events.extend(order::refused(&mut self.job, verb, why, self.now));
+            self.events.extend(control::refused(&mut self.job, action, why, self.now));
         } else {
-            self.tell(verb, attempt, seen);
+            self.send_action(action, attempt, seen);
         }
     }
 
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
-        let ending_it = matches!(self.job.ordered(), Some(JobAction::Cancel | JobAction::Requeue));
-        if attempt.closing && !ending_it && attempt.current_claim().is_none() {
-            return self.replace_latecomer(attempt);
+        let ending_it =
+            matches!(self.job.requested_action(), Some(JobAction::Cancel | JobAction::Requeue));
+        if attempt.gate.is_closing() && !ending_it && attempt.current_claim().is_none() {
+            return self.replace_late_submit(attempt);
         }
         let (state, reason) = match row.state.as_state() {
             // The listing is older than the claim, or the controller has forgotten the launch.
             Some(state) if state.is_waiting() && attempt.current_claim().is_some() => {
                 let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
-                if attempt.run_forgotten && self.is_shut(attempt) {
-                    self.tell(JobAction::Cancel, attempt, seen);
+                if attempt.is_run_forgotten() && self.is_gate_closed(attempt) {
+                    self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 let reason = format!("it has started, yet {} lists it as waiting", attempt.cluster);
                 (if ended { State::Ending } else { State::Running }, Some(reason))
             }
             Some(State::Running)
-                if attempt.overstays_since.is_some_and(|it| it < seen.asked_at) =>
+                if attempt.zombie_since().is_some_and(|since| since < seen.asked_at) =>
             {
-                if attempt.run_forgotten && self.is_shut(attempt) {
-                    self.tell(JobAction::Cancel, attempt, seen);
+                if attempt.is_run_forgotten() && self.is_gate_closed(attempt) {
+                    self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 let reason =
                     format!("its script has ended, yet {} lists it as running", attempt.cluster);
                 (State::Ending, Some(reason))
             }
-            Some(_) if attempt.run_forgotten && row.state.is_live() => {
-                if self.is_shut(attempt) {
-                    self.tell(JobAction::Cancel, attempt, seen);
+            Some(_) if attempt.is_run_forgotten() && row.state.is_live() => {
+                if self.is_gate_closed(attempt) {
+                    self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 (
                     State::Ending,

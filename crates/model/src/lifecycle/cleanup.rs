@@ -1,10 +1,13 @@
-//! What is left to do once the copies are accounted for: clean up, or close the job.
+//! The last steps for a job whose attempts are accounted for: remove its directory, then close the
+//! job.
 
 use jiff::SignedDuration;
 
-use super::{Action, Pass};
-use crate::order::{self, JobAction};
-use crate::{Attempt, ControllerStarts, Ending, NativeState, Observation, Record, Sending, State};
+use super::{Action, Reconciliation};
+use crate::control::{self, JobAction};
+use crate::{
+    Attempt, ControllerStarts, Ending, Job, NativeState, Observation, Record, State, SubmitStatus,
+};
 
 /// How long a submit with an unknown result is watched for.
 const LATE_LANDING: SignedDuration = SignedDuration::from_hours(1);
@@ -16,11 +19,12 @@ const LOST_WATCH: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// A Slurm controller saves a change within 5 s.
 const UNSAVED: SignedDuration = SignedDuration::from_secs(10);
 
-impl Pass<'_> {
-    /// Whether a crash could still undo the cancel that took the copy straight out of its queue, as a
-    /// cancel does to a waiting task. The job stays open meanwhile, so that it is cancelled again.
+impl Reconciliation<'_> {
+    /// Whether a crash could still undo a cancel that took the attempt straight out of its queue,
+    /// as happens to a waiting task. The job stays open meanwhile, so that it can be cancelled
+    /// again.
     fn may_come_back(&self, attempt: &Attempt, observation: &Observation<'_>) -> bool {
-        let Some(since) = attempt.absent_since else { return false };
+        let Some(since) = attempt.presence.absent_since() else { return false };
         let is_saved = matches!(observation, Observation::Absent { oldest, .. }
             if oldest.duration_since(since) >= UNSAVED);
         self.job.state == State::Cancelled
@@ -30,43 +34,44 @@ impl Pass<'_> {
             && !is_saved
     }
 
-    pub(super) fn tidy(&mut self) {
+    pub(super) fn clean_up(&mut self) {
         let now = self.now;
-        let mut sighted = self.job.attempts.iter().zip(&self.evidence.observations);
+        let mut observed = self.job.attempts.iter().zip(&self.evidence.observations);
         let may_come_back =
-            sighted.any(|(attempt, observation)| self.may_come_back(attempt, observation));
+            observed.any(|(attempt, observation)| self.may_come_back(attempt, observation));
         let in_doubt = |attempt: &Attempt| {
-            matches!(attempt.sending, Sending::Unknown { .. } | Sending::Intended) && attempt.gone
+            matches!(attempt.submit, SubmitStatus::Unknown { .. } | SubmitStatus::Intended)
+                && attempt.is_gone()
         };
         let overdue = |attempt: &Attempt| now.duration_since(attempt.sent_at) >= LATE_LANDING;
         self.job
             .attempts
-            .retain(|attempt| !(attempt.withdrawn && in_doubt(attempt) && overdue(attempt)));
-        // One that had landed and was cancelled stays, since a crash can undo that cancel.
+            .retain(|attempt| !(attempt.is_withdrawn() && in_doubt(attempt) && overdue(attempt)));
+        // A refused attempt that was queued and cancelled is kept, since a crash can undo that
+        // cancel.
         let was_never_queued =
-            |it: &Record| it.started_at.is_none() && it.ending != Ending::Cancelled;
-        let never_started = |attempt: &Attempt| {
-            attempt.gone || attempt.record.as_ref().is_some_and(was_never_queued)
-        };
+            |record: &Record| record.started_at.is_none() && record.ending != Ending::Cancelled;
+        let never_started =
+            |attempt: &Attempt| attempt.is_gone() || attempt.record().is_some_and(was_never_queued);
         self.job.attempts.retain(|attempt| {
-            !(attempt.withdrawn && attempt.is_refused() && never_started(attempt))
+            !(attempt.is_withdrawn() && attempt.is_refused() && never_started(attempt))
         });
 
         if !self.job.state.is_final() {
             return;
         }
-        let all_gone = self.job.attempts.iter().all(|attempt| attempt.gone);
-        if all_gone && self.job.ordered() == Some(JobAction::Requeue) {
+        let all_gone = self.job.attempts.iter().all(Attempt::is_gone);
+        if all_gone && self.job.requested_action() == Some(JobAction::Requeue) {
             let why = "the scheduler has forgotten the job";
-            self.events.extend(order::refused(&mut self.job, JobAction::Requeue, why, now));
+            self.events.extend(control::refused(&mut self.job, JobAction::Requeue, why, now));
         }
         let age = self.wall(now).duration_since(self.job.ended_at.unwrap_or(now));
-        // A copy that only the lost ledger knew may still need a restored job's directory.
+        // An attempt that was made after the backup may still need a restored job's directory.
         let may_be_shared = self.job.backed_up_at.is_some();
         if (self.job.state == State::Lost || may_be_shared) && age < LOST_WATCH {
             return;
         }
-        if self.job.spool.as_ref().is_some_and(|spool| !spool.cleaned) {
+        if self.job.spool().is_some_and(|spool| !spool.cleaned) {
             if all_gone || age >= KEEP_DIRECTORY {
                 self.actions.push(Action::CleanUp);
             }
@@ -76,13 +81,22 @@ impl Pass<'_> {
     }
 }
 
+/// Records that [`Action::CleanUp`] is done. A job that was requeued meanwhile needs a directory
+/// again, so it is not marked.
+pub fn record_directory_removed(job: &mut Job) {
+    let is_final = job.state.is_final();
+    if let Some(spool) = job.spool_mut() {
+        spool.cleaned = is_final;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use jiff::Timestamp;
 
     use super::*;
-    use crate::Job;
-    use crate::advance::{Evidence, Rules, advance};
+    use crate::lifecycle::{Evidence, Rules, advance};
+    use crate::{JobKind, Presence};
 
     #[test]
     fn directory_of_a_job_that_had_ended_at_the_backup_is_kept_for_a_later_run() {
@@ -92,10 +106,10 @@ mod tests {
                 state: State::Failed,
                 ended_at: Some(ended_at),
                 backed_up_at,
-                spool: Some(Default::default()),
+                kind: JobKind::own(Default::default(), None),
                 attempts: vec![Attempt {
-                    sending: Sending::Accepted,
-                    gone: true,
+                    submit: SubmitStatus::Accepted,
+                    presence: Presence::Gone(Default::default()),
                     ..Attempt::default()
                 }],
                 ..Job::default()

@@ -1,32 +1,32 @@
 //! A scheduler that lists a job as unfinished after its run has ended.
 //!
 //! A controller that crashes can forget that a job started or ended, and then launches or requeues
-//! it. The start gate refuses that launch by itself. The rules here only spare the job the wait for
-//! it: they remove the copy, and let the receipt decide the outcome.
+//! the job. The start gate refuses that launch by itself. The rules here only spare the job the
+//! wait for the launch: they cancel the attempt, and let the receipt decide the outcome.
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Action, CLOCK_SKEW, Pass};
+use super::{Action, CLOCK_SKEW, Reconciliation};
 use crate::gate::Entry;
 use crate::{
-    Attempt, Ending, NativeState, Observation, PendingReason, Receipt, Record, Seen, State,
-    WatchedRequeue,
+    Attempt, Ending, EventKind, NativeState, Observation, PendingReason, Receipt, Record, Seen,
+    State, StateLoss, WatchedRequeue,
 };
 
-/// Within this time, a node has told a working controller of a job's end. It tries every 15 s.
+/// Within this time, a node has told a working controller of a job's end. A node tries every 15 s.
 const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
 /// A controller that has not heard of an end takes longer than this to miss the job on its node.
 const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
-impl<'a> Pass<'a> {
-    /// Sets a listing aside if it counts a restart that a later claim does not. A controller has then
-    /// forgotten that requeue, and the run came after it.
+impl<'a> Reconciliation<'a> {
+    /// Ignores a listing that counts a restart which a later claim does not. A controller has then
+    /// forgotten that requeue, and the run came after the listing.
     pub(super) fn unless_outdated(
         &self,
         attempt: &Attempt,
         observation: &'a Observation<'a>,
     ) -> &'a Observation<'a> {
-        match (observation, self.claim_in_gate(attempt).or(attempt.claim.as_ref())) {
+        match (observation, self.claim_in_gate(attempt).or(attempt.claim())) {
             (Observation::Seen(seen), Some(claim))
                 if seen.row.restarts > claim.restart
                     && self.wall(seen.asked_at) < claim.at
@@ -39,7 +39,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// `last_seen` is the time of the listing before this one.
+    /// Notes a requeue that came between two close listings. `last_seen` is the time of the earlier
+    /// one.
     pub(super) fn watch_requeue(
         &mut self,
         attempt: &mut Attempt,
@@ -47,15 +48,15 @@ impl<'a> Pass<'a> {
         last_seen: Option<Timestamp>,
     ) {
         if let Observation::Seen(Seen { row, asked_at, .. }) = observation
-            && attempt.token.is_some()
+            && attempt.submission_id.is_some()
             && row.restarts > attempt.restarts
-            && row.pending_reason != PendingReason::FalseStart
+            && row.pending_reason != PendingReason::LaunchFailure
             && last_seen.is_some_and(|at| asked_at.duration_since(at) < CLOSELY)
         {
             attempt.watched_requeue = Some(WatchedRequeue {
                 restarts: row.restarts,
                 noticed_at: self.wall(self.now),
-                follows_end: attempt.record.as_ref().is_some_and(|record| !record.may_requeue),
+                follows_end: attempt.record().is_some_and(|record| !record.may_requeue),
             });
             self.actions.push(Action::Describe);
         }
@@ -80,62 +81,62 @@ impl<'a> Pass<'a> {
         observation: &Observation<'_>,
     ) {
         let Observation::Seen(seen) = observation else { return };
-        let is_told = self.job.state.is_final() && self.job.state != State::Lost;
-        if !attempt.run_forgotten
-            && let Some(why) = self.forgotten(attempt, seen, is_told)
+        let is_reported = self.job.state.is_final() && self.job.state != State::Lost;
+        if !attempt.is_run_forgotten()
+            && let Some(loss) = self.detect_state_loss(attempt, seen, is_reported)
+            && let Some(run) = &mut attempt.run
         {
-            attempt.run_forgotten = true;
-            self.note(format!("{} {why}", attempt.cluster));
-            if !is_told {
-                self.job.started_at = attempt.claim.as_ref().map(|claim| claim.at);
+            run.memory.record_loss(loss);
+            self.note(EventKind::ControllerLostState { cluster: attempt.cluster.clone(), loss });
+            if !is_reported {
+                self.job.started_at = attempt.claim().map(|claim| claim.at);
             }
         }
-        if attempt.run_forgotten && is_told {
-            self.shut(attempt);
+        if attempt.is_run_forgotten() && is_reported {
+            self.close_gate(attempt);
         }
     }
 
-    /// What shows that the scheduler's word is no longer about the run, if anything does.
-    fn forgotten(
+    /// Returns the sign, if there is one, that the listing no longer describes the run.
+    fn detect_state_loss(
         &mut self,
         attempt: &mut Attempt,
         seen: &Seen<'_>,
-        is_told: bool,
-    ) -> Option<&'static str> {
-        const RELAUNCH: &str = "has forgotten the run, and would launch it again";
-        let (row, receipt) = (seen.row, self.spool().and_then(|spool| spool.receipt.as_ref()));
+        is_reported: bool,
+    ) -> Option<StateLoss> {
+        let row = seen.row;
+        let receipt = self.spool().and_then(|spool| spool.receipt.as_ref());
         let is_final = receipt.is_some_and(Receipt::is_final);
-        match attempt.claim.as_ref().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
+        match attempt.claim().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
             Some(0) if !row.state.is_live() => None,
-            Some(0) if is_told => Some("has forgotten the end, so its copy is removed"),
+            Some(0) if is_reported => Some(StateLoss::End),
             Some(0)
                 if row.state != NativeState::Finishing
                     && self.was_stopped_by_cancel()
                     && self.has_controller_restarted(attempt) =>
             {
-                attempt.cancel_forgotten = true;
-                Some("has forgotten the cancel that stopped it, so its copy is removed")
+                Some(StateLoss::Cancel)
             }
             Some(0) => {
-                if is_final {
-                    attempt.overstays_since.get_or_insert(self.now);
+                if is_final && let Some(run) = &mut attempt.run {
+                    run.zombie_since.get_or_insert(self.now);
                 }
                 let waits = row.state.as_state().is_some_and(State::is_waiting);
-                let ended_before = receipt.is_some_and(|it| {
-                    self.wall(seen.asked_at).duration_since(it.ended_at) > CLOCK_SKEW
+                let ended_before = receipt.is_some_and(|receipt| {
+                    self.wall(seen.asked_at).duration_since(receipt.ended_at) > CLOCK_SKEW
                 });
                 let is_overdue = |since| seen.asked_at.duration_since(since) > NODES_REPORT;
                 let is_forgotten =
-                    (waits && ended_before) || attempt.overstays_since.is_some_and(is_overdue);
-                is_forgotten.then_some(RELAUNCH)
+                    (waits && ended_before) || attempt.zombie_since().is_some_and(is_overdue);
+                is_forgotten.then_some(StateLoss::Run)
             }
             // A node refuses to launch a job twice, and that counts as a restart. After a true
-            // requeue it would be the second.
+            // requeue, the refusal would be the second restart.
             Some(1)
-                if row.pending_reason == PendingReason::FalseStart
+                if row.pending_reason == PendingReason::LaunchFailure
                     && attempt.admitted_restarts < row.restarts =>
             {
-                Some(RELAUNCH)
+                Some(StateLoss::Run)
             }
             _ => self.check_restart(attempt, seen, is_final),
         }
@@ -156,8 +157,8 @@ impl<'a> Pass<'a> {
         attempt: &mut Attempt,
         seen: &Seen<'_>,
         is_final: bool,
-    ) -> Option<&'static str> {
-        // The wrapper has its last word on the receipt only just before it exits.
+    ) -> Option<StateLoss> {
+        // The wrapper can still change its receipt until just before it exits.
         if !attempt.has_unchecked_restart(seen.row.restarts)
             || seen.row.state == NativeState::Finishing
         {
@@ -165,36 +166,36 @@ impl<'a> Pass<'a> {
         }
         let spool = self.spool()?;
         let is_open = matches!(spool.gate.0.last(), Some(Entry::Open(_)));
-        let watched = attempt.watched_requeue.filter(|it| it.restarts == seen.row.restarts);
-        // Someone must have asked for a requeue of a job that the controller knew to have ended. One that
-        // has not heard of the end, or has forgotten it, requeues for a preemption or a node failure.
+        let watched =
+            attempt.watched_requeue.filter(|requeue| requeue.restarts == seen.row.restarts);
+        // If the controller knew that the job had ended, a user must have asked for the requeue. A
+        // controller that has missed or forgotten the end requeues for a preemption or a node
+        // failure.
         let requested = watched.filter(|requeue| {
-            requeue.follows_end && !self.has_controller_restarted(attempt) && !attempt.closing
+            requeue.follows_end
+                && !self.has_controller_restarted(attempt)
+                && !attempt.gate.is_closing()
         });
         let as_of = self.evidence.controllers_as_of.map(|time| self.wall(time));
         let is_asked_since = |requeue: WatchedRequeue| as_of > Some(requeue.noticed_at);
         let was_cancelled = self.was_stopped_by_cancel() && !is_open;
         if was_cancelled && self.has_controller_restarted(attempt) {
-            attempt.cancel_forgotten = true;
-            return Some(
-                "requeued it after a cancel had stopped it, as a controller does that has forgotten \
-                 the cancel. It is not run again unless you requeue it through Onequeue",
-            );
+            return Some(StateLoss::RequeuedAfterCancel);
         }
         if was_cancelled && !watched.is_none_or(is_asked_since) {
             return None;
         }
         if !is_final || is_open {
-            (attempt.admitted_restarts, attempt.overstays_since) = (seen.row.restarts, None);
+            attempt.admitted_restarts = seen.row.restarts;
+            if let Some(run) = &mut attempt.run {
+                run.zombie_since = None;
+            }
         } else if let Some(requeue) = requested {
             if is_asked_since(requeue) {
-                self.append(Entry::Open(attempt.token.iter().cloned().collect()));
+                self.append(Entry::Open(attempt.submission_id.iter().cloned().collect()));
             }
         } else {
-            return Some(
-                "requeued it after its script had ended, as a controller does that does not know of \
-                 the end. It is not run again unless you requeue it through Onequeue",
-            );
+            return Some(StateLoss::RequeuedAfterEnd);
         }
         None
     }

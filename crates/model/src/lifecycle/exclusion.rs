@@ -1,16 +1,20 @@
-//! Sees through the order to take a job off some clusters.
+//! Carries out a request to take a job off some of its clusters.
 
-use super::condition::ALREADY_STARTED;
-use super::{Action, Instruction, Pass};
-use crate::order::{self, JobAction};
+use super::state_filter::ALREADY_STARTED;
+use super::{Action, CommandKind, Reconciliation};
+use crate::control::{self, JobAction};
 use crate::{Attempt, NativeState, Seen};
 
-impl Pass<'_> {
-    /// Takes the barred members from a copy that waits in a native federation.
+impl Reconciliation<'_> {
+    /// Takes the excluded members from an attempt that waits in a native federation.
     pub(super) fn narrow(&mut self, attempt: &Attempt, seen: &Seen<'_>) {
-        let Some(bar) = self.job.bar.as_ref().filter(|bar| bar.touches(attempt)) else { return };
+        let Some(exclusion) =
+            self.job.exclusion.as_ref().filter(|exclusion| exclusion.touches(attempt))
+        else {
+            return;
+        };
         let stays = |member: &&String| {
-            !bar.clusters.contains(&(self.evidence.cluster_of)(&attempt.submitted_to, member))
+            !exclusion.clusters.contains(&(self.evidence.cluster_of)(&attempt.submitted_to, member))
         };
         let kept: Vec<String> = seen.row.viable.iter().filter(stays).cloned().collect();
         let can = match seen.row.state {
@@ -22,25 +26,25 @@ impl Pass<'_> {
             _ => false,
         };
         if can && !kept.is_empty() {
-            self.instruct(Instruction::KeepTo(kept), attempt, seen);
+            self.send_command(CommandKind::KeepTo(kept), attempt, seen);
         }
     }
 
-    pub(super) fn enforce_bar(&mut self) {
-        let Some(bar) = self.job.bar.clone() else { return };
+    pub(super) fn enforce_exclusion(&mut self) {
+        let Some(exclusion) = self.job.exclusion.clone() else { return };
         if self.job.state.is_waiting()
-            && self.job.live_attempts().any(|attempt| bar.touches(attempt))
+            && self.job.live_attempts().any(|attempt| exclusion.touches(attempt))
         {
             return;
         }
-        self.job.bar = None;
+        self.job.exclusion = None;
         if self.job.state.is_waiting() {
             return;
         }
-        if bar.only_while_waiting.contains(&self.job.cluster) {
+        if exclusion.only_while_waiting.contains(&self.job.cluster) {
             self.note_dropped(JobAction::Cancel, ALREADY_STARTED);
-        } else if bar.clusters.contains(&self.job.cluster) {
-            let given = order::give(&mut self.job, JobAction::Cancel, &bar.by, self.now);
+        } else if exclusion.clusters.contains(&self.job.cluster) {
+            let given = control::request(&mut self.job, JobAction::Cancel, &exclusion.by, self.now);
             self.events.extend(given.unwrap_or_default());
             self.actions.push(Action::Again);
         }

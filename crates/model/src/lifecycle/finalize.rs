@@ -1,38 +1,38 @@
-//! Decides what became of a job whose active copy is out of the queue.
+//! Decides what became of a job whose active attempt is out of the queue.
 
 use jiff::SignedDuration;
 
-use super::{Account, Action, CLOCK_SKEW, Pass, SpoolView, success};
-use crate::order::{self, JobAction, Order};
-use crate::outcome::{self, Outcome, Run};
+use super::launch::Launch;
+use super::outcome::{self, Outcome, RunEvidence};
+use super::{AccountingAnswer, Action, CLOCK_SKEW, Reconciliation, SpoolView, success};
+use crate::control::{self, ControlRequest, JobAction};
 use crate::text::last_words;
-use crate::{Attempt, Ending, NativeState, PendingReason, Record, State};
+use crate::{Attempt, Ending, EventKind, GateStatus, NativeState, PendingReason, Record, State};
 
 /// A preempted job can be listed as ended for a moment before it is requeued.
 const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
-/// A launch precedes its own claim of the gate, but both times are whole seconds from two clocks.
-const RELAUNCH_GAP: SignedDuration = SignedDuration::from_secs(2);
 
-impl<'a> Pass<'a> {
-    pub(super) fn conclude(&mut self, attempt: &mut Attempt) {
-        let waited = self.since(attempt.out_since.unwrap_or(self.now));
-        let patient = waited < self.rules.evidence_wait;
-        let Some(run) = self.run(attempt, patient) else { return };
-        let unstarted = matches!(run, Run::NeverStarted);
-        if unstarted && attempt.record.is_none() && self.replace_if_unsent(attempt) {
+impl<'a> Reconciliation<'a> {
+    pub(super) fn finalize(&mut self, attempt: &mut Attempt) {
+        let waited = self.since(attempt.presence.out_since().unwrap_or(self.now));
+        let may_wait = waited < self.rules.evidence_wait;
+        let Some(run) = self.run(attempt, may_wait) else { return };
+        let unstarted = matches!(run, RunEvidence::NeverStarted);
+        if unstarted && attempt.record().is_none() && self.replace_if_unsent(attempt) {
             return;
         }
 
         if unstarted
-            && attempt.given_up
-            && attempt.record.as_ref().is_some_and(outcome::was_refused)
+            && attempt.gate.was_closed_early()
+            && attempt.record().is_some_and(outcome::was_refused)
         {
-            return self.replace_latecomer(attempt);
+            return self.replace_late_submit(attempt);
         }
 
-        let mut record = attempt.record.clone().filter(|_| !attempt.run_forgotten);
+        // Once the controller has forgotten the run, its record describes a later launch.
+        let mut record = if attempt.is_run_forgotten() { None } else { attempt.record().cloned() };
         if let Some(record) = record.as_ref().filter(|record| record.may_requeue)
-            && !attempt.gone
+            && !attempt.is_gone()
             && waited < REQUEUE_WAIT
         {
             let said = outcome::describe(&attempt.cluster, record);
@@ -40,26 +40,28 @@ impl<'a> Pass<'a> {
         }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
         let stated = stated.filter(|end| !run.overrules(end));
-        // A controller may have stopped the run, forgotten that in a crash, and taken the script's exit
-        // for the job's own end. The log then knows better.
+        // A controller may have stopped the run, forgotten that in a crash, and taken the script's
+        // exit for the job's own end. The log then knows better.
         let is_disputed = stated.is_some() && takes_stop_for_own_end(record.as_ref(), run);
         let has_restarted = self.has_controller_restarted(attempt);
-        let is_asked_since = self.evidence.controllers_as_of > attempt.out_since;
-        if is_disputed && !has_restarted && !is_asked_since && patient {
+        let is_asked_since = self.evidence.controllers_as_of > attempt.presence.out_since();
+        if is_disputed && !has_restarted && !is_asked_since && may_wait {
             self.actions.push(Action::Describe);
             let cluster = &attempt.cluster;
             return self.await_evidence(format!("its log tells of a stop; asking {cluster} why"));
         }
-        if (is_disputed && has_restarted)
-            || (stated.is_some() && attempt.cancel_forgotten && attempt.run_forgotten)
-        {
+        if (is_disputed && has_restarted) || (stated.is_some() && attempt.is_cancel_forgotten()) {
             record = stated.filter(|end| !end.may_requeue).cloned();
-        } else if record.is_none() && !attempt.run_forgotten {
+        } else if record.is_none() && !attempt.is_run_forgotten() {
             record = self.accounted(attempt).or(stated.filter(|end| !end.may_requeue).cloned());
-            let awaited = match &self.evidence.account {
-                Account::NotAsked => Some(String::new()),
-                Account::Silent(why) if patient => Some(format!(", which said: {why}")),
-                Account::Blank { awaited: true, trouble } if patient && !run.ended_by_itself() => {
+            let awaited = match &self.evidence.accounting {
+                AccountingAnswer::NotAsked => Some(String::new()),
+                AccountingAnswer::Unreachable(why) if may_wait => {
+                    Some(format!(", which said: {why}"))
+                }
+                AccountingAnswer::Blank { awaited: true, trouble }
+                    if may_wait && !run.ended_by_itself() =>
+                {
                     Some(trouble.iter().map(|why| format!(", which said: {why}")).collect())
                 }
                 _ => None,
@@ -79,7 +81,7 @@ impl<'a> Pass<'a> {
             return;
         }
 
-        // Such a record is that of a launch which found no files, and says nothing of any run.
+        // The record of a launch that found no files says nothing of any run.
         let is_deleted = self.has_lost_directory(attempt);
         if is_deleted
             && self.job.backed_up_at.is_none()
@@ -90,43 +92,48 @@ impl<'a> Pass<'a> {
         }
 
         record
-            .take_if(|record| matches!(run, Run::NoReceipt) && is_failed_relaunch(record, attempt));
+            .take_if(|record| Launch::described_by(record, attempt, run) == Launch::RefusedByNode);
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
             && attempt.native_state == Some(NativeState::Finishing)
             && !run.ended_by_itself()
         {
-            (record.ending, record.detail) = (Ending::Cancelled, None);
+            record.ending = Ending::Cancelled;
+            record.detail = None;
         }
 
-        self.check_order_condition_by_record(record.as_ref());
-        let order = self.job.order.as_ref().filter(|order| order.verb == JobAction::Cancel);
+        self.check_state_filter_by_record(record.as_ref());
+        let request =
+            self.job.control.as_ref().filter(|request| request.action == JobAction::Cancel);
         let unrecorded =
-            order.filter(|order| self.was_ended_by(order, attempt, record.as_ref(), run));
-        let outcome = match (&self.job.spool, &self.evidence.spool) {
-            _ if let Some(order) = unrecorded => {
-                outcome::of_cancel(&order.by, record.as_ref(), run)
+            request.filter(|request| self.was_ended_by(request, attempt, record.as_ref(), run));
+        let outcome = match (self.job.spool(), &self.evidence.spool) {
+            _ if let Some(request) = unrecorded => {
+                outcome::of_cancel(&request.by, record.as_ref(), run)
             }
             (None, _) => outcome::of_adopted(&attempt.cluster, record.as_ref()),
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&attempt.cluster),
             (Some(spool), _) if is_deleted && record.is_none() => {
                 outcome::of_removed(&attempt.cluster, &spool.dir)
             }
-            // The ledger that was lost has read its receipt, and cleaned up.
+            // The daemon that ran after the backup has read the receipt, and removed the directory.
             (_, Some(SpoolView::Missing)) if self.job.backed_up_at.is_some() => {
                 outcome::of_adopted(&attempt.cluster, record.as_ref())
             }
-            _ => outcome::of_own(
-                &attempt.cluster,
-                record.as_ref(),
-                run,
-                order.map(|o| o.by.as_str()),
-            ),
+            _ => {
+                let is_own = |record: &&Record| {
+                    Launch::described_by(record, attempt, run) != Launch::RefusedByGate
+                };
+                let cancelled_by = request.map(|request| request.by.as_str());
+                outcome::of_own(&attempt.cluster, record.as_ref().filter(is_own), run, cancelled_by)
+            }
         };
-        let no_more_to_come =
-            matches!((run, &self.evidence.account), (Run::Ended(_), Account::NotKept));
-        if !outcome.sure && patient && !no_more_to_come {
+        let no_more_to_come = matches!(
+            (run, &self.evidence.accounting),
+            (RunEvidence::Ended(_), AccountingAnswer::NotKept)
+        );
+        if !outcome.sure && may_wait && !no_more_to_come {
             let cluster = &attempt.cluster;
             if unstarted && record.is_none() {
                 self.job.reason = Some(format!("it has left {cluster}'s queue; finding out why"));
@@ -135,35 +142,39 @@ impl<'a> Pass<'a> {
             return self
                 .await_evidence(format!("it has left {cluster}'s queue; awaiting evidence"));
         }
-        if unstarted && self.shut_and_retry(attempt, record.as_ref(), &outcome.reason) {
+        if unstarted && self.close_and_retry(attempt, record.as_ref(), &outcome.reason) {
             return;
         }
         self.finish(attempt, outcome, record.as_ref(), run);
     }
 
-    /// Whether Onequeue's cancel ended the copy, on a scheduler that keeps no trace of a cancel.
+    /// Whether Onequeue's cancel ended the attempt, on a scheduler that keeps no trace of a cancel.
     fn was_ended_by(
         &self,
-        order: &Order,
+        request: &ControlRequest,
         attempt: &Attempt,
         record: Option<&Record>,
-        run: Run,
+        run: RunEvidence,
     ) -> bool {
-        // The command goes out on the word of a listing that is newer than the order.
-        let told = self.seen_at(attempt) >= order.at;
-        let unseen = attempt.absent_since.unwrap_or(self.now).duration_since(self.seen_at(attempt));
+        // The cancel is sent only after a listing that is newer than the request.
+        let told = self.seen_at(attempt) >= request.at;
+        let unseen = attempt
+            .presence
+            .absent_since()
+            .unwrap_or(self.now)
+            .duration_since(self.seen_at(attempt));
         !run.ended_by_itself()
             && match record {
                 Some(record) => {
                     let killed = record.exit_code == Some(outcome::KILLED);
-                    let since = |end| self.wall(order.at).duration_since(end) < CLOCK_SKEW;
+                    let since = |end| self.wall(request.at).duration_since(end) < CLOCK_SKEW;
                     record.hides_cancel && (told || (killed && record.ended_at.is_some_and(since)))
                 }
                 None => {
-                    let is_blank = match self.evidence.account {
-                        Account::NotKept => self.evidence.lists_ended_for.is_zero(),
-                        Account::Blank { .. } => true,
-                        Account::Answered(Some(ref set_aside)) => set_aside.hides_cancel,
+                    let is_blank = match self.evidence.accounting {
+                        AccountingAnswer::NotKept => self.evidence.lists_ended_for.is_zero(),
+                        AccountingAnswer::Blank { .. } => true,
+                        AccountingAnswer::Answered(Some(ref ignored)) => ignored.hides_cancel,
                         _ => false,
                     };
                     is_blank && told && unseen < self.rules.evidence_wait
@@ -171,42 +182,46 @@ impl<'a> Pass<'a> {
             }
     }
 
-    /// What the job's directory says of the latest run, or nothing if that has to wait.
-    fn run(&mut self, attempt: &Attempt, patient: bool) -> Option<Run<'a>> {
-        match (&self.job.spool, &self.evidence.spool) {
-            (None, _) | (_, Some(SpoolView::Missing)) => Some(Run::NoReceipt),
-            _ if self.has_lost_directory(attempt) => Some(Run::NoReceipt),
+    /// Returns what the job's directory says of the latest run, or `None` if the daemon has to wait
+    /// for that.
+    fn run(&mut self, attempt: &Attempt, may_wait: bool) -> Option<RunEvidence<'a>> {
+        match (self.job.spool(), &self.evidence.spool) {
+            (None, _) | (_, Some(SpoolView::Missing)) => Some(RunEvidence::NoReceipt),
+            _ if self.has_lost_directory(attempt) => Some(RunEvidence::NoReceipt),
             (_, None) => None,
-            (_, Some(SpoolView::Unreadable(why))) if patient => {
+            (_, Some(SpoolView::Unreadable(why))) if may_wait => {
                 self.await_evidence(format!("its directory cannot be read: {why}"));
                 None
             }
-            (_, Some(SpoolView::Unreadable(_))) => Some(Run::NoReceipt),
+            (_, Some(SpoolView::Unreadable(_))) => Some(RunEvidence::NoReceipt),
             (_, Some(SpoolView::Read(spool))) => {
                 Some(match (attempt.current_claim(), &spool.receipt) {
-                    (None, _) => Run::NeverStarted,
-                    (Some(_), None) => Run::NoReceipt,
-                    (Some(_), Some(receipt)) => Run::Ended(receipt),
+                    (None, _) => RunEvidence::NeverStarted,
+                    (Some(_), None) => RunEvidence::NoReceipt,
+                    (Some(_), Some(receipt)) => RunEvidence::Ended(receipt),
                 })
             }
         }
     }
 
-    /// The last time at which the copy is known to have been in the queue.
+    /// Returns the last time at which the attempt is known to have been in the queue.
     pub(super) fn seen_at(&self, attempt: &Attempt) -> jiff::Timestamp {
         attempt.last_seen.max(self.seen_at).unwrap_or(attempt.sent_at).max(attempt.sent_at)
     }
 
     fn accounted(&mut self, attempt: &Attempt) -> Option<Record> {
-        let record = match &self.evidence.account {
-            Account::NotKept => return None,
-            Account::Answered(record) => record.clone(),
-            Account::NotAsked | Account::Silent(_) | Account::Blank { .. } => None,
+        let record = match &self.evidence.accounting {
+            AccountingAnswer::NotKept => return None,
+            AccountingAnswer::Answered(record) => record.clone(),
+            AccountingAnswer::NotAsked
+            | AccountingAnswer::Unreachable(_)
+            | AccountingAnswer::Blank { .. } => None,
         };
         let record = record.filter(|record| {
             let interrupted = matches!(record.ending, Ending::Preempted | Ending::NodeFail);
-            // Such a record is the end only of a job that stayed in the error state that it caused.
-            let stayed = attempt.pending_reason == PendingReason::FalseStart
+            // A record that allows a requeue is the end only if the job stayed in the resulting
+            // error state.
+            let stayed = attempt.pending_reason == PendingReason::LaunchFailure
                 && attempt.current_claim().is_none();
             !(interrupted && self.may_precede_a_requeue(record, attempt))
                 && (stayed || !record.may_requeue)
@@ -217,10 +232,10 @@ impl<'a> Pass<'a> {
         record
     }
 
-    /// Whether accounting's record may be that of a run after which the job was requeued. Accounting
-    /// lags, and never hears more of a job that the controller has forgotten in a crash.
+    /// Whether accounting's record may be that of a run after which the job was requeued.
+    /// Accounting lags, and never hears more of a job that the controller has forgotten in a crash.
     fn may_precede_a_requeue(&self, record: &Record, attempt: &Attempt) -> bool {
-        let claim_and_end = attempt.claim.as_ref().zip(record.ended_at);
+        let claim_and_end = attempt.claim().zip(record.ended_at);
         let has_run_since =
             claim_and_end.is_some_and(|(claim, end)| claim.at.duration_since(end) >= CLOCK_SKEW);
         let was_waiting_again =
@@ -242,70 +257,63 @@ impl<'a> Pass<'a> {
         attempt: &mut Attempt,
         outcome: Outcome,
         record: Option<&Record>,
-        run: Run,
+        run: RunEvidence,
     ) {
         let outcome = success::verified(outcome, &self.job, attempt, record);
         if outcome.state == State::Lost && self.job.state == State::Lost {
             return;
         }
-        let receipt = if let Run::Ended(receipt) = run { Some(receipt) } else { None };
+        let receipt = if let RunEvidence::Ended(receipt) = run { Some(receipt) } else { None };
         if let Some(record) = record {
-            self.note(format!("record: {}", outcome::describe(&attempt.cluster, record)));
+            self.note(EventKind::RecordRead {
+                cluster: attempt.cluster.clone(),
+                record: record.clone(),
+            });
         }
         let record = record.filter(|record| !run.overrules(record));
         if let Some(receipt) = receipt {
-            self.note(format!("receipt: {}", receipt.describe()));
+            self.note(EventKind::ReceiptRead(receipt.clone()));
         }
         let messages = self.spool().map(|spool| last_words(&spool.messages));
         if let Some(messages) = messages.filter(|messages| !messages.is_empty()) {
-            self.note(format!("log: {messages}"));
+            self.note(EventKind::LogRead { last_lines: messages });
         }
         let has_run = match run {
-            Run::NeverStarted => false,
+            RunEvidence::NeverStarted => false,
             _ => record.is_none_or(|record| record.started_at.is_some()),
         };
-        match self.job.ordered() {
+        match self.job.requested_action() {
             Some(JobAction::Requeue) if !self.job.is_adopted() => {
-                attempt.withdrawn = true;
-                return self.events.extend(order::start_over(&mut self.job, self.now));
+                attempt.gate = GateStatus::Withdrawn;
+                return self.events.extend(control::start_over(&mut self.job, self.now));
             }
-            Some(JobAction::Requeue) if !attempt.gone => {}
+            Some(JobAction::Requeue) if !attempt.is_gone() => {}
             Some(JobAction::Cancel) | None => {}
-            // It can start and leave the queue between two polls.
-            Some(JobAction::Release) if has_run => self.job.order = None,
-            Some(verb) => {
+            // A released job can start and leave the queue between two polls.
+            Some(JobAction::Release) if has_run => self.job.control = None,
+            Some(action) => {
                 let why = "the job ended first";
-                self.events.extend(order::refused(&mut self.job, verb, why, self.now));
+                self.events.extend(control::refused(&mut self.job, action, why, self.now));
             }
         }
         self.job.started_at = match run {
-            Run::NeverStarted => None,
+            RunEvidence::NeverStarted => None,
             _ => record.and_then(|record| record.started_at).or(self.job.started_at),
         };
-        self.job.ended_at = record.and_then(|r| r.ended_at).or(receipt.map(|r| r.ended_at));
+        self.job.ended_at =
+            record.and_then(|record| record.ended_at).or(receipt.map(|receipt| receipt.ended_at));
         self.job.exit_code = outcome.exit_code;
         self.enter(outcome.state, Some(outcome.reason));
     }
 }
 
 /// Whether the scheduler records a success or a failure for a run that may have been stopped.
-fn takes_stop_for_own_end(record: Option<&Record>, run: Run) -> bool {
+fn takes_stop_for_own_end(record: Option<&Record>, run: RunEvidence) -> bool {
     let is_own_end = |record: &Record| {
         matches!(record.ending, Ending::Completed | Ending::Failed) && !outcome::was_refused(record)
     };
-    matches!(run, Run::Ended(receipt) if receipt.finality == Some(false) || !run.ended_by_itself())
+    matches!(run, RunEvidence::Ended(receipt) if receipt.finality == Some(false) || !run.ended_by_itself())
         && record.is_some_and(is_own_end)
-}
-
-/// Whether the record is that of a later launch which the node refused, and so not of the run.
-///
-/// A node kills a run whose launch a crashed controller has forgotten, and then refuses the job's next
-/// launch. Slurm records that as an exit with 1, and counts no restart.
-fn is_failed_relaunch(record: &Record, attempt: &Attempt) -> bool {
-    let start_and_claim = record.started_at.zip(attempt.current_claim());
-    (record.ending, record.exit_code) == (Ending::Failed, Some(1))
-        && start_and_claim
-            .is_some_and(|(start, claim)| start.duration_since(claim.at) >= RELAUNCH_GAP)
 }
 
 #[cfg(test)]

@@ -1,34 +1,39 @@
-//! The state machine: from a job, the evidence and the time, to its next state and what to do.
+//! The state machine: from a job, the evidence and the time, to the job's next state and the
+//! actions to take.
 //!
 //! Invariants:
-//! - Silence, an error or a missing row changes no state by itself.
-//! - A job ends only once its copy is out of the queue or the gate is shut on it.
-//! - A copy is withdrawn only after the gate was seen closed to it with no claim.
-//! - An action follows from the returned job alone, so it is done after that job is stored, and
-//!   asked for again until its effect is seen. Recovery is therefore nothing special.
+//! - An unreachable cluster, an error or a missing row changes no state by itself.
+//! - A job ends only once its attempt is out of the queue or the gate is closed to that attempt.
+//! - An attempt is withdrawn only after the gate was seen closed to it with no claim.
+//! - An action follows from the returned job alone. It is done after that job is stored, and asked
+//!   for again until its effect is seen. Recovery from a crash therefore needs no code of its own.
 
-mod afar;
-mod bar;
-mod conclude;
-mod condition;
-mod follow;
-mod forgotten;
-mod leave;
+mod active;
+mod cleanup;
+mod controller_state_loss;
+mod exclusion;
+mod finalize;
+mod launch;
+pub(crate) mod outcome;
 mod race;
 mod refusal;
 mod restored;
+mod stage_out;
+mod state_filter;
 mod success;
-mod tidy;
 mod track;
 mod unstarted;
+mod withdraw;
 
+pub use cleanup::record_directory_removed;
 use jiff::{SignedDuration, Timestamp};
+pub use stage_out::record_stage_out;
 
+use crate::control::JobAction;
 use crate::gate::{Claim, Entry, Gate};
-use crate::order::JobAction;
 use crate::{
-    Attempt, ControllerStarts, Event, Job, NativeState, Observation, PendingReason, Receipt,
-    Record, State, restore,
+    Attempt, ControllerStarts, Event, EventKind, Job, NativeState, Observation, PendingReason,
+    Receipt, Record, State, restore,
 };
 
 /// How far a node's clock and another host's may differ.
@@ -40,7 +45,7 @@ pub struct Rules {
     pub evidence_wait: SignedDuration,
 }
 
-/// What a look into the job's directory found. It must be later than the listings.
+/// The result of reading the job's directory. The read must be later than the listings.
 #[derive(Clone, Debug)]
 pub enum SpoolView {
     Missing,
@@ -51,60 +56,59 @@ pub enum SpoolView {
 #[derive(Clone, Debug, Default)]
 pub struct SpoolContents {
     pub gate: Gate,
-    /// The receipt of the active copy's latest claim.
+    /// The receipt of the active attempt's latest claim.
     pub receipt: Option<Receipt>,
-    /// What the scheduler and the wrapper wrote to that copy's log during its latest run.
+    /// What the scheduler and the wrapper wrote to that attempt's log during its latest run.
     pub messages: String,
     /// The end of that run that those messages state.
     pub stated_end: Option<Record>,
+    /// The directory that the wrapper used instead, on a node that lacks the job's working
+    /// directory.
+    pub remote_workdir: Option<Box<str>>,
 }
 
-impl SpoolContents {
-    /// The directory that the wrapper says it uses, on a node that lacks the job's working directory.
-    fn other_directory(&self) -> Option<&str> {
-        let mut wrappers = self.messages.lines().filter(|line| line.starts_with("onequeue: "));
-        wrappers.find_map(|line| Some(line.rsplit_once(", so the job runs in ")?.1))
-    }
-}
-
-/// What the scheduler's accounting says of the active copy.
+/// What the scheduler's accounting says of the active attempt.
 #[derive(Clone, Debug, Default)]
-pub enum Account {
+pub enum AccountingAnswer {
     NotKept,
     #[default]
     NotAsked,
-    Silent(String),
+    Unreachable(String),
     Answered(Option<Record>),
-    /// It gave no record, and does not keep one of every end. So that rules nothing out.
+    /// Accounting gave no record, but it does not keep one of every end, so nothing is ruled out.
     Blank {
-        /// It is behind, or out of reach, and may yet have one.
+        /// Accounting lags or is unreachable, and may yet have a record.
         awaited: bool,
         trouble: Option<String>,
     },
 }
 
 pub struct Evidence<'a> {
-    /// One for each copy.
+    /// One observation for each attempt.
     pub observations: Vec<Observation<'a>>,
     /// Needed when [`needs_spool`] says so.
     pub spool: Option<SpoolView>,
-    pub account: Account,
-    /// For each copy, when this daemon last saw it listed before these sightings. See [`seen_at`].
+    pub accounting: AccountingAnswer,
+    /// For each attempt, when this daemon last saw it listed before `observations`. See
+    /// [`seen_at`].
     pub last_seen: Vec<Option<Timestamp>>,
     /// How far `now` and the listings' times, which are monotonic, are ahead of the system's clock.
     pub clock_lead: SignedDuration,
-    /// The least time for which the scheduler of the job's `submitted_to` lists a job that has ended.
+    /// The least time for which the scheduler of the job's `submitted_to` lists a job that has
+    /// ended.
     pub lists_ended_for: SignedDuration,
-    /// When the controllers of the job's `submitted_to` last started, as known before the look into the spool.
+    /// When the controllers of the job's `submitted_to` last started, as known before `spool` was
+    /// read.
     pub controllers: ControllerStarts,
-    /// A time by which none of them had restarted again.
+    /// A time by which none of those controllers had restarted again.
     pub controllers_as_of: Option<Timestamp>,
-    /// Onequeue's name for a scheduler, given the cluster that it is reached through and its own.
+    /// Returns Onequeue's name for a scheduler, given the cluster that the scheduler is reached
+    /// through and the scheduler's own name.
     pub cluster_of: &'a dyn Fn(&str, &str) -> String,
 }
 
 impl<'a> Evidence<'a> {
-    /// Sightings, and nothing else.
+    /// Returns evidence that has nothing but the observations.
     pub fn new(
         observations: Vec<Observation<'a>>,
         cluster_of: &'a dyn Fn(&str, &str) -> String,
@@ -112,7 +116,7 @@ impl<'a> Evidence<'a> {
         Self {
             observations,
             spool: None,
-            account: Account::NotAsked,
+            accounting: AccountingAnswer::NotAsked,
             last_seen: Vec::new(),
             clock_lead: SignedDuration::ZERO,
             lists_ended_for: SignedDuration::ZERO,
@@ -125,33 +129,36 @@ impl<'a> Evidence<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Have the reconciler of the job's `submitted_to` look at it at once.
+    /// Have the reconciler of the job's `submitted_to` look at the job again at once.
     Again,
-    /// Append to the gate at this index, unless it is taken.
+    /// Append an entry to the gate at this index, unless the index is taken.
     Append {
         index: usize,
         entry: Entry,
     },
-    Tell(Tell),
-    /// Look the active copy up in accounting.
+    Command(SchedulerCommand),
+    /// Look the active attempt up in accounting.
     AskAccounting,
-    /// Ask the job's `submitted_to` about itself soon, to learn whether a controller has restarted.
+    /// Ask the cluster `submitted_to` to describe itself soon, to learn whether a controller has
+    /// restarted.
     Describe,
-    /// Poll these members of a cluster's federation soon: a conclusion waits on them.
+    /// Poll these members of a cluster's federation soon, since a decision waits for their
+    /// listings.
     LookAgain {
         submitted_to: String,
         members: Vec<String>,
     },
-    /// Copy the files of the active copy's run back.
+    /// Stage out the files of the active attempt's run.
     CopyOut,
     /// Remove the job's directory.
     CleanUp,
 }
 
-/// A command for a scheduler: at the copy's origin first, then wherever it is still live.
+/// A command for a scheduler. It goes to the attempt's origin first, then to each member where the
+/// attempt is still live.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tell {
-    pub what: Instruction,
+pub struct SchedulerCommand {
+    pub kind: CommandKind,
     pub submitted_to: String,
     pub native_id: String,
     pub origin: String,
@@ -160,49 +167,48 @@ pub struct Tell {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Instruction {
-    Order(JobAction),
-    /// Cancel the job, or those tasks of an array, only if not yet started.
+pub enum CommandKind {
+    Apply(JobAction),
+    /// Cancel the job, or an array's tasks, only if they have not started.
     CancelWaiting,
-    /// Leave the job to these members of its native federation.
+    /// Restrict the job to these members of its native federation.
     KeepTo(Vec<String>),
 }
 
 #[derive(Debug)]
-pub struct Step {
+pub struct Transition {
     pub job: Job,
     pub events: Vec<Event>,
     pub actions: Vec<Action>,
 }
 
-/// Whether [`advance`] has a use for a look into the job's directory.
+/// Whether [`advance`] needs the contents of the job's directory.
 pub fn needs_spool(job: &Job, observations: &[Observation<'_>]) -> bool {
-    let over = job.state.is_final() && job.state != State::Lost;
-    if job.spool.as_ref().is_none_or(|spool| spool.cleaned) {
+    let is_reported = job.state.is_final() && job.state != State::Lost;
+    if job.spool().is_none_or(|spool| spool.cleaned) {
         return false;
     }
     let racing = job.live_attempts().nth(1).is_some();
-    let mut live = job.attempts.iter().zip(observations).filter(|(attempt, _)| !attempt.withdrawn);
-    if over {
-        let is_live =
-            |it: &Observation<'_>| matches!(it, Observation::Seen(it) if it.row.state.is_live());
+    let mut live =
+        job.attempts.iter().zip(observations).filter(|(attempt, _)| !attempt.is_withdrawn());
+    if is_reported {
         return live.any(|(attempt, observation)| {
-            (attempt.run_forgotten && is_live(observation))
-                || matches!(observation, Observation::Seen(it) if attempt.has_unchecked_restart(it.row.restarts))
+            let Observation::Seen(seen) = observation else { return false };
+            (attempt.is_run_forgotten() && seen.row.state.is_live())
+                || attempt.has_unchecked_restart(seen.row.restarts)
         });
     }
     live.any(|(attempt, observation)| {
-        let claimed =
-            |restarts| attempt.claim.as_ref().is_some_and(|claim| claim.restart >= restarts);
-        attempt.closing
+        let claimed = |restarts| attempt.claim().is_some_and(|claim| claim.restart >= restarts);
+        attempt.gate.is_closing()
             || attempt.is_refused()
-            || attempt.overstays_since.is_some()
+            || attempt.zombie_since().is_some()
             || job.backed_up_at.is_some()
             || attempt.unwanted.is_some()
-            || matches!(job.ordered(), Some(JobAction::Cancel | JobAction::Requeue))
+            || matches!(job.requested_action(), Some(JobAction::Cancel | JobAction::Requeue))
             || match observation {
                 Observation::Seen(seen) => match seen.row.state {
-                    _ if seen.row.pending_reason == PendingReason::FalseStart => true,
+                    _ if seen.row.pending_reason == PendingReason::LaunchFailure => true,
                     _ if attempt.has_unchecked_restart(seen.row.restarts) => true,
                     NativeState::Pending | NativeState::Held => claimed(seen.row.restarts),
                     NativeState::Ended(_) => true,
@@ -214,90 +220,101 @@ pub fn needs_spool(job: &Job, observations: &[Observation<'_>]) -> bool {
     })
 }
 
-/// The time to remember for [`Evidence::last_seen`]. A row that contradicts the copy's recorded end
-/// gives none, so that the time remains that of the last listing which showed the end.
+/// Returns the time to remember for [`Evidence::last_seen`]. A row that contradicts the attempt's
+/// recorded end gives none, so that the time remains that of the last listing which showed the end.
 pub fn seen_at(attempt: &Attempt, observation: &Observation<'_>) -> Option<Timestamp> {
     let Observation::Seen(seen) = observation else { return None };
-    (attempt.record.is_none() || matches!(seen.row.state, NativeState::Ended(_)))
+    (attempt.record().is_none() || matches!(seen.row.state, NativeState::Ended(_)))
         .then_some(seen.asked_at)
 }
 
-pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Step {
-    let (events, actions) = Default::default();
-    let mut pass = Pass {
+/// Applies the evidence to the job.
+pub fn advance(job: &Job, evidence: &Evidence<'_>, rules: &Rules, now: Timestamp) -> Transition {
+    let mut reconciliation = Reconciliation {
         job: job.clone(),
-        events,
-        actions,
+        events: Vec::new(),
+        actions: Vec::new(),
         evidence,
         rules,
         now,
         seen_at: None,
         id_reused: false,
     };
-    let mut attempts = std::mem::take(&mut pass.job.attempts);
-    let observations: Vec<_> = (attempts.iter().zip(&evidence.observations))
-        .map(|(attempt, observation)| pass.unless_outdated(attempt, observation))
-        .collect();
-    for (index, (attempt, observation)) in attempts.iter_mut().zip(&observations).enumerate() {
-        pass.watch_requeue(attempt, observation, evidence.last_seen.get(index).copied().flatten());
-        pass.track(attempt, observation);
-    }
-    let last_seen = |index: usize| match evidence.observations.get(index) {
-        Some(Observation::Seen(seen)) => Some(seen.asked_at),
-        _ => evidence.last_seen.get(index).copied().flatten(),
-    };
-    let is_caught_up = pass.catch_up(&mut attempts);
-    pass.job.attempts = attempts;
-    let may_go_on = is_caught_up && pass.settle_refusals();
-    let mut attempts = std::mem::take(&mut pass.job.attempts);
-    let sighted = attempts.iter_mut().zip(observations);
-    let mut live: Vec<_> = sighted.filter(|(attempt, _)| !attempt.withdrawn).collect();
-    match &mut live[..] {
-        _ if !may_go_on => {}
-        [] => pass.unplaced(),
-        // The evidence is that of another cluster.
-        [(attempt, _)] if attempt.submitted_to != job.submitted_to => {
-            pass.job.submitted_to = attempt.submitted_to.clone();
-            pass.actions.push(Action::Again);
-        }
-        [(attempt, observation)] => {
-            pass.seen_at =
-                job.attempts.iter().position(|attempt| !attempt.withdrawn).and_then(last_seen);
-            pass.follow(attempt, observation);
-        }
-        rivals => pass.race(rivals),
-    }
-    pass.job.attempts = attempts;
-    pass.enforce_bar();
-    pass.events.extend(restore::hold_back(&mut pass.job, now));
-
-    // Being seen again is no change worth storing, so the time rides along with one that is.
-    if pass.job != *job {
-        for (index, attempt) in pass.job.attempts.iter_mut().enumerate() {
-            attempt.last_seen = attempt.last_seen.max(last_seen(index));
-        }
-    }
-    pass.tidy();
-    Step { job: pass.job, events: pass.events, actions: pass.actions }
+    reconciliation.apply(job);
+    let Reconciliation { job, events, actions, .. } = reconciliation;
+    Transition { job, events, actions }
 }
 
-/// One application of the evidence. While it runs, the job's copies are held apart from the job.
-struct Pass<'a> {
+/// One application of the evidence to one job. For most of that time the job's attempts are taken
+/// out of `job`, so that both can be changed together.
+struct Reconciliation<'a> {
     job: Job,
     events: Vec<Event>,
     actions: Vec<Action>,
     evidence: &'a Evidence<'a>,
     rules: &'a Rules,
     now: Timestamp,
-    /// When the copy that is followed was last listed, if later than it says itself.
+    /// When the active attempt was last listed, if that is later than the attempt's own
+    /// `last_seen`.
     seen_at: Option<Timestamp>,
-    /// That copy is absent, and another job is listed under its native id.
+    /// The active attempt is absent, and another job is listed under its native id.
     id_reused: bool,
 }
 
-impl<'a> Pass<'a> {
-    fn note(&mut self, message: impl Into<String>) {
-        self.events.push(Event::note(self.now, message));
+impl<'a> Reconciliation<'a> {
+    fn apply(&mut self, before: &Job) {
+        let evidence = self.evidence;
+        let seen_before = |index: usize| evidence.last_seen.get(index).copied().flatten();
+        let last_seen = |index: usize| match evidence.observations.get(index) {
+            Some(Observation::Seen(seen)) => Some(seen.asked_at),
+            _ => seen_before(index),
+        };
+
+        let mut attempts = std::mem::take(&mut self.job.attempts);
+        let observations: Vec<_> = (attempts.iter().zip(&evidence.observations))
+            .map(|(attempt, observation)| self.unless_outdated(attempt, observation))
+            .collect();
+        for (index, (attempt, observation)) in attempts.iter_mut().zip(&observations).enumerate() {
+            self.watch_requeue(attempt, observation, seen_before(index));
+            self.track(attempt, observation);
+        }
+        let is_caught_up = self.catch_up(&mut attempts);
+        self.job.attempts = attempts;
+        let may_go_on = is_caught_up && self.settle_refusals();
+
+        let mut attempts = std::mem::take(&mut self.job.attempts);
+        let observed = attempts.iter_mut().zip(observations);
+        let mut live: Vec<_> = observed.filter(|(attempt, _)| !attempt.is_withdrawn()).collect();
+        match &mut live[..] {
+            _ if !may_go_on => {}
+            [] => self.unplaced(),
+            // The evidence was gathered for another cluster, so the attempt's reconciler takes over.
+            [(attempt, _)] if attempt.submitted_to != before.submitted_to => {
+                self.job.submitted_to = attempt.submitted_to.clone();
+                self.actions.push(Action::Again);
+            }
+            [(attempt, observation)] => {
+                let index = before.attempts.iter().position(|attempt| !attempt.is_withdrawn());
+                self.seen_at = index.and_then(last_seen);
+                self.follow(attempt, observation);
+            }
+            competitors => self.race(competitors),
+        }
+        self.job.attempts = attempts;
+        self.enforce_exclusion();
+        self.events.extend(restore::hold_back(&mut self.job, self.now));
+
+        // Being listed again is not worth a write, so the time is stored only with another change.
+        if self.job != *before {
+            for (index, attempt) in self.job.attempts.iter_mut().enumerate() {
+                attempt.last_seen = attempt.last_seen.max(last_seen(index));
+            }
+        }
+        self.clean_up();
+    }
+
+    fn note(&mut self, event: EventKind) {
+        self.events.push(event.at(self.now));
     }
 
     fn enter(&mut self, state: State, reason: Option<String>) {
@@ -306,8 +323,8 @@ impl<'a> Pass<'a> {
 
     fn set_stale(&mut self, why: Option<String>) {
         match (&self.job.stale, &why) {
-            (None, Some(why)) => self.note(format!("stale: {why}")),
-            (Some(_), None) => self.note("no longer stale"),
+            (None, Some(why)) => self.note(EventKind::Stale { why: why.clone() }),
+            (Some(_), None) => self.note(EventKind::NoLongerStale),
             _ => {}
         }
         self.job.stale = why;
@@ -320,30 +337,32 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// The copy's latest claim, if this pass has read the job's directory.
+    /// Returns the attempt's latest claim, if the evidence includes the job's directory.
     fn claim_in_gate(&self, attempt: &Attempt) -> Option<&'a Claim> {
-        let (_, claim) = self.spool()?.gate.last_claim_of(attempt.token.as_ref()?)?;
+        let (_, claim) = self.spool()?.gate.last_claim_of(attempt.submission_id.as_ref()?)?;
         Some(claim)
     }
 
-    fn is_shut(&self, attempt: &Attempt) -> bool {
-        self.spool().is_some_and(|spool| spool.gate.is_shut_from(attempt.gate_index))
+    fn is_gate_closed(&self, attempt: &Attempt) -> bool {
+        self.spool().is_some_and(|spool| spool.gate.is_closed_from(attempt.gate_index))
     }
 
-    /// Sees to it that the gate gets shut on the copy. True once it is.
-    fn shut(&mut self, attempt: &mut Attempt) -> bool {
-        attempt.closing = true;
-        attempt.given_up |= attempt.record.is_none();
-        if self.is_shut(attempt) {
+    /// Asks for the gate to be closed to the attempt. Returns true once the gate is seen closed.
+    fn close_gate(&mut self, attempt: &mut Attempt) -> bool {
+        attempt.gate.begin_closing(attempt.record().is_none());
+        if self.is_gate_closed(attempt) {
             return true;
         }
-        self.append(Entry::Shut);
+        self.append(Entry::Closed);
         false
     }
 
     fn append(&mut self, entry: Entry) {
-        let action = self.spool().map(|spool| Action::Append { index: spool.gate.0.len(), entry });
-        self.actions.extend(action.filter(|action| !self.actions.contains(action)));
+        let Some(spool) = self.spool() else { return };
+        let action = Action::Append { index: spool.gate.0.len(), entry };
+        if !self.actions.contains(&action) {
+            self.actions.push(action);
+        }
     }
 
     fn look_again(&mut self, attempt: &Attempt) {
@@ -353,7 +372,8 @@ impl<'a> Pass<'a> {
         });
     }
 
-    /// Converts one of the daemon's own times, to compare it with a scheduler's or a node's.
+    /// Converts a time of the daemon's monotonic clock, for comparison with a scheduler's or a
+    /// node's time.
     fn wall(&self, time: Timestamp) -> Timestamp {
         time.checked_sub(self.evidence.clock_lead).unwrap_or(time)
     }

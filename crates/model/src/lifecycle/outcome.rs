@@ -1,4 +1,5 @@
-//! Weighs the scheduler's record against the wrapper's receipt, for a copy that is out of the queue.
+//! Weighs the scheduler's record against the wrapper's receipt, for an attempt that is out of the
+//! queue.
 //!
 //! A final receipt decides by itself. Otherwise the scheduler decides cancel, time limit, memory,
 //! preemption and node failure, and the receipt decides the exit code.
@@ -8,9 +9,9 @@ use crate::{Ending, Receipt, Record, State};
 
 /// What the gate and the receipt say of the latest run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Run<'a> {
+pub(crate) enum RunEvidence<'a> {
     NeverStarted,
-    /// It started, or its directory can no longer tell.
+    /// The script started, or the job's directory can no longer tell.
     NoReceipt,
     Ended(&'a Receipt),
 }
@@ -18,14 +19,15 @@ pub(crate) enum Run<'a> {
 /// The exit code after SIGKILL.
 pub(crate) const KILLED: i32 = 137;
 
-impl Run<'_> {
-    /// Whether its receipt shows that no signal had a part in its end.
+impl RunEvidence<'_> {
+    /// Whether the receipt shows that no signal had a part in the run's end.
     pub fn ended_by_itself(self) -> bool {
         matches!(self, Self::Ended(receipt) if receipt.is_final() || (receipt.signals.is_empty() && receipt.exit_code != KILLED))
     }
 
-    /// Whether the record tells of something that came after the script's own end, as that of a
-    /// controller does which forgot the end. A script can outlive a kill for memory.
+    /// Whether the record tells of something that came after the script's own end, which happens
+    /// when a controller has forgotten the end. A kill for memory stands, since a script can
+    /// outlive one.
     pub fn overrules(self, record: &Record) -> bool {
         let Self::Ended(receipt) = self else { return false };
         let own = if receipt.exit_code == 0 { Ending::Completed } else { Ending::Failed };
@@ -66,7 +68,8 @@ pub(crate) fn describe(cluster: &str, record: &Record) -> String {
     format!("{cluster} says that it {what}{detail}")
 }
 
-/// A zero beside anything but success is the scheduler's blank, not the script's exit code.
+/// Returns the record's exit code. Beside anything but success, a zero only means that there is
+/// none.
 fn code_of(record: &Record) -> Option<i32> {
     record.exit_code.filter(|code| *code != 0 || record.ending == Ending::Completed)
 }
@@ -86,19 +89,21 @@ pub(crate) fn never_began(record: &Record) -> bool {
 /// An adopted job has no receipt, so the scheduler's record decides.
 pub(crate) fn of_adopted(cluster: &str, record: Option<&Record>) -> Outcome {
     match record {
-        Some(r) => Outcome::sure(r.ending.into(), code_of(r), describe(cluster, r)),
+        Some(record) => {
+            Outcome::sure(record.ending.into(), code_of(record), describe(cluster, record))
+        }
         None => Outcome::lost(format!(
             "it left {cluster}'s queue, and no record says how it ended; look at its output"
         )),
     }
 }
 
-/// The job ended on Onequeue's cancel, which the scheduler's record does not show.
-pub(crate) fn of_cancel(by: &str, record: Option<&Record>, run: Run<'_>) -> Outcome {
+/// Returns the outcome after Onequeue's cancel, which the scheduler's record does not show.
+pub(crate) fn of_cancel(by: &str, record: Option<&Record>, run: RunEvidence<'_>) -> Outcome {
     let exit_code = match run {
-        Run::Ended(receipt) => Some(receipt.exit_code),
-        Run::NoReceipt => record.and_then(|record| record.exit_code),
-        Run::NeverStarted => None,
+        RunEvidence::Ended(receipt) => Some(receipt.exit_code),
+        RunEvidence::NoReceipt => record.and_then(|record| record.exit_code),
+        RunEvidence::NeverStarted => None,
     };
     Outcome::sure(State::Cancelled, exit_code, format!("cancelled by {by}"))
 }
@@ -122,42 +127,42 @@ pub(crate) fn of_removed(cluster: &str, dir: &str) -> Outcome {
 pub(crate) fn of_own(
     cluster: &str,
     record: Option<&Record>,
-    run: Run<'_>,
+    run: RunEvidence<'_>,
     cancelled_by: Option<&str>,
 ) -> Outcome {
-    // When the gate stops a second launch, that launch's exit replaces the true run's record.
-    let relaunched = record.is_some_and(was_refused) && !matches!(run, Run::NeverStarted);
-    let Some(record) = record.filter(|record| !relaunched && !run.overrules(record)) else {
+    let Some(record) = record.filter(|record| !run.overrules(record)) else {
         return without_record(cluster, run, cancelled_by);
     };
     let said = describe(cluster, record);
     match (record.ending, run) {
-        (Ending::Completed | Ending::Failed, Run::Ended(receipt)) if receipt.exit_code != 0 => {
+        (Ending::Completed | Ending::Failed, RunEvidence::Ended(receipt))
+            if receipt.exit_code != 0 =>
+        {
             Outcome::sure(State::Failed, Some(receipt.exit_code), receipt.describe())
         }
         // A script that traps the signal can exit 0.
-        (Ending::Completed, Run::Ended(receipt))
+        (Ending::Completed, RunEvidence::Ended(receipt))
             if record.hides_cancel && receipt.may_show_cancel() =>
         {
             let why = format!("{cluster} does not record whether it was cancelled");
             let reason = format!("{}, and {why}; look at its output", receipt.describe());
             Outcome::sure(State::Lost, Some(0), reason)
         }
-        (Ending::Completed, Run::Ended(receipt)) => {
+        (Ending::Completed, RunEvidence::Ended(receipt)) => {
             Outcome::sure(State::Completed, Some(0), receipt.describe())
         }
         // The wrapper exits with 0 only after the script has.
-        (Ending::Completed, Run::NoReceipt) if !record.hides_cancel => {
+        (Ending::Completed, RunEvidence::NoReceipt) if !record.hides_cancel => {
             Outcome::sure(State::Completed, Some(0), said)
         }
         (Ending::Completed, _) => Outcome::lost(format!(
             "{said}, but no receipt shows that the script ran to its end; look at its output"
         )),
-        (Ending::Failed, Run::Ended(receipt)) => {
+        (Ending::Failed, RunEvidence::Ended(receipt)) => {
             let reason = format!("{}, but {said}", receipt.describe());
             Outcome::sure(State::Failed, code_of(record), reason)
         }
-        (Ending::Failed, Run::NeverStarted) => {
+        (Ending::Failed, RunEvidence::NeverStarted) => {
             let cause = match record.exit_code {
                 Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
                 Some(EXIT_NO_FILES) => "the node did not find the job's files in the spool",
@@ -171,9 +176,9 @@ pub(crate) fn of_own(
         }
         (ending, run) => {
             let exit_code = match run {
-                Run::Ended(receipt) => Some(receipt.exit_code),
-                Run::NoReceipt => code_of(record),
-                Run::NeverStarted => None,
+                RunEvidence::Ended(receipt) => Some(receipt.exit_code),
+                RunEvidence::NoReceipt => code_of(record),
+                RunEvidence::NeverStarted => None,
             };
             let reason = match (ending, cancelled_by) {
                 (Ending::Cancelled, Some(user)) => format!("cancelled by {user}"),
@@ -184,16 +189,16 @@ pub(crate) fn of_own(
     }
 }
 
-fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Outcome {
+fn without_record(cluster: &str, run: RunEvidence<'_>, cancelled_by: Option<&str>) -> Outcome {
     let receipt = match run {
-        Run::Ended(receipt) => receipt,
-        Run::NoReceipt => {
+        RunEvidence::Ended(receipt) => receipt,
+        RunEvidence::NoReceipt => {
             return Outcome::lost(format!(
                 "it left {cluster}'s queue with no receipt and no record of its end; look at its \
                  output before you requeue it"
             ));
         }
-        Run::NeverStarted => {
+        RunEvidence::NeverStarted => {
             return Outcome::lost(format!(
                 "it left {cluster}'s queue without starting, and a cancel cannot be ruled out; \
                  requeue it if it should run"
@@ -211,7 +216,7 @@ fn without_record(cluster: &str, run: Run<'_>, cancelled_by: Option<&str>) -> Ou
         let state = if receipt.exit_code == 0 { State::Completed } else { State::Failed };
         return Outcome::sure(state, exit_code, receipt.describe());
     }
-    if let Some(user) = cancelled_by.filter(|_| receipt.signals.iter().any(|s| s == "TERM")) {
+    if let Some(user) = cancelled_by.filter(|_| receipt.signals.iter().any(|name| name == "TERM")) {
         return Outcome::sure(State::Cancelled, exit_code, format!("cancelled by {user}"));
     }
     // A script that traps TERM can exit 0 when it is cancelled or out of time.

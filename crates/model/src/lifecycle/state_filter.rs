@@ -1,18 +1,19 @@
-//! Makes an order's state filter hold at the moment when the order takes effect.
+//! Makes a control request's state filter hold at the moment when the request takes effect.
 //!
-//! For a cancel of a waiting job of Onequeue's own, the start gate decides: either the daemon's `shut`
-//! or the wrapper's claim gets the next entry. An adopted job has no gate, so its scheduler is told
-//! to cancel it only if it still waits. An order for a running job waits for a new listing.
+//! For a cancel of a waiting job of Onequeue's own, the start gate decides: either the daemon's
+//! `shut` or the wrapper's claim gets the next entry. An adopted job has no gate, so its scheduler
+//! is told to cancel the job only if it still waits. A request for a running job waits for a new
+//! listing.
 
 use jiff::SignedDuration;
 
-use super::Pass;
-use crate::order::{Condition, JobAction, Order};
-use crate::{Attempt, Ending, NativeState, Observation, Record, Row, Seen};
+use super::Reconciliation;
+use crate::control::{Condition, ControlRequest, JobAction};
+use crate::{Attempt, Ending, EventKind, NativeState, Observation, Record, Row, Seen};
 
 pub(super) const ALREADY_STARTED: &str = "it had already started";
 const NO_LONGER_RUNNING: &str = "it was no longer running";
-/// If the gate is not shut after this time, as in a full spool, the scheduler is asked instead.
+/// If the gate is not closed after this time, as in a full spool, the scheduler is asked instead.
 const GATE_WAIT: SignedDuration = SignedDuration::from_secs(5);
 
 fn shows_start(row: &Row) -> bool {
@@ -30,22 +31,18 @@ fn still_runs(attempt: &Attempt, row: &Row) -> bool {
     }
 }
 
-impl Pass<'_> {
+impl Reconciliation<'_> {
     fn condition(&self) -> Option<Condition> {
-        self.job.order.as_ref()?.only_if
+        self.job.control.as_ref()?.only_if
     }
 
     /// True until a listing has confirmed that the job still runs. Nothing is done before that.
-    pub(super) fn order_awaits_listing(&self) -> bool {
+    pub(super) fn request_awaits_listing(&self) -> bool {
         self.condition() == Some(Condition::Running)
     }
 
-    /// Drops an order whose condition has failed, and frees one whose condition is confirmed.
-    pub(super) fn check_order_condition(
-        &mut self,
-        attempt: &Attempt,
-        observation: &Observation<'_>,
-    ) {
+    /// Drops a request whose condition has failed, and removes a condition that is confirmed.
+    pub(super) fn check_state_filter(&mut self, attempt: &Attempt, observation: &Observation<'_>) {
         let seen = if let Observation::Seen(seen) = observation { Some(seen) } else { None };
         match (self.condition(), seen) {
             (Some(Condition::Waiting), _) => {
@@ -53,56 +50,58 @@ impl Pass<'_> {
                     Some(_) => attempt.current_claim().is_some(),
                     None => {
                         attempt.current_claim().is_some()
-                            || seen.is_some_and(|it| shows_start(it.row))
+                            || seen.is_some_and(|seen| shows_start(seen.row))
                     }
                 };
                 if has_started {
-                    self.drop_order(ALREADY_STARTED);
+                    self.drop_request(ALREADY_STARTED);
                 }
             }
             (Some(Condition::Running), Some(seen)) if still_runs(attempt, seen.row) => {
-                if let Some(order) = self.job.order.as_mut().filter(|it| it.at <= seen.asked_at) {
-                    order.only_if = None;
+                if let Some(request) =
+                    self.job.control.as_mut().filter(|request| request.at <= seen.asked_at)
+                {
+                    request.only_if = None;
                 }
             }
             (Some(Condition::Running), _) if seen.is_some() || attempt.is_out() => {
-                self.drop_order(NO_LONGER_RUNNING);
+                self.drop_request(NO_LONGER_RUNNING);
             }
             _ => {}
         }
     }
 
     /// An adopted job can start and end between two listings, which only its record then shows.
-    pub(super) fn check_order_condition_by_record(&mut self, record: Option<&Record>) {
+    pub(super) fn check_state_filter_by_record(&mut self, record: Option<&Record>) {
         let has_run = record.is_some_and(|record| {
             record.started_at.is_some() && !record.may_requeue && record.ending != Ending::Cancelled
         });
         if has_run && self.job.is_adopted() && self.condition() == Some(Condition::Waiting) {
-            self.drop_order(ALREADY_STARTED);
+            self.drop_request(ALREADY_STARTED);
         }
     }
 
-    pub(super) fn pass_conditional_order_on(
+    pub(super) fn forward_conditional_request(
         &mut self,
-        order: &Order,
+        request: &ControlRequest,
         attempt: &Attempt,
         seen: &Seen<'_>,
     ) {
-        let gate_decides = self.spool().is_some() && self.since(order.at) < GATE_WAIT;
-        if order.only_if == Some(Condition::Waiting) && !gate_decides {
-            self.instruct(order.instruction(), attempt, seen);
+        let gate_decides = self.spool().is_some() && self.since(request.at) < GATE_WAIT;
+        if request.only_if == Some(Condition::Waiting) && !gate_decides {
+            self.send_command(request.command_kind(), attempt, seen);
         }
     }
 
-    fn drop_order(&mut self, why: &str) {
-        if let Some(order) = self.job.order.take() {
-            self.note_dropped(order.verb, why);
+    fn drop_request(&mut self, why: &str) {
+        if let Some(request) = self.job.control.take() {
+            self.note_dropped(request.action, why);
         }
     }
 
-    pub(super) fn note_dropped(&mut self, verb: JobAction, why: &str) {
-        self.note(format!("the {verb} was dropped, since its state filter no longer held: {why}"));
-        self.job.order_dropped = Some(why.to_owned());
+    pub(super) fn note_dropped(&mut self, action: JobAction, why: &str) {
+        self.note(EventKind::ControlDropped { action, why: why.to_owned() });
+        self.job.control_dropped = Some(why.to_owned());
     }
 }
 

@@ -1,6 +1,6 @@
 //! The last checks before a job whose script exited with 0 is called `completed`.
 
-use crate::outcome::Outcome;
+use super::outcome::Outcome;
 use crate::{Attempt, Job, Record, State};
 
 /// Whether every file that the job's latest run was to send back has arrived.
@@ -10,10 +10,10 @@ fn has_returned_its_files(job: &Job, attempt: &Attempt) -> bool {
         || attempt
             .stage_out
             .as_ref()
-            .is_some_and(|it| Some(it.restart) == run && it.faults.is_empty())
+            .is_some_and(|result| Some(result.restart) == run && result.faults.is_empty())
 }
 
-/// The outcome, unless it is a success that the job's files or its record do not bear out.
+/// Returns the outcome, or a worse one if the job's files or its record do not support a success.
 pub(super) fn verified(
     outcome: Outcome,
     job: &Job,
@@ -28,7 +28,10 @@ pub(super) fn verified(
         return Outcome { state: State::Failed, reason, ..outcome };
     }
     // A job of Onequeue's own has a receipt, which tells whether the warning came.
-    if job.is_adopted() && attempt.may_exit_on_cancel && record.is_some_and(|it| it.hides_cancel) {
+    if job.is_adopted()
+        && attempt.may_exit_on_cancel
+        && record.is_some_and(|record| record.hides_cancel)
+    {
         let reason = format!(
             "it exited with 0, but {} records the same for a -notify job that was deleted, and \
              qmaster's log does not tell which happened; look at its output",

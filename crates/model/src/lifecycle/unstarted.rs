@@ -1,31 +1,32 @@
-//! A copy that left its queue without starting the script: may the job be submitted again?
+//! An attempt that left its queue without starting the script: may the job be submitted again?
 //!
 //! Only positive evidence allows that. Absence is none, since a cancel can leave no record.
 
 use jiff::SignedDuration;
 
-use super::{Action, Pass, SpoolView};
-use crate::{Attempt, Ending, NativeState, Record, Sending, dispatch, outcome};
+use super::{Action, Reconciliation, SpoolView, outcome};
+use crate::{Attempt, Ending, GateStatus, NativeState, Presence, Record, SubmitStatus, dispatch};
 
 /// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
-/// How long the gate may take to shut before the spool counts as full or read-only.
-const SHUT_WAIT: SignedDuration = SignedDuration::from_secs(5);
+/// How long the gate may take to closed before the spool counts as full or read-only.
+const CLOSE_WAIT: SignedDuration = SignedDuration::from_secs(5);
 /// How often a job goes back to its last cluster after a launch that never reached its script.
 const RELAUNCHES: u32 = 2;
 
-impl Pass<'_> {
-    /// Submits the job again if its copy was never known to be queued. Returns false if it was.
+impl Reconciliation<'_> {
+    /// Submits the job again if the attempt was never known to be queued. Returns false for an
+    /// accepted attempt.
     pub(super) fn replace_if_unsent(&mut self, attempt: &mut Attempt) -> bool {
-        let (why, refusal) = match &attempt.sending {
-            Sending::Intended => ("its submit was interrupted".to_owned(), false),
-            Sending::Unknown { why, refusal } => (why.clone(), *refusal),
-            Sending::Refused { why, for_now } => (why.clone(), !for_now),
-            Sending::Accepted => return false,
+        let (why, refusal) = match &attempt.submit {
+            SubmitStatus::Intended => ("its submit was interrupted".to_owned(), false),
+            SubmitStatus::Unknown { why, refusal } => (why.clone(), *refusal),
+            SubmitStatus::Refused { why, for_now } => (why.clone(), !for_now),
+            SubmitStatus::Accepted => return false,
         };
-        if self.shut(attempt) {
+        if self.close_gate(attempt) {
             if refusal {
-                attempt.withdrawn = true;
+                attempt.gate = GateStatus::Withdrawn;
                 let rejection = dispatch::rejection(&attempt.submitted_to, &why);
                 self.events.extend(self.job.lose_candidate(rejection, self.now));
             } else {
@@ -35,14 +36,14 @@ impl Pass<'_> {
         true
     }
 
-    /// Submits the job again if its scheduler, which has no record of the copy, lost it in a crash.
-    /// Returns false if someone may have cancelled it instead.
+    /// Submits the job again if its scheduler lost the attempt in a crash and has no record of it.
+    /// Returns false if someone may have cancelled the attempt instead.
     pub(super) fn replace_if_lost(&mut self, attempt: &mut Attempt) -> bool {
         if !self.was_lost_in_a_crash(attempt) {
             self.actions.push(Action::Describe);
             return false;
         }
-        if self.shut(attempt) {
+        if self.close_gate(attempt) {
             self.replace(
                 attempt,
                 &format!("{}'s controller restarted, and forgot it", attempt.cluster),
@@ -51,8 +52,9 @@ impl Pass<'_> {
         true
     }
 
-    /// A controller has restarted since the submit. And either it has given the copy's id to another
-    /// job, or it would still list the copy had that been cancelled.
+    /// Whether a crash explains the attempt's absence. A controller must have restarted since the
+    /// submit. And either the native id has gone to another job, or a cancelled attempt would still
+    /// be listed.
     pub(super) fn was_lost_in_a_crash(&self, attempt: &Attempt) -> bool {
         self.has_controller_restarted(attempt)
             && (self.id_reused || self.would_be_listed_had_it_ended(attempt))
@@ -60,73 +62,79 @@ impl Pass<'_> {
     }
 
     fn would_be_listed_had_it_ended(&self, attempt: &Attempt) -> bool {
-        // Not `absent_since`, which is when the question was put: the answer can be much later.
-        let unseen = attempt.out_since.unwrap_or(self.now).duration_since(self.seen_at(attempt));
-        // The site may have raised that time after the copy's record was purged.
-        let at_submit = attempt.lists_ended_seconds.map(|it| SignedDuration::from_secs(it.into()));
+        // `absent_since` will not do: it is when the listing was asked for, and the answer can be
+        // much later.
+        let unseen =
+            attempt.presence.out_since().unwrap_or(self.now).duration_since(self.seen_at(attempt));
+        // An admin may have raised the time for which ended jobs are listed after the record was
+        // purged.
+        let at_submit =
+            attempt.lists_ended_seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
         let listed_for =
             self.evidence.lists_ended_for.min(at_submit.unwrap_or(SignedDuration::MAX));
         unseen < listed_for - ROUNDING
     }
 
-    /// For a task that is missing from an array which is still listed. When a waiting task is
-    /// cancelled, Slurm takes its index out of the array and keeps no record. Nothing else removes
-    /// one task so soon and leaves the rest. A requeued task has a record of its own, which a cancel
-    /// would leave.
+    /// Records the cancel of a task that is missing from an array which is still listed. When a
+    /// waiting task is cancelled, Slurm takes its index out of the array and keeps no record.
+    /// Nothing else removes one task so soon and leaves the rest. A requeued task has a record of
+    /// its own, which a cancel would leave.
     pub(super) fn record_removed_task(&self, attempt: &mut Attempt) {
         // The array was queued, whatever its submit answered.
-        attempt.sending = Sending::Accepted;
+        attempt.submit = SubmitStatus::Accepted;
         let waited =
             matches!(attempt.native_state, None | Some(NativeState::Pending | NativeState::Held));
         if waited
             && attempt.restarts == 0
             && attempt.current_claim().is_none()
-            && attempt.record.is_none()
+            && attempt.record().is_none()
             && self.would_be_listed_had_it_ended(attempt)
+            && let Presence::Gone(absence) = &mut attempt.presence
         {
-            attempt.record = Some(Record {
-                ended_at: attempt.absent_since.map(|since| self.wall(since)),
+            absence.record = Some(Record {
+                ended_at: Some(self.wall(absence.since)),
                 detail: Some("it was taken out of its array while it waited".to_owned()),
                 ..Record::of(Ending::Cancelled)
             });
         }
     }
 
-    /// Whether the job's directory was deleted, or purged of the gate that the copy was sent with.
+    /// Whether the job's directory was deleted, or has lost the gate entry that named the attempt.
     pub(super) fn has_lost_directory(&self, attempt: &Attempt) -> bool {
-        match (&self.evidence.spool, &attempt.token) {
+        match (&self.evidence.spool, &attempt.submission_id) {
             (Some(SpoolView::Missing), _) => true,
-            (Some(SpoolView::Read(spool)), Some(token)) => {
-                attempt.sending == Sending::Accepted && !spool.gate.names(token)
+            (Some(SpoolView::Read(spool)), Some(submission_id)) => {
+                attempt.is_accepted() && !spool.gate.names(submission_id)
             }
             _ => false,
         }
     }
 
-    /// For a launch that failed because the job's directory was lost. Submits the job again, which
-    /// makes the directory anew, unless an earlier launch may have run the script to its end.
+    /// Handles a launch that failed because the job's directory was lost. Submits the job again,
+    /// which makes the directory anew, unless an earlier launch may have run the script to its end.
     pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
         attempt.current_claim().is_none()
             && attempt.restarts <= attempt.admitted_restarts
             && self.relaunch(attempt, "its directory in the spool was deleted while it waited")
     }
 
-    /// Shuts the gate on a copy that never started, and submits the job again if the scheduler failed
-    /// it at its launch. Returns false if the job is to end instead.
-    pub(super) fn shut_and_retry(
+    /// Closes the gate to an attempt that never started, and submits the job again if the attempt's
+    /// launch failed. Returns false if the job is to end instead.
+    pub(super) fn close_and_retry(
         &mut self,
         attempt: &mut Attempt,
         record: Option<&Record>,
         reason: &str,
     ) -> bool {
-        // Only a `shut` that wins its place proves that no claim is there or can come.
-        let is_shut = self.shut(attempt);
-        let is_overdue = self.since(attempt.out_since.unwrap_or(self.now)) >= SHUT_WAIT;
-        let Some(record) = record else { return !is_shut };
-        if !matches!(record.ending, Ending::Failed | Ending::NodeFail) || self.job.order.is_some() {
-            return !is_shut && !is_overdue;
+        // Only a `close_gate` that wins its place proves that no claim is there or can come.
+        let is_closed = self.close_gate(attempt);
+        let is_overdue = self.since(attempt.presence.out_since().unwrap_or(self.now)) >= CLOSE_WAIT;
+        let Some(record) = record else { return !is_closed };
+        if !matches!(record.ending, Ending::Failed | Ending::NodeFail) || self.job.control.is_some()
+        {
+            return !is_closed && !is_overdue;
         }
-        if !is_shut {
+        if !is_closed {
             if is_overdue {
                 let reason = "its launch failed, and its directory in the spool cannot be written; \
                               it is submitted again once it can, so check your quota there";
@@ -153,8 +161,9 @@ impl Pass<'_> {
     fn relaunch(&mut self, attempt: &mut Attempt, why: &str) -> bool {
         let may = self.job.relaunches < RELAUNCHES;
         if may {
-            // It was launched, so it had been released.
-            (self.job.relaunches, self.job.hold) = (self.job.relaunches + 1, false);
+            // The job was launched, so it had been released.
+            self.job.hold = false;
+            self.job.relaunches += 1;
             self.replace(attempt, why);
         }
         may

@@ -1,48 +1,51 @@
-//! Withdraws the only copy of a job, which has not started: on an order, or to make another.
+//! Withdraws a job's only attempt before it starts: on a control request, or to make another
+//! attempt.
 
-use super::{Pass, SpoolView};
-use crate::order::{self, JobAction};
-use crate::route::RuledOut;
-use crate::{Attempt, Observation, PendingReason, State, dispatch, restore};
+use super::{Reconciliation, SpoolView};
+use crate::control::{self, JobAction};
+use crate::routing::RuledOut;
+use crate::{Attempt, EventKind, GateStatus, Observation, PendingReason, State, dispatch, restore};
 
-impl Pass<'_> {
-    /// The gate is closed to the copy, and it has no run going.
+impl Reconciliation<'_> {
+    /// Withdraws the attempt. The gate must be closed to it, and it must have no run going.
     pub(super) fn withdraw(
         &mut self,
         attempt: &mut Attempt,
         observation: &Observation<'_>,
         why: &str,
     ) {
-        attempt.withdrawn = true;
-        self.note(format!("gate: shut on {}: {why}", attempt.label()));
+        attempt.gate = GateStatus::Withdrawn;
+        self.note(EventKind::Withdrawn { attempt: attempt.label(), why: why.to_owned() });
         if let Observation::Seen(seen) = observation {
-            self.tell(JobAction::Cancel, attempt, seen);
+            self.send_action(JobAction::Cancel, attempt, seen);
         }
     }
 
-    /// The gate is shut and no run is going, so the order needs no word from the scheduler.
-    pub(super) fn withdraw_on_order(
+    /// Carries out a cancel or a requeue. The gate is closed and no run is going, so nothing has to
+    /// wait for the scheduler.
+    pub(super) fn withdraw_on_request(
         &mut self,
         attempt: &mut Attempt,
         observation: &Observation<'_>,
     ) {
-        if self.job.ordered() == Some(JobAction::Cancel) {
+        if self.job.requested_action() == Some(JobAction::Cancel) {
             self.withdraw(attempt, observation, "the job is cancelled");
             self.cancel_unstarted();
         } else {
             self.withdraw(attempt, observation, "the job is requeued");
-            self.events.extend(order::start_over(&mut self.job, self.now));
+            self.events.extend(control::start_over(&mut self.job, self.now));
         }
     }
 
     pub(super) fn cancel_unstarted(&mut self) {
-        let by = self.job.order.as_ref().map_or("", |order| &order.by);
+        let by = self.job.control.as_ref().map_or("", |request| &request.by);
         self.job.started_at = None;
         let reason = restore::cancel_reason(&self.job, by);
         self.enter(State::Cancelled, Some(reason));
     }
 
-    /// Gives up a copy that its cluster lists and will never start, if the job has other clusters.
+    /// Gives up an attempt that its cluster lists and will never start, if the job has other
+    /// clusters.
     pub(super) fn give_up_if_hopeless(
         &mut self,
         attempt: &mut Attempt,
@@ -52,18 +55,19 @@ impl Pass<'_> {
         let waits = seen.row.state.as_state().is_some_and(State::is_waiting);
         let what = match seen.row.pending_reason {
             PendingReason::Refusal if waits => "will not start the job",
-            PendingReason::FalseStart if waits => "failed to launch the job",
+            PendingReason::LaunchFailure if waits => "failed to launch the job",
             _ => return,
         };
-        attempt.launch_failed = seen.row.pending_reason == PendingReason::FalseStart;
+        attempt.launch_failed = seen.row.pending_reason == PendingReason::LaunchFailure;
         self.give_up(
             attempt,
             format!("{what}: {}", seen.row.reason.as_deref().unwrap_or_default()),
         );
     }
 
-    /// Gives a copy up, and rules its cluster out, unless that is the last. One false start is
-    /// forgiven, since it may be one node's. Returns whether the copy is to go.
+    /// Gives an attempt up and rules its cluster out, unless that is the job's last cluster. One
+    /// launch failure does not rule a cluster out, since a single node may be at fault. Returns
+    /// whether the attempt is to be withdrawn.
     pub(super) fn give_up(&mut self, attempt: &mut Attempt, why: String) -> bool {
         if attempt.unwanted.is_none() && self.job.routing.has_other_than(&attempt.submitted_to) {
             attempt.unwanted = Some(format!("{} {why}", attempt.submitted_to));
@@ -79,16 +83,21 @@ impl Pass<'_> {
         attempt.unwanted.is_some()
     }
 
-    /// Sees an unwanted copy out through the gate. False if it is to be followed as any other.
-    pub(super) fn leaves(&mut self, attempt: &mut Attempt, observation: &Observation<'_>) -> bool {
+    /// Withdraws an unwanted attempt by way of the gate. Returns false if the attempt is to be
+    /// followed like any other.
+    pub(super) fn withdraw_if_unwanted(
+        &mut self,
+        attempt: &mut Attempt,
+        observation: &Observation<'_>,
+    ) -> bool {
         if attempt.current_claim().is_some() || self.job.state.is_final() {
             return false;
         }
         self.give_up_if_hopeless(attempt, observation);
         let Some(why) = attempt.unwanted.clone() else { return false };
-        if self.shut(attempt) {
+        if self.close_gate(attempt) {
             self.withdraw(attempt, observation, &why);
-            self.await_next_copy(format!("it is being routed again: {why}"));
+            self.await_next_attempt(format!("it is being routed again: {why}"));
             return true;
         }
         let trouble = match &self.evidence.spool {
@@ -100,12 +109,12 @@ impl Pass<'_> {
                 return true;
             }
         };
-        // Only the gate can tell that it has not started.
+        // Only the gate can prove that the attempt has not started, so the job cannot move for now.
         let waits = !attempt.is_out()
             && attempt
                 .native_state
                 .as_ref()
-                .is_none_or(|it| it.as_state().is_some_and(State::is_waiting));
+                .is_none_or(|state| state.as_state().is_some_and(State::is_waiting));
         if waits {
             self.job.reason =
                 Some(format!("it cannot move, since its gate is out of reach: {trouble}"));
@@ -113,32 +122,32 @@ impl Pass<'_> {
         waits
     }
 
-    /// The copy has started, so whatever was meant for the job instead is off.
+    /// Keeps an attempt that has started, and calls off the move that was to replace it.
     pub(super) fn keep_started(&mut self, attempt: &mut Attempt) {
-        if attempt.unwanted.take().is_some() && self.job.bar.is_none() {
+        if attempt.unwanted.take().is_some() && self.job.exclusion.is_none() {
             let why = format!("it had already started on {}", attempt.cluster);
-            self.note(format!("it stays: {why}"));
+            self.note(EventKind::MoveCameTooLate { cluster: attempt.cluster.clone() });
             self.job.routing.fall_back();
-            self.job.order_refused = Some(why);
+            self.job.control_refused = Some(why);
         }
     }
 
-    /// Gives up a copy on which the gate is shut, so that another is made.
+    /// Withdraws an attempt to which the gate is closed, so that another attempt is made.
     pub(super) fn replace(&mut self, attempt: &mut Attempt, why: &str) {
-        attempt.withdrawn = true;
-        self.note(format!("gate: shut on {}, which never started: {why}", attempt.label()));
+        attempt.gate = GateStatus::Withdrawn;
+        self.note(EventKind::Replaced { attempt: attempt.label(), why: why.to_owned() });
         dispatch::back_off(&mut self.job, self.now);
         self.job.routing.deprioritize(&attempt.submitted_to);
-        self.await_next_copy(format!("it will be submitted again: {why}"));
+        self.await_next_attempt(format!("it will be submitted again: {why}"));
     }
 
-    pub(super) fn replace_latecomer(&mut self, attempt: &mut Attempt) {
-        if self.shut(attempt) {
+    pub(super) fn replace_late_submit(&mut self, attempt: &mut Attempt) {
+        if self.close_gate(attempt) {
             self.replace(attempt, "it turned up after it was given up");
         }
     }
 
-    fn await_next_copy(&mut self, reason: String) {
+    fn await_next_attempt(&mut self, reason: String) {
         let routing = &self.job.routing;
         self.job.cluster =
             routing.targets.first().cloned().unwrap_or_else(|| routing.only_candidate());

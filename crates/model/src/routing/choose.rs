@@ -11,9 +11,9 @@ pub(super) enum Choice {
         start: Start,
         statuses: Vec<CandidateStatus>,
     },
-    /// The loads are too old to choose by, and newer ones are now wanted.
+    /// The loads are too old to choose by, and newer ones have been asked for.
     Later,
-    /// Each candidate, and why it takes no copy for now.
+    /// Each candidate, and why that candidate takes no attempt for now.
     Nowhere(Vec<(String, Unavailability)>),
 }
 
@@ -26,8 +26,8 @@ pub(super) fn unavailability(
         .map_or(Some(Unavailability::Removed), |snapshot| snapshot.unavailability.clone())
 }
 
-fn standing(name: &str, start: &Start) -> CandidateStatus {
-    let was = match start {
+fn candidate_status(name: &str, start: &Start) -> CandidateStatus {
+    let description = match start {
         Start::Now { .. } => "had room to start it at once".to_owned(),
         Start::Later { seconds } => {
             format!("had no room, for {} by the time limits", roughly(*seconds))
@@ -35,17 +35,23 @@ fn standing(name: &str, start: &Start) -> CandidateStatus {
         Start::Unknown => "gave no estimate".to_owned(),
         Start::Blocked(why) => why.clone(),
     };
-    CandidateStatus { cluster: name.to_owned(), was, blocked: matches!(start, Start::Blocked(_)) }
+    CandidateStatus {
+        cluster: name.to_owned(),
+        description,
+        blocked: matches!(start, Start::Blocked(_)),
+    }
 }
 
 impl Route {
-    /// The one of these clusters that it takes, by when each would start the job.
+    /// Returns the cluster that this route picks, given when each cluster would start the job.
     pub fn pick<T>(self, open: &[T], start: impl Fn(&T) -> &Start) -> Option<&T> {
         match self {
-            Self::FirstFit => (open.iter().find(|it| matches!(start(it), Start::Now { .. })))
-                .or(open.iter().rfind(|it| !matches!(start(it), Start::Blocked(_))))
-                .or(open.last()),
-            Self::Earliest | Self::Race => open.iter().min_by_key(|it| start(*it)),
+            Self::FirstFit => {
+                (open.iter().find(|cluster| matches!(start(cluster), Start::Now { .. })))
+                    .or(open.iter().rfind(|cluster| !matches!(start(cluster), Start::Blocked(_))))
+                    .or(open.last())
+            }
+            Self::Earliest | Self::Race => open.iter().min_by_key(|cluster| start(*cluster)),
         }
     }
 }
@@ -58,28 +64,31 @@ pub(super) fn choose(
     now: Timestamp,
 ) -> Choice {
     let may_open = |name: &&&String| {
-        matches!(unavailability(snapshots, name), None | Some(Unavailability::Unheard))
+        matches!(unavailability(snapshots, name), None | Some(Unavailability::NotPolledYet))
     };
     let in_question: Vec<&&String> = names.iter().filter(may_open).collect();
     let mut waits = false;
     for name in in_question.iter().filter(|_| in_question.len() > 1) {
-        waits |= snapshots.get_mut(name.as_str()).is_some_and(|snapshot| snapshot.want_news());
+        waits |=
+            snapshots.get_mut(name.as_str()).is_some_and(|snapshot| snapshot.request_refresh());
     }
     if waits {
         return Choice::Later;
     }
 
-    let (mut open, mut closed, mut statuses) = (Vec::new(), Vec::new(), Vec::new());
+    let mut open = Vec::new();
+    let mut closed = Vec::new();
+    let mut statuses = Vec::new();
     for name in names {
         match (unavailability(snapshots, name), snapshots.get(name.as_str())) {
             (None, Some(snapshot)) => {
                 let start = snapshot.start(routing.resources_on(name), now);
-                statuses.push(standing(name, &start));
-                // The longer ago a cluster let the job down, the sooner it is tried again.
+                statuses.push(candidate_status(name, &start));
+                // The longer ago a cluster failed the job, the sooner that cluster is tried again.
                 let deprioritized =
                     routing.deprioritized.iter().position(|deprioritized| deprioritized == *name);
                 open.push((
-                    (deprioritized, snapshot.news == Freshness::Overdue && names.len() > 1),
+                    (deprioritized, snapshot.freshness == Freshness::Overdue && names.len() > 1),
                     *name,
                     start,
                 ));
@@ -88,7 +97,7 @@ pub(super) fn choose(
                 let unavailability = unavailability.unwrap_or(Unavailability::Removed);
                 statuses.push(CandidateStatus {
                     cluster: (*name).clone(),
-                    was: unavailability.to_string(),
+                    description: unavailability.to_string(),
                     blocked: false,
                 });
                 closed.push(((*name).clone(), unavailability));

@@ -10,7 +10,9 @@ pub fn admits(constraint: &str, features: &[String]) -> bool {
         return constraint.split(|c| "[]()&|,*".contains(c)).any(has);
     }
     // The value so far and the operator after it, for each parenthesis that is open.
-    let (mut outer, mut so_far, mut and) = (Vec::new(), true, true);
+    let mut outer = Vec::new();
+    let mut so_far = true;
+    let mut and = true;
     let join = |left: bool, and: bool, right: bool| if and { left && right } else { left || right };
     for piece in constraint.split_inclusive(['(', ')', '&', ',', '|']) {
         let name = piece.trim_end_matches(['(', ')', '&', ',', '|']).trim();

@@ -6,19 +6,24 @@ use crate::layout::{ClusterLayout, Node, Partition};
 use crate::text::{counted, suggestion};
 use crate::{Gres, Resources, TimeLimit};
 
-/// The places in the layout of the partitions that could run the job. The error names no cluster.
+/// Returns the indices in the layout of the partitions that could run the job. The error names no
+/// cluster.
 pub fn partitions(asked: &Resources, layout: &ClusterLayout) -> Result<Vec<usize>, RuledOut> {
     let all = || layout.partitions.iter().enumerate();
     let mut meant: Vec<(usize, &Partition)> = match &asked.partition {
-        Some(list) => all().filter(|(_, it)| list.split(',').any(|name| name == it.name)).collect(),
-        None => all().filter(|(_, it)| it.is_default && !layout.rewrites_jobs).collect(),
+        Some(list) => all()
+            .filter(|(_, partition)| list.split(',').any(|name| name == partition.name))
+            .collect(),
+        None => {
+            all().filter(|(_, partition)| partition.is_default && !layout.rewrites_jobs).collect()
+        }
     };
     if meant.is_empty() {
         // A queue on another server or host, or a pattern, is the scheduler's to judge.
         if asked.partition.as_ref().is_some_and(|list| list.contains(['@', '*'])) {
             return Ok(Vec::new());
         }
-        let names: Vec<&str> = all().map(|(_, it)| it.name.as_str()).collect();
+        let names: Vec<&str> = all().map(|(_, partition)| partition.name.as_str()).collect();
         if let Some(list) =
             asked.partition.as_ref().filter(|_| !layout.rewrites_jobs && !names.is_empty())
         {
@@ -32,7 +37,9 @@ pub fn partitions(asked: &Resources, layout: &ClusterLayout) -> Result<Vec<usize
         }
         meant = all().collect();
     }
-    let (shape, mut fitting, mut objection) = (Shape::of(asked), Vec::new(), None);
+    let shape = Shape::of(asked);
+    let mut fitting = Vec::new();
+    let mut objection = None;
     for (place, partition) in meant {
         match within_limits(&shape, partition).and_then(|()| on_hardware(&shape, partition, layout))
         {
@@ -47,14 +54,15 @@ fn lacks(asks: String, why: String, hint: String) -> RuledOut {
     RuledOut { asks: Some(asks), why, hint: Some(hint), ..RuledOut::default() }
 }
 
-/// As Slurm writes a time limit.
+/// Formats a time limit as Slurm does.
 fn clock(minutes: u32) -> String {
     let days = if minutes < 1440 { String::new() } else { format!("{}-", minutes / 1440) };
     format!("{days}{:02}:{:02}:00", minutes / 60 % 24, minutes % 60)
 }
 
 fn within_limits(shape: &Shape<'_>, partition: &Partition) -> Result<(), RuledOut> {
-    let (asked, name) = (shape.asked, &partition.name);
+    let asked = shape.asked;
+    let name = &partition.name;
     if asked.has_qos || asked.has_reservation {
         return Ok(());
     }
@@ -105,7 +113,7 @@ fn gres_words(gres: &Gres, count: u64) -> String {
     }
 }
 
-/// The first thing that the nodes have too little of.
+/// Describes the first resource that the nodes have too little of.
 fn shortage(shape: &Shape<'_>, mut nodes: Vec<&Node>) -> RuledOut {
     let asked = shape.asked;
     nodes.retain(|node| shape.has_features(node));
@@ -115,16 +123,19 @@ fn shortage(shape: &Shape<'_>, mut nodes: Vec<&Node>) -> RuledOut {
         return lacks(asks, "has no node with those features".into(), hint.into());
     }
 
-    // Keeps the nodes that have enough, or gives the most that one has.
+    // Keeps the nodes that have enough. If none has, returns the most that any node has.
     let mut narrow = |needed: u64, has: &dyn Fn(&Node) -> u64| {
         let most = nodes.iter().map(|node| has(node)).max().unwrap_or(0);
         nodes.retain(|node| has(node) >= needed);
         nodes.is_empty().then_some(most)
     };
-    let (tasks, on_one) = (shape.tasks_on_one_node(), |what: String| what + " on one node");
-    let per_task = asked.gpus_per_task.iter().map(|it| (it, it.count.saturating_mul(tasks)));
-    let in_all = asked.gpus.iter().map(|it| (it, it.count.div_ceil(shape.max_nodes.into())));
-    for (gres, needed) in asked.gres.iter().map(|it| (it, it.count)).chain(per_task).chain(in_all) {
+    let tasks = shape.tasks_on_one_node();
+    let on_one = |what: String| what + " on one node";
+    let per_task = asked.gpus_per_task.iter().map(|gres| (gres, gres.count.saturating_mul(tasks)));
+    let in_all = asked.gpus.iter().map(|gres| (gres, gres.count.div_ceil(shape.max_nodes.into())));
+    for (gres, needed) in
+        asked.gres.iter().map(|gres| (gres, gres.count)).chain(per_task).chain(in_all)
+    {
         if let Some(most) = narrow(needed, &|node| node.size.count_of(gres)) {
             let why = format!("has at most {} on a node", gres_words(gres, most));
             let why = if most == 0 {
@@ -147,10 +158,13 @@ fn shortage(shape: &Shape<'_>, mut nodes: Vec<&Node>) -> RuledOut {
             hint,
         );
     }
-    let memory =
-        asked.memory_mb.or(asked.memory_per_cpu_mb.map(|it| it.saturating_mul(cpus))).unwrap_or(0);
+    let memory = asked
+        .memory_mb
+        .or(asked.memory_per_cpu_mb.map(|per_cpu| per_cpu.saturating_mul(cpus)))
+        .unwrap_or(0);
     if let Some(most) = narrow(memory, &|node| node.size.memory_mb) {
-        let (asks, why) = (format!("{memory} MB of memory"), format!("largest node has {most} MB"));
+        let asks = format!("{memory} MB of memory");
+        let why = format!("largest node has {most} MB");
         return lacks(on_one(asks), why, format!("ask for at most --mem={most}M"));
     }
 
@@ -158,10 +172,13 @@ fn shortage(shape: &Shape<'_>, mut nodes: Vec<&Node>) -> RuledOut {
     let total = |has: &dyn Fn(&Node) -> u64| {
         nodes.iter().fold(0, |sum, node| has(node).saturating_add(sum))
     };
-    let per_task =
-        asked.gpus_per_task.iter().map(|it| (it, it.count.saturating_mul(shape.tasks.into())));
-    let gpus = asked.gpus.iter().map(|it| (it, it.count)).chain(per_task);
-    let mut gpus = gpus.map(|(it, needed)| (it, needed, total(&|node| node.size.count_of(it))));
+    let per_task = asked
+        .gpus_per_task
+        .iter()
+        .map(|gres| (gres, gres.count.saturating_mul(shape.tasks.into())));
+    let gpus = asked.gpus.iter().map(|gres| (gres, gres.count)).chain(per_task);
+    let mut gpus =
+        gpus.map(|(gres, needed)| (gres, needed, total(&|node| node.size.count_of(gres))));
     let cpus = total(&|node| node.size.cpus.into());
     if shape.min_nodes > count {
         let why = format!("has {} that could serve", counted(count, "node"));

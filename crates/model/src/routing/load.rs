@@ -1,5 +1,5 @@
-//! When a cluster could start a job: from its free nodes, its queue, and the jobs that have been
-//! promised to it since it was last asked.
+//! Estimates when a cluster could start a job, from its free nodes, its queue, and the jobs that
+//! have been routed to it since it was last polled.
 
 use std::sync::Arc;
 
@@ -14,10 +14,10 @@ use crate::{NativeState, PendingReason, Resources, Row, TimeLimit};
 /// The run time that is assumed for a job with no limit.
 const UNLIMITED_SECONDS: i64 = 24 * 3600;
 
-/// Sooner is less.
+/// When a job could start. A sooner start compares as less.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Start {
-    /// With the share of the cluster's CPUs that are taken, in millionths.
+    /// `busy` is the share of the cluster's CPUs that are taken, in millionths.
     Now {
         busy: u64,
     },
@@ -32,12 +32,12 @@ pub enum Start {
 #[derive(Clone, Debug)]
 pub struct Load {
     pub layout: Arc<ClusterLayout>,
-    /// For each node, less what is booked.
+    /// What is free on each node, less what is booked.
     free: Vec<Room>,
     idle_cpus: u64,
-    /// For each partition.
+    /// The queue of each partition.
     lines: Vec<Line>,
-    /// The copies of raced jobs that wait there, or are about to.
+    /// How many attempts of raced jobs wait on the cluster, or are about to.
     pub raced: u32,
 }
 
@@ -76,11 +76,13 @@ impl Load {
         };
         let all_cpus = layout.cpus();
         for row in rows {
-            let (placement, names) = (&row.placement, row.placement.partition.as_deref());
+            let placement = &row.placement;
+            let names = row.placement.partition.as_deref();
             let first = names.and_then(|names| names.split(',').next());
             // A job that names no partition may go to any.
             let partitions = layout.partitions.iter().enumerate();
-            let mut meant = partitions.filter(|(_, it)| first.is_none_or(|name| name == it.name));
+            let mut meant =
+                partitions.filter(|(_, partition)| first.is_none_or(|name| name == partition.name));
             let Some((place, partition)) = meant.next() else { continue };
             match (&row.state, row.started_at, load.lines.get_mut(place)) {
                 (NativeState::Running, Some(start), Some(line)) => {
@@ -90,10 +92,12 @@ impl Load {
                 }
                 // Some schedulers take a job that can never start, and run others past it.
                 (NativeState::Pending, ..) if placement.cpus > Some(all_cpus) => {}
-                (NativeState::Pending, ..) if row.pending_reason == PendingReason::Line => {
-                    let (tasks, time_limit) = (placement.cpus, placement.time_limit);
+                (NativeState::Pending, ..) if row.pending_reason == PendingReason::Queue => {
+                    let tasks = placement.cpus;
+                    let time_limit = placement.time_limit;
                     let listed = || Resources { tasks, time_limit, ..Resources::default() };
-                    let places: Vec<_> = [place].into_iter().chain(meant.map(|it| it.0)).collect();
+                    let places: Vec<_> =
+                        [place].into_iter().chain(meant.map(|entry| entry.0)).collect();
                     load.book_in(&places, &Shape::of(&known(row).unwrap_or_else(listed)), now);
                 }
                 _ => {}
@@ -116,12 +120,14 @@ impl Load {
     }
 
     pub fn start(&self, asked: &Resources, now: Timestamp) -> Start {
-        let (shape, places) = (Shape::of(asked), fit::partitions(asked, &self.layout));
+        let shape = Shape::of(asked);
+        let places = fit::partitions(asked, &self.layout);
         let starts = places.into_iter().flatten().map(|place| self.start_in(place, &shape, now));
         starts.min().filter(|_| !asked.has_reservation).unwrap_or(Start::Unknown)
     }
 
-    /// Counts a job that is on its way there, so that the next one is not promised the same room.
+    /// Counts a job that is on its way to the cluster, so that the next job is not given the same
+    /// room.
     pub fn book(&mut self, asked: &Resources, now: Timestamp) {
         let places = fit::partitions(asked, &self.layout).unwrap_or_default();
         self.book_in(&places, &Shape::of(asked), now);
@@ -133,7 +139,7 @@ impl Load {
                 nodes
                     .iter()
                     .filter_map(|(place, _)| free.get(*place))
-                    .map(|it| u64::from(it.cpus))
+                    .map(|room| u64::from(room.cpus))
                     .sum()
             };
             let before = cpus(&self.free);
@@ -149,7 +155,7 @@ impl Load {
         }
     }
 
-    /// When the maintenance begins that a run on this node would reach into.
+    /// Returns the start of the first maintenance that a run on this node would reach into.
     fn maintenance(&self, node: usize, time: Option<i64>, now: Timestamp) -> Option<Timestamp> {
         let windows = self.layout.maintenance.iter().filter(|window| {
             window.end > now
@@ -205,7 +211,7 @@ impl Load {
             return Start::Unknown;
         }
         if shape
-            .place(self.usable(partition, shape, now).map(|(at, it)| (at, it, &it.size)))
+            .place(self.usable(partition, shape, now).map(|(at, node)| (at, node, &node.size)))
             .is_none()
         {
             return Start::Blocked(self.blockage(partition, shape, now));
@@ -213,9 +219,10 @@ impl Load {
         let enough = line.ends.partition_point(|(_, freed)| *freed < shape.cpus());
         let end = line.ends.get(enough).or(line.ends.last()).map(|(end, _)| end - now.as_second());
         let cpus: u64 =
-            self.usable(partition, shape, now).map(|(_, it)| u64::from(it.size.cpus)).sum();
+            self.usable(partition, shape, now).map(|(_, node)| u64::from(node.size.cpus)).sum();
         let ahead = i64::try_from(line.backlog / cpus.max(1)).unwrap_or(i64::MAX);
-        // With nothing running there yet, the jobs that fill it are taken to be like this one.
+        // With nothing running yet, the jobs that fill the partition are assumed to be like this
+        // one.
         let alike = || seconds(shape.asked.time_limit, partition).unwrap_or(UNLIMITED_SECONDS);
         Start::Later { seconds: end.unwrap_or_else(alike).max(0).saturating_add(ahead) }
     }

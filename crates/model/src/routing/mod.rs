@@ -1,6 +1,6 @@
-//! Where a job may go, and where it does.
+//! Which clusters a job may go to, and which of them it does go to.
 //!
-//! The router only sets a job's targets and marks its copies unwanted. The dispatchers and the
+//! The router only sets a job's targets and marks attempts as unwanted. The dispatchers and the
 //! reconcilers carry that out through the gate, so a wrong choice can cost time and nothing else.
 
 mod choose;
@@ -8,9 +8,9 @@ mod constraint;
 pub mod fit;
 mod load;
 mod name_map;
+mod place;
 mod shape;
 mod snapshot;
-mod steer;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -19,13 +19,13 @@ pub use constraint::admits;
 use jiff::Timestamp;
 pub use load::{Load, Start};
 pub use name_map::NameMap;
+pub use place::{Policy, is_placed, move_delay, place};
 use serde::{Deserialize, Serialize};
 pub use shape::Shape;
 pub use snapshot::{ClusterSnapshot, ClusterSnapshots, Freshness, Unavailability};
-pub use steer::{Policy, is_placed, patience, steer};
 
-use crate::order::{JobAction, OrderError};
-use crate::{Event, Job, Problem, Request, Resources, State, array};
+use crate::control::{ControlError, JobAction};
+use crate::{Event, EventKind, Job, Problem, Request, Resources, State, array};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -55,60 +55,52 @@ impl fmt::Display for Route {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Routing {
     pub route: Route,
-    /// What gave it its clusters, such as "-M prod".
+    /// What gave the job its clusters, such as "-M prod".
     pub source: String,
     pub resources: Resources,
-    /// The clusters on which it asks for other ones.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    /// The job's resources on each cluster where they differ from `resources`.
     pub variants: BTreeMap<String, Resources>,
-    /// Where it may still run, in order.
+    /// The clusters where the job may still run, in order of preference.
     pub candidates: Vec<String>,
     pub ruled_out: Vec<RuledOut>,
     /// The members of each candidate that stands for a native federation.
     pub members: BTreeMap<String, Vec<String>>,
-    /// Those of them that it has been taken off.
-    #[serde(rename = "barred")]
+    /// The federation members that the job has been taken off.
     pub excluded: Vec<String>,
-    /// The candidates that do not see the files of the place that it was submitted from.
-    #[serde(rename = "abroad")]
+    /// The candidates that do not see the files of the place that the job was submitted from.
     pub needs_staging: Vec<String>,
-    /// The host of that place, if that is reached by SSH.
+    /// The host that the job was submitted from, if that host is reached by SSH.
     pub origin_host: Option<String>,
-    /// The candidates from before a move, which stand again if the new ones reject it.
+    /// The candidates from before a move, which apply again if the new candidates reject the job.
     pub fallback: Vec<String>,
-    /// Those that moves have taken from it.
+    /// The candidates that moves have taken from the job.
     pub former: Vec<String>,
-    /// Candidates that have just let it down, and are tried last.
-    #[serde(rename = "shunned")]
+    /// The candidates where a submit or a launch has just failed. They are tried last.
     pub deprioritized: Vec<String>,
-    /// Candidates that have failed it once at its start. A second time rules them out.
-    #[serde(rename = "stumbled")]
+    /// The candidates where one launch has failed. A second failure rules a candidate out.
     pub failed_launch_on: Vec<String>,
-    /// The clusters that are to get a copy.
+    /// The clusters that are to get an attempt.
     pub targets: Vec<String>,
-    /// How each candidate stood when it was last routed.
-    #[serde(rename = "standings")]
+    /// The status of each candidate when the job was last routed.
     pub statuses: Vec<CandidateStatus>,
-    /// It was routed in the belief that it would start at once.
+    /// The job was routed in the belief that it would start at once.
     pub expected_at_once: bool,
     pub moves: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CandidateStatus {
     pub cluster: String,
     /// A clause that follows the cluster's name.
-    pub was: String,
-    /// It could start nothing like this job for now.
+    pub description: String,
+    /// The cluster could start nothing like this job for now.
     pub blocked: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RuledOut {
     pub cluster: String,
     /// What the job asks for that the cluster lacks.
@@ -128,12 +120,12 @@ impl RuledOut {
         Self { hint: Some(hint), place, ..Self::new(cluster, message) }
     }
 
-    /// Whether the cluster will not have such a job, as opposed to this one having left it.
+    /// Whether the cluster refuses such a job, as opposed to the job having left the cluster.
     pub(crate) fn is_refusal(&self) -> bool {
         self.hint.is_some()
     }
 
-    /// The reason, with what was asked for.
+    /// Returns the reason, together with what the job asked for.
     pub fn in_full(&self) -> String {
         match &self.asks {
             Some(asks) => format!("{}, and the job asks for {asks}", self.why),
@@ -144,32 +136,36 @@ impl RuledOut {
 
 /// The error for a job that can run nowhere.
 pub fn refusal(ruled_out: &[RuledOut]) -> Problem {
-    let asks = ruled_out.iter().rev().find_map(|it| it.asks.as_ref());
-    let shared =
-        asks.filter(|_| ruled_out.iter().all(|it| it.asks.is_none() || it.asks.as_ref() == asks));
+    let asks = ruled_out.iter().rev().find_map(|entry| entry.asks.as_ref());
+    let shared = asks.filter(|_| {
+        ruled_out.iter().all(|entry| entry.asks.is_none() || entry.asks.as_ref() == asks)
+    });
     let message = shared.map(|asks| format!(": it asks for {asks}")).unwrap_or_default();
-    let width = ruled_out.iter().map(|it| it.cluster.chars().count()).max().unwrap_or(0);
-    let line = |it: &RuledOut| {
+    let width = ruled_out.iter().map(|entry| entry.cluster.chars().count()).max().unwrap_or(0);
+    let line = |entry: &RuledOut| {
         format!(
             "{:width$}  {}",
-            it.cluster,
-            if shared.is_some() { it.why.clone() } else { it.in_full() }
+            entry.cluster,
+            if shared.is_some() { entry.why.clone() } else { entry.in_full() }
         )
     };
-    // Those that were ruled out last came nearest to running it.
-    let nearest = ruled_out.iter().rev().find(|it| it.hint.is_some());
-    let hint = nearest.and_then(|it| it.hint.as_deref()).unwrap_or("correct the job's options");
+    // The clusters that were ruled out last came nearest to running the job.
+    let nearest = ruled_out.iter().rev().find(|entry| entry.hint.is_some());
+    let hint =
+        nearest.and_then(|entry| entry.hint.as_deref()).unwrap_or("correct the job's options");
     Problem {
         details: ruled_out.iter().map(line).collect(),
-        place: nearest.and_then(|it| it.place.clone()),
+        place: nearest.and_then(|entry| entry.place.clone()),
         ..Problem::new(format!("no cluster can run this job{message}"), hint)
     }
 }
 
 impl Routing {
     pub fn ask_for(&mut self, request: &Request) {
-        let each = request.variants.iter().filter(|(_, it)| it.resources != request.resources);
-        self.variants = each.map(|(name, it)| (name.clone(), it.resources.clone())).collect();
+        let each =
+            request.variants.iter().filter(|(_, variant)| variant.resources != request.resources);
+        self.variants =
+            each.map(|(name, variant)| (name.clone(), variant.resources.clone())).collect();
         self.resources = request.resources.clone();
     }
 
@@ -177,12 +173,12 @@ impl Routing {
         self.variants.get(cluster).unwrap_or(&self.resources)
     }
 
-    /// The cluster of a job that has no copy: its one candidate, or none.
+    /// Returns the cluster of a job that has no attempt: its only candidate, or else an empty name.
     pub fn only_candidate(&self) -> String {
         if let [only] = &self.candidates[..] { only.clone() } else { String::new() }
     }
 
-    /// Whether its copies are made to compete.
+    /// Whether the job gets competing attempts.
     pub fn is_race(&self) -> bool {
         self.route == Route::Race && self.candidates.len() > 1
     }
@@ -219,62 +215,65 @@ impl Job {
     }
 
     pub(crate) fn give_up_attempt_on(&mut self, cluster: &str, why: &str) {
-        for attempt in self
-            .attempts
-            .iter_mut()
-            .filter(|attempt| !attempt.withdrawn && attempt.submitted_to == cluster)
-        {
+        for attempt in self.live_attempts_mut().filter(|attempt| attempt.submitted_to == cluster) {
             attempt.unwanted.get_or_insert_with(|| why.to_owned());
         }
     }
 
-    /// Rules a cluster out for a job that has no copy there, and ends the job if it was the last.
+    /// Rules out a cluster where the job has no attempt, and ends the job if that cluster was the
+    /// last.
     pub(crate) fn lose_candidate(&mut self, ruled_out: RuledOut, now: Timestamp) -> Vec<Event> {
-        let (cluster, why) = (ruled_out.cluster.clone(), ruled_out.in_full());
+        let cluster = ruled_out.cluster.clone();
+        let why = ruled_out.in_full();
         self.rule_out(ruled_out);
         if self.routing.candidates.is_empty() && !self.routing.fallback.is_empty() {
             self.routing.fall_back();
-            self.order_refused = Some(format!("{cluster} {why}"));
+            self.control_refused = Some(format!("{cluster} {why}"));
         }
         if !self.routing.candidates.is_empty() {
-            return vec![Event::note(now, format!("ruled out: {cluster} {why}"))];
+            return vec![EventKind::RuledOut { cluster, why }.at(now)];
         }
-        // Every user sees the reason, and an app's earlier ones can quote the values of its form.
-        let told =
-            self.routing.ruled_out.iter().filter(|it| self.app.is_none() || it.cluster == cluster);
-        let each = told.map(|it| format!("{} {}", it.cluster, it.in_full()));
+        // Every user sees the reason, and an app's earlier reasons can quote the values of its
+        // form.
+        let told = self
+            .routing
+            .ruled_out
+            .iter()
+            .filter(|entry| self.app.is_none() || entry.cluster == cluster);
+        let each = told.map(|entry| format!("{} {}", entry.cluster, entry.in_full()));
         let reason = each.collect::<Vec<_>>().join("; ");
-        // A requeue tries this one again.
+        // A requeue tries this cluster again.
         self.routing.candidates.push(cluster.clone());
-        (self.rejected, self.order, self.cluster) = (true, None, cluster);
+        self.rejected = true;
+        self.control = None;
+        self.cluster = cluster;
         self.enter(State::Failed, Some(reason), now).into_iter().collect()
     }
 }
 
-/// Gives a waiting job other clusters, by its owner's order. `to` has what was made of them.
+/// Gives a waiting job other clusters, at its owner's request. `to` is the routing that was worked
+/// out for the new clusters.
 pub fn move_to(
     job: &mut Job,
     to: &Routing,
     by: &str,
     now: Timestamp,
-) -> Result<Vec<Event>, OrderError> {
+) -> Result<Vec<Event>, ControlError> {
     let state = job.own_state();
-    match job.ordered() {
-        _ if job.is_adopted() => return Err(OrderError::Adopted(job.submitted_to.clone())),
-        _ if !state.is_waiting() => return Err(OrderError::NotWaiting(state)),
-        Some(JobAction::Cancel) => return Err(OrderError::BeingCancelled),
-        Some(JobAction::Requeue) => return Err(OrderError::BeingRequeued),
-        // It had ended when its new clusters were chosen.
-        _ if to.candidates.is_empty() => return Err(OrderError::BeingRequeued),
+    match job.requested_action() {
+        _ if job.is_adopted() => return Err(ControlError::Adopted(job.submitted_to.clone())),
+        _ if !state.is_waiting() => return Err(ControlError::NotWaiting(state)),
+        Some(JobAction::Cancel) => return Err(ControlError::BeingCancelled),
+        Some(JobAction::Requeue) => return Err(ControlError::BeingRequeued),
+        // The job had ended when its new clusters were chosen.
+        _ if to.candidates.is_empty() => return Err(ControlError::BeingRequeued),
         Some(JobAction::Hold | JobAction::Release) | None => {}
     }
-    let why = format!("{by} moved it to {}", to.candidates.join(", "));
-    for attempt in job
-        .attempts
-        .iter_mut()
-        .filter(|it| !it.withdrawn && !to.candidates.contains(&it.submitted_to))
-    {
-        attempt.unwanted = Some(why.clone());
+    let event = EventKind::Moved { clusters: to.candidates.clone(), by: by.to_owned() };
+    for attempt in job.live_attempts_mut() {
+        if !to.candidates.contains(&attempt.submitted_to) {
+            attempt.unwanted = Some(event.to_string());
+        }
     }
     let stays = is_placed(job);
     let routing = &mut job.routing;
@@ -282,15 +281,19 @@ pub fn move_to(
     routing.former.retain(|name| !before.contains(name));
     routing.former.extend(before.iter().cloned());
     routing.fallback = if stays { Vec::new() } else { before };
-    routing.ruled_out.retain(|it| !to.candidates.contains(&it.cluster));
+    routing.ruled_out.retain(|entry| !to.candidates.contains(&entry.cluster));
     routing.members.extend(to.members.clone());
     routing.excluded.retain(|name| to.members.values().flatten().all(|member| member != name));
     routing.needs_staging.extend(to.needs_staging.iter().cloned());
     routing.source = format!("{by}'s move with {}", to.source);
-    (routing.targets, routing.deprioritized, routing.statuses) = Default::default();
-    (job.order_refused, job.not_before, job.dispatch_retries) = (None, None, 0);
+    routing.targets.clear();
+    routing.deprioritized.clear();
+    routing.statuses.clear();
+    job.control_refused = None;
+    job.not_before = None;
+    job.dispatch_retries = 0;
     if job.active_attempt().is_none() {
         job.cluster = job.routing.only_candidate();
     }
-    Ok([Event::note(now, why)].into_iter().chain(array::sum_up(job, now)).collect())
+    Ok([event.at(now)].into_iter().chain(array::sum_up(job, now)).collect())
 }

@@ -6,11 +6,12 @@ use crate::{JobIds, NativeOption, Request, Resources};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NameMap {
-    /// From a job's name for it to the cluster's. An empty one leaves the option out.
+    /// These map the name that a job uses to the cluster's name. An empty name leaves the option
+    /// out.
     pub partitions: BTreeMap<String, String>,
     pub accounts: BTreeMap<String, String>,
     pub qos: BTreeMap<String, String>,
-    /// For jobs that do not give them, and the resources that these ask for.
+    /// The options for jobs that do not give them, and the resources that those options ask for.
     pub options: Vec<NativeOption>,
     pub defaults: Resources,
     pub job_ids: Option<JobIds>,
@@ -29,7 +30,8 @@ fn translate(map: &BTreeMap<String, String>, list: &str) -> Option<String> {
 impl NameMap {
     /// What the job asks of this cluster.
     pub fn resources(&self, asked: &Resources) -> Resources {
-        let (asked, added) = (asked.clone(), self.defaults.clone());
+        let asked = asked.clone();
+        let added = self.defaults.clone();
         let has_memory = asked.memory_mb.or(asked.memory_per_cpu_mb).is_some();
         let partition = asked.partition.and_then(|list| translate(&self.partitions, &list));
         Resources {
@@ -74,7 +76,7 @@ impl NameMap {
             a.name == b.name || (a.is_memory() && b.is_memory())
         };
         let is_new = |added: &&NativeOption| {
-            added.addressee().is_some() || !own.iter().any(|it| same(it, added))
+            added.addressee().is_some() || !own.iter().any(|option| same(option, added))
         };
         self.options.iter().filter(is_new).chain(&own).cloned().collect()
     }

@@ -1,4 +1,4 @@
-//! The router's decision for one waiting job: place it, move it, or add to its race.
+//! The router's decision for one waiting job: place the job, move it, or add a cluster to its race.
 
 use std::borrow::Cow;
 
@@ -6,19 +6,19 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::choose::{Choice, choose, unavailability};
 use super::{ClusterSnapshots, Route, RuledOut, Start, Unavailability};
-use crate::{Attempt, Event, Job, PendingReason, State};
+use crate::{Attempt, Event, EventKind, Job, PendingReason, State};
 
-/// How long a copy may wait before a cluster with room gets the job. It doubles with each move,
-/// since a move gives up the job's place in line.
-pub fn patience(moves: u32) -> SignedDuration {
+/// Returns how long an attempt may wait before a cluster with room gets the job. The time doubles
+/// with each move, since a move gives up the job's place in the queue.
+pub fn move_delay(moves: u32) -> SignedDuration {
     SignedDuration::from_secs(10 << moves.min(10))
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    /// How long a cluster may be silent before its waiting jobs move.
+    /// How long a cluster may be unreachable before its waiting jobs move.
     pub move_after: SignedDuration,
-    /// A cluster where so many copies of raced jobs wait gets no job's second copy.
+    /// A cluster where this many attempts of raced jobs wait gets no job's second attempt.
     pub race_limit: u32,
     /// How far `now`, which is monotonic, is ahead of the system's clock, which the loads go by.
     pub clock_lead: SignedDuration,
@@ -28,50 +28,51 @@ impl Policy {
     pub const USUAL_RACE_LIMIT: u32 = 50;
 }
 
-/// Whether the job has a copy that is to stay.
+/// Whether the job has an attempt that is to stay.
 pub fn is_placed(job: &Job) -> bool {
     job.live_attempts().any(|attempt| attempt.unwanted.is_none())
 }
 
-/// The job as it should be, and what to add to its history, if anything is to change.
-pub fn steer(
+/// Returns the changed job and the events for its history, or `None` if nothing is to change.
+pub fn place(
     job: &Job,
     snapshots: &mut ClusterSnapshots<'_>,
     policy: &Policy,
     now: Timestamp,
 ) -> Option<(Job, Vec<Event>)> {
-    let is_free = job.order.is_none() && job.dependency.is_none() && job.array.is_none();
+    let is_free = job.control.is_none() && job.dependency.is_none() && !job.is_array();
     if job.is_adopted() || !job.state.is_waiting() || !is_free || job.backed_up_at.is_some() {
         return None;
     }
     let wall = now.checked_sub(policy.clock_lead).unwrap_or(now);
-    let mut turn =
-        Turn { job: Cow::Borrowed(job), events: Vec::new(), snapshots, policy, now, wall };
-    if job.routing.targets.iter().any(|name| unavailability(turn.snapshots, name).is_some()) {
-        turn.job
+    let mut decision =
+        Decision { job: Cow::Borrowed(job), events: Vec::new(), snapshots, policy, now, wall };
+    if job.routing.targets.iter().any(|name| unavailability(decision.snapshots, name).is_some()) {
+        decision
+            .job
             .to_mut()
             .routing
             .targets
-            .retain(|name| unavailability(turn.snapshots, name).is_none());
+            .retain(|name| unavailability(decision.snapshots, name).is_none());
     }
     if job.not_before.is_none_or(|time| time <= now) {
-        if !is_placed(job) && turn.job.routing.targets.is_empty() {
-            turn.place();
+        if !is_placed(job) && decision.job.routing.targets.is_empty() {
+            decision.place();
         } else if job.routing.has_other_than(&job.submitted_to) {
-            job.live_attempts().for_each(|attempt| turn.reconsider(attempt));
+            job.live_attempts().for_each(|attempt| decision.reconsider(attempt));
         }
-        let is_won = job.live_attempts().any(|attempt| attempt.claim.is_some());
-        if turn.job.routing.is_race() && turn.job.state == State::Pending && !is_won {
-            turn.add_rivals();
+        let is_won = job.live_attempts().any(|attempt| attempt.claim().is_some());
+        if decision.job.routing.is_race() && decision.job.state == State::Pending && !is_won {
+            decision.add_competitors();
         }
     }
-    match turn.job {
-        Cow::Owned(changed) if changed != *job => Some((changed, turn.events)),
+    match decision.job {
+        Cow::Owned(changed) if changed != *job => Some((changed, decision.events)),
         _ => None,
     }
 }
 
-struct Turn<'a, 'b> {
+struct Decision<'a, 'b> {
     job: Cow<'a, Job>,
     events: Vec<Event>,
     snapshots: &'a mut ClusterSnapshots<'b>,
@@ -80,7 +81,7 @@ struct Turn<'a, 'b> {
     wall: Timestamp,
 }
 
-impl Turn<'_, '_> {
+impl Decision<'_, '_> {
     fn objection(&self, name: &str) -> Option<RuledOut> {
         self.snapshots.get(name)?.objection(name, self.job.routing.resources_on(name))
     }
@@ -88,7 +89,7 @@ impl Turn<'_, '_> {
     fn place(&mut self) {
         let candidates = self.job.routing.candidates.iter();
         for objection in candidates.filter_map(|name| self.objection(name)).collect::<Vec<_>>() {
-            // The job cannot end while a copy that is on its way out could still start.
+            // The job cannot end while an unwanted attempt could still start.
             if self.job.active_attempt().is_some() {
                 return;
             }
@@ -116,10 +117,11 @@ impl Turn<'_, '_> {
         if self.job.reason.as_ref() == Some(&reason) || self.job.active_attempt().is_some() {
             return;
         }
-        let silent = closed.iter().all(|(_, why)| matches!(why, Unavailability::Silent { .. }));
+        let unreachable =
+            closed.iter().all(|(_, why)| matches!(why, Unavailability::Unreachable { .. }));
         let job = self.job.to_mut();
         job.cluster = job.routing.only_candidate();
-        job.stale = silent.then(|| reason.clone());
+        job.stale = unreachable.then(|| reason.clone());
         job.reason = Some(reason);
     }
 
@@ -127,13 +129,16 @@ impl Turn<'_, '_> {
         let Choice::Cluster { name, start, statuses } = choice else { return };
         let job = self.job.to_mut();
         if job.routing.candidates.len() > 1 {
-            let each: Vec<String> =
-                statuses.iter().map(|it| format!("{} {}", it.cluster, it.was)).collect();
-            let (route, each) = (job.routing.route, each.join("; "));
-            self.events.push(Event::note(self.now, format!("routed to {name} by {route}: {each}")));
+            let event = EventKind::Routed {
+                cluster: name.clone(),
+                route: job.routing.route,
+                statuses: statuses.clone(),
+            };
+            self.events.push(event.at(self.now));
         }
         if job.active_attempt().is_none() {
-            (job.cluster, job.stale) = (name.clone(), None);
+            job.cluster = name.clone();
+            job.stale = None;
             job.reason = Some(format!("about to be submitted to {name}"));
         }
         job.routing.expected_at_once = matches!(start, Start::Now { .. }) && !job.hold;
@@ -148,48 +153,51 @@ impl Turn<'_, '_> {
         self.job.to_mut().routing.targets.push(name);
     }
 
-    /// Why the copy's cluster will not start it, if that is so.
+    /// Returns why the attempt's cluster will not start the attempt, if that is so.
     fn dead_end(&self, attempt: &Attempt) -> Option<String> {
         match unavailability(self.snapshots, &attempt.submitted_to)? {
-            Unavailability::Silent { since, .. } => {
-                // In a native federation, a sibling of the silent cluster may still list it.
-                let unseen = self.job.stale.is_some() || attempt.reach.len() < 2;
+            Unavailability::Unreachable { since, .. } => {
+                // In a native federation, a sibling of the unreachable cluster may still list the
+                // attempt.
+                let unseen = self.job.stale.is_some() || attempt.eligible.len() < 2;
                 let long = self.now.duration_since(since) >= self.policy.move_after;
                 (unseen && long).then(|| format!("{} is not answering", attempt.submitted_to))
             }
-            Unavailability::Unheard => None,
+            Unavailability::NotPolledYet => None,
             unavailability => Some(format!("{} {unavailability}", attempt.submitted_to)),
         }
     }
 
-    /// Moves the job off a copy's cluster if that has closed, or if another has room for it.
+    /// Moves the job off the attempt's cluster if that cluster is unavailable, or if another has
+    /// room.
     fn reconsider(&mut self, attempt: &Attempt) {
-        let (job, routing) = (&*self.job, &self.job.routing);
-        if attempt.unwanted.is_some() || attempt.closing || attempt.is_out() {
+        let job = &*self.job;
+        let routing = &job.routing;
+        if attempt.unwanted.is_some() || attempt.gate.is_closing() || attempt.is_out() {
             return;
         }
         let dead_end = self.dead_end(attempt);
-        let has_rival = job
+        let has_competitor = job
             .live_attempts()
-            .any(|it| it.submitted_to != attempt.submitted_to && it.unwanted.is_none());
-        if has_rival {
+            .any(|other| other.submitted_to != attempt.submitted_to && other.unwanted.is_none());
+        if has_competitor {
             if let Some(why) = dead_end {
                 self.job.to_mut().give_up_attempt_on(&attempt.submitted_to, &why);
             }
             return;
         }
-        let waited = self.now.duration_since(attempt.sent_at) >= patience(routing.moves);
+        let waited = self.now.duration_since(attempt.sent_at) >= move_delay(routing.moves);
         let stuck = waited
             && job.state == State::Pending
             && job.stale.is_none()
             && attempt.native_state.is_some()
-            && attempt.pending_reason != PendingReason::Itself
+            && attempt.pending_reason != PendingReason::OwnOptions
             && (routing.route != Route::FirstFit || routing.expected_at_once);
         if !routing.targets.is_empty() || (dead_end.is_none() && !stuck) {
             return;
         }
         let own_gate =
-            self.snapshots.get(attempt.submitted_to.as_str()).map(|snapshot| snapshot.gate);
+            self.snapshots.get(attempt.submitted_to.as_str()).map(|snapshot| snapshot.gate_storage);
         let serves = |name: &&String| {
             let Some(snapshot) =
                 self.snapshots.get(name.as_str()).filter(|_| **name != attempt.submitted_to)
@@ -198,9 +206,10 @@ impl Turn<'_, '_> {
             };
             match (&dead_end, routing.route) {
                 (Some(_), _) | (None, Route::FirstFit) => self.objection(name).is_none(),
-                // A race gets there by another copy, if the two can share a gate.
+                // A race reaches that cluster by another attempt, if the two attempts can share a
+                // gate.
                 (None, Route::Race)
-                    if Some(snapshot.gate) == own_gate && attempt.claim.is_none() =>
+                    if Some(snapshot.gate_storage) == own_gate && attempt.claim().is_none() =>
                 {
                     false
                 }
@@ -210,17 +219,22 @@ impl Turn<'_, '_> {
         let others: Vec<&String> = routing.candidates.iter().filter(serves).collect();
         let choice = choose(routing, &others, self.snapshots, self.wall);
         let Choice::Cluster { name, start, .. } = &choice else { return };
-        // A move gives up the job's place in line, so it is not made on an old load.
+        // A move gives up the job's place in the queue, so the decision is not based on an old
+        // load.
         if dead_end.is_none()
             && matches!(start, Start::Now { .. })
-            && self.snapshots.get_mut(name.as_str()).is_some_and(|snapshot| snapshot.want_news())
+            && self
+                .snapshots
+                .get_mut(name.as_str())
+                .is_some_and(|snapshot| snapshot.request_refresh())
         {
             return;
         }
         let why = match (dead_end, start) {
             (Some(why), _) => why,
             (None, Start::Now { .. }) => format!("{name} has room for it"),
-            // First-fit chose a cluster that did not start it after all, so the rest of its rule applies.
+            // First-fit chose a cluster that did not start the job after all, so the job goes to
+            // its last candidate.
             (None, Start::Later { .. }) if routing.candidates.last() == Some(name) => {
                 format!("{} has not started it", attempt.submitted_to)
             }
@@ -229,32 +243,34 @@ impl Turn<'_, '_> {
         let job = self.job.to_mut();
         job.give_up_attempt_on(&attempt.submitted_to, &why);
         job.routing.moves = job.routing.moves.saturating_add(1);
-        self.events
-            .push(Event::note(self.now, format!("moving off {}: {why}", attempt.submitted_to)));
+        let cluster = attempt.submitted_to.clone();
+        self.events.push(EventKind::MovingOff { cluster, why }.at(self.now));
         self.send(choice);
     }
 
-    fn add_rivals(&mut self) {
-        let (job, routing) = (&*self.job, &self.job.routing);
+    fn add_competitors(&mut self) {
+        let job = &*self.job;
+        let routing = &job.routing;
         let staying = job
             .live_attempts()
             .filter(|attempt| attempt.unwanted.is_none())
             .map(|attempt| &attempt.submitted_to);
         let first = staying.chain(&routing.targets).next();
-        let Some(gate) = first.and_then(|name| Some(self.snapshots.get(name.as_str())?.gate))
+        let Some(gate) =
+            first.and_then(|name| Some(self.snapshots.get(name.as_str())?.gate_storage))
         else {
             return;
         };
         let joins = |name: &&String| {
             let Some(snapshot) = self.snapshots.get(name.as_str()) else { return false };
             snapshot.unavailability.is_none()
-                && snapshot.gate == gate
+                && snapshot.gate_storage == gate
                 && snapshot.load.as_ref().is_some_and(|load| load.raced < self.policy.race_limit)
                 && !routing.targets.contains(name)
                 && job.live_attempts().all(|attempt| attempt.submitted_to != **name)
                 && self.objection(name).is_none()
         };
-        let rivals: Vec<String> = routing.candidates.iter().filter(joins).cloned().collect();
-        rivals.into_iter().for_each(|name| self.target(name));
+        let competitors: Vec<String> = routing.candidates.iter().filter(joins).cloned().collect();
+        competitors.into_iter().for_each(|name| self.target(name));
     }
 }

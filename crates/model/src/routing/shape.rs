@@ -20,7 +20,8 @@ pub struct Shape<'a> {
 
 impl<'a> Shape<'a> {
     pub fn of(asked: &'a Resources) -> Self {
-        let (tasks, per_node) = (asked.tasks, asked.tasks_per_node.map(|n| n.max(1)));
+        let tasks = asked.tasks;
+        let per_node = asked.tasks_per_node.map(|n| n.max(1));
         // Slurm gives a job no more nodes than it has tasks.
         let named = asked.min_nodes.unwrap_or(1).min(tasks.unwrap_or(u32::MAX)).max(1);
         let min_nodes = named.max(tasks.zip(per_node).map_or(1, |(all, each)| all.div_ceil(each)));
@@ -39,16 +40,19 @@ impl<'a> Shape<'a> {
         u64::from(self.tasks) * u64::from(self.task_cpus)
     }
 
-    /// The tasks that its fullest node must hold.
+    /// Returns how many tasks the job's fullest node must hold.
     pub fn tasks_on_one_node(&self) -> u64 {
         self.tasks.div_ceil(self.max_nodes).max(self.node_tasks.0).into()
     }
 
     pub fn has_features(&self, node: &Node) -> bool {
-        self.asked.constraint.as_ref().is_none_or(|it| constraint::admits(it, &node.features))
+        self.asked
+            .constraint
+            .as_ref()
+            .is_none_or(|expression| constraint::admits(expression, &node.features))
     }
 
-    /// How many of its tasks fit in the room that a node has.
+    /// Returns how many of the job's tasks fit in `room` on this node.
     pub fn slots(&self, node: &Node, room: &Room) -> u32 {
         if room.cpus < self.task_cpus {
             return 0;
@@ -72,15 +76,17 @@ impl<'a> Shape<'a> {
         if fits && slots >= self.node_tasks.0 && self.has_features(node) { slots } else { 0 }
     }
 
-    /// The nodes that it would take of these, each with its number of tasks.
+    /// Returns the nodes that the job would take, each with its number of tasks.
     pub fn place<'n>(
         &self,
         nodes: impl Iterator<Item = (usize, &'n Node, impl Borrow<Room>)>,
     ) -> Option<Vec<(usize, u32)>> {
         let gpus_asked = self.asked.gpus.as_ref().map_or(0, |gpus| gpus.count);
-        // The best offers so far, no more of them than it may have nodes. The search ends as soon
-        // as they suffice.
-        let (mut offers, mut all_slots, mut all_gpus) = (BinaryHeap::new(), 0, 0);
+        // The best offers so far, at most one for each node that the job may have. The search ends
+        // as soon as the offers suffice.
+        let mut offers = BinaryHeap::new();
+        let mut all_slots = 0;
+        let mut all_gpus = 0;
         for (place, node, room) in nodes {
             let room = room.borrow();
             let slots = self.slots(node, room);
@@ -89,11 +95,13 @@ impl<'a> Shape<'a> {
             }
             let gpus = self.asked.gpus.as_ref().map_or(0, |gpus| room.count_of(gpus));
             offers.push(Reverse((gpus, slots, place)));
-            (all_slots, all_gpus) = (all_slots + u64::from(slots), all_gpus + u128::from(gpus));
+            all_slots += u64::from(slots);
+            all_gpus += u128::from(gpus);
             if offers.len() > self.max_nodes as usize
                 && let Some(Reverse((gpus, slots, _))) = offers.pop()
             {
-                (all_slots, all_gpus) = (all_slots - u64::from(slots), all_gpus - u128::from(gpus));
+                all_slots -= u64::from(slots);
+                all_gpus -= u128::from(gpus);
             }
             if offers.len() >= self.min_nodes as usize
                 && all_slots >= self.tasks.into()
@@ -106,13 +114,14 @@ impl<'a> Shape<'a> {
         None
     }
 
-    /// Deals its tasks out to offers of GPUs and slots that suffice.
+    /// Deals the job's tasks out to offers of GPUs and slots that are known to suffice.
     fn spread(
         &self,
         offers: impl Iterator<Item = (u64, u32, usize)>,
         mut gpus_missing: u64,
     ) -> Vec<(usize, u32)> {
-        let (mut taken, mut tasks_missing) = (Vec::new(), self.tasks);
+        let mut taken = Vec::new();
+        let mut tasks_missing = self.tasks;
         for ((gpus, slots, place), count) in offers.zip(1..) {
             let kept_for_others = self.min_nodes.saturating_sub(count);
             let tasks = slots.min(tasks_missing.saturating_sub(kept_for_others)).max(1);

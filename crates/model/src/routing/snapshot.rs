@@ -1,4 +1,4 @@
-//! The clusters as the router sees them: all that it reads, and none of it asked for on the spot.
+//! The clusters as the router sees them. The router reads nothing else, and never asks a scheduler.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,22 +15,23 @@ pub type ClusterSnapshots<'a> = BTreeMap<&'a str, ClusterSnapshot<'a>>;
 
 pub struct ClusterSnapshot<'a> {
     pub name_map: &'a NameMap,
-    /// Copies can share a gate only where this is equal: the storage's label, and the spool.
-    pub gate: (Option<&'a str>, Option<&'a str>),
+    /// The storage's label and the spool. Attempts can share a gate only on clusters where both are
+    /// equal.
+    pub gate_storage: (Option<&'a str>, Option<&'a str>),
     pub unavailability: Option<Unavailability>,
-    pub news: Freshness,
+    pub freshness: Freshness,
     pub load: Option<&'a mut Load>,
-    /// If it stands for a native federation, the other members' layouts.
+    /// The other members' layouts, if the cluster stands for a native federation.
     pub siblings: Vec<Arc<ClusterLayout>>,
 }
 
-/// Why a cluster gets no copy for now.
+/// Why a cluster gets no attempt for now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailability {
-    Unheard,
-    Silent { why: String, since: Timestamp },
+    NotPolledYet,
+    Unreachable { why: String, since: Timestamp },
     Drained(String),
-    SetAside(String),
+    Quarantined(String),
     Removed,
 }
 
@@ -39,9 +40,9 @@ pub enum Unavailability {
 pub enum Freshness {
     Fresh,
     Old,
-    /// The router waits for a newer one.
+    /// The router waits for a newer load.
     Wanted,
-    /// It has waited for long enough.
+    /// The router has waited long enough for a newer load.
     Overdue,
 }
 
@@ -49,30 +50,32 @@ pub enum Freshness {
 impl fmt::Display for Unavailability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unheard => write!(f, "has not answered yet"),
-            Self::Silent { why, .. } => write!(f, "is not answering: {why}"),
+            Self::NotPolledYet => write!(f, "has not answered yet"),
+            Self::Unreachable { why, .. } => write!(f, "is not answering: {why}"),
             Self::Drained(why) => write!(f, "is drained: {why}"),
-            Self::SetAside(why) => write!(f, "is set aside: {why}"),
+            Self::Quarantined(why) => write!(f, "is quarantined: {why}"),
             Self::Removed => write!(f, "is no longer configured"),
         }
     }
 }
 
 impl ClusterSnapshot<'_> {
-    /// Asks for a newer load if this one is too old to choose by. Returns whether to wait for it.
-    pub fn want_news(&mut self) -> bool {
-        let waits = matches!(self.news, Freshness::Old | Freshness::Wanted)
-            && !matches!(self.unavailability, Some(Unavailability::Silent { .. }));
+    /// Asks for a newer load if this one is too old to choose by. Returns whether to wait for the
+    /// new one.
+    pub fn request_refresh(&mut self) -> bool {
+        let waits = matches!(self.freshness, Freshness::Old | Freshness::Wanted)
+            && !matches!(self.unavailability, Some(Unavailability::Unreachable { .. }));
         if waits {
-            self.news = Freshness::Wanted;
+            self.freshness = Freshness::Wanted;
         }
         waits
     }
 
-    /// Why the cluster can never run such a job. One that cannot be asked is not judged.
+    /// Returns why the cluster can never run such a job. An unreachable cluster is not judged.
     pub fn objection(&self, cluster: &str, asked: &Resources) -> Option<RuledOut> {
-        let silent = matches!(self.unavailability, Some(Unavailability::Silent { .. }));
-        let load = self.load.as_ref().filter(|_| !silent && self.news != Freshness::Overdue)?;
+        let unreachable = matches!(self.unavailability, Some(Unavailability::Unreachable { .. }));
+        let load =
+            self.load.as_ref().filter(|_| !unreachable && self.freshness != Freshness::Overdue)?;
         let judge = |asked: &Resources| {
             let sibling_can =
                 self.siblings.iter().any(|layout| fit::partitions(asked, layout).is_ok());
@@ -86,7 +89,7 @@ impl ClusterSnapshot<'_> {
         let mapped = self.name_map.partitions.keys().map(String::as_str);
         let unknown = asked.partition.as_deref().filter(|name| {
             !self.name_map.partitions.contains_key(*name)
-                && load.layout.partitions.iter().all(|it| it.name != *name)
+                && load.layout.partitions.iter().all(|partition| partition.name != *name)
         });
         if let Some((name, hint)) = unknown.zip(objection.hint.as_mut()) {
             hint.insert_str(0, &suggestion(name, mapped));
@@ -94,18 +97,19 @@ impl ClusterSnapshot<'_> {
         Some(RuledOut { cluster: cluster.to_owned(), ..objection })
     }
 
-    /// The limit that the job is past, if it is let through only for its QOS or reservation.
+    /// Returns the limit that the job exceeds, if only its QOS or reservation lets the job through.
     pub fn lifted_limit(&self, asked: &Resources) -> Option<String> {
-        let (asked, layout) = (self.name_map.resources(asked), &self.load.as_ref()?.layout);
+        let asked = self.name_map.resources(asked);
+        let layout = &self.load.as_ref()?.layout;
         let plain = Resources { has_qos: false, has_reservation: false, ..asked.clone() };
         fit::partitions(&asked, layout)
             .ok()
             .and(fit::partitions(&plain, layout).err())
-            .map(|it| it.in_full())
+            .map(|objection| objection.in_full())
     }
 
     pub fn start(&self, asked: &Resources, now: Timestamp) -> Start {
-        match self.load.as_ref().filter(|_| self.news != Freshness::Overdue) {
+        match self.load.as_ref().filter(|_| self.freshness != Freshness::Overdue) {
             Some(load) => match load.start(&self.name_map.resources(asked), now) {
                 Start::Blocked(_) if !self.siblings.is_empty() => Start::Unknown,
                 start => start,

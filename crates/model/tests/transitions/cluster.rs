@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
-use onequeue_model::route::{Load, Unavailability};
+use onequeue_model::routing::{Load, Unavailability};
 use onequeue_model::{Listing, NativeState, Poll, Row, SubmissionId};
 
 pub const LISTS_ENDED_FOR: SignedDuration = SignedDuration::from_secs(300);
@@ -19,7 +19,7 @@ pub struct Cluster {
     pub full: bool,
     /// When its controller last restarted.
     pub started_at: Option<Timestamp>,
-    silent_since: Option<Timestamp>,
+    unreachable_since: Option<Timestamp>,
     ids_given: u32,
     /// Its rows and its count of ids, as they have been from each time on.
     history: Vec<(Timestamp, Vec<Row>, u32)>,
@@ -27,17 +27,18 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn ask(&mut self, answered: bool, now: Timestamp) {
-        self.silent_since = self.silent_since.or(Some(now)).filter(|_| !answered);
+        self.unreachable_since = self.unreachable_since.or(Some(now)).filter(|_| !answered);
         self.poll = match answered {
             true => Poll::Answered(Arc::new(Listing::new(now, self.rows.clone(), true))),
-            false => Poll::Silent("down".into()),
+            false => Poll::Unreachable("down".into()),
         };
     }
 
     pub fn unavailability(&self) -> Option<Unavailability> {
-        let silent =
-            self.silent_since.map(|since| Unavailability::Silent { why: "down".into(), since });
-        self.drained.then(|| Unavailability::Drained("for a test".into())).or(silent)
+        let unreachable = self
+            .unreachable_since
+            .map(|since| Unavailability::Unreachable { why: "down".into(), since });
+        self.drained.then(|| Unavailability::Drained("for a test".into())).or(unreachable)
     }
 
     pub fn load(&self, now: Timestamp) -> Load {
@@ -55,21 +56,23 @@ impl Cluster {
 
     /// The latest of the job's native jobs that is in such a state.
     pub fn find(&self, wanted: impl Fn(&NativeState) -> bool) -> Option<usize> {
-        self.rows.iter().rposition(|row| row.token.is_some() && wanted(&row.state))
+        self.rows.iter().rposition(|row| row.submission_id.is_some() && wanted(&row.state))
     }
 
     pub fn put_back(&mut self, row: usize) {
         let row = &mut self.rows[row];
-        (row.state, row.started_at, row.ended_at) = (NativeState::Pending, None, None);
+        row.state = NativeState::Pending;
+        row.started_at = None;
+        row.ended_at = None;
         row.pending_reason = Default::default();
     }
 
     /// Every cluster counts its ids from 1.
-    pub fn accept(&mut self, token: SubmissionId, held: bool, now: Timestamp) -> String {
+    pub fn accept(&mut self, submission_id: SubmissionId, held: bool, now: Timestamp) -> String {
         self.ids_given += 1;
         self.rows.push(Row {
             native_id: self.ids_given.to_string(),
-            token: Some(token),
+            submission_id: Some(submission_id),
             state: if held { NativeState::Held } else { NativeState::Pending },
             submitted_at: now,
             ..Row::default()
@@ -87,7 +90,8 @@ impl Cluster {
     pub fn crash(&mut self, saved_at: Timestamp, now: Timestamp) {
         self.history.retain(|(since, ..)| *since <= saved_at);
         let (_, rows, ids_given) = self.history.last().cloned().unwrap_or_default();
-        (self.rows, self.ids_given) = (rows, ids_given);
+        self.rows = rows;
+        self.ids_given = ids_given;
         self.started_at = Some(now);
     }
 
@@ -96,8 +100,10 @@ impl Cluster {
         self.started_at = Some(now);
         let waiting = self.rows.iter_mut().filter(|row| row.started_at.is_none());
         let forget = |row: &mut Row| {
-            (row.token, row.submitted_at) = (None, now);
-            (row.state, row.ended_at) = (NativeState::Held, None);
+            row.submission_id = None;
+            row.submitted_at = now;
+            row.state = NativeState::Held;
+            row.ended_at = None;
         };
         waiting.map(forget).count() > 0
     }

@@ -4,8 +4,8 @@
 mod cluster;
 mod world;
 
-use onequeue_model::order::JobAction;
-use onequeue_model::route::Route;
+use onequeue_model::control::JobAction;
+use onequeue_model::routing::Route;
 use onequeue_model::{NativeState, State, invariants};
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -50,7 +50,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         Local::Crash(9),
         Local::FailedLaunch,
         Local::ForgetFailedLaunch,
-        Local::FalseStart,
+        Local::LaunchFailure,
         Local::LateSubmitLands,
     ];
     let changes = vec![
@@ -75,7 +75,7 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         4 => Just(RECONCILE),
         2 => select(vec![Move::Reconcile(Act::DaemonDiesFirst), Move::Reconcile(Act::AppendsHang), Move::HungAppendLands]),
         2 => select(vec![Move::Sleep(5), Move::Sleep(130), Move::Sleep(400)]),
-        1 => select(vec![JobAction::Cancel, JobAction::Hold, JobAction::Release, JobAction::Requeue]).prop_map(Move::Order),
+        1 => select(vec![JobAction::Cancel, JobAction::Hold, JobAction::Release, JobAction::Requeue]).prop_map(Move::Control),
         1 => Just(Move::CancelWaiting),
     ];
     let group = prop_oneof![
@@ -93,7 +93,8 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
     world.make(step);
     let kept = invariants::check_transition(&earlier, &world.job);
     prop_assert_eq!(kept, Ok(()), "from {:#?} to {:#?}", earlier, world.job);
-    let (job, last_run) = (&world.job, world.runs.last());
+    let job = &world.job;
+    let last_run = world.runs.last();
     prop_assert!(world.runs.len() <= 1 + world.requeues, "run twice: {:?}", world.runs);
     let going = world.runs.iter().filter(|run| matches!(run, Run::Going { .. })).count();
     prop_assert!(going <= usize::from(!job.state.is_final()), "{:?} and {job:#?}", world.runs);
@@ -101,8 +102,8 @@ fn step(world: &mut World, step: Move) -> Result<(), TestCaseError> {
     if job.state == before {
         return Ok(());
     }
-    let by_order = matches!(step, Move::Order(JobAction::Requeue));
-    prop_assert!(!before.is_final() || before == State::Lost || by_order, "{before}: {job:#?}");
+    let is_requeue = matches!(step, Move::Control(JobAction::Requeue));
+    prop_assert!(!before.is_final() || before == State::Lost || is_requeue, "{before}: {job:#?}");
     let is_true = match job.state {
         State::Completed => last_run == Some(&Run::Exited(0)),
         State::Failed => match (last_run, job.exit_code) {
@@ -133,7 +134,7 @@ fn play(clusters: usize, route: Route, moves: &[Move]) -> Result<State, TestCase
             .concat();
     for _ in 0..20 {
         if world.job.state == State::Held {
-            step(&mut world, Move::Order(JobAction::Release))?;
+            step(&mut world, Move::Control(JobAction::Release))?;
         }
         round.iter().try_for_each(|next| step(&mut world, *next))?;
     }
@@ -158,12 +159,12 @@ const LATE_AND_MISSED: [Move; 6] = [
 const LANDS_AND_LAUNCHES: [Move; 2] = [At(0, Local::LateSubmitLands), At(0, Local::Launch)];
 
 #[test]
-fn late_copy_that_the_gate_turns_away_is_replaced() {
+fn late_attempt_that_the_gate_turns_away_is_replaced() {
     completes(1, Route::Earliest, &[&LATE_AND_MISSED, &[RECONCILE], &LANDS_AND_LAUNCHES]);
 }
 
 #[test]
-fn late_copy_that_starts_after_the_listings_is_not_lost() {
+fn late_attempt_that_starts_after_the_listings_is_not_lost() {
     completes(
         1,
         Route::Earliest,
@@ -173,7 +174,8 @@ fn late_copy_that_starts_after_the_listings_is_not_lost() {
 
 #[test]
 fn hold_does_not_turn_a_requeue_into_a_cancel() {
-    let (requeue, hold) = (Move::Order(JobAction::Requeue), Move::Order(JobAction::Hold));
+    let requeue = Move::Control(JobAction::Requeue);
+    let hold = Move::Control(JobAction::Hold);
     let running = [Move::Route, At(0, SUBMIT), At(0, Local::Launch), At(0, POLL), RECONCILE];
     let rest = [requeue, At(0, Local::PreemptAndRequeue), At(0, POLL), RECONCILE, hold];
     completes(1, Route::Earliest, &[&running, &rest]);
@@ -187,7 +189,7 @@ fn run_counts_though_its_controller_has_taken_back_a_restart() {
 }
 
 #[test]
-fn refusal_ends_a_job_only_once_the_copies_that_it_was_moved_from_cannot_start() {
+fn refusal_ends_a_job_only_once_the_attempts_that_it_was_moved_from_cannot_start() {
     let refused = At(0, Local::Dispatch(Submit::Rejected));
     let moved = [Move::Route, At(1, SUBMIT), refused, At(0, Local::MoveHere), RECONCILE, RECONCILE];
     let moves = [&moved[..], &[At(1, Local::Launch)]].concat();
@@ -203,7 +205,7 @@ proptest! {
     })]
 
     #[test]
-    fn job_runs_at_most_once_ends_as_it_truly_did_and_leaves_no_copy(
+    fn job_runs_at_most_once_ends_as_it_truly_did_and_leaves_no_attempt(
         clusters in 1..=world::NAMES.len(),
         route in select(&Route::ALL[..]),
         moves in any_moves(),

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 
 use jiff::{SignedDuration, Timestamp};
-use onequeue_model::advance::{
-    Account, Action, Evidence, Instruction, Rules, SpoolContents, SpoolView, Tell, advance,
-    needs_spool, seen_at,
-};
+use onequeue_model::control::exclusion::{self, Overlap};
+use onequeue_model::control::{self, Condition, JobAction};
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Claim, EXIT_NO_FILES, EXIT_REFUSED, Entry, Gate};
-use onequeue_model::order::{self, Condition, JobAction};
-use onequeue_model::route::{self, ClusterSnapshot, Freshness, NameMap, Policy, Route, Routing};
-use onequeue_model::scope::{self, Share};
+use onequeue_model::lifecycle::{
+    AccountingAnswer, Action, CommandKind, Evidence, Rules, SchedulerCommand, SpoolContents,
+    SpoolView, advance, needs_spool, record_directory_removed, seen_at,
+};
+use onequeue_model::routing::{self, ClusterSnapshot, Freshness, NameMap, Policy, Route, Routing};
 use onequeue_model::{
-    Attempt, Ending, Job, NativeState, PendingReason, Poll, Receipt, Record, Row, Spool,
+    Attempt, Ending, Job, JobKind, NativeState, PendingReason, Poll, Receipt, Record, Row, Spool,
     SubmissionId, locate,
 };
 
@@ -57,7 +57,7 @@ pub enum Move {
     Route,
     Reconcile(Act),
     HungAppendLands,
-    Order(JobAction),
+    Control(JobAction),
     /// A cancel with a filter for waiting jobs.
     CancelWaiting,
     At(usize, Local),
@@ -76,7 +76,7 @@ pub enum Local {
     Fill(bool),
     LateSubmitLands,
     Launch,
-    FalseStart,
+    LaunchFailure,
     Exit(i32),
     /// The script traps TERM and exits with this code.
     NativeCancel(i32),
@@ -111,12 +111,12 @@ pub struct World {
     pub runs: Vec<Run>,
     pub requeues: usize,
     pub cancelled: bool,
-    /// Somebody has given an order that may end a run.
+    /// Somebody has given a request that may end a run.
     may_stop_a_run: bool,
-    /// Onequeue has ended a run without such an order.
+    /// Onequeue has ended a run without such a request.
     pub stopped_a_run_unasked: bool,
     pub forgotten: bool,
-    /// A cluster has rejected a copy, or failed it before the gate.
+    /// A cluster has rejected an attempt, or failed it before the gate.
     pub let_down: bool,
     now: Timestamp,
     last_seen: HashMap<Option<SubmissionId>, Timestamp>,
@@ -144,7 +144,7 @@ impl World {
         let job = Job {
             submitted_to: NAMES[0].into(),
             routing: Box::new(Routing { route, candidates, ..Routing::default() }),
-            spool: Some(Spool::default()),
+            kind: JobKind::own(Spool::default(), None),
             reason: Some("submitted".into()),
             ..Job::default()
         };
@@ -168,16 +168,17 @@ impl World {
             Move::HungAppendLands => {
                 self.hung.pop().into_iter().for_each(|(index, entry)| self.append(index, entry));
             }
-            Move::Order(verb) => {
-                let given = order::give(&mut self.job, verb, "ann", now).is_ok();
-                self.requeues += usize::from(given && verb == JobAction::Requeue);
-                self.cancelled |= given && verb == JobAction::Cancel;
-                self.may_stop_a_run |= matches!(verb, JobAction::Cancel | JobAction::Requeue);
+            Move::Control(action) => {
+                let given = control::request(&mut self.job, action, "ann", now).is_ok();
+                self.requeues += usize::from(given && action == JobAction::Requeue);
+                self.cancelled |= given && action == JobAction::Cancel;
+                self.may_stop_a_run |= matches!(action, JobAction::Cancel | JobAction::Requeue);
             }
             Move::CancelWaiting if self.job.state.is_waiting() => {
                 let only_if = Some(Condition::Waiting);
                 self.cancelled |=
-                    order::give_if(&mut self.job, JobAction::Cancel, only_if, "ann", now).is_ok();
+                    control::request_if(&mut self.job, JobAction::Cancel, only_if, "ann", now)
+                        .is_ok();
             }
             Move::CancelWaiting => {}
             Move::At(at, local) => self.make_at(at % self.clusters.len(), local),
@@ -186,7 +187,9 @@ impl World {
     }
 
     fn make_at(&mut self, at: usize, local: Local) {
-        let (now, here, cluster) = (self.now, vec![NAMES[at].to_owned()], &mut self.clusters[at]);
+        let now = self.now;
+        let here = vec![NAMES[at].to_owned()];
+        let cluster = &mut self.clusters[at];
         let listed = cluster.find(|state| *state == NativeState::Running);
         let running = listed.filter(|row| is_going(&self.runs, at, &cluster.rows[*row]));
         let pending = cluster.find(|state| *state == NativeState::Pending);
@@ -194,34 +197,34 @@ impl World {
             Local::Dispatch(submit) => self.dispatch(at, submit),
             Local::Poll { answered } => cluster.ask(answered, now),
             Local::MoveHere => {
-                let _ = route::move_to(
+                let _ = routing::move_to(
                     &mut self.job,
                     &Routing { candidates: here, ..Routing::default() },
                     "ann",
                     now,
                 );
             }
-            Local::ScopedCancel => match scope::share(&self.job, &here) {
-                Share::Nothing => {}
-                Share::Part => {
-                    scope::take(&mut self.job, &here, "ann", now);
+            Local::ScopedCancel => match exclusion::overlap(&self.job, &here) {
+                Overlap::Nothing => {}
+                Overlap::Part => {
+                    exclusion::exclude(&mut self.job, &here, "ann", now);
                     self.may_stop_a_run = true;
                     self.cancelled |= running.is_some()
                         || pending.is_some()
                         || !cluster.late.is_empty()
                         || !self.runs.is_empty();
                 }
-                Share::All => self.make(Move::Order(JobAction::Cancel)),
+                Overlap::All => self.make(Move::Control(JobAction::Cancel)),
             },
             Local::Drain(drained) => cluster.drained = drained,
             Local::Fill(full) => cluster.full = full,
             Local::LateSubmitLands => {
-                drop(cluster.late.pop().map(|it| cluster.accept(it, self.job.hold, now)))
+                drop(cluster.late.pop().map(|id| cluster.accept(id, self.job.hold, now)))
             }
             Local::Launch if let Some(row) = pending => self.launch(at, row),
-            Local::FalseStart
+            Local::LaunchFailure
                 if let Some(row) = pending
-                    .filter(|it| cluster.rows[*it].exit_code.is_none_or(|code| code == 143)) =>
+                    .filter(|row| cluster.rows[*row].exit_code.is_none_or(|code| code == 143)) =>
             {
                 (cluster.rows[row].started_at, self.let_down) = (Some(now), true);
                 self.end(at, row, Ending::Failed, 1);
@@ -245,17 +248,20 @@ impl World {
                 self.end(at, row, Ending::Preempted, 143);
                 self.clusters[at].put_back(row);
                 let row = &mut self.clusters[at].rows[row];
-                (row.restarts, row.submitted_at) = (row.restarts + 1, now);
+                row.restarts += 1;
+                row.submitted_at = now;
                 self.requeues += 1;
             }
             Local::FailedLaunch if let Some(row) = pending.filter(|_| self.runs.is_empty()) => {
                 let row = &mut cluster.rows[row];
-                (row.state, row.pending_reason) = (NativeState::Held, PendingReason::FalseStart);
-                (row.restarts, self.let_down) = (row.restarts + 1, true);
+                row.state = NativeState::Held;
+                row.pending_reason = PendingReason::LaunchFailure;
+                row.restarts += 1;
+                self.let_down = true;
             }
             Local::ForgetFailedLaunch
                 if let Some(row) = cluster.find(|state| *state == NativeState::Held)
-                    && cluster.rows[row].pending_reason == PendingReason::FalseStart
+                    && cluster.rows[row].pending_reason == PendingReason::LaunchFailure
                     && self.runs.is_empty() =>
             {
                 cluster.put_back(row);
@@ -272,8 +278,8 @@ impl World {
                     cluster.put_back(row);
                     if matches!(local, Local::FailedRelaunch) {
                         let row = &mut cluster.rows[row];
-                        (row.state, row.pending_reason) =
-                            (NativeState::Held, PendingReason::FalseStart);
+                        row.state = NativeState::Held;
+                        row.pending_reason = PendingReason::LaunchFailure;
                         row.restarts += 1;
                     } else if matches!(local, Local::ForgetEndAndRequeue) {
                         cluster.rows[row].restarts += 1;
@@ -301,38 +307,42 @@ impl World {
     }
 
     fn route(&mut self) {
-        let (name_map, now) = (NameMap::default(), self.now);
+        let name_map = NameMap::default();
+        let now = self.now;
         let mut loads: Vec<_> = self.clusters.iter().map(|cluster| cluster.load(now)).collect();
         let mut snapshots = (NAMES.into_iter().zip(&self.clusters).zip(&mut loads))
             .map(|((name, cluster), load)| {
-                let (unavailability, news, load) =
-                    (cluster.unavailability(), Freshness::Fresh, Some(load));
+                let unavailability = cluster.unavailability();
+                let freshness = Freshness::Fresh;
+                let load = Some(load);
                 (
                     name,
                     ClusterSnapshot {
                         name_map: &name_map,
-                        gate: (None, None),
+                        gate_storage: (None, None),
                         unavailability,
-                        news,
+                        freshness,
                         load,
                         siblings: vec![],
                     },
                 )
             })
             .collect();
-        if let Some((job, _)) = route::steer(&self.job, &mut snapshots, &POLICY, now) {
+        if let Some((job, _)) = routing::place(&self.job, &mut snapshots, &POLICY, now) {
             self.job = job;
         }
     }
 
     fn dispatch(&mut self, at: usize, submit: Submit) {
-        let (name, now) = (NAMES[at].to_owned(), self.now);
+        let name = NAMES[at].to_owned();
+        let now = self.now;
         if !dispatch::is_due(&self.job, &name, now) {
             return;
         }
-        let token = SubmissionId::from_random(u128::from(now.as_second().unsigned_abs()) << 32);
+        let submission_id =
+            SubmissionId::from_random(u128::from(now.as_second().unsigned_abs()) << 32);
         let attempt = Attempt {
-            token: Some(token.clone()),
+            submission_id: Some(submission_id.clone()),
             members: vec![name.clone()],
             controllers: self.clusters[at].started_at.into_iter().collect(),
             submitted_to: name,
@@ -349,37 +359,40 @@ impl World {
             Submit::OpenHangs => self.hung.push((index, open)),
             _ => self.append(index, open),
         }
-        let (cluster, held) = (&mut self.clusters[at], self.job.hold);
+        let cluster = &mut self.clusters[at];
+        let held = self.job.hold;
         let unknown = Submitted::Unknown { why: "timed out".into(), refusal: false };
         let result = match submit {
             Submit::DaemonDiesAfterIntent | Submit::DaemonDiesAfterOpening => return,
-            Submit::DaemonDiesAfterSending => return drop(cluster.accept(token, held, now)),
+            Submit::DaemonDiesAfterSending => {
+                return drop(cluster.accept(submission_id, held, now));
+            }
             Submit::Works => {
-                Submitted::Accepted { native_id: cluster.accept(token.clone(), held, now) }
+                Submitted::Accepted { native_id: cluster.accept(submission_id.clone(), held, now) }
             }
             Submit::OpenHangs => Submitted::NotSent("hung".into()),
             Submit::Deferred => Submitted::Deferred("too many".into()),
             Submit::DeferredYetLands => {
-                cluster.accept(token.clone(), held, now);
+                cluster.accept(submission_id.clone(), held, now);
                 Submitted::Deferred("too many".into())
             }
             Submit::Rejected | Submit::RejectedYetLands => {
                 if submit == Submit::RejectedYetLands {
-                    cluster.accept(token.clone(), held, now);
+                    cluster.accept(submission_id.clone(), held, now);
                 }
                 self.let_down = true;
                 Submitted::Rejected("no".into())
             }
             Submit::AnswerIsLost => {
-                cluster.accept(token.clone(), held, now);
+                cluster.accept(submission_id.clone(), held, now);
                 unknown
             }
             Submit::LandsLate => {
-                cluster.late.push(token.clone());
+                cluster.late.push(submission_id.clone());
                 unknown
             }
         };
-        dispatch::answered(&mut self.job, &token, &result, now);
+        dispatch::answered(&mut self.job, &submission_id, &result, now);
     }
 
     fn append(&mut self, index: usize, entry: Entry) {
@@ -392,7 +405,7 @@ impl World {
         let row = &mut self.clusters[at].rows[index];
         row.started_at = Some(self.now);
         let claim = Claim {
-            token: row.token.clone().unwrap(),
+            submission_id: row.submission_id.clone().unwrap(),
             native_id: row.native_id.clone(),
             restart: row.restarts,
             at: self.now,
@@ -402,7 +415,8 @@ impl World {
         let receipt = last.and_then(|index| self.receipts.get(&index));
         match self.gate.as_mut().filter(|gate| gate.admits(&claim, receipt)) {
             Some(gate) => {
-                (row.state, self.logged_end) = (NativeState::Running, None);
+                row.state = NativeState::Running;
+                self.logged_end = None;
                 self.runs.push(Run::Going {
                     gate_index: gate.0.len(),
                     cluster: at,
@@ -423,7 +437,8 @@ impl World {
             self.end_run(matches!(ending, Ending::Completed | Ending::Failed), exit_code);
         }
         let row = &mut self.clusters[at].rows[row];
-        (row.state, row.ended_at) = (NativeState::Ended(ending), Some(self.now));
+        row.state = NativeState::Ended(ending);
+        row.ended_at = Some(self.now);
         row.exit_code = Some(exit_code);
     }
 
@@ -444,8 +459,9 @@ impl World {
 
     fn spool(&self) -> SpoolView {
         let Some(gate) = self.gate.clone() else { return SpoolView::Missing };
-        let token = self.job.active_attempt().and_then(|attempt| attempt.token.as_ref());
-        let claim = token.and_then(|token| gate.last_claim_of(token));
+        let submission_id =
+            self.job.active_attempt().and_then(|attempt| attempt.submission_id.as_ref());
+        let claim = submission_id.and_then(|submission_id| gate.last_claim_of(submission_id));
         let receipt = claim.and_then(|(index, _)| self.receipts.get(&index).cloned());
         let stated_end = claim.and(self.logged_end.clone());
         SpoolView::Read(SpoolContents { gate, receipt, stated_end, ..SpoolContents::default() })
@@ -465,15 +481,16 @@ impl World {
         let last_seen = job
             .attempts
             .iter()
-            .map(|attempt| self.last_seen.get(&attempt.token).copied())
+            .map(|attempt| self.last_seen.get(&attempt.submission_id).copied())
             .collect();
         for (attempt, observation) in job.attempts.iter().zip(&observations) {
-            self.last_seen
-                .extend(seen_at(attempt, observation).map(|at| (attempt.token.clone(), at)));
+            self.last_seen.extend(
+                seen_at(attempt, observation).map(|at| (attempt.submission_id.clone(), at)),
+            );
         }
         let evidence = Evidence {
             spool: needs_spool(&job, &observations).then(|| self.spool()),
-            account: Account::NotKept,
+            accounting: AccountingAnswer::NotKept,
             last_seen,
             controllers: self.clusters[place_of(&job.submitted_to)]
                 .started_at
@@ -496,10 +513,12 @@ impl World {
                 }
                 Action::Append { index, entry } => self.append(index, entry),
                 Action::CleanUp => {
-                    (self.gate, self.receipts, self.hung) = Default::default();
-                    self.job.spool.as_mut().unwrap().cleaned = true;
+                    self.gate = None;
+                    self.receipts.clear();
+                    self.hung.clear();
+                    record_directory_removed(&mut self.job);
                 }
-                Action::Tell(tell) => self.tell(tell),
+                Action::Command(command) => self.send_command(command),
                 Action::Again
                 | Action::AskAccounting
                 | Action::CopyOut
@@ -509,18 +528,21 @@ impl World {
         }
     }
 
-    fn tell(&mut self, Tell { what, submitted_to, native_id, .. }: Tell) {
-        let (at, is_it) = (place_of(&submitted_to), |row: &Row| {
-            row.native_id == native_id && row.token.is_some()
-        });
+    fn send_command(
+        &mut self,
+        SchedulerCommand { kind, submitted_to, native_id, .. }: SchedulerCommand,
+    ) {
+        let at = place_of(&submitted_to);
+        let is_it = |row: &Row| row.native_id == native_id && row.submission_id.is_some();
         let cluster = &mut self.clusters[at];
-        let (Some(row), Instruction::Order(verb)) = (cluster.rows.iter().position(is_it), what)
+        let (Some(row), CommandKind::Apply(action)) = (cluster.rows.iter().position(is_it), kind)
         else {
             return;
         };
-        let ends_a_run = verb == JobAction::Cancel && is_going(&self.runs, at, &cluster.rows[row]);
+        let ends_a_run =
+            action == JobAction::Cancel && is_going(&self.runs, at, &cluster.rows[row]);
         self.stopped_a_run_unasked |= ends_a_run && !self.may_stop_a_run;
-        match (verb, &cluster.rows[row].state) {
+        match (action, &cluster.rows[row].state) {
             (JobAction::Cancel, state) if state.is_live() => {
                 self.end(at, row, Ending::Cancelled, 0)
             }

@@ -10,7 +10,7 @@ use onequeue_api::{
     Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -2,7 +2,7 @@
 
 use onequeue_api::{Move, Order, OrderResult, Verdict};
 use onequeue_config::Paths;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 
 use crate::client::Client;
 use crate::error::Error;

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 use onequeue_api::{Job, Order, Submission, Verdict};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logs::Tail;

@@ -9,7 +9,7 @@ use onequeue_api::Finding;
 use onequeue_config::{read_saved_text, read_slurm_conf};
 use onequeue_doctor::conf;
 use onequeue_model::Problem;
-use onequeue_model::route::Route;
+use onequeue_model::routing::Route;
 use onequeue_model::text::counted;
 use onequeue_simulator::report::{Figures, Report, Summary, length};
 use onequeue_simulator::timeline::{self, Subject};

@@ -79,7 +79,7 @@ impl Draft {
         }
         // A browser has nobody to wait, and those jobs are over.
         others.retain(|it| !["wait", "dependency"].contains(&it.name.as_str()));
-        let task = job.array_index.map(|index| format!("--array={index}"));
+        let task = job.array_index().map(|index| format!("--array={index}"));
         others.retain(|it| task.is_none() || it.name != "array");
         let words: Vec<String> = others.iter().map(NativeOption::word).chain(task).collect();
         draft.options = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
@@ -162,7 +162,7 @@ mod tests {
     #[test]
     fn task_that_is_run_again_comes_without_the_rest_of_its_array() {
         let request = Request { words: Some(vec!["--array=1-900".into()]), ..Request::default() };
-        let task = Job { array_index: Some(7), ..Job::default() };
+        let task = Job { kind: onequeue_model::JobKind::adopted(Some(7)), ..Job::default() };
         let options = Draft::like(&task, &request).unwrap().options;
         assert_eq!(shlex::split(&options).unwrap(), ["--array=7"]);
     }

@@ -10,7 +10,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use onequeue_api::{Submission, Submitted};
 use onequeue_broker::admission::Estimates;
-use onequeue_model::route::Start;
+use onequeue_model::routing::Start;
 use onequeue_model::text::roughly;
 use onequeue_model::{Job, Problem, Request};
 use onequeue_server::audit::Detail;

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use onequeue_model::layout::Room;
-use onequeue_model::route::Shape;
+use onequeue_model::routing::Shape;
 use onequeue_model::{Resources, TimeLimit};
 use onequeue_sched::{Allocation, Decision, Id, Phase, Preempt, Scheduler, Setup, Usage, Wait};
 use onequeue_slurm_syntax::units;

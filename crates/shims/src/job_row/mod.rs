@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
-use onequeue_model::{Indices, Job, Particular, Row, State, array};
+use onequeue_model::{Attribute, Indices, Job, Row, State, array};
 
 /// A job that a command may show.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct SelectedJob {
 impl SelectedJob {
     /// Returns an upper bound on the work of printing the job, counted in ordinary rows.
     pub fn most_rows(&self, each_task: bool) -> usize {
-        let tasks = self.job.array.as_ref().map_or(0, |array| array.unexpanded.len() as usize);
+        let tasks = self.job.array().map_or(0, |array| array.unexpanded.len() as usize);
         match &self.only {
             Some(only) => 1 + tasks.min(only.len() as usize) + tasks / 16,
             None => 1 + if each_task { tasks } else { tasks / 16 },
@@ -82,11 +82,11 @@ impl<'a> JobRow<'a> {
         mut take: impl FnMut(Self),
     ) {
         let SelectedJob { job, parent, alias, only } = entry;
-        let array = job.array.as_ref().or(parent.as_ref().and_then(|parent| parent.array.as_ref()));
+        let array = job.array().or(parent.as_ref().and_then(|parent| parent.array()));
         let limit = array
             .and_then(|array| array.limit)
-            .or_else(|| job.listed.get(Particular::ArrayLimit)?.parse().ok());
-        let base = alias.or(job.array_id.or(job.first_task).map(|id| id.0)).unwrap_or(job.id.0);
+            .or_else(|| job.listed.get(Attribute::ArrayLimit)?.parse().ok());
+        let base = alias.or(job.array_id().or(job.first_task()).map(|id| id.0)).unwrap_or(job.id.0);
         // As in Slurm, the last task has the array's own id.
         let last = array.and_then(|array| array.indices.iter().next_back());
         let raw_id = |index: Option<u32>, task_id: u64| {
@@ -103,15 +103,15 @@ impl<'a> JobRow<'a> {
             limit,
         };
         let is_asked = |index: &u32| entry.is_asked(*index);
-        match &job.array {
-            None if job.array_index.iter().all(is_asked) => {
+        match job.array() {
+            None if job.array_index().iter().all(is_asked) => {
                 let waits =
-                    job.started_at.is_none() && job.restarts == 0 && job.array_index.is_some();
+                    job.started_at.is_none() && job.restarts == 0 && job.array_index().is_some();
                 let is_range = waits && job.state.is_waiting() && !each_task && only.is_none();
                 take(make_row(
                     job.state,
-                    raw_id(job.array_index, job.id.0),
-                    job.array_index.map(|index| (index, index)).into_iter().collect(),
+                    raw_id(job.array_index(), job.id.0),
+                    job.array_index().map(|index| (index, index)).into_iter().collect(),
                     is_range,
                 ));
             }
@@ -119,7 +119,7 @@ impl<'a> JobRow<'a> {
                 for index in array.unexpanded.iter().filter(is_asked) {
                     let task_id = array::task_id(job, index).map_or(base, |id| id.0);
                     take(make_row(
-                        array.rest,
+                        array.unexpanded_state,
                         raw_id(Some(index), task_id),
                         vec![(index, index)],
                         false,
@@ -127,7 +127,7 @@ impl<'a> JobRow<'a> {
                 }
             }
             Some(array) if !array.unexpanded.is_empty() => take(make_row(
-                array.rest,
+                array.unexpanded_state,
                 base,
                 joined(array.unexpanded.iter().map(|index| (index, index))),
                 true,
@@ -149,7 +149,7 @@ impl<'a> JobRow<'a> {
                     let known = &mut gathered[position];
                     known.indices.extend(row.indices);
                     // A task that a scheduler lists has more details than the array's record.
-                    if known.job.listed.is_empty() && row.job.array.is_none() {
+                    if known.job.listed.is_empty() && !row.job.is_array() {
                         known.job = row.job;
                         known.row = row.row;
                     }

@@ -8,17 +8,17 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use onequeue_model::dependency::{Condition, Term};
 use onequeue_model::submit_limit::SubmitLimit;
-use onequeue_model::{FileName, Particular, State, TimeLimit};
+use onequeue_model::{Attribute, FileName, State, TimeLimit};
 
 use super::JobRow;
 use crate::select::state_words;
 
 impl<'a> JobRow<'a> {
-    pub(crate) fn get(&self, attribute: Particular) -> Option<&'a str> {
+    pub(crate) fn get(&self, attribute: Attribute) -> Option<&'a str> {
         self.job.listed.get(attribute).or_else(|| self.job.asked.get(attribute))
     }
 
-    pub(crate) fn or(&self, attribute: Particular, default: &'a str) -> &'a str {
+    pub(crate) fn or(&self, attribute: Attribute, default: &'a str) -> &'a str {
         self.get(attribute).unwrap_or(default)
     }
 
@@ -35,11 +35,11 @@ impl<'a> JobRow<'a> {
             .placement
             .partition
             .as_deref()
-            .unwrap_or_else(|| self.or(Particular::Partition, "(null)"))
+            .unwrap_or_else(|| self.or(Attribute::Partition, "(null)"))
     }
 
     pub(crate) fn started_at(&self) -> Option<Timestamp> {
-        if self.job.array.is_some() { None } else { self.job.started_at }
+        if self.job.is_array() { None } else { self.job.started_at }
     }
 
     pub(crate) fn ended_at(&self) -> Option<Timestamp> {
@@ -55,22 +55,22 @@ impl<'a> JobRow<'a> {
 
     pub(crate) fn node_count(&self) -> u32 {
         let listed =
-            self.get(Particular::Nodes).and_then(|count| count.split('-').next()?.parse().ok());
+            self.get(Attribute::Nodes).and_then(|count| count.split('-').next()?.parse().ok());
         listed.unwrap_or_else(|| self.nodes().split(',').count().try_into().unwrap_or(1))
     }
 
     pub(crate) fn batch_host(&self) -> Option<&'a str> {
         self.started_at()?;
-        self.get(Particular::BatchHost).or(self.job.host()).or(self.nodes().split(',').next())
+        self.get(Attribute::BatchHost).or(self.job.host()).or(self.nodes().split(',').next())
     }
 
     pub(crate) fn cpus(&self) -> u64 {
-        let asked = || onequeue_model::route::Shape::of(&self.job.routing.resources).cpus();
+        let asked = || onequeue_model::routing::Shape::of(&self.job.routing.resources).cpus();
         self.job.placement.cpus.map_or_else(asked, u64::from)
     }
 
     pub(crate) fn tres(&self) -> Cow<'a, str> {
-        self.get(Particular::Tres).map_or_else(
+        self.get(Attribute::Tres).map_or_else(
             || format!("cpu={},node={}", self.cpus(), self.node_count()).into(),
             Cow::from,
         )
@@ -111,7 +111,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(crate) fn eligible_at(&self) -> Option<Timestamp> {
-        match self.job.listed.get(Particular::Eligible) {
+        match self.job.listed.get(Attribute::Eligible) {
             Some(seconds) => Timestamp::from_second(seconds.parse().ok()?).ok(),
             None if self.job.hold
                 || self.job.dependency.is_some()
@@ -171,7 +171,7 @@ impl<'a> JobRow<'a> {
 
     pub(crate) fn dependency(&self) -> Cow<'a, str> {
         let Some(dependency) = &self.job.dependency else {
-            return self.or(Particular::Dependency, "(null)").into();
+            return self.or(Attribute::Dependency, "(null)").into();
         };
         let term = |term: &Term| {
             let Term::On(condition, parent) = term else {
@@ -206,8 +206,7 @@ impl<'a> JobRow<'a> {
     pub(crate) fn stdout(&self) -> String {
         let pattern = self
             .job
-            .array
-            .as_ref()
+            .array()
             .map(|array| array.patterns.stdout.as_deref().unwrap_or("slurm-%A_%a.out"));
         let pattern = pattern.map(|pattern| {
             std::path::Path::new(&self.job.workdir).join(pattern).display().to_string()
@@ -217,6 +216,6 @@ impl<'a> JobRow<'a> {
 
     pub(crate) fn stdin(&self) -> String {
         self.path(self.job.stdin.as_ref())
-            .unwrap_or_else(|| self.or(Particular::Input, "/dev/null").to_owned())
+            .unwrap_or_else(|| self.or(Attribute::Input, "/dev/null").to_owned())
     }
 }

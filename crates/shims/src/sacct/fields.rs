@@ -1,6 +1,6 @@
 //! sacct's fields. Those that only a job's steps fill are empty, as they are in Slurm with `-X`.
 
-use onequeue_model::Particular::*;
+use onequeue_model::Attribute::*;
 use onequeue_model::{State, TimeLimit};
 
 use crate::style::clock;

@@ -1,6 +1,6 @@
 //! A job's record, as `scontrol show job` prints it.
 
-use onequeue_model::Particular::*;
+use onequeue_model::Attribute::*;
 
 use crate::columns::sanitize;
 use crate::inventory::NEXT_LINE;

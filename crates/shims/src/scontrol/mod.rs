@@ -5,7 +5,7 @@ mod print;
 pub mod update;
 
 use jiff::Timestamp;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_slurm_syntax::hostlist;
 
 use crate::getopt::{Grammar, abbreviates, items};

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Write};
 
-use onequeue_model::Particular::*;
+use onequeue_model::Attribute::*;
 use onequeue_model::State;
 
 use crate::columns::Kind::{Plain, Text, Untruncated};

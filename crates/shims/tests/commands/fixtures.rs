@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_model::array::Array;
-use onequeue_model::{FileName, Job, JobId, Owner, Particular, Placement, State, TimeLimit};
+use onequeue_model::{
+    Attribute, FileName, Job, JobId, JobKind, Owner, Placement, Spool, State, TimeLimit,
+};
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::{JobRow, SelectedJob};
 
@@ -36,7 +38,7 @@ pub struct Spec {
     pub nodes: Option<&'static str>,
     pub cpus: u32,
     pub limit: TimeLimit,
-    pub attributes: &'static [(Particular, &'static str)],
+    pub attributes: &'static [(Attribute, &'static str)],
     /// Makes the job an array with these indices, of which these still wait, two at a time.
     pub array: Option<(&'static str, &'static str)>,
     /// Makes the job a task of this array, with this index.
@@ -56,7 +58,7 @@ pub const WAITING: Spec = Spec {
     nodes: None,
     cpus: 1,
     limit: TimeLimit::Minutes(10),
-    attributes: &[(Particular::Account, "research")],
+    attributes: &[(Attribute::Account, "research")],
     array: None,
     task: None,
 };
@@ -68,11 +70,18 @@ pub fn job(spec: Spec) -> SelectedJob {
         indices: all.parse().unwrap(),
         unexpanded: waiting.parse().unwrap(),
         limit: Some(2),
-        rest: State::Pending,
+        unexpanded_state: State::Pending,
         ..Array::default()
+    };
+    let spool = Spool::default();
+    let kind = match (spec.array, spec.task) {
+        (Some(indices), _) => JobKind::own(spool, Some(array(indices))),
+        (None, Some((id, index))) => JobKind::Task { spool, array_id: JobId(id), index },
+        (None, None) => JobKind::Adopted,
     };
     SelectedJob::from(Arc::new(Job {
         id: JobId(spec.id),
+        kind,
         name: spec.name.to_owned(),
         owner: Owner { name: spec.user.0.to_owned(), uid: spec.user.1 },
         cluster: "alpha".to_owned(),
@@ -92,9 +101,6 @@ pub fn job(spec: Spec) -> SelectedJob {
         listed: spec.attributes.iter().copied().collect(),
         workdir: "/work".to_owned(),
         stdout: Some(FileName::plain("/work/job.out")),
-        array: spec.array.map(array).map(Box::new),
-        array_id: spec.task.map(|(array, _)| JobId(array)),
-        array_index: spec.task.map(|(_, index)| index),
         ..Job::default()
     }))
 }
@@ -102,7 +108,7 @@ pub fn job(spec: Spec) -> SelectedJob {
 /// Two ended jobs, two running, two waiting, and an array with one running task.
 pub fn queue() -> Vec<SelectedJob> {
     let bob =
-        Spec { user: ("bob", 1001), attributes: &[(Particular::Account, "vision")], ..WAITING };
+        Spec { user: ("bob", 1001), attributes: &[(Attribute::Account, "vision")], ..WAITING };
     let sweep = Spec { name: "sweep", priority: 200, ..WAITING };
     let mut jobs = [
         Spec {
@@ -134,19 +140,19 @@ pub fn queue() -> Vec<SelectedJob> {
             cpus: 4,
             limit: TimeLimit::Minutes(26 * 60),
             attributes: &[
-                (Particular::Account, "research"),
-                (Particular::BatchHost, "n1"),
-                (Particular::Command, "/work/job.sh"),
+                (Attribute::Account, "research"),
+                (Attribute::BatchHost, "n1"),
+                (Attribute::Command, "/work/job.sh"),
                 // 12:30:00
-                (Particular::Eligible, "1930825800"),
-                (Particular::Group, "lab"),
-                (Particular::GroupId, "100"),
-                (Particular::Memory, "1024M"),
-                (Particular::Nodes, "2"),
-                (Particular::Qos, "normal"),
-                (Particular::SubmitHost, "login1"),
-                (Particular::Tasks, "4"),
-                (Particular::Tres, "cpu=4,mem=2048M,node=2"),
+                (Attribute::Eligible, "1930825800"),
+                (Attribute::Group, "lab"),
+                (Attribute::GroupId, "100"),
+                (Attribute::Memory, "1024M"),
+                (Attribute::Nodes, "2"),
+                (Attribute::Qos, "normal"),
+                (Attribute::SubmitHost, "login1"),
+                (Attribute::Tasks, "4"),
+                (Attribute::Tres, "cpu=4,mem=2048M,node=2"),
             ],
             ..WAITING
         },

@@ -1,5 +1,5 @@
 use expect_test::expect;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_shims::Output;
 use onequeue_shims::scontrol::{Query, Request, update};
 

@@ -1,5 +1,5 @@
 use expect_test::expect;
-use onequeue_model::line::Factor;
+use onequeue_model::queue_order::Factor;
 use onequeue_shims::Output;
 use onequeue_shims::sprio::{JobPriority, Query};
 

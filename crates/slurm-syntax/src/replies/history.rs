@@ -1,19 +1,19 @@
 //! Turns accounting's records into listing rows, for jobs that the controller no longer lists.
 
-use onequeue_model::{NativeState, Owner, Particular, Placement, Row};
+use onequeue_model::{Attribute, NativeState, Owner, Placement, Row};
 
 use super::{Delimiters, exit_code, present, state, time};
 use crate::{array, units};
 
 const FIELDS: &str = "JobID,UID,User,State,ExitCode,Submit,Start,End,Partition,NodeList,ReqCPUS,\
     Timelimit,WorkDir,JobName,Comment,Account,QOS,NNodes,ReqTRES,Group,GID";
-const PARTICULARS: [Particular; 6] = [
-    Particular::Account,
-    Particular::Qos,
-    Particular::Nodes,
-    Particular::Tres,
-    Particular::Group,
-    Particular::GroupId,
+const PARTICULARS: [Attribute; 6] = [
+    Attribute::Account,
+    Attribute::Qos,
+    Attribute::Nodes,
+    Attribute::Tres,
+    Attribute::Group,
+    Attribute::GroupId,
 ];
 
 /// Returns the options that make sacct print what [`parse`] reads.
@@ -44,7 +44,7 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
             cpus: units::count(cpus),
             time_limit: units::time_limit(limit),
         },
-        particulars: PARTICULARS
+        attributes: PARTICULARS
             .into_iter()
             .zip(more)
             .filter_map(|(attribute, text)| Some((attribute, present(text)?)))

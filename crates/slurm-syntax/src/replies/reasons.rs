@@ -1,34 +1,34 @@
 //! Classifies and explains the reasons that Slurm gives for a pending job.
 
-use onequeue_model::PendingReason::{self, FalseStart, Itself, Limit, Line, Refusal};
+use onequeue_model::PendingReason::{self, LaunchFailure, Limit, OwnOptions, Queue, Refusal};
 
 const NOT_ALLOWED: &str = "its account or QOS may not use the partition";
 
 /// The start of each reason, its class and its explanation.
 const REASONS: [(&str, PendingReason, &str); 27] = [
-    ("Resources", Line, "it is next in line, and waits for nodes to become free"),
-    ("Priority", Line, "jobs of higher priority are ahead of it"),
+    ("Resources", Queue, "it is next in line, and waits for nodes to become free"),
+    ("Priority", Queue, "jobs of higher priority are ahead of it"),
     (
         "Nodes required for job",
-        Line,
+        Queue,
         "its nodes are down, drained, or kept for a partition of higher priority",
     ),
     // Slurm says this of ordinary waiting jobs where it has no accounting.
-    ("InvalidAccount", Line, "Slurm does not know its account, or keeps no accounts"),
+    ("InvalidAccount", Queue, "Slurm does not know its account, or keeps no accounts"),
     (
         "BeginTime",
-        Itself,
+        OwnOptions,
         "its start time has not come; after a requeue that takes about two minutes",
     ),
-    ("Dependency", Itself, "it waits for other jobs"),
-    ("JobHeldUser", Itself, "it is held"),
-    ("JobHeldAdmin", Itself, "an admin holds it, and only an admin can release it"),
-    ("JobArrayTaskLimit", Itself, "as many tasks of its array run as its limit allows"),
-    ("Configuring", Itself, "its nodes are being made ready"),
-    ("launch failed", FalseStart, "a node failed to launch it, so Slurm holds it"),
+    ("Dependency", OwnOptions, "it waits for other jobs"),
+    ("JobHeldUser", OwnOptions, "it is held"),
+    ("JobHeldAdmin", OwnOptions, "an admin holds it, and only an admin can release it"),
+    ("JobArrayTaskLimit", OwnOptions, "as many tasks of its array run as its limit allows"),
+    ("Configuring", OwnOptions, "its nodes are being made ready"),
+    ("launch failed", LaunchFailure, "a node failed to launch it, so Slurm holds it"),
     (
         "user env retrieval failed",
-        FalseStart,
+        LaunchFailure,
         "a node could not load its login environment, so Slurm holds it",
     ),
     ("PartitionTimeLimit", Refusal, "it asks for more time than the partition allows"),
@@ -71,7 +71,7 @@ pub fn read(reason: &str) -> (PendingReason, Option<&'static str>) {
             Some("its user, account or QOS has reached a limit, which frees up as jobs end"),
         ),
         // Since Slurm 26.05, reasons about topology appear in place of `Resources`.
-        false if reason.contains("topology") => (Line, None),
+        false if reason.contains("topology") => (Queue, None),
         false => (Limit, None),
     }
 }

@@ -1,6 +1,6 @@
 //! The factors of waiting jobs' priorities.
 
-use onequeue_model::line::{Factor, Score};
+use onequeue_model::queue_order::{Factor, Score};
 
 use super::NoHeader;
 

@@ -2,7 +2,7 @@
 
 use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
-use onequeue_model::{FileName, NativeState, Owner, Particular, Placement, Row, SubmissionId};
+use onequeue_model::{Attribute, FileName, NativeState, Owner, Placement, Row, SubmissionId};
 
 use super::{Delimiters, NoHeader, exit_code, is_launch_failure, present, reasons, state, time};
 use crate::{array, units};
@@ -37,42 +37,42 @@ const FIELDS: [&str; 26] = [
     "Name",
 ];
 /// The fields after the comment, each with its default value, which is not stored.
-const PARTICULARS: [(&str, Particular, &str); 35] = [
-    ("Account", Particular::Account, ""),
-    ("AllocNodes", Particular::SubmitHost, ""),
-    ("BatchHost", Particular::BatchHost, "n/a"),
-    ("Command", Particular::Command, ""),
-    ("Contiguous", Particular::Contiguous, "0"),
-    ("CoreSpec", Particular::CoreSpec, ""),
-    ("Cores", Particular::Cores, "*"),
-    ("cpus-per-task", Particular::CpusPerTask, "1"),
-    ("Dependency", Particular::Dependency, ""),
-    ("EligibleTime", Particular::Eligible, ""),
-    ("ExcNodes", Particular::ExcludedNodes, ""),
-    ("Feature", Particular::Features, ""),
-    ("GroupID", Particular::GroupId, ""),
-    ("GroupName", Particular::Group, ""),
-    ("Licenses", Particular::Licenses, ""),
-    ("MinCpus", Particular::MinCpus, "1"),
-    ("MinMemory", Particular::Memory, "0"),
-    ("MinTmpDisk", Particular::TmpDisk, "0"),
-    ("Nice", Particular::Nice, "0"),
-    ("ntpernode", Particular::TasksPerNode, "0"),
-    ("NumNodes", Particular::Nodes, ""),
-    ("NumTasks", Particular::Tasks, "4294967294"),
-    ("OverSubscribe", Particular::Oversubscribe, "OK"),
-    ("QOS", Particular::Qos, ""),
-    ("ReqNodes", Particular::RequiredNodes, ""),
-    ("Requeue", Particular::Requeue, "1"),
-    ("Reservation", Particular::Reservation, ""),
-    ("Sockets", Particular::Sockets, "*"),
-    ("STDIN", Particular::Input, "/dev/null"),
-    ("Threads", Particular::Threads, "*"),
-    ("tres-alloc", Particular::Tres, ""),
-    ("tres-per-job", Particular::TresPerJob, ""),
-    ("tres-per-node", Particular::TresPerNode, ""),
-    ("tres-per-task", Particular::TresPerTask, ""),
-    ("WCKey", Particular::Wckey, ""),
+const PARTICULARS: [(&str, Attribute, &str); 35] = [
+    ("Account", Attribute::Account, ""),
+    ("AllocNodes", Attribute::SubmitHost, ""),
+    ("BatchHost", Attribute::BatchHost, "n/a"),
+    ("Command", Attribute::Command, ""),
+    ("Contiguous", Attribute::Contiguous, "0"),
+    ("CoreSpec", Attribute::CoreSpec, ""),
+    ("Cores", Attribute::Cores, "*"),
+    ("cpus-per-task", Attribute::CpusPerTask, "1"),
+    ("Dependency", Attribute::Dependency, ""),
+    ("EligibleTime", Attribute::Eligible, ""),
+    ("ExcNodes", Attribute::ExcludedNodes, ""),
+    ("Feature", Attribute::Features, ""),
+    ("GroupID", Attribute::GroupId, ""),
+    ("GroupName", Attribute::Group, ""),
+    ("Licenses", Attribute::Licenses, ""),
+    ("MinCpus", Attribute::MinCpus, "1"),
+    ("MinMemory", Attribute::Memory, "0"),
+    ("MinTmpDisk", Attribute::TmpDisk, "0"),
+    ("Nice", Attribute::Nice, "0"),
+    ("ntpernode", Attribute::TasksPerNode, "0"),
+    ("NumNodes", Attribute::Nodes, ""),
+    ("NumTasks", Attribute::Tasks, "4294967294"),
+    ("OverSubscribe", Attribute::Oversubscribe, "OK"),
+    ("QOS", Attribute::Qos, ""),
+    ("ReqNodes", Attribute::RequiredNodes, ""),
+    ("Requeue", Attribute::Requeue, "1"),
+    ("Reservation", Attribute::Reservation, ""),
+    ("Sockets", Attribute::Sockets, "*"),
+    ("STDIN", Attribute::Input, "/dev/null"),
+    ("Threads", Attribute::Threads, "*"),
+    ("tres-alloc", Attribute::Tres, ""),
+    ("tres-per-job", Attribute::TresPerJob, ""),
+    ("tres-per-node", Attribute::TresPerNode, ""),
+    ("tres-per-task", Attribute::TresPerTask, ""),
+    ("WCKey", Attribute::Wckey, ""),
 ];
 /// The id that a federation's sibling job has while it is being purged.
 const PURGED: &str = "4294967294";
@@ -155,13 +155,13 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         Some((*attribute, present(text).filter(|text| text != default)?))
     });
     let array_limit =
-        ids.split_once('%').map(|(_, limit)| (Particular::ArrayLimit, limit.trim_end_matches(']')));
+        ids.split_once('%').map(|(_, limit)| (Attribute::ArrayLimit, limit.trim_end_matches(']')));
     let row = Row {
-        particulars: particulars.chain(array_limit).collect(),
+        attributes: particulars.chain(array_limit).collect(),
         expected_start: time(start).filter(|_| state == NativeState::Pending),
         expected_nodes: more.last().and_then(|nodes| owned(nodes)),
         pending_reason: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),
-        token: SubmissionId::find_in(stdout),
+        submission_id: SubmissionId::find_in(stdout),
         owner: Owner { uid: uid.parse().ok()?, name: user.to_owned() },
         name: name.to_owned(),
         comment: Some(comment).filter(|c| !matches!(*c, "" | "(null)")).map(str::to_owned),

@@ -2,7 +2,7 @@
 
 use onequeue_model::dependency::Dependency;
 use onequeue_model::pattern::Patterns;
-use onequeue_model::route::Route;
+use onequeue_model::routing::Route;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Export, Indices, JobIds, JobRef, NativeOption, Resources};
 

@@ -1,22 +1,22 @@
 //! The attributes that follow from a job's options, written as Slurm's listings would show them.
 
-use onequeue_model::route::Shape;
-use onequeue_model::{Gres, NativeOption, Particular, Resources};
+use onequeue_model::routing::Shape;
+use onequeue_model::{Attribute, Gres, NativeOption, Resources};
 
-const AS_GIVEN: [(&str, Particular); 13] = [
-    ("account", Particular::Account),
-    ("constraint", Particular::Features),
-    ("core-spec", Particular::CoreSpec),
-    ("cores-per-socket", Particular::Cores),
-    ("exclude", Particular::ExcludedNodes),
-    ("licenses", Particular::Licenses),
-    ("nice", Particular::Nice),
-    ("nodelist", Particular::RequiredNodes),
-    ("qos", Particular::Qos),
-    ("reservation", Particular::Reservation),
-    ("sockets-per-node", Particular::Sockets),
-    ("threads-per-core", Particular::Threads),
-    ("wckey", Particular::Wckey),
+const AS_GIVEN: [(&str, Attribute); 13] = [
+    ("account", Attribute::Account),
+    ("constraint", Attribute::Features),
+    ("core-spec", Attribute::CoreSpec),
+    ("cores-per-socket", Attribute::Cores),
+    ("exclude", Attribute::ExcludedNodes),
+    ("licenses", Attribute::Licenses),
+    ("nice", Attribute::Nice),
+    ("nodelist", Attribute::RequiredNodes),
+    ("qos", Attribute::Qos),
+    ("reservation", Attribute::Reservation),
+    ("sockets-per-node", Attribute::Sockets),
+    ("threads-per-core", Attribute::Threads),
+    ("wckey", Attribute::Wckey),
 ];
 
 fn tres<'a>(resources: impl IntoIterator<Item = &'a Gres>) -> Option<String> {
@@ -30,7 +30,7 @@ fn tres<'a>(resources: impl IntoIterator<Item = &'a Gres>) -> Option<String> {
         .filter(|list| !list.is_empty())
 }
 
-pub fn particulars(options: &[NativeOption], resources: &Resources) -> Vec<(Particular, String)> {
+pub fn particulars(options: &[NativeOption], resources: &Resources) -> Vec<(Attribute, String)> {
     let shape = Shape::of(resources);
     let option = |name: &str| options.iter().rfind(|option| option.name == name);
     let count =
@@ -54,31 +54,28 @@ pub fn particulars(options: &[NativeOption], resources: &Resources) -> Vec<(Part
         gpus.map(|count| format!("gres/gpu={count}")),
     ];
     let derived = [
+        (Attribute::Tres, Some(requested_tres.into_iter().flatten().collect::<Vec<_>>().join(","))),
+        (Attribute::Nodes, count(Some(shape.min_nodes))),
+        (Attribute::Tasks, count(Some(shape.tasks))),
+        (Attribute::TasksPerNode, resources.tasks_per_node.map(|tasks| tasks.to_string())),
+        (Attribute::CpusPerTask, count(resources.cpus_per_task)),
+        (Attribute::MinCpus, count(resources.cpus_per_task)),
         (
-            Particular::Tres,
-            Some(requested_tres.into_iter().flatten().collect::<Vec<_>>().join(",")),
-        ),
-        (Particular::Nodes, count(Some(shape.min_nodes))),
-        (Particular::Tasks, count(Some(shape.tasks))),
-        (Particular::TasksPerNode, resources.tasks_per_node.map(|tasks| tasks.to_string())),
-        (Particular::CpusPerTask, count(resources.cpus_per_task)),
-        (Particular::MinCpus, count(resources.cpus_per_task)),
-        (
-            Particular::Memory,
+            Attribute::Memory,
             resources
                 .memory_mb
                 .or(resources.memory_per_cpu_mb)
                 .map(|megabytes| format!("{megabytes}M")),
         ),
-        (Particular::Oversubscribe, resources.exclusive.then(|| "NO".to_owned())),
-        (Particular::Contiguous, option("contiguous").map(|_| "1".to_owned())),
+        (Attribute::Oversubscribe, resources.exclusive.then(|| "NO".to_owned())),
+        (Attribute::Contiguous, option("contiguous").map(|_| "1".to_owned())),
         (
-            Particular::Requeue,
+            Attribute::Requeue,
             NativeOption::requeues(options).filter(|may| !may).map(|_| "0".to_owned()),
         ),
-        (Particular::TresPerNode, tres(&resources.gres)),
-        (Particular::TresPerJob, tres(&resources.gpus)),
-        (Particular::TresPerTask, tres(&resources.gpus_per_task)),
+        (Attribute::TresPerNode, tres(&resources.gres)),
+        (Attribute::TresPerJob, tres(&resources.gpus)),
+        (Attribute::TresPerTask, tres(&resources.gpus_per_task)),
     ];
     let given = AS_GIVEN
         .map(|(name, attribute)| (attribute, option(name).and_then(|option| option.value.clone())));

@@ -1,7 +1,7 @@
 use super::*;
-use crate::advance::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
 use crate::gate::{Claim, Gate};
-use crate::{Job, Row, Sending, SubmissionId};
+use crate::lifecycle::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
+use crate::{Job, JobKind, Row, SubmissionId, SubmitStatus};
 
 const RUNNING: NativeState = NativeState::Running;
 const PENDING: NativeState = NativeState::Pending;
@@ -34,12 +34,22 @@ fn after_logged(
     finality: Option<bool>,
     listings: &[(i64, NativeState, u32)],
 ) -> (State, &'static str) {
-    let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
-    let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
-    let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
-    let attempts =
-        vec![Attempt { token: Some(token), sending: Sending::Accepted, ..Attempt::default() }];
-    let mut job = Job { attempts, spool: Some(Default::default()), ..Job::default() };
+    let submission_id = SubmissionId::from_random(1);
+    let native_id = "7".to_owned();
+    let claim = Claim {
+        submission_id: submission_id.clone(),
+        native_id,
+        restart: 0,
+        at: at(1),
+        host: "n".into(),
+    };
+    let mut gate = Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim)]);
+    let attempts = vec![Attempt {
+        submission_id: Some(submission_id),
+        submit: SubmitStatus::Accepted,
+        ..Attempt::default()
+    }];
+    let mut job = Job { attempts, kind: JobKind::own(Default::default(), None), ..Job::default() };
     let receipt = Receipt {
         exit_code: 0,
         ended_at: at(10),
@@ -48,13 +58,15 @@ fn after_logged(
         cancels_by_term: true,
         finality,
     };
-    let (mut last_seen, mut described_at) = (None, 0);
+    let mut last_seen = None;
+    let mut described_at = 0;
     let passes = listings.iter().flat_map(|listing| (0..5).map(|pass| (pass, listing.clone())));
     for (pass, (second, state, restarts)) in passes {
         described_at = if pass == 2 { second + 1 } else { described_at };
         let row = Row { native_id: "7".into(), state, restarts, ..Row::default() };
         let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
-        let (gate_now, receipt) = (gate.clone(), (second >= 10).then(|| receipt.clone()));
+        let gate_now = gate.clone();
+        let receipt = (second >= 10).then(|| receipt.clone());
         let stated_end = stated.filter(|_| second >= 10).map(Record::of);
         let contents = SpoolContents { gate: gate_now, receipt, stated_end, ..Default::default() };
         let evidence = Evidence {
@@ -76,7 +88,7 @@ fn after_logged(
     let last = match gate.0.last().unwrap() {
         Entry::Open(_) => "open",
         Entry::Claim(_) => "claim",
-        Entry::Shut => "shut",
+        Entry::Closed => "shut",
     };
     (job.state, last)
 }
@@ -90,7 +102,7 @@ fn ended_run_that_is_listed_as_running_is_given_up_after_a_minute() {
 }
 
 #[test]
-fn requeue_after_a_final_receipt_is_barred_whenever_it_comes() {
+fn requeue_after_a_final_receipt_is_blocked_whenever_it_comes() {
     for second in [11, 900] {
         assert_eq!(after(Some(true), &[(second, PENDING, 1)]), (State::Ending, "shut"));
         assert_eq!(after(Some(false), &[(second, PENDING, 1)]), (State::Pending, "claim"));
@@ -113,7 +125,7 @@ fn requeue_is_let_through_only_if_it_follows_closely_on_a_listing_of_the_end() {
 }
 
 #[test]
-fn requeue_is_barred_however_close_to_the_end_if_the_controller_has_restarted_since_the_end() {
+fn requeue_is_blocked_however_close_to_the_end_if_the_controller_has_restarted_since_the_end() {
     let listings = [(5, RUNNING, 0), (9, RUNNING, 0), (11, COMPLETED, 0), (17, PENDING, 1)];
     assert_eq!(after_restart(3, Some(true), &listings), (State::Pending, "open"));
     assert_eq!(after_restart(13, Some(true), &listings), (State::Completed, "shut"));

@@ -1,9 +1,9 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::advance::{Evidence, Rules, SpoolContents, advance};
 use crate::gate::{Claim, Entry, Gate};
-use crate::{Job, Observation, Receipt, Row, Seen, Sending, SubmissionId};
+use crate::lifecycle::{Evidence, Rules, SpoolContents, advance};
+use crate::{Job, JobKind, Observation, Receipt, Row, Run, Seen, SubmissionId, SubmitStatus};
 
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
@@ -12,26 +12,39 @@ fn at(second: i64) -> Timestamp {
 /// A job that started at 1 s, was last listed at 4 s with this restart count, and is missing from
 /// 20 s on, after a restart of its controller. Its run left a receipt that is not final.
 fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
-    let (signals, error, finality) = (Vec::new(), None, Some(false));
+    let signals = Vec::new();
+    let error = None;
+    let finality = Some(false);
     let receipt =
         Receipt { exit_code, ended_at: at(3), signals, error, cancels_by_term: true, finality };
     vanished_with(Some(receipt), restarts, accounted)
 }
 
 fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Record>) -> Job {
-    let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
-    let claim = Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
-    let mut gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim.clone())]);
+    let submission_id = SubmissionId::from_random(1);
+    let native_id = "7".to_owned();
+    let claim = Claim {
+        submission_id: submission_id.clone(),
+        native_id,
+        restart: 0,
+        at: at(1),
+        host: "n".into(),
+    };
+    let mut gate =
+        Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim.clone())]);
     let attempt = Attempt {
-        token: Some(token),
-        sending: Sending::Accepted,
-        claim: Some(claim),
+        submission_id: Some(submission_id),
+        submit: SubmitStatus::Accepted,
+        run: Some(Run::new(claim, None)),
         last_seen: Some(at(4)),
         restarts,
         ..Attempt::default()
     };
-    let mut job =
-        Job { attempts: vec![attempt], spool: Some(Default::default()), ..Job::default() };
+    let mut job = Job {
+        attempts: vec![attempt],
+        kind: JobKind::own(Default::default(), None),
+        ..Job::default()
+    };
     for now in (20..40).map(at) {
         let absent =
             Observation::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
@@ -39,7 +52,7 @@ fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Reco
         let contents = SpoolContents { gate: gate.clone(), receipt, ..Default::default() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
-            account: Account::Answered(accounted.clone()),
+            accounting: AccountingAnswer::Answered(accounted.clone()),
             lists_ended_for: SignedDuration::from_secs(300),
             controllers: [at(15)].into_iter().collect(),
             ..Evidence::new(vec![absent], &|_, _| String::new())
@@ -48,14 +61,15 @@ fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Reco
         let step = advance(&job, &evidence, &rules, now);
         job = step.job;
         if step.actions.iter().any(|action| matches!(action, Action::Append { .. })) {
-            gate.0.push(Entry::Shut);
+            gate.0.push(Entry::Closed);
         }
     }
     job
 }
 
 fn run_from(second: i64, ending: Ending) -> Option<Record> {
-    let (started_at, ended_at) = (Some(at(second)), Some(at(second + 2)));
+    let started_at = Some(at(second));
+    let ended_at = Some(at(second + 2));
     Some(Record { started_at, ended_at, ..Record::of(ending) })
 }
 
@@ -63,7 +77,11 @@ fn run_from(second: i64, ending: Ending) -> Option<Record> {
 fn job_that_was_requeued_and_then_forgotten_is_sent_again_whatever_stopped_its_earlier_run() {
     for ending in [Ending::Preempted, Ending::NodeFail] {
         let job = vanished(1, 143, run_from(1, ending));
-        assert_eq!((job.state, job.attempts[0].withdrawn), (State::Pending, true), "{ending:?}");
+        assert_eq!(
+            (job.state, job.attempts[0].is_withdrawn()),
+            (State::Pending, true),
+            "{ending:?}"
+        );
     }
 }
 
@@ -84,14 +102,26 @@ fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
 fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_since_the_run() {
     // `has_restarted` is none if the controller has not been asked since the end.
     let ended = |stated: Record, has_restarted: Option<bool>| {
-        let (token, native_id) = (SubmissionId::from_random(1), "7".to_owned());
-        let claim =
-            Claim { token: token.clone(), native_id, restart: 0, at: at(1), host: "n".into() };
-        let gate = Gate(vec![Entry::Open(vec![token.clone()]), Entry::Claim(claim)]);
-        let attempt =
-            Attempt { token: Some(token), sending: Sending::Accepted, ..Attempt::default() };
-        let job =
-            Job { attempts: vec![attempt], spool: Some(Default::default()), ..Job::default() };
+        let submission_id = SubmissionId::from_random(1);
+        let native_id = "7".to_owned();
+        let claim = Claim {
+            submission_id: submission_id.clone(),
+            native_id,
+            restart: 0,
+            at: at(1),
+            host: "n".into(),
+        };
+        let gate = Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim)]);
+        let attempt = Attempt {
+            submission_id: Some(submission_id),
+            submit: SubmitStatus::Accepted,
+            ..Attempt::default()
+        };
+        let job = Job {
+            attempts: vec![attempt],
+            kind: JobKind::own(Default::default(), None),
+            ..Job::default()
+        };
         let receipt =
             Receipt::parse("onequeue-receipt 1\nexit=0\nended=3\nsignals=TERM\nfinal=0\nend\n");
         let contents =
@@ -101,7 +131,11 @@ fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_sinc
         let seen = Seen { member: "", row: &row, asked_at: at(9), live_on: Vec::new() };
         let evidence = Evidence {
             spool: Some(SpoolView::Read(contents)),
-            controllers: has_restarted.filter(|it| *it).map(|_| at(5)).into_iter().collect(),
+            controllers: has_restarted
+                .filter(|restarted| *restarted)
+                .map(|_| at(5))
+                .into_iter()
+                .collect(),
             controllers_as_of: Some(at(if has_restarted.is_some() { 10 } else { 2 })),
             ..Evidence::new(vec![Observation::Seen(seen)], &|_, _| String::new())
         };
@@ -123,8 +157,8 @@ fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_sinc
 #[test]
 fn exit_code_of_a_later_launch_that_the_node_refused_is_not_taken_for_the_scripts() {
     let ended = |start, code| {
-        let record =
-            run_from(start, Ending::Failed).map(|it| Record { exit_code: Some(code), ..it });
+        let record = run_from(start, Ending::Failed)
+            .map(|record| Record { exit_code: Some(code), ..record });
         let job = vanished_with(None, 0, record);
         (job.state, job.exit_code)
     };

@@ -1,9 +1,9 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::advance::{Account, Evidence, Rules, SpoolContents, advance};
 use crate::gate::{Entry, Gate};
-use crate::{Job, Observation, SubmissionId};
+use crate::lifecycle::{AccountingAnswer, Evidence, Rules, SpoolContents, advance};
+use crate::{Job, JobKind, Observation, SubmissionId};
 
 #[derive(Clone, Copy, Default)]
 struct Signs {
@@ -23,19 +23,20 @@ const RESTARTED: Signs = Signs {
     listed_then: None,
 };
 
-/// Whether a waiting copy, last listed at 0 by a scheduler that keeps ended jobs for 10 s and whose
-/// accounting has nothing, is submitted again after a listing without it. The times are in milliseconds.
+/// Whether a waiting attempt, last listed at 0 by a scheduler that keeps ended jobs for 10 s and
+/// whose accounting has nothing, is submitted again after a listing without it. The times are in
+/// milliseconds.
 fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
     let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-    let (token, sending) = (SubmissionId::from_random(1), Sending::Accepted);
-    let mut gate = Gate(vec![Entry::Open(vec![token.clone()])]);
+    let submission_id = SubmissionId::from_random(1);
+    let mut gate = Gate(vec![Entry::Open(vec![submission_id.clone()])]);
     let attempts = vec![Attempt {
-        token: Some(token),
-        sending,
+        submission_id: Some(submission_id),
+        submit: SubmitStatus::Accepted,
         lists_ended_seconds: signs.listed_then,
         ..Attempt::default()
     }];
-    let mut job = Job { attempts, spool: Some(Default::default()), ..Job::default() };
+    let mut job = Job { attempts, kind: JobKind::own(Default::default(), None), ..Job::default() };
     let later = (1..5).map(|step| (answered + step, answered + step));
     for (asked, now) in [(asked, answered)].into_iter().chain(later) {
         let Signs { restarted, array_listed, id_reused, cancel_accounted, .. } = signs;
@@ -46,7 +47,9 @@ fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
                 gate: gate.clone(),
                 ..Default::default()
             })),
-            account: Account::Answered(cancel_accounted.then(|| Record::of(Ending::Cancelled))),
+            accounting: AccountingAnswer::Answered(
+                cancel_accounted.then(|| Record::of(Ending::Cancelled)),
+            ),
             lists_ended_for: SignedDuration::from_secs(10),
             controllers: restarted.then(|| at(5000)).into_iter().collect(),
             ..Evidence::new(vec![absent], &|_, _| String::new())
@@ -55,15 +58,15 @@ fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
             advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(now));
         job = step.job;
         if step.actions.iter().any(|action| matches!(action, Action::Append { .. })) {
-            gate.0.push(Entry::Shut);
+            gate.0.push(Entry::Closed);
         }
     }
-    assert_ne!(job.state.is_final(), job.attempts[0].withdrawn, "{job:#?}");
-    job.attempts[0].withdrawn
+    assert_ne!(job.state.is_final(), job.attempts[0].is_withdrawn(), "{job:#?}");
+    job.attempts[0].is_withdrawn()
 }
 
 #[test]
-fn vanished_copy_is_sent_again_only_after_a_restart_and_if_its_cancel_would_still_be_listed() {
+fn vanished_attempt_is_sent_again_only_after_a_restart_and_if_its_cancel_would_still_be_listed() {
     assert!(is_sent_again(8000, 8100, RESTARTED));
     assert!(!is_sent_again(8000, 8100, Signs::default()));
     assert!(!is_sent_again(9500, 9600, RESTARTED));

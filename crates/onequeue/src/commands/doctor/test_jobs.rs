@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use onequeue_api::{Finding, Job, LogQuery, Order, Submission};
 use onequeue_doctor::test_job;
-use onequeue_model::order::JobAction;
+use onequeue_model::control::JobAction;
 use onequeue_model::{Bytes, Problem};
 use tokio::signal::unix::{SignalKind, signal};
 

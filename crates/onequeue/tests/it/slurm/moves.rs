@@ -72,7 +72,7 @@ fn cluster_that_fails_jobs_at_their_start_is_set_aside_and_they_run_elsewhere() 
     assert_eq!(lab.ends(&around, "completed", Some(0))["copies"].as_array().unwrap().len(), 1);
 
     let waits = lab.submit("-M dev job.sh");
-    until("it is explained", || lab.why(&waits).contains("dev is set aside"));
+    until("it is explained", || lab.why(&waits).contains("dev is quarantined"));
     lab.cluster_file("dev", "");
     lab.ok("onequeue clusters resume dev");
     assert_eq!(lab.ends(&waits, "completed", Some(0))["cluster"], "dev");
