@@ -1,123 +1,135 @@
-//! Reads finished jobs for the drop-in commands a page at a time, since a ledger can hold millions.
+//! Reads finished jobs a page at a time, since a ledger can hold millions.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use onequeue_broker::access::{Caller, check_named};
+use onequeue_broker::access::check_named;
 use onequeue_broker::query::ClusterScope;
 use onequeue_ledger::{EndCursor, PAGE};
 use onequeue_model::{Indices, Job, RequestError, array};
 use onequeue_shims::{Output, SelectedJob};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{Shim, SlurmCompat};
+use crate::invocation::Invocation;
 
-/// Of an array with more tasks' records than this, only `sacct` shows the finished ones.
-const TASKS_IN_MEMORY: u32 = 10_000;
+/// If more of an array's tasks than this have a record, only `sacct` shows the finished ones.
+const MAX_TASKS_IN_MEMORY: u32 = 10_000;
 
-impl SlurmCompat {
-    /// The tasks of an array that a drop-in command may need: all that have a record, or of a large
-    /// array the unfinished ones and a few that are asked for by their indices.
-    pub(crate) async fn tasks_in_reach(
+impl Invocation<'_> {
+    /// A command holds this permit for as long as it has finished jobs in memory.
+    pub async fn history_permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.slurm.history_reads.wait_for(self.caller.owner().uid).await
+    }
+
+    /// Returns the tasks of an array that a command works on. Of a small array, these are all that have
+    /// a record. Of a large one, they are the tasks in `indices` if those are few, and otherwise the
+    /// unfinished tasks.
+    pub async fn tasks_to_load(
         &self,
-        caller: &Caller,
-        whole: &Arc<Job>,
-        asked: Option<&Indices>,
+        parent: &Arc<Job>,
+        indices: Option<&Indices>,
     ) -> Result<Vec<Arc<Job>>, RequestError> {
-        if array::records(whole) <= TASKS_IN_MEMORY {
-            return self.broker.query.tasks(caller, whole, true).await;
+        if array::records(parent) <= MAX_TASKS_IN_MEMORY {
+            return self.broker.query.tasks(self.caller, parent, true).await;
         }
-        let Some(asked) = asked.filter(|asked| asked.len() <= TASKS_IN_MEMORY) else {
-            return self.broker.query.tasks(caller, whole, false).await;
+        let Some(indices) = indices.filter(|indices| indices.len() <= MAX_TASKS_IN_MEMORY) else {
+            return self.broker.query.tasks(self.caller, parent, false).await;
         };
-        caller.await_turn_to_read(asked.len() as usize).await?;
+        self.caller.await_turn_to_read(indices.len() as usize).await?;
         let has_record = |index: &u32| {
-            whole.array().into_iter().all(|it| it.unexpanded.position(*index).is_none())
+            parent.array().is_none_or(|array| array.unexpanded.position(*index).is_none())
         };
         let mut tasks = Vec::new();
-        for id in asked.iter().filter(has_record).filter_map(|index| array::task_id(whole, index)) {
+        for id in
+            indices.iter().filter(has_record).filter_map(|index| array::task_id(parent, index))
+        {
             tasks.extend(self.broker.jobs.ledger.job(id).await?);
         }
         Ok(tasks)
     }
-}
 
-impl Shim<'_> {
-    /// Gives `take` the jobs of these clusters that are unfinished or have ended since some time. The
-    /// first page has all unfinished ones. `take` returns whether to go on.
-    pub(crate) async fn each_page_since(
+    /// Passes to `add_page` the jobs of these clusters that are unfinished or have ended since `since`.
+    /// The first page has all the unfinished jobs. `add_page` returns whether to go on.
+    pub async fn each_page_since(
         &self,
         scope: &ClusterScope,
         since: Timestamp,
-        mut take: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
+        mut add_page: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
-        let wanted = |job: &Arc<Job>| {
+        let is_wanted = |job: &Arc<Job>| {
             job.ended_at.is_none_or(|end| end.as_second() >= since.as_second())
                 && self.may_list(scope, job)
         };
         let ledger = &self.broker.jobs.ledger;
-        let first = EndCursor::at(since);
-        let mut page =
-            ledger.open_jobs_and(move |it| it.ended_between(first, Timestamp::MAX)).await?;
-        // An open job can close while the later pages are read.
+        let start = EndCursor::at(since);
+        let mut page = ledger
+            .open_jobs_and(move |records| records.ended_between(start, Timestamp::MAX))
+            .await?;
+        // An open job can close while the later pages are read, and must not appear again in one of them.
         let open: HashSet<_> = page.iter().filter(|job| !job.closed).map(|job| job.id).collect();
         let mut is_first = true;
         loop {
-            let closed = page.iter().filter(|job| job.closed);
-            let next = closed.clone().nth(PAGE - 1).map(|job| EndCursor::after(job));
-            page.retain(|job| wanted(job) && (is_first || !open.contains(&job.id)));
-            let goes_on = take(self.entries(page).await?)?;
-            let Some(next) = next.filter(|_| goes_on) else { return Ok(()) };
+            // Only a full page can have another after it.
+            let last_of_full_page = page.iter().filter(|job| job.closed).nth(PAGE - 1);
+            let next = last_of_full_page.map(|job| EndCursor::after(job));
+            page.retain(|job| is_wanted(job) && (is_first || !open.contains(&job.id)));
+            if !add_page(self.with_parents(page).await?)? {
+                return Ok(());
+            }
+            let Some(next) = next else { return Ok(()) };
             let read = ledger.read(move |records| records.ended_between(next, Timestamp::MAX));
             page = read.await?.into_iter().map(Arc::new).collect();
             is_first = false;
         }
     }
 
-    /// The same jobs all at once, up to a limit.
-    pub(crate) async fn all_since(
+    /// Returns the jobs of [`Self::each_page_since`] all at once. Fails if too many have finished.
+    pub async fn all_since(
         &self,
         scope: &ClusterScope,
         since: Timestamp,
     ) -> Result<Vec<SelectedJob>, Output> {
-        let (mut entries, mut closed) = (Vec::new(), 0);
-        let take = |page: Vec<SelectedJob>| {
-            closed += page.iter().filter(|entry| entry.job.closed).count();
-            entries.extend(page);
-            check_named(closed).map(|()| true)
+        let mut jobs = Vec::new();
+        let mut closed_count = 0;
+        let add_page = |page: Vec<SelectedJob>| {
+            closed_count += page.iter().filter(|selected| selected.job.closed).count();
+            jobs.extend(page);
+            check_named(closed_count).map(|()| true)
         };
-        self.each_page_since(scope, since, take).await.map_err(|error| self.failure(error))?;
-        Ok(entries)
+        self.each_page_since(scope, since, add_page).await.map_err(|error| self.failure(error))?;
+        Ok(jobs)
     }
 
-    /// Gives `take` the tasks that [`Broker::tasks_in_reach`] left out of these entries.
-    pub(crate) async fn each_page_left_out(
+    /// Passes to `add_page` the tasks that [`Self::tasks_to_load`] left out of the large arrays in `jobs`.
+    pub async fn each_page_of_remaining_tasks(
         &self,
-        entries: &[SelectedJob],
-        mut take: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
+        jobs: &[SelectedJob],
+        mut add_page: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
-        let mut seen: HashSet<_> = entries.iter().map(|entry| entry.job.id).collect();
-        let is_partial = |entry: &&SelectedJob| {
-            array::records(&entry.job) > TASKS_IN_MEMORY
-                && entry.only.as_ref().is_none_or(|asked| asked.len() > TASKS_IN_MEMORY)
+        let mut seen: HashSet<_> = jobs.iter().map(|selected| selected.job.id).collect();
+        let is_partly_loaded = |selected: &&SelectedJob| {
+            array::records(&selected.job) > MAX_TASKS_IN_MEMORY
+                && selected.only.as_ref().is_none_or(|indices| indices.len() > MAX_TASKS_IN_MEMORY)
         };
-        for whole in entries.iter().filter(is_partial) {
-            let (mut after, last) = (whole.job.id, array::last_id(&whole.job));
+        for parent in jobs.iter().filter(is_partly_loaded) {
+            let mut after = parent.job.id;
+            let last = array::last_id(&parent.job);
             loop {
                 let page = self.broker.jobs.ledger.page(after, last).await?;
                 let Some(end) = page.last() else { break };
                 after = end.id;
                 let is_new = |task: &Arc<Job>| {
-                    task.array_index().is_some_and(|index| whole.is_asked(index))
+                    task.array_index().is_some_and(|index| parent.is_asked(index))
                         && self.caller.sees(task)
                         && seen.insert(task.id)
                 };
-                let entry = |job| SelectedJob {
+                let select = |job| SelectedJob {
                     job,
-                    parent: Some(Arc::clone(&whole.job)),
-                    ..whole.clone()
+                    parent: Some(Arc::clone(&parent.job)),
+                    ..parent.clone()
                 };
-                if !take(page.into_iter().filter(is_new).map(entry).collect())? {
+                if !add_page(page.into_iter().filter(is_new).map(select).collect())? {
                     return Ok(());
                 }
             }

@@ -1,4 +1,5 @@
-//! What a cluster has to offer a user: nodes, partitions and accounts. It is asked on demand.
+//! Caches a cluster's nodes, partitions and associations. The cluster is asked only when a command or a
+//! form needs them.
 
 use std::sync::Arc;
 
@@ -12,9 +13,10 @@ use onequeue_model::Poll;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::sacctmgr::{self, Association};
 
-const ACCOUNTS_KEPT: SignedDuration = SignedDuration::from_secs(60);
+const ASSOCIATIONS_TIME_TO_LIVE: SignedDuration = SignedDuration::from_secs(60);
 
-/// A cluster's name, and when its tasks were started. A cluster that is reached in a new way starts anew.
+/// A cluster's name, and when its tasks were started. The tasks restart when the way to reach the cluster
+/// changes, so older entries are then no longer used.
 type ClusterKey = (String, tokio::time::Instant);
 
 fn key_of(cluster: &Cluster) -> ClusterKey {
@@ -23,9 +25,9 @@ fn key_of(cluster: &Cluster) -> ClusterKey {
 
 pub struct Inventories {
     broker: Arc<Broker>,
-    /// By the uid that asks, where each user polls.
+    /// The key has the uid that asks if the cluster is polled separately for each user.
     inventories: OnDemand<(ClusterKey, Option<u32>), Inventory>,
-    /// By the uid that asks, and the user that is asked about.
+    /// The key has the uid that asks, and the name of the user that is asked about.
     associations: OnDemand<(ClusterKey, u32, String), Vec<Association>>,
 }
 
@@ -38,26 +40,26 @@ impl Inventories {
         }
     }
 
-    /// As last known, if the cluster does not answer.
+    /// Returns an inventory that is no older than the cluster's last poll. If the cluster does not answer,
+    /// this returns what was last known.
     pub async fn inventory(
         &self,
         caller: &Caller,
         ManagedCluster { cluster, .. }: &ManagedCluster,
     ) -> Arc<Inventory> {
-        let viewer = Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
+        let viewer = if cluster.access.has_poller() { None } else { Some(caller.owner().uid) };
         let as_of = cluster.poll_status(viewer, |status| match &status.poll {
             Poll::Answered(listing) => Some(listing.asked_at),
             _ => None,
         });
-        let (adapter, layout) = (
-            cluster.adapter_as(viewer),
-            self.broker.clusters.loads.layout(&cluster.name).unwrap_or_default(),
-        );
+        let adapter = cluster.adapter_as(viewer);
+        let last_layout = self.broker.clusters.loads.layout(&cluster.name).unwrap_or_default();
         let ask = || async move {
             let InventoryText { nodes, partitions, config } = match adapter.inventory() {
                 Some(inventory) => inventory.show().await?,
                 None => InventoryText::default(),
             };
+            // Only Slurm prints its partitions. For another scheduler they are made from its layout.
             let layout = if partitions.is_empty() {
                 adapter.nodes(false).await?
             } else {
@@ -68,10 +70,10 @@ impl Inventories {
         self.inventories
             .get(&self.broker.clusters.snapshot(), (key_of(cluster), viewer), as_of, ask)
             .await
-            .unwrap_or_else(|_| Arc::new(Inventory::new("", "", "", &layout)))
+            .unwrap_or_else(|_| Arc::new(Inventory::new("", "", "", &last_layout)))
     }
 
-    /// Those of `user` on this cluster, as far as they are shown to `uid`.
+    /// Returns the associations of `user` on this cluster, as far as Slurm shows them to `uid`.
     pub async fn associations(
         &self,
         ManagedCluster { spec, cluster }: &ManagedCluster,
@@ -79,19 +81,23 @@ impl Inventories {
         user: &str,
     ) -> Result<Vec<Association>, AdapterError> {
         let site = &self.broker.clusters.snapshot();
-        let (adapter, name) = (cluster.adapter_as(Some(uid)), user.to_owned());
+        let adapter = cluster.adapter_as(Some(uid));
+        let name = user.to_owned();
         let ask = || async move {
             let Some(inventory) = adapter.inventory() else { return Ok(Vec::new()) };
             Ok(Association::parse(&inventory.associations(&name, sacctmgr::FORMAT).await?))
         };
-        let as_of = onequeue_clock::now().checked_sub(ACCOUNTS_KEPT).ok();
+        let as_of = onequeue_clock::now().checked_sub(ASSOCIATIONS_TIME_TO_LIVE).ok();
         let all = self
             .associations
             .get(site, (key_of(cluster), uid, user.to_owned()), as_of, ask)
             .await?;
-        let own_name = spec.description.as_ref().map(|it| &it.name);
-        let own = all.iter().filter(|it| Some(&it.cluster) == own_name);
-        Ok(own.map(|it| Association { cluster: cluster.name.clone(), ..it.clone() }).collect())
+        // One accounting database can serve several clusters, and knows each by its native name.
+        let native_name = spec.description.as_ref().map(|scheduler| &scheduler.name);
+        let own = all.iter().filter(|association| Some(&association.cluster) == native_name);
+        Ok(own
+            .map(|association| Association { cluster: cluster.name.clone(), ..association.clone() })
+            .collect())
     }
 }
 

@@ -8,13 +8,14 @@ use onequeue_broker::query::ClusterScope;
 use onequeue_model::Job;
 use onequeue_shims::{Id, Output, SelectedJob};
 
-use crate::Shim;
+use crate::invocation::Invocation;
 
-impl Shim<'_> {
-    /// Adds the jobs that `entries` lacks. A cluster that cannot be asked gets a line in `output`.
-    pub(crate) async fn add_others_jobs(
+impl Invocation<'_> {
+    /// Adds the other users' jobs that `selection` lacks. A cluster that cannot be asked gets a warning
+    /// in `output`.
+    pub async fn add_other_users_jobs(
         &self,
-        entries: &mut Vec<SelectedJob>,
+        selection: &mut Vec<SelectedJob>,
         scope: &ClusterScope,
         wanted: Wanted<'_>,
         output: &mut Output,
@@ -24,20 +25,25 @@ impl Shim<'_> {
         for failure in failures {
             output.say(format_args!("{}: warning: {failure}", self.command));
         }
-        // The ledger has those that are parents of the user's own, and those from before an upgrade.
+        if jobs.is_empty() {
+            return;
+        }
+        // The ledger does have the other users' jobs that the caller's jobs depend on, and those that an
+        // earlier version adopted.
         let key = |job: &Job| {
             (job.submitted_to.clone(), job.native_id().map(str::to_owned), job.owner.name.clone())
         };
-        let stored =
-            entries.iter().filter(|it| !jobs.is_empty() && it.job.owner != *self.caller.owner());
-        let stored: HashSet<_> = stored.map(|it| key(&it.job)).collect();
-        let jobs = jobs.into_iter().map(|(job, _)| job);
-        entries
-            .extend(jobs.filter(|job| !stored.contains(&key(job))).map(|job| Arc::new(job).into()));
+        let stored = selection.iter().filter(|selected| selected.job.owner != *self.caller.owner());
+        let stored: HashSet<_> = stored.map(|selected| key(&selected.job)).collect();
+        for (job, _) in jobs {
+            if !stored.contains(&key(&job)) {
+                selection.push(Arc::new(job).into());
+            }
+        }
     }
 
-    /// Another user's job, or tasks, of this native id.
-    pub(crate) async fn others_job(
+    /// Returns another user's job with this native id, or the selected tasks if it is an array.
+    pub async fn other_users_job(
         &self,
         id: &Id,
         scope: &ClusterScope,
@@ -46,16 +52,17 @@ impl Shim<'_> {
         let wanted = Wanted { number: Some(id.number), from_accounting, ..Wanted::default() };
         let OthersJobs { jobs, failures } =
             self.broker.adoption.others_jobs(&self.site, |name| scope.has(name), wanted).await;
-        if let Some(failure) = failures.first().filter(|_| jobs.is_empty()) {
+        if let Some(failure) = failures.first()
+            && jobs.is_empty()
+        {
             return Err(Output::unreachable(self.command, failure));
         }
         let only = id.indices.clone().map(Arc::new);
-        let entries = jobs
-            .into_iter()
-            .map(|(job, _)| SelectedJob { only: only.clone(), ..Arc::new(job).into() });
-        let is_asked = |it: &SelectedJob| {
-            it.job.array_index().map_or(only.is_none(), |index| it.is_asked(index))
+        let select = |(job, _)| SelectedJob { only: only.clone(), ..Arc::<Job>::new(job).into() };
+        let is_asked = |selected: &SelectedJob| match selected.job.array_index() {
+            Some(index) => selected.is_asked(index),
+            None => only.is_none(),
         };
-        Ok(entries.filter(is_asked).collect())
+        Ok(jobs.into_iter().map(select).filter(is_asked).collect())
     }
 }

@@ -1,136 +1,160 @@
-//! Aims a call at a cluster's real command, which the caller then runs.
+//! Handles the commands that only Slurm itself can answer, such as `salloc` and `sstat`. The daemon
+//! chooses a cluster and translates job ids. The client then runs that cluster's own command.
 
 use onequeue_api as api;
 use onequeue_broker::query::ClusterScope;
 use onequeue_config::Commands;
 use onequeue_shims::{Id, NO_SUCH_JOB, Output};
 
-use crate::{Answer, Shim};
+use crate::Answer;
+use crate::invocation::Invocation;
 
-/// The place of the first value of one of these options, and how many of its bytes are the option's.
-fn value_of(words: &[String], short: Option<&str>, long: &[&str]) -> Option<(usize, usize)> {
-    words.iter().take_while(|word| *word != "--").enumerate().find_map(|(place, word)| {
-        let joined = long.iter().map(|name| format!("{name}=")).chain(short.map(str::to_owned));
-        match long.contains(&word.as_str()) || short == Some(word) {
-            true => (place + 1 < words.len()).then_some((place + 1, 0)),
-            false => joined.into_iter().find(|it| word.starts_with(it)).map(|it| (place, it.len())),
+/// Where an option's value begins among a command's arguments.
+struct ValuePosition {
+    index: usize,
+    /// The byte at which the value begins within that argument. It is 0 unless the option is joined to
+    /// its value, as in `-j7` or `--jobid=7`.
+    offset: usize,
+}
+
+/// Finds the value of the first of these options. Arguments after `--` are not searched.
+fn find_value(arguments: &[String], short: Option<&str>, long: &[&str]) -> Option<ValuePosition> {
+    let options = arguments.iter().take_while(|argument| *argument != "--");
+    options.enumerate().find_map(|(index, argument)| {
+        if long.contains(&argument.as_str()) || short == Some(argument) {
+            let index = index + 1;
+            return (index < arguments.len()).then_some(ValuePosition { index, offset: 0 });
         }
+        let mut prefixes =
+            long.iter().map(|name| format!("{name}=")).chain(short.map(str::to_owned));
+        let prefix = prefixes.find(|prefix| argument.starts_with(prefix))?;
+        Some(ValuePosition { index, offset: prefix.len() })
     })
 }
 
-impl Shim<'_> {
-    /// Gives the job that the words name its native id. Returns its cluster.
-    async fn aim_at_job(
+impl Invocation<'_> {
+    /// Replaces the job ids in the arguments with native ids. Returns the cluster of the first job, or
+    /// `None` if no job is named. Jobs on any other cluster are left out.
+    async fn translate_job_ids(
         &self,
-        words: &mut [String],
-        operand: Option<&str>,
+        arguments: &mut [String],
+        job_operand: Option<&str>,
         scope: &ClusterScope,
     ) -> Result<Option<String>, Output> {
-        let place = match self.command {
-            "sstat" | "sbcast" => value_of(words, Some("-j"), &["--jobs", "--job", "--jobid"]),
-            "srun" => value_of(words, None, &["--jobid"]),
-            _ => operand.and_then(|it| Some((words.iter().position(|word| word == it)?, 0))),
+        let command = self.command;
+        let position = match command {
+            "sstat" | "sbcast" => {
+                find_value(arguments, Some("-j"), &["--jobs", "--job", "--jobid"])
+            }
+            "srun" => find_value(arguments, None, &["--jobid"]),
+            _ => {
+                let index =
+                    arguments.iter().position(|argument| Some(argument.as_str()) == job_operand);
+                index.map(|index| ValuePosition { index, offset: 0 })
+            }
         };
-        let Some((place, skipped)) = place else { return Ok(None) };
-        let (mut cluster, mut native_ids) = (None, Vec::new());
-        for text in words[place][skipped..].split(',') {
+        let Some(ValuePosition { index, offset }) = position else { return Ok(None) };
+        let mut cluster = None;
+        let mut native_ids = Vec::new();
+        for text in arguments[index][offset..].split(',') {
             let Some(id) = Id::parse(text) else { return Ok(None) };
-            let missing = || {
-                Output::failure(format_args!(
-                    "{}: error: {NO_SUCH_JOB} for job {text}",
-                    self.command
-                ))
-            };
-            let found = self.find(&id, scope, false).await?.ok_or_else(missing)?;
-            for job in found.entries.iter().map(|it| &it.job).filter(|job| !job.is_array()) {
-                // The id of a job that has ended may be another's by now.
-                let native_id = job.native_id().filter(|_| {
-                    !job.state.is_final()
-                        && *cluster.get_or_insert(job.cluster.clone()) == job.cluster
-                });
-                native_ids.extend(native_id.map(|it| {
-                    format!("{it}{}", id.step.iter().map(|it| format!(".{it}")).collect::<String>())
-                }));
+            let found = self.find(&id, scope, false).await?.ok_or_else(|| {
+                Output::failure(format_args!("{command}: error: {NO_SUCH_JOB} for job {text}"))
+            })?;
+            for job in found.jobs.iter().map(|selected| &selected.job) {
+                // The native id of a job that has ended may be another job's by now.
+                if !job.is_array()
+                    && !job.state.is_final()
+                    && let Some(native_id) = job.native_id()
+                    && *cluster.get_or_insert(job.cluster.clone()) == job.cluster
+                {
+                    native_ids.push(match &id.step {
+                        Some(step) => format!("{native_id}.{step}"),
+                        None => native_id.to_owned(),
+                    });
+                }
             }
         }
         if native_ids.is_empty() {
             return Err(Output::failure(format_args!(
-                "{}: error: no scheduler has that job now",
-                self.command
+                "{command}: error: no scheduler has that job now"
             )));
         }
-        words[place].replace_range(skipped.., &native_ids.join(","));
+        arguments[index].replace_range(offset.., &native_ids.join(","));
         Ok(cluster)
     }
 
-    /// `operand` is a word that may name a job.
-    pub(crate) async fn real(&self, operand: Option<&str>) -> Result<Answer, Output> {
-        let (command, mut words, mut named) = (self.command, self.call.arguments.clone(), None);
-        // A word that names no cluster may be of the command that srun is to run.
-        if let Some((place, skipped)) = value_of(&words, Some("-M"), &["--clusters", "--cluster"])
-            && let Ok(clusters) = self.clusters_of(&words[place][skipped..])
-        {
-            words.drain(place - usize::from(skipped == 0)..=place);
-            named = Some(clusters);
-        }
-        let of_job =
-            self.aim_at_job(&mut words, operand, &ClusterScope { clusters: named.clone() }).await?;
-        let names = of_job.map(|it| vec![it]).or(named).unwrap_or_else(|| self.home());
-        let refusal = |why: String| {
+    /// Removes `-M` from the arguments, and returns the clusters that it names. A value that names no
+    /// cluster is left alone, since the option may belong to the program that `srun` is to run.
+    fn take_clusters_option(&self, arguments: &mut Vec<String>) -> Option<Vec<String>> {
+        let ValuePosition { index, offset } =
+            find_value(arguments, Some("-M"), &["--clusters", "--cluster"])?;
+        let clusters = self.clusters_of(&arguments[index][offset..]).ok()?;
+        let option_index = if offset == 0 { index - 1 } else { index };
+        arguments.drain(option_index..=index);
+        Some(clusters)
+    }
+
+    /// Returns the real command to run. Its cluster is that of the named job, else one that `-M` names,
+    /// else one of the caller's home. `job_operand` is an argument that may be a job's id.
+    pub async fn pass_through(&self, job_operand: Option<&str>) -> Result<Answer, Output> {
+        let command = self.command;
+        let mut arguments = self.call.arguments.clone();
+        let scope = ClusterScope { clusters: self.take_clusters_option(&mut arguments) };
+        let names = match self.translate_job_ids(&mut arguments, job_operand, &scope).await? {
+            Some(cluster) => vec![cluster],
+            None => scope.clusters.unwrap_or_else(|| self.home_clusters()),
+        };
+        let refusal = |why: &str| {
             Output::failure(format_args!(
                 "{command}: error: this needs Slurm's own {command}, and {why}"
             ))
         };
-        let mut clusters: Vec<_> =
-            names.iter().filter_map(|name| self.site.clusters.get(name)).collect();
-        clusters.sort_by_key(|it| {
-            (it.spec.scheduler.slurm_commands().is_none(), it.spec.file.submit_host.is_some())
+        // A Slurm cluster is preferred, and among those one whose commands are on this host.
+        let candidates = names.iter().filter_map(|name| self.site.clusters.get(name));
+        let best = candidates.min_by_key(|managed| {
+            let spec = &managed.spec;
+            (spec.scheduler.slurm_commands().is_none(), spec.file.submit_host.is_some())
         });
-        let managed = clusters
-            .first()
-            .ok_or_else(|| refusal("no cluster is chosen; set ONEQUEUE_CLUSTER".to_owned()))?;
-        let (name, spec) = (&managed.cluster.name, &managed.spec);
-        let settings = match (
-            spec.scheduler.slurm_commands(),
-            &spec.file.submit_host,
-            self.site.objection(&self.caller.user, name),
-        ) {
-            (.., Some(why)) => return Err(refusal(format!("{name} is closed to you: {why}"))),
-            (Some(_), Some(host), _) if !self.caller.is_remote => {
-                return Err(refusal(format!("that of {name} is on {host}; run it there")));
-            }
-            (Some(settings), ..) => settings,
-            _ => {
-                let instead = match command {
-                    "salloc" | "srun" => "use sbatch, or srun without --pty",
-                    _ => "set ONEQUEUE_CLUSTER to one that is",
-                };
-                return Err(refusal(format!("{name} is not a Slurm cluster; {instead}")));
-            }
+        let managed = best.ok_or_else(|| refusal("no cluster is chosen; set ONEQUEUE_CLUSTER"))?;
+        let name = &managed.cluster.name;
+        let spec = &managed.spec;
+        if let Some(why) = self.site.objection(&self.caller.user, name) {
+            return Err(refusal(&format!("{name} is closed to you: {why}")));
+        }
+        let Some(settings) = spec.scheduler.slurm_commands() else {
+            let instead = match command {
+                "salloc" | "srun" => "use sbatch, or srun without --pty",
+                _ => "set ONEQUEUE_CLUSTER to one that is",
+            };
+            return Err(refusal(&format!("{name} is not a Slurm cluster; {instead}")));
         };
-        let aim = spec
-            .member
-            .as_ref()
-            .or(settings.cluster.as_ref())
-            .filter(|_| matches!(command, "salloc" | "scontrol" | "srun"));
+        // A client on another host may well be on the submit host.
+        if let Some(host) = &spec.file.submit_host
+            && !self.caller.is_remote
+        {
+            return Err(refusal(&format!("that of {name} is on {host}; run it there")));
+        }
+
+        if let Some(native_name) = spec.member.as_ref().or(settings.cluster.as_ref())
+            && matches!(command, "salloc" | "scontrol" | "srun")
+        {
+            arguments.insert(0, format!("--clusters={native_name}"));
+        }
         let Commands { bin, bin_overrides, env } = &settings.commands;
         let program =
             bin_overrides.get(command).cloned().or(bin.as_ref().map(|bin| bin.join(command)));
         let conf =
-            settings.conf.iter().map(|it| ("SLURM_CONF".to_owned(), it.display().to_string()));
-        // A cluster's other variables may be secrets of the daemon's.
-        let own = env
+            settings.conf.iter().map(|path| ("SLURM_CONF".to_owned(), path.display().to_string()));
+        // In site mode, the cluster's other variables may be secrets of the daemon's.
+        let variables = env
             .clone()
             .into_iter()
             .filter(|(name, _)| !self.broker.users.is_multi_user || name.starts_with("SLURM_CONF"));
         Ok(Answer::RealCommand(api::RealCommand {
-            program: program.map(|it| it.display().to_string()),
-            arguments: aim
-                .map(|name| format!("--clusters={name}"))
-                .into_iter()
-                .chain(words)
-                .collect(),
-            environment: conf.chain(own).collect(),
+            program: program.map(|path| path.display().to_string()),
+            arguments,
+            environment: conf.chain(variables).collect(),
         }))
     }
 }

@@ -1,0 +1,85 @@
+//! One run of a drop-in command.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use onequeue_api as api;
+use onequeue_broker::Broker;
+use onequeue_broker::access::Caller;
+use onequeue_broker::clusters::SiteSnapshot;
+use onequeue_model::{ErrorKind, JobId, RequestError};
+use onequeue_shims::{Output, size};
+
+use crate::{Answer, SlurmCompat};
+
+/// What all the steps of one command share. Where a method returns `Result<_, Output>`, the error ends
+/// the command, and is what the command prints.
+pub(crate) struct Invocation<'a> {
+    pub slurm: &'a SlurmCompat,
+    pub broker: &'a Broker,
+    pub site: Arc<SiteSnapshot>,
+    pub caller: &'a Caller,
+    /// The command's name, such as `squeue`.
+    pub command: &'a str,
+    /// The command's arguments and environment.
+    pub call: &'a api::Call,
+    /// How many jobs the command's ids have stood for so far. A request may name only so many.
+    pub jobs_found: AtomicUsize,
+}
+
+impl Invocation<'_> {
+    pub async fn run(&self) -> Result<Answer, Output> {
+        size::check_call(self.command, &self.call.arguments, &self.call.environment)?;
+        self.catch_up_with_calling_job().await;
+        let _permit = self.slurm.commands.wait_for(self.caller.owner().uid).await;
+        match self.command {
+            "squeue" => self.squeue().await.map(Answer::Report),
+            "sacct" => self.sacct().await.map(Answer::Report),
+            "sprio" => self.sprio().await.map(Answer::Report),
+            "sinfo" => self.sinfo().await.map(Answer::Report),
+            "scancel" => self.scancel().await.map(Answer::Change),
+            "scontrol" => self.scontrol().await,
+            "sacctmgr" => self.sacctmgr().await,
+            "salloc" | "sbcast" | "srun" | "sstat" => self.pass_through(None).await,
+            other => Err(Output::failure(format_args!(
+                "there is no command {other:.40} that the daemon answers"
+            ))),
+        }
+    }
+
+    pub fn user_name(&self) -> &str {
+        &self.caller.owner().name
+    }
+
+    /// Returns a variable of the command's environment. An empty one counts as unset.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.call.environment.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// Formats one of the broker's errors as a Slurm command would.
+    pub fn failure(&self, RequestError { kind, problem }: RequestError) -> Output {
+        let command = self.command;
+        match kind {
+            ErrorKind::Unavailable => Output::unreachable(command, problem),
+            _ => Output::failure(format_args!("{command}: error: {problem}"))
+                .failing(format_args!("{command}: {}", problem.hint)),
+        }
+    }
+
+    /// Polls the clusters of the job that runs this command, if the ledger still has that job as waiting.
+    /// The job has started since the last poll, and may be asking about itself.
+    async fn catch_up_with_calling_job(&self) {
+        let Some(id) = self.variable("SLURM_JOB_ID").and_then(|id| id.parse().ok()) else { return };
+        if let Ok(Some(job)) = self.broker.jobs.ledger.job(JobId(id)).await
+            && job.state.is_waiting()
+        {
+            let clusters: Vec<_> = job.live_attempts().map(|attempt| &attempt.cluster).collect();
+            self.catch_up(clusters).await;
+        }
+    }
+
+    /// Has these clusters polled, and waits briefly until the ledger reflects their answers.
+    pub async fn catch_up(&self, clusters: Vec<&String>) {
+        self.broker.clusters.catch_up(&self.site, clusters.into_iter()).await;
+    }
+}
