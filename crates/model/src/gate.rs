@@ -25,7 +25,7 @@ pub const EXIT_NO_FILES: i32 = 117;
 pub enum Entry {
     Open(Vec<SubmissionId>),
     Claim(Claim),
-    /// Its text is `shut`. An unreadable entry counts as this too, since no wrapper goes past either.
+    /// Written as `shut`. An unreadable entry counts as closed too, since no wrapper passes either.
     Closed,
 }
 

@@ -1,6 +1,21 @@
 //! Jobs, their states, and every decision about them, as pure functions of state, observation and
 //! time. No I/O and no async.
 //!
+//! A [`Job`] has a [`JobKind`] and any number of [`Attempt`]s. Other crates read a stored job's
+//! fields, and change them only through these modules, which return the [`Event`]s for its history:
+//!
+//! | Module | What it decides |
+//! |---|---|
+//! | [`admission`], [`adopt`] | How a submission or a listed job becomes a stored job |
+//! | [`dependency`], [`mod@array`] | When a job or a task is free to be routed |
+//! | [`routing`] | Which cluster gets the next attempt |
+//! | [`dispatch`] | What a submit's intent and its answer mean |
+//! | [`lifecycle`] | What listings, accounting and the job's directory mean |
+//! | [`control`] | What a user's cancel, hold, release, requeue or update does |
+//! | [`restore`] | What becomes of a job that comes from a backup |
+//!
+//! [`invariants`] checks the rules that every change must keep.
+//!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 pub mod admission;

@@ -250,3 +250,21 @@ pub fn clean_up(dir: &Path) -> io::Result<()> {
     unless_gone(fs::rename(dir, &away))?;
     unless_gone(fs::remove_dir_all(&away))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remote_workdir_comes_from_the_wrappers_line_in_the_latest_run() {
+        let workdir = |log: String| match view(&[String::new(), String::new(), String::new(), log])
+        {
+            SpoolView::Read(contents) => contents.remote_workdir,
+            other => panic!("{other:?}"),
+        };
+        let line = "onequeue: n1 has no /work, so the job runs in /home/ann/run\n";
+        assert_eq!(workdir(format!("{RUN_MARK}{line}")).as_deref(), Some("/home/ann/run"));
+        assert_eq!(workdir(format!("{line}{RUN_MARK}")), None);
+        assert_eq!(workdir(line.replace("onequeue: ", "prolog: ")), None);
+    }
+}
