@@ -33,7 +33,8 @@ impl Jobs {
         }
     }
 
-    /// Changes some jobs in one commit, which nobody waits for.
+    /// Changes some jobs in one commit. A failure is only logged, since no request is waiting for
+    /// the change.
     pub(crate) async fn update_each(
         &self,
         ids: Vec<JobId>,
@@ -46,7 +47,7 @@ impl Jobs {
         self.ok_or_log(write.await);
     }
 
-    /// Takes the result of a change that nobody waits for, and logs the first failure of a series.
+    /// Returns the value of a background change. The first of a series of failures is logged.
     pub fn ok_or_log<T>(&self, result: Result<T, LedgerError>) -> Option<T> {
         let was_logged = self.has_logged_failure.swap(result.is_err(), Ordering::Relaxed);
         if let (Err(error), false) = (&result, was_logged) {
@@ -55,7 +56,7 @@ impl Jobs {
         result.ok()
     }
 
-    /// The job once it is `ready`, or as it is at the deadline.
+    /// Returns the job as soon as it is `ready`, or as it is at the deadline.
     pub(crate) async fn wait_until(
         &self,
         id: JobId,
@@ -72,10 +73,11 @@ impl Jobs {
         }
     }
 
-    /// Ends the pause of a user's jobs that a cluster has put off.
+    /// Ends the back-off of a user's jobs that a cluster has deferred.
     pub(crate) async fn retry_now(&self, owner: &Owner, cluster: &str) {
         let is_put_off = |job: &Job| {
-            job.owner.uid == owner.uid && job.routing.deprioritized.iter().any(|it| it == cluster)
+            job.owner.uid == owner.uid
+                && job.routing.deprioritized.iter().any(|name| name == cluster)
         };
         let ids = self.ledger.open_jobs(is_put_off).iter().map(|job| job.id).collect();
         let retry = |job: &mut Job, _| {
@@ -92,12 +94,13 @@ pub(crate) fn no_such_job(name: impl std::fmt::Display) -> RequestError {
     ErrorKind::NotFound.because(format!("there is no job {name}"), hint)
 }
 
-/// None while it is in no spool.
+/// Returns the job's directory, or `None` while the job has not been given a spool.
 pub fn spool_directory(job: &Job) -> Option<PathBuf> {
     job.spool().map(|spool| PathBuf::from(&spool.dir)).filter(|dir| dir.is_absolute())
 }
 
-/// One of a job's files, unless its name holds a host that is not known yet.
+/// Returns the path of one of the job's files, or `None` if the name includes a node that is not
+/// known yet.
 pub fn output_path(job: &Job, file: &FileName) -> Option<String> {
     let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
     let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
@@ -105,7 +108,7 @@ pub fn output_path(job: &Job, file: &FileName) -> Option<String> {
     Some(last_run(job).map(|attempt| attempt.path_there(job, &path)).unwrap_or(path))
 }
 
-/// The copy whose cluster has the job's output.
+/// Returns the attempt whose cluster has the job's output.
 pub fn last_run(job: &Job) -> Option<&Attempt> {
     job.attempts.iter().rfind(|attempt| attempt.claim().is_some()).or(job.main_attempt())
 }

@@ -1,4 +1,4 @@
-//! Keeps each of some things to one worker at a time.
+//! A set of locks, one for each key.
 
 use std::collections::HashSet;
 use std::hash::Hash;
@@ -22,7 +22,7 @@ impl<T: Clone + Eq + Hash> KeyedLock<T> {
             .then(|| KeyGuard(self, thing))
     }
 
-    /// Whoever waits for several must do so in ascending order.
+    /// Waits for the key's lock. To avoid a deadlock, take several keys in ascending order.
     pub async fn wait_for(&self, thing: T) -> KeyGuard<'_, T> {
         loop {
             if let Some(turn) = self.take(thing.clone()) {

@@ -1,4 +1,4 @@
-//! Bounds how many of a thing each user has at once.
+//! Limits how many operations of one kind each user has under way at once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ impl PerUserLimit {
         self.of(uid).acquire_owned().await.ok()
     }
 
-    /// The seat is free again when this is dropped.
+    /// Returns a permit without waiting, or `None` if the user is at the limit.
     pub fn take(&self, uid: u32) -> Option<OwnedSemaphorePermit> {
         self.of(uid).try_acquire_owned().ok()
     }

@@ -39,7 +39,7 @@ struct Progress {
 #[derive(Default)]
 pub struct TaskStatus {
     pub last_pass: Option<Timestamp>,
-    /// One of them has panicked, and has not completed a pass since.
+    /// One of the tasks has panicked, and has not completed a pass since.
     pub is_failing: bool,
     pub panics: u64,
 }
@@ -124,7 +124,8 @@ impl Tasks {
 
     /// Names a task that is failing, if one is.
     pub fn trouble(&self) -> Option<Problem> {
-        let ((name, cluster), _) = self.statuses().into_iter().find(|(_, it)| it.is_failing)?;
+        let ((name, cluster), _) =
+            self.statuses().into_iter().find(|(_, status)| status.is_failing)?;
         let place = if cluster.is_empty() { cluster } else { format!(" for {cluster}") };
         Some(Problem::new(
             format!("the daemon's {name}{place} has panicked, so jobs' states may be out of date"),

@@ -1,4 +1,4 @@
-//! Which clusters a user may use, and on which of them that user sees other users' jobs.
+//! Decides on which clusters a user may see other users' jobs.
 
 use std::sync::atomic::Ordering;
 
@@ -9,14 +9,15 @@ use super::Caller;
 use crate::clusters::{ManagedCluster, Role, SiteSnapshot};
 
 impl ManagedCluster {
-    /// Whether its scheduler is known to show every user's jobs to every other user.
+    /// Whether the scheduler is known to show every user's jobs to every other user.
     fn has_public_jobs(&self) -> bool {
         let Self { spec, cluster } = self;
         // A description from the ledger may be out of date, and one that came over a single user's
         // SSH connection says whatever that user wants.
         let is_known = cluster.is_described.load(Ordering::Acquire) && cluster.access.has_poller();
-        let is_public = is_known && spec.description.as_ref().is_some_and(|it| !it.hides_jobs);
-        // Without its file, nothing says any more who may use it.
+        let is_public = is_known
+            && spec.description.as_ref().is_some_and(|description| !description.hides_jobs);
+        // A retired cluster has no file, so nothing says any more who may use it.
         spec.role != Role::Retired && (is_public || spec.scheduler.is_embedded())
     }
 }
@@ -25,12 +26,13 @@ impl SiteSnapshot {
     /// Whether the cluster's finished jobs are as public as those in its queue.
     fn shows_finished_jobs(&self, name: &str) -> bool {
         self.clusters.get(name).is_some_and(|ManagedCluster { spec, cluster }| {
-            spec.description.as_ref().is_none_or(|it| !it.has_accounting)
+            spec.description.as_ref().is_none_or(|description| !description.has_accounting)
                 || cluster.has_public_accounting.load(Ordering::Acquire)
         })
     }
 
-    /// Why the user may not use the cluster: its file's permissions, or the ACLs in that file.
+    /// Returns why the user may not use the cluster: the permissions of its file, or the ACLs in
+    /// that file.
     pub fn objection(&self, person: &LocalUser, name: &str) -> Option<String> {
         let spec = self.clusters.get(name).map(|managed| &managed.spec);
         let file_name = match spec.map(|spec| &spec.role) {
@@ -57,8 +59,8 @@ impl Caller {
         self.is_admin || self.site.get().shows_all_jobs(&self.user, cluster)
     }
 
-    /// Whether the caller may know that the job exists, as from a count. `private_jobs` allows that
-    /// much, and a cluster that hides jobs does not.
+    /// Whether the caller may know that the job exists, for example from a count. The setting
+    /// `private_jobs` allows that much, but a cluster that hides jobs does not.
     pub fn knows_of(&self, job: &Job) -> bool {
         let mut clusters = scope::exposed_on(job).peekable();
         let is_shown = |name: &str| {

@@ -1,4 +1,4 @@
-//! From a submission to a job that lacks only its id.
+//! Builds a job from a submission. The job gets its id later, in the commit that stores it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,13 +25,14 @@ use crate::clusters::{Recency, SiteSnapshot};
 use crate::query::Inside;
 
 pub struct Draft {
-    /// Its directory is still that of the whole spool.
+    /// Its `spool.dir` is still the spool's root, since the job's own directory is named after the
+    /// id.
     pub job: Job,
     files: Patterns,
     pub request: Request,
 }
 
-/// What a submitter is told beside the id.
+/// The warnings and the policy's messages that a submitter gets along with the id.
 #[derive(Default)]
 pub struct Remarks {
     pub warnings: Vec<Problem>,
@@ -39,15 +40,15 @@ pub struct Remarks {
 }
 
 impl Remarks {
-    /// Adds those that are new.
+    /// Adds the other remarks, leaving out duplicates.
     pub fn absorb(&mut self, Self { mut warnings, mut messages }: Self) {
-        warnings.retain(|it| !self.warnings.contains(it));
-        messages.retain(|it| !self.messages.contains(it));
+        warnings.retain(|warning| !self.warnings.contains(warning));
+        messages.retain(|message| !self.messages.contains(message));
         self.warnings.extend(warnings);
         self.messages.extend(messages);
     }
 
-    /// They may tell how the job came to be refused.
+    /// Adds the remarks to an error's details, since they may explain why the job was refused.
     pub fn added_to(&self, mut error: RequestError) -> RequestError {
         let messages = self.messages.iter().map(|message| format!("policy: {message}"));
         let warnings = self.warnings.iter().map(|warning| format!("note: {warning}"));
@@ -91,7 +92,10 @@ impl Admission {
     ) -> Result<Draft, RequestError> {
         let refused = |problem| ErrorKind::Refused.of(problem);
         let variable = |name| {
-            submission.environment.get(name).map(|it| String::from_utf8_lossy(it).into_owned())
+            submission
+                .environment
+                .get(name)
+                .map(|value| String::from_utf8_lossy(value).into_owned())
         };
         let login = variable("ONEQUEUE_CLUSTER").filter(|name| !name.is_empty());
         let mut environment = sbatch::exported(&options, &submission.environment);
@@ -163,9 +167,9 @@ impl Admission {
             home: caller.user.home.clone(),
             search_path: None,
         };
-        let here = first.filter(|it| it.spec.file.submit_host.is_none());
+        let here = first.filter(|managed| managed.spec.file.submit_host.is_none());
         let dir = here
-            .map(|it| self.clusters.spool_of(&it.spec, &account))
+            .map(|managed| self.clusters.spool_of(&managed.spec, &account))
             .unwrap_or_default()
             .display()
             .to_string();
@@ -179,7 +183,7 @@ impl Admission {
             owner: account.owner,
             submitted_to: first
                 .filter(|_| array.is_none())
-                .map(|it| it.cluster.name.clone())
+                .map(|managed| managed.cluster.name.clone())
                 .unwrap_or_default(),
             cluster: routing.only_candidate(),
             state,
@@ -228,7 +232,11 @@ impl Admission {
             (Attribute::GroupId, Some(caller.user.gid.to_string())),
             (
                 Attribute::Partition,
-                layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone()),
+                layout
+                    .partitions
+                    .iter()
+                    .find(|partition| partition.is_default)
+                    .map(|partition| partition.name.clone()),
             ),
         ];
         let known = known.into_iter().filter_map(|(which, text)| Some((which, text?)));
@@ -242,7 +250,8 @@ impl Admission {
         workdir: &Path,
         options: &Options,
     ) -> Result<(), RequestError> {
-        // Of files that this host may not have, only the wrapper can tell.
+        // This host may not have the directory. In that case only the wrapper can check it, on the
+        // node.
         if caller.is_remote
             || routing.candidates.iter().all(|name| routing.needs_staging.contains(name))
         {

@@ -11,18 +11,20 @@ fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
     Problem::new(message, "leave that cluster out of -M if the job depends on it").at(&option.place)
 }
 
-/// Why a cluster has no way to say what the job asks for, as far as it has described itself.
+/// Returns why the cluster's scheduler has no way to request the job's resources. Returns `None` if
+/// it has one, or if the scheduler has not described itself yet.
 fn inexpressible(site: &SiteSnapshot, name: &str, request: &Request) -> Option<RuledOut> {
     let ManagedCluster { spec, cluster } = site.clusters.get(name)?;
-    let (name_map, description) = (&spec.file.name_map, spec.description.as_ref()?);
-    let (asked, options) =
-        (name_map.resources(&request.resources), name_map.options(&request.options));
+    let name_map = &spec.file.name_map;
+    let description = spec.description.as_ref()?;
+    let asked = name_map.resources(&request.resources);
+    let options = name_map.options(&request.options);
     let problem = cluster.adapter.check_resources(&asked, &options, description).err()?;
     Some(RuledOut::because(name, problem))
 }
 
 impl Admission {
-    /// Warns of the limits that the job passes only if its QOS or reservation lifts them.
+    /// Warns about each limit that the job exceeds unless its QOS or reservation lifts the limit.
     fn lifted_limits(&self, site: &SiteSnapshot, routing: &Routing) -> Vec<Problem> {
         let hint = "it waits for ever there unless its QOS or reservation lifts that limit";
         self.clusters.with_snapshots(site, |snapshots| {
@@ -30,13 +32,19 @@ impl Admission {
                 snapshots
                     .get(name.as_str())?
                     .lifted_limit(routing.resources_on(name))
-                    .map(|it| format!("{name} {it}"))
+                    .map(|limit| format!("{name} {limit}"))
             };
-            routing.candidates.iter().filter_map(lifted).map(|it| Problem::new(it, hint)).collect()
+            routing
+                .candidates
+                .iter()
+                .filter_map(lifted)
+                .map(|message| Problem::new(message, hint))
+                .collect()
         })
     }
 
-    /// Returns warnings about the job and its clusters.
+    /// Removes from `routing` the candidates that could never run the job, and fails if none is
+    /// left. Returns warnings about the job and its clusters.
     pub async fn admit(
         &self,
         site: &SiteSnapshot,
@@ -56,7 +64,8 @@ impl Admission {
                 routing.ruled_out.push(RuledOut::because(&name, problem));
                 continue;
             };
-            let (adapter, mut options) = (&managed.cluster.adapter, Vec::new());
+            let adapter = &managed.cluster.adapter;
+            let mut options = Vec::new();
             let mut passed_over = Vec::new();
             for option in managed.spec.file.name_map.options(&request.options) {
                 match option.addressee().filter(|_| adapter.own_option() != Some(&option.name)) {
@@ -68,7 +77,9 @@ impl Admission {
                 Ok(about_options) => {
                     let all = about_options.into_iter().chain(passed_over);
                     let all = all.chain(doubts(site, managed));
-                    warnings.extend(all.filter(|it| !warnings.contains(it)).collect::<Vec<_>>());
+                    warnings.extend(
+                        all.filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>(),
+                    );
                     routing.candidates.push(name);
                 }
                 Err(problem) => routing.ruled_out.push(RuledOut::because(&name, problem)),
@@ -76,7 +87,7 @@ impl Admission {
         }
 
         let objections = || -> Vec<RuledOut> {
-            // A cluster may have described itself only just now.
+            // A cluster may have described itself since `site` was taken.
             let latest = self.clusters.snapshot();
             self.clusters.with_snapshots(site, |snapshots| {
                 let objection = |name: &String| {
@@ -87,7 +98,8 @@ impl Admission {
                 routing.candidates.iter().filter_map(objection).collect()
             })
         };
-        // A choice, a first look and a refusal are each worth a look at the clusters as they are now.
+        // Wait for fresh loads only where they matter: to choose between clusters, for a cluster
+        // whose nodes are unknown, and before ruling a cluster out.
         let unseen =
             routing.candidates.iter().any(|name| self.clusters.loads.layout(name).is_none());
         if recency == Recency::LastKnown {
@@ -96,7 +108,9 @@ impl Admission {
             self.clusters.await_loads(site, &routing.candidates).await;
         }
         let objections = objections();
-        routing.candidates.retain(|name| objections.iter().all(|it| it.cluster != *name));
+        routing
+            .candidates
+            .retain(|name| objections.iter().all(|objection| objection.cluster != *name));
         routing.ruled_out.extend(objections);
         let latest = self.clusters.snapshot();
         let reach =

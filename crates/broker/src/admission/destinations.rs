@@ -1,4 +1,4 @@
-//! The clusters that a job may go to, by its options and the configuration alone.
+//! Works out which clusters a job may go to, from its options and the configuration alone.
 
 use onequeue_config::Federation;
 use onequeue_model::Problem;
@@ -16,43 +16,47 @@ const ALL: &str = "all";
 pub struct Origin<'a> {
     /// The submitter's `ONEQUEUE_CLUSTER`.
     pub login: Option<&'a str>,
-    /// That is another host than the daemon's.
+    /// The job comes from another host than the daemon's.
     pub is_remote: bool,
-    /// It has files to be copied to other storage, or back.
+    /// The job has `--copy-in` or `--copy-out` files.
     pub copies_files: bool,
 }
 
 impl Origin<'_> {
-    /// The cluster whose login node it is. The daemon's host is none of a cluster behind SSH.
+    /// Returns the cluster whose login node the job comes from. The daemon's own host never counts
+    /// as a login node of a cluster that is reached by SSH.
     fn cluster<'a>(&self, site: &'a SiteSnapshot) -> Option<&'a ManagedCluster> {
         site.clusters
             .get(self.login?)
-            .filter(|it| self.is_remote || it.spec.file.submit_host.is_none())
+            .filter(|managed| self.is_remote || managed.spec.file.submit_host.is_none())
     }
 
     pub fn storage<'a>(&self, site: &'a SiteSnapshot) -> Option<&'a str> {
-        let is_here = |it: &&ManagedCluster| {
-            it.spec.role == Role::Configured && it.spec.file.submit_host.is_none()
+        let is_here = |managed: &&ManagedCluster| {
+            managed.spec.role == Role::Configured && managed.spec.file.submit_host.is_none()
         };
-        let mut labels = site.clusters.values().filter(is_here).map(|it| site.storage_of(it));
+        let mut labels =
+            site.clusters.values().filter(is_here).map(|managed| site.storage_of(managed));
         let common =
             labels.next().flatten().filter(|first| labels.all(|label| label == Some(first)));
-        let of_login = self.cluster(site).map(|it| site.storage_of(it));
+        let of_login = self.cluster(site).map(|managed| site.storage_of(managed));
         of_login.unwrap_or(site.config.settings.storage.as_deref().or(common))
     }
 }
 
-/// Slurm's rule: the cluster has one of the features, or with `!` none of them.
+/// Applies Slurm's rule for `--cluster-constraint`: the cluster must have one of the listed
+/// features, or with a leading `!` none of them.
 fn has_features(constraint: &str, features: &[String]) -> bool {
     let (negated, list) =
         constraint.strip_prefix('!').map_or((false, constraint), |list| (true, list));
     list.split(',').any(|wanted| features.iter().any(|feature| feature == wanted.trim())) != negated
 }
 
-/// The clusters that names stand for.
+/// The clusters that a list of cluster and federation names expands to.
 #[derive(Default)]
 struct Choice<'a> {
-    /// In order, each with whether it was itself named.
+    /// The clusters in order. The flag is true if the cluster was named itself and not through a
+    /// federation.
     clusters: Vec<(&'a str, bool)>,
     first_federation: Option<&'a Federation>,
 }
@@ -87,7 +91,8 @@ impl<'a> Choice<'a> {
 }
 
 impl Admission {
-    /// The job's candidates, and those of its clusters that the configuration rules out.
+    /// Returns the job's candidate clusters, and the reasons for those that the configuration rules
+    /// out.
     pub(crate) fn destinations(
         &self,
         site: &SiteSnapshot,
@@ -95,7 +100,8 @@ impl Admission {
         options: &Options,
         origin: &Origin<'_>,
     ) -> Result<Routing, Problem> {
-        let (home, mut choice) = (caller.home_cluster(site, origin.login), Choice::default());
+        let home = caller.home_cluster(site, origin.login);
+        let mut choice = Choice::default();
         let source = match &options.clusters {
             None => {
                 let (home, place) = home.as_ref().map_err(Problem::clone)?;
@@ -106,11 +112,15 @@ impl Admission {
                 for name in list.split(',').map(str::trim) {
                     match (name, &home) {
                         (ALL, Ok((home, place))) => {
-                            let federations = site.config.settings.federations().map(|(_, it)| it);
+                            let federations = site
+                                .config
+                                .settings
+                                .federations()
+                                .map(|(_, federation)| federation);
                             choice.add(site, home, place)?;
                             federations
-                                .filter(|it| it.clusters.contains(home))
-                                .for_each(|it| choice.add_federation(it));
+                                .filter(|federation| federation.clusters.contains(home))
+                                .for_each(|federation| choice.add_federation(federation));
                         }
                         (ALL, Err(Problem { hint, .. })) => {
                             let message = "'all' means the job's home and its federations, and there is no home";
@@ -126,12 +136,15 @@ impl Admission {
             }
         };
 
-        let route =
-            options.route.or(choice.first_federation.and_then(|it| it.route)).unwrap_or_default();
+        let route = options
+            .route
+            .or(choice.first_federation.and_then(|federation| federation.route))
+            .unwrap_or_default();
         let mut routing =
             Routing { route, source, resources: options.resources.clone(), ..Routing::default() };
         let domain = origin.storage(site);
-        routing.origin_host = origin.cluster(site).and_then(|it| it.spec.file.submit_host.clone());
+        routing.origin_host =
+            origin.cluster(site).and_then(|managed| managed.spec.file.submit_host.clone());
         for (name, named) in choice.clusters {
             let managed = match caller.usable_cluster(site, name) {
                 Ok(managed) => managed,
@@ -142,9 +155,10 @@ impl Admission {
                     continue;
                 }
             };
-            let (needs_staging, features) =
-                (site.storage_of(managed) != domain, &managed.spec.file.features);
-            // A native federation knows its members' features itself.
+            let needs_staging = site.storage_of(managed) != domain;
+            let features = &managed.spec.file.features;
+            // A Slurm federation checks its members' features itself, so the constraint is passed
+            // on to it.
             let constraint =
                 options.cluster_constraint.as_ref().filter(|_| managed.spec.reach(name).len() == 1);
             let objection = match constraint
@@ -159,7 +173,7 @@ impl Admission {
                     let known = site
                         .clusters
                         .values()
-                        .flat_map(|it| &it.spec.file.features)
+                        .flat_map(|other| &other.spec.file.features)
                         .map(String::as_str);
                     let guess =
                         suggestion(constraint, known.filter(|feature| feature != constraint));

@@ -1,4 +1,4 @@
-//! Where a job would go, without submitting it.
+//! Estimates where and when a job would start, without submitting it.
 
 use std::sync::Arc;
 
@@ -14,19 +14,19 @@ use super::submit::parse_submission;
 use crate::access::Caller;
 use crate::clusters::{Recency, SiteSnapshot};
 
-/// How a job would fare on each of its clusters.
+/// When a job would start on each of its clusters.
 pub struct Estimates {
     pub each: Vec<Estimate>,
     pub ruled_out: Vec<api::RuledOut>,
     pub warnings: Vec<Problem>,
-    /// From the submit policy.
+    /// The submit policy's messages for the user.
     pub messages: Vec<String>,
 }
 
 pub struct Estimate {
     pub cluster: String,
     pub start: Start,
-    /// The job would go there.
+    /// Routing would send the job to this cluster.
     pub is_chosen: bool,
 }
 
@@ -59,8 +59,9 @@ impl Admission {
             };
             let trouble = |name: &String| site.clusters.get(name)?.trouble();
             let open = all().filter(|(name, _)| trouble(name).is_none());
-            let starts: Vec<_> =
-                open.map(|(name, it)| (name, it.start(&routing.resources, now))).collect();
+            let starts: Vec<_> = open
+                .map(|(name, snapshot)| (name, snapshot.start(&routing.resources, now)))
+                .collect();
             let chosen = routing.route.pick(&starts, |(_, start)| start).map(|(name, _)| *name);
             let closed = all()
                 .filter_map(|(name, _)| Some((name, Start::Blocked(trouble(name)?.to_string()))));
@@ -73,7 +74,8 @@ impl Admission {
         })
     }
 
-    /// Fails as a submit would before it reaches a scheduler.
+    /// Estimates the start on each candidate, from the cached loads. Fails for any job that a
+    /// submit would refuse before it reaches a scheduler.
     pub async fn estimates(
         self: &Arc<Self>,
         caller: &Caller,
@@ -81,24 +83,31 @@ impl Admission {
     ) -> Result<Estimates, RequestError> {
         let (site, Job { mut routing, hold, dependency, .. }, Remarks { warnings, messages }) =
             self.draft_for_dry_run(caller, submission, Recency::LastKnown).await?;
-        // A native federation starts the job on whichever member can.
+        // A Slurm federation starts the job on whichever member can, so each member gets an
+        // estimate.
         let members =
             |name: &String| routing.members.get(name).cloned().unwrap_or(vec![name.clone()]);
         routing.candidates = routing.candidates.iter().flat_map(members).collect();
         self.clusters.await_first_loads(&site, &routing.candidates).await;
         let ruled_out = routing.ruled_out.iter();
-        let ruled_out =
-            ruled_out.map(|it| api::RuledOut { cluster: it.cluster.clone(), reason: it.in_full() });
+        let ruled_out = ruled_out.map(|ruled_out| api::RuledOut {
+            cluster: ruled_out.cluster.clone(),
+            reason: ruled_out.in_full(),
+        });
         let mut each = self.estimates_for(&site, &routing, onequeue_clock::wall());
         let held = hold.then_some("would be held until you release it");
         if let Some(why) = held.or(dependency.map(|_| "would first wait for its dependency")) {
-            let open = each.iter_mut().filter(|it| !matches!(it.start, Start::Blocked(_)));
-            open.for_each(|it| (it.start, it.is_chosen) = (Start::Blocked(why.to_owned()), false));
+            let open =
+                each.iter_mut().filter(|estimate| !matches!(estimate.start, Start::Blocked(_)));
+            open.for_each(|estimate| {
+                (estimate.start, estimate.is_chosen) = (Start::Blocked(why.to_owned()), false)
+            });
         }
         Ok(Estimates { each, ruled_out: ruled_out.collect(), warnings, messages })
     }
 
-    /// The same, of the one cluster that would be chosen.
+    /// Answers `--test-only`: estimates the start on the cluster that routing would choose, from
+    /// fresh loads.
     pub async fn dry_run(
         self: &Arc<Self>,
         caller: &Caller,
@@ -108,7 +117,10 @@ impl Admission {
             self.draft_for_dry_run(caller, submission, Recency::Fresh).await?;
         self.clusters.await_loads(&site, &routing.candidates).await;
         let now = onequeue_clock::wall();
-        let chosen = self.estimates_for(&site, &routing, now).into_iter().find(|it| it.is_chosen);
+        let chosen = self
+            .estimates_for(&site, &routing, now)
+            .into_iter()
+            .find(|estimate| estimate.is_chosen);
         let chosen = chosen.and_then(|Estimate { cluster, start, .. }| {
             let asked =
                 site.clusters.get(&cluster)?.spec.file.name_map.resources(&routing.resources);
@@ -121,16 +133,16 @@ impl Admission {
             )
         };
         let (start, cluster, asked) = chosen.ok_or_else(closed)?;
-        let (layout, shape) =
-            (self.clusters.loads.layout(&cluster).unwrap_or_default(), Shape::of(&asked));
+        let layout = self.clusters.loads.layout(&cluster).unwrap_or_default();
+        let shape = Shape::of(&asked);
         let partition = fit::partitions(&asked, &layout)
             .ok()
             .and_then(|places| layout.partitions.get(*places.first()?));
         let nodes = partition.and_then(|partition| {
             let room = |is_free: bool| {
-                layout
-                    .nodes_of(partition)
-                    .map(move |(at, it)| (at, it, if is_free { &it.free } else { &it.size }))
+                layout.nodes_of(partition).map(move |(at, node)| {
+                    (at, node, if is_free { &node.free } else { &node.size })
+                })
             };
             let mut places = shape.place(room(true)).or_else(|| shape.place(room(false)))?;
             places.sort_unstable();
@@ -138,7 +150,7 @@ impl Admission {
         });
         Ok(api::Forecast {
             cluster,
-            partition: partition.map(|it| it.name.clone()),
+            partition: partition.map(|partition| partition.name.clone()),
             nodes,
             cpus: shape.cpus(),
             start: match start {

@@ -1,15 +1,17 @@
-//! The limits on a request, checked before any work is done on it.
+//! The limits on a submission's size, which are checked before any work is done on it.
 
 use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
 use onequeue_model::array::WINDOW;
 use onequeue_model::pattern::{self, Facts, Patterns};
 use onequeue_model::{ErrorKind, Job, RequestError};
 
-/// The kernel opens no file by a longer path.
+/// The kernel cannot open a file by a longer path.
 const MAX_PATH_BYTES: usize = 4095;
-/// Several times the size of a usual job's record. A larger one counts as more than one job.
+/// Several times the size of a usual job's record. A larger record counts as more than one job
+/// against the user's quota.
 const USUAL_RECORD_BYTES: usize = 16 << 10;
-/// For the records of the tasks that an array makes at once, while other users' commits wait.
+/// The limit on the task records that an array creates in one commit. Other users' commits wait
+/// meanwhile.
 const MAX_TASKS_BYTES: usize = 16 << 20;
 const MAX_KEY_BYTES: usize = 255;
 /// The kernel's limit for one argument or variable of a new process.
@@ -51,10 +53,12 @@ pub fn check_submission(submission: &Submission, key: Option<&str>) -> Result<()
     }
 }
 
-/// Refuses file names that are too long, and an array whose tasks would be too large. Otherwise
-/// gives the job's [`Job::extra_weight`].
+/// Returns the job's [`Job::extra_weight`]. Fails if a file name is too long, or if an array's
+/// tasks would be too large together.
 pub fn weigh_job(job: &Job, files: &Patterns) -> Result<u32, RequestError> {
-    let (name, user, workdir) = (&job.name, &job.owner.name, &job.workdir);
+    let name = &job.name;
+    let user = &job.owner.name;
+    let workdir = &job.workdir;
     let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };
     let too_large = |message: String| ErrorKind::TooLarge.because(message, "use shorter names");
     let mut path_bytes = 0;
@@ -76,7 +80,8 @@ pub fn weigh_job(job: &Job, files: &Patterns) -> Result<u32, RequestError> {
     let bytes = onequeue_ledger::record_bytes(job) + path_bytes;
     let at_once = job.array().map_or(0, |array| array.indices.len().min(WINDOW));
     if bytes.saturating_mul(at_once as usize) > MAX_TASKS_BYTES {
-        let (kib, mib) = (bytes >> 10, MAX_TASKS_BYTES >> 20);
+        let kib = bytes >> 10;
+        let mib = MAX_TASKS_BYTES >> 20;
         let message = format!(
             "the options take {kib} KiB, which for {at_once} tasks is past the limit of {mib} MiB"
         );

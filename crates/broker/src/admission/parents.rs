@@ -16,13 +16,15 @@ impl Admission {
         place: &str,
         inside: Option<Inside<'_>>,
     ) -> Result<Dependency, RequestError> {
-        // The submit may have started this daemon, which then knows no cluster's jobs yet.
+        // This submit may have started the daemon, which then has not listed any cluster's jobs
+        // yet.
         let site = &self.clusters.warmed_up().await;
         let native = named.terms.iter().filter_map(|term| match term {
             Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
             _ => None,
         });
-        // A job that was only just submitted straight to its cluster is not adopted yet.
+        // A parent that was just submitted straight to its cluster is adopted only at the next
+        // poll.
         self.clusters
             .catch_up(site, native.collect::<std::collections::BTreeSet<_>>().into_iter())
             .await;
@@ -45,7 +47,7 @@ impl Admission {
                 },
             )?;
             if let JobRef::Native { native_id, .. } = parent
-                && let Some(task) = found.last().filter(|it| it.native_id() != Some(native_id))
+                && let Some(task) = found.last().filter(|job| job.native_id() != Some(native_id))
                 && let more @ 1.. = left_out(site, task)
             {
                 let message = format!(

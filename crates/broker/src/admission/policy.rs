@@ -1,4 +1,4 @@
-//! Puts a job before `policy.lua`, and takes up what that makes of it.
+//! Runs the site's `policy.lua` on a job, and applies the changes that the policy makes.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use super::Admission;
 use crate::access::Caller;
 use crate::clusters::{SiteSnapshot, federation};
 
-/// A job as the policy gets it.
+/// The parts of a job that the policy sees.
 pub struct PolicyInput<'a> {
     pub given: Vec<NativeOption>,
-    /// What `given` comes to.
+    /// The parsed form of `given`.
     pub options: Options,
     pub name: &'a str,
     pub directory: &'a str,
@@ -28,7 +28,8 @@ pub struct PolicyInput<'a> {
 #[derive(Default)]
 pub struct PolicyResult {
     pub options: Options,
-    /// The variables that the policy has set, or with no value removed.
+    /// The variables that the policy has changed. `None` means that the policy removed the
+    /// variable.
     pub variables: Vec<(String, Option<String>)>,
     pub messages: Vec<String>,
     pub warnings: Vec<Problem>,
@@ -42,7 +43,8 @@ fn changed_variables(before: &Fields, after: &Fields) -> Vec<(String, Option<Str
     let all = |fields: &Fields| {
         fields.get("environment").and_then(Value::as_object).cloned().unwrap_or_default()
     };
-    let (before, after) = (all(before), all(after));
+    let before = all(before);
+    let after = all(after);
     let removed =
         before.keys().filter(|name| !after.contains_key(*name)).map(|name| (name.clone(), None));
     let set = after.iter().filter(|(name, value)| before.get(*name) != Some(value));
@@ -83,7 +85,7 @@ impl Admission {
         })
     }
 
-    /// Why no job can pass the policy, if that shows without a job.
+    /// Returns the error that would fail every job, if merely loading the policy shows one.
     pub async fn policy_fault(&self, site: &SiteSnapshot) -> Option<Problem> {
         match site.config.policy.clone()? {
             Ok(source) => {
@@ -105,13 +107,15 @@ impl Admission {
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
         self.clusters.await_first_loads(site, &names).await;
 
-        let members =
-            home.as_deref().and_then(|home| federation(site, home)).map(|it| it.clusters.clone());
+        let members = home
+            .as_deref()
+            .and_then(|home| federation(site, home))
+            .map(|federation| federation.clusters.clone());
         let mut part_list = BTreeMap::new();
         for layout in members
             .unwrap_or(home.iter().cloned().collect())
             .iter()
-            .filter_map(|it| self.clusters.loads.layout(it))
+            .filter_map(|name| self.clusters.loads.layout(name))
         {
             for partition in &layout.partitions {
                 part_list
@@ -141,7 +145,7 @@ impl Admission {
         let clusters = site.config.clusters.iter().map(|(name, config)| {
             let cluster = self.query.cluster_view(site, caller, name, config);
             let reachable = cluster.reachable == Some(true);
-            // The policy is the site's own, so it counts the jobs that the submitter cannot see.
+            // The site wrote the policy, so the counts include jobs that the submitter cannot see.
             let backlog = self.jobs.ledger.backlog(name);
             let entry = json!({
                 "name": name,
@@ -150,9 +154,9 @@ impl Admission {
                 "reachable": reachable,
                 "drained": cluster.drained,
                 "available": reachable && !cluster.drained && !cluster.set_aside,
-                "nodes": cluster.capacity.map_or(0, |it| it.nodes),
-                "cpus": cluster.capacity.map_or(0, |it| it.cpus),
-                "idle_cpus": cluster.capacity.map_or(0, |it| it.idle_cpus),
+                "nodes": cluster.capacity.map_or(0, |capacity| capacity.nodes),
+                "cpus": cluster.capacity.map_or(0, |capacity| capacity.cpus),
+                "idle_cpus": cluster.capacity.map_or(0, |capacity| capacity.idle_cpus),
                 "running": backlog.running,
                 "waiting": backlog.waiting,
             });

@@ -1,4 +1,4 @@
-//! The limit on the unfinished jobs of each of a site's users.
+//! Limits how many unfinished jobs each of a site's users may have.
 
 use std::collections::HashMap;
 
@@ -9,11 +9,11 @@ use parking_lot::Mutex;
 
 use super::Admission;
 
-/// By uid, the jobs that are on their way into the ledger.
+/// For each uid, the weight of the jobs that have been admitted but are not in the ledger yet.
 #[derive(Default)]
 pub struct Quotas(Mutex<HashMap<u32, u32>>);
 
-/// Room for a job, to be kept until the ledger has it.
+/// Counts against the user's quota until it is dropped. Keep it until the ledger has the job.
 pub struct Reservation<'a> {
     quotas: &'a Quotas,
     uid: u32,
@@ -57,7 +57,8 @@ impl Admission {
         if !self.users.is_multi_user {
             return Ok(None);
         }
-        let (uid, limit) = (owner.uid, self.clusters.snapshot().config.settings.max_jobs_per_user);
+        let uid = owner.uid;
+        let limit = self.clusters.snapshot().config.settings.max_jobs_per_user;
         let mut coming = self.quotas.0.lock();
         let coming = coming.entry(uid).or_default();
         let count = self.jobs.ledger.weight_of(uid).saturating_add(*coming);

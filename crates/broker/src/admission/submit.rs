@@ -1,4 +1,4 @@
-//! Takes a new job: check it, record it, and wait a moment for a scheduler's verdict.
+//! Handles a submit: checks the job, stores it, and waits briefly for a scheduler's verdict.
 
 use std::sync::Arc;
 
@@ -23,13 +23,15 @@ pub type Key = (String, String);
 /// A job's id, and the digest of the earlier submission if its key had been used.
 pub type Recorded = (JobId, Option<String>);
 
-/// Leaves out the environment, which differs between two tries from one script.
+/// Returns the digest that is stored with an idempotency key. It leaves out the environment, which
+/// differs between two runs of the same script.
 pub fn digest(submission: &Submission) -> String {
     let Submission { script, arguments, options, directory, .. } = submission;
     sha256(serde_json::to_vec(&(script, arguments, options, directory)).unwrap_or_default())
 }
 
-/// The job that a key has made, with its digest. One that was turned away does not count.
+/// Returns the job that was created with this idempotency key, and its digest. A job that was
+/// rejected does not count, so its key can be used again.
 fn keyed(
     records: &Records<'_>,
     uid: u32,
@@ -39,14 +41,14 @@ fn keyed(
     Ok(records.job(id)?.filter(|job| !job.unlisted).map(|_| (id, digest)))
 }
 
-/// Whether it is no use to wait for a scheduler to take the job.
+/// Whether the submitter has no reason to wait longer: a scheduler has taken the job, or none will
+/// soon.
 fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
     let unavailability = |name| site.clusters.get(name).and_then(ManagedCluster::unavailability);
-    let closed = job
-        .routing
-        .candidates
-        .iter()
-        .all(|name| unavailability(name).is_some_and(|it| it != Unavailability::NotPolledYet));
+    let closed =
+        job.routing.candidates.iter().all(|name| {
+            unavailability(name).is_some_and(|why| why != Unavailability::NotPolledYet)
+        });
     let put_off = job.active_attempt().is_none()
         && job.not_before.is_some_and(|time| time > onequeue_clock::now());
     job.attempts.iter().any(|attempt| attempt.is_accepted())
@@ -59,10 +61,13 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
         || closed
 }
 
-/// Says so if the job's cluster can start nothing like it for now.
+/// Returns a warning if the job's cluster cannot start such a job at present.
 fn blockage(job: &Job) -> Option<Problem> {
-    let standing =
-        job.routing.statuses.iter().find(|it| it.blocked && it.cluster == job.cluster)?;
+    let standing = job
+        .routing
+        .statuses
+        .iter()
+        .find(|status| status.blocked && status.cluster == job.cluster)?;
     let message =
         format!("the job cannot start for now: {} {}", standing.cluster, standing.description);
     Some(Problem::new(
@@ -86,7 +91,8 @@ pub fn parse_submission(
 }
 
 impl Admission {
-    /// With a `key` that was used before, gives the job that it made then.
+    /// Submits a job. If the idempotency `key` was used before, returns the job that it created
+    /// then.
     pub async fn submit(
         self: &Arc<Self>,
         caller: &Caller,
@@ -101,7 +107,8 @@ impl Admission {
             Some(earlier) => earlier,
             None => {
                 self.clusters.reload().await;
-                let (site, fresh) = (self.clusters.snapshot(), Recency::Fresh);
+                let site = self.clusters.snapshot();
+                let fresh = Recency::Fresh;
                 let record = async {
                     let draft = self.draft(&site, caller, &submission, batch, fresh, &mut remarks);
                     self.record(&site, draft.await?, key.clone(), None).await
@@ -113,7 +120,7 @@ impl Admission {
         Ok(api::Submitted { wait, ..submitted })
     }
 
-    /// The job that a key has made before.
+    /// Returns the job that an earlier submission with this idempotency key created.
     pub async fn made_by(
         &self,
         caller: &Caller,
@@ -124,7 +131,8 @@ impl Admission {
         Ok(earlier.map(|(id, digest)| (id, Some(digest))))
     }
 
-    /// Waits a moment for a scheduler's verdict.
+    /// Waits briefly until a scheduler has accepted the job, and fails if all of its clusters
+    /// refused it.
     pub async fn await_acceptance(
         &self,
         (id, earlier_digest): Recorded,
@@ -137,9 +145,10 @@ impl Admission {
             return Err(ErrorKind::Conflict.because(message, "use a new key for each new job"));
         }
 
-        // An array's first task speaks for all.
+        // The verdict on an array's first task stands for the whole array.
         let is_array = self.jobs.ledger.open_job(id).is_some_and(|job| job.is_array());
-        let (site, first) = (self.clusters.snapshot(), JobId(id.0 + u64::from(is_array)));
+        let site = self.clusters.snapshot();
+        let first = JobId(id.0 + u64::from(is_array));
         if !no_wait {
             let _waiting = self.dispatch.awaited_submits.take(id);
             let deadline = Instant::now() + site.confirm_wait();
@@ -168,7 +177,8 @@ impl Admission {
         let _room = self.reserve(&draft.job)?;
 
         let _booking = self.clusters.loads.booking.read().await;
-        let (job, now) = (&draft.job, onequeue_clock::now());
+        let job = &draft.job;
+        let now = onequeue_clock::now();
         let mut events = vec![admission::submitted(job, now)];
         let steered = self
             .clusters
@@ -178,7 +188,8 @@ impl Admission {
             events.extend(routed);
         }
 
-        let (uid, first_id) = (draft.job.owner.uid, site.config.settings.first_job_id.get().into());
+        let uid = draft.job.owner.uid;
+        let first_id = site.config.settings.first_job_id.get().into();
         let write = self.jobs.ledger.write(move |transaction| {
             if let Some((key, _)) = &key
                 && let Some((id, digest)) = keyed(&transaction.records, uid, key)?
@@ -200,9 +211,12 @@ impl Admission {
         Ok(recorded)
     }
 
-    /// Fails if the job was refused, which takes it out of the listings, with all of its array.
+    /// Fails if the job was refused. The job and the rest of its array are then hidden from
+    /// listings, since the submitter never gets the id.
     async fn reject(&self, job: &Job, remarks: &Remarks) -> Result<(), RequestError> {
-        let (id, whole, by) = (job.id, job.array_id(), job.owner.name.clone());
+        let id = job.id;
+        let whole = job.array_id();
+        let by = job.owner.name.clone();
         let write = self.jobs.ledger.write(move |transaction| {
             let whole = whole.map(|id| transaction.job(id)).transpose()?.flatten();
             let tasks = whole
@@ -225,7 +239,8 @@ impl Admission {
             }
             Ok(Some(problem))
         });
-        // If this cannot be stored the job stands, so its submitter must get its id.
+        // If the rejection cannot be stored, the job is still alive, so its submitter must get the
+        // id.
         let Some(problem) = self.jobs.ok_or_log(write.await).flatten() else { return Ok(()) };
         Err(remarks.added_to(
             if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem),

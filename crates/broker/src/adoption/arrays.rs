@@ -1,4 +1,4 @@
-//! Adopted arrays as wholes: their names, orders for all their tasks, and tasks that have no id.
+//! Relates an adopted task to its native array, some of whose tasks may have no Onequeue id yet.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use onequeue_model::{Job, Listing, Poll};
 
 use crate::clusters::SiteSnapshot;
 
-/// The cluster and the native id of the array that an adopted job is a task of.
+/// Returns the cluster and the native id of the array that an adopted job is a task of.
 pub fn array_of(job: &Job) -> Option<(&str, String)> {
     job.array_index().filter(|_| job.is_adopted())?;
     Some((&job.submitted_to, task_of(job.native_id()?)?.0))
 }
 
-/// The latest listing of the job's cluster, and the job's array, if it is an adopted task.
+/// Returns the latest listing of an adopted task's cluster, and the native id of the task's array.
 pub(crate) fn listed_array(site: &SiteSnapshot, job: &Job) -> Option<(Arc<Listing>, String)> {
     let (cluster, array) = array_of(job)?;
     match site.clusters.get(cluster)?.cluster.poll_for(&job.owner) {
@@ -22,7 +22,7 @@ pub(crate) fn listed_array(site: &SiteSnapshot, job: &Job) -> Option<(Arc<Listin
     }
 }
 
-/// How many tasks of the job's array have no id yet, by the latest listing.
+/// Returns how many tasks of the job's array the latest listing leaves out. Those have no id yet.
 pub fn left_out(site: &SiteSnapshot, job: &Job) -> u64 {
     listed_array(site, job).map_or(0, |(listing, array)| listing.left_out.count(&array))
 }

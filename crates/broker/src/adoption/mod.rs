@@ -1,4 +1,5 @@
-//! Gives an id to each listed job that the ledger does not know.
+//! Adopts jobs: each listed job that the ledger does not know gets an id, and is followed from then
+//! on.
 
 mod arrays;
 mod other_users;
@@ -58,7 +59,8 @@ impl Adoption {
         };
         let (user, account) = self.clusters.polling_user(cluster, viewer).await?;
         let _alone = self.lock.lock().await;
-        // The listing comes first: a copy is in the ledger before any listing can have it.
+        // Read the listing before the ledger. An attempt is stored before it is submitted, so each
+        // of Onequeue's own jobs in this listing is sure to be found in the ledger.
         let Poll::Answered(listing) = cluster.poll_status(viewer, |status| status.poll.clone())
         else {
             return None;
@@ -74,7 +76,8 @@ impl Adoption {
 
         let settings = &site.config.settings;
         let wanted = |row: &&Row| {
-            // Slurm can keep a record of a submit of Onequeue's that it refused.
+            // Slurm can keep a record of a submit that it refused. If that submit was ours, it is
+            // no job.
             let was_refused = row.submission_id.is_some()
                 && matches!(row.state, NativeState::Ended(_))
                 && row.placement.nodes.is_none();
@@ -101,19 +104,22 @@ impl Adoption {
                 users.insert(&owner.name, found);
             }
         }
-        let (rules, now, member) = (site.rules(), onequeue_clock::now(), description.name.as_str());
+        let rules = site.rules();
+        let now = onequeue_clock::now();
+        let member = description.name.as_str();
         let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
         let found = rows.into_iter().filter_map(|row| {
             let origin = row.origin.as_deref().unwrap_or(member);
             let home = spec.members.get(origin).unwrap_or(&cluster.name);
-            let (host, owner) = (cluster.access.host.clone(), users.get(&row.owner.name)?.clone());
+            let host = cluster.access.host.clone();
+            let owner = users.get(&row.owner.name)?.clone();
             let seen = Seen { member, row, asked_at: listing.asked_at, live_on: Vec::new() };
             Some(adopt(Discovery { home, origin, host, owner }, seen, &cluster_of, &rules, now))
         });
         self.store(site, found.collect()).await
     }
 
-    /// Stores adopted jobs, the tasks of a native array under one id.
+    /// Stores adopted jobs. The id of a native array's first task also stands for the whole array.
     pub async fn store(&self, site: &SiteSnapshot, found: Vec<(Job, Vec<Event>)>) -> Option<()> {
         let array = |job: &Job| {
             let (cluster, array) = array_of(job)?;
@@ -133,8 +139,9 @@ impl Adoption {
         self.jobs.ok_or_log(write.await)
     }
 
-    /// Removes each row that is only what Slurm keeps of an array whose waiting tasks were all
-    /// cancelled. It has the array's bare id, and would hide the tasks if it became a job.
+    /// Removes the rows that Slurm leaves behind when all of an array's waiting tasks are
+    /// cancelled. Such a row has the array's bare id, and would hide the tasks if it were adopted
+    /// as a job.
     async fn drop_emptied_arrays(&self, cluster: &str, rows: &mut Vec<&Row>) -> Option<()> {
         let suspects =
             rows.iter().filter(|row| row.array_index.is_none() && row.was_cancelled_unstarted());
@@ -160,7 +167,7 @@ impl Adoption {
         Some(())
     }
 
-    /// Adopts what a cluster's accounting has of a job that ended before Onequeue saw it.
+    /// Adopts a job from the cluster's accounting, if the job ended before any poll saw it.
     pub(crate) async fn recall(
         &self,
         site: &SiteSnapshot,
@@ -168,7 +175,11 @@ impl Adoption {
         ManagedCluster { spec, cluster }: &ManagedCluster,
         native_id: &str,
     ) -> Option<()> {
-        let member = &spec.description.as_ref().filter(|it| it.has_accounting && spec.adopts)?.name;
+        let member = &spec
+            .description
+            .as_ref()
+            .filter(|description| description.has_accounting && spec.adopts)?
+            .name;
         let Poll::Answered(listing) = cluster.poll_for(caller.owner()) else { return None };
         let adapter = cluster.adapter_as(Some(caller.owner().uid));
         let mut rows = match adapter.history() {
@@ -180,7 +191,8 @@ impl Adoption {
         rows.retain(|row| cluster.access.only_user.is_none() || row.owner.is(&account));
         let _alone = self.lock.lock().await;
         let known = self.jobs.ledger.read({
-            let (cluster, native_id) = (cluster.name.clone(), native_id.to_owned());
+            let cluster = cluster.name.clone();
+            let native_id = native_id.to_owned();
             move |records| records.by_native_id(&cluster, &native_id)
         });
         known.await.ok().filter(Vec::is_empty)?;

@@ -1,5 +1,5 @@
-//! Other users' jobs, for a personal daemon that does not adopt them. They are read from the
-//! scheduler for one command, and have their native ids.
+//! Lists other users' jobs for a personal daemon, which does not adopt them. The jobs are read from
+//! the scheduler for one command, and are shown under their native ids.
 
 use std::collections::{HashMap, HashSet};
 
@@ -15,20 +15,20 @@ use crate::clusters::{ManagedCluster, SiteSnapshot};
 
 #[derive(Clone, Copy, Default)]
 pub struct Wanted<'a> {
-    /// Only the job or the array with this native id, ended or not.
+    /// Selects only the job or the array with this native id, whether or not it has ended.
     pub number: Option<u64>,
-    /// Names or uids.
+    /// Selects only these users, by name or by uid.
     pub users: Option<&'a [String]>,
-    /// Also the jobs that have ended since then.
+    /// Includes the jobs that have ended since this time.
     pub since: Option<Timestamp>,
-    /// Also those that only accounting still has.
+    /// Includes the jobs that have left the queue and are only in accounting.
     pub from_accounting: bool,
 }
 
 #[derive(Default)]
 pub struct OthersJobs {
     pub jobs: Vec<(Job, Vec<Event>)>,
-    /// For each cluster that could not be asked, a sentence that says so.
+    /// A sentence for each cluster that could not be asked.
     pub failures: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl Wanted<'_> {
     }
 }
 
-/// Any user's rows that are wanted, those of the queue first.
+/// Returns the wanted rows of all users, first from the queue and then from accounting.
 async fn rows_on(
     site: &SiteSnapshot,
     managed: &ManagedCluster,
@@ -71,7 +71,7 @@ async fn rows_on(
     let mut rows: Vec<Row> =
         listing.rows().iter().filter(|row| wanted.takes(row)).cloned().collect();
     if wanted.from_accounting
-        && spec.description.as_ref().is_some_and(|it| it.has_accounting)
+        && spec.description.as_ref().is_some_and(|description| description.has_accounting)
         && let Some(history) = cluster.adapter.history()
     {
         let ended = match (id, wanted.since) {
@@ -98,9 +98,11 @@ impl Adoption {
         let (_, account) = self.clusters.polling_user(cluster, None).await.ok_or_else(unknown)?;
         rows.retain(|row| !row.owner.is(&account));
 
-        let (rules, now) = (site.rules(), onequeue_clock::now());
+        let rules = site.rules();
+        let now = onequeue_clock::now();
         let cluster_of = |_: &str, member: &str| site.member_name(&cluster.name, member);
-        let (mut owners, mut jobs) = (HashMap::new(), Vec::new());
+        let mut owners = HashMap::new();
+        let mut jobs = Vec::new();
         for row in &rows {
             if !owners.contains_key(&row.owner.name) {
                 owners.insert(&row.owner.name, self.clusters.user_for(cluster, &row.owner).await);
@@ -119,7 +121,7 @@ impl Adoption {
         Ok(jobs)
     }
 
-    /// Asks those of the chosen clusters whose other users' jobs are not adopted.
+    /// Lists other users' jobs on each chosen cluster where the daemon does not adopt them.
     pub async fn others_jobs(
         &self,
         site: &SiteSnapshot,
@@ -133,11 +135,13 @@ impl Adoption {
             return found;
         }
         let mut clusters: Vec<&ManagedCluster> = site.clusters.values().collect();
-        clusters.retain(|it| {
-            it.cluster.access.only_user.is_some() && it.spec.adopts && is_chosen(&it.cluster.name)
+        clusters.retain(|managed| {
+            managed.cluster.access.only_user.is_some()
+                && managed.spec.adopts
+                && is_chosen(&managed.cluster.name)
         });
         let each: Vec<_> =
-            clusters.iter().map(|it| self.others_jobs_on(site, it, wanted)).collect();
+            clusters.iter().map(|managed| self.others_jobs_on(site, managed, wanted)).collect();
         for (managed, jobs) in clusters.iter().zip(join_all(each).await) {
             match jobs {
                 Ok(jobs) => found.jobs.extend(jobs),
@@ -147,7 +151,8 @@ impl Adoption {
                 )),
             }
         }
-        // The members of a federation list the same waiting jobs, and accounting repeats the queue.
+        // Remove duplicates: a federation's members list the same waiting jobs, and accounting
+        // repeats the queue.
         let mut seen = HashSet::new();
         found.jobs.retain(|(job, _)| {
             seen.insert((job.submitted_to.clone(), job.native_id().map(str::to_owned)))

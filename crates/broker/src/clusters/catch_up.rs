@@ -11,22 +11,26 @@ use super::cluster::Cluster;
 use super::snapshot::{ManagedCluster, SiteSnapshot};
 
 impl Clusters {
-    /// Waits a moment for the jobs of these clusters to be as a new listing has them.
+    /// Polls these clusters, and waits briefly until the new listings have been applied to their
+    /// jobs.
     pub async fn catch_up(&self, site: &SiteSnapshot, names: impl Iterator<Item = &String>) {
         let (now, deadline) =
             (onequeue_clock::now(), tokio::time::Instant::now() + 2 * site.short_timeout());
         let clusters: Vec<_> = names.flat_map(|name| site.related(name)).collect();
         clusters.iter().for_each(|cluster| cluster.expect_change());
-        for cluster in clusters.iter().filter(|it| matches!(it.poll(), Poll::Answered(_))) {
+        for cluster in clusters.iter().filter(|cluster| matches!(cluster.poll(), Poll::Answered(_)))
+        {
             let mut reconciled = cluster.reconciled.subscribe();
             let _ =
                 tokio::time::timeout_at(deadline, reconciled.wait_for(|as_of| *as_of >= now)).await;
         }
     }
 
-    /// Gives clusters that were only just started a moment for their first answer.
+    /// Returns a snapshot, after waiting briefly for the first poll of any cluster that has just
+    /// been started.
     pub async fn warmed_up(&self) -> Arc<SiteSnapshot> {
-        // Twice, since a first answer can bring siblings to light.
+        // Two rounds are needed, since a cluster's first answer can reveal its federation's other
+        // members.
         for _ in 0..2 {
             let site = self.snapshot();
             for ManagedCluster { cluster, .. } in site.clusters.values() {
@@ -38,17 +42,17 @@ impl Clusters {
         self.snapshot()
     }
 
-    /// The cluster's queue, by a listing that is no older than the latest submit to it.
+    /// Returns a listing of all users' jobs that is no older than the latest submit to the cluster,
+    /// as far as one can be had in time.
     pub async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
         let jobs = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
         let attempts = jobs.iter().flat_map(|job| job.live_attempts());
         let latest = attempts
-            .filter(|it| it.submitted_to == cluster.name)
+            .filter(|attempt| attempt.submitted_to == cluster.name)
             .map(|attempt| attempt.sent_at)
             .max();
         let mut news = self.loads.news.subscribe();
-        let is_behind =
-            || matches!(cluster.poll_for(owner), Poll::Answered(it) if Some(it.asked_at) < latest);
+        let is_behind = || matches!(cluster.poll_for(owner), Poll::Answered(listing) if Some(listing.asked_at) < latest);
         let catch_up = async { while is_behind() && news.changed().await.is_ok() {} };
         let site = self.snapshot();
         let _ = timeout(2 * site.short_timeout(), catch_up).await;

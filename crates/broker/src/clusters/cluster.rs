@@ -1,4 +1,4 @@
-//! One followed scheduler: its adapter, what it last said, and the signals between its tasks.
+//! The live state of one cluster: its adapter, its latest polls, and the signals between its tasks.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,8 +20,9 @@ use super::on_demand::OnDemand;
 use super::quarantine::LaunchFailures;
 use super::whole_queue::WholeQueue;
 
-/// Follows a pass over all of a cluster's jobs. `local` is polled at each start and end, and passes
-/// at that pace would take the cores from its jobs.
+/// Pauses after a pass over all of a cluster's jobs, in proportion to the time that the pass took.
+/// `local` is polled at every start and end, and passes at that pace would take the cores from its
+/// jobs.
 pub async fn rest_after(began: Instant) {
     let took = began.elapsed();
     if took > Duration::from_micros(500) {
@@ -29,21 +30,22 @@ pub async fn rest_after(began: Instant) {
     }
 }
 
-/// When each copy of a job was last listed.
+/// When each attempt of a job was last listed.
 pub type LastSeen = Vec<(Option<SubmissionId>, Timestamp)>;
 
-/// How a cluster is reached. If any of it changes, the cluster's tasks start anew.
+/// How a cluster is reached. If any field changes, the cluster's tasks are restarted.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Access {
     pub scheduler: Scheduler,
-    /// Its own name, if it is reached through a sibling's file.
+    /// The scheduler's own name for the cluster, if it is reached through the file of another
+    /// federation member.
     pub member: Option<String>,
     pub host: Option<String>,
-    /// The uid that polls it, if that is not the daemon's.
+    /// The uid that polls the cluster, if that is not the daemon's.
     pub poller: Option<u32>,
-    /// Each user's jobs are polled as that user.
+    /// Each user's jobs are polled as that user, because no single user can list them all.
     pub polls_each: bool,
-    /// Its commands are run as the owners of the jobs that they concern.
+    /// Scheduler commands run as the owner of the job that they concern.
     pub acts_as_owners: bool,
     /// The uid of a personal daemon's user, if other users' jobs are neither adopted nor polled for.
     pub only_user: Option<u32>,
@@ -51,7 +53,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// Whether any account can ask it on behalf of all.
+    /// Whether one user can ask the cluster about itself and its nodes on behalf of everybody.
     pub fn has_poller(&self) -> bool {
         !self.polls_each || self.host.is_none()
     }
@@ -72,28 +74,33 @@ impl Access {
 pub struct Cluster {
     pub name: String,
     pub access: Access,
-    /// These act as the account that polls.
+    /// The adapter and the runner both act as the user that polls.
     pub adapter: Arc<dyn Adapter>,
     pub files: Arc<dyn JobFiles>,
     adapter_as: Box<dyn Fn(Option<u32>) -> Arc<dyn Adapter> + Send + Sync>,
     pub created: Instant,
-    /// Whether it has described itself since then.
+    /// Whether the scheduler has described itself since `created`. Until then the description is
+    /// the ledger's.
     pub is_described: AtomicBool,
-    /// Whether its accounting is known to show every user's finished jobs to the others.
+    /// Whether the cluster's accounting is known to show every user's finished jobs to all users.
     pub has_public_accounting: AtomicBool,
     pub status: RwLock<PollStatus>,
-    /// By uid, where each user polls.
+    /// Each user's own poll status by uid, on a cluster where each user polls.
     pub status_by_user: RwLock<HashMap<u32, PollStatus>>,
-    /// For each of its open jobs. Not worth a write to the ledger.
+    /// When the attempts of each open job were last listed. This changes too often to store in the
+    /// ledger.
     pub seen: RwLock<HashMap<JobId, LastSeen>>,
-    /// The other clusters that have copies of its jobs.
+    /// The other clusters that hold attempts of this cluster's jobs. Their polls wake its
+    /// reconciler too.
     pub watches: RwLock<BTreeSet<String>>,
-    /// The factors of the waiting jobs' priorities, by the uid that asks where each user polls.
+    /// The factors of the waiting jobs' priorities. The key is the uid that asks, where each user
+    /// polls.
     pub scores: OnDemand<Option<u32>, Vec<Score>>,
 
     pub whole_queue: WholeQueue,
     pub launch_failures: Mutex<LaunchFailures>,
-    /// When something last happened that makes a change likely.
+    /// When something last happened that makes a change likely. Polls are frequent for a while
+    /// after that.
     pub active_at: Mutex<Instant>,
     /// When a controller was last suspected of having restarted.
     pub doubted_at: Mutex<Instant>,
@@ -101,9 +108,9 @@ pub struct Cluster {
     pub wake_node_poller: Notify,
     pub wake_reconciler: Notify,
     pub wake_dispatcher: Notify,
-    /// Whether the result of a poll has been applied to its jobs yet.
+    /// Whether the result of the first poll has been applied to the cluster's jobs.
     pub warm: watch::Sender<bool>,
-    /// The time of the oldest listing that its jobs were last brought in line with.
+    /// The time of the oldest listing that the last reconcile pass used.
     pub reconciled: watch::Sender<Timestamp>,
     stopped: CancellationToken,
 }
@@ -113,11 +120,13 @@ pub struct PollStatus {
     pub poll: Poll,
     pub last_seen: Option<Timestamp>,
     pub silent_since: Option<Timestamp>,
-    /// When it was last asked about itself, and the start of its controller that it then gave.
+    /// When the scheduler was last asked to describe itself, and the controller's start time that
+    /// it gave.
     pub described: Option<(Timestamp, Option<Timestamp>)>,
-    /// How long its last listing took.
+    /// How long the last listing took.
     pub took: Duration,
-    /// What it said of itself over one user's connection, which that user can bend.
+    /// The description that came over one user's connection. That user could forge it, so it is
+    /// used only for that user's jobs.
     pub description: Option<SchedulerInfo>,
 }
 
@@ -173,7 +182,8 @@ impl Cluster {
         self.status.read().poll.clone()
     }
 
-    /// The user whose own poll counts for the jobs of `owner`, unless one poll serves all.
+    /// Returns the uid whose poll counts for the jobs of `owner`, or `None` if one poll serves
+    /// everybody.
     pub fn viewer(&self, owner: &Owner) -> Option<u32> {
         self.access.polls_each.then_some(owner.uid)
     }
@@ -191,7 +201,7 @@ impl Cluster {
         self.poll_status(self.viewer(owner), |status| status.poll.clone())
     }
 
-    /// The adapter that acts as a user, or with none as the account that polls.
+    /// Returns an adapter that acts as this user. With `None`, it acts as the user that polls.
     pub fn adapter_as(&self, uid: Option<u32>) -> Arc<dyn Adapter> {
         match uid.filter(|_| self.access.acts_as_owners) {
             Some(uid) => (self.adapter_as)(Some(uid)),
@@ -204,13 +214,14 @@ impl Cluster {
         seen.get(&job)?.iter().find(|(token, _)| *token == attempt.submission_id).map(|(_, at)| *at)
     }
 
-    /// Polls it more often for a while.
+    /// Polls the cluster more often for a while.
     pub fn expect_change(&self) {
         *self.active_at.lock() = Instant::now();
         self.wake_pollers.send_replace(());
     }
 
-    /// Has the next poll ask the scheduler about itself too.
+    /// Makes the next poll also ask the scheduler to describe itself, which shows whether it has
+    /// restarted.
     pub fn doubt_description(&self) {
         *self.doubted_at.lock() = Instant::now();
         self.expect_change();
@@ -225,7 +236,7 @@ impl Cluster {
         self.stopped.is_cancelled()
     }
 
-    /// Runs a task that may be cut off at any point, until the cluster is stopped.
+    /// Runs a task until the cluster is stopped. The task may be dropped at any await.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }

@@ -1,4 +1,5 @@
-//! Asks a cluster for its jobs, as often as a change is likely and the scheduler can bear.
+//! Polls a cluster for its jobs: often while a change is likely, and less often if the scheduler is
+//! slow.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
@@ -16,17 +17,21 @@ use crate::tasks;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(60);
 
-/// The pause after a poll that `took` so long and ended when the cluster had been `quiet` so long.
+/// Returns the pause after a poll. `quiet` is the time since the last activity, and `took` is the
+/// poll's duration.
 fn pause(quiet: Duration, took: Duration, longest: Duration) -> Duration {
     (quiet / 4).max(took * 10).max(SHORTEST_PAUSE).min(longest)
 }
 
 impl Clusters {
-    /// Polls as the account that polls for all, or as one user for as long as that has jobs there.
+    /// Polls for everybody until the cluster is stopped. With a `viewer`, polls as that user for as
+    /// long as the user has jobs there.
     pub(crate) async fn poll_jobs(self: Arc<Self>, cluster: Arc<Cluster>, viewer: Option<Owner>) {
         let uid = viewer.as_ref().map(|viewer| viewer.uid);
-        let (adapter, mut woken) = (cluster.adapter_as(uid), cluster.wake_pollers.subscribe());
-        let (describes, mut described_at) = (uid.is_none() || !cluster.access.has_poller(), None);
+        let adapter = cluster.adapter_as(uid);
+        let mut woken = cluster.wake_pollers.subscribe();
+        let describes = uid.is_none() || !cluster.access.has_poller();
+        let mut described_at = None;
         while uid.is_none_or(|uid| self.viewers(&cluster.name).contains_key(&uid)) {
             let began = Instant::now();
             let is_old = |at| began - at > DESCRIBE_EVERY || at < *cluster.doubted_at.lock();
@@ -51,12 +56,13 @@ impl Clusters {
         cluster.status_by_user.write().retain(|viewer, _| Some(*viewer) != uid);
     }
 
-    /// The owners of the jobs that a cluster may list, or is about to get.
+    /// Returns the owners of the jobs that the cluster may list, or is about to get.
     fn viewers(&self, name: &str) -> HashMap<u32, Owner> {
         let site = self.snapshot();
-        let related = site.clusters.get(name).map_or(&[][..], |it| &it.spec.related);
+        let related = site.clusters.get(name).map_or(&[][..], |managed| &managed.spec.related);
         let jobs = self.jobs.ledger.open_jobs_on(related, |job| {
-            // A controller's crash can undo a cancel, so its job stays open for a few more listings.
+            // A controller's crash can undo a cancel, so a cancelled job is looked for in a few
+            // more listings.
             let may_be_listed =
                 |attempt: &&Attempt| !attempt.is_gone() || job.state == State::Cancelled;
             let vias =
@@ -72,7 +78,7 @@ impl Clusters {
         jobs.iter().map(|job| (job.owner.uid, job.owner.clone())).collect()
     }
 
-    /// Sees to it that each user with jobs there has a poller.
+    /// Starts a poller for each user who has jobs on the cluster.
     pub(crate) async fn poll_each(self: Arc<Self>, cluster: Arc<Cluster>) {
         let mut commits = self.jobs.ledger.commits();
         loop {
@@ -91,7 +97,7 @@ impl Clusters {
         }
     }
 
-    /// The copies on a cluster that are not known to be gone: all, or one user's.
+    /// Returns the attempts on a cluster that are not known to be gone: everybody's, or one user's.
     pub(crate) fn tracked_on(&self, name: &str, viewer: Option<u32>) -> Vec<TrackedJob> {
         let site = self.snapshot();
         let Some(managed) = site.clusters.get(name) else { return Vec::new() };
@@ -159,14 +165,15 @@ impl Clusters {
                 cluster.status_by_user.write().entry(uid).or_default().description =
                     Some(description);
             }
-            // A listing can come by another way than a description, and is worth having alone.
+            // A listing can succeed where the description fails, and is useful without it.
             (Err(_), None) if known().is_some() && !matches!(cluster.poll(), Poll::NotAsked) => {}
             (Err(silence), _) => return listing.and(Err(silence)),
         }
         listing
     }
 
-    /// The account that polls a cluster for all of a site's users, if its file names one.
+    /// Returns the user that polls a cluster for all of a site's users, if the cluster file names
+    /// one.
     pub(crate) fn shared_poller(&self, name: &str) -> Option<String> {
         self.snapshot()
             .clusters
@@ -185,15 +192,15 @@ impl Clusters {
         answer: Result<Listing, AdapterError>,
         took: Duration,
     ) {
-        let (uid, user) = viewer.map(|it| (it.uid, &it.name)).unzip();
+        let (uid, user) = viewer.map(|owner| (owner.uid, &owner.name)).unzip();
         let was_silent =
             cluster.poll_status(uid, |status| matches!(status.poll, Poll::Unreachable(_)));
-        let (fell_silent, came_back) =
-            (answer.is_err() && !was_silent, answer.is_ok() && was_silent);
+        let fell_silent = answer.is_err() && !was_silent;
+        let came_back = answer.is_ok() && was_silent;
         let answer = answer.map_err(|AdapterError(why)| match self.shared_poller(&cluster.name) {
             Some(poller) if ssh::hint(&why, &cluster.name).is_some() => format!(
                 "{why}; that is the connection of {poller}, which polls for all users, so ask the \
-                 site's admins to mend it"
+                 site's admins to fix it"
             ),
             _ => advised(why, &cluster.name),
         });
@@ -202,8 +209,9 @@ impl Clusters {
         }
         let take = |status: &mut PollStatus| match answer {
             Ok(listing) => {
-                (status.last_seen, status.silent_since, status.took) =
-                    (Some(onequeue_clock::to_wall(listing.asked_at)), None, took);
+                status.last_seen = Some(onequeue_clock::to_wall(listing.asked_at));
+                status.silent_since = None;
+                status.took = took;
                 status.poll = Poll::Answered(Arc::new(listing));
             }
             Err(why) => {
@@ -215,7 +223,9 @@ impl Clusters {
             Some(uid) => take(cluster.status_by_user.write().entry(uid).or_default()),
             None => take(&mut cluster.status.write()),
         }
-        self.snapshot().concerned(&cluster.name).for_each(|it| it.wake_reconciler.notify_one());
+        self.snapshot()
+            .concerned(&cluster.name)
+            .for_each(|concerned| concerned.wake_reconciler.notify_one());
         if uid.is_some() { &cluster.wake_dispatcher } else { &cluster.wake_node_poller }
             .notify_one();
         if came_back {
@@ -230,16 +240,17 @@ impl Clusters {
     }
 
     /// Whether the cluster's next poll may leave out other users' jobs. It may not while the ledger
-    /// follows one of those, such as the parent of one of the user's own.
+    /// follows such a job, as when one of the user's own jobs depends on it.
     fn polls_own_jobs_only(&self, cluster: &Cluster) -> bool {
         let Some(uid) = cluster.access.only_user else { return false };
         let site = self.snapshot();
-        let related = site.clusters.get(&cluster.name).map_or(&[][..], |it| &it.spec.related);
+        let related =
+            site.clusters.get(&cluster.name).map_or(&[][..], |managed| &managed.spec.related);
         self.jobs.ledger.open_jobs_on(related, |job| job.owner.uid != uid).is_empty()
     }
 }
 
-/// A failure to reach a cluster, with what to do about it if it is one of SSH.
+/// Adds advice to an error, if the error is one of SSH.
 pub fn advised(why: String, cluster: &str) -> String {
     match ssh::hint(&why, cluster) {
         Some(hint) => format!("{why}; {hint}"),

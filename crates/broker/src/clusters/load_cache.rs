@@ -1,4 +1,4 @@
-//! The cached state that routing reads, and how it is had afresh when a choice hangs on it.
+//! Caches each cluster's load for routing, and refreshes a load when a decision depends on it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,37 +18,37 @@ use super::Clusters;
 use super::snapshot::{ManagedCluster, SiteSnapshot};
 use super::topology::Role;
 
-/// How long a load is good for a choice, beyond a multiple of the time that it took to get.
+/// How long a load stays fresh, in addition to a multiple of the time that it took to get.
 const FRESH_FOR: Duration = Duration::from_millis(750);
-/// For so long after a choice, the loads are kept fresh for the next.
+/// For this long after a decision, the loads are kept fresh in expectation of the next one.
 const DEMAND_LASTS: Duration = Duration::from_secs(2);
-/// No news tells that a load has become overdue.
+/// How often a waiting decision checks whether a load has become overdue, since no event says so.
 const LOOK_EVERY: Duration = Duration::from_millis(150);
 
-/// How recent the news must be that a job is judged or explained by.
+/// How recent the data must be that a job is checked against or explained with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Recency {
     Fresh,
-    /// For a reader, who causes no scheduler call.
+    /// Uses the cached data, so that a reader causes no scheduler call.
     LastKnown,
 }
 
 /// What a decision needs to know of a cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {
-    /// Whether a job could ever run there.
+    /// Only the nodes, which show whether a job could ever run there.
     Nodes,
-    /// Also when it would start, which depends on all users' waiting jobs.
+    /// Also all users' waiting jobs, which show when a job would start.
     Queue,
 }
 
 #[derive(Default)]
 pub struct LoadCache {
     each: Mutex<BTreeMap<String, CachedLoad>>,
-    /// Held for reading from a booking until its job is in the ledger, so that a new load counts
-    /// every job once.
+    /// Held for reading from the moment a job is booked into a load until the job is in the ledger.
+    /// A new load is built under the write lock, so it counts every job exactly once.
     pub booking: RwLock<()>,
-    /// Changes when any cluster has been heard from, or has failed to answer.
+    /// Changes whenever a poll of any cluster has succeeded or failed.
     pub news: watch::Sender<()>,
 }
 
@@ -56,7 +56,7 @@ pub struct LoadCache {
 pub struct CachedLoad {
     load: Option<Load>,
     fresh_until: Timestamp,
-    /// The same for what the load says of other users' jobs, which not every poll lists.
+    /// Until when the load's view of other users' jobs is fresh. Not every poll lists those jobs.
     queue_fresh_until: Timestamp,
     wanted_at: Option<Instant>,
     is_queue_wanted: bool,
@@ -69,7 +69,8 @@ impl CachedLoad {
         Self { load: Some(load), fresh_until, queue_fresh_until: fresh_until, ..Self::default() }
     }
 
-    /// For a load whose other users' jobs come from an older listing, or from none.
+    /// Marks the load's view of other users' jobs as coming from an older listing, or with `None`
+    /// as missing.
     pub fn with_queue_as_of(self, as_of: Option<Timestamp>, took: Duration) -> Self {
         let until = as_of.and_then(|as_of| as_of.checked_add(FRESH_FOR + 12 * took).ok());
         Self { queue_fresh_until: until.unwrap_or_default().min(self.fresh_until), ..self }
@@ -99,10 +100,12 @@ impl LoadCache {
         *old = CachedLoad { wanted_at, is_queue_wanted, chosen_by_at: old.chosen_by_at, ..new };
     }
 
-    /// For a cluster whose nodes nobody surveys: no choice waits for its load.
+    /// Gives an empty load that never expires to a cluster whose nodes nobody polls, so that no
+    /// decision waits for it.
     pub fn give_up_on(&self, name: &str) {
         let load = Some(Load::new(Arc::default(), &[], |_| None, onequeue_clock::wall()));
-        let (fresh_until, queue_fresh_until) = (Timestamp::MAX, Timestamp::MAX);
+        let fresh_until = Timestamp::MAX;
+        let queue_fresh_until = Timestamp::MAX;
         self.publish(
             name,
             CachedLoad { load, fresh_until, queue_fresh_until, ..CachedLoad::default() },
@@ -115,15 +118,15 @@ impl LoadCache {
 
     pub fn is_in_demand(&self, name: &str) -> bool {
         let recent = |at: Instant| at.elapsed() < DEMAND_LASTS;
-        self.each
-            .lock()
-            .get(name)
-            .is_some_and(|it| it.wanted_at.is_some() || it.chosen_by_at.is_some_and(recent))
+        self.each.lock().get(name).is_some_and(|cached| {
+            cached.wanted_at.is_some() || cached.chosen_by_at.is_some_and(recent)
+        })
     }
 
-    /// Whether a choice between clusters waits for this one's whole queue.
+    /// Whether a choice between clusters is waiting for a listing of all users' jobs on this
+    /// cluster.
     pub fn is_queue_wanted(&self, name: &str) -> bool {
-        self.each.lock().get(name).is_some_and(|it| it.is_queue_wanted)
+        self.each.lock().get(name).is_some_and(|cached| cached.is_queue_wanted)
     }
 
     pub fn layout(&self, name: &str) -> Option<Arc<ClusterLayout>> {
@@ -132,18 +135,19 @@ impl LoadCache {
 }
 
 impl ManagedCluster {
-    /// Why it gets no copy for now.
+    /// Returns why no job is submitted to this cluster at present.
     pub fn unavailability(&self) -> Option<Unavailability> {
         (self.spec.role != Role::Configured)
             .then_some(Unavailability::Removed)
             .or_else(|| self.trouble())
     }
 
-    /// The same, of a cluster that may get jobs through a sibling.
+    /// Like [`Self::unavailability`], but does not mind a missing cluster file, since a federation
+    /// member can get jobs through another member.
     pub fn trouble(&self) -> Option<Unavailability> {
         let status = self.cluster.status.read();
         let unreachable = match (&status.poll, status.silent_since) {
-            // Each of its users finds out alone.
+            // With no shared poll, each user's own poll finds out whether the cluster answers.
             _ if !self.cluster.access.has_poller() => None,
             (Poll::Unreachable(why), Some(since)) => {
                 Some(Unavailability::Unreachable { why: why.clone(), since })
@@ -158,7 +162,7 @@ impl ManagedCluster {
 }
 
 impl SiteSnapshot {
-    /// How long a choice waits for a cluster's load.
+    /// How long a routing decision waits for a cluster's load.
     fn overdue_after(&self) -> Duration {
         self.short_timeout() * 3 / 2
     }
@@ -169,14 +173,15 @@ impl SiteSnapshot {
         Policy { move_after, race_limit: settings.race_limit, clock_lead: onequeue_clock::lead() }
     }
 
-    /// The label of a cluster's storage domain.
+    /// Returns the label of the storage that the cluster's nodes see.
     pub fn storage_of<'a>(&'a self, managed: &'a ManagedCluster) -> Option<&'a str> {
         managed.spec.file.storage.as_deref().or(self.config.settings.storage.as_deref())
     }
 }
 
 impl Clusters {
-    /// Runs a decision on the cached state, and then asks for the loads that it wants anew.
+    /// Runs a decision on the cached loads, and then requests a refresh of each load that the
+    /// decision found too old.
     pub(crate) fn with_snapshots<T>(
         &self,
         site: &SiteSnapshot,
@@ -191,7 +196,8 @@ impl Clusters {
         site: &SiteSnapshot,
         decide: impl FnOnce(&mut ClusterSnapshots<'_>) -> T,
     ) -> T {
-        let (mut each, now) = (self.loads.each.lock(), onequeue_clock::now());
+        let mut each = self.loads.each.lock();
+        let now = onequeue_clock::now();
         let mut siblings = BTreeMap::new();
         for (name, ManagedCluster { spec, .. }) in &site.clusters {
             if !each.contains_key(name) {
@@ -234,7 +240,8 @@ impl Clusters {
         decided
     }
 
-    /// Waits only for the clusters whose load is not known at all, and could be.
+    /// Waits for the first load of each of these clusters that has none, unless the cluster is
+    /// unreachable.
     pub(crate) async fn await_first_loads(&self, site: &SiteSnapshot, names: &[String]) {
         let is_awaited = |name: &&String| {
             let unavailability = site.clusters.get(*name).and_then(ManagedCluster::trouble);
@@ -244,17 +251,18 @@ impl Clusters {
         self.await_loads(site, &names.iter().filter(is_awaited).cloned().collect::<Vec<_>>()).await;
     }
 
-    /// Waits until each of these clusters' loads is fresh, overdue or not to be had.
+    /// Waits until the load of each of these clusters is fresh, overdue or unavailable.
     pub(crate) async fn await_loads(&self, site: &SiteSnapshot, names: &[String]) {
         for (name, managed) in names.iter().filter_map(|name| site.clusters.get_key_value(name)) {
             self.loads.each.lock().entry(name.clone()).or_default().chosen_by_at =
                 Some(Instant::now());
             managed.cluster.expect_change();
         }
-        let (mut news, deadline) =
-            (self.loads.news.subscribe(), Instant::now() + 2 * site.overdue_after());
+        let mut news = self.loads.news.subscribe();
+        let deadline = Instant::now() + 2 * site.overdue_after();
         let want = |snapshots: &mut ClusterSnapshots<'_>| {
-            let named = snapshots.iter_mut().filter(|(name, _)| names.iter().any(|it| it == *name));
+            let named =
+                snapshots.iter_mut().filter(|(name, _)| names.iter().any(|wanted| wanted == *name));
             named.fold(false, |any, (_, snapshot)| snapshot.request_refresh() || any)
         };
         let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };

@@ -6,7 +6,7 @@ use super::Clusters;
 use super::cluster::Cluster;
 
 impl Clusters {
-    /// The user whom a listing was asked for, and that user's account on the cluster.
+    /// Returns the user that a listing was requested as, and that user's login on the cluster.
     pub(crate) async fn polling_user(
         &self,
         cluster: &Cluster,
@@ -24,7 +24,7 @@ impl Clusters {
         Some((user, account))
     }
 
-    /// The user here whom another account of a cluster's stands for.
+    /// Returns the user of this host that another login on the cluster corresponds to.
     pub(crate) async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
         match (&cluster.access.host, self.users.is_multi_user) {
             (None, _) if account.uid != Owner::NO_UID => Some(account.clone()),

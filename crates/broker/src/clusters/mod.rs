@@ -131,7 +131,7 @@ impl Clusters {
         read(&self.snapshot().config.settings)
     }
 
-    /// What acts as a user, on this host or on one that is reached by SSH.
+    /// Returns a runner that acts as the user, on this host or on one that is reached by SSH.
     pub fn runner(&self, user: &Owner, host: Option<&str>) -> Runner {
         self.runners.get(Some(user.uid), host, self.snapshot().deadline())
     }

@@ -30,20 +30,20 @@ pub fn unknown_cluster(site: &SiteSnapshot, name: &str) -> Problem {
     Problem::new(format!("there is no cluster named '{name:.80}'"), hint)
 }
 
-/// A cluster's file wins over a federation of its name.
+/// Looks up a federation. If a cluster file has the same name, the cluster wins.
 pub fn federation<'a>(site: &'a SiteSnapshot, name: &str) -> Option<&'a Federation> {
     let federation = site.config.settings.federations.as_ref()?.get(name);
     federation.filter(|_| !site.config.clusters.contains_key(name))
 }
 
-/// A list that is given has at least one item, so that an empty one lets nothing through.
+/// Splits a comma-separated list. An empty list gives one empty item, so that it matches nothing.
 pub fn items(list: Option<&str>) -> Option<Vec<&str>> {
     let items: Vec<&str> = hostlist::items(list?).map(str::trim).collect();
     Some(if items.is_empty() { vec![""] } else { items })
 }
 
 impl Clusters {
-    /// The clusters of a list that may have federations in it. None means all.
+    /// Expands a list of cluster and federation names. `None` means all clusters.
     pub fn named(
         &self,
         site: &SiteSnapshot,

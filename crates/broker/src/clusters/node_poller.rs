@@ -1,4 +1,4 @@
-//! Keeps one cluster's load up to date for the router, from each listing and the nodes' use.
+//! Polls one cluster's nodes, and combines them with each listing into the load that routing uses.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,10 +18,10 @@ use super::load_cache::CachedLoad;
 use super::snapshot::SiteSnapshot;
 use crate::tasks;
 
-/// For so many times `poll_seconds`, a load counts the other users' jobs that were last listed.
+/// A load keeps counting the last listing of other users' jobs for this many times `poll_seconds`.
 const QUEUE_KEPT_POLLS: u32 = 12;
 
-/// Differs whenever the nodes' use has.
+/// Returns a hash of the started jobs, which changes whenever the nodes' use does.
 fn occupancy(listing: &Listing) -> u64 {
     let mut hasher = DefaultHasher::new();
     for row in listing.rows().iter().filter(|row| row.started_at.is_some()) {
@@ -32,8 +32,10 @@ fn occupancy(listing: &Listing) -> u64 {
 
 impl Clusters {
     pub(crate) async fn poll_nodes(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let (mut layout, mut surveyed_for) = (Arc::<ClusterLayout>::default(), None);
-        let (mut full_at, mut full_took) = (Timestamp::default(), Default::default());
+        let mut layout = Arc::<ClusterLayout>::default();
+        let mut surveyed_for = None;
+        let mut full_at = Timestamp::default();
+        let mut full_took = Default::default();
         loop {
             cluster.wake_node_poller.notified().await;
             let mut surveyed_at = Instant::now();
@@ -43,17 +45,20 @@ impl Clusters {
                 let full = age > 3 * site.poll_interval()
                     || (age > 10 * full_took && self.loads.is_in_demand(&cluster.name));
                 if surveyed_for.replace(occupancy(&listing)) != surveyed_for || full {
-                    // Without a layout the cluster is routed to blindly, and judges jobs itself.
+                    // If this fails, jobs are routed here without a check, and the scheduler
+                    // refuses what it cannot run.
                     let mut surveyed = cluster.adapter.nodes(full).await.unwrap_or_default();
                     let described = site
                         .clusters
                         .get(&cluster.name)
-                        .and_then(|it| it.spec.description.as_ref());
-                    surveyed.rewrites_jobs = described.is_some_and(|it| it.rewrites_jobs);
+                        .and_then(|managed| managed.spec.description.as_ref());
+                    surveyed.rewrites_jobs =
+                        described.is_some_and(|description| description.rewrites_jobs);
                     layout = Arc::new(surveyed);
                 }
                 if full {
-                    (full_at, full_took) = (now, began.elapsed());
+                    full_at = now;
+                    full_took = began.elapsed();
                 }
                 let whole = self.queue_for_routing(&site, &cluster, &listing).await;
                 let account = match listing.is_own_only {
@@ -67,14 +72,16 @@ impl Clusters {
                 let _no_booking_is_under_way = self.loads.booking.write().await;
                 let (queue, queue_took) = whole.unzip();
                 let took = took + queue_took.unwrap_or_default();
-                // The user's own jobs come from the poll, which the nodes were surveyed after. An older
-                // listing could have one as waiting whose room on its node is already taken.
+                // Take the user's own jobs from the poll, which came just before the nodes were
+                // read. An older listing could show a job as waiting although the nodes already
+                // count it as running.
                 let others = queue.iter().zip(&account).flat_map(|(queue, account)| {
                     queue.rows().iter().filter(|row| !row.owner.is(account))
                 });
                 let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing, others);
                 let forecast = CachedLoad::new(load, listing.asked_at.min(full_at), took);
-                let forecast = forecast.with_queue_as_of(queue.map(|it| it.asked_at), took);
+                let forecast =
+                    forecast.with_queue_as_of(queue.map(|listing| listing.asked_at), took);
                 self.loads.publish(&cluster.name, forecast);
             } else {
                 self.trends.observe(&cluster.name, None);
@@ -86,8 +93,9 @@ impl Clusters {
         }
     }
 
-    /// A listing of all users' jobs, and the time that it took beyond the poll. If the poll has only
-    /// the user's own, that is asked for only while a choice waits for it.
+    /// Returns a listing of all users' jobs, and the time that it took in addition to the poll. If
+    /// the poll has only the user's own jobs, a new listing is requested only while a decision
+    /// waits for it.
     async fn queue_for_routing(
         &self,
         site: &SiteSnapshot,
@@ -99,15 +107,16 @@ impl Clusters {
         }
         let answer = match self.loads.is_queue_wanted(&cluster.name) {
             true => cluster.whole_queue.get(site, Some(polled.asked_at)).await,
-            // An old one is too old to choose by, but shows a waiting job that a move is no use.
+            // An old listing is no basis for a new choice, but it can show that moving a waiting
+            // job is pointless.
             false => (cluster.whole_queue.last())
                 .filter(|last| last.came_at.elapsed() < QUEUE_KEPT_POLLS * site.poll_interval())?,
         };
         Some((answer.listing.ok()?, answer.took))
     }
 
-    /// The load by a listing and the rows that it leaves out, with the jobs that have been sent there
-    /// since or are about to be.
+    /// Builds the load from a listing, the rows that the listing leaves out, and the jobs that have
+    /// been submitted since or are about to be.
     fn load_of<'a>(
         &self,
         name: &str,
@@ -115,16 +124,21 @@ impl Clusters {
         listing: &'a Listing,
         others: impl Iterator<Item = &'a Row>,
     ) -> Load {
-        let (site, now) = (self.snapshot(), onequeue_clock::wall());
-        let name_map =
-            site.clusters.get(name).map(|it| it.spec.file.name_map.clone()).unwrap_or_default();
+        let site = self.snapshot();
+        let now = onequeue_clock::wall();
+        let name_map = site
+            .clusters
+            .get(name)
+            .map(|managed| managed.spec.file.name_map.clone())
+            .unwrap_or_default();
         let jobs = self.jobs.ledger.open_jobs_on(&[name], |job| {
             let targeted = job.routing.targets.iter().any(|target| target == name);
             let copied = !job.is_adopted()
                 && job.live_attempts().any(|attempt| attempt.submitted_to == name);
             (targeted || copied) && job.state.is_waiting() && !job.hold
         });
-        let (mut listed, mut unlisted) = (HashMap::new(), Vec::new());
+        let mut listed = HashMap::new();
+        let mut unlisted = Vec::new();
         for job in &jobs {
             let attempt = job.live_attempts().find(|attempt| attempt.submitted_to == name);
             match attempt.and_then(|attempt| listing.find(attempt, &job.owner)) {

@@ -1,5 +1,5 @@
-//! What a scheduler is asked only when a reader wants it. All readers together ask no more often than
-//! it is polled, and none waits long for it.
+//! Caches answers that a scheduler is asked for only when a reader wants them. All readers together
+//! ask no more often than the cluster is polled, and no reader waits long.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -16,10 +16,10 @@ use crate::tasks;
 const MAX_KEYS: usize = 10_000;
 
 struct Known<T> {
-    /// Of the latest question.
+    /// When the scheduler was last asked.
     as_of: Timestamp,
     is_asking: bool,
-    /// The last answer stands through failures.
+    /// The last good answer is kept through later failures.
     answer: Result<Arc<T>, AdapterError>,
 }
 
@@ -32,7 +32,8 @@ impl<K, T> Default for OnDemand<K, T> {
 }
 
 impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
-    /// Asks anew unless it has asked since `as_of`. With no such time it does not ask.
+    /// Returns the answer, after asking again if the last request was before `as_of`. With `None`
+    /// it never asks.
     pub async fn get<F>(
         &self,
         site: &SiteSnapshot,
@@ -55,30 +56,35 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
                 })
                 .clone()
         };
-        let asks = known.send_if_modified(|it| {
-            let asks = !it.is_asking && as_of > Some(it.as_of);
+        let asks = known.send_if_modified(|cached| {
+            let asks = !cached.is_asking && as_of > Some(cached.as_of);
             if asks {
-                (it.as_of, it.is_asking) = (onequeue_clock::now(), true);
+                cached.as_of = onequeue_clock::now();
+                cached.is_asking = true;
             }
             asks
         });
         if asks {
-            let (known, answer) = (known.clone(), ask());
+            let known = known.clone();
+            let answer = ask();
             tokio::spawn(async move {
                 let answer = tasks::catch_panic(answer).await;
                 let answer =
                     answer.unwrap_or_else(|bug| Err(AdapterError(bug.to_string()))).map(Arc::new);
-                known.send_modify(|it| {
-                    it.is_asking = false;
-                    if answer.is_ok() || it.answer.is_err() {
-                        it.answer = answer;
+                known.send_modify(|cached| {
+                    cached.is_asking = false;
+                    if answer.is_ok() || cached.answer.is_err() {
+                        cached.answer = answer;
                     }
                 });
             });
         }
         let mut news = known.subscribe();
-        let _ =
-            tokio::time::timeout(3 * site.short_timeout(), news.wait_for(|it| !it.is_asking)).await;
+        let _ = tokio::time::timeout(
+            3 * site.short_timeout(),
+            news.wait_for(|cached| !cached.is_asking),
+        )
+        .await;
         known.borrow().answer.clone()
     }
 }

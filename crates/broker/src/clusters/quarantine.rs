@@ -11,21 +11,23 @@ use super::snapshot::SiteSnapshot;
 const TOO_MANY: u32 = 3;
 const SET_ASIDE_FOR: Duration = Duration::from_secs(300);
 
-/// The jobs that a cluster has failed before their gates since it last started one.
+/// Counts the launches that a cluster has failed since it last started a job's script.
 #[derive(Default)]
 pub struct LaunchFailures {
     count: u32,
     owners: Vec<u32>,
-    /// With that job's id, except on a site, where every user reads the verdict.
+    /// The time of the last failure, and the job's id. A site leaves out the id, since every user
+    /// sees the message.
     last: Option<(Instant, Option<String>)>,
 }
 
 impl LaunchFailures {
-    /// Why the cluster is set aside, while it is.
+    /// Returns why the cluster is quarantined, while it is.
     pub fn verdict(&self) -> Option<String> {
         let (at, job) = self.last.as_ref().filter(|_| self.count >= TOO_MANY)?;
         let left = SET_ASIDE_FOR.checked_sub(at.elapsed())?.as_secs().try_into().ok()?;
-        let (count, left) = (self.count, roughly(left));
+        let count = self.count;
+        let left = roughly(left);
         let last = job.as_ref().map(|job| format!(", last job {job}")).unwrap_or_default();
         Some(format!(
             "it failed {count} jobs in a row at their start{last}; it is tried again in {left}"
@@ -34,12 +36,15 @@ impl LaunchFailures {
 }
 
 impl SiteSnapshot {
-    /// Notes the starts and false starts that a change of a job has brought to light. A user can
-    /// cause false starts, so on a site each counts once.
+    /// Counts the starts and launch failures that are new in this version of a job. A user can
+    /// cause launch failures on purpose, so on a site each user counts only once.
     pub fn count_starts(&self, before: &Job, job: &Job, is_site: bool) {
         for attempt in &job.attempts {
             let Some(managed) = self.clusters.get(&attempt.submitted_to) else { continue };
-            let was = before.attempts.iter().find(|it| it.submission_id == attempt.submission_id);
+            let was = before
+                .attempts
+                .iter()
+                .find(|earlier| earlier.submission_id == attempt.submission_id);
             let is_new = |is: fn(&Attempt) -> bool| is(attempt) && !was.is_some_and(is);
             let mut launch_failures = managed.cluster.launch_failures.lock();
             if is_new(|attempt| attempt.launch_failed)

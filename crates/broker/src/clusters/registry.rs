@@ -1,5 +1,5 @@
-//! Keeps the site in step with the configuration and with what the clusters say of themselves, and
-//! starts and stops their tasks.
+//! Keeps the snapshot in step with the configuration and with the schedulers' descriptions, and
+//! starts and stops the clusters' tasks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,11 +18,11 @@ use super::snapshot::{ManagedCluster, SiteSnapshot};
 use super::topology::{ClusterRecord, ClusterSpec, resolve_clusters};
 use crate::tasks;
 
-/// What a [`SiteSnapshot`] is made from.
+/// The inputs from which a [`SiteSnapshot`] is built.
 pub struct Registry {
     config: Arc<Config>,
     cluster_records: BTreeMap<String, ClusterRecord>,
-    /// What the ledger has of `cluster_records`.
+    /// The version of `cluster_records` that the ledger has.
     saved: BTreeMap<String, ClusterRecord>,
     /// The uid of each `poll_user`.
     pollers: BTreeMap<String, u32>,
@@ -106,18 +106,19 @@ impl Clusters {
         }
     }
 
-    /// Takes up any change to the configuration's files.
+    /// Reads the configuration's files again, and applies any change.
     pub async fn reload(self: &Arc<Self>) {
-        let (this, sources) = (Arc::clone(self), Arc::clone(&self.sources));
+        let this = Arc::clone(self);
+        let sources = Arc::clone(&self.sources);
         let asked_at = Instant::now();
         let reload = async move {
             let mut last = sources.lock_owned().await;
-            // One reading serves all who asked before it began.
+            // A reading that began after this call is recent enough.
             if last.1 > asked_at {
                 return Ok(());
             }
             last.1 = Instant::now();
-            // A task of its own, which keeps the lock for as long as a file system hangs.
+            // This runs as its own task, which keeps the lock for as long as a file system hangs.
             tokio::spawn(async move {
                 let running = Arc::clone(&this.snapshot().config);
                 match this.config_files.read(running).await {
@@ -144,7 +145,7 @@ impl Clusters {
         }
     }
 
-    /// Takes up what a cluster says of itself.
+    /// Records a scheduler's description of itself, and rebuilds the snapshot if that has changed.
     pub(crate) async fn record_description(
         self: &Arc<Self>,
         name: &str,
@@ -163,7 +164,7 @@ impl Clusters {
         }
     }
 
-    /// Starts and stops clusters' tasks to match the roster.
+    /// Builds a new snapshot, and starts and stops the clusters' tasks to match it.
     pub(crate) async fn rebuild(self: &Arc<Self>) {
         let config = Arc::clone(&self.registry.lock().config);
         let files = config.clusters.values().filter_map(|cluster| cluster.file.as_ref().ok());
@@ -187,9 +188,11 @@ impl Clusters {
     ) -> Access {
         let is_local = spec.scheduler.is_embedded();
         let has_one_user = !self.users.is_multi_user && !site.config.settings.adopts_all(false);
-        let (host, poll_user) = (spec.file.submit_host.clone(), spec.file.poll_user.as_ref());
+        let host = spec.file.submit_host.clone();
+        let poll_user = spec.file.poll_user.as_ref();
         let acts_as_owners = self.users.is_multi_user && !is_local;
-        let hides_jobs = spec.description.as_ref().is_some_and(|it| it.hides_jobs);
+        let hides_jobs =
+            spec.description.as_ref().is_some_and(|description| description.hides_jobs);
         let other = poll_user.filter(|name| acts_as_owners && **name != self.users.own.owner.name);
         Access {
             scheduler: spec.scheduler.clone(),
@@ -217,19 +220,19 @@ impl Clusters {
             .chain(attempts.map(|attempt| &attempt.submitted_to));
         let homes: BTreeSet<&String> = homes.collect();
         let homes = homes.into_iter().cloned().collect();
-        let (old, mut site) = (
-            self.snapshot(),
-            SiteSnapshot::empty(Arc::clone(&registry.config), self.paths.clone()),
-        );
-        let (groups, mut started) =
-            ((!self.users.is_multi_user).then_some(&self.users.own.groups[..]), Vec::new());
+        let old = self.snapshot();
+        let mut site = SiteSnapshot::empty(Arc::clone(&registry.config), self.paths.clone());
+        let groups = (!self.users.is_multi_user).then_some(&self.users.own.groups[..]);
+        let mut started = Vec::new();
         for (name, spec) in
             resolve_clusters(&registry.config, &registry.cluster_records, &homes, groups)
         {
             let access = self.access(&spec, &registry.pollers, &site);
             let known = registry.cluster_records.entry(name.clone()).or_default();
-            (known.name, known.text) = (name.clone(), spec.text.clone());
-            (known.member, known.description) = (spec.member.clone(), spec.description.clone());
+            known.name = name.clone();
+            known.text = spec.text.clone();
+            known.member = spec.member.clone();
+            known.description = spec.description.clone();
             let unchanged = old.clusters.get(&name).filter(|was| was.cluster.access == access);
             let cluster = unchanged.map(|was| Arc::clone(&was.cluster)).unwrap_or_else(|| {
                 let cluster = Arc::new(Cluster::new(
@@ -315,11 +318,13 @@ impl Clusters {
         self.registry.lock().saved.extend(saved.map(|known| (known.name.clone(), known)));
     }
 
-    /// Notes that the cluster has just described itself, and on a site asks what its accounting
-    /// hides. That is asked aside, so that a database that is down delays no poll.
+    /// Notes that the cluster has just described itself. On a site, this also asks whether its
+    /// accounting hides jobs. That runs in the background, so that a database that is down delays
+    /// no poll.
     fn note_described(&self, ManagedCluster { spec, cluster }: &ManagedCluster) {
         cluster.is_described.store(true, Ordering::Release);
-        let has_accounting = spec.description.as_ref().is_some_and(|it| it.has_accounting);
+        let has_accounting =
+            spec.description.as_ref().is_some_and(|description| description.has_accounting);
         if self.users.is_multi_user && has_accounting && cluster.access.has_poller() {
             let asked = Arc::clone(cluster);
             cluster.spawn(async move {

@@ -1,4 +1,4 @@
-//! The clusters as they are now, and the waits for them to be up to date.
+//! The configuration and the clusters at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use onequeue_model::{Job, Owner, dispatch};
 use super::cluster::Cluster;
 use super::topology::ClusterSpec;
 
-/// A snapshot. A change makes a new one.
+/// A snapshot never changes. A change of the configuration or of a description produces a new one.
 pub struct SiteSnapshot {
     pub config: Arc<Config>,
     pub paths: Paths,
@@ -47,7 +47,8 @@ impl SiteSnapshot {
         Self { config, paths, clusters: BTreeMap::new() }
     }
 
-    /// The cluster that a copy sent to `home` means by a scheduler's own name.
+    /// Returns the cluster that a scheduler's own name refers to, within the Slurm federation of
+    /// `home`.
     pub fn member(&self, home: &str, member: &str) -> Option<&ManagedCluster> {
         self.clusters.get(self.clusters.get(home)?.spec.members.get(member)?)
     }
@@ -56,22 +57,24 @@ impl SiteSnapshot {
         self.member(home, member).map_or(member, |managed| &managed.cluster.name).to_owned()
     }
 
-    /// The clusters that may list the same jobs as this one, and itself.
+    /// Returns this cluster and the others that may list the same jobs.
     pub fn related(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
-        let names = self.clusters.get(name).into_iter().flat_map(|it| &it.spec.related);
+        let names = self.clusters.get(name).into_iter().flat_map(|managed| &managed.spec.related);
         names.filter_map(|name| Some(&self.clusters.get(name)?.cluster))
     }
 
-    /// The clusters that follow jobs which this one may list.
+    /// Returns the clusters whose reconcilers follow a job that this cluster may list.
     pub fn concerned(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
-        let related = self.clusters.get(name).map_or(&[][..], |it| &it.spec.related);
-        let all = self.clusters.values().map(|it| &it.cluster);
-        all.filter(|it| {
-            related.iter().any(|name| *name == it.name || it.watches.read().contains(name))
+        let related = self.clusters.get(name).map_or(&[][..], |managed| &managed.spec.related);
+        let all = self.clusters.values().map(|managed| &managed.cluster);
+        all.filter(|cluster| {
+            related
+                .iter()
+                .any(|name| *name == cluster.name || cluster.watches.read().contains(name))
         })
     }
 
-    /// Has the clusters that may list the job polled soon, and the job looked at.
+    /// Speeds up the polls of the clusters that may list the job, and wakes the job's reconciler.
     pub fn attend_to(&self, job: &Job) {
         let vias = job
             .attempts
@@ -95,7 +98,7 @@ impl SiteSnapshot {
     }
 
     pub fn wake_reconciler(&self, name: &str) {
-        self.clusters.get(name).inspect(|it| it.cluster.wake_reconciler.notify_one());
+        self.clusters.get(name).inspect(|managed| managed.cluster.wake_reconciler.notify_one());
     }
 
     pub fn rules(&self) -> Rules {
@@ -121,7 +124,7 @@ impl SiteSnapshot {
 }
 
 impl ManagedCluster {
-    /// What the cluster has said of itself, for the jobs of `owner`.
+    /// Returns the scheduler's description that applies to the jobs of `owner`.
     pub fn description(&self, owner: &Owner) -> Option<SchedulerInfo> {
         match self.cluster.access.has_poller() {
             true => self.spec.description.clone(),

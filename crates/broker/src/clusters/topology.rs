@@ -7,29 +7,30 @@ use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{ClusterFile, Config, Scheduler};
 use serde::{Deserialize, Serialize};
 
-/// What the ledger keeps of a cluster, so that its jobs are followed when its file is gone or its
-/// controller is silent. A new field needs a default.
+/// What the ledger keeps of a cluster, so that its jobs are still followed when its file is gone or
+/// its controller does not answer. It is stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ClusterRecord {
     pub name: String,
-    /// The cluster file that reaches it.
+    /// The text of the cluster file through which the cluster is reached.
     pub text: String,
-    /// Its own name, if that file is a sibling's.
+    /// The scheduler's own name for the cluster, if that file belongs to another federation member.
     pub member: Option<String>,
     pub description: Option<SchedulerInfo>,
     pub last_seen: Option<Timestamp>,
-    /// Why it is drained, if it is.
+    /// The reason, if the cluster is drained.
     pub drained: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It has a file, and takes jobs.
+    /// The cluster has a file, and takes jobs.
     Configured,
-    /// A member of the native federation of `submitted_to`, with no file of its own.
+    /// The cluster has no file of its own. It is a member of the Slurm federation of the cluster
+    /// `via`.
     Sibling { via: String },
-    /// It is no longer configured, and still has jobs.
+    /// The cluster is no longer configured, but still has open jobs.
     Retired,
 }
 
@@ -41,24 +42,26 @@ pub struct ClusterSpec {
     pub scheduler: Scheduler,
     pub member: Option<String>,
     pub description: Option<SchedulerInfo>,
-    /// By the schedulers' own names, the clusters that may hold its jobs. It is one of them.
+    /// The clusters that may hold this cluster's jobs, itself included, by the schedulers' own
+    /// names.
     pub members: BTreeMap<String, String>,
-    /// The clusters that may list the same jobs. It is one of them.
+    /// The clusters that may list the same jobs, itself included.
     pub related: Vec<String>,
     /// Another configured cluster that reaches the same controller.
     pub duplicate_of: Option<String>,
     pub adopts: bool,
-    /// Its copies stay on it, though it is in a native federation.
+    /// Jobs are pinned to this cluster, although it is in a Slurm federation.
     pub pins: bool,
     pub drained: Option<String>,
 }
 
-/// Where one copy may go.
+/// Where one attempt may run.
 pub struct SubmitTarget {
-    /// The schedulers that may hold it, by their own names, and as clusters.
+    /// The schedulers that may hold the attempt, by their own names. `eligible` has the same as
+    /// clusters.
     pub members: Vec<String>,
     pub reach: Vec<String>,
-    /// It has to be kept to them.
+    /// The submit must name these members, or the federation would offer the job to others.
     pub pins: bool,
 }
 
@@ -87,7 +90,7 @@ impl ClusterSpec {
         })
     }
 
-    /// The clusters that a copy which is sent to it may start on.
+    /// Returns the clusters on which an attempt that is submitted to this one may start.
     pub fn reach(&self, name: &str) -> Vec<String> {
         match self.pins || self.members.is_empty() {
             true => vec![name.to_owned()],
@@ -95,19 +98,24 @@ impl ClusterSpec {
         }
     }
 
-    /// For a copy of a job that has been taken off the clusters `excluded`. A native array gets one member.
+    /// Returns where an attempt may run, given the clusters that its job is excluded from. A native
+    /// array is pinned to one member.
     pub fn aim(&self, name: &str, excluded: &[String], is_array: bool) -> SubmitTarget {
         let mut reach = self.reach(name);
-        let narrows = reach.len() > 1 && reach.iter().any(|it| excluded.contains(it));
-        reach.retain(|it| !narrows || !excluded.contains(it));
-        let own = self.description.iter().map(|it| &it.name);
-        let siblings = self.description.iter().flat_map(|it| &it.siblings).filter(|_| !self.pins);
+        let narrows = reach.len() > 1 && reach.iter().any(|cluster| excluded.contains(cluster));
+        reach.retain(|cluster| !narrows || !excluded.contains(cluster));
+        let own = self.description.iter().map(|description| &description.name);
+        let siblings = self
+            .description
+            .iter()
+            .flat_map(|description| &description.siblings)
+            .filter(|_| !self.pins);
         let stays = |member: &&String| {
-            !narrows || self.members.get(*member).is_some_and(|it| reach.contains(it))
+            !narrows || self.members.get(*member).is_some_and(|cluster| reach.contains(cluster))
         };
         let members: Vec<_> = own.chain(siblings).filter(stays).cloned().collect();
-        // An array runs on its origin, but Slurm offers a requeued task to the siblings. There it is
-        // a plain job, which has lost its index.
+        // An array runs on its origin, but Slurm offers a requeued task to the other members. The
+        // task would run there as a plain job, without its index.
         if is_array && let [origin, _, ..] = &members[..] {
             let reach = vec![self.members.get(origin).map_or(name, String::as_str).to_owned()];
             return SubmitTarget { members: vec![origin.clone()], reach, pins: true };
@@ -121,7 +129,8 @@ impl ClusterSpec {
     }
 }
 
-/// `homes` are the clusters that have open jobs, and `groups` those of a personal daemon's user.
+/// Returns every cluster to follow. `homes` are the clusters that have open jobs, and `groups` are
+/// those of a personal daemon's user.
 pub fn resolve_clusters(
     config: &Config,
     cluster_records: &BTreeMap<String, ClusterRecord>,
@@ -149,13 +158,15 @@ pub fn resolve_clusters(
         }
     }
     add_siblings(&mut specs, cluster_records);
-    // A site's file that cannot be loaded may be the one that restricts any member.
-    let is_in_doubt = groups.is_none() && config.clusters.values().any(|it| it.file.is_err());
+    // On a site, a file that cannot be loaded might restrict any member, so assume that each has a
+    // file.
+    let is_in_doubt =
+        groups.is_none() && config.clusters.values().any(|cluster| cluster.file.is_err());
     let has_file = |name: &String| is_in_doubt || config.clusters.contains_key(name);
     specs.keys().filter_map(|name| Some((name.clone(), relate(name, &specs, &has_file)?))).collect()
 }
 
-/// The cluster that stands for a member of the federation that `of` is in.
+/// Returns the cluster that stands for `member` in the federation of the scheduler `of`.
 fn find_member<'a>(
     specs: &'a ClusterSpecs,
     of: &SchedulerInfo,
@@ -164,7 +175,7 @@ fn find_member<'a>(
     let is_it = |name: &str, spec: &ClusterSpec| match (&spec.description, &spec.member) {
         (Some(its), _) => its.name == member && its.federation == of.federation,
         (None, Some(its_name)) => its_name == member,
-        // Until a file's controller has answered, the file's name is all there is to go by.
+        // Until a file's controller has answered, only the file's name can identify it.
         (None, None) => name == member,
     };
     let found = specs.iter().filter(|(name, spec)| is_it(name, spec));

@@ -1,4 +1,5 @@
-//! Keeps each cluster's trend from its surveys, and in the ledger.
+//! Records each cluster's recent use for the portal's plots, and stores it in the ledger now and
+//! then.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::tasks;
 
 const STORE_EVERY: Duration = Duration::from_secs(600);
 
-/// Each with whether the ledger lacks some of it.
+/// Each cluster's trend, with a flag that is true if it has changed since it was last stored.
 pub struct Trends(Mutex<HashMap<String, (Trend, bool)>>);
 
 impl Trends {
@@ -44,7 +45,7 @@ impl Clusters {
         }
     }
 
-    /// A failure loses little, since the next news stores all of it.
+    /// A failed write loses little, since the next write stores the whole trend.
     pub(crate) async fn store_trends(&self) {
         let unsaved = |(name, (trend, is_unsaved)): (&String, &mut (Trend, bool))| {
             std::mem::take(is_unsaved).then(|| (name.clone(), trend.clone()))

@@ -6,12 +6,12 @@ use super::cluster::Cluster;
 use super::snapshot::{ManagedCluster, SiteSnapshot};
 use super::topology::Role;
 
-/// Signs that a cluster's file does not do what its writer meant.
 pub fn doubts(
     site: &SiteSnapshot,
     ManagedCluster { spec, cluster }: &ManagedCluster,
 ) -> Vec<Problem> {
-    let (name, hint) = (&cluster.name, "give each file its own 'conf' or 'cluster', or remove one");
+    let name = &cluster.name;
+    let hint = "give each file its own 'conf' or 'cluster', or remove one";
     let duplicate_of = spec
         .duplicate_of
         .iter()
@@ -22,21 +22,26 @@ pub fn doubts(
             && slurm.commands.bin.is_none()
             && slurm.commands.env.is_empty()
     });
-    let is_slurm = |it: &&ManagedCluster| {
-        it.spec.role == Role::Configured && it.spec.scheduler.slurm_commands().is_some()
+    let is_slurm = |other: &&ManagedCluster| {
+        other.spec.role == Role::Configured && other.spec.scheduler.slurm_commands().is_some()
     };
     let is_one_of_several = site.clusters.values().filter(is_slurm).count() > 1;
     let is_here = spec.file.submit_host.is_none();
     let reached = (spec.description.iter())
-        .filter(|it| unaimed && is_here && is_one_of_several && !it.name.eq_ignore_ascii_case(name))
-        .map(|it| {
-            format!("{name} reaches this host's own Slurm cluster, which is named {}", it.name)
+        .filter(|description| {
+            unaimed && is_here && is_one_of_several && !description.name.eq_ignore_ascii_case(name)
+        })
+        .map(|description| {
+            format!(
+                "{name} reaches this host's own Slurm cluster, which is named {}",
+                description.name
+            )
         });
     let own = duplicate_of.chain(reached).map(|message| Problem::new(message, hint));
     spec.file.warnings.iter().cloned().chain(own).collect()
 }
 
-/// Says so if a federation has to choose without knowing the cluster's load.
+/// Returns a warning if a federation has to choose a cluster without knowing this one's load.
 pub(crate) fn unsurveyed(cluster: &Cluster, federations: &[&str]) -> Option<Problem> {
     (!cluster.access.has_poller() && !federations.is_empty()).then(|| {
         let message = format!(

@@ -1,5 +1,5 @@
-//! All users' jobs on a cluster whose polls list only the daemon's own user's. They are asked for
-//! only when a command or a routing choice needs them, and all who need them share one answer.
+//! Lists all users' jobs on a cluster whose polls list only the daemon's own user's. This happens
+//! only when a command or a routing decision needs it, and they all share one answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::snapshot::SiteSnapshot;
 
-/// An answer serves commands for this long, or for ten times as long as it took.
+/// An answer is reused for this long, or for ten times as long as it took if that is longer.
 const REUSED_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -24,7 +24,8 @@ pub struct Answer {
 }
 
 pub struct WholeQueue {
-    /// Not the one that polls, since an adapter may remember things from one listing to the next.
+    /// This is not the poller's adapter, since an adapter may keep state from one listing to the
+    /// next.
     adapter: Arc<dyn Adapter>,
     asking: tokio::sync::Mutex<()>,
     last: Mutex<Option<Answer>>,
@@ -35,12 +36,12 @@ impl WholeQueue {
         Self { adapter, asking: tokio::sync::Mutex::default(), last: Mutex::default() }
     }
 
-    /// Asks nothing.
+    /// Returns the last answer without asking the scheduler.
     pub fn last(&self) -> Option<Answer> {
         self.last.lock().clone()
     }
 
-    /// An answer that is recent, and was asked for no earlier than `not_before`.
+    /// Returns a recent answer that was requested no earlier than `not_before`.
     pub async fn get(&self, site: &SiteSnapshot, not_before: Option<Timestamp>) -> Answer {
         let _turn = self.asking.lock().await;
         let serves = |last: &Answer| {
@@ -50,7 +51,8 @@ impl WholeQueue {
         if let Some(last) = self.last().filter(serves) {
             return last;
         }
-        let (asked_at, began) = (onequeue_clock::now(), Instant::now());
+        let asked_at = onequeue_clock::now();
+        let began = Instant::now();
         let listing = self.adapter.list(ListQuery::ALL).await.map(Arc::new);
         let answer = Answer { listing, asked_at, took: began.elapsed(), came_at: Instant::now() };
         self.last.lock().insert(answer).clone()

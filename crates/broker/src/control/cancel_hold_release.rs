@@ -1,4 +1,5 @@
-//! Cancel, hold, release and requeue: each is recorded, and then awaited for a moment.
+//! Cancels, holds, releases and requeues jobs. A request is stored first, and the caller then waits
+//! briefly for its effect.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::access::Caller;
 use crate::clusters::SiteSnapshot;
 use crate::query::{Filter, Targets, job_view};
 
-/// What came of recording an order.
+/// The result of recording a request on one job.
 enum Given {
     Whole(Result<(), ControlError>),
     TakenOff(Vec<String>),
@@ -25,10 +26,10 @@ enum Given {
     Untouched,
 }
 
-/// What becomes of an order that names a job which its filters rule out.
+/// What happens when a request names a job that its filters rule out.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mismatch {
-    /// No job is touched.
+    /// The whole request fails, and no job is changed.
     Fails,
     /// That job is left alone.
     IsSkipped,
@@ -38,7 +39,8 @@ fn condition(job: &Job, verb: JobAction, filter: &Filter) -> Option<Condition> {
     Condition::of(verb, job.state, filter.states.as_deref()?)
 }
 
-/// The filter is applied once more, since the job may have changed since it was chosen.
+/// Records the request on one job. The filter is applied again, since the job may have changed
+/// since it was selected.
 fn give(
     job: &mut Job,
     verb: JobAction,
@@ -67,7 +69,7 @@ fn give(
     }
 }
 
-/// Whether the order has had its whole effect.
+/// Whether the request has had its whole effect.
 fn is_done(given: &Given, job: &Job) -> bool {
     match given {
         Given::TakenOff(clusters) => {
@@ -93,7 +95,8 @@ pub fn cannot(
     )
 }
 
-/// How an order stands, given what came of recording it and the job as it is now.
+/// Builds the answer for one job, from the result of recording the request and the job as it is
+/// now.
 fn result(
     site: &SiteSnapshot,
     verb: JobAction,
@@ -138,21 +141,23 @@ fn result(
     api::OrderResult { verdict, problem, taken_off, job: job_view(site, job) }
 }
 
-/// Of the jobs that were not named themselves, those that the order is nothing to are left out,
-/// and so is an array whose order is all its tasks'.
+/// Leaves out the results that would only be noise: jobs that were not named and needed nothing
+/// done, and an array's own failure when its tasks are reported.
 pub fn worth_telling(mut results: Vec<api::OrderResult>, jobs: &Targets) -> Vec<api::OrderResult> {
-    let named =
-        |it: &api::OrderResult| jobs.get(&JobId(it.job.id)).is_some_and(|(_, named)| *named);
-    results.retain(|it| named(it) || it.verdict != Verdict::Needless);
-    let arrays: BTreeSet<u64> = results.iter().filter_map(|it| it.job.array_id).collect();
-    results.retain(|it| {
-        it.problem.is_none() || it.job.tasks.is_none() || !arrays.contains(&it.job.id)
+    let named = |result: &api::OrderResult| {
+        jobs.get(&JobId(result.job.id)).is_some_and(|(_, named)| *named)
+    };
+    results.retain(|result| named(result) || result.verdict != Verdict::Needless);
+    let arrays: BTreeSet<u64> = results.iter().filter_map(|result| result.job.array_id).collect();
+    results.retain(|result| {
+        result.problem.is_none() || result.job.tasks.is_none() || !arrays.contains(&result.job.id)
     });
     results
 }
 
 impl Control {
-    /// Fails, so that nothing is touched, if the order names a job that its filters rule out.
+    /// Applies the action to the selected jobs. Fails without changing any job if the request names
+    /// one that its filters rule out.
     pub async fn request(
         self: &Arc<Self>,
         caller: &Caller,
@@ -162,7 +167,7 @@ impl Control {
         self.carry_out(caller, verb, order, Mismatch::Fails).await
     }
 
-    /// Gives the order to those of the named jobs that still pass its filters.
+    /// Applies the action to those of the named jobs that still pass the request's filters.
     pub async fn request_matching(
         self: &Arc<Self>,
         caller: &Caller,
@@ -179,7 +184,8 @@ impl Control {
         order: &api::Order,
         mismatch: Mismatch,
     ) -> Result<Vec<api::OrderResult>, RequestError> {
-        let (site, by) = (self.clusters.warmed_up().await, caller.name());
+        let site = self.clusters.warmed_up().await;
+        let by = caller.name();
         let api::Order { cluster, name, partition, state, .. } = order.clone();
         let filters = [&cluster, &order.user, &name, &partition, &state];
         if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
@@ -189,7 +195,7 @@ impl Control {
         let user = order.user.clone().or(order.jobs.is_empty().then(|| by.clone()));
         let asked = JobFilter { cluster, user, name, partition, state, ..JobFilter::default() };
         let filter = self.query.filter(&site, &asked)?;
-        // Which jobs a filter takes must not hang on an old listing.
+        // A filter must not select jobs by an old listing, so poll first.
         match &filter.clusters {
             Some(clusters) => self.clusters.catch_up(&site, clusters.iter()).await,
             None if order.jobs.is_empty() => {
@@ -228,7 +234,7 @@ impl Control {
         let ids: Vec<JobId> = jobs.keys().copied().collect();
         let whole = self.ordered_whole(&site, verb, &order.jobs, &filter, &jobs);
         let write = self.jobs.ledger.write(move |transaction| {
-            // One time for all, since one command can carry it out for all tasks of an array.
+            // All jobs get the same time, so that one command can serve all tasks of an array.
             let now = onequeue_clock::now();
             let give = |job: &mut Job, _| {
                 let only_if = condition(job, verb, &filter);
@@ -244,8 +250,10 @@ impl Control {
         drop(rooms);
         let site = self.wake(&jobs).await;
 
-        // An array comes before its tasks, and is looked at after them.
-        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
+        // Go through the jobs in reverse, so that an array's result is built after those of its
+        // tasks.
+        let deadline = Instant::now() + site.confirm_wait();
+        let mut results = Vec::new();
         for (id, given) in given.into_iter().rev() {
             let settled = |job: &Job| job.control_refused.is_some() || is_done(&given, job);
             let job = self.jobs.wait_until(id, deadline, settled).await?;
@@ -255,7 +263,7 @@ impl Control {
         Ok(worth_telling(results, &jobs))
     }
 
-    /// Fails, so that nothing is touched, unless the caller may change every one of the jobs.
+    /// Fails unless the caller may change every one of the jobs.
     pub(crate) async fn check_right(
         &self,
         caller: &Caller,
@@ -274,7 +282,8 @@ impl Control {
         Ok(())
     }
 
-    /// Has the jobs looked at, now that they have orders.
+    /// Wakes the reconcilers of the jobs, after starting any retired cluster that one of them needs
+    /// again.
     pub(crate) async fn wake(self: &Arc<Self>, jobs: &Targets) -> Arc<SiteSnapshot> {
         let jobs = || jobs.values().map(|(job, _)| job).filter(|job| !job.is_array());
         if jobs().any(|job| !self.clusters.snapshot().clusters.contains_key(&job.submitted_to)) {
@@ -287,7 +296,8 @@ impl Control {
         site
     }
 
-    /// A job that was last listed as pending may have started since, which its user can have seen.
+    /// Waits briefly for pending jobs to be listed as started. A user can have seen a start that
+    /// the last poll missed.
     async fn await_starts(&self, site: &SiteSnapshot, jobs: &Targets) -> Result<(), RequestError> {
         let deadline = Instant::now() + 3 * site.short_timeout();
         for (job, _) in jobs
@@ -300,7 +310,7 @@ impl Control {
         Ok(())
     }
 
-    /// Fails, so that nothing is touched, if any id is wrong.
+    /// Returns the jobs that the request applies to. Fails if any id is wrong.
     async fn targets(
         &self,
         caller: &Caller,
@@ -318,7 +328,7 @@ impl Control {
             return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
         let mut jobs = self.query.named(caller, names, verb == JobAction::Requeue).await?;
-        // Among the tasks of an adopted array that is named as a whole, a state filter chooses.
+        // If a whole adopted array is named, a state filter selects among its tasks.
         let native_names = native_names(names);
         jobs.retain(|_, (job, _)| {
             let is_chosen = filter.states.as_ref().is_none_or(|states| states.contains(&job.state));
@@ -332,18 +342,19 @@ impl Control {
             } else {
                 job.cluster.clone()
             };
-            let (id, user) = (job.label(), &owner.name);
+            let id = job.label();
+            let user = &owner.name;
             let message = format!(
                 "job {id} ({name}) is {user}'s and {state} on {clusters}, which a filter rules out"
             );
             return Err(ErrorKind::Invalid.because(message, "drop the filter, or the id"));
         }
-        // Naming an array means those of its tasks that the order can apply to.
+        // Naming an array selects those of its tasks that the action can apply to.
         let applies = |job: &Job| {
             verb == JobAction::Cancel || (verb == JobAction::Requeue) != job.state.is_waiting()
         };
         jobs.retain(|_, (job, named)| match named {
-            // If a filter rules it out, the result says so.
+            // A named job stays even if a filter rules it out, so that the answer can say so.
             true => !job.is_array() || takes(job),
             false => takes(job) && applies(job),
         });

@@ -1,4 +1,4 @@
-//! Keeps new jobs off a cluster: on an order, or after it has failed several at their start.
+//! Drains a cluster, so that it gets no new jobs, and resumes it.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::clusters::unknown_cluster;
 const MAX_REASON_BYTES: usize = 1024;
 
 impl Control {
-    /// Drains a cluster, or with no order resumes it.
+    /// Drains a cluster. With `None`, resumes it, which also ends a quarantine.
     pub async fn drain(
         self: &Arc<Self>,
         caller: &Caller,

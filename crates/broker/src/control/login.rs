@@ -1,4 +1,4 @@
-//! A user's connection to a cluster that is reached by SSH.
+//! Tests a user's connection to a cluster that is reached by SSH.
 
 use std::sync::Arc;
 
@@ -10,7 +10,8 @@ use super::Control;
 use crate::access::Caller;
 
 impl Control {
-    /// Tries the caller's connection now. If it works, the jobs that waited for it go on.
+    /// Tries the caller's connection now. If it works, the jobs that waited for it are retried at
+    /// once.
     pub async fn login(
         self: &Arc<Self>,
         caller: &Caller,
@@ -40,7 +41,7 @@ impl Control {
             self.jobs.retry_now(caller.owner(), name).await;
         }
         let (account, mut problem) =
-            (account.as_ref().ok().map(|it| it.owner.name.clone()), account.err());
+            (account.as_ref().ok().map(|login| login.owner.name.clone()), account.err());
         if problem.is_none()
             && let Some(poller) = self.clusters.shared_poller(name)
             && let Err(error) = managed.cluster.files.login().await

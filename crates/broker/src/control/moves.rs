@@ -1,4 +1,4 @@
-//! Gives waiting jobs other clusters.
+//! Moves waiting jobs to other clusters.
 
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use crate::admission::{Origin, PolicyInput};
 use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
 use crate::query::job_view;
 
-/// Whether the job is where it was moved to, or waits for nothing that a move could give it.
+/// Whether the move is complete: the new cluster has accepted the job, or the job has ended, or it
+/// waits in Onequeue for something else.
 fn has_arrived(job: &Job) -> bool {
     let waits_in_onequeue = job.dependency.is_some() || job.is_array() || job.array_id().is_some();
     match job.active_attempt() {
@@ -29,7 +30,7 @@ fn has_arrived(job: &Job) -> bool {
 }
 
 impl Control {
-    /// Fails, so that nothing is touched, if any job cannot run there.
+    /// Moves the named jobs. Fails without changing any job if one of them cannot run there.
     pub async fn move_jobs(
         self: &Arc<Self>,
         caller: &Caller,
@@ -73,7 +74,8 @@ impl Control {
         let given: Vec<(JobId, Option<ControlError>)> = write.await?;
         let site = self.wake(&jobs).await;
 
-        let (deadline, mut results) = (Instant::now() + site.confirm_wait(), Vec::new());
+        let deadline = Instant::now() + site.confirm_wait();
+        let mut results = Vec::new();
         for (id, error) in given {
             let settled =
                 |job: &Job| error.is_some() || job.control_refused.is_some() || has_arrived(job);
@@ -94,7 +96,7 @@ impl Control {
         Ok(worth_telling(results, &jobs))
     }
 
-    /// The clusters that the job would get if it were submitted with this `-M`.
+    /// Returns the routing that the job would get if it were submitted with `-M` set to `to`.
     async fn reroute(
         &self,
         site: &SiteSnapshot,
@@ -109,8 +111,10 @@ impl Control {
             value: Some(value.to_owned()),
             place: COMMAND_LINE.to_owned(),
         };
-        let constraint =
-            request.cluster_constraint.iter().map(|it| option("cluster-constraint", it));
+        let constraint = request
+            .cluster_constraint
+            .iter()
+            .map(|features| option("cluster-constraint", features));
         let given: Vec<_> = request
             .options
             .iter()
@@ -130,7 +134,8 @@ impl Control {
             environment: &request.environment,
             login: login.as_deref(),
         };
-        // The policy has a say in where it goes. Its other options stay as they were settled.
+        // The policy may change where the job goes. The job's other options stay as they were at
+        // its submit.
         let judged =
             self.admission.apply_policy(site, owner, input).await.map_err(refused)?.options;
         let options = Options { resources: request.resources.clone(), ..judged };
@@ -149,8 +154,8 @@ impl Control {
         let unavailability = |name: &String| {
             let unavailability = site.clusters.get(name).and_then(ManagedCluster::unavailability);
             unavailability
-                .filter(|it| *it != Unavailability::NotPolledYet)
-                .map(|it| format!("{name} {it}"))
+                .filter(|why| *why != Unavailability::NotPolledYet)
+                .map(|why| format!("{name} {why}"))
         };
         match routing.candidates.iter().map(unavailability).collect::<Option<Vec<_>>>() {
             Some(details) => {

@@ -10,7 +10,7 @@ use crate::adoption::{array_of, left_out, listed_array};
 use crate::clusters::{SiteSnapshot, items};
 use crate::query::{Filter, Targets};
 
-/// Whether all tasks of the job's array that have no id are in one of these states.
+/// Whether all the tasks of the job's array that have no id yet are in one of these states.
 fn are_left_out_in(states: &[State], site: &SiteSnapshot, job: &Job) -> bool {
     let has_both = states.contains(&State::Pending) && states.contains(&State::Held);
     has_both
@@ -19,7 +19,7 @@ fn are_left_out_in(states: &[State], site: &SiteSnapshot, job: &Job) -> bool {
         })
 }
 
-/// The cluster and the native id in each of the names that has the form `CLUSTER:NATIVE_ID`.
+/// Returns the cluster and the native id of each name that has the form `CLUSTER:NATIVE_ID`.
 pub fn native_names(names: &[String]) -> HashSet<(&str, &str)> {
     let names = names.iter().flat_map(|list| items(Some(list)).unwrap_or_default());
     names.filter_map(|name| name.rsplit_once(':')).collect()
@@ -31,8 +31,9 @@ pub fn is_named_whole(job: &Job, names: &HashSet<(&str, &str)>) -> bool {
 }
 
 impl Control {
-    /// The tasks whose order is to go to their whole array, so that it reaches those without an id.
-    /// With a filter for waiting jobs, the scheduler is told to leave the array's other tasks alone.
+    /// Returns the tasks whose command should name their whole array, so that it also reaches the
+    /// tasks without an id. With a filter for waiting jobs, the scheduler is told to leave the
+    /// other tasks alone.
     pub(crate) fn ordered_whole(
         &self,
         site: &SiteSnapshot,
@@ -54,7 +55,7 @@ impl Control {
         let native_names = native_names(names);
         let mut arrays = HashMap::<_, Vec<JobId>>::new();
         for (job, _) in jobs.values() {
-            // A cancel must not hang on a listing, which a silent cluster does not give.
+            // A cancel must not depend on a listing, which an unreachable cluster does not give.
             if let Some((cluster, array)) = array_of(job)
                 && (names.is_empty() || is_named_whole(job, &native_names))
                 && (verb == JobAction::Cancel || left_out(site, job) > 0)
@@ -71,7 +72,8 @@ impl Control {
             for job in
                 self.jobs.ledger.open_jobs(|job| job.array_index().is_some() && is_spared(job))
             {
-                array_of(&job).and_then(|(cluster, it)| arrays.remove(&(cluster.to_owned(), it)));
+                array_of(&job)
+                    .and_then(|(cluster, array)| arrays.remove(&(cluster.to_owned(), array)));
             }
         }
         arrays.into_values().flatten().collect()

@@ -1,4 +1,4 @@
-//! Gathers the tasks of arrays into native arrays.
+//! Groups the tasks of arrays into native arrays.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,19 +7,21 @@ use onequeue_adapters::SchedulerInfo;
 use onequeue_model::{Job, JobId, array};
 use onequeue_spool::native_index;
 
-/// Parts the jobs into submits of at most `size`, keeping their order.
+/// Splits the jobs into batches of at most `size`, keeping their order. Each batch is one submit.
 pub fn batches(
     jobs: &[Arc<Job>],
     scheduler: Option<&SchedulerInfo>,
     size: usize,
 ) -> Vec<Vec<JobId>> {
     let mut batches = Vec::<Vec<JobId>>::new();
-    // For each kind of task, the place of the batch that is being filled, and its indices.
+    // For each group of compatible tasks: the position of the batch that is being filled, and its
+    // array indices.
     let mut open = HashMap::<_, (usize, Vec<u32>)>::new();
     for job in jobs {
         let joins = |so_far: &[u32]| {
-            let admitted =
-                |index: &u32| scheduler.is_some_and(|it| it.admits_to_array(so_far, *index));
+            let admitted = |index: &u32| {
+                scheduler.is_some_and(|scheduler| scheduler.admits_to_array(so_far, *index))
+            };
             native_index(job).filter(|index| so_far.len() < size && admitted(index))
         };
         let block = job.array_index().map(|index| index / array::BLOCK);

@@ -1,7 +1,9 @@
-//! Makes the copies that are due on one cluster: for each user, one submit at a time and oldest first.
+//! Submits jobs to the schedulers. Each user's jobs go to a cluster one submit at a time, oldest
+//! first.
 //!
-//! The steps are: stage the directory, record the intent, open the gate, submit, record the answer.
-//! The daemon may die between any two; the reconciler then finds the copy or shuts the gate on it.
+//! The steps are: stage the directory, record the intent, open the start gate, submit, and record
+//! the answer. The daemon may die between any two. The reconciler then either finds the attempt in
+//! the queue or closes the gate to it.
 
 mod batch;
 mod stage_in;
@@ -27,9 +29,9 @@ use crate::jobs::{Jobs, spool_directory};
 use crate::keyed_lock::KeyedLock;
 use crate::{crash, tasks};
 
-/// The most submits that a scheduler gets at once. Users take turns at them.
+/// The most submits that one scheduler gets at once. Users take turns.
 const SUBMITS_AT_ONCE: usize = 8;
-/// The most tasks in one native array. Each has its settings in the wrapper.
+/// The most tasks in one native array. The wrapper script holds the settings of each.
 const BATCH: usize = 100;
 /// The pause after a cluster has said that it takes no more for now.
 const RESPITE: Duration = Duration::from_secs(1);
@@ -59,7 +61,8 @@ impl Dispatch {
     }
 
     pub async fn run(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let (mut lanes, submits) = (HashMap::new(), Arc::new(Semaphore::new(SUBMITS_AT_ONCE)));
+        let mut lanes = HashMap::new();
+        let submits = Arc::new(Semaphore::new(SUBMITS_AT_ONCE));
         cluster.wake_dispatcher.notify_one();
         while !cluster.is_stopped() {
             cluster.wake_dispatcher.notified().await;
@@ -70,8 +73,10 @@ impl Dispatch {
                 .open_jobs_on(&[&cluster.name], |job| dispatch::is_due(job, &cluster.name, now))
             {
                 let start = || {
-                    let (woken, cluster) = (Arc::new(Notify::new()), Arc::clone(&cluster));
-                    let (owner, submits) = (job.owner.clone(), Arc::clone(&submits));
+                    let woken = Arc::new(Notify::new());
+                    let cluster = Arc::clone(&cluster);
+                    let owner = job.owner.clone();
+                    let submits = Arc::clone(&submits);
                     let signal = Arc::clone(&woken);
                     let lane = move |this: Arc<Self>, cluster| {
                         this.dispatch_for(
@@ -100,12 +105,14 @@ impl Dispatch {
     ) {
         let mut size = BATCH;
         let mut refused_array = None;
-        // After a panic, the pass that was cut short is made again.
+        // After a panic, this repeats the pass that was cut short.
         woken.notify_one();
         while !cluster.is_stopped() {
             woken.notified().await;
-            let (site, now) = (self.clusters.snapshot(), onequeue_clock::now());
-            let scheduler = site.clusters.get(&cluster.name).and_then(|it| it.description(&owner));
+            let site = self.clusters.snapshot();
+            let now = onequeue_clock::now();
+            let scheduler =
+                site.clusters.get(&cluster.name).and_then(|managed| managed.description(&owner));
             let due = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| {
                 job.owner.uid == owner.uid && dispatch::is_due(job, &cluster.name, now)
             });
@@ -128,7 +135,8 @@ impl Dispatch {
                         woken.notify_one();
                         break;
                     }
-                    // There is no room for even one, so the other tasks need not be tried singly.
+                    // There is no room for even one task, so the array's other tasks need not be
+                    // tried one by one.
                     Some(Submitted::Rejected(_)) if size == 1 => {
                         let job = due.iter().find(|job| ids.contains(&job.id));
                         refused_array = job.and_then(|job| job.array_id());
@@ -144,7 +152,8 @@ impl Dispatch {
     }
 
     async fn record_stage_error(&self, cluster: &Cluster, jobs: &[Arc<Job>], error: StageError) {
-        let (ids, name) = (jobs.iter().map(|job| job.id).collect(), cluster.name.clone());
+        let ids = jobs.iter().map(|job| job.id).collect();
+        let name = cluster.name.clone();
         let record = move |job: &mut Job, now| match &error {
             StageError::Unreached(why) => dispatch::cluster_unreachable(job, &name, why, now),
             StageError::Obstacle(why) => dispatch::preparation_failed(job, &name, why, now),
@@ -152,7 +161,8 @@ impl Dispatch {
         self.jobs.update_each(ids, record).await;
     }
 
-    /// Gives `None` if it stops short, which leaves the jobs to be tried again or recovered.
+    /// Submits one batch. Returns `None` if it stopped before the submit command, in which case the
+    /// jobs are retried or recovered later.
     async fn make_attempts(
         &self,
         cluster: &Cluster,
@@ -164,11 +174,14 @@ impl Dispatch {
         for id in ids {
             turns.push(self.jobs.directory_locks.wait_for(*id).await);
         }
-        let (site, now) = (self.clusters.snapshot(), onequeue_clock::now());
+        let site = self.clusters.snapshot();
+        let now = onequeue_clock::now();
         let jobs = ids.iter().filter_map(|id| self.jobs.ledger.open_job(*id));
         let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
-        let (managed, as_array) = (site.clusters.get(&cluster.name)?, jobs.len() > 1);
-        let (spec, scheduler) = (&managed.spec, &managed.description(&jobs.first()?.owner)?);
+        let managed = site.clusters.get(&cluster.name)?;
+        let as_array = jobs.len() > 1;
+        let spec = &managed.spec;
+        let scheduler = &managed.description(&jobs.first()?.owner)?;
         crash::point("recorded");
         if let Some(why) = self.barred_from(&site, &jobs.first()?.owner, &cluster.name).await {
             self.record_stage_error(cluster, &jobs, StageError::Obstacle(why)).await;
@@ -188,10 +201,12 @@ impl Dispatch {
         let SubmitTarget { members, reach, pins } = spec.aim(&cluster.name, excluded, as_array);
         crash::point("staged");
 
-        let (_submit, token) = (submits.acquire().await, random_id());
+        let _submit = submits.acquire().await;
+        let token = random_id();
         let _flight = self.jobs.submits_in_flight.take(token.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
-        let (submitted_to, token) = (cluster.name.clone(), &token);
+        let submitted_to = cluster.name.clone();
+        let token = &token;
         let controllers = site.controllers(managed, &jobs.first()?.owner);
         let attempt = Attempt {
             submission_id: Some(token.clone()),
@@ -212,7 +227,8 @@ impl Dispatch {
         crash::point("opened");
 
         let tasks = if as_array { &opened[..] } else { &[] };
-        let (pin, needs_staging) = (&pin, job.routing.needs_staging.contains(&cluster.name));
+        let pin = &pin;
+        let needs_staging = job.routing.needs_staging.contains(&cluster.name);
         let launch =
             SubmitRequest { job, tasks, request: &request, token, scheduler, pin, needs_staging };
         let before = cluster.poll_for(&job.owner);
@@ -233,7 +249,8 @@ impl Dispatch {
         Some(result)
     }
 
-    /// Gives each job that is still due, with the `open` for its gate and that entry's place.
+    /// Records the intent to submit each job that is still due. Returns each such job with the
+    /// index and the `open` entry for its gate.
     async fn intend(
         &self,
         jobs: &[Arc<Job>],
@@ -260,7 +277,7 @@ impl Dispatch {
         self.jobs.ok_or_log(write.await)
     }
 
-    /// Gives the jobs whose gates are now open to the new copy.
+    /// Writes the `open` entries, and returns the jobs whose gates now admit the new attempt.
     async fn open_gates(
         &self,
         intended: Vec<(Job, usize, Entry)>,
@@ -286,13 +303,15 @@ impl Dispatch {
     }
 
     async fn record_answer(&self, ids: Vec<JobId>, token: &SubmissionId, result: &Submitted) {
-        let (token, result) = (token.clone(), result.clone());
+        let token = token.clone();
+        let result = result.clone();
         self.jobs
             .update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now))
             .await;
     }
 
-    /// Why a job's owner may not use the cluster now, whatever held at its submit.
+    /// Returns why the owner may not use the cluster now. Access can have been withdrawn since the
+    /// submit.
     async fn barred_from(&self, site: &SiteSnapshot, owner: &Owner, name: &str) -> Option<String> {
         let why = match self.users.require(owner.uid).await {
             Ok(person) => site.objection(&person, name)?,

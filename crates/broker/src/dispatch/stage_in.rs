@@ -1,4 +1,4 @@
-//! Prepares a cluster's storage for jobs: their directories, and the files that go with them.
+//! Prepares a cluster's storage for jobs: creates their directories, and copies their input files.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -13,7 +13,7 @@ use super::Dispatch;
 use crate::clusters::{ManagedCluster, advised};
 use crate::jobs::spool_directory;
 
-/// Variables that would only mislead a job on another site's machine.
+/// Variables that describe this host, and would mislead a job on a remote cluster.
 const OF_THIS_HOST: [&str; 8] = [
     "PWD",
     "OLDPWD",
@@ -28,13 +28,14 @@ const OF_THIS_HOST: [&str; 8] = [
 pub struct Staged {
     pub request: Request,
     pub gates: Vec<Gate>,
-    /// What their copies are to say of the host.
+    /// A template for the new attempts, with the host, the login and the working directory filled
+    /// in.
     pub attempt: Attempt,
 }
 
-/// Why nothing was sent.
+/// Why a batch could not be staged. Nothing has been submitted.
 pub enum StageError {
-    /// The host is out of reach, which passes.
+    /// The host cannot be reached. This is temporary, so it never fails a job.
     Unreached(String),
     Obstacle(String),
 }
@@ -48,10 +49,11 @@ impl StageError {
     }
 }
 
-/// Makes the job's variables those of the account that runs it.
+/// Rewrites the job's environment for the remote login that runs it.
 fn rewrite_environment(request: &mut Request, account: &Login) {
     request.environment.retain(|name, _| !OF_THIS_HOST.contains(&name.as_str()));
-    let (name, path) = (Some(&account.owner.name), account.search_path.as_ref());
+    let name = Some(&account.owner.name);
+    let path = account.search_path.as_ref();
     for (variable, value) in
         [("HOME", Some(&account.home)), ("USER", name), ("LOGNAME", name), ("PATH", path)]
     {
@@ -62,15 +64,16 @@ fn rewrite_environment(request: &mut Request, account: &Login) {
 }
 
 impl Dispatch {
-    /// For jobs of one submission.
+    /// Stages jobs that belong to one submission.
     pub(crate) async fn stage(
         &self,
         ManagedCluster { spec, cluster }: &ManagedCluster,
         jobs: &[Arc<Job>],
     ) -> Result<Staged, StageError> {
         let lost = || StageError::Obstacle("the ledger has lost its script".to_owned());
-        let (first, name, host) =
-            (jobs.first().ok_or_else(lost)?, &cluster.name, &spec.file.submit_host);
+        let first = jobs.first().ok_or_else(lost)?;
+        let name = &cluster.name;
+        let host = &spec.file.submit_host;
         let request = self.jobs.ledger.request(first).await;
         let mut request =
             request.map_err(|error| StageError::Obstacle(error.to_string()))?.ok_or_else(lost)?;
@@ -105,11 +108,12 @@ impl Dispatch {
             self.copy_in(name, jobs, &attempt).await?;
         }
 
-        let (spool, mut places) = (self.clusters.spool_of(spec, &account), Vec::new());
+        let spool = self.clusters.spool_of(spec, &account);
+        let mut places = Vec::new();
         for job in jobs {
             places.push(self.bring_into(&spool, host, job).await?);
         }
-        // The tasks of a race stay in the spool of their first copies.
+        // Raced tasks stay in the spool of their first attempts, which may be on another host.
         let (dirs, mut hosts): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let made =
             format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
@@ -125,8 +129,8 @@ impl Dispatch {
         })
     }
 
-    /// The job's directory, and its host. One in another spool is removed first, so that only one
-    /// gate ever stands.
+    /// Moves the job's directory to this spool if need be, and returns the directory and its host.
+    /// The old directory is removed first, so that a job never has two start gates.
     async fn bring_into(
         &self,
         spool: &Path,
@@ -138,7 +142,8 @@ impl Dispatch {
         if (new == Path::new(&was.dir) && *host == was.host) || job.active_attempt().is_some() {
             return Ok((was.dir.into(), was.host));
         }
-        // Its copies are withdrawn, but the gate's last entry may still be a claim.
+        // All attempts are withdrawn, but the old gate may still end in a claim, which would admit
+        // a restart.
         if let Some(old) = spool_directory(job)
             && let Err(error) = self.clusters.spool_files(job).remove_directory(old).await
             && job.attempts.iter().any(|attempt| attempt.claim().is_some())
@@ -148,7 +153,8 @@ impl Dispatch {
                 was.dir
             )));
         }
-        let (dir, to) = (new.display().to_string(), host.clone());
+        let dir = new.display().to_string();
+        let to = host.clone();
         let update = self
             .jobs
             .ledger

@@ -1,7 +1,8 @@
-//! Tells a limit on queued jobs that will pass from one that will not.
+//! Tells a temporary limit on queued jobs from a permanent one.
 //!
 //! A scheduler uses the same words for both. Sites set such a limit to 0 to say that a user has no
-//! valid account, so a job waits for room only if its owner has a job there whose end could make room.
+//! valid account, so a job waits for room only if its owner has a job there whose end could make
+//! room.
 
 use onequeue_adapters::ListQuery;
 use onequeue_model::dispatch::Submitted;
@@ -12,13 +13,15 @@ use super::Dispatch;
 use crate::clusters::Cluster;
 
 impl Dispatch {
-    /// Whether the user has a job on the cluster, by the ledger. A job that was sent after `before`
-    /// counts even if it has ended.
+    /// Whether the ledger shows a job of this user on the cluster. A job that was submitted after
+    /// the poll `before` counts even if it has ended.
     pub(crate) fn has_job_on(&self, cluster: &Cluster, owner: &Owner, before: &Poll) -> bool {
         let site = self.clusters.snapshot();
-        let related = site.clusters.get(&cluster.name).map_or(&[][..], |it| &it.spec.related);
+        let related =
+            site.clusters.get(&cluster.name).map_or(&[][..], |managed| &managed.spec.related);
         let counts = |attempt: &Attempt| {
-            let is_new = matches!(before, Poll::Answered(it) if attempt.sent_at >= it.asked_at);
+            let is_new =
+                matches!(before, Poll::Answered(listing) if attempt.sent_at >= listing.asked_at);
             related.contains(&attempt.submitted_to)
                 && attempt.submit != SubmitStatus::Intended
                 && !attempt.is_refused()
@@ -28,8 +31,9 @@ impl Dispatch {
         !self.jobs.ledger.open_jobs_on(related, is_there).is_empty()
     }
 
-    /// Makes a rejection of a submit that met a limit which no job's end will lift. `before` is the
-    /// last poll from before the submit. `refused_array` has just had a single task rejected.
+    /// Turns a deferred submit into a rejection if it met a limit that no job's end will lift.
+    /// `before` is the last poll before the submit. `refused_array` is an array that has just had a
+    /// single task rejected.
     pub(crate) async fn weigh_submit_limit(
         &self,
         cluster: &Cluster,
@@ -47,8 +51,9 @@ impl Dispatch {
         {
             return result;
         }
-        // A job that the user gave straight to the scheduler can end just after the submit, or be
-        // newer than the last poll. So the listings on both sides of the submit must be without one.
+        // A job that the user submitted straight to the scheduler can end just after this submit,
+        // or be newer than the last poll. So the listings before and after the submit must both be
+        // free of such jobs.
         let attempt =
             job.attempts.iter().find(|attempt| attempt.submission_id.as_ref() == Some(token));
         let account = attempt.map_or(&job.owner, |attempt| attempt.login(&job.owner));
@@ -64,7 +69,7 @@ impl Dispatch {
         {
             return result;
         }
-        // There may be room for one task, which is tried next.
+        // There may be room for a single task, which is tried next.
         if jobs.len() > 1 && refused_array != job.array_id() {
             return result;
         }

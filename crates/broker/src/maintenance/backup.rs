@@ -11,7 +11,8 @@ use onequeue_model::RequestError;
 use super::Maintenance;
 use crate::access::Caller;
 
-/// A file of a backup's name is whole and sound.
+/// Verifies the draft and only then renames it, so that a file with a backup's name is always
+/// complete.
 fn finish(draft: &Path, file: &Path) -> Result<api::Backup, LedgerError> {
     let taken_at = backup::verify(draft)?.unwrap_or_default();
     File::open(draft)?.sync_all()?;
@@ -24,12 +25,13 @@ impl Maintenance {
     pub async fn back_up(self: &Arc<Self>, caller: &Caller) -> Result<api::Backup, RequestError> {
         caller.must_be_admin("back up the ledger")?;
         let this = Arc::clone(self);
-        // In a task of its own, which a caller that hangs up does not cut short.
+        // This runs as its own task, so that a caller who disconnects does not cut it short.
         let work = tokio::spawn(async move {
             let _alone = this.backing_up.lock().await;
             let state = &this.clusters.paths.state;
             let name = onequeue_clock::wall().strftime("backup-%Y%m%dT%H%M%S%.3fZ.db").to_string();
-            let (draft, file) = (state.join("backup.part"), state.join(name));
+            let draft = state.join("backup.part");
+            let file = state.join(name);
             let copied = this.jobs.ledger.back_up(draft.clone()).await;
             let rest = move || {
                 let made = copied.and_then(|()| finish(&draft, &file));

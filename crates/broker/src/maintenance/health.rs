@@ -1,5 +1,5 @@
-//! Whether the daemon can do its work: the ledger can be written, no spool's disk is full, and no
-//! background task is failing.
+//! Checks whether the daemon can do its work: the ledger can be written, no spool's disk is full,
+//! and no background task is failing.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use onequeue_model::Problem;
 use super::Maintenance;
 use crate::tasks::TaskStatus;
 
-/// Anybody may ask for the daemon's health, so one probe of the disk answers for this long.
+/// Anybody may ask for the daemon's health, so the result of a disk probe is reused for this long.
 const PROBE_LASTS: Duration = Duration::from_secs(1);
 const PROBE_WAIT: Duration = Duration::from_secs(10);
 
@@ -22,11 +22,12 @@ const PROBE_WAIT: Duration = Duration::from_secs(10);
 pub struct Probes {
     /// When the last probe of the ledger's disk ended, and its result.
     ledger: tokio::sync::Mutex<Option<(Instant, Result<(), LedgerError>)>>,
-    /// Held while the spools' disks are asked.
+    /// Held while the spools' disks are checked.
     spools: Arc<tokio::sync::Mutex<()>>,
 }
 
-/// The start of a spool's path that is the same for every user. A home is one user's own concern.
+/// Returns the part of a spool's path that is the same for every user. A spool in a home directory
+/// has none, and is that user's own concern.
 fn shared_part(spool: &str) -> Option<PathBuf> {
     let parts = Path::new(spool).iter().take_while(|part| !part.to_string_lossy().contains("%u"));
     Some(parts.collect::<PathBuf>()).filter(|dir| dir.is_absolute())
@@ -41,8 +42,8 @@ fn is_full(dir: &Path) -> bool {
 }
 
 impl Maintenance {
-    /// Why changes cannot be stored, if they cannot. It tries a write, so the answer is right even
-    /// while nobody submits.
+    /// Returns why changes cannot be stored. This tries a write, so the answer is right even while
+    /// nobody submits.
     pub async fn ledger_trouble(&self) -> Option<Problem> {
         let mut last = self.probes.ledger.lock().await;
         let stands = |(at, result): &(Instant, Result<(), LedgerError>)| {
@@ -64,7 +65,7 @@ impl Maintenance {
         })
     }
 
-    /// A silent cluster does not count: it is no fault of the daemon's.
+    /// Returns the first problem of the daemon itself. An unreachable cluster does not count.
     pub async fn trouble(&self) -> Option<Problem> {
         match self.ledger_trouble().await.or_else(|| self.clusters.tasks.trouble()) {
             None => self.spool_trouble().await,
@@ -72,7 +73,8 @@ impl Maintenance {
         }
     }
 
-    /// Names a spool on this host whose disk is full. A disk that hangs is asked only once at a time.
+    /// Names a spool on this host whose disk is full. Only one check runs at a time, in case a disk
+    /// hangs.
     async fn spool_trouble(&self) -> Option<Problem> {
         let mut shared = Vec::new();
         for (name, managed) in &self.clusters.snapshot().clusters {
@@ -91,7 +93,8 @@ impl Maintenance {
         Some(Problem::new(message, "free some space there").at(dir.display()))
     }
 
-    /// The same, but cheap enough for every command: it probes the disk only after a failed write.
+    /// Like [`Self::trouble`], but cheap enough for every command: it probes the disk only after a
+    /// failed write.
     pub async fn known_trouble(&self) -> Option<Problem> {
         if self.jobs.ledger.has_failed() {
             self.trouble().await
@@ -100,7 +103,8 @@ impl Maintenance {
         }
     }
 
-    /// By the task's name and its cluster, which is empty for a task that serves all clusters.
+    /// Returns each background task's status by its name and cluster. The cluster is empty for a
+    /// task that serves all clusters.
     pub fn task_statuses(&self) -> BTreeMap<(&'static str, String), TaskStatus> {
         self.clusters.tasks.statuses()
     }

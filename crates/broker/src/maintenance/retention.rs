@@ -19,10 +19,10 @@ use crate::tasks;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
-/// The places that did not answer in this sweep: a user's uid, and the host if it is reached by SSH.
+/// The hosts that did not answer in this sweep, each as a user's uid and the SSH host, if any.
 type Unreached = HashSet<(u32, Option<String>)>;
 
-/// The output files that Onequeue named, which are the only ones that it removes.
+/// Returns the output files whose names Onequeue chose. No other output file is ever removed.
 fn kept_output(job: &Job) -> Vec<PathBuf> {
     let Some(spool) = job.spool().filter(|spool| spool.holds_output) else { return vec![] };
     ["out", "err"].map(|kind| PathBuf::from(format!("{}.{kind}", spool.dir))).into()
@@ -41,7 +41,8 @@ impl Maintenance {
         let days = i64::from(self.clusters.snapshot().config.settings.retention_days);
         let kept = SignedDuration::from_hours(24 * days);
         let cutoff = onequeue_clock::wall().checked_sub(kept).ok()?;
-        let (mut cursor, mut unreached) = (EndCursor::at(Timestamp::MIN), Unreached::new());
+        let mut cursor = EndCursor::at(Timestamp::MIN);
+        let mut unreached = Unreached::new();
         loop {
             let read = self.jobs.ledger.read(move |records| records.ended_between(cursor, cutoff));
             let expired = self.jobs.ok_or_log(read.await)?;
@@ -59,14 +60,15 @@ impl Maintenance {
         }
     }
 
-    /// Returns whether the job has no files left.
+    /// Removes the job's output from the spool. Returns true if the job has no files left.
     async fn remove_output(&self, job: &Job, unreached: &mut Unreached) -> bool {
         let files = kept_output(job);
         if files.is_empty() || spool_directory(job).is_none() {
             return true;
         }
         let place = (job.owner.uid, job.spool().and_then(|spool| spool.host.clone()));
-        // With its turn taken, a job that is requeued from now on runs only after the removal.
+        // While this lock is held, a job that is requeued cannot be staged, so it runs only after
+        // the removal.
         let turn = self.jobs.directory_locks.take(job.id);
         if turn.is_none()
             || self.jobs.ledger.open_job(job.id).is_some()

@@ -25,14 +25,15 @@ pub struct Number<'a> {
 /// Whether the cluster is giving out ids close to this number.
 fn issues_ids_near(managed: &ManagedCluster, caller: &Caller, number: u64) -> bool {
     let is_near = |id: u64| id.abs_diff(number) <= NEAR;
-    let next = managed.spec.description.as_ref().and_then(|it| it.next_job_id);
+    let next = managed.spec.description.as_ref().and_then(|description| description.next_job_id);
     next.is_some_and(is_near)
         || matches!(managed.cluster.poll_for(caller.owner()), Poll::Answered(listing)
             if id_range::numbers(&listing).any(is_near))
 }
 
 impl Query {
-    /// The job whose Onequeue id is meant by the number, or nothing if it can only be a native id.
+    /// Returns the job that has this number as its Onequeue id, or `None` if the number can only be
+    /// a native id. Fails if it could be either.
     pub async fn job_meant_by(
         &self,
         site: &SiteSnapshot,
@@ -64,7 +65,7 @@ impl Query {
         ))
     }
 
-    /// A cluster where the number is the native id of another job than this one.
+    /// Returns a cluster on which the number is the native id of a different job.
     async fn cluster_with_namesake(
         &self,
         site: &SiteSnapshot,
@@ -73,10 +74,9 @@ impl Query {
         number: Number<'_>,
     ) -> Result<Option<String>, RequestError> {
         // A local queue uses Onequeue's ids as its own.
-        let clusters = site
-            .clusters
-            .iter()
-            .filter(|(name, it)| number.scope.has(name) && !it.spec.scheduler.is_embedded());
+        let clusters = site.clusters.iter().filter(|(name, managed)| {
+            number.scope.has(name) && !managed.spec.scheduler.is_embedded()
+        });
         let clusters: Vec<(&String, &ManagedCluster)> = clusters.collect();
         if clusters.is_empty() {
             return Ok(None);
@@ -104,8 +104,9 @@ impl Query {
         Ok(known.into_iter().find(|(jobs, _)| jobs.iter().any(is_another)).map(|(_, name)| name))
     }
 
-    /// Asks the scheduler itself, which also knows jobs that are too new to have been adopted, and
-    /// the bare ids of an array's tasks. One that cannot be asked by id is polled instead.
+    /// Whether the scheduler lists another job under this job's Onequeue id. The scheduler also
+    /// knows jobs that are too new to have been adopted, and the bare ids of an array's tasks. A
+    /// scheduler that cannot be asked by id is polled instead.
     async fn lists_namesake(
         &self,
         site: &SiteSnapshot,

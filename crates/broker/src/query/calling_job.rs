@@ -1,4 +1,4 @@
-//! The job from which a call comes, as its variables tell.
+//! Identifies the job that a command is run in, from the command's environment.
 
 use onequeue_model::Job;
 
@@ -37,13 +37,22 @@ impl<'a> Inside<'a> {
             && self.onequeue_id == Some(&job.id.to_string())
     }
 
-    /// A job that has its native id means itself by that number. Gives its cluster.
+    /// If the number is the calling job's own native id, returns the clusters that the job may be
+    /// on.
     pub fn scope_of(self, site: &SiteSnapshot, number: &str) -> Option<ClusterScope> {
-        let is_own = |it: &ManagedCluster| {
+        let is_own = |managed: &ManagedCluster| {
             self.id == number
-                && it.spec.description.as_ref().is_some_and(|it| it.name == self.cluster)
+                && managed
+                    .spec
+                    .description
+                    .as_ref()
+                    .is_some_and(|description| description.name == self.cluster)
         };
-        let own = site.clusters.iter().filter(|(_, it)| is_own(it)).map(|(name, _)| name.clone());
+        let own = site
+            .clusters
+            .iter()
+            .filter(|(_, managed)| is_own(managed))
+            .map(|(name, _)| name.clone());
         let own: Vec<String> = own.collect();
         (!own.is_empty()).then_some(ClusterScope { clusters: Some(own) })
     }

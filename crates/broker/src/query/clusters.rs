@@ -1,4 +1,4 @@
-//! The clusters and the daemon as readers see them.
+//! Describes the clusters to users and to monitoring.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,15 +27,16 @@ fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
     }
 }
 
-/// How one cluster stands, for monitoring. The jobs that have no cluster yet are under no name.
+/// One cluster's figures for monitoring. Jobs that have no cluster yet are counted under the empty
+/// name.
 #[derive(Default)]
 pub struct ClusterMetrics {
-    /// Unknown where no one account polls.
+    /// `None` before the first poll, and on a cluster where each user polls.
     pub answers: Option<bool>,
     pub last_seen: Option<Timestamp>,
     pub poll_took: Duration,
     pub takes_jobs: bool,
-    /// Unfinished ones.
+    /// The number of unfinished jobs in each state.
     pub jobs: BTreeMap<State, u32>,
     pub stale_jobs: u32,
 }
@@ -57,12 +58,13 @@ impl Query {
             .snapshot()
             .clusters
             .iter()
-            .map(|(name, it)| (name.clone(), pulse(it)))
+            .map(|(name, managed)| (name.clone(), pulse(managed)))
             .collect();
         for job in self.jobs.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
             let pulse = pulses.entry(job.cluster.clone()).or_default();
-            let (state, count) =
-                job.array().map_or((job.state, 1), |it| (it.unexpanded_state, it.unexpanded.len()));
+            let (state, count) = job
+                .array()
+                .map_or((job.state, 1), |array| (array.unexpanded_state, array.unexpanded.len()));
             *pulse.jobs.entry(state).or_default() += count;
             pulse.stale_jobs += u32::from(job.stale.is_some());
         }
@@ -93,17 +95,18 @@ impl Query {
         let viewer =
             |cluster: &Cluster| Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
         let status = managed
-            .map(|it| it.cluster.poll_status(viewer(&it.cluster), PollStatus::clone))
+            .map(|managed| managed.cluster.poll_status(viewer(&managed.cluster), PollStatus::clone))
             .unwrap_or_default();
-        let description = managed.and_then(|it| it.spec.description.as_ref());
-        let unavailability = managed.and_then(|it| it.unavailability());
+        let description = managed.and_then(|managed| managed.spec.description.as_ref());
+        let unavailability = managed.and_then(|managed| managed.unavailability());
         let layout = self.clusters.loads.layout(name).filter(|layout| !layout.nodes.is_empty());
         let federations = site.config.settings.federations();
-        let federations: Vec<_> =
-            federations.filter(|(_, it)| it.clusters.iter().any(|member| member == name)).collect();
-        let choosing = federations.iter().filter(|(_, it)| it.clusters.len() > 1);
+        let federations: Vec<_> = federations
+            .filter(|(_, federation)| federation.clusters.iter().any(|member| member == name))
+            .collect();
+        let choosing = federations.iter().filter(|(_, federation)| federation.clusters.len() > 1);
         let choosing: Vec<&str> = choosing.map(|(name, _)| name.as_str()).collect();
-        let unsurveyed = managed.and_then(|it| unsurveyed(&it.cluster, &choosing));
+        let unsurveyed = managed.and_then(|managed| unsurveyed(&managed.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
             Ok(_)
                 if let Some(Unavailability::Drained(why) | Unavailability::Quarantined(why)) =
@@ -113,7 +116,10 @@ impl Query {
                     format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
                 ((reach(&status.poll).0, Some(why.clone())), Some(hint))
             }
-            Ok(it) if !it.cluster.access.has_poller() && matches!(status.poll, Poll::NotAsked) => {
+            Ok(managed)
+                if !managed.cluster.access.has_poller()
+                    && matches!(status.poll, Poll::NotAsked) =>
+            {
                 ((None, Some("it is asked only while you have jobs there".to_owned())), None)
             }
             Ok(_) => {
@@ -127,13 +133,13 @@ impl Query {
             Some(managed) => doubts(site, managed).into_iter(),
             None => file.map(|file| file.warnings.clone()).unwrap_or_default().into_iter(),
         };
-        let siblings = (managed.iter().flat_map(|it| it.spec.members.values()))
+        let siblings = (managed.iter().flat_map(|managed| managed.spec.members.values()))
             .filter_map(|member| site.clusters.get(member))
             .filter(|member| matches!(member.spec.role, Role::Sibling { .. }))
             .map(|ManagedCluster { cluster, .. }| {
                 let status = cluster.poll_status(viewer(cluster), PollStatus::clone);
-                let ((reachable, reason), last_seen) =
-                    (reach(&status.poll), status.last_seen.map(whole_seconds));
+                let (reachable, reason) = reach(&status.poll);
+                let last_seen = status.last_seen.map(whole_seconds);
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
             });
         let Backlog { running, waiting } = match caller.knows_of_others_on(name) {
@@ -150,8 +156,8 @@ impl Query {
             hint,
             last_seen: status.last_seen.map(whole_seconds),
             features: file.map(|file| file.features.clone()).unwrap_or_default(),
-            native_name: description.map(|it| it.name.clone()),
-            version: description.and_then(|it| it.version.clone()),
+            native_name: description.map(|description| description.name.clone()),
+            version: description.and_then(|description| description.version.clone()),
             capacity: layout.filter(|_| reachable == Some(true)).map(|layout| api::Capacity {
                 nodes: layout.nodes.len().try_into().unwrap_or(u32::MAX),
                 cpus: layout.cpus(),
@@ -172,13 +178,14 @@ impl Query {
         }
     }
 
-    /// A cluster's nodes as last surveyed, and its trend. Both are empty if it is closed to the caller.
+    /// Returns a cluster's nodes as last polled, and its recent use. Both are empty if the caller
+    /// may not use the cluster.
     pub fn nodes_and_trend(&self, caller: &Caller, name: &str) -> (Arc<ClusterLayout>, Trend) {
         if !caller.is_admin && caller.usable_cluster(&self.clusters.snapshot(), name).is_err() {
             return Default::default();
         }
         let trend = self.clusters.trends.get(name);
-        // A trend counts all users' waiting jobs.
+        // A trend counts all users' waiting jobs, so a cluster that hides jobs hides its trend too.
         let trend = trend.filter(|_| caller.knows_of_others_on(name));
         (self.clusters.loads.layout(name).unwrap_or_default(), trend.unwrap_or_default())
     }

@@ -1,4 +1,4 @@
-//! The jobs that a listing or an order is limited to.
+//! The filters of a listing or of a control request.
 
 use std::collections::BTreeMap;
 
@@ -15,11 +15,11 @@ use crate::clusters::{SiteSnapshot, items};
 pub struct Filter {
     pub clusters: Option<Vec<String>>,
     users: Option<Vec<String>>,
-    /// As typed too, since a name can hold commas.
+    /// This includes the whole list as it was typed, since a job's name can contain commas.
     names: Option<Vec<String>>,
     partitions: Option<Vec<String>>,
     pub states: Option<Vec<State>>,
-    /// Each cluster's names for partitions and its default one, if partitions are asked for.
+    /// Each cluster's name map and default partition. Empty unless the filter names partitions.
     dialects: BTreeMap<String, (NameMap, Option<String>)>,
 }
 
@@ -28,7 +28,8 @@ fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
 }
 
 impl Filter {
-    /// As the job names them, and as the clusters do that have it or may get it.
+    /// Returns the job's partitions, by the user's names and by those of each cluster that has or
+    /// may get the job.
     fn partitions_of(&self, job: &Job) -> impl Iterator<Item = String> {
         let asked = &job.routing.resources;
         let is_listed = job.live_attempts().any(|attempt| attempt.native_state.is_some());
@@ -42,22 +43,24 @@ impl Filter {
         job.placement.partition.iter().cloned().chain(own).chain(theirs)
     }
 
-    /// Whether a job in this state passes all but the filter of clusters.
+    /// Whether a job in this state passes every filter except that of clusters.
     pub fn passes(&self, job: &Job, state: State) -> bool {
         any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {
                 !name.is_empty()
-                    && self.partitions_of(job).any(|list| list.split(',').any(|it| it == *name))
+                    && self
+                        .partitions_of(job)
+                        .any(|list| list.split(',').any(|partition| partition == *name))
             })
             && any(&self.states, |wanted| *wanted == state)
     }
 
-    /// Whether an order with this filter is for the job.
+    /// Whether a control request with this filter selects the job.
     pub fn chooses(&self, job: &Job) -> bool {
         let has_share =
             |clusters: &Vec<String>| exclusion::overlap(job, clusters) != Overlap::Nothing;
-        // An order to an array is for its tasks that have no record.
+        // For an array, the state that counts is that of the tasks which have no record yet.
         self.passes(job, job.own_state()) && self.clusters.as_ref().is_none_or(has_share)
     }
 
@@ -83,11 +86,14 @@ impl Query {
         let states =
             items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
         let dialects =
-            site.clusters.iter().filter(|_| asked.partition.is_some()).map(|(name, it)| {
+            site.clusters.iter().filter(|_| asked.partition.is_some()).map(|(name, managed)| {
                 let layout = self.clusters.loads.layout(name).unwrap_or_default();
-                let default =
-                    layout.partitions.iter().find(|it| it.is_default).map(|it| it.name.clone());
-                (name.clone(), (it.spec.file.name_map.clone(), default))
+                let default = layout
+                    .partitions
+                    .iter()
+                    .find(|partition| partition.is_default)
+                    .map(|partition| partition.name.clone());
+                (name.clone(), (managed.spec.file.name_map.clone(), default))
             });
         let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
         Ok(Filter {

@@ -48,7 +48,8 @@ impl Query {
         if let Some(names) = items(filter.id.as_deref()) {
             let mut named = BTreeMap::new();
             for name in names {
-                named.extend(self.resolve(caller, name).await?.into_iter().map(|it| (it.id, it)));
+                named
+                    .extend(self.resolve(caller, name).await?.into_iter().map(|job| (job.id, job)));
                 caller.await_turn_to_read(named.len()).await?;
             }
             let wanted = |job: &Job| {
@@ -76,7 +77,8 @@ impl Query {
         Ok(())
     }
 
-    /// An array's tasks have the ids that follow its own.
+    /// Sends the named jobs, each array followed by its tasks. The tasks have the ids right after
+    /// the array's.
     async fn send_named(
         &self,
         named: BTreeMap<JobId, Arc<Job>>,
@@ -84,7 +86,8 @@ impl Query {
     ) -> Result<(), RequestError> {
         let mut named = named.into_values().peekable();
         while let Some(job) = named.next() {
-            let (mut after, last) = (job.id, array::last_id(&job));
+            let mut after = job.id;
+            let last = array::last_id(&job);
             let mut page = BTreeMap::from([(job.id, job)]);
             while after < last && !pages.reader.is_closed() {
                 let stored = self.jobs.ledger.page(after, last).await?;

@@ -1,4 +1,4 @@
-//! A job's output.
+//! Reads a job's output.
 
 use std::io;
 use std::sync::Arc;
@@ -14,13 +14,14 @@ use crate::jobs::{last_run, output_path};
 const CHUNK_BYTES: u64 = 1 << 20;
 
 impl Query {
-    /// A job whose output the caller may read.
+    /// Returns the job, if the caller may read its output.
     pub async fn readable(&self, caller: &Caller, name: &str) -> Result<Arc<Job>, RequestError> {
         let job = self.resolve_one(caller, name).await?;
         caller.must_control(&job, "read the output of").map(|()| job)
     }
 
-    /// Part of a job's output, and whose it is. It is empty while there is none yet.
+    /// Returns the job's owner and a chunk of its output. The chunk is empty while there is no
+    /// output yet.
     pub async fn logs(
         &self,
         caller: &Caller,
@@ -38,7 +39,7 @@ impl Query {
             return Err(ErrorKind::Invalid
                 .because(message, format!("name one, such as {}_{index}", job.id)));
         }
-        // Until the job starts, a file of that name is some other job's.
+        // Until the job starts, any file of that name was written by some other job.
         if job.started_at.is_none() && job.host().is_none() && job.restarts == 0 {
             return Ok(Chunk::default());
         }

@@ -1,4 +1,5 @@
-//! Finds, lists and waits for jobs.
+//! Resolves the names that users give to jobs: ids, tasks, ranges of tasks, and
+//! `CLUSTER:NATIVE_ID`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use crate::jobs::no_such_job;
 
 const MAX_NAMED_TASKS: usize = 10_000;
 
-/// Of the jobs that have had a native id, those that the scheduler means by it now: the latest of
-/// each task, and none from before the id was last given out.
+/// Of all the jobs that have had a native id, returns those that the id refers to now: the latest
+/// of each task, and none from before the id was last reissued.
 fn current(jobs: Vec<Job>, native_id: &str) -> Vec<Job> {
     let whole = |job: &Job| job.attempts.iter().any(|c| c.native_id.as_deref() == Some(native_id));
     let newest_whole = jobs.iter().rposition(whole);
@@ -35,20 +36,21 @@ fn current(jobs: Vec<Job>, native_id: &str) -> Vec<Job> {
     jobs
 }
 
-/// What a name stands for. A range of tasks is read a part at a time, so that it holds up no commit.
+/// What a name refers to. A range of tasks is read in small parts, so that it delays no commit.
 pub(super) enum Named {
     Jobs(Vec<Arc<Job>>),
     Tasks { array: Arc<Job>, ids: Vec<JobId> },
 }
 
 impl Query {
-    /// The jobs that a name stands for: one, or some tasks of an array. There is at least one.
+    /// Returns the job, or the tasks of an array, that a name refers to. The result is never empty.
     pub(crate) async fn resolve(
         &self,
         caller: &Caller,
         name: &str,
     ) -> Result<Vec<Arc<Job>>, RequestError> {
-        let (named, mut jobs) = (self.look_up(caller, name).await?, Vec::new());
+        let named = self.look_up(caller, name).await?;
+        let mut jobs = Vec::new();
         if let Named::Tasks { ids, .. } = &named {
             caller.await_turn_to_read(ids.len()).await?;
         }
@@ -70,7 +72,8 @@ impl Query {
             Named::Tasks { array, ids } => (array, ids),
         };
         for ids in ids.chunks(FEW_JOBS) {
-            let (array, ids) = (Arc::clone(&array), ids.to_vec());
+            let array = Arc::clone(&array);
+            let ids = ids.to_vec();
             let read = self.jobs.ledger.read(move |records| {
                 let task = |id| match array::unexpanded_task(&array, id) {
                     Some(task) => Some(Ok(task)),
@@ -113,7 +116,7 @@ impl Query {
         Ok(Named::Tasks { array: whole, ids })
     }
 
-    /// Never none.
+    /// Returns the jobs that a parsed name refers to. The result is never empty.
     pub async fn find(
         &self,
         caller: &Caller,
@@ -151,7 +154,8 @@ impl Query {
         }
     }
 
-    /// Those of an array's tasks that have a record: all, or only the unfinished ones.
+    /// Returns the tasks of an array that have a record. Finished ones are included only if
+    /// `finished` is true.
     pub async fn tasks(
         &self,
         caller: &Caller,
@@ -179,7 +183,8 @@ impl Query {
         })
     }
 
-    /// An adopted array is shown by a task that has not finished, if it has one.
+    /// Returns one job for a name. For several tasks, it prefers an unfinished one, and then one
+    /// that did not complete.
     pub async fn resolve_one(&self, caller: &Caller, name: &str) -> Result<Arc<Job>, RequestError> {
         let order = |job: &Arc<Job>| (job.state.is_final(), job.state == State::Completed);
         let mut best = None;
@@ -188,7 +193,8 @@ impl Query {
         best.ok_or_else(|| no_such_job(name))
     }
 
-    /// The named jobs, and the tasks of the arrays among them: all, or only the unfinished ones.
+    /// Returns the named jobs, and the tasks of the arrays among them. Finished tasks are included
+    /// only if `finished` is true.
     pub async fn named(
         &self,
         caller: &Caller,
@@ -210,7 +216,8 @@ impl Query {
     }
 }
 
-/// The jobs of an order, each with whether it was named itself and not by a filter or its array.
+/// The jobs of a control request. The flag is true if the job was named itself, and not selected by
+/// a filter or through its array.
 pub type Targets = BTreeMap<JobId, (Arc<Job>, bool)>;
 
 #[cfg(test)]

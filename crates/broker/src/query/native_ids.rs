@@ -15,7 +15,7 @@ use crate::access::Caller;
 use crate::adoption::{OthersJobs, Wanted, array_of};
 use crate::clusters::SiteSnapshot;
 
-/// Whether the job was sent to one of these clusters, or has been on or meant for one.
+/// Whether the job was submitted to one of these clusters, has been on one, or was meant for one.
 pub fn concerns(job: &Job, scope: &ClusterScope) -> bool {
     let routing = &job.routing;
     let attempts = job.attempts.iter().flat_map(|attempt| {
@@ -27,11 +27,12 @@ pub fn concerns(job: &Job, scope: &ClusterScope) -> bool {
         .into_iter()
         .chain(attempts)
         .chain(meant)
-        .chain(routing.ruled_out.iter().map(|it| &it.cluster));
+        .chain(routing.ruled_out.iter().map(|ruled_out| &ruled_out.cluster));
     all.any(|name| scope.has(name))
 }
 
-/// The native id of the adopted array that the job's id stands for, if it is such a first task.
+/// If the job is the first task of an adopted array, its id stands for the whole array. Returns
+/// that array's native id.
 pub fn array_named_by(job: &Job) -> Option<String> {
     array_of(job).filter(|_| job.first_task() == Some(job.id)).map(|(_, array)| array)
 }
@@ -55,7 +56,8 @@ impl Query {
         }
     }
 
-    /// The one cluster that has had a job of this native id. With `recalls`, accounting counts too.
+    /// Returns the one cluster that has had a job with this native id, and fails if several have.
+    /// With `recalls`, accounting is searched too.
     pub async fn cluster_with(
         &self,
         site: &SiteSnapshot,
@@ -104,12 +106,13 @@ impl Query {
                 }
             }
         }
-        let silent = clusters.iter().find(|(_, it)| {
-            // An outage is known only once a poll has timed out.
-            let is_behind = matches!(it.cluster.poll(), Poll::Answered(_))
-                && *it.cluster.reconciled.borrow() < began;
-            matches!(it.cluster.poll_for(caller.owner()), Poll::Unreachable(_))
-                || !*it.cluster.warm.borrow()
+        let silent = clusters.iter().find(|(_, managed)| {
+            // An outage is known only once a poll has timed out, so a poll that is overdue counts
+            // as well.
+            let is_behind = matches!(managed.cluster.poll(), Poll::Answered(_))
+                && *managed.cluster.reconciled.borrow() < began;
+            matches!(managed.cluster.poll_for(caller.owner()), Poll::Unreachable(_))
+                || !*managed.cluster.warm.borrow()
                 || is_behind
         });
         silent.map_or(Ok(None), |(name, _)| {
@@ -120,7 +123,8 @@ impl Query {
         })
     }
 
-    /// A parent that is no id of Onequeue's may be a native one from before the switch to it.
+    /// Resolves a dependency's number. One that is no Onequeue id may be a native id from before
+    /// the site switched to Onequeue.
     pub(crate) async fn or_native(
         &self,
         site: &SiteSnapshot,
@@ -144,7 +148,8 @@ impl Query {
             Some(_) => None,
             None => {
                 let number = id.to_string();
-                let scope = inside.and_then(|it| it.scope_of(site, &number)).unwrap_or(anywhere);
+                let scope =
+                    inside.and_then(|inside| inside.scope_of(site, &number)).unwrap_or(anywhere);
                 let cluster = self.cluster_with(site, caller, (&number, &scope, true)).await?;
                 if let (Some(cluster), Some(inside), JobRef::Id(_)) = (&cluster, inside, parent) {
                     let jobs = self.by_native_id(caller, cluster, &number).await?;
@@ -176,7 +181,8 @@ impl Query {
             JobRef::Id(id) | JobRef::Task { array: id, .. } => (None, Some(id.0)),
             JobRef::Native { cluster, native_id } => (Some(cluster), number_of(native_id)),
         };
-        let is_chosen = |name: &str| number.is_some() && named.is_none_or(|it| it == name);
+        let is_chosen =
+            |name: &str| number.is_some() && named.is_none_or(|cluster| cluster == name);
         let wanted = Wanted { number, from_accounting: true, ..Wanted::default() };
         let OthersJobs { jobs: found, failures } =
             self.adoption.others_jobs(site, is_chosen, wanted).await;

@@ -1,4 +1,4 @@
-//! The other jobs in a job's explanation: those that stand ahead of it, and the one that preempted it.
+//! Explains which job preempted another.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,9 +12,10 @@ use onequeue_slurm_syntax::hostlist;
 use super::Query;
 use crate::access::Caller;
 
-/// The most closed jobs that are looked through for a preemptor.
+/// The most closed jobs that are searched for a preemptor.
 const WEIGHED: u32 = 20_000;
-/// A scheduler's times are whole seconds.
+/// A scheduler's times are in whole seconds, so a preemptor can seem to start slightly before its
+/// victim stops.
 const BEFORE: SignedDuration = SignedDuration::from_secs(2);
 /// A preemptor starts once its victims' processes and epilogs have ended.
 const AFTER: SignedDuration = SignedDuration::from_mins(3);
@@ -24,22 +25,24 @@ fn nodes(placement: &Placement) -> HashSet<String> {
 }
 
 fn tier(layout: &ClusterLayout, placement: &Placement) -> Option<(String, u32)> {
-    let named = |name| layout.partitions.iter().find(|it| it.name == name);
+    let named = |name| layout.partitions.iter().find(|partition| partition.name == name);
     let partition = named(placement.partition.as_deref()?.split(',').next()?)?;
     Some((partition.name.clone(), partition.tier))
 }
 
-/// The first job of a higher tier to start on the run's nodes, around the time that it was stopped.
+/// Returns the first job of a higher tier that started on the stopped run's nodes at about the time
+/// of the stop.
 fn successor<'a>(
     jobs: &'a [Arc<Job>],
     stopped: &Interruption,
     layout: &ClusterLayout,
 ) -> Option<(&'a Job, Preemptor)> {
-    let ((_, own_tier), own_nodes) = (tier(layout, &stopped.placement)?, nodes(&stopped.placement));
+    let (_, own_tier) = tier(layout, &stopped.placement)?;
+    let own_nodes = nodes(&stopped.placement);
     let time = stopped.after.checked_sub(BEFORE).ok()?..=stopped.before.checked_add(AFTER).ok()?;
-    // It may have been requeued in its turn.
+    // The preemptor may have been requeued since, so its earlier run counts too.
     let runs = jobs.iter().flat_map(|job| {
-        let earlier = job.interruption.iter().map(|it| (it.started_at, &it.placement));
+        let earlier = job.interruption.iter().map(|run| (run.started_at, &run.placement));
         earlier.chain([(job.started_at, &job.placement)]).map(move |run| (job, run))
     });
     let fitting = runs.filter_map(|(job, (started, placement))| {
@@ -48,22 +51,23 @@ fn successor<'a>(
         let by = Preemptor { job: job.label(), partition, tier };
         (!nodes(placement).is_disjoint(&own_nodes)).then_some((started, &**job, by))
     });
-    // One that started in the seconds before counts only if none did afterwards.
+    // A job that started just before the stop counts only if none started after it.
     let first =
         fitting.min_by_key(|(started, job, _)| (*started < stopped.after, *started, job.id));
     first.map(|(_, job, by)| (job, by))
 }
 
 impl Query {
-    /// Nothing for a run that was stopped for another cause, as far as can be told.
+    /// Explains the job's last preemption. Returns `None` if the run seems to have been stopped for
+    /// another reason.
     pub(crate) async fn preemption(
         &self,
         caller: &Caller,
         job: &Job,
     ) -> Result<Option<String>, RequestError> {
         let Some(stopped) = job.interruption.as_deref() else { return Ok(None) };
-        let (cluster, layout) =
-            (&stopped.cluster, self.clusters.loads.layout(&stopped.cluster).unwrap_or_default());
+        let cluster = &stopped.cluster;
+        let layout = self.clusters.loads.layout(&stopped.cluster).unwrap_or_default();
         let own = tier(&layout, &stopped.placement);
         let own = own
             .map(|(name, tier)| format!("; its own partition {name} has tier {tier}"))
@@ -77,8 +81,11 @@ impl Query {
             return Ok(Some(format!("it was {verb} to make way for {by}{own}")));
         }
         let since = stopped.after.checked_sub(BEFORE).unwrap_or_default();
-        let mut jobs =
-            self.jobs.ledger.open_jobs_and(move |it| it.ended_since(since, WEIGHED)).await?;
+        let mut jobs = self
+            .jobs
+            .ledger
+            .open_jobs_and(move |records| records.ended_since(since, WEIGHED))
+            .await?;
         jobs.retain(|other| other.cluster == *cluster && caller.knows_of(other));
         Ok(match successor(&jobs, stopped, &layout) {
             Some((other, by)) => {

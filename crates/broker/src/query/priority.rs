@@ -1,4 +1,4 @@
-//! The order of each cluster's waiting jobs, as a caller may see it.
+//! Lists each cluster's waiting jobs in priority order, as far as the caller may see them.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ pub async fn scores(
         .await
 }
 
-/// The jobs that Onequeue knows a listing's waiting rows as, by native id.
+/// The Onequeue job for each waiting row of a listing, by native id.
 pub struct Known<'a>(HashMap<&'a str, Arc<Job>>);
 
 impl Known<'_> {
@@ -39,7 +39,8 @@ impl Known<'_> {
         self.0.get(place.row.native_id.as_str()).map(|job| &**job)
     }
 
-    /// The rows that the caller may know of. Even a place in line tells of the jobs ahead.
+    /// Returns the rows that the caller may know of. Even a position in the queue reveals that
+    /// other jobs are ahead.
     pub fn rows_for<'a>(
         &self,
         caller: &Caller,
@@ -54,7 +55,7 @@ impl Known<'_> {
         listing.rows().iter().filter(is_own).cloned().collect()
     }
 
-    /// Its id for this caller, unless it is hidden.
+    /// Returns the id to show this caller for a row, or `None` if the job is hidden.
     pub fn label(&self, caller: &Caller, cluster: &str, place: &Place<'_>) -> Option<String> {
         match self.job(place) {
             Some(job) => caller.sees(job).then(|| job.label()),
@@ -72,7 +73,7 @@ impl Query {
         cluster: &str,
         listing: &'a Listing,
     ) -> Known<'a> {
-        let related = site.clusters.get(cluster).map_or(&[][..], |it| &it.spec.related);
+        let related = site.clusters.get(cluster).map_or(&[][..], |managed| &managed.spec.related);
         let mut known = HashMap::new();
         for job in self.jobs.ledger.open_jobs_on(related, |job| job.state.is_waiting()) {
             let attempts =
@@ -89,7 +90,8 @@ impl Query {
         caller: &Caller,
         cluster: &Cluster,
     ) -> api::Priorities {
-        let (name, mut found) = (&cluster.name, api::Priorities::default());
+        let name = &cluster.name;
+        let mut found = api::Priorities::default();
         let listing = match self.clusters.caught_up(cluster, caller.owner()).await {
             Poll::Answered(listing) => listing,
             Poll::NotAsked if cluster.access.polls_each => return found,
@@ -97,7 +99,7 @@ impl Query {
             Poll::Unreachable(why) => return note(format!("{name} is not answering: {why}")),
         };
         let waiting = listing.rows().iter().filter(|row| row.state == NativeState::Pending);
-        // A scheduler that has an order may still give no priority to a job that it cannot start.
+        // A scheduler that has priorities may still give none to a job that it cannot start.
         let waiting = waiting
             .filter(|row| row.priority.is_some() || row.pending_reason == PendingReason::Queue);
         let ranked: Vec<bool> = waiting.map(|row| row.priority.is_some()).collect();
@@ -118,8 +120,8 @@ impl Query {
         }
         let known = self.known(site, name, &listing);
         let ranked = |place: Place<'_>| {
-            let (Place { row, number, partition, priority, score }, job) =
-                (place, known.job(&place));
+            let Place { row, number, partition, priority, score } = place;
+            let job = known.job(&place);
             Some(api::Ranked {
                 cluster: name.clone(),
                 position: number,
@@ -131,7 +133,7 @@ impl Query {
                 partition: partition.name.clone(),
                 tier: partition.tier,
                 priority,
-                factors: score.iter().flat_map(|it| &it.factors).map(Into::into).collect(),
+                factors: score.iter().flat_map(|score| &score.factors).map(Into::into).collect(),
                 reason: row.reason.clone(),
             })
         };
@@ -147,7 +149,8 @@ impl Query {
         query: &api::PriorityQuery,
     ) -> Result<api::Priorities, RequestError> {
         let site = self.clusters.warmed_up().await;
-        let (named, mut jobs) = (self.clusters.named(&site, query.cluster.as_deref())?, Vec::new());
+        let named = self.clusters.named(&site, query.cluster.as_deref())?;
+        let mut jobs = Vec::new();
         if let Some(id) = &query.id {
             for job in self.resolve(caller, id).await? {
                 jobs.extend(self.tasks(caller, &job, false).await?.into_iter().chain([job]));
@@ -166,19 +169,20 @@ impl Query {
                 && (caller.is_admin || site.objection(&caller.user, name).is_none())
         });
         let each: Vec<_> =
-            clusters.map(|(_, it)| self.ranked_on(&site, caller, &it.cluster)).collect();
+            clusters.map(|(_, managed)| self.ranked_on(&site, caller, &managed.cluster)).collect();
         let mut all = api::Priorities::default();
         for found in futures_util::future::join_all(each).await {
-            let is_meant = |it: &api::Ranked| {
-                query.id.is_none() || jobs.iter().any(|job| Some(job.id.0) == it.id)
+            let is_meant = |ranked: &api::Ranked| {
+                query.id.is_none() || jobs.iter().any(|job| Some(job.id.0) == ranked.id)
             };
             all.jobs.extend(found.jobs.into_iter().filter(is_meant));
             all.notes.extend(found.notes);
         }
         if let Some(job) = jobs.last().filter(|_| all.jobs.is_empty()) {
-            let (id, state) = (job.label(), job.state);
+            let id = job.label();
+            let state = job.state;
             all.notes.push(format!(
-                "job {id} is {state}, and in no scheduler's line; 'onequeue why {id}' says more"
+                "job {id} is {state}, and in no scheduler's queue of waiting jobs; 'onequeue why {id}' says more"
             ));
         }
         Ok(all)

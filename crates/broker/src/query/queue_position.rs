@@ -13,7 +13,7 @@ use crate::clusters::{Recency, SiteSnapshot};
 const NAMED: usize = 3;
 
 impl Query {
-    /// The waiting jobs that come before this one and could have its nodes.
+    /// Describes the waiting jobs that come before this one and compete for the same nodes.
     pub(crate) async fn ahead(
         &self,
         site: &SiteSnapshot,
@@ -33,32 +33,36 @@ impl Query {
             Poll::Answered(listing) if !listing.is_own_only => listing,
             _ => return None,
         };
-        let (layout, row) =
-            (self.clusters.loads.layout(&cluster.name)?, listing.find(attempt, &job.owner)?);
+        let layout = self.clusters.loads.layout(&cluster.name)?;
+        let row = listing.find(attempt, &job.owner)?;
         let known = self.known(site, &cluster.name, &listing);
         let rows = known.rows_for(caller, &cluster.name, &listing);
         let mut places = queue_order::order(&rows, &layout, &[]);
-        let own = *places.iter().find(|it| it.row.native_id == row.native_id)?;
-        let rivals = layout.partitions.iter().filter(|it| it.shares_nodes_with(own.partition));
-        let rivals: HashSet<&String> = rivals.map(|it| &it.name).collect();
-        places.truncate(places.iter().take_while(|it| it.row.native_id != row.native_id).count());
-        places.retain(|it| it.number.is_some() && rivals.contains(&it.partition.name));
+        let own = *places.iter().find(|place| place.row.native_id == row.native_id)?;
+        let rivals =
+            layout.partitions.iter().filter(|partition| partition.shares_nodes_with(own.partition));
+        let rivals: HashSet<&String> = rivals.map(|partition| &partition.name).collect();
+        places.truncate(
+            places.iter().take_while(|place| place.row.native_id != row.native_id).count(),
+        );
+        places.retain(|place| place.number.is_some() && rivals.contains(&place.partition.name));
 
-        let standing = |it: &Place<'_>| {
+        let standing = |place: &Place<'_>| {
             format!(
                 "partition {} (tier {}, priority {})",
-                it.partition.name, it.partition.tier, it.priority
+                place.partition.name, place.partition.tier, place.priority
             )
         };
         if !caller.knows_of_others_on(&cluster.name) {
-            let (standing, name) = (standing(&own), &cluster.name);
+            let standing = standing(&own);
+            let name = &cluster.name;
             return Some(format!(
                 "it waits in {standing}; other users' jobs on {name} are hidden from you"
             ));
         }
-        let name = |it: &Place<'_>| match known.label(caller, &cluster.name, it) {
-            Some(id) => format!("job {id} of {}", standing(it)),
-            None => format!("another user's of {}", standing(it)),
+        let name = |place: &Place<'_>| match known.label(caller, &cluster.name, place) {
+            Some(id) => format!("job {id} of {}", standing(place)),
+            None => format!("another user's of {}", standing(place)),
         };
         let mut named: Vec<String> = places.iter().take(NAMED).map(name).collect();
         named.extend((places.len() > NAMED).then(|| format!("and {} more", places.len() - NAMED)));

@@ -1,4 +1,5 @@
-//! Watches for the receipt of a job that somebody waits for, so that its end need not wait for a poll.
+//! Watches for the receipt of a job that somebody is waiting for, so that its end is noticed before
+//! the next regular poll.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -9,21 +10,23 @@ use onequeue_model::lifecycle::SpoolView;
 use super::Query;
 use crate::jobs::spool_directory;
 
-/// For each user. Any more are left to the polls.
+/// The limit for each user. The ends of any further jobs are found by the regular polls.
 pub const MAX_RECEIPT_WATCHES: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 
 impl Query {
-    /// Has the job's cluster polled, if there is a receipt. A look over SSH would cost as much as that.
+    /// Polls the job's cluster at once if its receipt exists. This is skipped over SSH, where the
+    /// check costs as much as a poll.
     async fn poll_if_receipt_exists(&self, id: JobId) -> Option<()> {
         let job = self
             .jobs
             .ledger
             .open_job(id)
-            .filter(|job| job.spool().is_some_and(|it| it.host.is_none()))?;
+            .filter(|job| job.spool().is_some_and(|spool| spool.host.is_none()))?;
         let place = (spool_directory(&job)?, job.active_attempt()?.submission_id.clone()?);
         let views = self.clusters.spool_files(&job).inspect(vec![place]).await;
-        let has_ended = matches!(&views[..], [SpoolView::Read(it)] if it.receipt.is_some());
+        let has_ended =
+            matches!(&views[..], [SpoolView::Read(contents)] if contents.receipt.is_some());
         (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().attend_to(&job))
     }
 

@@ -1,4 +1,5 @@
-//! A page of jobs out of all that the ledger has, and a job's script.
+//! Searches all of the ledger's jobs a page at a time, and looks up a job's script and files, for
+//! the portal.
 
 use std::sync::Arc;
 
@@ -15,17 +16,17 @@ use crate::jobs::last_run;
 #[derive(Default)]
 pub struct JobPage {
     pub jobs: Vec<api::Job>,
-    /// On all pages.
+    /// The number of matches on all pages.
     pub total: usize,
 }
 
 impl Query {
     pub async fn prepare_search(&self) {
-        // A failure is met again by the first search.
+        // This only builds the index early. If it fails, the first real search reports the error.
         let _ = self.jobs.ledger.search(&Search::default()).await;
     }
 
-    /// `clusters` is a list that may have federations in it.
+    /// Returns one page of matches. `clusters` is a list of cluster and federation names.
     pub async fn search(
         &self,
         caller: &Caller,
@@ -56,13 +57,14 @@ impl Query {
                 jobs.into_iter().map(Arc::new).collect()
             }
         };
-        // A job can have moved to a cluster that hides it since the search.
+        // A job can have moved to a cluster that hides it since the index was searched.
         let jobs = jobs.iter().filter(|job| caller.sees(job));
         let jobs = jobs.map(|job| job_view(&site, job)).collect();
         Ok(JobPage { jobs, total: found.total })
     }
 
-    /// A job that the caller controls, and what was asked for, unless it was adopted.
+    /// Returns a job that the caller controls, with its script and options. An adopted job has
+    /// none.
     pub async fn request_of(
         &self,
         caller: &Caller,
@@ -74,7 +76,7 @@ impl Query {
         Ok((job, request))
     }
 
-    /// Where a job's files are, if the caller may change the job.
+    /// Returns where a job's files are, if the caller may change the job.
     pub async fn location_of(&self, caller: &Caller, name: &str) -> Option<JobLocation> {
         let job = self.resolve_one(caller, name).await.ok().filter(|job| caller.controls(job))?;
         let attempt = last_run(&job);
@@ -89,14 +91,15 @@ impl Query {
         })
     }
 
-    /// The names that a list of jobs can be limited to: federations, and then clusters.
+    /// Returns the names that a list of jobs can be limited to: first the federations, then the
+    /// clusters.
     pub fn places(&self) -> Vec<String> {
         let site = self.clusters.snapshot();
         let federations = site.config.settings.federations().map(|(name, _)| name);
         federations.chain(site.clusters.keys()).cloned().collect()
     }
 
-    /// Changes whenever a job has.
+    /// Returns a channel that changes with every commit that changes a job.
     pub fn changes(&self) -> watch::Receiver<u64> {
         self.jobs.ledger.commits()
     }
@@ -104,7 +107,7 @@ impl Query {
 
 pub struct JobLocation {
     pub is_own: bool,
-    /// Absent for the daemon's host.
+    /// `None` if the files are on the daemon's host.
     pub cluster: Option<String>,
     pub directory: String,
 }

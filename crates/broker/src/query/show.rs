@@ -21,12 +21,13 @@ impl Query {
         let (job, mut history) =
             self.jobs.ledger.read(move |r| Ok((r.job(id)?, r.history(id)?))).await?;
         let job = job.ok_or_else(|| no_such_job(name))?;
-        // The other lines can quote the job's log.
+        // Other users see only the changes of state, since the other events can quote the job's
+        // log.
         history.retain(|event| caller.controls(&job) || event.state.is_some());
         Ok(job_detail(&site, &job, history))
     }
 
-    /// The job once it has ended, or as it is when the time is up.
+    /// Returns the job once it has ended, or as it is when the time is up.
     pub async fn wait(
         &self,
         caller: &Caller,

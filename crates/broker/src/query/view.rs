@@ -1,4 +1,4 @@
-//! A job as readers see it.
+//! Converts a stored job to the form that the API shows.
 
 use onequeue_api as api;
 use onequeue_clock::whole_seconds;
@@ -19,24 +19,26 @@ fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
         (SubmitStatus::Accepted, None) if !attempt.is_gone() => job.state.as_str(),
         _ => "unknown",
     };
-    let (cluster, native_id) = (attempt.cluster.clone(), attempt.native_id.clone());
+    let cluster = attempt.cluster.clone();
+    let native_id = attempt.native_id.clone();
     api::Copy { cluster, native_id, state: state.to_owned() }
 }
 
 fn display_id(job: &Job) -> String {
     const LONGEST: usize = 24;
     let Some(array) = job.array() else { return job.label() };
-    let (indices, limit) =
-        (array.indices.to_string(), array.limit.map(|limit| format!("%{limit}")));
+    let indices = array.indices.to_string();
+    let limit = array.limit.map(|limit| format!("%{limit}"));
     let cut = if indices.len() > LONGEST { "..." } else { "" };
     format!("{}_[{indices:.LONGEST$}{cut}{}]", job.id, limit.unwrap_or_default())
 }
 
-/// Why the state of an unfinished job is only the last one known.
+/// Returns why an unfinished job's state is only the last known one, if it is.
 fn staleness(site: &SiteSnapshot, job: &Job) -> Option<String> {
     let unheard = |name: &&String| {
-        site.clusters.get(*name).is_some_and(|it| {
-            !*it.cluster.warm.borrow() || matches!(it.cluster.poll_for(&job.owner), Poll::NotAsked)
+        site.clusters.get(*name).is_some_and(|managed| {
+            !*managed.cluster.warm.borrow()
+                || matches!(managed.cluster.poll_for(&job.owner), Poll::NotAsked)
         })
     };
     let placed = job.active_attempt().is_some_and(|attempt| attempt.native_state.is_some());
@@ -49,7 +51,7 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
         let listed = site
             .clusters
             .get(&job.submitted_to)
-            .and_then(|it| it.cluster.last_seen(job.id, attempt));
+            .and_then(|managed| managed.cluster.last_seen(job.id, attempt));
         listed.max(attempt.last_seen).map(onequeue_clock::to_wall)
     };
     let stale = staleness(site, job);
@@ -74,7 +76,7 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
             job.main_attempt()
                 .iter()
                 .flat_map(|attempt| &attempt.stage_out)
-                .flat_map(|it| &it.faults),
+                .flat_map(|stage_out| &stage_out.faults),
         )
         .map(String::as_str)
         .collect();
@@ -103,8 +105,8 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
         copies: job
             .attempts
             .iter()
-            .filter(|it| !it.is_refused())
-            .map(|it| attempt(job, it))
+            .filter(|attempt| !attempt.is_refused())
+            .map(|shown| attempt(job, shown))
             .collect(),
         adopted: job.is_adopted(),
         display_id: display_id(job),

@@ -1,4 +1,5 @@
-//! A job's state in plain words: why it waits, why it went there, or how it ended.
+//! Explains a job's state in plain words: why it waits, why it went to its cluster, or how it
+//! ended.
 
 use onequeue_api as api;
 use onequeue_model::routing::{Route, Start};
@@ -39,7 +40,7 @@ fn headline(shown: &api::Job) -> String {
     format!("job {} {is}{place}{known}{reason}", shown.display_id)
 }
 
-/// How the job came to its cluster.
+/// Explains how the job came to its cluster.
 fn way_there(job: &Job) -> Vec<String> {
     let routing = &job.routing;
     if job.is_adopted() {
@@ -51,7 +52,7 @@ fn way_there(job: &Job) -> Vec<String> {
     let rule = match routing.route {
         Route::FirstFit => "the first that can start it at once, or else the last",
         Route::Earliest => "the one that should start it soonest",
-        Route::Race => "the first of its copies to start wins",
+        Route::Race => "the first of its attempts to start wins",
     };
     let mut lines = vec![format!("its clusters come from {}", routing.source)];
     if routing.candidates.len() > 1 || routing.statuses.len() > 1 {
@@ -59,7 +60,7 @@ fn way_there(job: &Job) -> Vec<String> {
         let each: Vec<String> = routing
             .statuses
             .iter()
-            .map(|it| format!("{} {}", it.cluster, it.description))
+            .map(|status| format!("{} {}", status.cluster, status.description))
             .collect();
         lines.extend(
             (!each.is_empty()).then(|| format!("when it was last routed, {}", each.join("; "))),
@@ -127,7 +128,7 @@ impl Query {
         lines.extend(
             job.array()
                 .into_iter()
-                .filter_map(|it| it.limit)
+                .filter_map(|array| array.limit)
                 .map(|limit| format!("at most {} may run at once", counted(limit, "task"))),
         );
         lines.extend(
@@ -140,13 +141,16 @@ impl Query {
         let routing = &job.routing;
         // An app's reasons can quote the values of its form.
         let is_private = job.app.is_some() && !caller.controls(&job);
-        let ruled_out = routing.ruled_out.iter().map(|it| match is_private {
-            true => (it.cluster.clone(), "does not suit this launch; its owner can see why".into()),
-            false => (it.cluster.clone(), it.in_full()),
+        let ruled_out = routing.ruled_out.iter().map(|ruled_out| match is_private {
+            true => (
+                ruled_out.cluster.clone(),
+                "does not suit this launch; its owner can see why".into(),
+            ),
+            false => (ruled_out.cluster.clone(), ruled_out.in_full()),
         });
         let was_asked = |name: &String| {
             routing.candidates.contains(name)
-                || routing.ruled_out.iter().any(|it| it.cluster == *name)
+                || routing.ruled_out.iter().any(|ruled_out| ruled_out.cluster == *name)
         };
         let others =
             site.config.clusters.keys().filter(|name| !job.is_adopted() && !was_asked(name));
@@ -162,18 +166,19 @@ impl Query {
         })
     }
 
-    /// Why a raced job has no copy on some of its clusters.
+    /// Explains why a raced job has no attempt on some of its clusters.
     fn missing_race_attempts(&self, site: &SiteSnapshot, job: &Job) -> Vec<String> {
         let Some(own) = job.main_attempt().filter(|_| job.routing.route == Route::Race) else {
             return Vec::new();
         };
         self.clusters.with_snapshots(site, |snapshots| {
             let missing = |name: &String| {
-                let (snapshot, first) = (snapshots.get(name.as_str())?, &own.submitted_to);
+                let snapshot = snapshots.get(name.as_str())?;
+                let first = &own.submitted_to;
                 let raced = snapshot.load.as_ref().map_or(0, |load| load.raced);
                 let why = match job.state {
                     _ if snapshot.gate_storage != snapshots.get(first.as_str())?.gate_storage => format!(
-                        "copies must share a start gate, and its storage or spool is not {first}'s"
+                        "attempts must share a start gate, and its storage or spool is not {first}'s"
                     ),
                     State::Held => "a held job has only one".to_owned(),
                     State::Pending if raced >= site.policy().race_limit => {
@@ -181,7 +186,7 @@ impl Query {
                     }
                     _ => return None,
                 };
-                Some(format!("it has no copy on {name}: {why}"))
+                Some(format!("it has no attempt on {name}: {why}"))
             };
             let has_none =
                 |name: &&String| job.attempts.iter().all(|attempt| attempt.submitted_to != **name);
@@ -189,7 +194,8 @@ impl Query {
         })
     }
 
-    /// What the scheduler's reason means, and which of the job's clusters cannot start it for now.
+    /// Explains the scheduler's pending reason, and names the job's clusters that cannot start it
+    /// at present.
     fn blockers(&self, site: &SiteSnapshot, job: &Job) -> Vec<String> {
         let meaning = job.active_attempt().filter(|_| job.stale.is_none()).and_then(|attempt| {
             site.clusters
@@ -202,8 +208,11 @@ impl Query {
         let mut lines: Vec<String> =
             meaning.map(|meaning| format!("that means that {meaning}")).into_iter().collect();
         self.clusters.with_snapshots(site, |snapshots| {
-            for (name, snapshot) in
-                job.routing.candidates.iter().filter_map(|it| snapshots.get_key_value(it.as_str()))
+            for (name, snapshot) in job
+                .routing
+                .candidates
+                .iter()
+                .filter_map(|name| snapshots.get_key_value(name.as_str()))
             {
                 match (
                     &snapshot.unavailability,

@@ -1,4 +1,5 @@
-//! Asks accounting about copies that have left the queue, in the background and in batches.
+//! Asks the schedulers' accounting about attempts that have left the queue, in the background and
+//! in batches.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -17,7 +18,8 @@ use crate::tasks;
 /// How far this host's clock and a controller's may differ.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
-/// A job, and when its copy went missing: an answer about an earlier absence does not count.
+/// A job, and the time at which its attempt went missing. An answer about an earlier absence does
+/// not count.
 type Absence = (JobId, Option<Timestamp>);
 
 #[derive(Default)]
@@ -33,14 +35,15 @@ fn absence(job: &Job) -> Absence {
     (job.id, job.active_attempt().and_then(|attempt| attempt.presence.absent_since()))
 }
 
-/// The longer accounting has had nothing, the less often it is asked.
+/// Whether to ask again. The longer accounting has had no record, the less often it is asked.
 fn is_due(missing_since: Timestamp, asked_at: Timestamp, now: Timestamp) -> bool {
     let pause = asked_at.duration_since(missing_since) / 4;
     now.duration_since(asked_at)
         >= pause.clamp(SignedDuration::from_secs(2), SignedDuration::from_hours(1))
 }
 
-/// A record of a run outranks one of a copy that was only removed, and either outranks silence.
+/// Combines two members' answers. A record of a run beats a record of an attempt that never
+/// started, and any record beats a failure to answer.
 fn merge(so_far: AccountingAnswer, next: Result<Option<Record>, AdapterError>) -> AccountingAnswer {
     let weight = |record: &Record| (record.started_at.is_some(), record.ended_at);
     match (so_far, next) {
@@ -56,7 +59,7 @@ fn merge(so_far: AccountingAnswer, next: Result<Option<Record>, AdapterError>) -
     }
 }
 
-/// What an answer is worth, from a scheduler with such an accounting.
+/// Interprets an answer. Where accounting has gaps or lags, the lack of a record proves nothing.
 fn weigh(
     account: &AccountingAnswer,
     home: &SchedulerInfo,
@@ -109,7 +112,8 @@ impl Accounting {
     }
 
     pub fn ask(&self, site: &Arc<SiteSnapshot>, home: &Arc<Cluster>, jobs: &[&Job]) {
-        let (mut answers, now) = (self.0.lock(), onequeue_clock::now());
+        let mut answers = self.0.lock();
+        let now = onequeue_clock::now();
         let due = jobs.iter().filter(|job| match answers.latest.get(&absence(job)) {
             Some((_, asked_at)) => is_due(absence(job).1.unwrap_or(now), *asked_at, now),
             None => true,
@@ -118,7 +122,9 @@ impl Accounting {
         if jobs.is_empty() || std::mem::replace(&mut answers.asking, true) {
             return;
         }
-        let (site, woken, shared) = (Arc::clone(site), Arc::clone(home), Arc::clone(&self.0));
+        let site = Arc::clone(site);
+        let woken = Arc::clone(home);
+        let shared = Arc::clone(&self.0);
         home.spawn(async move {
             let mut by_viewer: HashMap<_, Vec<Job>> = HashMap::new();
             jobs.into_iter()
@@ -139,7 +145,8 @@ impl Accounting {
     }
 }
 
-/// Asks every member that may have had each copy, since each keeps its own records.
+/// Asks every federation member that may have had each attempt, since each member keeps its own
+/// records.
 async fn ask_members(
     site: &SiteSnapshot,
     home: &str,

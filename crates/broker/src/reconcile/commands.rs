@@ -1,5 +1,5 @@
-//! Passes orders on to the schedulers, in the background and in batches, until a listing shows
-//! their effect.
+//! Sends cancel, hold, release and requeue commands to the schedulers, in the background and in
+//! batches. A command is repeated until a listing shows its effect.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::tasks;
 
 pub const LEFT_THE_QUEUE: &str = "it has left the queue";
 
-/// One order for one copy.
+/// One command for one attempt.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct PendingCommand {
     job: JobId,
@@ -38,7 +38,7 @@ struct Tries {
 }
 
 impl Tries {
-    /// Whether a listing from `as_of` that still shows no effect calls for a try.
+    /// Whether to send the command, given that a listing from `as_of` still shows no effect.
     fn call_for_another(&self, what: &CommandKind, as_of: Timestamp) -> bool {
         let seconds = match (self.made, what) {
             (0, _) => return true,
@@ -79,7 +79,8 @@ impl CommandSender {
                 given_at,
             };
             let tries = tried.entry(command.clone()).or_default();
-            // A native id is used only on the word of a listing that is newer than the order.
+            // A native id can be reissued, so it is used only if a listing that is newer than the
+            // request confirms it.
             if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
                 continue;
             }
@@ -109,10 +110,11 @@ impl CommandSender {
         }
         for ((_, what, actor), (cluster, commands)) in batches {
             let what = what.clone();
-            let (shared, cluster, tried) =
-                (Arc::clone(shared), Arc::clone(cluster), Arc::clone(&self.0));
+            let shared = Arc::clone(shared);
+            let cluster = Arc::clone(cluster);
+            let tried = Arc::clone(&self.0);
             tokio::spawn(async move {
-                // After a panic the order is tried again, like one that went unanswered.
+                // After a panic the command is tried again, like one that went unanswered.
                 let _ = tasks::catch_panic(shared.send_commands(&cluster, actor, what, &commands))
                     .await;
                 for command in commands {
@@ -131,13 +133,20 @@ impl CommandSender {
     }
 }
 
-/// Each once: the tasks of an array that is ordered as a whole all name that.
+/// Returns the commands' native ids without duplicates. The tasks of an array that is addressed as
+/// a whole share one id.
 fn native_ids<'a>(commands: impl IntoIterator<Item = &'a PendingCommand>) -> Vec<String> {
     let mut told = HashSet::new();
-    commands.into_iter().map(|it| &it.native_id).filter(|id| told.insert(*id)).cloned().collect()
+    commands
+        .into_iter()
+        .map(|command| &command.native_id)
+        .filter(|id| told.insert(*id))
+        .cloned()
+        .collect()
 }
 
-/// The ids under which a listing has the copies of the job that went through `submitted_to`.
+/// Returns the ids under which a listing has those of the job's attempts that were submitted to one
+/// cluster.
 fn listed_ids<'a>(
     job: &Job,
     submitted_to: &str,
@@ -149,13 +158,14 @@ fn listed_ids<'a>(
         .map(|row| row.native_id.as_str())
 }
 
-/// Whether a listing has a copy of the job under this id, or under a task of the array of this id.
+/// Whether a listing has an attempt of the job under this id, or as a task of the array with this
+/// id.
 fn is_listed_as(job: &Job, submitted_to: &str, native_id: &str, listing: &Listing) -> bool {
     listed_ids(job, submitted_to, listing)
-        .any(|id| id == native_id || task_of(id).is_some_and(|it| it.0 == native_id))
+        .any(|id| id == native_id || task_of(id).is_some_and(|task| task.0 == native_id))
 }
 
-/// Fails unless the scheduler, asked now, still has the job's active copy under this id.
+/// Asks the scheduler now, and fails unless it still has the job's active attempt under this id.
 pub async fn confirm_native_id(
     adapter: &dyn Adapter,
     job: &Job,
@@ -163,14 +173,17 @@ pub async fn confirm_native_id(
 ) -> Result<(), AdapterError> {
     let listing = adapter.list_by_id(&[native_id.to_owned()]).await?;
     let has = |listing: Listing| {
-        job.active_attempt().is_some_and(|it| listing.find(it, &job.owner).is_some())
+        job.active_attempt().is_some_and(|attempt| listing.find(attempt, &job.owner).is_some())
     };
     listing.is_none_or(has).then_some(()).ok_or_else(|| AdapterError(LEFT_THE_QUEUE.to_owned()))
 }
 
 impl Reconcile {
-    /// Gives the jobs that were refused, each with the cause. A command waits for a controller that
-    /// has crashed, which may then give the id to another job.
+    /// Checks the native ids once more, sends the command, and returns the jobs that it was refused
+    /// for, with the reasons.
+    ///
+    /// The check is needed because a command waits for a controller that has crashed, and that
+    /// controller may then give the id to another job.
     async fn send_if_unchanged(
         &self,
         adapter: &dyn Adapter,
@@ -183,12 +196,13 @@ impl Reconcile {
                 self.jobs
                     .ledger
                     .open_job(*job)
-                    .is_some_and(|it| is_listed_as(&it, submitted_to, native_id, listing))
+                    .is_some_and(|job| is_listed_as(&job, submitted_to, native_id, listing))
             })
         };
         let commands: Vec<_> = commands.iter().filter(holds).collect();
         let refusals = adapter.control(what, &native_ids(commands.iter().copied())).await?;
-        let whys: HashMap<_, _> = refusals.into_iter().map(|it| (it.native_id, it.why)).collect();
+        let whys: HashMap<_, _> =
+            refusals.into_iter().map(|refusal| (refusal.native_id, refusal.why)).collect();
         let refused =
             |command: &PendingCommand| Some((command.job, whys.get(&command.native_id)?.clone()));
         Ok(commands.into_iter().filter_map(refused).collect())
@@ -203,10 +217,11 @@ impl Reconcile {
     ) {
         let told = self.send_if_unchanged(&*cluster.adapter_as(actor), &what, commands).await;
         let refused = told.unwrap_or_else(|AdapterError(why)| {
-            tracing::warn!(cluster = cluster.name, why, ?what, "an order went unanswered");
+            tracing::warn!(cluster = cluster.name, why, ?what, "a command went unanswered");
             Vec::new()
         });
-        // Such a release is not repeated even if it went unanswered, since it may have landed.
+        // A release that clears an error state is not repeated even if it went unanswered, since it
+        // may have arrived.
         let clears_error = |command: &&PendingCommand| {
             what == CommandKind::Apply(JobAction::Release)
                 && self

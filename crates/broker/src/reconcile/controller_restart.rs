@@ -1,15 +1,16 @@
-//! The running jobs whose directories are to be read again, since a controller has restarted or a
-//! backup has taken over. It may have forgotten that they ended.
+//! After a controller has restarted or a backup has taken over, the directories of running jobs are
+//! read again, because the controller may have forgotten that those jobs ended.
 
 use std::collections::HashMap;
 
 use onequeue_model::{ControllerStarts, Job, JobId, Observation};
 
-/// For each running job, its cluster's controllers as of the last look into its directory. It begins
-/// empty, so each such directory is read when the daemon starts.
+/// For each running job, the controllers' start times when its directory was last read. The map
+/// begins empty, so every running job's directory is read when the daemon starts.
 pub type Checked = HashMap<JobId, ControllerStarts>;
 
-/// Whether the job's scheduler lists a run that the job's directory may know to be over.
+/// Whether the scheduler lists a run of the job that has started, and that a receipt could show to
+/// be over.
 pub fn is_listed_run(job: &Job, observations: &[Observation<'_>]) -> bool {
     let mut attempts = job.attempts.iter().zip(observations);
     !job.state.is_final()

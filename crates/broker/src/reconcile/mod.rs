@@ -1,4 +1,5 @@
-//! Applies the latest evidence to one cluster's jobs: gather, decide, store, and only then act.
+//! Brings each cluster's jobs in line with the latest evidence. A pass gathers the evidence, lets
+//! the model decide, stores the result, and only then acts on it.
 
 mod accounting;
 mod commands;
@@ -41,11 +42,11 @@ pub struct Reconcile {
     staging_out: KeyedLock<JobId>,
 }
 
-/// One job's part in a pass.
+/// What a pass has decided for one job.
 struct Decision {
     before: Arc<Job>,
     step: Transition,
-    /// What the scheduler wrote to the log of the job's copy.
+    /// What the scheduler wrote to the log of the job's attempt.
     messages: String,
 }
 
@@ -77,13 +78,15 @@ impl Reconcile {
     }
 
     pub async fn run(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let (accounting, commands) = (Accounting::default(), CommandSender::default());
+        let accounting = Accounting::default();
+        let commands = CommandSender::default();
         let reconciler = Reconciler { shared: self, cluster, accounting, commands };
         let Reconciler { shared: this, cluster, .. } = &reconciler;
         let mut checked = Checked::default();
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
-            let (site, began) = (this.clusters.snapshot(), Instant::now());
+            let site = this.clusters.snapshot();
+            let began = Instant::now();
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let polls = PollSnapshot::new(&site);
                 reconciler.pass(&site, home, &polls, &mut checked).await;
@@ -93,7 +96,7 @@ impl Reconcile {
             cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
             tasks::passed();
             rest_after(began).await;
-            // Polls wake it. The timer is for waits that run out while a poll hangs.
+            // Every poll wakes this loop. The timeout lets deadlines expire while a poll hangs.
             let woken = cluster.wake_reconciler.notified();
             let _ = tokio::time::timeout(site.poll_interval() * 2, woken).await;
         }
@@ -112,11 +115,14 @@ impl Reconciler {
         side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
-        let (mut tells, mut lookups, mut finished) = (Vec::new(), Vec::new(), Vec::new());
+        let mut tells = Vec::new();
+        let mut lookups = Vec::new();
+        let mut finished = Vec::new();
         let mut appends = Vec::new();
         for Decision { before, step: Transition { job, actions, .. }, .. } in &stored {
             let changed = job != &**before;
-            // Other people's jobs on a busy cluster change all the time, and set no pace.
+            // Adopted jobs on a busy cluster change all the time, so their changes do not speed up
+            // the polls.
             let news = changed && (!job.is_adopted() || job.control.is_some());
             if news {
                 site.count_starts(before, job, self.shared.users.is_multi_user);
@@ -150,7 +156,7 @@ impl Reconciler {
         self.clean_up(finished).await;
     }
 
-    /// The decisions that change a job or ask for an action.
+    /// Returns the decisions that change a job or call for an action.
     async fn decide(
         &self,
         site: &SiteSnapshot,
@@ -160,7 +166,8 @@ impl Reconciler {
     ) -> Vec<Decision> {
         let name = &self.cluster.name;
         let jobs = self.shared.jobs.ledger.open_jobs_on(&[name], |job| job.submitted_to == *name);
-        // Read after the jobs: a submit that ends in between changes its job, which voids the step.
+        // Read this after the jobs. A submit that ends in between changes its job, so the decision
+        // is discarded.
         let in_flight = self.shared.jobs.submits_in_flight.now();
         let sight = |job: &Job, attempt| {
             let Attempt { submission_id: token, submitted_to, .. }: &Attempt = attempt;
@@ -188,7 +195,8 @@ impl Reconciler {
         let starts_for =
             |job: &Job| starts.get(&self.cluster.viewer(&job.owner)).copied().unwrap_or_default();
         let controllers = |job: &Job| starts_for(job).1;
-        let (checked_before, mut unchecked) = (std::mem::take(checked), HashSet::new());
+        let checked_before = std::mem::take(checked);
+        let mut unchecked = HashSet::new();
         for (job, observations) in jobs.iter().zip(&observations) {
             match checked_before.get(&job.id) {
                 Some(then) if *then == controllers(job) => drop(checked.insert(job.id, *then)),
@@ -200,7 +208,8 @@ impl Reconciler {
 
         let mut descriptions = HashMap::new();
         let cluster_of = |submitted_to: &str, member: &str| site.member_name(submitted_to, member);
-        let (rules, now) = (site.rules(), onequeue_clock::now());
+        let rules = site.rules();
+        let now = onequeue_clock::now();
         let clock_lead = onequeue_clock::lead();
         let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
@@ -218,10 +227,11 @@ impl Reconciler {
             let description = descriptions
                 .entry(self.cluster.viewer(&job.owner))
                 .or_insert_with(|| home.description(&job.owner));
-            // With no word of what it keeps, its accounting is still to be heard.
+            // Until the scheduler has described itself, assume that it has accounting that is yet
+            // to be asked.
             let (account, lists_ended) =
-                description.as_ref().map_or((AccountingAnswer::NotAsked, 0), |it| {
-                    (self.accounting.answer(job, it), it.lists_ended_seconds)
+                description.as_ref().map_or((AccountingAnswer::NotAsked, 0), |scheduler| {
+                    (self.accounting.answer(job, scheduler), scheduler.lists_ended_seconds)
                 });
             let evidence = Evidence {
                 spool: spools.remove(&job.id),
@@ -234,7 +244,8 @@ impl Reconciler {
                 ..Evidence::new(observations, &cluster_of)
             };
             let step = advance(job, &evidence, &rules, now);
-            // A step that changes the job may yet be void.
+            // A decision that changes the job may still be discarded, so the check counts only if
+            // nothing changed.
             if unchecked.contains(&job.id)
                 && matches!(evidence.spool, Some(SpoolView::Read(_) | SpoolView::Missing))
                 && step.job == **job
@@ -290,7 +301,7 @@ impl Reconciler {
         views
     }
 
-    /// Parts things of jobs by the runner that reaches those jobs' directories.
+    /// Groups items by the runner that reaches their jobs' directories.
     fn by_runner<'a, T>(
         &self,
         things: impl Iterator<Item = (&'a Job, T)>,
@@ -307,8 +318,8 @@ impl Reconciler {
         parts.into_values()
     }
 
-    /// Puts the scheduler's last words where the user would have found them without the wrapper,
-    /// before anyone is told that the job has ended.
+    /// Appends the scheduler's last messages to the job's error file, where the user would find
+    /// them without the wrapper. This happens before anybody is told that the job has ended.
     async fn deliver_messages(&self, Decision { before, step, messages }: &Decision) -> Option<()> {
         let job = &step.job;
         if messages.is_empty() || before.state.is_final() || !job.state.is_final() {
@@ -317,7 +328,7 @@ impl Reconciler {
         let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
         let run = format!("{}.{}", attempt.submission_id.as_ref()?, attempt.restarts);
         let file = output_path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
-        // If this fails, the job's history still has them.
+        // If this fails, the job's history still has the messages.
         self.shared
             .clusters
             .spool_files(job)
@@ -326,10 +337,11 @@ impl Reconciler {
             .ok()
     }
 
-    /// Returns the decisions that stand. One about a job that has changed since is void.
+    /// Stores the decisions, and returns those that hold. A decision is discarded if its job has
+    /// changed since.
     pub async fn store(&self, decisions: Vec<Decision>) -> Vec<Decision> {
         let (changes, mut standing): (Vec<_>, Vec<_>) =
-            decisions.into_iter().partition(|it| it.step.job != *it.before);
+            decisions.into_iter().partition(|decision| decision.step.job != *decision.before);
         if changes.is_empty() {
             return standing;
         }
@@ -368,7 +380,8 @@ impl Reconciler {
 
     async fn clean_up(&self, ids: Vec<JobId>) {
         let Jobs { ledger, directory_locks, .. } = &*self.shared.jobs;
-        // With its turn taken, a job that is requeued from now on is staged after the removal.
+        // While this lock is held, a job that is requeued cannot be staged, so it is staged after
+        // the removal.
         let take = |id: JobId| {
             let turn = directory_locks.take(id)?;
             let job = ledger.open_job(id).filter(|job| job.state.is_final())?;
@@ -400,7 +413,8 @@ impl Reconciler {
     }
 }
 
-/// So that one user's slow files or connection delay the others once, and not once for each job.
+/// Runs the futures concurrently, so that one user's slow files or connection delay the others only
+/// once, and not once for each job.
 async fn side_by_side<F: Future>(tasks: impl IntoIterator<Item = F>) -> Vec<F::Output> {
     let tasks: Vec<F> = tasks.into_iter().collect();
     stream::iter(tasks).buffer_unordered(32).collect().await

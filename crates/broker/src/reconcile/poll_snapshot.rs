@@ -8,10 +8,9 @@ use onequeue_model::{Owner, Poll};
 
 use crate::clusters::{ManagedCluster, SiteSnapshot};
 
-/// The latest poll of each cluster, at one moment.
 pub struct PollSnapshot<'a> {
     site: &'a SiteSnapshot,
-    /// By the cluster's name, and by the user's uid where each user polls.
+    /// The key is the cluster's name, with the user's uid where each user polls.
     polls: HashMap<(&'a str, Option<u32>), Poll>,
 }
 
@@ -25,13 +24,14 @@ impl<'a> PollSnapshot<'a> {
                     .status_by_user
                     .read()
                     .iter()
-                    .map(|(uid, it)| ((name.as_str(), Some(*uid)), it.poll.clone())),
+                    .map(|(uid, status)| ((name.as_str(), Some(*uid)), status.poll.clone())),
             );
         }
         Self { site, polls }
     }
 
-    /// The poll of a scheduler that is known by its own name to the cluster `submitted_to`.
+    /// Returns the poll of `member`, which is a scheduler's own name in the federation of
+    /// `submitted_to`.
     pub fn poll(&self, submitted_to: &str, member: &str, owner: &Owner) -> &Poll {
         static UNREACHED: LazyLock<Poll> =
             LazyLock::new(|| Poll::Unreachable("no cluster file reaches it".to_owned()));
@@ -39,8 +39,7 @@ impl<'a> PollSnapshot<'a> {
             return &UNREACHED;
         };
         let is_anothers = cluster.access.only_user != Some(owner.uid);
-        let leaves_out =
-            |poll: &Poll| matches!(poll, Poll::Answered(it) if it.is_own_only && is_anothers);
+        let leaves_out = |poll: &Poll| matches!(poll, Poll::Answered(listing) if listing.is_own_only && is_anothers);
         let poll = self.polls.get(&(cluster.name.as_str(), cluster.viewer(owner)));
         poll.filter(|poll| !leaves_out(poll)).unwrap_or(&Poll::NotAsked)
     }

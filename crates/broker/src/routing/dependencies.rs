@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::{Change, Router};
 
-/// The ledger, as dependencies read it.
+/// Looks up parent jobs in the ledger.
 struct DependencyResolver<'a> {
     ledger: &'a Ledger,
     records: &'a Records<'a>,
-    /// The first unfinished job of each owner and name.
+    /// The oldest unfinished job for each owner and job name, which decides `singleton`.
     eldest: Option<HashMap<(u32, String), JobId>>,
     failure: Option<LedgerError>,
 }
@@ -37,7 +37,8 @@ impl Parents for DependencyResolver<'_> {
 }
 
 impl Router {
-    /// Returns how long the decisions took.
+    /// Releases or fails the jobs whose dependencies are decided. Returns how long the decisions
+    /// took.
     pub(crate) async fn review_dependencies(&self, jobs: &[Arc<Job>]) -> Duration {
         let waits = |job: &&Arc<Job>| job.dependency.is_some() && job.backed_up_at.is_none();
         let jobs: Vec<_> = jobs.iter().filter(waits).cloned().collect();
@@ -45,12 +46,12 @@ impl Router {
             return Duration::ZERO;
         }
         let ledger = self.jobs.ledger.clone();
-        // On the ledger's thread, no job moves between memory and disk unseen.
+        // This runs on the ledger's thread, so that no parent can be closed between a look at
+        // memory and a look at the disk.
         let review = self.jobs.ledger.read(move |records| {
-            let (mut resolver, now) = (
-                DependencyResolver { ledger: &ledger, records, eldest: None, failure: None },
-                onequeue_clock::wall(),
-            );
+            let mut resolver =
+                DependencyResolver { ledger: &ledger, records, eldest: None, failure: None };
+            let now = onequeue_clock::wall();
             let review = |job: Arc<Job>| {
                 let (changed, events) = dependency::review(&job, &mut resolver, now)?;
                 Some((job, changed, events))

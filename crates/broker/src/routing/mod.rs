@@ -1,4 +1,5 @@
-//! The one task that sees to all waiting jobs: dependencies, arrays' tasks, placing and moving.
+//! The router: one task that releases dependent jobs, creates arrays' tasks, and places and moves
+//! all waiting jobs.
 
 mod dependencies;
 
@@ -14,7 +15,7 @@ use crate::clusters::{Clusters, SiteSnapshot};
 use crate::jobs::Jobs;
 use crate::tasks;
 
-/// How often waiting jobs are looked at when only time has passed.
+/// How often waiting jobs are reconsidered when nothing has changed but the time.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Router {
@@ -22,7 +23,7 @@ pub struct Router {
     clusters: Arc<Clusters>,
 }
 
-/// A job as it was, as it should be, and what to add to its history.
+/// A job as it was, the job as it should be, and the events to add to its history.
 type Change = (Arc<Job>, Job, Vec<Event>);
 
 impl Router {
@@ -48,7 +49,7 @@ impl Router {
             self.make_tasks(&jobs).await;
             took += self.steer(&self.clusters.snapshot(), &jobs).await;
             tasks::passed();
-            // However many jobs wait, seeing to them takes a tenth of a core at most.
+            // However many jobs wait, routing takes at most a tenth of a core.
             sleep(9 * took).await;
             tokio::select! {
                 _ = commits.changed() => {}
@@ -66,10 +67,12 @@ impl Router {
         }
     }
 
-    /// Returns how long the decisions took.
+    /// Chooses or changes the target clusters of the jobs. Returns how long the decisions took.
     async fn steer(&self, site: &SiteSnapshot, jobs: &[Arc<Job>]) -> Duration {
         let booking = self.clusters.loads.booking.read().await;
-        let (began, policy, now) = (Instant::now(), site.policy(), onequeue_clock::now());
+        let began = Instant::now();
+        let policy = site.policy();
+        let now = onequeue_clock::now();
         let mut slots = Slots::new(jobs.iter().map(|job| &**job));
         let changes: Vec<Change> = self.clusters.with_snapshots(site, |snapshots| {
             let steer = |job: &Arc<Job>| {
@@ -90,7 +93,8 @@ impl Router {
         took
     }
 
-    /// A change to a job that has changed since is void, and the next pass decides anew.
+    /// Stores the changes. One whose job has changed since is discarded, and the next pass decides
+    /// again.
     pub async fn store(&self, changes: Vec<Change>) {
         if changes.is_empty() {
             return;

@@ -91,6 +91,6 @@ fn race_says_why_a_cluster_has_no_copy() {
     home.own_keys("c", "storage: other");
     let id = home.submit("-M a,c --route race job.sh");
     home.runs_on(&id, "a");
-    assert_has(&home.why(&id), &["no copy on c: copies must share a start gate"]);
+    assert_has(&home.why(&id), &["no attempt on c: attempts must share a start gate"]);
     home.ok(&format!("onequeue cancel {id}"));
 }

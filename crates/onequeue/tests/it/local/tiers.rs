@@ -109,7 +109,7 @@ fn job_whose_partition_is_renamed_is_found_by_the_doctor_and_starts_once_it_is_b
     home.write("oq/slurm.conf", TIERS.replace("windfall", "spare"));
     home.until_job(&id, "stranded", |job| job["reason"].to_string().contains("the cluster now"));
     home.doctor("").has("job-never-starts", &[&id, "windfall"]);
-    assert_has(&home.sh(&format!("onequeue priority {id}")).stderr, &["in no scheduler's line"]);
+    assert_has(&home.sh(&format!("onequeue priority {id}")).stderr, &["in no scheduler's queue"]);
     home.write("oq/slurm.conf", TIERS);
     home.ok("touch top low");
     home.ends(&id, "completed", Some(0));
