@@ -1,5 +1,5 @@
-//! Builds cards. A card is the portal's summary of one launch of an app. Only the launch's owner gets the
-//! card, since it holds the app's password.
+//! Builds cards. A card is the portal's summary of one launch of an app. Only the launch's owner
+//! gets the card, since it holds the app's password.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -105,8 +105,8 @@ impl AppSessions {
         }
     }
 
-    /// Returns the cards of all the caller's unfinished launches, and then of the latest ended ones. Each
-    /// group has the newest first.
+    /// Returns the cards of all the caller's unfinished launches, and then of the latest ended
+    /// ones. Each group has the newest first.
     pub async fn cards(self: &Arc<Self>, caller: &Caller) -> Result<Vec<Card>, RequestError> {
         let uid = caller.owner().uid;
         let ledger = &self.broker.jobs.ledger;
@@ -154,8 +154,8 @@ impl AppSessions {
         Ok(self.card_of(&job, launch))
     }
 
-    /// Like [`Self::card`], but reads `connection.yml` again first. A desktop's password may be valid for
-    /// only one connection.
+    /// Like [`Self::card`], but reads `connection.yml` again first. A desktop's password may be
+    /// valid for only one connection.
     pub async fn fresh_card(
         self: &Arc<Self>,
         caller: &Caller,

@@ -1,7 +1,8 @@
 //! Turns a rendered launch into one job, which has a variant of its request for each cluster.
 //!
-//! An app's templates can give each cluster another script and other options. Clusters that got the same
-//! ones form a group. Each group goes through admission as one submission, and the results are merged.
+//! An app's templates can give each cluster another script and other options. Clusters that got the
+//! same ones form a group. Each group goes through admission as one submission, and the results are
+//! merged.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -52,8 +53,8 @@ impl StagedLaunch<'_> {
         members.map(|staged| staged.cluster.as_str()).collect()
     }
 
-    /// Returns the group's submission. It holds the app's own script with any `#SBATCH` lines, so that
-    /// the policy and the clusters judge what will really run.
+    /// Returns the group's submission. It holds the app's own script with any `#SBATCH` lines, so
+    /// that the policy and the clusters judge what will really run.
     fn submission(&self, group: &Staged) -> Submission {
         let mut options = Vec::new();
         if let Some(route) = self.route {
@@ -81,8 +82,8 @@ impl StagedLaunch<'_> {
         }
     }
 
-    /// Returns the request for one cluster. Its script is [`JOB_SCRIPT`], which finds that cluster's
-    /// files by the variables that are set here.
+    /// Returns the request for one cluster. Its script is [`JOB_SCRIPT`], which finds that
+    /// cluster's files by the variables that are set here.
     fn variant(&self, admitted: &Request, staged: &Staged) -> Request {
         let mut variables =
             vec![(DIRECTORY_VARIABLE, &staged.directory), (CLUSTER_VARIABLE, &staged.cluster)];
@@ -99,8 +100,8 @@ impl StagedLaunch<'_> {
     }
 }
 
-/// Returns the error for a launch that no cluster takes. If every group was refused for the same reason,
-/// that is the error. Otherwise the error lists each cluster's reason.
+/// Returns the error for a launch that no cluster takes. If every group was refused for the same
+/// reason, that is the error. Otherwise the error lists each cluster's reason.
 fn refusal(mut errors: Vec<RequestError>, ruled_out: &[RuledOut]) -> RequestError {
     match errors.pop() {
         Some(last) if errors.iter().all(|error| error.problem == last.problem) => last,
@@ -135,8 +136,8 @@ impl AppSessions {
         Ok(draft)
     }
 
-    /// Returns the launch's job, not yet stored. `ruled_out` holds the clusters that the form or the
-    /// staging has already excluded.
+    /// Returns the launch's job, not yet stored. `ruled_out` holds the clusters that the form or
+    /// the staging has already excluded.
     pub(crate) async fn draft_launch(
         self: &Arc<Self>,
         launch: &StagedLaunch<'_>,

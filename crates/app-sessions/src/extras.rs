@@ -38,8 +38,8 @@ pub(crate) struct CachedExtras {
 
 impl AppSessions {
     /// Returns the card's cached extras, and starts to render them if they are missing or old. With
-    /// `waits`, it waits briefly for a first rendering. If it returns `None`, [`Self::card_changes`]
-    /// tells when they are ready.
+    /// `waits`, it waits briefly for a first rendering. If it returns `None`,
+    /// [`Self::card_changes`] tells when they are ready.
     pub async fn extras(
         self: &Arc<Self>,
         caller: &Caller,
@@ -96,7 +96,8 @@ impl AppSessions {
         mut input: PanelInput,
         sender: ExtrasSender,
     ) {
-        // The view is rendered once for each connection, so that what the user has typed into it stays.
+        // The view is rendered once for each connection, so that what the user has typed into it
+        // stays.
         let old_view = sender.borrow().as_ref().and_then(|extras| extras.panels.view.clone());
         let old_view = old_view.filter(|view| !matches!(view, Panel::Failed(_)));
         if old_view.is_some() {

@@ -17,8 +17,8 @@ use tokio::time::Instant;
 
 use crate::AppSessions;
 
-/// A change to the app or the settings invalidates a definition at once. It also needs a time limit,
-/// because an app's ERB can read anything else.
+/// A change to the app or the settings invalidates a definition at once. It also needs a time
+/// limit, because an app's ERB can read anything else.
 const DEFINITION_TIME_TO_LIVE: Duration = Duration::from_secs(300);
 const MAX_APPS_IN_HINT: usize = 30;
 
@@ -39,8 +39,8 @@ pub struct OpenApp {
 }
 
 impl AppSessions {
-    /// Returns the apps that the caller can run on some cluster. An app that has an icon comes with a
-    /// number that changes when the icon may have changed.
+    /// Returns the apps that the caller can run on some cluster. An app that has an icon comes with
+    /// a number that changes when the icon may have changed.
     pub async fn list(
         &self,
         caller: &Caller,
@@ -131,8 +131,8 @@ impl AppSessions {
         Ok(definition)
     }
 
-    /// Returns the accounts and partitions that a cluster offers the caller. This never fails, so that a
-    /// cluster which is not answering does not take the other clusters out of the form.
+    /// Returns the accounts and partitions that a cluster offers the caller. This never fails, so
+    /// that a cluster which is not answering does not take the other clusters out of the form.
     async fn offer(&self, caller: &Caller, managed: &ManagedCluster) -> Offer {
         let user = caller.owner();
         let can_ask = has_associations(managed)
@@ -162,8 +162,8 @@ impl AppSessions {
         }
     }
 
-    /// Builds an app's form for the caller. The clusters are asked only if the form has a field that
-    /// lists their accounts or partitions.
+    /// Builds an app's form for the caller. The clusters are asked only if the form has a field
+    /// that lists their accounts, partitions or QOS.
     pub async fn open_app(&self, caller: &Caller, name: &str) -> Result<OpenApp, RequestError> {
         self.broker.clusters.reload().await;
         let site = self.broker.clusters.snapshot();

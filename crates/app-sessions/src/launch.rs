@@ -20,8 +20,8 @@ use crate::stage::{Stager, render_request};
 const MAX_SEARCH_PATH_BYTES: usize = 64 << 10;
 
 impl AppSessions {
-    /// Launches an app. If the idempotency `key` was used before, this returns the launch that was made
-    /// then.
+    /// Launches an app. If the idempotency `key` was used before, this returns the launch that was
+    /// made then.
     pub async fn launch(
         self: &Arc<Self>,
         caller: &Caller,
@@ -108,7 +108,7 @@ impl AppSessions {
         if self.broker.users.is_multi_user { None } else { std::env::var("PATH").ok() }
     }
 
-    /// Returns false only if no job was made, or if the job is known to have been rejected.
+    /// Returns false only if no job was made, or if the submit failed and the user got no id.
     async fn may_need_files(&self, job: Option<JobId>) -> bool {
         let Some(id) = job else { return false };
         !matches!(self.broker.jobs.ledger.job(id).await, Ok(Some(job)) if job.unlisted)

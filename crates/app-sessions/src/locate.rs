@@ -1,8 +1,8 @@
 //! Finds out where a running app listens.
 //!
-//! The job's owner writes `connection.yml`, so the host in that file counts only if the scheduler has
-//! given the host to the job. The nodes' addresses are stored in the ledger. An app therefore stays
-//! reachable while its controller is down, and after the daemon's restart.
+//! The job's owner writes `connection.yml`, so the host in that file counts only if the scheduler
+//! has given the host to the job. The nodes' addresses are stored in the ledger. An app therefore
+//! stays reachable while its controller is down, and after the daemon's restart.
 
 use std::fmt::Display;
 use std::io::ErrorKind::NotFound;
@@ -54,8 +54,8 @@ async fn resolve(name: &str) -> Vec<IpAddr> {
     found.into_iter().flatten().flatten().map(|socket| socket.ip()).collect()
 }
 
-/// Returns the addresses that `host` shares with the nodes, or `None` if there are none. This recognizes
-/// a node by a name that its scheduler does not know.
+/// Returns the addresses that `host` shares with the nodes, or `None` if there are none. This
+/// recognizes a node by a name that its scheduler does not know.
 async fn shared_addresses(host: &str, nodes: &[Node]) -> Option<Vec<String>> {
     let of_host = resolve(host).await;
     if of_host.is_empty() {

@@ -79,8 +79,8 @@ impl AppSessions {
 }
 
 impl ProxyGrant {
-    /// Returns the error for an app that does not answer. It also has the app located again, since the
-    /// app may have moved to another port.
+    /// Returns the error for an app that does not answer. It also has the app located again, since
+    /// the app may have moved to another port.
     pub fn not_answering(&self, why: impl Display) -> RequestError {
         self.watcher.request_refresh();
         let host = &self.endpoint.connection.host;

@@ -83,15 +83,15 @@ pub(crate) struct Stager<'a> {
 }
 
 impl Stager<'_> {
-    /// Renders the launch for each cluster, and copies the files to the clusters on other storage. A
-    /// cluster for which either step fails is listed in [`Prepared::failed`].
+    /// Renders the launch for each cluster, and copies the files to the clusters on other storage.
+    /// A cluster for which either step fails is listed in [`Prepared::failed`].
     pub async fn prepare(&self, request: &mut RenderRequest) -> Result<Prepared, RequestError> {
         let from_form: Vec<_> =
             request.per_cluster.iter().map(|values| values.cluster.clone()).collect();
         let mut failures = self.find_remote_directories(&from_form, request).await;
         let mut prepared = self.render(request).await?;
-        // The submit file can name clusters that the form did not. Their directories were not known to
-        // the first rendering, so it has to be repeated.
+        // The submit file can name clusters that the form did not. Their directories were not known
+        // to the first rendering, so it has to be repeated.
         prepared.unplaced.retain(|cluster| !from_form.contains(cluster));
         if !prepared.unplaced.is_empty() {
             failures.extend(self.find_remote_directories(&prepared.unplaced, request).await);

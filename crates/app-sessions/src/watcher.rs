@@ -111,8 +111,8 @@ impl AppSessions {
         watchers.iter().filter(|(_, watcher)| watcher.owner_uid == uid).map(|(id, _)| *id).collect()
     }
 
-    /// Checks the app repeatedly while it is starting. After that, it checks only on request and when the
-    /// job's run changes. Returns when the job is no longer open.
+    /// Checks the app repeatedly while it is starting. After that, it checks only on request and
+    /// when the job's run changes. Returns when the job is no longer open.
     async fn run_watcher(self: Arc<Self>, id: JobId, watcher: Arc<Watcher>) {
         let ledger = &self.broker.jobs.ledger;
         let mut commits = ledger.commits();

@@ -44,7 +44,8 @@ impl AppSessions {
         ))
     }
 
-    /// Runs the task as `user`. `T` must be the type that the worker answers this kind of task with.
+    /// Runs the task as `user`. `T` must be the type that the worker answers this kind of task
+    /// with.
     pub(crate) async fn run_task<T: DeserializeOwned>(
         &self,
         user: &Owner,

@@ -107,7 +107,8 @@ impl Auth {
         Ok(token)
     }
 
-    /// Returns the owner of the token, if the host would let that user log in from the address `from`.
+    /// Returns the owner of the token, if the host would let that user log in from the address
+    /// `from`.
     pub async fn authenticate_token(
         &self,
         secret: &str,

@@ -1,7 +1,8 @@
 //! Authenticates users whom a front proxy names, and notices when a browser changes its user.
 //!
-//! The proxy signs users in, so the portal never sees a sign-in. The portal instead gives each browser a
-//! random id in a cookie, which grants nothing, and watches which name arrives with that id.
+//! The proxy signs users in, so the portal never sees a sign-in. The portal instead gives each
+//! browser a random id in a cookie, which grants nothing, and watches which name arrives with that
+//! id.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -50,8 +51,8 @@ impl ProxiedBrowsers {
 }
 
 impl Auth {
-    /// Returns the user whom a front proxy names. Any other user's session in that browser ends, even if
-    /// the named user is refused.
+    /// Returns the user whom a front proxy names. Any other user's session in that browser ends,
+    /// even if the named user is refused.
     pub async fn authenticate_proxied(
         &self,
         name: &str,

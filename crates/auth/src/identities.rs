@@ -45,7 +45,8 @@ fn needs_reset(message: String, user: &str) -> RequestError {
 }
 
 impl Auth {
-    /// Returns the user whom the provider has signed in. The first sign-in binds that user to the identity.
+    /// Returns the user whom the provider has signed in. The first sign-in binds that user to the
+    /// identity.
     pub async fn authenticate_oidc(
         &self,
         claims: Claims,
@@ -61,8 +62,8 @@ impl Auth {
         }
     }
 
-    /// Returns the bound user, as long as `portal.users` maps either the first name or the current name to
-    /// that user.
+    /// Returns the bound user, as long as `portal.users` maps either the first name or the current
+    /// name to that user.
     async fn bound_user(
         &self,
         binding: Binding,
@@ -91,7 +92,8 @@ impl Auth {
         let bound_at = whole_seconds(onequeue_clock::wall());
         let new = Binding { owner: caller.owner().clone(), issuer, subject, name, bound_at };
         let write = self.ledger.write(move |transaction| {
-            // This stores nothing if the user or the identity is bound already, so read the result back.
+            // This stores nothing if the user or the identity is bound already, so read the result
+            // back.
             transaction.put_identity(&new.owner.name, &new.issuer, &new.subject, &new)?;
             transaction.records.identity::<Binding>(&new.issuer, &new.subject)
         });
@@ -110,8 +112,8 @@ impl Auth {
         Ok(bindings.into_iter().map(Into::into).collect())
     }
 
-    /// Removes a user's binding. It also ends all of that user's sessions, since the wrong person may have
-    /// been signed in.
+    /// Removes a user's binding. It also ends all of that user's sessions, since the wrong person
+    /// may have been signed in.
     pub async fn reset_identity(
         &self,
         caller: &Principal,

@@ -1,4 +1,5 @@
-//! Finds out who a request comes from: the users of this host, API tokens, and the portal's sessions.
+//! Finds out who a request comes from: the users of this host, API tokens, and the portal's
+//! sessions.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
@@ -30,7 +31,8 @@ use crate::front_proxy::ProxiedBrowsers;
 use crate::login_checks::LoginChecks;
 use crate::sessions::Sessions;
 
-/// Turns a credential into a [`Principal`]. Each kind of credential has its methods in its own module.
+/// Turns a credential into a [`Principal`]. Each kind of credential has its methods in its own
+/// module.
 pub struct Auth {
     ledger: Ledger,
     users: Arc<Users>,

@@ -1,5 +1,5 @@
-//! Checks whether the host would still let a user log in. In site mode, the portal and API tokens do not
-//! go through sshd, so they must make the checks that sshd would make.
+//! Checks whether the host would still let a user log in. In site mode, the portal and API tokens
+//! do not go through sshd, so they must make the checks that sshd would make.
 //!
 //! A check that allows a login is valid for [`ALLOWED_FOR`], and open streams ask every
 //! [`RECHECK_EVERY`]. While checks fail to answer, the last one that allowed the login is valid for
@@ -19,7 +19,8 @@ use crate::Auth;
 use crate::principal::Principal;
 
 const ALLOWED_FOR: Duration = Duration::from_secs(15);
-/// How long a refusal or a failure is cached, so that a client which keeps trying starts few processes.
+/// How long a refusal or a failure is cached, so that a client which keeps trying starts few
+/// processes.
 const REFUSED_FOR: Duration = Duration::from_secs(2);
 const GRACE: Duration = Duration::from_secs(35);
 const RECHECK_EVERY: Duration = Duration::from_secs(5);
@@ -73,8 +74,8 @@ impl LoginChecks {
 }
 
 impl Auth {
-    /// Fails unless the host would let the user log in from that address. A personal daemon makes no
-    /// such check: its owner has logged in to start the daemon, and controls it.
+    /// Fails unless the host would let the user log in from that address. A personal daemon makes
+    /// no such check: its owner has logged in to start the daemon, and controls it.
     pub(crate) async fn check_login(&self, user: &Owner, from: IpAddr) -> Result<(), RequestError> {
         let Some(launcher) = &self.launcher else { return Ok(()) };
         let checks = self.login_checks.entry(user.uid, from);

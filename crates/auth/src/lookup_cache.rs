@@ -10,8 +10,8 @@ use tokio::time::{Instant, timeout};
 
 const TIME_TO_LIVE: Duration = Duration::from_secs(10);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
-/// This is more than a site has users. The limit is needed because a job filter can name any number of
-/// users who do not exist.
+/// This is more than a site has users. The limit is needed because a job filter can name any number
+/// of users who do not exist.
 const MAX_ENTRIES: usize = 100_000;
 
 /// Holds each value with the time of its last lookup.
@@ -24,8 +24,9 @@ impl<K, V> Default for LookupCache<K, V> {
 }
 
 impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> LookupCache<K, V> {
-    /// Returns the cached value if it is recent, and otherwise calls `look_up`. If that fails or times
-    /// out, the last value is returned however old it is, so an outage locks no known user out.
+    /// Returns the cached value if it is recent, and otherwise calls `look_up`. If that fails or
+    /// times out, the last value is returned however old it is, so an outage locks no known user
+    /// out.
     pub async fn get(&self, key: K, look_up: fn(K) -> Option<V>) -> Option<V> {
         let cached = self.0.lock().get(&key).cloned();
         if let Some((value, looked_up_at)) = &cached

@@ -9,8 +9,8 @@ use onequeue_model::{Bytes, ErrorKind, Job, Owner, RequestError};
 use crate::sessions::Browser;
 use crate::users::{LocalUser, Users};
 
-/// The user behind a request. Only the kernel, MUNGE, an API token or a portal session can say who the
-/// user is, never a field of the request.
+/// The user behind a request. Only the kernel, MUNGE, an API token or a portal session can say who
+/// the user is, never a field of the request.
 #[derive(Clone, Debug)]
 pub struct Principal {
     pub user: Arc<LocalUser>,
@@ -74,7 +74,8 @@ impl Principal {
         self.is_admin || self.owner().uid == job.owner.uid
     }
 
-    /// Fails unless the user may change the job. `verb` completes the error, as in "cannot cancel job 7".
+    /// Fails unless the user may change the job. `verb` completes the error, as in "cannot cancel
+    /// job 7".
     pub fn must_control(&self, job: &Job, verb: &str) -> Result<(), RequestError> {
         if self.controls(job) {
             return Ok(());
@@ -83,8 +84,8 @@ impl Principal {
         Err(ErrorKind::Forbidden.because(message, "ask its owner, or one of the site's admins"))
     }
 
-    /// Fails unless the user is an admin. `action` completes the error, as in "only the site's admins may
-    /// drain a cluster".
+    /// Fails unless the user is an admin. `action` completes the error, as in "only the site's
+    /// admins may drain a cluster".
     pub fn must_be_admin(&self, action: &str) -> Result<(), RequestError> {
         if self.is_admin {
             return Ok(());

@@ -1,7 +1,7 @@
 //! The portal's sessions, and the one-time links that start a session.
 //!
-//! A browser that signs in gets a session, and a cookie with the session's secret. Sessions are stored
-//! in the ledger, so they outlive the daemon. Links are kept only in memory.
+//! A browser that signs in gets a session, and a cookie with the session's secret. Sessions are
+//! stored in the ledger, so they outlive the daemon. Links are kept only in memory.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -33,7 +33,8 @@ pub(crate) struct Session {
     expires_at: Timestamp,
     /// The id of the API token that asked for the link. The session ends when that token does.
     token: Option<u64>,
-    /// The portal's port and private name. The next daemon uses them again, so the cookie stays valid.
+    /// The portal's port and private name. The next daemon uses them again, so the cookie stays
+    /// valid.
     port: u16,
     #[serde(default)]
     private_name: Option<u64>,
@@ -49,9 +50,9 @@ impl Session {
 
     /// Whether the visitor may use this session's cookie.
     ///
-    /// Browsers send a cookie to every port of a host, so another user's server on that host can get
-    /// hold of the cookie. Such a user cannot connect as the user who signed in, as the session's owner
-    /// or as root.
+    /// Browsers send a cookie to every port of a host, so another user's server on that host can
+    /// get hold of the cookie. Such a user cannot connect as the user who signed in, as the
+    /// session's owner or as root.
     fn accepts(&self, visitor: &Visitor) -> bool {
         let allowed_peers = [self.peer_uid, Some(self.owner.uid), Some(0)];
         let has_same_name =
@@ -66,7 +67,8 @@ type ByDigest = HashMap<String, Session>;
 pub(crate) struct Sessions {
     open: Mutex<ByDigest>,
     links: Mutex<ByDigest>,
-    /// How often each uid has signed out everywhere. Receivers are also woken when any session ends.
+    /// How often each uid has signed out everywhere. Receivers are also woken when any session
+    /// ends.
     sign_outs: watch::Sender<HashMap<u32, u64>>,
 }
 
@@ -107,8 +109,8 @@ pub(crate) struct Browser {
     pub expires_at: Timestamp,
 }
 
-/// Returns the time `count` units from now. It is rounded up to a second, so that the expiry which a
-/// user is told is exact.
+/// Returns the time `count` units from now. It is rounded up to a second, so that the expiry which
+/// a user is told is exact.
 fn from_now(count: NonZeroU32, unit_seconds: i64) -> Timestamp {
     let span = SignedDuration::from_secs(unit_seconds * i64::from(count.get()) + 1);
     whole_seconds(onequeue_clock::wall().checked_add(span).unwrap_or(Timestamp::MAX))
@@ -197,8 +199,8 @@ impl Auth {
         }
     }
 
-    /// Starts a session, and ends any that the browser had. Returns the secret for the cookie once the
-    /// session is on disk.
+    /// Starts a session, and ends any that the browser had. Returns the secret for the cookie once
+    /// the session is on disk.
     pub async fn sign_in(
         &self,
         caller: &Principal,
@@ -323,9 +325,9 @@ impl Auth {
         self.end_sessions_and_links(|session| session.owner.uid == uid).await
     }
 
-    /// Returns when the caller's streams have to end: the session is over, a front proxy names another
-    /// user for the browser, or the host no longer lets the user log in. It never returns for a caller
-    /// that is not a browser.
+    /// Returns when the caller's streams have to end: the session is over, a front proxy names
+    /// another user for the browser, or the host no longer lets the user log in. It never returns
+    /// for a caller that is not a browser.
     pub async fn until_signed_out(&self, caller: &Principal) {
         let Some(browser) = &caller.browser else {
             return std::future::pending().await;

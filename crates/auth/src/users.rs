@@ -99,7 +99,8 @@ impl Users {
         self.by_uid.get(uid, LocalUser::look_up).await
     }
 
-    /// Returns `None` if the lookup fails. A name that this host does not know gets [`Owner::NO_UID`].
+    /// Returns `None` if the lookup fails. A name that this host does not know gets
+    /// [`Owner::NO_UID`].
     pub async fn named(&self, name: &str) -> Option<Owner> {
         let look_up = |name: String| {
             let uid = User::from_name(&name).ok()?.map_or(Owner::NO_UID, |user| user.uid.as_raw());
@@ -120,8 +121,8 @@ impl Users {
         })
     }
 
-    /// Returns why the daemon cannot act as the job's owner, or `None` if it can. Only an adopted job can
-    /// have such an owner, since a submit by root or a system user is refused.
+    /// Returns why the daemon cannot act as the job's owner, or `None` if it can. Only an adopted
+    /// job can have such an owner, since a submit by root or a system user is refused.
     pub async fn cannot_act_for(&self, job: &Job) -> Option<String> {
         if !self.is_multi_user || !job.is_adopted() {
             return None;

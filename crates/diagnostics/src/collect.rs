@@ -17,7 +17,8 @@ use crate::targets::{Target, identity};
 use crate::{Doctor, RUN_TIMEOUT};
 
 impl Doctor {
-    /// Returns the evidence about one cluster. At the deadline, it returns what it has gathered so far.
+    /// Returns the evidence about one cluster. At the deadline, it returns what it has gathered so
+    /// far.
     pub(crate) async fn collect(
         &self,
         caller: &Caller,
@@ -48,8 +49,8 @@ impl Doctor {
         case
     }
 
-    /// Queries the cluster. Facts about the host and about Slurm go into `case` as they arrive, so they
-    /// survive a later failure or a timeout.
+    /// Queries the cluster. Facts about the host and about Slurm go into `case` as they arrive, so
+    /// they survive a later failure or a timeout.
     async fn examine(
         &self,
         caller: &Caller,
@@ -72,7 +73,8 @@ impl Doctor {
         })?;
 
         // The `local` scheduler keeps its state in the cluster's own adapter, and a listing runs a
-        // scheduling pass. So the doctor uses that adapter, and reads the last poll instead of listing.
+        // scheduling pass. So the doctor uses that adapter, and reads the last poll instead of
+        // listing.
         let is_local = spec.scheduler.is_embedded();
         case.local_conf = self.local_conf(&spec.scheduler).await;
         let uid = if target.as_poller { cluster.access.poller } else { Some(caller.owner().uid) };
@@ -93,8 +95,9 @@ impl Doctor {
         };
         let (quick_answer, probed) = tokio::join!(quick_adapter.describe(), probe);
         (case.host, case.slurm) = probed;
-        // The first query had a short timeout. It is repeated in two cases. An adapter other than Slurm's
-        // needs to have read its own description, and a Slurm controller that answers a ping may be slow.
+        // The first query had a short timeout. It is repeated in two cases. An adapter other than
+        // Slurm's needs to have read its own description, and a Slurm controller that answers a
+        // ping may be slow.
         let described = match (&quick_answer, case.slurm.as_ref().map(|slurm| &slurm.ping)) {
             (Ok(_), None) | (Err(_), Some(Ping::Up)) => adapter.describe().await,
             _ => quick_answer,

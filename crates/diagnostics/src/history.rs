@@ -1,5 +1,5 @@
-//! Records how each cluster's node sizes and settings change over time, and stores that history in the
-//! ledger.
+//! Records how each cluster's node sizes and settings change over time, and stores that history in
+//! the ledger.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -48,8 +48,8 @@ impl Doctor {
         let _ = write.await;
     }
 
-    /// Puts the cluster's history into `case`, with what this run has seen added. The addition is kept
-    /// only if the cluster was queried as the user that polls it.
+    /// Puts the cluster's history into `case`, with what this run has seen added. The addition is
+    /// kept only if the cluster was queried as the user that polls it.
     pub(crate) async fn add_history(&self, case: &mut ClusterEvidence, as_poller: bool) {
         let Ok(answer) = &case.answer else { return };
         let Ok(shared) = self.history(&case.name).await else { return };
@@ -94,7 +94,8 @@ impl Doctor {
             {
                 let has_changed = history.lock().observe_nodes(&layout, onequeue_clock::wall());
                 if has_changed || refreshed_at.is_none_or(|at| at.elapsed() > REFRESH_EVERY) {
-                    // The sizes are stored first, in case the daemon is stopped soon after its start.
+                    // The sizes are stored first, in case the daemon is stopped soon after its
+                    // start.
                     self.store_history(name, &history).await;
                     let settings = match self.local_conf(&access.scheduler).await {
                         Some(conf) => Snapshot::of_file(Some(&conf)),

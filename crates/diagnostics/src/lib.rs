@@ -1,8 +1,8 @@
 //! Collects the evidence for `onequeue doctor`, which the crate `doctor` then checks.
 //!
-//! For an admin, a cluster is queried as the user that polls it. For anybody else it is queried as the
-//! caller, so the result shows nothing that the caller could not find out alone. Such a run adds nothing
-//! to the cluster's history.
+//! For an admin, a cluster is queried as the user that polls it. For anybody else it is queried as
+//! the caller, so the result shows nothing that the caller could not find out alone. Such a run
+//! adds nothing to the cluster's history.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 

@@ -24,8 +24,8 @@ pub(crate) struct Target<'a> {
     pub as_poller: bool,
 }
 
-/// Expands a comma-separated list of clusters and federations to configured clusters. Without a list,
-/// all of them are returned.
+/// Expands a comma-separated list of clusters and federations to configured clusters. Without a
+/// list, all of them are returned.
 pub(crate) fn requested_clusters<'a>(
     site: &'a SiteSnapshot,
     list: Option<&str>,
@@ -47,7 +47,8 @@ pub(crate) fn requested_clusters<'a>(
     Ok(requested)
 }
 
-/// Returns the result of parsing the cluster's file, or `None` if the caller may not read that file.
+/// Returns the result of parsing the cluster's file, or `None` if the caller may not read that
+/// file.
 fn readable_file<'a>(
     site: &'a SiteSnapshot,
     caller: &Caller,
@@ -67,8 +68,8 @@ pub(crate) fn identity(description: &SchedulerInfo) -> Identity {
     Identity { name: description.name.clone(), controller: description.controller.clone() }
 }
 
-/// Returns the identities of the caller's clusters that answer but were not requested. With them, the
-/// checks can tell that a requested cluster has the same controller as another.
+/// Returns the identities of the caller's clusters that answer but were not requested. With them,
+/// the checks can tell that a requested cluster has the same controller as another.
 pub(crate) fn other_identities(
     site: &SiteSnapshot,
     caller: &Caller,
@@ -87,8 +88,8 @@ pub(crate) fn other_identities(
 }
 
 impl Doctor {
-    /// Returns the named cluster, and the siblings in its Slurm federation that are reached through its
-    /// file. The error is a finding that says why the cluster is not queried.
+    /// Returns the named cluster, and the siblings in its Slurm federation that are reached through
+    /// its file. The error is a finding that says why the cluster is not queried.
     pub(crate) fn targets<'a>(
         &self,
         site: &'a SiteSnapshot,

@@ -14,8 +14,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{AccessHosts, HostAccess, MAX_FILE_REQUESTS_PER_USER, unreachable_host};
 
-/// One user's access to one host's files. It counts against the user's limit on file requests until it
-/// is dropped.
+/// One user's access to one host's files. It counts against the user's limit on file requests until
+/// it is dropped.
 pub struct Files {
     runner: Runner,
     /// `None` if the files are on the daemon's host.
@@ -75,8 +75,8 @@ impl Files {
         Ok(self.runner.login().await.map_err(|error| self.explain_unreachable(&error))?.home.into())
     }
 
-    /// Opens whatever is at `path`. Up to `limit` bytes of a file can then be read. A directory's entries
-    /// are listed only if there is a `filter`.
+    /// Opens whatever is at `path`. Up to `limit` bytes of a file can then be read. A directory's
+    /// entries are listed only if there is a `filter`.
     pub async fn open(
         &self,
         path: &Path,
@@ -87,7 +87,8 @@ impl Files {
         found.map_err(|error| self.explain(path, "cannot be opened", error))
     }
 
-    /// Reads the part of a file that was opened. The result is shorter if the file has shrunk since then.
+    /// Reads the part of a file that was opened. The result is shorter if the file has shrunk since
+    /// then.
     pub async fn read(&self, path: &Path, file: &mut Opened) -> Result<Vec<u8>, RequestError> {
         let mut bytes = Vec::new();
         loop {

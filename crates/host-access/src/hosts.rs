@@ -21,8 +21,8 @@ pub struct AccessHosts {
 
 impl AccessHosts {
     fn from_file(name: &str, file: &ClusterFile) -> Self {
-        // If a cluster's jobs are submitted on this host, its files are on this host too. The login host
-        // serves files only for a cluster that has no usable scheduler.
+        // If a cluster's jobs are submitted on this host, its files are on this host too. The login
+        // host serves files only for a cluster that has no usable scheduler.
         let login_only = if file.scheduler.is_err() { file.login_host.clone() } else { None };
         Self {
             cluster: name.to_owned(),
@@ -79,7 +79,8 @@ pub(crate) fn check_cluster_access(
 }
 
 impl HostAccess {
-    /// Returns the clusters to offer the caller. The one that is the default for logins comes first.
+    /// Returns the clusters to offer the caller. The one that is the default for logins comes
+    /// first.
     pub fn clusters_for(&self, caller: &Caller) -> Vec<AccessHosts> {
         let site = self.broker.clusters.snapshot();
         let configs = site.config.clusters.iter();
@@ -92,7 +93,8 @@ impl HostAccess {
             .collect()
     }
 
-    /// In site mode, users get a shell only through a host's sshd, so that sshd's rules and limits apply.
+    /// In site mode, users get a shell only through a host's sshd, so that sshd's rules and limits
+    /// apply.
     pub(crate) fn offers_shell(&self, hosts: &AccessHosts) -> bool {
         hosts.shell_host.is_some() || !self.broker.users.is_multi_user
     }
@@ -108,8 +110,8 @@ impl HostAccess {
             .is_ok_and(|hosts| self.offers_shell(&hosts))
     }
 
-    /// Whether users can open a shell in their jobs on this cluster. A shell in a `local` job would run
-    /// on the daemon's host and outside the job's limits, so site mode offers none.
+    /// Whether users can open a shell in their jobs on this cluster. A shell in a `local` job would
+    /// run on the daemon's host and outside the job's limits, so site mode offers none.
     pub fn offers_job_shell(&self, file: &ClusterFile) -> bool {
         let is_local = file.scheduler.as_ref().is_ok_and(Scheduler::is_embedded);
         file.allows_node_shell && !(self.broker.users.is_multi_user && is_local)

@@ -1,5 +1,5 @@
-//! Opens terminals. A request names only a cluster or a job. The host comes from the cluster's file, or
-//! from the nodes that the scheduler has given the job.
+//! Opens terminals. A request names only a cluster or a job. The host comes from the cluster's
+//! file, or from the nodes that the scheduler has given the job.
 
 use std::io;
 use std::sync::Arc;
@@ -64,8 +64,8 @@ pub struct TerminalSlot {
 }
 
 impl HostAccess {
-    /// Returns the cluster that runs the job, and the job's nodes. Fails unless the caller may open a shell
-    /// in the job now.
+    /// Returns the cluster that runs the job, and the job's nodes. Fails unless the caller may open
+    /// a shell in the job now.
     fn job_nodes<'a>(
         &self,
         site: &'a SiteSnapshot,
@@ -133,8 +133,8 @@ impl HostAccess {
         jobs.iter().filter_map(describe).collect()
     }
 
-    /// Resolves a target, and checks that the caller may have a terminal there. This contacts no host
-    /// and no scheduler.
+    /// Resolves a target, and checks that the caller may have a terminal there. This contacts no
+    /// host and no scheduler.
     pub async fn shell_destination(
         &self,
         caller: &Caller,
@@ -223,9 +223,9 @@ impl HostAccess {
         Ok(TerminalSlot { _permit: permit })
     }
 
-    /// Starts to use the SSH connection that the user has just opened, for every cluster on that host.
-    /// Jobs that were waiting for the login then go on. Only a problem with the destination's own
-    /// cluster is an error.
+    /// Starts to use the SSH connection that the user has just opened, for every cluster on that
+    /// host. Jobs that were waiting for the login then go on. Only a problem with the destination's
+    /// own cluster is an error.
     pub async fn resume_after_login(&self, destination: &Destination) -> Result<(), RequestError> {
         if destination.ssh_host.is_none() {
             return Ok(());
@@ -253,8 +253,8 @@ impl Destination {
         unreachable_host(error, Some(&self.cluster))
     }
 
-    /// Starts ssh in a terminal, so that the user can answer its prompts. Returns `None` if no login is
-    /// needed.
+    /// Starts ssh in a terminal, so that the user can answer its prompts. Returns `None` if no
+    /// login is needed.
     pub async fn login(&self, size: Size) -> Result<Option<Running>, RequestError> {
         if self.ssh_host.is_none() || self.runner.is_connected().await {
             return Ok(None);

@@ -22,9 +22,9 @@ impl Invocation<'_> {
         self.slurm.history_reads.wait_for(self.caller.owner().uid).await
     }
 
-    /// Returns the tasks of an array that a command works on. Of a small array, these are all that have
-    /// a record. Of a large one, they are the tasks in `indices` if those are few, and otherwise the
-    /// unfinished tasks.
+    /// Returns the tasks of an array that a command works on. Of a small array, these are all that
+    /// have a record. Of a large one, they are the tasks in `indices` if those are few, and
+    /// otherwise the unfinished tasks.
     pub async fn tasks_to_load(
         &self,
         parent: &Arc<Job>,
@@ -49,8 +49,8 @@ impl Invocation<'_> {
         Ok(tasks)
     }
 
-    /// Passes to `add_page` the jobs of these clusters that are unfinished or have ended since `since`.
-    /// The first page has all the unfinished jobs. `add_page` returns whether to go on.
+    /// Passes to `add_page` the jobs of these clusters that are unfinished or have ended since
+    /// `since`. The first page has all the unfinished jobs. `add_page` returns whether to go on.
     pub async fn each_page_since(
         &self,
         scope: &ClusterScope,
@@ -66,7 +66,8 @@ impl Invocation<'_> {
         let mut page = ledger
             .open_jobs_and(move |records| records.ended_between(start, Timestamp::MAX))
             .await?;
-        // An open job can close while the later pages are read, and must not appear again in one of them.
+        // An open job can close while the later pages are read, and must not appear again in one of
+        // them.
         let open: HashSet<_> = page.iter().filter(|job| !job.closed).map(|job| job.id).collect();
         let mut is_first = true;
         loop {
@@ -101,7 +102,8 @@ impl Invocation<'_> {
         Ok(jobs)
     }
 
-    /// Passes to `add_page` the tasks that [`Self::tasks_to_load`] left out of the large arrays in `jobs`.
+    /// Passes to `add_page` the tasks that [`Self::tasks_to_load`] left out of the large arrays in
+    /// `jobs`.
     pub async fn each_page_of_remaining_tasks(
         &self,
         jobs: &[SelectedJob],

@@ -1,5 +1,5 @@
-//! Finds the jobs that an id on a command line stands for. The number is Onequeue's id, or else a native
-//! id that only one cluster has.
+//! Finds the jobs that an id on a command line stands for. The number is Onequeue's id, or else a
+//! native id that only one cluster has.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -49,8 +49,8 @@ impl Invocation<'_> {
         Inside::of(|name| self.variable(name))
     }
 
-    /// Returns `None` if these clusters have no such job. With `from_accounting`, a native id that the
-    /// ledger does not know is also looked up in the clusters' accounting.
+    /// Returns `None` if these clusters have no such job. With `from_accounting`, a native id that
+    /// the ledger does not know is also looked up in the clusters' accounting.
     pub async fn find(
         &self,
         id: &Id,
@@ -81,8 +81,8 @@ impl Invocation<'_> {
         let mut name = id.number.to_string();
         let mut jobs;
         if let Some(native_id) = array_named_by(&job) {
-            // The id of an adopted array's first task stands for the whole array. The native id may have
-            // been reissued, so only the tasks that belong to this first task count.
+            // The id of an adopted array's first task stands for the whole array. The native id may
+            // have been reissued, so only the tasks that belong to this first task count.
             jobs = broker.query.by_native_id(caller, &job.submitted_to, &native_id).await?;
             jobs.retain(|task| task.first_task() == Some(job.id));
             if jobs.is_empty() {
@@ -113,8 +113,8 @@ impl Invocation<'_> {
             return Ok(None);
         };
         let jobs = broker.query.by_native_id(caller, &cluster, &number).await?;
-        // The last task of a native array has the array's id as its own. If that task runs the command,
-        // it means only itself.
+        // The last task of a native array has the array's id as its own. If that task runs the
+        // command, it means only itself.
         let is_calling_task = |job: &&Arc<Job>| {
             id.indices.is_none() && calling_job.is_some_and(|calling| calling.is_task(&number, job))
         };
@@ -149,8 +149,9 @@ impl Invocation<'_> {
         Ok((!names.is_empty()).then_some(Found { jobs, names }))
     }
 
-    /// Polls each Slurm cluster whose ids could have jumped into Onequeue's range since its last poll, as
-    /// they do when `FirstJobId` is raised. Commands call this before they change jobs by id.
+    /// Polls each Slurm cluster whose ids could have jumped into Onequeue's range since its last
+    /// poll, as they do when `FirstJobId` is raised. Commands call this before they change jobs by
+    /// id.
     pub async fn catch_up_with_id_ranges(&self, scope: &ClusterScope) {
         let first_id = u64::from(self.site.config.settings.first_job_id.get());
         let could_jump = |managed: &ManagedCluster| {

@@ -1,5 +1,5 @@
-//! Caches a cluster's nodes, partitions and associations. The cluster is asked only when a command or a
-//! form needs them.
+//! Caches a cluster's nodes, partitions and associations. The cluster is asked only when a command
+//! or a form needs them.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use onequeue_shims::sacctmgr::{self, Association};
 
 const ASSOCIATIONS_TIME_TO_LIVE: SignedDuration = SignedDuration::from_secs(60);
 
-/// A cluster's name, and when its tasks were started. The tasks restart when the way to reach the cluster
-/// changes, so older entries are then no longer used.
+/// A cluster's name, and when its tasks were started. The tasks restart when the way to reach the
+/// cluster changes, so older entries are then no longer used.
 type ClusterKey = (String, tokio::time::Instant);
 
 fn key_of(cluster: &Cluster) -> ClusterKey {
@@ -40,8 +40,8 @@ impl Inventories {
         }
     }
 
-    /// Returns an inventory that is no older than the cluster's last poll. If the cluster does not answer,
-    /// this returns what was last known.
+    /// Returns an inventory that is no older than the cluster's last poll. If the cluster does not
+    /// answer, this returns what was last known.
     pub async fn inventory(
         &self,
         caller: &Caller,
@@ -59,7 +59,7 @@ impl Inventories {
                 Some(inventory) => inventory.show().await?,
                 None => InventoryText::default(),
             };
-            // Only Slurm prints its partitions. For another scheduler they are made from its layout.
+            // If the adapter prints no partitions in Slurm's format, they are made from the layout.
             let layout = if partitions.is_empty() {
                 adapter.nodes(false).await?
             } else {

@@ -12,8 +12,8 @@ use onequeue_shims::{Output, size};
 
 use crate::{Answer, SlurmCompat};
 
-/// What all the steps of one command share. Where a method returns `Result<_, Output>`, the error ends
-/// the command, and is what the command prints.
+/// What all the steps of one command share. Where a method returns `Result<_, Output>`, the error
+/// ends the command, and is what the command prints.
 pub(crate) struct Invocation<'a> {
     pub slurm: &'a SlurmCompat,
     pub broker: &'a Broker,
@@ -66,8 +66,8 @@ impl Invocation<'_> {
         }
     }
 
-    /// Polls the clusters of the job that runs this command, if the ledger still has that job as waiting.
-    /// The job has started since the last poll, and may be asking about itself.
+    /// Polls the clusters of the job that runs this command, if the ledger still has that job as
+    /// waiting. The job has started since the last poll, and may be asking about itself.
     async fn catch_up_with_calling_job(&self) {
         let Some(id) = self.variable("SLURM_JOB_ID").and_then(|id| id.parse().ok()) else { return };
         if let Ok(Some(job)) = self.broker.jobs.ledger.job(JobId(id)).await

@@ -1,5 +1,5 @@
-//! Answers the drop-in Slurm commands from the broker's jobs. The crate `shims` parses their options
-//! and formats their output.
+//! Answers the drop-in Slurm commands from the broker's jobs. The crate `shims` parses their
+//! options and formats their output.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 

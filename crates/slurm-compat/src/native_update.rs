@@ -8,12 +8,14 @@ use onequeue_spool::steps;
 use crate::invocation::Invocation;
 
 impl Invocation<'_> {
-    /// Applies the update to the job's active attempt. Returns false if its scheduler cannot update jobs.
+    /// Applies the update to the job's active attempt. Returns false if its scheduler cannot update
+    /// jobs.
     pub async fn update_attempt(&self, job: &Job, update: &JobUpdate) -> Result<bool, String> {
         let attempt = job.active_attempt().ok_or("no scheduler has it")?;
         let cluster =
             &self.site.clusters.get(&attempt.cluster).ok_or("its cluster is gone")?.cluster;
-        // Schedulers reissue ids, so the native id comes from a listing, and is confirmed just before use.
+        // Schedulers reissue ids, so the native id comes from a listing, and is confirmed just
+        // before use.
         let Poll::Answered(listing) = self.broker.clusters.caught_up(cluster, &job.owner).await
         else {
             return Err(format!("{} is not answering", cluster.name));
@@ -29,8 +31,8 @@ impl Invocation<'_> {
         Ok(true)
     }
 
-    /// `recipients` is `steps`, `batch` or `full`. If the scheduler cannot send signals, the signal is
-    /// left in a file in the spool, which only a job from the drop-in `sbatch` watches.
+    /// `recipients` is `steps`, `batch` or `full`. If the scheduler cannot send signals, the signal
+    /// is left in a file in the spool, which only a job that has Onequeue's own `srun` watches.
     pub async fn send_signal(
         &self,
         job: &Job,

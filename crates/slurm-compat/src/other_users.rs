@@ -11,8 +11,8 @@ use onequeue_shims::{Id, Output, SelectedJob};
 use crate::invocation::Invocation;
 
 impl Invocation<'_> {
-    /// Adds the other users' jobs that `selection` lacks. A cluster that cannot be asked gets a warning
-    /// in `output`.
+    /// Adds the other users' jobs that `selection` lacks. A cluster that cannot be asked gets a
+    /// warning in `output`.
     pub async fn add_other_users_jobs(
         &self,
         selection: &mut Vec<SelectedJob>,
@@ -28,8 +28,8 @@ impl Invocation<'_> {
         if jobs.is_empty() {
             return;
         }
-        // The ledger does have the other users' jobs that the caller's jobs depend on, and those that an
-        // earlier version adopted.
+        // The ledger does have the other users' jobs that the caller's jobs depend on, and those
+        // that an earlier version adopted.
         let key = |job: &Job| {
             (job.submitted_to.clone(), job.native_id().map(str::to_owned), job.owner.name.clone())
         };

@@ -12,8 +12,8 @@ use crate::invocation::Invocation;
 /// Where an option's value begins among a command's arguments.
 struct ValuePosition {
     index: usize,
-    /// The byte at which the value begins within that argument. It is 0 unless the option is joined to
-    /// its value, as in `-j7` or `--jobid=7`.
+    /// The byte at which the value begins within that argument. It is 0 unless the option is joined
+    /// to its value, as in `-j7` or `--jobid=7`.
     offset: usize,
 }
 
@@ -33,8 +33,8 @@ fn find_value(arguments: &[String], short: Option<&str>, long: &[&str]) -> Optio
 }
 
 impl Invocation<'_> {
-    /// Replaces the job ids in the arguments with native ids. Returns the cluster of the first job, or
-    /// `None` if no job is named. Jobs on any other cluster are left out.
+    /// Replaces the job ids in the arguments with native ids. Returns the cluster of the first job,
+    /// or `None` if no job is named. Jobs on any other cluster are left out.
     async fn translate_job_ids(
         &self,
         arguments: &mut [String],
@@ -84,8 +84,8 @@ impl Invocation<'_> {
         Ok(cluster)
     }
 
-    /// Removes `-M` from the arguments, and returns the clusters that it names. A value that names no
-    /// cluster is left alone, since the option may belong to the program that `srun` is to run.
+    /// Removes `-M` from the arguments, and returns the clusters that it names. A value that names
+    /// no cluster is left alone, since the option may belong to the program that `srun` is to run.
     fn take_clusters_option(&self, arguments: &mut Vec<String>) -> Option<Vec<String>> {
         let ValuePosition { index, offset } =
             find_value(arguments, Some("-M"), &["--clusters", "--cluster"])?;
@@ -95,8 +95,8 @@ impl Invocation<'_> {
         Some(clusters)
     }
 
-    /// Returns the real command to run. Its cluster is that of the named job, else one that `-M` names,
-    /// else one of the caller's home. `job_operand` is an argument that may be a job's id.
+    /// Returns the real command to run. Its cluster is that of the named job, else one that `-M`
+    /// names, else one of the caller's home. `job_operand` is an argument that may be a job's id.
     pub async fn pass_through(&self, job_operand: Option<&str>) -> Result<Answer, Output> {
         let command = self.command;
         let mut arguments = self.call.arguments.clone();

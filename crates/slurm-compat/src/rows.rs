@@ -63,8 +63,8 @@ impl Listings<'_> {
 }
 
 impl Invocation<'_> {
-    /// Returns each cluster's latest poll. A personal daemon polls only its user's jobs, so its latest
-    /// listing of the whole queue is added.
+    /// Returns each cluster's latest poll. A personal daemon polls only its user's jobs, so its
+    /// latest listing of the whole queue is added.
     pub fn listings(&self) -> Listings<'_> {
         let answering = self.site.clusters.iter().filter_map(|(name, managed)| {
             let cluster = &managed.cluster;
@@ -75,8 +75,8 @@ impl Invocation<'_> {
         Listings(answering.collect())
     }
 
-    /// Passes the jobs' rows to `print`. Long answers are formatted one at a time and on a thread of
-    /// their own, so that the daemon's other work goes on.
+    /// Passes the jobs' rows to `print`. Long answers are formatted one at a time and on a thread
+    /// of their own, so that the daemon's other work goes on.
     pub async fn print_rows<T>(
         &self,
         jobs: &[SelectedJob],

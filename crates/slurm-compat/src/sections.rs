@@ -45,8 +45,8 @@ pub(crate) fn unless_all(names: Option<&[String]>) -> Option<&[String]> {
 }
 
 impl Invocation<'_> {
-    /// Returns the clusters that a name stands for. The name may be a cluster's, a federation's, or the
-    /// one that a cluster's scheduler gives itself.
+    /// Returns the clusters that a name stands for. The name may be a cluster's, a federation's, or
+    /// the one that a cluster's scheduler gives itself.
     pub fn clusters_of(&self, name: &str) -> Result<Vec<String>, Output> {
         if let Ok(Some(clusters)) = self.broker.clusters.named(&self.site, Some(name)) {
             return Ok(clusters);
@@ -60,8 +60,8 @@ impl Invocation<'_> {
         }
     }
 
-    /// Returns the clusters that a job goes to if it names none. The list is empty if the caller has no
-    /// home.
+    /// Returns the clusters that a job goes to if it names none. The list is empty if the caller
+    /// has no home.
     pub fn home_clusters(&self) -> Vec<String> {
         let home = self.caller.home_cluster(&self.site, self.variable("ONEQUEUE_CLUSTER"));
         let members = |(name, _): (String, _)| match federation(&self.site, &name) {
@@ -71,7 +71,8 @@ impl Invocation<'_> {
         home.map(members).unwrap_or_default()
     }
 
-    /// Replaces each cluster whose file stands for a Slurm federation with that federation's members.
+    /// Replaces each cluster whose file stands for a Slurm federation with that federation's
+    /// members.
     fn with_members(&self, clusters: &[String]) -> Vec<String> {
         let members = |name: &String| match self.site.clusters.get(name) {
             Some(managed) => managed.spec.reach(name),
@@ -80,8 +81,8 @@ impl Invocation<'_> {
         clusters.iter().flat_map(members).collect()
     }
 
-    /// Returns a section for each name in `-M`. Without names there is one section, which covers all
-    /// clusters, or with `only_home` the caller's home.
+    /// Returns a section for each name in `-M`. Without names there is one section, which covers
+    /// all clusters, or with `only_home` the caller's home.
     pub fn sections(
         &self,
         names: Option<&[String]>,

@@ -37,7 +37,8 @@ impl Invocation<'_> {
         Ok(jobs.into_iter().map(select).collect())
     }
 
-    /// Returns the unfinished jobs of these clusters, and the jobs that have ended since `ended_since`.
+    /// Returns the unfinished jobs of these clusters, and the jobs that have ended since
+    /// `ended_since`.
     pub async fn jobs_in(
         &self,
         scope: &ClusterScope,

@@ -27,7 +27,8 @@ impl Invocation<'_> {
         // Open jobs and arrays can stand for many rows, so they are formatted together at the end.
         let mut deferred = Vec::new();
         let mut array_count = 0;
-        // A personal daemon notes the other users' jobs that its ledger has, so that none is listed twice.
+        // A personal daemon notes the other users' jobs that its ledger has, so that none is listed
+        // twice.
         let mut of_other_users = Vec::new();
         let mut add_page = |mut page: Vec<SelectedJob>| {
             if !self.broker.users.is_multi_user {

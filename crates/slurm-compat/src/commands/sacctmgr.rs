@@ -11,8 +11,8 @@ use crate::invocation::Invocation;
 const MAX_NAMED_CLUSTERS: usize = 100;
 
 impl Invocation<'_> {
-    /// A cluster without Slurm's accounting accepts any account, so the user's primary group is offered
-    /// as one.
+    /// A cluster without Slurm's accounting accepts any account, so the user's primary group is
+    /// offered as one.
     async fn associations(
         &self,
         managed: &ManagedCluster,
@@ -33,8 +33,8 @@ impl Invocation<'_> {
         Ok(group.map(association).into_iter().collect())
     }
 
-    /// Open OnDemand asks by the name of its own cluster file, which Onequeue may not know. Such a name
-    /// stands for the caller's home, or without a home for all clusters.
+    /// Open OnDemand asks by the name of its own cluster file, which Onequeue may not know. Such a
+    /// name stands for the caller's home, or without a home for all clusters.
     fn clusters_of_any_name(&self, name: &str) -> Vec<String> {
         self.clusters_of(name).unwrap_or_else(|_| {
             let home = self.home_clusters();

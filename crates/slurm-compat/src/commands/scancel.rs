@@ -26,8 +26,8 @@ const MAX_DENIALS_SHOWN: usize = 10;
 struct Target {
     /// The unfinished jobs that pass the filters.
     jobs: Vec<SelectedJob>,
-    /// The id's names for a control request. `None` without an id, or if the filters spare some of the
-    /// id's jobs.
+    /// The id's names for a control request. `None` without an id, or if the filters spare some of
+    /// the id's jobs.
     names: Option<Vec<String>>,
 }
 
@@ -71,7 +71,8 @@ impl Invocation<'_> {
         let mut output = Output::default();
         let cluster_names = unless_all(query.clusters.as_deref());
         let scope = combined_scope(&self.sections(cluster_names, false)?);
-        // With ids, `-M` only says where to look for them. Without ids, it limits the cancel itself.
+        // With ids, `-M` only says where to look for them. Without ids, it limits the cancel
+        // itself.
         let mut only_on = None;
         let targets = if query.ids.is_empty() {
             if let Some(names) = cluster_names {
@@ -107,8 +108,8 @@ impl Invocation<'_> {
         cancelled.map(|()| output).map_err(|error| self.failure(error))
     }
 
-    /// Selects jobs by the filters alone. Unless the caller is root or names users, only the caller's
-    /// own jobs are selected.
+    /// Selects jobs by the filters alone. Unless the caller is root or names users, only the
+    /// caller's own jobs are selected.
     async fn target_of_filters(
         &self,
         query: &Query,
@@ -129,7 +130,8 @@ impl Invocation<'_> {
         Ok(Target { jobs: self.passing_filters(query, &jobs), names: None })
     }
 
-    /// Looks up each id. An id that cannot be looked up is reported in `output`, and the others go on.
+    /// Looks up each id. An id that cannot be looked up is reported in `output`, and the others go
+    /// on.
     async fn targets_of_ids(
         &self,
         query: &Query,
@@ -175,8 +177,8 @@ impl Invocation<'_> {
         jobs.iter().filter(has_row).cloned().collect()
     }
 
-    /// Returns names with which a cancel that has the query's state filter reaches these jobs and no
-    /// others. An array is named as a whole only if that hits no task which the filters spare.
+    /// Returns names with which a cancel that has the query's state filter reaches these jobs and
+    /// no others. An array is named as a whole only if that hits no task which the filters spare.
     fn exact_names(&self, query: &Query, jobs: &[SelectedJob]) -> Vec<String> {
         let states = query.filter.states.as_ref();
         let only_waiting =
@@ -226,8 +228,8 @@ impl Invocation<'_> {
         jobs.iter().filter_map(name).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// Sends the query's signal to each job that has started. A waiting job is an error only if it was
-    /// named by its id and is not an array's task.
+    /// Sends the query's signal to each job that has started. A waiting job is an error only if it
+    /// was named by its id and is not an array's task.
     async fn signal_jobs(&self, query: &Query, jobs: &[SelectedJob], output: &mut Output) {
         let Some((signal, recipients)) = query.signal else { return };
         for SelectedJob { job, .. } in jobs.iter().filter(|selected| !selected.job.is_array()) {

@@ -74,8 +74,8 @@ impl Invocation<'_> {
         self.print_rows(&jobs, false, |_| true, |rows| query.jobs(rows)).await
     }
 
-    /// Returns the jobs of an id. The inner error is Slurm's message for why the caller cannot change
-    /// them, and concerns only this id.
+    /// Returns the jobs of an id. The inner error is Slurm's message for why the caller cannot
+    /// change them, and concerns only this id.
     pub(super) async fn find_to_change(
         &self,
         id: &str,
@@ -101,7 +101,8 @@ impl Invocation<'_> {
         }
         let mut output = Output::default();
         let mut last_error = None;
-        // The requests run concurrently, since each can wait its full time for an unreachable cluster.
+        // The requests run concurrently, since each can wait its full time for an unreachable
+        // cluster.
         for (id, result) in ids.iter().zip(join_all(requests).await) {
             if let Err(why) = result {
                 let why = why.split(" for job ").next().unwrap_or_default().to_owned();
@@ -118,7 +119,8 @@ impl Invocation<'_> {
         Ok(output)
     }
 
-    /// Makes the control request for one id. Where Slurm would refuse it, the error is Slurm's message.
+    /// Makes the control request for one id. Where Slurm would refuse it, the error is Slurm's
+    /// message.
     async fn control_one(&self, action: JobAction, found: Found) -> Result<(), String> {
         let jobs = || found.jobs.iter().map(|selected| &*selected.job);
         let states = || jobs().map(|job| job.state);

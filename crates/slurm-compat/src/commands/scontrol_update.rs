@@ -1,7 +1,7 @@
 //! `scontrol update` of a job.
 //!
-//! The change is made in the job's scheduler where that is possible. Otherwise a waiting job's attempts are
-//! withdrawn, and the job is submitted again with the new options.
+//! The change is made in the job's scheduler where that is possible. Otherwise a waiting job's
+//! attempts are withdrawn, and the job is submitted again with the new options.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -100,7 +100,8 @@ impl Invocation<'_> {
             let is_applied = self.update_in_scheduler(job, &options).await?;
             // The ledger alone can hold the name and the comment of a job that Onequeue submitted.
             let needs_new_attempt = !is_applied && (job.is_adopted() || !only_labels);
-            // Where a whole array is changed, a task that has already started just keeps its options.
+            // Where a whole array is changed, a task that has already started just keeps its
+            // options.
             let is_lone_started_job = jobs.len() == 1 && !job.state.is_waiting() && !job.is_array();
             if needs_new_attempt && (job.is_adopted() || !is_whole || is_lone_started_job) {
                 return Err(format!(
@@ -135,7 +136,8 @@ impl Invocation<'_> {
         Ok(())
     }
 
-    /// Returns a record for each unfinished job of the id, including named tasks that have none yet.
+    /// Returns a record for each unfinished job of the id, including named tasks that have none
+    /// yet.
     async fn unfinished_records(&self, found: &Found) -> Result<Vec<Arc<Job>>, String> {
         let is_partial =
             |selected: &SelectedJob| selected.only.is_some() && selected.job.is_array();
@@ -200,7 +202,8 @@ impl Invocation<'_> {
             options.iter().filter(|option| option.name != "job-name").cloned().collect();
         if !for_request.is_empty() {
             let request = self.updated_request(first, &for_request).await?;
-            // An array's tasks share one request, so a change to some of them is checked but not stored.
+            // An array's tasks share one request, so a change to some of them is checked but not
+            // stored.
             if is_whole {
                 change.attributes.extend(sbatch::particulars(&request.options, &request.resources));
                 change.request = Some(request);
@@ -209,8 +212,8 @@ impl Invocation<'_> {
         Ok(change)
     }
 
-    /// Passes the options to the scheduler, if the job has exactly one live attempt. Returns whether the
-    /// scheduler has applied them.
+    /// Passes the options to the scheduler, if the job has exactly one live attempt. Returns
+    /// whether the scheduler has applied them.
     async fn update_in_scheduler(
         &self,
         job: &Job,
@@ -228,8 +231,8 @@ impl Invocation<'_> {
         self.update_attempt(job, &JobUpdate::Update(arguments)).await
     }
 
-    /// Returns the job's request with these options. Fails unless the site's policy and one of the job's
-    /// clusters still accept it.
+    /// Returns the job's request with these options. Fails unless the site's policy and one of the
+    /// job's clusters still accept it.
     async fn updated_request(
         &self,
         job: &Job,

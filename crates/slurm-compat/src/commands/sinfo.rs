@@ -28,7 +28,8 @@ impl Invocation<'_> {
                 "{command}: error: you may not use the cluster {name}; 'onequeue clusters' says why"
             )));
         }
-        // A retired cluster, and a second file for one controller, are shown only if they were named.
+        // A retired cluster, and a second file for one controller, are shown only if they were
+        // named.
         let is_named = scope.clusters.is_some();
         clusters.retain(|(name, managed)| {
             let spec = &managed.spec;
