@@ -30,13 +30,13 @@ class OnequeueRendering
 
   def result
     case @request['kind']
-    when 'context' then set_up(@request['context'])
+    when 'context' then prepare(@request['context'])
     when 'load' then load(@file)
     else @request['yaml'] ? parse(render) : render
     end
   end
 
-  def set_up(context)
+  def prepare(context)
     Process.setrlimit(:DATA, [MEMORY_BYTES, Process.getrlimit(:DATA).first].min)
     ENV['USER'] ||= context['user']
     clusters = context['clusters'].map { |cluster| OodAppkit::Cluster.new(cluster) }

@@ -32,6 +32,7 @@ pub struct Cluster {
     pub hidden: bool,
 }
 
+/// The user and the site, as the process that renders an app is told of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AppContext {
     pub user: String,

@@ -28,7 +28,7 @@ pub struct App {
     /// The file that defines this sub-app, if it is one.
     pub sub: Option<PathBuf>,
     pub title: String,
-    /// In Markdown.
+    /// The description, in Markdown.
     pub description: String,
     pub category: String,
     /// The clusters that the form names, as far as is known without rendering it.

@@ -19,9 +19,9 @@ pub(crate) type Modules = BTreeMap<String, (String, BTreeMap<String, Vec<String>
 
 /// Reads the settings in Open OnDemand's `ondemand.d`, and merges Onequeue's over them.
 pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
-    let own = &renderer.context.settings;
+    let overrides = &renderer.context.settings;
     let mut merged = json!({});
-    let dir = own.ondemand.iter().filter_map(|dir| dir.join("ondemand.d").read_dir().ok());
+    let dir = overrides.ondemand.iter().filter_map(|dir| dir.join("ondemand.d").read_dir().ok());
     let mut files: Vec<_> = dir.flatten().flatten().map(|entry| entry.path()).collect();
     files.sort();
     for file in files {
@@ -34,12 +34,12 @@ pub(crate) fn read(renderer: &mut Renderer<'_>) -> Result<Value, Problem> {
             merge(&mut merged, renderer.map(&file, &Scope::Form)?);
         }
     }
-    let own = json!({
-        "global_bc_form_items": own.global_bc_form_items,
-        "module_file_dir": own.module_file_dir,
-        "auto_groups_filter": own.auto_groups_filter,
+    let overrides = json!({
+        "global_bc_form_items": overrides.global_bc_form_items,
+        "module_file_dir": overrides.module_file_dir,
+        "auto_groups_filter": overrides.auto_groups_filter,
     });
-    merge(&mut merged, without_nulls(entries(&own)));
+    merge(&mut merged, without_nulls(entries(&overrides)));
     Ok(merged)
 }
 

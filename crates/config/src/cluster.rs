@@ -159,11 +159,11 @@ impl JobSection {
 
 #[derive(Deserialize)]
 struct Custom {
-    onequeue: Option<OwnKeys>,
+    onequeue: Option<OnequeueKeys>,
 }
 
 #[derive(Default, Deserialize)]
-pub(crate) struct OwnKeys {
+pub(crate) struct OnequeueKeys {
     features: Option<Vec<String>>,
     storage: Option<String>,
     spool: Option<String>,
@@ -185,7 +185,7 @@ pub(crate) struct OwnKeys {
 
 type Renames = BTreeMap<String, Option<String>>;
 
-impl OwnKeys {
+impl OnequeueKeys {
     fn name_map(&self, file: &str) -> Result<NameMap, Problem> {
         let place = format!("{file}, in 'custom.onequeue.options'");
         let options = sbatch::read_lines(self.options.as_deref().unwrap_or_default(), &place)?;
@@ -232,9 +232,9 @@ impl ClusterFile {
             broken("there is no 'v2' section", "begin the file with 'v2:', and indent the rest")
         })?;
         let job = body.job.unwrap_or_default();
-        let own = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
-        let spool = own.spool.clone();
-        let name_map = own.name_map(file)?;
+        let custom_keys = body.custom.and_then(|custom| custom.onequeue).unwrap_or_default();
+        let spool = custom_keys.spool.clone();
+        let name_map = custom_keys.name_map(file)?;
         if spool.as_ref().is_some_and(|spool| {
             !spool.trim_start_matches('~').starts_with('/') || spool.contains('\\')
         }) {
@@ -253,7 +253,7 @@ impl ClusterFile {
         let mut login_host = login.host.clone();
         let bad_login = login_host.take_if(|host| !is_host_name(host));
         let bad_login = bad_login.map(|_| broken("'login.host' is not a host's name", hint));
-        let tunnel = match own.tunnel.as_deref().map(|word| (yaml::flag(word), word)) {
+        let tunnel = match custom_keys.tunnel.as_deref().map(|word| (yaml::flag(word), word)) {
             None => submit_host.clone(),
             Some((Some(false), _)) => None,
             Some((Some(true), _)) => {
@@ -268,7 +268,7 @@ impl ClusterFile {
             Ok(keys) => (keys, None),
             Err(problem) => (Value::Null, Some(problem)),
         };
-        let scheduler = Scheduler::of(&job, &own).map_err(|problem| problem.at(file));
+        let scheduler = Scheduler::of(&job, &custom_keys).map_err(|problem| problem.at(file));
 
         let is_foreign = |key: &&String| {
             ONDEMAND_KEYS.contains(&key.as_str())
@@ -291,15 +291,18 @@ impl ClusterFile {
             adapter: job.adapter(),
             scheduler,
             acls: body.acls.into_iter().chain(job.acls).flatten().collect(),
-            features: own.features.unwrap_or_default(),
-            storage: own.storage.clone().or(submit_host.as_ref().map(|host| format!("ssh:{host}"))),
+            features: custom_keys.features.unwrap_or_default(),
+            storage: custom_keys
+                .storage
+                .clone()
+                .or(submit_host.as_ref().map(|host| format!("ssh:{host}"))),
             submit_host,
-            poll_user: own.poll_user.clone(),
+            poll_user: custom_keys.poll_user.clone(),
             spool,
             name_map,
             for_apps,
             tunnel,
-            node_domains: own.node_domains.unwrap_or_default(),
+            node_domains: custom_keys.node_domains.unwrap_or_default(),
             warnings,
         })
     }

@@ -75,7 +75,7 @@ impl Config {
             Ok(files) if files.is_empty() => {
                 clusters.insert(LOCAL.to_owned(), Cluster::from_text(LOCAL, LOCAL_FILE));
             }
-            // In reverse, so that NAME.yml comes before NAME.yaml.
+            // The files are taken in reverse, so that NAME.yml comes before NAME.yaml.
             Ok(files) => {
                 for (path, text) in files.iter().rev() {
                     let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();

@@ -92,7 +92,7 @@ pub struct Readers {
     /// The file and each directory on the way to it, with the permission that a reader needs there.
     path: Vec<(Permissions, u16)>,
     /// This process's uid, and whether it may read the file. For this uid we can ask the kernel.
-    own: Option<(u32, bool)>,
+    this_process: Option<(u32, bool)>,
 }
 
 /// Returns the file's path, and the target of each symbolic link on the way to the file.
@@ -103,7 +103,8 @@ fn paths_to(file: &Path) -> Vec<PathBuf> {
         && let Some(path) = paths.get(next).cloned()
     {
         for link in path.ancestors() {
-            let (Ok(target), Some(parent)) = (link.read_link(), link.parent()) else { continue };
+            let Ok(target) = link.read_link() else { continue };
+            let Some(parent) = link.parent() else { continue };
             let target = parent.canonicalize().unwrap_or_else(|_| parent.to_owned()).join(target);
             if !paths.contains(&target) {
                 paths.push(target);
@@ -125,7 +126,7 @@ impl Readers {
         let path =
             steps.filter_map(|(path, right)| Some((Permissions::of(path)?, right))).collect();
         let may_read = access(file, AccessFlags::R_OK) != Err(Errno::EACCES);
-        Self { path, own: Some((Uid::effective().as_raw(), may_read)) }
+        Self { path, this_process: Some((Uid::effective().as_raw(), may_read)) }
     }
 
     /// Whether the file may be readable by a user other than root, this process's user and their
@@ -133,7 +134,7 @@ impl Readers {
     pub(crate) fn include_anyone_else(&self) -> bool {
         let uids = [0, Uid::effective().as_raw()];
         let gids = [0, Gid::effective().as_raw()];
-        let stranger = UnixUser { uid: u32::MAX, gids: &[], groups: &[] };
+        let other_user = UnixUser { uid: u32::MAX, gids: &[], groups: &[] };
         self.path.iter().all(|(step, right)| {
             let names_another = !uids.contains(&step.owner) || !gids.contains(&step.group);
             let has_other_entry = step.acl.iter().any(|entry| match entry.tag {
@@ -141,12 +142,12 @@ impl Readers {
                 NAMED_GROUP => !gids.contains(&entry.id),
                 _ => false,
             });
-            step.grant(&stranger, *right) || names_another || has_other_entry
+            step.grant(&other_user, *right) || names_another || has_other_entry
         })
     }
 
     pub fn include(&self, user: &UnixUser<'_>) -> bool {
-        match self.own {
+        match self.this_process {
             Some((uid, may_read)) if uid == user.uid => may_read,
             _ => {
                 user.uid == 0
@@ -176,8 +177,8 @@ mod tests {
             let mut sh = std::process::Command::new("sh");
             assert!(sh.args(["-c", line]).current_dir(&top).status().unwrap().success());
         };
-        let stranger = UnixUser { uid: u32::MAX - 1, gids: &[], groups: &[] };
-        let may_read = || Readers::of(&top.path().join("first")).include(&stranger);
+        let other_user = UnixUser { uid: u32::MAX - 1, gids: &[], groups: &[] };
+        let may_read = || Readers::of(&top.path().join("first")).include(&other_user);
         sh(build);
         assert!(may_read());
         sh("chmod 700 between");

@@ -7,7 +7,7 @@ use onequeue_model::Problem;
 use serde::Deserialize;
 
 use crate::LocalSettings;
-use crate::cluster::{JobSection, OwnKeys};
+use crate::cluster::{JobSection, OnequeueKeys};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Scheduler {
@@ -79,49 +79,54 @@ pub enum AccountOption {
     Project,
 }
 
-type Reader = fn(&JobSection, &OwnKeys) -> Result<Scheduler, Problem>;
+type Reader = fn(&JobSection, &OnequeueKeys) -> Result<Scheduler, Problem>;
 
 /// Each value of `job.adapter`, with the function that reads that scheduler's keys.
 const ADAPTERS: &[(&str, Reader)] =
     &[("slurm", slurm), ("sge", grid_engine), ("pbspro", pbs), ("local", local)];
 
 /// `variables` are the environment variables that Open OnDemand's keys stand for.
-fn commands(job: &JobSection, own: &OwnKeys, variables: &[(&str, &Option<String>)]) -> Commands {
+fn commands(
+    job: &JobSection,
+    custom_keys: &OnequeueKeys,
+    variables: &[(&str, &Option<String>)],
+) -> Commands {
     Commands {
-        bin: own.bin.as_ref().or(job.bin.as_ref()).map(PathBuf::from),
+        bin: custom_keys.bin.as_ref().or(job.bin.as_ref()).map(PathBuf::from),
         bin_overrides: (job.bin_overrides.iter().flatten())
             .filter_map(|(program, path)| Some((program.clone(), path.clone()?)))
             .collect(),
         env: (variables
             .iter()
             .filter_map(|(name, value)| Some(((*name).into(), (*value).clone()?))))
-        .chain(own.env.clone().unwrap_or_default())
+        .chain(custom_keys.env.clone().unwrap_or_default())
         .collect(),
     }
 }
 
-fn slurm(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+fn slurm(job: &JobSection, custom_keys: &OnequeueKeys) -> Result<Scheduler, Problem> {
     Ok(Scheduler::Slurm(SlurmSettings {
         cluster: job.cluster.clone(),
         conf: job.conf.clone().map(PathBuf::from),
-        commands: commands(job, own, &[]),
+        commands: commands(job, custom_keys, &[]),
     }))
 }
 
-fn grid_engine(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
-    let commands = commands(job, own, &[("SGE_ROOT", &job.sge_root)]);
-    Ok(Scheduler::GridEngine(commands, own.sge.clone().unwrap_or_default()))
+fn grid_engine(job: &JobSection, custom_keys: &OnequeueKeys) -> Result<Scheduler, Problem> {
+    let commands = commands(job, custom_keys, &[("SGE_ROOT", &job.sge_root)]);
+    Ok(Scheduler::GridEngine(commands, custom_keys.sge.clone().unwrap_or_default()))
 }
 
-fn pbs(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
-    let mut commands = commands(job, own, &[("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)]);
-    if let (None, Some(exec)) = (&own.bin, &job.exec) {
+fn pbs(job: &JobSection, custom_keys: &OnequeueKeys) -> Result<Scheduler, Problem> {
+    let mut commands =
+        commands(job, custom_keys, &[("PBS_DEFAULT", &job.host), ("PBS_EXEC", &job.exec)]);
+    if let (None, Some(exec)) = (&custom_keys.bin, &job.exec) {
         commands.bin = Some(format!("{exec}/bin").into());
     }
-    Ok(Scheduler::Pbs(commands, own.pbspro.clone().unwrap_or_default()))
+    Ok(Scheduler::Pbs(commands, custom_keys.pbspro.clone().unwrap_or_default()))
 }
 
-fn local(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
+fn local(job: &JobSection, custom_keys: &OnequeueKeys) -> Result<Scheduler, Problem> {
     if job.submit_host.is_some() {
         return Err(Problem::new(
             "the adapter 'local' is this machine, so it cannot have a 'submit_host'",
@@ -130,7 +135,7 @@ fn local(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
     }
     Ok(Scheduler::Local(LocalSettings {
         conf: job.conf.clone().map(PathBuf::from),
-        qos_priorities: own.qos_priorities.clone().unwrap_or_default(),
+        qos_priorities: custom_keys.qos_priorities.clone().unwrap_or_default(),
         setup: None,
     }))
 }
@@ -138,7 +143,7 @@ fn local(job: &JobSection, own: &OwnKeys) -> Result<Scheduler, Problem> {
 /// Other crates ask these questions and do not match on the variants, so a new scheduler changes
 /// none of them. What a scheduler itself can tell is in its adapter's capabilities.
 impl Scheduler {
-    pub(crate) fn of(job: &JobSection, own: &OwnKeys) -> Result<Self, Problem> {
+    pub(crate) fn of(job: &JobSection, custom_keys: &OnequeueKeys) -> Result<Self, Problem> {
         let Some(adapter) = job.adapter() else {
             return Err(Problem::new(
                 "it has no 'job.adapter', so it takes no jobs",
@@ -146,7 +151,7 @@ impl Scheduler {
             ));
         };
         if let Some((_, read)) = ADAPTERS.iter().find(|(name, _)| *name == adapter) {
-            return read(job, own);
+            return read(job, custom_keys);
         }
         let mut names: Vec<&str> = ADAPTERS.iter().map(|(name, _)| *name).collect();
         let last = names.pop().unwrap_or_default();

@@ -31,7 +31,7 @@ impl<'a> Pass<'a> {
     ) -> Vec<TrialNode<'a>> {
         let layout = &self.setup.layout;
         let up = layout.nodes_of(&layout.partitions[partition]).filter(|(_, node)| node.up);
-        let trial_node = |(index, node)| {
+        let to_trial_node = |(index, node)| {
             let room = self.occupancy.free_after_preempting(index, ceiling);
             let mut trial_node = TrialNode { index, node, room, reserved: Default::default() };
             self.reservations
@@ -39,7 +39,7 @@ impl<'a> Pass<'a> {
                 .for_each(|reservation| trial_node.reserved.add(&reservation.share));
             trial_node
         };
-        up.map(trial_node).collect()
+        up.map(to_trial_node).collect()
     }
 
     /// Reserves what the job would take on the trial's nodes. Returns false if the job does not
@@ -54,8 +54,8 @@ impl<'a> Pass<'a> {
         let Some(shares) = trial.shares(|node| self.occupancy.free[node].cpus) else {
             return false;
         };
-        for (trial_node, share) in shares {
-            let trial_node = &trial.nodes[trial_node];
+        for (position, share) in shares {
+            let trial_node = &trial.nodes[position];
             let end = start + choice.limit.unwrap_or(UNLIMITED);
             self.reservations.reserve(trial_node.index, start..end, share, trial_node.left());
         }
@@ -89,9 +89,9 @@ impl<'a> Pass<'a> {
             if next.is_none_or(|next| next > start) && self.reserve_at(&trial, choice, start) {
                 return Some(start);
             }
-            let Reverse((time, trial_node, release)) = releases.pop()?;
+            let Reverse((time, node_position, release)) = releases.pop()?;
             start = start.max(time);
-            trial.change(trial_node, |trial_node| match release {
+            trial.change(node_position, |trial_node| match release {
                 Release::Allocation(id, share) => {
                     let Some(allocation) = self.jobs[id].allocation() else { return };
                     let share = &allocation.shares[share].1;
@@ -101,11 +101,10 @@ impl<'a> Pass<'a> {
                     }
                 }
                 Release::Reservation(position) => {
-                    let reservation =
-                        self.reservations.before(trial_node.index, i64::MAX).nth(position);
-                    reservation
-                        .into_iter()
-                        .for_each(|reservation| trial_node.reserved.subtract(&reservation.share));
+                    let mut reservations = self.reservations.before(trial_node.index, i64::MAX);
+                    if let Some(reservation) = reservations.nth(position) {
+                        trial_node.reserved.subtract(&reservation.share);
+                    }
                 }
             });
         }

@@ -43,7 +43,7 @@ impl<'a> Trial<'a> {
         let slots = vec![0; nodes.len()];
         let usable = BTreeSet::new();
         let mut trial = Self { shape, nodes, slots, usable, all_slots: 0, large_enough: 0 };
-        (0..trial.nodes.len()).for_each(|trial_node| trial.change(trial_node, |_| {}));
+        (0..trial.nodes.len()).for_each(|position| trial.change(position, |_| {}));
         trial
     }
 
@@ -93,9 +93,9 @@ impl<'a> Trial<'a> {
             return None;
         }
         let mut nodes: Vec<usize> = self.usable.iter().copied().collect();
-        nodes.sort_by_key(|trial_node| key(self.nodes[*trial_node].index));
-        Some(request::shares(self.shape, &self.place(nodes.iter())?, |trial_node| {
-            self.nodes[trial_node].left()
+        nodes.sort_by_key(|position| key(self.nodes[*position].index));
+        Some(request::shares(self.shape, &self.place(nodes.iter())?, |position| {
+            self.nodes[position].left()
         }))
     }
 }

@@ -73,7 +73,7 @@ impl Usage {
     pub(crate) fn ranks(&self) -> Vec<usize> {
         let mut sorted = self.cpu_seconds.clone();
         sorted.sort_unstable_by(f64::total_cmp);
-        let rank = |own: &f64| sorted.len() - sorted.partition_point(|used| used < own);
+        let rank = |seconds: &f64| sorted.len() - sorted.partition_point(|used| used < seconds);
         self.cpu_seconds.iter().map(rank).collect()
     }
 }

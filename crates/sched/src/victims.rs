@@ -47,10 +47,10 @@ impl<'a> VictimSearch<'a, '_> {
     fn set_preempted(&mut self, id: Id, is_preempted: bool) {
         let Some(allocation) = self.jobs[id].allocation() else { return };
         for (node, share) in &allocation.shares {
-            let Some(trial_node) = self.trial.position_of(*node) else { continue };
+            let Some(position) = self.trial.position_of(*node) else { continue };
             let change = if is_preempted { Room::add } else { Room::subtract };
             let room = allocation.yields(self.setup, share);
-            self.trial.change(trial_node, |trial_node| change(&mut trial_node.room, &room));
+            self.trial.change(position, |trial_node| change(&mut trial_node.room, &room));
         }
     }
 

@@ -11,7 +11,7 @@ use crate::definition::may_paste;
 use crate::value::{entries, given, is_truthy, items, text};
 
 /// The keys that are not passed on to a field's HTML element.
-const OWN_KEYS: &str = "widget value label help header required min max options exclude_options \
+const NON_HTML_KEYS: &str = "widget value label help header required min max options exclude_options \
     html_options checked_value unchecked_value fixed cacheable display hide_by_default \
     hide_when_empty job_option default filter favorites directory show_hidden show_files \
     file_pattern popup_title id name type checked selected data";
@@ -156,7 +156,7 @@ impl Field {
 
         let mut attributes = html_attributes(keys);
         attributes.extend(html_attributes(&keys["html_options"]));
-        attributes.retain(|(name, _)| OWN_KEYS.split(' ').all(|own| own != name));
+        attributes.retain(|(name, _)| NON_HTML_KEYS.split(' ').all(|key| key != name));
         let either = |key: &str| keys["html_options"].get(key).unwrap_or(&keys[key]);
         let widget = Widget::named(&text(&keys["widget"]));
         let is_secret = widget == Widget::Input("password");

@@ -134,16 +134,16 @@ impl Form {
         written: &str,
         name: &str,
     ) -> Value {
-        let own =
+        let from_app =
             as_map(attributes_in(&definition.keys["attributes"], written).unwrap_or_default());
-        let mut all = predefined::attributes(name);
+        let mut merged = predefined::attributes(name);
         let mut unfilled = |why: String, hint| {
             let message = format!("the field {written} cannot be filled: {why}");
             self.warnings.push(Problem::new(message, hint).at(definition.place_of(written)));
         };
         if written.to_lowercase().starts_with("global_") {
             match attributes_in(&definition.site["global_bc_form_items"], written) {
-                Some(sites) => merge(&mut all, as_map(sites)),
+                Some(from_site) => merge(&mut merged, as_map(from_site)),
                 None => unfilled(
                     "the site does not define it".to_owned(),
                     "add it to 'apps.global_bc_form_items', or set 'apps.ondemand'",
@@ -151,8 +151,8 @@ impl Form {
             }
         }
         let source = auto::Source { definition, context, offers };
-        match source.attributes(name, &own) {
-            Ok(filled) => merge(&mut all, filled),
+        match source.attributes(name, &from_app) {
+            Ok(filled) => merge(&mut merged, filled),
             Err((why, hint)) => unfilled(why, hint),
         }
         if name == CLUSTER {
@@ -163,15 +163,15 @@ impl Form {
                     let options: Vec<_> = self.clusters.iter().map(choice).collect();
                     json!({"widget": "select", "options": options})
                 }
-                only if own["options"].is_null() => {
+                only if from_app["options"].is_null() => {
                     json!({"widget": "hidden_field", "value": only.first()})
                 }
                 _ => json!({"widget": "select"}),
             };
-            merge(&mut all, generated);
+            merge(&mut merged, generated);
         }
-        merge(&mut all, own);
-        all
+        merge(&mut merged, from_app);
+        merged
     }
 
     /// Limits the `cluster` field to the clusters that the user may use, and adds "any" if there
@@ -206,8 +206,8 @@ impl Form {
                 Choice { label: "Any".to_owned(), value: ANY.to_owned(), ..Choice::default() };
             field.choices.insert(0, any);
         }
-        let own = attributes_in(&definition.keys["attributes"], CLUSTER).unwrap_or_default();
-        let default = given(&own["value"]).filter(|value| self.clusters.contains(value));
+        let from_app = attributes_in(&definition.keys["attributes"], CLUSTER).unwrap_or_default();
+        let default = given(&from_app["value"]).filter(|value| self.clusters.contains(value));
         field.default = default
             .or(field.choices.first().map(|choice| choice.value.clone()))
             .unwrap_or_default();

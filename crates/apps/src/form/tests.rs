@@ -123,8 +123,8 @@ fn value_that_breaks_a_rule_or_would_break_a_script_is_refused() {
         ("note=$(id)", "would paste"),
         ("note=x\nscript: y", "line break"),
     ] {
-        let said = clusters(&form, given);
-        assert!(said.contains(words), "{given}: {said}");
+        let result = clusters(&form, given);
+        assert!(result.contains(words), "{given}: {result}");
     }
     assert_eq!(clusters(&form, "note=$HOME/my notes --x=1&advanced=yes"), "old_one,new");
 }

@@ -204,8 +204,8 @@ impl<'a> Source<'a> {
     /// Runs a conversion. An error that does not yet name a setting gets this setting's name.
     fn convert<T>(&self, convert: impl FnOnce() -> Result<T, ValueError>) -> Result<T, ValueError> {
         convert().map_err(|error| {
-            let own = || (self.name.clone(), self.node.referenced);
-            ValueError { setting: Some(error.setting.unwrap_or_else(own)), ..error }
+            let this_setting = || (self.name.clone(), self.node.referenced);
+            ValueError { setting: Some(error.setting.unwrap_or_else(this_setting)), ..error }
         })
     }
 }
@@ -294,13 +294,13 @@ impl<'de> Deserializer<'de> for Source<'_> {
     }
 
     fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
-        let wrong = || ValueError::must_be("a whole number, with no sign or unit");
-        visitor.visit_u64(self.whole_number().ok_or_else(wrong)?)
+        let invalid = || ValueError::must_be("a whole number, with no sign or unit");
+        visitor.visit_u64(self.whole_number().ok_or_else(invalid)?)
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {
-        let wrong = || ValueError::must_be("text; put it in quotes if it has ': ', '[' or '{'");
-        visitor.visit_str(&self.text().ok_or_else(wrong)?)
+        let invalid = || ValueError::must_be("text; put it in quotes if it has ': ', '[' or '{'");
+        visitor.visit_str(&self.text().ok_or_else(invalid)?)
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ValueError> {

@@ -18,7 +18,7 @@ fn is_taken(name: &str, clusters: &[ClusterEvidence]) -> bool {
         .filter_map(|cluster| cluster.slurm.as_ref()?.database.as_ref()?.as_ref().ok());
     let of_slurm = clusters.iter().filter(|cluster| cluster.slurm.is_some());
     let answers = of_slurm.filter_map(|cluster| cluster.answer.as_ref().ok());
-    let names = answers.flat_map(|reply| reply.siblings.iter().chain([&reply.identity.name]));
+    let names = answers.flat_map(|state| state.siblings.iter().chain([&state.identity.name]));
     in_database.flatten().chain(names).any(|known| known.eq_ignore_ascii_case(name))
 }
 
@@ -91,8 +91,8 @@ pub(super) fn mismatches(
         let same = all.filter(|(_, identity)| *identity == reached).map(|(name, _)| name);
         // Of several files for one controller, the one with the cluster's own name is taken to be
         // right.
-        let rightful = same.min_by_key(|name| (!name.eq_ignore_ascii_case(&reached.name), *name));
-        let finding = match rightful.filter(|name| **name != cluster.name) {
+        let original = same.min_by_key(|name| (!name.eq_ignore_ascii_case(&reached.name), *name));
+        let finding = match original.filter(|name| **name != cluster.name) {
             Some(original) => duplicate(cluster, reached, original),
             None => misnamed(cluster, reached, clusters)?,
         };

@@ -243,9 +243,9 @@ fn database(outage: &Outage<'_>) -> Option<Finding> {
 }
 
 fn controller(outage: &Outage<'_>) -> Option<Finding> {
-    let own = outage.slurm.and_then(Slurm::own_conf);
+    let conf = outage.slurm.and_then(Slurm::own_conf);
     let host =
-        own.and_then(|conf| conf.settings.0.iter().find(|setting| setting.is("SlurmctldHost")));
+        conf.and_then(|conf| conf.settings.0.iter().find(|setting| setting.is("SlurmctldHost")));
     let host =
         host.map_or("its host", |setting| setting.value.split('(').next().unwrap_or_default());
     let daemon = if outage.slurm.is_some() { "slurmctld" } else { "the scheduler's server" };
@@ -278,11 +278,11 @@ fn controller(outage: &Outage<'_>) -> Option<Finding> {
 /// for a while.
 pub(super) fn accounting(cluster: &ClusterEvidence) -> Vec<Finding> {
     let database = cluster.slurm.as_ref().and_then(|slurm| slurm.database.as_ref());
-    let (Ok(_), Some(Err(why)), Some(controller)) =
-        (&cluster.answer, database, cluster.controller())
-    else {
+    let Some(Err(why)) = database else { return Vec::new() };
+    let Some(controller) = cluster.controller() else { return Vec::new() };
+    if cluster.answer.is_err() {
         return Vec::new();
-    };
+    }
     let message = "slurmdbd is not answering; jobs still run, but -M and sacct fail";
     let hint = format!(
         "run 'systemctl restart slurmdbd' on {}",

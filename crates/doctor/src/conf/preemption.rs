@@ -45,8 +45,8 @@ pub(super) fn refused(File { conf, .. }: &File<'_>) -> Vec<Finding> {
 }
 
 pub(super) fn without_effect(File { conf, setup, .. }: &File<'_>) -> Vec<Finding> {
-    let own = conf.partitions.iter().filter_map(|line| line.settings.get("PreemptMode"));
-    let modes: Vec<&Setting> = own.filter(preempts).collect();
+    let of_partitions = conf.partitions.iter().filter_map(|line| line.settings.get("PreemptMode"));
+    let modes: Vec<&Setting> = of_partitions.filter(preempts).collect();
     let tiers = || setup.layout.partitions.iter().map(|partition| partition.tier);
     let finding = match (plugin(conf), modes.first()) {
         _ if !conf.unread.is_empty() => return Vec::new(),

@@ -20,7 +20,7 @@ pub struct Setup {
     pub name: Option<String>,
     /// The nodes and partitions, with every node idle.
     pub layout: ClusterLayout,
-    /// One for each partition of the layout.
+    /// The rules of each partition, in the order of the layout.
     pub rules: Vec<Rules>,
     pub weights: Weights,
     /// How many of a partition's jobs are tried behind a blocked one. Zero without backfill.

@@ -14,7 +14,7 @@ use proptest::test_runner::RngSeed;
 use crate::{job, setup};
 
 /// A job, its submit time, and the percentage of its limit that it runs for.
-type Work = (Resources, i64, i64);
+type TestJob = (Resources, i64, i64);
 
 fn confs(graces: &'static [u32]) -> impl Strategy<Value = String> {
     let node = (1..7_u32, 1..5_u32, 0..3_u32);
@@ -34,7 +34,7 @@ fn confs(graces: &'static [u32]) -> impl Strategy<Value = String> {
     })
 }
 
-fn workloads() -> impl Strategy<Value = Vec<Work>> {
+fn workloads() -> impl Strategy<Value = Vec<TestJob>> {
     let size =
         (1..5_u32, 1..3_u32, select(&[None, None, Some(50), Some(150), Some(0)][..]), 0..12_u32);
     let one =
@@ -62,7 +62,7 @@ fn workloads() -> impl Strategy<Value = Vec<Work>> {
 struct Simulation {
     setup: Arc<Setup>,
     scheduler: Scheduler,
-    works: Vec<Work>,
+    jobs: Vec<TestJob>,
     done: Vec<bool>,
     requeues: HashMap<Id, bool>,
     now: i64,
@@ -70,7 +70,7 @@ struct Simulation {
 
 impl Simulation {
     fn allocations(&self) -> HashMap<Id, Allocation> {
-        (0..self.works.len())
+        (0..self.jobs.len())
             .filter_map(|id| Some((id, self.scheduler.allocation(id)?.clone())))
             .collect()
     }
@@ -81,26 +81,27 @@ impl Simulation {
 
     /// Returns when the job's run ends, and whether it ends by itself rather than by preemption.
     fn end(&self, id: Id, allocation: &Allocation) -> Option<(i64, bool)> {
-        let own = allocation.since + (allocation.limit.unwrap() * self.works[id].2 / 100).max(1)
+        let natural_end = allocation.since
+            + (allocation.limit.unwrap() * self.jobs[id].2 / 100).max(1)
             - allocation.ran;
         match allocation.phase {
-            Phase::Leaving(at) if at < own => Some((at, false)),
+            Phase::Leaving(at) if at < natural_end => Some((at, false)),
             Phase::Suspended => None,
-            _ => Some((own, true)),
+            _ => Some((natural_end, true)),
         }
     }
 
     fn play(
         conf: &str,
-        mut works: Vec<Work>,
+        mut jobs: Vec<TestJob>,
         mut watch: impl FnMut(&Self, &HashMap<Id, Allocation>, &[Decision]),
     ) -> Self {
         let setup = setup(conf);
         let requeues = HashMap::new();
         let scheduler = Scheduler::new(Arc::clone(&setup), Usage::default());
         let mut simulation =
-            Self { setup, scheduler, works: vec![], done: vec![], requeues, now: 0 };
-        works.sort_by_key(|work| -work.1);
+            Self { setup, scheduler, jobs: vec![], done: vec![], requeues, now: 0 };
+        jobs.sort_by_key(|test_job| -test_job.1);
         for _ in 0..10_000 {
             for (id, allocation) in simulation.allocations() {
                 let Some((_, by_itself)) =
@@ -115,13 +116,13 @@ impl Simulation {
                     simulation.now,
                 );
             }
-            while let Some(work) = works.pop_if(|work| work.1 <= simulation.now) {
+            while let Some(test_job) = jobs.pop_if(|test_job| test_job.1 <= simulation.now) {
                 if simulation
                     .scheduler
-                    .submit(&job(&work.0, simulation.now), simulation.now)
+                    .submit(&job(&test_job.0, simulation.now), simulation.now)
                     .is_ok()
                 {
-                    simulation.works.push(work);
+                    simulation.jobs.push(test_job);
                     simulation.done.push(false);
                 }
             }
@@ -138,7 +139,7 @@ impl Simulation {
                 .iter()
                 .filter_map(|(id, allocation)| Some(simulation.end(*id, allocation)?.0))
                 .collect();
-            match ends.into_iter().chain(works.last().map(|work| work.1)).min() {
+            match ends.into_iter().chain(jobs.last().map(|test_job| test_job.1)).min() {
                 _ if !decisions.is_empty() => {}
                 Some(next) => simulation.now = next,
                 None => return simulation,
@@ -156,11 +157,11 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_node_is_oversubscribed_and_every_job_gets_its_run(conf in confs(&[0, 0, 90]), works in workloads()) {
-        let simulation = Simulation::play(&conf, works, |simulation, _, _| {
+    fn no_node_is_oversubscribed_and_every_job_gets_its_run(conf in confs(&[0, 0, 90]), jobs in workloads()) {
+        let simulation = Simulation::play(&conf, jobs, |simulation, _, _| {
             let mut used = vec![Room::default(); 4];
             for (id, allocation) in simulation.allocations() {
-                let asked = &simulation.works[id].0;
+                let asked = &simulation.jobs[id].0;
                 let partition = &simulation.setup.layout.partitions[allocation.partition.unwrap()];
                 assert!(allocation.cpus() >= Shape::of(asked).cpus());
                 assert_eq!(allocation.shares.iter().map(|share| gpus(&share.1)).sum::<u64>(), asked.gpus.as_ref().map_or((asked.gres.len() * allocation.shares.len()) as u64, |gpus| gpus.count));
@@ -178,13 +179,13 @@ proptest! {
     }
 
     #[test]
-    fn nothing_is_preempted_upward_or_sideways(conf in confs(&[0, 90]), works in workloads()) {
-        Simulation::play(&conf, works, |simulation, before, decisions| {
+    fn nothing_is_preempted_upward_or_sideways(conf in confs(&[0, 90]), jobs in workloads()) {
+        Simulation::play(&conf, jobs, |simulation, before, decisions| {
             for decision in decisions {
                 let Decision::Preempt { victim, how, partition, at, .. } = *decision else { continue };
-                let own = before[&victim].partition.unwrap();
-                let rules = &simulation.setup.rules[own];
-                assert!(simulation.tier(own) < simulation.tier(partition));
+                let victim_partition = before[&victim].partition.unwrap();
+                let rules = &simulation.setup.rules[victim_partition];
+                assert!(simulation.tier(victim_partition) < simulation.tier(partition));
                 assert_eq!(how, rules.preempt);
                 assert!(how == Preempt::Suspend || at == simulation.now + i64::from(rules.grace_seconds));
             }
@@ -193,10 +194,10 @@ proptest! {
 
     /// Only a pass's first decision is checked, since nothing is reserved for another job then.
     #[test]
-    fn no_smaller_set_of_victims_and_no_lower_tier_would_do(conf in confs(&[0]), works in workloads()) {
-        Simulation::play(&conf, works, |simulation, before, decisions| {
+    fn no_smaller_set_of_victims_and_no_lower_tier_would_do(conf in confs(&[0]), jobs in workloads()) {
+        Simulation::play(&conf, jobs, |simulation, before, decisions| {
             let Some(&Decision::Preempt { by, partition, .. }) = decisions.first() else { return };
-            let others_wait = (0..simulation.works.len()).any(|id| id != by && !simulation.done[id] && before.get(&id).is_none_or(|allocation| allocation.phase != Phase::Running));
+            let others_wait = (0..simulation.jobs.len()).any(|id| id != by && !simulation.done[id] && before.get(&id).is_none_or(|allocation| allocation.phase != Phase::Running));
             if others_wait || before.len() > 12 {
                 return;
             }
@@ -214,20 +215,20 @@ proptest! {
                     }
                 }
                 let nodes = layout.nodes_of(&layout.partitions[partition]).map(|(at, node)| (at, node, &free[at]));
-                Shape::of(&simulation.works[by].0).place(nodes).map(|_| cost(&set))
+                Shape::of(&simulation.jobs[by].0).place(nodes).map(|_| cost(&set))
             });
             let chosen: Vec<Id> = decisions.iter().filter_map(|decision| match *decision { Decision::Preempt { victim, .. } => Some(victim), _ => None }).collect();
-            assert!(simulation.works[by].0.partition.as_ref().unwrap().contains(',') || best.min() == Some(cost(&chosen)));
+            assert!(simulation.jobs[by].0.partition.as_ref().unwrap().contains(',') || best.min() == Some(cost(&chosen)));
         });
     }
 
     /// The reserved start of the first waiting job never slips while that job stays first.
     #[test]
-    fn backfill_never_delays_the_reserved_job(conf in confs(&[0]), works in workloads()) {
+    fn backfill_never_delays_the_reserved_job(conf in confs(&[0]), jobs in workloads()) {
         let mut reservation: Option<(Id, i64)> = None;
         // A suspended job has no end to plan by.
-        Simulation::play(&conf.replace("SUSPEND", "CANCEL"), works, |simulation, before, decisions| {
-            let waiting = (0..simulation.works.len()).filter(|id| !simulation.done[*id] && !before.contains_key(id));
+        Simulation::play(&conf.replace("SUSPEND", "CANCEL"), jobs, |simulation, before, decisions| {
+            let waiting = (0..simulation.jobs.len()).filter(|id| !simulation.done[*id] && !before.contains_key(id));
             let first = waiting.min_by_key(|id| {
                 let (partition, priority, _) = simulation.scheduler.priorities(*id)[0];
                 (std::cmp::Reverse((simulation.tier(partition), priority)), *id)

@@ -185,7 +185,7 @@ impl Invocation<'_> {
             return Err("ArrayTaskThrottle is for the whole array; name it by its id".to_owned());
         }
         options.retain(|option| !matches!(option.name.as_str(), "array" | "dependency"));
-        Options::of(options).map_err(|error| error.fault.to_string())?;
+        Options::of(options).map_err(|error| error.kind.to_string())?;
         change.limit = throttle.as_deref().map(parse_throttle).transpose()?;
         if let Some(text) = dependency {
             if !jobs.iter().any(|job| job.state.is_waiting()) {
@@ -244,7 +244,7 @@ impl Invocation<'_> {
         let merge_into = |request: &Request| {
             let given = sbatch::merge([request.options.clone(), options.to_vec()]);
             let parsed = given.and_then(|given| Ok((Options::of(&given)?, given)));
-            parsed.map_err(|error| error.fault.to_string())
+            parsed.map_err(|error| error.kind.to_string())
         };
         let (parsed, given) = merge_into(&stored)?;
         let mut request = Request {

@@ -206,7 +206,7 @@ impl Reader<'_> {
         settings.remove(0);
         if let Some(defaults) = defaults {
             let is_replaced = |default: &Setting| {
-                settings.iter().any(|own| own.key.eq_ignore_ascii_case(&default.key))
+                settings.iter().any(|setting| setting.key.eq_ignore_ascii_case(&default.key))
             };
             let inherited = defaults.0.iter().filter(|default| !is_replaced(default));
             settings = inherited.chain(&settings).cloned().collect();

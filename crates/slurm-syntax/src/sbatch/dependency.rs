@@ -4,7 +4,7 @@ use onequeue_model::JobRef;
 use onequeue_model::dependency::{Condition, Dependency, Term};
 use onequeue_model::text::suggestion;
 
-use super::error::Fault;
+use super::error::ErrorKind;
 
 const MAX_TERMS: usize = 10_000;
 const KINDS: [(&str, Condition); 5] = [
@@ -15,11 +15,11 @@ const KINDS: [(&str, Condition); 5] = [
     ("aftercorr", Condition::TaskCompleted),
 ];
 
-fn invalid(why: String, hint: impl Into<String>) -> Fault {
-    Fault::Expression { option: "dependency", why, hint: hint.into() }
+fn invalid(why: String, hint: impl Into<String>) -> ErrorKind {
+    ErrorKind::Expression { option: "dependency", why, hint: hint.into() }
 }
 
-pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, Fault> {
+pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, ErrorKind> {
     let any = text.contains('?');
     if any && text.contains(',') {
         return Err(invalid(
@@ -65,7 +65,7 @@ fn terms_for_parents(
     condition: Condition,
     parents: &str,
     item: &str,
-) -> Result<Vec<Term<JobRef>>, Fault> {
+) -> Result<Vec<Term<JobRef>>, ErrorKind> {
     let malformed = || {
         let hint = "write ids after the kind, as in afterok:ID:ID_INDEX:CLUSTER:NATIVE_ID or after:ID+MINUTES";
         invalid(format!("'{item:.80}' lacks a job id, or has one that is malformed"), hint)

@@ -3,14 +3,14 @@
 use onequeue_model::Problem;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {fault}")]
+#[error("{place}: {kind}")]
 pub struct SbatchError {
     pub place: String,
-    pub fault: Fault,
+    pub kind: ErrorKind,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum ErrorKind {
     #[error("the script is empty")]
     EmptyScript,
     #[error("the script is larger than the limit of {} MiB", super::MAX_SCRIPT_BYTES >> 20)]
@@ -45,9 +45,9 @@ pub enum Fault {
     CommandLineOnly(String),
 }
 
-impl Fault {
+impl ErrorKind {
     pub(super) fn at(self, place: &str) -> SbatchError {
-        SbatchError { place: place.to_owned(), fault: self }
+        SbatchError { place: place.to_owned(), kind: self }
     }
 
     fn hint(&self) -> String {
@@ -81,9 +81,11 @@ impl Fault {
 impl SbatchError {
     /// Whether the error is in the options, rather than in the script as a file.
     pub fn is_in_options(&self) -> bool {
-        use Fault::{BareCarriageReturn, EmptyScript, NoInterpreter, NulInScript, ScriptTooLarge};
+        use ErrorKind::{
+            BareCarriageReturn, EmptyScript, NoInterpreter, NulInScript, ScriptTooLarge,
+        };
         !matches!(
-            self.fault,
+            self.kind,
             EmptyScript | ScriptTooLarge | NulInScript | BareCarriageReturn | NoInterpreter
         )
     }
@@ -91,6 +93,6 @@ impl SbatchError {
 
 impl From<SbatchError> for Problem {
     fn from(error: SbatchError) -> Self {
-        Self::new(&error.fault, error.fault.hint()).at(error.place)
+        Self::new(&error.kind, error.kind.hint()).at(error.place)
     }
 }

@@ -59,7 +59,7 @@ pub fn read(
 pub fn read_lines(lines: &[String], place: &str) -> Result<Vec<NativeOption>, SbatchError> {
     let mut words = Vec::new();
     for line in lines {
-        let line = script::split(line).map_err(|fault| fault.at(place))?;
+        let line = script::split(line).map_err(|kind| kind.at(place))?;
         words.extend(line.into_iter().map(|word| (word, place.to_owned())));
     }
     options::merge([parse::parse_all(&words)?])

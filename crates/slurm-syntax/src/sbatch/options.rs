@@ -6,7 +6,7 @@ use onequeue_model::routing::Route;
 use onequeue_model::text::suggestion;
 use onequeue_model::{Export, Indices, JobIds, JobRef, NativeOption, Resources};
 
-use super::error::{Fault, SbatchError};
+use super::error::{ErrorKind, SbatchError};
 use super::{COMMAND_LINE, dependency, resources};
 
 /// Slurm's own limit for a name or a comment.
@@ -53,7 +53,7 @@ pub fn merge(
         if let Some(first) = source.iter().find(is_memory) {
             if let Some(other) = source.iter().filter(is_memory).find(|o| o.name != first.name) {
                 return Err(
-                    Fault::Conflict(first.name.clone(), other.name.clone()).at(&other.place)
+                    ErrorKind::Conflict(first.name.clone(), other.name.clone()).at(&other.place)
                 );
             }
             chosen.retain(|option| !is_memory(&option));
@@ -89,19 +89,23 @@ enum Audience {
     Scheduler,
 }
 
-fn route(text: &str) -> Result<Route, Fault> {
+fn route(text: &str) -> Result<Route, ErrorKind> {
     Route::ALL.into_iter().find(|route| route.as_str().eq_ignore_ascii_case(text)).ok_or_else(
         || {
             let names = Route::ALL.map(Route::as_str);
             let hint = format!("{}the routes are {}", suggestion(text, names), names.join(", "));
-            Fault::Expression { option: "route", why: format!("'{text:.40}' is not a route"), hint }
+            ErrorKind::Expression {
+                option: "route",
+                why: format!("'{text:.40}' is not a route"),
+                hint,
+            }
         },
     )
 }
 
-fn array(text: &str) -> Result<(Indices, Option<u32>), Fault> {
+fn array(text: &str) -> Result<(Indices, Option<u32>), ErrorKind> {
     let hint = "write, for example, 1-100, 0-15:4, 1,3,7, or 1-100%10 for ten at a time";
-    let invalid = |why| Fault::Expression { option: "array", why, hint: hint.to_owned() };
+    let invalid = |why| ErrorKind::Expression { option: "array", why, hint: hint.to_owned() };
     let bare = text.strip_prefix('[').map_or(text.to_owned(), |rest| rest.replacen(']', "", 1));
     let (list, limit) = bare.split_once('%').unwrap_or((&bare, "0"));
     let limit: u32 =
@@ -115,8 +119,7 @@ impl Options {
     pub fn of(given: &[NativeOption]) -> Result<Self, SbatchError> {
         let mut options = Self::default();
         for option in given {
-            if options.apply(option).map_err(|fault| fault.at(&option.place))?
-                == Audience::Scheduler
+            if options.apply(option).map_err(|kind| kind.at(&option.place))? == Audience::Scheduler
             {
                 options.native.push(option.clone());
             }
@@ -124,12 +127,12 @@ impl Options {
         Ok(options)
     }
 
-    fn apply(&mut self, option: &NativeOption) -> Result<Audience, Fault> {
+    fn apply(&mut self, option: &NativeOption) -> Result<Audience, ErrorKind> {
         let name = option.name.as_str();
         let text = option.value.as_deref().unwrap_or_default();
         let bad = |expected| {
             let value = text.chars().take(80).collect();
-            Fault::BadValue { option: name.to_owned(), value, expected }
+            ErrorKind::BadValue { option: name.to_owned(), value, expected }
         };
         let non_empty =
             |expected| if text.is_empty() { Err(bad(expected)) } else { Ok(text.to_owned()) };
@@ -141,7 +144,7 @@ impl Options {
         match name {
             "uid" | "gid" => {
                 let hint = "submit the job as the user who is to run it";
-                return Err(Fault::Unsupported { what: "--uid and --gid are", hint });
+                return Err(ErrorKind::Unsupported { what: "--uid and --gid are", hint });
             }
             _ if text.contains('\0') => return Err(bad("text without a NUL byte")),
             "job-name" | "comment" if text.len() > MAX_LABEL_BYTES => {
@@ -203,8 +206,8 @@ impl Options {
             "kill-on-invalid-dep" | "parsable" | "quiet" | "verbose" => {}
             "wrap" | "export-file" | "test-only" | "help" | "usage" | "version" => {
                 return Err(match option.place.as_str() {
-                    COMMAND_LINE => Fault::Stray(format!("--{name}")),
-                    _ => Fault::CommandLineOnly(name.to_owned()),
+                    COMMAND_LINE => ErrorKind::Stray(format!("--{name}")),
+                    _ => ErrorKind::CommandLineOnly(name.to_owned()),
                 });
             }
             _ => {

@@ -2,7 +2,7 @@
 
 use onequeue_model::NativeOption;
 
-use super::error::{Fault, SbatchError};
+use super::error::{ErrorKind, SbatchError};
 use super::table;
 use crate::getopt::{self, Spelling, Takes};
 
@@ -18,7 +18,7 @@ pub struct Extra {
 }
 
 /// Onequeue's own options for a job, which are accepted wherever sbatch's are.
-const OWN: [Extra; 7] = [
+const ONEQUEUE_OPTIONS: [Extra; 7] = [
     Extra { name: "job-ids", takes_value: true },
     Extra { name: "copy-in", takes_value: true },
     Extra { name: "copy-out", takes_value: true },
@@ -48,9 +48,9 @@ pub(super) fn parse_all<S: AsRef<str>>(words: &[(S, S)]) -> Result<Vec<NativeOpt
     match words.get(parsed.used) {
         Some((word, place)) if [":", "hetjob", "packjob"].contains(word) => {
             let hint = "submit it with Slurm's sbatch; Onequeue will adopt and follow it";
-            Err(Fault::Unsupported { what: "heterogeneous jobs are", hint }.at(place))
+            Err(ErrorKind::Unsupported { what: "heterogeneous jobs are", hint }.at(place))
         }
-        Some((word, place)) => Err(Fault::Stray((*word).to_owned()).at(place)),
+        Some((word, place)) => Err(ErrorKind::Stray((*word).to_owned()).at(place)),
         None => Ok(parsed.options),
     }
 }
@@ -64,17 +64,16 @@ fn parse(words: &[(&str, &str)], extras: &[Extra]) -> Result<Parsed, SbatchError
         }
         let look_up = |spelling| match spelling {
             Spelling::Long(name) => look_up_long(name, extras),
-            Spelling::Short(letter) => table::short(letter).ok_or_else(|| Fault::UnknownOption {
-                option: format!("-{letter}"),
-                nearest: None,
+            Spelling::Short(letter) => table::short(letter).ok_or_else(|| {
+                ErrorKind::UnknownOption { option: format!("-{letter}"), nearest: None }
             }),
         };
         // A value is never taken from the next line, where it would swallow an option.
         let next_word = || rest.next_if(|(_, next)| *next == place).map(|(value, _)| *value);
         let found = getopt::read_word(word, look_up, next_word).map_err(|error| match error {
-            getopt::Error::Unknown(fault) => fault.at(place),
-            getopt::Error::MissingValue(name, _) => Fault::MissingValue(name.into()).at(place),
-            getopt::Error::UnwantedValue(name) => Fault::UnwantedValue(name.into()).at(place),
+            getopt::Error::Unknown(kind) => kind.at(place),
+            getopt::Error::MissingValue(name, _) => ErrorKind::MissingValue(name.into()).at(place),
+            getopt::Error::UnwantedValue(name) => ErrorKind::UnwantedValue(name.into()).at(place),
         })?;
         options.extend(found.into_iter().map(|(name, value)| NativeOption {
             name: name.to_owned(),
@@ -86,8 +85,8 @@ fn parse(words: &[(&str, &str)], extras: &[Extra]) -> Result<Parsed, SbatchError
 }
 
 /// Returns the full name of a long option, which may be abbreviated.
-fn look_up_long<'a>(name: &'a str, extras: &[Extra]) -> Result<(&'a str, Takes), Fault> {
-    if let Some(extra) = extras.iter().chain(&OWN).find(|extra| extra.name == name) {
+fn look_up_long<'a>(name: &'a str, extras: &[Extra]) -> Result<(&'a str, Takes), ErrorKind> {
+    if let Some(extra) = extras.iter().chain(&ONEQUEUE_OPTIONS).find(|extra| extra.name == name) {
         return Ok((name, if extra.takes_value { Takes::Value } else { Takes::Nothing }));
     }
     if let Some(exact) = table::long(name) {
@@ -101,8 +100,8 @@ fn look_up_long<'a>(name: &'a str, extras: &[Extra]) -> Result<(&'a str, Takes),
         (&[only], _) => Ok(only),
         // This may be a site's own option or a newer Slurm's, so the cluster decides.
         ([], None) if plausible => Ok((name, Takes::OptionalValue)),
-        ([], nearest) => Err(Fault::UnknownOption { option: format!("--{name}"), nearest }),
-        (several, _) => Err(Fault::Ambiguous {
+        ([], nearest) => Err(ErrorKind::UnknownOption { option: format!("--{name}"), nearest }),
+        (several, _) => Err(ErrorKind::Ambiguous {
             option: name.to_owned(),
             candidates: several.iter().map(|(name, _)| *name).collect(),
         }),

@@ -2,7 +2,7 @@
 
 use onequeue_model::{Bytes, Problem};
 
-use super::error::{Fault, SbatchError};
+use super::error::{ErrorKind, SbatchError};
 
 /// Slurm's own default limit.
 pub const MAX_SCRIPT_BYTES: usize = 4 << 20;
@@ -26,10 +26,10 @@ pub fn wrap(command: &[u8]) -> Vec<u8> {
 
 pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
     if saved.len() > MAX_SCRIPT_BYTES {
-        return Err(Fault::ScriptTooLarge.at(name));
+        return Err(ErrorKind::ScriptTooLarge.at(name));
     }
     if saved.contains(&0) {
-        return Err(Fault::NulInScript.at(name));
+        return Err(ErrorKind::NulInScript.at(name));
     }
     let saved = saved.strip_prefix("\u{feff}".as_bytes()).unwrap_or(saved);
     let body = saved.trim_ascii_start();
@@ -43,10 +43,12 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
         lines.iter_mut().for_each(|line| *line = line.strip_suffix(b"\r").unwrap_or(line));
     }
     match lines.first().map(|line| line.strip_prefix(b"#!").map(<[u8]>::trim_ascii)) {
-        _ if body.is_empty() => return Err(Fault::EmptyScript.at(name)),
-        Some(Some(line)) if line.contains(&b'\r') => return Err(Fault::BareCarriageReturn.at(name)),
+        _ if body.is_empty() => return Err(ErrorKind::EmptyScript.at(name)),
+        Some(Some(line)) if line.contains(&b'\r') => {
+            return Err(ErrorKind::BareCarriageReturn.at(name));
+        }
         Some(Some(line)) if !line.is_empty() => {}
-        _ => return Err(Fault::NoInterpreter.at(&place(0))),
+        _ => return Err(ErrorKind::NoInterpreter.at(&place(0))),
     }
 
     let text = Bytes(lines.join(&b'\n'));
@@ -60,7 +62,7 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
         };
         match (line.strip_prefix(DIRECTIVE), first_command) {
             (Some(words), None) => {
-                let words = split(words).map_err(|fault| fault.at(&place(index)))?;
+                let words = split(words).map_err(|kind| kind.at(&place(index)))?;
                 script.directives.extend(words.into_iter().map(|word| (word, place(index))));
             }
             (Some(_), Some(command)) => script.warnings.push(ignored(
@@ -94,7 +96,7 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
 
 /// Splits a directive into words. Unlike in a shell, a backslash works inside either kind of
 /// quote, and a `#` starts a comment in the middle of a word too.
-pub(super) fn split(line: &str) -> Result<Vec<String>, Fault> {
+pub(super) fn split(line: &str) -> Result<Vec<String>, ErrorKind> {
     let mut words = Vec::new();
     let mut word: Option<String> = None;
     let mut quote = None;
@@ -113,5 +115,5 @@ pub(super) fn split(line: &str) -> Result<Vec<String>, Fault> {
         }
     }
     words.extend(word.filter(|word| !word.is_empty() || !line.ends_with('\\')));
-    quote.map_or(Ok(words), |open| Err(Fault::OpenQuote(open)))
+    quote.map_or(Ok(words), |open| Err(ErrorKind::OpenQuote(open)))
 }

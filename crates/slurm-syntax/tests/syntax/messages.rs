@@ -59,7 +59,7 @@ proptest! {
 
 #[test]
 fn controller_that_is_full_defers_and_a_wait_for_topology_is_ordinary_queueing() {
-    let said = "sbatch: error: Batch job submission failed: MaxJobCount limit reached";
-    assert!(matches!(submitted(Some(1), "", said), Submitted::Deferred(_)));
+    let stderr = "sbatch: error: Batch job submission failed: MaxJobCount limit reached";
+    assert!(matches!(submitted(Some(1), "", stderr), Submitted::Deferred(_)));
     assert_eq!(reasons::read("no topology block is free").0, PendingReason::Queue);
 }
