@@ -48,7 +48,7 @@ fn script(input: &[u8]) -> bool {
     let environment = sbatch::from_export_file(input);
     let Ok(batch) = sbatch::read("job.sh", input, &environment, &[]) else { return false };
     keep(sbatch::exported(&batch.options, &environment));
-    keep(sbatch::particulars(&batch.given, &batch.options.resources));
+    keep(sbatch::attributes(&batch.given, &batch.options.resources));
     batch.options.files.name_files(&mut Job::default());
     onequeue_adapters::fuzz::translate(&batch.options.resources, &batch.options.native);
     true

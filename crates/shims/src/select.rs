@@ -90,7 +90,7 @@ pub struct Filter {
     pub(crate) names: Option<Vec<String>>,
     pub(crate) partitions: Option<Vec<String>>,
     pub(crate) nodes: Option<HashSet<String>>,
-    pub(crate) particulars: Vec<(Attribute, Vec<String>)>,
+    pub(crate) attributes: Vec<(Attribute, Vec<String>)>,
 }
 
 fn any<T>(list: &Option<Vec<T>>, fits: impl Fn(&T) -> bool) -> bool {
@@ -122,7 +122,7 @@ impl Filter {
             nodes: arguments
                 .value("nodelist")
                 .map(|list| hostlist::expand(list).into_iter().flatten().collect()),
-            particulars: named
+            attributes: named
                 .into_iter()
                 .filter_map(|(name, attribute)| Some((attribute, arguments.list(name)?)))
                 .collect(),
@@ -151,7 +151,7 @@ impl Filter {
                     || job.asked_partitions().contains(&name.as_str())
             })
             && self
-                .particulars
+                .attributes
                 .iter()
                 .all(|(attribute, list)| list.iter().any(|wanted| has(*attribute, wanted)))
             && self.nodes.as_ref().is_none_or(uses)

@@ -240,7 +240,7 @@ impl Admission {
             ),
         ];
         let known = known.into_iter().filter_map(|(which, text)| Some((which, text?)));
-        known.chain(sbatch::particulars(&request.options, &request.resources)).collect()
+        known.chain(sbatch::attributes(&request.options, &request.resources)).collect()
     }
 
     async fn check_workdir(

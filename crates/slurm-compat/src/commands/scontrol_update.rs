@@ -205,7 +205,7 @@ impl Invocation<'_> {
             // An array's tasks share one request, so a change to some of them is checked but not
             // stored.
             if is_whole {
-                change.attributes.extend(sbatch::particulars(&request.options, &request.resources));
+                change.attributes.extend(sbatch::attributes(&request.options, &request.resources));
                 change.request = Some(request);
             }
         }

@@ -7,7 +7,7 @@ use crate::{array, units};
 
 const FIELDS: &str = "JobID,UID,User,State,ExitCode,Submit,Start,End,Partition,NodeList,ReqCPUS,\
     Timelimit,WorkDir,JobName,Comment,Account,QOS,NNodes,ReqTRES,Group,GID";
-const PARTICULARS: [Attribute; 6] = [
+const ATTRIBUTES: [Attribute; 6] = [
     Attribute::Account,
     Attribute::Qos,
     Attribute::Nodes,
@@ -44,7 +44,7 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
             cpus: units::count(cpus),
             time_limit: units::time_limit(limit),
         },
-        attributes: PARTICULARS
+        attributes: ATTRIBUTES
             .into_iter()
             .zip(more)
             .filter_map(|(attribute, text)| Some((attribute, present(text)?)))

@@ -37,7 +37,7 @@ const FIELDS: [&str; 26] = [
     "Name",
 ];
 /// The fields after the comment, each with its default value, which is not stored.
-const PARTICULARS: [(&str, Attribute, &str); 35] = [
+const ATTRIBUTES: [(&str, Attribute, &str); 35] = [
     ("Account", Attribute::Account, ""),
     ("AllocNodes", Attribute::SubmitHost, ""),
     ("BatchHost", Attribute::BatchHost, "n/a"),
@@ -79,7 +79,7 @@ const PURGED: &str = "4294967294";
 
 /// Returns the value for `squeue --noconvert -O`.
 pub fn format(delimiters: &Delimiters) -> String {
-    let all = FIELDS.into_iter().chain(["Comment"]).chain(PARTICULARS.map(|(name, ..)| name));
+    let all = FIELDS.into_iter().chain(["Comment"]).chain(ATTRIBUTES.map(|(name, ..)| name));
     let fields: String = all.map(|field| format!("{field}:{},", delimiters.field)).collect();
     format!("{fields}SchedNodes:{}", delimiters.record)
 }
@@ -151,13 +151,13 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let started =
         present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
     let reason = owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into()));
-    let particulars = PARTICULARS.iter().zip(more).filter_map(|((_, attribute, default), text)| {
+    let attributes = ATTRIBUTES.iter().zip(more).filter_map(|((_, attribute, default), text)| {
         Some((*attribute, present(text).filter(|text| text != default)?))
     });
     let array_limit =
         ids.split_once('%').map(|(_, limit)| (Attribute::ArrayLimit, limit.trim_end_matches(']')));
     let row = Row {
-        attributes: particulars.chain(array_limit).collect(),
+        attributes: attributes.chain(array_limit).collect(),
         expected_start: time(start).filter(|_| state == NativeState::Pending),
         expected_nodes: more.last().and_then(|nodes| owned(nodes)),
         pending_reason: reason.as_deref().map(|reason| reasons::read(reason).0).unwrap_or_default(),

@@ -1,23 +1,23 @@
 //! sbatch's options, from `#SBATCH` lines, `SBATCH_*` variables and the command line.
 
+mod attributes;
 mod dependency;
 mod environment;
 mod error;
 mod options;
 mod parse;
-mod particulars;
 mod resources;
 mod script;
 mod table;
 
 use std::collections::BTreeMap;
 
+pub use attributes::attributes;
 pub use environment::{exported, from_export_file};
 pub use error::SbatchError;
 use onequeue_model::{Bytes, NativeOption, Problem};
 pub use options::{Options, merge};
 pub use parse::{COMMAND_LINE, Extra, Parsed, parse_words};
-pub use particulars::particulars;
 pub use script::{MAX_SCRIPT_BYTES, wrap};
 pub use table::is_known;
 

@@ -30,7 +30,7 @@ fn tres<'a>(resources: impl IntoIterator<Item = &'a Gres>) -> Option<String> {
         .filter(|list| !list.is_empty())
 }
 
-pub fn particulars(options: &[NativeOption], resources: &Resources) -> Vec<(Attribute, String)> {
+pub fn attributes(options: &[NativeOption], resources: &Resources) -> Vec<(Attribute, String)> {
     let shape = Shape::of(resources);
     let option = |name: &str| options.iter().rfind(|option| option.name == name);
     let count =
