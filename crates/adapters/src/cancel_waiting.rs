@@ -9,8 +9,7 @@ use std::collections::{HashMap, HashSet};
 
 use onequeue_model::control::JobAction;
 use onequeue_model::lifecycle::CommandKind;
-use onequeue_model::tasks::task_of;
-use onequeue_model::{Listing, NativeState, Row};
+use onequeue_model::{Listing, NativeId, NativeState, Row};
 
 use crate::{Adapter, AdapterError, ListQuery, Refusal, TrackedJob};
 
@@ -34,10 +33,13 @@ async fn list(adapter: &dyn Adapter, native_ids: &[String]) -> Result<Listing, A
 /// array.
 fn waiting_among<'a>(listing: &Listing, native_ids: &'a [String]) -> Vec<(String, &'a str)> {
     let named: HashSet<&str> = native_ids.iter().map(String::as_str).collect();
-    let name_of = |id: &str| named.get(id).or_else(|| named.get(task_of(id)?.0.as_str())).copied();
+    let name_of = |id: &str| {
+        named.get(id).or_else(|| named.get(NativeId::from(id).array()?.as_str())).copied()
+    };
     // Tasks without a row go first, or they would be adopted as the others made room for them.
     let unlisted = native_ids.iter().flat_map(|array| listing.left_out.ids(array));
-    let listed = listing.rows().iter().filter(|row| waits(row)).map(|row| row.native_id.clone());
+    let listed =
+        listing.rows().iter().filter(|row| waits(row)).map(|row| row.native_id.to_string());
     unlisted.chain(listed).filter_map(|id| name_of(&id).map(|name| (id, name))).collect()
 }
 
@@ -73,8 +75,8 @@ pub(crate) async fn by_holding(
     // Only the holds that this function set are released.
     spared.extend(refused.iter().map(|refusal| refusal.native_id.clone()));
     let pending = before.rows().iter().filter(|row| row.state == NativeState::Pending);
-    let was_pending: HashSet<&String> = pending.map(|row| &row.native_id).collect();
-    spared.retain(|id| was_pending.contains(id));
+    let was_pending: HashSet<&str> = pending.map(|row| row.native_id.as_str()).collect();
+    spared.retain(|id| was_pending.contains(id.as_str()));
     adapter.control(&CommandKind::Apply(JobAction::Release), &spared).await?;
 
     let names: HashMap<String, &str> = chosen.into_iter().collect();

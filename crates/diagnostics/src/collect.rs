@@ -169,7 +169,7 @@ impl Doctor {
             let attempt = job
                 .live_attempts()
                 .find(|attempt| attempt.submitted_to == cluster || attempt.cluster == cluster)?;
-            Some((listing.find(attempt, &job.owner)?.native_id.clone(), job.label()))
+            Some((listing.find(attempt, &job.owner)?.native_id.to_string(), job.label()))
         });
         ids.collect()
     }

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_model::gate::Entry;
-use onequeue_model::tasks::{Ranges, task_of};
-use onequeue_model::{Indices, Job, JobRef, Receipt, SubmissionId, pattern, routing, text};
+use onequeue_model::tasks::Ranges;
+use onequeue_model::{
+    Indices, Job, JobRef, NativeId, Receipt, SubmissionId, pattern, routing, text,
+};
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::{JobRow, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
 use onequeue_simulator::workload::Workload;
@@ -158,7 +160,11 @@ fn spool(input: &[u8]) -> bool {
 fn values(text: &str) -> bool {
     keep((units::time_limit(text), units::megabytes(text), units::count(text)));
     keep((units::nodes(text), units::gres(text), units::signal(text), units::warning_signal(text)));
-    keep((text.parse::<JobRef>().ok(), task_of(text), onequeue_shims::Id::parse(text)));
+    keep((
+        text.parse::<JobRef>().ok(),
+        NativeId::from(text).array(),
+        onequeue_shims::Id::parse(text),
+    ));
     keep((Ranges::parse(text).map(|it| it.count()), array::expand_up_to(text, 1000)));
     keep(routing::admits(text, &["a".into()]));
     let facts = pattern::Facts { id: 1, array: Some((1, 2)), name: text, user: "u", workdir: "/" };

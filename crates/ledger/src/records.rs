@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use onequeue_model::trend::Trend;
-use onequeue_model::{HistoryEntry, Job, JobId, Request, array};
+use onequeue_model::{HistoryEntry, Job, JobId, NativeId, Request, array};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use serde::de::DeserializeOwned;
 
@@ -104,18 +104,26 @@ impl Records<'_> {
 
     /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
     pub fn by_native_id(&self, cluster: &str, native_id: &str) -> Result<Vec<Job>> {
-        // ',' follows '+' and '`' follows '_', so each range is all that has one of those prefixes.
-        let sql = "SELECT body FROM jobs WHERE id IN (
-                       SELECT job FROM native_ids WHERE cluster = ?1 AND (native_id = ?2
-                           OR native_id > ?2 || '+' AND native_id < ?2 || ','
-                           OR native_id > ?2 || '_' AND native_id < ?2 || '`' AND instr(?2, '.') = 0
-                           OR native_id > ?3 || '[' AND native_id < ?3 || '\\'
-                               AND substr(native_id, instr(native_id, ']') + 1) = ?4))
-                   ORDER BY id";
-        // PBS's array 7[].server has the tasks 7[N].server, and its job 7.pbs_a is no task of
-        // 7.pbs.
-        let (number, server) = native_id.split_once("[]").unzip();
-        self.jobs(sql, (cluster, native_id, number, server))
+        let whole = NativeId::from(native_id);
+        let mut statement = self.0.prepare_cached(
+            "SELECT native_id, job FROM native_ids WHERE cluster = ? AND native_id BETWEEN ? AND ?",
+        )?;
+        let mut ranges = vec![(whole.to_string(), whole.to_string())];
+        for prefix in whole.part_prefixes() {
+            let last = format!("{prefix}{}", char::MAX);
+            ranges.push((prefix, last));
+        }
+        let mut ids: Vec<u64> = Vec::new();
+        for (first, last) in ranges {
+            let mut rows = statement.query((cluster, first, last))?;
+            while let Some(row) = rows.next()? {
+                if whole.includes(&row.get::<_, String>(0)?.into()) {
+                    ids.push(row.get(1)?);
+                }
+            }
+        }
+        let sql = "SELECT body FROM jobs WHERE id IN (SELECT value FROM json_each(?)) ORDER BY id";
+        self.jobs(sql, [serde_json::to_string(&ids)?])
     }
 
     /// The highest id that has been given to a job.

@@ -73,7 +73,9 @@ async fn change_that_waits_while_a_read_meets_damage_is_not_written() {
 async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
     let dir = tempfile::tempdir().unwrap();
     let ledger = Ledger::open(&dir.path().join("db"), 1).unwrap();
-    for (id, native_id) in (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1"]) {
+    for (id, native_id) in
+        (1..).zip(["7[1].a", "7[2].a", "7[1].b", "71[1].a", "7_1", "7+1", "7.a", "7.a_1"])
+    {
         let cluster = "c".to_owned();
         let native_id = Some(native_id.to_owned());
         let attempt =
@@ -81,7 +83,7 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others() {
         let job = Job { id: JobId(id), attempts: vec![attempt], ..Job::default() };
         ledger.write(|transaction| transaction.put(job, &[])).await.unwrap();
     }
-    for (array, tasks) in [("7[].a", &[1, 2][..]), ("7", &[5])] {
+    for (array, tasks) in [("7[].a", &[1, 2][..]), ("7", &[5, 6]), ("7.a", &[7])] {
         let found = ledger.read(|records| records.by_native_id("c", array)).await.unwrap();
         assert_eq!(found.iter().map(|job| job.id.0).collect::<Vec<_>>(), tasks);
     }

@@ -67,7 +67,7 @@ impl RowBuilder<'_> {
     pub fn row(&self, Queued { spec, run_state, progress, id }: &Queued) -> Row {
         let RunState { grant, restarts, preemptor, .. } = run_state;
         let mut row = Row {
-            native_id: spec.native_id(),
+            native_id: spec.native_id().into(),
             submission_id: Some(spec.token.clone()),
             owner: spec.owner.clone(),
             name: spec.name.clone(),

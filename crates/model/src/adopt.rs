@@ -31,7 +31,7 @@ pub fn adopt(
         submitted_to: home.to_owned(),
         cluster: home.to_owned(),
         members: vec![origin.to_owned()],
-        native_id: Some(row.native_id.clone()),
+        native_id: Some(row.native_id.to_string()),
         login: Some(row.owner.clone()).filter(|login| *login != owner),
         host,
         submit: SubmitStatus::Accepted,

@@ -9,14 +9,9 @@ use crate::Listing;
 /// known.
 pub const NEAR: u64 = 10_000_000;
 
-/// The number with which every scheduler's id of a job, or of an array's task, begins.
-pub fn number_of(native_id: &str) -> Option<u64> {
-    native_id.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
-}
-
 /// The number of each job in the listing.
 pub fn numbers(listing: &Listing) -> impl Iterator<Item = u64> {
-    listing.rows().iter().filter_map(|row| number_of(&row.native_id))
+    listing.rows().iter().filter_map(|row| row.native_id.number())
 }
 
 /// Whether the native id lies among Onequeue's ids or near them.

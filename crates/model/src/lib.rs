@@ -34,6 +34,7 @@ pub mod layout;
 pub mod lifecycle;
 mod listing;
 mod locate;
+mod native_id;
 pub mod pattern;
 pub mod preemption;
 mod problem;
@@ -64,6 +65,7 @@ pub use job::{Job, Owner, Placement};
 pub use listing::{Ending, Listing, NativeState, PendingReason, Poll, Record, Row};
 pub use locate::{Observation, Seen, locate};
 
+pub use native_id::NativeId;
 pub use problem::Problem;
 pub use receipt::Receipt;
 pub use request::{Export, FileName, Gres, JobIds, NativeOption, Request, Resources, TimeLimit};

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::preemption::Preemptor;
-use crate::tasks::{LeftOut, task_of};
-use crate::{Attempt, Attributes, FileName, Owner, Placement, State, SubmissionId};
+use crate::tasks::LeftOut;
+use crate::{Attempt, Attributes, FileName, NativeId, Owner, Placement, State, SubmissionId};
 
 /// How a scheduler says that a job ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,7 +130,7 @@ pub enum PendingReason {
 /// One job in a listing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
-    pub native_id: String,
+    pub native_id: NativeId,
     pub array_index: Option<u32>,
     pub submission_id: Option<SubmissionId>,
     pub owner: Owner,
@@ -201,7 +201,7 @@ impl Row {
         // A requeue renews the submit time, which Slurm does some time after it counts the restart.
         let is_requeued = self.restarts > 0 && self.restarts >= attempt.restarts;
         match &attempt.native_id {
-            known if known.as_ref() != Some(&self.native_id) => false,
+            known if known.as_deref() != Some(self.native_id.as_str()) => false,
             // A job's owner can point its output elsewhere, which drops the submission id.
             _ if attempt.submission_id.is_some() && self.submission_id.is_none() => {
                 same_submit || (is_requeued && attempt.is_listed_without_submission_id)
@@ -238,10 +238,6 @@ pub struct Listing {
     arrays: HashMap<String, usize>,
 }
 
-fn array_of(native_id: &str) -> Option<&str> {
-    Some(native_id.split_once('_')?.0).filter(|array| array.parse::<u64>().is_ok())
-}
-
 impl Listing {
     pub fn new(asked_at: Timestamp, rows: Vec<Row>, complete: bool) -> Self {
         let mut by_id = HashMap::with_capacity(rows.len());
@@ -249,7 +245,7 @@ impl Listing {
         let mut arrays = HashMap::new();
         let mut submits = HashMap::<_, Vec<usize>>::new();
         for (index, row) in rows.iter().enumerate() {
-            by_id.insert(row.native_id.clone(), index);
+            by_id.insert(row.native_id.to_string(), index);
             if let Some(submission_id) = &row.submission_id {
                 by_submission_id
                     .entry((submission_id.clone(), row.array_index))
@@ -264,7 +260,7 @@ impl Listing {
                     known.push(index);
                 }
             }
-            arrays.extend(array_of(&row.native_id).map(|array| (array.to_owned(), index)));
+            arrays.extend(row.native_id.bare_array().map(|array| (array.to_owned(), index)));
         }
 
         Self {
@@ -287,7 +283,8 @@ impl Listing {
 
     /// Whether any job is listed under the attempt's native id, or under that of its array.
     pub(crate) fn has_id_of(&self, attempt: &Attempt) -> bool {
-        let id = attempt.native_id.as_deref().map(|id| array_of(id).unwrap_or(id));
+        let parsed = attempt.native_id.as_deref().map(NativeId::from);
+        let id = parsed.as_ref().map(|id| id.bare_array().unwrap_or(id));
         id.is_some_and(|id| self.by_id.contains_key(id) || self.arrays.contains_key(id))
     }
 
@@ -304,16 +301,17 @@ impl Listing {
             return attempt.native_index.is_some()
                 && rows.any(|index| self.row_of(*index, attempt.login(owner)).is_some());
         }
-        let task =
-            attempt.native_id.as_deref().and_then(array_of).and_then(|id| self.arrays.get(id));
+        let id = attempt.native_id.as_deref().map(NativeId::from);
+        let task = id.and_then(|id| self.arrays.get(id.bare_array()?));
         task.is_some_and(|index| self.row_of(*index, attempt.login(owner)).is_some())
     }
 
     /// When the last waiting tasks of an array are cancelled by their indices, as `scancel -t PD`
     /// does, Slurm lists what is left as one cancelled job under the array's bare id.
     fn has_emptied_array_of(&self, attempt: &Attempt, owner: &Owner) -> bool {
-        let Some((array, _)) = attempt.native_id.as_deref().and_then(task_of) else { return false };
-        let whole = Attempt { native_id: Some(array), ..attempt.clone() };
+        let array = attempt.native_id.as_deref().and_then(|id| NativeId::from(id).array());
+        let Some(array) = array else { return false };
+        let whole = Attempt { native_id: Some(array.into()), ..attempt.clone() };
         self.find(&whole, owner).is_some_and(Row::was_cancelled_unstarted)
     }
 

@@ -61,10 +61,10 @@ pub fn order<'a>(
             let score = |id| scores.get(&(id, &*partition.name)).copied();
             // An array's waiting tasks have one score, under the array's id.
             let array = || {
-                score(row.native_id.split_once('_')?.0)
+                score(row.native_id.bare_array()?)
                     .filter(|score| Some(score.priority) == row.priority)
             };
-            let score = score(&row.native_id).or_else(array);
+            let score = score(row.native_id.as_str()).or_else(array);
             Some(Place {
                 row,
                 number: None,
@@ -78,7 +78,7 @@ pub fn order<'a>(
     let waiting = rows.iter().filter(|row| row.state == NativeState::Pending);
     let mut places: Vec<_> = waiting.filter_map(place).collect();
     places.sort_by_cached_key(|Place { row, partition, priority, .. }| {
-        let id = row.native_id.split('_').next().and_then(|id| id.parse::<u64>().ok());
+        let id = row.native_id.bare_number();
         (Reverse((partition.tier, *priority)), row.submitted_at, id, row.array_index)
     });
     let in_line =

@@ -3,31 +3,10 @@
 
 use std::collections::HashMap;
 
-use crate::State;
+use crate::{NativeId, State};
 
 /// This many waiting tasks of each native array have rows. No array of Onequeue's own is larger.
 pub const LISTED: usize = 1000;
-
-/// The array that a native job is a task of, as its scheduler names that, and the task's index.
-pub fn task_of(native_id: &str) -> Option<(String, u32)> {
-    if let Some((array, index)) = native_id.split_once('_')
-        && let (Ok(_), Ok(index)) = (array.parse::<u64>(), index.parse())
-    {
-        return Some((array.to_owned(), index));
-    }
-    // On PBS, 7[3].server is a task of 7[].server.
-    let (number, rest) = native_id.split_once('[')?;
-    let (index, server) = rest.split_once(']')?;
-    Some((format!("{number}[]{server}"), index.parse().ok()?))
-}
-
-/// The native id of an array's task. This is the reverse of [`task_of`].
-pub fn task_id(array: &str, index: u32) -> String {
-    match array.split_once("[]") {
-        Some((number, server)) => format!("{number}[{index}]{server}"),
-        None => format!("{array}_{index}"),
-    }
-}
 
 /// Indices as a scheduler lists them: each first, last and step, in order of the first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,16 +107,18 @@ impl LeftOut {
     /// The native ids of the array's waiting tasks that have no row.
     pub fn ids<'a>(&'a self, array: &'a str) -> impl Iterator<Item = String> + 'a {
         self.0.get(array).into_iter().flat_map(move |rest| {
+            let array_id = NativeId::from(array);
             let indices = rest.waiting.iter().flat_map(|part| part.up_to(u32::MAX));
             indices
                 .filter(|index| *index > rest.last_listed)
-                .map(move |index| task_id(array, index))
+                .map(move |index| array_id.task(index).into())
         })
     }
 
     pub fn has(&self, native_id: &str) -> bool {
-        task_of(native_id).is_some_and(|(array, index)| {
-            let rest = self.0.get(&array).filter(|rest| index > rest.last_listed);
+        let id = NativeId::from(native_id);
+        id.array().zip(id.task_index()).is_some_and(|(array, index)| {
+            let rest = self.0.get(array.as_str()).filter(|rest| index > rest.last_listed);
             rest.is_some_and(|rest| rest.waiting.iter().any(|part| part.contains(index)))
         })
     }
@@ -160,12 +141,5 @@ mod tests {
         let ids = ["7_1989", "7_1991", "7_1992", "8_1000", "7"];
         assert_eq!(ids.map(|id| left_out.has(id)), [false, true, false, false, false]);
         assert_eq!(left_out.ids("7").take(2).collect::<Vec<_>>(), ["7_1991", "7_1993"]);
-    }
-
-    #[test]
-    fn task_names_its_array_as_its_scheduler_does() {
-        assert_eq!(task_of("7_3"), Some(("7".to_owned(), 3)));
-        assert_eq!(task_of("7[3].pbs_a"), Some(("7[].pbs_a".to_owned(), 3)));
-        assert_eq!(["7", "8+1", "7.pbs_1", "7[].pbs"].map(task_of), [None, None, None, None]);
     }
 }

@@ -146,7 +146,7 @@ impl Entry {
         let partition = self.queue.clone();
         let nodes = self.host.clone();
         Row {
-            native_id: native_id(&self.number, task),
+            native_id: native_id(&self.number, task).into(),
             array_index: task,
             submission_id: token,
             owner: Owner::named(&self.owner),
@@ -198,7 +198,7 @@ pub(super) fn listing(
             // Without a submission id or a submit time, the row could be any job that has had this
             // id.
             if details.is_none() && row.submission_id.is_none() && entry.submitted_at.is_none() {
-                doubts.insert(row.native_id, failure.map(str::to_owned));
+                doubts.insert(row.native_id.into(), failure.map(str::to_owned));
             } else {
                 rows.push(Row { restamped: restamped.contains(&entry.number), ..row });
             }

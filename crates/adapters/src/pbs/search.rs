@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
-use onequeue_model::tasks::{LeftOut, Ranges, task_of};
+use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{Listing, NativeState, Row};
 
 use super::status::{self, Status};
@@ -286,7 +286,8 @@ pub(super) fn limit_waiting_rows(
 ) -> (Vec<Row>, LeftOut) {
     let waiting = |row: &Row| {
         let waits = matches!(row.state, NativeState::Pending | NativeState::Held);
-        task_of(&row.native_id).filter(|_| waits)
+        let id = &row.native_id;
+        if waits { id.array().map(String::from).zip(id.task_index()) } else { None }
     };
     let left_out = LeftOut::among(rows.iter().filter_map(|row| {
         let (array, index) = waiting(row)?;

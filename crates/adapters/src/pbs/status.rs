@@ -1,10 +1,9 @@
 //! What `qstat -f` says of one job.
 
 use jiff::Timestamp;
-use onequeue_model::tasks::task_of;
 use onequeue_model::{
-    Ending, FileName, NativeState, Owner, PendingReason, Placement, Record, Row, SubmissionId,
-    TimeLimit,
+    Ending, FileName, NativeId, NativeState, Owner, PendingReason, Placement, Record, Row,
+    SubmissionId, TimeLimit,
 };
 use serde_json::Value;
 
@@ -220,10 +219,11 @@ impl Status {
         {
             *queue = format!("{queue}@{}", self.server());
         }
+        let native_id = NativeId::from(self.id.as_str());
         Some(Row {
-            native_id: self.id.clone(),
             // A subjob has no `array_index` until it has started.
-            array_index: task_of(&self.id).map(|(_, index)| index),
+            array_index: native_id.task_index(),
+            native_id,
             submission_id: self.token(),
             owner: Owner::named(self.owner()?),
             name: self.text("/Job_Name").unwrap_or_default().to_owned(),

@@ -74,7 +74,7 @@ fn subjob_that_ended_without_history_does_not_take_its_arrays_exit_status() {
 #[test]
 fn waiting_subjobs_beyond_the_first_thousand_have_rows_only_if_they_are_tracked() {
     let waiting = jobs("array-t")[3].row(false).unwrap();
-    let subjob = |index| Row { native_id: format!("7[{index}].pbs1"), ..waiting.clone() };
+    let subjob = |index| Row { native_id: format!("7[{index}].pbs1").into(), ..waiting.clone() };
     let (rows, left_out) =
         search::limit_waiting_rows((1..=3000).map(subjob).collect(), &["7[2000].pbs1"].into());
     assert_eq!((rows.len(), left_out.count("7[].pbs1")), (1001, 2000));

@@ -19,9 +19,8 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::queue_order::Score;
-use onequeue_model::tasks::task_of;
 use onequeue_model::text::last_words;
-use onequeue_model::{Listing, NativeOption, Problem, Record};
+use onequeue_model::{Listing, NativeId, NativeOption, Problem, Record};
 use onequeue_slurm_syntax::replies::{
     Delimiters, cluster, layout, messages, reasons, sprio, squeue,
 };
@@ -206,7 +205,7 @@ impl Adapter for Slurm {
         // Given a filter and one waiting task, the scancel of Slurm 22.05 cancels all tasks that
         // wait with that task.
         let mut direct = native_ids.to_vec();
-        direct.retain(|id| !only_waiting || task_of(id).is_none());
+        direct.retain(|id| !only_waiting || NativeId::from(id.as_str()).task_index().is_none());
         for ids in direct.chunks(if narrows { 1 } else { IDS_AT_ONCE }) {
             let (program, arguments) = match instruction {
                 CommandKind::Apply(JobAction::Cancel) => ("scancel", ids.to_vec()),

@@ -73,7 +73,8 @@ fn arguments(submit: &SubmitRequest<'_>) -> Vec<String> {
         array = Some(format!("--array={indices}"));
     }
     let log = format!("{log_dir}/{}", submit.token.log_name());
-    // The log comes first: accounting cuts a long submit line, and the token must survive that.
+    // The log comes first: accounting cuts a long submit line, and the submission id in the
+    // name of the log must survive that.
     let mut arguments = vec![
         format!("--output={log}"),
         "--open-mode=append".to_owned(),

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use onequeue_model::tasks::task_of;
-use onequeue_model::{Job, Listing, Poll};
+use onequeue_model::{Job, Listing, NativeId, Poll};
 
 use crate::clusters::SiteSnapshot;
 
 /// Returns the cluster and the native id of the array that an adopted job is a task of.
 pub fn array_of(job: &Job) -> Option<(&str, String)> {
     job.array_index().filter(|_| job.is_adopted())?;
-    Some((&job.submitted_to, task_of(job.native_id()?)?.0))
+    Some((&job.submitted_to, NativeId::from(job.native_id()?).array()?.into()))
 }
 
 /// Returns the latest listing of an adopted task's cluster, and the native id of the task's array.

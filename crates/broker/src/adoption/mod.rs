@@ -70,7 +70,7 @@ impl Adoption {
             self.jobs.ledger.open_jobs_on(&spec.related, |job| job.attempts.iter().any(is_here));
         let attempts =
             jobs.iter().flat_map(|job| job.attempts.iter().map(|attempt| (attempt, &job.owner)));
-        let known: HashSet<&String> = (attempts.filter(|(attempt, _)| is_here(attempt)))
+        let known: HashSet<_> = (attempts.filter(|(attempt, _)| is_here(attempt)))
             .filter_map(|(attempt, owner)| Some(&listing.find(attempt, owner)?.native_id))
             .collect();
 

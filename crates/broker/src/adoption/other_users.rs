@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_adapters::AdapterError;
 use onequeue_model::adopt::{self, Discovery, adopt};
-use onequeue_model::id_range::number_of;
 use onequeue_model::{Event, Job, JobId, NativeState, Poll, Row, Seen};
 
 use super::Adoption;
@@ -38,7 +37,7 @@ impl Wanted<'_> {
         let is_recent =
             |since: Timestamp| row.ended_at.is_none_or(|end| end.as_second() >= since.as_second());
         let is_meant = match self.number {
-            Some(number) => number_of(&row.native_id) == Some(number),
+            Some(number) => row.native_id.number() == Some(number),
             None => {
                 !matches!(row.state, NativeState::Ended(_)) || self.since.is_some_and(is_recent)
             }
@@ -113,7 +112,7 @@ impl Adoption {
             let find = Discovery { home, origin, host: cluster.access.host.clone(), owner };
             let seen = Seen { member, row, asked_at: now, live_on: Vec::new() };
             let (job, events) = adopt(find, seen, &cluster_of, &rules, now);
-            let id = JobId(number_of(&row.native_id).unwrap_or_default());
+            let id = JobId(row.native_id.number().unwrap_or_default());
             jobs.push((adopt::with_id(job, id, Some(id)), events));
             // A long queue must not hold up the thread's other requests.
             tokio::task::coop::consume_budget().await;

@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use onequeue_model::id_range::number_of;
-use onequeue_model::tasks::task_id;
-use onequeue_model::{ErrorKind, Job, JobRef, Poll, RequestError};
+use onequeue_model::{ErrorKind, Job, JobRef, NativeId, Poll, RequestError};
 
 use super::Query;
 use super::ambiguous_ids::Number;
@@ -140,7 +138,7 @@ impl Query {
         let cluster = match self.job_meant_by(site, caller, number).await? {
             Some(job) if let Some(array) = array_named_by(&job) => {
                 let native_id = match parent {
-                    JobRef::Task { index, .. } => task_id(&array, *index),
+                    JobRef::Task { index, .. } => NativeId::from(array).task(*index).into(),
                     _ => array,
                 };
                 return Ok(JobRef::Native { cluster: job.submitted_to.clone(), native_id });
@@ -179,7 +177,9 @@ impl Query {
         }
         let (named, number) = match parent {
             JobRef::Id(id) | JobRef::Task { array: id, .. } => (None, Some(id.0)),
-            JobRef::Native { cluster, native_id } => (Some(cluster), number_of(native_id)),
+            JobRef::Native { cluster, native_id } => {
+                (Some(cluster), NativeId::from(native_id.as_str()).number())
+            }
         };
         let is_chosen =
             |name: &str| number.is_some() && named.is_none_or(|cluster| cluster == name);

@@ -127,7 +127,7 @@ impl Query {
                 position: number,
                 id: job.map(|job| job.id.0),
                 display_id: known.label(caller, name, &place)?,
-                native_id: row.native_id.clone(),
+                native_id: row.native_id.to_string(),
                 name: job.map_or(&row.name, |job| &job.name).clone(),
                 user: job.map_or(&row.owner, |job| &job.owner).name.clone(),
                 partition: partition.name.clone(),

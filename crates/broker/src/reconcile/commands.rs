@@ -9,8 +9,7 @@ use onequeue_adapters::{Adapter, AdapterError};
 use onequeue_model::control::exclusion;
 use onequeue_model::control::{self, JobAction};
 use onequeue_model::lifecycle::{CommandKind, SchedulerCommand};
-use onequeue_model::tasks::task_of;
-use onequeue_model::{Job, JobId, Listing, Poll};
+use onequeue_model::{Job, JobId, Listing, NativeId, Poll};
 use parking_lot::Mutex;
 
 use super::Reconcile;
@@ -151,18 +150,16 @@ fn listed_ids<'a>(
     job: &Job,
     submitted_to: &str,
     listing: &'a Listing,
-) -> impl Iterator<Item = &'a str> {
+) -> impl Iterator<Item = &'a NativeId> {
     let attempts = job.attempts.iter().filter(move |attempt| attempt.submitted_to == submitted_to);
-    attempts
-        .filter_map(|attempt| listing.find(attempt, &job.owner))
-        .map(|row| row.native_id.as_str())
+    attempts.filter_map(|attempt| listing.find(attempt, &job.owner)).map(|row| &row.native_id)
 }
 
 /// Whether a listing has an attempt of the job under this id, or as a task of the array with this
 /// id.
 fn is_listed_as(job: &Job, submitted_to: &str, native_id: &str, listing: &Listing) -> bool {
     listed_ids(job, submitted_to, listing)
-        .any(|id| id == native_id || task_of(id).is_some_and(|task| task.0 == native_id))
+        .any(|id| id == native_id || id.array().is_some_and(|array| array == native_id))
 }
 
 /// Asks the scheduler now, and fails unless it still has the job's active attempt under this id.

@@ -75,7 +75,7 @@ pub(super) fn never_start(cluster: &ClusterEvidence) -> Vec<Finding> {
         }
         groups.entry(why).or_default().push(row);
     }
-    let id = |row: &&Row| match ids.get(&row.native_id) {
+    let id = |row: &&Row| match ids.get(row.native_id.as_str()) {
         Some(id) => format!("{id} ({}:{})", cluster.name, row.native_id),
         None => format!("{}:{}", cluster.name, row.native_id),
     };

@@ -5,7 +5,6 @@ use jiff::SignedDuration;
 
 use super::{Action, CommandKind, Reconciliation, SchedulerCommand};
 use crate::control::{ControlRequest, JobAction};
-use crate::tasks::task_of;
 use crate::{
     Attempt, EventKind, NativeState, Observation, PendingReason, Presence, Seen, SubmitStatus,
     preemption,
@@ -50,8 +49,8 @@ impl Reconciliation<'_> {
 
     fn seen(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
-        if attempt.native_id.as_ref() != Some(&row.native_id) {
-            attempt.native_id = Some(row.native_id.clone());
+        if attempt.native_id.as_deref() != Some(row.native_id.as_str()) {
+            attempt.native_id = Some(row.native_id.to_string());
             // Slurm keeps a record of some submits that it refuses.
             if !attempt.is_refused() || row.state.is_live() {
                 self.note(EventKind::SubmitFoundInListing { attempt: attempt.label() });
@@ -150,14 +149,13 @@ impl Reconciliation<'_> {
         let is_requeue = kind == CommandKind::Apply(JobAction::Requeue);
         let as_of = if is_requeue { as_of.or(Some(seen.asked_at)) } else { as_of };
         let request = self.job.control.as_ref().filter(|request| kind == request.command_kind());
-        let array = request
-            .filter(|request| request.whole_array)
-            .and_then(|_| task_of(&seen.row.native_id));
+        let array =
+            request.filter(|request| request.whole_array).and_then(|_| seen.row.native_id.array());
         if let Some((as_of, origin)) = as_of.zip(attempt.members.first()) {
             self.actions.push(Action::Command(SchedulerCommand {
                 kind,
                 submitted_to: attempt.submitted_to.clone(),
-                native_id: array.map_or_else(|| seen.row.native_id.clone(), |(array, _)| array),
+                native_id: array.as_ref().unwrap_or(&seen.row.native_id).to_string(),
                 origin: origin.clone(),
                 live_on: seen.live_on.iter().map(|(member, _)| (*member).to_owned()).collect(),
                 as_of,

@@ -71,7 +71,7 @@ impl Cluster {
     pub fn accept(&mut self, submission_id: SubmissionId, held: bool, now: Timestamp) -> String {
         self.ids_given += 1;
         self.rows.push(Row {
-            native_id: self.ids_given.to_string(),
+            native_id: self.ids_given.to_string().into(),
             submission_id: Some(submission_id),
             state: if held { NativeState::Held } else { NativeState::Pending },
             submitted_at: now,

@@ -406,7 +406,7 @@ impl World {
         row.started_at = Some(self.now);
         let claim = Claim {
             submission_id: row.submission_id.clone().unwrap(),
-            native_id: row.native_id.clone(),
+            native_id: row.native_id.to_string(),
             restart: row.restarts,
             at: self.now,
             host: "n1".into(),

@@ -53,7 +53,11 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
         ..Row::default()
     };
     let tasks = array::expand(ids.rsplit('\n').next()?)?.into_iter();
-    Some(tasks.map(move |(native_id, array_index)| Row { native_id, array_index, ..row.clone() }))
+    Some(tasks.map(move |(native_id, array_index)| Row {
+        native_id: native_id.into(),
+        array_index,
+        ..row.clone()
+    }))
 }
 
 /// Returns a row for each job that has ended.

@@ -198,7 +198,13 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         let stdout = output_file(stdout, &facts);
         let stderr = present(stderr).map(|stderr| output_file(stderr, &facts));
         let stderr = stderr.filter(|stderr| *stderr != stdout);
-        rows.push(Row { native_id, array_index, stdout: Some(stdout), stderr, ..row });
+        rows.push(Row {
+            native_id: native_id.into(),
+            array_index,
+            stdout: Some(stdout),
+            stderr,
+            ..row
+        });
     }
     Some(())
 }
