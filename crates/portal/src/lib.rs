@@ -1,27 +1,23 @@
-//! The portal: pages that are rendered here, from the same state and permissions as the API.
+//! The web portal. Its pages are rendered on the server, from the same state and with the same
+//! permissions as the API.
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
-mod account;
 mod apps;
+mod auth;
 mod clusters;
+mod context;
 mod files;
-mod frame;
-mod front_proxy;
-mod gate;
 mod home;
-mod job;
 mod jobs;
+mod listener;
 mod live;
-mod loopback;
-mod oidc;
-mod orders;
+mod middleware;
 mod origin;
-mod output;
-mod port;
+mod page;
 mod proxy;
 mod shell;
-mod statics;
+mod static_files;
 mod submit;
 mod submitted;
 mod text;
@@ -30,86 +26,88 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{any, get, post};
-use axum::{Extension, Router, middleware};
+use axum::{Extension, Router};
 use onequeue_api::MAX_REQUEST_BYTES;
 use onequeue_model::Problem;
-use onequeue_server::{PortalLinks, Shared, metrics, routes};
+use onequeue_server::{PortalLinks, ServerState, metrics, routes};
 
+use self::auth::{oidc, session};
 use self::origin::Origin;
 
 type Service = Arc<Portal>;
 
 /// The portal's own state. It dereferences to the state that the portal shares with the API.
 pub struct Portal {
-    shared: Arc<Shared>,
-    port: port::Port,
-    refreshes: live::Refreshes,
-    checkup: clusters::LastCheckup,
+    shared: Arc<ServerState>,
+    port: listener::Port,
+    refreshes: live::RefreshLock,
+    doctor_run: clusters::LastDoctorRun,
     provider: oidc::Provider,
 }
 
 impl Portal {
     /// Starts the portal, and opens its port if the settings ask for that at startup.
-    pub async fn start(shared: Arc<Shared>) -> Result<Arc<Self>, Problem> {
+    pub async fn start(shared: Arc<ServerState>) -> Result<Arc<Self>, Problem> {
         let portal = Arc::new(Self {
             shared,
-            port: port::Port::default(),
-            refreshes: live::Refreshes::default(),
-            checkup: clusters::LastCheckup::default(),
+            port: listener::Port::default(),
+            refreshes: live::RefreshLock::default(),
+            doctor_run: clusters::LastDoctorRun::default(),
             provider: oidc::Provider::default(),
         });
-        port::open_at_start(&portal).await?;
+        listener::open_at_start(&portal).await?;
         Ok(portal)
     }
 
     /// Waits until the daemon is stopping and the portal has answered its last request.
     pub async fn closed(self: &Arc<Self>) {
-        port::until_closed(self).await;
+        listener::until_closed(self).await;
     }
 
-    fn server(&self) -> Arc<Shared> {
+    fn server(&self) -> Arc<ServerState> {
         Arc::clone(&self.shared)
     }
 }
 
 impl Deref for Portal {
-    type Target = Shared;
+    type Target = ServerState;
 
-    fn deref(&self) -> &Shared {
+    fn deref(&self) -> &ServerState {
         &self.shared
     }
 }
 
-/// The pages that keep themselves up to date. None may cause a scheduler call.
+/// Returns the pages that refresh themselves. Rendering one of them must never call a scheduler.
 fn live_pages() -> Router<Service> {
     Router::new()
         .route("/", get(home::home))
-        .route("/jobs", get(jobs::list))
-        .route("/jobs/{id}", get(job::job))
+        .route("/jobs", get(jobs::list::list))
+        .route("/jobs/{id}", get(jobs::detail::job))
         .route("/clusters", get(clusters::list))
         .route("/clusters/{name}", get(clusters::cluster))
         .route("/apps", get(apps::cards::all))
         .route("/cards/{id}", get(apps::cards::one))
 }
 
-/// For those who are signed in.
+/// Returns the routes that need a signed-in user.
 fn private() -> Router<Service> {
     live_pages()
         .route("/live", get(live::follow))
-        .route("/jobs/{id}/output", get(output::download))
-        .route("/jobs/{id}/output/live", get(output::follow))
-        .route("/orders/preview", post(orders::preview))
-        .route("/orders", post(orders::give))
+        .route("/jobs/{id}/output", get(jobs::output::download))
+        .route("/jobs/{id}/output/live", get(jobs::output::follow))
+        .route("/orders/preview", post(jobs::control::preview))
+        .route("/orders", post(jobs::control::confirm))
         .route("/submit", get(submit::form).post(submit::submit))
-        .route("/submit/prospects", post(submit::prospects))
+        .route("/submit/prospects", post(submit::estimates))
         .route("/clusters/{name}/drain", post(clusters::drain))
         .route("/clusters/{name}/resume", post(clusters::resume))
         .route("/clusters/{name}/switch", post(clusters::switch))
-        .route("/doctor", post(clusters::examine))
-        .route("/account", get(account::account))
-        .route("/sign-out", post(account::sign_out))
-        .route("/assets/{*file}", get(statics::library))
+        .route("/doctor", post(clusters::run_doctor))
+        .route("/account", get(session::account))
+        .route("/sign-out", post(session::sign_out))
+        .route("/assets/{*file}", get(static_files::library))
         .route("/node/{*target}", any(proxy::refused))
         .route("/rnode/{*target}", any(proxy::refused))
         .merge(apps::routes())
@@ -119,11 +117,11 @@ fn private() -> Router<Service> {
 
 fn public() -> Router<Service> {
     Router::new()
-        .route("/sign-in", get(account::sign_in))
+        .route("/sign-in", get(session::sign_in))
         .route("/sign-in/oidc", get(oidc::begin))
         .route(oidc::CALLBACK, get(oidc::finish))
-        .route("/static/{file}", get(statics::own))
-        .route("/logo", get(statics::logo))
+        .route("/static/{file}", get(static_files::built_in))
+        .route("/logo", get(static_files::logo))
 }
 
 fn router(service: &Service, origin: Origin) -> Router {
@@ -131,19 +129,19 @@ fn router(service: &Service, origin: Origin) -> Router {
     let links: Arc<dyn PortalLinks> = state();
     private()
         .merge(routes::api().layer(Extension(links)).with_state(service.server()))
-        .fallback(gate::no_page)
+        .fallback(page::not_found)
         .method_not_allowed_fallback(routes::no_method)
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .layer(middleware::from_fn_with_state(state(), gate::admit))
+        .layer(from_fn_with_state(state(), middleware::require_sign_in))
         .merge(public())
         .merge(metrics::health_route().with_state(service.server()))
-        .layer(middleware::from_fn_with_state(state(), gate::gate))
+        .layer(from_fn_with_state(state(), middleware::handle))
         .layer(Extension(origin))
-        .layer(Extension(live::Pages(live_pages().with_state(state()))))
+        .layer(Extension(live::LivePages(live_pages().with_state(state()))))
         .with_state(state())
 }
 
-/// The router in its own words, from which a test learns every path that there is.
+/// Returns the routers' debug output, from which a test extracts every path.
 pub fn describe_routes() -> String {
     format!("{:?} {:?}", private().merge(public()), routes::api().merge(metrics::health_route()))
 }

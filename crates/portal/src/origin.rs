@@ -1,4 +1,4 @@
-//! The names that the portal answers to, and which requests come from its own pages.
+//! The host names that the portal accepts, its cookies, and which requests come from its own pages.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -9,6 +9,7 @@ use onequeue_auth::PortalAddress;
 use onequeue_config::Portal as Settings;
 use onequeue_exec::host_name;
 
+/// Where the portal listens.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
     pub address: SocketAddr,
@@ -17,21 +18,23 @@ pub(super) struct Origin {
     pub private_name: Option<u64>,
 }
 
-/// What a request says of the page that made it.
+/// Which page made a request, according to the request's headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Source {
     Own,
     Foreign,
-    /// A browser never leaves it open for a change or a WebSocket.
-    Unsaid,
+    /// The headers do not say. A browser always sends them with a change or a WebSocket.
+    Unknown,
 }
 
+/// Returns a header's value, which is empty if it is not visible ASCII.
 pub(super) fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
 impl Origin {
-    /// A certificate, a provider and a front proxy each need an address that does not change.
+    /// Returns the portal's port and private name. There is no private name with a certificate, a
+    /// URL, a sign-in provider or a front proxy, because each of those needs a fixed address.
     pub fn portal_address(&self, settings: &Settings) -> PortalAddress {
         let is_fixed = self.has_tls
             || settings.url.is_some()
@@ -39,27 +42,30 @@ impl Origin {
             || settings.proxy.is_some();
         PortalAddress {
             port: self.address.port(),
-            private_name: self.private_name.filter(|_| !is_fixed),
+            private_name: if is_fixed { None } else { self.private_name },
         }
     }
 
-    /// Browsers send a host's cookies to all of its ports, and other users have ports on 127.0.0.1.
-    /// They cannot lead a browser to a name that they do not know, so no visitor may be told it.
+    /// Returns a personal portal's secret host name. Browsers send a host's cookies to all of its
+    /// ports, and other users can listen on 127.0.0.1. They cannot lead a browser to a name that
+    /// they do not know, so the name must never be shown to a client that is not signed in.
     pub fn private_host(&self, settings: &Settings) -> Option<String> {
         self.portal_address(settings).private_name.map(|name| format!("oq-{name:016x}.localhost"))
     }
 
-    /// Whether a sign-in cookie may be given to this request, or taken from it.
+    /// True if the request is for the host name on which session cookies are set and accepted.
     pub fn is_at_sign_in_host(&self, settings: &Settings, headers: &HeaderMap) -> bool {
         self.private_host(settings).is_none_or(|own| {
-            let asked = text(headers, header::HOST).and_then(|it| it.parse::<Authority>().ok());
-            asked.is_some_and(|asked| asked.host().eq_ignore_ascii_case(&own))
+            let requested =
+                text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+            requested.is_some_and(|requested| requested.host().eq_ignore_ascii_case(&own))
         })
     }
 
-    /// Without a final slash.
+    /// Returns the portal's URL, without a final slash.
     pub fn base(&self, settings: &Settings) -> String {
-        let (scheme, address) = (if self.has_tls { "https" } else { "http" }, self.address);
+        let scheme = if self.has_tls { "https" } else { "http" };
+        let address = self.address;
         match &settings.url {
             Some(url) => url.origin().ascii_serialization(),
             None if let Some(host) = self.private_host(settings) => {
@@ -76,11 +82,13 @@ impl Origin {
         self.has_tls || settings.url.as_ref().is_some_and(|url| url.scheme() == "https")
     }
 
-    /// A stranger can point a name at this host, but not an address or `localhost`. Any port will
-    /// do, since `ssh -L` changes it.
+    /// True if the portal accepts this `Host` header. This guards against DNS rebinding: an
+    /// attacker can point a name at this host, but cannot control an IP address or `localhost`. Any
+    /// port is accepted, because `ssh -L` changes it.
     pub fn answers_to(&self, settings: &Settings, host: &str) -> bool {
         let Ok(authority) = host.parse::<Authority>() else { return false };
-        let (name, own) = (authority.host(), self.address.ip());
+        let name = authority.host();
+        let own = self.address.ip();
         let is = |other: &str| name.eq_ignore_ascii_case(other);
         match name.trim_matches(['[', ']']).parse::<IpAddr>() {
             _ if host.contains('@') => false,
@@ -93,23 +101,25 @@ impl Origin {
         }
     }
 
-    /// `same-site` is not enough: every user of a host can serve pages on another of its ports.
+    /// Returns which page made the request. `same-site` does not count as the portal's own, because
+    /// any user of the host can serve pages on another port.
     pub fn source(&self, settings: &Settings, headers: &HeaderMap) -> Source {
         let is_own = |origin: &str| {
             let scheme = if self.is_secure(settings) { "https://" } else { "http://" };
             origin == self.base(settings)
                 || origin
                     .strip_prefix(scheme)
-                    .is_some_and(|it| Some(it) == text(headers, header::HOST))
+                    .is_some_and(|host| Some(host) == text(headers, header::HOST))
         };
         match (text(headers, "sec-fetch-site"), text(headers, header::ORIGIN).map(is_own)) {
             (Some("same-origin"), _) | (None | Some("none"), Some(true)) => Source::Own,
-            (None | Some("none"), None) => Source::Unsaid,
+            (None | Some("none"), None) => Source::Unknown,
             _ => Source::Foreign,
         }
     }
 
-    /// Browsers do not keep the cookies of a host's ports apart, so the name has the port.
+    /// Builds a cookie. Its name includes the port, because browsers share cookies between a host's
+    /// ports.
     pub fn cookie(&self, settings: &Settings, name: &str, value: &str) -> Cookie<'static> {
         let is_secure = self.is_secure(settings);
         let prefix = if is_secure { "__Host-" } else { "" };
@@ -118,12 +128,17 @@ impl Origin {
         cookie.http_only(true).secure(is_secure).build()
     }
 
-    /// Another port's page can add one of the same name, so there may be several.
+    /// Returns the values of the cookie. There may be several, because a page on another port can
+    /// add a cookie of the same name.
     pub fn cookies(&self, settings: &Settings, name: &str, headers: &HeaderMap) -> Vec<String> {
         let own = self.cookie(settings, name, "");
         let lines = headers.get_all(header::COOKIE).iter();
-        let all = lines.flat_map(|it| Cookie::split_parse(String::from_utf8_lossy(it.as_bytes())));
-        all.flatten().filter(|it| it.name() == own.name()).map(|it| it.value().to_owned()).collect()
+        let all =
+            lines.flat_map(|line| Cookie::split_parse(String::from_utf8_lossy(line.as_bytes())));
+        all.flatten()
+            .filter(|cookie| cookie.name() == own.name())
+            .map(|cookie| cookie.value().to_owned())
+            .collect()
     }
 }
 
@@ -152,13 +167,13 @@ mod tests {
     fn page_on_another_port_of_the_same_host_is_foreign() {
         let source = |pairs: &[(&'static str, &str)]| {
             let all = pairs.iter().chain(&[("host", "localhost:9000")]);
-            let headers = all.map(|(name, it)| (name.parse().unwrap(), it.parse().unwrap()));
+            let headers = all.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
             origin().source(&Settings::default(), &headers.collect())
         };
         assert_eq!(source(&[("origin", "http://localhost:9000")]), Source::Own);
         assert_eq!(source(&[("origin", "http://localhost:9001")]), Source::Foreign);
         assert_eq!(source(&[("origin", "null")]), Source::Foreign);
         assert_eq!(source(&[("sec-fetch-site", "same-site")]), Source::Foreign);
-        assert_eq!(source(&[]), Source::Unsaid);
+        assert_eq!(source(&[]), Source::Unknown);
     }
 }

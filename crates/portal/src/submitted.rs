@@ -1,31 +1,32 @@
-//! What follows a submit or a launch.
+//! The page after a job is submitted or an app is launched.
 
 use askama::Template;
 use axum::response::{IntoResponse, Redirect, Response};
 use onequeue_api::Problem;
 
-use super::frame::{Frame, Visit, render};
+use crate::context::RequestContext;
+use crate::page::{BaseContext, render};
 
 #[derive(Template)]
 #[template(path = "submitted.html")]
-struct Submitted {
-    frame: Frame,
+struct SubmittedPage {
+    base: BaseContext,
     id: u64,
-    onward: String,
+    next_url: String,
     warnings: Vec<Problem>,
     messages: Vec<String>,
 }
 
-/// With nothing to say, it leads straight to `onward`, the page that follows the job.
+/// Shows the warnings and messages. If there are none, redirects to `next_url`, the job's own page.
 pub(super) fn page(
-    visit: &Visit,
+    context: &RequestContext,
     id: u64,
-    onward: String,
+    next_url: String,
     warnings: Vec<Problem>,
     messages: Vec<String>,
 ) -> Response {
     match warnings.is_empty() && messages.is_empty() {
-        true => Redirect::to(&onward).into_response(),
-        false => render(&Submitted { frame: visit.frame(), id, onward, warnings, messages }),
+        true => Redirect::to(&next_url).into_response(),
+        false => render(&SubmittedPage { base: context.base(), id, next_url, warnings, messages }),
     }
 }

@@ -1,4 +1,4 @@
-//! Values as pages show them.
+//! Formats values for pages.
 
 use std::borrow::Borrow;
 use std::fmt::{self, Write};
@@ -12,53 +12,53 @@ use pulldown_cmark::{Event, Options, Parser};
 
 const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// The templates' escaper: markup stays text, and control codes are spelled out. A text that has to
-/// come back from a form unchanged takes `escape("xml")` instead.
+/// The templates' escaper, which escapes HTML and makes control codes visible. Text that must come
+/// back from a form unchanged uses `escape("xml")` instead.
 #[derive(Clone, Copy)]
 pub(crate) struct Escaper;
 
 impl askama::filters::Escaper for Escaper {
-    fn write_escaped_str<W: Write>(&self, to: W, text: &str) -> fmt::Result {
+    fn write_escaped_str<W: Write>(&self, output: W, text: &str) -> fmt::Result {
         match text.contains(is_hidden) {
-            true => askama::filters::Html.write_escaped_str(to, &spelled_out(text)),
-            false => askama::filters::Html.write_escaped_str(to, text),
+            true => askama::filters::Html.write_escaped_str(output, &escape_controls(text)),
+            false => askama::filters::Html.write_escaped_str(output, text),
         }
     }
 }
 
-fn is_hidden(c: char) -> bool {
-    is_control(c) && !matches!(c, '\n' | '\t')
+fn is_hidden(character: char) -> bool {
+    is_control(character) && !matches!(character, '\n' | '\t')
 }
 
-/// The text in its lines, with any other control code spelled out.
-pub(super) fn spelled_out(text: &str) -> String {
+/// Returns the text with its line breaks and tabs, and with every other control code escaped.
+pub(super) fn escape_controls(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        match c {
-            // A progress bar's steps each get a line.
+    for character in text.replace("\r\n", "\n").chars() {
+        match character {
+            // Each update of a progress bar gets its own line.
             '\r' => out.push('\n'),
-            _ if is_hidden(c) => out.extend(c.escape_default()),
-            _ => out.push(c),
+            _ if is_hidden(character) => out.extend(character.escape_default()),
+            _ => out.push(character),
         }
     }
     out
 }
 
-/// As one part of a path or of a query.
+/// Percent-encodes one component of a path or query.
 pub(super) fn in_url(text: impl AsRef<str>) -> String {
     utf8_percent_encode(text.as_ref(), IN_URL).to_string()
 }
 
-fn html_of<'a>(text: &'a str, each: impl Fn(Event<'a>) -> Event<'a>) -> String {
+fn html_of<'a>(text: &'a str, transform: impl Fn(Event<'a>) -> Event<'a>) -> String {
     let mut html = String::new();
     pulldown_cmark::html::push_html(
         &mut html,
-        Parser::new_ext(text, Options::ENABLE_TABLES).map(each),
+        Parser::new_ext(text, Options::ENABLE_TABLES).map(transform),
     );
     html
 }
 
-/// An admin's Markdown. HTML in it stays text.
+/// Renders an admin's Markdown. Any HTML in it is escaped.
 pub(super) fn markdown(text: &str) -> String {
     html_of(text, |event| match event {
         Event::Html(html) | Event::InlineHtml(html) => Event::Text(html),
@@ -66,12 +66,12 @@ pub(super) fn markdown(text: &str) -> String {
     })
 }
 
-/// An installed app's Markdown, whose HTML counts.
+/// Renders an installed app's Markdown. Any HTML in it is kept.
 pub(super) fn app_markdown(text: impl AsRef<str>) -> String {
     html_of(text.as_ref(), |event| event)
 }
 
-/// A message of the broker's, which begins in lower case and has no full stop.
+/// Turns a message into a sentence, with a capital letter and a full stop.
 pub(super) fn sentence(text: impl AsRef<str>) -> String {
     let mut chars = text.as_ref().chars();
     let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
@@ -97,11 +97,11 @@ pub(super) fn state(state: impl Borrow<State>) -> &'static str {
     }
 }
 
-/// With a comma before each three digits.
+/// Formats a number with commas between the thousands.
 pub(super) fn number(count: impl fmt::Display) -> String {
     let mut digits = count.to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
+    for index in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(index, ',');
     }
     digits
 }
@@ -116,14 +116,14 @@ pub(super) fn span(seconds: impl Borrow<i64>) -> String {
     }
 }
 
-/// How long a job has run, as far as that is known.
+/// Returns how long a job is known to have run.
 pub(super) fn run_time(job: &Job) -> Option<String> {
     let until =
         if job.stale { job.last_seen? } else { job.ended_at.unwrap_or_else(Timestamp::now) };
     Some(span(until.duration_since(job.started_at?).as_secs()))
 }
 
-/// A time in UTC, which the page's script turns into the viewer's.
+/// Formats a time in UTC. The page's script converts it to the viewer's time zone.
 pub(super) fn utc(time: impl Borrow<Timestamp>) -> String {
     time.borrow().strftime("%b %-d, %H:%M:%S UTC").to_string()
 }

@@ -1,5 +1,5 @@
-// Makes an app's form follow its rules. The server has those, and is asked after each change.
-// Only what its answers change is touched, so that an app's own script can work on the rest.
+// Applies an app form's rules. The server evaluates the rules after each change. This script touches
+// only what the server's reply changes, so that the app's own script can control everything else.
 
 import { find } from "./portal.js";
 
@@ -20,14 +20,14 @@ const CONTEXT = "batch_connect_session_context";
  */
 
 const form = find(`#new_${CONTEXT}`, HTMLFormElement);
-const prospect = find("#prospect", HTMLElement);
+const clusterNote = find("#prospect", HTMLElement);
 /** @type {Map<string, Field>} */
 let known = new Map(JSON.parse(form.dataset.fields ?? "[]").map((/** @type {Field} */ field) => [field.name, field]));
-let asking = Promise.resolve();
+let queue = Promise.resolve();
 let unanswered = 0;
 let isApplying = false;
 
-/** An address is no place for a password or a long text, and no rule depends on one. */
+/** Leaves out passwords and long texts: they do not belong in a URL, and no rule depends on them. */
 function currentValues() {
   const values = new URLSearchParams();
   for (const [name, value] of new FormData(form)) {
@@ -69,11 +69,11 @@ function apply(field, before, sent, now) {
     const element = document.getElementById(`${part}-${field.name}`);
     if (element && field[part] !== before[part]) element.innerHTML = field[part];
   }
-  control.querySelectorAll("option, label").forEach((choice, place) => {
-    if (field.offered[place] === before.offered[place]) return;
-    for (const flag of ["hidden", "disabled"]) choice.toggleAttribute(flag, !field.offered[place]);
+  control.querySelectorAll("option, label").forEach((choice, index) => {
+    if (field.offered[index] === before.offered[index]) return;
+    for (const flag of ["hidden", "disabled"]) choice.toggleAttribute(flag, !field.offered[index]);
   });
-  // What was typed since the question stands.
+  // Keep whatever the user has typed since the request was sent.
   if (now !== sent) return;
   if (field.value !== (sent ?? before.value)) {
     setValue(control, field);
@@ -87,7 +87,7 @@ function apply(field, before, sent, now) {
  * @param {URLSearchParams} values
  * @param {Record<string, string>} change
  */
-async function ask(values, change) {
+async function applyRules(values, change) {
   const address = `${form.getAttribute("action")?.replace("/apps/", "/app-rules/")}?${values}&${new URLSearchParams(change)}`;
   const reply = await fetch(address, { headers: { accept: "application/json" } });
   const answer = await reply.json();
@@ -97,20 +97,21 @@ async function ask(values, change) {
   const now = currentValues();
   isApplying = true;
   for (const field of fields) {
-    const [name, before] = [`${CONTEXT}[${field.name}]`, known.get(field.name)];
+    const name = `${CONTEXT}[${field.name}]`;
+    const before = known.get(field.name);
     if (before) apply(field, before, values.get(name), now.get(name));
   }
   isApplying = false;
   known = new Map(fields.map((field) => [field.name, field]));
-  prospect.textContent = answer.prospect;
+  clusterNote.textContent = answer.prospect;
 }
 
-/** @param {() => Promise<void>} question */
-function inTurn(question) {
+/** @param {() => Promise<void>} request */
+function enqueue(request) {
   unanswered += 1;
   form.ariaBusy = "true";
-  asking = asking.then(question).catch((error) => {
-    prospect.textContent = `The form cannot follow its rules now (${error.message}). They are checked at the launch.`;
+  queue = queue.then(request).catch((error) => {
+    clusterNote.textContent = `The form's rules cannot be applied now (${error.message}). They will be checked when you launch.`;
   }).then(() => {
     unanswered -= 1;
     form.ariaBusy = String(unanswered > 0);
@@ -118,28 +119,28 @@ function inTurn(question) {
 }
 
 /** @param {EventTarget | null} control */
-function follow(control) {
+function onChange(control) {
   const name = control instanceof Element && control.getAttribute("name")?.match(/\[(.*)\]$/)?.[1];
   if (!name || isApplying) return;
-  inTurn(() => ask(currentValues(), { changed: name, was: known.get(name)?.value ?? "" }));
+  enqueue(() => applyRules(currentValues(), { changed: name, was: known.get(name)?.value ?? "" }));
 }
 
-// jQuery hears the changes that an app's script makes through it, and the browser does not.
+// A change that an app's script triggers through jQuery reaches only jQuery's own listeners.
 const jQuery = Reflect.get(window, "jQuery");
-if (jQuery) jQuery(form).on("change", (/** @type {Event} */ { target }) => follow(target));
-else form.addEventListener("change", ({ target }) => follow(target));
+if (jQuery) jQuery(form).on("change", (/** @type {Event} */ { target }) => onChange(target));
+else form.addEventListener("change", ({ target }) => onChange(target));
 
-// The Back button brings the values back, and not what followed from them.
+// The Back button restores the values, but not the effects of the rules, so apply the rules again.
 addEventListener("pageshow", () => {
   for (const [name, value] of currentValues()) {
     const field = known.get(name.slice(CONTEXT.length + 1, -1));
-    if (field && field.value !== value) return inTurn(() => ask(currentValues(), {}));
+    if (field && field.value !== value) return enqueue(() => applyRules(currentValues(), {}));
   }
 });
 
 form.addEventListener("submit", async (event) => {
   if (unanswered === 0) return;
   event.preventDefault();
-  await asking;
+  await queue;
   form.requestSubmit();
 });

@@ -16,15 +16,15 @@ const desktop = Object.assign(new Rfb(screen, address, { credentials: { password
   resizeSession: true,
   scaleViewport: true,
 });
-let farewell = "The connection has closed. The card says whether the job has ended.";
+let closeMessage = "The connection has closed. The card says whether the job has ended.";
 
 desktop.addEventListener("connect", () => {
   status.textContent = "Connected";
   desktop.focus();
 });
-desktop.addEventListener("securityfailure", () => (farewell = "The desktop has refused its password."));
+desktop.addEventListener("securityfailure", () => (closeMessage = "The desktop has refused its password."));
 desktop.addEventListener("disconnect", () => {
-  status.textContent = farewell;
+  status.textContent = closeMessage;
   find("#again", HTMLElement).hidden = false;
 });
 desktop.addEventListener("clipboard", (/** @type {CustomEvent} */ { detail }) => (clipboard.value = detail.text));

@@ -1,4 +1,4 @@
-// Saves by Ctrl+S, and asks before a text that is not saved is left.
+// Saves on Ctrl+S, and warns before the user leaves the page with unsaved changes.
 
 import { find } from "./portal.js";
 

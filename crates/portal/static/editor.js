@@ -1,4 +1,5 @@
-// Puts Ace in place of each `<textarea data-editor="FILE NAME">`, which stays in its form and in step.
+// Replaces each `<textarea data-editor="FILE NAME">` with the Ace editor. The textarea stays in its form,
+// hidden, and always holds the editor's text.
 
 import { load } from "./portal.js";
 
@@ -13,10 +14,10 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 for (const area of document.querySelectorAll("textarea")) {
   // On a phone the browser's own field is the better editor.
   if (area.dataset.editor === undefined || matchMedia("(pointer: coarse)").matches) continue;
-  const place = Object.assign(document.createElement("div"), { className: "editor" });
-  place.style.height = `${area.offsetHeight}px`;
-  area.after(place);
-  const editor = ace.edit(place, {
+  const container = Object.assign(document.createElement("div"), { className: "editor" });
+  container.style.height = `${area.offsetHeight}px`;
+  area.after(container);
+  const editor = ace.edit(container, {
     value: area.value,
     mode: ace.require("ace/ext/modelist").getModeForPath(area.dataset.editor).mode,
     newLineMode: "unix",

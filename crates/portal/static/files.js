@@ -1,4 +1,4 @@
-// Uploads with their progress, and by drag and drop. The form works without this.
+// Adds progress bars and drag and drop to uploads. The upload form also works without this script.
 
 import { find, localize } from "./portal.js";
 
@@ -38,7 +38,7 @@ function put(file, replace, bar, signal) {
       const { message = `the portal answered ${request.status}`, hint } = request.response?.error ?? {};
       request.status === 204 ? resolve() : reject(new Error(hint ? `${message}; ${hint}` : message));
     };
-    request.onerror = () => reject(new Error("It broke off. Try again; a folder has to be packed first."));
+    request.onerror = () => reject(new Error("The upload was interrupted. Try again. To upload a folder, pack it into an archive first."));
     request.onabort = () => reject(signal.reason);
     signal.onabort = () => request.abort();
     request.send(file);
@@ -46,7 +46,7 @@ function put(file, replace, bar, signal) {
 }
 
 /**
- * Asked first, so that a large file is not sent only to be refused.
+ * Asks before the upload starts, so that a large file is not sent only to be refused.
  * @param {File} file
  */
 async function mayReplace(file) {
@@ -59,8 +59,9 @@ async function mayReplace(file) {
 /** @param {File} file */
 function add(file) {
   const row = document.importNode(find("*", HTMLElement, find("#upload-row", HTMLTemplateElement).content), true);
-  const [name, , said] = row.children;
-  const [bar, cancel] = [find("progress", HTMLProgressElement, row), find("button", HTMLElement, row)];
+  const [name, , status] = row.children;
+  const bar = find("progress", HTMLProgressElement, row);
+  const cancel = find("button", HTMLElement, row);
   const stop = new AbortController();
   name.textContent = file.name;
   bar.ariaLabel = `Upload of ${file.name}`;
@@ -70,11 +71,11 @@ function add(file) {
   queue = queue.then(async () => {
     try {
       await put(file, await mayReplace(file), bar, stop.signal);
-      said.textContent = "Uploaded.";
+      status.textContent = "Uploaded.";
     } catch (error) {
       allArrived = false;
       row.classList.add("failed");
-      said.textContent = error instanceof Error ? error.message : String(error);
+      status.textContent = error instanceof Error ? error.message : String(error);
     }
     bar.remove();
     cancel.remove();
@@ -84,7 +85,7 @@ function add(file) {
 
 async function finish() {
   if (allArrived) return location.assign(done);
-  // The causes stay on the page, and the list is brought up to date under them.
+  // Keep the error messages on the page, and refresh only the list of files below them.
   const page = await (await fetch(done)).text();
   const entries = new DOMParser().parseFromString(page, "text/html").querySelector("#entries");
   if (entries) document.querySelector("#entries")?.replaceWith(entries);
@@ -99,8 +100,8 @@ chooser.addEventListener("change", () => {
   form.closest("details")?.removeAttribute("open");
 });
 
-/** @param {boolean} is */
-const dropping = (is) => document.body.classList.toggle("dropping", is);
+/** @param {boolean} isDropping */
+const dropping = (isDropping) => document.body.classList.toggle("dropping", isDropping);
 document.addEventListener("dragover", (event) => {
   if (!event.dataTransfer?.types.includes("Files")) return;
   event.preventDefault();

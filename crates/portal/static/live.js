@@ -1,9 +1,9 @@
-// Keeps the page's `data-live` parts as the server has them, and says so when it cannot.
+// Keeps the page's `data-live` parts up to date, and shows a banner while the server cannot be reached.
 
 import { follow, localize } from "./portal.js";
 
 /**
- * Changes no more than it must, so that the focus, ticks and typed text stay.
+ * Makes `old` look like `fresh` with as few changes as possible, so that focus, ticks and typed text survive.
  * @param {Element} old
  * @param {Element} fresh
  */
@@ -38,7 +38,7 @@ function morph(old, fresh) {
   }
 }
 
-/** An app's panel may have scripts, and those that come by a parser do not run. */
+/** The app panels whose scripts have run. Scripts from DOMParser never run, so a new panel is inserted again. */
 const started = new WeakSet(document.querySelectorAll("[data-keep]"));
 
 function startPanels() {
@@ -67,15 +67,15 @@ function show(html) {
 let lastHeard = new Date();
 
 /** @param {boolean} isBroken */
-function tell(isBroken) {
+function showConnectionState(isBroken) {
   const banner = document.getElementById("offline");
   if (!banner) return;
   if (banner.textContent === "" && isBroken) {
-    banner.textContent = `This page has had no news since ${lastHeard.toLocaleTimeString()}. The portal cannot be reached, or you are signed out. Jobs run on.`;
+    banner.textContent = `This page has not been updated since ${lastHeard.toLocaleTimeString()}. The portal cannot be reached, or you are signed out. Your jobs are not affected.`;
   } else if (!isBroken) {
     banner.textContent = "";
     lastHeard = new Date();
   }
 }
 
-follow(() => `/live?${new URLSearchParams({ page: location.pathname + location.search })}`, show, tell);
+follow(() => `/live?${new URLSearchParams({ page: location.pathname + location.search })}`, show, showConnectionState);

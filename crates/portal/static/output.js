@@ -1,8 +1,8 @@
-// Adds to a job's output as it is written.
+// Appends a job's output to the page as the job writes it.
 
 import { follow } from "./portal.js";
 
-const MOST_CHARACTERS = 500_000;
+const MAX_CHARACTERS = 500_000;
 
 /** @param {HTMLElement} section */
 function watch(section) {
@@ -15,15 +15,15 @@ function watch(section) {
   output.scrollTop = output.scrollHeight;
 
   /** @param {{text: string, start: number, end: number, trouble: string?, is_last: boolean}} tail */
-  const take = (tail) => {
+  const append = (tail) => {
     const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
     if (tail.start !== offset) {
       output.replaceChildren();
       cut.toggleAttribute("hidden", tail.start === 0);
     }
     if (tail.text) output.append(tail.text);
-    if (tail.text && output.textContent.length > MOST_CHARACTERS) {
-      output.textContent = output.textContent.slice(-MOST_CHARACTERS / 2);
+    if (tail.text && output.textContent.length > MAX_CHARACTERS) {
+      output.textContent = output.textContent.slice(-MAX_CHARACTERS / 2);
       cut.removeAttribute("hidden");
     }
     if (isAtEnd) output.scrollTop = output.scrollHeight;
@@ -32,8 +32,8 @@ function watch(section) {
     hasEnded = tail.is_last;
     return !hasEnded;
   };
-  const start = () => follow(() => `${section.dataset.output}&offset=${offset}`, take);
-  // A job that has ended can be requeued, and then has a button to cancel it again.
+  const start = () => follow(() => `${section.dataset.output}&offset=${offset}`, append);
+  // An ended job can be requeued. Its Cancel button then reappears, which is the sign to follow it again.
   document.addEventListener("refreshed", () => {
     if (hasEnded && document.getElementById("order-cancel")) {
       hasEnded = false;

@@ -1,4 +1,4 @@
-// Draws a cluster's load and wait, from the columns that the page carries.
+// Draws a cluster's load and wait, from the data that is embedded in the page.
 
 import { load } from "./portal.js";
 
@@ -23,8 +23,8 @@ function draw(name, series, moreAxes) {
     return [columns.times, ...columns[name]];
   };
   const axis = { stroke: colour("muted"), grid: { stroke: colour("line"), width: 1 }, ticks: { show: false } };
-  /** @type {{range: (plot: unknown, least: number, most: number?) => number[]}} */
-  const fromZero = { range: (_plot, _least, most) => [0, Math.max(most ?? 0, 1) * 1.05] };
+  /** @type {{range: (plot: unknown, min: number, max: number?) => number[]}} */
+  const fromZero = { range: (_plot, _min, max) => [0, Math.max(max ?? 0, 1) * 1.05] };
   const steps = { paths: uPlot.paths.stepped({ align: 1 }), points: { show: false }, width: 2 };
   const options = {
     width: figure.clientWidth,

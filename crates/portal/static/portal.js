@@ -1,10 +1,10 @@
-// What every page has. Each works without it.
+// The script that every page loads, with helpers for the other scripts. Pages also work without it.
 
 const today = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const otherDay = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 /**
- * An element that the page's template always has.
+ * Returns an element that the page's template always has, and throws if it is missing.
  * @template {Element} T
  * @param {string} selector
  * @param {new () => T} kind
@@ -18,7 +18,7 @@ export function find(selector, kind, root = document) {
 }
 
 /**
- * Puts the times in the viewer's zone.
+ * Shows each `<time>` in the viewer's time zone.
  * @param {ParentNode} root
  */
 export function localize(root) {
@@ -31,7 +31,7 @@ export function localize(root) {
 }
 
 /**
- * Loads one of the browser libraries that is no module.
+ * Loads one of the browser libraries that is not an ES module.
  * @param {string} source
  * @returns {Promise<unknown>}
  */
@@ -42,12 +42,12 @@ export function load(source) {
 }
 
 /**
- * Follows server-sent events while the page is in view: a browser allows a host few connections.
+ * Follows server-sent events only while the page is visible, because a browser allows few connections to a host.
  * @param {() => string} address
- * @param {(data: any) => boolean} take Returns whether to go on.
- * @param {(isBroken: boolean) => void} tell
+ * @param {(data: any) => boolean} onData Returns false to stop following.
+ * @param {(isBroken: boolean) => void} onConnectionState
  */
-export function follow(address, take, tell = () => {}) {
+export function follow(address, onData, onConnectionState = () => {}) {
   /** @type {EventSource | undefined} */
   let source;
   let retry = 0;
@@ -59,17 +59,17 @@ export function follow(address, take, tell = () => {}) {
     source = new EventSource(address());
     source.onmessage = (event) => {
       failures = 0;
-      tell(false);
-      if (!take(JSON.parse(event.data))) {
+      onConnectionState(false);
+      if (!onData(JSON.parse(event.data))) {
         source?.close();
         document.removeEventListener("visibilitychange", connect);
       }
     };
-    // Its own retry would ask for the old address, and stops at an answer that is an error.
+    // EventSource's own retry would reuse the old URL, and gives up after an error response.
     source.onerror = () => {
       source?.close();
       failures += 1;
-      tell(failures > 1);
+      onConnectionState(failures > 1);
       retry = setTimeout(connect, Math.min(failures, 10) * 1000);
     };
   };
@@ -78,11 +78,11 @@ export function follow(address, take, tell = () => {}) {
 }
 
 /**
- * Why the portal would turn a form away without showing its text again, if it would.
+ * Returns why sending the form now would lose its text, or an empty string if sending is safe.
  * @param {HTMLFormElement} form
  * @returns {Promise<string>}
  */
-async function hindrance(form) {
+async function reasonNotToSend(form) {
   const reply = await fetch(form.action, { headers: { accept: "application/json" } }).catch(() => null);
   if (!reply) return "The portal cannot be reached. Try again in a while.";
   if (reply.status === 401) return "You are signed out. Sign in again in another tab, and come back.";
@@ -95,7 +95,7 @@ for (const form of document.querySelectorAll("form")) {
   form.addEventListener("submit", async (event) => {
     if (isCleared) return;
     event.preventDefault();
-    const why = await hindrance(form);
+    const why = await reasonNotToSend(form);
     const banner = find("#offline", HTMLElement);
     banner.textContent = why && `Nothing was sent, and your text is still here. ${why}`;
     if (why) return banner.scrollIntoView({ block: "center" });

@@ -1,12 +1,12 @@
-// The terminal. Binary messages are its bytes, and text messages are JSON about it.
+// The terminal. Binary WebSocket messages carry its bytes, and text messages carry JSON control messages.
 
 import { find } from "./portal.js";
 
 const libraries = ["addon-fit/lib/addon-fit", "xterm/lib/xterm"].map((name) => import(`/assets/@xterm/${name}.mjs`));
 const [{ FitAddon }, { Terminal }] = await Promise.all(libraries);
 
-// With so many bytes waiting to be drawn the output is paused, so that Ctrl-C is seen soon.
-const BEHIND = 256 << 10;
+// The output is paused while this many bytes are waiting to be drawn, so that Ctrl-C takes effect quickly.
+const MAX_BACKLOG_BYTES = 256 << 10;
 const MESSAGE_BYTES = 64 << 10;
 /** @type {Record<string, string>} */
 const KEYS = { escape: "\x1b", tab: "\t", interrupt: "\x03" };
@@ -22,7 +22,7 @@ const terminal = new Terminal({
   cursorBlink: !matchMedia("(prefers-reduced-motion)").matches,
   fontFamily: getComputedStyle(screen).fontFamily,
   fontSize: innerWidth < 600 ? 12 : 14,
-  // Some fonts lose their underscores in less.
+  // With a smaller line height, some fonts lose their underscores.
   lineHeight: 1.15,
   minimumContrastRatio: 4.5,
   scrollback: 10000,
@@ -52,11 +52,11 @@ function type(bytes) {
 
 /**
  * @param {string} state
- * @param {string} words
+ * @param {string} message
  */
-function tell(state, words) {
+function showStatus(state, message) {
   status.dataset.state = state;
-  status.textContent = words;
+  status.textContent = message;
 }
 
 function connect() {
@@ -69,14 +69,14 @@ function connect() {
   /** @param {number} bytes */
   const pace = (bytes) => {
     waiting += bytes;
-    if (paused ? waiting < BEHIND / 4 : waiting > BEHIND) {
+    if (paused ? waiting < MAX_BACKLOG_BYTES / 4 : waiting > MAX_BACKLOG_BYTES) {
       paused = !paused;
       send(JSON.stringify({ paused }));
     }
   };
 
   again.hidden = true;
-  tell("waiting", "Connecting…");
+  showStatus("waiting", "Connecting…");
   socket = new WebSocket(url);
   socket.binaryType = "arraybuffer";
   socket.onopen = () => send(JSON.stringify(size()));
@@ -85,21 +85,21 @@ function connect() {
       end = JSON.parse(data);
       return;
     }
-    if (status.dataset.state !== "open") tell("open", "Connected");
+    if (status.dataset.state !== "open") showStatus("open", "Connected");
     pace(data.byteLength);
     terminal.write(new Uint8Array(data), () => pace(-data.byteLength));
   };
   socket.onclose = () => {
-    tell(end.is_well ? "ended" : "failed", end.words);
+    showStatus(end.is_well ? "ended" : "failed", end.words);
     again.hidden = false;
   };
   terminal.focus();
 }
 
 terminal.onData((/** @type {string} */ text) => type(new TextEncoder().encode(text)));
-terminal.onBinary((/** @type {string} */ text) => type(Uint8Array.from(text, (it) => it.charCodeAt(0))));
+terminal.onBinary((/** @type {string} */ text) => type(Uint8Array.from(text, (character) => character.charCodeAt(0))));
 terminal.onResize(() => send(JSON.stringify(size())));
-// The shell takes Tab, so the keyboard needs another way out.
+// The shell uses Tab, so Shift+Tab is left to the browser as the way out of the terminal.
 terminal.attachCustomKeyEventHandler((/** @type {KeyboardEvent} */ event) => !(event.key === "Tab" && event.shiftKey));
 
 again.addEventListener("click", () => {

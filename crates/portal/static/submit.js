@@ -1,4 +1,4 @@
-// Answers where and when a job would run, while its form is filled in.
+// Shows where and when the job would run, while the user fills in the form.
 
 const TYPING_MS = 500;
 
@@ -7,7 +7,7 @@ const answer = document.getElementById("prospects");
 let timer = 0;
 let request = new AbortController();
 
-async function ask() {
+async function estimate() {
   if (!(form instanceof HTMLFormElement) || !answer) return;
   request.abort();
   const { signal } = (request = new AbortController());
@@ -16,7 +16,7 @@ async function ask() {
     const reply = await fetch("/submit/prospects", { method: "POST", body, signal });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
     const fresh = page.getElementById("prospects")?.childNodes;
-    answer.replaceChildren(...(fresh ?? [`The portal cannot say: ${page.querySelector("h1")?.textContent}.`]));
+    answer.replaceChildren(...(fresh ?? [`There is no estimate: ${page.querySelector("h1")?.textContent}.`]));
   } catch {
     if (!signal.aborted) answer.textContent = "The portal cannot be reached.";
   }
@@ -24,11 +24,11 @@ async function ask() {
 
 form?.addEventListener("input", () => {
   clearTimeout(timer);
-  timer = setTimeout(ask, TYPING_MS);
+  timer = setTimeout(estimate, TYPING_MS);
 });
-// It is the form's first button, so Enter in a field checks, and does not submit.
+// Check is the form's first button, so pressing Enter in a field checks the job instead of submitting it.
 document.getElementById("check")?.addEventListener("click", (event) => {
   event.preventDefault();
-  ask();
+  estimate();
 });
-ask();
+estimate();

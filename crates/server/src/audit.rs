@@ -1,5 +1,5 @@
-//! A site's log of who did what: a line of JSON for each change, and for each request that was
-//! not its caller's to make. No script, variable or credential is ever in it.
+//! A site's audit log. It has one line of JSON for each change, and for each request that was
+//! refused as unauthorized or forbidden. It never contains a script, a variable or a credential.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -16,80 +16,88 @@ use onequeue_model::RequestError;
 use serde_json::{Value, json};
 
 use crate::listen::Peer;
-use crate::reply::Refusal;
+use crate::reply::ApiError;
 
+/// The most job ids that one entry lists for a failed control request.
 const AUDITED_IDS: usize = 100;
 
-pub struct Audit(Option<PathBuf>);
+/// The audit log's file. A personal daemon has none.
+pub struct AuditLog(Option<PathBuf>);
 
-pub struct Deed {
+/// What the log records about a request before the request is handled.
+pub struct AuditEvent {
     peer: Peer,
     request: String,
-    changes: bool,
+    is_change: bool,
 }
 
-/// What a route adds to the line, by way of its response. It makes a reading request worth a line.
+/// Extra fields for a request's entry, which a handler attaches to its response. A read-only
+/// request is logged too if it has these.
 #[derive(Clone)]
-pub struct Detail(pub Value);
+pub struct AuditDetail(pub Value);
 
-/// A reply, with what the log is to say of it.
-pub(crate) type Noted<T> = Result<(Extension<Detail>, T), Refusal>;
+/// A reply, with the detail for its entry in the audit log.
+pub(crate) type Audited<T> = Result<(Extension<AuditDetail>, T), ApiError>;
 
-pub(crate) fn noted<T>(detail: Value, reply: T) -> Noted<T> {
-    Ok((Extension(Detail(detail)), reply))
+pub(crate) fn audited<T>(detail: Value, reply: T) -> Audited<T> {
+    Ok((Extension(AuditDetail(detail)), reply))
 }
 
-/// An order that fails as a whole is noted with the first of the ids that it `asked` for.
-pub fn order_detail(asked: &[String], results: &Result<Vec<OrderResult>, RequestError>) -> Value {
-    let each = |it: &OrderResult| json!({ "job": it.job.display_id, "owner": it.job.user, "verdict": it.verdict });
+/// Returns the audit detail of a control request: each job's result, or the first of the `asked`
+/// ids if the whole request failed.
+pub fn control_detail(asked: &[String], results: &Result<Vec<OrderResult>, RequestError>) -> Value {
+    let describe = |result: &OrderResult| json!({ "job": result.job.display_id, "owner": result.job.user, "verdict": result.verdict });
     let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
     match results {
-        Ok(results) => results.iter().map(each).collect(),
+        Ok(results) => results.iter().map(describe).collect(),
         Err(_) => json!({ "asked": ids.collect::<Vec<_>>() }),
     }
 }
 
-impl Deed {
+impl AuditEvent {
     pub fn new(peer: Peer, method: &Method, path: &str) -> Self {
         Self {
             peer,
             request: format!("{:.10} {path:.200}", method.as_str()),
-            changes: !method.is_safe() && !path.starts_with(crate::drop_in::PREFIX),
+            is_change: !method.is_safe() && !path.starts_with(crate::routes::drop_in::PREFIX),
         }
     }
 }
 
-impl Audit {
+impl AuditLog {
     pub fn new(file: Option<PathBuf>) -> Self {
         Self(file)
     }
 
+    /// Appends an entry if the request needs one, and returns `response` unchanged.
     pub async fn write(
         &self,
-        deed: Deed,
+        event: AuditEvent,
         caller: Option<&Principal>,
         response: Response,
     ) -> Response {
-        let (status, detail) = (response.status(), response.extensions().get::<Detail>());
-        let refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
-        let Some(file) = self.0.clone().filter(|_| deed.changes || refused || detail.is_some())
-        else {
+        let status = response.status();
+        let detail = response.extensions().get::<AuditDetail>();
+        let is_refused = [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status);
+        let Some(file) = self.0.clone() else { return response };
+        if !(event.is_change || is_refused || detail.is_some()) {
             return response;
-        };
+        }
         let line = json!({
             "time": Timestamp::now(),
-            "user": caller.map(|it| &it.owner().name),
-            "uid": caller.map(|it| it.owner().uid),
-            "from": match deed.peer {
-                Peer::Here(_) => "socket".to_owned(),
-                Peer::Afar(address) | Peer::Loopback(address, _) => address.ip().to_string(),
+            "user": caller.map(|caller| &caller.owner().name),
+            "uid": caller.map(|caller| caller.owner().uid),
+            "from": match event.peer {
+                Peer::Socket(_) => "socket".to_owned(),
+                Peer::Remote(address) | Peer::Loopback(address, _) => address.ip().to_string(),
             },
-            "token": caller.and_then(|it| it.token),
-            "request": deed.request,
+            "token": caller.and_then(|caller| caller.token),
+            "request": event.request,
             "status": status.as_u16(),
-            "detail": detail.map(|it| &it.0),
+            "detail": detail.map(|detail| &detail.0),
         });
-        // Opened for each line, so that it can be rotated without a signal.
+        // The file is opened for each line, so that it can be rotated without signalling the
+        // daemon.
         let append = move || {
             let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(file)?;
             file.write_all(format!("{line}\n").as_bytes())

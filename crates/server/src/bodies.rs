@@ -1,7 +1,7 @@
-//! Bounds the memory that one user's requests and answers take.
+//! Limits the memory that one user's requests and responses can take.
 //!
-//! A request's body is measured as it arrives, before it is parsed: a parser needs many times the
-//! size of a body that is made of tiny values. An answer counts until its reader has taken it.
+//! A request's body is measured as it arrives, before it is parsed, because a body of many tiny
+//! values takes many times its size once parsed. A response counts until the client has read it.
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::Request;
@@ -13,39 +13,41 @@ use onequeue_api::MAX_REQUEST_BYTES;
 use onequeue_model::Problem;
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::reply::Refusal;
-use crate::throttle::{BODY_BYTES, Share, Throttle};
+use crate::reply::ApiError;
+use crate::throttle::{BODY_BYTES, Resource, Throttle};
 
-/// More than the kernel lets a program have as arguments and variables together.
+/// The most values in a body. This is more than the kernel allows a program as arguments and
+/// variables together.
 const MAX_VALUES: usize = 250_000;
-/// For a body with its escapes undone. The largest script, environment and arguments take 9 MiB.
+/// The most text in a body, after unescaping. The largest script, environment and arguments take 9
+/// MiB.
 const MAX_TEXT_BYTES: usize = 16 << 20;
-/// For the words of a command, which the kernel usually holds to this.
+/// The most text in a command's arguments. The kernel usually has the same limit.
 const MAX_COMMAND_BYTES: usize = 2 << 20;
-/// How many times its own size a body may take once it is parsed.
+/// A parsed body is assumed to take up to this many times its size.
 const PARSED_FACTOR: u64 = 8;
-/// A smaller answer costs no more than its connection does.
-const SMALL_ANSWER_BYTES: u64 = 32 << 10;
+/// A smaller response is not counted, because it costs no more than its connection does.
+const SMALL_RESPONSE_BYTES: u64 = 32 << 10;
 
 /// Counts the values and the text of a JSON document or a form, piece by piece.
 #[derive(Default)]
 struct Meter {
     is_form: bool,
-    /// Its strings are lists, whose items will each be a value too.
+    /// True if the body's strings are comma-separated lists, whose items also count as values.
     is_command: bool,
     bytes: usize,
     values: usize,
     text: usize,
     in_string: bool,
     is_escaped: bool,
-    /// The hex digits of an escape that are still to come.
+    /// The number of hex digits that remain in the current escape.
     digits_left: u8,
 }
 
 impl Meter {
-    fn add(&mut self, piece: &[u8]) {
-        self.bytes += piece.len();
-        for byte in piece {
+    fn add(&mut self, chunk: &[u8]) {
+        self.bytes += chunk.len();
+        for byte in chunk {
             match byte {
                 _ if self.digits_left > 0 && byte.is_ascii_hexdigit() => self.digits_left -= 1,
                 _ if self.is_form => {
@@ -69,19 +71,19 @@ impl Meter {
         }
     }
 
-    /// The limit that the body has passed, if any.
-    fn excess(&self) -> Option<String> {
+    /// Returns the limit that the body has exceeded, if any.
+    fn exceeded_limit(&self) -> Option<String> {
         if self.bytes > MAX_REQUEST_BYTES {
             Some(format!("{} MiB", MAX_REQUEST_BYTES >> 20))
         } else if self.values > MAX_VALUES {
             Some(format!("{MAX_VALUES} values"))
         } else {
-            let most = if self.is_command { MAX_COMMAND_BYTES } else { MAX_TEXT_BYTES };
-            (self.text > most).then(|| format!("{} MiB of text", most >> 20))
+            let limit = if self.is_command { MAX_COMMAND_BYTES } else { MAX_TEXT_BYTES };
+            (self.text > limit).then(|| format!("{} MiB of text", limit >> 20))
         }
     }
 
-    fn refusal(&self, limit: &str) -> Refusal {
+    fn too_large(&self, limit: &str) -> ApiError {
         let problem = match self.is_form {
             true => Problem::new("the form is too large", "go back, and send less"),
             false => Problem::new(
@@ -89,68 +91,73 @@ impl Meter {
                 "keep large data in files",
             ),
         };
-        Refusal(StatusCode::PAYLOAD_TOO_LARGE, problem)
+        ApiError(StatusCode::PAYLOAD_TOO_LARGE, problem)
     }
 }
 
-/// The room that a body of this size needs. Two of the largest fit at once.
+/// Returns the memory to reserve for a body of this size. Two of the largest bodies fit at once.
 fn cost(bytes: u64) -> u32 {
     u32::try_from(bytes.saturating_mul(PARSED_FACTOR)).unwrap_or(u32::MAX).min(BODY_BYTES / 2)
 }
 
-/// Reads the request's body into memory, once its user has room for it. The permit is that room.
-/// An order and a drop-in command are each a command.
+/// Reads the request's body into memory, once that fits its user's limit. The permit holds the
+/// reservation. `is_command` is true for control requests and drop-in commands.
 pub(crate) async fn receive(
     throttle: &Throttle,
     uid: u32,
     request: Request,
     is_command: bool,
-) -> Result<(Request, Option<OwnedSemaphorePermit>), Refusal> {
+) -> Result<(Request, Option<OwnedSemaphorePermit>), ApiError> {
     let declared = request.body().size_hint().upper();
     if declared == Some(0) {
         return Ok((request, None));
     }
     let (head, mut body) = request.into_parts();
-    let kind = head.headers.get(CONTENT_TYPE).map_or(&[][..], |kind| kind.as_bytes());
-    let is_form = kind.starts_with(b"application/x-www-form-urlencoded");
+    let content_type =
+        head.headers.get(CONTENT_TYPE).map_or(&[][..], |content_type| content_type.as_bytes());
+    let is_form = content_type.starts_with(b"application/x-www-form-urlencoded");
     let bytes = declared.map_or(0, |bytes| bytes.try_into().unwrap_or(usize::MAX));
     let mut meter = Meter { is_form, is_command, ..Meter::default() };
-    if let Some(limit) = (Meter { bytes, ..Meter::default() }).excess() {
-        return Err(meter.refusal(&limit));
+    if let Some(limit) = (Meter { bytes, ..Meter::default() }).exceeded_limit() {
+        return Err(meter.too_large(&limit));
     }
-    let mut room =
-        throttle.take_many(Share::BodyBytes(uid), cost(declared.unwrap_or(u64::MAX))).await;
+    let mut reservation =
+        throttle.take_many(Resource::BodyBytes(uid), cost(declared.unwrap_or(u64::MAX))).await;
 
-    let mut kept = Vec::new();
-    // The rest of a refused body is read and dropped, or many clients would never see the refusal.
+    let mut received = Vec::new();
+    // The rest of a rejected body is read and discarded, or many clients would never see the error.
     while meter.bytes <= MAX_REQUEST_BYTES
         && let Some(frame) = body.frame().await
     {
         let frame = frame.map_err(|error| {
-            Refusal::malformed(StatusCode::BAD_REQUEST, format!("the body cannot be read: {error}"))
+            ApiError::malformed(
+                StatusCode::BAD_REQUEST,
+                format!("the body cannot be read: {error}"),
+            )
         })?;
-        let piece = frame.into_data().unwrap_or_default();
-        meter.add(&piece);
-        match meter.excess() {
-            Some(_) => kept = Vec::new(),
-            None => kept.extend_from_slice(&piece),
+        let chunk = frame.into_data().unwrap_or_default();
+        meter.add(&chunk);
+        match meter.exceeded_limit() {
+            Some(_) => received = Vec::new(),
+            None => received.extend_from_slice(&chunk),
         }
     }
-    match meter.excess() {
-        Some(limit) => Err(meter.refusal(&limit)),
+    match meter.exceeded_limit() {
+        Some(limit) => Err(meter.too_large(&limit)),
         None => {
-            // A body of unknown length had room for the largest.
-            let needed =
-                room.as_mut().and_then(|room| room.split(cost(kept.len() as u64) as usize));
-            Ok((Request::from_parts(head, kept.into()), needed))
+            // A body of unknown length reserved the maximum, so keep only what the body needs.
+            let needed = reservation
+                .as_mut()
+                .and_then(|reservation| reservation.split(cost(received.len() as u64) as usize));
+            Ok((Request::from_parts(head, received.into()), needed))
         }
     }
 }
 
-/// An answer's bytes, which keep their user's room taken until the connection has let go of them.
+/// A response's bytes, which keep their memory reserved until the connection drops them.
 struct Unsent {
     bytes: Bytes,
-    _room: OwnedSemaphorePermit,
+    _reservation: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Unsent {
@@ -159,14 +166,19 @@ impl AsRef<[u8]> for Unsent {
     }
 }
 
-/// Counts an answer that is in memory against its user. Returns nothing if that user has no room left.
+/// Counts an in-memory response against its user's limit. Returns `None` if the response does not
+/// fit.
 pub(crate) async fn hold(throttle: &Throttle, uid: u32, response: Response) -> Option<Response> {
-    let size = response.body().size_hint().exact().filter(|size| *size > SMALL_ANSWER_BYTES);
+    let size = response.body().size_hint().exact().filter(|size| *size > SMALL_RESPONSE_BYTES);
     let Some(size) = size else { return Some(response) };
-    let room = throttle.try_take_many(Share::AnswerBytes(uid), size.try_into().ok()?)?;
+    let reservation =
+        throttle.try_take_many(Resource::ResponseBytes(uid), size.try_into().ok()?)?;
     let (head, body) = response.into_parts();
     let bytes = body.collect().await.ok()?.to_bytes();
-    Some(Response::from_parts(head, Body::from(Bytes::from_owner(Unsent { bytes, _room: room }))))
+    Some(Response::from_parts(
+        head,
+        Body::from(Bytes::from_owner(Unsent { bytes, _reservation: reservation })),
+    ))
 }
 
 #[cfg(test)]
@@ -175,7 +187,7 @@ mod tests {
 
     fn measured(is_form: bool, body: &str) -> (usize, usize) {
         let mut meter = Meter { is_form, ..Meter::default() };
-        body.as_bytes().chunks(3).for_each(|piece| meter.add(piece));
+        body.as_bytes().chunks(3).for_each(|chunk| meter.add(chunk));
         (meter.values, meter.text)
     }
 

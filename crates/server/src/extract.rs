@@ -1,6 +1,7 @@
-//! What routes and pages take from a request.
+//! The extractors that API routes and portal pages use.
 //!
-//! A part that cannot be read reaches its route as an error, which `?` makes a refusal like any other.
+//! Each `Try` extractor gives its handler a `Result`, so that `?` reports a malformed request in
+//! the same form as any other error.
 
 use std::sync::Arc;
 
@@ -14,11 +15,11 @@ use onequeue_broker::access::Caller;
 use crate::PortalLinks;
 
 pub(crate) type Links = Extension<Arc<dyn PortalLinks>>;
-pub(crate) type Who = Extension<Caller>;
-pub type InPath<T> = Result<Path<T>, PathRejection>;
-pub type InQuery<T> = Result<Query<T>, QueryRejection>;
-pub(crate) type InBody<T> = Result<Json<T>, JsonRejection>;
-pub type InForm<T> = Result<Form<T>, FormRejection>;
+pub(crate) type Authenticated = Extension<Caller>;
+pub type TryPath<T> = Result<Path<T>, PathRejection>;
+pub type TryQuery<T> = Result<Query<T>, QueryRejection>;
+pub(crate) type TryJson<T> = Result<Json<T>, JsonRejection>;
+pub type TryForm<T> = Result<Form<T>, FormRejection>;
 
 pub(crate) fn idempotency_key(headers: &HeaderMap) -> Option<String> {
     headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string())

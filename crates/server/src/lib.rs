@@ -4,16 +4,13 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
-mod apps;
 pub mod audit;
+mod authenticate;
 mod bodies;
-pub mod door;
-mod drop_in;
 pub mod extract;
-mod identities;
-mod job_list;
 pub mod listen;
 pub mod metrics;
+pub mod middleware;
 mod munge;
 pub mod reply;
 pub mod routes;
@@ -30,31 +27,31 @@ use onequeue_model::Problem;
 use tokio::net::UnixListener;
 use tokio::sync::watch;
 
-use crate::audit::Audit;
+use crate::audit::AuditLog;
 use crate::metrics::Requests;
 use crate::munge::Munge;
-use crate::reply::Refusal;
+use crate::reply::ApiError;
 pub use crate::services::Services;
 use crate::throttle::Throttle;
 use crate::tls::TlsListener;
 
-type Service = Arc<Shared>;
+type Service = Arc<ServerState>;
 
 /// What the API needs from the portal. Both methods open the portal's port if it is closed.
 #[async_trait]
 pub trait PortalLinks: Send + Sync {
     /// Returns the portal's address, without a final slash.
-    async fn base_url(self: Arc<Self>) -> Result<String, Refusal>;
+    async fn base_url(self: Arc<Self>) -> Result<String, ApiError>;
 
     /// Returns a link that signs `caller` in once.
-    async fn sign_in_link(self: Arc<Self>, caller: &Caller) -> Result<SignInLink, Refusal>;
+    async fn sign_in_link(self: Arc<Self>, caller: &Caller) -> Result<SignInLink, ApiError>;
 }
 
 /// The state that all requests share, whether they come to the API or to the portal.
-pub struct Shared {
+pub struct ServerState {
     services: Services,
     stopping: watch::Sender<bool>,
-    pub audit: Audit,
+    pub audit: AuditLog,
     munge: Munge,
     pub requests: Requests,
     pub throttle: Throttle,
@@ -66,32 +63,41 @@ pub struct Server {
 }
 
 impl Server {
-    /// Takes the API's TCP port, if the settings ask for one.
+    /// Binds the API's TCP port, if the settings ask for one.
     pub async fn open(services: Services, stopping: watch::Sender<bool>) -> Result<Self, Problem> {
-        let (paths, api) = (services.paths(), services.with_settings(|it| it.api.clone()));
-        let network = match api.filter(|_| services.is_multi_user()) {
-            Some(api) => Some(TlsListener::open(&api, &paths.config).await?),
-            None => None,
+        let paths = services.paths();
+        let api = services.with_settings(|settings| settings.api.clone());
+        let network = match api {
+            Some(api) if services.is_multi_user() => {
+                Some(TlsListener::open(&api, &paths.config).await?)
+            }
+            _ => None,
         };
-        let audit = Audit::new(services.is_multi_user().then(|| paths.audit_log()));
-        let (munge, requests, throttle) = Default::default();
-        let service = Arc::new(Shared { services, stopping, audit, munge, requests, throttle });
+        let audit = AuditLog::new(services.is_multi_user().then(|| paths.audit_log()));
+        let service = Arc::new(ServerState {
+            services,
+            stopping,
+            audit,
+            munge: Munge::default(),
+            requests: Requests::default(),
+            throttle: Throttle::default(),
+        });
         Ok(Self { service, network })
     }
 
-    pub fn shared(&self) -> Arc<Shared> {
+    pub fn shared(&self) -> Arc<ServerState> {
         Arc::clone(&self.service)
     }
 
-    /// Serves until `stopping` is set, by the caller or by a request, and the requests under way are
-    /// answered.
+    /// Serves the API until `stopping` is set, by the daemon or by a request, and the requests in
+    /// progress have been answered.
     pub async fn serve(self, socket: UnixListener, portal: Arc<dyn PortalLinks>) {
         let router = routes::router(&self.service, portal);
         listen::listen(self.service, router, socket, self.network).await;
     }
 }
 
-impl std::ops::Deref for Shared {
+impl std::ops::Deref for ServerState {
     type Target = Services;
 
     fn deref(&self) -> &Services {
@@ -99,7 +105,8 @@ impl std::ops::Deref for Shared {
     }
 }
 
-impl Shared {
+impl ServerState {
+    /// Completes when the daemon has been told to stop.
     pub async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|stopping| *stopping).await;
     }

@@ -1,4 +1,4 @@
-//! Takes connections, and tells each request where it came from.
+//! Accepts connections, and marks each request with the peer that sent it.
 
 use std::convert::Infallible;
 use std::io;
@@ -21,39 +21,41 @@ use tokio_rustls::TlsAcceptor;
 use tower::Layer;
 
 use crate::Service;
-use crate::throttle::Share;
+use crate::throttle::Resource;
 use crate::tls::TlsListener;
 
-/// For a handshake, and then for each request's head.
-const SLOWEST: Duration = Duration::from_secs(30);
+/// The time allowed for a TLS handshake, and then for each request's headers.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The other end of a connection.
 #[derive(Clone, Copy, Debug)]
 pub enum Peer {
-    /// With the uid that the kernel gives for it.
-    Here(u32),
-    Afar(SocketAddr),
-    /// Over TCP from this host, with the uid that owns the other end.
+    /// A process on the Unix socket, with the uid that the kernel reports for it.
+    Socket(u32),
+    /// A TCP connection whose user is not known.
+    Remote(SocketAddr),
+    /// A TCP connection from this host, with the uid that owns the other end.
     Loopback(SocketAddr, u32),
 }
 
 impl Peer {
     pub fn ip(self) -> IpAddr {
         match self {
-            Self::Here(_) => Ipv4Addr::LOCALHOST.into(),
-            Self::Afar(address) | Self::Loopback(address, _) => address.ip().to_canonical(),
+            Self::Socket(_) => Ipv4Addr::LOCALHOST.into(),
+            Self::Remote(address) | Self::Loopback(address, _) => address.ip().to_canonical(),
         }
     }
 
     pub fn uid(self) -> Option<u32> {
         match self {
-            Self::Here(uid) | Self::Loopback(_, uid) => Some(uid),
-            Self::Afar(_) => None,
+            Self::Socket(uid) | Self::Loopback(_, uid) => Some(uid),
+            Self::Remote(_) => None,
         }
     }
 }
 
-/// What answers the requests of one connection.
-pub trait Routes:
+/// The service that answers the requests of one connection.
+pub trait HttpService:
     hyper::service::Service<
         Request<Incoming>,
         Response = Response,
@@ -64,7 +66,7 @@ pub trait Routes:
 {
 }
 
-impl<T> Routes for T where
+impl<T> HttpService for T where
     T: hyper::service::Service<
             Request<Incoming>,
             Response = Response,
@@ -75,17 +77,19 @@ impl<T> Routes for T where
 {
 }
 
-pub fn routes_for(peer: Peer, router: Router) -> impl Routes + Sync {
+pub fn service_for(peer: Peer, router: Router) -> impl HttpService + Sync {
     TowerToHyperService::new(Extension(peer).layer(router))
 }
 
-async fn converse(
+/// Serves one connection until it closes. When the daemon stops, the current request is finished
+/// first.
+async fn serve_connection(
     service: Service,
-    routes: impl Routes,
+    routes: impl HttpService,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(SLOWEST);
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), routes).with_upgrades();
     let mut connection = std::pin::pin!(connection);
     tokio::select! {
@@ -95,21 +99,23 @@ async fn converse(
     let _ = connection.await;
 }
 
-pub async fn converse_afar(
+/// Serves one TCP connection. Returns `None` if its address has too many connections, or if it
+/// cannot be set up.
+pub async fn serve_tcp(
     service: Service,
-    routes: impl Routes,
+    routes: impl HttpService,
     stream: TcpStream,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
 ) -> Option<()> {
-    let _share = service.throttle.try_take(Share::Address(address.ip()))?;
+    let _permit = service.throttle.try_take(Resource::Address(address.ip()))?;
     stream.set_nodelay(true).ok()?;
     match tls {
         Some(tls) => {
-            let stream = timeout(SLOWEST, tls.accept(stream)).await.ok()?.ok()?;
-            converse(service, routes, stream).await;
+            let stream = timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
+            serve_connection(service, routes, stream).await;
         }
-        None => converse(service, routes, stream).await,
+        None => serve_connection(service, routes, stream).await,
     }
     Some(())
 }
@@ -121,37 +127,42 @@ pub(crate) async fn listen(
     network: Option<TlsListener>,
 ) {
     let mut connections = JoinSet::new();
-    let own = nix::unistd::geteuid().as_raw();
+    let own_uid = nix::unistd::geteuid().as_raw();
     loop {
-        let from_afar = async {
+        let accept_tcp = async {
             let Some(TlsListener { listener, acceptor }) = &network else {
                 return std::future::pending().await;
             };
             listener.accept().await.map(|(stream, address)| (stream, address, acceptor.clone()))
         };
-        let (shared, router) = (Arc::clone(&service), router.clone());
-        let taken: io::Result<()> = tokio::select! {
+        let shared = Arc::clone(&service);
+        let router = router.clone();
+        let accepted: io::Result<()> = tokio::select! {
             () = service.stopped() => break,
             Some(_) = connections.join_next() => Ok(()),
             accepted = socket.accept() => accepted.map(|(stream, _)| {
                 connections.spawn(async move {
                     let uid = stream.peer_cred().ok()?.uid();
-                    // A personal socket's mode says the same, but not every file system enforces it.
-                    let _share = match shared.is_multi_user() {
-                        true => Some(shared.throttle.try_take(Share::Connections(uid))?),
-                        false => (uid == own).then_some(None)?,
+                    // A personal daemon serves only its own user. The socket's mode should already
+                    // ensure that, but not every file system enforces it.
+                    let _permit = if shared.is_multi_user() {
+                        Some(shared.throttle.try_take(Resource::Connections(uid))?)
+                    } else if uid == own_uid {
+                        None
+                    } else {
+                        return None;
                     };
-                    converse(shared, routes_for(Peer::Here(uid), router), stream).await;
+                    serve_connection(shared, service_for(Peer::Socket(uid), router), stream).await;
                     Some(())
                 });
             }),
-            accepted = from_afar => accepted.map(|(stream, address, acceptor)| {
-                let routes = routes_for(Peer::Afar(address), router);
-                connections.spawn(converse_afar(shared, routes, stream, address, Some(acceptor)));
+            accepted = accept_tcp => accepted.map(|(stream, address, acceptor)| {
+                let routes = service_for(Peer::Remote(address), router);
+                connections.spawn(serve_tcp(shared, routes, stream, address, Some(acceptor)));
             }),
         };
-        // Out of descriptors, most likely.
-        if taken.is_err() {
+        // The process is most likely out of file descriptors, so pause before the next accept.
+        if accepted.is_err() {
             sleep(Duration::from_millis(100)).await;
         }
     }

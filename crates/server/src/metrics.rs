@@ -1,4 +1,4 @@
-//! What monitoring asks: `/healthz` and `/metrics`.
+//! The routes for monitoring: `/healthz` and `/metrics`.
 
 use std::sync::atomic::AtomicU64;
 
@@ -18,27 +18,34 @@ use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
 use crate::Service;
-use crate::reply::Refusal;
+use crate::reply::ApiError;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
-/// A name, what it means, and its value if that is known.
-type Measure = (&'static str, &'static str, fn(&ClusterMetrics) -> Option<f64>);
+/// A metric's name, its help text, and a function that returns its value if that is known.
+type ClusterMetric = (&'static str, &'static str, fn(&ClusterMetrics) -> Option<f64>);
 
-const OF_CLUSTERS: [Measure; 5] = [
-    ("cluster_up", "Whether its last poll was answered", |it| it.answers.map(f64::from)),
-    ("cluster_takes_jobs", "Whether new jobs are sent to it", |it| Some(it.takes_jobs.into())),
-    ("cluster_last_seen_timestamp_seconds", "When it last answered", |it| {
-        it.last_seen.map(|at| at.as_duration().as_secs_f64())
+const CLUSTER_METRICS: [ClusterMetric; 5] = [
+    ("cluster_up", "Whether the cluster answered its last poll", |cluster| {
+        cluster.answers.map(f64::from)
     }),
-    ("cluster_poll_seconds", "How long its last listing took", |it| {
-        it.last_seen.map(|_| it.poll_took.as_secs_f64())
+    ("cluster_takes_jobs", "Whether new jobs are sent to the cluster", |cluster| {
+        Some(cluster.takes_jobs.into())
     }),
-    ("stale_jobs", "Jobs whose state is only the last one known", |it| Some(it.stale_jobs.into())),
+    ("cluster_last_seen_timestamp_seconds", "When the cluster last answered", |cluster| {
+        cluster.last_seen.map(|at| at.as_duration().as_secs_f64())
+    }),
+    ("cluster_poll_seconds", "How long the cluster's last job listing took", |cluster| {
+        cluster.last_seen.map(|_| cluster.poll_took.as_secs_f64())
+    }),
+    ("stale_jobs", "Jobs whose state is only the last one known", |cluster| {
+        Some(cluster.stale_jobs.into())
+    }),
 ];
 
+/// Counts requests by the status of their response.
 #[derive(Default)]
 pub struct Requests(Family<Labels, Counter>);
 
@@ -48,7 +55,7 @@ impl Requests {
     }
 }
 
-/// The encoder writes a label's value as it is, and a cluster has the name of any file.
+/// Escapes a label's value. The encoder does not, and a cluster's name can be any file name.
 fn label(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
 }
@@ -58,15 +65,16 @@ pub fn health_route() -> Router<Service> {
     Router::new().route("/healthz", get(health))
 }
 
-async fn health(State(service): State<Service>) -> Result<Json<Value>, Refusal> {
+async fn health(State(service): State<Service>) -> Result<Json<Value>, ApiError> {
     match service.broker.maintenance.trouble().await {
-        Some(problem) => Err(Refusal(StatusCode::SERVICE_UNAVAILABLE, problem)),
+        Some(problem) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(json!({ "status": "ok" }))),
     }
 }
 
 fn register_tasks(service: &Service, registry: &mut Registry) {
-    let (up, last_pass) = (Gauges::default(), Gauges::default());
+    let up = Gauges::default();
+    let last_pass = Gauges::default();
     let panics = Family::<Labels, Counter>::default();
     for ((task, cluster), status) in service.broker.maintenance.task_statuses() {
         let labels = vec![("task", task.to_owned()), ("cluster", label(&cluster))];
@@ -76,13 +84,13 @@ fn register_tasks(service: &Service, registry: &mut Registry) {
             last_pass.get_or_create(&labels).set(time.as_duration().as_secs_f64());
         }
     }
-    registry.register("task_up", "Whether it has completed a pass since its last panic", up);
+    registry.register("task_up", "Whether the task has completed a pass since its last panic", up);
     registry.register(
         "task_last_pass_timestamp_seconds",
-        "When it last completed a pass",
+        "When the task last completed a pass",
         last_pass,
     );
-    registry.register("task_panics", "How often it has panicked", panics);
+    registry.register("task_panics", "How often the task has panicked", panics);
 }
 
 pub(crate) async fn metrics(
@@ -90,9 +98,9 @@ pub(crate) async fn metrics(
     Extension(caller): Extension<Caller>,
 ) -> impl IntoResponse {
     let is_writable = service.broker.maintenance.ledger_trouble().await.is_none();
-    let (pulses, mut registry) =
-        (service.broker.query.cluster_metrics(&caller), Registry::with_prefix("onequeue"));
-    for (name, help, measure) in OF_CLUSTERS {
+    let pulses = service.broker.query.cluster_metrics(&caller);
+    let mut registry = Registry::with_prefix("onequeue");
+    for (name, help, measure) in CLUSTER_METRICS {
         let gauges = Gauges::default();
         for (cluster, pulse) in pulses.iter().filter(|(cluster, _)| !cluster.is_empty()) {
             measure(pulse)
@@ -114,7 +122,7 @@ pub(crate) async fn metrics(
     register_tasks(&service, &mut registry);
     registry.register(
         "requests",
-        "Requests, by the status of their answer",
+        "Requests, by the status of their response",
         service.requests.0.clone(),
     );
     let mut text = String::new();

@@ -1,4 +1,5 @@
-//! Has the site's MUNGE say whose a credential is. It refuses one that has expired or been used.
+//! Asks the site's MUNGE which user made a credential. MUNGE rejects a credential that has expired
+//! or has been used before.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -9,9 +10,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-const WAIT: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Bounds the processes that strangers can cause.
+/// Limits how many `unmunge` processes unauthenticated clients can start at once.
 pub(crate) struct Munge(Semaphore);
 
 impl Default for Munge {
@@ -20,13 +21,18 @@ impl Default for Munge {
     }
 }
 
-/// From `unmunge --numeric --keys=UID`, which prints that key, an empty line and the payload.
+/// Parses the output of `unmunge --numeric --keys=UID`: the uid, an empty line and the payload.
+/// Returns `None` if the credential was made for another payload.
 fn uid_for(payload: &str, decoded: &str) -> Option<u32> {
     let (head, carried) = decoded.split_once("\n\n")?;
-    head.strip_prefix("UID:")?.trim().parse().ok().filter(|_| carried == payload)
+    if carried != payload {
+        return None;
+    }
+    head.strip_prefix("UID:")?.trim().parse().ok()
 }
 
 impl Munge {
+    /// Returns the uid that made the credential, or the reason why the credential is rejected.
     pub async fn uid(
         &self,
         credential: &str,
@@ -34,7 +40,7 @@ impl Munge {
         socket: Option<&Path>,
     ) -> Result<u32, String> {
         let decode = async {
-            let _turn = self.0.acquire().await;
+            let _permit = self.0.acquire().await;
             let mut command = Command::new("unmunge");
             command.args(["--numeric", "--keys=UID"]);
             command.args(socket.map(|socket| format!("--socket={}", socket.display())));
@@ -45,8 +51,9 @@ impl Munge {
             }
             child.wait_with_output().await
         };
-        let output =
-            tokio::time::timeout(WAIT, decode).await.unwrap_or_else(|late| Err(late.into()));
+        let output = tokio::time::timeout(TIMEOUT, decode)
+            .await
+            .unwrap_or_else(|elapsed| Err(elapsed.into()));
         let output = output.map_err(|error| format!("the daemon cannot run unmunge: {error}"))?;
         match output.status.code() {
             Some(0) => {

@@ -8,29 +8,30 @@ use axum::{Extension, Json};
 use onequeue_api::Failure;
 use onequeue_model::{ErrorKind, Problem, RequestError};
 
-pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
+pub(crate) type Reply<T> = Result<Json<T>, ApiError>;
 
-pub struct Refusal(pub StatusCode, pub Problem);
+/// A failed request: its status, and the problem that the body reports.
+pub struct ApiError(pub StatusCode, pub Problem);
 
-impl Refusal {
+impl ApiError {
     pub fn malformed(status: StatusCode, message: impl std::fmt::Display) -> Self {
-        // A parser's message can quote the request.
+        // Truncate the message, because a parser can quote the whole request.
         let message = format!("{:.2000}", message.to_string());
         Self(status, Problem::new(message, "GET /api/v1/openapi.json describes the API"))
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let challenge =
             (self.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        // The portal makes a page of it.
+        // The portal's middleware uses this extension to render the error as a page.
         let problem = Extension(self.1.clone());
         (self.0, challenge, problem, Json(Failure { error: self.1.into() })).into_response()
     }
 }
 
-impl From<RequestError> for Refusal {
+impl From<RequestError> for ApiError {
     fn from(RequestError { kind, problem }: RequestError) -> Self {
         let status = match kind {
             ErrorKind::Invalid => StatusCode::BAD_REQUEST,
@@ -45,7 +46,7 @@ impl From<RequestError> for Refusal {
     }
 }
 
-impl From<JsonRejection> for Refusal {
+impl From<JsonRejection> for ApiError {
     fn from(rejection: JsonRejection) -> Self {
         let status = match rejection {
             JsonRejection::JsonDataError(_) => StatusCode::BAD_REQUEST,
@@ -55,19 +56,19 @@ impl From<JsonRejection> for Refusal {
     }
 }
 
-impl From<QueryRejection> for Refusal {
+impl From<QueryRejection> for ApiError {
     fn from(rejection: QueryRejection) -> Self {
         Self::malformed(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<PathRejection> for Refusal {
+impl From<PathRejection> for ApiError {
     fn from(rejection: PathRejection) -> Self {
         Self::malformed(rejection.status(), rejection.body_text())
     }
 }
 
-impl From<FormRejection> for Refusal {
+impl From<FormRejection> for ApiError {
     fn from(rejection: FormRejection) -> Self {
         let problem = match rejection.status() {
             StatusCode::PAYLOAD_TOO_LARGE => {

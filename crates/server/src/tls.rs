@@ -1,4 +1,4 @@
-//! TCP ports, and their certificates.
+//! TLS listeners and their certificates.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -18,20 +18,22 @@ pub(crate) struct TlsListener {
     pub acceptor: TlsAcceptor,
 }
 
-/// `section` is that of the settings which names the files.
+/// Loads a certificate and its key. `section` is the section of the settings that names them, for
+/// use in error messages.
 pub fn acceptor(section: &str, certificate: &Path, key: &Path) -> Result<TlsAcceptor, Problem> {
     let unusable = |file: &Path, error: &dyn std::fmt::Display| {
         let hint = format!(
             "'{section}' needs a certificate and its key, as PEM files that the daemon can read"
         );
-        Problem::new(format!("it cannot be used for TLS: {error}"), hint).at(file.display())
+        Problem::new(format!("this file cannot be used for TLS: {error}"), hint).at(file.display())
     };
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
     let chain = chain.map_err(|error| unusable(certificate, &error))?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
+    let private_key = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
     let versions = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions();
-    let tls = versions.and_then(|it| it.with_no_client_auth().with_single_cert(chain, secret));
+    let tls = versions
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private_key));
     Ok(Arc::new(tls.map_err(|error| unusable(certificate, &error))?).into())
 }
 
@@ -42,7 +44,7 @@ pub fn cannot_listen(section: &str, address: SocketAddr, error: &std::io::Error)
 }
 
 impl TlsListener {
-    /// Relative paths are within `config`.
+    /// Binds the API's port. Relative paths in `api` are resolved against the `config` directory.
     pub async fn open(api: &Api, config: &Path) -> Result<Self, Problem> {
         let acceptor = acceptor("api", &config.join(&api.certificate), &config.join(&api.key))?;
         let bound = TcpListener::bind(api.listen).await;

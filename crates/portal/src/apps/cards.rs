@@ -1,4 +1,4 @@
-//! Cards: a user's launches, beside the apps that there are.
+//! The pages that list the installed apps, and show a card for each of the user's launches.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -13,21 +13,22 @@ use onequeue_api::{App, Phase};
 use onequeue_app_sessions::{Card, Extras};
 use onequeue_apps::Panel;
 use onequeue_model::{Problem, State};
-use onequeue_server::extract::InPath;
-use onequeue_server::reply::Refusal;
+use onequeue_server::extract::TryPath;
+use onequeue_server::reply::ApiError;
 
 use super::{in_path, with_scripts};
-use crate::frame::{Frame, Page, Visit, render};
+use crate::context::RequestContext;
+use crate::page::{BaseContext, PageResult, render};
 use crate::text;
 
-struct Shown {
+struct CardView {
     card: Card,
-    /// Why it waits, or how it ended.
+    /// Why the launch's job is waiting, or how it ended.
     why: Vec<String>,
     extras: Option<Arc<Extras>>,
 }
 
-/// An app's own HTML, with a mark that changes when it does.
+/// Returns a panel's HTML, and a hash that changes when the HTML does.
 fn html(panel: &Panel) -> Result<(String, u64), &Problem> {
     let html = match panel {
         Panel::Html(html) => html.clone(),
@@ -39,24 +40,25 @@ fn html(panel: &Panel) -> Result<(String, u64), &Problem> {
     Ok((html, hasher.finish()))
 }
 
-impl Shown {
-    async fn of(visit: &Visit, card: Card) -> Self {
-        let (services, caller) = (&visit.service, &visit.caller);
+impl CardView {
+    async fn of(context: &RequestContext, card: Card) -> Self {
+        let services = &context.service;
+        let caller = &context.caller;
         let mut why = Vec::new();
         if matches!(card.launch.phase, Phase::Waiting | Phase::Ended) {
-            let told = services
+            let explained = services
                 .broker
                 .query
-                .why(caller, &card.launch.id.to_string(), visit.recency())
+                .why(caller, &card.launch.id.to_string(), context.recency())
                 .await;
-            why = told.map(|it| it.explanation).unwrap_or_default();
+            why = explained.map(|explanation| explanation.explanation).unwrap_or_default();
             why.truncate(if card.launch.phase == Phase::Ended { 1 } else { 6 });
         }
-        // Panels that are late come with the page's next refresh.
-        Self { extras: services.apps.extras(caller, &card, !visit.is_refresh).await, card, why }
+        // A panel that is not ready in time appears with the page's next refresh.
+        Self { extras: services.apps.extras(caller, &card, !context.is_refresh).await, card, why }
     }
 
-    /// The kind of its badge, and the word on it.
+    /// Returns the CSS class and the label of the card's badge.
     fn badge(&self) -> (&'static str, &'static str) {
         match (self.card.launch.phase, self.card.launch.job.state) {
             (Phase::Ready, _) => ("ready", "Ready"),
@@ -73,65 +75,73 @@ impl Shown {
 
 #[derive(Template)]
 #[template(path = "apps/all.html")]
-struct All {
-    frame: Frame,
-    cards: Vec<Shown>,
-    /// By category, each with its icon's version.
+struct AppsPage {
+    base: BaseContext,
+    cards: Vec<CardView>,
+    /// The apps by category, each with its icon's version.
     apps: BTreeMap<String, Vec<(App, Option<u64>)>>,
     problem: Option<Problem>,
 }
 
-pub(crate) async fn all(visit: Visit) -> Page {
-    let (services, caller) = (&visit.service, &visit.caller);
-    let cards = services.apps.cards(caller).await?.into_iter().map(|card| Shown::of(&visit, card));
-    let listed =
-        async { if visit.is_refresh { Ok(Vec::new()) } else { services.apps.list(caller).await } };
+pub(crate) async fn all(context: RequestContext) -> PageResult {
+    let services = &context.service;
+    let caller = &context.caller;
+    let cards =
+        services.apps.cards(caller).await?.into_iter().map(|card| CardView::of(&context, card));
+    let listed = async {
+        if context.is_refresh { Ok(Vec::new()) } else { services.apps.list(caller).await }
+    };
     let (cards, listed) = tokio::join!(join_all(cards.collect::<Vec<_>>()), listed);
-    let mut page = All { frame: visit.frame(), cards, apps: BTreeMap::new(), problem: None };
-    for app in listed.map_err(|it| page.problem = Some(it.problem)).unwrap_or_default() {
-        page.apps.entry(app.0.category.clone()).or_default().push(app);
+    let mut page = AppsPage { base: context.base(), cards, apps: BTreeMap::new(), problem: None };
+    match listed {
+        Ok(apps) => {
+            for (app, icon_version) in apps {
+                page.apps.entry(app.category.clone()).or_default().push((app, icon_version));
+            }
+        }
+        Err(error) => page.problem = Some(error.problem),
     }
     Ok(with_scripts(&page))
 }
 
 #[derive(Template)]
 #[template(path = "apps/one.html")]
-struct One {
-    frame: Frame,
-    shown: Shown,
+struct CardPage {
+    base: BaseContext,
+    view: CardView,
 }
 
-pub(crate) async fn one(visit: Visit, id: InPath<u64>) -> Page {
-    let card = visit.service.apps.card(&visit.caller, id?.0).await?;
-    let shown = Shown::of(&visit, card).await;
-    Ok(with_scripts(&One { frame: visit.frame(), shown }))
+pub(crate) async fn one(context: RequestContext, id: TryPath<u64>) -> PageResult {
+    let card = context.service.apps.card(&context.caller, id?.0).await?;
+    let view = CardView::of(&context, card).await;
+    Ok(with_scripts(&CardPage { base: context.base(), view }))
 }
 
-pub(super) async fn dismiss(visit: Visit, id: InPath<u64>) -> Page {
-    visit.service.apps.dismiss(&visit.caller, id?.0).await?;
+pub(super) async fn dismiss(context: RequestContext, id: TryPath<u64>) -> PageResult {
+    context.service.apps.dismiss(&context.caller, id?.0).await?;
     Ok(Redirect::to("/apps").into_response())
 }
 
 #[derive(Template)]
 #[template(path = "apps/desktop.html")]
-struct Desktop<'a> {
-    frame: Frame,
+struct DesktopPage<'a> {
+    base: BaseContext,
     card: &'a Card,
     socket: String,
     password: &'a str,
 }
 
-pub(super) async fn desktop(visit: Visit, id: InPath<u64>) -> Page {
-    let card = visit.service.apps.fresh_card(&visit.caller, id?.0).await?;
+pub(super) async fn desktop(context: RequestContext, id: TryPath<u64>) -> PageResult {
+    let card = context.service.apps.fresh_card(&context.caller, id?.0).await?;
     let key = |name| card.connection()?.get(name).filter(|_| card.is_desktop);
     let (Some(host), Some(port), Some(password)) = (key("host"), key("websocket"), key("password"))
     else {
         let message = format!("job {} has no desktop to connect to now", card.launch.id);
-        return Err(Refusal(
+        return Err(ApiError(
             StatusCode::CONFLICT,
-            Problem::new(message, "its card says how it stands"),
+            Problem::new(message, "the job's card shows its state"),
         ));
     };
     let socket = format!("/rnode/{host}/{}/websockify", text::in_url(port));
-    Ok(render(&Desktop { frame: visit.frame(), card: &card, socket, password }))
+    Ok(render(&DesktopPage { base: context.base(), card: &card, socket, password }))
 }

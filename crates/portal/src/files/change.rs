@@ -1,4 +1,4 @@
-//! Making, renaming and deleting.
+//! Creating, renaming and deleting files and folders.
 
 use askama::Template;
 use axum::response::{IntoResponse, Response};
@@ -6,16 +6,16 @@ use futures_util::stream;
 use onequeue_host_access::AccessHosts;
 use onequeue_host_access::files::{Found, Replace};
 use onequeue_model::{Problem, RequestError};
-use onequeue_server::extract::InForm;
+use onequeue_server::extract::TryForm;
 use serde::Deserialize;
 
 use super::list::{self, Refused};
-use super::place::Place;
-use super::{Errand, Options, invalid, status};
-use crate::frame::{Frame, Page, render};
+use super::location::Location;
+use super::{FileRequest, Options, invalid, status};
+use crate::page::{BaseContext, PageResult, render};
 
 #[derive(Deserialize)]
-pub(super) struct Named {
+pub(super) struct NameForm {
     name: String,
     #[serde(default)]
     is_folder: bool,
@@ -23,83 +23,92 @@ pub(super) struct Named {
 
 #[derive(Template)]
 #[template(path = "files/rename.html")]
-struct Rename<'a> {
-    frame: Frame,
-    place: &'a Place,
-    doors: Vec<AccessHosts>,
+struct RenamePage<'a> {
+    base: BaseContext,
+    location: &'a Location,
+    hosts: Vec<AccessHosts>,
     name: &'a str,
     problem: Option<&'a Problem>,
 }
 
 #[derive(Template)]
 #[template(path = "files/delete.html")]
-struct Delete<'a> {
-    frame: Frame,
-    place: &'a Place,
-    doors: Vec<AccessHosts>,
+struct DeletePage<'a> {
+    base: BaseContext,
+    location: &'a Location,
+    hosts: Vec<AccessHosts>,
     is_folder: bool,
 }
 
-async fn make(errand: &Errand, named: &Named) -> Result<Response, RequestError> {
-    let new = errand.place.child(&named.name).map_err(invalid)?;
-    if named.is_folder {
-        errand.files.make_directory(&new.path).await?;
+async fn create_entry(request: &FileRequest, form: &NameForm) -> Result<Response, RequestError> {
+    let new = request.location.child(&form.name).map_err(invalid)?;
+    if form.is_folder {
+        request.files.make_directory(&new.path).await?;
     } else {
-        errand.files.write::<&[u8]>(&new.path, &Replace::Nothing, stream::empty()).await?;
+        request.files.write::<&[u8]>(&new.path, &Replace::Nothing, stream::empty()).await?;
     }
-    Ok(errand.done(new.url(if named.is_folder { "" } else { "/edit" }), "new"))
+    Ok(request.done(new.url(if form.is_folder { "" } else { "/edit" }), "new"))
 }
 
-pub(super) async fn create(errand: Errand, named: InForm<Named>) -> Page {
-    let named = named?.0;
-    let error = match make(&errand, &named).await {
+pub(super) async fn create(request: FileRequest, form: TryForm<NameForm>) -> PageResult {
+    let form = form?.0;
+    let error = match create_entry(&request, &form).await {
         Ok(response) => return Ok(response),
         Err(error) => error,
     };
-    let Ok(Found::Directory(directory)) = errand.files.open(&errand.place.path, 0, Some("")).await
+    let Ok(Found::Directory(directory)) =
+        request.files.open(&request.location.path, 0, Some("")).await
     else {
-        return Ok(errand.failure(error));
+        return Ok(request.failure(error));
     };
-    let refused = Refused { name: &named.name, problem: &error.problem };
-    let page = list::page(&errand, directory, &Options::default(), Some(refused));
+    let refused = Refused { name: &form.name, problem: &error.problem };
+    let page = list::page(&request, directory, &Options::default(), Some(refused));
     Ok((status(&error), page).into_response())
 }
 
-fn name_form(errand: &Errand, name: &str, problem: Option<&Problem>) -> Response {
-    let (frame, doors) = (errand.visit.frame(), errand.doors());
-    render(&Rename { frame, place: &errand.place, doors, name, problem })
+fn name_form(request: &FileRequest, name: &str, problem: Option<&Problem>) -> Response {
+    let base = request.context.base();
+    let hosts = request.hosts();
+    render(&RenamePage { base, location: &request.location, hosts, name, problem })
 }
 
-pub(super) async fn ask_name(errand: Errand) -> Response {
-    name_form(&errand, &errand.place.path.file_name().unwrap_or_default().to_string_lossy(), None)
+pub(super) async fn rename_form(request: FileRequest) -> Response {
+    name_form(
+        &request,
+        &request.location.path.file_name().unwrap_or_default().to_string_lossy(),
+        None,
+    )
 }
 
-pub(super) async fn rename(errand: Errand, named: InForm<Named>) -> Page {
-    let (name, folder) = (named?.0.name, errand.place.parent());
+pub(super) async fn rename(request: FileRequest, form: TryForm<NameForm>) -> PageResult {
+    let name = form?.0.name;
+    let folder = request.location.parent();
     let renamed = match folder.child(&name) {
-        Ok(new) if new.path == errand.place.path => Ok(()),
-        Ok(new) => errand.files.rename(&errand.place.path, &new.path).await,
+        Ok(new) if new.path == request.location.path => Ok(()),
+        Ok(new) => request.files.rename(&request.location.path, &new.path).await,
         Err(problem) => Err(invalid(problem)),
     };
     Ok(match renamed {
-        Ok(()) => errand.done(folder.url(""), "rename"),
+        Ok(()) => request.done(folder.url(""), "rename"),
         Err(error) => {
-            (status(&error), name_form(&errand, &name, Some(&error.problem))).into_response()
+            (status(&error), name_form(&request, &name, Some(&error.problem))).into_response()
         }
     })
 }
 
-pub(super) async fn confirm(errand: Errand) -> Response {
-    // What cannot be opened, such as a broken link, can still be deleted.
-    let found = errand.files.open(&errand.place.path, 0, None).await;
-    let (frame, doors) = (errand.visit.frame(), errand.doors());
+pub(super) async fn delete_form(request: FileRequest) -> Response {
+    // Ignore a failure here, because a path that cannot be opened, such as a broken link, can still
+    // be deleted.
+    let found = request.files.open(&request.location.path, 0, None).await;
+    let base = request.context.base();
+    let hosts = request.hosts();
     let is_folder = matches!(found, Ok(Found::Directory(_)));
-    render(&Delete { frame, place: &errand.place, doors, is_folder })
+    render(&DeletePage { base, location: &request.location, hosts, is_folder })
 }
 
-pub(super) async fn delete(errand: Errand) -> Response {
-    match errand.files.delete(&errand.place.path).await {
-        Ok(()) => errand.done(errand.place.parent().url(""), "delete"),
-        Err(error) => (errand.noted(), errand.failure(error)).into_response(),
+pub(super) async fn delete(request: FileRequest) -> Response {
+    match request.files.delete(&request.location.path).await {
+        Ok(()) => request.done(request.location.parent().url(""), "delete"),
+        Err(error) => (request.audit_detail(), request.failure(error)).into_response(),
     }
 }

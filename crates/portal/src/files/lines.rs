@@ -1,16 +1,16 @@
-//! A file's text on its way to an editor and back. Browsers end every line with CRLF.
+//! Preserves a file's line endings through the editor. Browsers send every line ending as CRLF.
 
 use std::collections::{HashMap, VecDeque};
 
 const BOM: char = '\u{feff}';
 
-/// Nothing if a form would not bring it back as it is.
+/// Returns the text to edit, or `None` if it would not survive a round trip through a form.
 pub(super) fn editable(bytes: &[u8]) -> Option<&str> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))?;
     Some(text.strip_prefix(BOM).unwrap_or(text))
 }
 
-/// Each with its end, as a browser parts them.
+/// Splits text into lines as a browser does, and returns each line with its ending.
 fn lines(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
         let (line, rest) = text.split_at(text.find(['\r', '\n']).unwrap_or(text.len()));
@@ -20,9 +20,9 @@ fn lines(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// What was typed, with the old text's byte order mark. A line that the old text has keeps its end,
-/// and a new one gets the commoner of LF and CRLF.
-pub(super) fn like(old: &str, typed: &str) -> String {
+/// Returns `typed` with the old text's byte order mark and line endings. A line that the old text
+/// also has keeps its ending. A new line gets LF or CRLF, whichever the old text has more of.
+pub(super) fn restore_line_endings(old: &str, typed: &str) -> String {
     let body = old.strip_prefix(BOM).unwrap_or(old);
     let count = |wanted| lines(body).filter(|(_, end)| *end == wanted).count();
     let usual = if count("\r\n") > count("\n") { "\r\n" } else { "\n" };
@@ -54,7 +54,7 @@ mod tests {
             ("\u{feff}a\r\nb", "a\r\nb\r\nc\n", "\u{feff}a\r\nb\r\nc\r\n"),
             ("a\nb\r\n1%\r9%\n", "x\r\nb\r\n1%\r\n9%\r\n", "x\nb\r\n1%\r9%\n"),
         ] {
-            assert_eq!(like(old, typed), saved);
+            assert_eq!(restore_line_endings(old, typed), saved);
         }
     }
 
@@ -64,7 +64,7 @@ mod tests {
         #[test]
         fn any_text_that_is_saved_as_it_came_is_unchanged(old in "\u{feff}?[aé\r\n]{0,12}") {
             let typed = editable(old.as_bytes()).unwrap().replace("\r\n", "\n").replace('\r', "\n");
-            assert_eq!(like(&old, &typed.replace('\n', "\r\n")), old);
+            assert_eq!(restore_line_endings(&old, &typed.replace('\n', "\r\n")), old);
         }
     }
 }

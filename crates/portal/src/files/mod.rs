@@ -1,10 +1,10 @@
-//! The pages for a user's own files. The file that a request is about is in its query.
+//! The pages for a user's own files. A request names its file in the URL's query.
 
 mod change;
 mod edit;
 mod lines;
 mod list;
-mod place;
+mod location;
 mod transfer;
 mod view;
 
@@ -17,69 +17,70 @@ use axum::{Extension, Router};
 use onequeue_host_access::AccessHosts;
 use onequeue_host_access::files::{Files, Found, Opened, wants_login};
 use onequeue_model::{ErrorKind, Problem, RequestError};
-use onequeue_server::audit::Detail;
-use onequeue_server::extract::InQuery;
-use onequeue_server::reply::Refusal;
+use onequeue_server::audit::AuditDetail;
+use onequeue_server::extract::TryQuery;
+use onequeue_server::reply::ApiError;
 use serde::Deserialize;
 use serde_json::json;
 
-use self::place::Place;
-use super::frame::{Frame, Page, Visit, render};
+use self::location::Location;
 use crate::Service;
+use crate::context::RequestContext;
+use crate::page::{BaseContext, PageResult, render};
 
 pub(super) fn routes() -> Router<Service> {
-    let (any_size, form) =
-        (DefaultBodyLimit::disable(), DefaultBodyLimit::max(edit::MAX_FORM_BYTES));
+    let any_size = DefaultBodyLimit::disable();
+    let form = DefaultBodyLimit::max(edit::MAX_FORM_BYTES);
     Router::new()
         .route("/files", get(show))
         .route("/files/download", get(transfer::download))
         .route("/files/upload", post(transfer::upload).put(transfer::put).layer(any_size))
         .route("/files/edit", get(edit::form).post(edit::save).layer(form))
         .route("/files/new", post(change::create))
-        .route("/files/rename", get(change::ask_name).post(change::rename))
-        .route("/files/delete", get(change::confirm).post(change::delete))
+        .route("/files/rename", get(change::rename_form).post(change::rename))
+        .route("/files/delete", get(change::delete_form).post(change::delete))
 }
 
-/// A visit to one path.
-struct Errand {
-    visit: Visit,
+/// A signed-in user's request about one path.
+struct FileRequest {
+    context: RequestContext,
     files: Files,
-    place: Place,
+    location: Location,
 }
 
-/// Why a host's files cannot be shown, and the ways on from there.
+/// The page that says why a path cannot be shown, and where to go instead.
 #[derive(askama::Template)]
 #[template(path = "files/failure.html")]
-struct Failure<'a> {
-    frame: Frame,
-    place: &'a Place,
-    doors: Vec<AccessHosts>,
+struct FailurePage<'a> {
+    base: BaseContext,
+    location: &'a Location,
+    hosts: Vec<AccessHosts>,
     problem: Problem,
-    back: Place,
+    back: Location,
     wants_login: bool,
 }
 
-impl FromRequestParts<Service> for Errand {
-    type Rejection = Refusal;
+impl FromRequestParts<Service> for FileRequest {
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Service) -> Result<Self, Refusal> {
-        let visit = Visit::from_request_parts(parts, service).await?;
+    async fn from_request_parts(parts: &mut Parts, service: &Service) -> Result<Self, ApiError> {
+        let context = RequestContext::from_request_parts(parts, service).await?;
         let query = parts.uri.query().unwrap_or_default();
-        let cluster = place::parameter(query, "cluster").filter(|name| !name.is_empty());
+        let cluster = location::parameter(query, "cluster").filter(|name| !name.is_empty());
         let cluster = cluster.as_deref().map(String::from_utf8_lossy);
-        let files = visit.service.hosts.files(&visit.caller, cluster.as_deref())?;
-        let cluster = files.hosts.as_ref().map(|door| door.cluster.clone());
-        let asked = place::asked_path(query);
-        // Only a page that is looked at may leave out the way to its file.
-        let path = match asked.is_absolute() {
-            true => place::resolve("/".as_ref(), &asked),
-            false if parts.uri.path() == "/files" => asked,
+        let files = context.service.hosts.files(&context.caller, cluster.as_deref())?;
+        let cluster = files.hosts.as_ref().map(|host| host.cluster.clone());
+        let requested = location::asked_path(query);
+        // Only browsing accepts a relative path, which `show` resolves against the home directory.
+        let path = match requested.is_absolute() {
+            true => location::resolve("/".as_ref(), &requested),
+            false if parts.uri.path() == "/files" => requested,
             false => {
                 let problem = Problem::new("'path' is not an absolute path", "give the whole path");
-                return Err(Refusal(StatusCode::BAD_REQUEST, problem));
+                return Err(ApiError(StatusCode::BAD_REQUEST, problem));
             }
         };
-        Ok(Self { visit, files, place: Place { cluster, path } })
+        Ok(Self { context, files, location: Location { cluster, path } })
     }
 }
 
@@ -92,29 +93,29 @@ fn invalid(problem: Problem) -> RequestError {
 }
 
 fn status(error: &RequestError) -> StatusCode {
-    Refusal::from(error.clone()).0
+    ApiError::from(error.clone()).0
 }
 
-impl Errand {
-    /// The clusters whose files are not this host's.
-    fn doors(&self) -> Vec<AccessHosts> {
-        let mut doors = self.visit.service.hosts.clusters_for(&self.visit.caller);
-        doors.retain(|door| door.files_host.is_some());
-        let is_hidden = |own: &AccessHosts| doors.iter().all(|door| door.cluster != own.cluster);
+impl FileRequest {
+    /// Returns the clusters that have their own storage, for the page's tabs.
+    fn hosts(&self) -> Vec<AccessHosts> {
+        let mut hosts = self.context.service.hosts.clusters_for(&self.context.caller);
+        hosts.retain(|host| host.files_host.is_some());
+        let is_hidden = |own: &AccessHosts| hosts.iter().all(|host| host.cluster != own.cluster);
         let hidden = self.files.hosts.clone().filter(is_hidden);
-        doors.into_iter().chain(hidden).collect()
+        hosts.into_iter().chain(hidden).collect()
     }
 
     fn failure(&self, error: RequestError) -> Response {
-        self.failure_in(self.place.parent(), error)
+        self.failure_in(self.location.parent(), error)
     }
 
-    fn failure_in(&self, back: Place, error: RequestError) -> Response {
-        let page = Failure {
+    fn failure_in(&self, back: Location, error: RequestError) -> Response {
+        let page = FailurePage {
             back,
-            frame: self.visit.frame(),
-            place: &self.place,
-            doors: self.doors(),
+            base: self.context.base(),
+            location: &self.location,
+            hosts: self.hosts(),
             wants_login: wants_login(&error),
             problem: error.problem.clone(),
         };
@@ -122,32 +123,34 @@ impl Errand {
     }
 
     fn not_a_file(&self) -> RequestError {
-        let message = format!("{} is not a regular file", self.place.whole());
+        let message = format!("{} is not a regular file", self.location.display());
         refusal(ErrorKind::Refused, message, "use a shell for folders, pipes and devices")
     }
 
     async fn open(&self, limit: u64) -> Result<Opened, RequestError> {
-        match self.files.open(&self.place.path, limit, None).await? {
+        match self.files.open(&self.location.path, limit, None).await? {
             Found::File(file) => Ok(*file),
             _ => Err(self.not_a_file()),
         }
     }
 
-    /// For the audit log.
-    fn noted(&self) -> Extension<Detail> {
-        Extension(Detail(json!({ "cluster": self.place.cluster, "path": self.place.whole() })))
+    /// Returns the request's detail for the audit log.
+    fn audit_detail(&self) -> Extension<AuditDetail> {
+        Extension(AuditDetail(
+            json!({ "cluster": self.location.cluster, "path": self.location.display() }),
+        ))
     }
 
-    /// Goes on to `url`, whose page says what was done.
+    /// Redirects to `url`, whose page confirms that `what` was done.
     fn done(&self, url: String, what: &str) -> Response {
-        (self.noted(), Redirect::to(&format!("{url}&done={what}"))).into_response()
+        (self.audit_detail(), Redirect::to(&format!("{url}&done={what}"))).into_response()
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Options {
-    /// Only names that hold this.
+    /// List only the names that contain this text.
     q: String,
     sort: list::Sort,
     reverse: bool,
@@ -169,7 +172,7 @@ impl Options {
     }
 }
 
-/// "1.5 MiB".
+/// Formats a size, as in "1.5 MiB".
 fn size(bytes: impl std::borrow::Borrow<u64>) -> String {
     let bytes = *bytes.borrow();
     let units = [(50, "PiB"), (40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
@@ -179,27 +182,27 @@ fn size(bytes: impl std::borrow::Borrow<u64>) -> String {
     }
 }
 
-/// As `ls` shows it.
+/// Formats permission bits as `ls -l` does.
 fn mode(bits: impl std::borrow::Borrow<u32>) -> String {
-    let letter = |(at, letter): (usize, char)| {
-        if *bits.borrow() & (0o400_u32 >> at) == 0 { '-' } else { letter }
+    let letter = |(index, letter): (usize, char)| {
+        if *bits.borrow() & (0o400_u32 >> index) == 0 { '-' } else { letter }
     };
     "rwxrwxrwx".chars().enumerate().map(letter).collect()
 }
 
-async fn show(mut errand: Errand, options: InQuery<Options>) -> Page {
+async fn show(mut request: FileRequest, options: TryQuery<Options>) -> PageResult {
     let options = options?.0;
-    let shown = async {
-        if !errand.place.path.is_absolute() {
-            let home = errand.files.home().await?;
-            errand.place.path = place::resolve(&home, &errand.place.path);
+    let display_name = async {
+        if !request.location.path.is_absolute() {
+            let home = request.files.home().await?;
+            request.location.path = location::resolve(&home, &request.location.path);
         }
-        let path = &errand.place.path;
-        match errand.files.open(path, view::MAX_BYTES, Some(&options.q)).await? {
-            Found::Directory(directory) => Ok(list::page(&errand, directory, &options, None)),
-            Found::File(file) => view::page(&errand, *file, &options).await,
-            Found::Special => Err(errand.not_a_file()),
+        let path = &request.location.path;
+        match request.files.open(path, view::MAX_BYTES, Some(&options.q)).await? {
+            Found::Directory(directory) => Ok(list::page(&request, directory, &options, None)),
+            Found::File(file) => view::page(&request, *file, &options).await,
+            Found::Special => Err(request.not_a_file()),
         }
     };
-    Ok(shown.await.unwrap_or_else(|error| errand.failure(error)))
+    Ok(display_name.await.unwrap_or_else(|error| request.failure(error)))
 }

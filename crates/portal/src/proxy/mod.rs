@@ -1,7 +1,9 @@
-//! The proxy to users' apps. It stands before the portal's router, which gets whatever it refuses.
+//! The reverse proxy to users' apps. It sees each request before the portal's router does, and
+//! passes the router every request that it does not forward.
 //!
-//! Each of a browser's connections has at most one to an app, which closes when the user signs out
-//! or the app ends. So a request that comes with the same credentials need not be judged anew.
+//! Each browser connection has at most one connection to an app, which closes when the user signs
+//! out or the app ends. So a request with the same credentials as the previous one need not be
+//! authorized again.
 
 mod headers;
 mod target;
@@ -18,134 +20,150 @@ use axum::{Extension, Router};
 use hyper::body::Incoming;
 use hyper::service::{Service as _, service_fn};
 use onequeue_model::Problem;
-use onequeue_server::listen::{self, Peer, Routes};
-use onequeue_server::reply::Refusal;
+use onequeue_server::listen::{self, HttpService, Peer};
+use onequeue_server::reply::ApiError;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::headers::Terms;
-pub(super) use self::target::Target;
+use self::headers::Rewriter;
 use self::upstream::Upstream;
-use super::frame::Visit;
-use super::origin::{Origin, text};
-use super::{account, gate};
-use crate::Service;
+use crate::auth::{self, session};
+use crate::context::RequestContext;
+use crate::origin::{Origin, text};
+use crate::{Service, page};
 
-/// For so long a change of the settings may go unnoticed.
-const JUDGED_FOR: Duration = Duration::from_secs(2);
+pub(super) use self::target::Target;
 
-/// What a connection's last request was admitted to.
-struct Link {
-    terms: Terms,
-    judged_at: Instant,
+/// How long an authorization is reused. A change of the settings can go unnoticed for this long.
+const AUTHORIZATION_LIFETIME: Duration = Duration::from_secs(2);
+
+/// The authorization and the app connection that the previous request used.
+struct AppConnection {
+    rewriter: Rewriter,
+    authorized_at: Instant,
     upstream: Upstream,
 }
 
-struct Front {
+/// The proxy's state for one browser connection.
+struct Proxy {
     service: Service,
-    ends: (Origin, Peer),
-    link: Mutex<Option<Box<Link>>>,
+    origin: Origin,
+    peer: Peer,
+    connection: Mutex<Option<Box<AppConnection>>>,
 }
 
-/// Why the proxy has left a request to the router, which makes a page of it.
+/// Why the proxy did not forward a request. The router renders this as an error page.
 #[derive(Clone)]
 pub(super) struct Refused(StatusCode, Problem);
 
-impl Front {
-    async fn judge(
+impl Proxy {
+    /// Identifies the user, and checks that the target is that user's app. Keeps the connection of
+    /// `old`.
+    async fn authorize(
         &self,
         request: &Request<Incoming>,
         target: &Target<'_>,
-        old: Option<Box<Link>>,
-    ) -> Result<Box<Link>, Refusal> {
-        let (service, origin, headers) = (&self.service, self.ends.0, request.headers());
-        let settings = service.with_settings(|it| it.portal.clone());
-        // The router has the words for these.
+        old: Option<Box<AppConnection>>,
+    ) -> Result<Box<AppConnection>, ApiError> {
+        let service = &self.service;
+        let origin = self.origin;
+        let headers = request.headers();
+        let settings = service.with_settings(|settings| settings.portal.clone());
+        // The router rejects an unknown host with its own message.
         if !origin.answers_to(&settings, text(headers, "host").unwrap_or_default()) {
-            return Err(account::not_signed_in());
+            return Err(session::not_signed_in());
         }
-        let caller = gate::identify(service, self.ends, &settings, headers).await?;
-        let caller = caller.ok_or_else(account::not_signed_in)?;
-        let passage = service.apps.grant(&caller, target.host, target.port).await?;
-        let terms = Terms::new(origin, settings, &caller.owner().name, target, headers);
+        let caller = auth::identify(service, origin, self.peer, &settings, headers).await?;
+        let caller = caller.ok_or_else(session::not_signed_in)?;
+        let grant = service.apps.grant(&caller, target.host, target.port).await?;
+        let rewriter = Rewriter::new(origin, settings, &caller.owner().name, target, headers);
         let upstream = match old {
             Some(old) => old.upstream,
-            None => Upstream::new(Visit::of(service, caller), passage),
+            None => Upstream::new(RequestContext::of(service, caller), grant),
         };
-        Ok(Box::new(Link { terms, judged_at: Instant::now(), upstream }))
+        Ok(Box::new(AppConnection { rewriter, authorized_at: Instant::now(), upstream }))
     }
 
-    async fn admit(
+    /// Returns an open connection for the request, reusing the previous authorization if it still
+    /// applies.
+    async fn connection_for(
         &self,
         request: &Request<Incoming>,
         target: &Target<'_>,
-    ) -> Result<Box<Link>, Refusal> {
-        let mut old =
-            self.link.lock().take().filter(|it| it.terms.hold_for(target, request.headers()));
-        if let Some(link) = &mut old
-            && !link.upstream.is_open().await
+    ) -> Result<Box<AppConnection>, ApiError> {
+        let mut old = self
+            .connection
+            .lock()
+            .take()
+            .filter(|connection| connection.rewriter.applies_to(target, request.headers()));
+        if let Some(connection) = &mut old
+            && !connection.upstream.is_open().await
         {
             old = None;
         }
-        let mut link = match old {
-            Some(link) if link.judged_at.elapsed() < JUDGED_FOR => link,
-            old => Box::pin(self.judge(request, target, old)).await?,
+        let mut connection = match old {
+            Some(connection) if connection.authorized_at.elapsed() < AUTHORIZATION_LIFETIME => {
+                connection
+            }
+            old => Box::pin(self.authorize(request, target, old)).await?,
         };
-        gate::check_source(self.ends.0, &link.terms.settings, request)?;
-        link.upstream.open().await?;
-        Ok(link)
+        auth::check_source(self.origin, &connection.rewriter.settings, request)?;
+        connection.upstream.open().await?;
+        Ok(connection)
     }
 
-    /// Gives the request back if it is not for the proxy to answer.
-    async fn pass(&self, mut request: Request<Incoming>) -> Result<Response, Request<Incoming>> {
+    /// Forwards the request to its app. Returns the request as the error if the router should
+    /// answer it instead.
+    async fn forward(&self, mut request: Request<Incoming>) -> Result<Response, Request<Incoming>> {
         let uri = request.uri().clone();
         let Some(target) = Target::of(uri.path()) else { return Err(request) };
-        let mut link = match self.admit(&request, &target).await {
-            Ok(link) => link,
-            Err(Refusal(status, problem)) => {
+        let mut connection = match self.connection_for(&request, &target).await {
+            Ok(connection) => connection,
+            Err(ApiError(status, problem)) => {
                 request.extensions_mut().insert(Refused(status, problem));
                 return Err(request);
             }
         };
-        let browser = link.terms.for_app(&mut request, &target);
-        let response = match link.upstream.send(request, browser).await {
+        let browser = connection.rewriter.for_app(&mut request, &target);
+        let response = match connection.upstream.send(request, browser).await {
             Ok(mut response) => {
-                link.terms.for_browser(&mut response, &target);
+                connection.rewriter.for_browser(&mut response, &target);
                 response.map(Body::new)
             }
-            Err(Refusal(status, Problem { message, hint, .. })) => {
+            Err(ApiError(status, Problem { message, hint, .. })) => {
                 (status, format!("{message}\nhint: {hint}\n")).into_response()
             }
         };
-        *self.link.lock() = Some(link);
+        *self.connection.lock() = Some(connection);
         Ok(response)
     }
 }
 
-/// For one connection.
-pub(super) fn before(
+/// Returns the service for one connection: the proxy first, and then `router`.
+pub(super) fn in_front_of(
     service: &Service,
     origin: Origin,
     peer: Peer,
     router: Router,
-) -> impl Routes + use<> {
-    let front =
-        Front { service: Service::clone(service), ends: (origin, peer), link: Mutex::default() };
-    let both = Arc::new((front, listen::routes_for(peer, router)));
+) -> impl HttpService + use<> {
+    let proxy =
+        Proxy { service: Service::clone(service), origin, peer, connection: Mutex::default() };
+    let services = Arc::new((proxy, listen::service_for(peer, router)));
     service_fn(move |request| {
-        let both = Arc::clone(&both);
+        let services = Arc::clone(&services);
         async move {
-            match both.0.pass(request).await {
+            let (proxy, router) = &*services;
+            match proxy.forward(request).await {
                 Ok(response) => Ok::<_, Infallible>(response),
-                Err(request) => both.1.call(request).await,
+                Err(request) => router.call(request).await,
             }
         }
     })
 }
 
-pub(super) async fn refused(why: Option<Extension<Refused>>, uri: Uri) -> Refusal {
-    match why {
-        Some(Extension(Refused(status, problem))) => Refusal(status, problem),
-        None => gate::no_page(uri).await,
+pub(super) async fn refused(reason: Option<Extension<Refused>>, uri: Uri) -> ApiError {
+    match reason {
+        Some(Extension(Refused(status, problem))) => ApiError(status, problem),
+        None => page::not_found(uri).await,
     }
 }

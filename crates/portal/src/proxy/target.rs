@@ -1,4 +1,4 @@
-//! The addresses of apps, and how an app's answers are fitted to them.
+//! The URLs of apps, and how an app's redirects and cookies are rewritten to match them.
 
 use std::net::IpAddr;
 
@@ -8,44 +8,48 @@ pub(crate) struct Target<'a> {
     pub(super) prefix: &'a str,
     pub(super) host: &'a str,
     pub(super) port: u16,
-    /// The app does not get the prefix.
+    /// True for `/rnode`, where the prefix is removed before the request reaches the app.
     pub(super) is_at_root: bool,
 }
 
 impl<'a> Target<'a> {
     pub fn of(path: &'a str) -> Option<Self> {
         let mut parts = path.strip_prefix('/')?.split('/');
-        let kind = parts.next().filter(|it| matches!(*it, "node" | "rnode"))?;
-        let (host, port) = (parts.next()?, parts.next()?);
+        let kind = parts.next().filter(|kind| matches!(*kind, "node" | "rnode"))?;
+        let host = parts.next()?;
+        let port = parts.next()?;
         let prefix = path.get(..kind.len() + host.len() + port.len() + 3)?;
         Some(Self { prefix, host, port: port.parse().ok()?, is_at_root: kind == "rnode" })
     }
 
-    /// The path and query that the app is asked for.
-    pub(super) fn inner(&self, whole: &str) -> String {
-        let rest = whole.strip_prefix(self.prefix).unwrap_or(whole);
+    /// Returns the path and query without the prefix.
+    pub(super) fn inner(&self, path_and_query: &str) -> String {
+        let rest = path_and_query.strip_prefix(self.prefix).unwrap_or(path_and_query);
         if rest.starts_with('/') { rest.to_owned() } else { format!("/{rest}") }
     }
 
-    /// Whether an app may take that for its own address.
+    /// True if an app could mean its own address by `authority`.
     fn is_reached_at(&self, authority: &str, portal: &str) -> bool {
-        let ((name, port), portal) = (parts(authority), parts(portal));
+        let (name, port) = split_authority(authority);
+        let (portal_name, portal_port) = split_authority(portal);
         let is_here =
             name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok();
         let is_alias = is_here || name.split('.').next() == self.host.split('.').next();
-        let is_usual = port.is_none_or(|it| [80, 443, self.port].contains(&it)) || port == portal.1;
+        let is_usual =
+            port.is_none_or(|port| [80, 443, self.port].contains(&port)) || port == portal_port;
         name.eq_ignore_ascii_case(self.host)
-            || (name.eq_ignore_ascii_case(portal.0) && is_usual)
+            || (name.eq_ignore_ascii_case(portal_name) && is_usual)
             || (is_alias && port == Some(self.port))
     }
 
-    /// `portal` is the Host that the request came with. An address on any third host stays whole, as
-    /// that of a provider which the app signs in by must.
+    /// Rewrites a redirect so that it goes through the proxy. `portal` is the request's `Host`. A
+    /// URL on any other host is left alone, because the app may redirect to its own sign-in
+    /// provider.
     pub(super) fn location(&self, given: &str, portal: &str) -> String {
         let after_scheme =
-            ["http://", "https://", "//"].iter().find_map(|it| given.strip_prefix(it));
+            ["http://", "https://", "//"].iter().find_map(|scheme| given.strip_prefix(scheme));
         let path = match after_scheme
-            .map(|it| it.split_at(it.find(['/', '?', '#']).unwrap_or(it.len())))
+            .map(|rest| rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len())))
         {
             Some((authority, path)) => {
                 if !self.is_reached_at(authority, portal) {
@@ -69,20 +73,23 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Keeps a cookie to this app.
+    /// Rewrites a `Set-Cookie` value so that the cookie is sent only to this app.
     pub(super) fn cookie(&self, given: &[u8]) -> Vec<u8> {
         let is_scope = |attribute: &[u8]| {
-            let name = attribute.split(|it| *it == b'=').next().unwrap_or_default().trim_ascii();
+            let name =
+                attribute.split(|byte| *byte == b'=').next().unwrap_or_default().trim_ascii();
             name.eq_ignore_ascii_case(b"path") || name.eq_ignore_ascii_case(b"domain")
         };
-        let parts = given.split(|it| *it == b';').enumerate();
-        let kept: Vec<_> =
-            parts.filter(|(place, it)| *place == 0 || !is_scope(it)).map(|it| it.1).collect();
+        let parts = given.split(|byte| *byte == b';').enumerate();
+        let kept: Vec<_> = parts
+            .filter(|(index, part)| *index == 0 || !is_scope(part))
+            .map(|(_, part)| part)
+            .collect();
         [&kept.join(&b';')[..], b"; Path=", self.prefix.as_bytes()].concat()
     }
 }
 
-fn parts(authority: &str) -> (&str, Option<u16>) {
+fn split_authority(authority: &str) -> (&str, Option<u16>) {
     let split =
         authority.rsplit_once(':').and_then(|(name, port)| Some((name, port.parse().ok()?)));
     split.map_or((authority, None), |(name, port)| (name, Some(port)))
@@ -94,7 +101,8 @@ mod tests {
 
     #[test]
     fn redirects_stay_with_the_app_unless_they_are_to_a_third_host() {
-        let [node, rnode] = ["/node/n1/8000/x", "/rnode/n1/8000"].map(|it| Target::of(it).unwrap());
+        let [node, rnode] =
+            ["/node/n1/8000/x", "/rnode/n1/8000"].map(|path| Target::of(path).unwrap());
         for (target, given, expected) in [
             (&node, "http://n1:8000/node/n1/8000/a?b", "/node/n1/8000/a?b"),
             (&node, "http://portal.example//evil.example", "/evil.example"),
@@ -136,9 +144,9 @@ mod tests {
             let Some(target) = Target::of(&path) else { return Ok(()) };
             assert!(path.starts_with(target.prefix) && target.inner(&path).starts_with('/'));
             assert!(target.cookie(given.as_bytes()).ends_with(target.prefix.as_bytes()));
-            let place = target.location(&given, "portal");
-            if target.is_at_root && place.starts_with('/') && !given.starts_with("//") {
-                assert_eq!(Target::of(place.split(['?', '#']).next().unwrap()), Some(target));
+            let location = target.location(&given, "portal");
+            if target.is_at_root && location.starts_with('/') && !given.starts_with("//") {
+                assert_eq!(Target::of(location.split(['?', '#']).next().unwrap()), Some(target));
             }
         }
     }

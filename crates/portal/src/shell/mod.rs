@@ -1,4 +1,4 @@
-//! The choice of a shell, and the page with its terminal.
+//! The page that lists the available shells, and the page with a terminal.
 
 mod socket;
 
@@ -7,14 +7,14 @@ use axum::Router;
 use axum::routing::get;
 use onequeue_host_access::AccessHosts;
 use onequeue_host_access::shell::{Allocation, Destination, Target};
-use onequeue_server::extract::InQuery;
+use onequeue_server::extract::TryQuery;
 use serde::Deserialize;
 
-use super::frame::{Frame, Page, Visit, render};
-use super::text;
-use crate::Service;
+use crate::context::RequestContext;
+use crate::page::{BaseContext, PageResult, render};
+use crate::{Service, text};
 
-/// The chooser lists no more. Each job's own page leads to its shell.
+/// The most jobs that the list shows. Each job's own page also links to its shell.
 const MAX_JOBS: usize = 50;
 
 pub(super) fn routes() -> Router<Service> {
@@ -22,14 +22,14 @@ pub(super) fn routes() -> Router<Service> {
 }
 
 #[derive(Deserialize)]
-struct Asked {
+struct ShellQuery {
     cluster: Option<String>,
     job: Option<String>,
     node: Option<String>,
     login: Option<String>,
 }
 
-impl Asked {
+impl ShellQuery {
     fn target(self) -> Option<Target> {
         let job = self.job.map(|id| Target::Job { id, node: self.node });
         job.or(self.login.map(Target::Login)).or(self.cluster.map(Target::Cluster))
@@ -38,33 +38,35 @@ impl Asked {
 
 #[derive(Template)]
 #[template(path = "shell/choose.html")]
-struct Chooser {
-    frame: Frame,
-    doors: Vec<AccessHosts>,
+struct ChooserPage {
+    base: BaseContext,
+    hosts: Vec<AccessHosts>,
     this_host: String,
     jobs: Vec<Allocation>,
 }
 
 #[derive(Template)]
 #[template(path = "shell/terminal.html")]
-struct Terminal {
-    frame: Frame,
-    to: Destination,
+struct TerminalPage {
+    base: BaseContext,
+    destination: Destination,
     job: Option<String>,
     is_login: bool,
 }
 
-async fn page(visit: Visit, asked: InQuery<Asked>) -> Page {
-    let (services, caller, frame) = (&visit.service, &visit.caller, visit.frame());
+async fn page(context: RequestContext, query: TryQuery<ShellQuery>) -> PageResult {
+    let services = &context.service;
+    let caller = &context.caller;
+    let base = context.base();
     caller.must_be_ordinary_user()?;
-    let Some(target) = asked?.0.target() else {
-        let (doors, jobs) =
-            (services.hosts.shell_clusters_for(caller), services.hosts.allocations(caller));
+    let Some(target) = query?.0.target() else {
+        let hosts = services.hosts.shell_clusters_for(caller);
+        let jobs = services.hosts.allocations(caller);
         let this_host = onequeue_exec::host_name();
-        return Ok(render(&Chooser { frame, doors, this_host, jobs }));
+        return Ok(render(&ChooserPage { base, hosts, this_host, jobs }));
     };
-    let to = services.hosts.shell_destination(caller, &target).await?;
+    let destination = services.hosts.shell_destination(caller, &target).await?;
     let is_login = matches!(target, Target::Login(_));
     let job = if let Target::Job { id, .. } = target { Some(id) } else { None };
-    Ok(render(&Terminal { frame, to, job, is_login }))
+    Ok(render(&TerminalPage { base, destination, job, is_login }))
 }

@@ -1,4 +1,4 @@
-//! The form of a new job, and the submission that it stands for.
+//! The form for a new job, and its conversion to a submission.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,13 @@ use onequeue_model::{Bytes, Job, NativeOption, Problem, Request};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE};
 use serde::Deserialize;
 
-/// A login shell, since a browser has no environment to pass on.
-const FIRST_SCRIPT: &str = "#!/bin/bash -l\n\necho \"Hello from $(hostname)\"\n";
-/// What messages call the script, and the job's name unless it is given one.
+/// The script that a new form starts with. It uses a login shell, because a browser has no
+/// environment to pass on.
+const DEFAULT_SCRIPT: &str = "#!/bin/bash -l\n\necho \"Hello from $(hostname)\"\n";
+/// The script's name in messages, which is also the job's default name.
 const SCRIPT_NAME: &str = "script";
 
-/// As it was typed.
+/// The form's fields, as the user typed them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(crate) struct Draft {
@@ -28,18 +29,18 @@ pub(crate) struct Draft {
     /// Any other options, as on a command line.
     pub options: String,
     pub directory: String,
-    /// The job whose variables and arguments it takes over.
+    /// The id of the job that is being run again, whose variables and arguments are reused.
     pub again: String,
-    /// A form that is sent twice makes one job.
+    /// The idempotency key, so that a form that is sent twice creates one job.
     pub key: String,
 }
 
 impl Draft {
     pub fn new(directory: &str) -> Self {
-        Self { script: FIRST_SCRIPT.into(), directory: directory.into(), ..Self::default() }
+        Self { script: DEFAULT_SCRIPT.into(), directory: directory.into(), ..Self::default() }
     }
 
-    /// Each field that is an option, with that option's name.
+    /// Returns each field that stands for an sbatch option, with the option's name.
     fn fields(&mut self) -> [(&'static str, &mut String); 8] {
         [
             ("job-name", &mut self.name),
@@ -53,58 +54,64 @@ impl Draft {
         ]
     }
 
-    /// The form that would submit a job again.
-    pub fn like(job: &Job, request: &Request) -> Result<Self, Problem> {
+    /// Returns the form that would submit the job again.
+    pub fn from_job(job: &Job, request: &Request) -> Result<Self, Problem> {
         let script = String::from_utf8(request.script.to_vec()).map_err(|_| {
             let hint = format!("'onequeue requeue {}' runs it again as it is", job.label());
             Problem::new("the job's script is not UTF-8 text, so a form would change it", hint)
         })?;
         let mut draft = Self { script, again: job.id.to_string(), ..Self::default() };
-        // A job from before the words were kept has only the options that are its scheduler's.
+        // A job that an older version stored has no command line, only the options for its
+        // scheduler.
         let (options, directory) = match &request.words {
             Some(words) => (sbatch::parse_words(words, &[])?.options, &request.submit_dir),
             None => {
-                let given = request.options.iter().filter(|it| it.place == COMMAND_LINE);
+                let given = request.options.iter().filter(|option| option.place == COMMAND_LINE);
                 draft.cluster = job.routing.candidates.join(",");
                 (given.cloned().collect(), &job.workdir)
             }
         };
-        (draft.name, draft.directory) = (job.name.clone(), directory.clone());
+        draft.name = job.name.clone();
+        draft.directory = directory.clone();
         let mut others = Vec::new();
         for option in options {
-            match (draft.fields().into_iter().find(|it| it.0 == option.name), &option.value) {
+            match (draft.fields().into_iter().find(|(name, _)| *name == option.name), &option.value)
+            {
                 (Some((_, field)), Some(value)) => field.clone_from(value),
                 _ => others.push(option),
             }
         }
-        // A browser has nobody to wait, and those jobs are over.
-        others.retain(|it| !["wait", "dependency"].contains(&it.name.as_str()));
+        // Drop `--wait`, which means nothing in a browser, and `--dependency`, whose jobs have
+        // ended.
+        others.retain(|option| !["wait", "dependency"].contains(&option.name.as_str()));
         let task = job.array_index().map(|index| format!("--array={index}"));
-        others.retain(|it| task.is_none() || it.name != "array");
+        others.retain(|option| task.is_none() || option.name != "array");
         let words: Vec<String> = others.iter().map(NativeOption::word).chain(task).collect();
         draft.options = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
         Ok(draft)
     }
 
-    /// `earlier` is the request of the job that is run again.
+    /// Builds the submission. `earlier` is the request of the job that is being run again, if any.
     pub fn submission(
         &self,
-        (home, mut environment): (&str, BTreeMap<String, Bytes>),
+        home: &str,
+        mut environment: BTreeMap<String, Bytes>,
         earlier: Option<Request>,
     ) -> Result<Submission, Problem> {
         let mut options = shlex::split(&self.options).ok_or_else(|| {
             Problem::new("a quote in the other options is not closed", "close it, or remove it")
         })?;
-        let mut own = self.clone();
-        let given = own.fields().into_iter().filter(|(_, value)| !value.trim().is_empty());
+        let mut form = self.clone();
+        let given = form.fields().into_iter().filter(|(_, value)| !value.trim().is_empty());
         options.splice(..0, given.map(|(name, value)| format!("--{name}={}", value.trim())));
         let directory = match self.directory.trim() {
-            whole if whole.starts_with('/') => whole.to_owned(),
+            absolute if absolute.starts_with('/') => absolute.to_owned(),
             "" | "~" => home.to_owned(),
-            within => format!("{home}/{}", within.trim_start_matches("~/")),
+            relative => format!("{home}/{}", relative.trim_start_matches("~/")),
         };
-        let Request { arguments, environment: theirs, umask, .. } = earlier.unwrap_or_default();
-        environment.extend(theirs);
+        let Request { arguments, environment: earlier_environment, umask, .. } =
+            earlier.unwrap_or_default();
+        environment.extend(earlier_environment);
         Ok(Submission {
             // Browsers send every line end as CRLF.
             script: self.script.replace("\r\n", "\n").as_str().into(),
@@ -122,10 +129,10 @@ impl Draft {
     }
 }
 
-/// Whether the job says itself where it is to go.
+/// True if the job's options, script or environment choose its clusters.
 pub(super) fn names_clusters(job: &Submission) -> bool {
     let read = sbatch::read(SCRIPT_NAME, &job.script, &job.environment, &job.options);
-    read.is_ok_and(|it| it.options.clusters.is_some())
+    read.is_ok_and(|batch| batch.options.clusters.is_some())
         || job.environment.contains_key("ONEQUEUE_CLUSTER")
 }
 
@@ -144,9 +151,9 @@ mod tests {
             submit_dir: "/work".to_owned(),
             ..Request::default()
         };
-        let draft = Draft::like(&Job { name: "x y".into(), ..Job::default() }, &request).unwrap();
-        let again =
-            draft.submission(("/home/ann", BTreeMap::new()), Some(request.clone())).unwrap();
+        let draft =
+            Draft::from_job(&Job { name: "x y".into(), ..Job::default() }, &request).unwrap();
+        let again = draft.submission("/home/ann", BTreeMap::new(), Some(request.clone())).unwrap();
         let options =
             ["--job-name=x y", "--time=5", "--clusters=a,b", "--comment=it's mine", "--array=1-3"];
         assert_eq!(
@@ -163,7 +170,7 @@ mod tests {
     fn task_that_is_run_again_comes_without_the_rest_of_its_array() {
         let request = Request { words: Some(vec!["--array=1-900".into()]), ..Request::default() };
         let task = Job { kind: onequeue_model::JobKind::adopted(Some(7)), ..Job::default() };
-        let options = Draft::like(&task, &request).unwrap().options;
+        let options = Draft::from_job(&task, &request).unwrap().options;
         assert_eq!(shlex::split(&options).unwrap(), ["--array=7"]);
     }
 }

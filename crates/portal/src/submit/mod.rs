@@ -1,4 +1,4 @@
-//! The page for a new job, and its answer to where and when that would run.
+//! The page for submitting a job, and its estimate of where and when the job would run.
 
 mod draft;
 
@@ -13,63 +13,74 @@ use onequeue_broker::admission::Estimates;
 use onequeue_model::routing::Start;
 use onequeue_model::text::roughly;
 use onequeue_model::{Job, Problem, Request};
-use onequeue_server::audit::Detail;
-use onequeue_server::extract::{InForm, InQuery};
-use onequeue_server::reply::Refusal;
+use onequeue_server::audit::AuditDetail;
+use onequeue_server::extract::{TryForm, TryQuery};
+use onequeue_server::reply::ApiError;
 use onequeue_spool::random_id;
 use serde::Deserialize;
 
 use self::draft::Draft;
-use super::frame::{Frame, Page, Visit, render};
-use super::submitted;
+use crate::context::RequestContext;
+use crate::page::{BaseContext, PageResult, render};
+use crate::submitted;
 
 #[derive(Template)]
 #[template(path = "submit.html")]
 struct SubmitPage {
-    frame: Frame,
+    base: BaseContext,
     draft: Draft,
     places: Vec<String>,
     partitions: BTreeSet<String>,
     problem: Option<Problem>,
-    /// Absent until it is asked for.
-    prospects: Option<Result<Estimates, Problem>>,
+    /// `None` until the user asks for an estimate.
+    estimates: Option<Result<Estimates, Problem>>,
 }
 
-/// The kind of badge that a start gets, and its words.
+/// Returns the CSS class and the label of a start estimate's badge.
 pub(super) fn start(start: &Start) -> (&'static str, String) {
     match start {
         Start::Now { .. } => ("completed", "Can start now".to_owned()),
         Start::Later { seconds } => ("pending", format!("In about {}", roughly(*seconds))),
         Start::Unknown => ("lost", "No estimate".to_owned()),
-        Start::Blocked(_) => ("held", "Not for now".to_owned()),
+        Start::Blocked(_) => ("held", "Blocked for now".to_owned()),
     }
 }
 
-async fn page(visit: &Visit, mut draft: Draft) -> SubmitPage {
-    let (services, caller) = (&visit.service, &visit.caller);
+async fn page(context: &RequestContext, mut draft: Draft) -> SubmitPage {
+    let services = &context.service;
+    let caller = &context.caller;
     let mut clusters = services.broker.query.list_clusters(caller).await;
-    clusters.retain(|it| it.usable);
-    let federations: BTreeSet<_> = clusters.iter().flat_map(|it| &it.federations).collect();
-    let mut places: Vec<_> =
-        federations.into_iter().chain(clusters.iter().map(|it| &it.name)).cloned().collect();
+    clusters.retain(|cluster| cluster.usable);
+    let federations: BTreeSet<_> =
+        clusters.iter().flat_map(|cluster| &cluster.federations).collect();
+    let mut places: Vec<_> = federations
+        .into_iter()
+        .chain(clusters.iter().map(|cluster| &cluster.name))
+        .cloned()
+        .collect();
     if !draft.cluster.is_empty() && !places.contains(&draft.cluster) {
         places.push(draft.cluster.clone());
     }
-    let layouts =
-        clusters.iter().map(|it| services.broker.query.nodes_and_trend(caller, &it.name).0);
-    let partitions = layouts.flat_map(|it| it.partitions.clone()).map(|it| it.name).collect();
+    let layouts = clusters
+        .iter()
+        .map(|cluster| services.broker.query.nodes_and_trend(caller, &cluster.name).0);
+    let partitions = layouts
+        .flat_map(|layout| layout.partitions.clone())
+        .map(|partition| partition.name)
+        .collect();
     draft.key = random_id().to_string();
-    SubmitPage { frame: visit.frame(), draft, places, partitions, problem: None, prospects: None }
+    SubmitPage { base: context.base(), draft, places, partitions, problem: None, estimates: None }
 }
 
-/// Not even an admin gets another's variables into a job.
-async fn earlier(visit: &Visit, id: &str) -> Result<(Job, Request), Refusal> {
-    let refusal = |status, why: &str| {
-        let message = format!("job {id:.40} cannot be run again here: {why}");
-        Err(Refusal(status, Problem::new(message, "write a new job instead")))
+/// Returns a job to run again, with its request. Only its owner may do that, so that not even an
+/// admin gets another user's variables.
+async fn job_to_repeat(context: &RequestContext, id: &str) -> Result<(Job, Request), ApiError> {
+    let refusal = |status, reason: &str| {
+        let message = format!("job {id:.40} cannot be run again here: {reason}");
+        Err(ApiError(status, Problem::new(message, "write a new job instead")))
     };
-    match visit.service.broker.query.request_of(&visit.caller, id).await? {
-        (job, _) if job.owner != *visit.caller.owner() => {
+    match context.service.broker.query.request_of(&context.caller, id).await? {
+        (job, _) if job.owner != *context.caller.owner() => {
             refusal(StatusCode::FORBIDDEN, "it is not yours")
         }
         (job, _) if job.app.is_some() => {
@@ -80,81 +91,92 @@ async fn earlier(visit: &Visit, id: &str) -> Result<(Job, Request), Refusal> {
     }
 }
 
-async fn submission(visit: &Visit, draft: &Draft) -> Result<Submission, Refusal> {
-    let (services, caller) = (&visit.service, &visit.caller);
+async fn submission(context: &RequestContext, draft: &Draft) -> Result<Submission, ApiError> {
+    let services = &context.service;
+    let caller = &context.caller;
     let request = match draft.again.as_str() {
         "" => None,
-        id => Some(earlier(visit, id).await?.1),
+        id => Some(job_to_repeat(context, id).await?.1),
     };
-    let submission = draft.submission((caller.home(), caller.login_variables()), request);
-    let mut submission = submission.map_err(|problem| Refusal(StatusCode::BAD_REQUEST, problem))?;
-    // Where there is no home, any cluster will do that has the user's files.
+    let submission = draft.submission(caller.home(), caller.login_variables(), request);
+    let mut submission =
+        submission.map_err(|problem| ApiError(StatusCode::BAD_REQUEST, problem))?;
+    // If the user has no home cluster, allow every cluster that shares this host's files.
     if !caller.has_home_cluster() && !draft::names_clusters(&submission) {
         let clusters = services.broker.query.list_clusters(caller).await.into_iter();
-        let near = clusters.filter(|it| it.usable && it.submit_host.is_none()).map(|it| it.name);
-        let near = Some(near.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
-        submission.options.splice(..0, near.map(|list| format!("--clusters={list}")));
+        let local_clusters = clusters
+            .filter(|cluster| cluster.usable && cluster.submit_host.is_none())
+            .map(|cluster| cluster.name);
+        let local_clusters =
+            Some(local_clusters.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
+        submission.options.splice(..0, local_clusters.map(|list| format!("--clusters={list}")));
     }
     Ok(submission)
 }
 
 #[derive(Deserialize)]
-pub(super) struct Asked {
+pub(super) struct FormQuery {
     again: Option<String>,
     directory: Option<String>,
 }
 
-pub(super) async fn form(visit: Visit, asked: InQuery<Asked>) -> Page {
-    let draft = match asked?.0 {
-        Asked { again: Some(id), .. } => {
-            let (job, request) = earlier(&visit, &id).await?;
-            Draft::like(&job, &request)
-                .map_err(|it| Refusal(StatusCode::UNPROCESSABLE_ENTITY, it))?
+pub(super) async fn form(context: RequestContext, query: TryQuery<FormQuery>) -> PageResult {
+    let draft = match query?.0 {
+        FormQuery { again: Some(id), .. } => {
+            let (job, request) = job_to_repeat(&context, &id).await?;
+            Draft::from_job(&job, &request)
+                .map_err(|problem| ApiError(StatusCode::UNPROCESSABLE_ENTITY, problem))?
         }
-        Asked { directory, .. } => Draft::new(directory.as_deref().unwrap_or(visit.caller.home())),
+        FormQuery { directory, .. } => {
+            Draft::new(directory.as_deref().unwrap_or(context.caller.home()))
+        }
     };
-    Ok(render(&page(&visit, draft).await))
+    Ok(render(&page(&context, draft).await))
 }
 
-/// The whole page, so that it works without a script.
-pub(super) async fn prospects(visit: Visit, draft: InForm<Draft>) -> Page {
+/// Renders the whole page with an estimate, so that the check also works without JavaScript.
+pub(super) async fn estimates(context: RequestContext, draft: TryForm<Draft>) -> PageResult {
     let draft = draft?.0;
-    let ask = async {
-        let submission = submission(&visit, &draft).await?;
-        Ok::<_, Refusal>(
-            visit.service.broker.admission.estimates(&visit.caller, &submission).await?,
+    let estimate = async {
+        let submission = submission(&context, &draft).await?;
+        Ok::<_, ApiError>(
+            context.service.broker.admission.estimates(&context.caller, &submission).await?,
         )
     };
-    let prospects = Some(ask.await.map_err(|Refusal(_, problem)| problem));
-    Ok(render(&SubmitPage { prospects, ..page(&visit, draft).await }))
+    let estimates = Some(estimate.await.map_err(|ApiError(_, problem)| problem));
+    Ok(render(&SubmitPage { estimates, ..page(&context, draft).await }))
 }
 
-fn accepted(visit: &Visit, Submitted { job, warnings, messages, .. }: Submitted) -> Response {
-    let detail = Extension(Detail(serde_json::json!({ "job": job.display_id })));
-    let page = submitted::page(visit, job.id, format!("/jobs/{}", job.id), warnings, messages);
+fn accepted(
+    context: &RequestContext,
+    Submitted { job, warnings, messages, .. }: Submitted,
+) -> Response {
+    let detail = Extension(AuditDetail(serde_json::json!({ "job": job.display_id })));
+    let page = submitted::page(context, job.id, format!("/jobs/{}", job.id), warnings, messages);
     (detail, page).into_response()
 }
 
-pub(super) async fn submit(visit: Visit, draft: InForm<Draft>) -> Page {
+pub(super) async fn submit(context: RequestContext, draft: TryForm<Draft>) -> PageResult {
     let draft = draft?.0;
     let send = async {
-        let mut submission = submission(&visit, &draft).await?;
+        let mut submission = submission(&context, &draft).await?;
         if submission.umask.is_none() {
-            submission.umask = Some(visit.service.hosts.umask_of(&visit.caller).await);
+            submission.umask = Some(context.service.hosts.umask_of(&context.caller).await);
         }
         let key = Some(&draft.key).filter(|key| !key.is_empty());
-        // A form that is changed after the Back button is another job.
+        // The key includes a digest, because a form that is edited after the Back button is a
+        // different job.
         let key = key.map(|key| {
             format!("portal-{key:.64}-{}", onequeue_broker::admission::digest(&submission))
         });
-        Ok::<_, Refusal>(
-            visit.service.broker.admission.submit(&visit.caller, submission, key).await?,
+        Ok::<_, ApiError>(
+            context.service.broker.admission.submit(&context.caller, submission, key).await?,
         )
     };
     Ok(match send.await {
-        Ok(submitted) => accepted(&visit, submitted),
-        Err(Refusal(status, problem)) => {
-            let page = SubmitPage { problem: Some(problem), ..page(&visit, draft).await };
+        Ok(submitted) => accepted(&context, submitted),
+        Err(ApiError(status, problem)) => {
+            let page = SubmitPage { problem: Some(problem), ..page(&context, draft).await };
             (status, render(&page)).into_response()
         }
     })

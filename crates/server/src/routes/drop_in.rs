@@ -8,31 +8,34 @@ use onequeue_slurm_compat::Answer;
 use serde_json::json;
 
 use crate::Service;
-use crate::audit::Detail;
-use crate::extract::{InBody, InPath, Who};
-use crate::reply::Refusal;
+use crate::audit::AuditDetail;
+use crate::extract::{Authenticated, TryJson, TryPath};
+use crate::reply::ApiError;
 
-/// The routes under this take a body, and yet mostly only read.
+/// The OpenAPI tag of these routes. Generated clients name a class after it, so it must not change.
+const TAG: &str = "crate::drop_in";
+
+/// The routes under this prefix are all POSTs, although most of them change nothing.
 pub(crate) const PREFIX: &str = "/api/v1/slurm/";
 
 /// Run a drop-in command
-#[utoipa::path(post, path = "/api/v1/slurm/{command}", params(("command" = String, Path)), request_body = Call, responses(
-    (status = 200, description = "Its stderr and stdout, or the real command to run instead", content((String = "text/plain"), (RealCommand = "application/json"))),
+#[utoipa::path(post, path = "/api/v1/slurm/{command}", tag = TAG, params(("command" = String, Path)), request_body = Call, responses(
+    (status = 200, description = "The command's stderr and stdout, or the real command to run instead", content((String = "text/plain"), (RealCommand = "application/json"))),
     (status = "default", description = "A failure", body = Failure),
 ))]
-pub(crate) async fn call(
+pub(super) async fn call(
     State(service): State<Service>,
-    Extension(caller): Who,
-    command: InPath<String>,
-    call: InBody<Call>,
-) -> Result<Response, Refusal> {
+    Extension(caller): Authenticated,
+    command: TryPath<String>,
+    call: TryJson<Call>,
+) -> Result<Response, ApiError> {
     let call = call?.0;
     let (output, detail) = match service.slurm.answer(&caller, &command?, &call).await {
         Answer::RealCommand(command) => return Ok(Json(command).into_response()),
         Answer::Report(output) => (output, None),
         Answer::Change(output) => {
             let detail = json!({ "arguments": format!("{:.2000}", call.arguments.join(" ")), "exit_code": output.code });
-            (output, Some(Extension(Detail(detail))))
+            (output, Some(Extension(AuditDetail(detail))))
         }
     };
     let headers =
@@ -43,15 +46,15 @@ pub(crate) async fn call(
     Ok((headers, detail, body).into_response())
 }
 
-/// Say where and when a job would start, without submitting it
-#[utoipa::path(post, path = "/api/v1/forecast", request_body = Submission, responses(
-    (status = 200, description = "Its cluster, and the estimate", body = Forecast),
+/// Estimate where and when a job would start, without submitting it
+#[utoipa::path(post, path = "/api/v1/forecast", tag = TAG, request_body = Submission, responses(
+    (status = 200, description = "The job's cluster and estimated start", body = Forecast),
     (status = "default", description = "A failure", body = Failure),
 ))]
-pub(crate) async fn forecast(
+pub(super) async fn forecast(
     State(service): State<Service>,
-    Extension(caller): Who,
-    submission: InBody<Submission>,
-) -> Result<Json<Forecast>, Refusal> {
+    Extension(caller): Authenticated,
+    submission: TryJson<Submission>,
+) -> Result<Json<Forecast>, ApiError> {
     Ok(Json(service.broker.admission.dry_run(&caller, &submission?.0).await?))
 }

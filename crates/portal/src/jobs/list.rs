@@ -5,15 +5,16 @@ use axum::http::StatusCode;
 use onequeue_broker::query::JobPage;
 use onequeue_model::job_index::{Kind, Search, Sort};
 use onequeue_model::{JobId, Problem, State};
-use onequeue_server::extract::InQuery;
-use onequeue_server::reply::Refusal;
+use onequeue_server::extract::TryQuery;
+use onequeue_server::reply::ApiError;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Frame, Page, Visit, render};
-use super::text;
+use crate::context::RequestContext;
+use crate::page::{BaseContext, PageResult, render};
+use crate::text;
 
 const ROWS: usize = 50;
-/// Stands for all users. No account can have this name.
+/// The value of `user` that selects all users. No user can have this name.
 const EVERYBODY: &str = "*";
 const KINDS: [(&str, &str, Kind); 6] = [
     ("", "Any state", Kind::Any),
@@ -28,17 +29,17 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The list's address.
+/// The list's filters, sort order and page, as its URL's query holds them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct View {
+pub(crate) struct ListQuery {
     #[serde(skip_serializing_if = "is_default")]
     q: String,
     #[serde(skip_serializing_if = "is_default")]
     state: String,
     #[serde(skip_serializing_if = "is_default")]
     cluster: String,
-    /// Empty for the viewer.
+    /// Empty for the viewer's own jobs.
     #[serde(skip_serializing_if = "is_default")]
     user: String,
     array: Option<u64>,
@@ -46,11 +47,11 @@ pub(super) struct View {
     sort: Sort,
     #[serde(skip_serializing_if = "is_default")]
     ascending: bool,
-    /// From 1.
+    /// The page number, counted from 1.
     page: Option<usize>,
 }
 
-impl View {
+impl ListQuery {
     fn url(&self) -> String {
         format!("/jobs?{}", serde_urlencoded::to_string(self).unwrap_or_default())
     }
@@ -60,30 +61,37 @@ impl View {
             || self.array.is_some()
     }
 
-    /// Whether it can have an array, and yet not all of that array's unfinished tasks.
+    /// True if the list can include an array without including all of that array's unfinished
+    /// tasks.
     pub fn narrows_arrays(&self) -> bool {
         !self.cluster.is_empty() || !matches!(self.state.as_str(), "" | "unfinished")
     }
 
-    /// The states that the list is limited to, as an order's filter takes them.
-    pub fn states(&self) -> Result<Option<String>, Refusal> {
+    /// Returns the states that the list is limited to, as a control request's `state` filter.
+    pub fn states(&self) -> Result<Option<String>, ApiError> {
         let kind = self.kind()?;
         let states: Vec<&str> =
             State::ALL.into_iter().filter(|state| kind.admits(*state)).map(State::as_str).collect();
         Ok((states.len() < State::ALL.len()).then(|| states.join(",")))
     }
 
-    fn kind(&self) -> Result<Kind, Refusal> {
+    fn kind(&self) -> Result<Kind, ApiError> {
         let named = KINDS.iter().find(|(name, ..)| *name == self.state).map(|(.., kind)| Ok(*kind));
         named.unwrap_or_else(|| self.state.parse().map(Kind::In)).map_err(|error| {
-            Refusal(StatusCode::BAD_REQUEST, Problem::new(error, "choose one on the page of jobs"))
+            ApiError(StatusCode::BAD_REQUEST, Problem::new(error, "choose one on the page of jobs"))
         })
     }
 
-    /// So many of the jobs that it shows on all its pages.
-    pub async fn find(&self, visit: &Visit, skip: usize, take: usize) -> Result<JobPage, Refusal> {
+    /// Returns up to `take` of the matching jobs, after skipping `skip`. The view's own page number
+    /// is ignored.
+    pub async fn find(
+        &self,
+        context: &RequestContext,
+        skip: usize,
+        take: usize,
+    ) -> Result<JobPage, ApiError> {
         let search = Search {
-            uid: (self.user.is_empty() && self.array.is_none()).then(|| visit.caller.owner().uid),
+            uid: (self.user.is_empty() && self.array.is_none()).then(|| context.caller.owner().uid),
             user: Some(self.user.clone()).filter(|user| !user.is_empty() && user != EVERYBODY),
             kind: self.kind()?,
             text: self.q.clone(),
@@ -95,34 +103,34 @@ impl View {
             ..Search::default()
         };
         let clusters = Some(self.cluster.as_str()).filter(|list| !list.is_empty());
-        Ok(visit.service.broker.query.search(&visit.caller, search, clusters).await?)
+        Ok(context.service.broker.query.search(&context.caller, search, clusters).await?)
     }
 }
 
 #[derive(Template)]
 #[template(path = "jobs.html")]
-struct Jobs {
-    frame: Frame,
-    view: View,
+struct JobsPage {
+    base: BaseContext,
+    query: ListQuery,
     found: JobPage,
     page: usize,
     pages: usize,
-    /// Each with its label.
+    /// The choices of the state filter, each with its label.
     states: Vec<(&'static str, &'static str)>,
     clusters: Vec<String>,
     sees_others: bool,
 }
 
-impl Jobs {
-    fn at_page(&self, page: usize) -> String {
-        View { page: Some(page), ..self.view.clone() }.url()
+impl JobsPage {
+    fn page_url(&self, page: usize) -> String {
+        ListQuery { page: Some(page), ..self.query.clone() }.url()
     }
 
-    /// A second click turns the order round.
-    fn sorted_by(&self, sort: Sort) -> String {
+    /// Returns the URL that sorts by a column. For the current column, the URL reverses the order.
+    fn sort_url(&self, sort: Sort) -> String {
         let is_text = !matches!(sort, Sort::Id | Sort::Started | Sort::Ended);
-        let ascending = if sort == self.view.sort { !self.view.ascending } else { is_text };
-        View { sort, ascending, page: None, ..self.view.clone() }.url()
+        let ascending = if sort == self.query.sort { !self.query.ascending } else { is_text };
+        ListQuery { sort, ascending, page: None, ..self.query.clone() }.url()
     }
 
     fn rows(&self) -> String {
@@ -131,22 +139,23 @@ impl Jobs {
     }
 }
 
-pub(super) async fn list(visit: Visit, view: InQuery<View>) -> Page {
-    let view = view?.0;
-    let at = async |page: usize| view.find(&visit, (page - 1).saturating_mul(ROWS), ROWS).await;
-    let mut page = view.page.unwrap_or(1).max(1);
-    let mut found = at(page).await?;
+pub(crate) async fn list(context: RequestContext, query: TryQuery<ListQuery>) -> PageResult {
+    let query = query?.0;
+    let find_page =
+        async |page: usize| query.find(&context, (page - 1).saturating_mul(ROWS), ROWS).await;
+    let mut page = query.page.unwrap_or(1).max(1);
+    let mut found = find_page(page).await?;
     let pages = found.total.div_ceil(ROWS).max(1);
     if page > pages {
-        (page, found) = (pages, at(pages).await?);
+        (page, found) = (pages, find_page(pages).await?);
     }
     let states = State::ALL.map(|state| (state.as_str(), text::state(state)));
-    Ok(render(&Jobs {
-        frame: visit.frame(),
+    Ok(render(&JobsPage {
+        base: context.base(),
         states: KINDS.map(|(name, label, _)| (name, label)).into_iter().chain(states).collect(),
-        clusters: visit.service.broker.query.places(),
-        sees_others: visit.caller.sees_others(),
-        view,
+        clusters: context.service.broker.query.places(),
+        sees_others: context.caller.sees_others(),
+        query,
         found,
         page,
         pages,

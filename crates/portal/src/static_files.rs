@@ -7,21 +7,20 @@ use axum::http::header::{self, CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_T
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use onequeue_model::Problem;
-use onequeue_server::extract::InPath;
-use onequeue_server::reply::Refusal;
+use onequeue_server::extract::TryPath;
+use onequeue_server::reply::ApiError;
 use sha2::{Digest, Sha256};
 use tower::ServiceExt;
 use tower_http::services::{ServeDir, ServeFile};
 
-use super::frame::Page;
-use super::gate::no_page;
-use super::origin::text;
 use crate::Service;
+use crate::origin::text;
+use crate::page::{PageResult, not_found};
 
-/// A browser keeps them, and asks each time whether they have changed.
-const ASK_FIRST: [(header::HeaderName, &str); 1] = [(CACHE_CONTROL, "no-cache")];
+/// Lets a browser cache a file, provided that it checks for changes on each use.
+const REVALIDATE: [(header::HeaderName, &str); 1] = [(CACHE_CONTROL, "no-cache")];
 
-/// An SVG that is opened as a page runs nothing.
+/// Keeps an SVG from running scripts if it is opened as a page.
 pub(super) const INERT_IMAGE: [(header::HeaderName, &str); 1] =
     [(CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'; style-src 'unsafe-inline'")];
 
@@ -50,39 +49,40 @@ const FILES: &[(&str, &str)] = files![
 ];
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {
-    let digest = FILES.iter().fold(Sha256::new(), |digest, (_, it)| digest.chain_update(it));
+    let digest =
+        FILES.iter().fold(Sha256::new(), |digest, (_, content)| digest.chain_update(content));
     format!("\"{:.16x}\"", digest.finalize())
 });
 
-pub(super) async fn own(name: InPath<String>, uri: Uri, headers: HeaderMap) -> Page {
+pub(super) async fn built_in(name: TryPath<String>, uri: Uri, headers: HeaderMap) -> PageResult {
     let name = name?.0;
     let Some((_, content)) = FILES.iter().find(|(known, _)| *known == name) else {
-        return Err(no_page(uri).await);
+        return Err(not_found(uri).await);
     };
-    let kind = match name.rsplit('.').next() {
+    let content_type = match name.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",
         Some("svg") => "image/svg+xml",
         _ => "text/javascript; charset=utf-8",
     };
-    let head = (ASK_FIRST, [(ETAG, VERSION.as_str()), (CONTENT_TYPE, kind)]);
+    let response_headers = (REVALIDATE, [(ETAG, VERSION.as_str()), (CONTENT_TYPE, content_type)]);
     Ok(match text(&headers, header::IF_NONE_MATCH) == Some(&VERSION) {
-        true => (StatusCode::NOT_MODIFIED, head, ()).into_response(),
-        false => (head, *content).into_response(),
+        true => (StatusCode::NOT_MODIFIED, response_headers, ()).into_response(),
+        false => (response_headers, *content).into_response(),
     })
 }
 
-pub(super) async fn logo(State(service): State<Service>, request: Request) -> Page {
-    let Some(file) = service.with_settings(|it| it.portal.logo.clone()) else {
-        return Err(no_page(request.uri().clone()).await);
+pub(super) async fn logo(State(service): State<Service>, request: Request) -> PageResult {
+    let Some(file) = service.with_settings(|settings| settings.portal.logo.clone()) else {
+        return Err(not_found(request.uri().clone()).await);
     };
     let file = ServeFile::new(service.paths().config.join(file)).oneshot(request).await;
-    Ok((ASK_FIRST, INERT_IMAGE, file).into_response())
+    Ok((REVALIDATE, INERT_IMAGE, file).into_response())
 }
 
-pub(super) async fn library(State(service): State<Service>, mut request: Request) -> Page {
+pub(super) async fn library(State(service): State<Service>, mut request: Request) -> PageResult {
     let dir = service.paths().assets().ok_or_else(|| {
         let hint = "run 'onequeue assets install'";
-        Refusal(
+        ApiError(
             StatusCode::NOT_FOUND,
             Problem::new("the browser libraries are not installed", hint),
         )
@@ -90,5 +90,5 @@ pub(super) async fn library(State(service): State<Service>, mut request: Request
     let path = request.uri().path().trim_start_matches("/assets");
     *request.uri_mut() = path.parse().unwrap_or_default();
     let file = ServeDir::new(dir).append_index_html_on_directories(false).oneshot(request).await;
-    Ok((ASK_FIRST, file).into_response())
+    Ok((REVALIDATE, file).into_response())
 }
