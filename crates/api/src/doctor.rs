@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Checkup {
+pub struct DoctorQuery {
     /// Check only these clusters or federations, separated by commas.
     pub cluster: Option<String>,
 }
@@ -17,12 +17,13 @@ pub struct Diagnosis {
     /// The findings: errors first, then warnings, then notes.
     pub findings: Vec<Finding>,
     /// The clusters that were checked.
-    pub clusters: Vec<Examined>,
+    pub clusters: Vec<CheckedCluster>,
 }
 
 /// A cluster that the doctor has checked.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Examined {
+#[schema(as = Examined)]
+pub struct CheckedCluster {
     pub name: String,
     /// True if the cluster answered, and is neither drained nor quarantined.
     pub takes_jobs: bool,

@@ -33,7 +33,8 @@ pub struct RealCommand {
 
 /// An estimate of where and when a job would start if it were submitted now.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Forecast {
+#[schema(as = Forecast)]
+pub struct StartEstimate {
     pub cluster: String,
     pub partition: Option<String>,
     /// Nodes that could run the job.

@@ -40,7 +40,7 @@ pub struct Job {
     /// The clusters where the job may still run.
     pub viable: Vec<String>,
     /// The job's attempts, one for each submission to a scheduler.
-    pub copies: Vec<Copy>,
+    pub copies: Vec<Attempt>,
     /// True if the job was submitted directly to a scheduler, not through Onequeue.
     pub adopted: bool,
     /// The id as commands print it: `ID` for a job, `ARRAY_ID_INDEX` for an array task, and
@@ -56,7 +56,8 @@ pub struct Job {
 
 /// An attempt: one submission of a job to one scheduler.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Copy {
+#[schema(as = Copy)]
+pub struct Attempt {
     pub cluster: String,
     pub native_id: Option<String>,
     /// The job state that the scheduler reports, or else `submitting`, `withdrawn` or `unknown`.

@@ -6,10 +6,10 @@
 mod apps;
 mod backup;
 mod cluster;
+mod control;
 mod doctor;
 mod drop_in;
 mod job;
-mod order;
 mod portal;
 mod priority;
 mod submit;
@@ -18,12 +18,14 @@ mod token;
 pub use apps::{App, Launch, NewLaunch, Phase};
 pub use backup::Backup;
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
-pub use doctor::{Checkup, Diagnosis, Examined, Finding, Severity};
-pub use drop_in::{Call, EXIT_CODE, Forecast, RealCommand, STDERR_BYTES};
-pub use job::{Copy, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why};
-pub use order::{Move, Order, OrderResult, Verdict};
+pub use control::{ControlRequest, ControlResult, Move, Verdict};
+pub use doctor::{CheckedCluster, Diagnosis, DoctorQuery, Finding, Severity};
+pub use drop_in::{Call, EXIT_CODE, RealCommand, STDERR_BYTES, StartEstimate};
+pub use job::{
+    Attempt, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why,
+};
 pub use portal::{Identity, SignInLink};
-pub use priority::{Factor, Priorities, PriorityQuery, Ranked};
+pub use priority::{Factor, Priorities, PriorityQuery, QueueEntry};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 pub use token::{NewToken, Token, munge_payload};

@@ -17,14 +17,15 @@ pub struct PriorityQuery {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Priorities {
     /// The jobs, grouped by cluster, and in queue order within each cluster.
-    pub jobs: Vec<Ranked>,
+    pub jobs: Vec<QueueEntry>,
     /// What is missing from the list, and why.
     pub notes: Vec<String>,
 }
 
 /// A waiting job's position in one cluster's queue.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Ranked {
+#[schema(as = Ranked)]
+pub struct QueueEntry {
     pub cluster: String,
     /// The job's position among the cluster's eligible jobs, counted from 1. Null if `reason` keeps
     /// the job from starting.

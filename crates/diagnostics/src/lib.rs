@@ -63,7 +63,7 @@ impl Doctor {
     pub async fn diagnose(
         &self,
         caller: &Caller,
-        request: &api::Checkup,
+        request: &api::DoctorQuery,
     ) -> Result<api::Diagnosis, RequestError> {
         let deadline = Instant::now() + RUN_TIMEOUT;
         let guard = timeout_at(deadline, self.runs.wait_for(caller.owner().uid)).await;
@@ -91,10 +91,11 @@ impl Doctor {
             stream::iter(cases).buffered(CLUSTERS_AT_ONCE).collect().await;
 
         let others = targets::other_identities(&site, caller, &names);
-        let clusters = cases.iter().filter(|case| case.via.is_none()).map(|case| api::Examined {
-            name: case.name.clone(),
-            takes_jobs: case.answer.is_ok() && case.closed.is_none(),
-        });
+        let clusters =
+            cases.iter().filter(|case| case.via.is_none()).map(|case| api::CheckedCluster {
+                name: case.name.clone(),
+                takes_jobs: case.answer.is_ok() && case.closed.is_none(),
+            });
         let clusters = clusters.collect();
         // A large site's slurm.conf takes a while to check.
         let check = move || onequeue_doctor::cluster::check(&cases, &others);

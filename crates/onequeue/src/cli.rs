@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use onequeue_api::{JobFilter, Order};
+use onequeue_api::{ControlRequest, JobFilter};
 use onequeue_local::SUPERVISE;
 use onequeue_policy::SUBCOMMAND as POLICY_SUBCOMMAND;
 use onequeue_root_launcher::parent::SERVICE_USER;
@@ -472,7 +472,7 @@ impl From<ListArgs> for JobFilter {
     }
 }
 
-impl From<ControlArgs> for Order {
+impl From<ControlArgs> for ControlRequest {
     fn from(ControlArgs { ids, filters, dry_run }: ControlArgs) -> Self {
         let JobFilter { cluster, user, name, partition, state, .. } = filters.into();
         Self { jobs: ids, cluster, user, name, partition, state, dry_run }

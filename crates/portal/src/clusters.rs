@@ -4,7 +4,7 @@ use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
-use onequeue_api::{Checkup, Cluster, Drain, Finding};
+use onequeue_api::{Cluster, DoctorQuery, Drain, Finding};
 use onequeue_model::Problem;
 use onequeue_model::layout::{ClusterLayout, Node, Partition};
 use onequeue_model::trend::{Reading, Trend};
@@ -212,7 +212,8 @@ pub(super) struct DoctorForm {
 
 pub(super) async fn run_doctor(context: RequestContext, form: TryForm<DoctorForm>) -> PageResult {
     context.caller.must_be_admin("run the doctor from the portal")?;
-    let diagnosis = context.service.doctor.diagnose(&context.caller, &Checkup::default()).await?;
+    let diagnosis =
+        context.service.doctor.diagnose(&context.caller, &DoctorQuery::default()).await?;
     let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
     *context.service.doctor_run.0.lock() = Some((now, diagnosis.findings));
     let page = form?.0.cluster.map(|name| format!("/{}", in_url(name))).unwrap_or_default();

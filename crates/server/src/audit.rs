@@ -10,7 +10,7 @@ use axum::Extension;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use jiff::Timestamp;
-use onequeue_api::OrderResult;
+use onequeue_api::ControlResult;
 use onequeue_auth::Principal;
 use onequeue_model::RequestError;
 use serde_json::{Value, json};
@@ -45,8 +45,11 @@ pub(crate) fn audited<T>(detail: Value, reply: T) -> Audited<T> {
 
 /// Returns the audit detail of a control request: each job's result, or the first of the `asked`
 /// ids if the whole request failed.
-pub fn control_detail(asked: &[String], results: &Result<Vec<OrderResult>, RequestError>) -> Value {
-    let describe = |result: &OrderResult| json!({ "job": result.job.display_id, "owner": result.job.user, "verdict": result.verdict });
+pub fn control_detail(
+    asked: &[String],
+    results: &Result<Vec<ControlResult>, RequestError>,
+) -> Value {
+    let describe = |result: &ControlResult| json!({ "job": result.job.display_id, "owner": result.job.user, "verdict": result.verdict });
     let ids = asked.iter().take(AUDITED_IDS).map(|id| format!("{id:.100}"));
     match results {
         Ok(results) => results.iter().map(describe).collect(),

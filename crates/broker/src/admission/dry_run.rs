@@ -112,7 +112,7 @@ impl Admission {
         self: &Arc<Self>,
         caller: &Caller,
         submission: &Submission,
-    ) -> Result<api::Forecast, RequestError> {
+    ) -> Result<api::StartEstimate, RequestError> {
         let (site, Job { routing, .. }, _) =
             self.draft_for_dry_run(caller, submission, Recency::Fresh).await?;
         self.clusters.await_loads(&site, &routing.candidates).await;
@@ -148,7 +148,7 @@ impl Admission {
             places.sort_unstable();
             Some(hostlist::compress(places.iter().map(|(at, _)| layout.nodes[*at].name.as_str())))
         });
-        Ok(api::Forecast {
+        Ok(api::StartEstimate {
             cluster,
             partition: partition.map(|partition| partition.name.clone()),
             nodes,

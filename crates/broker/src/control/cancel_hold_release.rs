@@ -103,7 +103,7 @@ fn result(
     given: Given,
     job: &Job,
     dry_run: bool,
-) -> api::OrderResult {
+) -> api::ControlResult {
     let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
     let cancels = verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && !job.is_array();
     let (verdict, problem) = match (&given, &job.control_refused) {
@@ -138,13 +138,16 @@ fn result(
         }
         _ => Vec::new(),
     };
-    api::OrderResult { verdict, problem, taken_off, job: job_view(site, job) }
+    api::ControlResult { verdict, problem, taken_off, job: job_view(site, job) }
 }
 
 /// Leaves out the results that would only be noise: jobs that were not named and needed nothing
 /// done, and an array's own failure when its tasks are reported.
-pub fn worth_telling(mut results: Vec<api::OrderResult>, jobs: &Targets) -> Vec<api::OrderResult> {
-    let named = |result: &api::OrderResult| {
+pub fn worth_telling(
+    mut results: Vec<api::ControlResult>,
+    jobs: &Targets,
+) -> Vec<api::ControlResult> {
+    let named = |result: &api::ControlResult| {
         jobs.get(&JobId(result.job.id)).is_some_and(|(_, named)| *named)
     };
     results.retain(|result| named(result) || result.verdict != Verdict::Needless);
@@ -162,8 +165,8 @@ impl Control {
         self: &Arc<Self>,
         caller: &Caller,
         verb: JobAction,
-        order: &api::Order,
-    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        order: &api::ControlRequest,
+    ) -> Result<Vec<api::ControlResult>, RequestError> {
         self.carry_out(caller, verb, order, Mismatch::Fails).await
     }
 
@@ -172,8 +175,8 @@ impl Control {
         self: &Arc<Self>,
         caller: &Caller,
         verb: JobAction,
-        order: &api::Order,
-    ) -> Result<Vec<api::OrderResult>, RequestError> {
+        order: &api::ControlRequest,
+    ) -> Result<Vec<api::ControlResult>, RequestError> {
         self.carry_out(caller, verb, order, Mismatch::IsSkipped).await
     }
 
@@ -181,12 +184,12 @@ impl Control {
         self: &Arc<Self>,
         caller: &Caller,
         verb: JobAction,
-        order: &api::Order,
+        order: &api::ControlRequest,
         mismatch: Mismatch,
-    ) -> Result<Vec<api::OrderResult>, RequestError> {
+    ) -> Result<Vec<api::ControlResult>, RequestError> {
         let site = self.clusters.warmed_up().await;
         let by = caller.name();
-        let api::Order { cluster, name, partition, state, .. } = order.clone();
+        let api::ControlRequest { cluster, name, partition, state, .. } = order.clone();
         let filters = [&cluster, &order.user, &name, &partition, &state];
         if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
             let hint = "give ids, or choose jobs with -M, -u, --name, --partition or --state";

@@ -35,7 +35,7 @@ impl Control {
         self: &Arc<Self>,
         caller: &Caller,
         order: &api::Move,
-    ) -> Result<Vec<api::OrderResult>, RequestError> {
+    ) -> Result<Vec<api::ControlResult>, RequestError> {
         self.clusters.reload().await;
         let site = self.clusters.warmed_up().await;
         let mut jobs = self.query.named(caller, &order.jobs, false).await?;
@@ -86,7 +86,7 @@ impl Control {
                     None if has_arrived(&job) => (Verdict::Done, None),
                     None => (Verdict::Recorded, None),
                 };
-            results.push(api::OrderResult {
+            results.push(api::ControlResult {
                 verdict,
                 problem,
                 taken_off: Vec::new(),

@@ -122,7 +122,7 @@ impl Query {
         let ranked = |place: Place<'_>| {
             let Place { row, number, partition, priority, score } = place;
             let job = known.job(&place);
-            Some(api::Ranked {
+            Some(api::QueueEntry {
                 cluster: name.clone(),
                 position: number,
                 id: job.map(|job| job.id.0),
@@ -172,7 +172,7 @@ impl Query {
             clusters.map(|(_, managed)| self.ranked_on(&site, caller, &managed.cluster)).collect();
         let mut all = api::Priorities::default();
         for found in futures_util::future::join_all(each).await {
-            let is_meant = |ranked: &api::Ranked| {
+            let is_meant = |ranked: &api::QueueEntry| {
                 query.id.is_none() || jobs.iter().any(|job| Some(job.id.0) == ranked.id)
             };
             all.jobs.extend(found.jobs.into_iter().filter(is_meant));

@@ -8,7 +8,7 @@ use crate::adoption::left_out;
 use crate::clusters::SiteSnapshot;
 use crate::jobs::output_path;
 
-fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
+fn attempt(job: &Job, attempt: &Attempt) -> api::Attempt {
     let native = attempt.native_state.as_ref().and_then(|state| state.as_state());
     let state = match (&attempt.submit, native) {
         (_, Some(state)) if !attempt.is_gone() && !state.is_final() => state.as_str(),
@@ -21,7 +21,7 @@ fn attempt(job: &Job, attempt: &Attempt) -> api::Copy {
     };
     let cluster = attempt.cluster.clone();
     let native_id = attempt.native_id.clone();
-    api::Copy { cluster, native_id, state: state.to_owned() }
+    api::Attempt { cluster, native_id, state: state.to_owned() }
 }
 
 fn display_id(job: &Job) -> String {

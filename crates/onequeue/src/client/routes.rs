@@ -5,9 +5,10 @@ use std::time::Duration;
 use hyper::body::Bytes;
 use hyper::{Method, Response};
 use onequeue_api::{
-    App, Backup, Call, Checkup, Cluster, Diagnosis, Drain, FILE_SIZE, Forecast, Identity, Job,
-    JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch, NewToken, Order, OrderResult,
-    Priorities, PriorityQuery, SignInLink, Status, Submission, Submitted, Token, WaitQuery, Why,
+    App, Backup, Call, Cluster, ControlRequest, ControlResult, Diagnosis, DoctorQuery, Drain,
+    FILE_SIZE, Identity, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch,
+    NewToken, Priorities, PriorityQuery, SignInLink, StartEstimate, Status, Submission, Submitted,
+    Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
 use onequeue_model::control::JobAction;
@@ -56,8 +57,8 @@ impl Client {
     pub async fn control(
         &self,
         action: JobAction,
-        selection: &Order,
-    ) -> Result<Vec<OrderResult>, Problem> {
+        selection: &ControlRequest,
+    ) -> Result<Vec<ControlResult>, Problem> {
         // A retried requeue would run the job one more time.
         let tries = if action == JobAction::Requeue { 1 } else { TRIES };
         let request = request(&format!("orders/{action}"), Some(selection), None)?;
@@ -72,7 +73,7 @@ impl Client {
         decode(&self.send(request(route, Some(body), None)?, RESTART_GRACE, TRIES).await?)
     }
 
-    pub async fn move_jobs(&self, request: &Move) -> Result<Vec<OrderResult>, Problem> {
+    pub async fn move_jobs(&self, request: &Move) -> Result<Vec<ControlResult>, Problem> {
         self.post("orders/move", request).await
     }
 
@@ -86,7 +87,7 @@ impl Client {
         self.post(&cluster_route(cluster, "login"), &()).await
     }
 
-    pub async fn doctor(&self, filter: &Checkup) -> Result<Diagnosis, Problem> {
+    pub async fn doctor(&self, filter: &DoctorQuery) -> Result<Diagnosis, Problem> {
         decode(&self.get(&with_query("doctor", filter)).await?)
     }
 
@@ -163,7 +164,7 @@ impl Client {
         self.send(request, CALL_GRACE, if is_repeatable { TRIES } else { 1 }).await
     }
 
-    pub async fn forecast(&self, submission: &Submission) -> Result<Forecast, Problem> {
+    pub async fn forecast(&self, submission: &Submission) -> Result<StartEstimate, Problem> {
         self.post("forecast", submission).await
     }
 

@@ -1,6 +1,6 @@
 //! `onequeue cancel`, `hold`, `release`, `requeue` and `move`
 
-use onequeue_api::{Move, Order, OrderResult, Verdict};
+use onequeue_api::{ControlRequest, ControlResult, Move, Verdict};
 use onequeue_config::Paths;
 use onequeue_model::control::JobAction;
 
@@ -12,7 +12,7 @@ use crate::terminal;
 fn describe(
     verb: &str,
     done: &str,
-    OrderResult { verdict, taken_off, job, .. }: &OrderResult,
+    ControlResult { verdict, taken_off, job, .. }: &ControlResult,
 ) -> String {
     let subject = format!("job {} ({})", job.display_id, job.name);
     let location = terminal::on_cluster(job);
@@ -38,7 +38,7 @@ fn describe(
     }
 }
 
-fn report(verb: &str, done: &str, results: &[OrderResult], json: bool) -> Result<u8, Error> {
+fn report(verb: &str, done: &str, results: &[ControlResult], json: bool) -> Result<u8, Error> {
     let code = u8::from(results.iter().any(|result| result.verdict == Verdict::Refused));
     if json {
         return terminal::print_json(&results).map(|()| code);
@@ -59,7 +59,7 @@ fn report(verb: &str, done: &str, results: &[OrderResult], json: bool) -> Result
 pub async fn control(
     paths: Paths,
     action: JobAction,
-    request: Order,
+    request: ControlRequest,
     json: bool,
 ) -> Result<u8, Error> {
     let done = match action {

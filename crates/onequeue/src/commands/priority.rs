@@ -1,6 +1,6 @@
 //! `onequeue priority`
 
-use onequeue_api::{Factor, PriorityQuery, Ranked};
+use onequeue_api::{Factor, PriorityQuery, QueueEntry};
 use onequeue_config::Paths;
 
 use crate::client::Client;
@@ -12,11 +12,11 @@ fn label(factor: &Factor) -> String {
     factor.name.replace('_', " ")
 }
 
-fn blocking_reason(job: &Ranked) -> &str {
+fn blocking_reason(job: &QueueEntry) -> &str {
     job.reason.as_deref().unwrap_or("no reason is given")
 }
 
-fn queue_table(jobs: Vec<Ranked>) -> String {
+fn queue_table(jobs: Vec<QueueEntry>) -> String {
     let columns = [
         ("CLUSTER", Fit::Whole),
         ("#", Fit::Whole),
@@ -28,7 +28,7 @@ fn queue_table(jobs: Vec<Ranked>) -> String {
         ("PRIORITY", Fit::Whole),
         ("FACTORS", Fit::Cut(10, 200)),
     ];
-    let row = |job: Ranked| {
+    let row = |job: QueueEntry| {
         let terms: Vec<String> = job
             .factors
             .iter()
@@ -54,8 +54,8 @@ fn queue_table(jobs: Vec<Ranked>) -> String {
     table::render(columns, jobs.into_iter().map(row), terminal::width())
 }
 
-fn print_calculation(job: &Ranked) -> Result<(), Error> {
-    let Ranked { cluster, position, display_id, partition, tier, priority, factors, .. } = job;
+fn print_calculation(job: &QueueEntry) -> Result<(), Error> {
+    let QueueEntry { cluster, position, display_id, partition, tier, priority, factors, .. } = job;
     terminal::print_line(&match position {
         Some(position) => {
             format!("Job {display_id} is number {position} in the queue on {cluster}.")

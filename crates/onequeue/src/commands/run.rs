@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
-use onequeue_api::{Job, Order, Submission, Verdict};
+use onequeue_api::{ControlRequest, Job, Submission, Verdict};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_model::control::JobAction;
@@ -19,7 +19,7 @@ use crate::terminal;
 const SCRIPT: &str = "#!/bin/bash\nexec -- \"$@\"\n";
 
 async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
-    let request = Order { jobs: vec![job.id.to_string()], ..Order::default() };
+    let request = ControlRequest { jobs: vec![job.id.to_string()], ..ControlRequest::default() };
     for result in client.control(JobAction::Cancel, &request).await? {
         let recorded =
             if result.verdict == Verdict::Recorded { "the cancel is recorded; " } else { "" };

@@ -1,7 +1,7 @@
 //! `onequeue show`
 
 use jiff::Timestamp;
-use onequeue_api::{Copy, JobDetail};
+use onequeue_api::{Attempt, JobDetail};
 use onequeue_config::Paths;
 
 use super::jobs::run_time;
@@ -12,7 +12,7 @@ use crate::terminal::{self, duration, local_time};
 fn lines(detail: &JobDetail) -> Vec<String> {
     let job = &detail.job;
     let join = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
-    let attempt = |Copy { cluster, native_id, state }: &Copy| {
+    let attempt = |Attempt { cluster, native_id, state }: &Attempt| {
         format!("{cluster}:{} {state}", native_id.as_deref().unwrap_or("?"))
     };
     let adopted = if job.adopted { " (straight to the scheduler)" } else { "" };

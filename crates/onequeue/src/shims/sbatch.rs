@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use jiff::tz::TimeZone;
-use onequeue_api::{Forecast, Submission};
+use onequeue_api::{StartEstimate, Submission};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_shims::{Output, UNREACHABLE, harmless, usage};
@@ -56,7 +56,9 @@ pub async fn connect(command: &str) -> Result<Client, Output> {
 }
 
 /// Formats the reply to `--test-only` as Slurm does.
-fn test_only_output(Forecast { cluster, partition, nodes, cpus, start }: Forecast) -> Output {
+fn test_only_output(
+    StartEstimate { cluster, partition, nodes, cpus, start }: StartEstimate,
+) -> Output {
     let start =
         start.map(|time| time.to_zoned_datetime(TimeZone::system()).strftime("%FT%T").to_string());
     let [start, nodes, partition] =

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
-use onequeue_api::{Order, OrderResult, Verdict};
+use onequeue_api::{ControlRequest, ControlResult, Verdict};
 use onequeue_model::Problem;
 use onequeue_model::control::JobAction;
 use onequeue_server::audit::{AuditDetail, control_detail};
@@ -66,12 +66,12 @@ impl ControlForm {
 struct ControlPage {
     base: BaseContext,
     form: ControlForm,
-    results: Vec<OrderResult>,
+    results: Vec<ControlResult>,
     is_preview: bool,
 }
 
 impl ControlPage {
-    fn planned(&self) -> impl Iterator<Item = &OrderResult> {
+    fn planned(&self) -> impl Iterator<Item = &ControlResult> {
         self.results.iter().filter(|result| result.verdict == Verdict::Planned)
     }
 
@@ -93,7 +93,7 @@ impl ControlPage {
         }
     }
 
-    fn effect(&self, result: &OrderResult) -> String {
+    fn effect(&self, result: &ControlResult) -> String {
         let job = &result.job;
         let waiting = job.tasks.iter().flatten().filter(|(state, _)| state.is_waiting());
         let waiting: u32 = waiting.map(|(_, count)| count).sum();
@@ -139,7 +139,12 @@ async fn carry_out(context: &RequestContext, form: ControlForm, is_preview: bool
     // Keep the list's state filter. For example, a job that was chosen from the waiting jobs is
     // left alone if it has started since.
     let state = form.list_query().map(|list_query| list_query.states()).transpose()?.flatten();
-    let request = Order { jobs: form.ids.clone(), state, dry_run: is_preview, ..Order::default() };
+    let request = ControlRequest {
+        jobs: form.ids.clone(),
+        state,
+        dry_run: is_preview,
+        ..ControlRequest::default()
+    };
     let results =
         context.service.broker.control.request_matching(&context.caller, form.verb, &request).await;
     let detail = Extension(AuditDetail(control_detail(&request.jobs, &results)));

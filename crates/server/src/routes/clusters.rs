@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use onequeue_api::{Checkup, Cluster, Diagnosis, Drain, Failure, Login};
+use onequeue_api::{Cluster, Diagnosis, DoctorQuery, Drain, Failure, Login};
 
 use crate::Service;
 use crate::extract::{Authenticated, TryJson, TryPath, TryQuery};
@@ -67,14 +67,14 @@ pub(super) async fn login(
 }
 
 /// Check the clusters now, and report any problems
-#[utoipa::path(get, path = "/api/v1/doctor", params(Checkup), responses(
+#[utoipa::path(get, path = "/api/v1/doctor", params(DoctorQuery), responses(
     (status = 200, description = "The findings, errors first", body = Diagnosis),
     (status = "default", description = "A failure", body = Failure),
 ))]
 pub(super) async fn doctor(
     State(service): State<Service>,
     Extension(caller): Authenticated,
-    filter: TryQuery<Checkup>,
+    filter: TryQuery<DoctorQuery>,
 ) -> Reply<Diagnosis> {
     Ok(Json(service.doctor.diagnose(&caller, &filter?.0).await?))
 }

@@ -3,7 +3,9 @@
 use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use onequeue_api::{Call, EXIT_CODE, Failure, Forecast, RealCommand, STDERR_BYTES, Submission};
+use onequeue_api::{
+    Call, EXIT_CODE, Failure, RealCommand, STDERR_BYTES, StartEstimate, Submission,
+};
 use onequeue_slurm_compat::Answer;
 use serde_json::json;
 
@@ -48,13 +50,13 @@ pub(super) async fn call(
 
 /// Estimate where and when a job would start, without submitting it
 #[utoipa::path(post, path = "/api/v1/forecast", tag = TAG, request_body = Submission, responses(
-    (status = 200, description = "The job's cluster and estimated start", body = Forecast),
+    (status = 200, description = "The job's cluster and estimated start", body = StartEstimate),
     (status = "default", description = "A failure", body = Failure),
 ))]
 pub(super) async fn forecast(
     State(service): State<Service>,
     Extension(caller): Authenticated,
     submission: TryJson<Submission>,
-) -> Result<Json<Forecast>, ApiError> {
+) -> Result<Json<StartEstimate>, ApiError> {
     Ok(Json(service.broker.admission.dry_run(&caller, &submission?.0).await?))
 }

@@ -259,15 +259,15 @@ impl Invocation<'_> {
             query.filter.states.as_ref().map(|states| {
                 states.iter().map(|state| state.as_str()).collect::<Vec<_>>().join(",")
             });
-        let request = api::Order {
+        let request = api::ControlRequest {
             jobs: names,
             cluster: clusters.map(|clusters| clusters.join(",")),
             state: states,
-            ..api::Order::default()
+            ..api::ControlRequest::default()
         };
         let results =
             self.broker.control.request_matching(self.caller, JobAction::Cancel, &request).await?;
-        for api::OrderResult { verdict, problem, job, .. } in results {
+        for api::ControlResult { verdict, problem, job, .. } in results {
             if query.is_verbose && verdict != Verdict::Needless {
                 output.say(format_args!("scancel: Terminating job {}", job.display_id));
             }

@@ -144,7 +144,7 @@ impl Invocation<'_> {
             }
             _ => {}
         }
-        let request = api::Order { jobs: found.names, ..api::Order::default() };
+        let request = api::ControlRequest { jobs: found.names, ..api::ControlRequest::default() };
         let results = self.broker.control.request(self.caller, action, &request).await;
         let results = results.map_err(|error| error.problem.message)?;
         let refused = results.into_iter().find(|result| result.verdict == Verdict::Refused);

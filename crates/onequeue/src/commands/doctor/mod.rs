@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
-use onequeue_api::{Checkup, Diagnosis, Finding, Severity};
+use onequeue_api::{Diagnosis, DoctorQuery, Finding, Severity};
 use onequeue_config::{Paths, read_slurm_conf};
 use onequeue_doctor::{Code, in_order};
 use onequeue_model::text::counted;
@@ -57,7 +57,7 @@ async fn check_clusters(options: &Options) -> Result<Diagnosis, Error> {
         }
     };
     let cluster = Some(options.clusters.join(",")).filter(|list| !list.is_empty());
-    let mut diagnosis = client.doctor(&Checkup { cluster }).await?;
+    let mut diagnosis = client.doctor(&DoctorQuery { cluster }).await?;
     if options.test_job {
         let ready = diagnosis
             .clusters

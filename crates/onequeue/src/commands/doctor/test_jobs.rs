@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use onequeue_api::{Finding, Job, LogQuery, Order, Submission};
+use onequeue_api::{ControlRequest, Finding, Job, LogQuery, Submission};
 use onequeue_doctor::test_job;
 use onequeue_model::control::JobAction;
 use onequeue_model::{Bytes, Problem};
@@ -86,7 +86,12 @@ pub async fn run(
     let unfinished: Vec<String> =
         jobs.iter().filter(|job| !job.state.is_final()).map(|job| job.id.to_string()).collect();
     if !unfinished.is_empty() {
-        client.control(JobAction::Cancel, &Order { jobs: unfinished, ..Order::default() }).await?;
+        client
+            .control(
+                JobAction::Cancel,
+                &ControlRequest { jobs: unfinished, ..ControlRequest::default() },
+            )
+            .await?;
     }
     waited.map(|()| findings)
 }

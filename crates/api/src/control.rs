@@ -9,7 +9,8 @@ use crate::{Job, Problem};
 /// commas.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Order {
+#[schema(as = Order)]
+pub struct ControlRequest {
     /// Job ids, or CLUSTER:NATIVE_ID. An empty list selects every unfinished job that matches the
     /// filters.
     pub jobs: Vec<String>,
@@ -36,7 +37,8 @@ pub struct Move {
 
 /// The result of a control request for one job.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct OrderResult {
+#[schema(as = OrderResult)]
+pub struct ControlResult {
     pub verdict: Verdict,
     /// Why the request was needless or refused.
     pub problem: Option<Problem>,
