@@ -32,7 +32,7 @@ fn files_are_made_uploaded_renamed_and_deleted_by_plain_forms() {
 
     home.ok("ln -s d link");
     assert_eq!(tab.send(&format!("/files/delete{dir}/../link/"), "-X POST").0, 303);
-    assert_has(&tab.get(&format!("/files/delete{dir}")).1, &["all that is in it"]);
+    assert_has(&tab.get(&format!("/files/delete{dir}")).1, &["everything in it"]);
     assert_eq!(home.ok("ls d"), "b\nc");
     assert_eq!(tab.send(&format!("/files/delete{dir}/.."), "-X POST").0, 422);
     assert_eq!(tab.send(&format!("/files/delete{dir}"), "-X POST").0, 303);
