@@ -201,7 +201,7 @@ fn card_has_the_apps_panels_survives_a_restart_and_tells_the_true_end() {
     shows(&["badge failed", "running-now", "over: true"]);
     assert!(!tab.get("/apps").1.contains("007"));
     tab.send(&format!("/cards/{id}/dismiss"), "-d ''");
-    shows(&["No app of yours"]);
+    shows(&["You have no running apps"]);
 }
 
 #[test]
