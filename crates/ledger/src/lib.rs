@@ -22,7 +22,7 @@ pub use error::LedgerError;
 pub use open::Backlog;
 pub use owner::{Holder, OwnerError, Ownership};
 pub use records::{EndCursor, PAGE, Records};
-pub use store::Ledger;
+pub use store::{Ledger, Writer};
 pub use stored::record_bytes;
 pub use transaction::Transaction;
 

@@ -1,20 +1,23 @@
 //! The ledger's thread, and the handle to it.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use onequeue_model::job_index::{Found, JobIndex, Search};
 use onequeue_model::{Event, Job, JobId, Request};
 use parking_lot::RwLock;
 use rusqlite::Connection;
-use tokio::sync::{OnceCell, oneshot, watch};
+use tokio::sync::{OnceCell, mpsc, oneshot, watch};
 
 use crate::generation::GenerationFile;
 use crate::open::{Backlog, OpenJobs};
 use crate::{LedgerError, Records, Transaction, backup, probe, schema};
+
+const MOST_WORK_IN_A_TURN: usize = 1024;
 
 /// The index is built at the first search, so that the daemon's start does not grow with the
 /// history.
@@ -53,7 +56,7 @@ impl Damage {
 
 #[derive(Clone)]
 pub struct Ledger {
-    work: mpsc::Sender<Work>,
+    work: mpsc::UnboundedSender<Work>,
     open: Arc<RwLock<OpenJobs>>,
     job_index: Arc<SharedJobIndex>,
     job_index_filled: Arc<OnceCell<()>>,
@@ -68,6 +71,14 @@ impl Ledger {
     /// The caller must hold the ledger's [`crate::Ownership`]. In a backup, ids skip from
     /// `first_id` at least.
     pub fn open(path: &Path, first_id: u64) -> Result<Self, LedgerError> {
+        let (ledger, writer) = Self::open_without_thread(path, first_id)?;
+        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || writer.serve())?;
+        Ok(ledger)
+    }
+
+    /// Like [`Self::open`], but nothing is read or written until the caller gives the [`Writer`] a
+    /// turn. A simulation uses this to decide when each commit happens.
+    pub fn open_without_thread(path: &Path, first_id: u64) -> Result<(Self, Writer), LedgerError> {
         let generation_file = GenerationFile::open(path);
         let connection = schema::open(path)?;
         let open = Arc::<RwLock<OpenJobs>>::default();
@@ -82,21 +93,21 @@ impl Ledger {
             job.rewind_to(onequeue_clock::now());
             open.write().put(Arc::new(job));
         }
-        let (work, queue) = mpsc::channel();
+        let (work, queue) = mpsc::unbounded_channel();
         let (announce, commits) = watch::channel(0);
         let job_index = Arc::<SharedJobIndex>::default();
         let damage = Arc::<Damage>::default();
         let writer = Writer {
             connection,
-            queue,
+            queue: RefCell::new(queue),
+            received: None,
             open: Arc::clone(&open),
             job_index: Arc::clone(&job_index),
             announce,
             generation_file,
             damage: Arc::clone(&damage),
         };
-        std::thread::Builder::new().name("ledger".to_owned()).spawn(move || writer.serve())?;
-        Ok(Self {
+        let ledger = Self {
             work,
             open,
             job_index,
@@ -105,7 +116,8 @@ impl Ledger {
             damage,
             has_failed: Arc::default(),
             path: path.into(),
-        })
+        };
+        Ok((ledger, writer))
     }
 
     async fn answer<R>(
@@ -281,10 +293,12 @@ impl Ledger {
     }
 }
 
-/// The state of the ledger's thread.
-struct Writer {
+/// The owner of the database, which does the work of every [`Ledger`] handle.
+pub struct Writer {
     connection: Connection,
-    queue: mpsc::Receiver<Work>,
+    queue: RefCell<mpsc::UnboundedReceiver<Work>>,
+    /// Work that has left the queue, and is first in the next turn.
+    received: Option<Work>,
     open: Arc<RwLock<OpenJobs>>,
     job_index: Arc<SharedJobIndex>,
     announce: watch::Sender<u64>,
@@ -293,8 +307,8 @@ struct Writer {
 }
 
 impl Writer {
-    fn serve(&self) {
-        while let Ok(first) = self.queue.recv() {
+    fn serve(mut self) {
+        while let Some(first) = self.queue.get_mut().blocking_recv() {
             // After a panic the callers of this turn get an error, and the thread serves the next
             // turn.
             if catch_unwind(AssertUnwindSafe(|| self.turn(Some(first)))).is_err() {
@@ -303,11 +317,44 @@ impl Writer {
         }
     }
 
-    /// Does the work that waits.
+    /// Returns once there is work for [`Self::take_turn`]. No work is lost if this is cancelled.
+    pub async fn work_arrives(&mut self) {
+        if self.received.is_none() {
+            match self.queue.get_mut().recv().await {
+                Some(work) => self.received = Some(work),
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Answers the reads that wait, and commits the changes that wait.
+    pub fn take_turn(&mut self) {
+        let first = self.received.take();
+        self.turn(first);
+    }
+
+    /// Reads what has been committed.
+    pub fn records(&self) -> Records<'_> {
+        Records(&self.connection)
+    }
+
+    /// Makes SQLite fail each change that needs a larger file, as it does on a full disk.
+    pub fn forbid_growth(&self, is_forbidden: bool) -> Result<(), LedgerError> {
+        // SQLite raises a limit that is too low to the present size.
+        let pages = if is_forbidden { 1 } else { i32::MAX };
+        Ok(self.connection.pragma_update(None, "max_page_count", pages)?)
+    }
+
+    /// Makes SQLite fail every change, as it does when there is no room for the journal.
+    pub fn forbid_writes(&self, is_forbidden: bool) -> Result<(), LedgerError> {
+        Ok(self.connection.pragma_update(None, "query_only", is_forbidden)?)
+    }
+
     fn turn(&self, first: Option<Work>) {
         let mut changes = Vec::new();
         let mut backups = Vec::new();
-        for work in first.into_iter().chain(self.queue.try_iter().take(1024)) {
+        let waiting = std::iter::from_fn(|| self.queue.borrow_mut().try_recv().ok());
+        for work in first.into_iter().chain(waiting.take(MOST_WORK_IN_A_TURN)) {
             match work {
                 Work::Read(query) => query(&Records(&self.connection), &self.damage),
                 Work::Write(change) => changes.push(change),
