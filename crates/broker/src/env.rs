@@ -8,7 +8,7 @@ use onequeue_auth::{LocalUser, Users};
 use onequeue_config::{Config, Paths, Sources};
 use onequeue_exec::{Launcher, Runners};
 use onequeue_ledger::Ledger;
-use onequeue_model::Problem;
+use onequeue_model::{Problem, SubmissionId};
 use onequeue_spool::JobFilesFactory;
 
 pub struct Environment {
@@ -24,7 +24,11 @@ pub struct Environment {
     /// For terminals, file browsing, apps, SSH logins and the doctor. Jobs need only the two
     /// factories above.
     pub runners: Arc<Runners>,
+    pub random_id: RandomId,
 }
+
+/// Makes an attempt's submission id, or the random part of a job directory's name.
+pub type RandomId = Arc<dyn Fn() -> SubmissionId + Send + Sync>;
 
 /// Where the configuration is read from.
 #[async_trait]
@@ -62,6 +66,7 @@ impl Environment {
             adapters: Arc::new(Registry::new(paths.clone(), Arc::clone(&runners))),
             job_files: runners.clone(),
             runners,
+            random_id: Arc::new(onequeue_spool::random_id),
             paths,
         })
     }

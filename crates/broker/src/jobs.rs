@@ -11,10 +11,12 @@ use onequeue_model::{
 };
 use tokio::time::{Instant, timeout_at};
 
+use crate::env::RandomId;
 use crate::keyed_lock::KeyedLock;
 
 pub struct Jobs {
     pub ledger: Ledger,
+    pub(crate) random_id: RandomId,
     /// Held for a job while its directory is staged or removed.
     pub directory_locks: KeyedLock<JobId>,
     /// Held for an attempt while its submit command runs. No listing says anything about it until then.
@@ -24,9 +26,10 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn new(ledger: Ledger) -> Self {
+    pub(crate) fn new(ledger: Ledger, random_id: RandomId) -> Self {
         Self {
             ledger,
+            random_id,
             directory_locks: KeyedLock::default(),
             submits_in_flight: KeyedLock::default(),
             has_logged_failure: AtomicBool::default(),

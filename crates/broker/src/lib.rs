@@ -74,7 +74,8 @@ impl Broker {
     /// Starts the background tasks, which take up the ledger's open jobs.
     pub async fn start(environment: Environment) -> Result<Self, Problem> {
         let users = Arc::clone(&environment.users);
-        let jobs = Arc::new(Jobs::new(environment.ledger.clone()));
+        let jobs =
+            Arc::new(Jobs::new(environment.ledger.clone(), Arc::clone(&environment.random_id)));
         let clusters = Arc::new(Clusters::open(environment, &jobs).await?);
         let callers = Arc::new(Callers::new(&users, &clusters));
         let adoption = Arc::new(Adoption::new(&users, &jobs, &clusters));

@@ -11,10 +11,10 @@ use onequeue_model::pattern::Patterns;
 use onequeue_model::routing::Routing;
 use onequeue_model::{
     Attribute, Attributes, ErrorKind, Job, JobId, JobKind, Placement, Problem, Request,
-    RequestError, Spool, State, admission,
+    RequestError, Spool, State, SubmissionId, admission,
 };
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
-use onequeue_spool::{Login, random_id};
+use onequeue_spool::Login;
 
 use super::Admission;
 use super::destinations::Origin;
@@ -58,9 +58,9 @@ impl Remarks {
 }
 
 impl Draft {
-    pub fn into_job(self, id: JobId, now: Timestamp) -> (Job, Request) {
+    pub fn into_job(self, id: JobId, random: &SubmissionId, now: Timestamp) -> (Job, Request) {
         let mut job = self.job;
-        admission::assign_id(&mut job, id, &self.files, &random_id(), now);
+        admission::assign_id(&mut job, id, &self.files, random, now);
         (job, self.request)
     }
 }

@@ -190,6 +190,7 @@ impl Admission {
 
         let uid = draft.job.owner.uid;
         let first_id = site.config.settings.first_job_id.get().into();
+        let random = (self.jobs.random_id)();
         let write = self.jobs.ledger.write(move |transaction| {
             if let Some((key, _)) = &key
                 && let Some((id, digest)) = keyed(&transaction.records, uid, key)?
@@ -198,7 +199,7 @@ impl Admission {
             }
             let tasks = draft.job.array().map_or(0, |array| array.indices.len());
             let id = transaction.new_id(first_id, tasks)?;
-            let (job, request) = draft.into_job(id, onequeue_clock::to_wall(now));
+            let (job, request) = draft.into_job(id, &random, onequeue_clock::to_wall(now));
             let launched = launch.map(|launch| (job.clone(), launch));
             transaction.put(job, &events)?;
             launched.map_or(Ok(()), |(job, launch)| transaction.put_launch(&job, &launch))?;

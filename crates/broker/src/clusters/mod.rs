@@ -70,7 +70,7 @@ pub struct Clusters {
     config: watch::Sender<Arc<Config>>,
     config_files: Arc<dyn ConfigFiles>,
     /// The files as last read, and when that reading began. Locked while they are read again.
-    sources: Arc<tokio::sync::Mutex<(Sources, std::time::Instant)>>,
+    sources: Arc<tokio::sync::Mutex<(Sources, tokio::time::Instant)>>,
 }
 
 impl Clusters {
@@ -89,6 +89,7 @@ impl Clusters {
             adapters,
             job_files,
             runners,
+            ..
         } = environment;
         let stored = ledger.read(|records| records.clusters::<ClusterRecord>()).await?;
         let trends = ledger.read(|records| records.trends()).await?;
@@ -106,7 +107,7 @@ impl Clusters {
             latest: LatestSnapshot::new(SiteSnapshot::empty(Arc::clone(&config), paths.clone())),
             config: watch::Sender::new(config),
             config_files,
-            sources: Arc::new(tokio::sync::Mutex::new((sources, std::time::Instant::now()))),
+            sources: Arc::new(tokio::sync::Mutex::new((sources, tokio::time::Instant::now()))),
             paths,
         })
     }

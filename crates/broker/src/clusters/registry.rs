@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{Config, Sources};
 use onequeue_ledger::LedgerError;
 use onequeue_model::Owner;
+use tokio::time::Instant;
 
 use super::Clusters;
 use super::cluster::{Access, Cluster};

@@ -19,7 +19,7 @@ use onequeue_auth::Users;
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
 use onequeue_model::{Attempt, Job, JobId, Owner, Poll, SubmissionId};
-use onequeue_spool::{native_index, random_id};
+use onequeue_spool::native_index;
 use tokio::sync::{Notify, Semaphore};
 
 use self::batch::batches;
@@ -202,7 +202,7 @@ impl Dispatch {
         crash::point("staged");
 
         let _submit = submits.acquire().await;
-        let token = random_id();
+        let token = (self.jobs.random_id)();
         let _flight = self.jobs.submits_in_flight.take(token.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
         let submitted_to = cluster.name.clone();

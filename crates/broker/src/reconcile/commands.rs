@@ -1,7 +1,7 @@
 //! Sends cancel, hold, release and requeue commands to the schedulers, in the background and in
 //! batches. A command is repeated until a listing shows its effect.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -63,7 +63,7 @@ impl CommandSender {
     ) {
         let mut tried = self.0.lock();
         tried.retain(|command, _| shared.jobs.ledger.open_job(command.job).is_some());
-        let mut batches: HashMap<_, (&Arc<Cluster>, Vec<PendingCommand>)> = HashMap::new();
+        let mut batches = BTreeMap::<_, (&Arc<Cluster>, Vec<PendingCommand>)>::new();
         for (
             job,
             SchedulerCommand { kind: what, submitted_to, native_id, origin, live_on, as_of },

@@ -7,7 +7,7 @@ mod controller_restart;
 mod poll_snapshot;
 mod stage_out;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -306,7 +306,7 @@ impl Reconciler {
         &self,
         things: impl Iterator<Item = (&'a Job, T)>,
     ) -> impl Iterator<Item = (Arc<dyn JobFiles>, Vec<JobId>, Vec<T>)> {
-        let mut parts = HashMap::new();
+        let mut parts = BTreeMap::new();
         for (job, thing) in things {
             let key = (job.owner.uid, job.spool().map(|spool| &spool.host));
             let (_, ids, things) = parts

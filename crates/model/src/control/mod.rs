@@ -13,7 +13,7 @@ pub use update::Update;
 use crate::lifecycle::CommandKind;
 use crate::{Event, EventKind, GateStatus, Job, PendingReason, State, array};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobAction {
     Cancel,

@@ -166,7 +166,7 @@ pub struct SchedulerCommand {
     pub as_of: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CommandKind {
     Apply(JobAction),
     /// Cancel the job, or an array's tasks, only if they have not started.
