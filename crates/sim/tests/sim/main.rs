@@ -1,0 +1,6 @@
+//! Tests of the simulation, and tests that are set in it.
+#![cfg(test)]
+
+mod conformance;
+mod seeds;
+mod story;
