@@ -80,36 +80,57 @@ impl<'a> Reconciliation<'a> {
         attempt: &mut Attempt,
         observation: &Observation<'_>,
     ) {
-        let Observation::Seen(seen) = observation else { return };
-        let is_reported = self.job.state.is_final() && self.job.state != State::Lost;
-        if !attempt.is_run_forgotten()
-            && let Some(loss) = self.detect_state_loss(attempt, seen, is_reported)
-            && let Some(run) = &mut attempt.run
-        {
-            run.memory.record_loss(loss);
-            self.note(EventKind::ControllerLostState { cluster: attempt.cluster.clone(), loss });
-            if !is_reported {
-                self.job.started_at = attempt.claim().map(|claim| claim.at);
-            }
+        if self.is_admitted_restart_shut_out(attempt) {
+            self.record_state_loss(attempt, StateLoss::RequeuedAfterEnd);
         }
-        if attempt.is_run_forgotten() && is_reported {
+        let Observation::Seen(seen) = observation else { return };
+        if !attempt.is_run_forgotten()
+            && let Some(loss) = self.detect_state_loss(attempt, seen)
+        {
+            self.record_state_loss(attempt, loss);
+        }
+        if attempt.is_run_forgotten() && self.is_reported() {
             self.close_gate(attempt);
         }
     }
 
+    /// Whether users have been told the job's outcome.
+    fn is_reported(&self) -> bool {
+        self.job.state.is_final() && self.job.state != State::Lost
+    }
+
+    fn record_state_loss(&mut self, attempt: &mut Attempt, loss: StateLoss) {
+        let Some(run) = &mut attempt.run else { return };
+        run.memory.record_loss(loss);
+        if !self.is_reported() {
+            self.job.started_at = Some(run.claim.at);
+        }
+        self.note(EventKind::ControllerLostState { cluster: attempt.cluster.clone(), loss });
+    }
+
+    /// Whether a final receipt has come to light since the daemon took a restart for admitted. The
+    /// gate refuses that restart, and the refusal must not count as a launch failure.
+    fn is_admitted_restart_shut_out(&self, attempt: &Attempt) -> bool {
+        let Some((spool, id)) = self.spool().zip(attempt.submission_id.as_ref()) else {
+            return false;
+        };
+        let Some((index, claim)) = spool.gate.last_claim_of(id) else { return false };
+        let is_reopened =
+            spool.gate.0.iter().skip(index).any(|entry| matches!(entry, Entry::Open(_)));
+        !attempt.is_run_forgotten()
+            && attempt.admitted_restarts > claim.restart
+            && !is_reopened
+            && spool.receipt.as_ref().is_some_and(Receipt::is_final)
+    }
+
     /// Returns the sign, if there is one, that the listing no longer describes the run.
-    fn detect_state_loss(
-        &mut self,
-        attempt: &mut Attempt,
-        seen: &Seen<'_>,
-        is_reported: bool,
-    ) -> Option<StateLoss> {
+    fn detect_state_loss(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) -> Option<StateLoss> {
         let row = seen.row;
         let receipt = self.spool().and_then(|spool| spool.receipt.as_ref());
         let is_final = receipt.is_some_and(Receipt::is_final);
         match attempt.claim().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
             Some(0) if !row.state.is_live() => None,
-            Some(0) if is_reported => Some(StateLoss::End),
+            Some(0) if self.is_reported() => Some(StateLoss::End),
             Some(0)
                 if row.state != NativeState::Finishing
                     && self.was_stopped_by_cancel()

@@ -2,5 +2,6 @@
 #![cfg(test)]
 
 mod conformance;
+mod regressions;
 mod seeds;
 mod story;

@@ -1,0 +1,57 @@
+//! Faults that the simulation has found. Each story is played with enough seeds to meet the timing
+//! that the fault needs, and the checker judges every play.
+
+use onequeue_model::State;
+use onequeue_sim::scenario::{Action, Request};
+use onequeue_sim::time::{MINUTE, Millis, SECOND};
+use onequeue_sim::world::{ClusterSetup, Command, Fault, Kind, OnTerm, Twist};
+
+use crate::story::{Ending, Story};
+
+const SEEDS: u64 = 24;
+
+/// A Slurm cluster that soon forgets an ended job, and soon starts a requeued one.
+fn slurm() -> ClusterSetup {
+    ClusterSetup {
+        lists_ended_for: 10 * SECOND,
+        requeue_delay: 15 * SECOND,
+        ..ClusterSetup::usual("dev", Kind::Slurm)
+    }
+}
+
+fn grid_engine() -> ClusterSetup {
+    ClusterSetup::usual("cell", Kind::GridEngine)
+}
+
+/// Plays a story about one job that runs for `duration` and exits with 0. `write` gets a number that
+/// rises from 0 with the seed.
+fn plays(
+    cluster: &ClusterSetup,
+    duration: Millis,
+    write: impl Fn(&mut Story, Millis),
+) -> Vec<Ending> {
+    let play = |seed| {
+        let mut story = Story::on(cluster.clone());
+        story.submit_plain(duration, 0);
+        write(&mut story, seed as Millis);
+        story.play(seed)
+    };
+    (0..SEEDS).map(play).collect()
+}
+
+#[track_caller]
+fn assert_some_play_shows(endings: &[Ending], text: &str) {
+    assert!(endings.iter().any(|ending| ending.trace().contains(text)), "no play has: {text}");
+}
+
+#[test]
+fn job_whose_final_receipt_is_seen_only_after_its_requeue_runs_once() {
+    let cluster = ClusterSetup { requeue_delay: 2 * MINUTE, ..slurm() };
+    let endings = plays(&cluster, 8 * SECOND, |story, _| {
+        story.at(8 * SECOND, Action::Fault(Fault::Crash(0, 13 * SECOND)));
+        story.at(8 * SECOND, Action::Fault(Fault::SpoolStale(MINUTE)));
+        story.at(22 * SECOND, Action::Fault(Fault::Preemption(0)));
+    });
+    assert_some_play_shows(&endings, "the gate stops launch");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
+}
