@@ -130,7 +130,10 @@ impl<'a> Reconciliation<'a> {
         let is_final = receipt.is_some_and(Receipt::is_final);
         match attempt.claim().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
             Some(0) if !row.state.is_live() => None,
-            Some(0) if self.is_reported() => Some(StateLoss::End),
+            // A claim with a higher count is that of a requeue which the gate has admitted.
+            Some(0) if self.is_reported() && attempt.job_restarts() <= self.job.restarts => {
+                Some(StateLoss::End)
+            }
             Some(0)
                 if row.state != NativeState::Finishing
                     && self.was_stopped_by_cancel()

@@ -55,3 +55,16 @@ fn job_whose_final_receipt_is_seen_only_after_its_requeue_runs_once() {
     assert_some_play_shows(&endings, "the gate stops launch");
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
 }
+
+#[test]
+fn native_requeue_of_an_ended_job_that_starts_while_the_daemon_is_dead_is_left_running() {
+    let cluster = ClusterSetup { lists_ended_for: 5 * MINUTE, ..slurm() };
+    // One of these kills comes between opening the gate and recording that the job waits again.
+    for after_steps in 1..80 {
+        let mut story = Story::on(cluster.clone());
+        story.submit_plain(MINUTE, 0);
+        story.at(70 * SECOND, Action::ActDirectly(0, Command::Requeue));
+        story.at(70 * SECOND, Action::Kill { after_steps, downtime: 30 * SECOND });
+        assert!(story.play(1).0.world.histories[0].runs.iter().all(|run| !run.was_signalled));
+    }
+}
