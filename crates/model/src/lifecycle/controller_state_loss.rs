@@ -62,9 +62,11 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    /// A controller that restarted before the run's end cannot have forgotten that end.
+    /// A controller that restarted before the run's end cannot have forgotten that end. It can have
+    /// forgotten a stop that the log already tells of.
     pub(super) fn note_controllers_during_run(&self, attempt: &mut Attempt) {
-        let is_running = self.spool().is_some_and(|spool| spool.receipt.is_none());
+        let is_running =
+            self.spool().is_some_and(|spool| spool.receipt.is_none() && spool.stated_end.is_none());
         if is_running && attempt.current_claim().is_some() {
             attempt.controllers = self.evidence.controllers;
         }

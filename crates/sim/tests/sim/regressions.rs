@@ -68,3 +68,14 @@ fn native_requeue_of_an_ended_job_that_starts_while_the_daemon_is_dead_is_left_r
         assert!(story.play(1).0.world.histories[0].runs.iter().all(|run| !run.was_signalled));
     }
 }
+
+#[test]
+fn script_that_is_slow_to_stop_is_not_completed_when_its_controller_forgets_the_preemption() {
+    let endings = plays(&slurm(), 2 * MINUTE, |story, _| {
+        story.0.scripts[0].on_term = OnTerm::ExitsWithZero(20 * SECOND);
+        story.at(9 * SECOND, Action::Kill { after_steps: 1, downtime: 8 * SECOND });
+        story.at(10 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(10 * SECOND + 1, Action::Fault(Fault::Crash(0, 2 * SECOND)));
+    });
+    endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
+}
