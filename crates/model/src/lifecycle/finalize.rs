@@ -50,7 +50,15 @@ impl<'a> Reconciliation<'a> {
             let cluster = &attempt.cluster;
             return self.await_evidence(format!("its log tells of a stop; asking {cluster} why"));
         }
-        if (is_disputed && has_restarted) || (stated.is_some() && attempt.is_cancel_forgotten()) {
+        // A line about a cancel may concern a later launch, but no such launch can reach a limit.
+        let states_limit =
+            stated.is_some_and(|end| matches!(end.ending, Ending::Timeout | Ending::OutOfMemory));
+        let is_of_later_launch =
+            attempt.is_run_forgotten() || record.as_ref().is_some_and(outcome::was_refused);
+        if (is_disputed && has_restarted)
+            || (stated.is_some() && attempt.is_cancel_forgotten())
+            || (states_limit && is_of_later_launch)
+        {
             record = stated.filter(|end| !end.may_requeue).cloned();
         } else if record.is_none() && !attempt.is_run_forgotten() {
             record = self.accounted(attempt).or(stated.filter(|end| !end.may_requeue).cloned());

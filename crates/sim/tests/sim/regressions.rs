@@ -79,3 +79,13 @@ fn script_that_is_slow_to_stop_is_not_completed_when_its_controller_forgets_the_
     });
     endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
 }
+
+#[test]
+fn job_that_runs_out_of_memory_says_so_though_its_controller_forgets_the_launch() {
+    let endings = plays(&slurm(), 8 * SECOND, |story, _| {
+        story.0.scripts[0].twist = Some(Twist::RunsOutOfMemory);
+        story.at(2500, Action::Fault(Fault::Crash(0, MINUTE)));
+    });
+    assert_some_play_shows(&endings, "back to Some(Pending)");
+    assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Lost)));
+}
