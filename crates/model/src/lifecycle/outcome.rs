@@ -165,6 +165,7 @@ pub(crate) fn of_own(
         (Ending::Failed, RunEvidence::NeverStarted) => {
             let cause = match record.exit_code {
                 Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
+                Some(KILLED) => "it was killed first; requeue it if it should run",
                 Some(EXIT_NO_FILES) => "the node did not find the job's files in the spool",
                 _ => "check that the nodes can read and write the spool",
             };

@@ -142,6 +142,10 @@ impl Reconciliation<'_> {
             }
             return true;
         }
+        // Grid Engine records a job that was deleted just after its launch only as killed.
+        if record.hides_cancel && record.exit_code == Some(outcome::KILLED) {
+            return false;
+        }
         let was_launched = record.started_at.is_some() || outcome::never_began(record);
         if !self.job.routing.has_other_than(&attempt.submitted_to)
             && was_launched

@@ -89,3 +89,12 @@ fn job_that_runs_out_of_memory_says_so_though_its_controller_forgets_the_launch(
     assert_some_play_shows(&endings, "back to Some(Pending)");
     assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Lost)));
 }
+
+#[test]
+fn job_that_qdel_kills_between_its_launch_and_the_gate_is_not_submitted_again() {
+    let endings = plays(&grid_engine(), MINUTE, |story, number| {
+        story.at(400 + 70 * number, Action::ActDirectly(0, Command::Cancel));
+    });
+    assert_some_play_shows(&endings, "it was killed first");
+    assert!(endings.iter().all(|ending| ending.0.world.histories[0].submits.len() == 1));
+}
