@@ -5,7 +5,10 @@ use jiff::{SignedDuration, Timestamp};
 use crate::control::{self, JobAction};
 use crate::gate::{Entry, Gate};
 use crate::routing::{self, Route, RuledOut};
-use crate::{Attempt, Event, EventKind, FileName, Job, Problem, State, SubmissionId, SubmitStatus};
+use crate::{
+    Attempt, Event, EventKind, FileName, Job, NativeState, Problem, State, SubmissionId,
+    SubmitStatus,
+};
 
 /// The result of a submit. Only a submit that was never made is sure to have queued nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,8 +33,12 @@ pub enum Submitted {
 
 /// Whether an attempt is due on the cluster. None is due while an earlier run may still be going.
 pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
+    // Slurm counts a restart while the run before it is still being stopped.
+    let is_stopping = |attempt: &Attempt| {
+        attempt.claim().is_some() && attempt.native_state == Some(NativeState::Finishing)
+    };
     let makes_way = |attempt: &Attempt| match attempt.is_withdrawn() {
-        true => attempt.current_claim().is_none() || attempt.is_out(),
+        true => attempt.is_out() || (attempt.current_claim().is_none() && !is_stopping(attempt)),
         false => {
             let leaving =
                 attempt.gate.is_closing() || attempt.unwanted.is_some() || attempt.is_out();

@@ -98,3 +98,13 @@ fn job_that_qdel_kills_between_its_launch_and_the_gate_is_not_submitted_again() 
     assert_some_play_shows(&endings, "it was killed first");
     assert!(endings.iter().all(|ending| ending.0.world.histories[0].submits.len() == 1));
 }
+
+#[test]
+fn requeue_waits_for_a_preempted_run_that_is_slow_to_stop() {
+    let endings = plays(&slurm(), MINUTE, |story, _| {
+        story.0.scripts[0].on_term = OnTerm::Ignores;
+        story.at(10 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.request(17 * SECOND, 0, Request::Requeue);
+    });
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 2));
+}
