@@ -2,7 +2,9 @@
 //! carries out control requests.
 
 use super::Reconciliation;
+use super::controller_state_loss::NODES_REPORT;
 use crate::control::{self, JobAction};
+use crate::gate::Claim;
 use crate::{
     Attempt, EventKind, NativeState, Observation, PendingReason, Presence, Run, Seen, State,
     SubmitStatus,
@@ -211,6 +213,16 @@ impl Reconciliation<'_> {
         }
     }
 
+    /// Whether the job is held long after its claim, so that the run is over although no restart is
+    /// counted. Grid Engine counts only a job's first restart, and a crashed controller can forget one.
+    fn is_held_after_its_run(&self, attempt: &Attempt, seen: &Seen<'_>) -> bool {
+        let is_old =
+            |claim: &Claim| self.wall(seen.asked_at).duration_since(claim.at) > NODES_REPORT;
+        seen.row.state == NativeState::Held
+            && !attempt.is_run_forgotten()
+            && attempt.claim().is_some_and(is_old)
+    }
+
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
         let ending_it =
@@ -220,7 +232,11 @@ impl Reconciliation<'_> {
         }
         let (state, reason) = match row.state.as_state() {
             // The listing is older than the claim, or the controller has forgotten the launch.
-            Some(state) if state.is_waiting() && attempt.current_claim().is_some() => {
+            Some(state)
+                if state.is_waiting()
+                    && attempt.current_claim().is_some()
+                    && !self.is_held_after_its_run(attempt, seen) =>
+            {
                 let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
                 if attempt.is_run_forgotten() && self.is_gate_closed(attempt) {
                     self.send_action(JobAction::Cancel, attempt, seen);

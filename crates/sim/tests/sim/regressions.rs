@@ -108,3 +108,16 @@ fn requeue_waits_for_a_preempted_run_that_is_slow_to_stop() {
     });
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 2));
 }
+
+#[test]
+fn job_that_is_held_after_its_second_restart_on_grid_engine_can_be_released() {
+    let endings = plays(&grid_engine(), MINUTE, |story, _| {
+        story.at(10 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(20 * SECOND, Action::Fault(Fault::Preemption(0)));
+        for delay in (100..=600).step_by(50) {
+            story.at(20 * SECOND + delay, Action::ActDirectly(0, Command::Hold));
+        }
+    });
+    assert_some_play_shows(&endings, "as held");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 3));
+}
