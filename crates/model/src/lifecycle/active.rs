@@ -223,6 +223,11 @@ impl Reconciliation<'_> {
             && attempt.claim().is_some_and(is_old)
     }
 
+    /// Whether no launch of the attempt can start the script.
+    fn is_shut_out(&self, attempt: &Attempt) -> bool {
+        self.is_gate_closed(attempt) || self.has_lost_directory(attempt)
+    }
+
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
         let ending_it =
@@ -238,7 +243,7 @@ impl Reconciliation<'_> {
                     && !self.is_held_after_its_run(attempt, seen) =>
             {
                 let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
-                if attempt.is_run_forgotten() && self.is_gate_closed(attempt) {
+                if attempt.is_run_forgotten() && self.is_shut_out(attempt) {
                     self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 let reason = format!("it has started, yet {} lists it as waiting", attempt.cluster);
@@ -247,7 +252,7 @@ impl Reconciliation<'_> {
             Some(State::Running)
                 if attempt.zombie_since().is_some_and(|since| since < seen.asked_at) =>
             {
-                if attempt.is_run_forgotten() && self.is_gate_closed(attempt) {
+                if attempt.is_run_forgotten() && self.is_shut_out(attempt) {
                     self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 let reason =
@@ -255,7 +260,7 @@ impl Reconciliation<'_> {
                 (State::Ending, Some(reason))
             }
             Some(_) if attempt.is_run_forgotten() && row.state.is_live() => {
-                if self.is_gate_closed(attempt) {
+                if self.is_shut_out(attempt) {
                     self.send_action(JobAction::Cancel, attempt, seen);
                 }
                 (

@@ -121,3 +121,20 @@ fn job_that_is_held_after_its_second_restart_on_grid_engine_can_be_released() {
     assert_some_play_shows(&endings, "as held");
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 3));
 }
+
+#[test]
+fn job_ends_though_its_controller_forgets_the_launch_and_its_directory_is_purged() {
+    let endings = plays(&ClusterSetup { slots: 10, ..slurm() }, MINUTE, |story, _| {
+        // The jobs are saved as waiting, and start only just before the crash.
+        for job in 1..10 {
+            story.submit(&["--hold"], MINUTE, &[(None, 0)]);
+            story.request(10 * SECOND, job, Request::Release);
+        }
+        story.at(13 * SECOND, Action::Fault(Fault::Crash(0, SECOND)));
+        story.at(13_500, Action::Fault(Fault::SpoolPurge(1.0)));
+        for job in 1..10 {
+            story.at(14_001, Action::ActDirectly(job, Command::Release));
+        }
+    });
+    assert_some_play_shows(&endings, "HeldAfterFailedLaunch");
+}
