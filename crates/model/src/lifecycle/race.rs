@@ -3,12 +3,27 @@
 //! Nothing here ends a job or follows a run. This module only reduces the attempts to one, or to
 //! none for a cancel, and leaves the rest to the next reconciliation.
 
-use super::{Action, Reconciliation};
+use std::cmp::Reverse;
+
+use super::{Action, Reconciliation, SpoolView, outcome};
 use crate::control::JobAction;
 use crate::gate::Entry;
-use crate::{Attempt, Ending, Observation, State, SubmitStatus};
+use crate::{Attempt, Ending, NativeState, Observation, PendingReason, State, SubmitStatus};
 
 type Competitor<'r, 'a> = (&'r mut Attempt, &'a Observation<'a>);
+
+/// Ranks attempts by what the schedulers alone say of whether each has started the script.
+fn likelihood_of_a_run(attempt: &Attempt) -> u8 {
+    let waits = matches!(attempt.native_state, Some(NativeState::Pending | NativeState::Held));
+    match attempt.record() {
+        Some(record) if outcome::never_began(record) => 0,
+        Some(record) if record.started_at.is_none() => 1,
+        None if waits && !attempt.is_gone() => 1,
+        Some(record) if outcome::was_refused(record) => 2,
+        None if attempt.ran_on.is_none() => 3,
+        _ => 4,
+    }
+}
 
 impl Reconciliation<'_> {
     pub(super) fn race(&mut self, competitors: &mut [Competitor<'_, '_>]) {
@@ -25,12 +40,31 @@ impl Reconciliation<'_> {
             self.job.routing.targets.clear();
             return self.actions.push(Action::Again);
         }
+        if self.has_lost_its_gate(competitors) {
+            competitors.sort_by_key(|(attempt, _)| Reverse(likelihood_of_a_run(attempt)));
+            for (attempt, observation) in competitors.iter_mut().skip(1) {
+                self.withdraw(attempt, observation, "the job's directory was deleted");
+            }
+            return self.actions.push(Action::Again);
+        }
         self.mark_unwanted(competitors);
         self.close_to_unwanted(competitors);
         if competitors.iter().any(|(attempt, _)| attempt.is_withdrawn()) {
             return self.actions.push(Action::Again);
         }
         self.report(competitors);
+    }
+
+    /// Whether the directory is gone and the race has to be decided without it. No attempt can start
+    /// any more, but one may have started before.
+    fn has_lost_its_gate(&self, competitors: &[Competitor<'_, '_>]) -> bool {
+        let still_waits = |(attempt, _): &Competitor<'_, '_>| {
+            !attempt.is_out()
+                && attempt.ran_on.is_none()
+                && attempt.pending_reason != PendingReason::LaunchFailure
+        };
+        matches!(self.evidence.spool, Some(SpoolView::Missing))
+            && (self.job.control.is_some() || !competitors.iter().all(still_waits))
     }
 
     /// Marks the attempts that are to be withdrawn.

@@ -138,3 +138,14 @@ fn job_ends_though_its_controller_forgets_the_launch_and_its_directory_is_purged
     });
     assert_some_play_shows(&endings, "HeldAfterFailedLaunch");
 }
+
+#[test]
+fn race_whose_directory_is_purged_comes_to_an_end() {
+    let endings = plays(&slurm(), SECOND, |story, _| {
+        story.0.site.clusters.push(ClusterSetup { name: "teach".to_owned(), ..slurm() });
+        story.0.jobs[0].options.extend(["--clusters=dev,teach", "--route=race"].map(str::to_owned));
+        story.0.jobs[0].is_race = true;
+        story.at(500, Action::Fault(Fault::SpoolPurge(1.0)));
+    });
+    assert_some_play_shows(&endings, "racing on");
+}
