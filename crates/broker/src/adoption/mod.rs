@@ -89,6 +89,7 @@ impl Adoption {
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
         self.drop_emptied_arrays(&cluster.name, &mut rows).await?;
+        self.drop_ended_attempts(&spec.related, &mut rows).await?;
         if rows.is_empty() {
             return None;
         }
@@ -137,6 +138,33 @@ impl Adoption {
             })
         });
         self.jobs.ok_or_log(write.await)
+    }
+
+    /// Removes each ended row that is an attempt of a closed job. A controller that crashes can
+    /// forget that it had purged the row, and then lists it again.
+    async fn drop_ended_attempts(&self, clusters: &[String], rows: &mut Vec<&Row>) -> Option<()> {
+        let ended = rows.iter().filter(|row| row.record().is_some() && row.submission_id.is_some());
+        let suspects: Vec<_> = ended.map(|row| row.native_id.clone()).collect();
+        if suspects.is_empty() {
+            return Some(());
+        }
+        let clusters = clusters.to_vec();
+        let read = self.jobs.ledger.read(move |records| {
+            let mut known = HashSet::new();
+            for native_id in suspects {
+                for cluster in &clusters {
+                    let jobs = records.by_native_id(cluster, &native_id)?;
+                    // The job may have dropped a refused attempt, and with that its submission id.
+                    if jobs.iter().any(|job| !job.is_adopted()) {
+                        known.insert(native_id.clone());
+                    }
+                }
+            }
+            Ok(known)
+        });
+        let known = read.await.ok()?;
+        rows.retain(|row| !known.contains(&row.native_id));
+        Some(())
     }
 
     /// Removes the rows that Slurm leaves behind when all of an array's waiting tasks are

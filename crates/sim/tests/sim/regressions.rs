@@ -149,3 +149,16 @@ fn race_whose_directory_is_purged_comes_to_an_end() {
     });
     assert_some_play_shows(&endings, "racing on");
 }
+
+#[test]
+fn ended_job_that_a_crashed_controller_lists_again_is_not_adopted() {
+    let endings = plays(&slurm(), SECOND, |story, number| {
+        // A request with a filter makes the daemon poll, so that it soon sees the purge.
+        for time in (13 * SECOND..19 * SECOND).step_by(500) {
+            story.request(time, 0, Request::CancelOn(0));
+        }
+        story.at(14 * SECOND + 150 * number, Action::Fault(Fault::Crash(0, SECOND)));
+    });
+    assert_some_play_shows(&endings, "the daemon removes its directory");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
+}
