@@ -93,7 +93,7 @@ counters! {
         LedgerRestored "ledger restored",
         ForgottenStop "ran again after a forgotten stop",
         OwnSignal "own signal with no controller to ask",
-        IdReissued "id reissued under a command",
+        IdReissued "id reissued",
     }
 }
 

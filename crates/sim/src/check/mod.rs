@@ -74,6 +74,7 @@ pub struct Report {
     pub state: State,
     pub exit_code: Option<i32>,
     pub reason: Option<String>,
+    pub restarts: u32,
     pub has_native_id: bool,
     pub is_adopted: bool,
     /// Its submitter got an error in place of an id.
@@ -246,6 +247,10 @@ impl Case<'_> {
     fn why_no_receipt(&self) -> Option<Counter> {
         if self.history.purged_at.is_some() {
             return Some(Counter::DirectoryPurged);
+        }
+        // The daemon that ran after the backup may have removed the directory.
+        if self.dealings.restored_at.is_some() {
+            return Some(Counter::LedgerRestored);
         }
         let is_stale =
             self.history.read_stale_at.is_some_and(|at| self.world.now - at < 10 * SECOND);

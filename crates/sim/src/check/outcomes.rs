@@ -46,7 +46,7 @@ fn check_adopted(case: &Case<'_>, report: &Report) -> Verdict {
     if case.plan.is_some() {
         return match case.dealings.restored_at {
             Some(_) => Ok(None),
-            None if case.history.was_left_on_sibling => Ok(Some(Counter::LeftOnSibling)),
+            None if case.world.is_on_a_sibling(case.id) => Ok(Some(Counter::LeftOnSibling)),
             None => case.violates(
                 Rule::RunTwice,
                 "Onequeue has adopted one of its own attempts as a second job",
@@ -56,6 +56,11 @@ fn check_adopted(case: &Case<'_>, report: &Report) -> Verdict {
     if report.state == State::Completed
         && case.history.runs.iter().all(|run| run.exit_code != Some(0))
     {
+        // Without a submission id, a requeued job that got the same id looks like this one.
+        if case.history.submits.iter().any(|(at, cluster)| case.world.has_forgotten(*cluster, *at))
+        {
+            return Ok(Some(Counter::IdReissued));
+        }
         return case.violates(
             Rule::WrongOutcome,
             "it was reported as completed, but no run exited with 0",
@@ -135,7 +140,7 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
             code == Some(0) && last.is_some_and(|run| run.exit_code == code && !run.was_signalled)
         }
         (State::Failed, _)
-            if last.is_some_and(|run| is_masked_code(report, run))
+            if last.is_some_and(|run| is_schedulers_word(case, report, run))
                 && case.why_no_receipt().is_some() =>
         {
             return Ok(case.why_no_receipt());
@@ -171,8 +176,23 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         false if report.state == State::Cancelled && history.was_hit_under_reissued_id => {
             Ok(Some(Counter::IdReissued))
         }
+        false if is_forgotten_requeue(case, report) => Ok(Some(Counter::ForgottenByController)),
         false => wrong("nothing like that happened"),
     }
+}
+
+/// Whether the report gives the end of a run whose requeue no listing had shown before the controller
+/// forgot it. Accounting records that end just as it does a final one.
+fn is_forgotten_requeue(case: &Case<'_>, report: &Report) -> bool {
+    let requeues: Vec<&Stop> = case.history.stops.iter().filter(|stop| stop.requeues).collect();
+    let is_reported = |stop: &Stop| {
+        matches!(
+            (stop.cause, report.state),
+            (Cause::Preemption, State::Preempted) | (Cause::NodeFailure, State::NodeFail)
+        )
+    };
+    (report.restarts as usize) < requeues.len()
+        && requeues.last().is_some_and(|stop| is_reported(stop) && case.is_forgotten(stop))
 }
 
 /// The wrapper tells the scheduler 1 in place of 117, so only the receipt has that code.
@@ -192,7 +212,7 @@ fn is_schedulers_word(case: &Case<'_>, report: &Report, run: &Run) -> bool {
         State::Preempted => was_stopped_by(|cause| cause == Cause::Preemption),
         State::NodeFail => was_stopped_by(|cause| cause == Cause::NodeFailure),
         State::Failed => {
-            is_masked_code(report, run) || case.history.launch_failed_at > run.ended_at
+            is_masked_code(report, run) || case.history.launch_failed_at >= run.ended_at
         }
         _ => false,
     }
@@ -263,9 +283,6 @@ fn check_lost(case: &Case<'_>) -> Verdict {
     let history = case.history;
     if let Some(excuse) = case.why_no_receipt() {
         return Ok(Some(excuse));
-    }
-    if case.dealings.restored_at.is_some() {
-        return Ok(Some(Counter::LedgerRestored));
     }
     if let Some(run) = decisive_run(case) {
         let detail =

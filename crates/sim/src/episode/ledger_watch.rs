@@ -32,6 +32,7 @@ fn report(job: &Job) -> Report {
         state: job.state,
         exit_code: job.exit_code,
         reason: job.reason.clone(),
+        restarts: job.restarts,
         has_native_id: job.native_id().is_some(),
         is_adopted: job.is_adopted(),
         is_turned_away: job.unlisted,
@@ -40,6 +41,9 @@ fn report(job: &Job) -> Report {
 
 impl Episode {
     pub(super) fn script_of(&self, job: &Job) -> Option<ScriptId> {
+        if let Some(script) = self.adopted.get(&job.id) {
+            return Some(*script);
+        }
         let scripts = self.names.get(&job.name)?;
         // What is left of an emptied array is listed with no index.
         let any = || scripts.values().next().filter(|_| job.is_adopted());
@@ -105,6 +109,9 @@ impl Episode {
     pub(super) fn read_job(&mut self, life: &Life, job: &Job) -> Result<(), Violation> {
         let script = self.script_of(job);
         if let Some(script) = script {
+            if job.is_adopted() {
+                self.adopted.insert(job.id, script);
+            }
             return self.checker.take_report(
                 &self.scenario,
                 &mut self.world.lock(),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 
 use fastrand::Rng;
-use onequeue_model::State;
+use onequeue_model::{JobId, State};
 use parking_lot::Mutex;
 
 use self::users::Submitter;
@@ -19,7 +19,7 @@ use crate::daemon::{Installation, ScriptNames, SetupError};
 use crate::scenario::{Action, Scenario};
 use crate::time::Millis;
 use crate::totals::Counter;
-use crate::world::{ClusterId, World};
+use crate::world::{ClusterId, ScriptId, World};
 
 /// All that an episode leaves behind.
 pub struct Played {
@@ -57,6 +57,8 @@ struct Episode {
     actions_added: usize,
     /// For each of the scenario's jobs.
     submitters: Vec<Submitter>,
+    /// The script of each adopted job, whose name follows the listings.
+    adopted: BTreeMap<JobId, ScriptId>,
     /// The clusters that the user has drained.
     drained: Vec<ClusterId>,
     host: Host,
@@ -134,6 +136,7 @@ impl Episode {
             agenda: BTreeMap::new(),
             actions_added: 0,
             submitters: vec![Submitter::default(); scenario.jobs.len()],
+            adopted: BTreeMap::new(),
             drained: Vec::new(),
             host: Host::default(),
             scenario,

@@ -30,6 +30,7 @@ pub(super) fn add(scenario: &mut Scenario, rng: &mut Rng) {
             launch_failures: rate(rng, 0.1),
             slow_messages: rate(rng, 0.05),
             unreadable_rows: rate(rng, 0.1),
+            crashes_after_stops: rate(rng, 0.4),
         };
     }
     add_to_clusters(scenario, rng);

@@ -114,7 +114,6 @@ impl World {
             !job.status.is_live() && job.ended_at.is_some_and(|end| end <= cutoff)
         };
         for key in self.clusters[cluster].keys_where(is_old) {
-            self.note_leftovers(cluster, key);
             self.put_job(cluster, key, None);
         }
     }

@@ -15,6 +15,8 @@ pub struct Flakiness {
     pub launch_failures: f64,
     pub slow_messages: f64,
     pub unreadable_rows: f64,
+    /// A controller crashes just after it has stopped a job, so that it may forget the stop.
+    pub crashes_after_stops: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +97,13 @@ impl World {
                 self.spool.stale_until = self.spool.stale_until.max(now + length);
             }
             Fault::SpoolPurge(probability) => self.purge_spool(probability),
+        }
+    }
+
+    pub(super) fn perhaps_crash_soon(&mut self, cluster: ClusterId) {
+        if self.chance(self.flakiness.crashes_after_stops) {
+            let length = self.rng.i64(SECOND..8 * SECOND);
+            self.after(1..=2 * SECOND, move |world| world.inject(Fault::Crash(cluster, length)));
         }
     }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Actor, Cause, ClusterId, End, NativeJob, NativeKey, Status, World};
+use super::{Actor, Cause, ClusterId, End, NativeJob, NativeKey, ScriptId, Status, World};
 use crate::totals::Counter;
 
 impl World {
@@ -36,16 +36,15 @@ impl World {
         }
     }
 
-    /// Records whether a sibling still has the job that this cluster is about to drop.
-    pub(super) fn note_leftovers(&mut self, cluster: ClusterId, key: NativeKey) {
-        let Some(job) = self.job(cluster, key) else { return };
-        let is_live_at = |member: &ClusterId| {
-            self.counterpart(*member, key, job).is_some_and(|other| other.status.is_live())
-        };
-        if self.clusters[cluster].setup.federation.iter().any(is_live_at) {
-            let script = job.submission.script;
-            self.histories[script].was_left_on_sibling = true;
-        }
+    /// Whether a member other than the job's origin has a record of the script's job.
+    pub fn is_on_a_sibling(&self, script: ScriptId) -> bool {
+        self.clusters.iter().enumerate().any(|(id, cluster)| {
+            cluster
+                .queue
+                .jobs
+                .values()
+                .any(|job| job.submission.script == script && job.origin != id)
+        })
     }
 
     fn cancel_if_forgotten(&mut self, origin: ClusterId, sibling: ClusterId, key: NativeKey) {

@@ -27,8 +27,7 @@ pub struct History {
     pub read_stale_at: Option<Millis>,
     /// A cancel at one sibling of a federation left the job waiting at another.
     pub outlived_a_cancel: bool,
-    /// The origin dropped its record of the job while a sibling that was out of reach still had one.
-    pub was_left_on_sibling: bool,
+
     /// When the user last gave the scheduler's own `release`.
     pub released_at: Option<Millis>,
 }
@@ -110,6 +109,7 @@ impl World {
             stop.launch.map_or("a job that is not running".into(), |id| format!("launch {id}"));
         self.note(script, format!("{cluster} {verb} {target}: {:?}", stop.cause));
         self.histories[script].stops.push(stop);
+        self.perhaps_crash_soon(stop.cluster);
     }
 
     /// Whether a controller has crashed and forgotten what it did at `time`.

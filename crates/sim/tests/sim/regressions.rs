@@ -92,11 +92,18 @@ fn job_that_runs_out_of_memory_says_so_though_its_controller_forgets_the_launch(
 
 #[test]
 fn job_that_qdel_kills_between_its_launch_and_the_gate_is_not_submitted_again() {
-    let endings = plays(&grid_engine(), MINUTE, |story, number| {
-        story.at(400 + 70 * number, Action::ActDirectly(0, Command::Cancel));
+    // The way to the gate takes a tenth of a second, so many jobs are deleted, each at its own time.
+    let endings = plays(&ClusterSetup { slots: 20, ..grid_engine() }, MINUTE, |story, _| {
+        for job in 0..20 {
+            if job > 0 {
+                story.submit_plain(MINUTE, 0);
+            }
+            story.at(2 * SECOND + 150 * job as Millis, Action::ActDirectly(job, Command::Cancel));
+        }
     });
     assert_some_play_shows(&endings, "it was killed first");
-    assert!(endings.iter().all(|ending| ending.0.world.histories[0].submits.len() == 1));
+    let mut histories = endings.iter().flat_map(|ending| &ending.0.world.histories);
+    assert!(histories.all(|history| history.submits.len() == 1));
 }
 
 #[test]
