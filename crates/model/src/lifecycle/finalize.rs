@@ -38,6 +38,10 @@ impl<'a> Reconciliation<'a> {
             let said = outcome::describe(&attempt.cluster, record);
             return self.await_evidence(format!("{said}; it may yet be requeued"));
         }
+        let is_unlisted = record.is_none() && !attempt.is_run_forgotten();
+        if is_unlisted {
+            record = self.accounted(attempt);
+        }
         let stated = self.spool().and_then(|spool| spool.stated_end.as_ref());
         let stated = stated.filter(|end| !run.overrules(end));
         // A controller may have stopped the run, forgotten that in a crash, and taken the script's
@@ -60,8 +64,8 @@ impl<'a> Reconciliation<'a> {
             || (states_limit && is_of_later_launch)
         {
             record = stated.filter(|end| !end.may_requeue).cloned();
-        } else if record.is_none() && !attempt.is_run_forgotten() {
-            record = self.accounted(attempt).or(stated.filter(|end| !end.may_requeue).cloned());
+        } else if is_unlisted {
+            record = record.or(stated.filter(|end| !end.may_requeue).cloned());
             let awaited = match &self.evidence.accounting {
                 AccountingAnswer::NotAsked => Some(String::new()),
                 AccountingAnswer::Unreachable(why) if may_wait => {

@@ -169,3 +169,14 @@ fn ended_job_that_a_crashed_controller_lists_again_is_not_adopted() {
     assert_some_play_shows(&endings, "the daemon removes its directory");
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
 }
+
+#[test]
+fn success_in_accounting_does_not_hide_a_preemption_that_the_controller_forgot() {
+    let endings = plays(&slurm(), 2 * MINUTE, |story, _| {
+        story.0.scripts[0].on_term = OnTerm::ExitsWithZero(8 * SECOND);
+        story.at(8 * SECOND, Action::Kill { after_steps: 1, downtime: MINUTE });
+        story.at(10 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(10 * SECOND + 1, Action::Fault(Fault::Crash(0, 2 * SECOND)));
+    });
+    endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
+}
