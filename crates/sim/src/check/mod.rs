@@ -101,6 +101,8 @@ pub struct Dealings {
     pub requests: Vec<Sent>,
     /// When the ledger was last replaced with a backup, if the job had been submitted by then.
     pub restored_at: Option<Millis>,
+    /// The ids under which Onequeue has adopted attempts of its own.
+    adopted_as: Vec<u64>,
     runs_checked: usize,
     ends_checked: usize,
     /// How many second runs have been put down to a user's requeue.
@@ -196,6 +198,7 @@ impl Checker {
         }
         // After a restore, an attempt that only the lost ledger knew is adopted beside its job.
         if report.is_adopted && self.jobs[id].is_some() {
+            self.dealings[id].adopted_as.push(report.id);
             return Ok(());
         }
         let dealings = &mut self.dealings[id];

@@ -46,6 +46,7 @@ fn check_adopted(case: &Case<'_>, report: &Report) -> Verdict {
     if case.plan.is_some() {
         return match case.dealings.restored_at {
             Some(_) => Ok(None),
+            None if case.dealings.adopted_as.contains(&report.id) => Ok(None),
             None if case.world.is_on_a_sibling(case.id) => Ok(Some(Counter::LeftOnSibling)),
             None => case.violates(
                 Rule::RunTwice,
@@ -230,7 +231,7 @@ fn check_failure(case: &Case<'_>, code: Option<i32>) -> Option<Option<Counter>> 
     let was_relaunched = |run: &Run| {
         case.history.stops_of(run).any(is_requeue) && case.history.launch_failed_at > run.ended_at
     };
-    if code == Some(1) && last.is_some_and(was_relaunched) {
+    if matches!(code, Some(1 | 74 | 117)) && last.is_some_and(was_relaunched) {
         return Some(None);
     }
     let run = last.filter(|run| run.exit_code == code && code != Some(0))?;

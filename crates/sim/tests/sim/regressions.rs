@@ -87,7 +87,9 @@ fn job_that_runs_out_of_memory_says_so_though_its_controller_forgets_the_launch(
         story.at(2500, Action::Fault(Fault::Crash(0, MINUTE)));
     });
     assert_some_play_shows(&endings, "back to Some(Pending)");
-    assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Lost)));
+    for ending in endings.iter().filter(|ending| ending.trace().contains("launch 1: Memory")) {
+        ending.assert(0, State::OutOfMemory, Some(137), 1);
+    }
 }
 
 #[test]
