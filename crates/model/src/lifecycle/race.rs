@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Action, Reconciliation, SpoolView, outcome};
+use super::{Action, Reconciliation, outcome};
 use crate::control::JobAction;
 use crate::gate::Entry;
 use crate::{Attempt, Ending, NativeState, Observation, PendingReason, State, SubmitStatus};
@@ -63,7 +63,7 @@ impl Reconciliation<'_> {
                 && attempt.ran_on.is_none()
                 && attempt.pending_reason != PendingReason::LaunchFailure
         };
-        matches!(self.evidence.spool, Some(SpoolView::Missing))
+        competitors.iter().all(|(attempt, _)| self.has_lost_directory(attempt))
             && (self.job.control.is_some() || !competitors.iter().all(still_waits))
     }
 

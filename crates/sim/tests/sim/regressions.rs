@@ -182,3 +182,21 @@ fn success_in_accounting_does_not_hide_a_preemption_that_the_controller_forgot()
     });
     endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
 }
+
+#[test]
+fn race_gets_no_new_attempt_once_its_directory_is_purged_under_a_running_one() {
+    let endings = plays(&ClusterSetup { slots: 20, ..slurm() }, MINUTE, |story, number| {
+        story.0.site.clusters.push(ClusterSetup { name: "teach".to_owned(), slots: 20, ..slurm() });
+        for job in 0..10 {
+            if job > 0 {
+                story.submit_plain(MINUTE, 0);
+            }
+            story.0.jobs[job]
+                .options
+                .extend(["--clusters=dev,teach", "--route=race"].map(str::to_owned));
+            story.0.jobs[job].is_race = true;
+        }
+        story.at(2 * SECOND + 100 * number, Action::Fault(Fault::SpoolPurge(1.0)));
+    });
+    assert_some_play_shows(&endings, "its directory is purged");
+}
