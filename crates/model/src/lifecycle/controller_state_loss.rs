@@ -62,6 +62,17 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
+    /// Whether a restarted controller lists the claimed run again, after a listing that had counted
+    /// its requeue. In a federation, a lower count may only be that of a member which lags.
+    pub(super) fn has_forgotten_requeue(&self, attempt: &Attempt, seen: &Seen<'_>) -> bool {
+        seen.row.restarts < attempt.restarts
+            && seen.row.started_at.is_some()
+            && attempt.claim().is_some_and(|claim| claim.restart == seen.row.restarts)
+            && attempt.members.len() == 1
+            && !attempt.is_withdrawn()
+            && self.has_controller_restarted(attempt)
+    }
+
     /// A controller that restarted before the run's end cannot have forgotten that end. It can have
     /// forgotten a stop that the log already tells of.
     pub(super) fn note_controllers_during_run(&self, attempt: &mut Attempt) {

@@ -70,6 +70,10 @@ impl Reconciliation<'_> {
         {
             self.actions.push(Action::Describe);
         }
+        if self.has_forgotten_requeue(attempt, seen) {
+            attempt.restarts = row.restarts;
+            attempt.admitted_restarts = attempt.admitted_restarts.min(row.restarts);
+        }
         if requeued {
             attempt.restarts = row.restarts;
             attempt.ran_on = None;

@@ -200,3 +200,14 @@ fn race_gets_no_new_attempt_once_its_directory_is_purged_under_a_running_one() {
     });
     assert_some_play_shows(&endings, "its directory is purged");
 }
+
+#[test]
+fn run_keeps_its_receipt_when_the_controller_forgets_a_requeue_that_came_after_its_end() {
+    let endings = plays(&slurm(), 8 * SECOND, |story, _| {
+        story.at(8 * SECOND, Action::Fault(Fault::Crash(0, 13 * SECOND)));
+        story.at(24 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(26 * SECOND, Action::Fault(Fault::Crash(0, 2 * SECOND)));
+    });
+    assert_some_play_shows(&endings, "back to Some(Running)");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
+}
