@@ -34,6 +34,11 @@ impl Launch {
             RunEvidence::NeverStarted => Self::Own,
             _ if outcome::was_refused(record) => Self::RefusedByGate,
             RunEvidence::NoReceipt if exited_with_1 && began_after_claim => Self::RefusedByNode,
+            RunEvidence::Ended(receipt)
+                if exited_with_1 && began_after_claim && receipt.exit_code == 0 =>
+            {
+                Self::RefusedByNode
+            }
             RunEvidence::NoReceipt | RunEvidence::Ended(_) => Self::Own,
         }
     }

@@ -211,3 +211,13 @@ fn run_keeps_its_receipt_when_the_controller_forgets_a_requeue_that_came_after_i
     assert_some_play_shows(&endings, "back to Some(Running)");
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
 }
+
+#[test]
+fn refused_relaunch_does_not_fail_a_script_that_exited_with_0() {
+    let endings = plays(&slurm(), 4 * SECOND, |story, _| {
+        story.0.scripts[0].twist = Some(Twist::SignalsItsGroup);
+        story.at(3 * SECOND, Action::Fault(Fault::Crash(0, 6 * SECOND)));
+    });
+    assert_some_play_shows(&endings, "fails: Code(1)");
+    assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Failed)));
+}
