@@ -20,7 +20,8 @@ const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
 impl<'a> Reconciliation<'a> {
     /// Ignores a listing that counts a restart which a later claim does not. A controller has then
-    /// forgotten that requeue, and the run came after the listing.
+    /// forgotten that requeue, and the run came after the listing. Also ignores an absence from
+    /// before the claim, when the submit had yet to land.
     pub(super) fn unless_outdated(
         &self,
         attempt: &Attempt,
@@ -31,6 +32,12 @@ impl<'a> Reconciliation<'a> {
                 if seen.row.restarts > claim.restart
                     && self.wall(seen.asked_at) < claim.at
                     // A node whose clock is far ahead must not hide a requeue for that long.
+                    && claim.at.duration_since(self.wall(self.now)) < CLOCK_SKEW =>
+            {
+                &Observation::CouldNotTell(None)
+            }
+            (Observation::Absent { oldest, .. }, Some(claim))
+                if self.wall(*oldest) < claim.at
                     && claim.at.duration_since(self.wall(self.now)) < CLOCK_SKEW =>
             {
                 &Observation::CouldNotTell(None)

@@ -1,7 +1,7 @@
 use super::*;
 use crate::gate::{Claim, Gate};
 use crate::lifecycle::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
-use crate::{Job, JobKind, Row, SubmissionId, SubmitStatus};
+use crate::{Job, JobKind, Presence, Row, Run, SubmissionId, SubmitStatus};
 
 const RUNNING: NativeState = NativeState::Running;
 const PENDING: NativeState = NativeState::Pending;
@@ -152,4 +152,45 @@ fn final_receipt_overrules_a_later_cancel_or_time_limit_but_not_a_kill_for_memor
         );
     }
     assert_eq!(ended(Some(true), Ending::OutOfMemory), State::OutOfMemory);
+}
+
+#[test]
+fn listing_from_before_the_claim_shows_no_absence() {
+    let submission_id = SubmissionId::from_random(1);
+    let claim = Claim {
+        submission_id: submission_id.clone(),
+        native_id: "7".into(),
+        restart: 0,
+        at: at(10),
+        host: "n1".into(),
+    };
+    let attempt = Attempt {
+        submission_id: Some(submission_id),
+        submit: SubmitStatus::Accepted,
+        run: Some(Run::new(claim, None)),
+        ..Attempt::default()
+    };
+    let job = Job {
+        state: State::Running,
+        kind: JobKind::own(Default::default(), None),
+        attempts: vec![attempt],
+        ..Job::default()
+    };
+    let presence_after = |asked_at| {
+        let absent = Observation::Absent {
+            oldest: asked_at,
+            newest: asked_at,
+            array_listed: false,
+            id_reused: false,
+        };
+        let cluster_of = |name: &str, _: &str| name.to_owned();
+        let rules = Rules { evidence_wait: SignedDuration::from_secs(120) };
+        advance(&job, &Evidence::new(vec![absent], &cluster_of), &rules, at(12))
+            .job
+            .attempts
+            .remove(0)
+            .presence
+    };
+    assert_eq!(presence_after(at(9)), Presence::Queued);
+    assert!(matches!(presence_after(at(11)), Presence::Missing(_)));
 }
