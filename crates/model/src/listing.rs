@@ -207,6 +207,8 @@ impl Row {
                 same_submit || (is_requeued && attempt.is_listed_without_submission_id)
             }
             _ if attempt.submission_id.is_some() => same_submission_id,
+            // An adopted job cannot gain a submission id, so its native id has been reissued.
+            _ if attempt.is_listed_without_submission_id && self.submission_id.is_some() => false,
             // A sibling stamps its own submit time, but its ids are the origin's.
             _ if self.from_sibling => self.origin.as_ref() == attempt.members.first(),
             _ if self.restamped => attempt.native_submit <= Some(self.submitted_at),
@@ -342,4 +344,24 @@ pub enum Poll {
     NotAsked,
     Answered(Arc<Listing>),
     Unreachable(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn adopted_job_is_not_a_requeued_attempt_of_onequeues_that_got_its_id() {
+        let adopted = Attempt {
+            native_id: Some("7".into()),
+            native_submit: Some(Timestamp::MIN),
+            is_listed_without_submission_id: true,
+            ..Attempt::default()
+        };
+        let requeued = Row { native_id: "7".into(), restarts: 1, ..Row::default() };
+        assert!(requeued.is(&adopted));
+        assert!(
+            !Row { submission_id: Some(SubmissionId::from_random(1)), ..requeued }.is(&adopted)
+        );
+    }
 }

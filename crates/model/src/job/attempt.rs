@@ -59,8 +59,8 @@ pub struct Attempt {
     pub may_exit_on_cancel: bool,
     /// The name in the last listing, which a scheduler may have derived from the job's name.
     pub listed_name: Option<String>,
-    /// The owner has pointed the output elsewhere, which takes the submission id out of the
-    /// listings. Only the native id and the times then identify the attempt.
+    /// The job is adopted, or its owner has pointed the output elsewhere, which takes the submission
+    /// id out of the listings. Only the native id and the times then identify the attempt.
     pub is_listed_without_submission_id: bool,
 
     /// When the attempt was submitted. Only a listing that was asked for later says anything of it.

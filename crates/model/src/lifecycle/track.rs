@@ -123,8 +123,7 @@ impl Reconciliation<'_> {
         if was_named.is_some_and(|name| name != row.name) && !attempt.is_withdrawn() {
             self.job.name = row.name.clone();
         }
-        attempt.is_listed_without_submission_id =
-            attempt.submission_id.is_some() && row.submission_id.is_none();
+        attempt.is_listed_without_submission_id = row.submission_id.is_none();
         attempt.pending_reason = row.pending_reason;
         attempt.may_exit_on_cancel = row.may_exit_on_cancel;
         if !attempt.is_refused() {
