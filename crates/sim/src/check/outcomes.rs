@@ -5,8 +5,9 @@ use onequeue_model::State;
 use super::starts::{has_completed, has_failed};
 use super::{Case, Report, Rule, Verdict};
 use crate::scenario::{Condition, Request};
+use crate::time::Millis;
 use crate::totals::Counter;
-use crate::world::{Actor, Cause, Run, Stop};
+use crate::world::{Actor, Cause, ClusterId, Run, Stop};
 
 pub(super) fn check_report(case: &Case<'_>, report: &Report) -> Verdict {
     if report.is_adopted {
@@ -140,9 +141,10 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         (State::Completed, code) => {
             code == Some(0) && last.is_some_and(|run| run.exit_code == code && !run.was_signalled)
         }
-        (State::Failed, _)
-            if last.is_some_and(|run| is_schedulers_word(case, report, run))
-                && case.why_no_receipt().is_some() =>
+        (State::Failed, Some(_))
+            if last.map_or(history.launch_failed_at.is_some(), |run| {
+                is_schedulers_word(case, report, run)
+            }) && case.why_no_receipt().is_some() =>
         {
             return Ok(case.why_no_receipt());
         }
@@ -273,11 +275,12 @@ fn why_unrecorded(case: &Case<'_>, stop: &Stop) -> Option<Counter> {
     if stop.launch.is_none() && !case.history.is_cancel_recorded {
         return Some(Counter::UnrecordedCancel);
     }
-    // Without accounting, the record is gone once the scheduler no longer lists the job.
-    let has_no_record = !cluster.is_slurm()
-        || !cluster.setup.has_accounting
-        || case.world.is_accounting_behind(stop.cluster);
-    has_no_record.then_some(Counter::UnrecordedStop)
+    (!cluster.is_slurm() || lacks_accounting(case, stop.cluster)).then_some(Counter::UnrecordedStop)
+}
+
+/// Without accounting, a record is gone once the scheduler no longer lists the job.
+fn lacks_accounting(case: &Case<'_>, cluster: ClusterId) -> bool {
+    !case.world.clusters[cluster].setup.has_accounting || case.world.is_accounting_behind(cluster)
 }
 
 fn check_lost(case: &Case<'_>) -> Verdict {
@@ -298,6 +301,10 @@ fn check_lost(case: &Case<'_>) -> Verdict {
     }
     if let Some(excuse) = history.runs.last().and_then(|run| why_not_final(case, run)) {
         return Ok(Some(excuse));
+    }
+    let has_no_record = |(_, cluster): &(Millis, ClusterId)| lacks_accounting(case, *cluster);
+    if history.launch_failed_at.is_some() && history.submits.last().is_some_and(has_no_record) {
+        return Ok(Some(Counter::UnrecordedStop));
     }
     // Accounting is searched by id.
     if history.claimed_at.is_none()
