@@ -2,7 +2,8 @@
 """Takes one fix at a time out of the product, and shows that the simulation finds the fault.
 
 All mutants go into one scratch copy of the sources, each behind a switch, so that one build serves
-them all. A violation counts only if the same episode passes with the switch off.
+them all. A violation counts only if it is of a rule that the mutant should break, and the same
+episode passes with the switch off.
 """
 
 import argparse
@@ -28,6 +29,8 @@ class Mutant:
     # An expression that the file has exactly once, and what takes its place.
     code: str
     instead: str
+    # The rules of the checker, of which the fault breaks at least one.
+    breaks: list[str]
 
 
 def read_mutants() -> list[Mutant]:
@@ -62,7 +65,7 @@ def build(sources: dict[str, str]) -> None:
     for name in ("Cargo.toml", "Cargo.lock"):
         shutil.copy(ROOT / name, SCRATCH)
     for file, source in sources.items():
-        (SCRATCH / "crates" / file).write_text(source)
+        (SCRATCH / "crates" / file).write_text("#![allow(unused_parens)]\n" + source)
     built = ROOT / "target" / "sim"
     if built.exists() and not PROGRAM.parent.exists():
         shutil.copytree(built, PROGRAM.parent, ignore=shutil.ignore_patterns("incremental"))
@@ -80,7 +83,8 @@ def hunt(mutant: Mutant, options: list[str]) -> str | None:
         [*command, "--keep-going"], env=environment, stdout=subprocess.PIPE, text=True
     ) as run:
         for line in run.stdout or ():
-            if found := re.match(r"violation in (episode (\d+).*)", line):
+            found = re.match(r"violation in (episode (\d+)[^:]*: ([^:]*):.*)", line)
+            if found and found[3] in mutant.breaks:
                 replay = [*command, f"--episode={found[2]}"]
                 if subprocess.run(replay, capture_output=True, check=False).returncode == 0:
                     run.kill()
