@@ -18,7 +18,9 @@ pub(super) fn check_report(case: &Case<'_>, report: &Report) -> Verdict {
         return case
             .violates(Rule::RunTwice, format!("one idempotency key also made job {}", other.id));
     }
-    if report.is_turned_away && !case.history.runs.is_empty() {
+    // A restore can bring back a refusal after which the user had submitted the job anew.
+    if report.is_turned_away && !case.history.runs.is_empty() && case.dealings.restored_at.is_none()
+    {
         return case.violates(Rule::WrongOutcome, "its submit was refused, though it has started");
     }
     if report.reason.is_none() && (report.state.is_final() || report.state == State::Pending) {
@@ -114,6 +116,10 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
     let is_restored = case.dealings.restored_at.is_some();
     if report.state == State::Cancelled && is_restored && case.was_sent(is_cancel) {
         // The reason says that the job may have run.
+        return Ok(Some(Counter::LedgerRestored));
+    }
+    if is_restored && history.submits.len() > 1 && history.was_cleaned_up {
+        // The ledger knows only an earlier attempt, whose end its scheduler still records.
         return Ok(Some(Counter::LedgerRestored));
     }
     if let Some(run) = last.filter(|run| run.ended_at.is_none())

@@ -61,7 +61,8 @@ fn check_second_run(case: &Case<'_>, earlier: &Run, run: &Run) -> Result<Start, 
         // Only the daemon can tell from the log that the run was cancelled.
         Cause::Cancel(Actor::User) => {
             let end = earlier.ended_at.unwrap_or(stop.at);
-            case.is_forgotten(stop) && case.world.longest_calm(end, run.started_at) < REACTION_TIME
+            case.is_forgotten(stop)
+                && (is_restored || case.world.longest_calm(end, run.started_at) < REACTION_TIME)
         }
         _ => case.is_forgotten(stop),
     };

@@ -166,6 +166,7 @@ impl World {
             || !self.clusters[job.origin].is_up()
             || !waits_at(self, job.origin)
         {
+            self.histories[job.submission.script].outlived_a_cancel |= sibling != job.origin;
             return;
         }
         self.cancel_waiting(job.origin, key, Cause::Cancel(actor));

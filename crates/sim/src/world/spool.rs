@@ -119,6 +119,7 @@ impl World {
 
     pub fn remove_directory(&mut self, path: &str) {
         if let Some(script) = self.spool.directories.remove(path).and_then(|gone| gone.script) {
+            self.histories[script].was_cleaned_up = true;
             self.note(script, "the daemon removes its directory".to_owned());
         }
     }

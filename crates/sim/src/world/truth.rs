@@ -23,9 +23,11 @@ pub struct History {
     /// When a wrapper last won the start gate.
     pub claimed_at: Option<Millis>,
     pub purged_at: Option<Millis>,
+    /// The daemon has removed the job's directory.
+    pub was_cleaned_up: bool,
     /// When the daemon last read an outdated view of the job's directory.
     pub read_stale_at: Option<Millis>,
-    /// A cancel at one sibling of a federation left the job waiting at another.
+    /// A cancel at one sibling of a federation left the job waiting or running at another member.
     pub outlived_a_cancel: bool,
 
     /// When the user last gave the scheduler's own `release`.
