@@ -250,8 +250,10 @@ impl<'a> Reconciliation<'a> {
         let claim_and_end = attempt.claim().zip(record.ended_at);
         let has_run_since =
             claim_and_end.is_some_and(|(claim, end)| claim.at.duration_since(end) >= CLOCK_SKEW);
-        let was_waiting_again =
-            attempt.restarts > 0 && attempt.ran_on.is_none() && attempt.current_claim().is_none();
+        // Slurm lists the restart while the run is still stopping, and then `ran_on` stays set.
+        let waited = attempt.ran_on.is_none()
+            || matches!(attempt.native_state, Some(NativeState::Pending | NativeState::Held));
+        let was_waiting_again = attempt.restarts > 0 && waited && attempt.current_claim().is_none();
         let last_listed = self.wall(self.seen_at(attempt));
         let began_later =
             record.started_at.is_some_and(|start| start.duration_since(last_listed) >= CLOCK_SKEW);

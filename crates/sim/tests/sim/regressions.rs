@@ -221,3 +221,13 @@ fn refused_relaunch_does_not_fail_a_script_that_exited_with_0() {
     assert_some_play_shows(&endings, "fails: Code(1)");
     assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Failed)));
 }
+
+#[test]
+fn job_that_was_seen_waiting_again_is_not_preempted_when_its_controller_forgets_it() {
+    let endings = plays(&slurm(), MINUTE, |story, _| {
+        story.0.scripts[0].on_term = OnTerm::ExitsWithZero(500);
+        story.at(2 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(3500, Action::Fault(Fault::Crash(0, SECOND)));
+    });
+    assert_some_play_shows(&endings, "back to None");
+}
