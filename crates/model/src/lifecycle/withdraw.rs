@@ -102,6 +102,8 @@ impl Reconciliation<'_> {
         }
         let trouble = match &self.evidence.spool {
             Some(SpoolView::Unreadable(why)) => why,
+            // A held attempt is never launched, so it would wait for ever if its release did.
+            Some(SpoolView::Missing) if self.job.control.is_some() => return false,
             Some(SpoolView::Missing) => "its directory is gone",
             Some(SpoolView::Read(_)) => return true,
             None => {

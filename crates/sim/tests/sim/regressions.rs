@@ -231,3 +231,14 @@ fn job_that_was_seen_waiting_again_is_not_preempted_when_its_controller_forgets_
     });
     assert_some_play_shows(&endings, "back to None");
 }
+
+#[test]
+fn held_job_that_is_to_move_can_be_released_after_its_directory_is_purged() {
+    let mut story = Story::on(slurm());
+    story.0.site.clusters.push(ClusterSetup { name: "teach".to_owned(), ..slurm() });
+    let job = story.submit(&["--hold"], SECOND, &[(None, 0)]);
+    story.at(10 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
+    story.request(20 * SECOND, job, Request::MoveTo(1));
+    story.request(30 * SECOND, job, Request::Release);
+    story.play(1).assert(job, State::Completed, Some(0), 1);
+}
