@@ -109,7 +109,7 @@ pub fn row(
     let time = |time| printed_time(world, cluster, time);
     let has_ended = matches!(job.status, Status::Ended(_));
     let mut row = Row {
-        native_id: key.to_string(),
+        native_id: key.to_string().into(),
         array_index: key.index,
         submission_id: job
             .submission

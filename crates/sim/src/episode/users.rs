@@ -168,7 +168,7 @@ impl Episode {
             places.push((script, requests.len()));
             requests.push(sent);
         }
-        let mut order = api::Order { jobs: vec![name], ..api::Order::default() };
+        let mut order = api::ControlRequest { jobs: vec![name], ..api::ControlRequest::default() };
         let mut destination = None;
         match request {
             Request::CancelIfPending => order.state = Some("pending".to_owned()),
@@ -190,7 +190,7 @@ impl Episode {
                 }
                 None => broker.control.request(&caller, action, &order).await,
             };
-            let verdicts = |results: Vec<api::OrderResult>| {
+            let verdicts = |results: Vec<api::ControlResult>| {
                 results.iter().map(|result| (result.job.id, result.verdict)).collect()
             };
             Answer::Controlled(places, results.map(verdicts))
