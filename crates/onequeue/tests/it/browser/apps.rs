@@ -33,76 +33,6 @@ fn run_cell(browser: &Browser, code: &str, answer: &str) {
 
 #[test]
 #[ignore = "needs the lab and the browser"]
-fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daemon() {
-    let lab = Lab::owning(&MEMBERS);
-    for full in ["alpha", "gamma"] {
-        lab.fill(full);
-    }
-    keep_on_loopback(&lab, "beta");
-    let browser = signed_in(&lab);
-    browser.press("Apps");
-    browser.press("JupyterLab");
-    assert_eq!(browser.value(&field("cluster")), "any");
-    browser.fill(&field("directory"), lab.dir());
-    browser.fill(
-        &field("setup"),
-        &format!("export HOME={}; source {}/bin/activate", lab.dir(), jupyter()),
-    );
-    browser.inspect("app-form");
-    browser.click("#launch");
-    browser.until_text(".launch .state", "Ready");
-    assert_has(&browser.text(".launch .facts"), &["beta", "Time left"]);
-    let id = browser.url().rsplit('/').next().unwrap().to_owned();
-    let address = browser.run("return document.querySelector('.connect').href");
-    browser.go("/apps");
-    browser.inspect("apps");
-
-    browser.open(address.as_str().unwrap());
-    browser.click(".jp-LauncherCard[data-category=Notebook]");
-    browser.until_text("#jp-main-statusbar", "Idle");
-    run_cell(&browser, "n = 6 * 7; import os; os.environ['SLURM_CLUSTER_NAME'] + str(n)", "beta42");
-
-    lab.control("stop", "beta");
-    lab.until_job(&id, "stale", |job| job["stale"] == true);
-    let phase = || lab.until_launch(&id, "shown", |_| true)["phase"].clone();
-    assert_eq!(phase(), "ready");
-    run_cell(&browser, "n * 1001", "42042");
-    lab.kill_daemon();
-    lab.ok("onequeue jobs");
-    assert_ne!(phase(), "ended");
-    browser.run(
-        "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(it => it.json())",
-    );
-    // If one of JupyterLab's polls has met the gap, a dialog says so and covers the notebook.
-    browser.run("setInterval(() => document.querySelector('.jp-Dialog-button')?.click(), 100)");
-    browser.until("!document.querySelector('.jp-Dialog')");
-    run_cell(&browser, "n * 10001", "420042");
-
-    browser.run(&format!("window.open('/cards/{id}')"));
-    browser.in_other_window(|| {
-        browser.until_text(".launch .state", "Ready");
-        assert_has(&browser.text(".launch"), &["Stale", "last known state", "Connect"]);
-        browser.screenshot("card-stale");
-        lab.control("start", "beta");
-        browser.until("!document.querySelector('.launch .stale')");
-        browser.press("Cancel…");
-        browser.click("#confirm");
-        browser.go(&format!("/cards/{id}"));
-        browser.until_text(".launch .state", "Cancelled");
-        browser.until_text(".launch pre", "ServerApp");
-    });
-    let states = lab.states(&id);
-    assert_eq!(
-        states
-            .iter()
-            .filter(|it| !["pending", "ending"].contains(&it.as_str()))
-            .collect::<Vec<_>>(),
-        ["running", "cancelled"]
-    );
-}
-
-#[test]
-#[ignore = "needs the lab and the browser"]
 fn desktop_shows_a_window_that_takes_keys() {
     let lab = Lab::sharing(&["dev"]);
     keep_on_loopback(&lab, "dev");
@@ -170,4 +100,82 @@ fn form_follows_the_cluster_and_the_apps_own_scripts_run() {
     browser.click("#in");
     browser.until_text("body", "GET /there HTTP");
     home.go();
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab and the browser"]
+    fn jupyterlab_lands_on_the_free_cluster_and_outlives_its_controller_and_the_daemon() {
+        let lab = Lab::owning(&MEMBERS);
+        for full in ["alpha", "gamma"] {
+            lab.fill(full);
+        }
+        keep_on_loopback(&lab, "beta");
+        let browser = signed_in(&lab);
+        browser.press("Apps");
+        browser.press("JupyterLab");
+        assert_eq!(browser.value(&field("cluster")), "any");
+        browser.fill(&field("directory"), lab.dir());
+        browser.fill(
+            &field("setup"),
+            &format!("export HOME={}; source {}/bin/activate", lab.dir(), jupyter()),
+        );
+        browser.inspect("app-form");
+        browser.click("#launch");
+        browser.until_text(".launch .state", "Ready");
+        assert_has(&browser.text(".launch .facts"), &["beta", "Time left"]);
+        let id = browser.url().rsplit('/').next().unwrap().to_owned();
+        let address = browser.run("return document.querySelector('.connect').href");
+        browser.go("/apps");
+        browser.inspect("apps");
+
+        browser.open(address.as_str().unwrap());
+        browser.click(".jp-LauncherCard[data-category=Notebook]");
+        browser.until_text("#jp-main-statusbar", "Idle");
+        run_cell(
+            &browser,
+            "n = 6 * 7; import os; os.environ['SLURM_CLUSTER_NAME'] + str(n)",
+            "beta42",
+        );
+
+        lab.control("stop", "beta");
+        lab.until_job(&id, "stale", |job| job["stale"] == true);
+        let phase = || lab.until_launch(&id, "shown", |_| true)["phase"].clone();
+        assert_eq!(phase(), "ready");
+        run_cell(&browser, "n * 1001", "42042");
+        lab.kill_daemon();
+        lab.ok("onequeue jobs");
+        assert_ne!(phase(), "ended");
+        browser.run(
+            "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(it => it.json())",
+        );
+        // If one of JupyterLab's polls has met the gap, a dialog says so and covers the notebook.
+        browser.run("setInterval(() => document.querySelector('.jp-Dialog-button')?.click(), 100)");
+        browser.until("!document.querySelector('.jp-Dialog')");
+        run_cell(&browser, "n * 10001", "420042");
+
+        browser.run(&format!("window.open('/cards/{id}')"));
+        browser.in_other_window(|| {
+            browser.until_text(".launch .state", "Ready");
+            assert_has(&browser.text(".launch"), &["Stale", "last known state", "Connect"]);
+            browser.screenshot("card-stale");
+            lab.control("start", "beta");
+            browser.until("!document.querySelector('.launch .stale')");
+            browser.press("Cancel…");
+            browser.click("#confirm");
+            browser.go(&format!("/cards/{id}"));
+            browser.until_text(".launch .state", "Cancelled");
+            browser.until_text(".launch pre", "ServerApp");
+        });
+        let states = lab.states(&id);
+        assert_eq!(
+            states
+                .iter()
+                .filter(|it| !["pending", "ending"].contains(&it.as_str()))
+                .collect::<Vec<_>>(),
+            ["running", "cancelled"]
+        );
+    }
 }

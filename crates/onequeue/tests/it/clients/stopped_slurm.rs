@@ -17,50 +17,54 @@ echo $answer >>"$polls"
 echo "$answer"
 "#;
 
-#[test]
-#[ignore = "needs the clients and the lab"]
-fn no_client_sees_its_job_end_while_the_controller_is_stopped() {
-    let lab = Lab::owning(&["teach"]);
-    for front in ["submitit/front/sacct", "parsl/front/sacct", "psij/front/squeue"] {
-        lab.write(front, RECORDER);
-    }
-    lab.write("snakemake/front/sacct", RECORDER);
-    let mut clients = [
-        Client::drive(&lab, "submitit", "watch"),
-        Client::drive(&lab, "parsl", "watch"),
-        Client::drive(&lab, "psij", "watch"),
-        Client::start(&lab, "snakemake", &format!("{SNAKEMAKE} waiting")),
-    ];
-    clients.iter_mut().for_each(Client::until_job_runs);
-    let ids = submitted(&lab);
-    assert_eq!(ids.len(), clients.len());
-    ids.iter().for_each(|id| drop(lab.until_state(id, "running")));
+mod exclusive {
+    use super::*;
 
-    lab.control("stop", "teach");
-    ids.iter().for_each(|id| drop(lab.until_job(id, "stale", |job| job["stale"] == true)));
-    lab.write("stopped", "");
-    for client in &mut clients {
-        // PSI/J gives up at the third poll that fails.
-        let polls = if client.name == "snakemake" { 3 } else { 5 };
-        client.until("it has polled", |it| it.read("polls").lines().count() >= polls);
-    }
-    for client in &mut clients {
-        let polls = client.read("polls");
-        let running = if client.name == "psij" { " R None" } else { "RUNNING" };
-        assert!(polls.lines().all(|it| it.contains(running)), "{}: {polls}", client.name);
-        assert!(!client.has_exited(), "{}", client.name);
-    }
+    #[test]
+    #[ignore = "needs the clients and the lab"]
+    fn no_client_sees_its_job_end_while_the_controller_is_stopped() {
+        let lab = Lab::owning(&["teach"]);
+        for front in ["submitit/front/sacct", "parsl/front/sacct", "psij/front/squeue"] {
+            lab.write(front, RECORDER);
+        }
+        lab.write("snakemake/front/sacct", RECORDER);
+        let mut clients = [
+            Client::drive(&lab, "submitit", "watch"),
+            Client::drive(&lab, "parsl", "watch"),
+            Client::drive(&lab, "psij", "watch"),
+            Client::start(&lab, "snakemake", &format!("{SNAKEMAKE} waiting")),
+        ];
+        clients.iter_mut().for_each(Client::until_job_runs);
+        let ids = submitted(&lab);
+        assert_eq!(ids.len(), clients.len());
+        ids.iter().for_each(|id| drop(lab.until_state(id, "running")));
 
-    lab.write("restarted", "");
-    lab.control("start", "teach");
-    clients.iter().for_each(Client::go);
-    let [submitit, parsl, psij, snakemake] = &mut clients;
-    let (submitit, parsl, psij) = (submitit.report(), parsl.report(), psij.report());
-    for seen in [&submitit, &parsl] {
-        assert_eq!(seen["states"].as_array().unwrap().last().unwrap(), "COMPLETED", "{seen}");
+        lab.control("stop", "teach");
+        ids.iter().for_each(|id| drop(lab.until_job(id, "stale", |job| job["stale"] == true)));
+        lab.write("stopped", "");
+        for client in &mut clients {
+            // PSI/J gives up at the third poll that fails.
+            let polls = if client.name == "snakemake" { 3 } else { 5 };
+            client.until("it has polled", |it| it.read("polls").lines().count() >= polls);
+        }
+        for client in &mut clients {
+            let polls = client.read("polls");
+            let running = if client.name == "psij" { " R None" } else { "RUNNING" };
+            assert!(polls.lines().all(|it| it.contains(running)), "{}: {polls}", client.name);
+            assert!(!client.has_exited(), "{}", client.name);
+        }
+
+        lab.write("restarted", "");
+        lab.control("start", "teach");
+        clients.iter().for_each(Client::go);
+        let [submitit, parsl, psij, snakemake] = &mut clients;
+        let (submitit, parsl, psij) = (submitit.report(), parsl.report(), psij.report());
+        for seen in [&submitit, &parsl] {
+            assert_eq!(seen["states"].as_array().unwrap().last().unwrap(), "COMPLETED", "{seen}");
+        }
+        assert_eq!(submitit["result"], 0);
+        assert_eq!((&psij["state"], &psij["code"]), (&json!("COMPLETED"), &json!(0)));
+        snakemake.exits_with(0);
+        assert!(clients.iter().all(|client| client.read("runs") == "run\n"));
     }
-    assert_eq!(submitit["result"], 0);
-    assert_eq!((&psij["state"], &psij["code"]), (&json!("COMPLETED"), &json!(0)));
-    snakemake.exits_with(0);
-    assert!(clients.iter().all(|client| client.read("runs") == "run\n"));
 }

@@ -55,13 +55,10 @@ fn bad_file_is_an_error_that_names_its_line_and_reaches_the_terminal_as_text() {
 }
 
 #[test]
-fn working_sites_files_give_no_error() {
+#[ignore = "needs ../shared/data"]
+fn real_data_of_working_sites_gives_no_error() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/slurm-conf");
-    let Ok(files) = dir.read_dir() else {
-        // Past the capture of a test's output.
-        let note = b"SKIPPED: the sites' slurm.conf files, since ../shared/data is absent\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
-    };
+    let files = dir.read_dir().unwrap();
     let (home, files) = (Home::new(), files.map(|file| file.unwrap().path()).collect::<Vec<_>>());
     assert!(!files.is_empty());
     for file in files {

@@ -144,11 +144,10 @@ fn example_of_three_tiers_shows_each_kind_of_preemption() {
 }
 
 #[test]
-fn real_trace_never_has_more_cpus_in_use_than_there_are() {
+#[ignore = "needs ../shared/data"]
+fn real_data_trace_never_has_more_cpus_in_use_than_there_are() {
     let trace = format!("{ROOT}/../shared/data/traces/KTH-SP2-1996-2.1-cln.swf");
-    if !Path::new(&trace).exists() {
-        return eprintln!("SKIPPED: there is no {trace}");
-    }
+    assert!(Path::new(&trace).exists(), "there is no {trace}");
     let home = home_with(
         "NodeName=n[1-25] CPUs=4\nSelectTypeParameters=CR_CPU\nPartitionName=p Nodes=ALL Default=YES",
         "",

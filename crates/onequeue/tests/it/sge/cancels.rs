@@ -44,17 +44,6 @@ fn adopted_notify_job_is_not_called_completed_without_qmasters_log() {
 
 #[test]
 #[ignore = "needs the cells"]
-fn term_within_a_job_is_no_sign_of_a_cancel_unless_the_cell_stops_jobs_with_it() {
-    let cells = Cells::owning(&["ood"]);
-    let submit = || cells.submit("--wrap 'trap \"\" TERM; kill 0'");
-    cells.ends(&submit(), "completed", Some(0));
-    let set = "qconf -mattr queue terminate_method SIGTERM all.q";
-    let _method = cells.change("ood", set, "qconf -mattr queue terminate_method NONE all.q");
-    cells.ends(&submit(), "lost", Some(0));
-}
-
-#[test]
-#[ignore = "needs the cells"]
 fn cancel_of_waiting_tasks_spares_one_that_starts_just_before_the_command() {
     let cells = Cells::sharing();
     cells.settings("command_timeout_seconds: 900");
@@ -74,4 +63,19 @@ fn cancel_of_waiting_tasks_spares_one_that_starts_just_before_the_command() {
     }
     cells.go();
     cells.ends(&task(1), "completed", Some(0));
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the cells"]
+    fn term_within_a_job_is_no_sign_of_a_cancel_unless_the_cell_stops_jobs_with_it() {
+        let cells = Cells::owning(&["ood"]);
+        let submit = || cells.submit("--wrap 'trap \"\" TERM; kill 0'");
+        cells.ends(&submit(), "completed", Some(0));
+        let set = "qconf -mattr queue terminate_method SIGTERM all.q";
+        let _method = cells.change("ood", set, "qconf -mattr queue terminate_method NONE all.q");
+        cells.ends(&submit(), "lost", Some(0));
+    }
 }

@@ -5,77 +5,6 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the cells"]
-fn id_that_two_cells_share_and_that_comes_round_again_always_reaches_the_right_job() {
-    let cells = Cells::owning(&["ood", "scc"]);
-    let last = cells.use_ids_up_to("ood", 0).max(cells.use_ids_up_to("scc", 0)) + 2;
-    ["ood", "scc"].iter().for_each(|cell| assert_eq!(cells.use_ids_up_to(cell, last), last));
-    let shared = (last + 1).to_string();
-    let [first, twin] = ["ood", "scc"].map(|cell| cells.submit(&format!("-M {cell} job.sh")));
-    assert_eq!([cells.native_id(&first), cells.native_id(&twin)], [shared.as_str(); 2]);
-    let (second, earlier) = cells.adopted("ood", "", "exit 0");
-    cells.ok(&format!("onequeue release {earlier}"));
-    cells.until_runs(2);
-    cells.ok(&format!("onequeue cancel ood:{shared}"));
-    cells.ends(&first, "cancelled", Some(137));
-    cells.ends(&earlier, "completed", Some(0));
-    cells.runs_on(&twin, "scc");
-
-    cells.wind_to_last_id("ood");
-    assert_eq!(cells.adopted("ood", "", "true").0, "9999999");
-    assert_eq!(cells.use_ids_up_to("ood", last), last);
-    let again = cells.submit("-M ood job.sh 4");
-    assert_eq!(cells.native_id(&again), shared);
-    cells.write("native.sh", "#!/bin/sh\nexit 1\n");
-    assert_eq!(cells.native("ood", "qsub -terse -h -cwd native.sh"), second);
-    let mut later = String::new();
-    until("the id's second job is adopted", || {
-        let is_it =
-            |job: &&serde_json::Value| job["native_id"] == *second && job["cluster"] == "ood";
-        later.extend(cells.jobs("").iter().find(is_it).map(|job| job["id"].to_string()));
-        !later.is_empty()
-    });
-    assert_ne!(later, earlier);
-    cells.ok(&format!("onequeue release {later}"));
-    cells.ends(&later, "failed", Some(1));
-    assert!(cells.native("ood", &format!("qacct -j {second}")).matches("jobnumber").count() > 1);
-
-    cells.runs_on(&again, "ood");
-    cells.sh(&format!("onequeue cancel {first}"));
-    cells.ok(&format!("onequeue cancel scc:{shared}"));
-    cells.ends(&twin, "cancelled", Some(137));
-    cells.go();
-    cells.ends(&again, "failed", Some(4));
-    cells.ends(&first, "cancelled", Some(137));
-    cells.ends(&earlier, "completed", Some(0));
-}
-
-#[test]
-#[ignore = "needs the cells"]
-fn jobs_of_a_stopped_qmaster_are_stale_and_not_finished() {
-    let cells = Cells::owning(&["ood"]);
-    let running = cells.submit("--wrap './job.sh; touch ended; exit 3'");
-    let (_, held) = cells.adopted("ood", "", "true");
-    cells.until_state(&running, "running");
-    cells.stop("ood");
-    cells.until_job(&running, "stale", |job| job["stale"] == true);
-    cells.go();
-    cells.until_file("ended");
-    cells.kill_daemon();
-    let queued = cells.submit("--wrap true");
-    for (id, state) in [(&running, "running"), (&held, "held"), (&queued, "pending")] {
-        assert_eq!(cells.until_job(id, "stale", |job| job["stale"] == true)["state"], state);
-        assert_has(&cells.why(id), &["ood is not answering", "qmaster"]);
-    }
-    assert_eq!(cells.json("onequeue clusters --json")[0]["reachable"], false);
-
-    cells.start("ood");
-    cells.ends(&running, "failed", Some(3));
-    cells.ends(&queued, "completed", Some(0));
-    assert_eq!(cells.until_job(&held, "fresh", |job| job["stale"] == false)["state"], "held");
-}
-
-#[test]
-#[ignore = "needs the cells"]
 fn job_that_is_in_neither_qstat_nor_qacct_awaits_its_record_and_is_lost_without_one() {
     let cells = Cells::sharing();
     let late = "[[ -e flushed ]] && exec $real \"$@\"\necho >>asked; echo 'error: job id 1 not found' >&2; exit 1";
@@ -127,20 +56,6 @@ fn submit_whose_answer_is_lost_is_found_by_its_token() {
 
 #[test]
 #[ignore = "needs the cells"]
-fn calls_for_a_poll_do_not_grow_with_the_jobs_and_no_job_can_spoil_it() {
-    let cells = Cells::owning(&["ood"]);
-    cells.native("ood", r"qsub -h -b y -N 'a<b&' -v A=$'\e\xe9' true; qsub -h -t 1-600 -b y true");
-    cells.native("ood", "for _ in {1..40}; do qsub -h -b y true; done");
-    cells.front("ood", &["qstat"], "echo \"$2\" >>calls; exec $real \"$@\"");
-    until("all are adopted", || cells.jobs("").len() == 641);
-    assert!(cells.jobs("").iter().any(|job| job["name"] == "a<b&"));
-    let count = |option: &str| cells.read("calls").lines().filter(|line| *line == option).count();
-    until("it has polled five times", || count("-r") >= 5);
-    assert!(count("-j") == 1 && count("-F") <= count("-r"), "{}", cells.read("calls"));
-}
-
-#[test]
-#[ignore = "needs the cells"]
 fn job_that_qsub_queues_and_reports_as_refused_cannot_run_and_is_removed() {
     let cells = Cells::sharing();
     let refusal = "Unable to run job: warning: labuser1's job is not allowed to run in any queue";
@@ -150,4 +65,99 @@ fn job_that_qsub_queues_and_reports_as_refused_cannot_run_and_is_removed() {
     let is_listed = format!("qstat -j {} >/dev/null 2>&1; echo $?", cells.read("landed").trim());
     until("its copy is removed", || cells.native("scc", &is_listed) != "0");
     assert_eq!(cells.runs(), 0);
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the cells"]
+    fn id_that_two_cells_share_and_that_comes_round_again_always_reaches_the_right_job() {
+        let cells = Cells::owning(&["ood", "scc"]);
+        let last = cells.use_ids_up_to("ood", 0).max(cells.use_ids_up_to("scc", 0)) + 2;
+        ["ood", "scc"].iter().for_each(|cell| assert_eq!(cells.use_ids_up_to(cell, last), last));
+        let shared = (last + 1).to_string();
+        let [first, twin] = ["ood", "scc"].map(|cell| cells.submit(&format!("-M {cell} job.sh")));
+        assert_eq!([cells.native_id(&first), cells.native_id(&twin)], [shared.as_str(); 2]);
+        let (second, earlier) = cells.adopted("ood", "", "exit 0");
+        cells.ok(&format!("onequeue release {earlier}"));
+        cells.until_runs(2);
+        cells.ok(&format!("onequeue cancel ood:{shared}"));
+        cells.ends(&first, "cancelled", Some(137));
+        cells.ends(&earlier, "completed", Some(0));
+        cells.runs_on(&twin, "scc");
+
+        cells.wind_to_last_id("ood");
+        assert_eq!(cells.adopted("ood", "", "true").0, "9999999");
+        assert_eq!(cells.use_ids_up_to("ood", last), last);
+        let again = cells.submit("-M ood job.sh 4");
+        assert_eq!(cells.native_id(&again), shared);
+        cells.write("native.sh", "#!/bin/sh\nexit 1\n");
+        assert_eq!(cells.native("ood", "qsub -terse -h -cwd native.sh"), second);
+        let mut later = String::new();
+        until("the id's second job is adopted", || {
+            let is_it =
+                |job: &&serde_json::Value| job["native_id"] == *second && job["cluster"] == "ood";
+            later.extend(cells.jobs("").iter().find(is_it).map(|job| job["id"].to_string()));
+            !later.is_empty()
+        });
+        assert_ne!(later, earlier);
+        cells.ok(&format!("onequeue release {later}"));
+        cells.ends(&later, "failed", Some(1));
+        assert!(
+            cells.native("ood", &format!("qacct -j {second}")).matches("jobnumber").count() > 1
+        );
+
+        cells.runs_on(&again, "ood");
+        cells.sh(&format!("onequeue cancel {first}"));
+        cells.ok(&format!("onequeue cancel scc:{shared}"));
+        cells.ends(&twin, "cancelled", Some(137));
+        cells.go();
+        cells.ends(&again, "failed", Some(4));
+        cells.ends(&first, "cancelled", Some(137));
+        cells.ends(&earlier, "completed", Some(0));
+    }
+
+    #[test]
+    #[ignore = "needs the cells"]
+    fn jobs_of_a_stopped_qmaster_are_stale_and_not_finished() {
+        let cells = Cells::owning(&["ood"]);
+        let running = cells.submit("--wrap './job.sh; touch ended; exit 3'");
+        let (_, held) = cells.adopted("ood", "", "true");
+        cells.until_state(&running, "running");
+        cells.stop("ood");
+        cells.until_job(&running, "stale", |job| job["stale"] == true);
+        cells.go();
+        cells.until_file("ended");
+        cells.kill_daemon();
+        let queued = cells.submit("--wrap true");
+        for (id, state) in [(&running, "running"), (&held, "held"), (&queued, "pending")] {
+            assert_eq!(cells.until_job(id, "stale", |job| job["stale"] == true)["state"], state);
+            assert_has(&cells.why(id), &["ood is not answering", "qmaster"]);
+        }
+        assert_eq!(cells.json("onequeue clusters --json")[0]["reachable"], false);
+
+        cells.start("ood");
+        cells.ends(&running, "failed", Some(3));
+        cells.ends(&queued, "completed", Some(0));
+        assert_eq!(cells.until_job(&held, "fresh", |job| job["stale"] == false)["state"], "held");
+    }
+
+    #[test]
+    #[ignore = "needs the cells"]
+    fn calls_for_a_poll_do_not_grow_with_the_jobs_and_no_job_can_spoil_it() {
+        let cells = Cells::owning(&["ood"]);
+        cells.native(
+            "ood",
+            r"qsub -h -b y -N 'a<b&' -v A=$'\e\xe9' true; qsub -h -t 1-600 -b y true",
+        );
+        cells.native("ood", "for _ in {1..40}; do qsub -h -b y true; done");
+        cells.front("ood", &["qstat"], "echo \"$2\" >>calls; exec $real \"$@\"");
+        until("all are adopted", || cells.jobs("").len() == 641);
+        assert!(cells.jobs("").iter().any(|job| job["name"] == "a<b&"));
+        let count =
+            |option: &str| cells.read("calls").lines().filter(|line| *line == option).count();
+        until("it has polled five times", || count("-r") >= 5);
+        assert!(count("-j") == 1 && count("-F") <= count("-r"), "{}", cells.read("calls"));
+    }
 }

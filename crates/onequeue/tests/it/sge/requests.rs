@@ -5,37 +5,6 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the cells"]
-fn request_reaches_the_cell_in_the_sites_own_names() {
-    let cells = Cells::owning(&["ood"]);
-    let add = "qconf -sc >before; (cat before; echo 'cards cards INT <= YES JOB 0 0') >after
-        qconf -Mc after && qconf -mattr exechost complex_values cards=2 localhost";
-    let _cards = cells.change(
-        "ood",
-        add,
-        "qconf -dattr exechost complex_values cards localhost; qconf -Mc before",
-    );
-    let keys = "partitions: {normal: all.q}, sge: {memory_resource: h_vmem, gpu_resource: cards}";
-    cells.cluster_file("ood", "", keys);
-    let options =
-        "-J solve -p normal -A chem -c 2 -t 90 --mem 3G -G 1 --mail-type END --sge '-p -7'";
-    let shown = "NSLOTS JOB_NAME SLURM_CPUS_ON_NODE SLURM_JOB_PARTITION SLURM_CLUSTER_NAME";
-    let wrap = format!("--wrap 'printenv {shown}; ./job.sh'");
-    let id = cells.ok(&format!("SECRET=hush NSLOTS=9 onequeue submit {options} -o out {wrap}"));
-    cells.until_runs(1);
-    let detail = cells.native("ood", &format!("qstat -j {} | tr -s ' '", cells.native_id(&id)));
-    let resources =
-        ["h_rt=5400", "h_vmem=1536M", "cards=1", "smp range: 2", "hard_queue_list: all.q"];
-    assert_has(&detail, &resources);
-    assert_has(
-        &detail,
-        &["job_name: solve.oq-", "account: chem", "mail_options: e", "priority: -7"],
-    );
-    assert!(!detail.contains("hush"));
-    assert_eq!(cells.read("out"), "2\nsolve\n2\nall.q\nood\n");
-}
-
-#[test]
-#[ignore = "needs the cells"]
 fn what_a_cell_cannot_honour_rules_it_out_by_name() {
     let cells = Cells::sharing();
     for (options, cause) in [
@@ -77,6 +46,8 @@ fn array_is_a_native_one_whose_tasks_take_orders_alone() {
     let native_id = cells.native_id(&task(2));
     let array = native_id.strip_suffix("_2").unwrap();
     assert_eq!(cells.native_id(&task(8)), format!("{array}_8"));
+    // Grid Engine may start the waiting tasks in another order once some of them have been changed.
+    cells.until_state(&task(2), "running");
     cells.ok(&format!("onequeue cancel scc:{array}_4 && onequeue hold {}", task(8)));
     cells.until_state(&task(8), "held");
     cells.go();
@@ -105,24 +76,60 @@ fn job_has_its_submitters_directory_and_path_in_the_cells_own_variables() {
     assert!(seen.starts_with(&format!("{}\n/mine:", cells.dir())), "{seen}");
 }
 
-#[test]
-#[ignore = "needs the cells"]
-fn large_adopted_array_gets_ids_in_turn_delays_no_other_job_and_takes_orders_as_a_whole() {
-    let cells = Cells::owning(&["ood"]);
-    let submitted = cells.native("ood", "qsub -terse -h -t 1-75000 -l arch=vax -b y true");
-    let number = submitted.split('.').next().unwrap();
-    let array = format!("ood:{number}");
-    cells.until_state(&format!("{array}_1000"), "held");
-    assert_eq!(cells.jobs("").len(), 1000);
-    assert_has(&cells.why(&array), &["74000 more waiting"]);
-    cells.sh(&format!("onequeue submit -d afterok:{array} job.sh")).refused(&["74000 tasks"]);
-    cells.ok("onequeue run -- true");
+mod exclusive {
+    use super::*;
 
-    cells.ok(&format!("onequeue release {array}"));
-    until("no task is held", || !cells.native("ood", "qstat").contains("hqw"));
-    cells.ok(&format!("onequeue cancel {array}_1"));
-    cells.until_state(&format!("{array}_1001"), "pending");
-    cells.ok(&format!("onequeue cancel {array}"));
-    until("no task is left", || cells.native("ood", "qstat").is_empty());
-    cells.ends(&format!("{array}_1001"), "cancelled", None);
+    #[test]
+    #[ignore = "needs the cells"]
+    fn request_reaches_the_cell_in_the_sites_own_names() {
+        let cells = Cells::owning(&["ood"]);
+        let add = "qconf -sc >before; (cat before; echo 'cards cards INT <= YES JOB 0 0') >after
+        qconf -Mc after && qconf -mattr exechost complex_values cards=2 localhost";
+        let _cards = cells.change(
+            "ood",
+            add,
+            "qconf -dattr exechost complex_values cards localhost; qconf -Mc before",
+        );
+        let keys =
+            "partitions: {normal: all.q}, sge: {memory_resource: h_vmem, gpu_resource: cards}";
+        cells.cluster_file("ood", "", keys);
+        let options =
+            "-J solve -p normal -A chem -c 2 -t 90 --mem 3G -G 1 --mail-type END --sge '-p -7'";
+        let shown = "NSLOTS JOB_NAME SLURM_CPUS_ON_NODE SLURM_JOB_PARTITION SLURM_CLUSTER_NAME";
+        let wrap = format!("--wrap 'printenv {shown}; ./job.sh'");
+        let id = cells.ok(&format!("SECRET=hush NSLOTS=9 onequeue submit {options} -o out {wrap}"));
+        cells.until_runs(1);
+        let detail = cells.native("ood", &format!("qstat -j {} | tr -s ' '", cells.native_id(&id)));
+        let resources =
+            ["h_rt=5400", "h_vmem=1536M", "cards=1", "smp range: 2", "hard_queue_list: all.q"];
+        assert_has(&detail, &resources);
+        assert_has(
+            &detail,
+            &["job_name: solve.oq-", "account: chem", "mail_options: e", "priority: -7"],
+        );
+        assert!(!detail.contains("hush"));
+        assert_eq!(cells.read("out"), "2\nsolve\n2\nall.q\nood\n");
+    }
+
+    #[test]
+    #[ignore = "needs the cells"]
+    fn large_adopted_array_gets_ids_in_turn_delays_no_other_job_and_takes_orders_as_a_whole() {
+        let cells = Cells::owning(&["ood"]);
+        let submitted = cells.native("ood", "qsub -terse -h -t 1-75000 -l arch=vax -b y true");
+        let number = submitted.split('.').next().unwrap();
+        let array = format!("ood:{number}");
+        cells.until_state(&format!("{array}_1000"), "held");
+        assert_eq!(cells.jobs("").len(), 1000);
+        assert_has(&cells.why(&array), &["74000 more waiting"]);
+        cells.sh(&format!("onequeue submit -d afterok:{array} job.sh")).refused(&["74000 tasks"]);
+        cells.ok("onequeue run -- true");
+
+        cells.ok(&format!("onequeue release {array}"));
+        until("no task is held", || !cells.native("ood", "qstat").contains("hqw"));
+        cells.ok(&format!("onequeue cancel {array}_1"));
+        cells.until_state(&format!("{array}_1001"), "pending");
+        cells.ok(&format!("onequeue cancel {array}"));
+        until("no task is left", || cells.native("ood", "qstat").is_empty());
+        cells.ends(&format!("{array}_1001"), "cancelled", None);
+    }
 }

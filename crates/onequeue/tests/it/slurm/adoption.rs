@@ -71,26 +71,6 @@ fn throttled_array_is_not_over_while_a_task_is_queued() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn order_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
-    let lab = Lab::owning(&["dev"]);
-    let number = lab.sbatch("dev", "--hold --begin=now+1day --array=0-1000 --wrap true");
-    let array = format!("dev:{number}");
-    lab.until_state(&format!("{array}_999"), "held");
-    assert_has(&lab.why(&array), &["1 more waiting"]);
-    let mut wait = lab.command(&format!("onequeue wait {array} >waited 2>said")).spawn().unwrap();
-    lab.ok(&format!("onequeue release {array}"));
-    lab.until_state(&format!("{array}_999"), "pending");
-
-    // A cancel of the whole array would leave its tasks listed, for every other test to adopt.
-    lab.slurm("dev", &format!("scancel {number}_[0-999]"));
-    lab.until_state(&format!("{array}_999"), "cancelled");
-    assert_eq!(lab.until_job(&format!("{array}_1000"), "adopted", |_| true)["state"], "pending");
-    lab.ok(&format!("onequeue cancel {array}"));
-    assert_eq!((wait.wait().unwrap().code(), lab.read("waited").lines().count()), (Some(1), 1001));
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn other_users_job_is_listed_and_its_cancel_is_refused_with_slurms_reason() {
     let lab = Lab::sharing(&["dev"]);
     lab.settings("adopt: all");
@@ -103,16 +83,48 @@ fn other_users_job_is_listed_and_its_cancel_is_refused_with_slurms_reason() {
     assert_eq!(lab.show(&name)["state"], "held");
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn long_reasons_and_limits_in_words_are_kept() {
-    let lab = Lab::owning(&["dev"]);
-    lab.slurm_as("root", "dev", "scontrol update node=dev[1-2] state=drain reason=test");
-    let blocked = lab.submit("-w dev1 -t 1-0 job.sh");
-    let endless = format!("dev:{}", lab.sbatch("dev", "--hold -t UNLIMITED job.sh"));
-    let reason = |job: &serde_json::Value| job["reason"].as_str().is_some_and(|r| r.contains(", "));
-    let job = lab.until_job(&blocked, "explained", reason);
-    lab.slurm_as("root", "dev", "scontrol update node=dev[1-2] state=resume");
-    assert_eq!((&job["state"], &job["time_limit_minutes"]), (&"pending".into(), &1440.into()));
-    assert!(lab.until_state(&endless, "held")["time_limit_minutes"].is_null());
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn order_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
+        let lab = Lab::owning(&["dev"]);
+        let number = lab.sbatch("dev", "--hold --begin=now+1day --array=0-1000 --wrap true");
+        let array = format!("dev:{number}");
+        lab.until_state(&format!("{array}_999"), "held");
+        assert_has(&lab.why(&array), &["1 more waiting"]);
+        let mut wait =
+            lab.command(&format!("onequeue wait {array} >waited 2>said")).spawn().unwrap();
+        lab.ok(&format!("onequeue release {array}"));
+        lab.until_state(&format!("{array}_999"), "pending");
+
+        // A cancel of the whole array would leave its tasks listed, for every other test to adopt.
+        lab.slurm("dev", &format!("scancel {number}_[0-999]"));
+        lab.until_state(&format!("{array}_999"), "cancelled");
+        assert_eq!(
+            lab.until_job(&format!("{array}_1000"), "adopted", |_| true)["state"],
+            "pending"
+        );
+        lab.ok(&format!("onequeue cancel {array}"));
+        assert_eq!(
+            (wait.wait().unwrap().code(), lab.read("waited").lines().count()),
+            (Some(1), 1001)
+        );
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn long_reasons_and_limits_in_words_are_kept() {
+        let lab = Lab::owning(&["dev"]);
+        lab.slurm_as("root", "dev", "scontrol update node=dev[1-2] state=drain reason=test");
+        let blocked = lab.submit("-w dev1 -t 1-0 job.sh");
+        let endless = format!("dev:{}", lab.sbatch("dev", "--hold -t UNLIMITED job.sh"));
+        let reason =
+            |job: &serde_json::Value| job["reason"].as_str().is_some_and(|r| r.contains(", "));
+        let job = lab.until_job(&blocked, "explained", reason);
+        lab.slurm_as("root", "dev", "scontrol update node=dev[1-2] state=resume");
+        assert_eq!((&job["state"], &job["time_limit_minutes"]), (&"pending".into(), &1440.into()));
+        assert!(lab.until_state(&endless, "held")["time_limit_minutes"].is_null());
+    }
 }

@@ -7,54 +7,6 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
-fn array_spreads_over_two_clusters_and_a_job_on_a_third_waits_for_all_of_it() {
-    let lab = Lab::new(&["dev", "teach"], &["alpha"]);
-    let look =
-        "echo $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT $SLURM_CLUSTER_NAME";
-    lab.write("a.sh", format!("#!/bin/sh\n{look}\n./job.sh && echo >>done"));
-    let id = lab.submit("-M dev,teach -c4 --array=990-1023:3 a.sh");
-    let after = lab.submit(&format!("-M alpha -d afterok:{id} --wrap 'wc -l <done >seen'"));
-    lab.until_runs(8);
-    assert!(["dev", "teach"].iter().all(|it| lab.queue(it).iter().any(|id| id.contains('_'))));
-    assert_has(&lab.ok("onequeue jobs"), &[&format!("{id}_990 "), &format!("{id}_[990-1023:3]")]);
-    assert_has(&lab.why(&after), &[&format!("waits for job {id} to complete")]);
-
-    lab.go();
-    lab.ends(&after, "completed", Some(0));
-    assert_eq!((lab.read("seen").as_str(), lab.runs()), ("12\n", 12));
-    assert_eq!(lab.ends(&id, "completed", Some(0))["tasks"]["completed"], 12);
-    let mut clusters = BTreeSet::new();
-    for index in (990..=1023).step_by(3) {
-        let cluster = lab.show(&format!("{id}_{index}"))["cluster"].as_str().unwrap().to_owned();
-        assert_eq!(
-            lab.read(&format!("slurm-{id}_{index}.out")),
-            format!("{id} {index} 12 {cluster}\n")
-        );
-        clusters.insert(cluster);
-    }
-    assert_eq!(clusters.len(), 2);
-    let adopted = |job: &&serde_json::Value| job["adopted"] == true && job["name"] == "a.sh";
-    assert_eq!(lab.jobs("-M dev,teach").iter().find(adopted), None);
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn task_of_a_native_array_is_cancelled_alone_by_onequeue_or_by_slurm() {
-    let lab = Lab::owning(&["teach"]);
-    let id = lab.submit("-c8 --array=1-6 job.sh");
-    lab.until_runs(2);
-    lab.slurm("teach", &format!("scancel {}", lab.queued_on(&format!("{id}_5"), "teach")));
-    lab.ends(&format!("{id}_5"), "cancelled", None);
-    lab.ok(&format!("onequeue cancel {id}_4"));
-    lab.ok(&format!("onequeue cancel {id}_1"));
-    lab.ends(&format!("{id}_1"), "cancelled", Some(143));
-    lab.go();
-    let tasks = &lab.until_state(&id, "cancelled")["tasks"];
-    assert_eq!((tasks, lab.runs()), (&serde_json::json!({"completed": 3, "cancelled": 3}), 4));
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn tasks_run_once_when_the_daemon_dies_before_it_hears_of_their_native_array() {
     let lab = Lab::sharing(&["teach"]);
     lab.start_doomed_daemon("submitted");
@@ -86,4 +38,59 @@ fn array_that_slurm_rejects_is_an_error_and_leaves_no_task() {
     lab.sh("onequeue submit -J refused --array=1-2000 -L none job.sh")
         .refused(&["Invalid license"]);
     assert_eq!(lab.jobs("--all --name refused"), Vec::<serde_json::Value>::new());
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn array_spreads_over_two_clusters_and_a_job_on_a_third_waits_for_all_of_it() {
+        let lab = Lab::new(&["dev", "teach"], &["alpha"]);
+        let look = "echo $SLURM_ARRAY_JOB_ID $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_COUNT $SLURM_CLUSTER_NAME";
+        lab.write("a.sh", format!("#!/bin/sh\n{look}\n./job.sh && echo >>done"));
+        let id = lab.submit("-M dev,teach -c4 --array=990-1023:3 a.sh");
+        let after = lab.submit(&format!("-M alpha -d afterok:{id} --wrap 'wc -l <done >seen'"));
+        lab.until_runs(8);
+        assert!(["dev", "teach"].iter().all(|it| lab.queue(it).iter().any(|id| id.contains('_'))));
+        assert_has(
+            &lab.ok("onequeue jobs"),
+            &[&format!("{id}_990 "), &format!("{id}_[990-1023:3]")],
+        );
+        assert_has(&lab.why(&after), &[&format!("waits for job {id} to complete")]);
+
+        lab.go();
+        lab.ends(&after, "completed", Some(0));
+        assert_eq!((lab.read("seen").as_str(), lab.runs()), ("12\n", 12));
+        assert_eq!(lab.ends(&id, "completed", Some(0))["tasks"]["completed"], 12);
+        let mut clusters = BTreeSet::new();
+        for index in (990..=1023).step_by(3) {
+            let cluster =
+                lab.show(&format!("{id}_{index}"))["cluster"].as_str().unwrap().to_owned();
+            assert_eq!(
+                lab.read(&format!("slurm-{id}_{index}.out")),
+                format!("{id} {index} 12 {cluster}\n")
+            );
+            clusters.insert(cluster);
+        }
+        assert_eq!(clusters.len(), 2);
+        let adopted = |job: &&serde_json::Value| job["adopted"] == true && job["name"] == "a.sh";
+        assert_eq!(lab.jobs("-M dev,teach").iter().find(adopted), None);
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn task_of_a_native_array_is_cancelled_alone_by_onequeue_or_by_slurm() {
+        let lab = Lab::owning(&["teach"]);
+        let id = lab.submit("-c8 --array=1-6 job.sh");
+        lab.until_runs(2);
+        lab.slurm("teach", &format!("scancel {}", lab.queued_on(&format!("{id}_5"), "teach")));
+        lab.ends(&format!("{id}_5"), "cancelled", None);
+        lab.ok(&format!("onequeue cancel {id}_4"));
+        lab.ok(&format!("onequeue cancel {id}_1"));
+        lab.ends(&format!("{id}_1"), "cancelled", Some(143));
+        lab.go();
+        let tasks = &lab.until_state(&id, "cancelled")["tasks"];
+        assert_eq!((tasks, lab.runs()), (&serde_json::json!({"completed": 3, "cancelled": 3}), 4));
+    }
 }

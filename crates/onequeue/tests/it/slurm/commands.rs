@@ -5,24 +5,6 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
-fn same_native_id_on_two_clusters_is_two_jobs() {
-    let lab = Lab::owning(&["dev", "teach"]);
-    lab.align_ids();
-    let [dev, teach] = ["dev", "teach"].map(|name| lab.submit(&format!("-M {name} job.sh")));
-    let native_id = lab.native_id(&dev);
-    assert_eq!(lab.native_id(&teach), native_id);
-    lab.until_runs(2);
-
-    lab.sh(&format!("onequeue cancel -M dev {teach}")).refused(&["rules out"]);
-    lab.ok(&format!("onequeue cancel dev:{native_id}"));
-    lab.ends(&dev, "cancelled", Some(143));
-    assert_eq!(lab.native_state("teach", &native_id), "RUNNING");
-    lab.go();
-    lab.ends(&teach, "completed", Some(0));
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn options_reach_slurm_with_sbatchs_precedence() {
     let lab = Lab::sharing(&["teach"]);
     let head = "#SBATCH -t 2-12 --nice=7 -J script\n\n# a remark\n#SBATCH --mem=1G -p windfall";
@@ -146,4 +128,26 @@ fn slurm_jwt_is_neither_stored_nor_passed_on_unless_export_names_it() {
     }
     assert_eq!(lab.sh("grep -rl eyJclassified oq").stdout, "");
     assert_eq!(run("-M dev --export=ALL,SLURM_JWT"), "eyJclassified kept");
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn same_native_id_on_two_clusters_is_two_jobs() {
+        let lab = Lab::owning(&["dev", "teach"]);
+        lab.align_ids();
+        let [dev, teach] = ["dev", "teach"].map(|name| lab.submit(&format!("-M {name} job.sh")));
+        let native_id = lab.native_id(&dev);
+        assert_eq!(lab.native_id(&teach), native_id);
+        lab.until_runs(2);
+
+        lab.sh(&format!("onequeue cancel -M dev {teach}")).refused(&["rules out"]);
+        lab.ok(&format!("onequeue cancel dev:{native_id}"));
+        lab.ends(&dev, "cancelled", Some(143));
+        assert_eq!(lab.native_state("teach", &native_id), "RUNNING");
+        lab.go();
+        lab.ends(&teach, "completed", Some(0));
+    }
 }

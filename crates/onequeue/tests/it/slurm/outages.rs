@@ -7,60 +7,6 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
-fn five_clusters_jobs_reach_their_true_ends_through_an_outage_and_a_restart() {
-    let clusters = ["alpha", "beta", "gamma", "dev", "teach"];
-    let lab = Lab::owning(&clusters);
-    let submit = |(code, name)| (lab.submit(&format!("-M {name} job.sh {code}")), code, name);
-    let jobs: Vec<_> = (0..).zip(clusters).map(submit).collect();
-    jobs.iter().for_each(|(id, ..)| drop(lab.until_state(id, "running")));
-
-    lab.control("stop", "teach");
-    lab.control("stop", "slurmdbd");
-    lab.kill_daemon();
-    lab.go();
-    for (id, code, name) in &jobs[..4] {
-        let job = lab.ends(id, if *code == 0 { "completed" } else { "failed" }, Some(*code));
-        assert_eq!(job["cluster"], *name);
-    }
-    let job = lab.show(&jobs[4].0);
-    assert_eq!((&job["state"], &job["stale"]), (&"running".into(), &true.into()), "{job:#}");
-
-    lab.control("start", "slurmdbd");
-    lab.control("start", "teach");
-    lab.ends(&jobs[4].0, "failed", Some(4));
-    assert_eq!(lab.runs(), 5);
-    for name in clusters.iter().filter(|name| **name != "dev") {
-        let sinfo = format!("SLURM_CONF={} sinfo -M {name}", lab.conf(name));
-        until("accounting knows the cluster again", || lab.sh(&sinfo).code == 0);
-    }
-}
-
-#[test]
-#[ignore = "needs the lab"]
-fn silent_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
-    let lab = Lab::owning(&["teach"]);
-    lab.settings("confirm_seconds: 3");
-    let unwanted = lab.submit("--hold --wrap 'touch unwanted'");
-    let native_id = lab.native_id(&unwanted);
-    lab.signal_controller("teach", Signal::SIGSTOP);
-    lab.until_job(&unwanted, "stale", |job| job["stale"] == true);
-    assert_has(&lab.ok("onequeue clusters"), &["unreachable", "timed out"]);
-
-    lab.ok(&format!("onequeue cancel {unwanted}"));
-    lab.ends(&unwanted, "cancelled", None);
-    let submitted = lab.sh("onequeue submit job.sh");
-    assert_has(&submitted.stderr, &["no scheduler has it yet", "teach is not answering"]);
-    let id = submitted.ok();
-
-    lab.signal_controller("teach", Signal::SIGCONT);
-    lab.go();
-    lab.ends(&id, "completed", Some(0));
-    lab.until_native("teach", &native_id, "CANCELLED");
-    assert_eq!(lab.runs(), 1);
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn no_failure_of_squeue_is_taken_for_an_outcome() {
     let lab = Lab::sharing(&["teach"]);
     lab.write("fault", "");
@@ -113,4 +59,62 @@ fn readers_are_answered_without_a_call_to_the_scheduler() {
     let read = format!("onequeue jobs --all && onequeue show {id} && onequeue clusters");
     assert_has(&lab.ok(&format!("for _ in {{1..20}}; do {read} || exit; done")), &[&id, "held"]);
     assert_eq!(lab.read("calls").len(), 3);
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn five_clusters_jobs_reach_their_true_ends_through_an_outage_and_a_restart() {
+        let clusters = ["alpha", "beta", "gamma", "dev", "teach"];
+        let lab = Lab::owning(&clusters);
+        let submit = |(code, name)| (lab.submit(&format!("-M {name} job.sh {code}")), code, name);
+        let jobs: Vec<_> = (0..).zip(clusters).map(submit).collect();
+        jobs.iter().for_each(|(id, ..)| drop(lab.until_state(id, "running")));
+
+        lab.control("stop", "teach");
+        lab.control("stop", "slurmdbd");
+        lab.kill_daemon();
+        lab.go();
+        for (id, code, name) in &jobs[..4] {
+            let job = lab.ends(id, if *code == 0 { "completed" } else { "failed" }, Some(*code));
+            assert_eq!(job["cluster"], *name);
+        }
+        let job = lab.show(&jobs[4].0);
+        assert_eq!((&job["state"], &job["stale"]), (&"running".into(), &true.into()), "{job:#}");
+
+        lab.control("start", "slurmdbd");
+        lab.control("start", "teach");
+        lab.ends(&jobs[4].0, "failed", Some(4));
+        assert_eq!(lab.runs(), 5);
+        for name in clusters.iter().filter(|name| **name != "dev") {
+            let sinfo = format!("SLURM_CONF={} sinfo -M {name}", lab.conf(name));
+            until("accounting knows the cluster again", || lab.sh(&sinfo).code == 0);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn silent_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
+        let lab = Lab::owning(&["teach"]);
+        lab.settings("confirm_seconds: 3");
+        let unwanted = lab.submit("--hold --wrap 'touch unwanted'");
+        let native_id = lab.native_id(&unwanted);
+        lab.signal_controller("teach", Signal::SIGSTOP);
+        lab.until_job(&unwanted, "stale", |job| job["stale"] == true);
+        assert_has(&lab.ok("onequeue clusters"), &["unreachable", "timed out"]);
+
+        lab.ok(&format!("onequeue cancel {unwanted}"));
+        lab.ends(&unwanted, "cancelled", None);
+        let submitted = lab.sh("onequeue submit job.sh");
+        assert_has(&submitted.stderr, &["no scheduler has it yet", "teach is not answering"]);
+        let id = submitted.ok();
+
+        lab.signal_controller("teach", Signal::SIGCONT);
+        lab.go();
+        lab.ends(&id, "completed", Some(0));
+        lab.until_native("teach", &native_id, "CANCELLED");
+        assert_eq!(lab.runs(), 1);
+    }
 }

@@ -110,32 +110,41 @@ fn job_killed_for_memory_is_out_of_memory() {
     }
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn preempted_job_ends_or_runs_again_as_its_partition_says() {
-    let lab = Lab::owning(&["teach"]);
-    let cancelled = both(&lab, "teach", "-p windfall -w teach1 job.sh");
-    let unrequeued = both(&lab, "teach", "--no-requeue -w teach1 job.sh");
-    let requeued = both(&lab, "teach", "-w teach1 job.sh");
-    lab.until_runs(6);
-    requeued.iter().for_each(|(name, _)| drop(lab.until_state(name, "running")));
+mod exclusive {
+    use super::*;
 
-    let owner = lab.submit("-p lab1 -c8 --wrap true");
-    lab.ends(&owner, "completed", Some(0));
-    for (name, _) in cancelled.iter().chain(&unrequeued) {
-        lab.ends(name, "preempted", Some(143));
+    #[test]
+    #[ignore = "needs the lab"]
+    fn preempted_job_ends_or_runs_again_as_its_partition_says() {
+        let lab = Lab::owning(&["teach"]);
+        let cancelled = both(&lab, "teach", "-p windfall -w teach1 job.sh");
+        let unrequeued = both(&lab, "teach", "--no-requeue -w teach1 job.sh");
+        let requeued = both(&lab, "teach", "-w teach1 job.sh");
+        lab.until_runs(6);
+        requeued.iter().for_each(|(name, _)| drop(lab.until_state(name, "running")));
+
+        let owner = lab.submit("-p lab1 -c8 --wrap true");
+        lab.ends(&owner, "completed", Some(0));
+        for (name, _) in cancelled.iter().chain(&unrequeued) {
+            lab.ends(name, "preempted", Some(143));
+        }
+        for (name, _) in &requeued {
+            lab.until_job(name, "requeued", |job| {
+                job["restarts"] == 1 && job["state"] == "pending"
+            });
+        }
+        lab.go();
+        for (name, native_id) in &requeued {
+            lab.slurm(
+                "teach",
+                &format!("scontrol update job={native_id} nodelist=teach2 {RESTART_SOON}"),
+            );
+            let job = lab.ends(name, "completed", Some(0));
+            assert_eq!(
+                (&job["restarts"], &job["native_id"]),
+                (&1.into(), &native_id.as_str().into())
+            );
+        }
+        assert_eq!(lab.runs(), 8);
     }
-    for (name, _) in &requeued {
-        lab.until_job(name, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
-    }
-    lab.go();
-    for (name, native_id) in &requeued {
-        lab.slurm(
-            "teach",
-            &format!("scontrol update job={native_id} nodelist=teach2 {RESTART_SOON}"),
-        );
-        let job = lab.ends(name, "completed", Some(0));
-        assert_eq!((&job["restarts"], &job["native_id"]), (&1.into(), &native_id.as_str().into()));
-    }
-    assert_eq!(lab.runs(), 8);
 }

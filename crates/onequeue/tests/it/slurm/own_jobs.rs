@@ -98,22 +98,26 @@ fn other_users_job_is_followed_while_it_is_a_parent_or_was_adopted_before() {
     assert_eq!(lab.jobs("--all -u labuser2").len(), 1);
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn routing_choice_counts_other_users_waiting_jobs() {
-    let lab = Lab::owning(&["dev", "teach"]);
-    // Both clusters are full for as long. Only another user's queue tells them apart.
-    ["dev", "teach"].into_iter().for_each(|cluster| drop(lab.fill(cluster)));
-    lab.ok("onequeue clusters");
-    for (busy, other) in [("dev", "teach"), ("teach", "dev")] {
-        let _queue = Bobs::submit(&lab, busy, "-N2 --exclusive -t 30 -a 1-20 --wrap true");
-        let mut chosen = String::new();
-        // A load is good for a choice for about a second.
-        until(format_args!("a job goes to {other}"), || {
-            let id = lab.submit(&format!("-M {busy},{other} -t 5 job.sh"));
-            chosen = lab.show(&id)["cluster"].to_string();
-            lab.ok(&format!("onequeue cancel {id}"));
-            chosen.contains(other)
-        });
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn routing_choice_counts_other_users_waiting_jobs() {
+        let lab = Lab::owning(&["dev", "teach"]);
+        // Both clusters are full for as long. Only another user's queue tells them apart.
+        ["dev", "teach"].into_iter().for_each(|cluster| drop(lab.fill(cluster)));
+        lab.ok("onequeue clusters");
+        for (busy, other) in [("dev", "teach"), ("teach", "dev")] {
+            let _queue = Bobs::submit(&lab, busy, "-N2 --exclusive -t 30 -a 1-20 --wrap true");
+            let mut chosen = String::new();
+            // A load is good for a choice for about a second.
+            until(format_args!("a job goes to {other}"), || {
+                let id = lab.submit(&format!("-M {busy},{other} -t 5 job.sh"));
+                chosen = lab.show(&id)["cluster"].to_string();
+                lab.ok(&format!("onequeue cancel {id}"));
+                chosen.contains(other)
+            });
+        }
     }
 }

@@ -1,34 +1,23 @@
-//! The Grid Engine lab that `SGE_LAB_DIR` names. The tests run as root, and Onequeue as `labuser1`.
+//! The test's Grid Engine lab: the cell `ood` has 2 slots, and `scc` has 4.
+//! The tests run as root, and Onequeue as `labuser1`.
 
-use std::any::Any;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use nix::unistd::User;
-use parking_lot::RwLock;
 use tempfile::TempDir;
 
-use super::{Home, installed_in, until};
+use super::{Home, pool, until};
 
 const PROGRAMS: &str = "/usr/lib/gridengine";
-/// With 2 slots and with 4, in the order in which they are locked.
-const CELLS: [&str; 2] = ["ood", "scc"];
-static LOCKS: [RwLock<()>; 2] = [const { RwLock::new(()) }; 2];
 
-static DIR: LazyLock<String> = LazyLock::new(|| {
-    std::env::var("SGE_LAB_DIR").expect("these tests need the cells; run scripts/test as root")
-});
-
-/// A copy of the binary, where the lab's user can reach it.
-static BIN: LazyLock<PathBuf> = LazyLock::new(|| installed_in(format!("{}/tests", *DIR)));
+static DIR: LazyLock<String> = LazyLock::new(|| pool::lab_directory("sge"));
 
 /// A user's installation, with a file for each of the cells that the test uses.
 pub struct Cells {
     home: Home,
     owned: Vec<&'static str>,
-    _locks: Vec<Box<dyn Any>>,
 }
 
 impl Deref for Cells {
@@ -62,23 +51,16 @@ impl Cells {
         Self::new(&[], &["scc"])
     }
 
-    /// For a test that fills, stops or reconfigures the cells.
+    /// For a test that fills, stops or reconfigures the cells. It belongs in `mod exclusive`.
     pub fn owning(cells: &[&'static str]) -> Self {
+        pool::assert_exclusive();
         Self::new(cells, &[])
     }
 
     fn new(owned: &[&'static str], shared: &[&str]) -> Self {
-        let mut locks = Vec::<Box<dyn Any>>::new();
-        for (cell, lock) in CELLS.iter().zip(&LOCKS) {
-            if owned.contains(cell) {
-                locks.push(Box::new(lock.write()));
-            } else if shared.contains(cell) {
-                locks.push(Box::new(lock.read()));
-            }
-        }
         let user = User::from_name("labuser1").unwrap();
-        let home = Home::at(TempDir::new().unwrap(), &BIN, user);
-        let cells = Self { home, owned: owned.to_owned(), _locks: locks };
+        let home = Home::at(TempDir::new().unwrap(), &pool::binary_directory(), user);
+        let cells = Self { home, owned: owned.to_owned() };
         for cell in owned {
             cells.empty(cell);
         }

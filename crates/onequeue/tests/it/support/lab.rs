@@ -1,41 +1,31 @@
-//! The Slurm lab that `SLURM_LAB_DIR` names. The tests run as root, and Onequeue as `labuser1`.
+//! The test's Slurm lab. The tests run as root, and Onequeue as `labuser1`.
 
-use std::any::Any;
 use std::ops::Deref;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, User};
-use parking_lot::RwLock;
 use tempfile::TempDir;
 
-use super::{Home, installed_in, until};
+use super::{Home, pool, until};
 
 pub const MEMBERS: [&str; 3] = ["alpha", "beta", "gamma"];
 /// For `scontrol update`, to shorten the two minutes that a requeued job waits. A node refuses a job
 /// that comes back in the second in which its last run was revoked.
 pub const RESTART_SOON: &str = "starttime=now+3";
-/// Clusters that can disturb each other, in the order in which they are locked.
+/// Clusters that can disturb each other.
 const GROUPS: [&[&str]; 4] = [&MEMBERS, &["dev"], &["teach"], &["pair"]];
-static LOCKS: [RwLock<()>; 4] = [const { RwLock::new(()) }; 4];
 
-pub static DIR: LazyLock<String> = LazyLock::new(|| {
-    std::env::var("SLURM_LAB_DIR").expect("these tests need the lab; run scripts/test as root")
-});
-
-/// Copies of the programs, where the lab's users can reach them.
-static BIN: LazyLock<PathBuf> = LazyLock::new(|| installed_in(format!("{}/bin", *DIR)));
+pub static DIR: LazyLock<String> = LazyLock::new(|| pool::lab_directory("slurm"));
 
 /// A user's installation, with a file for each of the clusters that the test uses.
 pub struct Lab {
     home: Home,
-    /// Every cluster of the groups that are locked, and whether the test has it to itself.
+    /// Every cluster of the groups that the test uses, and whether the test may disturb it.
     held: Vec<(&'static str, bool)>,
-    _locks: Vec<Box<dyn Any>>,
 }
 
 impl Deref for Lab {
@@ -69,7 +59,11 @@ fn user(name: &str) -> User {
 
 /// An installation of that user's, with no cluster.
 pub fn home_of(name: &str) -> Home {
-    Home::at(TempDir::new_in(format!("{}/work", *DIR)).unwrap(), &BIN, Some(user(name)))
+    Home::at(
+        TempDir::new_in(format!("{}/work", *DIR)).unwrap(),
+        &pool::binary_directory(),
+        Some(user(name)),
+    )
 }
 
 impl Lab {
@@ -78,23 +72,23 @@ impl Lab {
         Self::new(&[], clusters)
     }
 
-    /// For a test that fills, stops or reconfigures the clusters.
+    /// For a test that fills, stops or reconfigures the clusters. It belongs in `mod exclusive`.
     pub fn owning(clusters: &[&str]) -> Self {
         Self::new(clusters, &[])
     }
 
     pub fn new(owned: &[&str], shared: &[&str]) -> Self {
-        let (mut held, mut locks) = (Vec::new(), Vec::<Box<dyn Any>>::new());
-        for (group, lock) in GROUPS.iter().zip(&LOCKS) {
-            let among = |names: &[&str]| group.iter().any(|name| names.contains(name));
-            match (among(owned), among(shared)) {
-                (true, _) => locks.push(Box::new(lock.write())),
-                (_, true) => locks.push(Box::new(lock.read())),
-                _ => continue,
-            }
-            held.extend(group.iter().map(|name| (*name, among(owned))));
+        if !owned.is_empty() {
+            pool::assert_exclusive();
         }
-        let lab = Self { home: home_of("labuser1"), held, _locks: locks };
+        let mut held = Vec::new();
+        for group in GROUPS {
+            let among = |names: &[&str]| group.iter().any(|name| names.contains(name));
+            if among(owned) || among(shared) {
+                held.extend(group.iter().map(|name| (*name, among(owned))));
+            }
+        }
+        let lab = Self { home: home_of("labuser1"), held };
         // It runs only for the tests that use it, each of which begins with its primary in control.
         if owned.contains(&"pair") {
             lab.control("start", "pair");

@@ -7,13 +7,12 @@ pub mod doctor;
 mod home;
 pub mod lab;
 pub mod pbs;
+mod pool;
 pub mod tab;
 pub mod teach;
 
 use std::fmt::Display;
 use std::net::{SocketAddr, TcpListener};
-use std::path::PathBuf;
-use std::process::Command;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -52,17 +51,13 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// Below the ports that the kernel gives out, so that no other test takes it meanwhile.
+/// Returns an address whose port is below those that the kernel gives out. Each of nextest's slots has
+/// ports of its own, so no other test takes this one meanwhile.
 pub fn free_address() -> SocketAddr {
-    static NEXT: AtomicU16 = AtomicU16::new(24_000);
-    let next = || SocketAddr::from(([127, 0, 0, 1], NEXT.fetch_add(1, Ordering::Relaxed)));
-    std::iter::repeat_with(next).take(1000).find(|it| TcpListener::bind(it).is_ok()).unwrap()
-}
-
-/// Copies the binary to this directory, and gives the directory back.
-fn installed_in(dir: String) -> PathBuf {
-    let mut install = Command::new("install");
-    install.arg("-Dt").arg(&dir).arg(env!("CARGO_BIN_EXE_onequeue"));
-    assert!(install.status().unwrap().success());
-    dir.into()
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let slot: u16 =
+        std::env::var("NEXTEST_TEST_GLOBAL_SLOT").map_or(0, |slot| slot.parse().unwrap());
+    let first = 24_000 + 100 * slot;
+    let next = || SocketAddr::from(([127, 0, 0, 1], first + NEXT.fetch_add(1, Ordering::Relaxed)));
+    std::iter::repeat_with(next).take(100).find(|it| TcpListener::bind(it).is_ok()).unwrap()
 }

@@ -64,28 +64,6 @@ fn causes_that_slurm_words_alike_or_waits_a_minute_for_each_have_a_code_of_their
     lab.doctor("").has_errors(&[]).lacks("accounting-down").lacks("conf-differs");
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn controller_that_is_frozen_is_told_from_one_that_is_down_and_delays_no_other() {
-    let lab = Lab::new(&["teach"], &["alpha"]);
-    with_conf(&lab, "named", "alpha", "", "cluster: teach");
-    let found = |code: &str| {
-        let began = Instant::now();
-        let findings = lab.doctor("");
-        assert!(began.elapsed() < PROMPTLY);
-        findings.has_errors(&[&format!("named {code}"), &format!("teach {code}")]);
-    };
-    lab.signal_controller("teach", Signal::SIGSTOP);
-    found("controller-frozen");
-    lab.signal_controller("teach", Signal::SIGCONT);
-    lab.control("stop", "teach");
-    found("controller-down");
-
-    lab.control("start", "teach");
-    lab.ok("rm oq/clusters.d/teach.yml");
-    until("all is well again", || lab.doctor("").errors().is_empty());
-}
-
 struct Munged(Child);
 
 impl Munged {
@@ -135,4 +113,30 @@ fn munge_that_is_down_another_key_and_a_wrong_clock_are_told_apart() {
     lab.doctor("").has_errors(&[]).lacks("clock-skew");
     lab.ok(&format!("onequeue stop && {} onequeue clusters", skewed("-2m")));
     lab.doctor("").has("clock-skew", &["warning: dev", "s ahead of the daemon's"]);
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn controller_that_is_frozen_is_told_from_one_that_is_down_and_delays_no_other() {
+        let lab = Lab::new(&["teach"], &["alpha"]);
+        with_conf(&lab, "named", "alpha", "", "cluster: teach");
+        let found = |code: &str| {
+            let began = Instant::now();
+            let findings = lab.doctor("");
+            assert!(began.elapsed() < PROMPTLY);
+            findings.has_errors(&[&format!("named {code}"), &format!("teach {code}")]);
+        };
+        lab.signal_controller("teach", Signal::SIGSTOP);
+        found("controller-frozen");
+        lab.signal_controller("teach", Signal::SIGCONT);
+        lab.control("stop", "teach");
+        found("controller-down");
+
+        lab.control("start", "teach");
+        lab.ok("rm oq/clusters.d/teach.yml");
+        until("all is well again", || lab.doctor("").errors().is_empty());
+    }
 }

@@ -193,28 +193,39 @@ impl Sides {
     }
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn command_lines_get_the_answers_that_slurm_gives() {
-    let sides = Sides::new();
-    let is_latest = !sides.lab.slurm("teach", "sinfo --version").contains(" 22.");
-    // Slurm gives reasons and writes its accounts a little later than it starts jobs.
-    for line in ["squeue -o '%j %r'", "sacct -XP -j $ended,$running,$adopted,$tasks", "sinfo"] {
-        until(format_args!("{line} agrees"), || sides.difference(line, Likeness::Equal).is_none());
-    }
-    let (mut likeness, mut compared, mut differences) = (Likeness::Equal, 0, Vec::new());
-    for line in
-        include_str!("lines.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'))
-    {
-        if line.starts_with('[') {
-            likeness = Likeness::named(line);
-        } else if is_latest || likeness != Likeness::EqualOnLatest {
-            compared += 1;
-            // A scheduling pass or a minute may come between the two answers.
-            let tries = (0..3).map(|_| sides.difference(line, likeness));
-            differences.extend(tries.collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()));
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn command_lines_get_the_answers_that_slurm_gives() {
+        let sides = Sides::new();
+        let is_latest = !sides.lab.slurm("teach", "sinfo --version").contains(" 22.");
+        // Slurm gives reasons and writes its accounts a little later than it starts jobs.
+        for line in ["squeue -o '%j %r'", "sacct -XP -j $ended,$running,$adopted,$tasks", "sinfo"] {
+            until(format_args!("{line} agrees"), || {
+                sides.difference(line, Likeness::Equal).is_none()
+            });
         }
+        let (mut likeness, mut compared, mut differences) = (Likeness::Equal, 0, Vec::new());
+        for line in
+            include_str!("lines.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'))
+        {
+            if line.starts_with('[') {
+                likeness = Likeness::named(line);
+            } else if is_latest || likeness != Likeness::EqualOnLatest {
+                compared += 1;
+                // A scheduling pass or a minute may come between the two answers.
+                let tries = (0..3).map(|_| sides.difference(line, likeness));
+                differences.extend(tries.collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()));
+            }
+        }
+        assert!(
+            differences.is_empty(),
+            "{} differ:\n{}",
+            differences.len(),
+            differences.join("\n")
+        );
+        assert!(compared >= 150);
     }
-    assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
-    assert!(compared >= 150);
 }

@@ -25,30 +25,34 @@ fn cards(lab: &Lab, filter: &str) -> [Vec<(String, String)>; 2] {
     ]
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn job_on_a_sibling_is_running_and_stays_so_while_the_sibling_is_down() {
-    let lab = with_shims(Lab::owning(&["alpha", "beta"]));
-    lab.settings("federations: {main: {clusters: [alpha, beta]}}\ndefault: main");
-    lab.fill("alpha");
-    let submit = "sbatch -D $PWD -J sys/dashboard/sys/nb -o $PWD/output.log -t 00:10:00 --export NONE \
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn job_on_a_sibling_is_running_and_stays_so_while_the_sibling_is_down() {
+        let lab = with_shims(Lab::owning(&["alpha", "beta"]));
+        lab.settings("federations: {main: {clusters: [alpha, beta]}}\ndefault: main");
+        lab.fill("alpha");
+        let submit = "sbatch -D $PWD -J sys/dashboard/sys/nb -o $PWD/output.log -t 00:10:00 --export NONE \
         -N 1 --parsable -M main <job.sh";
-    let id = lab.ok(&shimmed(submit));
-    lab.runs_on(&id, "beta");
-    let shows = |code: &str| {
-        let card = vec![(id.clone(), code.to_owned())];
-        cards(&lab, &format!("-j {id}")) == [card.clone(), card]
-    };
-    assert!(shows("R"));
+        let id = lab.ok(&shimmed(submit));
+        lab.runs_on(&id, "beta");
+        let shows = |code: &str| {
+            let card = vec![(id.clone(), code.to_owned())];
+            cards(&lab, &format!("-j {id}")) == [card.clone(), card]
+        };
+        assert!(shows("R"));
 
-    lab.control("stop", "beta");
-    lab.until_job(&id, "stale", |job| job["stale"] == true);
-    assert!(shows("R"));
-    let batchspawner = lab.ok(&shimmed(&format!("squeue -h -j {id} -o '%T %B'")));
-    assert_has(&batchspawner, &["RUNNING beta"]);
-    assert_eq!(lab.ok(&shimmed(&format!("sacct -nXP -o state -j {id}"))), "RUNNING");
+        lab.control("stop", "beta");
+        lab.until_job(&id, "stale", |job| job["stale"] == true);
+        assert!(shows("R"));
+        let batchspawner = lab.ok(&shimmed(&format!("squeue -h -j {id} -o '%T %B'")));
+        assert_has(&batchspawner, &["RUNNING beta"]);
+        assert_eq!(lab.ok(&shimmed(&format!("sacct -nXP -o state -j {id}"))), "RUNNING");
 
-    lab.control("start", "beta");
-    lab.ok(&shimmed(&format!("scancel {id} -M alpha")));
-    until("the card is closed", || shows("CA"));
+        lab.control("start", "beta");
+        lab.ok(&shimmed(&format!("scancel {id} -M alpha")));
+        until("the card is closed", || shows("CA"));
+    }
 }

@@ -119,17 +119,6 @@ fn waiting_tasks_of_an_adopted_array_end_as_cancelled_by_either_scancel() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn cancel_of_pending_tasks_reaches_the_one_that_has_no_id_yet() {
-    let lab = Lab::owning(&["dev"]);
-    let array = lab.sbatch("dev", &format!("{LATER} -a 0-1000 job.sh"));
-    lab.until_state(&format!("dev:{array}_999"), "pending");
-    lab.ok(&format!("onequeue cancel --state pending dev:{array}"));
-    lab.until_state(&format!("dev:{array}_999"), "cancelled");
-    assert_eq!(lab.queue("dev"), [""; 0]);
-}
-
-#[test]
-#[ignore = "needs the lab"]
 fn cancel_by_partition_or_name_spares_a_job_that_slurm_has_under_another() {
     let lab = Lab::sharing(&["teach"]);
     lab.ok("onequeue shims install shims");
@@ -142,4 +131,19 @@ fn cancel_by_partition_or_name_spares_a_job_that_slurm_has_under_another() {
     lab.ok("shims/scancel -n before");
     lab.go();
     assert_eq!(lab.ends(&id, "completed", Some(0))["name"], "after");
+}
+
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn cancel_of_pending_tasks_reaches_the_one_that_has_no_id_yet() {
+        let lab = Lab::owning(&["dev"]);
+        let array = lab.sbatch("dev", &format!("{LATER} -a 0-1000 job.sh"));
+        lab.until_state(&format!("dev:{array}_999"), "pending");
+        lab.ok(&format!("onequeue cancel --state pending dev:{array}"));
+        lab.until_state(&format!("dev:{array}_999"), "cancelled");
+        assert_eq!(lab.queue("dev"), [""; 0]);
+    }
 }

@@ -83,47 +83,53 @@ fn order_for_a_list_of_jobs_is_recorded_for_all_before_slurm_has_answered_for_on
     }
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
-    let lab = with_shims(Lab::owning(&["dev", "teach"]));
-    lab.align_ids();
-    let [on_dev, on_teach] = ["dev", "teach"].map(|name| lab.sbatch(name, "-H job.sh"));
-    assert_eq!(on_dev, on_teach);
-    let ran = lab.sh(&shimmed(&format!("scancel {on_dev}")));
-    assert_eq!(ran.code, 1);
-    assert_has(&ran.stderr, &["on dev and on teach"]);
-    let inside = format!("SLURM_JOB_ID={on_dev} SLURM_CLUSTER_NAME=dev");
-    lab.ok(&shimmed(&format!("{inside} sbatch -M dev -d afterok:{on_dev} job.sh")));
-    lab.ok(&shimmed(&format!("scancel {on_dev} -M teach")));
-    lab.until_native("teach", &on_teach, "CANCELLED");
-    assert_eq!(lab.native_state("dev", &on_dev), "PENDING");
-}
+mod exclusive {
+    use super::*;
 
-#[test]
-#[ignore = "needs the lab"]
-fn native_id_is_not_called_invalid_while_its_cluster_gives_no_new_listing() {
-    let lab = with_shims(Lab::owning(&["dev"]));
-    lab.ok(&shimmed("squeue"));
-    lab.signal_controller("dev", Signal::SIGSTOP);
-    let ran = lab.sh(&shimmed("squeue -j 9999999"));
-    lab.signal_controller("dev", Signal::SIGCONT);
-    assert_has(&ran.stderr, &["slurm_load_jobs error: Unable to contact"]);
-}
+    #[test]
+    #[ignore = "needs the lab"]
+    fn native_id_that_two_clusters_have_is_refused_until_one_is_named() {
+        let lab = with_shims(Lab::owning(&["dev", "teach"]));
+        lab.align_ids();
+        let [on_dev, on_teach] = ["dev", "teach"].map(|name| lab.sbatch(name, "-H job.sh"));
+        assert_eq!(on_dev, on_teach);
+        let ran = lab.sh(&shimmed(&format!("scancel {on_dev}")));
+        assert_eq!(ran.code, 1);
+        assert_has(&ran.stderr, &["on dev and on teach"]);
+        let inside = format!("SLURM_JOB_ID={on_dev} SLURM_CLUSTER_NAME=dev");
+        lab.ok(&shimmed(&format!("{inside} sbatch -M dev -d afterok:{on_dev} job.sh")));
+        lab.ok(&shimmed(&format!("scancel {on_dev} -M teach")));
+        lab.until_native("teach", &on_teach, "CANCELLED");
+        assert_eq!(lab.native_state("dev", &on_dev), "PENDING");
+    }
 
-#[test]
-#[ignore = "needs the lab"]
-fn cancel_by_a_filter_takes_just_the_tasks_that_pass_and_ends_them_truly() {
-    let lab = with_shims(Lab::owning(&["dev"]));
-    let array = lab.ok(&shimmed("sbatch --parsable -a 1-2 -c 8 job.sh"));
-    let ask = |line: &str| lab.ok(&shimmed(line));
-    until("both tasks run", || ask("squeue -h -t R -o %N | sort | xargs") == "dev1 dev2");
-    ask(&format!("scancel -w dev1 {array}"));
-    let states = format!("squeue -h -t all -j {array} -o '%N %t' | sort | xargs");
-    until("one is cancelled", || ask(&states) == "dev1 CA dev2 R");
+    #[test]
+    #[ignore = "needs the lab"]
+    fn native_id_is_not_called_invalid_while_its_cluster_gives_no_new_listing() {
+        let lab = with_shims(Lab::owning(&["dev"]));
+        lab.ok(&shimmed("squeue"));
+        lab.signal_controller("dev", Signal::SIGSTOP);
+        let ran = lab.sh(&shimmed("squeue -j 9999999"));
+        lab.signal_controller("dev", Signal::SIGCONT);
+        assert_has(&ran.stderr, &["slurm_load_jobs error: Unable to contact"]);
+    }
 
-    lab.sbatch("dev", "-H -a 1-3 -J native job.sh");
-    ask("scancel -n native");
-    until("all are cancelled", || ask("squeue -hr -t all -n native -o %t | xargs") == "CA CA CA");
-    assert_eq!(ask(&states), "dev1 CA dev2 R");
+    #[test]
+    #[ignore = "needs the lab"]
+    fn cancel_by_a_filter_takes_just_the_tasks_that_pass_and_ends_them_truly() {
+        let lab = with_shims(Lab::owning(&["dev"]));
+        let array = lab.ok(&shimmed("sbatch --parsable -a 1-2 -c 8 job.sh"));
+        let ask = |line: &str| lab.ok(&shimmed(line));
+        until("both tasks run", || ask("squeue -h -t R -o %N | sort | xargs") == "dev1 dev2");
+        ask(&format!("scancel -w dev1 {array}"));
+        let states = format!("squeue -h -t all -j {array} -o '%N %t' | sort | xargs");
+        until("one is cancelled", || ask(&states) == "dev1 CA dev2 R");
+
+        lab.sbatch("dev", "-H -a 1-3 -J native job.sh");
+        ask("scancel -n native");
+        until("all are cancelled", || {
+            ask("squeue -hr -t all -n native -o %t | xargs") == "CA CA CA"
+        });
+        assert_eq!(ask(&states), "dev1 CA dev2 R");
+    }
 }

@@ -131,36 +131,44 @@ fn health_metrics_and_the_audit_log_tell_how_things_stand_and_who_did_what() {
     assert_eq!(site.sh("grep secret oq/*.log").code, 1);
 }
 
-#[test]
-#[ignore = "needs the lab"]
-fn cluster_that_hides_jobs_from_the_service_is_polled_as_each_user_and_hides_them_from_others() {
-    let lab = Lab::owning(&["dev"]);
-    let set = |edit: &str| {
-        lab.slurm_as("root", "dev", &format!("sed -i '{edit}' $SLURM_CONF"));
-        ["stop", "start"].into_iter().for_each(|verb| lab.control(verb, "dev"));
-    };
-    set("$aPrivateData=jobs");
-    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        let mut site = Site::of(Lab::sharing(&[]));
-        site.cluster("dev", &format!("adapter: slurm, conf: {}", lab.conf("dev")));
-        site.set(PORTAL);
-        site.start();
-        let ids = [(&*site.ann, MARKED), (&site.bob, "")]
-            .map(|(user, words)| (user, user.submit(&format!("{words} job.sh"))));
-        for (user, id) in &ids {
-            user.until_state(id, "running");
-        }
-        assert_hidden_from_bob(&site, &ids[0].1);
-        // It is not told that no job is ahead of it, which nobody here can know.
-        let waits = site.bob.submit("-N2 --exclusive --wrap true");
-        until("its place is explained", || site.bob.why(&waits).contains("hidden from you"));
-        site.bob.ok(&format!("onequeue cancel {waits}"));
-        for (user, id) in &ids {
-            user.go();
-            assert_eq!(user.ends(id, "completed", Some(0))["copies"].as_array().unwrap().len(), 1);
-        }
-        site.bob.sh(&format!("onequeue show {}", ids[0].1)).refused(&["there is no job"]);
-    }));
-    set("/^PrivateData/d");
-    outcome.unwrap();
+mod exclusive {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the lab"]
+    fn cluster_that_hides_jobs_from_the_service_is_polled_as_each_user_and_hides_them_from_others()
+    {
+        let lab = Lab::owning(&["dev"]);
+        let set = |edit: &str| {
+            lab.slurm_as("root", "dev", &format!("sed -i '{edit}' $SLURM_CONF"));
+            ["stop", "start"].into_iter().for_each(|verb| lab.control(verb, "dev"));
+        };
+        set("$aPrivateData=jobs");
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let mut site = Site::of(Lab::sharing(&[]));
+            site.cluster("dev", &format!("adapter: slurm, conf: {}", lab.conf("dev")));
+            site.set(PORTAL);
+            site.start();
+            let ids = [(&*site.ann, MARKED), (&site.bob, "")]
+                .map(|(user, words)| (user, user.submit(&format!("{words} job.sh"))));
+            for (user, id) in &ids {
+                user.until_state(id, "running");
+            }
+            assert_hidden_from_bob(&site, &ids[0].1);
+            // It is not told that no job is ahead of it, which nobody here can know.
+            let waits = site.bob.submit("-N2 --exclusive --wrap true");
+            until("its place is explained", || site.bob.why(&waits).contains("hidden from you"));
+            site.bob.ok(&format!("onequeue cancel {waits}"));
+            for (user, id) in &ids {
+                user.go();
+                assert_eq!(
+                    user.ends(id, "completed", Some(0))["copies"].as_array().unwrap().len(),
+                    1
+                );
+            }
+            site.bob.sh(&format!("onequeue show {}", ids[0].1)).refused(&["there is no job"]);
+        }));
+        set("/^PrivateData/d");
+        outcome.unwrap();
+    }
 }
