@@ -12,7 +12,7 @@ use onequeue_apps::{
     CLUSTER_VARIABLE, DIRECTORY_VARIABLE, JOB_SCRIPT, PATH_VARIABLE, RenderRequest, Staged,
 };
 use onequeue_broker::access::Caller;
-use onequeue_broker::admission::{Draft, Remarks, parse_submission};
+use onequeue_broker::admission::{Draft, SubmitNotes, parse_submission};
 use onequeue_broker::clusters::{Recency, SiteSnapshot};
 use onequeue_model::routing::{self, Route, RuledOut};
 use onequeue_model::{ErrorKind, Request, RequestError};
@@ -114,14 +114,15 @@ impl AppSessions {
         self: &Arc<Self>,
         launch: &StagedLaunch<'_>,
         group: &Staged,
-        remarks: &mut Remarks,
+        notes: &mut SubmitNotes,
     ) -> Result<Draft, RequestError> {
         let submission = launch.submission(group);
         // The files are on the daemon's host, wherever the request came from.
         let mut caller = launch.caller.clone();
         caller.principal.is_remote = false;
         let batch = parse_submission(&caller, &submission, None)?;
-        let mut group_remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let mut group_remarks =
+            SubmitNotes { warnings: batch.warnings.clone(), ..SubmitNotes::default() };
         let draft = self
             .broker
             .admission
@@ -132,7 +133,7 @@ impl AppSessions {
             return Err(ErrorKind::Refused
                 .because("an app cannot be an array", "take that out of its submit file"));
         }
-        remarks.absorb(group_remarks);
+        notes.absorb(group_remarks);
         Ok(draft)
     }
 
@@ -142,13 +143,13 @@ impl AppSessions {
         self: &Arc<Self>,
         launch: &StagedLaunch<'_>,
         mut ruled_out: Vec<RuledOut>,
-        remarks: &mut Remarks,
+        notes: &mut SubmitNotes,
     ) -> Result<Draft, RequestError> {
         let mut drafts = Vec::new();
         let mut errors = Vec::new();
         let mut variants = BTreeMap::new();
         for group in launch.groups() {
-            match self.draft_group(launch, group, remarks).await {
+            match self.draft_group(launch, group, notes).await {
                 Ok(draft) => {
                     let routing = &draft.job.routing;
                     ruled_out.extend(routing.ruled_out.iter().cloned());

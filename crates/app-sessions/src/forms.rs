@@ -177,7 +177,7 @@ impl AppSessions {
         // The form without offers already says which clusters the app is for.
         let mut form = form_with(&[])?;
         if definition.needs_schedulers() {
-            let site = self.broker.clusters.warmed_up().await;
+            let site = self.broker.clusters.await_first_polls().await;
             let ids = context.clusters.iter().map(|cluster| &cluster.id);
             let offers: Vec<_> = ids
                 .filter(|id| form.clusters.is_empty() || form.clusters.contains(id))

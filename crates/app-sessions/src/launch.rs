@@ -7,7 +7,7 @@ use onequeue_apps::Launch;
 use onequeue_apps::form::Validated;
 use onequeue_auth::sha256;
 use onequeue_broker::access::Caller;
-use onequeue_broker::admission::{Key, Recorded, Remarks, check_key};
+use onequeue_broker::admission::{Key, Recorded, SubmitNotes, check_key};
 use onequeue_broker::clusters::federation;
 use onequeue_ledger::LedgerError;
 use onequeue_model::{ErrorKind, JobId, RequestError};
@@ -38,9 +38,9 @@ impl AppSessions {
         let key =
             key.map(|key| (key, sha256(serde_json::json!([new.app, new.values]).to_string())));
         let admission = &self.broker.admission;
-        let submitted = match admission.made_by(caller, key.as_ref()).await? {
+        let submitted = match admission.job_with_key(caller, key.as_ref()).await? {
             Some(earlier) => {
-                admission.await_acceptance(earlier, key, false, Remarks::default()).await?
+                admission.await_acceptance(earlier, key, false, SubmitNotes::default()).await?
             }
             None => self.stage_and_submit(caller, new, key).await?,
         };
@@ -79,10 +79,10 @@ impl AppSessions {
             umask: self.hosts.umask_of(caller).await,
         };
         let launch = Launch::new(&request, definition, form, &values, &prepared.staged);
-        let mut remarks = Remarks::default();
+        let mut notes = SubmitNotes::default();
         let record = async {
             let launch = serde_json::to_value(launch).map_err(LedgerError::from)?;
-            let draft = self.draft_launch(&staged_launch, ruled_out, &mut remarks).await?;
+            let draft = self.draft_launch(&staged_launch, ruled_out, &mut notes).await?;
             self.broker.admission.record(site, draft, key.clone(), Some(launch)).await
         };
         let recorded: Result<Recorded, _> = record.await;
@@ -93,7 +93,7 @@ impl AppSessions {
         }
         let submitted = match recorded {
             Ok(recorded) => {
-                self.broker.admission.await_acceptance(recorded, key, false, remarks).await
+                self.broker.admission.await_acceptance(recorded, key, false, notes).await
             }
             Err(error) => Err(error),
         };

@@ -123,7 +123,7 @@ impl Tasks {
     }
 
     /// Names a task that is failing, if one is.
-    pub fn trouble(&self) -> Option<Problem> {
+    pub fn problem(&self) -> Option<Problem> {
         let ((name, cluster), _) =
             self.statuses().into_iter().find(|(_, status)| status.is_failing)?;
         let place = if cluster.is_empty() { cluster } else { format!(" for {cluster}") };

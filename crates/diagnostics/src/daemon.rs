@@ -41,7 +41,7 @@ impl Doctor {
         let portal = portal_problems(&config.settings.portal, &paths.config);
 
         let mut findings = Vec::new();
-        if let Some(problem) = self.broker.maintenance.ledger_trouble().await {
+        if let Some(problem) = self.broker.maintenance.ledger_problem().await {
             findings.push(Code::DAEMON_FAULT.of("the ledger", &problem));
         }
         let settings_file = paths.settings().display().to_string();

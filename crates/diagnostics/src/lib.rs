@@ -72,7 +72,7 @@ impl Doctor {
             ErrorKind::Unavailable.because(message, "try again")
         })?;
         self.broker.clusters.reload().await;
-        let site = self.broker.clusters.warmed_up().await;
+        let site = self.broker.clusters.await_first_polls().await;
         let names = targets::requested_clusters(&site, request.cluster.as_deref())
             .map_err(|problem| ErrorKind::Refused.of(problem))?;
 

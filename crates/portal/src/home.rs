@@ -46,7 +46,7 @@ pub(super) async fn home(context: RequestContext) -> PageResult {
     let problems = match caller.is_admin {
         true => services.broker.maintenance.status().await.problems,
         false => {
-            services.broker.maintenance.known_trouble().await.into_iter().map(Into::into).collect()
+            services.broker.maintenance.known_problem().await.into_iter().map(Into::into).collect()
         }
     };
     Ok(render(&HomePage {

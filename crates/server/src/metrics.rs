@@ -66,7 +66,7 @@ pub fn health_route() -> Router<Service> {
 }
 
 async fn health(State(service): State<Service>) -> Result<Json<Value>, ApiError> {
-    match service.broker.maintenance.trouble().await {
+    match service.broker.maintenance.problem().await {
         Some(problem) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, problem)),
         None => Ok(Json(json!({ "status": "ok" }))),
     }
@@ -97,7 +97,7 @@ pub(crate) async fn metrics(
     State(service): State<Service>,
     Extension(caller): Extension<Caller>,
 ) -> impl IntoResponse {
-    let is_writable = service.broker.maintenance.ledger_trouble().await.is_none();
+    let is_writable = service.broker.maintenance.ledger_problem().await.is_none();
     let pulses = service.broker.query.cluster_metrics(&caller);
     let mut registry = Registry::with_prefix("onequeue");
     for (name, help, measure) in CLUSTER_METRICS {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use onequeue_broker::clusters::ManagedCluster;
-use onequeue_broker::query::{ClusterScope, Inside, Number, array_named_by};
+use onequeue_broker::query::{CallingJob, ClusterScope, Number, array_named_by};
 use onequeue_model::{Indices, Job, RequestError};
 use onequeue_shims::{Id, Output, SelectedJob};
 
@@ -45,8 +45,8 @@ fn control_names(name: String, indices: Option<&Indices>, jobs: &[Arc<Job>]) -> 
 
 impl Invocation<'_> {
     /// Returns the job in which the command runs, according to the command's environment.
-    pub fn calling_job(&self) -> Option<Inside<'_>> {
-        Inside::of(|name| self.variable(name))
+    pub fn calling_job(&self) -> Option<CallingJob<'_>> {
+        CallingJob::of(|name| self.variable(name))
     }
 
     /// Returns `None` if these clusters have no such job. With `from_accounting`, a native id that
@@ -75,7 +75,7 @@ impl Invocation<'_> {
         let Self { broker, site, caller, .. } = self;
         let is_acted_on = !matches!(self.command, "squeue" | "sacct" | "sprio");
         let number = Number { value: id.number, scope, inside: self.calling_job(), is_acted_on };
-        let Some(job) = broker.query.job_meant_by(site, caller, number).await? else {
+        let Some(job) = broker.query.job_with_own_id(site, caller, number).await? else {
             return self.resolve_native_id(id, scope, from_accounting).await;
         };
         let mut name = id.number.to_string();
@@ -109,7 +109,7 @@ impl Invocation<'_> {
         // A job that gives its own native id means itself, whichever other cluster has that id too.
         let own_cluster = calling_job.and_then(|job| job.scope_of(site, &number));
         let wanted = (number.as_str(), own_cluster.as_ref().unwrap_or(scope), from_accounting);
-        let Some(cluster) = broker.query.cluster_with(site, caller, wanted).await? else {
+        let Some(cluster) = broker.query.cluster_with_native_id(site, caller, wanted).await? else {
             return Ok(None);
         };
         let jobs = broker.query.by_native_id(caller, &cluster, &number).await?;

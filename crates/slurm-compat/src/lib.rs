@@ -66,7 +66,7 @@ impl SlurmCompat {
         let invocation = Invocation {
             slurm: self,
             broker: &self.broker,
-            site: self.broker.clusters.warmed_up().await,
+            site: self.broker.clusters.await_first_polls().await,
             caller,
             command,
             call,

@@ -16,7 +16,7 @@ impl Invocation<'_> {
             &self.site.clusters.get(&attempt.cluster).ok_or("its cluster is gone")?.cluster;
         // Schedulers reissue ids, so the native id comes from a listing, and is confirmed just
         // before use.
-        let Poll::Answered(listing) = self.broker.clusters.caught_up(cluster, &job.owner).await
+        let Poll::Answered(listing) = self.broker.clusters.fresh_listing(cluster, &job.owner).await
         else {
             return Err(format!("{} is not answering", cluster.name));
         };

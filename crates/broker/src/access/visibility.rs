@@ -33,7 +33,7 @@ impl SiteSnapshot {
 
     /// Returns why the user may not use the cluster: the permissions of its file, or the ACLs in
     /// that file.
-    pub fn objection(&self, person: &LocalUser, name: &str) -> Option<String> {
+    pub fn objection(&self, local_user: &LocalUser, name: &str) -> Option<String> {
         let spec = self.clusters.get(name).map(|managed| &managed.spec);
         let file_name = match spec.map(|spec| &spec.role) {
             Some(Role::Sibling { via }) => via,
@@ -42,14 +42,14 @@ impl SiteSnapshot {
         if spec.is_some() && !self.config.clusters.contains_key(file_name) {
             return Some("it no longer has a cluster file".to_owned());
         }
-        let configured = |name| self.config.clusters.get(name)?.objection(&person.account());
+        let configured = |name| self.config.clusters.get(name)?.objection(&local_user.account());
         (configured(name).or_else(|| configured(file_name)))
-            .or_else(|| spec?.file.objection(&person.groups))
+            .or_else(|| spec?.file.objection(&local_user.groups))
     }
 
-    fn shows_all_jobs(&self, person: &LocalUser, name: &str) -> bool {
+    fn shows_all_jobs(&self, local_user: &LocalUser, name: &str) -> bool {
         self.clusters.get(name).is_some_and(ManagedCluster::has_public_jobs)
-            && self.objection(person, name).is_none()
+            && self.objection(local_user, name).is_none()
     }
 }
 

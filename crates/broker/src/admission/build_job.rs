@@ -22,7 +22,7 @@ use super::limits::weigh_job;
 use super::policy::{PolicyInput, PolicyResult};
 use crate::access::Caller;
 use crate::clusters::{Recency, SiteSnapshot};
-use crate::query::Inside;
+use crate::query::CallingJob;
 
 pub struct Draft {
     /// Its `spool.dir` is still the spool's root, since the job's own directory is named after the
@@ -34,12 +34,12 @@ pub struct Draft {
 
 /// The warnings and the policy's messages that a submitter gets along with the id.
 #[derive(Default)]
-pub struct Remarks {
+pub struct SubmitNotes {
     pub warnings: Vec<Problem>,
     pub messages: Vec<String>,
 }
 
-impl Remarks {
+impl SubmitNotes {
     /// Adds the other remarks, leaving out duplicates.
     pub fn absorb(&mut self, Self { mut warnings, mut messages }: Self) {
         warnings.retain(|warning| !self.warnings.contains(warning));
@@ -88,7 +88,7 @@ impl Admission {
         submission: &Submission,
         Batch { script, given, options, .. }: Batch,
         recency: Recency,
-        remarks: &mut Remarks,
+        notes: &mut SubmitNotes,
     ) -> Result<Draft, RequestError> {
         let refused = |problem| ErrorKind::Refused.of(problem);
         let variable = |name| {
@@ -115,8 +115,8 @@ impl Admission {
             environment.remove(&name);
             environment.extend(value.map(|value| (name, value.as_str().into())));
         }
-        remarks.messages = messages;
-        remarks.warnings.extend(warnings);
+        notes.messages = messages;
+        notes.warnings.extend(warnings);
 
         let state = if options.hold { State::Held } else { State::Pending };
         let array = options
@@ -151,13 +151,15 @@ impl Admission {
         let origin = Origin { login: login.as_deref(), is_remote: caller.is_remote, copies_files };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
         let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
-        let inside = Inside::of(variable);
+        let calling_job = CallingJob::of(variable);
         let dependency = match &options.dependency {
-            Some((named, place)) => Some(self.find_parents(caller, named, place, inside).await?),
+            Some((named, place)) => {
+                Some(self.find_parents(caller, named, place, calling_job).await?)
+            }
             None => None,
         };
         let admitted = self.admit(site, &mut routing, &request, recency).await;
-        remarks.warnings.extend(admitted.map_err(refused)?);
+        notes.warnings.extend(admitted.map_err(refused)?);
         let workdir = workdir(submission, &options);
         self.check_workdir(caller, &routing, &workdir, &options).await?;
 

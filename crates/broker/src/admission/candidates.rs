@@ -4,7 +4,7 @@ use onequeue_model::routing::{self, Routing, RuledOut};
 use onequeue_model::{NativeOption, Problem, Request};
 
 use super::Admission;
-use crate::clusters::{ManagedCluster, Recency, SiteSnapshot, doubts};
+use crate::clusters::{ManagedCluster, Recency, SiteSnapshot, file_warnings};
 
 fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
     let message = format!("--{} has no effect on {cluster}, which is not {scheduler}", option.name);
@@ -13,7 +13,7 @@ fn not_for(cluster: &str, scheduler: &str, option: &NativeOption) -> Problem {
 
 /// Returns why the cluster's scheduler has no way to request the job's resources. Returns `None` if
 /// it has one, or if the scheduler has not described itself yet.
-fn inexpressible(site: &SiteSnapshot, name: &str, request: &Request) -> Option<RuledOut> {
+fn unsupported_request(site: &SiteSnapshot, name: &str, request: &Request) -> Option<RuledOut> {
     let ManagedCluster { spec, cluster } = site.clusters.get(name)?;
     let name_map = &spec.file.name_map;
     let description = spec.description.as_ref()?;
@@ -76,7 +76,7 @@ impl Admission {
             match adapter.check(&options) {
                 Ok(about_options) => {
                     let all = about_options.into_iter().chain(passed_over);
-                    let all = all.chain(doubts(site, managed));
+                    let all = all.chain(file_warnings(site, managed));
                     warnings.extend(
                         all.filter(|warning| !warnings.contains(warning)).collect::<Vec<_>>(),
                     );
@@ -93,7 +93,7 @@ impl Admission {
                 let objection = |name: &String| {
                     let lacking =
                         snapshots.get(name.as_str())?.objection(name, routing.resources_on(name));
-                    lacking.or_else(|| inexpressible(&latest, name, request.on(name)?))
+                    lacking.or_else(|| unsupported_request(&latest, name, request.on(name)?))
                 };
                 routing.candidates.iter().filter_map(objection).collect()
             })

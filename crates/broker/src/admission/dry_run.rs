@@ -9,7 +9,7 @@ use onequeue_model::{ErrorKind, Job, Problem, RequestError};
 use onequeue_slurm_syntax::hostlist;
 
 use super::Admission;
-use super::build_job::Remarks;
+use super::build_job::SubmitNotes;
 use super::submit::parse_submission;
 use crate::access::Caller;
 use crate::clusters::{Recency, SiteSnapshot};
@@ -36,14 +36,14 @@ impl Admission {
         caller: &Caller,
         submission: &Submission,
         recency: Recency,
-    ) -> Result<(Arc<SiteSnapshot>, Job, Remarks), RequestError> {
+    ) -> Result<(Arc<SiteSnapshot>, Job, SubmitNotes), RequestError> {
         let batch = parse_submission(caller, submission, None)?;
         self.clusters.reload().await;
-        let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let mut notes = SubmitNotes { warnings: batch.warnings.clone(), ..SubmitNotes::default() };
         let site = self.clusters.snapshot();
-        let draft = self.draft(&site, caller, submission, batch, recency, &mut remarks).await;
-        let job = draft.map_err(|error| remarks.added_to(error))?.job;
-        Ok((site, job, remarks))
+        let draft = self.draft(&site, caller, submission, batch, recency, &mut notes).await;
+        let job = draft.map_err(|error| notes.added_to(error))?.job;
+        Ok((site, job, notes))
     }
 
     fn estimates_for(
@@ -57,14 +57,15 @@ impl Admission {
                 let named = routing.candidates.iter();
                 named.filter_map(|name| Some((name, snapshots.get(name.as_str())?)))
             };
-            let trouble = |name: &String| site.clusters.get(name)?.trouble();
-            let open = all().filter(|(name, _)| trouble(name).is_none());
+            let outage_or_drain = |name: &String| site.clusters.get(name)?.outage_or_drain();
+            let open = all().filter(|(name, _)| outage_or_drain(name).is_none());
             let starts: Vec<_> = open
                 .map(|(name, snapshot)| (name, snapshot.start(&routing.resources, now)))
                 .collect();
             let chosen = routing.route.pick(&starts, |(_, start)| start).map(|(name, _)| *name);
-            let closed = all()
-                .filter_map(|(name, _)| Some((name, Start::Blocked(trouble(name)?.to_string()))));
+            let closed = all().filter_map(|(name, _)| {
+                Some((name, Start::Blocked(outage_or_drain(name)?.to_string())))
+            });
             let prospect = |(name, start): (&String, Start)| Estimate {
                 cluster: name.clone(),
                 start,
@@ -81,7 +82,7 @@ impl Admission {
         caller: &Caller,
         submission: &Submission,
     ) -> Result<Estimates, RequestError> {
-        let (site, Job { mut routing, hold, dependency, .. }, Remarks { warnings, messages }) =
+        let (site, Job { mut routing, hold, dependency, .. }, SubmitNotes { warnings, messages }) =
             self.draft_for_dry_run(caller, submission, Recency::LastKnown).await?;
         // A Slurm federation starts the job on whichever member can, so each member gets an
         // estimate.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use onequeue_auth::Users;
 use tokio::sync::Semaphore;
 
-pub use self::build_job::{Draft, Remarks};
+pub use self::build_job::{Draft, SubmitNotes};
 pub use self::destinations::Origin;
 pub use self::dry_run::{Estimate, Estimates};
 pub use self::limits::check_key;

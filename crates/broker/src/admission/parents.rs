@@ -6,7 +6,7 @@ use onequeue_model::{ErrorKind, JobRef, Problem, RequestError};
 use super::Admission;
 use crate::access::Caller;
 use crate::adoption::left_out;
-use crate::query::Inside;
+use crate::query::CallingJob;
 
 impl Admission {
     pub async fn find_parents(
@@ -14,11 +14,11 @@ impl Admission {
         caller: &Caller,
         named: &Dependency<JobRef>,
         place: &str,
-        inside: Option<Inside<'_>>,
+        calling_job: Option<CallingJob<'_>>,
     ) -> Result<Dependency, RequestError> {
         // This submit may have started the daemon, which then has not listed any cluster's jobs
         // yet.
-        let site = &self.clusters.warmed_up().await;
+        let site = &self.clusters.await_first_polls().await;
         let native = named.terms.iter().filter_map(|term| match term {
             Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
             _ => None,
@@ -34,9 +34,9 @@ impl Admission {
                 terms.push(Term::Singleton);
                 continue;
             };
-            let mut meant = self.query.or_native(site, caller, parent, inside).await?;
+            let mut meant = self.query.resolve_parent(site, caller, parent, calling_job).await?;
             if self.query.adopt_parent(site, caller, &meant).await? {
-                meant = self.query.or_native(site, caller, parent, inside).await?;
+                meant = self.query.resolve_parent(site, caller, parent, calling_job).await?;
             }
             let parent = &meant;
             let found = self.query.find(caller, parent).await.map_err(

@@ -66,17 +66,18 @@ impl Admission {
         let Some(source) = site.config.policy.clone().transpose()? else {
             return Ok(PolicyResult { options: input.options, ..PolicyResult::default() });
         };
-        let case = self.case(site, caller, source, &input).await;
+        let policy_request = self.policy_request(site, caller, source, &input).await;
         let ruling = {
             let _turn = self.policy_slots.acquire().await;
-            policy::run(&case, site.deadline()).await?
+            policy::run(&policy_request, site.deadline()).await?
         };
         ruling.for_log.iter().for_each(|line| tracing::info!(line, "policy.lua"));
         if let Some(refusal) = ruling.refusal {
             return Err(refusal);
         }
-        let (given, warnings) = policy::amend(input.given, &case.job_desc, &ruling.job_desc)?;
-        let variables = changed_variables(&case.job_desc, &ruling.job_desc);
+        let (given, warnings) =
+            policy::amend(input.given, &policy_request.job_desc, &ruling.job_desc)?;
+        let variables = changed_variables(&policy_request.job_desc, &ruling.job_desc);
         Ok(PolicyResult {
             options: Options::of(&given)?,
             variables,
@@ -96,7 +97,7 @@ impl Admission {
         }
     }
 
-    async fn case(
+    async fn policy_request(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,

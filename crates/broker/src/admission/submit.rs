@@ -11,7 +11,7 @@ use onequeue_slurm_syntax::sbatch::{self, Batch};
 use tokio::time::Instant;
 
 use super::Admission;
-use super::build_job::{Draft, Remarks};
+use super::build_job::{Draft, SubmitNotes};
 use super::limits::check_submission;
 use crate::access::Caller;
 use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
@@ -62,7 +62,7 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
 }
 
 /// Returns a warning if the job's cluster cannot start such a job at present.
-fn blockage(job: &Job) -> Option<Problem> {
+fn blocked_warning(job: &Job) -> Option<Problem> {
     let standing = job
         .routing
         .statuses
@@ -101,27 +101,27 @@ impl Admission {
     ) -> Result<api::Submitted, RequestError> {
         let batch = parse_submission(caller, &submission, key.as_deref())?;
         let wait = batch.options.wait;
-        let mut remarks = Remarks { warnings: batch.warnings.clone(), ..Remarks::default() };
+        let mut notes = SubmitNotes { warnings: batch.warnings.clone(), ..SubmitNotes::default() };
         let key = key.map(|key| (key, digest(&submission)));
-        let recorded = match self.made_by(caller, key.as_ref()).await? {
+        let recorded = match self.job_with_key(caller, key.as_ref()).await? {
             Some(earlier) => earlier,
             None => {
                 self.clusters.reload().await;
                 let site = self.clusters.snapshot();
                 let fresh = Recency::Fresh;
                 let record = async {
-                    let draft = self.draft(&site, caller, &submission, batch, fresh, &mut remarks);
+                    let draft = self.draft(&site, caller, &submission, batch, fresh, &mut notes);
                     self.record(&site, draft.await?, key.clone(), None).await
                 };
-                record.await.map_err(|error| remarks.added_to(error))?
+                record.await.map_err(|error| notes.added_to(error))?
             }
         };
-        let submitted = self.await_acceptance(recorded, key, submission.no_wait, remarks).await?;
+        let submitted = self.await_acceptance(recorded, key, submission.no_wait, notes).await?;
         Ok(api::Submitted { wait, ..submitted })
     }
 
     /// Returns the job that an earlier submission with this idempotency key created.
-    pub async fn made_by(
+    pub async fn job_with_key(
         &self,
         caller: &Caller,
         key: Option<&Key>,
@@ -138,7 +138,7 @@ impl Admission {
         (id, earlier_digest): Recorded,
         key: Option<Key>,
         no_wait: bool,
-        mut remarks: Remarks,
+        mut notes: SubmitNotes,
     ) -> Result<api::Submitted, RequestError> {
         if earlier_digest.is_some() && earlier_digest != key.map(|(_, digest)| digest) {
             let message = format!("this idempotency key made job {id}, from another submission");
@@ -154,14 +154,14 @@ impl Admission {
             let deadline = Instant::now() + site.confirm_wait();
             let job = self.jobs.wait_until(first, deadline, |job| has_verdict(&site, job)).await?;
             if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
-                self.reject(&job, &remarks).await?;
+                self.reject(&job, &notes).await?;
             }
-            remarks.warnings.extend(blockage(&job));
+            notes.warnings.extend(blocked_warning(&job));
         }
         Ok(api::Submitted {
             job: job_view(&site, &*self.jobs.wait_until(id, Instant::now(), |_| true).await?),
-            warnings: remarks.warnings.into_iter().map(Into::into).collect(),
-            messages: remarks.messages,
+            warnings: notes.warnings.into_iter().map(Into::into).collect(),
+            messages: notes.messages,
             wait: false,
         })
     }
@@ -214,7 +214,7 @@ impl Admission {
 
     /// Fails if the job was refused. The job and the rest of its array are then hidden from
     /// listings, since the submitter never gets the id.
-    async fn reject(&self, job: &Job, remarks: &Remarks) -> Result<(), RequestError> {
+    async fn reject(&self, job: &Job, notes: &SubmitNotes) -> Result<(), RequestError> {
         let id = job.id;
         let whole = job.array_id();
         let by = job.owner.name.clone();
@@ -243,7 +243,7 @@ impl Admission {
         // If the rejection cannot be stored, the job is still alive, so its submitter must get the
         // id.
         let Some(problem) = self.jobs.ok_or_log(write.await).flatten() else { return Ok(()) };
-        Err(remarks.added_to(
+        Err(notes.added_to(
             if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem),
         ))
     }

@@ -38,12 +38,12 @@ impl Adoption {
 
     pub(crate) async fn adopt(&self, site: &SiteSnapshot, managed: &ManagedCluster) {
         let ManagedCluster { spec, cluster } = managed;
-        let viewers = match cluster.access.polls_each {
+        let poll_uids = match cluster.access.polls_each {
             true => cluster.status_by_user.read().keys().copied().map(Some).collect(),
             false => vec![None],
         };
-        for viewer in viewers.into_iter().filter(|_| spec.adopts) {
-            self.adopt_as(site, managed, viewer).await;
+        for poll_uid in poll_uids.into_iter().filter(|_| spec.adopts) {
+            self.adopt_as(site, managed, poll_uid).await;
         }
     }
 
@@ -51,17 +51,17 @@ impl Adoption {
         &self,
         site: &SiteSnapshot,
         ManagedCluster { spec, cluster }: &ManagedCluster,
-        viewer: Option<u32>,
+        poll_uid: Option<u32>,
     ) -> Option<()> {
         let description = spec.description.as_ref()?;
-        let Poll::Answered(_) = cluster.poll_status(viewer, |status| status.poll.clone()) else {
+        let Poll::Answered(_) = cluster.poll_status(poll_uid, |status| status.poll.clone()) else {
             return None;
         };
-        let (user, account) = self.clusters.polling_user(cluster, viewer).await?;
+        let (user, account) = self.clusters.polling_user(cluster, poll_uid).await?;
         let _alone = self.lock.lock().await;
         // Read the listing before the ledger. An attempt is stored before it is submitted, so each
         // of Onequeue's own jobs in this listing is sure to be found in the ledger.
-        let Poll::Answered(listing) = cluster.poll_status(viewer, |status| status.poll.clone())
+        let Poll::Answered(listing) = cluster.poll_status(poll_uid, |status| status.poll.clone())
         else {
             return None;
         };
@@ -84,7 +84,7 @@ impl Adoption {
             row.state != NativeState::Elsewhere
                 && !was_refused
                 && !known.contains(&row.native_id)
-                && ((settings.adopts_all(self.users.is_multi_user) && viewer.is_none())
+                && ((settings.adopts_all(self.users.is_multi_user) && poll_uid.is_none())
                     || row.owner.is(&account))
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
@@ -215,7 +215,7 @@ impl Adoption {
             None => Vec::new(),
         };
         let (user, account) =
-            self.clusters.polling_user(cluster, cluster.viewer(caller.owner())).await?;
+            self.clusters.polling_user(cluster, cluster.poll_uid(caller.owner())).await?;
         rows.retain(|row| cluster.access.only_user.is_none() || row.owner.is(&account));
         let _alone = self.lock.lock().await;
         let known = self.jobs.ledger.read({

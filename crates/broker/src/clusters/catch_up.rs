@@ -28,7 +28,7 @@ impl Clusters {
 
     /// Returns a snapshot, after waiting briefly for the first poll of any cluster that has just
     /// been started.
-    pub async fn warmed_up(&self) -> Arc<SiteSnapshot> {
+    pub async fn await_first_polls(&self) -> Arc<SiteSnapshot> {
         // Two rounds are needed, since a cluster's first answer can reveal its federation's other
         // members.
         for _ in 0..2 {
@@ -44,7 +44,7 @@ impl Clusters {
 
     /// Returns a listing of all users' jobs that is no older than the latest submit to the cluster,
     /// as far as one can be had in time.
-    pub async fn caught_up(&self, cluster: &Cluster, owner: &Owner) -> Poll {
+    pub async fn fresh_listing(&self, cluster: &Cluster, owner: &Owner) -> Poll {
         let jobs = self.jobs.ledger.open_jobs_on(&[&cluster.name], |job| job.state.is_waiting());
         let attempts = jobs.iter().flat_map(|job| job.live_attempts());
         let latest = attempts

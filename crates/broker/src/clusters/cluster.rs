@@ -103,7 +103,7 @@ pub struct Cluster {
     /// after that.
     pub active_at: Mutex<Instant>,
     /// When a controller was last suspected of having restarted.
-    pub doubted_at: Mutex<Instant>,
+    pub restart_suspected_at: Mutex<Instant>,
     pub wake_pollers: watch::Sender<()>,
     pub wake_node_poller: Notify,
     pub wake_reconciler: Notify,
@@ -169,7 +169,7 @@ impl Cluster {
             wake_node_poller: Notify::new(),
             reconciled: watch::Sender::default(),
             active_at: Mutex::new(Instant::now()),
-            doubted_at: Mutex::new(Instant::now()),
+            restart_suspected_at: Mutex::new(Instant::now()),
             wake_pollers: watch::Sender::default(),
             wake_reconciler: Notify::new(),
             wake_dispatcher: Notify::new(),
@@ -184,12 +184,12 @@ impl Cluster {
 
     /// Returns the uid whose poll counts for the jobs of `owner`, or `None` if one poll serves
     /// everybody.
-    pub fn viewer(&self, owner: &Owner) -> Option<u32> {
+    pub fn poll_uid(&self, owner: &Owner) -> Option<u32> {
         self.access.polls_each.then_some(owner.uid)
     }
 
-    pub fn poll_status<T>(&self, viewer: Option<u32>, read: impl FnOnce(&PollStatus) -> T) -> T {
-        match viewer {
+    pub fn poll_status<T>(&self, poll_uid: Option<u32>, read: impl FnOnce(&PollStatus) -> T) -> T {
+        match poll_uid {
             Some(uid) => {
                 read(self.status_by_user.read().get(&uid).unwrap_or(&PollStatus::default()))
             }
@@ -198,7 +198,7 @@ impl Cluster {
     }
 
     pub fn poll_for(&self, owner: &Owner) -> Poll {
-        self.poll_status(self.viewer(owner), |status| status.poll.clone())
+        self.poll_status(self.poll_uid(owner), |status| status.poll.clone())
     }
 
     /// Returns an adapter that acts as this user. With `None`, it acts as the user that polls.
@@ -222,8 +222,8 @@ impl Cluster {
 
     /// Makes the next poll also ask the scheduler to describe itself, which shows whether it has
     /// restarted.
-    pub fn doubt_description(&self) {
-        *self.doubted_at.lock() = Instant::now();
+    pub fn suspect_restart(&self) {
+        *self.restart_suspected_at.lock() = Instant::now();
         self.expect_change();
     }
 

@@ -17,9 +17,9 @@ impl SiteSnapshot {
     /// member.
     pub fn controllers_as_of(&self, home: &ManagedCluster, owner: &Owner) -> Option<Timestamp> {
         let as_of = |member: &ManagedCluster| {
-            let viewer = Some(owner.uid).filter(|_| !member.cluster.access.has_poller());
+            let poll_uid = Some(owner.uid).filter(|_| !member.cluster.access.has_poller());
             let (asked_at, booted_at) =
-                member.cluster.poll_status(viewer, |status| status.described)?;
+                member.cluster.poll_status(poll_uid, |status| status.described)?;
             // The answer counts only if this snapshot, which can be older, already has it.
             (member.description(owner)?.booted_at == booted_at).then_some(asked_at)
         };

@@ -32,9 +32,10 @@ impl Clusters {
         let mut woken = cluster.wake_pollers.subscribe();
         let describes = uid.is_none() || !cluster.access.has_poller();
         let mut described_at = None;
-        while uid.is_none_or(|uid| self.viewers(&cluster.name).contains_key(&uid)) {
+        while uid.is_none_or(|uid| self.users_with_jobs(&cluster.name).contains_key(&uid)) {
             let began = Instant::now();
-            let is_old = |at| began - at > DESCRIBE_EVERY || at < *cluster.doubted_at.lock();
+            let is_old =
+                |at| began - at > DESCRIBE_EVERY || at < *cluster.restart_suspected_at.lock();
             let describe = describes && described_at.is_none_or(is_old);
             let answer = self.ask(&cluster, &*adapter, uid, describe).await;
             described_at =
@@ -57,7 +58,7 @@ impl Clusters {
     }
 
     /// Returns the owners of the jobs that the cluster may list, or is about to get.
-    fn viewers(&self, name: &str) -> HashMap<u32, Owner> {
+    fn users_with_jobs(&self, name: &str) -> HashMap<u32, Owner> {
         let site = self.snapshot();
         let related = site.clusters.get(name).map_or(&[][..], |managed| &managed.spec.related);
         let jobs = self.jobs.ledger.open_jobs_on(related, |job| {
@@ -82,7 +83,7 @@ impl Clusters {
     pub(crate) async fn poll_each(self: Arc<Self>, cluster: Arc<Cluster>) {
         let mut commits = self.jobs.ledger.commits();
         loop {
-            for (uid, viewer) in self.viewers(&cluster.name) {
+            for (uid, viewer) in self.users_with_jobs(&cluster.name) {
                 if let Entry::Vacant(entry) = cluster.status_by_user.write().entry(uid) {
                     entry.insert(PollStatus::default());
                     let poll = move |this: Arc<Self>, cluster| {
@@ -151,7 +152,7 @@ impl Clusters {
             (Ok(description), None) => self.record_description(&cluster.name, description).await,
             (Ok(description), Some(uid)) => {
                 // What one user's connection says must not change how others' jobs are followed.
-                let alone = self.viewers(&cluster.name).len() < 2;
+                let alone = self.users_with_jobs(&cluster.name).len() < 2;
                 match known().filter(|_| !alone).map(|known| known.name) {
                     None => self.record_description(&cluster.name, description.clone()).await,
                     Some(name) if name == description.name => {}
@@ -174,7 +175,7 @@ impl Clusters {
 
     /// Returns the user that polls a cluster for all of a site's users, if the cluster file names
     /// one.
-    pub(crate) fn shared_poller(&self, name: &str) -> Option<String> {
+    pub(crate) fn shared_poll_user(&self, name: &str) -> Option<String> {
         self.snapshot()
             .clusters
             .get(name)?
@@ -197,12 +198,12 @@ impl Clusters {
             cluster.poll_status(uid, |status| matches!(status.poll, Poll::Unreachable(_)));
         let fell_silent = answer.is_err() && !was_silent;
         let came_back = answer.is_ok() && was_silent;
-        let answer = answer.map_err(|AdapterError(why)| match self.shared_poller(&cluster.name) {
+        let answer = answer.map_err(|AdapterError(why)| match self.shared_poll_user(&cluster.name) {
             Some(poller) if ssh::hint(&why, &cluster.name).is_some() => format!(
                 "{why}; that is the connection of {poller}, which polls for all users, so ask the \
                  site's admins to fix it"
             ),
-            _ => advised(why, &cluster.name),
+            _ => with_ssh_advice(why, &cluster.name),
         });
         if let Some(why) = answer.as_ref().err().filter(|_| fell_silent) {
             tracing::warn!(cluster = cluster.name, user, why, "not answering");
@@ -251,7 +252,7 @@ impl Clusters {
 }
 
 /// Adds advice to an error, if the error is one of SSH.
-pub fn advised(why: String, cluster: &str) -> String {
+pub fn with_ssh_advice(why: String, cluster: &str) -> String {
     match ssh::hint(&why, cluster) {
         Some(hint) => format!("{why}; {hint}"),
         None => why,

@@ -102,7 +102,7 @@ impl LoadCache {
 
     /// Gives an empty load that never expires to a cluster whose nodes nobody polls, so that no
     /// decision waits for it.
-    pub fn give_up_on(&self, name: &str) {
+    pub fn mark_unpolled(&self, name: &str) {
         let load = Some(Load::new(Arc::default(), &[], |_| None, onequeue_clock::wall()));
         let fresh_until = Timestamp::MAX;
         let queue_fresh_until = Timestamp::MAX;
@@ -139,12 +139,12 @@ impl ManagedCluster {
     pub fn unavailability(&self) -> Option<Unavailability> {
         (self.spec.role != Role::Configured)
             .then_some(Unavailability::Removed)
-            .or_else(|| self.trouble())
+            .or_else(|| self.outage_or_drain())
     }
 
     /// Like [`Self::unavailability`], but does not mind a missing cluster file, since a federation
     /// member can get jobs through another member.
-    pub fn trouble(&self) -> Option<Unavailability> {
+    pub fn outage_or_drain(&self) -> Option<Unavailability> {
         let status = self.cluster.status.read();
         let unreachable = match (&status.poll, status.silent_since) {
             // With no shared poll, each user's own poll finds out whether the cluster answers.
@@ -244,7 +244,7 @@ impl Clusters {
     /// unreachable.
     pub(crate) async fn await_first_loads(&self, site: &SiteSnapshot, names: &[String]) {
         let is_awaited = |name: &&String| {
-            let unavailability = site.clusters.get(*name).and_then(ManagedCluster::trouble);
+            let unavailability = site.clusters.get(*name).and_then(ManagedCluster::outage_or_drain);
             self.loads.layout(name).is_none()
                 && !matches!(unavailability, Some(Unavailability::Unreachable { .. }))
         };

@@ -10,13 +10,13 @@ impl Clusters {
     pub(crate) async fn polling_user(
         &self,
         cluster: &Cluster,
-        viewer: Option<u32>,
+        poll_uid: Option<u32>,
     ) -> Option<(Owner, Owner)> {
-        let user = match viewer.or(cluster.access.poller) {
+        let user = match poll_uid.or(cluster.access.poller) {
             Some(uid) => self.users.with_uid(uid).await?.owner.clone(),
             None => self.users.own.owner.clone(),
         };
-        let account = match (&cluster.access.host, viewer) {
+        let account = match (&cluster.access.host, poll_uid) {
             (None, _) => user.clone(),
             (Some(host), Some(_)) => self.files(&user, Some(host)).login().await.ok()?.owner,
             (Some(_), None) => cluster.files.login().await.ok()?.owner,

@@ -35,7 +35,7 @@ use tokio::sync::{Notify, watch};
 
 pub use self::cluster::Cluster;
 pub(crate) use self::cluster::{PollStatus, rest_after};
-pub(crate) use self::job_poller::advised;
+pub(crate) use self::job_poller::with_ssh_advice;
 use self::load_cache::LoadCache;
 pub use self::load_cache::Recency;
 pub use self::names::{federation, items, unknown_cluster};
@@ -47,7 +47,7 @@ pub use self::topology::Role;
 pub(crate) use self::topology::SubmitTarget;
 use self::topology::{ClusterRecord, ClusterSpec};
 use self::trends::Trends;
-pub(crate) use self::warnings::{doubts, unsurveyed};
+pub(crate) use self::warnings::{file_warnings, unpolled_nodes_warning};
 use crate::env::{ConfigFiles, Environment};
 use crate::jobs::Jobs;
 use crate::tasks::Tasks;

@@ -15,7 +15,7 @@ use crate::tasks;
 
 const MAX_KEYS: usize = 10_000;
 
-struct Known<T> {
+struct CachedAnswer<T> {
     /// When the scheduler was last asked.
     as_of: Timestamp,
     is_asking: bool,
@@ -23,7 +23,7 @@ struct Known<T> {
     answer: Result<Arc<T>, AdapterError>,
 }
 
-pub struct OnDemand<K, T>(Mutex<HashMap<K, watch::Sender<Known<T>>>>);
+pub struct OnDemand<K, T>(Mutex<HashMap<K, watch::Sender<CachedAnswer<T>>>>);
 
 impl<K, T> Default for OnDemand<K, T> {
     fn default() -> Self {
@@ -44,7 +44,7 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
     where
         F: Future<Output = Result<T, AdapterError>> + Send + 'static,
     {
-        let known = {
+        let cached_answer = {
             let mut all = self.0.lock();
             if all.len() >= MAX_KEYS {
                 all.clear();
@@ -52,11 +52,15 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
             let answer = Err(AdapterError("it has not answered yet".to_owned()));
             all.entry(key)
                 .or_insert_with(|| {
-                    watch::Sender::new(Known { as_of: Timestamp::MIN, is_asking: false, answer })
+                    watch::Sender::new(CachedAnswer {
+                        as_of: Timestamp::MIN,
+                        is_asking: false,
+                        answer,
+                    })
                 })
                 .clone()
         };
-        let asks = known.send_if_modified(|cached| {
+        let asks = cached_answer.send_if_modified(|cached| {
             let asks = !cached.is_asking && as_of > Some(cached.as_of);
             if asks {
                 cached.as_of = onequeue_clock::now();
@@ -65,13 +69,13 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
             asks
         });
         if asks {
-            let known = known.clone();
+            let cached_answer = cached_answer.clone();
             let answer = ask();
             tokio::spawn(async move {
                 let answer = tasks::catch_panic(answer).await;
                 let answer =
                     answer.unwrap_or_else(|bug| Err(AdapterError(bug.to_string()))).map(Arc::new);
-                known.send_modify(|cached| {
+                cached_answer.send_modify(|cached| {
                     cached.is_asking = false;
                     if answer.is_ok() || cached.answer.is_err() {
                         cached.answer = answer;
@@ -79,12 +83,12 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
                 });
             });
         }
-        let mut news = known.subscribe();
+        let mut news = cached_answer.subscribe();
         let _ = tokio::time::timeout(
             3 * site.short_timeout(),
             news.wait_for(|cached| !cached.is_asking),
         )
         .await;
-        known.borrow().answer.clone()
+        cached_answer.borrow().answer.clone()
     }
 }

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use super::snapshot::SiteSnapshot;
 
-const TOO_MANY: u32 = 3;
-const SET_ASIDE_FOR: Duration = Duration::from_secs(300);
+const FAILURES_BEFORE_QUARANTINE: u32 = 3;
+const QUARANTINE_FOR: Duration = Duration::from_secs(300);
 
 /// Counts the launches that a cluster has failed since it last started a job's script.
 #[derive(Default)]
@@ -24,8 +24,8 @@ pub struct LaunchFailures {
 impl LaunchFailures {
     /// Returns why the cluster is quarantined, while it is.
     pub fn verdict(&self) -> Option<String> {
-        let (at, job) = self.last.as_ref().filter(|_| self.count >= TOO_MANY)?;
-        let left = SET_ASIDE_FOR.checked_sub(at.elapsed())?.as_secs().try_into().ok()?;
+        let (at, job) = self.last.as_ref().filter(|_| self.count >= FAILURES_BEFORE_QUARANTINE)?;
+        let left = QUARANTINE_FOR.checked_sub(at.elapsed())?.as_secs().try_into().ok()?;
         let count = self.count;
         let left = roughly(left);
         let last = job.as_ref().map(|job| format!(", last job {job}")).unwrap_or_default();
@@ -38,7 +38,7 @@ impl LaunchFailures {
 impl SiteSnapshot {
     /// Counts the starts and launch failures that are new in this version of a job. A user can
     /// cause launch failures on purpose, so on a site each user counts only once.
-    pub fn count_starts(&self, before: &Job, job: &Job, is_site: bool) {
+    pub fn count_launches(&self, before: &Job, job: &Job, is_site: bool) {
         for attempt in &job.attempts {
             let Some(managed) = self.clusters.get(&attempt.submitted_to) else { continue };
             let was = before

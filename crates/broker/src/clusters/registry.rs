@@ -267,7 +267,7 @@ impl Clusters {
             cluster.spawn(self.supervised("poller", self, cluster, poll_jobs));
             cluster.spawn(self.supervised("surveyor", self, cluster, Self::poll_nodes));
         } else {
-            self.loads.give_up_on(&cluster.name);
+            self.loads.mark_unpolled(&cluster.name);
         }
         if cluster.access.polls_each {
             cluster.spawn(self.supervised("poller-starter", self, cluster, Self::poll_each));

@@ -75,7 +75,7 @@ impl SiteSnapshot {
     }
 
     /// Speeds up the polls of the clusters that may list the job, and wakes the job's reconciler.
-    pub fn attend_to(&self, job: &Job) {
+    pub fn wake_for(&self, job: &Job) {
         let vias = job
             .attempts
             .iter()

@@ -6,7 +6,7 @@ use super::cluster::Cluster;
 use super::snapshot::{ManagedCluster, SiteSnapshot};
 use super::topology::Role;
 
-pub fn doubts(
+pub fn file_warnings(
     site: &SiteSnapshot,
     ManagedCluster { spec, cluster }: &ManagedCluster,
 ) -> Vec<Problem> {
@@ -42,7 +42,7 @@ pub fn doubts(
 }
 
 /// Returns a warning if a federation has to choose a cluster without knowing this one's load.
-pub(crate) fn unsurveyed(cluster: &Cluster, federations: &[&str]) -> Option<Problem> {
+pub(crate) fn unpolled_nodes_warning(cluster: &Cluster, federations: &[&str]) -> Option<Problem> {
     (!cluster.access.has_poller() && !federations.is_empty()).then(|| {
         let message = format!(
             "nobody looks at the nodes of {}, so routing in {} never finds room there, nor rules \

@@ -19,7 +19,7 @@ use crate::clusters::SiteSnapshot;
 use crate::query::{Filter, Targets, job_view};
 
 /// The result of recording a request on one job.
-enum Given {
+enum Recording {
     Whole(Result<(), ControlError>),
     TakenOff(Vec<String>),
     /// The job no longer passes the filters.
@@ -47,9 +47,9 @@ fn give(
     filter: &Filter,
     by: &str,
     now: Timestamp,
-) -> (Given, Vec<Event>) {
+) -> (Recording, Vec<Event>) {
     if !filter.chooses(job) {
-        return (Given::Untouched, Vec::new());
+        return (Recording::Untouched, Vec::new());
     }
     let only_if = condition(job, verb, filter);
     match filter.clusters.as_deref().filter(|_| verb == JobAction::Cancel) {
@@ -60,23 +60,23 @@ fn give(
             if only_if == Some(Condition::Waiting) {
                 exclusion::spare_if_started(job, &taken);
             }
-            (Given::TakenOff(taken), events)
+            (Recording::TakenOff(taken), events)
         }
         _ => match control::request_if(job, verb, only_if, by, now) {
-            Ok(events) => (Given::Whole(Ok(())), events),
-            Err(error) => (Given::Whole(Err(error)), Vec::new()),
+            Ok(events) => (Recording::Whole(Ok(())), events),
+            Err(error) => (Recording::Whole(Err(error)), Vec::new()),
         },
     }
 }
 
 /// Whether the request has had its whole effect.
-fn is_done(given: &Given, job: &Job) -> bool {
+fn is_done(given: &Recording, job: &Job) -> bool {
     match given {
-        Given::TakenOff(clusters) => {
+        Recording::TakenOff(clusters) => {
             exclusion::is_taken_off(job, clusters) && control::is_carried_out(job)
         }
-        Given::Whole(Ok(())) => control::is_carried_out(job),
-        Given::Whole(Err(_)) | Given::Untouched => true,
+        Recording::Whole(Ok(())) => control::is_carried_out(job),
+        Recording::Whole(Err(_)) | Recording::Untouched => true,
     }
 }
 
@@ -100,23 +100,24 @@ pub fn cannot(
 fn result(
     site: &SiteSnapshot,
     verb: JobAction,
-    given: Given,
+    given: Recording,
     job: &Job,
     dry_run: bool,
 ) -> api::ControlResult {
     let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
-    let cancels = verb == JobAction::Cancel && matches!(given, Given::Whole(_)) && !job.is_array();
+    let cancels =
+        verb == JobAction::Cancel && matches!(given, Recording::Whole(_)) && !job.is_array();
     let (verdict, problem) = match (&given, &job.control_refused) {
-        (Given::Untouched, _) => {
+        (Recording::Untouched, _) => {
             let place = Some(&job.cluster).filter(|name| !name.is_empty());
             let place = place.map(|name| format!(" on {name}")).unwrap_or_default();
             let why = format!("it is {}{place} by now, which a filter rules out", job.state);
             (Verdict::Needless, problem(&why))
         }
-        (Given::Whole(Err(error @ ControlError::Needless(_))), _) => {
+        (Recording::Whole(Err(error @ ControlError::Needless(_))), _) => {
             (Verdict::Needless, problem(error))
         }
-        (Given::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
+        (Recording::Whole(Err(error)), _) => (Verdict::Refused, problem(error)),
         _ if dry_run => (Verdict::Planned, None),
         _ if let Some(why) = &job.control_dropped => {
             (Verdict::Needless, problem(&format!("{why}, which the state filter rules out")))
@@ -130,7 +131,7 @@ fn result(
         _ => (Verdict::Recorded, None),
     };
     let taken_off = match given {
-        Given::TakenOff(clusters)
+        Recording::TakenOff(clusters)
             if job.requested_action() != Some(JobAction::Cancel)
                 && verdict != Verdict::Needless =>
         {
@@ -143,7 +144,7 @@ fn result(
 
 /// Leaves out the results that would only be noise: jobs that were not named and needed nothing
 /// done, and an array's own failure when its tasks are reported.
-pub fn worth_telling(
+pub fn without_noise(
     mut results: Vec<api::ControlResult>,
     jobs: &Targets,
 ) -> Vec<api::ControlResult> {
@@ -167,7 +168,7 @@ impl Control {
         verb: JobAction,
         order: &api::ControlRequest,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
-        self.carry_out(caller, verb, order, Mismatch::Fails).await
+        self.apply(caller, verb, order, Mismatch::Fails).await
     }
 
     /// Applies the action to those of the named jobs that still pass the request's filters.
@@ -177,17 +178,17 @@ impl Control {
         verb: JobAction,
         order: &api::ControlRequest,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
-        self.carry_out(caller, verb, order, Mismatch::IsSkipped).await
+        self.apply(caller, verb, order, Mismatch::IsSkipped).await
     }
 
-    async fn carry_out(
+    async fn apply(
         self: &Arc<Self>,
         caller: &Caller,
         verb: JobAction,
         order: &api::ControlRequest,
         mismatch: Mismatch,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let by = caller.name();
         let api::ControlRequest { cluster, name, partition, state, .. } = order.clone();
         let filters = [&cluster, &order.user, &name, &partition, &state];
@@ -215,7 +216,7 @@ impl Control {
         }
         let jobs = self.targets(caller, verb, &order.jobs, &filter, mismatch).await?;
         caller.await_turn_for(jobs.len()).await;
-        self.check_right(caller, &verb.to_string(), &jobs).await?;
+        self.check_permission(caller, &verb.to_string(), &jobs).await?;
         if verb == JobAction::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
@@ -231,25 +232,25 @@ impl Control {
                     give(&mut Job::clone(job), verb, &filter, &by, onequeue_clock::now());
                 result(&site, verb, given, job, true)
             };
-            return Ok(worth_telling(jobs.values().map(spec).collect(), &jobs));
+            return Ok(without_noise(jobs.values().map(spec).collect(), &jobs));
         }
 
         let ids: Vec<JobId> = jobs.keys().copied().collect();
-        let whole = self.ordered_whole(&site, verb, &order.jobs, &filter, &jobs);
+        let whole = self.addressed_as_whole_array(&site, verb, &order.jobs, &filter, &jobs);
         let write = self.jobs.ledger.write(move |transaction| {
             // All jobs get the same time, so that one command can serve all tasks of an array.
             let now = onequeue_clock::now();
             let give = |job: &mut Job, _| {
                 let only_if = condition(job, verb, &filter);
                 let (given, events) = give(job, verb, &filter, &by, now);
-                if matches!(given, Given::Whole(Ok(()))) && whole.contains(&job.id) {
+                if matches!(given, Recording::Whole(Ok(()))) && whole.contains(&job.id) {
                     control::widen_to_array(job, verb, only_if);
                 }
                 ((job.id, given), events)
             };
             ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
         });
-        let given: Vec<(JobId, Given)> = write.await?;
+        let given: Vec<(JobId, Recording)> = write.await?;
         drop(rooms);
         let site = self.wake(&jobs).await;
 
@@ -263,11 +264,11 @@ impl Control {
             results.push(result(&site, verb, given, &job, false));
         }
         results.reverse();
-        Ok(worth_telling(results, &jobs))
+        Ok(without_noise(results, &jobs))
     }
 
     /// Fails unless the caller may change every one of the jobs.
-    pub(crate) async fn check_right(
+    pub(crate) async fn check_permission(
         &self,
         caller: &Caller,
         verb: &str,
@@ -295,7 +296,7 @@ impl Control {
         let site = self.clusters.snapshot();
         jobs()
             .filter_map(|job| self.jobs.ledger.open_job(job.id))
-            .for_each(|job| site.attend_to(&job));
+            .for_each(|job| site.wake_for(&job));
         site
     }
 
@@ -307,7 +308,7 @@ impl Control {
             .values()
             .filter(|(job, _)| job.state == State::Pending && job.active_attempt().is_some())
         {
-            site.attend_to(job);
+            site.wake_for(job);
             self.jobs.wait_until(job.id, deadline, |job| job.state != State::Pending).await?;
         }
         Ok(())

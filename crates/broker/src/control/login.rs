@@ -43,7 +43,7 @@ impl Control {
         let (account, mut problem) =
             (account.as_ref().ok().map(|login| login.owner.name.clone()), account.err());
         if problem.is_none()
-            && let Some(poller) = self.clusters.shared_poller(name)
+            && let Some(poller) = self.clusters.shared_poll_user(name)
             && let Err(error) = managed.cluster.files.login().await
         {
             let message = format!(

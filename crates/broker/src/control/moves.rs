@@ -11,7 +11,7 @@ use onequeue_slurm_syntax::sbatch::{COMMAND_LINE, Options};
 use tokio::time::Instant;
 
 use super::Control;
-use super::cancel_hold_release::{cannot, worth_telling};
+use super::cancel_hold_release::{cannot, without_noise};
 use crate::access::Caller;
 use crate::admission::{Origin, PolicyInput};
 use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
@@ -37,9 +37,9 @@ impl Control {
         order: &api::Move,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
         self.clusters.reload().await;
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let mut jobs = self.query.named(caller, &order.jobs, false).await?;
-        self.check_right(caller, "move", &jobs).await?;
+        self.check_permission(caller, "move", &jobs).await?;
         jobs.retain(|_, (job, named)| *named || job.state.is_waiting());
         let mut routings = BTreeMap::new();
         for (job, _) in jobs.values().filter(|(job, _)| !job.is_adopted() && !job.state.is_final())
@@ -93,7 +93,7 @@ impl Control {
                 job: job_view(&site, &job),
             });
         }
-        Ok(worth_telling(results, &jobs))
+        Ok(without_noise(results, &jobs))
     }
 
     /// Returns the routing that the job would get if it were submitted with `-M` set to `to`.

@@ -34,7 +34,7 @@ impl Control {
     /// Returns the tasks whose command should name their whole array, so that it also reaches the
     /// tasks without an id. With a filter for waiting jobs, the scheduler is told to leave the
     /// other tasks alone.
-    pub(crate) fn ordered_whole(
+    pub(crate) fn addressed_as_whole_array(
         &self,
         site: &SiteSnapshot,
         verb: JobAction,

@@ -10,7 +10,7 @@ use onequeue_model::{Attempt, Job, Request, dispatch};
 use onequeue_spool::{Login, remote_workdir};
 
 use super::Dispatch;
-use crate::clusters::{ManagedCluster, advised};
+use crate::clusters::{ManagedCluster, with_ssh_advice};
 use crate::jobs::spool_directory;
 
 /// Variables that describe this host, and would mislead a job on a remote cluster.
@@ -43,7 +43,7 @@ pub enum StageError {
 impl StageError {
     pub fn of(error: &io::Error, cluster: &str, what: impl std::fmt::Display) -> Self {
         match error.kind() {
-            ErrorKind::NotConnected => Self::Unreached(advised(error.to_string(), cluster)),
+            ErrorKind::NotConnected => Self::Unreached(with_ssh_advice(error.to_string(), cluster)),
             _ => Self::Obstacle(format!("{what}: {error}")),
         }
     }
@@ -111,7 +111,7 @@ impl Dispatch {
         let spool = self.clusters.spool_of(spec, &account);
         let mut places = Vec::new();
         for job in jobs {
-            places.push(self.bring_into(&spool, host, job).await?);
+            places.push(self.move_into_spool(&spool, host, job).await?);
         }
         // Raced tasks stay in the spool of their first attempts, which may be on another host.
         let (dirs, mut hosts): (Vec<_>, Vec<_>) = places.into_iter().unzip();
@@ -131,7 +131,7 @@ impl Dispatch {
 
     /// Moves the job's directory to this spool if need be, and returns the directory and its host.
     /// The old directory is removed first, so that a job never has two start gates.
-    async fn bring_into(
+    async fn move_into_spool(
         &self,
         spool: &Path,
         host: &Option<String>,

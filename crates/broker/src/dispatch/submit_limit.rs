@@ -34,7 +34,7 @@ impl Dispatch {
     /// Turns a deferred submit into a rejection if it met a limit that no job's end will lift.
     /// `before` is the last poll before the submit. `refused_array` is an array that has just had a
     /// single task rejected.
-    pub(crate) async fn weigh_submit_limit(
+    pub(crate) async fn reject_if_limit_is_permanent(
         &self,
         cluster: &Cluster,
         (jobs, token): (&[Job], &SubmissionId),
@@ -62,7 +62,7 @@ impl Dispatch {
             listing.complete && !rows.any(|row| row.owner.is(account) && row.record().is_none())
         };
         let adapter = cluster.adapter_as(Some(job.owner.uid));
-        let tracked = || self.clusters.tracked_on(&cluster.name, cluster.viewer(&job.owner));
+        let tracked = || self.clusters.tracked_on(&cluster.name, cluster.poll_uid(&job.owner));
         let query = ListQuery { own_only: false, tracked: &tracked };
         if !matches!(before, Poll::Answered(listing) if has_none(listing))
             || !adapter.list(query).await.is_ok_and(|listing| has_none(&listing))

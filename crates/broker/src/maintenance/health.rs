@@ -44,7 +44,7 @@ fn is_full(dir: &Path) -> bool {
 impl Maintenance {
     /// Returns why changes cannot be stored. This tries a write, so the answer is right even while
     /// nobody submits.
-    pub async fn ledger_trouble(&self) -> Option<Problem> {
+    pub async fn ledger_problem(&self) -> Option<Problem> {
         let mut last = self.probes.ledger.lock().await;
         let stands = |(at, result): &(Instant, Result<(), LedgerError>)| {
             at.elapsed() < PROBE_LASTS && (result.is_err() || !self.jobs.ledger.has_failed())
@@ -66,16 +66,16 @@ impl Maintenance {
     }
 
     /// Returns the first problem of the daemon itself. An unreachable cluster does not count.
-    pub async fn trouble(&self) -> Option<Problem> {
-        match self.ledger_trouble().await.or_else(|| self.clusters.tasks.trouble()) {
-            None => self.spool_trouble().await,
-            trouble => trouble,
+    pub async fn problem(&self) -> Option<Problem> {
+        match self.ledger_problem().await.or_else(|| self.clusters.tasks.problem()) {
+            None => self.spool_problem().await,
+            problem => problem,
         }
     }
 
     /// Names a spool on this host whose disk is full. Only one check runs at a time, in case a disk
     /// hangs.
-    async fn spool_trouble(&self) -> Option<Problem> {
+    async fn spool_problem(&self) -> Option<Problem> {
         let mut shared = Vec::new();
         for (name, managed) in &self.clusters.snapshot().clusters {
             let file = &managed.spec.file;
@@ -93,13 +93,13 @@ impl Maintenance {
         Some(Problem::new(message, "free some space there").at(dir.display()))
     }
 
-    /// Like [`Self::trouble`], but cheap enough for every command: it probes the disk only after a
+    /// Like [`Self::problem`], but cheap enough for every command: it probes the disk only after a
     /// failed write.
-    pub async fn known_trouble(&self) -> Option<Problem> {
+    pub async fn known_problem(&self) -> Option<Problem> {
         if self.jobs.ledger.has_failed() {
-            self.trouble().await
+            self.problem().await
         } else {
-            self.clusters.tasks.trouble()
+            self.clusters.tasks.problem()
         }
     }
 
@@ -111,7 +111,7 @@ impl Maintenance {
 
     pub async fn status(self: &Arc<Self>) -> api::Status {
         self.clusters.reload().await;
-        let trouble = self.known_trouble().await;
+        let problem = self.known_problem().await;
         let config = &self.clusters.snapshot().config;
         let not_in_force = |problem: &Problem| Problem {
             message: format!(
@@ -128,7 +128,7 @@ impl Maintenance {
                 .broken
                 .iter()
                 .map(not_in_force)
-                .chain(trouble)
+                .chain(problem)
                 .map(Into::into)
                 .collect(),
             warnings: config.warnings.iter().cloned().map(Into::into).collect(),

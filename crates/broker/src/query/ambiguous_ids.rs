@@ -6,7 +6,7 @@ use onequeue_model::id_range::{self, NEAR};
 use onequeue_model::{ErrorKind, Job, JobId, Poll, RequestError};
 
 use super::Query;
-use super::calling_job::Inside;
+use super::calling_job::CallingJob;
 use super::cluster_scope::ClusterScope;
 use super::native_ids::concerns;
 use crate::access::Caller;
@@ -17,7 +17,7 @@ use crate::clusters::{ManagedCluster, SiteSnapshot};
 pub struct Number<'a> {
     pub value: u64,
     pub scope: &'a ClusterScope,
-    pub inside: Option<Inside<'a>>,
+    pub calling_job: Option<CallingJob<'a>>,
     /// The command may change the job. Only then is a scheduler asked about the number.
     pub is_acted_on: bool,
 }
@@ -34,7 +34,7 @@ fn issues_ids_near(managed: &ManagedCluster, caller: &Caller, number: u64) -> bo
 impl Query {
     /// Returns the job that has this number as its Onequeue id, or `None` if the number can only be
     /// a native id. Fails if it could be either.
-    pub async fn job_meant_by(
+    pub async fn job_with_own_id(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
@@ -45,13 +45,14 @@ impl Query {
             |job: &Arc<Job>| caller.sees(job) && !job.unlisted && concerns(job, number.scope);
         let Some(job) = job.filter(is_known) else { return Ok(None) };
         let text = number.value.to_string();
-        if number.inside.is_some_and(|inside| inside.has_onequeue_id(&text)) {
+        if number.calling_job.is_some_and(|calling_job| calling_job.has_onequeue_id(&text)) {
             return Ok(Some(job));
         }
-        let Some(cluster) = self.cluster_with_namesake(site, caller, &job, number).await? else {
+        let Some(cluster) = self.cluster_with_same_id(site, caller, &job, number).await? else {
             return Ok(Some(job));
         };
-        if number.inside.is_some_and(|inside| inside.scope_of(site, &text).is_some()) {
+        if number.calling_job.is_some_and(|calling_job| calling_job.scope_of(site, &text).is_some())
+        {
             return Ok(None);
         }
         Err(ErrorKind::Conflict.because(
@@ -66,7 +67,7 @@ impl Query {
     }
 
     /// Returns a cluster on which the number is the native id of a different job.
-    async fn cluster_with_namesake(
+    async fn cluster_with_same_id(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
@@ -85,7 +86,7 @@ impl Query {
         for (name, managed) in &clusters {
             if number.is_acted_on
                 && issues_ids_near(managed, caller, number.value)
-                && self.lists_namesake(site, caller, managed, job).await?
+                && self.lists_same_id(site, caller, managed, job).await?
             {
                 return Ok(Some((*name).clone()));
             }
@@ -107,7 +108,7 @@ impl Query {
     /// Whether the scheduler lists another job under this job's Onequeue id. The scheduler also
     /// knows jobs that are too new to have been adopted, and the bare ids of an array's tasks. A
     /// scheduler that cannot be asked by id is polled instead.
-    async fn lists_namesake(
+    async fn lists_same_id(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,

@@ -6,7 +6,7 @@ use super::cluster_scope::ClusterScope;
 use crate::clusters::{ManagedCluster, SiteSnapshot};
 
 #[derive(Clone, Copy)]
-pub struct Inside<'a> {
+pub struct CallingJob<'a> {
     /// `SLURM_JOB_ID`, which is either Onequeue's id or the native one.
     id: &'a str,
     cluster: &'a str,
@@ -15,7 +15,7 @@ pub struct Inside<'a> {
     array_id: Option<&'a str>,
 }
 
-impl<'a> Inside<'a> {
+impl<'a> CallingJob<'a> {
     pub fn of(variable: impl Fn(&'static str) -> Option<&'a str>) -> Option<Self> {
         Some(Self {
             id: variable("SLURM_JOB_ID")?,

@@ -16,7 +16,7 @@ use onequeue_model::{Poll, State};
 use super::Query;
 use crate::access::Caller;
 use crate::clusters::{
-    Cluster, ManagedCluster, PollStatus, Role, SiteSnapshot, doubts, unsurveyed,
+    Cluster, ManagedCluster, PollStatus, Role, SiteSnapshot, file_warnings, unpolled_nodes_warning,
 };
 
 fn reach(poll: &Poll) -> (Option<bool>, Option<String>) {
@@ -73,7 +73,7 @@ impl Query {
 
     pub async fn list_clusters(self: &Arc<Self>, caller: &Caller) -> Vec<api::Cluster> {
         self.clusters.reload().await;
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         site.config
             .clusters
             .iter()
@@ -92,10 +92,12 @@ impl Query {
         let may_read = config.readers.include(&caller.user.account());
         let file = config.file.as_ref().ok().filter(|_| may_read);
         let managed = usable.as_ref().ok();
-        let viewer =
+        let poll_uid =
             |cluster: &Cluster| Some(caller.owner().uid).filter(|_| !cluster.access.has_poller());
         let status = managed
-            .map(|managed| managed.cluster.poll_status(viewer(&managed.cluster), PollStatus::clone))
+            .map(|managed| {
+                managed.cluster.poll_status(poll_uid(&managed.cluster), PollStatus::clone)
+            })
             .unwrap_or_default();
         let description = managed.and_then(|managed| managed.spec.description.as_ref());
         let unavailability = managed.and_then(|managed| managed.unavailability());
@@ -106,7 +108,8 @@ impl Query {
             .collect();
         let choosing = federations.iter().filter(|(_, federation)| federation.clusters.len() > 1);
         let choosing: Vec<&str> = choosing.map(|(name, _)| name.as_str()).collect();
-        let unsurveyed = managed.and_then(|managed| unsurveyed(&managed.cluster, &choosing));
+        let unpolled_nodes_warning =
+            managed.and_then(|managed| unpolled_nodes_warning(&managed.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
             Ok(_)
                 if let Some(Unavailability::Drained(why) | Unavailability::Quarantined(why)) =
@@ -130,14 +133,14 @@ impl Query {
             Err(problem) => ((Some(false), Some(problem.to_string())), Some(problem.hint.clone())),
         };
         let warnings = match managed {
-            Some(managed) => doubts(site, managed).into_iter(),
+            Some(managed) => file_warnings(site, managed).into_iter(),
             None => file.map(|file| file.warnings.clone()).unwrap_or_default().into_iter(),
         };
         let siblings = (managed.iter().flat_map(|managed| managed.spec.members.values()))
             .filter_map(|member| site.clusters.get(member))
             .filter(|member| matches!(member.spec.role, Role::Sibling { .. }))
             .map(|ManagedCluster { cluster, .. }| {
-                let status = cluster.poll_status(viewer(cluster), PollStatus::clone);
+                let status = cluster.poll_status(poll_uid(cluster), PollStatus::clone);
                 let (reachable, reason) = reach(&status.poll);
                 let last_seen = status.last_seen.map(whole_seconds);
                 api::Sibling { name: cluster.name.clone(), reachable, reason, last_seen }
@@ -171,7 +174,7 @@ impl Query {
             set_aside: matches!(unavailability, Some(Unavailability::Quarantined(_))),
             submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings
-                .chain(unsurveyed)
+                .chain(unpolled_nodes_warning)
                 .chain(config.broken_edit.clone().filter(|_| may_read))
                 .map(Into::into)
                 .collect(),

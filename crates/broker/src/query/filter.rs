@@ -20,7 +20,7 @@ pub struct Filter {
     partitions: Option<Vec<String>>,
     pub states: Option<Vec<State>>,
     /// Each cluster's name map and default partition. Empty unless the filter names partitions.
-    dialects: BTreeMap<String, (NameMap, Option<String>)>,
+    name_maps: BTreeMap<String, (NameMap, Option<String>)>,
 }
 
 fn any<T>(list: &Option<Vec<T>>, matches: impl Fn(&T) -> bool) -> bool {
@@ -36,7 +36,7 @@ impl Filter {
         let candidates =
             job.routing.candidates.iter().filter(move |_| !is_listed && !job.state.is_final());
         let theirs = candidates.filter_map(|name| {
-            let (name_map, default) = self.dialects.get(name)?;
+            let (name_map, default) = self.name_maps.get(name)?;
             name_map.resources(asked).partition.or(default.clone())
         });
         let own = job.asked_partitions().into_iter().map(str::to_owned);
@@ -85,7 +85,7 @@ impl Query {
     pub fn filter(&self, site: &SiteSnapshot, asked: &JobFilter) -> Result<Filter, RequestError> {
         let states =
             items(asked.state.as_deref()).map(|names| names.into_iter().map(state).collect());
-        let dialects =
+        let name_maps =
             site.clusters.iter().filter(|_| asked.partition.is_some()).map(|(name, managed)| {
                 let layout = self.clusters.loads.layout(name).unwrap_or_default();
                 let default = layout
@@ -97,7 +97,7 @@ impl Query {
             });
         let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
         Ok(Filter {
-            dialects: dialects.collect(),
+            name_maps: name_maps.collect(),
             clusters: self.clusters.named(site, asked.cluster.as_deref())?,
             users: items(asked.user.as_deref()).map(owned),
             names: asked

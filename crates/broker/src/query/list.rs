@@ -42,7 +42,7 @@ impl Query {
         reader: Sender<Vec<api::Job>>,
     ) -> Result<(), RequestError> {
         let _seat = self.lists.wait_for(caller.owner().uid).await;
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let scope = self.filter(&site, filter)?;
 
         if let Some(names) = items(filter.id.as_deref()) {

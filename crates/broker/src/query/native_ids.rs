@@ -7,7 +7,7 @@ use onequeue_model::{ErrorKind, Job, JobRef, NativeId, Poll, RequestError};
 
 use super::Query;
 use super::ambiguous_ids::Number;
-use super::calling_job::Inside;
+use super::calling_job::CallingJob;
 use super::cluster_scope::ClusterScope;
 use crate::access::Caller;
 use crate::adoption::{OthersJobs, Wanted, array_of};
@@ -56,7 +56,7 @@ impl Query {
 
     /// Returns the one cluster that has had a job with this native id, and fails if several have.
     /// With `recalls`, accounting is searched too.
-    pub async fn cluster_with(
+    pub async fn cluster_with_native_id(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
@@ -123,19 +123,19 @@ impl Query {
 
     /// Resolves a dependency's number. One that is no Onequeue id may be a native id from before
     /// the site switched to Onequeue.
-    pub(crate) async fn or_native(
+    pub(crate) async fn resolve_parent(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
         parent: &JobRef,
-        inside: Option<Inside<'_>>,
+        calling_job: Option<CallingJob<'_>>,
     ) -> Result<JobRef, RequestError> {
         let (JobRef::Id(id) | JobRef::Task { array: id, .. }) = parent else {
             return Ok(parent.clone());
         };
         let anywhere = ClusterScope::ALL;
-        let number = Number { value: id.0, scope: &anywhere, inside, is_acted_on: true };
-        let cluster = match self.job_meant_by(site, caller, number).await? {
+        let number = Number { value: id.0, scope: &anywhere, calling_job, is_acted_on: true };
+        let cluster = match self.job_with_own_id(site, caller, number).await? {
             Some(job) if let Some(array) = array_named_by(&job) => {
                 let native_id = match parent {
                     JobRef::Task { index, .. } => NativeId::from(array).task(*index).into(),
@@ -146,12 +146,16 @@ impl Query {
             Some(_) => None,
             None => {
                 let number = id.to_string();
-                let scope =
-                    inside.and_then(|inside| inside.scope_of(site, &number)).unwrap_or(anywhere);
-                let cluster = self.cluster_with(site, caller, (&number, &scope, true)).await?;
-                if let (Some(cluster), Some(inside), JobRef::Id(_)) = (&cluster, inside, parent) {
+                let scope = calling_job
+                    .and_then(|calling_job| calling_job.scope_of(site, &number))
+                    .unwrap_or(anywhere);
+                let cluster =
+                    self.cluster_with_native_id(site, caller, (&number, &scope, true)).await?;
+                if let (Some(cluster), Some(calling_job), JobRef::Id(_)) =
+                    (&cluster, calling_job, parent)
+                {
                     let jobs = self.by_native_id(caller, cluster, &number).await?;
-                    if let Some(task) = jobs.iter().find(|job| inside.is_task(&number, job)) {
+                    if let Some(task) = jobs.iter().find(|job| calling_job.is_task(&number, job)) {
                         return Ok(JobRef::Id(task.id));
                     }
                 }

@@ -13,7 +13,7 @@ use super::Query;
 use crate::access::Caller;
 
 /// The most closed jobs that are searched for a preemptor.
-const WEIGHED: u32 = 20_000;
+const MAX_JOBS_SEARCHED: u32 = 20_000;
 /// A scheduler's times are in whole seconds, so a preemptor can seem to start slightly before its
 /// victim stops.
 const BEFORE: SignedDuration = SignedDuration::from_secs(2);
@@ -84,7 +84,7 @@ impl Query {
         let mut jobs = self
             .jobs
             .ledger
-            .open_jobs_and(move |records| records.ended_since(since, WEIGHED))
+            .open_jobs_and(move |records| records.ended_since(since, MAX_JOBS_SEARCHED))
             .await?;
         jobs.retain(|other| other.cluster == *cluster && caller.knows_of(other));
         Ok(match successor(&jobs, stopped, &layout) {

@@ -16,13 +16,13 @@ use crate::clusters::{Cluster, SiteSnapshot};
 pub async fn scores(
     site: &SiteSnapshot,
     cluster: &Cluster,
-    viewer: Option<u32>,
+    poll_uid: Option<u32>,
     listing: &Listing,
 ) -> Result<Arc<Vec<Score>>, AdapterError> {
-    let adapter = cluster.adapter_as(viewer);
+    let adapter = cluster.adapter_as(poll_uid);
     cluster
         .scores
-        .get(site, viewer, Some(listing.asked_at), || async move {
+        .get(site, poll_uid, Some(listing.asked_at), || async move {
             match adapter.priorities() {
                 Some(priorities) => priorities.scores().await,
                 None => Ok(Vec::new()),
@@ -32,9 +32,9 @@ pub async fn scores(
 }
 
 /// The Onequeue job for each waiting row of a listing, by native id.
-pub struct Known<'a>(HashMap<&'a str, Arc<Job>>);
+pub struct ListedJobs<'a>(HashMap<&'a str, Arc<Job>>);
 
-impl Known<'_> {
+impl ListedJobs<'_> {
     pub fn job(&self, place: &Place<'_>) -> Option<&Job> {
         self.0.get(place.row.native_id.as_str()).map(|job| &**job)
     }
@@ -72,7 +72,7 @@ impl Query {
         site: &SiteSnapshot,
         cluster: &str,
         listing: &'a Listing,
-    ) -> Known<'a> {
+    ) -> ListedJobs<'a> {
         let related = site.clusters.get(cluster).map_or(&[][..], |managed| &managed.spec.related);
         let mut known = HashMap::new();
         for job in self.jobs.ledger.open_jobs_on(related, |job| job.state.is_waiting()) {
@@ -81,7 +81,7 @@ impl Query {
             let rows = attempts.filter_map(|attempt| listing.find(attempt, &job.owner));
             known.extend(rows.map(|row| (row.native_id.as_str(), Arc::clone(&job))));
         }
-        Known(known)
+        ListedJobs(known)
     }
 
     async fn ranked_on(
@@ -92,7 +92,7 @@ impl Query {
     ) -> api::Priorities {
         let name = &cluster.name;
         let mut found = api::Priorities::default();
-        let listing = match self.clusters.caught_up(cluster, caller.owner()).await {
+        let listing = match self.clusters.fresh_listing(cluster, caller.owner()).await {
             Poll::Answered(listing) => listing,
             Poll::NotAsked if cluster.access.polls_each => return found,
             Poll::NotAsked => return note(format!("{name} has not answered yet")),
@@ -109,7 +109,7 @@ impl Query {
         } else if !ranked.contains(&true) || layout.partitions.is_empty() {
             return note(format!("{name} does not say in what order its jobs wait"));
         }
-        let scores = scores(site, cluster, cluster.viewer(caller.owner()), &listing)
+        let scores = scores(site, cluster, cluster.poll_uid(caller.owner()), &listing)
             .await
             .unwrap_or_else(|why| {
                 found.notes.push(format!("{name} does not give the factors: {why}"));
@@ -148,7 +148,7 @@ impl Query {
         caller: &Caller,
         query: &api::PriorityQuery,
     ) -> Result<api::Priorities, RequestError> {
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let named = self.clusters.named(&site, query.cluster.as_deref())?;
         let mut jobs = Vec::new();
         if let Some(id) = &query.id {

@@ -27,7 +27,7 @@ impl Query {
         let views = self.clusters.spool_files(&job).inspect(vec![place]).await;
         let has_ended =
             matches!(&views[..], [SpoolView::Read(contents)] if contents.receipt.is_some());
-        (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().attend_to(&job))
+        (has_ended && !job.state.is_final()).then(|| self.clusters.snapshot().wake_for(&job))
     }
 
     pub(crate) async fn watch_receipt(&self, uid: u32, id: JobId) -> Infallible {

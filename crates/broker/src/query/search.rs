@@ -33,7 +33,7 @@ impl Query {
         mut search: Search,
         clusters: Option<&str>,
     ) -> Result<JobPage, RequestError> {
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         search.clusters = self.clusters.named(&site, clusters)?;
         search.viewer = (!caller.is_admin).then(|| {
             let open = site.clusters.keys().filter(|name| caller.sees_others_on(name));

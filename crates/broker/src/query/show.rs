@@ -16,7 +16,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 impl Query {
     pub async fn show(&self, caller: &Caller, name: &str) -> Result<api::JobDetail, RequestError> {
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let id = self.resolve_one(caller, name).await?.id;
         let (job, mut history) =
             self.jobs.ledger.read(move |r| Ok((r.job(id)?, r.history(id)?))).await?;

@@ -41,7 +41,7 @@ fn headline(shown: &api::Job) -> String {
 }
 
 /// Explains how the job came to its cluster.
-fn way_there(job: &Job) -> Vec<String> {
+fn routing_explanation(job: &Job) -> Vec<String> {
     let routing = &job.routing;
     if job.is_adopted() {
         return vec![format!(
@@ -116,7 +116,7 @@ impl Query {
         name: &str,
         recency: Recency,
     ) -> Result<api::Why, RequestError> {
-        let site = self.clusters.warmed_up().await;
+        let site = self.clusters.await_first_polls().await;
         let job = self.resolve_one(caller, name).await?;
         let shown = job_view(&site, &job);
         let mut lines = vec![headline(&shown)];
@@ -135,7 +135,7 @@ impl Query {
             (job.restarts > 0)
                 .then(|| format!("it has been requeued {}", counted(job.restarts, "time"))),
         );
-        lines.extend(way_there(&job));
+        lines.extend(routing_explanation(&job));
         lines.extend(self.missing_race_attempts(&site, &job));
 
         let routing = &job.routing;

@@ -126,15 +126,16 @@ impl Accounting {
         let woken = Arc::clone(home);
         let shared = Arc::clone(&self.0);
         home.spawn(async move {
-            let mut by_viewer: HashMap<_, Vec<Job>> = HashMap::new();
-            jobs.into_iter()
-                .for_each(|job| by_viewer.entry(woken.viewer(&job.owner)).or_default().push(job));
-            let each = by_viewer
+            let mut by_poll_uid: HashMap<_, Vec<Job>> = HashMap::new();
+            jobs.into_iter().for_each(|job| {
+                by_poll_uid.entry(woken.poll_uid(&job.owner)).or_default().push(job)
+            });
+            let each = by_poll_uid
                 .iter()
-                .map(|(viewer, jobs)| ask_members(&site, &woken.name, *viewer, jobs));
+                .map(|(poll_uid, jobs)| ask_members(&site, &woken.name, *poll_uid, jobs));
             let accounts = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
                 let silent = |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
-                vec![by_viewer.values().flatten().map(silent).collect()]
+                vec![by_poll_uid.values().flatten().map(silent).collect()]
             });
             let accounts = accounts.into_iter().flatten();
             let mut answers = shared.lock();
@@ -150,7 +151,7 @@ impl Accounting {
 async fn ask_members(
     site: &SiteSnapshot,
     home: &str,
-    viewer: Option<u32>,
+    poll_uid: Option<u32>,
     jobs: &[Job],
 ) -> HashMap<Absence, AccountingAnswer> {
     let mut accounts: HashMap<_, _> =
@@ -164,7 +165,7 @@ async fn ask_members(
             .filter_map(|(job, attempt)| Some((absence(job), lookup(job, attempt)?)))
             .unzip();
         let answer = match site.member(home, member) {
-            Some(member) => match member.cluster.adapter_as(viewer).accounting() {
+            Some(member) => match member.cluster.adapter_as(poll_uid).accounting() {
                 Some(accounting) => accounting.final_records(&lookups).await,
                 None => Ok(Vec::new()),
             },

@@ -38,7 +38,7 @@ struct Tries {
 
 impl Tries {
     /// Whether to send the command, given that a listing from `as_of` still shows no effect.
-    fn call_for_another(&self, what: &CommandKind, as_of: Timestamp) -> bool {
+    fn is_due(&self, what: &CommandKind, as_of: Timestamp) -> bool {
         let seconds = match (self.made, what) {
             (0, _) => return true,
             // A requeue that is repeated too soon could stop the new run as well.
@@ -54,7 +54,7 @@ impl Tries {
 pub struct CommandSender(Arc<Mutex<HashMap<PendingCommand, Tries>>>);
 
 impl CommandSender {
-    pub fn tell(
+    pub fn send(
         &self,
         shared: &Arc<Reconcile>,
         site: &SiteSnapshot,
@@ -80,7 +80,7 @@ impl CommandSender {
             let tries = tried.entry(command.clone()).or_default();
             // A native id can be reissued, so it is used only if a listing that is newer than the
             // request confirms it.
-            if given_at.is_some_and(|at| *as_of < at) || !tries.call_for_another(what, *as_of) {
+            if given_at.is_some_and(|at| *as_of < at) || !tries.is_due(what, *as_of) {
                 continue;
             }
             let origin_has_it = match polls.poll(submitted_to, origin, &job.owner) {
@@ -135,11 +135,11 @@ impl CommandSender {
 /// Returns the commands' native ids without duplicates. The tasks of an array that is addressed as
 /// a whole share one id.
 fn native_ids<'a>(commands: impl IntoIterator<Item = &'a PendingCommand>) -> Vec<String> {
-    let mut told = HashSet::new();
+    let mut sent = HashSet::new();
     commands
         .into_iter()
         .map(|command| &command.native_id)
-        .filter(|id| told.insert(*id))
+        .filter(|id| sent.insert(*id))
         .cloned()
         .collect()
 }
@@ -212,8 +212,8 @@ impl Reconcile {
         what: CommandKind,
         commands: &[PendingCommand],
     ) {
-        let told = self.send_if_unchanged(&*cluster.adapter_as(actor), &what, commands).await;
-        let refused = told.unwrap_or_else(|AdapterError(why)| {
+        let sent = self.send_if_unchanged(&*cluster.adapter_as(actor), &what, commands).await;
+        let refused = sent.unwrap_or_else(|AdapterError(why)| {
             tracing::warn!(cluster = cluster.name, why, ?what, "a command went unanswered");
             Vec::new()
         });

@@ -5,20 +5,18 @@ mod accounting;
 mod commands;
 mod controller_restart;
 mod poll_snapshot;
+mod spool_work;
 mod stage_out;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
 use jiff::SignedDuration;
 use onequeue_auth::Users;
-use onequeue_model::gate::Entry;
 use onequeue_model::lifecycle::{
-    AccountingAnswer, Action, Evidence, SpoolView, Transition, advance, needs_spool, seen_at,
+    AccountingAnswer, Action, Evidence, SpoolView, Transition, advance, seen_at,
 };
 use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
-use onequeue_spool::JobFiles;
 use onequeue_spool::wrapper::messages_for_user;
 use tokio::time::Instant;
 
@@ -27,11 +25,12 @@ use self::commands::CommandSender;
 pub use self::commands::{LEFT_THE_QUEUE, confirm_native_id};
 use self::controller_restart::{Checked, is_listed_run};
 use self::poll_snapshot::PollSnapshot;
+use self::spool_work::concurrently;
 use crate::adoption::Adoption;
-use crate::clusters::{Cluster, Clusters, ManagedCluster, SiteSnapshot, advised, rest_after};
-use crate::jobs::{Jobs, output_path, spool_directory};
+use crate::clusters::{Cluster, Clusters, ManagedCluster, SiteSnapshot, rest_after};
+use crate::jobs::Jobs;
 use crate::keyed_lock::KeyedLock;
-use crate::{crash, tasks};
+use crate::tasks;
 
 pub struct Reconcile {
     users: Arc<Users>,
@@ -112,10 +111,10 @@ impl Reconciler {
         checked: &mut Checked,
     ) {
         let decisions = self.decide(site, home, polls, checked).await;
-        side_by_side(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
+        concurrently(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
 
-        let mut tells = Vec::new();
+        let mut wanted_commands = Vec::new();
         let mut lookups = Vec::new();
         let mut finished = Vec::new();
         let mut appends = Vec::new();
@@ -125,7 +124,7 @@ impl Reconciler {
             // the polls.
             let news = changed && (!job.is_adopted() || job.control.is_some());
             if news {
-                site.count_starts(before, job, self.shared.users.is_multi_user);
+                site.count_launches(before, job, self.shared.users.is_multi_user);
             }
             for action in actions {
                 match action {
@@ -135,10 +134,10 @@ impl Reconciler {
                         appends.push(self.append(job, *index, entry))
                     }
                     Action::CopyOut => self.shared.copy_out(job),
-                    Action::Command(tell) => tells.push((job, tell)),
-                    Action::Describe if changed => site
-                        .related(&job.submitted_to)
-                        .for_each(|member| member.doubt_description()),
+                    Action::Command(send) => wanted_commands.push((job, send)),
+                    Action::Describe if changed => {
+                        site.related(&job.submitted_to).for_each(|member| member.suspect_restart())
+                    }
                     Action::Describe => {}
                     Action::AskAccounting => lookups.push(job),
                     Action::LookAgain { submitted_to, members } => {
@@ -150,8 +149,8 @@ impl Reconciler {
                 }
             }
         }
-        side_by_side(appends).await;
-        self.commands.tell(&self.shared, site, polls, &tells);
+        concurrently(appends).await;
+        self.commands.send(&self.shared, site, polls, &wanted_commands);
         self.accounting.ask(site, &self.cluster, &lookups);
         self.clean_up(finished).await;
     }
@@ -190,10 +189,10 @@ impl Reconciler {
         let mut starts = HashMap::new();
         for Job { owner, .. } in jobs.iter().map(Arc::as_ref) {
             let read = || (site.controllers_as_of(home, owner), site.controllers(home, owner));
-            starts.entry(self.cluster.viewer(owner)).or_insert_with(read);
+            starts.entry(self.cluster.poll_uid(owner)).or_insert_with(read);
         }
         let starts_for =
-            |job: &Job| starts.get(&self.cluster.viewer(&job.owner)).copied().unwrap_or_default();
+            |job: &Job| starts.get(&self.cluster.poll_uid(&job.owner)).copied().unwrap_or_default();
         let controllers = |job: &Job| starts_for(job).1;
         let checked_before = std::mem::take(checked);
         let mut unchecked = HashSet::new();
@@ -225,7 +224,7 @@ impl Reconciler {
             });
             seen.insert(job.id, times.collect());
             let description = descriptions
-                .entry(self.cluster.viewer(&job.owner))
+                .entry(self.cluster.poll_uid(&job.owner))
                 .or_insert_with(|| home.description(&job.owner));
             // Until the scheduler has described itself, assume that it has accounting that is yet
             // to be asked.
@@ -265,78 +264,6 @@ impl Reconciler {
         decisions
     }
 
-    async fn inspect(
-        &self,
-        jobs: &[Arc<Job>],
-        observations: &[Vec<Observation<'_>>],
-        unchecked: &HashSet<JobId>,
-    ) -> HashMap<JobId, SpoolView> {
-        let wanted = jobs
-            .iter()
-            .zip(observations)
-            .filter(|(job, seen)| needs_spool(job, seen) || unchecked.contains(&job.id));
-        let place =
-            |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.submission_id.clone()?));
-        let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
-        let look = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
-            ids.into_iter().zip(runner.inspect(dirs).await)
-        };
-        let views = side_by_side(self.by_runner(places).map(look)).await;
-        let mut views: HashMap<_, _> = views.into_iter().flatten().collect();
-        for view in views.values_mut() {
-            match view {
-                SpoolView::Read(contents) => {
-                    contents.stated_end = self
-                        .cluster
-                        .adapter
-                        .messages()
-                        .and_then(|messages| messages.stated_end(&contents.messages))
-                }
-                SpoolView::Unreadable(why) => {
-                    *why = advised(std::mem::take(why), &self.cluster.name)
-                }
-                SpoolView::Missing => {}
-            }
-        }
-        views
-    }
-
-    /// Groups items by the runner that reaches their jobs' directories.
-    fn by_runner<'a, T>(
-        &self,
-        things: impl Iterator<Item = (&'a Job, T)>,
-    ) -> impl Iterator<Item = (Arc<dyn JobFiles>, Vec<JobId>, Vec<T>)> {
-        let mut parts = BTreeMap::new();
-        for (job, thing) in things {
-            let key = (job.owner.uid, job.spool().map(|spool| &spool.host));
-            let (_, ids, things) = parts
-                .entry(key)
-                .or_insert_with(|| (self.shared.clusters.spool_files(job), Vec::new(), Vec::new()));
-            ids.push(job.id);
-            things.push(thing);
-        }
-        parts.into_values()
-    }
-
-    /// Appends the scheduler's last messages to the job's error file, where the user would find
-    /// them without the wrapper. This happens before anybody is told that the job has ended.
-    async fn deliver_messages(&self, Decision { before, step, messages }: &Decision) -> Option<()> {
-        let job = &step.job;
-        if messages.is_empty() || before.state.is_final() || !job.state.is_final() {
-            return None;
-        }
-        let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
-        let run = format!("{}.{}", attempt.submission_id.as_ref()?, attempt.restarts);
-        let file = output_path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
-        // If this fails, the job's history still has the messages.
-        self.shared
-            .clusters
-            .spool_files(job)
-            .deliver(spool_directory(job)?, run, messages, file.into())
-            .await
-            .ok()
-    }
-
     /// Stores the decisions, and returns those that hold. A decision is discarded if its job has
     /// changed since.
     pub async fn store(&self, decisions: Vec<Decision>) -> Vec<Decision> {
@@ -367,55 +294,4 @@ impl Reconciler {
         }
         standing
     }
-
-    async fn append(&self, job: &Job, index: usize, entry: &Entry) {
-        let Some(dir) = spool_directory(job) else { return };
-        crash::point("closing");
-        match self.shared.clusters.spool_files(job).append(dir, index, entry.clone()).await {
-            Ok(_) => self.cluster.wake_reconciler.notify_one(),
-            Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
-        }
-        crash::point("shut");
-    }
-
-    async fn clean_up(&self, ids: Vec<JobId>) {
-        let Jobs { ledger, directory_locks, .. } = &*self.shared.jobs;
-        // While this lock is held, a job that is requeued cannot be staged, so it is staged after
-        // the removal.
-        let take = |id: JobId| {
-            let turn = directory_locks.take(id)?;
-            let job = ledger.open_job(id).filter(|job| job.state.is_final())?;
-            Some((job, turn))
-        };
-        let jobs: Vec<_> = ids.into_iter().filter_map(take).collect();
-        let dirs = jobs.iter().filter_map(|(job, _)| Some((&**job, spool_directory(job)?)));
-        let remove = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
-            ids.into_iter().zip(runner.clean_up(dirs).await)
-        };
-        let removed = side_by_side(self.by_runner(dirs).map(remove)).await.into_iter().flatten();
-        let never_made =
-            jobs.iter().filter(|(job, _)| spool_directory(job).is_none()).map(|(job, _)| job.id);
-        let gone: Vec<JobId> =
-            removed.filter_map(|(id, gone)| gone.then_some(id)).chain(never_made).collect();
-        if gone.is_empty() {
-            return;
-        }
-        let mark = |job: &mut Job, _| {
-            onequeue_model::lifecycle::record_directory_removed(job);
-            ((), Vec::new())
-        };
-        let write = ledger.write(move |transaction| {
-            gone.into_iter().try_for_each(|id| transaction.update(id, mark).map(drop))
-        });
-        if self.shared.jobs.ok_or_log(write.await).is_some() {
-            self.cluster.wake_reconciler.notify_one();
-        }
-    }
-}
-
-/// Runs the futures concurrently, so that one user's slow files or connection delay the others only
-/// once, and not once for each job.
-async fn side_by_side<F: Future>(tasks: impl IntoIterator<Item = F>) -> Vec<F::Output> {
-    let tasks: Vec<F> = tasks.into_iter().collect();
-    stream::iter(tasks).buffer_unordered(32).collect().await
 }

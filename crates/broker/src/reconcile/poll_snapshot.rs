@@ -40,7 +40,7 @@ impl<'a> PollSnapshot<'a> {
         };
         let is_anothers = cluster.access.only_user != Some(owner.uid);
         let leaves_out = |poll: &Poll| matches!(poll, Poll::Answered(listing) if listing.is_own_only && is_anothers);
-        let poll = self.polls.get(&(cluster.name.as_str(), cluster.viewer(owner)));
+        let poll = self.polls.get(&(cluster.name.as_str(), cluster.poll_uid(owner)));
         poll.filter(|poll| !leaves_out(poll)).unwrap_or(&Poll::NotAsked)
     }
 

@@ -127,7 +127,7 @@ impl Invocation<'_> {
         });
         write.await.map_err(|error| error.to_string())?;
         for job in &jobs {
-            self.site.attend_to(job);
+            self.site.wake_for(job);
         }
         // A poll now lets the user's next `squeue` show the change.
         let active = jobs.iter().filter(|job| job.state != State::Ending);

@@ -52,8 +52,10 @@ impl Invocation<'_> {
             let own_weights = inventory.weights().unwrap_or_default();
             weights = std::array::from_fn(|factor| weights[factor].max(own_weights[factor]));
             let cluster = &managed.cluster;
-            let Poll::Answered(listing) = clusters.caught_up(cluster, user).await else { continue };
-            let scores = scores(&self.site, cluster, cluster.viewer(user), &listing).await;
+            let Poll::Answered(listing) = clusters.fresh_listing(cluster, user).await else {
+                continue;
+            };
+            let scores = scores(&self.site, cluster, cluster.poll_uid(user), &listing).await;
             let layout = clusters.loads.layout(name).unwrap_or_default();
             queues.push((name.as_str(), listing, layout, scores.unwrap_or_default()));
         }

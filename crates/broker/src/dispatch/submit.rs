@@ -1,0 +1,198 @@
+//! The steps of one submit, from the check of access to the recorded answer.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use onequeue_adapters::SubmitRequest;
+use onequeue_model::dispatch::{self, Submitted};
+use onequeue_model::gate::{Entry, Gate};
+use onequeue_model::{Attempt, Job, JobId, Owner, SubmissionId};
+use onequeue_spool::native_index;
+use tokio::sync::Semaphore;
+
+use super::Dispatch;
+use super::stage_in::{StageError, Staged};
+use crate::clusters::{Cluster, SiteSnapshot, SubmitTarget};
+use crate::crash;
+use crate::jobs::spool_directory;
+
+impl Dispatch {
+    pub(super) async fn record_stage_error(
+        &self,
+        cluster: &Cluster,
+        jobs: &[Arc<Job>],
+        error: StageError,
+    ) {
+        let ids = jobs.iter().map(|job| job.id).collect();
+        let name = cluster.name.clone();
+        let record = move |job: &mut Job, now| match &error {
+            StageError::Unreached(why) => dispatch::cluster_unreachable(job, &name, why, now),
+            StageError::Obstacle(why) => dispatch::preparation_failed(job, &name, why, now),
+        };
+        self.jobs.update_each(ids, record).await;
+    }
+
+    /// Submits one batch. Returns `None` if it stopped before the submit command, in which case the
+    /// jobs are retried or recovered later.
+    pub(super) async fn make_attempts(
+        &self,
+        cluster: &Cluster,
+        ids: &[JobId],
+        refused_array: Option<JobId>,
+        submits: &Semaphore,
+    ) -> Option<Submitted> {
+        let mut turns = Vec::new();
+        for id in ids {
+            turns.push(self.jobs.directory_locks.wait_for(*id).await);
+        }
+        let site = self.clusters.snapshot();
+        let now = onequeue_clock::now();
+        let jobs = ids.iter().filter_map(|id| self.jobs.ledger.open_job(*id));
+        let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
+        let managed = site.clusters.get(&cluster.name)?;
+        let as_array = jobs.len() > 1;
+        let spec = &managed.spec;
+        let scheduler = &managed.description(&jobs.first()?.owner)?;
+        crash::point("recorded");
+        if let Some(why) = self.access_refusal(&site, &jobs.first()?.owner, &cluster.name).await {
+            self.record_stage_error(cluster, &jobs, StageError::Obstacle(why)).await;
+            return None;
+        }
+
+        let Staged { mut request, gates, attempt } = match self.stage(managed, &jobs).await {
+            Ok(staged) => staged,
+            Err(error) => {
+                self.record_stage_error(cluster, &jobs, error).await;
+                return None;
+            }
+        };
+        spec.file.name_map.translate(&mut request);
+        request.cluster_constraint.take_if(|_| spec.reach(&cluster.name).len() == 1);
+        let excluded = &jobs.first()?.routing.excluded;
+        let SubmitTarget { members, reach, pins } = spec.aim(&cluster.name, excluded, as_array);
+        crash::point("staged");
+
+        let _submit = submits.acquire().await;
+        let token = (self.jobs.random_id)();
+        let _flight = self.jobs.submits_in_flight.take(token.clone());
+        let pin = if pins { members.clone() } else { Vec::new() };
+        let submitted_to = cluster.name.clone();
+        let token = &token;
+        let controllers = site.controllers(managed, &jobs.first()?.owner);
+        let attempt = Attempt {
+            submission_id: Some(token.clone()),
+            submitted_to,
+            eligible: reach,
+            members,
+            controllers,
+            lists_ended_seconds: Some(scheduler.lists_ended_seconds),
+            partition: request.resources.partition.clone(),
+            ..attempt
+        };
+        let intended = self.intend(&jobs, gates, attempt, as_array).await?;
+        crash::point("intended");
+
+        let opened = self.open_gates(intended, token).await;
+        drop(turns);
+        let job = opened.first()?;
+        crash::point("opened");
+
+        let tasks = if as_array { &opened[..] } else { &[] };
+        let pin = &pin;
+        let needs_staging = job.routing.needs_staging.contains(&cluster.name);
+        let launch =
+            SubmitRequest { job, tasks, request: &request, token, scheduler, pin, needs_staging };
+        let before = cluster.poll_for(&job.owner);
+        let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
+        crash::point("submitted");
+        let result = self
+            .reject_if_limit_is_permanent(cluster, (&opened, token), &before, refused_array, result)
+            .await;
+
+        self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
+        crash::point("answered");
+        for member in spec.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
+            member.cluster.expect_change();
+        }
+        if job.submitted_to != cluster.name || !matches!(result, Submitted::Accepted { .. }) {
+            site.wake_reconciler(&job.submitted_to);
+        }
+        Some(result)
+    }
+
+    /// Records the intent to submit each job that is still due. Returns each such job with the
+    /// index and the `open` entry for its gate.
+    async fn intend(
+        &self,
+        jobs: &[Arc<Job>],
+        gates: Vec<Gate>,
+        attempt: Attempt,
+        as_array: bool,
+    ) -> Option<Vec<(Job, usize, Entry)>> {
+        let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
+        let write = self.jobs.ledger.write(move |transaction| {
+            let mut intended = Vec::new();
+            for (id, gate) in ids.into_iter().zip(gates) {
+                let intend = |job: &mut Job, now| {
+                    let attempt = Attempt {
+                        native_index: native_index(job).filter(|_| as_array),
+                        ..attempt.clone()
+                    };
+                    let open = dispatch::intend(job, attempt, &gate, now);
+                    (open.map(|open| (job.clone(), gate.0.len(), open)), Vec::new())
+                };
+                intended.extend(transaction.update(id, intend)?.flatten());
+            }
+            Ok(intended)
+        });
+        self.jobs.ok_or_log(write.await)
+    }
+
+    /// Writes the `open` entries, and returns the jobs whose gates now admit the new attempt.
+    async fn open_gates(
+        &self,
+        intended: Vec<(Job, usize, Entry)>,
+        token: &SubmissionId,
+    ) -> Vec<Job> {
+        let mut opened = Vec::new();
+        for (job, index, open) in intended {
+            let dir = spool_directory(&job).unwrap_or_default();
+            let result = match self.clusters.spool_files(&job).append(dir, index, open).await {
+                Ok(true) => {
+                    opened.push(job);
+                    continue;
+                }
+                Ok(false) => Submitted::Postponed("its gate was taken first".to_owned()),
+                Err(error) if error.kind() == ErrorKind::NotConnected => {
+                    Submitted::Postponed(error.to_string())
+                }
+                Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
+            };
+            self.record_answer(vec![job.id], token, &result).await;
+        }
+        opened
+    }
+
+    async fn record_answer(&self, ids: Vec<JobId>, token: &SubmissionId, result: &Submitted) {
+        let token = token.clone();
+        let result = result.clone();
+        self.jobs
+            .update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now))
+            .await;
+    }
+
+    /// Returns why the owner may not use the cluster now. Access can have been withdrawn since the
+    /// submit.
+    async fn access_refusal(
+        &self,
+        site: &SiteSnapshot,
+        owner: &Owner,
+        name: &str,
+    ) -> Option<String> {
+        let why = match self.users.require(owner.uid).await {
+            Ok(local_user) => site.objection(&local_user, name)?,
+            Err(error) => error.problem.message,
+        };
+        Some(format!("{} may not use {name}: {why}", owner.name))
+    }
+}
