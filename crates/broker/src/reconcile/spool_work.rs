@@ -12,7 +12,7 @@ use onequeue_spool::JobFiles;
 use super::{Decision, Reconciler};
 use crate::clusters::with_ssh_advice;
 use crate::jobs::{Jobs, output_path, spool_directory};
-use crate::{crash, tasks};
+use crate::crash;
 
 impl Reconciler {
     pub(super) async fn inspect(
