@@ -74,7 +74,8 @@ impl Invocation<'_> {
     ) -> Result<Option<Resolved>, RequestError> {
         let Self { broker, site, caller, .. } = self;
         let is_acted_on = !matches!(self.command, "squeue" | "sacct" | "sprio");
-        let number = Number { value: id.number, scope, inside: self.calling_job(), is_acted_on };
+        let number =
+            Number { value: id.number, scope, calling_job: self.calling_job(), is_acted_on };
         let Some(job) = broker.query.job_with_own_id(site, caller, number).await? else {
             return self.resolve_native_id(id, scope, from_accounting).await;
         };

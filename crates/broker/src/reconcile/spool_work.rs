@@ -11,8 +11,8 @@ use onequeue_spool::JobFiles;
 
 use super::{Decision, Reconciler};
 use crate::clusters::with_ssh_advice;
-use crate::jobs::{Jobs, output_path, spool_directory};
 use crate::crash;
+use crate::jobs::{Jobs, output_path, spool_directory};
 
 impl Reconciler {
     pub(super) async fn inspect(
