@@ -113,7 +113,10 @@ impl Reconciliation<'_> {
     /// Handles a launch that failed because the job's directory was lost. Submits the job again,
     /// which makes the directory anew, unless an earlier launch may have run the script to its end.
     pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
+        // Only a listing gives the restart count. A record from accounting may be of a later launch.
+        let is_count_known = matches!(attempt.native_state, Some(NativeState::Ended(_)));
         attempt.current_claim().is_none()
+            && is_count_known
             && attempt.restarts <= attempt.admitted_restarts
             && self.relaunch(attempt, "its directory in the spool was deleted while it waited")
     }

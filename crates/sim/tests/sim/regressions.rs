@@ -242,3 +242,17 @@ fn held_job_that_is_to_move_can_be_released_after_its_directory_is_purged() {
     story.request(30 * SECOND, job, Request::Release);
     story.play(1).assert(job, State::Completed, Some(0), 1);
 }
+
+#[test]
+fn job_is_not_submitted_again_on_a_failed_launch_that_only_accounting_shows() {
+    let endings = plays(&slurm(), SECOND, |story, number| {
+        // While the daemon is down, the job runs, is requeued by a controller that forgot its end,
+        // and fails to launch because its directory is gone.
+        story.submit(&["--hold"], 8 * SECOND, &[(None, 0)]);
+        story.at(5 * SECOND, Action::Kill { after_steps: 1, downtime: 10 * MINUTE });
+        story.at(20 * SECOND, Action::ActDirectly(1, Command::Release));
+        story.at(28 * SECOND + 150 * number, Action::Fault(Fault::Crash(0, SECOND)));
+        story.at(35 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
+    });
+    assert_some_play_shows(&endings, "CouldNotOpenLog");
+}
