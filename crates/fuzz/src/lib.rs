@@ -146,7 +146,8 @@ fn drop_in(text: &str) -> Option<()> {
 /// What a job can write into its directory, and what a host answers.
 fn spool(input: &[u8]) -> bool {
     let text = &lossy(input);
-    let (receipt, entry) = (Receipt::parse(text), Entry::from_text(text));
+    let receipt = Receipt::parse(text);
+    let entry = Entry::from_text(text);
     assert_eq!(Entry::from_text(&entry.to_text(&token())), entry);
     keep((
         SubmissionId::find_in(text),

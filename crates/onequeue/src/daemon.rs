@@ -21,14 +21,14 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Error;
-use crate::{launcher, site};
+use crate::{autostart, site};
 
 /// The exit code of a daemon that lost the race to another, which is no failure.
 pub const NOT_NEEDED: u8 = 3;
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
 const LOOK_AT_SOCKET: Duration = Duration::from_secs(2);
 
-/// Few threads, since a login node has many cores and a daemon for each of its users.
+/// The runtime has few threads, since a login node has many cores and a daemon for each of its users.
 pub fn runtime() -> Builder {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(2);
@@ -37,7 +37,7 @@ pub fn runtime() -> Builder {
 
 /// `service_user` is given only by the first process of a site's daemon.
 pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, Error> {
-    // What its starter had open must reach neither the service's account nor any job.
+    // Files that the parent process had open must reach neither the service's user nor any job.
     close_fds::set_fds_cloexec(3, &[]);
     let paths = Paths::from_environment(!on_demand && nix::unistd::geteuid().is_root())?;
     let site = match service_user {
@@ -49,7 +49,7 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     };
     onequeue_exec::umask::make_private();
     if on_demand {
-        // Away from the terminal of the command that started it, and from its Ctrl-C.
+        // Leave the terminal of the command that started the daemon, so that its Ctrl-C does no harm.
         let _ = nix::unistd::setsid();
     }
     tracing_subscriber::fmt()
@@ -99,10 +99,11 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     Ok(0)
 }
 
-/// Gives nothing if another daemon runs here.
+/// Takes ownership of the ledger. Returns `None` if another daemon runs on this host.
 async fn own(paths: &Paths) -> Result<Option<Ownership>, Problem> {
-    launcher::make_state_directory(paths)?;
-    let (lock, host) = (paths.lock(), onequeue_exec::host_name());
+    autostart::make_state_directory(paths)?;
+    let lock = paths.lock();
+    let host = onequeue_exec::host_name();
     // A command that only looks at the lock holds it for a moment.
     for _ in 0..5 {
         let error = match Ownership::take(&lock, &host) {

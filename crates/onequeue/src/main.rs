@@ -1,11 +1,11 @@
 //! The `onequeue` binary: the daemon, and the commands that are its clients.
 
+mod autostart;
 mod cli;
 mod client;
 mod commands;
 mod daemon;
 mod error;
-mod launcher;
 mod progress;
 mod shims;
 mod site;

@@ -38,7 +38,8 @@ fn column_widths(columns: &[(&str, Fit)], natural: &[usize], max_width: usize) -
         columns.iter().enumerate().rev().filter(|(_, (_, fit))| matches!(fit, Fit::Optional))
     {
         if total(&minimum) > max_width {
-            (minimum[index], widths[index]) = (0, 0);
+            minimum[index] = 0;
+            widths[index] = 0;
         }
     }
     while total(&widths) > max_width {

@@ -21,7 +21,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep};
 
 use self::remote::RemoteDaemon;
-use crate::{launcher, terminal};
+use crate::{autostart, terminal};
 
 /// No request takes this long, so only a frozen daemon reaches the timeout.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(90);
@@ -136,7 +136,7 @@ impl Client {
         grace: Duration,
     ) -> Result<Result<Response<Bytes>, NoReply>, Problem> {
         let Some(daemon) = &self.remote else {
-            return Ok(exchange(launcher::connect(&self.paths, grace).await?, request).await);
+            return Ok(exchange(autostart::connect(&self.paths, grace).await?, request).await);
         };
         let stream = daemon.connect(grace).await?;
         let payload = munge_payload(request.method().as_str(), request.uri().path());

@@ -19,7 +19,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::launcher;
+use crate::autostart;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const URL_VARIABLE: &str = "$ONEQUEUE_URL";
@@ -81,7 +81,7 @@ impl RemoteDaemon {
     /// restarted.
     pub async fn connect(&self, grace: Duration) -> Result<TlsStream<TcpStream>, Problem> {
         let host = self.name.to_str();
-        let deadline = Instant::now() + launcher::SITE_PATIENCE * grace;
+        let deadline = Instant::now() + autostart::SITE_PATIENCE * grace;
         let stream = loop {
             let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*host, self.port))).await;
             match connected.unwrap_or_else(|elapsed| Err(elapsed.into())) {
@@ -92,7 +92,7 @@ impl RemoteDaemon {
                         "the site's daemon at {host}:{} cannot be reached: {error}",
                         self.port
                     );
-                    return Err(Problem { message, ..launcher::site_is_down() }.at(URL_VARIABLE));
+                    return Err(Problem { message, ..autostart::site_is_down() }.at(URL_VARIABLE));
                 }
             }
         };

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::client::Client;
 use crate::client::remote::RemoteDaemon;
 use crate::error::Error;
-use crate::{client, launcher, terminal};
+use crate::{autostart, client, terminal};
 
 const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -24,7 +24,7 @@ async fn stop_personal_daemon(paths: &Paths) -> Result<bool, Problem> {
         stopped.is_none_or(|stopped_pid| holder.pid.is_none_or(|pid| pid == stopped_pid))
     }) {
         if stopped.is_none()
-            && let Some(stream) = launcher::try_connect(paths).await?
+            && let Some(stream) = autostart::try_connect(paths).await?
             && let Ok(reply) =
                 client::exchange(stream, client::request("stop", Some(&()), None)?).await
         {
@@ -42,7 +42,7 @@ async fn stop_personal_daemon(paths: &Paths) -> Result<bool, Problem> {
 /// Stops a site's daemon, and returns false if none was running. Only root can read the lock, so
 /// only root waits for the daemon to exit.
 async fn stop_site_daemon(paths: Paths, is_remote: bool) -> Result<bool, Problem> {
-    if !is_remote && launcher::try_connect(&paths).await?.is_none() {
+    if !is_remote && autostart::try_connect(&paths).await?.is_none() {
         return Ok(false);
     }
     let lock = paths.lock();

@@ -13,7 +13,7 @@ use serde_json::{Map, json};
 
 use self::staging::Staging;
 use crate::error::Error;
-use crate::{launcher, terminal};
+use crate::{autostart, terminal};
 
 pub const HELP: &str = "\
 The libraries are npm packages at fixed versions, so this command needs npm and access to its
@@ -54,7 +54,7 @@ fn default_directory() -> Result<PathBuf, Problem> {
     // Create the state directory privately now. It would be world-readable if it were created as a
     // parent of `dir`.
     if dir.starts_with(&paths.state) && !paths.is_site() {
-        launcher::make_state_directory(&paths)?;
+        autostart::make_state_directory(&paths)?;
     }
     Ok(dir)
 }

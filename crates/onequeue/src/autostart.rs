@@ -19,7 +19,7 @@ use crate::daemon;
 const START_WAIT: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
-/// How many times longer the restart of a site's daemon is given, which its clients cannot hasten.
+/// A client waits this many times longer for a site's daemon, which it cannot start itself.
 pub const SITE_PATIENCE: u32 = 15;
 
 pub fn site_is_down() -> Problem {
@@ -31,7 +31,7 @@ pub fn site_is_down() -> Problem {
 pub fn make_state_directory(paths: &Paths) -> Result<(), Problem> {
     let make = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&paths.state)?;
-        // Files that root made here would lock their user out.
+        // Files that root created here would lock the directory's owner out.
         match paths.ledger().metadata() {
             Ok(ledger) if ledger.uid() != nix::unistd::geteuid().as_raw() => {
                 Err(io::Error::other("its ledger is another user's"))
@@ -45,7 +45,7 @@ pub fn make_state_directory(paths: &Paths) -> Result<(), Problem> {
     })
 }
 
-/// Gives nothing if no daemon listens.
+/// Returns `None` if no daemon listens.
 pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
     match socket::connect(&paths.socket()).await {
@@ -64,10 +64,11 @@ pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
     }
 }
 
-/// Starts no daemon during the `grace`, which leaves time for one that is being restarted. A site's
-/// is never started.
+/// Connects, and starts a personal daemon if none has answered within `grace`. That wait leaves time
+/// for a daemon that is being restarted. A site's daemon is never started here.
 pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Problem> {
-    let (began, mut child) = (Instant::now(), None::<Child>);
+    let began = Instant::now();
+    let mut child = None::<Child>;
     let trouble = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
     loop {
         if let Some(stream) = try_connect(paths).await? {
