@@ -1,1 +1,1 @@
-"""The seeded fault campaign. scripts/campaign runs it; docs/contributors/reliability.md describes it."""
+"""The seeded fault campaign, which scripts/campaign runs. See docs/contributors/reliability.md."""
