@@ -128,7 +128,18 @@ impl Lab {
     /// Runs Slurm's own commands as the user.
     #[track_caller]
     pub fn slurm(&self, cluster: &str, line: &str) -> String {
-        self.ok(&format!("export SLURM_CONF={}; {line}", self.conf(cluster)))
+        let line = format!("export SLURM_CONF={}; {line}", self.conf(cluster));
+        let mut output = String::new();
+        // Slurm refuses to change a job for a moment while it registers the job with slurmdbd.
+        until("Slurm has registered the job", || {
+            let ran = self.sh(&line);
+            let is_registering = ran.code != 0 && ran.stderr.contains("the DB index is being set");
+            if !is_registering {
+                output = ran.ok();
+            }
+            !is_registering
+        });
+        output
     }
 
     #[track_caller]
