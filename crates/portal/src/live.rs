@@ -57,7 +57,7 @@ struct Viewer {
     uri: Uri,
     changes: watch::Receiver<u64>,
     /// Signals changes of launched apps, if the page shows their cards.
-    app_news: Option<watch::Receiver<()>>,
+    card_changes: Option<watch::Receiver<()>>,
     /// The hash and the size of what was last sent.
     sent: Option<(u64, usize)>,
 }
@@ -85,10 +85,10 @@ impl Viewer {
             if let Some((_, size)) = self.sent {
                 sleep(MIN_INTERVAL.max(Duration::from_secs_f32(size as f32 / BYTES_PER_SECOND)))
                     .await;
-                let app_news = async { self.app_news.as_mut()?.changed().await.ok() };
+                let card_changes = async { self.card_changes.as_mut()?.changed().await.ok() };
                 tokio::select! {
                     _ = timeout(MAX_INTERVAL, self.changes.changed()) => {}
-                    Some(()) = app_news => {}
+                    Some(()) = card_changes => {}
                 }
             }
             let page = self.render().await?;
@@ -129,8 +129,8 @@ pub(super) async fn follow(
         query?.page.parse().map_err(|error| ApiError::malformed(StatusCode::BAD_REQUEST, error))?;
     let changes = context.service.broker.query.changes();
     let has_cards = ["/apps", "/cards/"].iter().any(|prefix| uri.path().starts_with(prefix));
-    let app_news = has_cards.then(|| context.service.apps.card_changes());
-    let viewer = Viewer { context: context.clone(), pages, uri, changes, app_news, sent: None };
+    let card_changes = has_cards.then(|| context.service.apps.card_changes());
+    let viewer = Viewer { context: context.clone(), pages, uri, changes, card_changes, sent: None };
     events(
         &context,
         stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer))),

@@ -20,7 +20,7 @@ const CONTEXT = "batch_connect_session_context";
  */
 
 const form = find(`#new_${CONTEXT}`, HTMLFormElement);
-const clusterNote = find("#prospect", HTMLElement);
+const clusterNote = find("#cluster-note", HTMLElement);
 /** @type {Map<string, Field>} */
 let known = new Map(JSON.parse(form.dataset.fields ?? "[]").map((/** @type {Field} */ field) => [field.name, field]));
 let queue = Promise.resolve();
@@ -103,7 +103,7 @@ async function applyRules(values, change) {
   }
   isApplying = false;
   known = new Map(fields.map((field) => [field.name, field]));
-  clusterNote.textContent = answer.prospect;
+  clusterNote.textContent = answer.cluster_note;
 }
 
 /** @param {() => Promise<void>} request */

@@ -29,4 +29,4 @@ desktop.addEventListener("disconnect", () => {
 });
 desktop.addEventListener("clipboard", (/** @type {CustomEvent} */ { detail }) => (clipboard.value = detail.text));
 clipboard.addEventListener("input", () => desktop.clipboardPasteFrom(clipboard.value));
-find("#whole", HTMLElement).addEventListener("click", () => screen.requestFullscreen());
+find("#full-screen", HTMLElement).addEventListener("click", () => screen.requestFullscreen());

@@ -8,13 +8,13 @@ const MAX_CHARACTERS = 500_000;
 function watch(section) {
   const output = section.querySelector("pre");
   const cut = section.querySelector("[data-part=cut]");
-  const trouble = section.querySelector("[data-part=trouble]");
-  if (!output || !cut || !trouble) return;
+  const errorNote = section.querySelector("[data-part=read-error]");
+  if (!output || !cut || !errorNote) return;
   let offset = Number(section.dataset.offset);
   let hasEnded = false;
   output.scrollTop = output.scrollHeight;
 
-  /** @param {{text: string, start: number, end: number, trouble: string?, is_last: boolean}} tail */
+  /** @param {{text: string, start: number, end: number, read_error: string?, is_last: boolean}} tail */
   const append = (tail) => {
     const isAtEnd = output.scrollHeight - output.scrollTop - output.clientHeight < 40;
     if (tail.start !== offset) {
@@ -27,7 +27,7 @@ function watch(section) {
       cut.removeAttribute("hidden");
     }
     if (isAtEnd) output.scrollTop = output.scrollHeight;
-    trouble.textContent = tail.trouble;
+    errorNote.textContent = tail.read_error;
     offset = tail.end;
     hasEnded = tail.is_last;
     return !hasEnded;

@@ -90,7 +90,7 @@ async function reasonNotToSend(form) {
 }
 
 for (const form of document.querySelectorAll("form")) {
-  if (!("precious" in form.dataset)) continue;
+  if (!("checkConnection" in form.dataset)) continue;
   let isCleared = false;
   form.addEventListener("submit", async (event) => {
     if (isCleared) return;

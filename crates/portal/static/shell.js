@@ -63,7 +63,7 @@ function connect() {
   const url = new URL(`/shell/socket${location.search}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   Object.entries(size()).forEach(([name, value]) => url.searchParams.set(name, value));
-  let end = { is_well: false, words: "The connection was lost." };
+  let end = { succeeded: false, message: "The connection was lost." };
   let waiting = 0;
   let paused = false;
   /** @param {number} bytes */
@@ -90,7 +90,7 @@ function connect() {
     terminal.write(new Uint8Array(data), () => pace(-data.byteLength));
   };
   socket.onclose = () => {
-    showStatus(end.is_well ? "ended" : "failed", end.words);
+    showStatus(end.succeeded ? "ended" : "failed", end.message);
     again.hidden = false;
   };
   terminal.focus();

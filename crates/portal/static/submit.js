@@ -3,7 +3,7 @@
 const TYPING_MS = 500;
 
 const form = document.querySelector("form#job");
-const answer = document.getElementById("prospects");
+const answer = document.getElementById("estimates");
 let timer = 0;
 let request = new AbortController();
 
@@ -15,7 +15,7 @@ async function estimate() {
   try {
     const reply = await fetch("/submit/prospects", { method: "POST", body, signal });
     const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-    const fresh = page.getElementById("prospects")?.childNodes;
+    const fresh = page.getElementById("estimates")?.childNodes;
     answer.replaceChildren(...(fresh ?? [`There is no estimate: ${page.querySelector("h1")?.textContent}.`]));
   } catch {
     if (!signal.aborted) answer.textContent = "The portal cannot be reached.";

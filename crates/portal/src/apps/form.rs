@@ -177,8 +177,10 @@ pub(super) async fn apply_rules(
         Some((name, was)) => opened.form.changed(&given, name, was),
         None => opened.form.as_sent(&given),
     };
-    Ok(Json(json!({ "fields": field_views(&opened, &state), "prospect": cluster_note(&state) }))
-        .into_response())
+    Ok(Json(
+        json!({ "fields": field_views(&opened, &state), "cluster_note": cluster_note(&state) }),
+    )
+    .into_response())
 }
 
 pub(super) async fn launch(

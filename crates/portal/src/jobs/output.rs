@@ -39,7 +39,7 @@ pub(crate) struct Tail {
     pub start: u64,
     pub end: u64,
     /// Why the output could not be read.
-    pub trouble: Option<String>,
+    pub read_error: Option<String>,
     /// True if the job has ended, so no more output follows.
     pub is_last: bool,
 }
@@ -101,19 +101,19 @@ async fn read_tail(
         Ok((start, mut bytes)) => {
             bytes.truncate(if is_last { bytes.len() } else { complete_length(&bytes) });
             let text = text::escape_controls(&String::from_utf8_lossy(&bytes));
-            Tail { stream, text, start, end: start + bytes.len() as u64, trouble: None, is_last }
+            Tail { stream, text, start, end: start + bytes.len() as u64, read_error: None, is_last }
         }
         Err(error) => {
-            let trouble = Some(text::sentence(error.problem.message));
-            Tail { stream, start: from, end: from, trouble, ..Tail::default() }
+            let read_error = Some(text::sentence(error.problem.message));
+            Tail { stream, start: from, end: from, read_error, ..Tail::default() }
         }
     }
 }
 
 pub(crate) async fn tail(context: &RequestContext, id: &str, stream: Stream) -> Tail {
-    let trouble = Some("The host that has the output is slow to answer.".to_owned());
+    let read_error = Some("The host that has the output is slow to answer.".to_owned());
     let read = timeout(PAGE_TIMEOUT, read_tail(context, id, stream, 0, false)).await;
-    read.unwrap_or(Tail { stream, trouble, ..Tail::default() })
+    read.unwrap_or(Tail { stream, read_error, ..Tail::default() })
 }
 
 /// Checks that the caller may read the job's output, and returns the job's id. Also returns an

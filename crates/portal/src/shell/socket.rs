@@ -42,9 +42,7 @@ pub(super) struct Control {
 
 #[derive(Serialize)]
 struct End {
-    #[serde(rename = "is_well")]
     succeeded: bool,
-    #[serde(rename = "words")]
     message: String,
 }
 

@@ -71,7 +71,7 @@ fn form_follows_the_cluster_and_the_apps_own_scripts_run() {
     };
     let most = || browser.run(&format!("return $('{}').attr('max')", field("cores")));
     assert_eq!([versions(), most()], ["3.9,3.11,3.13", "2"]);
-    browser.until_text("#prospect", "Only old");
+    browser.until_text("#cluster-note", "Only old");
 
     browser.choose(&field("cluster"), "new");
     browser.until_text("#help-cores", "Up to eight");

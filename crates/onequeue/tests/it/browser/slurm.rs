@@ -23,7 +23,7 @@ mod exclusive {
         browser.until_text("[role=alert]", "soon");
         browser.errors();
         browser.fill("[name=time]", "20");
-        browser.until_text("#prospects", "beta\nIt would go here");
+        browser.until_text("#estimates", "beta\nIt would go here");
         browser.inspect("submit");
         browser.click("#submit");
         browser.until_text("#state", "Running");
