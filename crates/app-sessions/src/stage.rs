@@ -65,7 +65,7 @@ pub(crate) fn render_request(
         directory: String::new(),
         elsewhere: remote_clusters.map(|name| (name.clone(), None)).collect(),
         per_cluster,
-        unfit: form.unfit(values),
+        ruled_out_by_form: form.ruled_out_clusters(values),
         is_check: false,
     };
     let login =

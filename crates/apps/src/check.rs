@@ -134,7 +134,7 @@ impl Report {
             directory: scratch.join(&app.name).display().to_string(),
             elsewhere: BTreeMap::new(),
             per_cluster,
-            unfit: BTreeMap::new(),
+            ruled_out_by_form: BTreeMap::new(),
             is_check: true,
             app,
         };

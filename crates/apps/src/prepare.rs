@@ -34,7 +34,7 @@ pub struct RenderRequest {
     pub elsewhere: BTreeMap<String, Option<String>>,
     pub per_cluster: Vec<ClusterValues>,
     /// The clusters whose rules the values break.
-    pub unfit: BTreeMap<String, Problem>,
+    pub ruled_out_by_form: BTreeMap<String, Problem>,
     /// Whether this is only `apps check`, which accepts a cluster that is not configured.
     pub is_check: bool,
 }
@@ -274,7 +274,7 @@ impl Preparer<'_> {
                 {
                     has_skipped = true
                 }
-                _ if let Some(problem) = self.request.unfit.get(&cluster.id) => {
+                _ if let Some(problem) = self.request.ruled_out_by_form.get(&cluster.id) => {
                     self.done.failed.push((cluster.id.clone(), problem.clone()));
                 }
                 None => self.done.unplaced.push(cluster.id.clone()),

@@ -52,7 +52,7 @@ impl Auth {
         launcher: Option<Arc<Launcher>>,
         config: watch::Receiver<Arc<Config>>,
     ) -> Result<Self, LedgerError> {
-        let sessions = Sessions::new(ledger.read(|records| records.sign_ins()).await?);
+        let sessions = Sessions::new(ledger.read(|records| records.sessions()).await?);
         Ok(Self {
             ledger,
             users,

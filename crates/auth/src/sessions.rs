@@ -227,7 +227,7 @@ impl Auth {
             peer_uid: visitor.uid,
         };
         let write = self.ledger.write(|transaction| {
-            transaction.put_sign_in(&digest, &session)?;
+            transaction.put_session(&digest, &session)?;
             Ok((digest, session))
         });
         let (digest, session) = write.await?;
@@ -284,7 +284,7 @@ impl Auth {
         // This wakes the open streams, which then check whether their session is gone.
         self.sessions.sign_outs.send_modify(|_| {});
         let write = self.ledger.write(move |transaction| {
-            digests.iter().try_for_each(|digest| transaction.remove_sign_in(digest))
+            digests.iter().try_for_each(|digest| transaction.remove_session(digest))
         });
         Ok(write.await?)
     }

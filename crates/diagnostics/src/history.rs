@@ -81,7 +81,7 @@ impl Doctor {
     /// The task that adds to a cluster's history each time that its nodes have been polled.
     pub(crate) async fn record_history(self: Arc<Self>, cluster: Arc<Cluster>) {
         let Cluster { name, access, adapter, .. } = &*cluster;
-        let mut load_changes = self.broker.clusters.loads.news.subscribe();
+        let mut load_changes = self.broker.clusters.loads.polled.subscribe();
         let mut last_layout = None;
         let mut refreshed_at: Option<Instant> = None;
         loop {

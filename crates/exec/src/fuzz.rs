@@ -5,7 +5,7 @@ use std::hint::black_box as keep;
 use onequeue_model::SubmissionId;
 
 use crate::ssh::script;
-use crate::{browse, ssh};
+use crate::{ssh, user_files};
 
 /// Parses an answer that came over SSH. Returns whether any parser understood it.
 pub fn remote(answer: &[u8], mark: &SubmissionId) -> bool {
@@ -15,5 +15,5 @@ pub fn remote(answer: &[u8], mark: &SubmissionId) -> bool {
     ));
     script::unframe(answer, mark).map(script::file_op_result).is_some()
         | script::parse_login(answer).is_some()
-        | browse::Facts::read(answer).is_some()
+        | user_files::Facts::read(answer).is_some()
 }

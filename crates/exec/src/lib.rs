@@ -1,13 +1,12 @@
 //! Runs commands and file operations as one user on one host.
 //!
 //! A [`Runner`] does so in the daemon itself, through an [`agent`] that runs as the user, or over
-//! [`ssh`]. It also starts streams and terminals, and [browses](browse) a user's files.
+//! [`ssh`]. It also starts streams and terminals, and works on [a user's files](user_files).
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 pub mod agent;
 mod app_support;
-pub mod browse;
 mod descriptors;
 pub mod fuzz;
 mod job_files;
@@ -18,6 +17,7 @@ pub mod shell;
 pub mod ssh;
 mod stream;
 pub mod umask;
+pub mod user_files;
 
 use std::io;
 use std::path::PathBuf;

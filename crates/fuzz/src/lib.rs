@@ -90,8 +90,9 @@ fn slurm_replies(text: &str) -> bool {
     let layout = replies::layout::parse(text, &marks, text, text);
     keep(Inventory::new(text, text, text, layout.as_ref().unwrap_or(&Default::default())));
     let understood = [
-        layout.is_ok_and(|it| !it.nodes.is_empty()),
-        replies::squeue::parse(text.as_bytes(), &marks, None).is_ok_and(|it| !it.rows.is_empty()),
+        layout.is_ok_and(|layout| !layout.nodes.is_empty()),
+        replies::squeue::parse(text.as_bytes(), &marks, None)
+            .is_ok_and(|queue| !queue.rows.is_empty()),
         replies::sacct::parse(text.as_bytes(), &marks).is_ok_and(|runs| !runs.is_empty()),
         !replies::history::parse(text, &marks).is_empty(),
         replies::sprio::parse(text, replies::sprio::weights(text).unwrap_or([1; 6])).is_ok(),
@@ -166,7 +167,7 @@ fn values(text: &str) -> bool {
         NativeId::from(text).array(),
         onequeue_shims::Id::parse(text),
     ));
-    keep((Ranges::parse(text).map(|it| it.count()), array::expand_up_to(text, 1000)));
+    keep((Ranges::parse(text).map(|ranges| ranges.count()), array::expand_up_to(text, 1000)));
     keep(routing::admits(text, &["a".into()]));
     let facts = pattern::Facts { id: 1, array: Some((1, 2)), name: text, user: "u", workdir: "/" };
     keep(pattern::expand(text, &facts));

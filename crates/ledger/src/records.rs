@@ -185,8 +185,8 @@ impl Records<'_> {
         }
     }
 
-    /// Returns each sign-in with its digest.
-    pub fn sign_ins<T: DeserializeOwned>(&self) -> Result<Vec<(String, T)>> {
+    /// Returns each portal session with its digest.
+    pub fn sessions<T: DeserializeOwned>(&self) -> Result<Vec<(String, T)>> {
         self.bodies("SELECT json_array(digest, json(body)) FROM sign_ins", [])
     }
 

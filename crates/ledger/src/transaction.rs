@@ -225,11 +225,11 @@ impl<'a> Transaction<'a> {
         self.execute("DELETE FROM passes WHERE id = ?", [id])
     }
 
-    pub fn put_sign_in(&mut self, digest: &str, body: &impl Serialize) -> Result<()> {
+    pub fn put_session(&mut self, digest: &str, body: &impl Serialize) -> Result<()> {
         self.execute("INSERT INTO sign_ins VALUES (?, ?)", [digest, &serde_json::to_string(body)?])
     }
 
-    pub fn remove_sign_in(&mut self, digest: &str) -> Result<()> {
+    pub fn remove_session(&mut self, digest: &str) -> Result<()> {
         self.execute("DELETE FROM sign_ins WHERE digest = ?", [digest])
     }
 

@@ -20,7 +20,7 @@ const START_WAIT: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
 /// A client waits this many times longer for a site's daemon, which it cannot start itself.
-pub const SITE_PATIENCE: u32 = 15;
+pub const SITE_GRACE_PERIODS: u32 = 15;
 
 pub fn site_is_down() -> Problem {
     let hint =
@@ -69,22 +69,24 @@ pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
 pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Problem> {
     let began = Instant::now();
     let mut child = None::<Child>;
-    let trouble = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
+    let start_problem = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
     loop {
         if let Some(stream) = try_connect(paths).await? {
             return Ok(stream);
         }
         if paths.is_site() {
-            if began.elapsed() >= SITE_PATIENCE * grace {
+            if began.elapsed() >= SITE_GRACE_PERIODS * grace {
                 return Err(site_is_down().at(paths.socket().display()));
             }
             sleep(Duration::from_millis(100)).await;
             continue;
         }
         if let Some(ended) = child.take_if(|child| !matches!(child.try_wait(), Ok(None))) {
-            let said = ended.wait_with_output().map_err(|error| trouble(error.to_string()))?;
+            let said =
+                ended.wait_with_output().map_err(|error| start_problem(error.to_string()))?;
             if said.status.code() != Some(daemon::NOT_NEEDED.into()) {
-                let died = |_| trouble(format!("the daemon ended as it started ({})", said.status));
+                let died =
+                    |_| start_problem(format!("the daemon ended as it started ({})", said.status));
                 return Err(serde_json::from_slice(&said.stdout).unwrap_or_else(died));
             }
         }
@@ -98,7 +100,7 @@ pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Probl
             child = Some(spawn(paths).map_err(cannot)?);
         }
         if began.elapsed() > START_WAIT {
-            return Err(trouble("the daemon is running, but does not listen".to_owned()));
+            return Err(start_problem("the daemon is running, but does not listen".to_owned()));
         }
         sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)))
             .await;

@@ -98,21 +98,21 @@ pub(crate) async fn metrics(
     Extension(caller): Extension<Caller>,
 ) -> impl IntoResponse {
     let is_writable = service.broker.maintenance.ledger_problem().await.is_none();
-    let pulses = service.broker.query.cluster_metrics(&caller);
+    let by_cluster = service.broker.query.cluster_metrics(&caller);
     let mut registry = Registry::with_prefix("onequeue");
     for (name, help, measure) in CLUSTER_METRICS {
         let gauges = Gauges::default();
-        for (cluster, pulse) in pulses.iter().filter(|(cluster, _)| !cluster.is_empty()) {
-            measure(pulse)
+        for (cluster, measured) in by_cluster.iter().filter(|(cluster, _)| !cluster.is_empty()) {
+            measure(measured)
                 .map(|value| gauges.get_or_create(&vec![("cluster", label(cluster))]).set(value));
         }
         registry.register(name, help, gauges);
     }
     let jobs = Gauges::default();
-    for (cluster, pulse) in &pulses {
+    for (cluster, measured) in &by_cluster {
         for state in JobState::ALL.into_iter().filter(|state| !state.is_final()) {
             let labels = vec![("cluster", label(cluster)), ("state", state.to_string())];
-            jobs.get_or_create(&labels).set(pulse.jobs.get(&state).copied().unwrap_or(0).into());
+            jobs.get_or_create(&labels).set(measured.jobs.get(&state).copied().unwrap_or(0).into());
         }
     }
     registry.register("jobs", "Unfinished jobs", jobs);

@@ -245,7 +245,7 @@ pub fn simulate(
         }
         simulation.settle();
         if let Some(router) = &mut router {
-            router.steer(&mut simulation);
+            router.place_jobs(&mut simulation);
             simulation.settle();
         }
     }

@@ -100,7 +100,7 @@ impl Router {
         load
     }
 
-    pub fn steer(&mut self, simulation: &mut Simulation<'_>) {
+    pub fn place_jobs(&mut self, simulation: &mut Simulation<'_>) {
         self.open.retain(|_, (job_index, job)| {
             let is_settled = |job: &mut Job| self.chooses_once && !job.attempts.is_empty();
             job.take_if(|job| is_settled(job) || !simulation.outcomes[*job_index].spans.is_empty());

@@ -166,7 +166,7 @@ impl Form {
 
     /// Returns the form's clusters that the values do not fit. These are ruled out even if the
     /// submit file names them.
-    pub fn unfit(&self, given: &Values) -> BTreeMap<String, Problem> {
+    pub fn ruled_out_clusters(&self, given: &Values) -> BTreeMap<String, Problem> {
         let check = |cluster: &String| {
             let mut given = given.clone();
             given.insert(CLUSTER.to_owned(), cluster.clone());

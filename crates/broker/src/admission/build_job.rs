@@ -177,7 +177,7 @@ impl Admission {
             .to_string();
         let holds_output = submission.keep_output && options.files.stdout.is_none();
         let waiting = dependency.as_ref().map(Dependency::reason);
-        let asked = self.particulars(caller, submission, &request, &routing);
+        let asked = self.requested_attributes(caller, submission, &request, &routing);
         let job = Job {
             asked,
             name: name(submission, &options),
@@ -209,7 +209,7 @@ impl Admission {
         Ok(Draft { job, files: options.files, request })
     }
 
-    fn particulars(
+    fn requested_attributes(
         &self,
         caller: &Caller,
         submission: &Submission,

@@ -66,12 +66,12 @@ impl Admission {
             let closed = all().filter_map(|(name, _)| {
                 Some((name, Start::Blocked(outage_or_drain(name)?.to_string())))
             });
-            let prospect = |(name, start): (&String, Start)| Estimate {
+            let to_estimate = |(name, start): (&String, Start)| Estimate {
                 cluster: name.clone(),
                 start,
                 is_chosen: chosen == Some(name),
             };
-            starts.into_iter().chain(closed).map(prospect).collect()
+            starts.into_iter().chain(closed).map(to_estimate).collect()
         })
     }
 

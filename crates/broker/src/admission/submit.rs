@@ -63,13 +63,13 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
 
 /// Returns a warning if the job's cluster cannot start such a job at present.
 fn blocked_warning(job: &Job) -> Option<Problem> {
-    let standing = job
+    let blocked = job
         .routing
         .statuses
         .iter()
         .find(|status| status.blocked && status.cluster == job.cluster)?;
     let message =
-        format!("the job cannot start for now: {} {}", standing.cluster, standing.description);
+        format!("the job cannot start for now: {} {}", blocked.cluster, blocked.description);
     Some(Problem::new(
         message,
         format!("it is queued and will wait; 'onequeue why {}' tells more", job.label()),

@@ -196,7 +196,7 @@ impl Adoption {
     }
 
     /// Adopts a job from the cluster's accounting, if the job ended before any poll saw it.
-    pub(crate) async fn recall(
+    pub(crate) async fn adopt_from_accounting(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,

@@ -51,9 +51,9 @@ impl Clusters {
             .filter(|attempt| attempt.submitted_to == cluster.name)
             .map(|attempt| attempt.sent_at)
             .max();
-        let mut news = self.loads.news.subscribe();
+        let mut polled = self.loads.polled.subscribe();
         let is_behind = || matches!(cluster.poll_for(owner), Poll::Answered(listing) if Some(listing.asked_at) < latest);
-        let catch_up = async { while is_behind() && news.changed().await.is_ok() {} };
+        let catch_up = async { while is_behind() && polled.changed().await.is_ok() {} };
         let site = self.snapshot();
         let _ = timeout(2 * site.short_timeout(), catch_up).await;
         match cluster.poll_for(owner) {

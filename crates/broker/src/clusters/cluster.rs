@@ -119,7 +119,7 @@ pub struct Cluster {
 pub struct PollStatus {
     pub poll: Poll,
     pub last_seen: Option<Timestamp>,
-    pub silent_since: Option<Timestamp>,
+    pub unreachable_since: Option<Timestamp>,
     /// When the scheduler was last asked to describe itself, and the controller's start time that
     /// it gave.
     pub described: Option<(Timestamp, Option<Timestamp>)>,
@@ -211,7 +211,7 @@ impl Cluster {
 
     pub fn last_seen(&self, job: JobId, attempt: &Attempt) -> Option<Timestamp> {
         let seen = self.seen.read();
-        seen.get(&job)?.iter().find(|(token, _)| *token == attempt.submission_id).map(|(_, at)| *at)
+        seen.get(&job)?.iter().find(|(id, _)| *id == attempt.submission_id).map(|(_, at)| *at)
     }
 
     /// Polls the cluster more often for a while.

@@ -24,10 +24,10 @@ fn pause(quiet: Duration, took: Duration, longest: Duration) -> Duration {
 }
 
 impl Clusters {
-    /// Polls for everybody until the cluster is stopped. With a `viewer`, polls as that user for as
+    /// Polls for everybody until the cluster is stopped. With `as_user`, polls as that user for as
     /// long as the user has jobs there.
-    pub(crate) async fn poll_jobs(self: Arc<Self>, cluster: Arc<Cluster>, viewer: Option<Owner>) {
-        let uid = viewer.as_ref().map(|viewer| viewer.uid);
+    pub(crate) async fn poll_jobs(self: Arc<Self>, cluster: Arc<Cluster>, as_user: Option<Owner>) {
+        let uid = as_user.as_ref().map(|owner| owner.uid);
         let adapter = cluster.adapter_as(uid);
         let mut woken = cluster.wake_pollers.subscribe();
         let describes = uid.is_none() || !cluster.access.has_poller();
@@ -40,7 +40,7 @@ impl Clusters {
             let answer = self.ask(&cluster, &*adapter, uid, describe).await;
             described_at =
                 answer.as_ref().ok().and(if describe { Some(began) } else { described_at });
-            self.publish(&cluster, viewer.as_ref(), answer, began.elapsed()).await;
+            self.publish(&cluster, as_user.as_ref(), answer, began.elapsed()).await;
             tasks::passed();
 
             let ended = Instant::now();
@@ -54,7 +54,7 @@ impl Clusters {
                 }
             }
         }
-        cluster.status_by_user.write().retain(|viewer, _| Some(*viewer) != uid);
+        cluster.status_by_user.write().retain(|key, _| Some(*key) != uid);
     }
 
     /// Returns the owners of the jobs that the cluster may list, or is about to get.
@@ -83,11 +83,11 @@ impl Clusters {
     pub(crate) async fn poll_each(self: Arc<Self>, cluster: Arc<Cluster>) {
         let mut commits = self.jobs.ledger.commits();
         loop {
-            for (uid, viewer) in self.users_with_jobs(&cluster.name) {
+            for (uid, as_user) in self.users_with_jobs(&cluster.name) {
                 if let Entry::Vacant(entry) = cluster.status_by_user.write().entry(uid) {
                     entry.insert(PollStatus::default());
                     let poll = move |this: Arc<Self>, cluster| {
-                        this.poll_jobs(cluster, Some(viewer.clone()))
+                        this.poll_jobs(cluster, Some(as_user.clone()))
                     };
                     cluster.spawn(self.supervised("poller", &self, &cluster, poll));
                 }
@@ -99,12 +99,12 @@ impl Clusters {
     }
 
     /// Returns the attempts on a cluster that are not known to be gone: everybody's, or one user's.
-    pub(crate) fn tracked_on(&self, name: &str, viewer: Option<u32>) -> Vec<TrackedJob> {
+    pub(crate) fn tracked_on(&self, name: &str, as_user: Option<u32>) -> Vec<TrackedJob> {
         let site = self.snapshot();
         let Some(managed) = site.clusters.get(name) else { return Vec::new() };
         let is_here = |attempt: &&Attempt| attempt.submitted_to == name && !attempt.is_gone();
         let jobs = self.jobs.ledger.open_jobs_on(&[name], |job| {
-            viewer.is_none_or(|uid| uid == job.owner.uid)
+            as_user.is_none_or(|uid| uid == job.owner.uid)
                 && job.attempts.iter().any(|attempt| is_here(&attempt))
         });
         let attempts =
@@ -127,10 +127,10 @@ impl Clusters {
         self: &Arc<Self>,
         cluster: &Cluster,
         adapter: &dyn Adapter,
-        viewer: Option<u32>,
+        as_user: Option<u32>,
         describe: bool,
     ) -> Result<Listing, AdapterError> {
-        let tracked = || self.tracked_on(&cluster.name, viewer);
+        let tracked = || self.tracked_on(&cluster.name, as_user);
         let own_only = self.polls_own_jobs_only(cluster);
         let listing = adapter.list(ListQuery { own_only, tracked: &tracked });
         if !describe {
@@ -140,7 +140,7 @@ impl Clusters {
         let (description, listing) = tokio::join!(adapter.describe(), listing);
         if let Ok(description) = &description {
             let described = Some((asked_at, description.booted_at));
-            match viewer {
+            match as_user {
                 Some(uid) => {
                     cluster.status_by_user.write().entry(uid).or_default().described = described
                 }
@@ -148,7 +148,7 @@ impl Clusters {
             }
         }
         let known = || self.snapshot().clusters.get(&cluster.name)?.spec.description.clone();
-        match (description, viewer) {
+        match (description, as_user) {
             (Ok(description), None) => self.record_description(&cluster.name, description).await,
             (Ok(description), Some(uid)) => {
                 // What one user's connection says must not change how others' jobs are followed.
@@ -168,7 +168,7 @@ impl Clusters {
             }
             // A listing can succeed where the description fails, and is useful without it.
             (Err(_), None) if known().is_some() && !matches!(cluster.poll(), Poll::NotAsked) => {}
-            (Err(silence), _) => return listing.and(Err(silence)),
+            (Err(error), _) => return listing.and(Err(error)),
         }
         listing
     }
@@ -189,15 +189,15 @@ impl Clusters {
     pub(crate) async fn publish(
         &self,
         cluster: &Cluster,
-        viewer: Option<&Owner>,
+        as_user: Option<&Owner>,
         answer: Result<Listing, AdapterError>,
         took: Duration,
     ) {
-        let (uid, user) = viewer.map(|owner| (owner.uid, &owner.name)).unzip();
-        let was_silent =
+        let (uid, user) = as_user.map(|owner| (owner.uid, &owner.name)).unzip();
+        let was_unreachable =
             cluster.poll_status(uid, |status| matches!(status.poll, Poll::Unreachable(_)));
-        let fell_silent = answer.is_err() && !was_silent;
-        let came_back = answer.is_ok() && was_silent;
+        let became_unreachable = answer.is_err() && !was_unreachable;
+        let came_back = answer.is_ok() && was_unreachable;
         let answer = answer.map_err(|AdapterError(why)| match self.shared_poll_user(&cluster.name) {
             Some(poller) if ssh::hint(&why, &cluster.name).is_some() => format!(
                 "{why}; that is the connection of {poller}, which polls for all users, so ask the \
@@ -205,18 +205,18 @@ impl Clusters {
             ),
             _ => with_ssh_advice(why, &cluster.name),
         });
-        if let Some(why) = answer.as_ref().err().filter(|_| fell_silent) {
+        if let Some(why) = answer.as_ref().err().filter(|_| became_unreachable) {
             tracing::warn!(cluster = cluster.name, user, why, "not answering");
         }
         let take = |status: &mut PollStatus| match answer {
             Ok(listing) => {
                 status.last_seen = Some(onequeue_clock::to_wall(listing.asked_at));
-                status.silent_since = None;
+                status.unreachable_since = None;
                 status.took = took;
                 status.poll = Poll::Answered(Arc::new(listing));
             }
             Err(why) => {
-                status.silent_since.get_or_insert_with(onequeue_clock::now);
+                status.unreachable_since.get_or_insert_with(onequeue_clock::now);
                 status.poll = Poll::Unreachable(why);
             }
         };
@@ -233,9 +233,9 @@ impl Clusters {
             tracing::info!(cluster = cluster.name, user, "answering again");
             cluster.expect_change();
         }
-        match viewer {
-            Some(viewer) if came_back => self.jobs.retry_now(viewer, &cluster.name).await,
-            None if fell_silent => self.remember_last_seen().await,
+        match as_user {
+            Some(as_user) if came_back => self.jobs.retry_now(as_user, &cluster.name).await,
+            None if became_unreachable => self.remember_last_seen().await,
             _ => {}
         }
     }

@@ -49,7 +49,7 @@ pub struct LoadCache {
     /// A new load is built under the write lock, so it counts every job exactly once.
     pub booking: RwLock<()>,
     /// Changes whenever a poll of any cluster has succeeded or failed.
-    pub news: watch::Sender<()>,
+    pub polled: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl CachedLoad {
         now < if need == Need::Queue { self.queue_fresh_until } else { self.fresh_until }
     }
 
-    fn news(&self, need: Need, now: Timestamp, overdue_after: Duration) -> Freshness {
+    fn freshness(&self, need: Need, now: Timestamp, overdue_after: Duration) -> Freshness {
         match self.wanted_at {
             _ if self.is_fresh(need, now) => Freshness::Fresh,
             None => Freshness::Old,
@@ -146,7 +146,7 @@ impl ManagedCluster {
     /// member can get jobs through another member.
     pub fn outage_or_drain(&self) -> Option<Unavailability> {
         let status = self.cluster.status.read();
-        let unreachable = match (&status.poll, status.silent_since) {
+        let unreachable = match (&status.poll, status.unreachable_since) {
             // With no shared poll, each user's own poll finds out whether the cluster answers.
             _ if !self.cluster.access.has_poller() => None,
             (Poll::Unreachable(why), Some(since)) => {
@@ -210,14 +210,14 @@ impl Clusters {
             }
         }
         let mut snapshots = ClusterSnapshots::new();
-        for (name, forecast) in each.iter_mut() {
+        for (name, cached) in each.iter_mut() {
             let Some((name, managed)) = site.clusters.get_key_value(name) else { continue };
             let snapshot = ClusterSnapshot {
                 name_map: &managed.spec.file.name_map,
                 gate_storage: (site.storage_of(managed), managed.spec.file.spool.as_deref()),
                 unavailability: managed.unavailability(),
-                freshness: forecast.news(need, now, site.overdue_after()),
-                load: forecast.load.as_mut(),
+                freshness: cached.freshness(need, now, site.overdue_after()),
+                load: cached.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),
             };
             snapshots.insert(name, snapshot);
@@ -226,13 +226,12 @@ impl Clusters {
         let wanted =
             snapshots.iter().filter(|(_, snapshot)| snapshot.freshness == Freshness::Wanted);
         for name in wanted.map(|(name, _)| (*name).to_owned()).collect::<Vec<_>>() {
-            let Some((forecast, managed)) = each.get_mut(&name).zip(site.clusters.get(&name))
-            else {
+            let Some((cached, managed)) = each.get_mut(&name).zip(site.clusters.get(&name)) else {
                 continue;
             };
-            if forecast.wanted_at.is_none() {
-                forecast.is_queue_wanted = need == Need::Queue;
-                forecast.wanted_at = Some(Instant::now());
+            if cached.wanted_at.is_none() {
+                cached.is_queue_wanted = need == Need::Queue;
+                cached.wanted_at = Some(Instant::now());
                 managed.cluster.expect_change();
                 managed.cluster.wake_node_poller.notify_one();
             }
@@ -258,7 +257,7 @@ impl Clusters {
                 Some(Instant::now());
             managed.cluster.expect_change();
         }
-        let mut news = self.loads.news.subscribe();
+        let mut polled = self.loads.polled.subscribe();
         let deadline = Instant::now() + 2 * site.overdue_after();
         let want = |snapshots: &mut ClusterSnapshots<'_>| {
             let named =
@@ -267,7 +266,7 @@ impl Clusters {
         };
         let need = if names.len() > 1 { Need::Queue } else { Need::Nodes };
         while self.with_snapshots_for(need, site, want) && Instant::now() < deadline {
-            let _ = tokio::time::timeout(LOOK_EVERY, news.changed()).await;
+            let _ = tokio::time::timeout(LOOK_EVERY, polled.changed()).await;
         }
     }
 }

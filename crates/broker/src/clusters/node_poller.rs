@@ -38,7 +38,7 @@ impl Clusters {
         let mut full_took = Default::default();
         loop {
             cluster.wake_node_poller.notified().await;
-            let mut surveyed_at = Instant::now();
+            let mut polled_at = Instant::now();
             if let Poll::Answered(listing) = cluster.poll() {
                 let (site, now, began) = (self.snapshot(), onequeue_clock::now(), Instant::now());
                 let age = now.duration_since(full_at).unsigned_abs();
@@ -65,7 +65,7 @@ impl Clusters {
                     true => self.polling_user(&cluster, None).await.map(|(_, account)| account),
                     false => None,
                 };
-                surveyed_at = Instant::now();
+                polled_at = Instant::now();
                 let reading = Reading::of(&layout, listing.rows(), onequeue_clock::wall());
                 self.trends.observe(&cluster.name, (!layout.nodes.is_empty()).then_some(reading));
                 let took = full_took + cluster.status.read().took;
@@ -79,17 +79,16 @@ impl Clusters {
                     queue.rows().iter().filter(|row| !row.owner.is(account))
                 });
                 let load = self.load_of(&cluster.name, Arc::clone(&layout), &listing, others);
-                let forecast = CachedLoad::new(load, listing.asked_at.min(full_at), took);
-                let forecast =
-                    forecast.with_queue_as_of(queue.map(|listing| listing.asked_at), took);
-                self.loads.publish(&cluster.name, forecast);
+                let cached = CachedLoad::new(load, listing.asked_at.min(full_at), took);
+                let cached = cached.with_queue_as_of(queue.map(|listing| listing.asked_at), took);
+                self.loads.publish(&cluster.name, cached);
             } else {
                 self.trends.observe(&cluster.name, None);
             }
-            self.loads.news.send_replace(());
+            self.loads.polled.send_replace(());
             self.changed.notify_one();
             tasks::passed();
-            rest_after(surveyed_at).await;
+            rest_after(polled_at).await;
         }
     }
 

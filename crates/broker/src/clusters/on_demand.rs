@@ -83,10 +83,10 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
                 });
             });
         }
-        let mut news = cached_answer.subscribe();
+        let mut updates = cached_answer.subscribe();
         let _ = tokio::time::timeout(
             3 * site.short_timeout(),
-            news.wait_for(|cached| !cached.is_asking),
+            updates.wait_for(|cached| !cached.is_asking),
         )
         .await;
         cached_answer.borrow().answer.clone()

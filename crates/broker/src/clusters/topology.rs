@@ -100,7 +100,7 @@ impl ClusterSpec {
 
     /// Returns where an attempt may run, given the clusters that its job is excluded from. A native
     /// array is pinned to one member.
-    pub fn aim(&self, name: &str, excluded: &[String], is_array: bool) -> SubmitTarget {
+    pub fn submit_target(&self, name: &str, excluded: &[String], is_array: bool) -> SubmitTarget {
         let mut reach = self.reach(name);
         let narrows = reach.len() > 1 && reach.iter().any(|cluster| excluded.contains(cluster));
         reach.retain(|cluster| !narrows || !excluded.contains(cluster));

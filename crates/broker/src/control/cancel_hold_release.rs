@@ -41,9 +41,9 @@ fn condition(job: &Job, verb: JobAction, filter: &Filter) -> Option<Condition> {
 
 /// Records the request on one job. The filter is applied again, since the job may have changed
 /// since it was selected.
-fn give(
+fn record_request(
     job: &mut Job,
-    verb: JobAction,
+    action: JobAction,
     filter: &Filter,
     by: &str,
     now: Timestamp,
@@ -51,8 +51,8 @@ fn give(
     if !filter.chooses(job) {
         return (Recording::Untouched, Vec::new());
     }
-    let only_if = condition(job, verb, filter);
-    match filter.clusters.as_deref().filter(|_| verb == JobAction::Cancel) {
+    let only_if = condition(job, action, filter);
+    match filter.clusters.as_deref().filter(|_| action == JobAction::Cancel) {
         Some(clusters) if exclusion::overlap(job, clusters) == Overlap::Part => {
             let mut taken = scope::viable(job);
             taken.retain(|name| clusters.contains(name));
@@ -62,7 +62,7 @@ fn give(
             }
             (Recording::TakenOff(taken), events)
         }
-        _ => match control::request_if(job, verb, only_if, by, now) {
+        _ => match control::request_if(job, action, only_if, by, now) {
             Ok(events) => (Recording::Whole(Ok(())), events),
             Err(error) => (Recording::Whole(Err(error)), Vec::new()),
         },
@@ -70,8 +70,8 @@ fn give(
 }
 
 /// Whether the request has had its whole effect.
-fn is_done(given: &Recording, job: &Job) -> bool {
-    match given {
+fn is_done(recording: &Recording, job: &Job) -> bool {
+    match recording {
         Recording::TakenOff(clusters) => {
             exclusion::is_taken_off(job, clusters) && control::is_carried_out(job)
         }
@@ -81,14 +81,14 @@ fn is_done(given: &Recording, job: &Job) -> bool {
 }
 
 pub fn cannot(
-    verb: impl std::fmt::Display,
+    action: impl std::fmt::Display,
     job: &Job,
     why: &dyn std::fmt::Display,
 ) -> Option<api::Problem> {
     let id = job.label();
     Some(
         Problem::new(
-            format!("cannot {verb} job {id}: {why}"),
+            format!("cannot {action} job {id}: {why}"),
             format!("'onequeue why {id}' tells how it stands"),
         )
         .into(),
@@ -99,15 +99,15 @@ pub fn cannot(
 /// now.
 fn result(
     site: &SiteSnapshot,
-    verb: JobAction,
-    given: Recording,
+    action: JobAction,
+    recording: Recording,
     job: &Job,
     dry_run: bool,
 ) -> api::ControlResult {
-    let problem = |why: &dyn std::fmt::Display| cannot(verb, job, why);
+    let problem = |why: &dyn std::fmt::Display| cannot(action, job, why);
     let cancels =
-        verb == JobAction::Cancel && matches!(given, Recording::Whole(_)) && !job.is_array();
-    let (verdict, problem) = match (&given, &job.control_refused) {
+        action == JobAction::Cancel && matches!(recording, Recording::Whole(_)) && !job.is_array();
+    let (verdict, problem) = match (&recording, &job.control_refused) {
         (Recording::Untouched, _) => {
             let place = Some(&job.cluster).filter(|name| !name.is_empty());
             let place = place.map(|name| format!(" on {name}")).unwrap_or_default();
@@ -127,10 +127,10 @@ fn result(
             (Verdict::Needless, problem(&format!("it ended first, as {}", job.state)))
         }
         (_, Some(why)) => (Verdict::Refused, problem(why)),
-        _ if is_done(&given, job) => (Verdict::Done, None),
+        _ if is_done(&recording, job) => (Verdict::Done, None),
         _ => (Verdict::Recorded, None),
     };
-    let taken_off = match given {
+    let taken_off = match recording {
         Recording::TakenOff(clusters)
             if job.requested_action() != Some(JobAction::Cancel)
                 && verdict != Verdict::Needless =>
@@ -165,48 +165,48 @@ impl Control {
     pub async fn request(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: JobAction,
-        order: &api::ControlRequest,
+        action: JobAction,
+        request: &api::ControlRequest,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
-        self.apply(caller, verb, order, Mismatch::Fails).await
+        self.apply(caller, action, request, Mismatch::Fails).await
     }
 
     /// Applies the action to those of the named jobs that still pass the request's filters.
     pub async fn request_matching(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: JobAction,
-        order: &api::ControlRequest,
+        action: JobAction,
+        request: &api::ControlRequest,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
-        self.apply(caller, verb, order, Mismatch::IsSkipped).await
+        self.apply(caller, action, request, Mismatch::IsSkipped).await
     }
 
     async fn apply(
         self: &Arc<Self>,
         caller: &Caller,
-        verb: JobAction,
-        order: &api::ControlRequest,
+        action: JobAction,
+        request: &api::ControlRequest,
         mismatch: Mismatch,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
         let site = self.clusters.await_first_polls().await;
         let by = caller.name();
-        let api::ControlRequest { cluster, name, partition, state, .. } = order.clone();
-        let filters = [&cluster, &order.user, &name, &partition, &state];
-        if order.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
+        let api::ControlRequest { cluster, name, partition, state, .. } = request.clone();
+        let filters = [&cluster, &request.user, &name, &partition, &state];
+        if request.jobs.is_empty() && filters.iter().all(|filter| filter.is_none()) {
             let hint = "give ids, or choose jobs with -M, -u, --name, --partition or --state";
-            return Err(ErrorKind::Invalid.because(format!("no job is named to {verb}"), hint));
+            return Err(ErrorKind::Invalid.because(format!("no job is named to {action}"), hint));
         }
-        let user = order.user.clone().or(order.jobs.is_empty().then(|| by.clone()));
+        let user = request.user.clone().or(request.jobs.is_empty().then(|| by.clone()));
         let asked = JobFilter { cluster, user, name, partition, state, ..JobFilter::default() };
         let filter = self.query.filter(&site, &asked)?;
         // A filter must not select jobs by an old listing, so poll first.
         match &filter.clusters {
             Some(clusters) => self.clusters.catch_up(&site, clusters.iter()).await,
-            None if order.jobs.is_empty() => {
+            None if request.jobs.is_empty() => {
                 self.clusters.catch_up(&site, site.clusters.keys()).await
             }
             None if asked.state.is_some() || asked.partition.is_some() || asked.name.is_some() => {
-                let named = self.query.named(caller, &order.jobs, false).await?;
+                let named = self.query.named(caller, &request.jobs, false).await?;
                 let attempts = named.values().flat_map(|(job, _)| job.live_attempts());
                 let clusters: BTreeSet<&String> =
                     attempts.map(|attempt| &attempt.submitted_to).collect();
@@ -214,54 +214,59 @@ impl Control {
             }
             None => {}
         }
-        let jobs = self.targets(caller, verb, &order.jobs, &filter, mismatch).await?;
+        let jobs = self.targets(caller, action, &request.jobs, &filter, mismatch).await?;
         caller.await_turn_for(jobs.len()).await;
-        self.check_permission(caller, &verb.to_string(), &jobs).await?;
-        if verb == JobAction::Requeue {
+        self.check_permission(caller, &action.to_string(), &jobs).await?;
+        if action == JobAction::Requeue {
             self.await_starts(&site, &jobs).await?;
         }
-        let rooms = match verb {
+        let reservations = match action {
             JobAction::Requeue => {
                 self.admission.reserve_for_requeue(jobs.values().map(|(job, _)| &**job))?
             }
             _ => Vec::new(),
         };
-        if order.dry_run {
-            let spec = |(job, _): &(Arc<Job>, bool)| {
-                let (given, _) =
-                    give(&mut Job::clone(job), verb, &filter, &by, onequeue_clock::now());
-                result(&site, verb, given, job, true)
+        if request.dry_run {
+            let preview = |(job, _): &(Arc<Job>, bool)| {
+                let (recording, _) = record_request(
+                    &mut Job::clone(job),
+                    action,
+                    &filter,
+                    &by,
+                    onequeue_clock::now(),
+                );
+                result(&site, action, recording, job, true)
             };
-            return Ok(without_noise(jobs.values().map(spec).collect(), &jobs));
+            return Ok(without_noise(jobs.values().map(preview).collect(), &jobs));
         }
 
         let ids: Vec<JobId> = jobs.keys().copied().collect();
-        let whole = self.addressed_as_whole_array(&site, verb, &order.jobs, &filter, &jobs);
+        let whole = self.addressed_as_whole_array(&site, action, &request.jobs, &filter, &jobs);
         let write = self.jobs.ledger.write(move |transaction| {
             // All jobs get the same time, so that one command can serve all tasks of an array.
             let now = onequeue_clock::now();
-            let give = |job: &mut Job, _| {
-                let only_if = condition(job, verb, &filter);
-                let (given, events) = give(job, verb, &filter, &by, now);
-                if matches!(given, Recording::Whole(Ok(()))) && whole.contains(&job.id) {
-                    control::widen_to_array(job, verb, only_if);
+            let record = |job: &mut Job, _| {
+                let only_if = condition(job, action, &filter);
+                let (recording, events) = record_request(job, action, &filter, &by, now);
+                if matches!(recording, Recording::Whole(Ok(()))) && whole.contains(&job.id) {
+                    control::widen_to_array(job, action, only_if);
                 }
-                ((job.id, given), events)
+                ((job.id, recording), events)
             };
-            ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
+            ids.into_iter().filter_map(|id| transaction.update(id, record).transpose()).collect()
         });
-        let given: Vec<(JobId, Recording)> = write.await?;
-        drop(rooms);
+        let recordings: Vec<(JobId, Recording)> = write.await?;
+        drop(reservations);
         let site = self.wake(&jobs).await;
 
         // Go through the jobs in reverse, so that an array's result is built after those of its
         // tasks.
         let deadline = Instant::now() + site.confirm_wait();
         let mut results = Vec::new();
-        for (id, given) in given.into_iter().rev() {
-            let settled = |job: &Job| job.control_refused.is_some() || is_done(&given, job);
+        for (id, recording) in recordings.into_iter().rev() {
+            let settled = |job: &Job| job.control_refused.is_some() || is_done(&recording, job);
             let job = self.jobs.wait_until(id, deadline, settled).await?;
-            results.push(result(&site, verb, given, &job, false));
+            results.push(result(&site, action, recording, &job, false));
         }
         results.reverse();
         Ok(without_noise(results, &jobs))
@@ -271,13 +276,13 @@ impl Control {
     pub(crate) async fn check_permission(
         &self,
         caller: &Caller,
-        verb: &str,
+        action: &str,
         jobs: &Targets,
     ) -> Result<(), RequestError> {
         for (job, _) in jobs.values() {
-            caller.must_control(job, verb)?;
+            caller.must_control(job, action)?;
             if let Some(why) = self.users.cannot_act_for(job).await {
-                let message = format!("cannot {verb} job {}: {why}", job.label());
+                let message = format!("cannot {action} job {}: {why}", job.label());
                 return Err(
                     ErrorKind::Forbidden.because(message, "use the scheduler's own commands")
                 );
@@ -318,7 +323,7 @@ impl Control {
     async fn targets(
         &self,
         caller: &Caller,
-        verb: JobAction,
+        action: JobAction,
         names: &[String],
         filter: &Filter,
         mismatch: Mismatch,
@@ -331,7 +336,7 @@ impl Control {
                 .open_jobs(|job| !job.state.is_final() && caller.sees(job) && takes(job));
             return Ok(jobs.into_iter().map(|job| (job.id, (job, false))).collect());
         }
-        let mut jobs = self.query.named(caller, names, verb == JobAction::Requeue).await?;
+        let mut jobs = self.query.named(caller, names, action == JobAction::Requeue).await?;
         // If a whole adopted array is named, a state filter selects among its tasks.
         let native_names = native_names(names);
         jobs.retain(|_, (job, _)| {
@@ -355,7 +360,7 @@ impl Control {
         }
         // Naming an array selects those of its tasks that the action can apply to.
         let applies = |job: &Job| {
-            verb == JobAction::Cancel || (verb == JobAction::Requeue) != job.state.is_waiting()
+            action == JobAction::Cancel || (action == JobAction::Requeue) != job.state.is_waiting()
         };
         jobs.retain(|_, (job, named)| match named {
             // A named job stays even if a filter rules it out, so that the answer can say so.

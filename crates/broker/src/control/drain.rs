@@ -17,14 +17,15 @@ impl Control {
         self: &Arc<Self>,
         caller: &Caller,
         name: &str,
-        order: Option<api::Drain>,
+        request: Option<api::Drain>,
     ) -> Result<api::Cluster, RequestError> {
         caller.must_be_admin("drain or resume a cluster")?;
         self.clusters.reload().await;
         let site = self.clusters.snapshot();
         let missing = |problem| ErrorKind::NotFound.of(problem);
         let managed = caller.accessible_cluster(&site, name).map_err(missing)?;
-        let reason = order.map(|order| order.reason.filter(|reason| !reason.trim().is_empty()));
+        let reason =
+            request.map(|request| request.reason.filter(|reason| !reason.trim().is_empty()));
         if reason.iter().flatten().any(|reason| reason.len() > MAX_REASON_BYTES) {
             let message =
                 format!("the reason is longer than the limit of {MAX_REASON_BYTES} bytes");

@@ -34,11 +34,11 @@ impl Control {
     pub async fn move_jobs(
         self: &Arc<Self>,
         caller: &Caller,
-        order: &api::Move,
+        move_request: &api::Move,
     ) -> Result<Vec<api::ControlResult>, RequestError> {
         self.clusters.reload().await;
         let site = self.clusters.await_first_polls().await;
-        let mut jobs = self.query.named(caller, &order.jobs, false).await?;
+        let mut jobs = self.query.named(caller, &move_request.jobs, false).await?;
         self.check_permission(caller, "move", &jobs).await?;
         jobs.retain(|_, (job, named)| *named || job.state.is_waiting());
         let mut routings = BTreeMap::new();
@@ -50,7 +50,7 @@ impl Control {
                         &site,
                         &self.callers.for_owner(job, caller).await?,
                         job,
-                        &order.to,
+                        &move_request.to,
                     )
                     .await?,
                 );
@@ -60,7 +60,7 @@ impl Control {
         let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), caller.name());
         let write = self.jobs.ledger.write(move |transaction| {
             let nowhere = Routing::default();
-            let give = |job: &mut Job, now| match routing::move_to(
+            let record_move = |job: &mut Job, now| match routing::move_to(
                 job,
                 routings.get(&job.group()).unwrap_or(&nowhere),
                 &by,
@@ -69,14 +69,16 @@ impl Control {
                 Ok(events) => ((job.id, None), events),
                 Err(error) => ((job.id, Some(error)), Vec::new()),
             };
-            ids.into_iter().filter_map(|id| transaction.update(id, give).transpose()).collect()
+            ids.into_iter()
+                .filter_map(|id| transaction.update(id, record_move).transpose())
+                .collect()
         });
-        let given: Vec<(JobId, Option<ControlError>)> = write.await?;
+        let recorded: Vec<(JobId, Option<ControlError>)> = write.await?;
         let site = self.wake(&jobs).await;
 
         let deadline = Instant::now() + site.confirm_wait();
         let mut results = Vec::new();
-        for (id, error) in given {
+        for (id, error) in recorded {
             let settled =
                 |job: &Job| error.is_some() || job.control_refused.is_some() || has_arrived(job);
             let job = self.jobs.wait_until(id, deadline, settled).await?;

@@ -37,7 +37,7 @@ impl Control {
     pub(crate) fn addressed_as_whole_array(
         &self,
         site: &SiteSnapshot,
-        verb: JobAction,
+        action: JobAction,
         names: &[String],
         filter: &Filter,
         jobs: &Targets,
@@ -45,9 +45,9 @@ impl Control {
         let states = filter.states.as_deref();
         let can_be_whole = match states {
             Some(states) => {
-                verb == JobAction::Cancel && states.iter().all(|state| state.is_waiting())
+                action == JobAction::Cancel && states.iter().all(|state| state.is_waiting())
             }
-            None => verb != JobAction::Requeue,
+            None => action != JobAction::Requeue,
         };
         if !can_be_whole {
             return HashSet::new();
@@ -58,7 +58,7 @@ impl Control {
             // A cancel must not depend on a listing, which an unreachable cluster does not give.
             if let Some((cluster, array)) = array_of(job)
                 && (names.is_empty() || is_named_whole(job, &native_names))
-                && (verb == JobAction::Cancel || left_out(site, job) > 0)
+                && (action == JobAction::Cancel || left_out(site, job) > 0)
                 && states.is_none_or(|states| are_left_out_in(states, site, job))
             {
                 arrays.entry((cluster.to_owned(), array)).or_default().push(job.id);

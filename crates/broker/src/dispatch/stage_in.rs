@@ -37,14 +37,15 @@ pub struct Staged {
 pub enum StageError {
     /// The host cannot be reached. This is temporary, so it never fails a job.
     Unreached(String),
-    Obstacle(String),
+    /// Any other error.
+    Failed(String),
 }
 
 impl StageError {
     pub fn of(error: &io::Error, cluster: &str, what: impl std::fmt::Display) -> Self {
         match error.kind() {
             ErrorKind::NotConnected => Self::Unreached(with_ssh_advice(error.to_string(), cluster)),
-            _ => Self::Obstacle(format!("{what}: {error}")),
+            _ => Self::Failed(format!("{what}: {error}")),
         }
     }
 }
@@ -70,13 +71,13 @@ impl Dispatch {
         ManagedCluster { spec, cluster }: &ManagedCluster,
         jobs: &[Arc<Job>],
     ) -> Result<Staged, StageError> {
-        let lost = || StageError::Obstacle("the ledger has lost its script".to_owned());
+        let lost = || StageError::Failed("the ledger has lost its script".to_owned());
         let first = jobs.first().ok_or_else(lost)?;
         let name = &cluster.name;
         let host = &spec.file.submit_host;
         let request = self.jobs.ledger.request(first).await;
         let mut request =
-            request.map_err(|error| StageError::Obstacle(error.to_string()))?.ok_or_else(lost)?;
+            request.map_err(|error| StageError::Failed(error.to_string()))?.ok_or_else(lost)?;
         if let Some(variant) = request.variants.remove(name) {
             request = variant;
         }
@@ -148,7 +149,7 @@ impl Dispatch {
             && let Err(error) = self.clusters.spool_files(job).remove_directory(old).await
             && job.attempts.iter().any(|attempt| attempt.claim().is_some())
         {
-            return Err(StageError::Obstacle(format!(
+            return Err(StageError::Failed(format!(
                 "its gate in {} is out of reach: {error}",
                 was.dir
             )));
@@ -162,7 +163,7 @@ impl Dispatch {
         update
             .await
             .map(|_| (new, host.clone()))
-            .map_err(|error| StageError::Obstacle(error.to_string()))
+            .map_err(|error| StageError::Failed(error.to_string()))
     }
 
     pub(crate) async fn copy_in(

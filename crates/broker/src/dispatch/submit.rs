@@ -27,7 +27,7 @@ impl Dispatch {
         let name = cluster.name.clone();
         let record = move |job: &mut Job, now| match &error {
             StageError::Unreached(why) => dispatch::cluster_unreachable(job, &name, why, now),
-            StageError::Obstacle(why) => dispatch::preparation_failed(job, &name, why, now),
+            StageError::Failed(why) => dispatch::preparation_failed(job, &name, why, now),
         };
         self.jobs.update_each(ids, record).await;
     }
@@ -55,7 +55,7 @@ impl Dispatch {
         let scheduler = &managed.description(&jobs.first()?.owner)?;
         crash::point("recorded");
         if let Some(why) = self.access_refusal(&site, &jobs.first()?.owner, &cluster.name).await {
-            self.record_stage_error(cluster, &jobs, StageError::Obstacle(why)).await;
+            self.record_stage_error(cluster, &jobs, StageError::Failed(why)).await;
             return None;
         }
 
@@ -69,18 +69,19 @@ impl Dispatch {
         spec.file.name_map.translate(&mut request);
         request.cluster_constraint.take_if(|_| spec.reach(&cluster.name).len() == 1);
         let excluded = &jobs.first()?.routing.excluded;
-        let SubmitTarget { members, reach, pins } = spec.aim(&cluster.name, excluded, as_array);
+        let SubmitTarget { members, reach, pins } =
+            spec.submit_target(&cluster.name, excluded, as_array);
         crash::point("staged");
 
         let _submit = submits.acquire().await;
-        let token = (self.jobs.random_id)();
-        let _flight = self.jobs.submits_in_flight.take(token.clone());
+        let submission_id = (self.jobs.random_id)();
+        let _flight = self.jobs.submits_in_flight.take(submission_id.clone());
         let pin = if pins { members.clone() } else { Vec::new() };
         let submitted_to = cluster.name.clone();
-        let token = &token;
+        let submission_id = &submission_id;
         let controllers = site.controllers(managed, &jobs.first()?.owner);
         let attempt = Attempt {
-            submission_id: Some(token.clone()),
+            submission_id: Some(submission_id.clone()),
             submitted_to,
             eligible: reach,
             members,
@@ -92,7 +93,7 @@ impl Dispatch {
         let intended = self.intend(&jobs, gates, attempt, as_array).await?;
         crash::point("intended");
 
-        let opened = self.open_gates(intended, token).await;
+        let opened = self.open_gates(intended, submission_id).await;
         drop(turns);
         let job = opened.first()?;
         crash::point("opened");
@@ -100,16 +101,29 @@ impl Dispatch {
         let tasks = if as_array { &opened[..] } else { &[] };
         let pin = &pin;
         let needs_staging = job.routing.needs_staging.contains(&cluster.name);
-        let launch =
-            SubmitRequest { job, tasks, request: &request, token, scheduler, pin, needs_staging };
+        let launch = SubmitRequest {
+            job,
+            tasks,
+            request: &request,
+            token: submission_id,
+            scheduler,
+            pin,
+            needs_staging,
+        };
         let before = cluster.poll_for(&job.owner);
         let result = cluster.adapter_as(Some(job.owner.uid)).submit(&launch).await;
         crash::point("submitted");
         let result = self
-            .reject_if_limit_is_permanent(cluster, (&opened, token), &before, refused_array, result)
+            .reject_if_limit_is_permanent(
+                cluster,
+                (&opened, submission_id),
+                &before,
+                refused_array,
+                result,
+            )
             .await;
 
-        self.record_answer(opened.iter().map(|job| job.id).collect(), token, &result).await;
+        self.record_answer(opened.iter().map(|job| job.id).collect(), submission_id, &result).await;
         crash::point("answered");
         for member in spec.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
             member.cluster.expect_change();
@@ -152,7 +166,7 @@ impl Dispatch {
     async fn open_gates(
         &self,
         intended: Vec<(Job, usize, Entry)>,
-        token: &SubmissionId,
+        submission_id: &SubmissionId,
     ) -> Vec<Job> {
         let mut opened = Vec::new();
         for (job, index, open) in intended {
@@ -168,16 +182,21 @@ impl Dispatch {
                 }
                 Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
             };
-            self.record_answer(vec![job.id], token, &result).await;
+            self.record_answer(vec![job.id], submission_id, &result).await;
         }
         opened
     }
 
-    async fn record_answer(&self, ids: Vec<JobId>, token: &SubmissionId, result: &Submitted) {
-        let token = token.clone();
+    async fn record_answer(
+        &self,
+        ids: Vec<JobId>,
+        submission_id: &SubmissionId,
+        result: &Submitted,
+    ) {
+        let submission_id = submission_id.clone();
         let result = result.clone();
         self.jobs
-            .update_each(ids, move |job, now| dispatch::answered(job, &token, &result, now))
+            .update_each(ids, move |job, now| dispatch::answered(job, &submission_id, &result, now))
             .await;
     }
 

@@ -37,7 +37,7 @@ impl Dispatch {
     pub(crate) async fn reject_if_limit_is_permanent(
         &self,
         cluster: &Cluster,
-        (jobs, token): (&[Job], &SubmissionId),
+        (jobs, submission_id): (&[Job], &SubmissionId),
         before: &Poll,
         refused_array: Option<JobId>,
         result: Submitted,
@@ -54,8 +54,10 @@ impl Dispatch {
         // A job that the user submitted straight to the scheduler can end just after this submit,
         // or be newer than the last poll. So the listings before and after the submit must both be
         // free of such jobs.
-        let attempt =
-            job.attempts.iter().find(|attempt| attempt.submission_id.as_ref() == Some(token));
+        let attempt = job
+            .attempts
+            .iter()
+            .find(|attempt| attempt.submission_id.as_ref() == Some(submission_id));
         let account = attempt.map_or(&job.owner, |attempt| attempt.login(&job.owner));
         let has_none = |listing: &Listing| {
             let mut rows = listing.rows().iter();

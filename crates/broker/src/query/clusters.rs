@@ -43,7 +43,7 @@ pub struct ClusterMetrics {
 
 impl Query {
     pub fn cluster_metrics(&self, caller: &Caller) -> BTreeMap<String, ClusterMetrics> {
-        let pulse = |managed: &ManagedCluster| {
+        let metrics_of = |managed: &ManagedCluster| {
             let PollStatus { poll, last_seen, took, .. } = managed.cluster.status.read().clone();
             ClusterMetrics {
                 answers: reach(&poll).0,
@@ -53,22 +53,22 @@ impl Query {
                 ..ClusterMetrics::default()
             }
         };
-        let mut pulses: BTreeMap<_, _> = self
+        let mut by_cluster: BTreeMap<_, _> = self
             .clusters
             .snapshot()
             .clusters
             .iter()
-            .map(|(name, managed)| (name.clone(), pulse(managed)))
+            .map(|(name, managed)| (name.clone(), metrics_of(managed)))
             .collect();
         for job in self.jobs.ledger.open_jobs(|job| !job.state.is_final() && caller.knows_of(job)) {
-            let pulse = pulses.entry(job.cluster.clone()).or_default();
+            let metrics = by_cluster.entry(job.cluster.clone()).or_default();
             let (state, count) = job
                 .array()
                 .map_or((job.state, 1), |array| (array.unexpanded_state, array.unexpanded.len()));
-            *pulse.jobs.entry(state).or_default() += count;
-            pulse.stale_jobs += u32::from(job.stale.is_some());
+            *metrics.jobs.entry(state).or_default() += count;
+            metrics.stale_jobs += u32::from(job.stale.is_some());
         }
-        pulses
+        by_cluster
     }
 
     pub async fn list_clusters(self: &Arc<Self>, caller: &Caller) -> Vec<api::Cluster> {
@@ -126,9 +126,9 @@ impl Query {
                 ((None, Some("it is asked only while you have jobs there".to_owned())), None)
             }
             Ok(_) => {
-                let silent = matches!(status.poll, Poll::Unreachable(_));
+                let is_unreachable = matches!(status.poll, Poll::Unreachable(_));
                 let hint = "its jobs keep their last known state; if this lasts, check its file";
-                (reach(&status.poll), silent.then(|| hint.to_owned()))
+                (reach(&status.poll), is_unreachable.then(|| hint.to_owned()))
             }
             Err(problem) => ((Some(false), Some(problem.to_string())), Some(problem.hint.clone())),
         };

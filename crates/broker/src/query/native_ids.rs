@@ -55,20 +55,20 @@ impl Query {
     }
 
     /// Returns the one cluster that has had a job with this native id, and fails if several have.
-    /// With `recalls`, accounting is searched too.
+    /// With `search_accounting`, accounting is searched too.
     pub async fn cluster_with_native_id(
         &self,
         site: &SiteSnapshot,
         caller: &Caller,
-        (native_id, scope, recalls): (&str, &ClusterScope, bool),
+        (native_id, scope, search_accounting): (&str, &ClusterScope, bool),
     ) -> Result<Option<String>, RequestError> {
         let clusters: Vec<_> = site.clusters.iter().filter(|(name, _)| scope.has(name)).collect();
         let began = onequeue_clock::now();
-        for round in 0..2 + u8::from(recalls) {
+        for round in 0..2 + u8::from(search_accounting) {
             let mut found = BTreeMap::new();
             for (name, managed) in &clusters {
                 if round == 2 {
-                    self.adoption.recall(site, caller, managed, native_id).await;
+                    self.adoption.adopt_from_accounting(site, caller, managed, native_id).await;
                 }
                 let jobs = self.by_native_id(caller, name, native_id).await?;
                 // The members of a native federation share their ids.
@@ -104,7 +104,7 @@ impl Query {
                 }
             }
         }
-        let silent = clusters.iter().find(|(_, managed)| {
+        let unreachable = clusters.iter().find(|(_, managed)| {
             // An outage is known only once a poll has timed out, so a poll that is overdue counts
             // as well.
             let is_behind = matches!(managed.cluster.poll(), Poll::Answered(_))
@@ -113,7 +113,7 @@ impl Query {
                 || !*managed.cluster.warm.borrow()
                 || is_behind
         });
-        silent.map_or(Ok(None), |(name, _)| {
+        unreachable.map_or(Ok(None), |(name, _)| {
             Err(ErrorKind::Unavailable.because(
                 format!("{name} is not answering, and may have a job {native_id}"),
                 "try again later",

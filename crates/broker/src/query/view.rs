@@ -55,10 +55,10 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
         listed.max(attempt.last_seen).map(onequeue_clock::to_wall)
     };
     let stale = staleness(site, job);
-    let order = job.requested_action().filter(|_| !job.state.is_final()).map(|verb| {
+    let control_note = job.requested_action().filter(|_| !job.state.is_final()).map(|action| {
         match &job.control_refused {
-            Some(why) => format!("the {verb} was refused and is tried again: {why}"),
-            None => format!("a {verb} is under way"),
+            Some(why) => format!("the {action} was refused and is tried again: {why}"),
+            None => format!("a {action} is under way"),
         }
     });
     let bar = job
@@ -69,17 +69,18 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
     let reason = job.reason.as_ref().filter(|_| stale.is_none() || moving);
     let more = Some(left_out(site, job)).filter(|n| *n > 0 && job.state.is_waiting());
     let more = more.map(|n| format!("its array has {n} more waiting, which get ids in their turn"));
-    let reasons: Vec<&str> = [stale.as_ref(), reason, order.as_ref(), bar.as_ref(), more.as_ref()]
-        .into_iter()
-        .flatten()
-        .chain(
-            job.main_attempt()
-                .iter()
-                .flat_map(|attempt| &attempt.stage_out)
-                .flat_map(|stage_out| &stage_out.faults),
-        )
-        .map(String::as_str)
-        .collect();
+    let reasons: Vec<&str> =
+        [stale.as_ref(), reason, control_note.as_ref(), bar.as_ref(), more.as_ref()]
+            .into_iter()
+            .flatten()
+            .chain(
+                job.main_attempt()
+                    .iter()
+                    .flat_map(|attempt| &attempt.stage_out)
+                    .flat_map(|stage_out| &stage_out.faults),
+            )
+            .map(String::as_str)
+            .collect();
     api::Job {
         id: job.id.0,
         name: job.name.clone(),

@@ -60,22 +60,22 @@ fn merge(so_far: AccountingAnswer, next: Result<Option<Record>, AdapterError>) -
 }
 
 /// Interprets an answer. Where accounting has gaps or lags, the lack of a record proves nothing.
-fn weigh(
-    account: &AccountingAnswer,
+fn interpret(
+    answer: &AccountingAnswer,
     home: &SchedulerInfo,
     missing_since: Option<Timestamp>,
     asked_at: Timestamp,
 ) -> AccountingAnswer {
     let lag = SignedDuration::from_secs(home.accounting_lag_seconds.into());
     let too_soon = missing_since.is_none_or(|since| asked_at.duration_since(since) < lag);
-    match account {
+    match answer {
         AccountingAnswer::Answered(None) if home.accounting_has_gaps => {
             AccountingAnswer::Blank { awaited: too_soon, trouble: None }
         }
         AccountingAnswer::Unreachable(why) if home.accounting_has_gaps => {
             AccountingAnswer::Blank { awaited: true, trouble: Some(why.clone()) }
         }
-        account => account.clone(),
+        answer => answer.clone(),
     }
 }
 
@@ -97,7 +97,7 @@ impl Accounting {
     pub fn answer(&self, job: &Job, home: &SchedulerInfo) -> AccountingAnswer {
         match self.0.lock().latest.get(&absence(job)) {
             _ if !home.has_accounting => AccountingAnswer::NotKept,
-            Some((account, asked_at)) => weigh(account, home, absence(job).1, *asked_at),
+            Some((answer, asked_at)) => interpret(answer, home, absence(job).1, *asked_at),
             None => AccountingAnswer::NotAsked,
         }
     }
@@ -133,13 +133,14 @@ impl Accounting {
             let each = by_poll_uid
                 .iter()
                 .map(|(poll_uid, jobs)| ask_members(&site, &woken.name, *poll_uid, jobs));
-            let accounts = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
-                let silent = |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
-                vec![by_poll_uid.values().flatten().map(silent).collect()]
+            let replies = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
+                let unreachable =
+                    |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
+                vec![by_poll_uid.values().flatten().map(unreachable).collect()]
             });
-            let accounts = accounts.into_iter().flatten();
+            let replies = replies.into_iter().flatten();
             let mut answers = shared.lock();
-            answers.latest.extend(accounts.map(|(key, account)| (key, (account, now))));
+            answers.latest.extend(replies.map(|(key, answer)| (key, (answer, now))));
             answers.asking = false;
             woken.wake_reconciler.notify_one();
         });

@@ -26,7 +26,7 @@ struct PendingCommand {
     what: CommandKind,
     submitted_to: String,
     native_id: String,
-    given_at: Option<Timestamp>,
+    requested_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -69,18 +69,18 @@ impl CommandSender {
             SchedulerCommand { kind: what, submitted_to, native_id, origin, live_on, as_of },
         ) in wanted
         {
-            let given_at = job.control.as_ref().map(|order| order.at);
+            let requested_at = job.control.as_ref().map(|request| request.at);
             let command = PendingCommand {
                 job: job.id,
                 what: what.clone(),
                 submitted_to: submitted_to.clone(),
                 native_id: native_id.clone(),
-                given_at,
+                requested_at,
             };
             let tries = tried.entry(command.clone()).or_default();
             // A native id can be reissued, so it is used only if a listing that is newer than the
             // request confirms it.
-            if given_at.is_some_and(|at| *as_of < at) || !tries.is_due(what, *as_of) {
+            if requested_at.is_some_and(|at| *as_of < at) || !tries.is_due(what, *as_of) {
                 continue;
             }
             let origin_has_it = match polls.poll(submitted_to, origin, &job.owner) {
@@ -232,13 +232,13 @@ impl Reconcile {
             return;
         }
         let write = self.jobs.ledger.write(move |transaction| {
-            for PendingCommand { job, given_at, .. } in tried {
+            for PendingCommand { job, requested_at, .. } in tried {
                 transaction
-                    .update(job, |job, now| (control::tried(job, given_at, now), Vec::new()))?;
+                    .update(job, |job, now| (control::tried(job, requested_at, now), Vec::new()))?;
             }
             refused.into_iter().try_for_each(|(id, why)| {
                 let record = |job: &mut Job, now| match what {
-                    CommandKind::Apply(verb) => ((), control::refused(job, verb, &why, now)),
+                    CommandKind::Apply(action) => ((), control::refused(job, action, &why, now)),
                     CommandKind::CancelWaiting => {
                         ((), control::refused(job, JobAction::Cancel, &why, now))
                     }

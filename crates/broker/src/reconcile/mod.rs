@@ -122,8 +122,8 @@ impl Reconciler {
             let changed = job != &**before;
             // Adopted jobs on a busy cluster change all the time, so their changes do not speed up
             // the polls.
-            let news = changed && (!job.is_adopted() || job.control.is_some());
-            if news {
+            let is_notable = changed && (!job.is_adopted() || job.control.is_some());
+            if is_notable {
                 site.count_launches(before, job, self.shared.users.is_multi_user);
             }
             for action in actions {
@@ -141,7 +141,7 @@ impl Reconciler {
                     Action::Describe => {}
                     Action::AskAccounting => lookups.push(job),
                     Action::LookAgain { submitted_to, members } => {
-                        (members.iter().filter(|_| news))
+                        (members.iter().filter(|_| is_notable))
                             .filter_map(|member| site.member(submitted_to, member))
                             .for_each(|member| member.cluster.expect_change())
                     }
@@ -168,9 +168,9 @@ impl Reconciler {
         // Read this after the jobs. A submit that ends in between changes its job, so the decision
         // is discarded.
         let in_flight = self.shared.jobs.submits_in_flight.now();
-        let sight = |job: &Job, attempt| {
-            let Attempt { submission_id: token, submitted_to, .. }: &Attempt = attempt;
-            match token.as_ref().is_some_and(|token| in_flight.contains(token)) {
+        let observe = |job: &Job, attempt| {
+            let Attempt { submission_id, submitted_to, .. }: &Attempt = attempt;
+            match submission_id.as_ref().is_some_and(|id| in_flight.contains(id)) {
                 true => Observation::CouldNotTell(None),
                 false => locate(attempt, &job.owner, |member| {
                     polls.poll(submitted_to, member, &job.owner)
@@ -179,7 +179,7 @@ impl Reconciler {
         };
         let observations: Vec<Vec<Observation<'_>>> = jobs
             .iter()
-            .map(|job| job.attempts.iter().map(|attempt| sight(job, attempt)).collect())
+            .map(|job| job.attempts.iter().map(|attempt| observe(job, attempt)).collect())
             .collect();
         let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
         let elsewhere = elsewhere
@@ -228,13 +228,13 @@ impl Reconciler {
                 .or_insert_with(|| home.description(&job.owner));
             // Until the scheduler has described itself, assume that it has accounting that is yet
             // to be asked.
-            let (account, lists_ended) =
+            let (accounting, lists_ended) =
                 description.as_ref().map_or((AccountingAnswer::NotAsked, 0), |scheduler| {
                     (self.accounting.answer(job, scheduler), scheduler.lists_ended_seconds)
                 });
             let evidence = Evidence {
                 spool: spools.remove(&job.id),
-                accounting: account,
+                accounting,
                 last_seen,
                 clock_lead,
                 lists_ended_for: SignedDuration::from_secs(lists_ended.into()),
@@ -267,10 +267,10 @@ impl Reconciler {
     /// Stores the decisions, and returns those that hold. A decision is discarded if its job has
     /// changed since.
     pub async fn store(&self, decisions: Vec<Decision>) -> Vec<Decision> {
-        let (changes, mut standing): (Vec<_>, Vec<_>) =
+        let (changes, mut valid): (Vec<_>, Vec<_>) =
             decisions.into_iter().partition(|decision| decision.step.job != *decision.before);
         if changes.is_empty() {
-            return standing;
+            return valid;
         }
         let count = changes.len();
         let write = self.shared.jobs.ledger.write(move |transaction| {
@@ -290,8 +290,8 @@ impl Reconciler {
             if stored.len() < count {
                 self.cluster.wake_reconciler.notify_one();
             }
-            standing.extend(stored);
+            valid.extend(stored);
         }
-        standing
+        valid
     }
 }

@@ -34,10 +34,11 @@ impl Reconcile {
                 tokio::time::sleep(RETRY_AFTER).await;
                 return None;
             };
-            let token = attempt.submission_id.clone();
+            let submission_id = attempt.submission_id.clone();
             let result = StageOut { restart, faults };
-            let record =
-                move |job: &mut Job, now| record_stage_out(job, token.as_ref(), &result, now);
+            let record = move |job: &mut Job, now| {
+                record_stage_out(job, submission_id.as_ref(), &result, now)
+            };
             this.jobs.update_each(vec![id], record).await;
             this.clusters.snapshot().wake_reconciler(&job.submitted_to);
             Some(())
@@ -47,10 +48,11 @@ impl Reconcile {
     /// Returns each output file's size and change time from before the run, as the wrapper noted
     /// them. The list is empty if the run did not get that far.
     async fn stamps(&self, job: &Job, attempt: &Attempt) -> io::Result<Vec<String>> {
-        let Some((dir, token)) = spool_directory(job).zip(attempt.submission_id.as_ref()) else {
+        let Some((dir, submission_id)) = spool_directory(job).zip(attempt.submission_id.as_ref())
+        else {
             return Ok(Vec::new());
         };
-        let file = dir.join(token.stamps_name());
+        let file = dir.join(submission_id.stamps_name());
         let limit = STAMP_BYTES * job.copy_out.len() as u64;
         match self.clusters.spool_files(job).read(file, 0, limit).await {
             Ok(chunk) => {

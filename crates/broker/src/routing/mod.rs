@@ -47,7 +47,7 @@ impl Router {
             let mut took = began.elapsed();
             took += self.review_dependencies(&jobs).await;
             self.make_tasks(&jobs).await;
-            took += self.steer(&self.clusters.snapshot(), &jobs).await;
+            took += self.place_jobs(&self.clusters.snapshot(), &jobs).await;
             tasks::passed();
             // However many jobs wait, routing takes at most a tenth of a core.
             sleep(9 * took).await;
@@ -68,14 +68,14 @@ impl Router {
     }
 
     /// Chooses or changes the target clusters of the jobs. Returns how long the decisions took.
-    async fn steer(&self, site: &SiteSnapshot, jobs: &[Arc<Job>]) -> Duration {
+    async fn place_jobs(&self, site: &SiteSnapshot, jobs: &[Arc<Job>]) -> Duration {
         let booking = self.clusters.loads.booking.read().await;
         let began = Instant::now();
         let policy = site.policy();
         let now = onequeue_clock::now();
         let mut slots = Slots::new(jobs.iter().map(|job| &**job));
         let changes: Vec<Change> = self.clusters.with_snapshots(site, |snapshots| {
-            let steer = |job: &Arc<Job>| {
+            let place_job = |job: &Arc<Job>| {
                 if let Some(changed) = slots.pass_over(job) {
                     return Some((Arc::clone(job), changed, Vec::new()));
                 }
@@ -84,7 +84,7 @@ impl Router {
                 slots.note(Some(job), &changed);
                 Some((Arc::clone(job), changed, events))
             };
-            jobs.iter().filter_map(steer).collect()
+            jobs.iter().filter_map(place_job).collect()
         });
         let took = began.elapsed();
         self.store(changes).await;

@@ -34,8 +34,8 @@ stored_struct! {
         restarts: u32,
         interruption: Option<Interruption>,
         placement: Placement,
-        asked: Particulars,
-        listed: Particulars,
+        asked: Attributes,
+        listed: Attributes,
         priority: Option<u32>,
         workdir: String,
         stdin: Option<FileName>,
@@ -200,9 +200,9 @@ stored_struct! {
 
 /// `null` means that the attributes are not known, and `{}` that all have their usual values.
 #[derive(Default, Serialize, Deserialize)]
-struct Particulars(Option<BTreeMap<Particular, String>>);
+struct Attributes(Option<BTreeMap<Attribute, String>>);
 
-impl Stored<model::Attributes> for Particulars {
+impl Stored<model::Attributes> for Attributes {
     fn store(attributes: &model::Attributes) -> Self {
         if attributes.is_empty() {
             return Self(None);
@@ -219,7 +219,7 @@ impl Stored<model::Attributes> for Particulars {
 
 stored_enum! {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
-    enum Particular for model::Attribute {
+    enum Attribute for model::Attribute {
         Account,
         ArrayLimit,
         BatchHost,

@@ -81,7 +81,7 @@ impl RemoteDaemon {
     /// restarted.
     pub async fn connect(&self, grace: Duration) -> Result<TlsStream<TcpStream>, Problem> {
         let host = self.name.to_str();
-        let deadline = Instant::now() + autostart::SITE_PATIENCE * grace;
+        let deadline = Instant::now() + autostart::SITE_GRACE_PERIODS * grace;
         let stream = loop {
             let connected = timeout(CONNECT_TIMEOUT, TcpStream::connect((&*host, self.port))).await;
             match connected.unwrap_or_else(|elapsed| Err(elapsed.into())) {

@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::error::Error;
 use crate::terminal;
 
-fn world(paths: &Paths) -> Result<AppContext, Problem> {
+fn app_context(paths: &Paths) -> Result<AppContext, Problem> {
     let config = Config::load(&Sources::read(paths, None), None, paths.is_site())?;
     let user =
         User::from_uid(Uid::effective()).ok().flatten().map(|user| user.name).unwrap_or_default();
@@ -35,7 +35,7 @@ pub fn check(paths: &Paths, dir: &Path, json: bool) -> Result<u8, Error> {
     let absolute = dir.canonicalize().map_err(|error| unusable(error, "name an app's folder"))?;
     let scratch = tempfile::tempdir()
         .map_err(|error| unusable(error, "set TMPDIR to a directory of yours"))?;
-    let report = onequeue_apps::check::check(&world(paths)?, &absolute, scratch.path());
+    let report = onequeue_apps::check::check(&app_context(paths)?, &absolute, scratch.path());
     if json {
         terminal::print_json(
             &json!({ "apps": report.apps, "errors": report.errors, "warnings": report.warnings }),

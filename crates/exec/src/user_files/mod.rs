@@ -1,4 +1,4 @@
-//! Browses and edits a user's files, for the portal. `browse.bash` does the work on every host, so
+//! Browses and edits a user's files, for the portal. `user_files.bash` does the work on every host, so
 //! that a file of any size is one stream. Paths are absolute, and need not be UTF-8.
 
 use std::ffi::{OsStr, OsString};
@@ -247,12 +247,16 @@ fn pattern(text: &str) -> String {
 }
 
 impl Runner {
-    /// Starts `browse.bash` with a request, and returns once the script has answered "ok".
-    async fn browse(&self, words: &[&OsStr], deadline: Duration) -> Result<Session, FileError> {
+    /// Starts `user_files.bash` with a request, and returns once the script has answered "ok".
+    async fn start_session(
+        &self,
+        words: &[&OsStr],
+        deadline: Duration,
+    ) -> Result<Session, FileError> {
         if words.iter().any(|word| word.as_bytes().contains(&0)) {
             return Err(FileError::Refused("no name can hold a NUL byte".to_owned()));
         }
-        let arguments = ["--norc", "-pc", include_str!("browse.bash"), "onequeue-files"];
+        let arguments = ["--norc", "-pc", include_str!("user_files.bash"), "onequeue-files"];
         let command = Command {
             program: "bash".into(),
             arguments: arguments.map(str::to_owned).into(),
@@ -279,7 +283,7 @@ impl Runner {
         let pattern = filter.map(pattern);
         let pattern = pattern.unwrap_or_default();
         let words = ["look".as_ref(), path.as_os_str(), most.as_ref(), pattern.as_ref()];
-        let mut session = self.browse(&words, self.deadline).await?;
+        let mut session = self.start_session(&words, self.deadline).await?;
         match &session.item().await?[..] {
             b"directory" => session.directory().await.map(Found::Directory),
             b"unlisted" => Ok(Found::Directory(Directory::default())),
@@ -307,24 +311,26 @@ impl Runner {
         let umask = format!("{:03o}", self.login_umask().await);
         let words =
             ["write".as_ref(), path.as_os_str(), rule.as_ref(), text.as_ref(), umask.as_ref()];
-        Ok(Draft { session: self.browse(&words, self.deadline).await?, mark })
+        Ok(Draft { session: self.start_session(&words, self.deadline).await?, mark })
     }
 
     /// Fails if `to` exists.
     pub async fn rename(&self, from: &Path, to: &Path) -> Result<(), FileError> {
-        self.browse(&["rename".as_ref(), from.as_ref(), to.as_ref()], self.deadline).await.map(drop)
+        self.start_session(&["rename".as_ref(), from.as_ref(), to.as_ref()], self.deadline)
+            .await
+            .map(drop)
     }
 
     /// Deletes a file, or a directory with its contents. For a symbolic link, only the link is
     /// deleted.
     pub async fn delete(&self, path: &Path) -> Result<(), FileError> {
-        self.browse(&["delete".as_ref(), path.as_ref()], LONG_DEADLINE).await.map(drop)
+        self.start_session(&["delete".as_ref(), path.as_ref()], LONG_DEADLINE).await.map(drop)
     }
 
     pub async fn make_directory(&self, path: &Path) -> Result<(), FileError> {
         let umask = format!("{:03o}", self.login_umask().await);
         let words = ["make_directory".as_ref(), path.as_os_str(), umask.as_ref()];
-        self.browse(&words, self.deadline).await.map(drop)
+        self.start_session(&words, self.deadline).await.map(drop)
     }
 }
 
