@@ -55,17 +55,18 @@ fn desktop_shows_a_window_that_takes_keys() {
 #[test]
 #[ignore = "needs the browser"]
 fn form_follows_the_cluster_and_the_apps_own_scripts_run() {
-    let (home, backend) = (Home::with_clusters(&["old", "new"]), Backend::start());
+    let home = Home::with_clusters(&["old", "new"]);
+    let backend = Backend::start();
     home.echo_app(FORM_BY_CLUSTER, &backend);
     home.app("echo", &[
-        ("form.js", "$('#batch_connect_session_context_version').change(it => { document.title = it.target.value })"),
+        ("form.js", "$('#batch_connect_session_context_version').change(event => { document.title = event.target.value })"),
         ("view.html.erb", "<a id=in>In</a><script>$('#in').attr('href', '/rnode/<%= host %>/<%= port %>/there')</script>"),
     ]);
     let browser = signed_in(&home);
     browser.go("/apps/echo");
     let versions = || {
         browser.run(&format!(
-            "return [...$('{} option:enabled')].map(it => it.value).join()",
+            "return [...$('{} option:enabled')].map(option => option.value).join()",
             field("version")
         ))
     };
@@ -149,7 +150,7 @@ mod exclusive {
         lab.ok("onequeue jobs");
         assert_ne!(phase(), "ended");
         browser.run(
-            "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(it => it.json())",
+            "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(reply => reply.json())",
         );
         // If one of JupyterLab's polls has met the gap, a dialog says so and covers the notebook.
         browser.run("setInterval(() => document.querySelector('.jp-Dialog-button')?.click(), 100)");
@@ -173,7 +174,7 @@ mod exclusive {
         assert_eq!(
             states
                 .iter()
-                .filter(|it| !["pending", "ending"].contains(&it.as_str()))
+                .filter(|state| !["pending", "ending"].contains(&state.as_str()))
                 .collect::<Vec<_>>(),
             ["running", "cancelled"]
         );

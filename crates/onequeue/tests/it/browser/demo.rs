@@ -62,9 +62,9 @@ fn demo_has_real_jobs_and_a_cluster_to_switch_off_and_leaves_nothing() {
     browser.until_text("#health", "Up");
 
     let file = format!("?path={}/job.sh", home.dir());
-    let forms = ["rename", "delete"].map(|it| (it, format!("/files/{it}{file}")));
+    let forms = ["rename", "delete"].map(|page| (page, format!("/files/{page}{file}")));
     for (name, path) in
-        forms.into_iter().chain(["shell", "account"].map(|it| (it, format!("/{it}"))))
+        forms.into_iter().chain(["shell", "account"].map(|page| (page, format!("/{page}"))))
     {
         browser.go(&path);
         browser.inspect(&format!("page-{name}"));

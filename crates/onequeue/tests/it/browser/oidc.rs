@@ -20,7 +20,8 @@ struct Campus {
 
 impl Campus {
     fn start() -> Self {
-        let (mut site, address) = (Site::of(Lab::sharing(&[])), free_address());
+        let mut site = Site::of(Lab::sharing(&[]));
+        let address = free_address();
         let portal = format!("http://{address}");
         let mut node = Command::new("node");
         node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/browser/provider.mjs"));
@@ -29,7 +30,7 @@ impl Campus {
         let mut provider = node.spawn().unwrap();
         let mut said = BufReader::new(provider.stdout.as_mut().unwrap()).lines();
         let issuer =
-            said.find_map(|it| Some(it.unwrap().strip_prefix("issuer ")?.to_owned())).unwrap();
+            said.find_map(|line| Some(line.unwrap().strip_prefix("issuer ")?.to_owned())).unwrap();
         site.set(&format!(
             "portal:\n  listen: '{address}'\n  users: {{domain: uni.example}}\n  oidc: \
              {{issuer: '{issuer}', client_id: portal, client_secret_file: secret, claim: campus_name}}"

@@ -8,7 +8,8 @@ use crate::support::{assert_has, free_address, until};
 #[test]
 #[ignore = "needs the lab and the browser"]
 fn other_server_on_the_host_gets_no_cookie_and_the_link_works_through_ssh() {
-    let (home, neighbour) = (home_of("labuser1"), Backend::start());
+    let home = home_of("labuser1");
+    let neighbour = Backend::start();
     let browser = signed_in(&home);
     for host in ["127.0.0.1", "localhost"] {
         browser.open(&format!("http://{host}:{}/", neighbour.port));
@@ -17,8 +18,8 @@ fn other_server_on_the_host_gets_no_cookie_and_the_link_works_through_ssh() {
         assert!(!request.contains("onequeue") && !request.contains("oq-"), "{request}");
     }
 
-    let (mut link, near) =
-        (url::Url::parse(&home.ok("onequeue portal")).unwrap(), free_address().port());
+    let mut link = url::Url::parse(&home.ok("onequeue portal")).unwrap();
+    let near = free_address().port();
     let forward = format!("{near}:127.0.0.1:{}", link.port().unwrap());
     let ssh = format!("exec ssh -F {}/ssh/config -L {forward} lab-login cat", *DIR);
     let root = home_of("root");

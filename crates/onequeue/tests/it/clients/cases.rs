@@ -61,7 +61,7 @@ pub fn submitit_resumes_a_requeued_job_from_its_checkpoint(home: &Home) {
 
 pub fn snakemake_runs_each_rule_as_a_step_of_a_job(home: &Home) {
     let mut snakemake = Client::start(home, "snakemake", &format!("{SNAKEMAKE} second"));
-    snakemake.until("the first rule has run", |it| !it.read("first.txt").is_empty());
+    snakemake.until("the first rule has run", |client| !client.read("first.txt").is_empty());
     home.until_file("snakemake/second.txt");
     snakemake.exits_with(0);
     let [first, second] = submitted(home).try_into().unwrap();

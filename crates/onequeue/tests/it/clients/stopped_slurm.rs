@@ -45,12 +45,12 @@ mod exclusive {
         for client in &mut clients {
             // PSI/J gives up at the third poll that fails.
             let polls = if client.name == "snakemake" { 3 } else { 5 };
-            client.until("it has polled", |it| it.read("polls").lines().count() >= polls);
+            client.until("it has polled", |polling| polling.read("polls").lines().count() >= polls);
         }
         for client in &mut clients {
             let polls = client.read("polls");
             let running = if client.name == "psij" { " R None" } else { "RUNNING" };
-            assert!(polls.lines().all(|it| it.contains(running)), "{}: {polls}", client.name);
+            assert!(polls.lines().all(|line| line.contains(running)), "{}: {polls}", client.name);
             assert!(!client.has_exited(), "{}", client.name);
         }
 
@@ -58,7 +58,9 @@ mod exclusive {
         lab.control("start", "teach");
         clients.iter().for_each(Client::go);
         let [submitit, parsl, psij, snakemake] = &mut clients;
-        let (submitit, parsl, psij) = (submitit.report(), parsl.report(), psij.report());
+        let submitit = submitit.report();
+        let parsl = parsl.report();
+        let psij = psij.report();
         for seen in [&submitit, &parsl] {
             assert_eq!(seen["states"].as_array().unwrap().last().unwrap(), "COMPLETED", "{seen}");
         }

@@ -42,7 +42,7 @@ fn each_kind_of_fault_is_named_with_its_file_and_line() {
         assert_eq!(ran.code, 1, "{ran:?}");
     }
     assert_eq!(
-        ["nowhere", "oq"].map(|it| home.sh(&format!("onequeue apps check {it}")).code),
+        ["nowhere", "oq"].map(|dir| home.sh(&format!("onequeue apps check {dir}")).code),
         [1, 1]
     );
 }
@@ -59,7 +59,7 @@ fn app_that_was_saved_on_windows_runs_as_any_other() {
     let saved = files.map(|(_, text)| format!("\u{feff}{}", text.replace('\n', "\r\n")));
     home.app(
         "x",
-        &files.iter().zip(&saved).map(|(it, text)| (it.0, text.as_str())).collect::<Vec<_>>(),
+        &files.iter().zip(&saved).map(|(file, text)| (file.0, text.as_str())).collect::<Vec<_>>(),
     );
     home.ok("chmod -R a-x,u+X oq/apps");
     let id = home.ok("onequeue apps launch x");

@@ -59,7 +59,8 @@ fn app_without_erb_needs_no_ruby_and_gets_its_values_as_they_were_typed() {
 
 #[test]
 fn each_cluster_renders_its_own_copy_and_a_choice_of_one_narrows_the_route() {
-    let (home, backend) = (Home::new(), Backend::start());
+    let home = Home::new();
+    let backend = Backend::start();
     for name in ["old", "new"] {
         let keys = format!(
             "{{basic: {{script_wrapper: \"echo 100%% {name}\\n%s\", set_host: host=localhost}}}}"
@@ -75,7 +76,8 @@ fn each_cluster_renders_its_own_copy_and_a_choice_of_one_narrows_the_route() {
         ("submit.yml.erb", "script: {native: [-t, <%= cluster == 'old' ? 11 : 22 %>]}"),
     ]);
     let (id, path) = home.launch("echo --set version=3.13");
-    let (job, dir) = (home.show(&id), home.launch_file(&id, ""));
+    let job = home.show(&id);
+    let dir = home.launch_file(&id, "");
     assert_eq!(
         (home.viable(&id), path),
         ("new".to_owned(), format!("/node/localhost/{}/", backend.port))
@@ -91,7 +93,7 @@ fn each_cluster_renders_its_own_copy_and_a_choice_of_one_narrows_the_route() {
     let id = home.ok("onequeue apps launch echo --set version=3.11");
     assert_eq!(home.viable(&id), "old,new");
     home.ok("onequeue clusters resume new");
-    home.until_launch(&id, "ready", |it| it["phase"] == "ready");
+    home.until_launch(&id, "ready", |launch| launch["phase"] == "ready");
     assert_has(&home.ok(&format!("onequeue logs {id}")), &["100% new", "3.11 on new"]);
     assert_eq!(home.show(&id)["time_limit_minutes"], 22);
     home.go();
@@ -111,7 +113,8 @@ fn submit_file_routes_by_its_cluster_key_or_by_its_native_options() {
 
 #[test]
 fn values_that_break_the_rules_are_refused_and_the_last_good_ones_are_remembered() {
-    let (home, backend) = (Home::with_clusters(&["old", "new"]), Backend::start());
+    let home = Home::with_clusters(&["old", "new"]);
+    let backend = Backend::start();
     home.echo_app(FORM_BY_CLUSTER, &backend);
     home.app("echo", &[("template/after.sh.erb", "echo \"<%= context.note %>\"")]);
     let tab = Tab::of(&home);
@@ -142,7 +145,8 @@ fn values_that_break_the_rules_are_refused_and_the_last_good_ones_are_remembered
 
 #[test]
 fn template_that_raises_or_hangs_fails_its_own_launch_and_no_other() {
-    let (home, backend) = (Home::new(), Backend::start());
+    let home = Home::new();
+    let backend = Backend::start();
     home.settings("apps: {render_seconds: 600}");
     home.echo_app("form: []", &backend);
     let with = |name, erb| home.app(name, &[("form.yml", "form: []"), ("template/x.erb", erb)]);
@@ -170,7 +174,8 @@ fn template_that_raises_or_hangs_fails_its_own_launch_and_no_other() {
 
 #[test]
 fn card_has_the_apps_panels_survives_a_restart_and_tells_the_true_end() {
-    let (home, backend) = (Home::new(), Backend::start());
+    let home = Home::new();
+    let backend = Backend::start();
     home.app("echo", &[
         ("form.yml", "form: [mode, secret]\nattributes: {mode: {value: calm, display: true}, secret: {widget: password_field}}"),
         ("submit.yml", "batch_connect: {conn_params: [token]}"),
@@ -179,7 +184,8 @@ fn card_has_the_apps_panels_survives_a_restart_and_tells_the_true_end() {
         ("info.md.erb", "**<%= user_context['mode'] %> on <%= cluster_id %>**"),
         ("completed.html.erb", "<p>over: <%= completed? %></p>"),
     ]);
-    let ((id, path), tab) = (home.launch("echo --set secret=hush"), Tab::of(&home));
+    let (id, path) = home.launch("echo --set secret=hush");
+    let tab = Tab::of(&home);
     assert!(path.starts_with("/rnode/"), "{path}");
     let shows = |parts: &[&str]| {
         until(format_args!("the card has {parts:?}"), || {
@@ -206,15 +212,18 @@ fn card_has_the_apps_panels_survives_a_restart_and_tells_the_true_end() {
 
 #[test]
 fn requeued_app_is_ready_only_where_its_new_run_says() {
-    let (home, first, second) = (Home::new(), Backend::start(), Backend::start());
+    let home = Home::new();
+    let first = Backend::start();
+    let second = Backend::start();
     home.app("echo", &[("form.yml", "form: []"), ("template/before.sh", "port=$(cat DIR/port)")]);
     home.write("port", first.port.to_string());
-    let ((id, old), tab) = (home.launch("echo"), Tab::of(&home));
+    let (id, old) = home.launch("echo");
+    let tab = Tab::of(&home);
     home.write("port", second.port.to_string());
     home.ok(&format!("onequeue requeue {id}"));
     let new = old.replace(&first.port.to_string(), &second.port.to_string());
-    home.until_launch(&id, "at its new port", |it| {
-        it["url"].as_str().is_some_and(|it| it.ends_with(&new))
+    home.until_launch(&id, "at its new port", |launch| {
+        launch["url"].as_str().is_some_and(|url| url.ends_with(&new))
     });
     assert_eq!([tab.get(&old).0, tab.get(&new).0], [403, 200]);
     home.go();

@@ -88,8 +88,8 @@ fn held_task_gives_its_turn_to_the_next() {
 fn partition_filter_takes_jobs_that_no_cluster_has_yet_by_either_name() {
     let home = Home::with_clusters(&["a"]);
     home.own_keys("a", "partitions: {normal: local}");
-    let (plain, mapped) =
-        (home.submit("-H -a 1-3 job.sh"), home.submit("-H -a 1-3 -p normal job.sh"));
+    let plain = home.submit("-H -a 1-3 job.sh");
+    let mapped = home.submit("-H -a 1-3 -p normal job.sh");
     home.sh("onequeue submit -p norml job.sh").refused(&["did you mean normal?"]);
     assert_eq!(home.jobs("-p local").len(), 2);
     home.ok("onequeue cancel --partition normal");

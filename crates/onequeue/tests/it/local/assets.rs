@@ -6,7 +6,8 @@ use onequeue_config::assets::{LIBRARIES, MANIFEST, are_in};
 use crate::support::{Home, assert_has};
 
 fn with_npm() -> Home {
-    let (home, mut npm) = (Home::new(), "#!/bin/bash\necho \"$*\" >~/npm-words\n".to_owned());
+    let home = Home::new();
+    let mut npm = "#!/bin/bash\necho \"$*\" >~/npm-words\n".to_owned();
     for library in LIBRARIES {
         for file in library.files.iter().chain(&["README.md"]) {
             let file = format!("node_modules/{}/{}", library.package, file.replace('*', "x"));

@@ -6,7 +6,7 @@ use crate::support::{Home, assert_has};
 
 fn listed(home: &Home, name: &str) -> Value {
     let clusters = home.json("onequeue clusters --json");
-    clusters.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap().clone()
+    clusters.as_array().unwrap().iter().find(|cluster| cluster["name"] == name).unwrap().clone()
 }
 
 #[test]

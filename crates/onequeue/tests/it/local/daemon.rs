@@ -145,7 +145,8 @@ print(*sqlite3.connect("oq/ledger.db").execute(query).fetchone())
 #[test]
 fn ledger_is_written_no_more_once_damage_in_its_history_is_met() {
     let home = Home::new();
-    let (id, held) = (home.submit("-H --wrap true"), home.submit("-H --wrap true"));
+    let id = home.submit("-H --wrap true");
+    let held = home.submit("-H --wrap true");
     home.ok(&format!("onequeue cancel {id}"));
     home.ends(&id, "cancelled", None);
     home.ok("onequeue stop");

@@ -5,7 +5,8 @@ use crate::support::{Home, assert_has};
 #[test]
 fn each_kind_is_met_or_ends_the_job_with_the_reason() {
     let home = Home::with_clusters(&["a", "b"]);
-    let (good, bad) = (home.submit("-M a -H --wrap true"), home.submit("-M a -H --wrap false"));
+    let good = home.submit("-M a -H --wrap true");
+    let bad = home.submit("-M a -H --wrap false");
     let held = home.submit("-M a -H job.sh");
     let cases = [
         (format!("afterok:{good}"), None),
@@ -55,7 +56,8 @@ fn singletons_run_one_at_a_time_in_order_on_any_cluster() {
             "-M {cluster} -J one -d singleton --wrap 'ls go && echo {mark} >>order'"
         ))
     };
-    let (second, third) = (next("b", 2), next("a", 3));
+    let second = next("b", 2);
+    let third = next("a", 3);
     home.ends(&home.submit("-M b -J other -d singleton --wrap true"), "completed", Some(0));
     home.go();
     home.ok(&format!("onequeue wait {first} {second} {third}"));

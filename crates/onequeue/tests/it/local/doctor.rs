@@ -59,7 +59,8 @@ fn bad_file_is_an_error_that_names_its_line_and_reaches_the_terminal_as_text() {
 fn real_data_of_working_sites_gives_no_error() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/slurm-conf");
     let files = dir.read_dir().unwrap();
-    let (home, files) = (Home::new(), files.map(|file| file.unwrap().path()).collect::<Vec<_>>());
+    let home = Home::new();
+    let files = files.map(|file| file.unwrap().path()).collect::<Vec<_>>();
     assert!(!files.is_empty());
     for file in files {
         let findings = home.doctor(&format!("--slurm-conf '{}'", file.display()));

@@ -10,7 +10,8 @@ fn version(page: &str) -> &str {
 #[test]
 fn files_are_made_uploaded_renamed_and_deleted_by_plain_forms() {
     let home = Home::new();
-    let (tab, dir) = (Tab::of(&home), format!("?path={}/d", home.dir()));
+    let tab = Tab::of(&home);
+    let dir = format!("?path={}/d", home.dir());
     let new = format!("/files/new?path={}", home.dir());
     assert_eq!(tab.send(&new, "-d 'name=d&is_folder=true'").0, 303);
     let (status, page) = tab.send(&new, "-d name=job.sh");
@@ -42,7 +43,8 @@ fn files_are_made_uploaded_renamed_and_deleted_by_plain_forms() {
 #[test]
 fn names_and_contents_stay_text_and_a_large_directory_is_paged() {
     let home = Home::new();
-    let (tab, dir) = (Tab::of(&home), format!("?path={}/d", home.dir()));
+    let tab = Tab::of(&home);
+    let dir = format!("?path={}/d", home.dir());
     home.ok(r"mkdir d && cd d && touch n{1..300} && mkfifo pipe && echo '<script>x</script>' | tee a.svg $'<img src=x>\e\n\xff'");
     let page = tab.get(&format!("/files{dir}")).1;
     assert_has(
@@ -68,7 +70,8 @@ fn names_and_contents_stay_text_and_a_large_directory_is_paged() {
 #[test]
 fn edit_keeps_the_files_form_and_is_refused_with_its_text_if_the_file_is_newer() {
     let home = Home::new();
-    let (tab, edit) = (Tab::of(&home), format!("/files/edit?path={}/link", home.dir()));
+    let tab = Tab::of(&home);
+    let edit = format!("/files/edit?path={}/link", home.dir());
     home.ok("ln -s job.sh link");
     let save = |form: String| tab.send(&edit, &format!("-d '{form}'"));
     let opened = tab.get(&edit).1;
@@ -114,7 +117,8 @@ fn new_files_folders_and_jobs_get_the_umask_of_the_users_login() {
         let home = Home::new();
         home.write(".bash_profile", startup_file);
         home.ok(&format!("umask {at_start}; SHELL=/bin/bash onequeue jobs"));
-        let (tab, dir) = (Tab::of(&home), home.dir());
+        let tab = Tab::of(&home);
+        let dir = home.dir();
         assert_eq!(tab.send(&format!("/files/upload?path={dir}/sent"), "-T job.sh").0, 204);
         for form in ["name=empty", "name=folder&is_folder=true"] {
             assert_eq!(tab.send(&format!("/files/new?path={dir}"), &format!("-d '{form}'")).0, 303);
@@ -133,7 +137,8 @@ fn new_files_folders_and_jobs_get_the_umask_of_the_users_login() {
 fn save_on_a_full_disk_keeps_the_old_content() {
     let home = Home::new();
     home.ok("mkdir disk && unshare --mount sh -c 'mount -t tmpfs -o size=1m none disk && onequeue jobs'");
-    let (tab, daemon) = (Tab::of(&home), home.daemon().unwrap());
+    let tab = Tab::of(&home);
+    let daemon = home.daemon().unwrap();
     let on_disk = |line: &str| home.ok(&format!("cd /proc/{daemon}/root$PWD/disk && {line}"));
     let upload = format!("/files/upload?replace=true&path={}/disk/file", home.dir());
     let save = |size: &str| {

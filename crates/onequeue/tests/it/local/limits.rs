@@ -125,7 +125,8 @@ fn request_past_a_limit_is_refused_in_little_memory() {
         let curl = "curl -sS --unix-socket oq/onequeue.sock -H content-type:application/json";
         format!("{curl} -X POST {words} http://x/api/v1/jobs")
     };
-    let (tab, big) = (Tab::of(&home), format!("path={}/big", home.dir()));
+    let tab = Tab::of(&home);
+    let big = format!("path={}/big", home.dir());
     let page = |path: &str, words| tab.curl(path, words) + " | grep -o '>[^<]*[.]<'";
     let form = "-X POST -T big -H content-type:application/x-www-form-urlencoded";
     refuses(

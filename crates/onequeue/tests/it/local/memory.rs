@@ -43,7 +43,8 @@ fn post(home: &Home, route: &str, length: usize, body: &str) -> (String, UnixStr
 #[test]
 fn answer_that_is_too_large_is_refused_whole_and_the_daemon_lives() {
     let home = serving();
-    let (daemon, id) = (home.daemon(), home.ok("sbatch --parsable -H -a 0-99999 job.sh"));
+    let daemon = home.daemon();
+    let id = home.ok("sbatch --parsable -H -a 0-99999 job.sh");
     assert_eq!(home.ok("squeue -rh -o %K | sed -n '1p;$p'"), "0\n99999");
     for line in [
         "squeue -r -o $(printf %%4000i%.0s {1..10})",

@@ -32,7 +32,8 @@ fn requeue_runs_a_running_or_ended_job_again_under_its_id() {
 #[test]
 fn order_that_does_not_fit_the_job_says_why() {
     let home = Home::new();
-    let (running, held) = (home.submit("job.sh"), home.submit("-H job.sh"));
+    let running = home.submit("job.sh");
+    let held = home.submit("-H job.sh");
     home.until_state(&running, "running");
     home.sh(&format!("onequeue hold {running}")).refused(&["only a waiting job"]);
     home.sh(&format!("onequeue requeue {held}")).refused(&["has not started"]);

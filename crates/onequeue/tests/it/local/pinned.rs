@@ -27,9 +27,11 @@ fn openapi_description_is_the_committed_one() {
 fn describe(home: &Home, command: &str, page: &mut String) {
     let help = home.ok(&format!("{command} --help"));
     writeln!(page, "\n## {command}\n\n```text\n{help}\n```").unwrap();
-    let listed = help.lines().skip_while(|it| *it != "Commands:").skip(1);
-    let listed = listed.take_while(|it| !it.is_empty()).filter(|it| !it.starts_with("   "));
-    for name in listed.filter_map(|it| it.split_whitespace().next()).filter(|it| *it != "help") {
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let listed = listed.take_while(|line| !line.is_empty()).filter(|line| !line.starts_with("   "));
+    for name in
+        listed.filter_map(|line| line.split_whitespace().next()).filter(|word| *word != "help")
+    {
         describe(home, &format!("{command} {name}"), page);
     }
 }
@@ -47,10 +49,10 @@ fn reference_is_the_help_of_every_command() {
 fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
     let kind = match value {
         Value::Object(map) => {
-            return map.iter().for_each(|(key, it)| shape(&format!("{path}.{key}"), it, lines));
+            return map.iter().for_each(|(key, item)| shape(&format!("{path}.{key}"), item, lines));
         }
         Value::Array(items) if !items.is_empty() => {
-            return items.iter().for_each(|it| shape(&format!("{path}[]"), it, lines));
+            return items.iter().for_each(|item| shape(&format!("{path}[]"), item, lines));
         }
         Value::Array(_) => "list",
         Value::Null => "null",
@@ -64,7 +66,8 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
 /// The other commands print what the API answers.
 #[test]
 fn json_that_commands_make_themselves_keeps_its_shape() {
-    let (home, mut lines) = (Home::new(), BTreeSet::new());
+    let home = Home::new();
+    let mut lines = BTreeSet::new();
     home.write("a.conf", TIERS);
     home.write("b.conf", TIERS);
     home.write("jobs.csv", "id,submit,partition,cpus,runtime\n1,0,windfall,2,99\n2,9,defq,2,9\n");
@@ -103,7 +106,7 @@ fn committed_ledger_opens_with_a_job_in_every_state_and_its_launch() {
 
     home.ok("onequeue stop");
     let ledger = Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1).unwrap();
-    let launch = ledger.read(|it| it.launch::<Launch>(JobId(100_002_016)));
+    let launch = ledger.read(|records| records.launch::<Launch>(JobId(100_002_016)));
     let launch = tokio::runtime::Runtime::new().unwrap().block_on(launch).unwrap().unwrap();
     assert_eq!(launch.values["note"], "kept");
 }

@@ -19,8 +19,8 @@ fn policy_sees_the_home_and_the_clusters_and_can_choose_among_them() {
         print("noise")
         if job_desc.clusters == nil and job_desc.name == "roam" then
             local open = {}
-            for name, it in pairs(slurm.clusters) do
-                if it.available and it.cpus > 0 and name ~= slurm.CLUSTER_NAME then open[#open + 1] = name end
+            for name, cluster in pairs(slurm.clusters) do
+                if cluster.available and cluster.cpus > 0 and name ~= slurm.CLUSTER_NAME then open[#open + 1] = name end
             end
             job_desc.clusters = table.concat(open, ",")
         end

@@ -13,7 +13,7 @@ fn rows(page: &str) -> Vec<&str> {
 fn jobs_are_searched_filtered_sorted_and_paged() {
     let home = Home::new();
     let [good, bad] =
-        ["-J Zebra --wrap true", "-J aardvark --wrap false"].map(|it| home.submit(it));
+        ["-J Zebra --wrap true", "-J aardvark --wrap false"].map(|args| home.submit(args));
     home.ok("for n in {1..55}; do onequeue submit --hold -J held-$n job.sh; done");
     home.ends(&good, "completed", Some(0));
     home.ends(&bad, "failed", Some(1));
@@ -106,7 +106,7 @@ fn viewer_who_reads_nothing_delays_no_other() {
     let tab = Tab::of(&home);
     let paths = [format!("/jobs/{id}/output/live?offset=0"), "/live?page=/jobs".to_owned()];
     let _stalled: Vec<_> =
-        paths.iter().cycle().take(8).map(|it| tab.begin("GET", it, "")).collect();
+        paths.iter().cycle().take(8).map(|path| tab.begin("GET", path, "")).collect();
     let mut lines = tab.begin("GET", &format!("/live?page=/jobs/{id}"), "").lines();
     assert!(lines.any(|line| line.unwrap().contains("Cancel job")));
     crate::support::until("the output is more than sockets hold", || {

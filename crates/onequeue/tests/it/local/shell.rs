@@ -12,7 +12,7 @@ fn terminal_is_resized_and_ends_with_its_shell_when_its_user_signs_out() {
     terminal.control(r#"{"rows": 20, "columns": 150}"#);
     terminal.answers("until stty size | grep ^20; do :; done", "20 150");
     let mut others = [(); 9].map(|()| tab.terminal("cluster=local"));
-    others.iter_mut().for_each(|it| it.answers("umask", "0022"));
+    others.iter_mut().for_each(|other| other.answers("umask", "0022"));
     assert_has(&tab.terminal("cluster=local").end(), &["10 terminals"]);
 
     tab.send("/sign-out", "-d ''");
@@ -40,7 +40,8 @@ fn hosts_follow_from_the_cluster_files_and_the_jobs_allocation() {
         "job: {adapter: local}, metadata: {hidden: true}, batch_connect: {ssh_allow: false}",
     );
     home.ok("mkdir work");
-    let [id, quiet] = ["here", "quiet"].map(|it| home.submit(&format!("-M {it} -D work job.sh")));
+    let [id, quiet] =
+        ["here", "quiet"].map(|cluster| home.submit(&format!("-M {cluster} -D work job.sh")));
     for id in [&id, &quiet] {
         home.until_state(id, "running");
     }

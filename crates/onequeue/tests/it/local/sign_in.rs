@@ -40,7 +40,7 @@ fn sign_in_outlasts_the_daemon_and_ends_everywhere_on_request() {
     let [one, two, three] = [(); 3].map(|()| Tab::of(&home));
     let unused = home.ok("onequeue portal");
     assert_eq!(one.send("/sign-out", "-d ''").0, 303);
-    assert_eq!([&one, &two].map(|it| it.get("/").0), [401, 200]);
+    assert_eq!([&one, &two].map(|tab| tab.get("/").0), [401, 200]);
     let stream = three.begin("GET", "/live?page=/", "");
     assert_eq!(two.send("/sign-out", "-d everywhere=1").0, 303);
     std::io::read_to_string(stream).unwrap();
@@ -49,13 +49,14 @@ fn sign_in_outlasts_the_daemon_and_ends_everywhere_on_request() {
     let four = Tab::of(&home);
     home.kill_daemon();
     home.ok("onequeue jobs");
-    assert_eq!([&two, &three, &four].map(|it| it.get("/").0), [401, 401, 200]);
+    assert_eq!([&two, &three, &four].map(|tab| tab.get("/").0), [401, 401, 200]);
 }
 
 #[test]
 fn request_from_another_site_or_for_another_host_is_refused() {
     let home = Home::new();
-    let (tab, id) = (Tab::of(&home), home.submit("--hold job.sh"));
+    let tab = Tab::of(&home);
+    let id = home.submit("--hold job.sh");
     let send = |path, words| {
         fetch(&home, &format!("-b '{}' {words} http://{}{path}", tab.cookie, tab.host))
     };
@@ -125,7 +126,8 @@ fn header_names_the_user_only_from_the_trusted_peer_with_its_secret() {
 #[test]
 fn wrong_settings_leave_the_open_portal_alone_and_the_doctor_names_them() {
     let home = Home::new();
-    let (tab, taken) = (Tab::of(&home), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let tab = Tab::of(&home);
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     home.settings(&format!("portal: {{listen: '{}'}}", taken.local_addr().unwrap()));
     home.sh("onequeue portal").refused(&["cannot listen on"]);
     assert_eq!(tab.get("/").0, 200);
@@ -158,24 +160,26 @@ fn header_counts_for_nothing_without_a_secret() {
 #[test]
 fn second_link_in_a_browser_ends_its_first_sign_in_with_the_terminal_and_the_download() {
     let home = Home::new();
-    let (first, elsewhere) = (Tab::of(&home), Tab::of(&home));
+    let first = Tab::of(&home);
+    let elsewhere = Tab::of(&home);
     let mut terminal = first.terminal("cluster=local");
     terminal.answers("echo $$ >pid", "");
     let download = first.begin_large_download();
 
     let second = Tab::signing_in(&home, &format!("-b '{}'", first.cookie));
-    assert_eq!([&first, &second, &elsewhere].map(|it| it.get("/").0), [401, 200, 200]);
+    assert_eq!([&first, &second, &elsewhere].map(|tab| tab.get("/").0), [401, 200, 200]);
     assert_has(&terminal.end(), &["signed out"]);
     until("the shell has ended", || home.sh("kill -0 $(<pid)").code != 0);
     assert_cut_short(download);
     home.kill_daemon();
     home.ok("onequeue jobs");
-    assert_eq!([&first, &second].map(|it| it.get("/").0), [401, 200]);
+    assert_eq!([&first, &second].map(|tab| tab.get("/").0), [401, 200]);
 }
 
 #[test]
 fn personal_portal_signs_in_only_under_a_name_that_no_visitor_is_told() {
-    let (home, other) = (Home::new(), Home::new());
+    let home = Home::new();
+    let other = Home::new();
     let tab = Tab::of(&home);
     let (name, port) = tab.host.split_once(':').unwrap();
     assert!(name.ends_with(".localhost") && !Tab::of(&other).host.starts_with(name), "{name}");
@@ -186,7 +190,11 @@ fn personal_portal_signs_in_only_under_a_name_that_no_visitor_is_told() {
         assert_has(&refusal, &[" 401 ", "only under the host name"]);
         let page = fetch(&home, &format!("-b '{}' http://{plain}:{port}/", tab.cookie));
         assert_has(&page, &[" 401 "]);
-        assert!(![name, "set-cookie"].iter().any(|it| refusal.contains(it) || page.contains(it)));
+        assert!(
+            ![name, "set-cookie"]
+                .iter()
+                .any(|secret| refusal.contains(secret) || page.contains(secret))
+        );
     }
     // The link is not used up. As through `ssh -L`, the browser has another port.
     let forwarded = link.replace(&tab.host, &format!("{name}:9"));

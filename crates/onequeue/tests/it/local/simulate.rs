@@ -38,8 +38,13 @@ fn defq_displaces_windfall_and_a_group_requeues_defq() {
         (&report["jobs"][0]["preempted_by"], &report["jobs"][1]["preempted_by"]),
         (&json!(2), &json!(3))
     );
-    let figures = |it: &Value| {
-        json!([it["mean_wait"], it["utilization"], it["preemptions"], it["lost_cpu_seconds"]])
+    let figures = |summary: &Value| {
+        json!([
+            summary["mean_wait"],
+            summary["utilization"],
+            summary["preemptions"],
+            summary["lost_cpu_seconds"]
+        ])
     };
     assert_eq!(figures(&report["summary"]), json!([70.0 / 3.0, 310.0 / 360.0, 2, 60.0]));
     assert_eq!(figures(&report["partitions"][1]), json!([70.0, 240.0 / 360.0, 1, 40.0]));
@@ -96,7 +101,10 @@ fn routes_differ_as_the_brokers_do() {
     );
 
     let report = home.json(&format!("{SIMULATE} --slurm-conf b.conf --json"));
-    assert_eq!([&report["summary"], &report["chosen_once"]].map(|it| &it["makespan"]), [500, 550]);
+    assert_eq!(
+        [&report["summary"], &report["chosen_once"]].map(|summary| &summary["makespan"]),
+        [500, 550]
+    );
 
     // Now b is free before the patience of a job that waits for a has run out.
     home.ok("sed -i s/,100,/,4,/ jobs.csv");
@@ -112,7 +120,7 @@ fn timeline_needs_no_other_file_and_keeps_names_as_text() {
     home.ok(&format!("{SIMULATE} --html out.html"));
     let page = home.read("out.html");
     assert_has(&page, &["<svg", "cancelled for job 2", "alert(1)"]);
-    assert!(["<script", "src=", "href=", "url("].iter().all(|it| !page.contains(it)));
+    assert!(["<script", "src=", "href=", "url("].iter().all(|markup| !page.contains(markup)));
 }
 
 #[test]
@@ -153,10 +161,12 @@ fn real_data_trace_never_has_more_cpus_in_use_than_there_are() {
         "",
     );
     home.ok(&format!("grep -v '^;' {trace} | head -n 3000 >jobs.csv"));
-    let (report, mut changes) = (home.json(&format!("{SIMULATE} --json")), Vec::new());
+    let report = home.json(&format!("{SIMULATE} --json"));
+    let mut changes = Vec::new();
     for (job, line) in report["jobs"].as_array().unwrap().iter().zip(home.read("jobs.csv").lines())
     {
-        let fields: Vec<f64> = line.split_whitespace().map(|it| it.parse().unwrap()).collect();
+        let fields: Vec<f64> =
+            line.split_whitespace().map(|field| field.parse().unwrap()).collect();
         let [submit, start, end] = ["submit", "start", "end"].map(|key| job[key].as_i64().unwrap());
         assert!(job["id"] == fields[0] as u64 && start >= submit);
         assert!((end - start) as f64 == fields[3] || job["state"] == "timeout");

@@ -61,7 +61,8 @@ fn defq_displaces_windfall_and_a_group_requeues_defq() {
 #[test]
 fn top_tier_cancels_one_and_requeues_another_and_equals_wait() {
     let home = home_with(TIERS);
-    let (low, mid) = (running(&home, "low", "-p windfall"), running(&home, "mid", ""));
+    let low = running(&home, "low", "-p windfall");
+    let mid = running(&home, "mid", "");
     let equal = submit(&home, "equal", "-c2");
     home.until_job(&equal, "first", |job| job["reason"].to_string().contains("free CPUs"));
     assert_eq!(home.jobs("--state running").len(), 2);
@@ -87,7 +88,8 @@ fn suspended_job_is_stopped_and_goes_on_where_it_was() {
 #[test]
 fn suspended_job_says_that_a_broken_conf_keeps_it_from_resuming() {
     let home = home_with(TIERS);
-    let (low, top) = (running(&home, "low", "-p nap -c2"), running(&home, "top", "-p lab1"));
+    let low = running(&home, "low", "-p nap -c2");
+    let top = running(&home, "top", "-p lab1");
     home.until_state(&low, "suspended");
     home.ok("onequeue stop");
     home.write("oq/slurm.conf", TIERS.replace("CPUs=2", "CPUs=two"));
@@ -133,7 +135,8 @@ fn job_that_cannot_start_has_no_number_and_is_ahead_of_none() {
 #[test]
 fn job_that_ends_within_its_grace_time_has_completed() {
     let home = home_with(&TIERS.replace("CANCEL", "CANCEL GraceTime=3600"));
-    let (low, top) = (running(&home, "low", "-p windfall -c2"), submit(&home, "top", "-p lab1"));
+    let low = running(&home, "low", "-p windfall -c2");
+    let top = submit(&home, "top", "-p lab1");
     home.until_job(&low, "warned", |job| job["reason"].to_string().contains("is to be ended at"));
     home.until_job(&top, "told", |job| job["reason"] == "waiting for preempted jobs to end");
     home.ok("touch low top");
@@ -188,7 +191,8 @@ fn unsupported_preempt_mode_is_named_and_the_running_configuration_is_kept() {
 #[test]
 fn edit_of_the_conf_takes_effect_beside_running_jobs() {
     let home = home_with(TIERS);
-    let (first, second) = (running(&home, "first", "-c2"), submit(&home, "second", "-c2"));
+    let first = running(&home, "first", "-c2");
+    let second = submit(&home, "second", "-c2");
     let third = submit(&home, "third", "");
     home.write("oq/slurm.conf", TIERS.replace("CPUs=2", "CPUs=4"));
     home.until_state(&second, "running");

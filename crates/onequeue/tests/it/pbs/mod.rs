@@ -34,7 +34,8 @@ fn request_reaches_qsub_in_the_sites_own_names() {
 fn job_for_a_queue_on_another_server_is_followed_and_cancelled_there() {
     for history in [true, false] {
         let pbs = FakePbs::new(history);
-        let [near, far] = ["workq", "workq@pbs2"].map(|it| pbs.submit(&format!("-p {it} job.sh")));
+        let [near, far] =
+            ["workq", "workq@pbs2"].map(|queue| pbs.submit(&format!("-p {queue} job.sh")));
         assert_eq!([pbs.native_id(&near), pbs.native_id(&far)], ["0.pbs1", "0.pbs2"]);
         pbs.until_runs(2);
         pbs.until_job(&far, "listed", |job| {
@@ -155,7 +156,7 @@ fn personal_daemon_lists_the_whole_server_only_for_a_command_that_needs_it() {
     adopted(&pbs, "true");
     let polls = pbs.calls("qselect").len();
     until("it has polled again", || pbs.calls("qselect").len() > polls + 1);
-    let whole = || pbs.calls("qstat").iter().filter(|it| *it == "qstat -t -f -F json").count();
+    let whole = || pbs.calls("qstat").iter().filter(|call| *call == "qstat -t -f -F json").count();
     assert_eq!(whole(), 0);
     pbs.ok("onequeue shims install shims && shims/squeue");
     assert_eq!(whole(), 1);

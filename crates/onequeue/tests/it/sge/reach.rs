@@ -8,7 +8,8 @@ use crate::support::lab::{Lab, home_of};
 #[test]
 #[ignore = "needs the cells and the lab"]
 fn site_runs_each_users_job_as_that_user_and_knows_whose_an_adopted_one_is() {
-    let (ann, cells) = (Lab::sharing(&[]), Cells::sharing());
+    let ann = Lab::sharing(&[]);
+    let cells = Cells::sharing();
     ann.write("oq/clusters.d/scc.yml", cells.read("oq/clusters.d/scc.yml"));
     let mut site = Site::of(ann);
     site.start();
@@ -26,7 +27,8 @@ fn site_runs_each_users_job_as_that_user_and_knows_whose_an_adopted_one_is() {
 #[test]
 #[ignore = "needs the cells and the lab"]
 fn cell_behind_ssh_runs_and_cancels_jobs_under_an_account_of_another_name() {
-    let (there, here) = (Cells::sharing(), home_of("labuser2"));
+    let there = Cells::sharing();
+    let here = home_of("labuser2");
     there.cluster_file("scc", "submit_host: lab-login", &format!("spool: {}/spool", there.dir()));
     here.write("oq/clusters.d/scc.yml", there.read("oq/clusters.d/scc.yml"));
     there.ok("chmod 700 .");

@@ -55,7 +55,8 @@ mod exclusive {
     #[test]
     #[ignore = "needs the cells and the lab"]
     fn script_that_is_raced_between_slurm_and_grid_engine_runs_once() {
-        let (lab, cells) = (Lab::owning(&["dev"]), Cells::owning(&["ood"]));
+        let lab = Lab::owning(&["dev"]);
+        let cells = Cells::owning(&["ood"]);
         lab.write("oq/clusters.d/ood.yml", cells.read("oq/clusters.d/ood.yml"));
         lab.write(
             "a.sh",

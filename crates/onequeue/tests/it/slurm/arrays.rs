@@ -52,7 +52,11 @@ mod exclusive {
         let id = lab.submit("-M dev,teach -c4 --array=990-1023:3 a.sh");
         let after = lab.submit(&format!("-M alpha -d afterok:{id} --wrap 'wc -l <done >seen'"));
         lab.until_runs(8);
-        assert!(["dev", "teach"].iter().all(|it| lab.queue(it).iter().any(|id| id.contains('_'))));
+        assert!(
+            ["dev", "teach"]
+                .iter()
+                .all(|cluster| lab.queue(cluster).iter().any(|id| id.contains('_')))
+        );
         assert_has(
             &lab.ok("onequeue jobs"),
             &[&format!("{id}_990 "), &format!("{id}_[990-1023:3]")],

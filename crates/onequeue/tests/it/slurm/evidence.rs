@@ -79,7 +79,8 @@ fn job_forgotten_with_accounting_ends_by_its_record() {
     let lab = Lab::sharing(&["teach"]);
     forget_on_request(&lab);
     let own = lab.submit("--hold job.sh");
-    let (n_own, failed) = (lab.native_id(&own), lab.sbatch("teach", "job.sh 3"));
+    let n_own = lab.native_id(&own);
+    let failed = lab.sbatch("teach", "job.sh 3");
     let cancelled = lab.sbatch("teach", "--hold job.sh");
     lab.until_state(&format!("teach:{cancelled}"), "held");
     lab.until_state(&format!("teach:{failed}"), "running");

@@ -74,7 +74,8 @@ fn daemon_killed_at_each_step_of_a_cancel_sees_it_through() {
     for step in ["closing", "shut"] {
         let lab = Lab::sharing(&["dev"]);
         lab.start_doomed_daemon(step);
-        let (doomed, id) = (lab.daemon(), lab.submit("--hold job.sh"));
+        let doomed = lab.daemon();
+        let id = lab.submit("--hold job.sh");
         lab.ok(&format!("onequeue cancel {id}"));
         lab.ends(&id, "cancelled", None);
         assert_ne!(lab.daemon(), doomed);
@@ -239,7 +240,7 @@ mod exclusive {
         lab.until_native("teach", &native_id, "CANCELLED");
         lab.ends(&id, "failed", Some(3));
         assert_eq!(lab.runs(), 1);
-        assert_eq!(lab.states(&id).iter().filter(|it| *it == "pending").count(), 1);
+        assert_eq!(lab.states(&id).iter().filter(|state| *state == "pending").count(), 1);
     }
 
     #[test]

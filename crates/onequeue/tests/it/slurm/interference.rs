@@ -28,7 +28,8 @@ fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
         names.extend([format!("dev:{theirs}"), lab.submit(&words)]);
     }
     for (name, text) in names.iter().zip(texts.iter().flat_map(|text| [text, text])) {
-        let (job, text) = (lab.until_state(name, "held"), lab.ok(&format!("printf %s $'{text}'")));
+        let job = lab.until_state(name, "held");
+        let text = lab.ok(&format!("printf %s $'{text}'"));
         assert_eq!([&job["name"], &job["comment"]], [&text, &text]);
     }
     let each = "onequeue show {}; onequeue show --json {}; onequeue cancel --dry-run {}";

@@ -42,7 +42,8 @@ mod exclusive {
         lab.settings("move_after_seconds: 1");
         lab.fill("dev");
         let words = "-M dev,teach --route first-fit -N2 --exclusive job.sh";
-        let (running, waiting) = (lab.submit(words), lab.submit(words));
+        let running = lab.submit(words);
+        let waiting = lab.submit(words);
         let pinned = lab.submit("-M teach job.sh");
         lab.runs_on(&running, "teach");
         let old_attempt = lab.queued_on(&waiting, "teach");

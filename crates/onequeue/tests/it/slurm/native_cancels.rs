@@ -105,9 +105,11 @@ mod exclusive {
         // The cluster also lists the ended jobs of earlier tests, which are adopted.
         let jobs = lab.jobs("--all");
         let is_task = |job: &&serde_json::Value| {
-            job["native_id"].as_str().is_some_and(|it| it.split('_').next() == Some(&native_id))
+            job["native_id"]
+                .as_str()
+                .is_some_and(|listed| listed.split('_').next() == Some(&native_id))
         };
         let adopted: Vec<_> = jobs.iter().filter(is_task).map(|job| &job["adopted"]).collect();
-        assert!(!adopted.is_empty() && adopted.iter().all(|it| **it == false), "{jobs:?}");
+        assert!(!adopted.is_empty() && adopted.iter().all(|flag| **flag == false), "{jobs:?}");
     }
 }

@@ -5,7 +5,8 @@ use crate::support::lab::{Lab, RESTART_SOON};
 
 /// Submits the same job through Onequeue and straight to Slurm. Gives their names and native ids.
 fn both(lab: &Lab, cluster: &str, words: &str) -> [(String, String); 2] {
-    let (id, native_id) = (lab.submit(words), lab.sbatch(cluster, words));
+    let id = lab.submit(words);
+    let native_id = lab.sbatch(cluster, words);
     [(id.clone(), lab.native_id(&id)), (format!("{cluster}:{native_id}"), native_id)]
 }
 

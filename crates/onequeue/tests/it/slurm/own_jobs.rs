@@ -51,7 +51,9 @@ fn other_users_jobs_are_shown_by_slurms_commands_but_neither_polled_for_nor_stor
     until_polled_twice(&lab);
     assert_eq!(listings(&lab, "all"), 0);
 
-    let (done, waits, array) = (&done.2, &waits.2, &array.2);
+    let done = &done.2;
+    let waits = &waits.2;
+    let array = &array.2;
     let of_done = format!("sacct -nXP -o jobid,user,state,jobname -j {done}");
     // Unless it is given an id, sacct leaves out the jobs of the present second.
     until("accounting lists his job", || {

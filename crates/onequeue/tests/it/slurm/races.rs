@@ -64,10 +64,12 @@ mod exclusive {
     fn race_is_capped_and_only_its_winner_has_mail() {
         let lab = Lab::owning(&["dev", "teach"]);
         lab.settings("race_limit: 2");
-        let (_, filler) = (lab.fill("dev"), lab.fill("teach"));
+        lab.fill("dev");
+        let filler = lab.fill("teach");
         let ids = [(); 4]
             .map(|()| lab.submit(&format!("{RACE} --mail-type=END --mail-user=root job.sh")));
-        let (loser, winner) = (lab.queued_on(&ids[0], "dev"), lab.queued_on(&ids[0], "teach"));
+        let loser = lab.queued_on(&ids[0], "dev");
+        let winner = lab.queued_on(&ids[0], "teach");
         ids.iter().for_each(|id| drop(lab.native_id(id)));
         until("two race, and two have one copy", || {
             lab.queue("dev").len() + lab.queue("teach").len() == 2 + 6

@@ -71,7 +71,7 @@ mod exclusive {
         for job in lab.jobs("--all").iter().filter(|job| job["adopted"] == false) {
             let copies = job["copies"].as_array().unwrap();
             assert!(
-                copies.iter().all(|copy| MEMBERS.iter().any(|it| copy["cluster"] == *it)),
+                copies.iter().all(|copy| MEMBERS.iter().any(|member| copy["cluster"] == *member)),
                 "{job:#}"
             );
             assert!(job["state"] == "pending" || job["cluster"] == "beta", "{job:#}");
@@ -84,7 +84,8 @@ mod exclusive {
         let lab = Lab::owning(&MEMBERS);
         lab.settings(&format!("default: alpha\n{PROD}"));
         let filler = lab.fill("alpha");
-        let (stays, listed) = (lab.submit("job.sh"), lab.submit("-M beta,gamma job.sh"));
+        let stays = lab.submit("job.sh");
+        let listed = lab.submit("-M beta,gamma job.sh");
         // A later job that Slurm may hand to a sibling shows that it has had the chance.
         let roams = lab.sbatch("alpha", "job.sh");
         lab.until_state(&format!("alpha:{roams}"), "running");
@@ -122,7 +123,8 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn earliest_queues_where_room_comes_first_and_moves_when_another_frees_up() {
         let lab = Lab::owning(&["dev", "teach"]);
-        let (on_dev, on_teach) = (lab.fill("dev"), lab.fill("teach"));
+        let on_dev = lab.fill("dev");
+        let on_teach = lab.fill("teach");
         lab.slurm("teach", &format!("scontrol update job={on_teach} timelimit=10"));
         let id = lab.submit("-M dev,teach job.sh");
         let left_behind = lab.queued_on(&id, "teach");
@@ -143,8 +145,8 @@ mod exclusive {
         let id = lab.submit("-M dev,teach --route race -w teach1 job.sh");
         lab.runs_on(&id, "teach");
         lab.until_runs(1);
-        let (native_id, owner) =
-            (lab.native_id(&id), lab.submit("-M teach -p lab1 -c8 --wrap true"));
+        let native_id = lab.native_id(&id);
+        let owner = lab.submit("-M teach -p lab1 -c8 --wrap true");
         let after = lab.submit(&format!("-M dev -d afterany:{id} --wrap 'wc -l <runs >seen'"));
         lab.ends(&owner, "completed", Some(0));
         lab.until_job(&id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");

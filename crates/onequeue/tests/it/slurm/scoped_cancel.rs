@@ -59,8 +59,8 @@ mod exclusive {
             lab.submit(&format!("-M {member} -J pinned -N2 --exclusive job.sh"));
         }
         // Other jobs of the user's would keep a member from standing empty.
-        let (raced, adopted) =
-            (lab.submit("-M prod -J raced job.sh"), lab.sbatch("alpha", "-J adopted job.sh"));
+        let raced = lab.submit("-M prod -J raced job.sh");
+        let adopted = lab.sbatch("alpha", "-J adopted job.sh");
         let others = lab.slurm_as(
             "labuser2",
             "alpha",

@@ -24,7 +24,8 @@ fn job_that_ends_while_the_spool_is_full_has_its_receipt_and_its_child_runs() {
     );
     let _mount = Mount(&lab);
     let id = lab.submit("job.sh");
-    let (native_id, child) = (lab.native_id(&id), lab.submit(&format!("-d afterok:{id} job.sh")));
+    let native_id = lab.native_id(&id);
+    let child = lab.submit(&format!("-d afterok:{id} job.sh"));
     lab.until_runs(1);
     lab.ok("onequeue stop; cat /dev/zero >oq/spool/filler 2>/dev/null || touch go");
     // Slurm forgets the job too, so only the receipt can tell.

@@ -163,7 +163,7 @@ mod exclusive {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| it["points"].as_f64().unwrap())
+                .map(|factor| factor["points"].as_f64().unwrap())
                 .collect()
         };
         until("they have aged", || {
@@ -175,11 +175,11 @@ mod exclusive {
             let real: Vec<f64> = lab
                 .slurm("teach", &line)
                 .split_whitespace()
-                .map(|it| it.parse().unwrap())
+                .map(|field| field.parse().unwrap())
                 .collect();
             assert_eq!([points(job), vec![job["priority"].as_f64().unwrap()]].concat(), real);
             assert!(real.iter().all(|points| *points > 0.0), "{job:#}");
-            for (it, name) in job["factors"].as_array().unwrap().iter().zip([
+            for (factor, name) in job["factors"].as_array().unwrap().iter().zip([
                 "age",
                 "fair_share",
                 "size",
@@ -187,8 +187,11 @@ mod exclusive {
                 "qos",
             ]) {
                 let [weight, value, points] =
-                    ["weight", "value", "points"].map(|key| it[key].as_f64().unwrap());
-                assert!(it["name"] == name && (weight * value - points).abs() <= 1.0, "{it}");
+                    ["weight", "value", "points"].map(|key| factor[key].as_f64().unwrap());
+                assert!(
+                    factor["name"] == name && (weight * value - points).abs() <= 1.0,
+                    "{factor}"
+                );
             }
             assert_eq!(job["partition"], twin["partition"]);
             assert!(

@@ -72,7 +72,8 @@ fn each_signal_reaches_the_script_once() {
     let traps = "for s in USR1 USR2 INT QUIT HUP TSTP 34 TERM; do trap \"echo $s >>got\" $s; done";
     lab.write("listen.sh", format!("#!/bin/bash\n{traps}\n{}", crate::support::JOB));
     let id = lab.submit("listen.sh");
-    let (native_id, mut expected) = (lab.native_id(&id), String::new());
+    let native_id = lab.native_id(&id);
+    let mut expected = String::new();
     lab.until_runs(1);
     for (scope, signal) in [
         ("-b", "USR1"),

@@ -44,7 +44,8 @@ pub fn unlimited() -> Option<WebSocketConfig> {
 /// request's `X-Reply` headers become the answer's. A WebSocket is echoed. `X-Hang-Up` closes a
 /// connection that was used before.
 fn serve(stream: &TcpStream) -> io::Result<()> {
-    let (mut from, mut to) = (BufReader::new(stream), stream);
+    let mut from = BufReader::new(stream);
+    let mut to = stream;
     for earlier in 0.. {
         let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
@@ -54,7 +55,7 @@ fn serve(stream: &TcpStream) -> io::Result<()> {
         }
         let values = |name: &str| -> Vec<&str> {
             let pairs = head.lines().filter_map(|line| line.split_once(": "));
-            pairs.filter(|it| it.0.eq_ignore_ascii_case(name)).map(|it| it.1).collect()
+            pairs.filter(|pair| pair.0.eq_ignore_ascii_case(name)).map(|pair| pair.1).collect()
         };
         if earlier > 0 && !values("x-hang-up").is_empty() {
             break;
@@ -69,7 +70,8 @@ fn serve(stream: &TcpStream) -> io::Result<()> {
             while socket.read().and_then(|message| socket.send(message)).is_ok() {}
             return Ok(());
         }
-        let size: usize = values("content-length").first().map_or(0, |it| it.parse().unwrap());
+        let size: usize =
+            values("content-length").first().map_or(0, |length| length.parse().unwrap());
         let more: String = values("x-reply").iter().map(|line| format!("{line}\r\n")).collect();
         write!(to, "HTTP/1.1 200 OK\r\n{more}Content-Length: {}\r\n\r\n{head}", head.len() + size)?;
         io::copy(&mut (&mut from).take(size as u64), &mut to)?;
@@ -85,8 +87,8 @@ pub struct Backend {
 
 impl Backend {
     pub fn start() -> Self {
-        let (listener, is_over) =
-            (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<AtomicBool>::default());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let is_over = Arc::<AtomicBool>::default();
         let backend =
             Self { port: listener.local_addr().unwrap().port(), is_over: Arc::clone(&is_over) };
         std::thread::spawn(move || {

@@ -124,9 +124,10 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
-        let (driver, runtime) =
-            (Driver::start(), Builder::new_current_thread().enable_all().build());
-        let (runtime, mut builder) = (runtime.unwrap(), ClientBuilder::new(HttpConnector::new()));
+        let driver = Driver::start();
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.unwrap();
+        let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities(serde_json::from_value(driver.capabilities()).unwrap());
         let client = runtime.block_on(builder.connect(&driver.url())).unwrap();
         let browser = Self { client, runtime, driver };
@@ -188,7 +189,7 @@ impl Browser {
     pub fn cookies(&self) -> String {
         let cookies = self.once(self.client.get_all_cookies());
         let pairs: Vec<_> =
-            cookies.iter().map(|it| format!("{}={}", it.name(), it.value())).collect();
+            cookies.iter().map(|cookie| format!("{}={}", cookie.name(), cookie.value())).collect();
         pairs.join("; ")
     }
 
@@ -331,7 +332,7 @@ impl Browser {
         let own = self.once(self.client.window());
         let other = self.keep_trying("a second window", || {
             let mut windows = self.once(self.client.windows()).into_iter();
-            windows.find(|it| *it != own).ok_or("there is none".to_owned())
+            windows.find(|window| *window != own).ok_or("there is none".to_owned())
         });
         self.once(self.client.switch_to_window(other));
         let result = work();
@@ -360,8 +361,9 @@ impl Browser {
     /// content security policy.
     pub fn errors(&self) -> Vec<String> {
         let log = self.once(self.client.issue_cmd(Extension("se/log", json!({"type": "browser"}))));
-        let messages = log.as_array().unwrap().iter().map(|it| it["message"].as_str().unwrap());
-        messages.filter(|it| !it.contains("/favicon.ico")).map(str::to_owned).collect()
+        let messages =
+            log.as_array().unwrap().iter().map(|entry| entry["message"].as_str().unwrap());
+        messages.filter(|message| !message.contains("/favicon.ico")).map(str::to_owned).collect()
     }
 
     #[track_caller]
@@ -378,8 +380,8 @@ impl Browser {
         }
         // Preloading fetches the style sheets anew, which a content security policy may refuse.
         let script = "return axe.run({preload: false, resultTypes: ['violations']}).then(found =>
-            found.violations.filter(it => ['serious', 'critical'].includes(it.impact))
-                .flatMap(it => it.nodes.map(at => `${it.id} at ${at.target}: ${at.failureSummary}`)))";
+            found.violations.filter(rule => ['serious', 'critical'].includes(rule.impact))
+                .flatMap(rule => rule.nodes.map(node => `${rule.id} at ${node.target}: ${node.failureSummary}`)))";
         serde_json::from_value(self.run(script)).unwrap()
     }
 
@@ -462,7 +464,8 @@ mod tests {
     #[test]
     #[ignore = "needs the browser"]
     fn page_is_worked_as_a_user_would() {
-        let (browser, home) = (Browser::start(), super::super::Home::new());
+        let browser = Browser::start();
+        let home = super::super::Home::new();
         let page = r#"<!doctype html><html lang=en><title>t</title><main>
             <label>Name <input id=name value=old></label><label>File <input id=file type=file></label>
             <label>Kind <select id=kind><option>a<option value=b>b</select></label><p id=said></p>

@@ -22,8 +22,8 @@ impl Home {
 impl Findings {
     /// Each as `SUBJECT CODE`.
     pub fn errors(&self) -> Vec<String> {
-        let errors = self.0.iter().filter(|it| it.severity == Severity::Error);
-        errors.map(|it| format!("{} {}", it.subject, it.code)).collect()
+        let errors = self.0.iter().filter(|finding| finding.severity == Severity::Error);
+        errors.map(|finding| format!("{} {}", finding.subject, finding.code)).collect()
     }
 
     /// All that the findings of this code say, from their severities to their hints.
@@ -35,7 +35,7 @@ impl Findings {
                 evidence.join("\n")
             )
         };
-        self.0.iter().filter(|it| it.code == code).map(text).collect()
+        self.0.iter().filter(|finding| finding.code == code).map(text).collect()
     }
 
     #[track_caller]

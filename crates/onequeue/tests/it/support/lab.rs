@@ -144,7 +144,8 @@ impl Lab {
 
     #[track_caller]
     pub fn slurm_as(&self, name: &str, cluster: &str, line: &str) -> String {
-        let (user, mut command) = (user(name), self.command(line));
+        let user = user(name);
+        let mut command = self.command(line);
         command.uid(user.uid.as_raw()).gid(user.gid.as_raw()).env("SLURM_CONF", self.conf(cluster));
         let output = command.output().unwrap();
         assert!(output.status.success(), "{line}: {output:?}");
@@ -192,7 +193,8 @@ impl Lab {
             let said = self.slurm(cluster, "sbatch --test-only --wrap true 2>&1");
             said.split(' ').nth(2).unwrap().parse().unwrap()
         };
-        let (mut dev, mut teach) = (skip("dev"), skip("teach"));
+        let mut dev = skip("dev");
+        let mut teach = skip("teach");
         while dev != teach {
             if dev < teach { dev = skip("dev") } else { teach = skip("teach") }
         }

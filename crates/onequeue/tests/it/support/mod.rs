@@ -59,5 +59,8 @@ pub fn free_address() -> SocketAddr {
         std::env::var("NEXTEST_TEST_GLOBAL_SLOT").map_or(0, |slot| slot.parse().unwrap());
     let first = 24_000 + 100 * slot;
     let next = || SocketAddr::from(([127, 0, 0, 1], first + NEXT.fetch_add(1, Ordering::Relaxed)));
-    std::iter::repeat_with(next).take(100).find(|it| TcpListener::bind(it).is_ok()).unwrap()
+    std::iter::repeat_with(next)
+        .take(100)
+        .find(|address| TcpListener::bind(address).is_ok())
+        .unwrap()
 }

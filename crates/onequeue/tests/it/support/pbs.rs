@@ -43,7 +43,7 @@ impl FakePbs {
     pub fn calls(&self, words: &str) -> Vec<String> {
         self.read("pbs/calls")
             .lines()
-            .filter(|it| it.starts_with(words))
+            .filter(|call| call.starts_with(words))
             .map(str::to_owned)
             .collect()
     }

@@ -30,7 +30,8 @@ pub fn lab_directory(scheduler: &str) -> String {
 /// Returns a directory with a copy of the binary that the labs' users can reach. The tests of one
 /// build share the copy.
 pub fn binary_directory() -> PathBuf {
-    let (pool, built) = (std::env::var("LAB_POOL").unwrap(), env!("CARGO_BIN_EXE_onequeue"));
+    let pool = std::env::var("LAB_POOL").unwrap();
+    let built = env!("CARGO_BIN_EXE_onequeue");
     let dir = PathBuf::from(format!("{pool}/bin-{}", std::fs::metadata(built).unwrap().mtime()));
     if !dir.exists() {
         let draft = dir.with_extension(std::process::id().to_string());

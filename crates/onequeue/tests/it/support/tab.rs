@@ -34,7 +34,8 @@ impl<'a> Tab<'a> {
         let link = home.ok("onequeue portal");
         let cookie =
             home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' {words} '{link}'"));
-        let (host, cookie) = (link.split('/').nth(2).unwrap(), cookie.split(';').next().unwrap());
+        let host = link.split('/').nth(2).unwrap();
+        let cookie = cookie.split(';').next().unwrap();
         Self { home, host: host.to_owned(), cookie: cookie.to_owned() }
     }
 
@@ -53,7 +54,8 @@ impl<'a> Tab<'a> {
     pub fn begin_large_download(&self) -> BufReader<TcpStream> {
         self.home.ok(&format!("truncate -s {LARGE_BYTES} large"));
         let target = format!("/files/download?path={}/large", self.home.dir());
-        let (mut download, mut status) = (self.begin("GET", &target, ""), String::new());
+        let mut download = self.begin("GET", &target, "");
+        let mut status = String::new();
         download.read_line(&mut status).unwrap();
         assert!(status.contains(" 200 "), "{status}");
         download
@@ -83,7 +85,8 @@ impl<'a> Tab<'a> {
 
     /// Sends a request whose answer is yet to be read. A `body` in braces is JSON, any other a form.
     pub fn begin(&self, method: &str, target: &str, body: &str) -> BufReader<TcpStream> {
-        let (Self { host, cookie, .. }, size) = (self, body.len());
+        let Self { host, cookie, .. } = self;
+        let size = body.len();
         let kind = if body.starts_with('{') { "json" } else { "x-www-form-urlencoded" };
         let request = format!(
             "{method} {target} HTTP/1.0\r\nHost: {host}\r\nOrigin: http://{host}\r\nCookie: {cookie}\r\n\

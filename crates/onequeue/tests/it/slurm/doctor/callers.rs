@@ -38,7 +38,8 @@ fn user_of_a_site_asks_as_that_user_and_sees_no_others_job_and_an_admin_as_the_s
 #[test]
 #[ignore = "needs the lab"]
 fn cluster_behind_ssh_is_examined_with_the_files_and_commands_of_its_host() {
-    let (there, here) = (Lab::sharing(&["dev"]), home_of("labuser2"));
+    let there = Lab::sharing(&["dev"]);
+    let here = home_of("labuser2");
     there.ok(&format!("chmod 700 . && sed 's/ CPUs=8//' {} >edited.conf", there.conf("dev")));
     let reach = |conf: &str| {
         here.cluster("dev", &format!("adapter: slurm, submit_host: lab-login, conf: {conf}"));

@@ -89,9 +89,10 @@ impl Drop for Munged {
 #[test]
 #[ignore = "needs the lab"]
 fn munge_that_is_down_another_key_and_a_wrong_clock_are_told_apart() {
-    let (lab, root) = (Lab::sharing(&["dev"]), home_of("root"));
-    let (edit, key) =
-        (format!("s,socket=.*,socket={}/munge,", root.dir()), format!("{}/munge/key", *DIR));
+    let lab = Lab::sharing(&["dev"]);
+    let root = home_of("root");
+    let edit = format!("s,socket=.*,socket={}/munge,", root.dir());
+    let key = format!("{}/munge/key", *DIR);
     root.ok("chmod 755 . && head -c 128 /dev/urandom >other && chmod 600 other");
     [&root, &lab].into_iter().for_each(|home| with_conf(home, "dev", "dev", &edit, ""));
     root.doctor("").has_errors(&["dev munge-down"]);

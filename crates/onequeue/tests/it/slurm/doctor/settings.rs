@@ -98,7 +98,8 @@ mod exclusive {
     #[test]
     #[ignore = "needs the lab"]
     fn nodes_with_another_conf_or_less_hardware_than_the_controllers_are_named() {
-        let (teach, root) = (Teach::new(), home_of("root"));
+        let teach = Teach::new();
+        let root = home_of("root");
         root.cluster("teach", &format!("adapter: slurm, conf: {}", teach.0.conf("teach")));
         let found = |words: &str| root.doctor("").text("node-config-differs").contains(words);
         assert!(!found("teach"));

@@ -61,7 +61,7 @@ impl Likeness {
     }
 
     fn holds(self, ours: &str, slurms: &str) -> bool {
-        let without_digits = |text: &str| text.replace(|it: char| it.is_ascii_digit(), "");
+        let without_digits = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
         let is_steady =
             |word: &&str| !word.starts_with("CPULoad=") && !word.starts_with("FreeMem=");
         // The submitter's session is not known, and Slurm knows only the files of a wrapped job's
@@ -78,7 +78,8 @@ impl Likeness {
             Self::Node => our_words.filter(is_steady).eq(slurm_words.filter(is_steady)),
             Self::Record => {
                 let all: Vec<&str> = slurm_words.collect();
-                ours.contains("WorkDir=") && our_words.filter(is_shared).all(|it| all.contains(&it))
+                ours.contains("WorkDir=")
+                    && our_words.filter(is_shared).all(|word| all.contains(&word))
             }
             Self::NewJob => without_digits(ours) == without_digits(slurms),
             Self::OtherWording => ours.is_empty(),
@@ -95,7 +96,7 @@ fn without_clocks(text: &str) -> String {
         let part = String::from_utf8_lossy(part);
         let seconds = part.rsplit_once(':').map(|(_, seconds)| seconds.len());
         let runs = seconds == Some(2) && (part.contains('T') || !part.ends_with("0:00"));
-        if runs { part.replace(|it: char| it.is_ascii_digit(), "0") } else { part.into_owned() }
+        if runs { part.replace(|c: char| c.is_ascii_digit(), "0") } else { part.into_owned() }
     };
     parts.map(part).collect()
 }
@@ -106,7 +107,7 @@ fn with_native_ids(text: &str, ids: &[(String, String)]) -> [String; 3] {
     [(1, 0), (0, 1), (0, 0)].map(|(left, right)| {
         let part = |part: &[u8]| {
             let part = String::from_utf8_lossy(part);
-            let native = ids.iter().fold(part.to_string(), |it, (own, id)| it.replace(own, id));
+            let native = ids.iter().fold(part.to_string(), |done, (own, id)| done.replace(own, id));
             let pad = |side: usize| " ".repeat(side * (part.len() - native.len()));
             format!("{}{native}{}", pad(left), pad(right))
         };
@@ -123,7 +124,8 @@ struct Sides {
 
 impl Sides {
     fn new() -> Self {
-        let (lab, mut ids) = (with_shims(Lab::owning(&["teach"])), Vec::new());
+        let lab = with_shims(Lab::owning(&["teach"]));
+        let mut ids = Vec::new();
         // Accounting has other tests' jobs, up to this second.
         let before = lab.ok("date +%FT%T");
         until("a new second begins", || lab.ok("date +%FT%T") != before);
@@ -162,7 +164,8 @@ impl Sides {
         let named: Vec<_> = JOBS.iter().zip(ids).map(|(job, id)| (job.0, id.as_str())).collect();
         let all: Vec<&str> = named.iter().map(|(_, id)| *id).collect();
         let each: String = named.iter().map(|(name, id)| format!("{name}={id} ")).collect();
-        let ((letters, names), since) = (ood_formats(), &self.since);
+        let (letters, names) = ood_formats();
+        let since = &self.since;
         let line = format!(
             "{each} all={} ended=$done,$failed since={since} ood_letters='{letters}' \
              ood_names='{names}'; {line}",
@@ -176,16 +179,17 @@ impl Sides {
 
     /// Both answers, if they differ.
     fn difference(&self, line: &str, likeness: Likeness) -> Option<String> {
-        let (ours, slurms) = (self.run(line, true), self.run(line, false));
+        let ours = self.run(line, true);
+        let slurms = self.run(line, false);
         let agree = |ours: &str, slurms: &str, likeness: Likeness| {
             let forms = with_native_ids(ours, &self.ids);
-            forms.iter().any(|it| likeness.holds(&without_clocks(it), &without_clocks(slurms)))
+            forms.iter().any(|form| likeness.holds(&without_clocks(form), &without_clocks(slurms)))
         };
         let stderr_agrees = match likeness {
             Likeness::OtherWording => !ours.stderr.is_empty() && !slurms.stderr.is_empty(),
             _ => agree(&ours.stderr, &slurms.stderr, Likeness::Equal),
         };
-        let show = |it: &Ran| format!("exit {}\n{}{}", it.code, it.stdout, it.stderr);
+        let show = |side: &Ran| format!("exit {}\n{}{}", side.code, side.stdout, side.stderr);
         (ours.code != slurms.code
             || !stderr_agrees
             || !agree(&ours.stdout, &slurms.stdout, likeness))
@@ -207,9 +211,12 @@ mod exclusive {
                 sides.difference(line, Likeness::Equal).is_none()
             });
         }
-        let (mut likeness, mut compared, mut differences) = (Likeness::Equal, 0, Vec::new());
-        for line in
-            include_str!("lines.txt").lines().filter(|it| !it.is_empty() && !it.starts_with('#'))
+        let mut likeness = Likeness::Equal;
+        let mut compared = 0;
+        let mut differences = Vec::new();
+        for line in include_str!("lines.txt")
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
         {
             if line.starts_with('[') {
                 likeness = Likeness::named(line);

@@ -17,11 +17,12 @@ fn cards(lab: &Lab, filter: &str) -> [Vec<(String, String)>; 2] {
         assert_eq!(fields.len(), columns, "{record:?}");
         (fields[1].to_owned(), fields[34].to_owned())
     };
-    let (short, long) = (ask(format!("-o '{letters}'")).ok(), ask(format!("-O '{names}'")).ok());
+    let short = ask(format!("-o '{letters}'")).ok();
+    let long = ask(format!("-O '{names}'")).ok();
     let (_, rows) = long.split_once("\x1f\n").unwrap_or_default();
     [
-        short.split('\x1e').skip(2).map(|it| card(it.trim(), 49)).collect(),
-        rows.lines().map(|it| card(it, 51)).collect(),
+        short.split('\x1e').skip(2).map(|row| card(row.trim(), 49)).collect(),
+        rows.lines().map(|row| card(row, 51)).collect(),
     ]
 }
 

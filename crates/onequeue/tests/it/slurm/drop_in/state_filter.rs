@@ -30,7 +30,8 @@ fn job_that_starts_while_polls_stall_is_spared_by_every_route() {
     lab.settings("confirm_seconds: 1\ncommand_timeout_seconds: 900");
     let name = unique_name();
     let submit = || lab.submit(&format!("{LATER} -J {name} job.sh"));
-    let (started, waiting) = (submit(), submit());
+    let started = submit();
+    let waiting = submit();
     let adopted = lab.sbatch("dev", &format!("{LATER} -J {name} job.sh"));
     let native_ids = [lab.native_id(&started), adopted.clone(), lab.native_id(&waiting)];
     let adopted = lab.until_state(&format!("dev:{adopted}"), "pending")["id"].to_string();
@@ -71,7 +72,9 @@ fn adopted_job_or_task_that_starts_just_before_the_command_is_spared() {
             exec {program} "$@""#
         )
     };
-    ["scancel", "scontrol"].into_iter().for_each(|it| lab.front("dev", it, &delay(it)));
+    ["scancel", "scontrol"]
+        .into_iter()
+        .for_each(|program| lab.front("dev", program, &delay(program)));
     lab.settings("command_timeout_seconds: 900");
     let plain = lab.sbatch("dev", &format!("{LATER} job.sh"));
     let array = lab.sbatch("dev", &format!("{LATER} -a 1-4 job.sh"));

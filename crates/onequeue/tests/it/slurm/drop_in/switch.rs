@@ -11,7 +11,8 @@ use crate::support::{assert_has, until};
 fn native_ids_from_before_the_switch_still_work() {
     let lab = Lab::sharing(&["teach"]);
     let ended = lab.sbatch("teach", "-W --wrap true");
-    let (running, unwanted) = (lab.sbatch("teach", "job.sh"), lab.sbatch("teach", "-H job.sh"));
+    let running = lab.sbatch("teach", "job.sh");
+    let unwanted = lab.sbatch("teach", "-H job.sh");
     lab.until_native("teach", &running, "RUNNING");
     let lab = with_shims(lab);
     let ask = |line: String| lab.ok(&shimmed(&line));

@@ -23,7 +23,8 @@ struct Host {
 
 impl Host {
     fn serving(clusters: &[&str]) -> Self {
-        let (mut site, address) = (Site::of(Lab::sharing(clusters)), free_address());
+        let mut site = Site::of(Lab::sharing(clusters));
+        let address = free_address();
         site.write("path/onequeue", WITH_OWN_ETC);
         site.ok(&format!(
             "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=api \
@@ -66,8 +67,10 @@ fn mode_of_an_upload(user: &Home) -> String {
 #[ignore = "needs the lab"]
 fn account_that_the_host_refuses_gets_in_by_no_link_token_or_proxy() {
     let host = Host::serving(&[]);
-    let (site, bob) = (&host.site, &host.site.bob);
-    let (token, visitor) = (bob.ok("onequeue tokens create"), Tab::of(site).visitor());
+    let site = &host.site;
+    let bob = &host.site.bob;
+    let token = bob.ok("onequeue tokens create");
+    let visitor = Tab::of(site).visitor();
     let by_link = || curl(bob, &format!("'{}'", bob.ok("onequeue portal")));
     let by_proxy =
         || visitor.send("/files", "-H 'Onequeue-Proxy-Secret: sesame' -H 'X-User: labuser2'");
@@ -106,14 +109,19 @@ fn account_that_the_host_refuses_gets_in_by_no_link_token_or_proxy() {
 #[test]
 #[ignore = "needs the lab"]
 fn account_that_expires_loses_its_terminal_download_app_and_token() {
-    let (host, backend) = (Host::serving(&["dev"]), Backend::start());
-    let (site, ann) = (&host.site, &host.site.ann);
+    let host = Host::serving(&["dev"]);
+    let backend = Backend::start();
+    let site = &host.site;
+    let ann = &host.site.ann;
     site.echo_app("cluster: dev\nform: []", &backend);
-    let ((id, app), token) = (ann.launch("echo"), ann.ok("onequeue tokens create"));
-    let (hers, his) = (Tab::of(ann), Tab::of(&site.bob));
+    let (id, app) = ann.launch("echo");
+    let token = ann.ok("onequeue tokens create");
+    let hers = Tab::of(ann);
+    let his = Tab::of(&site.bob);
     let mut terminal = hers.terminal(&format!("job={id}"));
     terminal.answers("id -un", "labuser1");
-    let (download, mut socket) = (hers.begin_large_download(), hers.socket(&app).unwrap());
+    let download = hers.begin_large_download();
+    let mut socket = hers.socket(&app).unwrap();
     assert_eq!(host.with_token(&token).0, 200);
 
     host.change("chage -E 1 labuser1");
@@ -129,7 +137,8 @@ fn account_that_expires_loses_its_terminal_download_app_and_token() {
 #[ignore = "needs the lab"]
 fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
     let host = Host::serving(&[]);
-    let (ann, bob) = (&host.site.ann, &host.site.bob);
+    let ann = &host.site.ann;
+    let bob = &host.site.bob;
     ann.write(".profile", "# umask 0\nif false; then umask 002; fi\nshare() {\numask 0\n}");
     bob.write(".profile", "touch ~/ran\nif [ -f ~/.bashrc ]; then\n  . \"$HOME/.bashrc\"\nfi");
     bob.write(".bashrc", "[[ $- == *i* ]] || return\numask 007 # for the group");
@@ -149,7 +158,8 @@ fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
 #[ignore = "needs the lab"]
 fn upload_is_as_private_as_the_login_wherever_its_umask_is_set() {
     let host = Host::serving(&[]);
-    let (ann, bob) = (&host.site.ann, &host.site.bob);
+    let ann = &host.site.ann;
+    let bob = &host.site.bob;
     ann.write(".profile", "umask 002\nfor file in ~/.bashrc.d/*; do . \"$file\"; done");
     ann.write(".bashrc.d/group", format!("source {}/private", ann.dir()));
     ann.write("private", "umask 077\nshare() {\numask 002\n}");

@@ -31,7 +31,8 @@ fn serving() -> (Site, String, String) {
 #[ignore = "needs the lab"]
 fn munge_says_who_a_client_is_once_and_for_one_request() {
     let (mut site, url, afar) = serving();
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     assert_eq!(
         ann.ok(&format!("{afar} onequeue run -- sh -c 'id -un; onequeue tokens --json'")),
         "labuser1\n[]"
@@ -62,7 +63,9 @@ fn munge_says_who_a_client_is_once_and_for_one_request() {
     until("its second is over", || made.elapsed().as_secs() >= 2);
     refused(&brief, "expired");
     assert_eq!([with("", "/healthz").0, with("", "/metrics").0], [200, 401]);
-    assert!(site.audit().iter().any(|it| it["status"] == 401 && it["from"] == "127.0.0.1"));
+    assert!(
+        site.audit().iter().any(|event| event["status"] == 401 && event["from"] == "127.0.0.1")
+    );
 
     ann.sh(&format!("{afar} ONEQUEUE_CA= onequeue jobs")).refused(&["no trusted connection"]);
     ann.sh(&format!("{afar} ONEQUEUE_URL=http://localhost onequeue jobs"))
@@ -77,7 +80,8 @@ fn munge_says_who_a_client_is_once_and_for_one_request() {
 #[ignore = "needs the lab"]
 fn token_stands_for_its_user_until_it_expires_or_is_revoked() {
     let (site, _, afar) = serving();
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     let with = |token: &str, words: &str| {
         ann.sh(&format!("{afar} ONEQUEUE_TOKEN={token} onequeue {words}"))
     };

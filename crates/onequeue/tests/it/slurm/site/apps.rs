@@ -8,8 +8,8 @@ use crate::support::tab::Tab;
 #[test]
 #[ignore = "needs the lab"]
 fn app_is_rendered_as_its_user_and_admits_nobody_else() {
-    let (site, backend) =
-        (Site::serving(&["dev"], "portal: {listen: '127.0.0.1:0'}"), Backend::start());
+    let site = Site::serving(&["dev"], "portal: {listen: '127.0.0.1:0'}");
+    let backend = Backend::start();
     site.set(&format!(
         "portal: {{listen: '127.0.0.1:0'}}\napps: {{render_seconds: 60, data: {}/data}}",
         site.ann.dir()
@@ -48,7 +48,7 @@ fn app_is_rendered_as_its_user_and_admits_nobody_else() {
     assert!(
         site.audit()
             .iter()
-            .any(|it| it["user"] == "labuser2" && it["request"] == format!("GET {path}"))
+            .any(|event| event["user"] == "labuser2" && event["request"] == format!("GET {path}"))
     );
 
     // The job has one of the cluster's two nodes.

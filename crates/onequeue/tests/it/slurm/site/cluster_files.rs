@@ -39,7 +39,8 @@ fn local_job_on_a_site_is_held_to_its_memory_or_else_to_its_nodes() {
         "NodeName=n CPUs=4 RealMemory=120\nPartitionName=p Nodes=n Default=YES",
     );
     site.cluster("here", "adapter: local, conf: small.conf");
-    let greedy = ["--mem=40", "--mem-per-cpu=40", ""].map(|it| grab(&site.ann, it, 200, 200));
+    let greedy =
+        ["--mem=40", "--mem-per-cpu=40", ""].map(|option| grab(&site.ann, option, 200, 200));
     for id in greedy {
         site.ann.until_state(&id, "out_of_memory");
     }
@@ -50,7 +51,8 @@ fn local_job_on_a_site_is_held_to_its_memory_or_else_to_its_nodes() {
 #[ignore = "needs the lab"]
 fn local_job_is_held_to_its_memory_where_no_cgroup_can_be_made() {
     let user = home_of("labuser1");
-    let (greedy, modest) = (grab(&user, "--mem=40", 100, 200), grab(&user, "--mem=40", 4, 2));
+    let greedy = grab(&user, "--mem=40", 100, 200);
+    let modest = grab(&user, "--mem=40", 4, 2);
     user.until_state(&greedy, "out_of_memory");
     user.ends(&modest, "completed", Some(0));
 }
@@ -60,7 +62,8 @@ fn local_job_is_held_to_its_memory_where_no_cgroup_can_be_made() {
 fn user_who_cannot_read_a_clusters_file_cannot_use_it_by_any_route() {
     let site =
         Site::serving(&[], &format!("{PORTAL}\nfederations: {{both: {{clusters: [club, open]}}}}"));
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     site.write(FILE, "v2: {metadata: {title: Classified}, job: {adapter: local, odd: 1}}");
     site.cluster("open", "adapter: local");
     site.app("echo", &[("form.yml", "cluster: club\nform: []")]);

@@ -10,11 +10,16 @@ use crate::support::tab::Tab;
 fn files_are_reached_as_their_user_and_neither_dots_nor_links_reach_more() {
     let site = Site::serving(&[], "portal: {listen: '127.0.0.1:0'}");
     site.cluster("here", "adapter: local");
-    let (ann, bob, anns, bobs) = (&site.ann, &site.bob, site.ann.dir(), site.bob.dir());
+    let ann = &site.ann;
+    let bob = &site.bob;
+    let anns = site.ann.dir();
+    let bobs = site.bob.dir();
     ann.write("secret", "of ann's");
     bob.ok(&format!("ln -s {anns}/secret link"));
-    let (tab, dots) = (Tab::of(bob), format!("{bobs}/../{}", anns.rsplit('/').next().unwrap()));
-    for path in ["link", "oq/ledger.db"].map(|it| format!("{bobs}/{it}")).into_iter().chain([dots])
+    let tab = Tab::of(bob);
+    let dots = format!("{bobs}/../{}", anns.rsplit('/').next().unwrap());
+    for path in
+        ["link", "oq/ledger.db"].map(|name| format!("{bobs}/{name}")).into_iter().chain([dots])
     {
         for page in ["", "/download", "/edit"] {
             let (status, body) = tab.get(&format!("/files{page}?path={path}"));
@@ -47,7 +52,8 @@ fn only_its_owner_gets_a_shell_on_a_jobs_node_on_the_sibling_that_runs_it() {
     site.set("admins: [labuser2]\nportal: {listen: '127.0.0.1:0'}");
     site.start();
     let id = site.ann.until_state(&format!("beta:{native_id}_3"), "running")["id"].to_string();
-    let (ann, bob) = (Tab::of(&site.ann), Tab::of(&site.bob));
+    let ann = Tab::of(&site.ann);
+    let bob = Tab::of(&site.bob);
     let mut terminal = ann.terminal(&format!("job={id}&node=beta2"));
     let expected = format!("labuser1 beta2 {}", site.ann.dir());
     terminal.answers("echo $(id -un) $SLURMD_NODENAME $PWD", &expected);
@@ -66,7 +72,8 @@ fn cluster_file_with_no_host_gives_no_shell_on_the_daemons_host() {
     site.write("oq/clusters.d/gate.yml", "v2: {login: {host: lab-login}}");
     site.set("portal: {listen: '127.0.0.1:0'}");
     site.start();
-    let (tab, id) = (Tab::of(&site.ann), site.ann.submit("-M here job.sh"));
+    let tab = Tab::of(&site.ann);
+    let id = site.ann.submit("-M here job.sh");
     site.ann.until_state(&id, "running");
     for query in ["cluster=dev", "cluster=here", &format!("job={id}")] {
         assert_eq!(tab.try_terminal(query).err(), Some(403), "{query}");

@@ -17,7 +17,8 @@ fn listings(site: &Site) -> String {
         onequeue jobs --all --json; onequeue jobs -u labuser1; onequeue priority --json
         onequeue cancel --dry-run -u labuser1; onequeue doctor --json; onequeue clusters --json
         squeue -t all -o %all; squeue -u labuser1; sprio; sacct -aP -o all; scontrol show job";
-    let (tab, ran) = (Tab::of(&site.bob), site.bob.sh(commands));
+    let tab = Tab::of(&site.bob);
+    let ran = site.bob.sh(commands);
     let pages = ["/", "/jobs?user=*", "/jobs?user=labuser1", "/clusters/dev", "/live?page=/"];
     let pages = pages.map(|page| tab.ask("GET", page, "").1);
     format!("{}{}{}", ran.stdout, ran.stderr, pages.concat())
@@ -25,7 +26,8 @@ fn listings(site: &Site) -> String {
 
 /// Ann has submitted the job to `dev` with [`MARKED`].
 pub fn assert_hidden_from_bob(site: &Site, id: &str) {
-    let (bob, native_id) = (&site.bob, site.ann.native_id(id));
+    let bob = &site.bob;
+    let native_id = site.ann.native_id(id);
     // Other tests' daemons give the same ids to jobs of his, whose spools are in their paths.
     let told = listings(site).replace(&format!("spool/{id}"), "");
     assert!(!told.contains("classified") && !told.contains(id), "{told}");
@@ -54,7 +56,8 @@ pub fn assert_hidden_from_bob(site: &Site, id: &str) {
 /// fails while `mute` does. The account that polls then still sees all jobs, as an operator's does.
 fn site_with_an_operator() -> Site {
     let mut site = Site::of(Lab::sharing(&["dev"]));
-    let (dir, conf) = (site.dir().to_owned(), site.ann.conf("dev"));
+    let dir = site.dir().to_owned();
+    let conf = site.ann.conf("dev");
     let scontrol = format!(
         "#!/bin/bash\nset -o pipefail\n[[ -e {dir}/mute ]] && exit 1\n\
          [[ -e {dir}/private ]] || exec scontrol \"$@\"\n\
@@ -95,9 +98,10 @@ fn jobs_are_hidden_until_their_cluster_says_that_it_shows_them() {
     let his = site.bob.submit("-M dev -H job.sh");
     let waiting = |user: &crate::support::Home| {
         let metrics = call(user, "/metrics").1;
-        let of_dev = metrics.lines().filter(|it| it.starts_with("onequeue_jobs{cluster=\"dev\""));
-        let of_dev = of_dev.filter(|it| it.contains("pending") || it.contains("held"));
-        let counts = of_dev.map(|it| it.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
+        let of_dev =
+            metrics.lines().filter(|line| line.starts_with("onequeue_jobs{cluster=\"dev\""));
+        let of_dev = of_dev.filter(|line| line.contains("pending") || line.contains("held"));
+        let counts = of_dev.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap());
         let listed = user.json("onequeue clusters --json")[0]["waiting"].as_u64().unwrap();
         (counts.sum::<f64>() as usize, listed as usize)
     };
@@ -149,7 +153,8 @@ fn finished_jobs_are_hidden_where_only_the_accounting_database_hides_them() {
     // All of the lab's clusters share one slurmdbd, so its answer is edited and not its settings.
     let edit = "/SlurmDBD configuration/,$s/^PrivateData .*/PrivateData = jobs,usage/";
     site.write("sacctmgr", format!("#!/bin/bash\nsacctmgr \"$@\" | sed '{edit}'"));
-    let (conf, dir) = (site.ann.conf("teach"), site.dir());
+    let conf = site.ann.conf("teach");
+    let dir = site.dir();
     site.cluster(
         "teach",
         &format!("adapter: slurm, conf: {conf}, bin_overrides: {{sacctmgr: {dir}/sacctmgr}}"),

@@ -42,8 +42,11 @@ impl Deref for Site {
 impl Site {
     /// With the lab's cluster files. Its daemon is not started yet.
     pub fn of(ann: Lab) -> Self {
-        let (root, bob) = (home_of("root"), home_of("labuser2"));
-        let (dir, anns, bobs) = (root.dir(), ann.dir(), bob.dir());
+        let root = home_of("root");
+        let bob = home_of("labuser2");
+        let dir = root.dir();
+        let anns = ann.dir();
+        let bobs = bob.dir();
         root.ok(&format!("chmod 755 . && chmod 700 {anns} {bobs} && cp -r {anns}/oq . && rm -r {anns}/oq {bobs}/oq"));
         root.ok(&format!("ln -s {dir}/oq {anns}/oq && ln -s {dir}/oq {bobs}/oq"));
         let site = Self { daemon: None, bob, ann, root };

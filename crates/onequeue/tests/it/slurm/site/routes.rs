@@ -23,7 +23,7 @@ const SECRETS: [&str; 9] = [
 fn routes() -> Vec<String> {
     let description = onequeue_portal::describe_routes();
     let quoted = description.split('"').skip(1).step_by(2);
-    let paths = quoted.filter(|it| it.starts_with('/') && !it.contains("__private__"));
+    let paths = quoted.filter(|path| path.starts_with('/') && !path.contains("__private__"));
     paths.map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
 }
 
@@ -44,7 +44,8 @@ fn requests(
         ("{file}", "portal.css"),
         ("{*file}", &format!("../../../../../../../..{file}")),
     ];
-    let path = blanks.iter().fold(route.to_owned(), |path, (blank, it)| path.replace(blank, it));
+    let path =
+        blanks.iter().fold(route.to_owned(), |path, (blank, value)| path.replace(blank, value));
     assert!(!path.contains('{'), "say here what of Ann's {route} could name");
     let queries = match route.ends_with("/wait") {
         true => "timeout_ms=1".to_owned(),
@@ -66,7 +67,8 @@ fn requests(
 #[ignore = "needs the lab"]
 fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     let site = Site::serving(&["dev"], SETTINGS);
-    let (ann, file) = (&site.ann, format!("{}/secret", site.ann.dir()));
+    let ann = &site.ann;
+    let file = format!("{}/secret", site.ann.dir());
     ann.write("secret", "of-file");
     ann.ok("onequeue tokens create --name of-token");
     let id =
@@ -86,15 +88,19 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     );
     let (launch, app) = ann.launch("echo --set x=of-form");
     let app = app["/node/".len()..].split('?').next().unwrap();
-    let (routes, hers, mut bobs) = (routes(), Tab::of(ann), Tab::of(&site.bob));
-    assert!(routes.len() > 40 && PUBLIC.iter().all(|it| routes.contains(&(*it).to_owned())));
+    let routes = routes();
+    let hers = Tab::of(ann);
+    let mut bobs = Tab::of(&site.bob);
+    assert!(
+        routes.len() > 40 && PUBLIC.iter().all(|public| routes.contains(&(*public).to_owned()))
+    );
     let his_link = site.bob.ok("onequeue portal");
     let switched = hers.get(&his_link[his_link.find("/sign-in").unwrap()..]).1;
     crate::support::assert_has(&switched, &["This link is not for labuser1"]);
     let mut seen_by_her = String::new();
     for route in &routes {
         let is_of_apps =
-            ["/cards", "/apps", "/api/v1/launches"].iter().any(|it| route.starts_with(it));
+            ["/cards", "/apps", "/api/v1/launches"].iter().any(|prefix| route.starts_with(prefix));
         let ids = [&launch, &id].into_iter().take(if is_of_apps { 1 } else { 2 });
         for (method, target, body) in ids.flat_map(|id| requests(route, id, (&file, app))) {
             let (status, to_visitor) = hers.visitor().ask(method, &target, &body);

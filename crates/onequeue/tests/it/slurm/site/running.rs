@@ -114,8 +114,8 @@ fn health_metrics_and_the_audit_log_tell_how_things_stand_and_who_did_what() {
     assert!(!metrics.contains("onequeue_jobs{cluster=\"dev\",state=\"held\"} 0"), "{metrics}");
 
     site.ok(&format!("onequeue cancel {id}"));
-    let lines = site.audit().into_iter().map(|it| {
-        format!("{} {} {} {}", it["user"], it["request"], it["status"], it["detail"])
+    let lines = site.audit().into_iter().map(|event| {
+        format!("{} {} {} {}", event["user"], event["request"], event["status"], event["detail"])
             .replace('"', "")
     });
     assert_eq!(

@@ -8,9 +8,11 @@ use crate::support::assert_has;
 fn user_can_neither_read_nor_change_anothers_job_by_any_command_or_route() {
     let site = Site::serving(&["dev"], "default: dev");
     site.cluster("here", "adapter: local");
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     let running = ann.ok("TOP=secret onequeue submit --wrap 'echo secret; ./job.sh'");
-    let (held, array) = (ann.submit("-H job.sh"), ann.submit("-H -a 1-3 job.sh"));
+    let held = ann.submit("-H job.sh");
+    let array = ann.submit("-H -a 1-3 job.sh");
     let adopted = format!("dev:{}", ann.sbatch("dev", "-H job.sh"));
     ann.until_runs(1);
     ann.until_state(&adopted, "held");
@@ -64,8 +66,10 @@ fn user_can_neither_read_nor_change_anothers_job_by_any_command_or_route() {
 #[ignore = "needs the lab"]
 fn private_jobs_are_as_if_they_were_not_there_except_to_admins() {
     let site = Site::serving(&["dev"], "private_jobs: true\nadmins: [labgroup]");
-    let (ann, bob) = (&site.ann, &site.bob);
-    let (anns, bobs) = (ann.submit("-H job.sh"), bob.submit("--wrap 'echo mine; ./job.sh'"));
+    let ann = &site.ann;
+    let bob = &site.bob;
+    let anns = ann.submit("-H job.sh");
+    let bobs = bob.submit("--wrap 'echo mine; ./job.sh'");
     for id in [anns.clone(), format!("dev:{}", ann.native_id(&anns))] {
         for command in
             ["show", "why", "wait", "logs", "jobs", "cancel", "submit --wrap true -d afterok:"]
@@ -86,7 +90,7 @@ fn private_jobs_are_as_if_they_were_not_there_except_to_admins() {
     assert!(
         site.audit()
             .iter()
-            .any(|it| it["user"] == "labuser1" && it["detail"]["owner"] == "labuser2")
+            .any(|event| event["user"] == "labuser1" && event["detail"]["owner"] == "labuser2")
     );
 }
 
@@ -106,7 +110,8 @@ fn acl_is_held_against_each_caller() {
 #[ignore = "needs the lab"]
 fn forged_field_does_not_make_a_user_another() {
     let site = Site::serving(&["dev"], "");
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     let script = format!(r##""script":"#!/bin/sh\nid -un >who","directory":"{}""##, bob.dir());
     for field in [r#""user":"labuser1""#, r#""options":["--uid=labuser1"]"#] {
         assert_eq!(call(bob, &format!("/api/v1/jobs --json '{{{script},{field}}}'")).0, 400);
@@ -134,9 +139,11 @@ fn forged_field_does_not_make_a_user_another() {
 #[ignore = "needs the lab"]
 fn symlink_or_receipt_reaches_nothing_of_anothers() {
     let site = Site::serving(&["dev"], "default: dev");
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     ann.write("private", "secret\n");
-    let (private, victim) = (format!("{}/private", ann.dir()), ann.submit("job.sh 3"));
+    let private = format!("{}/private", ann.dir());
+    let victim = ann.submit("job.sh 3");
     ann.until_runs(1);
 
     // Its output, log and receipt all become links to her file, and to the ledger.

@@ -19,7 +19,8 @@ struct Doorman {
 
 impl Doorman {
     fn new() -> Self {
-        let (mut doorman, password) = (Self::without_password(), onequeue_spool::random_id());
+        let mut doorman = Self::without_password();
+        let password = onequeue_spool::random_id();
         doorman.has_password = true;
         doorman.root.write("answer", format!("#!/bin/sh\necho {password}"));
         doorman.root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
@@ -33,7 +34,8 @@ impl Doorman {
 
     /// It knows no key either.
     fn with_options(options: &str) -> Self {
-        let (root, port) = (home_of("root"), free_address().port());
+        let root = home_of("root");
+        let port = free_address().port();
         root.write("banner", "Welcome\nPermission denied to strangers\n");
         let sshd = format!(
             "exec /usr/sbin/sshd -D -E $PWD/log -f /dev/null -h {}/ssh/host_key -o ListenAddress=127.0.0.1:{port} \
@@ -86,7 +88,8 @@ fn jump_host_that_asks_for_a_password_is_sent_none_and_needs_a_login() {
 #[test]
 #[ignore = "needs the lab"]
 fn jump_host_is_sent_no_password_from_a_noexec_file_system() {
-    let (laptop, root) = (Laptop::new(), home_of("root"));
+    let laptop = Laptop::new();
+    let root = home_of("root");
     laptop.ok("mkdir oq/ssh");
     let line = format!(
         "cd {} && mount -t tmpfs -o noexec,mode=700,uid=labuser2 none oq/ssh && \
@@ -103,7 +106,8 @@ fn jump_host_is_sent_no_password_from_a_noexec_file_system() {
 #[test]
 #[ignore = "needs the lab"]
 fn login_that_fails_in_any_words_is_tried_ever_more_rarely() {
-    let (laptop, doorman) = (Laptop::new(), Doorman::with_options("-o MaxAuthTries=1"));
+    let laptop = Laptop::new();
+    let doorman = Doorman::with_options("-o MaxAuthTries=1");
     doorman.guard(&laptop);
     laptop.until_job(&laptop.submit_there("--wrap true"), "waiting", |job| {
         job["reason"].to_string().contains("refuses the login")
@@ -118,7 +122,8 @@ fn login_that_fails_in_any_words_is_tried_ever_more_rarely() {
         format!("#!/bin/bash\n[[ $* == *-O* ]] || date +%s.%N >>{tries}\nexit 255"),
     );
     laptop.ok("onequeue clusters");
-    let times = || laptop.read("tries").lines().map(|it| it.parse().unwrap()).collect::<Vec<f64>>();
+    let times =
+        || laptop.read("tries").lines().map(|line| line.parse().unwrap()).collect::<Vec<f64>>();
     until("it has tried three times", || times().len() >= 3);
     assert!(times()[2] - times()[1] >= 4.0, "{:?}", times());
     assert_has(&laptop.ok("onequeue clusters"), &["closed the connection before a login"]);
@@ -149,8 +154,8 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
         laptop.there.conf("dev")
     ));
     laptop.there.write("dead.conf", laptop.read("dead.conf"));
-    let (mut id, known) =
-        (None, |file: &str| format!("UserKnownHostsFile {}/{file}", laptop.dir()));
+    let mut id = None;
+    let known = |file: &str| format!("UserKnownHostsFile {}/{file}", laptop.dir());
     let dead = format!("env: {{SLURM_CONF: {}/dead.conf}}", laptop.there.dir());
     for (ssh, own, words) in [
         (known("wrong"), "", "is not the one that is known for it"),
@@ -173,7 +178,8 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
 
 /// The site's `ssh` takes each user's configuration from that user's directory.
 fn site_with(site: &mut Site, own: &str) {
-    let (anns, bobs) = (site.ann.dir(), site.bob.dir());
+    let anns = site.ann.dir();
+    let bobs = site.bob.dir();
     site.write("path/ssh", format!("#!/bin/sh\n[ $USER = labuser1 ] && exec {anns}/path/ssh \"$@\"\nexec {bobs}/path/ssh \"$@\""));
     site.ok("rm oq/clusters.d/*");
     reach(site, &site.ann, "", own);
@@ -213,15 +219,16 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         doorman.guard(&site.bob);
         site.set("portal: {listen: '127.0.0.1:0'}");
         site_with(&mut site, own);
-        let (ann, bob) = (&site.ann, &site.bob);
+        let ann = &site.ann;
+        let bob = &site.bob;
         let id = bob.submit(&format!("-D {} --wrap ./job.sh", ann.dir()));
         bob.until_job(&id, "waiting", |job| {
             job["reason"].as_str().unwrap().contains("clusters login far")
         });
         assert_eq!(ann.ok("onequeue run -- echo hers"), "hers");
         assert_eq!(ann.json("onequeue clusters --json")[0]["reachable"], true);
-        let (tab, anns_script) =
-            (Tab::of(bob), format!("/files?cluster=far&path={}/job.sh", ann.dir()));
+        let tab = Tab::of(bob);
+        let anns_script = format!("/files?cluster=far&path={}/job.sh", ann.dir());
         assert_has(&tab.get(&anns_script).1, &["/shell?login=far"]);
         doorman.login_in(&tab);
         bob.until_state(&id, "running");
@@ -231,7 +238,7 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         hang_up(bob, "~labuser2/.onequeue/ssh");
         ann.go();
         let job = bob.until_job(&id, "out of reach", |job| {
-            job["reason"].as_str().is_some_and(|it| it.contains("needs a login"))
+            job["reason"].as_str().is_some_and(|reason| reason.contains("needs a login"))
         });
         assert!(job["stale"] == true || job["state"] == "ending", "{job:#}");
         doorman.login(bob);
@@ -246,7 +253,8 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
     equip(&site.ann, "");
     doorman.guard(&site.bob);
     site_with(&mut site, "poll_user: labuser2");
-    let (ann, bob) = (&site.ann, &site.bob);
+    let ann = &site.ann;
+    let bob = &site.bob;
     let id = ann.submit("--wrap true");
     ann.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
     let said = ann.why(&id) + &ann.ok("onequeue clusters");

@@ -111,10 +111,8 @@ fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
     );
     assert_eq!(laptop.there.sh("ls pwned ~labuser1/pwned").stdout, "");
 
-    let (cancelled, array) = (
-        laptop.submit_there("--wrap 'echo began; sleep 900'"),
-        laptop.submit_there("-a 1-3 --wrap true"),
-    );
+    let cancelled = laptop.submit_there("--wrap 'echo began; sleep 900'");
+    let array = laptop.submit_there("-a 1-3 --wrap true");
     let logs = format!("onequeue logs {cancelled}");
     until("the script has begun", || laptop.sh(&logs).stdout.contains("began"));
     laptop.until_state(&cancelled, "running");
@@ -134,8 +132,8 @@ fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
 fn connection_that_is_cut_in_the_middle_of_a_submit_gives_one_run() {
     for cut_after_landing in [true, false] {
         let laptop = Laptop::new();
-        let (land, wait) =
-            ("sbatch \"$@\" >answer", "touch stuck; until [[ -e cut ]]; do sleep 0.1; done");
+        let land = "sbatch \"$@\" >answer";
+        let wait = "touch stuck; until [[ -e cut ]]; do sleep 0.1; done";
         let first = if cut_after_landing { [land, wait] } else { [wait, land] };
         laptop.front(&format!(
             "[[ -e stuck ]] && exec sbatch \"$@\"\n{}\ntouch over",

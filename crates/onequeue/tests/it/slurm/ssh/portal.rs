@@ -11,7 +11,8 @@ use crate::support::{assert_has, until};
 fn portal_reaches_the_files_the_login_host_and_a_jobs_node_while_polls_go_on() {
     let laptop = Laptop::new();
     laptop.write("oq/clusters.d/gate.yml", "v2: {login: {host: lab-login}}");
-    let (tab, there) = (Tab::of(&laptop), laptop.there.dir());
+    let tab = Tab::of(&laptop);
+    let there = laptop.there.dir();
     laptop.ok("head -c 3000000 /dev/urandom >sent");
     let file = format!("path={there}/a%0A%FF");
     assert_eq!(tab.send(&format!("/files/upload?cluster=far&{file}"), "-T sent").0, 204);
@@ -22,7 +23,7 @@ fn portal_reaches_the_files_the_login_host_and_a_jobs_node_while_polls_go_on() {
 
     // More than their share of the connection.
     let mut terminals = [(); 4].map(|()| tab.terminal("cluster=gate"));
-    terminals.iter_mut().for_each(|it| it.answers("id -un", "labuser1"));
+    terminals.iter_mut().for_each(|terminal| terminal.answers("id -un", "labuser1"));
     let id = laptop.submit_there("--wrap ./job.sh");
     laptop.until_state(&id, "running");
     let mut terminal = tab.terminal(&format!("job={id}"));
@@ -35,7 +36,8 @@ fn portal_reaches_the_files_the_login_host_and_a_jobs_node_while_polls_go_on() {
 #[test]
 #[ignore = "needs the lab"]
 fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
-    let (laptop, backend) = (Laptop::new(), Backend::start());
+    let laptop = Laptop::new();
+    let backend = Backend::start();
     let data = format!("{}/work/%u/apps", *DIR);
     laptop.settings(&format!("apps: {{render_seconds: 60, data: {data}}}"));
     laptop.write(
@@ -55,7 +57,8 @@ fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
             ),
         ],
     );
-    let ((id, path), tab) = (laptop.launch("echo"), Tab::of(&laptop));
+    let (id, path) = laptop.launch("echo");
+    let tab = Tab::of(&laptop);
     assert_has(&tab.get(&format!("{path}a?b")).1, &[&format!("GET {path}a?b HTTP")]);
     assert_has(&laptop.read("calls"), &[&format!(":{} -- lab-login", backend.port)]);
     let mut socket = tab.socket(&path).unwrap();
@@ -69,6 +72,7 @@ fn app_gets_its_files_on_the_other_storage_and_is_reached_through_a_tunnel() {
     });
     laptop.ok(&format!("onequeue cancel {id}"));
     laptop.until_state(&id, "cancelled");
-    let (log, there) = (laptop.ok(&format!("onequeue logs {id}")), data.replace("%u", "labuser1"));
+    let log = laptop.ok(&format!("onequeue logs {id}"));
+    let there = data.replace("%u", "labuser1");
     assert_eq!(log.lines().next().unwrap().matches(&there).count(), 2, "{log}");
 }
