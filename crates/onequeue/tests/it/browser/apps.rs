@@ -10,7 +10,7 @@ fn field(name: &str) -> String {
     format!("#batch_connect_session_context_{name}")
 }
 
-/// Where `lab/clients jupyter` has put it.
+/// The directory where `lab/clients jupyter` has installed JupyterLab.
 fn jupyter() -> String {
     std::env::var("JUPYTER_DIR").unwrap_or("/var/cache/onequeue-lab/jupyter".into())
 }
@@ -100,7 +100,7 @@ fn form_follows_the_cluster_and_the_apps_own_scripts_run() {
     browser.inspect("card");
     browser.click("#in");
     browser.until_text("body", "GET /there HTTP");
-    home.go();
+    home.let_jobs_end();
 }
 
 mod exclusive {
@@ -152,7 +152,8 @@ mod exclusive {
         browser.run(
             "return fetch(location.pathname.replace(/lab.*/, 'api/status')).then(reply => reply.json())",
         );
-        // If one of JupyterLab's polls has met the gap, a dialog says so and covers the notebook.
+        // If one of JupyterLab's polls failed while the daemon was down, a dialog says so and
+        // covers the notebook.
         browser.run("setInterval(() => document.querySelector('.jp-Dialog-button')?.click(), 100)");
         browser.until("!document.querySelector('.jp-Dialog')");
         run_cell(&browser, "n * 10001", "420042");

@@ -26,10 +26,10 @@ fn demo_has_real_jobs_and_a_cluster_to_switch_off_and_leaves_nothing() {
     let home = Home::new();
     let line = format!("TMPDIR=$PWD ONEQUEUE_ASSETS={} exec onequeue demo --json", assets());
     let mut demo = Demo(home.command(&line).stdout(Stdio::piped()).spawn().unwrap());
-    let said = BufReader::new(demo.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    let said: Value = serde_json::from_str(&said).unwrap();
+    let output = BufReader::new(demo.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let output: Value = serde_json::from_str(&output).unwrap();
     let browser = Browser::start();
-    browser.open(said["url"].as_str().unwrap());
+    browser.open(output["url"].as_str().unwrap());
     browser.until_text("#attention", "Failed");
     browser.until_text("#attention", "Preempted");
     browser.inspect("home");
@@ -75,7 +75,7 @@ fn demo_has_real_jobs_and_a_cluster_to_switch_off_and_leaves_nothing() {
     browser.inspect("sign-in");
 
     drop(demo);
-    assert!(!Path::new(said["home"].as_str().unwrap()).exists());
+    assert!(!Path::new(output["home"].as_str().unwrap()).exists());
     let busy_here = "find /proc/[0-9]*/cwd -lname \"$PWD/onequeue-demo*\" 2>/dev/null";
     until("its processes have ended", || home.sh(busy_here).stdout.is_empty());
 }

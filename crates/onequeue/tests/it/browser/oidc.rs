@@ -28,9 +28,10 @@ impl Campus {
         node.arg(tools()).arg(&portal).current_dir(site.dir());
         node.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut provider = node.spawn().unwrap();
-        let mut said = BufReader::new(provider.stdout.as_mut().unwrap()).lines();
-        let issuer =
-            said.find_map(|line| Some(line.unwrap().strip_prefix("issuer ")?.to_owned())).unwrap();
+        let mut output = BufReader::new(provider.stdout.as_mut().unwrap()).lines();
+        let issuer = output
+            .find_map(|line| Some(line.unwrap().strip_prefix("issuer ")?.to_owned()))
+            .unwrap();
         site.set(&format!(
             "portal:\n  listen: '{address}'\n  users: {{domain: uni.example}}\n  oidc: \
              {{issuer: '{issuer}', client_id: portal, client_secret_file: secret, claim: campus_name}}"
@@ -40,7 +41,7 @@ impl Campus {
         Self { browser: Browser::start(), site, provider, portal, issuer }
     }
 
-    /// Signs out at the provider only, and in again as this subject. Gives the page that follows.
+    /// Signs out at the provider only, and in again as this subject. Returns the page that follows.
     fn sign_in(&self, subject: &str) -> String {
         let browser = &self.browser;
         browser.open(&format!("{}/.well-known/openid-configuration", self.issuer));
@@ -101,7 +102,7 @@ fn account_stays_with_its_first_subject_until_an_admin_resets_it() {
     browser.go("/account");
     browser.until_text("h1", "Sign in");
 
-    // A new name does not lead him to an account that nobody has claimed yet.
+    // A renamed subject keeps its account, and does not get the unclaimed account of its new name.
     site.write("renamed", "labuser1");
     assert_has(&campus.sign_in("labuser2/1"), &["Account", "labuser2"]);
     site.ok("rm renamed");

@@ -36,7 +36,7 @@ mod exclusive {
         lab.control("stop", "beta");
         browser.until_text("#stale", "last known state, as of");
         assert_has(&browser.text("#state"), &["Running", "Stale"]);
-        lab.go();
+        lab.let_jobs_end();
         browser.until_text("#stdout pre", "first\nsecond");
         browser.inspect("job-stale");
         lab.control("start", "beta");

@@ -102,7 +102,7 @@ pub fn parsl_does_not_take_a_new_job_for_completed(home: &Home) {
     let mut parsl = Client::drive(home, "parsl", "watch");
     parsl.until_job_runs();
     home.until_file("parsl/polled");
-    parsl.go();
+    parsl.let_jobs_end();
     let seen = parsl.report();
     let [first, .., last] = &seen["states"].as_array().unwrap()[..] else { panic!("{seen:#}") };
     assert!(first == "PENDING" || first == "RUNNING", "{seen:#}");

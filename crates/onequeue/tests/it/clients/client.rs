@@ -26,7 +26,8 @@ const FILES: [(&str, &str); 6] = [
 pub const SNAKEMAKE: &str = "snakemake --executor slurm --jobs 1 --scheduler greedy \
     --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1";
 
-/// It works in a directory of its name, with that directory's `front` before the drop-in commands.
+/// A running client. It works in a directory of its name, whose subdirectory `front` comes before
+/// the drop-in commands on the PATH.
 pub struct Client<'a> {
     home: &'a Home,
     pub name: &'static str,
@@ -57,7 +58,7 @@ impl<'a> Client<'a> {
         self.child.try_wait().unwrap().is_some()
     }
 
-    /// Fails at once if the client exits first.
+    /// Waits for the condition. Fails at once if the client exits first.
     #[track_caller]
     pub fn until(&mut self, what: &str, condition: impl Fn(&Self) -> bool) {
         until(format!("{}: {what}", self.name), || self.has_exited() || condition(self));
@@ -70,7 +71,7 @@ impl<'a> Client<'a> {
     }
 
     /// Lets its `job.sh` end.
-    pub fn go(&self) {
+    pub fn let_jobs_end(&self) {
         self.home.write(&format!("{}/go", self.name), "");
     }
 

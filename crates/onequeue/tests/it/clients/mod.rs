@@ -9,7 +9,7 @@ use crate::support::Home;
 use crate::support::cells::Cells;
 use crate::support::lab::Lab;
 
-/// `$rig` gives an installation with one cluster, or something that dereferences to one.
+/// `$rig` is an installation with one cluster, or something that dereferences to one.
 macro_rules! run_on {
     ($scheduler:ident, $needs:literal, $rig:expr; $($case:ident)*) => {
         mod $scheduler {

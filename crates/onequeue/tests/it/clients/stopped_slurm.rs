@@ -6,7 +6,7 @@ use super::cases::submitted;
 use super::client::{Client, SNAKEMAKE};
 use crate::support::lab::Lab;
 
-/// Stands before a command, and keeps one line for each answer that it gives in the outage.
+/// Wraps a command, and records one line for each of its answers during the outage.
 const RECORDER: &str = r#"#!/bin/bash
 real=$HOME/path/${0##*/} polls=${0%/*}/../polls
 # Snakemake waits ten seconds longer after each poll, so its first is kept for the outage.
@@ -56,7 +56,7 @@ mod exclusive {
 
         lab.write("restarted", "");
         lab.control("start", "teach");
-        clients.iter().for_each(Client::go);
+        clients.iter().for_each(Client::let_jobs_end);
         let [submitit, parsl, psij, snakemake] = &mut clients;
         let submitit = submitit.report();
         let parsl = parsl.report();

@@ -9,7 +9,7 @@ use crate::support::cells::Cells;
 use crate::support::lab::Lab;
 use crate::support::pbs::FakePbs;
 
-/// `$rig` gives an installation with one cluster, or something that dereferences to one.
+/// `$rig` is an installation with one cluster, or something that dereferences to one.
 macro_rules! conforms {
     ($(#[$mark:meta])? $scheduler:ident, $rig:expr) => {
         conforms!(@each [$(#[$mark])?] $scheduler, $rig;

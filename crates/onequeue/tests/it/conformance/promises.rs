@@ -7,7 +7,7 @@ pub fn script_gets_its_arguments_and_files_and_its_exit_code_is_the_outcome(home
     home.write("a.sh", "#!/bin/sh\nprintf '[%s]' \"$@\"; pwd; cat; echo trouble >&2; exit $1");
     let submit =
         |code| home.submit(&format!("-D 'a b' -i in -o o.%j -e e.%j a.sh {code} '' '$x y'"));
-    // Grid Engine would take 99 for an order to run the script again.
+    // Grid Engine would take 99 as a request to run the script again.
     for (id, code) in [0, 3, 99].map(|code| (submit(code), code)) {
         let job = home.ends(&id, if code == 0 { "completed" } else { "failed" }, Some(code));
         let printed = format!("[{code}][][$x y]{}/a b\nfrom stdin\n", home.dir());
@@ -33,8 +33,8 @@ pub fn script_gets_its_submitters_variables_and_slurms(home: &Home) {
 
 pub fn drop_in_job_gets_the_missing_directories_of_its_output(home: &Home) {
     home.ok("onequeue shims install shims");
-    let words = "-o logs/%j/out -e errors/err --wrap 'echo one; echo two >&2'";
-    let id = home.ok(&format!("shims/sbatch --parsable {words}"));
+    let args = "-o logs/%j/out -e errors/err --wrap 'echo one; echo two >&2'";
+    let id = home.ok(&format!("shims/sbatch --parsable {args}"));
     home.ends(&id, "completed", Some(0));
     assert_eq!([home.read(&format!("logs/{id}/out")), home.read("errors/err")], ["one\n", "two\n"]);
 }
@@ -54,7 +54,7 @@ fn submit_held(home: &Home) -> String {
 }
 
 pub fn held_job_waits_until_it_is_released(home: &Home) {
-    home.go();
+    home.let_jobs_end();
     let id = submit_held(home);
     home.ends(&home.submit("--wrap true"), "completed", Some(0));
     assert_eq!((home.runs(), &home.show(&id)["state"]), (0, &"held".into()));
@@ -96,14 +96,14 @@ pub fn requeued_job_runs_again_under_its_id(home: &Home) {
     home.until_state(&id, "running");
     home.ok(&format!("onequeue requeue {id}"));
     home.until_runs(2);
-    home.go();
+    home.let_jobs_end();
     assert_eq!(home.ends(&id, "completed", Some(0))["restarts"], 1);
     assert_eq!(home.runs(), 2);
 }
 
 pub fn job_runs_once_wherever_its_submit_is_cut_short(home: &Home) {
     for step in ["opened", "submitted"] {
-        home.start_doomed_daemon(step);
+        home.start_daemon_that_crashes_at(step);
         let doomed = home.daemon();
         home.sh(&format!("onequeue submit --no-wait -J {step} --wrap 'echo >>{step}'"));
         crate::support::until("the daemon has died", || home.daemon() != doomed);
@@ -118,7 +118,7 @@ pub fn job_that_ends_while_the_daemon_is_dead_has_its_true_outcome(home: &Home) 
     let id = home.submit("--wrap './job.sh; touch ended; exit 5'");
     home.until_runs(1);
     home.kill_daemon();
-    home.go();
+    home.let_jobs_end();
     home.until_file("ended");
     home.ends(&id, "failed", Some(5));
     assert_eq!(home.runs(), 1);

@@ -13,7 +13,8 @@ fn serving() -> Home {
     home
 }
 
-/// The status, and the body as JSON or else as a string. `headers` end in CRLF.
+/// Sends a request. Returns the status, and the body as JSON or else as a string. `headers` end in
+/// CRLF.
 fn call(home: &Home, method_and_path: &str, headers: &str, body: &str) -> (u16, Value) {
     let mut socket = UnixStream::connect(format!("{}/oq/onequeue.sock", home.dir())).unwrap();
     let (method, path) = method_and_path.split_once(' ').unwrap();

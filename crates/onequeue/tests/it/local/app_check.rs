@@ -7,12 +7,12 @@ fn what_the_site_lacks_is_a_warning_and_nothing_is_submitted() {
     let home = Home::new();
     let form = "cluster: owens\nform:\n  - auto_accounts\n  - global_size\n  - licence\nattributes:\n  licence: {required: true}";
     home.app("x", &[("form.yml", form)]);
-    let ran = home.sh("onequeue apps check oq/apps/x");
+    let result = home.sh("onequeue apps check oq/apps/x");
     assert_has(
-        &ran.stderr,
+        &result.stderr,
         &["form.yml:1", "owens", "form.yml:3", "form.yml:4", "form.yml:5", "is required"],
     );
-    assert_has(&ran.ok(), &["renders: 0 errors, 4 warnings"]);
+    assert_has(&result.ok(), &["renders: 0 errors, 4 warnings"]);
     assert!(home.daemon().is_none());
     for own in ["jupyterlab", "desktop"] {
         let dir = concat!(env!("CARGO_MANIFEST_DIR"), "/../../apps");
@@ -26,7 +26,7 @@ fn what_the_site_lacks_is_a_warning_and_nothing_is_submitted() {
 #[test]
 fn each_kind_of_fault_is_named_with_its_file_and_line() {
     let home = Home::new();
-    for (file, text, words) in [
+    for (file, text, expected) in [
         ("form.yml", "form: [a]\nattributes: b: c", "form.yml:2"),
         ("form.yml.erb", "form: []\n<% require 'site_private' %>", "form.yml.erb:2"),
         ("manifest.yml", "name: [", "manifest.yml:"),
@@ -37,9 +37,9 @@ fn each_kind_of_fault_is_named_with_its_file_and_line() {
     ] {
         home.ok("rm -rf oq/apps");
         home.app("x", &[("form.yml", "form: []"), (file, text)]);
-        let ran = home.sh("onequeue apps check oq/apps/x");
-        assert_has(&ran.stderr, &["error: ", words, "hint: "]);
-        assert_eq!(ran.code, 1, "{ran:?}");
+        let result = home.sh("onequeue apps check oq/apps/x");
+        assert_has(&result.stderr, &["error: ", expected, "hint: "]);
+        assert_eq!(result.code, 1, "{result:?}");
     }
     assert_eq!(
         ["nowhere", "oq"].map(|dir| home.sh(&format!("onequeue apps check {dir}")).code),

@@ -8,7 +8,7 @@ use crate::support::app::Backend;
 use crate::support::tab::Tab;
 use crate::support::{Home, assert_has};
 
-/// A running app, with its job's id and its prefix.
+/// Launches an app. Returns its job's id and its URL prefix.
 fn running(home: &Home, backend: &Backend) -> (String, String) {
     home.echo_app("form: []", backend);
     let (id, path) = home.launch("echo");
@@ -29,9 +29,9 @@ fn request_reaches_the_app_as_it_was_sent_but_for_the_portals_credentials() {
     assert_has(&tab.send(&format!("{rnode}//a/../b"), "--path-as-is").1, &["GET //a/../b HTTP"]);
 
     tab.cookie = format!("a=1; {}; mod_auth_openidc_session=hush; b=2", tab.cookie);
-    let words = "-H 'Authorization: hush' -H 'OIDC_access_token: hush' -H 'X-Forwarded-User: root-not' \
+    let args = "-H 'Authorization: hush' -H 'OIDC_access_token: hush' -H 'X-Forwarded-User: root-not' \
                  -H 'X-Own: a,  b' -X PATCH -d body";
-    let seen = tab.send(&format!("{rnode}{odd}"), words).1;
+    let seen = tab.send(&format!("{rnode}{odd}"), args).1;
     let user = format!("X-Forwarded-User: {}\r\n", home.ok("id -un"));
     let host = format!("Host: {}\r\n", tab.host);
     let uri = format!("Escaped-Uri: {rnode}/t/a%2Fb.css\r\n");
@@ -150,6 +150,6 @@ fn safe_request_is_repeated_if_the_app_closes_a_connection_that_was_kept() {
     let (_, node) = running(&home, &backend);
     let tab = Tab::of(&home);
     let twice = format!("'http://{}{node}/[1-2]'", tab.host);
-    let said = home.ok(&format!("curl -sSf -b '{}' -H 'X-Hang-Up: 1' {twice}", tab.cookie));
-    assert_has(&said, &["/1 HTTP", "/2 HTTP"]);
+    let output = home.ok(&format!("curl -sSf -b '{}' -H 'X-Hang-Up: 1' {twice}", tab.cookie));
+    assert_has(&output, &["/1 HTTP", "/2 HTTP"]);
 }

@@ -58,7 +58,7 @@ fn app_without_erb_needs_no_ruby_and_gets_its_values_as_they_were_typed() {
 }
 
 #[test]
-fn each_cluster_renders_its_own_copy_and_a_choice_of_one_narrows_the_route() {
+fn each_cluster_renders_its_own_files_and_a_choice_of_one_narrows_the_route() {
     let home = Home::new();
     let backend = Backend::start();
     for name in ["old", "new"] {
@@ -96,7 +96,7 @@ fn each_cluster_renders_its_own_copy_and_a_choice_of_one_narrows_the_route() {
     home.until_launch(&id, "ready", |launch| launch["phase"] == "ready");
     assert_has(&home.ok(&format!("onequeue logs {id}")), &["100% new", "3.11 on new"]);
     assert_eq!(home.show(&id)["time_limit_minutes"], 22);
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn values_that_break_the_rules_are_refused_and_the_last_good_ones_are_remembered
         &tab.get("/apps/echo").1,
         &["value=\"7\"", "value=\"kept\"", "value=\"new\" selected", "Up to eight"],
     );
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn template_that_raises_or_hangs_fails_its_own_launch_and_no_other() {
         (home.jobs("--all").len(), &*home.ok("ls -d oq/launches/*/sys/*/output/* | wc -l")),
         (1, "1")
     );
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]
@@ -226,7 +226,7 @@ fn requeued_app_is_ready_only_where_its_new_run_says() {
         launch["url"].as_str().is_some_and(|url| url.ends_with(&new))
     });
     assert_eq!([tab.get(&old).0, tab.get(&new).0], [403, 200]);
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Arrays: their tasks, their limit, and orders to them.
+//! Arrays: their tasks, their limit, and control requests for them.
 
 use serde_json::json;
 
@@ -36,13 +36,13 @@ fn limit_holds_over_all_clusters_and_through_a_restart() {
     home.until_runs(1);
     home.kill_daemon();
     assert_has(&home.why(&format!("{id}_3")), &["waits for its turn"]);
-    home.go();
+    home.let_jobs_end();
     home.ends(&id, "completed", Some(0));
     assert_eq!((home.runs(), home.read("overlap").as_str()), (5, ""));
 }
 
 #[test]
-fn huge_array_is_one_record_and_any_of_its_tasks_can_be_ordered() {
+fn huge_array_is_one_record_and_any_of_its_tasks_can_be_cancelled_or_released() {
     let home = Home::new();
     let id = home.submit("-H -a 0-99999 job.sh");
     assert_eq!(home.jobs("").len(), 1);
@@ -77,7 +77,7 @@ fn held_task_gives_its_turn_to_the_next() {
     let id = home.submit("-a 1-2%1 --wrap true");
     home.queued_on(&format!("{id}_1"), "local");
     home.ok(&format!("onequeue hold {id}_1"));
-    home.go();
+    home.let_jobs_end();
     home.ends(&format!("{id}_2"), "completed", Some(0));
     assert_eq!(home.show(&format!("{id}_1"))["state"], "held");
     home.ok(&format!("onequeue release {id}_1"));
@@ -87,7 +87,7 @@ fn held_task_gives_its_turn_to_the_next() {
 #[test]
 fn partition_filter_takes_jobs_that_no_cluster_has_yet_by_either_name() {
     let home = Home::with_clusters(&["a"]);
-    home.own_keys("a", "partitions: {normal: local}");
+    home.add_onequeue_keys("a", "partitions: {normal: local}");
     let plain = home.submit("-H -a 1-3 job.sh");
     let mapped = home.submit("-H -a 1-3 -p normal job.sh");
     home.sh("onequeue submit -p norml job.sh").refused(&["did you mean normal?"]);

@@ -29,7 +29,7 @@ fn restore_runs_nothing_twice_and_reissues_no_id() {
     }
     assert_eq!([home.read("waited"), home.read("tasks")], ["\n", "\n\n\n"]);
     assert_eq!(home.ok("onequeue tokens --json"), "[]");
-    home.go();
+    home.let_jobs_end();
     home.ends(&running, "completed", Some(0));
     assert_eq!(home.runs(), 1);
 
@@ -49,7 +49,7 @@ fn job_that_the_backup_does_not_know_is_adopted_under_its_name() {
 }
 
 #[test]
-fn backup_that_is_copied_back_by_hand_is_known_for_one() {
+fn backup_that_is_copied_back_by_hand_is_recognized_as_a_backup() {
     let home = Home::new();
     home.ok("onequeue clusters drain local");
     let id = home.submit("job.sh");
@@ -61,7 +61,7 @@ fn backup_that_is_copied_back_by_hand_is_known_for_one() {
 }
 
 #[test]
-fn file_that_is_no_sound_backup_is_refused_and_changes_nothing() {
+fn file_that_is_not_a_valid_backup_is_refused_and_changes_nothing() {
     let home = Home::new();
     home.submit("-H job.sh");
     home.ok("onequeue backup saved");
@@ -103,7 +103,7 @@ fn job_that_was_requeued_after_the_backup_does_not_end_with_its_first_run() {
     home.until_runs(2);
     home.ok("onequeue stop && onequeue restore saved");
     home.until_state(&id, "held");
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn backup_from_before_the_first_job_reissues_no_id() {
 }
 
 #[test]
-fn race_that_an_unknown_rival_has_won_or_that_is_cleaned_up_is_held_and_not_run_again() {
+fn race_that_an_unrecorded_attempt_has_won_or_that_is_cleaned_up_is_held_and_not_run_again() {
     let home = Home::with_clusters(&["a", "b", "c"]);
     let fill = |name| home.submit(&format!("-M {name} -c $(nproc) --wrap 'sleep 900'"));
     let fillers = ["a", "b"].map(fill);
@@ -135,7 +135,7 @@ fn race_that_an_unknown_rival_has_won_or_that_is_cleaned_up_is_held_and_not_run_
         home.until_state(&id, "held");
     }
     assert_eq!(home.runs(), 1);
-    home.go();
+    home.let_jobs_end();
 }
 
 #[test]

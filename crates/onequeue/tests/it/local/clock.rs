@@ -28,7 +28,7 @@ fn jobs_end_and_cancels_work_after_the_clock_steps_back() {
 
     home.write("offset", "-5h");
     home.ok(&format!("onequeue cancel {held}"));
-    home.go();
+    home.let_jobs_end();
     home.ends(&running, "completed", Some(0));
     let cancelled = home.ends(&held, "cancelled", None);
     let later = home.ends(&home.submit("job.sh"), "completed", Some(0));
@@ -50,7 +50,7 @@ fn jobs_end_and_cancels_work_after_a_restart_with_an_earlier_clock() {
     let held = home.submit("-H job.sh");
     home.ok("onequeue stop");
 
-    home.go();
+    home.let_jobs_end();
     home.ends(&running, "completed", Some(0));
     home.ok(&format!("onequeue cancel {held}"));
     home.ends(&held, "cancelled", None);

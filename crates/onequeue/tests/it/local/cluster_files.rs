@@ -1,4 +1,4 @@
-//! Cluster files, sound and not.
+//! Valid and invalid cluster files.
 
 use serde_json::Value;
 
@@ -56,7 +56,7 @@ fn job_for_a_cluster_that_hangs_waits_with_the_reason_and_can_be_cancelled() {
 }
 
 #[test]
-fn unknown_key_is_a_warning_and_the_portals_own_keys_are_none() {
+fn unknown_key_gives_a_warning_and_open_ondemands_keys_do_not() {
     let home = Home::new();
     let file = "\u{feff}---\nv2:\n  metadata: {title: Own, url: x}\n  login: {host: h}\n  \
         job: {adapter: local, colour: red}\n  batch_connect: {basic: {script_wrapper: '%s'}}\n  \
@@ -64,16 +64,16 @@ fn unknown_key_is_a_warning_and_the_portals_own_keys_are_none() {
     home.write("shared/own.yaml", file.replace('\n', "\r\n"));
     home.settings("clusters_dir: ~/shared\npol_seconds: 3");
     assert_has(&home.sh("onequeue submit -H job.sh").stderr, &["'v2.job.colour'"]);
-    let ran = home.sh("onequeue clusters");
-    assert_eq!(ran.stderr.matches("warning: ").count(), 2, "{ran:?}");
-    assert_has(&ran.stderr, &["own.yaml", "'v2.job.colour'", "'pol_seconds'"]);
+    let result = home.sh("onequeue clusters");
+    assert_eq!(result.stderr.matches("warning: ").count(), 2, "{result:?}");
+    assert_has(&result.stderr, &["own.yaml", "'v2.job.colour'", "'pol_seconds'"]);
     let own = listed(&home, "own");
     assert_eq!((&own["title"], &own["features"][0]), (&"Own".into(), &"gpu".into()));
     assert_eq!(own["usable"], true);
 }
 
 #[test]
-fn acls_admit_and_shut_out_groups() {
+fn acls_allow_and_deny_groups() {
     let home = Home::new();
     let mine = home.ok("id -gn");
     for (name, group, kind) in [
@@ -106,7 +106,7 @@ fn daemon_starts_with_empty_keys_quoted_numbers_capitals_and_utf16() {
     let file = "\u{feff}v2:\r\n  metadata:\r\n    title:\r\n  job: {adapter: LOCAL}\r\n";
     let utf16: Vec<u8> = file.encode_utf16().flat_map(u16::to_le_bytes).collect();
     home.write("oq/clusters.d/own.yml", utf16);
-    let ran = home.sh("onequeue run -M all-of-them -- echo fine");
-    assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("fine\n", ""));
+    let result = home.sh("onequeue run -M all-of-them -- echo fine");
+    assert_eq!((result.stdout.as_str(), result.stderr.as_str()), ("fine\n", ""));
     assert_eq!(listed(&home, "own")["adapter"], "local");
 }

@@ -33,7 +33,7 @@ fn every_printed_id_survives_kills_amid_submits_and_runs_once() {
         until("a daemon runs", || home.daemon().is_some());
         home.kill_daemon();
     }
-    home.go();
+    home.let_jobs_end();
     submitters.wait().unwrap();
     home.ok("onequeue wait --timeout 150 $(cat ids)");
     assert_eq!(home.ok("sort ran"), home.ok("sort ids"));
@@ -45,8 +45,8 @@ fn script_runs_once_whichever_step_the_daemon_dies_at() {
         for step in ["recorded", "staged", "intended", "opened", "submitted", "answered"] {
             scope.spawn(move || {
                 let home = Home::new();
-                home.go();
-                home.start_doomed_daemon(step);
+                home.let_jobs_end();
+                home.start_daemon_that_crashes_at(step);
                 home.ends(&home.submit("job.sh"), "completed", Some(0));
                 assert_eq!(home.read("oq/daemon.log").matches("serving").count(), 2, "{step}");
                 assert_eq!((home.runs(), home.jobs("--all").len()), (1, 1), "{step}");
@@ -90,15 +90,15 @@ fn change_of_settings_is_noticed_and_a_broken_one_is_reported_and_not_used() {
 
     home.settings("default: [one");
     home.write("oq/clusters.d/two.yml", "v2:\n  job: {adapter: [}\n");
-    let ran = home.sh("onequeue submit -H job.sh");
-    assert_has(&ran.stderr, &["warning: ", "onequeue.yml:", "two.yml:2"]);
-    assert_eq!((ran.ok().as_str(), &home.show("501")["cluster"]), ("501", &"two".into()));
+    let result = home.sh("onequeue submit -H job.sh");
+    assert_has(&result.stderr, &["warning: ", "onequeue.yml:", "two.yml:2"]);
+    assert_eq!((result.ok().as_str(), &home.show("501")["cluster"]), ("501", &"two".into()));
 
     home.settings("default: two");
     home.cluster("two", "adapter: local");
-    let ran = home.sh("ONEQUEUE_CLUSTER=one onequeue submit -H job.sh");
-    assert_eq!(ran.stderr, "");
-    assert_eq!(home.show(&ran.ok())["cluster"], "one");
+    let result = home.sh("ONEQUEUE_CLUSTER=one onequeue submit -H job.sh");
+    assert_eq!(result.stderr, "");
+    assert_eq!(home.show(&result.ok())["cluster"], "one");
     assert_eq!(home.daemon(), daemon);
 }
 
@@ -143,7 +143,7 @@ print(*sqlite3.connect("oq/ledger.db").execute(query).fetchone())
 "#;
 
 #[test]
-fn ledger_is_written_no_more_once_damage_in_its_history_is_met() {
+fn ledger_is_written_no_more_once_damage_is_found_in_its_history() {
     let home = Home::new();
     let id = home.submit("-H --wrap true");
     let held = home.submit("-H --wrap true");

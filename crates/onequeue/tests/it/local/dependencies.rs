@@ -59,7 +59,7 @@ fn singletons_run_one_at_a_time_in_order_on_any_cluster() {
     let second = next("b", 2);
     let third = next("a", 3);
     home.ends(&home.submit("-M b -J other -d singleton --wrap true"), "completed", Some(0));
-    home.go();
+    home.let_jobs_end();
     home.ok(&format!("onequeue wait {first} {second} {third}"));
     assert_eq!(home.read("order"), "2\n3\n");
 }

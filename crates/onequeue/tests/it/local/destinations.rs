@@ -8,14 +8,14 @@ fn site() -> Home {
     home
 }
 
-fn viable(home: &Home, before: &str, words: &str) -> String {
-    home.viable(&home.ok(&format!("{before} onequeue submit -H {words} job.sh")))
+fn viable(home: &Home, before: &str, args: &str) -> String {
+    home.viable(&home.ok(&format!("{before} onequeue submit -H {args} job.sh")))
 }
 
 #[test]
 fn job_may_go_only_where_its_home_or_its_list_says() {
     let home = site();
-    for (before, words, clusters) in [
+    for (before, args, clusters) in [
         ("", "", "a"),
         ("", "-M prod", "b,a"),
         ("", "-M dev,c", "dev,c"),
@@ -25,7 +25,7 @@ fn job_may_go_only_where_its_home_or_its_list_says() {
         ("ONEQUEUE_CLUSTER=prod", "", "b,a"),
         ("ONEQUEUE_CLUSTER=prod", "-M all", "b,a"),
     ] {
-        assert_eq!(viable(&home, before, words), clusters, "{before} {words}");
+        assert_eq!(viable(&home, before, args), clusters, "{before} {args}");
     }
     home.sh("onequeue submit -M a,prdo job.sh").refused(&["'prdo'", "did you mean prod?"]);
     assert_has(&home.why(&home.submit("-H -M wide job.sh")), &["Its route is race"]);
@@ -38,10 +38,10 @@ fn job_may_go_only_where_its_home_or_its_list_says() {
 #[test]
 fn features_acls_and_storage_narrow_the_choice() {
     let home = site();
-    home.own_keys("a", "features: [gpu, fast]");
-    home.own_keys("c", "features: [fast], storage: far");
+    home.add_onequeue_keys("a", "features: [gpu, fast]");
+    home.add_onequeue_keys("c", "features: [fast], storage: far");
     home.cluster("b", "adapter: local, acls: [{adapter: group, groups: [nosuch]}]");
-    for (before, words, clusters) in [
+    for (before, args, clusters) in [
         ("", "-M all", "a"),
         ("", "-M all --no-local-files", "a,c"),
         ("", "-M all,c,dev", "a,c,dev"),
@@ -49,7 +49,7 @@ fn features_acls_and_storage_narrow_the_choice() {
         ("", "-M a,c,dev --cluster-constraint=fast", "a,c"),
         ("", "-M a,c,dev --cluster-constraint='!gpu'", "c,dev"),
     ] {
-        assert_eq!(viable(&home, before, words), clusters, "{before} {words}");
+        assert_eq!(viable(&home, before, args), clusters, "{before} {args}");
     }
     assert_has(
         &home.why(&home.submit("-H -M all job.sh")),
@@ -65,10 +65,10 @@ fn features_acls_and_storage_narrow_the_choice() {
 }
 
 #[test]
-fn slips_in_federations_and_added_options_are_reported() {
+fn mistakes_in_federations_and_added_options_are_reported() {
     let home = site();
     home.settings("federations: {prod: {clusters: [a, dve]}}");
-    home.own_keys("b", "options: [--time=soon]");
+    home.add_onequeue_keys("b", "options: [--time=soon]");
     let listed = home.sh("onequeue clusters");
     assert_has(&listed.stderr, &["lists 'dve'", "did you mean dev?"]);
     assert_has(&listed.stdout, &["b.yml, in 'custom.onequeue.options'", "'soon'"]);
@@ -79,16 +79,16 @@ fn slips_in_federations_and_added_options_are_reported() {
 #[test]
 fn refusal_names_the_file_or_the_federation_that_is_its_cause() {
     let home = site();
-    home.own_keys("a", "options: [--cpus-per-task=9999]");
+    home.add_onequeue_keys("a", "options: [--cpus-per-task=9999]");
     home.sh("onequeue submit job.sh")
         .refused(&["9999 CPUs", "a.yml, in 'custom.onequeue.options'"]);
     home.sh("onequeue clusters drain prod").refused(&["prod is a federation", "clusters: b, a"]);
 }
 
 #[test]
-fn race_says_why_a_cluster_has_no_copy() {
+fn race_says_why_a_cluster_has_no_attempt() {
     let home = site();
-    home.own_keys("c", "storage: other");
+    home.add_onequeue_keys("c", "storage: other");
     let id = home.submit("-M a,c --route race job.sh");
     home.runs_on(&id, "a");
     assert_has(&home.why(&id), &["no attempt on c: attempts must share a start gate"]);

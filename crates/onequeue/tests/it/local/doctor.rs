@@ -40,10 +40,10 @@ fn file_alone_gets_its_warnings_with_no_daemon_and_none_once_their_hints_are_fol
 fn bad_file_is_an_error_that_names_its_line_and_reaches_the_terminal_as_text() {
     let home = Home::new();
     home.write("bad.conf", "NodeName=n[0-99999999999] CPUs=1\nPartitionName=p MaxTime=\x1b[2J\n");
-    let ran = home.sh("onequeue doctor --slurm-conf bad.conf");
-    assert_eq!((ran.code, ran.stdout.contains('\x1b')), (1, false), "{ran:#?}");
+    let result = home.sh("onequeue doctor --slurm-conf bad.conf");
+    assert_eq!((result.code, result.stdout.contains('\x1b')), (1, false), "{result:#?}");
     assert_has(
-        &ran.stdout,
+        &result.stdout,
         &["error[conf-invalid]: bad.conf:1", "limit of", "bad.conf:2", "\nhint: "],
     );
 
@@ -69,7 +69,7 @@ fn real_data_of_working_sites_gives_no_error() {
 }
 
 #[test]
-fn sound_machine_has_no_findings_and_gets_a_job_only_when_one_is_asked_for() {
+fn healthy_machine_has_no_findings_and_gets_a_job_only_when_one_is_asked_for() {
     let home = Home::new();
     assert_eq!(home.ok("onequeue doctor"), "no findings; asked local");
     assert!(home.jobs("--all").is_empty());
@@ -80,7 +80,7 @@ fn sound_machine_has_no_findings_and_gets_a_job_only_when_one_is_asked_for() {
 #[test]
 fn test_job_tells_of_a_spool_that_cannot_be_made_and_is_cancelled_if_it_waits_too_long() {
     let home = Home::with_clusters(&["full", "stuck"]);
-    home.own_keys("stuck", &format!("spool: {}/job.sh/spool", home.dir()));
+    home.add_onequeue_keys("stuck", &format!("spool: {}/job.sh/spool", home.dir()));
     home.doctor("").has_errors(&[]);
     (home.doctor("-M stuck --test-job").has_errors(&["stuck test-job-failed"]))
         .has("test-job-failed", &["job.sh/spool"]);
@@ -90,18 +90,18 @@ fn test_job_tells_of_a_spool_that_cannot_be_made_and_is_cancelled_if_it_waits_to
     home.until_state(&filler, "running");
     home.doctor("-M full --test-job --timeout 0.5").has("test-job-waiting", &["warning: full"]);
     home.ends(&home.jobs("--all -n onequeue-doctor")[0]["id"].to_string(), "cancelled", None);
-    home.go();
+    home.let_jobs_end();
     home.doctor("-M full --test-job").has("test-job-passed", &[]).lacks("test-job-waiting");
 }
 
 #[test]
-fn faults_of_the_daemons_own_files_are_findings_until_they_are_mended() {
+fn faults_of_the_daemons_own_files_are_findings_until_they_are_fixed() {
     let home = Home::with_clusters(&["a"]);
     home.settings("default: [");
     home.doctor("").has("daemon-fault", &["error: ", "onequeue.yml"]);
 
     home.settings("default: b");
-    home.own_keys("a", "spol: /x");
+    home.add_onequeue_keys("a", "spol: /x");
     home.write("oq/clusters.d/broken.yml", "v2: [");
     home.write("oq/clusters.d/login.yml", "v2: {login: {host: x}}");
     home.write("oq/policy.lua", "\nif then");

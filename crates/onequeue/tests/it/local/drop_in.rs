@@ -21,7 +21,7 @@ fn job_is_listed_before_sbatch_returns_and_keeps_its_outcome() {
     let home = with_shims(Home::new());
     assert_eq!(home.ok("sbatch job.sh 7"), "Submitted batch job 100000001");
     assert_eq!(home.ok("squeue -ho %i; sacct -nP -o jobid"), "100000001\n100000001");
-    home.go();
+    home.let_jobs_end();
     home.ends("100000001", "failed", Some(7));
     assert_eq!(home.ok("squeue -h"), "");
     assert_eq!(home.ok("squeue -ht all -o '%t %r'"), "F NonZeroExitCode");
@@ -55,16 +55,18 @@ fn daemon_that_is_down_is_never_an_empty_listing_or_an_unknown_job() {
     // Nothing listens at this address, and no daemon is started for one.
     let closed = free_address();
     for line in ["squeue", "squeue -j 1", "sacct", "sinfo", "scancel 1", "sbatch job.sh"] {
-        let ran = home.sh(&format!("ONEQUEUE_TOKEN=t ONEQUEUE_URL=https://{closed} {line}"));
-        assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:#?}");
-        assert_has(&ran.stderr, &["Unable to contact slurm controller"]);
-        assert!(!line.starts_with("squeue") || ran.stderr.starts_with("slurm_load_jobs error: Un"));
-        assert!(!ran.stderr.contains("Invalid job id"));
+        let result = home.sh(&format!("ONEQUEUE_TOKEN=t ONEQUEUE_URL=https://{closed} {line}"));
+        assert_eq!((result.code, result.stdout.as_str()), (1, ""), "{result:#?}");
+        assert_has(&result.stderr, &["Unable to contact slurm controller"]);
+        assert!(
+            !line.starts_with("squeue") || result.stderr.starts_with("slurm_load_jobs error: Un")
+        );
+        assert!(!result.stderr.contains("Invalid job id"));
     }
 }
 
 #[test]
-fn option_that_is_lacking_is_refused_by_name() {
+fn unsupported_option_is_refused_by_name() {
     let home = with_shims(Home::new());
     for (line, word) in [
         ("squeue --steps", "--steps"),
@@ -78,9 +80,9 @@ fn option_that_is_lacking_is_refused_by_name() {
         ("srun --pty bash", "not a Slurm cluster"),
         ("scontrol reconfigure", "not a Slurm cluster"),
     ] {
-        let ran = home.sh(line);
-        assert!(ran.code != 0 && ran.stdout.is_empty(), "{ran:#?}");
-        assert_has(&ran.stderr, &[word]);
+        let result = home.sh(line);
+        assert!(result.code != 0 && result.stdout.is_empty(), "{result:#?}");
+        assert_has(&result.stderr, &[word]);
     }
 }
 
@@ -110,11 +112,11 @@ fn srun_launches_tasks_in_a_job_and_is_a_job_outside_one() {
     let home = with_shims(Home::new());
     let step =
         r#"srun -n2 -l bash -c "echo \$SLURM_PROCID of \$SLURM_NTASKS" | sort; srun -N2 true"#;
-    let ran = home.sh(&format!("sbatch -W -o out --wrap '{step}'"));
-    assert_eq!(ran.code, 1);
+    let result = home.sh(&format!("sbatch -W -o out --wrap '{step}'"));
+    assert_eq!(result.code, 1);
     assert_has(&home.read("out"), &["0: 0 of 2\n1: 1 of 2\nsrun: error: ", "node"]);
-    let ran = home.sh("srun bash -c 'cat; exit 3' <<<in");
-    assert_eq!((ran.code, ran.stdout.as_str()), (3, "in\n"), "{ran:#?}");
+    let result = home.sh("srun bash -c 'cat; exit 3' <<<in");
+    assert_eq!((result.code, result.stdout.as_str()), (3, "in\n"), "{result:#?}");
 }
 
 #[test]
@@ -129,7 +131,7 @@ fn signal_reaches_the_script_and_does_not_end_the_job() {
 }
 
 #[test]
-fn waiting_job_is_updated_and_a_trial_submits_nothing() {
+fn waiting_job_is_updated_and_test_only_submits_nothing() {
     let home = with_shims(Home::new());
     assert_has(&home.sh("sbatch --test-only job.sh").stderr, &["to start at", "partition local"]);
     home.sh("onequeue submit --test-only job.sh").refused(&["--test-only"]);

@@ -19,7 +19,7 @@ fn files_are_made_uploaded_renamed_and_deleted_by_plain_forms() {
     assert_eq!((status, tab.send(&new, "-d name=../x").0), (409, 400));
 
     home.ok("echo one >a; echo two >b");
-    let upload = |words| tab.send(&format!("/files/upload{dir}"), words).0;
+    let upload = |args| tab.send(&format!("/files/upload{dir}"), args).0;
     assert_eq!(upload("-F file=@a -F file=@b"), 303);
     let (status, page) = tab.send(&format!("/files/upload{dir}"), "-F file=@a -F file=@b");
     assert_has(&page, &["/d/a cannot be written", "/d/b cannot be written"]);
@@ -93,10 +93,10 @@ fn upload_that_breaks_off_leaves_the_old_file_and_no_draft() {
     let tab = Tab::of(&home);
     home.ok("mkdir d && echo old >d/f && truncate -s 1G large");
     let has_draft = || home.ok("ls -A d") != "f";
-    for (path, words) in [("d/f", "-T large"), ("d", "-F replace=true -F 'file=@large;filename=f'")]
+    for (path, args) in [("d/f", "-T large"), ("d", "-F replace=true -F 'file=@large;filename=f'")]
     {
         let path = format!("/files/upload?replace=true&path={}/{path}", home.dir());
-        let curl = tab.curl(&path, &format!("--limit-rate 1M {words}"));
+        let curl = tab.curl(&path, &format!("--limit-rate 1M {args}"));
         let mut curl = home.command(&format!("exec {curl}")).spawn().unwrap();
         until("the draft is there", has_draft);
         curl.kill().unwrap();

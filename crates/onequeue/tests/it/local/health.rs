@@ -1,4 +1,4 @@
-//! `/healthz` and `/metrics` while the daemon is in trouble.
+//! `/healthz` and `/metrics` when the disk is full or a task panics.
 
 use crate::support::{Home, assert_has, until};
 
@@ -46,7 +46,7 @@ fn health_is_bad_for_as_long_as_the_disk_is_full_whether_or_not_anybody_submits(
 #[ignore = "needs root"]
 fn health_is_bad_while_the_disk_of_a_clusters_spool_is_full() {
     let home = Home::with_clusters(&["one"]);
-    home.own_keys("one", &format!("spool: '{}/scratch/%u/spool'", home.dir()));
+    home.add_onequeue_keys("one", &format!("spool: '{}/scratch/%u/spool'", home.dir()));
     let script = r#"#!/bin/bash -e
         health() { curl -sw ' %{http_code}\n' --unix-socket oq/onequeue.sock http://x/healthz; }
         mkdir scratch && mount -t tmpfs -o size=1m none scratch
@@ -64,7 +64,7 @@ fn health_is_bad_while_the_disk_of_a_clusters_spool_is_full() {
 fn task_that_panics_is_reported_and_started_again() {
     let home = Home::new();
     home.ok("ONEQUEUE_PANIC_FILE=$PWD/panic onequeue clusters");
-    home.go();
+    home.let_jobs_end();
     home.ends(&home.submit("job.sh"), "completed", Some(0));
     for task in ["poller", "reconciler", "router", "submitter"] {
         let before = metric(&home, "last_pass_timestamp_seconds", task).unwrap();

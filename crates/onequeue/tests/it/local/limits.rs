@@ -1,4 +1,5 @@
-//! Input far past each stated limit, with every process held to 1 GB of data and a minute of CPU.
+//! Input far past each stated limit, with every process limited to 1 GB of data and a minute of
+//! CPU.
 
 use crate::support::Home;
 use crate::support::tab::Tab;
@@ -7,12 +8,13 @@ const CAPS: &str = "ulimit -d 1000000 -t 60";
 /// Makes a file that is larger than the cap, and takes no room.
 const HUGE: &str = "truncate -s 8G";
 
-/// Each line must have its words in its output. The first also starts the daemon under the caps.
+/// Starts the daemon under the caps. Then asserts that each command line prints its expected text,
+/// and that the daemon survives.
 fn refuses(home: &Home, cases: &[(&str, &str)]) {
-    let fault = |(line, words): &(&str, &str)| {
-        let ran = home.sh(&format!("{CAPS}; exec 2>&1; {}", line.replace("HUGE", HUGE)));
-        let is_clear = ran.stdout.contains(words) && ran.stdout.len() < 4000;
-        (!is_clear).then(|| format!("{line}: {}, {:.600}", ran.code, ran.stdout))
+    let fault = |(line, expected): &(&str, &str)| {
+        let result = home.sh(&format!("{CAPS}; exec 2>&1; {}", line.replace("HUGE", HUGE)));
+        let is_clear = result.stdout.contains(expected) && result.stdout.len() < 4000;
+        (!is_clear).then(|| format!("{line}: {}, {:.600}", result.code, result.stdout))
     };
     let daemon = || (home.ok(&format!("{CAPS}; onequeue jobs")), home.daemon()).1;
     let before = daemon();
@@ -121,13 +123,13 @@ fn request_past_a_limit_is_refused_in_little_memory() {
     let home = Home::new();
     home.write("deep", "[".repeat(9_000_000));
     home.ok(&format!("{CAPS}; {HUGE} big; onequeue jobs"));
-    let api = |words: &str| {
+    let api = |args: &str| {
         let curl = "curl -sS --unix-socket oq/onequeue.sock -H content-type:application/json";
-        format!("{curl} -X POST {words} http://x/api/v1/jobs")
+        format!("{curl} -X POST {args} http://x/api/v1/jobs")
     };
     let tab = Tab::of(&home);
     let big = format!("path={}/big", home.dir());
-    let page = |path: &str, words| tab.curl(path, words) + " | grep -o '>[^<]*[.]<'";
+    let page = |path: &str, args| tab.curl(path, args) + " | grep -o '>[^<]*[.]<'";
     let form = "-X POST -T big -H content-type:application/x-www-form-urlencoded";
     refuses(
         &home,

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use crate::support::{Home, assert_has};
 
-/// The daemon is held to 2 GB of data, so that a failure here cannot hurt the machine.
+/// Starts a daemon that is limited to 2 GB of data, so that a failure here cannot hurt the machine.
 fn serving() -> Home {
     let home = Home::new();
     home.ok("onequeue shims install path; ulimit -d 2000000; onequeue clusters");
@@ -28,7 +28,7 @@ fn send(home: &Home, method: &str, route: &str, length: usize, body: &str) -> Un
     socket
 }
 
-/// Reads no more of an answer than its status.
+/// Reads only the status of a response.
 fn status(socket: &mut UnixStream) -> String {
     let mut line = [0; 12];
     socket.read_exact(&mut line).unwrap();
@@ -50,9 +50,9 @@ fn answer_that_is_too_large_is_refused_whole_and_the_daemon_lives() {
         "squeue -r -o $(printf %%4000i%.0s {1..10})",
         "sacct --array -P -o jobid,state --delimiter $(printf %0100000d 0)",
     ] {
-        let ran = home.sh(line);
-        assert_eq!((ran.code, ran.stdout.len()), (1, 0), "{line}");
-        assert_has(&ran.stderr, &["larger than the limit of 100 MiB"]);
+        let result = home.sh(line);
+        assert_eq!((result.code, result.stdout.len()), (1, 0), "{line}");
+        assert_has(&result.stderr, &["larger than the limit of 100 MiB"]);
     }
     let ranges = home.sh(&format!("squeue -j $(printf {id}_[%d-999999], {{1..2000}})"));
     assert_has(&ranges.stderr, &["more tasks than the limit"]);
@@ -108,13 +108,13 @@ fn users_requests_for_many_jobs_take_turns_and_small_ones_pass_them() {
 fn body_that_is_too_large_is_refused_before_it_is_parsed() {
     let home = serving();
     let before = peak_megabytes(&home);
-    let words = r#""","#.repeat(6_000_000);
-    let body = format!(r#"{{"script": "", "directory": "/", "arguments": [{words}""]}}"#);
+    let args = r#""","#.repeat(6_000_000);
+    let body = format!(r#"{{"script": "", "directory": "/", "arguments": [{args}""]}}"#);
     assert_eq!(post(&home, "jobs", body.len(), &body).0, "413");
     let ids = format!(r#"{{"arguments": ["-j", "{}"]}}"#, "1,".repeat(900_000));
     assert_eq!(post(&home, "slurm/squeue", ids.len(), &ids).0, "413");
     assert!(peak_megabytes(&home) < before + 40, "{before} MB, then {}", peak_megabytes(&home));
-    // Its stated length is enough: none of it is sent.
+    // The `Content-Length` alone causes the refusal, since no body is sent.
     assert_eq!(post(&home, "jobs", 50 << 20, "").0, "413");
 }
 
@@ -123,8 +123,8 @@ fn long_history_is_listed_whole_and_in_order() {
     let home = serving();
     let id = home.submit("-H -a 1-10600 job.sh");
     home.ok(&format!("onequeue cancel {id}_[1-9000] {id}_[9001-10500] >/dev/null"));
-    let ids = |words: &str| -> Vec<u64> {
-        home.jobs(words).iter().map(|job| job["id"].as_u64().unwrap()).collect()
+    let ids = |args: &str| -> Vec<u64> {
+        home.jobs(args).iter().map(|job| job["id"].as_u64().unwrap()).collect()
     };
     let first: u64 = id.parse().unwrap();
     assert_eq!(ids("--all"), (first..=first + 10_500).collect::<Vec<_>>());
@@ -133,9 +133,9 @@ fn long_history_is_listed_whole_and_in_order() {
     assert_eq!(named.as_array().unwrap().len(), 10_502);
 
     let tasks = (1..=10_500).map(|index| format!("{id}_{index}\n")).collect::<String>();
-    for words in [String::new(), format!("-j {id}")] {
-        let listed = home.ok(&format!("sacct -nP -o jobid {words}"));
-        assert!(listed == format!("{tasks}{id}_[10501-10600]"), "{words}: {listed:.200}");
+    for args in [String::new(), format!("-j {id}")] {
+        let listed = home.ok(&format!("sacct -nP -o jobid {args}"));
+        assert!(listed == format!("{tasks}{id}_[10501-10600]"), "{args}: {listed:.200}");
     }
     assert_eq!(home.ok(&format!("squeue -h -t all -o %T -j {id}_7")), "CANCELLED");
 }

@@ -18,7 +18,7 @@ fn full_pair() -> Home {
 #[test]
 fn moved_job_takes_its_gate_to_the_other_clusters_spool() {
     let home = full_pair();
-    home.own_keys("b", &format!("spool: {}/other", home.dir()));
+    home.add_onequeue_keys("b", &format!("spool: {}/other", home.dir()));
     let id = home.submit("-M a job.sh");
     assert_has(&home.ok(&format!("onequeue move {id} -M b")), &["move"]);
     home.queued_on(&id, "b");
@@ -72,7 +72,7 @@ fn cancel_for_one_cluster_takes_it_from_every_kind_of_job_that_has_others() {
         &format!("-M a,b -d afterok:{parent}"),
         "-M a,b -H -a 1-2",
     ]
-    .map(|words| home.submit(&format!("{words} job.sh")));
+    .map(|args| home.submit(&format!("{args} job.sh")));
     let only_there = home.submit("-M a job.sh");
     home.sh(&format!("onequeue cancel -M a {parent}")).refused(&["rules out"]);
     home.ok("onequeue cancel -M a --state pending,held");

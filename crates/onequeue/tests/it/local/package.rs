@@ -39,11 +39,11 @@ fn package_runs_a_users_job_and_its_upgrade_loses_none() {
     let home = Home::new();
     home.write("try", SCRIPT);
     let package = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/package");
-    let said = home.ok(&format!("ASSETS={} unshare --mount ./try {package}", assets()));
-    assert!(said.starts_with("nobody\n1\nonequeue\n"), "{said}");
+    let output = home.ok(&format!("ASSETS={} unshare --mount ./try {package}", assets()));
+    assert!(output.starts_with("nobody\n1\nonequeue\n"), "{output}");
     assert_has(
-        &said,
+        &output,
         &["system/onequeue.service", "man1/onequeue-submit.1.gz", "/_onequeue", "assets/@xterm"],
     );
-    assert!(!said.contains("__") && !said.contains("/etc"), "{said}");
+    assert!(!output.contains("__") && !output.contains("/etc"), "{output}");
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{Home, assert_has};
 
-/// The body begins on line 2.
+/// Writes `policy.lua`, in which `body` begins on line 2.
 fn set_policy(home: &Home, body: &str) {
     let entry = "function slurm_job_submit(job_desc, part_list, submit_uid)";
     home.write("oq/policy.lua", format!("{entry}\n{body}\nend\nreturn slurm.SUCCESS\n"));
@@ -26,13 +26,13 @@ fn policy_sees_the_home_and_the_clusters_and_can_choose_among_them() {
         end
         return slurm.SUCCESS"#,
     );
-    for (words, said, clusters, source) in [
+    for (args, message, clusters, source) in [
         ("", "nil from a, 2", "a", "its home"),
         ("-J roam", "nil", "b", "the submit policy's choice"),
         ("-J roam -M a", "a from a", "a", "-M a"),
     ] {
-        let submitted = home.sh(&format!("onequeue submit -H {words} job.sh 0"));
-        assert_has(&submitted.stderr, &[&format!("policy: {said}")]);
+        let submitted = home.sh(&format!("onequeue submit -H {args} job.sh 0"));
+        assert_has(&submitted.stderr, &[&format!("policy: {message}")]);
         let id = submitted.ok();
         assert_eq!(home.viable(&id), clusters);
         assert_has(&home.why(&id), &[&format!("clusters come from {source}")]);
@@ -67,7 +67,7 @@ fn policy_reads_and_sets_fields_in_slurms_conventions() {
 fn refusal_or_fault_of_the_policy_names_its_line_and_queues_nothing() {
     let home = Home::new();
     home.settings("command_timeout_seconds: 60");
-    for (body, words) in [
+    for (body, expected) in [
         (
             "slurm.log_user('give -A')\nreturn slurm.ESLURM_INVALID_ACCOUNT",
             &["policy.lua:3", "refused", "invalid account", "give -A"][..],
@@ -85,7 +85,7 @@ fn refusal_or_fault_of_the_policy_names_its_line_and_queues_nothing() {
         ("job_desc.clusters = 'locl' return 0", &["job_desc.clusters", "did you mean local?"]),
     ] {
         set_policy(&home, body);
-        home.sh("onequeue submit job.sh").refused(words);
+        home.sh("onequeue submit job.sh").refused(expected);
     }
     assert!(home.jobs("--all").is_empty());
     set_policy(&home, "return slurm.SUCCESS");
@@ -123,7 +123,7 @@ fn move_cannot_take_a_job_where_the_policy_would_not_let_it_be_submitted() {
 }
 
 #[test]
-fn script_for_an_older_lua_runs_and_its_words_come_with_any_refusal() {
+fn script_for_an_older_lua_runs_and_its_messages_come_with_any_refusal() {
     let home = Home::new();
     set_policy(
         &home,

@@ -112,7 +112,7 @@ fn viewer_who_reads_nothing_delays_no_other() {
     crate::support::until("the output is more than sockets hold", || {
         home.sh("(($(cat slurm-*.out | wc -c) > 20000000))").code == 0
     });
-    home.go();
+    home.let_jobs_end();
     assert!(lines.any(|line| line.unwrap().contains("Exit code")));
 }
 

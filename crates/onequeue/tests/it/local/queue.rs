@@ -1,4 +1,4 @@
-//! The `local` adapter: its order, its limits and its processes.
+//! The `local` adapter: its queue order, its limits and its processes.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -24,7 +24,7 @@ fn jobs_start_in_order_and_none_overtakes() {
     let narrow = home.submit("--wrap 'echo narrow >>order'");
     waits_for(&home, &wide, "free CPUs");
     waits_for(&home, &narrow, "behind earlier jobs");
-    home.go();
+    home.let_jobs_end();
     home.ok(&format!("onequeue wait {wide} {narrow}"));
     assert_eq!(home.read("order"), "wide\nnarrow\n");
 }
@@ -35,22 +35,22 @@ fn job_waits_for_memory() {
     home.submit("--mem=0 job.sh");
     let second = home.submit("--mem=1 --wrap true");
     waits_for(&home, &second, "memory");
-    home.go();
+    home.let_jobs_end();
     home.ends(&second, "completed", Some(0));
 }
 
 #[test]
 fn job_past_its_memory_is_killed() {
     let home = Home::new();
-    let grab = |mb: u32, seconds: u32| {
+    let submit_allocating = |mb: u32, seconds: u32| {
         let script = format!("held=$(yes | head -c {mb}M); sleep {seconds}");
         home.submit(&format!("--mem=40 --wrap '{script}'"))
     };
     assert_has(
-        &home.until_state(&grab(300, 5), "out_of_memory")["reason"].to_string(),
+        &home.until_state(&submit_allocating(300, 5), "out_of_memory")["reason"].to_string(),
         &["memory"],
     );
-    home.ends(&grab(4, 0), "completed", Some(0));
+    home.ends(&submit_allocating(4, 0), "completed", Some(0));
 }
 
 #[test]
@@ -99,7 +99,7 @@ fn job_that_ends_while_the_daemon_is_dead_keeps_its_exit_code() {
     let next = home.submit("--wrap true");
     home.until_runs(1);
     home.kill_daemon();
-    home.go();
+    home.let_jobs_end();
     until("it has ended", || home.sh("ls oq/spool/*/receipt.1").code == 0);
     home.ends(&id, "failed", Some(5));
     home.ends(&next, "completed", Some(0));
@@ -120,7 +120,7 @@ fn job_whose_supervisor_is_killed_is_a_node_failure_and_is_not_run_again() {
 }
 
 #[test]
-fn room_of_a_running_job_whose_files_cannot_be_read_goes_to_no_other() {
+fn resources_of_a_running_job_whose_files_cannot_be_read_go_to_no_other_job() {
     let home = Home::new();
     let first = home.submit("--exclusive job.sh");
     home.until_runs(1);
@@ -130,7 +130,7 @@ fn room_of_a_running_job_whose_files_cannot_be_read_goes_to_no_other() {
         job["reason"].to_string().contains("cannot be read")
     });
     home.ok("cd oq/local/local && mv ../kept *.course");
-    home.go();
+    home.let_jobs_end();
     for id in [first, second] {
         home.ends(&id, "completed", Some(0));
     }
@@ -140,12 +140,12 @@ fn room_of_a_running_job_whose_files_cannot_be_read_goes_to_no_other() {
 fn job_that_cannot_start_fails_with_the_cause() {
     let home = Home::new();
     home.write("alien.sh", "#!/no/such/shell\n");
-    for (words, code, cause) in [
+    for (args, code, cause) in [
         ("-o nowhere/out job.sh", 1, "its output file"),
         ("-i nothing job.sh", 1, "its input file"),
         ("alien.sh", 127, "its interpreter /no/such/shell"),
     ] {
-        let job = home.ends(&home.submit(words), "failed", Some(code));
+        let job = home.ends(&home.submit(args), "failed", Some(code));
         assert_has(&job["reason"].to_string(), &[cause]);
     }
 }

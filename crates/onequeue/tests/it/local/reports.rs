@@ -33,10 +33,10 @@ fn json_has_the_promised_keys_and_types() {
 #[test]
 fn jobs_lists_the_unfinished_unless_asked_for_others() {
     let home = Home::new();
-    let [failed, held] = ["--wrap false", "-H job.sh"].map(|words| home.submit(words));
+    let [failed, held] = ["--wrap false", "-H job.sh"].map(|args| home.submit(args));
     home.ends(&failed, "failed", Some(1));
-    let ids = |words: &str| -> Vec<String> {
-        home.jobs(words).iter().map(|job| job["id"].to_string()).collect()
+    let ids = |args: &str| -> Vec<String> {
+        home.jobs(args).iter().map(|job| job["id"].to_string()).collect()
     };
     assert_eq!(ids(""), [held.as_str()]);
     assert_eq!(ids("--all -M local -u $(id -un)"), [failed.as_str(), &held]);
@@ -61,8 +61,8 @@ fn table_fits_the_terminal_and_keeps_ids_and_states_whole() {
 fn control_codes_in_a_name_never_reach_the_terminal() {
     let home = Home::new();
     let id = home.submit(r"-H -J $'a\e[2J\nb' --comment=$'\e]0;x\a' job.sh");
-    let said = home.ok(&format!("onequeue jobs; onequeue show {id}; onequeue cancel {id}"));
-    assert!(!said.contains(['\x1b', '\x07']) && said.contains(r"a\u{1b}[2J\nb"), "{said}");
+    let output = home.ok(&format!("onequeue jobs; onequeue show {id}; onequeue cancel {id}"));
+    assert!(!output.contains(['\x1b', '\x07']) && output.contains(r"a\u{1b}[2J\nb"), "{output}");
     assert_eq!(home.show(&id)["name"], "a\x1b[2J\nb");
 }
 
@@ -81,7 +81,7 @@ fn followed_log_grows_until_the_job_ends() {
     let id = home.submit("--wrap 'echo a; ./job.sh; echo b'");
     let mut logs = home.command(&format!("onequeue logs -f {id} >seen")).spawn().unwrap();
     until("the first line is there", || home.read("seen") == "a\n");
-    home.go();
+    home.let_jobs_end();
     assert!(logs.wait().unwrap().success());
     assert_eq!(home.read("seen"), "a\nb\n");
 }

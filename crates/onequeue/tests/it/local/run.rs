@@ -9,17 +9,17 @@ use crate::support::{Home, assert_has};
 fn first_command_works_with_no_files_and_leaves_none_in_the_directory() {
     let home = Home::new();
     let line = "mkdir work && cd work && env -u ONEQUEUE_HOME onequeue run -- uname -n";
-    let ran = home.sh(&format!("{line}; env -u ONEQUEUE_HOME onequeue stop >/dev/null 2>&1"));
-    assert_eq!(ran.ok(), home.ok("uname -n"));
+    let result = home.sh(&format!("{line}; env -u ONEQUEUE_HOME onequeue stop >/dev/null 2>&1"));
+    assert_eq!(result.ok(), home.ok("uname -n"));
     assert_eq!(home.ok("ls -A work; stat -c %a .local/state/onequeue"), "700");
 }
 
 #[test]
 fn streams_and_exit_code_are_the_commands_own() {
     let home = Home::new();
-    let ran = home.sh("onequeue run -- sh -c 'printf out; echo err >&2; exit 3'");
-    assert_eq!((ran.code, ran.stdout.as_str()), (3, "out"));
-    assert_has(&ran.stderr, &["err\n", "failed", "exited with code 3"]);
+    let result = home.sh("onequeue run -- sh -c 'printf out; echo err >&2; exit 3'");
+    assert_eq!((result.code, result.stdout.as_str()), (3, "out"));
+    assert_has(&result.stderr, &["err\n", "failed", "exited with code 3"]);
     assert_eq!(home.sh("onequeue run -- sh -c 'kill -KILL $$'").code, 137);
     assert_eq!(home.sh("onequeue run -- no-such-program").code, 127);
     assert_eq!(home.sh("onequeue run -p nosuch -- true").code, 125);
@@ -28,8 +28,8 @@ fn streams_and_exit_code_are_the_commands_own() {
 #[test]
 fn arguments_and_output_pass_byte_for_byte() {
     let home = Home::new();
-    let words = r#"printf '[%s]' '' 'a b' '$(x)' --json -h $'\xff\n'"#;
-    home.ok(&format!("cmp <(onequeue run -- {words}) <(env {words})"));
+    let args = r#"printf '[%s]' '' 'a b' '$(x)' --json -h $'\xff\n'"#;
+    home.ok(&format!("cmp <(onequeue run -- {args}) <(env {args})"));
     home.ok("head -c 3000000 /dev/urandom >big && onequeue run cat big | cmp - big");
 }
 
@@ -47,8 +47,8 @@ fn ctrl_c_cancels_the_job() {
 fn reader_that_goes_away_cancels_the_job() {
     let home = Home::new();
     home.write("chat.sh", "#!/bin/sh\nwhile [ -e chat.sh ]; do echo y; sleep 0.1; done\n");
-    let ran = home.sh("set -o pipefail; onequeue run ./chat.sh | head -n 1");
-    assert_eq!((ran.code, ran.stdout.as_str()), (141, "y\n"));
+    let result = home.sh("set -o pipefail; onequeue run ./chat.sh | head -n 1");
+    assert_eq!((result.code, result.stdout.as_str()), (141, "y\n"));
     home.until_state("100000001", "cancelled");
 }
 
@@ -59,7 +59,7 @@ fn run_outlasts_the_daemon() {
     let mut run = home.command(line).spawn().unwrap();
     home.until_runs(1);
     home.kill_daemon();
-    home.go();
+    home.let_jobs_end();
     assert_eq!(run.wait().unwrap().code(), Some(4));
     assert_eq!((home.read("out").as_str(), home.runs()), ("a\nb\n", 1));
 }

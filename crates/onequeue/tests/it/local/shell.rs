@@ -22,7 +22,7 @@ fn terminal_is_resized_and_ends_with_its_shell_when_its_user_signs_out() {
 }
 
 #[test]
-fn terminal_heeds_a_hang_up_though_the_daemon_was_started_under_nohup() {
+fn terminal_receives_sighup_though_the_daemon_was_started_under_nohup() {
     let home = Home::new();
     home.ok("nohup onequeue jobs");
     let mut terminal = Tab::of(&home).terminal("cluster=local");

@@ -1,11 +1,11 @@
-//! The ways into the portal, and the requests that it turns away.
+//! Signing in to the portal, and the requests that it rejects.
 
 use crate::support::tab::{Tab, assert_cut_short};
 use crate::support::{Home, assert_has, free_address, until};
 
-/// The status line, the headers and the body.
-fn fetch(home: &Home, words: &str) -> String {
-    home.ok(&format!("curl -sSi {words}"))
+/// Runs curl. Returns the status line, the headers and the body.
+fn fetch(home: &Home, args: &str) -> String {
+    home.ok(&format!("curl -sSi {args}"))
 }
 
 #[test]
@@ -57,9 +57,8 @@ fn request_from_another_site_or_for_another_host_is_refused() {
     let home = Home::new();
     let tab = Tab::of(&home);
     let id = home.submit("--hold job.sh");
-    let send = |path, words| {
-        fetch(&home, &format!("-b '{}' {words} http://{}{path}", tab.cookie, tab.host))
-    };
+    let send =
+        |path, args| fetch(&home, &format!("-b '{}' {args} http://{}{path}", tab.cookie, tab.host));
     let cancel = format!("-d 'verb=cancel&id={id}'");
     let upgrade = "-H 'Connection: upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13' \
                    -H 'Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=='";
@@ -102,8 +101,8 @@ fn header_names_the_user_only_from_the_trusted_peer_with_its_secret() {
     let host = Tab::of(&home).host;
     let status = |peer, secret, names: &[&str]| {
         let names: String = names.iter().map(|name| format!(" -H 'X-User: {name}'")).collect();
-        let words = format!("--interface {peer} -H 'Onequeue-Proxy-Secret: {secret}'{names}");
-        fetch(&home, &format!("{words} http://{host}/jobs"))[9..12].to_owned()
+        let args = format!("--interface {peer} -H 'Onequeue-Proxy-Secret: {secret}'{names}");
+        fetch(&home, &format!("{args} http://{host}/jobs"))[9..12].to_owned()
     };
     let ann = "ann@far.example";
     assert_eq!(status("127.0.0.2", "sesame", &[ann]), "200");
@@ -198,8 +197,8 @@ fn personal_portal_signs_in_only_under_a_name_that_no_visitor_is_told() {
     }
     // The link is not used up. As through `ssh -L`, the browser has another port.
     let forwarded = link.replace(&tab.host, &format!("{name}:9"));
-    let words = format!("--connect-to :9:127.0.0.1:{port} -L -c jar '{forwarded}'");
-    assert_has(&fetch(&home, &words), &["My jobs"]);
+    let args = format!("--connect-to :9:127.0.0.1:{port} -L -c jar '{forwarded}'");
+    assert_has(&fetch(&home, &args), &["My jobs"]);
 
     // Browsers try ::1 first for such a name, so nobody else may have the port there.
     assert!(std::net::TcpListener::bind(format!("[::1]:{port}")).is_err());

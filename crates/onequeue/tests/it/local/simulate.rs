@@ -18,10 +18,10 @@ fn home_with(conf: &str, jobs: &str) -> Home {
 }
 
 /// Each job's id, state, start, end and restarts.
-fn fates(report: &Value) -> Value {
-    let fate =
+fn outcomes_of(report: &Value) -> Value {
+    let outcome_of =
         |job: &Value| json!([job["id"], job["state"], job["start"], job["end"], job["restarts"]]);
-    report["jobs"].as_array().unwrap().iter().map(fate).collect()
+    report["jobs"].as_array().unwrap().iter().map(outcome_of).collect()
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn defq_displaces_windfall_and_a_group_requeues_defq() {
         [2, "completed", 80, 180, 1],
         [3, "completed", 30, 80, 0]
     ]);
-    assert_eq!(fates(&report), expected);
+    assert_eq!(outcomes_of(&report), expected);
     assert_eq!(
         (&report["jobs"][0]["preempted_by"], &report["jobs"][1]["preempted_by"]),
         (&json!(2), &json!(3))
@@ -60,7 +60,7 @@ fn grace_suspension_and_time_limits_take_their_time() {
         ["low", "preempted", 0, 40, 0],
         ["top", "timeout", 40, 100, 0]
     ]);
-    assert_eq!(fates(&home.json(&format!("{SIMULATE} --json"))), expected);
+    assert_eq!(outcomes_of(&home.json(&format!("{SIMULATE} --json"))), expected);
 }
 
 #[test]
@@ -73,20 +73,20 @@ fn two_configurations_are_compared_and_what_is_not_modelled_is_listed() {
         (&report["jobs"][1]["start"], &report["compared"]["jobs"][1]["start"]),
         (&json!(10), &json!(1000))
     );
-    let ran = home.sh(&format!("{SIMULATE} --compare b.conf"));
+    let result = home.sh(&format!("{SIMULATE} --compare b.conf"));
     assert_has(
-        &ran.stdout,
+        &result.stdout,
         &["2 refused", "CONFIGURATION", "Not modelled: OverTimeLimit=10 (b.conf:2)"],
     );
     assert_has(
-        &ran.stderr,
+        &result.stderr,
         &["jobs.csv:4: job 3 did not run", "3 CPUs", "jobs.csv:5", "no such partition"],
     );
 }
 
 #[test]
 fn routes_differ_as_the_brokers_do() {
-    // By the limits a is free first, and in truth b is.
+    // By the time limits, cluster `a` would be free first. In fact `b` is.
     let jobs = "1,0,,1,500,600\n2,1,,1,100,6000\n3,2,,1,50,60\n";
     let home = home_with("NodeName=a CPUs=1\nPartitionName=p Nodes=a Default=YES", jobs);
     home.write("b.conf", "NodeName=b CPUs=1\nPartitionName=q Nodes=b Default=YES");
@@ -106,7 +106,7 @@ fn routes_differ_as_the_brokers_do() {
         [500, 550]
     );
 
-    // Now b is free before the patience of a job that waits for a has run out.
+    // Now `b` is free before a job that waits on `a` is allowed to move.
     home.ok("sed -i s/,100,/,4,/ jobs.csv");
     assert_eq!(["first-fit", "earliest", "race"].map(|route| last(route).1), [5, 12, 5]);
     // First-fit waits for the last cluster, whatever happens on the first.
@@ -127,13 +127,13 @@ fn timeline_needs_no_other_file_and_keeps_names_as_text() {
 fn bad_files_are_refused_with_their_line() {
     let home = home_with(TIERS, "1,0,defq,two,5\n");
     home.sh(SIMULATE).refused(&["jobs.csv:2", "its cpus is 'two'"]);
-    for (conf, words) in [
+    for (conf, expected) in [
         (TIERS.replace("CANCEL", "CHECKPOINT"), ["a.conf:4", "the partition windfall"]),
         (TIERS.replace("=n1", "=n[1-999999999999]"), ["a.conf:2", "limit"]),
         (TIERS.replace("CPUs=2", "CPUs=many"), ["a.conf:2", "CPUs=many"]),
     ] {
         home.write("a.conf", conf);
-        home.sh(SIMULATE).refused(&words);
+        home.sh(SIMULATE).refused(&expected);
     }
 }
 
@@ -184,15 +184,15 @@ fn real_data_trace_never_has_more_cpus_in_use_than_there_are() {
 fn what_slurm_would_refuse_or_do_otherwise_is_said_beside_the_figures() {
     let more = "PartitionName=q PriorityTeir=3 DefMemPerCPU=2G\nSchedulerType=sched/backfil";
     let home = home_with(&format!("{TIERS}{more}\nPreemptMode=REQUEUE"), "1,0,defq,1,5\n");
-    let ran = home.sh(&format!("{SIMULATE} --json"));
-    let words = [
+    let result = home.sh(&format!("{SIMULATE} --json"));
+    let expected = [
         "warning[preemption-idle]: a.conf:5: the partition nap",
         "warning[key-misspelt]: a.conf:8: PriorityTeir",
         "a.conf:8: in DefMemPerCPU=2G",
         "hint: write SchedulerType=sched/backfill",
     ];
-    assert_has(&ran.stderr, &words);
-    let report: Value = serde_json::from_str(&ran.ok()).unwrap();
+    assert_has(&result.stderr, &expected);
+    let report: Value = serde_json::from_str(&result.ok()).unwrap();
     assert_eq!(report["jobs"][0]["state"], "completed");
 
     home.write("a.conf", format!("{TIERS}PreemptMode=SUSPEND,GANG"));

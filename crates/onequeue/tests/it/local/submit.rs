@@ -80,9 +80,9 @@ fn job_that_submits_another_does_not_pass_its_own_description_on() {
 fn directive_after_the_first_command_is_ignored_with_a_warning() {
     let home = Home::new();
     home.write("a.sh", "#!/bin/sh\nset -e\n#SBATCH -t 9\n");
-    let ran = home.sh("onequeue submit a.sh");
-    assert_has(&ran.stderr, &["warning: a.sh:3", "after the first command, on line 2"]);
-    assert!(home.show(&ran.ok())["time_limit_minutes"].is_null());
+    let result = home.sh("onequeue submit a.sh");
+    assert_has(&result.stderr, &["warning: a.sh:3", "after the first command, on line 2"]);
+    assert!(home.show(&result.ok())["time_limit_minutes"].is_null());
 }
 
 #[test]
@@ -97,6 +97,6 @@ fn repeat_with_the_same_key_gives_the_first_job() {
 
 #[test]
 fn wait_option_gives_the_jobs_exit_code() {
-    let ran = Home::new().sh("onequeue submit -W --wrap 'exit 9'");
-    assert_eq!((ran.code, ran.stdout.as_str()), (9, "100000001\n"));
+    let result = Home::new().sh("onequeue submit -W --wrap 'exit 9'");
+    assert_eq!((result.code, result.stdout.as_str()), (9, "100000001\n"));
 }

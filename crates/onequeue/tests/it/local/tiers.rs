@@ -20,16 +20,16 @@ fn home_with(conf: &str) -> Home {
     home
 }
 
-/// A job that runs until there is a file of its name.
-fn submit(home: &Home, name: &str, words: &str) -> String {
+/// Submits a job that runs until there is a file of its name.
+fn submit(home: &Home, name: &str, args: &str) -> String {
     let script = format!(
         "echo {name} $SLURM_RESTART_COUNT >>runs; until [ -e {name} -o ! -e runs ]; do sleep 0.1; done"
     );
-    home.submit(&format!("-J {name} {words} --wrap '{script}'"))
+    home.submit(&format!("-J {name} {args} --wrap '{script}'"))
 }
 
-fn running(home: &Home, name: &str, words: &str) -> String {
-    let id = submit(home, name, words);
+fn running(home: &Home, name: &str, args: &str) -> String {
+    let id = submit(home, name, args);
     until("its script has started", || home.read("runs").contains(name));
     home.until_state(&id, "running");
     id
@@ -122,7 +122,7 @@ fn job_that_cannot_start_has_no_number_and_is_ahead_of_none() {
     let conf = format!("{TIERS}PartitionName=shut PriorityTier=250 State=DOWN\n");
     let home = home_with(&conf);
     running(&home, "top", "-p lab1 -c2");
-    let [shut, _, last] = ["-p shut", "", ""].map(|words| submit(&home, "next", words));
+    let [shut, _, last] = ["-p shut", "", ""].map(|args| submit(&home, "next", args));
     let listed = home.json("onequeue priority --json");
     let numbers = listed["jobs"].as_array().unwrap().iter().map(|job| job["position"].clone());
     assert_eq!(numbers.collect::<Value>(), json!([null, 1, 2]));
@@ -147,9 +147,9 @@ fn job_that_ends_within_its_grace_time_has_completed() {
 #[test]
 fn jobs_get_gpus_of_their_own_and_the_others_get_none() {
     let home = home_with(&TIERS.replace("CPUs=2", "CPUs=8"));
-    let devices = |words: &str| {
+    let devices = |args: &str| {
         home.ok(&format!(
-            "CUDA_VISIBLE_DEVICES=9 onequeue run {words} -- printenv CUDA_VISIBLE_DEVICES"
+            "CUDA_VISIBLE_DEVICES=9 onequeue run {args} -- printenv CUDA_VISIBLE_DEVICES"
         ))
     };
     assert_eq!(devices("--gres=gpu:3"), "0,1,2");
@@ -176,16 +176,16 @@ fn unsupported_preempt_mode_is_named_and_the_running_configuration_is_kept() {
     let home = home_with(TIERS);
     let low = running(&home, "low", "-p windfall -c2");
     home.write("oq/slurm.conf", TIERS.replace("Mode=CANCEL", "Mode=SUSPEND,REQUEUE"));
-    let words = ["slurm.conf:4", "the partition windfall", "not supported"];
-    let ran = home.sh("onequeue submit job.sh");
-    assert_has(&ran.stderr, &[&words[..], &["stays in force"]].concat());
+    let expected = ["slurm.conf:4", "the partition windfall", "not supported"];
+    let result = home.sh("onequeue submit job.sh");
+    assert_has(&result.stderr, &[&expected[..], &["stays in force"]].concat());
     home.ends(&low, "preempted", Some(143));
 
     home.until_runs(2);
     home.ok("onequeue stop");
-    home.sh("onequeue submit -M teach job.sh").refused(&words);
-    home.go();
-    home.ends(&ran.ok(), "completed", Some(0));
+    home.sh("onequeue submit -M teach job.sh").refused(&expected);
+    home.let_jobs_end();
+    home.ends(&result.ok(), "completed", Some(0));
 }
 
 #[test]
@@ -206,12 +206,12 @@ fn edit_of_the_conf_takes_effect_beside_running_jobs() {
 fn priority_gives_the_true_order_and_its_arithmetic() {
     let weights = "PriorityWeightAge=7\nPriorityWeightJobSize=1000\nPriorityWeightQOS=5000\nPriorityWeightFairshare=30\nPriorityWeightPartition=200";
     let home = home_with(&format!("{weights}\n{TIERS}"));
-    home.own_keys("teach", "qos_priorities: {normal: 10, high: 40}");
+    home.add_onequeue_keys("teach", "qos_priorities: {normal: 10, high: 40}");
     running(&home, "top", "-p lab1 -c2");
     let ids = ["-p windfall --qos high", "", "-c2", "--qos normal", "-H"]
-        .map(|words| submit(&home, "next", words));
+        .map(|args| submit(&home, "next", args));
     let listed = home.json("onequeue priority --json")["jobs"].as_array().unwrap().clone();
-    let standing = |job: &Value| {
+    let ranking = |job: &Value| {
         (
             job["display_id"].as_str().unwrap().to_owned(),
             job["tier"].clone(),
@@ -221,11 +221,11 @@ fn priority_gives_the_true_order_and_its_arithmetic() {
     let expected = [(3, 200, 2230), (2, 200, 1230), (1, 200, 980), (0, 100, 5980)];
     let expected =
         expected.map(|(at, tier, priority)| (ids[at].clone(), json!(tier), json!(priority)));
-    assert_eq!(listed.iter().map(standing).collect::<Vec<_>>(), expected);
+    assert_eq!(listed.iter().map(ranking).collect::<Vec<_>>(), expected);
 
-    let words =
+    let parts =
         ["number 1 in the queue", "5000    0.2500000  1250.0", "10 of at most 40", "1 of 2 CPUs"];
-    assert_has(&home.ok(&format!("onequeue priority {}", ids[3])), &words);
+    assert_has(&home.ok(&format!("onequeue priority {}", ids[3])), &parts);
     assert_has(
         &home.why(&ids[0]),
         &[&format!("behind 3 jobs: job {} of partition defq (tier 200, priority 2230)", ids[3])],

@@ -39,7 +39,7 @@ fn subjobs_of_an_adopted_array_share_one_id() {
 #[test]
 fn underscore_in_a_servers_name_makes_no_array() {
     let pbs = FakePbs::new(true);
-    pbs.own_keys("pbs", "pbspro: {servers: [pbs_a, pbs_b]}");
+    pbs.add_onequeue_keys("pbs", "pbspro: {servers: [pbs_a, pbs_b]}");
     pbs.native("for server in pbs_a pbs_b; do qsub -h -q workq@$server <<<true; done");
     pbs.ok("onequeue shims install shims");
     let [first, second] =

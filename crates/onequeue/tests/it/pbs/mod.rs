@@ -15,7 +15,7 @@ fn adopted(pbs: &FakePbs, script: &str) -> (String, String) {
 #[test]
 fn request_reaches_qsub_in_the_sites_own_names() {
     let pbs = FakePbs::new(true);
-    pbs.own_keys("pbs", "partitions: {debug: short}, pbspro: {account_option: -P}");
+    pbs.add_onequeue_keys("pbs", "partitions: {debug: short}, pbspro: {account_option: -P}");
     pbs.submit("-H -J '2 b' -p debug -A chem -n 2 -c 2 --mem 1G -t 9 --pbs '-W umask=7' job.sh");
     let asked = "-l select=1:ncpus=4:mpiprocs=2:ompthreads=2:mem=1024mb -l walltime=00:09:00";
     until("qsub is called", || !pbs.calls("qsub").is_empty());
@@ -43,7 +43,7 @@ fn job_for_a_queue_on_another_server_is_followed_and_cancelled_there() {
         });
         pbs.ok("onequeue cancel pbs:0.pbs2");
         pbs.ends(&far, "cancelled", Some(143));
-        pbs.go();
+        pbs.let_jobs_end();
         pbs.ends(&near, "completed", Some(0));
     }
 }
@@ -63,7 +63,7 @@ fn jobs_that_move_to_another_server_have_not_ended() {
                 "held"
             );
         }
-        pbs.go();
+        pbs.let_jobs_end();
         pbs.ok(&format!("onequeue release {own} {other}"));
         pbs.ends(&own, "failed", Some(4));
         match history {
@@ -75,7 +75,7 @@ fn jobs_that_move_to_another_server_have_not_ended() {
 }
 
 #[test]
-fn silent_server_leaves_its_own_jobs_stale_and_no_others() {
+fn unreachable_server_leaves_its_own_jobs_stale_and_no_others() {
     let pbs = FakePbs::new(false);
     pbs.settings("lost_after_seconds: 1");
     let far = pbs.submit("-p workq@pbs2 job.sh");
@@ -91,12 +91,12 @@ fn silent_server_leaves_its_own_jobs_stale_and_no_others() {
         pbs.set(&format!("down.{server}"), false);
         pbs.until_job(&far, "fresh", |job| job["stale"] == false);
     }
-    pbs.go();
+    pbs.let_jobs_end();
     pbs.ends(&far, "completed", Some(0));
 }
 
 #[test]
-fn time_limit_is_known_with_or_without_history_and_a_strangers_cancel_only_with_it() {
+fn time_limit_is_known_with_or_without_history_and_a_native_cancel_only_with_it() {
     for (history, deleted) in [(true, "cancelled"), (false, "lost")] {
         let pbs = FakePbs::new(history);
         let ids = [(); 2].map(|()| pbs.submit("--wrap 'trap \"exit 0\" TERM; ./job.sh & wait'"));
@@ -114,12 +114,12 @@ fn job_that_may_be_requeued_runs_again_when_the_server_says_so() {
     pbs.until_runs(1);
     pbs.native(&format!("qrerun {}", pbs.native_id(&id)));
     pbs.until_runs(2);
-    pbs.go();
+    pbs.let_jobs_end();
     assert_eq!(pbs.ends(&id, "completed", Some(0))["restarts"], 1);
 }
 
 #[test]
-fn submit_to_another_server_whose_answer_is_lost_is_found_by_its_token() {
+fn submit_to_another_server_whose_answer_is_lost_is_found_by_its_submission_id() {
     let pbs = FakePbs::new(false);
     let real = format!("{}/pbs/bin/qsub", pbs.dir());
     pbs.write(

@@ -30,7 +30,7 @@ fn adopted_notify_job_is_not_called_completed_without_qmasters_log() {
     // The cell's own commands get the true root back, and the search for the log does not.
     let root = cells.native("scc", "echo $SGE_ROOT");
     let programs = ["qacct", "qconf", "qhold", "qmod", "qrls", "qselect", "qstat"];
-    cells.front("scc", &programs, &format!("SGE_ROOT={root} exec $real \"$@\""));
+    cells.wrap_commands("scc", &programs, &format!("SGE_ROOT={root} exec $real \"$@\""));
     cells.ok(&format!("sed -i 's|sge_root: {root}|sge_root: /nowhere|' oq/clusters.d/scc.yml"));
     let (_, notified) = cells.adopted("scc", "-notify", "true");
     let (_, plain) = cells.adopted("scc", "", "true");
@@ -49,7 +49,7 @@ fn cancel_of_waiting_tasks_spares_one_that_starts_just_before_the_command() {
     cells.settings("command_timeout_seconds: 900");
     let delay =
         r#"touch reached; until [[ -e runs || ! -e oq ]]; do sleep 0.1; done; exec $real "$@""#;
-    cells.front("scc", &["qdel", "qhold"], delay);
+    cells.wrap_commands("scc", &["qdel", "qhold"], delay);
     let array = cells.native("scc", "qsub -terse -h -cwd -j y -t 1-3 job.sh | cut -d. -f1");
     let task = |index: u32| format!("scc:{array}_{index}");
     cells.until_state(&task(3), "held");
@@ -61,7 +61,7 @@ fn cancel_of_waiting_tasks_spares_one_that_starts_just_before_the_command() {
     for index in [2, 3] {
         cells.ends(&task(index), "cancelled", None);
     }
-    cells.go();
+    cells.let_jobs_end();
     cells.ends(&task(1), "completed", Some(0));
 }
 

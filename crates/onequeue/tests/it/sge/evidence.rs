@@ -1,4 +1,4 @@
-//! Cells that are silent, late or noisy, and ids that mean more than one job.
+//! Cells that are unreachable, late or noisy, and ids that mean more than one job.
 
 use crate::support::cells::Cells;
 use crate::support::{assert_has, until};
@@ -8,7 +8,7 @@ use crate::support::{assert_has, until};
 fn job_that_is_in_neither_qstat_nor_qacct_awaits_its_record_and_is_lost_without_one() {
     let cells = Cells::sharing();
     let late = "[[ -e flushed ]] && exec $real \"$@\"\necho >>asked; echo 'error: job id 1 not found' >&2; exit 1";
-    cells.front("scc", &["qacct"], late);
+    cells.wrap_commands("scc", &["qacct"], late);
     cells.settings("adopt: mine");
     let (_, id) = cells.adopted("scc", "", "exit 3");
     cells.ok(&format!("onequeue release {id}"));
@@ -33,7 +33,7 @@ fn banners_are_not_answers_and_half_a_listing_is_no_listing() {
     let script = format!(
         "set -o pipefail; b() {{ {banner}; }}; b; b >&2; $real \"$@\" | {cut}; c=$?; b; exit $c"
     );
-    cells.front("scc", &["qsub", "qstat", "qacct", "qdel", "qconf"], &script);
+    cells.wrap_commands("scc", &["qsub", "qstat", "qacct", "qdel", "qconf"], &script);
     let id = cells.submit("job.sh");
     cells.until_runs(1);
     cells.until_state(&id, "running");
@@ -46,9 +46,13 @@ fn banners_are_not_answers_and_half_a_listing_is_no_listing() {
 
 #[test]
 #[ignore = "needs the cells"]
-fn submit_whose_answer_is_lost_is_found_by_its_token() {
+fn submit_whose_answer_is_lost_is_found_by_its_submission_id() {
     let cells = Cells::sharing();
-    cells.front("scc", &["qsub"], "$real \"$@\" >>ids; echo 'error: commlib error' >&2; exit 1");
+    cells.wrap_commands(
+        "scc",
+        &["qsub"],
+        "$real \"$@\" >>ids; echo 'error: commlib error' >&2; exit 1",
+    );
     let id = cells.submit("--hold job.sh");
     assert_eq!(format!("{}\n", cells.native_id(&id)), cells.read("ids"));
     cells.ok(&format!("onequeue cancel {id}"));
@@ -60,10 +64,10 @@ fn job_that_qsub_queues_and_reports_as_refused_cannot_run_and_is_removed() {
     let cells = Cells::sharing();
     let refusal = "Unable to run job: warning: labuser1's job is not allowed to run in any queue";
     let script = format!("\"$real\" -h \"$@\" >landed; echo \"{refusal}\" >&2; exit 1");
-    cells.front("scc", &["qsub"], &script);
+    cells.wrap_commands("scc", &["qsub"], &script);
     cells.sh("onequeue submit job.sh").refused(&["not allowed to run in any queue"]);
     let is_listed = format!("qstat -j {} >/dev/null 2>&1; echo $?", cells.read("landed").trim());
-    until("its copy is removed", || cells.native("scc", &is_listed) != "0");
+    until("its attempt is removed", || cells.native("scc", &is_listed) != "0");
     assert_eq!(cells.runs(), 0);
 }
 
@@ -96,9 +100,9 @@ mod exclusive {
         assert_eq!(cells.native("ood", "qsub -terse -h -cwd native.sh"), second);
         let mut later = String::new();
         until("the id's second job is adopted", || {
-            let is_it =
+            let is_same_job =
                 |job: &&serde_json::Value| job["native_id"] == *second && job["cluster"] == "ood";
-            later.extend(cells.jobs("").iter().find(is_it).map(|job| job["id"].to_string()));
+            later.extend(cells.jobs("").iter().find(is_same_job).map(|job| job["id"].to_string()));
             !later.is_empty()
         });
         assert_ne!(later, earlier);
@@ -112,7 +116,7 @@ mod exclusive {
         cells.sh(&format!("onequeue cancel {first}"));
         cells.ok(&format!("onequeue cancel scc:{shared}"));
         cells.ends(&twin, "cancelled", Some(137));
-        cells.go();
+        cells.let_jobs_end();
         cells.ends(&again, "failed", Some(4));
         cells.ends(&first, "cancelled", Some(137));
         cells.ends(&earlier, "completed", Some(0));
@@ -127,7 +131,7 @@ mod exclusive {
         cells.until_state(&running, "running");
         cells.stop("ood");
         cells.until_job(&running, "stale", |job| job["stale"] == true);
-        cells.go();
+        cells.let_jobs_end();
         cells.until_file("ended");
         cells.kill_daemon();
         let queued = cells.submit("--wrap true");
@@ -152,7 +156,7 @@ mod exclusive {
             r"qsub -h -b y -N 'a<b&' -v A=$'\e\xe9' true; qsub -h -t 1-600 -b y true",
         );
         cells.native("ood", "for _ in {1..40}; do qsub -h -b y true; done");
-        cells.front("ood", &["qstat"], "echo \"$2\" >>calls; exec $real \"$@\"");
+        cells.wrap_commands("ood", &["qstat"], "echo \"$2\" >>calls; exec $real \"$@\"");
         until("all are adopted", || cells.jobs("").len() == 641);
         assert!(cells.jobs("").iter().any(|job| job["name"] == "a<b&"));
         let count =

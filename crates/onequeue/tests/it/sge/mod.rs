@@ -4,6 +4,6 @@ mod cancels;
 mod doctor;
 mod evidence;
 mod outcomes;
-mod reach;
 mod requests;
 mod routes;
+mod site_and_ssh;

@@ -55,7 +55,7 @@ fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
         [[ -e blind ]] || exec cat <<<"$answer"
         while [[ -e blind ]]; do sleep 0.1; done
         exec $real "$@""#;
-    cells.front("scc", &["qmod", "qstat"], script);
+    cells.wrap_commands("scc", &["qmod", "qstat"], script);
     let (native_id, id) = cells.adopted("scc", "", "echo >>runs; exit 100");
     let state = format!("qstat | awk '$1 == {native_id} {{ print $5 }}'");
     // From a hold, and then from the error state.
@@ -68,8 +68,8 @@ fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
         cells.until_job(&id, "in error", |job| job["reason"].to_string().contains("Eqw"));
         assert_eq!(cells.runs(), runs, "{}", cells.read("said"));
     }
-    let told = || cells.ok(&format!("onequeue show {id}"));
-    until("the job tells of it", || told().contains("has it in error still or again"));
+    let shown = || cells.ok(&format!("onequeue show {id}"));
+    until("the job tells of it", || shown().contains("has it in error still or again"));
     assert_eq!(cells.runs(), 2);
     cells.ok(&format!("onequeue cancel {id}"));
 }
@@ -151,7 +151,7 @@ fn job_is_followed_through_a_restart_by_the_cell_and_a_suspension() {
         cells.native("scc", &format!("qmod {option} {native_id}"));
         cells.until_state(&id, state);
     }
-    cells.go();
+    cells.let_jobs_end();
     assert_eq!(cells.ends(&id, "completed", Some(0))["restarts"], 1);
     assert_eq!(cells.read("counts"), "0\n1\n");
 }

@@ -5,7 +5,7 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the cells"]
-fn what_a_cell_cannot_honour_rules_it_out_by_name() {
+fn option_that_a_cell_does_not_support_rules_it_out_by_name() {
     let cells = Cells::sharing();
     for (options, cause) in [
         ("--qos high", "scc  does not support --qos"),
@@ -32,13 +32,13 @@ fn what_a_cell_cannot_honour_rules_it_out_by_name() {
     let id = cells.submit("-M scc,here --exclusive --hold job.sh");
     assert_eq!(cells.viable(&id), "here");
     assert_has(&cells.why(&id), &["scc", "--exclusive"]);
-    let ran = cells.sh("onequeue submit -M here --sge=-notify --wrap true");
-    assert_has(&ran.stderr, &["--sge has no effect on here"]);
+    let result = cells.sh("onequeue submit -M here --sge=-notify --wrap true");
+    assert_has(&result.stderr, &["--sge has no effect on here"]);
 }
 
 #[test]
 #[ignore = "needs the cells"]
-fn array_is_a_native_one_whose_tasks_take_orders_alone() {
+fn array_is_a_native_one_whose_tasks_can_be_controlled_one_by_one() {
     let cells = Cells::sharing();
     let id =
         cells.submit("--sge '-tc 1' -a 2-8:2 --wrap 'echo $SLURM_ARRAY_TASK_ID >>ran; ./job.sh'");
@@ -50,7 +50,7 @@ fn array_is_a_native_one_whose_tasks_take_orders_alone() {
     cells.until_state(&task(2), "running");
     cells.ok(&format!("onequeue cancel scc:{array}_4 && onequeue hold {}", task(8)));
     cells.until_state(&task(8), "held");
-    cells.go();
+    cells.let_jobs_end();
     cells.ends(&task(6), "completed", Some(0));
     assert_eq!(cells.ok("xargs <ran"), "2 6");
     cells.ok(&format!("onequeue release {}", task(8)));
@@ -113,7 +113,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the cells"]
-    fn large_adopted_array_gets_ids_in_turn_delays_no_other_job_and_takes_orders_as_a_whole() {
+    fn large_adopted_array_gets_ids_in_turn_delays_no_other_job_and_is_controlled_as_a_whole() {
         let cells = Cells::owning(&["ood"]);
         let submitted = cells.native("ood", "qsub -terse -h -t 1-75000 -l arch=vax -b y true");
         let number = submitted.split('.').next().unwrap();

@@ -30,7 +30,7 @@ mod exclusive {
         cells.until_runs(3 + 6);
         let count = |cell| cells.native(cell, "qstat -xml").matches("<JB_name>job.sh").count();
         assert_eq!((count("ood"), count("scc")), (2, 8));
-        cells.go();
+        cells.let_jobs_end();
         cells.ok(&format!("onequeue wait --timeout 120 {}", burst.replace('\n', " ")));
         assert_eq!(cells.runs(), 3 + 10);
     }
@@ -81,12 +81,12 @@ mod exclusive {
         ids.extend((2..8).map(submit));
         lab.kill_daemon();
         let are_empty = || lab.queue("dev").is_empty() && cells.native("ood", "qstat").is_empty();
-        until("every copy has been launched", are_empty);
+        until("every attempt has been launched", are_empty);
         for (n, id) in ids.iter().enumerate() {
             lab.ends(id, "completed", Some(0));
             assert_eq!(lab.read(&format!("out.{n}")), format!("{n}\n"));
         }
-        until("no copy is left", are_empty);
+        until("no attempt is left", are_empty);
         assert_eq!(lab.ok("sort runs | xargs"), "0 1 2 3 4 5 6 7");
     }
 }

@@ -5,7 +5,7 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
-fn adopted_job_keeps_one_id_and_takes_orders() {
+fn adopted_job_keeps_one_id_and_can_be_controlled() {
     let lab = Lab::sharing(&["teach"]);
     lab.ok("mkdir 'x|y'");
     let native_id = lab.sbatch("teach", "--hold -D 'x|y' --wrap 'echo hello; cd; exec ./job.sh'");
@@ -40,7 +40,7 @@ fn adopted_job_that_is_slow_to_stop_keeps_its_id_through_a_requeue() {
     until("the second has passed", || second() > began);
     lab.slurm("teach", &format!("scontrol requeue {native_id}"));
     lab.until_job(&id, "requeued", |job| job["restarts"] == 1);
-    lab.go();
+    lab.let_jobs_end();
     lab.until_state(&id, "pending");
     lab.ok(&format!("onequeue cancel {id}"));
     lab.until_state(&id, "cancelled");
@@ -63,7 +63,7 @@ fn throttled_array_is_not_over_while_a_task_is_queued() {
     assert_eq!(lab.sh(&format!("onequeue wait --timeout 0 teach:{array}")).code, 124);
 
     lab.ok(&format!("onequeue cancel teach:{array}_3"));
-    lab.go();
+    lab.let_jobs_end();
     assert_eq!(lab.sh(&format!("onequeue wait --timeout 150 teach:{array}")).code, 1);
     let tasks = lab.jobs(&format!("teach:{array}"));
     assert_eq!(states(tasks), r#""completed""completed""cancelled""completed""failed""#);
@@ -88,7 +88,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn order_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
+    fn control_requests_and_wait_reach_the_task_of_an_array_that_has_no_id_yet() {
         let lab = Lab::owning(&["dev"]);
         let number = lab.sbatch("dev", "--hold --begin=now+1day --array=0-1000 --wrap true");
         let array = format!("dev:{number}");
@@ -115,7 +115,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn long_reasons_and_limits_in_words_are_kept() {
+    fn long_reasons_and_unlimited_time_limits_are_kept() {
         let lab = Lab::owning(&["dev"]);
         lab.slurm_as("root", "dev", "scontrol update node=dev[1-2] state=drain reason=test");
         let blocked = lab.submit("-w dev1 -t 1-0 job.sh");

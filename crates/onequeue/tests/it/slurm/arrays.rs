@@ -9,8 +9,8 @@ use crate::support::{assert_has, until};
 #[ignore = "needs the lab"]
 fn tasks_run_once_when_the_daemon_dies_before_it_hears_of_their_native_array() {
     let lab = Lab::sharing(&["teach"]);
-    lab.start_doomed_daemon("submitted");
-    lab.go();
+    lab.start_daemon_that_crashes_at("submitted");
+    lab.let_jobs_end();
     let id = lab.submit("--no-wait --array=1-3 job.sh");
     until("the daemon is dead", || lab.runs() == 3);
     lab.ends(&id, "completed", Some(0));
@@ -25,8 +25,8 @@ fn tasks_run_once_when_the_daemon_dies_before_it_hears_of_their_native_array() {
 fn array_goes_out_in_smaller_parts_where_a_limit_on_queued_jobs_demands_it() {
     let lab = Lab::sharing(&["teach"]);
     let limit = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: Job violates accounting/QOS policy";
-    lab.front("teach", "sbatch", &format!(r#"[[ $* != *--array=?-[4-9]* ]] || {{ echo '{limit}' >&2; exit 1; }}; exec sbatch "$@""#));
-    lab.go();
+    lab.wrap_command("teach", "sbatch", &format!(r#"[[ $* != *--array=?-[4-9]* ]] || {{ echo '{limit}' >&2; exit 1; }}; exec sbatch "$@""#));
+    lab.let_jobs_end();
     lab.ends(&lab.submit("--array=1-4 job.sh"), "completed", Some(0));
     assert_eq!(lab.runs(), 4);
 }
@@ -63,7 +63,7 @@ mod exclusive {
         );
         assert_has(&lab.why(&after), &[&format!("waits for job {id} to complete")]);
 
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&after, "completed", Some(0));
         assert_eq!((lab.read("seen").as_str(), lab.runs()), ("12\n", 12));
         assert_eq!(lab.ends(&id, "completed", Some(0))["tasks"]["completed"], 12);
@@ -93,7 +93,7 @@ mod exclusive {
         lab.ok(&format!("onequeue cancel {id}_4"));
         lab.ok(&format!("onequeue cancel {id}_1"));
         lab.ends(&format!("{id}_1"), "cancelled", Some(143));
-        lab.go();
+        lab.let_jobs_end();
         let tasks = &lab.until_state(&id, "cancelled")["tasks"];
         assert_eq!((tasks, lab.runs()), (&serde_json::json!({"completed": 3, "cancelled": 3}), 4));
     }

@@ -1,4 +1,4 @@
-//! Submits and orders, on Slurm.
+//! Submits and control requests, on Slurm.
 
 use crate::support::lab::{Lab, RESTART_SOON};
 use crate::support::{assert_has, until};
@@ -41,14 +41,14 @@ fn job_that_slurm_rejects_is_an_error_and_is_not_listed() {
 fn slow_rejection_is_an_error_within_confirm_seconds_and_fails_the_job_after_them() {
     let lab = Lab::sharing(&["dev"]);
     // Slower than the default allows for.
-    lab.front("dev", "sbatch", r#"sleep 4; exec sbatch "$@""#);
+    lab.wrap_command("dev", "sbatch", r#"sleep 4; exec sbatch "$@""#);
     lab.sh("onequeue submit -L nosuch job.sh").refused(&["Invalid license"]);
 
     lab.ok("onequeue stop");
     lab.settings("confirm_seconds: 1");
-    lab.front("dev", "sbatch", r#"until [ -e go ]; do sleep 0.1; done; exec sbatch "$@""#);
+    lab.wrap_command("dev", "sbatch", r#"until [ -e go ]; do sleep 0.1; done; exec sbatch "$@""#);
     let id = lab.submit("-L nosuch job.sh");
-    lab.go();
+    lab.let_jobs_end();
     assert_has(&lab.ends(&id, "failed", None)["reason"].to_string(), &["Invalid license"]);
 }
 
@@ -72,7 +72,7 @@ fn hold_release_and_requeue_act_on_the_native_job() {
     lab.until_runs(2);
     lab.ok(&format!("onequeue requeue {id}"));
     lab.until_runs(3);
-    lab.go();
+    lab.let_jobs_end();
     assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 1);
     assert_eq!(lab.read("counts"), ".\n1.\n");
 }
@@ -100,7 +100,7 @@ fn job_is_followed_to_its_end_after_its_clusters_file_is_removed() {
     lab.until_state(&id, "running");
     lab.ok("rm oq/clusters.d/teach.yml && onequeue stop");
     lab.sh("onequeue submit -M teach job.sh").refused(&["no cluster named 'teach'"]);
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&id, "failed", Some(6));
 }
 
@@ -119,12 +119,12 @@ fn slurm_jwt_is_neither_stored_nor_passed_on_unless_export_names_it() {
     let lab = Lab::sharing(&["dev"]);
     // A daemon that had the variable would offer it to Slurm.
     lab.ok("onequeue clusters");
-    let run = |words: &str| {
+    let run = |args: &str| {
         let line = "sh -c 'echo ${SLURM_JWT-none} $SLURM_MINE'";
-        lab.ok(&format!("SLURM_JWT=eyJclassified SLURM_MINE=kept onequeue run {words} -- {line}"))
+        lab.ok(&format!("SLURM_JWT=eyJclassified SLURM_MINE=kept onequeue run {args} -- {line}"))
     };
-    for words in ["-M dev", "-M dev --export=ALL", "-M dev --export=HOME"] {
-        assert_eq!(run(words), "none kept", "{words}");
+    for args in ["-M dev", "-M dev --export=ALL", "-M dev --export=HOME"] {
+        assert_eq!(run(args), "none kept", "{args}");
     }
     assert_eq!(lab.sh("grep -rl eyJclassified oq").stdout, "");
     assert_eq!(run("-M dev --export=ALL,SLURM_JWT"), "eyJclassified kept");
@@ -147,7 +147,7 @@ mod exclusive {
         lab.ok(&format!("onequeue cancel dev:{native_id}"));
         lab.ends(&dev, "cancelled", Some(143));
         assert_eq!(lab.native_state("teach", &native_id), "RUNNING");
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&teach, "completed", Some(0));
     }
 }

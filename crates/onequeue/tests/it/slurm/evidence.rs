@@ -20,7 +20,7 @@ fn job_forgotten_without_accounting_ends_by_its_receipt_or_is_lost() {
     lab.until_file("armed");
 
     lab.ok("onequeue stop");
-    lab.go();
+    lab.let_jobs_end();
     lab.slurm("dev", &format!("scancel {n_trapped} {n_unstarted}"));
     for native_id in [&n_passed, &n_failed, &n_bare, &n_trapped, &n_unstarted, &adopted] {
         lab.until_native("dev", native_id, "");
@@ -68,9 +68,9 @@ fn run_that_was_requeued_is_not_the_end_of_a_job_that_slurm_has_forgotten() {
 fn forget_on_request(lab: &Lab) {
     lab.write("forgotten", "");
     // A job that vanished sooner than its cluster says that it keeps ended ones was never cancelled.
-    lab.front("teach", "scontrol", r#"scontrol "$@" | sed /MinJobAge/d"#);
+    lab.wrap_command("teach", "scontrol", r#"scontrol "$@" | sed /MinJobAge/d"#);
     let rows = "<(sed 's/.*/^.@f.{12}teach@f.{12}&@f/' forgotten)";
-    lab.front("teach", "squeue", &format!(r#"squeue "$@" | grep -avEf {rows}"#));
+    lab.wrap_command("teach", "squeue", &format!(r#"squeue "$@" | grep -avEf {rows}"#));
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn job_forgotten_with_accounting_ends_by_its_record() {
     lab.until_state(&format!("teach:{failed}"), "running");
 
     lab.ok("onequeue stop");
-    lab.go();
+    lab.let_jobs_end();
     lab.slurm("teach", &format!("scancel {n_own} {cancelled}"));
     let ended = format!("sacct -nX -o End -j {n_own},{failed},{cancelled} | grep -c T || true");
     until("accounting has their ends", || lab.slurm("teach", &ended) == "3");
@@ -107,7 +107,11 @@ fn old_record_of_the_same_native_id_is_not_the_jobs() {
     lab.settings("lost_after_seconds: 2");
     forget_on_request(&lab);
     let aged = r"s/PENDING/COMPLETED/; s/(@f.{12})1[0-9]{9}/\11500000000/g";
-    lab.front("teach", "sacct", &format!(r#"sacct "$@" | sed -E '{aged}' | tee -a answers"#));
+    lab.wrap_command(
+        "teach",
+        "sacct",
+        &format!(r#"sacct "$@" | sed -E '{aged}' | tee -a answers"#),
+    );
     let native_id = lab.sbatch("teach", "--begin=now+1hour job.sh");
     let name = format!("teach:{native_id}");
     lab.until_state(&name, "pending");

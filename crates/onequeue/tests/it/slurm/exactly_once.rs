@@ -1,4 +1,4 @@
-//! Whatever fails around a submit, the script runs once, and no copy is left behind.
+//! Whatever fails around a submit, the script runs once, and no attempt is left behind.
 
 use std::time::Instant;
 
@@ -11,12 +11,12 @@ use crate::support::{assert_has, until};
 const TIMED_OUT: &str = "echo 'sbatch: error: Batch job submission failed: \
     Socket timed out on send/recv operation' >&2; exit 1";
 
-/// Lets the job end, and checks that it was the only one.
+/// Lets the job end, and checks that it ran once and is listed once.
 #[track_caller]
 fn ran_once(lab: &Lab, cluster: &str, id: &str) {
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(id, "completed", Some(0));
-    until("no copy is left", || lab.queue(cluster).is_empty());
+    until("no attempt is left", || lab.queue(cluster).is_empty());
     assert_eq!(lab.runs(), 1);
     let jobs = lab.jobs("--all");
     let details = jobs.iter().filter(|job| job["name"] == "job.sh");
@@ -26,9 +26,9 @@ fn ran_once(lab: &Lab, cluster: &str, id: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn submit_whose_answer_is_lost_is_found_by_its_token() {
+fn submit_whose_answer_is_lost_is_found_by_its_submission_id() {
     let lab = Lab::sharing(&["teach"]);
-    lab.front("teach", "sbatch", &format!(r#"sbatch "$@" >>submits; {TIMED_OUT}"#));
+    lab.wrap_command("teach", "sbatch", &format!(r#"sbatch "$@" >>submits; {TIMED_OUT}"#));
     let id = lab.submit("job.sh");
     ran_once(&lab, "teach", &id);
     assert_eq!(lab.read("submits"), format!("Submitted batch job {}\n", lab.native_id(&id)));
@@ -39,7 +39,7 @@ fn submit_whose_answer_is_lost_is_found_by_its_token() {
 fn submit_that_lands_after_it_was_given_up_is_stopped_by_the_gate() {
     let lab = Lab::sharing(&["teach"]);
     let keep = r#"printf '%s\0' "$@" >late.args; cat >late.sh"#;
-    lab.front(
+    lab.wrap_command(
         "teach",
         "sbatch",
         &format!(r#"[[ -e late.sh ]] && exec sbatch "$@"; {keep}; {TIMED_OUT}"#),
@@ -60,7 +60,7 @@ fn submit_that_lands_after_it_was_given_up_is_stopped_by_the_gate() {
 fn daemon_killed_at_each_step_of_dispatch_runs_the_script_once() {
     for step in ["recorded", "staged", "intended", "opened", "submitted", "answered"] {
         let lab = Lab::sharing(&["teach"]);
-        lab.start_doomed_daemon(step);
+        lab.start_daemon_that_crashes_at(step);
         let doomed = lab.daemon();
         let id = lab.submit("job.sh");
         until(format_args!("the daemon has died at {step}"), || lab.daemon() != doomed);
@@ -70,21 +70,21 @@ fn daemon_killed_at_each_step_of_dispatch_runs_the_script_once() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn daemon_killed_at_each_step_of_a_cancel_sees_it_through() {
+fn daemon_killed_at_each_step_of_a_cancel_completes_the_cancel() {
     for step in ["closing", "shut"] {
         let lab = Lab::sharing(&["dev"]);
-        lab.start_doomed_daemon(step);
+        lab.start_daemon_that_crashes_at(step);
         let doomed = lab.daemon();
         let id = lab.submit("--hold job.sh");
         lab.ok(&format!("onequeue cancel {id}"));
         lab.ends(&id, "cancelled", None);
         assert_ne!(lab.daemon(), doomed);
-        until("no copy is left", || lab.queue("dev").is_empty());
+        until("no attempt is left", || lab.queue("dev").is_empty());
     }
 }
 
-/// Gives the ids of a job that has run on teach, whose controller forgot that and tried to launch it
-/// again. The daemon is stopped.
+/// Returns the ids of a job that has run on teach, whose controller forgot that and tried to launch
+/// it again. Leaves the daemon stopped.
 pub(super) fn ended_and_launched_again(lab: &Lab) -> (String, String) {
     let id = lab.submit("--hold -w teach1 job.sh");
     let native_id = lab.native_id(&id);
@@ -93,7 +93,7 @@ pub(super) fn ended_and_launched_again(lab: &Lab) -> (String, String) {
     lab.slurm("teach", &format!("scontrol release {native_id}"));
     lab.until_runs(1);
     lab.signal_controller("teach", Signal::SIGKILL);
-    lab.go();
+    lab.let_jobs_end();
     until("the script has ended", || lab.sh(&format!("ls oq/spool/{id}-*/receipt.1")).code == 0);
 
     lab.crash_controller("teach");
@@ -107,13 +107,13 @@ pub(super) fn ended_and_launched_again(lab: &Lab) -> (String, String) {
 #[ignore = "needs the lab"]
 fn job_that_was_dropped_since_its_last_listing_gets_no_signal_and_no_shell() {
     let lab = Lab::sharing(&["dev"]);
-    lab.front("dev", "squeue", r#"[[ $* == *' -j '* ]] && set -- -j 60000000; squeue "$@""#);
+    lab.wrap_command("dev", "squeue", r#"[[ $* == *' -j '* ]] && set -- -j 60000000; squeue "$@""#);
     let id = lab.submit("job.sh");
     lab.until_job(&id, "placed", |job| job["state"] == "running" && !job["nodes"].is_null());
     lab.ok("onequeue shims install shims");
     assert_has(&lab.sh(&format!("shims/scancel -fs TERM {id}")).stderr, &["it has left the queue"]);
     assert_has(&Tab::of(&lab).terminal(&format!("job={id}")).end(), &["It has left the queue"]);
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&id, "completed", Some(0));
 }
 
@@ -125,7 +125,7 @@ mod exclusive {
     fn submit_that_times_out_on_a_frozen_controller_and_lands_runs_once() {
         let lab = Lab::owning(&["teach"]);
         let wait = "until [[ -e frozen ]]; do sleep 0.1; done";
-        lab.front(
+        lab.wrap_command(
             "teach",
             "sbatch",
             &format!(r#"touch sending; {wait}; sbatch "$@"; s=$?; touch sent; exit $s"#),
@@ -142,7 +142,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn job_that_a_crashed_controller_forgot_runs_and_the_stranger_with_its_id_is_left_alone() {
+    fn job_that_a_crashed_controller_forgot_runs_and_the_other_job_with_its_id_is_left_alone() {
         let lab = Lab::owning(&["teach"]);
         lab.checkpoint("teach");
         lab.slurm_as("root", "teach", "scontrol update partition=defq state=down");
@@ -153,7 +153,7 @@ mod exclusive {
         assert_eq!(lab.sbatch("teach", "--hold -J stranger --wrap true"), native_id);
 
         assert_ne!(lab.until_state(&id, "running")["native_id"], *native_id);
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&id, "completed", Some(0));
         assert_eq!(lab.runs(), 1);
         assert_eq!(lab.until_state(&format!("teach:{native_id}"), "held")["name"], "stranger");
@@ -164,7 +164,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn controller_that_launches_a_job_again_does_not_run_its_script_again() {
         let lab = Lab::owning(&["teach"]);
-        lab.go();
+        lab.let_jobs_end();
         let id = lab.submit("--hold job.sh");
         let native_id = lab.native_id(&id);
         lab.ok("onequeue stop");
@@ -208,7 +208,7 @@ mod exclusive {
         lab.slurm("teach", &format!("scontrol release {native_id}"));
         lab.until_runs(1);
         lab.checkpoint("teach");
-        lab.go();
+        lab.let_jobs_end();
         lab.until_native("teach", &native_id, "COMPLETED");
 
         lab.crash_controller("teach");
@@ -229,7 +229,7 @@ mod exclusive {
         let native_id = lab.native_id(&id);
         lab.until_runs(1);
         lab.checkpoint("teach");
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&id, "failed", Some(3));
         lab.ok("onequeue stop");
 
@@ -253,7 +253,7 @@ mod exclusive {
         rows=$(squeue "$@") || exit
         [ -e late ] && mkdir listed && while [ -e late ]; do sleep 0.1; done
         printf '%s\n' "$rows""#;
-        lab.front("dev", "squeue", slow);
+        lab.wrap_command("dev", "squeue", slow);
         lab.checkpoint("dev");
         let id = lab.submit("--hold job.sh");
         let native_id = lab.native_id(&id);

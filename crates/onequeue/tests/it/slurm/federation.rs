@@ -43,7 +43,7 @@ fn job_outlasts_outage_of_beta(begin: impl Fn(&Lab), end: impl Fn(&Lab)) {
     assert_eq!(lab.ok("onequeue run -M dev -- echo unharmed"), "unharmed");
 
     // The script ends unseen, and the daemon starts afresh in the midst of the outage.
-    lab.go();
+    lab.let_jobs_end();
     until("the script has ended", || lab.sh(&format!("ls oq/spool/{id}-*/receipt.1")).code == 0);
     lab.kill_daemon();
     let job = lab.show(&id);
@@ -79,7 +79,7 @@ mod exclusive {
         assert_eq!(lab.show(&format!("alpha:{native_id}"))["id"].to_string(), id);
         assert_has(&lab.ok("onequeue clusters"), &["its sibling beta is followed through it (up)"]);
 
-        lab.go();
+        lab.let_jobs_end();
         assert_eq!(lab.ends(&id, "failed", Some(7))["cluster"], "beta");
         let listed = lab.jobs("--all");
         assert_eq!(listed.iter().filter(|job| job["native_id"] == *native_id).count(), 1);
@@ -106,7 +106,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn cancel_leaves_no_copy_on_any_member() {
+    fn cancel_leaves_no_attempt_on_any_member() {
         let lab = Lab::owning(&["alpha"]);
         let running = job_on_beta(&lab);
         let waiting = lab.submit("-N2 --exclusive job.sh");
@@ -122,7 +122,7 @@ mod exclusive {
         lab.ok(&format!("onequeue cancel {running}"));
         lab.ends(&running, "cancelled", Some(143));
         for member in MEMBERS {
-            until("no copy is left", || {
+            until("no attempt is left", || {
                 lab.queue(member).iter().all(|id| !native_ids.contains(id))
             });
         }
@@ -140,7 +140,7 @@ mod exclusive {
         lab.until_runs(3);
         lab.ok("onequeue cancel -M beta");
         lab.ends(&ids[1], "cancelled", Some(143));
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&ids[0], "completed", Some(0));
         lab.ends(&ids[2], "completed", Some(0));
     }
@@ -149,7 +149,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn job_stuck_on_a_sibling_is_one_unfinished_job_with_its_reason() {
         let lab = Lab::owning(&["alpha"]);
-        lab.front(
+        lab.wrap_command(
             "alpha",
             "squeue",
             r#"squeue "$@" | sed -E 's/RUNNING(@f\w{12})None/PENDING\1FedJobLock/'"#,
@@ -182,7 +182,7 @@ mod exclusive {
         names
             .iter()
             .for_each(|name| assert_eq!(lab.until_state(name, "running")["cluster"], "beta"));
-        lab.go();
+        lab.let_jobs_end();
         for (name, native_id) in names.iter().zip(native_ids) {
             assert_eq!(lab.ends(name, "failed", Some(3))["native_id"], native_id);
         }

@@ -21,11 +21,10 @@ fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
     lab.settings("adopt: all");
     let mut names = Vec::new();
     for text in &texts {
-        let words = format!("--hold -J $'{text}' --comment=$'{text}' --wrap true");
-        // The output file of another user's job even bears this job's token.
-        let theirs =
-            lab.slurm_as("labuser2", "dev", &format!("sbatch --parsable -o {log} {words}"));
-        names.extend([format!("dev:{theirs}"), lab.submit(&words)]);
+        let args = format!("--hold -J $'{text}' --comment=$'{text}' --wrap true");
+        // The output file of another user's job even has this job's submission id in its name.
+        let theirs = lab.slurm_as("labuser2", "dev", &format!("sbatch --parsable -o {log} {args}"));
+        names.extend([format!("dev:{theirs}"), lab.submit(&args)]);
     }
     for (name, text) in names.iter().zip(texts.iter().flat_map(|text| [text, text])) {
         let job = lab.until_state(name, "held");
@@ -41,7 +40,7 @@ fn hostile_names_and_comments_change_no_answer_and_reach_no_terminal() {
 
     let job = lab.show(&id);
     assert_eq!((&job["stale"], &job["native_id"]), (&false.into(), &native_id.as_str().into()));
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&id, "completed", Some(0));
 }
 
@@ -82,12 +81,12 @@ fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
     for program in ["sbatch", "squeue", "scontrol", "scancel", "sinfo", "sacct"] {
         let script =
             format!(r#"{banner}; echo "+ $*"; {program} "$@" || exit; echo 'used 42 hours'"#);
-        lab.front("teach", program, &script);
+        lab.wrap_command("teach", program, &script);
     }
     let job = lab.json("onequeue submit --json --hold job.sh");
     let id = job["id"].to_string();
     assert_eq!(lab.queue("teach"), [lab.native_id(&id)]);
-    lab.go();
+    lab.let_jobs_end();
     lab.ok(&format!("onequeue release {id}"));
     lab.ends(&id, "completed", Some(0));
     lab.sh("onequeue submit -L nosuch job.sh").refused(&["Invalid license"]);
@@ -99,7 +98,7 @@ fn banners_and_noise_of_a_sites_wrappers_are_ordinary() {
 #[ignore = "needs the lab"]
 fn refusal_by_a_sites_wrapper_is_final_and_quoted() {
     let lab = Lab::sharing(&["teach"]);
-    lab.front(
+    lab.wrap_command(
         "teach",
         "sbatch",
         "echo >>tries; echo 'Your allocation is used up. Try again in May.' >&2; exit 1",
@@ -115,7 +114,8 @@ fn job_whose_output_was_redirected_in_slurm_keeps_its_id_through_a_requeue() {
     let lab = Lab::sharing(&["teach"]);
     let id = lab.submit("--hold job.sh");
     let native_id = lab.native_id(&id);
-    // A command that needs a new listing, so that the daemon has seen the job with its token.
+    // A command that needs a new listing, so that the daemon has seen the job with its submission
+    // id.
     lab.ok("onequeue cancel --dry-run -M teach --name none || true");
     lab.slurm("teach", &format!("scontrol update job={native_id} StdOut=$PWD/elsewhere"));
     lab.ok(&format!("onequeue release {id}"));

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod arrays;
+mod cancel_on_one_member;
 mod commands;
 mod doctor;
 mod drop_in;
@@ -19,7 +20,6 @@ mod refusals;
 mod restarts;
 mod restore;
 mod routes;
-mod scoped_cancel;
 pub mod site;
 mod spool_faults;
 pub mod ssh;

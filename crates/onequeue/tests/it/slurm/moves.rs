@@ -1,4 +1,4 @@
-//! Waiting jobs that leave a cluster which is silent or failing.
+//! Waiting jobs that leave a cluster which is unreachable or failing.
 
 use crate::support::lab::Lab;
 use crate::support::{assert_has, until};
@@ -8,7 +8,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn job_moved_off_a_stopped_cluster_runs_once_though_its_old_copy_starts_later() {
+    fn job_moved_off_a_stopped_cluster_runs_once_though_its_old_attempt_starts_later() {
         let lab = Lab::owning(&["dev", "teach"]);
         let running =
             lab.submit("-M teach -N2 --exclusive --wrap 'until [ -e free ]; do sleep 0.2; done'");
@@ -26,7 +26,7 @@ mod exclusive {
             "dev"
         );
 
-        // With no daemon to cancel the old copy, only the gate stands in its way.
+        // With no daemon to cancel the old attempt, only the gate stops it.
         lab.ok("onequeue stop && touch free");
         lab.control("start", "teach");
         lab.until_native("teach", &old_attempt, "FAILED");
@@ -37,13 +37,13 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn waiting_job_leaves_a_silent_cluster_by_itself_and_a_running_one_stays() {
+    fn waiting_job_leaves_an_unreachable_cluster_by_itself_and_a_running_one_stays() {
         let lab = Lab::owning(&["dev", "teach"]);
         lab.settings("move_after_seconds: 1");
         lab.fill("dev");
-        let words = "-M dev,teach --route first-fit -N2 --exclusive job.sh";
-        let running = lab.submit(words);
-        let waiting = lab.submit(words);
+        let args = "-M dev,teach --route first-fit -N2 --exclusive job.sh";
+        let running = lab.submit(args);
+        let waiting = lab.submit(args);
         let pinned = lab.submit("-M teach job.sh");
         lab.runs_on(&running, "teach");
         let old_attempt = lab.queued_on(&waiting, "teach");
@@ -61,11 +61,11 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn cluster_that_fails_jobs_at_their_start_is_set_aside_and_they_run_elsewhere() {
+    fn cluster_that_fails_jobs_at_their_start_is_quarantined_and_they_run_elsewhere() {
         let lab = Lab::owning(&["dev", "teach"]);
         // As if its nodes did not mount the spool.
-        lab.front("dev", "sbatch", r#"exec sbatch "${@/#--output=/--output=/unmounted}""#);
-        lab.go();
+        lab.wrap_command("dev", "sbatch", r#"exec sbatch "${@/#--output=/--output=/unmounted}""#);
+        lab.let_jobs_end();
         for _ in 0..3 {
             let id = lab.submit("-M dev,teach --route first-fit job.sh");
             assert_eq!(lab.ends(&id, "completed", Some(0))["cluster"], "teach");

@@ -5,9 +5,10 @@ use serde_json::json;
 use crate::support::lab::Lab;
 use crate::support::until;
 
-/// Waits until Slurm has all of the array's tasks, and gives the native id of the first one's array.
-fn queued_array(lab: &Lab, cluster: &str, words: &str, tasks: usize) -> (String, String) {
-    let id = lab.submit(&format!("--begin=now+1hour --array=1-{tasks} {words} job.sh"));
+/// Waits until Slurm has all of the array's tasks, and returns the array's id and the native id of
+/// its first task's array.
+fn queued_array(lab: &Lab, cluster: &str, args: &str, tasks: usize) -> (String, String) {
+    let id = lab.submit(&format!("--begin=now+1hour --array=1-{tasks} {args} job.sh"));
     let is_queued = |job: &&serde_json::Value| {
         job["native_id"].is_string() && job["array_id"].as_u64() == id.parse().ok()
     };
@@ -22,9 +23,9 @@ fn job_or_task_that_was_cancelled_unseen_is_not_sent_again_for_want_of_an_accoun
     let lab = Lab::sharing(&["teach"]);
     lab.settings("lost_after_seconds: 2");
     // As after MinJobAge, where accounting stores no jobs or hides them.
-    lab.front("teach", "scontrol", r#"scontrol "$@" | sed /MinJobAge/d"#);
-    lab.front("teach", "squeue", r#"squeue "${@/#all/PD,R,CG}""#);
-    lab.front("teach", "sacct", r#"sacct "$@" | head -n 1"#);
+    lab.wrap_command("teach", "scontrol", r#"scontrol "$@" | sed /MinJobAge/d"#);
+    lab.wrap_command("teach", "squeue", r#"squeue "${@/#all/PD,R,CG}""#);
+    lab.wrap_command("teach", "sacct", r#"sacct "$@" | head -n 1"#);
     let (array, native_array) = queued_array(&lab, "teach", "", 3);
     let single = lab.submit("--begin=now+1hour job.sh");
     let native_id = lab.queued_on(&single, "teach");
@@ -73,7 +74,7 @@ mod exclusive {
         lab.ok("onequeue stop");
         lab.crash_controller("dev");
         assert_eq!(lab.sbatch("dev", "--hold --array=2-9 --wrap true") + "_1", first);
-        lab.go();
+        lab.let_jobs_end();
         assert_eq!(lab.until_state(&id, "completed")["tasks"], json!({"completed": 3}));
         assert_eq!(lab.runs(), 3);
     }
@@ -86,7 +87,7 @@ mod exclusive {
         lab.checkpoint("dev");
         lab.until_job(&format!("{id}_1"), "followed", |job| job["stale"] == false);
         // Once it has cleaned up after the tasks, the daemon hears nothing more until after the crash.
-        lab.front(
+        lab.wrap_command(
             "dev",
             "squeue",
             r#"[[ -e crashed || $(ls oq/spool | wc -l) != 1 ]] && squeue "$@""#,

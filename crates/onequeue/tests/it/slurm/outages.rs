@@ -10,7 +10,7 @@ use crate::support::{assert_has, until};
 fn no_failure_of_squeue_is_taken_for_an_outcome() {
     let lab = Lab::sharing(&["teach"]);
     lab.write("fault", "");
-    lab.front("teach", "squeue", r#"echo >>polls; . ./fault; exec squeue "$@""#);
+    lab.wrap_command("teach", "squeue", r#"echo >>polls; . ./fault; exec squeue "$@""#);
     let id = lab.submit("job.sh");
     lab.until_state(&id, "running");
     for fault in [
@@ -28,7 +28,7 @@ fn no_failure_of_squeue_is_taken_for_an_outcome() {
         lab.write("fault", "");
         lab.until_job(&id, "fresh", |job| job["stale"] == false);
     }
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&id, "completed", Some(0));
 }
 
@@ -37,7 +37,7 @@ fn no_failure_of_squeue_is_taken_for_an_outcome() {
 fn command_that_hangs_is_ended_at_its_deadline_and_delays_no_other_cluster() {
     let lab = Lab::sharing(&["dev", "teach"]);
     lab.settings("command_timeout_seconds: 8");
-    lab.front("dev", "squeue", "echo $$ >>hung; exec sleep 900");
+    lab.wrap_command("dev", "squeue", "echo $$ >>hung; exec sleep 900");
     assert_eq!(lab.ok("onequeue run -M teach -- echo fine"), "fine");
     until("dev is given up", || lab.ok("onequeue clusters").contains("gave no answer in 8 s"));
     until("the command is dead", || lab.sh("kill -0 $(head -n1 hung)").code != 0);
@@ -52,7 +52,7 @@ fn readers_are_answered_without_a_call_to_the_scheduler() {
     // Each poll is held in the first call for as long as the test lasts.
     lab.settings("command_timeout_seconds: 900");
     for program in ["squeue", "sinfo", "scontrol", "sacct"] {
-        lab.front("dev", program, "echo >>calls; exec sleep 900");
+        lab.wrap_command("dev", program, "echo >>calls; exec sleep 900");
     }
     lab.ok("onequeue jobs");
     until("the first poll has begun", || lab.read("calls").len() == 3);
@@ -76,7 +76,7 @@ mod exclusive {
         lab.control("stop", "teach");
         lab.control("stop", "slurmdbd");
         lab.kill_daemon();
-        lab.go();
+        lab.let_jobs_end();
         for (id, code, name) in &jobs[..4] {
             let job = lab.ends(id, if *code == 0 { "completed" } else { "failed" }, Some(*code));
             assert_eq!(job["cluster"], *name);
@@ -96,7 +96,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn silent_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
+    fn unreachable_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
         let lab = Lab::owning(&["teach"]);
         lab.settings("confirm_seconds: 3");
         let unwanted = lab.submit("--hold --wrap 'touch unwanted'");
@@ -112,7 +112,7 @@ mod exclusive {
         let id = submitted.ok();
 
         lab.signal_controller("teach", Signal::SIGCONT);
-        lab.go();
+        lab.let_jobs_end();
         lab.ends(&id, "completed", Some(0));
         lab.until_native("teach", &native_id, "CANCELLED");
         assert_eq!(lab.runs(), 1);

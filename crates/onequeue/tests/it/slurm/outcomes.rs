@@ -3,10 +3,10 @@
 use crate::support::assert_has;
 use crate::support::lab::{Lab, RESTART_SOON};
 
-/// Submits the same job through Onequeue and straight to Slurm. Gives their names and native ids.
-fn both(lab: &Lab, cluster: &str, words: &str) -> [(String, String); 2] {
-    let id = lab.submit(words);
-    let native_id = lab.sbatch(cluster, words);
+/// Submits the same job through Onequeue and straight to Slurm. Returns their names and native ids.
+fn both(lab: &Lab, cluster: &str, args: &str) -> [(String, String); 2] {
+    let id = lab.submit(args);
+    let native_id = lab.sbatch(cluster, args);
     [(id.clone(), lab.native_id(&id)), (format!("{cluster}:{native_id}"), native_id)]
 }
 
@@ -37,7 +37,7 @@ fn job_cancelled_behind_onequeues_back_is_cancelled_even_if_it_exits_0() {
         "#!/bin/bash\ntrap 'exit 0' TERM\necho >>runs\nwhile :; do sleep 0.2; done",
     );
     let [running, trapping, waiting] =
-        ["job.sh", "trap.sh", "--hold job.sh"].map(|words| both(&lab, "teach", words));
+        ["job.sh", "trap.sh", "--hold job.sh"].map(|args| both(&lab, "teach", args));
     lab.until_runs(4);
     for (_, native_id) in running.iter().chain(&trapping).chain(&waiting) {
         lab.slurm("teach", &format!("scancel {native_id}"));
@@ -68,7 +68,7 @@ fn job_past_its_time_limit_is_timeout() {
 #[ignore = "needs the lab"]
 fn job_that_cannot_start_fails_with_the_cause_and_never_runs_elsewhere() {
     let lab = Lab::sharing(&["teach"]);
-    lab.go();
+    lab.let_jobs_end();
     lab.sh("onequeue submit -D nowhere job.sh").refused(&["working directory", "nowhere"]);
     let [own, adopted] = both(&lab, "teach", "-o /nowhere/out job.sh");
     lab.ends(&adopted.0, "failed", None);
@@ -105,7 +105,7 @@ fn missing_output_directory_has_the_effect_that_it_has_on_that_slurm() {
 fn job_killed_for_memory_is_out_of_memory() {
     let lab = Lab::sharing(&["teach"]);
     let edit = r"s/FAILED(@f.{12})[^@]*/OUT_OF_MEMORY\1OutOfMemory/";
-    lab.front("teach", "squeue", &format!(r#"squeue "$@" | sed -E '{edit}'"#));
+    lab.wrap_command("teach", "squeue", &format!(r#"squeue "$@" | sed -E '{edit}'"#));
     for (name, _) in both(&lab, "teach", "--wrap 'kill -KILL $$'") {
         lab.ends(&name, "out_of_memory", Some(137));
     }
@@ -134,7 +134,7 @@ mod exclusive {
                 job["restarts"] == 1 && job["state"] == "pending"
             });
         }
-        lab.go();
+        lab.let_jobs_end();
         for (name, native_id) in &requeued {
             lab.slurm(
                 "teach",

@@ -7,7 +7,7 @@ use crate::support::{assert_has, until};
 fn note_listings(lab: &Lab, cluster: &str) {
     let script = r#"case " $* " in *" --me "*) echo own ;; *" -j "*) echo one ;; *) echo all ;; esac >>asked
         exec squeue "$@""#;
-    lab.front(cluster, "squeue", script);
+    lab.wrap_command(cluster, "squeue", script);
 }
 
 fn listings(lab: &Lab, kind: &str) -> usize {
@@ -20,16 +20,16 @@ fn until_polled_twice(lab: &Lab) {
 }
 
 /// A job of labuser2's, which is cancelled when this is dropped.
-struct Bobs<'a>(&'a Lab, &'static str, String);
+struct OtherUsersJob<'a>(&'a Lab, &'static str, String);
 
-impl<'a> Bobs<'a> {
-    fn submit(lab: &'a Lab, cluster: &'static str, words: &str) -> Self {
-        let line = format!("sbatch --parsable -D /tmp -o /dev/null {words}");
+impl<'a> OtherUsersJob<'a> {
+    fn submit(lab: &'a Lab, cluster: &'static str, args: &str) -> Self {
+        let line = format!("sbatch --parsable -D /tmp -o /dev/null {args}");
         Self(lab, cluster, lab.slurm_as("labuser2", cluster, &line))
     }
 }
 
-impl Drop for Bobs<'_> {
+impl Drop for OtherUsersJob<'_> {
     fn drop(&mut self) {
         self.0.slurm_as("root", self.1, &format!("scancel -Q {} || true", self.2));
     }
@@ -40,9 +40,9 @@ impl Drop for Bobs<'_> {
 fn other_users_jobs_are_shown_by_slurms_commands_but_neither_polled_for_nor_stored() {
     let lab = Lab::sharing(&["teach"]);
     note_listings(&lab, "teach");
-    let done = Bobs::submit(&lab, "teach", "-J bobs-done --wrap true");
-    let waits = Bobs::submit(&lab, "teach", "-J bobs-waits --begin=now+1day --wrap true");
-    let array = Bobs::submit(&lab, "teach", "-J bobs-array -H -a 1-3 --wrap true");
+    let done = OtherUsersJob::submit(&lab, "teach", "-J bobs-done --wrap true");
+    let waits = OtherUsersJob::submit(&lab, "teach", "-J bobs-waits --begin=now+1day --wrap true");
+    let array = OtherUsersJob::submit(&lab, "teach", "-J bobs-array -H -a 1-3 --wrap true");
     let own = lab.sbatch("teach", "-H job.sh");
     lab.until_state(&format!("teach:{own}"), "held");
     lab.ok("onequeue shims install shims && onequeue submit -H job.sh");
@@ -86,7 +86,7 @@ fn other_users_jobs_are_shown_by_slurms_commands_but_neither_polled_for_nor_stor
 fn other_users_job_is_followed_while_it_is_a_parent_or_was_adopted_before() {
     let lab = Lab::sharing(&["dev"]);
     note_listings(&lab, "dev");
-    let parent = Bobs::submit(&lab, "dev", "-H --wrap true");
+    let parent = OtherUsersJob::submit(&lab, "dev", "-H --wrap true");
     let child = lab.submit(&format!("-d afterok:{} --wrap true", parent.2));
     let name = format!("dev:{}", parent.2);
     until("it is polled for", || listings(&lab, "all") >= 3);
@@ -111,9 +111,10 @@ mod exclusive {
         ["dev", "teach"].into_iter().for_each(|cluster| drop(lab.fill(cluster)));
         lab.ok("onequeue clusters");
         for (busy, other) in [("dev", "teach"), ("teach", "dev")] {
-            let _queue = Bobs::submit(&lab, busy, "-N2 --exclusive -t 30 -a 1-20 --wrap true");
+            let _queue =
+                OtherUsersJob::submit(&lab, busy, "-N2 --exclusive -t 30 -a 1-20 --wrap true");
             let mut chosen = String::new();
-            // A load is good for a choice for about a second.
+            // Routing may use a cached load that is about a second old.
             until(format_args!("a job goes to {other}"), || {
                 let id = lab.submit(&format!("-M {busy},{other} -t 5 job.sh"));
                 chosen = lab.show(&id)["cluster"].to_string();

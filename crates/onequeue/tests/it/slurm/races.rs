@@ -1,4 +1,4 @@
-//! Jobs with a copy on each of several clusters.
+//! Jobs with an attempt on each of several clusters.
 
 use nix::sys::signal::Signal;
 
@@ -54,9 +54,11 @@ mod exclusive {
             let errors = lab.read(&format!("err.{n}"));
             assert!(errors.lines().all(|line| line.starts_with("slurmstepd")), "{n}: {errors}");
         }
-        until("no copy is left", || lab.queue("dev").is_empty() && lab.queue("teach").is_empty());
-        let copies = |job: &serde_json::Value| job["copies"].as_array().unwrap().len();
-        assert!(lab.jobs("--all").iter().any(|job| copies(job) > 1));
+        until("no attempt is left", || {
+            lab.queue("dev").is_empty() && lab.queue("teach").is_empty()
+        });
+        let attempts = |job: &serde_json::Value| job["copies"].as_array().unwrap().len();
+        assert!(lab.jobs("--all").iter().any(|job| attempts(job) > 1));
     }
 
     #[test]
@@ -71,7 +73,7 @@ mod exclusive {
         let loser = lab.queued_on(&ids[0], "dev");
         let winner = lab.queued_on(&ids[0], "teach");
         ids.iter().for_each(|id| drop(lab.native_id(id)));
-        until("two race, and two have one copy", || {
+        until("two race, and two have one attempt", || {
             lab.queue("dev").len() + lab.queue("teach").len() == 2 + 6
         });
         let native = |cluster, id| lab.slurm(cluster, &format!("scontrol show job {id}"));
@@ -82,7 +84,7 @@ mod exclusive {
         lab.until_runs(4);
         assert_has(&native("teach", &winner), &["MailType=END"]);
         until("the losers are withdrawn", || lab.queue("dev").len() == 1);
-        let job = lab.until_job(&ids[0], "rid of a copy", |job| {
+        let job = lab.until_job(&ids[0], "rid of an attempt", |job| {
             job["copies"].to_string().contains("withdrawn")
         });
         assert_has(&job["copies"].to_string(), &[&loser]);
@@ -98,12 +100,12 @@ mod exclusive {
         until("it races", || queued() == 2);
         lab.ok(&format!("onequeue hold {id}"));
         lab.until_state(&id, "held");
-        until("one copy is left", || queued() == 1);
+        until("one attempt is left", || queued() == 1);
         lab.ok(&format!("onequeue release {id}"));
         until("it races again", || queued() == 2);
         lab.ok(&format!("onequeue cancel {id}"));
         lab.ends(&id, "cancelled", None);
-        until("no copy is left", || queued() == 0);
+        until("no attempt is left", || queued() == 0);
         assert_eq!(lab.runs(), 0);
     }
 }

@@ -12,7 +12,7 @@ fn fail_after_queueing(lab: &Lab, clusters: &[&str], queue: &str, message: &str)
     let fail = format!("echo 'sbatch: error: Batch job submission failed: {message}' >&2; exit 1");
     let script =
         format!(r#"[[ -e first ]] && exec sbatch "$@"; echo $SLURM_CONF >first; {queue}; {fail}"#);
-    clusters.iter().for_each(|cluster| lab.front(cluster, "sbatch", &script));
+    clusters.iter().for_each(|cluster| lab.wrap_command(cluster, "sbatch", &script));
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn job_that_has_started_is_kept_whatever_sbatch_says_and_goes_to_no_other_cluste
         let lab = Lab::sharing(&["dev", "teach"]);
         fail_after_queueing(&lab, &["dev", "teach"], STARTED, message);
         let id = lab.submit("-M dev,teach job.sh");
-        lab.go();
+        lab.let_jobs_end();
         let job = lab.ends(&id, "completed", Some(0));
         assert_eq!(job["native_id"], lab.read("landed").trim(), "{job:#}");
         assert_eq!((job["copies"].as_array().unwrap().len(), lab.runs()), (1, 1));
@@ -53,8 +53,8 @@ fn job_that_one_cluster_queued_and_rejected_runs_once_on_another() {
     let (first, second) =
         if lab.read("first").contains("/dev/") { ("dev", "teach") } else { ("teach", "dev") };
     assert_eq!(job["cluster"], second);
-    until("the first copy is removed", || lab.queue(first).is_empty());
-    lab.go();
+    until("the first attempt is removed", || lab.queue(first).is_empty());
+    lab.let_jobs_end();
     lab.ends(&id, "completed", Some(0));
     assert_eq!(lab.runs(), 1);
 }

@@ -43,7 +43,7 @@ mod exclusive {
         ["stop", "start"].iter().for_each(|verb| lab.control(verb, "pair"));
         lab.slurm_as("root", "pair", &format!("cp -a {state} saved"));
         let primarys = boot();
-        lab.go();
+        lab.let_jobs_end();
         for (native_id, _, state, _) in &jobs {
             lab.until_native("pair", native_id, &state.to_uppercase());
         }
@@ -111,12 +111,12 @@ mod exclusive {
             "trap \"\" TERM; scontrol requeue $SLURM_JOB_ID; exit 0",
             "exit 42",
         ];
-        // Neither of these may keep the wrapper from asking Slurm how the job stands.
+        // Neither of these may keep the wrapper from asking Slurm for the job's state.
         lab.write("own/squeue", "#!/bin/sh\nexec /usr/bin/squeue --me");
-        let hindrances = "--export=ALL,POSIXLY_CORRECT=1,PATH=$PWD/own:$PATH";
+        let odd_environment = "--export=ALL,POSIXLY_CORRECT=1,PATH=$PWD/own:$PATH";
         let submit = |first: &str| {
             lab.submit(&format!(
-            "{hindrances} --wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
+            "{odd_environment} --wrap 'echo >>runs; [ -n \"$SLURM_RESTART_COUNT\" ] || {{ {first}; }}'"
         ))
         };
         let runs_again = |id: &str| {
@@ -147,7 +147,7 @@ mod exclusive {
         lab.until_runs(1);
         lab.checkpoint("dev");
         lab.until_job(&id, "followed", |job| job["state"] == "running" && job["stale"] == false);
-        lab.go();
+        lab.let_jobs_end();
         lab.until_native("dev", &native_id, "COMPLETED");
         // The daemon sees neither the crash nor a gap in its listings.
         let daemon = lab.daemon().unwrap();
@@ -173,7 +173,8 @@ mod exclusive {
         lab.slurm("dev", &format!("scancel {native_id}"));
         lab.until_native("dev", &native_id, "CANCELLED");
         lab.crash_controller("dev");
-        // This spares the wait until Slurm misses the job on its node, and requeues it for that.
+        // This avoids waiting until Slurm notices that the job is missing from its node and
+        // requeues it.
         lab.slurm("dev", &format!("scontrol requeue {native_id}"));
         lab.until_native("dev", &native_id, "PENDING");
         assert_has(
@@ -232,7 +233,7 @@ mod exclusive {
         lab.until_runs(1);
         lab.ok("onequeue stop");
         lab.checkpoint("beta");
-        lab.go();
+        lab.let_jobs_end();
         lab.until_native("beta", &native_id, "COMPLETED");
         lab.crash_controller("beta");
         // The origin knows that the job is over, and has beta end it.

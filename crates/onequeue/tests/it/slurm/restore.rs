@@ -8,8 +8,8 @@ use crate::support::{assert_has, until};
 fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved() {
     let lab = Lab::sharing(&["dev", "teach"]);
     let [ended, moved, stayed] =
-        ["-H --wrap 'exit 3'", "-H job.sh", "-H --wrap true"].map(|words| {
-            let id = lab.submit(&format!("-M dev {words}"));
+        ["-H --wrap 'exit 3'", "-H job.sh", "-H --wrap true"].map(|args| {
+            let id = lab.submit(&format!("-M dev {args}"));
             lab.native_id(&id);
             id
         });
@@ -29,7 +29,7 @@ fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved
     assert_has(&lab.why(&stayed), &["is held on dev"]);
     lab.ok(&format!("onequeue release {stayed}"));
     lab.ends(&stayed, "completed", Some(0));
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&there, "completed", Some(0));
     assert_eq!((lab.runs(), &lab.show(&moved)["state"]), (1, &"held".into()));
 }
@@ -37,14 +37,14 @@ fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved
 #[test]
 #[ignore = "needs the lab"]
 fn job_that_was_requeued_and_cleaned_up_after_the_backup_is_not_taken_for_cancelled() {
-    // Not `dev`, which has no accounting and soon forgets the first copy.
+    // Not `dev`, which has no accounting and soon forgets the first attempt.
     let lab = Lab::sharing(&["teach"]);
     let id = lab.submit("job.sh");
     lab.until_state(&id, "running");
     lab.until_runs(1);
     lab.ok(&format!("onequeue backup saved && onequeue requeue {id}"));
     lab.until_runs(2);
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&id, "completed", Some(0));
     lab.ok(&format!("onequeue stop && rm -rf oq/spool/{id}* && onequeue restore saved"));
     lab.until_state(&id, "held");

@@ -10,21 +10,21 @@ const PROD: &str = "federations: {prod: {clusters: [alpha, beta, gamma]}}";
 #[ignore = "needs the lab"]
 fn one_script_runs_on_clusters_that_name_things_differently() {
     let lab = Lab::sharing(&["dev", "teach"]);
-    lab.own_keys(
+    lab.add_onequeue_keys(
         "dev",
         "partitions: {normal: batch}, accounts: {proj: ~}, options: [--nice=3, -t 7]",
     );
-    lab.own_keys(
+    lab.add_onequeue_keys(
         "teach",
         "partitions: {normal: defq}, accounts: {proj: research}, qos: {std: normal}",
     );
     lab.write("a.sh", "#!/bin/sh\n#SBATCH -p normal -A proj --nice=9 -H");
-    for (words, fields) in [
+    for (args, fields) in [
         ("dev", &["Partition=batch", "Account=(null)", "Nice=9", "TimeLimit=00:07:00"][..]),
         ("teach -q std", &["Partition=defq", "Account=research", "QOS=normal"]),
     ] {
-        let native_id = lab.native_id(&lab.submit(&format!("-M {words} a.sh")));
-        let cluster = words.split(' ').next().unwrap();
+        let native_id = lab.native_id(&lab.submit(&format!("-M {args} a.sh")));
+        let cluster = args.split(' ').next().unwrap();
         assert_has(&lab.slurm(cluster, &format!("scontrol show job {native_id}")), fields);
     }
 }
@@ -33,7 +33,7 @@ fn one_script_runs_on_clusters_that_name_things_differently() {
 #[ignore = "needs the lab"]
 fn job_on_other_storage_gets_a_directory_of_its_own_if_its_working_directory_is_not_there() {
     let lab = Lab::sharing(&["dev", "teach"]);
-    lab.own_keys("teach", "storage: far");
+    lab.add_onequeue_keys("teach", "storage: far");
     let id = lab.submit(&format!("-M teach -D /no/such -o {}/out --wrap pwd", lab.dir()));
     lab.ends(&id, "completed", Some(0));
     let home = lab.ok("echo ~labuser1");
@@ -55,7 +55,7 @@ mod exclusive {
         lab.settings(&format!("default: prod\n{PROD}"));
         let fillers = MEMBERS.map(|member| lab.fill(member));
         let ids = ["", "-M prod", "-M all", "-M all --route race", "-M all --route first-fit"]
-            .map(|words| lab.submit(&format!("{words} job.sh")));
+            .map(|args| lab.submit(&format!("{args} job.sh")));
         let from_alpha = lab.ok("ONEQUEUE_CLUSTER=alpha onequeue submit -M all job.sh");
         for id in ids.iter().chain([&from_alpha]) {
             lab.native_id(id);
@@ -64,14 +64,16 @@ mod exclusive {
         assert_has(&lab.why(&ids[2]), &["is waiting", "dev    is not in -M all"]);
 
         lab.slurm("beta", &format!("scancel {}", fillers[1]));
-        lab.go();
+        lab.let_jobs_end();
         lab.ok(&format!("onequeue wait {} {} {} {} {from_alpha}", ids[0], ids[1], ids[2], ids[3]));
         // First-fit had no room anywhere, so it went to the last, and stays.
         assert_eq!(lab.show(&ids[4])["cluster"], "gamma");
         for job in lab.jobs("--all").iter().filter(|job| job["adopted"] == false) {
-            let copies = job["copies"].as_array().unwrap();
+            let attempts = job["copies"].as_array().unwrap();
             assert!(
-                copies.iter().all(|copy| MEMBERS.iter().any(|member| copy["cluster"] == *member)),
+                attempts
+                    .iter()
+                    .all(|attempt| MEMBERS.iter().any(|member| attempt["cluster"] == *member)),
                 "{job:#}"
             );
             assert!(job["state"] == "pending" || job["cluster"] == "beta", "{job:#}");
@@ -132,7 +134,7 @@ mod exclusive {
         lab.runs_on(&id, "dev");
         lab.until_native("teach", &left_behind, "CANCELLED");
         assert_has(&lab.why(&id), &["It left teach: dev has room for it"]);
-        lab.go();
+        lab.let_jobs_end();
         assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 0);
         assert_eq!(lab.runs(), 1);
     }
@@ -150,14 +152,14 @@ mod exclusive {
         let after = lab.submit(&format!("-M dev -d afterany:{id} --wrap 'wc -l <runs >seen'"));
         lab.ends(&owner, "completed", Some(0));
         lab.until_job(&id, "requeued", |job| job["restarts"] == 1 && job["state"] == "pending");
-        lab.go();
+        lab.let_jobs_end();
         lab.slurm("teach", &format!("scontrol update job={native_id} {RESTART_SOON}"));
         assert_eq!(lab.ends(&id, "completed", Some(0))["restarts"], 1);
         assert_has(&lab.why(&id), &["requeued 1 time"]);
         lab.ends(&after, "completed", Some(0));
         assert_eq!(lab.read("seen"), "2\n");
-        let is_it =
+        let is_same_job =
             |job: &&serde_json::Value| job["cluster"] == "teach" && job["native_id"] == *native_id;
-        until("it is one job", || lab.jobs("--all").iter().filter(is_it).count() == 1);
+        until("it is one job", || lab.jobs("--all").iter().filter(is_same_job).count() == 1);
     }
 }

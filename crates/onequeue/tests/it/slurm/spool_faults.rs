@@ -39,7 +39,7 @@ fn job_that_ends_while_the_spool_is_full_has_its_receipt_and_its_child_runs() {
 #[ignore = "needs the lab"]
 fn job_that_loses_its_directory_while_it_runs_ends_by_slurms_record_and_is_not_run_again() {
     let lab = Lab::sharing(&["teach"]);
-    let ids = ["--hold job.sh 0", "--hold job.sh 117"].map(|words| lab.submit(words));
+    let ids = ["--hold job.sh 0", "--hold job.sh 117"].map(|args| lab.submit(args));
     let native_ids = ids.each_ref().map(|id| lab.native_id(id));
     // The daemon never sees their claims.
     lab.ok("onequeue stop");
@@ -57,7 +57,7 @@ fn job_that_loses_its_directory_while_it_runs_ends_by_slurms_record_and_is_not_r
 #[ignore = "needs the lab"]
 fn waiting_jobs_whose_files_were_deleted_or_purged_are_staged_again() {
     let lab = Lab::sharing(&["teach"]);
-    lab.go();
+    lab.let_jobs_end();
     let ids = ["rm -r $dir", "rm $dir/*", "rm $dir/script $dir/environment"].map(|purge| {
         let id = lab.submit("--hold job.sh");
         lab.native_id(&id);
@@ -87,7 +87,11 @@ fn waiting_job_outlasts_a_spool_that_cannot_be_written_for_a_while() {
 #[ignore = "needs the lab"]
 fn job_whose_nodes_never_see_the_spool_fails_after_three_launches_and_says_why() {
     let lab = Lab::sharing(&["teach"]);
-    lab.front("teach", "sbatch", r#"exec sbatch "${@/#--output=/--output=/proc/unmounted}""#);
+    lab.wrap_command(
+        "teach",
+        "sbatch",
+        r#"exec sbatch "${@/#--output=/--output=/proc/unmounted}""#,
+    );
     let job = lab.ends(&lab.submit("--no-wait job.sh"), "failed", None);
     assert_has(&job["reason"].to_string(), &["check that the nodes can read and write the spool"]);
     assert_eq!((job["copies"].as_array().unwrap().len(), lab.runs()), (3, 0));
@@ -116,7 +120,7 @@ fn daemon_behind_a_cache_of_missing_names_sees_a_claim_and_a_receipt_at_once() {
     lab.until_job(&id, "known to have started", |job| {
         job["history"].to_string().contains("started the script")
     });
-    lab.go();
+    lab.let_jobs_end();
     assert_has(
         &lab.ends(&id, "failed", Some(3))["reason"].to_string(),
         &["the script exited with code 3"],

@@ -5,7 +5,7 @@ use crate::support::until;
 
 const ENFORCE: &str = "AccountingStorageEnforce=limits";
 
-/// Has `teach` enforce its associations' limits, until this is dropped.
+/// Makes `teach` enforce its associations' limits, until this is dropped.
 struct Limits<'a>(&'a Lab);
 
 impl<'a> Limits<'a> {
@@ -26,7 +26,8 @@ impl<'a> Limits<'a> {
         self.0.slurm_as("root", "teach", &line);
     }
 
-    /// Returns once the controller has heard of the change, and lets a job in or not.
+    /// Changes the limits, and waits until the controller accepts or rejects a job as `has_room`
+    /// says.
     fn set(&self, settings: &str, has_room: bool) {
         self.change(settings);
         let test = format!("SLURM_CONF={} sbatch --test-only --wrap true", self.0.conf("teach"));
@@ -53,18 +54,18 @@ mod exclusive {
         limits.set("MaxSubmitJobs=0", false);
         lab.sh("onequeue submit job.sh").refused(&["AssocMaxSubmitJobLimit", "no job there"]);
         lab.sh("onequeue submit -a 1-20 job.sh").refused(&["AssocMaxSubmitJobLimit"]);
-        lab.front("teach", "sbatch", &format!(r#"echo >>{}/calls; sbatch "$@""#, lab.dir()));
+        lab.wrap_command("teach", "sbatch", &format!(r#"echo >>{}/calls; sbatch "$@""#, lab.dir()));
         lab.until_state(&lab.submit("--no-wait -a 1-200 job.sh"), "failed");
         assert!(lab.read("calls").len() < 40, "{} calls", lab.read("calls").len());
-        let ran = lab.sh("shims/sbatch job.sh");
-        assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:?}");
+        let result = lab.sh("shims/sbatch job.sh");
+        assert_eq!((result.code, result.stdout.as_str()), (1, ""), "{result:?}");
 
         limits.set("MaxSubmitJobs=1", true);
         let direct = lab.sbatch("teach", "-H job.sh");
         let id = lab.submit("job.sh");
         let reason = || lab.ok(&format!("shims/squeue -h -o '%t %r' -j {id}"));
         until("it waits for the limit", || reason() == "PD AssocMaxSubmitJobLimit");
-        lab.go();
+        lab.let_jobs_end();
         lab.slurm("teach", &format!("scancel {direct}"));
         lab.ends(&id, "completed", Some(0));
         lab.ends(&lab.submit("-a 1-2 job.sh"), "completed", Some(0));

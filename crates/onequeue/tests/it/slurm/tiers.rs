@@ -10,11 +10,11 @@ use crate::support::{assert_has, until};
 /// A partition, CPUs and nodes.
 type Shape = (&'static str, u32, u32);
 
-fn words((partition, cpus, nodes): &Shape) -> String {
+fn shape_args((partition, cpus, nodes): &Shape) -> String {
     format!("-p {partition} -n{cpus} -N{nodes}")
 }
 
-/// The jobs arrive a second apart, and run for an hour.
+/// Simulates jobs that arrive a second apart, and run for an hour.
 fn simulate(lab: &Lab, jobs: &[Shape]) -> Vec<Value> {
     let line = |(n, (partition, cpus, nodes)): (usize, &Shape)| {
         format!("{n},{n},{partition},{cpus},3600,{nodes}\n")
@@ -28,10 +28,10 @@ fn simulate(lab: &Lab, jobs: &[Shape]) -> Vec<Value> {
     report["jobs"].as_array().unwrap().clone()
 }
 
-/// The places of those that the last job displaces: on Slurm, and in the simulator.
+/// Returns the indices of the jobs that the last job preempts: on Slurm, and in the simulator.
 fn victims(lab: &Lab, jobs: &[Shape]) -> [Vec<usize>; 2] {
     let start = |job| {
-        let id = lab.sbatch("teach", &format!("{} --wrap 'sleep 900'", words(job)));
+        let id = lab.sbatch("teach", &format!("{} --wrap 'sleep 900'", shape_args(job)));
         lab.until_native("teach", &id, "RUNNING");
         id
     };
@@ -70,12 +70,12 @@ mod exclusive {
     fn jobs_start_in_the_order_that_priority_and_the_simulator_give() {
         let lab = Lab::owning(&["teach"]);
         // Slower than the default `confirm_seconds` allows for.
-        lab.front("teach", "sprio", r#"sleep 4; echo >>answered; exec sprio "$@""#);
+        lab.wrap_command("teach", "sprio", r#"sleep 4; echo >>answered; exec sprio "$@""#);
         let jobs =
             [("lab1", 8, 1), ("windfall", 16, 2), ("defq", 16, 2), ("lab1", 8, 1), ("defq", 16, 2)];
-        lab.runs_on(&lab.submit(&format!("{} job.sh", words(&jobs[0]))), "teach");
+        lab.runs_on(&lab.submit(&format!("{} job.sh", shape_args(&jobs[0]))), "teach");
         let submit = |at: usize| {
-            lab.submit(&format!("-J {at} {} --wrap 'echo {at} >>order'", words(&jobs[at])))
+            lab.submit(&format!("-J {at} {} --wrap 'echo {at} >>order'", shape_args(&jobs[at])))
         };
         let ids = [1, 2, 3, 4].map(submit);
         let listed = lab.json("onequeue priority --json");
@@ -89,7 +89,7 @@ mod exclusive {
         let ahead = format!("behind 3 jobs: job {} of partition lab1 (tier 300", ids[2]);
         until("why names the jobs ahead", || lab.why(&ids[0]).contains(&ahead));
 
-        lab.go();
+        lab.let_jobs_end();
         lab.ok(&format!("onequeue wait {}", ids.join(" ")));
         assert_eq!(lab.read("order"), "3\n2\n4\n1\n");
         let mut simulated = simulate(&lab, &jobs);
@@ -101,8 +101,8 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn why_names_the_job_and_tier_that_slurm_preempted_for() {
         let lab = Lab::owning(&["teach"]);
-        let run = |words: &str| {
-            let id = lab.submit(&format!("{words} job.sh"));
+        let run = |shape_args: &str| {
+            let id = lab.submit(&format!("{shape_args} job.sh"));
             lab.runs_on(&id, "teach");
             id
         };
@@ -136,15 +136,15 @@ mod exclusive {
     );
         teach.restart();
         lab.cluster("twin", &format!("adapter: local, conf: {}", lab.conf("teach")));
-        lab.own_keys("twin", "qos_priorities: {gold: 80, tin: 20}");
+        lab.add_onequeue_keys("twin", "qos_priorities: {gold: 80, tin: 20}");
         for cluster in ["teach", "twin"] {
             lab.runs_on(&lab.submit(&format!("-M {cluster} -p lab1 -c8 job.sh")), cluster);
-            for words in [
+            for shape_args in [
                 "-p windfall -N2 -n12 --qos gold",
                 "-p defq -N2 -n2 --qos tin",
                 "-p lab1 -c3 --qos tin",
             ] {
-                lab.submit(&format!("-M {cluster} {words} job.sh"));
+                lab.submit(&format!("-M {cluster} {shape_args} job.sh"));
             }
         }
         // Slurm works ages out when it starts, and then not for five minutes.

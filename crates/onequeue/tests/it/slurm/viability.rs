@@ -8,8 +8,8 @@ use crate::support::lab::{Lab, MEMBERS};
 fn job_for_a_gpu_or_a_feature_runs_on_the_member_that_has_it() {
     let lab = Lab::sharing(&MEMBERS);
     lab.settings("default: prod\nfederations: {prod: {clusters: [alpha, beta, gamma]}}");
-    for words in ["--gres=gpu:1", "--gpus=fake:3", "-C 'bigmem&gpu'", "-n2 --gpus-per-task=1"] {
-        let id = lab.submit(&format!("{words} --wrap true"));
+    for args in ["--gres=gpu:1", "--gpus=fake:3", "-C 'bigmem&gpu'", "-n2 --gpus-per-task=1"] {
+        let id = lab.submit(&format!("{args} --wrap true"));
         assert_eq!(lab.ends(&id, "completed", Some(0))["cluster"], "gamma");
         assert_has(&lab.why(&id), &["Ruled out:\n  alpha  has no ", "\n  beta   has no "]);
     }
@@ -49,7 +49,7 @@ mod exclusive {
             "update partition=batch maxtime=1-0 maxnodes=unlimited",
         );
         lab.ok("onequeue stop");
-        for (words, limit) in [
+        for (args, limit) in [
             ("-t 0", "time limit of 00:30:00"),
             ("-t 120", "time limit of 00:30:00"),
             ("-N 3", "limit of 1 node"),
@@ -57,7 +57,7 @@ mod exclusive {
             ("-n 17", "16 CPUs in all"),
             ("-p bacth", "did you mean batch?"),
         ] {
-            lab.sh(&format!("onequeue submit -M dev {words} job.sh")).refused(&[limit]);
+            lab.sh(&format!("onequeue submit -M dev {args} job.sh")).refused(&[limit]);
         }
         assert_eq!(lab.queue("dev").len(), 1);
         let doubtful =
@@ -93,7 +93,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn job_for_drained_nodes_or_a_closed_partition_is_accepted_and_runs_later() {
         let lab = Lab::owning(&["dev"]);
-        for (words, undo, cause) in [
+        for (args, undo, cause) in [
             (
                 "update nodename=dev[1-2] state=drain reason=test",
                 "update nodename=dev[1-2] state=resume",
@@ -105,7 +105,7 @@ mod exclusive {
                 "INACTIVE",
             ),
         ] {
-            let change = lab.change("dev", words, undo);
+            let change = lab.change("dev", args, undo);
             lab.ok("onequeue stop");
             let id = lab.submit("--wrap true");
             assert_has(&lab.why(&id), &["is waiting", cause]);
@@ -132,7 +132,7 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn cluster_that_queues_a_job_of_a_barred_qos_for_ever_is_left() {
+    fn cluster_that_queues_a_job_of_a_denied_qos_for_ever_is_left() {
         let lab = Lab::new(&["teach"], &["dev"]);
         let _closed = lab.change(
             "teach",

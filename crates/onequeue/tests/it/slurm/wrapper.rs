@@ -3,12 +3,12 @@
 use crate::support::lab::Lab;
 use crate::support::{assert_has, until};
 
-/// Runs a job through Onequeue and through sbatch. Gives their output, which must be the same.
+/// Runs a job through Onequeue and through sbatch. Returns their output, which must be the same.
 #[track_caller]
-fn same_output(lab: &Lab, before: &str, words: &str) -> String {
+fn same_output(lab: &Lab, before: &str, args: &str) -> String {
     lab.slurm(
         "teach",
-        &format!("{before}; onequeue submit -W -o ours {words} && sbatch -o slurms {words} >reply"),
+        &format!("{before}; onequeue submit -W -o ours {args} && sbatch -o slurms {args} >reply"),
     );
     let native_id = lab.read("reply").split_whitespace().last().unwrap().to_owned();
     lab.until_native("teach", &native_id, "COMPLETED");
@@ -61,8 +61,8 @@ fn export_chooses_the_variables_as_sbatch_does() {
 #[ignore = "needs the lab"]
 fn srun_starts_the_jobs_tasks_on_its_nodes() {
     let lab = Lab::sharing(&["teach"]);
-    let words = "-N2 -n2 --wrap 'srun printenv SLURMD_NODENAME MINE | sort'";
-    assert_eq!(same_output(&lab, "export MINE=x", words), "teach1\nteach2\nx\nx\n");
+    let args = "-N2 -n2 --wrap 'srun printenv SLURMD_NODENAME MINE | sort'";
+    assert_eq!(same_output(&lab, "export MINE=x", args), "teach1\nteach2\nx\nx\n");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Interactive apps for the tests, and a server that stands in for one and tells what it was sent.
+//! Interactive apps for the tests, and a mock app server that echoes each request.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -12,11 +12,11 @@ use tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::{Home, until};
 
-/// It ends when the file `go` comes, with the status that is in it.
+/// An app's script. It waits for the file `go`, and exits with the status in that file.
 const SCRIPT: &str = "#!/bin/bash\necho running-now\n\
     until [[ -e DIR/go || ! -d DIR ]]; do sleep 0.2; done\nexit \"$(cat DIR/go)\"\n";
 
-/// Versions, limits and help that follow the clusters `old` and `new`.
+/// A form whose versions, limits and help text differ between the clusters `old` and `new`.
 pub const FORM_BY_CLUSTER: &str = "
 cluster: [old, new]
 form: [cluster, version, cores, gpus, note]
@@ -40,9 +40,9 @@ pub fn unlimited() -> Option<WebSocketConfig> {
     Some(WebSocketConfig::default().max_frame_size(None).max_message_size(None))
 }
 
-/// Answers with the head that it got, and then with each piece of the body as that comes. The
-/// request's `X-Reply` headers become the answer's. A WebSocket is echoed. `X-Hang-Up` closes a
-/// connection that was used before.
+/// Echoes the request's head, and then streams its body back. The request's `X-Reply` headers
+/// become response headers. A WebSocket is echoed. `X-Hang-Up` closes a connection that was used
+/// before.
 fn serve(stream: &TcpStream) -> io::Result<()> {
     let mut from = BufReader::new(stream);
     let mut to = stream;
@@ -79,21 +79,23 @@ fn serve(stream: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-/// It stops listening when it is dropped.
+/// A mock app server, which stops listening when it is dropped.
 pub struct Backend {
     pub port: u16,
-    is_over: Arc<AtomicBool>,
+    is_stopped: Arc<AtomicBool>,
 }
 
 impl Backend {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let is_over = Arc::<AtomicBool>::default();
-        let backend =
-            Self { port: listener.local_addr().unwrap().port(), is_over: Arc::clone(&is_over) };
+        let is_stopped = Arc::<AtomicBool>::default();
+        let backend = Self {
+            port: listener.local_addr().unwrap().port(),
+            is_stopped: Arc::clone(&is_stopped),
+        };
         std::thread::spawn(move || {
             for stream in
-                listener.incoming().flatten().take_while(|_| !is_over.load(Ordering::SeqCst))
+                listener.incoming().flatten().take_while(|_| !is_stopped.load(Ordering::SeqCst))
             {
                 std::thread::spawn(move || serve(&stream));
             }
@@ -104,13 +106,14 @@ impl Backend {
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        self.is_over.store(true, Ordering::SeqCst);
+        self.is_stopped.store(true, Ordering::SeqCst);
         until("the backend has closed", || TcpStream::connect(("127.0.0.1", self.port)).is_err());
     }
 }
 
 impl Home {
-    /// `DIR` in a file is this directory. The app has a script, unless one is given.
+    /// Writes an app's files, replacing `DIR` with the test's directory. Adds a default script if
+    /// `files` has none.
     pub fn app(&self, name: &str, files: &[(&str, &str)]) {
         let has_script = files.iter().any(|(file, _)| file.starts_with("template/script.sh"));
         for (file, text) in
@@ -120,7 +123,7 @@ impl Home {
         }
     }
 
-    /// An app named `echo`, which says that it listens where the backend does.
+    /// Writes an app named `echo`, which reports the backend's port as its own.
     pub fn echo_app(&self, form: &str, backend: &Backend) {
         self.app(
             "echo",
@@ -128,10 +131,10 @@ impl Home {
         );
     }
 
-    /// Waits until the app is ready. Gives its job's id, and its address less the portal's.
+    /// Launches an app and waits until it is ready. Returns its job's id and the path of its URL.
     #[track_caller]
-    pub fn launch(&self, words: &str) -> (String, String) {
-        let launch = self.json(&format!("onequeue apps launch --json --wait {words}"));
+    pub fn launch(&self, args: &str) -> (String, String) {
+        let launch = self.json(&format!("onequeue apps launch --json --wait {args}"));
         let path = launch["url"].as_str().unwrap().splitn(4, '/').nth(3).unwrap();
         (launch["id"].to_string(), format!("/{path}"))
     }
@@ -147,7 +150,7 @@ impl Home {
         launch
     }
 
-    /// A file in the directory of a launch.
+    /// Returns the path of a file in a launch's directory.
     #[track_caller]
     pub fn launch_file(&self, id: &str, name: &str) -> String {
         format!("{}/{name}", self.show(id)["workdir"].as_str().unwrap())

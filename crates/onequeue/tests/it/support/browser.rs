@@ -23,7 +23,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 use url::Url;
 
-use super::{PATIENCE, until};
+use super::{TIMEOUT, until};
 
 pub const WIDE: (u32, u32) = (1280, 800);
 pub const NARROW: (u32, u32) = (390, 844);
@@ -75,7 +75,8 @@ impl Driver {
         let log = File::create(dir.path().join("log")).unwrap();
         let driver = which::which("chromedriver").expect("chromedriver is not on the PATH");
         let mut command = Command::new("setsid");
-        // Its stdin closes even if the tests are killed.
+        // The shell kills the process group when its stdin closes, which happens even if the tests
+        // are killed.
         command.args(["bash", "-c", r#""$0" --port=0 & read -r; kill -KILL 0"#]).arg(driver);
         command.env("HOME", dir.path()).env("TMPDIR", dir.path());
         command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
@@ -93,12 +94,12 @@ impl Driver {
 
     fn capabilities(&self) -> Value {
         let mut flags: Vec<&str> = FLAGS.split(' ').chain([LOOPBACK_ONLY]).collect();
-        // As root it does not start with its sandbox.
+        // Chromium does not start as root unless its sandbox is off.
         flags.extend(geteuid().is_root().then_some("--no-sandbox"));
         json!({
             "acceptInsecureCerts": true,
             "unhandledPromptBehavior": "ignore",
-            "timeouts": {"script": PATIENCE.as_millis(), "pageLoad": PATIENCE.as_millis()},
+            "timeouts": {"script": TIMEOUT.as_millis(), "pageLoad": TIMEOUT.as_millis()},
             "goog:loggingPrefs": {"browser": "SEVERE"},
             "goog:chromeOptions": {
                 "binary": which::which("chromium").expect("chromium is not on the PATH"),
@@ -115,7 +116,7 @@ impl Drop for Driver {
     }
 }
 
-/// A browser with a profile of its own, at first [`WIDE`] and light.
+/// A browser with its own profile. It starts [`WIDE`], with the light theme.
 pub struct Browser {
     client: Client,
     runtime: Runtime,
@@ -147,14 +148,14 @@ impl Browser {
         self.runtime.block_on(command).unwrap()
     }
 
-    /// Unlike [`until`], it tells what was seen last.
+    /// Retries until `attempt` succeeds. Unlike [`until`], it reports the last error on a timeout.
     #[track_caller]
     fn keep_trying<T>(&self, what: impl Display, attempt: impl Fn() -> Result<T, String>) -> T {
         let began = Instant::now();
         loop {
             match attempt() {
                 Ok(value) => return value,
-                Err(last) => assert!(began.elapsed() < PATIENCE, "timed out on {what}: {last}"),
+                Err(last) => assert!(began.elapsed() < TIMEOUT, "timed out on {what}: {last}"),
             }
             std::thread::sleep(Duration::from_millis(100));
         }
@@ -203,7 +204,7 @@ impl Browser {
         self.open(Url::parse(&self.url()).unwrap().join(path).unwrap().as_str());
     }
 
-    /// Replaces the text in the page's editor, by its keys.
+    /// Replaces the text in the page's editor, using the keyboard.
     #[track_caller]
     pub fn edit(&self, text: &str) {
         self.click(".ace_content");
@@ -220,7 +221,7 @@ impl Browser {
         self.with(css, async |element| element.click().await);
     }
 
-    /// Clicks the first link or button that has this text and no more.
+    /// Clicks the first link or button that has exactly this text.
     #[track_caller]
     pub fn press(&self, label: &str) {
         let path = format!("(//a | //button | //summary)[normalize-space() = \"{label}\"]");
@@ -228,14 +229,14 @@ impl Browser {
         self.keep_trying(label, || self.attempt(Locator::XPath(&path), click));
     }
 
-    /// Adds to what is there. `\n` is Enter, and a [`Key`] can be formatted into the text.
+    /// Appends text to a field. `\n` is Enter, and a [`Key`] can be formatted into the text.
     #[track_caller]
     pub fn type_in(&self, css: &str, text: &str) {
         let keys = text.replace('\n', &Key::Enter);
         self.with(css, async |element| element.send_keys(&keys).await);
     }
 
-    /// Replaces what is there.
+    /// Replaces a field's text.
     #[track_caller]
     pub fn fill(&self, css: &str, text: &str) {
         self.with(css, async |element| element.clear().await);
@@ -260,7 +261,7 @@ impl Browser {
         self.keep_trying(name, || fs::read(&file).map_err(|error| error.to_string()))
     }
 
-    /// Waits for a `confirm` or an `alert`, accepts it, and gives its text.
+    /// Waits for a `confirm` or an `alert`, accepts it, and returns its text.
     #[track_caller]
     pub fn accept_dialog(&self) -> String {
         let text = || self.runtime.block_on(self.client.get_alert_text());
@@ -269,7 +270,7 @@ impl Browser {
         text
     }
 
-    /// As it is rendered.
+    /// Returns the element's rendered text.
     #[track_caller]
     pub fn text(&self, css: &str) -> String {
         self.with(css, async |element| element.text().await)
@@ -280,7 +281,7 @@ impl Browser {
         self.with(css, async |element| element.prop("value").await).unwrap_or_default()
     }
 
-    /// Does not wait.
+    /// Counts the matching elements, without waiting for any.
     #[track_caller]
     pub fn count(&self, css: &str) -> usize {
         self.once(self.client.find_all(Locator::Css(css))).len()
@@ -291,7 +292,7 @@ impl Browser {
         self.with(css, async |_| Ok(()));
     }
 
-    /// Waits until the element's text has this part, and gives all of it.
+    /// Waits until the element's text contains `part`, and returns the whole text.
     #[track_caller]
     pub fn until_text(&self, css: &str, part: &str) -> String {
         self.keep_trying(format_args!("{part:?} in {css}"), || {
@@ -348,7 +349,8 @@ impl Browser {
         self.devtools("Emulation.setDeviceMetricsOverride", size);
     }
 
-    /// Also asks for no motion, so that nothing is measured in the middle of a transition.
+    /// Sets the colour scheme. Also turns animations off, so that nothing is measured in the middle
+    /// of a transition.
     pub fn dark(&self, dark: bool) {
         let features = json!([
             {"name": "prefers-color-scheme", "value": if dark { "dark" } else { "light" }},
@@ -371,8 +373,8 @@ impl Browser {
         assert_eq!(self.errors(), [""; 0], "in the console at {}", self.url());
     }
 
-    /// What axe-core finds serious or critical, each with its element.
-    pub fn barriers(&self) -> Vec<String> {
+    /// Returns axe-core's serious and critical violations, each with its element.
+    pub fn accessibility_violations(&self) -> Vec<String> {
         if self.run("return typeof axe") == "undefined" {
             self.run(
                 &fs::read_to_string(tools().join("node_modules/axe-core/axe.min.js")).unwrap(),
@@ -387,8 +389,13 @@ impl Browser {
 
     #[track_caller]
     pub fn assert_accessible(&self) {
-        let barriers = self.barriers();
-        assert!(barriers.is_empty(), "axe-core at {}:\n{}", self.url(), barriers.join("\n"));
+        let accessibility_violations = self.accessibility_violations();
+        assert!(
+            accessibility_violations.is_empty(),
+            "axe-core at {}:\n{}",
+            self.url(),
+            accessibility_violations.join("\n")
+        );
     }
 
     /// Saves the whole page as `NAME.png` in `$BROWSER_SCREENSHOTS`, if that is set.
@@ -403,8 +410,9 @@ impl Browser {
         fs::write(Path::new(&dir).join(format!("{name}.png")), png).unwrap();
     }
 
-    /// Looks at the page narrow and wide, light and dark: a screenshot of each, nothing wider than
-    /// the screen, and nothing from axe-core or in the console. Leaves it wide and light.
+    /// Takes a screenshot of the page in the narrow, dark and wide views. Asserts that nothing is
+    /// wider than the screen, and that neither axe-core nor the console reports an error. Leaves
+    /// the browser wide and light.
     #[track_caller]
     pub fn inspect(&self, name: &str) {
         let views = [(NARROW, "narrow", false), (WIDE, "dark", true), (WIDE, "wide", false)];
@@ -429,7 +437,7 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         // The driver may be what failed, and a second panic would end all the tests.
-        let last_words = async {
+        let report_and_close = async {
             if std::thread::panicking() {
                 let page = "return `${location}\n${document.body.innerText}`";
                 let page = self.client.execute(page, Vec::new()).await.unwrap_or_default();
@@ -440,11 +448,12 @@ impl Drop for Browser {
             self.client.clone().close().await
         };
         let limit = Duration::from_secs(10);
-        let _ = self.runtime.block_on(async { tokio::time::timeout(limit, last_words).await });
+        let _ =
+            self.runtime.block_on(async { tokio::time::timeout(limit, report_and_close).await });
     }
 }
 
-/// A check that can find nothing would pass every page.
+/// Tests of the harness itself, since a broken check would pass every page.
 mod tests {
     use super::*;
 
@@ -458,12 +467,15 @@ mod tests {
              <script>1</script><input id=nameless>",
         );
         super::super::assert_has(&browser.errors().concat(), &["Content Security Policy"]);
-        super::super::assert_has(&browser.barriers().concat(), &["label at #nameless"]);
+        super::super::assert_has(
+            &browser.accessibility_violations().concat(),
+            &["label at #nameless"],
+        );
     }
 
     #[test]
     #[ignore = "needs the browser"]
-    fn page_is_worked_as_a_user_would() {
+    fn harness_operates_a_page_as_a_user_would() {
         let browser = Browser::start();
         let home = super::super::Home::new();
         let page = r#"<!doctype html><html lang=en><title>t</title><main>

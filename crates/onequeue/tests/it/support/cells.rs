@@ -74,17 +74,18 @@ impl Cells {
         });
     }
 
-    /// `job` is added to the file's `job` section, and `own` to Onequeue's own keys.
+    /// Writes a cell's cluster file. `job` is added to the file's `job` section, and `own` to
+    /// Onequeue's own keys.
     pub fn cluster_file(&self, cell: &str, job: &str, own: &str) {
         let port = std::fs::read_to_string(format!("{}/{cell}/port", *DIR)).unwrap();
         self.cluster(cell, &format!("adapter: sge, bin: {PROGRAMS}, sge_root: {}, {job}", *DIR));
         let env = format!("SGE_CELL: {cell}, SGE_QMASTER_PORT: '{}'", port.trim());
-        self.own_keys(cell, &format!("env: {{{env}}}, {own}"));
+        self.add_onequeue_keys(cell, &format!("env: {{{env}}}, {own}"));
     }
 
-    /// Puts a site's own script in front of some of the cell's commands. It runs in the test's
-    /// directory, with the real command as `$real`.
-    pub fn front(&self, cell: &str, programs: &[&str], script: &str) {
+    /// Replaces some of the cell's commands with a wrapper script, as a site might. The script runs
+    /// in the test's directory, with the real command as `$real`.
+    pub fn wrap_commands(&self, cell: &str, programs: &[&str], script: &str) {
         let entry = |program: &&str| {
             let head = format!("#!/bin/bash\ncd {}; real={PROGRAMS}/{program}", self.dir());
             self.write(&format!("site/{program}"), format!("{head}\n{script}\n"));
@@ -115,8 +116,8 @@ impl Cells {
         Change(self, cell, undo)
     }
 
-    /// Submits a held job straight to the cell, and waits until Onequeue has adopted it. Gives its
-    /// native id, and Onequeue's.
+    /// Submits a held job straight to the cell, and waits until Onequeue has adopted it. Returns
+    /// its native id and its Onequeue id.
     #[track_caller]
     pub fn adopted(&self, cell: &str, options: &str, script: &str) -> (String, String) {
         self.write("native.sh", format!("#!/bin/bash\n{script}\n"));
@@ -146,7 +147,7 @@ impl Cells {
         self.start(cell);
     }
 
-    /// Uses up ids, as far as this one at least. Gives the last that was used.
+    /// Uses up job ids until `id` is reached, and returns the last one used.
     pub fn use_ids_up_to(&self, cell: &str, id: u32) -> u32 {
         let next = "id=$(qsub -terse -h -b y true) && qdel $id >/dev/null";
         self.native(cell, &format!("while {next} && ((id < {id})); do :; done; echo $id"))

@@ -8,25 +8,25 @@ use super::{Home, assert_has};
 pub struct Findings(pub Vec<Finding>);
 
 impl Home {
-    /// Also holds the exit code to the findings.
+    /// Runs `onequeue doctor`, and asserts that its exit code matches its findings.
     #[track_caller]
-    pub fn doctor(&self, words: &str) -> Findings {
-        let ran = self.sh(&format!("onequeue doctor --json {words}"));
-        let diagnosis: Diagnosis = serde_json::from_str(&ran.stdout).expect(&ran.stderr);
+    pub fn doctor(&self, args: &str) -> Findings {
+        let result = self.sh(&format!("onequeue doctor --json {args}"));
+        let diagnosis: Diagnosis = serde_json::from_str(&result.stdout).expect(&result.stderr);
         let findings = Findings(diagnosis.findings);
-        assert_eq!(ran.code, i32::from(!findings.errors().is_empty()), "{ran:#?}");
+        assert_eq!(result.code, i32::from(!findings.errors().is_empty()), "{result:#?}");
         findings
     }
 }
 
 impl Findings {
-    /// Each as `SUBJECT CODE`.
+    /// Returns each error as `SUBJECT CODE`.
     pub fn errors(&self) -> Vec<String> {
         let errors = self.0.iter().filter(|finding| finding.severity == Severity::Error);
         errors.map(|finding| format!("{} {}", finding.subject, finding.code)).collect()
     }
 
-    /// All that the findings of this code say, from their severities to their hints.
+    /// Returns the full text of the findings that have this code.
     pub fn text(&self, code: &str) -> String {
         let text = |Finding { severity, subject, message, evidence, hint, .. }: &Finding| {
             format!(
@@ -39,9 +39,9 @@ impl Findings {
     }
 
     #[track_caller]
-    pub fn has(&self, code: &str, words: &[&str]) -> &Self {
+    pub fn has(&self, code: &str, expected: &[&str]) -> &Self {
         assert_ne!(self.text(code), "", "no {code} in {self:#?}");
-        assert_has(&self.text(code), words);
+        assert_has(&self.text(code), expected);
         self
     }
 

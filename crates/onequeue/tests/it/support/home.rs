@@ -23,25 +23,26 @@ pub struct Home {
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
-    /// Its stdout without the last line end.
+impl CommandOutput {
+    /// Asserts that the command succeeded, and returns its stdout without trailing newlines.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, 0, "{self:#?}");
         self.stdout.trim_end_matches('\n').to_owned()
     }
 
-    /// It failed with nothing on stdout, a hint, and these words.
+    /// Asserts that the command failed with an empty stdout, and that its stderr has an error, a
+    /// hint and each expected text.
     #[track_caller]
-    pub fn refused(self, words: &[&str]) {
+    pub fn refused(self, expected: &[&str]) {
         assert!(self.code != 0 && self.stdout.is_empty(), "{self:#?}");
-        assert_has(&self.stderr, &[&["error: ", "\nhint: "], words].concat());
+        assert_has(&self.stderr, &[&["error: ", "\nhint: "], expected].concat());
     }
 }
 
@@ -76,11 +77,11 @@ impl Home {
         command
     }
 
-    pub fn sh(&self, line: &str) -> Ran {
+    pub fn sh(&self, line: &str) -> CommandOutput {
         let output = self.command(line).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let code = output.status.code().unwrap_or(-1);
-        Ran { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        CommandOutput { code, stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
     #[track_caller]
@@ -93,8 +94,8 @@ impl Home {
         serde_json::from_str(&self.ok(line)).unwrap()
     }
 
-    /// Writes an executable file in one step. Another process does it: a file that this one had
-    /// open while another test forked could not be executed.
+    /// Writes an executable file atomically. A child process writes it, because a file that this
+    /// process had open while another test forked could not be executed.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         let line = r#"mkdir -p "$(dirname "$0")" && cat >.new && chmod +x .new && mv .new "$0""#;
         let mut child = self.command(line).arg(name).stdin(Stdio::piped()).spawn().unwrap();
@@ -102,7 +103,7 @@ impl Home {
         assert!(child.wait().unwrap().success());
     }
 
-    /// Empty if there is no such file.
+    /// Returns the file's text, or an empty string if there is no such file.
     pub fn read(&self, name: &str) -> String {
         let bytes = std::fs::read(self.dir.path().join(name)).unwrap_or_default();
         String::from_utf8_lossy(&bytes).into_owned()
@@ -113,32 +114,32 @@ impl Home {
         until(format_args!("{name} is there"), || self.dir.path().join(name).exists());
     }
 
-    /// So that load decides no answer, commands wait long for the scheduler's and for Ruby's. A key
-    /// in `more` overrides these.
+    /// Writes `onequeue.yml`. The waits for the scheduler and for Ruby are long, so that a busy
+    /// machine changes no result. A key in `more` overrides these defaults.
     pub fn settings(&self, more: &str) {
         let usual = "poll_seconds: 1\nconfirm_seconds: 30\napps: {render_seconds: 60}";
         self.write("oq/onequeue.yml", format!("{usual}\n{more}\n"));
     }
 
-    /// `job` is the inside of the file's `job` section.
+    /// Writes a cluster file. `job` is the content of its `job` section.
     pub fn cluster(&self, name: &str, job: &str) {
         self.write(&format!("oq/clusters.d/{name}.yml"), format!("v2:\n  job: {{{job}}}\n"));
     }
 
     /// Adds Onequeue's own keys to a cluster's file.
-    pub fn own_keys(&self, name: &str, keys: &str) {
+    pub fn add_onequeue_keys(&self, name: &str, keys: &str) {
         let file = format!("oq/clusters.d/{name}.yml");
         self.write(&file, format!("{}  custom: {{onequeue: {{{keys}}}}}\n", self.read(&file)));
     }
 
-    /// With a local cluster of each name.
+    /// Creates an installation with a local cluster of each name.
     pub fn with_clusters(names: &[&str]) -> Self {
         let home = Self::new();
         names.iter().for_each(|name| home.cluster(name, "adapter: local"));
         home
     }
 
-    /// The clusters where the job may still run, parted by commas.
+    /// Returns the clusters where the job may still run, separated by commas.
     #[track_caller]
     pub fn viable(&self, id: &str) -> String {
         serde_json::from_value::<Vec<String>>(self.show(id)["viable"].clone()).unwrap().join(",")
@@ -150,11 +151,12 @@ impl Home {
         assert_eq!(job["cluster"], cluster, "{job:#}");
     }
 
-    /// Waits until the cluster has accepted a copy of the job. Gives its native id.
+    /// Waits until the cluster has accepted an attempt of the job, and returns its native id.
     #[track_caller]
     pub fn queued_on(&self, id: &str, cluster: &str) -> String {
         let native_id = |job: &Value| {
-            let waits = |copy: &&Value| copy["cluster"] == cluster && copy["state"] == "pending";
+            let waits =
+                |attempt: &&Value| attempt["cluster"] == cluster && attempt["state"] == "pending";
             Some(job["copies"].as_array()?.iter().rfind(waits)?["native_id"].as_str()?.to_owned())
         };
         native_id(&self.until_job(id, "queued there", |job| native_id(job).is_some())).unwrap()
@@ -166,8 +168,8 @@ impl Home {
     }
 
     #[track_caller]
-    pub fn submit(&self, words: &str) -> String {
-        let id = self.ok(&format!("onequeue submit {words}"));
+    pub fn submit(&self, args: &str) -> String {
+        let id = self.ok(&format!("onequeue submit {args}"));
         assert!(id.parse::<u64>().is_ok(), "{id:?} is not an id alone");
         id
     }
@@ -177,8 +179,8 @@ impl Home {
         self.json(&format!("onequeue show --json {id}"))
     }
 
-    pub fn jobs(&self, words: &str) -> Vec<Value> {
-        serde_json::from_value(self.json(&format!("onequeue jobs --json {words}"))).unwrap()
+    pub fn jobs(&self, args: &str) -> Vec<Value> {
+        serde_json::from_value(self.json(&format!("onequeue jobs --json {args}"))).unwrap()
     }
 
     /// The states that the job has been in, in order.
@@ -199,7 +201,7 @@ impl Home {
         job
     }
 
-    /// Fails at once if the job ends in another state.
+    /// Waits until the job is in this state. Fails at once if the job ends in another state.
     #[track_caller]
     pub fn until_state(&self, id: &str, state: &str) -> Value {
         let ended = |job: &Value| !UNFINISHED.iter().any(|state| job["state"] == *state);
@@ -208,7 +210,7 @@ impl Home {
         job
     }
 
-    /// Waits for the job's end, which must be this one and its only one.
+    /// Waits for the job to end. Asserts its state and exit code, and that it ended only once.
     #[track_caller]
     pub fn ends(&self, id: &str, state: &str, exit_code: Option<i32>) -> Value {
         let job = self.until_state(id, state);
@@ -230,7 +232,7 @@ impl Home {
     }
 
     /// Lets `job.sh` end.
-    pub fn go(&self) {
+    pub fn let_jobs_end(&self) {
         self.write("go", "");
     }
 
@@ -242,12 +244,12 @@ impl Home {
     pub fn kill_daemon(&self) {
         let daemon = self.daemon().unwrap();
         kill(daemon, Signal::SIGKILL).unwrap();
-        // A waiting command may start the next at once.
+        // A waiting command may start a new daemon at once.
         until("the daemon is dead", || self.daemon() != Some(daemon));
     }
 
     /// Starts a daemon that dies at this step of its work.
-    pub fn start_doomed_daemon(&self, step: &str) {
+    pub fn start_daemon_that_crashes_at(&self, step: &str) {
         self.ok(&format!("onequeue stop && ONEQUEUE_CRASH_AT={step} onequeue clusters"));
     }
 }

@@ -57,7 +57,7 @@ fn user(name: &str) -> User {
     User::from_name(name).unwrap().unwrap()
 }
 
-/// An installation of that user's, with no cluster.
+/// Creates an installation for that user, with no cluster.
 pub fn home_of(name: &str) -> Home {
     Home::at(
         TempDir::new_in(format!("{}/work", *DIR)).unwrap(),
@@ -89,7 +89,8 @@ impl Lab {
             }
         }
         let lab = Self { home: home_of("labuser1"), held };
-        // It runs only for the tests that use it, each of which begins with its primary in control.
+        // `pair` runs only for the tests that use it. Each begins with the primary controller in
+        // charge.
         if owned.contains(&"pair") {
             lab.control("start", "pair");
         }
@@ -108,14 +109,14 @@ impl Lab {
         format!("{}/{cluster}/slurm.conf", *DIR)
     }
 
-    /// `more` is added to the file's `job` section.
+    /// Writes a lab cluster's file. `more` is added to the file's `job` section.
     pub fn cluster_file(&self, name: &str, more: &str) {
         self.cluster(name, &format!("adapter: slurm, conf: {}, {more}", self.conf(name)));
     }
 
-    /// Puts a site's own script in front of one of the cluster's commands. It runs in the test's
-    /// directory.
-    pub fn front(&self, cluster: &str, program: &str, script: &str) {
+    /// Replaces one of the cluster's commands with a wrapper script, as a site might. The script
+    /// runs in the test's directory.
+    pub fn wrap_command(&self, cluster: &str, program: &str, script: &str) {
         self.write(
             &format!("site/{program}"),
             format!("#!/bin/bash\ncd {}\n{script}\n", self.dir()),
@@ -132,10 +133,11 @@ impl Lab {
         let mut output = String::new();
         // Slurm refuses to change a job for a moment while it registers the job with slurmdbd.
         until("Slurm has registered the job", || {
-            let ran = self.sh(&line);
-            let is_registering = ran.code != 0 && ran.stderr.contains("the DB index is being set");
+            let result = self.sh(&line);
+            let is_registering =
+                result.code != 0 && result.stderr.contains("the DB index is being set");
             if !is_registering {
-                output = ran.ok();
+                output = result.ok();
             }
             !is_registering
         });
@@ -152,10 +154,10 @@ impl Lab {
         String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
     }
 
-    /// Submits straight to Slurm, and gives the native id.
+    /// Submits straight to Slurm, and returns the native id.
     #[track_caller]
-    pub fn sbatch(&self, cluster: &str, words: &str) -> String {
-        let reply = self.slurm(cluster, &format!("sbatch --parsable {words}"));
+    pub fn sbatch(&self, cluster: &str, args: &str) -> String {
+        let reply = self.slurm(cluster, &format!("sbatch --parsable {args}"));
         reply.split(';').next().unwrap().to_owned()
     }
 
@@ -164,7 +166,8 @@ impl Lab {
         job["native_id"].as_str().unwrap().to_owned()
     }
 
-    /// Empty once the controller has forgotten the job.
+    /// Returns the job's state in Slurm, or an empty string once the controller has forgotten the
+    /// job.
     pub fn native_state(&self, cluster: &str, native_id: &str) -> String {
         let pick = format!("awk '$1 == \"{native_id}\" {{ print $2 }}'");
         self.slurm(
@@ -179,7 +182,7 @@ impl Lab {
         until(what, || self.native_state(cluster, native_id) == state);
     }
 
-    /// The test's native jobs that wait or run there.
+    /// Returns the native ids of this test's jobs that wait or run on the cluster.
     pub fn queue(&self, cluster: &str) -> Vec<String> {
         let listing = self.slurm(cluster, "squeue --local -h -o '%i %Z'");
         let rows = listing.lines().filter_map(|line| line.split_once(' '));
@@ -190,8 +193,8 @@ impl Lab {
     pub fn align_ids(&self) {
         // An estimate uses up an id.
         let skip = |cluster: &str| -> u64 {
-            let said = self.slurm(cluster, "sbatch --test-only --wrap true 2>&1");
-            said.split(' ').nth(2).unwrap().parse().unwrap()
+            let output = self.slurm(cluster, "sbatch --test-only --wrap true 2>&1");
+            output.split(' ').nth(2).unwrap().parse().unwrap()
         };
         let mut dev = skip("dev");
         let mut teach = skip("teach");
@@ -200,7 +203,8 @@ impl Lab {
         }
     }
 
-    /// Takes all of a cluster's CPUs, until the test ends. Gives the native id of the job that does.
+    /// Takes all of a cluster's CPUs, until the test ends. Returns the native id of the job that
+    /// takes them.
     pub fn fill(&self, cluster: &str) -> String {
         let pin = if MEMBERS.contains(&cluster) { format!("-M {cluster}") } else { String::new() };
         let id = self.sbatch(cluster, &format!("{pin} -N2 --exclusive -t 30 --wrap 'sleep 900'"));
@@ -210,8 +214,8 @@ impl Lab {
 
     /// Changes a cluster with scontrol, until the result is dropped.
     #[must_use]
-    pub fn change(&self, cluster: &'static str, words: &str, undo: &'static str) -> Change<'_> {
-        self.slurm_as("root", cluster, &format!("scontrol {words}"));
+    pub fn change(&self, cluster: &'static str, args: &str, undo: &'static str) -> Change<'_> {
+        self.slurm_as("root", cluster, &format!("scontrol {args}"));
         Change(self, cluster, undo)
     }
 
@@ -235,7 +239,7 @@ impl Lab {
         assert!(output.status.success(), "{output:?}");
     }
 
-    /// Has a job that Slurm has requeued start again without the usual two minutes' wait.
+    /// Makes a job that Slurm has requeued start again without the usual two minutes' wait.
     pub fn restart_soon(&self, cluster: &str, native_id: &str) {
         self.until_native(cluster, native_id, "PENDING");
         self.slurm(cluster, &format!("scontrol update job={native_id} {RESTART_SOON}"));
@@ -259,25 +263,25 @@ impl Lab {
         );
     }
 
-    /// Has a controller, which took control at that time, miss the jobs that its node no longer runs.
+    /// Makes a controller notice the jobs that are missing from a node.
     ///
-    /// Slurm misses a job when its node registers, once `BatchStartTimeout` and `MessageTimeout` have
-    /// passed. On 24.11, `scontrol reconfigure` would restart the controller, and slurmd dies of a
-    /// second HUP that comes while it restarts for the first.
+    /// Slurm notices a missing job when its node registers, once `BatchStartTimeout` and
+    /// `MessageTimeout` have passed. On 24.11, `scontrol reconfigure` would restart the controller,
+    /// and slurmd dies of a second HUP that comes while it restarts for the first.
     pub fn miss_jobs_on(&self, node: &str, in_control_since: Instant) {
         until("Slurm's start timeout has passed", || in_control_since.elapsed().as_secs() > 21);
         self.signal_daemon(&format!("slurmd-{node}"), Signal::SIGHUP);
     }
 
-    /// Keeps the controller's jobs as they are now, for [`Self::crash_controller`].
+    /// Saves the controller's current state, for [`Self::crash_controller`].
     pub fn checkpoint(&self, cluster: &str) {
         self.control("stop", cluster);
         self.slurm_as("root", cluster, &format!("cp -a {}/{cluster}/state saved", *DIR));
         self.control("start", cluster);
     }
 
-    /// Kills the controller and starts it from the checkpoint. A kill alone has that effect only
-    /// when it beats the controller's next save.
+    /// Kills the controller and starts it from the checkpoint. A kill alone loses state only if it
+    /// comes before the controller's next save.
     pub fn crash_controller(&self, cluster: &str) {
         self.signal_controller(cluster, Signal::SIGKILL);
         self.control("stop", cluster);

@@ -16,10 +16,10 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
-pub use home::{Home, Ran};
+pub use home::{CommandOutput, Home};
 
 /// Far longer than anything takes on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Counts its runs in the file `runs`, then waits for the file `go` and exits with its argument.
 /// It also ends when the test's directory is removed.
@@ -31,7 +31,7 @@ exit "${1:-0}"
 
 #[track_caller]
 pub fn until(what: impl Display, condition: impl FnMut() -> bool) {
-    within(PATIENCE, what, condition);
+    within(TIMEOUT, what, condition);
 }
 
 #[track_caller]

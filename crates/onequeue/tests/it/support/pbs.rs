@@ -39,11 +39,11 @@ impl FakePbs {
         self.ok(&format!("PATH=$PWD/pbs/bin:$PATH; {line}"))
     }
 
-    /// The calls so far that begin with these words.
-    pub fn calls(&self, words: &str) -> Vec<String> {
+    /// Returns the calls so far that begin with this text.
+    pub fn calls(&self, args: &str) -> Vec<String> {
         self.read("pbs/calls")
             .lines()
-            .filter(|call| call.starts_with(words))
+            .filter(|call| call.starts_with(args))
             .map(str::to_owned)
             .collect()
     }

@@ -1,4 +1,4 @@
-//! A user's way to the portal, without a browser.
+//! An HTTP client that uses the portal as a browser tab would.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use tungstenite::client::IntoClientRequest;
 use tungstenite::{Message, WebSocket};
 
-use super::{Home, PATIENCE};
+use super::{Home, TIMEOUT};
 
 const LARGE_BYTES: u64 = 1 << 30;
 
@@ -29,11 +29,11 @@ impl<'a> Tab<'a> {
         Self::signing_in(home, "")
     }
 
-    /// Follows a new link. `words` are curl's.
-    pub fn signing_in(home: &'a Home, words: &str) -> Self {
+    /// Signs in with a new link. `args` are passed to curl.
+    pub fn signing_in(home: &'a Home, args: &str) -> Self {
         let link = home.ok("onequeue portal");
         let cookie =
-            home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' {words} '{link}'"));
+            home.ok(&format!("curl -sS -o /dev/null -w '%header{{set-cookie}}' {args} '{link}'"));
         let host = link.split('/').nth(2).unwrap();
         let cookie = cookie.split(';').next().unwrap();
         Self { home, host: host.to_owned(), cookie: cookie.to_owned() }
@@ -43,10 +43,10 @@ impl<'a> Tab<'a> {
         self.host.rsplit(':').next().unwrap().parse().unwrap()
     }
 
-    /// By address, since the C library may know no names under `.localhost`.
+    /// Connects by IP address, since the C library may know no names under `.localhost`.
     pub fn connect(&self) -> TcpStream {
         let stream = TcpStream::connect(("127.0.0.1", self.port())).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 
@@ -61,15 +61,15 @@ impl<'a> Tab<'a> {
         download
     }
 
-    /// The command line of a request. `words` are curl's.
-    pub fn curl(&self, path: &str, words: &str) -> String {
+    /// Returns the curl command line for a request. `args` are passed to curl.
+    pub fn curl(&self, path: &str, args: &str) -> String {
         let Self { host, cookie, .. } = self;
-        format!("curl -sS -b '{cookie}' -H 'Origin: http://{host}' {words} 'http://{host}{path}'")
+        format!("curl -sS -b '{cookie}' -H 'Origin: http://{host}' {args} 'http://{host}{path}'")
     }
 
-    /// The status and the body.
-    pub fn send(&self, path: &str, words: &str) -> (u16, String) {
-        let reply = self.home.ok(&self.curl(path, &format!("-w '%{{http_code}}' {words}")));
+    /// Sends a request, and returns the status and the body.
+    pub fn send(&self, path: &str, args: &str) -> (u16, String) {
+        let reply = self.home.ok(&self.curl(path, &format!("-w '%{{http_code}}' {args}")));
         let (body, status) = reply.split_at(reply.len() - 3);
         (status.parse().unwrap(), body.to_owned())
     }
@@ -78,12 +78,13 @@ impl<'a> Tab<'a> {
         self.send(path, "")
     }
 
-    /// The same way in, for somebody who is not signed in.
+    /// Returns a tab on the same portal that is not signed in.
     pub fn visitor(&self) -> Self {
         Self { home: self.home, host: self.host.clone(), cookie: "none=1".to_owned() }
     }
 
-    /// Sends a request whose answer is yet to be read. A `body` in braces is JSON, any other a form.
+    /// Sends a request, and returns the unread response. A `body` in braces is JSON, any other a
+    /// form.
     pub fn begin(&self, method: &str, target: &str, body: &str) -> BufReader<TcpStream> {
         let Self { host, cookie, .. } = self;
         let size = body.len();
@@ -97,7 +98,7 @@ impl<'a> Tab<'a> {
         BufReader::new(stream)
     }
 
-    /// The status, and the whole answer; of a stream, up to its first event.
+    /// Returns the status and the whole response. An event stream is read up to its first event.
     pub fn ask(&self, method: &str, target: &str, body: &str) -> (u16, String) {
         let mut answer = String::new();
         for line in self.begin(method, target, body).split(b'\n').map_while(Result::ok) {
@@ -114,7 +115,7 @@ impl<'a> Tab<'a> {
         Ok(Terminal { socket, screen: String::new() })
     }
 
-    /// Fails with the status of a refusal.
+    /// Opens a WebSocket. The error is the HTTP status of a refusal.
     pub fn socket(&self, target: &str) -> Result<WebSocket<TcpStream>, u16> {
         let url = format!("ws://{}{target}", self.host);
         let mut request = url.into_client_request().unwrap();
@@ -150,10 +151,10 @@ impl Terminal {
         self.socket.send(Message::text(json)).unwrap();
     }
 
-    /// Gives the portal's last words, once they have come.
+    /// Reads one message. Returns it if it is the portal's closing message.
     #[track_caller]
     fn read(&mut self, began: Instant) -> Option<String> {
-        assert!(began.elapsed() < PATIENCE, "timed out at:\n{}", self.screen);
+        assert!(began.elapsed() < TIMEOUT, "timed out at:\n{}", self.screen);
         match self.socket.read() {
             Ok(Message::Binary(bytes)) => self.screen += &String::from_utf8_lossy(&bytes),
             Ok(Message::Text(end)) => return Some(end.to_string()),
@@ -170,7 +171,8 @@ impl Terminal {
         }
     }
 
-    /// The marks tell the command's output from the echo of what is typed.
+    /// Runs a command and asserts its output. Markers set the output apart from the terminal's
+    /// echo.
     #[track_caller]
     pub fn answers(&mut self, command: &str, output: &str) {
         self.screen.clear();

@@ -17,14 +17,14 @@ impl Teach {
         self.0.slurm_as("root", "teach", line)
     }
 
-    /// Makes the conf the original, edited by sed.
+    /// Replaces the conf with the original, edited by sed.
     pub fn edit(&self, edit: &str) {
         self.as_root(&format!(
             "sed '{edit}' original >$SLURM_CONF.new && mv $SLURM_CONF.new $SLURM_CONF"
         ));
     }
 
-    /// Slurm 22.05 says that it cannot take a change of nodes, and takes it.
+    /// Slurm 22.05 says that it cannot apply a change of nodes, but applies it anyway.
     pub fn reconfigure(&self) {
         self.as_root("scontrol reconfigure || true");
         until("the nodes have reported", || {

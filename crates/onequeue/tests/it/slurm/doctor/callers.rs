@@ -1,7 +1,7 @@
-//! Who is asked as whom: on a site, and over SSH.
+//! Which account the doctor runs its checks as, on a site and over SSH.
 
 use crate::slurm::site::{SERVICE, Site};
-use crate::slurm::ssh::{equip, hang_up};
+use crate::slurm::ssh::{close_ssh_connections, configure_ssh};
 use crate::support::lab::{Lab, home_of};
 use crate::support::until;
 
@@ -41,22 +41,22 @@ fn cluster_behind_ssh_is_examined_with_the_files_and_commands_of_its_host() {
     let there = Lab::sharing(&["dev"]);
     let here = home_of("labuser2");
     there.ok(&format!("chmod 700 . && sed 's/ CPUs=8//' {} >edited.conf", there.conf("dev")));
-    let reach = |conf: &str| {
+    let use_conf = |conf: &str| {
         here.cluster("dev", &format!("adapter: slurm, submit_host: lab-login, conf: {conf}"));
-        here.own_keys("dev", &format!("spool: {}/spool", there.dir()));
+        here.add_onequeue_keys("dev", &format!("spool: {}/spool", there.dir()));
     };
-    reach(&format!("{}/edited.conf", there.dir()));
-    equip(&here, "User nosuch");
+    use_conf(&format!("{}/edited.conf", there.dir()));
+    configure_ssh(&here, "User nosuch");
     here.doctor("").has_errors(&["dev ssh-failed"]).has("ssh-failed", &["refuses the login"]);
-    equip(&here, "");
+    configure_ssh(&here, "");
     (here.doctor("").has_errors(&[]).has("node-cpus-undeclared", &["edited.conf:"]))
         .has("conf-differs", &["on lab-login", "CPUs of dev1 is 1 in the file"]);
-    reach("/nowhere");
+    use_conf("/nowhere");
     here.doctor("").has_errors(&["dev conf-missing"]);
-    reach(&there.conf("dev"));
+    use_conf(&there.conf("dev"));
     (here.doctor("--test-job --timeout 150").has_errors(&[]).has("test-job-passed", &[]))
         .lacks("conf-differs")
         .lacks("clock-skew");
     here.ok("onequeue stop");
-    hang_up(&here, "oq/ssh");
+    close_ssh_connections(&here, "oq/ssh");
 }

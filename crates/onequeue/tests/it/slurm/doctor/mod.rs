@@ -1,7 +1,8 @@
-//! `onequeue doctor` on real clusters. Each finding is provoked, and is absent once it is mended.
+//! `onequeue doctor` on real clusters. Each finding is provoked, and is absent once its cause is
+//! fixed.
 
 mod callers;
-mod reach;
+mod connectivity;
 mod settings;
 
 use crate::support::lab::Lab;
@@ -9,9 +10,9 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the lab"]
-fn sound_clusters_have_no_error_and_get_a_job_only_when_one_is_asked_for() {
+fn healthy_clusters_have_no_error_and_get_a_job_only_when_one_is_asked_for() {
     let lab = Lab::sharing(&["alpha", "dev"]);
-    lab.front("dev", "sbatch", r#"echo >>submits; exec sbatch "$@""#);
+    lab.wrap_command("dev", "sbatch", r#"echo >>submits; exec sbatch "$@""#);
     (lab.doctor("").has_errors(&[]).lacks("cluster-mismatch").lacks("conf-differs"))
         .lacks("node-cpus-undeclared")
         .lacks("node-config-differs")
@@ -26,12 +27,12 @@ fn sound_clusters_have_no_error_and_get_a_job_only_when_one_is_asked_for() {
 #[ignore = "needs the lab"]
 fn file_that_reaches_another_cluster_or_another_files_controller_is_a_mismatch() {
     let lab = Lab::sharing(&["alpha", "dev"]);
-    let aim = |name, at| lab.cluster(name, &format!("adapter: slurm, conf: {}", lab.conf(at)));
-    aim("copy", "dev");
+    let point_at = |name, at| lab.cluster(name, &format!("adapter: slurm, conf: {}", lab.conf(at)));
+    point_at("copy", "dev");
     (lab.doctor("-M copy").has_errors(&["copy cluster-mismatch"]))
         .has("cluster-mismatch", &["copy.yml and dev.yml reach the same controller"]);
 
-    // A name that no cluster has may be the site's own word for it.
+    // A name that no cluster has may be the site's alias for the cluster.
     lab.ok("rm oq/clusters.d/dev.yml");
     lab.doctor("").lacks("cluster-mismatch");
     lab.ok("cd oq/clusters.d && mv copy.yml teach.yml");
@@ -55,7 +56,7 @@ fn file_that_reaches_another_cluster_or_another_files_controller_is_a_mismatch()
 
 #[test]
 #[ignore = "needs the lab"]
-fn jobs_that_can_never_start_are_named_with_their_reasons_until_they_are_mended() {
+fn jobs_that_can_never_start_are_named_with_their_reasons_until_they_are_fixed() {
     let lab = Lab::sharing(&["dev"]);
     let parent = lab.sbatch("dev", "-H job.sh");
     let long = lab.sbatch("dev", "-t 2-0 -J \"$(printf 'long\\033[2J')\" --wrap true");

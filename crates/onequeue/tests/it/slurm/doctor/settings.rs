@@ -101,7 +101,7 @@ mod exclusive {
         let teach = Teach::new();
         let root = home_of("root");
         root.cluster("teach", &format!("adapter: slurm, conf: {}", teach.0.conf("teach")));
-        let found = |words: &str| root.doctor("").text("node-config-differs").contains(words);
+        let found = |expected: &str| root.doctor("").text("node-config-differs").contains(expected);
         assert!(!found("teach"));
 
         // A restart of the controller alone leaves the nodes with the file as it was.

@@ -2,7 +2,7 @@
 
 use super::{ood_formats, shimmed, with_shims};
 use crate::support::lab::Lab;
-use crate::support::{Ran, until};
+use crate::support::{CommandOutput, until};
 
 /// Each job's name, whether Onequeue submits it, its arguments, and the state that it stays in.
 /// No two that are listed together have one priority, since the order of ties is not defined.
@@ -32,13 +32,14 @@ const JOBS: [(&str, bool, &str, &str); 11] = [
 
 /// How two answers are compared. All but the first are deliberate differences.
 #[derive(Clone, Copy, PartialEq)]
-enum Likeness {
+enum Comparison {
     Equal,
     /// The versions differ here, and the drop-in commands follow 24.11.
     EqualOnLatest,
     /// A node's record is as old as the last poll, so what it measures of itself is not compared.
     Node,
-    /// A job's record lacks what only a controller knows, so each of its words must be Slurm's.
+    /// A job's record lacks what only a controller knows, so each of its fields must also be in
+    /// Slurm's record.
     Record,
     /// A refusal names its cause in Onequeue's words, so stderr need only have something, and stdout
     /// has no usage text.
@@ -47,7 +48,7 @@ enum Likeness {
     NewJob,
 }
 
-impl Likeness {
+impl Comparison {
     fn named(heading: &str) -> Self {
         match heading {
             "[equal]" => Self::Equal,
@@ -88,7 +89,8 @@ impl Likeness {
     }
 }
 
-/// Makes zeros of dates, and of durations that run. No limit is such: all are whole tens of minutes.
+/// Replaces the digits of dates and of elapsed times with zeros. Time limits are kept, and are
+/// recognized by being whole tens of minutes.
 fn without_clocks(text: &str) -> String {
     let is_of_time = |byte: &u8| byte.is_ascii_digit() || b":-T".contains(byte);
     let parts = text.as_bytes().chunk_by(|a, b| is_of_time(a) == is_of_time(b));
@@ -101,7 +103,8 @@ fn without_clocks(text: &str) -> String {
     parts.map(part).collect()
 }
 
-/// Our text with Slurm's ids, which are shorter: as columns to the right, to the left, and bare.
+/// Replaces Onequeue's ids with Slurm's, which are shorter. Returns three forms: right-aligned,
+/// left-aligned and unpadded.
 fn with_native_ids(text: &str, ids: &[(String, String)]) -> [String; 3] {
     let is_of_id = |byte: &u8| byte.is_ascii_digit() || b"_[-,%]".contains(byte);
     [(1, 0), (0, 1), (0, 0)].map(|(left, right)| {
@@ -117,7 +120,7 @@ fn with_native_ids(text: &str, ids: &[(String, String)]) -> [String; 3] {
 
 struct Sides {
     lab: Lab,
-    /// Onequeue's and Slurm's, first of each job in `JOBS`.
+    /// Pairs of a Onequeue id and a Slurm id, starting with one for each job in `JOBS`.
     ids: Vec<(String, String)>,
     since: String,
 }
@@ -130,8 +133,8 @@ impl Sides {
         let before = lab.ok("date +%FT%T");
         until("a new second begins", || lab.ok("date +%FT%T") != before);
         let since = lab.ok("date +%FT%T");
-        for (name, is_own, words, state) in JOBS {
-            let line = format!("sbatch --parsable -J {name} {words}");
+        for (name, is_own, args, state) in JOBS {
+            let line = format!("sbatch --parsable -J {name} {args}");
             let own = is_own.then(|| lab.ok(&shimmed(&line)));
             if !is_own {
                 lab.slurm("teach", &line);
@@ -159,7 +162,7 @@ impl Sides {
         Self { lab, ids, since }
     }
 
-    fn run(&self, line: &str, is_ours: bool) -> Ran {
+    fn run(&self, line: &str, is_ours: bool) -> CommandOutput {
         let ids = self.ids.iter().map(|(own, native)| if is_ours { own } else { native });
         let named: Vec<_> = JOBS.iter().zip(ids).map(|(job, id)| (job.0, id.as_str())).collect();
         let all: Vec<&str> = named.iter().map(|(_, id)| *id).collect();
@@ -178,21 +181,24 @@ impl Sides {
     }
 
     /// Both answers, if they differ.
-    fn difference(&self, line: &str, likeness: Likeness) -> Option<String> {
+    fn difference(&self, line: &str, comparison: Comparison) -> Option<String> {
         let ours = self.run(line, true);
         let slurms = self.run(line, false);
-        let agree = |ours: &str, slurms: &str, likeness: Likeness| {
+        let agree = |ours: &str, slurms: &str, comparison: Comparison| {
             let forms = with_native_ids(ours, &self.ids);
-            forms.iter().any(|form| likeness.holds(&without_clocks(form), &without_clocks(slurms)))
+            forms
+                .iter()
+                .any(|form| comparison.holds(&without_clocks(form), &without_clocks(slurms)))
         };
-        let stderr_agrees = match likeness {
-            Likeness::OtherWording => !ours.stderr.is_empty() && !slurms.stderr.is_empty(),
-            _ => agree(&ours.stderr, &slurms.stderr, Likeness::Equal),
+        let stderr_agrees = match comparison {
+            Comparison::OtherWording => !ours.stderr.is_empty() && !slurms.stderr.is_empty(),
+            _ => agree(&ours.stderr, &slurms.stderr, Comparison::Equal),
         };
-        let show = |side: &Ran| format!("exit {}\n{}{}", side.code, side.stdout, side.stderr);
+        let show =
+            |side: &CommandOutput| format!("exit {}\n{}{}", side.code, side.stdout, side.stderr);
         (ours.code != slurms.code
             || !stderr_agrees
-            || !agree(&ours.stdout, &slurms.stdout, likeness))
+            || !agree(&ours.stdout, &slurms.stdout, comparison))
         .then(|| format!("$ {line}\nOnequeue: {}Slurm: {}", show(&ours), show(&slurms)))
     }
 }
@@ -205,13 +211,13 @@ mod exclusive {
     fn command_lines_get_the_answers_that_slurm_gives() {
         let sides = Sides::new();
         let is_latest = !sides.lab.slurm("teach", "sinfo --version").contains(" 22.");
-        // Slurm gives reasons and writes its accounts a little later than it starts jobs.
+        // Slurm gives reasons and writes its accounting records a little later than it starts jobs.
         for line in ["squeue -o '%j %r'", "sacct -XP -j $ended,$running,$adopted,$tasks", "sinfo"] {
             until(format_args!("{line} agrees"), || {
-                sides.difference(line, Likeness::Equal).is_none()
+                sides.difference(line, Comparison::Equal).is_none()
             });
         }
-        let mut likeness = Likeness::Equal;
+        let mut comparison = Comparison::Equal;
         let mut compared = 0;
         let mut differences = Vec::new();
         for line in include_str!("lines.txt")
@@ -219,11 +225,11 @@ mod exclusive {
             .filter(|line| !line.is_empty() && !line.starts_with('#'))
         {
             if line.starts_with('[') {
-                likeness = Likeness::named(line);
-            } else if is_latest || likeness != Likeness::EqualOnLatest {
+                comparison = Comparison::named(line);
+            } else if is_latest || comparison != Comparison::EqualOnLatest {
                 compared += 1;
                 // A scheduling pass or a minute may come between the two answers.
-                let tries = (0..3).map(|_| sides.difference(line, likeness));
+                let tries = (0..3).map(|_| sides.difference(line, comparison));
                 differences.extend(tries.collect::<Option<Vec<_>>>().and_then(|mut all| all.pop()));
             }
         }

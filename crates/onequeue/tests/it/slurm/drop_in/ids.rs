@@ -15,7 +15,8 @@ fi
 until [[ -e go || ! -e runs ]]; do sleep 0.1; done
 "#;
 
-/// Gives the last task, after it has run the command and only it has been affected.
+/// Has an array's last task run the command. Asserts that no other task is affected, and returns
+/// the last task.
 fn last_task_after(submit: &str, command: &str) -> serde_json::Value {
     let lab = with_shims(Lab::sharing(&["dev"]));
     lab.write("tasks.sh", TASKS);
@@ -26,7 +27,7 @@ fn last_task_after(submit: &str, command: &str) -> serde_json::Value {
     lab.write("act", "");
     let is_affected = |job: &serde_json::Value| job["restarts"] == 1 || job["state"] == "cancelled";
     let task = lab.until_job(&last, "requeued or cancelled", is_affected);
-    lab.go();
+    lab.let_jobs_end();
     for sibling in [&first, &second] {
         assert_eq!(lab.ends(sibling, "completed", Some(0))["restarts"], 0);
     }
@@ -90,9 +91,9 @@ fn number_that_is_also_a_native_id_is_refused_and_the_doctor_warns() {
         format!("squeue -j {plain}"),
         format!("sbatch -M here -d afterok:{plain} job.sh"),
     ] {
-        let ran = lab.sh(&shimmed(&line));
-        assert_eq!(ran.code, 1, "{line}: {ran:#?}");
-        assert_has(&ran.stderr, &["is ambiguous", "on dev"]);
+        let result = lab.sh(&shimmed(&line));
+        assert_eq!(result.code, 1, "{line}: {result:#?}");
+        assert_has(&result.stderr, &["is ambiguous", "on dev"]);
     }
     assert_eq!([&plain, &of_task].map(|id| lab.show(id)["state"].clone()), ["held", "held"]);
 

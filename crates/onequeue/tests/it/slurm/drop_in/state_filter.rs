@@ -26,7 +26,7 @@ fn task_states(lab: &Lab, array: &str) -> String {
 fn job_that_starts_while_polls_stall_is_spared_by_every_route() {
     let lab = with_shims(Lab::sharing(&["dev"]));
     let stall = r#"while [[ -e stall ]]; do touch stalled; sleep 0.1; done; exec squeue "$@""#;
-    lab.front("dev", "squeue", stall);
+    lab.wrap_command("dev", "squeue", stall);
     lab.settings("confirm_seconds: 1\ncommand_timeout_seconds: 900");
     let name = unique_name();
     let submit = || lab.submit(&format!("{LATER} -J {name} job.sh"));
@@ -54,7 +54,7 @@ fn job_that_starts_while_polls_stall_is_spared_by_every_route() {
     lab.ok("rm stall");
     lab.until_state(&adopted, "running");
     lab.until_native("dev", &native_ids[2], "CANCELLED");
-    lab.go();
+    lab.let_jobs_end();
     for id in [&started, &adopted] {
         assert_has(&lab.ends(id, "completed", Some(0)).to_string(), &["the cancel was dropped"]);
     }
@@ -74,7 +74,7 @@ fn adopted_job_or_task_that_starts_just_before_the_command_is_spared() {
     };
     ["scancel", "scontrol"]
         .into_iter()
-        .for_each(|program| lab.front("dev", program, &delay(program)));
+        .for_each(|program| lab.wrap_command("dev", program, &delay(program)));
     lab.settings("command_timeout_seconds: 900");
     let plain = lab.sbatch("dev", &format!("{LATER} job.sh"));
     let array = lab.sbatch("dev", &format!("{LATER} -a 1-4 job.sh"));
@@ -95,7 +95,7 @@ fn adopted_job_or_task_that_starts_just_before_the_command_is_spared() {
     });
 
     lab.ok(&format!("onequeue cancel --state pending dev:{array}"));
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&format!("dev:{plain}"), "completed", Some(0));
     lab.ends(&format!("dev:{array}_1"), "completed", Some(0));
     until("the rest are cancelled", || {
@@ -132,7 +132,7 @@ fn cancel_by_partition_or_name_spares_a_job_that_slurm_has_under_another() {
     lab.ok(&format!("shims/scancel -n before -p {other}"));
     lab.slurm("teach", &format!("scontrol update job={} name=after", lab.native_id(&id)));
     lab.ok("shims/scancel -n before");
-    lab.go();
+    lab.let_jobs_end();
     assert_eq!(lab.ends(&id, "completed", Some(0))["name"], "after");
 }
 

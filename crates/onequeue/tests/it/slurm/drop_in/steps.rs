@@ -44,7 +44,7 @@ fn native_setting_gives_the_job_slurms_id_and_srun_still_works() {
     };
     let (id, seen) = submit("--job-ids=native");
     assert_eq!(seen, lab.native_id(&id));
-    lab.own_keys("dev", "job_ids: native");
+    lab.add_onequeue_keys("dev", "job_ids: native");
     let (id, seen) = submit("");
     assert_eq!(seen, lab.native_id(&id));
     let (id, seen) = submit("--job-ids=onequeue");
@@ -55,9 +55,9 @@ fn native_setting_gives_the_job_slurms_id_and_srun_still_works() {
 #[ignore = "needs the lab"]
 fn srun_outside_a_job_is_a_job_and_salloc_and_other_verbs_are_slurms() {
     let lab = with_shims(Lab::sharing(&["dev"]));
-    let ran = lab
+    let result = lab
         .sh(&shimmed("srun -N2 bash -c 'echo $SLURMD_NODENAME; exit 4' | sort; exit $PIPESTATUS"));
-    assert_eq!((ran.code, ran.stdout.as_str()), (4, "dev1\ndev2\n"), "{ran:#?}");
+    assert_eq!((result.code, result.stdout.as_str()), (4, "dev1\ndev2\n"), "{result:#?}");
     assert_eq!(lab.ok(&shimmed("salloc -Q srun printenv SLURM_CLUSTER_NAME")), "dev");
     assert_has(&lab.ok(&shimmed("scontrol show reservation")), &["No reservations"]);
 }

@@ -23,7 +23,7 @@ fn native_ids_from_before_the_switch_still_work() {
     lab.until_native("teach", &unwanted, "CANCELLED");
     let child = ask(format!("sbatch --parsable -d afterok:{running} --wrap 'test -e go'"));
     assert_eq!(ask(format!("squeue -h -o %r -j {child}")), "Dependency");
-    lab.go();
+    lab.let_jobs_end();
     lab.ends(&child, "completed", Some(0));
 }
 
@@ -31,7 +31,7 @@ fn native_ids_from_before_the_switch_still_work() {
 #[ignore = "needs the lab"]
 fn adapter_passes_over_the_shims_on_its_path_and_behind_a_sites_wrapper() {
     let lab = with_shims(Lab::sharing(&["dev"]));
-    lab.front("dev", "sbatch", "echo called >>calls; exec sbatch \"$@\"");
+    lab.wrap_command("dev", "sbatch", "echo called >>calls; exec sbatch \"$@\"");
     let id = lab.ok(&shimmed("sbatch --parsable --wait --wrap 'echo run >>runs'"));
     lab.ends(&id, "completed", Some(0));
     let own = lab.jobs("--all").into_iter().filter(|job| job["adopted"] == false).count();
@@ -56,7 +56,7 @@ fn update_of_a_waiting_job_reaches_slurm() {
     let refused = lab.sh(&shimmed(&format!("scontrol update JobId={id} Partition=nowhere")));
     assert_eq!(refused.code, 1);
     assert_has(&refused.stderr, &["artition"]);
-    lab.go();
+    lab.let_jobs_end();
     lab.ok(&shimmed(&format!("scontrol release {id}")));
     lab.ends(&id, "completed", Some(0));
     assert_eq!(lab.runs(), 1);
@@ -64,20 +64,22 @@ fn update_of_a_waiting_job_reaches_slurm() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn order_for_a_list_of_jobs_is_recorded_for_all_before_slurm_has_answered_for_one() {
+fn control_request_for_a_list_of_jobs_is_recorded_for_all_before_slurm_has_answered_for_one() {
     let lab = with_shims(Lab::sharing(&["teach"]));
     lab.settings("command_timeout_seconds: 900");
     let slow = r#"[[ $* == *release* ]] && until [ -e go -o ! -e oq ]; do sleep 0.1; done
         exec scontrol "$@""#;
-    lab.front("teach", "scontrol", slow);
-    // So many that a wait for each in turn would outlast the command's patience.
+    lab.wrap_command("teach", "scontrol", slow);
+    // So many that a wait for each in turn would outlast the command's timeout.
     let ids = [(); 5].map(|()| lab.submit("-H --wrap true"));
     let release = shimmed(&format!("scontrol release {}", ids.join(",")));
     let mut release = lab.command(&release).spawn().unwrap();
     for id in &ids {
-        lab.until_job(id, "ordered", |job| job["history"].to_string().contains("release"));
+        lab.until_job(id, "asked to be released", |job| {
+            job["history"].to_string().contains("release")
+        });
     }
-    lab.go();
+    lab.let_jobs_end();
     assert!(release.wait().unwrap().success());
     for id in &ids {
         lab.ends(id, "completed", Some(0));
@@ -94,9 +96,9 @@ mod exclusive {
         lab.align_ids();
         let [on_dev, on_teach] = ["dev", "teach"].map(|name| lab.sbatch(name, "-H job.sh"));
         assert_eq!(on_dev, on_teach);
-        let ran = lab.sh(&shimmed(&format!("scancel {on_dev}")));
-        assert_eq!(ran.code, 1);
-        assert_has(&ran.stderr, &["on dev and on teach"]);
+        let result = lab.sh(&shimmed(&format!("scancel {on_dev}")));
+        assert_eq!(result.code, 1);
+        assert_has(&result.stderr, &["on dev and on teach"]);
         let inside = format!("SLURM_JOB_ID={on_dev} SLURM_CLUSTER_NAME=dev");
         lab.ok(&shimmed(&format!("{inside} sbatch -M dev -d afterok:{on_dev} job.sh")));
         lab.ok(&shimmed(&format!("scancel {on_dev} -M teach")));
@@ -110,9 +112,9 @@ mod exclusive {
         let lab = with_shims(Lab::owning(&["dev"]));
         lab.ok(&shimmed("squeue"));
         lab.signal_controller("dev", Signal::SIGSTOP);
-        let ran = lab.sh(&shimmed("squeue -j 9999999"));
+        let result = lab.sh(&shimmed("squeue -j 9999999"));
         lab.signal_controller("dev", Signal::SIGCONT);
-        assert_has(&ran.stderr, &["slurm_load_jobs error: Unable to contact"]);
+        assert_has(&result.stderr, &["slurm_load_jobs error: Unable to contact"]);
     }
 
     #[test]

@@ -150,7 +150,7 @@ fn upload_gets_the_sites_umask_unless_the_user_has_set_another() {
     ));
     assert_eq!(mode_of_an_upload(ann), "640");
     assert_eq!(mode_of_an_upload(bob), "660");
-    // His own programs do not run on the daemon's host.
+    // Bob's startup files do not run on the daemon's host.
     bob.ok("[[ ! -e ran ]]");
 }
 

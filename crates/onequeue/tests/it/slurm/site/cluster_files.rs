@@ -13,8 +13,8 @@ const FILE: &str = "oq/clusters.d/club.yml";
 fn site_has_no_local_cluster_until_a_file_says_so() {
     let site = Site::serving(&[], PORTAL);
     assert_eq!(site.ann.json("onequeue clusters --json"), serde_json::json!([]));
-    for words in ["run -- true", "submit -M local job.sh"] {
-        site.ann.sh(&format!("onequeue {words}")).refused(&["the site has no cluster file"]);
+    for args in ["run -- true", "submit -M local job.sh"] {
+        site.ann.sh(&format!("onequeue {args}")).refused(&["the site has no cluster file"]);
     }
     assert!(Tab::of(&site.ann).try_terminal("cluster=local").is_err());
     assert_has(&site.sh("onequeue doctor").stdout, &["the site has no cluster file"]);
@@ -23,36 +23,36 @@ fn site_has_no_local_cluster_until_a_file_says_so() {
 }
 
 /// Submits a job that holds so many MB until the test ends, or for a moment.
-fn grab(user: &Home, options: &str, mb: u32, seconds: u32) -> String {
+fn submit_allocating(user: &Home, options: &str, mb: u32, seconds: u32) -> String {
     let script = format!("held=$(yes | head -c {mb}M); sleep {seconds}");
-    let ran = user.sh(&format!("onequeue submit {options} --wrap '{script}'"));
-    assert_eq!(ran.stderr, "");
-    ran.ok()
+    let result = user.sh(&format!("onequeue submit {options} --wrap '{script}'"));
+    assert_eq!(result.stderr, "");
+    result.ok()
 }
 
 #[test]
 #[ignore = "needs the lab"]
-fn local_job_on_a_site_is_held_to_its_memory_or_else_to_its_nodes() {
+fn local_job_on_a_site_is_limited_to_its_memory_or_else_to_its_nodes() {
     let site = Site::serving(&[], "");
     site.write(
         "oq/small.conf",
         "NodeName=n CPUs=4 RealMemory=120\nPartitionName=p Nodes=n Default=YES",
     );
     site.cluster("here", "adapter: local, conf: small.conf");
-    let greedy =
-        ["--mem=40", "--mem-per-cpu=40", ""].map(|option| grab(&site.ann, option, 200, 200));
+    let greedy = ["--mem=40", "--mem-per-cpu=40", ""]
+        .map(|option| submit_allocating(&site.ann, option, 200, 200));
     for id in greedy {
         site.ann.until_state(&id, "out_of_memory");
     }
-    site.bob.ends(&grab(&site.bob, "--mem=40", 4, 0), "completed", Some(0));
+    site.bob.ends(&submit_allocating(&site.bob, "--mem=40", 4, 0), "completed", Some(0));
 }
 
 #[test]
 #[ignore = "needs the lab"]
-fn local_job_is_held_to_its_memory_where_no_cgroup_can_be_made() {
+fn local_job_is_limited_to_its_memory_where_no_cgroup_can_be_made() {
     let user = home_of("labuser1");
-    let greedy = grab(&user, "--mem=40", 100, 200);
-    let modest = grab(&user, "--mem=40", 4, 2);
+    let greedy = submit_allocating(&user, "--mem=40", 100, 200);
+    let modest = submit_allocating(&user, "--mem=40", 4, 2);
     user.until_state(&greedy, "out_of_memory");
     user.ends(&modest, "completed", Some(0));
 }
@@ -77,8 +77,8 @@ fn user_who_cannot_read_a_clusters_file_cannot_use_it_by_any_route() {
     let anns = ann.submit("-M club -H job.sh");
     let held = bob.submit("-M both -H job.sh");
     assert_eq!((bob.viable(&held), ann.viable(&anns)), ("open".into(), "club".into()));
-    for words in ["submit -M club job.sh".to_owned(), format!("move {held} -M club")] {
-        bob.sh(&format!("onequeue {words}")).refused(&["not readable by you"]);
+    for args in ["submit -M club job.sh".to_owned(), format!("move {held} -M club")] {
+        bob.sh(&format!("onequeue {args}")).refused(&["not readable by you"]);
     }
     bob.sh(&format!("onequeue show {anns}")).refused(&["there is no job"]);
     let sinfo = bob.sh("onequeue shims install shims >&2; shims/sinfo -M club");
@@ -88,10 +88,10 @@ fn user_who_cannot_read_a_clusters_file_cannot_use_it_by_any_route() {
     let tab = Tab::of(bob);
     assert_eq!(tab.try_terminal("cluster=club").err(), Some(403));
     assert_eq!(tab.get("/files?cluster=club").0, 403);
-    let told = bob.sh("exec 2>&1; onequeue clusters --json; onequeue doctor").stdout;
-    let told = told + &["/", "/clusters/club", "/shell"].map(|page| tab.get(page).1).concat();
-    assert!(!told.contains("Classified") && !told.contains("odd"), "{told}");
-    // His one cluster needs no name.
+    let shown = bob.sh("exec 2>&1; onequeue clusters --json; onequeue doctor").stdout;
+    let shown = shown + &["/", "/clusters/club", "/shell"].map(|page| tab.get(page).1).concat();
+    assert!(!shown.contains("Classified") && !shown.contains("odd"), "{shown}");
+    // Bob may use only one cluster, so he need not name it.
     assert_eq!(bob.ok("onequeue run -- echo fine"), "fine");
 
     // A job that was accepted earlier is not sent there now.
@@ -140,10 +140,10 @@ fn personal_daemon_passes_over_the_shared_files_that_its_user_cannot_read() {
 fn doctor_tells_of_a_cluster_file_that_no_user_can_reach() {
     let site = Site::serving(&[], "");
     site.write(FILE, "v2: {job: {adapter: local}}");
-    let is_told = || site.sh("onequeue doctor").stdout.contains("none can use club");
-    assert!(!is_told());
+    let is_reported = || site.sh("onequeue doctor").stdout.contains("none can use club");
+    assert!(!is_reported());
     site.ok("chgrp labservice oq/clusters.d && chmod 750 oq/clusters.d");
-    assert!(is_told());
+    assert!(is_reported());
     site.ok("setfacl -m g:labgroup:rx oq/clusters.d");
-    assert!(!is_told());
+    assert!(!is_reported());
 }

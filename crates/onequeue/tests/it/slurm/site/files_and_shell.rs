@@ -58,8 +58,8 @@ fn only_its_owner_gets_a_shell_on_a_jobs_node_on_the_sibling_that_runs_it() {
     let expected = format!("labuser1 beta2 {}", site.ann.dir());
     terminal.answers("echo $(id -un) $SLURMD_NODENAME $PWD", &expected);
     assert_eq!(bob.try_terminal(&format!("job={id}")).err(), Some(403));
-    let said = "echo $(id -un) $(stat -Lc %U /dev/stdin) $SECRET_OF_ROOT";
-    terminal.answers(said, "labuser1 labuser1");
+    let command = "echo $(id -un) $(stat -Lc %U /dev/stdin) $SECRET_OF_ROOT";
+    terminal.answers(command, "labuser1 labuser1");
     site.ann.ok(&format!("onequeue cancel {id}"));
     terminal.end();
 }
@@ -83,7 +83,7 @@ fn cluster_file_with_no_host_gives_no_shell_on_the_daemons_host() {
     assert_has(&offers, &["/shell?cluster=gate", "/files?cluster=dev"]);
     assert_eq!(offers.matches("/shell?cluster=").count(), 1, "{offers}");
     assert!(!offers.contains(&format!("/shell?job={id}")), "{offers}");
-    site.ann.go();
+    site.ann.let_jobs_end();
     site.ann.ends(&id, "completed", Some(0));
 }
 

@@ -8,29 +8,29 @@ use crate::support::tab::Tab;
 use crate::support::{assert_has, until};
 
 pub const PORTAL: &str = "portal: {listen: '127.0.0.1:0'}";
-/// Options that give a job words which appear nowhere else.
+/// Options that mark a job with text that appears nowhere else.
 pub const MARKED: &str = "-J classified --comment classified -o classified.out";
 
-/// All that Bob is told by the routes that list jobs.
+/// Returns everything that Bob gets from the commands and pages that list jobs.
 fn listings(site: &Site) -> String {
     let commands = "onequeue shims install shims; PATH=$PWD/shims:$PATH
         onequeue jobs --all --json; onequeue jobs -u labuser1; onequeue priority --json
         onequeue cancel --dry-run -u labuser1; onequeue doctor --json; onequeue clusters --json
         squeue -t all -o %all; squeue -u labuser1; sprio; sacct -aP -o all; scontrol show job";
     let tab = Tab::of(&site.bob);
-    let ran = site.bob.sh(commands);
+    let result = site.bob.sh(commands);
     let pages = ["/", "/jobs?user=*", "/jobs?user=labuser1", "/clusters/dev", "/live?page=/"];
     let pages = pages.map(|page| tab.ask("GET", page, "").1);
-    format!("{}{}{}", ran.stdout, ran.stderr, pages.concat())
+    format!("{}{}{}", result.stdout, result.stderr, pages.concat())
 }
 
-/// Ann has submitted the job to `dev` with [`MARKED`].
+/// Asserts that Bob cannot see a job that Ann has submitted to `dev` with [`MARKED`].
 pub fn assert_hidden_from_bob(site: &Site, id: &str) {
     let bob = &site.bob;
     let native_id = site.ann.native_id(id);
-    // Other tests' daemons give the same ids to jobs of his, whose spools are in their paths.
-    let told = listings(site).replace(&format!("spool/{id}"), "");
-    assert!(!told.contains("classified") && !told.contains(id), "{told}");
+    // Other tests' daemons give the same ids to Bob's jobs, and those ids appear in spool paths.
+    let shown = listings(site).replace(&format!("spool/{id}"), "");
+    assert!(!shown.contains("classified") && !shown.contains(id), "{shown}");
     for name in [id.to_owned(), format!("dev:{native_id}")] {
         for command in ["show ", "why ", "priority ", "logs ", "hold ", "submit -M dev -d after:"] {
             let script = if command.starts_with("submit") { " job.sh" } else { "" };
@@ -40,10 +40,13 @@ pub fn assert_hidden_from_bob(site: &Site, id: &str) {
         assert_eq!(Tab::of(bob).get(&format!("/jobs/{name}")).0, 404);
     }
     for number in [id, &native_id] {
-        let ran = bob.sh(&format!(
+        let result = bob.sh(&format!(
             "PATH=$PWD/shims:$PATH; squeue -j {number}; scontrol show job {number}; sacct -Pj {number}"
         ));
-        assert!(!ran.stdout.contains("classif") && ran.stderr.contains("Invalid job"), "{ran:?}");
+        assert!(
+            !result.stdout.contains("classif") && result.stderr.contains("Invalid job"),
+            "{result:?}"
+        );
     }
     // The owner and the admins still see it.
     for reader in [&*site.ann, &**site] {
@@ -66,7 +69,7 @@ fn site_with_an_operator() -> Site {
     site.write("scontrol", scontrol);
     let job = format!("adapter: slurm, conf: {conf}, bin_overrides: {{scontrol: {dir}/scontrol}}");
     site.cluster("dev", &job);
-    site.own_keys("dev", &format!("poll_user: {SERVICE}"));
+    site.add_onequeue_keys("dev", &format!("poll_user: {SERVICE}"));
     site.cluster("here", "adapter: local");
     site.set(PORTAL);
     site.start();
@@ -105,7 +108,7 @@ fn jobs_are_hidden_until_their_cluster_says_that_it_shows_them() {
         let listed = user.json("onequeue clusters --json")[0]["waiting"].as_u64().unwrap();
         (counts.sum::<f64>() as usize, listed as usize)
     };
-    // Other tests' jobs of his come and go.
+    // Bob's jobs from other tests come and go.
     until("his counts are his own jobs", || {
         let own = site.bob.jobs("-M dev --state pending,held").len();
         waiting(&site.bob) == (own, own)
@@ -145,7 +148,7 @@ fn finished_jobs_are_hidden_where_only_the_accounting_database_hides_them() {
     let mut site = Site::of(Lab::sharing(&["teach"]));
     site.set(PORTAL);
     site.start();
-    let [ended, held] = [MARKED, ""].map(|words| site.ann.submit(&format!("-H {words} job.sh")));
+    let [ended, held] = [MARKED, ""].map(|args| site.ann.submit(&format!("-H {args} job.sh")));
     site.ann.ok(&format!("onequeue cancel {ended}"));
     site.ann.until_state(&ended, "cancelled");
     site.bob.until_state(&ended, "cancelled");

@@ -1,12 +1,12 @@
 //! Site mode: one daemon that root starts, and two real users.
 
 mod accounts;
-mod afar;
 mod apps;
 mod cluster_files;
 mod files_and_shell;
 mod front_proxy;
 mod hidden_jobs;
+mod remote_clients;
 mod routes;
 mod running;
 mod users;
@@ -23,7 +23,8 @@ use crate::support::{Home, until};
 
 pub const SERVICE: &str = "labservice";
 
-/// It stands for root, whose `oq` is the site's. `ann` is labuser1, and `bob` labuser2.
+/// A site installation. It dereferences to root's home, whose `oq` is the site's directory. `ann`
+/// is labuser1, and `bob` labuser2.
 pub struct Site {
     daemon: Option<Child>,
     pub bob: Home,
@@ -40,7 +41,7 @@ impl Deref for Site {
 }
 
 impl Site {
-    /// With the lab's cluster files. Its daemon is not started yet.
+    /// Creates a site with the lab's cluster files, but does not start its daemon.
     pub fn of(ann: Lab) -> Self {
         let root = home_of("root");
         let bob = home_of("labuser2");
@@ -61,7 +62,7 @@ impl Site {
         site
     }
 
-    /// Returns once a daemon that is running has the settings.
+    /// Writes the settings, and returns once a running daemon has loaded them.
     pub fn set(&self, settings: &str) {
         self.settings(&format!("service_user: {SERVICE}\n{settings}"));
         self.sh("onequeue clusters");
@@ -76,7 +77,7 @@ impl Site {
         });
     }
 
-    /// Gives the exit code of its first process.
+    /// Stops the daemon, and returns the exit code of its first process.
     pub fn end(&mut self, signal: Signal) -> Option<i32> {
         let mut daemon = self.daemon.take()?;
         kill(Pid::from_raw(daemon.id().try_into().unwrap()), signal).unwrap();
@@ -92,7 +93,8 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        // By id: a filter would also take his jobs of other tests, which this daemon has adopted.
+        // Cancel by id. A filter would also select Bob's jobs from other tests, which this daemon
+        // has adopted.
         let listed = self.bob.sh("onequeue jobs --json -u labuser2").stdout;
         let jobs: Vec<Value> = serde_json::from_str(&listed).unwrap_or_default();
         let own = jobs.iter().filter(|job| job["adopted"] == false);
@@ -104,14 +106,14 @@ impl Drop for Site {
     }
 }
 
-/// The status and the body of a request that `curl` makes with these words.
-pub fn curl(home: &Home, words: &str) -> (u16, String) {
-    let reply = home.ok(&format!("curl -sS -w '%{{http_code}}' {words}"));
+/// Runs `curl` with these arguments, and returns the status and the body.
+pub fn curl(home: &Home, args: &str) -> (u16, String) {
+    let reply = home.ok(&format!("curl -sS -w '%{{http_code}}' {args}"));
     let (body, status) = reply.split_at(reply.len() - 3);
     (status.parse().unwrap(), body.to_owned())
 }
 
-/// On the socket. `request` is a path, and then any words for curl.
+/// Calls the daemon on its socket. `request` is a path, followed by any arguments for curl.
 pub fn call(home: &Home, request: &str) -> (u16, String) {
     curl(home, &format!("--unix-socket oq/onequeue.sock http://x{request}"))
 }

@@ -7,7 +7,7 @@ use crate::support::tab::Tab;
 const PUBLIC: [&str; 6] =
     ["/sign-in", "/sign-in/oidc", "/sign-in/oidc/callback", "/static/{file}", "/logo", "/healthz"];
 const SETTINGS: &str = "requests_per_second: 100000\nportal: {listen: '127.0.0.1:0'}";
-/// The first is in whatever Ann's app answers.
+/// Texts that only Ann may see. The first is in every response from her app.
 const SECRETS: [&str; 9] = [
     "X-Forwarded-User",
     "of-form",
@@ -119,13 +119,14 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
             }
         }
     }
-    // So the same requests do reach these. No page has a job's variables.
+    // Ann does see the secrets, which proves that the requests reach them. The last is left out,
+    // since no page shows a job's variables.
     crate::support::assert_has(&seen_by_her, &SECRETS[..8]);
     assert_eq!((&*ann.read("secret"), ann.runs()), ("of-file", 1));
     assert_eq!(ann.json("onequeue clusters --json")[0]["drained"], false);
     assert_eq!(ann.json("onequeue tokens --json")[0]["name"], "of-token");
     assert!(site.bob.jobs("--all -u labuser2").iter().all(|job| job["adopted"] == true));
     assert_eq!(ann.show(&launch)["state"], "running");
-    ann.go();
+    ann.let_jobs_end();
     ann.ends(&id, "completed", Some(0));
 }

@@ -54,7 +54,7 @@ fn clients_fail_at_once_while_the_daemon_is_down_and_jobs_outlive_it() {
         site.ann.sh("onequeue serve").refused(&["root starts"]);
         site.start();
     }
-    site.ann.go();
+    site.ann.let_jobs_end();
     ids.iter().for_each(|id| drop(site.ann.ends(id, "failed", Some(3))));
     assert_eq!(site.ann.runs(), 2);
     site.end(Signal::SIGTERM);
@@ -83,7 +83,7 @@ fn one_user_cannot_take_more_than_a_share_of_jobs_or_requests() {
     site.bob.until_state(&single, "cancelled");
     site.bob.ok(&format!("onequeue requeue {over}"));
     site.bob.sh(&format!("onequeue requeue {single}")).refused(&["3 unfinished jobs"]);
-    site.bob.go();
+    site.bob.let_jobs_end();
     site.bob.until_state(&over, "completed");
     site.bob.submit("-H job.sh");
 
@@ -99,7 +99,7 @@ fn one_user_cannot_take_more_than_a_share_of_jobs_or_requests() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn health_metrics_and_the_audit_log_tell_how_things_stand_and_who_did_what() {
+fn health_metrics_and_the_audit_log_show_the_current_state_and_who_did_what() {
     let site = Site::serving(&["dev"], "");
     site.cluster("gone", "adapter: slurm, conf: /nowhere");
     let id = site.bob.ok("TOP=secret onequeue submit -M dev -H --wrap 'echo secret'");
@@ -150,17 +150,17 @@ mod exclusive {
             site.set(PORTAL);
             site.start();
             let ids = [(&*site.ann, MARKED), (&site.bob, "")]
-                .map(|(user, words)| (user, user.submit(&format!("{words} job.sh"))));
+                .map(|(user, args)| (user, user.submit(&format!("{args} job.sh"))));
             for (user, id) in &ids {
                 user.until_state(id, "running");
             }
             assert_hidden_from_bob(&site, &ids[0].1);
-            // It is not told that no job is ahead of it, which nobody here can know.
+            // `why` must not claim that no job is ahead, since Bob cannot see the queue.
             let waits = site.bob.submit("-N2 --exclusive --wrap true");
             until("its place is explained", || site.bob.why(&waits).contains("hidden from you"));
             site.bob.ok(&format!("onequeue cancel {waits}"));
             for (user, id) in &ids {
-                user.go();
+                user.let_jobs_end();
                 assert_eq!(
                     user.ends(id, "completed", Some(0))["copies"].as_array().unwrap().len(),
                     1

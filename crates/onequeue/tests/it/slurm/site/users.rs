@@ -96,7 +96,7 @@ fn private_jobs_are_as_if_they_were_not_there_except_to_admins() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn acl_is_held_against_each_caller() {
+fn acl_is_checked_for_each_caller() {
     let site = Site::serving(&[], "");
     site.cluster("club", "adapter: local, acls: [{adapter: group, groups: [labgroup]}]");
     site.cluster("open", "adapter: local");
@@ -146,7 +146,7 @@ fn symlink_or_receipt_reaches_nothing_of_anothers() {
     let victim = ann.submit("job.sh 3");
     ann.until_runs(1);
 
-    // Its output, log and receipt all become links to her file, and to the ledger.
+    // The output, log and receipt of Bob's job all become links to Ann's file, and to the ledger.
     for target in [&private, &format!("{}/oq/ledger.db", site.dir())] {
         let swap = format!(
             "for f in out $(dirname $0)/copy-*.log $(dirname $0)/receipt.1; do ln -sf {target} $f; done"
@@ -164,7 +164,8 @@ fn symlink_or_receipt_reaches_nothing_of_anothers() {
     }
     assert_eq!(ann.read("private"), "secret\n");
 
-    // A job of his with her copy's token is his, and its end is not hers.
+    // A job of Bob's that has the submission id of Ann's attempt stays his, and does not end her
+    // job.
     let log = ann.slurm(
         "dev",
         &format!("squeue -h -j {} -O stdout:500 | xargs basename", ann.native_id(&victim)),
@@ -173,12 +174,12 @@ fn symlink_or_receipt_reaches_nothing_of_anothers() {
         .ok(&format!("SLURM_CONF={} sbatch --parsable -o $PWD/{log} --wrap true", ann.conf("dev")));
     assert_eq!(bob.until_state(&format!("dev:{forged}"), "completed")["user"], "labuser2");
     assert_eq!(ann.show(&victim)["state"], "running");
-    ann.go();
+    ann.let_jobs_end();
     ann.ends(&victim, "failed", Some(3));
 
-    // He makes her spool before she does, in a place where anyone can.
+    // Bob creates Ann's spool before she does, in a place where anyone can.
     site.ok("mkdir -m 1777 scratch");
-    site.own_keys("dev", &format!("spool: {}/scratch/%u/spool", site.dir()));
+    site.add_onequeue_keys("dev", &format!("spool: {}/scratch/%u/spool", site.dir()));
     bob.ok(&format!("mkdir -m 777 {}/scratch/labuser1", site.dir()));
     ann.sh("onequeue submit job.sh").refused(&["scratch/labuser1 belongs to another user"]);
     bob.ok("onequeue run -- true");

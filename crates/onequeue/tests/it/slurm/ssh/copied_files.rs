@@ -30,8 +30,8 @@ fn jobs_that_copy_files_of_one_name_get_and_give_back_only_their_own() {
     let laptop = Laptop::new();
     let submit = |dir: &str, script: &str| {
         laptop.ok(&format!("mkdir {dir} && cd {dir} && echo {dir} | tee in >out"));
-        let words = format!("--copy-in in --copy-out out,in --wrap '{script}'");
-        laptop.ok(&format!("cd {dir} && onequeue submit -H {words}"))
+        let args = format!("--copy-in in --copy-out out,in --wrap '{script}'");
+        laptop.ok(&format!("cd {dir} && onequeue submit -H {args}"))
     };
     let ids =
         [submit("a", "cat in in >out"), submit("b", "cat in in >out"), submit("c", "echo >out")];
@@ -76,7 +76,7 @@ fn job_whose_working_directory_is_missing_gets_its_own_which_outlasts_the_clean_
         laptop.submit(&format!("-o logs/out --wrap 'echo {word} >>result; echo \"in $PWD\"'"))
     });
     ids.iter().for_each(|id| drop(laptop.ends(id, "completed", Some(0))));
-    until("the spool is tidy", || laptop.there.ok("ls spool").is_empty());
+    until("the spool is empty", || laptop.there.ok("ls spool").is_empty());
     for (id, word) in ids.iter().zip(["a", "b"]) {
         let output = laptop.ok(&format!("onequeue logs {id}"));
         let dir = output.lines().next().unwrap().strip_prefix("in ").unwrap();

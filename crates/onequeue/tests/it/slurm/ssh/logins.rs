@@ -3,36 +3,38 @@
 use std::net::TcpStream;
 use std::process::Child;
 
-use super::{Laptop, equip, hang_up, reach};
+use super::{Laptop, add_remote_cluster, close_ssh_connections, configure_ssh};
 use crate::slurm::site::Site;
 use crate::support::lab::{DIR, Lab, home_of};
 use crate::support::tab::Tab;
 use crate::support::{Home, assert_has, free_address, until};
 
 /// An sshd that takes only a password, which the script `answer` gives.
-struct Doorman {
+struct PasswordSshd {
     sshd: Child,
     port: u16,
     root: Home,
     has_password: bool,
 }
 
-impl Doorman {
+impl PasswordSshd {
     fn new() -> Self {
-        let mut doorman = Self::without_password();
+        let mut login_host = Self::without_password();
         let password = onequeue_spool::random_id();
-        doorman.has_password = true;
-        doorman.root.write("answer", format!("#!/bin/sh\necho {password}"));
-        doorman.root.ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
-        doorman
+        login_host.has_password = true;
+        login_host.root.write("answer", format!("#!/bin/sh\necho {password}"));
+        login_host
+            .root
+            .ok(&format!("chmod 755 . && echo labuser1:{password} | /usr/sbin/chpasswd"));
+        login_host
     }
 
-    /// It leaves the account's password alone, so it lets nobody in.
+    /// Starts an sshd without setting the account's password, so nobody can log in.
     fn without_password() -> Self {
         Self::with_options("-o AuthenticationMethods=password")
     }
 
-    /// It knows no key either.
+    /// Starts an sshd that accepts no key.
     fn with_options(options: &str) -> Self {
         let root = home_of("root");
         let port = free_address().port();
@@ -48,13 +50,13 @@ impl Doorman {
         Self { sshd, port, root, has_password: false }
     }
 
-    fn guard(&self, user: &Home) {
+    fn redirect_ssh_of(&self, user: &Home) {
         let known = user.ok(&format!("cut -d' ' -f1 {}/ssh/known_hosts", *DIR));
-        equip(user, &format!("Port {}\nHostKeyAlias {known}", self.port));
+        configure_ssh(user, &format!("Port {}\nHostKeyAlias {known}", self.port));
     }
 
-    /// On the portal's terminal.
-    fn login_in(&self, tab: &Tab) {
+    /// Types the password into the portal's login terminal.
+    fn login_through_portal(&self, tab: &Tab) {
         let mut terminal = tab.terminal("login=far");
         terminal.shows("password:");
         terminal.enter(&self.root.ok("./answer"));
@@ -69,7 +71,7 @@ impl Doorman {
     }
 }
 
-impl Drop for Doorman {
+impl Drop for PasswordSshd {
     fn drop(&mut self) {
         if self.has_password {
             self.root.sh("/usr/sbin/usermod -p '*' labuser1");
@@ -107,8 +109,8 @@ fn jump_host_is_sent_no_password_from_a_noexec_file_system() {
 #[ignore = "needs the lab"]
 fn login_that_fails_in_any_words_is_tried_ever_more_rarely() {
     let laptop = Laptop::new();
-    let doorman = Doorman::with_options("-o MaxAuthTries=1");
-    doorman.guard(&laptop);
+    let login_host = PasswordSshd::with_options("-o MaxAuthTries=1");
+    login_host.redirect_ssh_of(&laptop);
     laptop.until_job(&laptop.submit_there("--wrap true"), "waiting", |job| {
         job["reason"].to_string().contains("refuses the login")
     });
@@ -130,18 +132,18 @@ fn login_that_fails_in_any_words_is_tried_ever_more_rarely() {
 }
 
 fn sends_no_password_to_a_jump_host(laptop: &Laptop) {
-    let doorman = Doorman::without_password();
+    let login_host = PasswordSshd::without_password();
     let jump = format!(
         "LogLevel QUIET\nHost lab-login\nProxyJump labuser1@jump:{}\nHost jump\nHostName 127.0.0.1\n\
          StrictHostKeyChecking no\nUserKnownHostsFile /dev/null",
-        doorman.port
+        login_host.port
     );
-    equip(laptop, &jump);
-    reach(laptop, &laptop.there, "", "");
+    configure_ssh(laptop, &jump);
+    add_remote_cluster(laptop, &laptop.there, "", "");
     let id = laptop.submit_there("--wrap true");
     laptop.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
-    until("sshd has seen it leave", || doorman.root.read("log").contains("authenticating user"));
-    assert!(!doorman.root.read("log").contains("Failed password"));
+    until("sshd has seen it leave", || login_host.root.read("log").contains("authenticating user"));
+    assert!(!login_host.root.read("log").contains("Failed password"));
 }
 
 #[test]
@@ -157,7 +159,7 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
     let mut id = None;
     let known = |file: &str| format!("UserKnownHostsFile {}/{file}", laptop.dir());
     let dead = format!("env: {{SLURM_CONF: {}/dead.conf}}", laptop.there.dir());
-    for (ssh, own, words) in [
+    for (ssh, own, expected) in [
         (known("wrong"), "", "is not the one that is known for it"),
         (known("none"), "", "is not known yet"),
         ("User nosuch".to_owned(), "", "refuses the login"),
@@ -166,13 +168,13 @@ fn each_failure_to_reach_a_cluster_has_its_own_message_and_the_job_waits() {
         (String::new(), &dead, "Unable to contact slurm controller"),
     ] {
         laptop.ok("onequeue stop");
-        equip(&laptop, &format!("LogLevel QUIET\n{ssh}"));
-        reach(&laptop, &laptop.there, "", own);
+        configure_ssh(&laptop, &format!("LogLevel QUIET\n{ssh}"));
+        add_remote_cluster(&laptop, &laptop.there, "", own);
         let id = id.get_or_insert_with(|| laptop.submit_there("--wrap true"));
-        laptop.until_job(id, words, |job| job["reason"].as_str().unwrap().contains(words));
-        assert_has(&laptop.ok("onequeue clusters"), &[words]);
+        laptop.until_job(id, expected, |job| job["reason"].as_str().unwrap().contains(expected));
+        assert_has(&laptop.ok("onequeue clusters"), &[expected]);
     }
-    reach(&laptop, &laptop.there, "", "");
+    add_remote_cluster(&laptop, &laptop.there, "", "");
     laptop.ends(&id.unwrap(), "completed", Some(0));
 }
 
@@ -182,7 +184,7 @@ fn site_with(site: &mut Site, own: &str) {
     let bobs = site.bob.dir();
     site.write("path/ssh", format!("#!/bin/sh\n[ $USER = labuser1 ] && exec {anns}/path/ssh \"$@\"\nexec {bobs}/path/ssh \"$@\""));
     site.ok("rm oq/clusters.d/*");
-    reach(site, &site.ann, "", own);
+    add_remote_cluster(site, &site.ann, "", own);
     site.start();
 }
 
@@ -190,7 +192,7 @@ fn site_with(site: &mut Site, own: &str) {
 #[test]
 #[ignore = "needs the lab"]
 fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
-    let doorman = Doorman::new();
+    let login_host = PasswordSshd::new();
     let waits = |user: &Home, id: &str| {
         let job = user.until_job(id, "waiting", |job| {
             job["reason"].as_str().unwrap().contains("needs a login")
@@ -200,14 +202,14 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         assert_eq!(job["copies"], serde_json::json!([]));
     };
     let laptop = Laptop::new();
-    doorman.guard(&laptop);
+    login_host.redirect_ssh_of(&laptop);
     let id = laptop.submit_there("--wrap true");
     waits(&laptop, &id);
     laptop.doctor("").has("ssh-needs-login", &["error: far", "onequeue clusters login far"]);
     laptop
         .sh("SSH_ASKPASS_REQUIRE=force SSH_ASKPASS=echo onequeue clusters login far")
         .refused(&["login to lab-login failed"]);
-    assert_eq!(doorman.login(&laptop), "connected to far, as labuser1@lab-login");
+    assert_eq!(login_host.login(&laptop), "connected to far, as labuser1@lab-login");
     laptop.doctor("").has_errors(&[]);
     laptop.ends(&id, "completed", Some(0));
     drop(laptop);
@@ -215,8 +217,8 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
     // On a site each user has a connection of their own, with or without an account that polls.
     for own in ["", "poll_user: labuser1"] {
         let mut site = Site::of(Lab::sharing(&["dev"]));
-        equip(&site.ann, "");
-        doorman.guard(&site.bob);
+        configure_ssh(&site.ann, "");
+        login_host.redirect_ssh_of(&site.bob);
         site.set("portal: {listen: '127.0.0.1:0'}");
         site_with(&mut site, own);
         let ann = &site.ann;
@@ -230,40 +232,40 @@ fn job_waits_for_a_password_and_runs_after_its_user_has_logged_in() {
         let tab = Tab::of(bob);
         let anns_script = format!("/files?cluster=far&path={}/job.sh", ann.dir());
         assert_has(&tab.get(&anns_script).1, &["/shell?login=far"]);
-        doorman.login_in(&tab);
+        login_host.login_through_portal(&tab);
         bob.until_state(&id, "running");
         assert_has(&tab.get(&anns_script).1, &["echo run"]);
 
-        // Its receipt is out of reach until he logs in again.
-        hang_up(bob, "~labuser2/.onequeue/ssh");
-        ann.go();
+        // The job's receipt is out of reach until Bob logs in again.
+        close_ssh_connections(bob, "~labuser2/.onequeue/ssh");
+        ann.let_jobs_end();
         let job = bob.until_job(&id, "out of reach", |job| {
             job["reason"].as_str().is_some_and(|reason| reason.contains("needs a login"))
         });
         assert!(job["stale"] == true || job["state"] == "ending", "{job:#}");
-        doorman.login(bob);
+        login_host.login(bob);
         bob.ends(&id, "completed", Some(0));
         site.ok("onequeue stop");
-        hang_up(bob, "~labuser2/.onequeue/ssh");
-        hang_up(ann, "~labuser1/.onequeue/ssh");
+        close_ssh_connections(bob, "~labuser2/.onequeue/ssh");
+        close_ssh_connections(ann, "~labuser1/.onequeue/ssh");
     }
 
     // Only a login of the account that polls can help when its connection is the one that is down.
     let mut site = Site::of(Lab::sharing(&["dev"]));
-    equip(&site.ann, "");
-    doorman.guard(&site.bob);
+    configure_ssh(&site.ann, "");
+    login_host.redirect_ssh_of(&site.bob);
     site_with(&mut site, "poll_user: labuser2");
     let ann = &site.ann;
     let bob = &site.bob;
     let id = ann.submit("--wrap true");
     ann.until_job(&id, "waiting", |job| job["reason"].to_string().contains("needs a login"));
-    let said = ann.why(&id) + &ann.ok("onequeue clusters");
-    assert_has(&said, &["connection of labuser2", "admins"]);
-    assert!(!said.contains("clusters login"), "{said}");
+    let output = ann.why(&id) + &ann.ok("onequeue clusters");
+    assert_has(&output, &["connection of labuser2", "admins"]);
+    assert!(!output.contains("clusters login"), "{output}");
     ann.sh("onequeue clusters login far").refused(&["labuser2, which polls far", "admins"]);
-    doorman.login(bob);
+    login_host.login(bob);
     ann.ends(&id, "completed", Some(0));
     site.ok("onequeue stop");
-    hang_up(bob, "~labuser2/.onequeue/ssh");
-    hang_up(ann, "~labuser1/.onequeue/ssh");
+    close_ssh_connections(bob, "~labuser2/.onequeue/ssh");
+    close_ssh_connections(ann, "~labuser1/.onequeue/ssh");
 }

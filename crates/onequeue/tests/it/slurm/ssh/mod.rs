@@ -12,7 +12,7 @@ use crate::support::lab::{DIR, Lab, home_of};
 use crate::support::{Home, assert_has, until};
 
 /// Gives the user the lab's key, and `ssh` a configuration in which `first` overrides the lab's.
-pub fn equip(user: &Home, first: &str) {
+pub fn configure_ssh(user: &Home, first: &str) {
     let lab = |name: &str| std::fs::read_to_string(format!("{}/ssh/{name}", *DIR)).unwrap();
     user.write("key", lab("labuser1"));
     user.ok("chmod 600 key");
@@ -22,18 +22,18 @@ pub fn equip(user: &Home, first: &str) {
     user.write("path/ssh", format!("#!/bin/sh\nexec /usr/bin/ssh -F {}/config \"$@\"", user.dir()));
 }
 
-pub fn hang_up(user: &Home, sockets: &str) {
+pub fn close_ssh_connections(user: &Home, sockets: &str) {
     user.sh(&format!(
         "cd {sockets} && for s in *; do /usr/bin/ssh -F /dev/null -S $s -O exit x; done"
     ));
 }
 
-fn reach(home: &Home, lab: &Lab, job: &str, own: &str) {
+fn add_remote_cluster(home: &Home, lab: &Lab, job: &str, own: &str) {
     home.cluster(
         "far",
         &format!("adapter: slurm, submit_host: lab-login, conf: {}, {job}", lab.conf("dev")),
     );
-    home.own_keys("far", &format!("spool: {}/spool, {own}", lab.dir()));
+    home.add_onequeue_keys("far", &format!("spool: {}/spool, {own}", lab.dir()));
 }
 
 /// A personal installation. `there` is the account's own storage.
@@ -54,16 +54,16 @@ impl Laptop {
     fn new() -> Self {
         let laptop = Self { here: home_of("labuser2"), there: Lab::sharing(&["dev"]) };
         [&laptop.here, &laptop.there].into_iter().for_each(|home| drop(home.ok("chmod 700 .")));
-        equip(&laptop, "");
-        reach(&laptop, &laptop.there, "", "");
+        configure_ssh(&laptop, "");
+        add_remote_cluster(&laptop, &laptop.there, "", "");
         laptop
     }
 
-    fn submit_there(&self, words: &str) -> String {
-        self.submit(&format!("-D {} {words}", self.there.dir()))
+    fn submit_there(&self, args: &str) -> String {
+        self.submit(&format!("-D {} {args}", self.there.dir()))
     }
 
-    /// The one that a job got in the account's home.
+    /// Removes the working directory that a job got in the remote account's home.
     fn remove_own_directory(&self, id: &str) {
         let why = self.why(id);
         let (_, name) = why.split_once("is /home/labuser1/onequeue-jobs/").unwrap();
@@ -71,10 +71,10 @@ impl Laptop {
             .ok(&format!("rm -r ~labuser1/onequeue-jobs/{}", name.split('.').next().unwrap()));
     }
 
-    /// Puts a script in front of the sbatch there.
-    fn front(&self, script: &str) {
+    /// Replaces the remote `sbatch` with a wrapper script.
+    fn wrap_sbatch(&self, script: &str) {
         self.there.write("sbatch", format!("#!/bin/bash\ncd {}\n{script}", self.there.dir()));
-        reach(
+        add_remote_cluster(
             self,
             &self.there,
             &format!("bin_overrides: {{sbatch: {}/sbatch}}", self.there.dir()),
@@ -88,7 +88,7 @@ impl Drop for Laptop {
         if !std::thread::panicking() {
             self.sh("onequeue stop");
         }
-        hang_up(self, "oq/ssh");
+        close_ssh_connections(self, "oq/ssh");
     }
 }
 
@@ -121,10 +121,10 @@ fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
     assert_has(&laptop.ok(&logs), &["CANCELLED"]);
     let adopted = format!("far:{}", laptop.there.sbatch("dev", "-H job.sh"));
     assert_eq!(laptop.until_state(&adopted, "held")["user"], "labuser2");
-    laptop.there.go();
+    laptop.there.let_jobs_end();
     laptop.ends(&id, "failed", Some(3));
     laptop.ends(&array, "completed", Some(0));
-    until("the spool is tidy", || laptop.there.ok("ls spool").is_empty());
+    until("the spool is empty", || laptop.there.ok("ls spool").is_empty());
 }
 
 #[test]
@@ -135,29 +135,29 @@ fn connection_that_is_cut_in_the_middle_of_a_submit_gives_one_run() {
         let land = "sbatch \"$@\" >answer";
         let wait = "touch stuck; until [[ -e cut ]]; do sleep 0.1; done";
         let first = if cut_after_landing { [land, wait] } else { [wait, land] };
-        laptop.front(&format!(
+        laptop.wrap_sbatch(&format!(
             "[[ -e stuck ]] && exec sbatch \"$@\"\n{}\ntouch over",
             first.join("\n")
         ));
         let id = laptop.submit_there("--no-wait --wrap ./job.sh");
         laptop.there.until_file("stuck");
-        hang_up(&laptop, "oq/ssh");
+        close_ssh_connections(&laptop, "oq/ssh");
         laptop.until_state(&id, "running");
         laptop.there.write("cut", "");
         laptop.there.until_file("over");
-        laptop.there.go();
+        laptop.there.let_jobs_end();
         laptop.ends(&id, "completed", Some(0));
-        until("both copies are out", || laptop.there.queue("dev").is_empty());
+        until("both attempts have left the queue", || laptop.there.queue("dev").is_empty());
         assert_eq!(laptop.there.runs(), 1);
     }
 }
 
 #[test]
 #[ignore = "needs the lab"]
-fn federation_with_a_cluster_whose_nodes_nobody_looks_at_is_warned_of() {
+fn federation_with_a_cluster_whose_nodes_nobody_polls_gets_a_warning() {
     let site = Site::serving(&[], "");
     site.cluster("here", "adapter: local");
-    reach(&site, &site.ann, "", "");
+    add_remote_cluster(&site, &site.ann, "", "");
     assert!(!site.sh("onequeue clusters").stderr.contains("poll_user"));
     site.set("federations: {both: {clusters: [far, here]}}");
     assert_has(&site.sh("onequeue clusters").stderr, &["nodes of far", "in both", "poll_user"]);

@@ -21,7 +21,7 @@ fn portal_reaches_the_files_the_login_host_and_a_jobs_node_while_polls_go_on() {
     assert_has(&tab.get(&format!("/files?cluster=far&path={there}")).1, &[r"a\n\xff"]);
     assert_eq!(tab.get(&format!("/files/download?{file}")).0, 403);
 
-    // More than their share of the connection.
+    // Open more terminals than their share of the SSH connection allows.
     let mut terminals = [(); 4].map(|()| tab.terminal("cluster=gate"));
     terminals.iter_mut().for_each(|terminal| terminal.answers("id -un", "labuser1"));
     let id = laptop.submit_there("--wrap ./job.sh");

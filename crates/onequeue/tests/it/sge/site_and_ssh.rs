@@ -1,7 +1,7 @@
 //! A cell that is reached as another user, or on another host.
 
 use crate::slurm::site::Site;
-use crate::slurm::ssh::{equip, hang_up};
+use crate::slurm::ssh::{close_ssh_connections, configure_ssh};
 use crate::support::cells::Cells;
 use crate::support::lab::{Lab, home_of};
 
@@ -32,8 +32,8 @@ fn cell_behind_ssh_runs_and_cancels_jobs_under_an_account_of_another_name() {
     there.cluster_file("scc", "submit_host: lab-login", &format!("spool: {}/spool", there.dir()));
     here.write("oq/clusters.d/scc.yml", there.read("oq/clusters.d/scc.yml"));
     there.ok("chmod 700 .");
-    equip(&here, "");
-    let submit = |words: &str| here.submit(&format!("-D {} {words}", there.dir()));
+    configure_ssh(&here, "");
+    let submit = |args: &str| here.submit(&format!("-D {} {args}", there.dir()));
     let id = submit("-J '$(id) \"x\"' --wrap 'id -un; echo $SLURM_JOB_NAME; exit 3'");
     here.ends(&id, "failed", Some(3));
     assert_eq!(here.ok(&format!("onequeue logs {id}")), "labuser1\n$(id) \"x\"");
@@ -43,5 +43,5 @@ fn cell_behind_ssh_runs_and_cancels_jobs_under_an_account_of_another_name() {
     here.ok(&format!("onequeue cancel {id}"));
     here.ends(&id, "cancelled", Some(137));
     here.ok("onequeue stop");
-    hang_up(&here, "oq/ssh");
+    close_ssh_connections(&here, "oq/ssh");
 }

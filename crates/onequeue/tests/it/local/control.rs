@@ -8,7 +8,7 @@ fn held_job_lets_later_ones_pass_until_it_is_released() {
     home.submit("--exclusive job.sh");
     let [held, later] = [(); 2].map(|()| home.submit("--wrap true"));
     assert_has(&home.ok(&format!("onequeue hold {held}")), &["held job", &held]);
-    home.go();
+    home.let_jobs_end();
     home.ends(&later, "completed", Some(0));
     assert_eq!(home.show(&held)["state"], "held");
     home.ok(&format!("onequeue release {held}"));
@@ -22,7 +22,7 @@ fn requeue_runs_a_running_or_ended_job_again_under_its_id() {
     home.until_runs(1);
     home.ok(&format!("onequeue requeue {id}"));
     home.until_runs(2);
-    home.go();
+    home.let_jobs_end();
     assert_eq!(home.ends(&id, "failed", Some(2))["restarts"], 1);
     home.ok(&format!("onequeue requeue {id}"));
     assert_eq!(home.until_state(&id, "failed")["restarts"], 2);
@@ -30,7 +30,7 @@ fn requeue_runs_a_running_or_ended_job_again_under_its_id() {
 }
 
 #[test]
-fn order_that_does_not_fit_the_job_says_why() {
+fn control_request_that_does_not_fit_the_job_says_why() {
     let home = Home::new();
     let running = home.submit("job.sh");
     let held = home.submit("-H job.sh");
@@ -39,7 +39,7 @@ fn order_that_does_not_fit_the_job_says_why() {
     home.sh(&format!("onequeue requeue {held}")).refused(&["has not started"]);
     home.sh("onequeue cancel").refused(&["no job is named"]);
     home.sh(&format!("onequeue cancel {running} 7")).refused(&["there is no job 7"]);
-    home.go();
+    home.let_jobs_end();
     home.ends(&running, "completed", Some(0));
     assert_has(&home.sh(&format!("onequeue cancel {running}")).stderr, &["already completed"]);
     assert_eq!(home.show(&running)["state"], "completed");
@@ -64,8 +64,8 @@ fn cancel_for_one_cluster_touches_no_other_and_a_dry_run_touches_none() {
 fn wait_tells_success_failure_timeout_and_error_apart() {
     let home = Home::new();
     let [good, bad, held] =
-        ["--wrap true", "--wrap false", "-H job.sh"].map(|words| home.submit(words));
-    let code = |words: String| home.sh(&format!("onequeue wait {words}")).code;
+        ["--wrap true", "--wrap false", "-H job.sh"].map(|args| home.submit(args));
+    let code = |args: String| home.sh(&format!("onequeue wait {args}")).code;
     assert_eq!(code(good.clone()), 0);
     assert_eq!(code(format!("{good} {bad}")), 1);
     assert_eq!(code(format!("--timeout 0.1 {good} {held}")), 124);

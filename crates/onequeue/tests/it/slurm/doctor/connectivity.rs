@@ -11,7 +11,7 @@ use crate::support::{Home, until};
 /// Slurm's commands retry a missing conf for a minute.
 const PROMPTLY: Duration = Duration::from_secs(40);
 
-/// Runs a command with a clock that is off by `offset`, such as `+1h`.
+/// Returns the variables that give a command a clock that is off by `offset`, such as `+1h`.
 fn skewed(offset: &str) -> String {
     format!(
         "DONT_FAKE_MONOTONIC=1 FAKETIME={offset} LD_PRELOAD=$(ls /usr/lib/*/faketime/libfaketimeMT.so.1)"
@@ -26,7 +26,7 @@ fn with_conf(home: &Home, name: &str, from: &str, edit: &str, more: &str) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn causes_that_slurm_words_alike_or_waits_a_minute_for_each_have_a_code_of_their_own() {
+fn causes_that_slurm_reports_alike_or_slowly_each_have_their_own_code() {
     let lab = Lab::sharing(&["alpha", "dev"]);
     lab.ok("rm oq/clusters.d/*");
     with_conf(&lab, "a", "alpha", "", "cluster: dev");

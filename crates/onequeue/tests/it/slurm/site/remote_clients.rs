@@ -6,7 +6,7 @@ use super::{SERVICE, Site, curl};
 use crate::support::lab::{DIR, Lab};
 use crate::support::{assert_has, free_address, until};
 
-/// With the daemon's URL, and the variables that lead a command there.
+/// Starts a site. Also returns the daemon's URL, and the variables that point a command at it.
 fn serving() -> (Site, String, String) {
     let mut site = Site::of(Lab::sharing(&["dev"]));
     site.ok(&format!(
@@ -21,26 +21,26 @@ fn serving() -> (Site, String, String) {
     ));
     site.start();
     let url = format!("https://localhost:{}", address.port());
-    let afar = format!(
+    let remote_env = format!(
         "ONEQUEUE_HOME=/nowhere ONEQUEUE_URL={url} ONEQUEUE_CA=oq/api.pem ONEQUEUE_MUNGE_SOCKET={munge}"
     );
-    (site, url, afar)
+    (site, url, remote_env)
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn munge_says_who_a_client_is_once_and_for_one_request() {
-    let (mut site, url, afar) = serving();
+    let (mut site, url, remote_env) = serving();
     let ann = &site.ann;
     let bob = &site.bob;
     assert_eq!(
-        ann.ok(&format!("{afar} onequeue run -- sh -c 'id -un; onequeue tokens --json'")),
+        ann.ok(&format!("{remote_env} onequeue run -- sh -c 'id -un; onequeue tokens --json'")),
         "labuser1\n[]"
     );
     let id = ann.submit("-H job.sh");
-    bob.sh(&format!("{afar} onequeue cancel {id}")).refused(&["it is labuser1's"]);
+    bob.sh(&format!("{remote_env} onequeue cancel {id}")).refused(&["it is labuser1's"]);
 
-    let credential = |words: &str| ann.ok(&format!("munge -S {}/munge/socket {words}", *DIR));
+    let credential = |args: &str| ann.ok(&format!("munge -S {}/munge/socket {args}", *DIR));
     let with = |credential: &str, route: &str| {
         curl(
             bob,
@@ -67,23 +67,23 @@ fn munge_says_who_a_client_is_once_and_for_one_request() {
         site.audit().iter().any(|event| event["status"] == 401 && event["from"] == "127.0.0.1")
     );
 
-    ann.sh(&format!("{afar} ONEQUEUE_CA= onequeue jobs")).refused(&["no trusted connection"]);
-    ann.sh(&format!("{afar} ONEQUEUE_URL=http://localhost onequeue jobs"))
+    ann.sh(&format!("{remote_env} ONEQUEUE_CA= onequeue jobs")).refused(&["no trusted connection"]);
+    ann.sh(&format!("{remote_env} ONEQUEUE_URL=http://localhost onequeue jobs"))
         .refused(&["https://HOST:PORT"]);
-    ann.sh(&format!("{afar} ONEQUEUE_MUNGE_SOCKET=none onequeue jobs"))
+    ann.sh(&format!("{remote_env} ONEQUEUE_MUNGE_SOCKET=none onequeue jobs"))
         .refused(&["no MUNGE credential", "ONEQUEUE_TOKEN"]);
     site.end(Signal::SIGTERM);
-    site.ann.sh(&format!("{afar} onequeue jobs")).refused(&["cannot be reached", "run on"]);
+    site.ann.sh(&format!("{remote_env} onequeue jobs")).refused(&["cannot be reached", "run on"]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn token_stands_for_its_user_until_it_expires_or_is_revoked() {
-    let (site, _, afar) = serving();
+    let (site, _, remote_env) = serving();
     let ann = &site.ann;
     let bob = &site.bob;
-    let with = |token: &str, words: &str| {
-        ann.sh(&format!("{afar} ONEQUEUE_TOKEN={token} onequeue {words}"))
+    let with = |token: &str, args: &str| {
+        ann.sh(&format!("{remote_env} ONEQUEUE_TOKEN={token} onequeue {args}"))
     };
     let token = bob.ok("onequeue tokens create --name laptop");
     assert_eq!(site.sh(&format!("grep -rs {token} oq")).stdout, "");
@@ -97,7 +97,7 @@ fn token_stands_for_its_user_until_it_expires_or_is_revoked() {
     }
     let run = "onequeue run -D / -- printenv SLURM_SUBMIT_HOST";
     let elsewhere = format!("unshare --uts sh -c 'hostname laptop && {run}'");
-    assert_eq!(site.ok(&format!("{afar} ONEQUEUE_TOKEN={token} {elsewhere}")), "laptop");
+    assert_eq!(site.ok(&format!("{remote_env} ONEQUEUE_TOKEN={token} {elsewhere}")), "laptop");
     with(&token, "tokens create").refused(&["cannot create another"]);
 
     assert_eq!(ann.ok("onequeue tokens --json"), "[]");

@@ -15,7 +15,7 @@ fn queues_hold(lab: &Lab, shares: [&str; 3]) {
 
 #[test]
 #[ignore = "needs the lab"]
-fn job_that_is_taken_off_its_own_files_member_before_it_has_a_copy_runs_on_a_sibling() {
+fn job_that_is_taken_off_its_own_files_member_before_it_has_an_attempt_runs_on_a_sibling() {
     let lab = Lab::sharing(&["alpha"]);
     let parent = lab.submit("-H --wrap true");
     let id = lab.submit(&format!("-d after:{parent} job.sh"));
@@ -32,7 +32,7 @@ fn job_that_is_taken_off_its_own_files_member_before_it_has_a_copy_runs_on_a_sib
 #[ignore = "needs the lab"]
 fn task_that_is_left_only_a_cluster_that_rejects_it_fails_alone() {
     let lab = Lab::sharing(&["dev", "teach"]);
-    lab.front(
+    lab.wrap_command(
         "dev",
         "sbatch",
         "echo 'sbatch: error: Batch job submission failed: Access/permission denied' >&2; exit 1",
