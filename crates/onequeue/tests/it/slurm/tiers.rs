@@ -101,8 +101,8 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn why_names_the_job_and_tier_that_slurm_preempted_for() {
         let lab = Lab::owning(&["teach"]);
-        let run = |shape_args: &str| {
-            let id = lab.submit(&format!("{shape_args} job.sh"));
+        let run = |args: &str| {
+            let id = lab.submit(&format!("{args} job.sh"));
             lab.runs_on(&id, "teach");
             id
         };
@@ -139,12 +139,12 @@ mod exclusive {
         lab.add_onequeue_keys("twin", "qos_priorities: {gold: 80, tin: 20}");
         for cluster in ["teach", "twin"] {
             lab.runs_on(&lab.submit(&format!("-M {cluster} -p lab1 -c8 job.sh")), cluster);
-            for shape_args in [
+            for args in [
                 "-p windfall -N2 -n12 --qos gold",
                 "-p defq -N2 -n2 --qos tin",
                 "-p lab1 -c3 --qos tin",
             ] {
-                lab.submit(&format!("-M {cluster} {shape_args} job.sh"));
+                lab.submit(&format!("-M {cluster} {args} job.sh"));
             }
         }
         // Slurm works ages out when it starts, and then not for five minutes.
