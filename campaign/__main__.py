@@ -12,7 +12,7 @@ from pathlib import Path
 
 from . import plan
 from .checker import Violation, check
-from .conductor import Conductor
+from .driver import Driver
 from .installation import Installation, Layout, Personal, Site
 from .labs import Labs
 from .records import Journal, Mode
@@ -34,9 +34,11 @@ def main() -> int:
     if options.jobs < plan.LEAST_JOBS:
         parser.error(f"every kind of job and fault takes at least {plan.LEAST_JOBS} jobs")
 
-    labs, layout = Labs(options.root), Layout(options.root)
+    labs = Labs(options.root)
+    layout = Layout(options.root)
     installations = {Mode.PERSONAL: Personal(layout, labs), Mode.SITE: Site(layout, labs)}
-    gate, steps = not options.without_gate, plan.draw(options.seed, options.jobs)
+    gate = not options.without_gate
+    steps = plan.draw(options.seed, options.jobs)
     with ThreadPoolExecutor() as pool:
         preparations = [pool.submit(labs.control, "start", plan.PAIR), pool.submit(labs.save_teach)]
         labs.widen_cells()
@@ -48,15 +50,16 @@ def main() -> int:
             preparation.result()
     began = time.monotonic()
     try:
-        journal = Conductor(labs, layout, installations).perform(steps, gate=gate)
+        journal = Driver(labs, layout, installations).run_plan(steps, gate=gate)
         violations = check(journal)
         keep_evidence(options.root, installations, journal, violations)
     finally:
         # The tmpfs goes with the campaign's namespace.
         run(["cp", "-a", layout.disk, options.root / "state"], check=False)
 
-    for it in violations[:MOST_PRINTED]:
-        print(f"VIOLATION, {it.rule}: {it.job or 'at the end'}: {it.detail}")
+    for violation in violations[:MOST_PRINTED]:
+        where = violation.job or "at the end"
+        print(f"VIOLATION, {violation.rule}: {where}: {violation.detail}")
     print(f"seed: {options.seed}\nseconds: {time.monotonic() - began:.0f}")
     print(summarize(journal, violations))
     if violations:
@@ -75,7 +78,11 @@ def keep_evidence(
     (root / "journal.json").write_text(json.dumps(asdict(journal)))
     (root / "shown").mkdir()
     for story in journal.stories.values():
-        own = [f"{it.rule}: {it.detail}\n" for it in violations if it.job == story.name]
+        own = [
+            f"{violation.rule}: {violation.detail}\n"
+            for violation in violations
+            if violation.job == story.name
+        ]
         if own or story.was_reported("lost"):
             installation = installations[story.mode]
             shown = [installation.call("show", str(row.id)).stdout for row in story.listed]

@@ -1,4 +1,4 @@
-"""What happened around a job that can explain its fate: faults, preemptions and cancels. No I/O."""
+"""The faults, preemptions and cancels that can explain a job's outcome. No I/O."""
 
 from collections.abc import Set
 
@@ -24,32 +24,33 @@ def binding_cancel(story: Story, journal: Journal) -> float | None:
     sent, done = story.cancel_sent, story.cancel_done
     if sent is None or done is None or story.canceller is Canceller.ONEQUEUE:
         return done
-    # A scheduler's own cancel is undone by a crash before it is saved, and misses a silent sibling.
-    is_undone = struck(story, journal, CRASHES, sent, done + UNSAVED)
-    return None if is_undone or struck(story, journal, OF_ONE_SCHEDULER, sent, done) else done
+    # A crash undoes a native cancel that is not yet saved. A native cancel also
+    # misses a sibling that is down.
+    is_undone = was_hit_by(story, journal, CRASHES, sent, done + UNSAVED)
+    return None if is_undone or was_hit_by(story, journal, OF_ONE_SCHEDULER, sent, done) else done
 
 
 def was_over(story: Story, at: float, journal: Journal) -> bool:
-    """Whether it had ended by itself well before then, and its scheduler could know."""
+    """Whether the job had ended by itself well before `at`, and its scheduler could know that."""
     last = story.last_run()
     if last is None or last.ended is None or last.signalled or preemptions_of(last, journal):
         return False
-    unheard = struck(story, journal, {*OF_ONE_SCHEDULER, Kind.FILL_DISK}, last.started, at)
+    unheard = was_hit_by(story, journal, {*OF_ONE_SCHEDULER, Kind.FILL_DISK}, last.started, at)
     return last.ended + LAG < at and not unheard
 
 
 def could_not_start(story: Story, since: float, until: float, journal: Journal) -> bool:
-    return struck(story, journal, {Kind.FILL_DISK, *CONTROLLER_CRASHES}, since, until)
+    return was_hit_by(story, journal, {Kind.FILL_DISK, *CONTROLLER_CRASHES}, since, until)
 
 
 def node_may_have_killed(story: Story, run: Run, journal: Journal) -> bool:
     """Whether a controller crashed so near the run's launch that the node may have killed the run.
 
     The controller forgets a launch that it had not saved, and the node kills that job as an orphan.
-    It also gives the forgotten ids again, and the node then kills whatever has one of them.
+    It also reissues the forgotten ids, and the node then kills whatever has one of them.
     """
     near = (run.started - STALE_STEP, run.started + UNSAVED)
-    return struck(story, journal, CONTROLLER_CRASHES, *near)
+    return was_hit_by(story, journal, CONTROLLER_CRASHES, *near)
 
 
 def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
@@ -59,7 +60,7 @@ def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
         # A scheduler can drop a waiting job at its own cancel command, and keep no record.
         was_dropped = story.cancel_sent is not None and story.canceller is not Canceller.ONEQUEUE
         faults = set(Kind) - OF_A_DAEMON
-        return was_dropped or struck(story, journal, faults, story.submitted, lost_at)
+        return was_dropped or was_hit_by(story, journal, faults, story.submitted, lost_at)
     was_stopped = story.cancel_sent is not None or bool(preemptions_of(last, journal))
     if last.ended is not None and last.reached_its_end():
         return was_stopped_as_it_ended(story, last, last.ended, journal)
@@ -67,23 +68,25 @@ def may_be_lost(story: Story, lost_at: float, journal: Journal) -> bool:
 
 
 def was_stopped_as_it_ended(story: Story, run: Run, end: float, journal: Journal) -> bool:
-    """Its receipt then leaves the outcome to the scheduler's record, so that must be gone too."""
-    stops = [story.cancel_sent, *(it.at for it in preemptions_of(run, journal))]
+    """Whether a stop coincided with the run's exit, and the scheduler has no record of it."""
+    stops = [story.cancel_sent, *(preemption.at for preemption in preemptions_of(run, journal))]
     if not any(at is not None and at <= end + LAG for at in stops):
         return False
-    crashed = struck(story, journal, CONTROLLER_CRASHES, run.started, end + UNSAVED)
+    crashed = was_hit_by(story, journal, CONTROLLER_CRASHES, run.started, end + UNSAVED)
     return crashed or run.cluster in WITHOUT_RECORD
 
 
-def struck(story: Story, journal: Journal, kinds: Set[Kind], since: float, until: float) -> bool:
+def was_hit_by(
+    story: Story, journal: Journal, kinds: Set[Kind], since: float, until: float
+) -> bool:
     return any(
-        it.kind in kinds and it.began <= until and since <= it.ended
-        for it in journal.outages
-        if is_on_its_way(it, story)
+        outage.kind in kinds and outage.began <= until and since <= outage.ended
+        for outage in journal.outages
+        if can_affect(outage, story)
     )
 
 
-def is_on_its_way(outage: Outage, story: Story) -> bool:
+def can_affect(outage: Outage, story: Story) -> bool:
     match outage.kind:
         case Kind.CUT_SSH:
             return story.mode is Mode.PERSONAL and SLURM["far"] in story.schedulers
@@ -94,11 +97,13 @@ def is_on_its_way(outage: Outage, story: Story) -> bool:
 
 
 def preemptions_of(run: Run, journal: Journal) -> list[Preemption]:
-    """A controller that was killed gives ids again, so the id alone does not tell."""
+    """Matches by time too, since a controller that was killed reissues ids."""
     return [
-        it for it in journal.preemptions if place(it) == place(run) and it.at >= run.started - LAG
+        preemption
+        for preemption in journal.preemptions
+        if place(preemption) == place(run) and preemption.at >= run.started - LAG
     ]
 
 
-def place(it: Run | Preemption) -> str:
-    return f"{it.cluster}:{it.native_id}"
+def place(event: Run | Preemption) -> str:
+    return f"{event.cluster}:{event.native_id}"

@@ -31,7 +31,7 @@ class Rule(StrEnum):
     CANCEL_IGNORED = "cancel ignored"
     DEPENDENCY_BROKEN = "dependency broken"
     NEEDLESSLY_LOST = "needlessly lost"
-    COPY_LEFT = "copy left"
+    ATTEMPT_LEFT = "attempt left"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Violation:
 
 
 def check(journal: Journal) -> list[Violation]:
-    found = [Violation(Rule.COPY_LEFT, None, leftover) for leftover in journal.leftovers]
+    found = [Violation(Rule.ATTEMPT_LEFT, None, leftover) for leftover in journal.leftovers]
     arrays: dict[str, list[Story]] = {}
     for story in journal.stories.values():
         for rule, details in (
@@ -92,11 +92,11 @@ def run_twice(story: Story, journal: Journal) -> Iterator[str]:
     spent: set[Preemption] = set()
     for earlier, later in pairwise(story.runs):
         requeues = [
-            it
-            for it in preemptions_of(earlier, journal)
-            if it.requeued and it.at <= later.started and it not in spent
+            preemption
+            for preemption in preemptions_of(earlier, journal)
+            if preemption.requeued and preemption.at <= later.started and preemption not in spent
         ]
-        # A requeued job waits like any other, so its next start may be another copy's.
+        # A requeued job waits like any other, so its next start may be another attempt's.
         if requeues and (earlier.ended is None or earlier.ended <= later.started):
             spent.add(requeues[0])
         else:
@@ -129,8 +129,12 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
         case "failed" if last is None:
             return could_not_start(story, story.submitted, report.at, journal)
         case "failed" if last is not None and report.code is None:
-            requeues = (it for it in preemptions_of(last, journal) if it.requeued)
-            return any(could_not_start(story, it.at, report.at, journal) for it in requeues)
+            requeues = (
+                preemption for preemption in preemptions_of(last, journal) if preemption.requeued
+            )
+            return any(
+                could_not_start(story, requeue.at, report.at, journal) for requeue in requeues
+            )
         case "failed" if report.code == KILLED and story.canceller is Canceller.QDEL:
             # Grid Engine's accounting shows a deleted job only as one that was killed.
             return was_cancelled_in_time(story, report.at, journal)
@@ -147,10 +151,14 @@ def is_true(report: Report, story: Story, journal: Journal) -> bool:
             return was_cancelled_in_time(story, report.at, journal)
         case "preempted" if last is None:
             # It may be hit between its launch and its first line, and so not know its native id.
-            hits = (it for it in journal.preemptions if it.cluster in story.schedulers)
-            return any(not it.requeued and story.submitted <= it.at <= report.at for it in hits)
+            hits = (
+                preemption
+                for preemption in journal.preemptions
+                if preemption.cluster in story.schedulers
+            )
+            return any(not hit.requeued and story.submitted <= hit.at <= report.at for hit in hits)
         case "preempted" if last is not None:
-            return any(not it.requeued for it in preemptions_of(last, journal))
+            return any(not preemption.requeued for preemption in preemptions_of(last, journal))
         case _:
             # No job has a time or memory limit that it could reach, and no node fails.
             return False
@@ -179,11 +187,11 @@ def cancel_ignored(story: Story, journal: Journal) -> Iterator[str]:
     launch = 0.0 if story.canceller is Canceller.ONEQUEUE else LAG
     # Grid Engine's KILL cannot be caught, so a script outlives qdel only if the cell is slow.
     killed = None if story.canceller is Canceller.QDEL else done
-    told = [killed, *(it.at for it in story.reports if it.state == "cancelled")]
+    cancelled_at = [killed, *(report.at for report in story.reports if report.state == "cancelled")]
     end = last.ended if last.reached_its_end() else None
     if done is not None and last.started > done + launch:
         yield f"it started as {place(last)}, {last.started - done:.1f} s after {story.canceller}"
-    elif end is not None and any(at is not None and at + LAG < end for at in told):
+    elif end is not None and any(at is not None and at + LAG < end for at in cancelled_at):
         yield f"it ran on to its own end after {story.canceller}"
 
 
@@ -193,14 +201,15 @@ def dependency_broken(story: Story, journal: Journal) -> Iterator[str]:
     parents = journal.parents_of(story)
     # A cancel can cross an exit, and either outcome is then true. So a parent's failure is taken
     # from its report, which `wrong_outcome` checks.
-    states = {row.state for it in parents for row in it.listed}
+    states = {row.state for parent in parents for row in parent.listed}
     has_failed = bool(states - UNFINISHED - {"completed", "lost"})
     about = f"it depends by {story.condition} on a parent that is {', '.join(sorted(states))}"
     if story.runs:
         start = story.runs[0].started
         for parent in parents:
             if not allows_start(parent, story.condition, start):
-                yield f"it started by {story.condition}, but {parent.name} {fate_at(parent, start)}"
+                why = describe_at(parent, start)
+                yield f"it started by {story.condition}, but {parent.name} {why}"
         if story.condition is Condition.NOT_OK and not has_failed:
             yield f"it started, but {about}"
     is_hopeless = {
@@ -208,8 +217,8 @@ def dependency_broken(story: Story, journal: Journal) -> Iterator[str]:
         Condition.NOT_OK: states == {"completed"},
         Condition.ANY: False,
     }[story.condition]
-    cancels = (it for it in story.reports if it.state == "cancelled")
-    if not is_hopeless and any(not was_cancelled_by(story, it.at) for it in cancels):
+    cancels = (report for report in story.reports if report.state == "cancelled")
+    if not is_hopeless and any(not was_cancelled_by(story, report.at) for report in cancels):
         yield f"it was cancelled, but {about}"
     if story.stranded and "lost" not in (story.stranded.reason or ""):
         yield f"it waited for a lost parent, but its reason was {story.stranded.reason!r}"
@@ -228,7 +237,7 @@ def allows_start(parent: Story, condition: Condition, start: float) -> bool:
     return (last.ended or last.started) <= start + slack
 
 
-def fate_at(parent: Story, at: float) -> str:
+def describe_at(parent: Story, at: float) -> str:
     last = parent.last_run()
     if last and (last.ended or last.started) > at:
         return "had not ended"
@@ -237,7 +246,7 @@ def fate_at(parent: Story, at: float) -> str:
 
 def needlessly_lost(story: Story, journal: Journal) -> Iterator[str]:
     """A `lost` that is corrected later counts too, since a user may have acted on it."""
-    lost = next((it for it in story.reports if it.state == "lost"), None)
+    lost = next((report for report in story.reports if report.state == "lost"), None)
     if lost and not may_be_lost(story, lost.at, journal):
         yield f"it was lost, but {describe(story.last_run())} and nothing took the evidence"
 

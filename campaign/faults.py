@@ -1,4 +1,4 @@
-"""Breaks one thing for a time, and mends it."""
+"""Injects one fault for a time, and then undoes it."""
 
 import errno
 import itertools
@@ -35,7 +35,7 @@ class Faults:
         # A member that starts without its siblings or slurmdbd may never rejoin the federation.
         self.locks |= dict.fromkeys((*FEDERATION, "slurmdbd"), threading.Lock())
 
-    def inflict(self, fault: Fault) -> None:
+    def inject(self, fault: Fault) -> None:
         with self.locks[fault.target], self.labs.exclusively(fault.target):
             began = time.time()
             with self._broken(fault):

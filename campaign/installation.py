@@ -108,8 +108,8 @@ class Installation(ABC):
         # JSON is YAML.
         (self.home / "onequeue.yml").write_text(json.dumps(settings))
         (self.home / "local.conf").write_text(LOCAL_CONF)
-        sbatch = {} if gate else self._front(Path("/usr/bin/sbatch"))
-        qsub = {} if gate else self._front(SGE_BIN / "qsub")
+        sbatch = {} if gate else self._gateless_override(Path("/usr/bin/sbatch"))
+        qsub = {} if gate else self._gateless_override(SGE_BIN / "qsub")
         for name in CLUSTERS[self.mode]:
             if name in SLURM:
                 ssh = {"submit_host": "lab-login"} if name == "far" else {}
@@ -126,7 +126,7 @@ class Installation(ABC):
         (self.bin / name).write_text(text)
         (self.bin / name).chmod(0o755)
 
-    def _front(self, program: Path) -> dict[str, object]:
+    def _gateless_override(self, program: Path) -> dict[str, object]:
         self._write_program(f"gateless-{program.name}", GATELESS.format(program=program))
         return {"bin_overrides": {program.name: f"{self.bin}/gateless-{program.name}"}}
 

@@ -60,7 +60,7 @@ class Labs:
         return run([SGE_BIN / program, *arguments], self.cell_env(cell), check=check).stdout
 
     def control(self, verb: str, name: str) -> None:
-        """Gives a lab's script a verb for a cluster's controller, a qmaster, slurmdbd or sshd."""
+        """Runs a lab script's command on a cluster's controller, a qmaster, slurmdbd or sshd."""
         if name in CELLS:
             run([SCRIPTS / "sge-lab", verb, self.sge_dir, name])
         else:
@@ -78,8 +78,9 @@ class Labs:
             self.sge(cell, "qconf", "-mattr", "queue", "slots", "16", "all.q")
 
     def save_teach(self) -> None:
-        """A controller that has never saved its accounts cannot start while slurmdbd is down.
+        """Restarts teach's controller, so that it saves its accounts.
 
+        A controller that has never saved them cannot start while slurmdbd is down.
         A clean stop saves them. The federation's members had one when the lab was built.
         """
         self.control("stop", "teach")
@@ -110,7 +111,7 @@ class Labs:
                 self.control("stop", cell)
                 self.control("start", cell)
 
-    def tend(self, cluster: str, kept_waiting: Container[str]) -> None:
+    def maintain(self, cluster: str, kept_waiting: Container[str]) -> None:
         """Does at once what Slurm or its administrator would do in time. It removes no job.
 
         It leaves the start times of the jobs whose names are in `kept_waiting`.
@@ -119,10 +120,10 @@ class Labs:
         def ask(*command: str) -> list[str]:
             return self.slurm(cluster, *command, check=False).splitlines()
 
-        # A controller that was killed gives ids again, and drains a node that has seen one.
+        # A controller that was killed reissues ids, and drains a node that has seen one.
         for node in set(ask("sinfo", "--local", "-hN", "-t", "drain", "-o", "%N")):
             ask("scontrol", "update", f"node={node}", "state=resume")
-        has_ghost = False
+        has_stale_job = False
         for row in ask("squeue", "--local", "-h", "-o", "%i|%T|%r|%S|%j"):
             job, state, reason, start, name = row.split("|")
             if not start[:1].isdigit() or name in kept_waiting:
@@ -131,9 +132,9 @@ class Labs:
             # A requeued job waits two minutes, and a node refuses one that is back within a second.
             if (state, reason) == ("PENDING", "BeginTime") and age < -5:
                 ask("scontrol", "update", f"job={job}", "starttime=now+3")
-            has_ghost |= state in ("RUNNING", "COMPLETING") and age > LINGER + 5
+            has_stale_job |= state in ("RUNNING", "COMPLETING") and age > LINGER + 5
         # A controller that has forgotten a job's end learns of it when the nodes next register.
-        if has_ghost:
+        if has_stale_job:
             ask("scontrol", "reconfigure")
 
     def jobs_named(self, scheduler: str, name: str, *, on_siblings: bool) -> list[NativeJob]:
@@ -159,7 +160,7 @@ class Labs:
             raise CampaignError(f"{cell} does not list its jobs")
         jobs = []
         for job in ElementTree.fromstring(listing).iter("job_list"):
-            # On Grid Engine, Onequeue puts the copy's token after the name.
+            # On Grid Engine, Onequeue puts the attempt's submission id after the name.
             if job.findtext("JB_name", "").startswith(f"{name}."):
                 is_deleted = "d" in job.findtext("state", "")
                 state = "CANCELLED" if is_deleted else job.attrib["state"].upper()

@@ -12,40 +12,41 @@ RANGE = (2, 3, 4)
 
 
 def cancel(labs: Labs, job: Job, stories: list[Story]) -> None:
-    """Writes in each story whether the command was aimed at it, and whether that took effect."""
-    canceller, scheduler = NATIVE_CANCELS[job.fate], SLURM.get(job.clusters[0], job.clusters[0])
+    """Records in each story whether the command was aimed at it, and whether that took effect."""
+    canceller = NATIVE_CANCELS[job.scenario]
+    scheduler = SLURM.get(job.clusters[0], job.clusters[0])
     on_siblings = job.mode is Mode.SITE and scheduler == ORIGIN
     # An scancel that waited for a crashed controller could reach another job that has got the id.
     with labs.exclusively(scheduler):
         listed = labs.jobs_named(scheduler, job.name, on_siblings=on_siblings)
-        targets = choose(canceller, [it for it in listed if it.state in LIVE])
+        targets = choose(canceller, [native for native in listed if native.state in LIVE])
         if not targets:
             return
         owners = {row.native_id: story for story in stories for row in story.listed}
         sent = time.time()
         if canceller is Canceller.QDEL:
-            labs.sge(scheduler, "qdel", *(it.id for it in targets), check=False)
+            labs.sge(scheduler, "qdel", *(native.id for native in targets), check=False)
         else:
             labs.slurm(scheduler, "scancel", *arguments(canceller, job.name, targets), check=False)
         after = labs.jobs_named(scheduler, job.name, on_siblings=on_siblings)
         done = time.time()
-    # A filter also takes a copy that came to match it after the first listing.
+    # A filter also takes an attempt that came to match it after the first listing.
     is_filter = canceller in (Canceller.SCANCEL_PENDING, Canceller.SCANCEL_NAME)
-    stopped = [it for it in after if it.state == "CANCELLED" and it not in listed]
+    stopped = [native for native in after if native.state == "CANCELLED" and native not in listed]
     # A preempted job counts as waiting while it is still COMPLETING, and stays so after its cancel.
-    stopped += [it for it in after if it.state == "COMPLETING"]
+    stopped += [native for native in after if native.state == "COMPLETING"]
     cancelled = stopped if is_filter else []
     # The waiting tasks that were cancelled leave one row, which has the id of their array.
-    known = {name for it in targets for name in (it.id, it.array_id())}
-    latecomers = [it for it in cancelled if it.id not in known]
-    survivors = {it.id for it in after if it.state in LIVE}
-    survivors |= {it.id for it in latecomers if it.state == "COMPLETING"}
-    for native in targets + latecomers:
+    known = {name for native in targets for name in (native.id, native.array_id())}
+    late_matches = [native for native in cancelled if native.id not in known]
+    survivors = {native.id for native in after if native.state in LIVE}
+    survivors |= {native.id for native in late_matches if native.state == "COMPLETING"}
+    for native in targets + late_matches:
         if story := owners.get(native.id):
             story.cancel_sent = sent
             story.cancel_done = None if native.id in survivors else done
             continue
-        # Onequeue has either given this copy up, or made it since the campaign last looked.
+        # Onequeue has either given this attempt up, or made it since the campaign last looked.
         for story in stories if native.index is None else [stories[native.index - 1]]:
             story.cancel_sent = sent
 
@@ -53,11 +54,11 @@ def cancel(labs: Labs, job: Job, stories: list[Story]) -> None:
 def choose(canceller: Canceller, live: list[NativeJob]) -> list[NativeJob]:
     match canceller:
         case Canceller.SCANCEL_TASK:
-            return [it for it in live if it.index in RANGE][:1]
+            return [native for native in live if native.index in RANGE][:1]
         case Canceller.SCANCEL_RANGE:
-            return [it for it in live if it.index in RANGE]
+            return [native for native in live if native.index in RANGE]
         case Canceller.SCANCEL_PENDING:
-            return [it for it in live if it.state == "PENDING"]
+            return [native for native in live if native.state == "PENDING"]
         case _:
             return live
 
@@ -65,11 +66,11 @@ def choose(canceller: Canceller, live: list[NativeJob]) -> list[NativeJob]:
 def arguments(canceller: Canceller, name: str, targets: list[NativeJob]) -> list[str]:
     match canceller:
         case Canceller.SCANCEL_RANGE:
-            arrays = {it.array_id() for it in targets}
+            arrays = {native.array_id() for native in targets}
             return [f"{array}_[{RANGE[0]}-{RANGE[-1]}]" for array in sorted(arrays)]
         case Canceller.SCANCEL_PENDING:
             return ["-t", "PD", "-n", name]
         case Canceller.SCANCEL_NAME:
             return ["-n", name]
         case _:
-            return [it.id for it in targets]
+            return [native.id for native in targets]

@@ -40,7 +40,7 @@ PARENT_REACH = 6
 PLAIN_AT_THE_END = 20
 
 
-class Fate(Enum):
+class Scenario(Enum):
     RUN = auto()
     RACE = auto()
     REPEAT_SUBMIT = auto()
@@ -66,47 +66,57 @@ class Fate(Enum):
 
 
 CONDITIONS = {
-    Fate.AFTER_OK: Condition.OK,
-    Fate.AFTER_NOT_OK: Condition.NOT_OK,
-    Fate.AFTER_ANY: Condition.ANY,
+    Scenario.AFTER_OK: Condition.OK,
+    Scenario.AFTER_NOT_OK: Condition.NOT_OK,
+    Scenario.AFTER_ANY: Condition.ANY,
 }
 NATIVE_CANCELS = {
-    Fate.SCANCEL_WAITING: Canceller.SCANCEL_JOB,
-    Fate.SCANCEL_RUNNING: Canceller.SCANCEL_JOB,
-    Fate.SCANCEL_TASK: Canceller.SCANCEL_TASK,
-    Fate.SCANCEL_RANGE: Canceller.SCANCEL_RANGE,
-    Fate.SCANCEL_PENDING: Canceller.SCANCEL_PENDING,
-    Fate.SCANCEL_NAME: Canceller.SCANCEL_NAME,
-    Fate.QDEL_WAITING: Canceller.QDEL,
-    Fate.QDEL_RUNNING: Canceller.QDEL,
+    Scenario.SCANCEL_WAITING: Canceller.SCANCEL_JOB,
+    Scenario.SCANCEL_RUNNING: Canceller.SCANCEL_JOB,
+    Scenario.SCANCEL_TASK: Canceller.SCANCEL_TASK,
+    Scenario.SCANCEL_RANGE: Canceller.SCANCEL_RANGE,
+    Scenario.SCANCEL_PENDING: Canceller.SCANCEL_PENDING,
+    Scenario.SCANCEL_NAME: Canceller.SCANCEL_NAME,
+    Scenario.QDEL_WAITING: Canceller.QDEL,
+    Scenario.QDEL_RUNNING: Canceller.QDEL,
 }
-SCANCELS_OF_TASKS = {Fate.SCANCEL_TASK, Fate.SCANCEL_RANGE, Fate.SCANCEL_PENDING, Fate.SCANCEL_NAME}
-ARRAYS = {Fate.ARRAY, Fate.THROTTLED_ARRAY, Fate.CANCEL_TASKS, *SCANCELS_OF_TASKS}
-HELD = {Fate.MOVE_HELD, Fate.SCANCEL_WAITING, Fate.QDEL_WAITING}
-# These may not start until they have had their order.
+SCANCELS_OF_TASKS = {
+    Scenario.SCANCEL_TASK,
+    Scenario.SCANCEL_RANGE,
+    Scenario.SCANCEL_PENDING,
+    Scenario.SCANCEL_NAME,
+}
+ARRAYS = {Scenario.ARRAY, Scenario.THROTTLED_ARRAY, Scenario.CANCEL_TASKS, *SCANCELS_OF_TASKS}
+HELD = {Scenario.MOVE_HELD, Scenario.SCANCEL_WAITING, Scenario.QDEL_WAITING}
+# These may not start until their cancel or move has been sent.
 KEPT_WAITING = HELD | SCANCELS_OF_TASKS
-# These get their order once they run.
-LINGERING = {Fate.CANCEL_RUNNING, Fate.PREEMPT, Fate.SCANCEL_RUNNING, Fate.QDEL_RUNNING}
+# These are cancelled or preempted once they run.
+LINGERING = {
+    Scenario.CANCEL_RUNNING,
+    Scenario.PREEMPT,
+    Scenario.SCANCEL_RUNNING,
+    Scenario.QDEL_RUNNING,
+}
 
-FATES = (
-    *[Fate.RUN] * 16,
-    *[Fate.RACE] * 8,
-    *[Fate.MOVE_SOON] * 2,
-    *[Fate.AFTER_OK] * 3,
-    Fate.PREEMPT,
-    Fate.ARRAY,
-    *Fate,
+SCENARIOS = (
+    *[Scenario.RUN] * 16,
+    *[Scenario.RACE] * 8,
+    *[Scenario.MOVE_SOON] * 2,
+    *[Scenario.AFTER_OK] * 3,
+    Scenario.PREEMPT,
+    Scenario.ARRAY,
+    *Scenario,
 )
 MODES = (*[Mode.PERSONAL] * 3, *[Mode.SITE] * 2)
 
 
-def size_of(fate: Fate) -> int:
+def size_of(scenario: Scenario) -> int:
     """Each task of an array counts as a job."""
-    return TASKS_PER_ARRAY if fate in ARRAYS else 1
+    return TASKS_PER_ARRAY if scenario in ARRAYS else 1
 
 
 # One more for the child of the job that qdel removes.
-LEAST_JOBS = sum(map(size_of, FATES)) + 1 + PLAIN_AT_THE_END
+LEAST_JOBS = sum(map(size_of, SCENARIOS)) + 1 + PLAIN_AT_THE_END
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,7 @@ class Job:
     """One submit."""
 
     name: str
-    fate: Fate
+    scenario: Scenario
     mode: Mode
     user: str
     clusters: tuple[str, ...]
@@ -123,21 +133,21 @@ class Job:
     # One for the job, or for each of its tasks.
     codes: tuple[int, ...]
     code_on_term: int
-    # Before its order, if it gets one.
+    # Seconds before its cancel, move or preemption, if it gets one.
     delay: float
     move_to: str
     parent: "Job | None"
 
     def names(self) -> list[str]:
-        """Of the job, or of its tasks, whose indices begin at 1."""
-        if self.fate not in ARRAYS:
+        """The name of the job, or those of its tasks, whose indices begin at 1."""
+        if self.scenario not in ARRAYS:
             return [self.name]
         return [story_name(self.name, index) for index in range(1, len(self.codes) + 1)]
 
     def schedulers(self) -> list[str]:
-        """A federation's job hangs on every member."""
+        """The schedulers that the job depends on. In a federation, that is every member."""
         names = list(self.clusters)
-        if self.fate in (Fate.MOVE_SOON, Fate.MOVE_HELD):
+        if self.scenario in (Scenario.MOVE_SOON, Scenario.MOVE_HELD):
             names.append(self.move_to)
         reached = {SLURM.get(name, name) for name in names}
         return sorted(reached | FEDERATION if reached & FEDERATION else reached)
@@ -149,10 +159,10 @@ class Job:
                 submitted,
                 self.schedulers(),
                 self.mode,
-                array=self.name if self.fate in ARRAYS else None,
-                condition=CONDITIONS.get(self.fate),
+                array=self.name if self.scenario in ARRAYS else None,
+                condition=CONDITIONS.get(self.scenario),
                 parents=self.parent.names() if self.parent else [],
-                canceller=NATIVE_CANCELS.get(self.fate, Canceller.ONEQUEUE),
+                canceller=NATIVE_CANCELS.get(self.scenario, Canceller.ONEQUEUE),
             )
             for name in self.names()
         ]
@@ -186,7 +196,7 @@ def draw(seed: int, count: int) -> list[Job | Fault]:
 
 
 def draw_jobs(random: Random, count: int) -> list[Job]:
-    fates, modes = deal(random, FATES), deal(random, MODES)
+    scenarios, modes = deal(random, SCENARIOS), deal(random, MODES)
     # Three members stand behind the site's one file for the federation.
     homes = {
         Mode.PERSONAL: deal(random, CLUSTERS[Mode.PERSONAL]),
@@ -196,62 +206,64 @@ def draw_jobs(random: Random, count: int) -> list[Job]:
     drawn = 0
     while drawn < count:
         parent: Job | None
-        if jobs and jobs[-1].fate is Fate.QDEL_WAITING:
+        if jobs and jobs[-1].scenario is Scenario.QDEL_WAITING:
             # Grid Engine keeps no record of that job, so this child gets a lost parent.
-            fate, parent = Fate.AFTER_OK, jobs[-1]
+            scenario, parent = Scenario.AFTER_OK, jobs[-1]
         else:
             # The first job has none before it to depend on.
-            fate = next(fates) if 0 < drawn <= count - PLAIN_AT_THE_END else Fate.RUN
-            parent = random.choice(jobs[-PARENT_REACH:]) if fate in CONDITIONS else None
+            scenario = next(scenarios) if 0 < drawn <= count - PLAIN_AT_THE_END else Scenario.RUN
+            parent = random.choice(jobs[-PARENT_REACH:]) if scenario in CONDITIONS else None
         mode = parent.mode if parent else next(modes)
-        home = next(it for it in homes[mode] if suits(it, fate))
-        jobs.append(draw_job(random, f"job{drawn + 1}", fate, mode, home, parent))
-        drawn += size_of(fate)
+        home = next(cluster for cluster in homes[mode] if suits(cluster, scenario))
+        jobs.append(draw_job(random, f"job{drawn + 1}", scenario, mode, home, parent))
+        drawn += size_of(scenario)
     return jobs
 
 
-def suits(cluster: str, fate: Fate) -> bool:
-    if fate in NATIVE_CANCELS:
-        return cluster in (CELLS if NATIVE_CANCELS[fate] is Canceller.QDEL else SLURM)
-    return fate is not Fate.PREEMPT or cluster == "teach"
+def suits(cluster: str, scenario: Scenario) -> bool:
+    if scenario in NATIVE_CANCELS:
+        return cluster in (CELLS if NATIVE_CANCELS[scenario] is Canceller.QDEL else SLURM)
+    return scenario is not Scenario.PREEMPT or cluster == "teach"
 
 
 def draw_job(
-    random: Random, name: str, fate: Fate, mode: Mode, home: str, parent: Job | None
+    random: Random, name: str, scenario: Scenario, mode: Mode, home: str, parent: Job | None
 ) -> Job:
-    move_to, *others = random.sample([it for it in CLUSTERS[mode] if it != home], 3)
+    move_to, *others = random.sample([cluster for cluster in CLUSTERS[mode] if cluster != home], 3)
     clusters = [home]
-    if fate is Fate.PREEMPT:
+    if scenario is Scenario.PREEMPT:
         options = ["-w", "teach1", "-p", random.choice(["defq", "defq", "windfall"])]
-    elif fate in NATIVE_CANCELS:
-        # With one cluster it has one copy, so a cancel of that copy is a cancel of the job.
+    elif scenario in NATIVE_CANCELS:
+        # With one cluster the job has one attempt, so cancelling that attempt cancels the job.
         options = []
     else:
-        races = fate is Fate.RACE or random.random() < 0.1
+        races = scenario is Scenario.RACE or random.random() < 0.1
         clusters += others[: random.randint(1 if races else 0, 2)]
         route = "race" if races else random.choice(["earliest", "first-fit"])
         options = ["--route", route, "-c", random.choice("124")]
-    if fate in ARRAYS:
-        limit = "%2" if fate is Fate.THROTTLED_ARRAY else ""
+    if scenario in ARRAYS:
+        limit = "%2" if scenario is Scenario.THROTTLED_ARRAY else ""
         options += ["--array", f"1-{TASKS_PER_ARRAY}{limit}"]
-    if fate in HELD:
+    if scenario in HELD:
         options.append("--hold")
-    if fate in SCANCELS_OF_TASKS:
+    if scenario in SCANCELS_OF_TASKS:
         # A held array would wait in Onequeue, out of scancel's reach.
         options.append("--begin=now+1hour")
-    if fate is Fate.MOVE_SOON or random.random() < 0.5:
+    if scenario is Scenario.MOVE_SOON or random.random() < 0.5:
         options.append("--no-wait")
     # 75 is also the code of a wrapper that the gate refused. Half the arrays succeed as a whole.
-    codes = [0] if fate in ARRAYS and random.random() < 0.5 else [0, 0, 0, 0, 0, 0, 1, 2, 42, 75]
+    codes = (
+        [0] if scenario in ARRAYS and random.random() < 0.5 else [0, 0, 0, 0, 0, 0, 1, 2, 42, 75]
+    )
     return Job(
         name,
-        fate,
+        scenario,
         mode,
         parent.user if parent else random.choice(USERS[mode]),
         tuple(clusters),
         tuple(options),
-        seconds=LINGER if fate in LINGERING else round(random.uniform(0, 2), 2),
-        codes=tuple(random.choices(codes, k=size_of(fate))),
+        seconds=LINGER if scenario in LINGERING else round(random.uniform(0, 2), 2),
+        codes=tuple(random.choices(codes, k=size_of(scenario))),
         # A script that exits with 0 when it is cancelled invites a wrong `completed`.
         code_on_term=random.choice([0, 143]),
         delay=random.uniform(0, 1),
@@ -262,7 +274,7 @@ def draw_job(
 
 def draw_fault(random: Random, kind: Kind) -> Fault:
     # A primary that is frozen and thawed would be in control beside its backup.
-    controllers = [it for it in SLURM.values() if it != PAIR]
+    controllers = [cluster for cluster in SLURM.values() if cluster != PAIR]
     match kind:
         case Kind.KILL_CONTROLLER:
             return Fault(kind, random.choice(controllers), random.uniform(0, 6))

@@ -53,7 +53,7 @@ class Outage:
 
 @dataclass(frozen=True)
 class Run:
-    """One start of a script, in its own words. One that got KILL has no end."""
+    """One start of a script, as the script recorded it. A run that got KILL has no end."""
 
     started: float
     cluster: str
@@ -165,4 +165,4 @@ def parse_runs(record: str) -> list[Run]:
         elif run in runs:
             signalled = event == "signalled"
             runs[run] = replace(runs[run], ended=float(at), code=int(words[0]), signalled=signalled)
-    return sorted(runs.values(), key=lambda it: it.started)
+    return sorted(runs.values(), key=lambda run: run.started)

@@ -9,8 +9,8 @@ from .records import Canceller, Journal, Kind, Mode, Story
 
 
 def fault_counts(journal: Journal) -> dict[str, int]:
-    """Counts only the orders that took effect."""
-    counts = {kind.value: sum(it.kind is kind for it in journal.outages) for kind in Kind}
+    """Counts the faults, and the moves and preemptions that took effect."""
+    counts = {kind.value: sum(outage.kind is kind for outage in journal.outages) for kind in Kind}
     counts["move"] = sum(story.moved for story in journal.stories.values())
     counts["preempt"] = len(journal.preemptions)
     return counts
@@ -27,7 +27,7 @@ def cancel_counts(journal: Journal) -> dict[str, int]:
 
 
 def never_took_effect(journal: Journal) -> list[str]:
-    """A fault can make one order miss its job, so the forms of scancel count together."""
+    """A fault can make one cancel miss its job, so the forms of scancel count together."""
     counts = Counter(fault_counts(journal))
     for command, count in cancel_counts(journal).items():
         counts[command.split()[0]] += count
@@ -49,7 +49,7 @@ def summarize(journal: Journal, violations: list[Violation]) -> str:
     lines = {
         "jobs": f"{len(stories)} ({listing(Counter(story.mode for story in stories))})",
         "tasks of arrays": str(sum(story.array is not None for story in stories)),
-        "children": f"{len(children)} ({listing(Counter(map(fate_of_child, children)))})",
+        "children": f"{len(children)} ({listing(Counter(map(outcome_of_child, children)))})",
         "faults": listing(fault_counts(journal)),
         "cancels": listing(cancel_counts(journal)),
         "starts": listing(Counter(run.cluster for story in stories for run in story.runs)),
@@ -57,20 +57,24 @@ def summarize(journal: Journal, violations: list[Violation]) -> str:
         "jobs with a second start": str(sum(len(story.runs) > 1 for story in stories)),
         "outcomes": listing(Counter(row.state for story in stories for row in story.listed)),
         "failed before their start": str(len(unstarted)),
-        "lost": f"{len(lost)} ({listing(Counter(map(truth, lost)))})" if lost else "0",
-        "lost and then corrected": str(sum(it.was_reported("lost") for it in stories) - len(lost)),
-        "violations": listing({rule: sum(it.rule is rule for it in violations) for rule in Rule}),
+        "lost": f"{len(lost)} ({listing(Counter(map(true_outcome, lost)))})" if lost else "0",
+        "lost and then corrected": str(
+            sum(story.was_reported("lost") for story in stories) - len(lost)
+        ),
+        "violations": listing(
+            {rule: sum(violation.rule is rule for violation in violations) for rule in Rule}
+        ),
     }
     return "\n".join(f"{label}: {text}" for label, text in lines.items())
 
 
-def fate_of_child(story: Story) -> str:
+def outcome_of_child(story: Story) -> str:
     if story.stranded:
         return "waited for a lost parent"
     return "started" if story.runs else "never started"
 
 
-def truth(story: Story) -> str:
+def true_outcome(story: Story) -> str:
     last = story.last_run()
     if last is not None:
         return "ran to the end" if last.reached_its_end() else "cut short"

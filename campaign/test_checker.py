@@ -1,4 +1,4 @@
-"""Each of the checker's rules passes a true story, and fails a false one."""
+"""Each of the checker's rules passes a correct story, and fails a wrong one."""
 
 import unittest
 from collections.abc import Sequence
@@ -38,17 +38,19 @@ def story(state: str, code: int | None, *runs: Run) -> Story:
 
 
 def broken(
-    it: Story, preemptions: Sequence[Preemption] = (), outages: Sequence[Outage] = ()
+    subject: Story, preemptions: Sequence[Preemption] = (), outages: Sequence[Outage] = ()
 ) -> set[Rule]:
-    return {found.rule for found in check(Journal({"job": it}, list(outages), list(preemptions)))}
+    return {
+        found.rule for found in check(Journal({"job": subject}, list(outages), list(preemptions)))
+    }
 
 
 class Forgotten(unittest.TestCase):
     def test_job_that_is_unlisted_unfinished_or_never_accepted(self) -> None:
         done = story("completed", 0, GOOD)
         self.assertEqual(broken(done), set())
-        for it in (replace(done, listed=[]), story("pending", None), Story("job", 0, [])):
-            self.assertEqual(broken(it), {Rule.FORGOTTEN}, it)
+        for subject in (replace(done, listed=[]), story("pending", None), Story("job", 0, [])):
+            self.assertEqual(broken(subject), {Rule.FORGOTTEN}, subject)
 
 
 class RunTwice(unittest.TestCase):
@@ -79,15 +81,15 @@ class RunTwice(unittest.TestCase):
         self.assertEqual(broken(twice, outages=[CRASH, TAKEOVER]), {Rule.RUN_TWICE})
 
     def test_one_key_with_two_jobs(self) -> None:
-        it = story("completed", 0, GOOD)
-        it.listed.append(Report(50, 2, "completed", 0))
-        self.assertEqual(broken(it), {Rule.RUN_TWICE})
+        subject = story("completed", 0, GOOD)
+        subject.listed.append(Report(50, 2, "completed", 0))
+        self.assertEqual(broken(subject), {Rule.RUN_TWICE})
 
 
 class WrongOutcome(unittest.TestCase):
     def test_outcome_that_the_script_contradicts(self) -> None:
         self.assertEqual(broken(story("failed", 3, BAD)), set())
-        for it in (
+        for subject in (
             story("completed", 0),
             story("completed", 0, BAD),
             story("completed", 3, BAD),
@@ -100,41 +102,41 @@ class WrongOutcome(unittest.TestCase):
             story("timeout", None, KILLED),
             story("node_fail", None, GOOD),
         ):
-            self.assertEqual(broken(it), {Rule.WRONG_OUTCOME}, it)
+            self.assertEqual(broken(subject), {Rule.WRONG_OUTCOME}, subject)
 
     def test_cancelled_needs_a_cancel_of_a_job_that_had_not_ended(self) -> None:
-        it = replace(story("cancelled", 0, TRAPPED), cancel_sent=5)
-        self.assertEqual(broken(it), set())
+        subject = replace(story("cancelled", 0, TRAPPED), cancel_sent=5)
+        self.assertEqual(broken(subject), set())
         for wrong in (
-            replace(it, cancel_sent=None),
-            replace(it, cancel_sent=60),
-            replace(it, runs=[GOOD], cancel_sent=20),
-            replace(it, runs=[replace(KILLED, started=60)]),
+            replace(subject, cancel_sent=None),
+            replace(subject, cancel_sent=60),
+            replace(subject, runs=[GOOD], cancel_sent=20),
+            replace(subject, runs=[replace(KILLED, started=60)]),
         ):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
 
     def test_preempted_needs_a_preemption_that_ended_it(self) -> None:
-        for it in (story("preempted", 0, TRAPPED), story("preempted", None)):
-            self.assertEqual(broken(it, [EVICTION]), set())
-            self.assertEqual(broken(it, [REQUEUE]), {Rule.WRONG_OUTCOME})
+        for subject in (story("preempted", 0, TRAPPED), story("preempted", None)):
+            self.assertEqual(broken(subject, [EVICTION]), set())
+            self.assertEqual(broken(subject, [REQUEUE]), {Rule.WRONG_OUTCOME})
 
     def test_failure_to_start_needs_a_fault_on_its_way_and_in_its_time(self) -> None:
-        it = story("failed", None)
-        it.listed = [replace(it.listed[0], at=99)]
+        subject = story("failed", None)
+        subject.listed = [replace(subject.listed[0], at=99)]
         for fault in (FULL_DISK, CRASH, TAKEOVER):
-            self.assertEqual(broken(it, outages=[fault]), set())
+            self.assertEqual(broken(subject, outages=[fault]), set())
         for other in (replace(CRASH, target="dev"), replace(FULL_DISK, began=60, ended=61)):
-            self.assertEqual(broken(it, outages=[other]), {Rule.WRONG_OUTCOME}, other)
+            self.assertEqual(broken(subject, outages=[other]), {Rule.WRONG_OUTCOME}, other)
 
     def test_preemption_elsewhere_excuses_nothing(self) -> None:
         elsewhere = replace(EVICTION, cluster="dev")
         self.assertEqual(broken(story("preempted", None), [elsewhere]), {Rule.WRONG_OUTCOME})
 
     def test_failure_to_start_again_needs_a_requeue_and_a_fault(self) -> None:
-        it = story("failed", None, TRAPPED)
-        self.assertEqual(broken(it, [REQUEUE], [FULL_DISK]), set())
-        self.assertEqual(broken(it, [REQUEUE]), {Rule.WRONG_OUTCOME})
-        self.assertEqual(broken(it, [EVICTION], [FULL_DISK]), {Rule.WRONG_OUTCOME})
+        subject = story("failed", None, TRAPPED)
+        self.assertEqual(broken(subject, [REQUEUE], [FULL_DISK]), set())
+        self.assertEqual(broken(subject, [REQUEUE]), {Rule.WRONG_OUTCOME})
+        self.assertEqual(broken(subject, [EVICTION], [FULL_DISK]), {Rule.WRONG_OUTCOME})
 
     def test_kill_by_the_node_is_true_only_if_a_controller_crashed_near_the_launch(self) -> None:
         crash, killed = Outage(Kind.KILL_CONTROLLER, "teach", 1, 8), story("failed", 137, KILLED)
@@ -146,49 +148,52 @@ class WrongOutcome(unittest.TestCase):
         self.assertEqual(broken(story("failed", 3, KILLED), outages=[crash]), {Rule.WRONG_OUTCOME})
 
     def test_only_qdel_may_leave_a_job_failed_for_being_killed(self) -> None:
-        it = replace(story("failed", 137, KILLED), cancel_sent=11, canceller=Canceller.QDEL)
-        self.assertEqual(broken(it), set())
-        for wrong in (replace(it, cancel_sent=None), replace(it, canceller=Canceller.SCANCEL_JOB)):
+        subject = replace(story("failed", 137, KILLED), cancel_sent=11, canceller=Canceller.QDEL)
+        self.assertEqual(broken(subject), set())
+        for wrong in (
+            replace(subject, cancel_sent=None),
+            replace(subject, canceller=Canceller.SCANCEL_JOB),
+        ):
             self.assertEqual(broken(wrong), {Rule.WRONG_OUTCOME}, wrong)
 
     def test_qdel_may_kill_a_script_as_it_exits_but_not_well_after(self) -> None:
-        it = replace(story("failed", 137, BAD), cancel_sent=12, canceller=Canceller.QDEL)
-        self.assertEqual(broken(it), set())
-        self.assertEqual(broken(replace(it, cancel_sent=20)), {Rule.WRONG_OUTCOME})
+        subject = replace(story("failed", 137, BAD), cancel_sent=12, canceller=Canceller.QDEL)
+        self.assertEqual(broken(subject), set())
+        self.assertEqual(broken(replace(subject, cancel_sent=20)), {Rule.WRONG_OUTCOME})
 
     def test_job_that_nobody_cancelled_is_cancelled_only_if_slurm_logged_that(self) -> None:
         report = Report(50, 1, "cancelled", None, native_id="7")
-        it = replace(story("cancelled", None), reports=[report], listed=[report])
-        self.assertEqual(check(Journal({"job": it}, orphans=["7"])), [])
-        self.assertEqual(broken(it), {Rule.WRONG_OUTCOME})
+        subject = replace(story("cancelled", None), reports=[report], listed=[report])
+        self.assertEqual(check(Journal({"job": subject}, orphans=["7"])), [])
+        self.assertEqual(broken(subject), {Rule.WRONG_OUTCOME})
 
     def test_only_lost_may_be_taken_back(self) -> None:
         for state, found in (("lost", set()), ("failed", {Rule.WRONG_OUTCOME})):
-            it = replace(story("cancelled", None, KILLED), cancel_sent=11)
-            it.reports.insert(0, Report(30, 1, state, 137))
-            self.assertEqual(broken(it, outages=[replace(CRASH, began=9)]), found)
+            subject = replace(story("cancelled", None, KILLED), cancel_sent=11)
+            subject.reports.insert(0, Report(30, 1, state, 137))
+            self.assertEqual(broken(subject, outages=[replace(CRASH, began=9)]), found)
 
     def test_lost_job_does_not_start_afterwards(self) -> None:
-        it = replace(story("lost", None, replace(KILLED, started=60)), cancel_sent=61)
-        self.assertEqual(broken(it), {Rule.WRONG_OUTCOME})
+        subject = replace(story("lost", None, replace(KILLED, started=60)), cancel_sent=61)
+        self.assertEqual(broken(subject), {Rule.WRONG_OUTCOME})
 
 
 class CancelIgnored(unittest.TestCase):
     def test_cancelled_job_or_task_never_starts(self) -> None:
         for canceller in Canceller:
-            it = replace(
+            subject = replace(
                 story("cancelled", None), canceller=canceller, cancel_sent=1, cancel_done=2
             )
-            self.assertEqual(broken(it), set())
+            self.assertEqual(broken(subject), set())
             ran = replace(story("completed", 0, GOOD), canceller=canceller, cancel_sent=1)
             self.assertEqual(broken(ran), set())
             self.assertEqual(broken(replace(ran, cancel_done=2)), {Rule.CANCEL_IGNORED}, canceller)
 
     def test_cancel_must_stop_the_script(self) -> None:
-        told = replace(story("cancelled", None, GOOD), cancel_sent=10)
-        self.assertEqual(broken(told), set())
+        cancelled_at = replace(story("cancelled", None, GOOD), cancel_sent=10)
+        self.assertEqual(broken(cancelled_at), set())
         for wrong in (
-            replace(told, runs=[replace(GOOD, ended=60)]),
+            replace(cancelled_at, runs=[replace(GOOD, ended=60)]),
             replace(story("completed", 0, replace(GOOD, ended=22)), cancel_sent=10, cancel_done=11),
         ):
             self.assertEqual(broken(wrong), {Rule.CANCEL_IGNORED}, wrong)
@@ -216,29 +221,29 @@ class NeedlesslyLost(unittest.TestCase):
             self.assertEqual(found, {Rule.NEEDLESSLY_LOST})
 
     def test_correction_does_not_excuse_it(self) -> None:
-        it = story("completed", 0, GOOD)
-        it.reports.insert(0, Report(30, 1, "lost", None))
-        self.assertEqual(broken(it, outages=[FULL_DISK]), {Rule.NEEDLESSLY_LOST})
+        subject = story("completed", 0, GOOD)
+        subject.reports.insert(0, Report(30, 1, "lost", None))
+        self.assertEqual(broken(subject, outages=[FULL_DISK]), {Rule.NEEDLESSLY_LOST})
 
     def test_job_that_was_stopped_as_it_ended_is_lost_only_without_a_record(self) -> None:
-        it = replace(story("lost", None, GOOD), cancel_sent=11.9)
-        self.assertEqual(broken(it), {Rule.NEEDLESSLY_LOST})
-        self.assertEqual(broken(it, outages=[CRASH]), set())
-        on_dev = replace(it, runs=[replace(GOOD, cluster="dev")])
+        subject = replace(story("lost", None, GOOD), cancel_sent=11.9)
+        self.assertEqual(broken(subject), {Rule.NEEDLESSLY_LOST})
+        self.assertEqual(broken(subject, outages=[CRASH]), set())
+        on_dev = replace(subject, runs=[replace(GOOD, cluster="dev")])
         self.assertEqual(broken(on_dev), set())
         self.assertEqual(broken(replace(on_dev, cancel_sent=20)), {Rule.NEEDLESSLY_LOST})
 
     def test_job_that_never_ended_needs_a_fault_on_its_way_and_in_its_time(self) -> None:
-        for it in (story("lost", None), story("lost", None, KILLED)):
-            self.assertEqual(broken(it, outages=[CRASH]), set())
-            self.assertEqual(broken(it, outages=[TAKEOVER]), set())
+        for subject in (story("lost", None), story("lost", None, KILLED)):
+            self.assertEqual(broken(subject, outages=[CRASH]), set())
+            self.assertEqual(broken(subject, outages=[TAKEOVER]), set())
             for other in (
                 replace(CRASH, target="dev"),
                 replace(CRASH, began=60, ended=61),
                 Outage(Kind.KILL_DAEMON, "personal", 11, 13),
                 Outage(Kind.KILL_SITE_DAEMON, "site", 11, 13),
             ):
-                self.assertEqual(broken(it, outages=[other]), {Rule.NEEDLESSLY_LOST}, other)
+                self.assertEqual(broken(subject, outages=[other]), {Rule.NEEDLESSLY_LOST}, other)
 
     def test_ssh_and_accounting_excuse_only_jobs_that_depend_on_them(self) -> None:
         for kind, scheduler, mode, found in (
@@ -248,13 +253,13 @@ class NeedlesslyLost(unittest.TestCase):
             (Kind.STOP_ACCOUNTING, "teach", Mode.PERSONAL, set()),
             (Kind.STOP_ACCOUNTING, "dev", Mode.PERSONAL, {Rule.NEEDLESSLY_LOST}),
         ):
-            it = replace(story("lost", None), schedulers=[scheduler], mode=mode)
-            self.assertEqual(broken(it, outages=[Outage(kind, "", 11, 13)]), found, it)
+            subject = replace(story("lost", None), schedulers=[scheduler], mode=mode)
+            self.assertEqual(broken(subject, outages=[Outage(kind, "", 11, 13)]), found, subject)
 
     def test_only_a_schedulers_own_cancel_may_leave_a_waiting_job_lost(self) -> None:
-        it = replace(story("lost", None), cancel_sent=5, cancel_done=6)
-        self.assertEqual(broken(replace(it, canceller=Canceller.QDEL)), set())
-        self.assertEqual(broken(it), {Rule.NEEDLESSLY_LOST})
+        subject = replace(story("lost", None), cancel_sent=5, cancel_done=6)
+        self.assertEqual(broken(replace(subject, canceller=Canceller.QDEL)), set())
+        self.assertEqual(broken(subject), {Rule.NEEDLESSLY_LOST})
 
 
 class Dependencies(unittest.TestCase):
@@ -265,9 +270,9 @@ class Dependencies(unittest.TestCase):
     CANCELLED = story("cancelled", None)
 
     def is_broken(self, child: Story, condition: Condition, *parents: Story) -> bool:
-        stories = {f"p{n}": replace(it, name=f"p{n}") for n, it in enumerate(parents)}
+        stories = {f"p{n}": replace(parent, name=f"p{n}") for n, parent in enumerate(parents)}
         stories["job"] = replace(child, condition=condition, parents=list(stories))
-        found = {it.rule for it in check(Journal(stories)) if it.job == "job"}
+        found = {violation.rule for violation in check(Journal(stories)) if violation.job == "job"}
         self.assertLessEqual(found, {Rule.DEPENDENCY_BROKEN})
         return bool(found)
 
@@ -315,12 +320,15 @@ class Dependencies(unittest.TestCase):
 class Arrays(unittest.TestCase):
     def task(self, index: int, state: str, run: Run) -> Story:
         row = Report(50, 1 + index, state, run.code, array_id=1)
-        it = story(state, run.code, run)
-        return replace(it, name=f"job_{index}", array="job", reports=[row], listed=[row])
+        subject = story(state, run.code, run)
+        return replace(subject, name=f"job_{index}", array="job", reports=[row], listed=[row])
 
     def broken(self, state: str | None, *tasks: Story) -> set[Rule]:
         arrays = {"job": Report(50, 1, state, None)} if state else {}
-        return {it.rule for it in check(Journal({it.name: it for it in tasks}, arrays=arrays))}
+        return {
+            violation.rule
+            for violation in check(Journal({task.name: task for task in tasks}, arrays=arrays))
+        }
 
     def test_array_ends_as_its_tasks_did(self) -> None:
         good, bad = self.task(1, "completed", GOOD), self.task(2, "failed", BAD)
@@ -345,17 +353,19 @@ class Plan(unittest.TestCase):
         for seed in range(50):
             for count in (plan.LEAST_JOBS, 100):
                 steps = plan.draw(seed, count)
-                jobs = [it for it in steps if isinstance(it, plan.Job)]
+                jobs = [step for step in steps if isinstance(step, plan.Job)]
                 self.assertEqual(sum(len(job.names()) for job in jobs), count)
-                self.assertEqual({job.fate for job in jobs}, set(plan.Fate))
+                self.assertEqual({job.scenario for job in jobs}, set(plan.Scenario))
                 self.assertEqual({job.mode for job in jobs}, set(Mode))
-                self.assertEqual({it.kind for it in steps if isinstance(it, plan.Fault)}, set(Kind))
+                self.assertEqual(
+                    {step.kind for step in steps if isinstance(step, plan.Fault)}, set(Kind)
+                )
 
 
-class CopyLeft(unittest.TestCase):
+class AttemptLeft(unittest.TestCase):
     def test_leftover(self) -> None:
         found = check(Journal(leftovers=["dev lists 7"]))
-        self.assertEqual([it.rule for it in found], [Rule.COPY_LEFT])
+        self.assertEqual([violation.rule for violation in found], [Rule.ATTEMPT_LEFT])
 
 
 class Records(unittest.TestCase):

@@ -1,4 +1,4 @@
-"""The users, who submit jobs, give orders and read the list of jobs."""
+"""The users, who submit jobs, send control requests and read the list of jobs."""
 
 import json
 import time
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from . import native_cancel
 from .installation import Installation, Layout
 from .labs import Labs
-from .plan import CONDITIONS, KEPT_WAITING, LINGERING, NATIVE_CANCELS, SLURM, Fate, Job
+from .plan import CONDITIONS, KEPT_WAITING, LINGERING, NATIVE_CANCELS, SLURM, Job, Scenario
 from .records import Condition, Journal, Mode, Report, Story, story_name
 from .system import until
 
 # Longer than any run of faults keeps a command from working, or a job from starting.
-PATIENCE = 90
+TIMEOUT = 90
 # Between two updates of a job. A federated job that was updated every second never started.
 SECONDS_TO_START = 8
 # How long Onequeue has to tell a child that its parent is lost.
@@ -21,10 +21,10 @@ SECONDS_TO_EXPLAIN = 3
 
 @dataclass(frozen=True)
 class Verdict:
-    """Onequeue's answer to an order, for one job or task."""
+    """Onequeue's answer to a control request, for one job or task."""
 
     name: str
-    word: str
+    value: str
 
 
 class Workload:
@@ -40,33 +40,33 @@ class Workload:
 
     def play(self, job: Job, stories: list[Story]) -> None:
         """`stories` has one for the job, or one for each of its tasks."""
-        if job.fate in KEPT_WAITING:
+        if job.scenario in KEPT_WAITING:
             self.kept_waiting.add(job.name)
         if not self._submit(job, stories):
             return
         first = stories[0]
-        if job.fate in NATIVE_CANCELS:
-            until(lambda: all(map(has_been_queued, stories)), PATIENCE)
-        if job.fate is Fate.SCANCEL_PENDING:
+        if job.scenario in NATIVE_CANCELS:
+            until(lambda: all(map(has_been_queued, stories)), TIMEOUT)
+        if job.scenario is Scenario.SCANCEL_PENDING:
             # One task starts first, so the command must spare it.
             until(lambda: self._start_now(job, first), 2 * SECONDS_TO_START)
-        if job.fate in LINGERING:
-            until(lambda: self._has_started(first), PATIENCE)
+        if job.scenario in LINGERING:
+            until(lambda: self._has_started(first), TIMEOUT)
         time.sleep(job.delay)
-        match job.fate:
-            case Fate.REPEAT_SUBMIT:
+        match job.scenario:
+            case Scenario.REPEAT_SUBMIT:
                 self._submit(job, stories)
-            case Fate.CANCEL_SOON | Fate.CANCEL_RUNNING:
+            case Scenario.CANCEL_SOON | Scenario.CANCEL_RUNNING:
                 self._cancel(stories, str(first.ids[0]), job.user)
-            case Fate.CANCEL_TASKS:
+            case Scenario.CANCEL_TASKS:
                 self._cancel(stories[1:3], f"{first.ids[0]}_[2-3]", job.user)
-            case Fate.MOVE_SOON | Fate.MOVE_HELD:
+            case Scenario.MOVE_SOON | Scenario.MOVE_HELD:
                 move = ("move", str(first.ids[0]), "-M", job.move_to)
-                verdicts = self._order(job.mode, job.user, *move)
-                first.moved = any(it.word in ("done", "recorded") for it in verdicts)
-            case Fate.PREEMPT:
-                until(self.labs.preempt, PATIENCE, pause=1)
-            case _ if job.fate in NATIVE_CANCELS:
+                verdicts = self._control(job.mode, job.user, *move)
+                first.moved = any(verdict.value in ("done", "recorded") for verdict in verdicts)
+            case Scenario.PREEMPT:
+                until(self.labs.preempt, TIMEOUT, pause=1)
+            case _ if job.scenario in NATIVE_CANCELS:
                 native_cancel.cancel(self.labs, job, stories)
         self.kept_waiting.discard(job.name)
 
@@ -85,9 +85,9 @@ class Workload:
         options += ["-M", ",".join(job.clusters), *job.options]
         if job.parent:
             parent = self.journal.parents_of(stories[0])[0]
-            if not until(lambda: parent.ids, PATIENCE):
+            if not until(lambda: parent.ids, TIMEOUT):
                 return False
-            options += ["--dependency", f"{CONDITIONS[job.fate]}:{parent.ids[0]}"]
+            options += ["--dependency", f"{CONDITIONS[job.scenario]}:{parent.ids[0]}"]
         arguments = (self.layout.records / job.name, job.seconds, job.code_on_term, *job.codes)
         command = ("submit", *options, "job.sh", *map(str, arguments))
 
@@ -98,31 +98,31 @@ class Workload:
                     story.ids.append(int(done.stdout))
             return done.returncode == 0
 
-        return until(accepted, PATIENCE, pause=0.5)
+        return until(accepted, TIMEOUT, pause=0.5)
 
     def _cancel(self, stories: list[Story], which: str, user: str | None) -> None:
         for story in stories:
             story.cancel_sent = time.time()
-        verdicts = self._order(stories[0].mode, user, "cancel", which)
+        verdicts = self._control(stories[0].mode, user, "cancel", which)
         for story in stories:
             if Verdict(story.name, "done") in verdicts:
                 story.cancel_done = time.time()
 
-    def _order(self, mode: Mode, user: str | None, *words: str) -> list[Verdict]:
-        """Repeats the order until it gets a verdict."""
+    def _control(self, mode: Mode, user: str | None, *arguments: str) -> list[Verdict]:
+        """Repeats the control request until it gets a verdict."""
         verdicts: list[Verdict] = []
 
         def answered() -> bool:
-            reply = self.installations[mode].call(*words, "--json", user=user).stdout
+            reply = self.installations[mode].call(*arguments, "--json", user=user).stdout
             for result in json.loads(reply) if reply.startswith("[") else []:
                 name = story_name(result["job"]["name"], result["job"]["array_index"])
                 verdicts.append(Verdict(name, result["verdict"]))
             return bool(verdicts)
 
-        until(answered, PATIENCE, pause=0.5)
+        until(answered, TIMEOUT, pause=0.5)
         return verdicts
 
-    def look(self, mode: Mode) -> bool:
+    def poll(self, mode: Mode) -> bool:
         """Writes down what the list of jobs says. False if there was no answer."""
         done = self.installations[mode].call("jobs", "--all", "--json")
         if done.returncode:
@@ -130,7 +130,7 @@ class Workload:
         now = time.time()
         listed: dict[str, list[Report]] = {}
         for row in json.loads(done.stdout):
-            # A copy that Onequeue takes for a stranger's job is judged by its script and its queue.
+            # An attempt that Onequeue has adopted by mistake is judged by its script and its queue.
             if row["adopted"]:
                 continue
             keys = ("id", "state", "exit_code", "array_id", "native_id", "reason")
@@ -142,13 +142,13 @@ class Workload:
         for story in self._stories(mode):
             story.listed = listed.get(story.name, [])
             for report in story.listed:
-                known = [(it.id, it.state, it.code) for it in story.reports[-1:]]
+                known = [(report.id, report.state, report.code) for report in story.reports[-1:]]
                 if (report.id, report.state, report.code) not in known:
                     story.reports.append(report)
         return True
 
     def release_held(self, mode: Mode) -> None:
-        """Besides the jobs that waited for an order, a scheduler holds one whose launch failed."""
+        """Besides the jobs that were submitted held, this releases any whose launch failed."""
         held = [
             str(row.id)
             for story in self._stories(mode)
@@ -169,11 +169,11 @@ class Workload:
         parents = self.journal.parents_of(story)
         if story.stranded or not story.has_state("pending"):
             return False
-        if not all(it.has_ended() for it in parents):
+        if not all(parent.has_ended() for parent in parents):
             return False
-        settled = max(it.reports[-1].at for it in parents) + SECONDS_TO_EXPLAIN
+        settled = max(parent.reports[-1].at for parent in parents) + SECONDS_TO_EXPLAIN
         # One task that is known to have failed decides for its array.
-        states = {row.state for it in parents for row in it.listed} - {"completed"}
+        states = {row.state for parent in parents for row in parent.listed} - {"completed"}
         return states == {"lost"} and story.listed[0].at > settled
 
     def unfinished(self) -> int:

@@ -1,4 +1,4 @@
-"""Plays a plan on the labs, lets everything come to rest, and gathers the records."""
+"""Runs a plan on the labs, waits for every job to end, and gathers the records."""
 
 import threading
 import time
@@ -17,16 +17,16 @@ from .workload import Workload
 SECONDS_PER_JOB = 0.2
 # Submits and faults pause at this backlog, or most jobs would run after the last fault.
 MOST_UNFINISHED = 150
-# After the last fault. A cluster that Onequeue has set aside takes five minutes to return.
+# After the last fault. A cluster that Onequeue has quarantined takes five minutes to return.
 SECONDS_TO_END = 360
-# Onequeue never ends a job that several copies have claimed, which only the gate rules out.
+# Onequeue never ends a job that several attempts have claimed, which only the gate rules out.
 SECONDS_TO_END_WITHOUT_GATE = 20
 SECONDS_TO_EMPTY = 60
-SECONDS_BETWEEN_NEWS = 30
-MOST_IN_THE_NEWS = 5
+SECONDS_BETWEEN_PROGRESS = 30
+MOST_JOBS_IN_PROGRESS = 5
 
 
-class Conductor:
+class Driver:
     def __init__(self, labs: Labs, layout: Layout, installations: dict[Mode, Installation]) -> None:
         self.labs = labs
         self.layout = layout
@@ -36,20 +36,22 @@ class Conductor:
         self.pool = ThreadPoolExecutor(2 * MOST_UNFINISHED)
         self.over = threading.Event()
 
-    def perform(self, steps: list[Job | Fault], *, gate: bool) -> Journal:
-        patience = SECONDS_TO_END if gate else SECONDS_TO_END_WITHOUT_GATE
-        chores: list[Callable[[], object]] = [partial(self.workload.look, mode) for mode in Mode]
-        chores += [partial(self.workload.release_held, mode) for mode in Mode]
+    def run_plan(self, steps: list[Job | Fault], *, gate: bool) -> Journal:
+        timeout = SECONDS_TO_END if gate else SECONDS_TO_END_WITHOUT_GATE
+        repeated: list[Callable[[], object]] = [partial(self.workload.poll, mode) for mode in Mode]
+        repeated += [partial(self.workload.release_held, mode) for mode in Mode]
         kept_waiting = self.workload.kept_waiting
-        chores += [partial(self.labs.tend, cluster, kept_waiting) for cluster in SLURM.values()]
-        background = [self.pool.submit(self._repeat, chore) for chore in chores]
+        repeated += [
+            partial(self.labs.maintain, cluster, kept_waiting) for cluster in SLURM.values()
+        ]
+        background = [self.pool.submit(self._repeat, action) for action in repeated]
         try:
             tasks = self._play(steps, background)
             # Until now, a lost parent has had the chance to be corrected.
             background.append(self.pool.submit(self._repeat, self.workload.cancel_stranded))
             for task in tasks:
                 task.result()
-            self._await_the_end(patience)
+            self._await_the_end(timeout)
             until(lambda: not self._leftovers(), SECONDS_TO_EMPTY, pause=1)
         finally:
             self.over.set()
@@ -57,16 +59,16 @@ class Conductor:
             task.result()
         return self._gather()
 
-    def _repeat(self, chore: Callable[[], object]) -> None:
+    def _repeat(self, action: Callable[[], object]) -> None:
         while not self.over.wait(2):
-            chore()
+            action()
 
     def _play(self, steps: list[Job | Fault], background: list[Future[None]]) -> list[Future[None]]:
         """Returns once the last step has begun."""
         tasks: list[Future[None]] = []
         for step in steps:
             if isinstance(step, Fault):
-                tasks.append(self.pool.submit(self.faults.inflict, step))
+                tasks.append(self.pool.submit(self.faults.inject, step))
                 for task in filter(Future.done, tasks + background):
                     task.result()
                 continue
@@ -80,14 +82,14 @@ class Conductor:
             time.sleep(SECONDS_PER_JOB * len(stories))
         return tasks
 
-    def _await_the_end(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
+    def _await_the_end(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
         while (left := deadline - time.monotonic()) > 0:
-            if until(lambda: not self.workload.unfinished(), min(left, SECONDS_BETWEEN_NEWS)):
+            if until(lambda: not self.workload.unfinished(), min(left, SECONDS_BETWEEN_PROGRESS)):
                 return
             self.labs.restart_stuck_cells()
             late = [story for story in self.journal.stories.values() if not story.has_ended()]
-            for story in late[:MOST_IN_THE_NEWS]:
+            for story in late[:MOST_JOBS_IN_PROGRESS]:
                 said = [f"{row.state}: {row.reason}" for row in story.listed] or ["not listed"]
                 print(f"waiting for {story.name}, which is {said[0]}", flush=True)
 
@@ -97,7 +99,7 @@ class Conductor:
     def _gather(self) -> Journal:
         self.journal.leftovers = self._leftovers()
         for mode in Mode:
-            if not until(partial(self.workload.look, mode), 60, pause=1):
+            if not until(partial(self.workload.poll, mode), 60, pause=1):
                 raise CampaignError(f"the {mode} daemon does not list its jobs")
         for record in self.layout.records.iterdir():
             self.journal.stories[record.name].runs = parse_runs(record.read_text())
