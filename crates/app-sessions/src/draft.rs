@@ -14,7 +14,7 @@ use onequeue_apps::{
 use onequeue_broker::access::Caller;
 use onequeue_broker::admission::{Draft, SubmitNotes, parse_submission};
 use onequeue_broker::clusters::{Recency, SiteSnapshot};
-use onequeue_model::routing::{self, Route, RuledOut};
+use onequeue_model::routing::{self, Route, Routing, RuledOut};
 use onequeue_model::{ErrorKind, Request, RequestError};
 
 use crate::AppSessions;
@@ -179,7 +179,8 @@ impl AppSessions {
                 }
             }
         }
-        let routings: Vec<_> = drafts.iter().map(|draft| draft.job.routing.clone()).collect();
+        let routings: Vec<_> =
+            drafts.iter().map(|draft| Routing::clone(&draft.job.routing)).collect();
         for cluster in routings.iter().flat_map(|routing| &routing.candidates) {
             if !variants.contains_key(cluster) {
                 ruled_out.push(RuledOut::new(cluster, "is not one of the app's clusters"));
@@ -193,15 +194,9 @@ impl AppSessions {
         ruled_out.retain(|excluded| !variants.contains_key(&excluded.cluster));
         let app_name = &launch.request.app.name;
         let clusters = launch.staged.iter().map(|staged| staged.cluster.clone());
+        let candidates = clusters.filter(|name| variants.contains_key(name)).collect();
         let job = &mut draft.job;
-        job.routing.candidates = clusters.filter(|name| variants.contains_key(name)).collect();
-        job.routing.members = routings.iter().flat_map(|routing| routing.members.clone()).collect();
-        job.routing.needs_staging =
-            routings.iter().flat_map(|routing| routing.needs_staging.clone()).collect();
-        job.routing.ruled_out = ruled_out;
-        job.routing.source = format!("the app {app_name}");
-        job.app = Some(app_name.clone());
-        job.cluster = job.routing.only_candidate();
+        onequeue_model::admission::route_app(job, app_name, candidates, ruled_out, &routings);
         draft.request.variants = variants;
         job.routing.ask_for(&draft.request);
         Ok(draft)

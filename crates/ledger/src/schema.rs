@@ -5,6 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use rusqlite::Connection;
+use rusqlite::config::DbConfig;
 use rusqlite_migration::{Error, M, Migrations};
 
 use crate::LedgerError;
@@ -54,6 +55,8 @@ pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
          PRAGMA foreign_keys = ON;
          PRAGMA secure_delete = ON;",
     )?;
+    // Without this, SQLite plans a statement again each time that it gets other values.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(32);
     migrate(&mut connection).map(|()| connection)
 }

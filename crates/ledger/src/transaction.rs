@@ -26,6 +26,15 @@ pub struct Transaction<'a> {
     failure: Option<LedgerError>,
 }
 
+/// Returns each cluster and native id by which the job can be looked up.
+fn native_ids(job: &Job) -> BTreeSet<(&str, &str)> {
+    let names = job.attempts.iter().filter_map(|attempt| {
+        let native_id = attempt.native_id.as_deref()?;
+        Some([(&*attempt.submitted_to, native_id), (&*attempt.cluster, native_id)])
+    });
+    names.flatten().collect()
+}
+
 impl<'a> Transaction<'a> {
     pub(crate) fn begin(connection: &'a Connection, open: &'a RwLock<OpenJobs>) -> Self {
         let failure = connection.execute_batch("BEGIN").err().map(LedgerError::from);
@@ -158,25 +167,22 @@ impl<'a> Transaction<'a> {
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
             params![id, job.closed, ended_at, last_task, serde_json::to_string(&Json(&job))?],
         )?;
-        for attempt in &job.attempts {
-            for cluster in
-                attempt.native_id.iter().flat_map(|_| [&attempt.submitted_to, &attempt.cluster])
-            {
-                let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
-                self.execute(sql, params![cluster, attempt.native_id, id])?;
-            }
+        let before = self.open.read().get(job.id);
+        let indexed = before.as_deref().map(native_ids).unwrap_or_default();
+        for (cluster, native_id) in native_ids(&job).difference(&indexed) {
+            let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
+            self.execute(sql, params![cluster, native_id, id])?;
         }
-        for event in events {
-            self.execute(
-                "INSERT INTO events
-                 SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?3, ?4 FROM events WHERE job = ?1",
-                params![
-                    id,
-                    wall.min(event.at).as_millisecond(),
-                    event.state().map(|state| state.as_str()),
-                    event.kind.to_string()
-                ],
-            )?;
+        if !events.is_empty() {
+            let sql = "SELECT coalesce(max(seq), 0) + 1 FROM events WHERE job = ?";
+            let first: u32 =
+                self.records.0.prepare_cached(sql)?.query_row([id], |row| row.get(0))?;
+            for (seq, event) in (first..).zip(events) {
+                let at = wall.min(event.at).as_millisecond();
+                let state = event.state().map(|state| state.as_str());
+                let values = params![id, seq, at, state, event.kind.to_string()];
+                self.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", values)?;
+            }
         }
         self.changed.insert(job.id, Arc::new(job));
         Ok(())

@@ -5,6 +5,7 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use crate::pattern::Patterns;
+use crate::routing::{Routing, RuledOut};
 use crate::{Event, EventKind, FileName, Job, JobId, SubmissionId, array};
 
 /// Returns the first event in a job's history.
@@ -46,4 +47,23 @@ pub fn assign_id(
         job.copy_out.clear();
         array::sum_up(job, now);
     }
+}
+
+/// Makes a job the launch of an app. Each candidate has a script of its own, and `routings` has the
+/// routing of each script.
+pub fn route_app(
+    job: &mut Job,
+    app: &str,
+    candidates: Vec<String>,
+    ruled_out: Vec<RuledOut>,
+    routings: &[Routing],
+) {
+    job.routing.candidates = candidates;
+    job.routing.members = routings.iter().flat_map(|routing| routing.members.clone()).collect();
+    job.routing.needs_staging =
+        routings.iter().flat_map(|routing| routing.needs_staging.clone()).collect();
+    job.routing.ruled_out = ruled_out;
+    job.routing.source = format!("the app {app}");
+    job.app = Some(app.to_owned());
+    job.cluster = job.routing.only_candidate();
 }

@@ -32,6 +32,9 @@ pub struct Options {
     /// Plays only this episode of the run.
     #[arg(long)]
     pub episode: Option<u64>,
+    /// Skips the episodes before this one.
+    #[arg(long, default_value_t = 0, conflicts_with = "episode")]
+    pub from_episode: u64,
     /// Prints every line of each episode's trace.
     #[arg(long)]
     pub trace: bool,
@@ -59,8 +62,8 @@ fn digest(value: impl Hash) -> u64 {
 
 impl Options {
     fn episodes(&self) -> Range<u64> {
-        self.episode
-            .map_or(0..self.jobs.div_ceil(JOBS_IN_EPISODE), |only| only..only.saturating_add(1))
+        let all = self.from_episode..self.jobs.div_ceil(JOBS_IN_EPISODE);
+        self.episode.map_or(all, |only| only..only.saturating_add(1))
     }
 
     fn play(&self, episode: u64) -> Result<Summary, SetupError> {

@@ -140,10 +140,11 @@ impl Adoption {
         self.jobs.ok_or_log(write.await)
     }
 
-    /// Removes each ended row that is an attempt of a closed job. A controller that crashes can
+    /// Removes each ended or ending row that is an attempt of a closed job. A controller that crashes can
     /// forget that it had purged the row, and then lists it again.
     async fn drop_ended_attempts(&self, clusters: &[String], rows: &mut Vec<&Row>) -> Option<()> {
-        let ended = rows.iter().filter(|row| row.record().is_some() && row.submission_id.is_some());
+        let is_over = |row: &Row| row.record().is_some() || row.state == NativeState::Finishing;
+        let ended = rows.iter().filter(|row| is_over(row) && row.submission_id.is_some());
         let suspects: Vec<_> = ended.map(|row| row.native_id.clone()).collect();
         if suspects.is_empty() {
             return Some(());

@@ -60,7 +60,7 @@ impl Clusters {
     /// Returns the owners of the jobs that the cluster may list, or is about to get.
     fn users_with_jobs(&self, name: &str) -> HashMap<u32, Owner> {
         let site = self.snapshot();
-        let related = site.clusters.get(name).map_or(&[][..], |managed| &managed.spec.related);
+        let related = site.related_names(name);
         let jobs = self.jobs.ledger.open_jobs_on(related, |job| {
             // A controller's crash can undo a cancel, so a cancelled job is looked for in a few
             // more listings.
@@ -245,8 +245,7 @@ impl Clusters {
     fn polls_own_jobs_only(&self, cluster: &Cluster) -> bool {
         let Some(uid) = cluster.access.only_user else { return false };
         let site = self.snapshot();
-        let related =
-            site.clusters.get(&cluster.name).map_or(&[][..], |managed| &managed.spec.related);
+        let related = site.related_names(&cluster.name);
         self.jobs.ledger.open_jobs_on(related, |job| job.owner.uid != uid).is_empty()
     }
 }

@@ -57,15 +57,19 @@ impl SiteSnapshot {
         self.member(home, member).map_or(member, |managed| &managed.cluster.name).to_owned()
     }
 
-    /// Returns this cluster and the others that may list the same jobs.
+    /// Returns the names of this cluster and of the others that may list the same jobs.
+    pub fn related_names(&self, name: &str) -> &[String] {
+        self.clusters.get(name).map_or(&[], |managed| &managed.spec.related)
+    }
+
+    /// Returns the clusters of [`Self::related_names`].
     pub fn related(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
-        let names = self.clusters.get(name).into_iter().flat_map(|managed| &managed.spec.related);
-        names.filter_map(|name| Some(&self.clusters.get(name)?.cluster))
+        self.related_names(name).iter().filter_map(|name| Some(&self.clusters.get(name)?.cluster))
     }
 
     /// Returns the clusters whose reconcilers follow a job that this cluster may list.
     pub fn concerned(&self, name: &str) -> impl Iterator<Item = &Arc<Cluster>> {
-        let related = self.clusters.get(name).map_or(&[][..], |managed| &managed.spec.related);
+        let related = self.related_names(name);
         let all = self.clusters.values().map(|managed| &managed.cluster);
         all.filter(|cluster| {
             related

@@ -17,8 +17,7 @@ impl Dispatch {
     /// the poll `before` counts even if it has ended.
     pub(crate) fn has_job_on(&self, cluster: &Cluster, owner: &Owner, before: &Poll) -> bool {
         let site = self.clusters.snapshot();
-        let related =
-            site.clusters.get(&cluster.name).map_or(&[][..], |managed| &managed.spec.related);
+        let related = site.related_names(&cluster.name);
         let counts = |attempt: &Attempt| {
             let is_new =
                 matches!(before, Poll::Answered(listing) if attempt.sent_at >= listing.asked_at);

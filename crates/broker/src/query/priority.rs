@@ -73,7 +73,7 @@ impl Query {
         cluster: &str,
         listing: &'a Listing,
     ) -> ListedJobs<'a> {
-        let related = site.clusters.get(cluster).map_or(&[][..], |managed| &managed.spec.related);
+        let related = site.related_names(cluster);
         let mut known = HashMap::new();
         for job in self.jobs.ledger.open_jobs_on(related, |job| job.state.is_waiting()) {
             let attempts =

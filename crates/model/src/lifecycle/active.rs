@@ -1,8 +1,8 @@
 //! Keeps the job's state in step with its active attempt while that attempt is in a queue, and
 //! carries out control requests.
 
-use super::Reconciliation;
 use super::controller_state_loss::NODES_REPORT;
+use super::{Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::gate::Claim;
 use crate::{
@@ -232,7 +232,10 @@ impl Reconciliation<'_> {
         let row = seen.row;
         let ending_it =
             matches!(self.job.requested_action(), Some(JobAction::Cancel | JobAction::Requeue));
-        if attempt.gate.is_closing() && !ending_it && attempt.current_claim().is_none() {
+        let is_given_up =
+            attempt.gate.is_closing() && !ending_it && attempt.current_claim().is_none();
+        // A gate that is gone can never be seen closed.
+        if is_given_up && !matches!(self.evidence.spool, Some(SpoolView::Missing)) {
             return self.replace_late_submit(attempt);
         }
         let (state, reason) = match row.state.as_state() {

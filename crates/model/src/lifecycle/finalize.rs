@@ -38,6 +38,14 @@ impl<'a> Reconciliation<'a> {
             let said = outcome::describe(&attempt.cluster, record);
             return self.await_evidence(format!("{said}; it may yet be requeued"));
         }
+        // A crash can undo the cancel of a waiting job, while a sibling still lists that cancel.
+        let denies_the_run = record.as_ref().is_some_and(|record| record.started_at.is_none())
+            && attempt.current_claim().is_some();
+        if denies_the_run && matches!(run, RunEvidence::NoReceipt) && may_wait {
+            let cluster = &attempt.cluster;
+            return self
+                .await_evidence(format!("it has started, yet {cluster} says that it has not"));
+        }
         let is_unlisted = record.is_none() && !attempt.is_run_forgotten();
         if is_unlisted {
             record = self.accounted(attempt);
@@ -57,11 +65,13 @@ impl<'a> Reconciliation<'a> {
         // A line about a cancel may concern a later launch, but no such launch can reach a limit.
         let states_limit =
             stated.is_some_and(|end| matches!(end.ending, Ending::Timeout | Ending::OutOfMemory));
-        let is_of_later_launch =
-            attempt.is_run_forgotten() || record.as_ref().is_some_and(outcome::was_refused);
+        let is_of_later_event = attempt.is_run_forgotten()
+            || record
+                .as_ref()
+                .is_some_and(|record| outcome::was_refused(record) || run.overrules(record));
         if (is_disputed && has_restarted)
             || (stated.is_some() && attempt.is_cancel_forgotten())
-            || (states_limit && is_of_later_launch)
+            || (states_limit && is_of_later_event)
         {
             record = stated.filter(|end| !end.may_requeue).cloned();
         } else if is_unlisted {
@@ -103,8 +113,7 @@ impl<'a> Reconciliation<'a> {
             return;
         }
 
-        record
-            .take_if(|record| Launch::described_by(record, attempt, run) == Launch::RefusedByNode);
+        record.take_if(|record| Launch::described_by(record, attempt, run) == Launch::Other);
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
@@ -252,7 +261,10 @@ impl<'a> Reconciliation<'a> {
             claim_and_end.is_some_and(|(claim, end)| claim.at.duration_since(end) >= CLOCK_SKEW);
         // Slurm lists the restart while the run is still stopping, and then `ran_on` stays set.
         let waited = attempt.ran_on.is_none()
-            || matches!(attempt.native_state, Some(NativeState::Pending | NativeState::Held));
+            || matches!(
+                attempt.native_state,
+                Some(NativeState::Finishing | NativeState::Pending | NativeState::Held)
+            );
         let was_waiting_again = attempt.restarts > 0 && waited && attempt.current_claim().is_none();
         let last_listed = self.wall(self.seen_at(attempt));
         let began_later =

@@ -4,7 +4,10 @@
 use super::{Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::routing::RuledOut;
-use crate::{Attempt, EventKind, GateStatus, Observation, PendingReason, State, dispatch, restore};
+use crate::{
+    Attempt, EventKind, GateStatus, NativeState, Observation, PendingReason, State, dispatch,
+    restore,
+};
 
 impl Reconciliation<'_> {
     /// Withdraws the attempt. The gate must be closed to it, and it must have no run going.
@@ -100,10 +103,11 @@ impl Reconciliation<'_> {
             self.await_next_attempt(format!("it is being routed again: {why}"));
             return true;
         }
+        let is_held = attempt.native_state == Some(NativeState::Held);
         let trouble = match &self.evidence.spool {
             Some(SpoolView::Unreadable(why)) => why,
-            // A held attempt is never launched, so it would wait for ever if its release did.
-            Some(SpoolView::Missing) if self.job.control.is_some() => return false,
+            // A held attempt is never launched, so its user must see the hold and be able to lift it.
+            Some(SpoolView::Missing) if is_held || self.job.control.is_some() => return false,
             Some(SpoolView::Missing) => "its directory is gone",
             Some(SpoolView::Read(_)) => return true,
             None => {

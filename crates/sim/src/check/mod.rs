@@ -252,12 +252,18 @@ impl Case<'_> {
             return Some(Counter::DirectoryPurged);
         }
         // The daemon that ran after the backup may have removed the directory.
-        if self.dealings.restored_at.is_some() {
+        if self.dealings.restored_at.is_some() && self.history.was_cleaned_up {
             return Some(Counter::LedgerRestored);
         }
         let is_stale =
             self.history.read_stale_at.is_some_and(|at| self.world.now - at < 10 * SECOND);
         is_stale.then_some(Counter::ReceiptHidden)
+    }
+
+    /// A refusal of one task of an array counts for the tasks that have yet to be submitted too.
+    fn was_refused(&self) -> bool {
+        let mut scripts = self.plan.iter().flat_map(|plan| &plan.scripts);
+        scripts.any(|(_, script)| self.world.histories[*script].was_refused)
     }
 
     fn was_requeued_natively(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Is a report true, and is a job `lost` only where no evidence can exist?
 
-use onequeue_model::State;
+use onequeue_model::{Ending, State};
 
 use super::starts::{has_completed, has_failed};
 use super::{Case, Report, Rule, Verdict};
@@ -109,35 +109,40 @@ fn why_not_final(case: &Case<'_>, run: &Run) -> Option<Counter> {
 fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
     let history = case.history;
     let last = history.runs.last();
-    let wrong = |why: &str| {
-        let said = format!("it was reported as {} with {:?}", report.state, report.exit_code);
-        case.violates(Rule::WrongOutcome, format!("{said}, but {why}"))
+    let said = format!("it was reported as {} with {:?}", report.state, report.exit_code);
+    let wrong = |why: &str| match case.why_no_receipt() {
+        Some(excuse) if is_schedulers_word(case, report) => Ok(Some(excuse)),
+        _ => case.violates(Rule::WrongOutcome, format!("{said}, but {why}")),
     };
     let is_restored = case.dealings.restored_at.is_some();
     if report.state == State::Cancelled && is_restored && case.was_sent(is_cancel) {
         // The reason says that the job may have run.
         return Ok(Some(Counter::LedgerRestored));
     }
-    if is_restored && history.submits.len() > 1 && history.was_cleaned_up {
-        // The ledger knows only an earlier attempt, whose end its scheduler still records.
+    // The backup repeats an outcome that was true when it was taken.
+    if is_restored
+        && case.dealings.report.is_none()
+        && case.dealings.outcomes.contains(&report.state)
+    {
+        return Ok(None);
+    }
+    // The ledger may know only an earlier attempt, and the gate no longer tells of the later one.
+    let is_gate_gone = history.was_cleaned_up || history.purged_at.is_some();
+    if is_restored && is_gate_gone && history.submits.len() > 1 && is_schedulers_word(case, report)
+    {
         return Ok(Some(Counter::LedgerRestored));
     }
     if let Some(run) = last.filter(|run| run.ended_at.is_none())
         && history.stops_of(run).next().is_none()
         && !case.world.has_forgotten(run.cluster, run.launched_at)
     {
-        return wrong("its script is still running");
+        return case
+            .violates(Rule::WrongOutcome, format!("{said}, but its script is still running"));
     }
     if let Some(run) = decisive_run(case) {
         let state = if run.exit_code == Some(0) { State::Completed } else { State::Failed };
         return match (report.state, report.exit_code) == (state, run.exit_code) {
             true => Ok(None),
-            false
-                if is_schedulers_word(case, report, run)
-                    && let Some(excuse) = case.why_no_receipt() =>
-            {
-                Ok(Some(excuse))
-            }
             false => wrong(&format!("its script exited by itself with {:?}", run.exit_code)),
         };
     }
@@ -147,13 +152,6 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         (State::Completed, code) => {
             code == Some(0) && last.is_some_and(|run| run.exit_code == code && !run.was_signalled)
         }
-        (State::Failed, Some(_))
-            if last.map_or(history.launch_failed_at.is_some(), |run| {
-                is_schedulers_word(case, report, run)
-            }) && case.why_no_receipt().is_some() =>
-        {
-            return Ok(case.why_no_receipt());
-        }
         // Grid Engine records a launch that was stopped before the script only as killed.
         (State::Failed, None)
             if history.stops.last().is_some_and(|stop| {
@@ -162,7 +160,7 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         {
             return Ok(Some(Counter::UnrecordedStop));
         }
-        (State::Failed, None) => history.was_refused || history.launch_failed_at.is_some(),
+        (State::Failed, None) => case.was_refused() || history.launch_failed_at.is_some(),
         (State::Failed, code) => {
             return check_failure(case, code).map_or_else(|| wrong("no run exited so"), Ok);
         }
@@ -204,27 +202,13 @@ fn is_forgotten_requeue(case: &Case<'_>, report: &Report) -> bool {
         && requeues.last().is_some_and(|stop| is_reported(stop) && case.is_forgotten(stop))
 }
 
-/// The wrapper tells the scheduler 1 in place of 117, so only the receipt has that code.
-fn is_masked_code(report: &Report, run: &Run) -> bool {
-    (report.state, report.exit_code, run.exit_code) == (State::Failed, Some(1), Some(117))
-}
-
-/// Whether the report is what the scheduler has recorded for a run that ended otherwise.
-fn is_schedulers_word(case: &Case<'_>, report: &Report, run: &Run) -> bool {
-    let was_stopped_by =
-        |is_meant: fn(Cause) -> bool| case.history.stops.iter().any(|stop| is_meant(stop.cause));
-    match report.state {
-        State::Cancelled => {
-            was_stopped_by(|cause| matches!(cause, Cause::Cancel(_) | Cause::ForgottenByOrigin))
-        }
-        State::Timeout => was_stopped_by(|cause| cause == Cause::TimeLimit),
-        State::Preempted => was_stopped_by(|cause| cause == Cause::Preemption),
-        State::NodeFail => was_stopped_by(|cause| cause == Cause::NodeFailure),
-        State::Failed => {
-            is_masked_code(report, run) || case.history.launch_failed_at >= run.ended_at
-        }
-        _ => false,
-    }
+/// Whether the report repeats an end that a scheduler has recorded for the script.
+fn is_schedulers_word(case: &Case<'_>, report: &Report) -> bool {
+    case.history.records.iter().any(|record| {
+        let is_same_code = report.exit_code.is_none() || report.exit_code == record.exit_code;
+        report.state == Ending::from(record.end).into()
+            && (report.state != State::Failed || is_same_code)
+    })
 }
 
 /// Returns `None` unless the exit code is that of the last run, or of a wrapper killed at the gate.

@@ -128,10 +128,9 @@ fn check_against_native_cancel(case: &Case<'_>, run: &Run) -> Verdict {
     let earlier: Vec<_> = history.submits.iter().filter(|(at, _)| *at <= cancel.at).collect();
     let [&(submitted_at, _)] = earlier[..] else { return Ok(None) };
     let is_resubmitted = history.submits.len() > 1;
+    let leeway = if case.plan.is_some_and(|plan| plan.has_choice) { COMMAND_TIME } else { 0 };
     let may_have_moved = case.plan.is_some_and(|plan| plan.is_race)
-        || history.closed_at.is_some_and(|at| {
-            at <= cancel.at + COMMAND_TIME && case.plan.is_some_and(|plan| plan.has_choice)
-        });
+        || history.closed_at.is_some_and(|at| at <= cancel.at + leeway);
     if !is_resubmitted
         || may_have_moved
         // The scheduler itself went on with the job.

@@ -2,24 +2,12 @@
 
 use onequeue_adapters::SchedulerInfo;
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
-use onequeue_model::{Ending, NativeState, Owner, PendingReason, Placement, Record, Row};
+use onequeue_model::{NativeState, Owner, PendingReason, Placement, Record, Row};
 
 use crate::time::{Millis, SECOND, whole_seconds};
 use crate::world::{AccountingRecord, ClusterId, End, NativeJob, NativeKey, Sequel, Status, World};
 
 const PARTITION: &str = "batch";
-
-fn ending(end: End) -> Ending {
-    match end {
-        End::Completed => Ending::Completed,
-        End::Failed => Ending::Failed,
-        End::Cancelled => Ending::Cancelled,
-        End::Timeout => Ending::Timeout,
-        End::OutOfMemory => Ending::OutOfMemory,
-        End::Preempted => Ending::Preempted,
-        End::NodeFail => Ending::NodeFail,
-    }
-}
 
 fn names(world: &World, clusters: impl IntoIterator<Item = ClusterId>) -> Vec<String> {
     clusters.into_iter().map(|cluster| world.clusters[cluster].setup.name.clone()).collect()
@@ -94,7 +82,7 @@ fn state(
         }
         Status::Completing(_) => unexplained(NativeState::Finishing),
         Status::Revoked(_) => unexplained(NativeState::Elsewhere),
-        Status::Ended(end) => unexplained(NativeState::Ended(ending(end))),
+        Status::Ended(end) => unexplained(NativeState::Ended(end.into())),
     }
 }
 
@@ -152,18 +140,13 @@ pub fn row(
 
 pub fn record(world: &World, cluster: ClusterId, record: AccountingRecord) -> Record {
     let is_slurm = world.clusters[cluster].is_slurm();
-    // Grid Engine records every kill alike, except one for a limit.
-    let end = match record.end {
-        _ if !is_slurm && record.exit_code == Some(0) => End::Completed,
-        End::Cancelled | End::Preempted | End::NodeFail if !is_slurm => End::Failed,
-        end => end,
-    };
+    let end = record.end;
     Record {
-        exit_code: record.exit_code.or((!is_slurm).then_some(137)),
+        exit_code: record.exit_code,
         started_at: record.started_at.map(|time| printed_time(world, cluster, time)),
         ended_at: Some(printed_time(world, cluster, record.ended_at)),
         hides_cancel: !is_slurm && end != End::Timeout,
         launch_failed: record.could_not_open_log,
-        ..Record::of(ending(end))
+        ..Record::of(end.into())
     }
 }

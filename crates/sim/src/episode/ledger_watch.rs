@@ -109,8 +109,11 @@ impl Episode {
     pub(super) fn read_job(&mut self, life: &Life, job: &Job) -> Result<(), Violation> {
         let script = self.script_of(job);
         if let Some(script) = script {
-            if job.is_adopted() {
-                self.adopted.insert(job.id, script);
+            if job.is_adopted() && self.adopted.insert(job.id, script).is_none() {
+                let native_id = job.native_id().unwrap_or_default();
+                self.world
+                    .lock()
+                    .note(script, format!("the daemon adopts {}:{native_id}", job.cluster));
             }
             return self.checker.take_report(
                 &self.scenario,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::node::KILLED;
 use super::{ClusterId, End, NativeJob, NativeKey, Submission, World};
 use crate::time::{MINUTE, Millis, SECOND};
 
@@ -41,17 +42,25 @@ impl World {
     ) {
         let lag = self.rng.i64(20..self.accounting_lag(cluster).max(300));
         let state = &mut self.clusters[cluster];
+        // Grid Engine records every kill alike, except one for a limit.
+        let end = end.map(|end| match end {
+            _ if state.is_slurm() => end,
+            _ if job.exit_code == Some(0) => End::Completed,
+            End::Cancelled | End::Preempted | End::NodeFail => End::Failed,
+            end => end,
+        });
         let record = end.map(|end| AccountingRecord {
             end,
             // sacct prints 0:0 for a job that Slurm stopped.
             exit_code: match end {
                 End::Cancelled | End::Timeout | End::Preempted if state.is_slurm() => Some(0),
-                _ => job.exit_code,
+                _ => job.exit_code.or((!state.is_slurm()).then_some(KILLED)),
             },
             started_at: job.started_at,
             ended_at: job.ended_at.unwrap_or(self.now),
             could_not_open_log: job.could_not_open_log,
         });
+        self.histories[job.submission.script].records.extend(record);
         state.accounting.push(AccountingRow {
             key,
             submission: Arc::clone(&job.submission),

@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use onequeue_model::SubmissionId;
+use onequeue_model::{Ending, SubmissionId};
 
 use super::ScriptId;
 use super::accounting::AccountingRow;
@@ -100,6 +100,20 @@ pub enum End {
     OutOfMemory,
     Preempted,
     NodeFail,
+}
+
+impl From<End> for Ending {
+    fn from(end: End) -> Self {
+        match end {
+            End::Completed => Self::Completed,
+            End::Failed => Self::Failed,
+            End::Cancelled => Self::Cancelled,
+            End::Timeout => Self::Timeout,
+            End::OutOfMemory => Self::OutOfMemory,
+            End::Preempted => Self::Preempted,
+            End::NodeFail => Self::NodeFail,
+        }
+    }
 }
 
 /// What follows once the node has stopped a job's processes.

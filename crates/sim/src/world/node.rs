@@ -13,7 +13,7 @@ use super::{
 use crate::time::{Millis, SECOND, whole_seconds};
 use crate::totals::Counter;
 
-const KILLED: i32 = 137;
+pub(super) const KILLED: i32 = 137;
 const TERMINATED: i32 = 143;
 /// Slurm's `KillWait`: the time from TERM to KILL.
 const KILL_WAIT: Millis = 30 * SECOND;

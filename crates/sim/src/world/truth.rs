@@ -1,7 +1,7 @@
 //! What really happened. The checker holds Onequeue's reports against these records.
 
 use super::node::LaunchId;
-use super::{ClusterId, ScriptId, World};
+use super::{AccountingRecord, ClusterId, ScriptId, World};
 use crate::time::Millis;
 
 #[derive(Clone, Debug, Default)]
@@ -10,6 +10,8 @@ pub struct History {
     pub submits: Vec<(Millis, ClusterId)>,
     pub runs: Vec<Run>,
     pub stops: Vec<Stop>,
+    /// Each end that a scheduler has recorded, even if a crash then undid it.
+    pub records: Vec<AccountingRecord>,
     /// A scheduler answered a submit with an error.
     pub was_refused: bool,
     /// When a launch last failed before the script, for another reason than a closed gate.
