@@ -3,10 +3,11 @@
 
 All mutants go into one scratch copy of the sources, each behind a switch, so that one build serves
 them all. A violation counts only if it is of a rule that the mutant should break, and the same
-episode passes with the switch off.
+episode passes with the switch off. A rare fault is looked for in its story before any random episode.
 """
 
 import argparse
+import json
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SCRATCH = ROOT / "target" / "mutants"
 PROGRAM = SCRATCH / "target" / "sim" / "onequeue-sim"
+STORIES = SCRATCH / "stories"
 SWITCH = "ONEQUEUE_MUTANT"
 
 
@@ -31,6 +33,7 @@ class Mutant:
     instead: str
     # The rules of the checker, of which the fault breaks at least one.
     breaks: list[str]
+    story: str | None = None
 
 
 def read_mutants() -> list[Mutant]:
@@ -45,7 +48,9 @@ def plant(mutant: Mutant, source: str) -> str:
     if len(matches) != 1:
         sys.exit(f"{mutant.name}: {mutant.file} has its code {len(matches)} times, and not once")
     start, end = matches[0].span()
-    is_on = f'std::env::var_os("{SWITCH}").is_some_and(|name| name == "{mutant.name}")'
+    is_set = f'std::env::var_os("{SWITCH}").is_some_and(|name| name == "{mutant.name}")'
+    lazy = "std::sync::LazyLock"
+    is_on = f"{{ static ON: {lazy}<bool> = {lazy}::new(|| {is_set}); *ON }}"
     switch = f"(if {is_on} {{ {mutant.instead} }} else {{ {source[start:end]} }})"
     return source[:start] + switch + source[end:]
 
@@ -65,14 +70,30 @@ def build(sources: dict[str, str]) -> None:
     for name in ("Cargo.toml", "Cargo.lock"):
         shutil.copy(ROOT / name, SCRATCH)
     for file, source in sources.items():
-        (SCRATCH / "crates" / file).write_text("#![allow(unused_parens)]\n" + source)
+        (SCRATCH / "crates" / file).write_text("#![allow(unused)]\n" + source)
     built = ROOT / "target" / "sim"
     if built.exists() and not PROGRAM.parent.exists():
         shutil.copytree(built, PROGRAM.parent, ignore=shutil.ignore_patterns("incremental"))
     command = [os.environ.get("CARGO", "cargo"), "build", "--locked", "--profile=sim", "--quiet"]
-    command += ["--package=onequeue-sim", "--bins", "--tests"]
+    command += ["--package=onequeue-sim", "--bins", "--test=sim"]
+    command += ["--message-format=json-render-diagnostics"]
     command += [f"--manifest-path={SCRATCH}/Cargo.toml", f"--target-dir={SCRATCH}/target"]
-    subprocess.run(command, env=os.environ | {"RUSTFLAGS": "--cfg tokio_unstable"}, check=True)
+    messages = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    for message in map(json.loads, messages.splitlines()):
+        if message.get("executable") and message["profile"]["test"]:
+            shutil.copy(message["executable"], STORIES)
+
+
+def play_story(mutant: Mutant) -> str | None:
+    """Returns the violation that the checker finds in the mutant's story."""
+    if mutant.story is None:
+        return None
+    command = [str(STORIES), f"::{mutant.story}"]
+    subprocess.run(command, capture_output=True, check=True)
+    environment = os.environ | {SWITCH: mutant.name}
+    played = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    found = re.search(r"^violation: (([^:]*):.*)", played.stdout, re.MULTILINE)
+    return f"its story: {found[1]}" if found and found[2] in mutant.breaks else None
 
 
 def hunt(mutant: Mutant, options: list[str]) -> str | None:
@@ -111,7 +132,8 @@ def main() -> int:
     chosen = [mutant for mutant in mutants if mutant.name in arguments.names] or mutants
     found = 0
     for mutant in chosen:
-        violation = hunt(mutant, [f"--seed={arguments.seed}", f"--jobs={arguments.jobs}"])
+        options = [f"--seed={arguments.seed}", f"--jobs={arguments.jobs}"]
+        violation = play_story(mutant) or hunt(mutant, options)
         found += violation is not None
         print(f"{mutant.name}: {violation or 'NOT FOUND'}", flush=True)
     print(f"found {found} of {len(chosen)}")

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 
 use crate::lifecycle::{Evidence, Rules, advance};
 use crate::{
-    Attempt, Event, EventKind, Job, JobId, JobKind, Observation, Owner, Seen, SubmitStatus,
+    Attempt, Event, EventKind, Job, JobId, JobKind, NativeState, Observation, Owner, Row, Seen,
+    SubmitStatus,
 };
 
 /// Where a row was found, and whose job it is.
@@ -16,6 +17,19 @@ pub struct Discovery<'a> {
     pub host: Option<String>,
     /// The local user whom the row's login stands for.
     pub owner: Owner,
+}
+
+/// Whether a row is only what is left of one of Onequeue's own jobs, which has had the same native
+/// id. The gate stops such a row's launch. A held row is never launched, so somebody has to see it.
+pub fn is_leftover_of(row: &Row, job: &Job) -> bool {
+    let is_attempt = job.attempts.iter().any(|attempt| attempt.submission_id == row.submission_id);
+    !job.is_adopted()
+        && match row.state {
+            // The job may have dropped a refused attempt, and with that its submission id.
+            NativeState::Ended(_) | NativeState::Finishing => true,
+            NativeState::Held => false,
+            _ => is_attempt,
+        }
 }
 
 /// Returns the job for a row that belongs to no known attempt.
@@ -61,4 +75,28 @@ pub fn with_id(mut job: Job, id: JobId, first: Option<JobId>) -> Job {
         *first_task = first;
     }
     job
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lifecycle::fixtures::{accepted_attempt, own_job};
+    use crate::{Ending, SubmissionId};
+
+    #[test]
+    fn leftover_of_an_own_job_is_no_job_unless_it_is_held_or_another_submit() {
+        let job = own_job(accepted_attempt());
+        let is_leftover = |submission_id: &Option<SubmissionId>, state| {
+            is_leftover_of(
+                &Row { submission_id: submission_id.clone(), state, ..Row::default() },
+                &job,
+            )
+        };
+        let own = accepted_attempt().submission_id;
+        assert!(is_leftover(&own, NativeState::Ended(Ending::Timeout)));
+        assert!(is_leftover(&own, NativeState::Finishing));
+        assert!(is_leftover(&own, NativeState::Pending));
+        assert!(!is_leftover(&own, NativeState::Held));
+        assert!(!is_leftover(&Some(SubmissionId::from_random(2)), NativeState::Pending));
+    }
 }

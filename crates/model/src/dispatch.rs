@@ -53,8 +53,14 @@ pub fn is_due(job: &Job, cluster: &str, now: Timestamp) -> bool {
         && job.attempts.iter().all(makes_way)
 }
 
+/// Whether a submit that was prepared for `other` is right for the job. A native array is held or
+/// not as a whole.
+pub fn is_submitted_like(job: &Job, other: &Job, as_array: bool) -> bool {
+    job.routing.excluded == other.routing.excluded && (job.hold == other.hold || !as_array)
+}
+
 /// Records the intent to submit `attempt`, if it is still due. Returns the `open` that belongs at
-/// the end of `gate_storage`.
+/// the end of `gate`.
 pub fn intend(job: &mut Job, attempt: Attempt, gate: &Gate, now: Timestamp) -> Option<Entry> {
     let has_claim = |competitor: &Attempt| {
         competitor.submission_id.iter().any(|id| gate.last_claim_of(id).is_some())

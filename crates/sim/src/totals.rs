@@ -94,6 +94,7 @@ counters! {
         ForgottenStop "ran again after a forgotten stop",
         OwnSignal "own signal with no controller to ask",
         IdReissued "id reissued",
+        ClockJumped "wait cut short by the clock",
     }
 }
 

@@ -89,7 +89,7 @@ impl Adoption {
         };
         let mut rows: Vec<&Row> = listing.rows().iter().filter(wanted).collect();
         self.drop_emptied_arrays(&cluster.name, &mut rows).await?;
-        self.drop_ended_attempts(&spec.related, &mut rows).await?;
+        self.drop_leftovers(&spec.related, &mut rows).await?;
         if rows.is_empty() {
             return None;
         }
@@ -140,24 +140,22 @@ impl Adoption {
         self.jobs.ok_or_log(write.await)
     }
 
-    /// Removes each ended or ending row that is an attempt of a closed job. A controller that crashes can
-    /// forget that it had purged the row, and then lists it again.
-    async fn drop_ended_attempts(&self, clusters: &[String], rows: &mut Vec<&Row>) -> Option<()> {
-        let is_over = |row: &Row| row.record().is_some() || row.state == NativeState::Finishing;
-        let ended = rows.iter().filter(|row| is_over(row) && row.submission_id.is_some());
-        let suspects: Vec<_> = ended.map(|row| row.native_id.clone()).collect();
+    /// Removes each row that is left over from a closed job. A controller that crashes can forget
+    /// that it had purged the row, and a sibling that was down lists what it had then.
+    async fn drop_leftovers(&self, clusters: &[String], rows: &mut Vec<&Row>) -> Option<()> {
+        let suspects = rows.iter().filter(|row| row.submission_id.is_some());
+        let suspects: Vec<Row> = suspects.map(|row| Row::clone(row)).collect();
         if suspects.is_empty() {
             return Some(());
         }
         let clusters = clusters.to_vec();
         let read = self.jobs.ledger.read(move |records| {
             let mut known = HashSet::new();
-            for native_id in suspects {
+            for row in suspects {
                 for cluster in &clusters {
-                    let jobs = records.by_native_id(cluster, &native_id)?;
-                    // The job may have dropped a refused attempt, and with that its submission id.
-                    if jobs.iter().any(|job| !job.is_adopted()) {
-                        known.insert(native_id.clone());
+                    let jobs = records.by_native_id(cluster, &row.native_id)?;
+                    if jobs.iter().any(|job| adopt::is_leftover_of(&row, job)) {
+                        known.insert(row.native_id.clone());
                     }
                 }
             }

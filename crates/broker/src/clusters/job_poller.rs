@@ -62,10 +62,10 @@ impl Clusters {
         let site = self.snapshot();
         let related = site.related_names(name);
         let jobs = self.jobs.ledger.open_jobs_on(related, |job| {
-            // A controller's crash can undo a cancel, so a cancelled job is looked for in a few
+            // A controller's crash can undo a cancel, so a job that has ended is looked for in a few
             // more listings.
-            let may_be_listed =
-                |attempt: &&Attempt| !attempt.is_gone() || job.state == State::Cancelled;
+            let has_outcome = job.state.is_final() && job.state != State::Lost;
+            let may_be_listed = |attempt: &&Attempt| !attempt.is_gone() || has_outcome;
             let vias =
                 job.attempts.iter().filter(may_be_listed).map(|attempt| &attempt.submitted_to);
             let put_off = job.routing.deprioritized.iter().filter(|_| job.state.is_waiting());

@@ -144,10 +144,15 @@ impl Dispatch {
         as_array: bool,
     ) -> Option<Vec<(Job, usize, Entry)>> {
         let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
+        let first = Arc::clone(jobs.first()?);
         let write = self.jobs.ledger.write(move |transaction| {
             let mut intended = Vec::new();
             for (id, gate) in ids.into_iter().zip(gates) {
                 let intend = |job: &mut Job, now| {
+                    // The submit was prepared for the first job, and a request may have come since.
+                    if !dispatch::is_submitted_like(job, &first, as_array) {
+                        return (None, Vec::new());
+                    }
                     let attempt = Attempt {
                         native_index: native_index(job).filter(|_| as_array),
                         ..attempt.clone()

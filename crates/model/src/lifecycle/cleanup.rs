@@ -27,7 +27,7 @@ impl Reconciliation<'_> {
         let Some(since) = attempt.presence.absent_since() else { return false };
         let is_saved = matches!(observation, Observation::Absent { oldest, .. }
             if oldest.duration_since(since) >= UNSAVED);
-        self.job.state == State::Cancelled
+        self.job.state.is_final()
             && self.evidence.controllers != ControllerStarts::default()
             && attempt.native_state.as_ref().is_none_or(NativeState::is_live)
             && self.since(since) < LATE_LANDING
@@ -54,7 +54,9 @@ impl Reconciliation<'_> {
         let never_started =
             |attempt: &Attempt| attempt.is_gone() || attempt.record().is_some_and(was_never_queued);
         self.job.attempts.retain(|attempt| {
+            let is_watched = may_come_back && attempt.native_state.is_some();
             !(attempt.is_withdrawn() && attempt.is_refused() && never_started(attempt))
+                || is_watched
         });
 
         if !self.job.state.is_final() {

@@ -18,10 +18,19 @@ pub(super) const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
 /// A controller that has not heard of an end takes longer than this to miss the job on its node.
 const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
+/// Whether a sibling still lists the job as it waited before a run and a requeue elsewhere.
+fn lags_behind_a_requeue(attempt: &Attempt, seen: &Seen<'_>) -> bool {
+    seen.row.from_sibling
+        && seen.row.restarts < attempt.restarts
+        && matches!(seen.row.state, NativeState::Pending | NativeState::Held)
+        && !attempt.is_withdrawn()
+        && !attempt.gate.is_closing()
+}
+
 impl<'a> Reconciliation<'a> {
     /// Ignores a listing that counts a restart which a later claim does not. A controller has then
     /// forgotten that requeue, and the run came after the listing. Also ignores an absence from
-    /// before the claim, when the submit had yet to land.
+    /// before the claim, when the submit had yet to land, and the row of a sibling that lags.
     pub(super) fn unless_outdated(
         &self,
         attempt: &Attempt,
@@ -40,6 +49,9 @@ impl<'a> Reconciliation<'a> {
                 if self.wall(*oldest) < claim.at
                     && claim.at.duration_since(self.wall(self.now)) < CLOCK_SKEW =>
             {
+                &Observation::CouldNotTell(None)
+            }
+            (Observation::Seen(seen), _) if lags_behind_a_requeue(attempt, seen) => {
                 &Observation::CouldNotTell(None)
             }
             _ => observation,

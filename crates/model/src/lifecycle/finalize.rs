@@ -113,7 +113,10 @@ impl<'a> Reconciliation<'a> {
             return;
         }
 
-        record.take_if(|record| Launch::described_by(record, attempt, run) == Launch::Other);
+        let may_be_relaunched = has_restarted && self.spool().is_some() && !is_deleted;
+        let launch =
+            |record: &Record| Launch::described_by(record, attempt, run, may_be_relaunched);
+        record.take_if(|record| launch(record) == Launch::RefusedByNode);
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
@@ -143,9 +146,7 @@ impl<'a> Reconciliation<'a> {
                 outcome::of_adopted(&attempt.cluster, record.as_ref())
             }
             _ => {
-                let is_own = |record: &&Record| {
-                    Launch::described_by(record, attempt, run) != Launch::RefusedByGate
-                };
+                let is_own = |record: &&Record| launch(record) != Launch::RefusedByGate;
                 let cancelled_by = request.map(|request| request.by.as_str());
                 outcome::of_own(&attempt.cluster, record.as_ref().filter(is_own), run, cancelled_by)
             }

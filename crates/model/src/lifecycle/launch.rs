@@ -17,30 +17,36 @@ pub(super) enum Launch {
     Own,
     /// A later launch that the start gate refused. The record's exit code is the wrapper's.
     RefusedByGate,
-    /// A launch by a controller that has forgotten the run in a crash. It is either the job's own
-    /// next launch, which the node refuses, or that of another job with the same id. For a refused
-    /// launch, Slurm records an exit with 1 and counts no restart.
-    Other,
+    /// A later launch that the node refused. A node kills a run whose launch a crashed controller
+    /// has forgotten, and then refuses the job's next launch. Slurm records an exit with 1, and
+    /// counts no restart.
+    RefusedByNode,
 }
 
 impl Launch {
-    pub(super) fn described_by(record: &Record, attempt: &Attempt, run: RunEvidence<'_>) -> Self {
+    /// `may_be_relaunched` means that a controller has restarted since the run began, and that the
+    /// job's directory would have the receipt if the wrapper had exited.
+    pub(super) fn described_by(
+        record: &Record,
+        attempt: &Attempt,
+        run: RunEvidence<'_>,
+        may_be_relaunched: bool,
+    ) -> Self {
         let began_after_claim = record
             .started_at
             .zip(attempt.current_claim())
             .is_some_and(|(start, claim)| start.duration_since(claim.at) >= RELAUNCH_GAP);
         let exited_with_1 = record.ending == Ending::Failed && record.exit_code == Some(1);
-        let has_completed = record.ending == Ending::Completed;
         match run {
             RunEvidence::NeverStarted => Self::Own,
             _ if outcome::was_refused(record) => Self::RefusedByGate,
-            RunEvidence::NoReceipt if (exited_with_1 || has_completed) && began_after_claim => {
-                Self::Other
+            RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || may_be_relaunched) => {
+                Self::RefusedByNode
             }
             RunEvidence::Ended(receipt)
                 if exited_with_1 && began_after_claim && receipt.exit_code == 0 =>
             {
-                Self::Other
+                Self::RefusedByNode
             }
             RunEvidence::NoReceipt | RunEvidence::Ended(_) => Self::Own,
         }

@@ -13,6 +13,8 @@ mod cleanup;
 mod controller_state_loss;
 mod exclusion;
 mod finalize;
+#[cfg(test)]
+pub(crate) mod fixtures;
 mod launch;
 pub(crate) mod outcome;
 mod race;
@@ -21,6 +23,8 @@ mod restored;
 mod stage_out;
 mod state_filter;
 mod success;
+#[cfg(test)]
+mod tests;
 mod track;
 mod unstarted;
 mod withdraw;

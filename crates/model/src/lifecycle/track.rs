@@ -6,8 +6,8 @@ use jiff::SignedDuration;
 use super::{Action, CommandKind, Reconciliation, SchedulerCommand};
 use crate::control::{ControlRequest, JobAction};
 use crate::{
-    Attempt, EventKind, NativeState, Observation, PendingReason, Presence, Seen, SubmitStatus,
-    preemption,
+    Attempt, Ending, EventKind, GateStatus, NativeState, Observation, PendingReason, Presence,
+    Seen, SubmitStatus, preemption,
 };
 
 /// A controller that has just stopped hanging may answer a listing before it gets to an older
@@ -133,7 +133,15 @@ impl Reconciliation<'_> {
             attempt.native_submit = Some(row.submitted_at);
         }
         attempt.native_state = Some(row.state.clone());
-        attempt.presence = attempt.presence.after_listed(row.record(), self.now);
+        // The gate is being closed because of a cancel, which stands even if a sibling that lags or a
+        // controller that has crashed lists the attempt as waiting again.
+        let is_cancel_standing = attempt.gate == GateStatus::Closing
+            && attempt.claim().is_none()
+            && !requeued
+            && !self.job.state.is_final();
+        let cancel = attempt.record().filter(|record| record.ending == Ending::Cancelled);
+        let record = row.record().or(cancel.filter(|_| is_cancel_standing).cloned());
+        attempt.presence = attempt.presence.after_listed(record, self.now);
         if row.state == NativeState::Finishing {
             let submitted_to = attempt.submitted_to.clone();
             let members = vec![seen.member.to_owned()];

@@ -262,8 +262,12 @@ impl Case<'_> {
 
     /// A refusal of one task of an array counts for the tasks that have yet to be submitted too.
     fn was_refused(&self) -> bool {
-        let mut scripts = self.plan.iter().flat_map(|plan| &plan.scripts);
-        scripts.any(|(_, script)| self.world.histories[*script].was_refused)
+        self.scripts_of_job().any(|script| self.world.histories[script].was_refused)
+    }
+
+    /// This script, and the other tasks of its array.
+    fn scripts_of_job(&self) -> impl Iterator<Item = ScriptId> {
+        self.plan.iter().flat_map(|plan| &plan.scripts).map(|(_, script)| *script)
     }
 
     fn was_requeued_natively(&self) -> bool {

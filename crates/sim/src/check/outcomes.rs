@@ -50,7 +50,9 @@ fn check_adopted(case: &Case<'_>, report: &Report) -> Verdict {
         return match case.dealings.restored_at {
             Some(_) => Ok(None),
             None if case.dealings.adopted_as.contains(&report.id) => Ok(None),
-            None if case.world.is_on_a_sibling(case.id) => Ok(Some(Counter::LeftOnSibling)),
+            None if case.scripts_of_job().any(|script| case.world.is_on_a_sibling(script)) => {
+                Ok(Some(Counter::LeftOnSibling))
+            }
             None => case.violates(
                 Rule::RunTwice,
                 "Onequeue has adopted one of its own attempts as a second job",
@@ -81,6 +83,13 @@ fn check_taking_back(case: &Case<'_>, before: &Report) -> Verdict {
         |stop: &Stop| !matches!(stop.cause, Cause::Cancel(_)) && case.is_forgotten(stop);
     if before.state != State::Completed && case.history.stops.iter().any(is_undone) {
         return Ok(Some(Counter::ForgottenStop));
+    }
+    // Only the receipt and the log could have shown that a requeue came after a forgotten cancel.
+    if before.state == State::Cancelled
+        && case.history.stops.iter().any(|stop| case.is_forgotten(stop))
+        && let Some(excuse) = case.why_no_receipt()
+    {
+        return Ok(Some(excuse));
     }
     case.violates(Rule::WrongOutcome, format!("its outcome {} was taken back", before.state))
 }
@@ -115,8 +124,9 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         _ => case.violates(Rule::WrongOutcome, format!("{said}, but {why}")),
     };
     let is_restored = case.dealings.restored_at.is_some();
-    if report.state == State::Cancelled && is_restored && case.was_sent(is_cancel) {
-        // The reason says that the job may have run.
+    let stops_a_run = |request| is_cancel(request) || request == Request::Requeue;
+    if report.state == State::Cancelled && is_restored && case.was_sent(stops_a_run) {
+        // The job may have run, or the ledger may have lost the requeue that the cancel was part of.
         return Ok(Some(Counter::LedgerRestored));
     }
     // The backup repeats an outcome that was true when it was taken.
@@ -295,6 +305,10 @@ fn check_lost(case: &Case<'_>) -> Verdict {
     let has_no_record = |(_, cluster): &(Millis, ClusterId)| lacks_accounting(case, *cluster);
     if history.launch_failed_at.is_some() && history.submits.last().is_some_and(has_no_record) {
         return Ok(Some(Counter::UnrecordedStop));
+    }
+    let has_jumped_since = |(at, _): &(Millis, ClusterId)| case.world.clock_jumped_at > Some(*at);
+    if history.submits.last().is_some_and(has_jumped_since) {
+        return Ok(Some(Counter::ClockJumped));
     }
     // Accounting is searched by id.
     if history.claimed_at.is_none()

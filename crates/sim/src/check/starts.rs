@@ -2,7 +2,7 @@
 
 use onequeue_model::State;
 
-use super::{Case, Dealings, Rule, Verdict, Violation};
+use super::{CROSSING, Case, Dealings, Rule, Verdict, Violation};
 use crate::scenario::{Condition, Request};
 use crate::time::{Millis, SECOND};
 use crate::totals::Counter;
@@ -69,7 +69,8 @@ fn check_second_run(case: &Case<'_>, earlier: &Run, run: &Run) -> Result<Start, 
     if case.stops_in_time(earlier).any(is_undone) {
         return excused(Counter::ForgottenStop);
     }
-    if case.mimics_a_stop() && !earlier.is_final {
+    let ran_out_of_memory = case.history.stops_of(earlier).any(|stop| stop.cause == Cause::Memory);
+    if (case.mimics_a_stop() || ran_out_of_memory) && !earlier.is_final {
         return excused(Counter::OwnSignal);
     }
     if case.history.purged_at.is_some()
@@ -140,6 +141,13 @@ fn check_against_native_cancel(case: &Case<'_>, run: &Run) -> Verdict {
         || case.dealings.queued_at.is_none_or(|at| at > cancel.at)
     {
         return Ok(None);
+    }
+    // Grid Engine records only the failure of a launch that a cancel has crossed.
+    if cancel.launch.is_some()
+        && history.launch_failed_at.is_some_and(|at| (cancel.at - at).abs() < CROSSING)
+        && !case.world.clusters[cancel.cluster].is_slurm()
+    {
+        return Ok(Some(Counter::UnrecordedStop));
     }
     let has_crashed =
         case.world.crashes.iter().any(|crash| crash.at >= submitted_at - COMMAND_TIME * 12);

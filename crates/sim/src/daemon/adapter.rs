@@ -183,11 +183,10 @@ impl Accounting for Scheduler {
             }
             let record = |query: &AccountingQuery| {
                 let key: NativeKey = query.native_id.parse().ok()?;
-                let is_the_job =
-                    |submission: &Submission, time| match (&query.token, &submission.wrapping) {
-                        (Some(id), Some(wrapping)) => *id == wrapping.submission_id,
-                        _ => query.submitted.contains(&replies::printed_time(world, cluster, time)),
-                    };
+                let is_the_job = |submission: &Submission, time| match &query.token {
+                    Some(id) => submission.wrapping.iter().any(|own| own.submission_id == *id),
+                    None => query.submitted.contains(&replies::printed_time(world, cluster, time)),
+                };
                 Some(replies::record(world, cluster, world.last_record(cluster, key, is_the_job)?))
             };
             Ok(attempts.iter().map(record).collect())

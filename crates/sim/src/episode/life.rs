@@ -15,7 +15,7 @@ use super::{Backup, Episode, daemon_failed};
 use crate::check::Violation;
 use crate::daemon::{self, Client, Link, VirtualClocks};
 use crate::scenario::Action;
-use crate::time::{Millis, SECOND};
+use crate::time::{MINUTE, Millis, SECOND};
 use crate::totals::Counter;
 
 /// A kill that is under way.
@@ -171,7 +171,9 @@ impl Episode {
             (Action::StepClock(offset), _) => {
                 self.count(Counter::ClockSteps);
                 self.announce(format!("the daemon's clock is now {offset} ms ahead"));
-                self.host.clock_offset.store(offset, Ordering::Relaxed);
+                if offset - self.host.clock_offset.swap(offset, Ordering::Relaxed) > MINUTE {
+                    self.world.lock().clock_jumped_at = Some(now);
+                }
             }
             (Action::FillLedgerDisk { length, has_no_room_at_all }, _) => {
                 self.announce(format!("the ledger's disk is full for {length} ms"));

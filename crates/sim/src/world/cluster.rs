@@ -196,6 +196,7 @@ pub struct Cluster {
     pub(super) accounting: Vec<AccountingRow>,
     pub(super) accounting_down_until: Millis,
     pub(super) ssh_down_until: Millis,
+    pub(super) refuses_submits: bool,
 }
 
 impl Cluster {
@@ -216,6 +217,7 @@ impl Cluster {
             accounting: Vec::new(),
             accounting_down_until: 0,
             ssh_down_until: 0,
+            refuses_submits: false,
         }
     }
 

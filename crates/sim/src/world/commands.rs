@@ -48,7 +48,9 @@ impl World {
     /// Returns the new id, or what the command printed as it failed.
     pub fn submit(&mut self, cluster: ClusterId, batch: Batch) -> Result<u64, &'static str> {
         let scripts: Vec<ScriptId> = batch.jobs.iter().map(|(_, job)| job.script).collect();
-        let error = if self.chance(self.flakiness.refusals) {
+        let error = if self.clusters[cluster].refuses_submits {
+            REFUSALS[0]
+        } else if self.chance(self.flakiness.refusals) {
             self.count(Counter::Refusals);
             REFUSALS[self.rng.usize(..REFUSALS.len())]
         } else {
@@ -164,6 +166,14 @@ impl World {
                     .then(|| self.control_one(sibling, key, command, actor))?;
             }
             (Command::Cancel, _) => self.stop_run(cluster, key, Cause::Cancel(actor)),
+            // A sibling passes a hold on to the origin.
+            (Command::Hold, Status::Pending) if job.origin != cluster && !job.is_stray => {
+                let origin = job.origin;
+                let waits = self.counterpart(origin, key, &job)?.status == Status::Pending;
+                if waits && self.clusters[origin].is_up() {
+                    return self.control_one(origin, key, command, actor);
+                }
+            }
             (Command::Hold, Status::Pending) => self.change(cluster, key, set_status(Status::Held)),
             (Command::Release, Status::Held | Status::HeldAfterFailedLaunch) => {
                 if actor == Actor::User {

@@ -28,6 +28,8 @@ pub enum Fault {
     Freeze(ClusterId, Millis),
     AccountingDown(ClusterId, Millis),
     SshDown(ClusterId, Millis),
+    /// The cluster refuses every submit from now on.
+    Refusals(ClusterId),
     Preemption(ClusterId),
     NodeFailure(ClusterId),
     SpoolFull(Millis),
@@ -85,6 +87,7 @@ impl World {
                     self.stop_run(cluster, key, Cause::Preemption);
                 }
             }
+            Fault::Refusals(cluster) => self.clusters[cluster].refuses_submits = true,
             Fault::NodeFailure(cluster) => self.fail_node(cluster),
             Fault::SpoolFull(length) => {
                 self.announce(format!("the spool is full for {length} ms"));

@@ -51,6 +51,8 @@ pub struct World {
     pub unchecked: Vec<ScriptId>,
     pub crashes: Vec<Crash>,
     pub outages: Vec<Outage>,
+    /// When the daemon's clock was last stepped ahead by more than a minute.
+    pub clock_jumped_at: Option<Millis>,
     pub trace: Trace,
     pub totals: Totals,
     rng: Rng,
@@ -78,6 +80,7 @@ impl World {
             unchecked: Vec::new(),
             crashes: Vec::new(),
             outages: Vec::new(),
+            clock_jumped_at: None,
             trace: Trace::default(),
             totals: Totals::default(),
             rng: Rng::with_seed(seed),

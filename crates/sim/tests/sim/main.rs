@@ -2,6 +2,10 @@
 #![cfg(test)]
 
 mod conformance;
+mod outages;
 mod regressions;
+mod requests;
+mod restore;
+mod routing;
 mod seeds;
 mod story;

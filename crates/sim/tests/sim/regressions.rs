@@ -6,42 +6,10 @@ use onequeue_sim::scenario::{Action, Request};
 use onequeue_sim::time::{MINUTE, Millis, SECOND};
 use onequeue_sim::world::{ClusterSetup, Command, Fault, Kind, OnTerm, Twist};
 
-use crate::story::{Ending, Story};
-
-const SEEDS: u64 = 24;
-
-/// A Slurm cluster that soon forgets an ended job, and soon starts a requeued one.
-fn slurm() -> ClusterSetup {
-    ClusterSetup {
-        lists_ended_for: 10 * SECOND,
-        requeue_delay: 15 * SECOND,
-        ..ClusterSetup::usual("dev", Kind::Slurm)
-    }
-}
+use crate::story::{Story, assert_some_play_shows, plays, plays_of, slurm};
 
 fn grid_engine() -> ClusterSetup {
     ClusterSetup::usual("cell", Kind::GridEngine)
-}
-
-/// Plays a story about one job that runs for `duration` and exits with 0. `write` gets a number that
-/// rises from 0 with the seed.
-fn plays(
-    cluster: &ClusterSetup,
-    duration: Millis,
-    write: impl Fn(&mut Story, Millis),
-) -> Vec<Ending> {
-    let play = |seed| {
-        let mut story = Story::on(cluster.clone());
-        story.submit_plain(duration, 0);
-        write(&mut story, seed as Millis);
-        story.play(seed)
-    };
-    (0..SEEDS).map(play).collect()
-}
-
-#[track_caller]
-fn assert_some_play_shows(endings: &[Ending], text: &str) {
-    assert!(endings.iter().any(|ending| ending.trace().contains(text)), "no play has: {text}");
 }
 
 #[test]
@@ -255,4 +223,42 @@ fn job_is_not_submitted_again_on_a_failed_launch_that_only_accounting_shows() {
         story.at(35 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
     });
     assert_some_play_shows(&endings, "CouldNotOpenLog");
+}
+
+#[test]
+fn run_counts_though_its_controller_has_taken_back_a_restart() {
+    let endings = plays_of(|number| {
+        let mut story = Story::on(ClusterSetup { slots: 20, ..slurm() });
+        story.0.flakiness.launch_failures = 0.5;
+        let crash_at = 12 * SECOND + 50 * number;
+        story.at(crash_at, Action::Fault(Fault::Crash(0, SECOND)));
+        story.at(crash_at, Action::Kill { after_steps: 1, downtime: 2 * MINUTE });
+        for _ in 0..10 {
+            let job = story.submit_at(0, &["--hold"], SECOND);
+            story.request(10 * SECOND, job, Request::Release);
+            story.at(crash_at + 2 * SECOND, Action::ActDirectly(job, Command::Release));
+        }
+        story
+    });
+    assert_some_play_shows(&endings, "launch failed requeued held");
+}
+
+#[test]
+fn script_that_exits_while_its_controller_is_frozen_runs_once_though_a_preemption_follows() {
+    let endings = plays(&slurm(), 10 * SECOND, |story, _| {
+        story.at(9 * SECOND, Action::Fault(Fault::Freeze(0, 9 * SECOND)));
+        story.at(18 * SECOND + 1, Action::Fault(Fault::Preemption(0)));
+    });
+    assert_some_play_shows(&endings, "Preemption");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
+}
+
+#[test]
+fn preempted_script_that_exits_with_0_at_once_is_not_completed_when_its_controller_crashes() {
+    let endings = plays(&slurm(), MINUTE, |story, _| {
+        story.0.scripts[0].on_term = OnTerm::ExitsWithZero(2 * SECOND);
+        story.at(20 * SECOND, Action::Fault(Fault::Preemption(0)));
+        story.at(20 * SECOND + 1, Action::Fault(Fault::Crash(0, SECOND)));
+    });
+    endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
 }

@@ -23,6 +23,8 @@ pub struct RunRecord {
     pub native_id: String,
     uid: u32,
     token: Option<SubmissionId>,
+    /// Some sites store no submit lines.
+    has_submit_line: bool,
     submitted_at: Timestamp,
     ended_at: Option<Timestamp>,
     record: Option<Record>,
@@ -61,6 +63,7 @@ pub fn parse(output: &[u8], delimiters: &Delimiters) -> Result<Vec<RunRecord>, N
             native_id,
             uid,
             token: token.clone(),
+            has_submit_line: !line.is_empty(),
             submitted_at,
             ended_at,
             record: record.clone(),
@@ -83,10 +86,9 @@ pub fn last_record(runs: &[&RunRecord], attempt: &Identity<'_>) -> Option<Record
     let mut runs: Vec<&RunRecord> =
         runs.iter().copied().filter(|run| run.uid == attempt.uid).collect();
     runs.sort_by_key(|run| run.submitted_at);
-    let is_first = |run: &RunRecord| match (attempt.token, &run.token) {
-        (Some(ours), Some(theirs)) => ours == theirs,
-        // Without a submission id on both sides, only the submit time can tell. Some sites store no
-        // submit lines.
+    let is_first = |run: &RunRecord| match attempt.token {
+        Some(ours) if run.has_submit_line => run.token.as_ref() == Some(ours),
+        // Without a submission id to compare, only the submit time can tell.
         _ => attempt.submitted.contains(&run.submitted_at),
     };
     let mut later = runs.into_iter().skip_while(|run| !is_first(run));

@@ -34,6 +34,13 @@ fn record_of_another_time_user_or_token_is_not_the_jobs() {
 }
 
 #[test]
+fn record_of_a_job_that_sbatch_queued_under_the_same_id_at_the_same_time_is_not_the_jobs() {
+    let row = |line| format!("7|1000|COMPLETED|0:0|5000|5001|5002|{line}|1\n");
+    assert_eq!(record(&row("sbatch job.sh"), Some(&token())), None);
+    assert!(record(&row(""), Some(&token())).is_some());
+}
+
+#[test]
 fn last_run_of_a_requeued_job_decides() {
     let preempted = "7|1000|PREEMPTED|0:15|5000|5001|5100|sbatch|99\n";
     let ending =

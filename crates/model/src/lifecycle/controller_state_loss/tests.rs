@@ -1,15 +1,12 @@
 use super::*;
-use crate::gate::{Claim, Gate};
+use crate::gate::Claim;
+use crate::lifecycle::fixtures::{accepted_attempt, at, claimed_gate, own_job};
 use crate::lifecycle::{Action, Evidence, Rules, SpoolContents, SpoolView, advance};
 use crate::{Job, JobKind, Presence, Row, Run, SubmissionId, SubmitStatus};
 
 const RUNNING: NativeState = NativeState::Running;
 const PENDING: NativeState = NativeState::Pending;
 const COMPLETED: NativeState = NativeState::Ended(Ending::Completed);
-
-fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
 
 /// The state of a job whose script exited with 0 at 10 s, and the last entry of its gate, after
 /// listings that are each a time, a state and a restart count.
@@ -34,22 +31,8 @@ fn after_logged(
     finality: Option<bool>,
     listings: &[(i64, NativeState, u32)],
 ) -> (State, &'static str) {
-    let submission_id = SubmissionId::from_random(1);
-    let native_id = "7".to_owned();
-    let claim = Claim {
-        submission_id: submission_id.clone(),
-        native_id,
-        restart: 0,
-        at: at(1),
-        host: "n".into(),
-    };
-    let mut gate = Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim)]);
-    let attempts = vec![Attempt {
-        submission_id: Some(submission_id),
-        submit: SubmitStatus::Accepted,
-        ..Attempt::default()
-    }];
-    let mut job = Job { attempts, kind: JobKind::own(Default::default(), None), ..Job::default() };
+    let mut gate = claimed_gate();
+    let mut job = own_job(accepted_attempt());
     let receipt = Receipt {
         exit_code: 0,
         ended_at: at(10),

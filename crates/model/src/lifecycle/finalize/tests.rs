@@ -1,13 +1,8 @@
-use jiff::Timestamp;
-
 use super::*;
-use crate::gate::{Claim, Entry, Gate};
+use crate::gate::Entry;
+use crate::lifecycle::fixtures::{accepted_attempt, at, claim, claimed_gate, own_job};
 use crate::lifecycle::{Evidence, Rules, SpoolContents, advance};
-use crate::{Job, JobKind, Observation, Receipt, Row, Run, Seen, SubmissionId, SubmitStatus};
-
-fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
+use crate::{Job, Observation, Receipt, Row, Run, Seen};
 
 /// A job that started at 1 s, was last listed at 4 s with this restart count, and is missing from
 /// 20 s on, after a restart of its controller. Its run left a receipt that is not final.
@@ -21,30 +16,9 @@ fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
 }
 
 fn vanished_with(receipt: Option<Receipt>, restarts: u32, accounted: Option<Record>) -> Job {
-    let submission_id = SubmissionId::from_random(1);
-    let native_id = "7".to_owned();
-    let claim = Claim {
-        submission_id: submission_id.clone(),
-        native_id,
-        restart: 0,
-        at: at(1),
-        host: "n".into(),
-    };
-    let mut gate =
-        Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim.clone())]);
-    let attempt = Attempt {
-        submission_id: Some(submission_id),
-        submit: SubmitStatus::Accepted,
-        run: Some(Run::new(claim, None)),
-        last_seen: Some(at(4)),
-        restarts,
-        ..Attempt::default()
-    };
-    let mut job = Job {
-        attempts: vec![attempt],
-        kind: JobKind::own(Default::default(), None),
-        ..Job::default()
-    };
+    let mut gate = claimed_gate();
+    let run = Some(Run::new(claim(), None));
+    let mut job = own_job(Attempt { run, last_seen: Some(at(4)), restarts, ..accepted_attempt() });
     for now in (20..40).map(at) {
         let absent =
             Observation::Absent { oldest: now, newest: now, array_listed: false, id_reused: false };
@@ -102,26 +76,8 @@ fn job_that_was_killed_and_has_no_record_says_that_the_cause_is_unknown() {
 fn stop_in_the_log_overrules_a_success_only_if_the_controller_has_restarted_since_the_run() {
     // `has_restarted` is none if the controller has not been asked since the end.
     let ended = |stated: Record, has_restarted: Option<bool>| {
-        let submission_id = SubmissionId::from_random(1);
-        let native_id = "7".to_owned();
-        let claim = Claim {
-            submission_id: submission_id.clone(),
-            native_id,
-            restart: 0,
-            at: at(1),
-            host: "n".into(),
-        };
-        let gate = Gate(vec![Entry::Open(vec![submission_id.clone()]), Entry::Claim(claim)]);
-        let attempt = Attempt {
-            submission_id: Some(submission_id),
-            submit: SubmitStatus::Accepted,
-            ..Attempt::default()
-        };
-        let job = Job {
-            attempts: vec![attempt],
-            kind: JobKind::own(Default::default(), None),
-            ..Job::default()
-        };
+        let gate = claimed_gate();
+        let job = own_job(accepted_attempt());
         let receipt =
             Receipt::parse("onequeue-receipt 1\nexit=0\nended=3\nsignals=TERM\nfinal=0\nend\n");
         let contents =
@@ -163,7 +119,8 @@ fn exit_code_of_a_later_launch_that_the_node_refused_is_not_taken_for_the_script
         (job.state, job.exit_code)
     };
     assert_eq!(ended(6, 1), (State::Lost, None));
-    assert_eq!(ended(1, 1), (State::Failed, Some(1)));
+    // A wrapper that exits with 1 leaves a receipt, so the times do not matter after a restart.
+    assert_eq!(ended(1, 1), (State::Lost, None));
     // A node whose clock is behind loses no other code.
     assert_eq!(ended(6, 3), (State::Failed, Some(3)));
 }

@@ -1,6 +1,7 @@
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use crate::control::{self, Condition, JobAction, exclusion};
+use crate::lifecycle::fixtures::at;
 use crate::lifecycle::{
     AccountingAnswer, Action, CommandKind, Evidence, Rules, Transition, advance,
 };
@@ -10,10 +11,6 @@ use crate::{
 };
 
 const RULES: Rules = Rules { evidence_wait: SignedDuration::from_secs(60) };
-
-fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(second).unwrap()
-}
 
 /// The adopted task `7_2`, with a conditional cancel that was given at 10 s.
 fn with_cancel(state: State, only_if: Condition) -> Job {

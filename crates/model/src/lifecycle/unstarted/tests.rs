@@ -1,9 +1,10 @@
 use jiff::Timestamp;
 
 use super::*;
-use crate::gate::{Entry, Gate};
+use crate::Observation;
+use crate::gate::Entry;
+use crate::lifecycle::fixtures::{accepted_attempt, open_gate, own_job};
 use crate::lifecycle::{AccountingAnswer, Evidence, Rules, SpoolContents, advance};
-use crate::{Job, JobKind, Observation, SubmissionId};
 
 #[derive(Clone, Copy, Default)]
 struct Signs {
@@ -28,15 +29,8 @@ const RESTARTED: Signs = Signs {
 /// milliseconds.
 fn is_sent_again(asked: i64, answered: i64, signs: Signs) -> bool {
     let at = |ms| Timestamp::from_millisecond(ms).unwrap();
-    let submission_id = SubmissionId::from_random(1);
-    let mut gate = Gate(vec![Entry::Open(vec![submission_id.clone()])]);
-    let attempts = vec![Attempt {
-        submission_id: Some(submission_id),
-        submit: SubmitStatus::Accepted,
-        lists_ended_seconds: signs.listed_then,
-        ..Attempt::default()
-    }];
-    let mut job = Job { attempts, kind: JobKind::own(Default::default(), None), ..Job::default() };
+    let mut gate = open_gate();
+    let mut job = own_job(Attempt { lists_ended_seconds: signs.listed_then, ..accepted_attempt() });
     let later = (1..5).map(|step| (answered + step, answered + step));
     for (asked, now) in [(asked, answered)].into_iter().chain(later) {
         let Signs { restarted, array_listed, id_reused, cancel_accounted, .. } = signs;

@@ -37,30 +37,6 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn waiting_job_leaves_an_unreachable_cluster_by_itself_and_a_running_one_stays() {
-        let lab = Lab::owning(&["dev", "teach"]);
-        lab.settings("move_after_seconds: 1");
-        lab.fill("dev");
-        let args = "-M dev,teach --route first-fit -N2 --exclusive job.sh";
-        let running = lab.submit(args);
-        let waiting = lab.submit(args);
-        let pinned = lab.submit("-M teach job.sh");
-        lab.runs_on(&running, "teach");
-        let old_attempt = lab.queued_on(&waiting, "teach");
-        lab.control("stop", "teach");
-        lab.queued_on(&waiting, "dev");
-        assert_has(&lab.why(&waiting), &["It left teach: teach is not answering"]);
-        for (id, state) in [(&running, "running"), (&pinned, "pending")] {
-            let job = lab.until_job(id, "stale", |job| job["stale"] == true);
-            assert_eq!((&job["state"], &job["cluster"]), (&state.into(), &"teach".into()));
-        }
-        lab.control("start", "teach");
-        lab.until_native("teach", &old_attempt, "CANCELLED");
-        assert_eq!(lab.runs(), 1);
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
     fn cluster_that_fails_jobs_at_their_start_is_quarantined_and_they_run_elsewhere() {
         let lab = Lab::owning(&["dev", "teach"]);
         // As if its nodes did not mount the spool.

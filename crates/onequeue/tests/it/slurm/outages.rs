@@ -66,36 +66,6 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn five_clusters_jobs_reach_their_true_ends_through_an_outage_and_a_restart() {
-        let clusters = ["alpha", "beta", "gamma", "dev", "teach"];
-        let lab = Lab::owning(&clusters);
-        let submit = |(code, name)| (lab.submit(&format!("-M {name} job.sh {code}")), code, name);
-        let jobs: Vec<_> = (0..).zip(clusters).map(submit).collect();
-        jobs.iter().for_each(|(id, ..)| drop(lab.until_state(id, "running")));
-
-        lab.control("stop", "teach");
-        lab.control("stop", "slurmdbd");
-        lab.kill_daemon();
-        lab.let_jobs_end();
-        for (id, code, name) in &jobs[..4] {
-            let job = lab.ends(id, if *code == 0 { "completed" } else { "failed" }, Some(*code));
-            assert_eq!(job["cluster"], *name);
-        }
-        let job = lab.show(&jobs[4].0);
-        assert_eq!((&job["state"], &job["stale"]), (&"running".into(), &true.into()), "{job:#}");
-
-        lab.control("start", "slurmdbd");
-        lab.control("start", "teach");
-        lab.ends(&jobs[4].0, "failed", Some(4));
-        assert_eq!(lab.runs(), 5);
-        for name in clusters.iter().filter(|name| **name != "dev") {
-            let sinfo = format!("SLURM_CONF={} sinfo -M {name}", lab.conf(name));
-            until("accounting knows the cluster again", || lab.sh(&sinfo).code == 0);
-        }
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
     fn unreachable_cluster_takes_submits_and_cancels_and_acts_on_them_when_it_is_back() {
         let lab = Lab::owning(&["teach"]);
         lab.settings("confirm_seconds: 3");

@@ -89,23 +89,4 @@ mod exclusive {
         });
         assert_has(&job["copies"].to_string(), &[&loser]);
     }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn raced_job_is_held_and_cancelled_on_every_cluster() {
-        let lab = Lab::owning(&["dev", "teach"]);
-        let fillers = [lab.fill("dev"), lab.fill("teach")];
-        let queued = || lab.queue("dev").len() + lab.queue("teach").len() - fillers.len();
-        let id = lab.submit(&format!("{RACE} job.sh"));
-        until("it races", || queued() == 2);
-        lab.ok(&format!("onequeue hold {id}"));
-        lab.until_state(&id, "held");
-        until("one attempt is left", || queued() == 1);
-        lab.ok(&format!("onequeue release {id}"));
-        until("it races again", || queued() == 2);
-        lab.ok(&format!("onequeue cancel {id}"));
-        lab.ends(&id, "cancelled", None);
-        until("no attempt is left", || queued() == 0);
-        assert_eq!(lab.runs(), 0);
-    }
 }

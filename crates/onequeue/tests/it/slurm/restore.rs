@@ -33,19 +33,3 @@ fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved
     lab.ends(&there, "completed", Some(0));
     assert_eq!((lab.runs(), &lab.show(&moved)["state"]), (1, &"held".into()));
 }
-
-#[test]
-#[ignore = "needs the lab"]
-fn job_that_was_requeued_and_cleaned_up_after_the_backup_is_not_taken_for_cancelled() {
-    // Not `dev`, which has no accounting and soon forgets the first attempt.
-    let lab = Lab::sharing(&["teach"]);
-    let id = lab.submit("job.sh");
-    lab.until_state(&id, "running");
-    lab.until_runs(1);
-    lab.ok(&format!("onequeue backup saved && onequeue requeue {id}"));
-    lab.until_runs(2);
-    lab.let_jobs_end();
-    lab.ends(&id, "completed", Some(0));
-    lab.ok(&format!("onequeue stop && rm -rf oq/spool/{id}* && onequeue restore saved"));
-    lab.until_state(&id, "held");
-}

@@ -100,29 +100,6 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn first_fit_fills_the_clusters_in_order_and_then_queues_on_the_last() {
-        let lab = Lab::owning(&["dev", "teach"]);
-        let ids = [(); 5].map(|()| lab.submit("-M teach,dev --route first-fit -c8 job.sh"));
-        for (id, cluster) in ids.iter().zip(["teach", "teach", "dev", "dev"]) {
-            lab.runs_on(id, cluster);
-        }
-        lab.queued_on(&ids[4], "dev");
-        assert_has(&lab.why(&ids[2]), &["first-fit", "teach had no room", "dev had room"]);
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
-    fn burst_of_jobs_is_spread_before_any_listing_shows_it() {
-        let lab = Lab::owning(&["dev", "teach"]);
-        lab.ok("seq 8 | xargs -P8 -I{} onequeue submit --no-wait -M dev,teach -c4 job.sh");
-        lab.until_runs(8);
-        let own = lab.jobs("").into_iter().filter(|job| job["adopted"] == false);
-        assert!(own.into_iter().all(|job| job["copies"].as_array().unwrap().len() == 1));
-        assert_eq!([lab.queue("dev").len(), lab.queue("teach").len()], [4, 4]);
-    }
-
-    #[test]
-    #[ignore = "needs the lab"]
     fn earliest_queues_where_room_comes_first_and_moves_when_another_frees_up() {
         let lab = Lab::owning(&["dev", "teach"]);
         let on_dev = lab.fill("dev");

@@ -90,35 +90,48 @@ fn visitor_gets_nothing_and_a_user_nothing_private_of_anothers_on_any_route() {
     let app = app["/node/".len()..].split('?').next().unwrap();
     let routes = routes();
     let hers = Tab::of(ann);
-    let mut bobs = Tab::of(&site.bob);
     assert!(
         routes.len() > 40 && PUBLIC.iter().all(|public| routes.contains(&(*public).to_owned()))
     );
     let his_link = site.bob.ok("onequeue portal");
     let switched = hers.get(&his_link[his_link.find("/sign-in").unwrap()..]).1;
     crate::support::assert_has(&switched, &["This link is not for labuser1"]);
-    let mut seen_by_her = String::new();
-    for route in &routes {
-        let is_of_apps =
-            ["/cards", "/apps", "/api/v1/launches"].iter().any(|prefix| route.starts_with(prefix));
-        let ids = [&launch, &id].into_iter().take(if is_of_apps { 1 } else { 2 });
-        for (method, target, body) in ids.flat_map(|id| requests(route, id, (&file, app))) {
-            let (status, to_visitor) = hers.visitor().ask(method, &target, &body);
-            let is_public = PUBLIC.contains(&route.as_str());
-            assert!(is_public || status == 401, "{method} {target}: {to_visitor}");
-            assert!(!to_visitor.contains("labuser"), "{method} {target}: {to_visitor}");
-            let (status, to_bob) = bobs.ask(method, &target, &body);
-            for secret in SECRETS {
-                assert!(!to_bob.contains(secret), "{method} {target}: {to_bob}");
-            }
-            assert!(status < 500 && (status != 401 || is_public), "{method} {target}: {to_bob}");
-            if route == "/sign-out" && status == 303 {
-                bobs = Tab::of(&site.bob);
-            } else if method == "GET" {
-                seen_by_her += &hers.ask(method, &target, &body).1;
+    let try_routes = |routes: &[String]| {
+        let mut bobs = Tab::of(&site.bob);
+        let mut seen_by_her = String::new();
+        for route in routes {
+            let is_of_apps = ["/cards", "/apps", "/api/v1/launches"]
+                .iter()
+                .any(|prefix| route.starts_with(prefix));
+            let ids = [&launch, &id].into_iter().take(if is_of_apps { 1 } else { 2 });
+            for (method, target, body) in ids.flat_map(|id| requests(route, id, (&file, app))) {
+                let (status, to_visitor) = hers.visitor().ask(method, &target, &body);
+                let is_public = PUBLIC.contains(&route.as_str());
+                assert!(is_public || status == 401, "{method} {target}: {to_visitor}");
+                assert!(!to_visitor.contains("labuser"), "{method} {target}: {to_visitor}");
+                let (status, to_bob) = bobs.ask(method, &target, &body);
+                for secret in SECRETS {
+                    assert!(!to_bob.contains(secret), "{method} {target}: {to_bob}");
+                }
+                assert!(
+                    status < 500 && (status != 401 || is_public),
+                    "{method} {target}: {to_bob}"
+                );
+                if route == "/sign-out" && status == 303 {
+                    bobs = Tab::of(&site.bob);
+                } else if method == "GET" {
+                    seen_by_her += &hers.ask(method, &target, &body).1;
+                }
             }
         }
-    }
+        seen_by_her
+    };
+    // Each of the thousands of requests waits its turn on a busy machine, so several are sent at once.
+    let seen_by_her: String = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            routes.chunks(12).map(|some| scope.spawn(|| try_routes(some))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
     // Ann does see the secrets, which proves that the requests reach them. The last is left out,
     // since no page shows a job's variables.
     crate::support::assert_has(&seen_by_her, &SECRETS[..8]);

@@ -1,0 +1,151 @@
+//! Listings that contradict each other, or the job's directory.
+
+use super::fixtures::{accepted_attempt, at, claim, claimed_gate, open_gate, own_job};
+use super::*;
+use crate::{Ending, Row, Run, Seen};
+
+const CANCELLED: NativeState = NativeState::Ended(Ending::Cancelled);
+
+/// A job and its directory, whose gate gets the entries that the daemon asks for.
+struct Followed {
+    job: Job,
+    directory: SpoolContents,
+    accounting: AccountingAnswer,
+    actions: Vec<Action>,
+}
+
+impl Followed {
+    fn new(attempt: Attempt, gate: Gate) -> Self {
+        let attempt = Attempt { members: vec!["alpha".into(), "beta".into()], ..attempt };
+        Self {
+            job: own_job(attempt),
+            directory: SpoolContents { gate, ..SpoolContents::default() },
+            accounting: AccountingAnswer::Answered(None),
+            actions: Vec::new(),
+        }
+    }
+
+    fn observe(&mut self, second: i64, observation: Observation<'_>) -> State {
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(self.directory.clone())),
+            accounting: self.accounting.clone(),
+            controllers: [at(-1)].into_iter().collect(),
+            ..Evidence::new(vec![observation], &|_, _| String::new())
+        };
+        let rules = Rules { evidence_wait: SignedDuration::from_secs(120) };
+        let Transition { job, actions, .. } = advance(&self.job, &evidence, &rules, at(second));
+        for action in &actions {
+            match action {
+                Action::Append { entry, .. } => self.directory.gate.0.push(entry.clone()),
+                _ => self.actions.push(action.clone()),
+            }
+        }
+        self.job = job;
+        self.job.state
+    }
+
+    fn list(&mut self, second: i64, row: Row) -> State {
+        let row = Row { native_id: "7".into(), ..row };
+        let asked_at = at(second);
+        let live_on = row.state.is_live().then_some(("alpha", asked_at)).into_iter().collect();
+        self.observe(
+            second,
+            Observation::Seen(Seen { member: "alpha", row: &row, asked_at, live_on }),
+        )
+    }
+
+    fn miss(&mut self, second: i64) -> State {
+        let (oldest, newest) = (at(second), at(second));
+        self.observe(
+            second,
+            Observation::Absent { oldest, newest, array_listed: false, id_reused: false },
+        )
+    }
+
+    fn has_cancelled(&self) -> bool {
+        let cancel = CommandKind::Apply(JobAction::Cancel);
+        self.actions
+            .iter()
+            .any(|action| matches!(action, Action::Command(sent) if sent.kind == cancel))
+    }
+}
+
+fn waiting(state: NativeState) -> Row {
+    Row { state, ..Row::default() }
+}
+
+fn started(state: NativeState) -> Row {
+    Row { state, started_at: Some(at(1)), ..Row::default() }
+}
+
+fn receipt(exit_code: i32, is_final: bool) -> Option<Receipt> {
+    let is_final = u8::from(is_final);
+    Receipt::parse(&format!(
+        "onequeue-receipt 1\nexit={exit_code}\nended=3\nsignals=\nfinal={is_final}\nend\n"
+    ))
+}
+
+#[test]
+fn cancel_of_a_waiting_job_stands_though_a_sibling_still_lists_the_job() {
+    let mut followed = Followed::new(accepted_attempt(), open_gate());
+    followed.list(2, waiting(CANCELLED));
+    assert_eq!(followed.list(3, waiting(NativeState::Pending)), State::Cancelled);
+    followed.list(4, waiting(NativeState::Pending));
+    assert!(followed.has_cancelled());
+}
+
+#[test]
+fn cancel_that_a_crash_has_undone_does_not_end_a_job_that_has_started_since() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    assert_eq!(followed.list(2, waiting(CANCELLED)), State::Ending);
+    assert_eq!(followed.list(3, started(NativeState::Running)), State::Running);
+}
+
+#[test]
+fn requeued_job_is_left_alone_while_a_sibling_lists_it_as_before_its_run() {
+    let attempt = Attempt { run: Some(Run::new(claim(), None)), ..accepted_attempt() };
+    let mut followed = Followed::new(attempt, claimed_gate());
+    followed.directory.receipt = receipt(143, false);
+    followed.list(10, Row { restarts: 1, ..waiting(NativeState::Pending) });
+    for second in 20..23 {
+        let lagging = Row { from_sibling: true, ..waiting(NativeState::Pending) };
+        assert_eq!(followed.list(second, lagging), State::Pending);
+    }
+    assert_eq!(followed.directory.gate, claimed_gate());
+}
+
+#[test]
+fn kill_for_memory_is_the_outcome_though_a_cancel_came_just_after_it() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.directory.receipt = receipt(137, true);
+    followed.directory.stated_end = Some(Record::of(Ending::OutOfMemory));
+    assert_eq!(followed.list(4, started(CANCELLED)), State::OutOfMemory);
+}
+
+#[test]
+fn preemption_in_accounting_is_not_the_end_of_a_job_that_was_last_listed_as_being_requeued() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.list(2, started(NativeState::Running));
+    followed.directory.receipt = receipt(143, false);
+    followed.list(3, Row { restarts: 1, ..started(NativeState::Finishing) });
+    followed.list(4, Row { restarts: 1, ..started(NativeState::Finishing) });
+    let preempted = Record { started_at: Some(at(1)), ..Record::of(Ending::Preempted) };
+    followed.accounting = AccountingAnswer::Answered(Some(preempted));
+    assert!((10..20).all(|second| followed.miss(second) != State::Preempted));
+}
+
+#[test]
+fn ended_job_stays_open_while_a_crash_could_undo_the_cancel_of_its_leftover() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.directory.receipt = receipt(0, true);
+    followed.list(10, waiting(NativeState::Pending));
+    followed.list(11, waiting(NativeState::Pending));
+    assert!(followed.has_cancelled());
+    followed.miss(12);
+    assert_eq!(followed.miss(13), State::Completed);
+    record_directory_removed(&mut followed.job);
+    followed.miss(14);
+    assert!(!followed.job.closed);
+    followed.miss(22);
+    assert!(followed.job.closed);
+}
