@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::tasks::LISTED;
-use crate::{Attempt, NativeState, Owner, Poll, Row};
+use crate::{Attempt, NativeState, Owner, PendingReason, Poll, Row};
 
 /// The three things that polls can say of an attempt.
 #[derive(Clone, Debug)]
@@ -37,6 +37,12 @@ pub struct Seen<'a> {
 fn rank(row: &Row) -> (u32, u8) {
     let class = match row.state {
         NativeState::Ended(_) if row.started_at.is_none() => 0,
+        // A failed launch counts as a restart, though another member may be running the script.
+        NativeState::Held
+            if row.pending_reason == PendingReason::LaunchFailure && row.from_sibling =>
+        {
+            return (row.restarts.saturating_sub(1), 2);
+        }
         NativeState::Pending | NativeState::Held => 1,
         NativeState::Ended(_) => 2,
         _ => 3,
@@ -171,5 +177,16 @@ mod tests {
         };
         assert!(!is_seen(&Poll::NotAsked));
         assert!(is_seen(&poll(Vec::new())));
+    }
+
+    #[test]
+    fn run_at_the_origin_outranks_a_launch_that_failed_at_a_sibling() {
+        let pending_reason = PendingReason::LaunchFailure;
+        let state = NativeState::Held;
+        let failed =
+            Row { state, pending_reason, restarts: 1, from_sibling: true, ..Row::default() };
+        let at_origin = |state| rank(&Row { state, ..Row::default() });
+        assert!(at_origin(NativeState::Running) > rank(&failed));
+        assert!(at_origin(NativeState::Pending) < rank(&failed));
     }
 }

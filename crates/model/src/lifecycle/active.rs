@@ -1,8 +1,10 @@
 //! Keeps the job's state in step with its active attempt while that attempt is in a queue, and
 //! carries out control requests.
 
+use jiff::Timestamp;
+
 use super::controller_state_loss::NODES_REPORT;
-use super::{Reconciliation, SpoolView};
+use super::{CLOCK_SKEW, Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::gate::Claim;
 use crate::{
@@ -223,9 +225,23 @@ impl Reconciliation<'_> {
             && attempt.claim().is_some_and(is_old)
     }
 
-    /// Whether no launch of the attempt can start the script.
-    fn is_shut_out(&self, attempt: &Attempt) -> bool {
-        self.is_gate_closed(attempt) || self.has_lost_directory(attempt)
+    /// Cancels the launch that a controller plans for a run it has forgotten, once no launch can start
+    /// the script. Without a receipt, the run may be going at a member whose listing is too old to show it.
+    fn cancel_relaunch(&mut self, attempt: &Attempt, seen: &Seen<'_>) {
+        let is_shut_out = self.is_gate_closed(attempt) || self.has_lost_directory(attempt);
+        let is_since_claim = |(_, asked_at): &(&str, Timestamp)| {
+            attempt
+                .claim()
+                .is_none_or(|claim| self.wall(*asked_at).duration_since(claim.at) > CLOCK_SKEW)
+        };
+        let is_run_over = self.has_receipt() || seen.live_on.iter().all(is_since_claim);
+        if attempt.is_run_forgotten() && is_shut_out && is_run_over {
+            self.send_action(JobAction::Cancel, attempt, seen);
+        }
+    }
+
+    fn has_receipt(&self) -> bool {
+        self.spool().is_some_and(|spool| spool.receipt.is_some())
     }
 
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
@@ -245,27 +261,22 @@ impl Reconciliation<'_> {
                     && attempt.current_claim().is_some()
                     && !self.is_held_after_its_run(attempt, seen) =>
             {
-                let ended = self.spool().is_some_and(|spool| spool.receipt.is_some());
-                if attempt.is_run_forgotten() && self.is_shut_out(attempt) {
-                    self.send_action(JobAction::Cancel, attempt, seen);
-                }
+                self.cancel_relaunch(attempt, seen);
                 let reason = format!("it has started, yet {} lists it as waiting", attempt.cluster);
-                (if ended { State::Ending } else { State::Running }, Some(reason))
+                (if self.has_receipt() { State::Ending } else { State::Running }, Some(reason))
             }
             Some(State::Running)
                 if attempt.zombie_since().is_some_and(|since| since < seen.asked_at) =>
             {
-                if attempt.is_run_forgotten() && self.is_shut_out(attempt) {
-                    self.send_action(JobAction::Cancel, attempt, seen);
-                }
+                self.cancel_relaunch(attempt, seen);
                 let reason =
                     format!("its script has ended, yet {} lists it as running", attempt.cluster);
                 (State::Ending, Some(reason))
             }
+            // If this is a later launch, the gate ends it.
+            Some(State::Running) if !self.has_receipt() => (State::Running, row.reason.clone()),
             Some(_) if attempt.is_run_forgotten() && row.state.is_live() => {
-                if self.is_shut_out(attempt) {
-                    self.send_action(JobAction::Cancel, attempt, seen);
-                }
+                self.cancel_relaunch(attempt, seen);
                 (
                     State::Ending,
                     Some(format!("its script has ended, yet {} restarts it", attempt.cluster)),

@@ -27,8 +27,7 @@ impl Reconciliation<'_> {
         let Some(since) = attempt.presence.absent_since() else { return false };
         let is_saved = matches!(observation, Observation::Absent { oldest, .. }
             if oldest.duration_since(since) >= UNSAVED);
-        self.job.state.is_final()
-            && self.evidence.controllers != ControllerStarts::default()
+        self.evidence.controllers != ControllerStarts::default()
             && attempt.native_state.as_ref().is_none_or(NativeState::is_live)
             && self.since(since) < LATE_LANDING
             && !is_saved

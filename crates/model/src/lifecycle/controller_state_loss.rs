@@ -140,7 +140,7 @@ impl<'a> Reconciliation<'a> {
         self.note(EventKind::ControllerLostState { cluster: attempt.cluster.clone(), loss });
     }
 
-    /// Whether a final receipt has come to light since the daemon took a restart for admitted. The
+    /// Whether a final receipt has come to light since the daemon last checked a restart. The
     /// gate refuses that restart, and the refusal must not count as a launch failure.
     fn is_admitted_restart_shut_out(&self, attempt: &Attempt) -> bool {
         let Some((spool, id)) = self.spool().zip(attempt.submission_id.as_ref()) else {
@@ -149,8 +149,10 @@ impl<'a> Reconciliation<'a> {
         let Some((index, claim)) = spool.gate.last_claim_of(id) else { return false };
         let is_reopened =
             spool.gate.0.iter().skip(index).any(|entry| matches!(entry, Entry::Open(_)));
+        // No listing will come by which to check the last restart of an attempt that is gone.
+        let restarts = if attempt.is_gone() { attempt.restarts } else { attempt.admitted_restarts };
         !attempt.is_run_forgotten()
-            && attempt.admitted_restarts > claim.restart
+            && restarts > claim.restart
             && !is_reopened
             && spool.receipt.as_ref().is_some_and(Receipt::is_final)
     }

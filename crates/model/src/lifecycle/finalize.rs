@@ -113,9 +113,8 @@ impl<'a> Reconciliation<'a> {
             return;
         }
 
-        let may_be_relaunched = has_restarted && self.spool().is_some() && !is_deleted;
-        let launch =
-            |record: &Record| Launch::described_by(record, attempt, run, may_be_relaunched);
+        let has_directory = self.spool().is_some() && !is_deleted;
+        let launch = |record: &Record| Launch::described_by(record, attempt, run, has_directory);
         record.take_if(|record| launch(record) == Launch::RefusedByNode);
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.

@@ -24,13 +24,12 @@ pub(super) enum Launch {
 }
 
 impl Launch {
-    /// `may_be_relaunched` means that a controller has restarted since the run began, and that the
-    /// job's directory would have the receipt if the wrapper had exited.
+    /// `has_directory` means that the job's directory would have the receipt if the wrapper had exited.
     pub(super) fn described_by(
         record: &Record,
         attempt: &Attempt,
         run: RunEvidence<'_>,
-        may_be_relaunched: bool,
+        has_directory: bool,
     ) -> Self {
         let began_after_claim = record
             .started_at
@@ -40,7 +39,7 @@ impl Launch {
         match run {
             RunEvidence::NeverStarted => Self::Own,
             _ if outcome::was_refused(record) => Self::RefusedByGate,
-            RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || may_be_relaunched) => {
+            RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || has_directory) => {
                 Self::RefusedByNode
             }
             RunEvidence::Ended(receipt)

@@ -37,8 +37,9 @@ impl Reconciliation<'_> {
         let Some(submission_id) = attempt.submission_id.clone() else { return false };
         let gate = match &self.evidence.spool {
             Some(SpoolView::Read(spool)) => Some(&spool.gate),
-            Some(SpoolView::Missing) => None,
-            Some(SpoolView::Unreadable(_)) | None => return false,
+            // The attempt may have passed the gate before its directory was deleted.
+            Some(SpoolView::Missing) if attempt.is_out() && attempt.ran_on.is_none() => None,
+            _ => return false,
         };
         if gate.is_some_and(|gate| gate.last_claim_of(&submission_id).is_some()) {
             return false;

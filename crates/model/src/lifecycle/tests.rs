@@ -2,7 +2,7 @@
 
 use super::fixtures::{accepted_attempt, at, claim, claimed_gate, open_gate, own_job};
 use super::*;
-use crate::{Ending, Row, Run, Seen};
+use crate::{Ending, Presence, Row, Run, Seen, SubmitStatus};
 
 const CANCELLED: NativeState = NativeState::Ended(Ending::Cancelled);
 
@@ -29,6 +29,7 @@ impl Followed {
         let evidence = Evidence {
             spool: Some(SpoolView::Read(self.directory.clone())),
             accounting: self.accounting.clone(),
+            lists_ended_for: SignedDuration::from_secs(300),
             controllers: [at(-1)].into_iter().collect(),
             ..Evidence::new(vec![observation], &|_, _| String::new())
         };
@@ -148,4 +149,53 @@ fn ended_job_stays_open_while_a_crash_could_undo_the_cancel_of_its_leftover() {
     assert!(!followed.job.closed);
     followed.miss(22);
     assert!(followed.job.closed);
+}
+
+#[test]
+fn final_receipt_decides_though_the_job_was_last_listed_as_being_requeued() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.list(2, started(NativeState::Running));
+    followed.list(3, Row { restarts: 1, ..started(NativeState::Finishing) });
+    followed.directory.receipt = receipt(3, true);
+    let states: Vec<State> = (500..505).map(|second| followed.miss(second)).collect();
+    assert_eq!((states.last(), followed.job.exit_code), (Some(&State::Failed), Some(3)));
+}
+
+#[test]
+fn refusal_is_not_believed_without_a_gate_until_the_attempt_is_missing() {
+    let submit = SubmitStatus::Refused { why: "no".to_owned(), for_now: false };
+    let job = own_job(Attempt { submit, ..accepted_attempt() });
+    let is_believed = |job: &Job| {
+        let evidence = Evidence {
+            spool: Some(SpoolView::Missing),
+            ..Evidence::new(vec![Observation::CouldNotTell(None)], &|_, _| String::new())
+        };
+        let rules = Rules { evidence_wait: SignedDuration::ZERO };
+        advance(job, &evidence, &rules, at(2)).job.live_attempts().next().is_none()
+    };
+    assert!(!is_believed(&job));
+    let mut missing = job.clone();
+    missing.attempts[0].presence = Presence::Gone(Default::default());
+    assert!(is_believed(&missing));
+}
+
+#[test]
+fn run_is_not_cancelled_because_a_sibling_holds_the_job_after_a_failed_launch() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    let pending_reason = PendingReason::LaunchFailure;
+    for second in 2..5 {
+        followed.list(second, Row { restarts: 1, pending_reason, ..waiting(NativeState::Held) });
+    }
+    assert_eq!(followed.list(30, started(NativeState::Running)), State::Running);
+    assert!(!followed.has_cancelled());
+}
+
+#[test]
+fn forgotten_job_is_not_submitted_again_while_its_requeued_run_may_be_going() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.list(2, started(NativeState::Running));
+    followed.list(3, Row { restarts: 1, ..started(NativeState::Finishing) });
+    followed.job.attempts[0].controllers = ControllerStarts::default();
+    assert!((5..60).all(|second| followed.miss(second) == State::Ending));
+    assert_eq!(followed.miss(70), State::Pending);
 }

@@ -4,6 +4,7 @@
 
 use jiff::SignedDuration;
 
+use super::controller_state_loss::NODES_REPORT;
 use super::{Action, Reconciliation, SpoolView, outcome};
 use crate::{Attempt, Ending, GateStatus, NativeState, Presence, Record, SubmitStatus, dispatch};
 
@@ -43,7 +44,11 @@ impl Reconciliation<'_> {
             self.actions.push(Action::Describe);
             return false;
         }
-        if self.close_gate(attempt) {
+        // A run that the controller was stopping goes on until its node has reported in.
+        let may_still_run = attempt.claim().is_some()
+            && self.spool().is_some_and(|spool| spool.receipt.is_none())
+            && self.since(attempt.presence.out_since().unwrap_or(self.now)) < NODES_REPORT;
+        if self.close_gate(attempt) && !may_still_run {
             self.replace(
                 attempt,
                 &format!("{}'s controller restarted, and forgot it", attempt.cluster),

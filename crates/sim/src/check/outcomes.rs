@@ -111,6 +111,9 @@ fn why_not_final(case: &Case<'_>, run: &Run) -> Option<Counter> {
         false if case.world.has_forgotten(run.cluster, run.launched_at) => {
             Some(Counter::ForgottenByController)
         }
+        false if case.history.stops_of(run).any(|stop| case.is_forgotten(stop)) => {
+            Some(Counter::ForgottenByController)
+        }
         _ => None,
     }
 }
@@ -124,9 +127,10 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         _ => case.violates(Rule::WrongOutcome, format!("{said}, but {why}")),
     };
     let is_restored = case.dealings.restored_at.is_some();
-    let stops_a_run = |request| is_cancel(request) || request == Request::Requeue;
-    if report.state == State::Cancelled && is_restored && case.was_sent(stops_a_run) {
-        // The job may have run, or the ledger may have lost the requeue that the cancel was part of.
+    let was_cancelled = case.was_sent(is_cancel)
+        || history.stops.iter().any(|stop| stop.cause == Cause::Cancel(Actor::Daemon));
+    if report.state == State::Cancelled && is_restored && was_cancelled {
+        // The job may have run, or the ledger may have lost the reason for the daemon's cancel.
         return Ok(Some(Counter::LedgerRestored));
     }
     // The backup repeats an outcome that was true when it was taken.
@@ -212,13 +216,21 @@ fn is_forgotten_requeue(case: &Case<'_>, report: &Report) -> bool {
         && requeues.last().is_some_and(|stop| is_reported(stop) && case.is_forgotten(stop))
 }
 
-/// Whether the report repeats an end that a scheduler has recorded for the script.
+/// Whether the report repeats what a scheduler has said of the script.
 fn is_schedulers_word(case: &Case<'_>, report: &Report) -> bool {
-    case.history.records.iter().any(|record| {
-        let is_same_code = report.exit_code.is_none() || report.exit_code == record.exit_code;
-        report.state == Ending::from(record.end).into()
-            && (report.state != State::Failed || is_same_code)
-    })
+    // Grid Engine lists a job as being deleted, though it records no cancel.
+    let is_cancel = |stop: &Stop| matches!(stop.cause, Cause::Cancel(_));
+    let is_listed_cancel =
+        report.state == State::Cancelled && case.history.stops.iter().any(is_cancel);
+    let is_refusal =
+        (report.state, report.exit_code) == (State::Failed, None) && case.was_refused();
+    is_listed_cancel
+        || is_refusal
+        || case.history.records.iter().any(|record| {
+            let is_same_code = report.exit_code.is_none() || report.exit_code == record.exit_code;
+            report.state == Ending::from(record.end).into()
+                && (report.state != State::Failed || is_same_code)
+        })
 }
 
 /// Returns `None` unless the exit code is that of the last run, or of a wrapper killed at the gate.
@@ -239,6 +251,9 @@ fn check_failure(case: &Case<'_>, code: Option<i32>) -> Option<Option<Counter>> 
     let run = last.filter(|run| run.exit_code == code && code != Some(0))?;
     if !run.was_signalled {
         return Some(None);
+    }
+    if case.world.has_forgotten(run.cluster, run.launched_at) {
+        return Some(Some(Counter::ForgottenByController));
     }
     // The truth is the stop. `failed` will do only where nothing records that.
     case.history.stops_of(run).find_map(|stop| why_unrecorded(case, stop)).map(Some)

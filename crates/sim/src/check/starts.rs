@@ -6,7 +6,7 @@ use super::{CROSSING, Case, Dealings, Rule, Verdict, Violation};
 use crate::scenario::{Condition, Request};
 use crate::time::{Millis, SECOND};
 use crate::totals::Counter;
-use crate::world::{Actor, Cause, Run, Stop};
+use crate::world::{AccountingRecord, Actor, Cause, Run, Stop};
 
 /// A daemon that nothing hinders for this long has seen and done all that it can.
 const REACTION_TIME: Millis = 70 * SECOND;
@@ -45,6 +45,13 @@ fn check_second_run(case: &Case<'_>, earlier: &Run, run: &Run) -> Result<Start, 
         return match case.history.purged_at {
             Some(_) if case.requeues_asked() > 0 => excused(Counter::DirectoryPurged),
             _ if is_restored && case.requeues_asked() > 0 => excused(Counter::LedgerRestored),
+            // The user has had the scheduler launch a job whose first launch it had forgotten.
+            _ if case.was_requeued_natively()
+                && case.history.submits.len() == 1
+                && case.world.has_forgotten(earlier.cluster, earlier.launched_at) =>
+            {
+                excused(Counter::ForgottenStop)
+            }
             _ => case.violates(Rule::RunTwice, "it started while its earlier run was still going"),
         };
     }
@@ -58,11 +65,14 @@ fn check_second_run(case: &Case<'_>, earlier: &Run, run: &Run) -> Result<Start, 
     let is_undone = |stop: &Stop| match stop.cause {
         Cause::ForgottenLaunch => true,
         Cause::Cancel(Actor::Daemon) => false,
-        // Only the daemon can tell from the log that the run was cancelled.
+        // Only the daemon can tell from the log that the run was cancelled, and the node logs no
+        // cancel that comes after the script's exit.
         Cause::Cancel(Actor::User) => {
             let end = earlier.ended_at.unwrap_or(stop.at);
             case.is_forgotten(stop)
-                && (is_restored || case.world.longest_calm(end, run.started_at) < REACTION_TIME)
+                && (is_restored
+                    || !earlier.was_signalled
+                    || case.world.longest_calm(end, run.started_at) < REACTION_TIME)
         }
         _ => case.is_forgotten(stop),
     };
@@ -73,9 +83,9 @@ fn check_second_run(case: &Case<'_>, earlier: &Run, run: &Run) -> Result<Start, 
     if (case.mimics_a_stop() || ran_out_of_memory) && !earlier.is_final {
         return excused(Counter::OwnSignal);
     }
-    if case.history.purged_at.is_some()
-        && case.world.has_forgotten(earlier.cluster, earlier.launched_at)
-    {
+    let was_unseen = case.history.read_stale_at.is_some()
+        || case.world.has_forgotten(earlier.cluster, earlier.launched_at);
+    if case.history.purged_at.is_some() && was_unseen {
         return excused(Counter::DirectoryPurged);
     }
     case.violates(Rule::RunTwice, "it started again, and nobody had requeued its earlier run")
@@ -143,11 +153,26 @@ fn check_against_native_cancel(case: &Case<'_>, run: &Run) -> Verdict {
         return Ok(None);
     }
     // Grid Engine records only the failure of a launch that a cancel has crossed.
+    let is_failed_launch = |record: &AccountingRecord| {
+        record.exit_code != Some(137) && (record.ended_at - cancel.at).abs() < CROSSING
+    };
     if cancel.launch.is_some()
-        && history.launch_failed_at.is_some_and(|at| (cancel.at - at).abs() < CROSSING)
+        && history.runs.iter().all(|run| Some(run.launch) != cancel.launch)
+        && history.records.iter().any(is_failed_launch)
         && !case.world.clusters[cancel.cluster].is_slurm()
     {
         return Ok(Some(Counter::UnrecordedStop));
+    }
+    // A job that has other clusters is moved off one that the daemon cannot reach.
+    let was_unreachable = |closed_at| case.world.longest_calm(cancel.at, closed_at) < COMMAND_TIME;
+    if case.plan.is_some_and(|plan| plan.has_choice)
+        && history.closed_at.is_some_and(was_unreachable)
+    {
+        return Ok(Some(Counter::UnrecordedCancel));
+    }
+    // The backup may be from before the scheduler had accepted the job.
+    if case.dealings.restored_at.is_some() && !history.is_cancel_recorded {
+        return Ok(Some(Counter::LedgerRestored));
     }
     let has_crashed =
         case.world.crashes.iter().any(|crash| crash.at >= submitted_at - COMMAND_TIME * 12);
@@ -164,6 +189,8 @@ fn check_against_hold(case: &Case<'_>, run: &Run) -> Result<(), Violation> {
     let Some(held_at) = last_hold.map(|hold| hold.at).or(from_submit) else { return Ok(()) };
     let is_lifted = case.was_sent(|request| matches!(request, Request::Release | Request::Requeue))
         || case.history.released_at.is_some()
+        // A sibling that has been cut off from the job's origin knows of no hold.
+        || case.history.outlived_a_cancel
         || case.requeues_asked() > 0;
     // A controller that crashes can forget a hold, and so can a backup of the ledger.
     let is_forgotten = last_hold.is_some()

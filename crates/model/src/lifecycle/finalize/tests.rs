@@ -119,7 +119,7 @@ fn exit_code_of_a_later_launch_that_the_node_refused_is_not_taken_for_the_script
         (job.state, job.exit_code)
     };
     assert_eq!(ended(6, 1), (State::Lost, None));
-    // A wrapper that exits with 1 leaves a receipt, so the times do not matter after a restart.
+    // A wrapper that exits with 1 leaves a receipt, so the times do not matter.
     assert_eq!(ended(1, 1), (State::Lost, None));
     // A node whose clock is behind loses no other code.
     assert_eq!(ended(6, 3), (State::Failed, Some(3)));
