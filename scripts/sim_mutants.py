@@ -3,7 +3,7 @@
 
 All mutants go into one scratch copy of the sources, each behind a switch, so that one build serves
 them all. A violation counts only if it is of a rule that the mutant should break, and the same
-episode passes with the switch off. A rare fault is looked for in its story before any random episode.
+episode passes with the switch off. A mutant that has a story is looked for there first.
 """
 
 import argparse
@@ -85,7 +85,7 @@ def build(sources: dict[str, str]) -> None:
 
 
 def play_story(mutant: Mutant) -> str | None:
-    """Returns the violation that the checker finds in the mutant's story."""
+    """Returns the violation that the mutant causes in its story."""
     if mutant.story is None:
         return None
     command = [str(STORIES), f"::{mutant.story}"]

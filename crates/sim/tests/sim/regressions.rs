@@ -171,7 +171,8 @@ fn race_gets_no_new_attempt_once_its_directory_is_purged_under_a_running_one() {
 
 #[test]
 fn run_keeps_its_receipt_when_the_controller_forgets_a_requeue_that_came_after_its_end() {
-    let endings = plays(&slurm(), 8 * SECOND, |story, _| {
+    let cluster = ClusterSetup { lists_ended_for: 5 * MINUTE, ..slurm() };
+    let endings = plays(&cluster, 8 * SECOND, |story, _| {
         story.at(8 * SECOND, Action::Fault(Fault::Crash(0, 13 * SECOND)));
         story.at(24 * SECOND, Action::Fault(Fault::Preemption(0)));
         story.at(26 * SECOND, Action::Fault(Fault::Crash(0, 2 * SECOND)));
@@ -228,7 +229,8 @@ fn job_is_not_submitted_again_on_a_failed_launch_that_only_accounting_shows() {
 #[test]
 fn run_counts_though_its_controller_has_taken_back_a_restart() {
     let endings = plays_of(|number| {
-        let mut story = Story::on(ClusterSetup { slots: 20, ..slurm() });
+        let cluster = ClusterSetup { slots: 20, lists_ended_for: 10 * MINUTE, ..slurm() };
+        let mut story = Story::on(cluster);
         story.0.flakiness.launch_failures = 0.5;
         let crash_at = 12 * SECOND + 50 * number;
         story.at(crash_at, Action::Fault(Fault::Crash(0, SECOND)));

@@ -3,7 +3,7 @@
 use onequeue_model::State;
 use onequeue_sim::scenario::{Action, Request, Target};
 use onequeue_sim::time::{MINUTE, Millis, SECOND};
-use onequeue_sim::world::{ClusterSetup, Command, Fault};
+use onequeue_sim::world::{ClusterSetup, Command, Fault, Script};
 
 use crate::story::{DEV, Story, TEACH, assert_some_play_shows, plays, plays_of, slurm};
 
@@ -55,7 +55,7 @@ fn job_stays_cancelled_when_its_controller_forgets_the_cancel_and_requeues_it() 
     let cluster = ClusterSetup { requeue_delay: 2 * MINUTE, ..slurm() };
     let endings = plays(&cluster, 5 * MINUTE, |story, _| {
         story.at(MINUTE, Action::ActDirectly(0, Command::Cancel));
-        story.at(MINUTE + 1, Action::Fault(Fault::Crash(DEV, 2 * SECOND)));
+        story.at(MINUTE + 700, Action::Fault(Fault::Crash(DEV, 2 * SECOND)));
     });
     assert_some_play_shows(&endings, "back to Some(Running)");
     endings.iter().for_each(|ending| ending.assert(0, State::Cancelled, Some(143), 1));
@@ -73,4 +73,22 @@ fn job_that_is_to_move_shows_a_hold_that_comes_after_its_directory_is_purged() {
         story
     });
     endings.iter().for_each(|ending| ending.assert(1, State::Completed, Some(0), 1));
+}
+
+#[test]
+fn cancel_spares_a_requeued_job_that_has_the_id_of_a_forgotten_one() {
+    let endings = plays_of(|_| {
+        let mut story = Story::on(slurm());
+        let forgotten = story.submit_at(5 * SECOND, &["--hold"], SECOND);
+        let direct = story.0.scripts.len();
+        story.0.scripts.push(Script::plain("direct".to_owned(), MINUTE, 0));
+        story.at(5500, Action::Fault(Fault::Crash(DEV, SECOND)));
+        story.at(5500, Action::Kill { after_steps: 1, downtime: 40 * SECOND });
+        story.at(8 * SECOND, Action::SubmitDirectly(DEV, direct));
+        story.at(15 * SECOND, Action::Fault(Fault::Preemption(DEV)));
+        story.request(MINUTE, forgotten, Request::Cancel);
+        story
+    });
+    assert_some_play_shows(&endings, "back to None");
+    endings.iter().for_each(|ending| ending.assert(1, State::Completed, Some(0), 2));
 }

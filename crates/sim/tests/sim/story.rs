@@ -153,6 +153,11 @@ impl Ending {
         let outcome =
             self.0.dealings[script].report.as_ref().map(|report| (report.state, report.exit_code));
         let found = (outcome, self.0.world.histories[script].runs.len());
-        assert_eq!(found, (Some((state, exit_code)), runs), "\n{}", self.trace());
+        let expected = (Some((state, exit_code)), runs);
+        assert!(
+            found == expected,
+            "violation: wrong outcome: {found:?}, not {expected:?}\n{}",
+            self.trace()
+        );
     }
 }
