@@ -97,6 +97,6 @@ mod tests {
         assert!(is_leftover(&own, NativeState::Finishing));
         assert!(is_leftover(&own, NativeState::Pending));
         assert!(!is_leftover(&own, NativeState::Held));
-        assert!(!is_leftover(&Some(SubmissionId::from_random(2)), NativeState::Pending));
+        assert!(!is_leftover(&Some(SubmissionId::from_random(u128::MAX)), NativeState::Pending));
     }
 }
