@@ -16,7 +16,7 @@ use crate::{
 /// Within this time, a node has told a working controller of a job's end. A node tries every 15 s.
 pub(super) const NODES_REPORT: SignedDuration = SignedDuration::from_secs(60);
 /// A controller that has not heard of an end takes longer than this to miss the job on its node.
-const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
+pub(super) const CLOSELY: SignedDuration = SignedDuration::from_secs(15);
 
 /// Whether a sibling still lists the job as it waited before a run and a requeue elsewhere.
 fn lags_behind_a_requeue(attempt: &Attempt, seen: &Seen<'_>) -> bool {

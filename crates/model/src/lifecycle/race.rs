@@ -87,7 +87,12 @@ impl Reconciliation<'_> {
                 staying -= usize::from(attempt.unwanted.is_some());
             }
         }
-        match self.job.requested_action() {
+        // A hold with the schedulers' own commands ends the race too, once it covers every attempt.
+        let is_held =
+            |(attempt, _): &Competitor<'_, '_>| attempt.native_state == Some(NativeState::Held);
+        let native_hold = competitors.iter().all(is_held).then_some(JobAction::Hold);
+        self.job.hold |= native_hold.is_some();
+        match self.job.requested_action().or(native_hold) {
             Some(JobAction::Hold) => {
                 let staying =
                     competitors.iter_mut().filter(|(attempt, _)| attempt.unwanted.is_none());

@@ -4,7 +4,7 @@
 
 use jiff::SignedDuration;
 
-use super::controller_state_loss::NODES_REPORT;
+use super::controller_state_loss::{CLOSELY, NODES_REPORT};
 use super::{Action, Reconciliation, SpoolView, outcome};
 use crate::{Attempt, Ending, GateStatus, NativeState, Presence, Record, SubmitStatus, dispatch};
 
@@ -118,8 +118,12 @@ impl Reconciliation<'_> {
     /// Handles a launch that failed because the job's directory was lost. Submits the job again,
     /// which makes the directory anew, unless an earlier launch may have run the script to its end.
     pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
-        // Only a listing gives the restart count. A record from accounting may be of a later launch.
-        let is_count_known = matches!(attempt.native_state, Some(NativeState::Ended(_)));
+        // Only a listing gives the restart count. A record from accounting may be of a later launch,
+        // unless the attempt was listed until just before it went.
+        let unseen =
+            attempt.presence.out_since().unwrap_or(self.now).duration_since(self.seen_at(attempt));
+        let is_count_known =
+            matches!(attempt.native_state, Some(NativeState::Ended(_))) || unseen < CLOSELY;
         attempt.current_claim().is_none()
             && is_count_known
             && attempt.restarts <= attempt.admitted_restarts

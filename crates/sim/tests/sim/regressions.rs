@@ -229,8 +229,14 @@ fn job_is_not_submitted_again_on_a_failed_launch_that_only_accounting_shows() {
 #[test]
 fn run_counts_though_its_controller_has_taken_back_a_restart() {
     let endings = plays_of(|number| {
-        let cluster = ClusterSetup { slots: 20, lists_ended_for: 10 * MINUTE, ..slurm() };
-        let mut story = Story::on(cluster);
+        // In a federation, a lower count in a listing proves nothing, so only the claim can tell.
+        let federation = vec![0, 1];
+        let origin =
+            ClusterSetup { slots: 20, lists_ended_for: 10 * MINUTE, federation, ..slurm() };
+        let sibling =
+            ClusterSetup { name: "beta".to_owned(), slots: 1, has_file: false, ..origin.clone() };
+        let mut story = Story::on(origin);
+        story.0.site.clusters.push(sibling);
         story.0.flakiness.launch_failures = 0.5;
         let crash_at = 12 * SECOND + 50 * number;
         story.at(crash_at, Action::Fault(Fault::Crash(0, SECOND)));
@@ -263,4 +269,16 @@ fn preempted_script_that_exits_with_0_at_once_is_not_completed_when_its_controll
         story.at(20 * SECOND + 1, Action::Fault(Fault::Crash(0, SECOND)));
     });
     endings.iter().for_each(|ending| ending.assert(0, State::Lost, None, 1));
+}
+
+#[test]
+fn waiting_job_on_grid_engine_is_submitted_again_after_its_directory_is_purged() {
+    let endings = plays_of(|_| {
+        let mut story = Story::on(grid_engine());
+        let job = story.submit_at(0, &["--hold"], SECOND);
+        story.at(10 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
+        story.request(20 * SECOND, job, Request::Release);
+        story
+    });
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
 }

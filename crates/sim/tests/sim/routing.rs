@@ -1,8 +1,9 @@
 //! Which cluster a job goes to, and when it moves.
 
 use onequeue_model::State;
-use onequeue_sim::scenario::Request;
+use onequeue_sim::scenario::{Action, Request};
 use onequeue_sim::time::{MINUTE, SECOND};
+use onequeue_sim::world::Command;
 
 use crate::story::{DEV, Story, TEACH, assert_some_play_shows, plays_of};
 
@@ -64,4 +65,18 @@ fn raced_job_is_held_and_cancelled_on_every_cluster() {
     for job in [held, cancelled] {
         assert!(ending.time_of(job, "racing on") < 30 * SECOND);
     }
+}
+
+#[test]
+fn race_that_is_held_on_every_cluster_with_the_schedulers_own_command_is_held() {
+    let mut story = Story::on_dev_and_teach(1);
+    story.submit_at(0, &["--clusters=dev"], MINUTE);
+    story.submit_at(0, &["--clusters=teach"], MINUTE);
+    let job = story.submit_at(10 * SECOND, &["--clusters=dev,teach", "--route=race"], SECOND);
+    for _ in [DEV, TEACH] {
+        story.at(30 * SECOND, Action::ActDirectly(job, Command::Hold));
+    }
+    story.request(5 * MINUTE, job, Request::Release);
+    let ending = story.play(1);
+    assert!(ending.time_of(job, "as held") < MINUTE && ending.started_at(job) > 5 * MINUTE);
 }

@@ -5,6 +5,18 @@ use crate::support::{assert_has, until};
 
 #[test]
 #[ignore = "needs the cells"]
+fn waiting_job_whose_directory_is_deleted_is_submitted_again() {
+    let cells = Cells::sharing();
+    let id = cells.submit("-M scc --hold job.sh");
+    cells.until_job(&id, "held by its scheduler", |job| job["copies"][0]["state"] == "held");
+    cells.let_jobs_end();
+    cells.ok(&format!("rm -r oq/spool/{id}* && onequeue release {id}"));
+    cells.ends(&id, "completed", Some(0));
+    assert_eq!(cells.runs(), 1);
+}
+
+#[test]
+#[ignore = "needs the cells"]
 fn adopted_job_ends_as_its_last_record_says() {
     let cells = Cells::sharing();
     let cases = [

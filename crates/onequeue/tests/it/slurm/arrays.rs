@@ -22,6 +22,21 @@ fn tasks_run_once_when_the_daemon_dies_before_it_hears_of_their_native_array() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn one_waiting_task_is_held_and_released_by_itself() {
+    let lab = Lab::sharing(&["dev"]);
+    let id = lab.submit("--array=1-3 --begin=now+1hour job.sh");
+    let task = format!("{id}_2");
+    let native_id = lab.native_id(&task);
+    lab.ok(&format!("onequeue hold {task}"));
+    lab.until_state(&task, "held");
+    assert_eq!(lab.show(&format!("{id}_3"))["state"], "pending");
+    lab.ok(&format!("onequeue release {task}"));
+    lab.until_state(&task, "pending");
+    assert_ne!(lab.slurm("dev", &format!("squeue -hr -o %Q -j {native_id}")), "0");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn array_goes_out_in_smaller_parts_where_a_limit_on_queued_jobs_demands_it() {
     let lab = Lab::sharing(&["teach"]);
     let limit = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: Job violates accounting/QOS policy";
