@@ -21,12 +21,11 @@ const INHERITED: [&str; 10] = [
     "SLURM_JWT",
 ];
 /// These select the real commands over the drop-in ones, times in seconds since 1970, and array ids
-/// at full length. They also keep Slurm 22.05 from listing a held task as one of its array's waiting tasks.
-const FIXED: [(&str, &str); 5] = [
+/// at full length.
+const FIXED: [(&str, &str); 4] = [
     (onequeue_spool::steps::WANTS_REAL, "1"),
     ("SLURM_TIME_FORMAT", "%s"),
     ("SLURM_BITSTR_LEN", "0"),
-    ("SQUEUE_ARRAY_UNIQUE", "1"),
     ("LC_ALL", "C"),
 ];
 

@@ -3,6 +3,7 @@
 mod accounting;
 mod client;
 mod diagnostics;
+mod listing;
 mod node;
 mod node_access;
 mod submit;
@@ -21,9 +22,7 @@ use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::queue_order::Score;
 use onequeue_model::text::last_words;
 use onequeue_model::{Listing, NativeId, NativeOption, Problem, Record};
-use onequeue_slurm_syntax::replies::{
-    Delimiters, cluster, layout, messages, reasons, sprio, squeue,
-};
+use onequeue_slurm_syntax::replies::{Delimiters, cluster, layout, messages, reasons, sprio};
 use onequeue_slurm_syntax::sbatch;
 use onequeue_spool::random_id;
 use parking_lot::Mutex;
@@ -33,7 +32,6 @@ use crate::capabilities::{
     Accounting, Diagnostics, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
     Messages, NodeAccess, Priorities,
 };
-use crate::error::parse_blocking;
 use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
@@ -59,43 +57,6 @@ impl Slurm {
 
     fn through(client: Client) -> Self {
         Self { client, partitions_and_reservations: Mutex::default() }
-    }
-
-    /// `only` picks one member's rows out of a listing that has several.
-    async fn squeue(
-        client: &Client,
-        scope: &[&str],
-        only: Option<&str>,
-    ) -> Result<Listing, AdapterError> {
-        let asked_at = onequeue_clock::now();
-        let marks = Delimiters::new(&random_id());
-        let arguments = ["-a", "-t", "all", "--noconvert", "-O", &squeue::format(&marks)];
-        let output = client.query("squeue", &[scope, &arguments].concat()).await?;
-        let only = only.map(str::to_owned);
-        let parse = move || {
-            squeue::parse(&output, &marks, only.as_deref())
-                .map_err(|error| AdapterError(format!("squeue: {error}")))
-        };
-        let rows = parse_blocking(parse).await?;
-        let mut listing = Listing::new(asked_at, rows.rows, rows.complete);
-        listing.left_out = rows.left_out;
-        Ok(listing)
-    }
-
-    /// Lists this cluster's own jobs, narrowed by the arguments in `filter`.
-    async fn own_jobs(&self, filter: &[&str]) -> Result<Listing, AdapterError> {
-        let listing = Self::squeue(&self.client, &[&["--local"], filter].concat(), None).await;
-        match (listing, &self.client.settings.cluster) {
-            // -M needs the accounting database, but a federation's merged view does not. That view
-            // omits an unreachable member without an error, so only a member with rows counts as
-            // having answered.
-            (Err(failure), Some(name)) if messages::lacked_database(&failure.0) => {
-                let listing =
-                    Self::squeue(&self.client.for_cluster(None), &["--sibling"], Some(name)).await;
-                listing.ok().filter(|listing| !listing.rows().is_empty()).ok_or(failure)
-            }
-            (listing, _) => listing,
-        }
     }
 }
 
@@ -170,7 +131,7 @@ impl Adapter for Slurm {
     async fn list(&self, query: ListQuery<'_>) -> Result<Listing, AdapterError> {
         // For one user, squeue has the controller send only that user's jobs.
         let filter: &[&str] = if query.own_only { &["--me"] } else { &[] };
-        let mut listing = self.own_jobs(filter).await?;
+        let mut listing = listing::own_jobs(&self.client, filter).await?;
         listing.is_own_only = query.own_only;
         Ok(listing)
     }
@@ -178,7 +139,7 @@ impl Adapter for Slurm {
     async fn list_by_id(&self, native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
         let asked_at = onequeue_clock::now();
         let listing = match native_ids {
-            [id] => match self.own_jobs(&["-j", whole_of(id)]).await {
+            [id] => match listing::own_jobs(&self.client, &["-j", whole_of(id)]).await {
                 Err(AdapterError(why)) if messages::knows_no_such_job(&why) => {
                     Ok(Listing::new(asked_at, Vec::new(), true))
                 }

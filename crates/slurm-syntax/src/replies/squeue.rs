@@ -1,5 +1,7 @@
 //! The listing of one controller's jobs.
 
+use std::collections::{HashMap, HashSet};
+
 use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{Attribute, FileName, NativeState, Owner, Placement, Row, SubmissionId};
@@ -77,6 +79,9 @@ const ATTRIBUTES: [(&str, Attribute, &str); 35] = [
 /// The id that a federation's sibling job has while it is being purged.
 const PURGED: &str = "4294967294";
 
+/// The value for `squeue -r -o` that gives each task's name and the id of the record that holds it.
+pub const IDS_FORMAT: &str = "%i %A";
+
 /// Returns the value for `squeue --noconvert -O`.
 pub fn format(delimiters: &Delimiters) -> String {
     let all = FIELDS.into_iter().chain(["Comment"]).chain(ATTRIBUTES.map(|(name, ..)| name));
@@ -90,6 +95,42 @@ pub struct Rows {
     /// False if a row could not be read.
     pub complete: bool,
     pub left_out: LeftOut,
+}
+
+impl Rows {
+    fn waiting_tasks(&self) -> impl Iterator<Item = &Row> {
+        let waits = |row: &Row| matches!(row.state, NativeState::Pending | NativeState::Held);
+        self.rows.iter().filter(move |row| row.array_index.is_some() && waits(row))
+    }
+
+    pub fn has_waiting_task(&self) -> bool {
+        self.waiting_tasks().next().is_some()
+    }
+
+    /// Returns the record id of each waiting task that Slurm keeps apart from its array's record.
+    /// `ids` is the output for [`IDS_FORMAT`].
+    pub fn tasks_with_own_record(&self, ids: &[u8]) -> Vec<String> {
+        let waiting: HashSet<&str> =
+            self.waiting_tasks().map(|row| row.native_id.as_str()).collect();
+        let own_record = |line: &str| {
+            let (task, record) = line.split_once(' ')?;
+            let (array, _) = task.split_once('_')?;
+            (record != array && waiting.contains(task)).then(|| record.to_owned())
+        };
+        String::from_utf8_lossy(ids).lines().filter_map(own_record).collect()
+    }
+
+    /// Puts the rows of `later` in the place of those with the same ids.
+    pub fn replace_tasks(&mut self, later: Self) {
+        self.complete &= later.complete;
+        let mut later: HashMap<_, _> =
+            later.rows.into_iter().map(|row| (row.native_id.clone(), row)).collect();
+        for row in &mut self.rows {
+            if let Some(own) = later.remove(&row.native_id) {
+                *row = own;
+            }
+        }
+    }
 }
 
 /// Reads the rows, or only those of `cluster` from a listing of a whole federation.

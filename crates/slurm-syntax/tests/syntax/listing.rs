@@ -72,6 +72,19 @@ fn row_that_cannot_be_read_spares_the_others_and_proves_no_absence() {
 }
 
 #[test]
+fn waiting_task_with_a_record_of_its_own_gets_its_own_row() {
+    let merged = row(&[("JobArrayID", "70_[2-4]"), ("State", "PENDING")]);
+    let mut rows = read(&listing(&[row(&[("JobArrayID", "70_1"), ("JobID", "71")]), merged]));
+    let ids = b"CLUSTER: b\n70_1 71\n70_2 70\n70_3 72\n70_4 70\n80 80\n81_1 82\n";
+    assert_eq!(rows.tasks_with_own_record(ids), ["72"]);
+
+    let own = [("JobArrayID", "70_3"), ("JobID", "72"), ("State", "PENDING"), ("RestartCnt", "1")];
+    rows.replace_tasks(read(&listing(&[row(&own)])));
+    let restarts: Vec<_> = rows.rows.iter().map(|row| (row.array_index, row.restarts)).collect();
+    assert_eq!(restarts, [(Some(1), 0), (Some(2), 0), (Some(3), 1), (Some(4), 0)]);
+}
+
+#[test]
 fn only_the_first_thousand_unstarted_tasks_of_an_array_have_rows() {
     for state in ["PENDING", "CANCELLED"] {
         let rest = row(&[("JobArrayID", "70_[0-4,6-3999999%9]"), ("State", state)]);

@@ -37,6 +37,26 @@ fn one_waiting_task_is_held_and_released_by_itself() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn requeued_task_keeps_its_restart_count_while_others_of_its_array_wait() {
+    let lab = Lab::sharing(&["dev"]);
+    let id = lab.submit("--array=1-3 --hold --requeue job.sh");
+    let task = format!("{id}_1");
+    let native_id = lab.native_id(&task);
+    lab.ok(&format!("onequeue release {task}"));
+    lab.until_runs(1);
+    lab.until_state(&task, "running");
+    lab.slurm("dev", &format!("scontrol requeue {native_id}"));
+    lab.until_state(&task, "pending");
+    assert_eq!(lab.show(&task)["restarts"], 1);
+    assert_eq!(lab.show(&format!("{id}_2"))["state"], "held");
+    lab.let_jobs_end();
+    lab.slurm("dev", &format!("scontrol update job={native_id} starttime=now"));
+    lab.ends(&task, "completed", Some(0));
+    assert_eq!(lab.runs(), 2);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn array_goes_out_in_smaller_parts_where_a_limit_on_queued_jobs_demands_it() {
     let lab = Lab::sharing(&["teach"]);
     let limit = "sbatch: error: AssocMaxSubmitJobLimit\nsbatch: error: Batch job submission failed: Job violates accounting/QOS policy";
