@@ -207,10 +207,7 @@ impl Control {
             }
             None if asked.state.is_some() || asked.partition.is_some() || asked.name.is_some() => {
                 let named = self.query.named(caller, &request.jobs, false).await?;
-                let attempts = named.values().flat_map(|(job, _)| job.live_attempts());
-                let clusters: BTreeSet<&String> =
-                    attempts.map(|attempt| &attempt.submitted_to).collect();
-                self.clusters.catch_up(&site, clusters.into_iter()).await;
+                self.poll_clusters_of(&site, &named).await;
             }
             None => {}
         }
@@ -270,6 +267,13 @@ impl Control {
         }
         results.reverse();
         Ok(without_noise(results, &jobs))
+    }
+
+    /// Polls the clusters that have an attempt of one of the jobs, and waits briefly for the result.
+    pub(super) async fn poll_clusters_of(&self, site: &SiteSnapshot, jobs: &Targets) {
+        let attempts = jobs.values().flat_map(|(job, _)| job.live_attempts());
+        let clusters: BTreeSet<&String> = attempts.map(|attempt| &attempt.submitted_to).collect();
+        self.clusters.catch_up(site, clusters.into_iter()).await;
     }
 
     /// Fails unless the caller may change every one of the jobs.

@@ -57,7 +57,11 @@ impl Control {
             }
         }
 
-        let (ids, by): (Vec<JobId>, _) = (jobs.keys().copied().collect(), caller.name());
+        // A move must not undo a cancel or a hold that was just given with the scheduler's own command.
+        self.poll_clusters_of(&site, &jobs).await;
+
+        let ids: Vec<JobId> = jobs.keys().copied().collect();
+        let by = caller.name();
         let write = self.jobs.ledger.write(move |transaction| {
             let nowhere = Routing::default();
             let record_move = |job: &mut Job, now| match routing::move_to(

@@ -104,6 +104,8 @@ pub enum ControlError {
     BeingCancelled,
     #[error("it is being requeued; try again in a moment")]
     BeingRequeued,
+    #[error("it has left its cluster's queue, where someone may have cancelled it")]
+    LeftQueue,
     #[error("it was submitted straight to {0}, which has forgotten it")]
     Forgotten(String),
     #[error("it was submitted straight to {0}, so Onequeue does not have its script")]

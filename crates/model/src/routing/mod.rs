@@ -251,6 +251,14 @@ impl Job {
     }
 }
 
+/// Whether the job was queued, and the listings no longer show it waiting anywhere. Its state says
+/// that it waits until the reason is known.
+fn has_left_its_queues(job: &Job) -> bool {
+    let mut wanted = job.live_attempts().filter(|attempt| attempt.unwanted.is_none()).peekable();
+    wanted.peek().is_some()
+        && wanted.all(|attempt| attempt.is_accepted() && attempt.presence.out_since().is_some())
+}
+
 /// Gives a waiting job other clusters, at its owner's request. `to` is the routing that was worked
 /// out for the new clusters.
 pub fn move_to(
@@ -267,6 +275,7 @@ pub fn move_to(
         Some(JobAction::Requeue) => return Err(ControlError::BeingRequeued),
         // The job had ended when its new clusters were chosen.
         _ if to.candidates.is_empty() => return Err(ControlError::BeingRequeued),
+        _ if has_left_its_queues(job) => return Err(ControlError::LeftQueue),
         Some(JobAction::Hold | JobAction::Release) | None => {}
     }
     let event = EventKind::Moved { clusters: to.candidates.clone(), by: by.to_owned() };

@@ -3,9 +3,9 @@
 use onequeue_model::State;
 use onequeue_sim::scenario::{Action, Request, Target};
 use onequeue_sim::time::{MINUTE, Millis, SECOND};
-use onequeue_sim::world::{ClusterSetup, Command, Fault, Script};
+use onequeue_sim::world::{ClusterSetup, Command, Fault, Kind, Script};
 
-use crate::story::{DEV, Story, TEACH, assert_some_play_shows, plays, plays_of, slurm};
+use crate::story::{DEV, Ending, Story, TEACH, assert_some_play_shows, plays, plays_of, slurm};
 
 #[test]
 fn task_that_is_held_while_its_array_is_being_submitted_does_not_start() {
@@ -73,6 +73,40 @@ fn job_that_is_to_move_shows_a_hold_that_comes_after_its_directory_is_purged() {
         story
     });
     endings.iter().for_each(|ending| ending.assert(1, State::Completed, Some(0), 1));
+}
+
+/// A job waits on dev behind another. Its owner gives the scheduler a command, and then moves it.
+fn moves_after(command: Command, kind: Kind) -> Vec<Ending> {
+    plays_of(|number| {
+        let mut story = Story::on_dev_and_teach(1);
+        story.0.site.clusters[DEV] = ClusterSetup { slots: 1, ..ClusterSetup::usual("dev", kind) };
+        story.submit_at(0, &["--clusters=dev"], 5 * MINUTE);
+        let job = story.submit_at(20 * SECOND, &["--clusters=dev"], SECOND);
+        let moved_at = MINUTE + 370 * number;
+        story.at(moved_at - 100, Action::ActDirectly(job, command.clone()));
+        story.request(moved_at, job, Request::MoveTo(TEACH));
+        if command == Command::Hold {
+            story.request(3 * MINUTE, job, Request::Release);
+        }
+        story
+    })
+}
+
+#[test]
+fn move_does_not_revive_a_job_that_was_just_cancelled_on_its_cluster() {
+    for kind in [Kind::Slurm, Kind::GridEngine] {
+        for ending in moves_after(Command::Cancel, kind) {
+            assert_eq!(ending.submitted_to(1), [DEV], "{}", ending.trace());
+        }
+    }
+}
+
+#[test]
+fn move_keeps_a_hold_that_was_just_given_on_the_cluster() {
+    for ending in moves_after(Command::Hold, Kind::Slurm) {
+        assert_eq!(ending.submitted_to(1), [DEV, TEACH]);
+        assert!(ending.started_at(1) >= 3 * MINUTE, "{}", ending.trace());
+    }
 }
 
 #[test]
