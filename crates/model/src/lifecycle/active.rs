@@ -240,10 +240,6 @@ impl Reconciliation<'_> {
         }
     }
 
-    fn has_receipt(&self) -> bool {
-        self.spool().is_some_and(|spool| spool.receipt.is_some())
-    }
-
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
         let ending_it =

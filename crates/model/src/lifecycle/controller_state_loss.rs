@@ -112,7 +112,7 @@ impl<'a> Reconciliation<'a> {
         attempt: &mut Attempt,
         observation: &Observation<'_>,
     ) {
-        if self.is_admitted_restart_shut_out(attempt) {
+        if self.is_restart_shut_out(attempt) {
             self.record_state_loss(attempt, StateLoss::RequeuedAfterEnd);
         }
         let Observation::Seen(seen) = observation else { return };
@@ -142,7 +142,7 @@ impl<'a> Reconciliation<'a> {
 
     /// Whether a final receipt has come to light since the daemon last checked a restart. The
     /// gate refuses that restart, and the refusal must not count as a launch failure.
-    fn is_admitted_restart_shut_out(&self, attempt: &Attempt) -> bool {
+    fn is_restart_shut_out(&self, attempt: &Attempt) -> bool {
         let Some((spool, id)) = self.spool().zip(attempt.submission_id.as_ref()) else {
             return false;
         };

@@ -14,7 +14,7 @@ const REQUEUE_WAIT: SignedDuration = SignedDuration::from_secs(15);
 
 impl<'a> Reconciliation<'a> {
     pub(super) fn finalize(&mut self, attempt: &mut Attempt) {
-        let waited = self.since(attempt.presence.out_since().unwrap_or(self.now));
+        let waited = self.time_out_of_queue(attempt);
         let may_wait = waited < self.rules.evidence_wait;
         let Some(run) = self.run(attempt, may_wait) else { return };
         let unstarted = matches!(run, RunEvidence::NeverStarted);

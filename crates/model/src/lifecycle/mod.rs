@@ -385,4 +385,13 @@ impl<'a> Reconciliation<'a> {
     fn since(&self, time: Timestamp) -> SignedDuration {
         self.now.duration_since(time)
     }
+
+    /// Returns how long ago the attempt was first found ended or missing.
+    fn time_out_of_queue(&self, attempt: &Attempt) -> SignedDuration {
+        self.since(attempt.presence.out_since().unwrap_or(self.now))
+    }
+
+    fn has_receipt(&self) -> bool {
+        self.spool().is_some_and(|spool| spool.receipt.is_some())
+    }
 }

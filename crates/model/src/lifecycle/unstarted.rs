@@ -10,7 +10,7 @@ use crate::{Attempt, Ending, GateStatus, NativeState, Presence, Record, SubmitSt
 
 /// A scheduler counts an ended job's age in whole seconds, and so can drop it this much too soon.
 const ROUNDING: SignedDuration = SignedDuration::from_secs(1);
-/// How long the gate may take to closed before the spool counts as full or read-only.
+/// How long the gate may take to close before the spool counts as full or read-only.
 const CLOSE_WAIT: SignedDuration = SignedDuration::from_secs(5);
 /// How often a job goes back to its last cluster after a launch that never reached its script.
 const RELAUNCHES: u32 = 2;
@@ -46,8 +46,9 @@ impl Reconciliation<'_> {
         }
         // A run that the controller was stopping goes on until its node has reported in.
         let may_still_run = attempt.claim().is_some()
-            && self.spool().is_some_and(|spool| spool.receipt.is_none())
-            && self.since(attempt.presence.out_since().unwrap_or(self.now)) < NODES_REPORT;
+            && self.spool().is_some()
+            && !self.has_receipt()
+            && self.time_out_of_queue(attempt) < NODES_REPORT;
         if self.close_gate(attempt) && !may_still_run {
             self.replace(
                 attempt,
@@ -67,17 +68,20 @@ impl Reconciliation<'_> {
     }
 
     fn would_be_listed_had_it_ended(&self, attempt: &Attempt) -> bool {
-        // `absent_since` will not do: it is when the listing was asked for, and the answer can be
-        // much later.
-        let unseen =
-            attempt.presence.out_since().unwrap_or(self.now).duration_since(self.seen_at(attempt));
         // An admin may have raised the time for which ended jobs are listed after the record was
         // purged.
         let at_submit =
             attempt.lists_ended_seconds.map(|seconds| SignedDuration::from_secs(seconds.into()));
         let listed_for =
             self.evidence.lists_ended_for.min(at_submit.unwrap_or(SignedDuration::MAX));
-        unseen < listed_for - ROUNDING
+        self.time_unseen(attempt) < listed_for - ROUNDING
+    }
+
+    /// Returns the time from the last listing that had the attempt until it was found to be out.
+    fn time_unseen(&self, attempt: &Attempt) -> SignedDuration {
+        // `absent_since` will not do: it is when the listing was asked for, and the answer can be
+        // much later.
+        attempt.presence.out_since().unwrap_or(self.now).duration_since(self.seen_at(attempt))
     }
 
     /// Records the cancel of a task that is missing from an array which is still listed. When a
@@ -120,10 +124,8 @@ impl Reconciliation<'_> {
     pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
         // Only a listing gives the restart count. A record from accounting may be of a later launch,
         // unless the attempt was listed until just before it went.
-        let unseen =
-            attempt.presence.out_since().unwrap_or(self.now).duration_since(self.seen_at(attempt));
-        let is_count_known =
-            matches!(attempt.native_state, Some(NativeState::Ended(_))) || unseen < CLOSELY;
+        let is_count_known = matches!(attempt.native_state, Some(NativeState::Ended(_)))
+            || self.time_unseen(attempt) < CLOSELY;
         attempt.current_claim().is_none()
             && is_count_known
             && attempt.restarts <= attempt.admitted_restarts
@@ -140,7 +142,7 @@ impl Reconciliation<'_> {
     ) -> bool {
         // Only a `close_gate` that wins its place proves that no claim is there or can come.
         let is_closed = self.close_gate(attempt);
-        let is_overdue = self.since(attempt.presence.out_since().unwrap_or(self.now)) >= CLOSE_WAIT;
+        let is_overdue = self.time_out_of_queue(attempt) >= CLOSE_WAIT;
         let Some(record) = record else { return !is_closed };
         if !matches!(record.ending, Ending::Failed | Ending::NodeFail) || self.job.control.is_some()
         {

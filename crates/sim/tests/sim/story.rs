@@ -154,9 +154,11 @@ impl Ending {
             self.0.dealings[script].report.as_ref().map(|report| (report.state, report.exit_code));
         let found = (outcome, self.0.world.histories[script].runs.len());
         let expected = (Some((state, exit_code)), runs);
+        let rule =
+            if found.0 == expected.0 && found.1 > runs { "run twice" } else { "wrong outcome" };
         assert!(
             found == expected,
-            "violation: wrong outcome: {found:?}, not {expected:?}\n{}",
+            "violation: {rule}: {found:?}, not {expected:?}\n{}",
             self.trace()
         );
     }
