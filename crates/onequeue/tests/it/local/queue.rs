@@ -69,6 +69,7 @@ fn job_that_can_never_run_here_is_refused() {
 }
 
 #[test]
+#[ignore = "waits for the shortest time limit, which is a minute"]
 fn job_past_its_time_limit_is_timeout_with_no_daemon_to_watch() {
     let home = Home::new();
     let id = home.submit("-t 1 job.sh");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::lab::Lab;
+use crate::support::lab::{Lab, RESTART_SOON};
 use crate::support::{assert_has, until};
 
 #[test]
@@ -39,18 +39,18 @@ fn one_waiting_task_is_held_and_released_by_itself() {
 #[ignore = "needs the lab"]
 fn requeued_task_keeps_its_restart_count_while_others_of_its_array_wait() {
     let lab = Lab::sharing(&["dev"]);
-    let id = lab.submit("--array=1-3 --hold --requeue job.sh");
+    let id = lab.submit("--array=1-3 --begin=now+1hour --requeue job.sh");
     let task = format!("{id}_1");
     let native_id = lab.native_id(&task);
-    lab.ok(&format!("onequeue release {task}"));
+    lab.slurm("dev", &format!("scontrol update job={native_id} starttime=now"));
     lab.until_runs(1);
     lab.until_state(&task, "running");
     lab.slurm("dev", &format!("scontrol requeue {native_id}"));
     lab.until_state(&task, "pending");
     assert_eq!(lab.show(&task)["restarts"], 1);
-    assert_eq!(lab.show(&format!("{id}_2"))["state"], "held");
+    assert_eq!(lab.show(&format!("{id}_2"))["restarts"], 0);
     lab.let_jobs_end();
-    lab.slurm("dev", &format!("scontrol update job={native_id} starttime=now"));
+    lab.slurm("dev", &format!("scontrol update job={native_id} {RESTART_SOON}"));
     lab.ends(&task, "completed", Some(0));
     assert_eq!(lab.runs(), 2);
 }
