@@ -118,6 +118,14 @@ fn why_not_final(case: &Case<'_>, run: &Run) -> Option<Counter> {
     }
 }
 
+/// Whether a restored ledger gives an outcome that was judged when the backup was taken.
+fn repeats_the_backup(case: &Case<'_>, state: State) -> bool {
+    let dealings = case.dealings;
+    dealings.restored_at.is_some()
+        && dealings.report.is_none()
+        && dealings.outcomes.contains(&state)
+}
+
 fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
     let history = case.history;
     let last = history.runs.last();
@@ -133,11 +141,7 @@ fn check_outcome(case: &Case<'_>, report: &Report) -> Verdict {
         // The job may have run, or the ledger may have lost the reason for the daemon's cancel.
         return Ok(Some(Counter::LedgerRestored));
     }
-    // The backup repeats an outcome that was true when it was taken.
-    if is_restored
-        && case.dealings.report.is_none()
-        && case.dealings.outcomes.contains(&report.state)
-    {
+    if repeats_the_backup(case, report.state) {
         return Ok(None);
     }
     // The ledger may know only an earlier attempt, and the gate no longer tells of the later one.
@@ -302,6 +306,9 @@ fn check_lost(case: &Case<'_>) -> Verdict {
     let history = case.history;
     if let Some(excuse) = case.why_no_receipt() {
         return Ok(Some(excuse));
+    }
+    if repeats_the_backup(case, State::Lost) {
+        return Ok(None);
     }
     if let Some(run) = decisive_run(case) {
         let detail =

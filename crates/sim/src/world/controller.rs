@@ -154,6 +154,10 @@ impl World {
                 Stop { at: self.now, cluster, cause, launch: Some(launch), requeues },
             );
         }
+        // The node hears only of the stop that the controller goes by.
+        let Some(Status::Completing(sequel)) = self.job(cluster, key).map(|job| job.status) else {
+            return;
+        };
         if self.steps.contains_key(&launch) {
             self.after(2..=300, move |world| world.signal_stop(launch, sequel));
         } else {
