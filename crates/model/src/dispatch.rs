@@ -65,11 +65,10 @@ pub fn intend(job: &mut Job, attempt: Attempt, gate: &Gate, now: Timestamp) -> O
     let has_claim = |competitor: &Attempt| {
         competitor.submission_id.iter().any(|id| gate.last_claim_of(id).is_some())
     };
-    // The directory was deleted and staged anew, so the gate no longer shows whether that competitor
+    // If the directory was deleted and staged anew, the gate no longer shows whether that competitor
     // has started.
-    let has_lost_gate = |competitor: &Attempt| {
-        competitor.is_accepted() && !competitor.submission_id.iter().any(|id| gate.names(id))
-    };
+    let has_lost_gate =
+        |competitor: &Attempt| !competitor.submission_id.iter().any(|id| gate.names(id));
     if !is_due(job, &attempt.submitted_to, now)
         || job.live_attempts().any(|other| has_claim(other) || has_lost_gate(other))
     {

@@ -51,11 +51,17 @@ impl<'a> Reconciliation<'a> {
             {
                 &Observation::CouldNotTell(None)
             }
-            (Observation::Seen(seen), _) if lags_behind_a_requeue(attempt, seen) => {
+            (Observation::Seen(seen), _)
+                if lags_behind_a_requeue(attempt, seen) && !self.has_final_receipt() =>
+            {
                 &Observation::CouldNotTell(None)
             }
             _ => observation,
         }
+    }
+
+    fn has_final_receipt(&self) -> bool {
+        self.spool().and_then(|spool| spool.receipt.as_ref()).is_some_and(Receipt::is_final)
     }
 
     /// Notes a requeue that came between two close listings. `last_seen` is the time of the earlier
@@ -154,15 +160,20 @@ impl<'a> Reconciliation<'a> {
         !attempt.is_run_forgotten()
             && restarts > claim.restart
             && !is_reopened
-            && spool.receipt.as_ref().is_some_and(Receipt::is_final)
+            && self.has_final_receipt()
     }
 
     /// Returns the sign, if there is one, that the listing no longer describes the run.
     fn detect_state_loss(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) -> Option<StateLoss> {
         let row = seen.row;
         let receipt = self.spool().and_then(|spool| spool.receipt.as_ref());
-        let is_final = receipt.is_some_and(Receipt::is_final);
-        match attempt.claim().and_then(|claim| row.restarts.checked_sub(claim.restart)) {
+        let is_final = self.has_final_receipt();
+        // A sibling can forget the requeue before a run, along with the run.
+        let if_behind = (is_final && row.from_sibling).then_some(0);
+        match attempt
+            .claim()
+            .and_then(|claim| row.restarts.checked_sub(claim.restart).or(if_behind))
+        {
             Some(0) if !row.state.is_live() => None,
             // A claim with a higher count is that of a requeue which the gate has admitted.
             Some(0) if self.is_reported() && attempt.job_restarts() <= self.job.restarts => {

@@ -266,9 +266,11 @@ impl<'a> Reconciliation<'a> {
                 Some(NativeState::Finishing | NativeState::Pending | NativeState::Held)
             );
         let was_waiting_again = attempt.restarts > 0 && waited && attempt.current_claim().is_none();
-        let last_listed = self.wall(self.seen_at(attempt));
-        let began_later =
-            record.started_at.is_some_and(|start| start.duration_since(last_listed) >= CLOCK_SKEW);
+        // The claim's time holds even if the daemon's clock has been set back since the listing.
+        let last_known =
+            Some(self.wall(self.seen_at(attempt))).max(attempt.claim().map(|claim| claim.at));
+        let began_later = (record.started_at.zip(last_known))
+            .is_some_and(|(start, known)| start.duration_since(known) >= CLOCK_SKEW);
         has_run_since || (was_waiting_again && !began_later)
     }
 

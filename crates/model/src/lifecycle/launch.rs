@@ -17,7 +17,7 @@ pub(super) enum Launch {
     Own,
     /// A later launch that the start gate refused. The record's exit code is the wrapper's.
     RefusedByGate,
-    /// A later launch that the node refused. A node kills a run whose launch a crashed controller
+    /// Another launch, which failed on its node. A node kills a run whose launch a crashed controller
     /// has forgotten, and then refuses the job's next launch. Slurm records an exit with 1, and
     /// counts no restart.
     RefusedByNode,
@@ -39,6 +39,9 @@ impl Launch {
         match run {
             RunEvidence::NeverStarted => Self::Own,
             _ if outcome::was_refused(record) => Self::RefusedByGate,
+            RunEvidence::NoReceipt if record.launch_failed && attempt.current_claim().is_some() => {
+                Self::RefusedByNode
+            }
             RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || has_directory) => {
                 Self::RefusedByNode
             }

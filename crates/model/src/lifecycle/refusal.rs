@@ -38,7 +38,7 @@ impl Reconciliation<'_> {
         let gate = match &self.evidence.spool {
             Some(SpoolView::Read(spool)) => Some(&spool.gate),
             // The attempt may have passed the gate before its directory was deleted.
-            Some(SpoolView::Missing) if attempt.is_out() && attempt.ran_on.is_none() => None,
+            Some(SpoolView::Missing) if self.listings_rule_out_a_run(attempt) => None,
             _ => return false,
         };
         if gate.is_some_and(|gate| gate.last_claim_of(&submission_id).is_some()) {
@@ -60,6 +60,12 @@ impl Reconciliation<'_> {
             Some(Entry::Claim(_) | Entry::Closed) => return false,
         }
         true
+    }
+
+    fn listings_rule_out_a_run(&self, attempt: &Attempt) -> bool {
+        attempt.is_out()
+            && attempt.ran_on.is_none()
+            && (attempt.record().is_some() || self.would_be_listed_had_it_ended(attempt))
     }
 
     fn believe_refusal(&mut self, attempt: &Attempt) {

@@ -2,7 +2,8 @@
 
 use super::fixtures::{accepted_attempt, at, claim, claimed_gate, open_gate, own_job};
 use super::*;
-use crate::{Ending, Presence, Row, Run, Seen, SubmitStatus};
+use crate::routing::Route;
+use crate::{Absence, Ending, Presence, Row, Run, Seen, SubmitStatus, dispatch};
 
 const CANCELLED: NativeState = NativeState::Ended(Ending::Cancelled);
 
@@ -168,6 +169,7 @@ fn refusal_is_not_believed_without_a_gate_until_the_attempt_is_missing() {
     let is_believed = |job: &Job| {
         let evidence = Evidence {
             spool: Some(SpoolView::Missing),
+            lists_ended_for: SignedDuration::from_secs(300),
             ..Evidence::new(vec![Observation::CouldNotTell(None)], &|_, _| String::new())
         };
         let rules = Rules { evidence_wait: SignedDuration::ZERO };
@@ -177,6 +179,10 @@ fn refusal_is_not_believed_without_a_gate_until_the_attempt_is_missing() {
     let mut missing = job.clone();
     missing.attempts[0].presence = Presence::Gone(Default::default());
     assert!(is_believed(&missing));
+    // By now the scheduler would have forgotten a run.
+    missing.attempts[0].presence =
+        Presence::Gone(Absence { out_since: at(400), ..Absence::default() });
+    assert!(!is_believed(&missing));
 }
 
 #[test]
@@ -198,4 +204,46 @@ fn forgotten_job_is_not_submitted_again_while_its_requeued_run_may_be_going() {
     followed.job.attempts[0].controllers = ControllerStarts::default();
     assert!((5..60).all(|second| followed.miss(second) == State::Ending));
     assert_eq!(followed.miss(70), State::Pending);
+}
+
+#[test]
+fn failed_launch_that_a_crash_has_undone_does_not_end_a_job_that_has_started_since() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    let failed = Row { launch_failed: true, ..started(NativeState::Ended(Ending::Failed)) };
+    assert_eq!(followed.list(2, failed), State::Ending);
+    assert_eq!(followed.list(3, started(NativeState::Running)), State::Running);
+}
+
+#[test]
+fn cancel_of_a_requeued_job_stands_though_a_sibling_still_lists_the_job() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.list(2, started(NativeState::Running));
+    followed.directory.receipt = receipt(143, false);
+    followed.list(4, Row { restarts: 1, ..waiting(CANCELLED) });
+    let lagging = Row { restarts: 1, ..waiting(NativeState::Pending) };
+    assert_eq!(followed.list(5, lagging), State::Cancelled);
+}
+
+#[test]
+fn final_receipt_ends_a_job_whose_sibling_has_forgotten_both_its_requeue_and_its_run() {
+    let mut gate = claimed_gate();
+    gate.0.push(Entry::Claim(Claim { restart: 1, ..claim() }));
+    let mut followed = Followed::new(Attempt { restarts: 1, ..accepted_attempt() }, gate);
+    followed.directory.receipt = receipt(0, true);
+    for second in 20..23 {
+        followed.list(second, Row { from_sibling: true, ..waiting(NativeState::Pending) });
+    }
+    assert!(followed.has_cancelled());
+    followed.miss(24);
+    assert_eq!(followed.miss(25), State::Completed);
+}
+
+#[test]
+fn race_whose_gate_is_gone_gets_no_competitor_beside_a_submit_that_was_never_answered() {
+    let mut job = own_job(Attempt { submit: SubmitStatus::Intended, ..accepted_attempt() });
+    job.routing.route = Route::Race;
+    job.routing.targets = vec!["dev".to_owned()];
+    let competitor = || Attempt { submitted_to: "dev".to_owned(), ..Attempt::default() };
+    assert!(dispatch::intend(&mut job, competitor(), &Gate::default(), at(2)).is_none());
+    assert!(dispatch::intend(&mut job, competitor(), &open_gate(), at(2)).is_some());
 }

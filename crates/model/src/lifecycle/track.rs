@@ -136,7 +136,7 @@ impl Reconciliation<'_> {
         // The gate is being closed because of a cancel, which stands even if a sibling that lags or a
         // controller that has crashed lists the attempt as waiting again.
         let is_cancel_standing = attempt.gate == GateStatus::Closing
-            && attempt.claim().is_none()
+            && attempt.current_claim().is_none()
             && !requeued
             && !self.job.state.is_final();
         let cancel = attempt.record().filter(|record| record.ending == Ending::Cancelled);

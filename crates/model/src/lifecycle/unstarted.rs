@@ -67,7 +67,7 @@ impl Reconciliation<'_> {
             && !self.job.state.is_final()
     }
 
-    fn would_be_listed_had_it_ended(&self, attempt: &Attempt) -> bool {
+    pub(super) fn would_be_listed_had_it_ended(&self, attempt: &Attempt) -> bool {
         // An admin may have raised the time for which ended jobs are listed after the record was
         // purged.
         let at_submit =
