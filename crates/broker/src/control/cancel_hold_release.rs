@@ -274,6 +274,10 @@ impl Control {
         let attempts = jobs.values().flat_map(|(job, _)| job.live_attempts());
         let clusters: BTreeSet<&String> = attempts.map(|attempt| &attempt.submitted_to).collect();
         self.clusters.catch_up(site, clusters.into_iter()).await;
+        // One cluster's reconciler follows a whole race, and may have run before the others answered.
+        let raced = jobs.values().map(|(job, _)| job).filter(|job| job.live_attempts().count() > 1);
+        let following: BTreeSet<&String> = raced.map(|job| &job.submitted_to).collect();
+        self.clusters.catch_up(site, following.into_iter()).await;
     }
 
     /// Fails unless the caller may change every one of the jobs.

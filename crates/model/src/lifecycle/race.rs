@@ -8,7 +8,9 @@ use std::cmp::Reverse;
 use super::{Action, Reconciliation, outcome};
 use crate::control::JobAction;
 use crate::gate::Entry;
-use crate::{Attempt, Ending, NativeState, Observation, PendingReason, State, SubmitStatus};
+use crate::{
+    Attempt, Ending, NativeState, Observation, PendingReason, Presence, State, SubmitStatus,
+};
 
 type Competitor<'r, 'a> = (&'r mut Attempt, &'a Observation<'a>);
 
@@ -91,7 +93,10 @@ impl Reconciliation<'_> {
         let is_held =
             |(attempt, _): &Competitor<'_, '_>| attempt.native_state == Some(NativeState::Held);
         let native_hold = competitors.iter().all(is_held).then_some(JobAction::Hold);
-        self.job.hold |= native_hold.is_some();
+        // The job's next attempt is held if all are that remain in a queue.
+        let is_queued = |(attempt, _): &&Competitor<'_, '_>| attempt.presence == Presence::Queued;
+        let mut queued = competitors.iter().filter(is_queued).peekable();
+        self.job.hold |= queued.peek().is_some() && queued.all(is_held);
         match self.job.requested_action().or(native_hold) {
             Some(JobAction::Hold) => {
                 let staying =

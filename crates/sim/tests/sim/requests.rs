@@ -96,7 +96,8 @@ fn moves_after(command: Command, kind: Kind) -> Vec<Ending> {
 fn move_does_not_revive_a_job_that_was_just_cancelled_on_its_cluster() {
     for kind in [Kind::Slurm, Kind::GridEngine] {
         for ending in moves_after(Command::Cancel, kind) {
-            assert_eq!(ending.submitted_to(1), [DEV], "{}", ending.trace());
+            let stayed = ending.submitted_to(1) == [DEV];
+            assert!(stayed, "violation: request ignored: it was moved\n{}", ending.trace());
         }
     }
 }
@@ -106,6 +107,27 @@ fn move_keeps_a_hold_that_was_just_given_on_the_cluster() {
     for ending in moves_after(Command::Hold, Kind::Slurm) {
         assert_eq!(ending.submitted_to(1), [DEV, TEACH]);
         assert!(ending.started_at(1) >= 3 * MINUTE, "{}", ending.trace());
+    }
+}
+
+#[test]
+fn move_does_not_run_a_race_whose_attempts_were_just_cancelled_or_held_on_their_clusters() {
+    for second in [Command::Cancel, Command::Hold] {
+        let endings = plays_of(|number| {
+            let mut story = Story::on_dev_and_teach(1);
+            story.0.site.clusters.push(ClusterSetup { name: "spare".to_owned(), ..slurm() });
+            story.submit_at(0, &["--clusters=dev"], 5 * MINUTE);
+            story.submit_at(0, &["--clusters=teach"], 5 * MINUTE);
+            let job =
+                story.submit_at(20 * SECOND, &["--clusters=dev,teach", "--route=race"], SECOND);
+            let moved_at = MINUTE + 370 * number;
+            story.at(moved_at - 200, Action::ActDirectly(job, Command::Cancel));
+            story.at(moved_at - 100, Action::ActDirectly(job, second.clone()));
+            story.request(moved_at, job, Request::MoveTo(2));
+            story.request(3 * MINUTE, job, Request::Cancel);
+            story
+        });
+        endings.iter().for_each(|ending| ending.assert(2, State::Cancelled, None, 0));
     }
 }
 

@@ -191,6 +191,7 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     // Before a job has nodes its start time is an estimate, or the time of its cancel.
     let started =
         present(nodes).is_some() && !matches!(state, NativeState::Pending | NativeState::Held);
+    let reason = if ids.contains('[') { without_merged_reasons(reason) } else { reason };
     let reason = owned(reason).or_else(|| (word == "CONFIGURING").then(|| "Configuring".into()));
     let attributes = ATTRIBUTES.iter().zip(more).filter_map(|((_, attribute, default), text)| {
         Some((*attribute, present(text).filter(|text| text != default)?))
@@ -248,6 +249,16 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         });
     }
     Some(())
+}
+
+/// For each task that squeue merges into its array's row, it appends a comma and that task's reason.
+fn without_merged_reasons(mut reason: &str) -> &str {
+    let is_code =
+        |word: &str| word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphabetic);
+    while let Some((own, _)) = reason.rsplit_once(',').filter(|(_, last)| is_code(last)) {
+        reason = own;
+    }
+    reason
 }
 
 fn output_file(listed: &str, facts: &Facts<'_>) -> FileName {

@@ -85,6 +85,20 @@ fn waiting_task_with_a_record_of_its_own_gets_its_own_row() {
 }
 
 #[test]
+fn waiting_tasks_do_not_get_the_reasons_of_tasks_that_were_merged_into_their_row() {
+    for (listed, own) in [
+        ("Resources,BeginTime,JobHeldUser", "Resources"),
+        (
+            "ReqNodeNotAvail, UnavailableNodes:n1,n7,JobHeldUser",
+            "ReqNodeNotAvail, UnavailableNodes:n1,n7",
+        ),
+    ] {
+        let tasks = row(&[("JobArrayID", "70_[2-4]"), ("State", "PENDING"), ("Reason", listed)]);
+        assert_eq!(read(&listing(&[tasks])).rows[0].reason.as_deref(), Some(own));
+    }
+}
+
+#[test]
 fn only_the_first_thousand_unstarted_tasks_of_an_array_have_rows() {
     for state in ["PENDING", "CANCELLED"] {
         let rest = row(&[("JobArrayID", "70_[0-4,6-3999999%9]"), ("State", state)]);
