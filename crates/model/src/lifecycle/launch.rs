@@ -6,6 +6,7 @@
 use jiff::SignedDuration;
 
 use super::outcome::{self, RunEvidence};
+use crate::gate::EXIT_NO_CLAIM;
 use crate::{Attempt, Ending, Record};
 
 /// A launch precedes its own claim of the gate, but both times are whole seconds from two clocks.
@@ -36,10 +37,15 @@ impl Launch {
             .zip(attempt.current_claim())
             .is_some_and(|(start, claim)| start.duration_since(claim.at) >= RELAUNCH_GAP);
         let exited_with_1 = record.ending == Ending::Failed && record.exit_code == Some(1);
+        // A script that exits with the wrapper's code for a failed claim leaves a receipt.
+        let could_not_claim = record.ending == Ending::Failed
+            && record.exit_code == Some(EXIT_NO_CLAIM)
+            && has_directory;
+        let failed_before_script = record.launch_failed || could_not_claim;
         match run {
             RunEvidence::NeverStarted => Self::Own,
             _ if outcome::was_refused(record) => Self::RefusedByGate,
-            RunEvidence::NoReceipt if record.launch_failed && attempt.current_claim().is_some() => {
+            RunEvidence::NoReceipt if failed_before_script && attempt.current_claim().is_some() => {
                 Self::RefusedByNode
             }
             RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || has_directory) => {

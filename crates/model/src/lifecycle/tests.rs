@@ -2,6 +2,7 @@
 
 use super::fixtures::{accepted_attempt, at, claim, claimed_gate, open_gate, own_job};
 use super::*;
+use crate::gate::EXIT_NO_CLAIM;
 use crate::routing::Route;
 use crate::{Absence, Ending, Presence, Row, Run, Seen, SubmitStatus, dispatch};
 
@@ -208,10 +209,14 @@ fn forgotten_job_is_not_submitted_again_while_its_requeued_run_may_be_going() {
 
 #[test]
 fn failed_launch_that_a_crash_has_undone_does_not_end_a_job_that_has_started_since() {
-    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
-    let failed = Row { launch_failed: true, ..started(NativeState::Ended(Ending::Failed)) };
-    assert_eq!(followed.list(2, failed), State::Ending);
-    assert_eq!(followed.list(3, started(NativeState::Running)), State::Running);
+    for (launch_failed, exit_code) in [(true, None), (false, Some(1)), (false, Some(EXIT_NO_CLAIM))]
+    {
+        let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+        let failed =
+            Row { launch_failed, exit_code, ..started(NativeState::Ended(Ending::Failed)) };
+        assert_eq!(followed.list(2, failed), State::Ending);
+        assert_eq!(followed.list(3, started(NativeState::Running)), State::Running);
+    }
 }
 
 #[test]
