@@ -28,6 +28,7 @@ use onequeue_spool::random_id;
 use parking_lot::Mutex;
 
 use self::client::Client;
+use self::listing::Filter;
 use crate::capabilities::{
     Accounting, Diagnostics, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
     Messages, NodeAccess, Priorities,
@@ -129,8 +130,7 @@ impl Adapter for Slurm {
     }
 
     async fn list(&self, query: ListQuery<'_>) -> Result<Listing, AdapterError> {
-        // For one user, squeue has the controller send only that user's jobs.
-        let filter: &[&str] = if query.own_only { &["--me"] } else { &[] };
+        let filter = if query.own_only { Filter::Mine } else { Filter::All };
         let mut listing = listing::own_jobs(&self.client, filter).await?;
         listing.is_own_only = query.own_only;
         Ok(listing)
@@ -139,7 +139,7 @@ impl Adapter for Slurm {
     async fn list_by_id(&self, native_ids: &[String]) -> Result<Option<Listing>, AdapterError> {
         let asked_at = onequeue_clock::now();
         let listing = match native_ids {
-            [id] => match listing::own_jobs(&self.client, &["-j", whole_of(id)]).await {
+            [id] => match listing::own_jobs(&self.client, Filter::Id(whole_of(id))).await {
                 Err(AdapterError(why)) if messages::knows_no_such_job(&why) => {
                     Ok(Listing::new(asked_at, Vec::new(), true))
                 }

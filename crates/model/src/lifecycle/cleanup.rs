@@ -27,7 +27,11 @@ impl Reconciliation<'_> {
         let Some(since) = attempt.presence.absent_since() else { return false };
         let is_saved = matches!(observation, Observation::Absent { oldest, .. }
             if oldest.duration_since(since) >= UNSAVED);
-        self.evidence.controllers != ControllerStarts::default()
+        // A race's loser may be on another kind of scheduler than the job's own cluster has.
+        let has_controller = [&self.evidence.controllers, &attempt.controllers]
+            .into_iter()
+            .any(|starts| *starts != ControllerStarts::default());
+        has_controller
             && attempt.native_state.as_ref().is_none_or(NativeState::is_live)
             && self.since(since) < LATE_LANDING
             && !is_saved
@@ -98,6 +102,29 @@ mod tests {
     use super::*;
     use crate::lifecycle::{Evidence, Rules, advance};
     use crate::{JobKind, Presence};
+
+    #[test]
+    fn cancelled_loser_on_slurm_is_watched_though_the_winner_has_no_controller() {
+        let at = |second| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second);
+        let loser = Attempt {
+            submit: SubmitStatus::Refused { why: "no".to_owned(), for_now: true },
+            gate: crate::GateStatus::Withdrawn,
+            native_state: Some(NativeState::Pending),
+            presence: Presence::Gone(Default::default()),
+            controllers: [at(-1)].into_iter().collect(),
+            ..Attempt::default()
+        };
+        let job = Job { state: State::Completed, attempts: vec![loser], ..Job::default() };
+        let attempts_left = |second| {
+            let (oldest, newest) = (at(second), at(second));
+            let absent =
+                Observation::Absent { oldest, newest, array_listed: false, id_reused: false };
+            let evidence = Evidence::new(vec![absent], &|_, _| String::new());
+            let rules = Rules { evidence_wait: SignedDuration::ZERO };
+            advance(&job, &evidence, &rules, at(second)).job.attempts.len()
+        };
+        assert_eq!((attempts_left(2), attempts_left(10)), (1, 0));
+    }
 
     #[test]
     fn directory_of_a_job_that_had_ended_at_the_backup_is_kept_for_a_later_run() {

@@ -62,13 +62,18 @@ impl<'a> Reconciliation<'a> {
             let cluster = &attempt.cluster;
             return self.await_evidence(format!("its log tells of a stop; asking {cluster} why"));
         }
+        let is_deleted = self.has_lost_directory(attempt);
+        let has_directory = self.spool().is_some() && !is_deleted;
+        let launch = |record: &Record, attempt: &Attempt| {
+            Launch::described_by(record, attempt, run, has_directory)
+        };
         // A line about a cancel may concern a later launch, but no such launch can reach a limit.
         let states_limit =
             stated.is_some_and(|end| matches!(end.ending, Ending::Timeout | Ending::OutOfMemory));
         let is_of_later_event = attempt.is_run_forgotten()
-            || record
-                .as_ref()
-                .is_some_and(|record| outcome::was_refused(record) || run.overrules(record));
+            || record.as_ref().is_some_and(|record| {
+                launch(record, attempt) != Launch::Own || run.overrules(record)
+            });
         if (is_disputed && has_restarted)
             || (stated.is_some() && attempt.is_cancel_forgotten())
             || (states_limit && is_of_later_event)
@@ -104,7 +109,6 @@ impl<'a> Reconciliation<'a> {
         }
 
         // The record of a launch that found no files says nothing of any run.
-        let is_deleted = self.has_lost_directory(attempt);
         if is_deleted
             && self.job.backed_up_at.is_none()
             && record.take_if(|record| outcome::never_began(record)).is_some()
@@ -113,9 +117,12 @@ impl<'a> Reconciliation<'a> {
             return;
         }
 
-        let has_directory = self.spool().is_some() && !is_deleted;
-        let launch = |record: &Record| Launch::described_by(record, attempt, run, has_directory);
-        record.take_if(|record| launch(record) == Launch::RefusedByNode);
+        // A failed launch is the job's end only if the run before it was stopped to be requeued.
+        let was_requeued =
+            matches!(run, RunEvidence::Ended(_)) && stated.is_some_and(|end| end.may_requeue);
+        let failed_launch =
+            record.take_if(|record| launch(record, attempt) == Launch::FailedOnNode);
+        let last_launch = failed_launch.filter(|_| was_requeued);
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
@@ -136,6 +143,9 @@ impl<'a> Reconciliation<'a> {
                 outcome::of_cancel(&request.by, record.as_ref(), run)
             }
             (None, _) => outcome::of_adopted(&attempt.cluster, record.as_ref()),
+            _ if let Some(record) = &last_launch => {
+                outcome::of_failed_launch(&attempt.cluster, record)
+            }
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&attempt.cluster),
             (Some(spool), _) if is_deleted && record.is_none() => {
                 outcome::of_removed(&attempt.cluster, &spool.dir)
@@ -145,7 +155,7 @@ impl<'a> Reconciliation<'a> {
                 outcome::of_adopted(&attempt.cluster, record.as_ref())
             }
             _ => {
-                let is_own = |record: &&Record| launch(record) != Launch::RefusedByGate;
+                let is_own = |record: &&Record| launch(record, attempt) != Launch::RefusedByGate;
                 let cancelled_by = request.map(|request| request.by.as_str());
                 outcome::of_own(&attempt.cluster, record.as_ref().filter(is_own), run, cancelled_by)
             }
@@ -166,7 +176,7 @@ impl<'a> Reconciliation<'a> {
         if unstarted && self.close_and_retry(attempt, record.as_ref(), &outcome.reason) {
             return;
         }
-        self.finish(attempt, outcome, record.as_ref(), run);
+        self.finish(attempt, outcome, record.or(last_launch).as_ref(), run);
     }
 
     /// Whether Onequeue's cancel ended the attempt, on a scheduler that keeps no trace of a cancel.

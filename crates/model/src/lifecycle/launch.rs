@@ -18,10 +18,10 @@ pub(super) enum Launch {
     Own,
     /// A later launch that the start gate refused. The record's exit code is the wrapper's.
     RefusedByGate,
-    /// Another launch, which failed on its node. A node kills a run whose launch a crashed controller
-    /// has forgotten, and then refuses the job's next launch. Slurm records an exit with 1, and
-    /// counts no restart.
-    RefusedByNode,
+    /// Another launch, which failed on its node before it came to the script. For example, a node
+    /// kills a run whose launch a crashed controller has forgotten, and then refuses the job's next
+    /// launch. Slurm records an exit with 1, and counts no restart.
+    FailedOnNode,
 }
 
 impl Launch {
@@ -36,27 +36,24 @@ impl Launch {
             .started_at
             .zip(attempt.current_claim())
             .is_some_and(|(start, claim)| start.duration_since(claim.at) >= RELAUNCH_GAP);
-        let exited_with_1 = record.ending == Ending::Failed && record.exit_code == Some(1);
-        // A script that exits with the wrapper's code for a failed claim leaves a receipt.
-        let could_not_claim = record.ending == Ending::Failed
-            && record.exit_code == Some(EXIT_NO_CLAIM)
-            && has_directory;
-        let failed_before_script = record.launch_failed || could_not_claim;
-        match run {
-            RunEvidence::NeverStarted => Self::Own,
-            _ if outcome::was_refused(record) => Self::RefusedByGate,
-            RunEvidence::NoReceipt if failed_before_script && attempt.current_claim().is_some() => {
-                Self::RefusedByNode
-            }
-            RunEvidence::NoReceipt if exited_with_1 && (began_after_claim || has_directory) => {
-                Self::RefusedByNode
-            }
-            RunEvidence::Ended(receipt)
-                if exited_with_1 && began_after_claim && receipt.exit_code == 0 =>
-            {
-                Self::RefusedByNode
-            }
-            RunEvidence::NoReceipt | RunEvidence::Ended(_) => Self::Own,
+        // A script can exit with the codes of a failed launch too, but then its receipt says so.
+        let is_not_the_runs_exit = match run {
+            RunEvidence::NeverStarted => return Self::Own,
+            RunEvidence::NoReceipt => has_directory || began_after_claim,
+            // A job can fail after its script has succeeded.
+            RunEvidence::Ended(receipt) if receipt.exit_code == 0 => began_after_claim,
+            RunEvidence::Ended(receipt) => record.exit_code != Some(receipt.exit_code),
+        };
+        let has_code_of_failed_launch =
+            record.ending == Ending::Failed && matches!(record.exit_code, Some(1 | EXIT_NO_CLAIM));
+        if outcome::was_refused(record) {
+            Self::RefusedByGate
+        } else if (has_code_of_failed_launch && is_not_the_runs_exit)
+            || (record.launch_failed && attempt.current_claim().is_some())
+        {
+            Self::FailedOnNode
+        } else {
+            Self::Own
         }
     }
 }

@@ -123,6 +123,18 @@ pub(crate) fn of_removed(cluster: &str, dir: &str) -> Outcome {
     ))
 }
 
+pub(crate) fn of_failed_launch(cluster: &str, record: &Record) -> Outcome {
+    let cause = match record.exit_code {
+        Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
+        Some(KILLED) => "it was killed first; requeue it if it should run",
+        Some(EXIT_NO_FILES) => "the node did not find the job's files in the spool",
+        _ => "check that the nodes can read and write the spool",
+    };
+    let said = describe(cluster, record);
+    let reason = format!("{said}, and its last launch did not start the script: {cause}");
+    Outcome::sure(State::Failed, None, reason)
+}
+
 /// `cancelled_by` is whoever told Onequeue to cancel the job.
 pub(crate) fn of_own(
     cluster: &str,
@@ -162,19 +174,7 @@ pub(crate) fn of_own(
             let reason = format!("{}, but {said}", receipt.describe());
             Outcome::sure(State::Failed, code_of(record), reason)
         }
-        (Ending::Failed, RunEvidence::NeverStarted) => {
-            let cause = match record.exit_code {
-                Some(EXIT_NO_CLAIM) => "the node could not write to the spool; check its quota",
-                Some(KILLED) => "it was killed first; requeue it if it should run",
-                Some(EXIT_NO_FILES) => "the node did not find the job's files in the spool",
-                _ => "check that the nodes can read and write the spool",
-            };
-            Outcome::sure(
-                State::Failed,
-                None,
-                format!("{said}, and its last launch did not start the script: {cause}"),
-            )
-        }
+        (Ending::Failed, RunEvidence::NeverStarted) => of_failed_launch(cluster, record),
         (ending, run) => {
             let exit_code = match run {
                 RunEvidence::Ended(receipt) => Some(receipt.exit_code),

@@ -89,11 +89,13 @@ impl Reconciliation<'_> {
                 staying -= usize::from(attempt.unwanted.is_some());
             }
         }
-        // A hold with the schedulers' own commands ends the race too, once it covers every attempt.
+        // A user can hold the attempts with the schedulers' own commands. Once every attempt is
+        // held, the race ends as it does after Onequeue's hold.
         let is_held =
             |(attempt, _): &Competitor<'_, '_>| attempt.native_state == Some(NativeState::Held);
         let native_hold = competitors.iter().all(is_held).then_some(JobAction::Hold);
-        // The job's next attempt is held if all are that remain in a queue.
+        // An attempt that has just left its queue was not held. If all the others are, a move that
+        // comes before the race has ended must still submit the job as held.
         let is_queued = |(attempt, _): &&Competitor<'_, '_>| attempt.presence == Presence::Queued;
         let mut queued = competitors.iter().filter(is_queued).peekable();
         self.job.hold |= queued.peek().is_some() && queued.all(is_held);

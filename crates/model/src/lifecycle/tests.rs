@@ -252,3 +252,39 @@ fn race_whose_gate_is_gone_gets_no_competitor_beside_a_submit_that_was_never_ans
     assert!(dispatch::intend(&mut job, competitor(), &Gate::default(), at(2)).is_none());
     assert!(dispatch::intend(&mut job, competitor(), &open_gate(), at(2)).is_some());
 }
+
+fn failed_with(exit_code: i32) -> Row {
+    Row { exit_code: Some(exit_code), ..started(NativeState::Ended(Ending::Failed)) }
+}
+
+#[test]
+fn kill_for_memory_is_the_outcome_though_a_sibling_lists_a_failed_launch() {
+    let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+    followed.directory.receipt = receipt(137, false);
+    followed.directory.stated_end = Some(Record::of(Ending::OutOfMemory));
+    let states: Vec<State> = [4, 200].map(|second| followed.list(second, failed_with(1))).into();
+    assert_eq!(states.last(), Some(&State::OutOfMemory));
+}
+
+#[test]
+fn launch_that_fails_after_a_preemption_is_the_outcome_and_not_the_preempted_run() {
+    let controllers = [at(-1)].into_iter().collect();
+    let mut followed = Followed::new(Attempt { controllers, ..accepted_attempt() }, claimed_gate());
+    followed.directory.receipt = receipt(143, false);
+    followed.directory.stated_end =
+        Some(Record { may_requeue: true, ..Record::of(Ending::Preempted) });
+    followed.list(4, failed_with(EXIT_NO_CLAIM));
+    followed.list(200, failed_with(EXIT_NO_CLAIM));
+    assert_eq!((followed.job.state, followed.job.exit_code), (State::Failed, None));
+    assert!(followed.job.reason.unwrap().contains("did not start the script"));
+}
+
+#[test]
+fn script_may_exit_with_the_code_of_a_failed_launch() {
+    for code in [1, EXIT_NO_CLAIM] {
+        let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+        followed.directory.receipt = receipt(code, false);
+        assert_eq!(followed.list(4, failed_with(code)), State::Failed);
+        assert_eq!(followed.job.exit_code, Some(code));
+    }
+}

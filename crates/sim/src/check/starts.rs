@@ -120,7 +120,8 @@ pub(super) fn has_failed(parent: &Dealings) -> bool {
 fn check_against_report(case: &Case<'_>) -> Verdict {
     let Some(report) = &case.dealings.report else { return Ok(None) };
     match report.state {
-        _ if report.is_turned_away => {
+        // A backup may hold only an earlier, refused submit of a script that was accepted later.
+        _ if report.is_turned_away && case.dealings.restored_at.is_none() => {
             case.violates(Rule::RunTwice, "it started, though its submit was refused")
         }
         state if !state.is_final() || case.was_requeued_natively() => Ok(None),

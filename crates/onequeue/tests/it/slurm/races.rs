@@ -20,6 +20,12 @@ mod exclusive {
             let each = format!("onequeue submit {RACE} -c2 -o out.{{}} -e err.{{}} a.sh {{}}");
             lab.ok(&format!("seq {from} {} | xargs -P4 -I{{}} {each}", from + 24)) + "\n"
         };
+        // A controller saves its state when it stops. Without that, a kill can undo the cancel of an
+        // earlier test's job, which then occupies every node although nothing runs there.
+        for cluster in ["dev", "teach"] {
+            lab.control("stop", cluster);
+            lab.control("start", cluster);
+        }
         let mut ids = String::new();
         for (from, victim) in [(1, "dev"), (26, "teach"), (51, "teach"), (76, "dev")] {
             ids += &submit(from);

@@ -257,8 +257,9 @@ impl Home {
 impl Drop for Home {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let own = "onequeue jobs --all --json | grep -o '{\"id\":[0-9]*[^]]*][^]]*],\"adopted\":false'";
-            let show = "cut -d, -f1 | tr -dc '0-9\\n' | head -n 12 | xargs -rn1 onequeue show";
+            // The jobs that have not ended come first, since a test usually fails waiting for one.
+            let own = "(onequeue jobs --json; onequeue jobs --all --json) | grep -o '{\"id\":[0-9]*[^]]*][^]]*],\"adopted\":false'";
+            let show = "cut -d, -f1 | tr -dc '0-9\\n' | awk '!seen[$0]++' | head -n 12 | xargs -rn1 onequeue show";
             println!("{}", self.sh(&format!("cat oq/daemon.log; {own} | {show}")).stdout);
         }
         self.sh("onequeue stop");
