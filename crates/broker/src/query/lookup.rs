@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use onequeue_model::{
-    ErrorKind, Indices, Job, JobId, JobRef, JobRefError, RequestError, State, array,
+    ErrorKind, Indices, Job, JobId, JobRef, JobRefError, NativeId, RequestError, State, array,
+    tasks,
 };
 
 use super::Query;
 use crate::access::{Caller, FEW_JOBS};
+use crate::adoption::{array_of, listed_array};
 use crate::clusters::items;
 use crate::jobs::no_such_job;
 
@@ -149,9 +151,35 @@ impl Query {
                 });
                 let jobs: Vec<_> =
                     read.await?.into_iter().filter(|job| caller.sees(job)).map(Arc::new).collect();
-                if jobs.is_empty() { Err(no_such_job(name)) } else { Ok(jobs) }
+                if jobs.is_empty() { Err(self.not_in_ledger(caller, name)) } else { Ok(jobs) }
             }
         }
+    }
+
+    /// Explains a native id that the ledger lacks. It may be that of a task which waits far back in
+    /// a large adopted array.
+    fn not_in_ledger(&self, caller: &Caller, name: &JobRef) -> RequestError {
+        let JobRef::Native { cluster, native_id } = name else { return no_such_job(name) };
+        let Some(array) = NativeId::from(native_id.as_str()).array() else {
+            return no_such_job(name);
+        };
+        let whole = Some((cluster.as_str(), array.to_string()));
+        let tasks = self
+            .jobs
+            .ledger
+            .open_jobs_on(&[cluster], |job| array_of(job) == whole && caller.sees(job));
+        let listed = tasks.first().and_then(|task| listed_array(&self.clusters.snapshot(), task));
+        if !listed.is_some_and(|(listing, _)| listing.left_out.has(native_id)) {
+            return no_such_job(name);
+        }
+        ErrorKind::NotFound.because(
+            format!(
+                "task {name} is waiting, but Onequeue follows only the first {} waiting tasks of an \
+                 adopted array",
+                tasks::LISTED
+            ),
+            format!("name the whole array as {cluster}:{array}, or use the scheduler's own command"),
+        )
     }
 
     /// Returns the tasks of an array that have a record. Finished ones are included only if

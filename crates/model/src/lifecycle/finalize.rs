@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::launch::Launch;
+use super::launch::{Launch, Traces};
 use super::outcome::{self, Outcome, RunEvidence};
 use super::{AccountingAnswer, Action, CLOCK_SKEW, Reconciliation, SpoolView, success};
 use crate::control::{self, ControlRequest, JobAction};
@@ -63,16 +63,19 @@ impl<'a> Reconciliation<'a> {
             return self.await_evidence(format!("its log tells of a stop; asking {cluster} why"));
         }
         let is_deleted = self.has_lost_directory(attempt);
-        let has_directory = self.spool().is_some() && !is_deleted;
-        let launch = |record: &Record, attempt: &Attempt| {
-            Launch::described_by(record, attempt, run, has_directory)
+        let traces = Traces {
+            run,
+            has_directory: self.spool().is_some() && !is_deleted,
+            is_requeue_logged: stated.is_some_and(|end| end.may_requeue),
         };
         // A line about a cancel may concern a later launch, but no such launch can reach a limit.
         let states_limit =
             stated.is_some_and(|end| matches!(end.ending, Ending::Timeout | Ending::OutOfMemory));
         let is_of_later_event = attempt.is_run_forgotten()
             || record.as_ref().is_some_and(|record| {
-                launch(record, attempt) != Launch::Own || run.overrules(record)
+                let launch = Launch::described_by(record, attempt, traces);
+                matches!(launch, Launch::RefusedByGate | Launch::FailedOnNode)
+                    || run.overrules(record)
             });
         if (is_disputed && has_restarted)
             || (stated.is_some() && attempt.is_cancel_forgotten())
@@ -117,12 +120,8 @@ impl<'a> Reconciliation<'a> {
             return;
         }
 
-        // A failed launch is the job's end only if the run before it was stopped to be requeued.
-        let was_requeued =
-            matches!(run, RunEvidence::Ended(_)) && stated.is_some_and(|end| end.may_requeue);
-        let failed_launch =
-            record.take_if(|record| launch(record, attempt) == Launch::FailedOnNode);
-        let last_launch = failed_launch.filter(|_| was_requeued);
+        let launch = record.as_ref().map(|record| Launch::described_by(record, attempt, traces));
+        record.take_if(|_| launch == Some(Launch::FailedOnNode));
 
         // A scheduler whose records hide a cancel lists a job as finishing only when it is deleted.
         if let Some(record) = record.as_mut().filter(|record| record.hides_cancel)
@@ -143,7 +142,7 @@ impl<'a> Reconciliation<'a> {
                 outcome::of_cancel(&request.by, record.as_ref(), run)
             }
             (None, _) => outcome::of_adopted(&attempt.cluster, record.as_ref()),
-            _ if let Some(record) = &last_launch => {
+            _ if let (Some(record), Some(Launch::FailedAfterRequeue)) = (&record, launch) => {
                 outcome::of_failed_launch(&attempt.cluster, record)
             }
             _ if record.is_none() && stated.is_some() => outcome::of_interrupted(&attempt.cluster),
@@ -155,9 +154,9 @@ impl<'a> Reconciliation<'a> {
                 outcome::of_adopted(&attempt.cluster, record.as_ref())
             }
             _ => {
-                let is_own = |record: &&Record| launch(record, attempt) != Launch::RefusedByGate;
+                let own = record.as_ref().filter(|_| launch != Some(Launch::RefusedByGate));
                 let cancelled_by = request.map(|request| request.by.as_str());
-                outcome::of_own(&attempt.cluster, record.as_ref().filter(is_own), run, cancelled_by)
+                outcome::of_own(&attempt.cluster, own, run, cancelled_by)
             }
         };
         let no_more_to_come = matches!(
@@ -176,7 +175,7 @@ impl<'a> Reconciliation<'a> {
         if unstarted && self.close_and_retry(attempt, record.as_ref(), &outcome.reason) {
             return;
         }
-        self.finish(attempt, outcome, record.or(last_launch).as_ref(), run);
+        self.finish(attempt, outcome, record.as_ref(), run);
     }
 
     /// Whether Onequeue's cancel ended the attempt, on a scheduler that keeps no trace of a cancel.

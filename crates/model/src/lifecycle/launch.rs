@@ -22,16 +22,23 @@ pub(super) enum Launch {
     /// kills a run whose launch a crashed controller has forgotten, and then refuses the job's next
     /// launch. Slurm records an exit with 1, and counts no restart.
     FailedOnNode,
+    /// The launch after a requeue, which failed before it came to the script. That is the job's end.
+    FailedAfterRequeue,
+}
+
+/// What the job's directory shows of the latest run.
+#[derive(Clone, Copy)]
+pub(super) struct Traces<'a> {
+    pub run: RunEvidence<'a>,
+    /// The directory would have the receipt if the wrapper had exited.
+    pub has_directory: bool,
+    /// The log says that the run was stopped in order to be requeued.
+    pub is_requeue_logged: bool,
 }
 
 impl Launch {
-    /// `has_directory` means that the job's directory would have the receipt if the wrapper had exited.
-    pub(super) fn described_by(
-        record: &Record,
-        attempt: &Attempt,
-        run: RunEvidence<'_>,
-        has_directory: bool,
-    ) -> Self {
+    pub(super) fn described_by(record: &Record, attempt: &Attempt, traces: Traces<'_>) -> Self {
+        let Traces { run, has_directory, is_requeue_logged } = traces;
         let began_after_claim = record
             .started_at
             .zip(attempt.current_claim())
@@ -46,14 +53,17 @@ impl Launch {
         };
         let has_code_of_failed_launch =
             record.ending == Ending::Failed && matches!(record.exit_code, Some(1 | EXIT_NO_CLAIM));
-        if outcome::was_refused(record) {
-            Self::RefusedByGate
-        } else if (has_code_of_failed_launch && is_not_the_runs_exit)
-            || (record.launch_failed && attempt.current_claim().is_some())
-        {
-            Self::FailedOnNode
-        } else {
-            Self::Own
+        let is_failed_launch = (has_code_of_failed_launch && is_not_the_runs_exit)
+            || (record.launch_failed && attempt.current_claim().is_some());
+        // A wrapper tries to claim the gate after a run only if the job has been requeued since.
+        let was_admitted_again = record.exit_code == Some(EXIT_NO_CLAIM) && began_after_claim;
+        let was_requeued =
+            was_admitted_again || (is_requeue_logged && matches!(run, RunEvidence::Ended(_)));
+        match is_failed_launch {
+            _ if outcome::was_refused(record) => Self::RefusedByGate,
+            true if was_requeued && has_directory && !run.is_final() => Self::FailedAfterRequeue,
+            true => Self::FailedOnNode,
+            false => Self::Own,
         }
     }
 }

@@ -20,6 +20,11 @@ pub(crate) enum RunEvidence<'a> {
 pub(crate) const KILLED: i32 = 137;
 
 impl RunEvidence<'_> {
+    /// Whether the run has left a final receipt, after which the gate admits no other launch.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Ended(receipt) if receipt.is_final())
+    }
+
     /// Whether the receipt shows that no signal had a part in the run's end.
     pub fn ended_by_itself(self) -> bool {
         matches!(self, Self::Ended(receipt) if receipt.is_final() || (receipt.signals.is_empty() && receipt.exit_code != KILLED))

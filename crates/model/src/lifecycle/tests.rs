@@ -280,6 +280,16 @@ fn launch_that_fails_after_a_preemption_is_the_outcome_and_not_the_preempted_run
 }
 
 #[test]
+fn launch_that_cannot_claim_the_gate_long_after_a_run_is_the_outcome_though_no_requeue_was_seen() {
+    for receipt in [None, receipt(0, false)] {
+        let mut followed = Followed::new(accepted_attempt(), claimed_gate());
+        followed.directory.receipt = receipt;
+        let relaunched = Row { started_at: Some(at(20)), ..failed_with(EXIT_NO_CLAIM) };
+        assert_eq!((followed.list(21, relaunched), followed.job.exit_code), (State::Failed, None));
+    }
+}
+
+#[test]
 fn script_may_exit_with_the_code_of_a_failed_launch() {
     for code in [1, EXIT_NO_CLAIM] {
         let mut followed = Followed::new(accepted_attempt(), claimed_gate());
@@ -287,4 +297,18 @@ fn script_may_exit_with_the_code_of_a_failed_launch() {
         assert_eq!(followed.list(4, failed_with(code)), State::Failed);
         assert_eq!(followed.job.exit_code, Some(code));
     }
+}
+
+#[test]
+fn held_task_that_is_taken_off_its_cluster_does_not_claim_to_be_routed() {
+    let unwanted = Attempt { unwanted: Some("it is moved".to_owned()), ..accepted_attempt() };
+    let mut followed = Followed::new(unwanted, open_gate());
+    let (spool, array_id) = (Default::default(), crate::JobId(1));
+    followed.job.kind = crate::JobKind::Task { spool, array_id, index: 0 };
+    followed.job.hold = true;
+    followed.job.state = State::Held;
+    let states = [2, 3].map(|second| followed.list(second, waiting(NativeState::Held)));
+    assert_eq!(states, [State::Held; 2]);
+    let reason = "it is held, and has been taken off its cluster: it is moved";
+    assert_eq!(followed.job.reason.as_deref(), Some(reason));
 }

@@ -100,7 +100,12 @@ impl Reconciliation<'_> {
         let Some(why) = attempt.unwanted.clone() else { return false };
         if self.close_gate(attempt) {
             self.withdraw(attempt, observation, &why);
-            self.await_next_attempt(format!("it is being routed again: {why}"));
+            // A held task is not routed until it is released.
+            let what = match self.job.hold && self.job.array_id().is_some() {
+                true => "it is held, and has been taken off its cluster",
+                false => "it is being routed again",
+            };
+            self.await_next_attempt(format!("{what}: {why}"));
             return true;
         }
         let is_held = attempt.native_state == Some(NativeState::Held);
