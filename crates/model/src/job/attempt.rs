@@ -124,6 +124,13 @@ impl Attempt {
         self.gate == GateStatus::Withdrawn
     }
 
+    /// Whether somebody has held the attempt. A scheduler also holds a job by itself after a failed
+    /// launch, but that says nothing about whether the job's next attempt should run.
+    pub(crate) fn is_held_on_request(&self) -> bool {
+        self.native_state == Some(NativeState::Held)
+            && self.pending_reason != PendingReason::LaunchFailure
+    }
+
     /// Returns the attempt's latest claim of the start gate.
     pub fn claim(&self) -> Option<&Claim> {
         self.run.as_ref().map(|run| &run.claim)

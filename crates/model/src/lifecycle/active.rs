@@ -282,7 +282,9 @@ impl Reconciliation<'_> {
                 (State::Ending, Some(format!("{} is ending it", attempt.cluster)))
             }
             Some(state) if state.is_waiting() => {
-                self.job.hold = state == State::Held;
+                if row.pending_reason != PendingReason::LaunchFailure {
+                    self.job.hold = state == State::Held;
+                }
                 let queued = || format!("queued on {}", attempt.cluster);
                 (state, Some(row.reason.clone().unwrap_or_else(queued)))
             }

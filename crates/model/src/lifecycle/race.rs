@@ -91,8 +91,7 @@ impl Reconciliation<'_> {
         }
         // A user can hold the attempts with the schedulers' own commands. Once every attempt is
         // held, the race ends as it does after Onequeue's hold.
-        let is_held =
-            |(attempt, _): &Competitor<'_, '_>| attempt.native_state == Some(NativeState::Held);
+        let is_held = |(attempt, _): &Competitor<'_, '_>| attempt.is_held_on_request();
         let native_hold = competitors.iter().all(is_held).then_some(JobAction::Hold);
         // An attempt that has just left its queue was not held. If all the others are, a move that
         // comes before the race has ended must still submit the job as held.

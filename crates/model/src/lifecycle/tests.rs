@@ -312,3 +312,47 @@ fn held_task_that_is_taken_off_its_cluster_does_not_claim_to_be_routed() {
     let reason = "it is held, and has been taken off its cluster: it is moved";
     assert_eq!(followed.job.reason.as_deref(), Some(reason));
 }
+
+#[test]
+fn hold_after_a_failed_launch_is_not_passed_on_to_the_next_attempt() {
+    for was_held in [false, true] {
+        let mut followed = Followed::new(accepted_attempt(), open_gate());
+        followed.job.hold = was_held;
+        let pending_reason = PendingReason::LaunchFailure;
+        followed.list(2, Row { pending_reason, ..waiting(NativeState::Held) });
+        assert!(!followed.job.hold);
+    }
+}
+
+#[test]
+fn race_is_held_by_a_hold_on_its_last_queued_attempt_unless_a_failed_launch_caused_that() {
+    let is_held_after = |pending_reason| {
+        let mut job = own_job(accepted_attempt());
+        job.routing.route = Route::Race;
+        let submission_id = Some(crate::SubmissionId::from_random(u128::MAX));
+        job.attempts.push(Attempt { submission_id, ..accepted_attempt() });
+        for attempt in &mut job.attempts {
+            attempt.unwanted = Some("it is moved".to_owned());
+        }
+        let named = job.attempts.iter().filter_map(|attempt| attempt.submission_id.clone());
+        let gate = Gate(vec![Entry::Open(named.collect()), Entry::Closed]);
+        let row = Row { native_id: "7".into(), pending_reason, ..waiting(NativeState::Held) };
+        let (asked_at, live_on) = (at(2), vec![("alpha", at(2))]);
+        let observations = vec![
+            Observation::Seen(Seen { member: "alpha", row: &row, asked_at, live_on }),
+            Observation::Absent {
+                oldest: at(2),
+                newest: at(2),
+                array_listed: false,
+                id_reused: false,
+            },
+        ];
+        let evidence = Evidence {
+            spool: Some(SpoolView::Read(SpoolContents { gate, ..SpoolContents::default() })),
+            ..Evidence::new(observations, &|_, _| String::new())
+        };
+        advance(&job, &evidence, &Rules { evidence_wait: SignedDuration::ZERO }, at(2)).job.hold
+    };
+    assert!(is_held_after(PendingReason::OwnOptions));
+    assert!(!is_held_after(PendingReason::LaunchFailure));
+}

@@ -112,6 +112,8 @@ impl Reconciliation<'_> {
         // The job has been launched since the last listing. A second release would run it again.
         let is_new_error = row.pending_reason == PendingReason::LaunchFailure
             && attempt.pending_reason != row.pending_reason;
+        // A job that was launched had been released, whether or not a poll showed that.
+        self.job.hold &= !is_new_error || attempt.is_withdrawn();
         let is_spent = |request: &mut ControlRequest| {
             request.action == JobAction::Release && request.at <= seen.asked_at
         };

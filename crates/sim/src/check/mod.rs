@@ -27,6 +27,7 @@ pub enum Rule {
     Unexplained,
     RequestIgnored,
     StoppedUnasked,
+    HeldUnasked,
     DependencyBroken,
     AttemptLeft,
     InvariantBroken,
@@ -43,6 +44,7 @@ impl fmt::Display for Rule {
             Self::Unexplained => "unexplained",
             Self::RequestIgnored => "request ignored",
             Self::StoppedUnasked => "stopped unasked",
+            Self::HeldUnasked => "held unasked",
             Self::DependencyBroken => "dependency broken",
             Self::AttemptLeft => "attempt left",
             Self::InvariantBroken => "invariant broken",
@@ -268,6 +270,14 @@ impl Case<'_> {
     /// This script, and the other tasks of its array.
     fn scripts_of_job(&self) -> impl Iterator<Item = ScriptId> {
         self.plan.iter().flat_map(|plan| &plan.scripts).map(|(_, script)| *script)
+    }
+
+    /// Whether a user or a restore has ever held the job.
+    fn was_ever_held(&self) -> bool {
+        self.plan.is_some_and(|plan| plan.is_held)
+            || self.was_sent(|request| request == Request::Hold)
+            || self.history.was_held_natively
+            || self.dealings.restored_at.is_some()
     }
 
     fn was_requeued_natively(&self) -> bool {

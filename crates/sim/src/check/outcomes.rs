@@ -26,6 +26,10 @@ pub(super) fn check_report(case: &Case<'_>, report: &Report) -> Verdict {
     if report.reason.is_none() && (report.state.is_final() || report.state == State::Pending) {
         return case.violates(Rule::Unexplained, format!("it is {} with no reason", report.state));
     }
+    if case.history.was_submitted_held && !case.was_ever_held() {
+        return case
+            .violates(Rule::HeldUnasked, "it was submitted as held, and nobody had held it");
+    }
     let outcome = |report: &Report| (report.id, report.state, report.exit_code);
     if report.is_turned_away || before.is_some_and(|before| outcome(before) == outcome(report)) {
         return Ok(None);

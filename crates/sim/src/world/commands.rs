@@ -83,6 +83,7 @@ impl World {
             let name = &self.clusters[cluster].setup.name;
             self.note(submission.script, format!("{name} queues it as {key}"));
             self.histories[submission.script].submits.push((self.now, cluster));
+            self.histories[submission.script].was_submitted_held |= batch.is_held;
             let job = NativeJob {
                 submission: Arc::new(submission),
                 status: if batch.is_held { Status::Held } else { Status::Pending },
@@ -248,7 +249,10 @@ impl World {
         let Some((cluster, key)) = self.rng.choice(targets) else { return };
         match command {
             Command::Cancel | Command::CancelIfWaiting => self.count(Counter::NativeCancels),
-            Command::Hold => self.count(Counter::NativeHolds),
+            Command::Hold => {
+                self.histories[script].was_held_natively = true;
+                self.count(Counter::NativeHolds);
+            }
             Command::Requeue => self.count(Counter::NativeRequeues),
             Command::Release | Command::KeepTo(_) => {}
         }

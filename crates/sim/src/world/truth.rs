@@ -31,7 +31,10 @@ pub struct History {
     pub read_stale_at: Option<Millis>,
     /// A cancel at one sibling of a federation left the job waiting or running at another member.
     pub outlived_a_cancel: bool,
-
+    /// The daemon has submitted the job as held.
+    pub was_submitted_held: bool,
+    /// The user has given the scheduler's own `hold`.
+    pub was_held_natively: bool,
     /// When the user last gave the scheduler's own `release`.
     pub released_at: Option<Millis>,
 }

@@ -132,6 +132,21 @@ fn move_does_not_run_a_race_whose_attempts_were_just_cancelled_or_held_on_their_
 }
 
 #[test]
+fn race_is_not_held_because_one_cluster_failed_its_launch_and_the_other_forgot_it() {
+    let endings = plays_of(|_| {
+        let mut story = Story::on_dev_and_teach(1);
+        story.0.flakiness.launch_failures = 0.8;
+        story.submit_at(20 * SECOND, &["--clusters=dev,teach", "--route=race"], SECOND);
+        story.at(20_400, Action::Kill { after_steps: 1, downtime: 30 * SECOND });
+        story.at(20_400, Action::Fault(Fault::Crash(1, SECOND)));
+        story
+    });
+    let shows_both =
+        |trace: String| trace.contains("fails: Refused") && trace.contains("back to None");
+    assert!(endings.iter().map(|ending| ending.trace()).any(shows_both));
+}
+
+#[test]
 fn cancel_spares_a_requeued_job_that_has_the_id_of_a_forgotten_one() {
     let endings = plays_of(|_| {
         let mut story = Story::on(slurm());
