@@ -109,7 +109,9 @@ impl Entry {
                 let cause = details.error(task);
                 let next = "mend that and release the job, or cancel it";
                 let reason = format!("it is in the error state {}: {cause}; {next}", self.letters);
-                return (held, PendingReason::LaunchFailure, Some(reason));
+                // A user's hold comes first, so that it follows the job to another cluster.
+                let why = if self.has("h") { own } else { PendingReason::LaunchFailure };
+                return (held, why, Some(reason));
             }
             () if self.has("sST") => NativeState::Suspended,
             () if self.has("rt") => NativeState::Running,

@@ -156,7 +156,7 @@ impl Query {
         }
     }
 
-    /// Explains a native id that the ledger lacks. It may be that of a task which waits far back in
+    /// Explains a native id that the ledger lacks. It may be that of a task which is far back in
     /// a large adopted array.
     fn not_in_ledger(&self, caller: &Caller, name: &JobRef) -> RequestError {
         let JobRef::Native { cluster, native_id } = name else { return no_such_job(name) };
@@ -174,11 +174,13 @@ impl Query {
         }
         ErrorKind::NotFound.because(
             format!(
-                "task {name} is waiting, but Onequeue follows only the first {} waiting tasks of an \
-                 adopted array",
+                "{cluster} lists the task {native_id}, but Onequeue follows only the first {} \
+                 waiting tasks of an adopted array",
                 tasks::LISTED
             ),
-            format!("name the whole array as {cluster}:{array}, or use the scheduler's own command"),
+            format!(
+                "name the whole array as {cluster}:{array}, or use the scheduler's own command"
+            ),
         )
     }
 

@@ -138,10 +138,12 @@ pub fn unexpanded_task(parent: &Job, id: JobId) -> Option<Job> {
         submitted_to: parent.routing.candidates.first().cloned().unwrap_or_default(),
         cluster: parent.routing.only_candidate(),
         state: array.unexpanded_state,
-        reason: array
-            .unexpanded_reason
-            .clone()
-            .or(Some("it waits for its turn in its array".to_owned())),
+        reason: array.unexpanded_reason.clone().or_else(|| {
+            Some(match array.unexpanded_state {
+                State::Held => "its array is held until it is released".to_owned(),
+                _ => "it waits for its turn in its array".to_owned(),
+            })
+        }),
         submitted_at: parent.submitted_at,
         ended_at: if ended { parent.ended_at } else { None },
         placement: parent.placement.clone(),

@@ -134,6 +134,7 @@ pub fn request_if(
         return array::control_unexpanded(job, action, by, now);
     }
     let state = job.state;
+    let is_held_for_failure = state == State::Held && has_failed_launch(job);
     match action {
         JobAction::Cancel if state.is_final() => return Err(ControlError::Needless(state)),
         JobAction::Cancel => {}
@@ -148,6 +149,9 @@ pub fn request_if(
         {
             return Err(ControlError::BeingRequeued);
         }
+        // The scheduler's hold after a failed launch does not follow the job to another cluster.
+        JobAction::Hold if is_held_for_failure && !job.hold => job.hold = true,
+        JobAction::Release if is_held_for_failure => job.hold = false,
         JobAction::Hold | JobAction::Release => {
             if job.control.is_none() && (action == JobAction::Hold) == (state == State::Held) {
                 return Err(ControlError::Needless(state));
@@ -249,8 +253,11 @@ pub fn refused(job: &mut Job, action: JobAction, why: &str, now: Timestamp) -> V
 /// Whether the job's request is a release that would launch the job again each time that it is
 /// sent.
 pub fn clears_error(job: &Job) -> bool {
-    job.requested_action() == Some(JobAction::Release)
-        && job.live_attempts().any(|attempt| attempt.pending_reason == PendingReason::LaunchFailure)
+    job.requested_action() == Some(JobAction::Release) && has_failed_launch(job)
+}
+
+fn has_failed_launch(job: &Job) -> bool {
+    job.live_attempts().any(|attempt| attempt.pending_reason == PendingReason::LaunchFailure)
 }
 
 /// Records that the scheduler may have taken the request that was made at `given_at`.

@@ -356,3 +356,15 @@ fn race_is_held_by_a_hold_on_its_last_queued_attempt_unless_a_failed_launch_caus
     assert!(is_held_after(PendingReason::OwnOptions));
     assert!(!is_held_after(PendingReason::LaunchFailure));
 }
+
+#[test]
+fn user_can_hold_a_job_that_its_scheduler_holds_after_a_failed_launch() {
+    let mut followed = Followed::new(accepted_attempt(), open_gate());
+    let failed = Row { pending_reason: PendingReason::LaunchFailure, ..waiting(NativeState::Held) };
+    followed.list(2, failed.clone());
+    for (second, action) in [(3, JobAction::Hold), (5, JobAction::Release)] {
+        crate::control::request(&mut followed.job, action, "ann", at(second)).unwrap();
+        followed.list(second + 1, failed.clone());
+        assert_eq!(followed.job.hold, action == JobAction::Hold);
+    }
+}

@@ -57,6 +57,26 @@ fn job_in_the_error_state_shows_its_reason_and_has_not_ended() {
 
 #[test]
 #[ignore = "needs the cells"]
+fn job_in_the_error_state_is_held_after_a_move_only_if_a_user_has_held_it() {
+    let cells = Cells::sharing();
+    cells.cluster("here", "adapter: local");
+    cells.wrap_commands("scc", &["qsub"], r#"exec $real "$@" -i /no/such/input"#);
+    let ids = [(); 3].map(|()| cells.submit("-M scc --wrap true"));
+    for id in &ids {
+        cells.until_job(id, "in error", |job| job["reason"].to_string().contains("Eqw"));
+    }
+    let [unheld, held_natively, held] = &ids;
+    cells.native("scc", &format!("qhold {}", cells.native_id(held_natively)));
+    cells.ok(&format!("onequeue hold {held} && onequeue move -M here {}", ids.join(" ")));
+    cells.ends(unheld, "completed", Some(0));
+    for id in [held_natively, held] {
+        let job = cells.until_job(id, "moved", |job| job["copies"][1]["state"] == "held");
+        assert_eq!(job["cluster"], "here");
+    }
+}
+
+#[test]
+#[ignore = "needs the cells"]
 fn release_does_not_clear_an_error_that_comes_before_the_next_poll() {
     let cells = Cells::sharing();
     cells.settings("command_timeout_seconds: 300");

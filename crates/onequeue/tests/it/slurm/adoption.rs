@@ -94,7 +94,7 @@ mod exclusive {
         let array = format!("dev:{number}");
         lab.until_state(&format!("{array}_999"), "held");
         assert_has(&lab.why(&array), &["1 more waiting"]);
-        lab.sh(&format!("onequeue show {array}_1000")).refused(&["is waiting", "first 1000"]);
+        lab.sh(&format!("onequeue show {array}_1000")).refused(&["lists the task", "first 1000"]);
         lab.sh(&format!("onequeue show {array}_1001")).refused(&["there is no job"]);
         let mut wait =
             lab.command(&format!("onequeue wait {array} >waited 2>said")).spawn().unwrap();
