@@ -22,6 +22,8 @@ mod exclusive {
             cells.runs_on(&id, cell);
             id
         });
+        // A cell lists a job as running before its script has started.
+        cells.until_runs(3);
         cells.ok(&format!("onequeue cancel {}", ids.join(" ")));
         ids.iter().for_each(|id| drop(cells.until_state(id, "cancelled")));
 
