@@ -100,12 +100,12 @@ mod tests {
     use jiff::Timestamp;
 
     use super::*;
+    use crate::lifecycle::fixtures::at;
     use crate::lifecycle::{Evidence, Rules, advance};
     use crate::{JobKind, Presence};
 
     #[test]
     fn cancelled_loser_on_slurm_is_watched_though_the_winner_has_no_controller() {
-        let at = |second| Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second);
         let loser = Attempt {
             submit: SubmitStatus::Refused { why: "no".to_owned(), for_now: true },
             gate: crate::GateStatus::Withdrawn,

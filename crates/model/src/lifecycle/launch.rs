@@ -47,7 +47,7 @@ impl Launch {
         let is_not_the_runs_exit = match run {
             RunEvidence::NeverStarted => return Self::Own,
             RunEvidence::NoReceipt => has_directory || began_after_claim,
-            // A job can fail after its script has succeeded.
+            // A scheduler can fail the same launch after its script has succeeded.
             RunEvidence::Ended(receipt) if receipt.exit_code == 0 => began_after_claim,
             RunEvidence::Ended(receipt) => record.exit_code != Some(receipt.exit_code),
         };

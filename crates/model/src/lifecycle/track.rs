@@ -93,8 +93,6 @@ impl Reconciliation<'_> {
         }
         if row.started_at.is_some() {
             attempt.ran_on = Some(seen.member.to_owned());
-            // A held job can be released and start between two polls.
-            self.job.hold &= attempt.is_withdrawn();
         }
         let name = |member: &str| (self.evidence.cluster_of)(&attempt.submitted_to, member);
         let holders = seen.live_on.iter().map(|(member, _)| *member).chain([seen.member]);
@@ -112,8 +110,10 @@ impl Reconciliation<'_> {
         // The job has been launched since the last listing. A second release would run it again.
         let is_new_error = row.pending_reason == PendingReason::LaunchFailure
             && attempt.pending_reason != row.pending_reason;
-        // A job that was launched had been released, whether or not a poll showed that.
-        self.job.hold &= !is_new_error || attempt.is_withdrawn();
+        // A held job can be released and launched between two polls.
+        if (row.started_at.is_some() || is_new_error) && !attempt.is_withdrawn() {
+            self.job.hold = false;
+        }
         let is_spent = |request: &mut ControlRequest| {
             request.action == JobAction::Release && request.at <= seen.asked_at
         };
