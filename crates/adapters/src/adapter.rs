@@ -52,6 +52,18 @@ pub trait Adapter: Send + Sync {
         Ok(())
     }
 
+    /// Whether the scheduler can take a job as Slurm's own sbatch would have it: under an id that
+    /// becomes the job's, as a whole array with its limit, and while it waits for a dependency.
+    fn is_slurm(&self) -> bool {
+        false
+    }
+
+    /// Whether the scheduler's submit command takes the word after this long option, which Onequeue
+    /// does not know, as the option's value.
+    async fn option_takes_value(&self, _name: &str) -> bool {
+        false
+    }
+
     /// The job option that passes words to this kind of scheduler alone, such as `pbs` for `--pbs`.
     fn own_option(&self) -> Option<&'static str> {
         None
@@ -136,6 +148,10 @@ pub struct SubmitRequest<'a> {
     pub job: &'a Job,
     /// All tasks of a native array, `job` among them. Empty for any other submit.
     pub tasks: &'a [Job],
+    /// The tasks are their whole array, under their own indices.
+    pub is_whole_array: bool,
+    /// The most of those tasks that may run at once, which the scheduler has to enforce.
+    pub limit: Option<u32>,
     /// The job's request, in the cluster's own names.
     pub request: &'a Request,
     pub token: &'a SubmissionId,
@@ -147,12 +163,20 @@ pub struct SubmitRequest<'a> {
 }
 
 impl<'a> SubmitRequest<'a> {
+    /// Whether the scheduler must not start the attempt until Onequeue says that its dependency is
+    /// met. This is asked only of Slurm.
+    pub fn is_parked(&self) -> bool {
+        self.tasks.iter().chain([self.job]).any(|job| job.dependency.is_some())
+    }
+
     /// How the attempt is to run, with the scheduler's defaults applied.
     pub(crate) fn run_spec(&self) -> RunSpec<'a> {
-        let Self { job, tasks, request, token, scheduler, needs_staging, .. } = *self;
+        let Self { job, tasks, is_whole_array, request, token, scheduler, needs_staging, .. } =
+            *self;
         RunSpec {
             job,
             tasks,
+            is_whole_array,
             request,
             token,
             needs_staging,

@@ -37,6 +37,8 @@ pub struct SchedulerInfo {
     pub rewrites_jobs: bool,
     /// The scheduler lists only the jobs of the user who asks.
     pub hides_jobs: bool,
+    /// The program with which the scheduler sends mail, on its own host.
+    pub mail_program: Option<String>,
     /// Roughly the id that the next job will get. It is rounded down, so that it rarely changes.
     pub next_job_id: Option<u64>,
     /// The name of the cluster's native federation.

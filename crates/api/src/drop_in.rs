@@ -12,6 +12,10 @@ pub const EXIT_CODE: &str = "onequeue-exit-code";
 /// the stderr followed by the stdout.
 pub const STDERR_BYTES: &str = "onequeue-stderr-bytes";
 
+/// The name of a call whose one argument is a long option of a site's own. Its exit code is 0 if that
+/// option takes a value.
+pub const OPTION_TAKES_VALUE: &str = "option-takes-value";
+
 /// The arguments and environment of one call of a drop-in command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -29,6 +33,9 @@ pub struct RealCommand {
     pub program: Option<String>,
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// Messages from the submit policy to the user.
+    #[serde(default)]
+    pub messages: Vec<String>,
 }
 
 /// An estimate of where and when a job would start if it were submitted now.

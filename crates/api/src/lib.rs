@@ -20,7 +20,7 @@ pub use backup::Backup;
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use control::{ControlRequest, ControlResult, Move, Verdict};
 pub use doctor::{CheckedCluster, Diagnosis, DoctorQuery, Finding, Severity};
-pub use drop_in::{Call, EXIT_CODE, RealCommand, STDERR_BYTES, StartEstimate};
+pub use drop_in::{Call, EXIT_CODE, OPTION_TAKES_VALUE, RealCommand, STDERR_BYTES, StartEstimate};
 pub use job::{
     Attempt, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why,
 };

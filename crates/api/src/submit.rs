@@ -24,7 +24,7 @@ pub enum Text {
 }
 
 /// A request to submit a job.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Submission {
     /// The batch script, with any #SBATCH lines.
@@ -52,6 +52,13 @@ pub struct Submission {
     pub environment: BTreeMap<String, Bytes>,
     #[serde(default)]
     pub umask: Option<u32>,
+    /// The submitter's soft limits under Slurm's names, such as STACK, in bytes, seconds or counts.
+    /// A null is unlimited.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Option<u64>>,
+    /// The group to run the job under, if that is not the user's primary group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// Write the output to the spool instead of slurm-ID.out, unless the options name output files.
     #[serde(default)]
     pub keep_output: bool,
@@ -59,8 +66,8 @@ pub struct Submission {
     /// reject the job.
     #[serde(default)]
     pub no_wait: bool,
-    /// True if the drop-in sbatch or srun submits the job. By default, such a job sees its Onequeue
-    /// id in place of its native id.
+    /// True if the drop-in sbatch or srun submits the job. Such a job takes the id that Slurm gives it
+    /// if it can, and by default has the id of this reply in SLURM_JOB_ID.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub drop_in: bool,
 }

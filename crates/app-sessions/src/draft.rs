@@ -68,6 +68,8 @@ impl StagedLaunch<'_> {
             environment.insert(name.clone(), value.as_str().into());
         }
         Submission {
+            group: None,
+            limits: onequeue_model::limits::Limits::new(),
             script: group.script.as_str().into(),
             directory: self.request.directory.clone(),
             host: None,

@@ -31,7 +31,8 @@ fn failure(cluster: &str, why: impl Display) -> Failure {
 
 /// Whether the cluster's storage differs from that of the daemon's host.
 fn is_on_other_storage(site: &SiteSnapshot, cluster: &str) -> bool {
-    let own = Origin { login: None, is_remote: false, copies_files: false }.storage(site);
+    let own = Origin { job_cluster: None, login: None, is_remote: false, copies_files: false }
+        .storage(site);
     site.clusters.get(cluster).is_some_and(|managed| site.storage_of(managed) != own)
 }
 

@@ -15,8 +15,10 @@ use crate::lookup_cache::LookupCache;
 pub struct LocalUser {
     pub owner: Owner,
     pub gid: u32,
-    /// The name of the primary group, `gid`.
+    /// The name of the account's primary group.
     pub group: Option<String>,
+    /// `gid` is another group, under which a personal daemon was started.
+    pub has_other_gid: bool,
     /// The names of all the user's groups.
     pub groups: Vec<String>,
     gids: Vec<u32>,
@@ -37,6 +39,7 @@ impl LocalUser {
             owner: Owner { uid: uid.as_raw(), name },
             gid,
             group: name_of(gid.into()),
+            has_other_gid: false,
             groups,
             gids: gids.into_iter().map(Gid::as_raw).collect(),
             home,
@@ -55,11 +58,9 @@ impl LocalUser {
         let gid = Gid::effective();
         let gids = getgroups().unwrap_or_default().into_iter().chain([gid]).collect();
         let home = std::env::home_dir().unwrap_or_default().display().to_string();
-        Self {
-            gid: gid.as_raw(),
-            home,
-            ..Self::new(uid, User::from_uid(uid).ok().flatten(), gids, None)
-        }
+        let account = Self::new(uid, User::from_uid(uid).ok().flatten(), gids, None);
+        let has_other_gid = account.gid != gid.as_raw() && account.group.is_some();
+        Self { gid: gid.as_raw(), has_other_gid, home, ..account }
     }
 
     /// Returns `None` if the lookup fails. A uid that has no entry gets its number as its name.

@@ -106,8 +106,8 @@ pub fn spool_directory(job: &Job) -> Option<PathBuf> {
 /// known yet.
 pub fn output_path(job: &Job, file: &FileName) -> Option<String> {
     let lone_node = job.placement.nodes.as_deref().filter(|nodes| !nodes.contains(['[', ',']));
-    let host = if file.0.len() > 1 { job.host().or(lone_node)? } else { "" };
-    let path = file.on_host(host);
+    let host = if file.has_host() { job.host().or(lone_node)? } else { "" };
+    let path = job.path(file, host);
     Some(last_run(job).map(|attempt| attempt.path_there(job, &path)).unwrap_or(path))
 }
 

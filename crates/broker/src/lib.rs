@@ -7,6 +7,7 @@
 //! |---|---|
 //! | [`jobs`] | Holds the ledger, and the locks on jobs' directories. |
 //! | [`clusters`] | Follows the configuration, polls each cluster, and caches what the cluster said. |
+//! | `numbering` | Settles whether a new job is known by the id that Slurm gave it. |
 //! | [`access`] | Decides which clusters and jobs a caller may see and use. |
 //! | [`adoption`] | Gives ids to jobs that were submitted straight to a scheduler. |
 //! | `routing` | Chooses the clusters of waiting jobs, and releases dependent jobs and arrays' tasks. |
@@ -15,7 +16,7 @@
 //! | [`query`] | Finds, lists and explains jobs and clusters. |
 //! | [`admission`] | Checks a submission, applies the policy and the quota, and stores the new job. |
 //! | [`control`] | Cancels, holds, releases, requeues and moves jobs, and drains clusters. |
-//! | [`maintenance`] | Removes old jobs, makes backups, and reports the daemon's health. |
+//! | [`maintenance`] | Removes old jobs, makes backups, sends mail, and reports the daemon's health. |
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
@@ -30,6 +31,7 @@ pub mod env;
 pub mod jobs;
 pub mod keyed_lock;
 pub mod maintenance;
+mod numbering;
 pub mod per_user_limit;
 pub mod query;
 pub mod reconcile;

@@ -39,6 +39,8 @@ pub struct Settings {
     /// A cluster on which this many attempts of raced jobs are waiting gets no further job's second
     /// attempt.
     pub race_limit: u32,
+    /// The program that sends jobs' mail. By default it is a cluster's `MailProg`, if this host has it.
+    pub mail_program: Option<PathBuf>,
     pub portal: Portal,
     pub apps: Apps,
     /// The Unix user that a site's daemon runs as. This and the following settings apply only in
@@ -130,6 +132,7 @@ impl Default for Settings {
             storage: None,
             move_after_seconds: 60,
             race_limit: onequeue_model::routing::Policy::USUAL_RACE_LIMIT,
+            mail_program: None,
             portal: Portal::default(),
             apps: Apps::default(),
             service_user: None,

@@ -9,8 +9,23 @@ use crate::finding::FindingExt;
 
 const GREETING: &str = "onequeue test job ran on ";
 
+const STEP_RAN: &str = "srun started a step";
+const STEP_FAILED: &str = "srun could not start a step";
+
+/// Returns the script. It has a login shell, since a site's profile is what can undo the translation
+/// of a job's id. Only Slurm sets `SLURM_JOB_UID`.
 pub fn script() -> String {
-    format!("#!/bin/bash\necho \"{GREETING}$HOSTNAME\"\n")
+    format!(
+        r#"#!/bin/bash -l
+echo "{GREETING}$HOSTNAME"
+[[ -n $SLURM_JOB_UID ]] || exit 0
+if [[ $(srun printenv SLURM_JOB_ID) == "$SLURM_JOB_ID" ]]; then
+    echo "{STEP_RAN}"
+else
+    echo "{STEP_FAILED}"
+fi
+"#
+    )
 }
 
 /// Returns the finding for a test job that was not queued, or could not be followed.
@@ -32,11 +47,24 @@ pub fn verdict(cluster: &str, detail: &JobDetail, output: Result<&str, &Problem>
     let shows = format!("'onequeue show {id}' has its history");
     let spool = "set 'custom.onequeue.spool' to a directory that this host and the nodes share";
     match (job.state, output) {
+        (State::Completed, Ok(output)) if output.contains(STEP_FAILED) => {
+            let message = format!("job {id} ran, but {STEP_FAILED} in it under Onequeue's id");
+            let hint = "jobs that are moved here need that; if the site's own srun needs the native \
+                        id, set 'custom.onequeue.job_ids: native'";
+            Code::TEST_JOB_FAILED
+                .finding(cluster, message, hint)
+                .with_evidence(output.lines().take(20))
+        }
         (State::Completed, Ok(output)) if output.contains(GREETING) => {
             let place = job.cluster.as_deref().unwrap_or(cluster);
             let node = nodes.as_ref().map(|nodes| format!(" (node {nodes})")).unwrap_or_default();
+            let step = if output.contains(STEP_RAN) {
+                format!("; {STEP_RAN} in it")
+            } else {
+                String::new()
+            };
             let message = format!(
-                "job {id} ran on {place}{node}: it won its gate, left a receipt of 0, and its output was read"
+                "job {id} ran on {place}{node}: it won its gate, left a receipt of 0, and its output was read{step}"
             );
             Code::TEST_JOB_PASSED.finding(cluster, message, shows)
         }

@@ -60,6 +60,23 @@ impl JobFiles for Runner {
         Ok(items(&answer, 1)? == [text])
     }
 
+    async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>> {
+        let mut found = Vec::new();
+        for some in links.chunks(DIRECTORIES_AT_ONCE) {
+            found.extend(items(&self.work(FileOp::LinkEach(some.to_vec())).await?, some.len())?);
+        }
+        Ok(found)
+    }
+
+    async fn append_each(&self, entries: Vec<(PathBuf, usize, Entry)>) -> io::Result<Vec<bool>> {
+        let link = |(dir, index, entry): (PathBuf, usize, Entry)| {
+            (directory::gate_entry(&dir, index), entry.to_text(&random_id()))
+        };
+        let links: Vec<_> = entries.into_iter().map(link).collect();
+        let found = self.link_each(links.clone()).await?;
+        Ok(links.iter().zip(found).map(|((_, text), found)| *text == found).collect())
+    }
+
     async fn inspect(&self, dirs: Vec<(PathBuf, SubmissionId)>) -> Vec<SpoolView> {
         let mut views = Vec::new();
         for some in dirs.chunks(DIRECTORIES_AT_ONCE) {

@@ -11,6 +11,7 @@ mod descriptors;
 pub mod fuzz;
 mod job_files;
 mod launcher;
+pub mod limits;
 mod process;
 mod runner;
 pub mod shell;

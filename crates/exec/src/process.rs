@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 /// Large enough for a listing of half a million jobs.
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
+/// Only root can change its primary group, so this program does it for other users.
+pub(crate) const SWITCH_GROUP: &str = "/usr/bin/sg";
 /// How long to keep reading output after a command has exited. A site's wrapper script may leave a
 /// background child that holds a pipe open.
 pub(crate) const LINGER: Duration = Duration::from_secs(1);
@@ -31,6 +33,9 @@ pub struct Command {
     pub conf: Option<PathBuf>,
     #[serde(with = "text")]
     pub stdin: Vec<u8>,
+    /// The primary group to run with, which must be one of the user's groups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
 }
 
 impl Command {
@@ -113,13 +118,29 @@ async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::
     }
 }
 
+/// Returns the line with which a shell becomes the program.
+fn shell_line(program: &Path, arguments: &[String]) -> Result<String, String> {
+    program.metadata().map_err(|error| error.to_string())?;
+    let program = program.to_string_lossy();
+    let words = ["exec", &program].into_iter().chain(arguments.iter().map(String::as_str));
+    shlex::try_join(words).map_err(|error| error.to_string())
+}
+
 pub(crate) async fn run(command: &Command, deadline: Duration) -> Result<Output, RunError> {
     let program = || command.program.display().to_string();
     let path = command.locate(deadline).await;
     let path =
         path.map_err(|error| RunError::Start { program: program(), error: error.to_string() })?;
+    let (path, arguments) = match &command.group {
+        None => (path, command.arguments.clone()),
+        Some(group) => {
+            let line = shell_line(&path, &command.arguments);
+            let line = line.map_err(|error| RunError::Start { program: program(), error })?;
+            (SWITCH_GROUP.into(), vec![group.clone(), "-c".to_owned(), line])
+        }
+    };
     let mut child = tokio::process::Command::new(path)
-        .args(&command.arguments)
+        .args(arguments)
         .env_clear()
         .envs(command.variables())
         .current_dir("/")

@@ -48,7 +48,10 @@ fn token() -> SubmissionId {
 
 fn script(input: &[u8]) -> bool {
     let environment = sbatch::from_export_file(input);
-    let Ok(batch) = sbatch::read("job.sh", input, &environment, &[]) else { return false };
+    let Ok(batch) = sbatch::read_as(sbatch::Reader::Portable, "job.sh", input, &environment, &[])
+    else {
+        return false;
+    };
     keep(sbatch::exported(&batch.options, &environment));
     keep(sbatch::attributes(&batch.given, &batch.options.resources));
     batch.options.files.name_files(&mut Job::default());
@@ -130,7 +133,7 @@ fn drop_in(text: &str) -> Option<()> {
             let query = scontrol::Query::read(words, environment, now).ok()?;
             keep((query.jobs(rows), query.records(&[inventory])));
             if let scontrol::Request::Update(_, words) = &query.request {
-                let given = sbatch::merge([scontrol::update::options(words).ok()?]).ok()?;
+                let given = sbatch::merge([scontrol::update::changes(words).ok()?.options]).ok()?;
                 keep(sbatch::Options::of(&given).ok());
             }
         }
@@ -169,7 +172,7 @@ fn values(text: &str) -> bool {
     ));
     keep((Ranges::parse(text).map(|ranges| ranges.count()), array::expand_up_to(text, 1000)));
     keep(routing::admits(text, &["a".into()]));
-    let facts = pattern::Facts { id: 1, array: Some((1, 2)), name: text, user: "u", workdir: "/" };
+    let facts = pattern::Facts { index: Some(2), name: text, user: "u", workdir: "/" };
     keep(pattern::expand(text, &facts));
     assert!(!text::printable(text).contains('\x1b'));
     let indices = text.parse::<Indices>();

@@ -9,7 +9,9 @@
 pub mod backup;
 mod error;
 mod generation;
+mod numbers;
 mod open;
+mod outbox;
 mod owner;
 mod probe;
 mod records;
@@ -20,6 +22,7 @@ mod transaction;
 
 pub use error::LedgerError;
 pub use open::Backlog;
+pub use outbox::Letter;
 pub use owner::{Holder, OwnerError, Ownership};
 pub use records::{EndCursor, PAGE, Records};
 pub use store::{Ledger, Writer};

@@ -19,6 +19,8 @@ pub struct Backlog {
 pub(crate) struct OpenJobs {
     all: ById,
     by_cluster: HashMap<String, ById>,
+    /// The jobs that are known by a native id.
+    by_number: HashMap<u64, JobId>,
     backlogs: HashMap<String, Backlog>,
     /// By the owner's uid.
     weights: HashMap<u32, u32>,
@@ -27,6 +29,10 @@ pub(crate) struct OpenJobs {
 impl OpenJobs {
     pub fn get(&self, id: JobId) -> Option<Arc<Job>> {
         self.all.get(&id).cloned()
+    }
+
+    pub fn numbered(&self, number: u64) -> Option<Arc<Job>> {
+        self.get(self.by_number.get(&number).copied().unwrap_or(JobId(number)))
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Job>> {
@@ -56,12 +62,14 @@ impl OpenJobs {
     pub fn put(&mut self, job: Arc<Job>) {
         if let Some(before) = self.all.remove(&job.id) {
             self.count(&before, u32::saturating_sub);
+            before.taken_number().and_then(|number| self.by_number.remove(&number));
             for name in before.clusters() {
                 self.by_cluster.get_mut(name).and_then(|jobs| jobs.remove(&job.id));
             }
         }
         if !job.closed {
             self.count(&job, u32::saturating_add);
+            self.by_number.extend(job.taken_number().map(|number| (number, job.id)));
             for name in job.clusters() {
                 self.by_cluster.entry(name.clone()).or_default().insert(job.id, Arc::clone(&job));
             }

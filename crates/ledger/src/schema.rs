@@ -18,6 +18,8 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/4-portal.sql")),
     M::up(include_str!("../migrations/5-apps.sql")),
     M::up(include_str!("../migrations/6-identities.sql")),
+    M::up(include_str!("../migrations/7-numbers.sql")),
+    M::up(include_str!("../migrations/8-outbox.sql")),
 ];
 
 /// A ledger holds scripts and environments. SQLite gives its journal the same mode.

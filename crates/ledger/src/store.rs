@@ -256,6 +256,15 @@ impl Ledger {
         }
     }
 
+    /// See [`Records::job_numbered`].
+    pub async fn job_numbered(&self, number: u64) -> Result<Option<Arc<Job>>, LedgerError> {
+        let open = self.open.read().numbered(number);
+        match open {
+            Some(job) => Ok(Some(job)),
+            None => self.read(move |records| Ok(records.job_numbered(number)?.map(Arc::new))).await,
+        }
+    }
+
     /// Returns what the job, or the array that it is a task of, asked for. An adopted job has no
     /// request.
     pub async fn request(&self, job: &Job) -> Result<Option<Request>, LedgerError> {

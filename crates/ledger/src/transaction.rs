@@ -27,12 +27,16 @@ pub struct Transaction<'a> {
 }
 
 /// Returns each cluster and native id by which the job can be looked up.
-fn native_ids(job: &Job) -> BTreeSet<(&str, &str)> {
-    let names = job.attempts.iter().filter_map(|attempt| {
-        let native_id = attempt.native_id.as_deref()?;
-        Some([(&*attempt.submitted_to, native_id), (&*attempt.cluster, native_id)])
-    });
-    names.flatten().collect()
+fn native_ids(job: &Job) -> BTreeSet<(&str, String)> {
+    let mut names = BTreeSet::new();
+    for attempt in &job.attempts {
+        let task_id = attempt.claim().and_then(|claim| Some(claim.task_id?.to_string()));
+        for native_id in attempt.native_id.iter().chain(&task_id) {
+            let clusters = [&attempt.submitted_to, &attempt.cluster];
+            names.extend(clusters.map(|cluster| (cluster.as_str(), native_id.clone())));
+        }
+    }
+    names
 }
 
 impl<'a> Transaction<'a> {
@@ -118,14 +122,6 @@ impl<'a> Transaction<'a> {
         Ok(parent.flatten().and_then(|parent| array::unexpanded_task(&parent, id)).map(Arc::new))
     }
 
-    /// Returns an id that no job has had, and that is at least `first`. The next `tasks` ids are
-    /// reserved for an array's tasks.
-    pub fn new_id(&mut self, first: u64, tasks: u32) -> Result<JobId> {
-        let sql = "UPDATE last_id SET id = max(id + 1, ?1) + ?2 RETURNING id - ?2";
-        let mut statement = self.records.0.prepare_cached(sql)?;
-        Ok(JobId(statement.query_row(params![first, tasks], |row| row.get(0))?))
-    }
-
     /// Keeps an array's count of its tasks in step with their records.
     fn count(&mut self, task: &Job) -> Result<()> {
         let Some(parent) = task.array_id() else { return Ok(()) };
@@ -158,6 +154,7 @@ impl<'a> Transaction<'a> {
         if events.iter().any(|event| Some(event.at) == job.ended_at) {
             job.cap_end_time(wall);
         }
+        let mailed = job.mail.as_ref().map(|_| self.stored(job.id)).transpose()?;
         self.count(&job)?;
         let id = job.id.0;
         let ended_at = job.ended_at.map(|time| time.as_second());
@@ -173,6 +170,7 @@ impl<'a> Transaction<'a> {
             let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
             self.execute(sql, params![cluster, native_id, id])?;
         }
+        mailed.map_or(Ok(()), |before| self.put_letters(before.as_deref(), &job))?;
         if !events.is_empty() {
             let sql = "SELECT coalesce(max(seq), 0) + 1 FROM events WHERE job = ?";
             let first: u32 =

@@ -12,7 +12,7 @@ use crate::spec::{JobSpec, RunState};
 /// Options that are honoured, or that only label a job.
 const HONOURED: &str = "\
     comment cpus-per-task exclusive get-user-env mem mem-per-cpu no-requeue nodes ntasks \
-    ntasks-per-node partition requeue signal tasks-per-node time wckey";
+    ntasks-per-node partition propagate requeue signal tasks-per-node time wckey";
 /// Options that are honoured only if a `slurm.conf` says what the nodes have.
 const WITH_CONF: &str = "constraint gpus gpus-per-node gpus-per-task gres";
 /// Options that ask for nothing which a job could depend on.

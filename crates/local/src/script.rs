@@ -48,7 +48,9 @@ pub(crate) fn start(
     let exported = std::fs::read(spec.dir.join(directory::ENVIRONMENT))
         .map_err(|error| failed("environment in", &spec.dir.to_string_lossy(), error))?;
 
-    let mut words = spec.command.iter().map(|word| OsStr::from_bytes(word));
+    let with_limits = onequeue_exec::limits::command_prefix(&spec.limits);
+    let with_limits = with_limits.iter().map(OsStr::new);
+    let mut words = with_limits.chain(spec.command.iter().map(|word| OsStr::from_bytes(word)));
     let interpreter = words.next().unwrap_or_default();
     let mut command = Command::new(interpreter);
     command.args(words).env_clear();

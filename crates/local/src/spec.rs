@@ -16,14 +16,15 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use onequeue_model::layout::{ClusterLayout, Room};
+use onequeue_model::limits::Limits;
 use onequeue_model::preemption::Preemptor;
 use onequeue_model::routing::Shape;
 use onequeue_model::{
     Bytes, Export, FileName, JobId, NativeOption, Owner, Resources, SubmissionId,
 };
 use onequeue_sched::Preempt;
-use onequeue_spool::steps::Place;
-use onequeue_spool::{RunSpec, directory, job_directory};
+use onequeue_spool::steps::{self, Place};
+use onequeue_spool::{RunSpec, directory, inherited, job_directory};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,8 @@ pub(crate) struct JobSpec {
     pub dir: PathBuf,
     pub workdir: String,
     pub umask: Option<u32>,
+    #[serde(default)]
+    pub limits: Limits,
     pub stdin: Option<String>,
     pub stdout: Option<String>,
     pub stderr: Option<String>,
@@ -142,8 +145,10 @@ impl JobSpec {
         let asked = &request.resources;
         let tasks = asked.tasks.or(asked.tasks_per_node).map(|_| Shape::of(asked).tasks);
         let always = [
-            ("SLURM_JOB_ID", job.id.to_string()),
-            ("SLURM_JOBID", job.id.to_string()),
+            ("SLURM_JOB_ID", job.number().to_string()),
+            ("SLURM_JOBID", job.number().to_string()),
+            ("ONEQUEUE_JOB_ID", job.number().to_string()),
+            ("ONEQUEUE_JOB_SLURM_ID", job.number().to_string()),
             ("SLURM_CLUSTER_NAME", cluster.to_owned()),
             ("SLURM_SUBMIT_HOST", host.clone()),
             ("SLURM_NODEID", "0".to_owned()),
@@ -154,10 +159,16 @@ impl JobSpec {
         let if_asked =
             [("SLURM_NTASKS", tasks), ("SLURM_CPUS_PER_TASK", request.resources.cpus_per_task)];
         let if_asked = if_asked.into_iter().filter_map(|(name, n)| Some((name, n?.to_string())));
-        let variables = always.into_iter().chain(if_asked).map(|(name, v)| (name.to_owned(), v));
+        let array = job.array_id().map(|_| ("SLURM_ARRAY_JOB_ID", job.group_number().to_string()));
+        let bin = (Place::Elsewhere.gives_commands(run))
+            .then(|| (steps::BIN_VARIABLE, steps::directory(job).display().to_string()));
+        let variables = always.into_iter().chain(if_asked).chain(array).chain(bin);
+        let variables = variables.map(|(name, value)| (name.to_owned(), value));
         let dir = job_directory(job);
         let script = Bytes(dir.join(directory::SCRIPT).into_os_string().into_encoded_bytes());
-        let file = |name: &Option<FileName>| name.as_ref().map(|name| name.on_host(&host));
+        let file = |name: &Option<FileName>| {
+            name.as_ref().map(|name| name.path(job.number(), job.group_number(), &host))
+        };
         let qos = request.options.iter().rfind(|option| option.name == "qos");
         Self {
             token: run.token.clone(),
@@ -180,18 +191,23 @@ impl JobSpec {
             dir: dir.to_owned(),
             workdir: job.workdir.clone(),
             umask: request.umask,
+            limits: request.propagated_limits().0,
             stdin: file(&job.stdin),
             stdout: file(&job.stdout),
             stderr: file(&job.stderr),
             append: run.appends_output,
             makes_directories: run.makes_output_directories,
-            command: (Place::Elsewhere.prelude(run).into_iter())
+            command: (inherited::as_group(request).into_iter())
+                .chain(Place::Elsewhere.prelude(run))
                 .chain(run.interpreter())
                 .chain([script])
                 .chain(request.arguments.clone())
                 .collect(),
             login_environment: matches!(request.export, Export::None | Export::Named(_)),
-            variables: variables.chain(run.variables(job, Place::Elsewhere)).collect(),
+            variables: variables
+                .chain(run.shared_variables())
+                .chain(run.own_variables(job))
+                .collect(),
             host,
         }
     }
@@ -233,7 +249,7 @@ impl JobSpec {
         self.variables.clone().into_iter().chain(given)
     }
 
-    /// The native id is the job's own id, so that `%j` and `SLURM_JOB_ID` agree. A later attempt
+    /// The native id is the ledger's id for the job. A later attempt
     /// gets a suffix, so that the cancel of an earlier attempt does not reach it.
     pub fn native_id(&self) -> String {
         match self.given_up {

@@ -160,6 +160,7 @@ async fn claim_and_run(
         restart: run_state.restarts,
         at: started_at,
         host: spec.host.clone(),
+        task_id: None,
     };
     let (ending, exit_code) = match directory::claim(&spec.dir, &claim) {
         Ok(Some(index)) => {
@@ -197,6 +198,7 @@ async fn run(
     }
     let receipt = |exit_code, signals: Vec<String>, error| Receipt {
         exit_code,
+        is_by_signal: false,
         cancels_by_term: true,
         finality: Some(signals.is_empty()),
         ended_at: onequeue_clock::wall(),
@@ -251,7 +253,8 @@ async fn run(
     let signals = stopped.iter().filter(|why| **why != Ending::OutOfMemory);
     let signals = signals.map(|_| "TERM".to_owned()).collect();
     let out_of_memory = memory.has_killed().then_some(Ending::OutOfMemory);
-    Ok((stopped.or(out_of_memory), receipt(exit_code, signals, None)))
+    let is_by_signal = status.signal().is_some();
+    Ok((stopped.or(out_of_memory), Receipt { is_by_signal, ..receipt(exit_code, signals, None) }))
 }
 
 /// Ends whatever is left of the job. As on a cluster, nothing outlives its script.

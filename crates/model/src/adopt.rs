@@ -4,8 +4,8 @@ use jiff::Timestamp;
 
 use crate::lifecycle::{Evidence, Rules, advance};
 use crate::{
-    Attempt, Event, EventKind, Job, JobId, JobKind, NativeState, Observation, Owner, Row, Seen,
-    SubmitStatus,
+    Attempt, Event, EventKind, Job, JobId, JobKind, NativeState, Numbering, Observation, Owner,
+    Row, Seen, SubmitStatus,
 };
 
 /// Where a row was found, and whose job it is.
@@ -69,8 +69,9 @@ pub fn adopt(
 }
 
 /// Gives an adopted job its id. For a task, `first` is the id that stands for its native array.
-pub fn with_id(mut job: Job, id: JobId, first: Option<JobId>) -> Job {
+pub fn with_id(mut job: Job, id: JobId, first: Option<JobId>, numbering: Numbering) -> Job {
     job.id = id;
+    job.numbering = numbering;
     if let JobKind::AdoptedTask { first_task, .. } = &mut job.kind {
         *first_task = first;
     }

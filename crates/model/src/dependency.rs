@@ -5,12 +5,18 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::routing::is_placed;
 use crate::{Event, EventKind, Job, JobId, State, array};
+
+/// The first word of the reason of a job that waits for a dependency which can never be met.
+pub const NEVER_SATISFIED: &str = "DependencyNeverSatisfied";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependency<P = Parent> {
     /// One term is enough, rather than all.
     pub any: bool,
+    /// The job goes on waiting when the dependency can never be met, and is not cancelled.
+    pub outlives_failure: bool,
     /// The terms that are not met yet.
     pub terms: Vec<Term<P>>,
 }
@@ -170,15 +176,30 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
         false => (terms.is_empty(), !never.is_empty()),
     };
     let waiting_reason = job.array().map_or(&job.reason, |array| &array.unexpanded_reason);
-    let left = Dependency { any: dependency.any, terms };
+    let left =
+        Dependency { any: dependency.any, outlives_failure: dependency.outlives_failure, terms };
     let doubt = lost.map(|label| {
         format!(
             "; job {label} is lost, so its outcome is not known: requeue it, or cancel this job"
         )
     });
-    let waits_for = Some(left.reason() + &doubt.unwrap_or_default());
+    never.truncate(5);
+    let why_never = format!("its dependency can never be met: {}", never.join(", and "));
+    let waits_for = Some(match is_hopeless {
+        true => format!("{NEVER_SATISFIED}: {why_never}"),
+        false => left.reason() + &doubt.unwrap_or_default(),
+    });
+    let is_hopeless = is_hopeless && !dependency.outlives_failure;
     if !is_met && !is_hopeless && left == *dependency && *waiting_reason == waits_for {
         return None;
+    }
+    // The job cannot end while an attempt could still start.
+    if is_hopeless && job.active_attempt().is_some() {
+        let mut job = Some(job).filter(|job| is_placed(job))?.clone();
+        for attempt in job.live_attempts_mut() {
+            attempt.unwanted.get_or_insert_with(|| why_never.clone());
+        }
+        return Some((job, Vec::new()));
     }
 
     let mut job = job.clone();
@@ -186,12 +207,13 @@ pub fn review(job: &Job, parents: &mut impl Parents, now: Timestamp) -> Option<(
     let mut state = job.own_state();
     let reason = if is_hopeless {
         // The job keeps its dependency, so that after a requeue it waits for the parents' requeue.
-        never.truncate(5);
         state = State::Cancelled;
-        Some(format!("its dependency can never be met: {}", never.join(", and ")))
+        Some(why_never)
     } else if is_met {
         events.push(EventKind::DependencyMet.at(now));
         job.dependency = None;
+        // The cluster of an attempt that is queued already may have no room by now.
+        job.routing.expected_at_once = is_placed(&job) && !job.hold;
         if job.is_array() { None } else { Some(EventKind::DependencyMet.to_string()) }
     } else {
         job.dependency = Some(left);

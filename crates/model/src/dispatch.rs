@@ -75,6 +75,7 @@ pub fn intend(job: &mut Job, attempt: Attempt, gate: &Gate, now: Timestamp) -> O
         return None;
     }
     job.routing.targets.retain(|target| *target != attempt.submitted_to);
+    job.routing.with_whole_array = false;
     job.dispatch_error = None;
     if job.active_attempt().is_none() {
         job.submitted_to.clone_from(&attempt.submitted_to);

@@ -36,6 +36,8 @@ pub struct Claim {
     pub restart: u32,
     pub at: Timestamp,
     pub host: String,
+    /// The id that Slurm gave this one task of an array, if the run has that id in `%j`.
+    pub task_id: Option<u64>,
 }
 
 impl Entry {
@@ -47,9 +49,10 @@ impl Entry {
                     submission_ids.iter().map(SubmissionId::to_string).collect();
                 format!("open:{}:{nonce}", submission_ids.join(","))
             }
-            Self::Claim(Claim { submission_id, native_id, restart, at, host }) => {
+            Self::Claim(Claim { submission_id, native_id, restart, at, host, task_id }) => {
+                let task_id = task_id.map(|id| format!("={id}")).unwrap_or_default();
                 format!(
-                    "claim:{submission_id}:{native_id}:{restart}:{}:{host}:{nonce}",
+                    "claim:{submission_id}:{native_id}:{restart}:{}:{host}:{nonce}{task_id}",
                     at.as_second()
                 )
             }
@@ -63,13 +66,14 @@ impl Entry {
                 submission_ids.split(',').map(SubmissionId::parse).collect::<Option<_>>()?,
             )),
             // A PBS id can end in its server's port.
-            ["claim", submission_id, ref native_id @ .., restart, at, host, _] => {
+            ["claim", submission_id, ref native_id @ .., restart, at, host, nonce] => {
                 Some(Self::Claim(Claim {
                     submission_id: SubmissionId::parse(submission_id)?,
                     native_id: native_id.join(":"),
                     restart: restart.parse().ok()?,
                     at: Timestamp::from_second(at.parse().ok()?).ok()?,
                     host: host.to_owned(),
+                    task_id: nonce.split_once('=').and_then(|(_, id)| id.parse().ok()),
                 }))
             }
             _ => None,
@@ -141,6 +145,7 @@ mod tests {
             restart: 2,
             at,
             host,
+            task_id: Some(9),
         });
         assert_eq!(Entry::from_text(&claim.to_text(&submission_id)), claim);
     }

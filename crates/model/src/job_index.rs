@@ -199,7 +199,8 @@ impl JobIndex {
             false => job.cluster.clone(),
         };
         let native = job.native_id().map(|id| format!("{}:{id}", job.cluster)).unwrap_or_default();
-        let own = job.array_id().map(|_| job.id.to_string()).unwrap_or_default();
+        let has_two_ids = job.array_id().is_some() || job.label() != job.id.to_string();
+        let own = if has_two_ids { job.id.to_string() } else { String::new() };
         let exposed_on = Vec::from_iter(BTreeSet::from_iter(scope::exposed_on(job))).join("/");
         let entry = Entry {
             id: job.id,

@@ -92,6 +92,9 @@ pub struct Record {
     /// The scheduler could not start the job's first process.
     #[serde(default)]
     pub launch_failed: bool,
+    /// The exit code stands for a signal.
+    #[serde(default)]
+    pub is_by_signal: bool,
 }
 
 impl Record {
@@ -100,6 +103,7 @@ impl Record {
         Self {
             ending,
             exit_code: None,
+            is_by_signal: false,
             started_at: None,
             ended_at: None,
             detail: None,
@@ -144,6 +148,8 @@ pub struct Row {
     /// The job that last preempted this one, if the scheduler says.
     pub preemptor: Option<Preemptor>,
     pub exit_code: Option<i32>,
+    /// The exit code stands for a signal.
+    pub is_by_signal: bool,
     /// The job ended because the scheduler could not start its first process.
     pub launch_failed: bool,
     pub restarts: u32,
@@ -179,6 +185,7 @@ impl Row {
         Some(Record {
             ending,
             exit_code: self.exit_code,
+            is_by_signal: self.is_by_signal,
             started_at: self.started_at,
             ended_at: self.ended_at,
             detail: self.reason.clone(),

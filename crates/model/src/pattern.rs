@@ -1,15 +1,14 @@
 //! The file-name patterns of `--output`, `--error`, `--input`, `--copy-in` and `--copy-out`.
 
-use crate::{FileName, Job};
+use crate::{FileName, Job, Piece};
 
 /// What `%a` gives outside an array.
 const NO_INDEX: u64 = 4_294_967_294;
 const MAX_WIDTH: usize = 10;
 
 pub struct Facts<'a> {
-    pub id: u64,
-    /// The array's id and the task's index.
-    pub array: Option<(u64, u32)>,
+    /// The task's index, in an array.
+    pub index: Option<u32>,
     pub name: &'a str,
     pub user: &'a str,
     pub workdir: &'a str,
@@ -36,11 +35,10 @@ impl Patterns {
     }
 
     pub fn name_files(&self, job: &mut Job) {
-        let array = job.array_id().map(|id| id.0).zip(job.array_index());
         let name = &job.name;
         let user = &job.owner.name;
         let workdir = &job.workdir;
-        let facts = Facts { id: job.id.0, array, name, user, workdir };
+        let facts = Facts { index: job.array_index(), name, user, workdir };
         let file =
             |pattern: &Option<String>| pattern.as_ref().map(|pattern| expand(pattern, &facts));
         let stdout = file(&self.stdout).unwrap_or_else(|| expand(facts.default_output(), &facts));
@@ -52,15 +50,35 @@ impl Patterns {
         job.stderr = file(&self.stderr).filter(|stderr| *stderr != stdout);
         job.stdout = Some(stdout);
     }
+
+    /// Replaces those of the job's standard streams that have a pattern here.
+    pub(crate) fn rename_streams(&self, job: &mut Job) {
+        if let Some(Self { stdin, stdout, stderr, .. }) =
+            job.array_mut().map(|array| &mut array.patterns)
+        {
+            for (old, new) in [(stdin, &self.stdin), (stdout, &self.stdout), (stderr, &self.stderr)]
+            {
+                *old = new.clone().or(old.take());
+            }
+            return;
+        }
+        let Job { name, owner, workdir, .. } = &*job;
+        let facts = Facts { index: job.array_index(), name, user: &owner.name, workdir };
+        let [stdin, stdout, stderr] = [&self.stdin, &self.stdout, &self.stderr]
+            .map(|pattern| Some(expand(pattern.as_ref()?, &facts)));
+        job.stdin = stdin.or(job.stdin.take());
+        job.stdout = stdout.or(job.stdout.take());
+        job.stderr = stderr.or(job.stderr.take());
+    }
 }
 
 impl Facts<'_> {
     pub fn default_output(&self) -> &'static str {
-        if self.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }
+        if self.index.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }
     }
 }
 
-/// The absolute path that a pattern names. Only `%N`, the first host, has to wait for the start.
+/// The absolute path that a pattern names. The ids and the first host are left open.
 pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
     let mut path = String::new();
     if !pattern.starts_with('/') {
@@ -71,7 +89,7 @@ pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
         let parts: Vec<String> = pattern.split("\\\\").map(|part| part.replace('\\', "")).collect();
         return FileName::plain(path + &parts.join("\\"));
     }
-    let (array_id, index) = facts.array.map_or((facts.id, NO_INDEX), |(id, i)| (id, i.into()));
+    let index = facts.index.map_or(NO_INDEX, u64::from);
     let mut pieces = Vec::new();
     let mut rest = pattern;
     while let Some((before, after)) = rest.split_once('%') {
@@ -79,11 +97,13 @@ pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
         let spec = after.trim_start_matches(|c: char| c.is_ascii_digit());
         let digits = after.strip_suffix(spec).unwrap_or_default();
         let width = if digits.is_empty() { 0 } else { digits.parse().unwrap_or(MAX_WIDTH) };
-        let padded = |number: u64| format!("{number:0width$}", width = width.min(MAX_WIDTH));
+        let width = width.min(MAX_WIDTH);
+        let padded = |number: u64| format!("{number:0width$}");
+        let mut leave_open = |piece| pieces.extend([Piece::Text(std::mem::take(&mut path)), piece]);
         let mut chars = spec.chars();
         match chars.next() {
-            Some('j' | 'J' | 'S') => path += &padded(facts.id),
-            Some('A') => path += &padded(array_id),
+            Some('j' | 'J' | 'S') => leave_open(Piece::Id(width)),
+            Some('A') => leave_open(Piece::ArrayId(width)),
             Some('a') => path += &padded(index),
             Some('b') => path += &padded(index % 10),
             Some('n' | 't') => path += &padded(0),
@@ -91,13 +111,12 @@ pub fn expand(pattern: &str, facts: &Facts<'_>) -> FileName {
             Some('u') => path += facts.user,
             Some('x') => path += facts.name,
             Some('%') => path.push('%'),
-            Some('N') => pieces.push(std::mem::take(&mut path)),
+            Some('N') => leave_open(Piece::Host),
             other => path.extend(['%'].into_iter().chain(digits.chars()).chain(other)),
         }
         rest = chars.as_str();
     }
-    pieces.push(path + rest);
-    FileName(pieces)
+    pieces.into_iter().chain([Piece::Text(path + rest)]).collect()
 }
 
 #[cfg(test)]
@@ -105,8 +124,8 @@ mod tests {
     use super::*;
 
     fn on_n1(pattern: &str) -> String {
-        let facts = Facts { id: 14, array: None, name: "nm", user: "ann", workdir: "/w%j" };
-        expand(pattern, &facts).on_host("n1")
+        let facts = Facts { index: None, name: "nm", user: "ann", workdir: "/w%j" };
+        expand(pattern, &facts).path(14, 14, "n1")
     }
 
     #[test]

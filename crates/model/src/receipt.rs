@@ -11,6 +11,8 @@ const LAST_LINE: &str = "end";
 pub struct Receipt {
     /// 0 to 255; death by signal N is 128+N.
     pub exit_code: i32,
+    /// The script died of that signal, and did not merely exit with such a code.
+    pub is_by_signal: bool,
     pub ended_at: Timestamp,
     /// The signals that reached the wrapper, without `SIG`.
     pub signals: Vec<String>,
@@ -33,6 +35,7 @@ impl Receipt {
         let value = |key: &str| body.lines().find_map(|l| l.strip_prefix(key)?.strip_prefix('='));
         Some(Self {
             exit_code: value("exit")?.parse::<u8>().ok()?.into(),
+            is_by_signal: value("by_signal") == Some("1"),
             ended_at: Timestamp::from_second(value("ended")?.parse().ok()?).ok()?,
             signals: value("signals")?.split_whitespace().take(16).map(str::to_owned).collect(),
             error: value("error").filter(|error| !error.is_empty()).map(str::to_owned),
@@ -54,8 +57,9 @@ impl Receipt {
     pub fn to_text(&self) -> String {
         let finality = self.finality.map(|is_final| format!("final={}\n", u8::from(is_final)));
         format!(
-            "{FIRST_LINE}\nexit={}\nended={}\nsignals={}\nerror={}\ncancels_by_term={}\n{}{LAST_LINE}\n",
+            "{FIRST_LINE}\nexit={}\nby_signal={}\nended={}\nsignals={}\nerror={}\ncancels_by_term={}\n{}{LAST_LINE}\n",
             self.exit_code,
+            u8::from(self.is_by_signal),
             self.ended_at.as_second(),
             self.signals.join(" "),
             self.error.as_deref().unwrap_or_default().replace('\n', " "),
@@ -85,6 +89,7 @@ mod tests {
     fn receipt_that_was_cut_anywhere_is_none() {
         let receipt = Receipt {
             exit_code: 137,
+            is_by_signal: true,
             ended_at: Timestamp::UNIX_EPOCH,
             signals: vec!["TERM".into()],
             error: None,

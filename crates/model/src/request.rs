@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Bytes;
+use crate::limits::{self, Limits};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Request {
@@ -18,6 +19,11 @@ pub struct Request {
     pub export: Export,
     pub submit_dir: String,
     pub umask: Option<u32>,
+    pub limits: Limits,
+    /// The group that the job runs under, if that is not the one that it would get anyway.
+    pub group: Option<String>,
+    /// The job's `-M` or its home. The jobs that it submits have this as their home.
+    pub home: Option<String>,
     /// The submitter's `TZ`, in which options such as `--begin` are meant.
     pub time_zone: Option<String>,
     /// Whether output files are appended to, if the user said.
@@ -55,14 +61,26 @@ impl Request {
         if self.variants.is_empty() { Some(self) } else { self.variants.get(cluster) }
     }
 
-    pub fn has_own_ids(&self) -> bool {
-        self.job_ids.map_or(self.drop_in, |ids| ids == JobIds::Onequeue)
+    /// Whether the job's `SLURM_JOB_ID` on Slurm is the id that users see, even if the native id is
+    /// another. No submitter is given a task's own id, so by default a task has the native one.
+    pub fn has_own_ids(&self, is_task: bool) -> bool {
+        self.job_ids.map_or(self.drop_in && !is_task, |ids| ids == JobIds::Onequeue)
+    }
+
+    /// Returns the submitter's limits that `--propagate` leaves, and whether it names them.
+    pub fn propagated_limits(&self) -> (Limits, bool) {
+        let option = self.options.iter().rfind(|option| option.name == "propagate");
+        let names =
+            option.and_then(|option| limits::selected(option.value.as_deref().unwrap_or("ALL")));
+        let mut limits = self.limits.clone();
+        limits.retain(|name, _| names.as_ref().is_none_or(|names| names.contains(&name.as_str())));
+        (limits, names.is_some())
     }
 
     /// Whether the job gets Onequeue's `srun` and signals on a scheduler other than Slurm.
     pub fn has_steps(&self) -> bool {
         self.drop_in
-            || self.has_own_ids()
+            || self.has_own_ids(false)
             || self.options.iter().any(|option| option.name == "signal")
     }
 
@@ -176,20 +194,6 @@ pub enum TimeLimit {
     Unlimited,
     /// Whatever the partition allows.
     Partition,
-}
-
-/// An absolute path, split wherever the name of the job's first host belongs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FileName(pub Vec<String>);
-
-impl FileName {
-    pub fn plain(path: impl Into<String>) -> Self {
-        Self(vec![path.into()])
-    }
-
-    pub fn on_host(&self, host: &str) -> String {
-        self.0.join(host)
-    }
 }
 
 #[cfg(test)]

@@ -56,13 +56,15 @@ on to Slurm, or translated for another scheduler.
 
 const RUN_HELP: &str = concat!(
     job_options!(),
-    "
+    "      --pty               Run the command, or else your shell, in a terminal on the job's node
+
 This command exits with the job's exit code, or with 125 if it could not submit or track the job.
 Ctrl-C cancels the job.
 
 Examples:
   onequeue run -- hostname
-  onequeue run -M dev -c 4 -t 10 -- make -j4"
+  onequeue run -M dev -c 4 -t 10 -- make -j4
+  onequeue run -M all -t 60 --pty"
 );
 
 const SUBMIT_HELP: &str = concat!(

@@ -11,11 +11,13 @@ pub(crate) struct Grammar {
     ///
     /// An entry lists an option's names, with the main one first. A trailing `=` means a value, and
     /// `?` an optional value that must be joined to the option. A leading `!` marks an option that
-    /// Slurm has and Onequeue does not support.
+    /// Slurm has and Onequeue does not support. The entry `!*?` stands for every other long option.
     pub options: &'static str,
     /// The variables that set options, as pairs such as `SQUEUE_SORT=sort`.
     pub variables: &'static str,
 }
+
+pub(crate) const ANY_OTHER: &str = "*";
 
 /// One entry of [`Grammar::options`].
 #[derive(Clone, Copy)]
@@ -144,7 +146,10 @@ impl Grammar {
             let all: String = found.iter().map(|known| format!(" '--{}'", known.name())).collect();
             return Err(self.misuse(format!("option '{word}' is ambiguous; possibilities:{all}")));
         }
-        found.pop().ok_or_else(|| self.misuse(format!("unrecognized option '{word}'")))
+        // A later version of Slurm may have the option.
+        let unknown =
+            || Output { needs_real: true, ..self.misuse(format!("unrecognized option '{word}'")) };
+        found.pop().or(self.known().find(|known| known.names == ANY_OTHER)).ok_or_else(unknown)
     }
 
     fn short(&self, letter: char) -> Result<KnownOption, Output> {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
+use onequeue_model::text::printable;
 use onequeue_slurm_syntax::hostlist;
 
 use crate::MIN_JOB_AGE;
@@ -182,6 +183,24 @@ impl Inventory {
             partitions: layout.partitions.iter().map(|member| partition(layout, member)).collect(),
             config: config.to_owned(),
         }
+    }
+
+    /// Returns the inventory with every node down, or else drained, for this reason.
+    pub fn closed(&self, is_down: bool, why: &str) -> Self {
+        let close = |node: &Record| {
+            let state = node.or("State", "UNKNOWN");
+            let closed = match state.contains("DRAIN") {
+                _ if is_down => "DOWN+NOT_RESPONDING".to_owned(),
+                true => return node.clone(),
+                false => format!("{state}+DRAIN"),
+            };
+            let text =
+                node.text.replacen(&format!(" State={state}"), &format!(" State={closed}"), 1);
+            let mut lines: Vec<&str> = text.split(NEXT_LINE).collect();
+            lines.retain(|line| !line.starts_with("Reason="));
+            Record::new(format!("{}{NEXT_LINE}Reason={}", lines.join(NEXT_LINE), printable(why)))
+        };
+        Self { nodes: self.nodes.iter().map(close).collect(), ..self.clone() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -3,10 +3,12 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+pub mod allocation;
 mod columns;
 mod getopt;
 pub mod inventory;
 mod job_row;
+pub mod own_job;
 pub mod sacct;
 pub mod sacctmgr;
 pub mod scancel;
@@ -19,7 +21,6 @@ pub mod squeue;
 pub mod srun;
 mod style;
 mod table;
-mod time_spec;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -48,6 +49,8 @@ pub struct Output {
     pub stdout: String,
     pub stderr: String,
     pub code: u8,
+    /// The command failed only because Onequeue lacks something that Slurm's own command has.
+    pub needs_real: bool,
 }
 
 impl Output {
@@ -73,9 +76,9 @@ impl Output {
 
     /// Refuses an option or a request that Slurm has and the drop-in command lacks.
     pub fn unsupported(command: &str, what: impl Display) -> Self {
-        Self::failure(format_args!(
-            "{command}: error: {what} is not supported by Onequeue's {command}"
-        ))
+        let line =
+            format_args!("{command}: error: {what} is not supported by Onequeue's {command}");
+        Self { needs_real: true, ..Self::failure(line) }
     }
 
     pub fn unknown_cluster(command: &str, name: &str) -> Self {
@@ -106,15 +109,21 @@ pub fn harmless(text: &str) -> String {
 
 /// Whether a variable affects a command that the daemon answers.
 pub fn is_setting(name: &str) -> bool {
-    let prefixes = ["SQUEUE_", "SACCT_", "SINFO_", "SPRIO_", "SCANCEL_", "SCONTROL_"];
+    let prefixes = ["SQUEUE_", "SACCT_", "SINFO_", "SPRIO_", "SCANCEL_", "SCONTROL_", "SALLOC_"];
     let names = [
         "TZ",
         "SLURM_TIME_FORMAT",
+        "SLURM_ACCOUNT",
+        "SLURM_PARTITION",
+        "SLURM_QOS",
+        "SLURM_TIMELIMIT",
         "SLURM_CLUSTERS",
         "SLURM_CLUSTER_NAME",
         "SLURM_JOB_ID",
         "SLURM_ARRAY_JOB_ID",
         "ONEQUEUE_JOB_ID",
+        "ONEQUEUE_JOB_SLURM_ID",
+        "ONEQUEUE_JOB_CLUSTER",
         "ONEQUEUE_CLUSTER",
     ];
     names.contains(&name) || prefixes.iter().any(|prefix| name.starts_with(prefix))

@@ -15,6 +15,15 @@ const GRAMMAR: Grammar = Grammar {
         SCANCEL_STATE=state SCANCEL_USER=user SCANCEL_WCKEY=wckey SLURM_CLUSTERS=clusters",
 };
 
+/// Whether the word is an option whose value is the next word.
+pub fn takes_next_word(word: &str) -> bool {
+    let scan = |words: &[&str]| {
+        let words: Vec<String> = words.iter().map(|word| (*word).to_owned()).collect();
+        GRAMMAR.scan(&words, &Environment::new(), true)
+    };
+    scan(&[word, "1"]).is_ok_and(|arguments| arguments.operands.is_empty())
+}
+
 #[derive(Debug)]
 pub struct Query {
     pub ids: Vec<Id>,

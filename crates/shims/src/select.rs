@@ -86,6 +86,8 @@ impl Id {
 pub struct Filter {
     /// User names or uids.
     pub users: Option<Vec<String>>,
+    /// The name of the one user whose jobs are left out.
+    pub(crate) not_user: Option<String>,
     pub states: Option<Vec<State>>,
     pub(crate) names: Option<Vec<String>>,
     pub(crate) partitions: Option<Vec<String>>,
@@ -113,6 +115,7 @@ impl Filter {
             .map(|(name, list)| if name == "me" { me } else { list });
         Self {
             users: users.map(crate::getopt::items),
+            not_user: arguments.has("notme").then(|| me.to_owned()),
             states: None,
             // A job's name may contain commas, so the whole value is a candidate too.
             names: arguments.list("name").map(|all| {
@@ -145,6 +148,7 @@ impl Filter {
             hostlist::expand(row.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))
         };
         any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
+            && self.not_user.as_ref() != Some(&job.owner.name)
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {
                 is_in(Some(row.partition()), name)

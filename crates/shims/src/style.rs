@@ -2,9 +2,8 @@
 
 use std::fmt::Write;
 
-use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
-use onequeue_slurm_syntax::units;
+use onequeue_slurm_syntax::{time_spec, units};
 
 use crate::Environment;
 
@@ -67,18 +66,11 @@ pub struct Style {
 
 impl Style {
     pub fn new(environment: &Environment, now: Timestamp) -> Self {
-        let zone = match environment.get("TZ").map(|name| name.trim_start_matches(':')) {
-            None | Some("/etc/localtime") => TimeZone::system(),
-            Some(name) => {
-                let name = name.rsplit("zoneinfo/").next().unwrap_or(name);
-                TimeZone::get(name).or_else(|_| TimeZone::posix(name)).unwrap_or(TimeZone::UTC)
-            }
-        };
         let time_format = environment
             .get("SLURM_TIME_FORMAT")
             .filter(|format| format.contains('%') || *format == "relative");
         Self {
-            now: now.to_zoned_datetime(zone),
+            now: time_spec::in_zone(now, environment.get("TZ").map(String::as_str)),
             time_format: time_format.cloned(),
             sizes: SizeUnit::default(),
         }

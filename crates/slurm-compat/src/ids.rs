@@ -79,7 +79,7 @@ impl Invocation<'_> {
         let Some(job) = broker.query.job_with_own_id(site, caller, number).await? else {
             return self.resolve_native_id(id, scope, from_accounting).await;
         };
-        let mut name = id.number.to_string();
+        let mut name = job.id.to_string();
         let mut jobs;
         if let Some(native_id) = array_named_by(&job) {
             // The id of an adopted array's first task stands for the whole array. The native id may
@@ -123,7 +123,9 @@ impl Invocation<'_> {
             Some(task) => (task.id.to_string(), vec![Arc::clone(task)]),
             None => (format!("{cluster}:{number}"), jobs),
         };
-        Ok(Some(Resolved { name, jobs, alias: Some(id.number) }))
+        // The id that Slurm gave a single task is not its array's.
+        let is_of_task = matches!(&jobs[..], [job] if job.offered_number() != Some(id.number) && job.run_number() == id.number);
+        Ok(Some(Resolved { name, jobs, alias: (!is_of_task).then_some(id.number) }))
     }
 
     /// Keeps the jobs that the caller may see, and that the id's task indices select.

@@ -7,8 +7,8 @@ use onequeue_api as api;
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::SiteSnapshot;
-use onequeue_model::{ErrorKind, JobId, RequestError};
-use onequeue_shims::{Output, size};
+use onequeue_model::{ErrorKind, RequestError};
+use onequeue_shims::{Output, size, srun};
 
 use crate::{Answer, SlurmCompat};
 
@@ -32,7 +32,26 @@ impl Invocation<'_> {
         size::check_call(self.command, &self.call.arguments, &self.call.environment)?;
         self.catch_up_with_calling_job().await;
         let _permit = self.slurm.commands.wait_for(self.caller.owner().uid).await;
+        match self.answer().await {
+            // Where Slurm's own command cannot be run either, both reasons are given.
+            Err(lacking) if lacking.needs_real => self
+                .pass_through(None)
+                .await
+                .map_err(|refusal| Output { stderr: lacking.stderr + &refusal.stderr, ..lacking }),
+            answer => answer,
+        }
+    }
+
+    async fn answer(&self) -> Result<Answer, Output> {
+        let Self { call, .. } = self;
         match self.command {
+            "srun"
+                if srun::read(&call.arguments, &call.environment)? == srun::Request::InOtherJob =>
+            {
+                self.pass_through(None).await
+            }
+            "salloc" | "sbatch" | "srun" => self.allocate().await,
+            api::OPTION_TAKES_VALUE => Ok(Answer::Report(self.option_takes_value().await)),
             "squeue" => self.squeue().await.map(Answer::Report),
             "sacct" => self.sacct().await.map(Answer::Report),
             "sprio" => self.sprio().await.map(Answer::Report),
@@ -40,7 +59,7 @@ impl Invocation<'_> {
             "scancel" => self.scancel().await.map(Answer::Change),
             "scontrol" => self.scontrol().await,
             "sacctmgr" => self.sacctmgr().await,
-            "salloc" | "sbcast" | "srun" | "sstat" => self.pass_through(None).await,
+            "sbcast" | "sstat" => self.pass_through(None).await,
             other => Err(Output::failure(format_args!(
                 "there is no command {other:.40} that the daemon answers"
             ))),
@@ -61,16 +80,19 @@ impl Invocation<'_> {
         let command = self.command;
         match kind {
             ErrorKind::Unavailable => Output::unreachable(command, problem),
-            _ => Output::failure(format_args!("{command}: error: {problem}"))
-                .failing(format_args!("{command}: {}", problem.hint)),
+            _ => {
+                let first = Output::failure(format_args!("{command}: error: {problem}"));
+                let lines = problem.details.iter().chain([&problem.hint]);
+                lines.fold(first, |output, line| output.failing(format_args!("{command}: {line}")))
+            }
         }
     }
 
     /// Polls the clusters of the job that runs this command, if the ledger still has that job as
     /// waiting. The job has started since the last poll, and may be asking about itself.
     async fn catch_up_with_calling_job(&self) {
-        let Some(id) = self.variable("SLURM_JOB_ID").and_then(|id| id.parse().ok()) else { return };
-        if let Ok(Some(job)) = self.broker.jobs.ledger.job(JobId(id)).await
+        let Some(number) = self.calling_job().and_then(|job| job.number()) else { return };
+        if let Ok(Some(job)) = self.broker.jobs.ledger.job_numbered(number).await
             && job.state.is_waiting()
         {
             let clusters: Vec<_> = job.live_attempts().map(|attempt| &attempt.cluster).collect();

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod allocation;
 mod commands;
 mod history;
 mod ids;

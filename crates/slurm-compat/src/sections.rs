@@ -1,7 +1,7 @@
 //! Turns a command's `-M` and `--local` into the clusters that its output covers.
 
-use onequeue_broker::clusters::{ManagedCluster, federation};
-use onequeue_broker::query::ClusterScope;
+use onequeue_broker::clusters::{ManagedCluster, members_of};
+use onequeue_broker::query::{ClusterScope, home_setting};
 use onequeue_shims::Output;
 
 use crate::invocation::Invocation;
@@ -63,17 +63,15 @@ impl Invocation<'_> {
     /// Returns the clusters that a job goes to if it names none. The list is empty if the caller
     /// has no home.
     pub fn home_clusters(&self) -> Vec<String> {
-        let home = self.caller.home_cluster(&self.site, self.variable("ONEQUEUE_CLUSTER"));
-        let members = |(name, _): (String, _)| match federation(&self.site, &name) {
-            Some(federation) => federation.clusters.clone(),
-            None => vec![name],
-        };
-        home.map(members).unwrap_or_default()
+        let setting =
+            home_setting(&self.site, self.variable("ONEQUEUE_CLUSTER"), self.calling_job());
+        let home = self.caller.home_cluster(&self.site, setting.as_deref());
+        home.map(|(list, _)| members_of(&self.site, &list)).unwrap_or_default()
     }
 
     /// Replaces each cluster whose file stands for a Slurm federation with that federation's
     /// members.
-    fn with_members(&self, clusters: &[String]) -> Vec<String> {
+    pub fn with_members(&self, clusters: &[String]) -> Vec<String> {
         let members = |name: &String| match self.site.clusters.get(name) {
             Some(managed) => managed.spec.reach(name),
             None => vec![name.clone()],

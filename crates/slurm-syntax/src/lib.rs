@@ -8,4 +8,5 @@ pub mod getopt;
 pub mod hostlist;
 pub mod replies;
 pub mod sbatch;
+pub mod time_spec;
 pub mod units;

@@ -3,6 +3,7 @@
 //!
 //! ```text
 //! script, environment   what the job runs
+//! id                    a symbolic link to the job's id, if that was still open at the submit
 //! gate.N                the gate's entries, each the target of a symbolic link
 //! receipt.N             the end of the run that made the claim gate.N
 //! receipt.N.part        the room that is reserved for that receipt
@@ -24,6 +25,10 @@ use onequeue_model::{Receipt, Request, SubmissionId};
 use crate::random_id;
 
 pub const SCRIPT: &str = "script";
+pub const ID: &str = "id";
+/// With a uid appended, the name of the spool in a job's working directory. It is used when the usual
+/// spool is full.
+pub const SPARE_SPOOL: &str = ".onequeue-spool-";
 pub const ENVIRONMENT: &str = "environment";
 /// The line that the wrapper writes to an attempt's log at the start of each run.
 const RUN_MARK: &str = "onequeue: run begins\n";
@@ -33,8 +38,7 @@ pub const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
 const MAX_NAMES: usize = 200_000;
 const MISSING: &str = "missing";
 
-/// Returns the job's variables in the format of `sbatch --export-file`, which requires at least
-/// one.
+/// Returns the job's variables, each as `NAME=VALUE` and a NUL byte.
 pub fn environment_file(request: &Request) -> Vec<u8> {
     let entries =
         request.environment.iter().map(|(name, v)| [name.as_bytes(), b"=", v, b"\0"].concat());
@@ -72,14 +76,19 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-/// Fails if a component of the path lies in a world-writable directory and belongs to another user,
-/// who could then change the job's script.
+/// Fails if a spare spool, or a component of the path in a world-writable directory, belongs to another
+/// user, who could then change the job's script.
 fn check_way_to(dir: &Path) -> io::Result<()> {
     for (path, parent) in dir.ancestors().zip(dir.ancestors().skip(1)) {
         let (Ok(entry), Ok(parent)) = (path.symlink_metadata(), parent.metadata()) else {
             continue;
         };
-        if parent.mode() & 0o002 != 0 && ![0, geteuid().as_raw()].contains(&entry.uid()) {
+        let is_spare = path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(SPARE_SPOOL.as_bytes()));
+        if (is_spare || parent.mode() & 0o002 != 0)
+            && ![0, geteuid().as_raw()].contains(&entry.uid())
+        {
             return Err(io::Error::other(format!("{} belongs to another user", path.display())));
         }
     }
@@ -141,10 +150,22 @@ pub fn gate(text: &str) -> Gate {
 /// Tries to make a gate entry, and returns the text that the entry then has. NFS can report a
 /// failure for a link that it made, so only reading the link back decides.
 pub fn link(dir: &Path, index: usize, text: &str) -> io::Result<String> {
-    let link = dir.join(format!("gate.{index}"));
-    let made = std::os::unix::fs::symlink(text, &link);
-    let found = fs::read_link(&link).map_err(|unread| made.err().unwrap_or(unread))?;
-    sync_dir(dir).map(|()| found.display().to_string())
+    Ok(link_each(&[(gate_entry(dir, index), text.to_owned())])?.concat())
+}
+
+pub fn gate_entry(dir: &Path, index: usize) -> PathBuf {
+    dir.join(format!("gate.{index}"))
+}
+
+/// Like [`link`], for any links. All are made before the first is synced, which then syncs most.
+pub fn link_each(links: &[(PathBuf, String)]) -> io::Result<Vec<String>> {
+    let make = |(link, text): &(PathBuf, String)| {
+        let made = std::os::unix::fs::symlink(text, link);
+        let found = fs::read_link(link).map_err(|unread| made.err().unwrap_or(unread))?;
+        Ok(found.display().to_string())
+    };
+    let found = links.iter().map(make).collect::<io::Result<_>>()?;
+    links.iter().filter_map(|(link, _)| link.parent()).try_for_each(sync_dir).map(|()| found)
 }
 
 /// Adds a gate entry. Returns false if that index was already taken.

@@ -53,7 +53,8 @@ _check_way_to() {
     local path=$1 owner
     while [[ $path == /*[^/]* ]]; do
         owner=$(stat -c %u -- "$path") || return
-        if ((owner != 0 && owner != EUID && 8#$(stat -Lc %a -- "${path%/*}/") & 2)); then
+        if ((owner != 0 && owner != EUID)) &&
+            { [[ ${path##*/} == .onequeue-spool-* ]] || ((8#$(stat -Lc %a -- "${path%/*}/") & 2)); }; then
             echo "$path belongs to another user" >&2
             return 1
         fi
@@ -76,10 +77,16 @@ _stage() {
     done
 }
 
-# DIR INDEX TEXT. Over NFS a link that was made can be reported as failed.
+# [LINK TEXT]... Over NFS a link that was made can be reported as failed.
 _link() {
-    ln -sT -- "$3" "$1/gate.$2"
-    readlink -z -- "$1/gate.$2" && _sync "$1"
+    local links=()
+    while (($#)); do
+        ln -sT -- "$2" "$1"
+        [[ -L $1 ]] || return
+        links+=("$1")
+        shift 2
+    done
+    readlink -z -- "${links[@]}" && _sync "${links[@]%/*}"
 }
 
 # RECEIPT_BYTES MESSAGE_BYTES [DIR TOKEN LOG]...

@@ -30,6 +30,8 @@ pub enum FileOp {
         index: usize,
         text: String,
     },
+    /// Makes symbolic links, and answers with the text that each then has.
+    LinkEach(Vec<(PathBuf, String)>),
     /// Answers with the items of [`directory::look`] for each directory.
     Look(Vec<(PathBuf, SubmissionId)>),
     Deliver {
@@ -71,6 +73,7 @@ impl FileOp {
                 directory::stage(&dirs, &script, &environment).map(answer)
             }
             Self::Link { dir, index, text } => Ok(answer([directory::link(&dir, index, &text)?])),
+            Self::LinkEach(links) => directory::link_each(&links).map(answer),
             Self::Look(dirs) => {
                 Ok(answer(dirs.iter().flat_map(|(dir, token)| directory::look(dir, token))))
             }
@@ -131,7 +134,10 @@ impl FileOp {
                     .collect(),
             ),
             Self::Link { dir, index, text } => {
-                ("link", vec![path(dir), index.to_string(), text.clone()])
+                ("link", vec![path(&directory::gate_entry(dir, *index)), text.clone()])
+            }
+            Self::LinkEach(links) => {
+                ("link", links.iter().flat_map(|(link, text)| [path(link), text.clone()]).collect())
             }
             Self::Look(dirs) => {
                 let limits = [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES]

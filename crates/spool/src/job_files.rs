@@ -76,6 +76,18 @@ pub trait JobFiles: Send + Sync {
     /// already taken, even by an equal entry.
     async fn append(&self, dir: PathBuf, index: usize, entry: Entry) -> io::Result<bool>;
 
+    /// Makes each symbolic link that does not exist yet, and returns the text that each then has.
+    async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>>;
+
+    /// Like [`Self::append`], for many gates at once. After an error, any of the entries may exist.
+    async fn append_each(&self, entries: Vec<(PathBuf, usize, Entry)>) -> io::Result<Vec<bool>> {
+        let mut made = Vec::new();
+        for (dir, index, entry) in entries {
+            made.push(self.append(dir, index, entry).await?);
+        }
+        Ok(made)
+    }
+
     /// Reads each directory's gate, the receipt of the given attempt's last claim, and the
     /// scheduler's messages about that attempt's last run. Returns one view for each directory, in
     /// order. `stated_end` is left for the caller to fill in.

@@ -10,6 +10,7 @@
 
 pub mod directory;
 mod file_op;
+pub mod inherited;
 mod job_files;
 mod run_spec;
 pub mod steps;

@@ -2,9 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use onequeue_model::{Bytes, Export, Job, Request, SubmissionId, array};
-
-use crate::steps::{self, Place};
+use onequeue_model::{Attempt, Bytes, Export, Job, Request, SubmissionId, array};
 
 /// The variable that marks every process of a run with its attempt's submission id.
 pub const ATTEMPT_VARIABLE: &str = "ONEQUEUE_JOB_COPY";
@@ -14,6 +12,8 @@ pub struct RunSpec<'a> {
     pub job: &'a Job,
     /// All tasks of a native array, `job` among them. Empty for any other submit.
     pub tasks: &'a [Job],
+    /// The tasks are their whole array, under their own indices.
+    pub is_whole_array: bool,
     /// The job's request, in the cluster's own names.
     pub request: &'a Request,
     pub token: &'a SubmissionId,
@@ -50,33 +50,44 @@ impl RunSpec<'_> {
         self.request.interpreter().into_iter().map(|word| Bytes(word.to_vec()))
     }
 
-    /// The variables that a job gets whatever `--export` says. They override those that the
-    /// scheduler sets.
-    pub fn variables(&self, job: &Job, place: Place<'_>) -> Vec<(String, String)> {
+    /// The variables that a job gets whatever `--export` says, as far as all tasks of an array share
+    /// them. They override those that the scheduler sets.
+    pub fn shared_variables(&self) -> Vec<(String, String)> {
+        let Self { job, request, .. } = self;
         // An srun inside the job reads this setting from `SLURM_EXPORT_ENV`.
-        let export = match &self.request.export {
+        let export = match &request.export {
             Export::All => None,
             Export::None => Some("NONE".to_owned()),
             Export::Nil => Some("NIL".to_owned()),
             Export::Named(names) => Some(names.join(",")),
         };
-        let bin =
-            place.gives_commands(self.request).then(|| steps::directory(job).display().to_string());
+        // A job that was moved may have left the clusters of its home.
+        let home = request.home.as_ref().filter(|_| job.routing.former.is_empty());
+        let attempt = self.attempt();
+        let cluster = attempt.map_or(&job.submitted_to, |attempt| &attempt.submitted_to);
         let own = [
-            (steps::BIN_VARIABLE, bin),
-            ("ONEQUEUE_JOB_ID", Some(job.id.to_string())),
             (ATTEMPT_VARIABLE, Some(self.token.to_string())),
-            ("SLURM_JOB_NAME", Some(job.name.clone())),
-            ("SLURM_SUBMIT_DIR", Some(self.request.submit_dir.clone())),
+            ("ONEQUEUE_CLUSTER", Some(home.unwrap_or(cluster).clone())),
+            ("ONEQUEUE_JOB_CLUSTER", Some(cluster.clone())),
+            ("SLURM_SUBMIT_DIR", Some(request.submit_dir.clone())),
             ("SLURM_EXPORT_ENV", export),
-            (
-                "SLURM_OPEN_MODE",
-                self.request.append.filter(|append| *append).map(|_| "a".to_owned()),
-            ),
-            ("SLURM_ARRAY_JOB_ID", job.array_id().map(|id| id.to_string())),
-            ("SLURM_ARRAY_TASK_ID", job.array_index().map(|index| index.to_string())),
+            ("SLURM_OPEN_MODE", request.append.filter(|append| *append).map(|_| "a".to_owned())),
         ];
         let own = own.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-        own.chain(self.request.variables.iter().cloned()).collect()
+        own.chain(request.variables.iter().cloned()).collect()
+    }
+
+    /// The variables of that kind which differ between tasks, except for those that hold ids.
+    pub fn own_variables(&self, job: &Job) -> Vec<(String, String)> {
+        let has_both = self.request.variables.iter().any(|(name, _)| name == "SGE_TASK_FIRST");
+        let names = ["SLURM_ARRAY_TASK_ID"].into_iter().chain(has_both.then_some("SGE_TASK_ID"));
+        let index =
+            names.filter_map(|name| Some((name.to_owned(), job.array_index()?.to_string())));
+        [("SLURM_JOB_NAME".to_owned(), job.name.clone())].into_iter().chain(index).collect()
+    }
+
+    /// The attempt that is being submitted.
+    pub fn attempt(&self) -> Option<&Attempt> {
+        self.job.attempts.iter().find(|attempt| attempt.submission_id.as_ref() == Some(self.token))
     }
 }

@@ -10,6 +10,7 @@
 _oq_forwarded=(HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM TSTP TTIN TTOU URG
     XCPU XFSZ VTALRM PROF WINCH IO PWR SYS {34..64})
 _oq_signals=
+_oq_by_signal=0
 _oq_before=()
 
 # ---------------------------------------------------------------- the gate
@@ -57,6 +58,7 @@ _oq_win_gate() {
     while _oq_read_gate && _oq_is_admitted; do
         printf -v now '%(%s)T' -1
         claim=claim:$_oq_token:$_oq_native_id:$_oq_restart:$now:$_oq_host:$$-$RANDOM$RANDOM$RANDOM
+        claim+=${_oq_task_id:+=$_oq_task_id}
         # Over NFS a link that was made can be reported as failed, so only reading it back decides.
         command -p ln -sn -- "$claim" "$_oq_dir/gate.$_oq_index"
         if ! found=$(command -p readlink -- "$_oq_dir/gate.$_oq_index"); then
@@ -73,6 +75,23 @@ _oq_win_gate() {
     done
     echo "onequeue: the start gate is not open to this launch, so the script was not run" >&2
     exit 75
+}
+
+# ---------------------------------------------------------------- the id
+
+# Waits until the daemon has said which number the job is known by. If it does not, the job keeps the
+# ledger's id. The first to make the link in the first task's directory decides for both.
+_oq_learn_id() {
+    local link=$_oq_dir/id found deadline=$((SECONDS + 20))
+    while _oq_list && _oq_has gate.0 && ! _oq_has id; do
+        if ((SECONDS >= deadline)); then
+            link=$_oq_first_dir/id
+            command -p ln -sn -- "$_oq_id" "$link" 2>/dev/null
+            break
+        fi
+        command -p sleep 0.05
+    done
+    found=$(command -p readlink -- "$link") && _oq_id=$found
 }
 
 # ---------------------------------------------------------------- the receipt
@@ -101,8 +120,8 @@ _oq_is_kill_code() { (($1 == 137 || $1 == 143)); }
 _oq_finish() {
     local receipt=$_oq_dir/receipt.$_oq_index text written tries=60
     trap '' "${_oq_forwarded[@]}"
-    printf -v text 'onequeue-receipt 1\nexit=%s\nended=%(%s)T\nsignals=%s\nerror=%s\ncancels_by_term=%s\n' \
-        "$1" -1 "${_oq_signals# }" "${2//$'\n'/ }" "${_oq_cancels_by_term:-1}"
+    printf -v text 'onequeue-receipt 1\nexit=%s\nby_signal=%s\nended=%(%s)T\nsignals=%s\nerror=%s\ncancels_by_term=%s\n' \
+        "$1" "$_oq_by_signal" -1 "${_oq_signals# }" "${2//$'\n'/ }" "${_oq_cancels_by_term:-1}"
     _oq_is_final=1
     if [[ -n $_oq_signals ]] || _oq_is_kill_code "$1"; then _oq_is_final=0; fi
     until _oq_write_receipt "$receipt.part" "$text" $_oq_is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
@@ -145,6 +164,19 @@ _oq_stamp_files() {
     done >"$_oq_dir/$_oq_stamps"
 }
 
+# _oq_set_limits [OPTION VALUE RULE]...: sets soft limits as ulimit's options name them, up to the hard
+# limits. With the rule "lower" or "raise", a limit changes only in that direction.
+_oq_set_limits() {
+    local now
+    while (($#)); do
+        now=$(ulimit -S "$1")
+        if [[ $3 == any || $3 == "$([[ $2 != unlimited && ($now == unlimited || $2 -lt $now) ]] && echo lower || echo raise)" ]]; then
+            ulimit -S "$1" "$2" || ulimit -S "$1" hard
+        fi
+        shift 3
+    done
+}
+
 # ---------------------------------------------------------------- signals
 
 # The scheduler sends some signals to every process of the job, and some to this one alone. A
@@ -173,8 +205,12 @@ _oq_on_signal() {
 
 # ---------------------------------------------------------------- the run
 
+((!_oq_id_is_open)) || _oq_learn_id
 _oq_win_gate
 echo "onequeue: run begins" >&2
+_oq_job=${_oq_task:-$_oq_id}
+_oq_run_id=${_oq_task_id:-$_oq_job}
+_oq_name_files
 
 if ((${#_oq_mail[@]})); then
     _oq_mail[${#_oq_mail[@]} - 1]+=${_oq_mail_id:-$_oq_native_id}
@@ -203,8 +239,9 @@ fi
 
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
-export "${_oq_variables[@]}"
-[[ -z ${ONEQUEUE_JOB_BIN:-} ]] || export ONEQUEUE_JOB_NATIVE_ID=$_oq_native_id
+export "${_oq_variables[@]}" "${_oq_own_variables[@]}" ONEQUEUE_JOB_ID="$_oq_job" ONEQUEUE_JOB_SLURM_ID="$SLURM_JOB_ID"
+[[ -z $_oq_task ]] || export SLURM_ARRAY_JOB_ID=$_oq_id
+((${#_oq_prelude[@]} == 0)) || export ONEQUEUE_JOB_BIN=$_oq_dir/bin ONEQUEUE_JOB_NATIVE_ID=$_oq_native_id
 unset SLURM_OPEN_MODE ONEQUEUE_WANTS_REAL
 [[ -z $_oq_open_mode ]] || export SLURM_OPEN_MODE=$_oq_open_mode
 ((_oq_earlier_restarts == 0)) || export SLURM_RESTART_COUNT=$((_oq_earlier_restarts + _oq_restart))
@@ -223,7 +260,7 @@ type -P -- "${_oq_command[0]}" >/dev/null ||
 # bash can lose the status of a child that ends just as a trapped signal interrupts `wait`, which is
 # what a cancel does. So a keeper runs the script in the foreground, where traps are put off, and
 # reports its pid and then its status. Each descriptor is both ends of a pipe.
-exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
+exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:)
 (
     trap : "${_oq_forwarded[@]}"
     # The keeper holds only the reading end, so its wait for the go-ahead ends if the wrapper is
@@ -232,13 +269,17 @@ exec {_oq_report}<> <(:) {_oq_ready}<> <(:)
     (
         # A background command would ignore INT and QUIT, and get no stdin.
         trap - INT QUIT
+        exec 2>/dev/null {_oq_notice}>&-
         echo "$BASHPID" >&"$_oq_report"
         read -r -u "$_oq_word" _oq_go || exit
-        exec "${_oq_before[@]}" "${_oq_command[@]}" {_oq_report}>&- {_oq_word}<&- \
+        _oq_set_limits "${_oq_limits[@]}"
+        # The script must not count this shell.
+        SHLVL=$((SHLVL - 1))
+        exec "${_oq_as_group[@]}" "${_oq_prelude[@]}" "${_oq_before[@]}" "${_oq_command[@]}" {_oq_report}>&- {_oq_word}<&- \
             >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
     )
     echo $? >&"$_oq_report"
-) 2>/dev/null &
+) 2>&"$_oq_notice" &
 _oq_keeper=$!
 read -r -t 60 -u "$_oq_report" _oq_child || _oq_finish 1 "its process could not be made"
 _oq_post_witness
@@ -256,4 +297,6 @@ done 2>/dev/null
 trap '' "${_oq_forwarded[@]}"
 # Only KILL keeps the keeper from reporting.
 read -r -t 1 -u "$_oq_report" _oq_code || _oq_code=137
+# The keeper's shell remarks on a death by a signal, and not on an exit with the same code.
+if ((_oq_code > 128)) && read -r -t 0 -u "$_oq_notice"; then _oq_by_signal=1; fi
 _oq_finish "$_oq_code"

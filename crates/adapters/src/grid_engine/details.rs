@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use jiff::Timestamp;
-use onequeue_model::FileName;
+use onequeue_model::{FileName, Piece};
 use roxmltree::Node;
 
 use super::xml;
@@ -130,8 +130,9 @@ impl Details {
                 .replace("$TASK_ID", index.as_deref().unwrap_or("undefined"))
                 .replace("$JOB_NAME", name);
             let path = Path::new(&self.workdir).join(path).display().to_string();
-            let pieces = path.split("$HOSTNAME").map(str::to_owned).collect();
-            path.starts_with('/').then_some(FileName(pieces))
+            let texts = path.split("$HOSTNAME").map(|text| Piece::Text(text.to_owned()));
+            let pieces = texts.flat_map(|text| [Piece::Host, text]).skip(1);
+            path.starts_with('/').then(|| pieces.collect())
         };
         (file(&self.stdout, 'o'), file(&self.stderr, 'e').filter(|_| !self.merges_stderr))
     }

@@ -331,7 +331,7 @@ impl Adapter for GridEngine {
             CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            CommandKind::KeepTo(_) => &[],
+            CommandKind::KeepTo(_) | CommandKind::Unpark(_) => &[],
         };
         let mut refusals = Vec::new();
         for native_ids in native_ids.chunks(IDS_AT_ONCE) {

@@ -109,6 +109,7 @@ impl Run<'_> {
             _ => (Ending::Failed, words),
         };
         Some(Record {
+            is_by_signal: false,
             launch_failed: false,
             ending,
             exit_code: Some(exit_code),

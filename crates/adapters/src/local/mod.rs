@@ -63,7 +63,7 @@ impl Adapter for Local {
             CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            CommandKind::KeepTo(_) => {}
+            CommandKind::KeepTo(_) | CommandKind::Unpark(_) => {}
         }
         Ok(Vec::new())
     }

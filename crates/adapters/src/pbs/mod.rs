@@ -174,7 +174,7 @@ impl Adapter for Pbs {
             CommandKind::CancelWaiting => {
                 return cancel_waiting::by_holding(self, native_ids).await;
             }
-            CommandKind::KeepTo(_) => return Ok(Vec::new()),
+            CommandKind::KeepTo(_) | CommandKind::Unpark(_) => return Ok(Vec::new()),
         };
         let mut refusals = Vec::new();
         let mut failure = None;

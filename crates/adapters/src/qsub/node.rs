@@ -40,12 +40,13 @@ mod tests {
         std::fs::write(dir.path().join("environment"), entries.join("\0") + "\0").unwrap();
         for env_has_option in ["true", "false"] {
             let code = format!(
-                r#"{}
+                r#"{}{}
                 _oq_env_can_expand() {{ {env_has_option}; }}
                 _oq_dir=$1
                 _oq_take_environment NONE
                 echo "${{_oq_before[*]}}" >&2
                 exec "${{_oq_before[@]}}" /usr/bin/env -0"#,
+                super::wrapper::ENVIRONMENT,
                 crate::qsub::NODE_CODE
             );
             let mut bash = Command::new("/bin/bash");

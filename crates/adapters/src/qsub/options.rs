@@ -8,7 +8,7 @@ use onequeue_slurm_syntax::units;
 const HONOURED: &str = "\
     account comment cpus-per-task exclusive get-user-env gpus gpus-per-node gpus-per-task gres \
     mail-type mail-user mem mem-per-cpu no-requeue nodes ntasks ntasks-per-node oversubscribe \
-    partition requeue signal tasks-per-node time time-min wckey";
+    partition propagate requeue signal tasks-per-node time time-min wckey";
 const MAX_NAME_BYTES: usize = 200;
 
 /// The options of one scheduler's qsub. Each list is separated by spaces.

@@ -3,6 +3,7 @@
 use onequeue_config::SlurmSettings;
 use onequeue_exec::{Command, Output, RunError, Runner};
 use onequeue_model::text::last_words;
+use onequeue_spool::JobFiles;
 
 use crate::AdapterError;
 
@@ -67,23 +68,35 @@ impl Client {
         }
     }
 
-    pub async fn run(
-        &self,
-        program: &str,
-        arguments: Vec<String>,
-        stdin: Vec<u8>,
-    ) -> Result<Output, RunError> {
+    pub fn command(&self, program: &str, arguments: Vec<String>, stdin: Vec<u8>) -> Command {
         let cluster_option =
             self.settings.cluster.iter().flat_map(|name| ["-M".to_owned(), name.clone()]);
-        let command = Command {
+        Command {
             program: self.settings.commands.path_of(program),
             arguments: cluster_option.chain(arguments).collect(),
             // Slurm's commands retry for a minute when their configuration is missing.
             conf: self.settings.conf.clone(),
             stdin,
             ..self.in_environment()
+        }
+    }
+
+    pub async fn run(
+        &self,
+        program: &str,
+        arguments: Vec<String>,
+        stdin: Vec<u8>,
+    ) -> Result<Output, RunError> {
+        self.runner.run(&self.command(program, arguments, stdin)).await
+    }
+
+    /// Returns the PATH that the commands run with.
+    pub async fn search_path(&self) -> String {
+        let inherited = match self.runner.is_remote() {
+            true => self.runner.login().await.ok().and_then(|login| login.search_path),
+            false => std::env::var("PATH").ok(),
         };
-        self.runner.run(&command).await
+        self.settings.commands.env.get("PATH").cloned().or(inherited).unwrap_or_default()
     }
 
     /// Returns the stdout of a query. Any failure is an error, never an answer about a job.

@@ -3,6 +3,7 @@
 mod accounting;
 mod client;
 mod diagnostics;
+mod environment;
 mod listing;
 mod node;
 mod node_access;
@@ -10,6 +11,7 @@ mod submit;
 #[cfg(test)]
 mod wrapper_tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -45,6 +47,20 @@ fn whole_of(native_id: &str) -> &str {
     native_id.split(['_', '+']).next().unwrap_or(native_id)
 }
 
+/// Returns a list of ids in which each array's tasks are one item, which Slurm changes in one call.
+fn with_task_ranges(native_ids: &[String]) -> String {
+    let mut tasks = BTreeMap::<&str, Vec<u32>>::new();
+    for id in native_ids {
+        tasks.entry(whole_of(id)).or_default().extend(NativeId::from(id.as_str()).task_index());
+    }
+    let item = |(whole, mut indices): (&str, Vec<u32>)| {
+        indices.sort_unstable();
+        let list: Vec<String> = indices.iter().map(u32::to_string).collect();
+        if list.is_empty() { whole.to_owned() } else { format!("{whole}_[{}]", list.join(",")) }
+    };
+    tasks.into_iter().map(item).collect::<Vec<_>>().join(",")
+}
+
 pub(crate) struct Slurm {
     client: Client,
     /// What scontrol last printed of the partitions and the reservations.
@@ -73,6 +89,17 @@ impl Adapter for Slurm {
         Ok(unknown.map(warn).collect())
     }
 
+    fn is_slurm(&self) -> bool {
+        true
+    }
+
+    async fn option_takes_value(&self, name: &str) -> bool {
+        // Without a script, sbatch submits nothing.
+        let arguments = vec!["--test-only".to_owned(), format!("--{name}")];
+        let output = self.client.run("sbatch", arguments, Vec::new()).await;
+        output.is_ok_and(|output| output.stderr.contains("requires an argument"))
+    }
+
     async fn describe(&self) -> Result<SchedulerInfo, AdapterError> {
         let (config, federation) = tokio::try_join!(
             self.client.text("scontrol", &["show", "config"]),
@@ -97,6 +124,7 @@ impl Adapter for Slurm {
             max_array_size: config.max_array_size,
             rewrites_jobs: config.has_submit_plugin,
             hides_jobs: config.hides_jobs,
+            mail_program: config.mail_program,
             next_job_id: config.next_job_id.map(|id| id - id % 100_000),
             federation,
             siblings: siblings.unwrap_or_default(),
@@ -174,6 +202,11 @@ impl Adapter for Slurm {
                     ("scancel", [&["--quiet".into(), "--state=PENDING".into()], ids].concat())
                 }
                 CommandKind::Apply(action) => ("scontrol", vec![action.to_string(), ids.join(",")]),
+                CommandKind::Unpark(begin) => {
+                    let begin = begin.map_or("now".to_owned(), |second| format!("uts{second}"));
+                    let jobs = format!("jobid={}", with_task_ranges(ids));
+                    ("scontrol", vec!["update".into(), jobs, format!("starttime={begin}")])
+                }
                 CommandKind::KeepTo(members) => {
                     let job = ids.concat();
                     let members = members.join(",");

@@ -3,7 +3,26 @@
 
 _oq_restart=${SLURM_RESTART_COUNT:-0}
 
-_oq_enter() { :; }
+# Whether the variable was kept from sbatch. A task prolog or a plugin may have added to a list of
+# directories meanwhile, and that addition stays.
+_oq_was_withheld() {
+    local _oq_now=${!_oq_name:-}
+    [[ $_oq_withheld == *" $_oq_name "* ]] || return 1
+    if [[ $_oq_name == PATH && -n $_oq_sent_path && $_oq_now == *"$_oq_sent_path"* ]]; then
+        _oq_entry=PATH=${_oq_now%%"$_oq_sent_path"*}${_oq_entry#*=}${_oq_now#*"$_oq_sent_path"}
+    elif [[ $_oq_name == *PATH && $_oq_now == *: ]]; then
+        _oq_entry=$_oq_name=$_oq_now${_oq_entry#*=}
+    fi
+}
+
+_oq_enter() {
+    local _oq_expected=$_oq_id
+    unset "${_oq_only_for_sbatch[@]}"
+    _oq_take_variables _oq_was_withheld
+    # Slurm's commands need no translation if the job is to see the ids that Slurm has.
+    ((!_oq_is_whole_array)) || _oq_expected=${_oq_id}_$SLURM_ARRAY_TASK_ID
+    if [[ $_oq_native_id == "$_oq_expected" && ! ($_oq_task && $_oq_has_own_ids == 1) ]]; then _oq_prelude=(); fi
+}
 
 # _oq_ask_slurm PATTERN PROGRAM ARGUMENT...: fails unless the answer matches. A user's own script may
 # stand first on the PATH under that name, so each program of the name is tried, in turn.

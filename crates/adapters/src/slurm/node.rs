@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use onequeue_spool::RunSpec;
 use onequeue_spool::steps::Place;
 use onequeue_spool::wrapper::{Node, assignments, quote};
 
@@ -18,11 +19,13 @@ pub(super) fn describe<'a>(code: &'a [&'a str], bin: Option<&'a Path>) -> Node<'
 }
 
 /// Returns the bash code for a run on Slurm, whose commands are in `bin` or else on the PATH.
-pub(super) fn code(bin: Option<&Path>, scheduler: &SchedulerInfo) -> String {
+pub(super) fn code(bin: Option<&Path>, scheduler: &SchedulerInfo, run: &RunSpec<'_>) -> String {
     // A requeue in a federation shows first at the job's origin.
     let scope = if scheduler.federation.is_some() { "--sibling" } else { "--local" };
     let settings = assignments(&[
         ("slurm_bin", quote(bin.map_or(&[], |bin| bin.as_os_str().as_encoded_bytes()))),
+        ("is_whole_array", u8::from(run.is_whole_array).to_string()),
+        ("has_own_ids", u8::from(run.request.has_own_ids(true)).to_string()),
         ("scope", scope.to_owned()),
         ("requeue_codes", quote(scheduler.requeue_codes.as_bytes())),
     ]);

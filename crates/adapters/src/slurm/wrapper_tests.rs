@@ -89,13 +89,15 @@ impl Staged {
         let launch = SubmitRequest {
             job: &job,
             tasks: &[],
+            is_whole_array: false,
+            limit: None,
             request: &request,
             token,
             scheduler,
             pin: &[],
             needs_staging: false,
         };
-        let code = node::code(Some(dir), scheduler);
+        let code = node::code(Some(dir), scheduler, &launch.run_spec());
         String::from_utf8(wrapper::script(&launch.run_spec(), &node::describe(&[&code], None), &[]))
             .unwrap()
     }
@@ -304,7 +306,7 @@ let mut runs = 0;
                     let gate = staged.contents().gate;
                     let last = staged.0.path().join(format!("receipt.{}", gate.0.len().saturating_sub(1)));
                     let receipt = Receipt::parse(&fs::read_to_string(last).unwrap_or_default());
-                    let admitted = gate.admits(&Claim {
+                    let admitted = gate.admits(&Claim { task_id: None,
                         submission_id: token(attempt),
                         native_id: native_id.to_string(),
                         restart,

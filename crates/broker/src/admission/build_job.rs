@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use onequeue_api::Submission;
 use onequeue_model::array::Array;
 use onequeue_model::dependency::Dependency;
+use onequeue_model::mail::Mail;
 use onequeue_model::pattern::Patterns;
 use onequeue_model::routing::Routing;
 use onequeue_model::{
@@ -14,6 +15,7 @@ use onequeue_model::{
     RequestError, Spool, State, SubmissionId, admission,
 };
 use onequeue_slurm_syntax::sbatch::{self, Batch, Options};
+use onequeue_slurm_syntax::time_spec;
 use onequeue_spool::Login;
 
 use super::Admission;
@@ -22,7 +24,7 @@ use super::limits::weigh_job;
 use super::policy::{PolicyInput, PolicyResult};
 use crate::access::Caller;
 use crate::clusters::{Recency, SiteSnapshot};
-use crate::query::CallingJob;
+use crate::query::{CallingJob, home_setting};
 
 pub struct Draft {
     /// Its `spool.dir` is still the spool's root, since the job's own directory is named after the
@@ -58,6 +60,10 @@ impl SubmitNotes {
 }
 
 impl Draft {
+    pub fn copies_files(&self) -> bool {
+        self.files.copies_files()
+    }
+
     pub fn into_job(self, id: JobId, random: &SubmissionId, now: Timestamp) -> (Job, Request) {
         let mut job = self.job;
         admission::assign_id(&mut job, id, &self.files, random, now);
@@ -86,7 +92,7 @@ impl Admission {
         site: &SiteSnapshot,
         caller: &Caller,
         submission: &Submission,
-        Batch { script, given, options, .. }: Batch,
+        batch: Batch,
         recency: Recency,
         notes: &mut SubmitNotes,
     ) -> Result<Draft, RequestError> {
@@ -97,7 +103,20 @@ impl Admission {
                 .get(name)
                 .map(|value| String::from_utf8_lossy(value).into_owned())
         };
-        let login = variable("ONEQUEUE_CLUSTER").filter(|name| !name.is_empty());
+        let text = |name| str::from_utf8(submission.environment.get(name)?).ok();
+        let calling_job = CallingJob::of(text);
+        let login = home_setting(site, text("ONEQUEUE_CLUSTER"), calling_job);
+        let origin = Origin {
+            login: login.as_deref(),
+            job_cluster: text("ONEQUEUE_JOB_CLUSTER"),
+            is_remote: caller.is_remote,
+            copies_files: false,
+        };
+        let Batch { script, given, options, warnings, .. } =
+            self.with_foreign_directives(site, caller, submission, &origin, batch)?;
+        notes.absorb(SubmitNotes { warnings, messages: Vec::new() });
+        let dependency = given.iter().find(|option| option.name == "dependency");
+        let options_dependency = dependency.and_then(|option| option.value.clone());
         let mut environment = sbatch::exported(&options, &submission.environment);
         let input = PolicyInput {
             name: &name(submission, &options),
@@ -109,12 +128,17 @@ impl Admission {
             given,
             options,
         };
-        let PolicyResult { options, variables, messages, warnings } =
+        let PolicyResult { mut options, variables, messages, warnings } =
             self.apply_policy(site, caller, input).await.map_err(refused)?;
         for (name, value) in variables {
             environment.remove(&name);
             environment.extend(value.map(|value| (name, value.as_str().into())));
         }
+        let time_zone = variable("TZ");
+        sbatch::fix_times(
+            &mut options.native,
+            &time_spec::in_zone(onequeue_clock::wall(), time_zone.as_deref()),
+        );
         notes.messages = messages;
         notes.warnings.extend(warnings);
 
@@ -129,15 +153,26 @@ impl Admission {
                 .because("run streams the output of one job, not of an array", hint));
         }
         let host = submission.host.clone().map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
-        let request = Request {
+        let is_for_grid_engine =
+            script.split(|b| *b == b'\n').any(|line| line.starts_with(b"#$ -t"));
+        let mut variables: Vec<_> = array.iter().flat_map(Array::variables).chain(host).collect();
+        variables.extend(
+            array.iter().filter(|_| is_for_grid_engine).flat_map(Array::grid_engine_variables),
+        );
+        let dependency = options_dependency.map(|text| ("SLURM_JOB_DEPENDENCY".to_owned(), text));
+        variables.extend(dependency);
+        let primary_group = caller.user.group.clone().filter(|_| caller.user.has_other_gid);
+        let mut request = Request {
             script,
             arguments: submission.arguments.clone(),
             environment,
-            variables: array.iter().flat_map(Array::variables).chain(host).collect(),
+            variables,
             export: options.export.clone(),
             submit_dir: submission.directory.clone(),
-            umask: submission.umask,
-            time_zone: variable("TZ"),
+            umask: options.umask.or(submission.umask),
+            limits: submission.limits.clone(),
+            group: submission.group.clone().or(primary_group),
+            time_zone,
             append: options.append,
             resources: options.resources.clone(),
             cluster_constraint: options.cluster_constraint.clone().map(|(features, _)| features),
@@ -147,15 +182,20 @@ impl Admission {
             words: Some(submission.options.clone()),
             ..Request::default()
         };
-        let copies_files = options.files.copies_files();
-        let origin = Origin { login: login.as_deref(), is_remote: caller.is_remote, copies_files };
+        let origin = Origin { copies_files: options.files.copies_files(), ..origin };
         let mut routing = self.destinations(site, caller, &options, &origin).map_err(refused)?;
-        let variable = |name| str::from_utf8(submission.environment.get(name)?).ok();
-        let calling_job = CallingJob::of(variable);
-        let dependency = match &options.dependency {
-            Some((named, place)) => {
-                Some(self.find_parents(caller, named, place, calling_job).await?)
+        request.home = match &options.clusters {
+            Some((list, _)) if list.split(',').any(|name| name.trim() == "all") => {
+                Some(routing.candidates.join(","))
             }
+            Some((list, _)) => Some(list.clone()),
+            None => caller.home_cluster(site, origin.login).ok().map(|(home, _)| home),
+        };
+        let dependency = match &options.dependency {
+            Some((named, place)) => Some(Dependency {
+                outlives_failure: options.outlives_failed_dependency,
+                ..self.find_parents(caller, named, place, calling_job).await?
+            }),
             None => None,
         };
         let admitted = self.admit(site, &mut routing, &request, recency).await;
@@ -182,6 +222,7 @@ impl Admission {
             asked,
             name: name(submission, &options),
             comment: options.comment,
+            mail: Mail::of(&request.options, &account.owner.name).map(Box::new),
             owner: account.owner,
             submitted_to: first
                 .filter(|_| array.is_none())
@@ -230,8 +271,8 @@ impl Admission {
             .unwrap_or_default();
         let known = [
             (Attribute::Command, script.map(|path| path.display().to_string())),
-            (Attribute::Group, caller.user.group.clone()),
-            (Attribute::GroupId, Some(caller.user.gid.to_string())),
+            (Attribute::Group, request.group.clone().or(caller.user.group.clone())),
+            (Attribute::GroupId, request.group.is_none().then(|| caller.user.gid.to_string())),
             (
                 Attribute::Partition,
                 layout

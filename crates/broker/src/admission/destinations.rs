@@ -16,6 +16,8 @@ const ALL: &str = "all";
 pub struct Origin<'a> {
     /// The submitter's `ONEQUEUE_CLUSTER`.
     pub login: Option<&'a str>,
+    /// The cluster of the job that submits this one.
+    pub job_cluster: Option<&'a str>,
     /// The job comes from another host than the daemon's.
     pub is_remote: bool,
     /// The job has `--copy-in` or `--copy-out` files.
@@ -27,7 +29,7 @@ impl Origin<'_> {
     /// as a login node of a cluster that is reached by SSH.
     fn cluster<'a>(&self, site: &'a SiteSnapshot) -> Option<&'a ManagedCluster> {
         site.clusters
-            .get(self.login?)
+            .get(self.job_cluster.or(self.login)?)
             .filter(|managed| self.is_remote || managed.spec.file.submit_host.is_none())
     }
 
@@ -74,6 +76,15 @@ impl<'a> Choice<'a> {
         federation.clusters.iter().for_each(|member| self.add_cluster(member, false));
     }
 
+    fn add_each(
+        &mut self,
+        site: &'a SiteSnapshot,
+        list: &'a str,
+        place: &str,
+    ) -> Result<(), Problem> {
+        list.split(',').try_for_each(|name| self.add(site, name.trim(), place))
+    }
+
     fn add(&mut self, site: &'a SiteSnapshot, name: &'a str, place: &str) -> Result<(), Problem> {
         match federation(site, name) {
             Some(federation) if federation.clusters.is_empty() => {
@@ -105,7 +116,7 @@ impl Admission {
         let source = match &options.clusters {
             None => {
                 let (home, place) = home.as_ref().map_err(Problem::clone)?;
-                choice.add(site, home, place)?;
+                choice.add_each(site, home, place)?;
                 format!("its home, {home}")
             }
             Some((list, place)) => {
@@ -117,9 +128,10 @@ impl Admission {
                                 .settings
                                 .federations()
                                 .map(|(_, federation)| federation);
-                            choice.add(site, home, place)?;
+                            choice.add_each(site, home, place)?;
+                            let is_home = |name: &String| home.split(',').any(|home| home == name);
                             federations
-                                .filter(|federation| federation.clusters.contains(home))
+                                .filter(|federation| federation.clusters.iter().any(is_home))
                                 .for_each(|federation| choice.add_federation(federation));
                         }
                         (ALL, Err(Problem { hint, .. })) => {

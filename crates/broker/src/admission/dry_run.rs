@@ -46,7 +46,7 @@ impl Admission {
         Ok((site, job, notes))
     }
 
-    fn estimates_for(
+    pub(super) fn estimates_for(
         &self,
         site: &SiteSnapshot,
         routing: &Routing,

@@ -3,7 +3,7 @@
 use onequeue_api::{MAX_ENVIRONMENT_BYTES, Submission};
 use onequeue_model::array::WINDOW;
 use onequeue_model::pattern::{self, Facts, Patterns};
-use onequeue_model::{ErrorKind, Job, RequestError};
+use onequeue_model::{ErrorKind, Job, RequestError, limits};
 
 /// The kernel cannot open a file by a longer path.
 const MAX_PATH_BYTES: usize = 4095;
@@ -13,6 +13,7 @@ const USUAL_RECORD_BYTES: usize = 16 << 10;
 /// The limit on the task records that an array creates in one commit. Other users' commits wait
 /// meanwhile.
 const MAX_TASKS_BYTES: usize = 16 << 20;
+const LONGEST_ID: u64 = u32::MAX as u64;
 const MAX_KEY_BYTES: usize = 255;
 /// The kernel's limit for one argument or variable of a new process.
 const MAX_WORD_BYTES: usize = 128 * 1024 - 1;
@@ -46,6 +47,8 @@ pub fn check_submission(submission: &Submission, key: Option<&str>) -> Result<()
         wrong("a variable's name is empty or holds '='", "correct the environment")
     } else if !directory.starts_with('/') {
         wrong("'directory' is not an absolute path", "give the whole path")
+    } else if submission.limits.keys().any(|name| !limits::NAMES.contains(&name.as_str())) {
+        wrong("'limits' has an unknown name", "use Slurm's names, such as STACK and NOFILE")
     } else if submission.umask.is_some_and(|umask| umask > 0o777) {
         wrong("'umask' is past 511, which is 777 in octal", "give it as a decimal number")
     } else {
@@ -59,12 +62,13 @@ pub fn weigh_job(job: &Job, files: &Patterns) -> Result<u32, RequestError> {
     let name = &job.name;
     let user = &job.owner.name;
     let workdir = &job.workdir;
-    let facts = Facts { id: u32::MAX.into(), array: None, name, user, workdir };
+    let facts = Facts { index: None, name, user, workdir };
     let too_large = |message: String| ErrorKind::TooLarge.because(message, "use shorter names");
     let mut path_bytes = 0;
     for pattern in files.all().chain([workdir]) {
         let is_short = pattern.len() <= MAX_PATH_BYTES;
-        let length = is_short.then(|| pattern::expand(pattern, &facts).on_host("").len());
+        let length = is_short
+            .then(|| pattern::expand(pattern, &facts).path(LONGEST_ID, LONGEST_ID, "").len());
         path_bytes += length.filter(|length| *length <= MAX_PATH_BYTES).ok_or_else(|| {
             too_large(format!(
                 "the path {pattern:.60}... is past the limit of {MAX_PATH_BYTES} bytes"

@@ -3,14 +3,17 @@
 //! The steps are: check the size limits, apply the policy, choose the candidate clusters, find the
 //! jobs that it depends on, reserve quota, store the job, and wait briefly for a scheduler's verdict.
 
+mod allocation;
 mod build_job;
 mod candidates;
 mod destinations;
+mod directives;
 mod dry_run;
 mod limits;
 mod parents;
 mod policy;
 mod quota;
+mod steering;
 mod submit;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ use std::sync::Arc;
 use onequeue_auth::Users;
 use tokio::sync::Semaphore;
 
+pub use self::allocation::Allocation;
 pub use self::build_job::{Draft, SubmitNotes};
 pub use self::destinations::Origin;
 pub use self::dry_run::{Estimate, Estimates};

@@ -62,6 +62,6 @@ impl Admission {
                     .map(|job| Term::On(*condition, Parent { id: job.id, label: job.label() })),
             );
         }
-        Ok(Dependency { any: named.any, terms })
+        Ok(Dependency { any: named.any, outlives_failure: false, terms })
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Admission;
 use crate::access::Caller;
-use crate::clusters::{SiteSnapshot, federation};
+use crate::clusters::{SiteSnapshot, members_of};
 
 /// The parts of a job that the policy sees.
 pub struct PolicyInput<'a> {
@@ -108,16 +108,9 @@ impl Admission {
         let names: Vec<String> = site.config.clusters.keys().cloned().collect();
         self.clusters.await_first_loads(site, &names).await;
 
-        let members = home
-            .as_deref()
-            .and_then(|home| federation(site, home))
-            .map(|federation| federation.clusters.clone());
         let mut part_list = BTreeMap::new();
-        for layout in members
-            .unwrap_or(home.iter().cloned().collect())
-            .iter()
-            .filter_map(|name| self.clusters.loads.layout(name))
-        {
+        let members = members_of(site, home.as_deref().unwrap_or_default());
+        for layout in members.iter().filter_map(|name| self.clusters.loads.layout(name)) {
             for partition in &layout.partitions {
                 part_list
                     .entry(partition.name.clone())

@@ -1,21 +1,30 @@
 //! Handles a submit: checks the job, stores it, and waits briefly for a scheduler's verdict.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use onequeue_api::{self as api, Submission};
 use onequeue_auth::sha256;
 use onequeue_ledger::{LedgerError, Records};
-use onequeue_model::routing::{self, Unavailability};
-use onequeue_model::{ErrorKind, Job, JobId, Problem, RequestError, admission, dispatch};
-use onequeue_slurm_syntax::sbatch::{self, Batch};
+use onequeue_model::routing::Unavailability;
+use onequeue_model::{
+    ErrorKind, Job, JobId, Numbering, Problem, RequestError, admission, dispatch, early_submit,
+};
+use onequeue_slurm_syntax::sbatch::{Batch, Reader};
 use tokio::time::Instant;
 
 use super::Admission;
 use super::build_job::{Draft, SubmitNotes};
 use super::limits::check_submission;
+use super::{directives, steering};
 use crate::access::Caller;
 use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
+use crate::numbering;
 use crate::query::job_view;
+
+/// Slurm's own sbatch waits this long for its controller by default. A job that gets no answer by then
+/// cannot take the id that Slurm gives it.
+const NATIVE_ID_WAIT: Duration = Duration::from_secs(10);
 
 /// An idempotency key, and the digest of what was sent with it.
 pub type Key = (String, String);
@@ -51,10 +60,11 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
         });
     let put_off = job.active_attempt().is_none()
         && job.not_before.is_some_and(|time| time > onequeue_clock::now());
-    job.attempts.iter().any(|attempt| attempt.is_accepted())
+    let is_on_its_way = job.active_attempt().is_some() || !job.routing.targets.is_empty();
+    let waits_in_onequeue = job.dependency.is_some() || (job.array_id().is_some() && job.hold);
+    (job.attempts.iter().any(|attempt| attempt.is_accepted()) && job.numbering != Numbering::Open)
         || job.state.is_final()
-        || job.dependency.is_some()
-        || (job.array_id().is_some() && job.hold)
+        || (waits_in_onequeue && !is_on_its_way)
         || job.dispatch_error.is_some()
         || put_off
         || job.stale.is_some()
@@ -85,9 +95,7 @@ pub fn parse_submission(
         return Err(ErrorKind::Forbidden.because(why, "submit the job as an ordinary user"));
     }
     check_submission(submission, key)?;
-    let Submission { script, script_name, environment, options, .. } = submission;
-    sbatch::read(script_name.as_deref().unwrap_or("script"), script, environment, options)
-        .map_err(|error| ErrorKind::Invalid.of(error))
+    directives::read(submission, Reader::Plain)
 }
 
 impl Admission {
@@ -111,7 +119,14 @@ impl Admission {
                 let fresh = Recency::Fresh;
                 let record = async {
                     let draft = self.draft(&site, caller, &submission, batch, fresh, &mut notes);
-                    self.record(&site, draft.await?, key.clone(), None).await
+                    let mut draft = draft.await?;
+                    // The files to copy in must have their names before the submit.
+                    if steering::may_take_native_id(&site, &draft.job, &draft.request)
+                        && !(submission.no_wait || draft.copies_files())
+                    {
+                        draft.job.numbering = Numbering::Open;
+                    }
+                    self.record(&site, draft, key.clone(), None).await
                 };
                 record.await.map_err(|error| notes.added_to(error))?
             }
@@ -141,25 +156,33 @@ impl Admission {
         mut notes: SubmitNotes,
     ) -> Result<api::Submitted, RequestError> {
         if earlier_digest.is_some() && earlier_digest != key.map(|(_, digest)| digest) {
+            let id = self.jobs.ledger.job(id).await?.map_or(id.0, |job| job.number());
             let message = format!("this idempotency key made job {id}, from another submission");
             return Err(ErrorKind::Conflict.because(message, "use a new key for each new job"));
         }
 
         // The verdict on an array's first task stands for the whole array.
-        let is_array = self.jobs.ledger.open_job(id).is_some_and(|job| job.is_array());
+        let whole = self.jobs.ledger.job(id).await?;
+        let is_array = whole.as_ref().is_some_and(|job| job.is_array());
+        let is_open = whole.is_some_and(|job| job.numbering == Numbering::Open);
         let site = self.clusters.snapshot();
         let first = JobId(id.0 + u64::from(is_array));
         if !no_wait {
             let _waiting = self.dispatch.awaited_submits.take(id);
-            let deadline = Instant::now() + site.confirm_wait();
+            let least = if is_open { NATIVE_ID_WAIT } else { Duration::ZERO };
+            let deadline = Instant::now() + site.confirm_wait().max(least);
             let job = self.jobs.wait_until(first, deadline, |job| has_verdict(&site, job)).await?;
             if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
                 self.reject(&job, &notes).await?;
             }
             notes.warnings.extend(blocked_warning(&job));
         }
+        let stored = async || self.jobs.wait_until(id, Instant::now(), |_| true).await;
+        if stored().await?.numbering == Numbering::Open {
+            numbering::settle(&self.jobs, &self.clusters, id).await;
+        }
         Ok(api::Submitted {
-            job: job_view(&site, &*self.jobs.wait_until(id, Instant::now(), |_| true).await?),
+            job: job_view(&site, &*stored().await?),
             warnings: notes.warnings.into_iter().map(Into::into).collect(),
             messages: notes.messages,
             wait: false,
@@ -176,19 +199,28 @@ impl Admission {
     ) -> Result<Recorded, RequestError> {
         let _room = self.reserve(&draft.job)?;
 
+        // This submit may have started the daemon, which then knows too little of its clusters yet.
+        let polled = match draft.job.is_array() {
+            true => Some(self.clusters.await_first_polls().await),
+            false => None,
+        };
+        let whole_on = polled
+            .and_then(|site| steering::cluster_of_whole_array(&site, &draft.job, &draft.request));
+        if draft.job.is_array() && whole_on.is_none() {
+            draft.job.settle_number(Numbering::Own);
+        }
+
         let _booking = self.clusters.loads.booking.read().await;
         let job = &draft.job;
         let now = onequeue_clock::now();
         let mut events = vec![admission::submitted(job, now)];
-        let steered = self
-            .clusters
-            .with_snapshots(site, |snapshots| routing::place(job, snapshots, &site.policy(), now));
-        if let Some((job, routed)) = steered {
+        if let Some((job, routed)) = self.steer(site, job, &draft.request, now) {
             draft.job = job;
             events.extend(routed);
         }
 
         let uid = draft.job.owner.uid;
+        let is_array = draft.job.is_array();
         let first_id = site.config.settings.first_job_id.get().into();
         let random = (self.jobs.random_id)();
         let write = self.jobs.ledger.write(move |transaction| {
@@ -201,14 +233,23 @@ impl Admission {
             let id = transaction.new_id(first_id, tasks)?;
             let (job, request) = draft.into_job(id, &random, onequeue_clock::to_wall(now));
             let launched = launch.map(|launch| (job.clone(), launch));
+            let task_ids = early_submit::task_ids(&job);
             transaction.put(job, &events)?;
+            if let Some(cluster) = &whole_on {
+                let send =
+                    |task: &mut Job, now| ((), early_submit::send_with_array(task, cluster, now));
+                for task in task_ids {
+                    transaction.update(task, send)?;
+                }
+            }
             launched.map_or(Ok(()), |(job, launch)| transaction.put_launch(&job, &launch))?;
             transaction.put_request(id, &request)?;
             key.map_or(Ok(()), |(key, digest)| transaction.put_key(id, uid, &key, &digest))?;
             Ok((id, None))
         });
         let recorded = write.await?;
-        site.wake_dispatchers(self.jobs.ledger.open_job(recorded.0).as_deref().into_iter());
+        let first = JobId(recorded.0.0 + u64::from(is_array));
+        site.wake_dispatchers(self.jobs.ledger.open_job(first).as_deref().into_iter());
         Ok(recorded)
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use onequeue_auth::Users;
 use onequeue_model::adopt::{self, Discovery, adopt};
-use onequeue_model::{Attempt, Event, Job, NativeState, Poll, Row, Seen};
+use onequeue_model::{Attempt, Event, Job, NativeState, Numbering, Poll, Row, Seen};
 
 pub use self::arrays::array_of;
 pub(crate) use self::arrays::{left_out, listed_array};
@@ -127,14 +127,28 @@ impl Adoption {
             Some((cluster.to_owned(), array, job.owner.name.clone()))
         };
         let tasks = self.jobs.ledger.open_jobs(|job| job.first_task().is_some());
-        let mut firsts: HashMap<_, _> =
-            tasks.iter().filter_map(|task| array(task).zip(task.first_task())).collect();
+        let first_of = |task: &Arc<Job>| Some((array(task)?, (task.first_task()?, task.numbering)));
+        let mut firsts: HashMap<_, _> = tasks.iter().filter_map(first_of).collect();
         let first_id = site.config.settings.first_job_id.get().into();
+        let offer = |job: &Job| {
+            let is_slurm = site.clusters.get(&job.submitted_to)?.cluster.adapter.is_slurm();
+            job.offered_number().filter(|_| is_slurm)
+        };
+        let offers: Vec<_> = found.iter().map(|(job, _)| offer(job)).collect();
         let write = self.jobs.ledger.write(move |transaction| {
-            found.into_iter().try_for_each(|(job, events)| {
+            found.into_iter().zip(offers).try_for_each(|((job, events), offer)| {
                 let id = transaction.new_id(first_id, 0)?;
-                let first_task = array(&job).map(|array| *firsts.entry(array).or_insert(id));
-                transaction.put(adopt::with_id(job, id, first_task), &events)
+                let array = array(&job);
+                let (first, numbering) = match array.as_ref().and_then(|array| firsts.get(array)) {
+                    Some(known) => *known,
+                    None => {
+                        let number = transaction.reserve_number(id, offer, first_id)?;
+                        (id, number.map_or(Numbering::Own, Numbering::Native))
+                    }
+                };
+                let first_task =
+                    array.map(|array| firsts.entry(array).or_insert((first, numbering)).0);
+                transaction.put(adopt::with_id(job, id, first_task, numbering), &events)
             })
         });
         self.jobs.ok_or_log(write.await)

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use onequeue_adapters::AdapterError;
 use onequeue_model::adopt::{self, Discovery, adopt};
-use onequeue_model::{Event, Job, JobId, NativeState, Poll, Row, Seen};
+use onequeue_model::{Event, Job, JobId, NativeState, Numbering, Poll, Row, Seen};
 
 use super::Adoption;
 use crate::clusters::{ManagedCluster, SiteSnapshot};
@@ -113,7 +113,7 @@ impl Adoption {
             let seen = Seen { member, row, asked_at: now, live_on: Vec::new() };
             let (job, events) = adopt(find, seen, &cluster_of, &rules, now);
             let id = JobId(row.native_id.number().unwrap_or_default());
-            jobs.push((adopt::with_id(job, id, Some(id)), events));
+            jobs.push((adopt::with_id(job, id, Some(id), Numbering::Own), events));
             // A long queue must not hold up the thread's other requests.
             tokio::task::coop::consume_budget().await;
         }

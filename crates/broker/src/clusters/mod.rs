@@ -38,7 +38,7 @@ pub(crate) use self::cluster::{PollStatus, rest_after};
 pub(crate) use self::job_poller::with_ssh_advice;
 use self::load_cache::LoadCache;
 pub use self::load_cache::Recency;
-pub use self::names::{federation, items, unknown_cluster};
+pub use self::names::{federation, items, members_of, unknown_cluster};
 pub use self::on_demand::OnDemand;
 use self::registry::Registry;
 pub(crate) use self::snapshot::LatestSnapshot;

@@ -36,6 +36,15 @@ pub fn federation<'a>(site: &'a SiteSnapshot, name: &str) -> Option<&'a Federati
     federation.filter(|_| !site.config.clusters.contains_key(name))
 }
 
+/// Returns the clusters of a list of cluster and federation names, whether or not they exist.
+pub fn members_of(site: &SiteSnapshot, list: &str) -> Vec<String> {
+    let members = |name: &str| match federation(site, name) {
+        Some(federation) => federation.clusters.clone(),
+        None => vec![name.to_owned()],
+    };
+    hostlist::items(list).map(str::trim).flat_map(members).collect()
+}
+
 /// Splits a comma-separated list. An empty list gives one empty item, so that it matches nothing.
 pub fn items(list: Option<&str>) -> Option<Vec<&str>> {
     let items: Vec<&str> = hostlist::items(list?).map(str::trim).collect();

@@ -1,6 +1,7 @@
 //! The configuration and the clusters at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,27 @@ pub struct ManagedCluster {
 }
 
 impl SiteSnapshot {
+    /// Returns the program that sends the job's mail from this host, if there is one.
+    pub async fn mail_program(&self, job: &Job) -> Option<PathBuf> {
+        if let Some(program) = &self.config.settings.mail_program {
+            return Some(program.clone());
+        }
+        // The administrators of a cluster that is reached by SSH do not choose what runs here.
+        let clusters = job.routing.candidates.iter().chain([&job.submitted_to]);
+        let clusters = clusters.filter_map(|name| self.clusters.get(name));
+        for spec in
+            clusters.map(|managed| &managed.spec).filter(|spec| spec.file.submit_host.is_none())
+        {
+            if let Some(program) =
+                spec.description.as_ref().and_then(|info| info.mail_program.as_ref())
+                && tokio::fs::try_exists(program).await.unwrap_or(false)
+            {
+                return Some(program.into());
+            }
+        }
+        None
+    }
+
     pub fn empty(config: Arc<Config>, paths: Paths) -> Self {
         Self { config, paths, clusters: BTreeMap::new() }
     }

@@ -148,10 +148,9 @@ pub fn without_noise(
     mut results: Vec<api::ControlResult>,
     jobs: &Targets,
 ) -> Vec<api::ControlResult> {
-    let named = |result: &api::ControlResult| {
-        jobs.get(&JobId(result.job.id)).is_some_and(|(_, named)| *named)
-    };
-    results.retain(|result| named(result) || result.verdict != Verdict::Needless);
+    let named = jobs.values().filter(|(_, is_named)| *is_named);
+    let named: BTreeSet<u64> = named.map(|(job, _)| job.number()).collect();
+    results.retain(|result| named.contains(&result.job.id) || result.verdict != Verdict::Needless);
     let arrays: BTreeSet<u64> = results.iter().filter_map(|result| result.job.array_id).collect();
     results.retain(|result| {
         result.problem.is_none() || result.job.tasks.is_none() || !arrays.contains(&result.job.id)

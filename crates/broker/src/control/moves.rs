@@ -146,6 +146,7 @@ impl Control {
             self.admission.apply_policy(site, owner, input).await.map_err(refused)?.options;
         let options = Options { resources: request.resources.clone(), ..judged };
         let origin = Origin {
+            job_cluster: None,
             login: login.as_deref(),
             is_remote: job.routing.origin_host.is_some(),
             copies_files: job.copies_files(),

@@ -7,7 +7,8 @@ use onequeue_adapters::SchedulerInfo;
 use onequeue_model::{Job, JobId, array};
 use onequeue_spool::native_index;
 
-/// Splits the jobs into batches of at most `size`, keeping their order. Each batch is one submit.
+/// Splits the jobs into batches of at most `size`, keeping their order. Each batch is one submit. An
+/// array that is to go whole is not split.
 pub fn batches(
     jobs: &[Arc<Job>],
     scheduler: Option<&SchedulerInfo>,
@@ -22,7 +23,8 @@ pub fn batches(
             let admitted = |index: &u32| {
                 scheduler.is_some_and(|scheduler| scheduler.admits_to_array(so_far, *index))
             };
-            native_index(job).filter(|index| so_far.len() < size && admitted(index))
+            let has_room = so_far.len() < size || job.routing.with_whole_array;
+            native_index(job).filter(|index| has_room && admitted(index))
         };
         let block = job.array_index().map(|index| index / array::BLOCK);
         let kind = (job.group(), block, job.hold, job.routing.is_race(), &job.routing.excluded);

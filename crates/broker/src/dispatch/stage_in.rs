@@ -5,8 +5,10 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::future::join_all;
 use onequeue_model::gate::Gate;
 use onequeue_model::{Attempt, Job, Request, dispatch};
+use onequeue_spool::directory::SPARE_SPOOL;
 use onequeue_spool::{Login, remote_workdir};
 
 use super::Dispatch;
@@ -50,6 +52,11 @@ impl StageError {
     }
 }
 
+/// Whether a message says that there is no room. Only its text comes back from an agent or over SSH.
+fn is_full(message: &str) -> bool {
+    ["uota exceeded", "No space left"].iter().any(|words| message.contains(words))
+}
+
 /// Rewrites the job's environment for the remote login that runs it.
 fn rewrite_environment(request: &mut Request, account: &Login) {
     request.environment.retain(|name, _| !OF_THIS_HOST.contains(&name.as_str()));
@@ -81,6 +88,8 @@ impl Dispatch {
         if let Some(variant) = request.variants.remove(name) {
             request = variant;
         }
+        // A group is for sharing files, and other storage has groups of its own.
+        request.group.take_if(|_| first.routing.needs_staging.contains(name));
         let runner = self.clusters.files(&first.owner, host.as_deref());
         let account = runner.login().await;
         let account = account
@@ -110,24 +119,40 @@ impl Dispatch {
         }
 
         let spool = self.clusters.spool_of(spec, &account);
-        let mut places = Vec::new();
-        for job in jobs {
-            places.push(self.move_into_spool(&spool, host, job).await?);
-        }
+        let gates = match self.stage_in_spool(&spool, name, host, jobs, &request).await {
+            // Slurm needs no room outside the working directory, so a full home must not stop a job.
+            Err(StageError::Failed(why)) if is_full(&why) && attempt.remote_workdir.is_none() => {
+                let spare = format!("{SPARE_SPOOL}{}", account.owner.uid);
+                let spare = Path::new(&first.workdir).join(spare);
+                let jobs =
+                    jobs.iter().map(|job| self.jobs.ledger.open_job(job.id).ok_or_else(lost));
+                let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
+                let staged = self.stage_in_spool(&spare, name, host, &jobs, &request).await;
+                staged.map_err(|_| StageError::Failed(why))
+            }
+            staged => staged,
+        };
+        Ok(Staged { gates: gates?, request, attempt })
+    }
+
+    /// Creates the jobs' directories in this spool, and returns their gates.
+    async fn stage_in_spool(
+        &self,
+        spool: &Path,
+        cluster: &str,
+        host: &Option<String>,
+        jobs: &[Arc<Job>],
+        request: &Request,
+    ) -> Result<Vec<Gate>, StageError> {
+        let Some(first) = jobs.first() else { return Ok(Vec::new()) };
+        let moves = jobs.iter().map(|job| self.move_into_spool(spool, host, job));
+        let places = join_all(moves).await.into_iter().collect::<Result<Vec<_>, _>>()?;
         // Raced tasks stay in the spool of their first attempts, which may be on another host.
-        let (dirs, mut hosts): (Vec<_>, Vec<_>) = places.into_iter().unzip();
-        let made =
-            format!("its directory {} cannot be made", dirs.first().unwrap_or(&spool).display());
-        let gates = self
-            .clusters
-            .files(&first.owner, hosts.pop().flatten().as_deref())
-            .stage(dirs, &request)
-            .await;
-        Ok(Staged {
-            gates: gates.map_err(|error| StageError::of(&error, name, made))?,
-            request,
-            attempt,
-        })
+        let (dirs, mut hosts): (Vec<PathBuf>, Vec<_>) = places.into_iter().unzip();
+        let first_dir = dirs.first().map_or(spool, PathBuf::as_path);
+        let made = format!("its directory {} cannot be made", first_dir.display());
+        let files = self.clusters.files(&first.owner, hosts.pop().flatten().as_deref());
+        files.stage(dirs, request).await.map_err(|error| StageError::of(&error, cluster, made))
     }
 
     /// Moves the job's directory to this spool if need be, and returns the directory and its host.
@@ -175,8 +200,8 @@ impl Dispatch {
         let Some(job) = jobs.first() else { return Ok(()) };
         let here = self.clusters.files(&job.owner, job.routing.origin_host.as_deref());
         let there = self.clusters.files(&job.owner, attempt.host.as_deref());
-        let files: BTreeSet<_> =
-            jobs.iter().flat_map(|job| &job.copy_in).map(|file| file.on_host("%N")).collect();
+        let paths = jobs.iter().flat_map(|job| job.copy_in.iter().map(|file| job.path(file, "%N")));
+        let files: BTreeSet<_> = paths.collect();
         for file in files {
             let copied = here
                 .copy(Path::new(&file), &*there, Path::new(&attempt.path_there(job, &file)))

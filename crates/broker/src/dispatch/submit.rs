@@ -1,20 +1,31 @@
 //! The steps of one submit, from the check of access to the recorded answer.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
 use onequeue_adapters::SubmitRequest;
 use onequeue_model::dispatch::{self, Submitted};
 use onequeue_model::gate::{Entry, Gate};
-use onequeue_model::{Attempt, Job, JobId, Owner, SubmissionId};
+use onequeue_model::{Attempt, Job, JobId, Numbering, Owner, SubmissionId, early_submit, mail};
 use onequeue_spool::native_index;
 use tokio::sync::Semaphore;
 
 use super::Dispatch;
 use super::stage_in::{StageError, Staged};
 use crate::clusters::{Cluster, SiteSnapshot, SubmitTarget};
-use crate::crash;
 use crate::jobs::spool_directory;
+use crate::{crash, numbering};
+
+/// Returns the result of a submit whose gate was not opened, given the error if there was one.
+fn unopened(error: Option<io::Error>) -> Submitted {
+    match error {
+        None => Submitted::Postponed("its gate was taken first".to_owned()),
+        Some(error) if error.kind() == ErrorKind::NotConnected => {
+            Submitted::Postponed(error.to_string())
+        }
+        Some(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
+    }
+}
 
 impl Dispatch {
     pub(super) async fn record_stage_error(
@@ -50,7 +61,12 @@ impl Dispatch {
         let jobs = ids.iter().filter_map(|id| self.jobs.ledger.open_job(*id));
         let jobs: Vec<_> = jobs.filter(|job| dispatch::is_due(job, &cluster.name, now)).collect();
         let managed = site.clusters.get(&cluster.name)?;
-        let as_array = jobs.len() > 1;
+        let group = self.jobs.ledger.open_job(jobs.first()?.group())?;
+        let is_whole_array = early_submit::is_whole_array(&group, &jobs);
+        let as_array = jobs.len() > 1 || is_whole_array;
+        if !cluster.adapter.is_slurm() || (group.is_array() && !is_whole_array) {
+            numbering::record(&self.jobs, &group, Numbering::Own).await?;
+        }
         let spec = &managed.spec;
         let scheduler = &managed.description(&jobs.first()?.owner)?;
         crash::point("recorded");
@@ -68,6 +84,13 @@ impl Dispatch {
         };
         spec.file.name_map.translate(&mut request);
         request.cluster_constraint.take_if(|_| spec.reach(&cluster.name).len() == 1);
+        let first = jobs.first()?;
+        let scheduler_mails = first.mail.is_some()
+            && (mail::suits_scheduler(first, is_whole_array)
+                || site.mail_program(first).await.is_none());
+        if first.mail.is_some() && !scheduler_mails {
+            mail::leave_out(&mut request.options, cluster.adapter.is_slurm());
+        }
         let excluded = &jobs.first()?.routing.excluded;
         let SubmitTarget { members, reach, pins } =
             spec.submit_target(&cluster.name, excluded, as_array);
@@ -88,12 +111,16 @@ impl Dispatch {
             controllers,
             lists_ended_seconds: Some(scheduler.lists_ended_seconds),
             partition: request.resources.partition.clone(),
+            in_whole_array: is_whole_array,
             ..attempt
         };
         let intended = self.intend(&jobs, gates, attempt, as_array).await?;
         crash::point("intended");
 
-        let opened = self.open_gates(intended, submission_id).await;
+        let opened = match is_whole_array {
+            true => self.open_gates_at_once(intended, submission_id).await,
+            false => self.open_gates(intended, submission_id).await,
+        };
         drop(turns);
         let job = opened.first()?;
         crash::point("opened");
@@ -104,6 +131,8 @@ impl Dispatch {
         let launch = SubmitRequest {
             job,
             tasks,
+            is_whole_array,
+            limit: group.array().and_then(|array| array.limit).filter(|_| is_whole_array),
             request: &request,
             token: submission_id,
             scheduler,
@@ -123,8 +152,21 @@ impl Dispatch {
             )
             .await;
 
+        let may_be_queued =
+            matches!(result, Submitted::Accepted { .. } | Submitted::Unknown { .. });
+        if scheduler_mails && may_be_queued {
+            let ids = opened.iter().map(|job| job.id).chain([group.id]).collect();
+            let assign = |job: &mut Job, _| {
+                mail::assign(job, true);
+                Vec::new()
+            };
+            self.jobs.update_each(ids, assign).await;
+        }
         self.record_answer(opened.iter().map(|job| job.id).collect(), submission_id, &result).await;
         crash::point("answered");
+        if job.numbering == Numbering::Open && may_be_queued {
+            numbering::settle(&self.jobs, &self.clusters, group.id).await;
+        }
         for member in spec.reach(&cluster.name).iter().filter_map(|name| site.clusters.get(name)) {
             member.cluster.expect_change();
         }
@@ -176,20 +218,34 @@ impl Dispatch {
         let mut opened = Vec::new();
         for (job, index, open) in intended {
             let dir = spool_directory(&job).unwrap_or_default();
-            let result = match self.clusters.spool_files(&job).append(dir, index, open).await {
-                Ok(true) => {
-                    opened.push(job);
-                    continue;
+            match self.clusters.spool_files(&job).append(dir, index, open).await {
+                Ok(true) => opened.push(job),
+                other => {
+                    self.record_answer(vec![job.id], submission_id, &unopened(other.err())).await
                 }
-                Ok(false) => Submitted::Postponed("its gate was taken first".to_owned()),
-                Err(error) if error.kind() == ErrorKind::NotConnected => {
-                    Submitted::Postponed(error.to_string())
-                }
-                Err(error) => Submitted::NotSent(format!("its gate cannot be opened: {error}")),
-            };
-            self.record_answer(vec![job.id], submission_id, &result).await;
+            }
         }
         opened
+    }
+
+    /// Does the same for tasks that share a spool, and whose submitter waits for all of them.
+    async fn open_gates_at_once(
+        &self,
+        intended: Vec<(Job, usize, Entry)>,
+        submission_id: &SubmissionId,
+    ) -> Vec<Job> {
+        let entry =
+            |(job, index, open)| ((spool_directory(&job).unwrap_or_default(), index, open), job);
+        let (entries, mut jobs): (Vec<_>, Vec<Job>) = intended.into_iter().map(entry).unzip();
+        let Some(first) = jobs.first() else { return jobs };
+        let made = self.clusters.spool_files(first).append_each(entries).await;
+        let mut is_made = made.iter().flatten();
+        let failed = jobs.extract_if(.., |_| is_made.next() != Some(&true));
+        let failed: Vec<JobId> = failed.map(|job| job.id).collect();
+        if !failed.is_empty() {
+            self.record_answer(failed, submission_id, &unopened(made.err())).await;
+        }
+        jobs
     }
 
     async fn record_answer(

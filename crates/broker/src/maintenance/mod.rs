@@ -1,7 +1,8 @@
-//! Looks after the daemon itself: retention, backups and health.
+//! Looks after the daemon itself: retention, backups and health. It also sends jobs' mail.
 
 mod backup;
 mod health;
+mod mail;
 mod retention;
 
 use std::sync::Arc;
@@ -34,5 +35,6 @@ impl Maintenance {
 
     pub(crate) fn start(self: &Arc<Self>) {
         self.clusters.tasks.spawn("retention", self, Self::enforce_retention);
+        self.clusters.tasks.spawn("mail", self, Self::send_mail);
     }
 }

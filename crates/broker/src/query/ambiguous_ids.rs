@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_model::id_range::{self, NEAR};
-use onequeue_model::{ErrorKind, Job, JobId, Poll, RequestError};
+use onequeue_model::{ErrorKind, Job, Poll, RequestError};
 
 use super::Query;
 use super::calling_job::CallingJob;
@@ -40,13 +40,19 @@ impl Query {
         caller: &Caller,
         number: Number<'_>,
     ) -> Result<Option<Arc<Job>>, RequestError> {
-        let job = self.jobs.ledger.job(JobId(number.value)).await?;
+        let text = number.value.to_string();
+        let itself = number.calling_job.and_then(|calling_job| calling_job.own_number_for(&text));
+        let job = self.jobs.ledger.job_numbered(itself.unwrap_or(number.value)).await?;
         let is_known =
             |job: &Arc<Job>| caller.sees(job) && !job.unlisted && concerns(job, number.scope);
         let Some(job) = job.filter(is_known) else { return Ok(None) };
-        let text = number.value.to_string();
-        if number.calling_job.is_some_and(|calling_job| calling_job.has_onequeue_id(&text)) {
+        if itself.is_some()
+            || number.calling_job.is_some_and(|calling_job| calling_job.has_onequeue_id(&text))
+        {
             return Ok(Some(job));
+        }
+        if job.taken_number() == Some(number.value) {
+            return self.job_with_native_number(site, caller, job, number).await;
         }
         let Some(cluster) = self.cluster_with_same_id(site, caller, &job, number).await? else {
             return Ok(Some(job));
@@ -64,6 +70,54 @@ impl Query {
                  the second; 'onequeue doctor' tells how to keep the ids apart"
             ),
         ))
+    }
+
+    /// Decides whether the number means the job that took it from its cluster. Another cluster can
+    /// give the same number to a job that is submitted straight to it, and whose owner then has no
+    /// other id.
+    async fn job_with_native_number(
+        &self,
+        site: &SiteSnapshot,
+        caller: &Caller,
+        job: Arc<Job>,
+        number: Number<'_>,
+    ) -> Result<Option<Arc<Job>>, RequestError> {
+        let text = number.value.to_string();
+        if let Some(scope) = number.calling_job.and_then(|calling| calling.scope_of(site, &text)) {
+            let mut had_it = job.attempts.iter().take(1).map(|attempt| &attempt.cluster);
+            return Ok((had_it.any(|name| scope.has(name)) || job.is_array()).then_some(job));
+        }
+        let uid = caller.owner().uid;
+        if job.owner.uid == uid && !number.is_acted_on {
+            return Ok(Some(job));
+        }
+        let is_rival = |other: &Job| {
+            other.is_adopted()
+                && other.group_number() != number.value
+                && other.offered_number() == Some(number.value)
+                && !other.state.is_final()
+                && number.scope.has(&other.submitted_to)
+                && caller.controls(other)
+        };
+        let mut rivals = Vec::new();
+        for name in site.clusters.keys().filter(|_| site.clusters.len() > 1) {
+            rivals.extend(self.by_native_id(caller, name, &text).await?);
+        }
+        match rivals.iter().find(|other| is_rival(other)) {
+            Some(rival) if rival.owner.uid == uid && job.owner.uid != uid => Ok(None),
+            Some(rival) if number.is_acted_on => Err(ErrorKind::Conflict.because(
+                format!(
+                    "{text} is the id of jobs on {} and on {}",
+                    job.attempts.first().map_or(&job.cluster, |attempt| &attempt.submitted_to),
+                    rival.submitted_to
+                ),
+                format!(
+                    "name the cluster with -M, or name the second job as {}",
+                    rival.group_number()
+                ),
+            )),
+            _ => Ok(Some(job)),
+        }
     }
 
     /// Returns a cluster on which the number is the native id of a different job.

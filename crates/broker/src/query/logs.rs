@@ -35,9 +35,9 @@ impl Query {
     async fn output(&self, job: &Job, query: &LogQuery) -> Result<Chunk, RequestError> {
         if let Some(index) = job.array().and_then(|array| array.indices.iter().next()) {
             let message =
-                format!("job {} is an array, whose tasks each have their own output", job.id);
+                format!("job {} is an array, whose tasks each have their own output", job.number());
             return Err(ErrorKind::Invalid
-                .because(message, format!("name one, such as {}_{index}", job.id)));
+                .because(message, format!("name one, such as {}_{index}", job.number())));
         }
         // Until the job starts, any file of that name was written by some other job.
         if job.started_at.is_none() && job.host().is_none() && job.restarts == 0 {

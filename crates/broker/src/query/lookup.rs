@@ -103,7 +103,14 @@ impl Query {
         let Ok(array @ JobRef::Id(_)) = array.parse() else {
             return Err(wrong(&JobRefError(name.to_owned())));
         };
-        let whole = self.find(caller, &array).await?.pop().ok_or_else(|| no_such_job(name))?;
+        let mut found = self.find(caller, &array).await?;
+        if found.iter().any(|job| job.first_task().is_some()) {
+            found.retain(|task| {
+                task.array_index().is_some_and(|index| named.position(index).is_some())
+            });
+            return Ok(Named::Jobs(found));
+        }
+        let whole = found.pop().ok_or_else(|| no_such_job(name))?;
         if whole.array().is_some_and(|array| array.indices == named) {
             return Ok(Named::Jobs(vec![whole]));
         }
@@ -124,18 +131,26 @@ impl Query {
         caller: &Caller,
         name: &JobRef,
     ) -> Result<Vec<Arc<Job>>, RequestError> {
-        let by_id = async |id| {
+        let by_id = async |id: JobId| {
             self.jobs
                 .ledger
-                .job(id)
+                .job_numbered(id.0)
                 .await?
                 .filter(|job| caller.sees(job))
                 .ok_or_else(|| no_such_job(name))
         };
         match name.clone() {
-            JobRef::Id(id) => Ok(vec![by_id(id).await?]),
+            JobRef::Id(id) => match by_id(id).await? {
+                first if first.id != id && first.first_task().is_some() => {
+                    self.adopted_tasks(caller, &first, None, name).await
+                }
+                job => Ok(vec![job]),
+            },
             JobRef::Task { array, index } => {
                 let whole = by_id(array).await?;
+                if whole.first_task() == Some(whole.id) {
+                    return self.adopted_tasks(caller, &whole, Some(index), name).await;
+                }
                 let hint = match whole.array() {
                     Some(array) => format!("its indices are {:.200}", array.indices.to_string()),
                     None => format!("it is not an array; name it as {array}"),
@@ -154,6 +169,24 @@ impl Query {
                 if jobs.is_empty() { Err(self.not_in_ledger(caller, name)) } else { Ok(jobs) }
             }
         }
+    }
+
+    /// Returns the tasks, or one task, of the adopted array that `first` stands for.
+    async fn adopted_tasks(
+        &self,
+        caller: &Caller,
+        first: &Job,
+        index: Option<u32>,
+        name: &JobRef,
+    ) -> Result<Vec<Arc<Job>>, RequestError> {
+        let (cluster, array) = array_of(first).ok_or_else(|| no_such_job(name))?;
+        let array = NativeId::from(array);
+        let native_id = index.map_or(array.to_string(), |index| array.task(index).into());
+        let native = JobRef::Native { cluster: cluster.to_owned(), native_id };
+        let mut tasks = Box::pin(self.find(caller, &native)).await?;
+        // The cluster may have given the id to another array since.
+        tasks.retain(|task| task.first_task() == Some(first.id));
+        if tasks.is_empty() { Err(no_such_job(name)) } else { Ok(tasks) }
     }
 
     /// Explains a native id that the ledger lacks. It may be that of a task which is far back in

@@ -24,7 +24,7 @@ mod why;
 use std::sync::Arc;
 
 pub use self::ambiguous_ids::Number;
-pub use self::calling_job::CallingJob;
+pub use self::calling_job::{CallingJob, home_setting};
 pub use self::cluster_scope::ClusterScope;
 pub use self::clusters::ClusterMetrics;
 pub(crate) use self::filter::Filter;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use onequeue_model::{ErrorKind, Job, JobRef, NativeId, Poll, RequestError};
+use onequeue_model::{ErrorKind, Job, JobId, JobRef, NativeId, Poll, RequestError};
 
 use super::Query;
 use super::ambiguous_ids::Number;
@@ -143,7 +143,14 @@ impl Query {
                 };
                 return Ok(JobRef::Native { cluster: job.submitted_to.clone(), native_id });
             }
-            Some(_) => None,
+            Some(job) => {
+                return Ok(match parent {
+                    JobRef::Task { index, .. } => {
+                        JobRef::Task { array: JobId(job.number()), index: *index }
+                    }
+                    _ => JobRef::Id(JobId(job.number())),
+                });
+            }
             None => {
                 let number = id.to_string();
                 let scope = calling_job

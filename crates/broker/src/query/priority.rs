@@ -125,7 +125,7 @@ impl Query {
             Some(api::QueueEntry {
                 cluster: name.clone(),
                 position: number,
-                id: job.map(|job| job.id.0),
+                id: job.map(|job| job.number()),
                 display_id: known.label(caller, name, &place)?,
                 native_id: row.native_id.to_string(),
                 name: job.map_or(&row.name, |job| &job.name).clone(),
@@ -173,7 +173,7 @@ impl Query {
         let mut all = api::Priorities::default();
         for found in futures_util::future::join_all(each).await {
             let is_meant = |ranked: &api::QueueEntry| {
-                query.id.is_none() || jobs.iter().any(|job| Some(job.id.0) == ranked.id)
+                query.id.is_none() || jobs.iter().any(|job| Some(job.number()) == ranked.id)
             };
             all.jobs.extend(found.jobs.into_iter().filter(is_meant));
             all.notes.extend(found.notes);

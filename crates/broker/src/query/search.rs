@@ -34,6 +34,10 @@ impl Query {
         clusters: Option<&str>,
     ) -> Result<JobPage, RequestError> {
         let site = self.clusters.await_first_polls().await;
+        if let Some(number) = search.array {
+            search.array =
+                Some(self.jobs.ledger.job_numbered(number.0).await?.map_or(number, |job| job.id));
+        }
         search.clusters = self.clusters.named(&site, clusters)?;
         search.viewer = (!caller.is_admin).then(|| {
             let open = site.clusters.keys().filter(|name| caller.sees_others_on(name));

@@ -30,7 +30,7 @@ fn display_id(job: &Job) -> String {
     let indices = array.indices.to_string();
     let limit = array.limit.map(|limit| format!("%{limit}"));
     let cut = if indices.len() > LONGEST { "..." } else { "" };
-    format!("{}_[{indices:.LONGEST$}{cut}{}]", job.id, limit.unwrap_or_default())
+    format!("{}_[{indices:.LONGEST$}{cut}{}]", job.number(), limit.unwrap_or_default())
 }
 
 /// Returns why an unfinished job's state is only the last known one, if it is.
@@ -82,7 +82,7 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
             .map(String::as_str)
             .collect();
     api::Job {
-        id: job.id.0,
+        id: job.number(),
         name: job.name.clone(),
         user: job.owner.name.clone(),
         state: job.state,
@@ -111,14 +111,15 @@ pub fn job_view(site: &SiteSnapshot, job: &Job) -> api::Job {
             .collect(),
         adopted: job.is_adopted(),
         display_id: display_id(job),
-        array_id: job.array_id().map(|id| id.0),
+        array_id: job.array_id().map(|_| job.group_number()),
         array_index: job.array_index(),
         tasks: job.array().map(|array| array.states()),
     }
 }
 
 pub fn job_detail(site: &SiteSnapshot, stored: &Job, history: Vec<HistoryEntry>) -> api::JobDetail {
-    let shown = |file: &FileName| output_path(stored, file).unwrap_or_else(|| file.on_host("%N"));
+    let shown =
+        |file: &FileName| output_path(stored, file).unwrap_or_else(|| stored.path(file, "%N"));
     let event =
         |HistoryEntry { at, state, message }| api::Event { at: whole_seconds(at), state, message };
     api::JobDetail {

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::capabilities::JobUpdate;
 use onequeue_adapters::{Adapter, AdapterError};
 use onequeue_model::control::exclusion;
 use onequeue_model::control::{self, JobAction};
 use onequeue_model::lifecycle::{CommandKind, SchedulerCommand};
-use onequeue_model::{Job, JobId, Listing, NativeId, Poll};
+use onequeue_model::{Job, JobId, Listing, NativeId, Poll, early_submit, mail};
 use parking_lot::Mutex;
 
 use super::Reconcile;
@@ -93,7 +94,7 @@ impl CommandSender {
                 CommandKind::Apply(JobAction::Cancel) | CommandKind::CancelWaiting => {
                     origin_has_it && tries.made == 0
                 }
-                CommandKind::Apply(_) => origin_has_it,
+                CommandKind::Apply(_) | CommandKind::Unpark(_) => origin_has_it,
                 CommandKind::KeepTo(_) if origin_has_it => true,
                 // Only the origin can change where a job may run.
                 CommandKind::KeepTo(_) => continue,
@@ -197,6 +198,21 @@ impl Reconcile {
             })
         };
         let commands: Vec<_> = commands.iter().filter(holds).collect();
+        if let (CommandKind::Apply(JobAction::Cancel), Some(updates)) =
+            (what, adapter.job_updates())
+        {
+            let goes_on = |command: &&&PendingCommand| {
+                self.jobs
+                    .ledger
+                    .open_job(command.job)
+                    .is_some_and(|job| mail::outlives_attempt(&job))
+            };
+            let silence = JobUpdate::Update(vec!["mailtype=NONE".to_owned()]);
+            for command in commands.iter().filter(goes_on) {
+                // The cancel matters more than a mail too many.
+                let _ = updates.update(&command.native_id, &silence).await;
+            }
+        }
         let refusals = adapter.control(what, &native_ids(commands.iter().copied())).await?;
         let whys: HashMap<_, _> =
             refusals.into_iter().map(|refusal| (refusal.native_id, refusal.why)).collect();
@@ -243,6 +259,7 @@ impl Reconcile {
                         ((), control::refused(job, JobAction::Cancel, &why, now))
                     }
                     CommandKind::KeepTo(_) => ((), exclusion::refused(job, &why, now)),
+                    CommandKind::Unpark(_) => ((), early_submit::refused(job, &why)),
                 };
                 transaction.update(id, record).map(drop)
             })

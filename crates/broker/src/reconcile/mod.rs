@@ -8,7 +8,7 @@ mod poll_snapshot;
 mod spool_work;
 mod stage_out;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -30,6 +30,7 @@ use crate::adoption::Adoption;
 use crate::clusters::{Cluster, Clusters, ManagedCluster, SiteSnapshot, rest_after};
 use crate::jobs::Jobs;
 use crate::keyed_lock::KeyedLock;
+use crate::numbering;
 use crate::tasks;
 
 pub struct Reconcile {
@@ -110,6 +111,7 @@ impl Reconciler {
         polls: &PollSnapshot<'_>,
         checked: &mut Checked,
     ) {
+        self.settle_numbers().await;
         let decisions = self.decide(site, home, polls, checked).await;
         concurrently(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
         let stored = self.store(decisions).await;
@@ -153,6 +155,20 @@ impl Reconciler {
         self.commands.send(&self.shared, site, polls, &wanted_commands);
         self.accounting.ask(site, &self.cluster, &lookups);
         self.clean_up(finished).await;
+    }
+
+    /// Settles the numbers that a crash has left open, while the jobs' directories are still there.
+    async fn settle_numbers(&self) {
+        let Reconcile { jobs, clusters, .. } = &*self.shared;
+        let open = jobs.ledger.open_jobs_on(&[&self.cluster.name], Job::awaits_number);
+        let in_flight = jobs.submits_in_flight.now();
+        let is_in_flight = |attempt: &Attempt| {
+            attempt.submission_id.as_ref().is_some_and(|id| in_flight.contains(id))
+        };
+        let left = open.iter().filter(|job| !job.attempts.iter().any(is_in_flight));
+        for id in left.map(|job| job.group()).collect::<BTreeSet<_>>() {
+            numbering::settle(jobs, clusters, id).await;
+        }
     }
 
     /// Returns the decisions that change a job or call for an action.

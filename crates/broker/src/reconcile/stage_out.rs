@@ -71,7 +71,7 @@ impl Reconcile {
         let mut faults = Vec::new();
         let stamps = self.stamps(job, attempt).await;
         for (index, name) in job.copy_out.iter().enumerate() {
-            let file = name.on_host(job.host().unwrap_or_default());
+            let file = job.path(name, job.host().unwrap_or_default());
             let from = attempt.path_there(job, &file);
             let fetch = async {
                 let stamps = stamps

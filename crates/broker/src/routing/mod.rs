@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_model::array::{self, Slots};
-use onequeue_model::{Event, Job, JobId, routing};
+use onequeue_model::{Event, Job, JobId, early_submit, routing};
 use tokio::time::{Instant, sleep};
 
 use crate::clusters::{Clusters, SiteSnapshot};
@@ -100,7 +100,9 @@ impl Router {
             return;
         }
         let has_work = |job: &&Job| {
-            job.state.is_final() || job.live_attempts().any(|attempt| attempt.unwanted.is_some())
+            job.state.is_final()
+                || job.live_attempts().any(|attempt| attempt.unwanted.is_some())
+                || early_submit::is_parked(&job.listed)
         };
         let jobs = changes.iter().map(|(_, job, _)| job).filter(has_work);
         let vias: BTreeSet<String> = jobs.map(|job| job.submitted_to.clone()).collect();

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use onequeue_model::{Owner, SubmissionId};
 use onequeue_spool::Login;
 
+use crate::process::SWITCH_GROUP;
 use crate::{Command, Output};
 
 /// The remote command, which every login shell parses alike. The script comes on stdin, where `ps`
@@ -90,11 +91,28 @@ pub(crate) fn command(command: &Command, deadline: Duration) -> io::Result<Strin
     let arguments = words(&command.arguments)?;
     let stdin = BASE64_STANDARD.encode(&command.stdin);
     let seconds = deadline.as_secs();
+    let (check, line) = match &command.group {
+        None => (String::new(), format!("\"$_program\" {arguments}")),
+        Some(group) => {
+            let group = words([group])?;
+            let check = format!(
+                r#"[[ " $(id -Gn) " == *" "{group}" "* ]] || _stop "you are not in the group "{group}" there""#
+            );
+            (
+                check,
+                format!(
+                    "{SWITCH_GROUP} {group} -c \"exec $(printf %q \"$_program\") \"{}",
+                    words([arguments])?
+                ),
+            )
+        }
+    };
     Ok(format!(
         r#"{forget}
 {prepare}
+{check}
 cd / && printf %s '{stdin}' | command -p base64 -d 2>/dev/null |
-    command -p timeout -s KILL {seconds} "$_program" {arguments}"#
+    command -p timeout -s KILL {seconds} {line}"#
     ))
 }
 

@@ -25,6 +25,8 @@ stored_struct! {
         ran_on: Option<String>,
         native_id: Option<String>,
         native_index: Option<u32>,
+        #[serde(skip_serializing_if = "is_default")]
+        in_whole_array: bool,
         native_submit: Option<Timestamp>,
         native_state: Option<NativeState>,
         hindrance as pending_reason: PendingReason,
@@ -204,6 +206,8 @@ stored_struct! {
         restart: u32,
         at: Timestamp,
         host: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        task_id: Option<u64>,
     }
 }
 
@@ -219,6 +223,8 @@ stored_struct! {
         hides_cancel: bool,
         #[serde(default)]
         launch_failed: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_by_signal: bool,
     }
 }
 

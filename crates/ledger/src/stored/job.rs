@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
 use super::convert::{Stored, is_default, stored_enum, stored_struct};
+use super::file_name::FileName;
 use super::kind::KindFields;
 use super::request::TimeLimit;
 use super::routing::{Bar, Dependency, Routing};
@@ -17,8 +18,12 @@ stored_struct! {
     #[serde(default)]
     struct Job for model::Job {
         id: u64,
+        #[serde(skip_serializing_if = "is_default")]
+        numbering: Numbering,
         name: String,
         comment: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        mail: Option<Mail>,
         #[serde(skip_serializing_if = "Option::is_none")]
         app: Option<String>,
         owner: Owner,
@@ -27,6 +32,8 @@ stored_struct! {
         state: State,
         reason: Option<String>,
         exit_code: Option<i32>,
+        #[serde(skip_serializing_if = "is_default")]
+        is_by_signal: bool,
         stale: Option<String>,
         submitted_at: Timestamp,
         started_at: Option<Timestamp>,
@@ -126,16 +133,38 @@ stored_struct! {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct FileName(Vec<String>);
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Numbering {
+    #[default]
+    Own,
+    Open,
+    Native(u64),
+}
 
-impl Stored<model::FileName> for FileName {
-    fn store(model::FileName(pieces): &model::FileName) -> Self {
-        Self(pieces.clone())
+impl Stored<model::Numbering> for Numbering {
+    fn store(numbering: &model::Numbering) -> Self {
+        match *numbering {
+            model::Numbering::Own => Self::Own,
+            model::Numbering::Open => Self::Open,
+            model::Numbering::Native(number) => Self::Native(number),
+        }
     }
 
-    fn load(self) -> model::FileName {
-        model::FileName(self.0)
+    fn load(self) -> model::Numbering {
+        match self {
+            Self::Own => model::Numbering::Own,
+            Self::Open => model::Numbering::Open,
+            Self::Native(number) => model::Numbering::Native(number),
+        }
+    }
+}
+
+stored_struct! {
+    struct Mail for model::mail::Mail {
+        to: String,
+        types: Vec<String>,
+        is_with_scheduler: bool,
     }
 }
 

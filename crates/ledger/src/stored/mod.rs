@@ -7,6 +7,7 @@
 mod array;
 mod attempt;
 mod convert;
+mod file_name;
 mod job;
 mod kind;
 mod phase;

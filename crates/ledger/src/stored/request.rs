@@ -20,6 +20,12 @@ stored_struct! {
         export: Export,
         submit_dir: String,
         umask: Option<u32>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        limits: BTreeMap<String, Option<u64>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        group: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        home: Option<String>,
         time_zone: Option<String>,
         append: Option<bool>,
         resources: Resources,

@@ -6,7 +6,7 @@ use onequeue_model as model;
 use onequeue_model::dependency;
 use serde::{Deserialize, Serialize};
 
-use super::convert::{Stored, stored_enum, stored_struct};
+use super::convert::{Stored, is_default, stored_enum, stored_struct};
 use super::request::Resources;
 
 stored_struct! {
@@ -29,6 +29,8 @@ stored_struct! {
         shunned as deprioritized: Vec<String>,
         stumbled as failed_launch_on: Vec<String>,
         targets: Vec<String>,
+        #[serde(skip_serializing_if = "is_default")]
+        with_whole_array: bool,
         standings as statuses: Vec<CandidateStatus>,
         expected_at_once: bool,
         moves: u32,
@@ -78,6 +80,8 @@ stored_struct! {
 stored_struct! {
     struct Dependency for model::dependency::Dependency {
         any: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        outlives_failure: bool,
         terms: Vec<Term>,
     }
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use crate::control::{ControlError, JobAction};
 use crate::pattern::Patterns;
 use crate::routing::is_placed;
-use crate::{Event, EventKind, Indices, Job, JobId, JobKind, State};
+use crate::{Attempt, Event, EventKind, Indices, Job, JobId, JobKind, State};
 
 /// The most tasks of one array that wait with a record of their own.
 pub const WINDOW: u32 = 500;
@@ -78,16 +78,21 @@ impl Array {
 
     /// The variables that describe the array to each of its tasks.
     pub fn variables(&self) -> Vec<(String, String)> {
-        let values = [
-            ("COUNT", Some(self.indices.len())),
-            ("MIN", self.indices.iter().next()),
-            ("MAX", self.indices.iter().next_back()),
-            ("STEP", Some(self.indices.step())),
-        ];
-        let variable = |(name, n): (&str, Option<u32>)| {
-            Some((format!("SLURM_ARRAY_TASK_{name}"), n?.to_string()))
-        };
-        values.into_iter().filter_map(variable).collect()
+        let count = ("SLURM_ARRAY_TASK_COUNT".to_owned(), self.indices.len().to_string());
+        [count].into_iter().chain(self.range("SLURM_ARRAY_TASK_", ["MIN", "MAX", "STEP"])).collect()
+    }
+
+    /// The same for a script that asks for its array in Grid Engine's way.
+    pub fn grid_engine_variables(&self) -> Vec<(String, String)> {
+        self.range("SGE_TASK_", ["FIRST", "LAST", "STEPSIZE"])
+    }
+
+    fn range(&self, prefix: &str, names: [&str; 3]) -> Vec<(String, String)> {
+        let indices = &self.indices;
+        let values = [indices.iter().next(), indices.iter().next_back(), Some(indices.step())];
+        let variable =
+            |(name, n): (&str, Option<u32>)| Some((format!("{prefix}{name}"), n?.to_string()));
+        names.into_iter().zip(values).filter_map(variable).collect()
     }
 }
 
@@ -132,8 +137,10 @@ pub fn unexpanded_task(parent: &Job, id: JobId) -> Option<Job> {
     spool.cleaned = ended;
     let mut task = Job {
         id,
+        numbering: parent.numbering,
         name: parent.name.clone(),
         comment: parent.comment.clone(),
+        mail: parent.mail.clone(),
         owner: parent.owner.clone(),
         submitted_to: parent.routing.candidates.first().cloned().unwrap_or_default(),
         cluster: parent.routing.only_candidate(),
@@ -180,7 +187,7 @@ pub fn due_tasks(parent: &Job) -> Vec<JobId> {
 
 /// Returns the event with which a task gets its record, unless the task no longer waits.
 pub fn task_expanded(task: &Job, now: Timestamp) -> Option<Event> {
-    let event = EventKind::TaskExpanded { state: task.state, array_id: task.group() };
+    let event = EventKind::TaskExpanded { state: task.state };
     task.state.is_waiting().then(|| event.at(now))
 }
 
@@ -264,7 +271,19 @@ pub(crate) fn control_unexpanded(
 pub struct Slots(BTreeMap<JobId, u32>);
 
 fn has_slot(task: &Job) -> bool {
-    !task.state.is_final() && (task.active_attempt().is_some() || !task.routing.targets.is_empty())
+    // A task that leaves its whole array unstarted had no turn of its own, and has to wait for one.
+    let is_leaving = |attempt: &Attempt| {
+        attempt.in_whole_array && attempt.unwanted.is_some() && attempt.claim().is_none()
+    };
+    let is_queued = task.live_attempts().any(|attempt| !is_leaving(attempt));
+    !task.state.is_final() && (is_queued || !task.routing.targets.is_empty())
+}
+
+/// Whether the task's scheduler keeps it within its array's limit.
+fn is_limited_natively(task: &Job) -> bool {
+    let routing = &task.routing;
+    task.live_attempts().any(|attempt| attempt.in_whole_array && attempt.unwanted.is_none())
+        || (routing.with_whole_array && !routing.targets.is_empty())
 }
 
 impl Slots {
@@ -279,14 +298,18 @@ impl Slots {
     /// Whether the job may be routed. A held task may not, so that it keeps no other task waiting.
     pub fn admit(&self, job: &Job) -> bool {
         let is_full = |parent| self.0.get(&parent) == Some(&0);
-        let may_stay = |parent| has_slot(job) && !(job.hold && self.0.contains_key(&parent));
+        let may_stay = |parent| match self.0.contains_key(&parent) {
+            true if is_limited_natively(job) => !job.routing.targets.is_empty(),
+            is_limited => has_slot(job) && !(job.hold && is_limited),
+        };
         job.array_id().is_none_or(|parent| may_stay(parent) || (!job.hold && !is_full(parent)))
     }
 
     /// Returns the task without its slot, if the task was held after it got one.
     pub fn pass_over(&self, task: &Job) -> Option<Job> {
         let is_limited = task.array_id().is_some_and(|parent| self.0.contains_key(&parent));
-        let has_turn = is_placed(task) || !task.routing.targets.is_empty();
+        let has_turn =
+            (is_placed(task) || !task.routing.targets.is_empty()) && !is_limited_natively(task);
         (is_limited && has_turn && task.state == State::Held && task.control.is_none()).then(|| {
             let mut task = task.clone();
             task.routing.targets.clear();

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use crate::dependency::Dependency;
+use crate::pattern::Patterns;
 use crate::{Attributes, Event, EventKind, Job, Request, array};
 
 /// A field that is `None` leaves its part of the job as it is.
@@ -13,6 +14,8 @@ pub struct Update {
     /// The most tasks of an array that may be at the schedulers at once.
     pub limit: Option<Option<u32>>,
     pub dependency: Option<Option<Dependency>>,
+    /// The job's new standard streams.
+    pub files: Patterns,
     /// The request with its new options, from which later attempts are made.
     pub request: Option<Request>,
     /// What Slurm's commands show of the new options.
@@ -48,6 +51,9 @@ impl Update {
                 array.unexpanded_reason = None;
                 events.extend(array::sum_up(job, now));
             }
+        }
+        if job.own_state().is_waiting() || job.is_array() {
+            self.files.rename_streams(job);
         }
         if let Some(request) = &self.request {
             job.asked.extend(self.attributes.iter());

@@ -12,6 +12,7 @@ fn queued(number: u128) -> Attempt {
 
 fn started(number: u128) -> Attempt {
     let claim = Claim {
+        task_id: None,
         submission_id: SubmissionId::from_random(number << 32),
         native_id: Default::default(),
         restart: 0,

@@ -51,6 +51,8 @@ pub struct Attempt {
     pub native_id: Option<String>,
     /// The attempt's index in its native array. The tasks of that array share one submission id.
     pub native_index: Option<u32>,
+    /// The native array holds the job's whole array, so the scheduler enforces the array's limit.
+    pub in_whole_array: bool,
     /// The submit time that the scheduler lists.
     pub native_submit: Option<Timestamp>,
     pub native_state: Option<NativeState>,

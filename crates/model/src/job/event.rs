@@ -8,7 +8,7 @@ use crate::control::JobAction;
 use crate::lifecycle::outcome;
 use crate::preemption::Preemptor;
 use crate::routing::{CandidateStatus, Route};
-use crate::{JobId, Receipt, Record, State, StateLoss};
+use crate::{Receipt, Record, State, StateLoss};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
@@ -30,7 +30,7 @@ pub struct HistoryEntry {
 pub enum EventKind {
     // The job's record is made.
     Submitted { state: State, by: String, clusters: Vec<String> },
-    TaskExpanded { state: State, array_id: JobId },
+    TaskExpanded { state: State },
     Adopted { attempt: String },
 
     // The job's state changes, or can no longer be confirmed.
@@ -106,7 +106,7 @@ impl fmt::Display for EventKind {
             Self::Submitted { by, clusters, .. } => {
                 write!(f, "submitted by {by} for {}", clusters.join(", "))
             }
-            Self::TaskExpanded { array_id, .. } => write!(f, "task of the array {array_id}"),
+            Self::TaskExpanded { .. } => f.write_str("submitted as a task of its array"),
             Self::Adopted { attempt } => write!(f, "adopted: found as {attempt}"),
             Self::StateChanged { reason, .. } | Self::SubmitPostponed { reason } => {
                 f.write_str(reason)

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A job's one id for life. Never reused.
+/// The ledger's id for a job. It is never reused. Users may know the job by another number: see
+/// [`crate::Numbering`].
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -5,6 +5,7 @@ pub(crate) mod attributes;
 pub(crate) mod event;
 pub(crate) mod ids;
 pub(crate) mod kind;
+pub(crate) mod number;
 pub(crate) mod phase;
 mod rewind;
 pub(crate) mod state;
@@ -15,16 +16,21 @@ use serde::{Deserialize, Serialize};
 use crate::control::exclusion::Exclusion;
 use crate::control::{ControlRequest, JobAction};
 use crate::dependency::Dependency;
+use crate::mail::Mail;
 use crate::preemption::Interruption;
 use crate::routing::Routing;
-use crate::{Attempt, Attributes, Event, EventKind, FileName, JobId, JobKind, State, TimeLimit};
+use crate::{
+    Attempt, Attributes, Event, EventKind, FileName, JobId, JobKind, Numbering, State, TimeLimit,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Job {
     pub id: JobId,
+    pub numbering: Numbering,
     pub kind: JobKind,
     pub name: String,
     pub comment: Option<String>,
+    pub mail: Option<Box<Mail>>,
     /// The interactive app that the job runs.
     pub app: Option<String>,
     pub owner: Owner,
@@ -36,6 +42,8 @@ pub struct Job {
     pub state: State,
     pub reason: Option<String>,
     pub exit_code: Option<i32>,
+    /// The exit code stands for the signal that the script died of.
+    pub is_by_signal: bool,
     /// Why the state cannot be confirmed now, if it cannot.
     pub stale: Option<String>,
     pub submitted_at: Timestamp,
@@ -193,17 +201,9 @@ impl Job {
         kept.map(|(_, name)| name).collect()
     }
 
-    /// Returns the id that the submitter was given, which for a task is its array's id.
+    /// Returns the ledger's id of the job, or of its array if it is a task.
     pub fn group(&self) -> JobId {
         self.array_id().unwrap_or(self.id)
-    }
-
-    /// Returns the id as users see it: `ID`, or `ID_INDEX` for a task.
-    pub fn label(&self) -> String {
-        match self.array_id().zip(self.array_index()) {
-            Some((array, index)) => format!("{array}_{index}"),
-            None => self.id.to_string(),
-        }
     }
 
     pub fn native_id(&self) -> Option<&str> {
@@ -248,6 +248,7 @@ impl Job {
         } else {
             self.ended_at = None;
             self.exit_code = None;
+            self.is_by_signal = false;
         }
         if state.is_waiting() {
             self.started_at = None;

@@ -4,12 +4,12 @@
 use jiff::Timestamp;
 
 use super::controller_state_loss::NODES_REPORT;
-use super::{CLOCK_SKEW, Reconciliation, SpoolView};
+use super::{CLOCK_SKEW, CommandKind, Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::gate::Claim;
 use crate::{
-    Attempt, EventKind, NativeState, Observation, PendingReason, Presence, Run, Seen, State,
-    SubmitStatus,
+    Attempt, Attribute, EventKind, NativeState, Observation, PendingReason, Presence, Run, Seen,
+    State, SubmitStatus, early_submit,
 };
 
 impl Reconciliation<'_> {
@@ -240,6 +240,19 @@ impl Reconciliation<'_> {
         }
     }
 
+    /// Returns why a queued attempt waits, and lets it start if that was only its dependency.
+    fn reason_to_wait(&mut self, attempt: &Attempt, seen: &Seen<'_>) -> Option<String> {
+        if self.job.dependency.is_some() {
+            return self.job.reason.clone();
+        }
+        if early_submit::is_parked(&seen.row.attributes) && !self.job.is_adopted() {
+            let begin = self.job.asked.get(Attribute::Eligible).and_then(|time| time.parse().ok());
+            self.send_command(CommandKind::Unpark(begin), attempt, seen);
+            return Some(EventKind::DependencyMet.to_string());
+        }
+        Some(seen.row.reason.clone().unwrap_or_else(|| format!("queued on {}", attempt.cluster)))
+    }
+
     fn in_queue(&mut self, attempt: &mut Attempt, seen: &Seen<'_>) {
         let row = seen.row;
         let ending_it =
@@ -285,8 +298,7 @@ impl Reconciliation<'_> {
                 if row.pending_reason != PendingReason::LaunchFailure {
                     self.job.hold = state == State::Held;
                 }
-                let queued = || format!("queued on {}", attempt.cluster);
-                (state, Some(row.reason.clone().unwrap_or_else(queued)))
+                (state, self.reason_to_wait(attempt, seen))
             }
             Some(state) => (state, row.reason.clone()),
             None => {

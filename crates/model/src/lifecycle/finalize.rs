@@ -340,6 +340,8 @@ impl<'a> Reconciliation<'a> {
         self.job.ended_at =
             record.and_then(|record| record.ended_at).or(receipt.map(|receipt| receipt.ended_at));
         self.job.exit_code = outcome.exit_code;
+        let recorded = record.is_some_and(|record| record.is_by_signal);
+        self.job.is_by_signal = receipt.map_or(recorded, |receipt| receipt.is_by_signal);
         self.enter(outcome.state, Some(outcome.reason));
     }
 }

@@ -28,7 +28,14 @@ pub fn own_job(attempt: Attempt) -> Job {
 /// The claim of the attempt's first run, at 1 s.
 pub fn claim() -> Claim {
     let native_id = "7".to_owned();
-    Claim { submission_id: submission_id(), native_id, restart: 0, at: at(1), host: "n".into() }
+    Claim {
+        task_id: None,
+        submission_id: submission_id(),
+        native_id,
+        restart: 0,
+        at: at(1),
+        host: "n".into(),
+    }
 }
 
 pub fn open_gate() -> Gate {

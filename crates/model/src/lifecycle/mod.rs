@@ -177,6 +177,8 @@ pub enum CommandKind {
     CancelWaiting,
     /// Restrict the job to these members of its native federation.
     KeepTo(Vec<String>),
+    /// Let a job whose dependency is met start from this time, in seconds since 1970, or else now.
+    Unpark(Option<i64>),
 }
 
 #[derive(Debug)]

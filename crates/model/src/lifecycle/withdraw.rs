@@ -5,7 +5,7 @@ use super::{Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::routing::RuledOut;
 use crate::{
-    Attempt, EventKind, GateStatus, NativeState, Observation, PendingReason, State, dispatch,
+    Attempt, EventKind, GateStatus, NativeState, Observation, PendingReason, State, dispatch, mail,
     restore,
 };
 
@@ -18,6 +18,10 @@ impl Reconciliation<'_> {
         why: &str,
     ) {
         attempt.gate = GateStatus::Withdrawn;
+        // Unless the job itself is cancelled, its scheduler must not send mail about an end.
+        if self.job.requested_action() != Some(JobAction::Cancel) {
+            mail::assign(&mut self.job, false);
+        }
         self.note(EventKind::Withdrawn { attempt: attempt.label(), why: why.to_owned() });
         if let Observation::Seen(seen) = observation {
             self.send_action(JobAction::Cancel, attempt, seen);

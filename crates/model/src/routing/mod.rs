@@ -84,6 +84,8 @@ pub struct Routing {
     pub failed_launch_on: Vec<String>,
     /// The clusters that are to get an attempt.
     pub targets: Vec<String>,
+    /// The task's first attempt is to be submitted together with those of all its siblings.
+    pub with_whole_array: bool,
     /// The status of each candidate when the job was last routed.
     pub statuses: Vec<CandidateStatus>,
     /// The job was routed in the belief that it would start at once.

@@ -10,7 +10,9 @@ use onequeue_model::control::JobAction;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::logs::Tail;
+use super::site_options::with_joined_values;
 use super::submission::{self, CommandLine, usage_error};
+use super::terminal_job::{self, Listener};
 use crate::client::Client;
 use crate::error::Error;
 use crate::terminal;
@@ -29,12 +31,17 @@ async fn cancel(client: &Client, job: &Job) -> Result<(), Error> {
 }
 
 pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Error> {
-    let Some(mut line) = CommandLine::read("run", words)? else { return Ok(0) };
+    let words = with_joined_values(words, CommandLine::doubtful_option).await;
+    let Some(mut line) = CommandLine::read("run", &words)? else { return Ok(0) };
     if line.take("json").is_some() || json {
         return Err(usage_error(
             "run prints the job's own output, not JSON",
             "use 'onequeue submit --json'",
         ));
+    }
+    let has_terminal = line.take("pty").is_some();
+    if has_terminal && line.operands.is_empty() {
+        line.operands.push(std::env::var_os("SHELL").unwrap_or("/bin/bash".into()));
     }
     let (None, Some(program)) = (line.take("wrap"), line.operands.first()) else {
         return Err(usage_error(
@@ -43,12 +50,20 @@ pub async fn run(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Err
         ));
     };
     let name = program.display().to_string();
-    let (submission, key) = line.into_submission(SCRIPT.into(), Some(name))?;
-    follow(&Client::connect(paths).await?, submission, &key).await
+    let script = if has_terminal { terminal_job::SCRIPT } else { SCRIPT };
+    let (mut submission, key) = line.into_submission(script.into(), Some(name))?;
+    let listener =
+        if has_terminal { Some(Listener::for_job(&mut submission).await?) } else { None };
+    follow(&Client::connect(paths).await?, submission, &key, listener).await
 }
 
-/// Submits the job, and streams its output until it ends. A signal cancels the job.
-pub async fn follow(client: &Client, submission: Submission, key: &str) -> Result<u8, Error> {
+/// Submits the job, and streams its output or its terminal until it ends. A signal cancels the job.
+pub async fn follow(
+    client: &Client,
+    submission: Submission,
+    key: &str,
+    listener: Option<Listener>,
+) -> Result<u8, Error> {
     // From here on, a signal is queued instead of ending the process, until there is a job to
     // cancel.
     let listen = |kind| signal(kind).map_err(|error| Problem::new(error, "use 'onequeue submit'"));
@@ -58,8 +73,14 @@ pub async fn follow(client: &Client, submission: Submission, key: &str) -> Resul
     let submission = Submission { keep_output: true, ..submission };
     let job = submission::send(client, &submission, key).await?.job;
     let mut tail = Tail::new(client, &job);
+    let follow = async {
+        if let Some(listener) = listener {
+            listener.attend(client, &job).await?;
+        }
+        tail.follow().await
+    };
     let result = tokio::select! {
-        followed = tail.follow() => match followed {
+        followed = follow => match followed {
             Ok((job, read_error)) => {
                 if let Some(problem) = read_error { terminal::report("warning", &problem); }
                 return Ok(submission::report_outcome(&job));

@@ -2,12 +2,13 @@
 //! job.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use nix::sys::stat::{Mode, umask};
+use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 use onequeue_api::{Job, MAX_ENVIRONMENT_BYTES, Submission, Submitted};
 use onequeue_model::{Bytes, NativeOption, Problem, State};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Extra};
@@ -17,7 +18,8 @@ use crate::error::Error;
 use crate::{cli, terminal};
 
 /// The options that Onequeue accepts in addition to sbatch's.
-const EXTRAS: [Extra; 3] = [
+const EXTRAS: [Extra; 4] = [
+    Extra { name: "pty", takes_value: false },
     Extra { name: "json", takes_value: false },
     Extra { name: "no-wait", takes_value: false },
     Extra { name: "idempotency-key", takes_value: true },
@@ -39,6 +41,14 @@ pub fn read_within(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// Returns the name of this process's group, if `sg` or `newgrp` has made it another than the account's.
+fn other_group() -> Option<String> {
+    let gid = Gid::effective();
+    let user = User::from_uid(Uid::effective()).ok()?.filter(|user| user.gid != gid)?;
+    let groups = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
+    Some(Group::from_gid(gid).ok().flatten().filter(|_| groups.contains(&gid))?.name)
 }
 
 impl CommandLine {
@@ -71,6 +81,19 @@ impl CommandLine {
         Ok(None)
     }
 
+    /// Returns the position of a site's own option that is followed by the first operand.
+    pub fn doubtful_option(words: &[String]) -> Option<usize> {
+        let sbatch::Parsed { options, used } = sbatch::parse_words(words, &EXTRAS).ok()?;
+        let (last, at) = options.last().zip(used.checked_sub(1))?;
+        (sbatch::is_site_option(&last.name, &EXTRAS) && words[at] == format!("--{}", last.name))
+            .then_some(at)
+    }
+
+    /// Returns the options, with one word for each.
+    pub fn words(&self) -> Vec<String> {
+        self.options.iter().map(NativeOption::word).collect()
+    }
+
     /// Removes an option that this process handles itself, and returns its last value.
     pub fn take(&mut self, name: &str) -> Option<String> {
         let taken = self.options.extract_if(.., |option| option.name == name).last();
@@ -101,6 +124,9 @@ impl CommandLine {
         script: Vec<u8>,
         script_name: Option<String>,
     ) -> Result<(Submission, String), Error> {
+        if self.take("pty").is_some() {
+            return Err(usage_error("a batch job has no terminal", "use 'onequeue run --pty'"));
+        }
         let directory =
             std::env::current_dir().map_err(|error| error.to_string()).and_then(|dir| {
                 dir.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
@@ -122,8 +148,10 @@ impl CommandLine {
             directory,
             host: None,
             script_name,
+            options: self.words(),
             arguments: self.operands.into_iter().map(|word| Bytes(word.into_vec())).collect(),
-            options: self.options.iter().map(NativeOption::word).collect(),
+            limits: onequeue_exec::limits::of_this_process(),
+            group: other_group(),
             environment,
             umask: Some(mask.bits()),
             keep_output: false,

@@ -8,6 +8,7 @@ use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_slurm_syntax::sbatch::{self, MAX_SCRIPT_BYTES};
 
+use super::site_options::with_joined_values;
 use super::submission::{self, CommandLine, read_within, usage_error};
 use super::wait::await_all;
 use crate::client::Client;
@@ -49,7 +50,8 @@ pub fn script(line: &mut CommandLine) -> Result<(Vec<u8>, Option<String>), Error
 }
 
 pub async fn submit(paths: Paths, words: &[OsString], json: bool) -> Result<u8, Error> {
-    let Some(mut line) = CommandLine::read("submit", words)? else { return Ok(0) };
+    let words = with_joined_values(words, CommandLine::doubtful_option).await;
+    let Some(mut line) = CommandLine::read("submit", &words)? else { return Ok(0) };
     let json = line.take("json").is_some() || json;
     if line.take("test-only").is_some() {
         let hint = "give it to the sbatch that 'onequeue shims install DIR' makes";

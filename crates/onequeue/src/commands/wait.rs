@@ -26,16 +26,27 @@ pub async fn await_all(
     jobs: &mut [Job],
     timeout: Option<Duration>,
 ) -> Result<(), Error> {
+    await_showing(client, jobs, timeout, Some(Progress::default())).await
+}
+
+/// Like [`await_all`], but may show nothing meanwhile.
+pub async fn await_showing(
+    client: &Client,
+    jobs: &mut [Job],
+    timeout: Option<Duration>,
+    mut progress: Option<Progress>,
+) -> Result<(), Error> {
     let started = Instant::now();
     let count = jobs.len();
-    let mut progress = Progress::default();
     for (index, job) in jobs.iter_mut().enumerate() {
         while !job.state.is_final() {
             let remaining =
                 timeout.map_or(Duration::MAX, |total| total.saturating_sub(started.elapsed()));
             let counter =
                 if count > 1 { format!("[{} of {count}] ", index + 1) } else { String::new() };
-            progress.show(counter + &terminal::summary(job));
+            if let Some(progress) = &mut progress {
+                progress.show(counter + &terminal::summary(job));
+            }
             *job = client.wait(job.id, remaining.min(REFRESH_INTERVAL)).await?;
             if remaining.is_zero() {
                 break;

@@ -1,6 +1,7 @@
 //! The drop-in Slurm commands. Each is a link to this program, which checks the name it was run
 //! under.
 
+mod heterogeneous;
 pub mod install;
 mod real;
 mod sbatch;
@@ -9,16 +10,22 @@ mod srun;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::Response;
+use hyper::body::Bytes;
 use jiff::Timestamp;
 use onequeue_api::{Call, EXIT_CODE, STDERR_BYTES};
 use onequeue_config::Paths;
-use onequeue_shims::{COMMANDS, Environment, Output, is_setting, scontrol};
+use onequeue_model::control::JobAction;
+use onequeue_shims::{COMMANDS, Environment, Output, is_setting, own_job, scontrol, squeue};
 use onequeue_spool::steps::{BIN_VARIABLE, WANTS_REAL};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::sbatch::failure;
 use crate::client::{self, Client};
+use crate::commands::site_options::with_joined_values;
 use crate::error::Error;
 
 /// Returns the drop-in command that this program was run as, if any.
@@ -47,13 +54,30 @@ fn print(stderr: &[u8], stdout: &[u8], code: u8) -> Result<u8, Error> {
 }
 
 /// Prints a command's output, and returns its exit code.
-pub fn finish(Output { stdout, stderr, code }: Output) -> Result<u8, Error> {
+pub fn finish(Output { stdout, stderr, code, .. }: Output) -> Result<u8, Error> {
     print(stderr.as_bytes(), stdout.as_bytes(), code)
 }
 
-/// Has the daemon run the command, and prints the reply. `is_repeatable` must be false if a retry
-/// could repeat the command's effect.
-async fn call_daemon(command: &str, words: &[OsString], is_repeatable: bool) -> Result<u8, Error> {
+/// Returns the output in the daemon's reply, unless the reply names a real command to run.
+fn output_of(reply: &Response<Bytes>) -> Option<Output> {
+    let number = |name| reply.headers().get(name)?.to_str().ok()?.parse::<usize>().ok();
+    let (stderr, stdout) = reply.body().split_at_checked(number(STDERR_BYTES)?)?;
+    let [stderr, stdout] = [stderr, stdout].map(|text| String::from_utf8_lossy(text).into_owned());
+    Some(Output {
+        stdout,
+        stderr,
+        code: number(EXIT_CODE)?.try_into().unwrap_or(1),
+        ..Output::default()
+    })
+}
+
+/// Has the daemon run the command, or else becomes the real command. `is_repeatable` must be false if
+/// a retry could repeat the command's effect.
+async fn ask_daemon(
+    command: &str,
+    words: &[OsString],
+    is_repeatable: bool,
+) -> Result<Output, Error> {
     let mut call = Call { arguments: to_strings(words), environment: environment() };
     call.environment.retain(|name, _| is_setting(name));
     let reply = async {
@@ -63,20 +87,55 @@ async fn call_daemon(command: &str, words: &[OsString], is_repeatable: bool) -> 
     };
     let reply = match reply.await {
         Ok(reply) => reply,
+        // A node may have no way to the daemon, and Slurm knows the job too.
+        Err(_) if is_repeatable && own_job::is_named(&call.arguments, &environment()) => {
+            return Ok(real::exec_first_on_path(command, words));
+        }
         Err(problem) => {
-            return finish(Output::unreachable(
-                command,
-                format_args!("{problem}; {}", problem.hint),
-            ));
+            return Ok(Output::unreachable(command, format_args!("{problem}; {}", problem.hint)));
         }
     };
-    let numeric_header = |name| reply.headers().get(name)?.to_str().ok()?.parse::<usize>().ok();
-    let streams =
-        numeric_header(STDERR_BYTES).and_then(|length| reply.body().split_at_checked(length));
-    match numeric_header(EXIT_CODE).zip(streams) {
-        Some((code, (stderr, stdout))) => print(stderr, stdout, code.try_into().unwrap_or(1)),
-        None => finish(real::exec_for_cluster(command, client::decode(&reply)?)),
+    if let Some(output) = output_of(&reply) {
+        return Ok(output);
     }
+    Ok(match real::for_cluster(command, client::decode(&reply)?) {
+        Ok(mut real) => real::exec(command, &mut real),
+        Err(output) => output,
+    })
+}
+
+async fn call_daemon(command: &str, words: &[OsString], is_repeatable: bool) -> Result<u8, Error> {
+    finish(ask_daemon(command, words, is_repeatable).await?)
+}
+
+/// Runs `squeue`, again and again if it has `--iterate`.
+async fn squeue(words: &[OsString]) -> Result<u8, Error> {
+    let query = squeue::Query::read(&to_strings(words), &environment(), "", Timestamp::now());
+    loop {
+        let code = call_daemon("squeue", words, true).await?;
+        let Some(seconds) = query.as_ref().ok().and_then(|query| query.interval) else {
+            return Ok(code);
+        };
+        print(b"", b"\n", 0)?;
+        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    }
+}
+
+/// Runs `scontrol write batch_script`.
+async fn write_script(words: &[OsString], id: &str, file: Option<&str>) -> Result<u8, Error> {
+    let output = ask_daemon("scontrol", words, false).await?;
+    let Some(script) = BASE64_STANDARD.decode(&output.stdout).ok().filter(|_| output.code == 0)
+    else {
+        return finish(output);
+    };
+    let file = file.map_or(format!("slurm-{id}.sh"), str::to_owned);
+    if file == "-" {
+        return print(b"", &script, 0);
+    }
+    finish(match std::fs::write(&file, script) {
+        Ok(()) => Output::of(format!("batch script for job {id} written to {file}\n")),
+        Err(error) => Output::failure(format_args!("failed to open file `{file}`: {error}")),
+    })
 }
 
 /// True if these `scancel` arguments may include `--signal` or `-s`. A retry would send the signal twice.
@@ -102,11 +161,32 @@ pub async fn run_command(command: &'static str) -> Result<u8, Error> {
     {
         return finish(real::exec(command, std::process::Command::new(wrapper).args(&words)));
     }
+    // A job that ends or requeues itself must not depend on the daemon, and keeps its id in Slurm.
+    let is_for_itself = || own_job::is_named(&to_strings(&words), &environment());
     match command {
+        "squeue" => squeue(&words).await,
+        "salloc" => {
+            let words = with_joined_values(&words, onequeue_shims::srun::doubtful_option).await;
+            call_daemon(command, &words, true).await
+        }
+        "scancel" if is_for_itself() => finish(real::exec_first_on_path(command, &words)),
         "sbatch" => sbatch::sbatch(&words).await,
         "srun" => srun::srun(&words).await,
         "scontrol" => {
             match scontrol::Query::read(&to_strings(&words), &environment(), Timestamp::now()) {
+                Ok(scontrol::Query {
+                    request: scontrol::Request::BatchScript(id, file), ..
+                }) => write_script(&words, &id, file.as_deref()).await,
+                Ok(scontrol::Query { request: scontrol::Request::Control(action, _), .. })
+                    if is_for_itself() =>
+                {
+                    let exact = own_job::with_exact_task(&to_strings(&words), &environment());
+                    let exact: Vec<OsString> = exact.into_iter().map(Into::into).collect();
+                    finish(real::exec_first_on_path(
+                        command,
+                        if action == JobAction::Requeue { &exact } else { &words },
+                    ))
+                }
                 Ok(query) => {
                     let is_change = matches!(
                         query.request,
@@ -118,6 +198,7 @@ pub async fn run_command(command: &'static str) -> Result<u8, Error> {
                         .then(|| signal(SignalKind::terminate()));
                     call_daemon(command, &words, !is_change).await
                 }
+                Err(output) if output.needs_real => call_daemon(command, &words, true).await,
                 Err(output) => finish(output),
             }
         }

@@ -9,6 +9,8 @@ use onequeue_api::RealCommand;
 use onequeue_shims::Output;
 use onequeue_spool::steps::{SHIMS_MARK, WANTS_REAL};
 
+use crate::terminal;
+
 /// True if `path` is a drop-in command, or one of the wrappers that Onequeue puts on a job's PATH.
 fn is_shim(path: &Path) -> bool {
     let is_this_program = || path.canonicalize().ok() == onequeue_exec::program().ok();
@@ -66,16 +68,23 @@ pub fn exec_first_on_path(command: &str, words: &[OsString]) -> Output {
         .map_or_else(|| missing(command), |path| exec(command, Command::new(path).args(words)))
 }
 
-/// Runs the real command with the arguments and variables that the daemon chose for a cluster.
-pub fn exec_for_cluster(
-    command: &str,
-    RealCommand { program, arguments, mut environment }: RealCommand,
-) -> Output {
+/// Returns the real command with the arguments and variables that the daemon chose for a cluster.
+pub fn for_cluster(
+    name: &str,
+    RealCommand { program, arguments, mut environment, messages }: RealCommand,
+) -> Result<Command, Output> {
+    messages.iter().for_each(|line| terminal::say(&format!("{name}: {line}")));
     // The paths in the cluster's file are those of the daemon's host, and may not exist here.
     environment.retain(|name, value| name != "SLURM_CONF" || Path::new(value).exists());
     let configured = program.map(PathBuf::from).filter(|path| path.exists() && !is_shim(path));
-    match configured.or_else(|| candidates(command).into_iter().next()) {
-        Some(path) => exec(command, Command::new(path).args(arguments).envs(environment)),
-        None => missing(command),
-    }
+    let path = configured.or_else(|| candidates(name).into_iter().next());
+    let mut command = Command::new(path.ok_or_else(|| missing(name))?);
+    // The cluster has been chosen, and Slurm may not know Onequeue's names for clusters.
+    command
+        .arg0(name)
+        .args(arguments)
+        .envs(environment)
+        .env_remove("SLURM_CLUSTERS")
+        .env_remove("SBATCH_CLUSTERS");
+    Ok(command)
 }

@@ -9,11 +9,12 @@ use onequeue_model::Problem;
 use onequeue_shims::{Output, UNREACHABLE, harmless, usage};
 use onequeue_slurm_syntax::sbatch;
 
-use super::finish;
+use super::{finish, heterogeneous};
 use crate::client::{Client, OUTCOME_UNKNOWN};
+use crate::commands::site_options::with_joined_values;
 use crate::commands::submission::{self, CommandLine};
 use crate::commands::submit;
-use crate::commands::wait::await_all;
+use crate::commands::wait::await_showing;
 use crate::error::Error;
 use crate::terminal;
 
@@ -80,11 +81,19 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
     if matches!(words, [only] if only == "-V" || only == "--version") {
         return Err(usage("sbatch", "version", ""));
     }
-    let Some(mut line) = CommandLine::read("submit", words).map_err(fail_with(USAGE_ERROR))? else {
+    let words = with_joined_values(words, CommandLine::doubtful_option).await;
+    let Some(line) = CommandLine::read("submit", &words).map_err(fail_with(USAGE_ERROR))? else {
         return Ok(Ok(0));
     };
-    let is_test = line.take("test-only").is_some();
+    let (mut components, mut line) = heterogeneous::split(line).map_err(fail_with(USAGE_ERROR))?;
+    let operands = line.operands.clone();
     let (script, name) = submit::script(&mut line).map_err(fail_with(1))?;
+    if !components.is_empty() || sbatch::components("", &script).is_ok_and(|parts| parts.len() > 1)
+    {
+        components.push(line.words());
+        return Err(heterogeneous::submit(components, &script, operands).await?);
+    }
+    let is_test = line.take("test-only").is_some();
     let (submission, key) = line.into_submission(script, name).map_err(fail_with(1))?;
     let submission = Submission { drop_in: true, ..submission };
     let Submission { script, script_name, environment, options, .. } = &submission;
@@ -136,7 +145,8 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
         if !submitted.wait {
             return Ok(0);
         }
-        await_all(&client, &mut jobs, None).await.map(|()| submission::exit_code(&jobs[0]))
+        await_showing(&client, &mut jobs, None, None).await?;
+        Ok(submission::exit_code(&jobs[0]))
     }
     .await)
 }

@@ -15,6 +15,7 @@ use onequeue_spool::steps::LAUNCHER;
 
 use super::{call_daemon, environment, finish, real, sbatch, to_strings};
 use crate::commands::run;
+use crate::commands::site_options::with_joined_values;
 use crate::commands::submission::{CommandLine, read_within};
 use crate::error::Error;
 
@@ -22,11 +23,10 @@ const MAX_INPUT_BYTES: usize = 2 << 20;
 /// If a pipe on stdin has no data after this long, we assume that nobody writes to it.
 const INPUT_WAIT: Duration = Duration::from_millis(500);
 
-/// True inside a Onequeue job on a scheduler other than Slurm, where `SLURM_JOB_ID` holds
-/// Onequeue's id.
+/// True inside a Onequeue job on a scheduler other than Slurm. Only Slurm sets `SLURM_JOB_UID`.
 pub fn is_job_on_other_scheduler() -> bool {
-    std::env::var_os("ONEQUEUE_JOB_ID")
-        .is_some_and(|id| Some(id) == std::env::var_os("SLURM_JOB_ID"))
+    let has = |name| std::env::var_os(name).is_some();
+    has("ONEQUEUE_JOB_ID") && has("SLURM_JOB_ID") && !has("SLURM_JOB_UID")
 }
 
 /// Returns the job's script, with any data that was piped to stdin embedded in it.
@@ -61,11 +61,12 @@ pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
     } else if std::env::var_os("SLURM_JOB_ID").is_some() {
         return finish(real::exec_first_on_path("srun", words));
     }
+    let words = &with_joined_values(words, srun::doubtful_option).await;
     let (job, step, command) = match srun::read(&to_strings(words), &environment()) {
         Ok(Request::Job { job, step, command_words }) => {
             (job, step, &words[words.len() - command_words..])
         }
-        Ok(Request::Real) => return call_daemon("srun", words, true).await,
+        Ok(Request::Real | Request::InOtherJob) => return call_daemon("srun", words, true).await,
         Err(output) => return finish(output),
     };
     let options = job
@@ -86,5 +87,5 @@ pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
     let (mut submission, key) =
         line.into_submission(script, command.first().map(|program| program.display().to_string()))?;
     submission.environment.retain(|name, _| !name.starts_with("SBATCH_"));
-    run::follow(&client, Submission { drop_in: true, ..submission }, &key).await
+    run::follow(&client, Submission { drop_in: true, ..submission }, &key, None).await
 }

@@ -113,6 +113,8 @@ impl Draft {
             earlier.unwrap_or_default();
         environment.extend(earlier_environment);
         Ok(Submission {
+            group: None,
+            limits: onequeue_model::limits::Limits::new(),
             // Browsers send every line end as CRLF.
             script: self.script.replace("\r\n", "\n").as_str().into(),
             directory,

@@ -86,7 +86,7 @@ impl<'a> JobRow<'a> {
         let limit = array
             .and_then(|array| array.limit)
             .or_else(|| job.listed.get(Attribute::ArrayLimit)?.parse().ok());
-        let base = alias.or(job.array_id().or(job.first_task()).map(|id| id.0)).unwrap_or(job.id.0);
+        let base = alias.unwrap_or(job.group_number());
         // As in Slurm, the last task has the array's own id.
         let last = array.and_then(|array| array.indices.iter().next_back());
         let raw_id = |index: Option<u32>, task_id: u64| {
@@ -110,7 +110,7 @@ impl<'a> JobRow<'a> {
                 let is_range = waits && job.state.is_waiting() && !each_task && only.is_none();
                 take(make_row(
                     job.state,
-                    raw_id(job.array_index(), job.id.0),
+                    raw_id(job.array_index(), job.run_number()),
                     job.array_index().map(|index| (index, index)).into_iter().collect(),
                     is_range,
                 ));

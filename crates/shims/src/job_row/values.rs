@@ -6,9 +6,9 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use onequeue_model::dependency::{Condition, Term};
+use onequeue_model::dependency::{Condition, NEVER_SATISFIED, Term};
 use onequeue_model::submit_limit::SubmitLimit;
-use onequeue_model::{Attribute, FileName, State, TimeLimit};
+use onequeue_model::{Attribute, FileName, State, TimeLimit, early_submit};
 
 use super::JobRow;
 use crate::select::state_words;
@@ -99,9 +99,14 @@ impl<'a> JobRow<'a> {
         })
     }
 
+    fn is_parked(&self) -> bool {
+        early_submit::is_parked(&self.job.listed)
+    }
+
     /// Returns when the job started, or else when it was cancelled or is expected to start.
     pub(crate) fn start_time(&self) -> Option<Timestamp> {
-        self.started_at().or(self.ended_at()).or(self.row.and_then(|row| row.expected_start))
+        let expected = self.row.and_then(|row| row.expected_start).filter(|_| !self.is_parked());
+        self.started_at().or(self.ended_at()).or(expected)
     }
 
     pub(crate) fn end_time(&self) -> Option<Timestamp> {
@@ -112,6 +117,7 @@ impl<'a> JobRow<'a> {
 
     pub(crate) fn eligible_at(&self) -> Option<Timestamp> {
         match self.job.listed.get(Attribute::Eligible) {
+            Some(_) if self.is_parked() => None,
             Some(seconds) => Timestamp::from_second(seconds.parse().ok()?).ok(),
             None if self.job.hold
                 || self.job.dependency.is_some()
@@ -136,7 +142,12 @@ impl<'a> JobRow<'a> {
         match self.state {
             State::Held if first == "JobHeldAdmin" => first,
             State::Held => "JobHeldUser",
+            State::Pending if words.contains(NEVER_SATISFIED) => NEVER_SATISFIED,
             State::Pending if job.dependency.is_some() => "Dependency",
+            // sinfo shows the nodes of such clusters as down or drained.
+            State::Pending if job.stale.is_some() || words.starts_with("no cluster can take") => {
+                "ReqNodeNotAvail"
+            }
             State::Pending if is_slurms => first,
             State::Pending if let Some(limit) = SubmitLimit::slurm_name_in(words) => limit,
             State::Pending if job.active_attempt().is_none() && self.limit.is_some() => {
@@ -163,6 +174,7 @@ impl<'a> JobRow<'a> {
         match (self.state, self.job.exit_code) {
             (State::Completed, _) => (0, 0),
             (State::OutOfMemory, _) => (0, 125),
+            (_, Some(code @ 129..)) if self.job.is_by_signal => (0, code - 128),
             (State::Failed | State::Lost, code) => (code.filter(|code| *code != 0).unwrap_or(1), 0),
             (state, Some(code @ 129..=192)) if state.is_final() => (0, code - 128),
             _ => (0, 0),
@@ -200,7 +212,7 @@ impl<'a> JobRow<'a> {
     }
 
     pub(crate) fn path(&self, file: Option<&FileName>) -> Option<String> {
-        file.map(|file| file.on_host(self.batch_host().unwrap_or("%N")))
+        file.map(|file| self.job.path(file, self.batch_host().unwrap_or("%N")))
     }
 
     pub(crate) fn stdout(&self) -> String {

@@ -11,7 +11,8 @@ use crate::getopt::{Grammar, items};
 use crate::size::is_over_limit;
 use crate::style::SizeUnit;
 use crate::table::{self, Table};
-use crate::{Environment, Filter, Id, JobRow, Output, Style, select, time_spec};
+use crate::{Environment, Filter, Id, JobRow, Output, Style, select};
+use onequeue_slurm_syntax::time_spec::{self, Tense};
 
 const GRAMMAR: Grammar = Grammar {
     command: "sacct",
@@ -109,7 +110,7 @@ impl Query {
 
         let time = |name| {
             let read = |text| {
-                time_spec::parse(text, &style.now).ok_or_else(|| {
+                time_spec::parse(text, &style.now, Tense::Present).ok_or_else(|| {
                     Output::failure(format_args!("Invalid time specification (pos=0): {text}"))
                 })
             };

@@ -31,6 +31,8 @@ pub enum Request {
     Control(JobAction, Vec<String>),
     /// The job's id, and the other `KEY=VALUE` words.
     Update(String, Vec<String>),
+    /// `write batch_script`, with the job's id and the file to write.
+    BatchScript(String, Option<String>),
     /// A request for the real command, with the operand that may be a job's id.
     Real(Option<String>),
 }
@@ -147,6 +149,12 @@ impl Query {
                     others,
                 )
             }
+            () if let [what, id, file @ ..] = rest
+                && abbreviates(verb, "write", 5)
+                && abbreviates(what, "batch_script", 5) =>
+            {
+                Request::BatchScript(id.clone(), file.first().cloned())
+            }
             () if JOB_SUBCOMMANDS.iter().any(|full| abbreviates(verb, full, 3)) => {
                 Request::Real(rest.first().cloned())
             }
@@ -155,11 +163,15 @@ impl Query {
         let has_details = arguments.has("details");
         let wants_job_details = has_details && matches!(request, Request::Jobs(_));
         let unsupported = arguments.unsupported.or(wants_job_details.then_some("details"));
-        if let Some(name) = unsupported
-            && !matches!(request, Request::Real(_))
-        {
-            return Err(Output::unsupported("scontrol", format_args!("--{name}")));
-        }
+        let request = match (unsupported, request) {
+            (None, request) | (_, request @ (Request::Real(_) | Request::BatchScript(..))) => {
+                request
+            }
+            (_, Request::Jobs(job)) => Request::Real(job),
+            (_, Request::Update(job, _)) => Request::Real(Some(job)),
+            (_, Request::Control(_, jobs)) => Request::Real(Some(jobs.join(","))),
+            _ => Request::Real(None),
+        };
         let clusters = arguments.list("clusters");
         let local = arguments.has("local");
         let is_one_line = arguments.has("oneliner");

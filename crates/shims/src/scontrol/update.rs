@@ -1,13 +1,12 @@
 //! Converts the keys of `scontrol update JobId=...` to sbatch's options, and back.
 
 use onequeue_model::NativeOption;
-use onequeue_slurm_syntax::sbatch::COMMAND_LINE;
 
 use crate::Output;
 use crate::getopt::abbreviates;
 
 /// Each key, the length of its shortest abbreviation, and its option.
-const KEYS: [(&str, usize, &str); 28] = [
+const KEYS: [(&str, usize, &str); 34] = [
     ("account", 1, "account"),
     ("arraytaskthrottle", 10, "array"),
     ("comment", 3, "comment"),
@@ -26,45 +25,64 @@ const KEYS: [(&str, usize, &str); 28] = [
     ("minmemorynode", 10, "mem"),
     ("name", 2, "job-name"),
     ("nice", 2, "nice"),
+    ("numcpus", 4, "ntasks"),
     ("numnodes", 4, "nodes"),
     ("numtasks", 4, "ntasks"),
     ("partition", 2, "partition"),
+    ("priority", 2, "priority"),
     ("qos", 2, "qos"),
     ("reqnodelist", 8, "nodelist"),
+    ("requeue", 4, "requeue"),
     ("reservationname", 3, "reservation"),
     ("starttime", 2, "begin"),
+    ("stderr", 4, "error"),
+    ("stdin", 4, "input"),
+    ("stdout", 4, "output"),
     ("timelimit", 5, "time"),
     ("timemin", 5, "time-min"),
     ("wckey", 1, "wckey"),
 ];
 
-/// Converts `KEY=VALUE` words. The option `array` holds only the throttle, without indices.
-pub fn options(words: &[String]) -> Result<Vec<NativeOption>, Output> {
-    let option = |word: &String| {
-        let known = word.split_once('=').and_then(|(key, value)| {
-            let (.., name) = KEYS.iter().find(|(full, least, _)| abbreviates(key, full, *least))?;
-            Some((*name, value))
-        });
+/// The changes that a command line asks for.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    /// The option `array` holds only the throttle, without indices. An option's place is its key.
+    pub options: Vec<NativeOption>,
+    /// The words that sbatch has no option for, so that only Slurm can judge them.
+    pub others: Vec<String>,
+}
+
+/// Converts `KEY=VALUE` words.
+pub fn changes(words: &[String]) -> Result<Changes, Output> {
+    let mut changes = Changes::default();
+    for word in words {
         let refusal = || {
             Output::failure(format_args!("Update of this parameter is not supported: {word}"))
                 .failing("Request aborted")
         };
-        let (name, value) = known.ok_or_else(refusal)?;
-        Ok(NativeOption {
+        let (key, value) = word.split_once('=').ok_or_else(refusal)?;
+        let (key, name, value) =
+            match KEYS.iter().find(|(full, least, _)| abbreviates(key, full, *least)) {
+                Some((key, _, "requeue")) => {
+                    (key, if value == "0" { "no-requeue" } else { "requeue" }, None)
+                }
+                Some((key, _, name)) => (key, *name, Some(value.to_owned())),
+                None => {
+                    changes.others.push(word.clone());
+                    continue;
+                }
+            };
+        changes.options.push(NativeOption {
             name: name.to_owned(),
-            value: Some(value.to_owned()),
-            place: COMMAND_LINE.to_owned(),
-        })
-    };
-    if words.is_empty() {
-        Err(Output::failure("No changes specified"))
-    } else {
-        words.iter().map(option).collect()
+            value,
+            place: (*key).to_owned(),
+        });
     }
+    if words.is_empty() { Err(Output::failure("No changes specified")) } else { Ok(changes) }
 }
 
-/// Returns the `KEY=VALUE` word that passes an option to the real scontrol.
-pub fn word(option: &NativeOption) -> Option<String> {
-    let (key, ..) = KEYS.iter().rfind(|(.., name)| *name == option.name)?;
-    Some(format!("{key}={}", option.value.as_ref()?))
+/// Returns the `KEY=VALUE` word that passes one of those options to the real scontrol.
+pub fn word(option: &NativeOption) -> String {
+    let switch = if option.name == "no-requeue" { "0" } else { "1" };
+    format!("{}={}", option.place, option.value.as_deref().unwrap_or(switch))
 }

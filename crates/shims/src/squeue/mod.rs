@@ -18,9 +18,9 @@ use crate::{Environment, Filter, Id, JobRow, Output, Style, select};
 const GRAMMAR: Grammar = Grammar {
     command: "squeue",
     options: "account|accounts|A= all|a array|r clusters|cluster|M= federation format|o= Format|O= \
-        jobs|j? licenses|L= local long|l me name|n= noconvert nodelist|nodes|w= noheader|h \
+        jobs|j? licenses|L= local long|l me name|n= noconvert nodelist|nodes|w= noheader|h notme iterate|i= \
         only-job-state partition|partitions|p= qos|q= reservation|R= sibling sort|S= start \
-        states|t= user|users|u= !array-unique !autocomplete= !expand-patterns !hide !iterate|i= \
+        states|t= user|users|u= !array-unique !autocomplete= !expand-patterns !hide \
         !json? !priority|P !steps|s? !verbose|v !yaml?",
     variables: "SLURM_CLUSTERS=clusters SQUEUE_ACCOUNT=account SQUEUE_ARRAY=array SQUEUE_FORMAT2=Format \
         SQUEUE_FORMAT=format SQUEUE_LICENSES=licenses SQUEUE_LOCAL=local SQUEUE_NAMES=name \
@@ -41,6 +41,8 @@ pub struct Query {
     pub local: bool,
     pub filter: Filter,
     pub each_task: bool,
+    /// The seconds between two listings, if the command is to repeat its listing.
+    pub interval: Option<u64>,
     pub has_header: bool,
     is_long: bool,
     format: Format<Fill>,
@@ -103,6 +105,11 @@ impl Query {
             |text: &String| Id::parse(text).ok_or_else(|| error(format!("Invalid job id: {text}")));
         let ids = listed.flatten().map(|list| items(list).iter().map(id).collect()).transpose()?;
 
+        let seconds = |text: &str| {
+            let seconds = text.parse().ok().filter(|seconds| *seconds > 0);
+            seconds.ok_or_else(|| error(format!("--iterate={text}")))
+        };
+        let interval = arguments.value("iterate").map(seconds).transpose()?;
         let is_long = arguments.has("long");
         let starts = arguments.has("start");
         let states = match arguments.list("states") {
@@ -157,6 +164,7 @@ impl Query {
             clusters: arguments.list("clusters"),
             local: arguments.has("local"),
             filter: Filter { states: Some(states), ..Filter::of(&arguments, me) },
+            interval,
             each_task: arguments.has("array"),
             has_header: !arguments.has("noheader"),
             is_long,

@@ -62,7 +62,7 @@ fn option_that_only_slurm_has_is_refused_by_name_and_left_out_of_the_help() {
         squeue,
         expect![[r#"
         $ squeue -i 5 --json
-        ! squeue: error: --iterate is not supported by Onequeue's squeue
+        ! squeue: error: --json is not supported by Onequeue's squeue
         [exit 1]
         $ squeue -V
         slurm 24.11.0-onequeue
@@ -118,5 +118,5 @@ fn srun_splits_its_options_between_job_and_step_and_leaves_the_commands_alone() 
     );
     assert_eq!(read("srun -I --pty bash"), Ok(srun::Request::Real));
     assert_eq!(read("srun -n1"), Err(Output::failure("srun: fatal: No command given to execute.")));
-    assert!(read("srun -I ls").unwrap_err().stderr.contains("--immediate is not supported"));
+    assert_eq!(read("srun -I ls"), Ok(srun::Request::Real));
 }

@@ -156,15 +156,12 @@ fn subcommands_may_be_abbreviated_and_unknown_ones_go_to_the_real_command() {
 }
 
 #[test]
-fn incomplete_or_unsupported_request_is_refused() {
+fn incomplete_request_is_refused() {
     check(
         scontrol,
         expect![[r#"
         $ scontrol hold
         ! too few arguments for keyword:hold
-        [exit 1]
-        $ scontrol -d show job 103
-        ! scontrol: error: --details is not supported by Onequeue's scontrol
         [exit 1]
     "#]],
     );
@@ -172,19 +169,19 @@ fn incomplete_or_unsupported_request_is_refused() {
 
 #[test]
 fn update_keys_become_sbatch_options_and_back() {
-    let options = |line: &str| update::options(&Call::parse(line).words);
+    let options = |line: &str| update::changes(&Call::parse(line).words).map(|all| all.options);
     let changes = options("update TimeLimit=1:00:00 part=gpu Name=a=b MinMemoryNode=5").unwrap();
     assert_eq!(
         changes.iter().map(|option| option.word()).collect::<Vec<_>>(),
         ["--time=1:00:00", "--partition=gpu", "--job-name=a=b", "--mem=5"]
     );
     assert_eq!(
-        changes.iter().filter_map(update::word).collect::<Vec<_>>(),
+        changes.iter().map(update::word).collect::<Vec<_>>(),
         ["timelimit=1:00:00", "partition=gpu", "name=a=b", "minmemorynode=5"]
     );
     assert_eq!(
-        options("update nice=1 nonsense=1").unwrap_err().stderr,
-        "Update of this parameter is not supported: nonsense=1\nRequest aborted\n"
+        options("update nice=1 nonsense").unwrap_err().stderr,
+        "Update of this parameter is not supported: nonsense\nRequest aborted\n"
     );
     assert_eq!(options("update"), Err(Output::failure("No changes specified")));
 }

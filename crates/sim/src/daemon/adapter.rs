@@ -92,6 +92,10 @@ impl Adapter for Scheduler {
         Ok(self.ask(cluster, move |world| replies::describe(world, cluster)).await?)
     }
 
+    fn is_slurm(&self) -> bool {
+        self.is_slurm
+    }
+
     fn check(&self, _: &[NativeOption]) -> Result<Vec<Problem>, Problem> {
         Ok(Vec::new())
     }
@@ -118,7 +122,7 @@ impl Adapter for Scheduler {
         let viable = self.members(submit.pin);
         // sbatch -M makes one of the named members the origin.
         let origin = viable.first().copied().unwrap_or(self.cluster);
-        let batch = Batch { jobs, is_held: submit.job.hold, viable };
+        let batch = Batch { jobs, is_held: submit.job.hold, is_parked: submit.is_parked(), viable };
         match self.ask(origin, move |world| world.submit(origin, batch)).await {
             Ok(Ok(id)) => messages::submitted(Some(0), &format!("Submitted batch job {id}"), ""),
             Ok(Err(stderr)) => messages::submitted(Some(1), "", stderr),
@@ -138,6 +142,7 @@ impl Adapter for Scheduler {
             CommandKind::Apply(JobAction::Release) => Command::Release,
             CommandKind::Apply(JobAction::Requeue) => Command::Requeue,
             CommandKind::CancelWaiting => Command::CancelIfWaiting,
+            CommandKind::Unpark(_) => Command::Unpark,
             CommandKind::KeepTo(members) => Command::KeepTo(self.members(members)),
         };
         let cluster = self.cluster;

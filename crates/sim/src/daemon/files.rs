@@ -82,6 +82,10 @@ impl JobFiles for Files {
         self.run(move |world| world.append(&text(&dir), index, entry)).await?.map_err(io_error)
     }
 
+    async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>> {
+        self.run(|_| links.into_iter().map(|(_, text)| text).collect()).await
+    }
+
     async fn inspect(&self, dirs: Vec<(PathBuf, SubmissionId)>) -> Vec<SpoolView> {
         let count = dirs.len();
         let look = move |world: &mut World| {

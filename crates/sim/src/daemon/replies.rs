@@ -1,11 +1,14 @@
 //! Puts a simulated scheduler's state in the terms in which the real adapters report theirs.
 
 use onequeue_adapters::SchedulerInfo;
+use onequeue_model::early_submit::PARKED_UNTIL;
 use onequeue_model::layout::{ClusterLayout, Node, Partition, Room};
-use onequeue_model::{NativeState, Owner, PendingReason, Placement, Record, Row};
+use onequeue_model::{Attribute, NativeState, Owner, PendingReason, Placement, Record, Row};
 
 use crate::time::{Millis, SECOND, whole_seconds};
-use crate::world::{AccountingRecord, ClusterId, End, NativeJob, NativeKey, Sequel, Status, World};
+use crate::world::{
+    AccountingRecord, ClusterId, End, NEVER, NativeJob, NativeKey, Sequel, Status, World,
+};
 
 const PARTITION: &str = "batch";
 
@@ -125,6 +128,9 @@ pub fn row(
         },
         ..Row::default()
     };
+    if job.eligible_at == NEVER {
+        row.attributes = [(Attribute::Eligible, PARKED_UNTIL.to_string())].into_iter().collect();
+    }
     if !world.clusters[cluster].setup.federation.is_empty() {
         row.origin = names(world, [job.origin]).pop();
         row.from_sibling = job.origin != cluster;

@@ -1,7 +1,5 @@
 //! The user, who calls the broker as the API does.
 
-use std::collections::BTreeMap;
-
 use onequeue_api::{self as api, Verdict};
 use onequeue_ledger::LedgerError;
 use onequeue_model::control::JobAction;
@@ -127,15 +125,10 @@ impl Episode {
         let submission = api::Submission {
             script: "#!/bin/sh\n".into(),
             directory: HOME.to_owned(),
-            host: None,
-            script_name: None,
-            arguments: Vec::new(),
             options,
-            environment: BTreeMap::new(),
-            umask: None,
-            keep_output: false,
             no_wait: !plan.waits_for_verdict,
-            drop_in: false,
+            drop_in: job % 2 == 1,
+            ..api::Submission::default()
         };
         let key = Some(plan.name.clone());
         calls.spawn(async move {
@@ -235,12 +228,14 @@ impl Episode {
             Answer::Started(client) => life.client = Some(*client.map_err(daemon_failed)?),
             Answer::Submitted(job, result) => self.take_submit_answer(job, result, life)?,
             Answer::Controlled(places, results) => {
+                let own_id =
+                    |number| life.writer.records().job_numbered(number).ok()?.map(|job| job.id.0);
                 for (script, place) in places {
                     let dealings = &mut self.checker.dealings[script];
                     let id = dealings.report.as_ref().map(|report| report.id);
                     let mut verdicts = results.iter().flatten();
                     let verdict =
-                        verdicts.find(|(job, _)| Some(*job) == id).map(|(_, verdict)| *verdict);
+                        verdicts.find(|(job, _)| own_id(*job) == id).map(|(_, verdict)| *verdict);
                     let sent = &mut dealings.requests[place];
                     sent.is_done = verdict == Some(Verdict::Done);
                     if sent.is_done || verdict == Some(Verdict::Recorded) {
@@ -276,7 +271,9 @@ impl Episode {
             .as_ref()
             .map_or_else(|error| format!("{:?}: {error}", error.kind), u64::to_string);
         self.world.lock().note(script, format!("its submit is answered with {text}"));
-        match (self.submitters[job], result) {
+        // The requests name a job by the ledger's id, which is never ambiguous.
+        let own_id = |number| life.writer.records().job_numbered(number).ok()?.map(|job| job.id.0);
+        match (self.submitters[job], result.map(|number| own_id(number).unwrap_or(number))) {
             (Submitter::Accepted { id: earlier, .. }, Ok(id)) if id != earlier => {
                 let detail = format!("one idempotency key made the jobs {earlier} and {id}");
                 return Err(Rule::RunTwice.broken(Some(script), detail));

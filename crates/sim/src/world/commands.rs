@@ -23,6 +23,8 @@ const REFUSALS: [&str; 4] = [
 ];
 /// The longest time from the daemon's check of an id until its command reaches the controller.
 const REISSUE_WINDOW: Millis = 15 * SECOND;
+/// The start time of a job that waits for its dependency.
+pub const NEVER: Millis = Millis::MAX / 2;
 const FINISHED: &str = "Job has already finished";
 const UNKNOWN: &str = "Invalid job id specified";
 
@@ -30,6 +32,8 @@ const UNKNOWN: &str = "Invalid job id specified";
 pub struct Batch {
     pub jobs: Vec<(Option<u32>, Submission)>,
     pub is_held: bool,
+    /// It has a start time that never comes.
+    pub is_parked: bool,
     /// The members of the federation that may start it. Empty means all.
     pub viable: Vec<ClusterId>,
 }
@@ -42,6 +46,8 @@ pub enum Command {
     Release,
     Requeue,
     KeepTo(Vec<ClusterId>),
+    /// Sets the start time to now.
+    Unpark,
 }
 
 impl World {
@@ -89,7 +95,7 @@ impl World {
                 status: if batch.is_held { Status::Held } else { Status::Pending },
                 restarts: 0,
                 submitted_at: self.now,
-                eligible_at: self.now,
+                eligible_at: if batch.is_parked { NEVER } else { self.now },
                 started_at: None,
                 ended_at: None,
                 exit_code: None,
@@ -198,6 +204,19 @@ impl World {
                 let job = NativeJob { restarts: job.restarts + 1, ..job };
                 self.put_back(cluster, key, job, Status::Pending);
             }
+            (Command::Unpark, status) if status.is_waiting() => {
+                // Any member passes an update on to those of the others that it can reach.
+                let now = self.now;
+                for member in
+                    self.clusters[cluster].setup.federation.clone().into_iter().chain([cluster])
+                {
+                    if self.clusters[member].is_up()
+                        && self.counterpart(member, key, &job).is_some()
+                    {
+                        self.change(member, key, |job| job.eligible_at = job.eligible_at.min(now));
+                    }
+                }
+            }
             (Command::KeepTo(members), Status::Pending | Status::Held) => {
                 self.change(cluster, key, |job| job.viable.clone_from(members));
                 self.sync_federation(cluster);
@@ -254,7 +273,7 @@ impl World {
                 self.count(Counter::NativeHolds);
             }
             Command::Requeue => self.count(Counter::NativeRequeues),
-            Command::Release | Command::KeepTo(_) => {}
+            Command::Release | Command::KeepTo(_) | Command::Unpark => {}
         }
         self.control_one(cluster, key, command, Actor::User);
     }
@@ -265,7 +284,10 @@ impl World {
             let name = self.scripts[script].label.clone();
             let jobs = vec![(None, Submission { script, name, wrapping: None })];
             self.count(Counter::DirectJobs);
-            self.enqueue(cluster, Batch { jobs, is_held: false, viable: vec![cluster] });
+            self.enqueue(
+                cluster,
+                Batch { jobs, is_held: false, is_parked: false, viable: vec![cluster] },
+            );
         }
     }
 }

@@ -24,7 +24,7 @@ pub use cluster::{
     Cluster, ClusterId, ClusterSetup, End, Kind, NativeJob, NativeKey, Sequel, Status, Submission,
     Wrapping,
 };
-pub use commands::{Batch, Command};
+pub use commands::{Batch, Command, NEVER};
 use fastrand::Rng;
 pub use faults::{Fault, Flakiness};
 pub use network::Unanswered;

@@ -162,6 +162,7 @@ impl World {
             restart = restart.max(last.restart + u32::from(!was_final));
         }
         let claim = Claim {
+            task_id: None,
             submission_id: submission_id.clone(),
             native_id: step.key.to_string(),
             restart,
@@ -256,6 +257,7 @@ impl World {
         self.change_step(launch, |step| step.phase = Phase::AfterScript);
         let is_slurm = self.clusters[step.cluster].is_slurm();
         let receipt = Receipt {
+            is_by_signal: false,
             exit_code: code,
             ended_at: whole_seconds(self.node_time(&step)),
             signals: if step.got_term { vec!["TERM".to_owned()] } else { Vec::new() },

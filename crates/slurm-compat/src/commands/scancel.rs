@@ -271,6 +271,12 @@ impl Invocation<'_> {
             if query.is_verbose && verdict != Verdict::Needless {
                 output.say(format_args!("scancel: Terminating job {}", job.display_id));
             }
+            if verdict == Verdict::Recorded && job.stale && !query.is_quiet {
+                output.say(format_args!(
+                    "scancel: warning: job {} will be cancelled once its cluster answers",
+                    job.display_id
+                ));
+            }
             if verdict == Verdict::Refused {
                 let why = problem.map(|problem| problem.message).unwrap_or_default();
                 report_error(output, &job.display_id, &why);

@@ -1,14 +1,16 @@
 //! `scontrol`. Its `update` has a module of its own.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use onequeue_api::{self as api, Verdict};
 use onequeue_broker::adoption::Wanted;
 use onequeue_broker::query::ClusterScope;
 use onequeue_model::control::JobAction;
 use onequeue_model::{Attribute, Job, State};
-use onequeue_shims::scontrol::{Query, Request};
+use onequeue_shims::scontrol::{Query, Request, update};
 use onequeue_shims::{Id, NO_SUCH_JOB, Output, harmless};
 
+use super::scontrol_update::is_kept_by_onequeue;
 use super::{ACCESS_DENIED, ALREADY_FINISHED, ALREADY_STARTED};
 use crate::Answer;
 use crate::ids::Found;
@@ -40,13 +42,69 @@ impl Invocation<'_> {
             }
             Request::Control(action, ids) => {
                 self.catch_up_with_id_ranges(&scope).await;
+                // Slurm tells an admin's hold from a user's. A requeue has to be recorded here.
+                if *action != JobAction::Requeue
+                    && let Some(real) = self.as_caller(&ids.join(","), &scope).await?
+                {
+                    return Ok(real);
+                }
                 self.control(*action, ids, &scope).await.map(Answer::Change)
             }
             Request::Update(ids, arguments) => {
                 self.catch_up_with_id_ranges(&scope).await;
+                if !update::changes(arguments)?.options.iter().any(is_kept_by_onequeue)
+                    && let Some(real) = self.as_caller(ids, &scope).await?
+                {
+                    return Ok(real);
+                }
                 self.update(ids, arguments, &scope).await.map(Answer::Change)
             }
+            Request::BatchScript(id, _) => self.batch_script(id, &scope).await,
             Request::Real(job) => self.pass_through(job.as_deref()).await,
+        }
+    }
+
+    /// Returns Slurm's own command if the jobs are other users' and Slurm has them. The daemon acts
+    /// only as a job's owner, whereas Slurm may give the caller more rights than the owner has.
+    async fn as_caller(&self, ids: &str, scope: &ClusterScope) -> Result<Option<Answer>, Output> {
+        let uid = self.caller.owner().uid;
+        for id in ids.split(',') {
+            let Some(id) = Id::parse(id) else { return Ok(None) };
+            let is_queued = |job: &Job| job.state.is_final() || job.active_attempt().is_some();
+            let is_slurms = match self.find(&id, scope, false).await? {
+                Some(found) => found.jobs.iter().map(|selected| &selected.job).all(|job| {
+                    job.owner.uid != uid
+                        && job.array().map_or(is_queued(job), |array| array.unexpanded.is_empty())
+                }),
+                None => !self.broker.users.is_multi_user && uid == 0,
+            };
+            if !is_slurms {
+                return Ok(None);
+            }
+        }
+        // The arguments must have the ids as one list, for all of them to be translated.
+        let is_one_list = self.call.arguments.iter().any(|word| word.ends_with(ids));
+        Ok(if is_one_list { self.pass_through(Some(ids)).await.ok() } else { None })
+    }
+
+    /// Answers with the job's script in Base64, which the client writes to a file. Slurm has only the
+    /// wrapper of a job that Onequeue submitted.
+    async fn batch_script(&self, id: &str, scope: &ClusterScope) -> Result<Answer, Output> {
+        let failure = |why| Output::failure(format_args!("job script retrieval failed: {why}"));
+        let found = self.find_to_change(id, scope).await?.map_err(failure)?;
+        let job = &found.jobs.first().ok_or_else(|| failure(NO_SUCH_JOB))?.job;
+        match self
+            .broker
+            .jobs
+            .ledger
+            .request(job)
+            .await
+            .map_err(|error| self.failure(error.into()))?
+        {
+            Some(request) => {
+                Ok(Answer::Report(Output::of(BASE64_STANDARD.encode(&request.script.0))))
+            }
+            None => self.pass_through(Some(id)).await,
         }
     }
 

@@ -12,18 +12,21 @@ use onequeue_broker::clusters::Recency;
 use onequeue_broker::query::ClusterScope;
 use onequeue_model::control::Update;
 use onequeue_model::dependency::{Dependency, Term};
+use onequeue_model::pattern::Patterns;
 use onequeue_model::routing::NameMap;
 use onequeue_model::{
     ErrorKind, Job, JobId, NativeOption, Request, RequestError, State, TimeLimit,
 };
-use onequeue_shims::scontrol::update;
+use onequeue_shims::scontrol::update::{self, Changes};
 use onequeue_shims::{Output, SelectedJob, harmless};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE, Options};
-use onequeue_slurm_syntax::{hostlist, units};
+use onequeue_slurm_syntax::{hostlist, time_spec, units};
 
 use super::{ALREADY_FINISHED, ALREADY_STARTED};
 use crate::ids::Found;
 use crate::invocation::Invocation;
+
+const UNSUPPORTED: &str = "Update of this parameter is not supported";
 
 /// Rewrites a time limit such as `+30` or `-30`, which is relative to the job's current limit.
 fn make_absolute(option: &mut NativeOption, job: &Job) {
@@ -35,6 +38,11 @@ fn make_absolute(option: &mut NativeOption, job: &Job) {
         let change = if sign == "+" { i64::from(amount) } else { -i64::from(amount) };
         option.value = Some((i64::from(current) + change).max(1).to_string());
     }
+}
+
+/// Whether Slurm does not have the option of a job that Onequeue submitted.
+pub(super) fn is_kept_by_onequeue(option: &NativeOption) -> bool {
+    matches!(option.name.as_str(), "array" | "dependency" | "error" | "input" | "output")
 }
 
 fn last_value(options: &[NativeOption], name: &str) -> Option<String> {
@@ -56,28 +64,32 @@ impl Invocation<'_> {
         arguments: &[String],
         scope: &ClusterScope,
     ) -> Result<Output, Output> {
-        let options = update::options(arguments)?;
+        let changes = update::changes(arguments)?;
         let mut output = Output::default();
         for id in hostlist::items(ids) {
             let updated = match self.find_to_change(id, scope).await? {
                 Ok(found) => self
-                    .update_one(found, options.clone(), arguments)
+                    .update_one(found, changes.clone(), arguments)
                     .await
                     .map_err(|why| harmless(&why)),
                 Err(why) => Err(why.to_owned()),
             };
-            if let Err(why) = updated {
-                output = output.failing(format_args!("{why} for job {id}"));
+            match updated {
+                Err(why) if why.starts_with(UNSUPPORTED) => {
+                    return Err(why.split("; ").fold(output, Output::failing));
+                }
+                Err(why) => output = output.failing(format_args!("{why} for job {id}")),
+                Ok(()) => {}
             }
         }
         Ok(output)
     }
 
-    /// Updates the jobs of one id. `options` are the `arguments` as sbatch's options.
+    /// Updates the jobs of one id.
     async fn update_one(
         &self,
         found: Found,
-        mut options: Vec<NativeOption>,
+        Changes { mut options, others }: Changes,
         arguments: &[String],
     ) -> Result<(), String> {
         let jobs = self.unfinished_records(&found).await?;
@@ -85,6 +97,10 @@ impl Invocation<'_> {
         for option in options.iter_mut().filter(|option| option.name == "time") {
             make_absolute(option, first);
         }
+        sbatch::fix_times(
+            &mut options,
+            &time_spec::in_zone(onequeue_clock::wall(), self.variable("TZ")),
+        );
         // The id names a plain job or a whole array, and not just some of an array's tasks.
         let is_whole = jobs.iter().any(|job| job.is_array())
             || (first.array_id().is_none()
@@ -92,12 +108,24 @@ impl Invocation<'_> {
         let change = self.plan_update(&jobs, &mut options, is_whole).await?;
 
         let sets_dependency = matches!(change.dependency, Some(Some(_)));
+        let sets_files = change.files != Patterns::default();
         let only_labels =
             options.iter().all(|option| matches!(option.name.as_str(), "job-name" | "comment"));
         // Each job's id, and whether its attempts are to be replaced.
         let mut updated = Vec::new();
+        let mut is_throttled = false;
         for job in jobs.iter().filter(|job| is_whole || !job.is_array()) {
-            let is_applied = self.update_in_scheduler(job, &options).await?;
+            // Slurm enforces the limit of an array that it has whole.
+            let has_whole = job.active_attempt().is_some_and(|attempt| attempt.in_whole_array);
+            let throttle = change.limit.filter(|_| has_whole && !is_throttled);
+            is_throttled |= throttle.is_some();
+            let throttle =
+                throttle.map(|limit| format!("arraytaskthrottle={}", limit.unwrap_or(0)));
+            let words = others.iter().cloned().chain(throttle).collect();
+            let is_applied = self.update_in_scheduler(job, &options, words).await?;
+            if let Some(word) = others.first().filter(|_| !is_applied && !job.is_array()) {
+                return Err(format!("{UNSUPPORTED}: {word}; Request aborted"));
+            }
             // The ledger alone can hold the name and the comment of a job that Onequeue submitted.
             let needs_new_attempt = !is_applied && (job.is_adopted() || !only_labels);
             // Where a whole array is changed, a task that has already started just keeps its
@@ -109,8 +137,12 @@ impl Invocation<'_> {
                     job.submitted_to, job.state
                 ));
             }
-            updated
-                .push((job.id, job.state.is_waiting() && (needs_new_attempt || sets_dependency)));
+            // An attempt that waits for one dependency can wait for another.
+            let must_wait = sets_dependency && job.dependency.is_none();
+            updated.push((
+                job.id,
+                job.state.is_waiting() && (needs_new_attempt || must_wait || sets_files),
+            ));
         }
 
         let group = first.group();
@@ -185,7 +217,11 @@ impl Invocation<'_> {
             return Err("ArrayTaskThrottle is for the whole array; name it by its id".to_owned());
         }
         options.retain(|option| !matches!(option.name.as_str(), "array" | "dependency"));
-        Options::of(options).map_err(|error| error.kind.to_string())?;
+        change.files = Options::of(options).map_err(|error| error.kind.to_string())?.files;
+        options.retain(|option| !is_kept_by_onequeue(option));
+        if change.files != Patterns::default() && !jobs.iter().any(|job| job.state.is_waiting()) {
+            return Err(ALREADY_STARTED.to_owned());
+        }
         change.limit = throttle.as_deref().map(parse_throttle).transpose()?;
         if let Some(text) = dependency {
             if !jobs.iter().any(|job| job.state.is_waiting()) {
@@ -218,15 +254,22 @@ impl Invocation<'_> {
         &self,
         job: &Job,
         options: &[NativeOption],
+        mut arguments: Vec<String>,
     ) -> Result<bool, String> {
         let managed = self.site.clusters.get(&job.submitted_to);
         let name_map =
             managed.map(|managed| managed.spec.file.name_map.clone()).unwrap_or_default();
         // The cluster's names for partitions and the like apply, but not the options that it adds.
-        let translated = NameMap { options: Vec::new(), ..name_map }.options(options);
-        let arguments: Vec<String> = translated.iter().filter_map(update::word).collect();
-        if job.live_attempts().count() != 1 || arguments.is_empty() {
+        let mut translated = NameMap { options: Vec::new(), ..name_map }.options(options);
+        // A new start time would let the job start before its dependency is met. It is set after that.
+        let is_parked = job.dependency.is_some();
+        if is_parked && translated.iter().any(|option| option.name == "deadline") {
             return Ok(false);
+        }
+        translated.retain(|option| !(is_parked && option.name == "begin"));
+        arguments.extend(translated.iter().map(update::word));
+        if job.live_attempts().count() != 1 || arguments.is_empty() {
+            return Ok(is_parked && arguments.is_empty());
         }
         self.update_attempt(job, &JobUpdate::Update(arguments)).await
     }

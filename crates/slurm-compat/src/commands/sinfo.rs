@@ -5,14 +5,16 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use onequeue_broker::clusters::Role;
 use onequeue_broker::query::ClusterScope;
+use onequeue_model::Poll;
+use onequeue_model::routing::Unavailability;
 use onequeue_shims::inventory::Inventory;
-use onequeue_shims::{Output, sinfo};
+use onequeue_shims::{Output, harmless, sinfo};
 
 use crate::invocation::Invocation;
 
 impl Invocation<'_> {
-    /// Returns the name and inventory of each cluster in `scope` that the caller may use. The home
-    /// clusters come first. Fails if there is none.
+    /// Returns the name and inventory of each cluster in `scope` that the caller may use. A scope of
+    /// all clusters means the caller's home, if there is one. Fails if there is no such cluster.
     pub(super) async fn inventories(
         &self,
         scope: &ClusterScope,
@@ -31,19 +33,32 @@ impl Invocation<'_> {
         // A retired cluster, and a second file for one controller, are shown only if they were
         // named.
         let is_named = scope.clusters.is_some();
+        // Without `-M`, a client must see only the nodes and partitions that its `sbatch` can ask for.
+        let home = self.with_members(&self.home_clusters());
+        if !is_named && clusters.iter().any(|(name, _)| home.contains(name) && may_use(name)) {
+            clusters.retain(|(name, _)| home.contains(name));
+        }
         clusters.retain(|(name, managed)| {
             let spec = &managed.spec;
             let is_duplicate = !spec.adopts && spec.duplicate_of.is_some();
             may_use(name) && (is_named || (spec.role != Role::Retired && !is_duplicate))
         });
-        let home = self.home_clusters();
         clusters.sort_by_key(|(name, _)| !home.contains(name));
         let requests: Vec<_> = clusters
             .iter()
             .map(|(_, managed)| self.slurm.inventories.inventory(self.caller, managed))
             .collect();
         let inventories = join_all(requests).await;
-        let named = clusters.iter().map(|(name, _)| name.as_str()).zip(inventories);
+        let named = clusters.iter().zip(inventories).map(|((name, managed), inventory)| {
+            let is_down =
+                matches!(managed.cluster.poll_for(self.caller.owner()), Poll::Unreachable(_));
+            let why = match managed.outage_or_drain() {
+                _ if is_down => format!("{name} is not answering"),
+                None | Some(Unavailability::NotPolledYet) => return (name.as_str(), inventory),
+                Some(why) => format!("{name} {why}"),
+            };
+            (name.as_str(), Arc::new(inventory.closed(is_down, &harmless(&why))))
+        });
         let named: Vec<_> = named.filter(|(_, inventory)| !inventory.is_empty()).collect();
         if named.is_empty() {
             let why = "no cluster has listed its nodes; 'onequeue clusters' says why";

@@ -21,6 +21,7 @@ pub struct Config {
     pub max_array_size: u32,
     pub has_submit_plugin: bool,
     pub hides_jobs: bool,
+    pub mail_program: Option<String>,
     /// In a federation, this includes the member's own prefix.
     pub next_job_id: Option<u64>,
 }
@@ -47,6 +48,7 @@ pub fn config(output: &str) -> Option<Config> {
         has_submit_plugin: value("JobSubmitPlugins").and_then(super::present).is_some(),
         hides_jobs: value("PrivateData")
             .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
+        mail_program: value("MailProg").and_then(super::present).map(str::to_owned),
         next_job_id: value("NEXT_JOB_ID").and_then(|id| id.parse().ok()),
         appends_output: value("JobFileAppend").is_some_and(|v| matches!(v, "1" | "yes" | "Yes")),
     })

@@ -2,7 +2,7 @@
 
 use onequeue_model::{Attribute, NativeState, Owner, Placement, Row};
 
-use super::{Delimiters, exit_code, present, state, time};
+use super::{Delimiters, exit_code, is_by_signal, present, state, time};
 use crate::{array, units};
 
 const FIELDS: &str = "JobID,UID,User,State,ExitCode,Submit,Start,End,Partition,NodeList,ReqCPUS,\
@@ -35,6 +35,7 @@ fn rows(fields: &[&str]) -> Option<impl Iterator<Item = Row> + use<>> {
         state: Some(state(word.split(' ').next()?))
             .filter(|state| matches!(state, NativeState::Ended(_)))?,
         exit_code: exit_code(exit),
+        is_by_signal: is_by_signal(exit),
         submitted_at: time(submit)?,
         started_at: time(start).filter(|_| owned(nodes).is_some()),
         ended_at: time(end),

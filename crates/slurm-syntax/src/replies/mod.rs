@@ -86,6 +86,13 @@ fn exit_code(text: &str) -> Option<i32> {
     }
 }
 
+/// Whether an exit status is that of a death by a signal.
+fn is_by_signal(text: &str) -> bool {
+    let is_code =
+        text.ends_with(":0") || text.parse::<i32>().is_ok_and(|status| status & 0x7f == 0);
+    !is_code && exit_code(text).is_some()
+}
+
 /// Whether an exit status is Slurm's code for a job that never ran because its output file could
 /// not be opened.
 fn is_launch_failure(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use onequeue_model::{Ending, NativeState, Record, SubmissionId};
 
-use super::{Delimiters, NoHeader, exit_code, is_launch_failure, state, time};
+use super::{Delimiters, NoHeader, exit_code, is_by_signal, is_launch_failure, state, time};
 use crate::array;
 
 /// Only `SubmitLine` is free text. It must not be last, because records end in a plain newline.
@@ -47,6 +47,7 @@ pub fn parse(output: &[u8], delimiters: &Delimiters) -> Result<Vec<RunRecord>, N
             NativeState::Elsewhere => continue,
             NativeState::Ended(ending) => Some(Record {
                 exit_code: exit_code(exit),
+                is_by_signal: is_by_signal(exit),
                 launch_failed: is_launch_failure(exit),
                 started_at: time(start),
                 ended_at: time(end),

@@ -6,7 +6,9 @@ use onequeue_model::pattern::{self, Facts};
 use onequeue_model::tasks::{LeftOut, Ranges};
 use onequeue_model::{Attribute, FileName, NativeState, Owner, Placement, Row, SubmissionId};
 
-use super::{Delimiters, NoHeader, exit_code, is_launch_failure, present, reasons, state, time};
+use super::{
+    Delimiters, NoHeader, exit_code, is_by_signal, is_launch_failure, present, reasons, state, time,
+};
 use crate::{array, units};
 
 /// The first field is never read: whatever was printed before a row ends up in it.
@@ -210,6 +212,7 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
         reason,
         priority: priority.parse().ok(),
         exit_code: exit_code(exit),
+        is_by_signal: is_by_signal(exit),
         launch_failed: is_launch_failure(exit),
         restarts: restarts.parse().ok()?,
         requeueable: requeue != "0",
@@ -236,9 +239,10 @@ fn read_row(fields: &[&str], last: u32, rows: &mut Vec<Row>) -> Option<()> {
     let tasks = array::expand_up_to(ids, last)?;
     let clones = std::iter::repeat_n(row, tasks.len());
     for ((native_id, array_index), row) in tasks.into_iter().zip(clones) {
-        let facts = Facts { id, array: array_id.zip(array_index), name, user, workdir };
-        let stdout = output_file(stdout, &facts);
-        let stderr = present(stderr).map(|stderr| output_file(stderr, &facts));
+        let facts = Facts { index: array_index, name, user, workdir };
+        let file = |listed| output_file(listed, id, &facts).with_ids(id, array_id.unwrap_or(id));
+        let stdout = file(stdout);
+        let stderr = present(stderr).map(file);
         let stderr = stderr.filter(|stderr| *stderr != stdout);
         rows.push(Row {
             native_id: native_id.into(),
@@ -261,10 +265,9 @@ fn without_merged_reasons(mut reason: &str) -> &str {
     reason
 }
 
-fn output_file(listed: &str, facts: &Facts<'_>) -> FileName {
+fn output_file(listed: &str, id: u64, facts: &Facts<'_>) -> FileName {
     // squeue invents the default file name itself, and gets it wrong for an array task.
-    let is_default = present(listed).is_none_or(|path| {
-        path.strip_prefix(facts.workdir) == Some(&format!("/slurm-{}.out", facts.id))
-    });
+    let is_default = present(listed)
+        .is_none_or(|path| path.strip_prefix(facts.workdir) == Some(&format!("/slurm-{id}.out")));
     pattern::expand(if is_default { facts.default_output() } else { listed }, facts)
 }

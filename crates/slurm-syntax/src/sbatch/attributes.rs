@@ -73,6 +73,11 @@ pub fn attributes(options: &[NativeOption], resources: &Resources) -> Vec<(Attri
             Attribute::Requeue,
             NativeOption::requeues(options).filter(|may| !may).map(|_| "0".to_owned()),
         ),
+        (
+            Attribute::Eligible,
+            option("begin")
+                .and_then(|begin| Some(begin.value.as_ref()?.strip_prefix("uts")?.into())),
+        ),
         (Attribute::TresPerNode, tres(&resources.gres)),
         (Attribute::TresPerJob, tres(&resources.gpus)),
         (Attribute::TresPerTask, tres(&resources.gpus_per_task)),

@@ -7,11 +7,12 @@ use onequeue_model::text::suggestion;
 use super::error::ErrorKind;
 
 const MAX_TERMS: usize = 10_000;
-const KINDS: [(&str, Condition); 5] = [
+const KINDS: [(&str, Condition); 6] = [
     ("after", Condition::Started { minutes_ago: 0 }),
     ("afterok", Condition::Completed),
     ("afternotok", Condition::NotCompleted),
     ("afterany", Condition::Ended),
+    ("afterburstbuffer", Condition::Ended),
     ("aftercorr", Condition::TaskCompleted),
 ];
 
@@ -55,7 +56,7 @@ pub(super) fn parse(text: &str) -> Result<Dependency<JobRef>, ErrorKind> {
     }
     match terms.is_empty() {
         true => Err(invalid("it names no job".into(), "write, for example, afterok:ID")),
-        false => Ok(Dependency { any, terms }),
+        false => Ok(Dependency { any, outlives_failure: false, terms }),
     }
 }
 

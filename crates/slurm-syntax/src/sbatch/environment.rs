@@ -44,6 +44,12 @@ pub(super) fn options(environment: &Environment) -> Vec<NativeOption> {
     table::variables().filter_map(option).collect()
 }
 
+/// Returns the variable that an option came from, with the option's present value.
+pub fn as_variable(option: &NativeOption) -> Option<(String, String)> {
+    let name = option.place.strip_prefix('$').filter(|name| table::is_option_variable(name))?;
+    Some((name.to_owned(), option.value.clone().unwrap_or_default()))
+}
+
 /// Whether a variable says which cluster or job the submitter is in, and so must not reach a job
 /// that may run elsewhere.
 fn describes_submitter(name: &str, inside_a_job: bool) -> bool {
@@ -64,9 +70,11 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
         _ if CREDENTIALS.contains(&name) => {
             options.named_variables.iter().any(|(named, _)| named == name)
         }
+        // The script of `onequeue run --pty` needs this one.
+        _ if name == "ONEQUEUE_TERMINAL" => true,
         Export::All => true,
         Export::Named(names) => name.starts_with("SLURM_") || names.iter().any(|n| n == name),
-        Export::None | Export::Nil => false,
+        Export::None | Export::Nil => name.starts_with("SLURM_"),
     };
     let inherited = submitter
         .iter()
@@ -78,6 +86,9 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
                 let dirs: Vec<_> =
                     value.split(|byte| *byte == b':').filter(|dir| **dir != job_bin[..]).collect();
                 (name.clone(), Bytes(dirs.join(&b':')))
+            }
+            ("BASH_ENV", Some(job_bin)) if value.starts_with(job_bin) => {
+                (name.clone(), submitter.get("ONEQUEUE_JOB_BASH_ENV").cloned().unwrap_or_default())
             }
             _ => (name.clone(), value.clone()),
         });

@@ -1,13 +1,15 @@
 //! Merges the options of all sources, and checks the values that Onequeue acts on.
 
+use jiff::ZonedDateTime;
 use onequeue_model::dependency::Dependency;
 use onequeue_model::pattern::Patterns;
 use onequeue_model::routing::Route;
 use onequeue_model::text::suggestion;
-use onequeue_model::{Export, Indices, JobIds, JobRef, NativeOption, Resources};
+use onequeue_model::{Export, Indices, JobIds, JobRef, NativeOption, Resources, limits};
 
 use super::error::{ErrorKind, SbatchError};
 use super::{COMMAND_LINE, dependency, resources};
+use crate::time_spec::{self, Tense};
 
 /// Slurm's own limit for a name or a comment.
 const MAX_LABEL_BYTES: usize = 1024;
@@ -33,9 +35,13 @@ pub struct Options {
     /// The variables that `--export` names, each with its value if it gives one.
     pub named_variables: Vec<NamedVariable>,
     pub hold: bool,
+    /// `--kill-on-invalid-dep=no`
+    pub outlives_failed_dependency: bool,
+    /// The umask that a `#PBS` line asks for.
+    pub umask: Option<u32>,
     /// The submitter waits for the job to end.
     pub wait: bool,
-    /// `--ignore-pbs`: do not warn about other schedulers' directives.
+    /// `--ignore-pbs`: do not read other schedulers' directives.
     pub ignore_foreign: bool,
     pub resources: Resources,
     /// The options to pass on to the scheduler, in order of rising precedence.
@@ -71,7 +77,8 @@ pub fn merge(
         matches!(option.name.as_str(), "mail-type" | "copy-in" | "copy-out")
             || option.addressee().is_some()
     };
-    chosen.retain(|option| adds_up(option) || names.insert(option.name.clone()));
+    let name = |option: &NativeOption| option.name.replace("no-requeue", "requeue");
+    chosen.retain(|option| adds_up(option) || names.insert(name(option)));
     chosen.reverse();
 
     // Scripts write `--dependency=$MAYBE` and the like. sbatch treats the empty value as not given.
@@ -80,6 +87,18 @@ pub fn merge(
         option.value.as_deref() != Some("") || !may_be_empty.contains(&option.name.as_str())
     });
     Ok(chosen)
+}
+
+/// Makes `--begin` and `--deadline` absolute, since the job may reach a scheduler much later. A
+/// value that cannot be read is left for the scheduler to judge.
+pub fn fix_times(options: &mut [NativeOption], now: &ZonedDateTime) {
+    for option in options.iter_mut().filter(|option| matches!(&*option.name, "begin" | "deadline"))
+    {
+        let text = option.value.as_deref().unwrap_or_default();
+        if let Some(time) = time_spec::parse(text, now, Tense::Future) {
+            option.value = Some(format!("uts{}", time.as_second()));
+        }
+    }
 }
 
 /// Who acts on an option.
@@ -203,7 +222,21 @@ impl Options {
             "hold" => self.hold = true,
             "wait" => self.wait = true,
             "ignore-pbs" => self.ignore_foreign = true,
-            "kill-on-invalid-dep" | "parsable" | "quiet" | "verbose" => {}
+            "kill-on-invalid-dep" => {
+                self.outlives_failed_dependency = match text.to_ascii_lowercase().as_str() {
+                    "yes" => false,
+                    "no" => true,
+                    _ => return Err(bad("yes or no")),
+                };
+            }
+            "umask" => {
+                let mask = u32::from_str_radix(text, 8).ok().filter(|mask| *mask <= 0o777);
+                self.umask = Some(mask.ok_or_else(|| bad("an octal mask, such as 027"))?);
+            }
+            "propagate" if option.value.is_some() && limits::selected(text).is_none() => {
+                return Err(bad("ALL, NONE, or a list such as STACK,NOFILE"));
+            }
+            "parsable" | "quiet" | "verbose" => {}
             "wrap" | "export-file" | "test-only" | "help" | "usage" | "version" => {
                 return Err(match option.place.as_str() {
                     COMMAND_LINE => ErrorKind::Stray(format!("--{name}")),

@@ -9,6 +9,9 @@ use crate::getopt::{self, Spelling, Takes};
 /// The `place` of an option that was given on the command line.
 pub const COMMAND_LINE: &str = "command line";
 
+/// The words that separate the components of a heterogeneous job.
+pub(super) const SEPARATORS: [&str; 3] = [":", "hetjob", "packjob"];
+
 /// An option that a command adds to sbatch's. It must be written in full, so that it makes none
 /// of sbatch's abbreviations ambiguous.
 #[derive(Clone, Copy, Debug)]
@@ -38,16 +41,16 @@ pub struct Parsed {
 /// Reads the options at the start of a command line.
 pub fn parse_words(words: &[String], extras: &[Extra]) -> Result<Parsed, SbatchError> {
     let placed: Vec<_> = words.iter().map(|word| (word.as_str(), COMMAND_LINE)).collect();
-    parse(&placed, extras)
+    parse(&placed, extras, false)
 }
 
 /// Parses words that must all be options. Each word is paired with its place.
 pub(super) fn parse_all<S: AsRef<str>>(words: &[(S, S)]) -> Result<Vec<NativeOption>, SbatchError> {
     let words: Vec<_> = words.iter().map(|(word, place)| (word.as_ref(), place.as_ref())).collect();
-    let parsed = parse(&words, &[])?;
+    let parsed = parse(&words, &[], true)?;
     match words.get(parsed.used) {
-        Some((word, place)) if [":", "hetjob", "packjob"].contains(word) => {
-            let hint = "submit it with Slurm's sbatch; Onequeue will adopt and follow it";
+        Some((word, place)) if SEPARATORS.contains(word) => {
+            let hint = "submit it with the drop-in sbatch, which passes it to one Slurm cluster";
             Err(ErrorKind::Unsupported { what: "heterogeneous jobs are", hint }.at(place))
         }
         Some((word, place)) => Err(ErrorKind::Stray((*word).to_owned()).at(place)),
@@ -55,15 +58,33 @@ pub(super) fn parse_all<S: AsRef<str>>(words: &[(S, S)]) -> Result<Vec<NativeOpt
     }
 }
 
-fn parse(words: &[(&str, &str)], extras: &[Extra]) -> Result<Parsed, SbatchError> {
+/// Whether the option is neither sbatch's nor Onequeue's, so that only a cluster knows its form.
+pub fn is_site_option(name: &str, extras: &[Extra]) -> bool {
+    !table::is_known(name) && extras.iter().chain(&ONEQUEUE_OPTIONS).all(|extra| extra.name != name)
+}
+
+/// With `has_no_operands`, a word that follows a site's option and is no option must be its value.
+fn parse(
+    words: &[(&str, &str)],
+    extras: &[Extra],
+    has_no_operands: bool,
+) -> Result<Parsed, SbatchError> {
     let mut options = Vec::new();
     let mut rest = words.iter().peekable();
     while let Some(&(word, place)) = rest.next_if(|(word, _)| getopt::is_option(word)) {
         if word == "--" {
             break;
         }
+        let has_value = rest.peek().is_some_and(|(next, next_place)| {
+            has_no_operands
+                && *next_place == place
+                && !getopt::is_option(next)
+                && !SEPARATORS.contains(next)
+        });
         let look_up = |spelling| match spelling {
-            Spelling::Long(name) => look_up_long(name, extras),
+            Spelling::Long(name) => look_up_long(name, extras).map(|(name, takes)| {
+                (name, if has_value && is_site_option(name, extras) { Takes::Value } else { takes })
+            }),
             Spelling::Short(letter) => table::short(letter).ok_or_else(|| {
                 ErrorKind::UnknownOption { option: format!("-{letter}"), nearest: None }
             }),

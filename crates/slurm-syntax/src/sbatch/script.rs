@@ -14,8 +14,16 @@ pub(super) struct Script {
     /// Each word of the directives, with its file and line.
     pub directives: Vec<(String, String)>,
     pub warnings: Vec<Problem>,
-    /// A warning about the first directive that is meant for another scheduler.
-    pub foreign: Option<Problem>,
+    name: String,
+    /// The line of the saved file on which `text` begins.
+    first_line: usize,
+}
+
+impl Script {
+    /// Returns the place of the line with this index in `text`.
+    pub fn place(&self, index: usize) -> String {
+        format!("{}:{}", self.name, self.first_line + index)
+    }
 }
 
 /// Returns the script for `--wrap`. A `:` line comes first, so that the command is not searched for
@@ -52,7 +60,13 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
     }
 
     let text = Bytes(lines.join(&b'\n'));
-    let mut script = Script { text, directives: Vec::new(), warnings: Vec::new(), foreign: None };
+    let mut script = Script {
+        text,
+        directives: Vec::new(),
+        warnings: Vec::new(),
+        name: name.to_owned(),
+        first_line,
+    };
     let mut first_command = None;
     for (index, line) in lines.iter().enumerate() {
         let line = String::from_utf8_lossy(line);
@@ -72,14 +86,6 @@ pub(super) fn read(name: &str, saved: &[u8]) -> Result<Script, SbatchError> {
             (None, None) if trimmed.starts_with(DIRECTIVE) => {
                 let hint = "start it in the first column";
                 script.warnings.push(ignored("it is indented".to_owned(), hint));
-            }
-            (None, None)
-                if ["#PBS", "#BSUB", "#$ -"].iter().any(|prefix| line.starts_with(prefix)) =>
-            {
-                let message = "#$, #PBS and #BSUB lines are ignored";
-                let hint = "write them as #SBATCH lines, with --sge or --pbs for what has no equal";
-                let problem = Problem::new(message, hint);
-                script.foreign.get_or_insert(problem.at(place(index)));
             }
             (None, None) if !trimmed.is_empty() && !trimmed.starts_with('#') => {
                 first_command = Some(index);

@@ -63,6 +63,11 @@ pub(super) fn variables() -> impl Iterator<Item = (String, &'static str)> {
         .chain(others.map(|(variable, name)| (variable.to_owned(), name)))
 }
 
+/// Whether sbatch takes the variable for an option that Onequeue reads from it too.
+pub fn is_option_variable(name: &str) -> bool {
+    name.starts_with('S') && variables().any(|(variable, _)| variable == name)
+}
+
 /// Whether sbatch itself has an option of this full name.
 pub fn is_known(name: &str) -> bool {
     long(name).is_some()

@@ -38,40 +38,59 @@ pub fn signal_file(job: &Job) -> PathBuf {
     directory(job).join(format!("signal.{}", crate::random_id()))
 }
 
-fn is_array(request: &Request) -> bool {
-    request.variables.iter().any(|(name, _)| name == "SLURM_ARRAY_TASK_COUNT")
+/// Whether the script's first line makes its interpreter a login shell.
+fn has_login_shell(request: &Request) -> bool {
+    let line = String::from_utf8_lossy(&request.interpreter().join(&b' ')).into_owned();
+    let is_shell = |word: &&str| {
+        matches!(word.rsplit('/').next(), Some("bash" | "dash" | "ksh" | "sh" | "zsh"))
+    };
+    let mut options = line.split_whitespace().skip_while(|word| !is_shell(word)).skip(1);
+    options.any(|word| {
+        word == "--login"
+            || (word.starts_with('-') && !word.starts_with("--") && word.contains('l'))
+    })
 }
 
 impl Place<'_> {
-    pub fn gives_commands(self, request: &Request) -> bool {
+    /// Whether the job may need commands of its own. On Slurm, it does without them if its ids turn
+    /// out to be the native ones.
+    pub fn gives_commands(self, run: &RunSpec<'_>) -> bool {
         match self {
-            // Even with native ids, a task's `SLURM_ARRAY_JOB_ID` is Onequeue's.
-            Self::Slurm(_) => request.has_own_ids() || is_array(request),
-            Self::Elsewhere => request.has_steps(),
+            Self::Slurm(_) => run.job.array_id().is_some() || run.request.has_own_ids(false),
+            Self::Elsewhere => run.request.has_steps(),
         }
+    }
+
+    /// Returns a bash word for the id that Slurm gave a task, if `%j` stands for that id.
+    pub fn task_id(self, run: &RunSpec<'_>) -> &'static str {
+        let is_slurms = matches!(self, Self::Slurm(_))
+            && run.job.array_id().is_some()
+            && run.request.drop_in
+            && !run.request.has_own_ids(true);
+        if is_slurms { "$SLURM_JOB_ID" } else { "" }
     }
 
     /// Returns the words that go before the script's command line, and install the job's commands.
     pub fn prelude(self, run: &RunSpec<'_>) -> Vec<Bytes> {
         let request = run.request;
-        if !self.gives_commands(request) {
+        if !self.gives_commands(run) {
             return Vec::new();
         }
         let path =
             |path: Option<&Path>| words(path.map(|path| path.as_os_str().as_encoded_bytes()));
         let (code, settings) = match self {
             Self::Slurm(bin) => {
-                let (keeps_native, commands) = match request.has_own_ids() {
-                    true => (0, ".prolog sacct sbcast scancel scontrol squeue srun sstat"),
-                    false => (1, "scancel scontrol"),
-                };
-                (
-                    ON_SLURM,
-                    format!(
-                        "_oq_on_slurm=1 _oq_keeps_native={keeps_native} _oq_limit=0 _oq_slurm_bin={}\n_oq_commands=({commands})",
-                        path(bin)
-                    ),
-                )
+                let keeps_native = !request.has_own_ids(run.job.array_id().is_some());
+                let for_steps =
+                    if keeps_native && !request.drop_in { "" } else { ".prolog sbcast srun sstat" };
+                let settings = format!(
+                    "_oq_on_slurm=1 _oq_keeps_native={} _oq_is_whole_array={} _oq_limit=0 _oq_slurm_bin={}\n\
+                     _oq_commands=(sacct sbatch scancel scontrol squeue {for_steps})",
+                    u8::from(keeps_native),
+                    u8::from(run.is_whole_array),
+                    path(bin)
+                );
+                (ON_SLURM, settings)
             }
             Self::Elsewhere => {
                 let signal = request.options.iter().rfind(|option| option.name == "signal");
@@ -86,17 +105,21 @@ impl Place<'_> {
                 } else {
                     0
                 };
-                let home = std::env::var_os("ONEQUEUE_HOME");
                 let settings = format!(
-                    "_oq_on_slurm=0 _oq_keeps_native=0 _oq_limit={limit} _oq_warning=({}) _oq_program={} _oq_home={}\n_oq_commands=(.signals scontrol srun)",
+                    "_oq_on_slurm=0 _oq_keeps_native=0 _oq_limit={limit} _oq_warning=({})\n_oq_commands=(.signals scontrol srun)",
                     warning.unwrap_or_default(),
-                    path(run.program.as_deref()),
-                    path(home.as_deref().map(Path::new)),
                 );
                 (LAUNCHER, settings)
             }
         };
-        let prelude = format!("{settings}\n{}", include_str!("prelude.bash"));
+        let home = std::env::var_os("ONEQUEUE_HOME");
+        let prelude = format!(
+            "{settings}\n_oq_program={} _oq_home={} _oq_is_login={}\n{}",
+            path(run.program.as_deref()),
+            path(home.as_deref().map(Path::new)),
+            u8::from(has_login_shell(request)),
+            include_str!("prelude.bash")
+        );
         ["/bin/bash", "--norc", "-pc", &prelude, "onequeue", code].map(Bytes::from).into()
     }
 }

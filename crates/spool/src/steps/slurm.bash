@@ -34,6 +34,9 @@ _oq_translate() {
             word=${BASH_REMATCH[1]}$1${BASH_REMATCH[3]} found=0
         elif [[ -n $_oq_array && $word =~ $option(.*,)?$_oq_array([_,.].*)?$ ]]; then
             _oq_others=1 _oq_relative=$word
+            if ((_oq_is_whole_array)) && ! _oq_next_is_drop_in; then
+                word=${word//"$_oq_array"/${_oq_exact%_*}} found=0 _oq_relative=
+            fi
         elif [[ $word =~ ^[0-9]+([_,].*)?$ ]]; then
             _oq_others=1
         fi
@@ -60,7 +63,61 @@ if [[ ${SLURM_JOB_ID:-$_oq_job} != "$_oq_job" && $SLURM_JOB_ID != "$_oq_native" 
     exec "$_oq_next" "$@"
 fi
 
+_oq_next_is_drop_in() { [[ -e ${_oq_next%/*}/.onequeue-shims ]]; }
+
+# _oq_drop_in ARGUMENT...: becomes the drop-in command, unless this node has none.
+_oq_drop_in() {
+    unset ONEQUEUE_JOB_BIN
+    ! _oq_next_is_drop_in || exec "$_oq_next" "$@"
+    [[ -z $_oq_home ]] || export ONEQUEUE_HOME=${ONEQUEUE_HOME:-$_oq_home}
+    [[ ! -x $_oq_program ]] || exec -a "$_oq_name" "$_oq_program" "$@"
+    return 1
+}
+
+# _oq_for_array ARGUMENT...: runs a command whose word _oq_relative names this job's array, for which
+# Slurm has no one id. To Slurm, that word would mean no job, or somebody else's.
+_oq_for_array() {
+    _oq_drop_in "$@"
+    echo "$_oq_name: error: $_oq_relative has an id of Onequeue's that Slurm does not know;" \
+        "put the drop-in commands on this job's PATH" >&2
+    exit 1
+}
+
+# Sets _oq_words to sbatch's arguments with native ids in the dependency.
+_oq_translate_dependency() {
+    local word before='' rest
+    _oq_words=() _oq_relative=
+    for word; do
+        if [[ $word =~ ^(-d|--dep[a-z]*=). || $before =~ ^(-d|--dep[a-z]*)$ ]]; then
+            rest=$word word=
+            while [[ $rest =~ ^([^0-9]*)([0-9]+)([_+][0-9]+)?(.*)$ ]]; do
+                case ${BASH_REMATCH[2]} in
+                "$_oq_job") word+=${BASH_REMATCH[1]}$_oq_native ;;
+                "$_oq_array")
+                    word+=${BASH_REMATCH[1]}${_oq_exact%_*}
+                    ((_oq_is_whole_array)) || _oq_relative=$_oq_array
+                    ;;
+                *) word+=${BASH_REMATCH[1]}${BASH_REMATCH[2]} ;;
+                esac
+                word+=${BASH_REMATCH[3]} rest=${BASH_REMATCH[4]}
+            done
+            word+=$rest
+        fi
+        _oq_words+=("$word") before=$word
+    done
+}
+
 case $_oq_name in
+sbatch)
+    ! _oq_next_is_drop_in || exec "$_oq_next" "$@"
+    _oq_translate_dependency "$@"
+    # The new job must not inherit this one's commands.
+    export PATH=${PATH//"$_oq_bin:"/} BASH_ENV=${ONEQUEUE_JOB_BASH_ENV:-}
+    [[ -n $BASH_ENV ]] || unset BASH_ENV
+    [[ -z $_oq_relative ]] || _oq_for_array "$@"
+    unset "${!ONEQUEUE_JOB_@}"
+    exec "$_oq_next" "${_oq_words[@]}"
+    ;;
 srun)
     _oq_read_options "$@"
     _oq_words=()
@@ -87,14 +144,8 @@ sbcast | sstat)
     ;;
 esac
 
-_oq_next_is_drop_in() { [[ -e ${_oq_next%/*}/.onequeue-shims ]]; }
-
-# Onequeue's own listings already have the right id. Only Onequeue knows other jobs' ids, and
-# records changes to a job.
-_oq_is_onequeues() {
-    _oq_next_is_drop_in &&
-        [[ $_oq_name =~ ^(squeue|sacct)$ || $_oq_others == 1 || " $* " == *" upd"* ]]
-}
+# Only Onequeue knows other jobs' ids, and records changes to a job.
+_oq_is_onequeues() { _oq_next_is_drop_in && [[ $_oq_others == 1 || " $* " == *" upd"* ]]; }
 
 # These verbs of scontrol read a plain number, and never take it for a whole array.
 [[ $_oq_name != scontrol || ! " $* " =~ \ (listpids|liststeps|notify|wait_job|write)\  ]] ||
@@ -102,22 +153,15 @@ _oq_is_onequeues() {
 
 _oq_translate "$_oq_exact" "$@"
 _oq_names_this_job=$((!$?))
-# To Slurm, the array's id would mean no job, or somebody else's.
-if [[ -n $_oq_relative ]] && ! _oq_next_is_drop_in; then
-    echo "$_oq_name: error: $_oq_relative has an id of Onequeue's that Slurm does not know;" \
-        "put the drop-in commands on this job's PATH" >&2
-    exit 1
-fi
+[[ -z $_oq_relative ]] || _oq_next_is_drop_in || _oq_for_array "$@"
 
 if ((!_oq_names_this_job)) || _oq_is_onequeues "$@"; then
     unset ONEQUEUE_JOB_BIN
     ((_oq_keeps_native)) && _oq_translate "$_oq_onequeues" "$@" && set -- "${_oq_words[@]}"
     exec "$_oq_next" "$@"
-elif [[ $_oq_name == scontrol && " $* " == *" sho"* ]]; then
-    # Only Onequeue knows the script's name and files. Slurm answers if it cannot.
-    if _oq_next_is_drop_in && ONEQUEUE_JOB_BIN='' "$_oq_next" "$@" 2>/dev/null; then
-        exit 0
-    fi
+elif [[ $_oq_name =~ ^(squeue|sacct)$ || ($_oq_name == scontrol && " $* " == *" sho"*) ]]; then
+    # Only Onequeue knows the job by this id, with its script's name and files. Slurm answers if it cannot.
+    ! (_oq_drop_in "$@") 2>/dev/null || exit 0
     _oq_shown=$( (_oq_real "${_oq_words[@]}") && echo .) || exit
     _oq_shown=${_oq_shown%.}
     printf '%s' "${_oq_shown/#"JobId=$_oq_native "/"JobId=$_oq_job "}"

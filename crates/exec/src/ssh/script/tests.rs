@@ -46,6 +46,7 @@ fn command_gets_its_words_its_input_and_only_its_variables() {
     let hostile = "$(id) `id` '\"; * \\\n!! é";
     let show = r#"printf '%s|' "$1" "$2" "$OWN" "${SECRET-}" "$KEPT"; cat"#;
     let sent = Command {
+        group: None,
         program: "sh".into(),
         arguments: ["-c", show, "sh", hostile, ""].map(str::to_owned).into(),
         inherited: vec!["KEPT".into(), "PATH".into()],

@@ -34,6 +34,7 @@ fn after_logged(
     let mut gate = claimed_gate();
     let mut job = own_job(accepted_attempt());
     let receipt = Receipt {
+        is_by_signal: false,
         exit_code: 0,
         ended_at: at(10),
         signals: Vec::new(),
@@ -141,6 +142,7 @@ fn final_receipt_overrules_a_later_cancel_or_time_limit_but_not_a_kill_for_memor
 fn listing_from_before_the_claim_shows_no_absence() {
     let submission_id = SubmissionId::from_random(1);
     let claim = Claim {
+        task_id: None,
         submission_id: submission_id.clone(),
         native_id: "7".into(),
         restart: 0,

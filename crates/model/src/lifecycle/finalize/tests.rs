@@ -10,8 +10,15 @@ fn vanished(restarts: u32, exit_code: i32, accounted: Option<Record>) -> Job {
     let signals = Vec::new();
     let error = None;
     let finality = Some(false);
-    let receipt =
-        Receipt { exit_code, ended_at: at(3), signals, error, cancels_by_term: true, finality };
+    let receipt = Receipt {
+        is_by_signal: false,
+        exit_code,
+        ended_at: at(3),
+        signals,
+        error,
+        cancels_by_term: true,
+        finality,
+    };
     vanished_with(Some(receipt), restarts, accounted)
 }
 

@@ -29,18 +29,17 @@ fn submission(cluster: &str) -> Submission {
     let variable =
         |name: &&str| Some(((*name).to_owned(), std::env::var(name).ok()?.as_str().into()));
     Submission {
-        drop_in: false,
-        host: None,
         script: Bytes(test_job::script().into()),
         // This directory exists on every node.
         directory: "/".to_owned(),
         script_name: Some("onequeue-doctor".to_owned()),
-        arguments: Vec::new(),
         options: vec![format!("--clusters={cluster}"), "--time=2".to_owned()],
         environment: INHERITED_VARIABLES.iter().filter_map(variable).collect(),
-        umask: None,
         keep_output: true,
-        no_wait: false,
+        // With both of these, the job sees an id that is not Slurm's, as a moved job does.
+        drop_in: true,
+        no_wait: true,
+        ..Submission::default()
     }
 }
 

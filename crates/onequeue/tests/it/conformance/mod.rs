@@ -1,6 +1,7 @@
 //! What every adapter must do. A scheduler joins with one line at the end of this file.
 
 mod promises;
+mod submitter;
 
 use std::ops::Deref;
 

@@ -70,13 +70,12 @@ fn unsupported_option_is_refused_by_name() {
     let home = with_shims(Home::new());
     for (line, word) in [
         ("squeue --steps", "--steps"),
-        ("squeue -i 5", "--iterate"),
         ("sacct --json", "--json"),
         ("sinfo -T", "--reservation"),
         ("scancel -i 1", "--interactive"),
         ("sbatch --licenses=x job.sh", "--licenses"),
-        ("salloc", "not a Slurm cluster; use sbatch"),
-        ("sacctmgr show qos", "not a Slurm cluster; set ONEQUEUE_CLUSTER"),
+        ("salloc", "not a Slurm cluster"),
+        ("sacctmgr show qos", "not a Slurm cluster"),
         ("srun --pty bash", "not a Slurm cluster"),
         ("scontrol reconfigure", "not a Slurm cluster"),
     ] {

@@ -1,6 +1,7 @@
 //! The binary on real cells of Grid Engine.
 
 mod cancels;
+mod directives;
 mod doctor;
 mod evidence;
 mod outcomes;

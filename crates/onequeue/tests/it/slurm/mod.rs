@@ -10,6 +10,7 @@ mod evidence;
 mod exactly_once;
 mod federation;
 mod interference;
+mod mail;
 mod moves;
 mod native_cancels;
 mod outages;

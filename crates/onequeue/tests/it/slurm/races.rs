@@ -69,8 +69,9 @@ mod exclusive {
 
     #[test]
     #[ignore = "needs the lab"]
-    fn race_is_capped_and_only_its_winner_has_mail() {
+    fn race_is_capped_and_without_a_mail_program_only_its_winner_has_mail() {
         let lab = Lab::owning(&["dev", "teach"]);
+        let _elsewhere = ["dev", "teach"].map(|name| lab.configure(name, "MailProg=/nowhere"));
         lab.settings("race_limit: 2");
         lab.fill("dev");
         let filler = lab.fill("teach");

@@ -37,6 +37,26 @@ fn job_that_ends_while_the_spool_is_full_has_its_receipt_and_its_child_runs() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn job_that_is_submitted_while_the_spool_is_full_runs_from_its_working_directory() {
+    let lab = Lab::sharing(&["dev"]);
+    lab.ok("mkdir oq/spool && onequeue shims install path");
+    lab.slurm_as(
+        "root",
+        "dev",
+        "mount -t tmpfs -o size=4k,uid=$(id -u labuser1),mode=700 none oq/spool",
+    );
+    let _mount = Mount(&lab);
+    lab.sh("cat /dev/zero >oq/spool/filler");
+    for options in ["", "-a 1-2"] {
+        let id = lab.ok(&format!("sbatch --parsable {options} --wrap 'echo run >>runs'"));
+        lab.ends(&id, "completed", Some(0));
+    }
+    assert_eq!(lab.runs(), 3);
+    until("their directories are removed", || lab.ok("ls .onequeue-spool-*").is_empty());
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn job_that_loses_its_directory_while_it_runs_ends_by_slurms_record_and_is_not_run_again() {
     let lab = Lab::sharing(&["teach"]);
     let ids = ["--hold job.sh 0", "--hold job.sh 117"].map(|args| lab.submit(args));

@@ -3,24 +3,10 @@
 use crate::support::lab::Lab;
 use crate::support::until;
 
-const ENFORCE: &str = "AccountingStorageEnforce=limits";
-
-/// Makes `teach` enforce its associations' limits, until this is dropped.
+/// Changes to the limits of the user's association on `teach`, which last until this is dropped.
 struct Limits<'a>(&'a Lab);
 
-impl<'a> Limits<'a> {
-    fn enforce(lab: &'a Lab) -> Self {
-        let limits = Self(lab);
-        limits.restart_after(&format!("echo {ENFORCE} >>$SLURM_CONF"));
-        limits
-    }
-
-    fn restart_after(&self, line: &str) {
-        self.0.control("stop", "teach");
-        self.0.slurm_as("root", "teach", line);
-        self.0.control("start", "teach");
-    }
-
+impl Limits<'_> {
     fn change(&self, settings: &str) {
         let line = format!("sacctmgr -i modify user labuser1 where cluster=teach set {settings}");
         self.0.slurm_as("root", "teach", &line);
@@ -38,7 +24,6 @@ impl<'a> Limits<'a> {
 impl Drop for Limits<'_> {
     fn drop(&mut self) {
         self.change("MaxSubmitJobs=-1 GrpSubmitJobs=-1");
-        self.restart_after(&format!("sed -i /^{ENFORCE}$/d $SLURM_CONF"));
     }
 }
 
@@ -49,7 +34,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn limit_on_queued_jobs_refuses_a_user_who_has_none_and_delays_one_who_has() {
         let lab = Lab::owning(&["teach"]);
-        let limits = Limits::enforce(&lab);
+        let limits = Limits(&lab);
         lab.ok("onequeue shims install shims");
         limits.set("MaxSubmitJobs=0", false);
         lab.sh("onequeue submit job.sh").refused(&["AssocMaxSubmitJobLimit", "no job there"]);

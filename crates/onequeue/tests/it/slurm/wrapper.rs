@@ -31,8 +31,7 @@ fn interpreter_line_arguments_and_stdin_reach_the_script() {
 #[ignore = "needs the lab"]
 fn environment_functions_umask_and_signal_settings_are_slurms_own() {
     let lab = Lab::sharing(&["teach"]);
-    let differing =
-        "_|SHLVL|SLURM_(JOB_?ID|TASK_PID|JOB_(START|END)_TIME|PRIO_PROCESS)|ONEQUEUE_JOB_.*";
+    let differing = "_|LAB_SCRATCH|SLURM_(JOB_?ID|JOB_SLUID|TASK_PID|JOB_(START|END)_TIME)|ONEQUEUE_(CLUSTER|JOB_.*)";
     lab.write(
         "look.sh",
         format!(

@@ -41,13 +41,15 @@ fn last_task_that_requeues_itself_leaves_its_siblings_alone() {
         let task = last_task_after(&submit, "scontrol requeue ${SLURM_ARRAY_JOB_ID}_3");
         assert_eq!(task["restarts"], 1);
     }
+    let task = last_task_after(&shimmed("sbatch --parsable"), "scontrol requeue $SLURM_JOB_ID");
+    assert_eq!(task["restarts"], 1);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn last_task_that_cancels_itself_leaves_its_siblings_alone() {
     for (submit, command) in [
-        ("shims/sbatch --parsable", "scancel $SLURM_JOB_ID"),
+        ("shims/sbatch --parsable", "scancel ${SLURM_ARRAY_JOB_ID}_3"),
         ("onequeue submit", "shims/scancel $SLURM_JOB_ID"),
     ] {
         assert_eq!(last_task_after(submit, command)["state"], "cancelled");
@@ -56,11 +58,14 @@ fn last_task_that_cancels_itself_leaves_its_siblings_alone() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn array_id_of_onequeues_is_not_passed_to_slurms_own_scancel() {
+fn task_cancels_its_array_by_the_arrays_id_whether_slurm_has_it_whole_or_in_parts() {
     let lab = Lab::sharing(&["dev"]);
-    let array = lab.submit("-a 1 -o out --wrap 'scancel ${SLURM_ARRAY_JOB_ID}_2'");
-    lab.ends(&array, "failed", Some(1));
-    assert_has(&lab.read("out"), &["an id of Onequeue's that Slurm does not know"]);
+    for first in [1, 5001] {
+        let script =
+            format!("[ $SLURM_ARRAY_TASK_ID != {first} ] || scancel $SLURM_ARRAY_JOB_ID; ./job.sh");
+        let array = lab.submit(&format!("-a {first}-{}%2 --wrap '{script}'", first + 2));
+        assert_eq!(lab.until_state(&array, "cancelled")["tasks"]["cancelled"], 3);
+    }
 }
 
 #[test]

@@ -2,10 +2,14 @@
 
 mod differential;
 mod ids;
+mod inheritance;
+mod numbers;
 mod portal;
+mod real_commands;
 mod state_filter;
 mod steps;
 mod switch;
+mod whole_jobs;
 
 use crate::support::lab::Lab;
 

@@ -98,7 +98,7 @@ mod exclusive {
         assert_eq!(on_dev, on_teach);
         let result = lab.sh(&shimmed(&format!("scancel {on_dev}")));
         assert_eq!(result.code, 1);
-        assert_has(&result.stderr, &["on dev and on teach"]);
+        assert_has(&result.stderr, &["is the id of jobs on", "on dev", "on teach"]);
         let inside = format!("SLURM_JOB_ID={on_dev} SLURM_CLUSTER_NAME=dev");
         lab.ok(&shimmed(&format!("{inside} sbatch -M dev -d afterok:{on_dev} job.sh")));
         lab.ok(&shimmed(&format!("scancel {on_dev} -M teach")));

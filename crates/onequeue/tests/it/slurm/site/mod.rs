@@ -1,6 +1,7 @@
 //! Site mode: one daemon that root starts, and two real users.
 
 mod accounts;
+mod admins;
 mod apps;
 mod cluster_files;
 mod files_and_shell;
