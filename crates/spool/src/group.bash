@@ -6,15 +6,14 @@ _oq_group=$1 _oq_line=-i _oq_count=0
 shift
 [[ $(command -p id -gn) != "$_oq_group" ]] || exec -- "$@"
 
-# Some versions of sg lose the command's exit code.
-/usr/bin/sg "$_oq_group" -c 'exit 3' </dev/null
+# The output files have been made under the other group. Some versions of sg lose the exit code.
+_oq_files=
+for _oq_file in /dev/fd/{1,2}; do [[ ! -f $_oq_file || ! -G $_oq_file ]] || _oq_files+=" $_oq_file"; done
+/usr/bin/sg "$_oq_group" -c "${_oq_files:+/bin/chgrp -f \$(/usr/bin/id -g)$_oq_files;} exit 3" </dev/null
 if (($? != 3)); then
     echo "onequeue: sg cannot run the job under the group $_oq_group on $HOSTNAME" >&2
     exit 1
 fi
-for _oq_file in /dev/fd/{1,2}; do
-    [[ ! -f $_oq_file || ! -G $_oq_file ]] || command -p chgrp -f -- "$_oq_group" "$_oq_file"
-done
 
 # sg and its shell drop some variables, so each travels in another variable, as do the arguments.
 _oq_carry() {
@@ -29,5 +28,5 @@ if /usr/bin/env --default-signal true 2>/dev/null; then
     trap '' HUP INT QUIT USR1 USR2 PIPE ALRM TERM XCPU {34..64}
     _oq_line="--default-signal $_oq_line"
 fi
-# shellcheck disable=SC2016 # sg's shell expands this
-_oqg_line=$_oq_line exec /usr/bin/sg "$_oq_group" -c 'exec /usr/bin/env -S "$_oqg_line"'
+# The kernel lowers the limit on the stack for a program such as sg.
+_oqg_line=$_oq_line exec /usr/bin/sg "$_oq_group" -c "ulimit -S -s $(ulimit -S -s); exec /usr/bin/env -S \"\$_oqg_line\""

@@ -45,6 +45,6 @@ else
     ((_oq_keeps_native)) ||
         echo "onequeue: no program can be run from $_oq_bin, so this job lacks Onequeue's srun" \
             "and signals, and on Slurm has its native id" >&2
-    unset ONEQUEUE_JOB_BIN
+    ONEQUEUE_JOB_BIN=
 fi
 exec -- "${@:2}"

@@ -67,7 +67,8 @@ _oq_next_is_drop_in() { [[ -e ${_oq_next%/*}/.onequeue-shims ]]; }
 
 # _oq_drop_in ARGUMENT...: becomes the drop-in command, unless this node has none.
 _oq_drop_in() {
-    unset ONEQUEUE_JOB_BIN
+    # An empty value keeps it from coming back here, and still says that the job's ids are not Slurm's.
+    export ONEQUEUE_JOB_BIN=
     ! _oq_next_is_drop_in || exec "$_oq_next" "$@"
     [[ -z $_oq_home ]] || export ONEQUEUE_HOME=${ONEQUEUE_HOME:-$_oq_home}
     [[ ! -x $_oq_program ]] || exec -a "$_oq_name" "$_oq_program" "$@"
@@ -145,7 +146,10 @@ sbcast | sstat)
 esac
 
 # Only Onequeue knows other jobs' ids, and records changes to a job.
-_oq_is_onequeues() { _oq_next_is_drop_in && [[ $_oq_others == 1 || " $* " == *" upd"* ]]; }
+_oq_is_onequeues() {
+    [[ $_oq_others == 1 || " $* " == *" upd"* ]] || return
+    _oq_next_is_drop_in || { [[ $_oq_name == scontrol ]] && (_oq_drop_in ping) &>/dev/null; }
+}
 
 # These verbs of scontrol read a plain number, and never take it for a whole array.
 [[ $_oq_name != scontrol || ! " $* " =~ \ (listpids|liststeps|notify|wait_job|write)\  ]] ||
@@ -155,10 +159,10 @@ _oq_translate "$_oq_exact" "$@"
 _oq_names_this_job=$((!$?))
 [[ -z $_oq_relative ]] || _oq_next_is_drop_in || _oq_for_array "$@"
 
-if ((!_oq_names_this_job)) || _oq_is_onequeues "$@"; then
-    unset ONEQUEUE_JOB_BIN
-    ((_oq_keeps_native)) && _oq_translate "$_oq_onequeues" "$@" && set -- "${_oq_words[@]}"
-    exec "$_oq_next" "$@"
+if ((!_oq_names_this_job)); then
+    ONEQUEUE_JOB_BIN='' exec "$_oq_next" "$@"
+elif _oq_is_onequeues "$@"; then
+    _oq_drop_in "$@"
 elif [[ $_oq_name =~ ^(squeue|sacct)$ || ($_oq_name == scontrol && " $* " == *" sho"*) ]]; then
     # Only Onequeue knows the job by this id, with its script's name and files. Slurm answers if it cannot.
     ! (_oq_drop_in "$@") 2>/dev/null || exit 0

@@ -33,12 +33,11 @@ fn submission(cluster: &str) -> Submission {
         // This directory exists on every node.
         directory: "/".to_owned(),
         script_name: Some("onequeue-doctor".to_owned()),
-        options: vec![format!("--clusters={cluster}"), "--time=2".to_owned()],
+        // A raced job sees an id that is not Slurm's, as a moved job does.
+        options: vec![format!("--clusters={cluster}"), "--time=2".into(), "--route=race".into()],
         environment: INHERITED_VARIABLES.iter().filter_map(variable).collect(),
         keep_output: true,
-        // With both of these, the job sees an id that is not Slurm's, as a moved job does.
         drop_in: true,
-        no_wait: true,
         ..Submission::default()
     }
 }

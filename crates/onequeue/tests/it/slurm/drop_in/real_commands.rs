@@ -34,10 +34,10 @@ fn script_is_written_back_and_updates_reach_the_job() {
     lab.write("a.sh", b"#!/bin/sh\n# \xe9\necho $SLURM_NTASKS$SLURM_CPUS_ON_NODE\n");
     let id = ask("sbatch --parsable -H a.sh");
     ask(&format!("scontrol write batch_script {id} && cmp a.sh slurm-{id}.sh"));
-    ask(&format!("scontrol update job={id} NumCPUs=2 Requeue=0 Contiguous=yes"));
+    ask(&format!("scontrol update job={id} NumCPUs=2 Requeue=0 Switches=1"));
     assert_has(
         &lab.slurm("teach", &format!("scontrol show job {id}")),
-        &["NumCPUs=2", "Requeue=0", "Contiguous=1"],
+        &["NumCPUs=2", "Requeue=0", "Switches=1"],
     );
     ask(&format!("scontrol update job={id} StdOut=$PWD/new-%j && scontrol release {id}"));
     lab.ends(&id, "completed", Some(0));
@@ -71,7 +71,7 @@ fn interactive_and_heterogeneous_jobs_are_routed_under_the_policy_and_the_drains
          if job.name == 'bad' then slurm.log_user('not that') return slurm.ERROR end\n\
          job.comment = 'seen' return slurm.SUCCESS end",
     );
-    lab.ok("onequeue drain dev");
+    lab.ok("onequeue clusters drain dev");
     let look = "sh -c '/usr/bin/squeue -h -o \"$SLURM_CLUSTER_NAME %k\" -j $SLURM_JOB_ID'";
     for command in ["salloc -Q", "srun -Q --pty"] {
         lab.write("ask", format!("#!/bin/sh\n{command} \"$@\" {look}"));
@@ -119,7 +119,7 @@ mod exclusive {
         let ask = |line: &str| lab.ok(&shimmed(line));
         let running = ask("sbatch --parsable job.sh");
         lab.until_state(&running, "running");
-        lab.ok("onequeue drain dev");
+        lab.ok("onequeue clusters drain dev");
         assert_eq!(ask("sinfo -h -o %t | sort | xargs"), "drain drng");
         let waiting = ask("sbatch --parsable job.sh");
         until("it says why it waits", || {
