@@ -12,18 +12,18 @@ pub const ON_SLURM: &str = "dev";
 /// The ids of the jobs that came through the drop-in `sbatch`, in order.
 pub fn submitted(home: &Home) -> Vec<String> {
     let own = home.jobs("--all").into_iter().filter(|job| job["adopted"] == false);
-    let mut ids: Vec<String> = own.map(|job| job["id"].to_string()).collect();
-    ids.sort();
-    ids
+    let mut ids: Vec<u64> = own.map(|job| job["id"].as_u64().unwrap()).collect();
+    ids.sort_unstable();
+    ids.iter().map(u64::to_string).collect()
 }
 
 #[track_caller]
-fn only_job(home: &Home) -> String {
+pub fn only_job(home: &Home) -> String {
     let [id] = submitted(home).try_into().unwrap();
     id
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 

@@ -1,7 +1,6 @@
 //! A client at work in the background.
 
 use std::process::Child;
-use std::sync::LazyLock;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
@@ -9,22 +8,37 @@ use serde_json::Value;
 
 use crate::support::{Home, JOB, until};
 
-static DIR: LazyLock<String> = LazyLock::new(|| {
-    std::env::var("SLURM_CLIENTS_DIR")
-        .expect("these tests need the clients; run scripts/test as root")
-});
-
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 12] = [
     ("job.sh", JOB),
+    ("maestro_study.yml", include_str!("maestro_study.yml")),
+    ("reframe_check.py", include_str!("reframe_check.py")),
+    ("reframe_site.py", include_str!("reframe_site.py")),
     ("Snakefile", include_str!("Snakefile")),
+    ("with_aiida.py", include_str!("with_aiida.py")),
+    ("with_batchspawner.py", include_str!("with_batchspawner.py")),
     ("with_dask.py", include_str!("with_dask.py")),
     ("with_parsl.py", include_str!("with_parsl.py")),
     ("with_psij.py", include_str!("with_psij.py")),
     ("with_submitit.py", include_str!("with_submitit.py")),
+    ("with_toil.py", include_str!("with_toil.py")),
 ];
 
 pub const SNAKEMAKE: &str = "snakemake --executor slurm --jobs 1 --scheduler greedy \
     --slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1";
+
+/// The clients of `more-requirements.txt`.
+const MORE_CLIENTS: [&str; 5] = ["aiida", "batchspawner", "maestro", "reframe", "toil"];
+
+/// Returns the directory of the virtual environment that has the client.
+fn virtual_environment(client: &str) -> String {
+    if MORE_CLIENTS.contains(&client) {
+        std::env::var("MORE_CLIENTS_DIR")
+            .expect("this test needs more clients; run scripts/test --all as root")
+    } else {
+        std::env::var("SLURM_CLIENTS_DIR")
+            .expect("these tests need the clients; run scripts/test as root")
+    }
+}
 
 /// A running client. It works in a directory of its name, whose subdirectory `front` comes before
 /// the drop-in commands on the PATH.
@@ -39,7 +53,7 @@ impl<'a> Client<'a> {
         // A daemon that the client started would have the client's PATH.
         home.ok("onequeue shims install path && onequeue clusters");
         FILES.iter().for_each(|(file, text)| home.write(&format!("{name}/{file}"), text));
-        let path = format!("$PWD/front:$HOME/path:{}/bin:$PATH", *DIR);
+        let path = format!("$PWD/front:$HOME/path:{}/bin:$PATH", virtual_environment(name));
         let line =
             format!("cd {name} && PATH={path} TMPDIR=$PWD exec setsid {line} >stdout 2>stderr");
         Self { home, name, child: home.command(&line).spawn().unwrap() }

@@ -1,8 +1,9 @@
-//! Real Slurm clients, unchanged, on the drop-in commands. `SLURM_CLIENTS_DIR` names their virtual
-//! environment.
+//! Real Slurm clients, unchanged, on the drop-in commands. `SLURM_CLIENTS_DIR` and
+//! `MORE_CLIENTS_DIR` name their virtual environments.
 
 mod cases;
 mod client;
+mod more;
 mod stopped_slurm;
 
 use crate::support::Home;
