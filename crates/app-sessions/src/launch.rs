@@ -38,6 +38,7 @@ impl AppSessions {
         let key =
             key.map(|key| (key, sha256(serde_json::json!([new.app, new.values]).to_string())));
         let admission = &self.broker.admission;
+        let _turn = admission.turn_of_key(caller, key.as_ref()).await;
         let submitted = match admission.job_with_key(caller, key.as_ref()).await? {
             Some(earlier) => {
                 admission.await_acceptance(earlier, key, false, SubmitNotes::default()).await?

@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::control::{self, JobAction};
 use crate::routing::{self, ClusterSnapshots, Policy};
-use crate::{Attribute, Attributes, Event, Job, JobId, array};
+use crate::{Attribute, Attributes, Event, Job, JobId, Row, array};
 
 /// The start time of an attempt that waits for its dependency: the year 2100, in seconds since 1970.
 pub const PARKED_UNTIL: i64 = 4_102_444_800;
@@ -18,6 +19,16 @@ pub const PARKED_UNTIL: i64 = 4_102_444_800;
 /// Whether these attributes of a listed job have that start time.
 pub fn is_parked(listed: &Attributes) -> bool {
     listed.get(Attribute::Eligible).and_then(|time| time.parse().ok()) == Some(PARKED_UNTIL)
+}
+
+/// The reason of a job for which [`has_lost_dependency`] holds.
+pub const LOST_DEPENDENCY: &str = "it was submitted with a dependency that this ledger has no record \
+    of, as after a restore; release it once the jobs that it waits for have ended";
+
+/// Whether an adopted job is one that Onequeue submitted to wait for a dependency. Nothing would ever
+/// let it start, so it counts as held, and a release lets it start.
+pub fn has_lost_dependency(job: &Job, row: &Row) -> bool {
+    job.is_adopted() && row.submission_id.is_some() && is_parked(&row.attributes)
 }
 
 /// Chooses a cluster for a job as if it had no dependency.
@@ -71,8 +82,11 @@ pub fn is_whole_array(parent: &Job, tasks: &[Arc<Job>]) -> bool {
 }
 
 /// Records that the scheduler would not let a job start whose dependency is met, as a site's submit
-/// plugin may decide. The job is then submitted anew.
-pub fn refused(job: &mut Job, why: &str) -> Vec<Event> {
+/// plugin may decide. The job is then submitted anew, unless it is adopted.
+pub fn refused(job: &mut Job, why: &str, now: Timestamp) -> Vec<Event> {
+    if job.is_adopted() {
+        return control::refused(job, JobAction::Release, why, now);
+    }
     if job.state.is_waiting() && is_parked(&job.listed) {
         for attempt in job.live_attempts_mut() {
             attempt

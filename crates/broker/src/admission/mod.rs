@@ -32,6 +32,7 @@ pub use self::submit::{Key, Recorded, digest, parse_submission};
 use crate::clusters::Clusters;
 use crate::dispatch::Dispatch;
 use crate::jobs::Jobs;
+use crate::keyed_lock::KeyedLock;
 use crate::query::Query;
 
 /// How many processes may run `policy.lua` at once.
@@ -45,6 +46,8 @@ pub struct Admission {
     query: Arc<Query>,
     quotas: Quotas,
     policy_slots: Semaphore,
+    /// The idempotency keys of the submits that are under way, each with its user's id.
+    keys_in_use: KeyedLock<(u32, String)>,
 }
 
 impl Admission {
@@ -63,6 +66,7 @@ impl Admission {
             query: Arc::clone(query),
             quotas: Quotas::default(),
             policy_slots: Semaphore::new(POLICY_PROCESSES),
+            keys_in_use: KeyedLock::default(),
         }
     }
 }

@@ -111,6 +111,7 @@ impl Admission {
         let wait = batch.options.wait;
         let mut notes = SubmitNotes { warnings: batch.warnings.clone(), ..SubmitNotes::default() };
         let key = key.map(|key| (key, digest(&submission)));
+        let _turn = self.turn_of_key(caller, key.as_ref()).await;
         let recorded = match self.job_with_key(caller, key.as_ref()).await? {
             Some(earlier) => earlier,
             None => {
@@ -133,6 +134,13 @@ impl Admission {
         };
         let submitted = self.await_acceptance(recorded, key, submission.no_wait, notes).await?;
         Ok(api::Submitted { wait, ..submitted })
+    }
+
+    /// Waits until no other submit with this idempotency key is under way. That one may still reject
+    /// its job, whose id a repeat must then not have been given.
+    pub async fn turn_of_key(&self, caller: &Caller, key: Option<&Key>) -> Option<impl Drop + '_> {
+        let (key, _) = key?;
+        Some(self.keys_in_use.wait_for((caller.owner().uid, key.clone())).await)
     }
 
     /// Returns the job that an earlier submission with this idempotency key created.

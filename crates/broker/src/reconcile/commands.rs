@@ -259,7 +259,7 @@ impl Reconcile {
                         ((), control::refused(job, JobAction::Cancel, &why, now))
                     }
                     CommandKind::KeepTo(_) => ((), exclusion::refused(job, &why, now)),
-                    CommandKind::Unpark(_) => ((), early_submit::refused(job, &why)),
+                    CommandKind::Unpark(_) => ((), early_submit::refused(job, &why, now)),
                 };
                 transaction.update(id, record).map(drop)
             })

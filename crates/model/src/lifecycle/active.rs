@@ -181,6 +181,12 @@ impl Reconciliation<'_> {
             return self.forward_conditional_request(&request, attempt, seen);
         }
         let state = &seen.row.state;
+        if request.action == JobAction::Release
+            && *state == NativeState::Pending
+            && early_submit::has_lost_dependency(&self.job, seen.row)
+        {
+            return self.send_command(CommandKind::Unpark(None), attempt, seen);
+        }
         let (action, done) = match request.action {
             JobAction::Requeue if self.job.is_adopted() => {
                 (JobAction::Requeue, self.job.restarts > request.restarts)
@@ -293,6 +299,9 @@ impl Reconciliation<'_> {
             }
             Some(State::Ending) => {
                 (State::Ending, Some(format!("{} is ending it", attempt.cluster)))
+            }
+            Some(State::Pending) if early_submit::has_lost_dependency(&self.job, row) => {
+                (State::Held, Some(early_submit::LOST_DEPENDENCY.to_owned()))
             }
             Some(state) if state.is_waiting() => {
                 if row.pending_reason != PendingReason::LaunchFailure {

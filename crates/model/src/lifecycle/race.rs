@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use super::{Action, Reconciliation, outcome};
+use super::{Action, CLOCK_SKEW, Reconciliation, outcome};
 use crate::control::JobAction;
 use crate::gate::Entry;
 use crate::{
@@ -43,6 +43,10 @@ impl Reconciliation<'_> {
             return self.actions.push(Action::Again);
         }
         if self.has_lost_its_gate(competitors) {
+            if self.may_mistake_the_winner(competitors) {
+                competitors.iter().for_each(|(attempt, _)| self.look_again(attempt));
+                return self.report(competitors);
+            }
             competitors.sort_by_key(|(attempt, _)| Reverse(likelihood_of_a_run(attempt)));
             for (attempt, observation) in competitors.iter_mut().skip(1) {
                 self.withdraw(attempt, observation, "the job's directory was deleted");
@@ -67,6 +71,21 @@ impl Reconciliation<'_> {
         };
         competitors.iter().all(|(attempt, _)| self.has_lost_directory(attempt))
             && (self.job.control.is_some() || !competitors.iter().all(still_waits))
+    }
+
+    /// Whether the listings are too early to show which attempt has the script. A wrapper that the
+    /// gate stops is listed as running for a moment, and the winner may still be listed as waiting.
+    fn may_mistake_the_winner(&self, competitors: &[Competitor<'_, '_>]) -> bool {
+        let listings = competitors.iter().filter_map(|(_, observation)| match observation {
+            Observation::Seen(seen) => Some(seen),
+            _ => None,
+        });
+        let last_launch = listings.clone().filter_map(|seen| seen.row.started_at).max();
+        let oldest = listings.map(|seen| self.wall(seen.asked_at)).min();
+        self.job.requested_action() != Some(JobAction::Cancel)
+            && oldest.zip(last_launch).is_some_and(|(listed, launched)| {
+                listed.duration_since(launched).abs() < CLOCK_SKEW
+            })
     }
 
     /// Marks the attempts that are to be withdrawn.

@@ -5,8 +5,8 @@ use super::{Reconciliation, SpoolView};
 use crate::control::{self, JobAction};
 use crate::routing::RuledOut;
 use crate::{
-    Attempt, EventKind, GateStatus, NativeState, Observation, PendingReason, State, dispatch, mail,
-    restore,
+    Attempt, EventKind, GateStatus, NativeState, Observation, PendingReason, State, dispatch,
+    early_submit, mail, restore,
 };
 
 impl Reconciliation<'_> {
@@ -113,10 +113,14 @@ impl Reconciliation<'_> {
             return true;
         }
         let is_held = attempt.native_state == Some(NativeState::Held);
+        let is_parked = matches!(observation, Observation::Seen(seen) if early_submit::is_parked(&seen.row.attributes));
         let trouble = match &self.evidence.spool {
             Some(SpoolView::Unreadable(why)) => why,
             // A held attempt is never launched, so its user must see the hold and be able to lift it.
-            Some(SpoolView::Missing) if is_held || self.job.control.is_some() => return false,
+            // Nor is one that waits for a dependency, until Onequeue lets it start.
+            Some(SpoolView::Missing) if is_held || is_parked || self.job.control.is_some() => {
+                return false;
+            }
             Some(SpoolView::Missing) => "its directory is gone",
             Some(SpoolView::Read(_)) => return true,
             None => {

@@ -2,11 +2,11 @@
 //! that the fault needs, and the checker judges every play.
 
 use onequeue_model::State;
-use onequeue_sim::scenario::{Action, Request};
+use onequeue_sim::scenario::{Action, Condition, Request};
 use onequeue_sim::time::{MINUTE, Millis, SECOND};
 use onequeue_sim::world::{ClusterSetup, Command, Fault, Kind, OnTerm, Twist};
 
-use crate::story::{Story, assert_some_play_shows, plays, plays_of, slurm};
+use crate::story::{Story, TEACH, assert_some_play_shows, plays, plays_of, slurm};
 
 fn grid_engine() -> ClusterSetup {
     ClusterSetup::usual("cell", Kind::GridEngine)
@@ -281,4 +281,27 @@ fn waiting_job_on_grid_engine_is_submitted_again_after_its_directory_is_purged()
         story
     });
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
+}
+
+#[test]
+fn dependent_job_that_is_to_move_runs_though_its_directory_is_purged_while_it_waits() {
+    let mut story = Story::on_dev_and_teach(2);
+    let parent = story.submit_at(0, &["--clusters=dev", "--begin=now+120"], MINUTE);
+    let child = story.submit_at(5 * SECOND, &["--clusters=dev"], MINUTE);
+    story.0.jobs[child].dependency = Some((Condition::AfterAny, parent));
+    story.at(20 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
+    story.request(30 * SECOND, child, Request::MoveTo(TEACH));
+    story.play(1).assert(child, State::Completed, Some(0), 1);
+}
+
+#[test]
+fn submit_that_is_repeated_while_the_first_fails_gets_no_id_of_a_rejected_job() {
+    let endings = plays_of(|number| {
+        let mut story = Story::on(slurm());
+        story.at(SECOND, Action::Fault(Fault::SpoolFull(20 * SECOND)));
+        let job = story.submit_at(5 * SECOND, &[], MINUTE);
+        story.at(5 * SECOND + 5 * number, Action::Submit(job));
+        story
+    });
+    assert_some_play_shows(&endings, "No space left on device");
 }

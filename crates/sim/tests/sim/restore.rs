@@ -1,7 +1,7 @@
 //! A ledger that is restored from a backup, after the clusters have moved on.
 
 use onequeue_model::State;
-use onequeue_sim::scenario::{Action, Request};
+use onequeue_sim::scenario::{Action, Condition, Request};
 use onequeue_sim::time::{MINUTE, SECOND};
 use onequeue_sim::world::{ClusterSetup, Kind};
 
@@ -39,4 +39,16 @@ fn job_that_was_requeued_and_cleaned_up_after_the_backup_is_not_taken_for_cancel
     assert!(ending.time_of(job, "the daemon removes its directory") < 10 * MINUTE);
     assert!(ending.time_of(job, "as held") > 10 * MINUTE);
     assert_eq!(ending.0.world.histories[job].runs.len(), 2);
+}
+
+#[test]
+fn dependent_job_that_was_submitted_after_the_backup_is_held_and_says_why() {
+    let mut story = Story::on(ClusterSetup::usual("dev", Kind::Slurm));
+    let parent = story.submit_plain(5 * MINUTE, 0);
+    let child = story.submit_at(20 * SECOND, &[], MINUTE);
+    story.0.jobs[child].dependency = Some((Condition::AfterOk, parent));
+    story.at(10 * SECOND, Action::BackUp { as_plain_copy: false }).at(MINUTE, Action::Restore);
+    let ending = story.play(1);
+    assert!(ending.time_of(child, "as held: it was submitted with a dependency") > MINUTE);
+    assert!(ending.0.world.histories[child].runs.is_empty());
 }

@@ -113,3 +113,18 @@ mod exclusive {
         }
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn dependent_job_that_a_backup_lacks_keeps_its_number_and_is_held_until_it_is_released() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let parent = lab.ok(&shimmed("sbatch --parsable -H job.sh"));
+    lab.ok("onequeue backup saved");
+    let child = lab.ok(&shimmed(&format!("sbatch --parsable -d afterok:{parent} --wrap true")));
+    lab.kill_daemon();
+    lab.ok("onequeue restore saved");
+    lab.until_state(&child, "held");
+    assert_has(&lab.why(&child), &["a dependency that this ledger has no record of"]);
+    lab.ok(&format!("onequeue release {child}"));
+    lab.until_state(&child, "completed");
+}
