@@ -36,6 +36,10 @@ pub struct Seen<'a> {
 /// the run knows best, and a row that still waits outranks a cancel that missed that member.
 fn rank(row: &Row) -> (u32, u8) {
     let class = match row.state {
+        // The cancel of a sibling's leftover keeps the restart that a failed launch there counted.
+        NativeState::Ended(_) if row.started_at.is_none() && row.from_sibling => {
+            return (row.restarts.saturating_sub(1), 0);
+        }
         NativeState::Ended(_) if row.started_at.is_none() => 0,
         // A failed launch counts as a restart, though another member may be running the script.
         NativeState::Held

@@ -40,7 +40,11 @@ impl Router {
     /// Releases or fails the jobs whose dependencies are decided. Returns how long the decisions
     /// took.
     pub(crate) async fn review_dependencies(&self, jobs: &[Arc<Job>]) -> Duration {
-        let waits = |job: &&Arc<Job>| job.dependency.is_some() && job.backed_up_at.is_none();
+        // A restored job without an attempt is held, and keeps the reason that says so.
+        let waits = |job: &&Arc<Job>| {
+            job.dependency.is_some()
+                && (job.backed_up_at.is_none() || job.active_attempt().is_some())
+        };
         let jobs: Vec<_> = jobs.iter().filter(waits).cloned().collect();
         if jobs.is_empty() {
             return Duration::ZERO;

@@ -246,14 +246,24 @@ impl Reconciliation<'_> {
         }
     }
 
+    /// Lets a queued attempt start if it waited only for its dependency, and returns whether it did.
+    fn unpark(&mut self, attempt: &Attempt, seen: &Seen<'_>) -> bool {
+        let is_due = early_submit::is_parked(&seen.row.attributes)
+            && self.job.dependency.is_none()
+            && !self.job.is_adopted();
+        if is_due {
+            let begin = self.job.asked.get(Attribute::Eligible).and_then(|time| time.parse().ok());
+            self.send_command(CommandKind::Unpark(begin), attempt, seen);
+        }
+        is_due
+    }
+
     /// Returns why a queued attempt waits, and lets it start if that was only its dependency.
     fn reason_to_wait(&mut self, attempt: &Attempt, seen: &Seen<'_>) -> Option<String> {
         if self.job.dependency.is_some() {
             return self.job.reason.clone();
         }
-        if early_submit::is_parked(&seen.row.attributes) && !self.job.is_adopted() {
-            let begin = self.job.asked.get(Attribute::Eligible).and_then(|time| time.parse().ok());
-            self.send_command(CommandKind::Unpark(begin), attempt, seen);
+        if self.unpark(attempt, seen) {
             return Some(EventKind::DependencyMet.to_string());
         }
         Some(seen.row.reason.clone().unwrap_or_else(|| format!("queued on {}", attempt.cluster)))
@@ -276,6 +286,10 @@ impl Reconciliation<'_> {
                     && attempt.current_claim().is_some()
                     && !self.is_held_after_its_run(attempt, seen) =>
             {
+                // If the controller has forgotten the start time too, no launch would settle the job.
+                if self.has_lost_directory(attempt) {
+                    self.unpark(attempt, seen);
+                }
                 self.cancel_relaunch(attempt, seen);
                 let reason = format!("it has started, yet {} lists it as waiting", attempt.cluster);
                 (if self.has_receipt() { State::Ending } else { State::Running }, Some(reason))

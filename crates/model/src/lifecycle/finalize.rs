@@ -175,6 +175,13 @@ impl<'a> Reconciliation<'a> {
         if unstarted && self.close_and_retry(attempt, record.as_ref(), &outcome.reason) {
             return;
         }
+        let has_vanished = is_unlisted && !self.evidence.lists_ended_for.is_zero();
+        if self.job.requested_action() == Some(JobAction::Requeue)
+            && has_vanished
+            && self.may_still_run(attempt)
+        {
+            return self.await_evidence("it is requeued once its last run has stopped".to_owned());
+        }
         self.finish(attempt, outcome, record.as_ref(), run);
     }
 

@@ -44,18 +44,22 @@ impl Reconciliation<'_> {
             self.actions.push(Action::Describe);
             return false;
         }
-        // A run that the controller was stopping goes on until its node has reported in.
-        let may_still_run = attempt.claim().is_some()
-            && self.spool().is_some()
-            && !self.has_receipt()
-            && self.time_out_of_queue(attempt) < NODES_REPORT;
-        if self.close_gate(attempt) && !may_still_run {
+        if self.close_gate(attempt) && !self.may_still_run(attempt) {
             self.replace(
                 attempt,
                 &format!("{}'s controller restarted, and forgot it", attempt.cluster),
             );
         }
         true
+    }
+
+    /// Whether the script may outlast an attempt that a controller has lost in a crash. A run that
+    /// the controller was stopping goes on until its node has reported in.
+    pub(super) fn may_still_run(&self, attempt: &Attempt) -> bool {
+        attempt.claim().is_some()
+            && self.spool().is_some()
+            && !self.has_receipt()
+            && self.time_out_of_queue(attempt) < NODES_REPORT
     }
 
     /// Whether a crash explains the attempt's absence. A controller must have restarted since the

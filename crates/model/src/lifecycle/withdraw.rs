@@ -102,7 +102,10 @@ impl Reconciliation<'_> {
         }
         self.give_up_if_hopeless(attempt, observation);
         let Some(why) = attempt.unwanted.clone() else { return false };
-        if self.close_gate(attempt) {
+        let is_parked = matches!(observation, Observation::Seen(seen) if early_submit::is_parked(&seen.row.attributes));
+        // Until its dependency is met, an attempt needs no gate to show that it has not started.
+        let cannot_start = is_parked && self.job.dependency.is_some();
+        if self.close_gate(attempt) || (cannot_start && self.has_lost_directory(attempt)) {
             self.withdraw(attempt, observation, &why);
             // A held task is not routed until it is released.
             let what = match self.job.hold && self.job.array_id().is_some() {
@@ -113,11 +116,10 @@ impl Reconciliation<'_> {
             return true;
         }
         let is_held = attempt.native_state == Some(NativeState::Held);
-        let is_parked = matches!(observation, Observation::Seen(seen) if early_submit::is_parked(&seen.row.attributes));
         let trouble = match &self.evidence.spool {
             Some(SpoolView::Unreadable(why)) => why,
             // A held attempt is never launched, so its user must see the hold and be able to lift it.
-            // Nor is one that waits for a dependency, until Onequeue lets it start.
+            // Nor is one whose dependency is met, until Onequeue lets it start.
             Some(SpoolView::Missing) if is_held || is_parked || self.job.control.is_some() => {
                 return false;
             }

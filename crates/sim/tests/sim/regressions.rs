@@ -284,14 +284,30 @@ fn waiting_job_on_grid_engine_is_submitted_again_after_its_directory_is_purged()
 }
 
 #[test]
-fn dependent_job_that_is_to_move_runs_though_its_directory_is_purged_while_it_waits() {
-    let mut story = Story::on_dev_and_teach(2);
-    let parent = story.submit_at(0, &["--clusters=dev", "--begin=now+120"], MINUTE);
-    let child = story.submit_at(5 * SECOND, &["--clusters=dev"], MINUTE);
-    story.0.jobs[child].dependency = Some((Condition::AfterAny, parent));
-    story.at(20 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
-    story.request(30 * SECOND, child, Request::MoveTo(TEACH));
-    story.play(1).assert(child, State::Completed, Some(0), 1);
+fn dependent_job_ends_though_its_directory_is_purged_while_it_waits() {
+    for (condition, state, exit_code, runs) in [
+        (Condition::AfterOk, State::Completed, Some(0), 1),
+        (Condition::AfterNotOk, State::Cancelled, None, 0),
+    ] {
+        let mut story = Story::on_dev_and_teach(2);
+        let parent = story.submit_at(0, &["--clusters=dev", "--hold"], MINUTE);
+        let child = story.submit_at(5 * SECOND, &["--clusters=dev"], MINUTE);
+        story.0.jobs[child].dependency = Some((condition, parent));
+        story.at(20 * SECOND, Action::Fault(Fault::SpoolPurge(1.0)));
+        story.request(30 * SECOND, child, Request::MoveTo(TEACH));
+        story.request(40 * SECOND, parent, Request::Release);
+        story.play(1).assert(child, state, exit_code, runs);
+    }
+}
+
+#[test]
+fn requeue_waits_for_a_run_that_is_slow_to_stop_when_its_controller_forgets_the_job() {
+    let endings = plays(&slurm(), 2 * MINUTE, |story, number| {
+        story.0.scripts[0].on_term = OnTerm::ExitsWithZero(25 * SECOND);
+        story.request(2 * SECOND, 0, Request::Requeue);
+        story.at(2500 + 50 * number, Action::Fault(Fault::Crash(0, 2 * SECOND)));
+    });
+    assert_some_play_shows(&endings, "once its last run has stopped");
 }
 
 #[test]

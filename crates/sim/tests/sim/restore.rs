@@ -3,7 +3,7 @@
 use onequeue_model::State;
 use onequeue_sim::scenario::{Action, Condition, Request};
 use onequeue_sim::time::{MINUTE, SECOND};
-use onequeue_sim::world::{ClusterSetup, Kind};
+use onequeue_sim::world::{ClusterSetup, Fault, Kind};
 
 use crate::story::{Story, TEACH};
 
@@ -51,4 +51,15 @@ fn dependent_job_that_was_submitted_after_the_backup_is_held_and_says_why() {
     let ending = story.play(1);
     assert!(ending.time_of(child, "as held: it was submitted with a dependency") > MINUTE);
     assert!(ending.0.world.histories[child].runs.is_empty());
+}
+
+#[test]
+fn restored_job_does_not_wait_for_ever_for_its_dependency_once_its_directory_is_purged() {
+    let mut story = Story::on(ClusterSetup::usual("dev", Kind::Slurm));
+    let parent = story.submit_plain(2 * MINUTE, 0);
+    let child = story.submit_at(5 * SECOND, &[], MINUTE);
+    story.0.jobs[child].dependency = Some((Condition::AfterAny, parent));
+    story.at(10 * SECOND, Action::BackUp { as_plain_copy: false });
+    story.at(20 * SECOND, Action::Fault(Fault::SpoolPurge(1.0))).at(MINUTE, Action::Restore);
+    assert!(story.play(1).time_of(child, "gets Unpark") > 2 * MINUTE);
 }
