@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_model::id_range::{self, NEAR};
-use onequeue_model::{ErrorKind, Job, Poll, RequestError};
+use onequeue_model::{ErrorKind, Job, NativeId, Poll, RequestError};
 
 use super::Query;
 use super::calling_job::CallingJob;
@@ -88,14 +88,18 @@ impl Query {
             return Ok((had_it.any(|name| scope.has(name)) || job.is_array()).then_some(job));
         }
         let uid = caller.owner().uid;
-        if job.owner.uid == uid && !number.is_acted_on {
-            return Ok(Some(job));
-        }
+        // The drop-in sbatch prints a heterogeneous job's native id, even if that number is taken.
+        let is_heterogeneous = |other: &Job| {
+            other.native_id().is_some_and(|id| NativeId::from(id).component().is_some())
+        };
         let is_rival = |other: &Job| {
+            let has_number = match is_heterogeneous(other) {
+                true => !other.state.is_final() || (other.id > job.id && !number.is_acted_on),
+                false => other.offered_number() == Some(number.value) && !other.state.is_final(),
+            };
             other.is_adopted()
                 && other.group_number() != number.value
-                && other.offered_number() == Some(number.value)
-                && !other.state.is_final()
+                && has_number
                 && number.scope.has(&other.submitted_to)
                 && caller.controls(other)
         };
@@ -105,17 +109,21 @@ impl Query {
         }
         match rivals.iter().find(|other| is_rival(other)) {
             Some(rival) if rival.owner.uid == uid && job.owner.uid != uid => Ok(None),
-            Some(rival) if number.is_acted_on => Err(ErrorKind::Conflict.because(
-                format!(
-                    "{text} is the id of jobs on {} and on {}",
-                    job.attempts.first().map_or(&job.cluster, |attempt| &attempt.submitted_to),
-                    rival.submitted_to
-                ),
-                format!(
-                    "name the cluster with -M, or name the second job as {}",
-                    rival.group_number()
-                ),
-            )),
+            Some(rival)
+                if number.is_acted_on || (rival.owner.uid == uid && is_heterogeneous(rival)) =>
+            {
+                Err(ErrorKind::Conflict.because(
+                    format!(
+                        "{text} is the id of jobs on {} and on {}",
+                        job.attempts.first().map_or(&job.cluster, |attempt| &attempt.submitted_to),
+                        rival.submitted_to
+                    ),
+                    format!(
+                        "name the cluster with -M, or name the second job as {}",
+                        rival.group_number()
+                    ),
+                ))
+            }
             _ => Ok(Some(job)),
         }
     }

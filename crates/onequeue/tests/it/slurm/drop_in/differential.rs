@@ -35,7 +35,7 @@ const JOBS: [(&str, bool, &str, &str); 11] = [
 enum Comparison {
     Equal,
     /// The versions differ here, and the drop-in commands follow 24.11.
-    EqualOnLatest,
+    EqualOnFollowed,
     /// A node's record is as old as the last poll, so what it measures of itself is not compared.
     Node,
     /// A job's record lacks what only a controller knows, so each of its fields must also be in
@@ -52,7 +52,7 @@ impl Comparison {
     fn named(heading: &str) -> Self {
         match heading {
             "[equal]" => Self::Equal,
-            "[equal on 24.11]" => Self::EqualOnLatest,
+            "[equal on 24.11]" => Self::EqualOnFollowed,
             "[nodes]" => Self::Node,
             "[job records]" => Self::Record,
             "[other wording]" => Self::OtherWording,
@@ -66,12 +66,14 @@ impl Comparison {
         let is_steady =
             |word: &&str| !word.starts_with("CPULoad=") && !word.starts_with("FreeMem=");
         // The submitter's session is not known, and Slurm knows only the files of a wrapped job's
-        // wrapper. 22.05 has other forms of the keys about resources.
+        // wrapper. 22.05 has other forms of the keys about resources, and 26.05 leaves the default
+        // `StdErr` empty.
         let is_shared = |word: &&str| {
             let is_of_resources = word.contains("TRES=")
                 || ["Tres", "NumNodes"].iter().any(|key| word.starts_with(key));
             !(word.starts_with("AllocNode:Sid=")
                 || (word.starts_with("Std") && slurms.contains("/oq/spool/"))
+                || (word.starts_with("StdErr=") && slurms.contains("StdErr=\n"))
                 || (is_of_resources && !slurms.contains("ReqTRES=")))
         };
         let [our_words, slurm_words] = [ours, slurms].map(str::split_whitespace);
@@ -192,7 +194,12 @@ impl Sides {
         };
         let stderr_agrees = match comparison {
             Comparison::OtherWording => !ours.stderr.is_empty() && !slurms.stderr.is_empty(),
-            _ => agree(&ours.stderr, &slurms.stderr, Comparison::Equal),
+            // 26.05 has no space after "error:" in one message.
+            _ => {
+                let [ours, slurms] = [&ours, &slurms]
+                    .map(|side| side.stderr.replace("suspend error: ", "suspend error:"));
+                agree(&ours, &slurms, Comparison::Equal)
+            }
         };
         let show =
             |side: &CommandOutput| format!("exit {}\n{}{}", side.code, side.stdout, side.stderr);
@@ -210,7 +217,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn command_lines_get_the_answers_that_slurm_gives() {
         let sides = Sides::new();
-        let is_latest = !sides.lab.slurm("teach", "sinfo --version").contains(" 22.");
+        let is_followed = sides.lab.slurm("teach", "sinfo --version").contains(" 24.11.");
         // Slurm gives reasons and writes its accounting records a little later than it starts jobs.
         for line in ["squeue -o '%j %r'", "sacct -XP -j $ended,$running,$adopted,$tasks", "sinfo"] {
             until(format_args!("{line} agrees"), || {
@@ -226,7 +233,7 @@ mod exclusive {
         {
             if line.starts_with('[') {
                 comparison = Comparison::named(line);
-            } else if is_latest || comparison != Comparison::EqualOnLatest {
+            } else if is_followed || comparison != Comparison::EqualOnFollowed {
                 compared += 1;
                 // A scheduling pass or a minute may come between the two answers.
                 let tries = (0..3).map(|_| sides.difference(line, comparison));

@@ -95,6 +95,21 @@ fn daemon_that_dies_during_a_submit_still_agrees_with_the_job_on_its_id() {
     }
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn dependent_job_that_a_backup_lacks_keeps_its_number_and_is_held_until_it_is_released() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let parent = lab.ok(&shimmed("sbatch --parsable -H job.sh"));
+    lab.ok("onequeue backup saved");
+    let child = lab.ok(&shimmed(&format!("sbatch --parsable -d afterok:{parent} --wrap true")));
+    lab.kill_daemon();
+    lab.ok("onequeue restore saved");
+    lab.until_state(&child, "held");
+    assert_has(&lab.why(&child), &["a dependency that this ledger has no record of"]);
+    lab.ok(&format!("onequeue release {child}"));
+    lab.until_state(&child, "completed");
+}
+
 mod exclusive {
     use super::*;
 
@@ -112,19 +127,22 @@ mod exclusive {
             assert_eq!(lab.ok(&shimmed(&format!("scancel {id}; sacct -nP -o jobid -j {id}"))), id);
         }
     }
-}
 
-#[test]
-#[ignore = "needs the lab"]
-fn dependent_job_that_a_backup_lacks_keeps_its_number_and_is_held_until_it_is_released() {
-    let lab = with_shims(Lab::sharing(&["dev"]));
-    let parent = lab.ok(&shimmed("sbatch --parsable -H job.sh"));
-    lab.ok("onequeue backup saved");
-    let child = lab.ok(&shimmed(&format!("sbatch --parsable -d afterok:{parent} --wrap true")));
-    lab.kill_daemon();
-    lab.ok("onequeue restore saved");
-    lab.until_state(&child, "held");
-    assert_has(&lab.why(&child), &["a dependency that this ledger has no record of"]);
-    lab.ok(&format!("onequeue release {child}"));
-    lab.until_state(&child, "completed");
+    #[test]
+    #[ignore = "needs the lab"]
+    fn heterogeneous_job_is_not_mistaken_for_the_job_that_has_its_number() {
+        let lab = with_shims(Lab::owning(&["dev", "teach"]));
+        lab.align_ids();
+        let id = lab.ok(&shimmed("sbatch --parsable -W -M dev --wrap true"));
+        assert_eq!(lab.ok(&shimmed("sbatch --parsable -M teach -H : -H job.sh")), id);
+        let states = |options: &str| shimmed(&format!("sacct -nP -o state -j {id} {options}"));
+        until("both parts are listed", || lab.ok(&states("-M teach")) == "PENDING\nPENDING");
+        assert_eq!(lab.ok(&states("-M dev")), "COMPLETED");
+        for line in [states(""), shimmed(&format!("scancel {id}"))] {
+            let refused = lab.sh(&line);
+            assert_eq!((refused.code, &*refused.stdout), (1, ""), "{line}");
+            assert_has(&refused.stderr, &["is the id of jobs on dev and on teach"]);
+        }
+        lab.ok(&shimmed(&format!("scancel -M teach {id}")));
+    }
 }

@@ -89,7 +89,7 @@ fn interactive_and_heterogeneous_jobs_are_routed_under_the_policy_and_the_drains
     {
         let id = lab.ok(&shimmed(&format!("rm -f out; sbatch --parsable -M dev,teach {line}")));
         until("it has ended", || {
-            lab.ok(&shimmed(&format!("sacct -nP -o state -j {id} | xargs")))
+            lab.ok(&shimmed(&format!("sacct -nP -M teach -o state -j {id} | xargs")))
                 == "COMPLETED COMPLETED"
         });
         assert_eq!(lab.read("out"), "teach 2\n", "{line}");
