@@ -181,26 +181,27 @@ _oq_set_limits() {
 
 # The scheduler sends some signals to every process of the job, and some to this one alone. A
 # witness process tells which: if it got the signal, so did the script.
+# It is no coprocess, since bash 5.3 forgets a new coprocess when it reaps the one before.
 _oq_post_witness() {
-    coproc _oq_witness {
+    [[ -z $_oq_witness ]] || exec {_oq_witness}<&-
+    exec {_oq_witness}< <(
         trap exit "${_oq_forwarded[@]}"
+        exec <"/dev/fd/$_oq_alive" {_oq_alive}>&-
         while read -r _ || (($? > 128)); do :; done
-    }
+    )
 } 2>/dev/null
 
 _oq_on_signal() {
     _oq_interrupted=1
     # A pause says nothing of how the run ended, so the receipt leaves it out.
     [[ "$_oq_signals TSTP TTIN TTOU " == *" $1 "* ]] || _oq_signals+=" $1"
-    if [[ -n ${_oq_witness[0]:-} ]]; then
-        read -r -t 0.3 -u "${_oq_witness[0]}" _
-        if (($? > 128)); then
-            [[ $1 != T[ST]* ]] || trap '_oq_interrupted=1; kill -s CONT "$_oq_child"' CONT
-            kill -s "$1" "$_oq_child"
-            return
-        fi
+    read -r -t 0.3 -u "$_oq_witness" _
+    if (($? > 128)); then
+        [[ $1 != T[ST]* ]] || trap '_oq_interrupted=1; kill -s CONT "$_oq_child"' CONT
+        kill -s "$1" "$_oq_child"
+    else
+        _oq_post_witness
     fi
-    _oq_post_witness
 } 2>/dev/null
 
 # ---------------------------------------------------------------- the run
@@ -282,6 +283,9 @@ exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:)
 ) 2>&"$_oq_notice" &
 _oq_keeper=$!
 read -r -t 60 -u "$_oq_report" _oq_child || _oq_finish 1 "its process could not be made"
+# Only this process holds the writing end, so a witness ends with it.
+exec {_oq_alive}<> <(:)
+_oq_witness=
 _oq_post_witness
 for _oq_signal in "${_oq_forwarded[@]}"; do
     # shellcheck disable=SC2064 # each trap gets its own signal's name

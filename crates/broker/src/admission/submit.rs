@@ -71,6 +71,19 @@ fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
         || closed
 }
 
+/// Whether the job has an attempt that could start, although no scheduler is known to have taken it.
+fn has_doubtful_attempt(job: &Job) -> bool {
+    job.live_attempts().any(|attempt| !attempt.is_accepted())
+}
+
+/// What comes of trying to reject a job.
+enum Rejection {
+    Made(Problem),
+    Impossible,
+    /// This other task of the job's array could still start.
+    AwaitsTask(JobId),
+}
+
 /// Returns a warning if the job's cluster cannot start such a job at present.
 fn blocked_warning(job: &Job) -> Option<Problem> {
     let blocked = job
@@ -181,7 +194,13 @@ impl Admission {
             let deadline = Instant::now() + site.confirm_wait().max(least);
             let job = self.jobs.wait_until(first, deadline, |job| has_verdict(&site, job)).await?;
             if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
-                self.reject(&job, &notes).await?;
+                while let Some(task) = self.reject(&job, &notes).await?
+                    && Instant::now() < deadline
+                {
+                    self.jobs
+                        .wait_until(task, deadline, |task| !has_doubtful_attempt(task))
+                        .await?;
+                }
             }
             notes.warnings.extend(blocked_warning(&job));
         }
@@ -262,8 +281,8 @@ impl Admission {
     }
 
     /// Fails if the job was refused. The job and the rest of its array are then hidden from
-    /// listings, since the submitter never gets the id.
-    async fn reject(&self, job: &Job, notes: &SubmitNotes) -> Result<(), RequestError> {
+    /// listings, since the submitter never gets the id. Returns a task whose own verdict has to come first.
+    async fn reject(&self, job: &Job, notes: &SubmitNotes) -> Result<Option<JobId>, RequestError> {
         let id = job.id;
         let whole = job.array_id();
         let by = job.owner.name.clone();
@@ -276,24 +295,29 @@ impl Admission {
                 .transpose()?
                 .unwrap_or_default();
             if tasks.iter().any(|task| task.attempts.iter().any(|attempt| attempt.is_accepted())) {
-                return Ok(None);
+                return Ok(Rejection::Impossible);
+            }
+            if let Some(task) = tasks.iter().rfind(|task| has_doubtful_attempt(task)) {
+                return Ok(Rejection::AwaitsTask(task.id));
             }
             let turned = transaction.update(id, |job, now| match dispatch::reject(job, now) {
                 Some((problem, events)) => (Some(problem), events),
                 None => (None, Vec::new()),
             });
-            let Some(problem) = turned?.flatten() else { return Ok(None) };
+            let Some(problem) = turned?.flatten() else { return Ok(Rejection::Impossible) };
             for id in whole.iter().map(|whole| whole.id).chain(tasks.iter().map(|task| task.id)) {
                 transaction
                     .update(id, |job, now| ((), dispatch::reject_with_array(job, &by, now)))?;
             }
-            Ok(Some(problem))
+            Ok(Rejection::Made(problem))
         });
         // If the rejection cannot be stored, the job is still alive, so its submitter must get the
         // id.
-        let Some(problem) = self.jobs.ok_or_log(write.await).flatten() else { return Ok(()) };
-        Err(notes.added_to(
-            if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable }.of(problem),
-        ))
+        let kind = if job.rejected { ErrorKind::Refused } else { ErrorKind::Unavailable };
+        match self.jobs.ok_or_log(write.await) {
+            Some(Rejection::Made(problem)) => Err(notes.added_to(kind.of(problem))),
+            Some(Rejection::AwaitsTask(task)) => Ok(Some(task)),
+            Some(Rejection::Impossible) | None => Ok(None),
+        }
     }
 }

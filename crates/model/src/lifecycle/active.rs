@@ -48,7 +48,10 @@ impl Reconciliation<'_> {
         if !self.job.is_adopted()
             && matches!(requested_action, Some(JobAction::Cancel | JobAction::Requeue))
         {
-            if self.close_gate(attempt) && attempt.current_claim().is_none() {
+            // A restart that came after the script's own end does not make the job wait again.
+            let may_have_ended =
+                self.has_final_receipt() && attempt.has_unchecked_restart(attempt.restarts);
+            if self.close_gate(attempt) && attempt.current_claim().is_none() && !may_have_ended {
                 return self.withdraw_on_request(attempt, observation);
             }
         } else if attempt.is_run_forgotten() {
@@ -287,9 +290,7 @@ impl Reconciliation<'_> {
                     && !self.is_held_after_its_run(attempt, seen) =>
             {
                 // If the controller has forgotten the start time too, no launch would settle the job.
-                if self.has_lost_directory(attempt) {
-                    self.unpark(attempt, seen);
-                }
+                self.unpark(attempt, seen);
                 self.cancel_relaunch(attempt, seen);
                 let reason = format!("it has started, yet {} lists it as waiting", attempt.cluster);
                 (if self.has_receipt() { State::Ending } else { State::Running }, Some(reason))

@@ -60,7 +60,7 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    fn has_final_receipt(&self) -> bool {
+    pub(super) fn has_final_receipt(&self) -> bool {
         self.spool().and_then(|spool| spool.receipt.as_ref()).is_some_and(Receipt::is_final)
     }
 

@@ -321,3 +321,13 @@ fn submit_that_is_repeated_while_the_first_fails_gets_no_id_of_a_rejected_job() 
     });
     assert_some_play_shows(&endings, "No space left on device");
 }
+
+#[test]
+fn dependent_job_ends_though_its_controller_forgets_that_it_was_let_start() {
+    let endings = plays(&slurm(), 10 * SECOND, |story, number| {
+        let child = story.submit_at(SECOND, &[], MINUTE);
+        story.0.jobs[child].dependency = Some((Condition::AfterAny, 0));
+        story.at(13 * SECOND + 200 * number, Action::Fault(Fault::Crash(0, 2 * SECOND)));
+    });
+    assert_some_play_shows(&endings, "it has started, yet dev lists it as waiting");
+}
