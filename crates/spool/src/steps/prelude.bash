@@ -2,6 +2,7 @@
 # becomes the script. Its first argument is their code, and the rest are the script's command line.
 # shellcheck shell=bash disable=SC2154,SC2034 # the settings, which the commands get too
 
+# shellcheck disable=SC2153 # the wrapper sets both variables
 _oq_bin=$ONEQUEUE_JOB_BIN _oq_job=$ONEQUEUE_JOB_ID _oq_native=$SLURM_JOB_ID _oq_pid=$$
 # For a task of a native array this is ARRAY_INDEX, since the last task's bare id is also the array's.
 _oq_exact=${ONEQUEUE_JOB_NATIVE_ID:-$_oq_native} _oq_onequeues=$_oq_job
@@ -22,7 +23,7 @@ _oq_write_commands() {
     printf '%s\n' 'if [ -n "${ONEQUEUE_JOB_BIN:-}" ]; then' \
         'case $PATH in "$ONEQUEUE_JOB_BIN":*) ;; *) PATH=$ONEQUEUE_JOB_BIN:$PATH ;; esac' \
         'case ${BASH_ENV:-} in */.onequeue-path) ;; *) export ONEQUEUE_JOB_BASH_ENV="${BASH_ENV:-}" ;; esac' \
-        'export BASH_ENV="$ONEQUEUE_JOB_BIN/.onequeue-path"' fi >"$_oq_bin/.first" || return
+        'export BASH_ENV="$ONEQUEUE_JOB_BIN/.onequeue-path"' 'fi' >"$_oq_bin/.first" || return
     printf '%s\n' '[[ ! -r ${ONEQUEUE_JOB_BASH_ENV:-} ]] || . "$ONEQUEUE_JOB_BASH_ENV"' \
         '[[ ! -r ${ONEQUEUE_JOB_BIN:-}/.first ]] || . "$ONEQUEUE_JOB_BIN/.first"' >"$_oq_bin/.onequeue-path" || return
     command -p chmod 700 -- "${_oq_commands[@]/#/$_oq_bin/}" && [[ -x $_oq_bin/scontrol ]]
