@@ -105,6 +105,8 @@ pub enum JobUpdate {
     Signal(&'static str, &'static str),
     /// The arguments of `scontrol update`.
     Update(Vec<String>),
+    /// How many tasks of the job's array may run at once. `None` lifts the limit.
+    Throttle(Option<u32>),
 }
 
 /// Interprets texts that the scheduler has written.

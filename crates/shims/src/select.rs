@@ -64,6 +64,8 @@ pub(crate) fn states(words: &[String]) -> Result<Vec<State>, &str> {
 pub struct Id {
     pub number: u64,
     pub indices: Option<Indices>,
+    /// The part of a heterogeneous job, as in `7+1`.
+    pub component: Option<u32>,
     pub step: Option<String>,
     /// The id as it was typed.
     pub text: String,
@@ -73,11 +75,15 @@ impl Id {
     pub fn parse(text: &str) -> Option<Self> {
         let (job, step) =
             text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.to_owned())));
+        let (job, component) = match job.split_once('+') {
+            Some((job, component)) if !job.is_empty() => (job, Some(component.parse().ok()?)),
+            _ => (job, None),
+        };
         let (number, tasks) = job.split_once('_').unwrap_or((job, "*"));
         let list = tasks.trim_matches(['[', ']']).split('%').next()?;
         let indices = if list == "*" { None } else { Some(list.parse().ok()?) };
         let number = number.parse::<i64>().ok().filter(|number| *number > 0)?.unsigned_abs();
-        Some(Self { number, indices, step, text: text.to_owned() })
+        Some(Self { number, indices, component, step, text: text.to_owned() })
     }
 }
 

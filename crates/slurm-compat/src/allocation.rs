@@ -1,9 +1,9 @@
-//! `salloc`, the kinds of `srun` that need Slurm's own, and heterogeneous jobs. Onequeue chooses the
+//! `salloc`, `srun`, and heterogeneous jobs. Onequeue chooses the
 //! cluster and applies the policy, and the client then runs that cluster's own command.
 
 use futures_util::future::join_all;
 use onequeue_api::Submission;
-use onequeue_shims::{Output, allocation};
+use onequeue_shims::{Output, allocation, srun};
 
 use crate::Answer;
 use crate::invocation::Invocation;
@@ -27,6 +27,15 @@ impl Invocation<'_> {
         let submissions: Vec<_> = components.iter().map(submission).collect();
         let allocated = self.broker.admission.allocate(self.caller, &submissions).await;
         let allocated = allocated.map_err(|error| self.failure(error))?;
+        // The client submits such a job itself, so that it can go to any of its clusters.
+        if allocated.leaves_out_clusters
+            && *command == "srun"
+            && matches!(srun::read(&call.arguments, &call.environment)?, srun::Request::Job { .. })
+        {
+            return Err(Output::failure(
+                "srun: error: not all of the job's clusters take Slurm's own srun",
+            ));
+        }
         let arguments = allocation::arguments(&call.arguments, &components, &allocated.added);
         let mut real = self.real_command(&[allocated.cluster], arguments)?;
         real.messages = allocated.messages;

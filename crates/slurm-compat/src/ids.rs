@@ -134,7 +134,12 @@ impl Invocation<'_> {
         id: &Id,
         resolved: Resolved,
     ) -> Result<Option<Found>, RequestError> {
-        let Resolved { name, mut jobs, alias } = resolved;
+        let Resolved { mut name, mut jobs, alias } = resolved;
+        if id.component.is_some() {
+            jobs.retain(|job| job.component() == id.component);
+            let Some(part) = jobs.first() else { return Ok(None) };
+            name = part.id.to_string();
+        }
         let only = id.indices.clone().map(Arc::new);
         let is_selected = |job: &Job| match &only {
             Some(only) => job.array_index().is_some_and(|index| only.position(index).is_some()),

@@ -91,7 +91,11 @@ impl Invocation<'_> {
     /// Polls the clusters of the job that runs this command, if the ledger still has that job as
     /// waiting. The job has started since the last poll, and may be asking about itself.
     async fn catch_up_with_calling_job(&self) {
-        let Some(number) = self.calling_job().and_then(|job| job.number()) else { return };
+        // Grid Engine and PBS name no cluster in a job's environment.
+        let elsewhere = || self.variable("ONEQUEUE_JOB_ID")?.parse().ok();
+        let Some(number) = self.calling_job().map_or_else(elsewhere, |job| job.number()) else {
+            return;
+        };
         if let Ok(Some(job)) = self.broker.jobs.ledger.job_numbered(number).await
             && job.state.is_waiting()
         {

@@ -96,6 +96,7 @@ impl Invocation<'_> {
                     clusters.insert(job.cluster.clone());
                     let native_id = match &id.step {
                         _ if job.offered_number() == Some(id.number) => id.text.clone(),
+                        _ if job.component().is_some() && job.id.0 != id.number => id.text.clone(),
                         Some(step) => format!("{native_id}.{step}"),
                         None => native_id.to_owned(),
                     };

@@ -122,6 +122,7 @@ impl Adapter for Slurm {
                 .map_or(0, |s| if s == 0 { u32::MAX } else { s }),
             appends_output: config.appends_output,
             max_array_size: config.max_array_size,
+            keeps_hopeless_jobs: !config.kills_invalid_dependencies,
             rewrites_jobs: config.has_submit_plugin,
             hides_jobs: config.hides_jobs,
             mail_program: config.mail_program,
@@ -333,11 +334,30 @@ impl JobUpdates for Slurm {
                 "scontrol",
                 [&["update".into(), format!("jobid={native_id}")], &words[..]].concat(),
             ),
+            // Slurm takes a limit that names one task, and does nothing with it.
+            JobUpdate::Throttle(limit) => (
+                "scontrol",
+                vec![
+                    "update".into(),
+                    format!("jobid={}", whole_of(native_id)),
+                    format!("arraytaskthrottle={}", limit.unwrap_or(0)),
+                ],
+            ),
         };
-        self.client
+        match self
+            .client
             .query(program, &words.iter().map(String::as_str).collect::<Vec<_>>())
             .await
-            .map(drop)
+        {
+            // Slurm sets the limit, and then complains of each task that has ended.
+            Err(why)
+                if matches!(update, JobUpdate::Throttle(_))
+                    && why.0.contains("already finished") =>
+            {
+                Ok(())
+            }
+            answer => answer.map(drop),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Allocation {
     pub cluster: String,
     /// For each component, the options that the policy and the cluster's file add or change.
     pub added: Vec<Vec<String>>,
+    /// The job could also have gone to a cluster that Slurm's own command cannot submit to.
+    pub leaves_out_clusters: bool,
     /// The submit policy's messages for the user.
     pub messages: Vec<String>,
 }
@@ -68,6 +70,7 @@ impl Admission {
             routing.candidates.retain(|name| other.candidates.contains(name));
             routing.ruled_out.extend(other.ruled_out.iter().cloned());
         }
+        let possible = routing.candidates.len();
         for name in std::mem::take(&mut routing.candidates) {
             match objection(&site, caller, &name).or(self.unknown_parent(job, &name).await?) {
                 Some(objection) => routing.ruled_out.push(objection),
@@ -86,7 +89,12 @@ impl Admission {
             changes(given, &managed.spec.file.name_map.options(&draft.request.options))
         };
         let added = drafts.iter().map(added).collect::<Result<_, _>>()?;
-        Ok(Allocation { cluster: managed.cluster.name.clone(), added, messages: notes.messages })
+        Ok(Allocation {
+            cluster: managed.cluster.name.clone(),
+            added,
+            leaves_out_clusters: routing.candidates.len() < possible,
+            messages: notes.messages,
+        })
     }
 
     /// Returns an objection unless the cluster knows each of the job's parents by the id that users

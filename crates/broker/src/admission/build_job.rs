@@ -192,10 +192,14 @@ impl Admission {
             None => caller.home_cluster(site, origin.login).ok().map(|(home, _)| home),
         };
         let dependency = match &options.dependency {
-            Some((named, place)) => Some(Dependency {
-                outlives_failure: options.outlives_failed_dependency,
-                ..self.find_parents(caller, named, place, calling_job).await?
-            }),
+            Some((named, place)) => {
+                let found = self.find_parents(caller, named, place, calling_job).await?;
+                // The clusters may have described themselves only while the parents were looked up.
+                let is_usual = submission.drop_in
+                    && self.clusters.snapshot().keeps_hopeless_jobs(&routing.candidates);
+                let outlives_failure = options.outlives_failed_dependency.unwrap_or(is_usual);
+                Some(Dependency { outlives_failure, ..found })
+            }
             None => None,
         };
         let admitted = self.admit(site, &mut routing, &request, recency).await;

@@ -19,11 +19,12 @@ impl Admission {
         // This submit may have started the daemon, which then has not listed any cluster's jobs
         // yet.
         let site = &self.clusters.await_first_polls().await;
-        let native = named.terms.iter().filter_map(|term| match term {
-            Term::On(_, JobRef::Native { cluster, .. }) => Some(cluster),
-            _ => None,
+        let native = named.terms.iter().flat_map(|term| match term {
+            Term::On(_, JobRef::Native { cluster, .. }) => vec![cluster],
+            Term::On(..) => Vec::new(),
+            Term::Singleton => site.clusters.keys().collect(),
         });
-        // A parent that was just submitted straight to its cluster is adopted only at the next
+        // A parent or a namesake that was just submitted straight to its cluster is adopted only at the next
         // poll.
         self.clusters
             .catch_up(site, native.collect::<std::collections::BTreeSet<_>>().into_iter())

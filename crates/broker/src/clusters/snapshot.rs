@@ -44,6 +44,12 @@ pub struct ManagedCluster {
 }
 
 impl SiteSnapshot {
+    /// Whether one of these clusters lets a job wait on when its dependency can never be met.
+    pub fn keeps_hopeless_jobs(&self, names: &[String]) -> bool {
+        let described = |name| self.clusters.get(name)?.spec.description.as_ref();
+        names.iter().filter_map(described).any(|scheduler| scheduler.keeps_hopeless_jobs)
+    }
+
     /// Returns the program that sends the job's mail from this host, if there is one.
     pub async fn mail_program(&self, job: &Job) -> Option<PathBuf> {
         if let Some(program) = &self.config.settings.mail_program {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onequeue_model::id_range::{self, NEAR};
-use onequeue_model::{ErrorKind, Job, NativeId, Poll, RequestError};
+use onequeue_model::{ErrorKind, Job, Poll, RequestError};
 
 use super::Query;
 use super::calling_job::CallingJob;
@@ -89,11 +89,8 @@ impl Query {
         }
         let uid = caller.owner().uid;
         // The drop-in sbatch prints a heterogeneous job's native id, even if that number is taken.
-        let is_heterogeneous = |other: &Job| {
-            other.native_id().is_some_and(|id| NativeId::from(id).component().is_some())
-        };
         let is_rival = |other: &Job| {
-            let has_number = match is_heterogeneous(other) {
+            let has_number = match other.component().is_some() {
                 true => !other.state.is_final() || (other.id > job.id && !number.is_acted_on),
                 false => other.offered_number() == Some(number.value) && !other.state.is_final(),
             };
@@ -110,7 +107,8 @@ impl Query {
         match rivals.iter().find(|other| is_rival(other)) {
             Some(rival) if rival.owner.uid == uid && job.owner.uid != uid => Ok(None),
             Some(rival)
-                if number.is_acted_on || (rival.owner.uid == uid && is_heterogeneous(rival)) =>
+                if number.is_acted_on
+                    || (rival.owner.uid == uid && rival.component().is_some()) =>
             {
                 Err(ErrorKind::Conflict.because(
                     format!(

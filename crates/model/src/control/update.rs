@@ -16,6 +16,7 @@ pub struct Update {
     pub dependency: Option<Option<Dependency>>,
     /// The job's new standard streams.
     pub files: Patterns,
+    pub workdir: Option<String>,
     /// The request with its new options, from which later attempts are made.
     pub request: Option<Request>,
     /// What Slurm's commands show of the new options.
@@ -23,6 +24,11 @@ pub struct Update {
 }
 
 impl Update {
+    /// Whether the change is to a setting that an attempt's wrapper has, so that no scheduler can make it.
+    pub fn changes_wrapper(&self) -> bool {
+        self.files != Patterns::default() || self.workdir.is_some()
+    }
+
     /// Changes the job. `resubmits` gives up a waiting attempt that its scheduler could not change.
     pub fn apply(
         &self,
@@ -53,6 +59,9 @@ impl Update {
             }
         }
         if job.own_state().is_waiting() || job.is_array() {
+            if let Some(workdir) = &self.workdir {
+                job.workdir.clone_from(workdir);
+            }
             self.files.rename_streams(job);
         }
         if let Some(request) = &self.request {

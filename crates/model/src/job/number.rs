@@ -19,6 +19,11 @@ pub enum Numbering {
 }
 
 impl Job {
+    /// Returns which part of a heterogeneous job this is. Such a job is always adopted.
+    pub fn component(&self) -> Option<u32> {
+        crate::NativeId::from(self.native_id().filter(|_| self.is_adopted())?).component()
+    }
+
     /// Returns the id that users see for this record. For a task, that is not its array's id.
     pub fn number(&self) -> u64 {
         match self.numbering {

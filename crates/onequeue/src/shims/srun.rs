@@ -1,5 +1,5 @@
-//! The drop-in `srun`. Inside a job it starts a step. Outside a job it submits a new job that runs
-//! the command as its only step.
+//! The drop-in `srun`. Inside a job it starts a step. Outside a job it becomes Slurm's own srun
+//! where it can, and otherwise submits a new job that runs the command as its only step.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -13,11 +13,12 @@ use onequeue_shims::Output;
 use onequeue_shims::srun::{self, Request};
 use onequeue_spool::steps::LAUNCHER;
 
-use super::{call_daemon, environment, finish, real, sbatch, to_strings};
+use super::{ask_daemon, call_daemon, environment, finish, real, sbatch, to_strings};
 use crate::commands::run;
 use crate::commands::site_options::with_joined_values;
 use crate::commands::submission::{CommandLine, read_within};
 use crate::error::Error;
+use crate::terminal;
 
 const MAX_INPUT_BYTES: usize = 2 << 20;
 /// If a pipe on stdin has no data after this long, we assume that nobody writes to it.
@@ -35,6 +36,11 @@ fn script() -> Result<Vec<u8>, Output> {
     let mut ready = [PollFd::new(std::os::fd::AsFd::as_fd(&stdin), PollFlags::POLLIN)];
     let has_input = !stdin.is_terminal()
         && PollTimeout::try_from(INPUT_WAIT).is_ok_and(|wait| poll(&mut ready, wait) == Ok(1));
+    if !has_input && !stdin.is_terminal() {
+        terminal::say(
+            "srun: warning: no input came at once, so the command gets none; name a file with --input",
+        );
+    }
     let input = if has_input { read_within(&stdin, MAX_INPUT_BYTES) } else { Ok(Vec::new()) };
     let input = input.map_err(|error| {
         Output::failure(format_args!("srun: error: the input cannot be read: {error}"))
@@ -69,6 +75,12 @@ pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
         Ok(Request::Real | Request::InOtherJob) => return call_daemon("srun", words, true).await,
         Err(output) => return finish(output),
     };
+    let is_onequeues =
+        |word: &String| ["--route=", "--job-ids="].iter().any(|own| word.starts_with(own));
+    if !job.iter().any(is_onequeues) {
+        // This returns only if Slurm's own srun cannot be used. The submit then gives its own verdict.
+        ask_daemon("srun", words, true).await?;
+    }
     let options = job
         .into_iter()
         .chain(["--".to_owned()])

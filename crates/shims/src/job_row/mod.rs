@@ -189,6 +189,9 @@ impl<'a> JobRow<'a> {
     }
 
     pub(crate) fn write_id(&self, out: &mut String) {
+        if let Some(native_id) = self.job.native_id().filter(|_| self.job.component().is_some()) {
+            return out.push_str(native_id);
+        }
         let _ = write!(out, "{}", self.base);
         if !self.indices.is_empty() {
             out.push_str(if self.is_range { "_[" } else { "_" });

@@ -6,7 +6,7 @@ use crate::Output;
 use crate::getopt::abbreviates;
 
 /// Each key, the length of its shortest abbreviation, and its option.
-const KEYS: [(&str, usize, &str); 34] = [
+const KEYS: [(&str, usize, &str); 35] = [
     ("account", 1, "account"),
     ("arraytaskthrottle", 10, "array"),
     ("comment", 3, "comment"),
@@ -41,6 +41,7 @@ const KEYS: [(&str, usize, &str); 34] = [
     ("timelimit", 5, "time"),
     ("timemin", 5, "time-min"),
     ("wckey", 1, "wckey"),
+    ("workdir", 2, "chdir"),
 ];
 
 /// The changes that a command line asks for.

@@ -31,6 +31,11 @@ struct Target {
     names: Option<Vec<String>>,
 }
 
+fn are_all_heterogeneous(targets: &[Target]) -> bool {
+    let mut jobs = targets.iter().flat_map(|target| &target.jobs).peekable();
+    jobs.peek().is_some() && jobs.all(|selected| selected.job.component().is_some())
+}
+
 fn report_error(output: &mut Output, id: &str, why: &str) {
     output.say(format_args!("scancel: error: Kill job error on job id {id}: {}", harmless(why)));
 }
@@ -84,6 +89,11 @@ impl Invocation<'_> {
         } else {
             self.targets_of_ids(&query, &scope, &mut output).await?
         };
+
+        // Slurm cancels a waiting heterogeneous job only as a whole.
+        if !query.ids.is_empty() && are_all_heterogeneous(&targets) {
+            return Err(Output::unsupported("scancel", "a heterogeneous job"));
+        }
 
         let mut to_cancel = Vec::new();
         for Target { mut jobs, names } in targets {

@@ -12,7 +12,6 @@ use onequeue_broker::clusters::Recency;
 use onequeue_broker::query::ClusterScope;
 use onequeue_model::control::Update;
 use onequeue_model::dependency::{Dependency, Term};
-use onequeue_model::pattern::Patterns;
 use onequeue_model::routing::NameMap;
 use onequeue_model::{
     ErrorKind, Job, JobId, NativeOption, Request, RequestError, State, TimeLimit,
@@ -42,7 +41,7 @@ fn make_absolute(option: &mut NativeOption, job: &Job) {
 
 /// Whether Slurm does not have the option of a job that Onequeue submitted.
 pub(super) fn is_kept_by_onequeue(option: &NativeOption) -> bool {
-    matches!(option.name.as_str(), "array" | "dependency" | "error" | "input" | "output")
+    matches!(option.name.as_str(), "array" | "chdir" | "dependency" | "error" | "input" | "output")
 }
 
 fn last_value(options: &[NativeOption], name: &str) -> Option<String> {
@@ -108,21 +107,21 @@ impl Invocation<'_> {
         let change = self.plan_update(&jobs, &mut options, is_whole).await?;
 
         let sets_dependency = matches!(change.dependency, Some(Some(_)));
-        let sets_files = change.files != Patterns::default();
+        let sets_files = change.changes_wrapper();
         let only_labels =
             options.iter().all(|option| matches!(option.name.as_str(), "job-name" | "comment"));
         // Each job's id, and whether its attempts are to be replaced.
         let mut updated = Vec::new();
-        let mut is_throttled = false;
+        // Slurm enforces the limit of an array that it has whole.
+        let waits_in_whole_array = |job: &&Arc<Job>| {
+            job.state.is_waiting()
+                && job.active_attempt().is_some_and(|attempt| attempt.in_whole_array)
+        };
+        if let Some((limit, task)) = change.limit.zip(jobs.iter().rfind(waits_in_whole_array)) {
+            self.update_attempt(task, &JobUpdate::Throttle(limit)).await?;
+        }
         for job in jobs.iter().filter(|job| is_whole || !job.is_array()) {
-            // Slurm enforces the limit of an array that it has whole.
-            let has_whole = job.active_attempt().is_some_and(|attempt| attempt.in_whole_array);
-            let throttle = change.limit.filter(|_| has_whole && !is_throttled);
-            is_throttled |= throttle.is_some();
-            let throttle =
-                throttle.map(|limit| format!("arraytaskthrottle={}", limit.unwrap_or(0)));
-            let words = others.iter().cloned().chain(throttle).collect();
-            let is_applied = self.update_in_scheduler(job, &options, words).await?;
+            let is_applied = self.update_in_scheduler(job, &options, others.clone()).await?;
             if let Some(word) = others.first().filter(|_| !is_applied && !job.is_array()) {
                 return Err(format!("{UNSUPPORTED}: {word}; Request aborted"));
             }
@@ -218,8 +217,12 @@ impl Invocation<'_> {
         }
         options.retain(|option| !matches!(option.name.as_str(), "array" | "dependency"));
         change.files = Options::of(options).map_err(|error| error.kind.to_string())?.files;
+        change.workdir = last_value(options, "chdir");
+        if change.workdir.as_ref().is_some_and(|path| !path.starts_with('/')) {
+            return Err("WorkDir must be an absolute path".to_owned());
+        }
         options.retain(|option| !is_kept_by_onequeue(option));
-        if change.files != Patterns::default() && !jobs.iter().any(|job| job.state.is_waiting()) {
+        if change.changes_wrapper() && !jobs.iter().any(|job| job.state.is_waiting()) {
             return Err(ALREADY_STARTED.to_owned());
         }
         change.limit = throttle.as_deref().map(parse_throttle).transpose()?;
@@ -232,7 +235,11 @@ impl Invocation<'_> {
             if self.would_be_circular(dependency.as_ref(), jobs).await? {
                 return Err("Circular job dependency".to_owned());
             }
-            change.dependency = Some(dependency);
+            let outlives_failure = match &first.dependency {
+                Some(earlier) => earlier.outlives_failure,
+                None => self.site.keeps_hopeless_jobs(&first.routing.candidates),
+            };
+            change.dependency = Some(dependency.map(|new| Dependency { outlives_failure, ..new }));
         }
         let for_request: Vec<_> =
             options.iter().filter(|option| option.name != "job-name").cloned().collect();

@@ -20,6 +20,7 @@ pub struct Config {
     /// One more than the highest index that an array may have.
     pub max_array_size: u32,
     pub has_submit_plugin: bool,
+    pub kills_invalid_dependencies: bool,
     pub hides_jobs: bool,
     pub mail_program: Option<String>,
     /// In a federation, this includes the member's own prefix.
@@ -46,6 +47,9 @@ pub fn config(output: &str) -> Option<Config> {
         min_job_age: value("MinJobAge").and_then(|age| age.split(' ').next()?.parse().ok()),
         max_array_size: value("MaxArraySize").and_then(|size| size.parse().ok()).unwrap_or(0),
         has_submit_plugin: value("JobSubmitPlugins").and_then(super::present).is_some(),
+        kills_invalid_dependencies: ["DependencyParameters", "SchedulerParameters"]
+            .into_iter()
+            .any(|key| value(key).is_some_and(|list| list.contains("kill_invalid_depend"))),
         hides_jobs: value("PrivateData")
             .is_some_and(|list| list.split(',').any(|item| item == "jobs")),
         mail_program: value("MailProg").and_then(super::present).map(str::to_owned),

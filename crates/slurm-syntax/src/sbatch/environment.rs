@@ -70,8 +70,8 @@ pub fn exported(options: &Options, submitter: &Environment) -> Environment {
         _ if CREDENTIALS.contains(&name) => {
             options.named_variables.iter().any(|(named, _)| named == name)
         }
-        // The script of `onequeue run --pty` needs this one.
-        _ if name == "ONEQUEUE_TERMINAL" => true,
+        // The job's commands need the first to find their daemon, and `onequeue run --pty` the second.
+        _ if matches!(name, "ONEQUEUE_HOME" | "ONEQUEUE_TERMINAL") => true,
         Export::All => true,
         Export::Named(names) => name.starts_with("SLURM_") || names.iter().any(|n| n == name),
         Export::None | Export::Nil => name.starts_with("SLURM_"),

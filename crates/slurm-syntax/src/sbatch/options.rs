@@ -35,8 +35,8 @@ pub struct Options {
     /// The variables that `--export` names, each with its value if it gives one.
     pub named_variables: Vec<NamedVariable>,
     pub hold: bool,
-    /// `--kill-on-invalid-dep=no`
-    pub outlives_failed_dependency: bool,
+    /// The opposite of `--kill-on-invalid-dep`, if that is given.
+    pub outlives_failed_dependency: Option<bool>,
     /// The umask that a `#PBS` line asks for.
     pub umask: Option<u32>,
     /// The submitter waits for the job to end.
@@ -224,8 +224,8 @@ impl Options {
             "ignore-pbs" => self.ignore_foreign = true,
             "kill-on-invalid-dep" => {
                 self.outlives_failed_dependency = match text.to_ascii_lowercase().as_str() {
-                    "yes" => false,
-                    "no" => true,
+                    "yes" => Some(false),
+                    "no" => Some(true),
                     _ => return Err(bad("yes or no")),
                 };
             }

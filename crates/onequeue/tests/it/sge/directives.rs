@@ -29,7 +29,9 @@ fn job_that_asks_about_itself_in_its_first_line_is_running() {
     let cells = Cells::sharing();
     cells.ok("onequeue shims install path");
     for _ in 0..6 {
-        cells.ok("sbatch -W -o out --wrap 'squeue -h -o %T -j $SLURM_JOB_ID'");
+        // With --wait, the daemon would watch the job's directory and so learn of the start anyway.
+        cells.ok("rm -f out; sbatch -o out --wrap 'squeue -h -o %T -j $SLURM_JOB_ID'");
+        crate::support::until("it has answered", || !cells.read("out").is_empty());
         assert_has(&cells.read("out"), &["RUNNING"]);
     }
 }

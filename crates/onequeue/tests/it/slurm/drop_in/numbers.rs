@@ -66,8 +66,11 @@ fn dependent_job_gets_slurms_verdict_at_once_and_no_release_starts_it_early() {
     assert_has(&refused.stderr, &["Invalid account"]);
     let after =
         |kind: &str, more: &str| submit(&format!("-d {kind}:{parent} {more} --wrap 'test -e go'"));
-    let [child, hopeless, kept] =
-        [after("afterany", ""), after("afterok", ""), after("afterok", "--kill-on-invalid-dep=no")];
+    let [child, hopeless, kept] = [
+        after("afterany", ""),
+        after("afterok", "--kill-on-invalid-dep=yes"),
+        after("afterok", ""),
+    ];
     let later = after("afterany", "--begin=2036-01-01T00:00:00");
     lab.slurm("teach", &format!("scontrol hold {child} && scontrol release {child}"));
     let ask =
@@ -80,6 +83,8 @@ fn dependent_job_gets_slurms_verdict_at_once_and_no_release_starts_it_early() {
     until("it says that it never starts", || {
         ask(&kept, "%T %r") == "PENDING DependencyNeverSatisfied"
     });
+    lab.ok(&shimmed(&format!("scontrol update job={kept} Dependency=afterany:{parent}")));
+    assert_eq!(lab.ends(&kept, "completed", Some(0))["native_id"], kept);
     until("it has its own start time", || ask(&later, "%r %S") == "BeginTime 2036-01-01T00:00:00");
 }
 

@@ -135,3 +135,66 @@ mod exclusive {
         lab.until_state(&running, "cancelled");
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn srun_passes_on_input_that_comes_after_the_start_and_signals() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let late = "{ until [[ -e up ]]; do sleep 0.1; done; echo late; } | srun sh -c ': >up; cat'";
+    assert_eq!(lab.ok(&shimmed(late)), "late");
+    let signalled = "srun bash -c 'trap \"echo got; exit\" USR1; : >set; while :; do sleep 0.1; done' & \
+        until [[ -e set ]]; do sleep 0.1; done; kill -USR1 $!; wait $!";
+    assert_has(&lab.ok(&shimmed(signalled)), &["got"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn new_limit_of_an_array_and_new_working_directory_take_effect() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let ask = |line: &str| lab.ok(&shimmed(line));
+    let array = ask("sbatch --parsable -a 0-3%1 --wrap '[ $SLURM_ARRAY_TASK_ID = 0 ] || ./job.sh'");
+    lab.until_runs(1);
+    ask(&format!("scontrol update job={array} ArrayTaskThrottle=3"));
+    lab.until_runs(3);
+    lab.let_jobs_end();
+
+    let id = ask("mkdir other; sbatch --parsable -H -o $PWD/out --wrap pwd");
+    ask(&format!("scontrol update job={id} WorkDir=$PWD/other && scontrol release {id}"));
+    lab.ends(&id, "completed", Some(0));
+    assert_eq!(lab.read("out"), format!("{}/other\n", lab.dir()));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn singleton_waits_for_a_namesake_that_has_just_gone_straight_to_slurm() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let name = lab.ok(&shimmed("squeue >/dev/null; basename $PWD"));
+    lab.sbatch("dev", &format!("-J {name} job.sh"));
+    let id =
+        lab.ok(&shimmed(&format!("sbatch --parsable -J {name} -d singleton --wrap 'test -e go'")));
+    lab.until_runs(1);
+    assert_eq!(lab.ok(&shimmed(&format!("squeue -h -o %r -j {id}"))), "Dependency");
+    lab.let_jobs_end();
+    lab.ends(&id, "completed", Some(0));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn parts_of_a_heterogeneous_job_have_slurms_ids() {
+    let lab = with_shims(Lab::sharing(&["teach"]));
+    let ask = |line: &str| lab.ok(&shimmed(line));
+    let id = ask("sbatch --parsable -H : -H job.sh");
+    assert_eq!(ask(&format!("squeue -h -o %i -j {id} | sort")), format!("{id}+0\n{id}+1"));
+    assert_eq!(ask(&format!("squeue -h -o %i -j {id}+1")), format!("{id}+1"));
+    assert_eq!(ask(&format!("scancel {id} 2>&1")), "");
+    until("it has ended", || ask(&format!("squeue -h -j {id}")).is_empty());
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn job_without_its_submitters_variables_still_finds_the_daemon() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let line = "sbatch -Q -W -o out --export=NONE --wrap 'shims/squeue -h -o %j -j $SLURM_JOB_ID'";
+    lab.ok(&shimmed(line));
+    assert_eq!(lab.read("out"), "wrap\n");
+}
