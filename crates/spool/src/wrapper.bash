@@ -124,13 +124,13 @@ _oq_finish() {
         "$1" "$_oq_by_signal" -1 "${_oq_signals# }" "${2//$'\n'/ }" "${_oq_cancels_by_term:-1}"
     _oq_is_final=1
     if [[ -n $_oq_signals ]] || _oq_is_kill_code "$1"; then _oq_is_final=0; fi
-    until _oq_write_receipt "$receipt.part" "$text" $_oq_is_final && command -p mv -fT -- "$receipt.part" "$receipt"; do
+    written=$((_oq_is_final && !${_oq_end_is_doubtful:-0}))
+    until _oq_write_receipt "$receipt.part" "$text" $written && command -p mv -fT -- "$receipt.part" "$receipt"; do
         if [[ ! -w $_oq_dir ]] || ((--tries == 0)); then break; fi
         command -p sleep 1
     done 2>/dev/null
     # The receipt comes first, since the scheduler may be slow to answer.
     if [[ -e $receipt ]]; then
-        written=$_oq_is_final
         _oq_check_end "$1"
         ((_oq_is_final == written)) || _oq_write_receipt "$receipt" "$text" $_oq_is_final
     fi

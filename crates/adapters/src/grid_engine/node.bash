@@ -32,6 +32,8 @@ _oq_check_end() {
     [[ ! $_oq_answer =~ $'\n'\ *$JOB_ID\  ]] || _oq_is_final=0
 }
 _oq_user=${USER:-*}
+# The daemon can see that requeue before qstat has answered, and must not yet find a final receipt.
+[[ -z $_oq_qstat ]] || _oq_end_is_doubtful=1
 
 # Unless the site has chosen other signals, Grid Engine stops a job with KILL and warns it with USR2.
 # A TERM then comes from the job itself, as from `trap 'kill 0' EXIT`.

@@ -64,7 +64,7 @@ fn raced_and_moved_jobs_send_their_mails_once_under_their_ids() {
 fn job_that_onequeue_ends_sends_one_mail() {
     for submit in ["shims/sbatch --parsable", "onequeue submit"] {
         let line = format!(
-            "id=$({submit} -M dev -d afterok:$(onequeue submit -M dev --wrap false) $mail job.sh)"
+            "id=$({submit} -M dev --kill-on-invalid-dep=yes -d afterok:$(onequeue submit -M dev --wrap false) $mail job.sh)"
         );
         assert_eq!(mails(&lab(), &line), ["Job_id=ID Name=j Ended"], "{submit}");
     }
