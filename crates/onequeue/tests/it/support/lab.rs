@@ -275,6 +275,12 @@ impl Lab {
 
     /// Saves the controller's current state, for [`Self::crash_controller`].
     pub fn checkpoint(&self, cluster: &str) {
+        // Slurm 22.05 never again changes a job that it saved while registering it with slurmdbd.
+        if cluster == "teach" {
+            let missing =
+                "for id in $(squeue -h -o %F); do sacct -nX -j $id | grep -q . || echo $id; done";
+            until("accounting has every job", || self.slurm(cluster, missing).is_empty());
+        }
         self.control("stop", cluster);
         self.slurm_as("root", cluster, &format!("cp -a {}/{cluster}/state saved", *DIR));
         self.control("start", cluster);
