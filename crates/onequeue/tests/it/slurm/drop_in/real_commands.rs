@@ -22,6 +22,7 @@ fn missing_option_goes_to_the_real_command_with_the_native_id() {
     assert_eq!(ask("sinfo -T"), lab.slurm("teach", "sinfo -T"));
     ask(&format!("scancel {id}.0"));
     lab.until_runs(2);
+    lab.until_state(&id, "running");
     assert_eq!(ask(&format!("squeue -h --notme -j {id}")), "");
     assert_eq!(ask(&format!("squeue -h -i 1 -o %T -j {id} | head -n 3")), "RUNNING\n\nRUNNING");
 }
