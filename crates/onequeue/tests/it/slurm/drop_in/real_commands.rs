@@ -143,7 +143,7 @@ fn srun_passes_on_input_that_comes_after_the_start_and_signals() {
     let lab = with_shims(Lab::sharing(&["dev"]));
     let late = "{ until [[ -e up ]]; do sleep 0.1; done; echo late; } | srun sh -c ': >up; cat'";
     assert_eq!(lab.ok(&shimmed(late)), "late");
-    let signalled = "srun bash -c 'trap \"echo got; exit\" USR1; : >set; while :; do sleep 0.1; done' & \
+    let signalled = "srun bash -c 'trap \"echo got; exit 0\" USR1; : >set; while :; do sleep 0.1; done' & \
         until [[ -e set ]]; do sleep 0.1; done; kill -USR1 $!; wait $!";
     assert_has(&lab.ok(&shimmed(signalled)), &["got"]);
 }
