@@ -12,6 +12,9 @@ use onequeue_shims::{Output, size, srun};
 
 use crate::{Answer, SlurmCompat};
 
+/// How often a job's own command waits for a poll that shows the job's start.
+const WAITS_FOR_OWN_START: usize = 8;
+
 /// What all the steps of one command share. Where a method returns `Result<_, Output>`, the error
 /// ends the command, and is what the command prints.
 pub(crate) struct Invocation<'a> {
@@ -96,9 +99,10 @@ impl Invocation<'_> {
         let Some(number) = self.calling_job().map_or_else(elsewhere, |job| job.number()) else {
             return;
         };
-        if let Ok(Some(job)) = self.broker.jobs.ledger.job_numbered(number).await
-            && job.state.is_waiting()
-        {
+        // One wait can be shorter than the pause between two polls of a slow scheduler.
+        for _ in 0..WAITS_FOR_OWN_START {
+            let found = self.broker.jobs.ledger.job_numbered(number).await.ok().flatten();
+            let Some(job) = found.filter(|job| job.state.is_waiting()) else { return };
             let clusters: Vec<_> = job.live_attempts().map(|attempt| &attempt.cluster).collect();
             self.catch_up(clusters).await;
         }

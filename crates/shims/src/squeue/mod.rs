@@ -144,7 +144,9 @@ impl Query {
             ),
         };
         if let Some(name) = format.unknown.first() {
-            return Err(error(format!("Invalid job format specification: {name}")));
+            // Slurm's own squeue has more fields.
+            let refusal = error(format!("Invalid job format specification: {name}"));
+            return Err(Output { needs_real: true, ..refusal });
         }
         let field = |(letter, descends): (char, bool)| {
             let field = FIELDS.iter().find(|field| field.letter == letter && letter != ' ');

@@ -316,10 +316,11 @@ fn submit_that_is_repeated_while_the_first_fails_gets_no_id_of_a_rejected_job() 
         let mut story = Story::on(slurm());
         story.at(SECOND, Action::Fault(Fault::SpoolFull(20 * SECOND)));
         let job = story.submit_at(5 * SECOND, &[], MINUTE);
-        story.at(5 * SECOND + 5 * number, Action::Submit(job));
+        story.at(5 * SECOND + 5 * number, Action::Submit(job)).at(MINUTE, Action::Submit(job));
         story
     });
     assert_some_play_shows(&endings, "No space left on device");
+    endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
 }
 
 #[test]

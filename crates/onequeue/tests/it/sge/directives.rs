@@ -27,6 +27,8 @@ fn directives_are_obeyed_through_either_command() {
 #[ignore = "needs the cells"]
 fn job_that_asks_about_itself_in_its_first_line_is_running() {
     let cells = Cells::sharing();
+    // With the default settings, a command waits less long for a poll than two polls can be apart.
+    cells.write("oq/onequeue.yml", "");
     cells.ok("onequeue shims install path");
     for _ in 0..6 {
         // With --wait, the daemon would watch the job's directory and so learn of the start anyway.
