@@ -187,7 +187,7 @@ fn parts_of_a_heterogeneous_job_have_slurms_ids() {
     let id = ask("sbatch --parsable -H : -H job.sh");
     assert_eq!(ask(&format!("squeue -h -o %i -j {id} | sort")), format!("{id}+0\n{id}+1"));
     assert_eq!(ask(&format!("squeue -h -o %i -j {id}+1")), format!("{id}+1"));
-    assert_eq!(ask(&format!("squeue -h -O HetJobOffset:1 -j {id}+1")), "1");
+    assert_eq!(ask(&format!("squeue -h -O HetJobOffset:1 -j {id} | sort")), "0\n1");
     assert_eq!(ask(&format!("scancel {id} 2>&1")), "");
     until("it has ended", || ask(&format!("squeue -h -j {id}")).is_empty());
 }
