@@ -1,5 +1,5 @@
-//! `salloc`, `srun`, and heterogeneous jobs. Onequeue chooses the
-//! cluster and applies the policy, and the client then runs that cluster's own command.
+//! `salloc`, `srun`, and heterogeneous jobs. Onequeue chooses the cluster and applies the policy,
+//! and the client then runs that cluster's own command.
 
 use futures_util::future::join_all;
 use onequeue_api::Submission;

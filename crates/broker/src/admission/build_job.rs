@@ -195,9 +195,10 @@ impl Admission {
             Some((named, place)) => {
                 let found = self.find_parents(caller, named, place, calling_job).await?;
                 // The clusters may have described themselves only while the parents were looked up.
-                let is_usual = submission.drop_in
+                let waits_by_default = submission.drop_in
                     && self.clusters.snapshot().keeps_hopeless_jobs(&routing.candidates);
-                let outlives_failure = options.outlives_failed_dependency.unwrap_or(is_usual);
+                let outlives_failure =
+                    options.outlives_failed_dependency.unwrap_or(waits_by_default);
                 Some(Dependency { outlives_failure, ..found })
             }
             None => None,

@@ -19,15 +19,15 @@ impl Admission {
         // This submit may have started the daemon, which then has not listed any cluster's jobs
         // yet.
         let site = &self.clusters.await_first_polls().await;
-        let native = named.terms.iter().flat_map(|term| match term {
+        let to_poll = named.terms.iter().flat_map(|term| match term {
             Term::On(_, JobRef::Native { cluster, .. }) => vec![cluster],
             Term::On(..) => Vec::new(),
             Term::Singleton => site.clusters.keys().collect(),
         });
-        // A parent or a namesake that was just submitted straight to its cluster is adopted only at the next
-        // poll.
+        // A parent or a namesake that was just submitted straight to its cluster is adopted only
+        // at the next poll.
         self.clusters
-            .catch_up(site, native.collect::<std::collections::BTreeSet<_>>().into_iter())
+            .catch_up(site, to_poll.collect::<std::collections::BTreeSet<_>>().into_iter())
             .await;
         let mut terms = Vec::new();
         for term in &named.terms {

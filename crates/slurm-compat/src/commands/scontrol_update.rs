@@ -107,11 +107,9 @@ impl Invocation<'_> {
         let change = self.plan_update(&jobs, &mut options, is_whole).await?;
 
         let sets_dependency = matches!(change.dependency, Some(Some(_)));
-        let sets_files = change.changes_wrapper();
+        let changes_wrapper = change.changes_wrapper();
         let only_labels =
             options.iter().all(|option| matches!(option.name.as_str(), "job-name" | "comment"));
-        // Each job's id, and whether its attempts are to be replaced.
-        let mut updated = Vec::new();
         // Slurm enforces the limit of an array that it has whole.
         let waits_in_whole_array = |job: &&Arc<Job>| {
             job.state.is_waiting()
@@ -120,6 +118,8 @@ impl Invocation<'_> {
         if let Some((limit, task)) = change.limit.zip(jobs.iter().rfind(waits_in_whole_array)) {
             self.update_attempt(task, &JobUpdate::Throttle(limit)).await?;
         }
+        // Each job's id, and whether its attempts are to be replaced.
+        let mut updated = Vec::new();
         for job in jobs.iter().filter(|job| is_whole || !job.is_array()) {
             let is_applied = self.update_in_scheduler(job, &options, others.clone()).await?;
             if let Some(word) = others.first().filter(|_| !is_applied && !job.is_array()) {
@@ -140,7 +140,7 @@ impl Invocation<'_> {
             let must_wait = sets_dependency && job.dependency.is_none();
             updated.push((
                 job.id,
-                job.state.is_waiting() && (needs_new_attempt || must_wait || sets_files),
+                job.state.is_waiting() && (needs_new_attempt || must_wait || changes_wrapper),
             ));
         }
 

@@ -27,7 +27,7 @@ fn directives_are_obeyed_through_either_command() {
 #[ignore = "needs the cells"]
 fn job_that_asks_about_itself_in_its_first_line_is_running() {
     let cells = Cells::sharing();
-    // With the default settings, a command waits less long for a poll than two polls can be apart.
+    // With the default settings, the pause between two polls can outlast a command's wait for one.
     cells.write("oq/onequeue.yml", "");
     cells.ok("onequeue shims install path");
     for _ in 0..6 {

@@ -35,7 +35,7 @@ const JOBS: [(&str, bool, &str, &str); 11] = [
 enum Comparison {
     Equal,
     /// The versions differ here, and the drop-in commands follow 24.11.
-    EqualOnFollowed,
+    EqualOn2411,
     /// A node's record is as old as the last poll, so what it measures of itself is not compared.
     Node,
     /// A job's record lacks what only a controller knows, so each of its fields must also be in
@@ -52,7 +52,7 @@ impl Comparison {
     fn named(heading: &str) -> Self {
         match heading {
             "[equal]" => Self::Equal,
-            "[equal on 24.11]" => Self::EqualOnFollowed,
+            "[equal on 24.11]" => Self::EqualOn2411,
             "[nodes]" => Self::Node,
             "[job records]" => Self::Record,
             "[other wording]" => Self::OtherWording,
@@ -196,9 +196,12 @@ impl Sides {
             Comparison::OtherWording => !ours.stderr.is_empty() && !slurms.stderr.is_empty(),
             // 26.05 has no space after "error:" in one message.
             _ => {
-                let [ours, slurms] = [&ours, &slurms]
-                    .map(|side| side.stderr.replace("suspend error: ", "suspend error:"));
-                agree(&ours, &slurms, Comparison::Equal)
+                let bare = slurms.stderr.replace("suspend error: ", "suspend error:");
+                agree(
+                    &ours.stderr,
+                    &bare.replace("suspend error:", "suspend error: "),
+                    Comparison::Equal,
+                )
             }
         };
         let show =
@@ -217,7 +220,7 @@ mod exclusive {
     #[ignore = "needs the lab"]
     fn command_lines_get_the_answers_that_slurm_gives() {
         let sides = Sides::new();
-        let is_followed = sides.lab.slurm("teach", "sinfo --version").contains(" 24.11.");
+        let is_2411 = sides.lab.slurm("teach", "sinfo --version").contains(" 24.11.");
         // Slurm gives reasons and writes its accounting records a little later than it starts jobs.
         for line in ["squeue -o '%j %r'", "sacct -XP -j $ended,$running,$adopted,$tasks", "sinfo"] {
             until(format_args!("{line} agrees"), || {
@@ -233,7 +236,7 @@ mod exclusive {
         {
             if line.starts_with('[') {
                 comparison = Comparison::named(line);
-            } else if is_followed || comparison != Comparison::EqualOnFollowed {
+            } else if is_2411 || comparison != Comparison::EqualOn2411 {
                 compared += 1;
                 // A scheduling pass or a minute may come between the two answers.
                 let tries = (0..3).map(|_| sides.difference(line, comparison));

@@ -71,6 +71,8 @@ fn dependent_job_gets_slurms_verdict_at_once_and_no_release_starts_it_early() {
         after("afterok", "--kill-on-invalid-dep=yes"),
         after("afterok", ""),
     ];
+    let kept_on_request =
+        lab.submit(&format!("-d afterok:{parent} --kill-on-invalid-dep=no job.sh"));
     let later = after("afterany", "--begin=2036-01-01T00:00:00");
     lab.slurm("teach", &format!("scontrol hold {child} && scontrol release {child}"));
     let ask =
@@ -81,7 +83,9 @@ fn dependent_job_gets_slurms_verdict_at_once_and_no_release_starts_it_early() {
     lab.ends(&hopeless, "cancelled", None);
     lab.until_native("teach", &hopeless, "CANCELLED");
     until("it says that it never starts", || {
-        ask(&kept, "%T %r") == "PENDING DependencyNeverSatisfied"
+        [&kept, &kept_on_request]
+            .iter()
+            .all(|id| ask(id, "%T %r") == "PENDING DependencyNeverSatisfied")
     });
     lab.ok(&shimmed(&format!("scontrol update job={kept} Dependency=afterany:{parent}")));
     assert_eq!(lab.ends(&kept, "completed", Some(0))["native_id"], kept);
