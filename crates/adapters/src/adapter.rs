@@ -8,8 +8,8 @@ use onequeue_model::{Job, Listing, NativeOption, Problem, Request, Resources, Su
 use onequeue_spool::RunSpec;
 
 use crate::capabilities::{
-    Accounting, Diagnostics, Federation, History, Inventory, JobUpdates, Messages, NodeAccess,
-    Priorities, SshToNodes,
+    Accounting, Diagnostics, FairShare, Federation, History, Inventory, JobUpdates, Messages, NodeAccess,
+    Priorities, SshToNodes, UsageRecords,
 };
 use crate::{AdapterError, SchedulerInfo};
 
@@ -85,6 +85,14 @@ pub trait Adapter: Send + Sync {
     }
 
     fn history(&self) -> Option<&dyn History> {
+        None
+    }
+
+    fn usage_records(&self) -> Option<&dyn UsageRecords> {
+        None
+    }
+
+    fn fair_share(&self) -> Option<&dyn FairShare> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! What only some schedulers can do. An adapter offers a capability by returning itself from the
 //! method of [`Adapter`] that has the same name.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,6 +10,8 @@ use onequeue_doctor::Snapshot;
 use onequeue_doctor::evidence::{Host, Slurm};
 use onequeue_exec::{Command, shell};
 use onequeue_model::queue_order::Score;
+use onequeue_model::usage::merge::AccountedRun;
+use onequeue_model::usage::{Reading, Share};
 use onequeue_model::{Owner, Record, Row, SubmissionId};
 
 use crate::{Adapter, AdapterError, SchedulerInfo};
@@ -54,6 +56,41 @@ pub trait History: Send + Sync {
 
     /// Whether accounting hides each user's records from the others, whatever the queue shows.
     async fn hides_jobs(&self) -> Result<bool, AdapterError>;
+}
+
+/// Says what runs were given and what they used. No outcome rests on this.
+///
+/// The records have no cluster yet, and their owners are logins on the cluster.
+#[async_trait]
+pub trait UsageRecords: Send + Sync {
+    /// Returns at least the runs of these jobs that have ended.
+    async fn runs_of(&self, jobs: &[UsageQuery]) -> Result<Vec<AccountedRun>, AdapterError>;
+
+    /// Returns at least the runs that ended in a period, of one user or of all.
+    async fn runs_ending(
+        &self,
+        period: Range<Timestamp>,
+        user: Option<&str>,
+    ) -> Result<Vec<AccountedRun>, AdapterError>;
+
+    /// Returns what a running job has used so far, if the scheduler can tell its owner.
+    async fn usage_so_far(&self, _native_id: &str) -> Result<Option<Reading>, AdapterError> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct UsageQuery {
+    pub native_id: String,
+    /// The run that is looked for began and ended after these times.
+    pub started_after: Timestamp,
+    pub ended_after: Timestamp,
+}
+
+#[async_trait]
+pub trait FairShare: Send + Sync {
+    /// Returns the standing of each user that the one who asks may know of.
+    async fn shares(&self) -> Result<Vec<Share>, AdapterError>;
 }
 
 /// Describes the cluster in Slurm's own formats, for the drop-in commands and for forms.

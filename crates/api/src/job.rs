@@ -7,6 +7,8 @@ use onequeue_model::State;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::JobUsage;
+
 /// A job. A field is null if its value is not known.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Job {
@@ -80,6 +82,8 @@ pub struct JobDetail {
     pub workdir: String,
     pub stdout: Option<String>,
     pub stderr: Option<String>,
+    #[serde(flatten)]
+    pub used: JobUsage,
     /// Every change of state and piece of evidence, oldest first.
     pub history: Vec<Event>,
 }
@@ -113,6 +117,16 @@ pub struct JobFilter {
     pub state: Option<String>,
     pub name: Option<String>,
     pub partition: Option<String>,
+    pub account: Option<String>,
+    /// List only jobs that had not ended before this time, such as `2026-12-01`,
+    /// `2026-12-01T08:00:00Z` or `now-7days`. This includes finished jobs, as `until` does.
+    pub since: Option<String>,
+    /// List only jobs that were submitted before this time.
+    pub until: Option<String>,
+    /// List at most this many jobs. A shorter list is the last page.
+    pub limit: Option<u32>,
+    /// Begin after the job with this `id`, which is the last one of the page before.
+    pub after: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]

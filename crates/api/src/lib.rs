@@ -10,10 +10,13 @@ mod control;
 mod doctor;
 mod drop_in;
 mod job;
+mod notice;
 mod portal;
 mod priority;
+mod report_csv;
 mod submit;
 mod token;
+mod usage;
 
 pub use apps::{App, Launch, NewLaunch, Phase};
 pub use backup::Backup;
@@ -24,11 +27,15 @@ pub use drop_in::{Call, EXIT_CODE, OPTION_TAKES_VALUE, RealCommand, STDERR_BYTES
 pub use job::{
     Attempt, Event, Job, JobDetail, JobFilter, LogQuery, RuledOut, Stream, WaitQuery, Why,
 };
+pub use notice::{Notification, NotificationQuery, Notifications};
 pub use portal::{Identity, SignInLink};
 pub use priority::{Factor, Priorities, PriorityQuery, QueueEntry};
 use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 pub use token::{NewToken, Token, munge_payload};
+pub use usage::{
+    Advice, Balance, FairShare, JobUsage, Quota, Range, Report, ReportQuery, ReportRow, Resources, Run, Sample, Spread, Standing, Step, Usage,
+};
 use utoipa::ToSchema;
 
 pub const IDEMPOTENCY_KEY: &str = "idempotency-key";

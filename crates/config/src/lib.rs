@@ -16,6 +16,7 @@ mod readers;
 mod scheduler;
 mod settings;
 mod slurm_conf;
+mod usage;
 mod yaml;
 
 pub use apps::Apps;
@@ -29,4 +30,5 @@ pub use readers::{Readers, UnixUser};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};
+pub use usage::{Notify, Usage};
 pub use yaml::read_yaml;

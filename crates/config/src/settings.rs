@@ -10,7 +10,7 @@ use onequeue_model::Problem;
 use onequeue_model::routing::Route;
 use serde::Deserialize;
 
-use crate::{Apps, Portal, yaml};
+use crate::{Apps, Notify, Portal, Usage, yaml};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -43,6 +43,8 @@ pub struct Settings {
     pub mail_program: Option<PathBuf>,
     pub portal: Portal,
     pub apps: Apps,
+    pub usage: Usage,
+    pub notify: Notify,
     /// The Unix user that a site's daemon runs as. This and the following settings apply only in
     /// site mode.
     pub service_user: Option<String>,
@@ -135,6 +137,8 @@ impl Default for Settings {
             mail_program: None,
             portal: Portal::default(),
             apps: Apps::default(),
+            usage: Usage::default(),
+            notify: Notify::default(),
             service_user: None,
             admins: Vec::new(),
             private_jobs: false,

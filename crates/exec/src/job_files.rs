@@ -83,7 +83,7 @@ impl JobFiles for Runner {
             match self
                 .work(FileOp::Look(some.to_vec()))
                 .await
-                .and_then(|answer| items(&answer, 4 * some.len()))
+                .and_then(|answer| items(&answer, directory::ITEMS * some.len()))
             {
                 Ok(items) => views.extend(items.as_chunks().0.iter().map(directory::view)),
                 Err(error) => {

@@ -7,8 +7,10 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 pub mod backup;
+mod bookmarks;
 mod error;
 mod generation;
+mod notices;
 mod numbers;
 mod open;
 mod outbox;
@@ -19,6 +21,7 @@ mod schema;
 mod store;
 mod stored;
 mod transaction;
+pub mod usage;
 
 pub use error::LedgerError;
 pub use open::Backlog;

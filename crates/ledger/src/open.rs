@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use onequeue_model::usage::tally::Tally;
 use onequeue_model::{Job, JobId, array};
 
 type ById = BTreeMap<JobId, Arc<Job>>;
@@ -24,6 +25,8 @@ pub(crate) struct OpenJobs {
     backlogs: HashMap<String, Backlog>,
     /// By the owner's uid.
     weights: HashMap<u32, u32>,
+    /// By cluster, what has become of open jobs since the daemon's start.
+    pub tallies: BTreeMap<String, Tally>,
 }
 
 impl OpenJobs {
@@ -37,6 +40,11 @@ impl OpenJobs {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Job>> {
         self.all.values()
+    }
+
+    /// Returns the jobs from this id on.
+    pub fn from(&self, first: JobId) -> impl Iterator<Item = &Arc<Job>> {
+        self.all.range(first..).map(|(_, job)| job)
     }
 
     pub fn on(&self, cluster: &str) -> impl Iterator<Item = &Arc<Job>> {
@@ -62,6 +70,7 @@ impl OpenJobs {
     pub fn put(&mut self, job: Arc<Job>) {
         if let Some(before) = self.all.remove(&job.id) {
             self.count(&before, u32::saturating_sub);
+            self.tallies.entry(job.cluster.clone()).or_default().count(&before, &job);
             before.taken_number().and_then(|number| self.by_number.remove(&number));
             for name in before.clusters() {
                 self.by_cluster.get_mut(name).and_then(|jobs| jobs.remove(&job.id));

@@ -20,6 +20,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../migrations/6-identities.sql")),
     M::up(include_str!("../migrations/7-numbers.sql")),
     M::up(include_str!("../migrations/8-outbox.sql")),
+    M::up(include_str!("../migrations/9-usage.sql")),
 ];
 
 /// A ledger holds scripts and environments. SQLite gives its journal the same mode.
@@ -59,7 +60,7 @@ pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
     )?;
     // Without this, SQLite plans a statement again each time that it gets other values.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(96);
     migrate(&mut connection).map(|()| connection)
 }
 

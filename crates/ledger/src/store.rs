@@ -1,6 +1,7 @@
 //! The ledger's thread, and the handle to it.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use onequeue_model::job_index::{Found, JobIndex, Search};
+use onequeue_model::usage::tally::Tally;
 use onequeue_model::{Event, Job, JobId, Request};
 use parking_lot::RwLock;
 use rusqlite::Connection;
@@ -15,7 +17,8 @@ use tokio::sync::{OnceCell, mpsc, oneshot, watch};
 
 use crate::generation::GenerationFile;
 use crate::open::{Backlog, OpenJobs};
-use crate::{LedgerError, Records, Transaction, backup, probe, schema};
+use crate::usage::{RunId, StoredRun};
+use crate::{LedgerError, PAGE, Records, Transaction, backup, probe, schema};
 
 const MOST_WORK_IN_A_TURN: usize = 1024;
 
@@ -219,6 +222,11 @@ impl Ledger {
         self.open.read().backlog_of(cluster, uid)
     }
 
+    /// Returns each cluster's starts and ends since the ledger was opened.
+    pub fn tallies(&self) -> BTreeMap<String, Tally> {
+        self.open.read().tallies.clone()
+    }
+
     /// The sum of [`onequeue_model::array::weight`] over a user's jobs.
     pub fn weight_of(&self, uid: u32) -> u32 {
         self.open.read().weight_of(uid)
@@ -270,6 +278,20 @@ impl Ledger {
     pub async fn request(&self, job: &Job) -> Result<Option<Request>, LedgerError> {
         let group = job.group();
         self.read(move |records| records.request(group)).await
+    }
+
+    /// Passes runs to `take` a page at a time, for as long as it returns true.
+    pub async fn each_page_of_runs(
+        &self,
+        ids: &[RunId],
+        mut take: impl FnMut(Vec<StoredRun>) -> bool,
+    ) -> Result<(), LedgerError> {
+        for page in ids.chunks(PAGE).map(<[RunId]>::to_vec) {
+            if !take(self.read(move |records| records.runs(&page)).await?) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Fills the index a page at a time. The commits between the pages keep the filled part up to

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use onequeue_model::notice::Notice;
 use onequeue_model::trend::Trend;
 use onequeue_model::{Event, Job, JobId, Request, array};
 use parking_lot::RwLock;
@@ -23,6 +24,8 @@ pub struct Transaction<'a> {
     removed: Vec<JobId>,
     /// Arrays whose tasks have changed. Each is summed up and written once, at the commit.
     recounted: BTreeSet<JobId>,
+    /// The adopted arrays of which a task has ended, each with the notice that is due if it was the last.
+    pub(crate) adopted_arrays: BTreeMap<JobId, Notice>,
     failure: Option<LedgerError>,
 }
 
@@ -48,6 +51,7 @@ impl<'a> Transaction<'a> {
             changed: BTreeMap::new(),
             removed: Vec::new(),
             recounted: BTreeSet::new(),
+            adopted_arrays: BTreeMap::new(),
             failure,
         }
     }
@@ -69,6 +73,7 @@ impl<'a> Transaction<'a> {
         let connection = self.records.0;
         let finish = |transaction: &mut Self| {
             transaction.sum_up_arrays()?;
+            transaction.note_ends_of_adopted_arrays()?;
             if !transaction.changed.is_empty() {
                 generation::advance(connection)?;
             }
@@ -89,7 +94,7 @@ impl<'a> Transaction<'a> {
         Ok(any)
     }
 
-    fn execute(&self, sql: &str, values: impl Params) -> Result<()> {
+    pub(crate) fn execute(&self, sql: &str, values: impl Params) -> Result<()> {
         self.records.0.prepare_cached(sql)?.execute(values)?;
         Ok(())
     }
@@ -101,6 +106,19 @@ impl<'a> Transaction<'a> {
             };
             let event = array::sum_up(&mut parent, onequeue_clock::now());
             self.put(parent, event.as_slice())?;
+        }
+        Ok(())
+    }
+
+    fn note_ends_of_adopted_arrays(&mut self) -> Result<()> {
+        for (first, notice) in std::mem::take(&mut self.adopted_arrays) {
+            let is_left = |job: &Arc<Job>| job.first_task() == Some(first) && !job.state.is_final();
+            let is_unchanged = |job: &&Arc<Job>| !self.changed.contains_key(&job.id);
+            let goes_on = self.changed.values().any(is_left)
+                || self.open.read().from(first).filter(is_unchanged).any(is_left);
+            if !goes_on {
+                self.put_notice(&notice)?;
+            }
         }
         Ok(())
     }
@@ -154,7 +172,7 @@ impl<'a> Transaction<'a> {
         if events.iter().any(|event| Some(event.at) == job.ended_at) {
             job.cap_end_time(wall);
         }
-        let mailed = job.mail.as_ref().map(|_| self.stored(job.id)).transpose()?;
+        let before = self.stored(job.id)?;
         self.count(&job)?;
         let id = job.id.0;
         let ended_at = job.ended_at.map(|time| time.as_second());
@@ -164,13 +182,14 @@ impl<'a> Transaction<'a> {
              ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
             params![id, job.closed, ended_at, last_task, serde_json::to_string(&Json(&job))?],
         )?;
-        let before = self.open.read().get(job.id);
         let indexed = before.as_deref().map(native_ids).unwrap_or_default();
         for (cluster, native_id) in native_ids(&job).difference(&indexed) {
             let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
             self.execute(sql, params![cluster, native_id, id])?;
         }
-        mailed.map_or(Ok(()), |before| self.put_letters(before.as_deref(), &job))?;
+        self.put_letters(before.as_deref(), &job)?;
+        self.note_runs(before.as_deref(), &job, wall)?;
+        before.map_or(Ok(()), |before| self.note_end(&before, &job, wall))?;
         if !events.is_empty() {
             let sql = "SELECT coalesce(max(seq), 0) + 1 FROM events WHERE job = ?";
             let first: u32 =

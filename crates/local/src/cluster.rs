@@ -11,6 +11,7 @@ use onequeue_model::control::JobAction;
 use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::queue_order::Score;
+use onequeue_model::usage::Share;
 use onequeue_model::{Listing, NativeOption, Problem};
 use onequeue_sched::setup::Weights;
 use onequeue_spool::RunSpec;
@@ -122,6 +123,11 @@ impl LocalCluster {
     /// Runs a scheduling cycle, and returns the priority factors of the waiting jobs.
     pub async fn scores(&self) -> Result<Vec<Score>, QueueError> {
         Ok(self.with_queue(|queue| queue.run_cycle(true)).await?.scores)
+    }
+
+    pub async fn shares(&self) -> Result<Vec<Share>, QueueError> {
+        let setup = Arc::clone(&self.config.setup);
+        self.with_queue(move |queue| Ok(queue.shares(&setup))).await
     }
 
     pub async fn submit(&self, run: &RunSpec<'_>) -> Submitted {

@@ -11,6 +11,7 @@ mod cluster;
 mod cycle;
 mod machine;
 mod memory;
+mod meter;
 mod process_tree;
 mod queue;
 mod rows;

@@ -17,6 +17,7 @@ use onequeue_model::layout::ClusterLayout;
 use onequeue_model::queue_order::Score;
 use onequeue_model::{Ending, PendingReason, Record, Row, SubmissionId};
 use onequeue_root_launcher::Cgroup;
+use onequeue_model::usage::Share;
 use onequeue_sched::{Preempt, Setup, Usage};
 use onequeue_spool::directory;
 use tokio::sync::Notify;
@@ -71,6 +72,12 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
+    /// Returns each user's fair share, if that counts for the priorities here.
+    pub fn shares(&self, setup: &Setup) -> Vec<Share> {
+        let usage = self.usage.as_ref().filter(|_| setup.weights.fair_share > 0);
+        usage.map(Usage::shares).unwrap_or_default()
+    }
+
     pub fn new(
         dir: PathBuf,
         config: Arc<QueueConfig>,

@@ -22,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use crate::memory::MemoryLimit;
+use crate::meter::Meter;
 use crate::spec::{Files, JobSpec, RunState};
 use crate::{process_tree, script};
 
@@ -166,7 +167,13 @@ async fn claim_and_run(
         Ok(Some(index)) => {
             let memory =
                 MemoryLimit::new(&spec.token.to_string(), run_state.grant.memory_mb, group);
-            let (stopped, receipt) = run(spec, run_state, memory, commands).await?;
+            let restarts = spec.earlier_restarts.saturating_add(run_state.restarts);
+            let mut meter = Meter::new(&spec.dir, index, restarts, run_state.grant.memory_mb);
+            let (stopped, receipt) = tokio::select! {
+                ended = run(spec, run_state, memory, commands) => ended?,
+                never = meter.keep_sampling() => match never {},
+            };
+            meter.finish();
             // If only the receipt cannot be written, the record below still tells a failure from an
             // unknown end.
             let write = || directory::write_receipt(&spec.dir, index, &receipt);

@@ -13,6 +13,7 @@
 //! | [`lifecycle`] | What listings, accounting and the job's directory mean |
 //! | [`control`] | What a user's cancel, hold, release, requeue or update does |
 //! | [`restore`] | What becomes of a job that comes from a backup |
+//! | [`usage`], [`notice`] | What a job used, and what its owner is told unasked |
 //!
 //! [`invariants`] checks the rules that every change must keep.
 //!
@@ -39,6 +40,7 @@ mod listing;
 mod locate;
 pub mod mail;
 mod native_id;
+pub mod notice;
 pub mod pattern;
 pub mod preemption;
 mod problem;
@@ -53,6 +55,7 @@ pub mod submit_limit;
 pub mod tasks;
 pub mod text;
 pub mod trend;
+pub mod usage;
 
 pub use array::indices::{Indices, IndicesError};
 pub use bytes::Bytes;

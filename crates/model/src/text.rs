@@ -49,6 +49,48 @@ pub fn counted(count: impl Into<u64>, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Gives a clause a capital letter and a full stop.
+pub fn sentence(text: &str) -> String {
+    let mut chars = text.chars();
+    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
+    format!("{first}{}.", chars.as_str().trim_end_matches('.'))
+}
+
+/// Returns a fraction as a percentage, in which anything above zero stays above zero.
+pub fn percent(fraction: f64) -> String {
+    if fraction > 0.0 && fraction < 0.005 { "<1%".to_owned() } else { format!("{:.0}%", fraction * 100.0) }
+}
+
+/// Returns a number of hours, with decimals only while they matter.
+pub fn hours(hours: f64) -> String {
+    let decimals = match hours {
+        0.0 | 100.0.. => 0,
+        1.0.. => 1,
+        _ => 3,
+    };
+    format!("{hours:.decimals$}")
+}
+
+/// Returns a size such as "308 MB" or "1.5 GB". As in Slurm, each unit is 1024 of the one before.
+pub fn size(bytes: u64) -> String {
+    const UNITS: [&str; 6] = ["bytes", "KB", "MB", "GB", "TB", "PB"];
+    let power = (bytes.max(1).ilog(1024) as usize).min(UNITS.len() - 1);
+    let amount = bytes as f64 / 1024_f64.powi(power as i32);
+    let digits = format!("{amount:.*}", usize::from(amount < 100.0));
+    format!("{} {}", digits.trim_end_matches(".0"), UNITS[power])
+}
+
+/// Returns a span of time in its two largest units, such as "1 h 5 min".
+pub fn span(seconds: u64) -> String {
+    match seconds {
+        ..60 => format!("{seconds} s"),
+        60..3600 => format!("{} min", seconds / 60),
+        3600..172_800 if seconds % 3600 < 60 => format!("{} h", seconds / 3600),
+        3600..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+        _ => format!("{} d {} h", seconds / 86_400, seconds % 86_400 / 3600),
+    }
+}
+
 /// Returns a span of time, rounded as a person would round it.
 pub fn roughly(seconds: i64) -> String {
     match (seconds.max(1).unsigned_abs()).div_ceil(60) {

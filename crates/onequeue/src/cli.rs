@@ -10,8 +10,9 @@ use onequeue_local::SUPERVISE;
 use onequeue_policy::SUBCOMMAND as POLICY_SUBCOMMAND;
 use onequeue_root_launcher::parent::SERVICE_USER;
 use onequeue_root_launcher::{AGENT, CHECK_ACCOUNT};
+use onequeue_slurm_syntax::time_spec;
 
-use crate::commands::{apps, backup, demo, doctor, simulate};
+use crate::commands::{apps, backup, demo, doctor, report, simulate};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -110,10 +111,11 @@ pub enum Command {
     /// List jobs; by default, those that have not finished
     #[command(after_help = "Examples:
   onequeue jobs -u \"$USER\"
-  onequeue jobs --state failed,timeout -M dev")]
+  onequeue jobs --state failed,timeout -M dev
+  onequeue jobs -A chem --since 2026-12-01 --limit 100")]
     Jobs(ListArgs),
 
-    /// Show a job's details and history
+    /// Show a job's details, usage and history
     #[command(after_help = "Examples:
   onequeue show 100000001
   onequeue show dev:42        The job that has id 42 in the scheduler of the cluster dev")]
@@ -144,6 +146,14 @@ Examples:
         #[arg(short = 'M', long, visible_alias = "cluster", value_name = "CLUSTER")]
         clusters: Vec<String>,
     },
+
+    /// Add up the jobs of a period by user, account, cluster or partition
+    #[command(after_help = report::HELP)]
+    Report(report::Options),
+
+    /// Show your fair share on each cluster, your disk quotas and your balances
+    #[command(after_help = "Examples:\n  onequeue usage")]
+    Usage,
 
     /// Simulate how a slurm.conf would schedule a workload
     #[command(after_help = "Examples:
@@ -440,6 +450,21 @@ pub struct ListArgs {
     all: bool,
     #[command(flatten)]
     filters: FilterArgs,
+    /// Only jobs of these accounts
+    #[arg(short = 'A', long)]
+    account: Vec<String>,
+    /// Only jobs, finished or not, that had not ended before this time, as in 2026-12-01 or now-7days
+    #[arg(short = 'S', long, value_name = "TIME", value_parser = parse_moment)]
+    since: Option<String>,
+    /// Only jobs, finished or not, that were submitted before this time
+    #[arg(short = 'E', long, value_name = "TIME", value_parser = parse_moment)]
+    until: Option<String>,
+    /// List at most this many jobs
+    #[arg(long, value_name = "COUNT")]
+    limit: Option<u32>,
+    /// Begin after this job, which is the last one of the page before
+    #[arg(long, value_name = "ID")]
+    after: Option<u64>,
 }
 
 #[derive(Args)]
@@ -469,8 +494,9 @@ impl From<FilterArgs> for JobFilter {
 }
 
 impl From<ListArgs> for JobFilter {
-    fn from(ListArgs { ids, all, filters }: ListArgs) -> Self {
-        Self { all, id: comma_list(&ids), ..filters.into() }
+    fn from(ListArgs { ids, all, filters, account, since, until, limit, after }: ListArgs) -> Self {
+        let [id, account] = [ids, account].map(|items| comma_list(&items));
+        Self { all, id, account, since, until, limit, after, ..filters.into() }
     }
 }
 
@@ -479,6 +505,12 @@ impl From<ControlArgs> for ControlRequest {
         let JobFilter { cluster, user, name, partition, state, .. } = filters.into();
         Self { jobs: ids, cluster, user, name, partition, state, dry_run }
     }
+}
+
+/// Returns the time with its zone, since the daemon's zone may not be the user's.
+pub fn parse_moment(text: &str) -> Result<String, &'static str> {
+    let now = time_spec::in_zone(jiff::Timestamp::now(), std::env::var("TZ").ok().as_deref());
+    time_spec::moment(text, &now).map(|time| time.to_string()).ok_or(time_spec::MOMENT_HINT)
 }
 
 pub fn parse_seconds(text: &str) -> Result<Duration, &'static str> {

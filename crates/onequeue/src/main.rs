@@ -113,6 +113,8 @@ async fn run_command(command: Command, json: bool) -> Result<u8, Error> {
             )
             .await
         }
+        Command::Report(options) => commands::report::report(paths()?, options, json).await,
+        Command::Usage => commands::standing::usage(paths()?, json).await,
         Command::Simulate(options) => simulate::simulate(&options, json),
         Command::Move { ids, clusters } => {
             control::move_jobs(paths()?, &Move { jobs: ids, to: clusters.join(",") }, json).await

@@ -11,6 +11,8 @@ const GAP: usize = 2;
 pub enum Fit {
     /// Always shown in full.
     Whole,
+    /// Always shown in full, and aligned on the right.
+    Number,
     /// Truncated as needed, to between this minimum and maximum width.
     Cut(usize, usize),
     /// Dropped if the other columns would not fit. The rightmost optional column is dropped first.
@@ -89,8 +91,12 @@ pub fn render<const N: usize>(
     let widths = column_widths(&columns, &natural, max_width.unwrap_or(usize::MAX));
     let mut text = String::new();
     for row in &rows {
-        for (cell, width) in row.iter().zip(&widths).filter(|(_, width)| **width > 0) {
-            push_cell(&mut text, cell, *width);
+        for ((cell, width), (_, fit)) in row.iter().zip(&widths).zip(columns) {
+            match fit {
+                _ if *width == 0 => {}
+                Fit::Number => push_cell(&mut text, &format!("{cell:>width$}"), *width),
+                _ => push_cell(&mut text, cell, *width),
+            }
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');

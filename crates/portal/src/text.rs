@@ -107,13 +107,7 @@ pub(super) fn number(count: impl fmt::Display) -> String {
 }
 
 pub(super) fn span(seconds: impl Borrow<i64>) -> String {
-    match *seconds.borrow() {
-        seconds @ ..60 => format!("{} s", seconds.max(0)),
-        seconds @ ..3600 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 if seconds % 3600 < 60 => format!("{} h", seconds / 3600),
-        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{} d {} h", seconds / 86_400, seconds % 86_400 / 3600),
-    }
+    onequeue_model::text::span((*seconds.borrow()).try_into().unwrap_or(0))
 }
 
 /// Returns how long a job is known to have run.

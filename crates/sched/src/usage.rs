@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 use std::ops::Range;
 
+use onequeue_model::usage::Share;
 use serde::{Deserialize, Serialize};
 
 /// A local queue stores this, so a new field needs a default.
@@ -66,6 +67,21 @@ impl Usage {
     pub(crate) fn decay(&mut self, now: i64, half_life: i64) {
         (0..self.cpu_seconds.len()).for_each(|user| _ = self.decay_user(user, now, half_life));
         self.at = self.at.max(now);
+    }
+
+    /// Returns each user's standing. All users have equal shares.
+    pub fn shares(&self) -> Vec<Share> {
+        let ranks = self.ranks();
+        let users = self.cpu_seconds.len() as f64;
+        let total: f64 = self.cpu_seconds.iter().sum();
+        let share = |(user, index): (&String, &usize)| Share {
+            user: user.clone(),
+            account: None,
+            share: Some(1.0 / users),
+            usage: self.cpu_seconds.get(*index).filter(|_| total > 0.0).map(|used| used / total),
+            factor: ranks.get(*index).map(|rank| *rank as f64 / users),
+        };
+        self.users.iter().map(share).collect()
     }
 
     /// Returns each user's rank: how many users have used as much or more. The highest rank has

@@ -12,7 +12,9 @@ use onequeue_diagnostics::Doctor;
 use onequeue_exec::Launcher;
 use onequeue_host_access::HostAccess;
 use onequeue_model::{Problem, RequestError};
+use onequeue_notifications::Notifications;
 use onequeue_slurm_compat::{Inventories, SlurmCompat};
+use onequeue_usage::Usage;
 
 pub struct Services {
     pub broker: Arc<Broker>,
@@ -21,6 +23,8 @@ pub struct Services {
     pub hosts: Arc<HostAccess>,
     pub apps: Arc<AppSessions>,
     pub doctor: Arc<Doctor>,
+    pub usage: Arc<Usage>,
+    pub notifications: Arc<Notifications>,
 }
 
 impl Services {
@@ -34,12 +38,14 @@ impl Services {
             Auth::open(ledger, Arc::clone(&broker.users), launcher, broker.clusters.config())
                 .await?;
         let inventories = Arc::new(Inventories::new(&broker));
+        let usage = Usage::start(&broker);
+        let notifications = Notifications::start(&broker);
         let slurm = SlurmCompat::new(&broker, &inventories);
         let hosts = Arc::new(HostAccess::new(&broker));
         let apps = AppSessions::start(&broker, &hosts, &inventories);
         let doctor = Arc::new(Doctor::new(&broker));
         doctor.start();
-        Ok(Self { broker, auth, slurm, hosts, apps, doctor })
+        Ok(Self { broker, auth, slurm, hosts, apps, doctor, usage, notifications })
     }
 
     pub fn with_settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {

@@ -83,6 +83,17 @@ fn time(text: &str) -> Option<Time> {
     Time::new(hour, minute, second, 0).ok()
 }
 
+/// Parses a time in any form that sacct takes, a month such as `2026-12`, or a time with its zone.
+pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    let text = text.trim();
+    let is_month = text.len() == 7 && text.find('-') == Some(4);
+    let day = if is_month { "-01" } else { "" };
+    text.parse().ok().or_else(|| parse(&format!("{text}{day}"), now, Tense::Present))
+}
+
+/// Says which forms [`moment`] takes.
+pub const MOMENT_HINT: &str = "give a time such as 2026-12, 2026-12-01, 2026-12-01T08:00 or now-7days";
+
 pub fn parse(text: &str, now: &ZonedDateTime, tense: Tense) -> Option<Timestamp> {
     let text = text.trim().to_lowercase();
     if let Some(rest) = text.strip_prefix("now") {

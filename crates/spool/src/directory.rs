@@ -7,6 +7,7 @@
 //! gate.N                the gate's entries, each the target of a symbolic link
 //! receipt.N             the end of the run that made the claim gate.N
 //! receipt.N.part        the room that is reserved for that receipt
+//! usage.N               what that run has used so far, or in all
 //! copy-TOKEN.log        the scheduler's own output for an attempt, by its submission id
 //! ```
 
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::geteuid;
 use onequeue_model::gate::{Claim, Entry, Gate};
 use onequeue_model::lifecycle::{SpoolContents, SpoolView};
+use onequeue_model::usage::Measurement;
 use onequeue_model::{Receipt, Request, SubmissionId};
 
 use crate::random_id;
@@ -36,6 +38,8 @@ pub const MAX_MESSAGE_BYTES: u64 = 16 * 1024;
 /// The most names that are read from a job directory. Restarts make far fewer, but a job's own code
 /// could make any number.
 const MAX_NAMES: usize = 200_000;
+/// How many items [`look`] returns.
+pub const ITEMS: usize = 5;
 const MISSING: &str = "missing";
 
 /// Returns the job's variables, each as `NAME=VALUE` and a NUL byte.
@@ -198,6 +202,20 @@ pub fn write_receipt(dir: &Path, index: usize, receipt: &Receipt) -> io::Result<
     sync_dir(dir)
 }
 
+/// Writes over the run's earlier measurement in place, which a reader never finds empty.
+pub fn write_measurement(dir: &Path, index: usize, measurement: &Measurement) -> io::Result<()> {
+    let mut options = OpenOptions::new();
+    let path = dir.join(format!("usage.{index}"));
+    let mut file = open_regular(options.write(true).create(true).mode(0o600), &path)?;
+    file.write_all(measurement.to_text().as_bytes())
+}
+
+/// Returns the text of the latest runs' measurements, the newest first.
+fn read_measurements(dir: &Path, names: &Names, gate: &Gate) -> String {
+    let paths = (0..gate.0.len()).rev().filter_map(|index| names.path(dir, &format!("usage.{index}")));
+    paths.take(Measurement::MAX_RUNS).map(|path| tail(&path, Measurement::MAX_BYTES)).collect()
+}
+
 /// The last `limit` bytes of a file, or nothing if it cannot be read.
 fn tail(path: &Path, limit: u64) -> String {
     let read = || -> io::Result<Vec<u8>> {
@@ -210,10 +228,10 @@ fn tail(path: &Path, limit: u64) -> String {
     String::from_utf8_lossy(&read().unwrap_or_default()).into_owned()
 }
 
-/// Reads a job directory. The items are: why it cannot be read (or empty), its gate, and the
-/// attempt's receipt and log.
-pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
-    let unread = |why: String| [why, String::new(), String::new(), String::new()];
+/// Reads a job directory. The items are: why it cannot be read (or empty), its gate, the
+/// attempt's receipt and log, and the runs' measurements.
+pub fn look(dir: &Path, token: &SubmissionId) -> [String; ITEMS] {
+    let unread = |why: String| [why, String::new(), String::new(), String::new(), String::new()];
     // The directory is checked again at the end, so that one that was just removed does not show as
     // an empty gate.
     let read = || {
@@ -226,14 +244,15 @@ pub fn look(dir: &Path, token: &SubmissionId) -> [String; 4] {
         Err(error) if error.kind() == ErrorKind::NotFound => return unread(MISSING.to_owned()),
         Err(error) => return unread(error.to_string()),
     };
-    let receipt =
-        gate(&text).last_claim_of(token).map(|(index, _)| read_receipt(dir, &names, index));
+    let gate = gate(&text);
+    let receipt = gate.last_claim_of(token).map(|(index, _)| read_receipt(dir, &names, index));
+    let usage = read_measurements(dir, &names, &gate);
     let log = names.path(dir, &token.log_name()).map(|log| tail(&log, MAX_MESSAGE_BYTES));
-    [String::new(), text, receipt.unwrap_or_default(), log.unwrap_or_default()]
+    [String::new(), text, receipt.unwrap_or_default(), log.unwrap_or_default(), usage]
 }
 
 /// Parses the items that [`look`] returns.
-pub fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
+pub fn view([fault, entries, receipt, log, usage]: &[String; ITEMS]) -> SpoolView {
     let latest_run = log.rsplit(RUN_MARK).next().unwrap_or_default();
     match fault.as_str() {
         "" => SpoolView::Read(SpoolContents {
@@ -241,6 +260,7 @@ pub fn view([fault, entries, receipt, log]: &[String; 4]) -> SpoolView {
             receipt: Receipt::parse(receipt),
             messages: latest_run.to_owned(),
             remote_workdir: remote_workdir_in(latest_run).map(Box::from),
+            measurements: Measurement::parse_all(usage),
             ..SpoolContents::default()
         }),
         MISSING => SpoolView::Missing,
@@ -278,7 +298,7 @@ mod tests {
 
     #[test]
     fn remote_workdir_comes_from_the_wrappers_line_in_the_latest_run() {
-        let workdir = |log: String| match view(&[String::new(), String::new(), String::new(), log])
+        let workdir = |log: String| match view(&[String::new(), String::new(), String::new(), log, String::new()])
         {
             SpoolView::Read(contents) => contents.remote_workdir,
             other => panic!("{other:?}"),

@@ -45,6 +45,17 @@ _tail() {
     printf '\0'
 }
 
+# BYTES RUNS DIR, after _read_gate.
+_measurements() {
+    local index left=$2
+    for ((index = ${#gate[@]} - 1; index >= 0 && left > 0; index--)); do
+        [[ -n ${listed[usage.$index]:-} ]] || continue
+        left=$((left - 1))
+        [[ ! -f $3/usage.$index ]] || tail -c "$1" -- "$3/usage.$index" | tr -d '\0'
+    done
+    printf '\0'
+}
+
 _write_whole() {
     _decode "$2" >"$1.part" && _sync "$1.part" && mv -fT -- "$1.part" "$1"
 }
@@ -91,8 +102,8 @@ _link() {
 
 # RECEIPT_BYTES MESSAGE_BYTES [DIR TOKEN LOG]...
 _look() {
-    local receipt_bytes=$1 message_bytes=$2 index receipt said
-    shift 2
+    local receipt_bytes=$1 message_bytes=$2 usage_bytes=$3 runs=$4 index receipt said
+    shift 4
     while (($#)); do
         if _read_gate "$1"; then
             receipt=none
@@ -103,10 +114,11 @@ _look() {
             _print_gate
             _tail "$receipt_bytes" "$1" "$receipt"
             _tail "$message_bytes" "$1" "$3"
+            _measurements "$usage_bytes" "$runs" "$1"
         else
             said=$(stat -- "$1/." 2>&1) && said="its gate cannot be read"
             [[ $said != *": No such file or directory" ]] || said=missing
-            printf '%s\0\0\0\0' "${said##*: }"
+            printf '%s\0\0\0\0\0' "${said##*: }"
         fi
         shift 3
     done

@@ -11,6 +11,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use onequeue_model::usage::Measurement;
 use onequeue_model::{Bytes, Receipt, SubmissionId};
 use serde::{Deserialize, Serialize};
 
@@ -140,7 +141,7 @@ impl FileOp {
                 ("link", links.iter().flat_map(|(link, text)| [path(link), text.clone()]).collect())
             }
             Self::Look(dirs) => {
-                let limits = [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES]
+                let limits = [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES, Measurement::MAX_BYTES, Measurement::MAX_RUNS as u64]
                     .map(|limit| limit.to_string());
                 let each = dirs
                     .iter()

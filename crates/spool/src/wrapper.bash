@@ -134,6 +134,7 @@ _oq_finish() {
         _oq_check_end "$1"
         ((_oq_is_final == written)) || _oq_write_receipt "$receipt" "$text" $_oq_is_final
     fi
+    _oq_await_measurement
     # The receipt has the real code. The scheduler gets 1 in place of a code that has a special
     # meaning.
     [[ " 117 ${_oq_reserved_codes:-} " != *" $1 "* ]] || exit 1
@@ -261,16 +262,13 @@ type -P -- "${_oq_command[0]}" >/dev/null ||
 # bash can lose the status of a child that ends just as a trapped signal interrupts `wait`, which is
 # what a cancel does. So a keeper runs the script in the foreground, where traps are put off, and
 # reports its pid and then its status. Each descriptor is both ends of a pipe.
-exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:)
-(
+exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:) {_oq_meter}<> <(:)
+_oq_keep() {
     trap : "${_oq_forwarded[@]}"
-    # The keeper holds only the reading end, so its wait for the go-ahead ends if the wrapper is
-    # killed.
-    exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&-
     (
         # A background command would ignore INT and QUIT, and get no stdin.
         trap - INT QUIT
-        exec 2>/dev/null {_oq_notice}>&-
+        exec 2>/dev/null {_oq_notice}>&- {_oq_meter}>&- {_oq_busy}>&-
         echo "$BASHPID" >&"$_oq_report"
         read -r -u "$_oq_word" _oq_go || exit
         _oq_set_limits "${_oq_limits[@]}"
@@ -280,9 +278,22 @@ exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:)
             >>"$_oq_stdout" 2>>"${_oq_stderr:-$_oq_stdout}" <"${_oq_stdin:-/dev/null}"
     )
     echo $? >&"$_oq_report"
+    exec 2>/dev/null {_oq_busy}>&-
+    _oq_tell_usage >&"$_oq_meter"
+}
+# The keeper goes on to tell what the script used, and the outcome must not wait for that. So the
+# wrapper waits for this process, which ends as soon as the keeper has reported or has died.
+(
+    trap : "${_oq_forwarded[@]}"
+    # Only the reading end is kept, so the wait for the go-ahead ends if the wrapper is killed.
+    exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&- {_oq_busy}<> <(:)
+    _oq_keep &
+    exec <"/dev/fd/$_oq_busy" {_oq_busy}>&- {_oq_meter}>&- 2>/dev/null
+    while read -r _ || (($? > 128)); do :; done
 ) 2>&"$_oq_notice" &
-_oq_keeper=$!
+_oq_stand_in=$!
 read -r -t 60 -u "$_oq_report" _oq_child || _oq_finish 1 "its process could not be made"
+_oq_start_measuring
 # Only this process holds the writing end, so a witness ends with it.
 exec {_oq_alive}<> <(:)
 _oq_witness=
@@ -294,9 +305,9 @@ done
 echo >&"$_oq_ready"
 
 _oq_interrupted=1
-while ((_oq_interrupted)) && kill -0 "$_oq_keeper"; do
+while ((_oq_interrupted)) && kill -0 "$_oq_stand_in"; do
     _oq_interrupted=0
-    wait "$_oq_keeper"
+    wait "$_oq_stand_in"
 done 2>/dev/null
 trap '' "${_oq_forwarded[@]}"
 # Only KILL keeps the keeper from reporting.

@@ -10,6 +10,7 @@ use crate::steps::Place;
 use crate::{RunSpec, directory, inherited, job_directory, native_index, remote_workdir};
 
 const BODY: &str = include_str!("wrapper.bash");
+const MEASURE: &str = include_str!("measure.bash");
 pub const ENVIRONMENT: &str = include_str!("environment.bash");
 
 /// Returns the part of an attempt's log that its user should see after a run. The line that says
@@ -152,7 +153,7 @@ pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Ve
     ]);
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
     let code = node.code.concat();
-    let rest = format!("_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{ENVIRONMENT}{code}{body}");
+    let rest = format!("_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{ENVIRONMENT}{MEASURE}{code}{body}");
     [first_line.as_bytes(), b"\n", &burst_buffer_lines(&request.script), rest.as_bytes()].concat()
 }
 

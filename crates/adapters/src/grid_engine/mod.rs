@@ -10,6 +10,7 @@ mod qstat;
 mod queues;
 mod resources;
 mod submit;
+mod usage;
 mod xml;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -31,7 +32,7 @@ use parking_lot::Mutex;
 use self::cell::Cell;
 use self::details::Details;
 use self::qstat::Entry;
-use crate::capabilities::{Accounting, AccountingQuery, Diagnostics};
+use crate::capabilities::{Accounting, AccountingQuery, Diagnostics, UsageRecords};
 use crate::error::parse_blocking;
 use crate::qsub::options::{Syntax, is_plain};
 use crate::qsub::{Client, Phrases, error_message};
@@ -180,6 +181,19 @@ impl GridEngine {
             return Err(AdapterError(error_message(program, &output)));
         }
         Ok(format!("{}\n{}", String::from_utf8_lossy(&output.stdout), output.stderr))
+    }
+
+    async fn qacct(&self, arguments: &[&str]) -> Result<String, AdapterError> {
+        let output = self.client.run("qacct", arguments).await?;
+        // The accounting file is created only when the cell's first job ends.
+        let has_none = output.stderr.lines().any(|line| {
+            line.ends_with("accounting: No such file or directory")
+                || (line.starts_with("error: job ") && line.ends_with(" not found"))
+        });
+        if output.code != Some(0) && !has_none {
+            return Err(AdapterError(error_message("qacct", &output)));
+        }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     /// `users` is the value for `qstat -u`.
@@ -353,6 +367,10 @@ impl Adapter for GridEngine {
         Some(self)
     }
 
+    fn usage_records(&self) -> Option<&dyn UsageRecords> {
+        Some(self)
+    }
+
     fn diagnostics(&self) -> Option<&dyn Diagnostics> {
         Some(self)
     }
@@ -366,18 +384,9 @@ impl Accounting for GridEngine {
     ) -> Result<Vec<Option<Record>>, AdapterError> {
         let Some(arguments) = qacct_arguments(attempts) else { return Ok(Vec::new()) };
         let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
-        let output = self.client.run("qacct", &arguments).await?;
-        // The accounting file is created only when the cell's first job ends.
-        let has_none = output.stderr.lines().any(|line| {
-            line.ends_with("accounting: No such file or directory")
-                || (line.starts_with("error: job ") && line.ends_with(" not found"))
-        });
-        if output.code != Some(0) && !has_none {
-            return Err(AdapterError(error_message("qacct", &output)));
-        }
+        let text = self.qacct(&arguments).await?;
         let wanted = attempts.to_vec();
         let read = parse_blocking(move || {
-            let text = String::from_utf8_lossy(&output.stdout);
             let runs = qacct::parse(&text);
             Ok(wanted
                 .iter()

@@ -31,26 +31,26 @@ pub(super) fn parse(output: &str) -> HashMap<String, Vec<Run<'_>>> {
 }
 
 impl Run<'_> {
-    fn text(&self, key: &str) -> &str {
+    pub fn text(&self, key: &str) -> &str {
         self.0.get(key).copied().unwrap_or_default()
     }
 
-    fn number(&self, key: &str) -> Option<i32> {
+    pub fn number(&self, key: &str) -> Option<i32> {
         self.text(key).split_whitespace().next()?.parse().ok()
     }
 
-    fn time(&self, key: &str) -> Option<Timestamp> {
+    pub fn time(&self, key: &str) -> Option<Timestamp> {
         units::time(self.text(key))
     }
 
-    fn asked(&self, resource: &str) -> Option<&str> {
+    pub fn asked(&self, resource: &str) -> Option<&str> {
         let request = self.0.get("category").or(self.0.get("submit_cmd_line"))?;
         let mut items = request.split([' ', ',']);
         items.find_map(|item| item.strip_prefix(resource)?.strip_prefix('='))
     }
 
     /// After these failures the job is back in the queue, if only in the error state.
-    fn left_job_queued(&self) -> bool {
+    pub fn left_job_queued(&self) -> bool {
         matches!(self.number("failed"), Some(1..=11 | 24..=36 | 38))
     }
 
@@ -83,7 +83,7 @@ impl Run<'_> {
             .map(|_| Ending::OutOfMemory)
     }
 
-    fn record(&self) -> Option<Record> {
+    pub fn record(&self) -> Option<Record> {
         let failed = self.number("failed")?;
         let exit_code = self.number("exit_status")?;
         let words = self.text("failed").split_once(':').map(|(_, words)| words.trim().to_owned());

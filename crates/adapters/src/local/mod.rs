@@ -8,10 +8,11 @@ use onequeue_model::dispatch::Submitted;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::lifecycle::CommandKind;
 use onequeue_model::queue_order::Score;
+use onequeue_model::usage::Share;
 use onequeue_model::{Listing, NativeOption, Problem};
 use onequeue_sched::setup::Weights;
 
-use crate::capabilities::{Inventory, InventoryText, NodeAccess, Priorities};
+use crate::capabilities::{FairShare, Inventory, InventoryText, NodeAccess, Priorities};
 use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
 };
@@ -76,6 +77,10 @@ impl Adapter for Local {
         self.0.changed().await;
     }
 
+    fn fair_share(&self) -> Option<&dyn FairShare> {
+        Some(self)
+    }
+
     fn inventory(&self) -> Option<&dyn Inventory> {
         Some(self)
     }
@@ -124,5 +129,12 @@ impl NodeAccess for Local {
     async fn addresses(&self, nodes: &[String]) -> Result<Vec<Vec<String>>, AdapterError> {
         let names = |node: &String| vec![node.clone(), "localhost".into(), "127.0.0.1".into()];
         Ok(nodes.iter().map(names).collect())
+    }
+}
+
+#[async_trait]
+impl FairShare for Local {
+    async fn shares(&self) -> Result<Vec<Share>, AdapterError> {
+        Ok(self.0.shares().await?)
     }
 }

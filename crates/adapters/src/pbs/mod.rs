@@ -8,6 +8,7 @@ mod layout;
 mod search;
 mod status;
 mod submit;
+mod usage;
 
 use std::collections::HashMap;
 
@@ -25,7 +26,7 @@ use parking_lot::Mutex;
 
 use self::json::Object;
 use self::search::Trace;
-use crate::capabilities::{Accounting, AccountingQuery, Diagnostics, Messages};
+use crate::capabilities::{Accounting, AccountingQuery, Diagnostics, Messages, UsageRecords};
 use crate::error::parse_blocking;
 use crate::qsub::options::Syntax;
 use crate::qsub::{Client, Phrases, error_message};
@@ -198,6 +199,10 @@ impl Adapter for Pbs {
     }
 
     fn messages(&self) -> Option<&dyn Messages> {
+        Some(self)
+    }
+
+    fn usage_records(&self) -> Option<&dyn UsageRecords> {
         Some(self)
     }
 

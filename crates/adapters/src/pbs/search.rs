@@ -54,6 +54,13 @@ fn by_server<'a>(
     parts.collect()
 }
 
+/// Returns the ids that qselect has printed. A site's wrapper may print a banner too.
+pub(super) fn ids_in(selected: &str) -> impl Iterator<Item = &str> {
+    selected.lines().map(str::trim).filter(|line| {
+        line.starts_with(|first: char| first.is_ascii_digit()) && !line.contains(char::is_whitespace)
+    })
+}
+
 impl Pbs {
     /// Returns the name of the cluster's own server, and the live jobs of `server` or else of its
     /// own. With a `user`, returns only that user's jobs.
@@ -83,12 +90,7 @@ impl Pbs {
         let arguments: Vec<&str> =
             ["-u", user].into_iter().chain(at.iter().flat_map(|at| ["-q", at])).collect();
         let selected = self.client.query("qselect", &arguments).await?;
-        // A site's wrapper may print a banner too.
-        let is_id = |line: &&str| {
-            line.starts_with(|first: char| first.is_ascii_digit())
-                && !line.contains(char::is_whitespace)
-        };
-        let ids: Vec<&str> = selected.lines().map(str::trim).filter(is_id).collect();
+        let ids: Vec<&str> = ids_in(&selected).collect();
         let mut jobs = Vec::new();
         for (_, ids) in by_server(ids.iter().map(|id| (*id, status::origin(id)))) {
             // A job that has ended since qselect ran is left out, which is no failure.

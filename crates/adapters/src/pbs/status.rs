@@ -52,7 +52,7 @@ pub(super) fn stated_end(messages: &str) -> Option<Record> {
 }
 
 impl Status {
-    fn text(&self, path: &str) -> Option<&str> {
+    pub fn text(&self, path: &str) -> Option<&str> {
         json::text(&self.attributes, path)
     }
 
@@ -188,7 +188,7 @@ impl Status {
         })
     }
 
-    fn placement(&self) -> Placement {
+    pub fn placement(&self) -> Placement {
         let hosts = self.text("/exec_host").map(|list| {
             let mut hosts: Vec<_> =
                 list.split('+').filter_map(|chunk| chunk.split('/').next()).collect();

@@ -26,8 +26,13 @@ pub(crate) fn seconds(text: &str) -> Option<u32> {
     })
 }
 
-/// Parses a number of bytes, or a number with a suffix such as `G`, `MB` or `kb`. Rounds down.
+/// Like [`bytes`], and rounds down.
 pub(crate) fn megabytes(text: &str) -> Option<u64> {
+    Some(bytes(text)? >> 20)
+}
+
+/// Parses a number of bytes, or a number with a suffix such as `G`, `MB` or `kb`.
+pub(crate) fn bytes(text: &str) -> Option<u64> {
     let text = text.to_ascii_lowercase();
     let number = text.trim_end_matches(char::is_alphabetic);
     let power = match text.strip_prefix(number)?.trim_end_matches('b') {
@@ -38,7 +43,7 @@ pub(crate) fn megabytes(text: &str) -> Option<u64> {
         "t" => 4,
         _ => return None,
     };
-    Some((number.parse::<f64>().ok()? * 1024_f64.powi(power - 2)) as u64)
+    Some((number.parse::<f64>().ok()? * 1024_f64.powi(power)) as u64)
 }
 
 #[cfg(test)]

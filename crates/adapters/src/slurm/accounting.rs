@@ -14,16 +14,25 @@ use crate::capabilities::{Accounting, AccountingQuery, History};
 use crate::error::parse_blocking;
 
 impl Slurm {
-    /// The ended jobs that sacct lists with the arguments in `filter`.
-    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, AdapterError> {
-        let marks = Delimiters::new(&random_id());
-        let format = history::format(&marks);
+    /// Returns what sacct prints of this cluster alone.
+    pub(super) async fn sacct(
+        &self,
+        filter: &[&str],
+        format: &[String],
+    ) -> Result<String, AdapterError> {
         let mut arguments = filter.to_vec();
         if self.client.settings.cluster.is_none() {
             arguments.push("--local");
         }
         arguments.extend(format.iter().map(String::as_str));
-        let output = self.client.text("sacct", &arguments).await?;
+        self.client.text("sacct", &arguments).await
+    }
+
+    /// The ended jobs that sacct lists with the arguments in `filter`.
+    async fn ended_jobs(&self, filter: &[&str]) -> Result<Vec<Row>, AdapterError> {
+        let marks = Delimiters::new(&random_id());
+        let format = history::format(&marks);
+        let output = self.sacct(filter, &format).await?;
         parse_blocking(move || Ok(history::parse(&output, &marks))).await
     }
 }
@@ -41,13 +50,8 @@ impl Accounting for Slurm {
         for ids in ids.chunks(IDS_AT_ONCE) {
             let marks = Delimiters::new(&random_id());
             let format = sacct::format(&marks);
-            let ids = ids.join(",");
-            let mut arguments = vec!["--allusers", "-j", &ids];
-            if self.client.settings.cluster.is_none() {
-                arguments.push("--local");
-            }
-            arguments.extend(format.iter().map(String::as_str));
-            let parsed = sacct::parse(&self.client.query("sacct", &arguments).await?, &marks);
+            let output = self.sacct(&["--allusers", "-j", &ids.join(",")], &format).await?;
+            let parsed = sacct::parse(output.as_bytes(), &marks);
             runs.extend(parsed.map_err(|error| AdapterError(format!("sacct: {error}")))?);
         }
         let mut by_id: HashMap<&str, Vec<&sacct::RunRecord>> = HashMap::new();

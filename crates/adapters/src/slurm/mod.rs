@@ -8,6 +8,7 @@ mod listing;
 mod node;
 mod node_access;
 mod submit;
+mod usage;
 #[cfg(test)]
 mod wrapper_tests;
 
@@ -32,8 +33,8 @@ use parking_lot::Mutex;
 use self::client::Client;
 use self::listing::Filter;
 use crate::capabilities::{
-    Accounting, Diagnostics, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
-    Messages, NodeAccess, Priorities,
+    Accounting, Diagnostics, FairShare, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
+    Messages, NodeAccess, Priorities, UsageRecords,
 };
 use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,
@@ -246,6 +247,14 @@ impl Adapter for Slurm {
     }
 
     fn history(&self) -> Option<&dyn History> {
+        Some(self)
+    }
+
+    fn usage_records(&self) -> Option<&dyn UsageRecords> {
+        Some(self)
+    }
+
+    fn fair_share(&self) -> Option<&dyn FairShare> {
         Some(self)
     }
 

@@ -26,6 +26,7 @@ pub(super) fn code(bin: Option<&Path>, scheduler: &SchedulerInfo, run: &RunSpec<
         ("slurm_bin", quote(bin.map_or(&[], |bin| bin.as_os_str().as_encoded_bytes()))),
         ("is_whole_array", u8::from(run.is_whole_array).to_string()),
         ("has_own_ids", u8::from(run.request.has_own_ids(true)).to_string()),
+        ("has_accounting", u8::from(scheduler.has_accounting).to_string()),
         ("scope", scope.to_owned()),
         ("requeue_codes", quote(scheduler.requeue_codes.as_bytes())),
     ]);

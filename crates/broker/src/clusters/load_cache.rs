@@ -33,6 +33,16 @@ pub enum Recency {
     LastKnown,
 }
 
+impl Recency {
+    /// Returns how long a reader waits for data that is being read.
+    pub fn wait(self, site: &SiteSnapshot) -> Duration {
+        match self {
+            Self::Fresh => site.short_timeout(),
+            Self::LastKnown => Duration::ZERO,
+        }
+    }
+}
+
 /// What a decision needs to know of a cluster.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Need {

@@ -7,7 +7,7 @@ use super::cluster::Cluster;
 
 impl Clusters {
     /// Returns the user that a listing was requested as, and that user's login on the cluster.
-    pub(crate) async fn polling_user(
+    pub async fn polling_user(
         &self,
         cluster: &Cluster,
         poll_uid: Option<u32>,
@@ -25,7 +25,7 @@ impl Clusters {
     }
 
     /// Returns the user of this host that another login on the cluster corresponds to.
-    pub(crate) async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
+    pub async fn user_for(&self, cluster: &Cluster, account: &Owner) -> Option<Owner> {
         match (&cluster.access.host, self.users.is_multi_user) {
             (None, _) if account.uid != Owner::NO_UID => Some(account.clone()),
             (Some(_), false) if account.name == self.users.own.owner.name => {

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use onequeue_adapters::AdapterError;
@@ -37,6 +38,20 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
     pub async fn get<F>(
         &self,
         site: &SiteSnapshot,
+        key: K,
+        as_of: Option<Timestamp>,
+        ask: impl FnOnce() -> F,
+    ) -> Result<Arc<T>, AdapterError>
+    where
+        F: Future<Output = Result<T, AdapterError>> + Send + 'static,
+    {
+        self.get_within(3 * site.short_timeout(), key, as_of, ask).await
+    }
+
+    /// Like [`Self::get`], but returns the last answer if the new one takes longer than `wait`.
+    pub async fn get_within<F>(
+        &self,
+        wait: Duration,
         key: K,
         as_of: Option<Timestamp>,
         ask: impl FnOnce() -> F,
@@ -84,11 +99,7 @@ impl<K: Eq + Hash, T: Send + Sync + 'static> OnDemand<K, T> {
             });
         }
         let mut updates = cached_answer.subscribe();
-        let _ = tokio::time::timeout(
-            3 * site.short_timeout(),
-            updates.wait_for(|cached| !cached.is_asking),
-        )
-        .await;
+        let _ = tokio::time::timeout(wait, updates.wait_for(|cached| !cached.is_asking)).await;
         cached_answer.borrow().answer.clone()
     }
 }

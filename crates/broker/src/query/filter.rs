@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use jiff::{Timestamp, ZonedDateTime};
 use onequeue_api::JobFilter;
 use onequeue_model::control::exclusion::{self, Overlap};
 use onequeue_model::routing::NameMap;
 use onequeue_model::scope;
 use onequeue_model::text::suggestion;
-use onequeue_model::{ErrorKind, Job, RequestError, State};
+use onequeue_model::{Attribute, ErrorKind, Job, RequestError, State};
+use onequeue_slurm_syntax::time_spec;
 
 use super::Query;
 use crate::clusters::{SiteSnapshot, items};
@@ -18,6 +20,10 @@ pub struct Filter {
     /// This includes the whole list as it was typed, since a job's name can contain commas.
     names: Option<Vec<String>>,
     partitions: Option<Vec<String>>,
+    accounts: Option<Vec<String>>,
+    /// The job must have been unfinished at some time between these.
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
     pub states: Option<Vec<State>>,
     /// Each cluster's name map and default partition. Empty unless the filter names partitions.
     name_maps: BTreeMap<String, (NameMap, Option<String>)>,
@@ -53,6 +59,11 @@ impl Filter {
                         .partitions_of(job)
                         .any(|list| list.split(',').any(|partition| partition == *name))
             })
+            && any(&self.accounts, |name| {
+                job.listed.get(Attribute::Account).or(job.asked.get(Attribute::Account)) == Some(name)
+            })
+            && self.since.is_none_or(|since| job.ended_at.is_none_or(|end| end >= since))
+            && self.until.is_none_or(|until| job.submitted_at < until)
             && any(&self.states, |wanted| *wanted == state)
     }
 
@@ -81,6 +92,12 @@ fn state(name: &str) -> Result<State, RequestError> {
     })
 }
 
+/// Parses a time that a user has given. One without a zone is in that of `now`.
+pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, RequestError> {
+    time_spec::moment(text, now)
+        .ok_or_else(|| ErrorKind::Invalid.because(format!("'{text:.40}' is not a time"), time_spec::MOMENT_HINT))
+}
+
 impl Query {
     pub fn filter(&self, site: &SiteSnapshot, asked: &JobFilter) -> Result<Filter, RequestError> {
         let states =
@@ -96,6 +113,8 @@ impl Query {
                 (name.clone(), (managed.spec.file.name_map.clone(), default))
             });
         let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
+        let now = || time_spec::in_zone(onequeue_clock::wall(), None);
+        let time = |text: &Option<String>| text.as_deref().map(|text| moment(text, &now())).transpose();
         Ok(Filter {
             name_maps: name_maps.collect(),
             clusters: self.clusters.named(site, asked.cluster.as_deref())?,
@@ -106,6 +125,9 @@ impl Query {
                 .map(|name| name.split(',').chain([name]).collect())
                 .map(owned),
             partitions: items(asked.partition.as_deref()).map(owned),
+            accounts: items(asked.account.as_deref()).map(owned),
+            since: time(&asked.since)?,
+            until: time(&asked.until)?,
             states: states.transpose()?,
         })
     }

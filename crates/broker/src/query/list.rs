@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use onequeue_api as api;
 use onequeue_ledger::PAGE;
@@ -12,19 +13,29 @@ use super::Query;
 use super::view::job_view;
 use crate::access::Caller;
 use crate::clusters::{SiteSnapshot, items};
+use crate::jobs::no_such_job;
 
 /// Where the pages of one list go.
 struct Pages<'a> {
     site: &'a SiteSnapshot,
     wanted: &'a (dyn Fn(&Job) -> bool + Sync),
     reader: &'a Sender<Vec<api::Job>>,
+    /// The list begins after this job, and has room for this many more.
+    after: JobId,
+    room: AtomicUsize,
 }
 
 impl Pages<'_> {
+    fn is_done(&self) -> bool {
+        self.reader.is_closed() || self.room.load(Ordering::Relaxed) == 0
+    }
+
     async fn send(&self, jobs: Vec<Arc<Job>>) {
         for page in jobs.chunks(PAGE) {
-            let wanted = page.iter().filter(|job| (self.wanted)(job));
+            let wanted = page.iter().filter(|job| job.id > self.after && (self.wanted)(job));
+            let wanted = wanted.take(self.room.load(Ordering::Relaxed));
             let page: Vec<_> = wanted.map(|job| job_view(self.site, job)).collect();
+            self.room.fetch_sub(page.len(), Ordering::Relaxed);
             if !page.is_empty() && self.reader.send(page).await.is_err() {
                 return;
             }
@@ -44,6 +55,11 @@ impl Query {
         let _seat = self.lists.wait_for(caller.owner().uid).await;
         let site = self.clusters.await_first_polls().await;
         let scope = self.filter(&site, filter)?;
+        let after = match filter.after {
+            Some(number) => self.place_of(&site, number).await?,
+            None => JobId(0),
+        };
+        let room = || filter.limit.map_or(usize::MAX, |limit| limit as usize).into();
 
         if let Some(names) = items(filter.id.as_deref()) {
             let mut named = BTreeMap::new();
@@ -59,22 +75,34 @@ impl Query {
                 caller.sees(job) && (scope.lists(job) || was_sent_there)
             };
             return self
-                .send_named(named, &Pages { site: &site, wanted: &wanted, reader: &reader })
+                .send_named(named, &Pages { site: &site, wanted: &wanted, reader: &reader, after, room: room() })
                 .await;
         }
-        let finished = scope.states.as_ref().map_or(filter.all, |s| s.iter().any(|s| s.is_final()));
+        let all = filter.all || filter.since.is_some() || filter.until.is_some();
+        let finished = scope.states.as_ref().map_or(all, |s| s.iter().any(|s| s.is_final()));
         let wanted = |job: &Job| {
             (finished || !job.state.is_final())
                 && !job.unlisted
                 && caller.sees(job)
                 && scope.lists(job)
         };
-        let pages = Pages { site: &site, wanted: &wanted, reader: &reader };
+        let pages = Pages { site: &site, wanted: &wanted, reader: &reader, after, room: room() };
         if finished {
-            return self.send_stored(JobId(0), JobId(u64::MAX), &pages).await;
+            return self.send_stored(after, JobId(u64::MAX), &pages).await;
         }
         pages.send(self.jobs.ledger.open_jobs(|_| true)).await;
         Ok(())
+    }
+
+    /// Returns the place in a list of the job that users know by this number. An id of Onequeue's own
+    /// is its place, even if its job is gone.
+    async fn place_of(&self, site: &SiteSnapshot, number: u64) -> Result<JobId, RequestError> {
+        let is_own = number >= site.config.settings.first_job_id.get().into() || number == 0;
+        match self.jobs.ledger.job_numbered(number).await? {
+            Some(job) => Ok(job.id),
+            None if is_own => Ok(JobId(number.min(i64::MAX.unsigned_abs()))),
+            None => Err(no_such_job(number)),
+        }
     }
 
     /// Sends the named jobs, each array followed by its tasks. The tasks have the ids right after
@@ -89,7 +117,7 @@ impl Query {
             let mut after = job.id;
             let last = array::last_id(&job);
             let mut page = BTreeMap::from([(job.id, job)]);
-            while after < last && !pages.reader.is_closed() {
+            while after < last && !pages.is_done() {
                 let stored = self.jobs.ledger.page(after, last).await?;
                 after = stored.last().map_or(last, |task| task.id);
                 page.extend(stored.into_iter().map(|task| (task.id, task)));
@@ -110,7 +138,7 @@ impl Query {
         last: JobId,
         pages: &Pages<'_>,
     ) -> Result<(), RequestError> {
-        while !pages.reader.is_closed() {
+        while !pages.is_done() {
             let page = self.jobs.ledger.page(after, last).await?;
             let Some(end) = page.last() else { break };
             after = end.id;

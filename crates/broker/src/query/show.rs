@@ -10,12 +10,18 @@ use tokio::time::Instant;
 use super::Query;
 use super::view::{job_detail, job_view};
 use crate::access::Caller;
+use crate::clusters::Recency;
 use crate::jobs::no_such_job;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 impl Query {
-    pub async fn show(&self, caller: &Caller, name: &str) -> Result<api::JobDetail, RequestError> {
+    pub async fn show(&self, caller: &Caller, name: &str, recency: Recency) -> Result<api::JobDetail, RequestError> {
+        let (job, detail) = self.show_without_usage(caller, name).await?;
+        Ok(api::JobDetail { used: self.usage(caller, &job, recency).await?, ..detail })
+    }
+
+    pub async fn show_without_usage(&self, caller: &Caller, name: &str) -> Result<(Job, api::JobDetail), RequestError> {
         let site = self.clusters.await_first_polls().await;
         let id = self.resolve_one(caller, name).await?.id;
         let (job, mut history) =
@@ -24,7 +30,8 @@ impl Query {
         // Other users see only the changes of state, since the other events can quote the job's
         // log.
         history.retain(|event| caller.controls(&job) || event.state.is_some());
-        Ok(job_detail(&site, &job, history))
+        let detail = job_detail(&site, &job, history);
+        Ok((job, detail))
     }
 
     /// Returns the job once it has ended, or as it is when the time is up.

@@ -135,6 +135,7 @@ pub fn job_detail(site: &SiteSnapshot, stored: &Job, history: Vec<HistoryEntry>)
         workdir: stored.workdir.clone(),
         stdout: stored.stdout.as_ref().map(shown),
         stderr: stored.stderr.as_ref().or(stored.stdout.as_ref()).map(shown),
+        used: api::JobUsage::default(),
         history: history.into_iter().map(event).collect(),
     }
 }

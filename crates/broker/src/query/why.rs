@@ -3,7 +3,7 @@
 
 use onequeue_api as api;
 use onequeue_model::routing::{Route, Start};
-use onequeue_model::text::counted;
+use onequeue_model::text::{counted, sentence};
 use onequeue_model::{Job, RequestError, State};
 
 use super::Query;
@@ -12,28 +12,8 @@ use crate::access::Caller;
 use crate::clusters::{Recency, SiteSnapshot};
 use crate::jobs::last_run;
 
-fn sentence(text: &str) -> String {
-    let mut chars = text.chars();
-    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
-    format!("{first}{}.", chars.as_str().trim_end_matches('.'))
-}
-
 fn headline(shown: &api::Job) -> String {
-    let is = match shown.state {
-        State::Pending => "is waiting",
-        State::Held => "is held",
-        State::Running => "is running",
-        State::Suspended => "is suspended",
-        State::Ending => "is ending",
-        State::Completed => "completed",
-        State::Failed => "failed",
-        State::Cancelled => "was cancelled",
-        State::Timeout => "reached its time limit",
-        State::OutOfMemory => "ran out of memory",
-        State::Preempted => "was preempted",
-        State::NodeFail => "lost its node",
-        State::Lost => "is lost",
-    };
+    let is = shown.state.predicate();
     let place = shown.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
     let known = if shown.stale { ", as last known" } else { "" };
     let reason = shown.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -135,6 +115,11 @@ impl Query {
             (job.restarts > 0)
                 .then(|| format!("it has been requeued {}", counted(job.restarts, "time"))),
         );
+        let advice = match job.state.is_final() || job.is_array() {
+            true => self.usage(caller, &job, recency).await?.advice,
+            false => api::Advice::default(),
+        };
+        lines.extend(advice.sentences);
         lines.extend(routing_explanation(&job));
         lines.extend(self.missing_race_attempts(&site, &job));
 

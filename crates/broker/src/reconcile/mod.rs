@@ -16,6 +16,7 @@ use onequeue_auth::Users;
 use onequeue_model::lifecycle::{
     AccountingAnswer, Action, Evidence, SpoolView, Transition, advance, seen_at,
 };
+use onequeue_model::usage::Measurement;
 use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
 use onequeue_spool::wrapper::messages_for_user;
 use tokio::time::Instant;
@@ -48,6 +49,8 @@ struct Decision {
     step: Transition,
     /// What the scheduler wrote to the log of the job's attempt.
     messages: String,
+    /// What the job's runs have used, as far as the pass has read that.
+    measurements: Vec<Measurement>,
 }
 
 struct Reconciler {
@@ -268,11 +271,13 @@ impl Reconciler {
                 checked.insert(job.id, evidence.controllers);
             }
             if step.job != **job || !step.actions.is_empty() {
-                let messages = match evidence.spool {
-                    Some(SpoolView::Read(contents)) => messages_for_user(&contents.messages),
-                    _ => String::new(),
+                let (messages, measurements) = match evidence.spool {
+                    Some(SpoolView::Read(contents)) => {
+                        (messages_for_user(&contents.messages), contents.measurements)
+                    }
+                    _ => Default::default(),
                 };
-                decisions.push(Decision { before: Arc::clone(job), step, messages });
+                decisions.push(Decision { before: Arc::clone(job), step, messages, measurements });
             }
         }
         self.accounting.keep(&jobs);
@@ -297,6 +302,7 @@ impl Reconciler {
                     change.step.job.clone(),
                     &change.step.events,
                 )? {
+                    transaction.put_measurements(&change.step.job, &change.measurements)?;
                     stored.push(change);
                 }
             }

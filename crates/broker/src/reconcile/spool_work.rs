@@ -72,7 +72,7 @@ impl Reconciler {
     /// them without the wrapper. This happens before anybody is told that the job has ended.
     pub(super) async fn deliver_messages(
         &self,
-        Decision { before, step, messages }: &Decision,
+        Decision { before, step, messages, .. }: &Decision,
     ) -> Option<()> {
         let job = &step.job;
         if messages.is_empty() || before.state.is_final() || !job.state.is_final() {

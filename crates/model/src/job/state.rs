@@ -70,6 +70,25 @@ impl State {
             Self::Lost => "lost",
         }
     }
+
+    /// Returns the words that follow "job 7" in a sentence about a job in this state.
+    pub fn predicate(self) -> &'static str {
+        match self {
+            Self::Pending => "is waiting",
+            Self::Held => "is held",
+            Self::Running => "is running",
+            Self::Suspended => "is suspended",
+            Self::Ending => "is ending",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "was cancelled",
+            Self::Timeout => "reached its time limit",
+            Self::OutOfMemory => "ran out of memory",
+            Self::Preempted => "was preempted",
+            Self::NodeFail => "lost its node",
+            Self::Lost => "is lost",
+        }
+    }
 }
 
 impl fmt::Display for State {

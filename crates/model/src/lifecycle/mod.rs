@@ -35,6 +35,7 @@ pub use stage_out::record_stage_out;
 
 use crate::control::JobAction;
 use crate::gate::{Claim, Entry, Gate};
+use crate::usage::Measurement;
 use crate::{
     Attempt, ControllerStarts, Event, EventKind, Job, NativeState, Observation, PendingReason,
     Receipt, Record, State, restore,
@@ -69,6 +70,8 @@ pub struct SpoolContents {
     /// The directory that the wrapper used instead, on a node that lacks the job's working
     /// directory.
     pub remote_workdir: Option<Box<str>>,
+    /// What the job's latest runs have used. No decision rests on this.
+    pub measurements: Vec<Measurement>,
 }
 
 /// What the scheduler's accounting says of the active attempt.

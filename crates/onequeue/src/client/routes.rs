@@ -7,7 +7,7 @@ use hyper::{Method, Response};
 use onequeue_api::{
     App, Backup, Call, Cluster, ControlRequest, ControlResult, Diagnosis, DoctorQuery, Drain,
     FILE_SIZE, Identity, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch,
-    NewToken, Priorities, PriorityQuery, SignInLink, StartEstimate, Status, Submission, Submitted,
+    NewToken, Priorities, PriorityQuery, Report, ReportQuery, SignInLink, Standing, StartEstimate, Status, Submission, Submitted,
     Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
@@ -89,6 +89,14 @@ impl Client {
 
     pub async fn doctor(&self, filter: &DoctorQuery) -> Result<Diagnosis, Problem> {
         decode(&self.get(&with_query("doctor", filter)).await?)
+    }
+
+    pub async fn report(&self, query: &ReportQuery) -> Result<Report, Problem> {
+        decode(&self.get(&with_query("report", query)).await?)
+    }
+
+    pub async fn standing(&self) -> Result<Standing, Problem> {
+        decode(&self.get("standing").await?)
     }
 
     pub async fn portal(&self) -> Result<SignInLink, Problem> {

@@ -49,6 +49,9 @@ pub async fn jobs(paths: Paths, filter: JobFilter, json: bool) -> Result<u8, Err
     };
     terminal::print(&table::render(COLUMNS, jobs.iter().map(row), terminal::width()))?;
 
+    if let Some(last) = jobs.last().filter(|_| filter.limit == jobs.len().try_into().ok()) {
+        terminal::say(&format!("note: add --after {} for the next page", last.id));
+    }
     let stale = jobs.iter().filter(|job| job.stale);
     let last_seen: BTreeMap<_, _> =
         stale.filter_map(|job| Some((job.cluster.as_ref()?, job.last_seen?))).collect();

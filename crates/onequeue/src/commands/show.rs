@@ -29,6 +29,7 @@ fn lines(detail: &JobDetail) -> Vec<String> {
         ("May run on", join(job.viable.clone()).filter(|_| job.viable.len() > 1)),
         ("Attempts", join(job.copies.iter().map(attempt).collect())),
         ("Partition", job.partition.clone()),
+        ("Account", detail.used.usage.account.clone()),
         ("Nodes", detail.nodes.clone()),
         ("CPUs", detail.cpus.map(|cpus| cpus.to_string())),
         ("Submitted", Some(local_time(job.submitted_at) + adopted)),
@@ -47,7 +48,8 @@ fn lines(detail: &JobDetail) -> Vec<String> {
         let state = event.state.map(|state| format!("{state}: ")).unwrap_or_default();
         format!("  {}  {state}{}", local_time(event.at), event.message)
     });
-    fields.chain([String::new(), "History".to_owned()]).chain(history).collect()
+    let usage = super::show_usage::lines(&detail.used, job.state.is_final());
+    fields.chain(usage).chain([String::new(), "History".to_owned()]).chain(history).collect()
 }
 
 pub async fn show(paths: Paths, id: &str, json: bool) -> Result<u8, Error> {

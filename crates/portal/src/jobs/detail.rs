@@ -70,7 +70,7 @@ impl JobPage {
 pub(crate) async fn job(context: RequestContext, name: TryPath<String>) -> PageResult {
     let services = &context.service;
     let caller = &context.caller;
-    let detail = services.broker.query.show(caller, &name?).await?;
+    let detail = services.broker.query.show(caller, &name?, context.recency()).await?;
     let id = detail.job.id.to_string();
     let why = services.broker.query.why(caller, &id, context.recency()).await?;
     let location = services.broker.query.location_of(caller, &id).await;

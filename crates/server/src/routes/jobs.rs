@@ -63,7 +63,7 @@ pub(super) async fn show(
     Extension(caller): Authenticated,
     id: TryPath<String>,
 ) -> Reply<JobDetail> {
-    Ok(Json(service.broker.query.show(&caller, &id?).await?))
+    Ok(Json(service.broker.query.show(&caller, &id?, Recency::Fresh).await?))
 }
 
 /// Explain a job's state

@@ -9,6 +9,7 @@ pub(crate) mod drop_in;
 mod identities;
 mod job_list;
 mod jobs;
+mod usage;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use self::control::*;
 use self::credentials::*;
 use self::daemon::*;
 use self::jobs::*;
+use self::usage::*;
 use crate::reply::ApiError;
 use crate::{PortalLinks, Service, metrics, middleware};
 
@@ -45,6 +47,9 @@ use crate::{PortalLinks, Service, metrics, middleware};
         drop_in::call,
         drop_in::forecast,
         priority,
+        report,
+        standing,
+        notifications,
         clusters,
         drain,
         resume,
@@ -86,6 +91,9 @@ pub fn api() -> Router<Service> {
         .route("/api/v1/orders/{verb}", post(order))
         .route("/api/v1/orders/move", post(move_jobs))
         .route("/api/v1/priority", get(priority))
+        .route("/api/v1/report", get(report))
+        .route("/api/v1/standing", get(standing))
+        .route("/api/v1/notifications", get(notifications))
         .route("/api/v1/forecast", post(drop_in::forecast))
         .route("/api/v1/slurm/{command}", post(drop_in::call))
         .route("/api/v1/clusters", get(clusters))

@@ -12,6 +12,8 @@ pub mod reasons;
 pub mod sacct;
 pub mod sprio;
 pub mod squeue;
+pub mod sshare;
+pub mod usage;
 
 use jiff::Timestamp;
 use onequeue_model::{Ending, NativeState, SubmissionId};
