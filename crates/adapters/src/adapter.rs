@@ -8,8 +8,8 @@ use onequeue_model::{Job, Listing, NativeOption, Problem, Request, Resources, Su
 use onequeue_spool::RunSpec;
 
 use crate::capabilities::{
-    Accounting, Diagnostics, FairShare, Federation, History, Inventory, JobUpdates, Messages, NodeAccess,
-    Priorities, SshToNodes, UsageRecords,
+    Accounting, Diagnostics, FairShare, Federation, History, Inventory, JobUpdates, Messages,
+    NodeAccess, Priorities, SshToNodes, UsageRecords,
 };
 use crate::{AdapterError, SchedulerInfo};
 

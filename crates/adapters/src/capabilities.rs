@@ -11,7 +11,7 @@ use onequeue_doctor::evidence::{Host, Slurm};
 use onequeue_exec::{Command, shell};
 use onequeue_model::queue_order::Score;
 use onequeue_model::usage::merge::AccountedRun;
-use onequeue_model::usage::{Reading, Share};
+use onequeue_model::usage::{Reading, Share, Step};
 use onequeue_model::{Owner, Record, Row, SubmissionId};
 
 use crate::{Adapter, AdapterError, SchedulerInfo};
@@ -77,6 +77,18 @@ pub trait UsageRecords: Send + Sync {
     async fn usage_so_far(&self, _native_id: &str) -> Result<Option<Reading>, AdapterError> {
         Ok(None)
     }
+
+    /// Returns the steps that run now, if the scheduler has steps.
+    async fn running_steps(&self) -> Result<Vec<RunningStep>, AdapterError> {
+        Ok(Vec::new())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RunningStep {
+    /// The id of the step's job.
+    pub native_id: String,
+    pub step: Step,
 }
 
 #[derive(Clone, Debug)]

@@ -34,7 +34,8 @@ use serde::{Deserialize, Serialize};
 pub use submit::{MAX_ENVIRONMENT_BYTES, MAX_REQUEST_BYTES, Submission, Submitted, Text};
 pub use token::{NewToken, Token, munge_payload};
 pub use usage::{
-    Advice, Balance, FairShare, JobUsage, Quota, Range, Report, ReportQuery, ReportRow, Resources, Run, Sample, Spread, Standing, Step, Usage,
+    Advice, Balance, FairShare, JobUsage, Quota, Range, Report, ReportQuery, ReportRow, Resources,
+    Run, Sample, Spread, Standing, Step, Usage,
 };
 use utoipa::ToSchema;
 

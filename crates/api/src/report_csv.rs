@@ -22,10 +22,11 @@ const FIGURES: [Figure; 9] = [
 /// A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first. In
 /// many countries it also starts a new cell at each semicolon.
 fn as_text(name: &str) -> String {
-    let guard = |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
-        true => format!("'{part}"),
-        false => part.to_owned(),
-    };
+    let guard =
+        |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
+            true => format!("'{part}"),
+            false => part.to_owned(),
+        };
     printable(name).split(';').map(guard).collect::<Vec<_>>().join(";")
 }
 
@@ -33,12 +34,15 @@ impl Report {
     /// A figure that is not known has an empty cell. There is no row for the total.
     pub fn to_csv(&self) -> String {
         let mut writer = csv::Writer::from_writer(Vec::new());
-        let names = FIGURES.map(|(name, _)| name).into_iter().chain(OUTCOMES.map(|state| state.as_str()));
+        let names =
+            FIGURES.map(|(name, _)| name).into_iter().chain(OUTCOMES.map(|state| state.as_str()));
         // Writing to memory does not fail.
         let _ = writer.write_record(self.by.iter().map(String::as_str).chain(names));
         for row in &self.rows {
-            let key = |name| as_text(row.key.get(name).and_then(Option::as_deref).unwrap_or_default());
-            let figures = FIGURES.map(|(_, figure)| figure(row).map(|value| value.to_string()).unwrap_or_default());
+            let key =
+                |name| as_text(row.key.get(name).and_then(Option::as_deref).unwrap_or_default());
+            let figures = FIGURES
+                .map(|(_, figure)| figure(row).map(|value| value.to_string()).unwrap_or_default());
             let counts = OUTCOMES.map(|state| row.outcomes.get(&state).unwrap_or(&0).to_string());
             let _ = writer.write_record(self.by.iter().map(key).chain(figures).chain(counts));
         }

@@ -12,6 +12,7 @@ use onequeue_model::tasks::Ranges;
 use onequeue_model::{
     Indices, Job, JobRef, NativeId, Receipt, SubmissionId, pattern, routing, text,
 };
+use onequeue_shims::Origin;
 use onequeue_shims::inventory::Inventory;
 use onequeue_shims::{JobRow, sacct, sacctmgr, scancel, scontrol, sinfo, sprio, squeue, srun};
 use onequeue_simulator::workload::Workload;
@@ -123,7 +124,7 @@ fn drop_in(text: &str) -> Option<()> {
             let query = sacct::Query::read(words, environment, "me", now).ok()?;
             let mut lines = sacct::Lines::default();
             query.add(rows, &mut lines);
-            *out = query.print(lines);
+            *out = query.print(lines, &Origin::default());
         }
         "sinfo" => {
             let listed = [sinfo::Listed { name: "alpha", inventory, is_home: true }];
@@ -131,7 +132,7 @@ fn drop_in(text: &str) -> Option<()> {
         }
         "scontrol" => {
             let query = scontrol::Query::read(words, environment, now).ok()?;
-            keep((query.jobs(rows), query.records(&[inventory])));
+            keep((query.jobs(rows, &Origin::default()), query.records(&[inventory])));
             if let scontrol::Request::Update(_, words) = &query.request {
                 let given = sbatch::merge([scontrol::update::changes(words).ok()?.options]).ok()?;
                 keep(sbatch::Options::of(&given).ok());

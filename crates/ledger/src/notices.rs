@@ -11,7 +11,8 @@ use crate::{PAGE, Records, Result, Transaction};
 impl Records<'_> {
     /// Returns the id of the last notice from before `time`, or 0.
     pub fn last_notice(&self, time: Timestamp) -> Result<u64> {
-        let sql = "SELECT coalesce((SELECT id FROM notices WHERE at < ? ORDER BY id DESC LIMIT 1), 0)";
+        let sql =
+            "SELECT coalesce((SELECT id FROM notices WHERE at < ? ORDER BY id DESC LIMIT 1), 0)";
         Ok(self.0.prepare_cached(sql)?.query_row([time.as_second()], |row| row.get(0))?)
     }
 
@@ -54,7 +55,8 @@ impl Transaction<'_> {
     pub(crate) fn note_end(&mut self, before: &Job, job: &Job, now: Timestamp) -> Result<()> {
         if job.unlisted {
             // The submitter got an error and no id, a moment after the job's end.
-            let sql = "DELETE FROM notices WHERE job = ? AND id > (SELECT max(id) FROM notices) - ?";
+            let sql =
+                "DELETE FROM notices WHERE job = ? AND id > (SELECT max(id) FROM notices) - ?";
             return self.execute(sql, params![job.id.0, 10 * PAGE]);
         }
         match Notice::of_end(before, job, now) {
@@ -92,7 +94,8 @@ impl Transaction<'_> {
 
     /// Removes the notices up to an id, except those that are to be tried again.
     pub fn remove_notices(&mut self, last: u64) -> Result<()> {
-        let sql = "DELETE FROM notices WHERE id <= ? AND id NOT IN (SELECT notice FROM notice_retries)";
+        let sql =
+            "DELETE FROM notices WHERE id <= ? AND id NOT IN (SELECT notice FROM notice_retries)";
         self.execute(sql, [last])
     }
 }

@@ -25,7 +25,8 @@ pub(crate) struct Meter<'a> {
 /// What the processes that this one has waited for have used.
 fn used_by_ended() -> Used {
     let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return Used::default() };
-    let [user, system] = [usage.user_time(), usage.system_time()].map(|time| time.num_milliseconds());
+    let [user, system] =
+        [usage.user_time(), usage.system_time()].map(|time| time.num_milliseconds());
     Used {
         cpu_ms: (user + system).try_into().ok(),
         system_ms: system.try_into().ok(),
@@ -37,7 +38,7 @@ fn used_by_ended() -> Used {
 impl<'a> Meter<'a> {
     pub fn new(dir: &'a Path, index: usize, restarts: u32, memory_mb: Option<u64>) -> Self {
         let now = onequeue_clock::wall();
-        let reading = Reading { source: Source::Local, used: Used::default(), is_partial: true };
+        let reading = Reading { is_partial: true, ..Reading::new(Source::Local, Used::default()) };
         let measurement = Measurement {
             restarts,
             started_at: now,
@@ -61,7 +62,8 @@ impl<'a> Meter<'a> {
         let cpu_ms = ticks * 1000 / procfs::ticks_per_second() + ended.cpu_ms.unwrap_or(0);
         let used = &mut self.measurement.reading.used;
         used.cpu_ms = used.cpu_ms.max(Some(cpu_ms));
-        used.peak_bytes = used.peak_bytes.max(Some(kilobytes.max(largest) << 10)).max(ended.peak_bytes);
+        used.peak_bytes =
+            used.peak_bytes.max(Some(kilobytes.max(largest) << 10)).max(ended.peak_bytes);
         Sample(self.began.elapsed().as_secs(), used.cpu_ms.unwrap_or(0), kilobytes)
     }
 
@@ -93,12 +95,16 @@ impl<'a> Meter<'a> {
     /// Writes the final figures. All of the run's processes must have ended.
     pub fn finish(mut self) {
         // The kernel counts a process only once it has been waited for.
-        while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|end| end != WaitStatus::StillAlive) {}
+        while waitpid(None, Some(WaitPidFlag::WNOHANG))
+            .is_ok_and(|end| end != WaitStatus::StillAlive)
+        {}
         let ended = used_by_ended();
-        let Reading { used, is_partial, .. } = &mut self.measurement.reading;
-        let (cpu_ms, peak_bytes) = (used.cpu_ms.max(ended.cpu_ms), used.peak_bytes.max(ended.peak_bytes));
+        let Reading { used, is_partial, has_steps, .. } = &mut self.measurement.reading;
+        let (cpu_ms, peak_bytes) =
+            (used.cpu_ms.max(ended.cpu_ms), used.peak_bytes.max(ended.peak_bytes));
         *used = Used { cpu_ms, peak_bytes, ..ended };
         *is_partial = false;
+        *has_steps = onequeue_spool::steps::has_run_step(self.dir);
         self.write();
     }
 }

@@ -65,9 +65,8 @@ impl Notice {
         }
         let number = job.group_number();
         let about = |message| Self::about(job, NoticeKind::Ended, message, now);
-        let count = |(state, count): (State, u32)| {
-            format!("{count} {}", state.as_str().replace('_', " "))
-        };
+        let count =
+            |(state, count): (State, u32)| format!("{count} {}", state.as_str().replace('_', " "));
         Some(match job.array() {
             Some(array) => {
                 let counts: Vec<String> = array.states().into_iter().map(count).collect();

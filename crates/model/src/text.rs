@@ -58,7 +58,11 @@ pub fn sentence(text: &str) -> String {
 
 /// Returns a fraction as a percentage, in which anything above zero stays above zero.
 pub fn percent(fraction: f64) -> String {
-    if fraction > 0.0 && fraction < 0.005 { "<1%".to_owned() } else { format!("{:.0}%", fraction * 100.0) }
+    if fraction > 0.0 && fraction < 0.005 {
+        "<1%".to_owned()
+    } else {
+        format!("{:.0}%", fraction * 100.0)
+    }
 }
 
 /// Returns a number of hours, with decimals only while they matter.

@@ -49,7 +49,12 @@ impl Notifications {
 
     /// A receiver that is configured again later gets no notice from the time between.
     async fn forget(&self, receiver: Receiver) -> Result<(), LedgerError> {
-        if self.ledger.read(move |records| records.bookmark::<u64>(&receiver.bookmark())).await?.is_none() {
+        if self
+            .ledger
+            .read(move |records| records.bookmark::<u64>(&receiver.bookmark()))
+            .await?
+            .is_none()
+        {
             return Ok(());
         }
         let remove = self.ledger.write(move |transaction| {
@@ -93,7 +98,12 @@ impl Notifications {
     }
 
     /// Returns whether the receiver took any of the notices.
-    async fn offer(&self, receiver: Receiver, target: &Target, due: &[Due]) -> Result<bool, LedgerError> {
+    async fn offer(
+        &self,
+        receiver: Receiver,
+        target: &Target,
+        due: &[Due],
+    ) -> Result<bool, LedgerError> {
         let send = async |(id, notice, tries): &Due| {
             let failure = target.send(&view(*id, notice.clone())).await.err();
             let retry = failure.as_ref().and_then(|_| next_try(tries + 1, onequeue_clock::wall()));

@@ -53,7 +53,8 @@ fn view(id: u64, notice: Notice) -> api::Notification {
 
 impl Notifications {
     pub fn start(broker: &Arc<Broker>) -> Arc<Self> {
-        let this = Arc::new(Self { broker: Arc::clone(broker), ledger: broker.jobs.ledger.clone() });
+        let this =
+            Arc::new(Self { broker: Arc::clone(broker), ledger: broker.jobs.ledger.clone() });
         let tasks = &broker.clusters.tasks;
         tasks.spawn("limit-watcher", &this, Self::watch_limits);
         tasks.spawn("notification-retention", &this, Self::remove_old);

@@ -75,7 +75,9 @@ impl Receiver {
         Some(match self {
             Self::Webhook => {
                 let url = notify.webhook.clone()?;
-                client(site.deadline()).map(|client| Target::Webhook(client, url)).map_err(Into::into)
+                client(site.deadline())
+                    .map(|client| Target::Webhook(client, url))
+                    .map_err(Into::into)
             }
             Self::Command => {
                 let program = site.paths.config.join(notify.command.as_ref()?);
@@ -102,7 +104,11 @@ impl Target {
                     ..Command::default()
                 };
                 let output = runner.run(&command).await?;
-                if output.code == Some(0) { Ok(()) } else { Err(DeliveryError::Failed(last_words(&output.stderr))) }
+                if output.code == Some(0) {
+                    Ok(())
+                } else {
+                    Err(DeliveryError::Failed(last_words(&output.stderr)))
+                }
             }
         }
     }

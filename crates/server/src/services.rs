@@ -40,7 +40,7 @@ impl Services {
         let inventories = Arc::new(Inventories::new(&broker));
         let usage = Usage::start(&broker);
         let notifications = Notifications::start(&broker);
-        let slurm = SlurmCompat::new(&broker, &inventories);
+        let slurm = SlurmCompat::new(&broker, &inventories, &usage);
         let hosts = Arc::new(HostAccess::new(&broker));
         let apps = AppSessions::start(&broker, &hosts, &inventories);
         let doctor = Arc::new(Doctor::new(&broker));

@@ -8,11 +8,13 @@ mod columns;
 mod getopt;
 pub mod inventory;
 mod job_row;
+mod json;
 pub mod own_job;
 pub mod sacct;
 pub mod sacctmgr;
 pub mod scancel;
 pub mod scontrol;
+pub mod seff;
 mod select;
 pub mod sinfo;
 pub mod size;
@@ -27,13 +29,14 @@ use std::fmt::Display;
 
 pub use getopt::usage;
 pub use job_row::{JobRow, SelectedJob};
+pub use json::Origin;
 use onequeue_model::text::printable;
 pub use select::{Filter, Id};
 pub use style::{Style, write_duration};
 
-pub const COMMANDS: [&str; 12] = [
-    "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "sinfo", "sprio",
-    "squeue", "srun", "sstat",
+pub const COMMANDS: [&str; 13] = [
+    "sacct", "sacctmgr", "salloc", "sbatch", "sbcast", "scancel", "scontrol", "seff", "sinfo",
+    "sprio", "squeue", "srun", "sstat",
 ];
 /// How many seconds a job stays listed after its end.
 pub const MIN_JOB_AGE: i64 = 3600;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use onequeue_model::{Attribute, Indices, State};
+use onequeue_model::{Attribute, Indices, Owner, State};
 use onequeue_slurm_syntax::hostlist;
 
 use crate::JobRow;
@@ -72,6 +72,19 @@ pub struct Id {
 }
 
 impl Id {
+    /// Returns the steps that the ids select of a row's job, or `None` if they select the whole job.
+    pub(crate) fn steps_of<'a>(ids: Option<&'a [Self]>, row: &JobRow<'_>) -> Option<Vec<&'a str>> {
+        let with_step = ids?.iter().any(|id| id.step.is_some());
+        let index = row.indices.first().map(|(index, _)| *index);
+        let is_meant = |id: &&Self| {
+            let has_task =
+                |indices: &Indices| index.is_some_and(|index| indices.position(index).is_some());
+            [row.base, row.raw_id, row.job.id.0].contains(&id.number)
+                && id.indices.as_ref().is_none_or(has_task)
+        };
+        ids.filter(|_| with_step)?.iter().filter(is_meant).map(|id| id.step.as_deref()).collect()
+    }
+
     pub fn parse(text: &str) -> Option<Self> {
         let (job, step) =
             text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.to_owned())));
@@ -138,6 +151,10 @@ impl Filter {
         }
     }
 
+    pub fn has_user(&self, owner: &Owner) -> bool {
+        any(&self.users, |user| *user == owner.name || user.parse() == Ok(owner.uid))
+    }
+
     /// Whether a row matches every filter except the states.
     pub fn matches_any_state(&self, row: &JobRow<'_>) -> bool {
         let job = row.job;
@@ -153,7 +170,7 @@ impl Filter {
         let uses = |nodes: &HashSet<String>| {
             hostlist::expand(row.nodes()).into_iter().flatten().any(|node| nodes.contains(&node))
         };
-        any(&self.users, |user| *user == job.owner.name || user.parse() == Ok(job.owner.uid))
+        self.has_user(&job.owner)
             && self.not_user.as_ref() != Some(&job.owner.name)
             && any(&self.names, |name| *name == job.name)
             && any(&self.partitions, |name| {

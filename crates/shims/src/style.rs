@@ -14,6 +14,7 @@ pub(crate) enum SizeUnit {
     /// The largest unit in which the size is a whole number or a half.
     #[default]
     Auto,
+    /// The unit that Slurm counts in, which is megabytes for what a job asks for.
     Megabytes,
     /// A fixed unit, by its index in [`UNITS`].
     In(usize),
@@ -25,20 +26,41 @@ impl SizeUnit {
     }
 
     pub fn write(self, megabytes: u64) -> String {
-        let mut size = megabytes as f64;
-        let mut unit = 1;
+        self.write_from(megabytes as f64, 2)
+    }
+
+    /// `unit` is 0 for an amount in bytes, 1 for kilobytes, and so on.
+    pub fn write_from(self, amount: f64, unit: usize) -> String {
+        self.scale(amount, unit, 1024.0, |amount| amount.trunc() % 512.0 == 0.0)
+    }
+
+    /// Writes an amount whose units are each 1000 of the one before.
+    pub fn write_in_thousands(self, amount: f64, unit: usize) -> String {
+        self.scale(amount, unit, 1000.0, |_| true)
+    }
+
+    fn scale(
+        self,
+        mut amount: f64,
+        mut unit: usize,
+        step: f64,
+        may_divide: fn(f64) -> bool,
+    ) -> String {
         match self {
-            _ if megabytes == 0 => return "0".to_owned(),
+            _ if amount < 1.0 => return "0".to_owned(),
             Self::Auto => {
-                while size >= 1024.0 && size % 512.0 == 0.0 && unit + 1 < UNITS.len() {
-                    size /= 1024.0;
+                while amount >= step && may_divide(amount) && unit < UNITS.len() {
+                    amount /= step;
                     unit += 1;
                 }
             }
             Self::Megabytes => {}
-            Self::In(fixed) => (size, unit) = (size / 1024_f64.powi(fixed as i32 - 1), fixed),
+            Self::In(index) => {
+                (amount, unit) = (amount / step.powi(index as i32 + 1 - unit as i32), index + 1)
+            }
         }
-        format!("{size:.*}{}", if size.fract() == 0.0 { 0 } else { 2 }, UNITS[unit])
+        let letter = unit.checked_sub(1).map_or("", |index| UNITS[index]);
+        format!("{amount:.*}{letter}", if amount.fract() == 0.0 { 0 } else { 2 })
     }
 
     /// Rewrites a size that is given with its unit.

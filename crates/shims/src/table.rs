@@ -7,7 +7,7 @@ use crate::size::is_over_limit;
 pub(crate) struct Table {
     /// Each column's title and width. A negative width means left-justified.
     pub columns: Vec<(&'static str, i32)>,
-    has_header: bool,
+    pub has_header: bool,
     /// For parsable output, the delimiter and whether it also ends each line.
     parsable: Option<(String, bool)>,
 }

@@ -8,7 +8,8 @@ use onequeue_broker::access::check_named;
 use onequeue_broker::query::ClusterScope;
 use onequeue_ledger::{EndCursor, PAGE};
 use onequeue_model::{Indices, Job, RequestError, array};
-use onequeue_shims::{Output, SelectedJob};
+use onequeue_shims::sacct::Detail;
+use onequeue_shims::{Filter, Output, SelectedJob};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::invocation::Invocation;
@@ -55,10 +56,13 @@ impl Invocation<'_> {
         &self,
         scope: &ClusterScope,
         since: Timestamp,
+        filter: &Filter,
+        detail: Detail,
         mut add_page: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
         let is_wanted = |job: &Arc<Job>| {
             job.ended_at.is_none_or(|end| end.as_second() >= since.as_second())
+                && filter.has_user(&job.owner)
                 && self.may_list(scope, job)
         };
         let ledger = &self.broker.jobs.ledger;
@@ -75,7 +79,9 @@ impl Invocation<'_> {
             let last_of_full_page = page.iter().filter(|job| job.closed).nth(PAGE - 1);
             let next = last_of_full_page.map(|job| EndCursor::after(job));
             page.retain(|job| is_wanted(job) && (is_first || !open.contains(&job.id)));
-            if !add_page(self.with_parents(page).await?)? {
+            let mut jobs = self.with_parents(page).await?;
+            self.add_runs(&mut jobs, detail).await?;
+            if !add_page(jobs)? {
                 return Ok(());
             }
             let Some(next) = next else { return Ok(()) };
@@ -98,7 +104,9 @@ impl Invocation<'_> {
             jobs.extend(page);
             check_named(closed_count).map(|()| true)
         };
-        self.each_page_since(scope, since, add_page).await.map_err(|error| self.failure(error))?;
+        self.each_page_since(scope, since, &Filter::default(), Detail::Jobs, add_page)
+            .await
+            .map_err(|error| self.failure(error))?;
         Ok(jobs)
     }
 
@@ -107,6 +115,7 @@ impl Invocation<'_> {
     pub async fn each_page_of_remaining_tasks(
         &self,
         jobs: &[SelectedJob],
+        detail: Detail,
         mut add_page: impl FnMut(Vec<SelectedJob>) -> Result<bool, RequestError>,
     ) -> Result<(), RequestError> {
         let mut seen: HashSet<_> = jobs.iter().map(|selected| selected.job.id).collect();
@@ -131,7 +140,9 @@ impl Invocation<'_> {
                     parent: Some(Arc::clone(&parent.job)),
                     ..parent.clone()
                 };
-                if !add_page(page.into_iter().filter(is_new).map(select).collect())? {
+                let mut tasks: Vec<_> = page.into_iter().filter(is_new).map(select).collect();
+                self.add_runs(&mut tasks, detail).await?;
+                if !add_page(tasks)? {
                     return Ok(());
                 }
             }

@@ -8,7 +8,7 @@ use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::SiteSnapshot;
 use onequeue_model::{ErrorKind, RequestError};
-use onequeue_shims::{Output, size, srun};
+use onequeue_shims::{Origin, Output, size, srun};
 
 use crate::{Answer, SlurmCompat};
 
@@ -28,6 +28,7 @@ pub(crate) struct Invocation<'a> {
     pub call: &'a api::Call,
     /// How many jobs the command's ids have stood for so far. A request may name only so many.
     pub jobs_found: AtomicUsize,
+    pub began: tokio::time::Instant,
 }
 
 impl Invocation<'_> {
@@ -57,6 +58,7 @@ impl Invocation<'_> {
             api::OPTION_TAKES_VALUE => Ok(Answer::Report(self.option_takes_value().await)),
             "squeue" => self.squeue().await.map(Answer::Report),
             "sacct" => self.sacct().await.map(Answer::Report),
+            "seff" => self.seff().await.map(Answer::Report),
             "sprio" => self.sprio().await.map(Answer::Report),
             "sinfo" => self.sinfo().await.map(Answer::Report),
             "scancel" => self.scancel().await.map(Answer::Change),
@@ -66,6 +68,14 @@ impl Invocation<'_> {
             other => Err(Output::failure(format_args!(
                 "there is no command {other:.40} that the daemon answers"
             ))),
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin {
+            user: self.caller.name(),
+            group: self.caller.user.group.clone().unwrap_or_default(),
+            cluster: self.home_clusters().into_iter().next().unwrap_or_default(),
         }
     }
 

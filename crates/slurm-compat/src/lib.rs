@@ -13,17 +13,21 @@ mod native_update;
 mod other_users;
 mod passthrough;
 mod rows;
+mod runs;
 mod sections;
 mod selection;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use onequeue_adapters::capabilities::RunningStep;
 use onequeue_api as api;
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
+use onequeue_broker::clusters::OnDemand;
 use onequeue_broker::per_user_limit::PerUserLimit;
 use onequeue_shims::Output;
+use onequeue_usage::Usage;
 
 pub use self::inventory::{Inventories, has_associations};
 use crate::invocation::Invocation;
@@ -36,6 +40,9 @@ const MAX_HISTORY_READS_PER_USER: usize = 4;
 pub struct SlurmCompat {
     broker: Arc<Broker>,
     inventories: Arc<Inventories>,
+    usage: Arc<Usage>,
+    /// The key is the cluster's name, and the uid that asks where each user polls.
+    running_steps: OnDemand<(String, Option<u32>), Vec<RunningStep>>,
     commands: PerUserLimit,
     history_reads: PerUserLimit,
     /// Held while a long answer is formatted, which takes a thread and much memory.
@@ -52,10 +59,12 @@ pub enum Answer {
 }
 
 impl SlurmCompat {
-    pub fn new(broker: &Arc<Broker>, inventories: &Arc<Inventories>) -> Self {
+    pub fn new(broker: &Arc<Broker>, inventories: &Arc<Inventories>, usage: &Arc<Usage>) -> Self {
         Self {
             broker: Arc::clone(broker),
             inventories: Arc::clone(inventories),
+            usage: Arc::clone(usage),
+            running_steps: OnDemand::default(),
             commands: PerUserLimit::new(MAX_COMMANDS_PER_USER),
             history_reads: PerUserLimit::new(MAX_HISTORY_READS_PER_USER),
             long_answer: tokio::sync::Mutex::default(),
@@ -72,6 +81,7 @@ impl SlurmCompat {
             command,
             call,
             jobs_found: AtomicUsize::new(0),
+            began: tokio::time::Instant::now(),
         };
         match invocation.run().await.unwrap_or_else(Answer::Report) {
             Answer::Report(output) => Answer::Report(output.within_limit(command)),

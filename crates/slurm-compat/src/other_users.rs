@@ -37,7 +37,7 @@ impl Invocation<'_> {
         let stored: HashSet<_> = stored.map(|selected| key(&selected.job)).collect();
         for (job, _) in jobs {
             if !stored.contains(&key(&job)) {
-                selection.push(Arc::new(job).into());
+                selection.push(SelectedJob::unstored(Arc::new(job)));
             }
         }
     }
@@ -58,7 +58,8 @@ impl Invocation<'_> {
             return Err(Output::unreachable(self.command, failure));
         }
         let only = id.indices.clone().map(Arc::new);
-        let select = |(job, _)| SelectedJob { only: only.clone(), ..Arc::<Job>::new(job).into() };
+        let select =
+            |(job, _)| SelectedJob { only: only.clone(), ..SelectedJob::unstored(Arc::new(job)) };
         let is_asked = |selected: &SelectedJob| match selected.job.array_index() {
             Some(index) => selected.is_asked(index),
             None => only.is_none(),

@@ -56,10 +56,32 @@ impl Invocation<'_> {
         !job.unlisted && self.caller.sees(job) && scope.lists(job)
     }
 
-    /// Returns the jobs of these ids, each only once.
-    ///
-    /// Onequeue knows no job steps. An id such as `7.0` therefore selects nothing with
-    /// `from_accounting`, and otherwise selects the step's job.
+    /// Returns the jobs of an id that only accounting, or only another user's listing, knows.
+    async fn unstored_jobs(
+        &self,
+        id: &Id,
+        scope: &ClusterScope,
+        from_accounting: bool,
+    ) -> Result<Vec<SelectedJob>, Output> {
+        let mut imported = match from_accounting {
+            true => self
+                .imported_jobs_numbered(id.number, scope)
+                .await
+                .map_err(|error| self.failure(error))?,
+            false => Vec::new(),
+        };
+        let is_asked =
+            |index| id.indices.as_ref().is_none_or(|indices| indices.position(index).is_some());
+        imported
+            .retain(|selected| selected.job.array_index().map_or(id.indices.is_none(), is_asked));
+        if imported.is_empty() {
+            self.other_users_job(id, scope, from_accounting).await
+        } else {
+            Ok(imported)
+        }
+    }
+
+    /// Returns the jobs of these ids, each only once. An id such as `7.0` selects the step's job.
     pub async fn jobs_with_ids(
         &self,
         ids: &[Id],
@@ -71,12 +93,9 @@ impl Invocation<'_> {
         let mut not_in_ledger = HashSet::new();
         for id in ids {
             let found = self.find(id, scope, from_accounting).await?;
-            if id.step.is_some() && from_accounting {
-                continue;
-            }
             let Some(found) = found else {
-                if not_in_ledger.insert(&id.text) {
-                    jobs.extend(self.other_users_job(id, scope, from_accounting).await?);
+                if not_in_ledger.insert(id.text.split('.').next()) {
+                    jobs.extend(self.unstored_jobs(id, scope, from_accounting).await?);
                 }
                 continue;
             };

@@ -92,7 +92,8 @@ pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
 }
 
 /// Says which forms [`moment`] takes.
-pub const MOMENT_HINT: &str = "give a time such as 2026-12, 2026-12-01, 2026-12-01T08:00 or now-7days";
+pub const MOMENT_HINT: &str =
+    "give a time such as 2026-12, 2026-12-01, 2026-12-01T08:00 or now-7days";
 
 pub fn parse(text: &str, now: &ZonedDateTime, tense: Tense) -> Option<Timestamp> {
     let text = text.trim().to_lowercase();

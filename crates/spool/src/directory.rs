@@ -212,7 +212,8 @@ pub fn write_measurement(dir: &Path, index: usize, measurement: &Measurement) ->
 
 /// Returns the text of the latest runs' measurements, the newest first.
 fn read_measurements(dir: &Path, names: &Names, gate: &Gate) -> String {
-    let paths = (0..gate.0.len()).rev().filter_map(|index| names.path(dir, &format!("usage.{index}")));
+    let paths =
+        (0..gate.0.len()).rev().filter_map(|index| names.path(dir, &format!("usage.{index}")));
     paths.take(Measurement::MAX_RUNS).map(|path| tail(&path, Measurement::MAX_BYTES)).collect()
 }
 
@@ -298,8 +299,13 @@ mod tests {
 
     #[test]
     fn remote_workdir_comes_from_the_wrappers_line_in_the_latest_run() {
-        let workdir = |log: String| match view(&[String::new(), String::new(), String::new(), log, String::new()])
-        {
+        let workdir = |log: String| match view(&[
+            String::new(),
+            String::new(),
+            String::new(),
+            log,
+            String::new(),
+        ]) {
             SpoolView::Read(contents) => contents.remote_workdir,
             other => panic!("{other:?}"),
         };

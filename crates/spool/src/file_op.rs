@@ -141,8 +141,13 @@ impl FileOp {
                 ("link", links.iter().flat_map(|(link, text)| [path(link), text.clone()]).collect())
             }
             Self::Look(dirs) => {
-                let limits = [Receipt::MAX_BYTES, directory::MAX_MESSAGE_BYTES, Measurement::MAX_BYTES, Measurement::MAX_RUNS as u64]
-                    .map(|limit| limit.to_string());
+                let limits = [
+                    Receipt::MAX_BYTES,
+                    directory::MAX_MESSAGE_BYTES,
+                    Measurement::MAX_BYTES,
+                    Measurement::MAX_RUNS as u64,
+                ]
+                .map(|limit| limit.to_string());
                 let each = dirs
                     .iter()
                     .flat_map(|(dir, token)| [path(dir), token.to_string(), token.log_name()]);

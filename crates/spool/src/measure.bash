@@ -2,6 +2,7 @@
 # process of its own, so that nothing here can change or hold up the job.
 # shellcheck shell=bash disable=SC2154 # the settings
 
+# Only Slurm's part sets _oq_has_accounting. Elsewhere srun's tasks are the script's own descendants.
 _oq_measured=
 
 # Runs in the keeper after the script. The kernel has the exact CPU time of the processes that were
@@ -26,7 +27,7 @@ _oq_visit() {
         fields=(${text##*) })
         ((${#fields[@]} > 14)) || continue
         tree_ticks=$((tree_ticks + fields[11] + fields[12] + fields[13] + fields[14]))
-        [[ $text != "$pid (srun) "* ]] || has_srun=1
+        [[ $text != "$pid (srun) "* || -z ${_oq_has_accounting:-} ]] || has_srun=1
         read -r -d '' text <"/proc/$pid/status"
         if [[ $text =~ VmHWM:[^0-9]*([0-9]+)\ kB.VmRSS:[^0-9]*([0-9]+) ]]; then
             peak=$((BASH_REMATCH[1] > peak ? BASH_REMATCH[1] : peak)) memory=$((memory + BASH_REMATCH[2]))
@@ -76,11 +77,12 @@ _oq_sample() {
 
 # _oq_write_usage IS_FINAL: writes in place, so a reader never finds the file empty.
 _oq_write_usage() {
-    local cpu=$((own_ms + step_ticks * 10)) most=$peak
+    local cpu=$((own_ms + step_ticks * 10)) most=$peak steps=$((samples_with_srun > 0))
+    [[ ! -e $_oq_dir/bin/.step.0 ]] || steps=1
     # Steps that ran out of sight leave the figures unknown.
     ((samples_with_srun < 5 || ${#tasks[@]})) || cpu='' most=''
-    printf 'onequeue-usage 1\nrestarts=%s\nstarted=%s\nat=%(%s)T\nfinal=%s\ncpu_ms=%s\nsystem_ms=%s\npeak_kb=%s\nsamples=%s\nend\n' \
-        $((_oq_earlier_restarts + _oq_restart)) "$started" -1 "$1" "$cpu" "$system_ms" "$most" "${samples[*]}" \
+    printf 'onequeue-usage 1\nrestarts=%s\nstarted=%s\nat=%(%s)T\nfinal=%s\nsteps=%s\ncpu_ms=%s\nsystem_ms=%s\npeak_kb=%s\nsamples=%s\nend\n' \
+        $((_oq_earlier_restarts + _oq_restart)) "$started" -1 "$1" $steps "$cpu" "$system_ms" "$most" "${samples[*]}" \
         1<>"$_oq_dir/usage.$_oq_index"
 }
 
@@ -113,7 +115,7 @@ _oq_measure() {
         fi
         pause=$((SECONDS > 600 ? 30000 : SECONDS < 20 ? 1000 : SECONDS * 50))
         # Without accounting, a step's CPU time is only what its last sample saw.
-        ((!has_srun || ${_oq_has_accounting:-0})) || pause=$((SECONDS < 20 ? 150 : 1000))
+        ((!has_srun || _oq_has_accounting)) || pause=$((SECONDS < 20 ? 150 : 1000))
         # This keeps the cost near a hundredth of one CPU.
         ((pause >= threads * 20)) || pause=$((threads * 20))
     done

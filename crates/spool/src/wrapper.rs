@@ -153,7 +153,8 @@ pub fn script(run: &RunSpec<'_>, node: &Node<'_>, mail_command: &[String]) -> Ve
     ]);
     let (first_line, body) = BODY.split_once('\n').unwrap_or_default();
     let code = node.code.concat();
-    let rest = format!("_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{ENVIRONMENT}{MEASURE}{code}{body}");
+    let rest =
+        format!("_oq_host=${{HOSTNAME%%.*}}\n{own}{shared}{ENVIRONMENT}{MEASURE}{code}{body}");
     [first_line.as_bytes(), b"\n", &burst_buffer_lines(&request.script), rest.as_bytes()].concat()
 }
 

@@ -24,7 +24,8 @@ pub(crate) const GIVE_UP: SignedDuration = SignedDuration::from_hours(48);
 const GIVE_UP_WITH_GAPS: SignedDuration = SignedDuration::from_hours(1);
 /// Slurm's record is read again at these ages. The last step's end can reach it after the job's, and
 /// tools such as Jobstats add an `AdminComment` later.
-const READ_AGAIN: [SignedDuration; 2] = [SignedDuration::from_secs(15), SignedDuration::from_mins(5)];
+const READ_AGAIN: [SignedDuration; 2] =
+    [SignedDuration::from_secs(15), SignedDuration::from_mins(5)];
 /// Runs that end this close together share a call.
 const GATHER: Duration = Duration::from_millis(300);
 const USERS_AT_ONCE: usize = 4;
@@ -65,8 +66,12 @@ impl Usage {
                 0 => {
                     let name = cluster.name.clone();
                     let next = self.ledger.read(move |records| records.next_due(&name)).await;
-                    let left = |at| onequeue_clock::wall().duration_until(at).try_into().unwrap_or_default();
-                    let _ = timeout(next.ok().flatten().map_or(Duration::MAX, left), commits.changed()).await;
+                    let left = |at| {
+                        onequeue_clock::wall().duration_until(at).try_into().unwrap_or_default()
+                    };
+                    let _ =
+                        timeout(next.ok().flatten().map_or(Duration::MAX, left), commits.changed())
+                            .await;
                     sleep(GATHER).await;
                 }
                 // Accounting is busy with this for at most a fifth of the time.
@@ -99,23 +104,29 @@ impl Usage {
                 }
             }
         }
-        let asks: Vec<_> = by_asker.iter().map(|(uid, runs)| self.ask(cluster, *uid, runs)).collect();
+        let asks: Vec<_> =
+            by_asker.iter().map(|(uid, runs)| self.ask(cluster, *uid, runs)).collect();
         let answers: Vec<_> = stream::iter(asks).buffer_unordered(USERS_AT_ONCE).collect().await;
         // While accounting fails, the lack of a record proves nothing.
         has_gaps &= answers.iter().all(Result::is_ok);
 
         let ids: Vec<_> = due.iter().map(|stored| stored.id).collect();
         let write = self.ledger.write(move |transaction| {
-            transaction.records.runs(&ids)?.into_iter().try_for_each(|StoredRun { id, run, .. }| {
-                let next = next_try(&run, has_gaps, now).filter(|_| !unkept.contains(&id));
-                transaction.set_due(id, next)
-            })
+            transaction.records.runs(&ids)?.into_iter().try_for_each(
+                |StoredRun { id, run, .. }| {
+                    let next = next_try(&run, has_gaps, now).filter(|_| !unkept.contains(&id));
+                    transaction.set_due(id, next)
+                },
+            )
         });
         self.broker.jobs.ok_or_log(write.await).map(|()| due.len())
     }
 
     /// Whether accounting shows the user that polls the jobs of all the daemon's users.
-    pub(crate) fn poller_sees_all(&self, ManagedCluster { spec, cluster }: &ManagedCluster) -> bool {
+    pub(crate) fn poller_sees_all(
+        &self,
+        ManagedCluster { spec, cluster }: &ManagedCluster,
+    ) -> bool {
         let is_public = cluster.has_public_accounting.load(std::sync::atomic::Ordering::Acquire);
         !self.broker.users.is_multi_user
             || spec.file.poll_user.is_some()
@@ -123,7 +134,12 @@ impl Usage {
     }
 
     /// Asks as the user with this uid, or else as the poller.
-    async fn ask(&self, cluster: &Cluster, uid: Option<u32>, runs: &[&Run]) -> Result<(), CollectError> {
+    async fn ask(
+        &self,
+        cluster: &Cluster,
+        uid: Option<u32>,
+        runs: &[&Run],
+    ) -> Result<(), CollectError> {
         let adapter = cluster.adapter_as(uid);
         let queries: Vec<_> = runs.iter().copied().filter_map(query).collect();
         let Some(accounting) = adapter.usage_records().filter(|_| !queries.is_empty()) else {
@@ -148,9 +164,10 @@ mod tests {
     #[test]
     fn missing_record_is_asked_for_ever_more_rarely_and_slurms_is_read_twice_more() {
         let next = |source: Option<Source>, has_gaps, second| {
-            let reading = |source| Reading { source, used: Used::default(), is_partial: false };
+            let reading = |source| Reading::new(source, Used::default());
             let run = Run { accounted: source.map(reading), ..Run::default() };
-            next_try(&run, has_gaps, Timestamp::from_second(second).unwrap()).map(|at| at.as_second())
+            next_try(&run, has_gaps, Timestamp::from_second(second).unwrap())
+                .map(|at| at.as_second())
         };
         assert_eq!([0, 400, 200_000].map(|age| next(None, false, age)), [Some(1), Some(500), None]);
         assert_eq!(next(None, true, 4000), None);

@@ -25,7 +25,9 @@ impl Usage {
         let awaited_since = onequeue_clock::wall().checked_sub(GIVE_UP).unwrap_or_default();
         let ids = self.ledger.read(move |records| records.expired_run_ids(cutoff)).await?;
         for page in ids.chunks(PAGE).map(<[_]>::to_vec) {
-            self.ledger.write(move |transaction| transaction.expire_runs(&page, awaited_since)).await?;
+            self.ledger
+                .write(move |transaction| transaction.expire_runs(&page, awaited_since))
+                .await?;
         }
         Ok(())
     }

@@ -18,7 +18,8 @@ use crate::records::CollectError;
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const FIRST_WIDTH: SignedDuration = SignedDuration::from_hours(24);
-const WIDTHS: Range<SignedDuration> = SignedDuration::from_mins(1)..SignedDuration::from_hours(366 * 24);
+const WIDTHS: Range<SignedDuration> =
+    SignedDuration::from_mins(1)..SignedDuration::from_hours(366 * 24);
 /// A period with fewer records than this is followed by a longer one.
 const FEW_RECORDS: usize = 2000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -93,9 +94,10 @@ impl Usage {
                 let imported = self.begin_coverage(&name, now).await?.imported;
                 let period = next_period(imported, caught_up_at, self.horizon(), width, now);
                 match period.filter(|_| self.obstacle(managed).is_none()) {
-                    Some(period) => {
-                        self.import_period(&cluster, period.clone()).await.map(|count| Some((period, count)))
-                    }
+                    Some(period) => self
+                        .import_period(&cluster, period.clone())
+                        .await
+                        .map(|count| Some((period, count))),
                     None => Ok(None),
                 }
             };
@@ -111,12 +113,15 @@ impl Usage {
                     pause_after_failure = Duration::ZERO;
                     began.elapsed() * 2
                 }
-                Ok(None) => site.poll_interval().max(Duration::from_secs(caught_up_at.map_or(0, |_| 60))),
+                Ok(None) => {
+                    site.poll_interval().max(Duration::from_secs(caught_up_at.map_or(0, |_| 60)))
+                }
                 // The period may have been too long to be read in time, or longer than the site allows.
                 Err(error) => {
                     set(Progress::Stopped(error.to_string()));
                     width = (width / 4).max(WIDTHS.start);
-                    pause_after_failure = (pause_after_failure * 2).clamp(site.poll_interval().min(LONGEST_PAUSE), LONGEST_PAUSE);
+                    pause_after_failure = (pause_after_failure * 2)
+                        .clamp(site.poll_interval().min(LONGEST_PAUSE), LONGEST_PAUSE);
                     pause_after_failure
                 }
             };
@@ -166,7 +171,12 @@ impl Usage {
     }
 
     /// Returns what is missing of one cluster's jobs since a time, and whether that is about to change.
-    fn gap(&self, managed: &ManagedCluster, coverage: Coverage, since: Timestamp) -> Option<(String, bool)> {
+    fn gap(
+        &self,
+        managed: &ManagedCluster,
+        coverage: Coverage,
+        since: Timestamp,
+    ) -> Option<(String, bool)> {
         let name = &managed.cluster.name;
         let progress = self.imports.lock().get(name).cloned().unwrap_or_default();
         let obstacle = self.obstacle(managed);
@@ -175,29 +185,42 @@ impl Usage {
         let is_covered = from <= since || (obstacle.is_none() && from <= self.horizon());
         let older = format!("the jobs that ended on {name} before {}", day(from));
         match (obstacle, progress) {
-            (None, Progress::CatchingUp) if is_covered => {
-                Some((format!("the latest jobs are still being read from {name}'s accounting"), true))
-            }
+            (None, Progress::CatchingUp) if is_covered => Some((
+                format!("the latest jobs are still being read from {name}'s accounting"),
+                true,
+            )),
             _ if is_covered => None,
             (Some(why), _) => Some((format!("{older} are not imported, since {why}"), false)),
-            (None, Progress::Stopped(why)) => Some((format!("{older} cannot be read yet: {why}"), false)),
+            (None, Progress::Stopped(why)) => {
+                Some((format!("{older} cannot be read yet: {why}"), false))
+            }
             (None, _) => Some((format!("{older} are still being read from its accounting"), true)),
         }
     }
 
     /// Returns a clause for each cluster whose jobs since a time are not all known. An import that is
     /// under way is first given a moment.
-    pub async fn gaps(&self, scope: &ClusterScope, since: Timestamp) -> Result<Vec<String>, LedgerError> {
+    pub async fn gaps(
+        &self,
+        scope: &ClusterScope,
+        since: Timestamp,
+    ) -> Result<Vec<String>, LedgerError> {
         let site = self.broker.clusters.snapshot();
         let deadline = Instant::now() + 3 * site.short_timeout();
         loop {
             let coverages = self.ledger.read(|records| records.coverages()).await?;
             let gap = |(name, managed): (&String, &ManagedCluster)| {
                 let coverage = coverages.iter().find(|(cluster, _)| cluster == name);
-                self.gap(managed, coverage.map(|(_, coverage)| *coverage).unwrap_or_default(), since)
+                self.gap(
+                    managed,
+                    coverage.map(|(_, coverage)| *coverage).unwrap_or_default(),
+                    since,
+                )
             };
-            let clusters =
-                site.clusters.iter().filter(|(name, managed)| scope.has(name) && has_records(managed));
+            let clusters = site
+                .clusters
+                .iter()
+                .filter(|(name, managed)| scope.has(name) && has_records(managed));
             let (gaps, are_closing): (Vec<_>, Vec<bool>) = clusters.filter_map(gap).unzip();
             if !are_closing.contains(&true) || Instant::now() > deadline {
                 return Ok(gaps);

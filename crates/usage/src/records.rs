@@ -33,7 +33,8 @@ impl Usage {
         records: &mut Vec<AccountedRun>,
     ) -> Result<(), CollectError> {
         let clusters = &self.broker.clusters;
-        let (user, login) = clusters.polling_user(cluster, poll_uid).await.ok_or(CollectError::User)?;
+        let (user, login) =
+            clusters.polling_user(cluster, poll_uid).await.ok_or(CollectError::User)?;
         // A user could forge what comes over that user's own connection.
         records.retain(|record| poll_uid.is_none() || record.run.owner.is(&login));
         let mut users = HashMap::from([(login.name, user)]);
@@ -61,7 +62,8 @@ impl Usage {
             // One job's records stay together.
             let last = some.last().and_then(|record| record.run.native_id.clone());
             some.extend(std::iter::from_fn(|| records.next_if(|next| next.run.native_id == last)));
-            let import = Import { cluster: cluster.name.clone(), related: related.clone(), records: some };
+            let import =
+                Import { cluster: cluster.name.clone(), related: related.clone(), records: some };
             self.ledger.write(|transaction| transaction.put_records(import)).await?;
         }
         Ok(())

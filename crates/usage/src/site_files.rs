@@ -30,15 +30,32 @@ pub(crate) enum FileError {
     Syntax(#[from] serde_json::Error),
     #[error("it has no list named '{0}'")]
     NoList(&'static str),
+    #[error("it is larger than the limit of {0}")]
+    TooLarge(String),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Http(reqwest::Error),
+}
+
+impl From<reqwest::Error> for FileError {
+    // A URL can hold a secret.
+    fn from(error: reqwest::Error) -> Self {
+        Self::Http(error.without_url())
+    }
 }
 
 /// Sites' scripts write numbers with and without quotes.
 fn number(value: &Value) -> Option<f64> {
-    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).filter(|number| number.is_finite())
+    value
+        .as_f64()
+        .or_else(|| value.as_str()?.trim().parse().ok())
+        .filter(|number| number.is_finite())
 }
 
 fn text(value: &Value) -> Option<String> {
-    let text = value.as_str().map(str::to_owned).or(value.as_u64().map(|number| number.to_string()));
+    let text =
+        value.as_str().map(str::to_owned).or(value.as_u64().map(|number| number.to_string()));
     text.filter(|text| !text.is_empty())
 }
 
@@ -73,9 +90,8 @@ pub(crate) fn parse(kind: Kind, json: &str) -> Result<SiteFile, FileError> {
         let Some(user) = text(&entry["user"]) else { continue };
         let as_of = time(entry).or(time(&document));
         let added = match kind {
-            Kind::Quotas => {
-                quota(entry, as_of).map(|quota| file.quotas.entry(user.clone()).or_default().push(quota))
-            }
+            Kind::Quotas => quota(entry, as_of)
+                .map(|quota| file.quotas.entry(user.clone()).or_default().push(quota)),
             Kind::Balances => number(&entry["value"]).ok_or("value").map(|value| {
                 let project = text(&entry["project"]);
                 let unit = text(&document["config"]["unit"]);
@@ -120,7 +136,10 @@ mod tests {
         assert_eq!((bytes, own_bytes, byte_limit, file_limit), (10_240, Some(4096), None, Some(8)));
         assert_eq!(as_of.unwrap().as_second(), 60);
         assert_eq!(file.faults, [("bob".to_owned(), "block_limit")].into());
-        assert_eq!(parse(Kind::Balances, json).unwrap_err().to_string(), "it has no list named 'balances'");
+        assert_eq!(
+            parse(Kind::Balances, json).unwrap_err().to_string(),
+            "it has no list named 'balances'"
+        );
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A user's fair share on each cluster, disk quotas and balances.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,42 +11,43 @@ use onequeue_adapters::AdapterError;
 use onequeue_api::{Balance, FairShare, Quota, Standing};
 use onequeue_broker::access::Caller;
 use onequeue_broker::clusters::{ManagedCluster, Recency, SiteSnapshot};
+use onequeue_config::read_saved_text;
 use onequeue_model::text::{sentence, size};
-use tokio::io::AsyncReadExt;
 
 use crate::Usage;
-use crate::site_files::{self, Kind, SiteFile};
+use crate::site_files::{self, FileError, Kind, SiteFile};
 
 /// Slurm recalculates shares every five minutes, and sites write their files less often.
 const MAX_AGE: SignedDuration = SignedDuration::from_secs(60);
-const MAX_FILE_BYTES: usize = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
-async fn download(url: &str, timeout: Duration) -> Result<Vec<u8>, reqwest::Error> {
+async fn download(url: &str, timeout: Duration) -> Result<String, FileError> {
     let client = reqwest::Client::builder().timeout(timeout).build()?;
     let mut reply = client.get(url).send().await?.error_for_status()?;
     let mut bytes = Vec::new();
-    while let Some(chunk) = reply.chunk().await?.filter(|_| bytes.len() <= MAX_FILE_BYTES) {
+    while let Some(chunk) = reply.chunk().await? {
         bytes.extend(chunk);
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(FileError::TooLarge(size(MAX_FILE_BYTES)));
+        }
     }
-    Ok(bytes)
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-async fn read(kind: Kind, place: String, base: PathBuf, timeout: Duration) -> Result<SiteFile, AdapterError> {
-    let failure = |error: &dyn std::error::Error| AdapterError(error.to_string());
-    let bytes = match place.starts_with("http://") || place.starts_with("https://") {
-        true => download(&place, timeout).await.map_err(|error| failure(&error.without_url()))?,
-        false => {
-            let file = tokio::fs::File::open(base.join(place)).await?;
-            let mut bytes = Vec::new();
-            file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).await.map(|_| bytes)?
-        }
+/// A relative path starts from `base`.
+async fn read(
+    kind: Kind,
+    place: String,
+    base: PathBuf,
+    timeout: Duration,
+) -> Result<SiteFile, FileError> {
+    let is_url = place.starts_with("http://") || place.starts_with("https://");
+    let downloaded = if is_url { Some(download(&place, timeout).await?) } else { None };
+    let parse = move || {
+        let from_disk = || read_saved_text(File::open(base.join(place))?, MAX_FILE_BYTES);
+        site_files::parse(kind, &downloaded.map_or_else(from_disk, Ok)?)
     };
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(AdapterError(format!("it is larger than {}", size(MAX_FILE_BYTES as u64))));
-    }
-    let parse = move || site_files::parse(kind, &encoding_rs::UTF_8.decode(&bytes).0);
-    let parsed = tokio::task::spawn_blocking(parse).await.map_err(|error| failure(&error))?;
-    parsed.map_err(|error| failure(&error))
+    tokio::task::spawn_blocking(parse).await.map_err(std::io::Error::other)?
 }
 
 fn number_in(variable: &str) -> Option<f64> {
@@ -54,18 +56,30 @@ fn number_in(variable: &str) -> Option<f64> {
 
 /// Returns a warning for each limit of a quota that is at least this full.
 fn quota_warnings(quota: &Quota, fraction: f64) -> Vec<String> {
-    let near = |used: u64, limit: Option<u64>| limit.filter(|limit| used as f64 >= fraction * *limit as f64);
+    let near = |used: u64, limit: Option<u64>| {
+        limit.filter(|limit| used as f64 >= fraction * *limit as f64)
+    };
     let Quota { path, bytes, files, .. } = quota;
-    let space = near(*bytes, quota.byte_limit)
-        .map(|limit| format!("The quota of {path} is nearly used up: it holds {} of {}.", size(*bytes), size(limit)));
-    let count = near(*files, quota.file_limit)
-        .map(|limit| format!("The quota of {path} is nearly used up: it holds {files} of {limit} files."));
+    let space = near(*bytes, quota.byte_limit).map(|limit| {
+        format!(
+            "The quota of {path} is nearly used up: it holds {} of {}.",
+            size(*bytes),
+            size(limit)
+        )
+    });
+    let count = near(*files, quota.file_limit).map(|limit| {
+        format!("The quota of {path} is nearly used up: it holds {files} of {limit} files.")
+    });
     space.into_iter().chain(count).collect()
 }
 
 fn balance_warning(Balance { project, value, unit, .. }: &Balance) -> String {
-    let whose = project.as_ref().map_or("Your balance".to_owned(), |name| format!("The balance of {name}"));
-    format!("{whose} is down to {value}{}.", unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default())
+    let whose =
+        project.as_ref().map_or("Your balance".to_owned(), |name| format!("The balance of {name}"));
+    format!(
+        "{whose} is down to {value}{}.",
+        unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default()
+    )
 }
 
 impl Usage {
@@ -95,7 +109,8 @@ impl Usage {
             let shares = self.shares.get(site, (cluster.name.clone(), asker), as_of, ask).await?;
             // Over SSH, the user's login can have another name.
             let is_own_login = asker.is_some() || !self.broker.users.is_multi_user;
-            let login = self.broker.clusters.polling_user(cluster, asker).await.filter(|_| is_own_login);
+            let login =
+                self.broker.clusters.polling_user(cluster, asker).await.filter(|_| is_own_login);
             let name = login.map_or(caller.name(), |(_, login)| login.name);
             let own = shares.iter().filter(|share| share.user == name).map(|share| FairShare {
                 cluster: cluster.name.clone(),
@@ -120,7 +135,8 @@ impl Usage {
     ) -> Result<Arc<SiteFile>, AdapterError> {
         let as_of = onequeue_clock::now().checked_sub(MAX_AGE).ok();
         let (kind, place) = key.clone();
-        let ask = || read(kind, place, site.paths.config.clone(), site.deadline());
+        let reading = read(kind, place, site.paths.config.clone(), site.deadline());
+        let ask = || async { reading.await.map_err(|error| AdapterError(error.to_string())) };
         self.files.get_within(recency.wait(site), key, as_of, ask).await
     }
 
@@ -129,13 +145,15 @@ impl Usage {
         let site = self.broker.clusters.snapshot();
         let settings = &site.config.settings.usage;
         let places = |kind, given: &Option<Vec<String>>, variable| {
-            let inherited = || site_files::split_paths(&std::env::var(variable).unwrap_or_default());
+            let inherited =
+                || site_files::split_paths(&std::env::var(variable).unwrap_or_default());
             given.clone().unwrap_or_else(inherited).into_iter().map(move |place| (kind, place))
         };
         let files: Vec<_> = places(Kind::Quotas, &settings.quota_files, "OOD_QUOTA_PATH")
             .chain(places(Kind::Balances, &settings.balance_files, "OOD_BALANCE_PATH"))
             .collect();
-        let answers = join_all(files.iter().map(|key| self.file(&site, key.clone(), recency))).await;
+        let answers =
+            join_all(files.iter().map(|key| self.file(&site, key.clone(), recency))).await;
 
         let mut standing = Standing::default();
         let user = &caller.owner().name;
@@ -146,7 +164,9 @@ impl Usage {
             let fault = match &answer {
                 Ok(file) => {
                     standing.quotas.extend(file.quotas.get(user).into_iter().flatten().cloned());
-                    standing.balances.extend(file.balances.get(user).into_iter().flatten().cloned());
+                    standing
+                        .balances
+                        .extend(file.balances.get(user).into_iter().flatten().cloned());
                     file.faults.get(user).map(|key| format!("your entry has no proper '{key}'"))
                 }
                 Err(error) => Some(error.to_string()),
@@ -179,12 +199,16 @@ impl Usage {
                 && site.objection(&caller.user, name).is_none()
         };
         let clusters: Vec<_> = site.clusters.iter().filter(has_shares).collect();
-        let asks: Vec<_> = clusters.iter().map(|(_, managed)| self.shares_on(&site, caller, managed)).collect();
-        let (mut standing, answers) = tokio::join!(self.allowances(caller, Recency::Fresh), join_all(asks));
+        let asks: Vec<_> =
+            clusters.iter().map(|(_, managed)| self.shares_on(&site, caller, managed)).collect();
+        let (mut standing, answers) =
+            tokio::join!(self.allowances(caller, Recency::Fresh), join_all(asks));
         for ((name, _), answer) in clusters.iter().zip(answers) {
             match answer {
                 Ok(shares) => standing.shares.extend(shares),
-                Err(why) => standing.notes.push(sentence(&format!("the fair share on {name} cannot be read: {why}"))),
+                Err(why) => standing
+                    .notes
+                    .push(sentence(&format!("the fair share on {name} cannot be read: {why}"))),
             }
         }
         standing

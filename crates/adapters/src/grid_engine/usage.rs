@@ -49,10 +49,11 @@ fn allocation(launch: &qacct::Run<'_>, cell: &Cell, keys: &GridEngineKeys) -> Al
         Some(Counted::Not) if !resource.starts_with("h_") => each,
         _ => each.saturating_mul(slots.unwrap_or(1)),
     };
-    let memory = [cell.memory(keys), "h_vmem"].into_iter().find_map(|resource| {
-        Some(total(resource, units::megabytes(launch.asked(resource)?)?))
-    });
-    let gpus = cell.gpus(keys).and_then(|name| Some(total(name, launch.asked(name)?.parse().ok()?)));
+    let memory = [cell.memory(keys), "h_vmem"]
+        .into_iter()
+        .find_map(|resource| Some(total(resource, units::megabytes(launch.asked(resource)?)?)));
+    let gpus =
+        cell.gpus(keys).and_then(|name| Some(total(name, launch.asked(name)?.parse().ok()?)));
     let given: Tres =
         [(Tres::CPUS, slots), (Tres::MEMORY, memory), (Tres::GPUS, gpus)].into_iter().collect();
     let named = |key| Some(launch.text(key)).filter(|name| !matches!(*name, "" | "NONE" | "sge"));
@@ -92,13 +93,14 @@ pub(super) fn records(output: &str, cell: &Cell, keys: &GridEngineKeys) -> Vec<A
                 suspended_seconds: 0,
             },
             allocation: allocation(launch, cell, keys),
-            accounted: Some(Reading { source: Source::Qacct, used, is_partial: false }),
+            accounted: Some(Reading::new(Source::Qacct, used)),
             ..Run::default()
         };
         Some(AccountedRun { run, steps: Vec::new(), submission_id })
     };
     let by_id: HashMap<_, _> = qacct::parse(output);
-    let launches = by_id.iter().flat_map(|(id, launches)| launches.iter().map(move |one| (id, one)));
+    let launches =
+        by_id.iter().flat_map(|(id, launches)| launches.iter().map(move |one| (id, one)));
     launches.filter_map(|(native_id, launch)| record(native_id, launch)).collect()
 }
 
@@ -122,7 +124,9 @@ impl UsageRecords for GridEngine {
     async fn runs_of(&self, jobs: &[UsageQuery]) -> Result<Vec<AccountedRun>, AdapterError> {
         let numbers: BTreeSet<_> =
             jobs.iter().filter_map(|job| job.native_id.split('_').next()).collect();
-        let first = |time: fn(&UsageQuery) -> Timestamp| minute(jobs.iter().map(time).min().unwrap_or_default());
+        let first = |time: fn(&UsageQuery) -> Timestamp| {
+            minute(jobs.iter().map(time).min().unwrap_or_default())
+        };
         let output = match Vec::from_iter(numbers)[..] {
             [number] => self.qacct(&["-j", number]).await?,
             _ if self.selects_by_end().await? => {

@@ -57,7 +57,8 @@ fn by_server<'a>(
 /// Returns the ids that qselect has printed. A site's wrapper may print a banner too.
 pub(super) fn ids_in(selected: &str) -> impl Iterator<Item = &str> {
     selected.lines().map(str::trim).filter(|line| {
-        line.starts_with(|first: char| first.is_ascii_digit()) && !line.contains(char::is_whitespace)
+        line.starts_with(|first: char| first.is_ascii_digit())
+            && !line.contains(char::is_whitespace)
     })
 }
 

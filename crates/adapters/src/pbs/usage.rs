@@ -47,7 +47,8 @@ pub(super) fn record(job: &Status, keys: &PbsKeys) -> Option<AccountedRun> {
     let row = job.row(false)?;
     let end = row.record()?;
     // PBS counts whole seconds, and has a zero for what it never sampled.
-    let seconds = job.text("/resources_used/cput").and_then(units::seconds).filter(|time| *time > 0);
+    let seconds =
+        job.text("/resources_used/cput").and_then(units::seconds).filter(|time| *time > 0);
     let used = Used {
         cpu_ms: seconds.map(|seconds| 1000 * u64::from(seconds)),
         peak_bytes: job.text("/resources_used/mem").and_then(units::bytes).filter(|size| *size > 0),
@@ -61,9 +62,13 @@ pub(super) fn record(job: &Status, keys: &PbsKeys) -> Option<AccountedRun> {
         state: Some(end.ending.into()),
         exit_code: end.exit_code,
         submitted_at: row.submitted_at,
-        period: Period { started_at: end.started_at, ended_at: end.ended_at?, suspended_seconds: 0 },
+        period: Period {
+            started_at: end.started_at,
+            ended_at: end.ended_at?,
+            suspended_seconds: 0,
+        },
         allocation: allocation(job, keys),
-        accounted: Some(Reading { source: Source::Pbs, used, is_partial: false }),
+        accounted: Some(Reading::new(Source::Pbs, used)),
         fields: [("WorkDir".to_owned(), row.workdir)].into(),
         ..Run::default()
     };

@@ -33,8 +33,8 @@ use parking_lot::Mutex;
 use self::client::Client;
 use self::listing::Filter;
 use crate::capabilities::{
-    Accounting, Diagnostics, FairShare, Federation, History, Inventory, InventoryText, JobUpdate, JobUpdates,
-    Messages, NodeAccess, Priorities, UsageRecords,
+    Accounting, Diagnostics, FairShare, Federation, History, Inventory, InventoryText, JobUpdate,
+    JobUpdates, Messages, NodeAccess, Priorities, UsageRecords,
 };
 use crate::{
     Adapter, AdapterError, ListQuery, Refusal, SchedulerInfo, SubmitRequest, cancel_waiting,

@@ -1,4 +1,4 @@
-//! Reads what jobs have used, through sacct, sstat and sshare.
+//! Reads what jobs have used, through sacct, sstat, squeue and sshare.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -12,7 +12,7 @@ use onequeue_spool::random_id;
 
 use super::{IDS_AT_ONCE, Slurm};
 use crate::AdapterError;
-use crate::capabilities::{FairShare, UsageQuery, UsageRecords};
+use crate::capabilities::{FairShare, RunningStep, UsageQuery, UsageRecords};
 use crate::error::parse_blocking;
 
 impl Slurm {
@@ -22,7 +22,8 @@ impl Slurm {
         let format = usage::format(&marks);
         let output = self.sacct(filter, &format).await?;
         let parse = move || usage::parse(&output, &marks);
-        parse_blocking(move || parse().map_err(|error| AdapterError(format!("sacct: {error}")))).await
+        parse_blocking(move || parse().map_err(|error| AdapterError(format!("sacct: {error}"))))
+            .await
     }
 }
 
@@ -60,14 +61,27 @@ impl UsageRecords for Slurm {
         if self.client.settings.cluster.is_some() {
             return Ok(None);
         }
-        let running = self.client.text("sstat", &[&usage::SSTAT[..], &["-j", native_id]].concat()).await?;
+        let running =
+            self.client.text("sstat", &[&usage::SSTAT[..], &["-j", native_id]].concat()).await?;
         let recorded = self.accounted_runs(&["--allusers", "-j", native_id]).await;
         let current = recorded.ok().and_then(|runs| runs.into_iter().rfind(|run| !has_ended(run)));
         let ended = current.and_then(|current| current.run.accounted).map(|reading| reading.used);
         let mut used = usage::used_by(usage::running_steps(&running).chain(ended));
         // Only accounting has the steps that have ended.
         used.cpu_ms.take_if(|_| ended.is_none());
-        Ok(Some(Reading { source: Source::Sstat, used, is_partial: true }))
+        Ok(Some(Reading { is_partial: true, ..Reading::new(Source::Sstat, used) }))
+    }
+
+    async fn running_steps(&self) -> Result<Vec<RunningStep>, AdapterError> {
+        let marks = Delimiters::new(&random_id());
+        let format = usage::steps_format(&marks);
+        let output = self
+            .client
+            .text("squeue", &["--local", "--all", "--noheader", "--steps", &format])
+            .await?;
+        Ok(usage::listed_steps(&output, &marks)
+            .map(|(native_id, step)| RunningStep { native_id, step })
+            .collect())
     }
 }
 

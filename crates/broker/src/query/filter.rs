@@ -60,7 +60,8 @@ impl Filter {
                         .any(|list| list.split(',').any(|partition| partition == *name))
             })
             && any(&self.accounts, |name| {
-                job.listed.get(Attribute::Account).or(job.asked.get(Attribute::Account)) == Some(name)
+                job.listed.get(Attribute::Account).or(job.asked.get(Attribute::Account))
+                    == Some(name)
             })
             && self.since.is_none_or(|since| job.ended_at.is_none_or(|end| end >= since))
             && self.until.is_none_or(|until| job.submitted_at < until)
@@ -94,8 +95,9 @@ fn state(name: &str) -> Result<State, RequestError> {
 
 /// Parses a time that a user has given. One without a zone is in that of `now`.
 pub fn moment(text: &str, now: &ZonedDateTime) -> Result<Timestamp, RequestError> {
-    time_spec::moment(text, now)
-        .ok_or_else(|| ErrorKind::Invalid.because(format!("'{text:.40}' is not a time"), time_spec::MOMENT_HINT))
+    time_spec::moment(text, now).ok_or_else(|| {
+        ErrorKind::Invalid.because(format!("'{text:.40}' is not a time"), time_spec::MOMENT_HINT)
+    })
 }
 
 impl Query {
@@ -114,7 +116,8 @@ impl Query {
             });
         let owned = |list: Vec<&str>| list.into_iter().map(str::to_owned).collect();
         let now = || time_spec::in_zone(onequeue_clock::wall(), None);
-        let time = |text: &Option<String>| text.as_deref().map(|text| moment(text, &now())).transpose();
+        let time =
+            |text: &Option<String>| text.as_deref().map(|text| moment(text, &now())).transpose();
         Ok(Filter {
             name_maps: name_maps.collect(),
             clusters: self.clusters.named(site, asked.cluster.as_deref())?,

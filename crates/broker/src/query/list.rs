@@ -75,7 +75,10 @@ impl Query {
                 caller.sees(job) && (scope.lists(job) || was_sent_there)
             };
             return self
-                .send_named(named, &Pages { site: &site, wanted: &wanted, reader: &reader, after, room: room() })
+                .send_named(
+                    named,
+                    &Pages { site: &site, wanted: &wanted, reader: &reader, after, room: room() },
+                )
                 .await;
         }
         let all = filter.all || filter.since.is_some() || filter.until.is_some();

@@ -16,12 +16,21 @@ use crate::jobs::no_such_job;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 impl Query {
-    pub async fn show(&self, caller: &Caller, name: &str, recency: Recency) -> Result<api::JobDetail, RequestError> {
+    pub async fn show(
+        &self,
+        caller: &Caller,
+        name: &str,
+        recency: Recency,
+    ) -> Result<api::JobDetail, RequestError> {
         let (job, detail) = self.show_without_usage(caller, name).await?;
         Ok(api::JobDetail { used: self.usage(caller, &job, recency).await?, ..detail })
     }
 
-    pub async fn show_without_usage(&self, caller: &Caller, name: &str) -> Result<(Job, api::JobDetail), RequestError> {
+    pub async fn show_without_usage(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Result<(Job, api::JobDetail), RequestError> {
         let site = self.clusters.await_first_polls().await;
         let id = self.resolve_one(caller, name).await?.id;
         let (job, mut history) =

@@ -1,7 +1,6 @@
 //! Says what one job or one array has used.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::SignedDuration;
 use onequeue_adapters::AdapterError;
@@ -11,7 +10,6 @@ use onequeue_model::lifecycle::SpoolView;
 use onequeue_model::usage::advice::{Context, advise};
 use onequeue_model::usage::{Measurement, Role, Run, merge};
 use onequeue_model::{Attribute, Job, RequestError, array};
-use tokio::time::{Instant, sleep};
 
 use super::Query;
 use super::usage_view::{self, Missing};
@@ -24,11 +22,10 @@ const MAX_RUNS_OF_ARRAY: usize = 10_000;
 /// For how long an answer about a running job is used: from its directory, and from its scheduler.
 const FILE_AGE: SignedDuration = SignedDuration::from_secs(1);
 const SCHEDULER_AGE: SignedDuration = SignedDuration::from_secs(30);
-/// A reader waits for accounting's record until this long after the run's end.
-const RECORD_WAIT: SignedDuration = SignedDuration::from_secs(20);
 
 fn has_accounting(site: &SiteSnapshot, run: &Run) -> bool {
-    let description = site.clusters.get(&run.cluster).and_then(|managed| managed.description(&run.owner));
+    let description =
+        site.clusters.get(&run.cluster).and_then(|managed| managed.description(&run.owner));
     description.is_some_and(|scheduler| scheduler.has_accounting)
 }
 
@@ -47,7 +44,12 @@ fn has_one_task(job: &Job) -> bool {
 
 impl Query {
     /// Returns the latest measurement of a running job. The readers of a job share one answer.
-    async fn measure(&self, site: &SiteSnapshot, job: &Job, recency: Recency) -> Option<Measurement> {
+    async fn measure(
+        &self,
+        site: &SiteSnapshot,
+        job: &Job,
+        recency: Recency,
+    ) -> Option<Measurement> {
         let run = Run::current_of(job, onequeue_clock::wall())?;
         let attempt = job.active_attempt()?;
         let managed = site.clusters.get(&job.cluster)?;
@@ -63,7 +65,10 @@ impl Query {
                 let Some(SpoolView::Read(contents)) = files.inspect(vec![place]).await.pop() else {
                     return Err(AdapterError("its directory cannot be read".to_owned()));
                 };
-                return Ok(contents.measurements.into_iter().find(|read| read.restarts == restarts));
+                return Ok(contents
+                    .measurements
+                    .into_iter()
+                    .find(|read| read.restarts == restarts));
             }
             let adapter = cluster.adapter_as(Some(run.owner.uid));
             let Some((records, native_id)) = adapter.usage_records().zip(run.native_id) else {
@@ -81,11 +86,16 @@ impl Query {
         // A page that refreshes itself calls no scheduler, and a cluster that is down is not waited for.
         let may_ask = job.stale.is_none() && (age == FILE_AGE || matches!(recency, Recency::Fresh));
         let as_of = onequeue_clock::now().checked_sub(age).ok().filter(|_| may_ask);
-        let answer = self.live_usage.get_within(recency.wait(site), (job.id, restarts), as_of, ask).await;
+        let answer =
+            self.live_usage.get_within(recency.wait(site), (job.id, restarts), as_of, ask).await;
         Option::clone(&*answer.ok()?)
     }
 
-    async fn usage_of_array(&self, caller: &Caller, job: &Job) -> Result<api::JobUsage, RequestError> {
+    async fn usage_of_array(
+        &self,
+        caller: &Caller,
+        job: &Job,
+    ) -> Result<api::JobUsage, RequestError> {
         let tasks = job.id..=array::last_id(job);
         let ledger = &self.jobs.ledger;
         let ids = ledger.read(move |records| records.run_ids_of(tasks, MAX_RUNS_OF_ARRAY)).await?;
@@ -93,7 +103,8 @@ impl Query {
             run.role == Role::Last
                 && run.period.started_at.is_some()
                 && (caller.controls(job)
-                    || (caller.sees_others_on(&run.cluster) && caller.sees_finished_on(&run.cluster)))
+                    || (caller.sees_others_on(&run.cluster)
+                        && caller.sees_finished_on(&run.cluster)))
         };
         let mut runs = Vec::new();
         let take = |page: Vec<StoredRun>| {
@@ -127,11 +138,16 @@ impl Query {
         });
         let (mut runs, RunDetails { steps, mut samples }) = read.await?;
         runs.retain(|StoredRun { run, .. }| {
-            run.role != Role::Stopped && (caller.controls(job) || caller.sees_finished_on(&run.cluster))
+            run.role != Role::Stopped
+                && (caller.controls(job) || caller.sees_finished_on(&run.cluster))
         });
         let last = runs.iter().rfind(|stored| stored.run.role == Role::Last);
-        let context =
-            Context { is_array: false, is_complete: true, has_one_task: has_one_task(job), samples: &samples };
+        let context = Context {
+            is_array: false,
+            is_complete: true,
+            has_one_task: has_one_task(job),
+            samples: &samples,
+        };
         let advice = last.map(|stored| advise(std::slice::from_ref(&stored.run), context));
         let usage = match (last, Run::current_of(job, onequeue_clock::wall())) {
             (Some(stored), _) => usage_view::usage(&stored.run, why_missing(&site, stored)),
@@ -151,33 +167,13 @@ impl Query {
         let ran = runs.iter().filter(|stored| stored.run.period.started_at.is_some());
         Ok(api::JobUsage {
             usage,
-            runs: ran.map(|stored| usage_view::run(&stored.run, why_missing(&site, stored))).collect(),
+            runs: ran
+                .map(|stored| usage_view::run(&stored.run, why_missing(&site, stored)))
+                .collect(),
             steps: usage_view::steps(&steps),
             samples: samples.iter().map(usage_view::sample).collect(),
             spread: None,
             advice: usage_view::advice(advice.unwrap_or_default()),
         })
-    }
-
-    /// Waits briefly for accounting's records of those of the jobs that have just ended. The wait
-    /// causes no call of a scheduler.
-    pub async fn await_records(&self, jobs: impl Iterator<Item = &Job>) -> Result<(), RequestError> {
-        let is_recent = |end| onequeue_clock::wall().duration_since(end) < RECORD_WAIT;
-        let recent = jobs.filter(|job| job.ended_at.is_some_and(is_recent)).map(|job| job.id);
-        let ids: Arc<[_]> = recent.take(onequeue_ledger::PAGE).collect();
-        let site = self.clusters.snapshot();
-        let deadline = Instant::now() + RECORD_WAIT.unsigned_abs();
-        while !ids.is_empty() && Instant::now() < deadline {
-            let ids = Arc::clone(&ids);
-            let runs = self.jobs.ledger.read(move |records| records.runs_of(&ids)).await?;
-            let is_awaited = |stored: &StoredRun| {
-                why_missing(&site, stored) == Missing::Awaited && is_recent(stored.run.period.ended_at)
-            };
-            if !runs.iter().any(is_awaited) {
-                break;
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-        Ok(())
     }
 }

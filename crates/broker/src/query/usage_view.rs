@@ -69,7 +69,8 @@ pub(super) fn usage(run: &Run, missing: Missing) -> api::Usage {
     }
     let figures = run.figures();
     let sources = [figures.cpu_source, figures.memory_source];
-    let partial = measured.is_some_and(|read| read.is_partial && sources.contains(&Some(read.source)));
+    let partial =
+        measured.is_some_and(|read| read.is_partial && sources.contains(&Some(read.source)));
     let [source, memory_source] = sources.map(|source| Some(source?.as_str().to_owned()));
     api::Usage {
         cpu_seconds: figures.used.cpu_ms.map(seconds),
@@ -148,14 +149,19 @@ pub(super) fn of_array(runs: &[Run], advised: Advice, is_complete: bool) -> api:
     let measured = runs.iter().filter(|run| run.figures().used.cpu_ms.is_some());
     let had = |run: &Run| run.period.elapsed_seconds() as f64 * run.allocation.cpus() as f64;
     let allocated: f64 = measured.clone().map(had).sum();
-    let cpu_seconds =
-        figures().filter_map(|figures| figures.used.cpu_ms).reduce(u64::saturating_add).map(seconds);
+    let cpu_seconds = figures()
+        .filter_map(|figures| figures.used.cpu_ms)
+        .reduce(u64::saturating_add)
+        .map(seconds);
     let elapsed = range(runs.iter().map(|run| run.period.elapsed_seconds() as f64));
-    let note = format!("{} of the {} tasks that have run have figures", measured.count(), runs.len());
+    let note =
+        format!("{} of the {} tasks that have run have figures", measured.count(), runs.len());
     api::JobUsage {
         usage: api::Usage {
             cpu_seconds,
-            cpu_efficiency: cpu_seconds.filter(|_| allocated > 0.0).map(|used| rounded(used / allocated)),
+            cpu_efficiency: cpu_seconds
+                .filter(|_| allocated > 0.0)
+                .map(|used| rounded(used / allocated)),
             partial: !is_complete,
             note: Some(sentence(&note)),
             elapsed_seconds: elapsed.map(|range| range.max as u64),
@@ -164,8 +170,12 @@ pub(super) fn of_array(runs: &[Run], advised: Advice, is_complete: bool) -> api:
         spread: Some(api::Spread {
             tasks: runs.len() as u64,
             elapsed_seconds: elapsed,
-            cpu_efficiency: range(figures().filter_map(|figures| figures.cpu_efficiency.map(rounded))),
-            max_rss_bytes: range(figures().filter_map(|figures| Some(figures.used.peak_bytes? as f64))),
+            cpu_efficiency: range(
+                figures().filter_map(|figures| figures.cpu_efficiency.map(rounded)),
+            ),
+            max_rss_bytes: range(
+                figures().filter_map(|figures| Some(figures.used.peak_bytes? as f64)),
+            ),
         }),
         advice: advice(advised),
         ..api::JobUsage::default()

@@ -14,13 +14,18 @@ use super::{COUNTED_JOBS, Coverage, RunDetails, RunId, StoredRun, ZONE, coverage
 use crate::{PAGE, Records, Result};
 
 impl Records<'_> {
-    pub(super) fn runs_where(&self, condition: &str, values: impl Params) -> Result<Vec<StoredRun>> {
+    pub(super) fn runs_where(
+        &self,
+        condition: &str,
+        values: impl Params,
+    ) -> Result<Vec<StoredRun>> {
         let sql = format!("SELECT id, due_at, body FROM runs WHERE {condition}");
         let mut statement = self.0.prepare_cached(&sql)?;
         let mut rows = statement.query(values)?;
         let mut runs = Vec::new();
         while let Some(row) = rows.next()? {
-            let due_at = row.get::<_, Option<i64>>(1)?.and_then(|at| Timestamp::from_second(at).ok());
+            let due_at =
+                row.get::<_, Option<i64>>(1)?.and_then(|at| Timestamp::from_second(at).ok());
             let run = serde_json::from_str(&row.get::<_, String>(2)?)?;
             runs.push(StoredRun { id: RunId(row.get(0)?), run, due_at });
         }
@@ -40,13 +45,17 @@ impl Records<'_> {
 
     /// Returns the runs of these jobs. Each job's are in the order of their ends.
     pub fn runs_of(&self, jobs: &[JobId]) -> Result<Vec<StoredRun>> {
-        let condition = "job IN (SELECT value FROM json_each(?)) ORDER BY job, ended_at, started_at";
+        let condition =
+            "job IN (SELECT value FROM json_each(?)) ORDER BY job, ended_at, started_at";
         self.runs_where(condition, [serde_json::to_string(jobs)?])
     }
 
     /// Returns the first runs of a range of jobs, such as an array's tasks.
     pub fn run_ids_of(&self, jobs: RangeInclusive<JobId>, most: usize) -> Result<Vec<RunId>> {
-        self.run_ids("WHERE job BETWEEN ? AND ? LIMIT ?", params![jobs.start().0, jobs.end().0, most])
+        self.run_ids(
+            "WHERE job BETWEEN ? AND ? LIMIT ?",
+            params![jobs.start().0, jobs.end().0, most],
+        )
     }
 
     /// Returns the runs that began before the period's end, and did not end before its start.
@@ -55,7 +64,11 @@ impl Records<'_> {
     }
 
     /// Returns the runs that only accounting knows and that ended since a time, of some users or all.
-    pub fn imported_run_ids(&self, since: Timestamp, users: Option<&[String]>) -> Result<Vec<RunId>> {
+    pub fn imported_run_ids(
+        &self,
+        since: Timestamp,
+        users: Option<&[String]>,
+    ) -> Result<Vec<RunId>> {
         let condition = "INDEXED BY runs_imported WHERE job IS NULL AND ended_at >= ?1
                          AND (?2 IS NULL OR user IN (SELECT value FROM json_each(?2)))";
         let users = users.map(serde_json::to_string).transpose()?;
@@ -95,20 +108,25 @@ impl Records<'_> {
     /// Returns when the next of the cluster's runs is due.
     pub fn next_due(&self, cluster: &str) -> Result<Option<Timestamp>> {
         let sql = "SELECT min(due_at) FROM runs WHERE cluster = ? AND due_at IS NOT NULL";
-        let second: Option<i64> = self.0.prepare_cached(sql)?.query_row([cluster], |row| row.get(0))?;
+        let second: Option<i64> =
+            self.0.prepare_cached(sql)?.query_row([cluster], |row| row.get(0))?;
         Ok(second.and_then(|second| Timestamp::from_second(second).ok()))
     }
 
     /// Returns the runs that ended before `time`, and whose jobs have left the ledger.
     pub fn expired_run_ids(&self, time: Timestamp) -> Result<Vec<RunId>> {
-        let condition = "WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job)";
+        let condition =
+            "WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job)";
         self.run_ids(condition, [time.as_second()])
     }
 
     pub fn run_details(&self, id: RunId) -> Result<RunDetails> {
-        let sql = "SELECT coalesce(steps, '[]'), coalesce(samples, '[]') FROM run_details WHERE run = ?";
-        let texts = |row: &rusqlite::Row<'_>| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?));
-        let Some((steps, samples)) = self.0.prepare_cached(sql)?.query_row([id.0], texts).optional()?
+        let sql =
+            "SELECT coalesce(steps, '[]'), coalesce(samples, '[]') FROM run_details WHERE run = ?";
+        let texts =
+            |row: &rusqlite::Row<'_>| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?));
+        let Some((steps, samples)) =
+            self.0.prepare_cached(sql)?.query_row([id.0], texts).optional()?
         else {
             return Ok(RunDetails::default());
         };

@@ -40,7 +40,8 @@ impl Transaction<'_> {
         for span in Span::of_run(&self.time_zone()?, run) {
             let number = span.number();
             let key = params![number, user, account, cluster, partition];
-            let known = self.records.bodies(&format!("SELECT sums FROM totals WHERE {is_row}"), key);
+            let known =
+                self.records.bodies(&format!("SELECT sums FROM totals WHERE {is_row}"), key);
             let mut sums: Sums = known?.pop().unwrap_or_default();
             sums.add(&Sums::of(run, &span.seconds), sign);
             if sums == Sums::default() {
@@ -106,13 +107,19 @@ impl Transaction<'_> {
     }
 
     /// Stores the runs that a change of the job has ended.
-    pub(crate) fn note_runs(&mut self, before: Option<&Job>, job: &Job, now: Timestamp) -> Result<()> {
+    pub(crate) fn note_runs(
+        &mut self,
+        before: Option<&Job>,
+        job: &Job,
+        now: Timestamp,
+    ) -> Result<()> {
         for change in run_changes(before, job, now) {
             match change {
                 RunChange::Put(run) => self.put_own_run(job.id, *run)?,
                 RunChange::Remove(restarts) => {
                     let stored = self.records.runs_of(&[job.id])?;
-                    for gone in stored.iter().filter(|stored| stored.run.restarts == Some(restarts)) {
+                    for gone in stored.iter().filter(|stored| stored.run.restarts == Some(restarts))
+                    {
                         self.count_run(&gone.run, -1)?;
                         self.execute("DELETE FROM runs WHERE id = ?", [gone.id.0])?;
                     }
@@ -124,11 +131,14 @@ impl Transaction<'_> {
 
     /// Stores the runs of the next page of jobs that had ended before the ledger kept runs.
     pub fn count_older_jobs(&mut self) -> Result<()> {
-        let Some(after) = self.records.bookmark(COUNTED_JOBS)? else { return Ok(()) };
+        let Some(after) = self.records.bookmark::<JobId>(COUNTED_JOBS)? else { return Ok(()) };
         let jobs = self.records.between(after, JobId(u64::MAX))?;
         for job in &jobs {
             Run::last_of(job).map_or(Ok(()), |run| self.put_own_run(job.id, run))?;
         }
+        // The import of the clusters' accounting finds these runs, in far fewer calls than a query for each.
+        let sql = "UPDATE runs SET due_at = NULL WHERE job > ? AND job <= ? AND ended_at < unixepoch() - 3600";
+        self.execute(sql, [after.0, jobs.last().map_or(0, |last| last.id.0)])?;
         match jobs.last() {
             Some(last) => self.put_bookmark(COUNTED_JOBS, &last.id),
             None => self.remove_bookmark(COUNTED_JOBS),
@@ -169,7 +179,8 @@ impl Transaction<'_> {
             for name in &related {
                 jobs.extend(self.records.by_native_id(name, &native_id)?);
             }
-            let stored = self.records.runs_where("cluster = ? AND native_id = ?", [&cluster, &native_id])?;
+            let stored =
+                self.records.runs_where("cluster = ? AND native_id = ?", [&cluster, &native_id])?;
             let mut runs = runs_in(&stored);
             let places = merge::add_records(&mut runs, &records, &jobs, is_new);
             let ids = self.save_runs(&stored, &runs)?;
@@ -193,7 +204,11 @@ impl Transaction<'_> {
         self.execute("UPDATE runs SET due_at = ? WHERE id = ?", values)
     }
 
-    pub fn update_coverage(&mut self, cluster: &str, change: impl FnOnce(&mut Coverage)) -> Result<()> {
+    pub fn update_coverage(
+        &mut self,
+        cluster: &str,
+        change: impl FnOnce(&mut Coverage),
+    ) -> Result<()> {
         let mut coverage = self.records.coverage(cluster)?;
         change(&mut coverage);
         self.put_bookmark(&coverage_name(cluster), &coverage)

@@ -125,7 +125,8 @@ impl Adviser<'_> {
         let given = given.unwrap_or(" of memory".to_owned());
         let mut line = format!("{} used {peak}{given}", self.subject("largest"));
         let needs: Option<Vec<u64>> = self.runs.iter().map(|run| needed_megabytes(run)).collect();
-        let enough = needs.and_then(|all| all.into_iter().max()).map(|most| rounded(most + most / 5));
+        let enough =
+            needs.and_then(|all| all.into_iter().max()).map(|most| rounded(most + most / 5));
         match enough.zip(megabytes_per_node(run)) {
             _ if has_few_samples(run) => {
                 line += ", or more: the scheduler took few samples of so short a run";
@@ -217,7 +218,10 @@ mod tests {
             "it ran for 1 min of 10 h; --time=0:10:00 would do",
         ];
         assert_eq!(advice.lines, lines);
-        assert_eq!((advice.memory.unwrap(), advice.cpus, advice.minutes), ("400M".into(), Some(1), Some(10)));
+        assert_eq!(
+            (advice.memory.unwrap(), advice.cpus, advice.minutes),
+            ("400M".into(), Some(1), Some(10))
+        );
     }
 
     #[test]
@@ -227,7 +231,10 @@ mod tests {
         assert_eq!(killed.lines[0], "it was killed at its 4 GB limit of memory; try --mem=8G");
         assert_eq!((killed.cpus, killed.minutes), (None, None));
         let stopped = ended(State::Timeout);
-        assert_eq!(stopped.lines[2], "it was stopped at its time limit of 10 h; try --time=20:00:00");
+        assert_eq!(
+            stopped.lines[2],
+            "it was stopped at its time limit of 10 h; try --time=20:00:00"
+        );
         assert_eq!((stopped.memory, ended(State::Failed).memory), (None, None));
     }
 
@@ -240,7 +247,10 @@ mod tests {
         assert_eq!(advise(&[measured(98, 308)], Context { samples: &burst, ..JOB }).cpus, None);
         let array = Context { is_array: true, ..JOB };
         assert_eq!(advise(&[measured(98, 308), run(0, 100)], array).memory, None);
-        assert_eq!(advise(&[measured(98, 308)], Context { is_complete: false, ..array }).memory, None);
+        assert_eq!(
+            advise(&[measured(98, 308)], Context { is_complete: false, ..array }).memory,
+            None
+        );
     }
 
     #[test]

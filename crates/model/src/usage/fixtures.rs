@@ -12,7 +12,7 @@ pub fn at(second: i64) -> Timestamp {
 pub fn reading(source: Source, cpu_seconds: u64, megabytes: u64) -> Reading {
     let cpu_ms = Some(cpu_seconds * 1000);
     let used = Used { cpu_ms, peak_bytes: Some(megabytes << 20), ..Used::default() };
-    Reading { source, used, is_partial: false }
+    Reading::new(source, used)
 }
 
 /// A completed run of job 1, with 4 CPUs, 4 GB and 10 hours.

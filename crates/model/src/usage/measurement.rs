@@ -59,7 +59,12 @@ impl Measurement {
             restarts: number("restarts")?.try_into().ok()?,
             started_at: time("started")?,
             measured_at: time("at")?,
-            reading: Reading { source, used, is_partial: value("final") != Some("1") },
+            reading: Reading {
+                source,
+                used,
+                is_partial: value("final") != Some("1"),
+                has_steps: value("steps") == Some("1"),
+            },
             memory_mb: number("memory_mb"),
             samples: samples.take(Self::MAX_SAMPLES).collect(),
         })
@@ -71,17 +76,18 @@ impl Measurement {
     }
 
     pub fn to_text(&self) -> String {
-        let Reading { source, used, is_partial } = &self.reading;
+        let Reading { source, used, is_partial, has_steps } = &self.reading;
         let number = |value: Option<u64>| value.map(|value| value.to_string()).unwrap_or_default();
         let sample = |Sample(second, cpu, memory): &Sample| format!("{second}:{cpu}:{memory}");
         format!(
-            "{FIRST_LINE}by={}\nrestarts={}\nstarted={}\nat={}\nfinal={}\ncpu_ms={}\nsystem_ms={}\n\
+            "{FIRST_LINE}by={}\nrestarts={}\nstarted={}\nat={}\nfinal={}\nsteps={}\ncpu_ms={}\nsystem_ms={}\n\
              peak_kb={}\nmemory_mb={}\nsamples={}{LAST_LINE}",
             source.as_str(),
             self.restarts,
             self.started_at.as_second(),
             self.measured_at.as_second(),
             u8::from(!is_partial),
+            u8::from(*has_steps),
             number(used.cpu_ms),
             number(used.system_ms),
             number(used.peak_bytes.map(|bytes| bytes >> 10)),
@@ -102,7 +108,10 @@ mod tests {
         let text = whole.to_text();
         assert_eq!(Measurement::parse_all(&text.repeat(2)), [whole.clone(), whole.clone()]);
         for length in 0..text.len() {
-            assert_eq!(Measurement::parse_all(&format!("{}{text}", &text[..length])), [whole.clone()]);
+            assert_eq!(
+                Measurement::parse_all(&format!("{}{text}", &text[..length])),
+                [whole.clone()]
+            );
         }
         let absurd = text.replace("cpu_ms=", "cpu_ms=9999999999999");
         assert_eq!(Measurement::parse_all(&absurd)[0].reading.used.cpu_ms, None);

@@ -8,6 +8,7 @@
 //! | [`tally`] | What the metrics count |
 
 pub mod advice;
+mod as_job;
 #[cfg(test)]
 mod fixtures;
 mod measurement;

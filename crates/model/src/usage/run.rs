@@ -71,6 +71,15 @@ pub struct Reading {
     /// The reading was taken before the run's end.
     #[serde(default)]
     pub is_partial: bool,
+    /// The script called srun. Only a measurement says so.
+    #[serde(default)]
+    pub has_steps: bool,
+}
+
+impl Reading {
+    pub fn new(source: Source, used: Used) -> Self {
+        Self { source, used, is_partial: false, has_steps: false }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -294,9 +303,8 @@ impl Run {
             peak_bytes: memory.and_then(|reading| reading.used.peak_bytes),
             ..self.accounted.map(|reading| reading.used).unwrap_or_default()
         };
-        let fraction = |part: Option<u64>, whole: u64| {
-            Some(part? as f64 / whole as f64).filter(|_| whole > 0)
-        };
+        let fraction =
+            |part: Option<u64>, whole: u64| Some(part? as f64 / whole as f64).filter(|_| whole > 0);
         let Self { period, allocation, .. } = self;
         let cpu_seconds = period.elapsed_seconds().saturating_mul(allocation.cpus());
         Figures {
@@ -321,14 +329,17 @@ pub fn run_changes(before: Option<&Job>, job: &Job, now: Timestamp) -> Vec<RunCh
     let left = before.filter(is_left).and_then(|before| match &ended {
         Some(run) => run.period.started_at.map(|_| run.clone()),
         None => {
-            let stop = job.interruption.as_ref().filter(|_| job.interruption != before.interruption);
+            let stop =
+                job.interruption.as_ref().filter(|_| job.interruption != before.interruption);
             Run::current_of(before, stop.map_or(now, |stop| stop.before.min(now)))
         }
     });
     let is_same_run = |run: &Run| last.as_ref().is_some_and(|last| last.restarts == run.restarts);
     match (left, &ended) {
         (Some(run), _) => changes.push(RunChange::Put(Run { role: Role::Earlier, ..run }.into())),
-        (None, Some(run)) if !is_same_run(run) => changes.extend(run.restarts.map(RunChange::Remove)),
+        (None, Some(run)) if !is_same_run(run) => {
+            changes.extend(run.restarts.map(RunChange::Remove))
+        }
         (None, _) => {}
     }
     if last != ended {

@@ -50,6 +50,9 @@ mod tests {
             tally.count(pair[0], pair[1]);
         }
         let starts = [0, 1, 0, 0, 0, 0, 0, 0, 0];
-        assert_eq!(tally, Tally { outcomes: [(State::Failed, 1)].into(), starts, wait_seconds: 60 });
+        assert_eq!(
+            tally,
+            Tally { outcomes: [(State::Failed, 1)].into(), starts, wait_seconds: 60 }
+        );
     }
 }

@@ -87,7 +87,10 @@ impl Sums {
         let is_first = run.restarts.map_or(run.job.is_none(), |restarts| restarts == 0);
         if is_first && period.contains(&start) {
             sums.set(Sum::Starts, 1);
-            sums.set(Sum::WaitSeconds, (start - run.submitted_at.as_second()).max(0).unsigned_abs());
+            sums.set(
+                Sum::WaitSeconds,
+                (start - run.submitted_at.as_second()).max(0).unsigned_abs(),
+            );
         }
         let goes_on = end >= period.end || run.role == Role::Current;
         sums.set(Sum::RunningAtEnd, (is_job && start < period.end && goes_on).into());
@@ -229,7 +232,10 @@ mod tests {
         both.add(&second, 1);
         both.set(Sum::RunningAtEnd, 0);
         assert_eq!(both, whole);
-        assert_eq!([Sum::UsedCpuMs, Sum::IdleCpuMs].map(|sum| whole.get(sum)), [101_000, 1_099_000]);
+        assert_eq!(
+            [Sum::UsedCpuMs, Sum::IdleCpuMs].map(|sum| whole.get(sum)),
+            [101_000, 1_099_000]
+        );
     }
 
     #[test]

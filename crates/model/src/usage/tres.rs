@@ -22,7 +22,9 @@ impl Tres {
             let number = amount.trim_end_matches(char::is_alphabetic);
             let power = match amount.strip_prefix(number)? {
                 "" => 0,
-                unit => ["K", "M", "G", "T", "P"].iter().position(|known| *known == unit)? as i32 - 1,
+                unit => {
+                    ["K", "M", "G", "T", "P"].iter().position(|known| *known == unit)? as i32 - 1
+                }
             };
             let amount = number.parse::<f64>().ok()? * 1024_f64.powi(power);
             Some((name.to_owned(), amount.round() as u64))

@@ -7,8 +7,8 @@ use hyper::{Method, Response};
 use onequeue_api::{
     App, Backup, Call, Cluster, ControlRequest, ControlResult, Diagnosis, DoctorQuery, Drain,
     FILE_SIZE, Identity, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch,
-    NewToken, Priorities, PriorityQuery, Report, ReportQuery, SignInLink, Standing, StartEstimate, Status, Submission, Submitted,
-    Token, WaitQuery, Why,
+    NewToken, Priorities, PriorityQuery, Report, ReportQuery, SignInLink, Standing, StartEstimate,
+    Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
 use onequeue_model::control::JobAction;

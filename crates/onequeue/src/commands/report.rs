@@ -67,7 +67,8 @@ fn table(Report { by, rows, total, .. }: &Report) -> String {
     let known = |text: Option<String>| text.unwrap_or("-".to_owned());
     let cells = |name: String, row: &ReportRow| {
         let named = [State::Completed, State::Failed, State::Cancelled];
-        let [completed, failed, cancelled] = named.map(|state| row.outcomes.get(&state).copied().unwrap_or(0));
+        let [completed, failed, cancelled] =
+            named.map(|state| row.outcomes.get(&state).copied().unwrap_or(0));
         let other = row.outcomes.iter().filter(|(state, _)| !named.contains(state));
         [
             name,
@@ -85,7 +86,10 @@ fn table(Report { by, rows, total, .. }: &Report) -> String {
         ]
     };
     let name = |row: &ReportRow| {
-        by.iter().map(|column| known(row.key.get(column).cloned().flatten())).collect::<Vec<_>>().join(" ")
+        by.iter()
+            .map(|column| known(row.key.get(column).cloned().flatten()))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     let title = by.join(" ").to_uppercase();
     let columns = std::array::from_fn(|index| match index {
@@ -108,7 +112,11 @@ pub async fn report(paths: Paths, options: Options, json: bool) -> Result<u8, Er
     if csv {
         terminal::print(&report.to_csv())?;
     } else {
-        terminal::print_line(&format!("From {} to {}", local_time(report.since), local_time(report.until)))?;
+        terminal::print_line(&format!(
+            "From {} to {}",
+            local_time(report.since),
+            local_time(report.until)
+        ))?;
         terminal::print(&table(&report))?;
     }
     report.notes.iter().for_each(|note| terminal::say(&format!("note: {}", printable(note))));

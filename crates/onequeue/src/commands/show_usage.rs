@@ -27,18 +27,25 @@ fn of_run(usage: &Usage) -> Vec<(&'static str, String)> {
         format!("{} for {}", counted(cpus, "CPU"), duration(seconds.cast_signed()))
     });
     let gpus = given.gpus.filter(|count| *count > 0).map(|count| {
-        let memory = usage.gpu_memory_bytes.map(|bytes| format!(", {} of their memory", size(bytes)));
+        let memory =
+            usage.gpu_memory_bytes.map(|bytes| format!(", {} of their memory", size(bytes)));
         let busy = compare(usage.gpu_efficiency.map(percent), Some(counted(count, "GPU")), None);
         ("GPUs", busy + &memory.unwrap_or_default())
     });
-    let memory = compare(usage.max_rss_bytes.map(size), given.memory_bytes.map(size), usage.memory_efficiency);
+    let memory = compare(
+        usage.max_rss_bytes.map(size),
+        given.memory_bytes.map(size),
+        usage.memory_efficiency,
+    );
     let cpu = compare(usage.cpu_seconds.map(time), cpus, usage.cpu_efficiency);
     [("CPU time", cpu), ("Memory", memory)].into_iter().chain(gpus).collect()
 }
 
 fn of_array(spread: &Spread, usage: &Usage) -> Vec<(&'static str, String)> {
     let range = |range: Option<Range>, write: &dyn Fn(f64) -> String| {
-        range.map(|Range { min, median, max }| format!("{} to {}, median {}", write(min), write(max), write(median)))
+        range.map(|Range { min, median, max }| {
+            format!("{} to {}, median {}", write(min), write(max), write(median))
+        })
     };
     let memory = range(spread.max_rss_bytes, &|bytes| size(bytes as u64));
     let given = usage.allocated.memory_bytes.map(|bytes| format!(", of {}", size(bytes)));
@@ -105,7 +112,8 @@ pub fn lines(used: &JobUsage, has_ended: bool) -> Vec<String> {
     };
     let usage = &used.usage;
     if usage.elapsed_seconds.is_some() {
-        let figures = used.spread.as_ref().map_or_else(|| of_run(usage), |spread| of_array(spread, usage));
+        let figures =
+            used.spread.as_ref().map_or_else(|| of_run(usage), |spread| of_array(spread, usage));
         let figures = figures.into_iter().map(|(label, text)| format!("{label:10}{text}"));
         let body = figures.chain(usage.note.clone()).chain(used.advice.sentences.clone());
         section(if has_ended { "Usage" } else { "Usage so far" }, body.collect());

@@ -23,7 +23,13 @@ fn shares(shares: Vec<FairShare>) -> String {
     ];
     let row = |FairShare { cluster, account, share, usage, factor }| {
         let factor = factor.map(|factor| format!("{factor:.3}"));
-        [cluster, known(account), known(share.map(percent)), known(usage.map(percent)), known(factor)]
+        [
+            cluster,
+            known(account),
+            known(share.map(percent)),
+            known(usage.map(percent)),
+            known(factor),
+        ]
     };
     table::render(columns, shares.into_iter().map(row), None)
 }
@@ -39,14 +45,25 @@ fn quotas(quotas: Vec<Quota>) -> String {
     ];
     let row = |Quota { path, bytes, files, byte_limit, file_limit, as_of, .. }| {
         let file_limit = known(file_limit.map(|limit| limit.to_string()));
-        [path, size(bytes), known(byte_limit.map(size)), files.to_string(), file_limit, known(as_of.map(local_time))]
+        [
+            path,
+            size(bytes),
+            known(byte_limit.map(size)),
+            files.to_string(),
+            file_limit,
+            known(as_of.map(local_time)),
+        ]
     };
     table::render(columns, quotas.into_iter().map(row), None)
 }
 
 fn balances(balances: Vec<Balance>) -> String {
-    let columns =
-        [("PROJECT", Fit::Whole), ("BALANCE", Fit::Number), ("UNIT", Fit::Whole), ("AS OF", Fit::Whole)];
+    let columns = [
+        ("PROJECT", Fit::Whole),
+        ("BALANCE", Fit::Number),
+        ("UNIT", Fit::Whole),
+        ("AS OF", Fit::Whole),
+    ];
     let row = |Balance { project, value, unit, as_of, .. }| {
         [known(project), value.to_string(), known(unit), known(as_of.map(local_time))]
     };
@@ -66,7 +83,9 @@ pub async fn usage(paths: Paths, json: bool) -> Result<u8, Error> {
     let tables: Vec<String> = tables.into_iter().flatten().collect();
     terminal::print(&tables.join("\n"))?;
     if tables.is_empty() {
-        terminal::print_line("No cluster has a fair share for you, and no file has a quota or a balance.")?;
+        terminal::print_line(
+            "No cluster has a fair share for you, and no file has a quota or a balance.",
+        )?;
         terminal::say("hint: 'onequeue report' shows what your jobs have used");
     }
     standing.warnings.iter().for_each(|warning| terminal::say(&format!("warning: {warning}")));

@@ -6,6 +6,8 @@ use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use onequeue_model::usage::merge::AccountedRun;
 use onequeue_model::{Attribute, Indices, Job, Row, State, array};
 
 /// A job that a command may show.
@@ -18,9 +20,21 @@ pub struct SelectedJob {
     pub alias: Option<u64>,
     /// The tasks that the user asked for, if not all.
     pub only: Option<Arc<Indices>>,
+    /// The job's runs with their steps, oldest first, if the command shows those.
+    pub runs: Vec<AccountedRun>,
+    /// The ledger does not have the job, so its id is only its native one.
+    pub is_unstored: bool,
 }
 
 impl SelectedJob {
+    pub fn unstored(job: Arc<Job>) -> Self {
+        Self { is_unstored: true, ..job.into() }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        !self.is_unstored
+    }
+
     /// Returns an upper bound on the work of printing the job, counted in ordinary rows.
     pub fn most_rows(&self, each_task: bool) -> usize {
         let tasks = self.job.array().map_or(0, |array| array.unexpanded.len() as usize);
@@ -37,7 +51,7 @@ impl SelectedJob {
 
 impl From<Arc<Job>> for SelectedJob {
     fn from(job: Arc<Job>) -> Self {
-        Self { job, parent: None, alias: None, only: None }
+        Self { job, parent: None, alias: None, only: None, runs: Vec::new(), is_unstored: false }
     }
 }
 
@@ -70,6 +84,9 @@ pub struct JobRow<'a> {
     pub(crate) is_range: bool,
     /// The most tasks of the array that may run at once.
     pub(crate) limit: Option<u32>,
+    pub(crate) runs: &'a [AccountedRun],
+    /// The period to which `sacct --truncate` cuts the row's times.
+    pub(crate) window: Option<(Timestamp, Timestamp)>,
 }
 
 impl<'a> JobRow<'a> {
@@ -81,7 +98,7 @@ impl<'a> JobRow<'a> {
         each_task: bool,
         mut take: impl FnMut(Self),
     ) {
-        let SelectedJob { job, parent, alias, only } = entry;
+        let SelectedJob { job, parent, alias, only, runs, .. } = entry;
         let array = job.array().or(parent.as_ref().and_then(|parent| parent.array()));
         let limit = array
             .and_then(|array| array.limit)
@@ -101,6 +118,8 @@ impl<'a> JobRow<'a> {
             indices,
             is_range,
             limit,
+            runs,
+            window: None,
         };
         let is_asked = |index: &u32| entry.is_asked(*index);
         match job.array() {

@@ -8,6 +8,8 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use onequeue_model::dependency::{Condition, NEVER_SATISFIED, Term};
 use onequeue_model::submit_limit::SubmitLimit;
+use onequeue_model::usage::merge::AccountedRun;
+use onequeue_model::usage::{Role, Tres};
 use onequeue_model::{Attribute, FileName, State, TimeLimit, early_submit};
 
 use super::JobRow;
@@ -39,11 +41,50 @@ impl<'a> JobRow<'a> {
     }
 
     pub(crate) fn started_at(&self) -> Option<Timestamp> {
-        if self.job.is_array() { None } else { self.job.started_at }
+        self.job.started_at.filter(|_| !self.job.is_array()).map(|at| self.within_window(at))
+    }
+
+    pub(crate) fn within_window(&self, time: Timestamp) -> Timestamp {
+        self.window.map_or(time, |(since, until)| time.max(since).min(until))
+    }
+
+    /// What has not ended is shown to end with the window.
+    pub(crate) fn end_within_window(&self, end: Option<Timestamp>) -> Option<Timestamp> {
+        end.or(self.window.map(|(_, until)| until)).map(|at| self.within_window(at))
+    }
+
+    /// Returns the run that the row describes.
+    pub(crate) fn latest_run(&self) -> Option<&'a AccountedRun> {
+        let is_meant =
+            |record: &&AccountedRun| record.run.role != Role::Earlier || record.run.job.is_none();
+        self.runs.iter().rfind(is_meant)
+    }
+
+    /// Returns the seconds for which the job has waited since it could have started.
+    pub(crate) fn waited(&self, now: Timestamp) -> i64 {
+        let until = self.started_at().or(self.ended_at()).unwrap_or(now);
+        self.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
+    }
+
+    /// Whether the job's memory is per CPU. Slurm's listing shows that only through the total.
+    pub(crate) fn is_memory_per_cpu(&self) -> bool {
+        let total = Tres::parse(&self.tres()).get(Tres::MEMORY);
+        let each = self.get(Attribute::Memory).and_then(onequeue_slurm_syntax::units::megabytes);
+        self.job.routing.resources.memory_mb.is_none()
+            && each.is_some_and(|each| total == each.checked_mul(self.cpus()))
+    }
+
+    /// Accounting gives the exit of a job that was stopped only for its steps.
+    pub(crate) fn accounted_exit(&self) -> (i32, i32) {
+        let was_stopped =
+            matches!(self.state, State::Cancelled | State::Preempted | State::Timeout);
+        if was_stopped { (0, 0) } else { self.exit() }
     }
 
     pub(crate) fn ended_at(&self) -> Option<Timestamp> {
-        self.state.is_final().then(|| self.job.ended_at.unwrap_or(self.job.submitted_at))
+        self.end_within_window(
+            self.state.is_final().then(|| self.job.ended_at.unwrap_or(self.job.submitted_at)),
+        )
     }
 
     pub(crate) fn nodes(&self) -> &'a str {

@@ -1,10 +1,13 @@
-//! sacct's fields. Those that only a job's steps fill are empty, as they are in Slurm with `-X`.
+//! sacct's fields, and their values in the row of a job.
 
 use onequeue_model::Attribute::*;
+use onequeue_model::usage::Tres;
 use onequeue_model::{State, TimeLimit};
 
+use super::entry::Entry;
+use super::step_fields::{cpu_field, in_thousands};
+use crate::Style;
 use crate::style::clock;
-use crate::{JobRow, Style};
 
 /// Each field with its default width, which is negative for a left-justified column.
 const FIELDS: &str = "\
@@ -49,8 +52,14 @@ pub(super) fn named(typed: &str) -> Option<(&'static str, i32)> {
 
 /// Whether a user wrote the field's value.
 pub(super) fn is_text(name: &str) -> bool {
-    let names = "Account Comment Constraints JobName Licenses Partition QOS Reservation StdErr StdIn StdOut WCKey WorkDir";
+    let names = "Account AdminComment Comment Constraints JobName Licenses Partition QOS Reservation StdErr StdIn StdOut SubmitLine WCKey WorkDir";
     names.split(' ').any(|known| known == name)
+}
+
+/// Whether the field's value comes from the measurement of a run, or from accounting's record of it.
+pub(super) fn is_usage(name: &str) -> bool {
+    let starts = "Admin AllocTRES Ave Consumed Derived Layout Max Min NTasks ReqMem SubmitLine Suspended SystemCPU TotalCPU TRES UserCPU";
+    starts.split(' ').any(|start| name.starts_with(start))
 }
 
 /// Whether the field is an id or a time, which is never truncated.
@@ -61,22 +70,19 @@ pub(super) fn is_untruncated(name: &str) -> bool {
     )
 }
 
-pub(super) fn value(name: &str, row: &JobRow<'_>, style: &Style) -> String {
+pub(super) fn value(name: &str, entry: &Entry<'_>, style: &Style) -> String {
+    let row = &entry.row;
     let job = row.job;
     let has_run = row.started_at().is_some();
     let now = style.now.timestamp();
-    let elapsed = row.elapsed(now);
+    let elapsed = entry.elapsed(now);
     let cpus = row.cpus().min(u32::MAX.into()).cast_signed();
     let if_started = |count: i64| (if has_run { count } else { 0 }).to_string();
-    let waited = || {
-        let until = row.started_at().or(row.ended_at()).unwrap_or(now);
-        row.eligible_at().map_or(0, |since| (until.as_second() - since.as_second()).max(0))
-    };
-    let tres = || {
-        let mut all = style.sizes.tres(&row.tres());
-        all.sort_unstable();
-        all
-    };
+    let waited = || row.waited(now);
+    let tres = |is_given| style.sizes.tres(&entry.tres(is_given).to_string()).join(",");
+    let recorded = |default: &str| entry.recorded(name).unwrap_or(default).to_owned();
+    let energy =
+        || entry.run.and_then(|run| run.allocation.given.get("energy")).unwrap_or(0).to_string();
     let limit = |write: fn(i64) -> String| match (row.time_limit(), job.placement.time_limit) {
         (Some(seconds), _) => write(seconds),
         (None, Some(TimeLimit::Partition)) => "Partition_Limit".to_owned(),
@@ -85,23 +91,23 @@ pub(super) fn value(name: &str, row: &JobRow<'_>, style: &Style) -> String {
     let text = |attribute| row.or(attribute, "").to_owned();
     match name {
         "Account" => text(Account),
+        "AdminComment" | "SubmitLine" => recorded(""),
         "AllocCPUS" | "NCPUS" => if_started(cpus),
         "AllocNodes" => if_started(row.node_count().into()),
-        "AllocTRES" if has_run => tres().join(","),
+        "AllocTRES" if has_run => tres(true),
         "Cluster" => job.cluster.clone(),
         "Comment" => job.comment.clone().unwrap_or_default(),
         "Constraints" => text(Features),
+        "ConsumedEnergy" => in_thousands(&energy(), style.sizes),
+        "ConsumedEnergyRaw" => energy(),
         "CPUTime" => clock(elapsed.saturating_mul(cpus)),
         "CPUTimeRAW" => elapsed.saturating_mul(cpus).to_string(),
-        "DerivedExitCode" => "0:0".to_owned(),
+        "DerivedExitCode" => recorded("0:0"),
         "Elapsed" => clock(elapsed),
         "ElapsedRaw" => elapsed.to_string(),
         "Eligible" => style.time_or(row.eligible_at(), "Unknown"),
         "End" => style.time_or(row.ended_at(), "Unknown"),
-        "ExitCode" if matches!(row.state, State::Cancelled | State::Preempted | State::Timeout) => {
-            "0:0".to_owned()
-        }
-        "ExitCode" => format!("{}:{}", row.exit().0, row.exit().1),
+        "ExitCode" => format!("{}:{}", row.accounted_exit().0, row.accounted_exit().1),
         "GID" => text(GroupId),
         "Group" => text(Group),
         "JobID" => row.id(),
@@ -119,23 +125,24 @@ pub(super) fn value(name: &str, row: &JobRow<'_>, style: &Style) -> String {
         "Reason" => if row.state == State::Pending { row.reason() } else { "None" }.to_owned(),
         "ReqCPUFreq" | "ReqCPUFreqGov" | "ReqCPUFreqMax" | "ReqCPUFreqMin" => "Unknown".to_owned(),
         "ReqCPUS" => cpus.to_string(),
-        "ReqMem" => {
-            tres().iter().find_map(|item| item.strip_prefix("mem=")).unwrap_or("0?").to_owned()
-        }
-        "ReqTRES" => tres().join(","),
+        "ReqMem" => entry
+            .tres(false)
+            .get(Tres::MEMORY)
+            .map(|size| style.sizes.write(size))
+            .unwrap_or_default(),
+        "ReqTRES" => tres(false),
         "Reservation" => text(Reservation),
         "Restarts" => job.restarts.to_string(),
         "Start" => {
             style.time_or(row.started_at(), if row.state.is_final() { "None" } else { "Unknown" })
         }
-        "State" => row.state_name().to_owned(),
+        "State" => entry.state_name().to_owned(),
         "StdErr" => row.path(job.stderr.as_ref()).unwrap_or_default(),
         "StdIn" => row.stdin(),
         "StdOut" => row.stdout(),
         "Submit" => style.time(job.submitted_at),
-        // Onequeue does not know what a job has used. Slurm prints zeros too where it gathers no
-        // usage.
-        "Suspended" | "SystemCPU" | "TotalCPU" | "UserCPU" => clock(0),
+        "Suspended" => clock(entry.suspended_seconds()),
+        "SystemCPU" | "TotalCPU" | "UserCPU" => cpu_field(name, entry.used()),
         "Timelimit" => limit(clock),
         "TimelimitRaw" => limit(|seconds| (seconds / 60).to_string()),
         "UID" => job.owner.uid.to_string(),

@@ -1,17 +1,17 @@
-//! `sacct`'s options and output. Each job has one row, for its latest run, and no rows for steps.
+//! `sacct`'s options and output.
 
+pub(crate) mod entry;
 mod fields;
-
-use std::ops::Range;
+mod print;
+mod step_fields;
 
 use jiff::Timestamp;
-use onequeue_model::State;
 
+pub use self::print::Lines;
 use crate::getopt::{Grammar, items};
-use crate::size::is_over_limit;
 use crate::style::SizeUnit;
 use crate::table::{self, Table};
-use crate::{Environment, Filter, Id, JobRow, Output, Style, select};
+use crate::{Environment, Filter, Id, Output, Style, json, select};
 use onequeue_slurm_syntax::time_spec::{self, Tense};
 
 const GRAMMAR: Grammar = Grammar {
@@ -20,9 +20,9 @@ const GRAMMAR: Grammar = Grammar {
         clusters|cluster|M= delimiter= endtime|E= federation format|fields|o= group|gid|g= help|h \
         helpformat|help-fields|e jobs|j= local long|l name= noconvert nodelist|N= noheader|n \
         parsable|p parsable2|P partition|r= qos|q= starttime|S= state|s= units= user|uid|u= \
-        wckey|wckeys|W= !associations|x= !batch-script|B !completion|c !constraints|C= !duplicates|D \
-        !env-vars !expand-patterns !file|f= !flags|F= !helpreason !helpstate !json? !ncpus|I= \
-        !nnodes|i= !reason|R= !timelimit-max|K= !timelimit-min|k= !truncate|T !use-local-uid \
+        wckey|wckeys|W= !associations|x= batch-script|B !completion|c !constraints|C= duplicates|D \
+        !env-vars !expand-patterns !file|f= !flags|F= !helpreason !helpstate json? !ncpus|I= \
+        !nnodes|i= !reason|R= !timelimit-max|K= !timelimit-min|k= truncate|T !use-local-uid \
         !verbose|v !whole-hetjob? !yaml?",
     variables: "SACCT_FORMAT=format SACCT_LOCAL=local SLURM_CLUSTERS=clusters",
 };
@@ -43,27 +43,27 @@ pub struct Query {
     pub filter: Filter,
     pub each_task: bool,
     pub since: Timestamp,
+    pub detail: Detail,
+    pub shows_steps: bool,
+    pub shows_scripts: bool,
+    shows_earlier_runs: bool,
+    /// The states that are asked for include `REQUEUED`, which no job has.
+    wants_requeued: bool,
+    is_truncated: bool,
+    is_json: bool,
     until: Timestamp,
     table: Table,
     style: Style,
 }
 
-/// The lines of an answer, in the order in which their jobs were read. A line is far smaller than
-/// its job, so the job need not be kept in memory.
-#[derive(Default)]
-pub struct Lines {
-    text: String,
-    /// Each line's sort key, and its range in `text`.
-    ranges: Vec<(SortKey, Range<usize>)>,
-}
-
-/// The submit time in seconds, and then the id.
-type SortKey = (i64, (u64, Option<u32>));
-
-impl Lines {
-    pub fn is_over_limit(&self) -> bool {
-        is_over_limit(&self.text)
-    }
+/// How much has to be known of each job. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    Jobs,
+    Runs,
+    Steps,
+    /// The answer has figures, so accounting's record of a run that has just ended is worth a wait.
+    Usage,
 }
 
 fn help_format() -> Output {
@@ -166,58 +166,42 @@ impl Query {
             .filter(|all| !arguments.has("allclusters") && all.iter().all(|name| name != "-1"));
         let local = arguments.has("local");
         let each_task = arguments.has("array");
-        let table = Table::new(&arguments, columns);
-        Ok(Self { ids, clusters, local, filter, each_task, since, until, table, style })
-    }
-
-    /// Whether the job matches the filters, and was in one of the requested states at some time in
-    /// the period.
-    pub fn passes(&self, row: &JobRow<'_>) -> bool {
-        let submit = row.job.submitted_at;
-        let start = row.started_at();
-        let end = row.ended_at();
-        let overlaps = |from: Timestamp, to: Option<Timestamp>| {
-            from.as_second() <= self.until.as_second()
-                && to.is_none_or(|to| to.as_second() >= self.since.as_second())
-        };
-        let was = |state: &State| match state {
-            State::Pending => overlaps(submit, start.or(end)),
-            State::Running => start.is_some_and(|start| overlaps(start, end)),
-            state => *state == row.state && end.is_some_and(|at| overlaps(at, end)),
-        };
-        let states = self.filter.states.as_ref();
-        states.map_or(overlaps(submit, end), |states| states.iter().any(was))
-            && self.filter.matches_any_state(row)
-    }
-
-    /// Adds rows that have passed the filter. The waiting tasks of one array must come in one call.
-    pub fn add(&self, rows: Vec<JobRow<'_>>, lines: &mut Lines) {
-        for row in JobRow::gather(rows) {
-            if lines.is_over_limit() {
-                return;
+        let is_json = json::is_wanted("sacct", &arguments)?;
+        let shows_steps = !arguments.has("allocations");
+        let shows_earlier_runs = arguments.has("duplicates");
+        let shows_scripts = arguments.has("batch-script");
+        if shows_scripts && ids.is_none() {
+            return Err(failure(
+                "fatal: Options --batch-script and --env-vars require -j".to_owned(),
+            ));
+        }
+        let detail = match () {
+            () if is_json || columns.iter().any(|(name, _)| fields::is_usage(name)) => {
+                Detail::Usage
             }
-            let start = lines.text.len();
-            self.table.row(&mut lines.text, |name, _| {
-                let mut text = fields::value(name, &row, &self.style);
-                if fields::is_text(name) {
-                    self.table.sanitize(&mut text);
-                }
-                (text, if fields::is_untruncated(name) { None } else { Some("+") })
-            });
-            let key = (row.job.submitted_at.as_second(), row.sort_key());
-            lines.ranges.push((key, start..lines.text.len()));
-        }
-    }
-
-    pub fn print(&self, mut lines: Lines) -> String {
-        if lines.is_over_limit() {
-            return lines.text;
-        }
-        lines.ranges.sort_by_key(|(key, _)| *key);
-        let mut out = String::new();
-        self.table.header(&mut out);
-        out.reserve_exact(lines.text.len());
-        out.extend(lines.ranges.into_iter().filter_map(|(_, range)| lines.text.get(range)));
-        out
+            () if shows_steps => Detail::Steps,
+            () if shows_earlier_runs => Detail::Runs,
+            () => Detail::Jobs,
+        };
+        let is_requeued =
+            |word: &String| ["rq", "requeued"].contains(&word.to_lowercase().as_str());
+        Ok(Self {
+            ids,
+            clusters,
+            local,
+            filter,
+            each_task,
+            since,
+            detail,
+            shows_steps,
+            shows_scripts,
+            shows_earlier_runs,
+            wants_requeued: arguments.lists("state").iter().flatten().any(is_requeued),
+            is_truncated: arguments.has("truncate"),
+            is_json,
+            until,
+            table: Table::new(&arguments, columns),
+            style,
+        })
     }
 }

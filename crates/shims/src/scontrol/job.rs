@@ -25,15 +25,6 @@ fn identity(row: &JobRow<'_>) -> String {
     format!("{line}JobName={}", text(&row.job.name))
 }
 
-/// Whether the job's memory is per CPU. Slurm's listing shows that only through the total.
-fn is_per_cpu(row: &JobRow<'_>) -> bool {
-    let asked = &row.job.routing.resources;
-    let megabytes = |size: &str| onequeue_slurm_syntax::units::megabytes(size);
-    let total = row.tres().split(',').find_map(|item| megabytes(item.strip_prefix("mem=")?));
-    let each = row.get(Memory).and_then(megabytes);
-    asked.memory_mb.is_none() && each.is_some_and(|each| total == each.checked_mul(row.cpus()))
-}
-
 pub(super) fn record(row: &JobRow<'_>, style: &Style) -> String {
     let job = row.job;
     let has_run = row.started_at().is_some();
@@ -114,7 +105,7 @@ pub(super) fn record(row: &JobRow<'_>, style: &Style) -> String {
         Some(format!(
             "MinCPUsNode={} MinMemory{}={} MinTmpDiskNode={}",
             or(MinCpus, "1"),
-            if is_per_cpu(row) { "CPU" } else { "Node" },
+            if row.is_memory_per_cpu() { "CPU" } else { "Node" },
             style.sizes.convert(row.or(Memory, "0")),
             style.sizes.convert(row.or(TmpDisk, "0"))
         )),

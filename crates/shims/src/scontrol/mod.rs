@@ -9,12 +9,12 @@ use onequeue_model::control::JobAction;
 use onequeue_slurm_syntax::hostlist;
 
 use crate::getopt::{Grammar, abbreviates, items};
-use crate::{Environment, Output, Style};
+use crate::{Environment, Output, Style, json};
 
 const GRAMMAR: Grammar = Grammar {
     command: "scontrol",
     options: "all|a clusters|cluster|M= details|d federation help|h local oneliner|o quiet|Q sibling \
-        !future|F !hide !json? !uid|u= !verbose|v !yaml?",
+        !future|F !hide json? !uid|u= !verbose|v !yaml?",
     variables: "SLURM_CLUSTERS=clusters",
 };
 /// Subcommands that only the real scontrol has, and whose operand is a job.
@@ -41,6 +41,7 @@ pub struct Query {
     pub request: Request,
     pub clusters: Option<Vec<String>>,
     pub local: bool,
+    pub is_json: bool,
     is_one_line: bool,
     has_details: bool,
     style: Style,
@@ -162,7 +163,11 @@ impl Query {
         };
         let has_details = arguments.has("details");
         let wants_job_details = has_details && matches!(request, Request::Jobs(_));
-        let unsupported = arguments.unsupported.or(wants_job_details.then_some("details"));
+        let is_json = json::is_wanted("scontrol", &arguments).unwrap_or(false)
+            && matches!(request, Request::Jobs(_));
+        let unsupported = (arguments.unsupported)
+            .or(wants_job_details.then_some("details"))
+            .or((arguments.has("json") && !is_json).then_some("json"));
         let request = match (unsupported, request) {
             (None, request) | (_, request @ (Request::Real(_) | Request::BatchScript(..))) => {
                 request
@@ -179,6 +184,7 @@ impl Query {
             request,
             clusters,
             local,
+            is_json,
             is_one_line,
             has_details,
             style: Style::new(environment, now),

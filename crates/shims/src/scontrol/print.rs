@@ -8,19 +8,24 @@ use onequeue_slurm_syntax::hostlist;
 use super::{Query, Request, job};
 use crate::inventory::{Inventory, NEXT_LINE, Record};
 use crate::size::is_over_limit;
-use crate::{JobRow, Output};
+use crate::{JobRow, Origin, Output, json};
 
 impl Query {
     fn record(&self, text: &str) -> String {
         if self.is_one_line { text.replace(NEXT_LINE, " ") + "\n" } else { format!("{text}\n\n") }
     }
 
-    pub fn jobs(&self, rows: Vec<JobRow<'_>>) -> Output {
+    pub fn jobs(&self, rows: Vec<JobRow<'_>>, origin: &Origin) -> Output {
         let mut rows = JobRow::gather(rows);
         // As in Slurm, an array's waiting tasks come first, and then its other tasks, highest
         // first.
         rows.sort_by_key(|row| (row.base, !row.is_range, std::cmp::Reverse(row.sort_key().1)));
         let mut records = String::new();
+        if self.is_json {
+            json::push_all(&mut records, rows.iter().map(json::job::record));
+            let now = Some(self.style.now.timestamp());
+            return Output::of(json::document("jobs", &records, &["show", "job"], origin, now));
+        }
         for row in &rows {
             if is_over_limit(&records) {
                 break;

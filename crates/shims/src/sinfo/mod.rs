@@ -1,6 +1,7 @@
 //! `sinfo`'s options and output. Nodes share a row if they agree in every field that is shown.
 
 mod fields;
+mod json;
 mod state;
 
 use std::collections::{HashMap, HashSet};
@@ -12,13 +13,13 @@ use self::state::State;
 use crate::columns::{Format, sort_keys};
 use crate::getopt::Grammar;
 use crate::inventory::Inventory;
-use crate::{Environment, Output, Style};
+use crate::{Environment, Origin, Output, Style};
 
 const GRAMMAR: Grammar = Grammar {
     command: "sinfo",
     options: "all|a clusters|cluster|M= dead|d exact|e federation format|o= Format|O= list-reasons|R \
         local long|l noconvert Node|N nodes|n= noheader|h partition|p= responding|r sort|S= states|t= \
-        summarize|s !future|F !helpformat !helpFormat !helpstate !hide !iterate|i= !json? \
+        summarize|s !future|F !helpformat !helpFormat !helpstate !hide !iterate|i= json? \
         !reservation|T !verbose|v !yaml?",
     variables: "SINFO_ALL=all SINFO_FORMAT=format SINFO_LOCAL=local SINFO_PARTITION=partition SINFO_SORT=sort \
         SLURM_CLUSTERS=clusters",
@@ -36,6 +37,7 @@ pub struct Query {
     pub clusters: Option<Vec<String>>,
     pub local: bool,
     pub has_header: bool,
+    is_json: bool,
     arguments: crate::getopt::Arguments,
     states: Option<Vec<String>>,
     style: Style,
@@ -62,11 +64,13 @@ impl Query {
         }
         let clusters = arguments.list("clusters");
         let local = arguments.has("local");
-        let has_header = !arguments.has("noheader");
+        let is_json = crate::json::is_wanted("sinfo", &arguments)?;
+        let has_header = !arguments.has("noheader") && !is_json;
         let query = Self {
             clusters,
             local,
             has_header,
+            is_json,
             arguments,
             states,
             style: Style::new(environment, now),
@@ -178,9 +182,18 @@ impl Query {
                         column.field.value.grouping_key(&member, has("exact"))
                     });
                     let separate_row = has("Node").then(|| format!("{rank} {}", member.name()));
-                    let index = *indices
-                        .entry(shared.chain(separate_row).collect::<Vec<_>>())
-                        .or_insert(groups.len());
+                    let key: Vec<_> = match member.node.filter(|_| self.is_json) {
+                        Some(node) => {
+                            let values = json::GROUPED_BY.map(|key| node.or(key, "").to_owned());
+                            values
+                                .into_iter()
+                                .chain([rank.to_string()])
+                                .chain(separate_row)
+                                .collect()
+                        }
+                        None => shared.chain(separate_row).collect(),
+                    };
+                    let index = *indices.entry(key).or_insert(groups.len());
                     groups.resize_with(groups.len().max(index + 1), Vec::new);
                     groups[index].push(member);
                 }
@@ -191,6 +204,15 @@ impl Query {
             group.retain(|member| seen.insert((member.cluster, member.name())));
         }
         groups
+    }
+
+    /// Returns the whole answer, given all that [`Self::print`] has written.
+    pub fn finish(&self, printed: String, origin: &Origin) -> String {
+        if self.is_json {
+            crate::json::document("sinfo", &printed, &["sinfo"], origin, None)
+        } else {
+            printed
+        }
     }
 
     pub fn print(&self, clusters: &[Listed<'_>], out: &mut String) {
@@ -217,6 +239,12 @@ impl Query {
             } else {
                 groups.sort_by_cached_key(key)
             }
+        }
+        if self.is_json {
+            return crate::json::push_all(
+                out,
+                groups.iter().filter_map(|group| json::record(group)),
+            );
         }
         let format = self.format(&groups);
         if self.has_header {

@@ -1,6 +1,7 @@
 //! `squeue`'s options and output.
 
 mod fields;
+mod steps;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
@@ -13,7 +14,7 @@ use crate::columns::{Field, Format, sort_keys};
 use crate::getopt::{Grammar, items};
 use crate::size::MAX_OUTPUT_BYTES;
 use crate::style::SizeUnit;
-use crate::{Environment, Filter, Id, JobRow, Output, Style, select};
+use crate::{Environment, Filter, Id, JobRow, Origin, Output, Style, json, select};
 
 const GRAMMAR: Grammar = Grammar {
     command: "squeue",
@@ -21,7 +22,7 @@ const GRAMMAR: Grammar = Grammar {
         jobs|j? licenses|L= local long|l me name|n= noconvert nodelist|nodes|w= noheader|h notme iterate|i= \
         only-job-state partition|partitions|p= qos|q= reservation|R= sibling sort|S= start \
         states|t= user|users|u= !array-unique !autocomplete= !expand-patterns !hide \
-        !json? !priority|P !steps|s? !verbose|v !yaml?",
+        json? !priority|P steps|s? !verbose|v !yaml?",
     variables: "SLURM_CLUSTERS=clusters SQUEUE_ACCOUNT=account SQUEUE_ARRAY=array SQUEUE_FORMAT2=Format \
         SQUEUE_FORMAT=format SQUEUE_LICENSES=licenses SQUEUE_LOCAL=local SQUEUE_NAMES=name \
         SQUEUE_PARTITION=partition SQUEUE_QOS=qos SQUEUE_SORT=sort SQUEUE_STATES=states SQUEUE_USERS=user",
@@ -44,6 +45,9 @@ pub struct Query {
     /// The seconds between two listings, if the command is to repeat its listing.
     pub interval: Option<u64>,
     pub has_header: bool,
+    pub is_json: bool,
+    /// Present if steps are listed instead of jobs.
+    step_format: Option<Format<steps::Fill>>,
     is_long: bool,
     format: Format<Fill>,
     sort: Vec<(&'static Field<Fill>, bool)>,
@@ -95,15 +99,18 @@ impl Query {
         let arguments = GRAMMAR.read(words, environment)?;
         let error = |what| Output::failure(format_args!("squeue: error: {what}"));
         let mut operands = arguments.operands.iter();
-        let listed = arguments
-            .has("jobs")
-            .then(|| arguments.value("jobs").or_else(|| operands.next().map(String::as_str)));
+        let mut list_of = |option| {
+            arguments
+                .has(option)
+                .then(|| arguments.value(option).or_else(|| operands.next().map(String::as_str)))?
+        };
+        let listed = list_of("jobs").or_else(|| list_of("steps"));
         if let Some(operand) = operands.next() {
             return Err(error(format!("Unrecognized option: {operand}")));
         }
         let id =
             |text: &String| Id::parse(text).ok_or_else(|| error(format!("Invalid job id: {text}")));
-        let ids = listed.flatten().map(|list| items(list).iter().map(id).collect()).transpose()?;
+        let ids = listed.map(|list| items(list).iter().map(id).collect()).transpose()?;
 
         let seconds = |text: &str| {
             let seconds = text.parse().ok().filter(|seconds| *seconds > 0);
@@ -122,27 +129,45 @@ impl Query {
                 output.failing("")
             })?,
             None if starts => vec![State::Pending, State::Held],
+            // Slurm's JSON has all that the controller holds.
+            None if arguments.has("json") => State::ALL.into(),
             None => UNFINISHED.into(),
         };
-        let format = match arguments.last_of(&["format", "Format"]) {
-            Some(("Format", text)) => Format::long(text, FIELDS),
-            Some((_, "%all")) => Format::short(
-                &ALL.chars().map(|letter| format!("%{letter}")).collect::<Vec<_>>().join("|"),
-                FIELDS,
-            ),
-            Some((_, text)) => Format::short(text, FIELDS),
-            None if arguments.has("only-job-state") => Format::short("%.18i %.2t", FIELDS),
-            None => Format::short(
-                if starts {
-                    START_FORMAT
-                } else if is_long {
-                    LONG_FORMAT
-                } else {
-                    DEFAULT_FORMAT
-                },
-                FIELDS,
-            ),
-        };
+        let is_json = json::is_wanted("squeue", &arguments)?;
+        let step_format =
+            arguments.has("steps").then(|| match arguments.last_of(&["format", "Format"]) {
+                Some(("Format", text)) => Format::long(text, steps::FIELDS),
+                given => Format::short(
+                    given.map_or(steps::DEFAULT_FORMAT, |(_, text)| text),
+                    steps::FIELDS,
+                ),
+            });
+        if step_format
+            .as_ref()
+            .is_some_and(|format| is_json || arguments.has("sort") || !format.unknown.is_empty())
+        {
+            return Err(Output::unsupported("squeue", "--steps with that format or order"));
+        }
+        let format =
+            match arguments.last_of(&["format", "Format"]).filter(|_| step_format.is_none()) {
+                Some(("Format", text)) => Format::long(text, FIELDS),
+                Some((_, "%all")) => Format::short(
+                    &ALL.chars().map(|letter| format!("%{letter}")).collect::<Vec<_>>().join("|"),
+                    FIELDS,
+                ),
+                Some((_, text)) => Format::short(text, FIELDS),
+                None if arguments.has("only-job-state") => Format::short("%.18i %.2t", FIELDS),
+                None => Format::short(
+                    if starts {
+                        START_FORMAT
+                    } else if is_long {
+                        LONG_FORMAT
+                    } else {
+                        DEFAULT_FORMAT
+                    },
+                    FIELDS,
+                ),
+            };
         if let Some(name) = format.unknown.first() {
             // Slurm's own squeue has more fields.
             let refusal = error(format!("Invalid job format specification: {name}"));
@@ -168,7 +193,9 @@ impl Query {
             filter: Filter { states: Some(states), ..Filter::of(&arguments, me) },
             interval,
             each_task: arguments.has("array"),
-            has_header: !arguments.has("noheader"),
+            has_header: !arguments.has("noheader") && !is_json,
+            is_json,
+            step_format,
             is_long,
             format,
             sort: sort.into_iter().map(field).collect::<Result<_, Output>>()?,
@@ -176,8 +203,25 @@ impl Query {
         })
     }
 
+    pub fn shows_steps(&self) -> bool {
+        self.step_format.is_some()
+    }
+
+    /// Returns the whole answer, given all that [`Self::print`] has written.
+    pub fn finish(&self, printed: String, origin: &Origin) -> String {
+        let now = Some(self.style.now.timestamp());
+        if self.is_json {
+            json::document("jobs", &printed, &["squeue"], origin, now)
+        } else {
+            printed
+        }
+    }
+
     /// Prints rows that have passed the filter.
     pub fn print(&self, rows: Vec<JobRow<'_>>, out: &mut String) {
+        if let Some(format) = &self.step_format {
+            return self.print_steps(format, rows, out);
+        }
         let rows = JobRow::gather(rows);
         let mut order: Vec<&JobRow<'_>> = rows.iter().rev().collect();
         order.sort_by_key(|row| (Reverse(row.sort_key().0), row.sort_key().1));
@@ -194,6 +238,9 @@ impl Query {
             } else {
                 groups.flatten().collect()
             };
+        }
+        if self.is_json {
+            return json::push_all(out, order.into_iter().map(json::job::record));
         }
         if self.has_header {
             if self.is_long {

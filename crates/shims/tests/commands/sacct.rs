@@ -1,5 +1,6 @@
 use expect_test::expect;
 use onequeue_model::State;
+use onequeue_shims::Origin;
 use onequeue_shims::sacct::{Lines, Query};
 use onequeue_shims::{Output, SelectedJob};
 
@@ -10,7 +11,7 @@ fn sacct_on(jobs: &[SelectedJob], call: &Call) -> Result<Output, Output> {
     let query = Query::read(&call.words, &call.environment, ME, now())?;
     let mut lines = Lines::default();
     query.add(rows(jobs, query.each_task, |row| query.passes(row)), &mut lines);
-    Ok(Output::of(query.print(lines)))
+    Ok(Output::of(query.print(lines, &Origin::default())))
 }
 
 fn sacct(call: &Call) -> Result<Output, Output> {

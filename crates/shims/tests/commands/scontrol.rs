@@ -1,5 +1,6 @@
 use expect_test::expect;
 use onequeue_model::control::JobAction;
+use onequeue_shims::Origin;
 use onequeue_shims::Output;
 use onequeue_shims::scontrol::{Query, Request, update};
 
@@ -13,7 +14,9 @@ fn read(call: &Call) -> Result<Query, Output> {
 fn scontrol(call: &Call) -> Result<Output, Output> {
     let query = read(call)?;
     Ok(match &query.request {
-        Request::Jobs(id) => query.jobs(rows(&queue(), false, |row| Some(row.id()) == *id)),
+        Request::Jobs(id) => {
+            query.jobs(rows(&queue(), false, |row| Some(row.id()) == *id), &Origin::default())
+        }
         Request::Config => Output::of(cluster().config("alpha")),
         _ => query.records(&[&cluster()]),
     })
@@ -58,7 +61,8 @@ fn job_record_has_slurms_keys_in_slurms_order() {
 #[test]
 fn oneliner_has_a_line_for_each_record_with_an_arrays_waiting_tasks_first() {
     let query = read(&Call::parse("scontrol -o show job")).unwrap();
-    let stdout = query.jobs(rows(&queue(), false, |row| row.job.name == "sweep")).stdout;
+    let stdout =
+        query.jobs(rows(&queue(), false, |row| row.job.name == "sweep"), &Origin::default()).stdout;
     let heads: Vec<_> =
         stdout.lines().map(|line| line.split(" JobName=").next().unwrap()).collect();
     assert_eq!(
@@ -68,14 +72,14 @@ fn oneliner_has_a_line_for_each_record_with_an_arrays_waiting_tasks_first() {
             "JobId=111 ArrayJobId=110 ArrayTaskId=1 ArrayTaskThrottle=2",
         ]
     );
-    assert_eq!(query.jobs(Vec::new()).stdout, "No jobs in the system\n");
+    assert_eq!(query.jobs(Vec::new(), &Origin::default()).stdout, "No jobs in the system\n");
 }
 
 #[test]
 fn name_cannot_forge_a_key() {
     let jobs = [job(Spec { name: "x JobState=COMPLETED\nExitCode=0:0", ..WAITING })];
     let query = read(&Call::parse("scontrol show job")).unwrap();
-    let stdout = query.jobs(rows(&jobs, false, |_| true)).stdout;
+    let stdout = query.jobs(rows(&jobs, false, |_| true), &Origin::default()).stdout;
     assert_eq!(["JobState=", "ExitCode="].map(|key| stdout.matches(key).count()), [1, 1]);
 }
 

@@ -130,7 +130,11 @@ impl Episode {
             for (script, id) in ids {
                 shown.push((
                     script,
-                    broker.query.show_without_usage(&caller, &id.to_string()).await.map(|(_, detail)| detail.job),
+                    broker
+                        .query
+                        .show_without_usage(&caller, &id.to_string())
+                        .await
+                        .map(|(_, detail)| detail.job),
                 ));
             }
             Answer::Shown(shown)

@@ -5,6 +5,7 @@ mod sacctmgr;
 mod scancel;
 mod scontrol;
 mod scontrol_update;
+mod seff;
 mod sinfo;
 mod sprio;
 mod squeue;

@@ -115,7 +115,9 @@ impl Invocation<'_> {
         let wanted = Wanted { since, ..Wanted::default() };
         let mut warnings = Output::default();
         self.add_other_users_jobs(&mut jobs, scope, wanted, &mut warnings).await;
-        let printed = self.print_rows(&jobs, false, |_| true, |rows| query.jobs(rows)).await?;
+        let printed = self
+            .print_rows(&jobs, false, |_| true, |rows| query.jobs(rows, &self.origin()))
+            .await?;
         Ok(Output { stderr: warnings.stderr + &printed.stderr, ..printed })
     }
 
@@ -126,10 +128,10 @@ impl Invocation<'_> {
         scope: &ClusterScope,
     ) -> Result<Output, Output> {
         let jobs = self.jobs_with_ids(Id::parse(id).as_slice(), scope, false).await?;
-        if jobs.is_empty() {
+        if jobs.is_empty() && !query.is_json {
             return Err(Output::failure(format_args!("slurm_load_jobs error: {NO_SUCH_JOB}")));
         }
-        self.print_rows(&jobs, false, |_| true, |rows| query.jobs(rows)).await
+        self.print_rows(&jobs, false, |_| true, |rows| query.jobs(rows, &self.origin())).await
     }
 
     /// Returns the jobs of an id. The inner error is Slurm's message for why the caller cannot

@@ -85,6 +85,6 @@ impl Invocation<'_> {
             section.write_title(index == 0, query.has_header, &mut out);
             query.print(&listed, &mut out);
         }
-        Ok(Output::of(out))
+        Ok(Output::of(query.finish(out, &self.origin())))
     }
 }

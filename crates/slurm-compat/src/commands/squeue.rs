@@ -1,6 +1,7 @@
 //! `squeue`
 
 use onequeue_broker::adoption::Wanted;
+use onequeue_shims::sacct::Detail;
 use onequeue_shims::squeue::Query;
 use onequeue_shims::{JobRow, NO_SUCH_JOB, Output};
 
@@ -38,6 +39,11 @@ impl Invocation<'_> {
             output.say(format_args!("squeue: error: Invalid user: {name}"));
             output.say("");
         }
+        if query.shows_steps() {
+            jobs.retain(|selected| selected.job.started_at.is_some());
+            self.add_runs(&mut jobs, Detail::Runs).await.map_err(|error| self.failure(error))?;
+            self.add_running_steps(&mut jobs).await;
+        }
         for (index, section) in sections.iter().enumerate() {
             // The last section also takes the named jobs that have moved to other clusters.
             let is_last = index + 1 == sections.len();
@@ -49,6 +55,6 @@ impl Invocation<'_> {
             self.print_rows(&in_section, query.each_task, |row| query.filter.passes(row), print)
                 .await?;
         }
-        Ok(output)
+        Ok(Output { stdout: query.finish(output.stdout, &self.origin()), ..output })
     }
 }

@@ -50,7 +50,8 @@ pub fn tres_value<'a>(list: &'a str, name: &str) -> Option<&'a str> {
 fn used_by_step(total: &str, largest_task: &str, tasks_per_node: u64) -> Used {
     let amount = |list, name| tres_value(list, name)?.parse().ok().filter(|amount| *amount > 0);
     let peak_bytes: Option<u64> = amount(total, "mem");
-    let on_one_node = amount(largest_task, "mem").map(|bytes: u64| bytes.saturating_mul(tasks_per_node));
+    let on_one_node =
+        amount(largest_task, "mem").map(|bytes: u64| bytes.saturating_mul(tasks_per_node));
     Used {
         cpu_ms: tres_value(total, "cpu").and_then(milliseconds).filter(|time| *time > 0),
         system_ms: None,
@@ -63,7 +64,8 @@ fn used_by_step(total: &str, largest_task: &str, tasks_per_node: u64) -> Used {
 
 /// Returns what steps have used together. As in seff, the memory is that of the largest step.
 pub fn used_by(steps: impl Iterator<Item = Used>) -> Used {
-    let sum = |a: Option<u64>, b: Option<u64>| a.zip(b).map(|(a, b)| a.saturating_add(b)).or(a).or(b);
+    let sum =
+        |a: Option<u64>, b: Option<u64>| a.zip(b).map(|(a, b)| a.saturating_add(b)).or(a).or(b);
     steps.fold(Used::default(), |all, step| Used {
         cpu_ms: sum(all.cpu_ms, step.cpu_ms),
         system_ms: sum(all.system_ms, step.system_ms),
@@ -106,7 +108,8 @@ impl Line<'_> {
         let given = Tres::parse(self.text("AllocTRES"));
         let tasks = self.text("NTasks").parse::<u64>().ok();
         let per_node = tasks.unwrap_or(1).div_ceil(given.get(Tres::NODES).unwrap_or(1));
-        let sampled = used_by_step(self.text("TRESUsageInTot"), self.text("TRESUsageInMax"), per_node);
+        let sampled =
+            used_by_step(self.text("TRESUsageInTot"), self.text("TRESUsageInMax"), per_node);
         let cpu_ms = milliseconds(self.text("TotalCPU")).filter(|time| *time > 0);
         Step {
             id: id.to_owned(),
@@ -118,7 +121,11 @@ impl Line<'_> {
             nodes: self.owned("NodeList"),
             tasks,
             given,
-            used: Used { cpu_ms, system_ms: cpu_ms.and(milliseconds(self.text("SystemCPU"))), ..sampled },
+            used: Used {
+                cpu_ms,
+                system_ms: cpu_ms.and(milliseconds(self.text("SystemCPU"))),
+                ..sampled
+            },
             fields: self.kept(STEP_FIELDS),
         }
     }
@@ -134,7 +141,10 @@ impl Line<'_> {
             _ => None,
         };
         let run = Run {
-            owner: Owner { uid: self.text("UID").parse().ok()?, name: self.text("User").to_owned() },
+            owner: Owner {
+                uid: self.text("UID").parse().ok()?,
+                name: self.text("User").to_owned(),
+            },
             name: self.text("JobName").to_owned(),
             state: outcome,
             exit_code: exit_code(self.text("ExitCode")),
@@ -167,7 +177,8 @@ fn used_with_samples(step: &Step) -> Used {
 /// Returns a record for each run. One that has not ended has the start of 1970 as its end.
 pub fn parse(output: &str, delimiters: &Delimiters) -> Result<Vec<AccountedRun>, NoHeader> {
     let header: String = names().map(|name| format!("{name}{}", delimiters.field)).collect();
-    let fields: Vec<&str> = output.split_once(&header).ok_or(NoHeader)?.1.split(&delimiters.field).collect();
+    let fields: Vec<&str> =
+        output.split_once(&header).ok_or(NoHeader)?.1.split(&delimiters.field).collect();
     let mut jobs: Vec<(String, Option<AccountedRun>)> = Vec::new();
     for values in fields.chunks_exact(names().count()) {
         let line = Line(names().zip(values.iter().copied()).collect());
@@ -182,7 +193,7 @@ pub fn parse(output: &str, delimiters: &Delimiters) -> Result<Vec<AccountedRun>,
         let Some(mut record) = record else { continue };
         let mut used = used_by(record.steps.iter().map(used_with_samples));
         used.limited_bytes.take_if(|_| record.run.allocation.node_count() == 1);
-        record.run.accounted = Some(Reading { source: Source::Sacct, used, is_partial: false });
+        record.run.accounted = Some(Reading::new(Source::Sacct, used));
         let tasks = match array::tasks(&ids) {
             Some((array, indices)) => {
                 let indices = indices.up_to(u32::MAX).take(MAX_UNSTARTED_TASKS);
@@ -207,6 +218,38 @@ pub fn running_steps(output: &str) -> impl Iterator<Item = Used> {
     output.lines().filter_map(|line| Some(used_by_step(line.split_once('|')?.1, "", 1)))
 }
 
+/// Returns the option that makes `squeue --steps` print what [`listed_steps`] reads.
+pub fn steps_format(Delimiters { field, record }: &Delimiters) -> String {
+    let fields = ["JobID", "StepID", "StepName", "StartTime", "Nodes", "NumTasks", "NumCPUs"];
+    format!("--Format={}StepState:{record}", fields.map(|name| format!("{name}:{field},")).concat())
+}
+
+/// Returns each running step, with the id of its job.
+pub fn listed_steps<'a>(
+    output: &'a str,
+    delimiters: &'a Delimiters,
+) -> impl Iterator<Item = (String, Step)> + 'a {
+    output.split(&delimiters.record).filter_map(|record| {
+        let fields: Vec<&str> = record.split(&delimiters.field).collect();
+        let &[_, ids, name, start, nodes, tasks, cpus, state] = &fields[..] else { return None };
+        let (job, id) = ids.split_once('.')?;
+        let node_count = crate::hostlist::expand(nodes).ok().map(|all| all.len() as u64);
+        let step = Step {
+            id: id.to_owned(),
+            name: name.to_owned(),
+            state: state.to_owned(),
+            period: Period { started_at: time(start), ..Period::default() },
+            nodes: present(nodes).map(str::to_owned),
+            tasks: tasks.parse().ok().filter(|count| *count > 0),
+            given: [(Tres::CPUS, cpus.parse().ok()), (Tres::NODES, node_count)]
+                .into_iter()
+                .collect(),
+            ..Step::default()
+        };
+        Some((job.to_owned(), step))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -223,7 +266,10 @@ mod tests {
         assert_eq!(used_by_step("energy=0", "", 1), Used::default());
         let total = "cpu=00:00:00,gres/gpumem=1048576,gres/gpuutil=0,mem=6000";
         let used = used_by_step(total, "mem=2000", 2);
-        assert_eq!((used.cpu_ms, used.peak_bytes, used.limited_bytes), (None, Some(6000), Some(4000)));
+        assert_eq!(
+            (used.cpu_ms, used.peak_bytes, used.limited_bytes),
+            (None, Some(6000), Some(4000))
+        );
         assert_eq!((used.gpu_percent, used.gpu_memory_bytes), (Some(0), Some(1 << 20)));
     }
 }

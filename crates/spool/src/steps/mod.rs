@@ -32,6 +32,11 @@ pub fn directory(job: &Job) -> PathBuf {
     job_directory(job).join("bin")
 }
 
+/// Whether the job with this directory has called the `srun` of `elsewhere.bash`.
+pub fn has_run_step(dir: &Path) -> bool {
+    dir.join("bin/.step.0").exists()
+}
+
 /// Returns a new file name. Creating that file asks a job that is not on Slurm to signal its
 /// processes.
 pub fn signal_file(job: &Job) -> PathBuf {

@@ -36,7 +36,11 @@ fn at(second: i64) -> Timestamp {
 
 /// Returns the period in seconds since 1970. One that reaches the present goes on to the end of the day,
 /// whose totals have all that has happened so far.
-fn period(query: &api::ReportQuery, zone: &TimeZone, now: Timestamp) -> Result<Range<i64>, RequestError> {
+fn period(
+    query: &api::ReportQuery,
+    zone: &TimeZone,
+    now: Timestamp,
+) -> Result<Range<i64>, RequestError> {
     let local = now.to_zoned_datetime(zone.clone());
     let read = |text: &Option<String>| text.as_deref().map(|text| moment(text, &local)).transpose();
     let until = read(&query.until)?.filter(|until| until.as_second() < now.as_second());
@@ -55,7 +59,11 @@ fn period(query: &api::ReportQuery, zone: &TimeZone, now: Timestamp) -> Result<R
 }
 
 impl Usage {
-    fn selection(&self, caller: &Caller, query: &api::ReportQuery) -> Result<Selection, RequestError> {
+    fn selection(
+        &self,
+        caller: &Caller,
+        query: &api::ReportQuery,
+    ) -> Result<Selection, RequestError> {
         let site = self.broker.clusters.snapshot();
         let leaders = &site.config.settings.usage.account_leaders;
         let led = leaders.iter().filter(|(_, leaders)| leaders.contains(&caller.owner().name));
@@ -76,7 +84,8 @@ impl Usage {
         if span.unit != Unit::Part {
             let read = self.ledger.read(move |records| {
                 let user = table.selection.only_user().map(str::to_owned);
-                records.each_total(&span, user.as_deref(), |key, sums| table.add(&span, key, sums))?;
+                records
+                    .each_total(&span, user.as_deref(), |key, sums| table.add(&span, key, sums))?;
                 Ok(table)
             });
             return Ok(read.await?);
@@ -104,7 +113,11 @@ impl Usage {
 
     /// An admin gets all users' figures. Any other user gets the user's own, and those of the accounts
     /// that the user leads.
-    pub async fn report(&self, caller: &Caller, query: &api::ReportQuery) -> Result<api::Report, RequestError> {
+    pub async fn report(
+        &self,
+        caller: &Caller,
+        query: &api::ReportQuery,
+    ) -> Result<api::Report, RequestError> {
         let columns = Column::list(query.by.as_deref().unwrap_or("user"))?;
         self.broker.clusters.await_first_polls().await;
         let selection = self.selection(caller, query)?;
@@ -116,13 +129,17 @@ impl Usage {
 
         let coverages = self.ledger.read(|records| records.coverages()).await?;
         let expired = coverages.iter().filter(|(name, _)| scope.has(name));
-        let expired = expired.filter_map(|(_, coverage)| Some(coverage.expired?.1.as_second())).max();
+        let expired =
+            expired.filter_map(|(_, coverage)| Some(coverage.expired?.1.as_second())).max();
         let longest = if columns.contains(&Column::Day) { Unit::Day } else { Unit::Month };
         let mut spans = Span::cover(&zone, asked.clone(), longest);
         for span in spans.iter_mut().filter(|span| span.unit == Unit::Part) {
             if expired >= Some(span.seconds.start) {
                 *span = Span::around(&zone, span.seconds.start, Unit::Day).unwrap_or(span.clone());
-                notes.push(format!("all of {} is counted, since only its totals are still kept", span.date));
+                notes.push(format!(
+                    "all of {} is counted, since only its totals are still kept",
+                    span.date
+                ));
             }
         }
         let start = spans.first().map_or(asked.start, |span| span.seconds.start);
@@ -142,11 +159,16 @@ impl Usage {
     }
 
     /// Returns the runs of a report's period that left the most CPU time unused, the worst first.
-    pub async fn wasters(&self, caller: &Caller, query: &api::ReportQuery) -> Result<Vec<Waster>, RequestError> {
+    pub async fn wasters(
+        &self,
+        caller: &Caller,
+        query: &api::ReportQuery,
+    ) -> Result<Vec<Waster>, RequestError> {
         let selection = self.selection(caller, query)?;
         let zone = self.ledger.read(|records| records.time_zone()).await?;
         let ends = period(query, &zone, onequeue_clock::wall())?;
-        let users = selection.only_user().map(|user| vec![user.to_owned()]).or(selection.users.clone());
+        let users =
+            selection.only_user().map(|user| vec![user.to_owned()]).or(selection.users.clone());
         let read = move |records: &onequeue_ledger::Records<'_>| {
             records.most_wasteful_runs(&ends, users.as_deref(), onequeue_ledger::PAGE)
         };

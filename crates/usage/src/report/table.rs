@@ -38,8 +38,10 @@ impl Column {
             let found = COLUMNS.iter().find(|(name, _)| name.eq_ignore_ascii_case(typed));
             let (_, column) = found.ok_or_else(|| {
                 let names = COLUMNS.map(|(name, _)| name);
-                let hint = format!("{}the choices are {}", suggestion(typed, names), names.join(", "));
-                ErrorKind::Invalid.because(format!("a report cannot be made by '{typed:.40}'"), hint)
+                let hint =
+                    format!("{}the choices are {}", suggestion(typed, names), names.join(", "));
+                ErrorKind::Invalid
+                    .because(format!("a report cannot be made by '{typed:.40}'"), hint)
             })?;
             columns.extend((!columns.contains(column)).then_some(*column));
         }
@@ -66,8 +68,11 @@ pub(super) struct Selection {
 impl Selection {
     pub fn takes(&self, Key { user, account, cluster, partition }: Key<'_>) -> bool {
         let is_in = |list: &[String], name: &str| list.iter().any(|item| item == name);
-        let allows = |list: &Option<Vec<String>>, name| list.as_ref().is_none_or(|list| is_in(list, name));
-        self.viewer.as_ref().is_none_or(|viewer| viewer == user || is_in(&self.led_accounts, account))
+        let allows =
+            |list: &Option<Vec<String>>, name| list.as_ref().is_none_or(|list| is_in(list, name));
+        self.viewer
+            .as_ref()
+            .is_none_or(|viewer| viewer == user || is_in(&self.led_accounts, account))
             && allows(&self.users, user)
             && allows(&self.accounts, account)
             && allows(&self.clusters, cluster)
@@ -82,7 +87,9 @@ impl Selection {
     pub fn describe_limits(&self) -> Option<String> {
         self.viewer.as_ref().map(|_| match self.led_accounts.join(", ") {
             none if none.is_empty() => "only your own jobs are counted".to_owned(),
-            led => format!("only your own jobs are counted, and those of the accounts that you lead: {led}"),
+            led => format!(
+                "only your own jobs are counted, and those of the accounts that you lead: {led}"
+            ),
         })
     }
 }
@@ -177,12 +184,19 @@ impl Table {
     pub fn check_size(&self) -> Result<(), RequestError> {
         if self.rows.len() > MAX_ROWS {
             let message = format!("the report has more rows than the limit of {MAX_ROWS}");
-            return Err(ErrorKind::TooLarge.because(message, "choose a shorter period, or fewer columns"));
+            return Err(
+                ErrorKind::TooLarge.because(message, "choose a shorter period, or fewer columns")
+            );
         }
         Ok(())
     }
 
-    pub fn into_report(self, since: Timestamp, until: Timestamp, notes: Vec<String>) -> api::Report {
+    pub fn into_report(
+        self,
+        since: Timestamp,
+        until: Timestamp,
+        notes: Vec<String>,
+    ) -> api::Report {
         let Self { columns, rows, total, .. } = self;
         let known = |value: &str| (!value.is_empty()).then(|| value.to_owned());
         let each = |(key, sums): (&String, &Sums)| {
@@ -228,7 +242,9 @@ mod tests {
             ..Run::default()
         };
         let mut table = Table::new(Column::list(by).unwrap(), selection, end);
-        Span::cover(&TimeZone::UTC, 0..end, Unit::Day).iter().for_each(|span| table.add_run(span, &run));
+        Span::cover(&TimeZone::UTC, 0..end, Unit::Day)
+            .iter()
+            .for_each(|span| table.add_run(span, &run));
         table.into_report(at(0), at(end), Vec::new())
     }
 
@@ -248,7 +264,8 @@ mod tests {
     fn another_users_job_counts_only_for_an_admin_or_the_leader_of_its_account() {
         let jobs = |viewer: Option<&str>, led: &str| {
             let viewer = viewer.map(str::to_owned);
-            let selection = Selection { viewer, led_accounts: vec![led.into()], ..Selection::default() };
+            let selection =
+                Selection { viewer, led_accounts: vec![led.into()], ..Selection::default() };
             report("cluster", selection, 40 * DAY).total.jobs
         };
         assert_eq!([jobs(None, "x"), jobs(Some("ann"), "x"), jobs(Some("bob"), "chem")], [1; 3]);

@@ -15,9 +15,8 @@ fn job(restarts: u32) -> Job {
 }
 
 fn summary(runs: &[Run]) -> Vec<(Option<u32>, Role, u64, bool)> {
-    let each = |run: &Run| {
-        (run.restarts, run.role, run.period.elapsed_seconds(), run.accounted.is_some())
-    };
+    let each =
+        |run: &Run| (run.restarts, run.role, run.period.elapsed_seconds(), run.accounted.is_some());
     let mut all: Vec<_> = runs.iter().map(each).collect();
     all.sort_by_key(|(restarts, ..)| *restarts);
     all
