@@ -18,6 +18,8 @@ const ALERTS: usize = 3;
 struct HomePage {
     base: BaseContext,
     problems: Vec<Problem>,
+    /// A sentence for each quota or balance that is near its limit.
+    warnings: Vec<String>,
     /// The jobs that need attention, each group with the `state` filter that lists all of its jobs.
     alerts: Vec<(&'static str, JobPage)>,
     running: usize,
@@ -52,6 +54,7 @@ pub(super) async fn home(context: RequestContext) -> PageResult {
     Ok(render(&HomePage {
         base: context.base(),
         problems,
+        warnings: services.usage.allowances(caller, context.recency()).await.warnings,
         alerts,
         running: find(own_without_tasks(Kind::In(State::Running), 0)).await?.total,
         waiting: find(own_without_tasks(Kind::Waiting, 0)).await?.total,

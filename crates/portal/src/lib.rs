@@ -21,6 +21,7 @@ mod static_files;
 mod submit;
 mod submitted;
 mod text;
+mod usage;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -104,6 +105,8 @@ fn private() -> Router<Service> {
         .route("/clusters/{name}/drain", post(clusters::drain))
         .route("/clusters/{name}/resume", post(clusters::resume))
         .route("/clusters/{name}/switch", post(clusters::switch))
+        .route("/usage", get(usage::page))
+        .route("/usage/csv", get(usage::csv))
         .route("/doctor", post(clusters::run_doctor))
         .route("/account", get(session::account))
         .route("/sign-out", post(session::sign_out))

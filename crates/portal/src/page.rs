@@ -11,12 +11,13 @@ use crate::{Service, text};
 
 /// The path and label of each section in the navigation bar. The label in lower case is the name of
 /// its icon.
-pub(super) const SECTIONS: [(&str, &str); 7] = [
+pub(super) const SECTIONS: [(&str, &str); 8] = [
     ("", "Home"),
     ("jobs", "Jobs"),
     ("submit", "Submit"),
     ("apps", "Apps"),
     ("clusters", "Clusters"),
+    ("usage", "Usage"),
     ("files", "Files"),
     ("shell", "Shell"),
 ];

@@ -39,6 +39,7 @@ const FILES: &[(&str, &str)] = files![
     "icons.svg",
     "live.js",
     "mark.svg",
+    "notify.js",
     "output.js",
     "plots.js",
     "portal.css",
@@ -46,6 +47,7 @@ const FILES: &[(&str, &str)] = files![
     "shell.css",
     "shell.js",
     "submit.js",
+    "usage.css",
 ];
 
 static VERSION: LazyLock<String> = LazyLock::new(|| {

@@ -1,5 +1,6 @@
 //! The routes for monitoring: `/healthz` and `/metrics`.
 
+use std::fmt;
 use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
@@ -11,7 +12,11 @@ use axum::{Extension, Json, Router};
 use onequeue_broker::access::Caller;
 use onequeue_broker::query::ClusterMetrics;
 use onequeue_model::State as JobState;
-use prometheus_client::metrics::counter::Counter;
+use onequeue_model::usage::tally::{Tally, WAIT_BOUNDS};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -27,7 +32,7 @@ type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 /// A metric's name, its help text, and a function that returns its value if that is known.
 type ClusterMetric = (&'static str, &'static str, fn(&ClusterMetrics) -> Option<f64>);
 
-const CLUSTER_METRICS: [ClusterMetric; 5] = [
+const CLUSTER_METRICS: [ClusterMetric; 6] = [
     ("cluster_up", "Whether the cluster answered its last poll", |cluster| {
         cluster.answers.map(f64::from)
     }),
@@ -39,6 +44,9 @@ const CLUSTER_METRICS: [ClusterMetric; 5] = [
     }),
     ("cluster_poll_seconds", "How long the cluster's last job listing took", |cluster| {
         cluster.last_seen.map(|_| cluster.poll_took.as_secs_f64())
+    }),
+    ("cpus_in_use", "The CPUs of the jobs that are running", |cluster| {
+        Some(cluster.cpus_in_use as f64)
     }),
     ("stale_jobs", "Jobs whose state is only the last one known", |cluster| {
         Some(cluster.stale_jobs.into())
@@ -93,6 +101,55 @@ fn register_tasks(service: &Service, registry: &mut Registry) {
     registry.register("task_panics", "How often the task has panicked", panics);
 }
 
+/// The starts and the ends of jobs, by the cluster's name.
+#[derive(Debug)]
+struct Tallies(Vec<(String, Tally)>);
+
+impl Collector for Tallies {
+    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "Jobs and tasks that have ended";
+        let mut ends = encoder.encode_descriptor("jobs_ended", help, None, MetricType::Counter)?;
+        for (cluster, tally) in &self.0 {
+            for state in JobState::ALL.into_iter().filter(|state| state.is_final()) {
+                let labels = vec![("cluster", label(cluster)), ("state", state.to_string())];
+                let count = tally.outcomes.get(&state).copied().unwrap_or(0);
+                ConstCounter::new(count).encode(ends.encode_family(&labels)?)?;
+            }
+        }
+        let help = "The time from a job's submit to its first start";
+        let mut waits =
+            encoder.encode_descriptor("job_wait_seconds", help, None, MetricType::Histogram)?;
+        for (cluster, tally) in self.0.iter().filter(|(cluster, _)| !cluster.is_empty()) {
+            let bounds = WAIT_BOUNDS.map(|bound| bound as f64).into_iter().chain([f64::MAX]);
+            let buckets: Vec<_> = bounds.zip(tally.starts).collect();
+            let (sum, count) = (tally.wait_seconds as f64, tally.starts.iter().sum());
+            let labels = vec![("cluster", label(cluster))];
+            waits
+                .encode_family(&labels)?
+                .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
+        }
+        Ok(())
+    }
+}
+
+/// Registers the figures that are read from the ledger. They are left out while it cannot be read.
+async fn register_stored(service: &Service, registry: &mut Registry) {
+    if let Ok(last) = service.broker.maintenance.last_backup().await {
+        let time = Gauge::<i64>::default();
+        time.set(last.map_or(0, |at| at.as_second()));
+        let help = "When the ledger was last backed up, or 0 if it never was";
+        registry.register("last_backup_timestamp_seconds", help, time);
+    }
+    let undelivered = Gauges::default();
+    for (receiver, count) in service.notifications.undelivered().await.unwrap_or_default() {
+        undelivered
+            .get_or_create(&vec![("receiver", receiver.name().to_owned())])
+            .set(count as f64);
+    }
+    let help = "Notifications that a receiver has failed to take so far";
+    registry.register("undelivered_notifications", help, undelivered);
+}
+
 pub(crate) async fn metrics(
     State(service): State<Service>,
     Extension(caller): Extension<Caller>,
@@ -116,6 +173,9 @@ pub(crate) async fn metrics(
         }
     }
     registry.register("jobs", "Unfinished jobs", jobs);
+    let tallies = by_cluster.into_iter().filter_map(|(name, cluster)| Some((name, cluster.tally?)));
+    registry.register_collector(Box::new(Tallies(tallies.collect())));
+    register_stored(&service, &mut registry).await;
     let ledger = Gauge::<i64>::default();
     ledger.set(is_writable.into());
     registry.register("ledger_writable", "Whether a submit can be stored", ledger);

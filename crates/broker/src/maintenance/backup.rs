@@ -4,12 +4,15 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use onequeue_api as api;
-use onequeue_ledger::{LedgerError, backup};
+use onequeue_ledger::{LedgerError, Transaction, backup};
 use onequeue_model::RequestError;
 
 use super::Maintenance;
 use crate::access::Caller;
+
+const LAST_BACKUP: &str = "last-backup";
 
 /// Verifies the draft and only then renames it, so that a file with a backup's name is always
 /// complete.
@@ -37,8 +40,19 @@ impl Maintenance {
                 let made = copied.and_then(|()| finish(&draft, &file));
                 made.inspect_err(|_| drop(fs::remove_file(draft)))
             };
-            tokio::task::spawn_blocking(rest).await
+            let backup = tokio::task::spawn_blocking(rest).await.or(Err(LedgerError::Closed))??;
+            let note = move |transaction: &mut Transaction<'_>| {
+                transaction.put_bookmark(LAST_BACKUP, &backup.taken_at)
+            };
+            // The backup is good even if the ledger can take no note of it.
+            let _ = this.jobs.ledger.write(note).await;
+            Ok(backup)
         });
-        Ok(work.await.flatten().unwrap_or(Err(LedgerError::Closed))?)
+        Ok(work.await.unwrap_or(Err(LedgerError::Closed))?)
+    }
+
+    /// Returns when the last backup was taken, if there has been one.
+    pub async fn last_backup(&self) -> Result<Option<Timestamp>, LedgerError> {
+        self.jobs.ledger.read(|records| records.bookmark(LAST_BACKUP)).await
     }
 }

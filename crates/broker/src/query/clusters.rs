@@ -11,6 +11,8 @@ use onequeue_ledger::Backlog;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::routing::Unavailability;
 use onequeue_model::trend::Trend;
+use onequeue_model::usage::Run;
+use onequeue_model::usage::tally::Tally;
 use onequeue_model::{Poll, State};
 
 use super::Query;
@@ -39,6 +41,10 @@ pub struct ClusterMetrics {
     /// The number of unfinished jobs in each state.
     pub jobs: BTreeMap<State, u32>,
     pub stale_jobs: u32,
+    /// The CPUs of the jobs that are running.
+    pub cpus_in_use: u64,
+    /// `None` if the caller may not know of other users' finished jobs there.
+    pub tally: Option<Tally>,
 }
 
 impl Query {
@@ -67,6 +73,16 @@ impl Query {
                 .map_or((job.state, 1), |array| (array.unexpanded_state, array.unexpanded.len()));
             *metrics.jobs.entry(state).or_default() += count;
             metrics.stale_jobs += u32::from(job.stale.is_some());
+            if job.state == State::Running {
+                let run = Run::current_of(&job, onequeue_clock::wall());
+                metrics.cpus_in_use += run.map_or(0, |run| run.allocation.cpus());
+            }
+        }
+        let mut tallies = self.jobs.ledger.tallies();
+        by_cluster.entry(String::new()).or_default();
+        for (name, metrics) in &mut by_cluster {
+            let is_shown = caller.knows_of_others_on(name) && caller.sees_finished_on(name);
+            metrics.tally = is_shown.then(|| tallies.remove(name).unwrap_or_default());
         }
         by_cluster
     }

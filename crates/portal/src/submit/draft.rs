@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use onequeue_api::Submission;
+use onequeue_api::{Advice, Submission};
 use onequeue_model::{Bytes, Job, NativeOption, Problem, Request};
 use onequeue_slurm_syntax::sbatch::{self, COMMAND_LINE};
 use serde::Deserialize;
@@ -91,6 +91,21 @@ impl Draft {
         Ok(draft)
     }
 
+    /// Returns the form with the request that the advice recommends.
+    pub fn resized(mut self, advice: &Advice) -> Self {
+        if let Some(memory) = &advice.mem {
+            self.memory.clone_from(memory);
+            // sbatch refuses two kinds of memory request on one command line.
+            let words = shlex::split(&self.options).unwrap_or_default();
+            let kept =
+                words.iter().map(String::as_str).filter(|word| !word.starts_with("--mem-per-"));
+            self.options = shlex::try_join(kept).unwrap_or_default();
+        }
+        self.cpus = advice.cpus_per_task.map_or(self.cpus, |cpus| cpus.to_string());
+        self.time = advice.time_minutes.map_or(self.time, |minutes| minutes.to_string());
+        self
+    }
+
     /// Builds the submission. `earlier` is the request of the job that is being run again, if any.
     pub fn submission(
         &self,
@@ -165,6 +180,19 @@ mod tests {
         assert_eq!(
             (again.arguments, &again.environment["PATH"]),
             (request.arguments, &"/opt/bin".into())
+        );
+    }
+
+    #[test]
+    fn advised_memory_replaces_memory_per_cpu_and_leaves_the_rest() {
+        let words = ["--mem-per-cpu=2G", "-c4", "--no-requeue"].map(String::from);
+        let request = Request { words: Some(words.into()), ..Request::default() };
+        let advice =
+            Advice { mem: Some("400M".into()), time_minutes: Some(10), ..Advice::default() };
+        let draft = Draft::from_job(&Job::default(), &request).unwrap().resized(&advice);
+        assert_eq!(
+            [draft.memory, draft.cpus, draft.time, draft.options],
+            ["400M", "4", "10", "--no-requeue"]
         );
     }
 

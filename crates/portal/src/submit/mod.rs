@@ -32,6 +32,10 @@ struct SubmitPage {
     places: Vec<String>,
     partitions: BTreeSet<String>,
     problem: Option<Problem>,
+    /// What the job that is being run again used, if another size would suit it.
+    advice: Vec<String>,
+    /// True if the form has that size already.
+    is_resized: bool,
     /// `None` until the user asks for an estimate.
     estimates: Option<Result<Estimates, Problem>>,
 }
@@ -69,7 +73,16 @@ async fn page(context: &RequestContext, mut draft: Draft) -> SubmitPage {
         .map(|partition| partition.name)
         .collect();
     draft.key = random_id().to_string();
-    SubmitPage { base: context.base(), draft, places, partitions, problem: None, estimates: None }
+    SubmitPage {
+        base: context.base(),
+        draft,
+        places,
+        partitions,
+        problem: None,
+        advice: Vec::new(),
+        is_resized: false,
+        estimates: None,
+    }
 }
 
 /// Returns a job to run again, with its request. Only its owner may do that, so that not even an
@@ -117,21 +130,26 @@ async fn submission(context: &RequestContext, draft: &Draft) -> Result<Submissio
 #[derive(Deserialize)]
 pub(super) struct FormQuery {
     again: Option<String>,
+    /// Present if the job that is being run again is to have the advised size.
+    resized: Option<String>,
     directory: Option<String>,
 }
 
 pub(super) async fn form(context: RequestContext, query: TryQuery<FormQuery>) -> PageResult {
-    let draft = match query?.0 {
-        FormQuery { again: Some(id), .. } => {
-            let (job, request) = job_to_repeat(&context, &id).await?;
-            Draft::from_job(&job, &request)
-                .map_err(|problem| ApiError(StatusCode::UNPROCESSABLE_ENTITY, problem))?
-        }
-        FormQuery { directory, .. } => {
-            Draft::new(directory.as_deref().unwrap_or(context.caller.home()))
-        }
+    let FormQuery { again, resized, directory } = query?.0;
+    let Some(id) = again else {
+        let draft = Draft::new(directory.as_deref().unwrap_or(context.caller.home()));
+        return Ok(render(&page(&context, draft).await));
     };
-    Ok(render(&page(&context, draft).await))
+    let (job, request) = job_to_repeat(&context, &id).await?;
+    let same = Draft::from_job(&job, &request)
+        .map_err(|problem| ApiError(StatusCode::UNPROCESSABLE_ENTITY, problem))?;
+    let shown = context.service.broker.query.show(&context.caller, &id, context.recency()).await?;
+    let advised = same.clone().resized(&shown.used.advice);
+    let advice = if advised == same { Vec::new() } else { shown.used.advice.sentences };
+    let is_resized = resized.is_some();
+    let page = page(&context, if is_resized { advised } else { same }).await;
+    Ok(render(&SubmitPage { advice, is_resized, ..page }))
 }
 
 /// Renders the whole page with an estimate, so that the check also works without JavaScript.

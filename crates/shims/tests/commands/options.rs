@@ -61,8 +61,8 @@ fn option_that_only_slurm_has_is_refused_by_name_and_left_out_of_the_help() {
     check(
         squeue,
         expect![[r#"
-        $ squeue -i 5 --json
-        ! squeue: error: --json is not supported by Onequeue's squeue
+        $ squeue -i 5 --yaml
+        ! squeue: error: --yaml is not supported by Onequeue's squeue
         [exit 1]
         $ squeue -V
         slurm 24.11.0-onequeue
@@ -70,7 +70,7 @@ fn option_that_only_slurm_has_is_refused_by_name_and_left_out_of_the_help() {
     );
     let help = squeue(&Call::parse("squeue --help")).unwrap_err();
     assert_eq!(help.code, 0);
-    assert!(help.stdout.contains("  --format, -o=VALUE\n") && !help.stdout.contains("json"));
+    assert!(help.stdout.contains("  --format, -o=VALUE\n") && !help.stdout.contains("yaml"));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use onequeue_ledger::usage::StoredRun;
 use onequeue_model::text::sentence;
 use onequeue_model::usage::totals::{Key, Span, Sum, Sums, Unit};
 use onequeue_model::usage::{Role, Run};
-use onequeue_model::{ErrorKind, RequestError};
+use onequeue_model::{ErrorKind, JobId, RequestError};
 
 use self::table::{Column, Selection, Table};
 use crate::Usage;
@@ -28,6 +28,8 @@ const MAX_WASTERS: usize = 10;
 pub struct Waster {
     pub run: Run,
     pub wasted_cpu_hours: f64,
+    /// The job's id, if the caller can look the job up.
+    pub page: Option<JobId>,
 }
 
 fn at(second: i64) -> Timestamp {
@@ -174,10 +176,16 @@ impl Usage {
         };
         let runs = self.ledger.read(read).await?.into_iter().map(|stored| stored.run);
         let shown = runs.filter(|run| run.role != Role::Stopped && selection.takes(Key::of(run)));
-        let waster = |run| {
+        let mut wasters = Vec::new();
+        for run in shown.take(MAX_WASTERS) {
             let idle_ms = Sums::of(&run, &(0..i64::MAX)).get(Sum::IdleCpuMs);
-            Waster { run, wasted_cpu_hours: idle_ms as f64 / 3_600_000.0 }
-        };
-        Ok(shown.take(MAX_WASTERS).map(waster).collect())
+            let job = match run.job {
+                Some(id) => self.ledger.job(id).await?,
+                None => None,
+            };
+            let page = job.filter(|job| caller.sees(job)).map(|job| job.id);
+            wasters.push(Waster { run, wasted_cpu_hours: idle_ms as f64 / 3_600_000.0, page });
+        }
+        Ok(wasters)
     }
 }

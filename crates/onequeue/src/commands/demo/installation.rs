@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::unistd::{Uid, User};
 use onequeue_config::{Paths, assets};
 use onequeue_model::Problem;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -47,12 +48,17 @@ fn parse_problem(stderr: &str) -> Problem {
 
 impl Installation {
     pub fn create(listen: Option<SocketAddr>, assets: Option<PathBuf>) -> Result<Self, Problem> {
+        let user = User::from_uid(Uid::effective())
+            .ok()
+            .flatten()
+            .map(|user| user.name)
+            .unwrap_or_default();
         let create = || {
             let mut builder = tempfile::Builder::new();
             let dir = builder.prefix("onequeue-demo.").permissions(Permissions::from_mode(0o700));
             let installation =
                 Self { dir: dir.tempdir()?, program: onequeue_exec::program()?, assets };
-            write_all(&installation.paths().config, config::files(listen))?;
+            write_all(&installation.paths().config, config::files(listen, &user))?;
             write_all(&installation.work_dir(), workload::files())?;
             fs::create_dir(installation.work_dir().join("logs"))?;
             fs::create_dir(installation.paths().demo_switches()).map(|()| installation)

@@ -1,4 +1,4 @@
-//! The demo's jobs. They request many resources, but only print and sleep.
+//! The demo's jobs. They request many resources, but use only a little CPU time and memory.
 
 /// No job is submitted while this many are unfinished.
 pub const MAX_UNFINISHED: usize = 24;
@@ -11,6 +11,7 @@ pub const FIRST_JOBS: &[&str] = &[
     "assemble-genome",
     "plot-results",
     "mesh-wing",
+    "count-kmers",
     "relax-lattice",
     "align-reads",
     "train-resnet",
@@ -25,6 +26,7 @@ pub const REPEATED_JOBS: &[&str] = &[
     "plot-results",
     "cfd-turbine",
     "storm-forecast",
+    "count-kmers",
     "md-equilibrate",
     "plot-results",
     "align-reads",
@@ -42,9 +44,12 @@ pub const REPEATED_JOBS: &[&str] = &[
 
 struct Sample {
     name: &'static str,
+    account: &'static str,
     options: &'static str,
     /// The number of steps, each of which takes two seconds.
     steps: u32,
+    /// The megabytes that the script holds in the end, as a shell expression. It grows to that in steps.
+    megabytes: &'static str,
     /// The line that the script prints at each step.
     line: &'static str,
     /// The script's last command.
@@ -54,78 +59,109 @@ struct Sample {
 const SAMPLES: &[Sample] = &[
     Sample {
         name: "align-reads",
-        options: "--array=1-8%3 --cpus-per-task=4 --time=5",
+        account: "genomics",
+        options: "--array=1-8%3 --cpus-per-task=4 --time=5 --mem=2G",
         steps: 5,
+        megabytes: "2 + 3 * SLURM_ARRAY_TASK_ID",
         line: "sample $SLURM_ARRAY_TASK_ID: $((step * 250000)) reads aligned",
         end: r#"echo "wrote sample-$SLURM_ARRAY_TASK_ID.bam""#,
     },
     Sample {
         name: "assemble-genome",
+        account: "genomics",
         options: "--constraint=bigmem --cpus-per-task=24 --time=10",
         steps: 40,
+        megabytes: "40",
         line: "k=$((19 + 2 * step)): $((90000 / step)) contigs",
         end: "echo 'N50 is 4.2 Mb'",
     },
     Sample {
         name: "cfd-turbine",
+        account: "engineering",
         options: "--nodes=3 --ntasks-per-node=16 --time=5",
         steps: 20,
+        megabytes: "4",
         line: "iteration $((step * 50)): residual $((RANDOM % 9 + 1)).0e-$((step / 4 + 2))",
         end: "echo converged",
     },
     Sample {
         name: "climate-ensemble",
+        account: "climate",
         options: "--nodes=4 --ntasks-per-node=16 --time=10",
         steps: 35,
+        megabytes: "4",
         line: "year $((2025 + step)): anomaly +1.$((20 + step + RANDOM % 9)) K",
         end: "echo 'wrote ensemble.nc'",
     },
     Sample {
+        name: "count-kmers",
+        account: "genomics",
+        options: "--cpus-per-task=4 --mem=4G --time=60",
+        steps: 12,
+        megabytes: "60",
+        line: "$((step * 8))% of the reads counted",
+        end: "echo 'wrote kmers.tsv'",
+    },
+    Sample {
         name: "fold-proteins",
+        account: "genomics",
         options: "--partition=windfall --nodes=2 --gres=gpu:4 --time=30",
         steps: 150,
+        megabytes: "4",
         line: "structure $step: pLDDT $((70 + RANDOM % 25))",
         end: "echo 'all folded'",
     },
     Sample {
         name: "md-equilibrate",
+        account: "engineering",
         options: "--nodes=2 --ntasks-per-node=16 --time=5",
         steps: 25,
+        megabytes: "4",
         line: "step $((step * 5000)): T = $((297 + RANDOM % 6)) K",
         end: "echo equilibrated",
     },
     Sample {
         name: "mesh-wing",
+        account: "engineering",
         options: "--cpus-per-task=2 --time=5",
         steps: 2,
+        megabytes: "4",
         line: "refining level $step",
         end: "echo 'error: cell 48211 has a negative volume' >&2\nexit 2",
     },
     Sample {
         name: "plot-results",
+        account: "climate",
         options: "--time=2",
         steps: 2,
+        megabytes: "4",
         line: "drawing figure $step",
         end: "echo 'wrote figures.pdf'",
     },
     Sample {
         name: "relax-lattice",
+        account: "engineering",
         options: "--cpus-per-task=8 --time=1",
         steps: 300,
+        megabytes: "4",
         line: "cycle $step: largest force 0.$((RANDOM % 80 + 10)) eV/A, not yet converged",
         end: "echo relaxed",
     },
     Sample {
         name: "storm-forecast",
+        account: "climate",
         options: "--partition=urgent --clusters=alpha --nodes=4 --ntasks-per-node=16 --time=2",
         steps: 8,
+        megabytes: "4",
         line: "+$((step * 6)) h: lowest pressure $((990 - step * 3)) hPa",
         end: "echo 'forecast issued'",
     },
     Sample {
         name: "train-resnet",
+        account: "engineering",
         options: "--gres=gpu:2 --cpus-per-task=8 --time=10",
         steps: 30,
+        megabytes: "4",
         line: "epoch $step: loss 0.$((100 + 800 / step)), on GPUs $CUDA_VISIBLE_DEVICES",
         end: "echo 'saved model.pt'",
     },
@@ -133,12 +169,22 @@ const SAMPLES: &[Sample] = &[
 
 impl Sample {
     fn script(&self) -> String {
-        let Self { name, options, steps, line, end } = self;
+        let Self { name, account, options, steps, megabytes, line, end } = self;
         let options: String =
             options.split(' ').map(|option| format!("#SBATCH {option}\n")).collect();
         format!(
-            "#!/bin/bash\n#SBATCH --job-name={name}\n{options}\n\
-             for step in {{1..{steps}}}; do\n    echo \"{line}\"\n    sleep 2\ndone\n{end}\n"
+            r#"#!/bin/bash
+#SBATCH --job-name={name}
+#SBATCH --account={account}
+{options}
+megabytes=$(({megabytes}))
+for step in {{1..{steps}}}; do
+    printf -v "data[step]" '%*s' $((megabytes * 1000000 / {steps})) ''
+    echo "{line}"
+    sleep 2
+done
+{end}
+"#
         )
     }
 }

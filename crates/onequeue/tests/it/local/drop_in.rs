@@ -10,7 +10,7 @@ fn with_shims(home: Home) -> Home {
 #[test]
 fn install_can_be_repeated_and_replaces_no_other_file() {
     let home = with_shims(with_shims(Home::new()));
-    assert_eq!(home.ok("ls path | wc -l"), "12");
+    assert_eq!(home.ok("ls path | wc -l"), "13");
     home.write("bin/squeue", "real");
     home.sh("onequeue shims install bin").refused(&["bin/squeue", "in the way"]);
     assert_eq!((home.ok("ls bin"), home.read("bin/squeue")), ("squeue".into(), "real".into()));
@@ -20,7 +20,7 @@ fn install_can_be_repeated_and_replaces_no_other_file() {
 fn job_is_listed_before_sbatch_returns_and_keeps_its_outcome() {
     let home = with_shims(Home::new());
     assert_eq!(home.ok("sbatch job.sh 7"), "Submitted batch job 100000001");
-    assert_eq!(home.ok("squeue -ho %i; sacct -nP -o jobid"), "100000001\n100000001");
+    assert_eq!(home.ok("squeue -ho %i; sacct -XnP -o jobid"), "100000001\n100000001");
     home.let_jobs_end();
     home.ends("100000001", "failed", Some(7));
     assert_eq!(home.ok("squeue -h"), "");
@@ -69,8 +69,8 @@ fn daemon_that_is_down_is_never_an_empty_listing_or_an_unknown_job() {
 fn unsupported_option_is_refused_by_name() {
     let home = with_shims(Home::new());
     for (line, word) in [
-        ("squeue --steps", "--steps"),
-        ("sacct --json", "--json"),
+        ("squeue --yaml", "--yaml"),
+        ("sacct --json=v0.0.40", "--json"),
         ("sinfo -T", "--reservation"),
         ("scancel -i 1", "--interactive"),
         ("sbatch --licenses=x job.sh", "--licenses"),
@@ -150,7 +150,7 @@ fn aiida_finds_as_many_fields_in_a_row_as_in_the_header() {
     let fields = "$(sacct --helpformat | xargs | tr ' ' ,)";
     let text = home.ok(&format!("sacct --format={fields} --parsable --jobs={id}"));
     let rows: Vec<Vec<&str>> = text.lines().map(|line| line.split('|').collect()).collect();
-    assert_eq!((rows.len(), rows[0].len()), (2, rows[1].len()));
+    assert_eq!(rows.iter().map(Vec::len).collect::<Vec<_>>(), [rows[0].len(); 3]);
     assert!(rows[0].iter().zip(&rows[1]).any(|pair| pair == (&"State", &"COMPLETED")));
 }
 
