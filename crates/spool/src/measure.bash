@@ -139,5 +139,9 @@ _oq_start_measuring() {
     exec {_oq_meter}>&-
 }
 
-# The scheduler ends all processes once the wrapper exits.
-_oq_await_measurement() { [[ -z $_oq_measured ]] || read -r -t 2 -u "$_oq_measured" _; }
+# The scheduler ends all processes once the wrapper exits. Its own accounting has the script's CPU time
+# only if the wrapper has reaped the keeper.
+_oq_await_measurement() {
+    [[ -z $_oq_measured ]] || read -r -t 2 -u "$_oq_measured" _
+    [[ -z ${_oq_keeper:-} ]] || { kill -KILL "$_oq_keeper" && wait "$_oq_keeper"; } 2>/dev/null
+}

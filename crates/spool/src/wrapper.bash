@@ -193,12 +193,11 @@ _oq_post_witness() {
 } 2>/dev/null
 
 _oq_on_signal() {
-    _oq_interrupted=1
     # A pause says nothing of how the run ended, so the receipt leaves it out.
     [[ "$_oq_signals TSTP TTIN TTOU " == *" $1 "* ]] || _oq_signals+=" $1"
     read -r -t 0.3 -u "$_oq_witness" _
     if (($? > 128)); then
-        [[ $1 != T[ST]* ]] || trap '_oq_interrupted=1; kill -s CONT "$_oq_child"' CONT
+        [[ $1 != T[ST]* ]] || trap 'kill -s CONT "$_oq_child"' CONT
         kill -s "$1" "$_oq_child"
     else
         _oq_post_witness
@@ -262,9 +261,12 @@ type -P -- "${_oq_command[0]}" >/dev/null ||
 # bash can lose the status of a child that ends just as a trapped signal interrupts `wait`, which is
 # what a cancel does. So a keeper runs the script in the foreground, where traps are put off, and
 # reports its pid and then its status. Each descriptor is both ends of a pipe.
-exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:) {_oq_meter}<> <(:)
+exec {_oq_report}<> <(:) {_oq_ready}<> <(:) {_oq_notice}<> <(:) {_oq_meter}<> <(:) {_oq_busy}<> <(:)
 _oq_keep() {
     trap : "${_oq_forwarded[@]}"
+    # The keeper holds only the reading end, so its wait for the go-ahead ends if the wrapper is
+    # killed.
+    exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&-
     (
         # A background command would ignore INT and QUIT, and get no stdin.
         trap - INT QUIT
@@ -281,19 +283,23 @@ _oq_keep() {
     exec 2>/dev/null {_oq_busy}>&-
     _oq_tell_usage >&"$_oq_meter"
 }
-# The keeper goes on to tell what the script used, and the outcome must not wait for that. So the
-# wrapper waits for this process, which ends as soon as the keeper has reported or has died.
-(
-    trap : "${_oq_forwarded[@]}"
-    # Only the reading end is kept, so the wait for the go-ahead ends if the wrapper is killed.
-    exec {_oq_word}<"/dev/fd/$_oq_ready" {_oq_ready}>&- {_oq_busy}<> <(:)
-    _oq_keep &
-    exec <"/dev/fd/$_oq_busy" {_oq_busy}>&- {_oq_meter}>&- 2>/dev/null
-    while read -r _ || (($? > 128)); do :; done
-) 2>&"$_oq_notice" &
-_oq_stand_in=$!
+_oq_keep 2>&"$_oq_notice" &
+_oq_keeper=$!
+exec {_oq_idle}<"/dev/fd/$_oq_busy" {_oq_busy}>&-
 read -r -t 60 -u "$_oq_report" _oq_child || _oq_finish 1 "its process could not be made"
 _oq_start_measuring
+# The keeper goes on to tell what the script used, and the outcome must not wait for that. So the
+# wrapper waits for a stand-in, which ends as soon as the keeper has reported or has died.
+_oq_start_stand_in() {
+    (
+        trap '' "${_oq_forwarded[@]}"
+        exec {_oq_ready}>&-
+        [[ -z ${_oq_alive:-} ]] || exec {_oq_alive}>&-
+        read -r -u "$_oq_idle" _
+    ) &
+    _oq_stand_in=$!
+}
+_oq_start_stand_in
 # Only this process holds the writing end, so a witness ends with it.
 exec {_oq_alive}<> <(:)
 _oq_witness=
@@ -304,9 +310,8 @@ for _oq_signal in "${_oq_forwarded[@]}"; do
 done
 echo >&"$_oq_ready"
 
-_oq_interrupted=1
-while ((_oq_interrupted)) && kill -0 "$_oq_stand_in"; do
-    _oq_interrupted=0
+until read -r -t 0 -u "$_oq_idle" _; do
+    kill -0 "$_oq_stand_in" || _oq_start_stand_in
     wait "$_oq_stand_in"
 done 2>/dev/null
 trap '' "${_oq_forwarded[@]}"

@@ -5,6 +5,7 @@ mod demo;
 mod oidc;
 mod personal;
 mod slurm;
+mod usage;
 
 use crate::support::Home;
 use crate::support::browser::{Browser, assets};

@@ -30,7 +30,7 @@ pub const SNAKEMAKE: &str = "snakemake --executor slurm --jobs 1 --scheduler gre
 const MORE_CLIENTS: [&str; 5] = ["aiida", "batchspawner", "maestro", "reframe", "toil"];
 
 /// Returns the directory of the virtual environment that has the client.
-fn virtual_environment(client: &str) -> String {
+pub fn virtual_environment(client: &str) -> String {
     if MORE_CLIENTS.contains(&client) {
         std::env::var("MORE_CLIENTS_DIR")
             .expect("this test needs more clients; run scripts/test --all as root")

@@ -3,6 +3,7 @@
 
 mod cases;
 mod client;
+mod efficiency;
 mod more;
 mod stopped_slurm;
 

@@ -2,6 +2,7 @@
 
 mod promises;
 mod submitter;
+mod usage;
 
 use std::ops::Deref;
 
@@ -9,6 +10,11 @@ use crate::support::Home;
 use crate::support::cells::Cells;
 use crate::support::lab::Lab;
 use crate::support::pbs::FakePbs;
+
+mod suite {
+    pub use super::promises::*;
+    pub use super::usage::*;
+}
 
 /// `$rig` is an installation with one cluster, or something that dereferences to one.
 macro_rules! conforms {
@@ -26,6 +32,10 @@ macro_rules! conforms {
             job_runs_once_wherever_its_submit_is_cut_short
             job_that_ends_while_the_daemon_is_dead_has_its_true_outcome
             job_that_no_node_could_hold_is_refused_with_the_cause
+            job_of_known_size_reads_within_a_tenth
+            array_has_the_spread_of_its_tasks
+            running_job_has_figures_and_keeps_them_after_a_requeue
+            job_that_never_ran_has_no_figures
         );
     };
     (@each $marks:tt $scheduler:ident, $rig:expr; $($promise:ident)*) => {
@@ -38,7 +48,7 @@ macro_rules! conforms {
         #[test]
         $(#[$mark])?
         fn $promise() {
-            promises::$promise(&$rig);
+            suite::$promise(&$rig);
         }
     };
 }

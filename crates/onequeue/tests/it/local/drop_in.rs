@@ -144,6 +144,24 @@ fn waiting_job_is_updated_and_test_only_submits_nothing() {
 }
 
 #[test]
+fn json_describes_jobs_steps_and_nodes() {
+    let home = with_shims(Home::new());
+    let id = home.ok("sbatch --parsable -J '\"x' job.sh 7");
+    home.until_state(&id, "running");
+    for line in ["squeue --json".to_owned(), format!("scontrol --json show job {id}")] {
+        let job = &home.json(&line)["jobs"][0];
+        assert_eq!(job["job_id"].to_string(), id);
+        assert_eq!([&job["name"], &job["job_state"][0]], ["\"x", "RUNNING"]);
+    }
+    assert_eq!(home.json("sinfo --json")["sinfo"][0]["cpus"]["allocated"], 1);
+    home.let_jobs_end();
+    crate::support::usage::measured(&home, &id);
+    let job = &home.json("sacct --json")["jobs"][0];
+    assert_eq!(job["exit_code"]["return_code"]["number"], 7);
+    assert_eq!(job["steps"][0]["step"]["id"], format!("{id}.batch"));
+}
+
+#[test]
 fn aiida_finds_as_many_fields_in_a_row_as_in_the_header() {
     let home = with_shims(Home::new());
     let id = home.ok("sbatch --parsable --wait --wrap true");

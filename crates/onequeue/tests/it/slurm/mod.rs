@@ -26,5 +26,6 @@ mod spool_faults;
 pub mod ssh;
 mod submit_limits;
 mod tiers;
+mod usage;
 mod viability;
 mod wrapper;

@@ -359,6 +359,11 @@ impl Browser {
         self.devtools("Emulation.setEmulatedMedia", json!({ "features": features }));
     }
 
+    /// Answers the browser's question about notifications with yes, for every site.
+    pub fn allow_notifications(&self) {
+        self.devtools("Browser.grantPermissions", json!({ "permissions": ["notifications"] }));
+    }
+
     /// The console's errors since the last call: exceptions, failed loads, and violations of the
     /// content security policy.
     pub fn errors(&self) -> Vec<String> {

@@ -119,11 +119,16 @@ qstat() {
     fi
 }
 
-# qselect -u USER [-q @SERVER]
+# qselect -u USER [-q @SERVER], or qselect -x ... for the finished jobs
 qselect() {
     local server=${4:-@pbs1}
+    [[ $1 != -x ]] || server=@pbs1
     if [[ -e down.${server#@} ]]; then
         complain down-qstat 162
+    elif [[ $1 == -x ]]; then
+        for id in $(cd jobs && echo *); do
+            ! is_over || echo "$id"
+        done
     elif [[ $2 == "$(id -un)" ]]; then
         for id in $(cd jobs && echo *); do
             [[ @$(get server) != "$server" ]] || is_over || echo "$id"

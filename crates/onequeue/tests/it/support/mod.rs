@@ -10,6 +10,7 @@ pub mod pbs;
 mod pool;
 pub mod tab;
 pub mod teach;
+pub mod usage;
 
 use std::fmt::Display;
 use std::net::{SocketAddr, TcpListener};

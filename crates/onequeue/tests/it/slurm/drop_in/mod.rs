@@ -3,6 +3,7 @@
 mod differential;
 mod ids;
 mod inheritance;
+mod json;
 mod numbers;
 mod portal;
 mod real_commands;

@@ -10,6 +10,7 @@ mod hidden_jobs;
 mod remote_clients;
 mod routes;
 mod running;
+mod usage;
 mod users;
 
 use std::ops::Deref;
