@@ -9,6 +9,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::gate::Entry;
 use onequeue_model::tasks::Ranges;
+use onequeue_model::usage::Measurement;
+use onequeue_model::usage::merge::AccountedRun;
+use onequeue_model::usage::totals::Sums;
 use onequeue_model::{
     Indices, Job, JobRef, NativeId, Receipt, SubmissionId, pattern, routing, text,
 };
@@ -90,7 +93,11 @@ fn slurm_replies(text: &str) -> bool {
     keep((messages::submitted(Some(0), text, text), messages::submitted(Some(1), text, text)));
     keep((messages::stated_end(text), messages::refusal_of("7", text, false)));
     keep((replies::cluster::config(text), replies::cluster::federation(text)));
-    keep(sacctmgr::Association::parse(text));
+    keep((sacctmgr::Association::parse(text), replies::sshare::parse(text)));
+    keep(replies::usage::used_by(replies::usage::running_steps(text)));
+    for AccountedRun { run, .. } in replies::usage::parse(text, &marks).unwrap_or_default() {
+        keep((run.figures(), Sums::of(&run, &(0..i64::MAX))));
+    }
     let layout = replies::layout::parse(text, &marks, text, text);
     keep(Inventory::new(text, text, text, layout.as_ref().unwrap_or(&Default::default())));
     let understood = [
@@ -155,6 +162,7 @@ fn spool(input: &[u8]) -> bool {
     let entry = Entry::from_text(text);
     assert_eq!(Entry::from_text(&entry.to_text(&token())), entry);
     keep((
+        Measurement::parse_all(text),
         SubmissionId::find_in(text),
         onequeue_spool::wrapper::messages_for_user(text),
         text::last_words(text),

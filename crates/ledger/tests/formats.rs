@@ -49,3 +49,24 @@ async fn ledger_of_format_5_gains_identities_and_keeps_the_first_of_each_account
     }
     assert_eq!(ledger.read(|records| records.identities::<usize>()).await.unwrap(), [0, 3]);
 }
+
+#[tokio::test]
+async fn jobs_that_ended_under_format_5_gain_their_runs_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let copy = dir.path().join("ledger.db");
+    std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/5.db"), &copy).unwrap();
+    let ledger = Ledger::open(&copy, 1).unwrap();
+    while ledger.read(|records| records.has_uncounted_jobs()).await.unwrap() {
+        ledger.write(|transaction| transaction.count_older_jobs()).await.unwrap();
+    }
+    let mut ended = 0;
+    for job in ledger.page(JobId(0), JobId(u64::from(u32::MAX))).await.unwrap() {
+        let id = job.id;
+        let runs = ledger.read(move |records| records.runs_of(&[id])).await.unwrap();
+        let states: Vec<_> = runs.iter().map(|stored| stored.run.state).collect();
+        let counts = job.state.is_final() && !job.is_array() && !job.rejected;
+        assert_eq!(states, Vec::from_iter(counts.then_some(Some(job.state))), "{job:?}");
+        ended += usize::from(counts);
+    }
+    assert!(ended > 3, "{ended}");
+}

@@ -21,6 +21,7 @@ pub fn read(answer: &str) -> bool {
     for (number, job) in &details {
         keep(job.output_files(number, Some(1), "name", "owner"));
     }
+    keep(super::usage::records(answer, &cell, &GridEngineKeys::default()));
     let runs = qacct::parse(answer);
     for (native_id, runs) in &runs {
         keep(qacct::last_record(runs, &crate::fuzz::accounting_query(native_id)));

@@ -19,6 +19,7 @@ pub fn read(answer: &str) -> bool {
             job.row(false),
             job.record(),
             job.moved_to(),
+            super::usage::record(&job, &PbsKeys::default()),
             job.is(&crate::fuzz::accounting_query(&job.id)),
         ));
     }

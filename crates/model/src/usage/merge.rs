@@ -54,8 +54,8 @@ fn distance(own: &Run, record: &Run) -> Option<SignedDuration> {
 
 fn combine(own: Run, record: &Run) -> Run {
     Run {
-        // Accounting can tell why a run ended that the ledger only saw requeued.
-        state: own.state.or(record.state),
+        // Accounting can tell why a run was requeued. Any other end is only how the requeue looked to it.
+        state: own.state.or(record.state.filter(|_| may_be_requeued(record))),
         period: record.period,
         allocation: record.allocation.clone().or(&own.allocation),
         accounted: record.accounted,

@@ -11,6 +11,9 @@ use onequeue_spool::steps::{SHIMS_MARK, WANTS_REAL};
 
 use crate::terminal;
 
+/// The wrapper sets this variable in a job on Slurm, to the job's `SLURM_CONF`.
+pub const JOB_CONF: &str = "ONEQUEUE_JOB_SLURM_CONF";
+
 /// True if `path` is a drop-in command, or one of the wrappers that Onequeue puts on a job's PATH.
 fn is_shim(path: &Path) -> bool {
     let is_this_program = || path.canonicalize().ok() == onequeue_exec::program().ok();
@@ -63,9 +66,10 @@ pub fn exec_next_on_path(command: &str, words: &[OsString], depth: usize) -> Out
 
 /// Runs the first real command on the PATH, with the arguments unchanged.
 pub fn exec_first_on_path(command: &str, words: &[OsString]) -> Output {
-    candidates(command)
-        .first()
-        .map_or_else(|| missing(command), |path| exec(command, Command::new(path).args(words)))
+    let conf = std::env::var_os("SLURM_CONF").or(std::env::var_os(JOB_CONF));
+    let conf = conf.filter(|path| !path.is_empty()).map(|path| ("SLURM_CONF", path));
+    let run = |path| exec(command, Command::new(path).args(words).envs(conf));
+    candidates(command).first().map_or_else(|| missing(command), run)
 }
 
 /// Returns the real command with the arguments and variables that the daemon chose for a cluster.

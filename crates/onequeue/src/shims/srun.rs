@@ -27,7 +27,7 @@ const INPUT_WAIT: Duration = Duration::from_millis(500);
 /// True inside a Onequeue job on a scheduler other than Slurm. Only Slurm sets `SLURM_JOB_UID`.
 pub fn is_job_on_other_scheduler() -> bool {
     let has = |name| std::env::var_os(name).is_some();
-    has("ONEQUEUE_JOB_ID") && has("SLURM_JOB_ID") && !has("SLURM_JOB_UID")
+    has("ONEQUEUE_JOB_ID") && has("SLURM_JOB_ID") && !has("SLURM_JOB_UID") && !has(real::JOB_CONF)
 }
 
 /// Returns the job's script, with any data that was piped to stdin embedded in it.

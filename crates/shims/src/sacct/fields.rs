@@ -142,7 +142,11 @@ pub(super) fn value(name: &str, entry: &Entry<'_>, style: &Style) -> String {
         "StdOut" => row.stdout(),
         "Submit" => style.time(job.submitted_at),
         "Suspended" => clock(entry.suspended_seconds()),
-        "SystemCPU" | "TotalCPU" | "UserCPU" => cpu_field(name, entry.used()),
+        "SystemCPU" | "TotalCPU" | "UserCPU" => {
+            // Slurm sums microseconds, so its figure can differ from the sum of its steps' figures.
+            let recorded = entry.recorded(name).filter(|time| *time != "00:00:00");
+            recorded.map_or_else(|| cpu_field(name, entry.used()), str::to_owned)
+        }
         "Timelimit" => limit(clock),
         "TimelimitRaw" => limit(|seconds| (seconds / 60).to_string()),
         "UID" => job.owner.uid.to_string(),

@@ -110,6 +110,7 @@ pub(super) fn value(name: &str, entry: &Entry<'_>, step: &Step, style: &Style) -
         }
         "State" => step.state.clone(),
         "Suspended" => clock(step.period.suspended_seconds.cast_signed()),
+        "UserCPU" if !recorded(name).is_empty() => recorded(name).to_owned(),
         "SystemCPU" | "TotalCPU" | "UserCPU" => cpu_field(name, step.used),
         _ if name.starts_with("TRESUsage") => usage_list(name, recorded(name), style.sizes),
         _ => statistic(name, step, style.sizes).unwrap_or_else(|| recorded(name).to_owned()),

@@ -11,10 +11,10 @@ use crate::{array, units};
 
 /// The first field is never read: the end of the line before is part of it.
 const FIELDS: &str = "ElapsedRaw,JobID,UID,User,JobName,State,ExitCode,Submit,Start,End,Suspended,\
-    Partition,Account,QOS,NodeList,NTasks,Timelimit,AllocTRES,ReqTRES,TotalCPU,SystemCPU";
+    Partition,Account,QOS,NodeList,NTasks,Timelimit,AllocTRES,ReqTRES";
 /// The fields that are kept as they are printed, for a run and for a step.
 const RUN_FIELDS: &str = "JobIDRaw,AdminComment,Comment,DerivedExitCode,Eligible,Group,GID,\
-    Reservation,SubmitLine,WCKey,WorkDir";
+    Reservation,SubmitLine,WCKey,WorkDir,TotalCPU,SystemCPU,UserCPU";
 const STEP_FIELDS: &str = "AveCPUFreq,ConsumedEnergyRaw,Layout,TRESUsageInAve,TRESUsageInMax,\
     TRESUsageInMaxNode,TRESUsageInMaxTask,TRESUsageInMin,TRESUsageInMinNode,TRESUsageInMinTask,\
     TRESUsageInTot,TRESUsageOutAve,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,\
@@ -126,7 +126,7 @@ impl Line<'_> {
                 system_ms: cpu_ms.and(milliseconds(self.text("SystemCPU"))),
                 ..sampled
             },
-            fields: self.kept(STEP_FIELDS),
+            fields: self.kept(STEP_FIELDS).into_iter().chain(self.kept("UserCPU")).collect(),
         }
     }
 

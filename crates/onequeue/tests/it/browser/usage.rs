@@ -18,7 +18,8 @@ fn job_is_plotted_announced_reported_and_offered_again_in_the_right_size() {
     let browser = signed_in(&home);
     browser.until_text(".allowance", "The quota of /<b> is nearly used up");
 
-    let id = home.submit("-J '<i>fit' -A chem -t 600 --mem=1G --wrap './burn 100 2; ./job.sh'");
+    let id = home
+        .submit("-J '<i>fit' -A chem -t 600 --mem=1G --wrap './burn 100 2; sleep 11; ./job.sh'");
     browser.allow_notifications();
     browser.go(&format!("/jobs/{id}"));
     browser.press("Notify me");

@@ -25,7 +25,7 @@ fn job_is_listed_before_sbatch_returns_and_keeps_its_outcome() {
     home.ends("100000001", "failed", Some(7));
     assert_eq!(home.ok("squeue -h"), "");
     assert_eq!(home.ok("squeue -ht all -o '%t %r'"), "F NonZeroExitCode");
-    assert_eq!(home.ok("sacct -nP -o state,exitcode"), "FAILED|7:0");
+    assert_eq!(home.ok("sacct -XnP -o state,exitcode"), "FAILED|7:0");
     assert_eq!(home.sh("sbatch --wait --wrap 'exit 5'").code, 5);
 }
 
@@ -39,8 +39,8 @@ fn users_text_forges_no_row_and_no_field() {
         ("squeue -ho '%j^^^%k^^^%T'", "^^^", 3),
         ("squeue -ho $'%j\\x1f%k\\x1f%T'", "\x1f", 3),
         ("squeue -hO 'name:|,comment:|,state:'", "|", 3),
-        ("sacct -nP -o jobname,comment,state", "|", 3),
-        ("sacct -nP --delimiter=, -o jobname,comment,state", ",", 3),
+        ("sacct -XnP -o jobname,comment,state", "|", 3),
+        ("sacct -XnP --delimiter=, -o jobname,comment,state", ",", 3),
         ("scontrol -o show job", " JobState=", 2),
     ] {
         let text = home.ok(line);

@@ -72,6 +72,7 @@ mod exclusive {
     use super::*;
 
     /// Changes the job's record in Slurm's database, and gives it an id that the controller does not know.
+    /// The cluster's own start moves back too, since sreport counts nothing before that.
     fn move_back_five_hours(lab: &Lab, native: &str) {
         let state = format!("sacct -nP -o state -j {native}");
         until("it is accounted", || lab.slurm("teach", &state) == "COMPLETED\nCOMPLETED");
@@ -85,7 +86,9 @@ mod exclusive {
             back("job", &["submit", "eligible", "start", "end"]) + &back("step", &["start", "end"]);
         let update = format!(
             "UPDATE teach_job_table job JOIN teach_step_table step USING (job_db_inx) \
-             SET {times} id_job = id_job + 900000 WHERE id_job = {native}"
+             SET {times} id_job = id_job + 900000 WHERE id_job = {native}; \
+             UPDATE teach_event_table SET time_start = time_start - 86400 \
+             WHERE node_name = \"\" ORDER BY time_start LIMIT 1"
         );
         let client = format!("mariadb --no-defaults --socket={}/mariadb/socket", *DIR);
         lab.slurm_as("root", "teach", &format!("{client} slurm_acct_db -e '{update}'"));

@@ -14,6 +14,7 @@ flock 9
 
 get() { [[ -f jobs/$id/$1 ]] && echo "$(<"jobs/$id/$1")"; }
 put() { echo "$2" >"jobs/$id/$1"; }
+stamp() { put "$1" "$(TZ=UTC LC_ALL=C date +%c)"; }
 is_over() { [[ $(get fixture) =~ ^(finished|deleted) ]]; }
 
 # complain FIXTURE CODE: the captured complaint, about the job at hand.
@@ -26,6 +27,7 @@ reach() { [[ ! -e down.$1 ]] || ! complain down-qstat 255; }
 
 start() {
     put fixture running
+    stamp stime
     put runs $(($(get runs) + 1))
     rm -f "jobs/$id/fate"
     # shellcheck disable=SC2016 # the inner shell expands these
@@ -43,6 +45,7 @@ stop() {
 
 finish() {
     put status "$1"
+    stamp obittime
     put fixture "$(get fate || if (($1)); then echo finished-exit3; else echo finished-ok; fi)"
     cp "jobs/$id/spool" "$(get log)"
 }
@@ -51,7 +54,8 @@ finish() {
 entry() {
     local edits=(-e "s/^\t\t\"[0-9]+.pbs1\"/\t\t\"$id\"/") pair
     for pair in "server=$2" "queue=$3" "Job_Name=$(get name)" "Job_Owner=$(id -un)@pbs1" \
-        "ctime=$(get ctime)" "Output_Path=pbs1:$(get log)" "Rerunable=$(get rerun)"; do
+        "ctime=$(get ctime)" "stime=$(get stime)" "obittime=$(get obittime || get ctime)" \
+        "Output_Path=pbs1:$(get log)" "Rerunable=$(get rerun)"; do
         edits+=(-e "s|(\"${pair%%=*}\":\t)\"[^\"]*\"|\1\"${pair#*=}\"|")
     done
     edits+=(-e "s/(\"run_count\":\t)1/\1$(get runs)/")
@@ -160,7 +164,7 @@ qsub() {
         cat >"jobs/$id/script"
         put queue "$queue" && put server "$server" && put name "$name"
         put log "$log" && put rerun "$rerun"
-        put ctime "$(TZ=UTC LC_ALL=C date +%c)"
+        stamp ctime
         put runs 0
         if ((hold)); then put fixture held; else start; fi
         echo "$id"

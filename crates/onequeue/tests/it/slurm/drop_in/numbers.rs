@@ -18,7 +18,7 @@ fn printed_id_is_slurms_and_every_command_takes_it() {
     assert_eq!(lab.ok(&format!("onequeue logs {id}")), id);
     assert_eq!(lab.read(&format!("out-{id}")), format!("{id}\n"));
     assert_eq!(
-        lab.ok(&shimmed(&format!("sacct -nP -o jobid,state -j {id}"))),
+        lab.ok(&shimmed(&format!("sacct -XnP -o jobid,state -j {id}"))),
         format!("{id}|COMPLETED")
     );
     assert_eq!(lab.jobs(&format!("--all {id}"))[0]["id"].to_string(), id);
@@ -50,7 +50,7 @@ fn each_task_has_slurms_own_id_in_its_files_and_in_commands() {
         assert_eq!(lab.read(&format!("out-{own}")), format!("{own}\n"));
         assert_eq!(lab.native_id(&task), task);
         assert_has(
-            &lab.ok(&shimmed(&format!("sacct -nP -o jobid,jobidraw -j {own}"))),
+            &lab.ok(&shimmed(&format!("sacct -XnP -o jobid,jobidraw -j {own}"))),
             &[&format!("{task}|{own}")],
         );
     }
@@ -133,7 +133,7 @@ mod exclusive {
         assert_ne!(first, second);
         for id in [first, second] {
             assert_eq!(lab.read(&format!("out-{id}")), format!("{id}\n"));
-            assert_eq!(lab.ok(&shimmed(&format!("scancel {id}; sacct -nP -o jobid -j {id}"))), id);
+            assert_eq!(lab.ok(&shimmed(&format!("scancel {id}; sacct -XnP -o jobid -j {id}"))), id);
         }
     }
 
@@ -144,7 +144,7 @@ mod exclusive {
         lab.align_ids();
         let id = lab.ok(&shimmed("sbatch --parsable -W -M dev --wrap true"));
         assert_eq!(lab.ok(&shimmed("sbatch --parsable -M teach -H : -H job.sh")), id);
-        let states = |options: &str| shimmed(&format!("sacct -nP -o state -j {id} {options}"));
+        let states = |options: &str| shimmed(&format!("sacct -XnP -o state -j {id} {options}"));
         until("both parts are listed", || lab.ok(&states("-M teach")) == "PENDING\nPENDING");
         assert_eq!(lab.ok(&states("-M dev")), "COMPLETED");
         for line in [states(""), shimmed(&format!("scancel {id}"))] {

@@ -18,7 +18,7 @@ fn missing_option_goes_to_the_real_command_with_the_native_id() {
         &ask(&format!("scontrol -d show job {id}")),
         &[&format!("JobId={native_id} "), "CPU_IDs="],
     );
-    assert_has(&ask(&format!("squeue -s -h -o %i -j {id}")), &[&format!("{native_id}.0")]);
+    assert_has(&ask(&format!("squeue -s -h -o %i -j {id}")), &[&format!("{id}.0")]);
     assert_eq!(ask("sinfo -T"), lab.slurm("teach", "sinfo -T"));
     ask(&format!("scancel {id}.0"));
     lab.until_runs(2);
@@ -56,7 +56,7 @@ fn death_by_a_signal_is_told_from_an_exit_with_the_same_code() {
         for sbatch in ["shims/sbatch -M teach", "shims/sbatch -M here", "sbatch"] {
             let id = lab.slurm("teach", &format!("{sbatch} --parsable --wrap '{command}'"));
             lab.until_state(&id, "failed");
-            let shown = lab.ok(&shimmed(&format!("sacct -nP -o exitcode -j {id}")));
+            let shown = lab.ok(&shimmed(&format!("sacct -XnP -o exitcode -j {id}")));
             assert_eq!(shown, expected, "{sbatch} {command}");
         }
     }
@@ -90,7 +90,7 @@ fn interactive_and_heterogeneous_jobs_are_routed_under_the_policy_and_the_drains
     {
         let id = lab.ok(&shimmed(&format!("rm -f out; sbatch --parsable -M dev,teach {line}")));
         until("it has ended", || {
-            lab.ok(&shimmed(&format!("sacct -nP -M teach -o state -j {id} | xargs")))
+            lab.ok(&shimmed(&format!("sacct -XnP -M teach -o state -j {id} | xargs")))
                 == "COMPLETED COMPLETED"
         });
         assert_eq!(lab.read("out"), "teach 2\n", "{line}");

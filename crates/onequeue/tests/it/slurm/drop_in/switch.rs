@@ -18,7 +18,7 @@ fn native_ids_from_before_the_switch_still_work() {
     let ask = |line: String| lab.ok(&shimmed(&line));
 
     assert_eq!(ask(format!("squeue -h -o '%i %T' -j {running}")), format!("{running} RUNNING"));
-    assert_eq!(ask(format!("sacct -nP -o jobid,state -j {ended}")), format!("{ended}|COMPLETED"));
+    assert_eq!(ask(format!("sacct -XnP -o jobid,state -j {ended}")), format!("{ended}|COMPLETED"));
     ask(format!("scancel {unwanted}"));
     lab.until_native("teach", &unwanted, "CANCELLED");
     let child = ask(format!("sbatch --parsable -d afterok:{running} --wrap 'test -e go'"));
