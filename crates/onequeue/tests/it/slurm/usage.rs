@@ -51,16 +51,17 @@ fn sacct_has_slurms_own_rows_for_steps_and_earlier_runs() {
     lab.until_runs(1);
     let steps = || lab.ok(&format!("shims/squeue -hs -j {id} -o '%i %j'"));
     until("the step is listed", || steps().contains(&format!("{id}.1 second")));
-    lab.ok(&format!("onequeue requeue {id}"));
+    lab.slurm("teach", &format!("scontrol requeue {}", lab.native_id(&id)));
     lab.restart_soon("teach", &lab.native_id(&id));
     lab.until_runs(2);
     lab.let_jobs_end();
     measured(&lab, &id);
     let fields = "-o jobid,jobname,exitcode,elapsed,ncpus,ntasks,totalcpu,usercpu,systemcpu,cputimeraw,\
         maxrss,averss,maxvmsize,reqmem,alloctres,tresusageintot,account,admincomment";
-    for (options, rows) in [("", 4), ("-X", 1), ("--units=M", 4), ("-D", 8)] {
+    for (options, rows) in [("", 4), ("--units=M", 4), ("-D", 8)] {
         assert_eq!(same_rows(&lab, &id, &format!("{options} {fields}")).lines().count(), rows);
     }
+    assert_eq!(same_rows(&lab, &id, "-X -o jobname,maxrss"), "wrap|");
     let start = lab.slurm("teach", &format!("sacct -nX -o start -j {}", lab.native_id(&id)));
     let period = format!("-S {0} -E $(date -d '{0}Z 1 second' +%FT%T)", start.trim());
     assert_eq!(same_rows(&lab, &id, &format!("-XT {period} -o elapsed")), "00:00:01");

@@ -13,6 +13,20 @@ use crate::support::usage::measured;
 const MAY_DIFFER: &[&str] = &[
     // These describe the call, or change between two calls.
     "/meta/",
+    "/last_update/",
+    "/last_backfill/",
+    "/memory/free/",
+    "/cpus/load/",
+    // Only a controller or its database knows these.
+    "/association_id/",
+    "/association/id/",
+    "/jobs/0/flags/",
+    "/job_resources/nodes/allocation/",
+    "/select_type/",
+    "/last_sched_evaluation/",
+    "/preemptable_time/",
+    // sacct prints milliseconds.
+    "/microseconds/",
 ];
 
 fn add_leaves(path: String, value: &Value, leaves: &mut BTreeMap<String, Value>) {
@@ -62,9 +76,9 @@ mod exclusive {
     #[ignore = "needs the lab, with Slurm 24.11 or later"]
     fn later_slurm_prints_the_same_json() {
         let lab = with_shims(Lab::owning(&["teach"]));
-        let done = lab.sbatch("teach", "-W -c2 -t 5 --mem=1G --wrap 'srun true; exit 3' || true");
-        let running = lab.sbatch("teach", "-t 30 --mem=500M --comment=hello -o out job.sh");
-        let held = lab.sbatch("teach", "-H -a 1-3 -p windfall job.sh");
+        let done = lab.sbatch("teach", "-W -c2 -t 5 --mem=1G -o out --wrap 'srun true; exit 3' || true");
+        let running = lab.sbatch("teach", "-c2 -t 30 --mem=500M --comment=hello -o out job.sh");
+        let held = lab.sbatch("teach", "-H -a 1-3 -p windfall -o out job.sh");
         lab.until_runs(1);
         until("it is adopted", || lab.sh(&format!("onequeue show teach:{done}")).code == 0);
         measured(&lab, &format!("teach:{done}"));
