@@ -161,3 +161,16 @@ fn personal_daemon_lists_the_whole_server_only_for_a_command_that_needs_it() {
     pbs.ok("onequeue shims install shims && shims/squeue");
     assert_eq!(whole(), 1);
 }
+
+#[test]
+fn job_that_ended_before_the_first_start_is_imported_with_its_usage() {
+    let pbs = FakePbs::new(true);
+    let native_id = pbs.native("qsub -h <<<true");
+    pbs.write(&format!("pbs/jobs/{native_id}/fixture"), "finished-usage\n");
+    pbs.ok(&format!("cd pbs/jobs/{native_id}; date -ud '-1 minute' +%c >obittime"));
+    pbs.ok(&format!("cd pbs/jobs/{native_id}; date -ud '-2 minutes' +%c | tee stime >ctime"));
+    pbs.ok("onequeue shims install path");
+    let list = "sacct -nP -S now-1hour -o account,ncpus,totalcpu,maxrss,reqmem";
+    until("it is imported", || !pbs.ok(list).is_empty());
+    assert_eq!(pbs.ok(list), "chem|2|00:00:06||1G\nchem|2|00:00:06|315296K|");
+}
