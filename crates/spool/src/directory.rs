@@ -261,7 +261,7 @@ pub fn view([fault, entries, receipt, log, usage]: &[String; ITEMS]) -> SpoolVie
             receipt: Receipt::parse(receipt),
             messages: latest_run.to_owned(),
             remote_workdir: remote_workdir_in(latest_run).map(Box::from),
-            measurements: Measurement::parse_all(usage),
+            measurements: Measurement::parse_all(usage).into(),
             ..SpoolContents::default()
         }),
         MISSING => SpoolView::Missing,

@@ -40,8 +40,9 @@ _oq_visit() {
     done
 }
 
-# Slurm's daemon starts the tasks of a step, so they are found by their environment.
-_oq_visit_steps() {
+# Finds the job's other processes by their environment: the tasks of a step, which Slurm's daemon starts,
+# and processes whose parent has ended.
+_oq_visit_others() {
     local file pid text
     local -A found=()
     while read -r file; do
@@ -53,25 +54,28 @@ _oq_visit_steps() {
         text=
         read -r -d '' text <"/proc/$pid/stat"
         # Only the topmost process of each task is a starting point.
-        [[ ${text##*) } =~ ^.\ ([0-9]+) && -z ${found[${BASH_REMATCH[1]}]:-} && -z ${visited[$pid]:-} ]] || continue
+        [[ ${text##*) } =~ ^.\ ([0-9]+) && -z ${found[${BASH_REMATCH[1]}]:-}${visited[${BASH_REMATCH[1]}]:-}${visited[$pid]:-} ]] ||
+            continue
         _oq_visit "$pid"
         ((tree_ticks > ${tasks[$pid]:-0})) || tree_ticks=${tasks[$pid]:-0}
         step_ticks=$((step_ticks + tree_ticks - ${tasks[$pid]:-0}))
-        tasks[$pid]=$tree_ticks
+        tasks[$pid]=$tree_ticks has_others=1
     done
 }
 
 _oq_sample() {
-    local -A visited=()
+    local -A visited=([$$]=1 [$_oq_keeper]=1)
     local pid tree_ticks
     memory=0 threads=0 has_srun=0
     _oq_visit "$_oq_child"
     ((tree_ticks * 10 <= own_ms)) || own_ms=$((tree_ticks * 10))
-    if ((has_srun)); then
-        for pid in "${!visited[@]}"; do own[$pid]=1; done
-        _oq_visit_steps
-        samples_with_srun=$((samples_with_srun + 1))
+    # The search reads every process of the node, so it is rare while it finds nothing.
+    if ((has_srun || has_others || SECONDS >= next_write)); then
+        ((!has_srun)) || for pid in "${!visited[@]}"; do own[$pid]=1; done
+        has_others=0
+        _oq_visit_others
     fi
+    samples_with_srun=$((samples_with_srun + has_srun))
     ((memory <= peak)) || peak=$memory
 }
 
@@ -100,7 +104,8 @@ _oq_keep_sample() {
 _oq_measure() {
     local -A own=() tasks=()
     local started samples=() spacing=1 next_sample=1 next_write=1 pause=500 seconds text
-    local own_ms=0 system_ms='' step_ticks=0 samples_with_srun=0 peak=0 memory threads has_srun
+    local own_ms=0 system_ms='' step_ticks=0 samples_with_srun=0 peak=0 memory threads has_srun has_others=0
+    export -n ONEQUEUE_JOB_ID
     trap '' "${_oq_forwarded[@]}"
     umask 077
     exec <"/dev/fd/$_oq_meter" {_oq_meter}>&- {_oq_ready}>&-
@@ -121,7 +126,7 @@ _oq_measure() {
     done
     read -r -d '' -t 1 text
     local time='([0-9]+)m([0-9]+).([0-9]{3})s'
-    if [[ $text =~ $'\n'$time\ $time[[:space:]]*([0-9]*) ]]; then
+    if [[ $text =~ $'\n'$time\ ${time}[[:space:]]*([0-9]*) ]]; then
         set -- "${BASH_REMATCH[@]:1}"
         system_ms=$(($4 * 60000 + 10#$5$6))
         ((own_ms >= $1 * 60000 + 10#$2$3 + system_ms)) || own_ms=$(($1 * 60000 + 10#$2$3 + system_ms))

@@ -240,9 +240,9 @@ fi
 
 [[ -z $_oq_umask ]] || umask "$_oq_umask"
 _oq_enter
-export "${_oq_variables[@]}" "${_oq_own_variables[@]}" ONEQUEUE_JOB_ID="$_oq_job" ONEQUEUE_JOB_SLURM_ID="$SLURM_JOB_ID"
+export "${_oq_variables[@]}" "${_oq_own_variables[@]}" ONEQUEUE_JOB_ID="$_oq_job" ONEQUEUE_JOB_SLURM_ID="${SLURM_JOB_ID:-}"
 # Snakemake removes most SLURM_ variables before it calls srun, so the drop-in srun goes by this one.
-[[ -z ${SLURM_JOB_UID:-} ]] || export ONEQUEUE_JOB_SLURM_CONF=${SLURM_CONF:-}
+[[ ! -v SLURM_JOB_UID ]] || export ONEQUEUE_JOB_SLURM_CONF=${SLURM_CONF:-}
 [[ -z $_oq_task ]] || export SLURM_ARRAY_JOB_ID=$_oq_id
 ((${#_oq_prelude[@]} == 0)) || export ONEQUEUE_JOB_BIN=$_oq_dir/bin ONEQUEUE_JOB_NATIVE_ID=$_oq_native_id
 unset SLURM_OPEN_MODE ONEQUEUE_WANTS_REAL

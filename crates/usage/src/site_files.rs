@@ -61,11 +61,14 @@ fn text(value: &Value) -> Option<String> {
 
 /// The error is the key that is missing or wrong.
 fn quota(entry: &Value, as_of: Option<Timestamp>) -> Result<Quota, &'static str> {
-    let count = |key: &'static str| number(&entry[key]).map(|count| count as u64).ok_or(key);
+    let count = |key: &'static str| {
+        number(&entry[key]).filter(|count| *count >= 0.0).map(|count| count as u64).ok_or(key)
+    };
     let limit = |key: &'static str| match &entry[key] {
+        value if number(value).is_some_and(|limit| limit <= 0.0) => Ok(None),
         Value::Null => Ok(None),
         Value::String(word) if word.eq_ignore_ascii_case("unlimited") => Ok(None),
-        _ => count(key).map(|limit| Some(limit).filter(|limit| *limit > 0)),
+        _ => count(key).map(Some),
     };
     let bytes = |blocks: u64| blocks.saturating_mul(BLOCK_BYTES);
     let is_shared = entry["type"].as_str().is_some_and(|kind| kind != "user");

@@ -1,5 +1,6 @@
 //! A user's fair share on each cluster, disk quotas and balances.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -56,20 +57,17 @@ fn number_in(variable: &str) -> Option<f64> {
 
 /// Returns a warning for each limit of a quota that is at least this full.
 fn quota_warnings(quota: &Quota, fraction: f64) -> Vec<String> {
-    let near = |used: u64, limit: Option<u64>| {
-        limit.filter(|limit| used as f64 >= fraction * *limit as f64)
+    let warn = |used: u64, limit: Option<u64>, format: fn(u64) -> String, unit: &str| {
+        let limit = limit.filter(|limit| used as f64 >= fraction * *limit as f64)?;
+        let (path, how) = (&quota.path, if used < limit { "nearly used up" } else { "used up" });
+        Some(format!(
+            "The quota of {path} is {how}: it holds {} of {}{unit}.",
+            format(used),
+            format(limit)
+        ))
     };
-    let Quota { path, bytes, files, .. } = quota;
-    let space = near(*bytes, quota.byte_limit).map(|limit| {
-        format!(
-            "The quota of {path} is nearly used up: it holds {} of {}.",
-            size(*bytes),
-            size(limit)
-        )
-    });
-    let count = near(*files, quota.file_limit).map(|limit| {
-        format!("The quota of {path} is nearly used up: it holds {files} of {limit} files.")
-    });
+    let space = warn(quota.bytes, quota.byte_limit, size, "");
+    let count = warn(quota.files, quota.file_limit, |count| count.to_string(), " files");
     space.into_iter().chain(count).collect()
 }
 
@@ -149,8 +147,10 @@ impl Usage {
                 || site_files::split_paths(&std::env::var(variable).unwrap_or_default());
             given.clone().unwrap_or_else(inherited).into_iter().map(move |place| (kind, place))
         };
+        let mut seen = HashSet::new();
         let files: Vec<_> = places(Kind::Quotas, &settings.quota_files, "OOD_QUOTA_PATH")
             .chain(places(Kind::Balances, &settings.balance_files, "OOD_BALANCE_PATH"))
+            .filter(|file| seen.insert(file.clone()))
             .collect();
         let answers =
             join_all(files.iter().map(|key| self.file(&site, key.clone(), recency))).await;
@@ -167,11 +167,14 @@ impl Usage {
                     standing
                         .balances
                         .extend(file.balances.get(user).into_iter().flatten().cloned());
-                    file.faults.get(user).map(|key| format!("your entry has no proper '{key}'"))
+                    let wrong = |key| {
+                        format!("has an entry of yours with no proper '{key}', which is left out")
+                    };
+                    file.faults.get(user).map(wrong)
                 }
-                Err(error) => Some(error.to_string()),
+                Err(error) => Some(format!("cannot be read: {error}")),
             };
-            let note = |why| format!("The file of {what}{which} cannot be read: {why}.");
+            let note = |fault| format!("The file of {what}{which} {fault}.");
             standing.notes.extend(fault.map(note));
         }
         let percent = settings.quota_warning_percent.map(|percent| f64::from(percent) / 100.0);

@@ -37,9 +37,16 @@ fn why_missing(site: &SiteSnapshot, stored: &StoredRun) -> Missing {
     }
 }
 
-fn has_one_task(job: &Job) -> bool {
+fn context_of(job: &Job) -> Context<'static> {
     let tasks = job.listed.get(Attribute::Tasks).or(job.asked.get(Attribute::Tasks));
-    tasks.is_none_or(|count| count == "1") && !job.routing.resources.exclusive
+    Context {
+        is_array: job.is_array(),
+        is_complete: true,
+        has_one_task: tasks.is_none_or(|count| count == "1") && !job.routing.resources.exclusive,
+        has_memory_per_cpu: job.routing.resources.memory_per_cpu_mb.is_some(),
+        earlier: &[],
+        samples: &[],
+    }
 }
 
 impl Query {
@@ -113,8 +120,7 @@ impl Query {
         };
         ledger.each_page_of_runs(&ids, take).await?;
         let is_complete = job.state.is_final() && ids.len() < MAX_RUNS_OF_ARRAY;
-        let context =
-            Context { is_array: true, is_complete, has_one_task: has_one_task(job), samples: &[] };
+        let context = Context { is_complete, ..context_of(job) };
         Ok(usage_view::of_array(&runs, advise(&runs, context), is_complete))
     }
 
@@ -142,12 +148,9 @@ impl Query {
                 && (caller.controls(job) || caller.sees_finished_on(&run.cluster))
         });
         let last = runs.iter().rfind(|stored| stored.run.role == Role::Last);
-        let context = Context {
-            is_array: false,
-            is_complete: true,
-            has_one_task: has_one_task(job),
-            samples: &samples,
-        };
+        let earlier = runs.iter().map(|stored| &stored.run).filter(|run| run.role == Role::Earlier);
+        let earlier: Vec<Run> = earlier.cloned().collect();
+        let context = Context { earlier: &earlier, samples: &samples, ..context_of(job) };
         let advice = last.map(|stored| advise(std::slice::from_ref(&stored.run), context));
         let usage = match (last, Run::current_of(job, onequeue_clock::wall())) {
             (Some(stored), _) => usage_view::usage(&stored.run, why_missing(&site, stored)),

@@ -50,7 +50,7 @@ struct Decision {
     /// What the scheduler wrote to the log of the job's attempt.
     messages: String,
     /// What the job's runs have used, as far as the pass has read that.
-    measurements: Vec<Measurement>,
+    measurements: Box<[Measurement]>,
 }
 
 struct Reconciler {

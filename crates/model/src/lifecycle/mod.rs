@@ -71,7 +71,7 @@ pub struct SpoolContents {
     /// directory.
     pub remote_workdir: Option<Box<str>>,
     /// What the job's latest runs have used. No decision rests on this.
-    pub measurements: Vec<Measurement>,
+    pub measurements: Box<[Measurement]>,
 }
 
 /// What the scheduler's accounting says of the active attempt.

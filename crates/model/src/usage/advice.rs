@@ -13,6 +13,8 @@ const FEW_SAMPLES_SECONDS: u64 = 120;
 const SHORT_RUN_SECONDS: u64 = 3;
 const MIN_MEMORY_SAVING_MB: u64 = 128;
 const MIN_MINUTES: u64 = 10;
+/// Slurm gives a job this time limit when it has none.
+const YEAR_SECONDS: u64 = 365 * 86_400;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Advice {
@@ -33,6 +35,10 @@ pub struct Context<'a> {
     pub is_complete: bool,
     /// The job has one task, so `--cpus-per-task` sets all its CPUs.
     pub has_one_task: bool,
+    /// The job asks for memory with `--mem-per-cpu`, which cannot be given beside `--mem`.
+    pub has_memory_per_cpu: bool,
+    /// The job's runs before the last one.
+    pub earlier: &'a [Run],
     pub samples: &'a [Sample],
 }
 
@@ -99,6 +105,10 @@ impl Adviser<'_> {
         self.context.is_complete && self.runs.iter().all(|run| run.state == Some(State::Completed))
     }
 
+    fn was_one_whole_run(&self) -> bool {
+        self.may_shrink() && self.context.earlier.is_empty()
+    }
+
     /// Returns one of the runs that a limit ended, and the start of a sentence about them all.
     fn ended_by(&self, state: State, verb: &str) -> Option<(&Run, String)> {
         let stopped = self.runs.iter().filter(|run| run.state == Some(state));
@@ -110,21 +120,30 @@ impl Adviser<'_> {
         Some((*stopped.clone().next()?, words))
     }
 
+    /// Advises this much memory, and returns the option for it.
+    fn advise_memory(&mut self, megabytes: u64) -> String {
+        let value = self.advice.memory.insert(memory_value(megabytes));
+        let instead =
+            if self.context.has_memory_per_cpu { " in place of --mem-per-cpu" } else { "" };
+        format!("--mem={value}{instead}")
+    }
+
     fn memory(&mut self) -> Option<()> {
         if let Some((run, words)) = self.ended_by(State::OutOfMemory, "killed") {
             let limit = megabytes_per_node(run)?;
-            let value = memory_value(limit.saturating_mul(2));
-            let line = format!("{words} {} limit of memory; try --mem={value}", size(limit << 20));
+            let option = self.advise_memory(limit.saturating_mul(2));
+            let line = format!("{words} {} limit of memory; try {option}", size(limit << 20));
             self.advice.lines.push(line);
-            self.advice.memory = Some(value);
             return None;
         }
-        let run = self.runs.iter().max_by_key(|run| run.figures().used.peak_bytes)?;
+        // The last run may have resumed from a checkpoint, after the part that needs the most.
+        let runs = self.runs.iter().copied().chain(self.context.earlier);
+        let run = runs.clone().max_by_key(|run| run.figures().used.peak_bytes)?;
         let peak = size(run.figures().used.peak_bytes?);
         let given = run.allocation.memory_bytes().map(|bytes| format!(" of {}", size(bytes)));
         let given = given.unwrap_or(" of memory".to_owned());
         let mut line = format!("{} used {peak}{given}", self.subject("largest"));
-        let needs: Option<Vec<u64>> = self.runs.iter().map(|run| needed_megabytes(run)).collect();
+        let needs: Option<Vec<u64>> = runs.map(needed_megabytes).collect();
         let enough =
             needs.and_then(|all| all.into_iter().max()).map(|most| rounded(most + most / 5));
         match enough.zip(megabytes_per_node(run)) {
@@ -134,8 +153,11 @@ impl Adviser<'_> {
             Some((enough, limit))
                 if self.may_shrink() && enough + MIN_MEMORY_SAVING_MB.max(limit / 4) <= limit =>
             {
-                line += &format!("; --mem={} would do", memory_value(enough));
-                self.advice.memory = Some(memory_value(enough));
+                line += &format!("; {} would do", self.advise_memory(enough));
+            }
+            Some((enough, limit)) if needed_megabytes(run) > Some(limit) => {
+                line +=
+                    &format!(", which is over its limit; ask for {}", self.advise_memory(enough));
             }
             _ => {}
         }
@@ -155,7 +177,7 @@ impl Adviser<'_> {
         // Times in whole seconds make the rate a little uncertain.
         let enough = (busy.max(busiest(self.context.samples)) - 0.25).ceil().max(1.0) as u64;
         let is_known = rates.count() == self.runs.len();
-        if self.may_shrink() && is_known && self.context.has_one_task && enough <= cpus / 2 {
+        if self.was_one_whole_run() && is_known && self.context.has_one_task && enough <= cpus / 2 {
             line += &format!("; --cpus-per-task={enough} would do");
             self.advice.cpus = Some(enough);
         }
@@ -174,7 +196,9 @@ impl Adviser<'_> {
                 let run = self.runs.iter().max_by_key(|run| run.period.elapsed_seconds())?;
                 let took = run.period.elapsed_seconds();
                 let enough = (took + took / 2).div_ceil(60 * MIN_MINUTES).max(1) * MIN_MINUTES;
-                let is_far_off = |limit: &u64| self.may_shrink() && enough * 60 * 3 <= *limit;
+                let is_far_off = |limit: &u64| {
+                    self.was_one_whole_run() && (enough * 60 * 3..YEAR_SECONDS).contains(limit)
+                };
                 let limit = span(run.allocation.limit_seconds().filter(is_far_off)?);
                 let subject = self.subject("longest");
                 let option = time_option(enough);
@@ -202,8 +226,14 @@ mod tests {
     use super::*;
     use crate::usage::fixtures::{reading, run};
 
-    const JOB: Context<'static> =
-        Context { is_array: false, is_complete: true, has_one_task: true, samples: &[] };
+    const JOB: Context<'static> = Context {
+        is_array: false,
+        is_complete: true,
+        has_one_task: true,
+        has_memory_per_cpu: false,
+        earlier: &[],
+        samples: &[],
+    };
 
     fn measured(cpu_seconds: u64, megabytes: u64) -> Run {
         Run { measured: Some(reading(Source::Wrapper, cpu_seconds, megabytes)), ..run(0, 100) }
@@ -222,6 +252,21 @@ mod tests {
             (advice.memory.unwrap(), advice.cpus, advice.minutes),
             ("400M".into(), Some(1), Some(10))
         );
+    }
+
+    #[test]
+    fn requeued_job_is_sized_by_its_highest_peak_and_keeps_its_cpus_and_time() {
+        let earlier = &[Run { state: None, ..measured(1, 410) }];
+        let advice = advise(&[measured(1, 3)], Context { earlier, ..JOB });
+        assert_eq!(advice.lines[0], "it used 410 MB of 4 GB; --mem=500M would do");
+        assert_eq!((advice.cpus, advice.minutes), (None, None));
+    }
+
+    #[test]
+    fn job_that_got_away_with_more_memory_than_it_had_is_told_to_ask_for_it() {
+        let advice = advise(&[measured(1, 5120)], Context { has_memory_per_cpu: true, ..JOB });
+        let line = "it used 5 GB of 4 GB, which is over its limit; ask for --mem=6G in place of --mem-per-cpu";
+        assert_eq!(advice.lines[0], line);
     }
 
     #[test]

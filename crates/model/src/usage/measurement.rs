@@ -110,7 +110,7 @@ mod tests {
         for length in 0..text.len() {
             assert_eq!(
                 Measurement::parse_all(&format!("{}{text}", &text[..length])),
-                [whole.clone()]
+                std::slice::from_ref(&whole)
             );
         }
         let absurd = text.replace("cpu_ms=", "cpu_ms=9999999999999");

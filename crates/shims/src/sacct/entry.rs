@@ -58,10 +58,30 @@ fn own_steps(row: &JobRow<'_>, run: &Run) -> Vec<Step> {
     }
 }
 
+fn is_later_part(run: &Run) -> bool {
+    let part = run.native_id.as_deref().and_then(|id| id.split_once('+'));
+    part.is_some_and(|(_, offset)| offset != "0")
+}
+
+/// When a signal kills the script, the wrapper exits with a code, and Slurm records the batch step as
+/// failed. Without the wrapper, it would have recorded the signal.
+fn with_signal<'a>(run: &Run, steps: &'a [Step]) -> Cow<'a, [Step]> {
+    let mut steps = Cow::from(steps);
+    let is_failed_script = |step: &Step| step.id == "batch" && step.state == "FAILED";
+    if let Some(index) = steps.iter().position(is_failed_script).filter(|_| run.is_by_signal) {
+        let step = &mut steps.to_mut()[index];
+        (step.state, step.exit_code, step.is_by_signal) =
+            ("CANCELLED".to_owned(), run.exit_code, true);
+    }
+    steps
+}
+
 impl<'a> Entry<'a> {
     pub fn new(row: JobRow<'a>, record: Option<&'a AccountedRun>) -> Self {
         let steps = match record {
-            Some(AccountedRun { steps, .. }) if !steps.is_empty() => Cow::from(steps),
+            Some(AccountedRun { run, steps, .. }) if !steps.is_empty() => with_signal(run, steps),
+            // Slurm has no step for the later parts of a heterogeneous job.
+            Some(AccountedRun { run, .. }) if is_later_part(run) => Cow::default(),
             Some(AccountedRun { run, .. }) if run.period.started_at.is_some() => {
                 own_steps(&row, run).into()
             }

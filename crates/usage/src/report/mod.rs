@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use onequeue_api as api;
 use onequeue_broker::access::Caller;
-use onequeue_broker::clusters::items;
+use onequeue_broker::clusters::{self, ManagedCluster, items};
 use onequeue_broker::query::{ClusterScope, moment};
 use onequeue_ledger::usage::StoredRun;
 use onequeue_model::text::sentence;
@@ -113,6 +113,21 @@ impl Usage {
         jobs.iter().filter_map(run).collect()
     }
 
+    /// Returns a clause for each member of a Slurm federation whose own jobs are not adopted.
+    fn unfollowed(&self, scope: &ClusterScope) -> Vec<String> {
+        let site = self.broker.clusters.snapshot();
+        let members = site.clusters.iter().filter(|(name, ManagedCluster { spec, .. })| {
+            let is_sibling = matches!(spec.role, clusters::Role::Sibling { .. });
+            scope.has(name) && is_sibling && !spec.adopts && spec.duplicate_of.is_none()
+        });
+        let clause = |(name, _)| {
+            format!(
+                "{name} has no cluster file, so jobs that were submitted straight to Slurm are not counted there"
+            )
+        };
+        members.map(clause).collect()
+    }
+
     /// An admin gets all users' figures. Any other user gets the user's own, and those of the accounts
     /// that the user leads.
     pub async fn report(
@@ -127,6 +142,7 @@ impl Usage {
         let asked = period(query, &zone, onequeue_clock::wall())?;
         let scope = ClusterScope { clusters: selection.clusters.clone() };
         let mut notes = self.gaps(&scope, at(asked.start)).await?;
+        notes.extend(self.unfollowed(&scope));
         caller.await_turn_for(usize::MAX).await;
 
         let coverages = self.ledger.read(|records| records.coverages()).await?;

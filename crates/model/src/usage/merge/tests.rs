@@ -25,7 +25,8 @@ fn summary(runs: &[Run]) -> Vec<(Option<u32>, Role, u64, bool)> {
 #[test]
 fn requeued_job_has_the_same_two_runs_in_every_order_of_the_news() {
     let records = [record(100, 110, None), record(112, 117, Some(State::Completed))];
-    let news: [&dyn Fn(&mut Vec<Run>); 4] = [
+    type News<'a> = &'a dyn Fn(&mut Vec<Run>);
+    let news: [News<'_>; 4] = [
         &|runs| _ = add_own(runs, Run { restarts: Some(1), ..run(113, 117) }),
         &|runs| _ = add_measurement(runs, &job(1), &measurement(0, 101, 110), at(200)),
         &|runs| _ = add_records(runs, &records[..1], &[job(1)], |_| true),

@@ -35,6 +35,7 @@ macro_rules! conforms {
             job_of_known_size_reads_within_a_tenth
             array_has_the_spread_of_its_tasks
             running_job_has_figures_and_keeps_them_after_a_requeue
+            process_that_leaves_its_parent_is_measured_too
             job_that_never_ran_has_no_figures
         );
     };

@@ -58,3 +58,11 @@ pub fn job_that_never_ran_has_no_figures(home: &Home) {
         assert_eq!(usage.get(key), Some(&json!(null)), "{usage:#}");
     }
 }
+
+pub fn process_that_leaves_its_parent_is_measured_too(home: &Home) {
+    home.write("hold", "#!/usr/bin/perl\nmy $data = 'x'; $data x= 200 << 20; system './job.sh';");
+    let id = home.submit("--wrap '(setsid ./hold &); ./job.sh'");
+    home.until_runs(2);
+    home.until_job(&id, "measured", |job| job["usage"]["max_rss_bytes"].as_u64() > Some(200 << 20));
+    home.let_jobs_end();
+}

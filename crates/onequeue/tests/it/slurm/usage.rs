@@ -69,6 +69,16 @@ fn sacct_has_slurms_own_rows_for_steps_and_earlier_runs() {
     assert!(lab.ok(&format!("shims/seff {id}")).contains("CPU Efficiency: "));
 }
 
+#[test]
+#[ignore = "needs the lab"]
+fn batch_step_of_a_script_that_a_signal_killed_has_the_signal() {
+    let lab = teach();
+    let id = lab.submit("--wrap 'kill -9 $$'");
+    lab.until_job(&id, "accounted", |job| job["steps"][0].is_object());
+    let rows = lab.ok(&format!("shims/sacct -nP -j {id} -o state,exitcode"));
+    assert_eq!(rows, "FAILED|0:9\nCANCELLED|0:9");
+}
+
 mod exclusive {
     use super::*;
 

@@ -76,7 +76,8 @@ mod exclusive {
     #[ignore = "needs the lab, with Slurm 24.11 or later"]
     fn later_slurm_prints_the_same_json() {
         let lab = with_shims(Lab::owning(&["teach"]));
-        let done = lab.sbatch("teach", "-W -c2 -t 5 --mem=1G -o out --wrap 'srun true; exit 3' || true");
+        let done =
+            lab.sbatch("teach", "-W -c2 -t 5 --mem=1G -o out --wrap 'srun true; exit 3' || true");
         let running = lab.sbatch("teach", "-c2 -t 30 --mem=500M --comment=hello -o out job.sh");
         let held = lab.sbatch("teach", "-H -a 1-3 -p windfall -o out job.sh");
         lab.until_runs(1);
