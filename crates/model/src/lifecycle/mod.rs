@@ -52,6 +52,7 @@ pub struct Rules {
 
 /// The result of reading the job's directory. The read must be later than the listings.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every directory can be read")]
 pub enum SpoolView {
     Missing,
     Unreadable(String),

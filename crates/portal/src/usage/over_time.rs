@@ -10,6 +10,7 @@ use super::plot::{Axis, Plot, Series};
 
 /// A longer period than this is plotted by month.
 const MAX_DAYS: i64 = 120;
+const MIN_DAYS: i64 = 6;
 
 /// Returns the report column that suits the period's length.
 pub(super) fn unit_for(report: &Report) -> &'static str {
@@ -34,6 +35,9 @@ fn days_of(row: &ReportRow) -> Option<(Date, Date)> {
 pub(super) fn plots(report: &Report, zone: &TimeZone) -> Vec<Plot> {
     let [first, last] =
         [report.since, report.until].map(|at: Timestamp| zone.to_datetime(at).date());
+    // The time before the first job is left out, so that a short history fills the plot.
+    let earliest = report.rows.first().and_then(days_of).map_or(last, |(day, _)| day);
+    let first = first.max(earliest.min(last.saturating_sub(MIN_DAYS.days())));
     let labels = [first, last].map(|date| date.to_string());
     let axis = Axis { range: day_number(first)..day_number(last) + 1.0, labels };
     let series = |name, figure: fn(&ReportRow) -> Option<f64>| {

@@ -28,6 +28,8 @@ pub(crate) struct Plot {
     pub area: (&'static str, String),
     /// The name and the path of the series that it is compared with, as a dashed line.
     pub line: (&'static str, String),
+    /// The path of the pale area under that line.
+    pub backdrop: String,
 }
 
 impl Plot {
@@ -52,6 +54,7 @@ impl Plot {
             ends: axis.labels.clone(),
             top: label(top),
             area: (area.name, area.levels.iter().map(place).map(bar).collect()),
+            backdrop: line.levels.iter().map(place).map(bar).collect(),
             line: (line.name, line.levels.iter().map(place).map(dash).collect()),
         })
     }

@@ -54,6 +54,8 @@ fn sacct_has_slurms_own_rows_for_steps_and_earlier_runs() {
     lab.slurm("teach", &format!("scontrol requeue {}", lab.native_id(&id)));
     lab.restart_soon("teach", &lab.native_id(&id));
     lab.until_runs(2);
+    let comment = format!("scontrol update job={} AdminComment=JS1:abc", lab.native_id(&id));
+    lab.slurm_as("root", "teach", &comment);
     lab.let_jobs_end();
     measured(&lab, &id);
     let fields = "-o jobid,jobname,exitcode,elapsed,ncpus,ntasks,totalcpu,usercpu,systemcpu,cputimeraw,\
@@ -61,7 +63,7 @@ fn sacct_has_slurms_own_rows_for_steps_and_earlier_runs() {
     for (options, rows) in [("", 4), ("--units=M", 4), ("-D", 8)] {
         assert_eq!(same_rows(&lab, &id, &format!("{options} {fields}")).lines().count(), rows);
     }
-    assert_eq!(same_rows(&lab, &id, "-X -o jobname,maxrss"), "wrap|");
+    assert_eq!(same_rows(&lab, &id, "-X -o jobname,maxrss,admincomment"), "wrap||JS1:abc");
     let start = lab.slurm("teach", &format!("sacct -nX -o start -j {}", lab.native_id(&id)));
     let period = format!("-S {0} -E $(date -d '{0}Z 1 second' +%FT%T)", start.trim());
     assert_eq!(same_rows(&lab, &id, &format!("-XT {period} -o elapsed")), "00:00:01");
