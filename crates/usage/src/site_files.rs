@@ -54,8 +54,10 @@ fn number(value: &Value) -> Option<f64> {
 }
 
 fn text(value: &Value) -> Option<String> {
-    let text =
-        value.as_str().map(str::to_owned).or(value.as_u64().map(|number| number.to_string()));
+    let text = value
+        .as_str()
+        .map(|text| text.trim().to_owned())
+        .or(value.as_u64().map(|number| number.to_string()));
     text.filter(|text| !text.is_empty())
 }
 
