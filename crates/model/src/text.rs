@@ -53,7 +53,8 @@ pub fn counted(count: impl Into<u64>, thing: &str) -> String {
 pub fn sentence(text: &str) -> String {
     let mut chars = text.chars();
     let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
-    format!("{first}{}.", chars.as_str().trim_end_matches('.'))
+    let stop = if text.ends_with(['.', '?', ':']) { "" } else { "." };
+    format!("{first}{}{stop}", chars.as_str())
 }
 
 /// Returns a fraction as a percentage, in which anything above zero stays above zero.

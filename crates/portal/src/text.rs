@@ -73,10 +73,7 @@ pub(super) fn app_markdown(text: impl AsRef<str>) -> String {
 
 /// Turns a message into a sentence, with a capital letter and a full stop.
 pub(super) fn sentence(text: impl AsRef<str>) -> String {
-    let mut chars = text.as_ref().chars();
-    let first: String = chars.next().into_iter().flat_map(char::to_uppercase).collect();
-    let stop = if text.as_ref().ends_with(['.', '?', ':']) { "" } else { "." };
-    format!("{first}{}{stop}", chars.as_str())
+    onequeue_model::text::sentence(text.as_ref())
 }
 
 pub(super) fn state(state: impl Borrow<State>) -> &'static str {

@@ -28,14 +28,14 @@ pub(crate) fn seconds(value: impl Borrow<Option<f64>>) -> String {
 
 /// A quantity, and the part of its limit that it takes.
 pub(crate) struct Meter {
-    pub name: String,
+    pub name: &'static str,
     pub text: String,
     pub fraction: Option<f64>,
 }
 
 impl Meter {
     pub fn new(
-        name: impl Into<String>,
+        name: &'static str,
         used: u64,
         limit: Option<u64>,
         format: impl Fn(u64) -> String,
@@ -43,7 +43,7 @@ impl Meter {
         let limit = limit.filter(|limit| *limit > 0);
         let of = limit.map(|limit| format!(" of {}", format(limit))).unwrap_or_default();
         let fraction = limit.map(|limit| used as f64 / limit as f64);
-        Self { name: name.into(), text: format!("{}{of}", format(used)), fraction }
+        Self { name, text: format!("{}{of}", format(used)), fraction }
     }
 
     /// The bar's length in percent.

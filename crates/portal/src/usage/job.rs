@@ -13,11 +13,10 @@ pub(crate) fn meters(usage: &Usage) -> Vec<Meter> {
             Some((part, cpus)) => format!("{time}, {} of {}", percent(part), counted(cpus, "CPU")),
             None => time,
         };
-        Meter { name: "CPU time".to_owned(), text, fraction: usage.cpu_efficiency }
+        Meter { name: "CPU time", text, fraction: usage.cpu_efficiency }
     });
     let memory = |peak| Meter::new("Peak memory", peak, usage.allocated.memory_bytes, size);
-    let gpu =
-        |part| Meter { name: "GPU use".to_owned(), text: percent(part), fraction: Some(part) };
+    let gpu = |part| Meter { name: "GPU use", text: percent(part), fraction: Some(part) };
     let time = |elapsed| Meter::new("Run time", elapsed, usage.time_limit_seconds, span);
     let (memory, gpu) = (usage.max_rss_bytes.map(memory), usage.gpu_efficiency.map(gpu));
     [cpu, memory, gpu, usage.elapsed_seconds.map(time)].into_iter().flatten().collect()

@@ -10,6 +10,7 @@ use super::plot::{Axis, Plot, Series};
 
 /// A longer period than this is plotted by month.
 const MAX_DAYS: i64 = 120;
+/// A plot goes back at least this far from the period's last day, if the period does.
 const MIN_DAYS: i64 = 6;
 
 /// Returns the report column that suits the period's length.
